@@ -1,0 +1,84 @@
+#include "base/fd.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+
+/* Accounts for one call's result. Returns false if the transfer has failed. */
+static bool advance(size_t *done, ssize_t result)
+{
+	if (result > 0)
+		*done += result;
+	else if (result == 0)
+		errno = ENODATA;
+	return result > 0 || errno == EINTR;
+}
+
+int pread_all(int fd, void *buffer, size_t len, off_t offset)
+{
+	for (size_t done = 0; done < len;) {
+		if (!advance(&done, pread(fd, (char *)buffer + done, len - done, offset + done)))
+			return -1;
+	}
+	return 0;
+}
+
+int pwrite_all(int fd, const void *buffer, size_t len, off_t offset)
+{
+	const char *bytes = buffer;
+
+	for (size_t done = 0; done < len;) {
+		if (!advance(&done, pwrite(fd, bytes + done, len - done, offset + done)))
+			return -1;
+	}
+	return 0;
+}
+
+int write_all(int fd, const void *buffer, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		if (!advance(&done, write(fd, (const char *)buffer + done, len - done)))
+			return -1;
+	}
+	return 0;
+}
+
+int fd_set_nonblocking(int fd)
+{
+	int flags = fcntl(fd, F_GETFL);
+
+	return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+}
+
+int fd_reserve_stdio(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+			return -1;
+	}
+	return 0;
+}
+
+int fd_lock(int fd, short type)
+{
+	struct flock whole_file = { .l_type = type };
+
+	return fcntl(fd, F_OFD_SETLK, &whole_file);
+}
+
+int event_create(void)
+{
+	return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+}
+
+void event_signal(int fd)
+{
+	/* This fails only if the counter is full, and then the event is pending anyway. */
+	(void)eventfd_write(fd, 1);
+}
+
+void event_clear(int fd)
+{
+	eventfd_t count;
+
+	(void)eventfd_read(fd, &count);
+}

@@ -1,0 +1,278 @@
+#include "base/fields.h"
+
+#include <string.h>
+
+#include "base/buffer.h"
+
+/* The functions here recurse as deep as the tables nest, which the input cannot influence. */
+
+#define for_each_field(field, schema) \
+	for (const struct field *field = (schema)->fields; field->name; field++)
+
+static void *member(const struct field *field, const void *object)
+{
+	return (char *)object + field->offset;
+}
+
+static size_t item_size(const struct field *field)
+{
+	return field->kind == FIELD_STRINGS ? sizeof(char *) : field->schema->size;
+}
+
+static void *item(const struct field *field, const struct field_list *list, size_t index)
+{
+	return (char *)list->items + index * item_size(field);
+}
+
+json_t *json_parse(const void *text, size_t len, struct err *e)
+{
+	size_t mark = len >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+	json_error_t error;
+
+	if (len >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)) {
+		(void)fail(e, "parse JSON: the text is UTF-16; save it as UTF-8");
+		return NULL;
+	}
+
+	json_t *json = json_loadb((const char *)text + mark, len - mark,
+				  JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+	if (!json)
+		(void)fail(e, "parse JSON: line %d, column %d: %s; correct the text there",
+			   error.line, error.column, error.text);
+	return json;
+}
+
+static int parse_u32(const struct field *field, json_t *json, uint32_t *out, struct err *e)
+{
+	json_int_t value = json_integer_value(json);
+
+	if (!json_is_integer(json) || value < field->min || value > field->max)
+		return fail(e, "must be an integer from %u to %u", field->min, field->max);
+	*out = value;
+	return 0;
+}
+
+static int parse_string(json_t *json, size_t max, char **out, struct err *e)
+{
+	if (!json_is_string(json) || json_string_length(json) > max)
+		return fail(e, "must be a string of at most %zu bytes", max);
+	*out = xstrdup(json_string_value(json));
+	return 0;
+}
+
+static int parse_enum(const struct field *field, json_t *json, unsigned *out, struct err *e)
+{
+	scoped_buffer choices = { 0 };
+
+	for (unsigned i = 0; field->names[i]; i++) {
+		if (json_is_string(json) && strcmp(json_string_value(json), field->names[i]) == 0) {
+			*out = i;
+			return 0;
+		}
+	}
+	for (unsigned i = 0; field->names[i]; i++)
+		buffer_printf(&choices, "%s\"%s\"", i ? " or " : "", field->names[i]);
+	return fail(e, "must be %.*s", (int)choices.len, (char *)choices.bytes);
+}
+
+static int parse_list(const struct field *field, json_t *json, struct field_list *out,
+		      struct err *e)
+{
+	if (!json_is_array(json) || json_array_size(json) > field->max)
+		return fail(e, "must be a list of at most %u items", field->max);
+
+	out->count = json_array_size(json);
+	out->items = xzalloc(out->count * item_size(field));
+	for (size_t i = 0; i < out->count; i++) {
+		json_t *value = json_array_get(json, i);
+		int result = field->kind == FIELD_STRINGS ?
+				     parse_string(value, FIELD_PATH_MAX, item(field, out, i), e) :
+				     fields_parse(field->schema, value, item(field, out, i), e);
+
+		if (result < 0)
+			return wrap(e, "item %zu", i);
+	}
+	return 0;
+}
+
+static int parse_value(const struct field *field, json_t *json, void *out, struct err *e)
+{
+	switch (field->kind) {
+	case FIELD_BOOL:
+		*(bool *)out = json_is_true(json);
+		return json_is_boolean(json) ? 0 : fail(e, "must be true or false");
+	case FIELD_U32:
+		return parse_u32(field, json, out, e);
+	case FIELD_STRING:
+		return parse_string(json, field->max, out, e);
+	case FIELD_ENUM:
+		return parse_enum(field, json, out, e);
+	case FIELD_OBJECT:
+		*(void **)out = xzalloc(field->schema->size);
+		return fields_parse(field->schema, json, *(void **)out, e);
+	case FIELD_LIST:
+	case FIELD_STRINGS:
+		return parse_list(field, json, out, e);
+	case FIELD_UNSUPPORTED:
+		break;
+	}
+	if (json_is_null(json) || (json_is_array(json) && json_array_size(json) == 0))
+		return 0;
+	return fail(e, "Wick does not support this; leave it out");
+}
+
+static bool has_field(const struct schema *schema, const char *name)
+{
+	for_each_field(field, schema) {
+		if (strcmp(field->name, name) == 0)
+			return true;
+	}
+	return false;
+}
+
+static int refuse_unknown(const struct schema *schema, const char *name, struct err *e)
+{
+	scoped_buffer known = { 0 };
+
+	for_each_field(field, schema) {
+		if (field->kind != FIELD_UNSUPPORTED)
+			buffer_printf(&known, "%s%s", known.len ? ", " : "", field->name);
+	}
+	return fail(e, "unknown field '%.64s'; the fields are %.*s", name, (int)known.len,
+		    (char *)known.bytes);
+}
+
+int fields_parse(const struct schema *schema, json_t *json, void *out, struct err *e)
+{
+	const char *name;
+	json_t *value;
+
+	if (!json_is_object(json))
+		return fail(e, "must be a JSON object");
+	json_object_foreach(json, name, value) {
+		if (!schema->ignores_unknown && !has_field(schema, name))
+			return refuse_unknown(schema, name, e);
+	}
+	for_each_field(field, schema) {
+		value = json_object_get(json, field->name);
+		if (!value && field->required)
+			return fail(e, "missing field '%s'; add it", field->name);
+		if (!value || (field->nullable && json_is_null(value)))
+			continue;
+		if (parse_value(field, value, member(field, out), e) < 0)
+			return wrap(e, "field '%s'", field->name);
+	}
+	return 0;
+}
+
+static json_t *print_list(const struct field *field, const struct field_list *list)
+{
+	json_t *array = json_array();
+
+	for (size_t i = 0; i < list->count; i++) {
+		void *in = item(field, list, i);
+
+		json_array_append_new(array, field->kind == FIELD_STRINGS ?
+						     json_string(*(char **)in) :
+						     fields_print(field->schema, in));
+	}
+	return array;
+}
+
+static json_t *print_value(const struct field *field, const void *in)
+{
+	switch (field->kind) {
+	case FIELD_BOOL:
+		return json_boolean(*(const bool *)in);
+	case FIELD_U32:
+		return json_integer(*(const uint32_t *)in);
+	case FIELD_STRING:
+		return *(char *const *)in ? json_string(*(char *const *)in) : json_null();
+	case FIELD_ENUM:
+		return json_string(field->names[*(const unsigned *)in]);
+	case FIELD_OBJECT:
+		return *(void *const *)in ? fields_print(field->schema, *(void *const *)in) :
+					    json_null();
+	case FIELD_LIST:
+	case FIELD_STRINGS:
+		return print_list(field, in);
+	case FIELD_UNSUPPORTED:
+		break;
+	}
+	return NULL;
+}
+
+json_t *fields_print(const struct schema *schema, const void *in)
+{
+	json_t *object = json_object();
+
+	for_each_field(field, schema) {
+		if (field->kind != FIELD_UNSUPPORTED && !field->unprinted)
+			json_object_set_new(object, field->name,
+					    print_value(field, member(field, in)));
+	}
+	return object;
+}
+
+static void *duplicate(const void *from, size_t size)
+{
+	return size ? memcpy(xzalloc(size), from, size) : NULL;
+}
+
+/* Replaces what @object points to, and shares with another struct, by copies of its own. */
+static void unshare_members(const struct schema *schema, void *object)
+{
+	for_each_field(field, schema) {
+		void **pointer = member(field, object);
+		struct field_list *list = member(field, object);
+
+		if (field->kind == FIELD_STRING && *pointer) {
+			*pointer = xstrdup(*pointer);
+		} else if (field->kind == FIELD_OBJECT && *pointer) {
+			*pointer = duplicate(*pointer, field->schema->size);
+			unshare_members(field->schema, *pointer);
+		} else if (field->kind == FIELD_LIST || field->kind == FIELD_STRINGS) {
+			list->items = duplicate(list->items, list->count * item_size(field));
+			for (size_t i = 0; i < list->count; i++) {
+				char **string = item(field, list, i);
+
+				if (field->kind == FIELD_STRINGS)
+					*string = xstrdup(*string);
+				else
+					unshare_members(field->schema, item(field, list, i));
+			}
+		}
+	}
+}
+
+void fields_copy(const struct schema *schema, void *to, const void *from)
+{
+	memcpy(to, from, schema->size);
+	unshare_members(schema, to);
+}
+
+static void free_list(const struct field *field, struct field_list *list)
+{
+	for (size_t i = 0; i < list->count; i++) {
+		if (field->kind == FIELD_STRINGS)
+			free(*(char **)item(field, list, i));
+		else
+			fields_free(field->schema, item(field, list, i));
+	}
+	free(list->items);
+}
+
+void fields_free(const struct schema *schema, void *object)
+{
+	for_each_field(field, schema) {
+		void **pointer = member(field, object);
+
+		if (field->kind == FIELD_OBJECT && *pointer)
+			fields_free(field->schema, *pointer);
+		if (field->kind == FIELD_OBJECT || field->kind == FIELD_STRING)
+			free(*pointer);
+		if (field->kind == FIELD_LIST || field->kind == FIELD_STRINGS)
+			free_list(field, member(field, object));
+	}
+	memset(object, 0, schema->size);
+}

@@ -1,0 +1,60 @@
+/*
+ * Tables that map JSON objects onto structs. One parser refuses unknown, missing, mistyped and
+ * out-of-range fields by name, and the same table prints, copies and frees the struct.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/err.h"
+
+enum field_kind {
+	FIELD_BOOL,	   /* bool */
+	FIELD_U32,	   /* uint32_t, from min to max */
+	FIELD_STRING,	   /* char *, of at most max bytes */
+	FIELD_ENUM,	   /* an enum: the index into names */
+	FIELD_OBJECT,	   /* a pointer to the struct that schema describes */
+	FIELD_LIST,	   /* struct field_list of at most max such structs */
+	FIELD_STRINGS,	   /* struct field_list of at most max paths, each a char * */
+	FIELD_UNSUPPORTED, /* nothing: known to Firecracker, and refused unless null or empty */
+};
+
+struct field_list {
+	void *items;
+	size_t count;
+};
+
+struct field {
+	const char *name;
+	size_t offset;
+	enum field_kind kind;
+	bool required;
+	bool nullable;	/* null counts as absent */
+	bool unprinted; /* accepted, and left out of the output */
+	uint32_t min, max;
+	const char *const *names; /* ends with NULL */
+	const struct schema *schema;
+};
+
+struct schema {
+	size_t size;
+	const struct field *fields; /* ends with a zeroed entry */
+	bool ignores_unknown;
+};
+
+#define FIELD(type, member, field_kind, ...) \
+	{ .name = #member, .offset = offsetof(struct type, member), .kind = field_kind, __VA_ARGS__ }
+#define UNSUPPORTED_FIELD(field_name) { .name = (field_name), .kind = FIELD_UNSUPPORTED }
+#define FIELDS(...) ((const struct field[]){ __VA_ARGS__, { 0 } })
+#define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+#define FIELD_PATH_MAX 4095
+
+/* Parses JSON text, with or without a byte-order mark. Errors give the line and column. */
+json_t *json_parse(const void *text, size_t len, struct err *e);
+
+/* Fills a zeroed struct, which the caller frees with fields_free() whatever the result. */
+must_check int fields_parse(const struct schema *schema, json_t *json, void *out, struct err *e);
+json_t *fields_print(const struct schema *schema, const void *in);
+void fields_copy(const struct schema *schema, void *to, const void *from);
+void fields_free(const struct schema *schema, void *object);

@@ -1,0 +1,61 @@
+#include "base/kvm_device.h"
+
+#include <fcntl.h>
+#include <linux/kvm.h>
+#include <sys/ioctl.h>
+
+#include "base/fd.h"
+
+#define CAPABILITY(name) { name, #name }
+
+static const struct {
+	unsigned long number;
+	const char *name;
+} needed[] = {
+	CAPABILITY(KVM_CAP_USER_MEMORY), CAPABILITY(KVM_CAP_IRQCHIP),
+	CAPABILITY(KVM_CAP_IOEVENTFD),	 CAPABILITY(KVM_CAP_IRQFD),
+	CAPABILITY(KVM_CAP_MP_STATE),	 CAPABILITY(KVM_CAP_IMMEDIATE_EXIT),
+};
+
+static int explain_open_failure(struct err *e)
+{
+	(void)fail_errno(e, "open /dev/kvm");
+	switch (e->errnum) {
+	case EACCES:
+	case EPERM:
+		return advise(e, "join the group that owns it (sudo usermod -aG kvm $USER) and log "
+				 "in again, or pass the device to this container");
+	case ENOENT:
+	case ENODEV:
+	case ENXIO:
+		return advise(e, "enable virtualization in the firmware and load kvm_intel or "
+				 "kvm_amd; in a VM, enable nested virtualization");
+	default:
+		return -1;
+	}
+}
+
+int kvm_device_open(struct err *e)
+{
+	/* PVM runs only guests that were built for it, and others can take the host down. */
+	if (access("/sys/module/kvm_pvm", F_OK) == 0)
+		return fail(e, "use /dev/kvm: it is backed by PVM, which cannot run standard guests; "
+			       "use a host with hardware virtualization");
+
+	scoped_fd fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+	if (fd < 0)
+		return explain_open_failure(e);
+	if (ioctl(fd, KVM_GET_API_VERSION, 0) != KVM_API_VERSION)
+		return fail(e, "use /dev/kvm: it does not answer as KVM; recreate it as 10:232");
+	return fd_take(&fd);
+}
+
+int kvm_device_check(int kvm_fd, struct err *e)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(needed); i++) {
+		if (ioctl(kvm_fd, KVM_CHECK_EXTENSION, needed[i].number) <= 0)
+			return fail(e, "use /dev/kvm: it lacks %s; use Linux 5.10 or later",
+				    needed[i].name);
+	}
+	return 0;
+}

@@ -1,0 +1,10 @@
+/* The one place that opens /dev/kvm. */
+#pragma once
+
+#include "base/err.h"
+
+/* Returns the device if it can run Wick's guests. A PVM-backed one is refused without opening. */
+int kvm_device_open(struct err *e);
+
+/* Names the first capability that Wick needs and this KVM lacks. */
+must_check int kvm_device_check(int kvm_fd, struct err *e);

@@ -1,0 +1,24 @@
+/* Log lines in Firecracker's format. Logging never blocks, and each call site has a quota. */
+#pragma once
+
+#include "base/util.h"
+
+struct log_quota {
+	uint64_t period;
+	uint32_t used;
+};
+
+/* Until this is called, nothing is logged. Call it before any filter or thread exists. */
+void log_init(int fd, const char *instance_id);
+
+/* Names the calling thread in its log lines. */
+void log_set_thread_name(const char *name);
+const char *log_thread_name(void);
+
+void log_write(struct log_quota *quota, const char *format, ...) printf_like(2, 3);
+
+#define log_line(...)                            \
+	do {                                     \
+		static struct log_quota quota_;  \
+		log_write(&quota_, __VA_ARGS__); \
+	} while (0)

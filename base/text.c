@@ -1,0 +1,35 @@
+#include "base/text.h"
+
+/* The length of the printable UTF-8 character at @bytes, or 0. */
+static size_t printable_length(const uint8_t *bytes, size_t left)
+{
+	static const uint32_t lowest[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
+
+	if (bytes[0] < 0x80)
+		return bytes[0] >= ' ' && bytes[0] != 0x7f;
+
+	size_t len = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+	uint32_t code = bytes[0] & (0xff >> (len + 1));
+
+	if (bytes[0] < 0xc0 || bytes[0] > 0xf4 || len > left)
+		return 0;
+	for (size_t i = 1; i < len; i++) {
+		if ((bytes[i] & 0xc0) != 0x80)
+			return 0;
+		code = code << 6 | (bytes[i] & 0x3f);
+	}
+	bool surrogate = code >= 0xd800 && code <= 0xdfff;
+	return code >= lowest[len] && code <= 0x10ffff && !surrogate ? len : 0;
+}
+
+void text_sanitize(char *text, size_t len)
+{
+	for (size_t at = 0; at < len;) {
+		size_t good = printable_length((const uint8_t *)text + at, len - at);
+
+		if (good)
+			at += good;
+		else
+			text[at++] = '?';
+	}
+}
