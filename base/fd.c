@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 
 /* Accounts for one call's result. Returns false if the transfer has failed. */
 static bool advance(size_t *done, ssize_t result)
@@ -81,4 +83,19 @@ void event_clear(int fd)
 	eventfd_t count;
 
 	(void)eventfd_read(fd, &count);
+}
+
+int fd_reopen_nonblocking(int fd, int access)
+{
+	struct stat st;
+	int pty_number;
+
+	if (fstat(fd, &st) < 0)
+		return -1;
+	/* Opening a pty's master again would make another pty. */
+	if (!S_ISFIFO(st.st_mode) && (!isatty(fd) || ioctl(fd, TIOCGPTN, &pty_number) == 0))
+		return -1;
+
+	scoped_heap char *path = xasprintf("/proc/self/fd/%d", fd);
+	return open(path, access | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 }

@@ -43,3 +43,9 @@ int event_create(void);
 void event_signal(int fd);
 /* Resets an eventfd or a timerfd. */
 void event_clear(int fd);
+
+/*
+ * Opens a pipe or terminal afresh and non-blocking, so that the flag does not reach the other
+ * processes that share @fd. Fails for any other kind of file, and where /proc is not mounted.
+ */
+int fd_reopen_nonblocking(int fd, int access);

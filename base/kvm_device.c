@@ -59,3 +59,13 @@ int kvm_device_check(int kvm_fd, struct err *e)
 	}
 	return 0;
 }
+
+int kvm_create_vm(int kvm_fd, struct err *e)
+{
+	int fd = TEMP_FAILURE_RETRY(ioctl(kvm_fd, KVM_CREATE_VM, 0UL));
+
+	if (fd >= 0)
+		return fd;
+	(void)fail_errno(e, "create a KVM virtual machine");
+	return e->errnum == EBUSY ? advise(e, "stop the other hypervisor, such as VirtualBox") : -1;
+}

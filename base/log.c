@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/thread.h"
 
 #define QUOTA_LINES 10
 #define QUOTA_PERIOD_NS (5 * NS_PER_S)
@@ -12,23 +13,12 @@
 
 static int log_fd = -1;
 static const char *log_instance_id;
-static _Thread_local const char *thread_name = "main";
 
 void log_init(int fd, const char *instance_id)
 {
 	tzset(); /* reads the zone file while that is still allowed */
 	log_fd = fd;
 	log_instance_id = instance_id;
-}
-
-void log_set_thread_name(const char *name)
-{
-	thread_name = name;
-}
-
-const char *log_thread_name(void)
-{
-	return thread_name;
 }
 
 static bool within_quota(struct log_quota *quota)
@@ -49,7 +39,7 @@ static size_t format_prefix(char *line, size_t size)
 	localtime_r(&now.tv_sec, &t);
 	return snprintf(line, size, "%04d-%02d-%02dT%02d:%02d:%02d.%09ld [%.64s:%.16s] ",
 			t.tm_year + 1900, t.tm_mon + 1, t.tm_mday, t.tm_hour, t.tm_min, t.tm_sec,
-			now.tv_nsec, log_instance_id, thread_name);
+			now.tv_nsec, log_instance_id, thread_name());
 }
 
 void log_write(struct log_quota *quota, const char *format, ...)

@@ -11,10 +11,6 @@ struct log_quota {
 /* Until this is called, nothing is logged. Call it before any filter or thread exists. */
 void log_init(int fd, const char *instance_id);
 
-/* Names the calling thread in its log lines. */
-void log_set_thread_name(const char *name);
-const char *log_thread_name(void);
-
 void log_write(struct log_quota *quota, const char *format, ...) printf_like(2, 3);
 
 #define log_line(...)                            \

@@ -1,0 +1,219 @@
+#include "agent/command.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+
+#include "base/fd.h"
+
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+static struct list all = { &all, &all };
+static size_t count;
+
+struct command *command_find(uint64_t id)
+{
+	list_for_each(struct command, command, &all, in_all) {
+		if (command->id == id)
+			return command;
+	}
+	return NULL;
+}
+
+static void changed(struct command *command)
+{
+	command_update(command);
+	if (command->listener)
+		command->notify(command->listener);
+}
+
+static void end_output(struct command_output *output)
+{
+	watch_close(&output->pipe);
+	output->stream.ended = true;
+}
+
+static void on_output(struct watch *watch, uint32_t events)
+{
+	struct command_output *output = container_of(watch, struct command_output, pipe);
+	const bool has_exited = output->command->pid == 0;
+
+	if (ring_room(&output->stream.ring)) {
+		ssize_t got = ring_fill(&output->stream.ring, watch->fd,
+					has_exited ? output->left_after_exit : SIZE_MAX);
+
+		if (got > 0 && has_exited)
+			output->left_after_exit -= got;
+		if (got == 0 || (has_exited && (got < 0 || output->left_after_exit == 0)))
+			end_output(output);
+	}
+	changed(output->command);
+}
+
+static void on_input_room(struct watch *watch, uint32_t events)
+{
+	changed(container_of(watch, struct command, input_pipe));
+}
+
+/* Once the process stops reading, its input is left unacknowledged, which stops the host. */
+static void feed_input(struct command *command)
+{
+	struct watch *pipe = &command->input_pipe;
+	struct ring *ring = &command->input.ring;
+
+	if (pipe->fd < 0)
+		return;
+	if ((ring_used(ring) && ring_drain(ring, pipe->fd, SIZE_MAX) < 0 && errno != EAGAIN) ||
+	    stream_is_drained(&command->input))
+		watch_close(pipe);
+	else
+		watch_set(pipe, ring_used(ring) ? EPOLLOUT : 0);
+}
+
+void command_update(struct command *command)
+{
+	feed_input(command);
+	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
+		struct command_output *output = &command->outputs[i];
+
+		if (output->pipe.fd >= 0)
+			watch_set(&output->pipe, ring_room(&output->stream.ring) ? EPOLLIN : 0);
+	}
+}
+
+/* A child that was left running may hold the pipes for ever, so they end with what they hold now. */
+static void record_exit(struct command *command, int status)
+{
+	command->pid = 0;
+	command->result = (struct agent_exited){
+		.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+		.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+	};
+	watch_close(&command->input_pipe);
+	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
+		struct command_output *output = &command->outputs[i];
+		int waiting = 0;
+
+		if (output->pipe.fd < 0 || ioctl(output->pipe.fd, FIONREAD, &waiting) < 0 || !waiting)
+			end_output(output);
+		output->left_after_exit = waiting;
+	}
+	changed(command);
+}
+
+void commands_reap(void)
+{
+	int status;
+
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+		list_for_each(struct command, command, &all, in_all) {
+			if (command->pid == pid)
+				record_exit(command, status);
+		}
+	}
+}
+
+static _Noreturn void become(const struct command_line *line, const int child_ends[AGENT_STREAMS])
+{
+	const char *program = line->arguments[0];
+	sigset_t none;
+
+	setsid();
+	for (int fd = 0; fd < AGENT_STREAMS; fd++)
+		dup2(child_ends[fd], fd);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	if (chdir(line->folder) < 0) {
+		dprintf(STDERR_FILENO, "wick: enter %s: %s\n", line->folder, strerror(errno));
+		_exit(EXIT_CANNOT_RUN);
+	}
+	environ = line->variables; /* the search uses the command's own PATH */
+	execvp(program, line->arguments);
+
+	int exit_code = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	dprintf(STDERR_FILENO, "wick: run %s in the sandbox: %s\n", program, strerror(errno));
+	_exit(exit_code);
+}
+
+static int open_pipes(struct watch *ours[AGENT_STREAMS], int child_ends[AGENT_STREAMS])
+{
+	for (int stream = 0; stream < AGENT_STREAMS; stream++) {
+		int ends[2];
+
+		if (pipe2(ends, O_CLOEXEC) < 0)
+			return -1;
+		ours[stream]->fd = ends[stream == AGENT_STDIN];
+		child_ends[stream] = ends[stream != AGENT_STDIN];
+		fd_set_nonblocking(ours[stream]->fd);
+	}
+	return 0;
+}
+
+static int spawn(struct command *command, const struct command_line *line, struct err *e)
+{
+	struct watch *ours[] = { &command->input_pipe, &command->outputs[0].pipe,
+				 &command->outputs[1].pipe };
+	int child_ends[] = { -1, -1, -1 };
+	pid_t pid = open_pipes(ours, child_ends) < 0 ? -1 : fork();
+
+	if (pid == 0)
+		become(line, child_ends);
+	for (int stream = 0; stream < AGENT_STREAMS; stream++)
+		fd_drop(&child_ends[stream]);
+	if (pid < 0)
+		return fail_errno(e, "start %s", line->arguments[0]);
+	command->pid = pid;
+	return 0;
+}
+
+struct command *command_start(struct loop *loop, uint64_t id, const struct command_line *line,
+			      struct err *e)
+{
+	if (count == AGENT_COMMANDS_MAX) {
+		(void)fail(e, "start %s: the sandbox already has %d commands; wait for one to end",
+			   line->arguments[0], AGENT_COMMANDS_MAX);
+		return NULL;
+	}
+
+	struct command *command = xzalloc(sizeof(*command));
+	const struct command_output output = { command, watch_make(loop, -1, on_output), STREAM_INIT };
+
+	*command = (struct command){
+		.id = id,
+		.input_pipe = watch_make(loop, -1, on_input_room),
+		.input = STREAM_INIT,
+		.outputs = { output, output },
+	};
+	list_append(&all, &command->in_all);
+	count++;
+	if (spawn(command, line, e) < 0) {
+		command_release(command);
+		return NULL;
+	}
+	return command;
+}
+
+void command_signal(struct command *command, int signal)
+{
+	/* Just after the fork, the process has no group of its own yet. */
+	if (command->pid && kill(-command->pid, signal) < 0)
+		kill(command->pid, signal);
+}
+
+void command_release(struct command *command)
+{
+	command_signal(command, SIGKILL);
+	watch_close(&command->input_pipe);
+	ring_free(&command->input.ring);
+	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
+		watch_close(&command->outputs[i].pipe);
+		ring_free(&command->outputs[i].stream.ring);
+	}
+	list_remove(&command->in_all);
+	count--;
+	free(command);
+}

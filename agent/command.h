@@ -1,0 +1,46 @@
+/* A command: its process, and its streams, which wait for a host when none is attached. */
+#pragma once
+
+#include "agent/protocol.h"
+#include "base/list.h"
+#include "base/loop.h"
+
+struct command_output {
+	struct command *command;
+	struct watch pipe;
+	struct stream_sender stream;
+	size_t left_after_exit;
+};
+
+struct command {
+	struct list in_all;
+	uint64_t id;
+	pid_t pid; /* 0 once it has exited */
+	struct agent_exited result;
+	uint64_t signals_taken;
+
+	struct watch input_pipe;
+	struct stream_receiver input;
+	struct command_output outputs[2];
+
+	/* Whoever is attached, and how to tell it that there is something to send. */
+	void *listener;
+	void (*notify)(void *listener);
+};
+
+struct command_line {
+	const char *folder;
+	char **arguments, **variables;
+};
+
+struct command *command_find(uint64_t id);
+struct command *command_start(struct loop *loop, uint64_t id, const struct command_line *line,
+			      struct err *e);
+void command_signal(struct command *command, int signal);
+void command_release(struct command *command);
+
+/* Moves input into the process, and waits for output if there is room. Call after any change. */
+void command_update(struct command *command);
+
+/* Reaps every child that has ended, orphans included. */
+void commands_reap(void);

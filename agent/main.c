@@ -1,0 +1,92 @@
+/* wick-agent: the guest's PID 1. It runs commands for the host, over vsock. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/reboot.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <linux/vm_sockets.h>
+
+#include "agent/command.h"
+#include "agent/session.h"
+#include "agent/system.h"
+
+static void on_connection(struct watch *watch, uint32_t events)
+{
+	struct sockaddr_vm peer = { 0 };
+	socklen_t len = sizeof(peer);
+	int fd = accept4(watch->fd, (struct sockaddr *)&peer, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	/* A process in the guest could call too, and would get a root shell. */
+	if (fd >= 0 && peer.svm_cid == VMADDR_CID_HOST)
+		session_start(watch->loop, fd);
+	else if (fd >= 0)
+		close(fd);
+}
+
+static bool asks_to_stop(uint32_t signal)
+{
+	/* What BusyBox's halt, poweroff and reboot send to init, and what Ctrl-Alt-Del does. */
+	return signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGTERM || signal == SIGINT;
+}
+
+static void on_signal(struct watch *watch, uint32_t events)
+{
+	struct signalfd_siginfo info;
+
+	if (read(watch->fd, &info, sizeof(info)) == sizeof(info) && asks_to_stop(info.ssi_signo)) {
+		sync();
+		reboot(info.ssi_signo == SIGTERM ? RB_AUTOBOOT : RB_POWER_OFF);
+	}
+	commands_reap();
+}
+
+static int watch_signals(struct watch *watch, struct loop *loop, struct err *e)
+{
+	sigset_t all;
+
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, NULL);
+	*watch = watch_make(loop, signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC), on_signal);
+	if (watch->fd < 0 || watch_set(watch, EPOLLIN) < 0)
+		return fail_errno(e, "watch for signals");
+	return 0;
+}
+
+static int listen_for_host(struct watch *watch, struct loop *loop, struct err *e)
+{
+	const struct sockaddr_vm address = {
+		.svm_family = AF_VSOCK,
+		.svm_cid = VMADDR_CID_ANY,
+		.svm_port = AGENT_PORT,
+	};
+
+	*watch = watch_make(loop, socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+			    on_connection);
+	if (watch->fd < 0 || bind(watch->fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(watch->fd, AGENT_COMMANDS_MAX) < 0 || watch_set(watch, EPOLLIN) < 0)
+		return fail_errno(e, "listen on vsock port %d", AGENT_PORT);
+	return 0;
+}
+
+int main(void)
+{
+	struct watch signals, listener;
+	struct loop loop;
+	struct err e;
+
+	if (getpid() != 1) {
+		(void)fputs("wick-agent: this is the init of a Wick guest; boot it as an initrd\n",
+			    stderr);
+		return 1;
+	}
+	if (system_boot(&e) == 0 && loop_init(&loop, &e) == 0 &&
+	    watch_signals(&signals, &loop, &e) == 0 && listen_for_host(&listener, &loop, &e) == 0)
+		loop_run(&loop);
+
+	(void)fprintf(stderr, "wick-agent: %s\n", e.text);
+	tcdrain(STDERR_FILENO);
+	return reboot(RB_POWER_OFF);
+}

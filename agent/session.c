@@ -1,0 +1,228 @@
+#include "agent/session.h"
+
+#include <string.h>
+
+#include "agent/command.h"
+#include "agent/system.h"
+
+struct session {
+	struct watch socket;
+	struct channel channel;
+	bool is_synced, exit_is_sent;
+	struct command *command;
+};
+
+static void session_end(struct session *session)
+{
+	if (session->command)
+		session->command->listener = NULL;
+	watch_close(&session->socket);
+	channel_clear(&session->channel);
+	free(session);
+}
+
+static void queue_news(struct session *session)
+{
+	struct command *command = session->command;
+	bool output_is_sent = true;
+
+	stream_acknowledge(&command->input, AGENT_STDIN, &session->channel);
+	for (uint32_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
+		stream_send(&command->outputs[i].stream, AGENT_STDOUT + i, &session->channel);
+		output_is_sent &= command->outputs[i].stream.end_is_sent;
+	}
+	if (output_is_sent && command->pid == 0 && !session->exit_is_sent) {
+		channel_send(&session->channel, AGENT_EXITED, &command->result,
+			     sizeof(command->result), NULL);
+		session->exit_is_sent = true;
+	}
+}
+
+/* Sends until there is nothing more or the socket is full. May end the session. */
+static void send_news(void *listener)
+{
+	struct session *session = listener;
+	struct buffer *output = &session->channel.output;
+
+	do {
+		if (!output->len && session->command)
+			queue_news(session);
+		if (!output->len)
+			break;
+		if (!channel_flush(&session->channel, session->socket.fd)) {
+			session_end(session);
+			return;
+		}
+	} while (!output->len);
+	watch_set(&session->socket, EPOLLIN | (output->len ? EPOLLOUT : 0));
+}
+
+/* The handlers below return false to end the session. */
+static bool refuse(struct session *session, const struct err *e)
+{
+	channel_send(&session->channel, AGENT_REFUSED, e->text, strlen(e->text), NULL);
+	return channel_flush(&session->channel, session->socket.fd);
+}
+
+static bool attach(struct session *session, struct command *command)
+{
+	const struct agent_attached attached = { command->signals_taken };
+
+	if (command->listener)
+		session_end(command->listener);
+	command->listener = session;
+	command->notify = send_news;
+	session->command = command;
+	stream_resume_receiving(&command->input);
+	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)
+		stream_resume_sending(&command->outputs[i].stream);
+	channel_send(&session->channel, AGENT_ATTACHED, &attached, sizeof(attached), NULL);
+	return true;
+}
+
+static bool take_sync(struct session *session, struct message *message)
+{
+	struct agent_sync sync;
+	struct err e;
+
+	if (!message_take(message, &sync, sizeof(sync)))
+		return false;
+	if (system_sync(&sync, &e) < 0)
+		return refuse(session, &e);
+	session->is_synced = true;
+	return true;
+}
+
+/* Returns a list, ended by NULL, of the message's next @count strings; or NULL if it has fewer. */
+static char **take_strings(struct message *message, uint32_t count)
+{
+	if (count > message->len)
+		return NULL;
+
+	char **strings = xzalloc((count + (size_t)1) * sizeof(*strings));
+	for (uint32_t i = 0; i < count; i++) {
+		size_t len = strnlen((const char *)message->bytes, message->len);
+
+		if (len == message->len) {
+			free(strings);
+			return NULL;
+		}
+		strings[i] = (char *)message->bytes;
+		message->bytes += len + 1;
+		message->len -= len + 1;
+	}
+	return strings;
+}
+
+static bool take_start(struct session *session, struct message *message)
+{
+	struct agent_start start;
+	struct err e;
+
+	if (!message_take(message, &start, sizeof(start)))
+		return false;
+
+	scoped_heap char **folder = take_strings(message, 1);
+	scoped_heap char **arguments = take_strings(message, start.argument_count);
+	scoped_heap char **variables = take_strings(message, start.variable_count);
+	if (!folder || !arguments || !variables || !arguments[0])
+		return false;
+
+	const struct command_line line = { *folder, arguments, variables };
+	struct command *command = command_find(start.id) ?:
+					  command_start(session->socket.loop, start.id, &line, &e);
+	return command ? attach(session, command) : refuse(session, &e);
+}
+
+static bool take_attach(struct session *session, struct message *message)
+{
+	struct agent_attach request;
+	struct err e;
+
+	if (!message_take(message, &request, sizeof(request)))
+		return false;
+
+	struct command *command = command_find(request.id);
+	if (command)
+		return attach(session, command);
+	(void)fail(&e, "attach to a command: it was released or never started; start it anew");
+	return refuse(session, &e);
+}
+
+static bool take_for_command(struct session *session, struct message *message)
+{
+	struct command *command = session->command;
+	struct agent_signal signal;
+	struct stream_mark mark;
+
+	switch (message->type) {
+	case MESSAGE_STREAM_DATA:
+		return message_take(message, &mark, sizeof(mark)) && mark.stream == AGENT_STDIN &&
+		       stream_take_data(&command->input, &mark, message);
+	case MESSAGE_STREAM_ACK:
+		return message_take(message, &mark, sizeof(mark)) &&
+		       (mark.stream == AGENT_STDOUT || mark.stream == AGENT_STDERR) &&
+		       stream_take_ack(&command->outputs[mark.stream - AGENT_STDOUT].stream, &mark);
+	case AGENT_SIGNAL:
+		if (!message_take(message, &signal, sizeof(signal)))
+			return false;
+		command->signals_taken++;
+		command_signal(command, (int)signal.number);
+		return true;
+	case AGENT_RELEASE:
+		session->command = NULL;
+		command_release(command);
+		return false;
+	default:
+		return false;
+	}
+}
+
+static bool take(struct session *session, struct message *message)
+{
+	if (session->command)
+		return take_for_command(session, message);
+	if (!session->is_synced)
+		return message->type == AGENT_SYNC && take_sync(session, message);
+	if (message->type == AGENT_START)
+		return take_start(session, message);
+	return message->type == AGENT_ATTACH && take_attach(session, message);
+}
+
+static bool receive(struct session *session)
+{
+	struct message message;
+	int result;
+
+	if (!channel_receive(&session->channel, session->socket.fd))
+		return false;
+	while ((result = channel_next(&session->channel, &message)) > 0) {
+		if (!take(session, &message))
+			return false;
+	}
+	return result == 0;
+}
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+	struct session *session = container_of(watch, struct session, socket);
+	bool goes_on = receive(session);
+
+	if (session->command)
+		command_update(session->command);
+	if (goes_on)
+		send_news(session);
+	else
+		session_end(session);
+}
+
+void session_start(struct loop *loop, int fd)
+{
+	const struct agent_hello hello = { AGENT_VERSION };
+	struct session *session = xzalloc(sizeof(*session));
+
+	session->socket = watch_make(loop, fd, on_ready);
+	session->channel.message_max = AGENT_START_MAX;
+	channel_send(&session->channel, AGENT_HELLO, &hello, sizeof(hello), NULL);
+	send_news(session);
+}

@@ -1,0 +1,131 @@
+#include "agent/system.h"
+
+#include <fcntl.h>
+#include <linux/random.h>
+#include <net/if.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "base/fd.h"
+
+#define ROOT_DEVICE "/dev/vda"
+#define HOSTNAME "wick"
+#define NOTHING_TO_RUN (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+
+/* The host's time is old by the time it arrives, so a guest that is a little ahead is right. */
+#define CLOCK_LEAD_ALLOWED_NS (250 * NS_PER_MS)
+
+static const struct mount_point {
+	const char *type, *path;
+	unsigned long flags;
+	const char *options;
+} mount_points[] = {
+	{ "devtmpfs", "/dev", MS_NOSUID },
+	{ "devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666" },
+	{ "tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV },
+	{ "mqueue", "/dev/mqueue", NOTHING_TO_RUN },
+	{ "proc", "/proc", NOTHING_TO_RUN },
+	{ "sysfs", "/sys", NOTHING_TO_RUN },
+	{ "cgroup2", "/sys/fs/cgroup", NOTHING_TO_RUN },
+};
+
+static const char *const links[][2] = {
+	{ "/dev/fd", "/proc/self/fd" },
+	{ "/dev/stdin", "fd/0" },
+	{ "/dev/stdout", "fd/1" },
+	{ "/dev/stderr", "fd/2" },
+};
+
+/* Held open, since a command may delete the node. */
+static int random_fd = -1;
+
+static int mount_at(const char *source, const struct mount_point *at, struct err *e)
+{
+	mkdir(at->path, 0755);
+	if (mount(source, at->path, at->type, at->flags, at->options) < 0)
+		return fail_errno(e, "mount %s on %s", source, at->path);
+	return 0;
+}
+
+static int enter_image(struct err *e)
+{
+	/* The tables of a sparse image read as zero already. */
+	struct mount_point root = { "ext4", "/root", MS_NOATIME, "noinit_itable" };
+
+	if (mount_at("devtmpfs", &mount_points[0], e) < 0)
+		return -1;
+	if (mount_at(ROOT_DEVICE, &root, e) < 0) {
+		root.flags |= MS_RDONLY;
+		if (mount_at(ROOT_DEVICE, &root, e) < 0)
+			return advise(e, "give the VM an ext4 image as its first drive");
+	}
+	if (umount2("/dev", MNT_DETACH) < 0 || chdir(root.path) < 0 ||
+	    mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0)
+		return fail_errno(e, "switch to the image");
+	return 0;
+}
+
+static int start_loopback(struct err *e)
+{
+	struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
+	scoped_fd fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
+		return fail_errno(e, "bring up the loopback interface");
+	return 0;
+}
+
+int system_boot(struct err *e)
+{
+	if (enter_image(e) < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(mount_points); i++) {
+		if (mount_at(mount_points[i].type, &mount_points[i], e) < 0)
+			return -1;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
+		if (symlink(links[i][1], links[i][0]) < 0)
+			return fail_errno(e, "create %s", links[i][0]);
+	}
+	if (fd_reserve_stdio() < 0)
+		return fail_errno(e, "open /dev/null");
+	random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+	if (random_fd < 0)
+		return fail_errno(e, "open /dev/urandom");
+	if (sethostname(HOSTNAME, strlen(HOSTNAME)) < 0)
+		return fail_errno(e, "set the host name");
+	return start_loopback(e);
+}
+
+static int set_clock(uint64_t host_ns)
+{
+	const struct timespec host = { (time_t)(host_ns / NS_PER_S), (long)(host_ns % NS_PER_S) };
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+
+	uint64_t guest_ns = now.tv_sec * NS_PER_S + now.tv_nsec;
+	if (guest_ns >= host_ns && guest_ns - host_ns < CLOCK_LEAD_ALLOWED_NS)
+		return 0;
+	return clock_settime(CLOCK_REALTIME, &host);
+}
+
+int system_sync(const struct agent_sync *sync, struct err *e)
+{
+	struct {
+		int bits, len;
+		uint8_t bytes[sizeof(sync->entropy)];
+	} pool = { 8 * sizeof(pool.bytes), sizeof(pool.bytes) };
+
+	if (set_clock(sync->realtime_ns) < 0)
+		return fail_errno(e, "set the clock");
+	/* Added entropy would otherwise wait in the pool for the next periodic reseed. */
+	memcpy(pool.bytes, sync->entropy, sizeof(pool.bytes));
+	if (ioctl(random_fd, RNDADDENTROPY, &pool) < 0 || ioctl(random_fd, RNDRESEEDCRNG) < 0)
+		return fail_errno(e, "reseed the random generator");
+	return 0;
+}

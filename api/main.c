@@ -1,0 +1,114 @@
+/* wick-vmm. The main thread serves the devices; a second one, the control thread, serves the API. */
+#include <fcntl.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+
+#include "api/options.h"
+#include "api/routes.h"
+#include "api/signals.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "base/version.h"
+#include "seccomp/install.h"
+
+#define EXIT_BAD_ARGUMENTS 153
+#define FD_TABLE_SIZE 2048
+
+static struct api api;
+static struct server server = { .answer = routes_answer, .context = &api };
+
+static _Noreturn void die(int exit_code, struct err *e)
+{
+	text_sanitize(e->text, strlen(e->text));
+	(void)fprintf(stderr, "Error: %s\n", e->text);
+	_exit(exit_code);
+}
+
+static void filter_thread(const struct seccomp_filter *filter)
+{
+	struct err e;
+
+	if (api.vmm.host.use_seccomp && seccomp_install(filter, &e) < 0)
+		die(1, &e);
+}
+
+static void *control_thread(void *unused)
+{
+	struct vmm *vmm = &api.vmm;
+
+	thread_set_name("fc_api");
+	filter_thread(&seccomp_control);
+	while (!vmm->must_exit && !server.is_orphaned)
+		loop_turn(&vmm->host.control_loop, -1);
+	console_restore();
+	log_line("Wick is exiting. exit_code=%d", vmm->exit_code);
+	_exit(vmm->exit_code);
+}
+
+/* Growing the table waits for an RCU grace period once there are threads, so do it before. */
+static void grow_fd_table(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+		int last = (int)min_u64(limit.rlim_cur, FD_TABLE_SIZE) - 1;
+		int fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, last);
+
+		fd_drop(&fd);
+	}
+}
+
+static int set_up(const struct options *options, struct err *e)
+{
+	size_t seed;
+
+	if (fd_reserve_stdio() < 0)
+		return fail_errno(e, "open /dev/null");
+	if (getrandom(&seed, sizeof(seed), 0) < 0)
+		return fail_errno(e, "seed the JSON parser");
+	json_object_seed(seed | 1);
+	mallopt(M_ARENA_MAX, 1); /* a further arena costs a mapping and a look at /sys */
+	grow_fd_table();
+	signals_install();
+
+	const struct console console = console_open();
+	log_init(console.output_fd, options->id);
+	api.instance_id = options->id;
+	if (vmm_init(&api.vmm, console, !options->no_seccomp, e) < 0)
+		return -1;
+
+	int fd = options->api_fd >= 0 ? options->api_fd : unix_listen(options->api_sock, e);
+	if (fd < 0)
+		return wrap(e, "API socket");
+	return server_start(&server, &api.vmm.host.control_loop, fd, e);
+}
+
+int main(int argc, char **argv)
+{
+	struct loop *io_loop = &api.vmm.host.io_loop;
+	struct options options;
+	pthread_t control;
+	struct err e;
+
+	if (options_parse(&options, argc, argv, &e) < 0)
+		die(EXIT_BAD_ARGUMENTS, &e);
+	if (options.help)
+		return fputs(options_help, stdout) < 0;
+	if (options.version)
+		return puts("Wick v" FIRECRACKER_API_LEVEL " (release " WICK_VERSION ")") < 0;
+	if (set_up(&options, &e) < 0)
+		die(1, &e);
+
+	/* No guest can run without this lock, so none runs before this thread is filtered. */
+	loop_lock(io_loop);
+	if (thread_start(&control, control_thread, NULL, &e) < 0)
+		die(1, &e);
+	filter_thread(&seccomp_io);
+	loop_unlock(io_loop);
+	loop_run(io_loop);
+}

@@ -1,0 +1,4 @@
+#pragma once
+
+/* Makes each fatal signal say what happened, and end the process with Firecracker's code for it. */
+void signals_install(void);

@@ -1,0 +1,100 @@
+/* wick doctor */
+#include <linux/kvm.h>
+#include <linux/seccomp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include "base/fd.h"
+#include "base/kvm_device.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "sandbox/store.h"
+
+static const char help[] = "Usage: wick doctor\n"
+			   "Say whether this host can run microVMs, and what to do if not.\n"
+			   "The exit status is 0 if it can, and 1 if it cannot.\n";
+
+static int check_kvm(struct err *e)
+{
+	scoped_fd kvm_fd = kvm_device_open(e);
+
+	if (kvm_fd < 0 || kvm_device_check(kvm_fd, e) < 0)
+		return -1;
+
+	scoped_fd vm_fd = kvm_create_vm(kvm_fd, e);
+	return vm_fd < 0 ? -1 : 0;
+}
+
+static int check_seccomp(struct err *e)
+{
+	const uint32_t action = SECCOMP_RET_TRAP;
+
+	if (syscall(SYS_seccomp, SECCOMP_GET_ACTION_AVAIL, 0, &action) == 0)
+		return 0;
+	(void)fail_errno(e, "ask for seccomp filters");
+	return advise(e, "use a kernel with CONFIG_SECCOMP_FILTER");
+}
+
+static int check_files(struct err *e)
+{
+	static const char *const names[] = { "wick-vmm", "guest/vmlinux", "guest/initrd",
+					     "guest/base.ext4" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		scoped_heap char *path = installed_path(names[i], e);
+
+		if (!path)
+			return -1;
+		if (access(path, R_OK) < 0) {
+			(void)fail_errno(e, "read %s", path);
+			return e->errnum == ENOENT ? advise(e, "run 'make all guest'") : -1;
+		}
+	}
+	return 0;
+}
+
+static int check_store(struct err *e)
+{
+	scoped_fd file = store_nameless_file(e);
+	scoped_fd handle = -1;
+	scoped_fd socket = file < 0 ? -1 : store_nameless_socket(&handle, e);
+
+	return socket < 0 ? -1 : 0;
+}
+
+static const struct {
+	const char *name;
+	int (*check)(struct err *e);
+	const char *when_well;
+} checks[] = {
+	{ "KVM", check_kvm, "/dev/kvm creates virtual machines" },
+	{ "seccomp", check_seccomp, "system calls can be filtered" },
+	{ "files", check_files, "the monitor, guest kernel, agent and image are in place" },
+	{ "store", check_store, "the data folder can be written" },
+};
+
+int doctor_main(int argc, char **argv)
+{
+	bool all_well = true;
+	struct err e;
+
+	if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0))
+		return fputs(help, stdout) < 0;
+	if (argc > 1) {
+		(void)fail(&e, "unknown argument '%s'; see 'wick doctor --help'", argv[1]);
+		return report(&e);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
+		bool well = checks[i].check(&e) == 0;
+
+		if (!well)
+			text_sanitize(e.text, strlen(e.text));
+		printf("%-4s  %-7s  %s\n", well ? "ok" : "FAIL", checks[i].name,
+		       well ? checks[i].when_well : e.text);
+		all_well &= well;
+	}
+	printf("\nThis host %s run microVMs.\n", all_well ? "can" : "cannot yet");
+	return !all_well;
+}

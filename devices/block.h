@@ -1,0 +1,11 @@
+/* virtio-block (virtio 1.2, section 5.2). */
+#pragma once
+
+#include "base/unix_socket.h"
+#include "devices/config.h"
+#include "devices/virtio.h"
+
+/* Opens the drive's files. @replaced, if any, is a drive that gives up its locks for this one. */
+struct virtio_device *block_create(const struct drive_config *config,
+				   const struct passed_fds *passed, struct virtio_device *replaced,
+				   struct err *e);

@@ -1,0 +1,27 @@
+/* The host's side of a drive: a raw image, alone or as the read-only base of some layers. */
+#pragma once
+
+#include "base/unix_socket.h"
+#include "devices/config.h"
+#include "devices/disk_layer.h"
+
+struct disk {
+	int base_fd;
+	uint64_t sectors;
+	bool read_only;
+	size_t layer_count;
+	struct disk_layer layers[DRIVE_LAYERS_MAX];
+};
+
+/* Close the disk whatever the result. */
+must_check int disk_open(struct disk *disk, const struct drive_config *config,
+			 const struct passed_fds *passed, struct err *e);
+void disk_close(struct disk *disk);
+
+/* Drops or retakes the locks that keep others from writing the files. */
+void disk_set_locked(struct disk *disk, bool locked);
+
+/* These move whole sectors, in at most VIRTQ_SIZE_MAX pieces, or set errno and return -1. */
+must_check int disk_read(struct disk *disk, struct iov_cursor *to, uint64_t sector);
+must_check int disk_write(struct disk *disk, struct iov_cursor *from, uint64_t sector);
+must_check int disk_flush(struct disk *disk);

@@ -1,0 +1,168 @@
+#include "devices/disk_layer.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+
+#include "base/fd.h"
+
+#define LAYER_VERSION 1
+#define PART_ALIGNMENT (64 * KiB) /* a whole number of pages on any host */
+#define BITMAP_OFFSET PART_ALIGNMENT
+
+struct header {
+	char magic[8];
+	uint64_t version;
+	uint64_t sectors;
+	struct layer_id id, parent;
+};
+
+static const char magic[8] = { 'W', 'I', 'C', 'K', 'L', 'A', 'Y', 'R' };
+
+static uint64_t sector_offset(const struct disk_layer *layer, uint64_t sector)
+{
+	return BITMAP_OFFSET + layer->bitmap_size + sector * SECTOR_SIZE;
+}
+
+static int choose_id(struct layer_id *id)
+{
+	return getrandom(id, sizeof(*id), 0) < 0 ? -1 : 0;
+}
+
+static int format(struct disk_layer *layer, uint64_t sectors, struct layer_id parent, struct err *e)
+{
+	struct header header = { .version = LAYER_VERSION, .sectors = sectors, .parent = parent };
+
+	memcpy(header.magic, magic, sizeof(magic));
+	if (choose_id(&header.id) < 0 ||
+	    ftruncate(layer->fd, (off_t)sector_offset(layer, sectors)) < 0 ||
+	    pwrite_all(layer->fd, &header, sizeof(header), 0) < 0) {
+		int result = fail_errno(e, "format");
+
+		return ftruncate(layer->fd, 0) < 0 ? advise(e, "delete the file") : result;
+	}
+	layer->id = header.id;
+	layer->id_is_fresh = true;
+	return 0;
+}
+
+static int check(struct disk_layer *layer, uint64_t file_size, uint64_t sectors,
+		 struct layer_id parent, struct err *e)
+{
+	struct header header = { 0 };
+
+	if (pread_all(layer->fd, &header, min_u64(file_size, sizeof(header)), 0) < 0)
+		return fail_errno(e, "read");
+	if (memcmp(header.magic, magic, sizeof(magic)) != 0)
+		return fail_as(e, ERR_CORRUPT,
+			       "not a Wick disk layer; give one, or an empty file as a writable top");
+	if (header.version != LAYER_VERSION)
+		return fail_as(e, ERR_INCOMPATIBLE,
+			       "it has format version %" PRIu64 ", and this release reads %d; upgrade Wick",
+			       header.version, LAYER_VERSION);
+	if (header.sectors != sectors)
+		return fail(e, "it is for a base of %" PRIu64 " sectors, and this one has %" PRIu64
+			       "; give the base that it was made on", header.sectors, sectors);
+	if (memcmp(&header.parent, &parent, sizeof(parent)) != 0)
+		return fail(e, "it was not made on what lies below it, or that has been written since; "
+			       "give the original layers, lowest first");
+	if (file_size < sector_offset(layer, sectors))
+		return fail_as(e, ERR_CORRUPT, "truncated after %" PRIu64 " bytes; copy it again",
+			       file_size);
+	layer->id = header.id;
+	return 0;
+}
+
+int disk_layer_open(struct disk_layer *layer, int fd, uint64_t file_size, bool writable,
+		    uint64_t sectors, struct layer_id parent, struct err *e)
+{
+	*layer = (struct disk_layer){
+		.fd = fd,
+		.bitmap_size = ALIGN_UP(sectors / 8 + 1, PART_ALIGNMENT),
+	};
+
+	/* A lazy mapping makes opening take the same time for any size of disk. */
+	void *bitmap = mmap(NULL, layer->bitmap_size, PROT_READ | (writable ? PROT_WRITE : 0),
+			    MAP_PRIVATE | MAP_NORESERVE, fd, BITMAP_OFFSET);
+	if (bitmap == MAP_FAILED)
+		return fail_errno(e, "map");
+	layer->bitmap = bitmap;
+	return file_size == 0 && writable ? format(layer, sectors, parent, e) :
+					    check(layer, file_size, sectors, parent, e);
+}
+
+void disk_layer_close(struct disk_layer *layer)
+{
+	if (layer->bitmap)
+		munmap(layer->bitmap, layer->bitmap_size);
+	fd_drop(&layer->fd);
+}
+
+bool disk_layer_holds(const struct disk_layer *layer, uint64_t sector, uint64_t *count)
+{
+	bool held = layer->bitmap[sector / 64] & BIT(sector % 64);
+
+	for (uint64_t at = sector; at < sector + *count; at = ALIGN_DOWN(at, 64) + 64) {
+		uint64_t word = layer->bitmap[at / 64];
+		uint64_t differing = (held ? ~word : word) >> at % 64;
+
+		if (differing) {
+			*count = min_u64(*count, at + __builtin_ctzll(differing) - sector);
+			break;
+		}
+	}
+	return held;
+}
+
+int disk_layer_read(const struct disk_layer *layer, struct iov_cursor *to, uint64_t sector)
+{
+	return iov_pread_all(layer->fd, to, sector_offset(layer, sector));
+}
+
+/* A layer that was made on top of the old content must no longer fit. */
+static int renew_id(struct disk_layer *layer)
+{
+	if (choose_id(&layer->id) < 0 ||
+	    pwrite_all(layer->fd, &layer->id, sizeof(layer->id), offsetof(struct header, id)) < 0)
+		return -1;
+	layer->id_is_fresh = true;
+	return 0;
+}
+
+/* The file's bits are set first, so that a failed write leaves us and the file agreeing. */
+static int mark_held(struct disk_layer *layer, uint64_t sector, uint64_t end)
+{
+	uint64_t words[64];
+
+	while (sector < end) {
+		const uint64_t first = sector / 64;
+		size_t count = 0;
+
+		for (; count < ARRAY_SIZE(words) && sector < end; count++) {
+			uint64_t bits = min_u64(end - sector, 64 - sector % 64);
+
+			words[count] = layer->bitmap[first + count] |
+				       UINT64_MAX >> (64 - bits) << sector % 64;
+			sector += bits;
+		}
+		if (pwrite_all(layer->fd, words, count * sizeof(words[0]),
+			       (off_t)(BITMAP_OFFSET + first * sizeof(words[0]))) < 0)
+			return -1;
+		memcpy(&layer->bitmap[first], words, count * sizeof(words[0]));
+	}
+	return 0;
+}
+
+int disk_layer_write(struct disk_layer *layer, struct iov_cursor *from, uint64_t sector)
+{
+	const uint64_t count = from->len / SECTOR_SIZE;
+	uint64_t run = count;
+
+	if ((!layer->id_is_fresh && renew_id(layer) < 0) ||
+	    iov_pwrite_all(layer->fd, from, sector_offset(layer, sector)) < 0)
+		return -1;
+	if (disk_layer_holds(layer, sector, &run) && run == count)
+		return 0;
+	return mark_held(layer, sector, sector + count);
+}

@@ -1,0 +1,35 @@
+/*
+ * A copy-on-write layer of a disk: a header, a bit for each sector, and a sparse copy of the disk
+ * that holds the sectors whose bit is set. docs/formats.md describes it.
+ */
+#pragma once
+
+#include "base/err.h"
+#include "base/iov.h"
+
+#define SECTOR_SIZE 512
+
+struct layer_id {
+	uint64_t words[2];
+};
+
+struct disk_layer {
+	int fd;
+	struct layer_id id;
+	bool id_is_fresh; /* no other layer can have been made on top of this id */
+	uint64_t *bitmap;
+	size_t bitmap_size;
+};
+
+/* Takes @fd. @parent is zero for the layer on the base. Formats an empty, writable file. */
+must_check int disk_layer_open(struct disk_layer *layer, int fd, uint64_t file_size, bool writable,
+			       uint64_t sectors, struct layer_id parent, struct err *e);
+void disk_layer_close(struct disk_layer *layer);
+
+/* Whether the layer holds @sector. Cuts @count to the run of sectors with the same answer. */
+bool disk_layer_holds(const struct disk_layer *layer, uint64_t sector, uint64_t *count);
+
+/* These move whole sectors, which the caller has checked, or set errno and return -1. */
+must_check int disk_layer_read(const struct disk_layer *layer, struct iov_cursor *to,
+			       uint64_t sector);
+must_check int disk_layer_write(struct disk_layer *layer, struct iov_cursor *from, uint64_t sector);

@@ -1,0 +1,33 @@
+/* Guest RAM, and the one function that turns a guest address into a pointer. */
+#pragma once
+
+#include "base/err.h"
+
+#define GUEST_REGIONS_MAX 3
+
+struct guest_region {
+	uint64_t address;
+	uint64_t size;
+	uint8_t *host;
+};
+
+/* The regions lie back to back in one host mapping, as they do in a memory file. */
+struct guest_memory {
+	uint8_t *host;
+	uint64_t size;
+	struct guest_region regions[GUEST_REGIONS_MAX];
+	size_t region_count;
+};
+
+/* Maps zeroed memory, between guard pages, for regions whose address and size are set. */
+must_check int guest_memory_map(struct guest_memory *memory, struct err *e);
+void guest_memory_unmap(struct guest_memory *memory);
+
+/*
+ * Returns NULL unless all @len bytes lie in one region. The guest can change them at any moment:
+ * copy a value out once, then check it, then use the copy.
+ */
+must_check void *guest_span(const struct guest_memory *memory, uint64_t address, uint64_t len);
+
+must_check bool guest_write(const struct guest_memory *memory, uint64_t address, const void *from,
+			    size_t len);

@@ -1,0 +1,35 @@
+/* The host's side of the agent's protocol for one command, across any number of connections. */
+#pragma once
+
+#include "agent/protocol.h"
+#include "base/err.h"
+
+enum link_state { LINK_DOWN, LINK_CONNECTING, LINK_AWAITING_HELLO, LINK_ATTACHING, LINK_UP };
+
+struct agent_link {
+	enum link_state state;
+	int fd;
+	struct channel channel;
+
+	uint64_t id;
+	struct buffer start; /* the START message, until the agent is known to have it */
+	struct buffer signals; /* every one so far, a byte each */
+	size_t signals_sent;
+
+	struct stream_sender input;
+	struct stream_receiver outputs[2];
+	bool has_exited;
+	struct agent_exited exited;
+};
+
+/* Free the link whatever the result. */
+must_check int agent_link_init(struct agent_link *link, char *const *arguments, struct err *e);
+/* Releases the command too, if the link is up. */
+void agent_link_free(struct agent_link *link);
+
+/* The link stays down if the socket takes no connection. */
+void agent_link_connect(struct agent_link *link, const char *vsock_path);
+
+/* A lost connection takes the link down, and is no error. A breach of the protocol is one. */
+must_check int agent_link_receive(struct agent_link *link, struct err *e);
+void agent_link_send(struct agent_link *link);

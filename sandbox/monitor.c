@@ -1,0 +1,192 @@
+#include "sandbox/monitor.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/buffer.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "sandbox/store.h"
+
+#define API_FD 3
+#define REPLY_MAX (64 * KiB)
+#define OUTPUT_MAX MiB
+#define WORDS_SHOWN 300
+#define CALL_TIMEOUT_MS (600 * 1000) /* saving a large guest to a slow disk takes minutes */
+
+static int spawn(const char *program, int api_fd, int output_fd, pid_t *pid)
+{
+	char *const arguments[] = { "wick-vmm", "--api-fd", "3", NULL }, *const no_variables[] = { NULL };
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+	posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, api_fd, API_FD);
+	posix_spawn_file_actions_addclosefrom_np(&actions, API_FD + 1);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID); /* Ctrl-C is for the command */
+
+	int error = posix_spawn(pid, program, &actions, &attributes, arguments, no_variables);
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	errno = error;
+	return error ? -1 : 0;
+}
+
+int monitor_start(struct monitor *monitor, struct err *e)
+{
+	scoped_heap char *program = installed_path("wick-vmm", e);
+	int api[2] = { -1, -1 }, output[2] = { -1, -1 };
+	int result = 0;
+
+	if (!program)
+		return -1;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, api) < 0 ||
+	    pipe2(output, O_NONBLOCK | O_CLOEXEC) < 0 ||
+	    spawn(program, api[1], output[1], &monitor->pid) < 0)
+		result = fail_errno(e, "start %s", program);
+	monitor->api_fd = api[0];
+	monitor->output_fd = output[0];
+	fd_drop(&api[1]);
+	fd_drop(&output[1]);
+	return result;
+}
+
+void monitor_stop(struct monitor *monitor)
+{
+	if (monitor->pid > 0) {
+		kill(monitor->pid, SIGKILL);
+		TEMP_FAILURE_RETRY(waitpid(monitor->pid, NULL, 0));
+	}
+	monitor->pid = 0;
+	fd_drop(&monitor->api_fd);
+	fd_drop(&monitor->output_fd);
+}
+
+/* The line that holds the last @marker, from the marker on; or NULL. */
+static char *last_line_from(const char *text, const char *marker)
+{
+	const char *last = NULL;
+
+	for (const char *at = text; (at = strstr(at, marker)); at++)
+		last = at;
+	if (!last)
+		return NULL;
+
+	char *line = xasprintf("%.*s", (int)min_u64(strcspn(last, "\r\n"), WORDS_SHOWN), last);
+	text_sanitize(line, strlen(line));
+	return line;
+}
+
+int monitor_explain_end(struct monitor *monitor, struct err *e)
+{
+	/* The first of these to be found is the nearest to the cause. */
+	static const char *const markers[] = { "Error: ", "wick-agent: ", "Kernel panic",
+					       "The microVM has ended" };
+	scoped_buffer output = { 0 };
+	ssize_t got = read(monitor->output_fd, buffer_reserve(&output, OUTPUT_MAX + 1), OUTPUT_MAX);
+
+	output.len = got > 0 ? got : 0;
+	for (size_t i = 0; i < output.len; i++)
+		output.bytes[i] = output.bytes[i] ?: ' ';
+	buffer_append_u8(&output, '\0');
+	for (size_t i = 0; i < ARRAY_SIZE(markers); i++) {
+		scoped_heap char *words = last_line_from((char *)output.bytes, markers[i]);
+
+		if (words)
+			return fail(e, "the sandbox ended early, saying \"%s\"", words);
+	}
+	return fail(e, "the sandbox's monitor ended without a word; see whether it was killed");
+}
+
+static int await(struct monitor *monitor, short event, struct err *e)
+{
+	struct pollfd api = { .fd = monitor->api_fd, .events = event };
+
+	if (TEMP_FAILURE_RETRY(poll(&api, 1, CALL_TIMEOUT_MS)) <= 0)
+		return fail(e, "the monitor did not answer in %d s; check the host's load and disk",
+			    CALL_TIMEOUT_MS / 1000);
+	return 0;
+}
+
+static int send_request(struct monitor *monitor, const struct buffer *request,
+			const struct passed_fds *passed, struct err *e)
+{
+	for (size_t done = 0; done < request->len;) {
+		const bool with_fds = passed && done == 0;
+		ssize_t sent = unix_send(monitor->api_fd, request->bytes + done, request->len - done,
+					 with_fds ? passed->fds : NULL, with_fds ? passed->count : 0);
+
+		if (sent < 0 && errno != EAGAIN)
+			return monitor_explain_end(monitor, e);
+		if (sent < 0 && await(monitor, POLLOUT, e) < 0)
+			return -1;
+		done += sent > 0 ? sent : 0;
+	}
+	return 0;
+}
+
+/* Returns the body if the whole reply has arrived. */
+static const char *find_body(const char *reply, size_t len)
+{
+	const char *end_of_head = strstr(reply, "\r\n\r\n");
+	const char *header = strstr(reply, "\r\nContent-Length: ");
+	size_t body_len = header ? strtoul(strchr(header, ' '), NULL, 10) : 0;
+
+	if (!end_of_head)
+		return NULL;
+
+	const char *body = end_of_head + strlen("\r\n\r\n");
+	return len - (body - reply) >= body_len ? body : NULL;
+}
+
+static int take_fault(const char *body, struct err *e)
+{
+	json_auto_t *json = json_loads(body, 0, NULL);
+	const char *text = json_string_value(json_object_get(json, "fault_message"));
+	const char *code = json_string_value(json_object_get(json, "fault_code")) ?: "";
+
+	return fail_as(e,
+		       strcmp(code, "corrupt") == 0	 ? ERR_CORRUPT :
+		       strcmp(code, "incompatible") == 0 ? ERR_INCOMPATIBLE : ERR_OTHER,
+		       "%s", text ? text : "the monitor gave an answer that makes no sense");
+}
+
+static int receive_reply(struct monitor *monitor, struct err *e)
+{
+	scoped_heap char *reply = xrealloc(NULL, REPLY_MAX + 1);
+	const char *body = NULL;
+
+	for (size_t len = 0; !body;) {
+		if (await(monitor, POLLIN, e) < 0)
+			return -1;
+
+		ssize_t got = read(monitor->api_fd, reply + len, REPLY_MAX - len);
+		if (got <= 0)
+			return monitor_explain_end(monitor, e);
+		len += got;
+		reply[len] = '\0';
+		body = find_body(reply, len);
+	}
+	return strncmp(reply, "HTTP/1.1 2", strlen("HTTP/1.1 2")) == 0 ? 0 : take_fault(body, e);
+}
+
+int monitor_call(struct monitor *monitor, const char *method, const char *path, json_t *body,
+		 const struct passed_fds *passed, struct err *e)
+{
+	scoped_heap char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
+	scoped_buffer request = { 0 };
+
+	json_decref(body);
+	buffer_printf(&request, "%s %s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", method, path,
+		      text ? strlen(text) : 0, text ? text : "");
+	return send_request(monitor, &request, passed, e) < 0 ? -1 : receive_reply(monitor, e);
+}

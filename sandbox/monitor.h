@@ -1,0 +1,26 @@
+/* A monitor process, driven through its public API. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/unix_socket.h"
+
+struct monitor {
+	pid_t pid;
+	int api_fd;    /* the monitor ends when this is closed, so it cannot outlive us */
+	int output_fd; /* its log and the guest's console */
+};
+
+#define MONITOR_INIT { .api_fd = -1, .output_fd = -1 }
+
+/* Starts wick-vmm. */
+must_check int monitor_start(struct monitor *monitor, struct err *e);
+/* Kills the monitor and waits until it is gone. */
+void monitor_stop(struct monitor *monitor);
+
+/* Takes @body, which may be NULL, as may @passed. A refusal becomes the error. */
+must_check int monitor_call(struct monitor *monitor, const char *method, const char *path,
+			    json_t *body, const struct passed_fds *passed, struct err *e);
+
+/* Fails with the last things that a monitor which has ended said. */
+int monitor_explain_end(struct monitor *monitor, struct err *e);

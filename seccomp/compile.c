@@ -1,0 +1,115 @@
+/* Runs at build time: compiles policies/ with libseccomp, and prints the filters as C source. */
+#include <asm/prctl.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/futex.h>
+#include <linux/kvm.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+#define SYSCALL_NUMBERS 512
+#define BINARY_SEARCH 2
+
+/* The filtered arguments are all 32 bits wide, or flags of which only those bits count. */
+#define ARG_MASKED(index, mask, value) \
+	{ index, SCMP_CMP_MASKED_EQ, (uint32_t)(mask), (uint32_t)(value) }
+#define ARG(index, value) ARG_MASKED(index, UINT32_MAX, value)
+
+#define ALLOW(call) add_rule(policy, SCMP_ACT_ALLOW, #call, NULL, 0);
+#define REFUSE(call, errnum) add_rule(policy, SCMP_ACT_ERRNO(errnum), #call, NULL, 0);
+#define ALLOW_IF(call, ...)                                                              \
+	add_rule(policy, SCMP_ACT_ALLOW, #call, (struct scmp_arg_cmp[]){ __VA_ARGS__ }, \
+		 ARRAY_SIZE(((struct scmp_arg_cmp[]){ __VA_ARGS__ })));
+
+static void check(int result, const char *object)
+{
+	if (result < 0) {
+		(void)fprintf(stderr, "compile the seccomp policies: %s: %s\n", object,
+			      strerror(-result));
+		exit(1);
+	}
+}
+
+static void add_rule(scmp_filter_ctx policy, uint32_t action, const char *call,
+		     const struct scmp_arg_cmp *conditions, unsigned count)
+{
+	int number = seccomp_syscall_resolve_name(call);
+
+	check(number == __NR_SCMP_ERROR ? -ENOSYS : 0, call);
+	check(seccomp_rule_add_array(policy, action, number, count, conditions), call);
+}
+
+static void control_rules(scmp_filter_ctx policy)
+{
+#include "seccomp/policies/control.policy"
+}
+
+static void io_rules(scmp_filter_ctx policy)
+{
+#include "seccomp/policies/io.policy"
+}
+
+static void vcpu_rules(scmp_filter_ctx policy)
+{
+#include "seccomp/policies/vcpu.policy"
+}
+
+static void print_filter(const char *name, void (*add_rules)(scmp_filter_ctx))
+{
+	scmp_filter_ctx policy = seccomp_init(SCMP_ACT_TRAP);
+	int program = memfd_create(name, 0);
+	struct sock_filter step;
+	off_t count = 0;
+
+	check(policy && program >= 0 ? 0 : -ENOMEM, name);
+	check(seccomp_attr_set(policy, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), name);
+	check(seccomp_attr_set(policy, SCMP_FLTATR_CTL_OPTIMIZE, BINARY_SEARCH), name);
+	add_rules(policy);
+	check(seccomp_export_bpf(policy, program), name);
+
+	printf("\nstatic const struct sock_filter %s[] = {\n", name);
+	for (; pread(program, &step, sizeof(step), count * (off_t)sizeof(step)) > 0; count++)
+		printf("\t{ %#x, %u, %u, %#x },\n", step.code, step.jt, step.jf, step.k);
+	printf("};\nconst struct seccomp_filter seccomp_%s = {\n"
+	       "\t\"%s\", { %ld, (struct sock_filter *)%s }\n};\n",
+	       name, name, count, name);
+	seccomp_release(policy);
+	close(program);
+}
+
+/* A table of arrays, not of pointers, needs no relocating when the monitor starts. */
+static void print_syscall_names(void)
+{
+	printf("\nstatic const char names[%d][32] = {\n", SYSCALL_NUMBERS);
+	for (int number = 0; number < SYSCALL_NUMBERS; number++) {
+		scoped_heap char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
+
+		if (name)
+			printf("\t[%d] = \"%s\",\n", number, name);
+	}
+	printf("};\n\nconst char *seccomp_syscall_name(int number)\n{\n"
+	       "\treturn number >= 0 && number < %d && names[number][0] ? names[number] : \"?\";\n}\n",
+	       SYSCALL_NUMBERS);
+}
+
+int main(void)
+{
+	printf("/* Made by seccomp/compile.c. */\n#include \"seccomp/install.h\"\n");
+	print_filter("control", control_rules);
+	print_filter("io", io_rules);
+	print_filter("vcpu", vcpu_rules);
+	print_syscall_names();
+	return fflush(stdout) != 0;
+}

@@ -1,0 +1,15 @@
+#include "seccomp/install.h"
+
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int seccomp_install(const struct seccomp_filter *filter, struct err *e)
+{
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) == 0 &&
+	    syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter->program) == 0)
+		return 0;
+	(void)fail_errno(e, "install the %s thread's seccomp filter", filter->name);
+	return advise(e, "use a kernel with CONFIG_SECCOMP_FILTER");
+}

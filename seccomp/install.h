@@ -1,0 +1,19 @@
+/* Installs the filters that compile.c made from policies/ at build time. */
+#pragma once
+
+#include <linux/filter.h>
+
+#include "base/err.h"
+
+struct seccomp_filter {
+	const char *name;
+	struct sock_fprog program;
+};
+
+extern const struct seccomp_filter seccomp_control, seccomp_io, seccomp_vcpu;
+
+/* Filters the calling thread, and those that it starts. A forbidden call raises SIGSYS. */
+must_check int seccomp_install(const struct seccomp_filter *filter, struct err *e);
+
+/* Safe in a signal handler. */
+const char *seccomp_syscall_name(int number);

@@ -1,0 +1,159 @@
+#include "snapshot/output.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "base/fd.h"
+#include "base/file_ref.h"
+
+/*
+ * The lock belongs to the open file, which a caller may have passed to both a reader and a writer.
+ * F_GETLK, which asks on behalf of the process, sees the conflict even then.
+ */
+static bool try_lock(int fd, short type)
+{
+	struct flock probe = { .l_type = type };
+
+	if (fcntl(fd, F_GETLK, &probe) == 0 && probe.l_type != F_UNLCK)
+		return false;
+	return fd_lock(fd, type) == 0;
+}
+
+int output_claim_for_reading(int fd, struct err *e)
+{
+	if (!try_lock(fd, F_RDLCK))
+		return fail(e, "it cannot be locked, as while a snapshot is being written to it; "
+			       "try again when that is done");
+	return 0;
+}
+
+static int open_in_place(struct output *out, const char *ref, const struct passed_fds *passed,
+			 struct err *e)
+{
+	uint64_t size;
+	struct stat st;
+	scoped_fd fd = file_ref_open(ref, passed, O_WRONLY, &size, e);
+
+	if (fd < 0)
+		return -1;
+	if (fstat(fd, &st) < 0)
+		return fail_errno(e, "examine %s", ref);
+	if (!try_lock(fd, F_WRLCK))
+		return fail(e, "%s can only be written in place, and a running VM or this snapshot "
+			       "already uses it; choose another file", ref);
+	out->is_device = S_ISBLK(st.st_mode);
+	out->device = st.st_dev;
+	out->inode = st.st_ino;
+	out->fd = fd_take(&fd);
+	return 0;
+}
+
+static bool is_replaceable(const struct statx *file, const struct stat *dir)
+{
+	uid_t self = geteuid();
+	bool protected = (dir->st_mode & S_ISVTX) && self != 0 && self != file->stx_uid &&
+			 self != dir->st_uid;
+	/* An orchestrator links an empty file into a jail to receive what is written there. */
+	bool placeholder = file->stx_nlink > 1 && file->stx_size == 0;
+
+	return S_ISREG(file->stx_mode) && !(file->stx_attributes & STATX_ATTR_MOUNT_ROOT) &&
+	       !protected && !placeholder;
+}
+
+/* Returns 1 with a temporary file beside @path, 0 if @path must be written in place, or -1. */
+static int open_beside(struct output *out, const char *path, struct err *e)
+{
+	scoped_heap char *for_dir = xstrdup(path), *for_name = xstrdup(path);
+	struct statx old;
+	struct stat dir;
+	uint64_t random;
+
+	bool exists = statx(AT_FDCWD, path, 0, STATX_BASIC_STATS, &old) == 0;
+	if (!exists && (errno != ENOENT || !*path || path[strlen(path) - 1] == '/'))
+		return fail_errno(e, "create %s", path);
+
+	scoped_fd dir_fd = open(dirname(for_dir), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (dir_fd < 0 || fstat(dir_fd, &dir) < 0)
+		return exists ? 0 : fail_errno(e, "create %s", path);
+	if (exists && !is_replaceable(&old, &dir))
+		return 0;
+	if (getrandom(&random, sizeof(random), 0) < 0)
+		return fail_errno(e, "choose a temporary name for %s", path);
+
+	scoped_heap char *temporary = xasprintf(".wick-%016" PRIx64 ".part", random);
+	out->fd = openat(dir_fd, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (out->fd < 0) {
+		bool folder_is_closed = errno == EACCES || errno == EPERM || errno == EROFS;
+
+		return exists && folder_is_closed ? 0 : fail_errno(e, "create %s", path);
+	}
+	out->dir_fd = fd_take(&dir_fd);
+	out->name = xstrdup(basename(for_name));
+	out->temporary_name = xstrdup(temporary);
+	out->device = dir.st_dev;
+	out->inode = dir.st_ino;
+	if (exists && fchmod(out->fd, old.stx_mode & ACCESSPERMS) < 0)
+		return fail_errno(e, "give the new %s the mode of the old", path);
+	return 1;
+}
+
+int output_open(struct output *out, const char *ref, const struct passed_fds *passed, struct err *e)
+{
+	if (file_ref_is_passed(ref))
+		return open_in_place(out, ref, passed, e);
+
+	/* A symbolic link stays, and its target is replaced. */
+	scoped_heap char *resolved = realpath(ref, NULL);
+	int result = open_beside(out, resolved ? resolved : ref, e);
+
+	if (result == 0)
+		return open_in_place(out, ref, passed, e);
+	return result < 0 ? -1 : 0;
+}
+
+bool output_same(const struct output *a, const struct output *b)
+{
+	return a->device == b->device && a->inode == b->inode &&
+	       (!a->name || !b->name || strcmp(a->name, b->name) == 0);
+}
+
+int output_reset(struct output *out, uint64_t size, struct err *e)
+{
+	if (!out->is_device && (ftruncate(out->fd, 0) < 0 || ftruncate(out->fd, (off_t)size) < 0))
+		return fail_errno(e, "resize");
+	return 0;
+}
+
+int output_sync(struct output *out, struct err *e)
+{
+	return fsync(out->fd) < 0 ? fail_errno(e, "sync") : 0;
+}
+
+int output_publish(struct output *out, struct err *e)
+{
+	if (!out->temporary_name)
+		return 0;
+	if (renameat(out->dir_fd, out->temporary_name, out->dir_fd, out->name) < 0)
+		return fail_errno(e, "rename into place");
+	free(out->temporary_name);
+	out->temporary_name = NULL;
+	/* EINVAL: this file system has no way to sync a folder. */
+	return fsync(out->dir_fd) < 0 && errno != EINVAL ? fail_errno(e, "sync its folder") : 0;
+}
+
+void output_close(struct output *out)
+{
+	if (out->temporary_name)
+		unlinkat(out->dir_fd, out->temporary_name, 0);
+	if (out->fd >= 0 && !out->name)
+		fd_lock(out->fd, F_UNLCK); /* the caller may still hold a passed file open */
+	fd_drop(&out->fd);
+	fd_drop(&out->dir_fd);
+	free(out->name);
+	free(out->temporary_name);
+}

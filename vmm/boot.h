@@ -1,0 +1,25 @@
+/* What a cold boot needs: a kernel, perhaps an initrd, and a command line. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/unix_socket.h"
+#include "vmm/config.h"
+
+struct boot_file {
+	int fd; /* -1 if there is none */
+	uint64_t size;
+};
+
+struct boot_files {
+	struct boot_file kernel, initrd;
+};
+
+#define BOOT_FILES_INIT { .kernel.fd = -1, .initrd.fd = -1 }
+
+/* Close the files whatever the result. */
+must_check int boot_files_open(struct boot_files *files, const struct boot_source *source,
+			       const struct passed_fds *passed, struct err *e);
+void boot_files_close(struct boot_files *files);
+
+/* The user's arguments and what the devices add, with a NUL. */
+must_check int boot_cmdline(const struct vm_config *config, struct buffer *cmdline, struct err *e);

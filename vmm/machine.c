@@ -1,0 +1,225 @@
+#include "vmm/machine.h"
+
+#include <linux/virtio_mmio.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "base/fd.h"
+#include "base/kvm_device.h"
+#include "base/log.h"
+#include "devices/virtio_mmio.h"
+#include "vmm/arch.h"
+
+static int create_vm(struct machine *machine, struct err *e)
+{
+	machine->kvm_fd = kvm_device_open(e);
+	if (machine->kvm_fd < 0 || kvm_device_check(machine->kvm_fd, e) < 0)
+		return -1;
+	machine->vm_fd = kvm_create_vm(machine->kvm_fd, e);
+	return machine->vm_fd < 0 ? -1 : 0;
+}
+
+static int create_memory(struct machine *machine, struct err *e)
+{
+	struct guest_memory *memory = &machine->memory;
+
+	arch_lay_out_memory(memory, machine->config.mem_size_mib * MiB);
+	if (guest_memory_map(memory, e) < 0)
+		return -1;
+	for (size_t i = 0; i < memory->region_count; i++) {
+		const struct kvm_userspace_memory_region slot = {
+			.slot = i,
+			.guest_phys_addr = memory->regions[i].address,
+			.memory_size = memory->regions[i].size,
+			.userspace_addr = (uintptr_t)memory->regions[i].host,
+		};
+
+		if (ioctl(machine->vm_fd, KVM_SET_USER_MEMORY_REGION, &slot) < 0)
+			return fail_errno(e, "give KVM %u MiB of RAM", machine->config.mem_size_mib);
+	}
+	return 0;
+}
+
+int machine_irq_fd(struct machine *machine, uint32_t irq, struct err *e)
+{
+	scoped_fd fd = event_create();
+	const struct kvm_irqfd route = { .fd = fd, .gsi = irq };
+
+	if (fd < 0 || ioctl(machine->vm_fd, KVM_IRQFD, &route) < 0)
+		return fail_errno(e, "connect interrupt %u", irq);
+	return fd_take(&fd);
+}
+
+static int add_slot(struct machine *machine, struct err *e)
+{
+	const uint64_t index = machine->slot_count;
+	scoped_fd kick_fd = event_create();
+	/* With no length to match, KVM need not decode the guest's instruction. */
+	const struct kvm_ioeventfd kick = {
+		.addr = arch_virtio_address + index * VIRTIO_MMIO_WINDOW + VIRTIO_MMIO_QUEUE_NOTIFY,
+		.fd = kick_fd,
+	};
+
+	if (kick_fd < 0 || ioctl(machine->vm_fd, KVM_IOEVENTFD, &kick) < 0)
+		return fail_errno(e, "connect the queues of a virtio device");
+
+	int irq_fd = machine_irq_fd(machine, arch_virtio_irq + index, e);
+	if (irq_fd < 0)
+		return -1;
+	machine->slots[machine->slot_count++] = (struct virtio_slot){ fd_take(&kick_fd), irq_fd, NULL };
+	return 0;
+}
+
+/*
+ * Adding a device to one of KVM's buses can start a grace period that the next change of memory
+ * slots must sit out. So RAM comes first, then the vCPUs, which may add a slot, and then the rest.
+ */
+static int build(struct machine *machine, unsigned slot_count, struct err *e)
+{
+	if (create_vm(machine, e) < 0 || create_memory(machine, e) < 0 ||
+	    arch_create_early(machine, e) < 0 || vcpus_create(machine, e) < 0 ||
+	    arch_create_late(machine, e) < 0)
+		return -1;
+	machine->serial.irq_fd = machine_irq_fd(machine, arch_serial_irq, e);
+	if (machine->serial.irq_fd < 0)
+		return -1;
+	while (machine->slot_count < slot_count) {
+		if (add_slot(machine, e) < 0)
+			return -1;
+	}
+	return vcpus_start_threads(&machine->vcpus, e);
+}
+
+struct machine *machine_create(struct machine_host *host, const struct machine_config *config,
+			       unsigned slot_count, struct err *e)
+{
+	struct machine *machine = xzalloc(sizeof(*machine));
+
+	machine->host = host;
+	machine->config = *config;
+	machine->kvm_fd = machine->vm_fd = -1;
+	serial_init(&machine->serial, -1, host->console.output_fd);
+	if (build(machine, slot_count, e) < 0) {
+		machine_destroy(machine);
+		return NULL;
+	}
+	return machine;
+}
+
+void machine_destroy(struct machine *machine)
+{
+	vcpus_destroy(&machine->vcpus);
+	loop_lock(&machine->host->io_loop);
+	serial_detach_input(&machine->serial);
+	for (unsigned i = 0; i < machine->slot_count; i++) {
+		if (machine->slots[i].device)
+			virtio_detach(machine->slots[i].device);
+		close(machine->slots[i].kick_fd);
+		close(machine->slots[i].irq_fd);
+	}
+	loop_unlock(&machine->host->io_loop);
+	arch_destroy(machine);
+	fd_drop(&machine->serial.irq_fd);
+	fd_drop(&machine->vm_fd);
+	fd_drop(&machine->kvm_fd);
+	guest_memory_unmap(&machine->memory);
+	free(machine);
+}
+
+static void set_devices_paused(struct machine *machine, bool paused)
+{
+	struct loop *loop = &machine->host->io_loop;
+
+	loop_lock(loop);
+	loop_set_paused(loop, paused);
+	loop_unlock(loop);
+}
+
+int machine_plug(struct machine *machine, struct virtio_device *const *devices, struct err *e)
+{
+	struct machine_host *host = machine->host;
+
+	set_devices_paused(machine, true);
+	for (unsigned i = 0; i < machine->slot_count; i++) {
+		struct virtio_slot *slot = &machine->slots[i];
+		const struct virtio_wiring wiring = { &machine->memory, &host->io_loop,
+						      &host->control_loop, slot->kick_fd,
+						      slot->irq_fd };
+
+		slot->device = devices[i];
+		if (virtio_attach(slot->device, &wiring, e) < 0)
+			return -1;
+	}
+	if (host->console.input_fd < 0)
+		return 0;
+	return serial_attach_input(&machine->serial, &host->io_loop, host->console.input_fd, e);
+}
+
+void machine_pause(struct machine *machine)
+{
+	vcpus_park(&machine->vcpus);
+	set_devices_paused(machine, true);
+	arch_paused(machine);
+}
+
+void machine_resume(struct machine *machine)
+{
+	console_make_raw(&machine->host->console);
+	set_devices_paused(machine, false);
+	vcpus_run(&machine->vcpus);
+}
+
+int machine_sync(struct machine *machine, struct err *e)
+{
+	for (unsigned i = 0; i < machine->slot_count; i++) {
+		struct virtio_device *dev = machine->slots[i].device;
+
+		if (dev->type->sync && dev->type->sync(dev, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* A paused device has nothing in flight and saving it changes nothing, so one order serves. */
+void machine_visit(struct visitor *v, struct machine *machine)
+{
+	arch_visit(v, machine);
+	serial_visit(v, &machine->serial);
+	for (unsigned i = 0; i < machine->slot_count; i++)
+		virtio_visit(v, machine->slots[i].device);
+}
+
+void machine_forked(struct machine *machine)
+{
+	for (unsigned i = 0; i < machine->slot_count; i++)
+		virtio_forked(machine->slots[i].device);
+}
+
+void machine_mmio(struct machine *machine, uint64_t address, void *data, size_t len, bool is_write)
+{
+	const uint64_t slot = (address - arch_virtio_address) / VIRTIO_MMIO_WINDOW;
+	const uint64_t offset = (address - arch_virtio_address) % VIRTIO_MMIO_WINDOW;
+
+	if (slot >= machine->slot_count)
+		memset(data, 0, len);
+	else if (is_write)
+		virtio_mmio_write(machine->slots[slot].device, offset, data, len);
+	else
+		virtio_mmio_read(machine->slots[slot].device, offset, data, len);
+}
+
+void machine_end(struct machine *machine, int exit_code, const char *format, ...)
+{
+	char reason[256];
+	va_list args;
+
+	if (__atomic_exchange_n(&machine->ended, true, __ATOMIC_ACQ_REL))
+		return;
+	va_start(args, format);
+	(void)vsnprintf(reason, sizeof(reason), format, args);
+	va_end(args);
+	log_line("The microVM has ended: %s", reason);
+	machine->exit_code = exit_code;
+	event_signal(machine->host->ended_fd);
+}

@@ -1,0 +1,70 @@
+/*
+ * A KVM virtual machine: RAM, vCPUs, the platform, and a slot for each virtio device. Making one
+ * needs no file of the guest's, so it can be done before those are known.
+ */
+#pragma once
+
+#include "devices/serial.h"
+#include "devices/virtio.h"
+#include "vmm/console.h"
+#include "vmm/vcpu.h"
+
+/* What the process lends to its machine. */
+struct machine_host {
+	struct loop io_loop, control_loop;
+	struct console console;
+	bool use_seccomp;
+	int ended_fd; /* an eventfd */
+};
+
+struct virtio_slot {
+	int kick_fd, irq_fd;
+	struct virtio_device *device; /* borrowed */
+};
+
+struct machine {
+	struct machine_host *host;
+	struct machine_config config;
+	int kvm_fd, vm_fd;
+	struct guest_memory memory;
+	struct vcpus vcpus;
+	struct arch *arch;
+
+	struct serial serial;
+	struct virtio_slot slots[VIRTIO_DEVICES_MAX];
+	unsigned slot_count;
+
+	bool advance_clock; /* loading adds the time since the snapshot to the guest's clock */
+	bool ended;
+	int exit_code;
+};
+
+/* The vCPU threads are left parked. */
+struct machine *machine_create(struct machine_host *host, const struct machine_config *config,
+			       unsigned slot_count, struct err *e);
+/* For a machine that never ran. */
+void machine_destroy(struct machine *machine);
+
+/* Fills the slots. The machine is then paused. */
+must_check int machine_plug(struct machine *machine, struct virtio_device *const *devices,
+			    struct err *e);
+
+void machine_pause(struct machine *machine);
+void machine_resume(struct machine *machine);
+
+/* These need a paused machine. */
+must_check int machine_sync(struct machine *machine, struct err *e);
+void machine_visit(struct visitor *v, struct machine *machine);
+void machine_forked(struct machine *machine);
+
+/* Returns an eventfd that raises @irq. */
+int machine_irq_fd(struct machine *machine, uint32_t irq, struct err *e);
+void machine_mmio(struct machine *machine, uint64_t address, void *data, size_t len, bool is_write);
+
+/* Any thread may end the machine. The first reason is logged, and the control thread exits. */
+void machine_end(struct machine *machine, int exit_code, const char *format, ...) printf_like(3, 4);
+
+static inline bool machine_has_ended(const struct machine *machine)
+{
+	return __atomic_load_n(&machine->ended, __ATOMIC_ACQUIRE);
+}

@@ -1,0 +1,321 @@
+#include "vmm/snapshot.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/fd.h"
+#include "base/file_ref.h"
+#include "devices/block.h"
+#include "devices/vsock.h"
+#include "snapshot/memory_file.h"
+#include "vmm/arch.h"
+
+#define PATH_FIELD(type, member, ...) \
+	FIELD(type, member, FIELD_STRING, .max = FIELD_PATH_MAX, __VA_ARGS__)
+
+const struct schema snapshot_create_schema = {
+	sizeof(struct snapshot_create),
+	FIELDS(PATH_FIELD(snapshot_create, snapshot_path, .required = true),
+	       PATH_FIELD(snapshot_create, mem_file_path, .required = true),
+	       FIELD(snapshot_create, snapshot_type, FIELD_ENUM, .names = NAMES("Full"))),
+};
+
+const struct schema snapshot_prepare_schema = {
+	sizeof(struct snapshot_prepare),
+	FIELDS(PATH_FIELD(snapshot_prepare, snapshot_path, .required = true)),
+};
+
+static const struct schema memory_backend_schema = {
+	sizeof(struct memory_backend),
+	FIELDS(FIELD(memory_backend, backend_type, FIELD_ENUM, .required = true,
+		     .names = NAMES("File")),
+	       PATH_FIELD(memory_backend, backend_path, .required = true)),
+};
+
+static const struct schema drive_override_schema = {
+	sizeof(struct drive_override),
+	FIELDS(FIELD(drive_override, drive_id, FIELD_STRING, .required = true, .max = DEVICE_ID_MAX),
+	       PATH_FIELD(drive_override, path_on_host, .nullable = true),
+	       FIELD(drive_override, layers, FIELD_STRINGS, .nullable = true,
+		     .max = DRIVE_LAYERS_MAX)),
+};
+
+static const struct schema vsock_override_schema = {
+	sizeof(struct vsock_override),
+	FIELDS(PATH_FIELD(vsock_override, uds_path, .required = true)),
+	.ignores_unknown = true,
+};
+
+const struct schema snapshot_load_schema = {
+	sizeof(struct snapshot_load),
+	FIELDS(PATH_FIELD(snapshot_load, snapshot_path),
+	       FIELD(snapshot_load, mem_backend, FIELD_OBJECT, .nullable = true,
+		     .schema = &memory_backend_schema),
+	       PATH_FIELD(snapshot_load, mem_file_path, .nullable = true),
+	       FIELD(snapshot_load, track_dirty_pages, FIELD_BOOL),
+	       FIELD(snapshot_load, enable_diff_snapshots, FIELD_BOOL),
+	       FIELD(snapshot_load, resume_vm, FIELD_BOOL),
+	       FIELD(snapshot_load, clock_realtime, FIELD_BOOL),
+	       FIELD(snapshot_load, huge_pages, FIELD_ENUM, .names = NAMES("Snapshot", "None")),
+	       FIELD(snapshot_load, vsock_override, FIELD_OBJECT, .nullable = true,
+		     .schema = &vsock_override_schema),
+	       FIELD(snapshot_load, drive_overrides, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
+		     .schema = &drive_override_schema),
+	       UNSUPPORTED_FIELD("network_overrides")),
+};
+
+/* The configuration is kept as JSON, so that it is loaded by the parser that requests go through. */
+static void config_visit(struct visitor *v, struct vm_config *config)
+{
+	json_auto_t *json = v->loading ? NULL : fields_print(&vm_schema, config);
+	scoped_heap char *printed = json ? json_dumps(json, JSON_COMPACT) : NULL;
+	const void *text = printed;
+	uint32_t len = printed ? strlen(printed) : 0;
+	struct err cause;
+
+	visit_begin(v, "CONF");
+	visit_blob(v, &text, &len);
+	if (v->loading && !v->failed) {
+		json = json_parse(text, len, &cause);
+		if (!json || fields_parse(&vm_schema, json, config, &cause) < 0 ||
+		    config_check(config, &cause) < 0)
+			visit_require(v, false, "%s", cause.text);
+	}
+	visit_end(v);
+}
+
+static int write_state(struct vmm *vmm, struct output *out, struct err *e)
+{
+	scoped_state_file file = { .version = STATE_VERSION, .machine = arch_elf_machine };
+	struct visitor v = state_file_visitor(&file, false, e);
+
+	config_visit(&v, &vmm->config);
+	machine_visit(&v, vmm->machine);
+	if (visit_finish(&v) < 0 || output_reset(out, 0, e) < 0 ||
+	    state_file_write(&file, out->fd, e) < 0)
+		return -1;
+	return output_sync(out, e);
+}
+
+static int write_memory(struct vmm *vmm, struct output *out, struct err *e)
+{
+	const struct guest_memory *memory = &vmm->machine->memory;
+
+	if (memory_file_write(out, memory->host, memory->size, vmm->memory_fd < 0, e) < 0)
+		return -1;
+	return output_sync(out, e);
+}
+
+int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
+		    const struct passed_fds *passed, struct err *e)
+{
+	scoped_output state = OUTPUT_INIT;
+	scoped_output memory = OUTPUT_INIT;
+
+	if (output_open(&state, request->snapshot_path, passed, e) < 0)
+		return wrap(e, "state file");
+	if (output_open(&memory, request->mem_file_path, passed, e) < 0)
+		return wrap(e, "memory file");
+	if (output_same(&state, &memory))
+		return fail(e, "snapshot_path and mem_file_path are both %s; give two files",
+			    request->snapshot_path);
+
+	if (machine_sync(vmm->machine, e) < 0)
+		return -1;
+	if (write_state(vmm, &state, e) < 0)
+		return wrap(e, "state file %s", request->snapshot_path);
+	if (write_memory(vmm, &memory, e) < 0 || output_publish(&memory, e) < 0)
+		return wrap(e, "memory file %s", request->mem_file_path);
+	if (output_publish(&state, e) < 0)
+		return wrap(e, "state file %s", request->snapshot_path);
+	machine_forked(vmm->machine);
+	return 0;
+}
+
+static bool machine_fits(const struct machine *machine, const struct vm_config *config)
+{
+	return machine->config.vcpu_count == config->machine->vcpu_count &&
+	       machine->config.mem_size_mib == config->machine->mem_size_mib &&
+	       machine->config.smt == config->machine->smt &&
+	       machine->slot_count == config_device_count(config);
+}
+
+static int read_state(const char *ref, const struct passed_fds *passed, struct state_file *file,
+		      struct visitor *v, struct vm_config *config, struct err *e)
+{
+	uint64_t size;
+	scoped_fd fd = file_ref_open(ref, passed, O_RDONLY, &size, e);
+
+	if (fd < 0)
+		return wrap(e, "state file");
+	if (state_file_read(file, fd, size, arch_elf_machine, e) < 0)
+		return wrap(e, "state file %s", ref);
+	*v = state_file_visitor(file, true, e);
+	config_visit(v, config);
+	return v->failed ? wrap(e, "state file %s", ref) : 0;
+}
+
+static int ensure_machine(struct vmm *vmm, const char *ref, const struct vm_config *config,
+			  struct err *e)
+{
+	if (!vmm->machine)
+		vmm->machine =
+			machine_create(&vmm->host, config->machine, config_device_count(config), e);
+	else if (!machine_fits(vmm->machine, config))
+		return fail(e, "state file %s: its vCPUs, RAM or device count differ from those "
+			       "that were prepared; prepare a monitor for it", ref);
+	return vmm->machine ? 0 : -1;
+}
+
+int snapshot_prepare(struct vmm *vmm, const char *state_ref, const struct passed_fds *passed,
+		     struct err *e)
+{
+	scoped_state_file file = { 0 };
+	struct vm_config config = { 0 };
+	struct visitor v;
+
+	if (read_state(state_ref, passed, &file, &v, &config, e) < 0 ||
+	    ensure_machine(vmm, state_ref, &config, e) < 0) {
+		fields_free(&vm_schema, &config);
+		return -1;
+	}
+	fields_free(&vm_schema, &vmm->config);
+	state_file_free(&vmm->prepared);
+	free(vmm->prepared_ref);
+	vmm->config = config;
+	vmm->prepared = file;
+	vmm->prepared_at = v.at;
+	vmm->prepared_ref = xstrdup(state_ref);
+	vmm->state = VMM_PREPARED;
+	file.body = (struct buffer){ 0 };
+	return 0;
+}
+
+static int map_memory(struct vmm *vmm, const char *ref, const struct passed_fds *passed,
+		      struct err *e)
+{
+	const struct guest_memory *memory = &vmm->machine->memory;
+	uint64_t size;
+
+	vmm->memory_fd = file_ref_open(ref, passed, O_RDONLY, &size, e);
+	if (vmm->memory_fd < 0)
+		return wrap(e, "memory file");
+	if (memory_file_map(vmm->memory_fd, size, memory->host, memory->size, e) < 0)
+		return wrap(e, "memory file %s", ref);
+	return 0;
+}
+
+/* A saved "fd:N" meant a descriptor of another request, and must not claim one of this. */
+static int override_path(char **path, const char *replacement, const char *remedy, struct err *e)
+{
+	if (replacement) {
+		free(*path);
+		*path = xstrdup(replacement);
+	} else if (file_ref_is_passed(*path)) {
+		return fail(e, "the saved VM had it as a passed descriptor; give it in %s", remedy);
+	}
+	return 0;
+}
+
+static int override_drive(struct drive_config *drive, const struct drive_override *override,
+			  struct err *e)
+{
+	char **layers = drive->layers.items;
+
+	if (override_path(&drive->path_on_host, override->path_on_host, "drive_overrides", e) < 0)
+		return -1;
+	if (!override->layers.items) {
+		for (size_t i = 0; i < drive->layers.count; i++) {
+			if (override_path(&layers[i], NULL, "drive_overrides", e) < 0)
+				return wrap(e, "layer %zu", i);
+		}
+		return 0;
+	}
+
+	struct drive_config draft = *drive, next;
+	draft.layers = override->layers;
+	fields_copy(&drive_schema, &next, &draft);
+	fields_free(&drive_schema, drive);
+	*drive = next;
+	return 0;
+}
+
+static int apply_overrides(struct vm_config *config, const struct snapshot_load *request,
+			   struct err *e)
+{
+	const struct drive_override *given = request->drive_overrides.items, none = { 0 };
+	const struct drive_override *for_drive[VIRTIO_DEVICES_MAX] = { 0 };
+	const struct vsock_override *vsock = request->vsock_override;
+
+	for (size_t i = 0; i < request->drive_overrides.count; i++) {
+		size_t index = config_find_drive(config, given[i].drive_id);
+
+		if (index == config->drives.count || for_drive[index])
+			return fail(e, "drive_overrides: '%s' is repeated, or is not a drive of the "
+				       "snapshot; name each of its drives at most once",
+				    given[i].drive_id);
+		for_drive[index] = &given[i];
+	}
+	for (size_t i = 0; i < config->drives.count; i++) {
+		if (override_drive(config_drive(config, i), for_drive[i] ?: &none, e) < 0)
+			return wrap(e, "drive '%s'", config_drive(config, i)->drive_id);
+	}
+	if (vsock && !config->vsock)
+		return fail(e, "vsock_override: the snapshot has no vsock device; leave it out");
+	if (config->vsock && override_path(&config->vsock->uds_path, vsock ? vsock->uds_path : NULL,
+					   "vsock_override", e) < 0)
+		return wrap(e, "vsock");
+	config->machine->track_dirty_pages =
+		request->track_dirty_pages || request->enable_diff_snapshots;
+	return 0;
+}
+
+static int create_devices(struct vmm *vmm, const struct passed_fds *passed, struct err *e)
+{
+	const struct vm_config *config = &vmm->config;
+
+	for (size_t i = 0; i < config->drives.count; i++) {
+		vmm->drives[i] = block_create(config_drive(config, i), passed, NULL, e);
+		if (!vmm->drives[i])
+			return -1;
+	}
+	if (config->vsock)
+		vmm->vsock = vsock_create(config->vsock, passed, NULL, e);
+	return config->vsock && !vmm->vsock ? -1 : vmm_plug_devices(vmm, e);
+}
+
+static int apply_state(struct vmm *vmm, const struct snapshot_load *request, struct err *e)
+{
+	struct visitor v = state_file_visitor(&vmm->prepared, true, e);
+
+	v.at = vmm->prepared_at;
+	vmm->machine->advance_clock = request->clock_realtime;
+	machine_visit(&v, vmm->machine);
+	if (visit_finish(&v) < 0)
+		return wrap(e, "state file %s", vmm->prepared_ref);
+	state_file_free(&vmm->prepared);
+	machine_forked(vmm->machine);
+	return arch_announce_clone(vmm->machine, e);
+}
+
+int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
+		  const struct passed_fds *passed, struct err *e)
+{
+	const char *memory_ref =
+		request->mem_backend ? request->mem_backend->backend_path : request->mem_file_path;
+
+	if (request->snapshot_path && snapshot_prepare(vmm, request->snapshot_path, passed, e) < 0)
+		return -1;
+	if (apply_overrides(&vmm->config, request, e) < 0 ||
+	    map_memory(vmm, memory_ref, passed, e) < 0 || create_devices(vmm, passed, e) < 0 ||
+	    apply_state(vmm, request, e) < 0) {
+		/* A socket left behind would make the next attempt fail for another reason. */
+		if (vmm->vsock && !file_ref_is_passed(vmm->config.vsock->uds_path))
+			unlink(vmm->config.vsock->uds_path);
+		return -1;
+	}
+	vmm->state = VMM_PAUSED;
+	if (request->resume_vm)
+		vmm_resume(vmm);
+	return 0;
+}

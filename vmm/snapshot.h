@@ -1,0 +1,58 @@
+/* Saving a microVM, and restoring one in two steps. */
+#pragma once
+
+#include "vmm/vmm.h"
+
+enum snapshot_type { SNAPSHOT_FULL };
+enum backend_type { BACKEND_FILE };
+
+struct snapshot_create {
+	char *snapshot_path;
+	char *mem_file_path;
+	enum snapshot_type snapshot_type;
+};
+
+struct snapshot_prepare {
+	char *snapshot_path;
+};
+
+struct memory_backend {
+	enum backend_type backend_type;
+	char *backend_path;
+};
+
+struct drive_override {
+	char *drive_id;
+	char *path_on_host;
+	struct field_list layers; /* items is NULL if the saved layers stay */
+};
+
+struct vsock_override {
+	char *uds_path;
+};
+
+struct snapshot_load {
+	char *snapshot_path; /* NULL: the one that was prepared */
+	struct memory_backend *mem_backend;
+	char *mem_file_path;
+	bool track_dirty_pages, enable_diff_snapshots;
+	bool resume_vm;
+	bool clock_realtime;
+	unsigned huge_pages;
+	struct vsock_override *vsock_override;
+	struct field_list drive_overrides;
+};
+
+extern const struct schema snapshot_create_schema, snapshot_prepare_schema, snapshot_load_schema;
+
+/* Needs a paused microVM, which stays paused. */
+must_check int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
+			       const struct passed_fds *passed, struct err *e);
+
+/* Makes the VM, vCPUs, threads and filters that a state file calls for. */
+must_check int snapshot_prepare(struct vmm *vmm, const char *state_ref,
+				const struct passed_fds *passed, struct err *e);
+
+/* Prepares unless that was done, maps RAM and applies the state. A failure cannot be undone. */
+must_check int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
+			     const struct passed_fds *passed, struct err *e);

@@ -1,0 +1,54 @@
+/* One microVM's life: configuring, starting and pausing it. Only the control thread calls these. */
+#pragma once
+
+#include "snapshot/state_file.h"
+#include "vmm/boot.h"
+#include "vmm/machine.h"
+
+enum vmm_state {
+	VMM_FRESH,
+	VMM_CONFIGURING, /* on the way to a cold boot, which rules out a snapshot */
+	VMM_PREPARED,	 /* waiting for a snapshot's files */
+	VMM_RUNNING,
+	VMM_PAUSED,
+};
+
+struct vmm {
+	struct machine_host host;
+	enum vmm_state state;
+	struct vm_config config;
+
+	/* What the configuration names, opened. */
+	struct boot_files boot_files;
+	struct virtio_device *drives[VIRTIO_DEVICES_MAX];
+	struct virtio_device *vsock;
+
+	struct machine *machine;
+	struct state_file prepared; /* with the name it came by, and where the machine begins */
+	char *prepared_ref;
+	size_t prepared_at;
+	int memory_fd; /* the file under a restored guest's RAM, or -1 */
+
+	struct watch ended;
+	bool must_exit;
+	int exit_code;
+};
+
+must_check int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct err *e);
+
+/* These copy their argument. A refusal changes nothing. */
+must_check int vmm_set_machine(struct vmm *vmm, const struct machine_config *machine,
+			       struct err *e);
+must_check int vmm_set_boot_source(struct vmm *vmm, const struct boot_source *source,
+				   const struct passed_fds *passed, struct err *e);
+must_check int vmm_set_drive(struct vmm *vmm, const struct drive_config *drive,
+			     const struct passed_fds *passed, struct err *e);
+must_check int vmm_set_vsock(struct vmm *vmm, const struct vsock_config *vsock,
+			     const struct passed_fds *passed, struct err *e);
+
+must_check int vmm_start(struct vmm *vmm, struct err *e);
+void vmm_pause(struct vmm *vmm);
+void vmm_resume(struct vmm *vmm);
+
+/* Puts the devices into the machine's slots, in the order that fixes their names in the guest. */
+must_check int vmm_plug_devices(struct vmm *vmm, struct err *e);

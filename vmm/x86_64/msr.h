@@ -1,0 +1,30 @@
+/* Model-specific registers: which ones a snapshot holds, and moving them in and out of KVM. */
+#pragma once
+
+#include <linux/kvm.h>
+
+#include "base/err.h"
+
+#define MSR_TSC 0x10
+#define MSR_MISC_ENABLE 0x1a0
+#define MSR_MTRR_DEFAULT_TYPE 0x2ff
+#define MSR_TSC_DEADLINE 0x6e0
+
+#define MSRS_MAX 96
+
+/* struct kvm_msrs, with room for its entries. */
+struct msrs {
+	uint32_t count, padding;
+	struct kvm_msr_entry entries[MSRS_MAX];
+};
+
+/* Lists those to save on this host, in an order that is safe to restore. The TSC is not one. */
+must_check int msrs_list_saved(struct msrs *msrs, int kvm_fd, struct err *e);
+bool msr_is_saved(uint32_t index);
+
+/* KVM stops at the first register that it refuses. These make that an error. */
+must_check int msrs_get(int vcpu_fd, struct msrs *msrs, struct err *e);
+must_check int msrs_set(int vcpu_fd, const struct msrs *msrs, struct err *e);
+
+must_check int msr_get(int vcpu_fd, uint32_t index, uint64_t *value, struct err *e);
+must_check int msr_set(int vcpu_fd, uint32_t index, uint64_t value, struct err *e);

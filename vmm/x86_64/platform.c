@@ -1,0 +1,149 @@
+#include "vmm/x86_64/platform.h"
+
+#include <asm/prctl.h>
+#include <elf.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+
+#include "base/fd.h"
+#include "devices/virtio_mmio.h"
+#include "vmm/x86_64/layout.h"
+
+#define XFEATURE_AMX_TILE_DATA 18
+#define SLEEP_ENABLE 0x20
+
+const uint32_t arch_elf_machine = EM_X86_64;
+const uint64_t arch_virtio_address = VIRTIO_ADDRESS;
+const uint32_t arch_virtio_irq = VIRTIO_IRQ, arch_serial_irq = SERIAL_IRQ;
+
+_Static_assert(VIRTIO_IRQ + VIRTIO_DEVICES_MAX <= VMGENID_IRQ, "each slot has an interrupt");
+
+void arch_lay_out_memory(struct guest_memory *memory, uint64_t size)
+{
+	static const struct {
+		uint64_t start, end;
+	} windows[GUEST_REGIONS_MAX] = {
+		{ 0, LOW_HOLE_START },
+		{ LOW_HOLE_END, HIGH_HOLE_START },
+		{ HIGH_HOLE_END, UINT64_MAX },
+	};
+
+	for (size_t i = 0; size && i < ARRAY_SIZE(windows); i++) {
+		uint64_t part = min_u64(size, windows[i].end - windows[i].start);
+
+		memory->regions[memory->region_count++] =
+			(struct guest_region){ .address = windows[i].start, .size = part };
+		size -= part;
+	}
+}
+
+void arch_describe_virtio(unsigned slot, struct buffer *cmdline)
+{
+	buffer_printf(cmdline, " virtio_mmio.device=4K@%#x:%u",
+		      VIRTIO_ADDRESS + slot * VIRTIO_MMIO_WINDOW, VIRTIO_IRQ + slot);
+}
+
+int arch_create_early(struct machine *machine, struct err *e)
+{
+	struct arch *arch = machine->arch = xzalloc(sizeof(*arch));
+
+	arch->vmgenid_irq_fd = -1;
+	/* KVM offers AMX only to a process that has asked. Hosts without it refuse, harmlessly. */
+	syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_GUEST_PERM, XFEATURE_AMX_TILE_DATA);
+	if (cpuid_for_guest(&arch->cpuid, machine->kvm_fd, &machine->config, e) < 0)
+		return -1;
+
+	int xsave_size = ioctl(machine->vm_fd, KVM_CHECK_EXTENSION, KVM_CAP_XSAVE2);
+	arch->xsave_size = max_u64(xsave_size > 0 ? xsave_size : 0, sizeof(struct kvm_xsave));
+	if (kvm_call(machine->vm_fd, KVM_SET_TSS_ADDR, (unsigned long)KVM_TSS_ADDRESS, e) < 0)
+		return -1;
+	return kvm_call(machine->vm_fd, KVM_CREATE_IRQCHIP, 0, e);
+}
+
+int arch_create_late(struct machine *machine, struct err *e)
+{
+	const struct kvm_pit_config pit = { .flags = KVM_PIT_SPEAKER_DUMMY };
+
+	if (kvm_call(machine->vm_fd, KVM_CREATE_PIT2, &pit, e) < 0)
+		return -1;
+	machine->arch->vmgenid_irq_fd = machine_irq_fd(machine, VMGENID_IRQ, e);
+	return machine->arch->vmgenid_irq_fd < 0 ? -1 : 0;
+}
+
+void arch_destroy(struct machine *machine)
+{
+	if (machine->arch)
+		fd_drop(&machine->arch->vmgenid_irq_fd);
+	free(machine->arch);
+}
+
+void arch_paused(struct machine *machine)
+{
+	/* Spares the guest a soft-lockup report. It fails if the guest has no kvmclock. */
+	for (unsigned i = 0; i < machine->vcpus.count; i++)
+		ioctl(machine->vcpus.all[i].fd, KVM_KVMCLOCK_CTRL, 0);
+}
+
+int vmgenid_renew(struct machine *machine, struct err *e)
+{
+	uint8_t id[16];
+
+	if (getrandom(id, sizeof(id), 0) < 0 ||
+	    !guest_write(&machine->memory, VMGENID_ADDRESS, id, sizeof(id)))
+		return fail_errno(e, "give the guest a generation id");
+	return 0;
+}
+
+int arch_announce_clone(struct machine *machine, struct err *e)
+{
+	if (vmgenid_renew(machine, e) < 0)
+		return -1;
+	event_signal(machine->arch->vmgenid_irq_fd);
+	return 0;
+}
+
+static bool is_serial(uint16_t port)
+{
+	return port >= SERIAL_PORT && port < SERIAL_PORT + SERIAL_REGISTERS;
+}
+
+static void write_port(struct machine *machine, uint16_t port, uint8_t value)
+{
+	if (is_serial(port))
+		serial_write(&machine->serial, port - SERIAL_PORT, value);
+	else if (port == RESET_PORT && value == RESET_COMMAND)
+		machine_end(machine, 0, "the guest rebooted");
+	else if (port == SLEEP_PORT && value == (SLEEP_TYPE_OFF << 2 | SLEEP_ENABLE))
+		machine_end(machine, 0, "the guest powered off");
+}
+
+/* Every port is a byte wide. A string instruction brings many accesses in one exit. */
+static void access_ports(struct vcpu *vcpu)
+{
+	struct kvm_run *run = vcpu->run;
+	uint8_t *data = (uint8_t *)run + run->io.data_offset;
+	const uint16_t port = run->io.port;
+
+	for (uint32_t i = 0; i < run->io.count; i++, data += run->io.size) {
+		if (run->io.direction == KVM_EXIT_IO_OUT) {
+			write_port(vcpu->machine, port, *data);
+			continue;
+		}
+		memset(data, 0, run->io.size);
+		if (is_serial(port))
+			*data = serial_read(&vcpu->machine->serial, port - SERIAL_PORT);
+	}
+}
+
+bool arch_handle_exit(struct vcpu *vcpu)
+{
+	if (vcpu->run->exit_reason == KVM_EXIT_IO)
+		access_ports(vcpu);
+	else if (vcpu->run->exit_reason == KVM_EXIT_SHUTDOWN)
+		machine_end(vcpu->machine, 1, "vCPU %u had a triple fault; check the kernel",
+			    vcpu->index);
+	else
+		return false;
+	return true;
+}

@@ -1,0 +1,19 @@
+/* The x86-64 part of a machine. */
+#pragma once
+
+#include <sys/ioctl.h>
+
+#include "vmm/arch.h"
+#include "vmm/x86_64/cpuid.h"
+
+struct arch {
+	struct cpuid cpuid; /* what this host offers a guest, less each vCPU's own numbers */
+	size_t xsave_size;
+	int vmgenid_irq_fd;
+};
+
+must_check int vmgenid_renew(struct machine *machine, struct err *e);
+
+/* An ioctl whose failure is reported by the request's name. */
+#define kvm_call(fd, request, argument, e) \
+	(ioctl(fd, request, argument) < 0 ? fail_errno(e, #request) : 0)

@@ -1,0 +1,251 @@
+/* Saves and restores what lives in KVM: the vCPUs, the interrupt controllers and the clocks. */
+#include <string.h>
+
+#include "vmm/x86_64/msr.h"
+#include "vmm/x86_64/platform.h"
+
+#define TSC_TOLERANCE_PPM 250
+
+struct vcpu_state {
+	struct cpuid cpuid;
+	struct kvm_mp_state mp_state;
+	struct kvm_regs regs;
+	struct kvm_sregs sregs;
+	struct kvm_xcrs xcrs;
+	struct kvm_debugregs debugregs;
+	struct kvm_lapic_state lapic;
+	struct msrs msrs;
+	struct kvm_vcpu_events events;
+	uint32_t xsave_size;
+	uint32_t xsave[]; /* as large as this host's */
+};
+
+/* One for the whole machine, since all vCPUs must count alike. */
+struct tsc {
+	uint32_t khz;
+	uint64_t value;
+};
+
+/* Turns KVM's refusal of saved state into advice. */
+static int refused(struct err *e)
+{
+	if (e->kind != ERR_OTHER || (e->errnum != 0 && e->errnum != EINVAL))
+		return -1;
+	e->kind = ERR_INCOMPATIBLE;
+	return advise(e, "this host cannot take the saved state, so take a new snapshot here");
+}
+
+static int get_tsc(struct machine *machine, struct tsc *tsc, struct err *e)
+{
+	int fd = machine->vcpus.all[0].fd;
+	int khz = ioctl(fd, KVM_GET_TSC_KHZ, 0);
+
+	if (khz < 0)
+		return fail_errno(e, "KVM_GET_TSC_KHZ");
+	tsc->khz = khz;
+	return msr_get(fd, MSR_TSC, &tsc->value, e);
+}
+
+static int set_tsc(struct machine *machine, const struct tsc *tsc, struct err *e)
+{
+	const struct vcpus *vcpus = &machine->vcpus;
+	struct tsc host;
+
+	if (get_tsc(machine, &host, e) < 0)
+		return -1;
+
+	uint64_t difference = max_u64(host.khz, tsc->khz) - min_u64(host.khz, tsc->khz);
+	bool must_scale = difference * 1000000 > (uint64_t)tsc->khz * TSC_TOLERANCE_PPM;
+
+	for (unsigned i = 0; must_scale && i < vcpus->count; i++) {
+		if (kvm_call(vcpus->all[i].fd, KVM_SET_TSC_KHZ, (unsigned long)tsc->khz, e) < 0)
+			return wrap(e, "run a %u kHz clock on this %u kHz CPU", tsc->khz, host.khz);
+	}
+
+	/*
+	 * KVM reads a write that is within a second of the last one as "keep these vCPUs in step".
+	 * That gives them one offset, as we want, but before Linux 6.7 it would also tie a young
+	 * guest to the zero of vCPU creation. A distant value first breaks that tie.
+	 */
+	if (msr_set(vcpus->all[0].fd, MSR_TSC, tsc->value + BIT(40), e) < 0)
+		return -1;
+	for (unsigned i = 0; i < vcpus->count; i++) {
+		if (msr_set(vcpus->all[i].fd, MSR_TSC, tsc->value, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* MP state comes first since reading it can change the LAPIC, and events last for the like reason. */
+static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struct err *e)
+{
+	const struct machine *machine = vcpu->machine;
+	const int fd = vcpu->fd;
+
+	s->cpuid.count = CPUID_ENTRIES_MAX;
+	s->xsave_size = machine->arch->xsave_size;
+	if (kvm_call(fd, KVM_GET_MP_STATE, &s->mp_state, e) < 0 ||
+	    kvm_call(fd, KVM_GET_REGS, &s->regs, e) < 0 ||
+	    kvm_call(fd, KVM_GET_SREGS, &s->sregs, e) < 0 ||
+	    (s->xsave_size > sizeof(struct kvm_xsave) ? kvm_call(fd, KVM_GET_XSAVE2, s->xsave, e) :
+							kvm_call(fd, KVM_GET_XSAVE, s->xsave, e)) < 0 ||
+	    kvm_call(fd, KVM_GET_XCRS, &s->xcrs, e) < 0 ||
+	    kvm_call(fd, KVM_GET_DEBUGREGS, &s->debugregs, e) < 0 ||
+	    kvm_call(fd, KVM_GET_LAPIC, &s->lapic, e) < 0 ||
+	    kvm_call(fd, KVM_GET_CPUID2, &s->cpuid, e) < 0 ||
+	    msrs_list_saved(&s->msrs, machine->kvm_fd, e) < 0 || msrs_get(fd, &s->msrs, e) < 0 ||
+	    kvm_call(fd, KVM_GET_VCPU_EVENTS, &s->events, e) < 0)
+		return -1;
+
+	/* A deadline reads as zero once it has passed, maybe undelivered. Have it fire again. */
+	for (uint32_t i = 0; i < s->msrs.count; i++) {
+		if (s->msrs.entries[i].index == MSR_TSC_DEADLINE && s->msrs.entries[i].data == 0)
+			s->msrs.entries[i].data = tsc;
+	}
+	return 0;
+}
+
+/*
+ * CPUID decides what the rest may hold. REGS clears pending exceptions, so it precedes the events.
+ * SREGS holds the LAPIC's base, and the LAPIC's timer mode decides whether the deadline MSR sticks.
+ */
+static int set_vcpu(struct vcpu *vcpu, const struct vcpu_state *s, struct err *e)
+{
+	const int fd = vcpu->fd;
+
+	if (cpuid_check_offered(&s->cpuid, &vcpu->machine->arch->cpuid, e) < 0)
+		return -1;
+	if (kvm_call(fd, KVM_SET_CPUID2, &s->cpuid, e) < 0 ||
+	    kvm_call(fd, KVM_SET_MP_STATE, &s->mp_state, e) < 0 ||
+	    kvm_call(fd, KVM_SET_REGS, &s->regs, e) < 0 ||
+	    kvm_call(fd, KVM_SET_SREGS, &s->sregs, e) < 0 ||
+	    kvm_call(fd, KVM_SET_XSAVE, s->xsave, e) < 0 ||
+	    kvm_call(fd, KVM_SET_XCRS, &s->xcrs, e) < 0 ||
+	    kvm_call(fd, KVM_SET_DEBUGREGS, &s->debugregs, e) < 0 ||
+	    kvm_call(fd, KVM_SET_LAPIC, &s->lapic, e) < 0 || msrs_set(fd, &s->msrs, e) < 0 ||
+	    kvm_call(fd, KVM_SET_VCPU_EVENTS, &s->events, e) < 0)
+		return refused(e);
+	return 0;
+}
+
+/* A count, then that many of the kernel's structs. */
+static void visit_table(struct visitor *v, uint32_t *count, uint32_t max, void *entries, size_t size)
+{
+	visit_u32(v, count);
+	if (visit_require(v, *count <= max, "a table has %u entries", *count))
+		visit_bytes(v, entries, *count * size);
+}
+
+static void visit_vcpu_state(struct visitor *v, struct vcpu_state *s, size_t xsave_max)
+{
+	visit_table(v, &s->cpuid.count, CPUID_ENTRIES_MAX, s->cpuid.entries,
+		    sizeof(s->cpuid.entries[0]));
+	visit_u32(v, &s->mp_state.mp_state);
+	visit_bytes(v, &s->regs, sizeof(s->regs));
+	visit_bytes(v, &s->sregs, sizeof(s->sregs));
+	visit_bytes(v, &s->xcrs, sizeof(s->xcrs));
+	visit_bytes(v, &s->debugregs, sizeof(s->debugregs));
+	visit_bytes(v, &s->lapic, sizeof(s->lapic));
+	visit_table(v, &s->msrs.count, MSRS_MAX, s->msrs.entries, sizeof(s->msrs.entries[0]));
+	for (uint32_t i = 0; !v->failed && i < s->msrs.count; i++)
+		visit_require(v, msr_is_saved(s->msrs.entries[i].index), "it sets MSR %#x",
+			      s->msrs.entries[i].index);
+	visit_bytes(v, &s->events, sizeof(s->events));
+
+	visit_u32(v, &s->xsave_size);
+	if (!v->failed && s->xsave_size > xsave_max)
+		visit_check(v, fail_as(v->e, ERR_INCOMPATIBLE,
+				       "the guest has more vector registers than this CPU; "
+				       "take a new snapshot here"));
+	visit_bytes(v, s->xsave, s->xsave_size);
+}
+
+static void visit_vcpu(struct visitor *v, struct vcpu *vcpu, uint64_t tsc)
+{
+	const size_t xsave_max = vcpu->machine->arch->xsave_size;
+	scoped_heap struct vcpu_state *state = xzalloc(sizeof(*state) + xsave_max);
+
+	if (v->failed || (!v->loading && !visit_check(v, get_vcpu(vcpu, state, tsc, v->e))))
+		return;
+	visit_begin(v, "VCPU");
+	visit_vcpu_state(v, state, xsave_max);
+	visit_end(v);
+	if (v->loading && !v->failed)
+		visit_check(v, set_vcpu(vcpu, state, v->e));
+}
+
+static void visit_tsc(struct visitor *v, struct machine *machine, struct tsc *tsc)
+{
+	if (!v->loading)
+		visit_check(v, get_tsc(machine, tsc, v->e));
+	visit_begin(v, "TSC ");
+	visit_u32(v, &tsc->khz);
+	visit_u64(v, &tsc->value);
+	visit_end(v);
+	if (v->loading && !v->failed && set_tsc(machine, tsc, v->e) < 0)
+		visit_check(v, refused(v->e));
+}
+
+struct chipset {
+	struct kvm_pit_state2 pit;
+	struct kvm_clock_data clock;
+	struct kvm_irqchip chips[KVM_NR_IRQCHIPS];
+};
+
+static int get_chipset(int fd, struct chipset *c, struct err *e)
+{
+	if (kvm_call(fd, KVM_GET_PIT2, &c->pit, e) < 0 || kvm_call(fd, KVM_GET_CLOCK, &c->clock, e) < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(c->chips); i++) {
+		if (kvm_call(fd, KVM_GET_IRQCHIP, &c->chips[i], e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int set_chipset(int fd, struct chipset *c, bool advance_clock, struct err *e)
+{
+	if (advance_clock && !(c->clock.flags & KVM_CLOCK_REALTIME))
+		return fail_as(e, ERR_INCOMPATIBLE,
+			       "its host did not record the time of day with the guest's clock; "
+			       "load it without clock_realtime");
+	c->clock.flags = advance_clock ? KVM_CLOCK_REALTIME : 0;
+	if (kvm_call(fd, KVM_SET_PIT2, &c->pit, e) < 0 || kvm_call(fd, KVM_SET_CLOCK, &c->clock, e) < 0)
+		return refused(e);
+	for (size_t i = 0; i < ARRAY_SIZE(c->chips); i++) {
+		if (kvm_call(fd, KVM_SET_IRQCHIP, &c->chips[i], e) < 0)
+			return refused(e);
+	}
+	return 0;
+}
+
+static void visit_chipset(struct visitor *v, struct machine *machine)
+{
+	struct chipset c = { .chips = { { .chip_id = KVM_IRQCHIP_PIC_MASTER },
+					{ .chip_id = KVM_IRQCHIP_PIC_SLAVE },
+					{ .chip_id = KVM_IRQCHIP_IOAPIC } } };
+
+	if (!v->loading && !v->failed)
+		visit_check(v, get_chipset(machine->vm_fd, &c, v->e));
+	visit_begin(v, "CHIP");
+	visit_bytes(v, &c.pit, sizeof(c.pit));
+	visit_bytes(v, &c.clock, sizeof(c.clock));
+	for (size_t i = 0; i < ARRAY_SIZE(c.chips); i++)
+		visit_bytes(v, &c.chips[i].chip, sizeof(c.chips[i].chip));
+	visit_end(v);
+	if (v->loading && !v->failed)
+		visit_check(v, set_chipset(machine->vm_fd, &c, machine->advance_clock, v->e));
+}
+
+/* The TSC comes before the deadlines that refer to it, and the LAPICs before the IOAPIC. */
+void arch_visit(struct visitor *v, struct machine *machine)
+{
+	struct tsc tsc = { 0 };
+
+	visit_tsc(v, machine, &tsc);
+	for (unsigned i = 0; i < machine->vcpus.count; i++)
+		visit_vcpu(v, &machine->vcpus.all[i], tsc.value);
+	visit_chipset(v, machine);
+	if (v->loading && !v->failed)
+		arch_paused(machine);
+}
