@@ -85,7 +85,8 @@ void command_update(struct command *command)
 	}
 }
 
-/* A child that was left running may hold the pipes for ever, so they end with what they hold now. */
+/* A child that was left running may hold the pipes for ever, so they end with what they hold now.
+ */
 static void record_exit(struct command *command, int status)
 {
 	command->pid = 0;
@@ -98,7 +99,8 @@ static void record_exit(struct command *command, int status)
 		struct command_output *output = &command->outputs[i];
 		int waiting = 0;
 
-		if (output->pipe.fd < 0 || ioctl(output->pipe.fd, FIONREAD, &waiting) < 0 || !waiting)
+		if (output->pipe.fd < 0 || ioctl(output->pipe.fd, FIONREAD, &waiting) < 0 ||
+		    !waiting)
 			end_output(output);
 		output->left_after_exit = waiting;
 	}
@@ -180,7 +182,8 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 	}
 
 	struct command *command = xzalloc(sizeof(*command));
-	const struct command_output output = { command, watch_make(loop, -1, on_output), STREAM_INIT };
+	const struct command_output output = { command, watch_make(loop, -1, on_output),
+					       STREAM_INIT };
 
 	*command = (struct command){
 		.id = id,

@@ -65,7 +65,8 @@ static int listen_for_host(struct watch *watch, struct loop *loop, struct err *e
 
 	*watch = watch_make(loop, socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
 			    on_connection);
-	if (watch->fd < 0 || bind(watch->fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
+	if (watch->fd < 0 ||
+	    bind(watch->fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
 	    listen(watch->fd, AGENT_COMMANDS_MAX) < 0 || watch_set(watch, EPOLLIN) < 0)
 		return fail_errno(e, "listen on vsock port %d", AGENT_PORT);
 	return 0;

@@ -1,4 +1,5 @@
-/* wick-vmm. The main thread serves the devices; a second one, the control thread, serves the API. */
+/* wick-vmm. The main thread serves the devices; a second one, the control thread, serves the API.
+ */
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdio.h>

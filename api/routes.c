@@ -43,7 +43,8 @@ static int get_instance(struct call *call)
 
 	call->result = json_pack("{ss ss ss ss ss}", "id", call->api->instance_id, "state",
 				 state == VMM_RUNNING ? "Running" :
-				 state == VMM_PAUSED  ? "Paused" : "Not started",
+				 state == VMM_PAUSED  ? "Paused" :
+							"Not started",
 				 "vmm_version", FIRECRACKER_API_LEVEL, "app_name", "Firecracker",
 				 "wick_version", WICK_VERSION);
 	return 0;
@@ -116,7 +117,8 @@ static int check_phase(const struct vmm *vmm, enum phase phase, struct err *e)
 	if ((phase == CONFIGURES || phase == RESTORES) && started)
 		return fail(e, "not supported after starting the microVM; do it in a new monitor");
 	if (phase == CONFIGURES && vmm->state == VMM_PREPARED)
-		return fail(e, "this monitor is prepared for a snapshot; load that, or use a new one");
+		return fail(e,
+			    "this monitor is prepared for a snapshot; load that, or use a new one");
 	if (phase == RESTORES && vmm->state == VMM_CONFIGURING)
 		return fail(e, "not allowed after configuring boot-specific resources; use a new "
 			       "monitor");
@@ -227,7 +229,8 @@ static bool takes_id(const struct route *route)
 	return *route->path && route->path[strlen(route->path) - 1] == '/';
 }
 
-/* Like Firecracker, ignores leading slashes and surplus segments. Returns what follows the match. */
+/* Like Firecracker, ignores leading slashes and surplus segments. Returns what follows the match.
+ */
 static const char *match(const struct route *route, const char *path)
 {
 	const size_t len = strlen(route->path) - takes_id(route);
@@ -247,8 +250,8 @@ static int check_id(const struct route *route, const char *id, struct call *call
 
 	for (int i = 0; i < len || i == 0; i++) {
 		if (!isalnum((unsigned char)id[i]) && id[i] != '_')
-			return fail(&call->e, "'%.*s' is not an id; use letters, digits and '_'", len,
-				    id);
+			return fail(&call->e, "'%.*s' is not an id; use letters, digits and '_'",
+				    len, id);
 	}
 	if (strncmp(id, in_body, len) != 0 || in_body[len])
 		return fail(&call->e, "the path says '%.*s' and %s says '%s'; make them the same",

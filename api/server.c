@@ -87,7 +87,8 @@ static bool answer_next(struct client *client)
 /* These return false once the client is gone. */
 static bool send_output(struct client *client)
 {
-	ssize_t sent = unix_send(client->watch.fd, client->output.bytes, client->output.len, NULL, 0);
+	ssize_t sent = unix_send(client->watch.fd, client->output.bytes, client->output.len, NULL,
+				 0);
 
 	if (sent > 0)
 		buffer_consume(&client->output, sent);
@@ -154,9 +155,7 @@ static void turn_away(int fd)
 {
 	scoped_buffer output = { 0 };
 
-	format_reply(&output,
-		     http_error(503, "the API has too many connections; close one"),
-		     true);
+	format_reply(&output, http_error(503, "the API has too many connections; close one"), true);
 	unix_send(fd, output.bytes, output.len, NULL, 0);
 	close(fd);
 }
@@ -166,7 +165,8 @@ static void on_connection(struct watch *watch, uint32_t events)
 	struct server *server = container_of(watch, struct server, listener);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
-	/* With no descriptor left the listener would stay readable for ever; the spare one ends that. */
+	/* With no descriptor left the listener would stay readable for ever; the spare one ends
+	 * that. */
 	if (fd < 0 && errno == EMFILE) {
 		fd_drop(&server->spare_fd);
 		fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -185,7 +185,8 @@ int server_start(struct server *server, struct loop *loop, int fd, struct err *e
 	bool listening;
 
 	if (!unix_is_stream(fd, &listening))
-		return fail(e, "serve the API on descriptor %d: not a Unix stream socket; pass one", fd);
+		return fail(e, "serve the API on descriptor %d: not a Unix stream socket; pass one",
+			    fd);
 	server->listener = watch_make(loop, listening ? fd : -1, on_connection);
 	server->spare_fd = listening ? event_create() : -1;
 	if (fd_set_nonblocking(fd) < 0 || (listening && watch_set(&server->listener, EPOLLIN) < 0))

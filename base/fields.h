@@ -42,8 +42,11 @@ struct schema {
 	bool ignores_unknown;
 };
 
-#define FIELD(type, member, field_kind, ...) \
-	{ .name = #member, .offset = offsetof(struct type, member), .kind = field_kind, __VA_ARGS__ }
+#define FIELD(type, member, field_kind, ...)       \
+	{ .name = #member,                         \
+	  .offset = offsetof(struct type, member), \
+	  .kind = field_kind,                      \
+	  __VA_ARGS__ }
 #define UNSUPPORTED_FIELD(field_name) { .name = (field_name), .kind = FIELD_UNSUPPORTED }
 #define FIELDS(...) ((const struct field[]){ __VA_ARGS__, { 0 } })
 #define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })

@@ -29,7 +29,8 @@ static int duplicate_passed(const char *ref, const struct passed_fds *passed, st
 	uint64_t index;
 
 	if (!passed_index(ref, &index) || index >= count)
-		return fail(e, "use %s: the request passed %zu descriptors; send it with SCM_RIGHTS",
+		return fail(e,
+			    "use %s: the request passed %zu descriptors; send it with SCM_RIGHTS",
 			    ref, count);
 
 	int fd = fcntl(passed->fds[index], F_DUPFD_CLOEXEC, 0);
@@ -47,9 +48,11 @@ static int open_passed(const char *ref, const struct passed_fds *passed, int acc
 	if ((flags & O_ACCMODE) != access && (flags & O_ACCMODE) != O_RDWR)
 		return fail(e, "use %s: it is not open for %s; reopen it", ref,
 			    access == O_RDONLY ? "reading" :
-			    access == O_WRONLY ? "writing" : "reading and writing");
+			    access == O_WRONLY ? "writing" :
+						 "reading and writing");
 	if (flags & (O_APPEND | O_PATH))
-		return fail(e, "use %s: it is open with O_APPEND or O_PATH; reopen it without", ref);
+		return fail(e, "use %s: it is open with O_APPEND or O_PATH; reopen it without",
+			    ref);
 	return fd_take(&fd);
 }
 

@@ -39,8 +39,9 @@ int kvm_device_open(struct err *e)
 {
 	/* PVM runs only guests that were built for it, and others can take the host down. */
 	if (access("/sys/module/kvm_pvm", F_OK) == 0)
-		return fail(e, "use /dev/kvm: it is backed by PVM, which cannot run standard guests; "
-			       "use a host with hardware virtualization");
+		return fail(e,
+			    "use /dev/kvm: it is backed by PVM, which cannot run standard guests; "
+			    "use a host with hardware virtualization");
 
 	scoped_fd fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
 	if (fd < 0)

@@ -46,7 +46,8 @@ bool stream_take_data(struct stream_receiver *receiver, const struct stream_mark
 
 	const size_t known = min_u64(receiver->ring.end - mark->position, data->len);
 	if (known < data->len &&
-	    (receiver->ended || !ring_append(&receiver->ring, data->bytes + known, data->len - known)))
+	    (receiver->ended ||
+	     !ring_append(&receiver->ring, data->bytes + known, data->len - known)))
 		return false;
 	receiver->ended |= mark->is_last != 0;
 	return true;

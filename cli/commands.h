@@ -1,4 +1,5 @@
-/* The subcommands of wick. Each takes the arguments from its own name on, and returns the status. */
+/* The subcommands of wick. Each takes the arguments from its own name on, and returns the status.
+ */
 #pragma once
 
 #include "base/err.h"

@@ -6,13 +6,14 @@
 #include "base/version.h"
 #include "cli/commands.h"
 
-static const char help[] = "Usage: wick COMMAND [ARGUMENT]...\n"
-			   "Run untrusted code in microVMs.\n"
-			   "\n"
-			   "  run     run a command in a fresh sandbox\n"
-			   "  doctor  say whether this host can run microVMs, and what to do if not\n"
-			   "\n"
-			   "'wick COMMAND --help' says more, and 'wick --version' names the release.\n";
+static const char help[] =
+	"Usage: wick COMMAND [ARGUMENT]...\n"
+	"Run untrusted code in microVMs.\n"
+	"\n"
+	"  run     run a command in a fresh sandbox\n"
+	"  doctor  say whether this host can run microVMs, and what to do if not\n"
+	"\n"
+	"'wick COMMAND --help' says more, and 'wick --version' names the release.\n";
 
 int report(struct err *e)
 {
@@ -36,7 +37,8 @@ int main(int argc, char **argv)
 		return run_main(argc - 1, argv + 1);
 	if (strcmp(command, "doctor") == 0)
 		return doctor_main(argc - 1, argv + 1);
-	if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 || strcmp(command, "help") == 0)
+	if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 ||
+	    strcmp(command, "help") == 0)
 		return fputs(help, stdout) < 0;
 	if (strcmp(command, "--version") == 0)
 		return puts("wick " WICK_VERSION) < 0;

@@ -41,8 +41,8 @@ static int parse_count(const char *flag, uint32_t min, uint32_t max, uint32_t *o
 	uint64_t value;
 
 	if (!parse_u64(optarg, strlen(optarg), max, &value) || value < min)
-		return fail(e, "%s '%s' is invalid; give a whole number from %u to %u", flag, optarg,
-			    min, max);
+		return fail(e, "%s '%s' is invalid; give a whole number from %u to %u", flag,
+			    optarg, min, max);
 	*out = value;
 	return 0;
 }
@@ -64,7 +64,8 @@ static int parse_option(struct run *run, int option, const char *as_given, struc
 	case 'c':
 		return parse_count("--cpus", 1, CPUS_MAX, &run->size.cpus, e);
 	case 'm':
-		return parse_count("--memory", MEMORY_MIB_MIN, MEMORY_MIB_MAX, &run->size.memory_mib, e);
+		return parse_count("--memory", MEMORY_MIB_MIN, MEMORY_MIB_MAX,
+				   &run->size.memory_mib, e);
 	case 't':
 		return parse_timeout(&run->timeout_s, e);
 	case 'T':
@@ -177,7 +178,8 @@ int run_main(int argc, char **argv)
 	if (kvm_fd < 0 || run_in_clone(&run, &result, &e) < 0)
 		return report(&e);
 	if (result.how == EXEC_TIMED_OUT) {
-		(void)fprintf(stderr, "wick: the command ran for %g s and was ended; raise --timeout\n",
+		(void)fprintf(stderr,
+			      "wick: the command ran for %g s and was ended; raise --timeout\n",
 			      run.timeout_s);
 		return EXIT_TIMED_OUT;
 	}

@@ -69,7 +69,8 @@ static uint8_t execute(struct block *block, struct iov_cursor *from, struct iov_
 		return status_of(block, write_data(block, from, request.sector), "write",
 				 request.sector);
 	case VIRTIO_BLK_T_FLUSH:
-		return status_of(block, block->is_durable ? disk_flush(&block->disk) : 0, "flush", 0);
+		return status_of(block, block->is_durable ? disk_flush(&block->disk) : 0, "flush",
+				 0);
 	case VIRTIO_BLK_T_GET_ID:
 		return iov_write(to, block->serial, sizeof(block->serial)) ? VIRTIO_BLK_S_OK :
 									     VIRTIO_BLK_S_IOERR;

@@ -17,7 +17,8 @@ struct drive_config {
 	bool is_read_only;
 	char *path_on_host;
 	enum io_engine io_engine;
-	struct field_list layers; /* paths, from the one on the base up to the one that is written */
+	struct field_list
+		layers; /* paths, from the one on the base up to the one that is written */
 };
 
 struct vsock_config {

@@ -20,8 +20,10 @@ static int open_locked(const char *ref, const struct passed_fds *passed, short l
 		return fd_take(&fd);
 	if (errno != EAGAIN && errno != EACCES)
 		return fail_errno(e, "lock %s", ref);
-	return fail(e, "lock %s: another drive is using it, and one of the two would write; "
-		       "stop that VM, or give each drive a layer of its own", ref);
+	return fail(e,
+		    "lock %s: another drive is using it, and one of the two would write; "
+		    "stop that VM, or give each drive a layer of its own",
+		    ref);
 }
 
 /* Level 0 is the base. A plain read-only image may be another drive's to write. */

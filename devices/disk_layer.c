@@ -55,18 +55,23 @@ static int check(struct disk_layer *layer, uint64_t file_size, uint64_t sectors,
 	if (pread_all(layer->fd, &header, min_u64(file_size, sizeof(header)), 0) < 0)
 		return fail_errno(e, "read");
 	if (memcmp(header.magic, magic, sizeof(magic)) != 0)
-		return fail_as(e, ERR_CORRUPT,
-			       "not a Wick disk layer; give one, or an empty file as a writable top");
+		return fail_as(
+			e, ERR_CORRUPT,
+			"not a Wick disk layer; give one, or an empty file as a writable top");
 	if (header.version != LAYER_VERSION)
 		return fail_as(e, ERR_INCOMPATIBLE,
-			       "it has format version %" PRIu64 ", and this release reads %d; upgrade Wick",
+			       "it has format version %" PRIu64
+			       ", and this release reads %d; upgrade Wick",
 			       header.version, LAYER_VERSION);
 	if (header.sectors != sectors)
-		return fail(e, "it is for a base of %" PRIu64 " sectors, and this one has %" PRIu64
-			       "; give the base that it was made on", header.sectors, sectors);
+		return fail(e,
+			    "it is for a base of %" PRIu64 " sectors, and this one has %" PRIu64
+			    "; give the base that it was made on",
+			    header.sectors, sectors);
 	if (memcmp(&header.parent, &parent, sizeof(parent)) != 0)
-		return fail(e, "it was not made on what lies below it, or that has been written since; "
-			       "give the original layers, lowest first");
+		return fail(
+			e, "it was not made on what lies below it, or that has been written since; "
+			   "give the original layers, lowest first");
 	if (file_size < sector_offset(layer, sectors))
 		return fail_as(e, ERR_CORRUPT, "truncated after %" PRIu64 " bytes; copy it again",
 			       file_size);

@@ -24,7 +24,8 @@ static uint32_t read_register(struct virtio_device *dev, uint64_t offset)
 	case VIRTIO_MMIO_DEVICE_ID:
 		return dev->type->id;
 	case VIRTIO_MMIO_DEVICE_FEATURES:
-		return dev->offered_select < 2 ? dev->offered_features >> 32 * dev->offered_select : 0;
+		return dev->offered_select < 2 ? dev->offered_features >> 32 * dev->offered_select :
+						 0;
 	case VIRTIO_MMIO_QUEUE_NUM_MAX:
 		return q ? VIRTQ_SIZE_MAX : 0;
 	case VIRTIO_MMIO_QUEUE_READY:
@@ -53,7 +54,8 @@ void virtio_mmio_read(struct virtio_device *dev, uint64_t offset, void *data, si
 	loop_lock(dev->wiring.io_loop);
 	if (offset >= VIRTIO_MMIO_CONFIG) {
 		if (range_fits(offset - VIRTIO_MMIO_CONFIG, len, dev->config_size))
-			memcpy(data, (const char *)dev->config + (offset - VIRTIO_MMIO_CONFIG), len);
+			memcpy(data, (const char *)dev->config + (offset - VIRTIO_MMIO_CONFIG),
+			       len);
 	} else if (len == sizeof(value)) {
 		value = read_register(dev, offset);
 		memcpy(data, &value, len);

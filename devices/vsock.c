@@ -121,7 +121,8 @@ static void on_host_activity(struct vsock_mux *mux)
 
 static int vsock_attach(struct virtio_device *dev, struct err *e)
 {
-	return vsock_mux_attach(&to_vsock(dev)->mux, dev->wiring.io_loop, dev->wiring.control_loop, e);
+	return vsock_mux_attach(&to_vsock(dev)->mux, dev->wiring.io_loop, dev->wiring.control_loop,
+				e);
 }
 
 static void vsock_start(struct virtio_device *dev)

@@ -12,11 +12,11 @@
 #define VSOCK_GREETING_MAX 32
 
 enum vsock_state {
-	VSOCK_GREETING,	  /* a host client is sending "CONNECT <port>\n" */
-	VSOCK_CALLING,	  /* the guest has yet to accept */
-	VSOCK_DIALING,	  /* the guest called, and the host's socket is yet to be connected */
+	VSOCK_GREETING, /* a host client is sending "CONNECT <port>\n" */
+	VSOCK_CALLING,	/* the guest has yet to accept */
+	VSOCK_DIALING,	/* the guest called, and the host's socket is yet to be connected */
 	VSOCK_OPEN,
-	VSOCK_DRAINING,	  /* the guest has left, and the host has yet to take its last bytes */
+	VSOCK_DRAINING, /* the guest has left, and the host has yet to take its last bytes */
 	VSOCK_CLOSED,
 };
 

@@ -85,7 +85,8 @@ static void settle(struct vsock_conn *conn)
 
 	if (conn->state == VSOCK_CALLING && !list_linked(&conn->in_bucket))
 		enter(conn, unused_ports(mux, conn->guest_port));
-	if (conn->state != VSOCK_CLOSED && watch_set(&conn->host, vsock_conn_host_events(conn)) < 0) {
+	if (conn->state != VSOCK_CLOSED &&
+	    watch_set(&conn->host, vsock_conn_host_events(conn)) < 0) {
 		conn->owes_reset = list_linked(&conn->in_bucket);
 		conn->state = VSOCK_CLOSED;
 	}
@@ -293,7 +294,8 @@ int vsock_mux_attach(struct vsock_mux *mux, struct loop *io_loop, struct loop *c
 	watch_close(&mux->dialer);
 
 	mux->listener = watch_make(io_loop, mux->listener.fd, on_client);
-	mux->timer = watch_make(io_loop, timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
+	mux->timer = watch_make(io_loop,
+				timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
 				on_timer);
 	mux->dialer = watch_make(control_loop, event_create(), on_dial);
 	if (mux->timer.fd < 0 || mux->dialer.fd < 0 || watch_set(&mux->timer, EPOLLIN) < 0 ||

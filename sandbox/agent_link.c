@@ -93,7 +93,8 @@ void agent_link_connect(struct agent_link *link, const char *vsock_path)
 
 static int breach(struct err *e)
 {
-	return fail(e, "the sandbox's agent broke the protocol; the command may have tampered with it");
+	return fail(
+		e, "the sandbox's agent broke the protocol; the command may have tampered with it");
 }
 
 static int take_hello(struct agent_link *link, struct message *message, struct err *e)
@@ -106,8 +107,10 @@ static int take_hello(struct agent_link *link, struct message *message, struct e
 	if (message->type != AGENT_HELLO || !message_take(message, &hello, sizeof(hello)))
 		return breach(e);
 	if (hello.version != AGENT_VERSION)
-		return fail(e, "the sandbox's agent speaks version %u, and this release %d; upgrade Wick",
-			    hello.version, AGENT_VERSION);
+		return fail(
+			e,
+			"the sandbox's agent speaks version %u, and this release %d; upgrade Wick",
+			hello.version, AGENT_VERSION);
 	if (getrandom(sync.entropy, sizeof(sync.entropy), 0) < 0)
 		return fail_errno(e, "draw entropy for the sandbox");
 	clock_gettime(CLOCK_REALTIME, &now);
@@ -138,7 +141,8 @@ static int take_attached(struct agent_link *link, struct message *message, struc
 
 	if (message->type == AGENT_REFUSED)
 		return take_refusal(message, e);
-	if (message->type != AGENT_ATTACHED || !message_take(message, &attached, sizeof(attached)) ||
+	if (message->type != AGENT_ATTACHED ||
+	    !message_take(message, &attached, sizeof(attached)) ||
 	    attached.signals_taken > link->signals.len)
 		return breach(e);
 	buffer_free(&link->start);

@@ -12,7 +12,7 @@ struct agent_link {
 	struct channel channel;
 
 	uint64_t id;
-	struct buffer start; /* the START message, until the agent is known to have it */
+	struct buffer start;   /* the START message, until the agent is known to have it */
 	struct buffer signals; /* every one so far, a byte each */
 	size_t signals_sent;
 

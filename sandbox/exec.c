@@ -99,15 +99,19 @@ static void pass_on_signal(struct exec *exec)
 static void choose_events(struct exec *exec, struct pollfd *fds)
 {
 	struct agent_link *link = &exec->link;
-	const bool wants_input = !link->input.ended && ring_room(&link->input.ring) && !link->has_exited;
+	const bool wants_input = !link->input.ended && ring_room(&link->input.ring) &&
+				 !link->has_exited;
 
-	fds[AGENT_STDIN] = (struct pollfd){ wants_input ? exec->endpoints[AGENT_STDIN].fd : -1, POLLIN };
+	fds[AGENT_STDIN] = (struct pollfd){ wants_input ? exec->endpoints[AGENT_STDIN].fd : -1,
+					    POLLIN };
 	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS; stream++) {
 		bool has_output = ring_used(&link->outputs[stream - AGENT_STDOUT].ring);
 
-		fds[stream] = (struct pollfd){ has_output ? exec->endpoints[stream].fd : -1, POLLOUT };
+		fds[stream] = (struct pollfd){ has_output ? exec->endpoints[stream].fd : -1,
+					       POLLOUT };
 	}
-	fds[POLL_LINK] = (struct pollfd){ link->fd, POLLIN | (link->channel.output.len ? POLLOUT : 0) };
+	fds[POLL_LINK] = (struct pollfd){ link->fd,
+					  POLLIN | (link->channel.output.len ? POLLOUT : 0) };
 	fds[POLL_SIGNALS] = (struct pollfd){ exec->request->signal_fd, POLLIN };
 	/* What the guest sent before it ended is read first. */
 	fds[POLL_MONITOR] = (struct pollfd){
@@ -149,8 +153,9 @@ static int keep_connected(struct exec *exec, const char *vsock_path, uint64_t no
 	if (exec->link.has_exited)
 		return 0;
 	if (exec->link.state != LINK_UP && now - exec->last_contact >= AGENT_PATIENCE_NS)
-		return fail(e, "the sandbox's agent has not answered for %" PRIu64 " s; "
-			       "give the sandbox more memory, or check the host's load",
+		return fail(e,
+			    "the sandbox's agent has not answered for %" PRIu64 " s; "
+			    "give the sandbox more memory, or check the host's load",
 			    AGENT_PATIENCE_NS / NS_PER_S);
 	if (exec->link.state == LINK_DOWN && now >= exec->next_dial) {
 		agent_link_connect(&exec->link, vsock_path);
@@ -197,8 +202,8 @@ static int run(struct exec *exec, const char *vsock_path, struct err *e)
 	return 0;
 }
 
-int exec_command(struct monitor *monitor, const char *vsock_path, const struct exec_request *request,
-		 struct exec_result *result, struct err *e)
+int exec_command(struct monitor *monitor, const char *vsock_path,
+		 const struct exec_request *request, struct exec_result *result, struct err *e)
 {
 	const uint64_t now = monotonic_ns();
 	struct exec exec = {
@@ -210,8 +215,8 @@ int exec_command(struct monitor *monitor, const char *vsock_path, const struct e
 	int status = agent_link_init(&exec.link, request->arguments, e);
 
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
-		exec.endpoints[stream] =
-			open_endpoint(request->fds[stream], stream == AGENT_STDIN ? O_RDONLY : O_WRONLY);
+		exec.endpoints[stream] = open_endpoint(request->fds[stream],
+						       stream == AGENT_STDIN ? O_RDONLY : O_WRONLY);
 	exec.link.input.ended = request->fds[AGENT_STDIN] < 0;
 	if (status == 0)
 		status = run(&exec, vsock_path, e);

@@ -21,7 +21,9 @@
 
 static int spawn(const char *program, int api_fd, int output_fd, pid_t *pid)
 {
-	char *const arguments[] = { "wick-vmm", "--api-fd", "3", NULL }, *const no_variables[] = { NULL };
+	char *const arguments[] = { "wick-vmm", "--api-fd", "3", NULL }, *const no_variables[] = {
+		NULL
+	};
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 
@@ -122,8 +124,9 @@ static int send_request(struct monitor *monitor, const struct buffer *request,
 {
 	for (size_t done = 0; done < request->len;) {
 		const bool with_fds = passed && done == 0;
-		ssize_t sent = unix_send(monitor->api_fd, request->bytes + done, request->len - done,
-					 with_fds ? passed->fds : NULL, with_fds ? passed->count : 0);
+		ssize_t sent = unix_send(monitor->api_fd, request->bytes + done,
+					 request->len - done, with_fds ? passed->fds : NULL,
+					 with_fds ? passed->count : 0);
 
 		if (sent < 0 && errno != EAGAIN)
 			return monitor_explain_end(monitor, e);
@@ -156,7 +159,8 @@ static int take_fault(const char *body, struct err *e)
 
 	return fail_as(e,
 		       strcmp(code, "corrupt") == 0	 ? ERR_CORRUPT :
-		       strcmp(code, "incompatible") == 0 ? ERR_INCOMPATIBLE : ERR_OTHER,
+		       strcmp(code, "incompatible") == 0 ? ERR_INCOMPATIBLE :
+							   ERR_OTHER,
 		       "%s", text ? text : "the monitor gave an answer that makes no sense");
 }
 

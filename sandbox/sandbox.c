@@ -7,8 +7,9 @@
 /* The console is quiet, and there only to say why a guest died. */
 #define BOOT_ARGS "console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce"
 
-#define PASS(...) \
-	(&(struct passed_fds){ .fds = { __VA_ARGS__ }, .count = ARRAY_SIZE(((int[]){ __VA_ARGS__ })) })
+#define PASS(...)                                      \
+	(&(struct passed_fds){ .fds = { __VA_ARGS__ }, \
+			       .count = ARRAY_SIZE(((int[]){ __VA_ARGS__ })) })
 
 void sandbox_destroy(struct sandbox *sandbox)
 {
@@ -37,11 +38,11 @@ int sandbox_boot(struct sandbox *sandbox, struct sandbox_size size, const struct
 
 	if (vsock < 0 ||
 	    put(sandbox, "/machine-config",
-		json_pack("{si si}", "vcpu_count", size.cpus, "mem_size_mib", size.memory_mib), NULL,
-		e) < 0 ||
+		json_pack("{si si}", "vcpu_count", size.cpus, "mem_size_mib", size.memory_mib),
+		NULL, e) < 0 ||
 	    put(sandbox, "/boot-source",
-		json_pack("{ss ss ss}", "kernel_image_path", "fd:0", "initrd_path", "fd:1", "boot_args",
-			  BOOT_ARGS),
+		json_pack("{ss ss ss}", "kernel_image_path", "fd:0", "initrd_path", "fd:1",
+			  "boot_args", BOOT_ARGS),
 		PASS(guest->kernel, guest->initrd), e) < 0 ||
 	    put(sandbox, "/drives/root",
 		json_pack("{ss sb ss s[s]}", "drive_id", "root", "is_root_device", true,
@@ -55,8 +56,8 @@ int sandbox_boot(struct sandbox *sandbox, struct sandbox_size size, const struct
 
 int sandbox_save(struct sandbox *sandbox, const struct snapshot_files *snapshot, struct err *e)
 {
-	if (monitor_call(&sandbox->monitor, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"), NULL,
-			 e) < 0)
+	if (monitor_call(&sandbox->monitor, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"),
+			 NULL, e) < 0)
 		return -1;
 	return put(sandbox, "/snapshot/create",
 		   json_pack("{ss ss}", "snapshot_path", "fd:0", "mem_file_path", "fd:1"),
@@ -72,13 +73,15 @@ int sandbox_clone(struct sandbox *sandbox, int image, const struct snapshot_file
 	if (own_layer < 0)
 		return -1;
 
-	json_t *request = json_pack(
-		"{ss s{ss ss} s[{ss ss s[ss]}] s{ss} sb}", "snapshot_path", "fd:0", "mem_backend",
-		"backend_type", "File", "backend_path", "fd:1", "drive_overrides", "drive_id", "root",
-		"path_on_host", "fd:2", "layers", "fd:3", "fd:4", "vsock_override", "uds_path", "fd:5",
-		"resume_vm", true);
+	json_t *request = json_pack("{ss s{ss ss} s[{ss ss s[ss]}] s{ss} sb}", "snapshot_path",
+				    "fd:0", "mem_backend", "backend_type", "File", "backend_path",
+				    "fd:1", "drive_overrides", "drive_id", "root", "path_on_host",
+				    "fd:2", "layers", "fd:3", "fd:4", "vsock_override", "uds_path",
+				    "fd:5", "resume_vm", true);
 	return put(sandbox, "/snapshot/load", request,
-		   PASS(snapshot->state, snapshot->memory, image, snapshot->layer, own_layer, vsock), e);
+		   PASS(snapshot->state, snapshot->memory, image, snapshot->layer, own_layer,
+			vsock),
+		   e);
 }
 
 int sandbox_exec(struct sandbox *sandbox, const struct exec_request *request,

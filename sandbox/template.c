@@ -13,7 +13,8 @@
 /* Written last and removed first, so a template that has this file is whole. */
 #define SOURCES_FILE "sources"
 
-struct template {
+struct template
+{
 	struct sandbox_size size;
 	struct guest_files guest;
 	struct buffer sources; /* the identity of everything that the snapshot depends on */
@@ -111,16 +112,19 @@ static bool open_if_current(struct template *template)
 static int boot_and_save(struct template *template, const struct progress *progress, struct err *e)
 {
 	/* This waits for the agent, and leaves what every command needs in the page cache. */
-	const struct exec_request warm_up = { (char *[]){ "sh", "-c", "true", NULL }, { -1, -1, -1 },
+	const struct exec_request warm_up = { (char *[]){ "sh", "-c", "true", NULL },
+					      { -1, -1, -1 },
 					      .signal_fd = -1 };
 	scoped_sandbox sandbox = SANDBOX_INIT;
 	struct exec_result result;
 
-	if (sandbox_boot(&sandbox, template->size, &template->guest, template->snapshot.layer, e) < 0 ||
+	if (sandbox_boot(&sandbox, template->size, &template->guest, template->snapshot.layer, e) <
+		    0 ||
 	    sandbox_exec(&sandbox, &warm_up, &result, e) < 0)
 		return wrap(e, "boot the built-in image in %u MiB", template->size.memory_mib);
 	if (result.how != EXEC_EXITED || result.code != 0)
-		return fail(e, "the built-in image cannot run a shell; rebuild it with 'make guest'");
+		return fail(e,
+			    "the built-in image cannot run a shell; rebuild it with 'make guest'");
 	progress->step_done(progress->context, "boot");
 	if (sandbox_save(&sandbox, &template->snapshot, e) < 0)
 		return wrap(e, "save the template in %s", template->path);
@@ -176,7 +180,8 @@ static int obtain(struct template *template, bool must_rebuild, const struct pro
 	if (must_rebuild || !open_if_current(template)) {
 		if (lock(template, LOCK_EX, e) < 0)
 			return -1;
-		if ((must_rebuild || !open_if_current(template)) && build(template, progress, e) < 0)
+		if ((must_rebuild || !open_if_current(template)) &&
+		    build(template, progress, e) < 0)
 			return -1;
 	}
 	return lock(template, LOCK_UN, e);

@@ -29,7 +29,7 @@
 
 #define ALLOW(call) add_rule(policy, SCMP_ACT_ALLOW, #call, NULL, 0);
 #define REFUSE(call, errnum) add_rule(policy, SCMP_ACT_ERRNO(errnum), #call, NULL, 0);
-#define ALLOW_IF(call, ...)                                                              \
+#define ALLOW_IF(call, ...)                                                             \
 	add_rule(policy, SCMP_ACT_ALLOW, #call, (struct scmp_arg_cmp[]){ __VA_ARGS__ }, \
 		 ARRAY_SIZE(((struct scmp_arg_cmp[]){ __VA_ARGS__ })));
 
@@ -100,7 +100,8 @@ static void print_syscall_names(void)
 			printf("\t[%d] = \"%s\",\n", number, name);
 	}
 	printf("};\n\nconst char *seccomp_syscall_name(int number)\n{\n"
-	       "\treturn number >= 0 && number < %d && names[number][0] ? names[number] : \"?\";\n}\n",
+	       "\treturn number >= 0 && number < %d && names[number][0] ? names[number] : "
+	       "\"?\";\n}\n",
 	       SYSCALL_NUMBERS);
 }
 

@@ -68,7 +68,8 @@ int memory_file_map(int fd, uint64_t file_size, uint8_t *ram, uint64_t size, str
 		return -1;
 	if (file_size < size)
 		return fail_as(e, ERR_CORRUPT,
-			       "too short: it has %" PRIu64 " bytes, and the snapshot's RAM has %" PRIu64
+			       "too short: it has %" PRIu64
+			       " bytes, and the snapshot's RAM has %" PRIu64
 			       "; give the memory file that was saved with this state file",
 			       file_size, size);
 	if (mmap(ram, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, fd,

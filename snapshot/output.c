@@ -44,8 +44,10 @@ static int open_in_place(struct output *out, const char *ref, const struct passe
 	if (fstat(fd, &st) < 0)
 		return fail_errno(e, "examine %s", ref);
 	if (!try_lock(fd, F_WRLCK))
-		return fail(e, "%s can only be written in place, and a running VM or this snapshot "
-			       "already uses it; choose another file", ref);
+		return fail(e,
+			    "%s can only be written in place, and a running VM or this snapshot "
+			    "already uses it; choose another file",
+			    ref);
 	out->is_device = S_ISBLK(st.st_mode);
 	out->device = st.st_dev;
 	out->inode = st.st_ino;

@@ -53,7 +53,8 @@ static int read_header(struct header *header, int fd, uint64_t size, struct err 
 			       "not a Wick state file; give the snapshot_path of a snapshot");
 	if (size < sizeof(*header) || header->body_len > size - sizeof(*header))
 		return fail_as(e, ERR_CORRUPT,
-			       "truncated after %" PRIu64 " bytes; copy it again or take a new snapshot",
+			       "truncated after %" PRIu64
+			       " bytes; copy it again or take a new snapshot",
 			       size);
 	if (header->body_len > STATE_FILE_MAX)
 		return fail_as(e, ERR_CORRUPT, "larger than %" PRIu64 " MiB; take a new snapshot",
@@ -79,9 +80,10 @@ int state_file_read(struct state_file *file, int fd, uint64_t size, uint32_t mac
 			       "its checksum does not match, so it was altered; "
 			       "copy it again or take a new snapshot");
 	if (header.version == 0 || header.version > STATE_VERSION)
-		return fail_as(e, ERR_INCOMPATIBLE,
-			       "it has format version %u, and this release reads up to %u; upgrade Wick",
-			       header.version, STATE_VERSION);
+		return fail_as(
+			e, ERR_INCOMPATIBLE,
+			"it has format version %u, and this release reads up to %u; upgrade Wick",
+			header.version, STATE_VERSION);
 	if (header.machine != machine)
 		return fail_as(e, ERR_INCOMPATIBLE,
 			       "it was taken on %s, and this host is %s; take a new snapshot here",

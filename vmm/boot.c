@@ -7,7 +7,7 @@
 #include "base/file_ref.h"
 #include "vmm/arch.h"
 
-#define DEFAULT_ARGS                                                       \
+#define DEFAULT_ARGS                                                         \
 	"reboot=k panic=1 nomodule 8250.nr_uarts=0 i8042.noaux i8042.nomux " \
 	"i8042.dumbkbd swiotlb=noforce"
 
@@ -75,7 +75,9 @@ int boot_cmdline(const struct vm_config *config, struct buffer *cmdline, struct 
 	buffer_append_u8(cmdline, '\0');
 
 	if (cmdline->len > CMDLINE_MAX)
-		return fail(e, "the kernel command line has %zu bytes with the devices' part, and "
-			       "the limit is %d; shorten boot_args", cmdline->len, CMDLINE_MAX);
+		return fail(e,
+			    "the kernel command line has %zu bytes with the devices' part, and "
+			    "the limit is %d; shorten boot_args",
+			    cmdline->len, CMDLINE_MAX);
 	return 0;
 }

@@ -20,12 +20,16 @@ const struct schema boot_source_schema = {
 	sizeof(struct boot_source),
 	FIELDS(FIELD(boot_source, kernel_image_path, FIELD_STRING, .required = true,
 		     .max = FIELD_PATH_MAX),
-	       FIELD(boot_source, initrd_path, FIELD_STRING, .nullable = true, .max = FIELD_PATH_MAX),
-	       FIELD(boot_source, boot_args, FIELD_STRING, .nullable = true, .max = CMDLINE_MAX - 1)),
+	       FIELD(boot_source, initrd_path, FIELD_STRING, .nullable = true,
+		     .max = FIELD_PATH_MAX),
+	       FIELD(boot_source, boot_args, FIELD_STRING, .nullable = true,
+		     .max = CMDLINE_MAX - 1)),
 };
 
-#define PART(json_name, member, field_kind, ...)                                         \
-	{ .name = (json_name), .offset = offsetof(struct vm_config, member), .kind = field_kind, \
+#define PART(json_name, member, field_kind, ...)        \
+	{ .name = (json_name),                          \
+	  .offset = offsetof(struct vm_config, member), \
+	  .kind = field_kind,                           \
 	  __VA_ARGS__ }
 
 const struct schema vm_schema = {
@@ -34,7 +38,8 @@ const struct schema vm_schema = {
 		    .schema = &machine_schema),
 	       PART("boot-source", boot, FIELD_OBJECT, .required = true,
 		    .schema = &boot_source_schema),
-	       PART("drives", drives, FIELD_LIST, .max = VIRTIO_DEVICES_MAX, .schema = &drive_schema),
+	       PART("drives", drives, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
+		    .schema = &drive_schema),
 	       PART("vsock", vsock, FIELD_OBJECT, .nullable = true, .schema = &vsock_schema)),
 };
 

@@ -36,7 +36,8 @@ static int create_memory(struct machine *machine, struct err *e)
 		};
 
 		if (ioctl(machine->vm_fd, KVM_SET_USER_MEMORY_REGION, &slot) < 0)
-			return fail_errno(e, "give KVM %u MiB of RAM", machine->config.mem_size_mib);
+			return fail_errno(e, "give KVM %u MiB of RAM",
+					  machine->config.mem_size_mib);
 	}
 	return 0;
 }
@@ -67,7 +68,8 @@ static int add_slot(struct machine *machine, struct err *e)
 	int irq_fd = machine_irq_fd(machine, arch_virtio_irq + index, e);
 	if (irq_fd < 0)
 		return -1;
-	machine->slots[machine->slot_count++] = (struct virtio_slot){ fd_take(&kick_fd), irq_fd, NULL };
+	machine->slots[machine->slot_count++] = (struct virtio_slot){ fd_take(&kick_fd), irq_fd,
+								      NULL };
 	return 0;
 }
 

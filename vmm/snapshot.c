@@ -34,7 +34,8 @@ static const struct schema memory_backend_schema = {
 
 static const struct schema drive_override_schema = {
 	sizeof(struct drive_override),
-	FIELDS(FIELD(drive_override, drive_id, FIELD_STRING, .required = true, .max = DEVICE_ID_MAX),
+	FIELDS(FIELD(drive_override, drive_id, FIELD_STRING, .required = true,
+		     .max = DEVICE_ID_MAX),
 	       PATH_FIELD(drive_override, path_on_host, .nullable = true),
 	       FIELD(drive_override, layers, FIELD_STRINGS, .nullable = true,
 		     .max = DRIVE_LAYERS_MAX)),
@@ -64,7 +65,8 @@ const struct schema snapshot_load_schema = {
 	       UNSUPPORTED_FIELD("network_overrides")),
 };
 
-/* The configuration is kept as JSON, so that it is loaded by the parser that requests go through. */
+/* The configuration is kept as JSON, so that it is loaded by the parser that requests go through.
+ */
 static void config_visit(struct visitor *v, struct vm_config *config)
 {
 	json_auto_t *json = v->loading ? NULL : fields_print(&vm_schema, config);
@@ -159,11 +161,13 @@ static int ensure_machine(struct vmm *vmm, const char *ref, const struct vm_conf
 			  struct err *e)
 {
 	if (!vmm->machine)
-		vmm->machine =
-			machine_create(&vmm->host, config->machine, config_device_count(config), e);
+		vmm->machine = machine_create(&vmm->host, config->machine,
+					      config_device_count(config), e);
 	else if (!machine_fits(vmm->machine, config))
-		return fail(e, "state file %s: its vCPUs, RAM or device count differ from those "
-			       "that were prepared; prepare a monitor for it", ref);
+		return fail(e,
+			    "state file %s: its vCPUs, RAM or device count differ from those "
+			    "that were prepared; prepare a monitor for it",
+			    ref);
 	return vmm->machine ? 0 : -1;
 }
 
@@ -251,8 +255,9 @@ static int apply_overrides(struct vm_config *config, const struct snapshot_load 
 		size_t index = config_find_drive(config, given[i].drive_id);
 
 		if (index == config->drives.count || for_drive[index])
-			return fail(e, "drive_overrides: '%s' is repeated, or is not a drive of the "
-				       "snapshot; name each of its drives at most once",
+			return fail(e,
+				    "drive_overrides: '%s' is repeated, or is not a drive of the "
+				    "snapshot; name each of its drives at most once",
 				    given[i].drive_id);
 		for_drive[index] = &given[i];
 	}
@@ -265,8 +270,8 @@ static int apply_overrides(struct vm_config *config, const struct snapshot_load 
 	if (config->vsock && override_path(&config->vsock->uds_path, vsock ? vsock->uds_path : NULL,
 					   "vsock_override", e) < 0)
 		return wrap(e, "vsock");
-	config->machine->track_dirty_pages =
-		request->track_dirty_pages || request->enable_diff_snapshots;
+	config->machine->track_dirty_pages = request->track_dirty_pages ||
+					     request->enable_diff_snapshots;
 	return 0;
 }
 
@@ -301,8 +306,8 @@ static int apply_state(struct vmm *vmm, const struct snapshot_load *request, str
 int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
 		  const struct passed_fds *passed, struct err *e)
 {
-	const char *memory_ref =
-		request->mem_backend ? request->mem_backend->backend_path : request->mem_file_path;
+	const char *memory_ref = request->mem_backend ? request->mem_backend->backend_path :
+							request->mem_file_path;
 
 	if (request->snapshot_path && snapshot_prepare(vmm, request->snapshot_path, passed, e) < 0)
 		return -1;

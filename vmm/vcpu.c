@@ -40,7 +40,8 @@ static void handle_exit(struct vcpu *vcpu)
 		break;
 	default:
 		if (!arch_handle_exit(vcpu))
-			machine_end(machine, 1, "the guest caused KVM exit %u, which has no handler",
+			machine_end(machine, 1,
+				    "the guest caused KVM exit %u, which has no handler",
 				    run->exit_reason);
 	}
 }

@@ -163,7 +163,9 @@ static uint64_t add_dsdt(struct tables *tables, unsigned virtio_slots)
 
 static struct generic_address byte_port(uint16_t port)
 {
-	return (struct generic_address){ .space = 1, .bit_width = 8, .access_size = 1, .address = port };
+	return (struct generic_address){
+		.space = 1, .bit_width = 8, .access_size = 1, .address = port
+	};
 }
 
 static uint64_t add_fadt(struct tables *tables, uint64_t dsdt)
@@ -186,15 +188,18 @@ static uint64_t add_fadt(struct tables *tables, uint64_t dsdt)
 
 static uint64_t add_madt(struct tables *tables, unsigned cpus)
 {
-	const struct madt_ioapic ioapic = { .type = 1, .len = sizeof(ioapic), .address = IOAPIC_ADDRESS };
+	const struct madt_ioapic ioapic = { .type = 1,
+					    .len = sizeof(ioapic),
+					    .address = IOAPIC_ADDRESS };
 	const uint32_t lapic_address_and_flags[] = { LAPIC_ADDRESS, 0 };
 	scoped_buffer body = { 0 };
 
 	buffer_append(&body, lapic_address_and_flags, sizeof(lapic_address_and_flags));
 	buffer_append(&body, &ioapic, sizeof(ioapic));
 	for (unsigned id = 0; id < cpus; id++) {
-		const struct madt_lapic lapic = { .len = sizeof(lapic), .processor = id,
-						  .apic_id = id, .enabled = 1 };
+		const struct madt_lapic lapic = {
+			.len = sizeof(lapic), .processor = id, .apic_id = id, .enabled = 1
+		};
 
 		buffer_append(&body, &lapic, sizeof(lapic));
 	}
@@ -204,7 +209,9 @@ static uint64_t add_madt(struct tables *tables, unsigned cpus)
 void acpi_install(const struct guest_memory *memory, unsigned cpus, unsigned virtio_slots)
 {
 	struct tables tables = { memory, ACPI_TABLES };
-	struct rsdp rsdp = { .signature = "RSD PTR ", .oem = OEM, .revision = 2, .len = sizeof(rsdp) };
+	struct rsdp rsdp = {
+		.signature = "RSD PTR ", .oem = OEM, .revision = 2, .len = sizeof(rsdp)
+	};
 	uint64_t listed[2];
 
 	listed[0] = add_fadt(&tables, add_dsdt(&tables, virtio_slots));

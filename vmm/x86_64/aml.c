@@ -25,8 +25,9 @@ enum {
 	RESOURCE_INTERRUPT = 0x89,
 };
 
-#define BYTES(aml, ...) \
-	buffer_append(aml, (const uint8_t[]){ __VA_ARGS__ }, sizeof((const uint8_t[]){ __VA_ARGS__ }))
+#define BYTES(aml, ...)                                      \
+	buffer_append(aml, (const uint8_t[]){ __VA_ARGS__ }, \
+		      sizeof((const uint8_t[]){ __VA_ARGS__ }))
 
 static void put_name(struct buffer *aml, const char *name)
 {

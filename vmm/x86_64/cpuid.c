@@ -32,7 +32,8 @@ struct bits {
 static const struct bits hidden[] = {
 	{ LEAF_FEATURES, 0, ECX, BIT(5) /* VMX */ | BIT(15) /* PDCM */ },
 	{ LEAF_EXTENDED_FEATURES, 0, EBX, BIT(2) /* SGX */ | BIT(25) /* PT */ },
-	{ LEAF_EXTENDED_FEATURES, 0, ECX, BIT(5) /* WAITPKG */ | BIT(7) /* SHSTK */ | BIT(30) /* SGX */ },
+	{ LEAF_EXTENDED_FEATURES, 0, ECX,
+	  BIT(5) /* WAITPKG */ | BIT(7) /* SHSTK */ | BIT(30) /* SGX */ },
 	{ LEAF_EXTENDED_FEATURES, 0, EDX, BIT(19) /* LBR */ | BIT(20) /* IBT */ },
 	{ LEAF_EXTENDED_FEATURES, 1, EAX, BIT(17) /* FRED */ },
 	{ LEAF_AMD_FEATURES, 0, ECX, BIT(2) /* SVM */ | BIT(23) /* PERFCTR */ },
@@ -176,7 +177,8 @@ static void adapt_entry(struct kvm_cpuid_entry2 *entry, unsigned cpus, unsigned 
 static void put_topology(struct cpuid *cpuid, unsigned cpus, unsigned threads)
 {
 	enum { LEVEL_END, LEVEL_THREAD, LEVEL_CORE };
-	const unsigned levels[][2] = { { LEVEL_THREAD, threads }, { LEVEL_CORE, cpus },
+	const unsigned levels[][2] = { { LEVEL_THREAD, threads },
+				       { LEVEL_CORE, cpus },
 				       { LEVEL_END, 0 } };
 
 	for (uint32_t i = 0; i < ARRAY_SIZE(levels); i++)
@@ -251,17 +253,19 @@ int cpuid_check_offered(const struct cpuid *guest, const struct cpuid *offered, 
 	if (strcmp(saved_vendor, host_vendor) != 0)
 		return fail_as(e, ERR_INCOMPATIBLE,
 			       "it was taken on a CPU from %s, and this one is from %s; "
-			       "take a new snapshot here", saved_vendor, host_vendor);
+			       "take a new snapshot here",
+			       saved_vendor, host_vendor);
 	for (size_t i = 0; i < ARRAY_SIZE(relied_on); i++) {
 		const struct bits *b = &relied_on[i];
 		uint32_t lacking = get(guest, b->leaf, b->subleaf, b->reg) & b->mask &
 				   ~get(offered, b->leaf, b->subleaf, b->reg);
 
 		if (lacking)
-			return fail_as(e, ERR_INCOMPATIBLE,
-				       "the guest has a CPU feature that this host lacks (CPUID %#x.%u, "
-				       "%s bit %d); take a new snapshot here",
-				       b->leaf, b->subleaf, names[b->reg], __builtin_ctz(lacking));
+			return fail_as(
+				e, ERR_INCOMPATIBLE,
+				"the guest has a CPU feature that this host lacks (CPUID %#x.%u, "
+				"%s bit %d); take a new snapshot here",
+				b->leaf, b->subleaf, names[b->reg], __builtin_ctz(lacking));
 	}
 	return 0;
 }

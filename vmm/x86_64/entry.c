@@ -42,14 +42,14 @@ static size_t memory_map(const struct guest_memory *memory, struct map_entry *ma
 	size_t count = 0;
 
 	map[count++] = (struct map_entry){ 0, FIRMWARE_START, E820_RAM };
-	map[count++] =
-		(struct map_entry){ FIRMWARE_START, FIRMWARE_END - FIRMWARE_START, E820_RESERVED };
+	map[count++] = (struct map_entry){ FIRMWARE_START, FIRMWARE_END - FIRMWARE_START,
+					   E820_RESERVED };
 	for (size_t i = 0; i < memory->region_count; i++) {
 		const struct guest_region *region = &memory->regions[i];
 		uint64_t start = max_u64(region->address, KERNEL_MIN_ADDRESS);
 
-		map[count++] =
-			(struct map_entry){ start, region->address + region->size - start, E820_RAM };
+		map[count++] = (struct map_entry){ start, region->address + region->size - start,
+						   E820_RAM };
 	}
 	return count;
 }
@@ -85,8 +85,8 @@ static void write_zero_page(const struct guest_memory *memory, const struct load
 	params.hdr.ramdisk_size = kernel->initrd_size;
 	params.e820_entries = memory_map(memory, map);
 	for (size_t i = 0; i < params.e820_entries; i++)
-		params.e820_table[i] =
-			(struct boot_e820_entry){ map[i].address, map[i].size, map[i].type };
+		params.e820_table[i] = (struct boot_e820_entry){ map[i].address, map[i].size,
+								 map[i].type };
 	firmware_write(memory, ZERO_PAGE, &params, sizeof(params));
 }
 
@@ -107,7 +107,8 @@ static void write_identity_map(const struct guest_memory *memory)
 static uint64_t descriptor(const struct kvm_segment *s)
 {
 	uint64_t limit = s->g ? s->limit >> 12 : s->limit;
-	uint64_t flags = s->type | s->s << 4 | s->present << 7 | s->l << 13 | s->db << 14 | s->g << 15;
+	uint64_t flags = s->type | s->s << 4 | s->present << 7 | s->l << 13 | s->db << 14 |
+			 s->g << 15;
 
 	return (limit & 0xffff) | (limit >> 16) << 48 | flags << 40;
 }
@@ -115,7 +116,9 @@ static uint64_t descriptor(const struct kvm_segment *s)
 static void set_segments(const struct guest_memory *memory, struct kvm_sregs *sregs, bool long_mode)
 {
 	enum { EXECUTE_READ = 0xb, READ_WRITE = 0x3, BUSY_TSS = 0xb };
-	const struct kvm_segment flat = { .limit = UINT32_MAX, .present = 1, .s = 1, .g = 1, .db = 1 };
+	const struct kvm_segment flat = {
+		.limit = UINT32_MAX, .present = 1, .s = 1, .g = 1, .db = 1
+	};
 
 	sregs->cs = sregs->ds = flat;
 	sregs->cs.selector = 0x08;
@@ -125,8 +128,9 @@ static void set_segments(const struct guest_memory *memory, struct kvm_sregs *sr
 	sregs->ds.selector = 0x10;
 	sregs->ds.type = READ_WRITE;
 	sregs->es = sregs->fs = sregs->gs = sregs->ss = sregs->ds;
-	sregs->tr = (struct kvm_segment){ .selector = 0x18, .limit = 0x67, .type = BUSY_TSS,
-					  .present = 1 };
+	sregs->tr = (struct kvm_segment){
+		.selector = 0x18, .limit = 0x67, .type = BUSY_TSS, .present = 1
+	};
 
 	const uint64_t gdt[] = { 0, descriptor(&sregs->cs), descriptor(&sregs->ds),
 				 descriptor(&sregs->tr) };

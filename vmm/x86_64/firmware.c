@@ -5,7 +5,8 @@
 void firmware_write(const struct guest_memory *memory, uint64_t address, const void *bytes,
 		    size_t len)
 {
-	if (!range_fits(address, len, KERNEL_MIN_ADDRESS) || !guest_write(memory, address, bytes, len))
+	if (!range_fits(address, len, KERNEL_MIN_ADDRESS) ||
+	    !guest_write(memory, address, bytes, len))
 		abort();
 }
 

@@ -32,7 +32,8 @@ static int place(const struct guest_memory *memory, const struct boot_file *file
 		 uint64_t len, uint64_t address, uint64_t size, struct loaded_kernel *kernel,
 		 struct err *e)
 {
-	if (address < KERNEL_MIN_ADDRESS || len > size || !range_fits(address, size, BOOT_MAPPED_SIZE))
+	if (address < KERNEL_MIN_ADDRESS || len > size ||
+	    !range_fits(address, size, BOOT_MAPPED_SIZE))
 		return fail(e, "a part of it is not between 1 MiB and 1 GiB; " WANTED);
 
 	void *to = guest_span(memory, address, size);
@@ -114,7 +115,8 @@ static int load_elf(const struct guest_memory *memory, const struct boot_file *f
 	for (const Elf64_Phdr *s = segments; s < segments + elf.e_phnum; s++) {
 		if (s->p_type != PT_LOAD || s->p_memsz == 0)
 			continue;
-		if (place(memory, file, s->p_offset, s->p_filesz, s->p_paddr, s->p_memsz, kernel, e) < 0)
+		if (place(memory, file, s->p_offset, s->p_filesz, s->p_paddr, s->p_memsz, kernel,
+			  e) < 0)
 			return -1;
 		entry_is_loaded |= kernel->entry - s->p_paddr < s->p_filesz;
 	}
@@ -137,8 +139,9 @@ static int load_bzimage(const struct guest_memory *memory, const struct boot_fil
 	const struct setup_header *header = &kernel->header;
 
 	if (header->version < PROTOCOL_WITH_64_BIT_ENTRY || !(header->xloadflags & XLF_KERNEL_64))
-		return fail(e, "this bzImage has no 64-bit entry point; give one of x86-64 Linux 3.8 "
-			       "or later");
+		return fail(e,
+			    "this bzImage has no 64-bit entry point; give one of x86-64 Linux 3.8 "
+			    "or later");
 
 	const uint64_t offset = ((uint64_t)(header->setup_sects ?: 4) + 1) * SETUP_SECTOR;
 	/* syssize is rounded up to 16 bytes, and the file need not be. */
@@ -159,7 +162,11 @@ static const char *guess_kind(const uint8_t *start, uint64_t size)
 		return "it is empty";
 	if (memcmp(start + 0x38, "ARM\x64", 4) == 0)
 		return "it is for aarch64, and this host is x86-64";
-	if (memcmp(start, "\x1f\x8b", 2) == 0 || memcmp(start, "\xfd" "7zXZ", 5) == 0 ||
+	if (memcmp(start, "\x1f\x8b", 2) == 0 ||
+	    memcmp(start,
+		   "\xfd"
+		   "7zXZ",
+		   5) == 0 ||
 	    memcmp(start, "\x28\xb5\x2f\xfd", 4) == 0)
 		return "it is compressed";
 	return "it is neither an ELF file nor a bzImage";
@@ -184,14 +191,16 @@ int load_kernel(const struct guest_memory *memory, const struct boot_file *file,
 int load_initrd(const struct guest_memory *memory, const struct boot_file *file,
 		struct loaded_kernel *kernel, struct err *e)
 {
-	const uint64_t top =
-		min_u64(memory->regions[0].size, (uint64_t)kernel->header.initrd_addr_max + 1);
+	const uint64_t top = min_u64(memory->regions[0].size,
+				     (uint64_t)kernel->header.initrd_addr_max + 1);
 	const uint64_t address = ALIGN_DOWN(top - min_u64(file->size, top), 4 * KiB);
 	void *to = guest_span(memory, address, file->size);
 
 	if (!to || address < kernel->end)
-		return fail(e, "its %" PRIu64 " bytes don't fit between the kernel and %" PRIu64
-			       " MiB; raise mem_size_mib or shrink it", file->size, top / MiB);
+		return fail(e,
+			    "its %" PRIu64 " bytes don't fit between the kernel and %" PRIu64
+			    " MiB; raise mem_size_mib or shrink it",
+			    file->size, top / MiB);
 	kernel->initrd_address = address;
 	kernel->initrd_size = file->size;
 	return read_part(file, to, 0, file->size, e);

@@ -85,6 +85,7 @@ void mp_table_install(const struct guest_memory *memory, unsigned cpus)
 			  firmware_checksum(entries.bytes.bytes, entries.bytes.len);
 	firmware_write(memory, MP_TABLE, &pointer, sizeof(pointer));
 	firmware_write(memory, pointer.table, &header, sizeof(header));
-	firmware_write(memory, pointer.table + sizeof(header), entries.bytes.bytes, entries.bytes.len);
+	firmware_write(memory, pointer.table + sizeof(header), entries.bytes.bytes,
+		       entries.bytes.len);
 	buffer_free(&entries.bytes);
 }

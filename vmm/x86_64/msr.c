@@ -9,17 +9,17 @@ static const struct {
 	uint32_t first, count;
 	bool unlisted; /* KVM always has these, and leaves them out of its list */
 } saved[] = {
-	{ 0x3b, 1 },	    /* TSC_ADJUST */
-	{ 0x48, 1 },	    /* SPEC_CTRL */
-	{ 0x10a, 1 },	    /* ARCH_CAPABILITIES */
-	{ 0x122, 1 },	    /* TSX_CTRL */
-	{ 0x140, 1 },	    /* MISC_FEATURES_ENABLES */
-	{ 0x174, 3 },	    /* SYSENTER_CS, _ESP, _EIP */
-	{ 0x17a, 1 },	    /* MCG_STATUS */
+	{ 0x3b, 1 },  /* TSC_ADJUST */
+	{ 0x48, 1 },  /* SPEC_CTRL */
+	{ 0x10a, 1 }, /* ARCH_CAPABILITIES */
+	{ 0x122, 1 }, /* TSX_CTRL */
+	{ 0x140, 1 }, /* MISC_FEATURES_ENABLES */
+	{ 0x174, 3 }, /* SYSENTER_CS, _ESP, _EIP */
+	{ 0x17a, 1 }, /* MCG_STATUS */
 	{ MSR_MISC_ENABLE, 1 },
-	{ 0x1c4, 2 },	    /* XFD, XFD_ERR */
-	{ 0x1d9, 1 },	    /* DEBUGCTL */
-	{ 0x1fc, 1 },	    /* POWER_CTL */
+	{ 0x1c4, 2 },	     /* XFD, XFD_ERR */
+	{ 0x1d9, 1 },	     /* DEBUGCTL */
+	{ 0x1fc, 1 },	     /* POWER_CTL */
 	{ 0x200, 16, true }, /* variable MTRRs */
 	{ 0x250, 1, true },  /* fixed MTRRs */
 	{ 0x258, 2, true },
@@ -65,9 +65,11 @@ int msrs_list_saved(struct msrs *msrs, int kvm_fd, struct err *e)
 		return fail_errno(e, "ask KVM for its MSRs");
 	msrs->count = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(saved); i++) {
-		for (uint32_t index = saved[i].first; index < saved[i].first + saved[i].count; index++) {
+		for (uint32_t index = saved[i].first; index < saved[i].first + saved[i].count;
+		     index++) {
 			if (saved[i].unlisted || is_listed(&list, index))
-				msrs->entries[msrs->count++] = (struct kvm_msr_entry){ .index = index };
+				msrs->entries[msrs->count++] =
+					(struct kvm_msr_entry){ .index = index };
 		}
 	}
 	return 0;

@@ -76,7 +76,8 @@ static int set_tsc(struct machine *machine, const struct tsc *tsc, struct err *e
 	return 0;
 }
 
-/* MP state comes first since reading it can change the LAPIC, and events last for the like reason. */
+/* MP state comes first since reading it can change the LAPIC, and events last for the like reason.
+ */
 static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struct err *e)
 {
 	const struct machine *machine = vcpu->machine;
@@ -87,8 +88,9 @@ static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struc
 	if (kvm_call(fd, KVM_GET_MP_STATE, &s->mp_state, e) < 0 ||
 	    kvm_call(fd, KVM_GET_REGS, &s->regs, e) < 0 ||
 	    kvm_call(fd, KVM_GET_SREGS, &s->sregs, e) < 0 ||
-	    (s->xsave_size > sizeof(struct kvm_xsave) ? kvm_call(fd, KVM_GET_XSAVE2, s->xsave, e) :
-							kvm_call(fd, KVM_GET_XSAVE, s->xsave, e)) < 0 ||
+	    (s->xsave_size > sizeof(struct kvm_xsave) ?
+		     kvm_call(fd, KVM_GET_XSAVE2, s->xsave, e) :
+		     kvm_call(fd, KVM_GET_XSAVE, s->xsave, e)) < 0 ||
 	    kvm_call(fd, KVM_GET_XCRS, &s->xcrs, e) < 0 ||
 	    kvm_call(fd, KVM_GET_DEBUGREGS, &s->debugregs, e) < 0 ||
 	    kvm_call(fd, KVM_GET_LAPIC, &s->lapic, e) < 0 ||
@@ -129,7 +131,8 @@ static int set_vcpu(struct vcpu *vcpu, const struct vcpu_state *s, struct err *e
 }
 
 /* A count, then that many of the kernel's structs. */
-static void visit_table(struct visitor *v, uint32_t *count, uint32_t max, void *entries, size_t size)
+static void visit_table(struct visitor *v, uint32_t *count, uint32_t max, void *entries,
+			size_t size)
 {
 	visit_u32(v, count);
 	if (visit_require(v, *count <= max, "a table has %u entries", *count))
@@ -194,7 +197,8 @@ struct chipset {
 
 static int get_chipset(int fd, struct chipset *c, struct err *e)
 {
-	if (kvm_call(fd, KVM_GET_PIT2, &c->pit, e) < 0 || kvm_call(fd, KVM_GET_CLOCK, &c->clock, e) < 0)
+	if (kvm_call(fd, KVM_GET_PIT2, &c->pit, e) < 0 ||
+	    kvm_call(fd, KVM_GET_CLOCK, &c->clock, e) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(c->chips); i++) {
 		if (kvm_call(fd, KVM_GET_IRQCHIP, &c->chips[i], e) < 0)
@@ -210,7 +214,8 @@ static int set_chipset(int fd, struct chipset *c, bool advance_clock, struct err
 			       "its host did not record the time of day with the guest's clock; "
 			       "load it without clock_realtime");
 	c->clock.flags = advance_clock ? KVM_CLOCK_REALTIME : 0;
-	if (kvm_call(fd, KVM_SET_PIT2, &c->pit, e) < 0 || kvm_call(fd, KVM_SET_CLOCK, &c->clock, e) < 0)
+	if (kvm_call(fd, KVM_SET_PIT2, &c->pit, e) < 0 ||
+	    kvm_call(fd, KVM_SET_CLOCK, &c->clock, e) < 0)
 		return refused(e);
 	for (size_t i = 0; i < ARRAY_SIZE(c->chips); i++) {
 		if (kvm_call(fd, KVM_SET_IRQCHIP, &c->chips[i], e) < 0)

@@ -1,0 +1,26 @@
+RUFF_VERSION := 0.12.12
+RUFF := $(B)/venv/ruff-$(RUFF_VERSION)/bin/ruff
+
+SOURCE_FILES := $(shell find * .ci -path $(B) -prune -o -type f -print)
+C_FILES := $(filter %.c,$(SOURCE_FILES))
+H_FILES := $(filter %.h,$(SOURCE_FILES))
+SCRIPTS = $(shell grep -lE '^\#!.*(bash|busybox sh)$$' $(filter-out %.md,$(SOURCE_FILES)))
+
+$(RUFF): | needs-lint
+	$(call step,PIP)
+	$(Q)/usr/bin/python3 -m venv $(@D:/bin=) && $(@D)/pip install -q ruff==$(RUFF_VERSION)
+
+$(B)/tidy/%.ok: %.c $(H_FILES) .clang-tidy | needs-build needs-lint
+	$(call step,TIDY)
+	$(Q)clang-tidy-19 --quiet $< -- $(LANGUAGE) >$@ 2>&1 || { cat $@; false; }
+
+lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) | needs-lint
+	$(Q)clang-format-19 --dry-run --Werror $(C_FILES) $(H_FILES)
+	$(Q)shellcheck $(SCRIPTS)
+	$(Q)$(RUFF) check --quiet . && $(RUFF) format --quiet --diff .
+	$(Q)tools/check-includes
+	@echo 'Lint found nothing.'
+
+format: $(RUFF) | needs-lint
+	$(Q)clang-format-19 -i $(C_FILES) $(H_FILES)
+	$(Q)$(RUFF) check --quiet --fix-only . && $(RUFF) format --quiet .
