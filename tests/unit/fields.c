@@ -1,0 +1,133 @@
+#include "base/fields.h"
+#include "tests/unit/subjects.h"
+
+struct inner {
+	char *name;
+};
+
+struct outer {
+	uint32_t number;
+	bool flag, hidden;
+	char *text;
+	enum { RED, GREEN } colour;
+	struct inner *child;
+	struct field_list children, paths;
+};
+
+static const struct schema inner_schema = {
+	sizeof(struct inner),
+	FIELDS(FIELD(inner, name, FIELD_STRING, .required = true, .max = 8)),
+	.ignores_unknown = true,
+};
+
+static const struct schema outer_schema = {
+	sizeof(struct outer),
+	FIELDS(FIELD(outer, number, FIELD_U32, .min = 1, .max = 9), FIELD(outer, flag, FIELD_BOOL),
+	       FIELD(outer, hidden, FIELD_BOOL, .unprinted = true),
+	       FIELD(outer, text, FIELD_STRING, .nullable = true, .max = 3),
+	       FIELD(outer, colour, FIELD_ENUM, .names = NAMES("Red", "Green")),
+	       FIELD(outer, child, FIELD_OBJECT, .schema = &inner_schema),
+	       FIELD(outer, children, FIELD_LIST, .max = 2, .schema = &inner_schema),
+	       FIELD(outer, paths, FIELD_STRINGS, .max = 2), UNSUPPORTED_FIELD("old")),
+};
+
+static void swap_quotes(char *text, char from, char to)
+{
+	while ((text = strchr(text, from)))
+		*text = to;
+}
+
+/* The texts here have ' in place of ". */
+static int parse(const char *text, struct outer *out)
+{
+	scoped_heap char *copy = xstrdup(text);
+
+	swap_quotes(copy, '\'', '"');
+	json_auto_t *json = json_parse(copy, strlen(copy), &last_error);
+	return json ? fields_parse(&outer_schema, json, out, &last_error) : -1;
+}
+
+static void expect_print(const struct outer *value, const char *expected)
+{
+	json_auto_t *json = fields_print(&outer_schema, value);
+	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
+
+	swap_quotes(text, '"', '\'');
+	ck_assert_str_eq(text, expected);
+}
+
+START_TEST(every_kind_is_parsed_copied_and_printed)
+{
+	const char *text = "{'number':9,'flag':true,'text':'abc','colour':'Green',"
+			   "'child':{'name':'a'},'children':[{'name':'b'},{'name':'c'}],"
+			   "'paths':['d','e']}";
+	struct outer value = { 0 }, copy;
+
+	assert_ok(parse(text, &value));
+	ck_assert(value.number == 9 && value.flag && value.colour == GREEN);
+	ck_assert_str_eq(((struct inner *)value.children.items)[1].name, "c");
+	fields_copy(&outer_schema, &copy, &value);
+	fields_free(&outer_schema, &value);
+	expect_print(&copy, text);
+	fields_free(&outer_schema, &copy);
+	expect_print(&copy, "{'number':0,'flag':false,'text':null,'colour':'Red','child':null,"
+			    "'children':[],'paths':[]}");
+}
+
+START_TEST(lenient_forms_are_accepted)
+{
+	static const char *const texts[] = {
+		"\xef\xbb\xbf{'hidden':true}",
+		"{'hidden':true,'text':null,'old':null}",
+		"{'hidden':true,'old':[],'paths':[]}",
+		"{'hidden':true,'child':{'name':'','x':1}}",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+		struct outer value = { 0 };
+
+		assert_ok(parse(texts[i], &value));
+		ck_assert(value.hidden && !value.text);
+		fields_free(&outer_schema, &value);
+	}
+}
+
+static const char *const refused[][2] = {
+	{ "", "parse JSON" },
+	{ "\xff\xfe{", "UTF-16" },
+	{ "{\n'flag':yes}", "line 2" },
+	{ "{'flag':true,'flag':true}", "duplicate" },
+	{ "{'text':'a\\u0000'}", "parse JSON" },
+	{ "[]", "must be a JSON object" },
+	{ "{'x':1}", "unknown field 'x'; the fields are number, flag," },
+	{ "{'number':0}", "field 'number': must be an integer from 1 to 9" },
+	{ "{'number':10}", "from 1 to 9" },
+	{ "{'number':4294967297}", "from 1 to 9" },
+	{ "{'number':1.0}", "from 1 to 9" },
+	{ "{'number':null}", "from 1 to 9" },
+	{ "{'flag':1}", "field 'flag': must be true or false" },
+	{ "{'text':'abcd'}", "field 'text': must be a string of at most 3 bytes" },
+	{ "{'colour':'red'}", "must be \"Red\" or \"Green\"" },
+	{ "{'text':'a','child':{}}", "field 'child': missing field 'name'" },
+	{ "{'children':[{'name':'a'},1]}", "field 'children': item 1: must be a JSON object" },
+	{ "{'paths':['a',1]}", "field 'paths': item 1: must be a string" },
+	{ "{'paths':['a','b','c']}", "a list of at most 2 items" },
+	{ "{'old':{}}", "field 'old': Wick does not support this" },
+};
+
+START_TEST(bad_input_is_refused_by_name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(refused); i++) {
+		struct outer value = { 0 };
+
+		assert_fails(parse(refused[i][0], &value), refused[i][1]);
+		fields_free(&outer_schema, &value);
+	}
+}
+
+void fields_tests(TCase *tests)
+{
+	tcase_add_test(tests, every_kind_is_parsed_copied_and_printed);
+	tcase_add_test(tests, lenient_forms_are_accepted);
+	tcase_add_test(tests, bad_input_is_refused_by_name);
+}
