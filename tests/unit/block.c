@@ -154,6 +154,13 @@ START_TEST(bad_range_moves_nothing)
 	assert_file_holds("image", image, sizeof(image));
 }
 
+START_TEST(failed_read_claims_no_data)
+{
+	ck_assert_int_eq(truncate("image", 0), 0);
+	ck_assert_uint_eq(request(VIRTIO_BLK_T_IN, 0, 1024, true), VIRTIO_BLK_S_IOERR);
+	ck_assert_uint_eq(written, 1);
+}
+
 START_TEST(malformed_requests_are_answered)
 {
 	ck_assert_uint_eq(request(VIRTIO_BLK_T_IN, 0, 512, false), VIRTIO_BLK_S_IOERR);
@@ -204,6 +211,7 @@ void block_tests(TCase *tests)
 	tcase_add_test(tests, id_outlasts_the_file);
 	tcase_add_test(tests, request_may_be_split_at_any_byte);
 	tcase_add_test(tests, short_header_is_an_error);
+	tcase_add_test(tests, failed_read_claims_no_data);
 	tcase_add_test(tests, malformed_requests_are_answered);
 	tcase_add_test(tests, request_without_status_stops_the_device);
 	tcase_add_test(tests, read_only_drive_refuses_writes);

@@ -79,6 +79,20 @@ static bool take(uint64_t position, size_t len, bool is_last)
 				&(struct message){ .bytes = data, .len = len });
 }
 
+START_TEST(lost_acknowledgement_is_sent_again)
+{
+	ck_assert(take(0, STREAM_WINDOW, false));
+	receiver.ring.start = STREAM_WINDOW;
+	for (int channel = 0; channel < 2; channel++) {
+		stream_acknowledge(&receiver, 5, &far);
+		stream_acknowledge(&receiver, 5, &far);
+		ck_assert_uint_eq(far.output.len,
+				  sizeof(struct message_header) + sizeof(struct stream_mark));
+		channel_clear(&far);
+		stream_resume_receiving(&receiver);
+	}
+}
+
 START_TEST(peer_that_breaks_the_rules_is_caught)
 {
 	ck_assert(!take(1, 1, false));
@@ -99,5 +113,6 @@ START_TEST(peer_that_breaks_the_rules_is_caught)
 void stream_tests(TCase *tests)
 {
 	add_table_test(tests, stream_outlives_its_channels, cut_periods);
+	tcase_add_test(tests, lost_acknowledgement_is_sent_again);
 	tcase_add_test(tests, peer_that_breaks_the_rules_is_caught);
 }

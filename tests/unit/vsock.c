@@ -334,9 +334,10 @@ START_TEST(uncollected_resets_stall_the_guest)
 	for (guest.header.src_port = 0; guest.header.src_port < 300; guest.header.src_port++)
 		say(RW, 0);
 	ck_assert_uint_eq(used->idx, 256);
-	for (guest.header.src_port = 0; guest.header.src_port < 300; guest.header.src_port++)
+	for (guest.header.src_port = 0; guest.header.src_port < 300; guest.header.src_port++) {
 		guest_expect(RST, 0, "");
-	ck_assert_uint_eq(used->idx, 300);
+		ck_assert_uint_eq(used->idx, min_u64(257 + guest.header.src_port, 300));
+	}
 	ck_assert(!guest_receive());
 }
 
