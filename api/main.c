@@ -51,17 +51,23 @@ static void *control_thread(void *unused)
 	_exit(vmm->exit_code);
 }
 
-/* Growing the table waits for an RCU grace period once there are threads, so do it before. */
+/*
+ * Makes room for all of vsock's connections. Growing the table waits for an RCU grace period once
+ * there are threads, so that is done now too.
+ */
 static void grow_fd_table(void)
 {
 	struct rlimit limit;
 
-	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-		int last = (int)min_u64(limit.rlim_cur, FD_TABLE_SIZE) - 1;
-		int fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, last);
+	if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+		return;
 
-		fd_drop(&fd);
-	}
+	const rlim_t size = min_u64(limit.rlim_max, FD_TABLE_SIZE);
+	if (limit.rlim_cur < size)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ size, limit.rlim_max });
+
+	int last = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, size - 1);
+	fd_drop(&last);
 }
 
 static int set_up(const struct options *options, struct err *e)

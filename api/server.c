@@ -16,7 +16,6 @@ struct client {
 	struct watch watch;
 	struct buffer input, output;
 	struct passed_fds passed;
-	bool was_told_to_continue;
 	bool is_done; /* close once the output is sent */
 };
 
@@ -50,38 +49,16 @@ static void refuse_and_close(struct client *client, const struct err *e)
 	client->is_done = true;
 }
 
-/* Answers the first request if all of it has arrived. Returns whether there is now output. */
-static bool answer_next(struct client *client)
+static void answer(struct client *client, const struct http_head *head)
 {
-	const char *input = (char *)client->input.bytes;
-	struct http_head head;
-	struct err e;
-	int parsed = client->input.len ?
-			     http_parse_head(input, client->input.len, API_BODY_MAX, &head, &e) :
-			     0;
-
-	if (parsed < 0)
-		refuse_and_close(client, &e);
-	if (parsed <= 0)
-		return parsed < 0;
-	if (client->input.len - head.len < head.body_len) {
-		if (!head.expects_continue || client->was_told_to_continue)
-			return false;
-		format_reply(&client->output, (struct reply){ .status = 100 }, false);
-		client->was_told_to_continue = true;
-		return true;
-	}
-
-	const struct request request = { head.method, head.path, input + head.len, head.body_len,
+	const struct request request = { head->method, head->path,
+					 (char *)client->input.bytes + head->len, head->body_len,
 					 &client->passed };
+
 	format_reply(&client->output, client->server->answer(client->server->context, &request),
 		     false);
-	buffer_consume(&client->input, head.len + head.body_len);
-	client->was_told_to_continue = false;
-	/* Descriptors may have come in with the start of a later request. */
-	if (client->input.len == 0)
-		passed_fds_close(&client->passed);
-	return true;
+	client->input.len = 0;
+	passed_fds_close(&client->passed);
 }
 
 /* These return false once the client is gone. */
@@ -95,25 +72,45 @@ static bool send_output(struct client *client)
 	return sent >= 0 || errno == EAGAIN;
 }
 
+/*
+ * Peeks first, and takes nothing past the end of the request in hand. Passed descriptors arrive
+ * with the first byte that was sent with them, so each request gets its own and no others.
+ */
 static bool receive_input(struct client *client)
 {
-	ssize_t got = unix_receive(client->watch.fd, buffer_reserve(&client->input, READ_SIZE),
-				   READ_SIZE, &client->passed);
+	struct buffer *input = &client->input;
+	const size_t had = input->len;
+	void *room = buffer_reserve(input, READ_SIZE);
+	ssize_t len = recv(client->watch.fd, room, READ_SIZE, MSG_PEEK);
+	struct http_head head;
+	struct err e;
 
-	if (got > 0)
-		client->input.len += got;
-	return got > 0 || (got < 0 && errno == EAGAIN);
+	if (len <= 0)
+		return len < 0 && errno == EAGAIN;
+
+	const int parsed = http_parse_head((char *)input->bytes, had + len, API_BODY_MAX, &head,
+					   &e);
+	const size_t whole = parsed > 0 ? head.len + head.body_len : SIZE_MAX;
+
+	len = unix_receive(client->watch.fd, room, min_u64(len, whole - had), &client->passed);
+	if (len <= 0)
+		return false;
+	input->len += len;
+	if (parsed < 0)
+		refuse_and_close(client, &e);
+	else if (input->len == whole)
+		answer(client, &head);
+	else if (parsed && head.expects_continue && had < head.len && input->len >= head.len)
+		format_reply(&client->output, (struct reply){ .status = 100 }, false);
+	return true;
 }
 
 /* Nothing is read while a reply waits, so a client that never reads costs one reply's memory. */
 static bool serve(struct client *client)
 {
-	if (!(client->output.len ? send_output(client) : receive_input(client)))
+	if ((!client->output.len && !receive_input(client)) ||
+	    (client->output.len && !send_output(client)))
 		return false;
-	while (!client->output.len && !client->is_done && answer_next(client)) {
-		if (!send_output(client))
-			return false;
-	}
 	return (client->output.len || !client->is_done) &&
 	       watch_set(&client->watch, client->output.len ? EPOLLOUT : EPOLLIN) == 0;
 }

@@ -60,11 +60,29 @@ int fd_reserve_stdio(void)
 	return 0;
 }
 
-int fd_lock(int fd, short type)
+static bool conflicts(int fd, struct flock lock)
 {
-	struct flock whole_file = { .l_type = type };
+	return fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
 
-	return fcntl(fd, F_OFD_SETLK, &whole_file);
+/*
+ * The lock belongs to the open file, which a caller may have passed to two monitors. F_GETLK asks
+ * on behalf of the process, and so sees the conflict even then.
+ */
+int fd_lock(int fd, short type, enum lock_purpose purpose)
+{
+	struct flock lock = { .l_type = type, .l_len = purpose == LOCK_SNAPSHOT };
+
+	if (type != F_UNLCK && conflicts(fd, lock)) {
+		errno = EAGAIN;
+		return -1;
+	}
+	return fcntl(fd, F_OFD_SETLK, &lock);
+}
+
+bool fd_is_locked_as_drive(int fd)
+{
+	return conflicts(fd, (struct flock){ .l_type = F_WRLCK, .l_start = 1 });
 }
 
 int event_create(void)

@@ -33,8 +33,10 @@ static inline void list_append(struct list *head, struct list *node)
 	head->prev = node;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
 /* The body may remove or free @item, and no other member. */
 #define list_for_each(type, item, head, member)                                         \
 	for (struct list *at_ = (head)->next, *next_; next_ = at_->next, at_ != (head); \
 	     at_ = next_)                                                               \
 		for (type *item = container_of(at_, type, member); item; item = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */

@@ -22,6 +22,7 @@ struct block {
 	struct virtio_device dev;
 	struct virtio_blk_config config;
 	bool is_durable;
+	uint64_t turn_bytes;
 	char serial[VIRTIO_BLK_ID_BYTES];
 	struct disk disk;
 };
@@ -40,14 +41,21 @@ static uint8_t status_of(struct block *block, int result, const char *action, ui
 	return VIRTIO_BLK_S_IOERR;
 }
 
+/* A flush waits for the disk, and so uses up the turn. */
+static int flush(struct block *block)
+{
+	if (!block->is_durable)
+		return 0;
+	block->turn_bytes += TURN_BYTES;
+	return disk_flush(&block->disk);
+}
+
 static int write_data(struct block *block, struct iov_cursor *data, uint64_t sector)
 {
-	/* A driver that declined FLUSH counts on each write being durable. */
-	bool write_through = block->is_durable && !(block->dev.features & BIT(VIRTIO_BLK_F_FLUSH));
-
 	if (disk_write(&block->disk, data, sector) < 0)
 		return -1;
-	return write_through ? disk_flush(&block->disk) : 0;
+	/* A driver that declined FLUSH counts on each write being durable. */
+	return block->dev.features & BIT(VIRTIO_BLK_F_FLUSH) ? 0 : flush(block);
 }
 
 static uint8_t execute(struct block *block, struct iov_cursor *from, struct iov_cursor *to)
@@ -69,8 +77,7 @@ static uint8_t execute(struct block *block, struct iov_cursor *from, struct iov_
 		return status_of(block, write_data(block, from, request.sector), "write",
 				 request.sector);
 	case VIRTIO_BLK_T_FLUSH:
-		return status_of(block, block->is_durable ? disk_flush(&block->disk) : 0, "flush",
-				 0);
+		return status_of(block, flush(block), "flush", 0);
 	case VIRTIO_BLK_T_GET_ID:
 		return iov_write(to, block->serial, sizeof(block->serial)) ? VIRTIO_BLK_S_OK :
 									     VIRTIO_BLK_S_IOERR;
@@ -92,21 +99,24 @@ static void serve(struct block *block, struct virtq *q, struct virtq_chain *chai
 	const size_t data_len = to->len - 1;
 
 	iov_limit(to, data_len);
-	((uint8_t *)last.iov_base)[last.iov_len - 1] = execute(block, &chain->readable, to);
-	virtq_push(q, chain, data_len - to->len + 1);
+
+	const uint8_t status = execute(block, &chain->readable, to);
+	((uint8_t *)last.iov_base)[last.iov_len - 1] = status;
+	virtq_push(q, chain, status == VIRTIO_BLK_S_OK ? data_len - to->len + 1 : 1);
 }
 
 static void block_process(struct virtio_device *dev)
 {
+	struct block *block = to_block(dev);
 	struct virtq *q = &dev->queues[0];
 	struct virtq_chain chain;
-	uint64_t bytes = 0;
 
-	for (int requests = 0; requests < TURN_REQUESTS && bytes < TURN_BYTES; requests++) {
+	block->turn_bytes = 0;
+	for (int count = 0; count < TURN_REQUESTS && block->turn_bytes < TURN_BYTES; count++) {
 		if (!virtq_pop(q, &chain))
 			return;
-		bytes += chain.readable.len + chain.writable.len;
-		serve(to_block(dev), q, &chain);
+		block->turn_bytes += chain.readable.len + chain.writable.len;
+		serve(block, q, &chain);
 	}
 	virtio_kick(dev);
 }
@@ -122,6 +132,11 @@ static void block_visit(struct visitor *v, struct virtio_device *dev)
 	visit_bytes(v, to_block(dev)->serial, VIRTIO_BLK_ID_BYTES);
 }
 
+static void block_forked(struct virtio_device *dev)
+{
+	disk_forked(&to_block(dev)->disk);
+}
+
 static void block_destroy(struct virtio_device *dev)
 {
 	disk_close(&to_block(dev)->disk);
@@ -135,6 +150,7 @@ static const struct virtio_type block_type = {
 	.destroy = block_destroy,
 	.sync = block_sync,
 	.visit = block_visit,
+	.forked = block_forked,
 };
 
 static void derive_serial(struct block *block)

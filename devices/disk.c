@@ -16,7 +16,7 @@ static int open_locked(const char *ref, const struct passed_fds *passed, short l
 
 	if (fd < 0)
 		return -1;
-	if (lock == F_UNLCK || fd_lock(fd, lock) == 0)
+	if (lock == F_UNLCK || fd_lock(fd, lock, LOCK_DRIVE) == 0)
 		return fd_take(&fd);
 	if (errno != EAGAIN && errno != EACCES)
 		return fail_errno(e, "lock %s", ref);
@@ -44,6 +44,7 @@ int disk_open(struct disk *disk, const struct drive_config *config, const struct
 
 	disk->read_only = config->is_read_only;
 	disk->layer_count = 0;
+	disk->is_locked = true;
 	disk->base_fd = open_locked(config->path_on_host, passed, lock_for(disk, 0, top), &size, e);
 	if (disk->base_fd < 0)
 		return -1;
@@ -64,13 +65,6 @@ int disk_open(struct disk *disk, const struct drive_config *config, const struct
 	return 0;
 }
 
-void disk_close(struct disk *disk)
-{
-	while (disk->layer_count)
-		disk_layer_close(&disk->layers[--disk->layer_count]);
-	fd_drop(&disk->base_fd);
-}
-
 static int level_fd(const struct disk *disk, size_t level)
 {
 	return level == 0 ? disk->base_fd : disk->layers[level - 1].fd;
@@ -78,9 +72,26 @@ static int level_fd(const struct disk *disk, size_t level)
 
 void disk_set_locked(struct disk *disk, bool locked)
 {
-	for (size_t level = 0; level <= disk->layer_count; level++)
-		fd_lock(level_fd(disk, level),
-			locked ? lock_for(disk, level, disk->layer_count) : (short)F_UNLCK);
+	for (size_t level = 0; disk->is_locked != locked && level <= disk->layer_count; level++) {
+		short lock = locked ? lock_for(disk, level, disk->layer_count) : (short)F_UNLCK;
+
+		fd_lock(level_fd(disk, level), lock, LOCK_DRIVE);
+	}
+	disk->is_locked = locked;
+}
+
+void disk_close(struct disk *disk)
+{
+	disk_set_locked(disk, false); /* a caller may keep a passed file open */
+	while (disk->layer_count)
+		disk_layer_close(&disk->layers[--disk->layer_count]);
+	fd_drop(&disk->base_fd);
+}
+
+void disk_forked(struct disk *disk)
+{
+	if (disk->layer_count)
+		disk->layers[disk->layer_count - 1].id_is_fresh = false;
 }
 
 static bool is_within(const struct disk *disk, const struct iov_cursor *data, uint64_t sector)

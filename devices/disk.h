@@ -8,7 +8,7 @@
 struct disk {
 	int base_fd;
 	uint64_t sectors;
-	bool read_only;
+	bool read_only, is_locked;
 	size_t layer_count;
 	struct disk_layer layers[DRIVE_LAYERS_MAX];
 };
@@ -20,6 +20,9 @@ void disk_close(struct disk *disk);
 
 /* Drops or retakes the locks that keep others from writing the files. */
 void disk_set_locked(struct disk *disk, bool locked);
+
+/* A snapshot was taken, so the top layer may be copied as it is now. */
+void disk_forked(struct disk *disk);
 
 /* These move whole sectors, in at most VIRTQ_SIZE_MAX pieces, or set errno and return -1. */
 must_check int disk_read(struct disk *disk, struct iov_cursor *to, uint64_t sector);

@@ -22,16 +22,19 @@ static void await_answer(struct vsock_conn *conn)
 	conn->deadline = monotonic_ns() + ANSWER_TIMEOUT_NS;
 }
 
-static void leave_guest(struct vsock_conn *conn)
+void vsock_conn_leave(struct vsock_conn *conn)
 {
 	conn->state = ring_used(&conn->backlog) ? VSOCK_DRAINING : VSOCK_CLOSED;
 	conn->deadline = 0;
+	/* A client that is blocked in a write would never come to read the rest. */
+	if (conn->state == VSOCK_DRAINING)
+		shutdown(conn->host.fd, SHUT_RD);
 }
 
 void vsock_conn_abort(struct vsock_conn *conn)
 {
 	conn->owes_reset = !(conn->owed_ops & BIT(VIRTIO_VSOCK_OP_REQUEST));
-	leave_guest(conn);
+	vsock_conn_leave(conn);
 }
 
 static void announce_shutdown(struct vsock_conn *conn, uint32_t directions)
@@ -213,7 +216,7 @@ void vsock_conn_from_guest(struct vsock_conn *conn, const struct virtio_vsock_hd
 	conn->guest_consumed = packet->fwd_cnt;
 
 	if (packet->op == VIRTIO_VSOCK_OP_RST)
-		leave_guest(conn);
+		vsock_conn_leave(conn);
 	else if (packet->op == VIRTIO_VSOCK_OP_RESPONSE && was_called)
 		take_response(conn);
 	else if (packet->op == VIRTIO_VSOCK_OP_RW && is_open)

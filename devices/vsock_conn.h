@@ -50,7 +50,9 @@ void vsock_conn_host_ready(struct vsock_conn *conn, uint32_t events);
 uint32_t vsock_conn_host_events(const struct vsock_conn *conn);
 /* Takes the socket for a guest's call, or -1 if nobody listens. */
 void vsock_conn_dialed(struct vsock_conn *conn, int fd);
-/* Resets the guest's side. Bytes that the guest has already sent still reach the host. */
+/* Ends the guest's side. Bytes that the guest has already sent still reach the host. */
+void vsock_conn_leave(struct vsock_conn *conn);
+/* The same, and tells the guest with a reset. */
 void vsock_conn_abort(struct vsock_conn *conn);
 
 void vsock_conn_from_guest(struct vsock_conn *conn, const struct virtio_vsock_hdr *packet,

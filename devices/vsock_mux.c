@@ -1,5 +1,7 @@
 #include "devices/vsock_mux.h"
 
+#include <limits.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
 
@@ -8,6 +10,7 @@
 #include "base/unix_socket.h"
 
 #define FIRST_HOST_PORT (UINT32_C(1) << 30)
+#define FDS_RESERVED 128
 #define ACCEPT_RETRY_NS (100 * NS_PER_MS)
 
 /* The guest is held back at the first figure. The second leaves each connection room for one. */
@@ -148,7 +151,7 @@ static void on_client(struct watch *watch, uint32_t events)
 		/* Out of descriptors, most likely. The listener stays readable, so look away. */
 		watch_set(watch, 0);
 		wake_by(mux, monotonic_ns() + ACCEPT_RETRY_NS);
-	} else if (fd >= 0 && mux->count == VSOCK_CONNECTIONS_MAX) {
+	} else if (fd >= 0 && (mux->count == VSOCK_CONNECTIONS_MAX || fd >= mux->fd_ceiling)) {
 		close(fd);
 	} else if (fd >= 0) {
 		on_host_ready(&create(mux, VSOCK_GREETING, fd)->host, EPOLLIN);
@@ -181,9 +184,12 @@ static void on_dial(struct watch *watch, uint32_t events)
 	loop_lock(mux->listener.loop);
 	list_for_each(struct vsock_conn, conn, &mux->to_dial, in_line) {
 		scoped_heap char *path = xasprintf("%s_%u", mux->path, conn->host_port);
+		int fd = unix_connect(path, &e);
 
+		if (fd >= mux->fd_ceiling)
+			fd_drop(&fd);
 		list_remove(&conn->in_line);
-		vsock_conn_dialed(conn, unix_connect(path, &e));
+		vsock_conn_dialed(conn, fd);
 		settle(conn);
 	}
 	wake_by(mux, 1);
@@ -262,8 +268,10 @@ void vsock_mux_set_running(struct vsock_mux *mux, bool running)
 
 void vsock_mux_drop_all(struct vsock_mux *mux)
 {
-	list_for_each(struct vsock_conn, conn, &mux->all, in_all)
-		destroy(conn);
+	list_for_each(struct vsock_conn, conn, &mux->all, in_all) {
+		vsock_conn_leave(conn);
+		settle(conn);
+	}
 	ring_free(&mux->resets);
 }
 
@@ -289,6 +297,12 @@ void vsock_mux_init(struct vsock_mux *mux, int listen_fd, const char *path,
 int vsock_mux_attach(struct vsock_mux *mux, struct loop *io_loop, struct loop *control_loop,
 		     struct err *e)
 {
+	struct rlimit files = { .rlim_cur = INT_MAX };
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	mux->fd_ceiling =
+		(int)(min_u64(files.rlim_cur, INT_MAX) - min_u64(files.rlim_cur / 2, FDS_RESERVED));
+
 	/* A start that failed may have attached us before. */
 	watch_close(&mux->timer);
 	watch_close(&mux->dialer);
@@ -306,7 +320,9 @@ int vsock_mux_attach(struct vsock_mux *mux, struct loop *io_loop, struct loop *c
 
 void vsock_mux_destroy(struct vsock_mux *mux)
 {
-	vsock_mux_drop_all(mux);
+	list_for_each(struct vsock_conn, conn, &mux->all, in_all)
+		destroy(conn);
+	ring_free(&mux->resets);
 	watch_close(&mux->listener);
 	watch_close(&mux->timer);
 	watch_close(&mux->dialer);

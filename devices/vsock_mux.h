@@ -18,6 +18,7 @@ struct vsock_mux {
 	uint64_t timer_deadline;
 
 	size_t count;
+	int fd_ceiling; /* descriptors from here up are left for the API and snapshots */
 	struct list all, buckets[VSOCK_BUCKETS];
 	struct list to_dial, to_serve; /* the latter take turns, a packet at a time */
 	struct ring resets;

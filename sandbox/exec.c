@@ -102,7 +102,8 @@ static void choose_events(struct exec *exec, struct pollfd *fds)
 	const bool wants_input = !link->input.ended && ring_room(&link->input.ring) &&
 				 !link->has_exited;
 
-	fds[AGENT_STDIN] = (struct pollfd){ wants_input ? exec->endpoints[AGENT_STDIN].fd : -1,
+	/* The original: a FIFO that was opened after its writer had left never reports that. */
+	fds[AGENT_STDIN] = (struct pollfd){ wants_input ? exec->request->fds[AGENT_STDIN] : -1,
 					    POLLIN };
 	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS; stream++) {
 		bool has_output = ring_used(&link->outputs[stream - AGENT_STDOUT].ring);

@@ -14,10 +14,15 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/util.h"
+
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102 /* glibc 2.42 guards stacks with it */
+#endif
 
 #define SYSCALL_NUMBERS 512
 #define BINARY_SEARCH 2

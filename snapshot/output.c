@@ -11,22 +11,9 @@
 #include "base/fd.h"
 #include "base/file_ref.h"
 
-/*
- * The lock belongs to the open file, which a caller may have passed to both a reader and a writer.
- * F_GETLK, which asks on behalf of the process, sees the conflict even then.
- */
-static bool try_lock(int fd, short type)
-{
-	struct flock probe = { .l_type = type };
-
-	if (fcntl(fd, F_GETLK, &probe) == 0 && probe.l_type != F_UNLCK)
-		return false;
-	return fd_lock(fd, type) == 0;
-}
-
 int output_claim_for_reading(int fd, struct err *e)
 {
-	if (!try_lock(fd, F_RDLCK))
+	if (fd_lock(fd, F_RDLCK, LOCK_SNAPSHOT) < 0)
 		return fail(e, "it cannot be locked, as while a snapshot is being written to it; "
 			       "try again when that is done");
 	return 0;
@@ -43,7 +30,7 @@ static int open_in_place(struct output *out, const char *ref, const struct passe
 		return -1;
 	if (fstat(fd, &st) < 0)
 		return fail_errno(e, "examine %s", ref);
-	if (!try_lock(fd, F_WRLCK))
+	if (fd_lock(fd, F_WRLCK, LOCK_SNAPSHOT) < 0)
 		return fail(e,
 			    "%s can only be written in place, and a running VM or this snapshot "
 			    "already uses it; choose another file",
@@ -67,6 +54,13 @@ static bool is_replaceable(const struct statx *file, const struct stat *dir)
 	       !protected && !placeholder;
 }
 
+static bool is_a_drive(const char *path)
+{
+	scoped_fd fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+	return fd >= 0 && fd_is_locked_as_drive(fd);
+}
+
 /* Returns 1 with a temporary file beside @path, 0 if @path must be written in place, or -1. */
 static int open_beside(struct output *out, const char *path, struct err *e)
 {
@@ -84,6 +78,8 @@ static int open_beside(struct output *out, const char *path, struct err *e)
 		return exists ? 0 : fail_errno(e, "create %s", path);
 	if (exists && !is_replaceable(&old, &dir))
 		return 0;
+	if (exists && is_a_drive(path))
+		return fail(e, "%s is in use as a drive; choose another file", path);
 	if (getrandom(&random, sizeof(random), 0) < 0)
 		return fail_errno(e, "choose a temporary name for %s", path);
 
@@ -131,6 +127,25 @@ int output_reset(struct output *out, uint64_t size, struct err *e)
 	return 0;
 }
 
+static int sync_folder(const struct output *out, struct err *e)
+{
+	/* EINVAL: this file system has no way to do it. */
+	return fsync(out->dir_fd) < 0 && errno != EINVAL ? fail_errno(e, "sync its folder") : 0;
+}
+
+int output_discard_old(struct output *out, struct err *e)
+{
+	static const char zeros[512];
+
+	if (out->name && unlinkat(out->dir_fd, out->name, 0) < 0 && errno != ENOENT)
+		return fail_errno(e, "remove the old one");
+	if (out->is_device && pwrite_all(out->fd, zeros, sizeof(zeros), 0) < 0)
+		return fail_errno(e, "write");
+	if (output_reset(out, 0, e) < 0)
+		return -1;
+	return out->name ? sync_folder(out, e) : output_sync(out, e);
+}
+
 int output_sync(struct output *out, struct err *e)
 {
 	return fsync(out->fd) < 0 ? fail_errno(e, "sync") : 0;
@@ -144,8 +159,7 @@ int output_publish(struct output *out, struct err *e)
 		return fail_errno(e, "rename into place");
 	free(out->temporary_name);
 	out->temporary_name = NULL;
-	/* EINVAL: this file system has no way to sync a folder. */
-	return fsync(out->dir_fd) < 0 && errno != EINVAL ? fail_errno(e, "sync its folder") : 0;
+	return sync_folder(out, e);
 }
 
 void output_close(struct output *out)
@@ -153,7 +167,7 @@ void output_close(struct output *out)
 	if (out->temporary_name)
 		unlinkat(out->dir_fd, out->temporary_name, 0);
 	if (out->fd >= 0 && !out->name)
-		fd_lock(out->fd, F_UNLCK); /* the caller may still hold a passed file open */
+		fd_lock(out->fd, F_UNLCK, LOCK_SNAPSHOT); /* a caller may keep it open */
 	fd_drop(&out->fd);
 	fd_drop(&out->dir_fd);
 	free(out->name);

@@ -26,10 +26,17 @@ void output_close(struct output *out);
 /* Opening changes nothing that exists. */
 must_check int output_open(struct output *out, const char *ref, const struct passed_fds *passed,
 			   struct err *e);
+static inline bool output_is_in_place(const struct output *out)
+{
+	return !out->name;
+}
+
 bool output_same(const struct output *a, const struct output *b);
 
 /* Makes the file @size bytes of zeros, unless it is a device. */
 must_check int output_reset(struct output *out, uint64_t size, struct err *e);
+/* Gives up what the file held, ahead of publishing. */
+must_check int output_discard_old(struct output *out, struct err *e);
 must_check int output_sync(struct output *out, struct err *e);
 must_check int output_publish(struct output *out, struct err *e);
 

@@ -86,15 +86,20 @@ static void config_visit(struct visitor *v, struct vm_config *config)
 	visit_end(v);
 }
 
-static int write_state(struct vmm *vmm, struct output *out, struct err *e)
+static int capture_state(struct vmm *vmm, struct state_file *file, struct err *e)
 {
-	scoped_state_file file = { .version = STATE_VERSION, .machine = arch_elf_machine };
-	struct visitor v = state_file_visitor(&file, false, e);
+	struct visitor v = state_file_visitor(file, false, e);
 
+	if (machine_sync(vmm->machine, e) < 0)
+		return -1;
 	config_visit(&v, &vmm->config);
 	machine_visit(&v, vmm->machine);
-	if (visit_finish(&v) < 0 || output_reset(out, 0, e) < 0 ||
-	    state_file_write(&file, out->fd, e) < 0)
+	return visit_finish(&v);
+}
+
+static int write_state(const struct state_file *file, struct output *out, struct err *e)
+{
+	if (output_reset(out, 0, e) < 0 || state_file_write(file, out->fd, e) < 0)
 		return -1;
 	return output_sync(out, e);
 }
@@ -111,6 +116,7 @@ static int write_memory(struct vmm *vmm, struct output *out, struct err *e)
 int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 		    const struct passed_fds *passed, struct err *e)
 {
+	scoped_state_file file = { .version = STATE_VERSION, .machine = arch_elf_machine };
 	scoped_output state = OUTPUT_INIT;
 	scoped_output memory = OUTPUT_INIT;
 
@@ -122,11 +128,18 @@ int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 		return fail(e, "snapshot_path and mem_file_path are both %s; give two files",
 			    request->snapshot_path);
 
-	if (machine_sync(vmm->machine, e) < 0)
+	if (capture_state(vmm, &file, e) < 0)
 		return -1;
-	if (write_state(vmm, &state, e) < 0)
+
+	/* Half-written RAM must never have a state file that loads it, neither the old nor the new.
+	 */
+	if (output_is_in_place(&memory) && output_discard_old(&state, e) < 0)
 		return wrap(e, "state file %s", request->snapshot_path);
-	if (write_memory(vmm, &memory, e) < 0 || output_publish(&memory, e) < 0)
+	if (write_memory(vmm, &memory, e) < 0)
+		return wrap(e, "memory file %s", request->mem_file_path);
+	if (write_state(&file, &state, e) < 0)
+		return wrap(e, "state file %s", request->snapshot_path);
+	if (output_publish(&memory, e) < 0)
 		return wrap(e, "memory file %s", request->mem_file_path);
 	if (output_publish(&state, e) < 0)
 		return wrap(e, "state file %s", request->snapshot_path);

@@ -1,0 +1,31 @@
+$(B)/tests/probe: $(call objects,tests/guest/probe.c) $(BASE)
+	$(call link)
+
+$(B)/tests/make-call: $(call objects,tests/make_call.c)
+	$(call link)
+
+$(B)/tests/probe.ext4: $(B)/tests/probe tools/make-image | needs-guest
+	$(call step,MKFS)
+	$(Q)tools/make-image $@ $<
+
+# Debian's stock kernel, with an initrd that loads its modules and then starts the agent.
+$(B)/tests/stock/initrd: $(B)/wick-agent tests/guest/make-stock-guest \
+		$(wildcard tools/emulated-host/*) | needs-emulator
+	$(call step,CPIO)
+	$(Q)tests/guest/make-stock-guest $(@D) $<
+
+TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
+PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
+
+.PHONY: guest-test tool-test
+test: $(TEST_FILES) unit-test
+	$(Q)$(MAKE) --no-print-directory -j1 tool-test guest-test
+
+tool-test: all guest | needs-test
+	$(Q)$(PYTEST) tests/tools
+
+guest-test: $(TEST_FILES) | needs-test
+	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -m 'not soak' tests/integration
+
+soak: $(TEST_FILES) | needs-test
+	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -m soak tests/integration

@@ -12,6 +12,9 @@
 
 #define XFEATURE_AMX_TILE_DATA 18
 #define SLEEP_ENABLE 0x20
+/* "Output full" for ever: Linux gives up on the keyboard at once, and can still reset through it.
+ */
+#define KEYBOARD_ABSENT 0x01
 
 const uint32_t arch_elf_machine = EM_X86_64;
 const uint64_t arch_virtio_address = VIRTIO_ADDRESS;
@@ -133,6 +136,8 @@ static void access_ports(struct vcpu *vcpu)
 		memset(data, 0, run->io.size);
 		if (is_serial(port))
 			*data = serial_read(&vcpu->machine->serial, port - SERIAL_PORT);
+		else if (port == RESET_PORT)
+			*data = KEYBOARD_ABSENT;
 	}
 }
 

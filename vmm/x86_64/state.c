@@ -99,6 +99,10 @@ static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struc
 	    kvm_call(fd, KVM_GET_VCPU_EVENTS, &s->events, e) < 0)
 		return -1;
 
+	/* Older kernels leave the count as it was. No leaf but the first is number zero. */
+	while (s->cpuid.count > 1 && s->cpuid.entries[s->cpuid.count - 1].function == 0)
+		s->cpuid.count--;
+
 	/* A deadline reads as zero once it has passed, maybe undelivered. Have it fire again. */
 	for (uint32_t i = 0; i < s->msrs.count; i++) {
 		if (s->msrs.entries[i].index == MSR_TSC_DEADLINE && s->msrs.entries[i].data == 0)

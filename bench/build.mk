@@ -1,0 +1,8 @@
+$(B)/bench/bench: $(call objects,$(call sources,bench sandbox)) $(BASE)
+	$(call link,-ljansson)
+
+# CLOCK=real measures by the wall clock, on this machine's KVM if it has a usable one.
+BENCH_HOST := $(if $(filter real,$(CLOCK)),tools/with-kvm,tools/kvm-host --counted)
+
+bench: all guest $(B)/tests/probe.ext4 $(B)/bench/bench
+	$(Q)$(BENCH_HOST) --memory 8192 -- bench/run $(or $(CLOCK),counted) $(FIRECRACKER)

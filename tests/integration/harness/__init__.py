@@ -1,0 +1,39 @@
+"""What the tests drive the real programs with."""
+
+import os
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+BUILD = ROOT / "build"
+WICK = BUILD / "wick"
+VMM = BUILD / "wick-vmm"
+KERNEL = BUILD / "guest/vmlinux"
+INITRD = BUILD / "guest/initrd"
+IMAGE = BUILD / "tests/probe.ext4"
+
+# Every wait is for an event. This limit only turns a hang into a failure.
+SLOWNESS = 4 if os.environ.get("WICK_EMULATED_HOST") else 1
+PATIENCE = 30 * SLOWNESS
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def receive_exactly(connection, count):
+    data = bytearray()
+    while len(data) < count:
+        piece = connection.recv(count - len(data))
+        if not piece:
+            raise ConnectionResetError("the peer closed the connection")
+        data += piece
+    return bytes(data)
+
+
+def receive_all(connection):
+    return b"".join(iter(lambda: connection.recv(1 << 16), b""))

@@ -1,0 +1,123 @@
+"""virtio-block, on raw images and under layers."""
+
+import hashlib
+import os
+import shutil
+
+from harness import IMAGE
+
+MIB = 1 << 20
+
+
+def image(vm, name, content):
+    (vm.folder / name).write_bytes(content)
+    return vm.folder / name
+
+
+def md5(data):
+    return hashlib.md5(data).hexdigest()
+
+
+def drive(path, **fields):
+    body = {"drive_id": "d", "path_on_host": path, "is_root_device": False, **fields}
+    return "PUT", "/drives/d", body
+
+
+def test_raw_drives(vm):
+    data, written = os.urandom(4 * MIB), os.urandom(MIB)
+    writable, fixed = image(vm, "rw", data), image(vm, "ro", data + b"odd")
+    vm.add_drive("rw", fixed)
+    vm.add_drive("ro", image(vm, "placeholder", b""))
+    vm.add_drive("rw", writable, cache_type="Writeback")
+    vm.add_drive("ro", fixed, is_read_only=True)
+    vm.add_drive("empty", vm.folder / "placeholder")
+    vm.configure().start()
+
+    def attribute(name):
+        return vm.sh(f"for d in b c d; do cat /sys/block/vd$d/{name}; echo; done").split()
+
+    assert attribute("size") == ["8192", "8192", "0"]
+    assert attribute("ro") == ["0", "1", "0"]
+    assert attribute("queue/write_cache")[1::2] == ["back", "through", "through"]
+    status = writable.stat()
+    assert attribute("serial")[0] == f"{status.st_dev}0{status.st_ino}"[:20]
+    assert vm.sh("md5sum /dev/vdb /dev/vdc").split()[::2] == [md5(data)] * 2
+
+    vm.sh("dd of=/dev/vdb bs=512 seek=3 conv=fsync", stdin=written)
+    assert writable.read_bytes() == data[:1536] + written + data[1536 + MIB :]
+    assert vm.spawn("echo x >/dev/vdc").wait()[0] != 0
+    assert fixed.read_bytes() == data + b"odd"
+
+
+def test_seventeen_devices_work_and_the_eighteenth_is_refused(vm):
+    vm.configure()
+    for number in range(15):
+        vm.add_drive(f"d{number}", image(vm, f"d{number}", b"%-512d" % number))
+    assert "at most 17 virtio devices; use fewer" in vm.refusal(*drive(IMAGE, is_read_only=True))
+    assert vm.start().sh("cat /dev/vd[b-p]").split() == [str(number) for number in range(15)]
+
+
+def test_a_second_root_is_refused(vm):
+    vm.configure()
+    assert "there is a root device already" in vm.refusal(*drive(IMAGE, is_root_device=True))
+
+
+def test_layers_keep_each_generations_writes_and_leave_the_base_alone(new_monitor, snapshot):
+    before = IMAGE.stat().st_mtime_ns
+    parent = new_monitor().load(snapshot)
+    parent.sh("seq 50000 >/parent; echo changed >/etc/hosts; sync")
+    parent.kill()
+
+    child = new_monitor().configure()
+    child.add_drive("root", IMAGE, is_root_device=True, layers=[*parent.layers, child.new_layer()])
+    assert child.start().sh("cat /etc/hosts; tail -n1 /parent").split() == ["changed", "50000"]
+    assert IMAGE.stat().st_mtime_ns == before
+    assert parent.layers[-1].stat().st_blocks * 512 < 2 * MIB
+
+
+def test_a_wrong_chain_is_refused_and_left_as_it_was(vm, new_monitor):
+    base, lower, upper = image(vm, "base", bytes(MIB)), image(vm, "1", b""), image(vm, "2", b"")
+    vm.add_drive("d", base, layers=[lower])
+    vm.add_drive("d", base, layers=[lower, upper])
+
+    other = new_monitor()
+    top = other.new_layer()
+    for request in (drive(base), drive(base, layers=[lower]), drive(base, layers=[lower, upper, top])):
+        assert "another drive is using it" in other.refusal(*request)
+    vm.refusal(*drive("gone"))
+    assert "another drive is using it" in other.refusal(*drive(base))
+    vm.kill()
+
+    text = image(vm, "text", b"not a layer")
+    cut = shutil.copy(lower, vm.folder / "cut")
+    os.truncate(cut, 4096)
+    for request, message in [
+        (drive(base, layers=[upper, lower, top]), "2: it was not made on what lies below it"),
+        (drive(IMAGE, layers=[lower, top]), "1: it is for a base of 2048 sectors"),
+        (drive(base, layers=[text]), "text: not a Wick disk layer; give one"),
+        (drive(base, layers=[cut, top]), "cut: truncated after 4096 bytes; copy it again"),
+    ]:
+        assert message in other.refusal(*request)
+    assert (top.read_bytes(), text.read_bytes()) == (b"", b"not a layer")
+    other.add_drive("d", base, layers=[lower, upper, top])
+
+
+def test_locks_hold_for_a_descriptor_that_is_passed_twice(vm, new_monitor):
+    base, other = os.memfd_create("base"), new_monitor()
+    assert "open gone" in vm.refusal(*drive("fd:0", layers=["gone"]), [base])
+    vm.add_drive("d", "fd:0", fds=[base])
+    vm.add_drive("d", "fd:0", fds=[base])
+    assert "another drive is using it" in other.refusal(*drive("fd:0"), [base])
+
+
+def test_a_layer_fits_only_on_the_content_that_it_was_made_on(guest, new_monitor):
+    guest.sh("echo 1 >/file; sync")
+    guest.save()
+    copy = shutil.copy(guest.layers[-1], guest.folder / "copy")
+    guest.resume()
+    guest.sh("echo 2 >/file; sync")
+    guest.kill()
+    other = new_monitor()
+    top = other.new_layer()
+    other.add_drive("d", IMAGE, layers=[guest.layers[0], copy, top])
+    assert "has been written since" in other.refusal(*drive(IMAGE, layers=[*guest.layers, top]))

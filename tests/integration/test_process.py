@@ -1,0 +1,141 @@
+"""wick-vmm as a process: flags, threads, filters, signals and the terminal."""
+
+import fcntl
+import os
+import pty
+import signal
+import socket
+import subprocess
+import termios
+from pathlib import Path
+
+import pytest
+from harness import BUILD, PATIENCE, VMM, wait_for
+from harness.monitor import read_reply, request_bytes
+
+
+def run(*arguments, **options):
+    return subprocess.run([VMM, *arguments], capture_output=True, text=True, **options)
+
+
+def filters_by_thread(vm):
+    """How many more filters each thread has than the tests themselves."""
+
+    def status(path):
+        return dict(line.split(":\t", 1) for line in path.read_text().splitlines() if ":\t" in line)
+
+    own = int(status(Path("/proc/self/status"))["Seccomp_filters"])
+    threads = map(status, Path(f"/proc/{vm.process.pid}/task").glob("*/status"))
+    return {
+        thread["Name"]: int(thread["Seccomp_filters"]) - own
+        for thread in threads
+        if not thread["Name"].startswith("kvm-")  # KVM's own worker
+    }
+
+
+def test_every_thread_is_filtered_once_the_start_is_answered(vm):
+    vm.configure(vcpu_count=2).start()
+    assert filters_by_thread(vm) == {"wick-vmm": 1, "fc_api": 1, "fc_vcpu 0": 2, "fc_vcpu 1": 2}
+
+
+def test_prepare_makes_the_threads_and_their_filters(vm, snapshot):
+    vm.put("/snapshot/prepare", snapshot_path=snapshot.state)
+    assert filters_by_thread(vm)["fc_vcpu 0"] == 2
+
+
+def test_no_seccomp(new_monitor, snapshot):
+    assert set(filters_by_thread(new_monitor("--no-seccomp").load(snapshot)).values()) == {0}
+
+
+@pytest.mark.parametrize(
+    ("thread", "call", "name"),
+    [("wick-vmm", 257, "openat"), ("fc_api", 59, "execve"), ("fc_vcpu 0", 0, "read")],
+)
+def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, call, name):
+    tasks = Path(f"/proc/{guest.process.pid}/task").iterdir()
+    task = next(task for task in tasks if (task / "comm").read_text().strip() == thread)
+    subprocess.run([BUILD / "tests/make-call", task.name, str(call)], check=True)
+    assert guest.exit_code() == 148
+    shown = "main" if thread == "wick-vmm" else thread
+    assert f"'{shown}' made a system call that its seccomp filter forbids: {name}" in guest.output
+
+
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGHUP, 156), (signal.SIGBUS, 149), (signal.SIGTERM, -15)]
+)
+def test_signals_end_it_with_firecrackers_codes(guest, number, code):
+    guest.process.send_signal(number)
+    assert guest.exit_code() == code
+
+
+def test_stop_and_continue_do_no_harm(guest):
+    guest.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, guest.process.pid, os.WSTOPPED)
+    guest.process.send_signal(signal.SIGCONT)
+    assert guest.sh("echo alive") == "alive"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--frobnicate"], "unknown argument '--frobnicate'; see --help"),
+        (["--id", "a", "--id", "b"], "--id is given twice"),
+        (["--api-sock"], "--api-sock has no value"),
+        (["--id", "a_b"], "--id 'a_b' is invalid; use 1 to 64"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    done = run(*arguments)
+    assert (done.returncode, done.stderr[:7]) == (153, "Error: ")
+    assert message in done.stderr
+
+
+def test_version():
+    assert run("--frobnicate", "--version").stdout.split()[1] == "v1.16.0"
+
+
+def test_an_existing_api_socket_is_left_alone(vm):
+    done = run("--api-sock", vm.folder / "api.sock")
+    assert done.returncode == 1
+    assert "Address already in use; remove the old socket" in done.stderr
+    assert vm.get("/")["state"] == "Not started"
+
+
+def test_a_monitor_on_a_connected_socket_ends_with_its_peer():
+    ours, theirs = socket.socketpair()
+    process = subprocess.Popen([VMM, "--api-fd", str(theirs.fileno())], pass_fds=[theirs.fileno()])
+    ours.sendall(request_bytes("GET", "/"))
+    assert read_reply(ours).status == 200
+    ours.close()
+    assert process.wait(PATIENCE) == 0
+
+
+def test_a_terminal_is_raw_while_the_guest_runs(new_monitor, snapshot):
+    _, terminal = pty.openpty()
+    before = termios.tcgetattr(terminal)
+    vm = new_monitor(stdin=terminal).load(snapshot)
+    assert not termios.tcgetattr(terminal)[3] & (termios.ICANON | termios.ISIG)
+    assert os.get_blocking(terminal)
+    vm.process.terminate()
+    vm.exit_code()
+    assert termios.tcgetattr(terminal) == before
+
+
+def test_console_input_is_not_lost_and_survives_a_restore(new_monitor, snapshot):
+    vm = new_monitor(stdin=subprocess.PIPE).load(snapshot)
+    reader = vm.spawn("exec </dev/ttyS0; stty raw -echo; echo; head -c 3000")
+    reader.read_more()
+    typed = os.urandom(1500).hex().encode()
+    vm.process.stdin.write(typed)
+    vm.process.stdin.close()
+    assert reader.wait() == (0, 0)
+    assert reader.stdout == b"\n" + typed
+    vm.sh("echo after the end of input >/dev/ttyS0")
+    wait_for(lambda: "after the end of input" in vm.output, "the console")
+
+
+def test_an_unread_console_stalls_neither_guest_nor_api(new_monitor, snapshot):
+    vm = new_monitor(stdout=subprocess.PIPE)
+    fcntl.fcntl(vm.process.stdout, fcntl.F_SETPIPE_SZ, 4096)
+    assert vm.load(snapshot).sh("seq 2000 >/dev/ttyS0; echo done") == "done"
+    vm.pause()

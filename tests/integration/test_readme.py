@@ -1,0 +1,24 @@
+"""The README's examples, as they are written."""
+
+import re
+import subprocess
+
+from harness import BUILD, PATIENCE, ROOT
+
+
+def test_the_curl_example(tmp_path):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (script,) = (block for block in blocks if "curl" in block)
+    (tmp_path / "build").symlink_to(BUILD)
+    options = {"cwd": tmp_path, "stdin": subprocess.DEVNULL, "timeout": PATIENCE, "text": True}
+    output = subprocess.check_output(["sh", "-ec", script], **options)
+    assert re.search(r"^Linux \S+ 6\.12", output, re.MULTILINE)
+    assert "the guest powered off" in output
+
+
+def test_the_demo():
+    output = subprocess.check_output([ROOT / "tools/demo"], timeout=2 * PATIENCE, text=True)
+    steps = re.findall(r"^wick: (\w+) +[\d.]+ ms$", output, re.MULTILINE)
+    assert steps == ["boot", "snapshot"] + ["restore", "command"] * 4
+    assert "left: /dev /proc /sys\n" in output
+    assert "/bin/busybox\n/etc/passwd\n" in output

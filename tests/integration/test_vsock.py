@@ -1,0 +1,105 @@
+"""virtio-vsock between a real guest and the host's Unix sockets."""
+
+import hashlib
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import receive_all, receive_exactly
+from harness.monitor import connect
+
+ECHO = 7
+
+
+def echoes(connection, data=b"ping"):
+    connection.sendall(data)
+    return receive_exactly(connection, len(data)) == data
+
+
+def test_the_answer_arrives_after_the_host_half_closes(guest):
+    data = os.urandom(6 << 20)
+    guest.sh("probe listen 8 md5sum")
+    with guest.vsock(8) as connection:
+        connection.sendall(data)
+        connection.shutdown(socket.SHUT_WR)
+        assert receive_all(connection).split()[0].decode() == hashlib.md5(data).hexdigest()
+
+
+def test_the_answer_arrives_after_the_guest_half_closes(guest):
+    with guest.listen(9) as listener:
+        caller = guest.spawn("seq 300000 | probe call 9")
+        with listener.accept()[0] as connection:
+            assert receive_all(connection).split() == [b"%d" % n for n in range(1, 300001)]
+            connection.sendall(b"got it")
+    assert (caller.wait(), caller.stdout) == ((0, 0), b"got it")
+
+
+def test_many_connections_at_once_keep_their_bytes_apart(guest):
+    def converse(_):
+        with guest.vsock(ECHO) as connection:
+            return all(echoes(connection, os.urandom(30000)) for _ in range(4))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(converse, range(16)))
+
+
+def test_a_stalled_connection_holds_up_no_other(guest):
+    guest.sh("probe listen 8 yes")
+    with guest.vsock(8) as stalled, guest.vsock(ECHO) as other:
+        assert all(echoes(other) for _ in range(50))
+        assert receive_exactly(stalled, 1 << 20) == b"y\n" * (1 << 19)
+
+
+def test_calls_that_nobody_answers_fail(guest):
+    assert guest.vsock(12345) is None
+    caller = guest.spawn("probe call 9")
+    assert caller.wait() == (1, 0)
+    assert b"Connection reset by peer" in caller.stderr
+
+
+def test_greetings(guest):
+    with connect(guest.folder / "vsock.sock") as connection:
+        connection.sendall(b"connect 7\r\nat once")
+        assert connection.makefile("rb").read(len(b"OK 1073741824\nat once")).endswith(b"\nat once")
+    for line in (b"CONNECT\n", b"CONNECT 4294967303\n", b"GET / HTTP/1.1\r\n", b"x" * 32):
+        with connect(guest.folder / "vsock.sock") as connection:
+            connection.sendall(line)
+            assert connection.recv(1) == b""
+
+
+def test_a_pause_keeps_connections_and_a_snapshot_ends_them(guest):
+    with guest.vsock(ECHO) as connection:
+        guest.pause()
+        connection.sendall(b"sent while paused")
+        guest.resume()
+        assert receive_exactly(connection, 17) == b"sent while paused"
+        guest.save()
+        guest.resume()
+        assert connection.recv(1) == b""
+    assert echoes(guest.vsock(ECHO))
+
+
+def test_the_guests_end_of_a_connection_fails_in_the_clone(guest, new_monitor):
+    with guest.listen(9) as listener:
+        caller = guest.spawn("probe call 9 </dev/null")
+        with listener.accept()[0] as connection:
+            assert receive_all(connection) == b""
+            snapshot = guest.save()
+    guest.kill()
+    assert caller.attach(new_monitor().load(snapshot)).wait() == (0, 0)
+
+
+def test_a_failed_snapshot_keeps_connections(guest):
+    with guest.vsock(ECHO) as connection:
+        guest.pause()
+        guest.refusal("PUT", "/snapshot/create", {"snapshot_path": "s", "mem_file_path": "no/m"})
+        guest.resume()
+        assert echoes(connection)
+
+
+def test_connections_leave_descriptors_for_the_api(new_monitor, snapshot):
+    vm = new_monitor(prefix=["prlimit", "--nofile=64"]).load(snapshot)
+    held = list(iter(lambda: vm.vsock(ECHO), None))
+    assert 4 < len(held) < 32
+    vm.api = connect(vm.folder / "api.sock")
+    vm.save()

@@ -1,0 +1,110 @@
+"""The build's own scripts. These run outside the emulated host."""
+
+import os
+import shutil
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def copy_of_kernel_config(tmp_path):
+    return Path(shutil.copytree(ROOT / "guest-kernel-config", tmp_path / "config"))
+
+
+def test_the_kernel_cache_ignores_comments_and_how_a_fragment_was_saved(tmp_path):
+    config = copy_of_kernel_config(tmp_path)
+    fragment = config / "x86_64.config"
+    options = [line for line in fragment.read_text().splitlines() if "CONFIG_" in line]
+    fragment.write_text("\ufeff" + " \r\n".join(options) + "\r\n# A comment")
+    done = run(config / "build", tmp_path / "out")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert (tmp_path / "out/vmlinux").read_bytes() == (ROOT / "build/guest/vmlinux").read_bytes()
+
+
+def test_an_option_that_does_not_take_fails_the_kernel_build(tmp_path):
+    config = copy_of_kernel_config(tmp_path)
+    with open(config / "common.config", "a") as fragment:
+        fragment.write("CONFIG_NO_SUCH_THING=y\nCONFIG_BTRFS_ASSERT=y\n# CONFIG_X86 is not set\n")
+    done = run(config / "build", tmp_path / "out", env={**os.environ, "WICK_CACHE": str(tmp_path)})
+    assert done.returncode == 1
+    missed = ["CONFIG_NO_SUCH_THING=y", "CONFIG_BTRFS_ASSERT=y", "# CONFIG_X86 is not set"]
+    assert [line.strip() for line in done.stderr.splitlines()[-3:]] == missed
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_missing_kernel_source_is_named(tmp_path):
+    environment = {**os.environ, "KERNEL_SOURCE": "/nowhere"}
+    done = run(ROOT / "guest-kernel-config/build", tmp_path, env=environment)
+    assert done.returncode == 1
+    assert "/nowhere does not exist; install linux-source-6.12, or set KERNEL_SOURCE" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "header", "is_allowed"),
+    [
+        ("devices/a.c", '"snapshot/visitor.h"', True),
+        ("devices/a.c", '"vmm/machine.h"', False),
+        ("devices/a.c", '"devices/../vmm/machine.h"', False),
+        ("devices/a.c", "<linux/kvm.h>", False),
+        ("api/a.c", '"devices/config.h"', True),
+        ("api/a.c", '"devices/block.h"', False),
+        ("vmm/a.c", '"vmm/x86_64/layout.h"', False),
+        ("sandbox/a.h", '"agent/command.h"', False),
+        ("newcomer/a.c", '"base/err.h"', False),
+    ],
+)
+def test_the_include_rule(tmp_path, file, header, is_allowed):
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text(f"#include {header}\n")
+    done = run(ROOT / "tools/check-includes", tmp_path)
+    assert (done.returncode == 0, file in done.stdout) == (is_allowed, not is_allowed)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        return placeholder.getsockname()[1]
+
+
+def test_the_emulated_host(tmp_path):
+    shared, private = tmp_path / "shared, with a comma", tmp_path / "private"
+    shared.mkdir()
+    host = [ROOT / "tools/kvm-host", "--scratch", tmp_path / "disk"]
+    script = f"""test -c /dev/kvm; echo kept >/scratch/file; echo out >'{shared}/file'
+        touch {private}; ls /sys/class/net; printf %s "$1" >/dev/stderr; sleep 1000 & exit 7"""
+    done = run(*host, "--rw", shared, "--", "sh", "-ec", script, "-", "a 'b' $c")
+    assert (done.returncode, done.stdout, done.stderr) == (7, "lo\n", "a 'b' $c")
+    assert ((shared / "file").read_text(), private.exists()) == ("out\n", False)
+
+    # The machine calls out to say that it listens, and then sends the file to a caller.
+    outside, inside_port = socket.create_server(("127.0.0.1", 0)), free_port()
+    outside_port, received = outside.getsockname()[1], []
+
+    def call_back():
+        outside.accept()[0].close()
+        with socket.create_connection(("127.0.0.1", inside_port)) as connection:
+            received.append(connection.makefile().read())
+        outside.accept()[0].close()
+
+    threading.Thread(target=call_back, daemon=True).start()
+    script = f"""import socket
+server = socket.create_server(("127.0.0.1", {inside_port}))
+socket.create_connection(("127.0.0.1", {outside_port})).recv(1)
+server.accept()[0].sendall(open("/scratch/file", "rb").read())
+socket.create_connection(("127.0.0.1", {outside_port})).recv(1)"""
+    ports = ["--publish", str(inside_port), "--reach", str(outside_port)]
+    done = run(*host, *ports, "--", "/usr/bin/python3", "-c", script)
+    assert (done.returncode, received) == (0, ["kept\n"]), done.stderr
+
+
+def test_the_emulated_host_times_out():
+    done = run(ROOT / "tools/kvm-host", "--timeout", "1", "--", "sleep", "1000")
+    assert (done.returncode, "raise --timeout" in done.stderr) == (124, True)
