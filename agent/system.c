@@ -105,11 +105,8 @@ int system_boot(struct err *e)
 static int set_clock(uint64_t host_ns)
 {
 	const struct timespec host = { (time_t)(host_ns / NS_PER_S), (long)(host_ns % NS_PER_S) };
-	struct timespec now;
+	const uint64_t guest_ns = realtime_ns();
 
-	clock_gettime(CLOCK_REALTIME, &now);
-
-	uint64_t guest_ns = now.tv_sec * NS_PER_S + now.tv_nsec;
 	if (guest_ns >= host_ns && guest_ns - host_ns < CLOCK_LEAD_ALLOWED_NS)
 		return 0;
 	return clock_settime(CLOCK_REALTIME, &host);

@@ -6,8 +6,10 @@
 
 /* The functions here recurse as deep as the tables nest, which the input cannot influence. */
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
 #define for_each_field(field, schema) \
 	for (const struct field *field = (schema)->fields; field->name; field++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void *member(const struct field *field, const void *object)
 {

@@ -68,8 +68,9 @@ static int next_line(struct slice *rest, struct slice *line, struct err *e)
 			       0 :
 			       fail(e, "a line is over %d bytes; shorten it", HTTP_LINE_MAX);
 	*rest = skip(*rest, line->len + 1);
-	if (line->len == 0 || line->at[--line->len] != '\r')
+	if (line->len == 0 || line->at[line->len - 1] != '\r')
 		return fail(e, "a line ends in a bare LF; end lines with CRLF");
+	line->len--;
 	for (size_t i = 0; i < line->len; i++) {
 		if ((uint8_t)line->at[i] < ' ' && line->at[i] != '\t')
 			return fail(e, "a line holds a control character; remove it");

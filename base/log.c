@@ -32,14 +32,13 @@ static bool within_quota(struct log_quota *quota)
 
 static size_t format_prefix(char *line, size_t size)
 {
-	struct timespec now;
+	const uint64_t now = realtime_ns();
 	struct tm t = { 0 };
 
-	clock_gettime(CLOCK_REALTIME, &now);
-	localtime_r(&now.tv_sec, &t);
+	(void)localtime_r(&(time_t){ (time_t)(now / NS_PER_S) }, &t);
 	return snprintf(line, size, "%04d-%02d-%02dT%02d:%02d:%02d.%09ld [%.64s:%.16s] ",
 			t.tm_year + 1900, t.tm_mon + 1, t.tm_mday, t.tm_hour, t.tm_min, t.tm_sec,
-			now.tv_nsec, log_instance_id, thread_name());
+			(long)(now % NS_PER_S), log_instance_id, thread_name());
 }
 
 void log_write(struct log_quota *quota, const char *format, ...)

@@ -61,10 +61,20 @@ bool parse_u64(const char *text, size_t len, uint64_t max, uint64_t *out)
 	return true;
 }
 
+static uint64_t read_clock(clockid_t clock)
+{
+	struct timespec now = { 0 };
+
+	(void)clock_gettime(clock, &now);
+	return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
 uint64_t monotonic_ns(void)
 {
-	struct timespec now;
+	return read_clock(CLOCK_MONOTONIC);
+}
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
+uint64_t realtime_ns(void)
+{
+	return read_clock(CLOCK_REALTIME);
 }

@@ -61,3 +61,4 @@ must_check bool parse_u64(const char *text, size_t len, uint64_t max, uint64_t *
 #define NS_PER_S UINT64_C(1000000000)
 
 uint64_t monotonic_ns(void);
+uint64_t realtime_ns(void);

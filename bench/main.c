@@ -199,7 +199,7 @@ int main(int argc, char **argv)
 		if (theirs[i].median > 0)
 			printf(" %12.2f %9.2f %6.2f", theirs[i].median, theirs[i].worst,
 			       ours.median / theirs[i].median);
-		putchar('\n');
+		printf("\n");
 	}
 	return 0;
 }

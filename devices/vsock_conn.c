@@ -158,11 +158,11 @@ uint32_t vsock_conn_host_events(const struct vsock_conn *conn)
 
 void vsock_conn_dialed(struct vsock_conn *conn, int fd)
 {
-	conn->host.fd = fd;
 	if (fd < 0) {
 		vsock_conn_abort(conn);
 		return;
 	}
+	conn->host.fd = fd;
 	conn->state = VSOCK_OPEN;
 	owe(conn, VIRTIO_VSOCK_OP_RESPONSE);
 }

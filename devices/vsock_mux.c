@@ -67,7 +67,7 @@ static void wake_by(struct vsock_mux *mux, uint64_t deadline)
 	if (!deadline || (mux->timer_deadline && mux->timer_deadline <= deadline))
 		return;
 	mux->timer_deadline = deadline;
-	timerfd_settime(mux->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
+	(void)timerfd_settime(mux->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
 static void destroy(struct vsock_conn *conn)

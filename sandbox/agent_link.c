@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/random.h>
-#include <time.h>
 
 #include "base/fd.h"
 #include "base/text.h"
@@ -102,7 +101,6 @@ static int take_hello(struct agent_link *link, struct message *message, struct e
 	const struct agent_attach attach = { link->id };
 	struct agent_hello hello;
 	struct agent_sync sync;
-	struct timespec now;
 
 	if (message->type != AGENT_HELLO || !message_take(message, &hello, sizeof(hello)))
 		return breach(e);
@@ -113,8 +111,7 @@ static int take_hello(struct agent_link *link, struct message *message, struct e
 			hello.version, AGENT_VERSION);
 	if (getrandom(sync.entropy, sizeof(sync.entropy), 0) < 0)
 		return fail_errno(e, "draw entropy for the sandbox");
-	clock_gettime(CLOCK_REALTIME, &now);
-	sync.realtime_ns = now.tv_sec * NS_PER_S + now.tv_nsec;
+	sync.realtime_ns = realtime_ns();
 
 	channel_send(&link->channel, AGENT_SYNC, &sync, sizeof(sync), NULL);
 	if (link->start.len)

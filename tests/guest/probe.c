@@ -116,7 +116,8 @@ static void stress_disk(char **arguments)
 
 /*
  * count: writes 128 to 255, over and over, straight to the serial port. Not by ioperm(): QEMU's
- * emulated CPU ignores the port bitmap of a task register that KVM has restored, and so marked busy.
+ * emulated CPU ignores the port bitmap of a task register that KVM has restored, and so marked
+ * busy.
  */
 static void count_on_port(char **arguments)
 {

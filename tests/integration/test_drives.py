@@ -69,7 +69,8 @@ def test_layers_keep_each_generations_writes_and_leave_the_base_alone(new_monito
     parent.kill()
 
     child = new_monitor().configure()
-    child.add_drive("root", IMAGE, is_root_device=True, layers=[*parent.layers, child.new_layer()])
+    layers = [*parent.layers, image(child, "top", b"")]
+    child.add_drive("root", IMAGE, is_root_device=True, layers=layers)
     assert child.start().sh("cat /etc/hosts; tail -n1 /parent").split() == ["changed", "50000"]
     assert IMAGE.stat().st_mtime_ns == before
     assert parent.layers[-1].stat().st_blocks * 512 < 2 * MIB
@@ -82,7 +83,11 @@ def test_a_wrong_chain_is_refused_and_left_as_it_was(vm, new_monitor):
 
     other = new_monitor()
     top = other.new_layer()
-    for request in (drive(base), drive(base, layers=[lower]), drive(base, layers=[lower, upper, top])):
+    for request in (
+        drive(base),
+        drive(base, layers=[lower]),
+        drive(base, layers=[lower, upper, top]),
+    ):
         assert "another drive is using it" in other.refusal(*request)
     vm.refusal(*drive("gone"))
     assert "another drive is using it" in other.refusal(*drive(base))

@@ -30,7 +30,9 @@ def test_spellings_of_a_path(vm, path):
 
 
 def test_pipelined_requests_that_arrive_in_pieces(vm):
-    data = request_bytes("PUT", "/machine-config", MACHINE) + request_bytes("GET", "/machine-config")
+    data = request_bytes("PUT", "/machine-config", MACHINE) + request_bytes(
+        "GET", "/machine-config"
+    )
     for at in range(0, len(data), 7):
         vm.api.sendall(data[at : at + 7])
     assert read_reply(vm.api).status == 204

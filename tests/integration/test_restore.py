@@ -20,6 +20,7 @@ SAVED_MD5 = hashlib.md5(b"".join(b"%d\n" % n for n in range(1, 100001))).hexdige
 VMGENID = 0xDFFF0
 DISK_BLOCKS = 1021
 TSC_DEADLINE = 0x6E0
+CLOCK_REALTIME_AT = 112 + 16  # after the PIT, within struct kvm_clock_data
 
 
 def test_twenty_clones_share_the_past_and_nothing_else(new_monitor, snapshot):
@@ -45,7 +46,9 @@ def test_twenty_clones_share_the_past_and_nothing_else(new_monitor, snapshot):
 
 def test_each_clone_gets_a_generation_id_that_linux_acts_on(new_monitor, snapshot):
     with snapshot.memory.open("rb") as memory:
-        ids = {"{:016x}{:016x}".format(*struct.unpack("<QQ", os.pread(memory.fileno(), 16, VMGENID)))}
+        ids = {
+            "{:016x}{:016x}".format(*struct.unpack("<QQ", os.pread(memory.fileno(), 16, VMGENID)))
+        }
     for _ in range(2):
         clone = new_monitor().load(snapshot)
         ids.add(clone.sh(f"probe read {VMGENID}"))
@@ -98,9 +101,8 @@ def assert_guest_can_call(vm):
 
 
 def assert_makes_progress(command, vm):
-    """Output that was written before the snapshot comes first, so wait for more than that."""
-    command.attach(vm)
-    command.read_more()
+    """The agent first sends, in one piece, what was written up to now. More must follow."""
+    command.attach(vm).step()
     command.read_more()
 
 
@@ -128,7 +130,9 @@ def test_chained_restores_under_disk_and_vsock_traffic(new_monitor, rounds):
             root_layer = vm.layers[-1]
         else:  # a chain is limited to 32 layers
             layers = [*snapshot.layers[:10], root_layer]
-            vm = new_monitor().load(snapshot, drive_overrides=[{"drive_id": "root", "layers": layers}])
+            vm = new_monitor().load(
+                snapshot, drive_overrides=[{"drive_id": "root", "layers": layers}]
+            )
         snapshot.memory.unlink()
         assert_guest_can_call(vm)
         assert_makes_progress(writer, vm)
@@ -163,6 +167,23 @@ def test_no_port_access_is_lost_or_repeated(new_monitor, snapshot, rounds):
     assert written == bytes(itertools.islice(itertools.cycle(range(128, 256)), len(written)))
 
 
+def test_the_guests_clock_stands_still_unless_it_is_advanced(guest, new_monitor):
+    def uptime(vm):
+        return float(vm.sh("cut -d' ' -f1 /proc/uptime"))
+
+    guest.sh("echo kvm-clock >/sys/devices/system/clocksource/clocksource0/current_clocksource")
+    at_save = uptime(guest)
+    saved = guest.save()
+    guest.kill()
+    state = StateFile.read(saved.state)
+    chipset = state.all("CHIP")[0]
+    (taken_at,) = struct.unpack_from("<Q", chipset, CLOCK_REALTIME_AT)
+    struct.pack_into("<Q", chipset, CLOCK_REALTIME_AT, taken_at - 10**13)
+    saved.state.write_bytes(state.bytes())
+    assert at_save <= uptime(new_monitor().load(saved)) < at_save + 10**4
+    assert uptime(new_monitor().load(saved, clock_realtime=True)) >= at_save + 10**4
+
+
 def test_vector_registers_survive(guest, new_monitor):
     holder = guest.spawn("exec probe registers")
     holder.read_more()
@@ -175,7 +196,9 @@ def test_vector_registers_survive(guest, new_monitor):
 def test_what_was_loaded_is_what_kvm_then_holds(vm, snapshot):
     again = vm.load(snapshot, resume_vm=False).save()
     (before,), (after,) = (StateFile.read(s.state).all("VCPU") for s in (snapshot, again))
-    cpuid, registers, msrs, events_and_xsave = zip(split_vcpu(before), split_vcpu(after), strict=True)
+    cpuid, registers, msrs, events_and_xsave = zip(
+        split_vcpu(before), split_vcpu(after), strict=True
+    )
     lapic = -1024
     assert cpuid[0] == cpuid[1]
     assert registers[0][:lapic] == registers[1][:lapic]
@@ -246,4 +269,6 @@ def test_every_file_can_be_a_passed_descriptor(vm, new_monitor, snapshot):
     other = new_monitor()
     body = other.load_body(vm.save(), drive_overrides=None)
     message = other.refusal("PUT", "/snapshot/load", body, fds)
-    assert "drive 'root': the saved VM had it as a passed descriptor; give it in drive_ov" in message
+    assert (
+        "drive 'root': the saved VM had it as a passed descriptor; give it in drive_ov" in message
+    )

@@ -77,7 +77,7 @@ def test_a_fifo_whose_writer_has_left_ends(wick, tmp_path):
         (["/etc/passwd"], 126, b"wick: run /etc/passwd in the sandbox: Permission denied\n"),
         (["sh", "-c", "kill -SEGV $$"], 139, b""),
         (["poweroff", "-f"], 125, b"the guest powered off"),
-        (["sh", "-c", "echo 1 >/proc/sys/vm/panic_on_oom; tail /dev/zero"], 125, b"Kernel panic"),
+        (["sh", "-c", "echo c >/proc/sysrq-trigger"], 125, b"Kernel panic"),
     ],
 )
 def test_ways_to_fail(wick, command, status, message):
@@ -101,14 +101,18 @@ def test_each_run_has_the_time_and_its_own_entropy(wick):
 
 
 def test_size(wick):
-    cpus, kib = wick.sh("nproc; awk '/MemTotal/ { print $2 }' /proc/meminfo", "--cpus=2", "--memory=64").split()
+    cpus, kib = wick.sh(
+        "nproc; awk '/MemTotal/ { print $2 }' /proc/meminfo", "--cpus=2", "--memory=64"
+    ).split()
     assert (cpus, 32 << 10 < int(kib) < 64 << 10) == ("2", True)
 
 
 def test_a_timeout_fires_though_nobody_reads_the_output(wick):
     process = wick.start("run", "--timeout", "2.5", "--", "yes")
     assert process.wait(PATIENCE) == 124
-    assert process.stderr.read() == b"wick: the command ran for 2.5 s and was ended; raise --timeout\n"
+    assert (
+        process.stderr.read() == b"wick: the command ran for 2.5 s and was ended; raise --timeout\n"
+    )
 
 
 def test_a_closed_stdout_ends_the_run(wick):
@@ -143,13 +147,18 @@ def test_a_killed_monitor_is_reported(wick):
 
 
 def borrow_api(process):
-    """The socket on which a wick process talks to its monitor: the first that it made."""
-    links = {int(p.name): os.readlink(p) for p in Path(f"/proc/{process.pid}/fd").iterdir()}
-    number = min(fd for fd, target in links.items() if target.startswith("socket:"))
-    fd = ctypes.CDLL(None).syscall(PIDFD_GETFD, os.pidfd_open(process.pid), number, 0)
-    api = socket.socket(fileno=fd)
-    api.settimeout(PATIENCE)
-    return api
+    """The socket on which a wick process talks to its monitor: the one whose peer has no name."""
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        if link.is_socket():
+            pidfd = os.pidfd_open(process.pid)
+            api = socket.socket(
+                fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, pidfd, int(link.name), 0)
+            )
+            if not api.getpeername():
+                api.settimeout(PATIENCE)
+                return api
+            api.close()
+    raise AssertionError("wick has no socket pair")
 
 
 def test_streams_survive_vsock_resets(wick, tmp_path):
@@ -207,7 +216,10 @@ def test_a_damaged_stale_or_half_built_template_is_rebuilt(new_wick, tmp_path):
     ("arguments", "message"),
     [
         (["run"], "there is no command to run; give one after '--'"),
-        (["run", "--cpus", "33", "true"], "--cpus '33' is invalid; give a whole number from 1 to 32"),
+        (
+            ["run", "--cpus", "33", "true"],
+            "--cpus '33' is invalid; give a whole number from 1 to 32",
+        ),
         (["run", "--memory", "1G", "true"], "--memory '1G' is invalid"),
         (["run", "--timeout", "nan", "true"], "--timeout 'nan' is invalid; give seconds"),
         (["run", "--timeout"], "--timeout has no value"),

@@ -7,7 +7,6 @@ import struct
 from pathlib import Path
 
 import pytest
-
 from harness.state_file import StateFile, cpuid_offset
 
 CREATE = ("PUT", "/snapshot/create")
@@ -136,7 +135,9 @@ def change_vendor(state):
 
 def too_many_vcpus(state):
     config = state.all("CONF")[0]
-    config[:] = config.replace(b'"vcpu_count":1,"mem_size_mib":128', b'"vcpu_count":99,"mem_size_mib":12')
+    config[:] = config.replace(
+        b'"vcpu_count":1,"mem_size_mib":128', b'"vcpu_count":99,"mem_size_mib":12'
+    )
 
 
 def move_ring(state):
@@ -164,7 +165,11 @@ BAD_STATES = {
     "vendor": (forged(change_vendor), "incompatible", "taken on a CPU from Fake"),
     "vCPUs": (forged(too_many_vcpus), "corrupt", "'vcpu_count': must be an integer from 1 to 32"),
     "ring": (forged(move_ring), "corrupt", "drive 'root', queue 0: a ring lies outside RAM"),
-    "section": (forged(lambda s: s.sections.pop(3)), "corrupt", "section CHIP is damaged: it is mi"),
+    "section": (
+        forged(lambda s: s.sections.pop(3)),
+        "corrupt",
+        "section CHIP is damaged: it is mi",
+    ),
 }
 
 
@@ -199,7 +204,10 @@ def test_a_short_memory_file(vm, snapshot):
         ({"snapshot_path": "gone"}, "state file: open gone: No such file or directory; check"),
         ({"mem_backend": None, "mem_file_path": "gone"}, "memory file: open gone: No such file"),
         ({"drive_overrides": [{"drive_id": "x"}]}, "'x' is repeated, or is not a drive"),
-        ({"vsock_override": {"uds_path": "api.sock"}}, "vsock: listen on api.sock: Address already"),
+        (
+            {"vsock_override": {"uds_path": "api.sock"}},
+            "vsock: listen on api.sock: Address already",
+        ),
     ],
 )
 def test_faults_of_the_host_are_told_from_those_of_the_snapshot(vm, snapshot, change, message):
