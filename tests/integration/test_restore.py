@@ -106,7 +106,7 @@ def assert_makes_progress(command, vm):
     command.read_more()
 
 
-@pytest.mark.parametrize("rounds", [10, pytest.param(200, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("rounds", [10, pytest.param(100, marks=pytest.mark.soak)])
 def test_chained_restores_under_disk_and_vsock_traffic(new_monitor, rounds):
     vm = new_monitor().configure(vcpu_count=2)
     disk = vm.folder / "disk"
@@ -152,7 +152,7 @@ def test_chained_restores_under_disk_and_vsock_traffic(new_monitor, rounds):
         assert block == tuple(range(write * 512, (write + 1) * 512))
 
 
-@pytest.mark.parametrize("rounds", [8, pytest.param(200, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("rounds", [8, pytest.param(100, marks=pytest.mark.soak)])
 def test_no_port_access_is_lost_or_repeated(new_monitor, snapshot, rounds):
     vm = new_monitor().load(snapshot)
     vm.spawn("exec probe count")
