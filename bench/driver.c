@@ -80,12 +80,18 @@ void call(struct monitor *monitor, const char *method, const char *path, json_t 
 
 void configure(struct monitor *monitor, struct guest guest)
 {
+	static const char *const boot_args[] = {
+		[INIT_PORT_WRITER] = KERNEL_ARGS " init=/bin/probe -- count",
+		[INIT_TTY_WRITER] = KERNEL_ARGS " 8250.nr_uarts=1 init=/bin/probe -- print",
+		[INIT_AGENT] = KERNEL_ARGS,
+	};
+
 	call(monitor, "PUT", "/machine-config",
 	     json_pack("{si si}", "vcpu_count", 1, "mem_size_mib", guest.memory_mib));
 	call(monitor, "PUT", "/boot-source",
 	     json_pack("{ss ss* ss}", "kernel_image_path", "guest/vmlinux", "initrd_path",
-		       guest.has_agent ? "guest/initrd" : NULL, "boot_args",
-		       guest.has_agent ? KERNEL_ARGS : KERNEL_ARGS " init=/bin/probe -- count"));
+		       guest.init == INIT_AGENT ? "guest/initrd" : NULL, "boot_args",
+		       boot_args[guest.init]));
 	call(monitor, "PUT", "/drives/root",
 	     json_pack("{ss ss sb sb}", "drive_id", "root", "path_on_host", "guest/base.ext4",
 		       "is_root_device", true, "is_read_only", true));

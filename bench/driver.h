@@ -6,7 +6,11 @@
 
 struct guest {
 	unsigned memory_mib;
-	bool has_agent; /* otherwise init writes to the serial port, without end */
+	enum init {
+		INIT_PORT_WRITER, /* a process that writes to the serial port itself, without end */
+		INIT_TTY_WRITER,  /* one that has the kernel's driver do so */
+		INIT_AGENT,
+	} init;
 };
 
 /* Starts a program with its standard output going to monitor->output_fd. */

@@ -10,12 +10,17 @@
 #define SAMPLES 15
 #define WICK "./wick-vmm"
 
+enum {
+	SAVES_FIRST = 1, /* otherwise it uses the snapshot of the row above */
+	PREPARED = 2,
+	WICK_ONLY = 4,
+};
+
 struct row {
 	const char *name;
 	uint64_t (*sample)(const char *program, const struct row *row);
 	struct guest guest;
-	bool saves_first; /* otherwise it uses the snapshot of the row above */
-	bool is_prepared, is_wick_only;
+	unsigned flags;
 };
 
 /* Lets the monitor finish starting, so that none of that falls into the measured span. */
@@ -41,20 +46,20 @@ static uint64_t cold_boot(const char *program, const struct row *row)
 	return ended - began;
 }
 
-static uint64_t time_load(const char *program, const struct row *row, bool until_executed)
+static uint64_t time_load(const char *program, const struct row *row, bool until_output)
 {
 	struct monitor monitor;
 
 	launch_and_settle(&monitor, program);
-	if (row->is_prepared) {
+	if (row->flags & PREPARED) {
 		call(&monitor, "PUT", "/snapshot/prepare",
 		     json_pack("{ss}", "snapshot_path", "state"));
 		usleep(20000);
 	}
 
 	uint64_t began = monotonic_ns();
-	load(&monitor, row->is_prepared);
-	uint64_t ended = until_executed ? await_init(&monitor) : monotonic_ns();
+	load(&monitor, row->flags & PREPARED);
+	uint64_t ended = until_output ? await_init(&monitor) : monotonic_ns();
 
 	retire(&monitor);
 	return ended - began;
@@ -65,7 +70,7 @@ static uint64_t load_to_reply(const char *program, const struct row *row)
 	return time_load(program, row, false);
 }
 
-static uint64_t load_to_execution(const char *program, const struct row *row)
+static uint64_t load_to_output(const char *program, const struct row *row)
 {
 	return time_load(program, row, true);
 }
@@ -113,23 +118,25 @@ static uint64_t wick_run(const char *program, const struct row *row)
 	return ended - began;
 }
 
+#define REPLY "Load request to reply, vCPU released"
+#define EXECUTED "Load request to guest has executed"
+#define PROCESS_RAN "Load request to guest process has run"
+
 static const struct row rows[] = {
-	{ "Cold boot, InstanceStart to init", cold_boot, { 128 } },
-	{ "Load request to reply, vCPU released", load_to_reply, { 128 }, .saves_first = true },
-	{ "Load request to guest has executed", load_to_execution, { 128 } },
-	{ "  the same, prepared",
-	  load_to_execution,
-	  { 128 },
-	  .is_prepared = true,
-	  .is_wick_only = true },
-	{ "  preparing", prepare, { 128 }, .is_wick_only = true },
-	{ "Load request to reply, vCPU released", load_to_reply, { 2048 }, .saves_first = true },
-	{ "Load request to guest has executed", load_to_execution, { 2048 } },
+	{ "Cold boot, InstanceStart to init", cold_boot, { 128, INIT_PORT_WRITER } },
+	{ REPLY, load_to_reply, { 128, INIT_TTY_WRITER }, SAVES_FIRST },
+	{ EXECUTED, load_to_output, { 128 } },
+	{ "  the same, prepared", load_to_output, { 128 }, PREPARED | WICK_ONLY },
+	{ "  preparing", prepare, { 128 }, WICK_ONLY },
+	{ PROCESS_RAN, load_to_output, { 128, INIT_PORT_WRITER }, SAVES_FIRST },
+	{ REPLY, load_to_reply, { 2048, INIT_TTY_WRITER }, SAVES_FIRST },
+	{ EXECUTED, load_to_output, { 2048 } },
+	{ PROCESS_RAN, load_to_output, { 2048, INIT_PORT_WRITER }, SAVES_FIRST },
 	{ "Monitor start to first output of echo",
 	  start_to_output,
-	  { 128, true },
-	  .saves_first = true },
-	{ "wick run start to first output of echo", wick_run, { 128 }, .is_wick_only = true },
+	  { 128, INIT_AGENT },
+	  SAVES_FIRST },
+	{ "wick run start to first output of echo", wick_run, { 128 }, WICK_ONLY },
 };
 
 static void take_snapshot(const char *program, struct guest guest)
@@ -139,7 +146,7 @@ static void take_snapshot(const char *program, struct guest guest)
 	launch(&monitor, program);
 	configure(&monitor, guest);
 	start(&monitor);
-	if (guest.has_agent)
+	if (guest.init == INIT_AGENT)
 		run_echo();
 	else
 		await_init(&monitor);
@@ -162,7 +169,7 @@ static struct summary measure(const char *program, const struct row *row)
 {
 	double ms[SAMPLES];
 
-	if (row->saves_first)
+	if (row->flags & SAVES_FIRST)
 		take_snapshot(program, row->guest);
 	row->sample(program, row); /* fills the caches */
 	for (size_t i = 0; i < SAMPLES; i++)
@@ -183,7 +190,7 @@ int main(int argc, char **argv)
 		warn("figures may be high: take real-time priority");
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
 	for (size_t i = 0; peer && i < ARRAY_SIZE(rows); i++) {
-		if (!rows[i].is_wick_only)
+		if (!(rows[i].flags & WICK_ONLY))
 			theirs[i] = measure(peer, &rows[i]);
 	}
 

@@ -129,6 +129,19 @@ static void count_on_port(char **arguments)
 	}
 }
 
+/* print: keeps the kernel's serial driver sending, which it does with interrupts off. */
+static void print_on_tty(char **arguments)
+{
+	int tty = open("/dev/ttyS0", O_WRONLY | O_NOCTTY);
+	uint8_t bytes[4 * KiB];
+
+	memset(bytes, 0x80, sizeof(bytes));
+	while (!must_stop) {
+		if (write_all(tty, bytes, sizeof(bytes)) < 0)
+			err(1, "/dev/ttyS0");
+	}
+}
+
 #define EACH_YMM(op)                                                                            \
 	op(0) op(1) op(2) op(3) op(4) op(5) op(6) op(7) op(8) op(9) op(10) op(11) op(12) op(13) \
 		op(14) op(15)
@@ -199,7 +212,7 @@ int main(int argc, char **argv)
 		{ "listen", 1, vsock_listen },	    { "call", 1, vsock_call },
 		{ "disk", 1, stress_disk },	    { "count", 0, count_on_port },
 		{ "registers", 0, hold_registers }, { "clocks", 0, watch_clocks },
-		{ "read", 1, read_memory },
+		{ "read", 1, read_memory },	    { "print", 0, print_on_tty },
 	};
 
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);

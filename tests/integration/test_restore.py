@@ -20,7 +20,7 @@ SAVED_MD5 = hashlib.md5(b"".join(b"%d\n" % n for n in range(1, 100001))).hexdige
 VMGENID = 0xDFFF0
 DISK_BLOCKS = 1021
 TSC_DEADLINE = 0x6E0
-CLOCK_REALTIME_AT = 112 + 16  # after the PIT, within struct kvm_clock_data
+CLOCK_REALTIME_AT = 12 + 16  # after the TSC, within struct kvm_clock_data
 
 
 def test_twenty_clones_share_the_past_and_nothing_else(new_monitor, snapshot):
@@ -106,7 +106,7 @@ def assert_makes_progress(command, vm):
     command.read_more()
 
 
-@pytest.mark.parametrize("rounds", [10, pytest.param(100, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("rounds", [10, pytest.param(200, marks=pytest.mark.soak)])
 def test_chained_restores_under_disk_and_vsock_traffic(new_monitor, rounds):
     vm = new_monitor().configure(vcpu_count=2)
     disk = vm.folder / "disk"
@@ -152,7 +152,7 @@ def test_chained_restores_under_disk_and_vsock_traffic(new_monitor, rounds):
         assert block == tuple(range(write * 512, (write + 1) * 512))
 
 
-@pytest.mark.parametrize("rounds", [8, pytest.param(100, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("rounds", [8, pytest.param(200, marks=pytest.mark.soak)])
 def test_no_port_access_is_lost_or_repeated(new_monitor, snapshot, rounds):
     vm = new_monitor().load(snapshot)
     vm.spawn("exec probe count")
@@ -176,9 +176,9 @@ def test_the_guests_clock_stands_still_unless_it_is_advanced(guest, new_monitor)
     saved = guest.save()
     guest.kill()
     state = StateFile.read(saved.state)
-    chipset = state.all("CHIP")[0]
-    (taken_at,) = struct.unpack_from("<Q", chipset, CLOCK_REALTIME_AT)
-    struct.pack_into("<Q", chipset, CLOCK_REALTIME_AT, taken_at - 10**13)
+    clocks = state.all("TIME")[0]
+    (taken_at,) = struct.unpack_from("<Q", clocks, CLOCK_REALTIME_AT)
+    struct.pack_into("<Q", clocks, CLOCK_REALTIME_AT, taken_at - 10**13)
     saved.state.write_bytes(state.bytes())
     assert at_save <= uptime(new_monitor().load(saved)) < at_save + 10**4
     assert uptime(new_monitor().load(saved, clock_realtime=True)) >= at_save + 10**4

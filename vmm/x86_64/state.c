@@ -6,6 +6,13 @@
 
 #define TSC_TOLERANCE_PPM 250
 
+/*
+ * Linux stops trusting the TSC if it moves half a millisecond against kvmclock. The two cannot be
+ * read or set at once, so each attempt is checked, and each further one may be this much coarser.
+ */
+#define CLOCK_STEP_NS UINT64_C(20000)
+#define CLOCK_TRIES 16
+
 struct vcpu_state {
 	struct cpuid cpuid;
 	struct kvm_mp_state mp_state;
@@ -20,10 +27,11 @@ struct vcpu_state {
 	uint32_t xsave[]; /* as large as this host's */
 };
 
-/* One for the whole machine, since all vCPUs must count alike. */
-struct tsc {
-	uint32_t khz;
-	uint64_t value;
+/* The guest's two clocks at one instant. There is one TSC, since all vCPUs must count alike. */
+struct clocks {
+	uint32_t tsc_khz;
+	uint64_t tsc;
+	struct kvm_clock_data kvmclock;
 };
 
 /* Turns KVM's refusal of saved state into advice. */
@@ -35,31 +43,91 @@ static int refused(struct err *e)
 	return advise(e, "this host cannot take the saved state, so take a new snapshot here");
 }
 
-static int get_tsc(struct machine *machine, struct tsc *tsc, struct err *e)
+static int64_t ticks_to_ns(uint64_t ticks, uint32_t khz)
 {
-	int fd = machine->vcpus.all[0].fd;
-	int khz = ioctl(fd, KVM_GET_TSC_KHZ, 0);
-
-	if (khz < 0)
-		return fail_errno(e, "KVM_GET_TSC_KHZ");
-	tsc->khz = khz;
-	return msr_get(fd, MSR_TSC, &tsc->value, e);
+	return (int64_t)((__int128)(int64_t)ticks * (int64_t)NS_PER_MS / khz);
 }
 
-static int set_tsc(struct machine *machine, const struct tsc *tsc, struct err *e)
+static int get_tsc_khz(struct machine *machine, uint32_t *khz, struct err *e)
+{
+	int result = ioctl(machine->vcpus.all[0].fd, KVM_GET_TSC_KHZ, 0);
+
+	if (result <= 0)
+		return fail(e, "KVM does not know the frequency of this host's TSC");
+	*khz = result;
+	return 0;
+}
+
+/* Reads kvmclock between two readings of the TSC, and again if we were held up in between. */
+static int read_clocks(struct machine *machine, struct clocks *now, struct err *e)
+{
+	const int fd = machine->vcpus.all[0].fd;
+	uint64_t before, after;
+
+	for (int tries = 1; tries <= CLOCK_TRIES; tries++) {
+		if (msr_get(fd, MSR_TSC, &before, e) < 0 ||
+		    kvm_call(machine->vm_fd, KVM_GET_CLOCK, &now->kvmclock, e) < 0 ||
+		    msr_get(fd, MSR_TSC, &after, e) < 0)
+			return -1;
+		now->tsc = before + (after - before) / 2;
+		if ((uint64_t)ticks_to_ns(after - before, now->tsc_khz) <= tries * CLOCK_STEP_NS)
+			break;
+	}
+	return 0;
+}
+
+/* The TSC has been running since it was restored. kvmclock joins it at the saved distance. */
+static int align_kvmclock(struct machine *machine, const struct clocks *saved, struct err *e)
+{
+	struct clocks now = { .tsc_khz = saved->tsc_khz };
+	uint64_t latency = 0; /* of setting the clock, as the last try showed it */
+
+	for (int tries = 0; tries < CLOCK_TRIES; tries++) {
+		if (read_clocks(machine, &now, e) < 0)
+			return -1;
+
+		const uint64_t due = saved->kvmclock.clock +
+				     ticks_to_ns(now.tsc - saved->tsc, saved->tsc_khz);
+		const uint64_t lag = due - now.kvmclock.clock;
+
+		if (tries && min_u64(lag, -lag) <= tries * CLOCK_STEP_NS)
+			break;
+		/* The first try is slow for being the first, and teaches nothing. */
+		latency = tries > 1 ? latency + lag : 0;
+		if (kvm_call(machine->vm_fd, KVM_SET_CLOCK,
+			     &(struct kvm_clock_data){ .clock = due + latency }, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int set_kvmclock(struct machine *machine, struct clocks *saved, struct err *e)
+{
+	if (!machine->advance_clock)
+		return align_kvmclock(machine, saved, e);
+	if (!(saved->kvmclock.flags & KVM_CLOCK_REALTIME))
+		return fail_as(e, ERR_INCOMPATIBLE,
+			       "its host did not record the time of day with the guest's clock; "
+			       "load it without clock_realtime");
+	saved->kvmclock.flags = KVM_CLOCK_REALTIME;
+	return kvm_call(machine->vm_fd, KVM_SET_CLOCK, &saved->kvmclock, e);
+}
+
+static int set_tsc(struct machine *machine, const struct clocks *saved, struct err *e)
 {
 	const struct vcpus *vcpus = &machine->vcpus;
-	struct tsc host;
+	const uint32_t khz = saved->tsc_khz;
+	uint32_t host_khz;
 
-	if (get_tsc(machine, &host, e) < 0)
+	if (get_tsc_khz(machine, &host_khz, e) < 0)
 		return -1;
 
-	uint64_t difference = max_u64(host.khz, tsc->khz) - min_u64(host.khz, tsc->khz);
-	bool must_scale = difference * 1000000 > (uint64_t)tsc->khz * TSC_TOLERANCE_PPM;
+	uint64_t difference = max_u64(host_khz, khz) - min_u64(host_khz, khz);
+	bool must_scale = difference * 1000000 > (uint64_t)khz * TSC_TOLERANCE_PPM;
 
 	for (unsigned i = 0; must_scale && i < vcpus->count; i++) {
-		if (kvm_call(vcpus->all[i].fd, KVM_SET_TSC_KHZ, (unsigned long)tsc->khz, e) < 0)
-			return wrap(e, "run a %u kHz clock on this %u kHz CPU", tsc->khz, host.khz);
+		if (kvm_call(vcpus->all[i].fd, KVM_SET_TSC_KHZ, (unsigned long)khz, e) < 0)
+			return wrap(e, "run a %u kHz clock on this %u kHz CPU", khz, host_khz);
 	}
 
 	/*
@@ -67,10 +135,10 @@ static int set_tsc(struct machine *machine, const struct tsc *tsc, struct err *e
 	 * That gives them one offset, as we want, but before Linux 6.7 it would also tie a young
 	 * guest to the zero of vCPU creation. A distant value first breaks that tie.
 	 */
-	if (msr_set(vcpus->all[0].fd, MSR_TSC, tsc->value + BIT(40), e) < 0)
+	if (msr_set(vcpus->all[0].fd, MSR_TSC, saved->tsc + BIT(40), e) < 0)
 		return -1;
 	for (unsigned i = 0; i < vcpus->count; i++) {
-		if (msr_set(vcpus->all[i].fd, MSR_TSC, tsc->value, e) < 0)
+		if (msr_set(vcpus->all[i].fd, MSR_TSC, saved->tsc, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -181,28 +249,28 @@ static void visit_vcpu(struct visitor *v, struct vcpu *vcpu, uint64_t tsc)
 		visit_check(v, set_vcpu(vcpu, state, v->e));
 }
 
-static void visit_tsc(struct visitor *v, struct machine *machine, struct tsc *tsc)
+static void visit_clocks(struct visitor *v, struct machine *machine, struct clocks *clocks)
 {
-	if (!v->loading)
-		visit_check(v, get_tsc(machine, tsc, v->e));
-	visit_begin(v, "TSC ");
-	visit_u32(v, &tsc->khz);
-	visit_u64(v, &tsc->value);
+	if (!v->loading && visit_check(v, get_tsc_khz(machine, &clocks->tsc_khz, v->e)))
+		visit_check(v, read_clocks(machine, clocks, v->e));
+	visit_begin(v, "TIME");
+	visit_u32(v, &clocks->tsc_khz);
+	visit_u64(v, &clocks->tsc);
+	visit_bytes(v, &clocks->kvmclock, sizeof(clocks->kvmclock));
+	visit_require(v, clocks->tsc_khz != 0, "the TSC has no frequency");
 	visit_end(v);
-	if (v->loading && !v->failed && set_tsc(machine, tsc, v->e) < 0)
+	if (v->loading && !v->failed && set_tsc(machine, clocks, v->e) < 0)
 		visit_check(v, refused(v->e));
 }
 
 struct chipset {
 	struct kvm_pit_state2 pit;
-	struct kvm_clock_data clock;
 	struct kvm_irqchip chips[KVM_NR_IRQCHIPS];
 };
 
 static int get_chipset(int fd, struct chipset *c, struct err *e)
 {
-	if (kvm_call(fd, KVM_GET_PIT2, &c->pit, e) < 0 ||
-	    kvm_call(fd, KVM_GET_CLOCK, &c->clock, e) < 0)
+	if (kvm_call(fd, KVM_GET_PIT2, &c->pit, e) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(c->chips); i++) {
 		if (kvm_call(fd, KVM_GET_IRQCHIP, &c->chips[i], e) < 0)
@@ -211,15 +279,9 @@ static int get_chipset(int fd, struct chipset *c, struct err *e)
 	return 0;
 }
 
-static int set_chipset(int fd, struct chipset *c, bool advance_clock, struct err *e)
+static int set_chipset(int fd, struct chipset *c, struct err *e)
 {
-	if (advance_clock && !(c->clock.flags & KVM_CLOCK_REALTIME))
-		return fail_as(e, ERR_INCOMPATIBLE,
-			       "its host did not record the time of day with the guest's clock; "
-			       "load it without clock_realtime");
-	c->clock.flags = advance_clock ? KVM_CLOCK_REALTIME : 0;
-	if (kvm_call(fd, KVM_SET_PIT2, &c->pit, e) < 0 ||
-	    kvm_call(fd, KVM_SET_CLOCK, &c->clock, e) < 0)
+	if (kvm_call(fd, KVM_SET_PIT2, &c->pit, e) < 0)
 		return refused(e);
 	for (size_t i = 0; i < ARRAY_SIZE(c->chips); i++) {
 		if (kvm_call(fd, KVM_SET_IRQCHIP, &c->chips[i], e) < 0)
@@ -238,23 +300,22 @@ static void visit_chipset(struct visitor *v, struct machine *machine)
 		visit_check(v, get_chipset(machine->vm_fd, &c, v->e));
 	visit_begin(v, "CHIP");
 	visit_bytes(v, &c.pit, sizeof(c.pit));
-	visit_bytes(v, &c.clock, sizeof(c.clock));
 	for (size_t i = 0; i < ARRAY_SIZE(c.chips); i++)
 		visit_bytes(v, &c.chips[i].chip, sizeof(c.chips[i].chip));
 	visit_end(v);
 	if (v->loading && !v->failed)
-		visit_check(v, set_chipset(machine->vm_fd, &c, machine->advance_clock, v->e));
+		visit_check(v, set_chipset(machine->vm_fd, &c, v->e));
 }
 
 /* The TSC comes before the deadlines that refer to it, and the LAPICs before the IOAPIC. */
 void arch_visit(struct visitor *v, struct machine *machine)
 {
-	struct tsc tsc = { 0 };
+	struct clocks clocks = { 0 };
 
-	visit_tsc(v, machine, &tsc);
+	visit_clocks(v, machine, &clocks);
 	for (unsigned i = 0; i < machine->vcpus.count; i++)
-		visit_vcpu(v, &machine->vcpus.all[i], tsc.value);
+		visit_vcpu(v, &machine->vcpus.all[i], clocks.tsc);
 	visit_chipset(v, machine);
-	if (v->loading && !v->failed)
+	if (v->loading && !v->failed && visit_check(v, set_kvmclock(machine, &clocks, v->e)))
 		arch_paused(machine);
 }
