@@ -104,7 +104,7 @@ int system_boot(struct err *e)
 
 static int set_clock(uint64_t host_ns)
 {
-	const struct timespec host = { (time_t)(host_ns / NS_PER_S), (long)(host_ns % NS_PER_S) };
+	const struct timespec host = to_timespec(host_ns);
 	const uint64_t guest_ns = realtime_ns();
 
 	if (guest_ns >= host_ns && guest_ns - host_ns < CLOCK_LEAD_ALLOWED_NS)

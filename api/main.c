@@ -7,6 +7,8 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 
+#include "api/config_file.h"
+#include "api/end_report.h"
 #include "api/options.h"
 #include "api/routes.h"
 #include "api/signals.h"
@@ -17,6 +19,7 @@
 #include "base/version.h"
 #include "seccomp/install.h"
 
+#define EXIT_BAD_LEVEL 152
 #define EXIT_BAD_ARGUMENTS 153
 #define FD_TABLE_SIZE 2048
 
@@ -27,6 +30,7 @@ static _Noreturn void die(int exit_code, struct err *e)
 {
 	text_sanitize(e->text, strlen(e->text));
 	(void)fprintf(stderr, "Error: %s\n", e->text);
+	end_report_write("start-failed", exit_code, &api.vmm);
 	_exit(exit_code);
 }
 
@@ -38,16 +42,21 @@ static void filter_thread(const struct seccomp_filter *filter)
 		die(1, &e);
 }
 
-static void *control_thread(void *unused)
+static void *control_thread(void *argument)
 {
+	const struct options *options = argument;
 	struct vmm *vmm = &api.vmm;
+	struct err e;
 
 	thread_set_name("fc_api");
 	filter_thread(&seccomp_control);
+	if (options->config_file && config_file_start(vmm, options->config_file, &e) < 0)
+		die(1, &e);
 	while (!vmm->must_exit && !server.is_orphaned)
 		loop_turn(&vmm->host.control_loop, -1);
 	console_restore();
-	log_line("Wick is exiting. exit_code=%d", vmm->exit_code);
+	end_report_write(vmm->end_reason ?: "api-closed", vmm->exit_code, vmm);
+	log_info("Wick is exiting. exit_code=%d", vmm->exit_code);
 	_exit(vmm->exit_code);
 }
 
@@ -76,18 +85,26 @@ static int set_up(const struct options *options, struct err *e)
 
 	if (fd_reserve_stdio() < 0)
 		return fail_errno(e, "open /dev/null");
+	if (options->end_report && end_report_open(options->end_report, e) < 0)
+		return wrap(e, "end report");
 	if (getrandom(&seed, sizeof(seed), 0) < 0)
 		return fail_errno(e, "seed the JSON parser");
 	json_object_seed(seed | 1);
 	mallopt(M_ARENA_MAX, 1); /* a further arena costs a mapping and a look at /sys */
 	grow_fd_table();
-	signals_install();
+	signals_install(&api.vmm);
 
 	const struct console console = console_open();
 	log_init(console.output_fd, options->id);
+	if (logger_apply(&options->logger, NULL, e) < 0)
+		return wrap(e, "logger");
 	api.instance_id = options->id;
 	if (vmm_init(&api.vmm, console, !options->no_seccomp, e) < 0)
 		return -1;
+	api.vmm.host.has_boot_timer = options->boot_timer;
+	server.body_max = options->body_max;
+	if (options->no_api)
+		return 0;
 
 	int fd = options->api_fd >= 0 ? options->api_fd : unix_listen(options->api_sock, e);
 	if (fd < 0)
@@ -99,6 +116,7 @@ int main(int argc, char **argv)
 {
 	struct loop *io_loop = &api.vmm.host.io_loop;
 	struct options options;
+	enum log_level level;
 	pthread_t control;
 	struct err e;
 
@@ -109,11 +127,12 @@ int main(int argc, char **argv)
 	if (options.version)
 		return puts("Wick v" FIRECRACKER_API_LEVEL " (release " WICK_VERSION ")") < 0;
 	if (set_up(&options, &e) < 0)
-		die(1, &e);
+		die(log_parse_level(options.logger.level ?: "Info", &level) ? 1 : EXIT_BAD_LEVEL,
+		    &e);
 
 	/* No guest can run without this lock, so none runs before this thread is filtered. */
 	loop_lock(io_loop);
-	if (thread_start(&control, control_thread, NULL, &e) < 0)
+	if (thread_start(&control, control_thread, &options, &e) < 0)
 		die(1, &e);
 	filter_thread(&seccomp_io);
 	loop_unlock(io_loop);

@@ -1,13 +1,16 @@
 /* wick-vmm's command line. */
 #pragma once
 
-#include "base/err.h"
+#include "api/logger.h"
 
 struct options {
 	const char *api_sock;
 	int api_fd; /* -1 unless given */
 	const char *id;
-	bool no_seccomp;
+	const char *config_file, *end_report;
+	struct logger_config logger;
+	uint64_t body_max;
+	bool no_api, no_seccomp, boot_timer;
 	bool help, version;
 };
 

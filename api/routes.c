@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "api/config_file.h"
+#include "api/logger.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -15,6 +17,7 @@ struct call {
 	json_t *json;
 	void *body; /* parsed by the route's schema */
 
+	const char *action; /* for messages */
 	json_t *result;
 	bool deprecated;
 	const char *fault_code;
@@ -23,6 +26,7 @@ struct call {
 
 enum phase {
 	ANY_PHASE,
+	BEFORE_START,
 	CONFIGURES, /* before a cold boot; afterwards no snapshot can be loaded */
 	RESTORES,
 	AFTER_START,
@@ -62,6 +66,12 @@ static int get_machine(struct call *call)
 	return 0;
 }
 
+static int get_config(struct call *call)
+{
+	call->result = config_file_print(&call->vmm->config);
+	return 0;
+}
+
 static int put_machine(struct call *call)
 {
 	call->deprecated = json_is_string(json_object_get(call->json, "cpu_template"));
@@ -96,7 +106,37 @@ static int put_boot_source(struct call *call)
 
 static int put_drive(struct call *call)
 {
-	return vmm_set_drive(call->vmm, call->body, call->passed, &call->e);
+	return vmm_set_device(call->vmm, DEVICE_DRIVE, call->body, call->passed, &call->e);
+}
+
+static int patch_drive(struct call *call)
+{
+	return vmm_update_drive(call->vmm, call->body, call->passed, &call->e);
+}
+
+static int put_interface(struct call *call)
+{
+	return vmm_set_device(call->vmm, DEVICE_NET, call->body, call->passed, &call->e);
+}
+
+static int patch_interface(struct call *call)
+{
+	return vmm_update_interface(call->vmm, call->body, &call->e);
+}
+
+static int put_entropy(struct call *call)
+{
+	return vmm_set_device(call->vmm, DEVICE_ENTROPY, call->body, call->passed, &call->e);
+}
+
+static int put_serial(struct call *call)
+{
+	return vmm_set_serial(call->vmm, call->body, call->passed, &call->e);
+}
+
+static int put_logger(struct call *call)
+{
+	return logger_apply(call->body, call->passed, &call->e);
 }
 
 static int put_vsock(struct call *call)
@@ -104,7 +144,7 @@ static int put_vsock(struct call *call)
 	const struct vsock_config *vsock = call->body;
 
 	call->deprecated = vsock->vsock_id != NULL;
-	return vmm_set_vsock(call->vmm, vsock, call->passed, &call->e);
+	return vmm_set_device(call->vmm, DEVICE_VSOCK, vsock, call->passed, &call->e);
 }
 
 static int check_phase(const struct vmm *vmm, enum phase phase, struct err *e)
@@ -114,7 +154,7 @@ static int check_phase(const struct vmm *vmm, enum phase phase, struct err *e)
 	if (phase == AFTER_START && !started)
 		return fail(e, "not supported before starting the microVM; start it or load a "
 			       "snapshot first");
-	if ((phase == CONFIGURES || phase == RESTORES) && started)
+	if (phase != ANY_PHASE && phase != AFTER_START && started)
 		return fail(e, "not supported after starting the microVM; do it in a new monitor");
 	if (phase == CONFIGURES && vmm->state == VMM_PREPARED)
 		return fail(e,
@@ -126,20 +166,24 @@ static int check_phase(const struct vmm *vmm, enum phase phase, struct err *e)
 }
 
 struct action {
-	unsigned action_type;
+	enum { ACTION_START, ACTION_CTRL_ALT_DEL } action_type;
 };
 
 static const struct schema action_schema = {
 	sizeof(struct action),
 	FIELDS(FIELD(action, action_type, FIELD_ENUM, .required = true,
-		     .names = NAMES("InstanceStart"))),
+		     .names = NAMES("InstanceStart", "SendCtrlAltDel"))),
 };
 
 static int put_action(struct call *call)
 {
-	if (check_phase(call->vmm, CONFIGURES, &call->e) < 0)
+	const bool starts = ((struct action *)call->body)->action_type == ACTION_START;
+
+	call->action = starts ? "start the microVM" : "press Ctrl-Alt-Del";
+	if (check_phase(call->vmm, starts ? CONFIGURES : AFTER_START, &call->e) < 0)
 		return -1;
-	return vmm_start(call->vmm, &call->e);
+	return starts ? vmm_start(call->vmm, &call->e) :
+			vmm_press_ctrl_alt_del(call->vmm, &call->e);
 }
 
 struct vm_patch {
@@ -203,26 +247,40 @@ static int put_snapshot_load(struct call *call)
 		return 0;
 	call->vmm->must_exit = true;
 	call->vmm->exit_code = 1;
+	call->vmm->end_reason = "load-failed";
 	return restore_failed(call);
 }
 
-/* clang-format off */
 static const struct route routes[] = {
-	{ HTTP_GET,   ANY_PHASE,   "",                 NULL,                     get_instance,         "describe the microVM" },
-	{ HTTP_GET,   ANY_PHASE,   "version",          NULL,                     get_version,          "get the version" },
-	{ HTTP_GET,   ANY_PHASE,   "machine-config",   NULL,                     get_machine,          "describe the machine" },
-	{ HTTP_PUT,   CONFIGURES,  "machine-config",   &machine_schema,          put_machine,          "configure the machine" },
-	{ HTTP_PATCH, CONFIGURES,  "machine-config",   NULL,                     patch_machine,        "configure the machine" },
-	{ HTTP_PUT,   CONFIGURES,  "boot-source",      &boot_source_schema,      put_boot_source,      "set the boot source" },
-	{ HTTP_PUT,   CONFIGURES,  "drives/",          &drive_schema,            put_drive,            "set a drive" },
-	{ HTTP_PUT,   CONFIGURES,  "vsock",            &vsock_schema,            put_vsock,            "set a socket device" },
-	{ HTTP_PUT,   ANY_PHASE,   "actions",          &action_schema,           put_action,           "start the microVM" },
-	{ HTTP_PATCH, AFTER_START, "vm",               &vm_patch_schema,         patch_vm,             "pause or resume the microVM" },
-	{ HTTP_PUT,   AFTER_START, "snapshot/create",  &snapshot_create_schema,  put_snapshot_create,  "create a snapshot" },
-	{ HTTP_PUT,   RESTORES,    "snapshot/prepare", &snapshot_prepare_schema, put_snapshot_prepare, "prepare for a snapshot" },
-	{ HTTP_PUT,   RESTORES,    "snapshot/load",    &snapshot_load_schema,    put_snapshot_load,    "load a snapshot" },
+	{ HTTP_GET, ANY_PHASE, "", NULL, get_instance, "describe the microVM" },
+	{ HTTP_GET, ANY_PHASE, "version", NULL, get_version, "get the version" },
+	{ HTTP_GET, ANY_PHASE, "vm/config", NULL, get_config, "get the configuration" },
+	{ HTTP_GET, ANY_PHASE, "machine-config", NULL, get_machine, "describe the machine" },
+	{ HTTP_PUT, CONFIGURES, "machine-config", &machine_schema, put_machine,
+	  "configure the machine" },
+	{ HTTP_PATCH, CONFIGURES, "machine-config", NULL, patch_machine, "configure the machine" },
+	{ HTTP_PUT, CONFIGURES, "boot-source", &boot_source_schema, put_boot_source,
+	  "set the boot source" },
+	{ HTTP_PUT, CONFIGURES, "drives/", &drive_schema, put_drive, "set a drive" },
+	{ HTTP_PATCH, AFTER_START, "drives/", &drive_patch_schema, patch_drive, "change a drive" },
+	{ HTTP_PUT, CONFIGURES, "network-interfaces/", &net_schema, put_interface,
+	  "set an interface" },
+	{ HTTP_PATCH, AFTER_START, "network-interfaces/", &net_patch_schema, patch_interface,
+	  "change an interface" },
+	{ HTTP_PUT, CONFIGURES, "vsock", &vsock_schema, put_vsock, "set a socket device" },
+	{ HTTP_PUT, CONFIGURES, "entropy", &entropy_schema, put_entropy, "set the entropy device" },
+	{ HTTP_PUT, BEFORE_START, "serial", &serial_schema, put_serial, "set up the serial port" },
+	{ HTTP_PUT, BEFORE_START, "logger", &logger_schema, put_logger, "set up the logger" },
+	{ HTTP_PUT, ANY_PHASE, "actions", &action_schema, put_action, "take an action" },
+	{ HTTP_PATCH, AFTER_START, "vm", &vm_patch_schema, patch_vm,
+	  "pause or resume the microVM" },
+	{ HTTP_PUT, AFTER_START, "snapshot/create", &snapshot_create_schema, put_snapshot_create,
+	  "create a snapshot" },
+	{ HTTP_PUT, RESTORES, "snapshot/prepare", &snapshot_prepare_schema, put_snapshot_prepare,
+	  "prepare for a snapshot" },
+	{ HTTP_PUT, RESTORES, "snapshot/load", &snapshot_load_schema, put_snapshot_load,
+	  "load a snapshot" },
 };
-/* clang-format on */
 
 static bool takes_id(const struct route *route)
 {
@@ -283,8 +341,9 @@ static int parse_body(const struct route *route, const struct request *request, 
 
 static int follow(const struct route *route, const struct request *request, struct call *call)
 {
-	int result = parse_body(route, request, call);
+	call->action = route->action;
 
+	int result = parse_body(route, request, call);
 	if (result == 0)
 		result = check_phase(call->vmm, route->phase, &call->e);
 	if (result == 0 && route->phase == CONFIGURES)
@@ -295,7 +354,7 @@ static int follow(const struct route *route, const struct request *request, stru
 		fields_free(route->schema, call->body);
 	free(call->body);
 	json_decref(call->json);
-	return result < 0 ? wrap(&call->e, "%s", route->action) : 0;
+	return result < 0 ? wrap(&call->e, "%s", call->action) : 0;
 }
 
 static int dispatch(const struct request *request, struct call *call)
@@ -316,8 +375,10 @@ struct reply routes_answer(void *context, const struct request *request)
 	struct call call = { .api = api, .vmm = &api->vmm, .passed = request->passed };
 	int status = 200;
 
+	log_debug("%s %s %.*s", http_method_name(request->method), request->path,
+		  (int)request->body_len, request->body);
 	if (dispatch(request, &call) < 0) {
-		log_line("Refused: %s", call.e.text);
+		log_error("Refused: %s", call.e.text);
 		text_sanitize(call.e.text, strlen(call.e.text));
 		call.result = json_pack("{ss ss*}", "fault_message", call.e.text, "fault_code",
 					call.fault_code);

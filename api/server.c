@@ -85,11 +85,12 @@ static bool receive_input(struct client *client)
 	struct http_head head;
 	struct err e;
 
+	/* Readable yet empty means an out-of-band byte, which would wake us for ever. */
 	if (len <= 0)
-		return len < 0 && errno == EAGAIN;
+		return false;
 
-	const int parsed = http_parse_head((char *)input->bytes, had + len, API_BODY_MAX, &head,
-					   &e);
+	const int parsed = http_parse_head((char *)input->bytes, had + len,
+					   client->server->body_max, &head, &e);
 	const size_t whole = parsed > 0 ? head.len + head.body_len : SIZE_MAX;
 
 	len = unix_receive(client->watch.fd, room, min_u64(len, whole - had), &client->passed);

@@ -5,8 +5,6 @@
 #include "base/loop.h"
 #include "base/unix_socket.h"
 
-#define API_BODY_MAX 51200
-
 struct request {
 	enum http_method method;
 	const char *path;
@@ -23,6 +21,7 @@ struct reply {
 
 struct server {
 	struct watch listener;
+	size_t body_max;
 	int spare_fd;
 	size_t client_count;
 	bool is_orphaned; /* the one client that it was started for has left */

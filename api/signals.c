@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "api/end_report.h"
 #include "base/thread.h"
 #include "seccomp/install.h"
 #include "vmm/console.h"
@@ -23,6 +24,8 @@ static const struct {
 	{ SIGILL, 157, "got SIGILL" },
 };
 
+static const struct vmm *watched;
+
 /* The handlers take no lock and allocate nothing, since they may have interrupted either. */
 static _Noreturn void end(int exit_code, const char *what, const char *detail)
 {
@@ -32,6 +35,7 @@ static _Noreturn void end(int exit_code, const char *what, const char *detail)
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
 		at = mempcpy(at, parts[i], strnlen(parts[i], line + sizeof(line) - at));
 	console_restore();
+	end_report_write("signal", exit_code, watched);
 
 	ssize_t ignored = write(STDERR_FILENO, line, at - line);
 	(void)ignored;
@@ -55,11 +59,12 @@ static void on_stop(int signal)
 	_exit(128 + signal);
 }
 
-void signals_install(void)
+void signals_install(const struct vmm *vmm)
 {
 	const struct sigaction action = { .sa_sigaction = on_fatal, .sa_flags = SA_SIGINFO };
 	sigset_t none;
 
+	watched = vmm;
 	for (size_t i = 0; i < ARRAY_SIZE(fatal); i++)
 		sigaction(fatal[i].signal, &action, NULL);
 	sigaction(SIGPIPE, &(struct sigaction){ .sa_handler = SIG_IGN }, NULL);

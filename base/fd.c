@@ -44,6 +44,17 @@ int write_all(int fd, const void *buffer, size_t len)
 	return 0;
 }
 
+int fd_punch_hole(int fd, uint64_t offset, uint64_t len)
+{
+	if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)len) ==
+	    0)
+		return 0;
+	if (errno ==
+	    EINVAL) /* a block device whose sectors are larger than the range's alignment */
+		errno = EOPNOTSUPP;
+	return -1;
+}
+
 int fd_set_nonblocking(int fd)
 {
 	int flags = fcntl(fd, F_GETFL);

@@ -32,6 +32,9 @@ must_check int pread_all(int fd, void *buffer, size_t len, off_t offset);
 must_check int pwrite_all(int fd, const void *buffer, size_t len, off_t offset);
 must_check int write_all(int fd, const void *buffer, size_t len);
 
+/* Makes a range read as zeros, and frees its space. EOPNOTSUPP: write the zeros instead. */
+must_check int fd_punch_hole(int fd, uint64_t offset, uint64_t len);
+
 int fd_set_nonblocking(int fd);
 /* Makes sure that 0, 1 and 2 are taken, so that no file of ours is mistaken for one of them. */
 int fd_reserve_stdio(void);

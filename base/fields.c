@@ -103,6 +103,14 @@ static int parse_value(const struct field *field, json_t *json, void *out, struc
 	case FIELD_BOOL:
 		*(bool *)out = json_is_true(json);
 		return json_is_boolean(json) ? 0 : fail(e, "must be true or false");
+	case FIELD_MAYBE_BOOL:
+		*(enum maybe_bool *)out = json_is_true(json) ? MAYBE_TRUE : MAYBE_FALSE;
+		return json_is_boolean(json) ? 0 : fail(e, "must be true or false");
+	case FIELD_U64:
+		*(uint64_t *)out = json_integer_value(json);
+		return json_is_integer(json) && json_integer_value(json) >= 0 ?
+			       0 :
+			       fail(e, "must be an integer, and not negative");
 	case FIELD_U32:
 		return parse_u32(field, json, out, e);
 	case FIELD_STRING:
@@ -181,13 +189,24 @@ static json_t *print_list(const struct field *field, const struct field_list *li
 	return array;
 }
 
+static json_t *print_number(const struct field *field, uint64_t value)
+{
+	return field->nullable && !value ? json_null() : json_integer((json_int_t)value);
+}
+
 static json_t *print_value(const struct field *field, const void *in)
 {
 	switch (field->kind) {
 	case FIELD_BOOL:
 		return json_boolean(*(const bool *)in);
+	case FIELD_MAYBE_BOOL:
+		return *(const enum maybe_bool *)in == MAYBE_ABSENT ?
+			       json_null() :
+			       json_boolean(*(const enum maybe_bool *)in == MAYBE_TRUE);
+	case FIELD_U64:
+		return print_number(field, *(const uint64_t *)in);
 	case FIELD_U32:
-		return json_integer(*(const uint32_t *)in);
+		return print_number(field, *(const uint32_t *)in);
 	case FIELD_STRING:
 		return *(char *const *)in ? json_string(*(char *const *)in) : json_null();
 	case FIELD_ENUM:
@@ -201,7 +220,7 @@ static json_t *print_value(const struct field *field, const void *in)
 	case FIELD_UNSUPPORTED:
 		break;
 	}
-	return NULL;
+	return json_null();
 }
 
 json_t *fields_print(const struct schema *schema, const void *in)
@@ -209,7 +228,7 @@ json_t *fields_print(const struct schema *schema, const void *in)
 	json_t *object = json_object();
 
 	for_each_field(field, schema) {
-		if (field->kind != FIELD_UNSUPPORTED && !field->unprinted)
+		if (!field->unprinted)
 			json_object_set_new(object, field->name,
 					    print_value(field, member(field, in)));
 	}

@@ -10,6 +10,8 @@
 
 enum field_kind {
 	FIELD_BOOL,	   /* bool */
+	FIELD_MAYBE_BOOL,  /* enum maybe_bool */
+	FIELD_U64,	   /* uint64_t, up to 2^63 - 1 */
 	FIELD_U32,	   /* uint32_t, from min to max */
 	FIELD_STRING,	   /* char *, of at most max bytes */
 	FIELD_ENUM,	   /* an enum: the index into names */
@@ -18,6 +20,8 @@ enum field_kind {
 	FIELD_STRINGS,	   /* struct field_list of at most max paths, each a char * */
 	FIELD_UNSUPPORTED, /* nothing: known to Firecracker, and refused unless null or empty */
 };
+
+enum maybe_bool { MAYBE_ABSENT, MAYBE_FALSE, MAYBE_TRUE };
 
 struct field_list {
 	void *items;
@@ -29,7 +33,7 @@ struct field {
 	size_t offset;
 	enum field_kind kind;
 	bool required;
-	bool nullable;	/* null counts as absent */
+	bool nullable;	/* null counts as absent, and a number that is zero prints as null */
 	bool unprinted; /* accepted, and left out of the output */
 	uint32_t min, max;
 	const char *const *names; /* ends with NULL */

@@ -23,7 +23,7 @@ bool file_ref_is_passed(const char *ref)
 	return passed_index(ref, &index);
 }
 
-static int duplicate_passed(const char *ref, const struct passed_fds *passed, struct err *e)
+int file_ref_duplicate(const char *ref, const struct passed_fds *passed, struct err *e)
 {
 	size_t count = passed ? passed->count : 0;
 	uint64_t index;
@@ -39,7 +39,7 @@ static int duplicate_passed(const char *ref, const struct passed_fds *passed, st
 
 static int open_passed(const char *ref, const struct passed_fds *passed, int access, struct err *e)
 {
-	scoped_fd fd = duplicate_passed(ref, passed, e);
+	scoped_fd fd = file_ref_duplicate(ref, passed, e);
 
 	if (fd < 0)
 		return -1;
@@ -84,12 +84,28 @@ int file_ref_open(const char *ref, const struct passed_fds *passed, int access, 
 	return fd_take(&fd);
 }
 
+int file_ref_open_sink(const char *ref, const struct passed_fds *passed, struct err *e)
+{
+	const int flags = O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+
+	if (!file_ref_is_passed(ref)) {
+		int fd = open(ref, flags, 0666);
+
+		return fd < 0 ? fail_errno(e, "open %s", ref) : fd;
+	}
+
+	scoped_fd fd = file_ref_duplicate(ref, passed, e);
+	if (fd >= 0 && fd_set_nonblocking(fd) < 0)
+		return fail_errno(e, "use %s", ref);
+	return fd_take(&fd);
+}
+
 int file_ref_listen(const char *ref, const struct passed_fds *passed, struct err *e)
 {
 	if (!file_ref_is_passed(ref))
 		return unix_listen(ref, e);
 
-	scoped_fd fd = duplicate_passed(ref, passed, e);
+	scoped_fd fd = file_ref_duplicate(ref, passed, e);
 	bool listening;
 
 	if (fd < 0)

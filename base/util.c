@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 static void *must_have(void *allocated)
@@ -77,4 +76,9 @@ uint64_t monotonic_ns(void)
 uint64_t realtime_ns(void)
 {
 	return read_clock(CLOCK_REALTIME);
+}
+
+uint64_t process_cpu_ns(void)
+{
+	return read_clock(CLOCK_PROCESS_CPUTIME_ID);
 }

@@ -1,8 +1,32 @@
 #include "devices/config.h"
 
+#include <ctype.h>
+#include <string.h>
+
+static const struct schema bucket_schema = {
+	sizeof(struct bucket_config),
+	FIELDS(FIELD(bucket_config, size, FIELD_U64, .required = true),
+	       FIELD(bucket_config, one_time_burst, FIELD_U64, .nullable = true),
+	       FIELD(bucket_config, refill_time, FIELD_U64, .required = true)),
+	.ignores_unknown = true,
+};
+
+#define BUCKET_FIELD(type, member) \
+	FIELD(type, member, FIELD_OBJECT, .nullable = true, .schema = &bucket_schema)
+
+static const struct schema limiter_schema = {
+	sizeof(struct limiter_config),
+	FIELDS(BUCKET_FIELD(limiter_config, bandwidth), BUCKET_FIELD(limiter_config, ops)),
+};
+
+#define LIMITER_FIELD(type, member) \
+	FIELD(type, member, FIELD_OBJECT, .nullable = true, .schema = &limiter_schema)
+#define ID_FIELD(type, member) \
+	FIELD(type, member, FIELD_STRING, .required = true, .max = DEVICE_ID_MAX)
+
 const struct schema drive_schema = {
 	sizeof(struct drive_config),
-	FIELDS(FIELD(drive_config, drive_id, FIELD_STRING, .required = true, .max = DEVICE_ID_MAX),
+	FIELDS(ID_FIELD(drive_config, drive_id),
 	       FIELD(drive_config, partuuid, FIELD_STRING, .nullable = true, .max = DEVICE_ID_MAX),
 	       FIELD(drive_config, is_root_device, FIELD_BOOL, .required = true),
 	       FIELD(drive_config, cache_type, FIELD_ENUM, .names = NAMES("Unsafe", "Writeback")),
@@ -13,7 +37,43 @@ const struct schema drive_schema = {
 	       FIELD(drive_config, io_engine, FIELD_ENUM, .nullable = true, .names = NAMES("Sync")),
 	       FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true,
 		     .max = DRIVE_LAYERS_MAX),
-	       UNSUPPORTED_FIELD("rate_limiter")),
+	       LIMITER_FIELD(drive_config, rate_limiter)),
+};
+
+const struct schema drive_patch_schema = {
+	sizeof(struct drive_patch),
+	FIELDS(ID_FIELD(drive_patch, drive_id),
+	       FIELD(drive_patch, path_on_host, FIELD_STRING, .nullable = true,
+		     .max = FIELD_PATH_MAX),
+	       FIELD(drive_patch, layers, FIELD_STRINGS, .nullable = true, .max = DRIVE_LAYERS_MAX),
+	       LIMITER_FIELD(drive_patch, rate_limiter)),
+};
+
+const struct schema net_schema = {
+	sizeof(struct net_config),
+	FIELDS(ID_FIELD(net_config, iface_id), ID_FIELD(net_config, host_dev_name),
+	       FIELD(net_config, guest_mac, FIELD_STRING, .nullable = true, .max = DEVICE_ID_MAX),
+	       FIELD(net_config, mtu, FIELD_U32, .nullable = true, .min = 68, .max = UINT16_MAX),
+	       LIMITER_FIELD(net_config, rx_rate_limiter),
+	       LIMITER_FIELD(net_config, tx_rate_limiter)),
+};
+
+const struct schema net_patch_schema = {
+	sizeof(struct net_patch),
+	FIELDS(ID_FIELD(net_patch, iface_id), LIMITER_FIELD(net_patch, rx_rate_limiter),
+	       LIMITER_FIELD(net_patch, tx_rate_limiter)),
+};
+
+const struct schema entropy_schema = {
+	sizeof(struct entropy_config),
+	FIELDS(LIMITER_FIELD(entropy_config, rate_limiter)),
+};
+
+const struct schema serial_schema = {
+	sizeof(struct serial_config),
+	FIELDS(FIELD(serial_config, serial_out_path, FIELD_STRING, .nullable = true,
+		     .max = FIELD_PATH_MAX),
+	       BUCKET_FIELD(serial_config, rate_limiter)),
 };
 
 const struct schema vsock_schema = {
@@ -23,3 +83,36 @@ const struct schema vsock_schema = {
 	       FIELD(vsock_config, vsock_id, FIELD_STRING, .nullable = true, .unprinted = true,
 		     .max = DEVICE_ID_MAX)),
 };
+
+static struct bucket_config *merge_bucket(struct bucket_config *old, struct bucket_config *patch)
+{
+	struct bucket_config *merged = patch ?: old;
+
+	return bucket_config_limits(merged) ? merged : NULL;
+}
+
+struct limiter_config *limiter_config_merge(const struct limiter_config *old,
+					    const struct limiter_config *patch,
+					    struct limiter_config *storage)
+{
+	static const struct limiter_config none;
+
+	old = old ?: &none;
+	patch = patch ?: &none;
+	storage->bandwidth = merge_bucket(old->bandwidth, patch->bandwidth);
+	storage->ops = merge_bucket(old->ops, patch->ops);
+	return storage->bandwidth || storage->ops ? storage : NULL;
+}
+
+bool parse_mac(const char *text, uint8_t mac[6])
+{
+	if (strlen(text) != strlen("00:00:00:00:00:00"))
+		return false;
+	for (int i = 0; i < 6; i++, text += 3) {
+		if (!isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]) ||
+		    (i < 5 && text[2] != ':'))
+			return false;
+		mac[i] = strtoul(text, NULL, 16);
+	}
+	return true;
+}

@@ -6,6 +6,26 @@
 #define DRIVE_LAYERS_MAX 32
 #define DEVICE_ID_MAX 255
 
+struct bucket_config {
+	uint64_t size;
+	uint64_t one_time_burst;
+	uint64_t refill_time; /* in ms */
+};
+
+struct limiter_config {
+	struct bucket_config *bandwidth, *ops;
+};
+
+static inline bool bucket_config_limits(const struct bucket_config *config)
+{
+	return config && config->size && config->refill_time;
+}
+
+/* Applies a PATCH, in @storage, which then borrows from both. Returns NULL if no limit is left. */
+struct limiter_config *limiter_config_merge(const struct limiter_config *old,
+					    const struct limiter_config *patch,
+					    struct limiter_config *storage);
+
 enum cache_type { CACHE_UNSAFE, CACHE_WRITEBACK };
 enum io_engine { IO_ENGINE_SYNC };
 
@@ -19,6 +39,38 @@ struct drive_config {
 	enum io_engine io_engine;
 	struct field_list
 		layers; /* paths, from the one on the base up to the one that is written */
+	struct limiter_config *rate_limiter;
+};
+
+struct drive_patch {
+	char *drive_id;
+	char *path_on_host;
+	struct field_list layers; /* items is NULL if they are not given */
+	struct limiter_config *rate_limiter;
+};
+
+struct net_config {
+	char *iface_id;
+	char *host_dev_name;
+	char *guest_mac;
+	uint32_t mtu;
+	struct limiter_config *rx_rate_limiter, *tx_rate_limiter;
+};
+
+struct net_patch {
+	char *iface_id;
+	struct limiter_config *rx_rate_limiter, *tx_rate_limiter;
+};
+
+must_check bool parse_mac(const char *text, uint8_t mac[6]);
+
+struct entropy_config {
+	struct limiter_config *rate_limiter;
+};
+
+struct serial_config {
+	char *serial_out_path;
+	struct bucket_config *rate_limiter;
 };
 
 struct vsock_config {
@@ -27,4 +79,5 @@ struct vsock_config {
 	char *vsock_id; /* deprecated, and ignored */
 };
 
-extern const struct schema drive_schema, vsock_schema;
+extern const struct schema drive_schema, drive_patch_schema, net_schema, net_patch_schema,
+	vsock_schema, entropy_schema, serial_schema;

@@ -147,6 +147,19 @@ int disk_write(struct disk *disk, struct iov_cursor *from, uint64_t sector)
 	return iov_pwrite_all(disk->base_fd, from, sector * SECTOR_SIZE);
 }
 
+int disk_zero(struct disk *disk, uint64_t sector, uint64_t count)
+{
+	if (disk->read_only || !range_fits(sector, count, disk->sectors)) {
+		errno = disk->read_only ? EROFS : EINVAL;
+		return -1;
+	}
+	if (count == 0)
+		return 0;
+	if (disk->layer_count)
+		return disk_layer_zero(&disk->layers[disk->layer_count - 1], sector, count);
+	return fd_punch_hole(disk->base_fd, sector * SECTOR_SIZE, count * SECTOR_SIZE);
+}
+
 int disk_flush(struct disk *disk)
 {
 	return disk->read_only ? 0 : fdatasync(level_fd(disk, disk->layer_count));

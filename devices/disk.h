@@ -27,4 +27,6 @@ void disk_forked(struct disk *disk);
 /* These move whole sectors, in at most VIRTQ_SIZE_MAX pieces, or set errno and return -1. */
 must_check int disk_read(struct disk *disk, struct iov_cursor *to, uint64_t sector);
 must_check int disk_write(struct disk *disk, struct iov_cursor *from, uint64_t sector);
+/* Frees the space too. Fails with EOPNOTSUPP on a file system that has no holes. */
+must_check int disk_zero(struct disk *disk, uint64_t sector, uint64_t count);
 must_check int disk_flush(struct disk *disk);

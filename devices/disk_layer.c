@@ -128,6 +128,8 @@ int disk_layer_read(const struct disk_layer *layer, struct iov_cursor *to, uint6
 /* A layer that was made on top of the old content must no longer fit. */
 static int renew_id(struct disk_layer *layer)
 {
+	if (layer->id_is_fresh)
+		return 0;
 	if (choose_id(&layer->id) < 0 ||
 	    pwrite_all(layer->fd, &layer->id, sizeof(layer->id), offsetof(struct header, id)) < 0)
 		return -1;
@@ -159,15 +161,30 @@ static int mark_held(struct disk_layer *layer, uint64_t sector, uint64_t end)
 	return 0;
 }
 
-int disk_layer_write(struct disk_layer *layer, struct iov_cursor *from, uint64_t sector)
+static int hold(struct disk_layer *layer, uint64_t sector, uint64_t count)
 {
-	const uint64_t count = from->len / SECTOR_SIZE;
 	uint64_t run = count;
 
-	if ((!layer->id_is_fresh && renew_id(layer) < 0) ||
-	    iov_pwrite_all(layer->fd, from, sector_offset(layer, sector)) < 0)
-		return -1;
 	if (disk_layer_holds(layer, sector, &run) && run == count)
 		return 0;
 	return mark_held(layer, sector, sector + count);
+}
+
+int disk_layer_write(struct disk_layer *layer, struct iov_cursor *from, uint64_t sector)
+{
+	const uint64_t count = from->len / SECTOR_SIZE;
+
+	if (renew_id(layer) < 0 ||
+	    iov_pwrite_all(layer->fd, from, sector_offset(layer, sector)) < 0)
+		return -1;
+	return hold(layer, sector, count);
+}
+
+/* The sectors stay held, as a hole, or what lies below would show through. */
+int disk_layer_zero(struct disk_layer *layer, uint64_t sector, uint64_t count)
+{
+	if (renew_id(layer) < 0 ||
+	    fd_punch_hole(layer->fd, sector_offset(layer, sector), count * SECTOR_SIZE) < 0)
+		return -1;
+	return hold(layer, sector, count);
 }

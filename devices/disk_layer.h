@@ -33,3 +33,4 @@ bool disk_layer_holds(const struct disk_layer *layer, uint64_t sector, uint64_t 
 must_check int disk_layer_read(const struct disk_layer *layer, struct iov_cursor *to,
 			       uint64_t sector);
 must_check int disk_layer_write(struct disk_layer *layer, struct iov_cursor *from, uint64_t sector);
+must_check int disk_layer_zero(struct disk_layer *layer, uint64_t sector, uint64_t count);

@@ -111,11 +111,31 @@ uint8_t serial_read(struct serial *serial, unsigned offset)
 	return value;
 }
 
+static void send_to_host(struct serial *serial, uint8_t byte)
+{
+	serial->tail[serial->bytes_sent++ % SERIAL_TAIL_SIZE] = (char)byte;
+	if (serial->output_limit.size && bucket_wait_ns(&serial->output_limit, monotonic_ns()))
+		return;
+	bucket_charge(&serial->output_limit, 1);
+
+	ssize_t dropped_if_full = write(serial->output_fd, &byte, 1);
+	(void)dropped_if_full;
+}
+
+size_t serial_tail(const struct serial *serial, char to[SERIAL_TAIL_SIZE])
+{
+	const uint64_t end = __atomic_load_n(&serial->bytes_sent, __ATOMIC_RELAXED);
+	const size_t len = min_u64(end, SERIAL_TAIL_SIZE);
+
+	for (size_t i = 0; i < len; i++)
+		to[i] = serial->tail[(end - len + i) % SERIAL_TAIL_SIZE];
+	return len;
+}
+
 static void transmit(struct serial *serial, uint8_t byte)
 {
 	if (!(serial->mcr & UART_MCR_LOOP)) {
-		ssize_t dropped_if_full = write(serial->output_fd, &byte, 1);
-		(void)dropped_if_full;
+		send_to_host(serial, byte);
 	} else if (serial->fifo_len < SERIAL_FIFO_SIZE) {
 		serial->fifo[serial->fifo_len++] = byte;
 	}

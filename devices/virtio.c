@@ -40,9 +40,16 @@ static void interrupt(struct virtio_device *dev, uint32_t reason)
 	event_signal(dev->wiring.irq_fd);
 }
 
+void virtio_config_changed(struct virtio_device *dev)
+{
+	dev->config_generation++;
+	if (dev->status & VIRTIO_CONFIG_S_DRIVER_OK)
+		interrupt(dev, VIRTIO_MMIO_INT_CONFIG);
+}
+
 static void stop_for_fault(struct virtio_device *dev, unsigned queue)
 {
-	log_line("%s stopped until the guest resets it: queue %u: %s", dev->name, queue,
+	log_warn("%s stopped until the guest resets it: queue %u: %s", dev->name, queue,
 		 dev->queues[queue].fault);
 	dev->status |= VIRTIO_CONFIG_S_NEEDS_RESET;
 	dev->must_stop = true;

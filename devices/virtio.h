@@ -45,6 +45,7 @@ struct virtio_device {
 	uint64_t offered_features;
 	const void *config;
 	size_t config_size;
+	uint32_t config_generation;
 
 	struct virtio_wiring wiring;
 	struct watch kick;
@@ -75,6 +76,9 @@ void virtio_set_status(struct virtio_device *dev, uint32_t status);
 void virtio_process(struct virtio_device *dev);
 /* Has process() called again after other devices have had their turn. */
 void virtio_kick(struct virtio_device *dev);
+
+/* Tells the driver to read the configuration again. */
+void virtio_config_changed(struct virtio_device *dev);
 
 void virtio_visit(struct visitor *v, struct virtio_device *dev);
 /* Call after a snapshot was written, and after one was loaded and the irqchip restored. */

@@ -32,6 +32,8 @@ static uint32_t read_register(struct virtio_device *dev, uint64_t offset)
 		return q && q->ready;
 	case VIRTIO_MMIO_STATUS:
 		return dev->status;
+	case VIRTIO_MMIO_CONFIG_GENERATION:
+		return dev->config_generation;
 	case VIRTIO_MMIO_SHM_LEN_LOW:
 	case VIRTIO_MMIO_SHM_LEN_HIGH:
 		return UINT32_MAX; /* there is no shared memory region */

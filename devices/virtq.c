@@ -153,15 +153,28 @@ bool virtq_pop(struct virtq *q, struct virtq_chain *chain)
 	return true;
 }
 
-void virtq_unpop(struct virtq *q)
+void virtq_unpop(struct virtq *q, uint16_t count)
 {
-	q->next_avail--;
+	q->next_avail -= count;
+}
+
+void virtq_stage(struct virtq *q, uint16_t position, const struct virtq_chain *chain,
+		 uint32_t written)
+{
+	q->used->ring[(q->next_used + position) % q->size] = (vring_used_elem_t){ chain->head,
+										  written };
+}
+
+void virtq_publish(struct virtq *q, uint16_t count)
+{
+	q->next_used += count;
+	store_index(&q->used->idx, q->next_used);
 }
 
 void virtq_push(struct virtq *q, const struct virtq_chain *chain, uint32_t written)
 {
-	q->used->ring[q->next_used % q->size] = (vring_used_elem_t){ chain->head, written };
-	store_index(&q->used->idx, ++q->next_used);
+	virtq_stage(q, 0, chain, written);
+	virtq_publish(q, 1);
 }
 
 bool virtq_wants_interrupt(struct virtq *q)

@@ -92,7 +92,7 @@ static bool receive(struct vsock *vsock, struct virtq_chain *chain)
 	    iov_write(&header, &packet, sizeof(packet)))
 		virtq_push(q, chain, sizeof(packet) + packet.len);
 	else
-		virtq_unpop(q);
+		virtq_unpop(q, 1);
 	return true;
 }
 

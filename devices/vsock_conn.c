@@ -62,14 +62,11 @@ static bool parse_greeting(const char *line, size_t len, uint32_t *port)
 	return true;
 }
 
-/* Peeks first, since what follows the newline is payload. */
+/* Peeks first, since what follows the newline is payload. Only an out-of-band byte gives EAGAIN. */
 static void read_greeting(struct vsock_conn *conn)
 {
 	char *rest = conn->greeting + conn->greeting_len;
 	ssize_t len = recv(conn->host.fd, rest, VSOCK_GREETING_MAX - conn->greeting_len, MSG_PEEK);
-
-	if (len < 0 && errno == EAGAIN)
-		return;
 
 	const char *newline = len > 0 ? memchr(rest, '\n', len) : NULL;
 	if (newline)

@@ -56,13 +56,12 @@ static struct ports unused_ports(struct vsock_mux *mux, uint32_t guest_port)
 static void queue_reset(struct vsock_mux *mux, struct ports ports)
 {
 	if (!ring_append(&mux->resets, &ports, sizeof(ports)))
-		log_line("vsock: dropped a reset, since the guest collects none");
+		log_warn("vsock: dropped a reset, since the guest collects none");
 }
 
 static void wake_by(struct vsock_mux *mux, uint64_t deadline)
 {
-	const struct itimerspec when = { .it_value = { (time_t)(deadline / NS_PER_S),
-						       (long)(deadline % NS_PER_S) } };
+	const struct itimerspec when = { .it_value = to_timespec(deadline) };
 
 	if (!deadline || (mux->timer_deadline && mux->timer_deadline <= deadline))
 		return;
@@ -154,7 +153,7 @@ static void on_client(struct watch *watch, uint32_t events)
 	} else if (fd >= 0 && (mux->count == VSOCK_CONNECTIONS_MAX || fd >= mux->fd_ceiling)) {
 		close(fd);
 	} else if (fd >= 0) {
-		on_host_ready(&create(mux, VSOCK_GREETING, fd)->host, EPOLLIN);
+		settle(create(mux, VSOCK_GREETING, fd));
 	}
 }
 

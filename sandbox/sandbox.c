@@ -5,7 +5,7 @@
 
 #define GUEST_CID 3
 /* The console is quiet, and there only to say why a guest died. */
-#define BOOT_ARGS "console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce"
+#define BOOT_ARGS "console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd"
 
 #define PASS(...)                                      \
 	(&(struct passed_fds){ .fds = { __VA_ARGS__ }, \

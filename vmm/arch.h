@@ -10,7 +10,7 @@ extern const uint32_t arch_elf_machine;
 void arch_lay_out_memory(struct guest_memory *memory, uint64_t size);
 
 /* Slot N's registers follow slot 0's by N windows, and its interrupt by N lines. */
-extern const uint64_t arch_virtio_address;
+extern const uint64_t arch_virtio_address, arch_boot_timer_address;
 extern const uint32_t arch_virtio_irq, arch_serial_irq;
 /* Names a slot on the command line, for kernels that don't read the firmware tables. */
 void arch_describe_virtio(unsigned slot, struct buffer *cmdline);
@@ -26,6 +26,7 @@ must_check int arch_boot(struct machine *machine, const struct boot_files *files
 
 /* Returns false for an exit that it does not know. */
 bool arch_handle_exit(struct vcpu *vcpu);
+must_check int arch_press_ctrl_alt_del(struct machine *machine, struct err *e);
 void arch_paused(struct machine *machine);
 
 /* The state of the vCPUs, the interrupt controllers and the clocks. */

@@ -32,29 +32,86 @@ const struct schema boot_source_schema = {
 	  .kind = field_kind,                           \
 	  __VA_ARGS__ }
 
-const struct schema vm_schema = {
-	sizeof(struct vm_config),
-	FIELDS(PART("machine-config", machine, FIELD_OBJECT, .required = true,
-		    .schema = &machine_schema),
-	       PART("boot-source", boot, FIELD_OBJECT, .required = true,
-		    .schema = &boot_source_schema),
-	       PART("drives", drives, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
-		    .schema = &drive_schema),
-	       PART("vsock", vsock, FIELD_OBJECT, .nullable = true, .schema = &vsock_schema)),
+/* The devices come first, so that a kind is an index. */
+static const struct field vm_fields[] = {
+	[DEVICE_DRIVE] = PART("drives", drives, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
+			      .schema = &drive_schema),
+	[DEVICE_NET] = PART("network-interfaces", interfaces, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
+			    .schema = &net_schema),
+	[DEVICE_VSOCK] = PART("vsock", vsock, FIELD_OBJECT, .nullable = true,
+			      .schema = &vsock_schema),
+	[DEVICE_ENTROPY] = PART("entropy", entropy, FIELD_OBJECT, .nullable = true,
+				.schema = &entropy_schema),
+	PART("machine-config", machine, FIELD_OBJECT, .required = true, .schema = &machine_schema),
+	PART("boot-source", boot, FIELD_OBJECT, .required = true, .schema = &boot_source_schema),
+	{ 0 },
 };
 
-size_t config_find_drive(const struct vm_config *config, const char *id)
+const struct schema vm_schema = { sizeof(struct vm_config), vm_fields, .ignores_unknown = true };
+
+static bool is_listed(enum device_kind kind)
+{
+	return vm_fields[kind].kind == FIELD_LIST;
+}
+
+static struct field_list devices_of(const struct vm_config *config, enum device_kind kind)
+{
+	const void *member = (const char *)config + vm_fields[kind].offset;
+	void *const *only = member;
+
+	return is_listed(kind) ? *(const struct field_list *)member :
+				 (struct field_list){ *only, *only != NULL };
+}
+
+void config_borrow_devices(struct vm_config *config, enum device_kind kind, void *devices,
+			   size_t count)
+{
+	void *member = (char *)config + vm_fields[kind].offset;
+
+	if (is_listed(kind))
+		*(struct field_list *)member = (struct field_list){ devices, count };
+	else
+		*(void **)member = devices;
+}
+
+const struct schema *config_device_schema(enum device_kind kind)
+{
+	return vm_fields[kind].schema;
+}
+
+size_t config_count(const struct vm_config *config, enum device_kind kind)
+{
+	return devices_of(config, kind).count;
+}
+
+void *config_device(const struct vm_config *config, enum device_kind kind, size_t index)
+{
+	return (char *)devices_of(config, kind).items + index * vm_fields[kind].schema->size;
+}
+
+/* The id is the first field. */
+const char *config_device_id(enum device_kind kind, const void *device)
+{
+	return is_listed(kind) ? *(char *const *)device : "";
+}
+
+size_t config_find(const struct vm_config *config, enum device_kind kind, const char *id)
 {
 	size_t i = 0;
 
-	while (i < config->drives.count && strcmp(config_drive(config, i)->drive_id, id) != 0)
+	while (i < config_count(config, kind) &&
+	       strcmp(config_device_id(kind, config_device(config, kind, i)), id) != 0)
 		i++;
 	return i;
 }
 
 size_t config_device_count(const struct vm_config *config)
 {
-	return config->drives.count + (config->vsock != NULL);
+	size_t count = 0;
+
+	for (enum device_kind kind = 0; kind < DEVICE_KINDS; kind++)
+		count += config_count(config, kind);
+	return count;
 }
 
 static bool all_are(const char *text, int (*is_allowed)(int))
@@ -75,12 +132,30 @@ static int check_drive(const struct vm_config *config, size_t index, struct err 
 {
 	const struct drive_config *drive = config_drive(config, index);
 
-	if (config_find_drive(config, drive->drive_id) != index)
+	if (config_find(config, DEVICE_DRIVE, drive->drive_id) != index)
 		return fail(e, "its id is taken; choose another");
 	if (drive->is_root_device && index != 0)
 		return fail(e, "there is a root device already; set is_root_device on only one");
 	if (!all_are(drive->partuuid, is_uuid_character))
 		return fail(e, "partuuid is not a partition UUID; give the one that blkid shows");
+	return 0;
+}
+
+static int check_interface(const struct vm_config *config, size_t index, struct err *e)
+{
+	const struct net_config *all = config->interfaces.items, *net = &all[index];
+	uint8_t mac[6];
+
+	if (config_find(config, DEVICE_NET, net->iface_id) != index)
+		return fail(e, "its id is taken; choose another");
+	if (net->guest_mac && !parse_mac(net->guest_mac, mac))
+		return fail(e, "guest_mac '%s' is malformed; give six hex pairs with colons",
+			    net->guest_mac);
+	for (size_t i = 0; net->guest_mac && i < index; i++) {
+		if (all[i].guest_mac && strcasecmp(all[i].guest_mac, net->guest_mac) == 0)
+			return fail(e, "interface '%s' has the same guest_mac; choose another",
+				    all[i].iface_id);
+	}
 	return 0;
 }
 
@@ -100,6 +175,12 @@ int config_check(const struct vm_config *config, struct err *e)
 	for (size_t i = 0; i < config->drives.count; i++) {
 		if (check_drive(config, i, e) < 0)
 			return wrap(e, "drive '%s'", config_drive(config, i)->drive_id);
+	}
+	for (size_t i = 0; i < config->interfaces.count; i++) {
+		if (check_interface(config, i, e) < 0)
+			return wrap(e, "interface '%s'",
+				    config_device_id(DEVICE_NET,
+						     config_device(config, DEVICE_NET, i)));
 	}
 	return 0;
 }

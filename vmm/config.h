@@ -30,18 +30,35 @@ struct vm_config {
 	struct machine_config *machine;
 	struct boot_source *boot;
 	struct field_list drives; /* in the guest's order */
+	struct field_list interfaces;
 	struct vsock_config *vsock;
+	struct entropy_config *entropy;
 };
 
 extern const struct schema machine_schema, boot_source_schema, vm_schema;
 
+/* In the order of their slots, which fixes their names in the guest. */
+enum device_kind { DEVICE_DRIVE, DEVICE_NET, DEVICE_VSOCK, DEVICE_ENTROPY, DEVICE_KINDS };
+
+const struct schema *config_device_schema(enum device_kind kind);
+size_t config_count(const struct vm_config *config, enum device_kind kind);
+void *config_device(const struct vm_config *config, enum device_kind kind, size_t index);
+/* Points @config at @count devices of a kind, which it borrows. */
+void config_borrow_devices(struct vm_config *config, enum device_kind kind, void *devices,
+			   size_t count);
+
+/*
+ * The index of the device with this id, or else the number of its kind. A kind that a machine has
+ * only one of has no ids, and always gives 0.
+ */
+size_t config_find(const struct vm_config *config, enum device_kind kind, const char *id);
+const char *config_device_id(enum device_kind kind, const void *device);
+
 static inline struct drive_config *config_drive(const struct vm_config *config, size_t index)
 {
-	return (struct drive_config *)config->drives.items + index;
+	return config_device(config, DEVICE_DRIVE, index);
 }
 
-/* Returns the drive's index, or the number of drives if there is none with this id. */
-size_t config_find_drive(const struct vm_config *config, const char *id);
 size_t config_device_count(const struct vm_config *config);
 
 /* The rules that the field tables cannot state. Requests and snapshots both pass through here. */

@@ -1,5 +1,6 @@
 #include "vmm/machine.h"
 
+#include <inttypes.h>
 #include <linux/virtio_mmio.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +11,8 @@
 #include "base/log.h"
 #include "devices/virtio_mmio.h"
 #include "vmm/arch.h"
+
+#define BOOT_SIGNAL 123
 
 static int create_vm(struct machine *machine, struct err *e)
 {
@@ -101,7 +104,7 @@ struct machine *machine_create(struct machine_host *host, const struct machine_c
 	machine->host = host;
 	machine->config = *config;
 	machine->kvm_fd = machine->vm_fd = -1;
-	serial_init(&machine->serial, -1, host->console.output_fd);
+	serial_init(&machine->serial, -1, -1);
 	if (build(machine, slot_count, e) < 0) {
 		machine_destroy(machine);
 		return NULL;
@@ -153,7 +156,10 @@ int machine_plug(struct machine *machine, struct virtio_device *const *devices, 
 		if (virtio_attach(slot->device, &wiring, e) < 0)
 			return -1;
 	}
-	if (host->console.input_fd < 0)
+	machine->serial.output_fd = host->serial_fd >= 0 ? host->serial_fd :
+							   host->console.output_fd;
+	bucket_set(&machine->serial.output_limit, &host->serial_limit, monotonic_ns());
+	if (host->console.input_fd < 0 || host->serial_fd >= 0)
 		return 0;
 	return serial_attach_input(&machine->serial, &host->io_loop, host->console.input_fd, e);
 }
@@ -167,7 +173,8 @@ void machine_pause(struct machine *machine)
 
 void machine_resume(struct machine *machine)
 {
-	console_make_raw(&machine->host->console);
+	if (machine->host->serial_fd < 0)
+		console_make_raw(&machine->host->console);
 	set_devices_paused(machine, false);
 	vcpus_run(&machine->vcpus);
 }
@@ -198,12 +205,31 @@ void machine_forked(struct machine *machine)
 		virtio_forked(machine->slots[i].device);
 }
 
+static void log_boot_time(const struct machine_host *host)
+{
+	const uint64_t us = (monotonic_ns() - host->start_ns) / 1000;
+	const uint64_t cpu_us = (process_cpu_ns() - host->start_cpu_ns) / 1000;
+
+	log_info("Guest-boot-time = %6" PRIu64 " us %" PRIu64 " ms, %6" PRIu64 " CPU us %" PRIu64
+		 " CPU ms",
+		 us, us / 1000, cpu_us, cpu_us / 1000);
+}
+
+static bool is_boot_signal(const struct machine_host *host, uint64_t address, const uint8_t *data,
+			   size_t len)
+{
+	return host->has_boot_timer && host->start_ns && address == arch_boot_timer_address &&
+	       len == 1 && *data == BOOT_SIGNAL;
+}
+
 void machine_mmio(struct machine *machine, uint64_t address, void *data, size_t len, bool is_write)
 {
 	const uint64_t slot = (address - arch_virtio_address) / VIRTIO_MMIO_WINDOW;
 	const uint64_t offset = (address - arch_virtio_address) % VIRTIO_MMIO_WINDOW;
 
-	if (slot >= machine->slot_count)
+	if (is_write && is_boot_signal(machine->host, address, data, len))
+		log_boot_time(machine->host);
+	else if (slot >= machine->slot_count)
 		memset(data, 0, len);
 	else if (is_write)
 		virtio_mmio_write(machine->slots[slot].device, offset, data, len);
@@ -211,17 +237,22 @@ void machine_mmio(struct machine *machine, uint64_t address, void *data, size_t 
 		virtio_mmio_read(machine->slots[slot].device, offset, data, len);
 }
 
-void machine_end(struct machine *machine, int exit_code, const char *format, ...)
+void machine_end(struct machine *machine, enum machine_end how, const char *format, ...)
 {
-	char reason[256];
+	static const char *const reasons[] = { "power-off", "reboot", "triple-fault", "error" };
+	const bool panicked = how != END_ERROR &&
+			      __atomic_load_n(&machine->has_panicked, __ATOMIC_RELAXED);
+	char detail[256];
 	va_list args;
 
 	if (__atomic_exchange_n(&machine->ended, true, __ATOMIC_ACQ_REL))
 		return;
 	va_start(args, format);
-	(void)vsnprintf(reason, sizeof(reason), format, args);
+	(void)vsnprintf(detail, sizeof(detail), format, args);
 	va_end(args);
-	log_line("The microVM has ended: %s", reason);
-	machine->exit_code = exit_code;
+	machine->exit_code = how == END_POWER_OFF || how == END_REBOOT ? 0 : 1;
+	machine->end_reason = panicked ? "panic" : reasons[how];
+	log_at(machine->exit_code || panicked ? LOG_ERROR : LOG_INFO, "The microVM has ended: %s%s",
+	       detail, panicked ? " after a kernel panic" : "");
 	event_signal(machine->host->ended_fd);
 }

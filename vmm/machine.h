@@ -13,7 +13,10 @@
 struct machine_host {
 	struct loop io_loop, control_loop;
 	struct console console;
-	bool use_seccomp;
+	int serial_fd; /* if not -1, the serial port writes here and has no input */
+	struct bucket_config serial_limit;
+	bool use_seccomp, has_boot_timer;
+	uint64_t start_ns, start_cpu_ns;
 	int ended_fd; /* an eventfd */
 };
 
@@ -36,7 +39,9 @@ struct machine {
 
 	bool advance_clock; /* loading adds the time since the snapshot to the guest's clock */
 	bool ended;
+	bool has_panicked; /* so the reboot that follows is no ordinary one */
 	int exit_code;
+	const char *end_reason;
 };
 
 /* The vCPU threads are left parked. */
@@ -61,8 +66,11 @@ void machine_forked(struct machine *machine);
 int machine_irq_fd(struct machine *machine, uint32_t irq, struct err *e);
 void machine_mmio(struct machine *machine, uint64_t address, void *data, size_t len, bool is_write);
 
+enum machine_end { END_POWER_OFF, END_REBOOT, END_TRIPLE_FAULT, END_ERROR };
+
 /* Any thread may end the machine. The first reason is logged, and the control thread exits. */
-void machine_end(struct machine *machine, int exit_code, const char *format, ...) printf_like(3, 4);
+void machine_end(struct machine *machine, enum machine_end how, const char *format, ...)
+	printf_like(3, 4);
 
 static inline bool machine_has_ended(const struct machine *machine)
 {

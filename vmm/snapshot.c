@@ -5,8 +5,6 @@
 
 #include "base/fd.h"
 #include "base/file_ref.h"
-#include "devices/block.h"
-#include "devices/vsock.h"
 #include "snapshot/memory_file.h"
 #include "vmm/arch.h"
 
@@ -41,6 +39,15 @@ static const struct schema drive_override_schema = {
 		     .max = DRIVE_LAYERS_MAX)),
 };
 
+static const struct schema network_override_schema = {
+	sizeof(struct network_override),
+	FIELDS(FIELD(network_override, iface_id, FIELD_STRING, .required = true,
+		     .max = DEVICE_ID_MAX),
+	       FIELD(network_override, host_dev_name, FIELD_STRING, .required = true,
+		     .max = DEVICE_ID_MAX)),
+	.ignores_unknown = true,
+};
+
 static const struct schema vsock_override_schema = {
 	sizeof(struct vsock_override),
 	FIELDS(PATH_FIELD(vsock_override, uds_path, .required = true)),
@@ -62,7 +69,8 @@ const struct schema snapshot_load_schema = {
 		     .schema = &vsock_override_schema),
 	       FIELD(snapshot_load, drive_overrides, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
 		     .schema = &drive_override_schema),
-	       UNSUPPORTED_FIELD("network_overrides")),
+	       FIELD(snapshot_load, network_overrides, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
+		     .schema = &network_override_schema)),
 };
 
 /* The configuration is kept as JSON, so that it is loaded by the parser that requests go through.
@@ -222,86 +230,6 @@ static int map_memory(struct vmm *vmm, const char *ref, const struct passed_fds 
 	return 0;
 }
 
-/* A saved "fd:N" meant a descriptor of another request, and must not claim one of this. */
-static int override_path(char **path, const char *replacement, const char *remedy, struct err *e)
-{
-	if (replacement) {
-		free(*path);
-		*path = xstrdup(replacement);
-	} else if (file_ref_is_passed(*path)) {
-		return fail(e, "the saved VM had it as a passed descriptor; give it in %s", remedy);
-	}
-	return 0;
-}
-
-static int override_drive(struct drive_config *drive, const struct drive_override *override,
-			  struct err *e)
-{
-	char **layers = drive->layers.items;
-
-	if (override_path(&drive->path_on_host, override->path_on_host, "drive_overrides", e) < 0)
-		return -1;
-	if (!override->layers.items) {
-		for (size_t i = 0; i < drive->layers.count; i++) {
-			if (override_path(&layers[i], NULL, "drive_overrides", e) < 0)
-				return wrap(e, "layer %zu", i);
-		}
-		return 0;
-	}
-
-	struct drive_config draft = *drive, next;
-	draft.layers = override->layers;
-	fields_copy(&drive_schema, &next, &draft);
-	fields_free(&drive_schema, drive);
-	*drive = next;
-	return 0;
-}
-
-static int apply_overrides(struct vm_config *config, const struct snapshot_load *request,
-			   struct err *e)
-{
-	const struct drive_override *given = request->drive_overrides.items, none = { 0 };
-	const struct drive_override *for_drive[VIRTIO_DEVICES_MAX] = { 0 };
-	const struct vsock_override *vsock = request->vsock_override;
-
-	for (size_t i = 0; i < request->drive_overrides.count; i++) {
-		size_t index = config_find_drive(config, given[i].drive_id);
-
-		if (index == config->drives.count || for_drive[index])
-			return fail(e,
-				    "drive_overrides: '%s' is repeated, or is not a drive of the "
-				    "snapshot; name each of its drives at most once",
-				    given[i].drive_id);
-		for_drive[index] = &given[i];
-	}
-	for (size_t i = 0; i < config->drives.count; i++) {
-		if (override_drive(config_drive(config, i), for_drive[i] ?: &none, e) < 0)
-			return wrap(e, "drive '%s'", config_drive(config, i)->drive_id);
-	}
-	if (vsock && !config->vsock)
-		return fail(e, "vsock_override: the snapshot has no vsock device; leave it out");
-	if (config->vsock && override_path(&config->vsock->uds_path, vsock ? vsock->uds_path : NULL,
-					   "vsock_override", e) < 0)
-		return wrap(e, "vsock");
-	config->machine->track_dirty_pages = request->track_dirty_pages ||
-					     request->enable_diff_snapshots;
-	return 0;
-}
-
-static int create_devices(struct vmm *vmm, const struct passed_fds *passed, struct err *e)
-{
-	const struct vm_config *config = &vmm->config;
-
-	for (size_t i = 0; i < config->drives.count; i++) {
-		vmm->drives[i] = block_create(config_drive(config, i), passed, NULL, e);
-		if (!vmm->drives[i])
-			return -1;
-	}
-	if (config->vsock)
-		vmm->vsock = vsock_create(config->vsock, passed, NULL, e);
-	return config->vsock && !vmm->vsock ? -1 : vmm_plug_devices(vmm, e);
-}
-
 static int apply_state(struct vmm *vmm, const struct snapshot_load *request, struct err *e)
 {
 	struct visitor v = state_file_visitor(&vmm->prepared, true, e);
@@ -324,11 +252,12 @@ int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
 
 	if (request->snapshot_path && snapshot_prepare(vmm, request->snapshot_path, passed, e) < 0)
 		return -1;
-	if (apply_overrides(&vmm->config, request, e) < 0 ||
-	    map_memory(vmm, memory_ref, passed, e) < 0 || create_devices(vmm, passed, e) < 0 ||
-	    apply_state(vmm, request, e) < 0) {
+	if (snapshot_override(&vmm->config, request, e) < 0 ||
+	    map_memory(vmm, memory_ref, passed, e) < 0 || vmm_create_devices(vmm, passed, e) < 0 ||
+	    vmm_plug_devices(vmm, e) < 0 || apply_state(vmm, request, e) < 0) {
 		/* A socket left behind would make the next attempt fail for another reason. */
-		if (vmm->vsock && !file_ref_is_passed(vmm->config.vsock->uds_path))
+		if (vmm->devices[DEVICE_VSOCK][0] &&
+		    !file_ref_is_passed(vmm->config.vsock->uds_path))
 			unlink(vmm->config.vsock->uds_path);
 		return -1;
 	}

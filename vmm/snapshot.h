@@ -27,6 +27,11 @@ struct drive_override {
 	struct field_list layers; /* items is NULL if the saved layers stay */
 };
 
+struct network_override {
+	char *iface_id;
+	char *host_dev_name;
+};
+
 struct vsock_override {
 	char *uds_path;
 };
@@ -40,7 +45,7 @@ struct snapshot_load {
 	bool clock_realtime;
 	unsigned huge_pages;
 	struct vsock_override *vsock_override;
-	struct field_list drive_overrides;
+	struct field_list drive_overrides, network_overrides;
 };
 
 extern const struct schema snapshot_create_schema, snapshot_prepare_schema, snapshot_load_schema;
@@ -56,3 +61,6 @@ must_check int snapshot_prepare(struct vmm *vmm, const char *state_ref,
 /* Prepares unless that was done, maps RAM and applies the state. A failure cannot be undone. */
 must_check int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
 			     const struct passed_fds *passed, struct err *e);
+
+must_check int snapshot_override(struct vm_config *config, const struct snapshot_load *request,
+				 struct err *e);

@@ -31,16 +31,18 @@ static void handle_exit(struct vcpu *vcpu)
 			     run->mmio.is_write);
 		break;
 	case KVM_EXIT_FAIL_ENTRY:
-		machine_end(machine, 1, "KVM could not enter the guest (hardware reason %#llx)",
+		machine_end(machine, END_ERROR,
+			    "KVM could not enter the guest (hardware reason %#llx)",
 			    run->fail_entry.hardware_entry_failure_reason);
 		break;
 	case KVM_EXIT_INTERNAL_ERROR:
-		machine_end(machine, 1, "KVM could not go on running the guest (suberror %u)",
+		machine_end(machine, END_ERROR,
+			    "KVM could not go on running the guest (suberror %u)",
 			    run->internal.suberror);
 		break;
 	default:
 		if (!arch_handle_exit(vcpu))
-			machine_end(machine, 1,
+			machine_end(machine, END_ERROR,
 				    "the guest caused KVM exit %u, which has no handler",
 				    run->exit_reason);
 	}
@@ -58,7 +60,7 @@ static void run_until_kicked(struct vcpu *vcpu)
 		else if (errno == EINTR)
 			return;
 		else if (errno != EAGAIN) /* a secondary vCPU got its start-up signal */
-			machine_end(vcpu->machine, 1, "run vCPU %u: %s", vcpu->index,
+			machine_end(vcpu->machine, END_ERROR, "run vCPU %u: %s", vcpu->index,
 				    strerrordesc_np(errno));
 	}
 }
@@ -89,7 +91,7 @@ static void *vcpu_thread(void *argument)
 
 	thread_set_name(vcpu->name);
 	if (vcpu->machine->host->use_seccomp && seccomp_install(&seccomp_vcpu, &e) < 0)
-		machine_end(vcpu->machine, 1, "%s", e.text);
+		machine_end(vcpu->machine, END_ERROR, "%s", e.text);
 	while (await_order(vcpu))
 		run_until_kicked(vcpu);
 	return NULL;

@@ -3,7 +3,10 @@
 #include <string.h>
 
 #include "base/fd.h"
+#include "base/file_ref.h"
 #include "devices/block.h"
+#include "devices/net.h"
+#include "devices/rng.h"
 #include "devices/vsock.h"
 #include "vmm/arch.h"
 
@@ -16,13 +19,14 @@ static void on_ended(struct watch *watch, uint32_t events)
 		return;
 	vmm_pause(vmm); /* lets a disk write that is under way finish */
 	vmm->exit_code = vmm->machine->exit_code;
+	vmm->end_reason = vmm->machine->end_reason;
 	vmm->must_exit = true;
 }
 
 int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct err *e)
 {
 	*vmm = (struct vmm){
-		.host = { .console = console, .use_seccomp = use_seccomp },
+		.host = { .console = console, .use_seccomp = use_seccomp, .serial_fd = -1 },
 		.config.machine = xzalloc(sizeof(struct machine_config)),
 		.boot_files = BOOT_FILES_INIT,
 		.memory_fd = -1,
@@ -88,51 +92,162 @@ static void move_to_front(void *array, size_t index, size_t size)
 	memcpy(array, moved, size);
 }
 
-int vmm_set_drive(struct vmm *vmm, const struct drive_config *drive,
-		  const struct passed_fds *passed, struct err *e)
+static struct virtio_device *create_device(enum device_kind kind, const void *config,
+					   const struct passed_fds *passed,
+					   struct virtio_device *replaced, struct err *e)
 {
-	const size_t index = config_find_drive(&vmm->config, drive->drive_id);
-	struct drive_config drives[VIRTIO_DEVICES_MAX + 1];
-	struct vm_config draft = vmm->config;
+	switch (kind) {
+	case DEVICE_DRIVE:
+		return block_create(config, passed, replaced, e);
+	case DEVICE_NET:
+		return net_create(config, passed, replaced, e);
+	case DEVICE_VSOCK:
+		return vsock_create(config, passed, replaced, e);
+	default:
+		return rng_create(config);
+	}
+}
 
-	for (size_t i = 0; i < draft.drives.count; i++)
-		drives[i] = *config_drive(&vmm->config, i);
-	drives[index] = *drive;
-	draft.drives = (struct field_list){ drives, max_u64(draft.drives.count, index + 1) };
+/* Drafts a configuration with @device at @index of its kind. The caller frees the list returned. */
+static char *draft_with(struct vm_config *draft, const struct vmm *vmm, enum device_kind kind,
+			size_t index, const void *device)
+{
+	const size_t size = config_device_schema(kind)->size,
+		     count = config_count(&vmm->config, kind);
+	char *list = xzalloc((count + 1) * size);
+
+	if (count)
+		memcpy(list, config_device(&vmm->config, kind, 0), count * size);
+	memcpy(list + index * size, device, size);
+	*draft = vmm->config;
+	config_borrow_devices(draft, kind, list, max_u64(count, index + 1));
+	return list;
+}
+
+int vmm_set_device(struct vmm *vmm, enum device_kind kind, const void *device,
+		   const struct passed_fds *passed, struct err *e)
+{
+	const size_t index = config_find(&vmm->config, kind, config_device_id(kind, device));
+	struct virtio_device **devices = vmm->devices[kind];
+	struct vm_config draft;
+	scoped_heap char *list = draft_with(&draft, vmm, kind, index, device);
 
 	/* The root drive must be /dev/vda. A second one stays behind, for the check to name. */
-	const bool goes_first = drive->is_root_device && !drives[0].is_root_device;
+	const bool goes_first = kind == DEVICE_DRIVE &&
+				config_drive(&draft, index)->is_root_device &&
+				!config_drive(&draft, 0)->is_root_device;
 	if (goes_first)
-		move_to_front(drives, index, sizeof(drives[0]));
+		move_to_front(list, index, sizeof(struct drive_config));
 	if (config_check(&draft, e) < 0)
 		return -1;
 
-	struct virtio_device *device = block_create(drive, passed, vmm->drives[index], e);
-	if (!device)
+	struct virtio_device *created = create_device(kind, device, passed, devices[index], e);
+	if (!created)
 		return -1;
-	virtio_destroy(vmm->drives[index]);
-	vmm->drives[index] = device;
+	virtio_destroy(devices[index]);
+	devices[index] = created;
 	if (goes_first)
-		move_to_front(vmm->drives, index, sizeof(struct virtio_device *));
+		move_to_front(devices, index, sizeof(struct virtio_device *));
 	commit(vmm, &draft);
 	return 0;
 }
 
-int vmm_set_vsock(struct vmm *vmm, const struct vsock_config *vsock,
-		  const struct passed_fds *passed, struct err *e)
+int vmm_set_serial(struct vmm *vmm, const struct serial_config *serial,
+		   const struct passed_fds *passed, struct err *e)
 {
-	struct vm_config draft = vmm->config;
+	const char *ref = serial->serial_out_path;
+	int fd = ref ? file_ref_open_sink(ref, passed, e) : -1;
 
-	draft.vsock = (struct vsock_config *)vsock;
-	if (config_check(&draft, e) < 0)
+	if (ref && fd < 0)
 		return -1;
+	fd_drop(&vmm->host.serial_fd);
+	vmm->host.serial_fd = fd;
+	vmm->host.serial_limit = serial->rate_limiter ? *serial->rate_limiter :
+							(struct bucket_config){ 0 };
+	return 0;
+}
 
-	struct virtio_device *device = vsock_create(vsock, passed, vmm->vsock, e);
-	if (!device)
-		return -1;
-	virtio_destroy(vmm->vsock);
-	vmm->vsock = device;
+static int find_device(const struct vmm *vmm, enum device_kind kind, const char *id, size_t *index,
+		       struct err *e)
+{
+	*index = config_find(&vmm->config, kind, id);
+	if (*index == config_count(&vmm->config, kind))
+		return fail(e, "the microVM has none with the id '%s'; see GET /vm/config", id);
+	return 0;
+}
+
+static void commit_device(struct vmm *vmm, enum device_kind kind, size_t index, const void *device)
+{
+	struct vm_config draft;
+	scoped_heap char *list = draft_with(&draft, vmm, kind, index, device);
+
 	commit(vmm, &draft);
+}
+
+int vmm_update_drive(struct vmm *vmm, const struct drive_patch *patch,
+		     const struct passed_fds *passed, struct err *e)
+{
+	struct limiter_config limits;
+	size_t index;
+
+	if (find_device(vmm, DEVICE_DRIVE, patch->drive_id, &index, e) < 0)
+		return -1;
+
+	struct drive_config drive = *config_drive(&vmm->config, index);
+	if (!patch->path_on_host && (!patch->rate_limiter || patch->layers.items))
+		return fail(e, "there is nothing to change; give path_on_host or rate_limiter");
+	if (patch->path_on_host && drive.layers.count && !patch->layers.items)
+		return fail(e,
+			    "drive '%s' has layers; give those for the new base, or an empty list",
+			    drive.drive_id);
+	if (patch->path_on_host) {
+		drive.path_on_host = patch->path_on_host;
+		drive.layers = patch->layers;
+	}
+	drive.rate_limiter = limiter_config_merge(drive.rate_limiter, patch->rate_limiter, &limits);
+
+	loop_lock(&vmm->host.io_loop);
+	int result = block_update(vmm->devices[DEVICE_DRIVE][index], &drive, patch, passed, e);
+	loop_unlock(&vmm->host.io_loop);
+	if (result == 0)
+		commit_device(vmm, DEVICE_DRIVE, index, &drive);
+	return result;
+}
+
+int vmm_update_interface(struct vmm *vmm, const struct net_patch *patch, struct err *e)
+{
+	struct limiter_config rx, tx;
+	size_t index;
+
+	if (find_device(vmm, DEVICE_NET, patch->iface_id, &index, e) < 0)
+		return -1;
+
+	struct net_config net = *(struct net_config *)config_device(&vmm->config, DEVICE_NET,
+								    index);
+	net.rx_rate_limiter = limiter_config_merge(net.rx_rate_limiter, patch->rx_rate_limiter,
+						   &rx);
+	net.tx_rate_limiter = limiter_config_merge(net.tx_rate_limiter, patch->tx_rate_limiter,
+						   &tx);
+
+	loop_lock(&vmm->host.io_loop);
+	int result = net_update(vmm->devices[DEVICE_NET][index], patch, e);
+	loop_unlock(&vmm->host.io_loop);
+	if (result == 0)
+		commit_device(vmm, DEVICE_NET, index, &net);
+	return result;
+}
+
+int vmm_create_devices(struct vmm *vmm, const struct passed_fds *passed, struct err *e)
+{
+	for (enum device_kind kind = 0; kind < DEVICE_KINDS; kind++) {
+		for (size_t i = 0; i < config_count(&vmm->config, kind); i++) {
+			vmm->devices[kind][i] = create_device(kind,
+							      config_device(&vmm->config, kind, i),
+							      passed, NULL, e);
+			if (!vmm->devices[kind][i])
+				return -1;
+		}
+	}
 	return 0;
 }
 
@@ -141,10 +256,10 @@ int vmm_plug_devices(struct vmm *vmm, struct err *e)
 	struct virtio_device *devices[VIRTIO_DEVICES_MAX];
 	size_t count = 0;
 
-	for (; count < vmm->config.drives.count; count++)
-		devices[count] = vmm->drives[count];
-	if (vmm->vsock)
-		devices[count] = vmm->vsock;
+	for (enum device_kind kind = 0; kind < DEVICE_KINDS; kind++) {
+		for (size_t i = 0; i < config_count(&vmm->config, kind); i++)
+			devices[count++] = vmm->devices[kind][i];
+	}
 	return machine_plug(vmm->machine, devices, e);
 }
 
@@ -155,6 +270,8 @@ int vmm_start(struct vmm *vmm, struct err *e)
 
 	if (!config->boot)
 		return fail(e, "there is no kernel; call PUT /boot-source first");
+	vmm->host.start_ns = monotonic_ns();
+	vmm->host.start_cpu_ns = process_cpu_ns();
 	if (boot_cmdline(config, &cmdline, e) < 0)
 		return -1;
 	vmm->machine = machine_create(&vmm->host, config->machine, config_device_count(config), e);
@@ -186,4 +303,9 @@ void vmm_resume(struct vmm *vmm)
 		return;
 	machine_resume(vmm->machine);
 	vmm->state = VMM_RUNNING;
+}
+
+int vmm_press_ctrl_alt_del(struct vmm *vmm, struct err *e)
+{
+	return arch_press_ctrl_alt_del(vmm->machine, e);
 }

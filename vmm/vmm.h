@@ -20,8 +20,7 @@ struct vmm {
 
 	/* What the configuration names, opened. */
 	struct boot_files boot_files;
-	struct virtio_device *drives[VIRTIO_DEVICES_MAX];
-	struct virtio_device *vsock;
+	struct virtio_device *devices[DEVICE_KINDS][VIRTIO_DEVICES_MAX + 1];
 
 	struct machine *machine;
 	struct state_file prepared; /* with the name it came by, and where the machine begins */
@@ -32,6 +31,7 @@ struct vmm {
 	struct watch ended;
 	bool must_exit;
 	int exit_code;
+	const char *end_reason;
 };
 
 must_check int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct err *e);
@@ -41,14 +41,22 @@ must_check int vmm_set_machine(struct vmm *vmm, const struct machine_config *mac
 			       struct err *e);
 must_check int vmm_set_boot_source(struct vmm *vmm, const struct boot_source *source,
 				   const struct passed_fds *passed, struct err *e);
-must_check int vmm_set_drive(struct vmm *vmm, const struct drive_config *drive,
-			     const struct passed_fds *passed, struct err *e);
-must_check int vmm_set_vsock(struct vmm *vmm, const struct vsock_config *vsock,
-			     const struct passed_fds *passed, struct err *e);
+must_check int vmm_set_device(struct vmm *vmm, enum device_kind kind, const void *device,
+			      const struct passed_fds *passed, struct err *e);
+must_check int vmm_set_serial(struct vmm *vmm, const struct serial_config *serial,
+			      const struct passed_fds *passed, struct err *e);
+
+/* These two are for a microVM that has started. */
+must_check int vmm_update_drive(struct vmm *vmm, const struct drive_patch *patch,
+				const struct passed_fds *passed, struct err *e);
+must_check int vmm_update_interface(struct vmm *vmm, const struct net_patch *patch, struct err *e);
 
 must_check int vmm_start(struct vmm *vmm, struct err *e);
 void vmm_pause(struct vmm *vmm);
 void vmm_resume(struct vmm *vmm);
+must_check int vmm_press_ctrl_alt_del(struct vmm *vmm, struct err *e);
 
+/* Opens what a loaded configuration names. */
+must_check int vmm_create_devices(struct vmm *vmm, const struct passed_fds *passed, struct err *e);
 /* Puts the devices into the machine's slots, in the order that fixes their names in the guest. */
 must_check int vmm_plug_devices(struct vmm *vmm, struct err *e);

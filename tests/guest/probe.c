@@ -191,6 +191,16 @@ static void watch_clocks(char **arguments)
 	}
 }
 
+/* zero DEVICE: has the device itself zero all of it. */
+static void zero_disk(char **arguments)
+{
+	int fd = open(arguments[0], O_RDWR);
+
+	/* Linux fails this mode rather than write the zeros. */
+	if (fd < 0 || fd_punch_hole(fd, 0, lseek(fd, 0, SEEK_END)) < 0)
+		err(1, "%s", arguments[0]);
+}
+
 /* read ADDRESS: prints 16 bytes of the first megabyte. */
 static void read_memory(char **arguments)
 {
@@ -209,10 +219,11 @@ int main(int argc, char **argv)
 		int argument_count;
 		void (*run)(char **arguments);
 	} commands[] = {
-		{ "listen", 1, vsock_listen },	    { "call", 1, vsock_call },
-		{ "disk", 1, stress_disk },	    { "count", 0, count_on_port },
-		{ "registers", 0, hold_registers }, { "clocks", 0, watch_clocks },
-		{ "read", 1, read_memory },	    { "print", 0, print_on_tty },
+		{ "zero", 1, zero_disk },      { "listen", 1, vsock_listen },
+		{ "call", 1, vsock_call },     { "disk", 1, stress_disk },
+		{ "count", 0, count_on_port }, { "registers", 0, hold_registers },
+		{ "clocks", 0, watch_clocks }, { "read", 1, read_memory },
+		{ "print", 0, print_on_tty },
 	};
 
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 
-from harness import IMAGE
+from harness import IMAGE, wait_for
 
 MIB = 1 << 20
 
@@ -126,3 +126,62 @@ def test_a_layer_fits_only_on_the_content_that_it_was_made_on(guest, new_monitor
     top = other.new_layer()
     other.add_drive("d", IMAGE, layers=[guest.layers[0], copy, top])
     assert "has been written since" in other.refusal(*drive(IMAGE, layers=[*guest.layers, top]))
+
+
+def test_a_live_drive_takes_another_file(vm):
+    vm.add_drive("d", image(vm, "placeholder", b""))
+    vm.configure().start()
+    assert vm.sh("cat /sys/block/vdb/size") == "0"
+
+    def patch(name="d", **fields):
+        return "PATCH", f"/drives/{name}", {"drive_id": name, **fields}
+
+    for request, message in [
+        (patch(), "give path_on_host or rate_limiter"),
+        (patch("x", path_on_host=IMAGE), "none with the id 'x'"),
+        (patch(path_on_host="gone"), "drive 'd': open gone: No such file"),
+        (patch("root", path_on_host=IMAGE), "has layers; give those for the new base"),
+    ]:
+        assert message in vm.refusal(*request)
+    image(vm, "real", data := os.urandom(MIB))
+    assert vm.request(*patch(path_on_host="real")).status == 204
+    wait = "until [ $(cat /sys/block/vdb/size) = 2048 ]; do :; done"
+    assert vm.sh(f"{wait}; md5sum /dev/vdb").split()[0] == md5(data)
+    assert vm.get("/vm/config")["drives"][1]["path_on_host"] == "real"
+
+
+def test_discarding_frees_the_hosts_space(vm):
+    raw = image(vm, "raw", b"x" * 8 * MIB)
+    base = image(vm, "base", b"x" * 8 * MIB)
+    vm.add_drive("raw", raw)
+    vm.add_drive("layered", base, layers=[layer := image(vm, "top", b"")])
+    vm.configure().start().sh("dd if=/dev/urandom of=/dev/vdc bs=1M count=4 conv=fsync")
+    vm.sh("blkdiscard /dev/vdb; probe zero /dev/vdc; sync")
+    assert vm.sh("md5sum /dev/vdb /dev/vdc").split()[::2] == [md5(bytes(8 * MIB))] * 2
+    assert raw.stat().st_blocks * 512 < MIB // 10
+    assert layer.stat().st_blocks * 512 < MIB // 10
+    assert base.read_bytes() == b"x" * 8 * MIB
+
+
+def test_a_limiter_keeps_its_debt_in_a_snapshot_and_can_be_lifted(vm, new_monitor):
+    disk = image(vm, "disk", bytes(MIB))
+    vm.add_drive("d", disk)
+    vm.configure().start().sh("true")
+
+    def limit(vm, size):
+        bucket = {"size": size, "one_time_burst": size, "refill_time": 10**12}
+        vm.put("/drives/d", method="PATCH", drive_id="d", rate_limiter={"bandwidth": bucket})
+
+    def blocks_written():
+        return disk.read_bytes().count(b"y\n") // 2048
+
+    limit(vm, 2 * 4096)
+    writer = vm.spawn("yes | dd of=/dev/vdb bs=4k count=9 iflag=fullblock oflag=direct")
+    wait_for(lambda: blocks_written() == 4, "the burst and the bucket")
+    snapshot = vm.save()
+    vm.kill()
+    clone = new_monitor().load(snapshot)
+    clone.sh("until [ $(awk '{ print $2 }' /sys/block/vdb/inflight) = 1 ]; do :; done")
+    assert blocks_written() == 4
+    limit(clone, 0)
+    assert (writer.attach(clone).wait(), blocks_written()) == ((0, 0), 9)

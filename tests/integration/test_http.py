@@ -1,12 +1,13 @@
 """The API's HTTP, as clients other than our own speak it."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
 
 import pytest
-from harness import receive_all
+from harness import PATIENCE, receive_all
 from harness.monitor import connect, read_reply, request_bytes
 
 MACHINE = {"vcpu_count": 2, "mem_size_mib": 256}
@@ -100,3 +101,12 @@ def test_each_request_gets_the_descriptors_that_were_sent_with_it(vm):
     first, second, third = (read_reply(vm.api) for _ in files)
     assert (first.status, third.status) == (204, 204)
     assert "not open for reading and writing" in second.json["fault_message"]
+
+
+def test_an_out_of_band_byte_ends_its_connection(guest):
+    for name in ("api.sock", "vsock.sock"):
+        with connect(guest.folder / name) as connection:
+            connection.send(b"x", socket.MSG_OOB)
+            poll = select.poll()
+            poll.register(connection, select.POLLHUP)
+            assert poll.poll(PATIENCE * 1000)

@@ -80,6 +80,8 @@ def test_stop_and_continue_do_no_harm(guest):
     [
         (["--frobnicate"], "unknown argument '--frobnicate'; see --help"),
         (["--id", "a", "--id", "b"], "--id is given twice"),
+        (["--enable-pci"], "Wick does not support --enable-pci; leave it out"),
+        (["--no-api"], "add --config-file"),
         (["--api-sock"], "--api-sock has no value"),
         (["--id", "a_b"], "--id 'a_b' is invalid; use 1 to 64"),
     ],
@@ -95,8 +97,9 @@ def test_version():
 
 
 def test_an_existing_api_socket_is_left_alone(vm):
-    done = run("--api-sock", vm.folder / "api.sock")
+    done = run("--api-sock", vm.folder / "api.sock", "--end-report", vm.folder / "end")
     assert done.returncode == 1
+    assert '"reason":"start-failed"' in (vm.folder / "end").read_text()
     assert "Address already in use; remove the old socket" in done.stderr
     assert vm.get("/")["state"] == "Not started"
 

@@ -203,7 +203,7 @@ def test_a_short_memory_file(vm, snapshot):
     [
         ({"snapshot_path": "gone"}, "state file: open gone: No such file or directory; check"),
         ({"mem_backend": None, "mem_file_path": "gone"}, "memory file: open gone: No such file"),
-        ({"drive_overrides": [{"drive_id": "x"}]}, "'x' is repeated, or is not a drive"),
+        ({"drive_overrides": [{"drive_id": "x"}]}, "'x' is repeated, or is not in the snapshot"),
         (
             {"vsock_override": {"uds_path": "api.sock"}},
             "vsock: listen on api.sock: Address already",

@@ -60,7 +60,7 @@ START_TEST(every_kind_is_parsed_copied_and_printed)
 {
 	const char *text = "{'number':9,'flag':true,'text':'abc','colour':'Green',"
 			   "'child':{'name':'a'},'children':[{'name':'b'},{'name':'c'}],"
-			   "'paths':['d','e']}";
+			   "'paths':['d','e'],'old':null}";
 	struct outer value = { 0 }, copy;
 
 	assert_ok(parse(text, &value));
@@ -71,7 +71,7 @@ START_TEST(every_kind_is_parsed_copied_and_printed)
 	expect_print(&copy, text);
 	fields_free(&outer_schema, &copy);
 	expect_print(&copy, "{'number':0,'flag':false,'text':null,'colour':'Red','child':null,"
-			    "'children':[],'paths':[]}");
+			    "'children':[],'paths':[],'old':null}");
 }
 
 START_TEST(lenient_forms_are_accepted)

@@ -20,6 +20,7 @@ static const struct {
 	{ "guest_memory", guest_memory_tests },
 	{ "http", http_tests },
 	{ "iov", iov_tests },
+	{ "limiter", limiter_tests },
 	{ "loader", loader_tests },
 	{ "output", output_tests },
 	{ "serial", serial_tests },

@@ -13,6 +13,7 @@ void fields_tests(TCase *tests);
 void guest_memory_tests(TCase *tests);
 void http_tests(TCase *tests);
 void iov_tests(TCase *tests);
+void limiter_tests(TCase *tests);
 void loader_tests(TCase *tests);
 void output_tests(TCase *tests);
 void serial_tests(TCase *tests);

@@ -10,7 +10,8 @@
 #define packed __attribute__((packed))
 
 #define OEM "WICK  "
-#define EISA_ID_16550 0x0105d041 /* PNP0501 */
+#define EISA_ID_16550 0x0105d041    /* PNP0501 */
+#define EISA_ID_KEYBOARD 0x0303d041 /* PNP0303 */
 #define NOTIFY_CHANGED 0x80
 
 #define FADT_NO_POWER_BUTTON BIT(4)
@@ -118,9 +119,31 @@ static void describe_serial(struct buffer *aml)
 	size_t device = aml_device(aml, "COM1");
 
 	aml_name_integer(aml, "_HID", EISA_ID_16550);
-	aml_name_resources(aml, (struct aml_resources){ .port = SERIAL_PORT,
+	aml_name_resources(aml, (struct aml_resources){ .ports = { SERIAL_PORT },
 							.port_count = SERIAL_REGISTERS,
 							.irq = SERIAL_IRQ });
+	aml_end(aml, device);
+}
+
+static void describe_keyboard(struct buffer *aml)
+{
+	size_t device = aml_device(aml, "PS2_");
+
+	aml_name_integer(aml, "_HID", EISA_ID_KEYBOARD);
+	aml_name_resources(aml, (struct aml_resources){
+					.ports = { KEYBOARD_DATA_PORT, KEYBOARD_COMMAND_PORT },
+					.port_count = 1,
+					.irq = KEYBOARD_IRQ });
+	aml_end(aml, device);
+}
+
+/* QEMU's pvpanic, for which Linux has a driver. */
+static void describe_panic_port(struct buffer *aml)
+{
+	size_t device = aml_device(aml, "PANC");
+
+	aml_name_string(aml, "_HID", "QEMU0001");
+	aml_name_resources(aml, (struct aml_resources){ .ports = { PANIC_PORT }, .port_count = 1 });
 	aml_end(aml, device);
 }
 
@@ -155,6 +178,8 @@ static uint64_t add_dsdt(struct tables *tables, unsigned virtio_slots)
 	for (unsigned slot = 0; slot < virtio_slots; slot++)
 		describe_virtio(&aml, slot);
 	describe_serial(&aml);
+	describe_keyboard(&aml);
+	describe_panic_port(&aml);
 	describe_vmgenid(&aml);
 	aml_end(&aml, bus);
 	aml_name_pair(&aml, "_S5_", SLEEP_TYPE_OFF, 0);
@@ -174,7 +199,7 @@ static uint64_t add_fadt(struct tables *tables, uint64_t dsdt)
 		.pc_flags = PC_NO_VGA | PC_NO_CMOS_CLOCK,
 		.flags = FADT_HARDWARE_REDUCED | FADT_HAS_RESET | FADT_NO_POWER_BUTTON |
 			 FADT_NO_SLEEP_BUTTON,
-		.reset = byte_port(RESET_PORT),
+		.reset = byte_port(KEYBOARD_COMMAND_PORT),
 		.reset_value = RESET_COMMAND,
 		.minor_version = 5,
 		.dsdt = dsdt,

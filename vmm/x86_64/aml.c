@@ -138,9 +138,9 @@ void aml_name_resources(struct buffer *aml, struct aml_resources r)
 		BYTES(&list, RESOURCE_MEMORY, 9, 0, WRITABLE);
 		buffer_append(&list, (const uint32_t[]){ r.memory, r.memory_len }, 8);
 	}
-	if (r.port) {
+	for (size_t i = 0; i < ARRAY_SIZE(r.ports) && r.ports[i]; i++) {
 		BYTES(&list, RESOURCE_PORTS, DECODES_16_BITS);
-		buffer_append(&list, (const uint16_t[]){ r.port, r.port }, 4);
+		buffer_append(&list, (const uint16_t[]){ r.ports[i], r.ports[i] }, 4);
 		BYTES(&list, 1, r.port_count);
 	}
 	if (r.irq) {

@@ -18,7 +18,7 @@ void aml_notify(struct buffer *aml, const char *name, uint32_t value);
 /* A part that is zero is left out. The interrupt is edge-triggered and active high. */
 struct aml_resources {
 	uint32_t memory, memory_len;
-	uint16_t port, port_count;
+	uint16_t ports[2], port_count;
 	uint32_t irq;
 };
 

@@ -22,7 +22,7 @@ uint8_t firmware_checksum(const void *bytes, size_t len)
 void firmware_install(const struct guest_memory *memory, unsigned cpus, unsigned virtio_slots)
 {
 	/* A kernel that reboots "through the BIOS" jumps here: mov al, ...; out ..., al; hlt */
-	static const uint8_t reset[] = { 0xb0, RESET_COMMAND, 0xe6, RESET_PORT, 0xf4 };
+	static const uint8_t reset[] = { 0xb0, RESET_COMMAND, 0xe6, KEYBOARD_COMMAND_PORT, 0xf4 };
 
 	firmware_write(memory, RESET_VECTOR, reset, sizeof(reset));
 	mp_table_install(memory, cpus);

@@ -33,17 +33,21 @@
 #define HIGH_HOLE_START (256 * GiB)
 #define HIGH_HOLE_END (512 * GiB)
 
+#define BOOT_TIMER_ADDRESS 0xc0000000
 #define VIRTIO_ADDRESS 0xc0001000
 #define IOAPIC_ADDRESS 0xfec00000
 #define LAPIC_ADDRESS 0xfee00000
 #define KVM_TSS_ADDRESS 0xfffbd000
 
 #define SERIAL_PORT 0x3f8
-#define RESET_PORT 0x64 /* the keyboard controller's command port */
+#define KEYBOARD_DATA_PORT 0x60
+#define KEYBOARD_COMMAND_PORT 0x64
 #define RESET_COMMAND 0xfe
+#define PANIC_PORT 0x505
 #define SLEEP_PORT 0x600
 #define SLEEP_TYPE_OFF 5
 
+#define KEYBOARD_IRQ 1
 #define SERIAL_IRQ 4
 #define VIRTIO_IRQ 5
 #define VMGENID_IRQ 22

@@ -7,17 +7,16 @@
 #include <sys/syscall.h>
 
 #include "base/fd.h"
+#include "base/log.h"
 #include "devices/virtio_mmio.h"
 #include "vmm/x86_64/layout.h"
 
 #define XFEATURE_AMX_TILE_DATA 18
 #define SLEEP_ENABLE 0x20
-/* "Output full" for ever: Linux gives up on the keyboard at once, and can still reset through it.
- */
-#define KEYBOARD_ABSENT 0x01
+#define PANIC_EVENT 0x01
 
 const uint32_t arch_elf_machine = EM_X86_64;
-const uint64_t arch_virtio_address = VIRTIO_ADDRESS;
+const uint64_t arch_virtio_address = VIRTIO_ADDRESS, arch_boot_timer_address = BOOT_TIMER_ADDRESS;
 const uint32_t arch_virtio_irq = VIRTIO_IRQ, arch_serial_irq = SERIAL_IRQ;
 
 _Static_assert(VIRTIO_IRQ + VIRTIO_DEVICES_MAX <= VMGENID_IRQ, "each slot has an interrupt");
@@ -52,6 +51,7 @@ int arch_create_early(struct machine *machine, struct err *e)
 	struct arch *arch = machine->arch = xzalloc(sizeof(*arch));
 
 	arch->vmgenid_irq_fd = -1;
+	i8042_init(&arch->keyboard, -1);
 	/* KVM offers AMX only to a process that has asked. Hosts without it refuse, harmlessly. */
 	syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_GUEST_PERM, XFEATURE_AMX_TILE_DATA);
 	if (cpuid_for_guest(&arch->cpuid, machine->kvm_fd, &machine->config, e) < 0)
@@ -70,15 +70,25 @@ int arch_create_late(struct machine *machine, struct err *e)
 
 	if (kvm_call(machine->vm_fd, KVM_CREATE_PIT2, &pit, e) < 0)
 		return -1;
+	machine->arch->keyboard.irq_fd = machine_irq_fd(machine, KEYBOARD_IRQ, e);
+	if (machine->arch->keyboard.irq_fd < 0)
+		return -1;
 	machine->arch->vmgenid_irq_fd = machine_irq_fd(machine, VMGENID_IRQ, e);
 	return machine->arch->vmgenid_irq_fd < 0 ? -1 : 0;
 }
 
 void arch_destroy(struct machine *machine)
 {
-	if (machine->arch)
-		fd_drop(&machine->arch->vmgenid_irq_fd);
+	if (!machine->arch)
+		return;
+	fd_drop(&machine->arch->keyboard.irq_fd);
+	fd_drop(&machine->arch->vmgenid_irq_fd);
 	free(machine->arch);
+}
+
+int arch_press_ctrl_alt_del(struct machine *machine, struct err *e)
+{
+	return i8042_press_ctrl_alt_del(&machine->arch->keyboard, e);
 }
 
 void arch_paused(struct machine *machine)
@@ -111,14 +121,37 @@ static bool is_serial(uint16_t port)
 	return port >= SERIAL_PORT && port < SERIAL_PORT + SERIAL_REGISTERS;
 }
 
+static uint8_t read_port(struct machine *machine, uint16_t port)
+{
+	if (is_serial(port))
+		return serial_read(&machine->serial, port - SERIAL_PORT);
+	if (port == KEYBOARD_DATA_PORT)
+		return i8042_read_data(&machine->arch->keyboard);
+	if (port == KEYBOARD_COMMAND_PORT)
+		return i8042_read_status(&machine->arch->keyboard);
+	return port == PANIC_PORT ? PANIC_EVENT : 0; /* the events that it takes */
+}
+
+/* What follows a panic is for the guest's panic= setting to decide. */
+static void note_panic(struct machine *machine)
+{
+	if (!__atomic_exchange_n(&machine->has_panicked, true, __ATOMIC_RELAXED))
+		log_error("The guest's kernel has panicked");
+}
+
 static void write_port(struct machine *machine, uint16_t port, uint8_t value)
 {
 	if (is_serial(port))
 		serial_write(&machine->serial, port - SERIAL_PORT, value);
-	else if (port == RESET_PORT && value == RESET_COMMAND)
-		machine_end(machine, 0, "the guest rebooted");
+	else if (port == KEYBOARD_DATA_PORT)
+		i8042_write_data(&machine->arch->keyboard, value);
+	else if (port == KEYBOARD_COMMAND_PORT &&
+		 i8042_write_command(&machine->arch->keyboard, value))
+		machine_end(machine, END_REBOOT, "the guest rebooted");
 	else if (port == SLEEP_PORT && value == (SLEEP_TYPE_OFF << 2 | SLEEP_ENABLE))
-		machine_end(machine, 0, "the guest powered off");
+		machine_end(machine, END_POWER_OFF, "the guest powered off");
+	else if (port == PANIC_PORT && (value & PANIC_EVENT))
+		note_panic(machine);
 }
 
 /* Every port is a byte wide. A string instruction brings many accesses in one exit. */
@@ -134,10 +167,7 @@ static void access_ports(struct vcpu *vcpu)
 			continue;
 		}
 		memset(data, 0, run->io.size);
-		if (is_serial(port))
-			*data = serial_read(&vcpu->machine->serial, port - SERIAL_PORT);
-		else if (port == RESET_PORT)
-			*data = KEYBOARD_ABSENT;
+		*data = read_port(vcpu->machine, port);
 	}
 }
 
@@ -146,8 +176,8 @@ bool arch_handle_exit(struct vcpu *vcpu)
 	if (vcpu->run->exit_reason == KVM_EXIT_IO)
 		access_ports(vcpu);
 	else if (vcpu->run->exit_reason == KVM_EXIT_SHUTDOWN)
-		machine_end(vcpu->machine, 1, "vCPU %u had a triple fault; check the kernel",
-			    vcpu->index);
+		machine_end(vcpu->machine, END_TRIPLE_FAULT,
+			    "vCPU %u had a triple fault; check the kernel", vcpu->index);
 	else
 		return false;
 	return true;

@@ -3,6 +3,7 @@
 
 #include <sys/ioctl.h>
 
+#include "devices/i8042.h"
 #include "vmm/arch.h"
 #include "vmm/x86_64/cpuid.h"
 
@@ -10,6 +11,7 @@ struct arch {
 	struct cpuid cpuid; /* what this host offers a guest, less each vCPU's own numbers */
 	size_t xsave_size;
 	int vmgenid_irq_fd;
+	struct i8042 keyboard;
 };
 
 must_check int vmgenid_renew(struct machine *machine, struct err *e);

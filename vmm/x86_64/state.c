@@ -316,6 +316,7 @@ void arch_visit(struct visitor *v, struct machine *machine)
 	for (unsigned i = 0; i < machine->vcpus.count; i++)
 		visit_vcpu(v, &machine->vcpus.all[i], clocks.tsc);
 	visit_chipset(v, machine);
+	i8042_visit(v, &machine->arch->keyboard);
 	if (v->loading && !v->failed && visit_check(v, set_kvmclock(machine, &clocks, v->e)))
 		arch_paused(machine);
 }

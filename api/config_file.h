@@ -1,0 +1,10 @@
+/* Firecracker's config file: the bodies of the set-up requests, under one object. */
+#pragma once
+
+#include "vmm/vmm.h"
+
+/* Configures the microVM from a file, and starts it. */
+must_check int config_file_start(struct vmm *vmm, const char *path, struct err *e);
+
+/* The configuration in that shape, with every key. */
+json_t *config_file_print(const struct vm_config *config);

@@ -1,0 +1,10 @@
+/* Says why the process ended, with the console's last lines, as one JSON object. */
+#pragma once
+
+#include "vmm/vmm.h"
+
+/* The report goes to this file, and to the log if that does not hold the console already. */
+must_check int end_report_open(const char *path, struct err *e);
+
+/* Takes no lock and allocates nothing, so a signal handler may call it. */
+void end_report_write(const char *reason, int exit_code, const struct vmm *vmm);
