@@ -19,8 +19,7 @@ static const struct schema process_schema = {
 	FIELDS(FIELD(process_config, logger, FIELD_OBJECT, .nullable = true,
 		     .schema = &logger_schema),
 	       UNSUPPORTED_FIELD("metrics"), UNSUPPORTED_FIELD("cpu-config"),
-	       UNSUPPORTED_FIELD("balloon"), UNSUPPORTED_FIELD("mmds-config"),
-	       UNSUPPORTED_FIELD("pmem"), UNSUPPORTED_FIELD("memory-hotplug")),
+	       UNSUPPORTED_FIELD("mmds-config"), UNSUPPORTED_FIELD("memory-hotplug")),
 	.ignores_unknown = true,
 };
 
@@ -93,6 +92,5 @@ json_t *config_file_print(const struct vm_config *config)
 
 	json_t *json = fields_print(&vm_schema, &shown);
 	json_object_update_new(json, fields_print(&process_schema, &(struct process_config){ 0 }));
-	json_object_set_new(json, "pmem", json_array());
 	return json;
 }

@@ -3,26 +3,14 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "api/balloon_routes.h"
 #include "api/config_file.h"
 #include "api/logger.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "vmm/live.h"
 #include "vmm/snapshot.h"
-
-struct call {
-	struct api *api;
-	struct vmm *vmm;
-	const struct passed_fds *passed;
-	json_t *json;
-	void *body; /* parsed by the route's schema */
-
-	const char *action; /* for messages */
-	json_t *result;
-	bool deprecated;
-	const char *fault_code;
-	struct err e;
-};
 
 enum phase {
 	ANY_PHASE,
@@ -39,6 +27,7 @@ struct route {
 	const struct schema *schema;
 	int (*handle)(struct call *call);
 	const char *action;
+	bool body_is_optional;
 };
 
 static int get_instance(struct call *call)
@@ -111,7 +100,7 @@ static int put_drive(struct call *call)
 
 static int patch_drive(struct call *call)
 {
-	return vmm_update_drive(call->vmm, call->body, call->passed, &call->e);
+	return live_update_drive(call->vmm, call->body, call->passed, &call->e);
 }
 
 static int put_interface(struct call *call)
@@ -121,7 +110,17 @@ static int put_interface(struct call *call)
 
 static int patch_interface(struct call *call)
 {
-	return vmm_update_interface(call->vmm, call->body, &call->e);
+	return live_update_interface(call->vmm, call->body, &call->e);
+}
+
+static int put_pmem(struct call *call)
+{
+	return vmm_set_device(call->vmm, DEVICE_PMEM, call->body, call->passed, &call->e);
+}
+
+static int patch_pmem(struct call *call)
+{
+	return live_update_pmem(call->vmm, call->body, &call->e);
 }
 
 static int put_entropy(struct call *call)
@@ -251,6 +250,7 @@ static int put_snapshot_load(struct call *call)
 	return restore_failed(call);
 }
 
+/* The first match wins, so a longer path stands before one that it begins with. */
 static const struct route routes[] = {
 	{ HTTP_GET, ANY_PHASE, "", NULL, get_instance, "describe the microVM" },
 	{ HTTP_GET, ANY_PHASE, "version", NULL, get_version, "get the version" },
@@ -267,6 +267,23 @@ static const struct route routes[] = {
 	  "set an interface" },
 	{ HTTP_PATCH, AFTER_START, "network-interfaces/", &net_patch_schema, patch_interface,
 	  "change an interface" },
+	{ HTTP_PUT, CONFIGURES, "pmem/", &pmem_schema, put_pmem, "set a pmem device" },
+	{ HTTP_PATCH, AFTER_START, "pmem/", &pmem_patch_schema, patch_pmem,
+	  "change a pmem device" },
+	{ HTTP_GET, AFTER_START, "balloon/statistics", NULL, get_balloon_statistics,
+	  "get the balloon's statistics" },
+	{ HTTP_GET, AFTER_START, "balloon/hinting/status", NULL, get_hinting_status,
+	  "get the balloon's hinting status" },
+	{ HTTP_GET, ANY_PHASE, "balloon", NULL, get_balloon, "describe the balloon" },
+	{ HTTP_PUT, CONFIGURES, "balloon", &balloon_schema, put_balloon, "set the balloon" },
+	{ HTTP_PATCH, AFTER_START, "balloon/statistics", &balloon_interval_schema,
+	  patch_balloon_statistics, "change the balloon" },
+	{ HTTP_PATCH, AFTER_START, "balloon/hinting/start", &hinting_start_schema,
+	  patch_hinting_start, "start the balloon's hinting", .body_is_optional = true },
+	{ HTTP_PATCH, AFTER_START, "balloon/hinting/stop", NULL, patch_hinting_stop,
+	  "stop the balloon's hinting", .body_is_optional = true },
+	{ HTTP_PATCH, AFTER_START, "balloon", &balloon_amount_schema, patch_balloon,
+	  "change the balloon" },
 	{ HTTP_PUT, CONFIGURES, "vsock", &vsock_schema, put_vsock, "set a socket device" },
 	{ HTTP_PUT, CONFIGURES, "entropy", &entropy_schema, put_entropy, "set the entropy device" },
 	{ HTTP_PUT, BEFORE_START, "serial", &serial_schema, put_serial, "set up the serial port" },
@@ -321,6 +338,8 @@ static int parse_body(const struct route *route, const struct request *request, 
 {
 	if (route->method == HTTP_GET)
 		return request->body_len ? fail(&call->e, "GET takes no body; leave it out") : 0;
+	if (request->body_len == 0 && route->body_is_optional)
+		return 0;
 	if (request->body_len == 0)
 		return fail(&call->e, "the request has no body; send JSON with Content-Length");
 	if (request->passed->overflowed)

@@ -64,6 +64,29 @@ const struct schema net_patch_schema = {
 	       LIMITER_FIELD(net_patch, tx_rate_limiter)),
 };
 
+const struct schema pmem_schema = {
+	sizeof(struct pmem_config),
+	FIELDS(ID_FIELD(pmem_config, id),
+	       FIELD(pmem_config, path_on_host, FIELD_STRING, .required = true,
+		     .max = FIELD_PATH_MAX),
+	       FIELD(pmem_config, root_device, FIELD_BOOL),
+	       FIELD(pmem_config, read_only, FIELD_BOOL), LIMITER_FIELD(pmem_config, rate_limiter)),
+};
+
+const struct schema pmem_patch_schema = {
+	sizeof(struct pmem_patch),
+	FIELDS(ID_FIELD(pmem_patch, id), LIMITER_FIELD(pmem_patch, rate_limiter)),
+};
+
+const struct schema balloon_schema = {
+	sizeof(struct balloon_config),
+	FIELDS(FIELD(balloon_config, amount_mib, FIELD_U32, .required = true, .max = UINT32_MAX),
+	       FIELD(balloon_config, deflate_on_oom, FIELD_BOOL, .required = true),
+	       FIELD(balloon_config, stats_polling_interval_s, FIELD_U32, .max = UINT16_MAX),
+	       FIELD(balloon_config, free_page_hinting, FIELD_BOOL),
+	       FIELD(balloon_config, free_page_reporting, FIELD_BOOL)),
+};
+
 const struct schema entropy_schema = {
 	sizeof(struct entropy_config),
 	FIELDS(LIMITER_FIELD(entropy_config, rate_limiter)),

@@ -64,6 +64,25 @@ struct net_patch {
 
 must_check bool parse_mac(const char *text, uint8_t mac[6]);
 
+struct pmem_config {
+	char *id;
+	char *path_on_host;
+	bool root_device, read_only;
+	struct limiter_config *rate_limiter;
+};
+
+struct pmem_patch {
+	char *id;
+	struct limiter_config *rate_limiter;
+};
+
+struct balloon_config {
+	uint32_t amount_mib;
+	bool deflate_on_oom;
+	uint32_t stats_polling_interval_s;
+	bool free_page_hinting, free_page_reporting;
+};
+
 struct entropy_config {
 	struct limiter_config *rate_limiter;
 };
@@ -80,4 +99,4 @@ struct vsock_config {
 };
 
 extern const struct schema drive_schema, drive_patch_schema, net_schema, net_patch_schema,
-	vsock_schema, entropy_schema, serial_schema;
+	vsock_schema, pmem_schema, pmem_patch_schema, balloon_schema, entropy_schema, serial_schema;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* Also the alignment of RAM, which lets KVM map the host's huge pages whole. */
 #define GUARD_SIZE (2 * MiB)
@@ -61,4 +62,12 @@ bool guest_write(const struct guest_memory *memory, uint64_t address, const void
 	if (to)
 		memcpy(to, from, len);
 	return to != NULL;
+}
+
+void guest_release(void *span, size_t len)
+{
+	const size_t page = getpagesize(), skipped = -(uintptr_t)span % page;
+
+	if (span && len >= skipped + page)
+		madvise((char *)span + skipped, ALIGN_DOWN(len - skipped, page), MADV_DONTNEED);
 }

@@ -31,3 +31,9 @@ must_check void *guest_span(const struct guest_memory *memory, uint64_t address,
 
 must_check bool guest_write(const struct guest_memory *memory, uint64_t address, const void *from,
 			    size_t len);
+
+/*
+ * Gives the host back the whole pages within a span, which may be NULL. They then read as zero, or
+ * in a restored guest as they were in the memory file.
+ */
+void guest_release(void *span, size_t len);

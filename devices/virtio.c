@@ -57,6 +57,11 @@ static void stop_for_fault(struct virtio_device *dev, unsigned queue)
 	interrupt(dev, VIRTIO_MMIO_INT_CONFIG);
 }
 
+static unsigned queues_in_use(const struct virtio_device *dev)
+{
+	return dev->type->queues_in_use ? dev->type->queues_in_use(dev) : dev->type->queue_count;
+}
+
 void virtio_process(struct virtio_device *dev)
 {
 	bool wants_interrupt = false;
@@ -64,7 +69,7 @@ void virtio_process(struct virtio_device *dev)
 	if (dev->status != STATUS_LIVE || !dev->started || dev->must_stop)
 		return;
 	dev->type->process(dev);
-	for (unsigned i = 0; i < dev->type->queue_count; i++) {
+	for (unsigned i = 0; i < queues_in_use(dev); i++) {
 		wants_interrupt |= virtq_wants_interrupt(&dev->queues[i]);
 		if (dev->queues[i].fault)
 			stop_for_fault(dev, i);
@@ -120,7 +125,7 @@ static bool features_are_valid(const struct virtio_device *dev)
 /* Boot and restore both come this way. Returns the first bad queue, or -1. */
 static int activate_queues(struct virtio_device *dev)
 {
-	for (unsigned i = 0; i < dev->type->queue_count; i++) {
+	for (unsigned i = 0; i < queues_in_use(dev); i++) {
 		struct virtq *q = &dev->queues[i];
 
 		if (!q->ready)

@@ -8,7 +8,7 @@
 #include "base/loop.h"
 #include "devices/virtq.h"
 
-#define VIRTIO_QUEUES_MAX 3
+#define VIRTIO_QUEUES_MAX 5
 
 struct virtio_device;
 
@@ -20,6 +20,8 @@ struct virtio_type {
 	void (*destroy)(struct virtio_device *dev);
 
 	/* The rest is optional. */
+	unsigned (*queues_in_use)(const struct virtio_device *dev); /* if the features decide */
+	void (*write_config)(struct virtio_device *dev, uint64_t offset, uint32_t value);
 	int (*attach)(struct virtio_device *dev, struct err *e);
 	void (*start)(struct virtio_device *dev);
 	void (*stop)(struct virtio_device *dev);
@@ -46,6 +48,10 @@ struct virtio_device {
 	const void *config;
 	size_t config_size;
 	uint32_t config_generation;
+
+	/* Memory of its own for the guest to map. The machine gives it an address. */
+	struct guest_region window;
+	bool window_is_read_only;
 
 	struct virtio_wiring wiring;
 	struct watch kick;

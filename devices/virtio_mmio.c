@@ -141,6 +141,9 @@ void virtio_mmio_write(struct virtio_device *dev, uint64_t offset, const void *d
 		return;
 	}
 	loop_lock(dev->wiring.io_loop);
-	write_register(dev, offset, value);
+	if (offset < VIRTIO_MMIO_CONFIG)
+		write_register(dev, offset, value);
+	else if (dev->type->write_config)
+		dev->type->write_config(dev, offset - VIRTIO_MMIO_CONFIG, value);
 	loop_unlock(dev->wiring.io_loop);
 }

@@ -51,13 +51,20 @@ static size_t kernel_part_length(const char *args)
 	return i;
 }
 
-static void describe_root(const struct drive_config *drive, struct buffer *cmdline)
+static void describe_root(const struct vm_config *config, struct buffer *cmdline)
 {
-	if (drive->partuuid)
-		buffer_printf(cmdline, " root=PARTUUID=%s", drive->partuuid);
-	else
-		buffer_printf(cmdline, " root=/dev/vda");
-	buffer_printf(cmdline, drive->is_read_only ? " ro" : " rw");
+	const struct drive_config *drive = config->drives.count ? config_drive(config, 0) : NULL;
+
+	if (drive && drive->is_root_device)
+		buffer_printf(cmdline, " root=%s%s %s", drive->partuuid ? "PARTUUID=" : "/dev/vda",
+			      drive->partuuid ?: "", drive->is_read_only ? "ro" : "rw");
+	for (size_t i = 0; i < config->pmem.count; i++) {
+		const struct pmem_config *pmem = config_device(config, DEVICE_PMEM, i);
+
+		if (pmem->root_device)
+			buffer_printf(cmdline, " root=/dev/pmem%zu %s", i,
+				      pmem->read_only ? "ro" : "rw");
+	}
 }
 
 int boot_cmdline(const struct vm_config *config, struct buffer *cmdline, struct err *e)
@@ -67,8 +74,7 @@ int boot_cmdline(const struct vm_config *config, struct buffer *cmdline, struct 
 
 	buffer_append(cmdline, args, split);
 	buffer_printf(cmdline, "%spci=off", split ? " " : "");
-	if (config->drives.count && config_drive(config, 0)->is_root_device)
-		describe_root(config_drive(config, 0), cmdline);
+	describe_root(config, cmdline);
 	for (unsigned slot = 0; slot < config_device_count(config); slot++)
 		arch_describe_virtio(slot, cmdline);
 	buffer_printf(cmdline, "%s%s", args[split] == '-' ? " " : "", args + split);

@@ -34,10 +34,14 @@ const struct schema boot_source_schema = {
 
 /* The devices come first, so that a kind is an index. */
 static const struct field vm_fields[] = {
+	[DEVICE_BALLOON] = PART("balloon", balloon, FIELD_OBJECT, .nullable = true,
+				.schema = &balloon_schema),
 	[DEVICE_DRIVE] = PART("drives", drives, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
 			      .schema = &drive_schema),
 	[DEVICE_NET] = PART("network-interfaces", interfaces, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
 			    .schema = &net_schema),
+	[DEVICE_PMEM] = PART("pmem", pmem, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
+			     .schema = &pmem_schema),
 	[DEVICE_VSOCK] = PART("vsock", vsock, FIELD_OBJECT, .nullable = true,
 			      .schema = &vsock_schema),
 	[DEVICE_ENTROPY] = PART("entropy", entropy, FIELD_OBJECT, .nullable = true,
@@ -159,6 +163,25 @@ static int check_interface(const struct vm_config *config, size_t index, struct 
 	return 0;
 }
 
+static int check_pmem(const struct vm_config *config, struct err *e)
+{
+	bool has_root = config->drives.count && config_drive(config, 0)->is_root_device;
+
+	for (size_t i = 0; i < config->pmem.count; i++) {
+		const struct pmem_config *pmem = config_device(config, DEVICE_PMEM, i);
+
+		if (config_find(config, DEVICE_PMEM, pmem->id) != i)
+			return fail(e, "pmem '%s': its id is taken; choose another", pmem->id);
+		if (pmem->root_device && has_root)
+			return fail(
+				e,
+				"pmem '%s': there is a root device already; make only one the root",
+				pmem->id);
+		has_root |= pmem->root_device;
+	}
+	return 0;
+}
+
 int config_check(const struct vm_config *config, struct err *e)
 {
 	const struct machine_config *machine = config->machine;
@@ -182,5 +205,8 @@ int config_check(const struct vm_config *config, struct err *e)
 				    config_device_id(DEVICE_NET,
 						     config_device(config, DEVICE_NET, i)));
 	}
-	return 0;
+	if (config->balloon && config->balloon->amount_mib > machine->mem_size_mib)
+		return fail(e, "the balloon's %u MiB exceed the %u MiB of RAM; make it smaller",
+			    config->balloon->amount_mib, machine->mem_size_mib);
+	return check_pmem(config, e);
 }

@@ -30,7 +30,8 @@ struct vm_config {
 	struct machine_config *machine;
 	struct boot_source *boot;
 	struct field_list drives; /* in the guest's order */
-	struct field_list interfaces;
+	struct field_list interfaces, pmem;
+	struct balloon_config *balloon;
 	struct vsock_config *vsock;
 	struct entropy_config *entropy;
 };
@@ -38,7 +39,15 @@ struct vm_config {
 extern const struct schema machine_schema, boot_source_schema, vm_schema;
 
 /* In the order of their slots, which fixes their names in the guest. */
-enum device_kind { DEVICE_DRIVE, DEVICE_NET, DEVICE_VSOCK, DEVICE_ENTROPY, DEVICE_KINDS };
+enum device_kind {
+	DEVICE_BALLOON,
+	DEVICE_DRIVE,
+	DEVICE_NET,
+	DEVICE_PMEM,
+	DEVICE_VSOCK,
+	DEVICE_ENTROPY,
+	DEVICE_KINDS
+};
 
 const struct schema *config_device_schema(enum device_kind kind);
 size_t config_count(const struct vm_config *config, enum device_kind kind);

@@ -13,6 +13,8 @@
 #include "vmm/arch.h"
 
 #define BOOT_SIGNAL 123
+#define WINDOWS_START (512 * GiB)
+#define WINDOW_ALIGNMENT (2 * MiB)
 
 static int create_vm(struct machine *machine, struct err *e)
 {
@@ -23,6 +25,21 @@ static int create_vm(struct machine *machine, struct err *e)
 	return machine->vm_fd < 0 ? -1 : 0;
 }
 
+static int add_memory_slot(struct machine *machine, const struct guest_region *region,
+			   bool read_only)
+{
+	const struct kvm_userspace_memory_region slot = {
+		.slot = machine->memory_slot_count++,
+		.flags = read_only ? KVM_MEM_READONLY : 0,
+		.guest_phys_addr = region->address,
+		.memory_size = region->size,
+		.userspace_addr = (uintptr_t)region->host,
+	};
+
+	machine->memory_end = region->address + region->size;
+	return ioctl(machine->vm_fd, KVM_SET_USER_MEMORY_REGION, &slot);
+}
+
 static int create_memory(struct machine *machine, struct err *e)
 {
 	struct guest_memory *memory = &machine->memory;
@@ -31,17 +48,22 @@ static int create_memory(struct machine *machine, struct err *e)
 	if (guest_memory_map(memory, e) < 0)
 		return -1;
 	for (size_t i = 0; i < memory->region_count; i++) {
-		const struct kvm_userspace_memory_region slot = {
-			.slot = i,
-			.guest_phys_addr = memory->regions[i].address,
-			.memory_size = memory->regions[i].size,
-			.userspace_addr = (uintptr_t)memory->regions[i].host,
-		};
-
-		if (ioctl(machine->vm_fd, KVM_SET_USER_MEMORY_REGION, &slot) < 0)
+		if (add_memory_slot(machine, &memory->regions[i], false) < 0)
 			return fail_errno(e, "give KVM %u MiB of RAM",
 					  machine->config.mem_size_mib);
 	}
+	return 0;
+}
+
+/* The address follows from the sizes and the order alone, so a restore finds the same one. */
+static int map_window(struct machine *machine, struct virtio_device *dev, struct err *e)
+{
+	if (!dev->window.size)
+		return 0;
+	dev->window.address = ALIGN_UP(max_u64(machine->memory_end, WINDOWS_START),
+				       WINDOW_ALIGNMENT);
+	if (add_memory_slot(machine, &dev->window, dev->window_is_read_only) < 0)
+		return fail_errno(e, "give KVM the memory of %s", dev->name);
 	return 0;
 }
 
@@ -153,7 +175,8 @@ int machine_plug(struct machine *machine, struct virtio_device *const *devices, 
 						      slot->irq_fd };
 
 		slot->device = devices[i];
-		if (virtio_attach(slot->device, &wiring, e) < 0)
+		if (map_window(machine, slot->device, e) < 0 ||
+		    virtio_attach(slot->device, &wiring, e) < 0)
 			return -1;
 	}
 	machine->serial.output_fd = host->serial_fd >= 0 ? host->serial_fd :

@@ -30,6 +30,8 @@ struct machine {
 	struct machine_config config;
 	int kvm_fd, vm_fd;
 	struct guest_memory memory;
+	uint32_t memory_slot_count;
+	uint64_t memory_end; /* of RAM and the devices' windows */
 	struct vcpus vcpus;
 	struct arch *arch;
 

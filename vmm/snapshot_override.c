@@ -98,6 +98,15 @@ int snapshot_override(struct vm_config *config, const struct snapshot_load *requ
 	if (override_drives(config, &request->drive_overrides, e) < 0 ||
 	    override_interfaces(config, &request->network_overrides, e) < 0)
 		return -1;
+	for (size_t i = 0; i < config->pmem.count; i++) {
+		const struct pmem_config *pmem = config_device(config, DEVICE_PMEM, i);
+
+		if (file_ref_is_passed(pmem->path_on_host))
+			return fail(e,
+				    "pmem '%s': the saved VM had it as a passed descriptor; save "
+				    "one that names it by path",
+				    pmem->id);
+	}
 	if (vsock && !config->vsock)
 		return fail(e, "vsock_override: the snapshot has no vsock device; leave it out");
 	if (config->vsock && override_path(&config->vsock->uds_path, vsock ? vsock->uds_path : NULL,

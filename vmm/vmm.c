@@ -4,8 +4,10 @@
 
 #include "base/fd.h"
 #include "base/file_ref.h"
+#include "devices/balloon.h"
 #include "devices/block.h"
 #include "devices/net.h"
+#include "devices/pmem.h"
 #include "devices/rng.h"
 #include "devices/vsock.h"
 #include "vmm/arch.h"
@@ -97,6 +99,10 @@ static struct virtio_device *create_device(enum device_kind kind, const void *co
 					   struct virtio_device *replaced, struct err *e)
 {
 	switch (kind) {
+	case DEVICE_BALLOON:
+		return balloon_create(config);
+	case DEVICE_PMEM:
+		return pmem_create(config, passed, replaced, e);
 	case DEVICE_DRIVE:
 		return block_create(config, passed, replaced, e);
 	case DEVICE_NET:
@@ -167,74 +173,12 @@ int vmm_set_serial(struct vmm *vmm, const struct serial_config *serial,
 	return 0;
 }
 
-static int find_device(const struct vmm *vmm, enum device_kind kind, const char *id, size_t *index,
-		       struct err *e)
-{
-	*index = config_find(&vmm->config, kind, id);
-	if (*index == config_count(&vmm->config, kind))
-		return fail(e, "the microVM has none with the id '%s'; see GET /vm/config", id);
-	return 0;
-}
-
-static void commit_device(struct vmm *vmm, enum device_kind kind, size_t index, const void *device)
+void vmm_record_device(struct vmm *vmm, enum device_kind kind, size_t index, const void *device)
 {
 	struct vm_config draft;
 	scoped_heap char *list = draft_with(&draft, vmm, kind, index, device);
 
 	commit(vmm, &draft);
-}
-
-int vmm_update_drive(struct vmm *vmm, const struct drive_patch *patch,
-		     const struct passed_fds *passed, struct err *e)
-{
-	struct limiter_config limits;
-	size_t index;
-
-	if (find_device(vmm, DEVICE_DRIVE, patch->drive_id, &index, e) < 0)
-		return -1;
-
-	struct drive_config drive = *config_drive(&vmm->config, index);
-	if (!patch->path_on_host && (!patch->rate_limiter || patch->layers.items))
-		return fail(e, "there is nothing to change; give path_on_host or rate_limiter");
-	if (patch->path_on_host && drive.layers.count && !patch->layers.items)
-		return fail(e,
-			    "drive '%s' has layers; give those for the new base, or an empty list",
-			    drive.drive_id);
-	if (patch->path_on_host) {
-		drive.path_on_host = patch->path_on_host;
-		drive.layers = patch->layers;
-	}
-	drive.rate_limiter = limiter_config_merge(drive.rate_limiter, patch->rate_limiter, &limits);
-
-	loop_lock(&vmm->host.io_loop);
-	int result = block_update(vmm->devices[DEVICE_DRIVE][index], &drive, patch, passed, e);
-	loop_unlock(&vmm->host.io_loop);
-	if (result == 0)
-		commit_device(vmm, DEVICE_DRIVE, index, &drive);
-	return result;
-}
-
-int vmm_update_interface(struct vmm *vmm, const struct net_patch *patch, struct err *e)
-{
-	struct limiter_config rx, tx;
-	size_t index;
-
-	if (find_device(vmm, DEVICE_NET, patch->iface_id, &index, e) < 0)
-		return -1;
-
-	struct net_config net = *(struct net_config *)config_device(&vmm->config, DEVICE_NET,
-								    index);
-	net.rx_rate_limiter = limiter_config_merge(net.rx_rate_limiter, patch->rx_rate_limiter,
-						   &rx);
-	net.tx_rate_limiter = limiter_config_merge(net.tx_rate_limiter, patch->tx_rate_limiter,
-						   &tx);
-
-	loop_lock(&vmm->host.io_loop);
-	int result = net_update(vmm->devices[DEVICE_NET][index], patch, e);
-	loop_unlock(&vmm->host.io_loop);
-	if (result == 0)
-		commit_device(vmm, DEVICE_NET, index, &net);
-	return result;
 }
 
 int vmm_create_devices(struct vmm *vmm, const struct passed_fds *passed, struct err *e)

@@ -46,10 +46,8 @@ must_check int vmm_set_device(struct vmm *vmm, enum device_kind kind, const void
 must_check int vmm_set_serial(struct vmm *vmm, const struct serial_config *serial,
 			      const struct passed_fds *passed, struct err *e);
 
-/* These two are for a microVM that has started. */
-must_check int vmm_update_drive(struct vmm *vmm, const struct drive_patch *patch,
-				const struct passed_fds *passed, struct err *e);
-must_check int vmm_update_interface(struct vmm *vmm, const struct net_patch *patch, struct err *e);
+/* Puts a change that was made to a live device into the configuration. */
+void vmm_record_device(struct vmm *vmm, enum device_kind kind, size_t index, const void *device);
 
 must_check int vmm_start(struct vmm *vmm, struct err *e);
 void vmm_pause(struct vmm *vmm);

@@ -1,0 +1,17 @@
+/* Changes to the devices of a microVM that has started. A refusal changes nothing. */
+#pragma once
+
+#include "devices/balloon.h"
+#include "vmm/vmm.h"
+
+must_check int live_update_drive(struct vmm *vmm, const struct drive_patch *patch,
+				 const struct passed_fds *passed, struct err *e);
+must_check int live_update_interface(struct vmm *vmm, const struct net_patch *patch, struct err *e);
+must_check int live_update_pmem(struct vmm *vmm, const struct pmem_patch *patch, struct err *e);
+
+/* These need a microVM that has a balloon. */
+must_check int live_update_balloon(struct vmm *vmm, const struct balloon_config *balloon,
+				   struct err *e);
+struct balloon_status live_balloon_status(struct vmm *vmm);
+void live_start_hinting(struct vmm *vmm, bool acknowledge_on_stop);
+void live_stop_hinting(struct vmm *vmm);
