@@ -18,6 +18,7 @@
 #include "base/thread.h"
 #include "base/version.h"
 #include "seccomp/install.h"
+#include "vmm/merge.h"
 
 #define EXIT_BAD_LEVEL 152
 #define EXIT_BAD_ARGUMENTS 153
@@ -112,6 +113,22 @@ static int set_up(const struct options *options, struct err *e)
 	return server_start(&server, &api.vmm.host.control_loop, fd, e);
 }
 
+static int merge(int count, char **paths)
+{
+	struct err e;
+
+	if (count < 3 || count % 2 == 0) {
+		(void)fail(&e, "--merge lacks a file; give OUTPUT, then STATE and MEMORY for each "
+			       "snapshot");
+		die(EXIT_BAD_ARGUMENTS, &e);
+	}
+	if (snapshot_merge(paths[0], paths + 1, count - 1, &e) < 0) {
+		(void)wrap(&e, "merge snapshots");
+		die(1, &e);
+	}
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
 	struct loop *io_loop = &api.vmm.host.io_loop;
@@ -120,6 +137,8 @@ int main(int argc, char **argv)
 	pthread_t control;
 	struct err e;
 
+	if (argc > 1 && strcmp(argv[1], "--merge") == 0)
+		return merge(argc - 2, argv + 2);
 	if (options_parse(&options, argc, argv, &e) < 0)
 		die(EXIT_BAD_ARGUMENTS, &e);
 	if (options.help)

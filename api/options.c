@@ -10,7 +10,9 @@
 
 const char options_help[] =
 	"Usage: wick-vmm [OPTION]...\n"
-	"Run one microVM, driven through Firecracker's HTTP API on a Unix socket.\n"
+	"       wick-vmm --merge OUTPUT STATE MEMORY [STATE MEMORY]...\n"
+	"Run one microVM, driven through Firecracker's HTTP API on a Unix socket; or merge\n"
+	"a snapshot and its diffs, oldest first, into one memory file.\n"
 	"\n"
 	"  --api-sock PATH     socket to create (default /run/firecracker.socket)\n"
 	"  --api-fd N          serve on an inherited socket instead; if it is a connected one,\n"

@@ -52,12 +52,12 @@ static void inflate(struct balloon *balloon, struct virtq *q, struct virtq_chain
 			continue;
 		}
 		if (address != end) {
-			guest_release(guest_span(memory, start, end - start), end - start);
+			guest_release(memory, guest_span(memory, start, end - start), end - start);
 			start = address;
 		}
 		end = address + PAGE_BYTES;
 	}
-	guest_release(guest_span(memory, start, end - start), end - start);
+	guest_release(memory, guest_span(memory, start, end - start), end - start);
 	virtq_push(q, chain, 0);
 }
 
@@ -93,7 +93,8 @@ static void take_statistics(struct balloon *balloon, struct virtq *q, struct vir
 static void take_free_pages(struct balloon *balloon, struct virtq *q, struct virtq_chain *chain)
 {
 	for (int i = 0; i < chain->writable.count; i++)
-		guest_release(chain->writable.iov[i].iov_base, chain->writable.iov[i].iov_len);
+		guest_release(q->memory, chain->writable.iov[i].iov_base,
+			      chain->writable.iov[i].iov_len);
 	virtq_push(q, chain, 0);
 }
 

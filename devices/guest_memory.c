@@ -40,6 +40,7 @@ void guest_memory_unmap(struct guest_memory *memory)
 {
 	if (memory->host)
 		munmap(memory->host - GUARD_SIZE, memory->size + 2 * GUARD_SIZE);
+	free(memory->dirty);
 	*memory = (struct guest_memory){ 0 };
 }
 
@@ -55,19 +56,37 @@ void *guest_span(const struct guest_memory *memory, uint64_t address, uint64_t l
 	return NULL;
 }
 
+void guest_mark_dirty(const struct guest_memory *memory, const void *span, size_t len)
+{
+	if (!memory->dirty || len == 0)
+		return;
+
+	const uint64_t size = getpagesize(), offset = (const uint8_t *)span - memory->host;
+	const uint64_t end = DIV_ROUND_UP(offset + len, size);
+
+	for (uint64_t page = offset / size, bits; page < end; page += bits) {
+		bits = min_u64(end - page, 64 - page % 64);
+		memory->dirty[page / 64] |= UINT64_MAX >> (64 - bits) << page % 64;
+	}
+}
+
 bool guest_write(const struct guest_memory *memory, uint64_t address, const void *from, size_t len)
 {
 	void *to = guest_span(memory, address, len);
 
-	if (to)
-		memcpy(to, from, len);
-	return to != NULL;
+	if (!to)
+		return false;
+	memcpy(to, from, len);
+	guest_mark_dirty(memory, to, len);
+	return true;
 }
 
-void guest_release(void *span, size_t len)
+void guest_release(const struct guest_memory *memory, void *span, size_t len)
 {
 	const size_t page = getpagesize(), skipped = -(uintptr_t)span % page;
 
-	if (span && len >= skipped + page)
-		madvise((char *)span + skipped, ALIGN_DOWN(len - skipped, page), MADV_DONTNEED);
+	if (!span || len < skipped + page)
+		return;
+	madvise((char *)span + skipped, ALIGN_DOWN(len - skipped, page), MADV_DONTNEED);
+	guest_mark_dirty(memory, span, len);
 }

@@ -17,6 +17,7 @@ struct guest_memory {
 	uint64_t size;
 	struct guest_region regions[GUEST_REGIONS_MAX];
 	size_t region_count;
+	uint64_t *dirty; /* a bit for each page of the mapping, or NULL if nobody asks */
 };
 
 /* Maps zeroed memory, between guard pages, for regions whose address and size are set. */
@@ -29,6 +30,9 @@ void guest_memory_unmap(struct guest_memory *memory);
  */
 must_check void *guest_span(const struct guest_memory *memory, uint64_t address, uint64_t len);
 
+/* Whoever writes through a span says so, for the next diff snapshot. */
+void guest_mark_dirty(const struct guest_memory *memory, const void *span, size_t len);
+
 must_check bool guest_write(const struct guest_memory *memory, uint64_t address, const void *from,
 			    size_t len);
 
@@ -36,4 +40,4 @@ must_check bool guest_write(const struct guest_memory *memory, uint64_t address,
  * Gives the host back the whole pages within a span, which may be NULL. They then read as zero, or
  * in a restored guest as they were in the memory file.
  */
-void guest_release(void *span, size_t len);
+void guest_release(const struct guest_memory *memory, void *span, size_t len);

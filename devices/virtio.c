@@ -2,7 +2,6 @@
 
 #include <linux/virtio_config.h>
 #include <linux/virtio_mmio.h>
-#include <string.h>
 
 #include "base/fd.h"
 #include "base/log.h"
@@ -142,7 +141,8 @@ static void reset(struct virtio_device *dev)
 	dev->features = 0;
 	dev->offered_select = dev->features_select = dev->queue_select = 0;
 	__atomic_store_n(&dev->interrupt_status, 0, __ATOMIC_SEQ_CST);
-	memset(dev->queues, 0, sizeof(dev->queues));
+	for (unsigned i = 0; i < dev->type->queue_count; i++)
+		virtq_reset(&dev->queues[i]);
 	if (dev->started) {
 		dev->must_stop = true;
 		virtio_kick(dev);

@@ -75,6 +75,8 @@ static bool add_buffer(struct virtq *q, struct virtq_chain *chain, const struct 
 	if (chain->readable.len + chain->writable.len + desc->len > UINT32_MAX)
 		return refuse(q, "a chain is longer than 4 GiB");
 
+	if (is_writable)
+		guest_mark_dirty(q->memory, bytes, desc->len);
 	if (part->count++ == 0)
 		part->iov = &chain->iov[used];
 	part->len += desc->len;
@@ -195,8 +197,23 @@ uint16_t virtq_await_refill(struct virtq *q)
 	return notify_after(q, load_index(&q->avail->idx));
 }
 
+/* Once for each snapshot or reset is cheaper than once for each write. */
+static void mark_used_ring(const struct virtq *q)
+{
+	if (q->memory)
+		guest_mark_dirty(q->memory, q->used,
+				 (char *)(avail_event(q) + 1) - (char *)q->used);
+}
+
+void virtq_reset(struct virtq *q)
+{
+	mark_used_ring(q);
+	*q = (struct virtq){ 0 };
+}
+
 void virtq_visit(struct visitor *v, struct virtq *q)
 {
+	mark_used_ring(q);
 	visit_bool(v, &q->ready);
 	visit_u32(v, &q->size);
 	visit_u64(v, &q->desc_address);

@@ -57,4 +57,7 @@ bool virtq_wants_interrupt(struct virtq *q);
 /* Asks to be notified of the next chain, though some are waiting. Returns the driver's index. */
 uint16_t virtq_await_refill(struct virtq *q);
 
+/* Forgets the queue. */
+void virtq_reset(struct virtq *q);
+
 void virtq_visit(struct visitor *v, struct virtq *q);

@@ -22,6 +22,14 @@ static bool host_has_no_swap(void)
 	return sysinfo(&info) == 0 && info.totalswap == 0;
 }
 
+/* Calls every page resident unless the answer can be trusted. */
+static void find_resident(const uint8_t *start, size_t len, bool is_trusted,
+			  unsigned char resident[BATCH_PAGES])
+{
+	if (!is_trusted || mincore((void *)start, len, resident) < 0)
+		memset(resident, 1, BATCH_PAGES);
+}
+
 /* Writes the runs of pages that are not zero, and leaves the rest as holes. */
 static int write_batch(int fd, const uint8_t *ram, uint64_t start, size_t len, size_t page,
 		       bool absent_means_zero)
@@ -29,8 +37,7 @@ static int write_batch(int fd, const uint8_t *ram, uint64_t start, size_t len, s
 	unsigned char resident[BATCH_PAGES];
 	size_t run = 0;
 
-	if (!absent_means_zero || mincore((void *)(ram + start), len, resident) < 0)
-		memset(resident, 1, sizeof(resident));
+	find_resident(ram + start, len, absent_means_zero, resident);
 	for (size_t at = 0; at <= len; at += page) {
 		if (at < len && (resident[at / page] & 1) && !is_zero(ram + start + at, page)) {
 			run += page;
@@ -62,7 +69,56 @@ int memory_file_write(struct output *out, const uint8_t *ram, uint64_t size, boo
 	return 0;
 }
 
-int memory_file_map(int fd, uint64_t file_size, uint8_t *ram, uint64_t size, struct err *e)
+uint8_t *memory_pages_in_use(const uint8_t *ram, uint64_t size)
+{
+	const uint64_t page = getpagesize(), count = size / page;
+	const bool absent_means_untouched = host_has_no_swap();
+	uint8_t *pages = xzalloc(count / 8);
+	unsigned char resident[BATCH_PAGES];
+
+	for (uint64_t first = 0; first < count; first += BATCH_PAGES) {
+		const uint64_t batch = min_u64(count - first, BATCH_PAGES);
+
+		find_resident(ram + first * page, batch * page, absent_means_untouched, resident);
+		for (uint64_t i = 0; i < batch; i++)
+			pages[(first + i) / 8] |= (resident[i] & 1) << i % 8;
+	}
+	return pages;
+}
+
+/* The first page from @page on whose bit is @wanted, or @count. */
+static uint64_t find_page(const uint8_t *pages, uint64_t page, uint64_t count, bool wanted)
+{
+	while (page < count && (pages[page / 8] >> page % 8 & 1) != wanted)
+		page += page % 8 == 0 && pages[page / 8] == (wanted ? 0 : UINT8_MAX) ? 8 : 1;
+	return min_u64(page, count);
+}
+
+bool page_run_next(struct page_run *run, const uint8_t *pages, uint64_t ram_size)
+{
+	const uint64_t size = getpagesize(), count = ram_size / size;
+	const uint64_t first = find_page(pages, (run->start + run->len) / size, count, true);
+
+	*run = (struct page_run){ first * size,
+				  (find_page(pages, first, count, false) - first) * size };
+	return run->len != 0;
+}
+
+int memory_file_write_pages(struct output *out, const uint8_t *ram, uint64_t size,
+			    const uint8_t *pages, struct err *e)
+{
+	struct page_run run = { 0 };
+
+	if (out->old_size != size && output_reset(out, size, e) < 0)
+		return -1;
+	while (page_run_next(&run, pages, size)) {
+		if (pwrite_all(out->fd, ram + run.start, run.len, (off_t)run.start) < 0)
+			return fail_errno(e, "write");
+	}
+	return 0;
+}
+
+int memory_file_claim(int fd, uint64_t file_size, uint64_t size, struct err *e)
 {
 	if (output_claim_for_reading(fd, e) < 0)
 		return -1;
@@ -72,9 +128,20 @@ int memory_file_map(int fd, uint64_t file_size, uint8_t *ram, uint64_t size, str
 			       " bytes, and the snapshot's RAM has %" PRIu64
 			       "; give the memory file that was saved with this state file",
 			       file_size, size);
-	if (mmap(ram, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, fd,
-		 0) == MAP_FAILED ||
-	    madvise(ram, size, MADV_DONTDUMP) < 0)
-		return fail_errno(e, "map");
 	return 0;
+}
+
+int memory_file_map_range(int fd, uint8_t *ram, uint64_t start, uint64_t len)
+{
+	if (mmap(ram + start, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+		 fd, (off_t)start) == MAP_FAILED)
+		return -1;
+	return madvise(ram + start, len, MADV_DONTDUMP);
+}
+
+int memory_file_map(int fd, uint64_t file_size, uint8_t *ram, uint64_t size, struct err *e)
+{
+	if (memory_file_claim(fd, file_size, size, e) < 0)
+		return -1;
+	return memory_file_map_range(fd, ram, 0, size) < 0 ? fail_errno(e, "map") : 0;
 }

@@ -7,6 +7,26 @@
 must_check int memory_file_write(struct output *out, const uint8_t *ram, uint64_t size,
 				 bool is_anonymous, struct err *e);
 
-/* Maps the file over @ram, privately and lazily. @fd must stay open while the VM lives. */
+/* Writes only the listed pages: into a file of the right size as it is, or else into an empty one.
+ */
+must_check int memory_file_write_pages(struct output *out, const uint8_t *ram, uint64_t size,
+				       const uint8_t *pages, struct err *e);
+
+/* Stands in for a log of dirty pages: a list of those that may have been written. Free it. */
+uint8_t *memory_pages_in_use(const uint8_t *ram, uint64_t size);
+
+/* Checks a file's size, and keeps it from being overwritten for as long as @fd is open. */
+must_check int memory_file_claim(int fd, uint64_t file_size, uint64_t size, struct err *e);
+/* Maps part of the file over the same part of @ram, privately and lazily. Sets errno on failure. */
+must_check int memory_file_map_range(int fd, uint8_t *ram, uint64_t start, uint64_t len);
+/* Both, for all of it. */
 must_check int memory_file_map(int fd, uint64_t file_size, uint8_t *ram, uint64_t size,
 			       struct err *e);
+
+/* In bytes. Start from a zeroed one. */
+struct page_run {
+	uint64_t start, len;
+};
+
+/* Finds the next run of pages whose bit is set. */
+bool page_run_next(struct page_run *run, const uint8_t *pages, uint64_t ram_size);

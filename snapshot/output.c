@@ -35,6 +35,7 @@ static int open_in_place(struct output *out, const char *ref, const struct passe
 			    "%s can only be written in place, and a running VM or this snapshot "
 			    "already uses it; choose another file",
 			    ref);
+	out->old_size = size;
 	out->is_device = S_ISBLK(st.st_mode);
 	out->device = st.st_dev;
 	out->inode = st.st_ino;
@@ -112,6 +113,16 @@ int output_open(struct output *out, const char *ref, const struct passed_fds *pa
 	if (result == 0)
 		return open_in_place(out, ref, passed, e);
 	return result < 0 ? -1 : 0;
+}
+
+int output_open_to_merge(struct output *out, const char *ref, const struct passed_fds *passed,
+			 uint64_t size, struct err *e)
+{
+	struct stat st;
+
+	if (stat(ref, &st) == 0 && (uint64_t)st.st_size == size)
+		return open_in_place(out, ref, passed, e);
+	return output_open(out, ref, passed, e);
 }
 
 bool output_same(const struct output *a, const struct output *b)

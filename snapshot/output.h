@@ -10,7 +10,8 @@
 
 struct output {
 	int fd;
-	bool is_device; /* so it has old content, and neither holes nor a size to set */
+	bool is_device;	   /* so it has old content, and neither holes nor a size to set */
+	uint64_t old_size; /* when writing in place */
 	int dir_fd;
 	char *name, *temporary_name; /* within dir_fd; NULL when writing in place */
 	dev_t device;		     /* with inode: the file, or else its folder */
@@ -26,6 +27,10 @@ void output_close(struct output *out);
 /* Opening changes nothing that exists. */
 must_check int output_open(struct output *out, const char *ref, const struct passed_fds *passed,
 			   struct err *e);
+/* The same, but a file that has @size bytes already is written in place, to be merged into. */
+must_check int output_open_to_merge(struct output *out, const char *ref,
+				    const struct passed_fds *passed, uint64_t size, struct err *e);
+
 static inline bool output_is_in_place(const struct output *out)
 {
 	return !out->name;

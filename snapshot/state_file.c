@@ -1,11 +1,13 @@
 #include "snapshot/state_file.h"
 
 #include <elf.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "base/fd.h"
+#include "base/file_ref.h"
 
 /* This layout holds for every version, so that any release can say what a file is. */
 struct header {
@@ -89,6 +91,17 @@ int state_file_read(struct state_file *file, int fd, uint64_t size, uint32_t mac
 			       "it was taken on %s, and this host is %s; take a new snapshot here",
 			       machine_name(header.machine), machine_name(machine));
 	return 0;
+}
+
+int state_file_open(struct state_file *file, const char *ref, const struct passed_fds *passed,
+		    uint32_t machine, struct err *e)
+{
+	uint64_t size;
+	scoped_fd fd = file_ref_open(ref, passed, O_RDONLY, &size, e);
+
+	if (fd < 0)
+		return wrap(e, "state file");
+	return state_file_read(file, fd, size, machine, e) < 0 ? wrap(e, "state file %s", ref) : 0;
 }
 
 int state_file_write(const struct state_file *file, int fd, struct err *e)

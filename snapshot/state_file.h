@@ -1,10 +1,11 @@
 /* The state file: a fixed header, then tagged sections. docs/formats.md describes it. */
 #pragma once
 
+#include "base/unix_socket.h"
 #include "snapshot/visitor.h"
 
 #define STATE_VERSION 1
-#define STATE_FILE_MAX (10 * MiB)
+#define STATE_FILE_MAX (64 * MiB) /* a diff of 1 TiB has a page list of 32 MiB */
 
 struct state_file {
 	uint32_t version;
@@ -18,6 +19,8 @@ void state_file_free(struct state_file *file);
 /* Reads a file of @size bytes, and refuses one that is damaged or not for @machine. */
 must_check int state_file_read(struct state_file *file, int fd, uint64_t size, uint32_t machine,
 			       struct err *e);
+must_check int state_file_open(struct state_file *file, const char *ref,
+			       const struct passed_fds *passed, uint32_t machine, struct err *e);
 must_check int state_file_write(const struct state_file *file, int fd, struct err *e);
 
 static inline struct visitor state_file_visitor(struct state_file *file, bool loading,

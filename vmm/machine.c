@@ -25,19 +25,56 @@ static int create_vm(struct machine *machine, struct err *e)
 	return machine->vm_fd < 0 ? -1 : 0;
 }
 
-static int add_memory_slot(struct machine *machine, const struct guest_region *region,
-			   bool read_only)
+static int set_memory_slot(struct machine *machine, uint32_t index,
+			   const struct guest_region *region, uint32_t flags)
 {
 	const struct kvm_userspace_memory_region slot = {
-		.slot = machine->memory_slot_count++,
-		.flags = read_only ? KVM_MEM_READONLY : 0,
+		.slot = index,
+		.flags = flags,
 		.guest_phys_addr = region->address,
 		.memory_size = region->size,
 		.userspace_addr = (uintptr_t)region->host,
 	};
 
-	machine->memory_end = region->address + region->size;
 	return ioctl(machine->vm_fd, KVM_SET_USER_MEMORY_REGION, &slot);
+}
+
+static int add_memory_slot(struct machine *machine, const struct guest_region *region,
+			   bool read_only)
+{
+	machine->memory_end = region->address + region->size;
+	return set_memory_slot(machine, machine->memory_slot_count++, region,
+			       read_only ? KVM_MEM_READONLY : 0);
+}
+
+int machine_track_dirty_pages(struct machine *machine, struct err *e)
+{
+	struct guest_memory *memory = &machine->memory;
+
+	memory->dirty = xzalloc(memory->size / getpagesize() / 8);
+	for (size_t i = 0; i < memory->region_count; i++) {
+		if (set_memory_slot(machine, i, &memory->regions[i], KVM_MEM_LOG_DIRTY_PAGES) < 0)
+			return fail_errno(e, "have KVM log dirty pages");
+	}
+	return 0;
+}
+
+int machine_collect_dirty_pages(struct machine *machine, struct err *e)
+{
+	const struct guest_memory *memory = &machine->memory;
+	uint64_t *dirty = memory->dirty;
+
+	for (size_t i = 0; dirty && i < memory->region_count; i++) {
+		const size_t words = DIV_ROUND_UP(memory->regions[i].size / getpagesize(), 64);
+		scoped_heap uint64_t *logged = xzalloc(words * sizeof(*logged));
+
+		if (ioctl(machine->vm_fd, KVM_GET_DIRTY_LOG,
+			  &(struct kvm_dirty_log){ .slot = i, .dirty_bitmap = logged }) < 0)
+			return fail_errno(e, "read KVM's log of dirty pages");
+		for (size_t word = 0; word < words; word++)
+			*dirty++ |= logged[word];
+	}
+	return 0;
 }
 
 static int create_memory(struct machine *machine, struct err *e)

@@ -59,7 +59,11 @@ must_check int machine_plug(struct machine *machine, struct virtio_device *const
 void machine_pause(struct machine *machine);
 void machine_resume(struct machine *machine);
 
-/* These need a paused machine. */
+/* Call before anything is written to RAM. */
+must_check int machine_track_dirty_pages(struct machine *machine, struct err *e);
+
+/* These need a paused machine. The first moves KVM's log into the memory's own bitmap. */
+must_check int machine_collect_dirty_pages(struct machine *machine, struct err *e);
 must_check int machine_sync(struct machine *machine, struct err *e);
 void machine_visit(struct visitor *v, struct machine *machine);
 void machine_forked(struct machine *machine);

@@ -1,7 +1,7 @@
 #include "vmm/snapshot.h"
 
-#include <fcntl.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "base/fd.h"
 #include "base/file_ref.h"
@@ -15,7 +15,7 @@ const struct schema snapshot_create_schema = {
 	sizeof(struct snapshot_create),
 	FIELDS(PATH_FIELD(snapshot_create, snapshot_path, .required = true),
 	       PATH_FIELD(snapshot_create, mem_file_path, .required = true),
-	       FIELD(snapshot_create, snapshot_type, FIELD_ENUM, .names = NAMES("Full"))),
+	       FIELD(snapshot_create, snapshot_type, FIELD_ENUM, .names = NAMES("Full", "Diff"))),
 };
 
 const struct schema snapshot_prepare_schema = {
@@ -54,6 +54,12 @@ static const struct schema vsock_override_schema = {
 	.ignores_unknown = true,
 };
 
+static const struct schema parent_schema = {
+	sizeof(struct snapshot_files_ref),
+	FIELDS(PATH_FIELD(snapshot_files_ref, snapshot_path, .required = true),
+	       PATH_FIELD(snapshot_files_ref, mem_file_path, .required = true)),
+};
+
 const struct schema snapshot_load_schema = {
 	sizeof(struct snapshot_load),
 	FIELDS(PATH_FIELD(snapshot_load, snapshot_path),
@@ -63,6 +69,8 @@ const struct schema snapshot_load_schema = {
 	       FIELD(snapshot_load, track_dirty_pages, FIELD_BOOL),
 	       FIELD(snapshot_load, enable_diff_snapshots, FIELD_BOOL),
 	       FIELD(snapshot_load, resume_vm, FIELD_BOOL),
+	       FIELD(snapshot_load, parents, FIELD_LIST, .max = MEMORY_CHAIN_MAX,
+		     .schema = &parent_schema),
 	       FIELD(snapshot_load, clock_realtime, FIELD_BOOL),
 	       FIELD(snapshot_load, huge_pages, FIELD_ENUM, .names = NAMES("Snapshot", "None")),
 	       FIELD(snapshot_load, vsock_override, FIELD_OBJECT, .nullable = true,
@@ -94,14 +102,22 @@ static void config_visit(struct visitor *v, struct vm_config *config)
 	visit_end(v);
 }
 
-static int capture_state(struct vmm *vmm, struct state_file *file, struct err *e)
+static int capture_state(struct vmm *vmm, struct memory_info *info, struct state_file *file,
+			 struct err *e)
 {
-	struct visitor v = state_file_visitor(file, false, e);
+	scoped_state_file rest = { .version = file->version };
+	struct visitor v = state_file_visitor(&rest, false, e);
 
 	if (machine_sync(vmm->machine, e) < 0)
 		return -1;
 	config_visit(&v, &vmm->config);
 	machine_visit(&v, vmm->machine);
+	/* The page list goes first in the file, but saving a device dirties its rings. */
+	if (visit_finish(&v) < 0 || machine_collect_dirty_pages(vmm->machine, e) < 0)
+		return -1;
+	v = state_file_visitor(file, false, e);
+	memory_info_visit(&v, info);
+	buffer_append(&file->body, rest.body.bytes, rest.body.len);
 	return visit_finish(&v);
 }
 
@@ -112,17 +128,19 @@ static int write_state(const struct state_file *file, struct output *out, struct
 	return output_sync(out, e);
 }
 
-static int write_memory(struct vmm *vmm, struct output *out, struct err *e)
+static int write_memory(struct vmm *vmm, const struct memory_info *info, struct output *out,
+			struct err *e)
 {
-	const struct guest_memory *memory = &vmm->machine->memory;
+	const uint8_t *ram = vmm->machine->memory.host;
 
-	if (memory_file_write(out, memory->host, memory->size, vmm->memory_fd < 0, e) < 0)
+	if ((info->is_diff ? memory_file_write_pages(out, ram, info->size, info->pages, e) :
+			     memory_file_write(out, ram, info->size, !vmm->is_restored, e)) < 0)
 		return -1;
 	return output_sync(out, e);
 }
 
-int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
-		    const struct passed_fds *passed, struct err *e)
+static int write_files(struct vmm *vmm, const struct snapshot_create *request,
+		       struct memory_info *info, const struct passed_fds *passed, struct err *e)
 {
 	scoped_state_file file = { .version = STATE_VERSION, .machine = arch_elf_machine };
 	scoped_output state = OUTPUT_INIT;
@@ -130,20 +148,21 @@ int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 
 	if (output_open(&state, request->snapshot_path, passed, e) < 0)
 		return wrap(e, "state file");
-	if (output_open(&memory, request->mem_file_path, passed, e) < 0)
+	if ((info->is_diff ?
+		     output_open_to_merge(&memory, request->mem_file_path, passed, info->size, e) :
+		     output_open(&memory, request->mem_file_path, passed, e)) < 0)
 		return wrap(e, "memory file");
 	if (output_same(&state, &memory))
 		return fail(e, "snapshot_path and mem_file_path are both %s; give two files",
 			    request->snapshot_path);
-
-	if (capture_state(vmm, &file, e) < 0)
+	if (capture_state(vmm, info, &file, e) < 0)
 		return -1;
 
 	/* Half-written RAM must never have a state file that loads it, neither the old nor the new.
 	 */
 	if (output_is_in_place(&memory) && output_discard_old(&state, e) < 0)
 		return wrap(e, "state file %s", request->snapshot_path);
-	if (write_memory(vmm, &memory, e) < 0)
+	if (write_memory(vmm, info, &memory, e) < 0)
 		return wrap(e, "memory file %s", request->mem_file_path);
 	if (write_state(&file, &state, e) < 0)
 		return wrap(e, "state file %s", request->snapshot_path);
@@ -151,6 +170,33 @@ int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 		return wrap(e, "memory file %s", request->mem_file_path);
 	if (output_publish(&state, e) < 0)
 		return wrap(e, "state file %s", request->snapshot_path);
+	return 0;
+}
+
+int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
+		    const struct passed_fds *passed, struct err *e)
+{
+	const struct guest_memory *memory = &vmm->machine->memory;
+	struct memory_info info = {
+		.parent = vmm->last_snapshot,
+		.size = memory->size,
+		.page_size = getpagesize(),
+		.is_diff = request->snapshot_type == SNAPSHOT_DIFF,
+		.pages = (const uint8_t *)memory->dirty,
+	};
+	scoped_heap uint8_t *guessed = NULL;
+
+	if (info.is_diff && !memory->dirty)
+		info.pages = guessed = memory_pages_in_use(memory->host, memory->size);
+	if (getrandom(&info.id, sizeof(info.id), 0) < 0)
+		return fail_errno(e, "choose the snapshot's id");
+	if (write_files(vmm, request, &info, passed, e) < 0)
+		return -1;
+
+	/* Only now, so that the next diff makes up for one that failed. */
+	if (memory->dirty)
+		memset(memory->dirty, 0, info.size / info.page_size / 8);
+	vmm->last_snapshot = info.id;
 	machine_forked(vmm->machine);
 	return 0;
 }
@@ -164,16 +210,13 @@ static bool machine_fits(const struct machine *machine, const struct vm_config *
 }
 
 static int read_state(const char *ref, const struct passed_fds *passed, struct state_file *file,
-		      struct visitor *v, struct vm_config *config, struct err *e)
+		      struct visitor *v, struct memory_info *memory, struct vm_config *config,
+		      struct err *e)
 {
-	uint64_t size;
-	scoped_fd fd = file_ref_open(ref, passed, O_RDONLY, &size, e);
-
-	if (fd < 0)
-		return wrap(e, "state file");
-	if (state_file_read(file, fd, size, arch_elf_machine, e) < 0)
-		return wrap(e, "state file %s", ref);
+	if (state_file_open(file, ref, passed, arch_elf_machine, e) < 0)
+		return -1;
 	*v = state_file_visitor(file, true, e);
+	memory_info_visit(v, memory);
 	config_visit(v, config);
 	return v->failed ? wrap(e, "state file %s", ref) : 0;
 }
@@ -197,9 +240,10 @@ int snapshot_prepare(struct vmm *vmm, const char *state_ref, const struct passed
 {
 	scoped_state_file file = { 0 };
 	struct vm_config config = { 0 };
+	struct memory_info memory = { 0 };
 	struct visitor v;
 
-	if (read_state(state_ref, passed, &file, &v, &config, e) < 0 ||
+	if (read_state(state_ref, passed, &file, &v, &memory, &config, e) < 0 ||
 	    ensure_machine(vmm, state_ref, &config, e) < 0) {
 		fields_free(&vm_schema, &config);
 		return -1;
@@ -209,6 +253,7 @@ int snapshot_prepare(struct vmm *vmm, const char *state_ref, const struct passed
 	free(vmm->prepared_ref);
 	vmm->config = config;
 	vmm->prepared = file;
+	vmm->prepared_memory = memory;
 	vmm->prepared_at = v.at;
 	vmm->prepared_ref = xstrdup(state_ref);
 	vmm->state = VMM_PREPARED;
@@ -216,18 +261,24 @@ int snapshot_prepare(struct vmm *vmm, const char *state_ref, const struct passed
 	return 0;
 }
 
-static int map_memory(struct vmm *vmm, const char *ref, const struct passed_fds *passed,
-		      struct err *e)
+static int map_memory(struct vmm *vmm, const struct snapshot_load *request,
+		      const struct passed_fds *passed, struct err *e)
 {
-	const struct guest_memory *memory = &vmm->machine->memory;
-	uint64_t size;
+	const char *ref = request->mem_backend ? request->mem_backend->backend_path :
+						 request->mem_file_path;
+	const struct snapshot_files_ref *parents = request->parents.items;
+	struct memory_chain chain = { vmm->machine->memory.host, vmm->machine->memory.size };
 
-	vmm->memory_fd = file_ref_open(ref, passed, O_RDONLY, &size, e);
-	if (vmm->memory_fd < 0)
-		return wrap(e, "memory file");
-	if (memory_file_map(vmm->memory_fd, size, memory->host, memory->size, e) < 0)
-		return wrap(e, "memory file %s", ref);
-	return 0;
+	for (size_t i = 0; i < request->parents.count; i++) {
+		if (memory_chain_add_files(&chain, &parents[i], arch_elf_machine, passed, e) < 0)
+			return -1;
+	}
+	if (memory_chain_add(&chain, &vmm->prepared_memory, ref, passed, e) < 0)
+		return -1;
+	vmm->is_restored = true;
+	vmm->last_snapshot = chain.last;
+	return vmm->config.machine->track_dirty_pages ? machine_track_dirty_pages(vmm->machine, e) :
+							0;
 }
 
 static int apply_state(struct vmm *vmm, const struct snapshot_load *request, struct err *e)
@@ -247,13 +298,10 @@ static int apply_state(struct vmm *vmm, const struct snapshot_load *request, str
 int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
 		  const struct passed_fds *passed, struct err *e)
 {
-	const char *memory_ref = request->mem_backend ? request->mem_backend->backend_path :
-							request->mem_file_path;
-
 	if (request->snapshot_path && snapshot_prepare(vmm, request->snapshot_path, passed, e) < 0)
 		return -1;
 	if (snapshot_override(&vmm->config, request, e) < 0 ||
-	    map_memory(vmm, memory_ref, passed, e) < 0 || vmm_create_devices(vmm, passed, e) < 0 ||
+	    map_memory(vmm, request, passed, e) < 0 || vmm_create_devices(vmm, passed, e) < 0 ||
 	    vmm_plug_devices(vmm, e) < 0 || apply_state(vmm, request, e) < 0) {
 		/* A socket left behind would make the next attempt fail for another reason. */
 		if (vmm->devices[DEVICE_VSOCK][0] &&

@@ -3,7 +3,7 @@
 
 #include "vmm/vmm.h"
 
-enum snapshot_type { SNAPSHOT_FULL };
+enum snapshot_type { SNAPSHOT_FULL, SNAPSHOT_DIFF };
 enum backend_type { BACKEND_FILE };
 
 struct snapshot_create {
@@ -46,6 +46,7 @@ struct snapshot_load {
 	unsigned huge_pages;
 	struct vsock_override *vsock_override;
 	struct field_list drive_overrides, network_overrides;
+	struct field_list parents; /* of struct snapshot_files_ref, oldest first */
 };
 
 extern const struct schema snapshot_create_schema, snapshot_prepare_schema, snapshot_load_schema;

@@ -31,7 +31,6 @@ int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct e
 		.host = { .console = console, .use_seccomp = use_seccomp, .serial_fd = -1 },
 		.config.machine = xzalloc(sizeof(struct machine_config)),
 		.boot_files = BOOT_FILES_INIT,
-		.memory_fd = -1,
 	};
 	*vmm->config.machine = (struct machine_config){ .vcpu_count = 1, .mem_size_mib = 128 };
 	vcpus_install_signal();
@@ -221,7 +220,9 @@ int vmm_start(struct vmm *vmm, struct err *e)
 	vmm->machine = machine_create(&vmm->host, config->machine, config_device_count(config), e);
 	if (!vmm->machine)
 		return -1;
-	if (arch_boot(vmm->machine, &vmm->boot_files, config->boot, (char *)cmdline.bytes, e) < 0 ||
+	if ((config->machine->track_dirty_pages &&
+	     machine_track_dirty_pages(vmm->machine, e) < 0) ||
+	    arch_boot(vmm->machine, &vmm->boot_files, config->boot, (char *)cmdline.bytes, e) < 0 ||
 	    vmm_plug_devices(vmm, e) < 0) {
 		machine_destroy(vmm->machine);
 		vmm->machine = NULL;

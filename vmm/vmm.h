@@ -1,6 +1,7 @@
 /* One microVM's life: configuring, starting and pausing it. Only the control thread calls these. */
 #pragma once
 
+#include "snapshot/memory_chain.h"
 #include "snapshot/state_file.h"
 #include "vmm/boot.h"
 #include "vmm/machine.h"
@@ -26,7 +27,9 @@ struct vmm {
 	struct state_file prepared; /* with the name it came by, and where the machine begins */
 	char *prepared_ref;
 	size_t prepared_at;
-	int memory_fd; /* the file under a restored guest's RAM, or -1 */
+	struct memory_info prepared_memory;
+	bool is_restored; /* so files lie under its RAM */
+	struct snapshot_id last_snapshot;
 
 	struct watch ended;
 	bool must_exit;

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import subprocess
 
 from harness import IMAGE, wait_for
 
@@ -118,7 +119,8 @@ def test_locks_hold_for_a_descriptor_that_is_passed_twice(vm, new_monitor):
 def test_a_layer_fits_only_on_the_content_that_it_was_made_on(guest, new_monitor):
     guest.sh("echo 1 >/file; sync")
     guest.save()
-    copy = shutil.copy(guest.layers[-1], guest.folder / "copy")
+    copy = guest.folder / "copy"
+    subprocess.run(["cp", guest.layers[-1], copy], check=True)
     guest.resume()
     guest.sh("echo 2 >/file; sync")
     guest.kill()

@@ -166,7 +166,7 @@ BAD_STATES = {
     "vCPUs": (forged(too_many_vcpus), "corrupt", "'vcpu_count': must be an integer from 1 to 32"),
     "ring": (forged(move_ring), "corrupt", "drive 'root', queue 0: a ring lies outside RAM"),
     "section": (
-        forged(lambda s: s.sections.pop(3)),
+        forged(lambda s: s.sections.pop(4)),
         "corrupt",
         "section CHIP is damaged: it is mi",
     ),

@@ -129,7 +129,7 @@ START_TEST(huge_file_is_refused)
 	save(STATE_VERSION, EM_X86_64);
 	file_patch("state", 16, &(uint64_t){ STATE_FILE_MAX + 1 }, 8);
 	ck_assert_int_eq(truncate("state", 2 * STATE_FILE_MAX), 0);
-	expect_refusal(ERR_CORRUPT, "larger than 10 MiB");
+	expect_refusal(ERR_CORRUPT, "larger than 64 MiB");
 }
 
 START_TEST(visitor_refuses_a_body_of_another_length)

@@ -40,6 +40,7 @@ static int place(const struct guest_memory *memory, const struct boot_file *file
 	if (!to)
 		return fail(e, "it needs at least %" PRIu64 " MiB of RAM; raise mem_size_mib",
 			    DIV_ROUND_UP(address + size, MiB));
+	guest_mark_dirty(memory, to, len);
 	kernel->end = max_u64(kernel->end, address + size);
 	return read_part(file, to, offset, len, e);
 }
@@ -201,6 +202,7 @@ int load_initrd(const struct guest_memory *memory, const struct boot_file *file,
 			    "its %" PRIu64 " bytes don't fit between the kernel and %" PRIu64
 			    " MiB; raise mem_size_mib or shrink it",
 			    file->size, top / MiB);
+	guest_mark_dirty(memory, to, file->size);
 	kernel->initrd_address = address;
 	kernel->initrd_size = file->size;
 	return read_part(file, to, 0, file->size, e);

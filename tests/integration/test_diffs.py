@@ -1,0 +1,118 @@
+"""Diff snapshots: taking, merging and loading them."""
+
+import contextlib
+import dataclasses
+import filecmp
+import os
+import shutil
+import subprocess
+
+import pytest
+from harness import VMM, wait_for
+from harness.monitor import Snapshot
+from harness.network import GUEST, HOST, Network
+
+CREATE = ("PUT", "/snapshot/create")
+
+
+def diff_body(snapshot):
+    files = {"snapshot_path": snapshot.state, "mem_file_path": snapshot.memory}
+    return {**files, "snapshot_type": "Diff"}
+
+
+def diff(vm, name, memory=None):
+    snapshot = Snapshot(vm.folder / f"{name}.state", memory or vm.folder / name, vm.layers)
+    vm.pause()
+    vm.put("/snapshot/create", **diff_body(snapshot))
+    return snapshot
+
+
+def merge(output, *chain):
+    paths = [path for snapshot in chain for path in (snapshot.state, snapshot.memory)]
+    return subprocess.run([VMM, "--merge", output, *paths], capture_output=True, text=True)
+
+
+def assert_equals_a_full_dump(vm, *chain):
+    assert merge(vm.folder / "merged", *chain).stderr == ""
+    assert filecmp.cmp(vm.folder / "merged", vm.save("full").memory, shallow=False)
+
+
+def parents(*chain):
+    return [{"snapshot_path": s.state, "mem_file_path": s.memory} for s in chain]
+
+
+def test_diffs_equal_a_full_dump_after_each_device_has_been_busy(new_monitor):
+    with contextlib.closing(Network()) as network:
+        vm = new_monitor(prefix=network.prefix).configure(track_dirty_pages=True)
+        (vm.folder / "disk").write_bytes(os.urandom(4 << 20))
+        vm.add_drive("data", "disk")
+        vm.put("/network-interfaces/eth0", iface_id="eth0", host_dev_name="tap0")
+        vm.put("/entropy")
+        vm.put("/balloon", amount_mib=0, deflate_on_oom=False, stats_polling_interval_s=1)
+        vm.start().sh(f"ip address add {GUEST}/24 dev eth0; ip link set eth0 up")
+        chain = [diff(vm, "boot")]
+        for script in (
+            "dd if=/dev/vdb of=/dev/null bs=1M iflag=direct",
+            f"ping -c3 -i0.01 -s 60000 {HOST}",
+            "head -c 4096 /dev/hwrng | wc -c",
+            "cat >/dev/shm/file; rm /dev/shm/file",
+        ):
+            vm.resume()
+            vm.sh(script, stdin=os.urandom(1 << 20) if "cat" in script else b"")
+            chain.append(diff(vm, f"diff{len(chain)}"))
+            assert chain[-1].memory.stat().st_blocks * 512 < 32 << 20
+        vm.resume()
+        vm.put("/balloon", method="PATCH", amount_mib=40)
+        wait_for(lambda: vm.get("/balloon/statistics")["actual_mib"] == 40, "the balloon")
+        assert_equals_a_full_dump(vm, *chain, diff(vm, "balloon"))
+
+
+@pytest.mark.parametrize("tracks", [True, False])
+def test_a_chain_loads_unmerged_even_with_its_holes_filled(vm, new_monitor, snapshot, tracks):
+    vm.put("/snapshot/prepare", snapshot_path=snapshot.state)
+    vm.load(snapshot, track_dirty_pages=tracks).sh("seq 200000 >/dev/shm/first")
+    first = diff(vm, "first")
+    vm.resume()
+    vm.sh("echo second >/dev/shm/second")
+    second = diff(vm, "second")
+    assert_equals_a_full_dump(vm, snapshot, first, second)
+    vm.kill()
+    first.memory.write_bytes(first.memory.read_bytes())
+
+    clone = new_monitor().load(second, parents=parents(snapshot, first))
+    assert clone.sh("cd /dev/shm; tail -qn1 saved first second").split() == [
+        "100000",
+        "200000",
+        "second",
+    ]
+
+    other = new_monitor()
+    body = other.load_body(second, parents=parents(snapshot))
+    assert "second: it is not a diff of the snapshot before it" in other.refusal(
+        "PUT", "/snapshot/load", body
+    )
+    done = merge(other.folder / "out", snapshot, second, first)
+    assert (done.returncode, "give the whole chain, oldest first" in done.stderr) == (1, True)
+    assert not (other.folder / "out").exists()
+
+
+def test_a_diff_merges_into_an_existing_file_unless_that_is_mapped(vm, new_monitor, snapshot):
+    base = dataclasses.replace(snapshot, memory=vm.folder / "base")
+    shutil.copy(snapshot.memory, base.memory)
+    vm.load(snapshot, track_dirty_pages=True).sh("echo new >/dev/shm/new")
+    vm.pause()
+    assert "a running VM" in vm.refusal(
+        *CREATE, diff_body(dataclasses.replace(snapshot, state="s"))
+    )
+    merged = diff(vm, "merged", base.memory)
+    assert filecmp.cmp(base.memory, vm.save("full").memory, shallow=False)
+    vm.kill()
+    assert new_monitor().load(merged).sh("cat /dev/shm/new") == "new"
+
+
+def test_a_failed_diff_loses_no_page(new_monitor, snapshot, in_namespace):
+    vm = new_monitor(prefix=in_namespace("mkdir d; mount -t tmpfs -o size=64k tmpfs d"))
+    vm.load(snapshot, track_dirty_pages=True).sh("seq 200000 >/dev/shm/file")
+    vm.pause()
+    assert "No space left" in vm.refusal(*CREATE, diff_body(Snapshot("s", "d/m")))
+    assert_equals_a_full_dump(vm, snapshot, diff(vm, "again"))

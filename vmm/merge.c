@@ -1,0 +1,24 @@
+#include "vmm/merge.h"
+
+#include "snapshot/memory_chain.h"
+#include "snapshot/memory_file.h"
+#include "vmm/arch.h"
+
+int snapshot_merge(const char *output, char *const *paths, size_t count, struct err *e)
+{
+	struct memory_chain chain = { 0 };
+	scoped_output out = OUTPUT_INIT;
+
+	for (size_t i = 0; i + 1 < count; i += 2) {
+		const struct snapshot_files_ref files = { paths[i], paths[i + 1] };
+
+		if (memory_chain_add_files(&chain, &files, arch_elf_machine, NULL, e) < 0)
+			return -1;
+	}
+	if (output_open(&out, output, NULL, e) < 0)
+		return -1;
+	if (memory_file_write(&out, chain.ram, chain.size, false, e) < 0 ||
+	    output_sync(&out, e) < 0 || output_publish(&out, e) < 0)
+		return wrap(e, "%s", output);
+	return 0;
+}
