@@ -85,8 +85,7 @@ void command_update(struct command *command)
 	}
 }
 
-/* A child that was left running may hold the pipes for ever, so they end with what they hold now.
- */
+/* A child left running may hold the pipes for ever, so they end with what they hold now. */
 static void record_exit(struct command *command, int status)
 {
 	command->pid = 0;

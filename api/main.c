@@ -1,5 +1,4 @@
-/* wick-vmm. The main thread serves the devices; a second one, the control thread, serves the API.
- */
+/* wick-vmm. The main thread serves the devices, and the control thread the API. */
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdio.h>

@@ -304,8 +304,7 @@ static bool takes_id(const struct route *route)
 	return *route->path && route->path[strlen(route->path) - 1] == '/';
 }
 
-/* Like Firecracker, ignores leading slashes and surplus segments. Returns what follows the match.
- */
+/* Ignores leading slashes and surplus segments, as Firecracker does. Returns what follows. */
 static const char *match(const struct route *route, const char *path)
 {
 	const size_t len = strlen(route->path) - takes_id(route);

@@ -163,8 +163,7 @@ static void on_connection(struct watch *watch, uint32_t events)
 	struct server *server = container_of(watch, struct server, listener);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
-	/* With no descriptor left the listener would stay readable for ever; the spare one ends
-	 * that. */
+	/* With no descriptor left the listener would stay readable for ever. */
 	if (fd < 0 && errno == EMFILE) {
 		fd_drop(&server->spare_fd);
 		fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);

@@ -39,8 +39,7 @@ int fd_set_nonblocking(int fd);
 /* Makes sure that 0, 1 and 2 are taken, so that no file of ours is mistaken for one of them. */
 int fd_reserve_stdio(void);
 
-/* A drive locks the whole file and a snapshot its first byte: they conflict, yet can be told apart.
- */
+/* A drive locks the whole file and a snapshot its first byte, so they can be told apart. */
 enum lock_purpose { LOCK_DRIVE, LOCK_SNAPSHOT };
 
 /* Takes (F_RDLCK, F_WRLCK) or drops (F_UNLCK) a lock that lasts as long as the open file. */

@@ -1,5 +1,4 @@
-/* Drives a monitor, Wick's or a peer's, by Firecracker's API alone. Any failure ends the program.
- */
+/* Drives a monitor, Wick's or a peer's, by Firecracker's API. Any failure ends the program. */
 #pragma once
 
 #include "sandbox/monitor.h"

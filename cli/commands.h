@@ -1,5 +1,4 @@
-/* The subcommands of wick. Each takes the arguments from its own name on, and returns the status.
- */
+/* The subcommands. Each takes the arguments from its own name on, and returns the status. */
 #pragma once
 
 #include "base/err.h"

@@ -135,8 +135,7 @@ static void net_process(struct virtio_device *dev)
 		received++;
 	if (sent == TURN_FRAMES || received == TURN_FRAMES)
 		virtio_kick(dev);
-	/* While frames wait, what lets them through is a kick: new buffers, or the limiter's timer.
-	 */
+	/* Frames that wait are let through by a kick: new buffers, or the limiter's timer. */
 	watch_set(&net->tap, net->tap_is_readable || net->tap_is_gone ? 0 : EPOLLIN);
 }
 

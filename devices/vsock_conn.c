@@ -274,8 +274,7 @@ static size_t read_from_host(struct vsock_conn *conn, struct iov_cursor *room)
 bool vsock_conn_to_guest(struct vsock_conn *conn, struct virtio_vsock_hdr *packet,
 			 struct iov_cursor *room)
 {
-	/* Every packet carries our credit, so an update needs one of its own only as a last resort.
-	 */
+	/* Every packet carries our credit, so an update goes alone only as a last resort. */
 	uint32_t urgent = conn->owed_ops & ~BIT(VIRTIO_VSOCK_OP_CREDIT_UPDATE);
 
 	if (!urgent && has_data(conn))

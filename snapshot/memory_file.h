@@ -7,8 +7,7 @@
 must_check int memory_file_write(struct output *out, const uint8_t *ram, uint64_t size,
 				 bool is_anonymous, struct err *e);
 
-/* Writes only the listed pages: into a file of the right size as it is, or else into an empty one.
- */
+/* Writes only the listed pages. A file of the right size keeps the rest of its content. */
 must_check int memory_file_write_pages(struct output *out, const uint8_t *ram, uint64_t size,
 				       const uint8_t *pages, struct err *e);
 

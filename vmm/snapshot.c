@@ -81,8 +81,7 @@ const struct schema snapshot_load_schema = {
 		     .schema = &network_override_schema)),
 };
 
-/* The configuration is kept as JSON, so that it is loaded by the parser that requests go through.
- */
+/* Kept as JSON, so that it is loaded by the parser that requests go through. */
 static void config_visit(struct visitor *v, struct vm_config *config)
 {
 	json_auto_t *json = v->loading ? NULL : fields_print(&vm_schema, config);
@@ -158,8 +157,7 @@ static int write_files(struct vmm *vmm, const struct snapshot_create *request,
 	if (capture_state(vmm, info, &file, e) < 0)
 		return -1;
 
-	/* Half-written RAM must never have a state file that loads it, neither the old nor the new.
-	 */
+	/* No state file, old or new, may be there to load half-written RAM. */
 	if (output_is_in_place(&memory) && output_discard_old(&state, e) < 0)
 		return wrap(e, "state file %s", request->snapshot_path);
 	if (write_memory(vmm, info, &memory, e) < 0)

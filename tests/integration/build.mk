@@ -18,8 +18,10 @@ TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/st
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 
 .PHONY: guest-test tool-test
+# One after the other, since each may start an emulated host.
 test: $(TEST_FILES) unit-test
-	$(Q)$(MAKE) --no-print-directory -j1 tool-test guest-test
+	$(Q)$(MAKE) --no-print-directory tool-test
+	$(Q)$(MAKE) --no-print-directory guest-test
 
 tool-test: all guest | needs-test
 	$(Q)$(PYTEST) tests/tools

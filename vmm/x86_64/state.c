@@ -144,8 +144,7 @@ static int set_tsc(struct machine *machine, const struct clocks *saved, struct e
 	return 0;
 }
 
-/* MP state comes first since reading it can change the LAPIC, and events last for the like reason.
- */
+/* MP state comes first, since reading it can change the LAPIC. Pending events come last. */
 static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struct err *e)
 {
 	const struct machine *machine = vcpu->machine;
