@@ -114,14 +114,17 @@ static int set_up(const struct options *options, struct err *e)
 
 static int merge(int count, char **paths)
 {
+	const bool first_is_merged = count && strcmp(paths[0], "--first-is-merged") == 0;
 	struct err e;
 
+	count -= first_is_merged;
+	paths += first_is_merged;
 	if (count < 3 || count % 2 == 0) {
 		(void)fail(&e, "--merge lacks a file; give OUTPUT, then STATE and MEMORY for each "
 			       "snapshot");
 		die(EXIT_BAD_ARGUMENTS, &e);
 	}
-	if (snapshot_merge(paths[0], paths + 1, count - 1, &e) < 0) {
+	if (snapshot_merge(paths[0], paths + 1, count - 1, first_is_merged, &e) < 0) {
 		(void)wrap(&e, "merge snapshots");
 		die(1, &e);
 	}

@@ -10,7 +10,7 @@
 
 const char options_help[] =
 	"Usage: wick-vmm [OPTION]...\n"
-	"       wick-vmm --merge OUTPUT STATE MEMORY [STATE MEMORY]...\n"
+	"       wick-vmm --merge [--first-is-merged] OUTPUT STATE MEMORY [STATE MEMORY]...\n"
 	"Run one microVM, driven through Firecracker's HTTP API on a Unix socket; or merge\n"
 	"a snapshot and its diffs, oldest first, into one memory file.\n"
 	"\n"

@@ -48,6 +48,7 @@ int disk_open(struct disk *disk, const struct drive_config *config, const struct
 	disk->base_fd = open_locked(config->path_on_host, passed, lock_for(disk, 0, top), &size, e);
 	if (disk->base_fd < 0)
 		return -1;
+	disk->base_size = size;
 	disk->sectors = size / SECTOR_SIZE;
 
 	for (size_t i = 0; i < top; i++) {

@@ -7,7 +7,7 @@
 
 struct disk {
 	int base_fd;
-	uint64_t sectors;
+	uint64_t base_size, sectors;
 	bool read_only, is_locked;
 	size_t layer_count;
 	struct disk_layer layers[DRIVE_LAYERS_MAX];

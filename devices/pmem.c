@@ -47,7 +47,7 @@ static void pmem_process(struct virtio_device *dev)
 		if (response.ret)
 			log_warn("%s", e.text);
 	}
-	limiter_charge(&pmem->limiter, pmem->file.sectors * SECTOR_SIZE);
+	limiter_charge(&pmem->limiter, pmem->file.base_size);
 	virtq_push(q, &chain,
 		   iov_write(&chain.writable, &response, sizeof(response)) ? sizeof(response) : 0);
 	virtio_kick(dev);
@@ -63,14 +63,15 @@ static int pmem_attach(struct virtio_device *dev, struct err *e)
 
 static void pmem_visit(struct visitor *v, struct virtio_device *dev)
 {
-	uint64_t size = dev->window.size;
+	const uint64_t now = to_pmem(dev)->file.base_size;
+	uint64_t saved = now;
 
-	visit_u64(v, &size);
-	if (!v->failed && size != dev->window.size)
+	visit_u64(v, &saved);
+	if (!v->failed && saved != now)
 		visit_check(v, fail(v->e,
-				    "%s had %" PRIu64 " MiB, and its file now has %" PRIu64
+				    "%s had %" PRIu64 " bytes, and its file now has %" PRIu64
 				    "; give the original file",
-				    dev->name, size / MiB, dev->window.size / MiB));
+				    dev->name, saved, now));
 	limiter_visit(v, &to_pmem(dev)->limiter);
 }
 
@@ -97,11 +98,10 @@ static const struct virtio_type pmem_type = {
 static int map_file(struct pmem *pmem, const char *ref, struct err *e)
 {
 	const int access = PROT_READ | (pmem->file.read_only ? 0 : PROT_WRITE);
-	const uint64_t len = pmem->file.sectors * SECTOR_SIZE, size = ALIGN_UP(len, SIZE_UNIT);
+	const uint64_t len = pmem->file.base_size, size = ALIGN_UP(len, SIZE_UNIT);
 
 	if (len == 0 || len > FILE_SIZE_MAX)
-		return fail(e, "%s is empty or too large; give a file of 512 bytes to 512 GiB",
-			    ref);
+		return fail(e, "%s is empty or too large; give a file of 1 byte to 512 GiB", ref);
 
 	void *host = mmap(NULL, size, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (host == MAP_FAILED)

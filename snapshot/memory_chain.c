@@ -22,7 +22,7 @@ void memory_info_visit(struct visitor *v, struct memory_info *info)
 	visit_u32(v, &info->page_size);
 	visit_bool(v, &info->is_diff);
 	if (visit_require(v,
-			  info->page_size && info->size &&
+			  info->page_size && info->size && info->size % MiB == 0 &&
 				  info->size % (8 * (uint64_t)info->page_size) == 0,
 			  "its size is impossible") &&
 	    info->is_diff) {
@@ -99,6 +99,12 @@ int memory_chain_add_files(struct memory_chain *chain, const struct snapshot_fil
 	memory_info_visit(&v, &info);
 	if (v.failed)
 		return wrap(e, "state file %s", files->snapshot_path);
+	if (chain->length == 0 && !files->is_merged && info.is_diff &&
+	    memcmp(&info.parent, &(struct snapshot_id){ { 0 } }, sizeof(info.parent)) != 0)
+		return fail(e,
+			    "%s is a diff of a snapshot that is not given; begin with that one, or "
+			    "say that this one is merged",
+			    files->snapshot_path);
 	if (!chain->ram) {
 		void *ram = mmap(NULL, info.size, PROT_NONE,
 				 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

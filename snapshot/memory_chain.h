@@ -27,6 +27,7 @@ void memory_info_visit(struct visitor *v, struct memory_info *info);
 
 struct snapshot_files_ref {
 	char *snapshot_path, *mem_file_path;
+	bool is_merged; /* a diff whose memory file is whole, and so may come first */
 };
 
 /* Builds RAM from memory files, oldest first. They stay open for as long as the process lives. */

@@ -4,13 +4,14 @@
 #include "snapshot/memory_file.h"
 #include "vmm/arch.h"
 
-int snapshot_merge(const char *output, char *const *paths, size_t count, struct err *e)
+int snapshot_merge(const char *output, char *const *paths, size_t count, bool first_is_merged,
+		   struct err *e)
 {
 	struct memory_chain chain = { 0 };
 	scoped_output out = OUTPUT_INIT;
 
 	for (size_t i = 0; i + 1 < count; i += 2) {
-		const struct snapshot_files_ref files = { paths[i], paths[i + 1] };
+		const struct snapshot_files_ref files = { paths[i], paths[i + 1], first_is_merged };
 
 		if (memory_chain_add_files(&chain, &files, arch_elf_machine, NULL, e) < 0)
 			return -1;

@@ -57,7 +57,8 @@ static const struct schema vsock_override_schema = {
 static const struct schema parent_schema = {
 	sizeof(struct snapshot_files_ref),
 	FIELDS(PATH_FIELD(snapshot_files_ref, snapshot_path, .required = true),
-	       PATH_FIELD(snapshot_files_ref, mem_file_path, .required = true)),
+	       PATH_FIELD(snapshot_files_ref, mem_file_path, .required = true),
+	       FIELD(snapshot_files_ref, is_merged, FIELD_BOOL)),
 };
 
 const struct schema snapshot_load_schema = {

@@ -27,9 +27,9 @@ def diff(vm, name, memory=None):
     return snapshot
 
 
-def merge(output, *chain):
+def merge(output, *chain, flags=()):
     paths = [path for snapshot in chain for path in (snapshot.state, snapshot.memory)]
-    return subprocess.run([VMM, "--merge", output, *paths], capture_output=True, text=True)
+    return subprocess.run([VMM, "--merge", *flags, output, *paths], capture_output=True, text=True)
 
 
 def assert_equals_a_full_dump(vm, *chain):
@@ -93,7 +93,15 @@ def test_a_chain_loads_unmerged_even_with_its_holes_filled(vm, new_monitor, snap
     )
     done = merge(other.folder / "out", snapshot, second, first)
     assert (done.returncode, "give the whole chain, oldest first" in done.stderr) == (1, True)
+    assert "a snapshot that is not given" in merge(other.folder / "out", first, second).stderr
     assert not (other.folder / "out").exists()
+
+    flat = dataclasses.replace(first, memory=other.folder / "flat")
+    assert merge(flat.memory, snapshot, first).returncode == 0
+    assert merge(other.folder / "out", flat, second, flags=["--first-is-merged"]).returncode == 0
+    assert filecmp.cmp(other.folder / "out", vm.folder / "full.memory", shallow=False)
+    clone = new_monitor().load(second, parents=[{**parents(flat)[0], "is_merged": True}])
+    assert clone.sh("cat /dev/shm/second") == "second"
 
 
 def test_a_diff_merges_into_an_existing_file_unless_that_is_mapped(vm, new_monitor, snapshot):

@@ -119,10 +119,10 @@ def test_pmem_is_the_file_itself_also_after_a_restore(vm, new_monitor):
     assert (writable.read_bytes(), fixed.read_bytes()) == (b"changed\n" + data[8:], data)
 
     clone.kill()
-    os.truncate(writable, MIB)
+    os.truncate(writable, 3 * MIB - 1)
     other = new_monitor()
     told = other.refusal("PUT", "/snapshot/load", other.load_body(snapshot))
-    assert "pmem 'a' had 4 MiB, and its file now has 2; give the original file" in told
+    assert "pmem 'a' had 3145728 bytes, and its file now has 3145727; give" in told
 
 
 def test_a_root_on_pmem(vm):
