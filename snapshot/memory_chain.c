@@ -21,11 +21,11 @@ void memory_info_visit(struct visitor *v, struct memory_info *info)
 	visit_u64(v, &info->size);
 	visit_u32(v, &info->page_size);
 	visit_bool(v, &info->is_diff);
-	if (visit_require(v,
-			  info->page_size && info->size && info->size % MiB == 0 &&
-				  info->size % (8 * (uint64_t)info->page_size) == 0,
-			  "its size is impossible") &&
-	    info->is_diff) {
+
+	const bool is_possible = info->page_size && info->size && info->size % MiB == 0 &&
+				 info->size % (8 * (uint64_t)info->page_size) == 0;
+	visit_require(v, is_possible, "its size is impossible");
+	if (is_possible && info->is_diff) {
 		const uint64_t expected = info->size / info->page_size / 8;
 		uint32_t len = expected;
 
