@@ -17,4 +17,4 @@ $(B)/tests/unit: $(call sanitized,$(UNIT))
 unit-test: $(B)/tests/unit
 	$(Q)$<
 
-include tests/integration/build.mk
+include tests/integration/build.mk $(wildcard tests/fuzz/build.mk tests/proof/build.mk)

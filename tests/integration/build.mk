@@ -15,6 +15,7 @@ $(B)/tests/stock/initrd: $(B)/wick-agent tests/guest/make-stock-guest \
 	$(Q)tests/guest/make-stock-guest $(@D) $<
 
 TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
+include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 
 .PHONY: guest-test tool-test
@@ -27,7 +28,8 @@ tool-test: all guest | needs-test
 	$(Q)$(PYTEST) tests/tools
 
 guest-test: $(TEST_FILES) | needs-test
-	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -m 'not soak' tests/integration
+	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -m 'not soak and not host_root' tests/integration
+	$(Q)tools/kvm-host -- $(PYTEST) -m host_root tests/integration
 
 soak: $(TEST_FILES) | needs-test
 	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -m soak tests/integration
