@@ -40,7 +40,7 @@ Q := $(if $(V),,@)
 step = $(Q)mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $(1) $@)
 
 .PHONY: all guest demo test unit-test soak bench lint format clean
-all: $(B)/wick-vmm $(B)/wick
+all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick
 guest: $(B)/guest/vmlinux $(B)/guest/initrd $(B)/guest/base.ext4
 
 needs-%:
@@ -62,7 +62,12 @@ endef
 $(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
 	$(call link,-ljansson -lxxhash)
 
-$(B)/wick: $(call objects,$(call sources,cli sandbox)) $(BASE)
+# Only capng_change_id(), which is unused, wants these two. They would bring in NSS and dlopen().
+WITHOUT_NSS := -Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort
+$(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
+	$(call link,$(WITHOUT_NSS) -lcap-ng)
+
+$(B)/wick: $(call objects,$(call sources,cli sandbox) jailer/host.c) $(BASE)
 	$(call link,-ljansson)
 
 $(B)/wick-agent: $(call objects,$(call sources,agent)) $(BASE)

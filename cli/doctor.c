@@ -10,11 +10,14 @@
 #include "base/kvm_device.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/walls.h"
 #include "sandbox/store.h"
 
-static const char help[] = "Usage: wick doctor\n"
-			   "Say whether this host can run microVMs, and what to do if not.\n"
-			   "The exit status is 0 if it can, and 1 if it cannot.\n";
+static const char help[] =
+	"Usage: wick doctor\n"
+	"Say whether this host can run microVMs, and what to do if not.\n"
+	"The exit status is 0 if it can, and 1 if it cannot.\n"
+	"Also say which of wick-jailer's walls are missing, and how to get them.\n";
 
 static int check_kvm(struct err *e)
 {
@@ -95,6 +98,7 @@ int doctor_main(int argc, char **argv)
 		       well ? checks[i].when_well : e.text);
 		all_well &= well;
 	}
+	walls_print();
 	printf("\nThis host %s run microVMs.\n", all_well ? "can" : "cannot yet");
 	return !all_well;
 }

@@ -1,0 +1,28 @@
+/* The jail's cgroup, PARENT/ID: one in v2, and in v1 one in each hierarchy that has a setting. */
+#pragma once
+
+#include "jailer/journal.h"
+#include "jailer/options.h"
+
+struct cgroup {
+	/* From the top of the hierarchy, or of its delegated part, down to the jail's own. */
+	struct folder levels[1 + CGROUP_PARENT_DEPTH_MAX + 1];
+	size_t depth;
+};
+
+struct cgroups {
+	unsigned version;
+	struct cgroup groups[CGROUP_SETTINGS_MAX];
+	size_t count;
+};
+
+/* Creates the cgroups, and writes their settings. */
+must_check int cgroups_build(struct cgroups *cgroups, const struct options *options,
+			     struct journal *journal, struct err *e);
+/* Moves the caller in. */
+must_check int cgroups_join(const struct cgroups *cgroups, struct err *e);
+/* Moves a process out again, so that they can be removed. */
+void cgroups_evict(const struct cgroups *cgroups, pid_t pid);
+
+/* Removes the jail's cgroups, of either version. Their parents stay. */
+must_check int cgroups_remove(const struct options *options, struct err *e);

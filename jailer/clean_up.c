@@ -1,0 +1,112 @@
+/* A hostile monitor may have written all that is in a jail, its pid file included. */
+#include "jailer/clean_up.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/fd.h"
+#include "jailer/cgroups.h"
+
+#define DEPTH_MAX 64
+
+#define scoped_folder scoped(folder_close) struct folder
+
+enum pass { CHECK, REMOVE };
+
+static void listing_drop(DIR **listing)
+{
+	if (*listing)
+		closedir(*listing);
+}
+#define scoped_listing scoped(listing_drop) DIR
+
+static int check_vacant(const struct folder *own, struct err *e)
+{
+	struct stat root, st;
+
+	if (fstatat(own->fd, "root", &root, AT_SYMLINK_NOFOLLOW) < 0)
+		return errno == ENOENT ? 0 : fail_errno(e, "examine %s/root", own->path);
+
+	scoped_listing *processes = opendir("/proc");
+	if (!processes)
+		return fail_errno(e, "list /proc");
+	for (const struct dirent *entry; (entry = readdir(processes));) {
+		scoped_heap char *its_root = xasprintf("%s/root", entry->d_name);
+
+		if (isdigit((unsigned char)entry->d_name[0]) &&
+		    fstatat(dirfd(processes), its_root, &st, 0) == 0 && st.st_dev == root.st_dev &&
+		    st.st_ino == root.st_ino)
+			return fail(e, "remove %s: process %s is running in it; end that first",
+				    own->path, entry->d_name);
+	}
+	return 0;
+}
+
+static int walk(const struct folder *parent, const char *name, enum pass pass, unsigned depth,
+		struct err *e);
+
+static int walk_entries(const struct folder *parent, const char *name, enum pass pass,
+			unsigned depth, struct err *e)
+{
+	scoped_folder folder = { .fd = -1 };
+	struct statx st;
+
+	if (depth > DEPTH_MAX)
+		return fail(e, "remove %s/%s: it is more than %d folders deep; remove it by hand",
+			    parent->path, name, DEPTH_MAX);
+	if (folder_open(&folder, parent, name, e) < 0)
+		return -1;
+	/* Asked again, of what was opened, since the name may have been swapped. */
+	if (statx(folder.fd, "", AT_EMPTY_PATH, 0, &st) < 0 ||
+	    (st.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+		return fail(e, "remove %s: it has just changed; try again", folder.path);
+
+	scoped_fd listed = fcntl(folder.fd, F_DUPFD_CLOEXEC, 0);
+	scoped_listing *listing = listed < 0 ? NULL : fdopendir(listed);
+	if (!listing)
+		return fail_errno(e, "list %s", folder.path);
+	fd_take(&listed);
+	for (const struct dirent *entry; (entry = readdir(listing));) {
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+		    walk(&folder, entry->d_name, pass, depth + 1, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* Follows no link, and enters no mount: what is behind either is not the jail's. */
+static int walk(const struct folder *parent, const char *name, enum pass pass, unsigned depth,
+		struct err *e)
+{
+	struct statx st;
+
+	if (statx(parent->fd, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, STATX_TYPE, &st) < 0)
+		return fail_errno(e, "examine %s/%s", parent->path, name);
+	if (st.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+		return fail(e, "remove %s/%s: it is a mount point; unmount it first", parent->path,
+			    name);
+
+	const bool is_folder = S_ISDIR(st.stx_mode);
+	if (is_folder && walk_entries(parent, name, pass, depth, e) < 0)
+		return -1;
+	if (pass == REMOVE && unlinkat(parent->fd, name, is_folder ? AT_REMOVEDIR : 0) < 0)
+		return fail_errno(e, "remove %s/%s", parent->path, name);
+	return 0;
+}
+
+int clean_up(const struct options *options, struct err *e)
+{
+	scoped_folder base = { .fd = -1 }, jails = { .fd = -1 }, own = { .fd = -1 };
+
+	if (folder_open_given(&base, options->base_dir, e) < 0)
+		return -1;
+	if (folder_open(&jails, &base, options->name, e) < 0 ||
+	    folder_open(&own, &jails, options->id, e) < 0)
+		return e->errnum == ENOENT ? cgroups_remove(options, e) : -1;
+	if (folder_lock(&own, e) < 0 || check_vacant(&own, e) < 0 ||
+	    walk(&jails, options->id, CHECK, 0, e) < 0 || cgroups_remove(options, e) < 0)
+		return -1;
+	return walk(&jails, options->id, REMOVE, 0, e);
+}

@@ -1,0 +1,244 @@
+#include "jailer/jail.h"
+
+#include <fcntl.h>
+#include <linux/major.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
+
+#include "base/fd.h"
+#include "jailer/host.h"
+#include "jailer/report.h"
+
+#define KVM_MINOR 232
+#define TUN_MINOR 200
+#define URANDOM_MINOR 9
+#define EXEC_FILE_SIZE_MAX GiB
+
+struct builder {
+	struct jail *jail;
+	const struct options *options;
+	struct journal *journal;
+	struct folder dev, net, run;
+};
+
+static int explain_reuse(struct err *e)
+{
+	if (e->errnum != EEXIST)
+		return -1;
+	return advise(e, "choose another --id, or remove the old jail with --clean-up");
+}
+
+static int refuse_mount_flag(const struct folder *folder, unsigned long flag, const char *name,
+			     struct err *e)
+{
+	struct statvfs mount;
+
+	if (fstatvfs(folder->fd, &mount) < 0)
+		return fail_errno(e, "examine %s", folder->path);
+	if (mount.f_flag & flag)
+		return fail(e, "use %s: it is mounted with %s; choose another --chroot-base-dir",
+			    folder->path, name);
+	return 0;
+}
+
+static int claim_root(struct builder *b, const struct folder *base, struct err *e)
+{
+	struct folder jails, own;
+
+	/* Others may pass through the jail's own folder, but not open it and so hold its lock. */
+	if (folder_make(&jails, base, b->options->name, 0755, b->journal, e) < 0 ||
+	    folder_make(&own, &jails, b->options->id, 0711, b->journal, e) < 0 ||
+	    folder_lock(&own, e) < 0)
+		return -1;
+	return folder_make(&b->jail->root, &own, "root", 0700, b->journal, e);
+}
+
+static int make_folders(struct builder *b, struct err *e)
+{
+	const struct folder *root = &b->jail->root;
+	struct folder base;
+
+	if (folder_open_given(&base, b->options->base_dir, e) < 0)
+		return e->errnum == ENOENT ? advise(e, "create it, or give --chroot-base-dir") : -1;
+	for (int attempt = 1; claim_root(b, &base, e) < 0; attempt++) {
+		if (!folder_vanished(e) || attempt == FOLDER_ATTEMPTS_MAX)
+			return -1;
+	}
+	if (refuse_mount_flag(root, ST_NOEXEC, "noexec", e) < 0 ||
+	    folder_make(&b->dev, root, "dev", 0700, b->journal, e) < 0 ||
+	    folder_make(&b->net, &b->dev, "net", 0700, b->journal, e) < 0)
+		return -1;
+	return folder_make(&b->run, root, "run", 0700, b->journal, e);
+}
+
+static int make_node(struct builder *b, const struct folder *folder, const char *name, dev_t number,
+		     struct err *e)
+{
+	struct stat st;
+
+	if (mknodat(folder->fd, name, S_IFCHR | 0600, number) < 0)
+		return fail_errno(e, "create %s/%s", folder->path, name);
+	journal_made_file(b->journal, folder, name);
+
+	/* O_PATH pins what now has the name, without opening a device. */
+	scoped_fd node = openat(folder->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	if (node < 0 || fstat(node, &st) < 0)
+		return fail_errno(e, "examine %s/%s", folder->path, name);
+	if (!S_ISCHR(st.st_mode) || st.st_rdev != number || st.st_nlink != 1)
+		return fail(e, "create %s/%s: another process has replaced it; end that process",
+			    folder->path, name);
+	if (fchownat(node, "", b->options->uid, b->options->gid, AT_EMPTY_PATH) < 0)
+		return fail_errno(e, "change the owner of %s/%s", folder->path, name);
+	return 0;
+}
+
+/* Without root there is no mknod(), so the jail gets those of the host's nodes that exist. */
+static int make_mount_point(struct builder *b, const struct folder *folder, const char *path,
+			    struct err *e)
+{
+	if (access(path, F_OK) < 0)
+		return 0;
+
+	scoped_fd fd = folder_create_file(folder, basename(path), 0600, b->journal, e);
+	if (fd < 0)
+		return -1;
+	b->jail->devices_to_bind[b->jail->bind_count++] = path;
+	return 0;
+}
+
+static int add_device(struct builder *b, const struct folder *folder, const char *path,
+		      dev_t number, struct err *e)
+{
+	int result = b->options->rootless ? make_mount_point(b, folder, path, e) :
+					    make_node(b, folder, basename(path), number, e);
+
+	return result < 0 ? explain_reuse(e) : 0;
+}
+
+static int add_devices(struct builder *b, struct err *e)
+{
+	const int userfaultfd = host_misc_minor("userfaultfd");
+
+	if (!b->options->rootless && refuse_mount_flag(&b->dev, ST_NODEV, "nodev", e) < 0)
+		return -1;
+	if (add_device(b, &b->dev, "/dev/kvm", makedev(MISC_MAJOR, KVM_MINOR), e) < 0 ||
+	    add_device(b, &b->net, "/dev/net/tun", makedev(MISC_MAJOR, TUN_MINOR), e) < 0)
+		return -1;
+	/* A container may forbid this one, which the monitor can do without. */
+	if (add_device(b, &b->dev, "/dev/urandom", makedev(MEM_MAJOR, URANDOM_MINOR), e) < 0) {
+		if (e->errnum != EPERM)
+			return -1;
+		report_warning(e);
+	}
+	if (userfaultfd < 0)
+		return 0;
+	return add_device(b, &b->dev, "/dev/userfaultfd", makedev(MISC_MAJOR, userfaultfd), e);
+}
+
+static int open_exec_file(const char *path, struct stat *st, struct err *e)
+{
+	if (stat(path, st) < 0)
+		return fail_errno(e, "examine --exec-file %s", path);
+	if (!S_ISREG(st->st_mode) || (uint64_t)st->st_size > EXEC_FILE_SIZE_MAX)
+		return fail(e, "--exec-file %s is invalid; name a regular file of at most 1 GiB",
+			    path);
+
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 || fstat(fd, st) < 0) {
+		fd_drop(&fd);
+		return fail_errno(e, "open --exec-file %s", path);
+	}
+	return fd;
+}
+
+static int make_room_for_copy(struct builder *b, struct err *e)
+{
+	const struct folder *root = &b->jail->root;
+	const char *name = b->options->name;
+	struct stat st;
+
+	if (fstatat(root->fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return errno == ENOENT ? 0 : fail_errno(e, "examine %s/%s", root->path, name);
+	if (!S_ISREG(st.st_mode) || st.st_nlink != 1)
+		return fail(e, "replace %s/%s: it is a link, or no regular file; remove it",
+			    root->path, name);
+	return journal_set_aside(b->journal, root, name, e);
+}
+
+static int copy_contents(int to, int from, off_t size)
+{
+	for (off_t done = 0; done < size;) {
+		ssize_t sent = sendfile(to, from, &done, size - done);
+
+		if (sent == 0)
+			errno = ENODATA;
+		if (sent <= 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* A copy, so that jails share no page of code, and none can change the file that others run. */
+static int copy_exec_file(struct builder *b, int source, const struct stat *st, struct err *e)
+{
+	const struct options *options = b->options;
+	const struct folder *root = &b->jail->root;
+
+	if (make_room_for_copy(b, e) < 0)
+		return -1;
+
+	scoped_fd copy = folder_create_file(root, options->name, 0600, b->journal, e);
+	if (copy < 0)
+		return -1;
+	if (copy_contents(copy, source, st->st_size) < 0 ||
+	    fchown(copy, options->uid, options->gid) < 0 ||
+	    fchmod(copy, st->st_mode & ACCESSPERMS) < 0)
+		return fail_errno(e, "copy %s into %s", options->exec_file, root->path);
+	return 0;
+}
+
+static int hand_over(struct builder *b, const struct folder *folder, struct err *e)
+{
+	struct stat before;
+
+	if (fstat(folder->fd, &before) < 0)
+		return fail_errno(e, "examine %s", folder->path);
+	journal_handed_over(b->journal, folder, &before);
+	if (fchown(folder->fd, b->options->uid, b->options->gid) < 0 ||
+	    fchmod(folder->fd, 0700) < 0)
+		return fail_errno(e, "change the owner and mode of %s", folder->path);
+	return 0;
+}
+
+int jail_build(struct jail *jail, const struct options *options, struct journal *journal,
+	       struct err *e)
+{
+	struct builder b = { jail, options, journal };
+	struct stat st;
+	scoped_fd source = open_exec_file(options->exec_file, &st, e);
+
+	*jail = (struct jail){ 0 };
+	/* The devices come first: they show that a jail is in use before anything in it changes. */
+	if (source < 0 || make_folders(&b, e) < 0 || add_devices(&b, e) < 0 ||
+	    copy_exec_file(&b, source, &st, e) < 0)
+		return -1;
+	if (hand_over(&b, &b.net, e) < 0 || hand_over(&b, &b.dev, e) < 0 ||
+	    hand_over(&b, &b.run, e) < 0)
+		return -1;
+	return hand_over(&b, &jail->root, e);
+}
+
+int jail_write_pid(const struct jail *jail, const struct options *options, pid_t pid,
+		   struct journal *journal, struct err *e)
+{
+	scoped_heap char *name = xasprintf("%s.pid", options->name), *text = xasprintf("%d", pid);
+	scoped_fd fd = folder_create_file(&jail->root, name, 0644, journal, e);
+
+	if (fd < 0)
+		return explain_reuse(e);
+	if (write_all(fd, text, strlen(text)) < 0)
+		return fail_errno(e, "write %s/%s", jail->root.path, name);
+	return 0;
+}

@@ -1,0 +1,72 @@
+#include "jailer/landlock.h"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <sys/syscall.h>
+
+#include "base/fd.h"
+#include "jailer/host.h"
+
+/* From Linux 6.12's header, which is newer than those that Wick builds with. */
+#define FS_TRUNCATE BIT(14)
+#define FS_IOCTL_DEV BIT(15)
+#define NET_BIND_TCP BIT(0)
+#define NET_CONNECT_TCP BIT(1)
+#define SCOPE_ABSTRACT_UNIX_SOCKET BIT(0)
+#define SCOPE_SIGNAL BIT(1)
+
+/* struct landlock_ruleset_attr. An older kernel accepts fields that it lacks if they are 0. */
+struct restrictions {
+	uint64_t files, network, scopes;
+};
+
+/* What each version of the interface added. All of it is denied, unless a rule allows it. */
+static const struct restrictions added_in[] = {
+	[1] = { .files = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1 },
+	[2] = { .files = LANDLOCK_ACCESS_FS_REFER },
+	[3] = { .files = FS_TRUNCATE },
+	[4] = { .network = NET_BIND_TCP | NET_CONNECT_TCP },
+	[5] = { .files = FS_IOCTL_DEV },
+	[6] = { .scopes = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL },
+};
+
+/* A monitor makes no folders, links, FIFOs or device nodes. */
+#define ALLOWED_IN_JAIL                                                                \
+	(LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | FS_TRUNCATE |  \
+	 LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE | FS_IOCTL_DEV | \
+	 LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SOCK)
+
+static int allow(int ruleset, const char *path, uint64_t access, struct err *e)
+{
+	scoped_fd fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	const struct landlock_path_beneath_attr rule = { access, fd };
+
+	if (fd < 0 ||
+	    syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) < 0)
+		return fail_errno(e, "add a Landlock rule for the jail's %s", path);
+	return 0;
+}
+
+int landlock_confine(const char *program, struct err *e)
+{
+	const size_t abi = min_u64(host_landlock_abi(), ARRAY_SIZE(added_in) - 1);
+	struct restrictions all = { 0 };
+
+	if (abi == 0)
+		return 0;
+	for (size_t version = 1; version <= abi; version++) {
+		all.files |= added_in[version].files;
+		all.network |= added_in[version].network;
+		all.scopes |= added_in[version].scopes;
+	}
+
+	scoped_fd ruleset = (int)syscall(SYS_landlock_create_ruleset, &all, sizeof(all), 0);
+	if (ruleset < 0)
+		return fail_errno(e, "create a Landlock ruleset");
+	if (allow(ruleset, "/", ALLOWED_IN_JAIL & all.files, e) < 0 ||
+	    allow(ruleset, program, LANDLOCK_ACCESS_FS_EXECUTE, e) < 0)
+		return -1;
+	if (syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
+		return fail_errno(e, "apply the Landlock ruleset");
+	return 0;
+}

@@ -1,0 +1,10 @@
+/* Landlock: a second wall around the jail's files, which holds where a path leads out of it. */
+#pragma once
+
+#include "base/err.h"
+
+/*
+ * Confines the caller to plain files and sockets under its root, and lets it execute only @program.
+ * On a kernel without Landlock this does nothing. It needs CAP_SYS_ADMIN.
+ */
+must_check int landlock_confine(const char *program, struct err *e);

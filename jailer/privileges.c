@@ -1,0 +1,55 @@
+#include "jailer/privileges.h"
+
+#include <cap-ng.h>
+#include <grp.h>
+#include <inttypes.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static int set_limit(int resource, const char *name, uint64_t value, struct err *e)
+{
+	if (setrlimit(resource, &(struct rlimit){ value, value }) == 0)
+		return 0;
+	(void)fail_errno(e, "set the limit %s to %" PRIu64, name, value);
+	return advise(e, "give a lower one with --resource-limit");
+}
+
+static int set_limits(const struct options *options, struct err *e)
+{
+	if (options->limits_file_size &&
+	    set_limit(RLIMIT_FSIZE, "fsize", options->file_size_max, e) < 0)
+		return -1;
+	return set_limit(RLIMIT_NOFILE, "no-file", options->open_files_max, e);
+}
+
+static int change_ids(uid_t uid, gid_t gid, struct err *e)
+{
+	if (setgroups(0, NULL) < 0)
+		return fail_errno(e, "leave the supplementary groups");
+	if (setresgid(gid, gid, gid) < 0)
+		return fail_errno(e, "change to gid %u", gid);
+	if (setresuid(uid, uid, uid) < 0)
+		return fail_errno(e, "change to uid %u", uid);
+	return 0;
+}
+
+int privileges_drop(const struct options *options, struct err *e)
+{
+	if (set_limits(options, e) < 0)
+		return -1;
+	/*
+	 * From here on capabilities don't follow the uid: exec gives none back to root, and the
+	 * change of ids leaves the one that is needed to empty the bounding set.
+	 */
+	if (capng_lock() < 0)
+		return fail_errno(e, "lock the secure bits");
+	if (!options->rootless && change_ids(options->uid, options->gid, e) < 0)
+		return -1;
+	capng_clear(CAPNG_SELECT_ALL);
+	if (capng_apply(CAPNG_SELECT_ALL) < 0)
+		return fail_errno(e, "drop the capabilities");
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+		return fail_errno(e, "set no_new_privs");
+	return 0;
+}

@@ -1,0 +1,233 @@
+/*
+ * A process that has locked itself in can no longer tidy the host, and it may yet fail, even at
+ * exec. So the jailer forks into two:
+ *
+ *   the inmate    enters the jail, and becomes the monitor
+ *   the warden    stays outside until then, and rolls the journal back if that does not happen
+ *
+ * Where the monitor must have the jailer's PID, the inmate is the parent, and otherwise the child.
+ * They talk over a socket pair, whose inner end closes at exec.
+ */
+#include "jailer/start.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/fd.h"
+#include "jailer/cgroups.h"
+#include "jailer/descriptors.h"
+#include "jailer/jail.h"
+#include "jailer/landlock.h"
+#include "jailer/namespaces.h"
+#include "jailer/privileges.h"
+#include "jailer/report.h"
+
+#define NS_PER_US 1000
+
+struct start {
+	const struct options *options;
+	struct journal journal;
+	struct jail jail;
+	struct cgroups cgroups;
+
+	bool inmate_is_child;
+	bool needs_session;
+	sigset_t callers_signal_mask;
+	uint64_t began_ns, began_cpu_ns, parent_cpu_ns;
+
+	int link;	  /* this process's end of the pair */
+	pid_t inmate;	  /* as the warden sees it */
+	int inmate_pidfd; /* only if it is the parent */
+};
+
+/* A message is one byte, which means to proceed, or the inmate's struct err. */
+enum message { HUNG_UP, PROCEED, FAILED };
+
+static void send_proceed(int link)
+{
+	(void)send(link, "", 1, MSG_NOSIGNAL); /* if the peer has gone, the next receive says so */
+}
+
+static enum message receive(int link, struct err *e)
+{
+	struct err received;
+	ssize_t len = TEMP_FAILURE_RETRY(recv(link, &received, sizeof(received), 0));
+
+	if (len != sizeof(received))
+		return len > 0 ? PROCEED : HUNG_UP;
+	*e = received;
+	return FAILED;
+}
+
+static char *in_microseconds(uint64_t ns)
+{
+	return xasprintf("%" PRIu64, ns / NS_PER_US);
+}
+
+static char **monitor_command(const struct start *start)
+{
+	const struct options *options = start->options;
+	char *const own[] = {
+		xasprintf("/%s", options->name),
+		"--id",
+		(char *)options->id,
+		"--start-time-us",
+		in_microseconds(start->began_ns),
+		"--start-time-cpu-us",
+		in_microseconds(start->inmate_is_child ? 0 : start->began_cpu_ns),
+		"--parent-cpu-time-us",
+		in_microseconds(start->inmate_is_child ? start->parent_cpu_ns : 0),
+	};
+	size_t count = 0;
+
+	while (options->monitor_arguments[count])
+		count++;
+
+	char **command = xzalloc(sizeof(own) + (count + 1) * sizeof(*command));
+	memcpy(mempcpy(command, own, sizeof(own)), options->monitor_arguments,
+	       count * sizeof(*command));
+	return command;
+}
+
+/* Returns only if it fails. */
+static int become_monitor(const struct start *start, struct err *e)
+{
+	const struct options *options = start->options;
+	char **command = monitor_command(start);
+
+	if (start->needs_session && setsid() < 0)
+		return fail_errno(e, "start a session");
+	if (options->daemonize && descriptors_detach_stdio(e) < 0)
+		return -1;
+	if (cgroups_join(&start->cgroups, e) < 0 ||
+	    namespaces_enter(&start->jail, options, e) < 0 || landlock_confine(command[0], e) < 0 ||
+	    privileges_drop(options, e) < 0)
+		return -1;
+
+	/* A signal that has been waiting ends the process here, and the warden tidies up. */
+	sigprocmask(SIG_SETMASK, &start->callers_signal_mask, NULL);
+	send_proceed(start->link);
+	execve(command[0], command, (char *[]){ NULL });
+	(void)fail_errno(e, "execute %s%s", start->jail.root.path, command[0]);
+	return advise(e, "give a statically linked program that its owner may execute");
+}
+
+static int run_inmate(const struct start *start)
+{
+	struct err e = { 0 };
+
+	if (receive(start->link, &e) != PROCEED)
+		return EXIT_FAILURE;
+	(void)become_monitor(start, &e);
+	(void)send(start->link, &e, sizeof(e), MSG_NOSIGNAL);
+	/* Whoever waits for this process shall find the host tidy. */
+	if (!start->inmate_is_child)
+		receive(start->link, &e);
+	return EXIT_FAILURE;
+}
+
+/* A cgroup can be removed only when its process has left it. */
+static void await_departure(const struct start *start, enum message last)
+{
+	if (start->inmate_is_child)
+		waitpid(start->inmate, NULL, 0);
+	else if (last == FAILED)
+		cgroups_evict(&start->cgroups, start->inmate);
+	else
+		poll(&(struct pollfd){ start->inmate_pidfd, POLLIN }, 1, -1);
+}
+
+/* Lets the inmate go ahead, and returns 0 once it is the monitor. */
+static int watch_inmate(struct start *start, struct err *e)
+{
+	if (jail_write_pid(&start->jail, start->options, start->inmate, &start->journal, e) < 0) {
+		if (start->inmate_is_child && kill(start->inmate, SIGKILL) == 0)
+			waitpid(start->inmate, NULL, 0);
+		return -1;
+	}
+	send_proceed(start->link);
+
+	/* Exec and death both hang up. Only the first is announced. */
+	enum message last = receive(start->link, e);
+	if (last == PROCEED && (last = receive(start->link, e)) == HUNG_UP)
+		return 0;
+	await_departure(start, last);
+	if (last == FAILED)
+		return -1;
+	return fail(e, "start the monitor: its process was killed; check the limit on memory");
+}
+
+enum role { NO_FORK = -1, WARDEN, INMATE };
+
+static enum role split(struct start *start, struct err *e)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail_errno(e, "create a socket pair");
+	if (!start->inmate_is_child) {
+		start->inmate = getpid();
+		start->inmate_pidfd = pidfd_open(start->inmate, 0);
+		if (start->inmate_pidfd < 0)
+			return fail_errno(e, "open a pidfd");
+	}
+	/* The monitor reaps no child. It inherits SIG_IGN, with which the kernel does. */
+	(void)signal(SIGCHLD, start->inmate_is_child ? SIG_DFL : SIG_IGN);
+	start->parent_cpu_ns = process_cpu_ns() - start->began_cpu_ns;
+
+	const pid_t child = fork();
+	if (child < 0)
+		return fail_errno(e, "fork");
+	if (start->inmate_is_child)
+		start->inmate = child;
+
+	const bool is_inmate = (child == 0) == start->inmate_is_child;
+	start->link = ends[is_inmate];
+	close(ends[!is_inmate]);
+	return is_inmate ? INMATE : WARDEN;
+}
+
+static int prepare(struct start *start, struct err *e)
+{
+	const struct options *options = start->options;
+
+	/* The jail comes first, so that a second start of one id cannot change the first's limits.
+	 */
+	if (jail_build(&start->jail, options, &start->journal, e) < 0 ||
+	    cgroups_build(&start->cgroups, options, &start->journal, e) < 0)
+		return -1;
+	return namespaces_prepare(options, e);
+}
+
+int start_monitor(const struct options *options)
+{
+	static struct start start;
+	sigset_t all;
+	struct err e;
+
+	start.options = options;
+	start.began_ns = monotonic_ns();
+	start.began_cpu_ns = process_cpu_ns();
+	start.inmate_is_child = options->daemonize || options->new_pid_ns;
+	/* The end of a session's leader would hang up on the monitor. */
+	start.needs_session = options->daemonize || (options->new_pid_ns && getsid(0) == getpid());
+	/* Whoever holds the journal must live to roll it back. */
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, &start.callers_signal_mask);
+
+	const enum role role = prepare(&start, &e) < 0 ? NO_FORK : split(&start, &e);
+	if (role == INMATE)
+		return run_inmate(&start);
+	if (role == WARDEN && watch_inmate(&start, &e) == 0) {
+		journal_commit(&start.journal);
+		return EXIT_SUCCESS;
+	}
+	report_error(&e);
+	journal_roll_back(&start.journal);
+	return EXIT_FAILURE;
+}
