@@ -6,3 +6,10 @@ BENCH_HOST := $(if $(filter real,$(CLOCK)),tools/with-kvm,tools/kvm-host --count
 
 bench: all guest $(B)/tests/probe.ext4 $(B)/bench/bench
 	$(Q)$(BENCH_HOST) --memory 8192 -- bench/run $(or $(CLOCK),counted) $(FIRECRACKER)
+
+$(B)/bench/jail: $(call objects,$(call sources,bench/jail)) $(BASE)
+	$(call link)
+
+.PHONY: bench-jail
+bench-jail: all $(B)/bench/jail
+	$(Q)tools/kvm-host --counted -- bench/jail/run

@@ -1,9 +1,12 @@
 #include "jailer/cgroups.h"
 
 #include <fcntl.h>
+#include <linux/sched.h>
 #include <mntent.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "base/fd.h"
 #include "jailer/host.h"
@@ -192,6 +195,7 @@ int cgroups_build(struct cgroups *cgroups, const struct options *options, struct
 {
 	cgroups->version = options->cgroup_version;
 	cgroups->count = 0;
+	cgroups->was_born_inside = false;
 	if (cgroups->version == 1)
 		return build_v1(cgroups, options, journal, e);
 	if (options->setting_count)
@@ -199,8 +203,30 @@ int cgroups_build(struct cgroups *cgroups, const struct options *options, struct
 	return adopt_parent(cgroups, options, e);
 }
 
+/* To move a process in v2 takes an RCU grace period, during which no other cgroup can change. */
+pid_t cgroups_fork_into(struct cgroups *cgroups)
+{
+	if (cgroups->version == 1 || cgroups->count == 0)
+		return fork();
+
+	struct clone_args arguments = {
+		.flags = CLONE_INTO_CGROUP,
+		.exit_signal = SIGCHLD,
+		.cgroup = leaf(&cgroups->groups[0])->fd,
+	};
+	const pid_t child = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
+
+	/* Containers filter clone3() out. If the cgroup is at fault, joining it will say so. */
+	if (child < 0)
+		return fork();
+	cgroups->was_born_inside = child == 0;
+	return child;
+}
+
 int cgroups_join(const struct cgroups *cgroups, struct err *e)
 {
+	if (cgroups->was_born_inside)
+		return 0;
 	for (size_t i = 0; i < cgroups->count; i++) {
 		/* 0 means the writer, in any PID namespace. */
 		if (folder_set(leaf(&cgroups->groups[i]), members_file(cgroups), "0", e) == 0)

@@ -14,12 +14,15 @@ struct cgroups {
 	unsigned version;
 	struct cgroup groups[CGROUP_SETTINGS_MAX];
 	size_t count;
+	bool was_born_inside;
 };
 
 /* Creates the cgroups, and writes their settings. */
 must_check int cgroups_build(struct cgroups *cgroups, const struct options *options,
 			     struct journal *journal, struct err *e);
-/* Moves the caller in. */
+/* Like fork(), but where the kernel allows it the child begins inside. */
+pid_t cgroups_fork_into(struct cgroups *cgroups);
+/* Moves the caller in, unless it began there. */
 must_check int cgroups_join(const struct cgroups *cgroups, struct err *e);
 /* Moves a process out again, so that they can be removed. */
 void cgroups_evict(const struct cgroups *cgroups, pid_t pid);

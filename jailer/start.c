@@ -180,7 +180,7 @@ static enum role split(struct start *start, struct err *e)
 	(void)signal(SIGCHLD, start->inmate_is_child ? SIG_DFL : SIG_IGN);
 	start->parent_cpu_ns = process_cpu_ns() - start->began_cpu_ns;
 
-	const pid_t child = fork();
+	const pid_t child = start->inmate_is_child ? cgroups_fork_into(&start->cgroups) : fork();
 	if (child < 0)
 		return fail_errno(e, "fork");
 	if (start->inmate_is_child)

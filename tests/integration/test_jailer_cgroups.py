@@ -190,6 +190,13 @@ def test_v2_enables_controllers_down_a_nested_parent(jail):
     assert status(vm.proc)["Cpus_allowed_list"] == "1"
 
 
+@pytest.mark.parametrize("has_clone3", [True, False])
+def test_a_detached_monitor_is_in_its_cgroup(host, jail, has_clone3):
+    prefix = [] if has_clone3 else host.strace("-e", "inject=clone3:error=ENOSYS")
+    vm = jail.start("--new-pid-ns", *settings("pids.max=9"), prefix=prefix)
+    assert (GROUP / "cgroup.procs").read_text() == f"{vm.pid}\n"
+
+
 def test_v2_refuses_a_missing_controller_or_file_by_name(jail):
     assert "has no controller 'blkio'" in jail.refusal(*settings("pids.max=9", "blkio.weight=9"))
     assert "has no controller 'cgroup'" in jail.refusal(*settings("cgroup.procs=0"))
