@@ -60,7 +60,7 @@ $(Q)$(CC) $(STATIC) $(LDFLAGS) -o $@ $^ $(1)
 endef
 
 $(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
-	$(call link,-ljansson -lxxhash)
+	$(call link,-ljansson -lsodium -luring -lxxhash)
 
 $(B)/wick: $(call objects,$(call sources,cli sandbox)) $(BASE)
 	$(call link,-ljansson)

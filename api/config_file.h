@@ -1,10 +1,13 @@
 /* Firecracker's config file: the bodies of the set-up requests, under one object. */
 #pragma once
 
-#include "vmm/vmm.h"
+#include "api/dispatch.h"
 
 /* Configures the microVM from a file, and starts it. */
-must_check int config_file_start(struct vmm *vmm, const char *path, struct err *e);
+must_check int config_file_start(struct api *api, const char *path, struct err *e);
+
+/* Fills the metadata service from a file. */
+must_check int config_file_load_metadata(struct vmm *vmm, const char *path, struct err *e);
 
 /* The configuration in that shape, with every key. */
 json_t *config_file_print(const struct vm_config *config);

@@ -19,15 +19,6 @@ int end_report_open(const char *path, struct err *e)
 	return report_fd < 0 ? fail_errno(e, "create %s", path) : 0;
 }
 
-static char *put_number(char *at, unsigned number)
-{
-	for (unsigned unit = 100; unit; unit /= 10) {
-		if (number >= unit || unit == 1)
-			*at++ = (char)('0' + number / unit % 10);
-	}
-	return at;
-}
-
 static char *put_string(char *at, char *text, size_t len)
 {
 	text_sanitize(text, len);
@@ -59,12 +50,12 @@ static char *put_lines(char *at, char *text, size_t len)
 
 void end_report_write(const char *reason, int exit_code, const struct vmm *vmm)
 {
-	const struct serial *serial = vmm->state >= VMM_RUNNING ? &vmm->machine->serial : NULL;
+	const struct serial *serial = vmm_has_started(vmm) ? &vmm->machine->serial : NULL;
 	const struct log_settings *log = log_settings();
 	char report[REPORT_MAX], tail[SERIAL_TAIL_SIZE];
 	char *at = stpcpy(stpcpy(report, "{\"reason\":\""), reason);
 
-	at = put_number(stpcpy(at, "\",\"exit_code\":"), exit_code);
+	at = text_put_number(stpcpy(at, "\",\"exit_code\":"), exit_code);
 	at = put_lines(stpcpy(at, ",\"console\":["), tail, serial ? serial_tail(serial, tail) : 0);
 	at = stpcpy(at, "]}\n");
 

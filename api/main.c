@@ -1,4 +1,4 @@
-/* wick-vmm. The main thread serves the devices, and the control thread the API. */
+/* wick-vmm. The control thread serves the API, the disk thread the disks, and main the rest. */
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdio.h>
@@ -8,8 +8,8 @@
 
 #include "api/config_file.h"
 #include "api/end_report.h"
+#include "api/metrics_sink.h"
 #include "api/options.h"
-#include "api/routes.h"
 #include "api/signals.h"
 #include "base/fd.h"
 #include "base/log.h"
@@ -18,13 +18,15 @@
 #include "base/version.h"
 #include "seccomp/install.h"
 #include "vmm/merge.h"
+#include "vmm/snapshot.h"
 
 #define EXIT_BAD_LEVEL 152
 #define EXIT_BAD_ARGUMENTS 153
 #define FD_TABLE_SIZE 2048
 
 static struct api api;
-static struct server server = { .answer = routes_answer, .context = &api };
+static struct server server = { .answer = api_answer, .context = &api };
+static pthread_barrier_t loops_are_filtered;
 
 static _Noreturn void die(int exit_code, struct err *e)
 {
@@ -42,6 +44,21 @@ static void filter_thread(const struct seccomp_filter *filter)
 		die(1, &e);
 }
 
+static _Noreturn void finish(const char *reason, int exit_code)
+{
+	console_restore();
+	metrics_sink_flush();
+	end_report_write(reason, exit_code, &api.vmm);
+	log_info("Wick is exiting. exit_code=%d", exit_code);
+	_exit(exit_code);
+}
+
+static void abandon(const char *reason, const char *detail)
+{
+	log_error("The microVM has ended: %s", detail);
+	finish(reason, 1);
+}
+
 static void *control_thread(void *argument)
 {
 	const struct options *options = argument;
@@ -50,14 +67,19 @@ static void *control_thread(void *argument)
 
 	thread_set_name("fc_api");
 	filter_thread(&seccomp_control);
-	if (options->config_file && config_file_start(vmm, options->config_file, &e) < 0)
+	if (options->config_file && config_file_start(&api, options->config_file, &e) < 0)
 		die(1, &e);
 	while (!vmm->must_exit && !server.is_orphaned)
 		loop_turn(&vmm->host.control_loop, -1);
-	console_restore();
-	end_report_write(vmm->end_reason ?: "api-closed", vmm->exit_code, vmm);
-	log_info("Wick is exiting. exit_code=%d", vmm->exit_code);
-	_exit(vmm->exit_code);
+	finish(vmm->end_reason ?: "api-closed", vmm->exit_code);
+}
+
+static void *disk_thread(void *unused)
+{
+	thread_set_name("wick_disk");
+	filter_thread(&seccomp_disk);
+	pthread_barrier_wait(&loops_are_filtered);
+	loop_run(&api.vmm.host.disk_loop);
 }
 
 /*
@@ -77,6 +99,19 @@ static void grow_fd_table(void)
 
 	int last = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, size - 1);
 	fd_drop(&last);
+}
+
+static void record_start_up(const struct options *options)
+{
+	const uint64_t us = monotonic_ns() / 1000, cpu_us = process_cpu_ns() / 1000;
+
+	if (options->has_start_time)
+		metrics.api_server.process_startup_time_us.value =
+			us - min_u64(us, options->start_time_us);
+	if (options->has_start_cpu_time)
+		metrics.api_server.process_startup_time_cpu_us.value =
+			cpu_us - min_u64(cpu_us, options->start_time_cpu_us) +
+			options->parent_cpu_time_us;
 }
 
 static int set_up(const struct options *options, struct err *e)
@@ -102,6 +137,15 @@ static int set_up(const struct options *options, struct err *e)
 	if (vmm_init(&api.vmm, console, !options->no_seccomp, e) < 0)
 		return -1;
 	api.vmm.host.has_boot_timer = options->boot_timer;
+	api.vmm.host.abandon = abandon;
+	api.vmm.mmds.size_max = options->mmds_size_max;
+	if (options->metrics_path &&
+	    metrics_sink_open(&(struct metrics_config){ (char *)options->metrics_path },
+			      options->id, &api.vmm, NULL, e) < 0)
+		return wrap(e, "metrics");
+	if (options->metadata && config_file_load_metadata(&api.vmm, options->metadata, e) < 0)
+		return -1;
+	record_start_up(options);
 	server.body_max = options->body_max;
 	if (options->no_api)
 		return 0;
@@ -131,12 +175,23 @@ static int merge(int count, char **paths)
 	return 0;
 }
 
+/* In Firecracker's form, which has three numbers. */
+static int print_snapshot_version(const char *path)
+{
+	uint32_t version = STATE_VERSION;
+	struct err e;
+
+	if (path && snapshot_describe(path, &version, &e) < 0)
+		die(1, &e);
+	return printf("v%u.0.0\n", version) < 0;
+}
+
 int main(int argc, char **argv)
 {
 	struct loop *io_loop = &api.vmm.host.io_loop;
 	struct options options;
 	enum log_level level;
-	pthread_t control;
+	pthread_t control, disk;
 	struct err e;
 
 	if (argc > 1 && strcmp(argv[1], "--merge") == 0)
@@ -147,15 +202,20 @@ int main(int argc, char **argv)
 		return fputs(options_help, stdout) < 0;
 	if (options.version)
 		return puts("Wick v" FIRECRACKER_API_LEVEL " (release " WICK_VERSION ")") < 0;
+	if (options.snapshot_version || options.describe_snapshot)
+		return print_snapshot_version(options.describe_snapshot);
 	if (set_up(&options, &e) < 0)
 		die(log_parse_level(options.logger.level ?: "Info", &level) ? 1 : EXIT_BAD_LEVEL,
 		    &e);
 
-	/* No guest can run without this lock, so none runs before this thread is filtered. */
+	/* No guest can run without this lock, so none runs before these threads are filtered. */
 	loop_lock(io_loop);
-	if (thread_start(&control, control_thread, &options, &e) < 0)
+	pthread_barrier_init(&loops_are_filtered, NULL, 2);
+	if (thread_start(&control, control_thread, &options, &e) < 0 ||
+	    thread_start(&disk, disk_thread, NULL, &e) < 0)
 		die(1, &e);
 	filter_thread(&seccomp_io);
+	pthread_barrier_wait(&loops_are_filtered);
 	loop_unlock(io_loop);
 	loop_run(io_loop);
 }

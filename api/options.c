@@ -25,37 +25,52 @@ const char options_help[] =
 	"  --module PREFIX     log only from source files whose path begins with this\n"
 	"  --show-level        put the level in each log line\n"
 	"  --show-log-origin   put the source file and line in each log line\n"
+	"  --metrics-path PATH write the metrics here\n"
+	"  --metadata PATH     fill the metadata service from this JSON file\n"
+	"  --mmds-size-limit BYTES\n"
+	"                      most metadata (default: as the largest request body)\n"
 	"  --end-report PATH   write why the process ended to this file, as JSON\n"
 	"  --boot-timer        log the boot time when the guest signals it\n"
 	"  --http-api-max-payload-size BYTES\n"
 	"                      largest request body (default 51200)\n"
 	"  --no-seccomp        run without system call filters\n"
+	"  --start-time-us N, --start-time-cpu-us N, --parent-cpu-time-us N\n"
+	"                      set by a jailer, for the start-up metrics\n"
+	"  --snapshot-version  print the format version of the state files that it writes\n"
+	"  --describe-snapshot PATH\n"
+	"                      print the format version of this state file\n"
 	"  --version           print the version\n"
 	"  --help              print this text\n";
 
 /* Firecracker's, which are refused by name. */
-static const char *const unsupported[] = {
-	"--metadata",	"--mmds-size-limit",  "--metrics-path",	     "--seccomp-filter",
-	"--enable-pci", "--snapshot-version", "--describe-snapshot",
-};
+static const char *const unsupported[] = { "--seccomp-filter", "--enable-pci" };
 
 struct flag {
 	const char *name;
 	const char **value;
+	uint64_t *number, max;
 	bool *is_set;
+	bool is_seen;
 };
 
-static int take_flag(const struct flag *flag, char **argv, int *at, struct err *e)
+static int take_flag(struct flag *flag, char **argv, int *at, struct err *e)
 {
-	if (flag->value ? *flag->value != NULL : *flag->is_set)
+	if (flag->is_seen)
 		return fail(e, "%s is given twice; give it once", flag->name);
-	if (!flag->value) {
+	flag->is_seen = true;
+	if (flag->is_set)
 		*flag->is_set = true;
+	if (!flag->value && !flag->number)
 		return 0;
-	}
-	*flag->value = argv[++*at];
-	if (!*flag->value || strncmp(*flag->value, "--", 2) == 0)
+
+	const char *text = argv[++*at];
+	if (!text || strncmp(text, "--", 2) == 0)
 		return fail(e, "%s has no value; put one after it", flag->name);
+	if (flag->value)
+		*flag->value = text;
+	else if (!parse_u64(text, strlen(text), flag->max, flag->number))
+		return fail(e, "%s '%s' is invalid; give a number up to %" PRIu64, flag->name, text,
+			    flag->max);
 	return 0;
 }
 
@@ -68,10 +83,10 @@ static int refuse(const char *argument, struct err *e)
 	return fail(e, "unknown argument '%s'; see --help", argument);
 }
 
-static int parse_flags(const struct flag *flags, int argc, char **argv, struct err *e)
+static int parse_flags(struct flag *flags, int argc, char **argv, struct err *e)
 {
 	for (int at = 1; at < argc && strcmp(argv[at], "--") != 0; at++) {
-		const struct flag *flag = flags;
+		struct flag *flag = flags;
 
 		while (flag->name && strcmp(flag->name, argv[at]) != 0)
 			flag++;
@@ -101,14 +116,6 @@ static bool is_instance_id(const char *id)
 	return !id[len] && len >= 1 && len <= ID_MAX;
 }
 
-static int parse_number(const char *flag, const char *text, uint64_t max, uint64_t *out,
-			struct err *e)
-{
-	if (text && !parse_u64(text, strlen(text), max, out))
-		return fail(e, "%s '%s' is invalid; give a number up to %" PRIu64, flag, text, max);
-	return 0;
-}
-
 static int check(const struct options *options, struct err *e)
 {
 	if (options->api_fd >= 0 && options->api_sock)
@@ -121,33 +128,48 @@ static int check(const struct options *options, struct err *e)
 	return 0;
 }
 
-int options_parse(struct options *options, int argc, char **argv, struct err *e)
+static int read_flags(struct options *o, int argc, char **argv, struct err *e)
 {
-	const char *api_fd = NULL, *body_max = NULL, *jailer_times[3] = { NULL };
-	bool show_level = false, show_origin = false;
-	const struct flag flags[] = {
-		{ "--api-sock", .value = &options->api_sock },
-		{ "--api-fd", .value = &api_fd },
-		{ "--config-file", .value = &options->config_file },
-		{ "--no-api", .is_set = &options->no_api },
-		{ "--id", .value = &options->id },
-		{ "--log-path", .value = (const char **)&options->logger.log_path },
-		{ "--level", .value = (const char **)&options->logger.level },
-		{ "--module", .value = (const char **)&options->logger.module },
+	bool show_level = false, show_origin = false, has_fd = false, has_mmds_size = false;
+	uint64_t fd = 0;
+	struct flag flags[] = {
+		{ "--api-sock", .value = &o->api_sock },
+		{ "--api-fd", .number = &fd, INT_MAX, &has_fd },
+		{ "--config-file", .value = &o->config_file },
+		{ "--no-api", .is_set = &o->no_api },
+		{ "--id", .value = &o->id },
+		{ "--log-path", .value = (const char **)&o->logger.log_path },
+		{ "--level", .value = (const char **)&o->logger.level },
+		{ "--module", .value = (const char **)&o->logger.module },
 		{ "--show-level", .is_set = &show_level },
 		{ "--show-log-origin", .is_set = &show_origin },
-		{ "--end-report", .value = &options->end_report },
-		{ "--boot-timer", .is_set = &options->boot_timer },
-		{ "--http-api-max-payload-size", .value = &body_max },
-		{ "--no-seccomp", .is_set = &options->no_seccomp },
-		/* Firecracker's jailer always passes these. They are only for metrics. */
-		{ "--start-time-us", .value = &jailer_times[0] },
-		{ "--start-time-cpu-us", .value = &jailer_times[1] },
-		{ "--parent-cpu-time-us", .value = &jailer_times[2] },
+		{ "--metrics-path", .value = &o->metrics_path },
+		{ "--metadata", .value = &o->metadata },
+		{ "--mmds-size-limit", .number = &o->mmds_size_max, GiB, &has_mmds_size },
+		{ "--end-report", .value = &o->end_report },
+		{ "--boot-timer", .is_set = &o->boot_timer },
+		{ "--http-api-max-payload-size", .number = &o->body_max, GiB },
+		{ "--no-seccomp", .is_set = &o->no_seccomp },
+		{ "--start-time-us", .number = &o->start_time_us, UINT64_MAX, &o->has_start_time },
+		{ "--start-time-cpu-us", .number = &o->start_time_cpu_us, UINT64_MAX,
+		  &o->has_start_cpu_time },
+		{ "--parent-cpu-time-us", .number = &o->parent_cpu_time_us, UINT64_MAX },
+		{ "--snapshot-version", .is_set = &o->snapshot_version },
+		{ "--describe-snapshot", .value = &o->describe_snapshot },
 		{ 0 },
 	};
-	uint64_t fd = 0;
 
+	if (parse_flags(flags, argc, argv, e) < 0)
+		return -1;
+	o->api_fd = has_fd ? (int)fd : -1;
+	o->mmds_size_max = has_mmds_size ? o->mmds_size_max : o->body_max;
+	o->logger.show_level = show_level ? MAYBE_TRUE : MAYBE_ABSENT;
+	o->logger.show_log_origin = show_origin ? MAYBE_TRUE : MAYBE_ABSENT;
+	return 0;
+}
+
+int options_parse(struct options *options, int argc, char **argv, struct err *e)
+{
 	*options = (struct options){
 		.help = has_argument(argc, argv, "--help") || has_argument(argc, argv, "-h"),
 		.version = has_argument(argc, argv, "--version"),
@@ -155,15 +177,8 @@ int options_parse(struct options *options, int argc, char **argv, struct err *e)
 	};
 	if (options->help || options->version)
 		return 0;
-	if (parse_flags(flags, argc, argv, e) < 0 ||
-	    parse_number("--api-fd", api_fd, INT_MAX, &fd, e) < 0 ||
-	    parse_number("--http-api-max-payload-size", body_max, GiB, &options->body_max, e) < 0)
+	if (read_flags(options, argc, argv, e) < 0 || check(options, e) < 0)
 		return -1;
-	options->api_fd = api_fd ? (int)fd : -1;
-	if (check(options, e) < 0)
-		return -1;
-	options->logger.show_level = show_level ? MAYBE_TRUE : MAYBE_ABSENT;
-	options->logger.show_log_origin = show_origin ? MAYBE_TRUE : MAYBE_ABSENT;
 	options->api_sock = options->api_sock ?: "/run/firecracker.socket";
 	options->id = options->id ?: "anonymous-instance";
 	return 0;

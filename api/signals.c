@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "api/end_report.h"
+#include "api/metrics_sink.h"
 #include "base/thread.h"
 #include "seccomp/install.h"
 #include "vmm/console.h"
@@ -13,15 +14,18 @@
 
 static const struct {
 	int signal, exit_code;
+	struct metric *count;
 	const char *meaning;
 } fatal[] = {
-	{ SIGSYS, 2, "got SIGSYS" },
-	{ SIGBUS, 149, "got SIGBUS; check that no memory file or disk layer was cut short" },
-	{ SIGSEGV, 150, "got SIGSEGV" },
-	{ SIGXFSZ, 151, "got SIGXFSZ; raise the limit on file size" },
-	{ SIGXCPU, 154, "got SIGXCPU; raise the limit on CPU time" },
-	{ SIGHUP, 156, "got SIGHUP" },
-	{ SIGILL, 157, "got SIGILL" },
+	{ SIGSYS, 2, NULL, "got SIGSYS" },
+	{ SIGBUS, 149, &metrics.signals.sigbus,
+	  "got SIGBUS; check that no memory file or disk layer was cut short, and that huge pages "
+	  "are left" },
+	{ SIGSEGV, 150, &metrics.signals.sigsegv, "got SIGSEGV" },
+	{ SIGXFSZ, 151, &metrics.signals.sigxfsz, "got SIGXFSZ; raise the limit on file size" },
+	{ SIGXCPU, 154, &metrics.signals.sigxcpu, "got SIGXCPU; raise the limit on CPU time" },
+	{ SIGHUP, 156, &metrics.signals.sighup, "got SIGHUP" },
+	{ SIGILL, 157, &metrics.signals.sigill, "got SIGILL" },
 };
 
 static const struct vmm *watched;
@@ -35,6 +39,7 @@ static _Noreturn void end(int exit_code, const char *what, const char *detail)
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
 		at = mempcpy(at, parts[i], strnlen(parts[i], line + sizeof(line) - at));
 	console_restore();
+	metrics_sink_flush();
 	end_report_write("signal", exit_code, watched);
 
 	ssize_t ignored = write(STDERR_FILENO, line, at - line);
@@ -44,13 +49,23 @@ static _Noreturn void end(int exit_code, const char *what, const char *detail)
 
 static void on_fatal(int signal, siginfo_t *info, void *context)
 {
-	if (signal == SIGSYS && info->si_code == SENT_BY_SECCOMP)
+	if (signal == SIGSYS && info->si_code == SENT_BY_SECCOMP) {
+		metric_count(&metrics.seccomp.num_faults);
 		end(148, "made a system call that its seccomp filter forbids: ",
 		    seccomp_syscall_name(info->si_syscall));
-	for (size_t i = 0; i < ARRAY_SIZE(fatal); i++) {
-		if (fatal[i].signal == signal)
-			end(fatal[i].exit_code, fatal[i].meaning, "");
 	}
+	for (size_t i = 0; i < ARRAY_SIZE(fatal); i++) {
+		if (fatal[i].signal != signal)
+			continue;
+		if (fatal[i].count)
+			metric_count(fatal[i].count);
+		end(fatal[i].exit_code, fatal[i].meaning, "");
+	}
+}
+
+static void on_broken_pipe(int signal)
+{
+	metric_count(&metrics.signals.sigpipe);
 }
 
 static void on_stop(int signal)
@@ -67,7 +82,9 @@ void signals_install(const struct vmm *vmm)
 	watched = vmm;
 	for (size_t i = 0; i < ARRAY_SIZE(fatal); i++)
 		sigaction(fatal[i].signal, &action, NULL);
-	sigaction(SIGPIPE, &(struct sigaction){ .sa_handler = SIG_IGN }, NULL);
+	sigaction(SIGPIPE,
+		  &(struct sigaction){ .sa_handler = on_broken_pipe, .sa_flags = SA_RESTART },
+		  NULL);
 
 	/* Otherwise these two kill at once, which would leave a terminal raw. */
 	if (isatty(STDIN_FILENO)) {

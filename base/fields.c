@@ -97,6 +97,20 @@ static int parse_list(const struct field *field, json_t *json, struct field_list
 	return 0;
 }
 
+static int parse_string_map(const struct field *field, json_t *json, json_t **out, struct err *e)
+{
+	bool is_map = json_is_object(json) && json_dumpb(json, NULL, 0, JSON_COMPACT) <= field->max;
+	const char *name;
+	json_t *value;
+
+	json_object_foreach(json, name, value)
+		is_map &= json_is_string(value);
+	if (!is_map)
+		return fail(e, "must be an object of strings, of at most %u bytes", field->max);
+	*out = json_incref(json);
+	return 0;
+}
+
 static int parse_value(const struct field *field, json_t *json, void *out, struct err *e)
 {
 	switch (field->kind) {
@@ -123,6 +137,8 @@ static int parse_value(const struct field *field, json_t *json, void *out, struc
 	case FIELD_LIST:
 	case FIELD_STRINGS:
 		return parse_list(field, json, out, e);
+	case FIELD_STRING_MAP:
+		return parse_string_map(field, json, out, e);
 	case FIELD_UNSUPPORTED:
 		break;
 	}
@@ -217,6 +233,8 @@ static json_t *print_value(const struct field *field, const void *in)
 	case FIELD_LIST:
 	case FIELD_STRINGS:
 		return print_list(field, in);
+	case FIELD_STRING_MAP:
+		return json_incref(*(json_t *const *)in) ?: json_null();
 	case FIELD_UNSUPPORTED:
 		break;
 	}
@@ -249,6 +267,8 @@ static void unshare_members(const struct schema *schema, void *object)
 
 		if (field->kind == FIELD_STRING && *pointer) {
 			*pointer = xstrdup(*pointer);
+		} else if (field->kind == FIELD_STRING_MAP) {
+			json_incref(*pointer);
 		} else if (field->kind == FIELD_OBJECT && *pointer) {
 			*pointer = duplicate(*pointer, field->schema->size);
 			unshare_members(field->schema, *pointer);
@@ -294,6 +314,8 @@ void fields_free(const struct schema *schema, void *object)
 			free(*pointer);
 		if (field->kind == FIELD_LIST || field->kind == FIELD_STRINGS)
 			free_list(field, member(field, object));
+		if (field->kind == FIELD_STRING_MAP)
+			json_decref(*pointer);
 	}
 	memset(object, 0, schema->size);
 }

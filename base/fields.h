@@ -18,6 +18,7 @@ enum field_kind {
 	FIELD_OBJECT,	   /* a pointer to the struct that schema describes */
 	FIELD_LIST,	   /* struct field_list of at most max such structs */
 	FIELD_STRINGS,	   /* struct field_list of at most max paths, each a char * */
+	FIELD_STRING_MAP,  /* json_t *: an object of strings, of at most max bytes as text */
 	FIELD_UNSUPPORTED, /* nothing: known to Firecracker, and refused unless null or empty */
 };
 

@@ -3,11 +3,6 @@
 #include <string.h>
 #include <strings.h>
 
-struct slice {
-	const char *at;
-	size_t len;
-};
-
 #define SHOW(slice) (int)min_u64((slice).len, 64), (slice).at
 
 static const char *const method_names[] = {
@@ -22,34 +17,34 @@ const char *http_method_name(enum http_method method)
 	return method_names[method];
 }
 
-static bool equals(struct slice slice, const char *text)
+bool http_text_equals(struct http_text slice, const char *text)
 {
 	return slice.len == strlen(text) && memcmp(slice.at, text, slice.len) == 0;
 }
 
-static bool equals_any_case(struct slice slice, const char *text)
+static bool equals_any_case(struct http_text slice, const char *text)
 {
 	return slice.len == strlen(text) && strncasecmp(slice.at, text, slice.len) == 0;
 }
 
-static struct slice skip(struct slice slice, size_t count)
+static struct http_text skip(struct http_text slice, size_t count)
 {
-	return (struct slice){ slice.at + count, slice.len - count };
+	return (struct http_text){ slice.at + count, slice.len - count };
 }
 
 /* Moves what precedes @separator from @rest into @front, and drops the separator. */
-static bool cut(struct slice *rest, char separator, struct slice *front)
+static bool cut(struct http_text *rest, char separator, struct http_text *front)
 {
 	const char *found = memchr(rest->at, separator, rest->len);
 
 	if (!found)
 		return false;
-	*front = (struct slice){ rest->at, found - rest->at };
+	*front = (struct http_text){ rest->at, found - rest->at };
 	*rest = skip(*rest, front->len + 1);
 	return true;
 }
 
-static struct slice trim(struct slice slice)
+static struct http_text trim(struct http_text slice)
 {
 	while (slice.len && (slice.at[0] == ' ' || slice.at[0] == '\t'))
 		slice = skip(slice, 1);
@@ -59,9 +54,9 @@ static struct slice trim(struct slice slice)
 }
 
 /* Returns 1 with a line, less its CRLF; 0 if the line is not complete; or -1. */
-static int next_line(struct slice *rest, struct slice *line, struct err *e)
+static int next_line(struct http_text *rest, struct http_text *line, struct err *e)
 {
-	struct slice window = { rest->at, min_u64(rest->len, HTTP_LINE_MAX) };
+	struct http_text window = { rest->at, min_u64(rest->len, HTTP_LINE_MAX) };
 
 	if (!cut(&window, '\n', line))
 		return rest->len < HTTP_LINE_MAX ?
@@ -78,10 +73,10 @@ static int next_line(struct slice *rest, struct slice *line, struct err *e)
 	return 1;
 }
 
-static int parse_target(struct slice target, struct http_head *head, struct err *e)
+static int parse_target(struct http_text target, struct http_head *head, struct err *e)
 {
 	const size_t scheme_len = strlen("http://");
-	struct slice path = target;
+	struct http_text path = target;
 
 	if (target.len > scheme_len && memcmp(target.at, "http://", scheme_len) == 0) {
 		path = skip(target, scheme_len);
@@ -95,17 +90,20 @@ static int parse_target(struct slice target, struct http_head *head, struct err 
 	return 0;
 }
 
-static int parse_request_line(struct slice line, struct http_head *head, struct err *e)
+static int parse_request_line(struct http_text line, struct http_head *head, struct err *e)
 {
-	struct slice method, target;
+	struct http_text method, target;
 
 	if (!cut(&line, ' ', &method) || !cut(&line, ' ', &target))
 		return fail(e, "the request line is malformed; send 'METHOD /path HTTP/1.1'");
-	if (!equals(line, "HTTP/1.1") && !equals(line, "HTTP/1.0"))
+	head->is_version_1_0 = http_text_equals(line, "HTTP/1.0");
+	head->is_unsupported = true;
+	if (!head->is_version_1_0 && !http_text_equals(line, "HTTP/1.1"))
 		return fail(e, "version '%.*s' is not supported; use HTTP/1.1", SHOW(line));
 	for (size_t i = 0; i < ARRAY_SIZE(method_names); i++) {
-		if (equals(method, method_names[i])) {
+		if (http_text_equals(method, method_names[i])) {
 			head->method = i;
+			head->is_unsupported = false;
 			return parse_target(target, head, e);
 		}
 	}
@@ -113,16 +111,16 @@ static int parse_request_line(struct slice line, struct http_head *head, struct 
 		    SHOW(method));
 }
 
-static int parse_header(struct slice line, size_t body_max, struct http_head *head,
+static int parse_header(struct http_text line, size_t body_max, struct http_head *head,
 			bool *has_length, struct err *e)
 {
-	struct slice name;
+	struct http_text name;
 	uint64_t len;
 
 	if (!cut(&line, ':', &name) || name.len == 0)
 		return fail(e, "a header is malformed; send 'Name: value'");
 
-	struct slice value = trim(line);
+	struct http_text value = trim(line);
 	name = trim(name);
 	if (equals_any_case(name, "Content-Length")) {
 		if (!parse_u64(value.at, value.len, body_max, &len))
@@ -144,13 +142,13 @@ static int parse_header(struct slice line, size_t body_max, struct http_head *he
 int http_parse_head(const char *bytes, size_t len, size_t body_max, struct http_head *head,
 		    struct err *e)
 {
-	struct slice rest = { bytes, min_u64(len, HTTP_HEAD_MAX) };
+	struct http_text rest = { bytes, min_u64(len, HTTP_HEAD_MAX) };
 	bool has_request_line = false, has_length = false;
-	struct slice line;
+	struct http_text line;
 	int result;
 
 	head->body_len = 0;
-	head->expects_continue = false;
+	head->expects_continue = head->is_version_1_0 = head->is_unsupported = false;
 	while ((result = next_line(&rest, &line, e)) > 0) {
 		if (line.len == 0 && has_request_line) {
 			head->len = rest.at - bytes;
@@ -166,4 +164,20 @@ int http_parse_head(const char *bytes, size_t len, size_t body_max, struct http_
 	if (result == 0 && len >= HTTP_HEAD_MAX)
 		return fail(e, "the headers are over %d bytes; send fewer", HTTP_HEAD_MAX);
 	return result;
+}
+
+bool http_find_header(const char *bytes, const struct http_head *head, const char *name,
+		      struct http_text *value)
+{
+	struct http_text rest = { bytes, head->len }, line, found;
+
+	/* What precedes a colon in the request line has a space in it, and so is no name. */
+	while (cut(&rest, '\n', &line)) {
+		line.len--;
+		if (cut(&line, ':', &found) && equals_any_case(trim(found), name)) {
+			*value = trim(line);
+			return true;
+		}
+	}
+	return false;
 }

@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/metrics.h"
 #include "base/text.h"
 #include "base/thread.h"
 
@@ -71,11 +72,14 @@ static size_t format_prefix(char *line, size_t size, const struct log_site *site
 
 void log_write(struct log_site *site, enum log_level level, const char *format, ...)
 {
-	/* Debugging lines are asked for, and no guest causes them, so they have no quota. */
 	if (level > settings.level ||
-	    strncmp(site->file, settings.module, strlen(settings.module)) != 0 ||
-	    (level < LOG_DEBUG && !within_quota(site)))
+	    strncmp(site->file, settings.module, strlen(settings.module)) != 0)
 		return;
+	/* Debugging lines are asked for, and no guest causes them, so they have no quota. */
+	if (level < LOG_DEBUG && !within_quota(site)) {
+		metric_count(&metrics.logger.rate_limited_log_count);
+		return;
+	}
 
 	char line[LINE_MAX_BYTES];
 	size_t len = format_prefix(line, sizeof(line), site, level);
@@ -87,7 +91,6 @@ void log_write(struct log_site *site, enum log_level level, const char *format, 
 	len = min_u64(len, sizeof(line) - 1);
 	text_sanitize(line, len);
 	line[len++] = '\n';
-
-	ssize_t dropped_if_full = write(settings.fd, line, len);
-	(void)dropped_if_full;
+	if (write(settings.fd, line, len) < 0)
+		metric_count(&metrics.logger.missed_log_count);
 }

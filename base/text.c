@@ -33,3 +33,14 @@ void text_sanitize(char *text, size_t len)
 			text[at++] = '?';
 	}
 }
+
+char *text_put_number(char *at, uint64_t number)
+{
+	uint64_t unit = 1;
+
+	while (number / unit >= 10)
+		unit *= 10;
+	for (; unit; unit /= 10)
+		*at++ = (char)('0' + number / unit % 10);
+	return at;
+}

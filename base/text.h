@@ -1,7 +1,10 @@
-/* Makes foreign text safe to show. */
+/* Text for logs and reports. */
 #pragma once
 
 #include "base/util.h"
 
 /* Replaces control characters, and bytes that are not UTF-8, with '?'. */
 void text_sanitize(char *text, size_t len);
+
+/* Writes a number in decimal, with no NUL, and returns the end. Safe in a signal handler. */
+char *text_put_number(char *at, uint64_t number);

@@ -2,9 +2,9 @@
 
 #include <linux/virtio_balloon.h>
 #include <linux/virtio_ids.h>
-#include <sys/timerfd.h>
 
-#include "base/fd.h"
+#include "base/metrics.h"
+#include "base/timer.h"
 
 #define PAGE_BYTES BIT(VIRTIO_BALLOON_PFN_SHIFT)
 #define FIRST_HINT_ID (VIRTIO_BALLOON_CMD_ID_DONE + 1)
@@ -22,7 +22,7 @@ struct balloon {
 	struct balloon_status status; /* less what the config holds */
 
 	/* We keep the statistics buffer, and hand it back to ask for new ones. */
-	struct watch timer;
+	struct timer timer;
 	uint32_t interval_s;
 	bool holds_buffer, statistics_are_due;
 	uint16_t held_head;
@@ -58,12 +58,14 @@ static void inflate(struct balloon *balloon, struct virtq *q, struct virtq_chain
 		end = address + PAGE_BYTES;
 	}
 	guest_release(memory, guest_span(memory, start, end - start), end - start);
+	metric_count(&metrics.balloon.inflate_count);
 	virtq_push(q, chain, 0);
 }
 
 /* The pages come back when the guest touches them. */
 static void deflate(struct balloon *balloon, struct virtq *q, struct virtq_chain *chain)
 {
+	metric_count(&metrics.balloon.deflate_count);
 	virtq_push(q, chain, 0);
 }
 
@@ -86,15 +88,24 @@ static void take_statistics(struct balloon *balloon, struct virtq *q, struct vir
 			balloon->status.reported |= BIT(entry.tag);
 		}
 	}
+	metric_count(&metrics.balloon.stats_updates_count);
 	balloon->held_head = chain->head;
 	balloon->holds_buffer = true;
 }
 
-static void take_free_pages(struct balloon *balloon, struct virtq *q, struct virtq_chain *chain)
+static void release_buffers(const struct virtq *q, const struct iov_cursor *buffers,
+			    struct metric *count, struct metric *freed)
 {
-	for (int i = 0; i < chain->writable.count; i++)
-		guest_release(q->memory, chain->writable.iov[i].iov_base,
-			      chain->writable.iov[i].iov_len);
+	metric_add(count, buffers->count);
+	for (int i = 0; i < buffers->count; i++)
+		metric_add(freed, guest_release(q->memory, buffers->iov[i].iov_base,
+						buffers->iov[i].iov_len));
+}
+
+static void take_report(struct balloon *balloon, struct virtq *q, struct virtq_chain *chain)
+{
+	release_buffers(q, &chain->writable, &metrics.balloon.free_page_report_count,
+			&metrics.balloon.free_page_report_freed);
 	virtq_push(q, chain, 0);
 }
 
@@ -112,9 +123,9 @@ static void take_hint(struct balloon *balloon, struct virtq *q, struct virtq_cha
 			balloon_stop_hinting(&balloon->dev);
 	}
 	if (run >= FIRST_HINT_ID && status->guest_hint_id == run)
-		take_free_pages(balloon, q, chain);
-	else
-		virtq_push(q, chain, 0);
+		release_buffers(q, &chain->writable, &metrics.balloon.free_page_hint_count,
+				&metrics.balloon.free_page_hint_freed);
+	virtq_push(q, chain, 0);
 }
 
 /* Linux numbers the queues that it has negotiated without gaps. */
@@ -126,7 +137,7 @@ static const struct {
 	{ 0, deflate },
 	{ BIT(VIRTIO_BALLOON_F_STATS_VQ), take_statistics },
 	{ BIT(VIRTIO_BALLOON_F_FREE_PAGE_HINT), take_hint },
-	{ BIT(VIRTIO_BALLOON_F_REPORTING), take_free_pages },
+	{ BIT(VIRTIO_BALLOON_F_REPORTING), take_report },
 };
 
 static bool is_negotiated(const struct virtio_device *dev, size_t queue)
@@ -167,44 +178,29 @@ static void balloon_process(struct virtio_device *dev)
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	struct balloon *balloon = container_of(watch, struct balloon, timer);
+	struct balloon *balloon = container_of(timer_clear(watch), struct balloon, timer);
 
-	event_clear(watch->fd);
 	balloon->statistics_are_due = true;
 	virtio_process(&balloon->dev);
-}
-
-static void set_timer(struct balloon *balloon, uint32_t interval_s)
-{
-	const struct itimerspec every = { { interval_s }, { interval_s } };
-
-	if (balloon->timer.fd >= 0)
-		(void)timerfd_settime(balloon->timer.fd, 0, &every, NULL);
 }
 
 static int balloon_attach(struct virtio_device *dev, struct err *e)
 {
 	struct balloon *balloon = to_balloon(dev);
 
-	if (!balloon->interval_s || balloon->timer.events)
-		return 0;
-	watch_close(&balloon->timer);
-	balloon->timer = watch_make(dev->wiring.io_loop,
-				    timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
-				    on_timer);
-	if (balloon->timer.fd < 0 || watch_set(&balloon->timer, EPOLLIN) < 0)
+	if (balloon->interval_s && timer_open(&balloon->timer, dev->wiring.io_loop, on_timer) < 0)
 		return fail_errno(e, "create the balloon's timer");
 	return 0;
 }
 
 static void balloon_start(struct virtio_device *dev)
 {
-	set_timer(to_balloon(dev), to_balloon(dev)->interval_s);
+	timer_repeat(&to_balloon(dev)->timer, to_balloon(dev)->interval_s);
 }
 
 static void balloon_stop(struct virtio_device *dev)
 {
-	set_timer(to_balloon(dev), 0);
+	timer_repeat(&to_balloon(dev)->timer, 0);
 	to_balloon(dev)->holds_buffer = false;
 }
 
@@ -233,7 +229,7 @@ static void balloon_visit(struct visitor *v, struct virtio_device *dev)
 
 static void balloon_destroy(struct virtio_device *dev)
 {
-	watch_close(&to_balloon(dev)->timer);
+	timer_close(&to_balloon(dev)->timer);
 	free(to_balloon(dev));
 }
 
@@ -260,7 +256,7 @@ struct virtio_device *balloon_create(const struct balloon_config *config)
 								0) |
 			    (config->free_page_hinting ? BIT(VIRTIO_BALLOON_F_FREE_PAGE_HINT) : 0) |
 			    (config->free_page_reporting ? BIT(VIRTIO_BALLOON_F_REPORTING) : 0));
-	balloon->timer.fd = -1;
+	balloon->timer = TIMER_INIT;
 	balloon->interval_s = config->stats_polling_interval_s;
 	balloon->config.num_pages = config->amount_mib * BALLOON_PAGES_PER_MIB;
 	balloon->dev.config = &balloon->config;
@@ -292,7 +288,7 @@ int balloon_update(struct virtio_device *dev, const struct balloon_config *confi
 			    "kernel has CONFIG_VIRTIO_BALLOON");
 	balloon->config.num_pages = config->amount_mib * BALLOON_PAGES_PER_MIB;
 	if (balloon->interval_s != config->stats_polling_interval_s)
-		set_timer(balloon, config->stats_polling_interval_s);
+		timer_repeat(&balloon->timer, config->stats_polling_interval_s);
 	balloon->interval_s = config->stats_polling_interval_s;
 	virtio_config_changed(dev);
 	return 0;

@@ -10,7 +10,7 @@ struct virtio_device *block_create(const struct drive_config *config,
 				   const struct passed_fds *passed, struct virtio_device *replaced,
 				   struct err *e);
 
-/* @config is the drive's with @patch applied. The caller holds the I/O loop's lock. */
+/* @config is the drive's with @patch applied. The caller holds the lock of the device's loop. */
 must_check int block_update(struct virtio_device *dev, const struct drive_config *config,
 			    const struct drive_patch *patch, const struct passed_fds *passed,
 			    struct err *e);

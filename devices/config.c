@@ -34,7 +34,8 @@ const struct schema drive_schema = {
 	       UNSUPPORTED_FIELD("socket"),
 	       FIELD(drive_config, path_on_host, FIELD_STRING, .required = true,
 		     .max = FIELD_PATH_MAX),
-	       FIELD(drive_config, io_engine, FIELD_ENUM, .nullable = true, .names = NAMES("Sync")),
+	       FIELD(drive_config, io_engine, FIELD_ENUM, .nullable = true,
+		     .names = NAMES("Sync", "Async")),
 	       FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true,
 		     .max = DRIVE_LAYERS_MAX),
 	       LIMITER_FIELD(drive_config, rate_limiter)),
@@ -62,6 +63,14 @@ const struct schema net_patch_schema = {
 	sizeof(struct net_patch),
 	FIELDS(ID_FIELD(net_patch, iface_id), LIMITER_FIELD(net_patch, rx_rate_limiter),
 	       LIMITER_FIELD(net_patch, tx_rate_limiter)),
+};
+
+const struct schema mmds_schema = {
+	sizeof(struct mmds_config),
+	FIELDS(FIELD(mmds_config, version, FIELD_ENUM, .names = NAMES("V1", "V2")),
+	       FIELD(mmds_config, network_interfaces, FIELD_STRINGS, .required = true, .max = 64),
+	       FIELD(mmds_config, ipv4_address, FIELD_STRING, .nullable = true, .max = 64),
+	       FIELD(mmds_config, imds_compat, FIELD_BOOL)),
 };
 
 const struct schema pmem_schema = {

@@ -27,7 +27,7 @@ struct limiter_config *limiter_config_merge(const struct limiter_config *old,
 					    struct limiter_config *storage);
 
 enum cache_type { CACHE_UNSAFE, CACHE_WRITEBACK };
-enum io_engine { IO_ENGINE_SYNC };
+enum io_engine { IO_ENGINE_SYNC, IO_ENGINE_ASYNC };
 
 struct drive_config {
 	char *drive_id;
@@ -64,6 +64,17 @@ struct net_patch {
 
 must_check bool parse_mac(const char *text, uint8_t mac[6]);
 
+enum mmds_version { MMDS_V1, MMDS_V2 };
+
+#define MMDS_DEFAULT_ADDRESS "169.254.169.254"
+
+struct mmds_config {
+	enum mmds_version version;
+	struct field_list network_interfaces; /* their ids */
+	char *ipv4_address;
+	bool imds_compat;
+};
+
 struct pmem_config {
 	char *id;
 	char *path_on_host;
@@ -99,4 +110,5 @@ struct vsock_config {
 };
 
 extern const struct schema drive_schema, drive_patch_schema, net_schema, net_patch_schema,
-	vsock_schema, pmem_schema, pmem_patch_schema, balloon_schema, entropy_schema, serial_schema;
+	vsock_schema, pmem_schema, pmem_patch_schema, balloon_schema, entropy_schema, serial_schema,
+	mmds_schema;

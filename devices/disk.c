@@ -66,7 +66,7 @@ int disk_open(struct disk *disk, const struct drive_config *config, const struct
 	return 0;
 }
 
-static int level_fd(const struct disk *disk, size_t level)
+int disk_level_fd(const struct disk *disk, size_t level)
 {
 	return level == 0 ? disk->base_fd : disk->layers[level - 1].fd;
 }
@@ -76,7 +76,7 @@ void disk_set_locked(struct disk *disk, bool locked)
 	for (size_t level = 0; disk->is_locked != locked && level <= disk->layer_count; level++) {
 		short lock = locked ? lock_for(disk, level, disk->layer_count) : (short)F_UNLCK;
 
-		fd_lock(level_fd(disk, level), lock, LOCK_DRIVE);
+		fd_lock(disk_level_fd(disk, level), lock, LOCK_DRIVE);
 	}
 	disk->is_locked = locked;
 }
@@ -95,73 +95,108 @@ void disk_forked(struct disk *disk)
 		disk->layers[disk->layer_count - 1].id_is_fresh = false;
 }
 
-static bool is_within(const struct disk *disk, const struct iov_cursor *data, uint64_t sector)
+static int check_range(const struct disk *disk, uint64_t sector, uint64_t count, bool writes)
 {
-	if (data->len % SECTOR_SIZE == 0 &&
-	    range_fits(sector, data->len / SECTOR_SIZE, disk->sectors))
-		return true;
-	errno = EINVAL;
-	return false;
+	if (!(writes && disk->read_only) && range_fits(sector, count, disk->sectors))
+		return 0;
+	errno = writes && disk->read_only ? EROFS : EINVAL;
+	return -1;
 }
 
-/* The highest layer that holds @sector, or NULL. Cuts @count to the run that it answers for. */
-static const struct disk_layer *find_holder(const struct disk *disk, uint64_t sector,
-					    uint64_t *count)
+int disk_check(const struct disk *disk, const struct disk_job *job)
 {
-	for (size_t i = disk->layer_count; i-- > 0;) {
+	const uint64_t count = job->data.len % SECTOR_SIZE ? UINT64_MAX :
+							     job->data.len / SECTOR_SIZE;
+
+	return check_range(disk, job->sector, count, job->writes);
+}
+
+/* The highest level that holds @sector. Cuts @count to the run that it answers for. */
+static size_t find_holder(const struct disk *disk, uint64_t sector, uint64_t *count)
+{
+	size_t level = disk->layer_count;
+
+	if (level)
 		*count = min_u64(*count, RUN_MAX_SECTORS);
-		if (disk_layer_holds(&disk->layers[i], sector, count))
-			return &disk->layers[i];
-	}
-	return NULL;
+	while (level && !disk_layer_holds(&disk->layers[level - 1], sector, count))
+		level--;
+	return level;
 }
 
-int disk_read(struct disk *disk, struct iov_cursor *to, uint64_t sector)
+static uint64_t offset_in(const struct disk *disk, size_t level, uint64_t sector)
+{
+	return level ? disk_layer_offset(&disk->layers[level - 1], sector) : sector * SECTOR_SIZE;
+}
+
+static int begin_change(struct disk *disk)
+{
+	return disk->layer_count ? disk_layer_begin_change(&disk->layers[disk->layer_count - 1]) :
+				   0;
+}
+
+static int end_change(struct disk *disk, uint64_t sector, uint64_t count)
+{
+	return disk->layer_count ?
+		       disk_layer_hold(&disk->layers[disk->layer_count - 1], sector, count) :
+		       0;
+}
+
+int disk_begin_run(struct disk *disk, const struct disk_job *job, struct disk_run *run)
+{
+	uint64_t count = job->data.len / SECTOR_SIZE;
+
+	run->level = job->writes ? disk->layer_count : find_holder(disk, job->sector, &count);
+	run->offset = offset_in(disk, run->level, job->sector);
+	run->len = count * SECTOR_SIZE;
+	return job->writes ? begin_change(disk) : 0;
+}
+
+int disk_end_run(struct disk *disk, struct disk_job *job, const struct disk_run *run)
+{
+	const uint64_t first = job->sector, count = run->len / SECTOR_SIZE;
+
+	job->sector += count;
+	return job->writes ? end_change(disk, first, count) : 0;
+}
+
+int disk_run_job(struct disk *disk, struct disk_job *job)
 {
 	struct iovec storage[VIRTQ_SIZE_MAX];
+	struct disk_run run;
 
-	if (!is_within(disk, to, sector))
+	if (disk_check(disk, job) < 0)
 		return -1;
-	while (to->len) {
-		uint64_t count = to->len / SECTOR_SIZE;
-		const struct disk_layer *layer = find_holder(disk, sector, &count);
-		struct iov_cursor run = iov_split(to, count * SECTOR_SIZE, storage);
-
-		if ((layer ? disk_layer_read(layer, &run, sector) :
-			     iov_pread_all(disk->base_fd, &run, sector * SECTOR_SIZE)) < 0)
+	while (job->data.len) {
+		if (disk_begin_run(disk, job, &run) < 0)
 			return -1;
-		sector += count;
+
+		struct iov_cursor part = iov_split(&job->data, run.len, storage);
+		const int fd = disk_level_fd(disk, run.level);
+
+		if ((job->writes ? iov_pwrite_all : iov_pread_all)(fd, &part, run.offset) < 0 ||
+		    disk_end_run(disk, job, &run) < 0)
+			return -1;
 	}
-	return 0;
+	return job->flushes ? disk_flush(disk) : 0;
 }
 
-int disk_write(struct disk *disk, struct iov_cursor *from, uint64_t sector)
-{
-	if (disk->read_only) {
-		errno = EROFS;
-		return -1;
-	}
-	if (!is_within(disk, from, sector))
-		return -1;
-	if (disk->layer_count)
-		return disk_layer_write(&disk->layers[disk->layer_count - 1], from, sector);
-	return iov_pwrite_all(disk->base_fd, from, sector * SECTOR_SIZE);
-}
-
+/* In a layer the sectors stay held, as a hole, or what lies below would show through. */
 int disk_zero(struct disk *disk, uint64_t sector, uint64_t count)
 {
-	if (disk->read_only || !range_fits(sector, count, disk->sectors)) {
-		errno = disk->read_only ? EROFS : EINVAL;
+	const size_t top = disk->layer_count;
+
+	if (check_range(disk, sector, count, true) < 0)
 		return -1;
-	}
 	if (count == 0)
 		return 0;
-	if (disk->layer_count)
-		return disk_layer_zero(&disk->layers[disk->layer_count - 1], sector, count);
-	return fd_punch_hole(disk->base_fd, sector * SECTOR_SIZE, count * SECTOR_SIZE);
+	if (begin_change(disk) < 0 ||
+	    fd_punch_hole(disk_level_fd(disk, top), offset_in(disk, top, sector),
+			  count * SECTOR_SIZE) < 0)
+		return -1;
+	return end_change(disk, sector, count);
 }
 
 int disk_flush(struct disk *disk)
 {
-	return disk->read_only ? 0 : fdatasync(level_fd(disk, disk->layer_count));
+	return disk->read_only ? 0 : fdatasync(disk_level_fd(disk, disk->layer_count));
 }

@@ -24,9 +24,30 @@ void disk_set_locked(struct disk *disk, bool locked);
 /* A snapshot was taken, so the top layer may be copied as it is now. */
 void disk_forked(struct disk *disk);
 
-/* These move whole sectors, in at most VIRTQ_SIZE_MAX pieces, or set errno and return -1. */
-must_check int disk_read(struct disk *disk, struct iov_cursor *to, uint64_t sector);
-must_check int disk_write(struct disk *disk, struct iov_cursor *from, uint64_t sector);
+/* Level 0 is the base, and the others are the layers. */
+int disk_level_fd(const struct disk *disk, size_t level);
+
+/* Moves whole sectors, in at most VIRTQ_SIZE_MAX pieces or none, and may then sync the disk. */
+struct disk_job {
+	struct iov_cursor data;
+	uint64_t sector;
+	bool writes, flushes;
+};
+
+/* The part of a job that lies in one place of one file. */
+struct disk_run {
+	size_t level;
+	uint64_t offset, len;
+};
+
+/* Everything below sets errno if it returns -1. */
+must_check int disk_run_job(struct disk *disk, struct disk_job *job);
+
+/* That function's steps, for an engine that moves the data itself. The last advances the sector. */
+must_check int disk_check(const struct disk *disk, const struct disk_job *job);
+must_check int disk_begin_run(struct disk *disk, const struct disk_job *job, struct disk_run *run);
+must_check int disk_end_run(struct disk *disk, struct disk_job *job, const struct disk_run *run);
+
 /* Frees the space too. Fails with EOPNOTSUPP on a file system that has no holes. */
 must_check int disk_zero(struct disk *disk, uint64_t sector, uint64_t count);
 must_check int disk_flush(struct disk *disk);

@@ -20,7 +20,7 @@ struct header {
 
 static const char magic[8] = { 'W', 'I', 'C', 'K', 'L', 'A', 'Y', 'R' };
 
-static uint64_t sector_offset(const struct disk_layer *layer, uint64_t sector)
+uint64_t disk_layer_offset(const struct disk_layer *layer, uint64_t sector)
 {
 	return BITMAP_OFFSET + layer->bitmap_size + sector * SECTOR_SIZE;
 }
@@ -36,7 +36,7 @@ static int format(struct disk_layer *layer, uint64_t sectors, struct layer_id pa
 
 	memcpy(header.magic, magic, sizeof(magic));
 	if (choose_id(&header.id) < 0 ||
-	    ftruncate(layer->fd, (off_t)sector_offset(layer, sectors)) < 0 ||
+	    ftruncate(layer->fd, (off_t)disk_layer_offset(layer, sectors)) < 0 ||
 	    pwrite_all(layer->fd, &header, sizeof(header), 0) < 0) {
 		int result = fail_errno(e, "format");
 
@@ -72,7 +72,7 @@ static int check(struct disk_layer *layer, uint64_t file_size, uint64_t sectors,
 		return fail(
 			e, "it was not made on what lies below it, or that has been written since; "
 			   "give the original layers, lowest first");
-	if (file_size < sector_offset(layer, sectors))
+	if (file_size < disk_layer_offset(layer, sectors))
 		return fail_as(e, ERR_CORRUPT, "truncated after %" PRIu64 " bytes; copy it again",
 			       file_size);
 	layer->id = header.id;
@@ -120,13 +120,8 @@ bool disk_layer_holds(const struct disk_layer *layer, uint64_t sector, uint64_t 
 	return held;
 }
 
-int disk_layer_read(const struct disk_layer *layer, struct iov_cursor *to, uint64_t sector)
-{
-	return iov_pread_all(layer->fd, to, sector_offset(layer, sector));
-}
-
 /* A layer that was made on top of the old content must no longer fit. */
-static int renew_id(struct disk_layer *layer)
+int disk_layer_begin_change(struct disk_layer *layer)
 {
 	if (layer->id_is_fresh)
 		return 0;
@@ -161,30 +156,11 @@ static int mark_held(struct disk_layer *layer, uint64_t sector, uint64_t end)
 	return 0;
 }
 
-static int hold(struct disk_layer *layer, uint64_t sector, uint64_t count)
+int disk_layer_hold(struct disk_layer *layer, uint64_t sector, uint64_t count)
 {
 	uint64_t run = count;
 
 	if (disk_layer_holds(layer, sector, &run) && run == count)
 		return 0;
 	return mark_held(layer, sector, sector + count);
-}
-
-int disk_layer_write(struct disk_layer *layer, struct iov_cursor *from, uint64_t sector)
-{
-	const uint64_t count = from->len / SECTOR_SIZE;
-
-	if (renew_id(layer) < 0 ||
-	    iov_pwrite_all(layer->fd, from, sector_offset(layer, sector)) < 0)
-		return -1;
-	return hold(layer, sector, count);
-}
-
-/* The sectors stay held, as a hole, or what lies below would show through. */
-int disk_layer_zero(struct disk_layer *layer, uint64_t sector, uint64_t count)
-{
-	if (renew_id(layer) < 0 ||
-	    fd_punch_hole(layer->fd, sector_offset(layer, sector), count * SECTOR_SIZE) < 0)
-		return -1;
-	return hold(layer, sector, count);
 }

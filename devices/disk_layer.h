@@ -29,8 +29,9 @@ void disk_layer_close(struct disk_layer *layer);
 /* Whether the layer holds @sector. Cuts @count to the run of sectors with the same answer. */
 bool disk_layer_holds(const struct disk_layer *layer, uint64_t sector, uint64_t *count);
 
-/* These move whole sectors, which the caller has checked, or set errno and return -1. */
-must_check int disk_layer_read(const struct disk_layer *layer, struct iov_cursor *to,
-			       uint64_t sector);
-must_check int disk_layer_write(struct disk_layer *layer, struct iov_cursor *from, uint64_t sector);
-must_check int disk_layer_zero(struct disk_layer *layer, uint64_t sector, uint64_t count);
+/* Where @sector is in the layer's file. */
+uint64_t disk_layer_offset(const struct disk_layer *layer, uint64_t sector);
+
+/* These stand before and after each change to sectors, and set errno if they return -1. */
+must_check int disk_layer_begin_change(struct disk_layer *layer);
+must_check int disk_layer_hold(struct disk_layer *layer, uint64_t sector, uint64_t count);

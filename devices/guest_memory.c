@@ -1,12 +1,20 @@
 #include "devices/guest_memory.h"
 
 #include <inttypes.h>
-#include <string.h>
+#include <linux/mman.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 /* Also the alignment of RAM, which lets KVM map the host's huge pages whole. */
-#define GUARD_SIZE (2 * MiB)
+#define GUARD_SIZE HUGE_PAGE_SIZE
+
+/* Each may split a mapping in three, and a process may have 65,530 by default. */
+#define DETACHED_MAPPINGS_MAX 16384
+
+struct detached_pages {
+	uint8_t *bits;
+	size_t mappings;
+};
 
 int guest_memory_map(struct guest_memory *memory, struct err *e)
 {
@@ -26,6 +34,7 @@ int guest_memory_map(struct guest_memory *memory, struct err *e)
 	munmap(area + slack + size + 2 * GUARD_SIZE, GUARD_SIZE - slack);
 	memory->host = area + slack + GUARD_SIZE;
 	memory->size = size;
+	memory->page_size = getpagesize();
 
 	uint8_t *next = memory->host;
 	for (size_t i = 0; i < memory->region_count; next += memory->regions[i++].size)
@@ -40,16 +49,74 @@ void guest_memory_unmap(struct guest_memory *memory)
 {
 	if (memory->host)
 		munmap(memory->host - GUARD_SIZE, memory->size + 2 * GUARD_SIZE);
+	if (memory->detached)
+		free(memory->detached->bits);
+	free(memory->detached);
 	free(memory->dirty);
 	*memory = (struct guest_memory){ 0 };
 }
 
-void guest_release(const struct guest_memory *memory, void *span, size_t len)
+int guest_memory_use_huge_pages(struct guest_memory *memory, struct err *e)
 {
-	const size_t page = getpagesize(), skipped = -(uintptr_t)span % page;
+	const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_HUGE_2MB;
+	/* RAM reserves none, so that hosts can overcommit. This one finds an empty pool early. */
+	void *trial = mmap(NULL, HUGE_PAGE_SIZE, PROT_NONE, flags, -1, 0);
 
-	if (!span || len < skipped + page)
-		return;
-	madvise((char *)span + skipped, ALIGN_DOWN(len - skipped, page), MADV_DONTNEED);
-	guest_mark_dirty(memory, span, len);
+	if (trial == MAP_FAILED || munmap(trial, HUGE_PAGE_SIZE) < 0 ||
+	    mmap(memory->host, memory->size, PROT_READ | PROT_WRITE,
+		 flags | MAP_FIXED | MAP_NORESERVE, -1, 0) == MAP_FAILED ||
+	    madvise(memory->host, memory->size, MADV_DONTDUMP) < 0) {
+		(void)fail_errno(e, "map %" PRIu64 " MiB of huge pages", memory->size / MiB);
+		return advise(e, "add %" PRIu64 " to the sysctl vm.nr_hugepages",
+			      memory->size / HUGE_PAGE_SIZE);
+	}
+	memory->page_size = HUGE_PAGE_SIZE;
+	return 0;
+}
+
+void guest_memory_set_file_backed(struct guest_memory *memory)
+{
+	memory->detached = xzalloc(sizeof(*memory->detached));
+}
+
+/* Sets the bits of some pages, and returns whether any was clear. */
+static bool add_pages(uint8_t *bits, uint64_t first, uint64_t count)
+{
+	bool added = false;
+
+	for (uint64_t page = first; page < first + count; page++) {
+		added |= !(bits[page / 8] & BIT(page % 8));
+		bits[page / 8] |= BIT(page % 8);
+	}
+	return added;
+}
+
+/* Dropping a private copy would bare the file under it, so put anonymous memory in its place. */
+static bool detach(const struct guest_memory *memory, uint8_t *start, size_t len)
+{
+	struct detached_pages *detached = memory->detached;
+	const size_t page = memory->page_size;
+
+	if (!detached || detached->mappings == DETACHED_MAPPINGS_MAX)
+		return false;
+	detached->bits = detached->bits ?: xzalloc(memory->size / page / 8);
+	if (!add_pages(detached->bits, (start - memory->host) / page, len / page))
+		return false;
+	detached->mappings++;
+	return mmap(start, len, PROT_READ | PROT_WRITE,
+		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED &&
+	       madvise(start, len, MADV_DONTDUMP) == 0;
+}
+
+size_t guest_release(const struct guest_memory *memory, void *span, size_t len)
+{
+	const size_t skipped = -(uintptr_t)span % memory->page_size;
+
+	if (!span || len < skipped + memory->page_size)
+		return 0;
+
+	uint8_t *start = (uint8_t *)span + skipped;
+	len = ALIGN_DOWN(len - skipped, memory->page_size);
+	guest_mark_dirty(memory, start, len);
+	return detach(memory, start, len) || madvise(start, len, MADV_DONTNEED) == 0 ? len : 0;
 }

@@ -4,6 +4,7 @@
 #include "base/err.h"
 
 #define GUEST_REGIONS_MAX 3
+#define HUGE_PAGE_SIZE (2 * MiB)
 
 struct guest_region {
 	uint64_t address;
@@ -18,11 +19,18 @@ struct guest_memory {
 	struct guest_region regions[GUEST_REGIONS_MAX];
 	size_t region_count;
 	uint64_t *dirty; /* a bit for each page of the mapping, or NULL if nobody asks */
+	size_t page_size;
+	struct detached_pages *detached; /* NULL unless files lie under the mapping */
 };
 
 /* Maps zeroed memory, between guard pages, for regions whose address and size are set. */
 must_check int guest_memory_map(struct guest_memory *memory, struct err *e);
 void guest_memory_unmap(struct guest_memory *memory);
+
+/* Maps it afresh, from the host's pool of huge pages. */
+must_check int guest_memory_use_huge_pages(struct guest_memory *memory, struct err *e);
+/* Says that files have been mapped over it. */
+void guest_memory_set_file_backed(struct guest_memory *memory);
 
 /*
  * Returns NULL unless all @len bytes lie in one region. The guest can change them at any moment:
@@ -37,7 +45,8 @@ must_check bool guest_write(const struct guest_memory *memory, uint64_t address,
 			    size_t len);
 
 /*
- * Gives the host back the whole pages within a span, which may be NULL. They then read as zero, or
- * in a restored guest as they were in the memory file.
+ * Gives the host back the whole pages within a span, which may be NULL, and returns their size.
+ * They then read as zero. Only a guest that has cut a memory file into very many pieces finds the
+ * file's content instead.
  */
-void guest_release(const struct guest_memory *memory, void *span, size_t len);
+size_t guest_release(const struct guest_memory *memory, void *span, size_t len);

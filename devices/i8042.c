@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/fd.h"
+#include "base/metrics.h"
 
 enum {
 	READ_CONTROL = 0x20,
@@ -63,6 +64,7 @@ uint8_t i8042_read_data(struct i8042 *i8042)
 {
 	uint8_t data = 0;
 
+	metric_count(&metrics.i8042.read_count);
 	pthread_mutex_lock(&i8042->lock);
 	if (i8042->buffer_len) {
 		data = i8042->buffer[0];
@@ -90,11 +92,14 @@ bool i8042_write_command(struct i8042 *i8042, uint8_t command)
 		 command == ECHO_AS_MOUSE)
 		i8042->command = command;
 	pthread_mutex_unlock(&i8042->lock);
+	metric_count(command == PULSE_RESET ? &metrics.i8042.reset_count :
+					      &metrics.i8042.write_count);
 	return command == PULSE_RESET;
 }
 
 void i8042_write_data(struct i8042 *i8042, uint8_t data)
 {
+	metric_count(&metrics.i8042.write_count);
 	pthread_mutex_lock(&i8042->lock);
 	if (i8042->command == WRITE_CONTROL) {
 		i8042->control = data;

@@ -1,7 +1,5 @@
 #include "devices/limiter.h"
 
-#include <sys/timerfd.h>
-
 #include "base/fd.h"
 
 /* Larger settings are cut to these, which no guest can tell apart, so that no sum overflows. */
@@ -73,37 +71,35 @@ void limiter_update(struct limiter *limiter, const struct limiter_config *config
 
 void limiter_init(struct limiter *limiter, const struct limiter_config *config)
 {
-	*limiter = (struct limiter){ .timer.fd = -1 };
+	*limiter = (struct limiter){ .timer = TIMER_INIT };
 	limiter_update(limiter, config);
 }
 
 void limiter_destroy(struct limiter *limiter)
 {
-	watch_close(&limiter->timer);
+	timer_close(&limiter->timer);
 }
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	struct limiter *limiter = container_of(watch, struct limiter, timer);
+	struct limiter *limiter = container_of(timer_clear(watch), struct limiter, timer);
 
-	event_clear(watch->fd);
+	if (limiter->openings)
+		metric_count(limiter->openings);
 	limiter->is_waiting = false;
 	event_signal(limiter->wake_fd);
 }
 
 int limiter_prepare_update(struct limiter *limiter, struct err *e)
 {
-	if (limiter->timer.fd < 0)
-		limiter->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-	if (limiter->timer.fd < 0 || watch_set(&limiter->timer, EPOLLIN) < 0)
+	if (timer_open(&limiter->timer, limiter->loop, on_timer) < 0)
 		return fail_errno(e, "create a rate limiter's timer");
 	return 0;
 }
 
 int limiter_attach(struct limiter *limiter, struct loop *loop, int wake_fd, struct err *e)
 {
-	limiter->timer.loop = loop;
-	limiter->timer.ready = on_timer;
+	limiter->loop = loop;
 	limiter->wake_fd = wake_fd;
 	return limiter->bytes.size || limiter->ops.size ? limiter_prepare_update(limiter, e) : 0;
 }
@@ -118,12 +114,13 @@ bool limiter_is_open(struct limiter *limiter)
 	const uint64_t now = monotonic_ns();
 	const uint64_t wait = min_u64(WAIT_MAX_NS, max_u64(bucket_wait_ns(&limiter->bytes, now),
 							   bucket_wait_ns(&limiter->ops, now)));
-	if (wait) {
-		const struct itimerspec timer = { .it_value = to_timespec(wait) };
-
-		limiter->is_waiting = timerfd_settime(limiter->timer.fd, 0, &timer, NULL) == 0;
-	}
-	return wait == 0;
+	if (!wait)
+		return true;
+	timer_fire_by(&limiter->timer, now + wait);
+	limiter->is_waiting = true;
+	if (limiter->closings)
+		metric_count(limiter->closings);
+	return false;
 }
 
 void limiter_charge(struct limiter *limiter, uint64_t bytes)

@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#include "base/loop.h"
+#include "base/metrics.h"
+#include "base/timer.h"
 #include "devices/config.h"
 #include "snapshot/visitor.h"
 
@@ -25,9 +26,11 @@ void bucket_charge(struct bucket *bucket, uint64_t tokens);
 
 struct limiter {
 	struct bucket bytes, ops;
-	struct watch timer; /* made only once there is a limit */
+	struct timer timer; /* opened only once there is a limit */
+	struct loop *loop;
 	int wake_fd;
 	bool is_waiting;
+	struct metric *closings, *openings; /* optional */
 };
 
 void limiter_init(struct limiter *limiter, const struct limiter_config *config);

@@ -8,6 +8,7 @@
 #include "base/file_ref.h"
 #include "base/log.h"
 #include "devices/limiter.h"
+#include "devices/mmds_port.h"
 #include "devices/tap.h"
 
 #define HEADER_SIZE sizeof(struct virtio_net_hdr_v1)
@@ -29,6 +30,8 @@ struct net {
 	struct watch tap;
 	bool tap_is_readable, tap_is_gone;
 	struct limiter limiters[QUEUE_COUNT];
+	struct net_metrics metrics;
+	struct mmds_port *mmds; /* NULL unless this card reaches the metadata service */
 
 	/* A frame that waits for the guest's buffers. A snapshot drops it, as a wire might. */
 	size_t frame_len;
@@ -40,21 +43,62 @@ static struct net *to_net(struct virtio_device *dev)
 	return container_of(dev, struct net, dev);
 }
 
+/* Where a frame goes is decided on a copy of its head, and that copy is what is sent. */
+static void send_frame(struct net *net, struct iov_cursor *frame)
+{
+	const size_t len = frame->len;
+	uint8_t head[HEADER_SIZE + MMDS_HEAD_SIZE] = { 0 };
+	struct iovec iov[1 + VIRTQ_SIZE_MAX];
+
+	iov[0] = (struct iovec){ head, min_u64(len, sizeof(head)) };
+	if (!iov_read(frame, head, iov[0].iov_len) ||
+	    (net->mmds && mmds_port_from_guest(net->mmds, head + HEADER_SIZE, frame)))
+		return;
+	if ((net->dev.offered_features & BIT(VIRTIO_NET_F_MAC)) &&
+	    memcmp(head + HEADER_SIZE + ETH_ALEN, net->config.mac, ETH_ALEN) != 0)
+		metric_count(&net->metrics.tx_spoofed_mac_count);
+	memcpy(iov + 1, frame->iov, frame->count * sizeof(*iov));
+	limiter_charge(&net->limiters[TX], len);
+
+	const uint64_t start = metric_clock();
+	if (writev(net->tap.fd, iov, 1 + frame->count) < 0) {
+		log_warn("%s: send on %s: %s", net->dev.name, net->tap_name,
+			 errno == EIO ? "the device is down; bring it up" : strerrordesc_np(errno));
+		metric_count(&net->metrics.tap_write_fails);
+		return;
+	}
+	metric_add_duration(&net->metrics.tap_write_agg, start);
+	metric_count(&net->metrics.tx_count);
+	metric_count(&net->metrics.tx_packets_count);
+	metric_add(&net->metrics.tx_bytes_count, len);
+}
+
 /* Each of these moves one frame, and returns whether to go on. */
 static bool transmit(struct net *net, struct virtq_chain *chain)
 {
 	struct virtq *q = &net->dev.queues[TX];
-	const struct iov_cursor *frame = &chain->readable;
+	struct iov_cursor *frame = &chain->readable;
 
 	if (!limiter_is_open(&net->limiters[TX]) || !virtq_pop(q, chain))
 		return false;
-	if (frame->len < HEADER_SIZE || frame->len > FRAME_MAX)
+	if (frame->len >= HEADER_SIZE && frame->len <= FRAME_MAX) {
+		send_frame(net, frame);
+	} else {
 		log_warn("%s: dropped a frame of %zu bytes", net->dev.name, frame->len);
-	else if (writev(net->tap.fd, frame->iov, frame->count) < 0)
-		log_warn("%s: send on %s: %s", net->dev.name, net->tap_name,
-			 errno == EIO ? "the device is down; bring it up" : strerrordesc_np(errno));
-	limiter_charge(&net->limiters[TX], frame->len);
+		metric_count(&net->metrics.tx_malformed_frames);
+	}
 	virtq_push(q, chain, 0);
+	return true;
+}
+
+static bool fetch_metadata_frame(struct net *net)
+{
+	const size_t len = net->mmds ? mmds_port_to_guest(net->mmds, net->frame + HEADER_SIZE) : 0;
+
+	if (!len)
+		return false;
+	memset(net->frame, 0, HEADER_SIZE);
+	net->frame_len = HEADER_SIZE + len;
 	return true;
 }
 
@@ -69,6 +113,8 @@ static bool read_frame(struct net *net)
 		limiter_charge(&net->limiters[RX], net->frame_len);
 		return true;
 	}
+	if (len < 0 && errno != EAGAIN)
+		metric_count(&net->metrics.tap_read_fails);
 	if (len < 0 && errno == EBADFD) {
 		log_warn("%s: %s has been deleted", net->dev.name, net->tap_name);
 		net->tap_is_gone = true;
@@ -107,8 +153,13 @@ static bool deliver_frame(struct net *net, struct virtq_chain *chain)
 	header.num_buffers = count;
 	if (done == net->frame_len && iov_write(&header_room, &header, sizeof(header))) {
 		virtq_publish(q, count);
+		metric_count(&net->metrics.rx_count);
+		metric_count(&net->metrics.rx_packets_count);
+		metric_add(&net->metrics.rx_bytes_count, done);
 	} else {
 		virtq_unpop(q, count);
+		metric_count(count < chains_max ? &net->metrics.no_rx_avail_buffer :
+						  &net->metrics.rx_fails);
 		if (count < chains_max)
 			return false;
 		log_warn("%s: dropped a frame of %zu bytes, which the guest's buffers cannot hold",
@@ -120,7 +171,8 @@ static bool deliver_frame(struct net *net, struct virtq_chain *chain)
 
 static bool receive(struct net *net, struct virtq_chain *chain)
 {
-	return (net->frame_len || read_frame(net)) && deliver_frame(net, chain);
+	return (net->frame_len || fetch_metadata_frame(net) || read_frame(net)) &&
+	       deliver_frame(net, chain);
 }
 
 static void net_process(struct virtio_device *dev)
@@ -143,6 +195,7 @@ static void on_tap(struct watch *watch, uint32_t events)
 {
 	struct net *net = container_of(watch, struct net, tap);
 
+	metric_count(&net->metrics.rx_tap_event_count);
 	net->tap_is_readable = true;
 	virtio_process(&net->dev);
 }
@@ -171,8 +224,12 @@ static void net_start(struct virtio_device *dev)
 
 static void net_stop(struct virtio_device *dev)
 {
-	watch_set(&to_net(dev)->tap, 0);
-	to_net(dev)->frame_len = 0;
+	struct net *net = to_net(dev);
+
+	watch_set(&net->tap, 0);
+	net->frame_len = 0;
+	if (net->mmds)
+		mmds_port_reset(net->mmds);
 }
 
 static void net_visit(struct visitor *v, struct virtio_device *dev)
@@ -187,6 +244,7 @@ static void net_destroy(struct virtio_device *dev)
 
 	for (int i = 0; i < QUEUE_COUNT; i++)
 		limiter_destroy(&net->limiters[i]);
+	mmds_port_destroy(net->mmds);
 	watch_close(&net->tap);
 	free(net->tap_name);
 	free(net->frame);
@@ -230,6 +288,12 @@ struct virtio_device *net_create(const struct net_config *config, const struct p
 			    (config->mtu ? BIT(VIRTIO_NET_F_MTU) : 0));
 	limiter_init(&net->limiters[RX], config->rx_rate_limiter);
 	limiter_init(&net->limiters[TX], config->tx_rate_limiter);
+	net->limiters[RX].closings = &net->metrics.rx_rate_limiter_throttled;
+	net->limiters[RX].openings = &net->metrics.rx_event_rate_limiter_count;
+	net->limiters[TX].closings = &net->metrics.tx_rate_limiter_throttled;
+	net->limiters[TX].openings = &net->metrics.tx_rate_limiter_event_count;
+	net->dev.metrics = (struct metric *)&net->metrics;
+	net->dev.kicks = &net->metrics.tx_queue_event_count;
 	net->tap.fd = fd;
 	net->tap_name = xstrdup(config->host_dev_name);
 	net->frame = xrealloc(NULL, FRAME_MAX);
@@ -237,6 +301,18 @@ struct virtio_device *net_create(const struct net_config *config, const struct p
 	net->dev.config = &net->config;
 	net->dev.config_size = sizeof(net->config);
 	return &net->dev;
+}
+
+int net_serve_metadata(struct virtio_device *dev, const struct mmds *mmds, uint32_t address,
+		       struct err *e)
+{
+	struct net *net = to_net(dev);
+
+	mmds_port_destroy(net->mmds);
+	net->mmds = mmds ? mmds_port_create(mmds, address, dev->wiring.io_loop, dev->wiring.kick_fd,
+					    e) :
+			   NULL;
+	return mmds && !net->mmds ? -1 : 0;
 }
 
 int net_update(struct virtio_device *dev, const struct net_patch *patch, struct err *e)

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "base/unix_socket.h"
-#include "devices/config.h"
+#include "devices/mmds.h"
 #include "devices/virtio.h"
 
 /* @replaced, if any, is a card that shares its TAP device with this one. */
 struct virtio_device *net_create(const struct net_config *config, const struct passed_fds *passed,
 				 struct virtio_device *replaced, struct err *e);
+
+/* For a card that is attached. @address is in network order; a NULL @mmds ends the service. */
+must_check int net_serve_metadata(struct virtio_device *dev, const struct mmds *mmds,
+				  uint32_t address, struct err *e);
 
 /* The caller holds the I/O loop's lock. */
 must_check int net_update(struct virtio_device *dev, const struct net_patch *patch, struct err *e);

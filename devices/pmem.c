@@ -16,6 +16,7 @@ struct pmem {
 	struct virtio_device dev;
 	struct virtio_pmem_config config;
 	struct limiter limiter;
+	struct pmem_metrics metrics;
 	struct disk file;
 };
 
@@ -44,6 +45,7 @@ static void pmem_process(struct virtio_device *dev)
 	if (iov_read(&chain.readable, &request, sizeof(request)) &&
 	    request.type == VIRTIO_PMEM_REQ_TYPE_FLUSH) {
 		response.ret = pmem_sync(dev, &e) < 0;
+		metric_add(&pmem->metrics.event_fails, response.ret);
 		if (response.ret)
 			log_warn("%s", e.text);
 	}
@@ -87,6 +89,7 @@ static void pmem_destroy(struct virtio_device *dev)
 static const struct virtio_type pmem_type = {
 	.id = VIRTIO_ID_PMEM,
 	.queue_count = 1,
+	.waits_for_disk = true,
 	.process = pmem_process,
 	.destroy = pmem_destroy,
 	.attach = pmem_attach,
@@ -122,6 +125,10 @@ struct virtio_device *pmem_create(const struct pmem_config *config, const struct
 
 	virtio_init(&pmem->dev, &pmem_type, xasprintf("pmem '%s'", config->id), 0);
 	limiter_init(&pmem->limiter, config->rate_limiter);
+	pmem->limiter.closings = &pmem->metrics.rate_limiter_throttled_events;
+	pmem->limiter.openings = &pmem->metrics.rate_limiter_event_count;
+	pmem->dev.metrics = (struct metric *)&pmem->metrics;
+	pmem->dev.kicks = &pmem->metrics.queue_event_count;
 	pmem->dev.config = &pmem->config;
 	pmem->dev.config_size = sizeof(pmem->config);
 	if (replaced)

@@ -9,6 +9,6 @@
 struct virtio_device *pmem_create(const struct pmem_config *config, const struct passed_fds *passed,
 				  struct virtio_device *replaced, struct err *e);
 
-/* The caller holds the I/O loop's lock. */
+/* The caller holds the lock of the device's loop. */
 must_check int pmem_update(struct virtio_device *dev, const struct pmem_patch *patch,
 			   struct err *e);

@@ -26,8 +26,10 @@ static size_t fill(struct iov_cursor *to)
 	while (to->len) {
 		ssize_t got = getrandom(to->iov->iov_base, to->iov->iov_len, 0);
 
-		if (got <= 0)
+		if (got <= 0) {
+			metric_count(&metrics.entropy.host_rng_fails);
 			break;
+		}
 		iov_skip(to, got);
 		filled += got;
 	}
@@ -45,6 +47,8 @@ static void rng_process(struct virtio_device *dev)
 			return;
 
 		size_t filled = fill(&chain.writable);
+		metric_count(&metrics.entropy.entropy_event_count);
+		metric_add(&metrics.entropy.entropy_bytes, filled);
 		limiter_charge(limiter, filled);
 		virtq_push(q, &chain, filled);
 	}
@@ -82,5 +86,7 @@ struct virtio_device *rng_create(const struct entropy_config *config)
 
 	virtio_init(&rng->dev, &rng_type, xstrdup("entropy"), 0);
 	limiter_init(&rng->limiter, config->rate_limiter);
+	rng->limiter.closings = &metrics.entropy.entropy_rate_limiter_throttled;
+	rng->limiter.openings = &metrics.entropy.rate_limiter_event_count;
 	return &rng->dev;
 }

@@ -57,8 +57,10 @@ static uint8_t take_received(struct serial *serial)
 {
 	uint8_t byte = serial->fifo_len ? serial->fifo[0] : 0;
 
-	if (serial->fifo_len)
+	if (serial->fifo_len) {
 		memmove(serial->fifo, serial->fifo + 1, --serial->fifo_len);
+		metric_count(&metrics.uart.read_count);
+	}
 	return byte;
 }
 
@@ -114,12 +116,13 @@ uint8_t serial_read(struct serial *serial, unsigned offset)
 static void send_to_host(struct serial *serial, uint8_t byte)
 {
 	serial->tail[serial->bytes_sent++ % SERIAL_TAIL_SIZE] = (char)byte;
-	if (serial->output_limit.size && bucket_wait_ns(&serial->output_limit, monotonic_ns()))
+	if (serial->output_limit.size && bucket_wait_ns(&serial->output_limit, monotonic_ns())) {
+		metric_count(&metrics.uart.rate_limiter_dropped_bytes);
 		return;
+	}
 	bucket_charge(&serial->output_limit, 1);
-
-	ssize_t dropped_if_full = write(serial->output_fd, &byte, 1);
-	(void)dropped_if_full;
+	metric_count(write(serial->output_fd, &byte, 1) == 1 ? &metrics.uart.write_count :
+							       &metrics.uart.missed_write_count);
 }
 
 size_t serial_tail(const struct serial *serial, char to[SERIAL_TAIL_SIZE])

@@ -15,6 +15,7 @@ void virtio_init(struct virtio_device *dev, const struct virtio_type *type, char
 {
 	dev->type = type;
 	dev->name = name;
+	dev->stopped = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	dev->offered_features = features | BIT(VIRTIO_F_VERSION_1) | BIT(VIRTIO_RING_F_EVENT_IDX) |
 				BIT(VIRTIO_RING_F_INDIRECT_DESC);
 }
@@ -37,6 +38,8 @@ static void interrupt(struct virtio_device *dev, uint32_t reason)
 {
 	__atomic_or_fetch(&dev->interrupt_status, reason, __ATOMIC_SEQ_CST);
 	event_signal(dev->wiring.irq_fd);
+	metric_count(reason == VIRTIO_MMIO_INT_CONFIG ? &metrics.interrupts.config_updates :
+							&metrics.interrupts.triggers);
 }
 
 void virtio_config_changed(struct virtio_device *dev)
@@ -61,13 +64,13 @@ static unsigned queues_in_use(const struct virtio_device *dev)
 	return dev->type->queues_in_use ? dev->type->queues_in_use(dev) : dev->type->queue_count;
 }
 
-void virtio_process(struct virtio_device *dev)
+static void work_if_live(struct virtio_device *dev, void (*work)(struct virtio_device *dev))
 {
 	bool wants_interrupt = false;
 
 	if (dev->status != STATUS_LIVE || !dev->started || dev->must_stop)
 		return;
-	dev->type->process(dev);
+	work(dev);
 	for (unsigned i = 0; i < queues_in_use(dev); i++) {
 		wants_interrupt |= virtq_wants_interrupt(&dev->queues[i]);
 		if (dev->queues[i].fault)
@@ -77,12 +80,18 @@ void virtio_process(struct virtio_device *dev)
 		interrupt(dev, VIRTIO_MMIO_INT_VRING);
 }
 
+void virtio_process(struct virtio_device *dev)
+{
+	work_if_live(dev, dev->type->process);
+}
+
 static void catch_up_with_status(struct virtio_device *dev)
 {
 	if (dev->started && dev->must_stop) {
 		dev->started = false;
 		if (dev->type->stop)
 			dev->type->stop(dev);
+		pthread_cond_broadcast(&dev->stopped);
 	}
 	dev->must_stop = false;
 	if (!dev->started && dev->status == STATUS_LIVE) {
@@ -92,11 +101,21 @@ static void catch_up_with_status(struct virtio_device *dev)
 	}
 }
 
+void virtio_drain(struct virtio_device *dev)
+{
+	if (!dev->requests_in_flight)
+		return;
+	catch_up_with_status(dev);
+	work_if_live(dev, dev->type->drain);
+}
+
 static void on_kick(struct watch *watch, uint32_t events)
 {
 	struct virtio_device *dev = container_of(watch, struct virtio_device, kick);
 
 	event_clear(watch->fd);
+	if (dev->kicks)
+		metric_count(dev->kicks);
 	catch_up_with_status(dev);
 	virtio_process(dev);
 }
@@ -147,6 +166,9 @@ static void reset(struct virtio_device *dev)
 		dev->must_stop = true;
 		virtio_kick(dev);
 	}
+	/* The driver takes its buffers back as soon as this returns. */
+	while (dev->must_stop && dev->requests_in_flight)
+		pthread_cond_wait(&dev->stopped, &dev->wiring.io_loop->lock);
 }
 
 /* The status moves only along the sequence of virtio 1.2, section 3.1.1, or back to zero. */

@@ -1,11 +1,12 @@
 /*
  * What all virtio devices share: status, features, queues, and the two eventfds that tie a device
- * to the guest. The I/O loop's lock guards a device. vCPU threads only change its registers; all
- * other work, and so every system call that it needs, is left to the I/O thread.
+ * to the guest. Its loop's lock guards a device. vCPU threads only change its registers; all other
+ * work, and so every system call that it needs, is left to the loop's thread.
  */
 #pragma once
 
 #include "base/loop.h"
+#include "base/metrics.h"
 #include "devices/virtq.h"
 
 #define VIRTIO_QUEUES_MAX 5
@@ -15,6 +16,7 @@ struct virtio_device;
 struct virtio_type {
 	uint32_t id;
 	unsigned queue_count;
+	bool waits_for_disk; /* so it has a loop apart from those that never wait */
 	/* Serves the queues, within a budget. The driver may have notified any of them, or none. */
 	void (*process)(struct virtio_device *dev);
 	void (*destroy)(struct virtio_device *dev);
@@ -25,6 +27,8 @@ struct virtio_type {
 	int (*attach)(struct virtio_device *dev, struct err *e);
 	void (*start)(struct virtio_device *dev);
 	void (*stop)(struct virtio_device *dev);
+	/* Waits for the requests in flight, and answers them. */
+	void (*drain)(struct virtio_device *dev);
 	/* Makes the host's side durable before a snapshot. */
 	int (*sync)(struct virtio_device *dev, struct err *e);
 	void (*visit)(struct visitor *v, struct virtio_device *dev);
@@ -62,6 +66,10 @@ struct virtio_device {
 	uint32_t interrupt_status; /* atomic, so that an interrupt handler never waits for I/O */
 	struct virtq queues[VIRTIO_QUEUES_MAX];
 
+	struct metric *metrics, *kicks; /* if its kind counts for each device */
+
+	unsigned requests_in_flight; /* that the kernel works on while the lock is free */
+	pthread_cond_t stopped;
 	bool started;	/* start() has run, and stop() has not */
 	bool must_stop; /* the driver has reset the device since then */
 };
@@ -80,6 +88,8 @@ void virtio_set_status(struct virtio_device *dev, uint32_t status);
 
 /* Calls process() if the driver is ready, and then interrupts the guest if it asked for that. */
 void virtio_process(struct virtio_device *dev);
+/* Leaves no request in flight. */
+void virtio_drain(struct virtio_device *dev);
 /* Has process() called again after other devices have had their turn. */
 void virtio_kick(struct virtio_device *dev);
 

@@ -5,6 +5,7 @@
 
 #include "base/fd.h"
 #include "base/file_ref.h"
+#include "base/metrics.h"
 #include "devices/vsock_mux.h"
 
 #define TURN_PACKETS 64
@@ -62,6 +63,8 @@ static bool transmit(struct vsock *vsock, struct virtq_chain *chain)
 	if (iov_read(&chain->readable, &packet, sizeof(packet)) &&
 	    packet.len <= chain->readable.len && packet.dst_cid == VSOCK_HOST_CID &&
 	    packet.src_cid == vsock->config.guest_cid) {
+		metric_count(&metrics.vsock.tx_packets_count);
+		metric_add(&metrics.vsock.tx_bytes_count, packet.len);
 		iov_limit(&chain->readable, packet.len);
 		vsock_mux_from_guest(&vsock->mux, &packet, &chain->readable);
 	}
@@ -88,11 +91,14 @@ static bool receive(struct vsock *vsock, struct virtq_chain *chain)
 	}
 
 	struct iov_cursor header = iov_split(&chain->writable, sizeof(packet), storage);
-	if (vsock_mux_to_guest(&vsock->mux, &packet, &chain->writable) &&
-	    iov_write(&header, &packet, sizeof(packet)))
-		virtq_push(q, chain, sizeof(packet) + packet.len);
-	else
+	if (!vsock_mux_to_guest(&vsock->mux, &packet, &chain->writable) ||
+	    !iov_write(&header, &packet, sizeof(packet))) {
 		virtq_unpop(q, 1);
+		return true;
+	}
+	metric_count(&metrics.vsock.rx_packets_count);
+	metric_add(&metrics.vsock.rx_bytes_count, packet.len);
+	virtq_push(q, chain, sizeof(packet) + packet.len);
 	return true;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "base/fd.h"
+#include "base/metrics.h"
 
 #define ANSWER_TIMEOUT_NS (2 * NS_PER_S)
 #define CREDIT_UPDATE_BYTES (4 * KiB)
@@ -99,6 +100,7 @@ static size_t write_to_host(struct vsock_conn *conn, const struct iov_cursor *da
 	if (sent < 0 && errno == EAGAIN)
 		return 0;
 	if (sent < 0) {
+		metric_count(&metrics.vsock.tx_write_fails);
 		announce_shutdown(conn, VIRTIO_VSOCK_SHUTDOWN_RCV);
 		sent = (ssize_t)data->len;
 	}
@@ -260,6 +262,7 @@ static size_t read_from_host(struct vsock_conn *conn, struct iov_cursor *room)
 		return 0;
 	}
 	if (got <= 0) {
+		metric_add(&metrics.vsock.rx_read_fails, got < 0);
 		announce_shutdown(conn, got < 0 || conn->host_hung_up ? SHUTDOWN_BOTH :
 									VIRTIO_VSOCK_SHUTDOWN_SEND);
 		return 0;

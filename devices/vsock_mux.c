@@ -3,10 +3,10 @@
 #include <limits.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/timerfd.h>
 
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/metrics.h"
 #include "base/unix_socket.h"
 
 #define FIRST_HOST_PORT (UINT32_C(1) << 30)
@@ -59,18 +59,9 @@ static void queue_reset(struct vsock_mux *mux, struct ports ports)
 		log_warn("vsock: dropped a reset, since the guest collects none");
 }
 
-static void wake_by(struct vsock_mux *mux, uint64_t deadline)
-{
-	const struct itimerspec when = { .it_value = to_timespec(deadline) };
-
-	if (!deadline || (mux->timer_deadline && mux->timer_deadline <= deadline))
-		return;
-	mux->timer_deadline = deadline;
-	(void)timerfd_settime(mux->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
-}
-
 static void destroy(struct vsock_conn *conn)
 {
+	metric_count(&metrics.vsock.conns_removed);
 	conn->mux->count--;
 	list_remove(&conn->in_all);
 	list_remove(&conn->in_bucket);
@@ -107,7 +98,7 @@ static void settle(struct vsock_conn *conn)
 	else if (!list_linked(&conn->in_line))
 		list_append(conn->state == VSOCK_DIALING ? &mux->to_dial : &mux->to_serve,
 			    &conn->in_line);
-	wake_by(mux, conn->deadline);
+	timer_fire_by(&mux->timer, conn->deadline);
 }
 
 static void on_host_ready(struct watch *watch, uint32_t events)
@@ -138,6 +129,7 @@ static struct vsock_conn *create(struct vsock_mux *mux, enum vsock_state state, 
 	list_init(&conn->in_line);
 	list_append(&mux->all, &conn->in_all);
 	mux->count++;
+	metric_count(&metrics.vsock.conns_added);
 	return conn;
 }
 
@@ -149,7 +141,7 @@ static void on_client(struct watch *watch, uint32_t events)
 	if (fd < 0 && errno != EAGAIN) {
 		/* Out of descriptors, most likely. The listener stays readable, so look away. */
 		watch_set(watch, 0);
-		wake_by(mux, monotonic_ns() + ACCEPT_RETRY_NS);
+		timer_fire_by(&mux->timer, monotonic_ns() + ACCEPT_RETRY_NS);
 	} else if (fd >= 0 && (mux->count == VSOCK_CONNECTIONS_MAX || fd >= mux->fd_ceiling)) {
 		close(fd);
 	} else if (fd >= 0) {
@@ -159,14 +151,14 @@ static void on_client(struct watch *watch, uint32_t events)
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	struct vsock_mux *mux = container_of(watch, struct vsock_mux, timer);
+	struct vsock_mux *mux = container_of(timer_clear(watch), struct vsock_mux, timer);
 	const uint64_t now = monotonic_ns();
 
-	event_clear(watch->fd);
-	mux->timer_deadline = 0;
 	list_for_each(struct vsock_conn, conn, &mux->all, in_all) {
-		if (conn->deadline && conn->deadline <= now)
+		if (conn->deadline && conn->deadline <= now) {
+			metric_count(&metrics.vsock.conns_killed);
 			vsock_conn_abort(conn);
+		}
 		settle(conn);
 	}
 	vsock_mux_set_running(mux, mux->running);
@@ -191,7 +183,7 @@ static void on_dial(struct watch *watch, uint32_t events)
 		vsock_conn_dialed(conn, fd);
 		settle(conn);
 	}
-	wake_by(mux, 1);
+	timer_fire_by(&mux->timer, 1);
 	loop_unlock(mux->listener.loop);
 }
 
@@ -262,7 +254,7 @@ void vsock_mux_set_running(struct vsock_mux *mux, bool running)
 {
 	mux->running = running;
 	if (watch_set(&mux->listener, running ? EPOLLIN : 0) < 0)
-		wake_by(mux, monotonic_ns() + ACCEPT_RETRY_NS);
+		timer_fire_by(&mux->timer, monotonic_ns() + ACCEPT_RETRY_NS);
 }
 
 void vsock_mux_drop_all(struct vsock_mux *mux)
@@ -282,7 +274,7 @@ void vsock_mux_init(struct vsock_mux *mux, int listen_fd, const char *path,
 		.last_host_port = FIRST_HOST_PORT - 1,
 		.wake = wake,
 		.listener.fd = listen_fd,
-		.timer.fd = -1,
+		.timer = TIMER_INIT,
 		.dialer.fd = -1,
 		.resets.capacity = RESETS_MAX * sizeof(struct ports),
 	};
@@ -303,16 +295,12 @@ int vsock_mux_attach(struct vsock_mux *mux, struct loop *io_loop, struct loop *c
 		(int)(min_u64(files.rlim_cur, INT_MAX) - min_u64(files.rlim_cur / 2, FDS_RESERVED));
 
 	/* A start that failed may have attached us before. */
-	watch_close(&mux->timer);
 	watch_close(&mux->dialer);
 
 	mux->listener = watch_make(io_loop, mux->listener.fd, on_client);
-	mux->timer = watch_make(io_loop,
-				timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
-				on_timer);
 	mux->dialer = watch_make(control_loop, event_create(), on_dial);
-	if (mux->timer.fd < 0 || mux->dialer.fd < 0 || watch_set(&mux->timer, EPOLLIN) < 0 ||
-	    watch_set(&mux->dialer, EPOLLIN) < 0)
+	if (mux->dialer.fd < 0 || watch_set(&mux->dialer, EPOLLIN) < 0 ||
+	    timer_open(&mux->timer, io_loop, on_timer) < 0)
 		return fail_errno(e, "set up the events of vsock");
 	return 0;
 }
@@ -323,7 +311,7 @@ void vsock_mux_destroy(struct vsock_mux *mux)
 		destroy(conn);
 	ring_free(&mux->resets);
 	watch_close(&mux->listener);
-	watch_close(&mux->timer);
+	timer_close(&mux->timer);
 	watch_close(&mux->dialer);
 	free(mux->path);
 }

@@ -1,6 +1,7 @@
 /* Routes vsock packets to connections, and makes connections for calls from either side. */
 #pragma once
 
+#include "base/timer.h"
 #include "devices/vsock_conn.h"
 
 #define VSOCK_HOST_CID 2
@@ -12,10 +13,10 @@ struct vsock_mux {
 	uint32_t last_host_port;
 	void (*wake)(struct vsock_mux *mux); /* the host's side has something for the guest */
 
-	struct watch listener, timer;
+	struct watch listener;
+	struct timer timer;
 	struct watch dialer; /* on the control loop, whose thread alone may connect() */
 	bool running;
-	uint64_t timer_deadline;
 
 	size_t count;
 	int fd_ceiling; /* descriptors from here up are left for the API and snapshots */

@@ -7,6 +7,7 @@
 #include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <signal.h>
@@ -67,6 +68,16 @@ static void io_rules(scmp_filter_ctx policy)
 #include "seccomp/policies/io.policy"
 }
 
+static void disk_rules(scmp_filter_ctx policy)
+{
+#include "seccomp/policies/disk.policy"
+}
+
+static void pages_rules(scmp_filter_ctx policy)
+{
+#include "seccomp/policies/pages.policy"
+}
+
 static void vcpu_rules(scmp_filter_ctx policy)
 {
 #include "seccomp/policies/vcpu.policy"
@@ -116,6 +127,8 @@ int main(void)
 	printf("/* Made by seccomp/compile.c. */\n#include \"seccomp/install.h\"\n");
 	print_filter("control", control_rules);
 	print_filter("io", io_rules);
+	print_filter("disk", disk_rules);
+	print_filter("pages", pages_rules);
 	print_filter("vcpu", vcpu_rules);
 	print_syscall_names();
 	return fflush(stdout) != 0;

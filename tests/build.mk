@@ -1,5 +1,5 @@
 UNIT := $(call sources,tests/unit base snapshot devices) vmm/boot.c vmm/config.c \
-	$(addprefix vmm/$(ARCH)/,loader.c cpuid.c platform.c) sandbox/agent_link.c
+	$(addprefix vmm/$(ARCH)/,loader.c cpuid.c cpu_template.c platform.c) sandbox/agent_link.c
 
 # The tests need one function of platform.c. The linker drops the rest, and its need for KVM.
 $(B)/sanitized/vmm/$(ARCH)/platform.o: SANITIZERS += -ffunction-sections
@@ -10,7 +10,7 @@ $(B)/sanitized/%.o: %.c Makefile | needs-build needs-test
 
 $(B)/tests/unit: $(call sanitized,$(UNIT))
 	$(call step,LD)
-	$(Q)$(CC) $(SANITIZERS) -Wl,--gc-sections -o $@ $^ -ljansson -lxxhash \
+	$(Q)$(CC) $(SANITIZERS) -Wl,--gc-sections -o $@ $^ -ljansson -lsodium -l:liburing.a -lxxhash \
 		$$(pkg-config --libs check)
 
 # CK_RUN_CASE=vsock runs one subject.

@@ -16,7 +16,8 @@ extern const uint32_t arch_virtio_irq, arch_serial_irq;
 void arch_describe_virtio(unsigned slot, struct buffer *cmdline);
 
 /* The parts of the platform that KVM wants before the vCPUs, and those that can wait. */
-must_check int arch_create_early(struct machine *machine, struct err *e);
+must_check int arch_create_early(struct machine *machine, const struct cpu_config *template,
+				 struct err *e);
 must_check int arch_create_late(struct machine *machine, struct err *e);
 void arch_destroy(struct machine *machine);
 

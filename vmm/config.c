@@ -1,5 +1,6 @@
 #include "vmm/config.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <string.h>
 
@@ -11,7 +12,8 @@ const struct schema machine_schema = {
 		     .max = MEMORY_MIB_MAX),
 	       FIELD(machine_config, smt, FIELD_BOOL),
 	       FIELD(machine_config, track_dirty_pages, FIELD_BOOL),
-	       FIELD(machine_config, huge_pages, FIELD_ENUM, .names = NAMES("None")),
+	       FIELD(machine_config, huge_pages, FIELD_ENUM,
+		     .names = NAMES("None", "Transparent", "2M")),
 	       FIELD(machine_config, cpu_template, FIELD_ENUM, .nullable = true, .unprinted = true,
 		     .names = NAMES("None"))),
 };
@@ -48,6 +50,8 @@ static const struct field vm_fields[] = {
 				.schema = &entropy_schema),
 	PART("machine-config", machine, FIELD_OBJECT, .required = true, .schema = &machine_schema),
 	PART("boot-source", boot, FIELD_OBJECT, .required = true, .schema = &boot_source_schema),
+	PART("cpu-config", cpu, FIELD_OBJECT, .nullable = true, .schema = &cpu_schema),
+	PART("mmds-config", mmds, FIELD_OBJECT, .nullable = true, .schema = &mmds_schema),
 	{ 0 },
 };
 
@@ -182,6 +186,45 @@ static int check_pmem(const struct vm_config *config, struct err *e)
 	return 0;
 }
 
+/* Returns 0 unless it is link-local, and outside the blocks that RFC 3927 reserves. */
+static uint32_t parse_mmds_address(const struct mmds_config *mmds)
+{
+	uint32_t address;
+
+	if (inet_pton(AF_INET, mmds->ipv4_address ?: MMDS_DEFAULT_ADDRESS, &address) != 1)
+		return 0;
+	return ntohl(address) >= 0xa9fe0100 && ntohl(address) <= 0xa9fefeff ? address : 0;
+}
+
+uint32_t config_mmds_address(const struct vm_config *config, const char *iface_id)
+{
+	for (size_t i = 0; config->mmds && i < config->mmds->network_interfaces.count; i++) {
+		if (strcmp(((char **)config->mmds->network_interfaces.items)[i], iface_id) == 0)
+			return parse_mmds_address(config->mmds);
+	}
+	return 0;
+}
+
+static int check_mmds(const struct vm_config *config, struct err *e)
+{
+	const struct field_list *ids = &config->mmds->network_interfaces;
+
+	if (ids->count == 0)
+		return fail(e, "network_interfaces is empty; name at least one");
+	for (size_t i = 0; i < ids->count; i++) {
+		const char *id = ((char **)ids->items)[i];
+
+		if (config_find(config, DEVICE_NET, id) == config->interfaces.count)
+			return fail(e, "there is no interface '%.255s'; add it first", id);
+	}
+	if (!parse_mmds_address(config->mmds))
+		return fail(e,
+			    "ipv4_address '%s' is invalid; give one from 169.254.1.0 to "
+			    "169.254.254.255",
+			    config->mmds->ipv4_address);
+	return 0;
+}
+
 int config_check(const struct vm_config *config, struct err *e)
 {
 	const struct machine_config *machine = config->machine;
@@ -189,6 +232,13 @@ int config_check(const struct vm_config *config, struct err *e)
 	if (machine->smt && machine->vcpu_count > 1 && machine->vcpu_count % 2)
 		return fail(e, "vcpu_count is %u, and smt pairs vCPUs; give 1 or an even number",
 			    machine->vcpu_count);
+	if (machine->huge_pages != HUGE_PAGES_NONE && machine->mem_size_mib % 2)
+		return fail(e, "mem_size_mib is %u, and a huge page has 2 MiB; give an even number",
+			    machine->mem_size_mib);
+	if (config->cpu && cpu_config_check(config->cpu, e) < 0)
+		return -1;
+	if (config->mmds && check_mmds(config, e) < 0)
+		return wrap(e, "MMDS");
 	if (config->boot && !all_are(config->boot->boot_args, isprint))
 		return fail(e, "boot_args holds a line break or another character that is not "
 			       "printable ASCII; remove it");

@@ -8,8 +8,8 @@
 #define VIRTIO_DEVICES_MAX 17
 #define CMDLINE_MAX 2048 /* with its NUL */
 
-enum huge_pages { HUGE_PAGES_NONE };
-enum cpu_template { CPU_TEMPLATE_NONE };
+enum huge_pages { HUGE_PAGES_NONE, HUGE_PAGES_TRANSPARENT, HUGE_PAGES_2M };
+enum cpu_template { CPU_TEMPLATE_NONE }; /* Firecracker's built-in ones are not supported */
 
 struct machine_config {
 	uint32_t vcpu_count;
@@ -26,14 +26,21 @@ struct boot_source {
 	char *boot_args;
 };
 
+/* A custom CPU template. Each architecture defines its own. */
+struct cpu_config;
+extern const struct schema cpu_schema;
+must_check int cpu_config_check(const struct cpu_config *template, struct err *e);
+
 struct vm_config {
 	struct machine_config *machine;
+	struct cpu_config *cpu;
 	struct boot_source *boot;
 	struct field_list drives; /* in the guest's order */
 	struct field_list interfaces, pmem;
 	struct balloon_config *balloon;
 	struct vsock_config *vsock;
 	struct entropy_config *entropy;
+	struct mmds_config *mmds;
 };
 
 extern const struct schema machine_schema, boot_source_schema, vm_schema;
@@ -69,6 +76,9 @@ static inline struct drive_config *config_drive(const struct vm_config *config, 
 }
 
 size_t config_device_count(const struct vm_config *config);
+
+/* The metadata service's address on an interface, in network order, or 0 if it has none there. */
+uint32_t config_mmds_address(const struct vm_config *config, const char *iface_id);
 
 /* The rules that the field tables cannot state. Requests and snapshots both pass through here. */
 must_check int config_check(const struct vm_config *config, struct err *e);

@@ -35,9 +35,9 @@ int live_update_drive(struct vmm *vmm, const struct drive_patch *patch,
 	}
 	drive.rate_limiter = limiter_config_merge(drive.rate_limiter, patch->rate_limiter, &limits);
 
-	loop_lock(&vmm->host.io_loop);
+	loop_lock(&vmm->host.disk_loop);
 	int result = block_update(vmm->devices[DEVICE_DRIVE][index], &drive, patch, passed, e);
-	loop_unlock(&vmm->host.io_loop);
+	loop_unlock(&vmm->host.disk_loop);
 	if (result == 0)
 		vmm_record_device(vmm, DEVICE_DRIVE, index, &drive);
 	return result;
@@ -78,9 +78,9 @@ int live_update_pmem(struct vmm *vmm, const struct pmem_patch *patch, struct err
 								       index);
 	pmem.rate_limiter = limiter_config_merge(pmem.rate_limiter, patch->rate_limiter, &limits);
 
-	loop_lock(&vmm->host.io_loop);
+	loop_lock(&vmm->host.disk_loop);
 	int result = pmem_update(vmm->devices[DEVICE_PMEM][index], patch, e);
-	loop_unlock(&vmm->host.io_loop);
+	loop_unlock(&vmm->host.disk_loop);
 	if (result == 0)
 		vmm_record_device(vmm, DEVICE_PMEM, index, &pmem);
 	return result;
@@ -122,4 +122,20 @@ void live_stop_hinting(struct vmm *vmm)
 	loop_lock(&vmm->host.io_loop);
 	balloon_stop_hinting(vmm->devices[DEVICE_BALLOON][0]);
 	loop_unlock(&vmm->host.io_loop);
+}
+
+int live_change_metadata(struct vmm *vmm, json_t *json, bool is_patch, struct err *e)
+{
+	loop_lock(&vmm->host.io_loop);
+	int result = (is_patch ? mmds_patch : mmds_put)(&vmm->mmds, json, e);
+	loop_unlock(&vmm->host.io_loop);
+	return result;
+}
+
+json_t *live_copy_metadata(struct vmm *vmm)
+{
+	loop_lock(&vmm->host.io_loop);
+	json_t *copy = json_deep_copy(vmm->mmds.data);
+	loop_unlock(&vmm->host.io_loop);
+	return copy ?: json_object();
 }

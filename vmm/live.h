@@ -15,3 +15,7 @@ must_check int live_update_balloon(struct vmm *vmm, const struct balloon_config 
 struct balloon_status live_balloon_status(struct vmm *vmm);
 void live_start_hinting(struct vmm *vmm, bool acknowledge_on_stop);
 void live_stop_hinting(struct vmm *vmm);
+
+/* These work before the start too. */
+must_check int live_change_metadata(struct vmm *vmm, json_t *json, bool is_patch, struct err *e);
+json_t *live_copy_metadata(struct vmm *vmm);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 
 #include "base/fd.h"
 #include "base/kvm_device.h"
@@ -45,6 +46,16 @@ static int add_memory_slot(struct machine *machine, const struct guest_region *r
 	machine->memory_end = region->address + region->size;
 	return set_memory_slot(machine, machine->memory_slot_count++, region,
 			       read_only ? KVM_MEM_READONLY : 0);
+}
+
+int machine_set_huge_pages(struct machine *machine, enum huge_pages kind, struct err *e)
+{
+	struct guest_memory *memory = &machine->memory;
+
+	if (kind == HUGE_PAGES_TRANSPARENT &&
+	    madvise(memory->host, memory->size, MADV_HUGEPAGE) < 0)
+		log_warn("This host has no transparent huge pages, so the guest gets small ones");
+	return kind == HUGE_PAGES_2M ? guest_memory_use_huge_pages(memory, e) : 0;
 }
 
 int machine_track_dirty_pages(struct machine *machine, struct err *e)
@@ -139,32 +150,32 @@ static int add_slot(struct machine *machine, struct err *e)
  * Adding a device to one of KVM's buses can start a grace period that the next change of memory
  * slots must sit out. So RAM comes first, then the vCPUs, which may add a slot, and then the rest.
  */
-static int build(struct machine *machine, unsigned slot_count, struct err *e)
+static int build(struct machine *machine, const struct vm_config *config, struct err *e)
 {
 	if (create_vm(machine, e) < 0 || create_memory(machine, e) < 0 ||
-	    arch_create_early(machine, e) < 0 || vcpus_create(machine, e) < 0 ||
+	    arch_create_early(machine, config->cpu, e) < 0 || vcpus_create(machine, e) < 0 ||
 	    arch_create_late(machine, e) < 0)
 		return -1;
 	machine->serial.irq_fd = machine_irq_fd(machine, arch_serial_irq, e);
 	if (machine->serial.irq_fd < 0)
 		return -1;
-	while (machine->slot_count < slot_count) {
+	while (machine->slot_count < config_device_count(config)) {
 		if (add_slot(machine, e) < 0)
 			return -1;
 	}
 	return vcpus_start_threads(&machine->vcpus, e);
 }
 
-struct machine *machine_create(struct machine_host *host, const struct machine_config *config,
-			       unsigned slot_count, struct err *e)
+struct machine *machine_create(struct machine_host *host, const struct vm_config *config,
+			       struct err *e)
 {
 	struct machine *machine = xzalloc(sizeof(*machine));
 
 	machine->host = host;
-	machine->config = *config;
+	machine->config = *config->machine;
 	machine->kvm_fd = machine->vm_fd = -1;
 	serial_init(&machine->serial, -1, -1);
-	if (build(machine, slot_count, e) < 0) {
+	if (build(machine, config, e) < 0) {
 		machine_destroy(machine);
 		return NULL;
 	}
@@ -175,6 +186,7 @@ void machine_destroy(struct machine *machine)
 {
 	vcpus_destroy(&machine->vcpus);
 	loop_lock(&machine->host->io_loop);
+	loop_lock(&machine->host->disk_loop);
 	serial_detach_input(&machine->serial);
 	for (unsigned i = 0; i < machine->slot_count; i++) {
 		if (machine->slots[i].device)
@@ -182,6 +194,7 @@ void machine_destroy(struct machine *machine)
 		close(machine->slots[i].kick_fd);
 		close(machine->slots[i].irq_fd);
 	}
+	loop_unlock(&machine->host->disk_loop);
 	loop_unlock(&machine->host->io_loop);
 	arch_destroy(machine);
 	fd_drop(&machine->serial.irq_fd);
@@ -193,11 +206,13 @@ void machine_destroy(struct machine *machine)
 
 static void set_devices_paused(struct machine *machine, bool paused)
 {
-	struct loop *loop = &machine->host->io_loop;
+	struct loop *loops[] = { &machine->host->io_loop, &machine->host->disk_loop };
 
-	loop_lock(loop);
-	loop_set_paused(loop, paused);
-	loop_unlock(loop);
+	for (size_t i = 0; i < ARRAY_SIZE(loops); i++) {
+		loop_lock(loops[i]);
+		loop_set_paused(loops[i], paused);
+		loop_unlock(loops[i]);
+	}
 }
 
 int machine_plug(struct machine *machine, struct virtio_device *const *devices, struct err *e)
@@ -207,9 +222,14 @@ int machine_plug(struct machine *machine, struct virtio_device *const *devices, 
 	set_devices_paused(machine, true);
 	for (unsigned i = 0; i < machine->slot_count; i++) {
 		struct virtio_slot *slot = &machine->slots[i];
-		const struct virtio_wiring wiring = { &machine->memory, &host->io_loop,
-						      &host->control_loop, slot->kick_fd,
-						      slot->irq_fd };
+		const struct virtio_wiring wiring = {
+			.memory = &machine->memory,
+			.io_loop = devices[i]->type->waits_for_disk ? &host->disk_loop :
+								      &host->io_loop,
+			.control_loop = &host->control_loop,
+			.kick_fd = slot->kick_fd,
+			.irq_fd = slot->irq_fd,
+		};
 
 		slot->device = devices[i];
 		if (map_window(machine, slot->device, e) < 0 ||
@@ -228,6 +248,8 @@ void machine_pause(struct machine *machine)
 {
 	vcpus_park(&machine->vcpus);
 	set_devices_paused(machine, true);
+	for (unsigned i = 0; i < machine->slot_count; i++)
+		virtio_drain(machine->slots[i].device);
 	arch_paused(machine);
 }
 
@@ -310,6 +332,7 @@ void machine_end(struct machine *machine, enum machine_end how, const char *form
 	va_start(args, format);
 	(void)vsnprintf(detail, sizeof(detail), format, args);
 	va_end(args);
+	metric_add(&metrics.vcpu.failures, how == END_TRIPLE_FAULT || how == END_ERROR);
 	machine->exit_code = how == END_POWER_OFF || how == END_REBOOT ? 0 : 1;
 	machine->end_reason = panicked ? "panic" : reasons[how];
 	log_at(machine->exit_code || panicked ? LOG_ERROR : LOG_INFO, "The microVM has ended: %s%s",

@@ -11,13 +11,15 @@
 
 /* What the process lends to its machine. */
 struct machine_host {
-	struct loop io_loop, control_loop;
+	struct loop io_loop, disk_loop, control_loop;
 	struct console console;
 	int serial_fd; /* if not -1, the serial port writes here and has no input */
 	struct bucket_config serial_limit;
 	bool use_seccomp, has_boot_timer;
 	uint64_t start_ns, start_cpu_ns;
 	int ended_fd; /* an eventfd */
+	/* Ends the process at once, from any thread, when the machine cannot even be paused. */
+	void (*abandon)(const char *reason, const char *detail);
 };
 
 struct virtio_slot {
@@ -47,8 +49,8 @@ struct machine {
 };
 
 /* The vCPU threads are left parked. */
-struct machine *machine_create(struct machine_host *host, const struct machine_config *config,
-			       unsigned slot_count, struct err *e);
+struct machine *machine_create(struct machine_host *host, const struct vm_config *config,
+			       struct err *e);
 /* For a machine that never ran. */
 void machine_destroy(struct machine *machine);
 
@@ -59,7 +61,8 @@ must_check int machine_plug(struct machine *machine, struct virtio_device *const
 void machine_pause(struct machine *machine);
 void machine_resume(struct machine *machine);
 
-/* Call before anything is written to RAM. */
+/* Call these before anything is written to RAM. */
+must_check int machine_set_huge_pages(struct machine *machine, enum huge_pages kind, struct err *e);
 must_check int machine_track_dirty_pages(struct machine *machine, struct err *e);
 
 /* These need a paused machine. The first moves KVM's log into the memory's own bitmap. */

@@ -7,6 +7,7 @@
 #include "base/file_ref.h"
 #include "snapshot/memory_file.h"
 #include "vmm/arch.h"
+#include "vmm/page_server.h"
 
 #define PATH_FIELD(type, member, ...) \
 	FIELD(type, member, FIELD_STRING, .max = FIELD_PATH_MAX, __VA_ARGS__)
@@ -26,7 +27,7 @@ const struct schema snapshot_prepare_schema = {
 static const struct schema memory_backend_schema = {
 	sizeof(struct memory_backend),
 	FIELDS(FIELD(memory_backend, backend_type, FIELD_ENUM, .required = true,
-		     .names = NAMES("File")),
+		     .names = NAMES("File", "Uffd")),
 	       PATH_FIELD(memory_backend, backend_path, .required = true)),
 };
 
@@ -73,7 +74,8 @@ const struct schema snapshot_load_schema = {
 	       FIELD(snapshot_load, parents, FIELD_LIST, .max = MEMORY_CHAIN_MAX,
 		     .schema = &parent_schema),
 	       FIELD(snapshot_load, clock_realtime, FIELD_BOOL),
-	       FIELD(snapshot_load, huge_pages, FIELD_ENUM, .names = NAMES("Snapshot", "None")),
+	       FIELD(snapshot_load, huge_pages, FIELD_ENUM,
+		     .names = NAMES("Snapshot", "None", "Transparent", "2M")),
 	       FIELD(snapshot_load, vsock_override, FIELD_OBJECT, .nullable = true,
 		     .schema = &vsock_override_schema),
 	       FIELD(snapshot_load, drive_overrides, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
@@ -200,12 +202,30 @@ int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 	return 0;
 }
 
-static bool machine_fits(const struct machine *machine, const struct vm_config *config)
+int snapshot_describe(const char *path, uint32_t *version, struct err *e)
 {
-	return machine->config.vcpu_count == config->machine->vcpu_count &&
-	       machine->config.mem_size_mib == config->machine->mem_size_mib &&
-	       machine->config.smt == config->machine->smt &&
-	       machine->slot_count == config_device_count(config);
+	scoped_state_file file = { 0 };
+	const int result = state_file_open(&file, path, NULL, arch_elf_machine, e);
+
+	*version = file.version;
+	return result < 0 && (e->kind != ERR_INCOMPATIBLE || !file.version) ? -1 : 0;
+}
+
+static bool is_same_cpu(const struct cpu_config *a, const struct cpu_config *b)
+{
+	json_auto_t *first = a ? fields_print(&cpu_schema, a) : json_null();
+	json_auto_t *second = b ? fields_print(&cpu_schema, b) : json_null();
+
+	return json_equal(first, second);
+}
+
+static bool machine_fits(const struct vm_config *prepared, const struct vm_config *config)
+{
+	return prepared->machine->vcpu_count == config->machine->vcpu_count &&
+	       prepared->machine->mem_size_mib == config->machine->mem_size_mib &&
+	       prepared->machine->smt == config->machine->smt &&
+	       config_device_count(prepared) == config_device_count(config) &&
+	       is_same_cpu(prepared->cpu, config->cpu);
 }
 
 static int read_state(const char *ref, const struct passed_fds *passed, struct state_file *file,
@@ -224,9 +244,8 @@ static int ensure_machine(struct vmm *vmm, const char *ref, const struct vm_conf
 			  struct err *e)
 {
 	if (!vmm->machine)
-		vmm->machine = machine_create(&vmm->host, config->machine,
-					      config_device_count(config), e);
-	else if (!machine_fits(vmm->machine, config))
+		vmm->machine = machine_create(&vmm->host, config, e);
+	else if (!machine_fits(&vmm->config, config))
 		return fail(e,
 			    "state file %s: its vCPUs, RAM or device count differ from those "
 			    "that were prepared; prepare a monitor for it",
@@ -260,24 +279,39 @@ int snapshot_prepare(struct vmm *vmm, const char *state_ref, const struct passed
 	return 0;
 }
 
-static int map_memory(struct vmm *vmm, const struct snapshot_load *request,
-		      const struct passed_fds *passed, struct err *e)
+static int map_files(struct vmm *vmm, const struct snapshot_load *request, const char *ref,
+		     const struct passed_fds *passed, struct err *e)
 {
-	const char *ref = request->mem_backend ? request->mem_backend->backend_path :
-						 request->mem_file_path;
 	const struct snapshot_files_ref *parents = request->parents.items;
-	struct memory_chain chain = { vmm->machine->memory.host, vmm->machine->memory.size };
+	struct guest_memory *memory = &vmm->machine->memory;
+	struct memory_chain chain = { memory->host, memory->size };
 
 	for (size_t i = 0; i < request->parents.count; i++) {
 		if (memory_chain_add_files(&chain, &parents[i], arch_elf_machine, passed, e) < 0)
 			return -1;
 	}
-	if (memory_chain_add(&chain, &vmm->prepared_memory, ref, passed, e) < 0)
+	guest_memory_set_file_backed(memory);
+	return memory_chain_add(&chain, &vmm->prepared_memory, ref, passed, e);
+}
+
+static int map_memory(struct vmm *vmm, const struct snapshot_load *request,
+		      const struct passed_fds *passed, struct err *e)
+{
+	const char *ref = request->mem_backend ? request->mem_backend->backend_path :
+						 request->mem_file_path;
+	const struct machine_config *config = vmm->config.machine;
+	struct machine *machine = vmm->machine;
+
+	if (!snapshot_load_has_server(request)) {
+		if (map_files(vmm, request, ref, passed, e) < 0)
+			return -1;
+	} else if (machine_set_huge_pages(machine, config->huge_pages, e) < 0 ||
+		   page_server_connect(machine, ref, passed, e) < 0) {
 		return -1;
+	}
 	vmm->is_restored = true;
-	vmm->last_snapshot = chain.last;
-	return vmm->config.machine->track_dirty_pages ? machine_track_dirty_pages(vmm->machine, e) :
-							0;
+	vmm->last_snapshot = vmm->prepared_memory.id;
+	return config->track_dirty_pages ? machine_track_dirty_pages(machine, e) : 0;
 }
 
 static int apply_state(struct vmm *vmm, const struct snapshot_load *request, struct err *e)

@@ -4,7 +4,7 @@
 #include "vmm/vmm.h"
 
 enum snapshot_type { SNAPSHOT_FULL, SNAPSHOT_DIFF };
-enum backend_type { BACKEND_FILE };
+enum backend_type { BACKEND_FILE, BACKEND_UFFD };
 
 struct snapshot_create {
 	char *snapshot_path;
@@ -43,13 +43,21 @@ struct snapshot_load {
 	bool track_dirty_pages, enable_diff_snapshots;
 	bool resume_vm;
 	bool clock_realtime;
-	unsigned huge_pages;
+	unsigned huge_pages; /* 0 for those of the snapshot, or else 1 + an enum huge_pages */
 	struct vsock_override *vsock_override;
 	struct field_list drive_overrides, network_overrides;
 	struct field_list parents; /* of struct snapshot_files_ref, oldest first */
 };
 
+static inline bool snapshot_load_has_server(const struct snapshot_load *request)
+{
+	return request->mem_backend && request->mem_backend->backend_type == BACKEND_UFFD;
+}
+
 extern const struct schema snapshot_create_schema, snapshot_prepare_schema, snapshot_load_schema;
+
+/* Gives the format version of a state file, even of one that this release cannot load. */
+must_check int snapshot_describe(const char *path, uint32_t *version, struct err *e);
 
 /* Needs a paused microVM, which stays paused. */
 must_check int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,

@@ -91,6 +91,26 @@ static int override_interfaces(struct vm_config *config, const struct field_list
 	return 0;
 }
 
+static int override_memory(struct vm_config *config, const struct snapshot_load *request,
+			   struct err *e)
+{
+	struct machine_config *machine = config->machine;
+	const bool has_server = snapshot_load_has_server(request);
+
+	if (has_server && request->parents.count)
+		return fail(e, "parents: a page server brings all of RAM; leave them out");
+	if (request->huge_pages)
+		machine->huge_pages = request->huge_pages - 1;
+	if (machine->huge_pages == HUGE_PAGES_2M && !has_server) {
+		if (request->huge_pages)
+			return fail(e, "huge_pages: a file is mapped in small pages; use the Uffd "
+				       "back end, or leave it out");
+		machine->huge_pages = HUGE_PAGES_NONE;
+	}
+	machine->track_dirty_pages = request->track_dirty_pages || request->enable_diff_snapshots;
+	return request->huge_pages ? config_check(config, e) : 0;
+}
+
 int snapshot_override(struct vm_config *config, const struct snapshot_load *request, struct err *e)
 {
 	const struct vsock_override *vsock = request->vsock_override;
@@ -112,7 +132,5 @@ int snapshot_override(struct vm_config *config, const struct snapshot_load *requ
 	if (config->vsock && override_path(&config->vsock->uds_path, vsock ? vsock->uds_path : NULL,
 					   "vsock_override", e) < 0)
 		return wrap(e, "vsock");
-	config->machine->track_dirty_pages = request->track_dirty_pages ||
-					     request->enable_diff_snapshots;
-	return 0;
+	return override_memory(config, request, e);
 }

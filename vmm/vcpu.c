@@ -20,6 +20,18 @@ void vcpus_install_signal(void)
 	sigaction(SIGRTMIN, &(struct sigaction){ .sa_handler = on_kick }, NULL);
 }
 
+static void access_mmio(struct machine *machine, struct kvm_run *run)
+{
+	struct vcpu_metrics *exits = &metrics.vcpu;
+	const bool writes = run->mmio.is_write;
+	const uint64_t start = metric_clock();
+
+	machine_mmio(machine, run->mmio.phys_addr, run->mmio.data, run->mmio.len, writes);
+	metric_count(writes ? &exits->exit_mmio_write : &exits->exit_mmio_read);
+	metric_add_duration(writes ? &exits->exit_mmio_write_agg : &exits->exit_mmio_read_agg,
+			    start);
+}
+
 static void handle_exit(struct vcpu *vcpu)
 {
 	struct machine *machine = vcpu->machine;
@@ -27,8 +39,7 @@ static void handle_exit(struct vcpu *vcpu)
 
 	switch (run->exit_reason) {
 	case KVM_EXIT_MMIO:
-		machine_mmio(machine, run->mmio.phys_addr, run->mmio.data, run->mmio.len,
-			     run->mmio.is_write);
+		access_mmio(machine, run);
 		break;
 	case KVM_EXIT_FAIL_ENTRY:
 		machine_end(machine, END_ERROR,

@@ -34,7 +34,8 @@ int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct e
 	};
 	*vmm->config.machine = (struct machine_config){ .vcpu_count = 1, .mem_size_mib = 128 };
 	vcpus_install_signal();
-	if (loop_init(&vmm->host.io_loop, e) < 0 || loop_init(&vmm->host.control_loop, e) < 0)
+	if (loop_init(&vmm->host.io_loop, e) < 0 || loop_init(&vmm->host.disk_loop, e) < 0 ||
+	    loop_init(&vmm->host.control_loop, e) < 0)
 		return -1;
 	vmm->host.ended_fd = event_create();
 	vmm->ended = watch_make(&vmm->host.control_loop, vmm->host.ended_fd, on_ended);
@@ -56,15 +57,40 @@ static void commit(struct vmm *vmm, const struct vm_config *draft)
 	vmm->config = next;
 }
 
+static int check_and_commit(struct vmm *vmm, const struct vm_config *draft, struct err *e)
+{
+	if (config_check(draft, e) < 0)
+		return -1;
+	commit(vmm, draft);
+	return 0;
+}
+
 int vmm_set_machine(struct vmm *vmm, const struct machine_config *machine, struct err *e)
 {
 	struct vm_config draft = vmm->config;
 
 	draft.machine = (struct machine_config *)machine;
-	if (config_check(&draft, e) < 0)
-		return -1;
-	commit(vmm, &draft);
-	return 0;
+	return check_and_commit(vmm, &draft, e);
+}
+
+int vmm_set_cpu(struct vmm *vmm, const struct cpu_config *template, struct err *e)
+{
+	struct vm_config draft = vmm->config;
+
+	draft.cpu = (struct cpu_config *)template;
+	/* A snapshot brings its own, whichever of the two comes first. */
+	return vmm->state == VMM_PREPARED ? config_check(&draft, e) :
+					    check_and_commit(vmm, &draft, e);
+}
+
+int vmm_set_mmds(struct vmm *vmm, const struct mmds_config *mmds, struct err *e)
+{
+	struct mmds_config effective = *mmds;
+	struct vm_config draft = vmm->config;
+
+	effective.ipv4_address = mmds->ipv4_address ?: MMDS_DEFAULT_ADDRESS;
+	draft.mmds = &effective;
+	return check_and_commit(vmm, &draft, e);
 }
 
 int vmm_set_boot_source(struct vmm *vmm, const struct boot_source *source,
@@ -194,6 +220,25 @@ int vmm_create_devices(struct vmm *vmm, const struct passed_fds *passed, struct 
 	return 0;
 }
 
+static int serve_metadata(struct vmm *vmm, struct err *e)
+{
+	const struct vm_config *config = &vmm->config;
+
+	if (!config->mmds)
+		return 0;
+	vmm->mmds.version = config->mmds->version;
+	vmm->mmds.imds_compat = config->mmds->imds_compat;
+	for (size_t i = 0; i < config->interfaces.count; i++) {
+		const struct net_config *net = config_device(config, DEVICE_NET, i);
+		const uint32_t address = config_mmds_address(config, net->iface_id);
+
+		if (net_serve_metadata(vmm->devices[DEVICE_NET][i], address ? &vmm->mmds : NULL,
+				       address, e) < 0)
+			return -1;
+	}
+	return mmds_key_make(&vmm->mmds.key, monotonic_ns(), e);
+}
+
 int vmm_plug_devices(struct vmm *vmm, struct err *e)
 {
 	struct virtio_device *devices[VIRTIO_DEVICES_MAX];
@@ -203,7 +248,7 @@ int vmm_plug_devices(struct vmm *vmm, struct err *e)
 		for (size_t i = 0; i < config_count(&vmm->config, kind); i++)
 			devices[count++] = vmm->devices[kind][i];
 	}
-	return machine_plug(vmm->machine, devices, e);
+	return machine_plug(vmm->machine, devices, e) < 0 ? -1 : serve_metadata(vmm, e);
 }
 
 int vmm_start(struct vmm *vmm, struct err *e)
@@ -217,10 +262,11 @@ int vmm_start(struct vmm *vmm, struct err *e)
 	vmm->host.start_cpu_ns = process_cpu_ns();
 	if (boot_cmdline(config, &cmdline, e) < 0)
 		return -1;
-	vmm->machine = machine_create(&vmm->host, config->machine, config_device_count(config), e);
+	vmm->machine = machine_create(&vmm->host, config, e);
 	if (!vmm->machine)
 		return -1;
-	if ((config->machine->track_dirty_pages &&
+	if (machine_set_huge_pages(vmm->machine, config->machine->huge_pages, e) < 0 ||
+	    (config->machine->track_dirty_pages &&
 	     machine_track_dirty_pages(vmm->machine, e) < 0) ||
 	    arch_boot(vmm->machine, &vmm->boot_files, config->boot, (char *)cmdline.bytes, e) < 0 ||
 	    vmm_plug_devices(vmm, e) < 0) {

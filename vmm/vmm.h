@@ -1,6 +1,7 @@
 /* One microVM's life: configuring, starting and pausing it. Only the control thread calls these. */
 #pragma once
 
+#include "devices/mmds.h"
 #include "snapshot/memory_chain.h"
 #include "snapshot/state_file.h"
 #include "vmm/boot.h"
@@ -22,13 +23,14 @@ struct vmm {
 	/* What the configuration names, opened. */
 	struct boot_files boot_files;
 	struct virtio_device *devices[DEVICE_KINDS][VIRTIO_DEVICES_MAX + 1];
+	struct mmds mmds;
 
 	struct machine *machine;
 	struct state_file prepared; /* with the name it came by, and where the machine begins */
 	char *prepared_ref;
 	size_t prepared_at;
 	struct memory_info prepared_memory;
-	bool is_restored; /* so files lie under its RAM */
+	bool is_restored; /* so RAM that was never touched need not be zero */
 	struct snapshot_id last_snapshot;
 
 	struct watch ended;
@@ -37,11 +39,19 @@ struct vmm {
 	const char *end_reason;
 };
 
+static inline bool vmm_has_started(const struct vmm *vmm)
+{
+	return vmm->state == VMM_RUNNING || vmm->state == VMM_PAUSED;
+}
+
 must_check int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct err *e);
 
 /* These copy their argument. A refusal changes nothing. */
 must_check int vmm_set_machine(struct vmm *vmm, const struct machine_config *machine,
 			       struct err *e);
+/* NULL removes the template. */
+must_check int vmm_set_cpu(struct vmm *vmm, const struct cpu_config *template, struct err *e);
+must_check int vmm_set_mmds(struct vmm *vmm, const struct mmds_config *mmds, struct err *e);
 must_check int vmm_set_boot_source(struct vmm *vmm, const struct boot_source *source,
 				   const struct passed_fds *passed, struct err *e);
 must_check int vmm_set_device(struct vmm *vmm, enum device_kind kind, const void *device,

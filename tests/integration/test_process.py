@@ -35,7 +35,13 @@ def filters_by_thread(vm):
 
 def test_every_thread_is_filtered_once_the_start_is_answered(vm):
     vm.configure(vcpu_count=2).start()
-    assert filters_by_thread(vm) == {"wick-vmm": 1, "fc_api": 1, "fc_vcpu 0": 2, "fc_vcpu 1": 2}
+    assert filters_by_thread(vm) == {
+        "wick-vmm": 1,
+        "wick_disk": 1,
+        "fc_api": 1,
+        "fc_vcpu 0": 2,
+        "fc_vcpu 1": 2,
+    }
 
 
 def test_prepare_makes_the_threads_and_their_filters(vm, snapshot):
@@ -49,7 +55,7 @@ def test_no_seccomp(new_monitor, snapshot):
 
 @pytest.mark.parametrize(
     ("thread", "call", "name"),
-    [("wick-vmm", 257, "openat"), ("fc_api", 59, "execve"), ("fc_vcpu 0", 0, "read")],
+    [("wick-vmm", 257, "openat"), ("fc_api", 59, "execve"), ("wick_disk", 288, "accept4"), ("fc_vcpu 0", 0, "read")],
 )
 def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, call, name):
     tasks = Path(f"/proc/{guest.process.pid}/task").iterdir()

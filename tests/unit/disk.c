@@ -24,13 +24,13 @@ static int reopen(struct disk *d, bool read_only, char **layers)
 	return disk_open(d, &config, NULL, &last_error);
 }
 
-static void transfer(int (*move)(struct disk *, struct iov_cursor *, uint64_t), uint8_t *bytes,
-		     uint64_t sector, uint64_t count)
+static void transfer(bool writes, uint8_t *bytes, uint64_t sector, uint64_t count)
 {
 	const size_t len = count * SECTOR_SIZE, cut = 1 + random_below(len - 1);
 	struct iovec iov[] = { { bytes, cut }, { bytes + cut, len - cut } };
+	struct disk_job job = { .data = { iov, 2, len }, .sector = sector, .writes = writes };
 
-	ck_assert_int_eq(move(&disk, &(struct iov_cursor){ iov, 2, len }, sector), 0);
+	ck_assert_int_eq(disk_run_job(&disk, &job), 0);
 }
 
 static void write_range(uint64_t sector, uint64_t count)
@@ -39,12 +39,12 @@ static void write_range(uint64_t sector, uint64_t count)
 		memset(model + i * SECTOR_SIZE, (int)random_below(256), SECTOR_SIZE);
 		random_fill(model + i * SECTOR_SIZE, 8);
 	}
-	transfer(disk_write, model + sector * SECTOR_SIZE, sector, count);
+	transfer(true, model + sector * SECTOR_SIZE, sector, count);
 }
 
 static void check_range(uint64_t sector, uint64_t count)
 {
-	transfer(disk_read, scratch, sector, count);
+	transfer(false, scratch, sector, count);
 	ck_assert_msg(memcmp(scratch, model + sector * SECTOR_SIZE, count * SECTOR_SIZE) == 0,
 		      "%ju sectors at %ju differ", (uintmax_t)count, (uintmax_t)sector);
 }

@@ -3,6 +3,7 @@
 
 #include "devices/serial.h"
 #include "devices/virtio_mmio.h"
+#include "devices/vmclock.h"
 #include "vmm/x86_64/aml.h"
 #include "vmm/x86_64/firmware.h"
 #include "vmm/x86_64/layout.h"
@@ -147,7 +148,6 @@ static void describe_panic_port(struct buffer *aml)
 	aml_end(aml, device);
 }
 
-/* The generation id has no interrupt of its own: a generic event device notifies it. */
 static void describe_vmgenid(struct buffer *aml)
 {
 	size_t device = aml_device(aml, "VGEN");
@@ -157,14 +157,32 @@ static void describe_vmgenid(struct buffer *aml)
 	aml_name_string(aml, "_DDN", "VM_Gen_Counter");
 	aml_name_pair(aml, "ADDR", VMGENID_ADDRESS, 0);
 	aml_end(aml, device);
+}
 
-	device = aml_device(aml, "GED_");
+static void describe_vmclock(struct buffer *aml)
+{
+	size_t device = aml_device(aml, "VCLK");
+
+	aml_name_string(aml, "_HID", "AMZNC10C");
+	aml_name_string(aml, "_CID", "VMCLOCK");
+	aml_name_string(aml, "_DDN", "VMCLOCK");
+	aml_name_resources(aml, (struct aml_resources){ .memory = VMCLOCK_ADDRESS,
+							.memory_len = VMCLOCK_SIZE });
+	aml_end(aml, device);
+}
+
+/* Those two have no interrupt of their own: a generic event device notifies them. */
+static void describe_clone_event(struct buffer *aml)
+{
+	size_t device = aml_device(aml, "GED_");
+
 	aml_name_string(aml, "_HID", "ACPI0013");
-	aml_name_resources(aml, (struct aml_resources){ .irq = VMGENID_IRQ });
+	aml_name_resources(aml, (struct aml_resources){ .irq = CLONE_IRQ });
 
 	size_t method = aml_method(aml, "_EVT", 1);
-	size_t branch = aml_if_argument_is(aml, VMGENID_IRQ);
+	size_t branch = aml_if_argument_is(aml, CLONE_IRQ);
 	aml_notify(aml, "VGEN", NOTIFY_CHANGED);
+	aml_notify(aml, "VCLK", NOTIFY_CHANGED);
 	aml_end(aml, branch);
 	aml_end(aml, method);
 	aml_end(aml, device);
@@ -181,6 +199,8 @@ static uint64_t add_dsdt(struct tables *tables, unsigned virtio_slots)
 	describe_keyboard(&aml);
 	describe_panic_port(&aml);
 	describe_vmgenid(&aml);
+	describe_vmclock(&aml);
+	describe_clone_event(&aml);
 	aml_end(&aml, bus);
 	aml_name_pair(&aml, "_S5_", SLEEP_TYPE_OFF, 0);
 	return add_table(tables, "DSDT", 2, aml.bytes, aml.len);

@@ -20,11 +20,9 @@
 #define LEAF_AMD_TOPOLOGY 0x8000001e
 #define LEAF_AMD_PMU 0x80000022
 
-enum reg { EAX, EBX, ECX, EDX };
-
 struct bits {
 	uint32_t leaf, subleaf;
-	enum reg reg;
+	enum cpuid_register reg;
 	uint32_t mask;
 };
 
@@ -61,7 +59,7 @@ static const struct bits relied_on[] = {
 	{ LEAF_AMD_SIZES, 0, EBX, UINT32_MAX },
 };
 
-static struct kvm_cpuid_entry2 *find(const struct cpuid *cpuid, uint32_t leaf, uint32_t subleaf)
+struct kvm_cpuid_entry2 *cpuid_find(const struct cpuid *cpuid, uint32_t leaf, uint32_t subleaf)
 {
 	for (uint32_t i = 0; i < cpuid->count; i++) {
 		if (cpuid->entries[i].function == leaf && cpuid->entries[i].index == subleaf)
@@ -70,24 +68,25 @@ static struct kvm_cpuid_entry2 *find(const struct cpuid *cpuid, uint32_t leaf, u
 	return NULL;
 }
 
-static uint32_t *register_of(struct kvm_cpuid_entry2 *entry, enum reg reg)
+uint32_t *cpuid_register_of(struct kvm_cpuid_entry2 *entry, enum cpuid_register reg)
 {
 	return (uint32_t *[]){ &entry->eax, &entry->ebx, &entry->ecx, &entry->edx }[reg];
 }
 
-static uint32_t get(const struct cpuid *cpuid, uint32_t leaf, uint32_t subleaf, enum reg reg)
+static uint32_t get(const struct cpuid *cpuid, uint32_t leaf, uint32_t subleaf,
+		    enum cpuid_register reg)
 {
-	struct kvm_cpuid_entry2 *entry = find(cpuid, leaf, subleaf);
+	struct kvm_cpuid_entry2 *entry = cpuid_find(cpuid, leaf, subleaf);
 
-	return entry ? *register_of(entry, reg) : 0;
+	return entry ? *cpuid_register_of(entry, reg) : 0;
 }
 
 static void set_bits(struct cpuid *cpuid, const struct bits *bits, uint32_t value)
 {
-	struct kvm_cpuid_entry2 *entry = find(cpuid, bits->leaf, bits->subleaf);
+	struct kvm_cpuid_entry2 *entry = cpuid_find(cpuid, bits->leaf, bits->subleaf);
 
 	if (entry) {
-		uint32_t *reg = register_of(entry, bits->reg);
+		uint32_t *reg = cpuid_register_of(entry, bits->reg);
 
 		*reg = (*reg & ~bits->mask) | (value & bits->mask);
 	}
@@ -100,7 +99,7 @@ static void set_field(uint32_t *reg, unsigned low, unsigned width, uint32_t valu
 
 static void put(struct cpuid *cpuid, struct kvm_cpuid_entry2 entry)
 {
-	struct kvm_cpuid_entry2 *slot = find(cpuid, entry.function, entry.index);
+	struct kvm_cpuid_entry2 *slot = cpuid_find(cpuid, entry.function, entry.index);
 
 	if (!slot && cpuid->count < CPUID_ENTRIES_MAX)
 		slot = &cpuid->entries[cpuid->count++];
@@ -203,16 +202,11 @@ static void put_brand(struct cpuid *cpuid, const char *brand)
 						      .edx = words[i][3] });
 }
 
-int cpuid_for_guest(struct cpuid *cpuid, int kvm_fd, const struct machine_config *config,
-		    struct err *e)
+void cpuid_normalize(struct cpuid *cpuid, const struct machine_config *config)
 {
 	const unsigned cpus = config->vcpu_count, threads = threads_per_core(config);
-
-	cpuid->count = CPUID_ENTRIES_MAX;
-	if (ioctl(kvm_fd, KVM_GET_SUPPORTED_CPUID, cpuid) < 0)
-		return fail_errno(e, "ask KVM for the CPU's features");
-
 	const bool intel = is_intel(cpuid);
+
 	for (size_t i = 0; i < ARRAY_SIZE(hidden); i++)
 		set_bits(cpuid, &hidden[i], 0);
 	for (size_t i = 0; i < ARRAY_SIZE(added); i++)
@@ -221,6 +215,15 @@ int cpuid_for_guest(struct cpuid *cpuid, int kvm_fd, const struct machine_config
 		adapt_entry(&cpuid->entries[i], cpus, threads, intel);
 	put_topology(cpuid, cpus, threads);
 	put_brand(cpuid, intel ? "Intel(R) Xeon(R) Processor" : "AMD EPYC");
+}
+
+int cpuid_for_guest(struct cpuid *cpuid, int kvm_fd, const struct machine_config *config,
+		    struct err *e)
+{
+	cpuid->count = CPUID_ENTRIES_MAX;
+	if (ioctl(kvm_fd, KVM_GET_SUPPORTED_CPUID, cpuid) < 0)
+		return fail_errno(e, "ask KVM for the CPU's features");
+	cpuid_normalize(cpuid, config);
 	return 0;
 }
 

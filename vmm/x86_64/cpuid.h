@@ -13,6 +13,13 @@ struct cpuid {
 	struct kvm_cpuid_entry2 entries[CPUID_ENTRIES_MAX];
 };
 
+enum cpuid_register { EAX, EBX, ECX, EDX };
+
+struct kvm_cpuid_entry2 *cpuid_find(const struct cpuid *cpuid, uint32_t leaf, uint32_t subleaf);
+uint32_t *cpuid_register_of(struct kvm_cpuid_entry2 *entry, enum cpuid_register reg);
+
+/* Hides what a snapshot cannot hold, and describes the machine's own topology. */
+void cpuid_normalize(struct cpuid *cpuid, const struct machine_config *config);
 must_check int cpuid_for_guest(struct cpuid *cpuid, int kvm_fd, const struct machine_config *config,
 			       struct err *e);
 void cpuid_set_apic_id(struct cpuid *cpuid, const struct machine_config *config, unsigned id);

@@ -2,6 +2,7 @@
 #include <asm/processor-flags.h>
 #include <string.h>
 
+#include "devices/vmclock.h"
 #include "vmm/x86_64/firmware.h"
 #include "vmm/x86_64/layout.h"
 #include "vmm/x86_64/loader.h"
@@ -168,18 +169,33 @@ static int enter_kernel(struct machine *machine, const struct loaded_kernel *ker
 	return kvm_call(fd, KVM_SET_REGS, &regs, e);
 }
 
+static int change_msr(int fd, uint32_t index, struct bit_pattern bits, struct err *e)
+{
+	uint64_t value;
+
+	if (msr_get(fd, index, &value, e) < 0)
+		return -1;
+	return msr_set(fd, index, (value & ~bits.mask) | bits.value, e);
+}
+
 /* What firmware would have done. The rest of KVM's reset state suits Linux as it is. */
 static int init_vcpu(struct vcpu *vcpu, struct err *e)
 {
+	const struct msr_patterns *template = &vcpu->machine->arch->template_msrs;
+	const struct bit_pattern fast_strings = { FAST_STRINGS, FAST_STRINGS };
 	struct cpuid cpuid = vcpu->machine->arch->cpuid;
-	uint64_t misc;
 
 	cpuid_set_apic_id(&cpuid, &vcpu->machine->config, vcpu->index);
 	if (kvm_call(vcpu->fd, KVM_SET_CPUID2, &cpuid, e) < 0 ||
-	    msr_get(vcpu->fd, MSR_MISC_ENABLE, &misc, e) < 0 ||
-	    msr_set(vcpu->fd, MSR_MISC_ENABLE, misc | FAST_STRINGS, e) < 0)
+	    change_msr(vcpu->fd, MSR_MISC_ENABLE, fast_strings, e) < 0 ||
+	    msr_set(vcpu->fd, MSR_MTRR_DEFAULT_TYPE, MTRRS_ON_WRITE_BACK, e) < 0)
 		return -1;
-	return msr_set(vcpu->fd, MSR_MTRR_DEFAULT_TYPE, MTRRS_ON_WRITE_BACK, e);
+	for (size_t i = 0; i < template->count; i++) {
+		if (change_msr(vcpu->fd, template->entries[i].index, template->entries[i].bits, e) <
+		    0)
+			return advise(e, "take it out of the CPU template");
+	}
+	return 0;
 }
 
 int arch_boot(struct machine *machine, const struct boot_files *files,
@@ -199,5 +215,7 @@ int arch_boot(struct machine *machine, const struct boot_files *files,
 		if (init_vcpu(&machine->vcpus.all[i], e) < 0)
 			return wrap(e, "set up vCPU %u", i);
 	}
+	if (!vmclock_install(memory, VMCLOCK_ADDRESS))
+		return fail(e, "install VMClock: its page is not in RAM");
 	return vmgenid_renew(machine, e) < 0 ? -1 : enter_kernel(machine, &kernel, e);
 }

@@ -20,6 +20,7 @@
 #define FIRMWARE_START 0x9fc00
 #define MP_TABLE FIRMWARE_START
 #define ACPI_TABLES 0xa0000
+#define VMCLOCK_ADDRESS 0xde000
 #define VMGENID_ADDRESS 0xdfff0
 #define FIRMWARE_END 0xe0000
 
@@ -50,5 +51,5 @@
 #define KEYBOARD_IRQ 1
 #define SERIAL_IRQ 4
 #define VIRTIO_IRQ 5
-#define VMGENID_IRQ 22
+#define CLONE_IRQ 22 /* for VMGenID and VMClock */
 #define IOAPIC_PINS 24

@@ -57,7 +57,17 @@ static bool is_listed(const struct kvm_list *list, uint32_t index)
 	return false;
 }
 
-int msrs_list_saved(struct msrs *msrs, int kvm_fd, struct err *e)
+static bool has_entry(const struct msrs *msrs, uint32_t index)
+{
+	for (uint32_t i = 0; i < msrs->count; i++) {
+		if (msrs->entries[i].index == index)
+			return true;
+	}
+	return false;
+}
+
+int msrs_list_saved(struct msrs *msrs, int kvm_fd, const struct msr_patterns *template,
+		    struct err *e)
 {
 	struct kvm_list list = { .count = KVM_LIST_MAX };
 
@@ -72,13 +82,23 @@ int msrs_list_saved(struct msrs *msrs, int kvm_fd, struct err *e)
 					(struct kvm_msr_entry){ .index = index };
 		}
 	}
+	for (size_t i = 0; i < template->count; i++) {
+		const uint32_t index = template->entries[i].index;
+
+		if (index != MSR_TSC && !has_entry(msrs, index))
+			msrs->entries[msrs->count++] = (struct kvm_msr_entry){ .index = index };
+	}
 	return 0;
 }
 
-bool msr_is_saved(uint32_t index)
+bool msr_is_saved(uint32_t index, const struct msr_patterns *template)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(saved); i++) {
 		if (index - saved[i].first < saved[i].count)
+			return true;
+	}
+	for (size_t i = 0; i < template->count; i++) {
+		if (template->entries[i].index == index)
 			return true;
 	}
 	return false;

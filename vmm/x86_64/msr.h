@@ -3,14 +3,14 @@
 
 #include <linux/kvm.h>
 
-#include "base/err.h"
+#include "vmm/x86_64/cpu_template.h"
 
 #define MSR_TSC 0x10
 #define MSR_MISC_ENABLE 0x1a0
 #define MSR_MTRR_DEFAULT_TYPE 0x2ff
 #define MSR_TSC_DEADLINE 0x6e0
 
-#define MSRS_MAX 96
+#define MSRS_MAX 160 /* ours, and a template's */
 
 /* struct kvm_msrs, with room for its entries. */
 struct msrs {
@@ -19,8 +19,9 @@ struct msrs {
 };
 
 /* Lists those to save on this host, in an order that is safe to restore. The TSC is not one. */
-must_check int msrs_list_saved(struct msrs *msrs, int kvm_fd, struct err *e);
-bool msr_is_saved(uint32_t index);
+must_check int msrs_list_saved(struct msrs *msrs, int kvm_fd, const struct msr_patterns *template,
+			       struct err *e);
+bool msr_is_saved(uint32_t index, const struct msr_patterns *template);
 
 /* KVM stops at the first register that it refuses. These make that an error. */
 must_check int msrs_get(int vcpu_fd, struct msrs *msrs, struct err *e);

@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "devices/virtio_mmio.h"
+#include "devices/vmclock.h"
 #include "vmm/x86_64/layout.h"
 
 #define XFEATURE_AMX_TILE_DATA 18
@@ -19,7 +20,7 @@ const uint32_t arch_elf_machine = EM_X86_64;
 const uint64_t arch_virtio_address = VIRTIO_ADDRESS, arch_boot_timer_address = BOOT_TIMER_ADDRESS;
 const uint32_t arch_virtio_irq = VIRTIO_IRQ, arch_serial_irq = SERIAL_IRQ;
 
-_Static_assert(VIRTIO_IRQ + VIRTIO_DEVICES_MAX <= VMGENID_IRQ, "each slot has an interrupt");
+_Static_assert(VIRTIO_IRQ + VIRTIO_DEVICES_MAX <= CLONE_IRQ, "each slot has an interrupt");
 
 void arch_lay_out_memory(struct guest_memory *memory, uint64_t size)
 {
@@ -46,15 +47,31 @@ void arch_describe_virtio(unsigned slot, struct buffer *cmdline)
 		      VIRTIO_ADDRESS + slot * VIRTIO_MMIO_WINDOW, VIRTIO_IRQ + slot);
 }
 
-int arch_create_early(struct machine *machine, struct err *e)
+/* A template has the first word, and what Wick needs of CPUID the last. */
+static int choose_cpu(struct machine *machine, const struct cpu_config *template, struct err *e)
+{
+	struct arch *arch = machine->arch;
+
+	if (cpuid_for_guest(&arch->cpuid, machine->kvm_fd, &machine->config, e) < 0)
+		return -1;
+	if (!template)
+		return 0;
+	if (cpu_template_apply(template, machine->kvm_fd, &arch->cpuid, &arch->template_msrs, e) <
+	    0)
+		return -1;
+	cpuid_normalize(&arch->cpuid, &machine->config);
+	return 0;
+}
+
+int arch_create_early(struct machine *machine, const struct cpu_config *template, struct err *e)
 {
 	struct arch *arch = machine->arch = xzalloc(sizeof(*arch));
 
-	arch->vmgenid_irq_fd = -1;
+	arch->clone_irq_fd = -1;
 	i8042_init(&arch->keyboard, -1);
 	/* KVM offers AMX only to a process that has asked. Hosts without it refuse, harmlessly. */
 	syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_GUEST_PERM, XFEATURE_AMX_TILE_DATA);
-	if (cpuid_for_guest(&arch->cpuid, machine->kvm_fd, &machine->config, e) < 0)
+	if (choose_cpu(machine, template, e) < 0)
 		return -1;
 
 	int xsave_size = ioctl(machine->vm_fd, KVM_CHECK_EXTENSION, KVM_CAP_XSAVE2);
@@ -73,8 +90,8 @@ int arch_create_late(struct machine *machine, struct err *e)
 	machine->arch->keyboard.irq_fd = machine_irq_fd(machine, KEYBOARD_IRQ, e);
 	if (machine->arch->keyboard.irq_fd < 0)
 		return -1;
-	machine->arch->vmgenid_irq_fd = machine_irq_fd(machine, VMGENID_IRQ, e);
-	return machine->arch->vmgenid_irq_fd < 0 ? -1 : 0;
+	machine->arch->clone_irq_fd = machine_irq_fd(machine, CLONE_IRQ, e);
+	return machine->arch->clone_irq_fd < 0 ? -1 : 0;
 }
 
 void arch_destroy(struct machine *machine)
@@ -82,7 +99,7 @@ void arch_destroy(struct machine *machine)
 	if (!machine->arch)
 		return;
 	fd_drop(&machine->arch->keyboard.irq_fd);
-	fd_drop(&machine->arch->vmgenid_irq_fd);
+	fd_drop(&machine->arch->clone_irq_fd);
 	free(machine->arch);
 }
 
@@ -94,8 +111,10 @@ int arch_press_ctrl_alt_del(struct machine *machine, struct err *e)
 void arch_paused(struct machine *machine)
 {
 	/* Spares the guest a soft-lockup report. It fails if the guest has no kvmclock. */
-	for (unsigned i = 0; i < machine->vcpus.count; i++)
-		ioctl(machine->vcpus.all[i].fd, KVM_KVMCLOCK_CTRL, 0);
+	for (unsigned i = 0; i < machine->vcpus.count; i++) {
+		if (ioctl(machine->vcpus.all[i].fd, KVM_KVMCLOCK_CTRL, 0) < 0)
+			metric_count(&metrics.vcpu.kvmclock_ctrl_fails);
+	}
 }
 
 int vmgenid_renew(struct machine *machine, struct err *e)
@@ -112,7 +131,9 @@ int arch_announce_clone(struct machine *machine, struct err *e)
 {
 	if (vmgenid_renew(machine, e) < 0)
 		return -1;
-	event_signal(machine->arch->vmgenid_irq_fd);
+	if (!vmclock_note_restore(&machine->memory, VMCLOCK_ADDRESS))
+		return fail(e, "tell the guest of the restore: its VMClock page is not in RAM");
+	event_signal(machine->arch->clone_irq_fd);
 	return 0;
 }
 
@@ -160,15 +181,20 @@ static void access_ports(struct vcpu *vcpu)
 	struct kvm_run *run = vcpu->run;
 	uint8_t *data = (uint8_t *)run + run->io.data_offset;
 	const uint16_t port = run->io.port;
+	const bool writes = run->io.direction == KVM_EXIT_IO_OUT;
+	const uint64_t start = metric_clock();
 
 	for (uint32_t i = 0; i < run->io.count; i++, data += run->io.size) {
-		if (run->io.direction == KVM_EXIT_IO_OUT) {
+		if (writes) {
 			write_port(vcpu->machine, port, *data);
 			continue;
 		}
 		memset(data, 0, run->io.size);
 		*data = read_port(vcpu->machine, port);
 	}
+	metric_count(writes ? &metrics.vcpu.exit_io_out : &metrics.vcpu.exit_io_in);
+	metric_add_duration(writes ? &metrics.vcpu.exit_io_out_agg : &metrics.vcpu.exit_io_in_agg,
+			    start);
 }
 
 bool arch_handle_exit(struct vcpu *vcpu)

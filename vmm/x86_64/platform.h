@@ -5,12 +5,13 @@
 
 #include "devices/i8042.h"
 #include "vmm/arch.h"
-#include "vmm/x86_64/cpuid.h"
+#include "vmm/x86_64/cpu_template.h"
 
 struct arch {
 	struct cpuid cpuid; /* what this host offers a guest, less each vCPU's own numbers */
+	struct msr_patterns template_msrs;
 	size_t xsave_size;
-	int vmgenid_irq_fd;
+	int clone_irq_fd;
 	struct i8042 keyboard;
 };
 

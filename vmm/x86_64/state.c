@@ -162,8 +162,8 @@ static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struc
 	    kvm_call(fd, KVM_GET_DEBUGREGS, &s->debugregs, e) < 0 ||
 	    kvm_call(fd, KVM_GET_LAPIC, &s->lapic, e) < 0 ||
 	    kvm_call(fd, KVM_GET_CPUID2, &s->cpuid, e) < 0 ||
-	    msrs_list_saved(&s->msrs, machine->kvm_fd, e) < 0 || msrs_get(fd, &s->msrs, e) < 0 ||
-	    kvm_call(fd, KVM_GET_VCPU_EVENTS, &s->events, e) < 0)
+	    msrs_list_saved(&s->msrs, machine->kvm_fd, &machine->arch->template_msrs, e) < 0 ||
+	    msrs_get(fd, &s->msrs, e) < 0 || kvm_call(fd, KVM_GET_VCPU_EVENTS, &s->events, e) < 0)
 		return -1;
 
 	/* Older kernels leave the count as it was. No leaf but the first is number zero. */
@@ -210,7 +210,7 @@ static void visit_table(struct visitor *v, uint32_t *count, uint32_t max, void *
 		visit_bytes(v, entries, *count * size);
 }
 
-static void visit_vcpu_state(struct visitor *v, struct vcpu_state *s, size_t xsave_max)
+static void visit_vcpu_state(struct visitor *v, struct vcpu_state *s, const struct arch *arch)
 {
 	visit_table(v, &s->cpuid.count, CPUID_ENTRIES_MAX, s->cpuid.entries,
 		    sizeof(s->cpuid.entries[0]));
@@ -222,12 +222,12 @@ static void visit_vcpu_state(struct visitor *v, struct vcpu_state *s, size_t xsa
 	visit_bytes(v, &s->lapic, sizeof(s->lapic));
 	visit_table(v, &s->msrs.count, MSRS_MAX, s->msrs.entries, sizeof(s->msrs.entries[0]));
 	for (uint32_t i = 0; !v->failed && i < s->msrs.count; i++)
-		visit_require(v, msr_is_saved(s->msrs.entries[i].index), "it sets MSR %#x",
-			      s->msrs.entries[i].index);
+		visit_require(v, msr_is_saved(s->msrs.entries[i].index, &arch->template_msrs),
+			      "it sets MSR %#x", s->msrs.entries[i].index);
 	visit_bytes(v, &s->events, sizeof(s->events));
 
 	visit_u32(v, &s->xsave_size);
-	if (!v->failed && s->xsave_size > xsave_max)
+	if (!v->failed && s->xsave_size > arch->xsave_size)
 		visit_check(v, fail_as(v->e, ERR_INCOMPATIBLE,
 				       "the guest has more vector registers than this CPU; "
 				       "take a new snapshot here"));
@@ -236,13 +236,13 @@ static void visit_vcpu_state(struct visitor *v, struct vcpu_state *s, size_t xsa
 
 static void visit_vcpu(struct visitor *v, struct vcpu *vcpu, uint64_t tsc)
 {
-	const size_t xsave_max = vcpu->machine->arch->xsave_size;
-	scoped_heap struct vcpu_state *state = xzalloc(sizeof(*state) + xsave_max);
+	const struct arch *arch = vcpu->machine->arch;
+	scoped_heap struct vcpu_state *state = xzalloc(sizeof(*state) + arch->xsave_size);
 
 	if (v->failed || (!v->loading && !visit_check(v, get_vcpu(vcpu, state, tsc, v->e))))
 		return;
 	visit_begin(v, "VCPU");
-	visit_vcpu_state(v, state, xsave_max);
+	visit_vcpu_state(v, state, arch);
 	visit_end(v);
 	if (v->loading && !v->failed)
 		visit_check(v, set_vcpu(vcpu, state, v->e));

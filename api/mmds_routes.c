@@ -1,0 +1,46 @@
+#include "api/mmds_routes.h"
+
+#include "vmm/live.h"
+
+static int need_service(struct call *call)
+{
+	if (vmm_has_started(call->vmm) && !call->vmm->config.mmds)
+		return fail(&call->e,
+			    "no interface reaches it; call PUT /mmds/config before the start");
+	return 0;
+}
+
+int get_mmds(struct call *call)
+{
+	if (need_service(call) < 0)
+		return -1;
+	call->result = live_copy_metadata(call->vmm);
+	return 0;
+}
+
+static int change(struct call *call, bool is_patch)
+{
+	if (need_service(call) == 0 &&
+	    live_change_metadata(call->vmm, call->json, is_patch, &call->e) == 0)
+		return 0;
+	call->is_too_large = call->e.errnum == E2BIG;
+	return -1;
+}
+
+int put_mmds(struct call *call)
+{
+	return change(call, false);
+}
+
+int patch_mmds(struct call *call)
+{
+	return change(call, true);
+}
+
+int put_mmds_config(struct call *call)
+{
+	const struct mmds_config *config = call->body;
+
+	call->deprecated = config->version == MMDS_V1;
+	return vmm_set_mmds(call->vmm, config, &call->e);
+}

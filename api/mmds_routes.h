@@ -1,0 +1,9 @@
+/* The handlers under /mmds. */
+#pragma once
+
+#include "api/call.h"
+
+int get_mmds(struct call *call);
+int put_mmds(struct call *call);
+int patch_mmds(struct call *call);
+int put_mmds_config(struct call *call);

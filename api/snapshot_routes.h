@@ -1,0 +1,11 @@
+/* The handlers that pause, save and restore. */
+#pragma once
+
+#include "api/call.h"
+
+extern const struct schema vm_patch_schema;
+
+int patch_vm(struct call *call);
+int put_snapshot_create(struct call *call);
+int put_snapshot_prepare(struct call *call);
+int put_snapshot_load(struct call *call);

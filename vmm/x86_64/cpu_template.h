@@ -1,0 +1,23 @@
+/* A custom CPU template: bits of CPUID and of MSRs that the guest is to see set or clear. */
+#pragma once
+
+#include "vmm/x86_64/cpuid.h"
+
+#define TEMPLATE_MSRS_MAX 64
+
+/* The bits in @mask become those of @value. */
+struct bit_pattern {
+	uint64_t mask, value;
+};
+
+struct msr_patterns {
+	size_t count;
+	struct {
+		uint32_t index;
+		struct bit_pattern bits;
+	} entries[TEMPLATE_MSRS_MAX];
+};
+
+/* For a template that has been checked. Refuses one that asks for what this host lacks. */
+must_check int cpu_template_apply(const struct cpu_config *template, int kvm_fd,
+				  struct cpuid *cpuid, struct msr_patterns *msrs, struct err *e);
