@@ -10,7 +10,7 @@ $(B)/sanitized/%.o: %.c Makefile | needs-build needs-test
 
 $(B)/tests/unit: $(call sanitized,$(UNIT))
 	$(call step,LD)
-	$(Q)$(CC) $(SANITIZERS) -Wl,--gc-sections -o $@ $^ -ljansson -lsodium -l:liburing.a -lxxhash \
+	$(Q)$(CC) $(SANITIZERS) -Wl,--gc-sections,--wrap=ioctl -o $@ $^ -ljansson -lsodium -l:liburing.a -lxxhash \
 		$$(pkg-config --libs check)
 
 # CK_RUN_CASE=vsock runs one subject.

@@ -1,4 +1,5 @@
 /* Runs inside test and benchmark guests, and does what BusyBox cannot. */
+#include <cpuid.h>
 #include <err.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -212,6 +213,26 @@ static void read_memory(char **arguments)
 	printf("%016" PRIx64 "%016" PRIx64 "\n", words[0], words[1]);
 }
 
+/* cpuid LEAF: prints the four registers. */
+static void read_cpuid(char **arguments)
+{
+	unsigned eax, ebx, ecx, edx;
+
+	__cpuid_count(strtoul(arguments[0], NULL, 0), 0, eax, ebx, ecx, edx);
+	printf("%x %x %x %x\n", eax, ebx, ecx, edx);
+}
+
+/* msr DEVICE INDEX */
+static void read_msr(char **arguments)
+{
+	int fd = open(arguments[0], O_RDONLY);
+	uint64_t value;
+
+	if (fd < 0 || pread_all(fd, &value, sizeof(value), strtol(arguments[1], NULL, 0)) < 0)
+		err(1, "%s", arguments[0]);
+	printf("%" PRIx64 "\n", value);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -223,7 +244,8 @@ int main(int argc, char **argv)
 		{ "call", 1, vsock_call },     { "disk", 1, stress_disk },
 		{ "count", 0, count_on_port }, { "registers", 0, hold_registers },
 		{ "clocks", 0, watch_clocks }, { "read", 1, read_memory },
-		{ "print", 0, print_on_tty },
+		{ "print", 0, print_on_tty },  { "cpuid", 1, read_cpuid },
+		{ "msr", 2, read_msr },
 	};
 
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE, WICK
 from harness.monitor import Monitor
+from harness.network import Network
 
 
 @contextlib.contextmanager
@@ -59,6 +60,12 @@ def snapshot():
 @pytest.fixture
 def guest(new_monitor, snapshot):
     return new_monitor().load(snapshot)
+
+
+@pytest.fixture
+def network():
+    with contextlib.closing(Network()) as network:
+        yield network
 
 
 class Wick:

@@ -1,6 +1,5 @@
 """Diff snapshots: taking, merging and loading them."""
 
-import contextlib
 import dataclasses
 import filecmp
 import os
@@ -10,7 +9,7 @@ import subprocess
 import pytest
 from harness import VMM, wait_for
 from harness.monitor import Snapshot
-from harness.network import GUEST, HOST, Network
+from harness.network import GUEST, HOST
 
 CREATE = ("PUT", "/snapshot/create")
 
@@ -41,30 +40,50 @@ def parents(*chain):
     return [{"snapshot_path": s.state, "mem_file_path": s.memory} for s in chain]
 
 
-def test_diffs_equal_a_full_dump_after_each_device_has_been_busy(new_monitor):
-    with contextlib.closing(Network()) as network:
-        vm = new_monitor(prefix=network.prefix).configure(track_dirty_pages=True)
-        (vm.folder / "disk").write_bytes(os.urandom(4 << 20))
-        vm.add_drive("data", "disk")
-        vm.put("/network-interfaces/eth0", iface_id="eth0", host_dev_name="tap0")
-        vm.put("/entropy")
-        vm.put("/balloon", amount_mib=0, deflate_on_oom=False, stats_polling_interval_s=1)
-        vm.start().sh(f"ip address add {GUEST}/24 dev eth0; ip link set eth0 up")
-        chain = [diff(vm, "boot")]
-        for script in (
-            "dd if=/dev/vdb of=/dev/null bs=1M iflag=direct",
-            f"ping -c3 -i0.01 -s 60000 {HOST}",
-            "head -c 4096 /dev/hwrng | wc -c",
-            "cat >/dev/shm/file; rm /dev/shm/file",
-        ):
-            vm.resume()
-            vm.sh(script, stdin=os.urandom(1 << 20) if "cat" in script else b"")
-            chain.append(diff(vm, f"diff{len(chain)}"))
-            assert chain[-1].memory.stat().st_blocks * 512 < 32 << 20
+def test_diffs_equal_a_full_dump_after_each_device_has_been_busy(new_monitor, network):
+    vm = new_monitor(prefix=network.prefix).configure(track_dirty_pages=True)
+    for name in ("sync", "async", "pmem"):
+        (vm.folder / name).write_bytes(os.urandom(4 << 20))
+    vm.add_drive("sync", "sync")
+    vm.add_drive("async", "async", io_engine="Async")
+    vm.put("/pmem/p", id="p", path_on_host="pmem")
+    vm.put("/network-interfaces/eth0", iface_id="eth0", host_dev_name="tap0")
+    vm.put("/mmds/config", network_interfaces=["eth0"], ipv4_address="169.254.77.1")
+    vm.put("/mmds", data=os.urandom(20000).hex())
+    vm.put("/entropy")
+    vm.put("/balloon", amount_mib=0, deflate_on_oom=False, stats_polling_interval_s=1)
+    vm.start().sh(f"ip address add {GUEST}/24 dev eth0; ip link set eth0 up")
+    chain = [diff(vm, "boot")]
+    for script in (
+        "dd if=/dev/vdb of=/dev/null bs=1M iflag=direct",
+        "dd if=/dev/vdc of=/dev/null bs=1M iflag=direct",
+        "dd if=/dev/urandom of=/dev/pmem0 bs=4k count=64 oflag=direct conv=fsync",
+        f"ping -c3 -i0.01 -s 60000 {HOST}",
+        "ip route add 169.254.77.1 dev eth0; wget -qO /dev/null 169.254.77.1/data",
+        "head -c 4096 /dev/hwrng | wc -c",
+        "cat >/dev/shm/file; rm /dev/shm/file",
+    ):
         vm.resume()
-        vm.put("/balloon", method="PATCH", amount_mib=40)
-        wait_for(lambda: vm.get("/balloon/statistics")["actual_mib"] == 40, "the balloon")
-        assert_equals_a_full_dump(vm, *chain, diff(vm, "balloon"))
+        vm.sh(script, stdin=os.urandom(1 << 20) if "cat" in script else b"")
+        chain.append(diff(vm, f"diff{len(chain)}"))
+        assert chain[-1].memory.stat().st_blocks * 512 < 32 << 20
+    vm.resume()
+    vm.spawn("exec probe disk /dev/vdc").read_more()
+    vm.put("/balloon", method="PATCH", amount_mib=40)
+    wait_for(lambda: vm.get("/balloon/statistics")["actual_mib"] == 40, "the balloon")
+    assert_equals_a_full_dump(vm, *chain, diff(vm, "balloon"))
+
+
+@pytest.mark.soak
+def test_diffs_of_a_guest_with_ram_past_the_hole(vm):
+    vm.configure(mem_size_mib=4096, track_dirty_pages=True).start().sh("true")
+    first = diff(vm, "first")
+    vm.resume()
+    vm.sh("seq 200000 >/dev/shm/file")
+    second = diff(vm, "second")
+    with open(second.memory, "rb") as file:
+        assert os.lseek(file.fileno(), 3 << 30, os.SEEK_DATA) < 4 << 30
+    assert_equals_a_full_dump(vm, first, second)
 
 
 @pytest.mark.parametrize("tracks", [True, False])

@@ -3,11 +3,15 @@
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
+from pathlib import Path
 
-from harness import IMAGE, wait_for
+import pytest
+from harness import IMAGE, receive_exactly, wait_for
 
 MIB = 1 << 20
+each_engine = pytest.mark.parametrize("engine", ["Sync", "Async"])
 
 
 def image(vm, name, content):
@@ -24,13 +28,14 @@ def drive(path, **fields):
     return "PUT", "/drives/d", body
 
 
-def test_raw_drives(vm):
+@each_engine
+def test_raw_drives(vm, engine):
     data, written = os.urandom(4 * MIB), os.urandom(MIB)
     writable, fixed = image(vm, "rw", data), image(vm, "ro", data + b"odd")
     vm.add_drive("rw", fixed)
     vm.add_drive("ro", image(vm, "placeholder", b""))
-    vm.add_drive("rw", writable, cache_type="Writeback")
-    vm.add_drive("ro", fixed, is_read_only=True)
+    vm.add_drive("rw", writable, cache_type="Writeback", io_engine=engine)
+    vm.add_drive("ro", fixed, is_read_only=True, io_engine=engine)
     vm.add_drive("empty", vm.folder / "placeholder")
     vm.configure().start()
 
@@ -130,8 +135,9 @@ def test_a_layer_fits_only_on_the_content_that_it_was_made_on(guest, new_monitor
     assert "has been written since" in other.refusal(*drive(IMAGE, layers=[*guest.layers, top]))
 
 
-def test_a_live_drive_takes_another_file(vm):
-    vm.add_drive("d", image(vm, "placeholder", b""))
+@each_engine
+def test_a_live_drive_takes_another_file(vm, engine):
+    vm.add_drive("d", image(vm, "placeholder", b""), io_engine=engine)
     vm.configure().start()
     assert vm.sh("cat /sys/block/vdb/size") == "0"
 
@@ -163,6 +169,84 @@ def test_discarding_frees_the_hosts_space(vm):
     assert raw.stat().st_blocks * 512 < MIB // 10
     assert layer.stat().st_blocks * 512 < MIB // 10
     assert base.read_bytes() == b"x" * 8 * MIB
+
+
+@pytest.mark.parametrize("mib", [16, pytest.param(1024, marks=pytest.mark.soak)])
+def test_fstrim_gives_back_the_space_of_a_deleted_file(vm, mib):
+    disk = vm.folder / "disk"
+    command = ["/sbin/mkfs.ext4", "-q", "-b4096", "-O", "^has_journal", "-N64", disk, f"{2 * mib}M"]
+    subprocess.run(command, check=True)
+    vm.add_drive("d", disk)
+    vm.configure().start().sh("mkdir /m; mount /dev/vdb /m")
+    for part in range(mib // 16):
+        vm.sh(f"dd if=/dev/zero of=/m/f bs=1M seek={part * 16} count=16 conv=fsync")
+    assert disk.stat().st_blocks * 512 >= mib * MIB
+    vm.sh("rm /m/f; sync; fstrim /m")
+    assert disk.stat().st_blocks * 512 < mib * MIB // 10
+
+
+def test_async_layers_lose_nothing_across_restores_under_load(vm, new_monitor):
+    layers = [image(vm, "layer", b"")]
+    vm.add_drive("d", image(vm, "base", bytes(5 * MIB)), layers=layers, io_engine="Async")
+    writer = vm.configure().start().spawn("exec probe disk /dev/vdb")
+    for _ in range(3):
+        writer.read_more(20)
+        snapshot = vm.save()
+        vm.kill()
+        vm = new_monitor()
+        layers = [*layers, image(vm, "top", b"")]
+        body = vm.load_body(snapshot)
+        body["drive_overrides"].append({"drive_id": "d", "layers": layers})
+        vm.put("/snapshot/load", **body)
+        writer.attach(vm)
+    writer.read_more(20)
+    writer.signal(signal.SIGUSR1)
+    assert writer.wait() == (0, 0), writer.stderr
+
+
+@pytest.fixture
+def loop_device(tmp_path):
+    (tmp_path / "backing").write_bytes(os.urandom(8 * MIB))
+    device = subprocess.check_output(["losetup", "-f", "--show", tmp_path / "backing"], text=True)
+    yield Path(device.strip())
+    subprocess.run(["losetup", "-d", device.strip()], check=True)
+
+
+@pytest.mark.host_root
+def test_a_block_device_is_a_drive(loop_device, vm):
+    data = loop_device.read_bytes()
+    vm.add_drive("d", loop_device, io_engine="Async", cache_type="Writeback")
+    assert vm.configure().start().sh("md5sum /dev/vdb").split()[0] == md5(data)
+    vm.sh("echo changed | dd of=/dev/vdb conv=fsync; blkdiscard -o 4096 -l 4096 /dev/vdb")
+    assert loop_device.read_bytes() == b"changed\n" + data[8:4096] + bytes(4096) + data[8192:]
+
+
+@pytest.mark.host_root
+@each_engine
+def test_a_stuck_disk_holds_up_neither_vsock_nor_the_api(loop_device, vm, tmp_path, engine):
+    def host(*command):
+        subprocess.run(command, check=True)
+
+    mount = tmp_path / "mount"
+    mount.mkdir()
+    host("mkfs.ext4", "-q", loop_device)
+    host("mount", loop_device, mount)
+    (mount / "disk").write_bytes(bytes(MIB))
+    vm.add_drive("d", mount / "disk", io_engine=engine)
+    vm.configure().start().sh("probe listen 7; probe listen 8 cat /sys/block/vdb/inflight")
+    writer = vm.spawn("dd of=/dev/vdb bs=4k count=1 oflag=direct iflag=fullblock")
+    echo = vm.vsock(7)
+    assert vm.vsock(8).recv(99).split() == [b"0", b"0"]
+    host("fsfreeze", "-f", mount)
+    try:
+        writer.write(b"x" * 4096)
+        wait_for(lambda: vm.vsock(8).recv(99).split() == [b"0", b"1"], "the write")
+        echo.sendall(b"alive")
+        assert (receive_exactly(echo, 5), vm.get("/")["state"]) == (b"alive", "Running")
+    finally:
+        host("fsfreeze", "-u", mount)
+        host("umount", "-l", mount)
+    assert writer.wait() == (0, 0)
 
 
 def test_a_limiter_keeps_its_debt_in_a_snapshot_and_can_be_lifted(vm, new_monitor):

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+import pytest
 from harness import IMAGE, KERNEL, wait_for
 from harness.monitor import QUIET
 
@@ -67,6 +68,18 @@ def test_freed_pages_are_reported_also_after_a_restore(vm, new_monitor):
     peak = touch(clone, 100)
     wait_for(lambda: private_mib(clone) < peak - 80, "the memory")
     assert_memory_is_intact(clone)
+
+
+@pytest.mark.soak
+def test_nine_tenths_of_a_freed_gibibyte_return(vm):
+    vm.configure(mem_size_mib=2304)
+    vm.put("/balloon", amount_mib=0, deflate_on_oom=False, free_page_reporting=True)
+    vm.start().sh("true")
+    for part in range(16):
+        vm.sh(f"dd if=/dev/zero of=/dev/shm/f{part} bs=1M count=64")
+    peak = private_mib(vm)
+    vm.sh("rm /dev/shm/f*")
+    wait_for(lambda: private_mib(vm) < peak - 922, "the memory")
 
 
 def test_hinting(vm):

@@ -1,6 +1,5 @@
 """virtio-net over TAP."""
 
-import contextlib
 import ctypes
 import fcntl
 import hashlib
@@ -11,18 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import receive_all, receive_exactly, wait_for
-from harness.network import GUEST, HOST, Network
+from harness.network import GUEST, HOST
 
 MAC = "06:00:c0:00:02:02"
 MERGED_BUFFERS = 15
 SIOCETHTOOL, ETHTOOL_GTSO = 0x8946, 0x1E
 NEVER = 10**12
-
-
-@pytest.fixture
-def network():
-    with contextlib.closing(Network()) as network:
-        yield network
 
 
 def interface(name="eth0", **changes):

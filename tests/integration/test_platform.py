@@ -79,3 +79,16 @@ def test_the_console_can_go_to_a_file_and_be_limited(vm, snapshot):
     vm.pause()
     assert (vm.folder / "console").read_text() == "01234"
     assert "0123" not in vm.output
+
+
+def test_vmclock_counts_restores(guest, new_monitor):
+    def page(vm):
+        words = vm.sh("for at in 0x00 0x10 0x68; do probe read $((0xde000 + at)); done").split()
+        return [int(word[half : half + 16], 16) for word in words for half in (0, 16)][:5]
+
+    assert "AMZNC10C" in guest.sh("cat /sys/bus/acpi/devices/*/hid")
+    magic_and_size, version, flags = 0x1000_4B4C4356, 0xFF_0001, 0x300
+    assert page(guest) == [magic_and_size, 2 << 32 | version, 1, flags, 1]
+    snapshot = guest.save()
+    guest.kill()
+    assert page(new_monitor().load(snapshot)) == [magic_and_size, 4 << 32 | version, 2, flags, 2]

@@ -1,5 +1,6 @@
 """wick-vmm as a process: flags, threads, filters, signals and the terminal."""
 
+import dataclasses
 import fcntl
 import os
 import pty
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, PATIENCE, VMM, wait_for
 from harness.monitor import read_reply, request_bytes
+from harness.state_file import StateFile
 
 
 def run(*arguments, **options):
@@ -55,12 +57,15 @@ def test_no_seccomp(new_monitor, snapshot):
 
 @pytest.mark.parametrize(
     ("thread", "call", "name"),
-    [("wick-vmm", 257, "openat"), ("fc_api", 59, "execve"), ("wick_disk", 288, "accept4"), ("fc_vcpu 0", 0, "read")],
+    [
+        ("wick-vmm", 257, "openat"),
+        ("fc_api", 59, "execve"),
+        ("wick_disk", 288, "accept4"),
+        ("fc_vcpu 0", 0, "read"),
+    ],
 )
 def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, call, name):
-    tasks = Path(f"/proc/{guest.process.pid}/task").iterdir()
-    task = next(task for task in tasks if (task / "comm").read_text().strip() == thread)
-    subprocess.run([BUILD / "tests/make-call", task.name, str(call)], check=True)
+    subprocess.run([BUILD / "tests/make-call", guest.thread(thread).name, str(call)], check=True)
     assert guest.exit_code() == 148
     shown = "main" if thread == "wick-vmm" else thread
     assert f"'{shown}' made a system call that its seccomp filter forbids: {name}" in guest.output
@@ -100,6 +105,16 @@ def test_bad_arguments(arguments, message):
 
 def test_version():
     assert run("--frobnicate", "--version").stdout.split()[1] == "v1.16.0"
+
+
+def test_snapshot_versions(snapshot, tmp_path):
+    assert run("--snapshot-version").stdout == "v1.0.0\n"
+    assert run("--describe-snapshot", snapshot.state).stdout == "v1.0.0\n"
+    later = dataclasses.replace(StateFile.read(snapshot.state), version=77)
+    (tmp_path / "later").write_bytes(later.bytes())
+    assert run("--describe-snapshot", tmp_path / "later").stdout == "v77.0.0\n"
+    done = run("--describe-snapshot", snapshot.memory)
+    assert (done.returncode, "not a Wick state file" in done.stderr) == (1, True)
 
 
 def test_an_existing_api_socket_is_left_alone(vm):
@@ -148,3 +163,12 @@ def test_an_unread_console_stalls_neither_guest_nor_api(new_monitor, snapshot):
     fcntl.fcntl(vm.process.stdout, fcntl.F_SETPIPE_SZ, 4096)
     assert vm.load(snapshot).sh("seq 2000 >/dev/ttyS0; echo done") == "done"
     vm.pause()
+
+
+def test_a_snapshot_taken_while_printing_goes_on_printing(guest, new_monitor):
+    guest.spawn("exec probe print")
+    wait_for(lambda: "\ufffd" in guest.output, "the console")
+    snapshot = guest.save()
+    guest.kill()
+    clone = new_monitor().load(snapshot)
+    wait_for(lambda: clone.output.count("\ufffd") > 5000, "more than the driver had queued")

@@ -5,6 +5,7 @@ import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import receive_all, receive_exactly
 from harness.monitor import connect
 
@@ -16,11 +17,13 @@ def echoes(connection, data=b"ping"):
     return receive_exactly(connection, len(data)) == data
 
 
-def test_the_answer_arrives_after_the_host_half_closes(guest):
-    data = os.urandom(6 << 20)
+@pytest.mark.parametrize("mib", [6, pytest.param(100, marks=pytest.mark.soak)])
+def test_the_answer_arrives_after_the_host_half_closes(guest, mib):
+    data = os.urandom(mib << 20)
     guest.sh("probe listen 8 md5sum")
     with guest.vsock(8) as connection:
-        connection.sendall(data)
+        for at in range(0, len(data), 1 << 20):
+            connection.sendall(data[at : at + (1 << 20)])
         connection.shutdown(socket.SHUT_WR)
         assert receive_all(connection).split()[0].decode() == hashlib.md5(data).hexdigest()
 
@@ -103,3 +106,18 @@ def test_connections_leave_descriptors_for_the_api(new_monitor, snapshot):
     assert 4 < len(held) < 32
     vm.api = connect(vm.folder / "api.sock")
     vm.save()
+
+
+@pytest.mark.parametrize("rounds", [4, pytest.param(200, marks=pytest.mark.soak)])
+def test_snapshots_during_connection_churn_connect_both_ways(guest, new_monitor, rounds):
+    guest.sh("(while :; do probe call 9 </dev/null; done >/dev/null 2>&1 &)")
+    vm, overrides = guest, [{"drive_id": "root", "layers": guest.layers}]
+    for _ in range(rounds):
+        with vm.listen(9) as listener, connect(vm.folder / "vsock.sock") as half_made:
+            listener.accept()[0].close()
+            assert echoes(vm.vsock(ECHO))
+            half_made.sendall(b"CONNECT 7\n")
+            snapshot = vm.save()
+        vm.kill()
+        vm = new_monitor().load(snapshot, drive_overrides=overrides)
+        snapshot.memory.unlink()

@@ -11,11 +11,13 @@ static struct driver driver;
 static uint8_t image[SECTORS * 512 + 100]; /* the guest must not reach the odd end */
 static uint8_t *data;
 static uint32_t written;
+static enum io_engine engine;
 
 static void plug(struct drive_config config)
 {
 	config.drive_id = "d";
 	config.path_on_host = "image";
+	config.io_engine = engine;
 	driver_plug(&driver, block_create(&config, NULL, NULL, &last_error));
 }
 
@@ -44,6 +46,7 @@ static uint8_t run(const struct part *parts, size_t count)
 	*status = 0xff;
 	uint16_t head = driver_submit(&driver, 0, parts, count);
 	board_settle();
+	virtio_drain(driver.dev);
 	ck_assert(queue_take(&driver.queues[0], &used));
 	ck_assert_uint_eq(used.id, head);
 	written = used.len;
@@ -216,4 +219,15 @@ void block_tests(TCase *tests)
 	tcase_add_test(tests, request_without_status_stops_the_device);
 	tcase_add_test(tests, read_only_drive_refuses_writes);
 	tcase_add_test(tests, large_requests_leave_others_a_turn);
+}
+
+static void choose_io_uring(void)
+{
+	engine = IO_ENGINE_ASYNC;
+}
+
+void block_with_io_uring_tests(TCase *tests)
+{
+	tcase_add_checked_fixture(tests, choose_io_uring, NULL);
+	block_tests(tests);
 }

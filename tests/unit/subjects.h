@@ -5,6 +5,8 @@
 
 void agent_link_tests(TCase *tests);
 void block_tests(TCase *tests);
+void block_with_io_uring_tests(TCase *tests);
+void block_async_tests(TCase *tests);
 void boot_tests(TCase *tests);
 void cpuid_tests(TCase *tests);
 void disk_tests(TCase *tests);
@@ -15,8 +17,11 @@ void http_tests(TCase *tests);
 void iov_tests(TCase *tests);
 void limiter_tests(TCase *tests);
 void loader_tests(TCase *tests);
+void mmds_tests(TCase *tests);
+void net_tests(TCase *tests);
 void output_tests(TCase *tests);
 void serial_tests(TCase *tests);
+void small_devices_tests(TCase *tests);
 void state_file_tests(TCase *tests);
 void stream_tests(TCase *tests);
 void text_tests(TCase *tests);

@@ -80,10 +80,18 @@ class Monitor:
     def exit_code(self):
         return self.process.wait(PATIENCE)
 
-    def request(self, method, path, body=None, fds=()):
+    def thread(self, name):
+        """Its folder in /proc."""
+        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
+        return next(task for task in tasks if (task / "comm").read_text().strip() == name)
+
+    def send(self, method, path, body=None, fds=()):
         data = request_bytes(method, path, body)
         sent = socket.send_fds(self.api, [data], fds) if fds else 0
         self.api.sendall(data[sent:])
+
+    def request(self, *request, **options):
+        self.send(*request, **options)
         return read_reply(self.api)
 
     def get(self, path):
