@@ -60,7 +60,7 @@ $(Q)$(CC) $(STATIC) $(LDFLAGS) -o $@ $^ $(1)
 endef
 
 $(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
-	$(call link,-ljansson -lxxhash)
+	$(call link,-ljansson -lsodium -luring -lxxhash)
 
 # Only capng_change_id(), which is unused, wants these two. They would bring in NSS and dlopen().
 WITHOUT_NSS := -Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort
