@@ -33,11 +33,10 @@ static int check_vacant(const struct folder *own, struct err *e)
 	if (!processes)
 		return fail_errno(e, "list /proc");
 	for (const struct dirent *entry; (entry = readdir(processes));) {
-		scoped_heap char *its_root = xasprintf("%s/root", entry->d_name);
+		scoped_heap char *its_root = xasprintf("/proc/%s/root", entry->d_name);
 
-		if (isdigit((unsigned char)entry->d_name[0]) &&
-		    fstatat(dirfd(processes), its_root, &st, 0) == 0 && st.st_dev == root.st_dev &&
-		    st.st_ino == root.st_ino)
+		if (isdigit((unsigned char)entry->d_name[0]) && stat(its_root, &st) == 0 &&
+		    st.st_dev == root.st_dev && st.st_ino == root.st_ino)
 			return fail(e, "remove %s: process %s is running in it; end that first",
 				    own->path, entry->d_name);
 	}

@@ -74,7 +74,7 @@ int descriptors_close_unlisted(const struct options *options, struct err *e)
 {
 	if (fd_reserve_stdio() < 0)
 		return fail_errno(e, "open /dev/null");
-	for (unsigned fd = 0; fd != NONE; fd = next_listed(options, fd + 1)) {
+	for (unsigned fd = 0; fd <= INT_MAX; fd = next_listed(options, fd + 1)) {
 		if (check_listed((int)fd, e) < 0)
 			return -1;
 	}

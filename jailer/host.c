@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+// NOLINTBEGIN(clang-analyzer-unix.Stream): it does not see cleanup attributes
 static void stream_drop(FILE **stream)
 {
 	if (*stream)
@@ -138,3 +139,4 @@ bool host_cgroup2_offers(const char *cgroup, const char *controller)
 	}
 	return false;
 }
+// NOLINTEND(clang-analyzer-unix.Stream)

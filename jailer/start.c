@@ -154,8 +154,11 @@ static int watch_inmate(struct start *start, struct err *e)
 
 	/* Exec and death both hang up. Only the first is announced. */
 	enum message last = receive(start->link, e);
-	if (last == PROCEED && (last = receive(start->link, e)) == HUNG_UP)
-		return 0;
+	if (last == PROCEED) {
+		last = receive(start->link, e);
+		if (last == HUNG_UP)
+			return 0;
+	}
 	await_departure(start, last);
 	if (last == FAILED)
 		return -1;

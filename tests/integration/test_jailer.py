@@ -7,10 +7,11 @@ import resource
 import socket
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, wait_for
+from harness import PATIENCE, page_server, wait_for
 from harness.jail import GID, KVM_GROUP, UID, as_user, call, status, survey
 
 pytest_plugins = ["harness.jail"]
@@ -48,7 +49,9 @@ def mount_points(vm):
 
 
 def limit(vm, name):
-    (line,) = (line for line in (vm.proc / "limits").read_text().splitlines() if name in line)
+    (line,) = (
+        line for line in (vm.proc / "limits").read_text().splitlines() if f"Max {name}" in line
+    )
     return line.split()[-3:-1]
 
 
@@ -67,8 +70,10 @@ def stray_fds(host):
 
 
 def test_a_running_vm(jail, stray_fds):
-    vm = jail.start(prefix=PRIVILEGED, pass_fds=stray_fds).boot(vcpu_count=2)
-    assert vm.sh("nproc") == "2"
+    vm = jail.start(prefix=PRIVILEGED, pass_fds=stray_fds).configure(vcpu_count=2)
+    (jail.root / "data").write_bytes(b"data".ljust(512, b"\0"))
+    vm.add_drive("data", jail.root / "data", is_read_only=True, io_engine="Async")
+    assert vm.start().sh("nproc; head -c 4 /dev/vdb") == "2\ndata"
 
     assert vm.pid_file.read_text() == str(vm.process.pid)
     assert_powerless(vm, UID)
@@ -76,11 +81,13 @@ def test_a_running_vm(jail, stray_fds):
     assert os.path.samestat((vm.proc / "root").stat(), jail.root.stat())
     assert os.path.samestat((vm.proc / "cwd").stat(), jail.root.stat())
     assert mount_points(vm) == ["/"]
-    assert (vm.proc / "task" / str(vm.pid) / "children").read_text() == ""
+    children = vm.proc / "task" / str(vm.pid) / "children"
+    wait_for(lambda: not children.read_text(), "the jailer's helper to go, and leave no zombie")
 
-    filters = {t["Name"]: (t["Seccomp"], t["Seccomp_filters"] != "0") for t in threads(vm)}
-    assert set(filters) >= {"wick-vmm", "fc_api", "fc_vcpu 0", "fc_vcpu 1"}
-    assert set(filters.values()) == {("2", True)}
+    assert {thread["Seccomp"] for thread in threads(vm)} == {"2"}
+    filters = {thread["Name"]: int(thread["Seccomp_filters"]) for thread in threads(vm)}
+    assert filters.keys() >= {"wick-vmm", "fc_api", "fc_vcpu 0", "fc_vcpu 1"}
+    assert filters["fc_vcpu 0"] == filters["fc_vcpu 1"] >= 2  # its own, and the control thread's
 
     def census():
         targets = vm.descriptors().values()
@@ -101,6 +108,8 @@ def test_a_running_vm(jail, stray_fds):
         "anon_inode:kvm-vcpu:1": 1,
         "/probe.ext4": 1,
         "/vm.layer": 1,
+        "/data": 1,
+        "anon_inode:[io_uring]": 1,
     }
 
 
@@ -149,8 +158,25 @@ def test_each_jail_runs_its_own_copy_and_replaces_an_old_one(host, jail):
 def test_a_snapshot_from_one_jail_loads_and_saves_in_others(host, saved):
     second = host.jail("second").start("--new-pid-ns", "--new-net-ns").load(saved)
     assert second.sh("cat /dev/shm/saved; echo and the second >/tmp/note") == "from the first jail"
-    third = host.jail("third").start("--daemonize").load(second.save("again"))
+    again = second.save("again")
+    second.kill()
+    third = host.jail("third").start("--daemonize").load(again)
     assert third.sh("cat /dev/shm/saved /tmp/note") == "from the first jail\nand the second"
+
+
+def test_a_page_server_outside_the_jail_and_its_pid_namespace(host, jail, saved):
+    vm = jail.start("--new-pid-ns")
+    listener = jail.root / "pages.sock"
+    command = [sys.executable, "-S", page_server.__file__, listener, saved.memory]
+    server = host.stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+    host.stack.callback(server.kill)
+    server.stdout.readline()
+    os.chown(listener, UID, GID)
+
+    vm.load(saved, mem_backend={"backend_type": "Uffd", "backend_path": listener})
+    assert vm.sh("cat /dev/shm/saved") == "from the first jail"
+    server.kill()
+    wait_for(lambda: "its page server has ended" in vm.output, "the monitor to notice")
 
 
 def test_uid_0_has_no_capabilities_either(host):
@@ -227,8 +253,7 @@ def test_the_descriptor_table_need_not_grow_once_there_are_threads(jail):
 
 def test_the_hosts_mounts_add_no_calls_and_none_crosses_the_wall(host):
     flags = ["--cgroup-version", 2, "--cgroup", "pids.max=64"]
-    host.mount("-o", "bind", host.folder, host.folder)
-    call("busybox", "mount", "--make-shared", host.folder)
+    host.share_mounts()
     host.mount("-t", "tmpfs", "tmpfs", host.outside)
     few = count_calls(host, "few", flags=flags)
 
@@ -245,8 +270,7 @@ def test_the_hosts_mounts_add_no_calls_and_none_crosses_the_wall(host):
 
 
 def test_drives_that_are_mounted_in_the_jail_before_and_after_the_start(host):
-    host.mount("-o", "bind", host.base, host.base)
-    call("busybox", "mount", "--make-shared", host.base)
+    host.share_mounts()
     (host.folder / "link").symlink_to(host.base)
     jail = host.jail()
     jail.root.mkdir(parents=True)
@@ -268,7 +292,7 @@ def test_a_network_namespace_behind_a_link_and_a_tap_in_it(host, jail):
     namespace, link = host.folder / "namespace", host.folder / "link"
     namespace.touch()
     link.symlink_to(namespace)
-    call("unshare", f"--net={namespace}", "ip", "tuntap", "add", "tap0", "mode", "tap")
+    call("unshare", f"--net={namespace}", "ip", "tuntap", "add", "tap0", "mode", "tap", "user", UID)
     host.stack.callback(call, "busybox", "umount", "-l", namespace)
 
     vm = jail.start("--netns", link)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -46,15 +47,17 @@ def memberships(vm):
 
 
 def v1_controllers():
-    """The hierarchy and number of cgroups of each controller that this kernel has for v1."""
+    """The hierarchy and number of cgroups of each controller. Not all of them work in v1."""
     rows = map(str.split, Path("/proc/cgroups").read_text().splitlines()[1:])
     return {name: (int(hierarchy), int(count)) for name, hierarchy, count, _ in rows}
 
 
 def mount_v1(host, names):
+    """The new hierarchy, or None if the kernel refuses."""
     top, first = host.folder / f"v1 {names}", names.split(",")[0]
     top.mkdir()
-    call("busybox", "mount", "-t", "cgroup", "-o", names, "cgroup", top)
+    if subprocess.call(["busybox", "mount", "-t", "cgroup", "-o", names, "cgroup", top]) != 0:
+        return None
 
     def give_back():
         remove_cgroups(top / "a")
@@ -69,9 +72,15 @@ def mount_v1(host, names):
 
 
 def test_v1_with_each_controller_that_the_kernel_has(host, jail):
-    names = sorted(v1_controllers().keys() - V1_WITHOUT_SETTINGS)
-    shared = mount_v1(host, "cpu,cpuacct")
-    tops = {n: shared if n in ("cpu", "cpuacct") else mount_v1(host, n) for n in names}
+    tops = dict.fromkeys(["cpu", "cpuacct"], mount_v1(host, "cpu,cpuacct"))
+    for name in v1_controllers().keys() - V1_WITHOUT_SETTINGS - tops.keys():
+        if top := mount_v1(host, name):
+            tops[name] = top
+        else:
+            message = jail.refusal("--cgroup", "cpu.shares=9", "--cgroup", V1_SETTINGS[name][0])
+            assert f"cgroup v1 has no controller '{name}' mounted here" in message
+    names = tops.keys()
+    assert names >= V1_SETTINGS.keys() - {"cpuset", "memory"}  # which a kernel may leave out
     flags = ["--parent-cgroup", "a/b", *settings(*(V1_SETTINGS[n][0] for n in names), version=1)]
 
     assert "Invalid argument; check the" in jail.refusal(*flags, "--cgroup", "pids.max=many")

@@ -1,4 +1,7 @@
-"""wick-jailer, and the host that it changes. Only for the emulated host, which is thrown away."""
+"""wick-jailer, and the host that it changes. Only for the emulated host, which is thrown away.
+
+Tests import this module and then load it as a plug-in, hence: PYTEST_DONT_REWRITE
+"""
 
 import contextlib
 import os
@@ -112,8 +115,8 @@ class JailedMonitor(Monitor):
             return f"/{value.relative_to(self.folder)}"
         return value
 
-    def request(self, method, path, body=None, fds=()):
-        return super().request(method, path, self._inside(body), fds)
+    def send(self, method, path, body=None, fds=()):
+        super().send(method, path, self._inside(body), fds)
 
     def new_layer(self):
         layer = self.folder / f"{self.jail.id}.layer"
@@ -123,6 +126,10 @@ class JailedMonitor(Monitor):
 
     def boot(self, **machine):
         return self.configure(**machine).start()
+
+    def load(self, snapshot, **changes):
+        self._inside(IMAGE)  # the state file names it
+        return super().load(snapshot, **changes)
 
     def descriptors(self):
         return {int(fd.name): os.readlink(fd) for fd in (self.proc / "fd").iterdir()}
@@ -196,6 +203,11 @@ class Host:
     def mount(self, *arguments):
         call("busybox", "mount", *arguments)
         self.stack.callback(call, "busybox", "umount", "-l", arguments[-1])
+
+    def share_mounts(self):
+        """Lets mounts propagate between namespaces, as systemd does."""
+        call("busybox", "mount", "--make-rshared", "/")
+        self.stack.callback(call, "busybox", "mount", "--make-rprivate", "/")
 
     def admit_user(self):
         kvm = os.stat("/dev/kvm")
