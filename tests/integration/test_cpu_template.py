@@ -4,7 +4,7 @@ import json
 
 PUT = ("PUT", "/cpu-config")
 RDRAND, HYPERVISOR = 1 << 30, 1 << 31
-SMI_COUNT = 0x34  # which a snapshot holds only because the template names it
+MICROCODE = 0x8B  # which a snapshot holds only because the template names it
 
 
 def leaf(number="0x1", register="ecx", bitmap="0b00xx" + "_xxxx" * 7):
@@ -19,15 +19,15 @@ def msr(number, bitmap):
 def test_a_template_shapes_every_cpu_and_outlasts_a_restore(vm, new_monitor, guest):
     def seen(vm, cpu):
         ecx = vm.sh(f"taskset -c {cpu} probe cpuid 1").split()[2]
-        return int(ecx, 16), int(vm.sh(f"probe msr /dev/cpu/{cpu}/msr {SMI_COUNT}"), 16)
+        return int(ecx, 16), int(vm.sh(f"probe msr /dev/cpu/{cpu}/msr {MICROCODE}"), 16)
 
-    plain, _ = seen(guest, 0)
+    plain, revision = seen(guest, 0)
     assert plain & RDRAND
     guest.kill()
-    changes = {"cpuid_modifiers": [leaf()], "msr_modifiers": [msr(SMI_COUNT, "1_x1")]}
+    changes = {"cpuid_modifiers": [leaf()], "msr_modifiers": [msr(MICROCODE, "1_xxx0")]}
     vm.put("/cpu-config", **changes, kvm_capabilities=["0", "!7"])
     vm.configure(vcpu_count=2).start()
-    expected = (plain & ~RDRAND | HYPERVISOR, 0b101)
+    expected = (plain & ~RDRAND | HYPERVISOR, revision & ~1 | 16)
     assert [seen(vm, 0), seen(vm, 1)] == [expected] * 2
     assert vm.get("/vm/config")["cpu-config"] is None
 
@@ -41,9 +41,9 @@ def test_a_config_file_may_name_a_template_file(vm, new_monitor, tmp_path):
     vm.kill()
     (tmp_path / "cpu.json").write_text(json.dumps({"cpuid_modifiers": [leaf()]}), "utf-8-sig")
     (tmp_path / "vm.json").write_text(json.dumps(config))
-    assert "rdrand" not in new_monitor("--config-file", tmp_path / "vm.json").sh(
-        "cat /proc/cpuinfo"
-    )
+    twin = new_monitor("--config-file", tmp_path / "vm.json")
+    assert twin.get("/")["state"] == "Running"
+    assert "rdrand" not in twin.sh("cat /proc/cpuinfo")
 
 
 def test_bad_templates_are_refused_and_those_for_another_host_fail_the_start(vm):
