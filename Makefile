@@ -24,7 +24,7 @@ WARNINGS := -Werror -Wall -Wextra -Wformat=2 -Wshadow -Wundef -Wvla -Wmissing-pr
 	-Wno-missing-field-initializers
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -fPIE -fstack-protector-strong \
 	-fstack-clash-protection -fcf-protection -ftrivial-auto-var-init=zero -fno-strict-aliasing \
-	-ffunction-sections -fdata-sections
+	-ffunction-sections -fdata-sections -frecord-gcc-switches
 STATIC := -static-pie -pthread -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--fatal-warnings
 SANITIZERS := -O1 -g -fno-strict-aliasing -fsanitize=address,undefined -fno-sanitize-recover=all
 

@@ -66,9 +66,14 @@ static void *control_thread(void *argument)
 	struct err e;
 
 	thread_set_name("fc_api");
-	filter_thread(&seccomp_control);
+	filter_thread(&seccomp_setup);
 	if (options->config_file && config_file_start(&api, options->config_file, &e) < 0)
 		die(1, &e);
+	while (!vmm->must_exit && !server.is_orphaned && !vmm_has_started(vmm))
+		loop_turn(&vmm->host.control_loop, -1);
+	/* After the reply, so that nobody waits for it, and before anything that the guest causes.
+	 */
+	filter_thread(&seccomp_control);
 	while (!vmm->must_exit && !server.is_orphaned)
 		loop_turn(&vmm->host.control_loop, -1);
 	finish(vmm->end_reason ?: "api-closed", vmm->exit_code);

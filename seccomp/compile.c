@@ -5,6 +5,7 @@
 #include <linux/filter.h>
 #include <linux/futex.h>
 #include <linux/if_tun.h>
+#include <linux/io_uring.h>
 #include <linux/kvm.h>
 #include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
@@ -56,6 +57,11 @@ static void add_rule(scmp_filter_ctx policy, uint32_t action, const char *call,
 
 	check(number == __NR_SCMP_ERROR ? -ENOSYS : 0, call);
 	check(seccomp_rule_add_array(policy, action, number, count, conditions), call);
+}
+
+static void setup_rules(scmp_filter_ctx policy)
+{
+#include "seccomp/policies/setup.policy"
 }
 
 static void control_rules(scmp_filter_ctx policy)
@@ -125,6 +131,7 @@ static void print_syscall_names(void)
 int main(void)
 {
 	printf("/* Made by seccomp/compile.c. */\n#include \"seccomp/install.h\"\n");
+	print_filter("setup", setup_rules);
 	print_filter("control", control_rules);
 	print_filter("io", io_rules);
 	print_filter("disk", disk_rules);

@@ -10,8 +10,8 @@ struct seccomp_filter {
 	struct sock_fprog program;
 };
 
-extern const struct seccomp_filter seccomp_control, seccomp_io, seccomp_disk, seccomp_pages,
-	seccomp_vcpu;
+extern const struct seccomp_filter seccomp_setup, seccomp_control, seccomp_io, seccomp_disk,
+	seccomp_pages, seccomp_vcpu;
 
 /* Filters the calling thread, and those that it starts. A forbidden call raises SIGSYS. */
 must_check int seccomp_install(const struct seccomp_filter *filter, struct err *e);

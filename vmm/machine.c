@@ -194,9 +194,9 @@ void machine_destroy(struct machine *machine)
 		close(machine->slots[i].kick_fd);
 		close(machine->slots[i].irq_fd);
 	}
+	arch_destroy(machine);
 	loop_unlock(&machine->host->disk_loop);
 	loop_unlock(&machine->host->io_loop);
-	arch_destroy(machine);
 	fd_drop(&machine->serial.irq_fd);
 	fd_drop(&machine->vm_fd);
 	fd_drop(&machine->kvm_fd);

@@ -75,6 +75,16 @@ def test_without_acpi_the_mp_table_names_the_cpus(vm):
     assert "smp: Brought up 1 node, 2 CPUs" in vm.output
 
 
+def test_a_kernel_that_ticks_by_the_pit_goes_on_after_a_restore(vm, new_monitor):
+    def ticks(vm):
+        return int(vm.sh("sleep 0.1; grep ' 0:.*timer' /proc/interrupts").split()[1])
+
+    before = ticks(vm.configure(args=f"{QUIET} acpi=off nolapic_timer").start())
+    snapshot = vm.save()
+    vm.kill()
+    assert 0 < before < ticks(new_monitor().load(snapshot))
+
+
 def test_smt_pairs_the_vcpus(vm):
     vm.configure(vcpu_count=4, smt=True).start()
     siblings = vm.sh("cat /sys/devices/system/cpu/cpu?/topology/thread_siblings_list")

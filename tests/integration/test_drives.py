@@ -186,7 +186,7 @@ def test_fstrim_gives_back_the_space_of_a_deleted_file(vm, mib):
 
 
 def test_async_layers_lose_nothing_across_restores_under_load(vm, new_monitor):
-    layers = [image(vm, "layer", b"")]
+    layers = [image(vm, "first", b"")]
     vm.add_drive("d", image(vm, "base", bytes(5 * MIB)), layers=layers, io_engine="Async")
     writer = vm.configure().start().spawn("exec probe disk /dev/vdb")
     for _ in range(3):

@@ -36,11 +36,11 @@ def filters_by_thread(vm):
 
 
 def test_every_thread_is_filtered_once_the_start_is_answered(vm):
-    vm.configure(vcpu_count=2).start()
+    vm.configure(vcpu_count=2).start().get("/")
     assert filters_by_thread(vm) == {
         "wick-vmm": 1,
         "wick_disk": 1,
-        "fc_api": 1,
+        "fc_api": 2,
         "fc_vcpu 0": 2,
         "fc_vcpu 1": 2,
     }
@@ -60,11 +60,15 @@ def test_no_seccomp(new_monitor, snapshot):
     [
         ("wick-vmm", 257, "openat"),
         ("fc_api", 59, "execve"),
+        ("fc_api", 49, "bind"),
+        ("wick-vmm", 42, "connect"),
+        ("wick_disk", 264, "renameat"),
         ("wick_disk", 288, "accept4"),
         ("fc_vcpu 0", 0, "read"),
     ],
 )
 def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, call, name):
+    guest.get("/")
     subprocess.run([BUILD / "tests/make-call", guest.thread(thread).name, str(call)], check=True)
     assert guest.exit_code() == 148
     shown = "main" if thread == "wick-vmm" else thread

@@ -40,6 +40,8 @@
 #define LAPIC_ADDRESS 0xfee00000
 #define KVM_TSS_ADDRESS 0xfffbd000
 
+#define PIT_PORT 0x40
+#define SPEAKER_PORT 0x61
 #define SERIAL_PORT 0x3f8
 #define KEYBOARD_DATA_PORT 0x60
 #define KEYBOARD_COMMAND_PORT 0x64
@@ -48,6 +50,7 @@
 #define SLEEP_PORT 0x600
 #define SLEEP_TYPE_OFF 5
 
+#define PIT_IRQ 0
 #define KEYBOARD_IRQ 1
 #define SERIAL_IRQ 4
 #define VIRTIO_IRQ 5

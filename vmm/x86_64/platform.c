@@ -69,6 +69,7 @@ int arch_create_early(struct machine *machine, const struct cpu_config *template
 
 	arch->clone_irq_fd = -1;
 	i8042_init(&arch->keyboard, -1);
+	pit_init(&arch->pit);
 	/* KVM offers AMX only to a process that has asked. Hosts without it refuse, harmlessly. */
 	syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_GUEST_PERM, XFEATURE_AMX_TILE_DATA);
 	if (choose_cpu(machine, template, e) < 0)
@@ -83,9 +84,9 @@ int arch_create_early(struct machine *machine, const struct cpu_config *template
 
 int arch_create_late(struct machine *machine, struct err *e)
 {
-	const struct kvm_pit_config pit = { .flags = KVM_PIT_SPEAKER_DUMMY };
+	const int pit_fd = machine_irq_fd(machine, PIT_IRQ, e);
 
-	if (kvm_call(machine->vm_fd, KVM_CREATE_PIT2, &pit, e) < 0)
+	if (pit_fd < 0 || pit_attach(&machine->arch->pit, &machine->host->io_loop, pit_fd, e) < 0)
 		return -1;
 	machine->arch->keyboard.irq_fd = machine_irq_fd(machine, KEYBOARD_IRQ, e);
 	if (machine->arch->keyboard.irq_fd < 0)
@@ -98,6 +99,8 @@ void arch_destroy(struct machine *machine)
 {
 	if (!machine->arch)
 		return;
+	pit_detach(&machine->arch->pit);
+	fd_drop(&machine->arch->pit.irq_fd);
 	fd_drop(&machine->arch->keyboard.irq_fd);
 	fd_drop(&machine->arch->clone_irq_fd);
 	free(machine->arch);
@@ -142,10 +145,19 @@ static bool is_serial(uint16_t port)
 	return port >= SERIAL_PORT && port < SERIAL_PORT + SERIAL_REGISTERS;
 }
 
+static bool is_pit(uint16_t port)
+{
+	return port >= PIT_PORT && port < PIT_PORT + PIT_REGISTERS;
+}
+
 static uint8_t read_port(struct machine *machine, uint16_t port)
 {
 	if (is_serial(port))
 		return serial_read(&machine->serial, port - SERIAL_PORT);
+	if (is_pit(port))
+		return pit_read(&machine->arch->pit, port - PIT_PORT);
+	if (port == SPEAKER_PORT)
+		return pit_read_speaker(&machine->arch->pit);
 	if (port == KEYBOARD_DATA_PORT)
 		return i8042_read_data(&machine->arch->keyboard);
 	if (port == KEYBOARD_COMMAND_PORT)
@@ -164,6 +176,10 @@ static void write_port(struct machine *machine, uint16_t port, uint8_t value)
 {
 	if (is_serial(port))
 		serial_write(&machine->serial, port - SERIAL_PORT, value);
+	else if (is_pit(port))
+		pit_write(&machine->arch->pit, port - PIT_PORT, value);
+	else if (port == SPEAKER_PORT)
+		pit_write_speaker(&machine->arch->pit, value);
 	else if (port == KEYBOARD_DATA_PORT)
 		i8042_write_data(&machine->arch->keyboard, value);
 	else if (port == KEYBOARD_COMMAND_PORT &&

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 
 #include "devices/i8042.h"
+#include "devices/pit.h"
 #include "vmm/arch.h"
 #include "vmm/x86_64/cpu_template.h"
 
@@ -13,6 +14,7 @@ struct arch {
 	size_t xsave_size;
 	int clone_irq_fd;
 	struct i8042 keyboard;
+	struct pit pit;
 };
 
 must_check int vmgenid_renew(struct machine *machine, struct err *e);

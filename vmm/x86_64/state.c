@@ -262,48 +262,19 @@ static void visit_clocks(struct visitor *v, struct machine *machine, struct cloc
 		visit_check(v, refused(v->e));
 }
 
-struct chipset {
-	struct kvm_pit_state2 pit;
-	struct kvm_irqchip chips[KVM_NR_IRQCHIPS];
-};
-
-static int get_chipset(int fd, struct chipset *c, struct err *e)
+static void visit_irqchips(struct visitor *v, int vm_fd)
 {
-	if (kvm_call(fd, KVM_GET_PIT2, &c->pit, e) < 0)
-		return -1;
-	for (size_t i = 0; i < ARRAY_SIZE(c->chips); i++) {
-		if (kvm_call(fd, KVM_GET_IRQCHIP, &c->chips[i], e) < 0)
-			return -1;
-	}
-	return 0;
-}
-
-static int set_chipset(int fd, struct chipset *c, struct err *e)
-{
-	if (kvm_call(fd, KVM_SET_PIT2, &c->pit, e) < 0)
-		return refused(e);
-	for (size_t i = 0; i < ARRAY_SIZE(c->chips); i++) {
-		if (kvm_call(fd, KVM_SET_IRQCHIP, &c->chips[i], e) < 0)
-			return refused(e);
-	}
-	return 0;
-}
-
-static void visit_chipset(struct visitor *v, struct machine *machine)
-{
-	struct chipset c = { .chips = { { .chip_id = KVM_IRQCHIP_PIC_MASTER },
-					{ .chip_id = KVM_IRQCHIP_PIC_SLAVE },
-					{ .chip_id = KVM_IRQCHIP_IOAPIC } } };
-
-	if (!v->loading && !v->failed)
-		visit_check(v, get_chipset(machine->vm_fd, &c, v->e));
 	visit_begin(v, "CHIP");
-	visit_bytes(v, &c.pit, sizeof(c.pit));
-	for (size_t i = 0; i < ARRAY_SIZE(c.chips); i++)
-		visit_bytes(v, &c.chips[i].chip, sizeof(c.chips[i].chip));
+	for (uint32_t id = 0; id < KVM_NR_IRQCHIPS && !v->failed; id++) {
+		struct kvm_irqchip state = { .chip_id = id };
+
+		if (!v->loading)
+			visit_check(v, kvm_call(vm_fd, KVM_GET_IRQCHIP, &state, v->e));
+		visit_bytes(v, &state.chip, sizeof(state.chip));
+		if (v->loading && !v->failed && kvm_call(vm_fd, KVM_SET_IRQCHIP, &state, v->e) < 0)
+			visit_check(v, refused(v->e));
+	}
 	visit_end(v);
-	if (v->loading && !v->failed)
-		visit_check(v, set_chipset(machine->vm_fd, &c, v->e));
 }
 
 /* The TSC comes before the deadlines that refer to it, and the LAPICs before the IOAPIC. */
@@ -314,7 +285,8 @@ void arch_visit(struct visitor *v, struct machine *machine)
 	visit_clocks(v, machine, &clocks);
 	for (unsigned i = 0; i < machine->vcpus.count; i++)
 		visit_vcpu(v, &machine->vcpus.all[i], clocks.tsc);
-	visit_chipset(v, machine);
+	visit_irqchips(v, machine->vm_fd);
+	pit_visit(v, &machine->arch->pit);
 	i8042_visit(v, &machine->arch->keyboard);
 	if (v->loading && !v->failed && visit_check(v, set_kvmclock(machine, &clocks, v->e)))
 		arch_paused(machine);
