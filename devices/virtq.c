@@ -1,19 +1,34 @@
+/* The comments that open with an @ belong to the proof of this file: see docs/proof.md. */
 #include "devices/virtq.h"
 
-static bool refuse(struct virtq *q, const char *fault)
+/* Offsets in bytes. After its last entry, each ring holds the event index for the other one. */
+#define AVAIL_FLAGS offsetof(struct vring_avail, flags)
+#define AVAIL_IDX offsetof(struct vring_avail, idx)
+#define AVAIL_ENTRY(i) (offsetof(struct vring_avail, ring) + (i) * sizeof(uint16_t))
+#define AVAIL_BYTES(size) (AVAIL_ENTRY(size) + sizeof(uint16_t))
+#define USED_IDX offsetof(struct vring_used, idx)
+#define USED_ENTRY(i) (offsetof(struct vring_used, ring) + (i) * sizeof(struct vring_used_elem))
+#define USED_BYTES(size) (USED_ENTRY(size) + sizeof(uint16_t))
+
+/* Only these four touch guest memory, which may change between any two of their calls. */
+static uint16_t load_index(const uint8_t *at)
 {
-	q->fault = fault;
-	return false;
+	return __atomic_load_n((const uint16_t *)at, __ATOMIC_ACQUIRE);
 }
 
-static uint16_t load_index(const uint16_t *index)
+static void store_index(uint8_t *at, uint16_t value)
 {
-	return __atomic_load_n(index, __ATOMIC_ACQUIRE);
+	__atomic_store_n((uint16_t *)at, value, __ATOMIC_RELEASE);
 }
 
-static void store_index(uint16_t *index, uint16_t value)
+static struct vring_desc load_desc(const uint8_t *at)
 {
-	__atomic_store_n(index, value, __ATOMIC_RELEASE);
+	return *(const volatile struct vring_desc *)at;
+}
+
+static void store_used(uint8_t *at, uint32_t head, uint32_t written)
+{
+	*(struct vring_used_elem *)at = (struct vring_used_elem){ head, written };
 }
 
 /* Orders our last store to a ring before our next load; the driver does the same. */
@@ -22,20 +37,15 @@ static void full_barrier(void)
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
 }
 
-/* Each ring ends with the event index for the other one. */
-static uint16_t *used_event(const struct virtq *q)
+static bool refuse(struct virtq *q, const char *fault)
 {
-	return &q->avail->ring[q->size];
-}
-
-static uint16_t *avail_event(const struct virtq *q)
-{
-	return (void *)&q->used->ring[q->size];
+	q->fault = fault;
+	return false;
 }
 
 bool virtq_activate(struct virtq *q, const struct guest_memory *memory, uint64_t features)
 {
-	const size_t size = q->size, event_index = sizeof(uint16_t);
+	const size_t size = q->size;
 
 	if (size == 0 || size > VIRTQ_SIZE_MAX || (size & (size - 1)))
 		return refuse(q, "its size is not a power of two up to 256");
@@ -43,11 +53,9 @@ bool virtq_activate(struct virtq *q, const struct guest_memory *memory, uint64_t
 	    q->used_address % VRING_USED_ALIGN_SIZE)
 		return refuse(q, "a ring is misaligned");
 
-	q->desc = guest_span(memory, q->desc_address, size * sizeof(*q->desc));
-	q->avail = guest_span(memory, q->avail_address,
-			      sizeof(*q->avail) + size * sizeof(q->avail->ring[0]) + event_index);
-	q->used = guest_span(memory, q->used_address,
-			     sizeof(*q->used) + size * sizeof(q->used->ring[0]) + event_index);
+	q->desc = guest_span(memory, q->desc_address, size * sizeof(struct vring_desc));
+	q->avail = guest_span(memory, q->avail_address, AVAIL_BYTES(size));
+	q->used = guest_span(memory, q->used_address, USED_BYTES(size));
 	if (!q->desc || !q->avail || !q->used)
 		return refuse(q, "a ring lies outside RAM");
 
@@ -80,12 +88,12 @@ static bool add_buffer(struct virtq *q, struct virtq_chain *chain, const struct 
 	if (part->count++ == 0)
 		part->iov = &chain->iov[used];
 	part->len += desc->len;
-	chain->iov[used] = (struct iovec){ bytes, desc->len };
+	chain->iov[used].iov_base = bytes;
+	chain->iov[used].iov_len = desc->len;
 	return true;
 }
 
-static const volatile struct vring_desc *indirect_table(struct virtq *q,
-							const struct vring_desc *desc)
+static const uint8_t *indirect_table(const struct virtq *q, const struct vring_desc *desc)
 {
 	if (!q->indirect || (desc->flags & VRING_DESC_F_NEXT) || desc->len % sizeof(*desc) ||
 	    desc->addr % _Alignof(struct vring_desc))
@@ -95,16 +103,26 @@ static const volatile struct vring_desc *indirect_table(struct virtq *q,
 
 static bool walk_chain(struct virtq *q, struct virtq_chain *chain)
 {
-	const volatile struct vring_desc *table = q->desc;
+	const uint8_t *table = q->desc;
 	size_t table_size = q->size, index = chain->head;
 	bool in_indirect = false;
 
-	chain->readable = chain->writable = (struct iov_cursor){ .iov = chain->iov };
+	chain->readable.iov = chain->writable.iov = chain->iov;
+	chain->readable.count = chain->writable.count = 0;
+	chain->readable.len = chain->writable.len = 0;
+
+	/*@ loop invariant queue: is_active(q) && has_room(q, chain);
+	    loop invariant table: is_table(table, table_size);
+	    loop invariant chain: is_chain(chain) && buffer_count(chain) <= buffers;
+	    loop invariant head: chain->head < q->size ||
+		(buffers == 0 && index == chain->head && table_size == q->size);
+	    loop assigns buffers, table, table_size, index, in_indirect, q->fault,
+	   CHAIN_BUFFERS(chain); loop variant VIRTQ_SIZE_MAX - buffers + (in_indirect ? 0 : 1); */
 	for (size_t buffers = 0; buffers < VIRTQ_SIZE_MAX;) {
 		if (index >= table_size)
 			return refuse(q, "a descriptor index is out of range");
 
-		const struct vring_desc desc = table[index];
+		const struct vring_desc desc = load_desc(table + index * sizeof(struct vring_desc));
 
 		if (desc.flags & VRING_DESC_F_INDIRECT) {
 			table = in_indirect ? NULL : indirect_table(q, &desc);
@@ -129,10 +147,10 @@ static bool walk_chain(struct virtq *q, struct virtq_chain *chain)
 static uint16_t notify_after(struct virtq *q, uint16_t index)
 {
 	if (q->event_idx) {
-		store_index(avail_event(q), index);
+		store_index(q->used + USED_ENTRY(q->size), index);
 		full_barrier();
 	}
-	return load_index(&q->avail->idx);
+	return load_index(q->avail + AVAIL_IDX);
 }
 
 bool virtq_pop(struct virtq *q, struct virtq_chain *chain)
@@ -140,7 +158,7 @@ bool virtq_pop(struct virtq *q, struct virtq_chain *chain)
 	if (q->fault)
 		return false;
 
-	uint16_t waiting = load_index(&q->avail->idx) - q->next_avail;
+	uint16_t waiting = load_index(q->avail + AVAIL_IDX) - q->next_avail;
 	if (waiting == 0)
 		waiting = notify_after(q, q->next_avail) - q->next_avail;
 	if (waiting == 0)
@@ -148,7 +166,7 @@ bool virtq_pop(struct virtq *q, struct virtq_chain *chain)
 	if (waiting > q->size)
 		return refuse(q, "more chains are waiting than the ring holds");
 
-	chain->head = load_index(&q->avail->ring[q->next_avail % q->size]);
+	chain->head = load_index(q->avail + AVAIL_ENTRY(q->next_avail % q->size));
 	if (!walk_chain(q, chain))
 		return false;
 	q->next_avail++;
@@ -163,14 +181,13 @@ void virtq_unpop(struct virtq *q, uint16_t count)
 void virtq_stage(struct virtq *q, uint16_t position, const struct virtq_chain *chain,
 		 uint32_t written)
 {
-	q->used->ring[(q->next_used + position) % q->size] = (vring_used_elem_t){ chain->head,
-										  written };
+	store_used(q->used + USED_ENTRY((q->next_used + position) % q->size), chain->head, written);
 }
 
 void virtq_publish(struct virtq *q, uint16_t count)
 {
 	q->next_used += count;
-	store_index(&q->used->idx, q->next_used);
+	store_index(q->used + USED_IDX, q->next_used);
 }
 
 void virtq_push(struct virtq *q, const struct virtq_chain *chain, uint32_t written)
@@ -188,21 +205,21 @@ bool virtq_wants_interrupt(struct virtq *q)
 	q->used_at_last_check = q->next_used;
 	full_barrier();
 	if (q->event_idx)
-		return vring_need_event(load_index(used_event(q)), q->next_used, before);
-	return !(load_index(&q->avail->flags) & VRING_AVAIL_F_NO_INTERRUPT);
+		return vring_need_event(load_index(q->avail + AVAIL_ENTRY(q->size)), q->next_used,
+					before);
+	return !(load_index(q->avail + AVAIL_FLAGS) & VRING_AVAIL_F_NO_INTERRUPT);
 }
 
 uint16_t virtq_await_refill(struct virtq *q)
 {
-	return notify_after(q, load_index(&q->avail->idx));
+	return notify_after(q, load_index(q->avail + AVAIL_IDX));
 }
 
 /* Once for each snapshot or reset is cheaper than once for each write. */
 static void mark_used_ring(const struct virtq *q)
 {
 	if (q->memory)
-		guest_mark_dirty(q->memory, q->used,
-				 (char *)(avail_event(q) + 1) - (char *)q->used);
+		guest_mark_dirty(q->memory, q->used, USED_BYTES(q->size));
 }
 
 void virtq_reset(struct virtq *q)

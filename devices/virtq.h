@@ -20,9 +20,8 @@ struct virtq {
 
 	/* Set by virtq_activate(). */
 	const struct guest_memory *memory;
-	const volatile struct vring_desc *desc;
-	struct vring_avail *avail;
-	struct vring_used *used;
+	const uint8_t *desc, *avail;
+	uint8_t *used;
 	bool event_idx, indirect;
 
 	const char *fault; /* the rule that the driver broke; the queue then yields nothing */
