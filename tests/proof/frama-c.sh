@@ -1,5 +1,5 @@
-# shellcheck shell=bash
-# How Frama-C is run, for the proof and its mutants alike. Paths are relative to the tree's root.
+#!/usr/bin/env bash
+# Sourced from the root of the tree: how Frama-C is run, for the proof and its mutants alike.
 
 export WHY3CONFIG=tests/proof/why3.conf
 
@@ -21,7 +21,7 @@ frama_c() {
 
 # wp UNIT FUNCTION,... OPTION...
 wp() {
-	frama_c "$1" -wp -wp-fct "$2" -wp-rte -wp-model Typed+cast \
+	frama_c "$1" -wp -wp-fct "$2" -wp-rte -wp-model Typed+cast -wp-no-filter \
 		-wp-definitions-terminate -wp-declarations-terminate -wp-frama-c-stdlib-terminate \
 		-wp-prover z3 -wp-par 1 -wp-cache none -wp-steps $PROOF_STEPS -wp-timeout 300 \
 		-wp-warn-key pedantic-assigns=inactive "${@:3}"
