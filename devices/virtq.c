@@ -116,8 +116,9 @@ static bool walk_chain(struct virtq *q, struct virtq_chain *chain)
 	    loop invariant chain: is_chain(chain) && buffer_count(chain) <= buffers;
 	    loop invariant head: chain->head < q->size ||
 		(buffers == 0 && index == chain->head && table_size == q->size);
-	    loop assigns buffers, table, table_size, index, in_indirect, q->fault,
-	   CHAIN_BUFFERS(chain); loop variant VIRTQ_SIZE_MAX - buffers + (in_indirect ? 0 : 1); */
+	    loop assigns buffers, table, table_size, index, in_indirect;
+	    loop assigns q->fault, CHAIN_BUFFERS(chain);
+	    loop variant VIRTQ_SIZE_MAX - buffers + (in_indirect ? 0 : 1); */
 	for (size_t buffers = 0; buffers < VIRTQ_SIZE_MAX;) {
 		if (index >= table_size)
 			return refuse(q, "a descriptor index is out of range");

@@ -7,7 +7,7 @@
 #define PAGE 4096
 
 /*
- * One layout of RAM, any at all: these constants have no definition and no axiom. Nothing says that
+ * One layout of RAM, any at all: these constants are left undefined. Nothing says that
  * RAM or the dirty bitmap is valid memory, so code that dereferences either one fails the proof.
  */
 /*@ axiomatic Layout {

@@ -7,7 +7,7 @@
 #include "tests/proof/guest_span.h"
 
 #define CURSOR(c) c.iov, c.count, c.len
-#define CHAIN_BUFFERS(c) CURSOR(c->readable), CURSOR(c->writable), (c)->iov[0 .. VIRTQ_SIZE_MAX - 1]
+#define CHAIN_BUFFERS(c) CURSOR(c->readable), CURSOR(c->writable), c->iov[0 ..(VIRTQ_SIZE_MAX - 1)]
 
 /* The sizes and alignments are those of virtio 1.2, section 2.7, not the code's own macros. */
 /*@ predicate is_table(uint8_t *table, integer size) = size <= UINT32_MAX &&
@@ -34,7 +34,8 @@
 	c->writable.iov == &c->iov[c->writable.count == 0 ? 0 : c->readable.count] &&
 	c->readable.len + c->writable.len <= UINT32_MAX;
 
-    predicate buffers_in_ram(struct virtq_chain *c) = \forall integer i; 0 <= i < buffer_count(c) ==>
+    predicate buffers_in_ram(struct virtq_chain *c) =
+	\forall integer i; 0 <= i < buffer_count(c) ==>
 	c->iov[i].iov_len > 0 && in_ram((uint8_t *)c->iov[i].iov_base, c->iov[i].iov_len);
 
     predicate is_chain(struct virtq_chain *c) = cursors_fit(c) && buffers_in_ram(c);
