@@ -7,8 +7,8 @@
 #define PAGE 4096
 
 /*
- * One layout of RAM, any at all: these constants are left undefined. Nothing says that
- * RAM or the dirty bitmap is valid memory, so code that dereferences either one fails the proof.
+ * One layout of RAM, any at all: these constants are left undefined. Nothing says that RAM or the
+ * dirty bitmap is valid memory, so code that dereferences either one fails the proof.
  */
 /*@ axiomatic Layout {
 	logic uint8_t *ram;
