@@ -59,20 +59,20 @@ static void inflate(struct balloon *balloon, struct virtq *q, struct virtq_chain
 	}
 	guest_release(memory, guest_span(memory, start, end - start), end - start);
 	metric_count(&metrics.balloon.inflate_count);
-	virtq_push(q, chain, 0);
+	virtq_push(q, chain->head, 0);
 }
 
 /* The pages come back when the guest touches them. */
 static void deflate(struct balloon *balloon, struct virtq *q, struct virtq_chain *chain)
 {
 	metric_count(&metrics.balloon.deflate_count);
-	virtq_push(q, chain, 0);
+	virtq_push(q, chain->head, 0);
 }
 
 static void return_statistics_buffer(struct balloon *balloon, struct virtq *q)
 {
 	if (balloon->holds_buffer)
-		virtq_push(q, &(struct virtq_chain){ .head = balloon->held_head }, 0);
+		virtq_push(q, balloon->held_head, 0);
 	balloon->holds_buffer = false;
 }
 
@@ -106,7 +106,7 @@ static void take_report(struct balloon *balloon, struct virtq *q, struct virtq_c
 {
 	release_buffers(q, &chain->writable, &metrics.balloon.free_page_report_count,
 			&metrics.balloon.free_page_report_freed);
-	virtq_push(q, chain, 0);
+	virtq_push(q, chain->head, 0);
 }
 
 /* Hints for an earlier run are stale: the guest may be using those pages again. */
@@ -125,7 +125,7 @@ static void take_hint(struct balloon *balloon, struct virtq *q, struct virtq_cha
 	if (run >= FIRST_HINT_ID && status->guest_hint_id == run)
 		release_buffers(q, &chain->writable, &metrics.balloon.free_page_hint_count,
 				&metrics.balloon.free_page_hint_freed);
-	virtq_push(q, chain, 0);
+	virtq_push(q, chain->head, 0);
 }
 
 /* Linux numbers the queues that it has negotiated without gaps. */

@@ -143,7 +143,7 @@ static int execute(struct block *block, struct block_request *request, struct io
 static void answer(struct block *block, const struct block_request *request, uint8_t status)
 {
 	*request->status = status;
-	virtq_push(&block->dev.queues[0], &(struct virtq_chain){ .head = request->head },
+	virtq_push(&block->dev.queues[0], request->head,
 		   status == VIRTIO_BLK_S_OK ? request->written + 1 : 1);
 }
 

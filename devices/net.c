@@ -87,7 +87,7 @@ static bool transmit(struct net *net, struct virtq_chain *chain)
 		log_warn("%s: dropped a frame of %zu bytes", net->dev.name, frame->len);
 		metric_count(&net->metrics.tx_malformed_frames);
 	}
-	virtq_push(q, chain, 0);
+	virtq_push(q, chain->head, 0);
 	return true;
 }
 
@@ -145,7 +145,7 @@ static bool deliver_frame(struct net *net, struct virtq_chain *chain)
 		if (skipped)
 			header_room = iov_split(&chain->writable, skipped, storage);
 		if (iov_write(&chain->writable, net->frame + done + skipped, len - skipped))
-			virtq_stage(q, count, chain, len);
+			virtq_stage(q, count, chain->head, len);
 		done += len;
 	}
 

@@ -50,7 +50,7 @@ static void pmem_process(struct virtio_device *dev)
 			log_warn("%s", e.text);
 	}
 	limiter_charge(&pmem->limiter, pmem->file.base_size);
-	virtq_push(q, &chain,
+	virtq_push(q, chain.head,
 		   iov_write(&chain.writable, &response, sizeof(response)) ? sizeof(response) : 0);
 	virtio_kick(dev);
 }

@@ -50,7 +50,7 @@ static void rng_process(struct virtio_device *dev)
 		metric_count(&metrics.entropy.entropy_event_count);
 		metric_add(&metrics.entropy.entropy_bytes, filled);
 		limiter_charge(limiter, filled);
-		virtq_push(q, &chain, filled);
+		virtq_push(q, chain.head, filled);
 	}
 	virtio_kick(dev);
 }

@@ -179,10 +179,9 @@ void virtq_unpop(struct virtq *q, uint16_t count)
 	q->next_avail -= count;
 }
 
-void virtq_stage(struct virtq *q, uint16_t position, const struct virtq_chain *chain,
-		 uint32_t written)
+void virtq_stage(struct virtq *q, uint16_t position, uint16_t head, uint32_t written)
 {
-	store_used(q->used + USED_ENTRY((q->next_used + position) % q->size), chain->head, written);
+	store_used(q->used + USED_ENTRY((q->next_used + position) % q->size), head, written);
 }
 
 void virtq_publish(struct virtq *q, uint16_t count)
@@ -191,9 +190,9 @@ void virtq_publish(struct virtq *q, uint16_t count)
 	store_index(q->used + USED_IDX, q->next_used);
 }
 
-void virtq_push(struct virtq *q, const struct virtq_chain *chain, uint32_t written)
+void virtq_push(struct virtq *q, uint16_t head, uint32_t written)
 {
-	virtq_stage(q, 0, chain, written);
+	virtq_stage(q, 0, head, written);
 	virtq_publish(q, 1);
 }
 

@@ -44,11 +44,10 @@ must_check bool virtq_pop(struct virtq *q, struct virtq_chain *chain);
 void virtq_unpop(struct virtq *q, uint16_t count);
 
 /* For chains that the driver must see together: stage each, from position 0, then publish them. */
-void virtq_stage(struct virtq *q, uint16_t position, const struct virtq_chain *chain,
-		 uint32_t written);
+void virtq_stage(struct virtq *q, uint16_t position, uint16_t head, uint32_t written);
 void virtq_publish(struct virtq *q, uint16_t count);
 /* Both, for one chain. */
-void virtq_push(struct virtq *q, const struct virtq_chain *chain, uint32_t written);
+void virtq_push(struct virtq *q, uint16_t head, uint32_t written);
 
 /* Whether the driver wants an interrupt for what was pushed since the last call. */
 bool virtq_wants_interrupt(struct virtq *q);

@@ -48,7 +48,7 @@ static void advance_reset(struct vsock *vsock)
 		}
 		vsock->event_index_at_reset = virtq_await_refill(q);
 		vsock->reset_step = RESET_POSTED;
-		virtq_push(q, &chain, sizeof(event));
+		virtq_push(q, chain.head, sizeof(event));
 	}
 }
 
@@ -68,7 +68,7 @@ static bool transmit(struct vsock *vsock, struct virtq_chain *chain)
 		iov_limit(&chain->readable, packet.len);
 		vsock_mux_from_guest(&vsock->mux, &packet, &chain->readable);
 	}
-	virtq_push(q, chain, 0);
+	virtq_push(q, chain->head, 0);
 	return true;
 }
 
@@ -98,7 +98,7 @@ static bool receive(struct vsock *vsock, struct virtq_chain *chain)
 	}
 	metric_count(&metrics.vsock.rx_packets_count);
 	metric_add(&metrics.vsock.rx_bytes_count, packet.len);
-	virtq_push(q, chain, sizeof(packet) + packet.len);
+	virtq_push(q, chain->head, sizeof(packet) + packet.len);
 	return true;
 }
 

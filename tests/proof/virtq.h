@@ -117,20 +117,19 @@ bool virtq_pop(struct virtq *q, struct virtq_chain *chain);
     ensures is_active(q); */
 void virtq_unpop(struct virtq *q, uint16_t count);
 
-/*@ requires is_active(q) && \valid_read(chain);
+/*@ requires is_active(q);
     assigns \nothing; */
-void virtq_stage(struct virtq *q, uint16_t position, const struct virtq_chain *chain,
-		 uint32_t written);
+void virtq_stage(struct virtq *q, uint16_t position, uint16_t head, uint32_t written);
 
 /*@ requires is_active(q);
     assigns q->next_used;
     ensures is_active(q); */
 void virtq_publish(struct virtq *q, uint16_t count);
 
-/*@ requires is_active(q) && \valid_read(chain);
+/*@ requires is_active(q);
     assigns q->next_used;
     ensures is_active(q); */
-void virtq_push(struct virtq *q, const struct virtq_chain *chain, uint32_t written);
+void virtq_push(struct virtq *q, uint16_t head, uint32_t written);
 
 /*@ assigns \nothing; */
 static inline int vring_need_event(__u16 event_idx, __u16 new_idx, __u16 old);

@@ -31,7 +31,7 @@ static uint16_t complete_one(void)
 	uint16_t head = queue_add(&guest, &(struct part){ board.memory.host + DATA, 4, true }, 1);
 
 	ck_assert(virtq_pop(&q, &chain));
-	virtq_push(&q, &chain, 3);
+	virtq_push(&q, chain.head, 3);
 	return head;
 }
 
