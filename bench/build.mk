@@ -13,3 +13,7 @@ $(B)/bench/jail: $(call objects,$(call sources,bench/jail)) $(BASE)
 .PHONY: bench-jail
 bench-jail: all $(B)/bench/jail
 	$(Q)tools/kvm-host --counted -- bench/jail/run
+
+.PHONY: bench-limiters
+bench-limiters: all guest $(B)/tests/probe.ext4 | needs-test
+	$(Q)$(BENCH_HOST) -- /usr/bin/python3 -B bench/limiters.py $(or $(CLOCK),counted) $(FIRECRACKER)
