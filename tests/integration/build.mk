@@ -33,3 +33,8 @@ guest-test: $(TEST_FILES) | needs-test
 
 soak: $(TEST_FILES) | needs-test
 	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -m soak tests/integration
+
+# GUARD=WORD takes only those with that word in their name or file.
+.PHONY: guards
+guards: $(TEST_FILES) $(B)/tests/unit | needs-test
+	$(Q)/usr/bin/python3 -B tests/guards/run.py $(GUARD)

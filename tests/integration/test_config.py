@@ -120,3 +120,31 @@ def test_the_payload_limit_can_be_raised(new_monitor):
     vm = new_monitor("--http-api-max-payload-size", "200000")
     body = b'{"vcpu_count": 2, "mem_size_mib": 64}'.ljust(200000)
     assert vm.request("PUT", "/machine-config", body).status == 204
+
+
+def test_numbers_at_their_limits_are_taken_and_those_past_them_change_nothing(new_monitor, network):
+    def bucket(field):
+        return lambda n: {"rate_limiter": {"ops": {"size": 1, "refill_time": 1, field: n}}}
+
+    def card(n):
+        return {"iface_id": "a", "host_dev_name": "tap0", "mtu": n}
+
+    def balloon(field):
+        return lambda n: {"amount_mib": 0, "deflate_on_oom": False, field: n}
+
+    vm = new_monitor(prefix=network.prefix)
+    for path, body, lowest, highest in [
+        ("/machine-config", lambda n: {"vcpu_count": n, "mem_size_mib": 1}, 1, 32),
+        ("/machine-config", lambda n: {"vcpu_count": 1, "mem_size_mib": n}, 1, 1 << 20),
+        ("/balloon", balloon("amount_mib"), 0, 1 << 20),
+        ("/balloon", balloon("stats_polling_interval_s"), 0, 2**16 - 1),
+        ("/vsock", lambda n: {"guest_cid": n, "uds_path": "v"}, 0, 2**32 - 1),
+        ("/network-interfaces/a", card, 68, 2**16 - 1),
+        *(("/entropy", bucket(f), 0, 2**63 - 1) for f in ("size", "refill_time", "one_time_burst")),
+    ]:
+        for number in (lowest, highest):
+            vm.put(path, **body(number))
+        before = vm.get("/vm/config")
+        for number in (lowest - 1, highest + 1, highest + 2**32 + 1, 2**64, highest + 0.5):
+            vm.refusal("PUT", path, body(number))
+        assert vm.get("/vm/config") == before

@@ -83,6 +83,32 @@ def test_signals_end_it_with_firecrackers_codes(guest, number, code):
     assert guest.exit_code() == code
 
 
+def test_an_interrupted_creation_of_the_vm_is_repeated(new_monitor, snapshot):
+    def calls_on_kvm(*options):
+        trace = ["strace", "-fD", "-P", "/dev/kvm", "-e", "trace=ioctl", "-o", "calls", *options]
+        vm = new_monitor(prefix=trace)
+        vm.put("/snapshot/prepare", snapshot_path=snapshot.state)
+        return (vm.folder / "calls").read_text().splitlines()
+
+    at = next(n for n, call in enumerate(calls_on_kvm()) if "KVM_CREATE_VM" in call)
+    calls = calls_on_kvm("-e", f"inject=ioctl:error=EINTR:when={at + 1}..{at + 3}")
+    assert sum("KVM_CREATE_VM" in call for call in calls) == 4
+
+
+def test_a_storm_of_signals_hangs_neither_the_load_nor_the_log_nor_the_end(new_monitor, snapshot):
+    vm = new_monitor("--level", "Debug", "--metrics-path", "metrics", "--end-report", "end")
+    target = vm.thread("fc_api").name  # which is offered a signal first if it is sent to its id
+    storm = subprocess.Popen(["bash", "-c", f"while kill -PIPE {target}; do :; done 2>/dev/null"])
+    assert vm.load(snapshot).sh("echo alive") == "alive"
+    vm.api.sendall(request_bytes("GET", "/nowhere") * 200)
+    read_reply(vm.api)
+    os.kill(int(target), signal.SIGHUP)
+    assert vm.exit_code() == 156
+    storm.wait(PATIENCE)
+    assert '"sigpipe":0' not in (vm.folder / "metrics").read_text().splitlines()[-1]
+    assert '"reason":"signal"' in (vm.folder / "end").read_text()
+
+
 def test_stop_and_continue_do_no_harm(guest):
     guest.process.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, guest.process.pid, os.WSTOPPED)
