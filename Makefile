@@ -4,6 +4,7 @@
 # make test     unit tests, then whole programs with real guests
 # make soak     the long tests
 # make bench    timings; FIRECRACKER=PATH adds a peer
+# make prove    the proof of address translation and the virtqueue; prove-mutants tests it
 # make lint     formatting, static analysis and the include rule
 #
 # Each target installs the Debian packages that it lacks.
@@ -24,7 +25,7 @@ WARNINGS := -Werror -Wall -Wextra -Wformat=2 -Wshadow -Wundef -Wvla -Wmissing-pr
 	-Wno-missing-field-initializers
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -fPIE -fstack-protector-strong \
 	-fstack-clash-protection -fcf-protection -ftrivial-auto-var-init=zero -fno-strict-aliasing \
-	-ffunction-sections -fdata-sections
+	-ffunction-sections -fdata-sections -frecord-gcc-switches
 STATIC := -static-pie -pthread -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--fatal-warnings
 SANITIZERS := -O1 -g -fno-strict-aliasing -fsanitize=address,undefined -fno-sanitize-recover=all
 
