@@ -24,13 +24,12 @@
 
 struct row {
 	const char *name;
-	const char *flags; /* NULL: no jail */
+	const char *flags;
 	unsigned parallel;
 	rlim_t fd_limit;
 };
 
 static const struct row rows[] = {
-	{ "No jail", NULL, 1, 1 << 10 },
 	{ "Jail", "", 1, 1 << 10 },
 	{ "Jail, caller's fd limit 2^20", "", 1, 1 << 20 },
 	{ "Jail, new PID and network namespaces", "--new-pid-ns --new-net-ns", 1, 1 << 10 },
@@ -69,9 +68,7 @@ static char *jailer_line(unsigned id, const char *flags, const char *more)
 static int launch(const struct row *row, unsigned id)
 {
 	static const char request[] = "GET / HTTP/1.1\r\n\r\n";
-	scoped_heap char *line = row->flags ?
-					 jailer_line(id, row->flags, "--keep-fd 3 -- --api-fd 3") :
-					 xstrdup("./wick-vmm --api-fd 3");
+	scoped_heap char *line = jailer_line(id, row->flags, "--keep-fd 3 -- --api-fd 3");
 	int ends[2];
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||
