@@ -47,7 +47,7 @@ static void filter_thread(const struct seccomp_filter *filter)
 static _Noreturn void finish(const char *reason, int exit_code)
 {
 	console_restore();
-	metrics_sink_flush();
+	metrics_sink_flush_last();
 	end_report_write(reason, exit_code, &api.vmm);
 	log_info("Wick is exiting. exit_code=%d", exit_code);
 	_exit(exit_code);

@@ -51,9 +51,10 @@ static struct {
 	int fd;
 	struct vmm *vmm;
 	struct timer timer;
-	char *labels; /* the members that never change */
+	struct watch room; /* in a FIFO that took only a part of a line */
+	char *labels;	   /* the members that never change */
 	char *device_names[ARRAY_SIZE(per_device)][VIRTIO_DEVICES_MAX + 1]; /* escaped */
-	bool is_flushing;
+	bool is_claimed, has_failed;
 	char *line, *unsent, *end;
 } sink = { .fd = -1 };
 
@@ -134,17 +135,15 @@ static bool send_unsent(void)
 			       write(sink.fd, sink.unsent, sink.end - sink.unsent) :
 			       0;
 
-	if (sent < 0 && errno != EAGAIN)
-		metric_count(&metrics.logger.metrics_fails);
+	sink.has_failed = sent < 0 && errno != EAGAIN;
+	metric_add(&metrics.logger.metrics_fails, sink.has_failed);
 	sink.unsent += sent > 0 ? sent : 0;
 	return sink.unsent == sink.end;
 }
 
-/* While a full FIFO holds up the last line no new one is made, so no count is lost or torn. */
-void metrics_sink_flush(void)
+/* While a full FIFO holds up the last line no new one is made, so no count is lost. */
+static void write_line(void)
 {
-	if (sink.fd < 0 || __atomic_exchange_n(&sink.is_flushing, true, __ATOMIC_ACQUIRE))
-		return;
 	if (send_unsent()) {
 		sink.unsent = sink.line;
 		sink.end = put_line(sink.line);
@@ -152,12 +151,44 @@ void metrics_sink_flush(void)
 	} else {
 		metric_count(&metrics.logger.missed_metrics_count);
 	}
-	__atomic_store_n(&sink.is_flushing, false, __ATOMIC_RELEASE);
+}
+
+static bool claim(void)
+{
+	return sink.fd >= 0 && !__atomic_exchange_n(&sink.is_claimed, true, __ATOMIC_ACQUIRE);
+}
+
+static void release(void)
+{
+	watch_set(&sink.room, sink.unsent < sink.end && !sink.has_failed ? EPOLLOUT : 0);
+	__atomic_store_n(&sink.is_claimed, false, __ATOMIC_RELEASE);
+}
+
+void metrics_sink_flush(void)
+{
+	if (!claim())
+		return;
+	write_line();
+	release();
+}
+
+void metrics_sink_flush_last(void)
+{
+	if (claim())
+		write_line();
+}
+
+static void on_room(struct watch *watch, uint32_t events)
+{
+	if (!claim())
+		return;
+	send_unsent();
+	release();
 }
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	timer_clear(watch);
+	timer_expired(watch);
 	if (sink.vmm->state == VMM_RUNNING)
 		metrics_sink_flush();
 }
@@ -207,6 +238,7 @@ int metrics_sink_open(const struct metrics_config *config, const char *instance_
 	sink.labels = xasprintf("%s%s", *labels ? "," : "", labels);
 	sink.line = sink.unsent = sink.end = xrealloc(NULL, strlen(labels) + COUNTERS_TEXT_MAX);
 	sink.vmm = vmm;
+	sink.room = watch_make(&vmm->host.control_loop, fd, on_room);
 	sink.fd = fd_take(&fd);
 	metrics.are_read = true;
 	return 0;

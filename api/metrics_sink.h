@@ -18,5 +18,6 @@ must_check int metrics_sink_open(const struct metrics_config *config, const char
 /* Call once the microVM has its devices. Writes a line now, and one each minute that it runs. */
 void metrics_sink_start(void);
 
-/* Takes no lock and allocates nothing, so a signal handler may call it. */
 void metrics_sink_flush(void);
+/* For a process that is ending. Any thread may call it, and a signal handler too. */
+void metrics_sink_flush_last(void);

@@ -39,7 +39,7 @@ static _Noreturn void end(int exit_code, const char *what, const char *detail)
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
 		at = mempcpy(at, parts[i], strnlen(parts[i], line + sizeof(line) - at));
 	console_restore();
-	metrics_sink_flush();
+	metrics_sink_flush_last();
 	end_report_write("signal", exit_code, watched);
 
 	ssize_t ignored = write(STDERR_FILENO, line, at - line);

@@ -40,7 +40,7 @@ void timer_repeat(struct timer *timer, uint32_t seconds)
 		(void)timerfd_settime(timer->watch.fd, 0, &every, NULL);
 }
 
-struct timer *timer_clear(struct watch *watch)
+struct timer *timer_expired(struct watch *watch)
 {
 	struct timer *timer = container_of(watch, struct timer, watch);
 

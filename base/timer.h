@@ -1,4 +1,4 @@
-/* A watch on a timerfd. Its handler begins with timer_clear(). */
+/* A watch on a timerfd. Its handler begins with timer_expired(). */
 #pragma once
 
 #include "base/loop.h"
@@ -20,4 +20,4 @@ void timer_fire_by(struct timer *timer, uint64_t deadline);
 void timer_repeat(struct timer *timer, uint32_t seconds);
 
 /* Returns the timer that @watch belongs to. */
-struct timer *timer_clear(struct watch *watch);
+struct timer *timer_expired(struct watch *watch);

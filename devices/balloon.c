@@ -13,6 +13,7 @@
 #define REQUEST_PAGES_MAX 256
 #define REQUEST_STATISTICS_MAX 64
 #define TURN_REQUESTS 16
+#define TURN_BYTES (256 * MiB) /* of hints or reports */
 
 #define QUEUES_MAX 5
 
@@ -161,13 +162,16 @@ static void balloon_process(struct virtio_device *dev)
 	struct virtq_chain chain;
 
 	for (size_t i = 0; i < QUEUES_MAX; i++) {
-		int served = 0;
+		uint64_t served = 0, bytes = 0;
 
 		if (!is_negotiated(dev, i))
 			continue;
-		for (; served < TURN_REQUESTS && virtq_pop(q, &chain); served++)
+		for (; served < TURN_REQUESTS && bytes < TURN_BYTES && virtq_pop(q, &chain);
+		     served++) {
+			bytes += chain.writable.len;
 			queues[i].serve(balloon, q, &chain);
-		if (served == TURN_REQUESTS)
+		}
+		if (served == TURN_REQUESTS || bytes >= TURN_BYTES)
 			virtio_kick(dev);
 		if (queues[i].serve == take_statistics && balloon->statistics_are_due)
 			return_statistics_buffer(balloon, q);
@@ -178,7 +182,7 @@ static void balloon_process(struct virtio_device *dev)
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	struct balloon *balloon = container_of(timer_clear(watch), struct balloon, timer);
+	struct balloon *balloon = container_of(timer_expired(watch), struct balloon, timer);
 
 	balloon->statistics_are_due = true;
 	virtio_process(&balloon->dev);

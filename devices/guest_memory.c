@@ -12,7 +12,7 @@
 #define DETACHED_MAPPINGS_MAX 16384
 
 struct detached_pages {
-	uint8_t *bits;
+	uint64_t *bits;
 	size_t mappings;
 };
 
@@ -80,13 +80,16 @@ void guest_memory_set_file_backed(struct guest_memory *memory)
 }
 
 /* Sets the bits of some pages, and returns whether any was clear. */
-static bool add_pages(uint8_t *bits, uint64_t first, uint64_t count)
+static bool add_pages(uint64_t *bits, uint64_t first, uint64_t count)
 {
 	bool added = false;
 
-	for (uint64_t page = first; page < first + count; page++) {
-		added |= !(bits[page / 8] & BIT(page % 8));
-		bits[page / 8] |= BIT(page % 8);
+	for (uint64_t page = first, run; page < first + count; page += run) {
+		run = min_u64(first + count - page, 64 - page % 64);
+
+		const uint64_t mask = UINT64_MAX >> (64 - run) << page % 64;
+		added |= (bits[page / 64] & mask) != mask;
+		bits[page / 64] |= mask;
 	}
 	return added;
 }

@@ -82,7 +82,7 @@ void limiter_destroy(struct limiter *limiter)
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	struct limiter *limiter = container_of(timer_clear(watch), struct limiter, timer);
+	struct limiter *limiter = container_of(timer_expired(watch), struct limiter, timer);
 
 	if (limiter->openings)
 		metric_count(limiter->openings);

@@ -253,8 +253,12 @@ static size_t put_arp_reply(const struct mmds_port *port, uint8_t *frame)
 /* The Internet checksum (RFC 1071) of @bytes and of words that add up to @sum, in network order. */
 static uint16_t checksum(const void *bytes, size_t len, uint32_t sum)
 {
-	for (size_t i = 0; i < len; i++)
-		sum += ((const uint8_t *)bytes)[i] << (i % 2 ? 0 : 8);
+	for (size_t at = 0; at < len; at += sizeof(uint16_t)) {
+		uint16_t word = 0;
+
+		memcpy(&word, (const uint8_t *)bytes + at, min_u64(len - at, sizeof(word)));
+		sum += ntohs(word);
+	}
 	while (sum >> 16)
 		sum = (sum & UINT16_MAX) + (sum >> 16);
 	return htons(~sum);
@@ -338,7 +342,7 @@ size_t mmds_port_to_guest(struct mmds_port *port, uint8_t frame[MMDS_FRAME_MAX])
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	struct mmds_port *port = container_of(timer_clear(watch), struct mmds_port, timer);
+	struct mmds_port *port = container_of(timer_expired(watch), struct mmds_port, timer);
 	const uint64_t now = monotonic_ns();
 
 	for (size_t i = 0; i < CONNECTIONS_MAX; i++) {

@@ -30,6 +30,7 @@ struct net {
 	struct watch tap;
 	bool tap_is_readable, tap_is_gone;
 	struct limiter limiters[QUEUE_COUNT];
+	unsigned frames_sent; /* in this turn */
 	struct net_metrics metrics;
 	struct mmds_port *mmds; /* NULL unless this card reaches the metadata service */
 
@@ -51,9 +52,12 @@ static void send_frame(struct net *net, struct iov_cursor *frame)
 	struct iovec iov[1 + VIRTQ_SIZE_MAX];
 
 	iov[0] = (struct iovec){ head, min_u64(len, sizeof(head)) };
-	if (!iov_read(frame, head, iov[0].iov_len) ||
-	    (net->mmds && mmds_port_from_guest(net->mmds, head + HEADER_SIZE, frame)))
+	if (!iov_read(frame, head, iov[0].iov_len))
 		return;
+	if (net->mmds && mmds_port_from_guest(net->mmds, head + HEADER_SIZE, frame)) {
+		net->frames_sent = TURN_FRAMES; /* an answer can cost as much as the whole store */
+		return;
+	}
 	if ((net->dev.offered_features & BIT(VIRTIO_NET_F_MAC)) &&
 	    memcmp(head + HEADER_SIZE + ETH_ALEN, net->config.mac, ETH_ALEN) != 0)
 		metric_count(&net->metrics.tx_spoofed_mac_count);
@@ -179,13 +183,14 @@ static void net_process(struct virtio_device *dev)
 {
 	struct net *net = to_net(dev);
 	struct virtq_chain chain;
-	int sent = 0, received = 0;
+	int received = 0;
 
-	while (sent < TURN_FRAMES && transmit(net, &chain))
-		sent++;
+	net->frames_sent = 0;
+	while (net->frames_sent < TURN_FRAMES && transmit(net, &chain))
+		net->frames_sent++;
 	while (received < TURN_FRAMES && receive(net, &chain))
 		received++;
-	if (sent == TURN_FRAMES || received == TURN_FRAMES)
+	if (net->frames_sent >= TURN_FRAMES || received == TURN_FRAMES)
 		virtio_kick(dev);
 	/* Frames that wait are let through by a kick: new buffers, or the limiter's timer. */
 	watch_set(&net->tap, net->tap_is_readable || net->tap_is_gone ? 0 : EPOLLIN);

@@ -151,7 +151,7 @@ static void on_client(struct watch *watch, uint32_t events)
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	struct vsock_mux *mux = container_of(timer_clear(watch), struct vsock_mux, timer);
+	struct vsock_mux *mux = container_of(timer_expired(watch), struct vsock_mux, timer);
 	const uint64_t now = monotonic_ns();
 
 	list_for_each(struct vsock_conn, conn, &mux->all, in_all) {

@@ -8,6 +8,7 @@
 #include "base/fd.h"
 
 #define BATCH_PAGES 4096
+#define HUGE_PIECE (64 * KiB) /* lies within one huge page */
 
 static bool is_zero(const uint8_t *bytes, size_t len)
 {
@@ -50,16 +51,36 @@ static int write_batch(int fd, const uint8_t *ram, uint64_t start, size_t len, s
 	return 0;
 }
 
-int memory_file_write(struct output *out, const uint8_t *ram, uint64_t size, bool is_anonymous,
-		      struct err *e)
+/* Writes every byte, and reads no huge page that is not there. */
+static int write_range(int fd, const uint8_t *ram, uint64_t start, uint64_t len,
+		       enum absent_page absent)
+{
+	if (absent != ABSENT_ZERO)
+		return pwrite_all(fd, ram + start, len, (off_t)start);
+
+	scoped_heap uint8_t *zeros = xzalloc(HUGE_PIECE);
+	unsigned char resident[BATCH_PAGES];
+
+	for (uint64_t at = start, piece; at < start + len; at += piece) {
+		piece = min_u64(start + len - at, HUGE_PIECE - at % HUGE_PIECE);
+		find_resident(ram + at, 1, true, resident);
+		if (pwrite_all(fd, resident[0] & 1 ? ram + at : zeros, piece, (off_t)at) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int memory_file_write(struct output *out, const uint8_t *ram, uint64_t size,
+		      enum absent_page absent, struct err *e)
 {
 	const size_t page = getpagesize();
-	bool absent_means_zero = is_anonymous && host_has_no_swap();
+	const bool absent_means_zero = absent == ABSENT_ZERO ||
+				       (absent == ABSENT_ZERO_OR_SWAPPED && host_has_no_swap());
 
 	if (output_reset(out, size, e) < 0)
 		return -1;
 	if (out->is_device)
-		return pwrite_all(out->fd, ram, size, 0) < 0 ? fail_errno(e, "write") : 0;
+		return write_range(out->fd, ram, 0, size, absent) < 0 ? fail_errno(e, "write") : 0;
 	for (uint64_t start = 0; start < size; start += BATCH_PAGES * page) {
 		size_t len = min_u64(size - start, BATCH_PAGES * page);
 
@@ -69,10 +90,10 @@ int memory_file_write(struct output *out, const uint8_t *ram, uint64_t size, boo
 	return 0;
 }
 
-uint8_t *memory_pages_in_use(const uint8_t *ram, uint64_t size)
+uint8_t *memory_pages_in_use(const uint8_t *ram, uint64_t size, bool can_be_swapped)
 {
 	const uint64_t page = getpagesize(), count = size / page;
-	const bool absent_means_untouched = host_has_no_swap();
+	const bool absent_means_untouched = !can_be_swapped || host_has_no_swap();
 	uint8_t *pages = xzalloc(count / 8);
 	unsigned char resident[BATCH_PAGES];
 
@@ -105,14 +126,14 @@ bool page_run_next(struct page_run *run, const uint8_t *pages, uint64_t ram_size
 }
 
 int memory_file_write_pages(struct output *out, const uint8_t *ram, uint64_t size,
-			    const uint8_t *pages, struct err *e)
+			    const uint8_t *pages, enum absent_page absent, struct err *e)
 {
 	struct page_run run = { 0 };
 
 	if (out->old_size != size && output_reset(out, size, e) < 0)
 		return -1;
 	while (page_run_next(&run, pages, size)) {
-		if (pwrite_all(out->fd, ram + run.start, run.len, (off_t)run.start) < 0)
+		if (write_range(out->fd, ram, run.start, run.len, absent) < 0)
 			return fail_errno(e, "write");
 	}
 	return 0;

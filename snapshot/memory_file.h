@@ -3,16 +3,23 @@
 
 #include "snapshot/output.h"
 
-/* @is_anonymous says that no file backs @ram, so a page that was never touched is zero. */
+/* What a page of RAM that is not resident may be. */
+enum absent_page {
+	ABSENT_UNKNOWN, /* it may come from a file or a page server */
+	ABSENT_ZERO_OR_SWAPPED,
+	ABSENT_ZERO, /* a huge page, which reading would take from the host's pool */
+};
+
 must_check int memory_file_write(struct output *out, const uint8_t *ram, uint64_t size,
-				 bool is_anonymous, struct err *e);
+				 enum absent_page absent, struct err *e);
 
 /* Writes only the listed pages. A file of the right size keeps the rest of its content. */
 must_check int memory_file_write_pages(struct output *out, const uint8_t *ram, uint64_t size,
-				       const uint8_t *pages, struct err *e);
+				       const uint8_t *pages, enum absent_page absent,
+				       struct err *e);
 
 /* Stands in for a log of dirty pages: a list of those that may have been written. Free it. */
-uint8_t *memory_pages_in_use(const uint8_t *ram, uint64_t size);
+uint8_t *memory_pages_in_use(const uint8_t *ram, uint64_t size, bool can_be_swapped);
 
 /* Checks a file's size, and keeps it from being overwritten for as long as @fd is open. */
 must_check int memory_file_claim(int fd, uint64_t file_size, uint64_t size, struct err *e);

@@ -18,7 +18,7 @@ int snapshot_merge(const char *output, char *const *paths, size_t count, bool fi
 	}
 	if (output_open(&out, output, NULL, e) < 0)
 		return -1;
-	if (memory_file_write(&out, chain.ram, chain.size, false, e) < 0 ||
+	if (memory_file_write(&out, chain.ram, chain.size, ABSENT_UNKNOWN, e) < 0 ||
 	    output_sync(&out, e) < 0 || output_publish(&out, e) < 0)
 		return wrap(e, "%s", output);
 	return 0;

@@ -74,7 +74,7 @@ static int send_regions(const struct guest_memory *memory, struct err *e)
 }
 
 /* A process outside our PID namespace has no number here, so only the first way finds it. */
-static int open_peer_process(int socket_fd)
+static int open_peer_process(int socket_fd, bool *has_ended)
 {
 	struct ucred peer = { 0 };
 	int fd;
@@ -82,7 +82,9 @@ static int open_peer_process(int socket_fd)
 	if (getsockopt(socket_fd, SOL_SOCKET, SO_PEERPIDFD, &fd, &(socklen_t){ sizeof(fd) }) == 0)
 		return fd;
 	getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
-	return (int)syscall(SYS_pidfd_open, peer.pid, 0);
+	fd = (int)syscall(SYS_pidfd_open, peer.pid, 0);
+	*has_ended = fd < 0 && errno == ESRCH;
+	return fd;
 }
 
 static void await(int fd, short events)
@@ -112,11 +114,12 @@ static void *watch_server(void *unused)
 
 static int start_watching(const struct machine_host *host, struct err *e)
 {
+	bool has_ended = false;
 	pthread_t thread;
 
 	server.host = host;
-	server.process_fd = open_peer_process(server.socket_fd);
-	if (server.process_fd < 0 && errno != ESRCH) {
+	server.process_fd = open_peer_process(server.socket_fd, &has_ended);
+	if (server.process_fd < 0 && !has_ended) {
 		log_warn("The page server's process cannot be watched from this PID namespace "
 			 "before "
 			 "Linux 6.5; if it ends, the microVM will hang");

@@ -133,10 +133,15 @@ static int write_state(const struct state_file *file, struct output *out, struct
 static int write_memory(struct vmm *vmm, const struct memory_info *info, struct output *out,
 			struct err *e)
 {
-	const uint8_t *ram = vmm->machine->memory.host;
+	const struct guest_memory *memory = &vmm->machine->memory;
+	const enum absent_page absent = vmm->is_restored ? ABSENT_UNKNOWN :
+					memory->page_size == HUGE_PAGE_SIZE ?
+							   ABSENT_ZERO :
+							   ABSENT_ZERO_OR_SWAPPED;
 
-	if ((info->is_diff ? memory_file_write_pages(out, ram, info->size, info->pages, e) :
-			     memory_file_write(out, ram, info->size, !vmm->is_restored, e)) < 0)
+	if ((info->is_diff ? memory_file_write_pages(out, memory->host, info->size, info->pages,
+						     absent, e) :
+			     memory_file_write(out, memory->host, info->size, absent, e)) < 0)
 		return -1;
 	return output_sync(out, e);
 }
@@ -187,8 +192,11 @@ int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 	};
 	scoped_heap uint8_t *guessed = NULL;
 
-	if (info.is_diff && !memory->dirty)
-		info.pages = guessed = memory_pages_in_use(memory->host, memory->size);
+	if (info.is_diff && !memory->dirty) {
+		guessed = memory_pages_in_use(memory->host, memory->size,
+					      memory->page_size != HUGE_PAGE_SIZE);
+		info.pages = guessed;
+	}
 	if (getrandom(&info.id, sizeof(info.id), 0) < 0)
 		return fail_errno(e, "choose the snapshot's id");
 	if (write_files(vmm, request, &info, passed, e) < 0)

@@ -76,13 +76,14 @@ def test_without_acpi_the_mp_table_names_the_cpus(vm):
 
 
 def test_a_kernel_that_ticks_by_the_pit_goes_on_after_a_restore(vm, new_monitor):
-    def ticks(vm):
-        return int(vm.sh("sleep 0.1; grep ' 0:.*timer' /proc/interrupts").split()[1])
-
-    before = ticks(vm.configure(args=f"{QUIET} acpi=off nolapic_timer").start())
+    args = "console=ttyS0 acpi=off nolapic_timer rootdelay=3 reboot=k panic=-1"
+    vm.configure(initrd=None, args=args).start()
+    wait_for(lambda: "Waiting 3 sec" in vm.output, "the kernel's sleep")
     snapshot = vm.save()
     vm.kill()
-    assert 0 < before < ticks(new_monitor().load(snapshot))
+    assert "..TIMER: vector" in vm.output
+    clone = new_monitor().load(snapshot)
+    assert (clone.exit_code(), "Unable to mount root" in clone.output) == (0, True)
 
 
 def test_smt_pairs_the_vcpus(vm):

@@ -1,6 +1,7 @@
 """Custom CPU templates."""
 
 import json
+from pathlib import Path
 
 PUT = ("PUT", "/cpu-config")
 RDRAND, HYPERVISOR = 1 << 30, 1 << 31
@@ -39,11 +40,14 @@ def test_a_template_shapes_every_cpu_and_outlasts_a_restore(vm, new_monitor, gue
 def test_a_config_file_may_name_a_template_file(vm, new_monitor, tmp_path):
     config = {**vm.configure().get("/vm/config"), "cpu-config": str(tmp_path / "cpu.json")}
     vm.kill()
-    (tmp_path / "cpu.json").write_text(json.dumps({"cpuid_modifiers": [leaf()]}), "utf-8-sig")
+    (tmp_path / "cpu.json").write_text(
+        json.dumps({"cpuid_modifiers": [leaf(), leaf("0x0")]}), "utf-8-sig"
+    )
     (tmp_path / "vm.json").write_text(json.dumps(config))
     twin = new_monitor("--config-file", tmp_path / "vm.json")
     assert twin.get("/")["state"] == "Running"
     assert "rdrand" not in twin.sh("cat /proc/cpuinfo")
+    assert twin.sh("grep vendor_id /proc/cpuinfo") in Path("/proc/cpuinfo").read_text()
 
 
 def test_bad_templates_are_refused_and_those_for_another_host_fail_the_start(vm):

@@ -82,12 +82,12 @@ def test_a_full_fifo_tears_no_line_and_loses_no_count(vm, snapshot):
     vm.load(snapshot, resume_vm=False)
     for _ in range(10):
         flush(vm)
-    text = b""
-    for _ in range(3):
-        text += os.read(reader, 1 << 16)
+    os.set_blocking(reader, True)
+    with open(reader) as fifo:
+        whole = [json.loads(fifo.readline()) for _ in range(2)]
         flush(vm)
-    whole = [json.loads(line) for line in text.split(b"\n")[:-1]]
-    assert sum(line["put_api_requests"]["actions_count"] for line in whole) >= 11
+        whole.append(json.loads(fifo.readline()))
+    assert sum(line["put_api_requests"]["actions_count"] for line in whole) == 11
     assert sum(line["logger"]["missed_metrics_count"] for line in whole) > 0
 
 

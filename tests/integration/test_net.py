@@ -2,10 +2,12 @@
 
 import ctypes
 import fcntl
+import functools
 import hashlib
 import os
 import socket
 import struct
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -65,14 +67,43 @@ def test_tcp_in_both_directions_across_a_restore_onto_another_tap(new_monitor, n
     assert clone.sh("cat /sys/class/net/eth0/statistics/rx_errors") == "0"
 
 
-def test_traffic_resumes_after_the_guest_was_flooded_while_it_took_none(new_monitor, network):
-    vm = boot(new_monitor, network)
-    vm.sh(f"ping -c1 {HOST}; ip link set eth0 down")
+def flood(network):
     for _ in range(400):
         with network.socket() as caller:
             caller.setblocking(False)
             caller.connect_ex((GUEST, 9))
+
+
+@pytest.mark.parametrize("limiter", [None, {"ops": {"size": 50, "refill_time": 100}}])
+def test_traffic_resumes_after_a_flood_that_the_guest_did_not_take(new_monitor, network, limiter):
+    vm = boot(new_monitor, network, rx_rate_limiter=limiter)
+    vm.sh(f"ping -c1 {HOST}; ip link set eth0 down")
+    flood(network)
     vm.sh(f"ip link set eth0 up; until ping -c1 {HOST}; do :; done")
+
+
+def test_no_buffers_an_empty_bucket_and_closed_input_cost_no_work(new_monitor, network):
+    def calls_by_the_loop():
+        """Each turn of a spinning loop would read or write."""
+        counts = (vm.thread("wick-vmm") / "io").read_text().split()
+        return int(counts[counts.index("syscr:") + 1]) + int(counts[counts.index("syscw:") + 1])
+
+    def cpu_ticks():
+        return sum(map(int, (vm.thread("wick-vmm") / "stat").read_text().split()[13:15]))
+
+    vm = boot(functools.partial(new_monitor, stdin=subprocess.PIPE), network)
+    vm.process.stdin.close()
+    vm.sh(f"ping -c1 {HOST}")
+    empty = {"ops": {"size": 1, "refill_time": NEVER}}
+    vm.put("/network-interfaces/eth0", method="PATCH", iface_id="eth0", tx_rate_limiter=empty)
+    vm.sh(f"ping -c3 -i0.01 -w1 {HOST}; ip link set eth0 down")
+    flood(network)
+    sleeper = vm.spawn("read; sleep 2")
+    calls, ticks = calls_by_the_loop(), cpu_ticks()
+    sleeper.write(b"\n")
+    assert sleeper.wait() == (0, 0)
+    assert calls_by_the_loop() - calls < 100
+    assert cpu_ticks() - ticks < 50, "a spin would take 200"
 
 
 @pytest.mark.parametrize("direction", ["rx", "tx"])

@@ -116,6 +116,27 @@ def test_a_huge_page_guest_restores_by_either_back_end(vm, new_monitor, serve):
     assert mapped.get("/machine-config")["huge_pages"] == "None"
 
 
+@pytest.mark.usefixtures("huge_pages")
+def test_saving_takes_no_huge_pages_even_on_a_host_with_swap(vm, tmp_path):
+    (swap := tmp_path / "swap").write_bytes(bytes(MIB))
+    vm.configure(huge_pages="2M", mem_size_mib=512, track_dirty_pages=True)
+    vm.put("/balloon", amount_mib=0, deflate_on_oom=False, free_page_reporting=True)
+    vm.start().sh("dd if=/dev/zero of=/dev/shm/f bs=1M count=60")
+    peak = huge_mib(vm)
+    vm.sh("rm /dev/shm/f")
+    wait_for(lambda: huge_mib(vm) < peak - 40, "the reports")
+    vm.pause()
+    held = huge_mib(vm)
+    subprocess.run(["sh", "-ec", 'mkswap -q "$0"; swapon "$0"', swap], check=True)
+    try:
+        vm.put("/snapshot/create", snapshot_path="s", mem_file_path="diff", snapshot_type="Diff")
+        full = vm.save()
+    finally:
+        subprocess.run(["swapoff", swap], check=True)
+    assert huge_mib(vm) == held
+    assert subprocess.run(["cmp", full.memory, vm.folder / "diff"]).returncode == 0
+
+
 def test_transparent_huge_pages_are_asked_for(vm):
     vm.configure(huge_pages="Transparent").start().sh("true")
     smaps = Path(f"/proc/{vm.process.pid}/smaps").read_text()

@@ -200,6 +200,21 @@ START_TEST(thirty_first_connection_resets_the_quietest)
 	ck_assert(hear() && heard.tcp.th_flags == (TH_SYN | TH_ACK));
 }
 
+START_TEST(each_frame_leaves_others_a_turn)
+{
+	struct frame *frame = board_alloc(NET_HEADER + sizeof(*frame));
+	const struct frame syn = make_frame(TH_SYN, "", 0);
+
+	memcpy((char *)frame + NET_HEADER, &syn, HEADERS);
+	board_settle();
+	for (int i = 0; i < 3; i++)
+		driver_submit(&card.driver, TX, &(struct part){ frame, NET_HEADER + HEADERS }, 1);
+	loop_turn(&board.io_loop, 0);
+	ck_assert_uint_eq(card.driver.queues[TX].ring.used->idx, 1);
+	board_settle();
+	ck_assert_uint_eq(card.driver.queues[TX].ring.used->idx, 3);
+}
+
 START_TEST(stray_segment_is_reset)
 {
 	ack = 77;
@@ -284,6 +299,7 @@ void mmds_tests(TCase *tests)
 	tcase_add_test(tests, closed_window_is_probed);
 	tcase_add_test(tests, huge_request_is_refused_and_closed);
 	tcase_add_test(tests, thirty_first_connection_resets_the_quietest);
+	tcase_add_test(tests, each_frame_leaves_others_a_turn);
 	tcase_add_test(tests, stray_segment_is_reset);
 	tcase_add_test(tests, nothing_for_the_service_reaches_the_wire);
 	add_table_test(tests, patch_merges, patches);

@@ -130,7 +130,9 @@ static void save_ram(const struct guest_memory *ram, const char *path, bool is_a
 	scoped_output out = OUTPUT_INIT;
 
 	assert_ok(output_open(&out, path, NULL, &last_error));
-	assert_ok(memory_file_write(&out, ram->host, ram->size, is_anonymous, &last_error));
+	assert_ok(memory_file_write(&out, ram->host, ram->size,
+				    is_anonymous ? ABSENT_ZERO_OR_SWAPPED : ABSENT_UNKNOWN,
+				    &last_error));
 	assert_ok(output_publish(&out, &last_error));
 }
 

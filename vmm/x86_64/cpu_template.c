@@ -130,7 +130,8 @@ static int change_leaf(const struct leaf_change *change, struct cpuid *cpuid, st
 
 		if (parse_pattern(registers[i].bitmap, 32, &bits, e) < 0)
 			return -1;
-		*value = (*value & ~bits.mask) | bits.value;
+		if (leaf != 0 || registers[i].name == EAX) /* the vendor stays the host's */
+			*value = (*value & ~bits.mask) | bits.value;
 	}
 	return 0;
 }
