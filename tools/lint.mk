@@ -14,13 +14,16 @@ $(B)/tidy/%.ok: %.c $(H_FILES) .clang-tidy | needs-build needs-lint
 	$(call step,TIDY)
 	$(Q)clang-tidy-19 --quiet $< -- $(LANGUAGE) >$@ 2>&1 || { cat $@; false; }
 
-lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) | needs-lint
+lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) | needs-lint needs-go
 	$(Q)clang-format-19 --dry-run --Werror $(C_FILES) $(H_FILES)
 	$(Q)shellcheck $(SCRIPTS)
 	$(Q)$(RUFF) check --quiet . && $(RUFF) format --quiet --diff .
+	$(Q)changes=$$(gofmt -d tests/clients) && [ -z "$$changes" ] || { echo "$$changes"; false; }
+	$(Q)$(GO) vet .
 	$(Q)tools/check-includes
 	@echo 'Lint found nothing.'
 
-format: $(RUFF) | needs-lint
+format: $(RUFF) | needs-lint needs-go
 	$(Q)clang-format-19 -i $(C_FILES) $(H_FILES)
 	$(Q)$(RUFF) check --quiet --fix-only . && $(RUFF) format --quiet .
+	$(Q)gofmt -w tests/clients
