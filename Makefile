@@ -4,6 +4,8 @@
 # make test     unit tests, then whole programs with real guests
 # make soak     the long tests
 # make bench    timings; FIRECRACKER=PATH adds a peer
+# make differential FIRECRACKER=PATH
+#               compare the API and the flags with those of a real Firecracker
 # make lint     formatting, static analysis and the include rule
 #
 # Each target installs the Debian packages that it lacks.

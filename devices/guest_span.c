@@ -26,8 +26,8 @@ void guest_mark_dirty(const struct guest_memory *memory, const void *span, size_
 
 	for (uint64_t page = offset / size, bits; page < end; page += bits) {
 		bits = min_u64(end - page, 64 - page % 64);
-		__atomic_or_fetch(&memory->dirty[page / 64],
-				  UINT64_MAX >> (64 - bits) << page % 64, __ATOMIC_RELAXED);
+		__atomic_or_fetch(&memory->dirty[page / 64], UINT64_MAX >> (64 - bits) << page % 64,
+				  __ATOMIC_RELAXED);
 	}
 }
 

@@ -55,12 +55,12 @@ class Snapshot:
 
 
 class Monitor:
-    def __init__(self, folder, arguments=(), prefix=(), **popen):
+    def __init__(self, folder, arguments=(), prefix=(), program=VMM, **popen):
         self.folder = folder
         self.layers = []
         with open(folder / "output", "wb") as output:
             popen = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, **popen}
-            command = [*prefix, VMM, "--api-sock", "api.sock", *arguments]
+            command = [*prefix, program, "--api-sock", "api.sock", *arguments]
             self.process = subprocess.Popen(command, cwd=folder, **popen)
         self.api = wait_for(self._connect_unless_ended, "the API socket")
 
