@@ -142,9 +142,7 @@ static int parse_value(const struct field *field, json_t *json, void *out, struc
 	case FIELD_UNSUPPORTED:
 		break;
 	}
-	if (json_is_null(json) || (json_is_array(json) && json_array_size(json) == 0))
-		return 0;
-	return fail(e, "Wick does not support this; leave it out");
+	return json_is_null(json) ? 0 : fail(e, "Wick does not support this; leave it out");
 }
 
 static bool has_field(const struct schema *schema, const char *name)
@@ -210,6 +208,11 @@ static json_t *print_number(const struct field *field, uint64_t value)
 	return field->nullable && !value ? json_null() : json_integer((json_int_t)value);
 }
 
+static json_t *print_object(const struct schema *schema, const void *in)
+{
+	return !in || (schema->is_void && schema->is_void(in)) ? json_null() : fields_print(schema, in);
+}
+
 static json_t *print_value(const struct field *field, const void *in)
 {
 	switch (field->kind) {
@@ -228,8 +231,7 @@ static json_t *print_value(const struct field *field, const void *in)
 	case FIELD_ENUM:
 		return json_string(field->names[*(const unsigned *)in]);
 	case FIELD_OBJECT:
-		return *(void *const *)in ? fields_print(field->schema, *(void *const *)in) :
-					    json_null();
+		return print_object(field->schema, *(void *const *)in);
 	case FIELD_LIST:
 	case FIELD_STRINGS:
 		return print_list(field, in);
@@ -246,9 +248,10 @@ json_t *fields_print(const struct schema *schema, const void *in)
 	json_t *object = json_object();
 
 	for_each_field(field, schema) {
-		if (!field->unprinted)
-			json_object_set_new(object, field->name,
-					    print_value(field, member(field, in)));
+		const void *value = member(field, in);
+
+		if (field->unprinted_if_empty ? ((const struct field_list *)value)->count > 0 : !field->unprinted)
+			json_object_set_new(object, field->name, print_value(field, value));
 	}
 	return object;
 }

@@ -19,7 +19,7 @@ enum field_kind {
 	FIELD_LIST,	   /* struct field_list of at most max such structs */
 	FIELD_STRINGS,	   /* struct field_list of at most max paths, each a char * */
 	FIELD_STRING_MAP,  /* json_t *: an object of strings, of at most max bytes as text */
-	FIELD_UNSUPPORTED, /* nothing: known to Firecracker, and refused unless null or empty */
+	FIELD_UNSUPPORTED, /* nothing: known to Firecracker, and refused unless null */
 };
 
 enum maybe_bool { MAYBE_ABSENT, MAYBE_FALSE, MAYBE_TRUE };
@@ -36,6 +36,7 @@ struct field {
 	bool required;
 	bool nullable;	/* null counts as absent, and a number that is zero prints as null */
 	bool unprinted; /* accepted, and left out of the output */
+	bool unprinted_if_empty; /* for a list that Firecracker would refuse as unknown */
 	uint32_t min, max;
 	const char *const *names; /* ends with NULL */
 	const struct schema *schema;
@@ -45,6 +46,7 @@ struct schema {
 	size_t size;
 	const struct field *fields; /* ends with a zeroed entry */
 	bool ignores_unknown;
+	bool (*is_void)(const void *object); /* it then means what null does, and prints as that */
 };
 
 #define FIELD(type, member, field_kind, ...)       \

@@ -3,12 +3,25 @@
 #include <ctype.h>
 #include <string.h>
 
+static bool bucket_is_void(const void *bucket)
+{
+	return !bucket_config_limits(bucket);
+}
+
+static bool limiter_is_void(const void *object)
+{
+	const struct limiter_config *limiter = object;
+
+	return bucket_is_void(limiter->bandwidth) && bucket_is_void(limiter->ops);
+}
+
 static const struct schema bucket_schema = {
 	sizeof(struct bucket_config),
 	FIELDS(FIELD(bucket_config, size, FIELD_U64, .required = true),
 	       FIELD(bucket_config, one_time_burst, FIELD_U64, .nullable = true),
 	       FIELD(bucket_config, refill_time, FIELD_U64, .required = true)),
 	.ignores_unknown = true,
+	.is_void = bucket_is_void,
 };
 
 #define BUCKET_FIELD(type, member) \
@@ -17,6 +30,7 @@ static const struct schema bucket_schema = {
 static const struct schema limiter_schema = {
 	sizeof(struct limiter_config),
 	FIELDS(BUCKET_FIELD(limiter_config, bandwidth), BUCKET_FIELD(limiter_config, ops)),
+	.is_void = limiter_is_void,
 };
 
 #define LIMITER_FIELD(type, member) \
@@ -36,7 +50,7 @@ const struct schema drive_schema = {
 		     .max = FIELD_PATH_MAX),
 	       FIELD(drive_config, io_engine, FIELD_ENUM, .nullable = true,
 		     .names = NAMES("Sync", "Async")),
-	       FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true,
+	       FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true, .unprinted_if_empty = true,
 		     .max = DRIVE_LAYERS_MAX),
 	       LIMITER_FIELD(drive_config, rate_limiter)),
 };

@@ -80,6 +80,19 @@ def test_what_the_api_reports_is_a_config_file(vm, new_monitor, tmp_path):
     assert twin.sh("echo alive") == "alive"
 
 
+def test_what_has_no_effect_is_not_reported(vm, new_monitor):
+    bucket = {"size": 1000, "one_time_burst": None, "refill_time": 1}
+    vm.put("/entropy", rate_limiter={"ops": bucket, "bandwidth": {**bucket, "size": 0}})
+    vm.configure().add_drive("plain", IMAGE, is_read_only=True, rate_limiter={})
+    snapshot = vm.start().save()
+    before = vm.get("/vm/config")
+    vm.kill()
+    for config in before, new_monitor().load(snapshot).get("/vm/config"):
+        assert config["entropy"]["rate_limiter"] == {"ops": bucket, "bandwidth": None}
+        layered, plain = config["drives"]
+        assert ("layers" in layered, "layers" in plain, plain["rate_limiter"]) == (True, False, None)
+
+
 def test_logger_settings(new_monitor):
     vm = new_monitor("--id", "vm1", "--level", "off", "--start-time-us", "1")
 

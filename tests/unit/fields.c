@@ -79,7 +79,7 @@ START_TEST(lenient_forms_are_accepted)
 	static const char *const texts[] = {
 		"\xef\xbb\xbf{'hidden':true}",
 		"{'hidden':true,'text':null,'old':null}",
-		"{'hidden':true,'old':[],'paths':[]}",
+		"{'hidden':true,'paths':[]}",
 		"{'hidden':true,'child':{'name':'','x':1}}",
 	};
 
@@ -112,7 +112,7 @@ static const char *const refused[][2] = {
 	{ "{'children':[{'name':'a'},1]}", "field 'children': item 1: must be a JSON object" },
 	{ "{'paths':['a',1]}", "field 'paths': item 1: must be a string" },
 	{ "{'paths':['a','b','c']}", "a list of at most 2 items" },
-	{ "{'old':{}}", "field 'old': Wick does not support this" },
+	{ "{'old':[]}", "field 'old': Wick does not support this" },
 };
 
 START_TEST(bad_input_is_refused_by_name)
