@@ -1,5 +1,6 @@
 #include "vmm/boot.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <string.h>
 
@@ -41,10 +42,10 @@ static size_t kernel_part_length(const char *args)
 	size_t i = 0;
 
 	for (; args[i]; i++) {
-		bool starts_word = !quoted && (i == 0 || args[i - 1] == ' ');
+		bool starts_word = !quoted && (i == 0 || isspace((unsigned char)args[i - 1]));
 
 		if (starts_word && strncmp(args + i, "--", 2) == 0 &&
-		    (args[i + 2] == ' ' || args[i + 2] == '\0'))
+		    (isspace((unsigned char)args[i + 2]) || args[i + 2] == '\0'))
 			return i ? i - 1 : 0;
 		quoted ^= args[i] == '"';
 	}

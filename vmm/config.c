@@ -239,9 +239,6 @@ int config_check(const struct vm_config *config, struct err *e)
 		return -1;
 	if (config->mmds && check_mmds(config, e) < 0)
 		return wrap(e, "MMDS");
-	if (config->boot && !all_are(config->boot->boot_args, isprint))
-		return fail(e, "boot_args holds a line break or another character that is not "
-			       "printable ASCII; remove it");
 	if (config_device_count(config) > VIRTIO_DEVICES_MAX)
 		return fail(e, "a microVM has at most %d virtio devices; use fewer",
 			    VIRTIO_DEVICES_MAX);

@@ -4,7 +4,7 @@ import os
 
 import pytest
 from harness import IMAGE, KERNEL
-from harness.monitor import connect
+from harness.monitor import QUIET, connect
 
 DEFAULT_MACHINE = {
     "vcpu_count": 1,
@@ -83,7 +83,6 @@ REFUSALS = [
     (boot(kernel_image_path="a\nb\x1b"), "open a?b?:"),
     (boot(initrd_path="gone"), "initrd: open gone: No such file"),
     (boot(boot_args="x" * 2048), "field 'boot_args': must be a string of at most 2047 bytes"),
-    (boot(boot_args="quiet\r\n"), "boot_args holds a line break"),
     (drive("/drives/b"), "the path says 'b' and drive_id says 'a'; make them the same"),
     (drive("/drives/a-b", drive_id="a-b"), "'a-b' is not an id; use letters"),
     (drive("/drives"), "'' is not an id"),
@@ -162,3 +161,8 @@ def test_vsock_is_replaced_only_once_its_successor_exists(vm):
     vm.put("/vsock", guest_cid=4, uds_path="b")
     assert connect(vm.folder / "b")
     assert not (vm.folder / "a").exists()
+
+
+def test_boot_args_may_hold_any_text(vm):
+    vm.configure(args=f"{QUIET}\n\tgreeting=olá\r\n").start()
+    assert "\n\tgreeting=olá" in vm.sh("cat /proc/cmdline")

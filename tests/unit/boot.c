@@ -21,6 +21,7 @@ START_TEST(arguments_for_init_stay_last)
 	expect_cmdline("", "pci=off");
 	expect_cmdline("a --b", "a --b pci=off");
 	expect_cmdline("a -- b -- c", "a pci=off -- b -- c");
+	expect_cmdline("a\n--\tb", "a pci=off\n--\tb");
 	expect_cmdline("a --", "a pci=off --");
 	expect_cmdline("-- b", "pci=off -- b");
 	expect_cmdline("a=\"b -- c\"", "a=\"b -- c\" pci=off");
@@ -55,9 +56,6 @@ START_TEST(machine_rules_are_checked)
 	assert_ok(config_check(&config, &last_error));
 	machine.vcpu_count = 3;
 	assert_fails(config_check(&config, &last_error), "smt pairs vCPUs");
-	machine.vcpu_count = 4;
-	boot.boot_args = "a\nb";
-	assert_fails(config_check(&config, &last_error), "line break");
 }
 
 START_TEST(device_rules_are_checked)
