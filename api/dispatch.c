@@ -39,7 +39,8 @@ static const char *match(const struct route *route, const char *path)
 	path += strspn(path, "/");
 	if (strncmp(path, route->path, len) != 0 || (path[len] && path[len] != '/'))
 		return NULL;
-	return path + len + (path[len] == '/');
+	path += len + (path[len] == '/');
+	return route->is_exact && *path ? NULL : path;
 }
 
 /* The id is the first field of its body. */
@@ -112,9 +113,9 @@ static int follow(const struct route *route, const struct request *request, stru
 	return result < 0 ? wrap(&call->e, "%s", call->action) : 0;
 }
 
-static const struct route *find_route(const struct request *request)
+static const struct route *find_route(const struct route *table, size_t count, const struct request *request)
 {
-	for (const struct route *route = routes; route < routes + route_count; route++) {
+	for (const struct route *route = table; route < table + count; route++) {
 		if (route->method == request->method && match(route, request->path))
 			return route;
 	}
@@ -123,7 +124,7 @@ static const struct route *find_route(const struct request *request)
 
 static int dispatch(const struct request *request, struct call *call)
 {
-	const struct route *route = find_route(request);
+	const struct route *route = find_route(routes, route_count, request);
 	const char *method = http_method_name(request->method);
 	const bool shows_body = route && !route->body_is_data;
 
@@ -131,11 +132,13 @@ static int dispatch(const struct request *request, struct call *call)
 		  request->body);
 	if (call->vmm->must_exit)
 		return fail(&call->e, "the monitor is ending; start a new one");
-	if (!route)
-		return fail(&call->e,
-			    "%s %s: there is no such route; check the method and the path", method,
-			    request->path);
-	return follow(route, request, call);
+	if (route)
+		return follow(route, request, call);
+
+	route = find_route(unsupported_routes, unsupported_route_count, request);
+	if (route)
+		return fail(&call->e, "%s: Wick does not support hot-plug; start a microVM that has what it needs", route->action);
+	return fail(&call->e, "%s %s: there is no such route; check the method and the path", method, request->path);
 }
 
 struct reply api_answer(void *context, const struct request *request)

@@ -205,7 +205,7 @@ const struct route routes[] = {
 	  "get the balloon's statistics" },
 	{ HTTP_GET, AFTER_START, "balloon/hinting/status", NULL, get_hinting_status,
 	  "get the balloon's hinting status" },
-	{ HTTP_GET, ANY_PHASE, "balloon", NULL, get_balloon, "describe the balloon" },
+	{ HTTP_GET, ANY_PHASE, "balloon", NULL, get_balloon, "describe the balloon", .is_exact = true },
 	{ HTTP_PUT, CONFIGURES, "balloon", &balloon_schema, put_balloon, "set the balloon" },
 	{ HTTP_PATCH, AFTER_START, "balloon/statistics", &balloon_interval_schema,
 	  patch_balloon_statistics, "change the balloon" },
@@ -214,7 +214,7 @@ const struct route routes[] = {
 	{ HTTP_PATCH, AFTER_START, "balloon/hinting/stop", NULL, patch_hinting_stop,
 	  "stop the balloon's hinting", .body_is_optional = true },
 	{ HTTP_PATCH, AFTER_START, "balloon", &balloon_amount_schema, patch_balloon,
-	  "change the balloon" },
+	  "change the balloon", .is_exact = true },
 	{ HTTP_PUT, CONFIGURES, "vsock", &vsock_schema, put_vsock, "set a socket device",
 	  PUTS(vsock) },
 	{ HTTP_PUT, CONFIGURES, "entropy", &entropy_schema, put_entropy, "set the entropy device" },
@@ -228,7 +228,7 @@ const struct route routes[] = {
 	  "configure the metadata service", PUTS(mmds) },
 	{ HTTP_GET, ANY_PHASE, "mmds", NULL, get_mmds, "get the metadata", GETS(mmds) },
 	{ HTTP_PUT, ANY_PHASE, "mmds", NULL, put_mmds, "set the metadata", PUTS(mmds),
-	  .body_is_data = true },
+	  .is_exact = true, .body_is_data = true },
 	{ HTTP_PATCH, ANY_PHASE, "mmds", NULL, patch_mmds, "change the metadata", PATCHES(mmds),
 	  .body_is_data = true },
 	{ HTTP_PUT, ANY_PHASE, "actions", &action_schema, put_action, "take an action",
@@ -244,3 +244,14 @@ const struct route routes[] = {
 };
 
 const size_t route_count = ARRAY_SIZE(routes);
+
+const struct route unsupported_routes[] = {
+	{ HTTP_DELETE, .path = "drives/", .action = "unplug a drive" },
+	{ HTTP_DELETE, .path = "network-interfaces/", .action = "unplug an interface" },
+	{ HTTP_DELETE, .path = "pmem/", .action = "unplug a pmem device" },
+	{ HTTP_GET, .path = "hotplug/memory", .action = "describe hot-plugged memory" },
+	{ HTTP_PUT, .path = "hotplug/memory", .action = "set up hot-plugged memory" },
+	{ HTTP_PATCH, .path = "hotplug/memory", .action = "resize hot-plugged memory" },
+};
+
+const size_t unsupported_route_count = ARRAY_SIZE(unsupported_routes);

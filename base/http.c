@@ -82,6 +82,8 @@ static int parse_target(struct http_text target, struct http_head *head, struct 
 		path = skip(target, scheme_len);
 		while (path.len && path.at[0] != '/')
 			path = skip(path, 1);
+		if (path.len == 0)
+			path = (struct http_text){ "/", 1 };
 	}
 	if (path.len == 0 || path.at[0] != '/')
 		return fail(e, "target '%.*s' has no path; start it with '/'", SHOW(target));

@@ -56,6 +56,11 @@ def drive(path="/drives/a", **changes):
 REFUSALS = [
     (("GET", "/nowhere"), "GET /nowhere: there is no such route; check"),
     (("DELETE", "/vsock"), "DELETE /vsock: there is no such route"),
+    (("PUT", "/mmds/confg", {}), "PUT /mmds/confg: there is no such route"),
+    (("GET", "/balloon/statistic"), "there is no such route"),
+    (("PATCH", "/balloon/statistic", {"amount_mib": 0}), "there is no such route"),
+    (("DELETE", "/drives/a"), "unplug a drive: Wick does not support hot-plug; "),
+    (("PUT", "/hotplug/memory", {}), "set up hot-plugged memory: Wick does not support"),
     (("GET", "/", {}), "GET takes no body; leave it out"),
     (("PUT", "/machine-config"), "the request has no body; send JSON"),
     (("PUT", "/machine-config", b'{\n"vcpu_count": 2,}'), "parse JSON: line 2, column 17"),

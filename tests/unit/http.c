@@ -22,6 +22,7 @@ static const struct {
 	bool expects_continue;
 } good[] = {
 	{ GET "\r\n", HTTP_GET, "/" },
+	{ "GET http://host HTTP/1.1\r\n\r\n", HTTP_GET, "/" },
 	{ "\r\nDELETE http://localhost/a/b HTTP/1.0\r\nX:\r\n\r\n", HTTP_DELETE, "/a/b" },
 	{ "PUT /a HTTP/1.1\r\ncontent-LENGTH:\t100 \r\nExpect: 100-Continue\r\n\r\n", HTTP_PUT,
 	  "/a", 100, true },
@@ -56,7 +57,7 @@ START_TEST(bad_line_is_refused_once_it_ends)
 		{ "GET / HTTP/2\r\n", "version 'HTTP/2'" },
 		{ "get / HTTP/1.1\r\n", "method 'get'" },
 		{ "GET a HTTP/1.1\r\n", "no path" },
-		{ "GET http://host HTTP/1.1\r\n", "no path" },
+		{ "GET host HTTP/1.1\r\n", "no path" },
 		{ "GET /\r HTTP/1.1\r\n", "control character" },
 		{ GET "Name\r\n", "header is malformed" },
 		{ GET ": value\r\n", "header is malformed" },
