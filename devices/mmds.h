@@ -8,7 +8,7 @@
 #include "devices/config.h"
 #include "devices/mmds_token.h"
 
-#define MMDS_DEPTH_MAX 128
+#define MMDS_DEPTH_MAX 127
 #define MMDS_REQUEST_MAX 2500
 
 struct mmds {

@@ -137,5 +137,5 @@ json_t *live_copy_metadata(struct vmm *vmm)
 	loop_lock(&vmm->host.io_loop);
 	json_t *copy = json_deep_copy(vmm->mmds.data);
 	loop_unlock(&vmm->host.io_loop);
-	return copy ?: json_object();
+	return copy && !json_is_null(copy) ? copy : json_object();
 }

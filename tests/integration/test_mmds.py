@@ -116,6 +116,7 @@ def test_the_store_has_limits_and_stays_out_of_the_log(new_monitor):
     assert "call PUT /mmds first" in vm.refusal("PATCH", "/mmds", {})
     assert vm.request("PUT", "/mmds", b'"a secret"').status == 204
     assert vm.get("/mmds") == "a secret"
+    assert (vm.request("PUT", "/mmds", b"null").status, vm.get("/mmds")) == (204, {})
     vm.put("/mmds", a="x" * 592)
     for method, body in ("PUT", {"a": "x" * 593}), ("PATCH", {"b": 1}):
         reply = vm.request(method, "/mmds", body)
@@ -123,7 +124,7 @@ def test_the_store_has_limits_and_stays_out_of_the_log(new_monitor):
             413,
             True,
         )
-    assert "nests more than 128 deep" in vm.refusal("PUT", "/mmds", b"[" * 129 + b"]" * 129)
+    assert "nests more than 127 deep" in vm.refusal("PUT", "/mmds", b"[" * 128 + b"]" * 128)
     assert "maximum parsing depth" in vm.refusal("PUT", "/mmds", b"[" * 50000)
     assert vm.get("/mmds") == {"a": "x" * 592}
     assert "secret" not in vm.output
