@@ -1,6 +1,6 @@
 /*
  * Counters under Firecracker's names. Any thread, and a signal handler, may add to one. Those for
- * failures that cannot happen here stay at zero, for the parsers that expect them.
+ * what cannot happen here stay at zero, for the parsers that expect them.
  */
 #pragma once
 
@@ -29,6 +29,10 @@ struct metric {
 	GROUP(interrupts, triggers, config_updates) \
 	GROUP(logger, missed_metrics_count, metrics_fails, missed_log_count, \
 	      rate_limited_log_count) \
+	GROUP(memory_hotplug, activate_fails, queue_event_fails, queue_event_count, plug_agg, \
+	      plug_count, plug_bytes, plug_fails, unplug_agg, unplug_count, unplug_bytes, \
+	      unplug_fails, unplug_discard_fails, unplug_all_agg, unplug_all_count, \
+	      unplug_all_fails, state_agg, state_count, state_fails) \
 	GROUP(mmds, rx_accepted, rx_accepted_err, rx_accepted_unusual, rx_bad_eth, \
 	      rx_invalid_token, rx_no_token, rx_count, tx_bytes, tx_count, tx_errors, tx_frames, \
 	      connections_created, connections_destroyed) \
@@ -48,7 +52,10 @@ struct metric {
 	      kvmclock_ctrl_fails, exit_io_in_agg, exit_io_out_agg, exit_mmio_read_agg, \
 	      exit_mmio_write_agg) \
 	GROUP(vsock, rx_bytes_count, tx_bytes_count, rx_packets_count, tx_packets_count, \
-	      conns_added, conns_killed, conns_removed, rx_read_fails, tx_write_fails)
+	      conns_added, conns_killed, conns_removed, rx_read_fails, tx_write_fails, tx_flush_fails, \
+	      rx_queue_event_count, tx_queue_event_count, rx_queue_event_fails, \
+	      tx_queue_event_fails, ev_queue_event_fails, muxer_event_fails, conn_event_fails, \
+	      activate_fails, cfg_fails, killq_resync)
 
 /* These keep their last value. */
 #define LASTING_METRICS(GROUP) \

@@ -214,5 +214,6 @@ struct virtio_device *vsock_create(const struct vsock_config *config,
 	vsock->config.guest_cid = config->guest_cid;
 	vsock->dev.config = &vsock->config;
 	vsock->dev.config_size = sizeof(vsock->config);
+	vsock->dev.kicks = &metrics.vsock.tx_queue_event_count;
 	return &vsock->dev;
 }
