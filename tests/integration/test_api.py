@@ -4,7 +4,7 @@ import os
 
 import pytest
 from harness import IMAGE, KERNEL
-from harness.monitor import connect
+from harness.monitor import QUIET, connect
 
 DEFAULT_MACHINE = {
     "vcpu_count": 1,
@@ -56,6 +56,11 @@ def drive(path="/drives/a", **changes):
 REFUSALS = [
     (("GET", "/nowhere"), "GET /nowhere: there is no such route; check"),
     (("DELETE", "/vsock"), "DELETE /vsock: there is no such route"),
+    (("PUT", "/mmds/confg", {}), "PUT /mmds/confg: there is no such route"),
+    (("GET", "/balloon/statistic"), "there is no such route"),
+    (("PATCH", "/balloon/statistic", {"amount_mib": 0}), "there is no such route"),
+    (("DELETE", "/drives/a"), "unplug a drive: Wick does not support hot-plug; "),
+    (("PUT", "/hotplug/memory", {}), "set up hot-plugged memory: Wick does not support"),
     (("GET", "/", {}), "GET takes no body; leave it out"),
     (("PUT", "/machine-config"), "the request has no body; send JSON"),
     (("PUT", "/machine-config", b'{\n"vcpu_count": 2,}'), "parse JSON: line 2, column 17"),
@@ -83,7 +88,6 @@ REFUSALS = [
     (boot(kernel_image_path="a\nb\x1b"), "open a?b?:"),
     (boot(initrd_path="gone"), "initrd: open gone: No such file"),
     (boot(boot_args="x" * 2048), "field 'boot_args': must be a string of at most 2047 bytes"),
-    (boot(boot_args="quiet\r\n"), "boot_args holds a line break"),
     (drive("/drives/b"), "the path says 'b' and drive_id says 'a'; make them the same"),
     (drive("/drives/a-b", drive_id="a-b"), "'a-b' is not an id; use letters"),
     (drive("/drives"), "'' is not an id"),
@@ -162,3 +166,8 @@ def test_vsock_is_replaced_only_once_its_successor_exists(vm):
     vm.put("/vsock", guest_cid=4, uds_path="b")
     assert connect(vm.folder / "b")
     assert not (vm.folder / "a").exists()
+
+
+def test_boot_args_may_hold_any_text(vm):
+    vm.configure(args=f"{QUIET}\n\tgreeting=olá\r\n").start()
+    assert "\n\tgreeting=olá" in vm.sh("cat /proc/cmdline")
