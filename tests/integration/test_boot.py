@@ -69,18 +69,13 @@ def test_without_an_initrd_and_with_arguments_for_init(vm):
     assert "from init" in vm.output
 
 
-def test_without_acpi_the_mp_table_names_the_cpus(vm):
-    vm.configure(initrd=None, args="console=ttyS0 acpi=off reboot=k panic=-1", vcpu_count=2)
-    assert vm.start().exit_code() == 0
-    assert "smp: Brought up 1 node, 2 CPUs" in vm.output
-
-
-def test_a_kernel_that_ticks_by_the_pit_goes_on_after_a_restore(vm, new_monitor):
-    args = "console=ttyS0 acpi=off nolapic_timer rootdelay=3 reboot=k panic=-1"
-    vm.configure(initrd=None, args=args).start()
+def test_without_acpi_the_mp_table_names_the_cpus_and_the_pit_ticks(vm, new_monitor):
+    args = "console=ttyS0 acpi=off nolapic_timer lapic=notscdeadline rootdelay=3 reboot=k panic=-1"
+    vm.configure(initrd=None, args=args, vcpu_count=2).start()
     wait_for(lambda: "Waiting 3 sec" in vm.output, "the kernel's sleep")
     snapshot = vm.save()
     vm.kill()
+    assert "smp: Brought up 1 node, 2 CPUs" in vm.output
     assert "..TIMER: vector" in vm.output
     clone = new_monitor().load(snapshot)
     assert (clone.exit_code(), "Unable to mount root" in clone.output) == (0, True)

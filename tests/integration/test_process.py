@@ -86,7 +86,7 @@ def test_signals_end_it_with_firecrackers_codes(guest, number, code):
 def test_an_interrupted_creation_of_the_vm_is_repeated(new_monitor, snapshot):
     def calls_on_kvm(*options):
         trace = ["strace", "-fD", "-P", "/dev/kvm", "-e", "trace=ioctl", "-o", "calls", *options]
-        vm = new_monitor(prefix=trace)
+        vm = new_monitor("--no-seccomp", prefix=trace)  # strace injects by way of call -1
         vm.put("/snapshot/prepare", snapshot_path=snapshot.state)
         return (vm.folder / "calls").read_text().splitlines()
 
@@ -97,6 +97,7 @@ def test_an_interrupted_creation_of_the_vm_is_repeated(new_monitor, snapshot):
 
 def test_a_storm_of_signals_hangs_neither_the_load_nor_the_log_nor_the_end(new_monitor, snapshot):
     vm = new_monitor("--level", "Debug", "--metrics-path", "metrics", "--end-report", "end")
+    vm.get("/")
     target = vm.thread("fc_api").name  # which is offered a signal first if it is sent to its id
     storm = subprocess.Popen(["bash", "-c", f"while kill -PIPE {target}; do :; done 2>/dev/null"])
     assert vm.load(snapshot).sh("echo alive") == "alive"

@@ -17,7 +17,8 @@ def make_files(vm):
 def start(vm, mode):
     make_files(vm)
     vm.put("/machine-config", vcpu_count=1, mem_size_mib=MEMORY_MIB)
-    vm.put("/boot-source", kernel_image_path=BUILD / "tests/hostile.elf", boot_args=mode)
+    (vm.folder / "kernel").symlink_to(BUILD / "tests/hostile.elf")
+    vm.put("/boot-source", kernel_image_path="kernel", boot_args=mode)
     vm.add_drive("sync", "sync", layers=[vm.new_layer().name])
     vm.add_drive("async", "async", io_engine="Async", cache_type="Writeback")
     vm.put("/network-interfaces/eth0", iface_id="eth0", host_dev_name="tap0")

@@ -1,0 +1,32 @@
+"""Snapshots and disk layers that earlier releases wrote still load. make_released.py adds one."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import bare_guest
+from harness.state_file import StateFile
+
+ARCHIVES = sorted(Path(__file__).with_name("released").glob("version-*.tar.xz"))
+
+
+def test_the_present_version_has_an_archive(snapshot):
+    version = StateFile.read(snapshot.state).version
+    assert [path.name for path in ARCHIVES] == [f"version-{n + 1}.tar.xz" for n in range(version)]
+
+
+@pytest.mark.host_root  # for the emulated host's CPU, on which they were saved
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_released_snapshot_runs_on_with_each_device(new_monitor, network, snapshot, archive):
+    vm = new_monitor(prefix=network.prefix)
+    subprocess.run(["tar", "-xf", archive, "-C", vm.folder], check=True)
+
+    # The emulated TSC runs at the real machine's rate, and cannot be scaled.
+    path = vm.folder / "snapshot.state"
+    state = StateFile.read(path)
+    state.all("TIME")[0][:4] = StateFile.read(snapshot.state).all("TIME")[0][:4]
+    path.write_bytes(state.bytes())
+
+    vm.put("/snapshot/load", snapshot_path=path, mem_file_path="snapshot.memory", resume_vm=True)
+    bare_guest.await_rounds(vm, 3)
+    assert bare_guest.rounds(vm)[0] > 3
