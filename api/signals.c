@@ -86,8 +86,9 @@ void signals_install(const struct vmm *vmm)
 		  &(struct sigaction){ .sa_handler = on_broken_pipe, .sa_flags = SA_RESTART },
 		  NULL);
 
-	/* Otherwise these two kill at once, which would leave a terminal raw. */
-	if (isatty(STDIN_FILENO)) {
+	/* Otherwise these two kill at once, which would leave a terminal raw; or, for a PID 1,
+	 * never. */
+	if (isatty(STDIN_FILENO) || getpid() == 1) {
 		sigaction(SIGTERM, &(struct sigaction){ .sa_handler = on_stop }, NULL);
 		sigaction(SIGINT, &(struct sigaction){ .sa_handler = on_stop }, NULL);
 	}

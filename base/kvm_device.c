@@ -35,13 +35,20 @@ static int explain_open_failure(struct err *e)
 	}
 }
 
-int kvm_device_open(struct err *e)
+/* PVM runs only guests that were built for it, and others can take the host down. */
+int kvm_device_refuse_pvm(struct err *e)
 {
-	/* PVM runs only guests that were built for it, and others can take the host down. */
 	if (access("/sys/module/kvm_pvm", F_OK) == 0)
 		return fail(e,
 			    "use /dev/kvm: it is backed by PVM, which cannot run standard guests; "
 			    "use a host with hardware virtualization");
+	return 0;
+}
+
+int kvm_device_open(struct err *e)
+{
+	if (kvm_device_refuse_pvm(e) < 0)
+		return -1;
 
 	scoped_fd fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
 	if (fd < 0)

@@ -3,6 +3,9 @@
 
 #include "base/err.h"
 
+/* Does not touch the device. */
+must_check int kvm_device_refuse_pvm(struct err *e);
+
 /* Returns the device if it can run Wick's guests. A PVM-backed one is refused without opening. */
 int kvm_device_open(struct err *e);
 

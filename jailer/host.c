@@ -15,16 +15,6 @@ static void stream_drop(FILE **stream)
 }
 #define scoped_stream scoped(stream_drop) FILE
 
-/* The monitor makes this check too, but a jail has no /sys, and so it would pass there. */
-int host_check_kvm(struct err *e)
-{
-	if (access("/sys/module/kvm_pvm", F_OK) == 0)
-		return fail(e,
-			    "use /dev/kvm: it is backed by PVM, which cannot run standard guests; "
-			    "use a host with hardware virtualization");
-	return 0;
-}
-
 int host_misc_minor(const char *name)
 {
 	scoped_stream *devices = fopen("/proc/misc", "re");

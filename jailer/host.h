@@ -3,9 +3,6 @@
 
 #include "base/err.h"
 
-/* Refuses a host whose /dev/kvm no Wick program may open. It does not touch the device. */
-must_check int host_check_kvm(struct err *e);
-
 /* The minor number of a device in /proc/misc, or -1. */
 int host_misc_minor(const char *name);
 

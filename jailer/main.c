@@ -3,10 +3,10 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include "base/kvm_device.h"
 #include "base/version.h"
 #include "jailer/clean_up.h"
 #include "jailer/descriptors.h"
-#include "jailer/host.h"
 #include "jailer/report.h"
 #include "jailer/start.h"
 
@@ -24,7 +24,8 @@ static int check_caller(const struct options *options, struct err *e)
 
 static int check_start(const struct options *options, struct err *e)
 {
-	if (host_check_kvm(e) < 0)
+	/* The monitor makes this check too, but a jail has no /sys, and so it would pass there. */
+	if (kvm_device_refuse_pvm(e) < 0)
 		return -1;
 	/* A rootless jail gets the host's own node, and no right that the caller lacks. */
 	if (options->rootless && access("/dev/kvm", R_OK | W_OK) < 0) {

@@ -26,8 +26,9 @@ def test_a_program_is_a_static_pie_with_full_relro(program):
         re.findall(r"^ +([A-Z_]+) +(?:0x\w+ +){5}([RWE ]{3})", readelf(program, "-l"), re.M)
     )
     dynamic = readelf(program, "-d")
-    assert "INTERP" not in segments and "NEEDED" not in dynamic and "TEXTREL" not in dynamic
-    assert re.search(r"FLAGS_1.* NOW PIE", dynamic) and "GNU_RELRO" in segments
+    assert {"INTERP", "GNU_RELRO"} & segments.keys() == {"GNU_RELRO"}
+    assert not re.search("NEEDED|TEXTREL", dynamic)
+    assert re.search(r"FLAGS_1.* NOW PIE", dynamic)
     assert segments["GNU_STACK"] == "RW "
     assert " RWE " not in readelf(program, "-l")
 
@@ -35,8 +36,8 @@ def test_a_program_is_a_static_pie_with_full_relro(program):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_every_file_of_a_program_was_compiled_with_the_defences(program):
     commands = re.findall(r"GNU C.*", readelf(program, "-p", ".GCC.command.line"))
-    assert commands and all(set(command.split()) >= SWITCHES for command in commands)
-    # libc itself calls neither of these, so they are linked only for fortified code.
+    assert {frozenset(SWITCHES - set(command.split())) for command in commands} == {frozenset()}
+    # libc itself calls none of these, so they are linked only for fortified code.
     assert re.search(r" __(v?snprintf|vasprintf)_chk$", readelf(program, "-s"), re.M)
 
 
@@ -49,5 +50,5 @@ def test_guest_ram_lies_between_guards_and_out_of_dumps(vm, snapshot, is_restore
     (at,) = (n for n, (start, end, *_) in enumerate(mappings) if end - start == 128 << 20)
     below, (start, end, mode, flags), above = mappings[at - 1 : at + 2]
     assert (below[1], below[2], mode, above[0], above[2]) == (start, "---p", "rw-p", end, "---p")
-    assert "dd" in flags and "mg" not in flags
+    assert {"dd", "mg"} & set(flags) == {"dd"}
     assert not any("w" in mode and "x" in mode for _, _, mode, _ in mappings)

@@ -4,6 +4,8 @@ import collections
 import os
 import re
 import resource
+import select
+import signal
 import socket
 import stat
 import subprocess
@@ -84,10 +86,10 @@ def test_a_running_vm(jail, stray_fds):
     children = vm.proc / "task" / str(vm.pid) / "children"
     wait_for(lambda: not children.read_text(), "the jailer's helper to go, and leave no zombie")
 
+    vm.get("/")  # by now the control thread has narrowed its filter
     assert {thread["Seccomp"] for thread in threads(vm)} == {"2"}
     filters = {thread["Name"]: int(thread["Seccomp_filters"]) for thread in threads(vm)}
-    assert filters.keys() >= {"wick-vmm", "fc_api", "fc_vcpu 0", "fc_vcpu 1"}
-    assert filters["fc_vcpu 0"] == filters["fc_vcpu 1"] >= 2  # its own, and the control thread's
+    assert filters == {"wick-vmm": 1, "wick_disk": 1, "fc_api": 2, "fc_vcpu 0": 2, "fc_vcpu 1": 2}
 
     def census():
         targets = vm.descriptors().values()
@@ -196,6 +198,8 @@ def test_the_jailer_returns_once_the_monitor_runs(jail, flags):
     assert (os.getsid(vm.pid) != os.getsid(0)) == ("--daemonize" in flags)
     stdio = {vm.descriptors()[fd] for fd in range(3)}
     assert (stdio == {"/dev/null"}) == ("--daemonize" in flags)
+    signal.pidfd_send_signal(vm.pidfd, signal.SIGTERM)
+    assert select.select([vm.pidfd], [], [], PATIENCE)[0]
 
 
 def test_a_monitor_leaves_a_session_that_the_jailer_led(jail):

@@ -31,9 +31,8 @@ def test_each_line_holds_what_happened_since_the_last(new_monitor, network):
     vm.put("/network-interfaces/eth0", iface_id="eth0", host_dev_name="tap0")
     vm.start().sh(f"ip address add {GUEST}/24 dev eth0; ip link set eth0 up")
     flush(vm)
-    vm.sh(
-        f"dd if=/dev/zero of=/dev/vdb bs=64k count=3 oflag=direct conv=fsync; ping -c2 -i0.01 {HOST}"
-    )
+    vm.sh("dd if=/dev/zero of=/dev/vdb bs=64k count=3 oflag=direct conv=fsync")
+    vm.sh(f"ping -c2 -i0.01 {HOST}")
     vm.save()
     flush(vm)
     flush(vm)
