@@ -113,7 +113,8 @@ static int follow(const struct route *route, const struct request *request, stru
 	return result < 0 ? wrap(&call->e, "%s", call->action) : 0;
 }
 
-static const struct route *find_route(const struct route *table, size_t count, const struct request *request)
+static const struct route *find_route(const struct route *table, size_t count,
+				      const struct request *request)
 {
 	for (const struct route *route = table; route < table + count; route++) {
 		if (route->method == request->method && match(route, request->path))
@@ -137,8 +138,12 @@ static int dispatch(const struct request *request, struct call *call)
 
 	route = find_route(unsupported_routes, unsupported_route_count, request);
 	if (route)
-		return fail(&call->e, "%s: Wick does not support hot-plug; start a microVM that has what it needs", route->action);
-	return fail(&call->e, "%s %s: there is no such route; check the method and the path", method, request->path);
+		return fail(&call->e,
+			    "%s: Wick does not support hot-plug; start a microVM that has what it "
+			    "needs",
+			    route->action);
+	return fail(&call->e, "%s %s: there is no such route; check the method and the path",
+		    method, request->path);
 }
 
 struct reply api_answer(void *context, const struct request *request)

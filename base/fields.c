@@ -210,7 +210,8 @@ static json_t *print_number(const struct field *field, uint64_t value)
 
 static json_t *print_object(const struct schema *schema, const void *in)
 {
-	return !in || (schema->is_void && schema->is_void(in)) ? json_null() : fields_print(schema, in);
+	return !in || (schema->is_void && schema->is_void(in)) ? json_null() :
+								 fields_print(schema, in);
 }
 
 static json_t *print_value(const struct field *field, const void *in)
@@ -250,7 +251,8 @@ json_t *fields_print(const struct schema *schema, const void *in)
 	for_each_field(field, schema) {
 		const void *value = member(field, in);
 
-		if (field->unprinted_if_empty ? ((const struct field_list *)value)->count > 0 : !field->unprinted)
+		if (field->unprinted_if_empty ? ((const struct field_list *)value)->count > 0 :
+						!field->unprinted)
 			json_object_set_new(object, field->name, print_value(field, value));
 	}
 	return object;

@@ -50,8 +50,8 @@ const struct schema drive_schema = {
 		     .max = FIELD_PATH_MAX),
 	       FIELD(drive_config, io_engine, FIELD_ENUM, .nullable = true,
 		     .names = NAMES("Sync", "Async")),
-	       FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true, .unprinted_if_empty = true,
-		     .max = DRIVE_LAYERS_MAX),
+	       FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true,
+		     .unprinted_if_empty = true, .max = DRIVE_LAYERS_MAX),
 	       LIMITER_FIELD(drive_config, rate_limiter)),
 };
 

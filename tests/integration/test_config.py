@@ -90,7 +90,11 @@ def test_what_has_no_effect_is_not_reported(vm, new_monitor):
     for config in before, new_monitor().load(snapshot).get("/vm/config"):
         assert config["entropy"]["rate_limiter"] == {"ops": bucket, "bandwidth": None}
         layered, plain = config["drives"]
-        assert ("layers" in layered, "layers" in plain, plain["rate_limiter"]) == (True, False, None)
+        assert ("layers" in layered, "layers" in plain, plain["rate_limiter"]) == (
+            True,
+            False,
+            None,
+        )
 
 
 def test_logger_settings(new_monitor):
