@@ -9,8 +9,11 @@ import pytest
 from conftest import short_folder
 from harness import IMAGE, INITRD, KERNEL, receive_all, wait_for
 from harness.go_sdk import GoSdk, SdkError
+from harness.jail import CGROUP2, GID, UID, status
 from harness.monitor import QUIET
-from harness.network import GUEST, HOST, Network
+from harness.network import GUEST, HOST
+
+pytest_plugins = ["harness.jail"]
 
 MMDS = "169.254.77.1"
 MAC = "06:00:c0:00:02:02"
@@ -26,12 +29,6 @@ def new_sdk():
             return stack.enter_context(contextlib.closing(sdk))
 
         yield start
-
-
-@pytest.fixture
-def network():
-    with contextlib.closing(Network()) as network:
-        yield network
 
 
 def drive(name, path, is_root=False):
@@ -83,6 +80,14 @@ def flush_metrics(sdk, fifo):
 
 def wait_for_log(sdk, text):
     wait_for(lambda: text in (sdk.folder / "log.captured").read_text(), f"'{text}' in the log")
+
+
+def shut_down(sdk):
+    sdk.sh("until grep -q 'AT Raw' /proc/bus/input/devices; do :; done")
+    pid = sdk.PID()
+    sdk.Shutdown()
+    sdk.Wait()
+    assert not Path(f"/proc/{pid}").exists()
 
 
 def use_every_device(sdk, network, disk, word):
@@ -150,8 +155,48 @@ def test_boot_pause_snapshot_restore_and_stop(new_sdk, network, tmp_path):
     second.UpdateGuestDrive(DriveID="data", PathOnHost=larger)
     second.sh("until grep -qx 16 /sys/block/vdb/size; do :; done")
 
-    second.sh("until grep -q 'AT Raw' /proc/bus/input/devices; do :; done")
-    pid = second.PID()
-    second.Shutdown()
-    second.Wait()
-    assert not Path(f"/proc/{pid}").exists()
+    shut_down(second)
+
+
+@pytest.mark.host_root
+def test_a_start_through_the_jailer(new_sdk, host, network):
+    sdk, files = new_sdk(), host.programs
+    jailer = {
+        "JailerBinary": files / "wick-jailer",
+        "ExecFile": files / "wick-vmm",
+        "ChrootBaseDir": host.base,
+        "ID": "jailed",
+        "UID": UID,
+        "GID": GID,
+        "NumaNode": 0,
+        "CgroupVersion": "2",
+    }
+    # The SDK links these into the jail, so they must be on its file system.
+    linked = {
+        "KernelImagePath": files / KERNEL.name,
+        "InitrdPath": files / INITRD.name,
+        "Drives": [drive("root", files / IMAGE.name, is_root=True)],
+    }
+    sdk.Start(**PROCESS, **MACHINE | linked, **NETWORK, JailerCfg=jailer, NetNS=network.path)
+    root = host.jail("jailed").root
+    (sdk.folder / "vsock.sock").symlink_to(root / "vsock.sock")
+
+    pid = sdk.PID()
+    process = Path(f"/proc/{pid}")
+    assert (root / "wick-vmm.pid").read_text() == str(pid)
+    assert (process / "root").samefile(root)
+    assert (process / "ns/net").samefile(network.path)
+    facts = status(process)
+    assert (facts["Uid"].split(), facts["Seccomp"]) == ([str(UID)] * 4, "2")
+    cgroup = CGROUP2 / "wick-vmm/jailed"
+    assert [(cgroup / name).read_text() for name in ("cgroup.procs", "cpuset.mems")] == [
+        f"{pid}\n",
+        "0\n",
+    ]
+
+    assert sdk.DescribeInstanceInfo()["id"] == "jailed"
+    sdk.SetMetadata(word="jailed")
+    assert sdk.sh(f"ip route add {MMDS} dev eth0; wget -qO- http://{MMDS}/word") == "jailed"
+    assert sum(line["block"]["read_bytes"] for line in flush_metrics(sdk, root / "metrics")) > 0
+    wait_for_log(sdk, "InstanceStart")
+    shut_down(sdk)

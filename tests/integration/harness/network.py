@@ -26,6 +26,7 @@ class Network:
             command = ["unshare", "-rn", sys.executable, "-S", "-c", SOCKET_MAKER]
             self._holder = subprocess.Popen(command, stdin=theirs)
         self.socket().close()
+        self.path = f"/proc/{self._holder.pid}/ns/net"
         self.prefix = ["nsenter", "-t", str(self._holder.pid), "-U", "-n", "--preserve-credentials"]
         self.ip("tuntap add tap0 mode tap", f"address add {HOST}/24 dev tap0", "link set tap0 up")
 
