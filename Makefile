@@ -36,6 +36,7 @@ objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 sanitized = $(patsubst %.c,$(B)/sanitized/%.o,$(1))
 
 MONITOR := $(call sources,api vmm vmm/$(ARCH) devices snapshot) seccomp/install.c
+MONITOR_LIBRARIES := -ljansson -lsodium -luring -lxxhash
 BASE := $(B)/obj/base.a
 
 # V=1 shows the commands.
@@ -63,7 +64,7 @@ $(Q)$(CC) $(STATIC) $(LDFLAGS) -o $@ $^ $(1)
 endef
 
 $(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
-	$(call link,-ljansson -lsodium -luring -lxxhash)
+	$(call link,$(MONITOR_LIBRARIES))
 
 # Only capng_change_id(), which is unused, wants these two. They would bring in NSS and dlopen().
 WITHOUT_NSS := -Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort

@@ -4,6 +4,10 @@ $(B)/tests/probe: $(call objects,tests/guest/probe.c) $(BASE)
 $(B)/tests/make-call: $(call objects,tests/make_call.c)
 	$(call link)
 
+$(B)/tests/print-routes: $(call objects,tests/print_routes.c $(filter-out api/main.c,$(MONITOR)) \
+		$(B)/seccomp-filters.c) $(BASE)
+	$(call link,$(MONITOR_LIBRARIES))
+
 $(B)/tests/probe.ext4: $(B)/tests/probe tools/make-image | needs-guest
 	$(call step,MKFS)
 	$(Q)tools/make-image $@ $<
@@ -15,6 +19,7 @@ $(B)/tests/stock/initrd: $(B)/wick-agent tests/guest/make-stock-guest \
 	$(Q)tests/guest/make-stock-guest $(@D) $<
 
 TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
+TEST_FILES += $(B)/tests/print-routes
 include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 
