@@ -1,10 +1,10 @@
 """Firecracker and Wick side by side, in folders and networks that look alike."""
 
-import contextlib
 import json
 import re
 import tempfile
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 from harness import IMAGE, INITRD, KERNEL
@@ -13,6 +13,7 @@ from harness.network import Network
 from ledger import brief
 
 FILE_SIZES = {"disk": 1 << 20, "disk2": 1 << 20, "pmem": 2 << 20, "pmem2": 2 << 20, "empty": 0}
+DEVICE_IDS = {"drives": "drive_id", "network-interfaces": "iface_id", "pmem": "id"}
 WRONG_PHASE = re.compile("not supported (before|after) starting the microVM")
 
 
@@ -44,9 +45,19 @@ def describe(reply):
     return {"status": reply.status, **headers, "body": body}
 
 
+def sort_devices(outcome):
+    """Once started, Firecracker lists them in an order that changes from run to run."""
+    for kind, key in DEVICE_IDS.items():
+        outcome.get("body", {}).get(kind, []).sort(key=itemgetter(key))
+    return outcome
+
+
 def ask(monitor, method, path, body):
     try:
-        return describe(monitor.request(method, path, body))
+        outcome = describe(monitor.request(method, path, body))
+        if path == "/vm/config" and monitor.get("/")["state"] != "Not started":
+            return sort_devices(outcome)
+        return outcome
     except ConnectionError:
         return {"status": f"exit {monitor.exit_code()}"}
 
@@ -76,11 +87,6 @@ class Pair:
         for folder in self.folders:
             text = content if isinstance(content, str) else json.dumps(content)
             (folder / name).write_text(text)
-
-    def remove(self, name):
-        for folder in self.folders:
-            with contextlib.suppress(FileNotFoundError):
-                (folder / name).unlink()
 
     def observe(self, label, look, kind="observations"):
         """Compares what look() finds of each monitor."""

@@ -26,13 +26,14 @@ from variants import variants
 LIMITERS = {"rate_limiter", "rx_rate_limiter", "tx_rate_limiter"}
 
 
-def sweep(pair, method, path, body, opaque=LIMITERS, shown_by="/vm/config", restart=None):
+def sweep(pair, method, path, body, opaque=LIMITERS, shown_by="/vm/config", reset=None):
+    """Where the two part, reset() or else the valid body makes them alike again."""
     for label, variant in variants(body, opaque):
         theirs, ours = pair.change(method, path, variant, f"{method} {path} {label}", shown_by)
-        if restart and (204 in (theirs, ours) or theirs != ours):
-            restart()
+        if theirs != ours and reset:
+            reset()
         elif theirs != ours:
-            pair.accept(method, path, body)  # which makes them alike again
+            pair.send(method, path, body, f"{method} {path} as it is")
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def sweep(pair, method, path, body, opaque=LIMITERS, shown_by="/vm/config", rest
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_before_the_start(pair, method, path, body, opaque):
-    sweep(pair.launch(), method, path, body, opaque)
+    sweep(pair.launch(), method, path, body, opaque, reset=pair.launch)
 
 
 def test_mmds_config(pair):
@@ -63,7 +64,8 @@ def test_mmds_config(pair):
 
 
 def test_metrics_which_are_set_only_once(pair):
-    sweep(pair.launch(), "PUT", "/metrics", METRICS, restart=pair.launch)
+    for label, body in variants(METRICS):
+        pair.launch().send("PUT", "/metrics", body, f"PUT /metrics {label}")
 
 
 def test_memory_hotplug(pair):

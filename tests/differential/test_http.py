@@ -6,7 +6,7 @@ import io
 import termios
 from types import SimpleNamespace
 
-from bodies import FULL_VM
+from bodies import FULL_VM, PAUSE
 from harness import wait_for
 from harness.monitor import connect, read_reply
 from pair import describe
@@ -34,14 +34,15 @@ def test_odd_paths(pair):
         "/%76ersion", "/versions", "/vm//config", "/vm/config/x", "/vm/x", "/./version",
         "/machine-config/x", "/mmds/x", "/mmds/config", "/balloon/", "/balloon//", "/balloon/x",
         "http://host/version", "http://host", "http://host/", "http:///version",
-        "https://host/version", "version", "*",
     ]:  # fmt: skip
         pair.send("GET", path)
     for path, body in FULL_VM.items():
         for odd in [f"/{path}", f"{path}/", f"{path}/x", path.replace("/", "//")]:
             pair.send("PUT", odd, body, f"PUT {odd}")
-    for method in ["PUT", "PATCH"]:
-        pair.send(method, "/mmds/x", {})
+    pair.accept("PUT", "/mmds", {})
+    for path, body in {"/mmds/x": {}, "/balloon/x": {"amount_mib": 0}, "/vm/x": PAUSE[2]}.items():
+        for method in ["PUT", "PATCH"]:
+            pair.send(method, path, body)
 
 
 def test_odd_json(pair):
@@ -173,6 +174,7 @@ EXCHANGES = {
     "a method in lower case": [get(line="get / HTTP/1.1")],
     "2.0": [get(line="GET / HTTP/2.0")],
     "no version": [get(line="GET /")],
+    "a relative target": [get(line="GET version HTTP/1.1")],
     "two spaces": [get(line="GET  / HTTP/1.1")],
     "good after bad": [get(line="POST / HTTP/1.1"), get()],
 }

@@ -26,7 +26,7 @@ from bodies import (
 from harness import wait_for
 from harness.monitor import QUIET, connect, read_reply, request_bytes
 from ledger import brief
-from pair import describe
+from pair import describe, sort_devices
 
 SOCKET = "--api-sock api.sock"
 CONFIG = {"boot-source": BOOT, "drives": [ROOT]}
@@ -43,7 +43,7 @@ def outcome(side, folder, arguments, path):
         with connection:
             try:
                 connection.sendall(request_bytes("GET", path))
-                return describe(read_reply(connection))
+                return sort_devices(describe(read_reply(connection)))
             except ConnectionError:
                 return None
 
