@@ -4,6 +4,7 @@
 # make test     unit tests, then whole programs with real guests
 # make soak     the long tests
 # make bench    timings; FIRECRACKER=PATH adds a peer
+# make fuzz     ten minutes of each fuzzer; make fuzz-coverage shows what they reached
 # make lint     formatting, static analysis and the include rule
 #
 # Each target installs the Debian packages that it lacks.

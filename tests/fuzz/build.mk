@@ -1,0 +1,47 @@
+# Each tests/fuzz/NAME.c is a libFuzzer program. docs/fuzzing.md describes them.
+FUZZERS ?= $(basename $(notdir $(call sources,tests/fuzz)))
+FUZZ_SECONDS ?= 600
+
+FUZZ_RIG := $(call sources,tests/fuzz/rig)
+FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sources,base)) $(B)/seccomp-filters.c
+FUZZ_MEASURED := $(call sources,devices) $(addprefix base/,http.c fields.c) \
+	$(addprefix snapshot/,state_file.c visitor.c) api/dispatch.c \
+	$(addprefix vmm/,config.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)
+
+# The rig's __wrap_NAME stands between the product and NAME.
+FUZZ_WRAPPED := open bind connect ioctl machine_create routes \
+	monotonic_ns timerfd_create timerfd_settime timer_close \
+	accept4 fallocate fdatasync getrandom preadv pwrite pwritev read
+
+# $(1) is the folder, $(2) the flags of every file, and $(3) those of the product's alone.
+define fuzz_build
+$(1)/obj/%.o: %.c Makefile tests/fuzz/build.mk | needs-build needs-fuzz
+	$$(call step,CC)
+	$$(Q)clang-19 $(LANGUAGE) $(WARNINGS) -ffunction-sections -fdata-sections $(2) \
+		$$(if $$(filter tests/%,$$<),,$(3)) -MMD -MP -c -o $$@ $$<
+
+$(1)/parts.a: $(patsubst %.c,$(1)/obj/%.o,$(FUZZ_RIG) $(FUZZ_PRODUCT))
+	$$(call step,AR)
+	$$(Q)rm -f $$@ && $(AR) qcs $$@ $$^
+
+$(FUZZERS:%=$(1)/%): $(1)/%: $(1)/obj/tests/fuzz/%.o $(1)/parts.a
+	$$(call step,LD)
+	$$(Q)clang-19 $(2) $(3) -fsanitize=fuzzer -Wl,--gc-sections,-z,start-stop-gc $(FUZZ_WRAPPED:%=-Wl,--wrap=%) \
+		-o $$@ $$^ -ljansson -lsodium -l:liburing.a -lxxhash
+endef
+FUZZ_GUIDED := -fsanitize=fuzzer-no-link
+FUZZ_COUNTED := -fprofile-instr-generate -fcoverage-mapping
+$(eval $(call fuzz_build,$(B)/fuzz,$$(SANITIZERS),$$(FUZZ_GUIDED)))
+$(eval $(call fuzz_build,$(B)/fuzz-coverage,-O1 -fno-strict-aliasing,$$(FUZZ_COUNTED)))
+
+.PHONY: fuzz fuzz-test fuzz-coverage
+fuzz: $(FUZZERS:%=$(B)/fuzz/%)
+	$(Q)tests/fuzz/run long $(FUZZ_SECONDS) $^
+
+fuzz-test: $(FUZZERS:%=$(B)/fuzz/%)
+	$(Q)tests/fuzz/run short $^
+
+fuzz-coverage: $(FUZZERS:%=$(B)/fuzz-coverage/%)
+	$(Q)tests/fuzz/run coverage $(B)/fuzz '$(FUZZ_MEASURED)' $^
+
+test: fuzz-test

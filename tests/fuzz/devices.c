@@ -1,0 +1,44 @@
+/* Each device, through its registers and rings. The first byte chooses it. */
+#include <linux/serial_reg.h>
+
+#include "tests/fuzz/rig/fuzz.h"
+#include "tests/fuzz/rig/ports.h"
+#include "tests/fuzz/rig/session.h"
+#include "tests/fuzz/rig/specimens.h"
+
+#define RECONFIGURED 0x80
+
+void fuzz_one(struct input *in)
+{
+	const uint8_t choice = take_u8(in);
+	const size_t index = choice % RECONFIGURED % (specimen_count + 1);
+
+	if (index == specimen_count) {
+		ports_begin();
+		ports_run(*in);
+		ports_end();
+		return;
+	}
+	session_begin(specimens[index].kind, specimens[index].config);
+	if (choice & RECONFIGURED)
+		session_reconfigure();
+	session_run(*in, true);
+	session_end();
+}
+
+void write_seeds(void)
+{
+	for (size_t i = 0; i < specimen_count; i++) {
+		scoped_buffer input = { 0 };
+
+		buffer_append_u8(&input, i);
+		buffer_append(&input, specimens[i].script.at, specimens[i].script.len);
+		seed(input.bytes, input.len);
+	}
+	/* A table of indirect descriptors that is the queue's own, and a register in use. */
+	SEED(0, START, STEP_MISBEHAVE, 3, 0, 0, 2, 0, 16, 32, 4, 0, 2, 0, 16, 1, 1, STEP_MISBEHAVE,
+	     1, 0x38 / 4, 8);
+	SEED(specimen_count, UART_WRITE, UART_IER, 3, UART_TYPE, 100, UART_READ, UART_IIR,
+	     PORTS_SNAPSHOT, UART_READ, 0xf8, UART_LIMIT, 1, UART_WRITE, UART_TX, 'a', KEYS_COMMAND,
+	     0x60, KEYS_DATA, 1, KEYS_DATA, 0xf2, KEYS_PRESS, 0, KEYS_READ, 0);
+}

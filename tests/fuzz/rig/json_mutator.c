@@ -1,0 +1,118 @@
+#include "tests/fuzz/rig/json_mutator.h"
+
+#include <jansson.h>
+
+#include "tests/fuzz/rig/fuzz.h"
+
+#define STRING_MAX 300
+
+size_t LLVMFuzzerMutate(uint8_t *bytes, size_t len, size_t len_max);
+
+static size_t roll(unsigned *dice, size_t sides)
+{
+	return rand_r(dice) % sides;
+}
+
+static json_t *edit_string(json_t *old)
+{
+	char text[STRING_MAX];
+	const size_t len = min_u64(json_string_length(old), sizeof(text));
+
+	memcpy(text, json_string_value(old), len);
+	return json_stringn(text, LLVMFuzzerMutate((uint8_t *)text, len, sizeof(text))) ?:
+		       json_string("fd:0");
+}
+
+static json_t *bury(json_t *json, size_t depth)
+{
+	for (json = json_incref(json); depth; depth--)
+		json = depth % 2 ? json_pack("[o]", json) : json_pack("{so}", "a", json);
+	return json;
+}
+
+static json_t *another_value(json_t *old, unsigned *dice)
+{
+	static const char *const values[] = {
+		"null", "true", "0", "-1", "0.5", "\"\"", "[]", "{}"
+	};
+	const uint64_t edge = BIT(roll(dice, 64)) + roll(dice, 3) - 1;
+
+	if (roll(dice, 32) == 0)
+		return bury(old, roll(dice, 200));
+	if (roll(dice, 4) == 0)
+		return json_loads(values[roll(dice, ARRAY_SIZE(values))], JSON_DECODE_ANY, NULL);
+	if (json_is_string(old))
+		return edit_string(old);
+	if (json_is_integer(old))
+		return json_integer((json_int_t)(roll(dice, 2) ? edge : roll(dice, 8)));
+	return json_is_boolean(old) ? json_boolean(json_is_false(old)) : json_null();
+}
+
+static json_t *mutate(json_t *json, unsigned *dice);
+
+static void mutate_object(json_t *object, unsigned *dice)
+{
+	void *member = json_object_iter(object);
+
+	for (size_t skipped = roll(dice, json_object_size(object)); skipped; skipped--)
+		member = json_object_iter_next(object, member);
+	if (roll(dice, 8) == 0)
+		json_object_del(object, json_object_iter_key(member));
+	else
+		json_object_iter_set_new(object, member,
+					 mutate(json_object_iter_value(member), dice));
+}
+
+static void mutate_array(json_t *array, unsigned *dice)
+{
+	const size_t index = roll(dice, json_array_size(array));
+	json_t *item = json_array_get(array, index);
+
+	if (roll(dice, 8) == 0)
+		json_array_remove(array, index);
+	else if (roll(dice, 4) != 0)
+		json_array_set_new(array, index, mutate(item, dice));
+	else
+		for (size_t copies = roll(dice, 4) ? 1 : roll(dice, 20); copies; copies--)
+			json_array_append_new(array, json_deep_copy(item));
+}
+
+/* Returns a new reference. */
+static json_t *mutate(json_t *json, unsigned *dice)
+{
+	if (json_object_size(json) + json_array_size(json) == 0 || roll(dice, 16) == 0)
+		return another_value(json, dice);
+	(json_is_object(json) ? mutate_object : mutate_array)(json, dice);
+	return json_incref(json);
+}
+
+/* From the first brace to the end of a part, for one of the parts that have a brace. */
+static struct input choose_text(struct input in, unsigned *dice)
+{
+	struct input chosen = { in.at, 0 };
+
+	for (size_t count = 0; in.len;) {
+		const struct input part = take_part(&in);
+		const uint8_t *brace = memchr(part.at, '{', part.len);
+
+		if (brace && roll(dice, ++count) == 0)
+			chosen = (struct input){ brace, part.at + part.len - brace };
+	}
+	return chosen;
+}
+
+size_t mutate_json_part(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
+{
+	const struct input old = choose_text((struct input){ bytes, len }, &dice);
+	json_auto_t *json = roll(&dice, 2) ? json_loadb((char *)old.at, old.len, 0, NULL) : NULL;
+	json_auto_t *mutated = json ? mutate(json, &dice) : NULL;
+	scoped_heap char *text = json_dumps(mutated, JSON_COMPACT | JSON_ENCODE_ANY);
+
+	if (!text || len - old.len + strlen(text) > len_max)
+		return LLVMFuzzerMutate(bytes, len, len_max);
+
+	const size_t at = old.at - bytes, new_len = strlen(text);
+	memmove(bytes + at + new_len, old.at + old.len, len - at - old.len);
+	memcpy(bytes + at, text, new_len);
+	return len - old.len + new_len;
+}

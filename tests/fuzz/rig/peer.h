@@ -1,0 +1,33 @@
+/* For each kind of virtio device: the guest's requests, the host's side, and their checks. */
+#pragma once
+
+#include "tests/fuzz/rig/driver.h"
+#include "vmm/config.h"
+
+struct peer {
+	/* Copies @config, and puts files and sockets of the rig's own in place of those it names.
+	 */
+	void (*open)(const void *config);
+	struct virtio_device *(*create)(struct virtio_device *replaced);
+	void (*request)(struct input *in);
+	uint32_t answered_queues; /* a bit for each one in which no request may wait for ever */
+
+	/* The rest is optional. */
+	void (*attached)(void);
+	void (*answered)(unsigned queue, const struct answer *answer);
+	void (*act_as_host)(struct input *in);
+	void (*destroyed)(void);
+	void (*close)(void);
+};
+
+extern const struct peer balloon_peer, block_peer, net_peer, pmem_peer, vsock_peer, rng_peer;
+
+/* A limiter's settings, kept as the monitor keeps them for its next snapshot. */
+struct limits {
+	struct limiter_config patch, merged;
+	struct bucket_config given[2], kept[2];
+};
+
+/* Returns a PATCH, and brings @config, which then points into @storage, up to date with it. */
+struct limiter_config *take_limits(struct input *in, struct limits *storage,
+				   struct limiter_config **config);

@@ -1,0 +1,179 @@
+#include "tests/fuzz/rig/ports.h"
+
+#include <linux/serial_reg.h>
+#include <sys/socket.h>
+
+#include "devices/i8042.h"
+#include "devices/serial.h"
+#include "snapshot/state_file.h"
+#include "tests/fuzz/rig/clock.h"
+#include "tests/fuzz/rig/fuzz.h"
+
+#define STEPS_MAX 400
+#define TURNS_MAX 100
+
+/* On the heap, so that ASan sees past their ends. */
+static struct serial *serial;
+static struct i8042 *keyboard;
+
+static struct loop loop;
+static int irq_fd, console[2];
+
+/* The host types a count, which the guest must read with no gap. */
+static uint8_t next_typed, next_read;
+static bool fifo_is_known;
+
+static void create(void)
+{
+	serial = xzalloc(sizeof(*serial));
+	keyboard = xzalloc(sizeof(*keyboard));
+	serial_init(serial, irq_fd, console[0]);
+	i8042_init(keyboard, irq_fd);
+	require_ok(serial_attach_input(serial, &loop, console[0], &last_error));
+}
+
+static void destroy(void)
+{
+	serial_detach_input(serial);
+	free(serial);
+	free(keyboard);
+}
+
+void ports_begin(void)
+{
+	require_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, console));
+	require_ok(loop_init(&loop, &last_error));
+	irq_fd = event_create();
+	next_typed = next_read = 0;
+	fifo_is_known = true;
+	create();
+}
+
+void ports_visit(struct visitor *v)
+{
+	i8042_visit(v, keyboard);
+	serial_visit(v, serial);
+	fifo_is_known &= !v->loading;
+}
+
+static void snapshot(void)
+{
+	const struct visitor saver = { .version = STATE_VERSION, .e = &last_error };
+	scoped_buffer state = { 0 };
+	scoped_buffer again = { 0 };
+	struct visitor save = saver, load = saver, save_again = saver;
+	const bool was_known = fifo_is_known;
+
+	save.body = load.body = &state;
+	save_again.body = &again;
+	load.loading = true;
+	ports_visit(&save);
+	destroy();
+	create();
+	ports_visit(&load);
+	require_ok(visit_finish(&load));
+	ports_visit(&save_again);
+	require(again.len == state.len && memcmp(again.bytes, state.bytes, state.len) == 0);
+	fifo_is_known = was_known;
+}
+
+static void read_uart(struct input *in)
+{
+	const uint8_t choice = take_u8(in), offset = choice % SERIAL_REGISTERS;
+
+	for (int count = 0; count <= choice / SERIAL_REGISTERS * 3; count++) {
+		const bool gives_data = offset == UART_RX &&
+					!(serial_read(serial, UART_LCR) & UART_LCR_DLAB) &&
+					(serial_read(serial, UART_LSR) & UART_LSR_DR);
+		const uint8_t value = serial_read(serial, offset);
+
+		if (gives_data && fifo_is_known)
+			require(value == next_read++);
+	}
+}
+
+static void write_uart(struct input *in)
+{
+	const uint8_t offset = take_u8(in) % SERIAL_REGISTERS, value = take_u8(in);
+	const bool sends = offset == UART_TX && !(serial_read(serial, UART_LCR) & UART_LCR_DLAB);
+	const bool loops_back = serial_read(serial, UART_MCR) & UART_MCR_LOOP;
+	char tail[SERIAL_TAIL_SIZE];
+
+	serial_write(serial, offset, value);
+	fifo_is_known &= !(sends && loops_back);
+	if (sends && !loops_back)
+		require(tail[serial_tail(serial, tail) - 1] == (char)value);
+}
+
+static void type(struct input *in)
+{
+	uint8_t text[UINT8_MAX];
+	const size_t len = take_u8(in);
+
+	for (size_t i = 0; i < len; i++)
+		text[i] = next_typed + i;
+	if (len == 0)
+		shutdown(console[1], SHUT_WR);
+	else if (send(console[1], text, len, 0) > 0)
+		next_typed += len;
+}
+
+static void limit_output(struct input *in)
+{
+	struct bucket_config limit = { .size = take_u8(in), .refill_time = 100 };
+
+	if (limit.size % 2)
+		bucket_set(&serial->output_limit, &limit, monotonic_ns());
+	else
+		clock_advance(limit.size);
+}
+
+static void use_keyboard(unsigned step, uint8_t value)
+{
+	if (step == KEYS_COMMAND) {
+		require(i8042_write_command(keyboard, value) == (value == 0xfe));
+	} else if (step == KEYS_DATA) {
+		i8042_write_data(keyboard, value);
+	} else if (step == KEYS_PRESS) {
+		(void)accepted(i8042_press_ctrl_alt_del(keyboard, &last_error));
+		require(i8042_read_status(keyboard) & 1);
+	} else {
+		const bool has_data = i8042_read_status(keyboard) & 1;
+
+		require(i8042_read_data(keyboard) == 0 || has_data);
+	}
+}
+
+void ports_run(struct input script)
+{
+	for (int steps = 0; script.len && steps < STEPS_MAX; steps++) {
+		const unsigned step = take_u8(&script) % PORTS_STEPS;
+
+		if (step == UART_READ)
+			read_uart(&script);
+		else if (step == UART_WRITE)
+			write_uart(&script);
+		else if (step == UART_TYPE)
+			type(&script);
+		else if (step == UART_LIMIT)
+			limit_output(&script);
+		else if (step == PORTS_SNAPSHOT)
+			snapshot();
+		else
+			use_keyboard(step, take_u8(&script));
+		for (int turns = 0; loop_turn(&loop, 0);)
+			require(++turns < TURNS_MAX);
+		/* ASan cannot see an overflow from one member into the next. */
+		require(serial->fifo_len <= SERIAL_FIFO_SIZE);
+		require(keyboard->buffer_len <= I8042_BUFFER_SIZE);
+	}
+}
+
+void ports_end(void)
+{
+	destroy();
+	loop_destroy(&loop);
+	fd_drop(&irq_fd);
+	fd_drop(&console[0]);
+	fd_drop(&console[1]);
+}

@@ -1,0 +1,14 @@
+/* A virtio device in each of its main configurations, with a script that puts it to work. */
+#pragma once
+
+#include "tests/fuzz/rig/input.h"
+#include "vmm/config.h"
+
+struct specimen {
+	enum device_kind kind;
+	const void *config;
+	struct input script;
+};
+
+extern const struct specimen specimens[];
+extern const size_t specimen_count;

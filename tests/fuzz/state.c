@@ -1,0 +1,188 @@
+/*
+ * State files whose checksum is right. The input's parts are a script, and then the content of each
+ * section. Whatever loads is then put to work. The sections that only KVM can take are left out.
+ */
+#include <xxhash.h>
+
+#include "devices/vmclock.h"
+#include "snapshot/memory_file.h"
+#include "tests/fuzz/rig/fuzz.h"
+#include "tests/fuzz/rig/json_mutator.h"
+#include "tests/fuzz/rig/ports.h"
+#include "tests/fuzz/rig/ram.h"
+#include "tests/fuzz/rig/session.h"
+#include "tests/fuzz/rig/specimens.h"
+#include "vmm/arch.h"
+#include "vmm/snapshot.h"
+
+/* As in docs/formats.md. */
+#define CHECKSUM_AT 24
+#define HEADER_SIZE 32
+#define SECTION_HEADER_SIZE 8
+
+static const char *const tags[] = { "RAM ", "CONF", "KEYS", "UART", "VIRT" };
+enum { CONF = 1 };
+
+/* Lengths follow from the parts, since hardly a mutation would keep them right. */
+static int assemble(struct input *in)
+{
+	scoped_state_file file = { .version = STATE_VERSION, .machine = arch_elf_machine };
+	struct visitor v = state_file_visitor(&file, false, &last_error);
+	const int fd = file_holding("", 0);
+
+	for (size_t i = 0; in->len; i++) {
+		const struct input part = take_part(in);
+		uint32_t len = part.len;
+
+		visit_begin(&v, tags[min_u64(i, ARRAY_SIZE(tags) - 1)]);
+		if (i == CONF)
+			visit_u32(&v, &len);
+		visit_bytes(&v, (void *)part.at, part.len);
+		visit_end(&v);
+	}
+	require_ok(state_file_write(&file, fd, &last_error));
+	return fd;
+}
+
+/* This reaches the header, the tags and the lengths after all. */
+static void damage(int fd, struct input *in)
+{
+	const uint64_t size = file_size(fd), at = take_number(in) % size;
+	const struct input bytes = take_bytes(in, min_u64(take_u8(in) % 9, size - at));
+	const uint64_t missing = min_u64(take_number(in), size);
+	scoped_heap uint8_t *file = xzalloc(size);
+
+	require_ok(pread_all(fd, file, size, 0));
+	memcpy(file + at, bytes.at, bytes.len);
+
+	const uint64_t checksum = XXH64(file + HEADER_SIZE, size - HEADER_SIZE,
+					XXH64(file, CHECKSUM_AT, 0));
+	memcpy(file + CHECKSUM_AT, &checksum, sizeof(checksum));
+	require_ok(pwrite_all(fd, file, size, 0));
+	require_ok(ftruncate(fd, (off_t)(size - missing)));
+}
+
+static void walk_page_list(const struct memory_info *info)
+{
+	struct page_run run = { 0 };
+
+	if (!info->is_diff || info->page_size != PAGE)
+		return;
+
+	/* The copy lets ASan see a read past the list. */
+	const size_t len = info->size / PAGE / 8;
+	scoped_heap uint8_t *pages = memcpy(xzalloc(len), info->pages, len);
+	while (page_run_next(&run, pages, info->size))
+		require(range_fits(run.start, run.len, info->size));
+}
+
+/* The page is the guest's, so it may hold anything. */
+static void announce_clone(struct input script)
+{
+	ram_reset();
+	require(vmclock_install(&ram, RAM_SPARE));
+	ram_audit(false);
+	ram_put(RAM_SPARE, script.at, min_u64(script.len, VMCLOCK_SIZE));
+	require(vmclock_note_restore(&ram, RAM_SPARE));
+	ram_audit(false);
+}
+
+static void load_devices(struct visitor *v, const struct vm_config *config, struct input script)
+{
+	ports_begin();
+	ports_visit(v);
+	if (!v->failed)
+		ports_run((struct input){ script.at, min_u64(script.len, 32) });
+	ports_end();
+	for (enum device_kind kind = 0; kind < DEVICE_KINDS; kind++) {
+		for (size_t i = 0; !v->failed && i < config_count(config, kind); i++) {
+			session_begin(kind, config_device(config, kind, i));
+			if (session_load(v))
+				session_run(script, true);
+			session_end();
+		}
+	}
+	if (visit_finish(v) == 0)
+		announce_clone(script);
+}
+
+void fuzz_one(struct input *in)
+{
+	static struct vmm vmm;
+	struct input script = take_part(in);
+	scoped_fd fd = assemble(in);
+
+	if (take_u8(&script) % 4 == 3)
+		damage(fd, &script);
+	memset(&vmm, 0, sizeof(vmm));
+	if (!accepted(
+		    snapshot_prepare(&vmm, "fd:0", &(struct passed_fds){ { fd }, 1 }, &last_error)))
+		return;
+
+	struct visitor v = state_file_visitor(&vmm.prepared, true, &last_error);
+	v.at = vmm.prepared_at;
+	walk_page_list(&vmm.prepared_memory);
+	load_devices(&v, &vmm.config, script);
+	fields_free(&vm_schema, &vmm.config);
+	state_file_free(&vmm.prepared);
+	free(vmm.prepared_ref);
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
+{
+	return mutate_json_part(bytes, len, len_max, dice);
+}
+
+static void save_specimen(struct visitor *v, const struct specimen *specimen)
+{
+	struct memory_info memory = { .size = MiB,
+				      .page_size = PAGE,
+				      .is_diff = true,
+				      .pages = (uint8_t[32]){ 0, 0xff, 6 } };
+	struct vm_config config = { .machine = &(struct machine_config){ 1, 1 },
+				    .boot = &(struct boot_source){ "a" } };
+
+	config_borrow_devices(&config, specimen->kind, (void *)specimen->config, 1);
+	json_auto_t *json = fields_print(&vm_schema, &config);
+	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
+
+	memory_info_visit(v, &memory);
+	visit_begin(v, tags[CONF]);
+	visit_bytes(v, text, strlen(text));
+	visit_end(v);
+	ports_begin();
+	ports_run((struct input){ (uint8_t[]){ UART_TYPE, 3, KEYS_PRESS }, 3 });
+	ports_visit(v);
+	ports_end();
+	session_begin(specimen->kind, specimen->config);
+	session_run(specimen->script, false);
+	session_save(v);
+	session_end();
+}
+
+static void seed_specimen(const struct specimen *specimen)
+{
+	const size_t start_len = sizeof((uint8_t[]){ START });
+	scoped_buffer body = { 0 };
+	scoped_buffer input = { 0 };
+	uint32_t len;
+
+	save_specimen(
+		&(struct visitor){ .version = STATE_VERSION, .body = &body, .e = &last_error },
+		specimen);
+	buffer_append_u8(&input, 0);
+	buffer_append(&input, specimen->script.at + start_len, specimen->script.len - start_len);
+	for (size_t at = 0; at < body.len; at += SECTION_HEADER_SIZE + len) {
+		memcpy(&len, body.bytes + at + SECTION_HEADER_SIZE - sizeof(len), sizeof(len));
+		buffer_printf(&input, PART_SEPARATOR);
+		buffer_append(&input, body.bytes + at + SECTION_HEADER_SIZE, len);
+	}
+	seed(input.bytes, input.len);
+}
+
+void write_seeds(void)
+{
+	for (size_t i = 0; i < specimen_count; i++)
+		seed_specimen(&specimens[i]);
+	SEED(3, 8, 1, STATE_VERSION + 1); /* damage to the header of an empty file */
+}
