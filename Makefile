@@ -5,6 +5,7 @@
 # make soak     the long tests
 # make bench    timings; FIRECRACKER=PATH adds a peer
 # make fuzz     ten minutes of each fuzzer; make fuzz-coverage shows what they reached
+# make prove    the proof of address translation and the virtqueue; prove-mutants tests it
 # make lint     formatting, static analysis and the include rule
 #
 # Each target installs the Debian packages that it lacks.
@@ -25,7 +26,7 @@ WARNINGS := -Werror -Wall -Wextra -Wformat=2 -Wshadow -Wundef -Wvla -Wmissing-pr
 	-Wno-missing-field-initializers
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -fPIE -fstack-protector-strong \
 	-fstack-clash-protection -fcf-protection -ftrivial-auto-var-init=zero -fno-strict-aliasing \
-	-ffunction-sections -fdata-sections
+	-ffunction-sections -fdata-sections -frecord-gcc-switches
 STATIC := -static-pie -pthread -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--fatal-warnings
 SANITIZERS := -O1 -g -fno-strict-aliasing -fsanitize=address,undefined -fno-sanitize-recover=all
 
@@ -41,7 +42,7 @@ Q := $(if $(V),,@)
 step = $(Q)mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $(1) $@)
 
 .PHONY: all guest demo test unit-test soak bench lint format clean
-all: $(B)/wick-vmm $(B)/wick
+all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick
 guest: $(B)/guest/vmlinux $(B)/guest/initrd $(B)/guest/base.ext4
 
 needs-%:
@@ -63,7 +64,12 @@ endef
 $(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
 	$(call link,-ljansson -lsodium -luring -lxxhash)
 
-$(B)/wick: $(call objects,$(call sources,cli sandbox)) $(BASE)
+# Only capng_change_id(), which is unused, wants these two. They would bring in NSS and dlopen().
+WITHOUT_NSS := -Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort
+$(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
+	$(call link,$(WITHOUT_NSS) -lcap-ng)
+
+$(B)/wick: $(call objects,$(call sources,cli sandbox) jailer/host.c) $(BASE)
 	$(call link,-ljansson)
 
 $(B)/wick-agent: $(call objects,$(call sources,agent)) $(BASE)

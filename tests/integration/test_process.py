@@ -36,11 +36,11 @@ def filters_by_thread(vm):
 
 
 def test_every_thread_is_filtered_once_the_start_is_answered(vm):
-    vm.configure(vcpu_count=2).start()
+    vm.configure(vcpu_count=2).start().get("/")
     assert filters_by_thread(vm) == {
         "wick-vmm": 1,
         "wick_disk": 1,
-        "fc_api": 1,
+        "fc_api": 2,
         "fc_vcpu 0": 2,
         "fc_vcpu 1": 2,
     }
@@ -60,11 +60,15 @@ def test_no_seccomp(new_monitor, snapshot):
     [
         ("wick-vmm", 257, "openat"),
         ("fc_api", 59, "execve"),
+        ("fc_api", 49, "bind"),
+        ("wick-vmm", 42, "connect"),
+        ("wick_disk", 264, "renameat"),
         ("wick_disk", 288, "accept4"),
         ("fc_vcpu 0", 0, "read"),
     ],
 )
 def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, call, name):
+    guest.get("/")
     subprocess.run([BUILD / "tests/make-call", guest.thread(thread).name, str(call)], check=True)
     assert guest.exit_code() == 148
     shown = "main" if thread == "wick-vmm" else thread
@@ -77,6 +81,32 @@ def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, call, nam
 def test_signals_end_it_with_firecrackers_codes(guest, number, code):
     guest.process.send_signal(number)
     assert guest.exit_code() == code
+
+
+def test_an_interrupted_creation_of_the_vm_is_repeated(new_monitor, snapshot):
+    def calls_on_kvm(*options):
+        trace = ["strace", "-fD", "-P", "/dev/kvm", "-e", "trace=ioctl", "-o", "calls", *options]
+        vm = new_monitor(prefix=trace)
+        vm.put("/snapshot/prepare", snapshot_path=snapshot.state)
+        return (vm.folder / "calls").read_text().splitlines()
+
+    at = next(n for n, call in enumerate(calls_on_kvm()) if "KVM_CREATE_VM" in call)
+    calls = calls_on_kvm("-e", f"inject=ioctl:error=EINTR:when={at + 1}..{at + 3}")
+    assert sum("KVM_CREATE_VM" in call for call in calls) == 4
+
+
+def test_a_storm_of_signals_hangs_neither_the_load_nor_the_log_nor_the_end(new_monitor, snapshot):
+    vm = new_monitor("--level", "Debug", "--metrics-path", "metrics", "--end-report", "end")
+    target = vm.thread("fc_api").name  # which is offered a signal first if it is sent to its id
+    storm = subprocess.Popen(["bash", "-c", f"while kill -PIPE {target}; do :; done 2>/dev/null"])
+    assert vm.load(snapshot).sh("echo alive") == "alive"
+    vm.api.sendall(request_bytes("GET", "/nowhere") * 200)
+    read_reply(vm.api)
+    os.kill(int(target), signal.SIGHUP)
+    assert vm.exit_code() == 156
+    storm.wait(PATIENCE)
+    assert '"sigpipe":0' not in (vm.folder / "metrics").read_text().splitlines()[-1]
+    assert '"reason":"signal"' in (vm.folder / "end").read_text()
 
 
 def test_stop_and_continue_do_no_harm(guest):
