@@ -5,7 +5,7 @@
 #include "api/routes.h"
 #include "tests/fuzz/rig/example.h"
 #include "tests/fuzz/rig/fuzz.h"
-#include "tests/fuzz/rig/json_mutator.h"
+#include "tests/fuzz/rig/mutator.h"
 #include "vmm/snapshot.h"
 #include "vmm/x86_64/cpu_template.h"
 
@@ -223,7 +223,7 @@ void fuzz_one(struct input *in)
 
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
 {
-	return mutate_json_part(bytes, len, len_max, dice);
+	return mutate_part(bytes, len, len_max, dice);
 }
 
 static void add_example(struct buffer *text, const struct schema *schema)

@@ -7,7 +7,7 @@
 #include "devices/vmclock.h"
 #include "snapshot/memory_file.h"
 #include "tests/fuzz/rig/fuzz.h"
-#include "tests/fuzz/rig/json_mutator.h"
+#include "tests/fuzz/rig/mutator.h"
 #include "tests/fuzz/rig/ports.h"
 #include "tests/fuzz/rig/ram.h"
 #include "tests/fuzz/rig/session.h"
@@ -20,7 +20,7 @@
 #define HEADER_SIZE 32
 #define SECTION_HEADER_SIZE 8
 
-static const char *const tags[] = { "RAM ", "CONF", "KEYS", "UART", "VIRT" };
+static const char *const tags[] = { "RAM ", "CONF", "PIT ", "KEYS", "UART", "VIRT" };
 enum { CONF = 1 };
 
 /* Lengths follow from the parts, since hardly a mutation would keep them right. */
@@ -130,7 +130,7 @@ void fuzz_one(struct input *in)
 
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
 {
-	return mutate_json_part(bytes, len, len_max, dice);
+	return mutate_part(bytes, len, len_max, dice);
 }
 
 static void save_specimen(struct visitor *v, const struct specimen *specimen)
@@ -151,7 +151,8 @@ static void save_specimen(struct visitor *v, const struct specimen *specimen)
 	visit_bytes(v, text, strlen(text));
 	visit_end(v);
 	ports_begin();
-	ports_run((struct input){ (uint8_t[]){ UART_TYPE, 3, KEYS_PRESS }, 3 });
+	ports_run((struct input){
+		(uint8_t[]){ UART_TYPE, 3, KEYS_PRESS, 0, PIT_WRITE, 0, 9, PIT_WRITE, 0, 9 }, 10 });
 	ports_visit(v);
 	ports_end();
 	session_begin(specimen->kind, specimen->config);

@@ -40,11 +40,9 @@ uint32_t driver_read(uint64_t offset)
 
 void driver_write(uint64_t offset, uint32_t value)
 {
-	/* A reset waits for the I/O thread to finish what is in flight, and there is only this one.
-	 */
-	if (offset == VIRTIO_MMIO_STATUS && value == 0)
-		virtio_drain(driver.dev);
 	virtio_mmio_write(driver.dev, offset, &value, sizeof(value));
+	if (offset == VIRTIO_MMIO_STATUS && value == 0)
+		require(driver.dev->requests_in_flight == 0);
 }
 
 static void write_address(uint64_t low_register, uint64_t address)

@@ -3,7 +3,7 @@
 #include "tests/fuzz/rig/driver.h"
 #include "tests/fuzz/rig/fuzz.h"
 
-/* Without a @len that is given, a register's own. */
+/* Half of the accesses are whole registers, and the rest have any place and width. */
 static void take_access(struct input *in, uint64_t *offset, size_t *len)
 {
 	const uint8_t form = take_u8(in);

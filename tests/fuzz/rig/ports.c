@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "devices/i8042.h"
+#include "devices/pit.h"
 #include "devices/serial.h"
 #include "snapshot/state_file.h"
 #include "tests/fuzz/rig/clock.h"
@@ -15,6 +16,7 @@
 /* On the heap, so that ASan sees past their ends. */
 static struct serial *serial;
 static struct i8042 *keyboard;
+static struct pit *pit;
 
 static struct loop loop;
 static int irq_fd, console[2];
@@ -27,6 +29,9 @@ static void create(void)
 {
 	serial = xzalloc(sizeof(*serial));
 	keyboard = xzalloc(sizeof(*keyboard));
+	pit = xzalloc(sizeof(*pit));
+	pit_init(pit);
+	require_ok(pit_attach(pit, &loop, irq_fd, &last_error));
 	serial_init(serial, irq_fd, console[0]);
 	i8042_init(keyboard, irq_fd);
 	require_ok(serial_attach_input(serial, &loop, console[0], &last_error));
@@ -35,6 +40,8 @@ static void create(void)
 static void destroy(void)
 {
 	serial_detach_input(serial);
+	pit_detach(pit);
+	free(pit);
 	free(serial);
 	free(keyboard);
 }
@@ -51,6 +58,7 @@ void ports_begin(void)
 
 void ports_visit(struct visitor *v)
 {
+	pit_visit(v, pit);
 	i8042_visit(v, keyboard);
 	serial_visit(v, serial);
 	fifo_is_known &= !v->loading;
@@ -120,12 +128,9 @@ static void type(struct input *in)
 
 static void limit_output(struct input *in)
 {
-	struct bucket_config limit = { .size = take_u8(in), .refill_time = 100 };
+	const struct bucket_config limit = { .size = take_u8(in), .refill_time = 100 };
 
-	if (limit.size % 2)
-		bucket_set(&serial->output_limit, &limit, monotonic_ns());
-	else
-		clock_advance(limit.size);
+	bucket_set(&serial->output_limit, &limit, monotonic_ns());
 }
 
 static void use_keyboard(unsigned step, uint8_t value)
@@ -144,6 +149,31 @@ static void use_keyboard(unsigned step, uint8_t value)
 	}
 }
 
+/* The speaker's port counts as one more register. */
+static void use_pit(unsigned step, struct input *in)
+{
+	const unsigned offset = take_u8(in) % (PIT_REGISTERS + 1);
+
+	if (step == PIT_READ && offset == PIT_REGISTERS)
+		pit_read_speaker(pit);
+	else if (step == PIT_READ)
+		pit_read(pit, offset);
+	else if (offset == PIT_REGISTERS)
+		pit_write_speaker(pit, take_u8(in));
+	else
+		pit_write(pit, offset, take_u8(in));
+}
+
+static void check_state(void)
+{
+	/* ASan cannot see an overflow from one member into the next. */
+	require(serial->fifo_len <= SERIAL_FIFO_SIZE);
+	require(keyboard->buffer_len <= I8042_BUFFER_SIZE);
+	for (size_t i = 0; i < PIT_CHANNELS; i++)
+		require(pit->channels[i].latched_len <= sizeof(pit->channels[i].latched));
+	require(!pit->due || (pit->due > monotonic_ns() && clock_has_alarm()));
+}
+
 void ports_run(struct input script)
 {
 	for (int steps = 0; script.len && steps < STEPS_MAX; steps++) {
@@ -157,15 +187,17 @@ void ports_run(struct input script)
 			type(&script);
 		else if (step == UART_LIMIT)
 			limit_output(&script);
+		else if (step == PIT_READ || step == PIT_WRITE)
+			use_pit(step, &script);
+		else if (step == PORTS_WAIT)
+			clock_advance(take_number(&script));
 		else if (step == PORTS_SNAPSHOT)
 			snapshot();
 		else
 			use_keyboard(step, take_u8(&script));
 		for (int turns = 0; loop_turn(&loop, 0);)
 			require(++turns < TURNS_MAX);
-		/* ASan cannot see an overflow from one member into the next. */
-		require(serial->fifo_len <= SERIAL_FIFO_SIZE);
-		require(keyboard->buffer_len <= I8042_BUFFER_SIZE);
+		check_state();
 	}
 }
 

@@ -1,4 +1,4 @@
-/* The UART and the keyboard controller, with the input as a script for the guest and the host. */
+/* The UART, the keyboard controller and the PIT, with the input as a script for their users. */
 #pragma once
 
 #include "snapshot/visitor.h"
@@ -13,6 +13,9 @@ enum {
 	KEYS_COMMAND,
 	KEYS_DATA,
 	KEYS_PRESS,
+	PIT_READ,
+	PIT_WRITE,
+	PORTS_WAIT,
 	PORTS_SNAPSHOT,
 	PORTS_STEPS
 };

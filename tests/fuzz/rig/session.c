@@ -6,6 +6,7 @@
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/hostile.h"
 #include "tests/fuzz/rig/peer.h"
+#include "tests/fuzz/rig/wrap.h"
 
 #define TURNS_MAX 20000
 #define ROUNDS_MAX 16
@@ -77,6 +78,15 @@ static bool turn(int timeout_ms)
 								  loop_turn(&session.control_loop, 0);
 	faults_enable(false);
 	return due;
+}
+
+/* A reset waits for the I/O thread to finish what is in flight. This thread plays that one. */
+WRAP(int, pthread_cond_wait, pthread_cond_t *condition, pthread_mutex_t *lock)
+{
+	require(condition == &driver.dev->stopped);
+	pthread_mutex_unlock(lock);
+	turn(-1);
+	return pthread_mutex_lock(lock);
 }
 
 void session_settle(void)
@@ -164,7 +174,6 @@ static void restart(struct input *in)
 {
 	const uint64_t declined = take_number(in);
 
-	virtio_drain(driver.dev);
 	collect();
 	driver_start(~declined, VIRTQ_SIZE_MAX >> take_u8(in) % 9);
 	driver_write(VIRTIO_MMIO_STATUS, STATUS_LIVE);

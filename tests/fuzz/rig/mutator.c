@@ -1,10 +1,11 @@
-#include "tests/fuzz/rig/json_mutator.h"
+#include "tests/fuzz/rig/mutator.h"
 
 #include <jansson.h>
 
 #include "tests/fuzz/rig/fuzz.h"
 
 #define STRING_MAX 300
+#define GROWTH_MAX 256
 
 size_t LLVMFuzzerMutate(uint8_t *bytes, size_t len, size_t len_max);
 
@@ -86,33 +87,59 @@ static json_t *mutate(json_t *json, unsigned *dice)
 	return json_incref(json);
 }
 
-/* From the first brace to the end of a part, for one of the parts that have a brace. */
-static struct input choose_text(struct input in, unsigned *dice)
+/* The JSON is what follows the first brace. Returns false if there is none. */
+static bool edit_json(struct input part, struct buffer *out, unsigned *dice)
 {
-	struct input chosen = { in.at, 0 };
+	const uint8_t *brace = memchr(part.at, '{', part.len) ?: part.at;
+	const struct input before = take_bytes(&part, brace - part.at);
+	json_auto_t *json = json_loadb((const char *)part.at, part.len, 0, NULL);
 
-	for (size_t count = 0; in.len;) {
+	if (!json)
+		return false;
+
+	json_auto_t *mutated = mutate(json, dice);
+	scoped_heap char *text = json_dumps(mutated, JSON_COMPACT | JSON_ENCODE_ANY);
+
+	buffer_append(out, before.at, before.len);
+	buffer_append(out, text, strlen(text));
+	return true;
+}
+
+/* A section of a state file is refused unless it keeps its length. */
+static void edit_bytes(struct input part, struct buffer *out, unsigned *dice)
+{
+	const size_t len_max = part.len + (part.len && roll(dice, 2) ? 0 : GROWTH_MAX);
+	uint8_t *bytes = memcpy(buffer_reserve(out, len_max), part.at, part.len);
+	const size_t len = LLVMFuzzerMutate(bytes, part.len, len_max);
+
+	out->len += len_max == part.len ? part.len : len;
+}
+
+static struct input choose_part(struct input in, unsigned *dice)
+{
+	struct input chosen = in;
+
+	for (size_t count = 1; in.len; count++) {
 		const struct input part = take_part(&in);
-		const uint8_t *brace = memchr(part.at, '{', part.len);
 
-		if (brace && roll(dice, ++count) == 0)
-			chosen = (struct input){ brace, part.at + part.len - brace };
+		if (roll(dice, count) == 0)
+			chosen = part;
 	}
 	return chosen;
 }
 
-size_t mutate_json_part(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
+size_t mutate_part(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
 {
-	const struct input old = choose_text((struct input){ bytes, len }, &dice);
-	json_auto_t *json = roll(&dice, 2) ? json_loadb((char *)old.at, old.len, 0, NULL) : NULL;
-	json_auto_t *mutated = json ? mutate(json, &dice) : NULL;
-	scoped_heap char *text = json_dumps(mutated, JSON_COMPACT | JSON_ENCODE_ANY);
-
-	if (!text || len - old.len + strlen(text) > len_max)
+	if (roll(&dice, 4) == 0)
 		return LLVMFuzzerMutate(bytes, len, len_max);
 
-	const size_t at = old.at - bytes, new_len = strlen(text);
-	memmove(bytes + at + new_len, old.at + old.len, len - at - old.len);
-	memcpy(bytes + at, text, new_len);
-	return len - old.len + new_len;
+	const struct input part = choose_part((struct input){ bytes, len }, &dice);
+	scoped_buffer out = { 0 };
+
+	buffer_append(&out, bytes, part.at - bytes);
+	if (roll(&dice, 4) == 0 || !edit_json(part, &out, &dice))
+		edit_bytes(part, &out, &dice);
+	buffer_append(&out, part.at + part.len, bytes + len - (part.at + part.len));
+	memcpy(bytes, out.bytes, min_u64(out.len, len_max));
+	return min_u64(out.len, len_max);
 }
