@@ -37,7 +37,9 @@ bool faults_have_struck(void)
 
 static bool strikes(void)
 {
-	if (!plan.is_enabled || !plan.calls_left || --plan.calls_left)
+	if (!plan.is_enabled || !plan.calls_left)
+		return false;
+	if (--plan.calls_left)
 		return false;
 	plan.has_struck = true;
 	errno = plan.error;

@@ -29,6 +29,11 @@ void report_finding(const char *file, int line, const char *claim)
 	abort();
 }
 
+void forget_last_error(void)
+{
+	last_error.text[0] = '\0';
+}
+
 bool is_explained_success(int result)
 {
 	require(result >= 0 || last_error.text[0]);

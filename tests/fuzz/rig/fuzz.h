@@ -23,7 +23,8 @@ _Noreturn void report_finding(const char *file, int line, const char *claim);
 #define require_ok(call) require((call) >= 0)
 
 /* For a call that may fail, but not without saying why. */
-#define accepted(call) (last_error.text[0] = '\0', is_explained_success(call))
+#define accepted(call) (forget_last_error(), is_explained_success(call))
+void forget_last_error(void);
 bool is_explained_success(int result);
 
 /* The process's own folder, and the only place where a socket may be named. */

@@ -91,8 +91,9 @@ WRAP(int, pthread_cond_wait, pthread_cond_t *condition, pthread_mutex_t *lock)
 
 void session_settle(void)
 {
-	for (int turns = 0;
-	     turn(driver.dev->requests_in_flight ? -1 : 0) || driver.dev->requests_in_flight;)
+	const unsigned *in_flight = &driver.dev->requests_in_flight;
+
+	for (int turns = 0; turn(*in_flight ? -1 : 0) || *in_flight;)
 		require(++turns < TURNS_MAX);
 }
 
