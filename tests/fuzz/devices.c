@@ -1,12 +1,15 @@
 /* Each device, through its registers and rings. The first byte chooses it. */
 #include <linux/serial_reg.h>
 
+#include "tests/fuzz/rig/driver.h"
 #include "tests/fuzz/rig/fuzz.h"
+#include "tests/fuzz/rig/hostile.h"
 #include "tests/fuzz/rig/ports.h"
 #include "tests/fuzz/rig/session.h"
 #include "tests/fuzz/rig/specimens.h"
 
 #define RECONFIGURED 0x80
+#define DESCRIPTOR(address, len, flags, steps_back) 0, address, len, flags, steps_back
 
 void fuzz_one(struct input *in)
 {
@@ -35,9 +38,13 @@ void write_seeds(void)
 		buffer_append(&input, specimens[i].script.at, specimens[i].script.len);
 		seed(input.bytes, input.len);
 	}
-	/* A table of indirect descriptors that is the queue's own, and a register in use. */
-	SEED(0, START, STEP_MISBEHAVE, 3, 0, 0, 2, 0, 16, 32, 4, 0, 2, 0, 16, 1, 1, STEP_MISBEHAVE,
-	     1, 0x38 / 4, 8);
+	/* An indirect table that holds the status byte's descriptor, and a chain that loops. */
+	SEED(0, START, STEP_MISBEHAVE, OFFER_CHAIN, 0, 0, 2,
+	     DESCRIPTOR(16, 16, VRING_DESC_F_INDIRECT, 0),
+	     DESCRIPTOR(100, 1, VRING_DESC_F_WRITE, 0));
+	SEED(0, START, STEP_MISBEHAVE, OFFER_CHAIN, 0, 0, 1,
+	     DESCRIPTOR(100, 1, VRING_DESC_F_NEXT, 1));
+	SEED(0, START, STEP_MISBEHAVE, WRITE_REGISTER, VIRTIO_MMIO_QUEUE_NUM / 4, 8);
 	SEED(specimen_count, UART_WRITE, UART_IER, 3, UART_TYPE, 100, UART_READ, UART_IIR,
 	     PORTS_SNAPSHOT, UART_READ, 0xf8, UART_LIMIT, 1, UART_WRITE, UART_TX, 'a', KEYS_COMMAND,
 	     0x60, KEYS_DATA, 1, KEYS_DATA, 0xf2, KEYS_PRESS, 0, KEYS_READ, 0);

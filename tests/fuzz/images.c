@@ -3,6 +3,7 @@
 
 #include "devices/disk.h"
 #include "tests/fuzz/rig/fuzz.h"
+#include "tests/fuzz/rig/mutator.h"
 #include "vmm/x86_64/layout.h"
 #include "vmm/x86_64/loader.h"
 
@@ -128,6 +129,11 @@ static void fuzz_layer(struct input *in)
 void fuzz_one(struct input *in)
 {
 	(take_u8(in) % 2 == KERNEL ? fuzz_kernel : fuzz_layer)(in);
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
+{
+	return mutate_part(bytes, len, len_max, dice);
 }
 
 static void seed_kernel(const void *file, size_t len)

@@ -16,7 +16,7 @@
 #define TOKEN_MARK '$'		/* in a request, this stands for a valid token */
 #define SECRET "sec\xc2\x85ret" /* has a control character, so no error can quote it */
 
-enum { OPEN, SEND, PAD, ACKNOWLEDGE, FLAGS, ASK_ARP, SPOIL, WAIT, OPEN_ALL, STEPS };
+enum { OPEN, SEND, PAD, ACKNOWLEDGE, FLAGS, ASK_ARP, SKEW, SPOIL, WAIT, OPEN_ALL, STEPS };
 #define UNHEARD 0x80 /* added to a step: the guest collects nothing after it */
 
 struct tcp_frame {
@@ -31,7 +31,8 @@ static struct rig {
 	struct loop loop;
 	struct mmds_port *port;
 	bool gave_token, has_spoiled;
-	struct input spoiling; /* pairs of an offset and a byte, for the next frame */
+	int8_t sequence_skew, ack_skew; /* for the next segment */
+	struct input spoiling;		/* pairs of an offset and a byte, for the next frame */
 
 	struct client {
 		uint32_t sequence, ack; /* the latter follows what has arrived in order */
@@ -80,11 +81,12 @@ static void send_segment(struct client *c, uint8_t flags, const void *bytes, siz
 				   .daddr = inet_addr(MMDS_DEFAULT_ADDRESS) };
 	frame.tcp = (struct tcphdr){ .th_sport = htons(FIRST_PORT + (c - rig.clients)),
 				     .th_dport = htons(80),
-				     .th_seq = htonl(c->sequence),
-				     .th_ack = htonl(c->ack),
+				     .th_seq = htonl(c->sequence + rig.sequence_skew),
+				     .th_ack = htonl(c->ack + rig.ack_skew),
 				     .th_off = (sizeof(frame.tcp) + options_len) / 4,
 				     .th_flags = flags,
 				     .th_win = htons(c->window) };
+	rig.sequence_skew = rig.ack_skew = 0;
 	if (len)
 		memcpy(frame.rest, bytes, len);
 	send_frame((uint8_t *)&frame, offsetof(struct tcp_frame, rest) + len);
@@ -215,13 +217,15 @@ static void act(unsigned step, struct client *c, struct input *in)
 		c->window = take_number(in);
 		send_segment(c, TH_ACK, NULL, 0, 0);
 	} else if (step == FLAGS) {
-		const uint8_t flags = take_u8(in), acknowledges_fin = take_u8(in) % 2;
+		const uint8_t flags = take_u8(in);
 
-		rig.has_spoiled |= (flags & TH_SYN) || acknowledges_fin;
-		c->ack += acknowledges_fin;
+		rig.has_spoiled |= flags & TH_SYN;
 		send_segment(c, flags, NULL, 0, 0);
 	} else if (step == ASK_ARP) {
 		ask_arp();
+	} else if (step == SKEW) {
+		rig.sequence_skew = (int8_t)take_u8(in);
+		rig.ack_skew = (int8_t)take_u8(in);
 	} else if (step == SPOIL) {
 		rig.spoiling = take_bytes(in, 2 * (1 + take_u8(in) % 4));
 	} else if (step == WAIT) {
@@ -281,8 +285,16 @@ void fuzz_one(struct input *in)
 static void seed_request(uint8_t options, const char *request)
 {
 	const uint8_t before[] = { options, ASK_ARP, 0, OPEN, 0, 7, NUMBER(1000), 0, SEND, 0 };
-	const uint8_t after[] = { WAIT,		0,     0, ACKNOWLEDGE,	   0,
-				  NUMBER(4000), FLAGS, 0, TH_FIN | TH_ACK, 0 };
+	/* clang-format off */
+	const uint8_t after[] = {
+		SKEW, 0, 0, -10, ACKNOWLEDGE, 0, 100,	/* less than has arrived */
+		WAIT, 0, 0,
+		SKEW, 0, 0, 10, ACKNOWLEDGE, 0, 100,	/* more than was sent */
+		ACKNOWLEDGE, 0, NUMBER(4000),
+		FLAGS, 0, TH_FIN | TH_ACK,
+		SKEW, 0, 0, 1, ACKNOWLEDGE, 0, 100,	/* the service's FIN */
+	};
+	/* clang-format on */
 	scoped_buffer input = { 0 };
 
 	buffer_append(&input, before, sizeof(before));
@@ -304,4 +316,6 @@ void write_seeds(void)
 	seed_request(0, "PATCH / HTTP/1.1");
 	seed_request(0, "GET / HTTP/1.1\r\nContent-Length: 2490");
 	SEED(0, OPEN_ALL, 0, SPOIL, 0, 0, 23, IPPROTO_UDP, PAD, 39, NUMBER(2600));
+	/* A TCP header that claims more than the packet holds. */
+	SEED(0, SPOIL, 0, 0, offsetof(struct tcp_frame, tcp) + 12, 0xf0, OPEN, 0, 0, 0, 0);
 }

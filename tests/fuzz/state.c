@@ -152,7 +152,8 @@ static void save_specimen(struct visitor *v, const struct specimen *specimen)
 	visit_end(v);
 	ports_begin();
 	ports_run((struct input){
-		(uint8_t[]){ UART_TYPE, 3, KEYS_PRESS, 0, PIT_WRITE, 0, 9, PIT_WRITE, 0, 9 }, 10 });
+		(uint8_t[]){ UART_TYPE, 64, KEYS_PRESS, 0, PIT_WRITE, 0, 9, PIT_WRITE, 0, 9 },
+		10 });
 	ports_visit(v);
 	ports_end();
 	session_begin(specimen->kind, specimen->config);

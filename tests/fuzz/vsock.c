@@ -40,4 +40,8 @@ void write_seeds(void)
 	SEED(HOST(GREET, 0, 100, 13, 'c', 'o', 'n', 'n', 'e', 'c', 't', ' ', ' ', '1', '\r', '\n',
 		  0),
 	     GUEST(FORGE, 0, VIRTIO_VSOCK_OP_RW, 6, 10, 10));
+	/* The guest sends more while the host's socket drains, and then more than its credit. */
+	SEED(HOST(CALL, 0, 100), CONTROL(RESPONSE, 0), GUEST(SEND, 0, NUMBER(20000)),
+	     AT_ONCE | GUEST(SEND, 0, 100), HOST(RECEIVE, 0), HOST(RECEIVE, 0),
+	     GUEST(SEND, 0, NUMBER(60000)), GUEST(SEND, 0, NUMBER(60000)));
 }

@@ -81,12 +81,16 @@ WRAP(ssize_t, read, int fd, void *bytes, size_t len)
 	return strikes() ? -1 : REAL(read)(fd, bytes, len);
 }
 
-/* The smallest send buffer lets a few packets fill the socket. */
+void shrink_send_buffer(int fd)
+{
+	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ 0 }, sizeof(int));
+}
+
 WRAP(int, accept4, int listener, struct sockaddr *address, socklen_t *len, int flags)
 {
 	const int fd = strikes() ? -1 : REAL(accept4)(listener, address, len, flags);
 
 	if (fd >= 0)
-		setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ 0 }, sizeof(int));
+		shrink_send_buffer(fd);
 	return fd;
 }

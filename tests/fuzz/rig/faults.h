@@ -9,3 +9,6 @@ void faults_plan(struct input *in);
 /* The rig's own calls are made while this is off. */
 void faults_enable(bool enabled);
 bool faults_have_struck(void);
+
+/* Lets a few packets fill a socket. */
+void shrink_send_buffer(int fd);

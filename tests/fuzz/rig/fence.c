@@ -6,6 +6,7 @@
 
 #include <linux/if_tun.h>
 
+#include "tests/fuzz/rig/faults.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/wrap.h"
 #include "vmm/machine.h"
@@ -33,6 +34,7 @@ WRAP(int, bind, int fd, const struct sockaddr_un *address, socklen_t len)
 WRAP(int, connect, int fd, const struct sockaddr_un *address, socklen_t len)
 {
 	require_in_scratch(address);
+	shrink_send_buffer(fd);
 	return REAL(connect)(fd, address, len);
 }
 

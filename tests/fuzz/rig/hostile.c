@@ -107,8 +107,10 @@ static void scribble(struct input *in)
 
 void misbehave(struct input *in)
 {
-	static void (*const steps[])(struct input *in) = {
-		read_register, write_register, move_ring, offer_chain, skip_ahead, scribble,
+	static void (*const steps[MISDEEDS])(struct input *in) = {
+		[READ_REGISTER] = read_register, [WRITE_REGISTER] = write_register,
+		[MOVE_RING] = move_ring,	 [OFFER_CHAIN] = offer_chain,
+		[SKIP_AHEAD] = skip_ahead,	 [SCRIBBLE] = scribble,
 	};
 
 	driver.is_honest = false;

@@ -115,6 +115,18 @@ static void edit_bytes(struct input part, struct buffer *out, unsigned *dice)
 	out->len += len_max == part.len ? part.len : len;
 }
 
+/* Checks go wrong next to a power of two, and next to its negative. */
+static void plant_edge(struct input part, struct buffer *out, unsigned *dice)
+{
+	const size_t width = min_u64(BIT(roll(dice, 4)), part.len);
+	const uint64_t edge = width ? BIT(roll(dice, 8 * width)) + roll(dice, 3) - 1 : 0;
+	const size_t at = out->len + roll(dice, part.len - width + 1);
+
+	buffer_append(out, part.at, part.len);
+	if (width)
+		memcpy(out->bytes + at, &(uint64_t){ roll(dice, 4) ? edge : -edge }, width);
+}
+
 static struct input choose_part(struct input in, unsigned *dice)
 {
 	struct input chosen = in;
@@ -138,8 +150,9 @@ size_t mutate_part(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
 
 	buffer_append(&out, bytes, part.at - bytes);
 	if (roll(&dice, 4) == 0 || !edit_json(part, &out, &dice))
-		edit_bytes(part, &out, &dice);
+		(roll(&dice, 3) ? edit_bytes : plant_edge)(part, &out, &dice);
 	buffer_append(&out, part.at + part.len, bytes + len - (part.at + part.len));
-	memcpy(bytes, out.bytes, min_u64(out.len, len_max));
+	if (out.len)
+		memcpy(bytes, out.bytes, min_u64(out.len, len_max));
 	return min_u64(out.len, len_max);
 }

@@ -95,13 +95,14 @@ static void judge(const struct request *request, uint64_t count, const struct an
 		memset(model[sector], 0, len);
 }
 
+static const uint32_t types[] = {
+	VIRTIO_BLK_T_IN,      VIRTIO_BLK_T_OUT,		 VIRTIO_BLK_T_FLUSH, VIRTIO_BLK_T_GET_ID,
+	VIRTIO_BLK_T_DISCARD, VIRTIO_BLK_T_WRITE_ZEROES, UINT32_MAX,
+};
+
 /* A request that is alone in the queue and is waited for has a known outcome. */
 static void request(struct input *in)
 {
-	static const uint32_t types[] = { VIRTIO_BLK_T_IN,	    VIRTIO_BLK_T_OUT,
-					  VIRTIO_BLK_T_FLUSH,	    VIRTIO_BLK_T_GET_ID,
-					  VIRTIO_BLK_T_DISCARD,	    VIRTIO_BLK_T_WRITE_ZEROES,
-					  VIRTIO_BLK_T_SECURE_ERASE };
 	static struct request request;
 	const uint8_t manner = take_u8(in);
 	const uint32_t type = take_one_of(in, types);

@@ -74,8 +74,8 @@ static bool turn(int timeout_ms)
 {
 	faults_enable(true);
 
-	const int due = loop_turn(&session.io_loop, timeout_ms) ?:
-								  loop_turn(&session.control_loop, 0);
+	const int due = loop_turn(&session.io_loop, timeout_ms) +
+			loop_turn(&session.control_loop, 0);
 	faults_enable(false);
 	return due;
 }

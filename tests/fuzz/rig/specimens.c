@@ -23,7 +23,8 @@ SCRIPT(net,
 	6, 0, 0, 0, 0, 1, 10, 0, 0, 2, 0, 0, 0, 0, 0, 0, 169, 254, 169, 254);
 SCRIPT(balloon,
 	STEP_REQUEST, 0, 16, 1, 2, 5, 4, 0,	/* inflate */
-	STEP_REQUEST, 2, 10, 1, 0, 9, 0, 0, 0, 0, 0, 0, 0, 0,
+	STEP_REQUEST, 2, 20,			/* the last statistic, and one more */
+	15, 0, 9, 0, 0, 0, 0, 0, 0, 0, 16, 0, 9, 0, 0, 0, 0, 0, 0, 0, 0,
 	STEP_WAIT, NUMBER(1000),
 	STEP_HOST, 4,				/* start hinting */
 	STEP_REQUEST, 3, 4, 2, 0, 0, 0, 9,
