@@ -11,7 +11,7 @@ FUZZ_MEASURED := $(call sources,devices) $(addprefix base/,http.c fields.c) \
 # The rig's __wrap_NAME stands between the product and NAME.
 FUZZ_WRAPPED := open bind connect ioctl machine_create routes \
 	monotonic_ns timerfd_create timerfd_settime timer_close pthread_cond_wait \
-	accept4 fallocate fdatasync getrandom preadv pwrite pwritev read
+	accept4 fallocate fdatasync getrandom preadv pwrite pwritev read writev
 
 # $(1) is the folder, $(2) the flags of every file, and $(3) those of the product's alone.
 define fuzz_build

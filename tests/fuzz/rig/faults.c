@@ -81,6 +81,11 @@ WRAP(ssize_t, read, int fd, void *bytes, size_t len)
 	return strikes() ? -1 : REAL(read)(fd, bytes, len);
 }
 
+WRAP(ssize_t, writev, int fd, const struct iovec *iov, int count)
+{
+	return strikes() ? -1 : REAL(writev)(fd, iov, count);
+}
+
 void shrink_send_buffer(int fd)
 {
 	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ 0 }, sizeof(int));

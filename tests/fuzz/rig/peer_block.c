@@ -138,10 +138,22 @@ static void request(struct input *in)
 		model_holds = false;
 }
 
-static void act_as_host(struct input *in)
+/* The file is short for as long as the requests that are waiting take. */
+static void truncate_briefly(uint64_t sectors)
+{
+	const size_t top = files.count - 1;
+
+	if (drive.is_read_only)
+		return;
+	model_holds = false;
+	require_ok(ftruncate(files.fds[top], (off_t)(sizes[top] - sectors * SECTOR_SIZE)));
+	session_settle();
+	require_ok(ftruncate(files.fds[top], (off_t)sizes[top]));
+}
+
+static void update(unsigned choice, struct input *in)
 {
 	static struct limits limits;
-	const uint8_t choice = take_u8(in) % 3;
 	const struct drive_patch patch = {
 		.path_on_host = choice ? refs[0] : NULL,
 		.rate_limiter = choice ? NULL : take_limits(in, &limits, &drive.rate_limiter),
@@ -150,6 +162,16 @@ static void act_as_host(struct input *in)
 
 	require(accepted(block_update(driver.dev, &drive, &patch, must_fail ? NULL : &files,
 				      &last_error)) == !must_fail);
+}
+
+static void act_as_host(struct input *in)
+{
+	const unsigned choice = take_u8(in) % 4;
+
+	if (choice == 3)
+		truncate_briefly(take_u8(in) % SECTORS);
+	else
+		update(choice, in);
 }
 
 static void close_files(void)

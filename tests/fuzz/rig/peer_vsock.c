@@ -6,6 +6,7 @@
 
 #include "devices/vsock.h"
 #include "devices/vsock_mux.h"
+#include "tests/fuzz/rig/faults.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/peer.h"
 #include "tests/fuzz/rig/session.h"
@@ -45,7 +46,8 @@ static void fill(const struct connection *c, uint8_t *bytes, size_t len, uint32_
 
 static void check(const struct connection *c, const uint8_t *bytes, size_t len, uint32_t *position)
 {
-	for (size_t i = 0; rig.streams_are_known && driver.is_honest && i < len; i++)
+	rig.streams_are_known &= driver.is_honest && !faults_have_struck();
+	for (size_t i = 0; rig.streams_are_known && i < len; i++)
 		require(bytes[i] == (uint8_t)((*position + i) % 251 + c->guest_port));
 	*position += len;
 }

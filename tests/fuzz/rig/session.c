@@ -219,16 +219,16 @@ static void act(unsigned kind, struct input *in)
 	}
 }
 
-/* The spare values of the byte go to requests and to the host. */
 static void step(struct input *in)
 {
+	static const uint8_t most_wanted[] = { STEP_REQUEST, STEP_HOST, STEP_MISBEHAVE };
 	const uint8_t byte = take_u8(in), kind = byte % 16;
 
 	session.steps_left--;
-	act(kind < STEP_KINDS ? kind : kind % 2 ? STEP_REQUEST : STEP_HOST, in);
+	act(kind < STEP_KINDS ? kind : most_wanted[kind % ARRAY_SIZE(most_wanted)], in);
 	if (!(byte & AT_ONCE))
 		catch_up();
-	else if (byte & AT_ONCE / 2)
+	else if ((byte & AFTER_A_TURN) == AFTER_A_TURN)
 		turn(0);
 }
 

@@ -20,6 +20,8 @@ enum {
 };
 /* Added to a step, this has the next one come before the device has finished. */
 #define AT_ONCE 0x80
+/* The same, but the device gets one turn. */
+#define AFTER_A_TURN 0xc0
 /* A restart with every feature and the largest queues. */
 #define START STEP_RESTART, 0, 0
 

@@ -13,11 +13,14 @@ SCRIPT(block,
 	STEP_REQUEST, 0, 2, 0, 0,		/* flush */
 	STEP_SNAPSHOT, 1,
 	STEP_REQUEST, 0, 0, 55, 40,		/* read */
-	STEP_REQUEST, 0, 3, 0, 1);		/* get the id */
+	STEP_REQUEST, 0, 3, 0, 1,		/* get the id */
+	AT_ONCE | STEP_REQUEST, 0x80, 0, 0, 100, STEP_HOST, 3, 70,	/* read from a short file */
+	AFTER_A_TURN | STEP_REQUEST, 0x80, 1, 0, 8, STEP_SNAPSHOT, 0,
+	AFTER_A_TURN | STEP_REQUEST, 0x80, 1, 0, 8, START);
 SCRIPT(net,
 	STEP_REPEAT, 3, STEP_REQUEST, 0, 100,
 	STEP_HOST, 0, 150,			/* a frame for two buffers */
-	STEP_REQUEST, 1, 80,
+	STEP_REPEAT, 70, AT_ONCE | STEP_REQUEST, 1, 80,	/* more than a turn sends */
 	STEP_REQUEST, 2, 42,			/* who has the metadata service's address? */
 	0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 6, 0, 0, 0, 0, 1, 8, 6, 0, 1, 8, 0, 6, 4, 0, 1,
 	6, 0, 0, 0, 0, 1, 10, 0, 0, 2, 0, 0, 0, 0, 0, 0, 169, 254, 169, 254);
