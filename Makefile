@@ -6,6 +6,7 @@
 # make bench    timings; FIRECRACKER=PATH adds a peer
 # make differential FIRECRACKER=PATH
 #               compare the API and the flags with those of a real Firecracker
+# make fuzz     ten minutes of each fuzzer; make fuzz-coverage shows what they reached
 # make prove    the proof of address translation and the virtqueue; prove-mutants tests it
 # make lint     formatting, static analysis and the include rule
 #
