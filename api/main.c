@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 
@@ -23,6 +24,10 @@
 #define EXIT_BAD_LEVEL 152
 #define EXIT_BAD_ARGUMENTS 153
 #define FD_TABLE_SIZE 2048
+
+#ifndef PR_SET_MEMORY_MERGE
+#define PR_SET_MEMORY_MERGE 67 /* Linux 6.4 */
+#endif
 
 static struct api api;
 static struct server server = { .answer = api_answer, .context = &api };
@@ -131,6 +136,7 @@ static int set_up(const struct options *options, struct err *e)
 		return fail_errno(e, "seed the JSON parser");
 	json_object_seed(seed | 1);
 	mallopt(M_ARENA_MAX, 1); /* a further arena costs a mapping and a look at /sys */
+	prctl(PR_SET_MEMORY_MERGE, 0UL, 0UL, 0UL, 0UL); /* merged pages would leak between guests */
 	grow_fd_table();
 	signals_install(&api.vmm);
 

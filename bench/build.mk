@@ -5,7 +5,7 @@ $(B)/bench/bench: $(call objects,$(call sources,bench sandbox)) $(BASE)
 BENCH_HOST := $(if $(filter real,$(CLOCK)),tools/with-kvm,tools/kvm-host --counted)
 
 bench: all guest $(B)/tests/probe.ext4 $(B)/bench/bench
-	$(Q)$(BENCH_HOST) --memory 8192 -- bench/run $(or $(CLOCK),counted) $(FIRECRACKER)
+	$(Q)$(BENCH_HOST) --memory 8192 -- bench/run timings $(or $(CLOCK),counted) $(FIRECRACKER)
 
 $(B)/bench/jail: $(call objects,$(call sources,bench/jail)) $(BASE)
 	$(call link)
@@ -15,5 +15,5 @@ bench-jail: all $(B)/bench/jail
 	$(Q)tools/kvm-host --counted -- bench/jail/run
 
 .PHONY: bench-limiters
-bench-limiters: all guest $(B)/tests/probe.ext4 | needs-test
-	$(Q)$(BENCH_HOST) -- /usr/bin/python3 -B bench/limiters.py $(or $(CLOCK),counted) $(FIRECRACKER)
+bench-limiters: all guest $(B)/tests/probe.ext4 $(B)/bench/bench | needs-test
+	$(Q)$(BENCH_HOST) -- bench/run limiters $(or $(CLOCK),counted) $(FIRECRACKER)

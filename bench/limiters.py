@@ -1,6 +1,6 @@
 """Measures the rate that each limiter lets through, as the guest counts it.
 
-limiters.py CLOCK_NAME [FIRECRACKER]
+limiters.py CLOCK_NAME [FIRECRACKER], in the folder that bench/run fills
 """
 
 import contextlib
@@ -13,11 +13,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/integration"))
 
-from harness import IMAGE, INITRD, KERNEL, VMM
 from harness.monitor import QUIET, Monitor
 from harness.network import GUEST, HOST, Network
 
-SPAN_S, REFILL_MS = 10, 100
+KERNEL, INITRD, IMAGE = (Path("guest", n).absolute() for n in ("vmlinux", "initrd", "base.ext4"))
+SPAN_S, REFILL_MS = 2, 100
 DISK = "/sys/block/vdb/stat"
 CARD = "/sys/class/net/eth0/statistics"
 READ = "dd if=/dev/vdb of=/dev/null iflag=direct"
@@ -120,13 +120,13 @@ def percent_of_limit(program: Path, row: Row) -> float:
     sample = f"cut -d' ' -f1 /proc/uptime; {row.counter}"
     with limited_guest(program, row) as vm:
         vm.spawn(row.load)
-        printed = vm.sh(f"sleep 1; {sample}; sleep {SPAN_S}; {sample}")
+        printed = vm.sh(f"sleep 0.3; ({sample}) >/dev/null; {sample}; sleep {SPAN_S}; {sample}")
     began, before, ended, after = map(float, printed.split())
     return 100 * (after - before) / (ended - began) / row.rate
 
 
 def main(clock: str, peer: str = "") -> None:
-    programs = [VMM, Path(peer)] if peer else [VMM]
+    programs = [Path(name).absolute() for name in ("wick-vmm", peer) if name]
     print(f"Per cent of the limit, over {SPAN_S} s of the {clock} clock.\n")
     print(f"{'':28}{'a second':>10}{'Wick':>8}" + (f"{'Firecracker':>13}" if peer else ""))
     for row in ROWS:

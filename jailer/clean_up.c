@@ -1,7 +1,6 @@
 /* A hostile monitor may have written all that is in a jail, its pid file included. */
 #include "jailer/clean_up.h"
 
-#include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
@@ -14,34 +13,6 @@
 #define scoped_folder scoped(folder_close) struct folder
 
 enum pass { CHECK, REMOVE };
-
-static void listing_drop(DIR **listing)
-{
-	if (*listing)
-		closedir(*listing);
-}
-#define scoped_listing scoped(listing_drop) DIR
-
-static int check_vacant(const struct folder *own, struct err *e)
-{
-	struct stat root, st;
-
-	if (fstatat(own->fd, "root", &root, AT_SYMLINK_NOFOLLOW) < 0)
-		return errno == ENOENT ? 0 : fail_errno(e, "examine %s/root", own->path);
-
-	scoped_listing *processes = opendir("/proc");
-	if (!processes)
-		return fail_errno(e, "list /proc");
-	for (const struct dirent *entry; (entry = readdir(processes));) {
-		scoped_heap char *its_root = xasprintf("/proc/%s/root", entry->d_name);
-
-		if (isdigit((unsigned char)entry->d_name[0]) && stat(its_root, &st) == 0 &&
-		    st.st_dev == root.st_dev && st.st_ino == root.st_ino)
-			return fail(e, "remove %s: process %s is running in it; end that first",
-				    own->path, entry->d_name);
-	}
-	return 0;
-}
 
 static int walk(const struct folder *parent, const char *name, enum pass pass, unsigned depth,
 		struct err *e);
@@ -104,7 +75,7 @@ int clean_up(const struct options *options, struct err *e)
 	if (folder_open(&jails, &base, options->name, e) < 0 ||
 	    folder_open(&own, &jails, options->id, e) < 0)
 		return e->errnum == ENOENT ? cgroups_remove(options, e) : -1;
-	if (folder_lock(&own, e) < 0 || check_vacant(&own, e) < 0 ||
+	if (folder_lock(&own, e) < 0 || folder_check_vacant(&own, "remove", e) < 0 ||
 	    walk(&jails, options->id, CHECK, 0, e) < 0 || cgroups_remove(options, e) < 0)
 		return -1;
 	return walk(&jails, options->id, REMOVE, 0, e);

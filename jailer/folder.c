@@ -1,8 +1,10 @@
 #include "jailer/folder.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include "base/fd.h"
 #include "jailer/journal.h"
@@ -69,5 +71,26 @@ int folder_set(const struct folder *folder, const char *name, const char *value,
 
 	if (fd < 0 || write_all(fd, value, strlen(value)) < 0)
 		return fail_errno(e, "write '%s' to %s/%s", value, folder->path, name);
+	return 0;
+}
+
+int folder_check_vacant(const struct folder *own, const char *action, struct err *e)
+{
+	struct stat root, st;
+
+	if (fstatat(own->fd, "root", &root, AT_SYMLINK_NOFOLLOW) < 0)
+		return errno == ENOENT ? 0 : fail_errno(e, "examine %s/root", own->path);
+
+	scoped_listing *processes = opendir("/proc");
+	if (!processes)
+		return fail_errno(e, "list /proc");
+	for (const struct dirent *entry; (entry = readdir(processes));) {
+		scoped_heap char *its_root = xasprintf("/proc/%s/root", entry->d_name);
+
+		if (isdigit((unsigned char)entry->d_name[0]) && stat(its_root, &st) == 0 &&
+		    st.st_dev == root.st_dev && st.st_ino == root.st_ino)
+			return fail(e, "%s %s: process %s is running in it; end that first", action,
+				    own->path, entry->d_name);
+	}
 	return 0;
 }

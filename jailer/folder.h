@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <dirent.h>
+
 #include <sys/stat.h>
 
 #include "base/err.h"
@@ -44,3 +46,13 @@ static inline bool folder_vanished(const struct err *e)
 {
 	return e->errnum == ENOENT || e->errnum == ENODEV; /* the latter from cgroupfs */
 }
+
+/* Fails if a process has @own's "root" as its root. */
+must_check int folder_check_vacant(const struct folder *own, const char *action, struct err *e);
+
+static inline void listing_drop(DIR **listing)
+{
+	if (*listing)
+		closedir(*listing);
+}
+#define scoped_listing scoped(listing_drop) DIR

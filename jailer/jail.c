@@ -20,7 +20,8 @@ struct builder {
 	struct jail *jail;
 	const struct options *options;
 	struct journal *journal;
-	struct folder dev, net, run;
+	struct folder own, dev, net, run;
+	bool root_existed;
 };
 
 static int explain_reuse(struct err *e)
@@ -45,14 +46,29 @@ static int refuse_mount_flag(const struct folder *folder, unsigned long flag, co
 
 static int claim_root(struct builder *b, const struct folder *base, struct err *e)
 {
-	struct folder jails, own;
+	struct folder jails;
 
 	/* Others may pass through the jail's own folder, but not open it and so hold its lock. */
 	if (folder_make(&jails, base, b->options->name, 0755, b->journal, e) < 0 ||
-	    folder_make(&own, &jails, b->options->id, 0711, b->journal, e) < 0 ||
-	    folder_lock(&own, e) < 0)
+	    folder_make(&b->own, &jails, b->options->id, 0711, b->journal, e) < 0 ||
+	    folder_lock(&b->own, e) < 0)
 		return -1;
-	return folder_make(&b->jail->root, &own, "root", 0700, b->journal, e);
+	b->root_existed = faccessat(b->own.fd, "root", F_OK, 0) == 0;
+	return folder_make(&b->jail->root, &b->own, "root", 0700, b->journal, e);
+}
+
+/*
+ * A monitor can remove the files that show its jail to be in use, but not change the mode that its
+ * root was given. Only such a root is worth a look at every process.
+ */
+static int check_unused(const struct builder *b, struct err *e)
+{
+	struct stat st;
+
+	if (!b->root_existed ||
+	    (fstat(b->jail->root.fd, &st) == 0 && (st.st_mode & ALLPERMS) != 0700))
+		return 0;
+	return folder_check_vacant(&b->own, "start a monitor in", e);
 }
 
 static int make_folders(struct builder *b, struct err *e)
@@ -222,7 +238,7 @@ int jail_build(struct jail *jail, const struct options *options, struct journal 
 	*jail = (struct jail){ 0 };
 	/* The devices come first: they show that a jail is in use before anything in it changes. */
 	if (source < 0 || make_folders(&b, e) < 0 || add_devices(&b, e) < 0 ||
-	    copy_exec_file(&b, source, &st, e) < 0)
+	    check_unused(&b, e) < 0 || copy_exec_file(&b, source, &st, e) < 0)
 		return -1;
 	if (hand_over(&b, &b.net, e) < 0 || hand_over(&b, &b.dev, e) < 0 ||
 	    hand_over(&b, &b.run, e) < 0)

@@ -19,9 +19,10 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/util.h"
+#include "seccomp/install.h"
 
 #ifndef MADV_GUARD_INSTALL
 #define MADV_GUARD_INSTALL 102 /* glibc 2.42 guards stacks with it */
@@ -105,6 +106,7 @@ static void print_filter(const char *name, void (*add_rules)(scmp_filter_ctx))
 	printf("\nstatic const struct sock_filter %s[] = {\n", name);
 	for (; pread(program, &step, sizeof(step), count * (off_t)sizeof(step)) > 0; count++)
 		printf("\t{ %#x, %u, %u, %#x },\n", step.code, step.jt, step.jf, step.k);
+	check(count <= SECCOMP_STEPS_MAX ? 0 : -E2BIG, name);
 	printf("};\nconst struct seccomp_filter seccomp_%s = {\n"
 	       "\t\"%s\", { %ld, (struct sock_filter *)%s }\n};\n",
 	       name, name, count, name);

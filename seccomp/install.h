@@ -5,6 +5,10 @@
 
 #include "base/err.h"
 
+/* In a policy this stands for the PID, which is put in as the filter is installed. */
+#define SECCOMP_OWN_PID 0x7ff0f1d0
+#define SECCOMP_STEPS_MAX 512
+
 struct seccomp_filter {
 	const char *name;
 	struct sock_fprog program;

@@ -85,7 +85,8 @@ static int open_beside(struct output *out, const char *path, struct err *e)
 		return fail_errno(e, "choose a temporary name for %s", path);
 
 	scoped_heap char *temporary = xasprintf(".wick-%016" PRIx64 ".part", random);
-	out->fd = openat(dir_fd, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	out->fd = openat(dir_fd, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+			 exists ? old.stx_mode & ACCESSPERMS : 0600);
 	if (out->fd < 0) {
 		bool folder_is_closed = errno == EACCES || errno == EPERM || errno == EROFS;
 
@@ -96,8 +97,6 @@ static int open_beside(struct output *out, const char *path, struct err *e)
 	out->temporary_name = xstrdup(temporary);
 	out->device = dir.st_dev;
 	out->inode = dir.st_ino;
-	if (exists && fchmod(out->fd, old.stx_mode & ACCESSPERMS) < 0)
-		return fail_errno(e, "give the new %s the mode of the old", path);
 	return 1;
 }
 

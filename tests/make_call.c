@@ -12,8 +12,8 @@ int main(int argc, char **argv)
 {
 	struct user_regs_struct regs;
 
-	if (argc != 3)
-		errx(2, "give a thread's id and a call's number");
+	if (argc < 3 || argc > 7)
+		errx(2, "give a thread's id, a call's number, and up to four arguments");
 
 	pid_t thread = (pid_t)strtol(argv[1], NULL, 10);
 	if (ptrace(PTRACE_SEIZE, thread, 0, 0) < 0)
@@ -29,7 +29,10 @@ int main(int argc, char **argv)
 	regs.rip -= SYSCALL_INSTRUCTION_LEN;
 	regs.rax = strtoul(argv[2], NULL, 10);
 	regs.orig_rax = -1;
-	regs.rdi = regs.rsi = regs.rdx = 0;
+
+	unsigned long long *arguments[] = { &regs.rdi, &regs.rsi, &regs.rdx, &regs.r10 };
+	for (int i = 0; i < 4; i++)
+		*arguments[i] = 3 + i < argc ? strtoull(argv[3 + i], NULL, 0) : 0;
 	if (ptrace(PTRACE_SETREGS, thread, 0, &regs) < 0 || ptrace(PTRACE_DETACH, thread, 0, 0) < 0)
 		err(1, "redirect the thread");
 	return 0;

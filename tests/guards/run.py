@@ -49,14 +49,21 @@ def build_mutants(tree, guards):
         path.write_text(source)
 
 
+def pytest(*guards):
+    tests = {f"tests/integration/{guard.test}" for guard in guards}
+    command = [sys.executable, "-B", "-m", "pytest", "-x", *sorted(tests)]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
 def run_mutants():
     """On the emulated host, where writes to the tree are thrown away."""
-    for folder in sorted((ROOT / "mutants").glob("*"), key=lambda path: int(path.name)):
-        guard = GUARDS[int(folder.name)]
-        shutil.copytree(folder, ROOT / "build", dirs_exist_ok=True)
-        command = [sys.executable, "-B", "-m", "pytest", "-x", f"tests/integration/{guard.test}"]
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-        yield report(guard, done.returncode == TESTS_FAILED and "1 failed" in done.stdout)
+    numbers = sorted(int(folder.name) for folder in (ROOT / "mutants").iterdir())
+    unchanged = pytest(*(GUARDS[number] for number in numbers))
+    assert unchanged.returncode == 0, f"a test fails with its guard in:\n{unchanged.stdout}"
+    for number in numbers:
+        shutil.copytree(ROOT / f"mutants/{number}", ROOT / "build", dirs_exist_ok=True)
+        done = pytest(GUARDS[number])
+        yield report(GUARDS[number], done.returncode == TESTS_FAILED and "1 failed" in done.stdout)
 
 
 def main(word=""):
@@ -67,6 +74,7 @@ def main(word=""):
         subprocess.run(["cp", "-a", ROOT, tree], check=True)
         caught = [*build_mutants(tree, [g for g in GUARDS if word in g.name + g.file])]
         if (tree / "mutants").exists():
+            make(tree, *PROGRAMS)
             inside = [sys.executable, "-B", "tests/guards/run.py", "--inside"]
             caught.append(subprocess.call(["tools/kvm-host", "--", *inside], cwd=tree) == 0)
     return not (caught and all(caught))

@@ -1,5 +1,6 @@
 """What the built programs and a running monitor's address space are made of."""
 
+import ctypes
 import re
 import subprocess
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD
 
+PR_SET_MEMORY_MERGE = 67
 PROGRAMS = ["wick-vmm", "wick-jailer", "wick", "wick-agent"]
 SWITCHES = {
     "-fPIE",
@@ -42,7 +44,11 @@ def test_every_file_of_a_program_was_compiled_with_the_defences(program):
 
 
 @pytest.mark.parametrize("is_restored", [False, True])
-def test_guest_ram_lies_between_guards_and_out_of_dumps(vm, snapshot, is_restored):
+def test_guest_ram_lies_between_guards_and_out_of_dumps(new_monitor, snapshot, is_restored):
+    prctl = ctypes.CDLL(None).prctl
+    vm = new_monitor(
+        preexec_fn=lambda: prctl(PR_SET_MEMORY_MERGE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    )
     (vm.load(snapshot) if is_restored else vm.configure().start()).sh("true")
     smaps = Path(f"/proc/{vm.process.pid}/smaps").read_text()
     found = re.findall(r"^(\w+)-(\w+) (\S+).*?^VmFlags:(.*?)$", smaps, re.M | re.S)

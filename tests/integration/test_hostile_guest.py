@@ -21,7 +21,7 @@ def own_memory_kib(vm):
 
 def test_a_broken_rule_stops_its_device_until_the_reset(new_monitor, network):
     vm = bare_guest.start(new_monitor("--log-path", "log", prefix=network.prefix), "rules")
-    bare_guest.await_rounds(vm, 1)
+    bare_guest.await_rounds(vm, 1, lambda: vm.get("/"))
     lines = vm.output.split("round")[0].strip().splitlines()
     assert [line.split(":")[0] for line in lines] == [
         f"{device} held" for device in bare_guest.DEVICE_IDS for _ in range(RULES)

@@ -181,6 +181,19 @@ def test_a_page_server_outside_the_jail_and_its_pid_namespace(host, jail, saved)
     wait_for(lambda: "its page server has ended" in vm.output, "the monitor to notice")
 
 
+def test_the_jailer_itself_forbids_new_privileges(jail):
+    assert_powerless(jail.start(arguments=["--no-seccomp"]), UID)
+
+
+def test_a_jail_whose_monitor_hid_its_traces_is_not_given_to_another(jail):
+    vm = jail.start()
+    for path in [*jail.root.rglob("*")]:
+        if not path.is_dir():
+            path.unlink()
+    assert f"process {vm.pid} is running in it" in jail.run("--daemonize").stderr
+    assert not any(path.is_file() or path.is_char_device() for path in jail.root.rglob("*"))
+
+
 def test_uid_0_has_no_capabilities_either(host):
     assert_powerless(host.jail(uid=0).start(prefix=PRIVILEGED), 0)
 

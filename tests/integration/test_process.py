@@ -1,5 +1,6 @@
 """wick-vmm as a process: flags, threads, filters, signals and the terminal."""
 
+import contextlib
 import dataclasses
 import fcntl
 import os
@@ -58,18 +59,26 @@ def test_no_seccomp(new_monitor, snapshot):
 @pytest.mark.parametrize(
     ("thread", "call", "name"),
     [
-        ("wick-vmm", 257, "openat"),
-        ("fc_api", 59, "execve"),
-        ("fc_api", 49, "bind"),
-        ("wick-vmm", 42, "connect"),
-        ("wick_disk", 264, "renameat"),
-        ("wick_disk", 288, "accept4"),
-        ("fc_vcpu 0", 0, "read"),
+        ("wick-vmm", "257", "openat"),
+        ("wick-vmm", "42", "connect"),
+        ("wick-vmm", "16 99 0xae80", "ioctl"),  # KVM_RUN
+        ("wick_disk", "264", "renameat"),
+        ("wick_disk", "288", "accept4"),
+        ("fc_vcpu 0", "0", "read"),
+        ("fc_api", "59", "execve"),
+        ("fc_api", "49", "bind"),
+        ("fc_api", "91 99", "fchmod"),
+        ("fc_api", "9 0 4096 5 0x22", "mmap"),  # executable
+        ("fc_api", "41 2 0x80801", "socket"),  # AF_INET
+        ("fc_api", "16 99 0x5412", "ioctl"),  # TIOCSTI
+        ("fc_api", "257 99 0 0x41 04755", "openat"),  # set-uid
+        ("fc_api", "234 0 0 34", "tgkill"),  # not of this process
     ],
 )
 def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, call, name):
     guest.get("/")
-    subprocess.run([BUILD / "tests/make-call", guest.thread(thread).name, str(call)], check=True)
+    command = [BUILD / "tests/make-call", guest.thread(thread).name, *call.split()]
+    subprocess.run(command, check=True)
     assert guest.exit_code() == 148
     shown = "main" if thread == "wick-vmm" else thread
     assert f"'{shown}' made a system call that its seccomp filter forbids: {name}" in guest.output
@@ -187,6 +196,17 @@ def test_console_input_is_not_lost_and_survives_a_restore(new_monitor, snapshot)
     assert reader.stdout == b"\n" + typed
     vm.sh("echo after the end of input >/dev/ttyS0")
     wait_for(lambda: "after the end of input" in vm.output, "the console")
+
+
+def test_input_that_the_guest_does_not_read_waits_outside_the_monitor(new_monitor, snapshot):
+    vm = new_monitor(stdin=subprocess.PIPE).load(snapshot)
+    pipe, taken = vm.process.stdin.fileno(), 0
+    os.set_blocking(pipe, False)
+    for _ in range(5):
+        with contextlib.suppress(BlockingIOError):
+            taken += os.write(pipe, bytes(16 << 20))
+        assert vm.sh("echo alive") == "alive"
+    assert taken == fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
 
 
 def test_an_unread_console_stalls_neither_guest_nor_api(new_monitor, snapshot):

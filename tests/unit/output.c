@@ -36,6 +36,7 @@ START_TEST(file_is_replaced_at_once_and_keeps_its_mode)
 	struct stat st;
 
 	file_put("f", "older", 5);
+	umask(022);
 	ck_assert_int_eq(chmod("f", 0640), 0);
 	scoped_fd reader = open("f", O_RDONLY);
 	assert_ok(output_claim_for_reading(reader, &last_error));
