@@ -110,6 +110,16 @@ func (c *client) start(config sdk.Config) (_ any, err error) {
 	return nil, c.machine.Start(c.ctx)
 }
 
+// stop leaves no monitor behind after a test that has failed.
+func (c *client) stop() {
+	if c.machine == nil {
+		return
+	}
+	if _, err := c.machine.PID(); err == nil && c.machine.StopVMM() == nil {
+		_ = c.machine.Wait(c.ctx) // which reports the signal
+	}
+}
+
 func (c *client) takeAction(action models.InstanceActionInfo) (any, error) {
 	api := sdk.NewClient(c.machine.Cfg.SocketPath, c.machine.Logger(), false)
 	_, err := api.CreateSyncAction(c.ctx, &action)

@@ -28,11 +28,9 @@ type answer struct {
 }
 
 func serve(socket io.ReadWriter) error {
-	// The SDK stops a machine when its context ends.
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
+	client := client{ctx: context.Background()}
+	defer client.stop()
 
-	client := client{ctx: ctx}
 	requests, answers := json.NewDecoder(socket), json.NewEncoder(socket)
 	for requests.More() {
 		var next request

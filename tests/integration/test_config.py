@@ -111,7 +111,7 @@ def test_logger_settings(new_monitor):
     assert re.fullmatch(rf"{TIME} \[vm1:fc_api\] Refused: GET .*\n", logged_by_a_refusal())
     vm.put("/logger", show_level=True, show_log_origin=True, level="WARNING")
     assert "level 'loud' is unknown; use Off" in vm.refusal("PUT", "/logger", {"level": "loud"})
-    assert re.search(r"\[vm1:fc_api:ERROR:api/routes.c:\d+\] Refused", logged_by_a_refusal())
+    assert re.search(r"\[vm1:fc_api:ERROR:api/dispatch.c:\d+\] Refused", logged_by_a_refusal())
     vm.put("/logger", level="Debug", show_log_origin=False)
     assert "[vm1:fc_api:DEBUG] GET /nowhere" in logged_by_a_refusal()
     vm.put("/logger", module="devices/")

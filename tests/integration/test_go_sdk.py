@@ -9,7 +9,7 @@ import pytest
 from conftest import short_folder
 from harness import IMAGE, INITRD, KERNEL, receive_all, wait_for
 from harness.go_sdk import GoSdk, SdkError
-from harness.jail import CGROUP2, GID, UID, status
+from harness.jail import CGROUP2, GID, UID, call, status
 from harness.monitor import QUIET
 from harness.network import GUEST, HOST
 
@@ -159,7 +159,7 @@ def test_boot_pause_snapshot_restore_and_stop(new_sdk, network, tmp_path):
 
 
 @pytest.mark.host_root
-def test_a_start_through_the_jailer(new_sdk, host, network):
+def test_a_start_through_the_jailer(host, network, new_sdk):
     sdk, files = new_sdk(), host.programs
     jailer = {
         "JailerBinary": files / "wick-jailer",
@@ -177,6 +177,7 @@ def test_a_start_through_the_jailer(new_sdk, host, network):
         "InitrdPath": files / INITRD.name,
         "Drives": [drive("root", files / IMAGE.name, is_root=True)],
     }
+    call("nsenter", f"--net={network.path}", *f"ip tuntap add tap0 mode tap user {UID}".split())
     sdk.Start(**PROCESS, **MACHINE | linked, **NETWORK, JailerCfg=jailer, NetNS=network.path)
     root = host.jail("jailed").root
     (sdk.folder / "vsock.sock").symlink_to(root / "vsock.sock")

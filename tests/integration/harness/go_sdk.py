@@ -55,6 +55,6 @@ class GoSdk:
 
     def close(self):
         print(self.output[-4000:])
+        self._process.terminate()  # the SDK passes this on to its monitor, which ends any call
         self._calls.close()
-        self._process.terminate()  # the SDK passes this on to its monitor
         self._process.wait(PATIENCE)
