@@ -5,6 +5,8 @@
 # make soak     the long tests
 # make bench    timings; FIRECRACKER=PATH adds a peer
 # make fuzz     ten minutes of each fuzzer; make fuzz-coverage shows what they reached
+# make differential FIRECRACKER=PATH
+#               compare the API and the flags with those of a real Firecracker
 # make prove    the proof of address translation and the virtqueue; prove-mutants tests it
 # make lint     formatting, static analysis and the include rule
 #

@@ -54,7 +54,8 @@ def test_each_line_holds_what_happened_since_the_last(new_monitor, network):
     )
     assert worked["net"] == worked["net_eth0"]
     assert worked["net"]["rx_packets_count"] >= 2 <= worked["net"]["tx_packets_count"]
-    assert worked["vsock"]["conns_added"] == 1
+    assert worked["vsock"]["conns_added"] == 1 <= worked["vsock"]["tx_queue_event_count"]
+    assert worked["vsock"]["killq_resync"] == worked["memory_hotplug"]["plug_agg"]["sum_us"] == 0
     assert idle["block"]["write_bytes"] == idle["vsock"]["rx_bytes_count"] == 0
     assert idle["latencies_us"] == worked["latencies_us"]
     assert idle["latencies_us"]["full_create_snapshot"] > 0
@@ -82,12 +83,12 @@ def test_a_full_fifo_tears_no_line_and_loses_no_count(vm, snapshot):
     vm.load(snapshot, resume_vm=False)
     for _ in range(10):
         flush(vm)
-    text = b""
-    for _ in range(3):
-        text += os.read(reader, 1 << 16)
+    os.set_blocking(reader, True)
+    with open(reader) as fifo:
+        whole = [json.loads(fifo.readline()) for _ in range(2)]
         flush(vm)
-    whole = [json.loads(line) for line in text.split(b"\n")[:-1]]
-    assert sum(line["put_api_requests"]["actions_count"] for line in whole) >= 11
+        whole.append(json.loads(fifo.readline()))
+    assert sum(line["put_api_requests"]["actions_count"] for line in whole) == 11
     assert sum(line["logger"]["missed_metrics_count"] for line in whole) > 0
 
 
