@@ -6,33 +6,42 @@
 #define SCRIPT(name, ...) static const uint8_t name[] = { START, __VA_ARGS__ }
 #define INPUT(script) { script, sizeof(script) }
 
+/* The bytes are what each peer_*.c takes, in its order. */
+enum { READ, WRITE, FLUSH, GET_ID, DISCARD };
+#define JUDGED(type, sector, count) STEP_REQUEST, 0, type, sector, count
+#define UNJUDGED(type, sector, count) STEP_REQUEST, 0x80, type, sector, count
+#define TRUNCATE(sectors) STEP_HOST, 3, sectors
+
+#define OFFER_BUFFER(len) STEP_REQUEST, 0, len
+#define SEND_FRAME(len) STEP_REQUEST, 1, len
+#define FRAME_ARRIVES(len) STEP_HOST, 0, len
+#define MAC 6, 0, 0, 0, 0, 1
+#define ASK_ARP(...)                                                                        \
+	STEP_REQUEST, 2, 42, MAC, MAC, 8, 6, 0, 1, 8, 0, 6, 4, 0, 1, MAC, 10, 0, 0, 2, MAC, \
+		__VA_ARGS__
+
+#define INFLATE(a, b, c, d) STEP_REQUEST, 0, 16, a, b, c, d, 0
+#define STATISTIC(tag) tag, 0, 9, 0, 0, 0, 0, 0, 0, 0
+#define STATISTICS(a, b) STEP_REQUEST, 2, 20, STATISTIC(a), STATISTIC(b), 0
+#define START_HINTING STEP_HOST, 4
+#define HINT(id, kib) STEP_REQUEST, 3, 4, id, 0, 0, 0, kib
+#define REPORT(kib) STEP_REQUEST, 4, 0, kib
+
 /* clang-format off */
 SCRIPT(block,
-	STEP_REQUEST, 1, 1, 62, 4,		/* write */
-	STEP_REQUEST, 0, 4, 63, 2,		/* discard */
-	STEP_REQUEST, 0, 2, 0, 0,		/* flush */
-	STEP_SNAPSHOT, 1,
-	STEP_REQUEST, 0, 0, 55, 40,		/* read */
-	STEP_REQUEST, 0, 3, 0, 1,		/* get the id */
-	AT_ONCE | STEP_REQUEST, 0x80, 0, 0, 100, STEP_HOST, 3, 70,	/* read from a short file */
-	AFTER_A_TURN | STEP_REQUEST, 0x80, 1, 0, 8, STEP_SNAPSHOT, 0,
-	AFTER_A_TURN | STEP_REQUEST, 0x80, 1, 0, 8, START);
+	JUDGED(WRITE, 62, 4), JUDGED(DISCARD, 63, 2), JUDGED(FLUSH, 0, 0),
+	STEP_SNAPSHOT, true,
+	JUDGED(READ, 55, 40), JUDGED(GET_ID, 0, 1),
+	AT_ONCE | UNJUDGED(READ, 0, 100), TRUNCATE(70),
+	AFTER_A_TURN | UNJUDGED(WRITE, 0, 8), STEP_SNAPSHOT, false,
+	AFTER_A_TURN | UNJUDGED(WRITE, 0, 8), START);
 SCRIPT(net,
-	STEP_REPEAT, 3, STEP_REQUEST, 0, 100,
-	STEP_HOST, 0, 150,			/* a frame for two buffers */
-	STEP_REPEAT, 70, AT_ONCE | STEP_REQUEST, 1, 80,	/* more than a turn sends */
-	STEP_REQUEST, 2, 42,			/* who has the metadata service's address? */
-	0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 6, 0, 0, 0, 0, 1, 8, 6, 0, 1, 8, 0, 6, 4, 0, 1,
-	6, 0, 0, 0, 0, 1, 10, 0, 0, 2, 0, 0, 0, 0, 0, 0, 169, 254, 169, 254);
+	STEP_REPEAT, 3, OFFER_BUFFER(100), FRAME_ARRIVES(150),
+	STEP_REPEAT, 70, AT_ONCE | SEND_FRAME(80),
+	ASK_ARP(169, 254, 169, 254));
 SCRIPT(balloon,
-	STEP_REQUEST, 0, 16, 1, 2, 5, 4, 0,	/* inflate */
-	STEP_REQUEST, 2, 20,			/* the last statistic, and one more */
-	15, 0, 9, 0, 0, 0, 0, 0, 0, 0, 16, 0, 9, 0, 0, 0, 0, 0, 0, 0, 0,
-	STEP_WAIT, NUMBER(1000),
-	STEP_HOST, 4,				/* start hinting */
-	STEP_REQUEST, 3, 4, 2, 0, 0, 0, 9,
-	STEP_REQUEST, 3, 4, 0, 0, 0, 0, 0,
-	STEP_REQUEST, 4, 0, 9);			/* report free pages */
+	INFLATE(1, 2, 5, 4), STATISTICS(15, 16), STEP_WAIT, NUMBER(1000),
+	START_HINTING, HINT(2, 9), HINT(0, 0), REPORT(9));
 SCRIPT(pmem, STEP_REPEAT, 3, STEP_REQUEST, 0, 0, STEP_WAIT, 100);
 SCRIPT(rng, STEP_REPEAT, 20, AT_ONCE | STEP_REQUEST, 32, STEP_WAIT, 100);
 SCRIPT(vsock,
