@@ -177,6 +177,7 @@ def test_a_start_through_the_jailer(host, network, new_sdk):
         "InitrdPath": files / INITRD.name,
         "Drives": [drive("root", files / IMAGE.name, is_root=True)],
     }
+    network.ip("link delete tap0")  # for one that belongs to the jail's user
     call("nsenter", f"--net={network.path}", *f"ip tuntap add tap0 mode tap user {UID}".split())
     sdk.Start(**PROCESS, **MACHINE | linked, **NETWORK, JailerCfg=jailer, NetNS=network.path)
     root = host.jail("jailed").root
