@@ -28,6 +28,11 @@ static void *item(const struct field *field, const struct field_list *list, size
 
 json_t *json_parse(const void *text, size_t len, struct err *e)
 {
+	return json_parse_with(text, len, 0, e);
+}
+
+json_t *json_parse_with(const void *text, size_t len, size_t flags, struct err *e)
+{
 	size_t mark = len >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 	json_error_t error;
 
@@ -37,7 +42,7 @@ json_t *json_parse(const void *text, size_t len, struct err *e)
 	}
 
 	json_t *json = json_loadb((const char *)text + mark, len - mark,
-				  JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+				  JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | flags, &error);
 	if (!json)
 		(void)fail(e, "parse JSON: line %d, column %d: %s; correct the text there",
 			   error.line, error.column, error.text);
@@ -244,6 +249,12 @@ static json_t *print_value(const struct field *field, const void *in)
 	return json_null();
 }
 
+static bool is_empty(const struct field *field, const void *in)
+{
+	return field->kind == FIELD_U32 ? !*(const uint32_t *)in :
+					  !((const struct field_list *)in)->count;
+}
+
 json_t *fields_print(const struct schema *schema, const void *in)
 {
 	json_t *object = json_object();
@@ -251,8 +262,7 @@ json_t *fields_print(const struct schema *schema, const void *in)
 	for_each_field(field, schema) {
 		const void *value = member(field, in);
 
-		if (field->unprinted_if_empty ? ((const struct field_list *)value)->count > 0 :
-						!field->unprinted)
+		if (field->unprinted_if_empty ? !is_empty(field, value) : !field->unprinted)
 			json_object_set_new(object, field->name, print_value(field, value));
 	}
 	return object;

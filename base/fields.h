@@ -36,7 +36,8 @@ struct field {
 	bool required;
 	bool nullable;	/* null counts as absent, and a number that is zero prints as null */
 	bool unprinted; /* accepted, and left out of the output */
-	bool unprinted_if_empty; /* for a list that Firecracker would refuse as unknown */
+	bool unprinted_if_empty; /* for a list or a FIELD_U32 that Firecracker would refuse as
+				    unknown */
 	uint32_t min, max;
 	const char *const *names; /* ends with NULL */
 	const struct schema *schema;
@@ -62,6 +63,8 @@ struct schema {
 
 /* Parses JSON text, with or without a byte-order mark. Errors give the line and column. */
 json_t *json_parse(const void *text, size_t len, struct err *e);
+/* The same, with more of jansson's flags. */
+json_t *json_parse_with(const void *text, size_t len, size_t flags, struct err *e);
 
 /* Fills a zeroed struct, which the caller frees with fields_free() whatever the result. */
 must_check int fields_parse(const struct schema *schema, json_t *json, void *out, struct err *e);

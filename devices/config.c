@@ -52,6 +52,8 @@ const struct schema drive_schema = {
 		     .names = NAMES("Sync", "Async")),
 	       FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true,
 		     .unprinted_if_empty = true, .max = DRIVE_LAYERS_MAX),
+	       FIELD(drive_config, size_mib, FIELD_U32, .nullable = true,
+		     .unprinted_if_empty = true, .max = DRIVE_MIB_MAX),
 	       LIMITER_FIELD(drive_config, rate_limiter)),
 };
 

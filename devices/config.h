@@ -3,6 +3,7 @@
 
 #include "base/fields.h"
 
+#define DRIVE_MIB_MAX (1024 * 1024)
 #define DRIVE_LAYERS_MAX 32
 #define DEVICE_ID_MAX 255
 
@@ -40,6 +41,7 @@ struct drive_config {
 	struct field_list
 		layers; /* paths, from the one on the base up to the one that is written */
 	struct limiter_config *rate_limiter;
+	uint32_t size_mib; /* of a drive with layers, or 0 for that of its base */
 };
 
 struct drive_patch {

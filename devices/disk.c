@@ -49,7 +49,10 @@ int disk_open(struct disk *disk, const struct drive_config *config, const struct
 	if (disk->base_fd < 0)
 		return -1;
 	disk->base_size = size;
-	disk->sectors = size / SECTOR_SIZE;
+	if (config->size_mib && (!top || config->size_mib * MiB < size))
+		return fail(e, "size_mib needs layers, and cannot be below the size of %s",
+			    config->path_on_host);
+	disk->sectors = (config->size_mib ? config->size_mib * MiB : size) / SECTOR_SIZE;
 
 	for (size_t i = 0; i < top; i++) {
 		short lock = lock_for(disk, i + 1, top);
@@ -114,13 +117,19 @@ int disk_check(const struct disk *disk, const struct disk_job *job)
 /* The highest level that holds @sector. Cuts @count to the run that it answers for. */
 static size_t find_holder(const struct disk *disk, uint64_t sector, uint64_t *count)
 {
+	const uint64_t base_sectors = disk->base_size / SECTOR_SIZE;
 	size_t level = disk->layer_count;
 
 	if (level)
 		*count = min_u64(*count, RUN_MAX_SECTORS);
 	while (level && !disk_layer_holds(&disk->layers[level - 1], sector, count))
 		level--;
-	return level;
+	if (level)
+		return level;
+	if (sector >= base_sectors)
+		return 1; /* which has a hole there, and so reads as zeros */
+	*count = min_u64(*count, base_sectors - sector);
+	return 0;
 }
 
 static uint64_t offset_in(const struct disk *disk, size_t level, uint64_t sector)

@@ -16,8 +16,7 @@ static bool is_deeper_than(json_t *json, unsigned levels)
 		if (is_deeper_than(child, levels - 1))
 			return true;
 	}
-	json_array_foreach(json, index, child)
-	{
+	json_array_foreach(json, index, child) {
 		if (is_deeper_than(child, levels - 1))
 			return true;
 	}

@@ -537,6 +537,13 @@ components:
         io_engine: {type: string, nullable: true, enum: [Sync, Async, null], default: Sync}
         rate_limiter: {$ref: '#/components/schemas/RateLimiter'}
         layers: {$ref: '#/components/schemas/Layers'}
+        size_mib:
+          description: The size of a drive with layers. By default that of its base
+          x-wick: true
+          type: integer
+          nullable: true
+          minimum: 0
+          maximum: 1048576
         socket: {type: string, nullable: true, enum: [null], description: vhost-user is refused}
     DrivePatch:
       type: object

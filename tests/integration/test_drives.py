@@ -271,3 +271,21 @@ def test_a_limiter_keeps_its_debt_in_a_snapshot_and_can_be_lifted(vm, new_monito
     assert blocks_written() == 4
     limit(clone, 0)
     assert (writer.attach(clone).wait(), blocks_written()) == ((0, 0), 9)
+
+
+@each_engine
+def test_layers_make_a_drive_larger_than_its_base(vm, new_monitor, engine):
+    base, layer = image(vm, "base", b"x" * (MIB + 512)), image(vm, "first", b"")
+    assert "size_mib needs layers" in vm.refusal(*drive(base, size_mib=2))
+    assert "below the size" in vm.refusal(*drive(base, size_mib=1, layers=[layer]))
+    vm.add_drive("d", base, layers=[layer], size_mib=3, io_engine=engine)
+    vm.configure().start().sh("printf y | dd of=/dev/vdb bs=1M seek=2 conv=fsync")
+    snapshot = vm.save()
+    vm.kill()
+
+    clone = new_monitor()
+    body = clone.load_body(snapshot)
+    body["drive_overrides"].append({"drive_id": "d", "layers": [layer, image(clone, "top", b"")]})
+    clone.put("/snapshot/load", **body)
+    content = (base.read_bytes().ljust(2 * MIB, b"\0") + b"y").ljust(3 * MIB, b"\0")
+    assert clone.sh("dd if=/dev/vdb bs=3M iflag=direct | md5sum")[:32] == md5(content)
