@@ -45,7 +45,7 @@ Q := $(if $(V),,@)
 step = $(Q)mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $(1) $@)
 
 .PHONY: all guest demo test unit-test soak bench lint format clean
-all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick
+all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick $(B)/wick-import
 guest: $(B)/guest/vmlinux $(B)/guest/initrd $(B)/guest/base.ext4
 
 needs-%:
@@ -73,7 +73,12 @@ $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
 	$(call link,$(WITHOUT_NSS) -lcap-ng)
 
 $(B)/wick: $(call objects,$(call sources,cli sandbox) jailer/host.c) $(BASE)
-	$(call link,-ljansson)
+	$(call link,-ljansson -lxxhash)
+
+# The one program with shared libraries: it needs the system's TLS and name service.
+$(B)/wick-import: STATIC := $(subst -static-pie,-pie,$(STATIC))
+$(B)/wick-import: $(call objects,$(call sources,importer)) $(BASE)
+	$(call link,-larchive -lcom_err -lcrypto -lcurl -lext2fs -ljansson -lz)
 
 $(B)/wick-agent: $(call objects,$(call sources,agent)) $(BASE)
 	$(call link)

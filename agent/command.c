@@ -1,16 +1,14 @@
 #include "agent/command.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 
 #include "base/fd.h"
 
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
+#define TERMINAL_HOLDS_MAX (128 * KiB)
 
 static struct list all = { &all, &all };
 static size_t count;
@@ -37,6 +35,11 @@ static void end_output(struct command_output *output)
 	output->stream.ended = true;
 }
 
+static bool is_readable(int fd)
+{
+	return poll(&(struct pollfd){ fd, POLLIN }, 1, 0) > 0;
+}
+
 static void on_output(struct watch *watch, uint32_t events)
 {
 	struct command_output *output = container_of(watch, struct command_output, pipe);
@@ -48,7 +51,8 @@ static void on_output(struct watch *watch, uint32_t events)
 
 		if (got > 0 && has_exited)
 			output->left_after_exit -= got;
-		if (got == 0 || (has_exited && (got < 0 || output->left_after_exit == 0)))
+		if (got == 0 || (has_exited && (got < 0 || output->left_after_exit == 0 ||
+						!is_readable(watch->fd))))
 			end_output(output);
 	}
 	changed(output->command);
@@ -59,6 +63,17 @@ static void on_input_room(struct watch *watch, uint32_t events)
 	changed(container_of(watch, struct command, input_pipe));
 }
 
+/* A terminal has no end, only Ctrl-D: one to finish a line, and one after it. */
+static void end_input(struct command *command)
+{
+	struct watch *pipe = &command->input_pipe;
+
+	if (command->terminal >= 0 && write(pipe->fd, "\4\4", 2) < 0 && errno == EAGAIN)
+		watch_set(pipe, EPOLLOUT);
+	else
+		watch_close(pipe);
+}
+
 /* Once the process stops reading, its input is left unacknowledged, which stops the host. */
 static void feed_input(struct command *command)
 {
@@ -67,9 +82,10 @@ static void feed_input(struct command *command)
 
 	if (pipe->fd < 0)
 		return;
-	if ((ring_used(ring) && ring_drain(ring, pipe->fd, SIZE_MAX) < 0 && errno != EAGAIN) ||
-	    stream_is_drained(&command->input))
+	if (ring_used(ring) && ring_drain(ring, pipe->fd, SIZE_MAX) < 0 && errno != EAGAIN)
 		watch_close(pipe);
+	else if (stream_is_drained(&command->input))
+		end_input(command);
 	else
 		watch_set(pipe, ring_used(ring) ? EPOLLOUT : 0);
 }
@@ -96,10 +112,11 @@ static void record_exit(struct command *command, int status)
 	watch_close(&command->input_pipe);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
 		struct command_output *output = &command->outputs[i];
-		int waiting = 0;
+		int waiting = TERMINAL_HOLDS_MAX;
 
-		if (output->pipe.fd < 0 || ioctl(output->pipe.fd, FIONREAD, &waiting) < 0 ||
-		    !waiting)
+		if (output->pipe.fd < 0 || !is_readable(output->pipe.fd) ||
+		    (command->terminal < 0 &&
+		     (ioctl(output->pipe.fd, FIONREAD, &waiting) < 0 || !waiting)))
 			end_output(output);
 		output->left_after_exit = waiting;
 	}
@@ -118,28 +135,6 @@ void commands_reap(void)
 	}
 }
 
-static _Noreturn void become(const struct command_line *line, const int child_ends[AGENT_STREAMS])
-{
-	const char *program = line->arguments[0];
-	sigset_t none;
-
-	setsid();
-	for (int fd = 0; fd < AGENT_STREAMS; fd++)
-		dup2(child_ends[fd], fd);
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
-	if (chdir(line->folder) < 0) {
-		dprintf(STDERR_FILENO, "wick: enter %s: %s\n", line->folder, strerror(errno));
-		_exit(EXIT_CANNOT_RUN);
-	}
-	environ = line->variables; /* the search uses the command's own PATH */
-	execvp(program, line->arguments);
-
-	int exit_code = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-	dprintf(STDERR_FILENO, "wick: run %s in the sandbox: %s\n", program, strerror(errno));
-	_exit(exit_code);
-}
-
 static int open_pipes(struct watch *ours[AGENT_STREAMS], int child_ends[AGENT_STREAMS])
 {
 	for (int stream = 0; stream < AGENT_STREAMS; stream++) {
@@ -154,15 +149,41 @@ static int open_pipes(struct watch *ours[AGENT_STREAMS], int child_ends[AGENT_ST
 	return 0;
 }
 
+void command_resize(struct command *command, struct agent_window window)
+{
+	if (command->terminal >= 0)
+		ioctl(command->terminal, TIOCSWINSZ,
+		      &(struct winsize){ window.rows, window.columns });
+}
+
+static int open_terminal(struct command *command, struct agent_window window,
+			 int child_ends[AGENT_STREAMS])
+{
+	const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+	const int master = command->outputs[0].pipe.fd = open("/dev/pts/ptmx", flags | O_NONBLOCK);
+
+	if (master < 0 || unlockpt(master) < 0)
+		return -1;
+	command->terminal = ioctl(master, TIOCGPTPEER, flags);
+	command->input_pipe.fd = fcntl(master, F_DUPFD_CLOEXEC, 0);
+	command->outputs[1].stream.ended = true;
+	command_resize(command, window);
+	for (int stream = 0; stream < AGENT_STREAMS; stream++)
+		child_ends[stream] = fcntl(command->terminal, F_DUPFD_CLOEXEC, 0);
+	return child_ends[AGENT_STDERR] < 0 ? -1 : 0;
+}
+
 static int spawn(struct command *command, const struct command_line *line, struct err *e)
 {
 	struct watch *ours[] = { &command->input_pipe, &command->outputs[0].pipe,
 				 &command->outputs[1].pipe };
 	int child_ends[] = { -1, -1, -1 };
-	pid_t pid = open_pipes(ours, child_ends) < 0 ? -1 : fork();
+	const int opened = line->wants_terminal ? open_terminal(command, line->window, child_ends) :
+						  open_pipes(ours, child_ends);
+	pid_t pid = opened < 0 ? -1 : fork();
 
 	if (pid == 0)
-		become(line, child_ends);
+		process_become(line, child_ends);
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		fd_drop(&child_ends[stream]);
 	if (pid < 0)
@@ -186,6 +207,7 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 
 	*command = (struct command){
 		.id = id,
+		.terminal = -1,
 		.input_pipe = watch_make(loop, -1, on_input_room),
 		.input = STREAM_INIT,
 		.outputs = { output, output },
@@ -210,6 +232,7 @@ void command_release(struct command *command)
 {
 	command_signal(command, SIGKILL);
 	watch_close(&command->input_pipe);
+	fd_drop(&command->terminal);
 	ring_free(&command->input.ring);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
 		watch_close(&command->outputs[i].pipe);

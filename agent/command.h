@@ -1,7 +1,7 @@
 /* A command: its process, and its streams, which wait for a host when none is attached. */
 #pragma once
 
-#include "agent/protocol.h"
+#include "agent/process.h"
 #include "base/list.h"
 #include "base/loop.h"
 
@@ -18,6 +18,7 @@ struct command {
 	pid_t pid; /* 0 once it has exited */
 	struct agent_exited result;
 	uint64_t signals_taken;
+	int terminal; /* the process's end, or -1. Held so that closing it is no hang-up */
 
 	struct watch input_pipe;
 	struct stream_receiver input;
@@ -28,15 +29,11 @@ struct command {
 	void (*notify)(void *listener);
 };
 
-struct command_line {
-	const char *folder;
-	char **arguments, **variables;
-};
-
 struct command *command_find(uint64_t id);
 struct command *command_start(struct loop *loop, uint64_t id, const struct command_line *line,
 			      struct err *e);
 void command_signal(struct command *command, int signal);
+void command_resize(struct command *command, struct agent_window window);
 void command_release(struct command *command);
 
 /* Moves input into the process, and waits for output if there is room. Call after any change. */

@@ -8,7 +8,7 @@
  *	agent: HELLO
  *	host:  SYNC, then START or ATTACH
  *	agent: ATTACHED, or REFUSED
- *	both:  the streams' messages (base/stream.h); the host may send SIGNAL
+ *	both:  the streams' messages (base/stream.h); the host may send SIGNAL and RESIZE
  *	agent: EXITED, after the last output
  *	host:  RELEASE
  */
@@ -21,6 +21,9 @@
 #define AGENT_COMMANDS_MAX 256
 #define AGENT_START_MAX (4 * MiB)
 #define AGENT_REPLY_MAX (64 * KiB)
+
+/* With this variable on the kernel's command line, the file system grows to fill its disk. */
+#define AGENT_GROW "WICK_GROW"
 
 /* Streams have the numbers of the command's descriptors. */
 enum { AGENT_STDIN, AGENT_STDOUT, AGENT_STDERR, AGENT_STREAMS };
@@ -35,6 +38,7 @@ enum agent_message {
 	AGENT_SIGNAL,
 	AGENT_EXITED,
 	AGENT_RELEASE, /* forget the command, and kill it if it still runs */
+	AGENT_RESIZE,
 };
 
 struct agent_hello {
@@ -47,13 +51,20 @@ struct agent_sync {
 	uint8_t entropy[32];
 };
 
+struct agent_window {
+	uint16_t rows, columns;
+};
+
 /*
- * Followed by the working folder, the arguments and the environment, each ended by a NUL. If the id
- * is in use this only attaches, so a host that does not know whether it arrived can send it again.
+ * Followed by the working folder, the user, the arguments and the environment, each ended by a NUL.
+ * If the id is in use this only attaches, so a host that does not know whether it arrived can send
+ * it again.
  */
 struct agent_start {
 	uint64_t id;
 	uint32_t argument_count, variable_count;
+	uint32_t has_terminal; /* whose output is all on AGENT_STDOUT */
+	struct agent_window window;
 };
 
 struct agent_attach {

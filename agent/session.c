@@ -122,13 +122,20 @@ static bool take_start(struct session *session, struct message *message)
 	if (!message_take(message, &start, sizeof(start)))
 		return false;
 
-	scoped_heap char **folder = take_strings(message, 1);
+	scoped_heap char **place = take_strings(message, 2);
 	scoped_heap char **arguments = take_strings(message, start.argument_count);
 	scoped_heap char **variables = take_strings(message, start.variable_count);
-	if (!folder || !arguments || !variables || !arguments[0])
+	if (!place || !arguments || !variables || !arguments[0])
 		return false;
 
-	const struct command_line line = { *folder, arguments, variables };
+	const struct command_line line = {
+		.folder = place[0],
+		.user = place[1],
+		.arguments = arguments,
+		.variables = variables,
+		.wants_terminal = start.has_terminal,
+		.window = start.window,
+	};
 	struct command *command = command_find(start.id) ?:
 					  command_start(session->socket.loop, start.id, &line, &e);
 	return command ? attach(session, command) : refuse(session, &e);
@@ -153,6 +160,7 @@ static bool take_for_command(struct session *session, struct message *message)
 {
 	struct command *command = session->command;
 	struct agent_signal signal;
+	struct agent_window window;
 	struct stream_mark mark;
 
 	switch (message->type) {
@@ -168,6 +176,11 @@ static bool take_for_command(struct session *session, struct message *message)
 			return false;
 		command->signals_taken++;
 		command_signal(command, (int)signal.number);
+		return true;
+	case AGENT_RESIZE:
+		if (!message_take(message, &window, sizeof(window)))
+			return false;
+		command_resize(command, window);
 		return true;
 	case AGENT_RELEASE:
 		session->command = NULL;

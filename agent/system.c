@@ -8,12 +8,14 @@
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <time.h>
 
 #include "base/fd.h"
 
 #define ROOT_DEVICE "/dev/vda"
 #define HOSTNAME "wick"
+#define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t) /* in the headers only from Linux 6.4 */
 #define NOTHING_TO_RUN (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
 /* The host's time is old by the time it arrives, so a guest that is a little ahead is right. */
@@ -80,6 +82,34 @@ static int start_loopback(struct err *e)
 	return 0;
 }
 
+static int grow_file_system(struct err *e)
+{
+	scoped_fd device = open(ROOT_DEVICE, O_RDONLY | O_CLOEXEC);
+	scoped_fd root = open("/", O_RDONLY | O_CLOEXEC);
+	struct statfs fs;
+	uint64_t bytes;
+
+	if (device < 0 || root < 0 || ioctl(device, BLKGETSIZE64, &bytes) < 0 ||
+	    fstatfs(root, &fs) < 0 ||
+	    ioctl(root, EXT4_IOC_RESIZE_FS, &(uint64_t){ bytes / fs.f_bsize }) < 0)
+		return fail_errno(e, "grow the file system");
+	return 0;
+}
+
+/* Container images leave this file to their runtime. A read-only one does without. */
+static void provide_hosts(void)
+{
+	static const char hosts[] = "127.0.0.1 localhost " HOSTNAME "\n::1 localhost\n";
+	struct stat st;
+
+	if (stat("/etc/hosts", &st) == 0 && st.st_size > 0)
+		return;
+	mkdir("/etc", 0755);
+
+	scoped_fd fd = open("/etc/hosts", O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644);
+	(void)!write(fd, hosts, strlen(hosts));
+}
+
 int system_boot(struct err *e)
 {
 	if (enter_image(e) < 0)
@@ -92,6 +122,9 @@ int system_boot(struct err *e)
 		if (symlink(links[i][1], links[i][0]) < 0)
 			return fail_errno(e, "create %s", links[i][0]);
 	}
+	if (getenv(AGENT_GROW) && grow_file_system(e) < 0)
+		return -1;
+	provide_hosts();
 	if (fd_reserve_stdio() < 0)
 		return fail_errno(e, "open /dev/null");
 	random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);

@@ -1,5 +1,5 @@
 $(B)/bench/bench: $(call objects,$(call sources,bench sandbox)) $(BASE)
-	$(call link,-ljansson)
+	$(call link,-ljansson -lxxhash)
 
 # CLOCK=real measures by the wall clock, on this machine's KVM if it has a usable one.
 BENCH_HOST := $(if $(filter real,$(CLOCK)),tools/with-kvm,tools/kvm-host --counted)

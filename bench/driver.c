@@ -152,11 +152,13 @@ uint64_t await_any_output(struct monitor *monitor)
 
 uint64_t run_echo(void)
 {
+	const struct command_spec echo = { (char *[]){ "echo", "hello", NULL },
+					   (char *[]){ "PATH=/bin", NULL } };
 	struct agent_link link;
 	uint64_t first_output = 0;
 	struct err e;
 
-	if (agent_link_init(&link, (char *[]){ "echo", "hello", NULL }, &e) < 0)
+	if (agent_link_init(&link, &echo, (struct agent_window){ 0 }, &e) < 0)
 		errx(1, "%s", e.text);
 	link.input.ended = true;
 	for (bool is_first_try = true; !link.has_exited; is_first_try = false) {

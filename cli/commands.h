@@ -1,12 +1,8 @@
-/* The subcommands. Each takes the arguments from its own name on, and returns the status. */
+/* The subcommands. */
 #pragma once
 
-#include "base/err.h"
+#include "cli/options.h"
 
-#define EXIT_WICK_FAILED 125
-
-int run_main(int argc, char **argv);
-int doctor_main(int argc, char **argv);
-
-/* Prints the error, and returns EXIT_WICK_FAILED. */
-int report(struct err *e);
+extern const struct subcommand run_command, doctor_command, df_command, prune_command;
+extern const struct subcommand image_import_command, image_ls_command, image_rm_command;
+extern const struct subcommand template_build_command, template_ls_command, template_rm_command;

@@ -42,8 +42,8 @@ static int check_seccomp(struct err *e)
 
 static int check_files(struct err *e)
 {
-	static const char *const names[] = { "wick-vmm", "guest/vmlinux", "guest/initrd",
-					     "guest/base.ext4" };
+	static const char *const names[] = { "wick-vmm", "wick-import", "guest/vmlinux",
+					     "guest/initrd", "guest/base.ext4" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		scoped_heap char *path = installed_path(names[i], e);
@@ -78,27 +78,27 @@ static const struct {
 	{ "store", check_store, "the data folder can be written" },
 };
 
-int doctor_main(int argc, char **argv)
+static int examine(const struct options *options, struct err *e)
 {
 	bool all_well = true;
-	struct err e;
 
-	if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0))
-		return fputs(help, stdout) < 0;
-	if (argc > 1) {
-		(void)fail(&e, "unknown argument '%s'; see 'wick doctor --help'", argv[1]);
-		return report(&e);
-	}
 	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
-		bool well = checks[i].check(&e) == 0;
+		bool well = checks[i].check(e) == 0;
 
 		if (!well)
-			text_sanitize(e.text, strlen(e.text));
+			text_sanitize(e->text, strlen(e->text));
 		printf("%-4s  %-7s  %s\n", well ? "ok" : "FAIL", checks[i].name,
-		       well ? checks[i].when_well : e.text);
+		       well ? checks[i].when_well : e->text);
 		all_well &= well;
 	}
 	walls_print();
 	printf("\nThis host %s run microVMs.\n", all_well ? "can" : "cannot yet");
 	return !all_well;
 }
+
+const struct subcommand doctor_command = {
+	.name = "doctor",
+	.summary = "say whether this host can run microVMs, and what to do if not",
+	.help = help,
+	.run = examine,
+};

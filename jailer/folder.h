@@ -4,11 +4,10 @@
  */
 #pragma once
 
-#include <dirent.h>
-
 #include <sys/stat.h>
 
 #include "base/err.h"
+#include "base/folder.h"
 
 /* The folders of a start stay open until the process execs or ends: the journal refers to them. */
 struct folder {
@@ -49,10 +48,3 @@ static inline bool folder_vanished(const struct err *e)
 
 /* Fails if a process has @own's "root" as its root. */
 must_check int folder_check_vacant(const struct folder *own, const char *action, struct err *e);
-
-static inline void listing_drop(DIR **listing)
-{
-	if (*listing)
-		closedir(*listing);
-}
-#define scoped_listing scoped(listing_drop) DIR

@@ -71,7 +71,7 @@ static int check_unused(const struct builder *b, struct err *e)
 	return folder_check_vacant(&b->own, "start a monitor in", e);
 }
 
-static int make_folders(struct builder *b, struct err *e)
+static int make_jail_folders(struct builder *b, struct err *e)
 {
 	const struct folder *root = &b->jail->root;
 	struct folder base;
@@ -237,7 +237,7 @@ int jail_build(struct jail *jail, const struct options *options, struct journal 
 
 	*jail = (struct jail){ 0 };
 	/* The devices come first: they show that a jail is in use before anything in it changes. */
-	if (source < 0 || make_folders(&b, e) < 0 || add_devices(&b, e) < 0 ||
+	if (source < 0 || make_jail_folders(&b, e) < 0 || add_devices(&b, e) < 0 ||
 	    check_unused(&b, e) < 0 || copy_exec_file(&b, source, &st, e) < 0)
 		return -1;
 	if (hand_over(&b, &b.net, e) < 0 || hand_over(&b, &b.dev, e) < 0 ||

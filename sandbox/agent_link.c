@@ -8,42 +8,39 @@
 #include "base/text.h"
 #include "base/unix_socket.h"
 
-#define WORKING_FOLDER "/"
 #define OK_LINE_MAX 32
 #define REASON_MAX 512
-
-static char *const variables[] = {
-	"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-	"HOME=/root",
-	NULL,
-};
 
 static uint32_t append_strings(struct buffer *buffer, char *const *strings)
 {
 	uint32_t count = 0;
 
-	for (; strings[count]; count++)
+	for (; strings && strings[count]; count++)
 		buffer_append(buffer, strings[count], strlen(strings[count]) + 1);
 	return count;
 }
 
-int agent_link_init(struct agent_link *link, char *const *arguments, struct err *e)
+int agent_link_init(struct agent_link *link, const struct command_spec *command,
+		    struct agent_window window, struct err *e)
 {
-	struct agent_start start = { 0 };
+	struct agent_start start = { .has_terminal = command->wants_terminal, .window = window };
+	const char *place[] = { command->folder ?: "/", command->user ?: "", NULL };
 
 	*link = (struct agent_link){
 		.fd = -1,
 		.channel.message_max = AGENT_REPLY_MAX,
+		.window = window,
+		.has_terminal = command->wants_terminal,
 		.input = STREAM_INIT,
 		.outputs = { STREAM_INIT, STREAM_INIT },
 	};
 	if (getrandom(&link->id, sizeof(link->id), 0) < 0)
 		return fail_errno(e, "choose an id for the command");
 	buffer_append(&link->start, &start, sizeof(start));
-	buffer_append(&link->start, WORKING_FOLDER, sizeof(WORKING_FOLDER));
+	append_strings(&link->start, (char *const *)place);
 	start.id = link->id;
-	start.argument_count = append_strings(&link->start, arguments);
-	start.variable_count = append_strings(&link->start, variables);
+	start.argument_count = append_strings(&link->start, command->arguments);
+	start.variable_count = append_strings(&link->start, command->variables);
 	memcpy(link->start.bytes, &start, sizeof(start));
 	if (link->start.len > AGENT_START_MAX)
 		return fail(e, "the command line is over %" PRIu64 " MiB; send the data on stdin",
@@ -144,6 +141,7 @@ static int take_attached(struct agent_link *link, struct message *message, struc
 		return breach(e);
 	buffer_free(&link->start);
 	link->signals_sent = attached.signals_taken;
+	link->window_is_due = link->has_terminal;
 	stream_resume_sending(&link->input);
 	for (size_t i = 0; i < ARRAY_SIZE(link->outputs); i++)
 		stream_resume_receiving(&link->outputs[i]);
@@ -221,6 +219,10 @@ static void queue_news(struct agent_link *link)
 
 		channel_send(&link->channel, AGENT_SIGNAL, &signal, sizeof(signal), NULL);
 	}
+	if (link->window_is_due)
+		channel_send(&link->channel, AGENT_RESIZE, &link->window, sizeof(link->window),
+			     NULL);
+	link->window_is_due = false;
 	for (uint32_t i = 0; i < ARRAY_SIZE(link->outputs); i++)
 		stream_acknowledge(&link->outputs[i], AGENT_STDOUT + i, &link->channel);
 	stream_send(&link->input, AGENT_STDIN, &link->channel);

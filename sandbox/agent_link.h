@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/protocol.h"
-#include "base/err.h"
+#include "sandbox/command.h"
 
 enum link_state { LINK_DOWN, LINK_CONNECTING, LINK_AWAITING_HELLO, LINK_ATTACHING, LINK_UP };
 
@@ -15,6 +15,8 @@ struct agent_link {
 	struct buffer start;   /* the START message, until the agent is known to have it */
 	struct buffer signals; /* every one so far, a byte each */
 	size_t signals_sent;
+	struct agent_window window;
+	bool has_terminal, window_is_due;
 
 	struct stream_sender input;
 	struct stream_receiver outputs[2];
@@ -23,7 +25,8 @@ struct agent_link {
 };
 
 /* Free the link whatever the result. */
-must_check int agent_link_init(struct agent_link *link, char *const *arguments, struct err *e);
+must_check int agent_link_init(struct agent_link *link, const struct command_spec *command,
+			       struct agent_window window, struct err *e);
 /* Releases the command too, if the link is up. */
 void agent_link_free(struct agent_link *link);
 

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 
@@ -79,6 +80,17 @@ static int write_output(struct exec *exec, int stream, struct err *e)
 	return 0;
 }
 
+static struct agent_window measure_window(const struct exec_request *request)
+{
+	struct winsize size;
+
+	for (int stream = 0; request->command->wants_terminal && stream < AGENT_STREAMS; stream++) {
+		if (ioctl(request->fds[stream], TIOCGWINSZ, &size) == 0 && size.ws_col)
+			return (struct agent_window){ size.ws_row, size.ws_col };
+	}
+	return (struct agent_window){ 24, 80 };
+}
+
 /* A command can ignore signals, so a user who insists ends the wait instead. */
 static void pass_on_signal(struct exec *exec)
 {
@@ -90,6 +102,11 @@ static void pass_on_signal(struct exec *exec)
 	const int signal = (int)info.ssi_signo;
 	const bool asks_to_stop = signal == SIGINT || signal == SIGTERM;
 
+	if (signal == SIGWINCH) {
+		exec->link.window = measure_window(exec->request);
+		exec->link.window_is_due = exec->request->command->wants_terminal;
+		return;
+	}
 	buffer_append_u8(&exec->link.signals, signal);
 	if (asks_to_stop &&
 	    (exec->link.has_exited || ++exec->stop_requests == STOP_REQUESTS_TO_ABANDON))
@@ -213,7 +230,7 @@ int exec_command(struct monitor *monitor, const char *vsock_path,
 		.deadline = request->timeout_ns ? now + request->timeout_ns : UINT64_MAX,
 		.last_contact = now,
 	};
-	int status = agent_link_init(&exec.link, request->arguments, e);
+	int status = agent_link_init(&exec.link, request->command, measure_window(request), e);
 
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		exec.endpoints[stream] = open_endpoint(request->fds[stream],

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "agent/protocol.h"
+#include "sandbox/command.h"
 #include "sandbox/monitor.h"
 
 struct exec_request {
-	char *const *arguments; /* ends with NULL */
+	const struct command_spec *command;
 	int fds[AGENT_STREAMS]; /* borrowed; -1 stands for /dev/null */
 	int signal_fd;		/* a signalfd whose signals are passed on, or -1 */
 	uint64_t timeout_ns;	/* or 0 */

@@ -5,7 +5,8 @@
 
 #define GUEST_CID 3
 /* The console is quiet, and there only to say why a guest died. */
-#define BOOT_ARGS "console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd"
+#define BOOT_ARGS \
+	"console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd " AGENT_GROW "=1"
 
 #define PASS(...)                                      \
 	(&(struct passed_fds){ .fds = { __VA_ARGS__ }, \
@@ -45,8 +46,8 @@ int sandbox_boot(struct sandbox *sandbox, struct sandbox_size size, const struct
 			  "boot_args", BOOT_ARGS),
 		PASS(guest->kernel, guest->initrd), e) < 0 ||
 	    put(sandbox, "/drives/root",
-		json_pack("{ss sb ss s[s]}", "drive_id", "root", "is_root_device", true,
-			  "path_on_host", "fd:0", "layers", "fd:1"),
+		json_pack("{ss sb ss s[s] si}", "drive_id", "root", "is_root_device", true,
+			  "path_on_host", "fd:0", "layers", "fd:1", "size_mib", size.disk_mib),
 		PASS(guest->image, layer), e) < 0 ||
 	    put(sandbox, "/vsock", json_pack("{si ss}", "guest_cid", GUEST_CID, "uds_path", "fd:0"),
 		PASS(vsock), e) < 0)

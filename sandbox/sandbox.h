@@ -4,7 +4,7 @@
 #include "sandbox/exec.h"
 
 struct sandbox_size {
-	uint32_t cpus, memory_mib;
+	uint32_t cpus, memory_mib, disk_mib;
 };
 
 /* Open descriptors, which the sandbox borrows. */

@@ -4,8 +4,9 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/random.h>
-#include <sys/stat.h>
+#include <xxhash.h>
 
 #include "base/fd.h"
 #include "base/unix_socket.h"
@@ -22,6 +23,17 @@ char *installed_path(const char *name, struct err *e)
 	return xasprintf("%s/%s", dirname(self), name);
 }
 
+int installed_open(const char *name, struct err *e)
+{
+	scoped_heap char *path = installed_path(name, e);
+	int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+
+	if (fd >= 0 || !path)
+		return fd;
+	(void)fail_errno(e, "open %s", path);
+	return e->errnum == ENOENT ? advise(e, "build it with 'make guest'") : -1;
+}
+
 static const char *variable(const char *name)
 {
 	const char *value = getenv(name);
@@ -29,7 +41,7 @@ static const char *variable(const char *name)
 	return value && *value ? value : NULL;
 }
 
-static char *home_path(const char *name)
+char *store_path(const char *name)
 {
 	const char *own = variable("WICK_HOME"), *data = variable("XDG_DATA_HOME");
 	const char *home = variable("HOME");
@@ -38,76 +50,100 @@ static char *home_path(const char *name)
 		return xasprintf("%s/%s", own, name);
 	if (data && *data == '/')
 		return xasprintf("%s/wick/%s", data, name);
+	errno = ENOENT;
 	return home ? xasprintf("%s/.local/share/wick/%s", home, name) : NULL;
 }
 
-static int make_folders(char *path)
+int store_open(const char *name, struct err *e)
 {
-	if (mkdir(path, 0700) == 0 || errno == EEXIST)
-		return 0;
-	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-		*slash = '\0';
-		int result = access(path, F_OK) == 0 ? 0 : mkdir(path, 0700);
-		*slash = '/';
-		if (result < 0 && errno != EEXIST)
-			return -1;
-	}
-	return mkdir(path, 0700) < 0 && errno != EEXIST ? -1 : 0;
+	scoped_heap char *path = store_path(name);
+
+	if (!path)
+		return fail(e, "find Wick's data folder: HOME is not set; set it or WICK_HOME");
+
+	int fd = make_folders(path, 0700) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fd >= 0)
+		return fd;
+	(void)fail_errno(e, "create %s", path);
+	return advise(e, "set WICK_HOME to a folder that you can write");
 }
 
-char *store_folder(const char *name, struct err *e)
+int store_enter_tmp(struct err *e)
 {
-	char *path = home_path(name);
+	scoped_fd tmp = store_open("tmp", e);
 
-	if (!path) {
-		(void)fail(e, "find Wick's data folder: HOME is not set; set it or WICK_HOME");
-	} else if (make_folders(path) < 0) {
-		(void)fail_errno(e, "create %s", path);
-		(void)advise(e, "set WICK_HOME to a folder that you can write");
-		free(path);
-		path = NULL;
-	}
-	return path;
+	if (tmp >= 0 && TEMP_FAILURE_RETRY(flock(tmp, LOCK_SH)) < 0)
+		return fail_errno(e, "lock a folder in the store");
+	return fd_take(&tmp);
+}
+
+int store_write(int folder, const char *name, const void *bytes, size_t len, struct err *e)
+{
+	scoped_fd fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+	if (fd < 0 || write_all(fd, bytes, len) < 0 || fsync(fd) < 0)
+		return fail_errno(e, "write %s to the store", name);
+	return 0;
+}
+
+/* Each job has a byte of one empty file, so no lock leaves a name behind. */
+int store_await_turn(const char *job, struct err *e)
+{
+	struct flock lock = { .l_type = F_WRLCK,
+			      .l_start = (off_t)(XXH64(job, strlen(job), 0) >> 2),
+			      .l_len = 1 };
+	scoped_fd home = store_open(".", e);
+
+	if (home < 0)
+		return -1;
+
+	scoped_fd fd = openat(home, "lock", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	if (fd < 0 || TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &lock)) < 0)
+		return fail_errno(e, "lock the store");
+	return fd_take(&fd);
+}
+
+/* Going through the folder's descriptor keeps the path within a socket address's limit. */
+static char *temporary_path(int tmp)
+{
+	uint64_t random = 0;
+
+	(void)!getrandom(&random, sizeof(random), 0);
+	return xasprintf("/proc/self/fd/%d/%" PRIx64, tmp, random);
 }
 
 int store_nameless_file(struct err *e)
 {
-	scoped_heap char *folder = store_folder("tmp", e);
+	scoped_fd tmp = store_enter_tmp(e);
 
-	if (!folder)
+	if (tmp < 0)
 		return -1;
 
-	int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	int fd = openat(tmp, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	if (fd < 0 && errno == EOPNOTSUPP) {
-		scoped_heap char *path = xasprintf("%s/XXXXXX", folder);
+		scoped_heap char *path = temporary_path(tmp);
 
-		fd = mkostemp(path, O_CLOEXEC);
+		fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 		if (fd >= 0)
 			unlink(path);
 	}
-	return fd < 0 ? fail_errno(e, "create a file in %s", folder) : fd;
+	return fd < 0 ? fail_errno(e, "create a file in the store") : fd;
 }
 
 int store_nameless_socket(int *handle, struct err *e)
 {
-	scoped_heap char *folder = store_folder("tmp", e);
-	uint64_t random;
+	scoped_fd tmp = store_enter_tmp(e);
 
-	if (!folder)
+	if (tmp < 0)
 		return -1;
 
-	/* Going through the folder's descriptor keeps the path within a socket address's limit. */
-	scoped_fd folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (folder_fd < 0 || getrandom(&random, sizeof(random), 0) < 0)
-		return fail_errno(e, "create a socket in %s", folder);
-
-	scoped_heap char *path = xasprintf("/proc/self/fd/%d/%" PRIx64, folder_fd, random);
+	scoped_heap char *path = temporary_path(tmp);
 	scoped_fd fd = unix_listen(path, e);
 	if (fd < 0)
-		return wrap(e, "create a socket in %s", folder);
+		return wrap(e, "create a socket in the store");
 	*handle = open(path, O_PATH | O_CLOEXEC);
 
-	int result = *handle < 0 ? fail_errno(e, "open a socket in %s", folder) : fd_take(&fd);
+	int result = *handle < 0 ? fail_errno(e, "open a socket in the store") : fd_take(&fd);
 	unlink(path);
 	return result;
 }

@@ -2,12 +2,27 @@
 #pragma once
 
 #include "base/err.h"
+#include "base/folder.h"
+
+#define STORE_BUILT_IN "built-in" /* the snapshots of the built-in image */
 
 /* The path of a file that was installed with this program, such as "guest/vmlinux". */
 char *installed_path(const char *name, struct err *e);
+int installed_open(const char *name, struct err *e);
 
-/* The path of a folder under WICK_HOME, which is made if it is missing. */
-char *store_folder(const char *name, struct err *e);
+/* A path under WICK_HOME. It is NULL, with ENOENT, if no variable says where that is. */
+char *store_path(const char *name);
+/* Opens a folder under WICK_HOME, and makes it if it is missing. */
+int store_open(const char *name, struct err *e);
+/* Opens tmp/, which is not swept until this is closed or unlocked. */
+int store_enter_tmp(struct err *e);
+
+/* Creates a file, and syncs it. */
+must_check int store_write(int folder, const char *name, const void *bytes, size_t len,
+			   struct err *e);
+
+/* Waits until no other process does @job. Closing the result ends our turn. */
+int store_await_turn(const char *job, struct err *e);
 
 /* These leave no name behind, so the system frees them however their users end. */
 int store_nameless_file(struct err *e);

@@ -2,209 +2,86 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
 #include "base/fd.h"
+#include "importer/protocol.h"
+#include "sandbox/image.h"
 #include "sandbox/store.h"
 
-#define TEMPLATE_VERSION 1
-
-/* Written last and removed first, so a template that has this file is whole. */
-#define SOURCES_FILE "sources"
-
-struct template
+static int not_text(const char *text, struct err *e)
 {
-	struct sandbox_size size;
-	struct guest_files guest;
-	struct buffer sources; /* the identity of everything that the snapshot depends on */
-	char *path;
-	int folder;
-	struct snapshot_files snapshot;
-};
-
-static void close_snapshot(struct template *template)
-{
-	fd_drop(&template->snapshot.state);
-	fd_drop(&template->snapshot.memory);
-	fd_drop(&template->snapshot.layer);
+	return fail(e, "'%.200s' is not UTF-8, which a template's settings must be", text);
 }
 
-static void template_close(struct template *template)
+static int set_text(json_t *settings, const char *key, const char *text, struct err *e)
 {
-	close_snapshot(template);
-	fd_drop(&template->guest.kernel);
-	fd_drop(&template->guest.initrd);
-	fd_drop(&template->guest.image);
-	fd_drop(&template->folder);
-	buffer_free(&template->sources);
-	free(template->path);
+	return text && json_object_set_new(settings, key, json_string(text)) < 0 ?
+		       not_text(text, e) :
+		       0;
 }
 
-static int open_source(struct template *template, const char *name, int *fd, struct err *e)
+static int extend_list(json_t *settings, const char *key, char *const *texts, struct err *e)
 {
-	scoped_heap char *path = installed_path(name, e);
-	struct stat st;
-
-	if (!path)
-		return -1;
-	*fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (*fd < 0 || fstat(*fd, &st) < 0) {
-		(void)fail_errno(e, "open %s", path);
-		return e->errnum == ENOENT ? advise(e, "build it with 'make guest'") : -1;
+	if (!json_object_get(settings, key))
+		json_object_set_new(settings, key, json_array());
+	for (; texts && *texts; texts++) {
+		if (json_array_append_new(json_object_get(settings, key), json_string(*texts)) < 0)
+			return not_text(*texts, e);
 	}
-	buffer_printf(&template->sources, "%s %jd %jd.%09ld\n", name, (intmax_t)st.st_size,
-		      (intmax_t)st.st_mtim.tv_sec, st.st_mtim.tv_nsec);
 	return 0;
 }
 
-static int template_open(struct template *template, struct err *e)
+/* Turns an image's settings into the template's. */
+static int describe(json_t *settings, const struct template_spec *spec, struct sandbox_size size,
+		    struct err *e)
 {
-	scoped_heap char *name = xasprintf("templates/builtin-%ucpu-%umib", template->size.cpus,
-					   template->size.memory_mib);
-
-	buffer_printf(&template->sources, "wick template %d\n", TEMPLATE_VERSION);
-	if (open_source(template, "guest/vmlinux", &template->guest.kernel, e) < 0 ||
-	    open_source(template, "guest/initrd", &template->guest.initrd, e) < 0 ||
-	    open_source(template, "guest/base.ext4", &template->guest.image, e) < 0)
+	json_object_del(settings, "imported");
+	json_object_update_new(
+		settings, json_pack("{si sI ss? si si si si}", "version", TEMPLATE_VERSION, "built",
+				    (json_int_t)(realtime_ns() / NS_PER_S), "image", spec->image,
+				    "cpus", size.cpus, "memory_mib", size.memory_mib, "disk_mib",
+				    size.disk_mib, "timeout_s", spec->timeout_s));
+	if (extend_list(settings, "env", spec->defaults.variables, e) < 0 ||
+	    set_text(settings, "user", spec->defaults.user, e) < 0 ||
+	    set_text(settings, "workdir", spec->defaults.folder, e) < 0 ||
+	    extend_list(settings, "setup", spec->setup, e) < 0 ||
+	    set_text(settings, "start", spec->start, e) < 0)
 		return -1;
-	template->path = store_folder(name, e);
-	if (!template->path)
+	return set_text(settings, "ready", spec->ready, e);
+}
+
+/* The link keeps the disk, whatever becomes of the image's name. */
+static int fill(const struct draft *draft, const struct origin *image, json_t *settings,
+		struct err *e)
+{
+	scoped_heap char *text = json_dumps(settings, JSON_COMPACT);
+
+	if (!image->disk_is_built_in &&
+	    linkat(image->folder, IMAGE_DISK, draft->folder, IMAGE_DISK, 0) < 0)
+		return fail_errno(e, "link to the disk of %s", image->title);
+	return store_write(draft->folder, origin_description(ORIGIN_TEMPLATE), text, strlen(text),
+			   e);
+}
+
+int template_build(const struct template_spec *spec, const struct progress *progress, struct err *e)
+{
+	scoped_heap char *folder_name = origin_folder_name(ORIGIN_TEMPLATE, spec->name, e);
+	scoped_origin image = ORIGIN_INIT;
+	scoped_draft draft = DRAFT_INIT;
+
+	if (!folder_name || image_obtain(&image, spec->image, e) < 0)
 		return -1;
-	template->folder = open(template->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	return template->folder < 0 ? fail_errno(e, "open %s", template->path) : 0;
-}
 
-/* Creating unlinks the old file, which clones that are still running keep for themselves. */
-static int open_part(struct template *template, const char *name, bool create, struct err *e)
-{
-	if (create)
-		unlinkat(template->folder, name, 0);
-
-	int fd = openat(template->folder, name,
-			O_CLOEXEC | (create ? O_RDWR | O_CREAT | O_EXCL : O_RDONLY), 0600);
-	return fd < 0 ? fail_errno(e, "open %s/%s", template->path, name) : fd;
-}
-
-static int open_snapshot(struct template *template, bool create, struct err *e)
-{
-	struct snapshot_files *files = &template->snapshot;
-
-	close_snapshot(template);
-	files->state = open_part(template, "state", create, e);
-	files->memory = files->state < 0 ? -1 : open_part(template, "memory", create, e);
-	files->layer = files->memory < 0 ? -1 : open_part(template, "layer", create, e);
-	return files->layer < 0 ? -1 : 0;
-}
-
-static bool open_if_current(struct template *template)
-{
-	const struct buffer *sources = &template->sources;
-	scoped_heap char *stored = xzalloc(sources->len + 1);
-	struct err ignored;
-	scoped_fd fd = open_part(template, SOURCES_FILE, false, &ignored);
-
-	return fd >= 0 && read(fd, stored, sources->len + 1) == (ssize_t)sources->len &&
-	       memcmp(stored, sources->bytes, sources->len) == 0 &&
-	       open_snapshot(template, false, &ignored) == 0;
-}
-
-static int boot_and_save(struct template *template, const struct progress *progress, struct err *e)
-{
-	/* This waits for the agent, and leaves what every command needs in the page cache. */
-	const struct exec_request warm_up = { (char *[]){ "sh", "-c", "true", NULL },
-					      { -1, -1, -1 },
-					      .signal_fd = -1 };
-	scoped_sandbox sandbox = SANDBOX_INIT;
-	struct exec_result result;
-
-	if (sandbox_boot(&sandbox, template->size, &template->guest, template->snapshot.layer, e) <
-		    0 ||
-	    sandbox_exec(&sandbox, &warm_up, &result, e) < 0)
-		return wrap(e, "boot the built-in image in %u MiB", template->size.memory_mib);
-	if (result.how != EXEC_EXITED || result.code != 0)
-		return fail(e,
-			    "the built-in image cannot run a shell; rebuild it with 'make guest'");
-	progress->step_done(progress->context, "boot");
-	if (sandbox_save(&sandbox, &template->snapshot, e) < 0)
-		return wrap(e, "save the template in %s", template->path);
-	return 0;
-}
-
-static int mark_whole(struct template *template, struct err *e)
-{
-	scoped_fd fd = open_part(template, SOURCES_FILE, true, e);
-
-	if (fd < 0)
+	const struct sandbox_size size = snapshot_size(&image, spec->size);
+	json_auto_t *settings = json_deep_copy(image.settings) ?: json_object();
+	if (describe(settings, spec, size, e) < 0 || draft_begin(&draft, e) < 0 ||
+	    fill(&draft, &image, settings, e) < 0)
 		return -1;
-	if (write_all(fd, template->sources.bytes, template->sources.len) < 0)
-		return fail_errno(e, "write %s/" SOURCES_FILE, template->path);
-	return 0;
-}
 
-static void discard(struct template *template)
-{
-	static const char *const names[] = { SOURCES_FILE, "state", "memory", "layer" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		unlinkat(template->folder, names[i], 0);
-	fsync(template->folder);
-}
-
-static int build(struct template *template, const struct progress *progress, struct err *e)
-{
-	progress->building(progress->context);
-	discard(template);
-	if (open_snapshot(template, true, e) < 0 || boot_and_save(template, progress, e) < 0 ||
-	    mark_whole(template, e) < 0) {
-		discard(template);
+	scoped_heap char *title = xasprintf("template '%s'", spec->name);
+	const struct origin borrowed = { title, draft.folder, image.disk, image.disk_is_built_in,
+					 settings };
+	if (snapshot_build(&borrowed, size, progress, e) < 0)
 		return -1;
-	}
-	progress->step_done(progress->context, "snapshot");
-	return open_snapshot(template, false, e);
-}
-
-static int lock(struct template *template, int operation, struct err *e)
-{
-	if (TEMP_FAILURE_RETRY(flock(template->folder, operation)) < 0)
-		return fail_errno(e, "lock %s", template->path);
-	return 0;
-}
-
-/* Runs that find no template queue for the lock, so that one builds and the others share. */
-static int obtain(struct template *template, bool must_rebuild, const struct progress *progress,
-		  struct err *e)
-{
-	if (lock(template, LOCK_SH, e) < 0)
-		return -1;
-	if (must_rebuild || !open_if_current(template)) {
-		if (lock(template, LOCK_EX, e) < 0)
-			return -1;
-		if ((must_rebuild || !open_if_current(template)) &&
-		    build(template, progress, e) < 0)
-			return -1;
-	}
-	return lock(template, LOCK_UN, e);
-}
-
-int template_clone(struct sandbox *sandbox, struct sandbox_size size,
-		   const struct progress *progress, struct err *e)
-{
-	scoped(template_close) struct template template = {
-		.size = size,
-		.guest = { -1, -1, -1 },
-		.folder = -1,
-		.snapshot = { -1, -1, -1 },
-	};
-
-	if (template_open(&template, e) < 0 || obtain(&template, false, progress, e) < 0)
-		return -1;
-	if (sandbox_clone(sandbox, template.guest.image, &template.snapshot, e) < 0) {
-		sandbox_destroy(sandbox);
-		if (e->kind == ERR_OTHER || obtain(&template, true, progress, e) < 0 ||
-		    sandbox_clone(sandbox, template.guest.image, &template.snapshot, e) < 0)
-			return -1;
-	}
-	progress->step_done(progress->context, "restore");
-	return 0;
+	return origin_commit(&draft, ORIGIN_TEMPLATE, spec->name, e);
 }

@@ -1,14 +1,18 @@
-/* The built-in image, booted once for each size and kept as a snapshot to clone. */
+/* Builds a named template. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/snapshot.h"
 
-struct progress {
-	void (*building)(void *context);
-	void (*step_done)(void *context, const char *step);
-	void *context;
+struct template_spec {
+	const char *name;
+	const char *image; /* NULL: the built-in one */
+	struct sandbox_size size;
+	struct command_spec defaults; /* its variables, user and folder */
+	char *const *setup;	      /* shell commands; ends with NULL */
+	const char *start, *ready;
+	uint32_t timeout_s; /* of each command, or 0 */
 };
 
-/* Builds the template first if it is missing, stale, damaged, or from another kind of CPU. */
-must_check int template_clone(struct sandbox *sandbox, struct sandbox_size size,
-			      const struct progress *progress, struct err *e);
+/* Replaces any template of that name, once the new one is whole. */
+must_check int template_build(const struct template_spec *spec, const struct progress *progress,
+			      struct err *e);

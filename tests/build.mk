@@ -17,5 +17,5 @@ $(B)/tests/unit: $(call sanitized,$(UNIT))
 unit-test: $(B)/tests/unit
 	$(Q)$<
 
-include tests/integration/build.mk tests/differential/build.mk
+include tests/integration/build.mk tests/differential/build.mk tests/images/build.mk
 include $(wildcard tests/fuzz/build.mk tests/proof/build.mk)

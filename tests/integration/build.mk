@@ -19,13 +19,13 @@ $(B)/tests/stock/initrd: $(B)/wick-agent tests/guest/make-stock-guest \
 	$(Q)tests/guest/make-stock-guest $(@D) $<
 
 TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
-TEST_FILES += $(B)/tests/print-routes
+TEST_FILES += $(B)/tests/print-routes $(B)/tests/debian/index.json
 include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 
 .PHONY: guest-test tool-test
 # One after the other, since each may start an emulated host.
-test: $(TEST_FILES) unit-test
+test: $(TEST_FILES) unit-test image-test
 	$(Q)$(MAKE) --no-print-directory tool-test
 	$(Q)$(MAKE) --no-print-directory guest-test
 

@@ -1,14 +1,12 @@
 import contextlib
-import os
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, WICK
 from harness.monitor import Monitor
 from harness.network import Network
+from harness.wick import Wick
 
 
 @contextlib.contextmanager
@@ -66,30 +64,6 @@ def guest(new_monitor, snapshot):
 def network():
     with contextlib.closing(Network()) as network:
         yield network
-
-
-class Wick:
-    def __init__(self, home):
-        self.home = home
-        self.environment = {**os.environ, "WICK_HOME": str(home)}
-
-    def start(self, *arguments, prefix=(), program=WICK, **popen):
-        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        command = [*prefix, program, *arguments]
-        return subprocess.Popen(command, **{"env": self.environment, **pipes, **popen})
-
-    def __call__(self, *arguments, input=b"", **options):
-        with self.start(*arguments, **options) as process:
-            try:
-                output = process.communicate(input, PATIENCE)
-            finally:
-                process.kill()
-        return subprocess.CompletedProcess(arguments, process.returncode, *output)
-
-    def sh(self, script, *options, input=b""):
-        done = self("run", *options, "--", "sh", "-c", script, input=input)
-        assert done.returncode == 0, done
-        return done.stdout.decode().strip()
 
 
 @pytest.fixture(scope="session")

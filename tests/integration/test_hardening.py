@@ -35,7 +35,12 @@ def test_a_program_is_a_static_pie_with_full_relro(program):
     assert " RWE " not in readelf(program, "-l")
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_importer_is_a_pie_with_full_relro():
+    assert re.search(r"FLAGS_1.* NOW PIE", readelf("wick-import", "-d"))
+    assert "GNU_RELRO" in readelf("wick-import", "-l")
+
+
+@pytest.mark.parametrize("program", [*PROGRAMS, "wick-import"])
 def test_every_file_of_a_program_was_compiled_with_the_defences(program):
     commands = re.findall(r"GNU C.*", readelf(program, "-p", ".GCC.command.line"))
     assert {frozenset(SWITCHES - set(command.split())) for command in commands} == {frozenset()}

@@ -15,7 +15,7 @@ from harness import BUILD, PATIENCE, wait_for
 from harness.monitor import read_reply, request_bytes
 
 PIDFD_GETFD = 438
-TEMPLATE = "templates/builtin-1cpu-256mib"
+TEMPLATE = "built-in/1cpu-256mib-10240mib"
 
 
 def steps(done):
@@ -25,10 +25,6 @@ def steps(done):
 
 def monitor_of(process):
     return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
-
-
-def files_in(home):
-    return {path: path.stat().st_mtime_ns for path in home.rglob("*") if not path.is_dir()}
 
 
 def start_script(wick, script, *options):
@@ -87,10 +83,10 @@ def test_ways_to_fail(wick, command, status, message):
 
 
 def test_nothing_that_it_writes_outlives_it(wick):
-    before = files_in(wick.home)
+    before = wick.files()
     assert wick.sh("echo x >/x; rm -rf /bin /etc /usr /dev 2>&-; echo /bin/* /x") == "/bin/* /x"
     assert wick.sh("cat /etc/passwd; ! test -e /x").startswith("root:")
-    assert files_in(wick.home) == before
+    assert wick.files() == before
 
 
 def test_each_run_has_the_time_and_its_own_entropy(wick):
@@ -131,12 +127,12 @@ def test_signals_are_passed_on_and_the_third_interrupt_ends_the_run(wick):
 
 
 def test_the_monitor_does_not_outlive_a_killed_wick(wick):
-    before = files_in(wick.home)
+    before = wick.files()
     process = start_script(wick, "echo; sleep 1000")
     monitor = os.pidfd_open(monitor_of(process))
     process.kill()
     assert select.select([monitor], [], [], PATIENCE)[0]
-    assert files_in(wick.home) == before
+    assert wick.files() == before
 
 
 def test_a_killed_monitor_is_reported(wick):
@@ -186,7 +182,7 @@ def test_first_runs_share_one_build_and_later_ones_only_clone(new_wick):
     assert steps(new_wick("run", "--timings", "true")) == ["restore", "command"]
 
 
-def test_a_damaged_stale_or_half_built_template_is_rebuilt(new_wick, tmp_path):
+def test_a_damaged_stale_or_half_built_snapshot_is_rebuilt(new_wick, tmp_path):
     copy = tmp_path / "wick"
     (tmp_path / "guest").mkdir()
     shutil.copy(BUILD / "wick", copy)
@@ -198,9 +194,10 @@ def test_a_damaged_stale_or_half_built_template_is_rebuilt(new_wick, tmp_path):
         return steps(new_wick("run", "--timings", "true", program=copy))[:2] == ["boot", "snapshot"]
 
     with new_wick.start("run", "true", program=copy) as first:
-        wait_for((new_wick.home / TEMPLATE / "layer").exists, "the build")
+        wait_for(lambda: [*new_wick.home.glob("tmp/*/layer")], "the build")
         first.kill()
     assert is_rebuilt()
+    assert not [*new_wick.home.glob("tmp/*")]
     os.truncate(new_wick.home / TEMPLATE / "state", 1000)
     assert is_rebuilt()
     (tmp_path / "guest/initrd").touch()
@@ -224,6 +221,9 @@ def test_a_damaged_stale_or_half_built_template_is_rebuilt(new_wick, tmp_path):
         (["run", "--timeout", "nan", "true"], "--timeout 'nan' is invalid; give seconds"),
         (["run", "--timeout"], "--timeout has no value"),
         (["run", "--frobnicate", "true"], "unknown option '--frobnicate'; see 'wick run --help'"),
+        (["run", "-w", "x", "true"], "--workdir 'x' is relative"),
+        (["run", "-e", "=x", "true"], "--env '=x' has no name"),
+        (["run", "--image=../a", "--template=b"], "give --image or --template"),
         (["walk"], "unknown command 'walk'; see 'wick --help'"),
     ],
 )

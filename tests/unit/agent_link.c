@@ -12,8 +12,10 @@ static int listener, agent_fd;
 
 static void setup(void)
 {
+	const struct command_spec command = { (char *[]){ "echo", "hi", NULL } };
+
 	listener = unix_listen("v", &last_error);
-	assert_ok(agent_link_init(&host, (char *[]){ "echo", "hi", NULL }, &last_error));
+	assert_ok(agent_link_init(&host, &command, (struct agent_window){ 0 }, &last_error));
 }
 
 static void teardown(void)

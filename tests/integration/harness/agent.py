@@ -31,8 +31,8 @@ class Connection:
 
 
 def start_message(command_id, arguments):
-    strings = b"".join(text.encode() + b"\0" for text in ["/", *arguments, "PATH=/bin"])
-    return command_id + struct.pack("<II", len(arguments), 1) + strings
+    strings = b"".join(text.encode() + b"\0" for text in ["/", "", *arguments, "PATH=/bin"])
+    return command_id + struct.pack("<IIIHH", len(arguments), 1, 0, 0, 0) + strings
 
 
 class Command:

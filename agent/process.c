@@ -1,0 +1,57 @@
+#include "agent/process.h"
+
+#include <grp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "agent/user.h"
+#include "base/fd.h"
+#include "base/folder.h"
+
+#define EXIT_WICK_FAILED 125
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* As in Docker, root makes a missing folder, and the user must be able to enter it. */
+static int enter_as(const char *folder, const struct user *user, struct err *e)
+{
+	scoped_heap char *path = xstrdup(folder);
+
+	if (make_folders(path, 0755) < 0)
+		return fail_errno(e, "create %s in the sandbox", folder);
+	for (int fd = 0; user->uid && fd < AGENT_STREAMS; fd++) /* for /dev/stdout and its like */
+		(void)!fchown(fd, user->uid, user->gid);
+	if (setgroups(user->group_count, user->groups) < 0 || setgid(user->gid) < 0 ||
+	    setuid(user->uid) < 0)
+		return fail_errno(e, "become user %u in the sandbox", user->uid);
+	return chdir(folder) < 0 ? fail_errno(e, "enter %s in the sandbox", folder) : 0;
+}
+
+void process_become(const struct command_line *line, const int streams[AGENT_STREAMS])
+{
+	const char *program = line->arguments[0];
+	struct user user;
+	sigset_t none;
+	struct err e;
+
+	setsid();
+	for (int fd = 0; fd < AGENT_STREAMS; fd++)
+		dup2(streams[fd], fd);
+	if (line->wants_terminal)
+		ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	if (user_find(&user, line->user, &e) < 0 || enter_as(line->folder, &user, &e) < 0) {
+		dprintf(STDERR_FILENO, "wick: %s\n", e.text);
+		_exit(EXIT_WICK_FAILED);
+	}
+	environ = line->variables; /* the search uses the command's own PATH */
+	setenv("HOME", user.home, false);
+	execvp(program, line->arguments);
+
+	int exit_code = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	dprintf(STDERR_FILENO, "wick: run %s in the sandbox: %s\n", program, strerror(errno));
+	_exit(exit_code);
+}

@@ -1,0 +1,74 @@
+#include "agent/user.h"
+
+#include <grp.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool parse_id(const char *text, uint32_t *id)
+{
+	uint64_t number;
+
+	if (!parse_u64(text, strlen(text), UINT32_MAX - 1, &number))
+		return false;
+	*id = number;
+	return true;
+}
+
+static const struct passwd *find_account(const char *name, const uid_t *uid)
+{
+	FILE *file = fopen("/etc/passwd", "re");
+	const struct passwd *entry = NULL;
+
+	while (file && (entry = fgetpwent(file)) &&
+	       (uid ? entry->pw_uid != *uid : strcmp(entry->pw_name, name) != 0))
+		continue;
+	if (file)
+		(void)fclose(file);
+	return entry;
+}
+
+/* Takes the id of the group @name, or else the groups that list @member. */
+static bool scan_groups(struct user *user, const char *name, const char *member)
+{
+	FILE *file = fopen("/etc/group", "re");
+	bool is_found = false;
+
+	for (const struct group *entry; file && !is_found && (entry = fgetgrent(file));) {
+		is_found = name && strcmp(entry->gr_name, name) == 0;
+		if (is_found)
+			user->gid = entry->gr_gid;
+		for (char **listed = entry->gr_mem; member && *listed; listed++) {
+			if (strcmp(*listed, member) == 0 && user->group_count < USER_GROUPS_MAX)
+				user->groups[user->group_count++] = entry->gr_gid;
+		}
+	}
+	if (file)
+		(void)fclose(file);
+	return is_found;
+}
+
+int user_find(struct user *user, const char *text, struct err *e)
+{
+	char *group = xstrdup(text);
+	const char *name = strsep(&group, ":");
+
+	*user = (struct user){ .home = "/" };
+
+	const bool is_number = !*name || parse_id(name, &user->uid);
+	const struct passwd *account = find_account(name, is_number ? &user->uid : NULL);
+	if (!account && !is_number)
+		return fail(e, "user '%s' is not in the image's /etc/passwd; give a number", name);
+	if (account) {
+		user->uid = account->pw_uid;
+		user->gid = account->pw_gid;
+		user->home = *account->pw_dir ? account->pw_dir : user->home;
+	}
+	if (!group || !*group) {
+		if (account)
+			scan_groups(user, NULL, account->pw_name);
+	} else if (!parse_id(group, &user->gid) && !scan_groups(user, group, NULL)) {
+		return fail(e, "group '%s' is not in the image's /etc/group; give a number", group);
+	}
+	return 0;
+}

@@ -1,0 +1,41 @@
+#include "base/folder.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+
+int make_folders(char *path, mode_t mode)
+{
+	if (mkdir(path, mode) == 0 || errno == EEXIST)
+		return 0;
+	for (char *slash = *path ? strchr(path + 1, '/') : NULL; slash;
+	     slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		int result = access(path, F_OK) == 0 ? 0 : mkdir(path, mode);
+		*slash = '/';
+		if (result < 0 && errno != EEXIST)
+			return -1;
+	}
+	return mkdir(path, mode) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+DIR *listing_open(int parent, const char *path)
+{
+	scoped_fd fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+
+	if (listing)
+		fd_take(&fd);
+	return listing;
+}
+
+const char *listing_next(DIR *listing)
+{
+	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			return entry->d_name;
+	}
+	return NULL;
+}

@@ -1,0 +1,22 @@
+/* Making and listing folders. Failures here set errno. */
+#pragma once
+
+#include <dirent.h>
+#include <sys/types.h>
+
+#include "base/util.h"
+
+/* Like mkdir -p. @path is changed and restored. */
+must_check int make_folders(char *path, mode_t mode);
+
+/* The last name of @path may not be a link. */
+DIR *listing_open(int parent, const char *path);
+/* Leaves out "." and "..". A NULL listing is empty. */
+const char *listing_next(DIR *listing);
+
+static inline void listing_drop(DIR **listing)
+{
+	if (*listing)
+		closedir(*listing);
+}
+#define scoped_listing scoped(listing_drop) DIR

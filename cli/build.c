@@ -1,0 +1,80 @@
+/* wick image import, and wick template build */
+#include "cli/commands.h"
+#include "cli/steps.h"
+#include "sandbox/image.h"
+#include "sandbox/recipe.h"
+#include "sandbox/template.h"
+
+static int import(const struct options *options, struct err *e)
+{
+	return image_import(options->operands[0], options->operands[1],
+			    options->max_size_mib ?: IMAGE_SIZE_MAX_MIB, e);
+}
+
+const struct subcommand image_import_command = {
+	.name = "image import",
+	.summary = "turn a container image, a tarball or a folder into an image",
+	.help = "Usage: wick image import [--max-size MIB] SOURCE NAME\n"
+		"Store an image, in place of any of that name. SOURCE is one of:\n"
+		"\n"
+		"  docker://REFERENCE         from a registry\n"
+		"  oci:FOLDER[:TAG]           an OCI layout\n"
+		"  docker-archive:FILE[:TAG]  what 'docker save' wrote\n"
+		"  FILE                       a tar archive of a root; '-' is standard input\n"
+		"  FOLDER                     a root\n"
+		"\n"
+		"  --max-size MIB  refuse one that expands past this (default 131072)\n",
+	.options = BIT(OPTION_MAX_SIZE),
+	.operands_min = 2,
+	.operands_max = 2,
+	.run = import,
+};
+
+static int build(const struct options *options, struct err *e)
+{
+	const uint32_t whole_s = (uint32_t)options->timeout_s;
+	const struct template_spec spec = {
+		.name = options->operands[0],
+		.image = options->text[OPTION_IMAGE],
+		.size = options->size,
+		.defaults = { .variables = options->variables,
+			      .user = options->text[OPTION_USER],
+			      .folder = options->text[OPTION_WORKDIR] },
+		.setup = options->setup,
+		.start = options->text[OPTION_START],
+		.ready = options->text[OPTION_READY],
+		.timeout_s = options->text[OPTION_TIMEOUT] ?
+				     whole_s + (whole_s < options->timeout_s) :
+				     RECIPE_TIMEOUT_S,
+	};
+	struct steps steps;
+
+	if (spec.ready && !spec.start)
+		return fail(e, "--ready has nothing to wait for; give --start too");
+	steps_begin(&steps, options->text[OPTION_TIMINGS]);
+	return template_build(&spec, &steps.progress, e);
+}
+
+const struct subcommand template_build_command = {
+	.name = "template build",
+	.summary = "boot an image, prepare it, and save it warm",
+	.help = "Usage: wick template build NAME [OPTION]...\n"
+		"Build a template, in place of any of that name. Its commands are for /bin/sh.\n"
+		"\n"
+		"  --image NAME     start from this image (default: the built-in BusyBox)\n"
+		"  --setup COMMAND  run this to its end; repeatable\n"
+		"  --start COMMAND  then leave this running, with its output in " RECIPE_START_LOG
+		"\n"
+		"  --ready COMMAND  and save once this succeeds (default: at once)\n"
+		"  --timeout S      the limit for each of those (default 3600; 0: none)\n"
+		"\n"
+		"--cpus, --memory, --disk, --env, --user and --workdir are as for 'wick run', and\n"
+		"become the defaults of the template's runs. So is --timings.\n",
+	.options = BIT(OPTION_IMAGE) | SIZE_OPTIONS | SETTING_OPTIONS | BIT(OPTION_SETUP) |
+		   BIT(OPTION_START) | BIT(OPTION_READY) | BIT(OPTION_TIMEOUT) |
+		   BIT(OPTION_TIMINGS),
+	.operands_min = 1,
+	.operands_max = 1,
+	.needs_kvm = true,
+	.run = build,
+};

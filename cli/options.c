@@ -1,0 +1,169 @@
+#include "cli/options.h"
+
+#include <getopt.h>
+#include <string.h>
+
+#define CPUS_MAX 32
+#define MEMORY_MIB_MIN 64
+#define SIZE_MIB_MAX (1024 * 1024)
+#define TIMEOUT_S_MAX (366 * 24 * 3600)
+#define FIRST_VALUE 256 /* of getopt_long(), past those of the letters */
+
+static const struct {
+	const char *name;
+	bool has_value;
+	char letter;
+} known[OPTION_COUNT] = {
+	[OPTION_ALL] = { "all", false, 'a' },
+	[OPTION_CPUS] = { "cpus", true },
+	[OPTION_DISK] = { "disk", true },
+	[OPTION_ENTRYPOINT] = { "entrypoint", true },
+	[OPTION_ENV] = { "env", true, 'e' },
+	[OPTION_HELP] = { "help", false, 'h' },
+	[OPTION_IMAGE] = { "image", true },
+	[OPTION_INTERACTIVE] = { "interactive", false, 'i' },
+	[OPTION_JSON] = { "json" },
+	[OPTION_MAX_SIZE] = { "max-size", true },
+	[OPTION_MEMORY] = { "memory", true },
+	[OPTION_READY] = { "ready", true },
+	[OPTION_SETUP] = { "setup", true },
+	[OPTION_START] = { "start", true },
+	[OPTION_TEMPLATE] = { "template", true },
+	[OPTION_TIMEOUT] = { "timeout", true },
+	[OPTION_TIMINGS] = { "timings" },
+	[OPTION_TTY] = { "tty", false, 't' },
+	[OPTION_USER] = { "user", true, 'u' },
+	[OPTION_WORKDIR] = { "workdir", true, 'w' },
+};
+
+static int parse_count(enum option_id id, uint32_t min, uint32_t max, uint32_t *out, struct err *e)
+{
+	uint64_t value;
+
+	if (!parse_u64(optarg, strlen(optarg), max, &value) || value < min)
+		return fail(e, "--%s '%s' is invalid; give a whole number from %u to %u",
+			    known[id].name, optarg, min, max);
+	*out = value;
+	return 0;
+}
+
+static int parse_timeout(double *out, struct err *e)
+{
+	char *end;
+
+	*out = strtod(optarg, &end);
+	if (end == optarg || *end || !(*out >= 0 && *out <= TIMEOUT_S_MAX))
+		return fail(e, "--timeout '%s' is invalid; give seconds, from 0 to %d", optarg,
+			    TIMEOUT_S_MAX);
+	return 0;
+}
+
+/* Where each list ends so far. */
+struct ends {
+	char **variables, **setup, **operands;
+};
+
+/* A name alone takes the host's value, if there is one. */
+static int parse_variable(struct ends *ends, struct err *e)
+{
+	if (!*optarg || *optarg == '=')
+		return fail(e, "--env '%s' has no name; give NAME=VALUE, or NAME", optarg);
+	if (strchr(optarg, '='))
+		*ends->variables++ = optarg;
+	else if (getenv(optarg))
+		*ends->variables++ = xasprintf("%s=%s", optarg, getenv(optarg));
+	return 0;
+}
+
+static int take(struct options *options, enum option_id id, struct ends *ends, struct err *e)
+{
+	options->text[id] = known[id].has_value ? optarg : "";
+	switch (id) {
+	case OPTION_CPUS:
+		return parse_count(id, 1, CPUS_MAX, &options->size.cpus, e);
+	case OPTION_MEMORY:
+		return parse_count(id, MEMORY_MIB_MIN, SIZE_MIB_MAX, &options->size.memory_mib, e);
+	case OPTION_DISK:
+		return parse_count(id, 1, SIZE_MIB_MAX, &options->size.disk_mib, e);
+	case OPTION_MAX_SIZE:
+		return parse_count(id, 1, SIZE_MIB_MAX / 2, &options->max_size_mib, e);
+	case OPTION_TIMEOUT:
+		return parse_timeout(&options->timeout_s, e);
+	case OPTION_ENV:
+		return parse_variable(ends, e);
+	case OPTION_SETUP:
+		*ends->setup++ = optarg;
+		return 0;
+	case OPTION_WORKDIR:
+		return *optarg == '/' ?
+			       0 :
+			       fail(e, "--workdir '%s' is relative; begin it with '/'", optarg);
+	default:
+		return 0;
+	}
+}
+
+static int value_of(enum option_id id)
+{
+	return known[id].letter ?: FIRST_VALUE + (int)id;
+}
+
+static void make_tables(const struct subcommand *subcommand, struct option *words,
+			struct buffer *letters)
+{
+	buffer_printf(letters, "%c:", subcommand->takes_command ? '+' : '-');
+	for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+		if (id != OPTION_HELP && !(subcommand->options & BIT(id)))
+			continue;
+		*words++ = (struct option){ known[id].name, known[id].has_value, NULL,
+					    value_of(id) };
+		if (known[id].letter)
+			buffer_printf(letters, "%c%s", known[id].letter,
+				      known[id].has_value ? ":" : "");
+	}
+	buffer_append_u8(letters, '\0');
+}
+
+static int check_operands(const struct options *options, const struct subcommand *subcommand,
+			  struct err *e)
+{
+	if (options->operand_count > subcommand->operands_max)
+		return fail(e, "unknown argument '%s'; see 'wick %s --help'",
+			    options->operands[subcommand->operands_max], subcommand->name);
+	if (options->operand_count < subcommand->operands_min)
+		return fail(e, "an argument is missing; see 'wick %s --help'", subcommand->name);
+	return 0;
+}
+
+int options_parse(struct options *options, const struct subcommand *subcommand, int argc,
+		  char **argv, struct err *e)
+{
+	struct option words[OPTION_COUNT + 1] = { 0 };
+	scoped_buffer letters = { 0 };
+	struct ends ends = { xzalloc(argc * sizeof(char *)), xzalloc(argc * sizeof(char *)),
+			     xzalloc(argc * sizeof(char *)) };
+
+	*options = (struct options){ .variables = ends.variables,
+				     .setup = ends.setup,
+				     .operands = ends.operands };
+	make_tables(subcommand, words, &letters);
+	for (int at = optind, value;
+	     (value = getopt_long(argc, argv, (char *)letters.bytes, words, NULL)) >= 0;
+	     at = optind) {
+		if (value == ':')
+			return fail(e, "%s has no value; put one after it", argv[at]);
+		if (value == '?')
+			return fail(e, "unknown option '%s'; see 'wick %s --help'", argv[at],
+				    subcommand->name);
+		if (value == 1)
+			*ends.operands++ = optarg;
+		for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+			if (value == value_of(id) && take(options, id, &ends, e) < 0)
+				return -1;
+		}
+	}
+	while (optind < argc)
+		*ends.operands++ = argv[optind++];
+	options->operand_count = ends.operands - options->operands;
+	return options->text[OPTION_HELP] ? 0 : check_operands(options, subcommand, e);
+}

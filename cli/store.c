@@ -1,0 +1,220 @@
+/* The subcommands that list the store and remove from it. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "cli/commands.h"
+#include "sandbox/inventory.h"
+
+static int print_json(json_t *owned)
+{
+	json_dumpf(owned, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+	json_decref(owned);
+	return putchar('\n') < 0;
+}
+
+static json_int_t number(json_t *item, const char *key)
+{
+	return json_integer_value(json_object_get(item, key));
+}
+
+static void print_row(json_t *item, enum origin_kind kind, int name_width)
+{
+	const time_t made = number(item, kind == ORIGIN_IMAGE ? "imported" : "built");
+	const char *error = json_string_value(json_object_get(item, "error"));
+	scoped_buffer row = { 0 };
+	char date[sizeof("2000-01-01 00:00")] = "";
+	struct tm local;
+
+	if (localtime_r(&made, &local))
+		(void)strftime(date, sizeof(date), "%F %R", &local);
+	buffer_printf(&row, "%-*s  %9.1f  %s", name_width,
+		      json_string_value(json_object_get(item, "name")),
+		      (double)number(item, "bytes") / MiB, error ?: date);
+	if (!error && kind == ORIGIN_TEMPLATE)
+		buffer_printf(&row, "  %4lld  %6lld  %7lld  %s", number(item, "cpus"),
+			      number(item, "memory_mib"), number(item, "disk_mib"),
+			      json_string_value(json_object_get(item, "image")) ?: "(built-in)");
+	text_sanitize((char *)row.bytes, row.len);
+	printf("%.*s\n", (int)row.len, row.bytes);
+}
+
+static int list(const struct options *options, enum origin_kind kind, struct err *e)
+{
+	json_auto_t *items = inventory_list(kind, e);
+	size_t i, width = strlen("NAME");
+	json_t *item;
+
+	if (!items)
+		return -1;
+	if (options->text[OPTION_JSON])
+		return print_json(json_incref(items));
+	json_array_foreach(items, i, item)
+		width = max_u64(width, json_string_length(json_object_get(item, "name")));
+	printf("%-*s  %9s  %s\n", (int)width, "NAME", "MiB",
+	       kind == ORIGIN_IMAGE ? "IMPORTED" :
+				      "BUILT             CPUS  MEMORY     DISK  IMAGE");
+	json_array_foreach(items, i, item)
+		print_row(item, kind, (int)width);
+	return 0;
+}
+
+static bool is_listed(json_t *items, const char *name)
+{
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(items, i, item) {
+		if (strcmp(json_string_value(json_object_get(item, "name")), name) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* One wrong name removes nothing. */
+static int remove_all(const struct options *options, enum origin_kind kind, struct err *e)
+{
+	json_auto_t *items = inventory_list(kind, e);
+
+	if (!items)
+		return -1;
+	for (char **name = options->operands; *name; name++) {
+		if (!is_listed(items, *name))
+			return origin_missing(kind, *name, e);
+	}
+	for (char **name = options->operands; *name; name++) {
+		if (origin_remove(kind, *name, e) < 0 && e->errnum != ENOENT)
+			return -1;
+	}
+	return 0;
+}
+
+static int list_images(const struct options *options, struct err *e)
+{
+	return list(options, ORIGIN_IMAGE, e);
+}
+
+static int list_templates(const struct options *options, struct err *e)
+{
+	return list(options, ORIGIN_TEMPLATE, e);
+}
+
+static int remove_images(const struct options *options, struct err *e)
+{
+	return remove_all(options, ORIGIN_IMAGE, e);
+}
+
+static int remove_templates(const struct options *options, struct err *e)
+{
+	return remove_all(options, ORIGIN_TEMPLATE, e);
+}
+
+static int show_usage(const struct options *options, struct err *e)
+{
+	struct inventory inventory;
+
+	inventory_take(&inventory);
+
+	const struct {
+		const char *name;
+		struct usage usage;
+	} rows[] = { { "images", inventory.images },
+		     { "templates", inventory.templates },
+		     { "snapshots", inventory.snapshots } };
+	json_t *json = options->text[OPTION_JSON] ? json_object() : NULL;
+
+	if (!json)
+		printf("%-9s  %5s  %9s\n", "KIND", "COUNT", "MiB");
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		const struct usage usage = rows[i].usage;
+
+		if (json)
+			json_object_set_new(json, rows[i].name,
+					    json_pack("{sI sI}", "count", (json_int_t)usage.count,
+						      "bytes", (json_int_t)usage.bytes));
+		else
+			printf("%-9s  %5" PRIu64 "  %9.1f\n", rows[i].name, usage.count,
+			       (double)usage.bytes / MiB);
+	}
+	return json ? print_json(json) : 0;
+}
+
+static int64_t total_bytes(void)
+{
+	struct inventory inventory;
+
+	inventory_take(&inventory);
+	return (int64_t)(inventory.images.bytes + inventory.templates.bytes +
+			 inventory.snapshots.bytes);
+}
+
+static int prune(const struct options *options, struct err *e)
+{
+	const int64_t before = total_bytes();
+
+	if (inventory_prune(options->text[OPTION_ALL], e) < 0)
+		return -1;
+
+	const int64_t freed = before - total_bytes();
+	return printf("Removed %.1f MiB.\n", freed > 0 ? (double)freed / MiB : 0) < 0;
+}
+
+const struct subcommand image_ls_command = {
+	.name = "image ls",
+	.summary = "list the images",
+	.help = "Usage: wick image ls [--json]\nList the images. The JSON has their settings "
+		"too.\n",
+	.options = BIT(OPTION_JSON),
+	.run = list_images,
+};
+
+const struct subcommand template_ls_command = {
+	.name = "template ls",
+	.summary = "list the templates",
+	.help = "Usage: wick template ls [--json]\n"
+		"List the templates. The JSON has their settings and commands too.\n",
+	.options = BIT(OPTION_JSON),
+	.run = list_templates,
+};
+
+const struct subcommand image_rm_command = {
+	.name = "image rm",
+	.summary = "remove images",
+	.help = "Usage: wick image rm NAME...\n"
+		"Remove images. The templates and sandboxes that were made from them go on "
+		"working.\n",
+	.operands_min = 1,
+	.operands_max = SIZE_MAX,
+	.run = remove_images,
+};
+
+const struct subcommand template_rm_command = {
+	.name = "template rm",
+	.summary = "remove templates",
+	.help = "Usage: wick template rm NAME...\n"
+		"Remove templates. The sandboxes that were made from them go on working.\n",
+	.operands_min = 1,
+	.operands_max = SIZE_MAX,
+	.run = remove_templates,
+};
+
+const struct subcommand df_command = {
+	.name = "df",
+	.summary = "show the space that the store takes",
+	.help = "Usage: wick df [--json]\n"
+		"Show the space that images, templates and the snapshots of images take.\n",
+	.options = BIT(OPTION_JSON),
+	.run = show_usage,
+};
+
+const struct subcommand prune_command = {
+	.name = "prune",
+	.summary = "free space",
+	.help = "Usage: wick prune [--all]\n"
+		"Remove the snapshots of images, which the next run makes again. Templates stay.\n"
+		"\n"
+		"  -a, --all  also remove the images that no template or sandbox uses\n",
+	.options = BIT(OPTION_ALL),
+	.run = prune,
+};

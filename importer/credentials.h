@@ -1,0 +1,7 @@
+/* What "docker login", "podman login" or "skopeo login" stored. */
+#pragma once
+
+#include "base/err.h"
+
+/* Sets @basic to the Base64 of "user:password", or to NULL if there is none for @registry. */
+must_check int credentials_find(const char *registry, char **basic, struct err *e);

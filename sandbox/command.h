@@ -1,0 +1,29 @@
+/* What to run, and how. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/err.h"
+
+/* The lists end with NULL. */
+struct command_spec {
+	char *const *arguments;
+	char *const *variables;	   /* NAME=VALUE; or NULL */
+	const char *user, *folder; /* NULL: root, and "/" */
+	bool wants_terminal;
+};
+
+/* A command with an image's defaults filled in. It borrows its strings. */
+struct command {
+	struct command_spec spec;
+	char **arguments, **variables;
+};
+
+/*
+ * Follows Docker: the entry point goes before the arguments, the image's command stands in for
+ * none, and variables add to the image's. @entrypoint replaces the image's, and "" drops it.
+ */
+must_check int command_make(struct command *command, const struct command_spec *given,
+			    const char *entrypoint, json_t *settings, struct err *e);
+void command_free(struct command *command);
+#define scoped_command scoped(command_free) struct command

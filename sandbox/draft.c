@@ -1,0 +1,132 @@
+#include "sandbox/draft.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "sandbox/store.h"
+
+#define DEPTH_MAX 4 /* Wick makes nothing deeper */
+
+static int open_folder(int parent, const char *name)
+{
+	return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static int choose_name(struct draft *draft, struct err *e)
+{
+	uint64_t random;
+
+	draft->tmp = store_enter_tmp(e);
+	if (draft->tmp < 0)
+		return -1;
+	if (getrandom(&random, sizeof(random), 0) < 0)
+		return fail_errno(e, "choose a temporary name");
+	(void)snprintf(draft->name, sizeof(draft->name), "%016" PRIx64, random);
+	return 0;
+}
+
+int draft_begin(struct draft *draft, struct err *e)
+{
+	drafts_sweep(); /* which may be what makes room */
+	if (choose_name(draft, e) < 0)
+		return -1;
+	if (mkdirat(draft->tmp, draft->name, 0700) == 0)
+		draft->folder = open_folder(draft->tmp, draft->name);
+	if (draft->folder < 0 || flock(draft->folder, LOCK_SH) < 0)
+		return fail_errno(e, "create a folder in the store");
+	return flock(draft->tmp, LOCK_UN);
+}
+
+int draft_commit(struct draft *draft, int parent, const char *name, struct err *e)
+{
+	int result = fsync(draft->folder);
+
+	while (result == 0 && renameat(draft->tmp, draft->name, parent, name) < 0) {
+		if (errno != ENOTEMPTY && errno != EEXIST)
+			result = -1;
+		else if (renameat2(draft->tmp, draft->name, parent, name, RENAME_EXCHANGE) == 0)
+			break;
+		else if (errno == EINVAL && folder_retire(parent, name, e) < 0) /* as on NFS */
+			return -1;
+		else if (errno != ENOENT && errno != EINVAL)
+			result = -1;
+	}
+	return result < 0 || fsync(parent) < 0 ? fail_errno(e, "put %s in the store", name) : 0;
+}
+
+void draft_end(struct draft *draft)
+{
+	const bool was_begun = draft->tmp >= 0;
+
+	fd_drop(&draft->folder);
+	fd_drop(&draft->tmp);
+	if (was_begun)
+		drafts_sweep();
+}
+
+static bool is_still_named(int fd, int parent, const char *name)
+{
+	struct stat held, named;
+
+	return fstat(fd, &held) == 0 && fstatat(parent, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       held.st_ino == named.st_ino;
+}
+
+int folder_hold(int parent, const char *name)
+{
+	for (;;) {
+		scoped_fd fd = open_folder(parent, name);
+
+		if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_SH)) < 0)
+			return -1;
+		if (is_still_named(fd, parent, name))
+			return fd_take(&fd);
+	}
+}
+
+int folder_retire(int parent, const char *name, struct err *e)
+{
+	scoped_draft draft = DRAFT_INIT;
+
+	if (choose_name(&draft, e) < 0)
+		return -1;
+	if (renameat(parent, name, draft.tmp, draft.name) < 0 || fsync(parent) < 0)
+		return fail_errno(e, "remove %s from the store", name);
+	return 0;
+}
+
+static void remove_tree(int parent, const char *name, int depth)
+{
+	if (unlinkat(parent, name, 0) == 0 || errno != EISDIR || depth == DEPTH_MAX)
+		return;
+
+	scoped_listing *listing = listing_open(parent, name);
+	for (const char *child; (child = listing_next(listing));)
+		remove_tree(dirfd(listing), child, depth + 1);
+	unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+void drafts_sweep(void)
+{
+	scoped_heap char *path = store_path("tmp");
+	scoped_listing *listing = path ? listing_open(AT_FDCWD, path) : NULL;
+
+	for (const char *name; (name = listing_next(listing));) {
+		const int tmp = dirfd(listing);
+
+		/* This waits out anyone who has made a name, and not yet locked or unlinked it. */
+		if (TEMP_FAILURE_RETRY(flock(tmp, LOCK_EX)) < 0 || flock(tmp, LOCK_UN) < 0)
+			return;
+
+		scoped_fd fd = open_folder(tmp, name);
+		if (fd < 0)
+			unlinkat(tmp, name, 0);
+		else if (flock(fd, LOCK_EX | LOCK_NB) == 0 && is_still_named(fd, tmp, name))
+			remove_tree(tmp, name, 0);
+	}
+}

@@ -1,0 +1,179 @@
+#include "sandbox/inventory.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/buffer.h"
+#include "base/fd.h"
+#include "importer/protocol.h"
+#include "sandbox/store.h"
+
+#define STAT_BLOCK_SIZE 512
+
+static DIR *list_store(const char *name)
+{
+	scoped_heap char *path = store_path(name);
+
+	return path ? listing_open(AT_FDCWD, path) : NULL;
+}
+
+static bool is_folder(DIR *listing, const char *name)
+{
+	struct stat st;
+
+	return fstatat(dirfd(listing), name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(st.st_mode);
+}
+
+/* @seen is a set of inode numbers. */
+static uint64_t file_bytes(DIR *listing, const char *name, json_t *seen)
+{
+	struct stat st;
+
+	if (fstatat(dirfd(listing), name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return 0;
+
+	scoped_heap char *key = xasprintf("%ju", (uintmax_t)st.st_ino);
+	if (json_object_get(seen, key))
+		return 0;
+	json_object_set(seen, key, json_true());
+	return st.st_blocks * STAT_BLOCK_SIZE;
+}
+
+/* Returns the size of an origin's own files, and adds its snapshots to @snapshots. */
+static uint64_t measure(DIR *origin, json_t *seen, struct usage *snapshots)
+{
+	uint64_t bytes = 0;
+
+	for (const char *name; (name = listing_next(origin));) {
+		scoped_listing *snapshot = listing_open(dirfd(origin), name);
+
+		if (!snapshot)
+			bytes += file_bytes(origin, name, seen);
+		snapshots->count += snapshot != NULL;
+		for (const char *file; (file = listing_next(snapshot));)
+			snapshots->bytes += file_bytes(snapshot, file, seen);
+	}
+	return bytes;
+}
+
+static json_t *describe(DIR *folder, enum origin_kind kind, const char *folder_name)
+{
+	scoped_heap char *name = origin_name_of_folder(folder_name);
+	json_auto_t *seen = json_object();
+	struct usage snapshots = { 0 };
+	struct err e;
+
+	json_t *settings = origin_read_description(dirfd(folder), kind, &e);
+	const uint64_t own = measure(folder, seen, &snapshots);
+	json_t *item =
+		json_pack("{ss sI}", "name", name, "bytes",
+			  (json_int_t)(own + (kind == ORIGIN_TEMPLATE ? snapshots.bytes : 0)));
+
+	json_object_del(settings, "version");
+	json_object_update_new(item, settings ?: json_pack("{ss}", "error", e.text));
+	return item;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(json_string_value(json_object_get(*(json_t *const *)a, "name")),
+		      json_string_value(json_object_get(*(json_t *const *)b, "name")));
+}
+
+json_t *inventory_list(enum origin_kind kind, struct err *e)
+{
+	scoped_listing *shelf = list_store(origin_shelf(kind));
+	scoped_buffer found = { 0 };
+
+	if (!shelf && errno != ENOENT) {
+		(void)fail_errno(e, "list the store's %s", origin_shelf(kind));
+		return NULL;
+	}
+	for (const char *name; (name = listing_next(shelf));) {
+		scoped_listing *folder = listing_open(dirfd(shelf), name);
+		json_t *item = folder ? describe(folder, kind, name) : NULL;
+
+		if (item)
+			buffer_append(&found, &item, sizeof(json_t *));
+	}
+
+	json_t **items = (json_t **)found.bytes, *list = json_array();
+	const size_t count = found.len / sizeof(json_t *);
+	if (count)
+		qsort(items, count, sizeof(json_t *), compare_names);
+	for (size_t i = 0; i < count; i++)
+		json_array_append_new(list, items[i]);
+	return list;
+}
+
+static void measure_shelf(enum origin_kind kind, json_t *seen, struct usage *own,
+			  struct usage *snapshots)
+{
+	scoped_listing *shelf = list_store(origin_shelf(kind));
+
+	for (const char *name; (name = listing_next(shelf));) {
+		scoped_listing *folder = listing_open(dirfd(shelf), name);
+
+		own->count += folder != NULL;
+		own->bytes += measure(folder, seen, snapshots);
+	}
+}
+
+void inventory_take(struct inventory *inventory)
+{
+	scoped_listing *built_in = list_store(STORE_BUILT_IN);
+	json_auto_t *seen = json_object();
+	struct usage of_templates = { 0 };
+
+	*inventory = (struct inventory){ 0 };
+	measure(built_in, seen, &inventory->snapshots);
+	measure_shelf(ORIGIN_IMAGE, seen, &inventory->images, &inventory->snapshots);
+	measure_shelf(ORIGIN_TEMPLATE, seen, &inventory->templates, &of_templates);
+	inventory->templates.bytes += of_templates.bytes;
+}
+
+/* Another prune may have been quicker. */
+static int retire(DIR *parent, const char *name, struct err *e)
+{
+	return folder_retire(dirfd(parent), name, e) < 0 && e->errnum != ENOENT ? -1 : 0;
+}
+
+static int remove_snapshots(DIR *origin, struct err *e)
+{
+	for (const char *name; (name = listing_next(origin));) {
+		if (is_folder(origin, name) && retire(origin, name, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* A sandbox holds the folder, and a template has a link to the disk. The lock stays taken. */
+static bool is_unused(DIR *image)
+{
+	struct stat st;
+
+	return flock(dirfd(image), LOCK_EX | LOCK_NB) == 0 &&
+	       (fstatat(dirfd(image), IMAGE_DISK, &st, 0) < 0 || st.st_nlink == 1);
+}
+
+static int prune_image(DIR *shelf, const char *name, bool may_remove, struct err *e)
+{
+	scoped_listing *image = listing_open(dirfd(shelf), name);
+
+	return image && may_remove && is_unused(image) ? retire(shelf, name, e) :
+							 remove_snapshots(image, e);
+}
+
+int inventory_prune(bool removes_images, struct err *e)
+{
+	scoped_listing *built_in = list_store(STORE_BUILT_IN);
+	scoped_listing *shelf = list_store(origin_shelf(ORIGIN_IMAGE));
+	int status = remove_snapshots(built_in, e);
+
+	for (const char *name; status == 0 && (name = listing_next(shelf));)
+		status = prune_image(shelf, name, removes_images, e);
+	drafts_sweep();
+	return status;
+}

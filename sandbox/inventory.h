@@ -1,0 +1,25 @@
+/* What the store holds, and what it can do without. */
+#pragma once
+
+#include "sandbox/origin.h"
+
+/*
+ * Returns an array, by name, of descriptions with "name" and "bytes" added. One that cannot be
+ * read has "error" instead of its settings.
+ */
+json_t *inventory_list(enum origin_kind kind, struct err *e);
+
+struct usage {
+	uint64_t count, bytes;
+};
+
+/* A disk that several share counts once. */
+struct inventory {
+	struct usage images, templates;
+	struct usage snapshots; /* of images: a template's own count as the template */
+};
+
+void inventory_take(struct inventory *inventory);
+
+/* Removes the snapshots of images and, if asked, the images that nothing uses. */
+must_check int inventory_prune(bool removes_images, struct err *e);
