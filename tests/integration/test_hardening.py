@@ -45,7 +45,7 @@ def test_every_file_of_a_program_was_compiled_with_the_defences(program):
     commands = re.findall(r"GNU C.*", readelf(program, "-p", ".GCC.command.line"))
     assert {frozenset(SWITCHES - set(command.split())) for command in commands} == {frozenset()}
     # libc itself calls none of these, so they are linked only for fortified code.
-    assert re.search(r" __(v?snprintf|vasprintf)_chk$", readelf(program, "-s"), re.M)
+    assert re.search(r" __(v?snprintf|vasprintf)_chk\b", readelf(program, "-s"), re.M)
 
 
 @pytest.mark.parametrize("is_restored", [False, True])

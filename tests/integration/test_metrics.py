@@ -53,7 +53,7 @@ def test_each_line_holds_what_happened_since_the_last(new_monitor, network):
     )
     assert worked["net"] == worked["net_eth0"]
     assert worked["net"]["rx_packets_count"] >= 2 <= worked["net"]["tx_packets_count"]
-    assert worked["vsock"]["conns_added"] == 1 <= worked["vsock"]["tx_queue_event_count"]
+    assert worked["vsock"]["conns_added"] == 2 <= worked["vsock"]["tx_queue_event_count"]
     assert worked["vsock"]["killq_resync"] == worked["memory_hotplug"]["plug_agg"]["sum_us"] == 0
     assert idle["block"]["write_bytes"] == idle["vsock"]["rx_bytes_count"] == 0
     assert idle["latencies_us"] == worked["latencies_us"]

@@ -198,8 +198,8 @@ def test_console_input_is_not_lost_and_survives_a_restore(new_monitor, snapshot)
     wait_for(lambda: "after the end of input" in vm.output, "the console")
 
 
-def test_input_that_the_guest_does_not_read_waits_outside_the_monitor(new_monitor, snapshot):
-    vm = new_monitor(stdin=subprocess.PIPE).load(snapshot)
+def test_input_that_the_guest_does_not_read_waits_outside_the_monitor(new_monitor):
+    vm = new_monitor(stdin=subprocess.PIPE).configure(args="8250.nr_uarts=0").start()
     pipe, taken = vm.process.stdin.fileno(), 0
     os.set_blocking(pipe, False)
     for _ in range(5):

@@ -101,9 +101,9 @@ def test_a_failed_snapshot_keeps_connections(guest):
 
 
 def test_connections_leave_descriptors_for_the_api(new_monitor, snapshot):
-    vm = new_monitor(prefix=["prlimit", "--nofile=64"]).load(snapshot)
+    vm = new_monitor(prefix=["prlimit", "--nofile=96"]).load(snapshot)
     held = list(iter(lambda: vm.vsock(ECHO), None))
-    assert 4 < len(held) < 32
+    assert 4 < len(held) < 48
     vm.api = connect(vm.folder / "api.sock")
     vm.save()
 

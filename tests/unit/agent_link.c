@@ -91,7 +91,7 @@ static void end_outputs(void)
 
 START_TEST(command_runs_to_its_end)
 {
-	static const char strings[] = "/\0echo\0hi\0PATH=";
+	static const char strings[] = "/\0\0echo\0hi";
 	struct agent_start start;
 
 	advance_to(LINK_ATTACHING);
