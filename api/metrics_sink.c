@@ -188,7 +188,7 @@ static void on_room(struct watch *watch, uint32_t events)
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	timer_expired(watch);
+	(void)timer_expired(watch);
 	if (sink.vmm->state == VMM_RUNNING)
 		metrics_sink_flush();
 }

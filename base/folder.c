@@ -39,3 +39,8 @@ const char *listing_next(DIR *listing)
 	}
 	return NULL;
 }
+
+int listing_fd(DIR *listing)
+{
+	return listing ? dirfd(listing) : -1;
+}

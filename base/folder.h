@@ -13,6 +13,8 @@ must_check int make_folders(char *path, mode_t mode);
 DIR *listing_open(int parent, const char *path);
 /* Leaves out "." and "..". A NULL listing is empty. */
 const char *listing_next(DIR *listing);
+/* For the *at() calls. -1 for a NULL listing. */
+int listing_fd(DIR *listing);
 
 static inline void listing_drop(DIR **listing)
 {

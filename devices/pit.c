@@ -75,7 +75,7 @@ static void on_timer(struct watch *watch, uint32_t events)
 	const uint64_t now = monotonic_ns();
 
 	pthread_mutex_lock(&pit->lock);
-	timer_expired(watch);
+	(void)timer_expired(watch);
 	if (pit->due && pit->due <= now) {
 		event_signal(pit->irq_fd);
 		pit->due = c->mode == MODE_RATE || c->mode == MODE_SQUARE ?

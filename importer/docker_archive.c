@@ -69,7 +69,8 @@ static int copy_member(struct saved *saved, struct tar *tar, struct archive_entr
 	for (la_ssize_t got; (got = archive_read_data(tar->entries, bytes, sizeof(bytes)));) {
 		if (got < 0)
 			return tar_explain(tar, e);
-		if (import_check_size(saved->import, saved->size += got, e) < 0)
+		saved->size += got;
+		if (import_check_size(saved->import, saved->size, e) < 0)
 			return -1;
 		if (write_all(fd, bytes, got) < 0)
 			return fail_errno(e, "write to the store");

@@ -46,15 +46,17 @@ int draft_commit(struct draft *draft, int parent, const char *name, struct err *
 {
 	int result = fsync(draft->folder);
 
+	/* Others may be making or removing the same name meanwhile. */
 	while (result == 0 && renameat(draft->tmp, draft->name, parent, name) < 0) {
-		if (errno != ENOTEMPTY && errno != EEXIST)
-			result = -1;
-		else if (renameat2(draft->tmp, draft->name, parent, name, RENAME_EXCHANGE) == 0)
+		const bool is_taken = errno == ENOTEMPTY || errno == EEXIST;
+
+		if (is_taken &&
+		    renameat2(draft->tmp, draft->name, parent, name, RENAME_EXCHANGE) == 0)
 			break;
+		if (!is_taken || (errno != ENOENT && errno != EINVAL))
+			result = -1;
 		else if (errno == EINVAL && folder_retire(parent, name, e) < 0) /* as on NFS */
 			return -1;
-		else if (errno != ENOENT && errno != EINVAL)
-			result = -1;
 	}
 	return result < 0 || fsync(parent) < 0 ? fail_errno(e, "put %s in the store", name) : 0;
 }
@@ -107,7 +109,7 @@ static void remove_tree(int parent, const char *name, int depth)
 
 	scoped_listing *listing = listing_open(parent, name);
 	for (const char *child; (child = listing_next(listing));)
-		remove_tree(dirfd(listing), child, depth + 1);
+		remove_tree(listing_fd(listing), child, depth + 1);
 	unlinkat(parent, name, AT_REMOVEDIR);
 }
 
@@ -117,7 +119,7 @@ void drafts_sweep(void)
 	scoped_listing *listing = path ? listing_open(AT_FDCWD, path) : NULL;
 
 	for (const char *name; (name = listing_next(listing));) {
-		const int tmp = dirfd(listing);
+		const int tmp = listing_fd(listing);
 
 		/* This waits out anyone who has made a name, and not yet locked or unlinked it. */
 		if (TEMP_FAILURE_RETRY(flock(tmp, LOCK_EX)) < 0 || flock(tmp, LOCK_UN) < 0)

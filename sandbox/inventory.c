@@ -23,7 +23,8 @@ static bool is_folder(DIR *listing, const char *name)
 {
 	struct stat st;
 
-	return fstatat(dirfd(listing), name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(st.st_mode);
+	return fstatat(listing_fd(listing), name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       S_ISDIR(st.st_mode);
 }
 
 /* @seen is a set of inode numbers. */
@@ -31,7 +32,7 @@ static uint64_t file_bytes(DIR *listing, const char *name, json_t *seen)
 {
 	struct stat st;
 
-	if (fstatat(dirfd(listing), name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+	if (fstatat(listing_fd(listing), name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return 0;
 
 	scoped_heap char *key = xasprintf("%ju", (uintmax_t)st.st_ino);
@@ -47,7 +48,7 @@ static uint64_t measure(DIR *origin, json_t *seen, struct usage *snapshots)
 	uint64_t bytes = 0;
 
 	for (const char *name; (name = listing_next(origin));) {
-		scoped_listing *snapshot = listing_open(dirfd(origin), name);
+		scoped_listing *snapshot = listing_open(listing_fd(origin), name);
 
 		if (!snapshot)
 			bytes += file_bytes(origin, name, seen);
@@ -65,11 +66,10 @@ static json_t *describe(DIR *folder, enum origin_kind kind, const char *folder_n
 	struct usage snapshots = { 0 };
 	struct err e;
 
-	json_t *settings = origin_read_description(dirfd(folder), kind, &e);
+	json_t *settings = origin_read_description(listing_fd(folder), kind, &e);
 	const uint64_t own = measure(folder, seen, &snapshots);
-	json_t *item =
-		json_pack("{ss sI}", "name", name, "bytes",
-			  (json_int_t)(own + (kind == ORIGIN_TEMPLATE ? snapshots.bytes : 0)));
+	const uint64_t bytes = own + (kind == ORIGIN_TEMPLATE ? snapshots.bytes : 0);
+	json_t *item = json_pack("{ss sI}", "name", name, "bytes", (json_int_t)bytes);
 
 	json_object_del(settings, "version");
 	json_object_update_new(item, settings ?: json_pack("{ss}", "error", e.text));
@@ -92,7 +92,7 @@ json_t *inventory_list(enum origin_kind kind, struct err *e)
 		return NULL;
 	}
 	for (const char *name; (name = listing_next(shelf));) {
-		scoped_listing *folder = listing_open(dirfd(shelf), name);
+		scoped_listing *folder = listing_open(listing_fd(shelf), name);
 		json_t *item = folder ? describe(folder, kind, name) : NULL;
 
 		if (item)
@@ -114,7 +114,7 @@ static void measure_shelf(enum origin_kind kind, json_t *seen, struct usage *own
 	scoped_listing *shelf = list_store(origin_shelf(kind));
 
 	for (const char *name; (name = listing_next(shelf));) {
-		scoped_listing *folder = listing_open(dirfd(shelf), name);
+		scoped_listing *folder = listing_open(listing_fd(shelf), name);
 
 		own->count += folder != NULL;
 		own->bytes += measure(folder, seen, snapshots);
@@ -137,7 +137,7 @@ void inventory_take(struct inventory *inventory)
 /* Another prune may have been quicker. */
 static int retire(DIR *parent, const char *name, struct err *e)
 {
-	return folder_retire(dirfd(parent), name, e) < 0 && e->errnum != ENOENT ? -1 : 0;
+	return folder_retire(listing_fd(parent), name, e) < 0 && e->errnum != ENOENT ? -1 : 0;
 }
 
 static int remove_snapshots(DIR *origin, struct err *e)
@@ -154,13 +154,13 @@ static bool is_unused(DIR *image)
 {
 	struct stat st;
 
-	return flock(dirfd(image), LOCK_EX | LOCK_NB) == 0 &&
-	       (fstatat(dirfd(image), IMAGE_DISK, &st, 0) < 0 || st.st_nlink == 1);
+	return flock(listing_fd(image), LOCK_EX | LOCK_NB) == 0 &&
+	       (fstatat(listing_fd(image), IMAGE_DISK, &st, 0) < 0 || st.st_nlink == 1);
 }
 
 static int prune_image(DIR *shelf, const char *name, bool may_remove, struct err *e)
 {
-	scoped_listing *image = listing_open(dirfd(shelf), name);
+	scoped_listing *image = listing_open(listing_fd(shelf), name);
 
 	return image && may_remove && is_unused(image) ? retire(shelf, name, e) :
 							 remove_snapshots(image, e);

@@ -3,11 +3,13 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/fd.h"
 #include "importer/protocol.h"
 #include "sandbox/store.h"
 
+#define DESCRIPTION_MAX (64 * MiB) /* above an image's settings and a command line together */
 #define NAME_PUNCTUATION "._-:/@[]"
 #define SLASH_IN_FOLDER '%'
 
@@ -71,18 +73,23 @@ int origin_missing(enum origin_kind kind, const char *name, struct err *e)
 	return -1;
 }
 
-static void file_drop(FILE **file)
+static json_t *read_json(int folder, const char *name)
 {
-	if (*file)
-		(void)fclose(*file);
+	scoped_fd fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+	struct stat st;
+
+	if (fd < 0 || fstat(fd, &st) < 0 || (uint64_t)st.st_size > DESCRIPTION_MAX)
+		return NULL;
+
+	scoped_heap char *text = xzalloc(st.st_size);
+	return pread_all(fd, text, st.st_size, 0) < 0 ? NULL :
+							json_loadb(text, st.st_size, 0, NULL);
 }
 
 json_t *origin_read_description(int folder, enum origin_kind kind, struct err *e)
 {
 	const char *name = origin_description(kind);
-	scoped_fd fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
-	scoped(file_drop) FILE *file = fd < 0 ? NULL : fdopen(fd_take(&fd), "r");
-	json_auto_t *json = file ? json_loadf(file, 0, NULL) : NULL;
+	json_auto_t *json = read_json(folder, name);
 	const json_int_t version = json_integer_value(json_object_get(json, "version"));
 
 	if (version > kinds[kind].version)

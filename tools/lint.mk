@@ -12,7 +12,7 @@ $(RUFF): | needs-lint
 
 $(B)/tidy/%.ok: %.c $(H_FILES) .clang-tidy | needs-build needs-lint
 	$(call step,TIDY)
-	$(Q)clang-tidy-19 --quiet $< -- $(LANGUAGE) >$@ 2>&1 || { cat $@; false; }
+	$(Q)tools/tidy $< $(LANGUAGE) && touch $@
 
 lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) | needs-lint needs-go
 	$(Q)clang-format-19 --dry-run --Werror $(C_FILES) $(H_FILES)
