@@ -42,4 +42,4 @@ soak: $(TEST_FILES) | needs-test
 # GUARD=WORD takes only those with that word in their name or file.
 .PHONY: guards
 guards: $(TEST_FILES) unit-test | needs-test
-	$(Q)/usr/bin/python3 -B tests/guards/run.py $(GUARD)
+	$(Q)MAKEFLAGS= /usr/bin/python3 -B tests/guards/run.py $(GUARD)
