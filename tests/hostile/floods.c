@@ -39,6 +39,17 @@ static void offer_noise(struct device *dev, unsigned queue)
 	}
 }
 
+/* vsock holds back a guest that does not take its resets, and refused calls can come in a burst. */
+static void take_vsock_answers(struct device *dev)
+{
+	volatile struct queue *rx = &dev->queues[0];
+
+	rx->desc[0] = (struct vring_desc){ OUTPUT, 4096, VRING_DESC_F_WRITE };
+	while ((uint16_t)(rx->avail.index - rx->used.index) < QUEUE_SIZE)
+		offer(dev, 0, 0);
+	set(dev, VIRTIO_MMIO_QUEUE_NOTIFY, 0);
+}
+
 static void await_answers_or_stop(struct device *dev)
 {
 	volatile struct queue *q = &dev->queues[dev->driven];
@@ -46,6 +57,8 @@ static void await_answers_or_stop(struct device *dev)
 	for (kick(dev); q->used.index != q->avail.index;) {
 		if (get(dev, VIRTIO_MMIO_STATUS) & VIRTIO_CONFIG_S_NEEDS_RESET)
 			return;
+		if (dev->id == VIRTIO_ID_VSOCK)
+			take_vsock_answers(dev);
 	}
 }
 
@@ -53,7 +66,7 @@ static void await_answers_or_stop(struct device *dev)
 static void call_host(struct device *dev)
 {
 	static struct virtio_vsock_hdr calls[QUEUE_SIZE / 2];
-	volatile struct queue *rx = &dev->queues[0], *tx = &dev->queues[1];
+	volatile struct queue *tx = &dev->queues[1];
 
 	for (uint32_t port = 0; port < 1200; await_answers_or_stop(dev)) {
 		for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
@@ -67,9 +80,7 @@ static void call_host(struct device *dev)
 			tx->desc[i] = (struct vring_desc){ (uintptr_t)&calls[i], sizeof(calls[i]) };
 			offer(dev, 1, i);
 		}
-		rx->desc[0] = (struct vring_desc){ OUTPUT, 4096, VRING_DESC_F_WRITE };
-		while ((uint16_t)(rx->avail.index - rx->used.index) < QUEUE_SIZE)
-			offer(dev, 0, 0);
+		take_vsock_answers(dev);
 	}
 }
 
