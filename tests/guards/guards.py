@@ -168,7 +168,9 @@ GUARDS = [
           "\tgrow_fd_table();", "",
           "test_jailer.py::test_the_descriptor_table_need_not_grow_once_there_are_threads"),
     Guard("No new privileges", "jailer/privileges.c",
-          "prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0", "0",
+          "int privileges_drop(",  # capng_lock() sets the flag too
+          "#define capng_lock() (prctl)(PR_SET_SECUREBITS, 0xf)\n#define prctl(...) 0\n"
+          "int privileges_drop(",
           "test_jailer.py::test_the_jailer_itself_forbids_new_privileges"),
     Guard("An inhabited jail is refused", "jailer/jail.c",
           "check_unused(&b, e) < 0", "0",
