@@ -44,7 +44,7 @@ ROWS = [
         f"{READ} bs=16k",
         f"awk '{{print $3*512}}' {DISK}",
     ),
-    Row("Drive, writes", "Sync", "ops", 100, f"{WRITE} bs=512", f"awk '{{print $5}}' {DISK}"),
+    Row("Drive, writes", "Sync", "ops", 100, f"{WRITE} bs=16k", f"awk '{{print $5}}' {DISK}"),
     Row(
         "Async drive, bytes written",
         "Async",
