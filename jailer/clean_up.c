@@ -1,11 +1,10 @@
 /* A hostile monitor may have written all that is in a jail, its pid file included. */
 #include "jailer/clean_up.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <string.h>
 
 #include "base/fd.h"
+#include "base/folder.h"
 #include "jailer/cgroups.h"
 
 #define DEPTH_MAX 64
@@ -33,14 +32,11 @@ static int walk_entries(const struct folder *parent, const char *name, enum pass
 	    (st.stx_attributes & STATX_ATTR_MOUNT_ROOT))
 		return fail(e, "remove %s: it has just changed; try again", folder.path);
 
-	scoped_fd listed = fcntl(folder.fd, F_DUPFD_CLOEXEC, 0);
-	scoped_listing *listing = listed < 0 ? NULL : fdopendir(listed);
+	scoped_listing *listing = listing_open(folder.fd, ".");
 	if (!listing)
 		return fail_errno(e, "list %s", folder.path);
-	fd_take(&listed);
-	for (const struct dirent *entry; (entry = readdir(listing));) {
-		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-		    walk(&folder, entry->d_name, pass, depth + 1, e) < 0)
+	for (const char *child; (child = listing_next(listing));) {
+		if (walk(&folder, child, pass, depth + 1, e) < 0)
 			return -1;
 	}
 	return 0;

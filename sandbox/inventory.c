@@ -174,6 +174,5 @@ int inventory_prune(bool removes_images, struct err *e)
 
 	for (const char *name; status == 0 && (name = listing_next(shelf));)
 		status = prune_image(shelf, name, removes_images, e);
-	drafts_sweep();
 	return status;
 }
