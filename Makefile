@@ -1,4 +1,4 @@
-# make          the programs, in build/
+# make          the programs and libwick, in build/
 # make guest    the guest kernel, the agent's initrd and the built-in image, in build/guest/
 # make demo     boot, snapshot, and run commands in clones
 # make test     unit tests, then whole programs with real guests
@@ -45,7 +45,7 @@ Q := $(if $(V),,@)
 step = $(Q)mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $(1) $@)
 
 .PHONY: all guest demo test unit-test soak bench lint format clean
-all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick $(B)/wick-import
+all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick $(B)/wick-keeper $(B)/wick-import
 guest: $(B)/guest/vmlinux $(B)/guest/initrd $(B)/guest/base.ext4
 
 needs-%:
@@ -72,16 +72,22 @@ WITHOUT_NSS := -Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort
 $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
 	$(call link,$(WITHOUT_NSS) -lcap-ng)
 
-$(B)/wick: $(call objects,$(call sources,cli sandbox) jailer/host.c) $(BASE)
-	$(call link,-ljansson -lxxhash)
+SANDBOX := $(call sources,sandbox parcel) \
+	$(patsubst %,jailer/%.c,cell folder host journal landlock namespaces privileges report)
+SANDBOX_LIBRARIES := $(WITHOUT_NSS) -lcap-ng -ljansson -lsodium -lxxhash
+$(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX)) $(BASE)
+	$(call link,$(SANDBOX_LIBRARIES))
+
+$(B)/wick-keeper: $(call objects,$(call sources,keeper) $(SANDBOX)) $(BASE)
+	$(call link,$(SANDBOX_LIBRARIES))
 
 # The one program with shared libraries: it needs the system's TLS and name service.
 $(B)/wick-import: STATIC := $(subst -static-pie,-pie,$(STATIC))
 $(B)/wick-import: $(call objects,$(call sources,importer)) $(BASE)
 	$(call link,-larchive -lcom_err -lcrypto -lcurl -lext2fs -ljansson -lz)
 
-$(B)/wick-agent: $(call objects,$(call sources,agent)) $(BASE)
-	$(call link)
+$(B)/wick-agent: $(call objects,$(call sources,agent parcel)) $(BASE)
+	$(call link,-lxxhash)
 
 $(B)/seccomp-compile: $(call objects,seccomp/compile.c)
 	$(call link,-lseccomp)
@@ -104,11 +110,12 @@ $(B)/guest/initrd: $(B)/wick-agent tools/make-initrd | needs-guest
 
 $(B)/guest/base.ext4: tools/make-image | needs-guest
 	$(call step,MKFS)
-	$(Q)tools/make-image $@
+	$(Q)tools/make-image --journal 128M $@
 
 demo: all guest
 	$(Q)tools/with-kvm -- tools/demo
 
+include libwick/build.mk
 -include tests/build.mk bench/build.mk tools/lint.mk
 
 clean:

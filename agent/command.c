@@ -4,11 +4,13 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/statfs.h>
 #include <sys/wait.h>
 
 #include "base/fd.h"
 
 #define TERMINAL_HOLDS_MAX (128 * KiB)
+#define FULL_DISK_BYTES MiB
 
 static struct list all = { &all, &all };
 static size_t count;
@@ -22,11 +24,35 @@ struct command *command_find(uint64_t id)
 	return NULL;
 }
 
+/* May free the command. */
 static void changed(struct command *command)
 {
+	for (size_t i = 0; command->is_disowned && i < ARRAY_SIZE(command->outputs); i++) {
+		struct ring *ring = &command->outputs[i].stream.ring;
+
+		ring->start = ring->end;
+	}
 	command_update(command);
 	if (command->listener)
 		command->notify(command->listener);
+	else if (command->is_disowned && !command->pid)
+		command_release(command);
+}
+
+static void drop_listener(struct command *command)
+{
+	if (command->listener)
+		command->dismiss(command->listener);
+}
+
+void commands_disown(void)
+{
+	list_for_each(struct command, command, &all, in_all) {
+		drop_listener(command);
+		command->is_disowned = true;
+		command->input.ended |= command->terminal < 0;
+		changed(command);
+	}
 }
 
 static void end_output(struct command_output *output)
@@ -101,6 +127,13 @@ void command_update(struct command *command)
 	}
 }
 
+static bool disk_is_full(void)
+{
+	struct statfs fs;
+
+	return statfs("/", &fs) == 0 && (fs.f_bavail * fs.f_bsize < FULL_DISK_BYTES || !fs.f_ffree);
+}
+
 /* A child left running may hold the pipes for ever, so they end with what they hold now. */
 static void record_exit(struct command *command, int status)
 {
@@ -109,6 +142,9 @@ static void record_exit(struct command *command, int status)
 		.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
 		.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
 	};
+	group_report(command->group, &command->result);
+	if (status && !command->result.limit && disk_is_full())
+		command->result.limit = AGENT_DISK;
 	watch_close(&command->input_pipe);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
 		struct command_output *output = &command->outputs[i];
@@ -180,7 +216,7 @@ static int spawn(struct command *command, const struct command_line *line, struc
 	int child_ends[] = { -1, -1, -1 };
 	const int opened = line->wants_terminal ? open_terminal(command, line->window, child_ends) :
 						  open_pipes(ours, child_ends);
-	pid_t pid = opened < 0 ? -1 : fork();
+	pid_t pid = opened < 0 ? -1 : group_fork(command->group);
 
 	if (pid == 0)
 		process_become(line, child_ends);
@@ -207,6 +243,7 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 
 	*command = (struct command){
 		.id = id,
+		.group = line->is_chore ? NULL : group_take(loop, line->process_max),
 		.terminal = -1,
 		.input_pipe = watch_make(loop, -1, on_input_room),
 		.input = STREAM_INIT,
@@ -223,6 +260,8 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 
 void command_signal(struct command *command, int signal)
 {
+	if (command->pid && signal == SIGKILL)
+		group_kill(command->group);
 	/* Just after the fork, the process has no group of its own yet. */
 	if (command->pid && kill(-command->pid, signal) < 0)
 		kill(command->pid, signal);
@@ -230,7 +269,12 @@ void command_signal(struct command *command, int signal)
 
 void command_release(struct command *command)
 {
+	struct loop *loop = command->input_pipe.loop;
+
+	drop_listener(command);
 	command_signal(command, SIGKILL);
+	group_release(command->group);
+	groups_prepare(loop);
 	watch_close(&command->input_pipe);
 	fd_drop(&command->terminal);
 	ring_free(&command->input.ring);

@@ -1,6 +1,7 @@
 /* A command: its process, and its streams, which wait for a host when none is attached. */
 #pragma once
 
+#include "agent/group.h"
 #include "agent/process.h"
 #include "base/list.h"
 #include "base/loop.h"
@@ -16,6 +17,8 @@ struct command {
 	struct list in_all;
 	uint64_t id;
 	pid_t pid; /* 0 once it has exited */
+	struct group *group;
+	bool is_disowned; /* so no host will ever attach */
 	struct agent_exited result;
 	uint64_t signals_taken;
 	int terminal; /* the process's end, or -1. Held so that closing it is no hang-up */
@@ -24,9 +27,10 @@ struct command {
 	struct stream_receiver input;
 	struct command_output outputs[2];
 
-	/* Whoever is attached, and how to tell it that there is something to send. */
+	/* Whoever is attached, and how to tell it that there is something to send, or to go. */
 	void *listener;
 	void (*notify)(void *listener);
+	void (*dismiss)(void *listener);
 };
 
 struct command *command_find(uint64_t id);
@@ -38,6 +42,9 @@ void command_release(struct command *command);
 
 /* Moves input into the process, and waits for output if there is room. Call after any change. */
 void command_update(struct command *command);
+
+/* For a fork, whose commands' hosts stay with the original. */
+void commands_disown(void);
 
 /* Reaps every child that has ended, orphans included. */
 void commands_reap(void);

@@ -84,8 +84,10 @@ int main(void)
 		return 1;
 	}
 	if (system_boot(&e) == 0 && loop_init(&loop, &e) == 0 &&
-	    watch_signals(&signals, &loop, &e) == 0 && listen_for_host(&listener, &loop, &e) == 0)
+	    watch_signals(&signals, &loop, &e) == 0 && listen_for_host(&listener, &loop, &e) == 0) {
+		groups_prepare(&loop);
 		loop_run(&loop);
+	}
 
 	(void)fprintf(stderr, "wick-agent: %s\n", e.text);
 	tcdrain(STDERR_FILENO);

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "agent/user.h"
+#include "agent/chore.h"
 #include "base/fd.h"
 #include "base/folder.h"
 
@@ -29,6 +29,18 @@ static int enter_as(const char *folder, const struct user *user, struct err *e)
 	return chdir(folder) < 0 ? fail_errno(e, "enter %s in the sandbox", folder) : 0;
 }
 
+static _Noreturn void do_chore(const struct command_line *line)
+{
+	struct user user;
+	struct err e;
+
+	close_range(AGENT_STREAMS, ~0U, 0); /* as exec would */
+	if (user_find(&user, line->user, &e) == 0 && chore_do(line->arguments, &user, &e) == 0)
+		_exit(EXIT_SUCCESS);
+	dprintf(STDERR_FILENO, "%s", e.text);
+	_exit(EXIT_FAILURE);
+}
+
 void process_become(const struct command_line *line, const int streams[AGENT_STREAMS])
 {
 	const char *program = line->arguments[0];
@@ -41,6 +53,8 @@ void process_become(const struct command_line *line, const int streams[AGENT_STR
 		dup2(streams[fd], fd);
 	if (line->wants_terminal)
 		ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+	if (line->is_chore) /* with its signals still blocked */
+		do_chore(line);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	if (user_find(&user, line->user, &e) < 0 || enter_as(line->folder, &user, &e) < 0) {

@@ -49,6 +49,8 @@ struct agent_hello {
 struct agent_sync {
 	uint64_t realtime_ns;
 	uint8_t entropy[32];
+	/* A new one means a fork. The commands so far then run on, with their output discarded. */
+	uint64_t identity;
 };
 
 struct agent_window {
@@ -63,9 +65,25 @@ struct agent_window {
 struct agent_start {
 	uint64_t id;
 	uint32_t argument_count, variable_count;
-	uint32_t has_terminal; /* whose output is all on AGENT_STDOUT */
+	uint16_t has_terminal; /* whose output is all on AGENT_STDOUT */
+	uint16_t is_chore;
 	struct agent_window window;
+	uint64_t process_max; /* with threads; or 0 */
+	uint64_t releases;    /* the id of a command whose host has died; or 0 */
 };
+
+/*
+ * A chore is a command that the agent does itself, so the image needs no program for it. The first
+ * argument names it. One that fails exits with 1, and says why on AGENT_STDERR.
+ */
+#define CHORE_NOTHING "nothing"
+#define CHORE_SYNC "sync"		      /* writes the page cache to the disk */
+#define CHORE_PACK "pack"		      /* PATH SIZE_MAX: writes a parcel (parcel/parcel.h) */
+#define CHORE_UNPACK "unpack"		      /* DESTINATION NAME: reads one, for the user to own */
+#define CHORE_OPEN_WORKSPACE "open-workspace" /* reads one into AGENT_WORKSPACE */
+#define CHORE_CLOSE_WORKSPACE "close-workspace" /* SIZE_MAX: kills all, and writes the changes */
+
+#define AGENT_WORKSPACE "/workspace"
 
 struct agent_attach {
 	uint64_t id;
@@ -75,12 +93,16 @@ struct agent_attached {
 	uint64_t signals_taken; /* the host sends the later ones again */
 };
 
-/* For the command's process group. */
+/* For the command's process group; SIGKILL is for all that it has started. */
 struct agent_signal {
 	uint32_t number;
 };
 
+enum agent_limit { AGENT_NO_LIMIT, AGENT_PROCESSES, AGENT_MEMORY, AGENT_DISK, AGENT_LIMITS };
+
 struct agent_exited {
 	uint32_t exit_code;
-	uint32_t signal; /* that killed it, or 0 */
+	uint32_t signal;      /* that killed it, or 0 */
+	uint64_t limit;	      /* that made it fail */
+	uint64_t peak_memory; /* in bytes, with the page cache that it filled */
 };

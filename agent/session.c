@@ -12,8 +12,12 @@ struct session {
 	struct command *command;
 };
 
-static void session_end(struct session *session)
+static uint64_t identity;
+
+static void session_end(void *listener)
 {
+	struct session *session = listener;
+
 	if (session->command)
 		session->command->listener = NULL;
 	watch_close(&session->socket);
@@ -72,6 +76,7 @@ static bool attach(struct session *session, struct command *command)
 		session_end(command->listener);
 	command->listener = session;
 	command->notify = send_news;
+	command->dismiss = session_end;
 	session->command = command;
 	stream_resume_receiving(&command->input);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)
@@ -89,6 +94,9 @@ static bool take_sync(struct session *session, struct message *message)
 		return false;
 	if (system_sync(&sync, &e) < 0)
 		return refuse(session, &e);
+	if (sync.identity != identity)
+		commands_disown();
+	identity = sync.identity;
 	session->is_synced = true;
 	return true;
 }
@@ -134,8 +142,14 @@ static bool take_start(struct session *session, struct message *message)
 		.arguments = arguments,
 		.variables = variables,
 		.wants_terminal = start.has_terminal,
+		.is_chore = start.is_chore,
 		.window = start.window,
+		.process_max = start.process_max,
 	};
+	struct command *orphan = start.releases ? command_find(start.releases) : NULL;
+	if (orphan)
+		command_release(orphan);
+
 	struct command *command = command_find(start.id) ?:
 					  command_start(session->socket.loop, start.id, &line, &e);
 	return command ? attach(session, command) : refuse(session, &e);
@@ -184,6 +198,7 @@ static bool take_for_command(struct session *session, struct message *message)
 		return true;
 	case AGENT_RELEASE:
 		session->command = NULL;
+		command->listener = NULL;
 		command_release(command);
 		return false;
 	default:

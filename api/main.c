@@ -186,6 +186,24 @@ static int merge(int count, char **paths)
 	return 0;
 }
 
+/* Here "fd:N" is the inherited descriptor N. */
+static int merge_layers(int count, char **refs)
+{
+	struct passed_fds inherited = { 0 };
+	struct err e;
+
+	for (; inherited.count < PASSED_FDS_MAX; inherited.count++) {
+		const int fd = (int)inherited.count;
+
+		inherited.fds[fd] = fcntl(fd, F_GETFD) < 0 ? -1 : fd;
+	}
+	if (layers_merge(refs[0], refs + 1, count ? count - 1 : 0, &inherited, &e) < 0) {
+		(void)wrap(&e, "merge layers");
+		die(1, &e);
+	}
+	return 0;
+}
+
 /* In Firecracker's form, which has three numbers. */
 static int print_snapshot_version(const char *path)
 {
@@ -207,6 +225,8 @@ int main(int argc, char **argv)
 
 	if (argc > 1 && strcmp(argv[1], "--merge") == 0)
 		return merge(argc - 2, argv + 2);
+	if (argc > 1 && strcmp(argv[1], "--merge-layers") == 0)
+		return merge_layers(argc - 2, argv + 2);
 	if (options_parse(&options, argc, argv, &e) < 0)
 		die(EXIT_BAD_ARGUMENTS, &e);
 	if (options.help)

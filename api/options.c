@@ -11,8 +11,10 @@
 const char options_help[] =
 	"Usage: wick-vmm [OPTION]...\n"
 	"       wick-vmm --merge [--first-is-merged] OUTPUT STATE MEMORY [STATE MEMORY]...\n"
+	"       wick-vmm --merge-layers OUTPUT LAYER...\n"
 	"Run one microVM, driven through Firecracker's HTTP API on a Unix socket; or merge\n"
-	"a snapshot and its diffs, oldest first, into one memory file.\n"
+	"a snapshot and its diffs, oldest first, into one memory file; or merge disk layers,\n"
+	"lowest first, into an empty file.\n"
 	"\n"
 	"  --api-sock PATH     socket to create (default /run/firecracker.socket)\n"
 	"  --api-fd N          serve on an inherited socket instead; if it is a connected one,\n"

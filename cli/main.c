@@ -4,24 +4,18 @@
 
 #include "base/fd.h"
 #include "base/kvm_device.h"
-#include "base/text.h"
 #include "base/version.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 #include "sandbox/draft.h"
-
-#define EXIT_WICK_FAILED 125
+#include "sandbox/outcome.h"
 
 static const struct subcommand *const subcommands[] = {
-	&run_command,
-	&image_import_command,
-	&image_ls_command,
-	&image_rm_command,
-	&template_build_command,
-	&template_ls_command,
-	&template_rm_command,
-	&df_command,
-	&prune_command,
-	&doctor_command,
+	&run_command,	      &create_command,	 &exec_subcommand,	  &cp_command,
+	&ls_command,	      &pause_command,	 &resume_command,	  &snapshot_command,
+	&fork_command,	      &rm_command,	 &audit_command,	  &image_import_command,
+	&image_ls_command,    &image_rm_command, &template_build_command, &template_ls_command,
+	&template_rm_command, &df_command,	 &prune_command,	  &doctor_command,
 };
 
 static void print_help(FILE *to)
@@ -99,7 +93,6 @@ int main(int argc, char **argv)
 		status = fail_errno(&e, "write standard output");
 	if (status >= 0)
 		return status;
-	text_sanitize(e.text, strlen(e.text));
-	(void)fprintf(stderr, "wick: %s\n", e.text);
+	say("%s", e.text);
 	return EXIT_WICK_FAILED;
 }

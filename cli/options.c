@@ -3,10 +3,8 @@
 #include <getopt.h>
 #include <string.h>
 
-#define CPUS_MAX 32
-#define MEMORY_MIB_MIN 64
-#define SIZE_MIB_MAX (1024 * 1024)
-#define TIMEOUT_S_MAX (366 * 24 * 3600)
+#include "sandbox/audit.h"
+
 #define FIRST_VALUE 256 /* of getopt_long(), past those of the letters */
 
 static const struct {
@@ -15,18 +13,30 @@ static const struct {
 	char letter;
 } known[OPTION_COUNT] = {
 	[OPTION_ALL] = { "all", false, 'a' },
+	[OPTION_AUDIT_BYTES] = { "audit-bytes", true },
 	[OPTION_CPUS] = { "cpus", true },
 	[OPTION_DISK] = { "disk", true },
 	[OPTION_ENTRYPOINT] = { "entrypoint", true },
 	[OPTION_ENV] = { "env", true, 'e' },
+	[OPTION_EVENT] = { "event", true },
+	[OPTION_FOLLOW] = { "follow", false, 'f' },
 	[OPTION_HELP] = { "help", false, 'h' },
 	[OPTION_IMAGE] = { "image", true },
 	[OPTION_INTERACTIVE] = { "interactive", false, 'i' },
+	[OPTION_IO_RATE] = { "io-rate", true },
+	[OPTION_IOPS] = { "iops", true },
 	[OPTION_JSON] = { "json" },
+	[OPTION_LABEL] = { "label", true },
+	[OPTION_LIFETIME] = { "lifetime", true },
+	[OPTION_MAX_OUTPUT] = { "max-output", true },
+	[OPTION_MAX_PROCESSES] = { "max-processes", true },
 	[OPTION_MAX_SIZE] = { "max-size", true },
 	[OPTION_MEMORY] = { "memory", true },
+	[OPTION_NAME] = { "name", true },
 	[OPTION_READY] = { "ready", true },
+	[OPTION_RESULT] = { "result", true },
 	[OPTION_SETUP] = { "setup", true },
+	[OPTION_SINCE] = { "since", true },
 	[OPTION_START] = { "start", true },
 	[OPTION_TEMPLATE] = { "template", true },
 	[OPTION_TIMEOUT] = { "timeout", true },
@@ -34,6 +44,7 @@ static const struct {
 	[OPTION_TTY] = { "tty", false, 't' },
 	[OPTION_USER] = { "user", true, 'u' },
 	[OPTION_WORKDIR] = { "workdir", true, 'w' },
+	[OPTION_WORKSPACE] = { "workspace", true },
 };
 
 static int parse_count(enum option_id id, uint32_t min, uint32_t max, uint32_t *out, struct err *e)
@@ -52,15 +63,15 @@ static int parse_timeout(double *out, struct err *e)
 	char *end;
 
 	*out = strtod(optarg, &end);
-	if (end == optarg || *end || !(*out >= 0 && *out <= TIMEOUT_S_MAX))
+	if (end == optarg || *end || !(*out >= 0 && *out <= SANDBOX_SECONDS_MAX))
 		return fail(e, "--timeout '%s' is invalid; give seconds, from 0 to %d", optarg,
-			    TIMEOUT_S_MAX);
+			    SANDBOX_SECONDS_MAX);
 	return 0;
 }
 
 /* Where each list ends so far. */
 struct ends {
-	char **variables, **setup, **operands;
+	char **variables, **setup, **labels, **operands;
 };
 
 /* A name alone takes the host's value, if there is one. */
@@ -80,13 +91,32 @@ static int take(struct options *options, enum option_id id, struct ends *ends, s
 	options->text[id] = known[id].has_value ? optarg : "";
 	switch (id) {
 	case OPTION_CPUS:
-		return parse_count(id, 1, CPUS_MAX, &options->size.cpus, e);
+		return parse_count(id, 1, SANDBOX_CPUS_MAX, &options->size.cpus, e);
 	case OPTION_MEMORY:
-		return parse_count(id, MEMORY_MIB_MIN, SIZE_MIB_MAX, &options->size.memory_mib, e);
+		return parse_count(id, SANDBOX_MEMORY_MIB_MIN, SANDBOX_MIB_MAX,
+				   &options->size.memory_mib, e);
 	case OPTION_DISK:
-		return parse_count(id, 1, SIZE_MIB_MAX, &options->size.disk_mib, e);
+		return parse_count(id, 1, SANDBOX_MIB_MAX, &options->size.disk_mib, e);
 	case OPTION_MAX_SIZE:
-		return parse_count(id, 1, SIZE_MIB_MAX / 2, &options->max_size_mib, e);
+		return parse_count(id, 1, SANDBOX_MIB_MAX / 2, &options->max_size_mib, e);
+	case OPTION_IO_RATE:
+		return parse_count(id, 0, SANDBOX_MIB_MAX, &options->limits.io_mib_per_s, e);
+	case OPTION_IOPS:
+		return parse_count(id, 0, UINT32_MAX, &options->limits.iops, e);
+	case OPTION_MAX_PROCESSES:
+		return parse_count(id, 1, SANDBOX_PROCESSES_MAX, &options->limits.processes, e);
+	case OPTION_LIFETIME:
+		return parse_count(id, 0, SANDBOX_SECONDS_MAX, &options->limits.lifetime_s, e);
+	case OPTION_AUDIT_BYTES:
+		return parse_count(id, 0, AUDIT_BYTES_MAX, &options->limits.audit_bytes, e);
+	case OPTION_MAX_OUTPUT:
+		return parse_u64(optarg, strlen(optarg), INT64_MAX, &options->output_max) ?
+			       0 :
+			       fail(e, "--max-output '%s' is invalid; give a number of bytes",
+				    optarg);
+	case OPTION_LABEL:
+		*ends->labels++ = optarg;
+		return 0;
 	case OPTION_TIMEOUT:
 		return parse_timeout(&options->timeout_s, e);
 	case OPTION_ENV:
@@ -141,10 +171,11 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 	struct option words[OPTION_COUNT + 1] = { 0 };
 	scoped_buffer letters = { 0 };
 	struct ends ends = { xzalloc(argc * sizeof(char *)), xzalloc(argc * sizeof(char *)),
-			     xzalloc(argc * sizeof(char *)) };
+			     xzalloc(argc * sizeof(char *)), xzalloc(argc * sizeof(char *)) };
 
 	*options = (struct options){ .variables = ends.variables,
 				     .setup = ends.setup,
+				     .labels = ends.labels,
 				     .operands = ends.operands };
 	make_tables(subcommand, words, &letters);
 	for (int at = optind, value;
@@ -166,4 +197,27 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 		*ends.operands++ = argv[optind++];
 	options->operand_count = ends.operands - options->operands;
 	return options->text[OPTION_HELP] ? 0 : check_operands(options, subcommand, e);
+}
+
+struct command_spec options_command(const struct options *options, size_t first)
+{
+	return (struct command_spec){
+		.arguments = options->operands + first,
+		.variables = options->variables,
+		.user = options->text[OPTION_USER],
+		.folder = options->text[OPTION_WORKDIR],
+		.wants_terminal = options->text[OPTION_TTY] != NULL,
+	};
+}
+
+struct sandbox_spec options_sandbox(const struct options *options)
+{
+	return (struct sandbox_spec){
+		.name = options->text[OPTION_NAME],
+		.image = options->text[OPTION_IMAGE],
+		.template = options->text[OPTION_TEMPLATE],
+		.size = options->size,
+		.limits = options->limits,
+		.labels = options->labels,
+	};
 }

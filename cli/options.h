@@ -6,18 +6,30 @@
 
 enum option_id {
 	OPTION_ALL,
+	OPTION_AUDIT_BYTES,
 	OPTION_CPUS,
 	OPTION_DISK,
 	OPTION_ENTRYPOINT,
 	OPTION_ENV,
+	OPTION_EVENT,
+	OPTION_FOLLOW,
 	OPTION_HELP,
 	OPTION_IMAGE,
 	OPTION_INTERACTIVE,
+	OPTION_IO_RATE,
+	OPTION_IOPS,
 	OPTION_JSON,
+	OPTION_LABEL,
+	OPTION_LIFETIME,
+	OPTION_MAX_OUTPUT,
+	OPTION_MAX_PROCESSES,
 	OPTION_MAX_SIZE,
 	OPTION_MEMORY,
+	OPTION_NAME,
 	OPTION_READY,
+	OPTION_RESULT,
 	OPTION_SETUP,
+	OPTION_SINCE,
 	OPTION_START,
 	OPTION_TEMPLATE,
 	OPTION_TIMEOUT,
@@ -25,18 +37,55 @@ enum option_id {
 	OPTION_TTY,
 	OPTION_USER,
 	OPTION_WORKDIR,
+	OPTION_WORKSPACE,
 	OPTION_COUNT,
 };
 
 #define SIZE_OPTIONS (BIT(OPTION_CPUS) | BIT(OPTION_MEMORY) | BIT(OPTION_DISK))
 #define SETTING_OPTIONS (BIT(OPTION_ENV) | BIT(OPTION_USER) | BIT(OPTION_WORKDIR))
+#define SANDBOX_OPTIONS                                                                  \
+	(BIT(OPTION_IMAGE) | BIT(OPTION_TEMPLATE) | SIZE_OPTIONS | BIT(OPTION_IO_RATE) | \
+	 BIT(OPTION_IOPS) | BIT(OPTION_MAX_PROCESSES) | BIT(OPTION_AUDIT_BYTES) |        \
+	 BIT(OPTION_LABEL) | BIT(OPTION_TIMINGS))
+#define COMMAND_OPTIONS                                                                      \
+	(SETTING_OPTIONS | BIT(OPTION_TTY) | BIT(OPTION_INTERACTIVE) | BIT(OPTION_TIMEOUT) | \
+	 BIT(OPTION_MAX_OUTPUT) | BIT(OPTION_RESULT) | BIT(OPTION_LABEL))
+
+#define SANDBOX_HELP                                                                            \
+	"  --image NAME           start from this image, and pull it if the store lacks it\n"   \
+	"  --template NAME        start from this template (default: the built-in BusyBox)\n"   \
+	"  --cpus N               vCPUs, 1 to 32 (default 1)\n"                                 \
+	"  --memory MIB           RAM, from 64 (default 256)\n"                                 \
+	"  --disk MIB             the whole disk, with the image (default 10240)\n"             \
+	"  --io-rate MIB, --iops N\n"                                                           \
+	"                         the disk's speed in a second (default: no limit)\n"           \
+	"  --max-processes N      of a command, with threads (default 2 for each MiB of RAM)\n" \
+	"  --audit-bytes N        keep this much of each stream in the audit trail\n"           \
+	"  --timings              print how long each step took, on standard error\n"
+#define SETTING_HELP                                                                   \
+	"  -e, --env NAME[=VALUE] set a variable, or pass on the host's; repeatable\n" \
+	"  -u, --user USER[:GROUP]\n"                                                  \
+	"  -w, --workdir FOLDER\n"                                                     \
+	"  --label KEY=VALUE      for the audit trail; repeatable\n"
+#define COMMAND_HELP                                                                            \
+	SETTING_HELP                                                                            \
+	"  -t, --tty              give the command a terminal\n"                                \
+	"  -i, --interactive      accepted; standard input is always passed on\n"               \
+	"  --timeout S            end the command after this many seconds (default 0: never)\n" \
+	"  --max-output BYTES     end it when it prints more (default 0: never)\n"              \
+	"  --result FILE          write why it ended, its time and its peak memory, as JSON\n"  \
+	"\n"                                                                                    \
+	"The exit status is the command's; 124 on time-out; 125 when Wick failed;\n"            \
+	"126 if the command cannot be run; 127 if it was not found; 128+N after signal N.\n"
 
 struct options {
 	const char *text[OPTION_COUNT]; /* the last value; "" for a switch; NULL if it is absent */
-	struct sandbox_size size;	/* zero where it is absent */
+	struct vm_size size;		/* zero where it is absent */
+	struct sandbox_limits limits;
 	uint32_t max_size_mib;
+	uint64_t output_max;
 	double timeout_s;
-	char **variables, **setup; /* these end with NULL */
+	char **variables, **setup, **labels; /* these end with NULL */
 	char **operands;
 	size_t operand_count;
 };
@@ -55,3 +104,8 @@ struct subcommand {
 /* @argv begins with the subcommand's last word. The result lasts as long as the process. */
 must_check int options_parse(struct options *options, const struct subcommand *subcommand, int argc,
 			     char **argv, struct err *e);
+
+/* Its arguments are the operands from @first on. */
+struct command_spec options_command(const struct options *options, size_t first);
+/* Without its defaults for commands. */
+struct sandbox_spec options_sandbox(const struct options *options);

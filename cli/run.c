@@ -1,149 +1,190 @@
 /* wick run */
-#include <signal.h>
-#include <stdio.h>
-#include <sys/signalfd.h>
-#include <termios.h>
-
 #include "base/fd.h"
+#include "cli/attend.h"
 #include "cli/commands.h"
+#include "cli/print.h"
+#include "cli/result.h"
 #include "cli/steps.h"
-#include "sandbox/image.h"
+#include "sandbox/outcome.h"
+#include "sandbox/workspace.h"
 
-#define EXIT_TIMED_OUT 124
+#define CHANGES_SHOWN_MAX 100 /* of each kind */
+#define CHANGES_LISTED_MAX 100000
+#define RETURN_TIMEOUT_MIN_S 600
 
 static const char help[] =
 	"Usage: wick run [OPTION]... [--] COMMAND [ARGUMENT]...\n"
-	"Run a command in a fresh microVM. Nothing that it writes outlives it.\n"
+	"Run a command in a fresh microVM. Only what it writes to a workspace outlives it.\n"
 	"\n"
-	"  --image NAME           start from this image, and pull it if the store lacks it\n"
-	"  --template NAME        start from this template (default: the built-in BusyBox)\n"
-	"  --cpus N               vCPUs, 1 to 32 (default 1)\n"
-	"  --memory MIB           RAM, from 64 (default 256)\n"
-	"  --disk MIB             the whole disk, with the image (default 10240)\n"
-	"  --timeout S            end the command after this many seconds (default 0: never)\n"
-	"  -e, --env NAME[=VALUE] set a variable, or pass on the host's; repeatable\n"
-	"  -u, --user USER[:GROUP]\n"
-	"  -w, --workdir FOLDER\n"
-	"  --entrypoint PROGRAM   replace the image's; '' drops it\n"
-	"  -t, --tty              give the command a terminal\n"
-	"  -i, --interactive      accepted; standard input is always passed on\n"
-	"  --timings              print how long each step took, on standard error\n"
-	"\n"
-	"The exit status is the command's; 124 on time-out; 125 when Wick failed;\n"
-	"126 if the command cannot be run; 127 if it was not found; 128+N after signal N.\n";
+	"  --workspace DIR[:ro]   copy DIR to /workspace, start there, and bring the changes\n"
+	"                         back; with :ro, bring nothing back\n" SANDBOX_HELP
+	"  --entrypoint PROGRAM   replace the image's; '' drops it\n" COMMAND_HELP;
 
-/* A signal that our caller had us ignore, as nohup does, stays ignored. */
-static int catch_signals(struct err *e)
+struct run {
+	const struct options *options;
+	struct workspace workspace;
+	struct sandbox sandbox;
+	struct result_file file;
+	struct steps steps;
+	size_t change_counts[CHANGE_WITHHELD + 1];
+	json_t *changes; /* belongs to the file */
+	bool is_kept;
+};
+
+static void on_change(void *context, enum change change, const char *path, const char *saved_as)
 {
-	static const int passed_on[] = { SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
-					 SIGUSR1, SIGUSR2, SIGWINCH };
-	const struct sigaction ignore = { .sa_handler = SIG_IGN };
-	struct sigaction old;
-	sigset_t set;
+	struct run *run = context;
+	const char *name = change_name(change);
 
-	sigemptyset(&set);
-	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++) {
-		if (sigaction(passed_on[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
-			sigaddset(&set, passed_on[i]);
-	}
-	sigprocmask(SIG_BLOCK, &set, NULL);
-	sigaction(SIGPIPE, &ignore, NULL);
-	sigaction(SIGTTIN, &ignore, NULL);
-
-	int fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
-	return fd < 0 ? fail_errno(e, "watch for signals") : fd;
+	if (run->file.path && json_array_size(run->changes) < CHANGES_LISTED_MAX)
+		json_array_append_new(run->changes,
+				      json_pack("{ss so so*}", "change", name, "path",
+						json_printable(path), "saved_as",
+						saved_as ? json_printable(saved_as) : NULL));
+	if (++run->change_counts[change] > CHANGES_SHOWN_MAX)
+		return;
+	if (saved_as)
+		say("%-8s %s: the sandbox's version is %s", name, path, saved_as);
+	else if (change == CHANGE_CONFLICT)
+		say("%-8s %s: one side deleted it, and the other's version is kept", name, path);
+	else if (change == CHANGE_WITHHELD)
+		say("%-8s %s: Git's hooks and settings never come back", name, path);
+	else
+		say("%-8s %s", name, path);
 }
 
-/* The guest's terminal does the echoing and the signals, so ours must pass every key on. */
-static int exec_from_terminal(struct sandbox *sandbox, const struct exec_request *request,
-			      struct exec_result *result, struct err *e)
+static void sum_up_changes(struct run *run)
 {
-	struct termios saved, raw;
+	size_t total = 0;
 
-	if (!request->command->wants_terminal || tcgetattr(STDIN_FILENO, &saved) < 0)
-		return sandbox_exec(sandbox, request, result, e);
-	raw = saved;
-	cfmakeraw(&raw);
-	tcsetattr(STDIN_FILENO, TCSANOW, &raw);
+	for (enum change change = 0; change < ARRAY_SIZE(run->change_counts); change++) {
+		const size_t count = run->change_counts[change];
 
-	const int status = sandbox_exec(sandbox, request, result, e);
-	tcsetattr(STDIN_FILENO, TCSANOW, &saved);
+		if (count > CHANGES_SHOWN_MAX)
+			say("%-8s %zu more; --result lists them", change_name(change),
+			    count - CHANGES_SHOWN_MAX);
+		total += count;
+	}
+	json_object_set_new(run->file.more, "change_count", json_integer((json_int_t)total));
+}
+
+/* Always fails, with @e and how to get the changes. */
+static int keep_the_disk(struct run *run, struct err *e)
+{
+	const char *id = run->sandbox.record.id;
+	struct err other;
+
+	run->is_kept = sandbox_keep(&run->sandbox, &other) == 0;
+	if (!run->is_kept)
+		return advise(e, "nor could the disk be kept: %s", other.text);
+	(void)!sandbox_pause(&run->sandbox, &other);
+	json_object_set_new(run->file.more, "kept", json_true());
+	say("%s", e->text);
+	return fail(e,
+		    "the sandbox's disk is kept; get the changes with: wick resume %s && "
+		    "wick cp %s:" AGENT_WORKSPACE " recovered && wick rm %s",
+		    id, id, id);
+}
+
+/* @status is that of the command's run. Even a failed one may have left work to save. */
+static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
+{
+	const uint64_t timeout_s = max_u64((uint64_t)run->options->timeout_s, RETURN_TIMEOUT_MIN_S);
+	const struct homecoming how = { signal_fd,
+					run->options->timeout_s > 0 ? timeout_s * NS_PER_S : 0,
+					on_change, run };
+	struct err cause;
+
+	run->changes = json_array();
+	json_object_set_new(run->file.more, "changes", run->changes);
+
+	const int result = workspace_return(&run->workspace, &run->sandbox.record, &how, &cause);
+	sum_up_changes(run);
+	steps_note(&run->steps, "return");
+	if (result == 0)
+		return status;
+	*e = cause;
+	return keep_the_disk(run, e);
+}
+
+static int use_sandbox(struct run *run, struct err *e)
+{
+	const struct options *options = run->options;
+	struct command_spec given = options_command(options, 0);
+	struct record *record = &run->sandbox.record;
+	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
+	const bool has_workspace = run->workspace.path;
+	scoped_command command = { 0 };
+
+	json_object_set_new(run->file.more, "sandbox", json_string(record->id));
+	if (has_workspace && !given.folder)
+		given.folder = AGENT_WORKSPACE;
+	if (command_make(&command, &given, options->text[OPTION_ENTRYPOINT], settings, e) < 0 ||
+	    (has_workspace && workspace_send(&run->workspace, record, command.spec.user, e) < 0))
+		return -1;
+	if (has_workspace)
+		steps_note(&run->steps, "send");
+
+	scoped_fd signal_fd = attend_signals(e);
+	if (signal_fd < 0)
+		return -1;
+
+	const int status = attend_command(record, &command.spec, options, NULL, signal_fd,
+					  &run->file.result, e);
+	if (status == 0)
+		steps_note(&run->steps, "command");
+	return has_workspace && !run->workspace.is_read_only ?
+		       bring_back(run, status, signal_fd, e) :
+		       status;
+}
+
+static int run_in_new_sandbox(struct run *run, struct err *e)
+{
+	const struct options *options = run->options;
+	const char *workspace = options->text[OPTION_WORKSPACE];
+	struct sandbox_spec spec = options_sandbox(options);
+	struct err ignored; /* the lease's end removes it too */
+
+	spec.is_brief = true;
+	if (!spec.image && !spec.template && !options->operand_count &&
+	    !options->text[OPTION_ENTRYPOINT])
+		return fail(e, "there is no command to run; give one after '--'");
+	steps_begin(&run->steps, options->text[OPTION_TIMINGS]);
+	if ((workspace && workspace_open(&run->workspace, workspace, e) < 0) ||
+	    sandbox_create(&run->sandbox, &spec, &run->steps.progress, e) < 0)
+		return -1;
+
+	const int status = use_sandbox(run, e);
+	if (!run->is_kept)
+		(void)!sandbox_remove(&run->sandbox, &ignored);
 	return status;
 }
 
-static int open_origin(struct origin *origin, const struct options *options, struct err *e)
+static void run_close(struct run *run)
 {
-	const char *image = options->text[OPTION_IMAGE], *template = options->text[OPTION_TEMPLATE];
-
-	if (image && template)
-		return fail(e, "a template has its own image; give --image or --template");
-	if (!image && !template && !options->operand_count && !options->text[OPTION_ENTRYPOINT])
-		return fail(e, "there is no command to run; give one after '--'");
-	return template ? origin_open(origin, ORIGIN_TEMPLATE, template, e) :
-			  image_obtain(origin, image, e);
+	sandbox_close(&run->sandbox);
+	workspace_close(&run->workspace);
+	result_close(&run->file);
 }
 
-static int run_in_clone(const struct options *options, struct exec_result *result, struct err *e)
+static int run_once(const struct options *options, struct err *e)
 {
-	const struct command_spec given = {
-		.arguments = options->operands,
-		.variables = options->variables,
-		.user = options->text[OPTION_USER],
-		.folder = options->text[OPTION_WORKDIR],
-		.wants_terminal = options->text[OPTION_TTY] != NULL,
-	};
-	scoped_origin origin = ORIGIN_INIT;
-	scoped_command command = { 0 };
-	scoped_sandbox sandbox = SANDBOX_INIT;
-	struct steps steps;
+	scoped(run_close) struct run run = { options, WORKSPACE_INIT, SANDBOX_INIT,
+					     RESULT_FILE_INIT };
 
-	if (open_origin(&origin, options, e) < 0 ||
-	    command_make(&command, &given, options->text[OPTION_ENTRYPOINT], origin.settings, e) <
-		    0)
+	if (result_open(&run.file, options->text[OPTION_RESULT], e) < 0)
 		return -1;
-	steps_begin(&steps, options->text[OPTION_TIMINGS]);
-	if (snapshot_clone(&sandbox, &origin, snapshot_size(&origin, options->size),
-			   &steps.progress, e) < 0)
-		return -1;
-
-	scoped_fd signal_fd = catch_signals(e);
-	const double timeout_s = options->timeout_s;
-	const struct exec_request request = {
-		.command = &command.spec,
-		.fds = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO },
-		.signal_fd = signal_fd,
-		.timeout_ns = timeout_s > 0 ? (uint64_t)(timeout_s * NS_PER_S) + 1 : 0,
-	};
-	if (signal_fd < 0 || exec_from_terminal(&sandbox, &request, result, e) < 0)
-		return -1;
-	steps_note(&steps, "command");
-	return 0;
-}
-
-static int run(const struct options *options, struct err *e)
-{
-	struct exec_result result;
-
-	if (run_in_clone(options, &result, e) < 0)
-		return -1;
-	if (result.how == EXEC_TIMED_OUT) {
-		(void)fprintf(stderr,
-			      "wick: the command ran for %g s and was ended; raise --timeout\n",
-			      options->timeout_s);
-		return EXIT_TIMED_OUT;
-	}
-	return result.how == EXEC_EXITED ? result.code : 128 + result.code;
+	return result_finish(&run.file, run_in_new_sandbox(&run, e), e);
 }
 
 const struct subcommand run_command = {
 	.name = "run",
 	.summary = "run a command in a fresh sandbox",
 	.help = help,
-	.options = BIT(OPTION_IMAGE) | BIT(OPTION_TEMPLATE) | SIZE_OPTIONS | SETTING_OPTIONS |
-		   BIT(OPTION_TIMEOUT) | BIT(OPTION_ENTRYPOINT) | BIT(OPTION_TTY) |
-		   BIT(OPTION_INTERACTIVE) | BIT(OPTION_TIMINGS),
+	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) |
+		   BIT(OPTION_WORKSPACE),
 	.operands_max = SIZE_MAX,
 	.takes_command = true,
 	.needs_kvm = true,
-	.run = run,
+	.run = run_once,
 };

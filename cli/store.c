@@ -3,41 +3,23 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 #include "sandbox/inventory.h"
-
-static int print_json(json_t *owned)
-{
-	json_dumpf(owned, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
-	json_decref(owned);
-	return putchar('\n') < 0;
-}
-
-static json_int_t number(json_t *item, const char *key)
-{
-	return json_integer_value(json_object_get(item, key));
-}
 
 static void print_row(json_t *item, enum origin_kind kind, int name_width)
 {
-	const time_t made = number(item, kind == ORIGIN_IMAGE ? "imported" : "built");
-	const char *error = json_string_value(json_object_get(item, "error"));
+	const char *error = text_at(item, "error");
 	scoped_buffer row = { 0 };
-	char date[sizeof("2000-01-01 00:00")] = "";
-	struct tm local;
+	scoped_heap char *date = date_at(item, kind == ORIGIN_IMAGE ? "imported" : "built");
 
-	if (localtime_r(&made, &local))
-		(void)strftime(date, sizeof(date), "%F %R", &local);
-	buffer_printf(&row, "%-*s  %9.1f  %s", name_width,
-		      json_string_value(json_object_get(item, "name")),
-		      (double)number(item, "bytes") / MiB, error ?: date);
+	buffer_printf(&row, "%-*s  %9.1f  %s", name_width, text_at(item, "name"),
+		      (double)number_at(item, "bytes") / MiB, error ?: date);
 	if (!error && kind == ORIGIN_TEMPLATE)
-		buffer_printf(&row, "  %4lld  %6lld  %7lld  %s", number(item, "cpus"),
-			      number(item, "memory_mib"), number(item, "disk_mib"),
-			      json_string_value(json_object_get(item, "image")) ?: "(built-in)");
-	text_sanitize((char *)row.bytes, row.len);
-	printf("%.*s\n", (int)row.len, row.bytes);
+		buffer_printf(&row, "  %4lld  %6lld  %7lld  %s", number_at(item, "cpus"),
+			      number_at(item, "memory_mib"), number_at(item, "disk_mib"),
+			      text_at(item, "image") ?: "(built-in)");
+	print_line(&row);
 }
 
 static int list(const struct options *options, enum origin_kind kind, struct err *e)
@@ -60,28 +42,12 @@ static int list(const struct options *options, enum origin_kind kind, struct err
 	return 0;
 }
 
-static bool is_listed(json_t *items, const char *name)
-{
-	json_t *item;
-	size_t i;
-
-	json_array_foreach(items, i, item) {
-		if (strcmp(json_string_value(json_object_get(item, "name")), name) == 0)
-			return true;
-	}
-	return false;
-}
-
 /* One wrong name removes nothing. */
 static int remove_all(const struct options *options, enum origin_kind kind, struct err *e)
 {
-	json_auto_t *items = inventory_list(kind, e);
-
-	if (!items)
-		return -1;
 	for (char **name = options->operands; *name; name++) {
-		if (!is_listed(items, *name))
-			return origin_missing(kind, *name, e);
+		if (origin_check_exists(kind, *name, e) < 0)
+			return -1;
 	}
 	for (char **name = options->operands; *name; name++) {
 		if (origin_remove(kind, *name, e) < 0 && e->errnum != ENOENT)
@@ -121,7 +87,8 @@ static int show_usage(const struct options *options, struct err *e)
 		struct usage usage;
 	} rows[] = { { "images", inventory.images },
 		     { "templates", inventory.templates },
-		     { "snapshots", inventory.snapshots } };
+		     { "snapshots", inventory.snapshots },
+		     { "sandboxes", inventory.sandboxes } };
 	json_t *json = options->text[OPTION_JSON] ? json_object() : NULL;
 
 	if (!json)
@@ -146,7 +113,7 @@ static int64_t total_bytes(void)
 
 	inventory_take(&inventory);
 	return (int64_t)(inventory.images.bytes + inventory.templates.bytes +
-			 inventory.snapshots.bytes);
+			 inventory.snapshots.bytes + inventory.sandboxes.bytes);
 }
 
 static int prune(const struct options *options, struct err *e)
@@ -203,7 +170,7 @@ const struct subcommand df_command = {
 	.name = "df",
 	.summary = "show the space that the store takes",
 	.help = "Usage: wick df [--json]\n"
-		"Show the space that images, templates and the snapshots of images take.\n",
+		"Show the space that images, templates, snapshots of images and sandboxes take.\n",
 	.options = BIT(OPTION_JSON),
 	.run = show_usage,
 };

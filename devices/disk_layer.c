@@ -9,6 +9,7 @@
 
 #define LAYER_VERSION 1
 #define PART_ALIGNMENT (64 * KiB) /* a whole number of pages on any host */
+#define SECTORS_MAX (INT64_MAX / 2 / SECTOR_SIZE)
 #define BITMAP_OFFSET PART_ALIGNMENT
 
 struct header {
@@ -97,6 +98,24 @@ int disk_layer_open(struct disk_layer *layer, int fd, uint64_t file_size, bool w
 					    check(layer, file_size, sectors, parent, e);
 }
 
+int disk_layer_peek(int fd, uint64_t *sectors, struct layer_id *parent, struct err *e)
+{
+	struct header header;
+
+	if (pread_all(fd, &header, sizeof(header), 0) < 0 ||
+	    memcmp(header.magic, magic, sizeof(magic)) != 0 || header.sectors > SECTORS_MAX)
+		return fail_as(e, ERR_CORRUPT, "not a Wick disk layer; give one");
+	*sectors = header.sectors;
+	*parent = header.parent;
+	return 0;
+}
+
+int disk_layer_set_id(struct disk_layer *layer, struct layer_id id)
+{
+	layer->id = id;
+	return pwrite_all(layer->fd, &id, sizeof(id), offsetof(struct header, id));
+}
+
 void disk_layer_close(struct disk_layer *layer)
 {
 	if (layer->bitmap)
@@ -125,8 +144,7 @@ int disk_layer_begin_change(struct disk_layer *layer)
 {
 	if (layer->id_is_fresh)
 		return 0;
-	if (choose_id(&layer->id) < 0 ||
-	    pwrite_all(layer->fd, &layer->id, sizeof(layer->id), offsetof(struct header, id)) < 0)
+	if (choose_id(&layer->id) < 0 || disk_layer_set_id(layer, layer->id) < 0)
 		return -1;
 	layer->id_is_fresh = true;
 	return 0;

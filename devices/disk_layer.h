@@ -26,6 +26,11 @@ must_check int disk_layer_open(struct disk_layer *layer, int fd, uint64_t file_s
 			       uint64_t sectors, struct layer_id parent, struct err *e);
 void disk_layer_close(struct disk_layer *layer);
 
+/* Reads what a layer says of itself, for opening it without its base. */
+must_check int disk_layer_peek(int fd, uint64_t *sectors, struct layer_id *parent, struct err *e);
+/* Sets errno on failure. */
+must_check int disk_layer_set_id(struct disk_layer *layer, struct layer_id id);
+
 /* Whether the layer holds @sector. Cuts @count to the run of sectors with the same answer. */
 bool disk_layer_holds(const struct disk_layer *layer, uint64_t sector, uint64_t *count);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/fd.h"
+#include "base/file.h"
 #include "importer/progress.h"
 #include "importer/tar.h"
 
@@ -23,11 +24,6 @@ static int explain(const struct reader *reader, struct err *e)
 		return tar_explain(reader->tar, e);
 	errno = archive_errno(reader->archive) > 0 ? archive_errno(reader->archive) : 0;
 	return fail_errno(e, "%s", archive_error_string(reader->archive) ?: "read it");
-}
-
-static bool is_zero(const uint8_t *bytes, size_t len)
-{
-	return bytes[0] == 0 && memcmp(bytes, bytes + 1, len - 1) == 0;
 }
 
 static int spool_piece(struct import *import, struct node *file, const void *bytes, size_t len,

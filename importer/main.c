@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 
 #include "base/fd.h"
+#include "base/file.h"
 #include "importer/ext4.h"
 #include "importer/oci.h"
 #include "importer/progress.h"
@@ -105,9 +106,7 @@ static int write_description(const struct import *import, struct err *e)
 		return fail(e, "its settings pass the limit of %" PRIu64 " MiB",
 			    DESCRIPTION_MAX / MiB);
 
-	scoped_fd fd = openat(import->folder, IMAGE_DESCRIPTION,
-			      O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd < 0 || write_all(fd, text, strlen(text)) < 0 || fsync(fd) < 0)
+	if (file_create(import->folder, IMAGE_DESCRIPTION, text, strlen(text)) < 0)
 		return fail_errno(e, "write to the store");
 	return 0;
 }

@@ -36,18 +36,14 @@ static const struct restrictions added_in[] = {
 	 LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE | FS_IOCTL_DEV | \
 	 LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SOCK)
 
-static int allow(int ruleset, const char *path, uint64_t access, struct err *e)
+static int allow(int ruleset, int fd, uint64_t access)
 {
-	scoped_fd fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	const struct landlock_path_beneath_attr rule = { access, fd };
 
-	if (fd < 0 ||
-	    syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) < 0)
-		return fail_errno(e, "add a Landlock rule for the jail's %s", path);
-	return 0;
+	return (int)syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
-int landlock_confine(const char *program, struct err *e)
+int landlock_confine(int program, struct err *e)
 {
 	const size_t abi = min_u64(host_landlock_abi(), ARRAY_SIZE(added_in) - 1);
 	struct restrictions all = { 0 };
@@ -63,9 +59,11 @@ int landlock_confine(const char *program, struct err *e)
 	scoped_fd ruleset = (int)syscall(SYS_landlock_create_ruleset, &all, sizeof(all), 0);
 	if (ruleset < 0)
 		return fail_errno(e, "create a Landlock ruleset");
-	if (allow(ruleset, "/", ALLOWED_IN_JAIL & all.files, e) < 0 ||
-	    allow(ruleset, program, LANDLOCK_ACCESS_FS_EXECUTE, e) < 0)
-		return -1;
+
+	scoped_fd root = open("/", O_PATH | O_CLOEXEC);
+	if (allow(ruleset, root, ALLOWED_IN_JAIL & all.files) < 0 ||
+	    allow(ruleset, program, LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_READ_FILE) < 0)
+		return fail_errno(e, "add the jail's Landlock rules");
 	if (syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
 		return fail_errno(e, "apply the Landlock ruleset");
 	return 0;

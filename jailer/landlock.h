@@ -7,4 +7,4 @@
  * Confines the caller to plain files and sockets under its root, and lets it execute only @program.
  * On a kernel without Landlock this does nothing. It needs CAP_SYS_ADMIN.
  */
-must_check int landlock_confine(const char *program, struct err *e);
+must_check int landlock_confine(int program, struct err *e);

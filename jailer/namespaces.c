@@ -30,15 +30,12 @@ static int join_network(const char *path, struct err *e)
 	return e->errnum == EPERM ? advise(e, "run as root, or give --new-net-ns instead") : -1;
 }
 
-/* The caller keeps its ids and groups, and with them its access to /dev/kvm. */
-static int create_user_namespace(const struct options *options, struct err *e)
+int namespaces_map_ids(const struct options *options, struct err *e)
 {
 	scoped_heap char *uid_map = xasprintf("%u %u 1", options->uid, options->uid);
 	scoped_heap char *gid_map = xasprintf("%u %u 1", options->gid, options->gid);
 	scoped(folder_close) struct folder self = { .fd = -1 };
 
-	if (create(CLONE_NEWUSER, "a user namespace", e) < 0)
-		return -1;
 	if (folder_open_given(&self, "/proc/self", e) < 0 ||
 	    folder_set(&self, "setgroups", "deny", e) < 0 ||
 	    folder_set(&self, "uid_map", uid_map, e) < 0 ||
@@ -51,7 +48,8 @@ int namespaces_prepare(const struct options *options, struct err *e)
 {
 	if (options->netns && join_network(options->netns, e) < 0)
 		return -1;
-	if (options->rootless && create_user_namespace(options, e) < 0)
+	if (options->rootless && (create(CLONE_NEWUSER, "a user namespace", e) < 0 ||
+				  namespaces_map_ids(options, e) < 0))
 		return -1;
 	return options->new_pid_ns ? create(CLONE_NEWPID, "a PID namespace", e) : 0;
 }
@@ -83,14 +81,10 @@ static int bind_devices(const struct jail *jail, struct err *e)
  * pivot_root(".", ".") stacks the old root on the new one, from where it is detached. So no folder
  * in the jail, which another process could swap, is needed to hold it.
  */
-static int make_cwd_the_root(const struct jail *jail, struct err *e)
+int namespaces_pivot(const char *title, struct err *e)
 {
-	scoped_fd root = bind_tree(".", ".");
-
-	if (root < 0 || fchdir(root) < 0)
-		return fail_errno(e, "bind %s on itself", jail->root.path);
 	if (syscall(SYS_pivot_root, ".", ".") < 0) {
-		(void)fail_errno(e, "make %s the root", jail->root.path);
+		(void)fail_errno(e, "make %s the root", title);
 		return e->errnum == EINVAL ? advise(e, "leave the chroot or initramfs first") : -1;
 	}
 	if (umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
@@ -112,5 +106,9 @@ int namespaces_enter(const struct jail *jail, const struct options *options, str
 		return fail_errno(e, "stop the jail's mounts from reaching the host");
 	if (bind_devices(jail, e) < 0)
 		return -1;
-	return make_cwd_the_root(jail, e);
+
+	scoped_fd root = bind_tree(".", ".");
+	if (root < 0 || fchdir(root) < 0)
+		return fail_errno(e, "bind %s on itself", jail->root.path);
+	return namespaces_pivot(jail->root.path, e);
 }

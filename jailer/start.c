@@ -10,6 +10,7 @@
  */
 #include "jailer/start.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
@@ -104,9 +105,11 @@ static int become_monitor(const struct start *start, struct err *e)
 		return fail_errno(e, "start a session");
 	if (options->daemonize && descriptors_detach_stdio(e) < 0)
 		return -1;
-	if (cgroups_join(&start->cgroups, e) < 0 ||
-	    namespaces_enter(&start->jail, options, e) < 0 || landlock_confine(command[0], e) < 0 ||
-	    privileges_drop(options, e) < 0)
+	if (cgroups_join(&start->cgroups, e) < 0 || namespaces_enter(&start->jail, options, e) < 0)
+		return -1;
+
+	scoped_fd program = open(command[0], O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	if (landlock_confine(program, e) < 0 || privileges_drop(options, e) < 0)
 		return -1;
 
 	/* A signal that has been waiting ends the process here, and the warden tidies up. */

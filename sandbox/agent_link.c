@@ -23,18 +23,25 @@ static uint32_t append_strings(struct buffer *buffer, char *const *strings)
 int agent_link_init(struct agent_link *link, const struct command_spec *command,
 		    struct agent_window window, struct err *e)
 {
-	struct agent_start start = { .has_terminal = command->wants_terminal, .window = window };
+	struct agent_start start = {
+		.has_terminal = command->wants_terminal,
+		.is_chore = command->is_chore,
+		.window = window,
+		.process_max = command->process_max,
+		.releases = command->releases,
+	};
 	const char *place[] = { command->folder ?: "/", command->user ?: "", NULL };
 
 	*link = (struct agent_link){
 		.fd = -1,
+		.id = command->id,
 		.channel.message_max = AGENT_REPLY_MAX,
 		.window = window,
 		.has_terminal = command->wants_terminal,
 		.input = STREAM_INIT,
 		.outputs = { STREAM_INIT, STREAM_INIT },
 	};
-	if (getrandom(&link->id, sizeof(link->id), 0) < 0)
+	if (!link->id && getrandom(&link->id, sizeof(link->id), 0) < 0)
 		return fail_errno(e, "choose an id for the command");
 	buffer_append(&link->start, &start, sizeof(start));
 	append_strings(&link->start, (char *const *)place);
@@ -97,7 +104,7 @@ static int take_hello(struct agent_link *link, struct message *message, struct e
 {
 	const struct agent_attach attach = { link->id };
 	struct agent_hello hello;
-	struct agent_sync sync;
+	struct agent_sync sync = { .identity = link->identity };
 
 	if (message->type != AGENT_HELLO || !message_take(message, &hello, sizeof(hello)))
 		return breach(e);
@@ -165,6 +172,7 @@ static bool take_news(struct agent_link *link, struct message *message)
 		link->has_exited = true;
 		return message_take(message, &link->exited, sizeof(link->exited)) &&
 		       link->exited.exit_code <= UINT8_MAX && link->exited.signal <= INT8_MAX &&
+		       link->exited.limit < AGENT_LIMITS && link->exited.peak_memory <= INT64_MAX &&
 		       link->outputs[0].ended && link->outputs[1].ended;
 	default:
 		return false;

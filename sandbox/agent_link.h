@@ -11,7 +11,7 @@ struct agent_link {
 	int fd;
 	struct channel channel;
 
-	uint64_t id;
+	uint64_t id, identity;
 	struct buffer start;   /* the START message, until the agent is known to have it */
 	struct buffer signals; /* every one so far, a byte each */
 	size_t signals_sent;

@@ -59,11 +59,24 @@ static char **without_repeats(struct buffer *list)
 	return memmove(variables, variables + first, (count - first + 1) * sizeof(char *));
 }
 
+static int check(const struct command_spec *given, struct err *e)
+{
+	for (char *const *text = given->variables; text && *text; text++) {
+		if (**text == '=' || !strchr(*text, '='))
+			return fail(e, "the variable '%.200s' is invalid; give NAME=VALUE", *text);
+	}
+	if (given->folder && *given->folder != '/')
+		return fail(e, "--workdir '%.200s' is relative; begin it with '/'", given->folder);
+	return 0;
+}
+
 int command_make(struct command *command, const struct command_spec *given, const char *entrypoint,
 		 json_t *settings, struct err *e)
 {
 	struct buffer arguments = { 0 }, variables = { 0 };
 
+	if (check(given, e) < 0)
+		return -1;
 	if (!entrypoint)
 		add_setting(&arguments, settings, "entrypoint");
 	else if (*entrypoint)
@@ -96,4 +109,36 @@ void command_free(struct command *command)
 {
 	free(command->arguments);
 	free(command->variables);
+}
+
+static int not_text(const char *text, struct err *e)
+{
+	return fail(e, "'%.200s' is not UTF-8, which stored settings must be", text);
+}
+
+int settings_set(json_t *settings, const char *key, const char *text, struct err *e)
+{
+	return text && json_object_set_new(settings, key, json_string(text)) < 0 ?
+		       not_text(text, e) :
+		       0;
+}
+
+int settings_extend(json_t *settings, const char *key, char *const *texts, struct err *e)
+{
+	if (!json_object_get(settings, key))
+		json_object_set_new(settings, key, json_array());
+	for (; texts && *texts; texts++) {
+		if (json_array_append_new(json_object_get(settings, key), json_string(*texts)) < 0)
+			return not_text(*texts, e);
+	}
+	return 0;
+}
+
+int settings_add(json_t *settings, const struct command_spec *defaults, struct err *e)
+{
+	if (check(defaults, e) < 0 ||
+	    settings_extend(settings, "env", defaults->variables, e) < 0 ||
+	    settings_set(settings, "user", defaults->user, e) < 0)
+		return -1;
+	return settings_set(settings, "workdir", defaults->folder, e);
 }

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/file.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
@@ -17,16 +16,18 @@ static int open_folder(int parent, const char *name)
 	return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
+void draft_name(char name[DRAFT_NAME_SIZE], uint64_t number)
+{
+	(void)snprintf(name, DRAFT_NAME_SIZE, "%016" PRIx64, number);
+}
+
 static int choose_name(struct draft *draft, struct err *e)
 {
-	uint64_t random;
-
 	draft->tmp = store_enter_tmp(e);
 	if (draft->tmp < 0)
 		return -1;
-	if (getrandom(&random, sizeof(random), 0) < 0)
-		return fail_errno(e, "choose a temporary name");
-	(void)snprintf(draft->name, sizeof(draft->name), "%016" PRIx64, random);
+	draft->number = store_random();
+	draft_name(draft->name, draft->number);
 	return 0;
 }
 
@@ -71,7 +72,7 @@ void draft_end(struct draft *draft)
 		drafts_sweep();
 }
 
-static bool is_still_named(int fd, int parent, const char *name)
+bool folder_has_name(int fd, int parent, const char *name)
 {
 	struct stat held, named;
 
@@ -86,7 +87,7 @@ int folder_hold(int parent, const char *name)
 
 		if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_SH)) < 0)
 			return -1;
-		if (is_still_named(fd, parent, name))
+		if (folder_has_name(fd, parent, name))
 			return fd_take(&fd);
 	}
 }
@@ -128,7 +129,7 @@ void drafts_sweep(void)
 		scoped_fd fd = open_folder(tmp, name);
 		if (fd < 0)
 			unlinkat(tmp, name, 0);
-		else if (flock(fd, LOCK_EX | LOCK_NB) == 0 && is_still_named(fd, tmp, name))
+		else if (flock(fd, LOCK_EX | LOCK_NB) == 0 && folder_has_name(fd, tmp, name))
 			remove_tree(tmp, name, 0);
 	}
 }

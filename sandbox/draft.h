@@ -7,13 +7,17 @@
 
 #include "base/err.h"
 
+#define DRAFT_NAME_SIZE sizeof("0123456789abcdef")
+
 struct draft {
 	int tmp, folder;
-	char name[sizeof("0123456789abcdef")];
+	uint64_t number;
+	char name[DRAFT_NAME_SIZE];
 };
 
 #define DRAFT_INIT { .tmp = -1, .folder = -1 }
 
+void draft_name(char name[DRAFT_NAME_SIZE], uint64_t number);
 must_check int draft_begin(struct draft *draft, struct err *e);
 /* Makes the draft @parent's folder @name, in place of any that is there. */
 must_check int draft_commit(struct draft *draft, int parent, const char *name, struct err *e);
@@ -22,6 +26,7 @@ void draft_end(struct draft *draft);
 
 /* Opens a committed folder, whose files then stay while it is open. Sets errno on failure. */
 int folder_hold(int parent, const char *name);
+bool folder_has_name(int fd, int parent, const char *name);
 /* Takes its name away at once, and its files when nobody holds it. */
 must_check int folder_retire(int parent, const char *name, struct err *e);
 

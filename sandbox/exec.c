@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
@@ -13,10 +14,12 @@
 #include "sandbox/agent_link.h"
 
 #define REDIAL_NS (5 * NS_PER_MS)
+#define PAUSED_REDIAL_NS (50 * NS_PER_MS)
+#define KILL_PATIENCE_NS (2 * NS_PER_S)	   /* for the report of a command that we have killed */
 #define AGENT_PATIENCE_NS (300 * NS_PER_S) /* enough for 32 vCPUs to boot under emulation */
 #define STOP_REQUESTS_TO_ABANDON 3
 
-enum { POLL_LINK = AGENT_STREAMS, POLL_SIGNALS, POLL_MONITOR, POLL_COUNT };
+enum { POLL_LINK = AGENT_STREAMS, POLL_SIGNALS, POLL_COUNT };
 
 /* One of our own standard streams. */
 struct endpoint {
@@ -26,12 +29,12 @@ struct endpoint {
 
 struct exec {
 	const struct exec_request *request;
-	struct monitor *monitor;
+	const struct exec_guest *guest;
 	struct agent_link link;
 	struct endpoint endpoints[AGENT_STREAMS];
-	uint64_t deadline, next_dial, last_contact;
+	uint64_t deadline, next_dial, last_contact, paused_at, output_left;
 	int stop_requests;
-	bool is_over;
+	bool is_killing, is_over;
 	struct exec_result result;
 };
 
@@ -47,10 +50,23 @@ static struct endpoint open_endpoint(int fd, int access)
 				  never_blocks ? SIZE_MAX : PIPE_BUF };
 }
 
-static void finish(struct exec *exec, int how, int code)
+/* The first cause stands. A command that the agent cannot be told about is left as it is. */
+static void kill_command(struct exec *exec, enum exec_end how, int code)
 {
+	if (exec->is_killing)
+		return;
 	exec->result = (struct exec_result){ how, code };
-	exec->is_over = true;
+	exec->is_killing = true;
+	exec->is_over = exec->link.state < LINK_ATTACHING;
+	exec->deadline = monotonic_ns() + KILL_PATIENCE_NS;
+	buffer_append_u8(&exec->link.signals, SIGKILL);
+}
+
+static void tap(const struct exec *exec, int stream, const struct iov_cursor *bytes)
+{
+	for (int i = 0; exec->request->tap && i < bytes->count; i++)
+		exec->request->tap(exec->request->context, stream, bytes->iov[i].iov_base,
+				   bytes->iov[i].iov_len);
 }
 
 static int read_input(struct exec *exec, struct err *e)
@@ -58,6 +74,13 @@ static int read_input(struct exec *exec, struct err *e)
 	struct stream_sender *input = &exec->link.input;
 	ssize_t got = ring_fill(&input->ring, exec->endpoints[AGENT_STDIN].fd, SIZE_MAX);
 
+	if (got > 0) {
+		struct iovec storage[2];
+		const struct iov_cursor fresh = ring_peek(&input->ring, input->ring.end - got,
+							  storage);
+
+		tap(exec, AGENT_STDIN, &fresh);
+	}
 	if (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR)))
 		return 0;
 	input->ended = true;
@@ -67,16 +90,31 @@ static int read_input(struct exec *exec, struct err *e)
 	return fail_errno(e, "read %s", stream_names[AGENT_STDIN]);
 }
 
+static struct ring *output_of(struct exec *exec, int stream)
+{
+	return &exec->link.outputs[stream - AGENT_STDOUT].ring;
+}
+
 static int write_output(struct exec *exec, int stream, struct err *e)
 {
 	const struct endpoint *to = &exec->endpoints[stream];
-	struct ring *ring = &exec->link.outputs[stream - AGENT_STDOUT].ring;
+	struct ring *ring = output_of(exec, stream);
+	struct iovec storage[2];
+	struct iov_cursor due = ring_peek(ring, ring->start, storage);
 
-	if (ring_drain(ring, to->fd, to->step) >= 0 || errno == EAGAIN || errno == EINTR)
-		return 0;
-	if (errno != EPIPE)
+	iov_limit(&due, min_u64(to->step, exec->output_left));
+
+	const ssize_t sent = to->fd < 0 ? (ssize_t)due.len : writev(to->fd, due.iov, due.count);
+	if (sent >= 0) {
+		iov_limit(&due, sent);
+		tap(exec, stream, &due);
+		ring->start += sent;
+		exec->output_left -= sent;
+	} else if (errno == EPIPE || errno == ECONNRESET) {
+		kill_command(exec, EXEC_ABANDONED, SIGPIPE);
+	} else if (errno != EAGAIN && errno != EINTR) {
 		return fail_errno(e, "write %s", stream_names[stream]);
-	finish(exec, EXEC_ABANDONED, SIGPIPE);
+	}
 	return 0;
 }
 
@@ -95,8 +133,11 @@ static struct agent_window measure_window(const struct exec_request *request)
 static void pass_on_signal(struct exec *exec)
 {
 	struct signalfd_siginfo info;
+	const ssize_t got = read(exec->request->signal_fd, &info, sizeof(info));
 
-	if (read(exec->request->signal_fd, &info, sizeof(info)) != sizeof(info))
+	if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+		kill_command(exec, EXEC_ABANDONED, SIGHUP);
+	if (got != sizeof(info))
 		return;
 
 	const int signal = (int)info.ssi_signo;
@@ -104,60 +145,59 @@ static void pass_on_signal(struct exec *exec)
 
 	if (signal == SIGWINCH) {
 		exec->link.window = measure_window(exec->request);
+		if (info.ssi_int)
+			memcpy(&exec->link.window, &info.ssi_int, sizeof(exec->link.window));
 		exec->link.window_is_due = exec->request->command->wants_terminal;
 		return;
 	}
 	buffer_append_u8(&exec->link.signals, signal);
-	if (asks_to_stop &&
-	    (exec->link.has_exited || ++exec->stop_requests == STOP_REQUESTS_TO_ABANDON))
-		finish(exec, EXEC_ABANDONED, signal);
+	if (asks_to_stop && (exec->link.has_exited || exec->paused_at ||
+			     ++exec->stop_requests == STOP_REQUESTS_TO_ABANDON))
+		kill_command(exec, EXEC_ABANDONED, signal);
 }
 
 static void choose_events(struct exec *exec, struct pollfd *fds)
 {
 	struct agent_link *link = &exec->link;
 	const bool wants_input = !link->input.ended && ring_room(&link->input.ring) &&
-				 !link->has_exited;
+				 !link->has_exited && !exec->is_killing;
 
 	/* The original: a FIFO that was opened after its writer had left never reports that. */
 	fds[AGENT_STDIN] = (struct pollfd){ wants_input ? exec->request->fds[AGENT_STDIN] : -1,
 					    POLLIN };
 	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS; stream++) {
-		bool has_output = ring_used(&link->outputs[stream - AGENT_STDOUT].ring);
+		bool has_output = ring_used(output_of(exec, stream));
 
 		fds[stream] = (struct pollfd){ has_output ? exec->endpoints[stream].fd : -1,
 					       POLLOUT };
 	}
 	fds[POLL_LINK] = (struct pollfd){ link->fd,
 					  POLLIN | (link->channel.output.len ? POLLOUT : 0) };
-	fds[POLL_SIGNALS] = (struct pollfd){ exec->request->signal_fd, POLLIN };
-	/* What the guest sent before it ended is read first. */
-	fds[POLL_MONITOR] = (struct pollfd){
-		link->state == LINK_DOWN && !link->has_exited ? exec->monitor->api_fd : -1, 0
-	};
+	fds[POLL_SIGNALS] = (struct pollfd){ exec->is_killing ? -1 : exec->request->signal_fd,
+					     POLLIN };
 }
 
 static int handle_events(struct exec *exec, const struct pollfd *fds, struct err *e)
 {
-	if (fds[POLL_MONITOR].revents)
-		return monitor_explain_end(exec->monitor, e);
 	if (fds[POLL_SIGNALS].revents)
 		pass_on_signal(exec);
 	if (fds[AGENT_STDIN].revents && read_input(exec, e) < 0)
 		return -1;
-	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS; stream++) {
-		if (fds[stream].revents && write_output(exec, stream, e) < 0)
-			return -1;
-	}
 	if ((fds[POLL_LINK].revents & ~POLLOUT) && agent_link_receive(&exec->link, e) < 0)
 		return -1;
+	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS && !exec->is_killing; stream++) {
+		const bool has_room = fds[stream].revents || exec->endpoints[stream].fd < 0;
+
+		if (has_room && write_output(exec, stream, e) < 0)
+			return -1;
+	}
 	return 0;
 }
 
 static int wait_ms(const struct exec *exec, uint64_t now)
 {
 	const struct agent_link *link = &exec->link;
-	uint64_t until = exec->deadline;
+	uint64_t until = exec->paused_at ? UINT64_MAX : exec->deadline;
 
 	if (!link->has_exited && link->state != LINK_UP)
 		until = min_u64(until, link->state == LINK_DOWN ?
@@ -166,46 +206,69 @@ static int wait_ms(const struct exec *exec, uint64_t now)
 	return until <= now ? 0 : (int)min_u64((until - now) / NS_PER_MS + 1, INT_MAX);
 }
 
-static int keep_connected(struct exec *exec, const char *vsock_path, uint64_t now, struct err *e)
+static int dial(struct exec *exec, uint64_t now, struct err *e)
 {
-	if (exec->link.has_exited)
+	const enum presence presence = exec->guest->find_presence(exec->guest->context, e);
+
+	if (exec->paused_at) {
+		if (exec->deadline != UINT64_MAX)
+			exec->deadline += now - exec->paused_at;
+		exec->last_contact = now;
+	}
+	exec->paused_at = presence == GUEST_IS_PAUSED ? now : 0;
+	exec->next_dial = now + (exec->paused_at ? PAUSED_REDIAL_NS : REDIAL_NS);
+	if (presence == GUEST_RUNS)
+		agent_link_connect(&exec->link, exec->guest->vsock_path);
+	return presence == GUEST_IS_GONE ? -1 : 0;
+}
+
+static int keep_connected(struct exec *exec, uint64_t now, struct err *e)
+{
+	if (exec->link.has_exited || exec->link.state == LINK_UP)
 		return 0;
-	if (exec->link.state != LINK_UP && now - exec->last_contact >= AGENT_PATIENCE_NS)
+	if (exec->link.state == LINK_DOWN && now >= exec->next_dial && dial(exec, now, e) < 0)
+		return -1;
+	if (now - exec->last_contact >= AGENT_PATIENCE_NS)
 		return fail(e,
 			    "the sandbox's agent has not answered for %" PRIu64 " s; "
 			    "give the sandbox more memory, or check the host's load",
 			    AGENT_PATIENCE_NS / NS_PER_S);
-	if (exec->link.state == LINK_DOWN && now >= exec->next_dial) {
-		agent_link_connect(&exec->link, vsock_path);
-		exec->next_dial = now + REDIAL_NS;
-	}
 	return 0;
 }
 
 static void check_for_end(struct exec *exec)
 {
-	struct agent_link *link = &exec->link;
+	const struct agent_link *link = &exec->link;
+	const struct agent_exited *exited = &link->exited;
+	struct ring *out = output_of(exec, AGENT_STDOUT), *err = output_of(exec, AGENT_STDERR);
+	const bool has_output = ring_used(out) || ring_used(err);
 
-	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS; stream++) {
-		if (exec->endpoints[stream].fd < 0)
-			ring_free(&link->outputs[stream - AGENT_STDOUT].ring);
+	if (has_output && !exec->output_left)
+		kill_command(exec, EXEC_OUTPUT_LIMIT, 0);
+	if (!exec->is_killing && link->has_exited && !has_output) {
+		exec->result = (struct exec_result){ exited->signal ? EXEC_KILLED : EXEC_EXITED,
+						     (int)(exited->signal ?: exited->exit_code),
+						     .limit = exited->limit };
+		exec->is_over = true;
+	} else if (!exec->paused_at && monotonic_ns() >= exec->deadline) {
+		exec->is_over |= exec->is_killing;
+		kill_command(exec, EXEC_TIMED_OUT, 0);
 	}
-	if (link->has_exited && stream_is_drained(&link->outputs[0]) &&
-	    stream_is_drained(&link->outputs[1]))
-		finish(exec, link->exited.signal ? EXEC_KILLED : EXEC_EXITED,
-		       (int)(link->exited.signal ?: link->exited.exit_code));
-	else if (monotonic_ns() >= exec->deadline)
-		finish(exec, EXEC_TIMED_OUT, 0);
+	if (exec->is_killing) {
+		out->start = out->end;
+		err->start = err->end;
+		exec->is_over |= link->has_exited || link->state == LINK_DOWN;
+	}
 }
 
-static int run(struct exec *exec, const char *vsock_path, struct err *e)
+static int run(struct exec *exec, struct err *e)
 {
 	struct pollfd fds[POLL_COUNT];
 
 	while (!exec->is_over) {
 		const uint64_t now = monotonic_ns();
 
-		if (keep_connected(exec, vsock_path, now, e) < 0)
+		if (keep_connected(exec, now, e) < 0)
 			return -1;
 		agent_link_send(&exec->link);
 		choose_events(exec, fds);
@@ -220,15 +283,16 @@ static int run(struct exec *exec, const char *vsock_path, struct err *e)
 	return 0;
 }
 
-int exec_command(struct monitor *monitor, const char *vsock_path,
-		 const struct exec_request *request, struct exec_result *result, struct err *e)
+int exec_command(const struct exec_guest *guest, const struct exec_request *request,
+		 struct exec_result *result, struct err *e)
 {
 	const uint64_t now = monotonic_ns();
 	struct exec exec = {
 		.request = request,
-		.monitor = monitor,
+		.guest = guest,
 		.deadline = request->timeout_ns ? now + request->timeout_ns : UINT64_MAX,
 		.last_contact = now,
+		.output_left = request->output_max ?: UINT64_MAX,
 	};
 	int status = agent_link_init(&exec.link, request->command, measure_window(request), e);
 
@@ -236,11 +300,15 @@ int exec_command(struct monitor *monitor, const char *vsock_path,
 		exec.endpoints[stream] = open_endpoint(request->fds[stream],
 						       stream == AGENT_STDIN ? O_RDONLY : O_WRONLY);
 	exec.link.input.ended = request->fds[AGENT_STDIN] < 0;
+	exec.link.identity = guest->identity;
 	if (status == 0)
-		status = run(&exec, vsock_path, e);
+		status = run(&exec, e);
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		fd_drop(&exec.endpoints[stream].reopened);
-	agent_link_free(&exec.link);
 	*result = exec.result;
+	result->duration_ns = monotonic_ns() - now;
+	result->peak_memory = exec.link.exited.peak_memory;
+	result->is_released = exec.link.state == LINK_UP;
+	agent_link_free(&exec.link);
 	return status;
 }

@@ -3,26 +3,49 @@
 
 #include "agent/protocol.h"
 #include "sandbox/command.h"
-#include "sandbox/monitor.h"
+
+enum presence { GUEST_IS_GONE = -1, GUEST_RUNS, GUEST_IS_PAUSED };
+
+struct exec_guest {
+	const char *vsock_path; /* the monitor's socket */
+	uint64_t identity;
+	/* Asked before each attempt to connect. Fills in the error for a guest that is gone. */
+	enum presence (*find_presence)(void *context, struct err *e);
+	void *context;
+};
 
 struct exec_request {
 	const struct command_spec *command;
 	int fds[AGENT_STREAMS]; /* borrowed; -1 stands for /dev/null */
-	int signal_fd;		/* a signalfd whose signals are passed on, or -1 */
-	uint64_t timeout_ns;	/* or 0 */
+	/*
+	 * Gives a struct signalfd_siginfo for each signal to pass on; or -1. Its end, or a failed
+	 * read, abandons the command. SIGWINCH may bring the window in ssi_int.
+	 */
+	int signal_fd;
+	uint64_t timeout_ns; /* or 0. Time that the guest is paused does not count */
+	uint64_t output_max; /* of both streams together; or 0 */
+	/* Sees the bytes that are read from or written to @fds; or NULL. */
+	void (*tap)(void *context, int stream, const void *bytes, size_t len);
+	void *context;
 };
 
 struct exec_result {
-	enum {
+	enum exec_end {
 		EXEC_EXITED,
 		EXEC_KILLED, /* by the signal in code */
+		/* We end it for the other reasons. */
 		EXEC_TIMED_OUT,
-		EXEC_ABANDONED, /* by us, for the signal in code; the command may still run */
+		EXEC_OUTPUT_LIMIT,
+		EXEC_ABANDONED, /* for the signal in code */
 	} how;
 	int code;
+	uint64_t duration_ns;
+	bool is_released; /* or the agent may still have it */
+	/* These are the guest's word. */
+	enum agent_limit limit;
+	uint64_t peak_memory;
 };
 
-/* @vsock_path is the monitor's vsock socket. Waits for an agent that is still booting. */
-must_check int exec_command(struct monitor *monitor, const char *vsock_path,
-			    const struct exec_request *request, struct exec_result *result,
-			    struct err *e);
+/* Waits for an agent that is still booting. */
+must_check int exec_command(const struct exec_guest *guest, const struct exec_request *request,
+			    struct exec_result *result, struct err *e);

@@ -8,7 +8,9 @@
 #include "base/buffer.h"
 #include "base/fd.h"
 #include "importer/protocol.h"
+#include "sandbox/outcome.h"
 #include "sandbox/store.h"
+#include "sandbox/tenure.h"
 
 #define STAT_BLOCK_SIZE 512
 
@@ -59,7 +61,7 @@ static uint64_t measure(DIR *origin, json_t *seen, struct usage *snapshots)
 	return bytes;
 }
 
-static json_t *describe(DIR *folder, enum origin_kind kind, const char *folder_name)
+static json_t *describe_origin(DIR *folder, enum origin_kind kind, const char *folder_name)
 {
 	scoped_heap char *name = origin_name_of_folder(folder_name);
 	json_auto_t *seen = json_object();
@@ -76,24 +78,67 @@ static json_t *describe(DIR *folder, enum origin_kind kind, const char *folder_n
 	return item;
 }
 
-static int compare_names(const void *a, const void *b)
+static json_t *describe_image(DIR *folder, const char *name)
 {
-	return strcmp(json_string_value(json_object_get(*(json_t *const *)a, "name")),
-		      json_string_value(json_object_get(*(json_t *const *)b, "name")));
+	return describe_origin(folder, ORIGIN_IMAGE, name);
 }
 
-json_t *inventory_list(enum origin_kind kind, struct err *e)
+static json_t *describe_template(DIR *folder, const char *name)
 {
-	scoped_listing *shelf = list_store(origin_shelf(kind));
+	return describe_origin(folder, ORIGIN_TEMPLATE, name);
+}
+
+json_t *inventory_describe(const struct record *record, enum sandbox_state state)
+{
+	static const char *const private[] = { "version",  "identity",	  "seal",    "layers",
+					       "memories", "next_number", "settings" };
+	json_t *item = record_print(record);
+
+	for (size_t i = 0; i < ARRAY_SIZE(private); i++)
+		json_object_del(item, private[i]);
+	json_object_set_new(item, "state", json_string(sandbox_state_name(state)));
+	return item;
+}
+
+static json_t *describe_sandbox(DIR *folder, const char *name)
+{
+	scoped_record record = { dup(listing_fd(folder)) };
+	struct err e;
+	const int state = keeper_find_state(&record, &e);
+
+	if (state >= 0)
+		return state == SANDBOX_REMOVED ? NULL : inventory_describe(&record, state);
+	(void)snprintf(record.id, sizeof(record.id), "%s", name);
+	if (!tenure_is_kept(&record))
+		return NULL;
+	return json_pack("{so so}", "id", json_printable(name), "error", json_printable(e.text));
+}
+
+static const char *name_of(const void *item)
+{
+	json_t *json = *(json_t *const *)item;
+
+	return json_string_value(json_object_get(json, "name") ?: json_object_get(json, "id"));
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(name_of(a), name_of(b));
+}
+
+static json_t *list_shelf(const char *shelf_name, json_t *(*describe)(DIR *, const char *),
+			  struct err *e)
+{
+	scoped_listing *shelf = list_store(shelf_name);
 	scoped_buffer found = { 0 };
 
 	if (!shelf && errno != ENOENT) {
-		(void)fail_errno(e, "list the store's %s", origin_shelf(kind));
+		(void)fail_errno(e, "list the store's %s", shelf_name);
 		return NULL;
 	}
 	for (const char *name; (name = listing_next(shelf));) {
 		scoped_listing *folder = listing_open(listing_fd(shelf), name);
-		json_t *item = folder ? describe(folder, kind, name) : NULL;
+		json_t *item = folder ? describe(folder, name) : NULL;
 
 		if (item)
 			buffer_append(&found, &item, sizeof(json_t *));
@@ -108,10 +153,21 @@ json_t *inventory_list(enum origin_kind kind, struct err *e)
 	return list;
 }
 
-static void measure_shelf(enum origin_kind kind, json_t *seen, struct usage *own,
+json_t *inventory_list(enum origin_kind kind, struct err *e)
+{
+	return list_shelf(origin_shelf(kind),
+			  kind == ORIGIN_IMAGE ? describe_image : describe_template, e);
+}
+
+json_t *inventory_list_sandboxes(struct err *e)
+{
+	return list_shelf(STORE_SANDBOXES, describe_sandbox, e);
+}
+
+static void measure_shelf(const char *shelf_name, json_t *seen, struct usage *own,
 			  struct usage *snapshots)
 {
-	scoped_listing *shelf = list_store(origin_shelf(kind));
+	scoped_listing *shelf = list_store(shelf_name);
 
 	for (const char *name; (name = listing_next(shelf));) {
 		scoped_listing *folder = listing_open(listing_fd(shelf), name);
@@ -129,9 +185,10 @@ void inventory_take(struct inventory *inventory)
 
 	*inventory = (struct inventory){ 0 };
 	measure(built_in, seen, &inventory->snapshots);
-	measure_shelf(ORIGIN_IMAGE, seen, &inventory->images, &inventory->snapshots);
-	measure_shelf(ORIGIN_TEMPLATE, seen, &inventory->templates, &of_templates);
+	measure_shelf(origin_shelf(ORIGIN_IMAGE), seen, &inventory->images, &inventory->snapshots);
+	measure_shelf(origin_shelf(ORIGIN_TEMPLATE), seen, &inventory->templates, &of_templates);
 	inventory->templates.bytes += of_templates.bytes;
+	measure_shelf(STORE_SANDBOXES, seen, &inventory->sandboxes, &of_templates);
 }
 
 /* Another prune may have been quicker. */
@@ -149,7 +206,7 @@ static int remove_snapshots(DIR *origin, struct err *e)
 	return 0;
 }
 
-/* A sandbox holds the folder, and a template has a link to the disk. The lock stays taken. */
+/* A build holds the folder; a template or sandbox has a link to the disk. The lock stays taken. */
 static bool is_unused(DIR *image)
 {
 	struct stat st;

@@ -1,6 +1,7 @@
 /* What the store holds, and what it can do without. */
 #pragma once
 
+#include "sandbox/keeper_link.h"
 #include "sandbox/origin.h"
 
 /*
@@ -9,13 +10,17 @@
  */
 json_t *inventory_list(enum origin_kind kind, struct err *e);
 
+/* The same for the sandboxes that are kept, by id. */
+json_t *inventory_list_sandboxes(struct err *e);
+json_t *inventory_describe(const struct record *record, enum sandbox_state state);
+
 struct usage {
 	uint64_t count, bytes;
 };
 
 /* A disk that several share counts once. */
 struct inventory {
-	struct usage images, templates;
+	struct usage images, templates, sandboxes;
 	struct usage snapshots; /* of images: a template's own count as the template */
 };
 

@@ -3,70 +3,79 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "base/buffer.h"
+#include "base/child.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "jailer/cell.h"
 #include "sandbox/store.h"
 
-#define API_FD 3
+#define FIRST_FD 3
 #define REPLY_MAX (64 * KiB)
 #define OUTPUT_MAX MiB
 #define WORDS_SHOWN 300
 #define CALL_TIMEOUT_MS (600 * 1000) /* saving a large guest to a slow disk takes minutes */
 
-static int spawn(const char *program, int api_fd, int output_fd, pid_t *pid)
+/* Its standard output and error go to monitor->output_fd. @fds follow them. */
+static int start(struct monitor *monitor, char *const *arguments, const int *fds, size_t count,
+		 struct err *e)
 {
-	char *const arguments[] = { "wick-vmm", "--api-fd", "3", NULL }, *const no_variables[] = {
-		NULL
-	};
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
+	scoped_heap char *program = installed_path("wick-vmm", e);
+	scoped_heap int *all = xzalloc((FIRST_FD + count) * sizeof(*all));
+	int output[2];
 
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-	posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, api_fd, API_FD);
-	posix_spawn_file_actions_addclosefrom_np(&actions, API_FD + 1);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID); /* Ctrl-C is for the command */
-
-	int error = posix_spawn(pid, program, &actions, &attributes, arguments, no_variables);
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	errno = error;
-	return error ? -1 : 0;
+	if (!program)
+		return -1;
+	if (pipe2(output, O_NONBLOCK | O_CLOEXEC) < 0)
+		return fail_errno(e, "start %s", program);
+	all[STDIN_FILENO] = -1;
+	all[STDOUT_FILENO] = all[STDERR_FILENO] = output[1];
+	memcpy(all + FIRST_FD, fds, count * sizeof(*fds));
+	monitor->output_fd = output[0];
+	monitor->pid = cell_start(program, arguments, all, FIRST_FD + count, e);
+	close(output[1]);
+	return monitor->pid < 0 ? -1 : 0;
 }
 
 int monitor_start(struct monitor *monitor, struct err *e)
 {
-	scoped_heap char *program = installed_path("wick-vmm", e);
-	int api[2] = { -1, -1 }, output[2] = { -1, -1 };
-	int result = 0;
+	int api[2];
 
-	if (!program)
-		return -1;
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, api) < 0 ||
-	    pipe2(output, O_NONBLOCK | O_CLOEXEC) < 0 ||
-	    spawn(program, api[1], output[1], &monitor->pid) < 0)
-		result = fail_errno(e, "start %s", program);
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, api) < 0)
+		return fail_errno(e, "start a monitor");
 	monitor->api_fd = api[0];
-	monitor->output_fd = output[0];
-	fd_drop(&api[1]);
-	fd_drop(&output[1]);
-	return result;
+
+	scoped_fd theirs = api[1];
+	return start(monitor, (char *[]){ "wick-vmm", "--api-fd", "3", NULL }, &theirs, 1, e);
+}
+
+int monitor_merge_layers(const int *fds, size_t count, struct err *e)
+{
+	scoped(monitor_stop) struct monitor monitor = MONITOR_INIT;
+	char names[PASSED_FDS_MAX][sizeof("fd:-2147483648")];
+	char *arguments[PASSED_FDS_MAX + 3] = { "wick-vmm", "--merge-layers" };
+
+	for (int i = 0; i < (int)count; i++) {
+		(void)snprintf(names[i], sizeof(names[i]), "fd:%d", FIRST_FD + i);
+		arguments[2 + i] = names[i];
+	}
+	if (start(&monitor, arguments, fds, count, e) < 0)
+		return -1;
+
+	const int status = child_wait(monitor.pid);
+	monitor.pid = 0;
+	return status ? monitor_explain_end(&monitor, e) : 0;
 }
 
 void monitor_stop(struct monitor *monitor)
 {
 	if (monitor->pid > 0) {
 		kill(monitor->pid, SIGKILL);
-		TEMP_FAILURE_RETRY(waitpid(monitor->pid, NULL, 0));
+		child_wait(monitor->pid);
 	}
 	monitor->pid = 0;
 	fd_drop(&monitor->api_fd);

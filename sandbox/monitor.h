@@ -13,7 +13,7 @@ struct monitor {
 
 #define MONITOR_INIT { .api_fd = -1, .output_fd = -1 }
 
-/* Starts wick-vmm. */
+/* Starts wick-vmm, in a jail. */
 must_check int monitor_start(struct monitor *monitor, struct err *e);
 /* Kills the monitor and waits until it is gone. */
 void monitor_stop(struct monitor *monitor);
@@ -24,3 +24,6 @@ must_check int monitor_call(struct monitor *monitor, const char *method, const c
 
 /* Fails with the last things that a monitor which has ended said. */
 int monitor_explain_end(struct monitor *monitor, struct err *e);
+
+/* Has a jailed monitor fill the first of @fds, an empty file, with the other layers' sectors. */
+must_check int monitor_merge_layers(const int *fds, size_t count, struct err *e);

@@ -3,13 +3,11 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/fd.h"
 #include "importer/protocol.h"
 #include "sandbox/store.h"
 
-#define DESCRIPTION_MAX (64 * MiB) /* above an image's settings and a command line together */
 #define NAME_PUNCTUATION "._-:/@[]"
 #define SLASH_IN_FOLDER '%'
 
@@ -65,7 +63,7 @@ char *origin_name_of_folder(const char *folder_name)
 	return translated(folder_name, SLASH_IN_FOLDER, '/');
 }
 
-int origin_missing(enum origin_kind kind, const char *name, struct err *e)
+static int origin_missing(enum origin_kind kind, const char *name, struct err *e)
 {
 	(void)fail(e, "there is no %s '%s'; see 'wick %s ls'", origin_noun(kind), name,
 		   origin_noun(kind));
@@ -73,36 +71,21 @@ int origin_missing(enum origin_kind kind, const char *name, struct err *e)
 	return -1;
 }
 
-static json_t *read_json(int folder, const char *name)
+int origin_check_exists(enum origin_kind kind, const char *name, struct err *e)
 {
-	scoped_fd fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
-	struct stat st;
+	scoped_heap char *folder_name = origin_folder_name(kind, name, e);
+	scoped_heap char *in_store = xasprintf("%s/%s", origin_shelf(kind), folder_name ?: "");
+	scoped_heap char *path = store_path(in_store);
 
-	if (fd < 0 || fstat(fd, &st) < 0 || (uint64_t)st.st_size > DESCRIPTION_MAX)
-		return NULL;
-
-	scoped_heap char *text = xzalloc(st.st_size);
-	return pread_all(fd, text, st.st_size, 0) < 0 ? NULL :
-							json_loadb(text, st.st_size, 0, NULL);
+	return folder_name && path && access(path, F_OK) == 0 ? 0 : origin_missing(kind, name, e);
 }
 
 json_t *origin_read_description(int folder, enum origin_kind kind, struct err *e)
 {
-	const char *name = origin_description(kind);
-	json_auto_t *json = read_json(folder, name);
-	const json_int_t version = json_integer_value(json_object_get(json, "version"));
+	scoped_heap char *remover = xasprintf("wick %s rm", origin_noun(kind));
 
-	if (version > kinds[kind].version)
-		(void)fail(
-			e,
-			"its format is version %lld, and this release reads up to %d; upgrade Wick",
-			version, kinds[kind].version);
-	else if (version < 1)
-		(void)fail(e, "its %s is damaged or missing; remove it with 'wick %s rm'", name,
-			   origin_noun(kind));
-	else
-		return json_incref(json);
-	return NULL;
+	return store_read_description(folder, origin_description(kind), kinds[kind].version,
+				      remover, e);
 }
 
 static int open_disk(struct origin *origin, struct err *e)

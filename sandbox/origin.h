@@ -38,7 +38,7 @@ must_check int origin_open_built_in(struct origin *origin, struct err *e);
 void origin_close(struct origin *origin);
 #define scoped_origin scoped(origin_close) struct origin
 
-int origin_missing(enum origin_kind kind, const char *name, struct err *e);
+must_check int origin_check_exists(enum origin_kind kind, const char *name, struct err *e);
 
 json_t *origin_read_description(int folder, enum origin_kind kind, struct err *e);
 

@@ -15,7 +15,7 @@ static const char start_script[] =
 	"done";
 
 struct cook {
-	struct sandbox *sandbox;
+	struct vm *vm;
 	json_t *settings;
 	int output_fd;
 	uint64_t timeout_s; /* of each command */
@@ -35,12 +35,12 @@ static int run(const struct cook *cook, char *const *arguments, struct exec_resu
 		.signal_fd = -1,
 		.timeout_ns = cook->timeout_s * NS_PER_S,
 	};
-	return sandbox_exec(cook->sandbox, &request, result, e);
+	return vm_exec(cook->vm, &request, result, e);
 }
 
-int recipe_warm_up(struct sandbox *sandbox, struct err *e)
+int recipe_warm_up(struct vm *vm, struct err *e)
 {
-	const struct cook cook = { sandbox, .output_fd = -1, .timeout_s = RECIPE_TIMEOUT_S };
+	const struct cook cook = { vm, .output_fd = -1, .timeout_s = RECIPE_TIMEOUT_S };
 	struct exec_result ignored; /* an image need not have a shell */
 
 	return run(&cook, (char *[]){ "sh", "-c", "true", NULL }, &ignored, e);
@@ -62,9 +62,9 @@ static int run_step(const struct cook *cook, const char *script, const char *fir
 	return result.code ? fail(e, "it exited with %d", result.code) : 0;
 }
 
-int recipe_follow(struct sandbox *sandbox, json_t *settings, int output_fd, struct err *e)
+int recipe_follow(struct vm *vm, json_t *settings, int output_fd, struct err *e)
 {
-	const struct cook cook = { sandbox, settings, output_fd,
+	const struct cook cook = { vm, settings, output_fd,
 				   json_integer_value(json_object_get(settings, "timeout_s")) };
 	const char *start = json_string_value(json_object_get(settings, "start"));
 	const char *ready = json_string_value(json_object_get(settings, "ready"));

@@ -1,14 +1,13 @@
 /* The commands that run in a guest before it is saved. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/vm.h"
 
 #define RECIPE_START_LOG "/tmp/wick-start.log"
 #define RECIPE_TIMEOUT_S 3600
 
 /* Waits for the agent, and leaves what most commands need in the page cache. */
-must_check int recipe_warm_up(struct sandbox *sandbox, struct err *e);
+must_check int recipe_warm_up(struct vm *vm, struct err *e);
 
 /* Runs a template's "setup", "start" and "ready". An image has none. */
-must_check int recipe_follow(struct sandbox *sandbox, json_t *settings, int output_fd,
-			     struct err *e);
+must_check int recipe_follow(struct vm *vm, json_t *settings, int output_fd, struct err *e);

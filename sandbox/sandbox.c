@@ -1,94 +1,290 @@
 #include "sandbox/sandbox.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "importer/protocol.h"
+#include "sandbox/audit.h"
+#include "sandbox/image.h"
+#include "sandbox/labels.h"
+#include "sandbox/outcome.h"
+#include "sandbox/tenure.h"
+#include "sandbox/visit.h"
 
-#define GUEST_CID 3
-/* The console is quiet, and there only to say why a guest died. */
-#define BOOT_ARGS \
-	"console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd " AGENT_GROW "=1"
+#define ID_DIGITS 12
+#define DEFAULT_PROCESSES_PER_MIB 2
 
-#define PASS(...)                                      \
-	(&(struct passed_fds){ .fds = { __VA_ARGS__ }, \
-			       .count = ARRAY_SIZE(((int[]){ __VA_ARGS__ })) })
-
-void sandbox_destroy(struct sandbox *sandbox)
+void sandbox_close(struct sandbox *sandbox)
 {
-	monitor_stop(&sandbox->monitor);
-	fd_drop(&sandbox->vsock_handle);
+	/* The folder first, so that the keeper finds nobody holding it, and sweeps it. */
+	record_close(&sandbox->record);
+	fd_drop(&sandbox->lease);
 }
 
-static int put(struct sandbox *sandbox, const char *path, json_t *body,
-	       const struct passed_fds *passed, struct err *e)
+/* Gives it an empty folder, and a lease. */
+static int begin(struct sandbox *sandbox, uint64_t *identity, struct err *e)
 {
-	return monitor_call(&sandbox->monitor, "PUT", path, body, passed, e);
+	struct draft draft = DRAFT_INIT;
+	const int result = draft_begin(&draft, e);
+
+	fd_drop(&draft.tmp);
+	sandbox->record.folder = draft.folder;
+	*identity = draft.number;
+	sandbox->lease = result < 0 ? -1 : tenure_lease(&sandbox->record, e);
+	return sandbox->lease < 0 ? -1 : 0;
 }
 
-/* Returns the socket that the monitor is to listen on for vsock. */
-static int start_monitor(struct sandbox *sandbox, struct err *e)
+static void christen(struct record *record, const char *name, uint64_t identity, json_t *labels)
 {
-	if (monitor_start(&sandbox->monitor, e) < 0)
+	char digits[DRAFT_NAME_SIZE];
+
+	draft_name(digits, identity);
+	digits[ID_DIGITS] = '\0';
+	(void)snprintf(record->id, sizeof(record->id), "%s", name ?: digits);
+	record->identity = identity;
+	json_object_update_new(record->json,
+			       json_pack("{sI sO}", "created",
+					 (json_int_t)(realtime_ns() / NS_PER_S), "labels", labels));
+}
+
+static json_t *describe(const struct record *record)
+{
+	const struct vm_size size = record->size;
+
+	return json_pack("{sO si si si}", "from", json_object_get(record->json, "from"), "cpus",
+			 size.cpus, "memory_mib", size.memory_mib, "disk_mib", size.disk_mib);
+}
+
+/* What a new sandbox is made of. */
+struct makings {
+	const struct sandbox_spec *spec;
+	struct origin origin;
+	struct vm_size size;
+	json_t *labels, *settings;
+};
+
+static void makings_free(struct makings *makings)
+{
+	origin_close(&makings->origin);
+	json_decref(makings->labels);
+	json_decref(makings->settings);
+}
+
+static int gather(struct makings *makings, struct err *e)
+{
+	static const char *const inherited[] = { "env", "user", "workdir", "entrypoint",
+						 "command" };
+	const struct sandbox_spec *spec = makings->spec;
+	struct origin *origin = &makings->origin;
+
+	if (spec->image && spec->template)
+		return fail(e, "a template has its own image; give --image or --template");
+	makings->labels = labels_make(NULL, spec->labels, e);
+	if (!makings->labels || (spec->name && tenure_check_id(spec->name, e) < 0) ||
+	    (spec->template ? origin_open(origin, ORIGIN_TEMPLATE, spec->template, e) :
+			      image_obtain(origin, spec->image, e)) < 0)
 		return -1;
-	return store_nameless_socket(&sandbox->vsock_handle, e);
+	makings->size = snapshot_size(origin, spec->size);
+	makings->settings = json_object();
+	for (size_t i = 0; i < ARRAY_SIZE(inherited); i++)
+		json_object_set_new(makings->settings, inherited[i],
+				    json_deep_copy(
+					    json_object_get(origin->settings, inherited[i])));
+	return settings_add(makings->settings, &spec->defaults, e);
 }
 
-int sandbox_boot(struct sandbox *sandbox, struct sandbox_size size, const struct guest_files *guest,
-		 int layer, struct err *e)
+static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings, int snapshot,
+			  struct err *e)
 {
-	scoped_fd vsock = start_monitor(sandbox, e);
+	const struct sandbox_spec *spec = makings->spec;
+	const struct origin *origin = &makings->origin;
+	struct record *record = &sandbox->record;
+	uint64_t identity;
 
-	if (vsock < 0 ||
-	    put(sandbox, "/machine-config",
-		json_pack("{si si}", "vcpu_count", size.cpus, "mem_size_mib", size.memory_mib),
-		NULL, e) < 0 ||
-	    put(sandbox, "/boot-source",
-		json_pack("{ss ss ss}", "kernel_image_path", "fd:0", "initrd_path", "fd:1",
-			  "boot_args", BOOT_ARGS),
-		PASS(guest->kernel, guest->initrd), e) < 0 ||
-	    put(sandbox, "/drives/root",
-		json_pack("{ss sb ss s[s] si}", "drive_id", "root", "is_root_device", true,
-			  "path_on_host", "fd:0", "layers", "fd:1", "size_mib", size.disk_mib),
-		PASS(guest->image, layer), e) < 0 ||
-	    put(sandbox, "/vsock", json_pack("{si ss}", "guest_cid", GUEST_CID, "uds_path", "fd:0"),
-		PASS(vsock), e) < 0)
+	if (begin(sandbox, &identity, e) < 0 ||
+	    record_link(record, RECORD_DISK, 0,
+			origin->disk_is_built_in ? snapshot : origin->folder, IMAGE_DISK, e) < 0 ||
+	    record_link(record, RECORD_LAYER, 0, snapshot, SNAPSHOT_LAYER, e) < 0 ||
+	    record_link(record, RECORD_STATE, 0, snapshot, SNAPSHOT_STATE, e) < 0 ||
+	    record_link(record, RECORD_MEMORY, 0, snapshot, SNAPSHOT_MEMORY, e) < 0)
 		return -1;
-	return put(sandbox, "/actions", json_pack("{ss}", "action_type", "InstanceStart"), NULL, e);
-}
-
-int sandbox_save(struct sandbox *sandbox, const struct snapshot_files *snapshot, struct err *e)
-{
-	if (monitor_call(&sandbox->monitor, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"),
-			 NULL, e) < 0)
+	*record = (struct record){
+		.folder = record->folder,
+		.json = json_pack("{s{ss?} sO}", "from", spec->template ? "template" : "image",
+				  spec->template ?: spec->image, "settings", makings->settings),
+		.size = makings->size,
+		.limits = spec->limits,
+		.state = RECORD_PAUSED,
+		.layers.count = 1,
+		.memories.count = 1,
+		.next_number = 1,
+	};
+	if (!record->limits.processes)
+		record->limits.processes = min_u64(
+			DEFAULT_PROCESSES_PER_MIB * record->size.memory_mib, SANDBOX_PROCESSES_MAX);
+	record->seal = record_seal(record);
+	christen(record, spec->name, identity, makings->labels);
+	if (record_save(record, IN_CACHE, e) < 0)
 		return -1;
-	return put(sandbox, "/snapshot/create",
-		   json_pack("{ss ss}", "snapshot_path", "fd:0", "mem_file_path", "fd:1"),
-		   PASS(snapshot->state, snapshot->memory), e);
+	return keeper_start(record, spec->is_brief ? KEEPER_BRIEF_CLONE : KEEPER_CLONE,
+			    &sandbox->note, e);
 }
 
-int sandbox_clone(struct sandbox *sandbox, int image, const struct snapshot_files *snapshot,
-		  struct err *e)
+int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
+		   const struct progress *progress, struct err *e)
 {
-	scoped_fd vsock = start_monitor(sandbox, e);
-	scoped_fd own_layer = vsock < 0 ? -1 : store_nameless_file(e);
+	scoped(makings_free) struct makings makings = { spec, ORIGIN_INIT };
+	const struct origin *origin = &makings.origin;
+	scoped_fd snapshot = gather(&makings, e) < 0 ?
+				     -1 :
+				     snapshot_hold(origin, makings.size, -1, progress, e);
 
-	if (own_layer < 0)
+	if (snapshot < 0)
+		return -1;
+	if (clone_snapshot(sandbox, &makings, snapshot, e) < 0) {
+		sandbox_close(sandbox);
+
+		/* The snapshot is damaged, or from another kind of CPU. */
+		scoped_fd rebuilt = e->kind == ERR_OTHER ? -1 :
+							   snapshot_hold(origin, makings.size,
+									 snapshot, progress, e);
+		if (rebuilt < 0 || clone_snapshot(sandbox, &makings, rebuilt, e) < 0)
+			return -1;
+	}
+	progress_note(progress, "restore");
+	return audit_write(&sandbox->record, "create", describe(&sandbox->record), e);
+}
+
+int sandbox_open(struct sandbox *sandbox, const char *id, struct err *e)
+{
+	sandbox->record.folder = tenure_find(id, e);
+	if (sandbox->record.folder < 0)
+		return -1;
+	return record_load(&sandbox->record, e) < 0 ? wrap(e, "open sandbox '%s'", id) : 0;
+}
+
+int sandbox_pause(struct sandbox *sandbox, struct err *e)
+{
+	struct record *record = &sandbox->record;
+	scoped_fd turn = keeper_await_turn(record, e);
+
+	if (turn < 0 || keeper_ask(record, KEEPER_PAUSE, -1, e) < 0)
+		return wrap(e, "pause sandbox '%s'", record->id);
+
+	const int state = keeper_find_state(record, e);
+	if (state == SANDBOX_PAUSED)
+		return 0;
+	return state < 0 ? -1 : keeper_explain_state(record, state, e);
+}
+
+static int start(struct sandbox *sandbox, const char *event, json_t *details, struct err *e)
+{
+	json_auto_t *owned = details;
+
+	if (keeper_start(&sandbox->record, KEEPER_RESUME, &sandbox->note, e) < 0)
+		return -1;
+	if (sandbox->note.text[0])
+		json_object_set_new(owned, "booted_because", json_printable(sandbox->note.text));
+	audit_note(&sandbox->record, event, json_incref(owned));
+	return 0;
+}
+
+int sandbox_resume(struct sandbox *sandbox, struct err *e)
+{
+	struct record *record = &sandbox->record;
+	scoped_fd turn = keeper_await_turn(record, e);
+
+	/* A keeper may still be doing what a client that was killed asked of it. */
+	if (turn < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0)
 		return -1;
 
-	json_t *request = json_pack("{ss s{ss ss} s[{ss ss s[ss]}] s{ss} sb}", "snapshot_path",
-				    "fd:0", "mem_backend", "backend_type", "File", "backend_path",
-				    "fd:1", "drive_overrides", "drive_id", "root", "path_on_host",
-				    "fd:2", "layers", "fd:3", "fd:4", "vsock_override", "uds_path",
-				    "fd:5", "resume_vm", true);
-	return put(sandbox, "/snapshot/load", request,
-		   PASS(snapshot->state, snapshot->memory, image, snapshot->layer, own_layer,
-			vsock),
-		   e);
+	const int state = keeper_find_state(record, e);
+	if (state == SANDBOX_SNAPSHOT || state == SANDBOX_REMOVED)
+		return keeper_explain_state(record, state, e);
+	if (state < 0 ||
+	    (state != SANDBOX_RUNNING && start(sandbox, "resume", json_object(), e) < 0))
+		return wrap(e, "resume sandbox '%s'", record->id);
+	fd_drop(&turn);
+	return visit_greet(record, e);
 }
 
-int sandbox_exec(struct sandbox *sandbox, const struct exec_request *request,
-		 struct exec_result *result, struct err *e)
+static int share(struct record *source, bool is_snapshot, int folder, struct err *e)
 {
-	scoped_heap char *vsock_path = xasprintf("/proc/self/fd/%d", sandbox->vsock_handle);
+	scoped_fd turn = keeper_await_turn(source, e);
+	const int asked = turn < 0 ? -1 :
+				     keeper_ask(source, is_snapshot ? KEEPER_SNAPSHOT : KEEPER_FORK,
+						folder, e);
 
-	return exec_command(&sandbox->monitor, vsock_path, request, result, e);
+	if (asked)
+		return asked < 0 ? -1 : 0;
+
+	const int state = keeper_find_state(source, e);
+	if (state == SANDBOX_REMOVED)
+		return keeper_explain_state(source, state, e);
+	if (state < 0)
+		return -1;
+	if (state == SANDBOX_STOPPED) {
+		record_await_last_write(source);
+		source->memories.count = 0;
+	}
+	return record_share(source, folder, e);
+}
+
+int sandbox_copy(struct sandbox *copy, struct sandbox *source, const struct copy_spec *spec,
+		 struct err *e)
+{
+	const char *action = spec->is_snapshot ? "snapshot" : "fork";
+	json_auto_t *labels = labels_make(json_object_get(source->record.json, "labels"),
+					  spec->labels, e);
+	struct record *record = &copy->record;
+	uint64_t identity;
+
+	if (!labels || (spec->name && tenure_check_id(spec->name, e) < 0))
+		return -1;
+	if (begin(copy, &identity, e) < 0 ||
+	    share(&source->record, spec->is_snapshot, record->folder, e) < 0 ||
+	    record_load(record, e) < 0)
+		return wrap(e, "%s sandbox '%s'", action, source->record.id);
+	christen(record, spec->name, identity, labels);
+	json_object_set_new(record->json, "from", json_pack("{ss}", "sandbox", source->record.id));
+	record->state = spec->is_snapshot ? RECORD_SNAPSHOT : RECORD_PAUSED;
+	if (record_save(record, IN_CACHE, e) < 0 ||
+	    (spec->is_snapshot ? audit_write(record, action, describe(record), e) :
+	     start(copy, action, describe(record), e) ?:
+							visit_greet(record, e)) < 0)
+		return wrap(e, "%s sandbox '%s'", action, source->record.id);
+	return 0;
+}
+
+int sandbox_keep(struct sandbox *sandbox, struct err *e)
+{
+	scoped_fd turn = keeper_await_turn(&sandbox->record, e);
+
+	if (turn < 0)
+		return -1;
+	if (tenure_has_ended(&sandbox->record))
+		return keeper_explain_state(&sandbox->record, SANDBOX_REMOVED, e);
+	return tenure_keep(&sandbox->record, e);
+}
+
+int sandbox_remove(struct sandbox *sandbox, struct err *e)
+{
+	const struct record *record = &sandbox->record;
+	scoped_fd turn = keeper_await_turn(record, e);
+
+	if (turn < 0 || keeper_ask(record, KEEPER_REMOVE, -1, e) < 0 ||
+	    (!tenure_has_ended(record) && tenure_end(record, "asked", e) < 0))
+		return wrap(e, "remove sandbox '%s'", record->id);
+	return 0;
+}
+
+int sandbox_remove_by_id(const char *id, struct err *e)
+{
+	scoped_sandbox sandbox = SANDBOX_INIT;
+
+	if (sandbox_open(&sandbox, id, e) < 0 && sandbox.record.folder < 0)
+		return -1;
+	(void)snprintf(sandbox.record.id, sizeof(sandbox.record.id), "%s", id);
+	return sandbox_remove(&sandbox, e);
 }

@@ -1,40 +1,57 @@
-/* A microVM with the agent in it. It has no name on disk, and nothing of it outlives us. */
+/* A sandbox's life cycle, as its clients see it. Close a sandbox whatever the result. */
 #pragma once
 
-#include "sandbox/exec.h"
+#include "sandbox/keeper_link.h"
+#include "sandbox/snapshot.h"
 
-struct sandbox_size {
-	uint32_t cpus, memory_mib, disk_mib;
-};
-
-/* Open descriptors, which the sandbox borrows. */
-struct guest_files {
-	int kernel, initrd, image;
-};
-
-struct snapshot_files {
-	int state, memory, layer;
-};
+#define SANDBOX_CPUS_MAX 32
+#define SANDBOX_MEMORY_MIB_MIN 64
+#define SANDBOX_MIB_MAX (1024 * 1024)
+#define SANDBOX_PROCESSES_MAX 16384
+#define SANDBOX_SECONDS_MAX (366 * 24 * 3600)
 
 struct sandbox {
-	struct monitor monitor;
-	int vsock_handle;
+	struct record record;
+	int lease;	 /* of one that we made; closing it ends the sandbox unless it is kept */
+	struct err note; /* why it was booted and not restored; or an empty text */
 };
 
-#define SANDBOX_INIT { .monitor = MONITOR_INIT, .vsock_handle = -1 }
+#define SANDBOX_INIT { .record = RECORD_INIT, .lease = -1 }
 
-void sandbox_destroy(struct sandbox *sandbox);
-#define scoped_sandbox scoped(sandbox_destroy) struct sandbox
+void sandbox_close(struct sandbox *sandbox);
+#define scoped_sandbox scoped(sandbox_close) struct sandbox
 
-/* Boots the image, with its writes going to @layer, an empty file. */
-must_check int sandbox_boot(struct sandbox *sandbox, struct sandbox_size size,
-			    const struct guest_files *guest, int layer, struct err *e);
-/* Pauses the sandbox for good, and saves it. */
-must_check int sandbox_save(struct sandbox *sandbox, const struct snapshot_files *snapshot,
-			    struct err *e);
-/* Restores a copy of a saved sandbox, with a disk layer of its own. */
-must_check int sandbox_clone(struct sandbox *sandbox, int image,
-			     const struct snapshot_files *snapshot, struct err *e);
+/* NULL and zero stand for the defaults. */
+struct sandbox_spec {
+	const char *name, *image, *template;
+	struct vm_size size;
+	struct sandbox_limits limits;
+	struct command_spec defaults; /* its variables, user and folder */
+	char *const *labels;
+	bool is_brief; /* so it is not likely to be saved */
+};
 
-must_check int sandbox_exec(struct sandbox *sandbox, const struct exec_request *request,
-			    struct exec_result *result, struct err *e);
+/* The guest runs on return, and has not been greeted. */
+must_check int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
+			      const struct progress *progress, struct err *e);
+must_check int sandbox_open(struct sandbox *sandbox, const char *id, struct err *e);
+
+/* These two do nothing to a sandbox that is so already. */
+must_check int sandbox_pause(struct sandbox *sandbox, struct err *e);
+must_check int sandbox_resume(struct sandbox *sandbox, struct err *e);
+
+struct copy_spec {
+	const char *name;
+	char *const *labels; /* which add to the source's */
+	bool is_snapshot;
+};
+
+/* The source may be in any state, and stays in it. */
+must_check int sandbox_copy(struct sandbox *copy, struct sandbox *source,
+			    const struct copy_spec *spec, struct err *e);
+
+must_check int sandbox_keep(struct sandbox *sandbox, struct err *e);
+/* Its processes are gone on return. */
+must_check int sandbox_remove(struct sandbox *sandbox, struct err *e);
+/* The same for a kept one, even if its description cannot be read. */
+must_check int sandbox_remove_by_id(const char *id, struct err *e);

@@ -6,11 +6,14 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
+#include "base/file.h"
+#include "importer/protocol.h"
 #include "sandbox/recipe.h"
 #include "sandbox/store.h"
 
 #define SNAPSHOT_VERSION 1
 #define SOURCES_FILE "sources"
+#define COPY_SIZE (64 * KiB)
 
 #define DEFAULT_CPUS 1
 #define DEFAULT_MEMORY_MIB 256
@@ -18,14 +21,16 @@
 
 struct snapshot {
 	const struct origin *origin;
-	struct sandbox_size size;
+	struct vm_size size;
 	char *name;
-	struct guest_files guest;
 	struct buffer sources; /* the identity of every installed file that it depends on */
-	struct snapshot_files files;
 };
 
-#define SNAPSHOT_INIT(origin, size) { origin, size, .guest = { -1, -1 }, .files = { -1, -1, -1 } }
+void progress_note(const struct progress *progress, const char *step)
+{
+	if (progress->step_done)
+		progress->step_done(progress->context, step);
+}
 
 static uint32_t choose(uint32_t given, const struct origin *origin, const char *key,
 		       uint32_t otherwise)
@@ -40,31 +45,21 @@ static uint64_t disk_mib(const struct origin *origin)
 	return fstat(origin->disk, &st) < 0 ? 0 : DIV_ROUND_UP(st.st_size, MiB);
 }
 
-struct sandbox_size snapshot_size(const struct origin *origin, struct sandbox_size size)
+struct vm_size snapshot_size(const struct origin *origin, struct vm_size size)
 {
 	/* An image that would fill most of the default gets that much on top. */
 	const uint64_t used = disk_mib(origin);
 	const uint32_t disk = DEFAULT_DISK_MIB + (used > DEFAULT_DISK_MIB / 2 ? used : 0);
 
-	return (struct sandbox_size){
+	return (struct vm_size){
 		choose(size.cpus, origin, "cpus", DEFAULT_CPUS),
 		choose(size.memory_mib, origin, "memory_mib", DEFAULT_MEMORY_MIB),
 		choose(size.disk_mib, origin, "disk_mib", disk),
 	};
 }
 
-static void close_files(struct snapshot_files *files)
-{
-	fd_drop(&files->state);
-	fd_drop(&files->memory);
-	fd_drop(&files->layer);
-}
-
 static void snapshot_close(struct snapshot *snapshot)
 {
-	close_files(&snapshot->files);
-	fd_drop(&snapshot->guest.kernel);
-	fd_drop(&snapshot->guest.initrd);
 	buffer_free(&snapshot->sources);
 	free(snapshot->name);
 }
@@ -78,131 +73,136 @@ static void add_source(struct snapshot *snapshot, const char *name, int fd)
 		      (intmax_t)st.st_mtim.tv_sec, st.st_mtim.tv_nsec);
 }
 
-static int open_sources(struct snapshot *snapshot, struct err *e)
+static int list_sources(struct snapshot *snapshot, struct err *e)
 {
 	const struct origin *origin = snapshot->origin;
-	const struct sandbox_size size = snapshot->size;
-	struct guest_files *guest = &snapshot->guest;
+	const struct vm_size size = snapshot->size;
 
 	if (size.disk_mib < disk_mib(origin))
 		return fail(e, "%s needs a disk of %" PRIu64 " MiB or more; raise --disk",
 			    origin->title, disk_mib(origin));
 	snapshot->name = xasprintf("%ucpu-%umib-%umib", size.cpus, size.memory_mib, size.disk_mib);
-	guest->image = origin->disk;
-	guest->kernel = installed_open("guest/vmlinux", e);
-	guest->initrd = guest->kernel < 0 ? -1 : installed_open("guest/initrd", e);
-	if (guest->initrd < 0)
+
+	scoped_fd kernel = installed_open("guest/vmlinux", e);
+	scoped_fd initrd = kernel < 0 ? -1 : installed_open("guest/initrd", e);
+	if (initrd < 0)
 		return -1;
 	buffer_printf(&snapshot->sources, "wick snapshot %d\n", SNAPSHOT_VERSION);
-	add_source(snapshot, "kernel", guest->kernel);
-	add_source(snapshot, "initrd", guest->initrd);
+	add_source(snapshot, "kernel", kernel);
+	add_source(snapshot, "initrd", initrd);
 	if (origin->disk_is_built_in)
-		add_source(snapshot, "image", guest->image);
+		add_source(snapshot, "image", origin->disk);
 	return 0;
 }
 
-static int open_files(struct snapshot_files *files, int folder, int flags)
-{
-	close_files(files);
-	files->state = openat(folder, "state", flags | O_CLOEXEC, 0600);
-	files->memory = files->state < 0 ? -1 : openat(folder, "memory", flags | O_CLOEXEC, 0600);
-	files->layer = files->memory < 0 ? -1 : openat(folder, "layer", flags | O_CLOEXEC, 0600);
-	return files->layer < 0 ? -1 : 0;
-}
-
-static bool open_if_current(struct snapshot *snapshot)
+static int hold_if_current(const struct snapshot *snapshot, int unusable)
 {
 	const struct buffer *sources = &snapshot->sources;
-	scoped_heap char *stored = xzalloc(sources->len + 1);
 	scoped_fd folder = folder_hold(snapshot->origin->folder, snapshot->name);
-	scoped_fd fd = folder < 0 ? -1 : openat(folder, SOURCES_FILE, O_RDONLY | O_CLOEXEC);
+	scoped_buffer stored = { 0 };
 
-	return fd >= 0 && read(fd, stored, sources->len + 1) == (ssize_t)sources->len &&
-	       memcmp(stored, sources->bytes, sources->len) == 0 &&
-	       open_files(&snapshot->files, folder, O_RDONLY) == 0;
+	if (folder < 0 || folder_has_name(unusable, snapshot->origin->folder, snapshot->name) ||
+	    file_read_at(folder, SOURCES_FILE, sources->len, &stored) < 0 ||
+	    stored.len != sources->len || memcmp(stored.bytes, sources->bytes, stored.len) != 0)
+		return -1;
+	return fd_take(&folder);
 }
 
-static int boot_and_save(struct snapshot *snapshot, const struct progress *progress, struct err *e)
+static int create(int folder, const char *name)
+{
+	return openat(folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+}
+
+static int copy_disk(int from, int folder)
+{
+	scoped_heap uint8_t *piece = xzalloc(COPY_SIZE);
+	scoped_fd to = create(folder, IMAGE_DISK);
+	const off_t size = lseek(from, 0, SEEK_END);
+
+	if (to < 0 || ftruncate(to, size) < 0)
+		return -1;
+	for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0; at += COPY_SIZE) {
+		const size_t len = min_u64(size - at, COPY_SIZE);
+
+		if (pread_all(from, piece, len, at) < 0 ||
+		    (!is_zero(piece, len) && pwrite_all(to, piece, len, at) < 0))
+			return -1;
+	}
+	return errno == ENXIO ? fsync(to) : -1;
+}
+
+static int boot_and_save(const struct snapshot *snapshot, int folder,
+			 const struct progress *progress, struct err *e)
 {
 	const struct origin *origin = snapshot->origin;
-	scoped_sandbox sandbox = SANDBOX_INIT;
+	scoped_fd layer = create(folder, SNAPSHOT_LAYER);
+	scoped_fd state = create(folder, SNAPSHOT_STATE);
+	scoped_fd pages = create(folder, SNAPSHOT_MEMORY);
+	scoped_vm vm = VM_INIT;
 
-	if (sandbox_boot(&sandbox, snapshot->size, &snapshot->guest, snapshot->files.layer, e) <
-		    0 ||
-	    recipe_warm_up(&sandbox, e) < 0)
+	if (layer < 0 || state < 0 || pages < 0 ||
+	    (origin->disk_is_built_in && copy_disk(origin->disk, folder) < 0))
+		return fail_errno(e, "create a file in the store");
+
+	const struct vm_disk disk = { origin->disk, { layer }, 1 };
+	scoped_fd vsock = store_nameless_socket(&vm.vsock_handle, e);
+	if (vsock < 0 || vm_configure(&vm, snapshot->size, &disk, vsock, e) < 0)
+		return wrap(e, "boot %s", origin->title);
+	fd_drop(&vsock); /* or connections would wait on it after the monitor's end */
+	if (vm_boot(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0)
 		return wrap(e, "boot %s in %u MiB", origin->title, snapshot->size.memory_mib);
-	progress->step_done(progress->context, "boot");
-	if (recipe_follow(&sandbox, origin->settings, progress->output_fd, e) < 0)
+	progress_note(progress, "boot");
+	if (recipe_follow(&vm, origin->settings, progress->output_fd, e) < 0)
 		return wrap(e, "build %s", origin->title);
-	if (sandbox_save(&sandbox, &snapshot->files, e) < 0)
+	if (vm_pause(&vm, e) < 0 || vm_save(&vm, (struct vm_memory){ state, pages }, false, e) < 0)
 		return wrap(e, "save %s in the store", origin->title);
 	return 0;
 }
 
-static int build(struct snapshot *snapshot, const struct progress *progress, struct err *e)
+/* Returns the new folder, held. */
+static int build(const struct snapshot *snapshot, const struct progress *progress, struct err *e)
 {
 	scoped_draft draft = DRAFT_INIT;
 
-	progress->building(progress->context, snapshot->origin->title);
-	if (draft_begin(&draft, e) < 0)
+	if (progress->building)
+		progress->building(progress->context, snapshot->origin->title);
+	if (draft_begin(&draft, e) < 0 || boot_and_save(snapshot, draft.folder, progress, e) < 0)
 		return -1;
-	if (open_files(&snapshot->files, draft.folder, O_RDWR | O_CREAT) < 0)
-		return fail_errno(e, "create a file in the store");
-	if (boot_and_save(snapshot, progress, e) < 0 ||
-	    store_write(draft.folder, SOURCES_FILE, snapshot->sources.bytes, snapshot->sources.len,
-			e) < 0)
-		return -1;
-	if (open_files(&snapshot->files, draft.folder, O_RDONLY) < 0)
-		return fail_errno(e, "open a new snapshot");
+	if (file_create(draft.folder, SOURCES_FILE, snapshot->sources.bytes,
+			snapshot->sources.len) < 0)
+		return fail_errno(e, "write to the store");
 	if (draft_commit(&draft, snapshot->origin->folder, snapshot->name, e) < 0)
 		return -1;
-	progress->step_done(progress->context, "snapshot");
-	return 0;
+	progress_note(progress, "snapshot");
+	return fd_take(&draft.folder);
 }
 
-int snapshot_build(const struct origin *origin, struct sandbox_size size,
+int snapshot_build(const struct origin *origin, struct vm_size size,
 		   const struct progress *progress, struct err *e)
 {
-	scoped(snapshot_close) struct snapshot snapshot = SNAPSHOT_INIT(origin, size);
+	scoped(snapshot_close) struct snapshot snapshot = { origin, size };
+	scoped_fd folder = list_sources(&snapshot, e) < 0 ? -1 : build(&snapshot, progress, e);
 
-	return open_sources(&snapshot, e) < 0 ? -1 : build(&snapshot, progress, e);
+	return folder < 0 ? -1 : 0;
 }
 
-static bool is_same_file(int a, int b)
+int snapshot_hold(const struct origin *origin, struct vm_size size, int unusable,
+		  const struct progress *progress, struct err *e)
 {
-	struct stat first, second;
+	scoped(snapshot_close) struct snapshot snapshot = { origin, size };
 
-	return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_ino == second.st_ino;
-}
+	if (list_sources(&snapshot, e) < 0)
+		return -1;
 
-/* Those who find no snapshot, or a bad one, take turns: the first builds, and the others share. */
-static int renew(struct snapshot *snapshot, const struct progress *progress, struct err *e)
-{
-	scoped_heap char *job = xasprintf("%s %s", snapshot->origin->title, snapshot->name);
-	scoped_fd bad_state = fd_take(&snapshot->files.state);
+	int folder = hold_if_current(&snapshot, unusable);
+	if (folder >= 0)
+		return folder;
+
+	/* Those who find none take turns: the first builds, and the others share. */
+	scoped_heap char *job = xasprintf("%s %s", origin->title, snapshot.name);
 	scoped_fd turn = store_await_turn(job, e);
-
 	if (turn < 0)
 		return -1;
-	if (open_if_current(snapshot) && !is_same_file(snapshot->files.state, bad_state))
-		return 0;
-	return build(snapshot, progress, e);
-}
-
-int snapshot_clone(struct sandbox *sandbox, const struct origin *origin, struct sandbox_size size,
-		   const struct progress *progress, struct err *e)
-{
-	scoped(snapshot_close) struct snapshot snapshot = SNAPSHOT_INIT(origin, size);
-
-	if (open_sources(&snapshot, e) < 0 ||
-	    (!open_if_current(&snapshot) && renew(&snapshot, progress, e) < 0))
-		return -1;
-	if (sandbox_clone(sandbox, origin->disk, &snapshot.files, e) < 0) {
-		sandbox_destroy(sandbox);
-		if (e->kind == ERR_OTHER || renew(&snapshot, progress, e) < 0 ||
-		    sandbox_clone(sandbox, origin->disk, &snapshot.files, e) < 0)
-			return -1;
-	}
-	progress->step_done(progress->context, "restore");
-	return 0;
+	folder = hold_if_current(&snapshot, unusable);
+	return folder >= 0 ? folder : build(&snapshot, progress, e);
 }

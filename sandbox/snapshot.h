@@ -2,8 +2,14 @@
 #pragma once
 
 #include "sandbox/origin.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/vm.h"
 
+/* Its folder has these, and a copy of the built-in image, which an upgrade would replace. */
+#define SNAPSHOT_STATE "state"
+#define SNAPSHOT_MEMORY "memory"
+#define SNAPSHOT_LAYER "layer"
+
+/* The functions may be NULL. */
 struct progress {
 	void (*building)(void *context, const char *title);
 	void (*step_done)(void *context, const char *step);
@@ -11,13 +17,17 @@ struct progress {
 	int output_fd; /* for what set-up commands print */
 };
 
-/* Takes what @size leaves at zero from the template, or else from the defaults. */
-struct sandbox_size snapshot_size(const struct origin *origin, struct sandbox_size size);
+void progress_note(const struct progress *progress, const char *step);
 
-must_check int snapshot_build(const struct origin *origin, struct sandbox_size size,
+/* Takes what @size leaves at zero from the template, or else from the defaults. */
+struct vm_size snapshot_size(const struct origin *origin, struct vm_size size);
+
+must_check int snapshot_build(const struct origin *origin, struct vm_size size,
 			      const struct progress *progress, struct err *e);
 
-/* Builds the snapshot first if it is missing, stale, damaged, or from another kind of CPU. */
-must_check int snapshot_clone(struct sandbox *sandbox, const struct origin *origin,
-			      struct sandbox_size size, const struct progress *progress,
-			      struct err *e);
+/*
+ * Returns the snapshot's folder, held. Builds it first if it is missing, stale, or the one that
+ * @unusable holds, which may be -1.
+ */
+int snapshot_hold(const struct origin *origin, struct vm_size size, int unusable,
+		  const struct progress *progress, struct err *e);

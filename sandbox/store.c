@@ -9,7 +9,10 @@
 #include <xxhash.h>
 
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/unix_socket.h"
+
+#define DESCRIPTION_MAX (64 * MiB) /* above an image's settings and a command line together */
 
 char *installed_path(const char *name, struct err *e)
 {
@@ -77,21 +80,17 @@ int store_enter_tmp(struct err *e)
 	return fd_take(&tmp);
 }
 
-int store_write(int folder, const char *name, const void *bytes, size_t len, struct err *e)
+/* Each job has a byte of one empty file, so no lock leaves a name behind. */
+static struct flock lock_of(const char *job)
 {
-	scoped_fd fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-
-	if (fd < 0 || write_all(fd, bytes, len) < 0 || fsync(fd) < 0)
-		return fail_errno(e, "write %s to the store", name);
-	return 0;
+	return (struct flock){ .l_type = F_WRLCK,
+			       .l_start = (off_t)(XXH64(job, strlen(job), 0) >> 2),
+			       .l_len = 1 };
 }
 
-/* Each job has a byte of one empty file, so no lock leaves a name behind. */
 int store_await_turn(const char *job, struct err *e)
 {
-	struct flock lock = { .l_type = F_WRLCK,
-			      .l_start = (off_t)(XXH64(job, strlen(job), 0) >> 2),
-			      .l_len = 1 };
+	struct flock lock = lock_of(job);
 	scoped_fd home = store_open(".", e);
 
 	if (home < 0)
@@ -103,13 +102,33 @@ int store_await_turn(const char *job, struct err *e)
 	return fd_take(&fd);
 }
 
-/* Going through the folder's descriptor keeps the path within a socket address's limit. */
-static char *temporary_path(int tmp)
+bool store_turn_is_taken(const char *job)
+{
+	struct flock lock = lock_of(job);
+	scoped_heap char *path = store_path("lock");
+	scoped_fd fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+
+	return fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+}
+
+uint64_t store_random(void)
 {
 	uint64_t random = 0;
 
-	(void)!getrandom(&random, sizeof(random), 0);
-	return xasprintf("/proc/self/fd/%d/%" PRIx64, tmp, random);
+	(void)!getrandom(&random, sizeof(random), 0); /* which cannot fail for so few bytes */
+	return random;
+}
+
+char *path_through(int folder, const char *name)
+{
+	return xasprintf("/proc/self/fd/%d/%s", folder, name);
+}
+
+static char *temporary_path(int tmp)
+{
+	scoped_heap char *name = xasprintf("%" PRIx64, store_random());
+
+	return path_through(tmp, name);
 }
 
 int store_nameless_file(struct err *e)
@@ -146,4 +165,25 @@ int store_nameless_socket(int *handle, struct err *e)
 	int result = *handle < 0 ? fail_errno(e, "open a socket in the store") : fd_take(&fd);
 	unlink(path);
 	return result;
+}
+
+json_t *store_read_description(int folder, const char *name, int version_max, const char *remover,
+			       struct err *e)
+{
+	scoped_buffer text = { 0 };
+	json_auto_t *json = file_read_at(folder, name, DESCRIPTION_MAX, &text) < 0 ?
+				    NULL :
+				    json_loadb((char *)text.bytes, text.len, 0, NULL);
+	const json_int_t version = json_integer_value(json_object_get(json, "version"));
+
+	if (version > version_max)
+		(void)fail(
+			e,
+			"its format is version %lld, and this release reads up to %d; upgrade Wick",
+			version, version_max);
+	else if (version < 1)
+		(void)fail(e, "its %s is damaged or missing; remove it with '%s'", name, remover);
+	else
+		return json_incref(json);
+	return NULL;
 }

@@ -1,10 +1,14 @@
 /* Where Wick's own files and its stored state are. */
 #pragma once
 
+#include <jansson.h>
+
 #include "base/err.h"
 #include "base/folder.h"
 
 #define STORE_BUILT_IN "built-in" /* the snapshots of the built-in image */
+#define STORE_SANDBOXES "sandboxes"
+#define STORE_AUDIT "audit"
 
 /* The path of a file that was installed with this program, such as "guest/vmlinux". */
 char *installed_path(const char *name, struct err *e);
@@ -17,14 +21,21 @@ int store_open(const char *name, struct err *e);
 /* Opens tmp/, which is not swept until this is closed or unlocked. */
 int store_enter_tmp(struct err *e);
 
-/* Creates a file, and syncs it. */
-must_check int store_write(int folder, const char *name, const void *bytes, size_t len,
-			   struct err *e);
+/* For names and ids. */
+uint64_t store_random(void);
+/* A path that fits in a socket's address, wherever the folder is. */
+char *path_through(int folder, const char *name);
 
 /* Waits until no other process does @job. Closing the result ends our turn. */
 int store_await_turn(const char *job, struct err *e);
+/* Says yes if it cannot tell. */
+bool store_turn_is_taken(const char *job);
 
 /* These leave no name behind, so the system frees them however their users end. */
 int store_nameless_file(struct err *e);
 /* Returns a listening socket. @handle, opened as /proc/self/fd/N, connects to it. */
 int store_nameless_socket(int *handle, struct err *e);
+
+/* Reads an object that has a "version". @remover is the command that removes a damaged one. */
+json_t *store_read_description(int folder, const char *name, int version_max, const char *remover,
+			       struct err *e);

@@ -4,35 +4,12 @@
 #include <string.h>
 
 #include "base/fd.h"
+#include "base/file.h"
 #include "importer/protocol.h"
 #include "sandbox/image.h"
-#include "sandbox/store.h"
-
-static int not_text(const char *text, struct err *e)
-{
-	return fail(e, "'%.200s' is not UTF-8, which a template's settings must be", text);
-}
-
-static int set_text(json_t *settings, const char *key, const char *text, struct err *e)
-{
-	return text && json_object_set_new(settings, key, json_string(text)) < 0 ?
-		       not_text(text, e) :
-		       0;
-}
-
-static int extend_list(json_t *settings, const char *key, char *const *texts, struct err *e)
-{
-	if (!json_object_get(settings, key))
-		json_object_set_new(settings, key, json_array());
-	for (; texts && *texts; texts++) {
-		if (json_array_append_new(json_object_get(settings, key), json_string(*texts)) < 0)
-			return not_text(*texts, e);
-	}
-	return 0;
-}
 
 /* Turns an image's settings into the template's. */
-static int describe(json_t *settings, const struct template_spec *spec, struct sandbox_size size,
+static int describe(json_t *settings, const struct template_spec *spec, struct vm_size size,
 		    struct err *e)
 {
 	json_object_del(settings, "imported");
@@ -41,13 +18,11 @@ static int describe(json_t *settings, const struct template_spec *spec, struct s
 				    (json_int_t)(realtime_ns() / NS_PER_S), "image", spec->image,
 				    "cpus", size.cpus, "memory_mib", size.memory_mib, "disk_mib",
 				    size.disk_mib, "timeout_s", spec->timeout_s));
-	if (extend_list(settings, "env", spec->defaults.variables, e) < 0 ||
-	    set_text(settings, "user", spec->defaults.user, e) < 0 ||
-	    set_text(settings, "workdir", spec->defaults.folder, e) < 0 ||
-	    extend_list(settings, "setup", spec->setup, e) < 0 ||
-	    set_text(settings, "start", spec->start, e) < 0)
+	if (settings_add(settings, &spec->defaults, e) < 0 ||
+	    settings_extend(settings, "setup", spec->setup, e) < 0 ||
+	    settings_set(settings, "start", spec->start, e) < 0)
 		return -1;
-	return set_text(settings, "ready", spec->ready, e);
+	return settings_set(settings, "ready", spec->ready, e);
 }
 
 /* The link keeps the disk, whatever becomes of the image's name. */
@@ -59,8 +34,9 @@ static int fill(const struct draft *draft, const struct origin *image, json_t *s
 	if (!image->disk_is_built_in &&
 	    linkat(image->folder, IMAGE_DISK, draft->folder, IMAGE_DISK, 0) < 0)
 		return fail_errno(e, "link to the disk of %s", image->title);
-	return store_write(draft->folder, origin_description(ORIGIN_TEMPLATE), text, strlen(text),
-			   e);
+	if (file_create(draft->folder, origin_description(ORIGIN_TEMPLATE), text, strlen(text)) < 0)
+		return fail_errno(e, "write to the store");
+	return 0;
 }
 
 int template_build(const struct template_spec *spec, const struct progress *progress, struct err *e)
@@ -72,7 +48,7 @@ int template_build(const struct template_spec *spec, const struct progress *prog
 	if (!folder_name || image_obtain(&image, spec->image, e) < 0)
 		return -1;
 
-	const struct sandbox_size size = snapshot_size(&image, spec->size);
+	const struct vm_size size = snapshot_size(&image, spec->size);
 	json_auto_t *settings = json_deep_copy(image.settings) ?: json_object();
 	if (describe(settings, spec, size, e) < 0 || draft_begin(&draft, e) < 0 ||
 	    fill(&draft, &image, settings, e) < 0)

@@ -6,7 +6,7 @@
 struct template_spec {
 	const char *name;
 	const char *image; /* NULL: the built-in one */
-	struct sandbox_size size;
+	struct vm_size size;
 	struct command_spec defaults; /* its variables, user and folder */
 	char *const *setup;	      /* shell commands; ends with NULL */
 	const char *start, *ready;

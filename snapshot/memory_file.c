@@ -6,14 +6,10 @@
 #include <sys/sysinfo.h>
 
 #include "base/fd.h"
+#include "base/file.h"
 
 #define BATCH_PAGES 4096
 #define HUGE_PIECE (64 * KiB) /* lies within one huge page */
-
-static bool is_zero(const uint8_t *bytes, size_t len)
-{
-	return bytes[0] == 0 && memcmp(bytes, bytes + 1, len - 1) == 0;
-}
 
 /* mincore() cannot tell a page that was swapped out from one that was never touched. */
 static bool host_has_no_swap(void)

@@ -10,6 +10,8 @@ $(RUFF): | needs-lint
 	$(call step,PIP)
 	$(Q)/usr/bin/python3 -m venv $(@D:/bin=) && $(@D)/pip install -q ruff==$(RUFF_VERSION)
 
+$(B)/tidy/libwick/%.ok: LANGUAGE += -DWICK_PROGRAMS='""'
+$(B)/tidy/examples/%.ok $(B)/tidy/tests/library/%.ok: LANGUAGE += -Ilibwick
 $(B)/tidy/%.ok: %.c $(H_FILES) .clang-tidy | needs-build needs-lint
 	$(call step,TIDY)
 	$(Q)tools/tidy $< $(LANGUAGE) && touch $@

@@ -3,9 +3,13 @@ $(B)/tests/docker-registry: | needs-images
 	$(call step,DEB)
 	$(Q)tests/images/fetch-registry $@
 
-$(B)/tests/debian/index.json: tests/images/make-debian | needs-images
+$(B)/tests/debian/index.json: $(addprefix tests/images/,make-debian extract-debian) | needs-images
 	$(call step,OCI)
 	$(Q)tests/images/make-debian $(@D)
+
+$(B)/tests/pandas.tar: $(addprefix tests/images/,make-pandas extract-debian) | needs-images
+	$(call step,TAR)
+	$(Q)tests/images/make-pandas $@
 
 .PHONY: image-test
 image-test: all $(B)/tests/docker-registry $(B)/tests/debian/index.json | needs-test needs-guest needs-images

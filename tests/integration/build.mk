@@ -10,7 +10,7 @@ $(B)/tests/print-routes: $(call objects,tests/print_routes.c $(filter-out api/ma
 
 $(B)/tests/probe.ext4: $(B)/tests/probe tools/make-image | needs-guest
 	$(call step,MKFS)
-	$(Q)tools/make-image $@ $<
+	$(Q)tools/make-image 1G $@ $<
 
 # Debian's stock kernel, with an initrd that loads its modules and then starts the agent.
 $(B)/tests/stock/initrd: $(B)/wick-agent tests/guest/make-stock-guest \
@@ -36,7 +36,7 @@ guest-test: $(TEST_FILES) | needs-test
 	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -m 'not soak and not host_root' tests/integration
 	$(Q)tools/kvm-host -- $(PYTEST) -m host_root tests/integration
 
-soak: $(TEST_FILES) | needs-test
+soak: $(TEST_FILES) $(B)/tests/pandas.tar | needs-test
 	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -m soak tests/integration
 
 # GUARD=WORD takes only those with that word in their name or file.

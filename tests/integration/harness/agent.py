@@ -12,6 +12,7 @@ CHUNK = 60 * 1024
 DATA, ACK = 1, 2
 HELLO, SYNC, START, ATTACH, ATTACHED, REFUSED, SIGNAL, EXITED, RELEASE = range(16, 25)
 MARK = struct.Struct("<IIQ")
+START_FIELDS = struct.Struct("<IIHHHHQQ")
 
 
 class Connection:
@@ -27,12 +28,13 @@ class Connection:
         return kind, receive_exactly(self.socket, length)
 
     def sync(self, time_ns=None, entropy=None):
-        self.send(SYNC, struct.pack("<Q", time_ns or time.time_ns()) + (entropy or os.urandom(32)))
+        fields = (time_ns or time.time_ns(), entropy or os.urandom(32), 0)
+        self.send(SYNC, struct.pack("<Q32sQ", *fields))
 
 
 def start_message(command_id, arguments):
     strings = b"".join(text.encode() + b"\0" for text in ["/", "", *arguments, "PATH=/bin"])
-    return command_id + struct.pack("<IIIHH", len(arguments), 1, 0, 0, 0) + strings
+    return command_id + START_FIELDS.pack(len(arguments), 1, 0, 0, 0, 0, 0, 0) + strings
 
 
 class Command:
@@ -84,7 +86,7 @@ class Command:
     def step(self):
         kind, payload = self.connection.receive()
         if kind == EXITED:
-            self.result = struct.unpack("<II", payload)
+            self.result = struct.unpack_from("<II", payload)
             return
         stream, _, position = MARK.unpack_from(payload)
         if kind == ACK:

@@ -1,0 +1,111 @@
+#include "agent/chore.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "agent/group.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "parcel/parcel.h"
+
+/* The stamp of each file as it arrived. Without this, all files are sent back. */
+#define STAMPS "/dev/.workspace"
+#define IMAGES_WORKSPACE "/.workspace-of-image"
+
+static int do_nothing(char **arguments, const struct user *user, struct err *e)
+{
+	return 0;
+}
+
+static int do_sync(char **arguments, const struct user *user, struct err *e)
+{
+	sync();
+	return 0;
+}
+
+static int pack(char **arguments, const struct user *user, struct err *e)
+{
+	const struct pack_options options = { strtoull(arguments[1], NULL, 10) };
+
+	return parcel_pack(AT_FDCWD, arguments[0], STDOUT_FILENO, &options, e);
+}
+
+static int unpack(char **arguments, const struct user *user, struct err *e)
+{
+	return parcel_unpack(STDIN_FILENO, arguments[0], arguments[1],
+			     &(struct unpack_options){ user->uid, user->gid }, e);
+}
+
+static void add_stamp(void *stamps, uint64_t stamp)
+{
+	buffer_append(stamps, &stamp, sizeof(stamp));
+}
+
+static int open_workspace(char **arguments, const struct user *user, struct err *e)
+{
+	scoped_buffer stamps = { 0 };
+	const struct unpack_options options = { user->uid, user->gid, add_stamp, &stamps };
+
+	/* As a mount would hide it. It must not reach the host as new files. */
+	if (rename(AGENT_WORKSPACE, IMAGES_WORKSPACE) < 0 && errno != ENOENT)
+		return fail_errno(e, "move the image's " AGENT_WORKSPACE " aside");
+	if (parcel_unpack(STDIN_FILENO, AGENT_WORKSPACE, PARCEL_ROOT, &options, e) < 0)
+		return -1;
+	if (file_replace(AT_FDCWD, STAMPS, stamps.bytes, stamps.len, IN_CACHE) < 0)
+		return fail_errno(e, "write " STAMPS);
+	return 0;
+}
+
+static int compare_stamps(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(uint64_t));
+}
+
+static bool has_stamp(void *context, uint64_t stamp)
+{
+	const struct buffer *stamps = context;
+
+	return bsearch(&stamp, stamps->bytes, stamps->len / sizeof(stamp), sizeof(stamp),
+		       compare_stamps);
+}
+
+static int close_workspace(char **arguments, const struct user *user, struct err *e)
+{
+	scoped_buffer stamps = { 0 };
+	struct pack_options options = { strtoull(arguments[0], NULL, 10), .context = &stamps };
+
+	groups_kill_all();
+	if (file_read_at(AT_FDCWD, STAMPS, PARCEL_ENTRIES_MAX * sizeof(uint64_t), &stamps) == 0) {
+		qsort(stamps.bytes, stamps.len / sizeof(uint64_t), sizeof(uint64_t),
+		      compare_stamps);
+		options.is_unchanged = has_stamp;
+	}
+	return parcel_pack(AT_FDCWD, AGENT_WORKSPACE "/.", STDOUT_FILENO, &options, e);
+}
+
+static const struct {
+	const char *name;
+	size_t argument_count;
+	int (*run)(char **arguments, const struct user *user, struct err *e);
+} chores[] = {
+	{ CHORE_NOTHING, 0, do_nothing },
+	{ CHORE_SYNC, 0, do_sync },
+	{ CHORE_PACK, 2, pack },
+	{ CHORE_UNPACK, 2, unpack },
+	{ CHORE_OPEN_WORKSPACE, 0, open_workspace },
+	{ CHORE_CLOSE_WORKSPACE, 1, close_workspace },
+};
+
+int chore_do(char **arguments, const struct user *user, struct err *e)
+{
+	size_t count = 0;
+
+	while (arguments[1 + count])
+		count++;
+	for (size_t i = 0; i < ARRAY_SIZE(chores); i++) {
+		if (strcmp(arguments[0], chores[i].name) == 0 && count == chores[i].argument_count)
+			return chores[i].run(arguments + 1, user, e);
+	}
+	return fail(e, "this sandbox's agent cannot do '%s'; make a new sandbox", arguments[0]);
+}

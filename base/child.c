@@ -1,0 +1,37 @@
+#include "base/child.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "base/fd.h"
+
+int child_detach(const int *fds, size_t count)
+{
+	scoped_heap int *spares = xzalloc(count * sizeof(*spares));
+	scoped_fd null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	sigset_t none;
+
+	/* Out of the way first, so that giving one its number cannot close another. */
+	for (size_t i = 0; i < count; i++) {
+		spares[i] = fcntl(fds[i] < 0 ? null : fds[i], F_DUPFD_CLOEXEC, (int)count);
+		if (spares[i] < 0)
+			return -1;
+	}
+	fd_drop(&null);
+	for (size_t i = 0; i < count; i++) {
+		if (dup2(spares[i], (int)i) < 0)
+			return -1;
+	}
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	return close_range(count, ~0U, 0) < 0 || setsid() < 0 ? -1 : 0;
+}
+
+int child_wait(int pid)
+{
+	int status = -1;
+
+	TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
+	return status;
+}

@@ -1,0 +1,63 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/fd.h"
+
+#define READ_SIZE (16 * KiB)
+
+int file_read(int fd, size_t max, struct buffer *to)
+{
+	for (size_t total = 0; total <= max;) {
+		uint8_t *room = buffer_reserve(to, READ_SIZE);
+		const ssize_t got = TEMP_FAILURE_RETRY(read(fd, room, READ_SIZE));
+
+		if (got <= 0) {
+			*room = '\0';
+			return (int)got;
+		}
+		to->len += got;
+		total += got;
+	}
+	errno = EFBIG;
+	return -1;
+}
+
+int file_read_at(int folder, const char *name, size_t max, struct buffer *to)
+{
+	scoped_fd fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+
+	return fd < 0 ? -1 : file_read(fd, max, to);
+}
+
+static int create(int folder, const char *name, mode_t mode, const void *bytes, size_t len,
+		  enum durability durability)
+{
+	scoped_fd fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+
+	if (fd < 0 || write_all(fd, bytes, len) < 0)
+		return -1;
+	return durability == ON_DISK ? fsync(fd) : 0;
+}
+
+int file_create(int folder, const char *name, const void *bytes, size_t len)
+{
+	return create(folder, name, 0600, bytes, len, ON_DISK);
+}
+
+int file_replace(int folder, const char *name, const void *bytes, size_t len,
+		 enum durability durability)
+{
+	scoped_heap char *part = xasprintf("%s.part", name);
+
+	unlinkat(folder, part, 0);
+	if (create(folder, part, 0666, bytes, len, durability) == 0 &&
+	    renameat(folder, part, folder, name) == 0)
+		return durability == ON_DISK ? fsync(folder) : 0;
+
+	const int cause = errno;
+	unlinkat(folder, part, 0);
+	errno = cause;
+	return -1;
+}

@@ -1,0 +1,25 @@
+/* Small files, read and written whole. Failures here set errno. */
+#pragma once
+
+#include <string.h>
+
+#include "base/buffer.h"
+
+/* Whether @len bytes, at least one, can be left as a hole. */
+static inline bool is_zero(const uint8_t *bytes, size_t len)
+{
+	return bytes[0] == 0 && memcmp(bytes, bytes + 1, len - 1) == 0;
+}
+
+/* Appends what is left of @fd, and a NUL that is not counted. Fails with EFBIG past @max bytes. */
+must_check int file_read(int fd, size_t max, struct buffer *to);
+must_check int file_read_at(int folder, const char *name, size_t max, struct buffer *to);
+
+/* Makes a new, private file, and syncs it. */
+must_check int file_create(int folder, const char *name, const void *bytes, size_t len);
+
+enum durability { IN_CACHE, ON_DISK };
+
+/* Readers see the old content or the new. A writer that is killed may leave NAME.part. */
+must_check int file_replace(int folder, const char *name, const void *bytes, size_t len,
+			    enum durability durability);

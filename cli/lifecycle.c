@@ -1,0 +1,235 @@
+/* The subcommands that make, list, pause, copy and remove sandboxes. */
+#include <stdio.h>
+
+#include "base/fd.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "cli/steps.h"
+#include "sandbox/inventory.h"
+#include "sandbox/labels.h"
+#include "sandbox/tenure.h"
+#include "sandbox/visit.h"
+
+#define COPY_OPTIONS (BIT(OPTION_NAME) | BIT(OPTION_LABEL) | BIT(OPTION_JSON))
+#define NAME_HELP                                                   \
+	"  --name NAME            its id (default: a random one)\n" \
+	"  --json                 print its description, and not only its id\n"
+#define COPY_HELP NAME_HELP "  --label KEY=VALUE      added to the original's; repeatable\n"
+
+static int report(struct sandbox *sandbox, const struct options *options, bool prints_id,
+		  struct err *e)
+{
+	const char *why_booted = sandbox->note.text;
+
+	if (*why_booted)
+		say("sandbox '%s' has booted from its disk, without its memory and processes: %s",
+		    sandbox->record.id, why_booted);
+	if (!options->text[OPTION_JSON])
+		return prints_id && puts(sandbox->record.id) < 0;
+
+	const int state = keeper_find_state(&sandbox->record, e);
+	if (state < 0)
+		return -1;
+
+	json_t *json = inventory_describe(&sandbox->record, state);
+	json_object_set_new(json, "booted", json_boolean(*why_booted));
+	return print_json(json);
+}
+
+static int create(const struct options *options, struct err *e)
+{
+	struct sandbox_spec spec = options_sandbox(options);
+	scoped_sandbox sandbox = SANDBOX_INIT;
+	struct steps steps;
+
+	spec.defaults = options_command(options, 0);
+	steps_begin(&steps, options->text[OPTION_TIMINGS]);
+	if (sandbox_create(&sandbox, &spec, &steps.progress, e) < 0 ||
+	    visit_greet(&sandbox.record, e) < 0 || sandbox_keep(&sandbox, e) < 0)
+		return -1;
+	return report(&sandbox, options, true, e);
+}
+
+static int change_state(const struct options *options,
+			int (*change)(struct sandbox *, struct err *), struct err *e)
+{
+	scoped_sandbox sandbox = SANDBOX_INIT;
+
+	if (sandbox_open(&sandbox, options->operands[0], e) < 0 || change(&sandbox, e) < 0)
+		return -1;
+	return report(&sandbox, options, false, e);
+}
+
+static int pause_one(const struct options *options, struct err *e)
+{
+	return change_state(options, sandbox_pause, e);
+}
+
+static int resume_one(const struct options *options, struct err *e)
+{
+	return change_state(options, sandbox_resume, e);
+}
+
+static int make_copy(const struct options *options, bool is_snapshot, struct err *e)
+{
+	const struct copy_spec spec = { options->text[OPTION_NAME], options->labels, is_snapshot };
+	scoped_sandbox source = SANDBOX_INIT;
+	scoped_sandbox copy = SANDBOX_INIT;
+
+	if (sandbox_open(&source, options->operands[0], e) < 0 ||
+	    sandbox_copy(&copy, &source, &spec, e) < 0 || sandbox_keep(&copy, e) < 0)
+		return -1;
+	return report(&copy, options, true, e);
+}
+
+static int snapshot_one(const struct options *options, struct err *e)
+{
+	return make_copy(options, true, e);
+}
+
+static int fork_one(const struct options *options, struct err *e)
+{
+	return make_copy(options, false, e);
+}
+
+/* One wrong name removes nothing. */
+static int remove_all(const struct options *options, struct err *e)
+{
+	json_auto_t *removed = json_array();
+
+	for (char **id = options->operands; *id; id++) {
+		scoped_fd folder = tenure_find(*id, e);
+
+		if (folder < 0)
+			return -1;
+	}
+	for (char **id = options->operands; *id; id++) {
+		if (sandbox_remove_by_id(*id, e) < 0 && e->errnum != ENOENT)
+			return -1;
+		json_array_append_new(removed, json_pack("{ss ss}", "id", *id, "state",
+							 sandbox_state_name(SANDBOX_REMOVED)));
+	}
+	return options->text[OPTION_JSON] ? print_json(json_incref(removed)) : 0;
+}
+
+static void print_row(json_t *item, int id_width)
+{
+	void *from = json_object_iter(json_object_get(item, "from"));
+	scoped_heap char *date = date_at(item, "created");
+	scoped_buffer row = { 0 };
+
+	buffer_printf(&row, "%-*s  ", id_width, text_at(item, "id"));
+	if (text_at(item, "error"))
+		buffer_printf(&row, "%s", text_at(item, "error"));
+	else
+		buffer_printf(&row, "%-8s  %s  %4lld  %6lld  %7lld  %s %s", text_at(item, "state"),
+			      date, number_at(item, "cpus"), number_at(item, "memory_mib"),
+			      number_at(item, "disk_mib"), json_object_iter_key(from) ?: "",
+			      json_string_value(json_object_iter_value(from)) ?: "(built-in)");
+	print_line(&row);
+}
+
+static int list(const struct options *options, struct err *e)
+{
+	json_auto_t *wanted = labels_make(NULL, options->labels, e);
+	json_auto_t *all = wanted ? inventory_list_sandboxes(e) : NULL, *items = json_array();
+	size_t i, width = strlen("ID");
+	json_t *item;
+
+	if (!all)
+		return -1;
+	json_array_foreach(all, i, item) {
+		if (!labels_include(json_object_get(item, "labels"), wanted))
+			continue;
+		json_array_append(items, item);
+		width = max_u64(width, strlen(text_at(item, "id")));
+	}
+	if (options->text[OPTION_JSON])
+		return print_json(json_incref(items));
+	printf("%-*s  STATE     CREATED           CPUS  MEMORY     DISK  FROM\n", (int)width, "ID");
+	json_array_foreach(items, i, item)
+		print_row(item, (int)width);
+	return 0;
+}
+
+const struct subcommand create_command = {
+	.name = "create",
+	.summary = "start a sandbox that lasts until it is removed",
+	.help = "Usage: wick create [OPTION]...\n"
+		"Start a sandbox, and print its id. The settings are the defaults of its "
+		"commands.\n"
+		"\n" NAME_HELP "  --lifetime S           remove it once it has run this long "
+			       "without a pause\n" SANDBOX_HELP SETTING_HELP,
+	.options = SANDBOX_OPTIONS | SETTING_OPTIONS | COPY_OPTIONS | BIT(OPTION_LIFETIME),
+	.needs_kvm = true,
+	.run = create,
+};
+
+const struct subcommand ls_command = {
+	.name = "ls",
+	.summary = "list the sandboxes and their snapshots",
+	.help = "Usage: wick ls [--json] [--label KEY=VALUE]...\n"
+		"List the sandboxes and snapshots, or those that have all these labels.\n",
+	.options = BIT(OPTION_JSON) | BIT(OPTION_LABEL),
+	.run = list,
+};
+
+const struct subcommand pause_command = {
+	.name = "pause",
+	.summary = "save a sandbox to disk, and end its processes on the host",
+	.help = "Usage: wick pause [--json] SANDBOX\n"
+		"Save a sandbox's memory and disk. It then has no process, and survives a "
+		"reboot.\n",
+	.options = BIT(OPTION_JSON),
+	.operands_min = 1,
+	.operands_max = 1,
+	.run = pause_one,
+};
+
+const struct subcommand resume_command = {
+	.name = "resume",
+	.summary = "let a paused sandbox run on",
+	.help = "Usage: wick resume [--json] SANDBOX\n"
+		"Restore a sandbox. If its memory cannot be restored, boot its disk, and say so.\n",
+	.options = BIT(OPTION_JSON),
+	.operands_min = 1,
+	.operands_max = 1,
+	.needs_kvm = true,
+	.run = resume_one,
+};
+
+const struct subcommand snapshot_command = {
+	.name = "snapshot",
+	.summary = "keep a sandbox's present state, to fork from later",
+	.help = "Usage: wick snapshot [OPTION]... SANDBOX\n"
+		"Keep a copy of a sandbox's memory and disk that never changes, and print its id.\n"
+		"\n" COPY_HELP,
+	.options = COPY_OPTIONS,
+	.operands_min = 1,
+	.operands_max = 1,
+	.run = snapshot_one,
+};
+
+const struct subcommand fork_command = {
+	.name = "fork",
+	.summary = "start a copy of a sandbox or snapshot",
+	.help = "Usage: wick fork [OPTION]... SANDBOX|SNAPSHOT\n"
+		"Start a new sandbox with the same memory, processes and disk, and print its id.\n"
+		"\n" COPY_HELP,
+	.options = COPY_OPTIONS,
+	.operands_min = 1,
+	.operands_max = 1,
+	.needs_kvm = true,
+	.run = fork_one,
+};
+
+const struct subcommand rm_command = {
+	.name = "rm",
+	.summary = "remove sandboxes and snapshots",
+	.help = "Usage: wick rm [--json] SANDBOX|SNAPSHOT...\n"
+		"End and remove them. Their forks go on working.\n",
+	.options = BIT(OPTION_JSON),
+	.operands_min = 1,
+	.operands_max = SIZE_MAX,
+	.run = remove_all,
+};

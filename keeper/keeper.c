@@ -1,0 +1,252 @@
+#include "keeper/keeper.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "base/timer.h"
+#include "keeper/guest.h"
+#include "sandbox/audit.h"
+#include "sandbox/claim.h"
+#include "sandbox/draft.h"
+#include "sandbox/keeper_link.h"
+#include "sandbox/outcome.h"
+#include "sandbox/tenure.h"
+
+#define SURVEY_DELAY_NS NS_PER_S
+
+static struct guest guest = { .record = RECORD_INIT, .vm = VM_INIT };
+static struct loop loop;
+static struct watch listener, lease, monitor_end, signals;
+static struct timer lifetime, survey;
+static size_t client_count;
+
+static void reply(int fd, enum keeper_reply verdict, const char *text)
+{
+	scoped_heap char *message = xasprintf("%c%s", verdict, text);
+
+	(void)send(fd, message, strlen(message), MSG_NOSIGNAL);
+}
+
+/* A client learns of this from its connection's end, and then finds the folder at rest. */
+static _Noreturn void leave(void)
+{
+	vm_destroy(&guest.vm);
+	unlinkat(guest.record.folder, KEEPER_VSOCK, 0);
+	unlinkat(guest.record.folder, KEEPER_CONTROL, 0);
+	close(KEEPER_LISTENER_FD);
+	record_close(&guest.record);
+	drafts_sweep();
+	_exit(EXIT_SUCCESS);
+}
+
+/* For the clients whose commands it ends. */
+static void record_ending(const char *text)
+{
+	struct err ignored;
+
+	json_object_set_new(guest.record.json, "ending", json_printable(text));
+	(void)!record_save(&guest.record, tenure_durability(&guest.record), &ignored);
+}
+
+static void end_tenure(const char *reason)
+{
+	struct err ignored; /* it is then a stopped sandbox */
+
+	(void)!tenure_end(&guest.record, reason, &ignored);
+}
+
+static void on_lease_end(struct watch *watch, uint32_t events)
+{
+	if (tenure_is_kept(&guest.record)) {
+		watch_close(&lease);
+		return;
+	}
+	end_tenure("closed");
+	leave();
+}
+
+static void on_lifetime_over(struct watch *watch, uint32_t events)
+{
+	scoped_heap char *text = xasprintf("it had run for %u s; raise --lifetime",
+					   guest.record.limits.lifetime_s);
+
+	audit_note(&guest.record, "limit", json_pack("{ss}", "limit", "lifetime"));
+	record_ending(text);
+	end_tenure("lifetime");
+	leave();
+}
+
+static _Noreturn void stop(const char *why)
+{
+	record_ending(why);
+	audit_note(&guest.record, "stop", json_pack("{so}", "error", json_printable(why)));
+	leave();
+}
+
+static void on_monitor_end(struct watch *watch, uint32_t events)
+{
+	struct err e;
+
+	monitor_explain_end(&guest.vm.monitor, &e);
+	stop(e.text);
+}
+
+/* The sync is for a later boot from the disk, so a guest that refuses it is paused anyway. */
+static int pause_for_good(struct err *e)
+{
+	guest_sync(&guest);
+	if (guest_save(&guest, e) < 0)
+		return -1;
+	audit_note(&guest.record, "pause", NULL);
+	return 0;
+}
+
+/* As when the host shuts down. */
+static void on_signal(struct watch *watch, uint32_t events)
+{
+	struct err e;
+
+	if (!tenure_is_kept(&guest.record))
+		stop("the sandbox's keeper was told to end");
+	if (pause_for_good(&e) < 0)
+		stop(e.text);
+	leave();
+}
+
+/* Any other work comes first, so a guest that does not answer holds nothing up. */
+static void release_orphans(void)
+{
+	uint64_t orphan;
+	size_t held = claims_survey(&guest.record, &orphan);
+
+	while (orphan && guest_release(&guest, orphan, loop.epoll_fd)) {
+		claim_remove(&guest.record, orphan);
+		audit_note(&guest.record, "release",
+			   json_pack("{so}", "command", json_sprintf("%016" PRIx64, orphan)));
+		held = claims_survey(&guest.record, &orphan);
+	}
+	/* A client that is not connected may die unseen, or be dying now. */
+	if (orphan || held > client_count)
+		timer_fire_by(&survey, monotonic_ns() + SURVEY_DELAY_NS);
+}
+
+static void on_survey_due(struct watch *watch, uint32_t events)
+{
+	timer_expired(watch);
+	release_orphans();
+}
+
+static int carry_out(enum keeper_request request, const struct passed_fds *passed, struct err *e)
+{
+	switch (request) {
+	case KEEPER_SETTLE:
+		return 0;
+	case KEEPER_PAUSE:
+		return pause_for_good(e);
+	case KEEPER_REMOVE:
+		return tenure_end(&guest.record, "asked", e);
+	case KEEPER_SNAPSHOT:
+		guest_sync(&guest);
+		__attribute__((fallthrough));
+	case KEEPER_FORK:
+		return guest_share(&guest, passed->count ? passed->fds[0] : -1, e);
+	default:
+		return fail(e, "its keeper is from an older release; pause and resume it");
+	}
+}
+
+static void on_client(struct watch *watch, uint32_t events)
+{
+	struct passed_fds passed = { 0 };
+	struct err e;
+	char request;
+	const ssize_t got = unix_receive(watch->fd, &request, 1, &passed);
+
+	if (got < 0 && errno == EAGAIN)
+		return;
+	if (got > 0) {
+		const bool is_done = carry_out(request, &passed, &e) == 0;
+
+		passed_fds_close(&passed);
+		reply(watch->fd, is_done ? KEEPER_DONE : KEEPER_FAILED, is_done ? "" : e.text);
+		if (is_done && (request == KEEPER_PAUSE || request == KEEPER_REMOVE))
+			leave();
+	}
+	watch_close(watch);
+	free(watch);
+	client_count--;
+	release_orphans();
+}
+
+static void on_connection(struct watch *watch, uint32_t events)
+{
+	const int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd < 0)
+		return;
+
+	struct watch *client = xzalloc(sizeof(*client));
+	*client = watch_make(&loop, fd, on_client);
+	watch_set(client, EPOLLIN);
+	client_count++;
+}
+
+static int start_watch(struct watch *watch, int fd, uint32_t events, watch_fn *ready)
+{
+	*watch = watch_make(&loop, fd, ready);
+	return watch_set(watch, events);
+}
+
+static int start_watching(const sigset_t *stop_signals, struct err *e)
+{
+	const uint64_t lifetime_ns = guest.record.limits.lifetime_s * NS_PER_S;
+	const int lease_fd = tenure_watch_lease(&guest.record);
+
+	lifetime = survey = TIMER_INIT;
+	if (loop_init(&loop, e) < 0)
+		return -1;
+	if (start_watch(&listener, KEEPER_LISTENER_FD, EPOLLIN, on_connection) < 0 ||
+	    start_watch(&monitor_end, guest.vm.monitor.api_fd, EPOLLHUP, on_monitor_end) < 0 ||
+	    start_watch(&signals, signalfd(-1, stop_signals, SFD_CLOEXEC), EPOLLIN, on_signal) <
+		    0 ||
+	    (lease_fd >= 0 && start_watch(&lease, lease_fd, EPOLLHUP, on_lease_end) < 0) ||
+	    timer_open(&survey, &loop, on_survey_due) < 0 ||
+	    timer_open(&lifetime, &loop, on_lifetime_over) < 0)
+		return fail_errno(e, "watch the sandbox");
+	if (lifetime_ns)
+		timer_fire_by(&lifetime, monotonic_ns() + lifetime_ns);
+	return lease_fd < 0 && !tenure_is_kept(&guest.record) ? fail(e, "it has been removed") : 0;
+}
+
+void keeper_run(const char *mode)
+{
+	struct err note = { 0 }, e;
+	sigset_t stop_signals;
+
+	sigemptyset(&stop_signals);
+	sigaddset(&stop_signals, SIGTERM);
+	sigaddset(&stop_signals, SIGINT);
+	sigaddset(&stop_signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, &stop_signals, NULL);
+	guest.record.folder = KEEPER_FOLDER_FD;
+	guest.vm.tracks_dirty_pages = strcmp(mode, KEEPER_BRIEF_CLONE) != 0;
+
+	const bool is_loaded = record_load(&guest.record, &e) == 0;
+	if (is_loaded)
+		record_tidy(&guest.record);
+	if (!is_loaded || guest_start(&guest, strcmp(mode, KEEPER_RESUME) == 0, &note, &e) < 0 ||
+	    start_watching(&stop_signals, &e) < 0) {
+		reply(KEEPER_STARTER_FD,
+		      e.kind == ERR_OTHER ? KEEPER_FAILED : KEEPER_CANNOT_RESTORE, e.text);
+		leave();
+	}
+	reply(KEEPER_STARTER_FD, KEEPER_DONE, note.text);
+	close(KEEPER_STARTER_FD);
+	if (note.text[0])
+		record_tidy(&guest.record);
+	release_orphans();
+	loop_run(&loop);
+}

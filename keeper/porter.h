@@ -1,0 +1,5 @@
+/* Does the jobs of one program's libwick. libwick/protocol.h is its interface. */
+#pragma once
+
+/* Returns an exit status. @home may be NULL. */
+int porter_run(const char *home);

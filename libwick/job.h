@@ -1,0 +1,46 @@
+/* Inside the library. It uses nothing of base/, whose allocators exit. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "libwick/protocol.h"
+#include "libwick/wick.h"
+
+struct wick {
+	int porter;
+};
+
+struct wick_sandbox {
+	struct wick *wick;
+	int folder, lease;
+	char id[sizeof(((struct job_reply *)NULL)->id)];
+};
+
+struct request {
+	int fds[JOB_FDS_MAX]; /* borrowed, but for JOB_REQUEST and the working folder */
+	size_t fd_count;
+	int working_folder;
+	int error; /* the first errno; later calls then do nothing */
+};
+
+/* The prefix keeps these apart from a program's own names when it links statically. */
+void wickp_begin(struct request *request, const char *action);
+void wickp_text(struct request *request, const char *key, const char *text);
+void wickp_list(struct request *request, const char *key, const char *const *texts);
+void wickp_number(struct request *request, const char *key, uint64_t number);
+void wickp_fd(struct request *request, const char *key, int fd);
+void wickp_working_folder(struct request *request);
+void wickp_spec(struct request *request, const struct wick_spec *given);
+/* Copies a caller's struct, which may be NULL or of another release, into a zeroed one of ours. */
+void wickp_take_struct(struct request *request, void *ours, size_t size, const void *theirs);
+void wickp_end(struct request *request);
+
+/* The reply will come from @job_socket. Sets errno on failure. */
+int wickp_send(struct wick *wick, const struct request *request, int job_socket);
+/* Ends the request. */
+struct wick_job *wickp_start(struct wick *wick, struct request *request);
+
+/* Returns 1 with a reply that says it went well, 0 if none has come yet, and else -1. */
+int wickp_receive(struct wick *wick, int fd, struct wick_result *result, struct wick_error *error);
+/* Returns -1. The cause is errno. */
+int wickp_fail(struct wick_error *error, const char *action);

@@ -1,0 +1,117 @@
+#include "parcel/index.h"
+
+#include <string.h>
+
+#include "base/fd.h"
+
+void index_free(struct index *index)
+{
+	for (size_t i = 0; i < index_count(index); i++) {
+		free((char *)index_at(index, i)->entry.path);
+		free(index_at(index, i)->copy);
+	}
+	buffer_free(&index->items);
+}
+
+struct item *index_add(struct index *index, const struct parcel_entry *entry)
+{
+	char *strings = xasprintf("%s%c%s", entry->path, '\0', entry->target);
+	const struct item item = { { entry->header, strings, strings + strlen(strings) + 1 } };
+
+	buffer_append(&index->items, &item, sizeof(item));
+	return index_at(index, index_count(index) - 1);
+}
+
+static int rank(unsigned char byte)
+{
+	return byte == '/' ? 1 : byte ? byte + 1 : 0;
+}
+
+static int compare(const void *first, const void *second)
+{
+	const char *a = ((const struct item *)first)->entry.path;
+	const char *b = ((const struct item *)second)->entry.path;
+
+	a += strcmp(a, PARCEL_ROOT) == 0;
+	b += strcmp(b, PARCEL_ROOT) == 0;
+	while (*a && *a == *b) {
+		a++;
+		b++;
+	}
+	return rank(*a) - rank(*b);
+}
+
+void index_sort(struct index *index)
+{
+	qsort(index->items.bytes, index_count(index), sizeof(struct item), compare);
+}
+
+struct item *index_find(const struct index *index, const char *path)
+{
+	return bsearch(&(struct item){ .entry.path = path }, index->items.bytes, index_count(index),
+		       sizeof(struct item), compare);
+}
+
+bool path_is_beneath(const char *path, const char *folder)
+{
+	const size_t len = strlen(folder);
+
+	return strncmp(path, folder, len) == 0 && path[len] == '/';
+}
+
+static bool has_type(const struct item *item, enum parcel_type type)
+{
+	return item && item->entry.header.type == type;
+}
+
+static bool lies_in_folder(const struct index *index, const char *path)
+{
+	const char *slash = strrchr(path, '/');
+	scoped_heap char *folder = slash ? xasprintf("%.*s", (int)(slash - path), path) :
+					   xstrdup(PARCEL_ROOT);
+
+	return has_type(index_find(index, folder), PARCEL_FOLDER);
+}
+
+static bool follow_hard_link(const struct index *index, struct item *link)
+{
+	const struct item *file = index_find(index, link->entry.target);
+
+	if (!has_type(file, PARCEL_FILE) || file->offset > link->offset)
+		return false;
+	link->entry.header.size = file->entry.header.size;
+	link->entry.header.mode = file->entry.header.mode;
+	link->offset = file->offset;
+	link->hash = file->hash;
+	return true;
+}
+
+int index_read(struct index *index, int parcel, struct err *e)
+{
+	struct parcel_reader reader = { parcel };
+	struct parcel_entry entry;
+	uint64_t offset = 0;
+	int result;
+
+	while ((result = parcel_next(&reader, &entry, e)) > 0) {
+		const struct parcel_header *header = &entry.header;
+		struct item *item = index_add(index, &entry);
+
+		item->offset = offset + sizeof(*header) + header->path_len + header->target_len;
+		offset = item->offset + header->size;
+		item->hash = parcel_hash(entry.target);
+		if (header->size && parcel_copy(parcel, -1, header->size, &item->hash) < 0)
+			return fail(e, "the content of %s was cut short", entry.path);
+	}
+	if (result < 0)
+		return -1;
+	index_sort(index);
+	for (size_t i = 1; i < index_count(index); i++) {
+		struct item *item = index_at(index, i);
+
+		if (compare(item - 1, item) == 0 || !lies_in_folder(index, item->entry.path) ||
+		    (has_type(item, PARCEL_HARD_LINK) && !follow_hard_link(index, item)))
+			return fail(e, "the list of files is no tree at %s", item->entry.path);
+	}
+	return 0;
+}

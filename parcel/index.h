@@ -1,0 +1,43 @@
+/* What a tree holds, in order: each folder is followed by all that lies beneath it. */
+#pragma once
+
+#include "base/buffer.h"
+#include "parcel/parcel.h"
+
+struct item {
+	struct parcel_entry entry; /* whose strings it owns */
+	uint64_t hash;		   /* of the content or target */
+	uint64_t offset;	   /* of a file's content in its parcel */
+	uint64_t stamp;
+	char *copy; /* for the index's user: a path, which is freed with the item */
+};
+
+struct index {
+	struct buffer items;
+};
+
+void index_free(struct index *index);
+#define scoped_index scoped(index_free) struct index
+
+static inline size_t index_count(const struct index *index)
+{
+	return index->items.len / sizeof(struct item);
+}
+
+static inline struct item *index_at(const struct index *index, size_t at)
+{
+	return (struct item *)index->items.bytes + at;
+}
+
+/* Copies the entry. Sort the index before a search. */
+struct item *index_add(struct index *index, const struct parcel_entry *entry);
+void index_sort(struct index *index);
+struct item *index_find(const struct index *index, const char *path);
+
+/*
+ * Reads a whole parcel from a file, and checks that it is a tree: no path is there twice, each lies
+ * in a folder, and each hard link is to a file, whose size, place and hash it gets.
+ */
+must_check int index_read(struct index *index, int parcel, struct err *e);
+
+bool path_is_beneath(const char *path, const char *folder);

@@ -1,0 +1,112 @@
+#include "parcel/parcel.h"
+
+#include <inttypes.h>
+#include <string.h>
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#include "base/fd.h"
+
+#define COPY_SIZE (128 * KiB)
+
+static int read_all(int fd, void *to, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		const ssize_t got = TEMP_FAILURE_RETRY(read(fd, (char *)to + done, len - done));
+
+		if (got == 0)
+			errno = ENODATA;
+		if (got <= 0)
+			return -1;
+		done += got;
+	}
+	return 0;
+}
+
+static bool read_text(int fd, char text[PATH_MAX], size_t len)
+{
+	if (len >= PATH_MAX || read_all(fd, text, len) < 0)
+		return false;
+	text[len] = '\0';
+	return strlen(text) == len;
+}
+
+static bool stays_beneath(const char *path)
+{
+	for (int depth = 1; depth <= PARCEL_DEPTH_MAX; depth++) {
+		const size_t len = strcspn(path, "/");
+
+		if (len > NAME_MAX || (len <= 2 && strspn(path, ".") == len))
+			return false;
+		if (!path[len])
+			return true;
+		path += len + 1;
+	}
+	return false;
+}
+
+static bool is_sound(const struct parcel_entry *entry, bool is_first)
+{
+	const struct parcel_header *header = &entry->header;
+	const bool is_link = header->type == PARCEL_SYMLINK || header->type == PARCEL_HARD_LINK;
+
+	return header->type <= PARCEL_UNCHANGED && header->mode <= ACCESSPERMS &&
+	       header->mtime_ns < NS_PER_S && is_link == (header->target_len != 0) &&
+	       header->size <= (header->type == PARCEL_FILE ? INT64_MAX : 0) &&
+	       (is_first ? strcmp(entry->path, PARCEL_ROOT) == 0 : stays_beneath(entry->path)) &&
+	       (header->type != PARCEL_HARD_LINK || stays_beneath(entry->target));
+}
+
+int parcel_next(struct parcel_reader *reader, struct parcel_entry *entry, struct err *e)
+{
+	struct parcel_header *header = &entry->header;
+
+	*entry = (struct parcel_entry){ .path = reader->path, .target = reader->target };
+	if (read_all(reader->fd, header, sizeof(*header)) < 0)
+		return fail(e, "the list of files was cut short");
+	if (header->type == PARCEL_END && reader->entries)
+		return 0;
+	reader->name_bytes += header->path_len + header->target_len;
+	if (reader->entries == PARCEL_ENTRIES_MAX || reader->name_bytes > PARCEL_NAMES_MAX)
+		return fail(e, "there are over %d files, or %" PRIu64 " MiB of names; take fewer",
+			    PARCEL_ENTRIES_MAX, PARCEL_NAMES_MAX / MiB);
+	if (header->type == PARCEL_END || !read_text(reader->fd, reader->path, header->path_len) ||
+	    !read_text(reader->fd, reader->target, header->target_len) ||
+	    !is_sound(entry, reader->entries == 0))
+		return fail(e, "entry %" PRIu64 " in the list of files is not valid",
+			    reader->entries + 1);
+	reader->entries++;
+	return 1;
+}
+
+int parcel_copy(int from, int to, uint64_t size, uint64_t *hash)
+{
+	scoped_heap void *piece = xrealloc(NULL, min_u64(size, COPY_SIZE) + 1);
+	XXH64_state_t state;
+
+	XXH64_reset(&state, 0);
+	for (size_t len; size; size -= len) {
+		len = min_u64(size, COPY_SIZE);
+		if (read_all(from, piece, len) < 0 || (to >= 0 && write_all(to, piece, len) < 0))
+			return -1;
+		if (hash)
+			XXH64_update(&state, piece, len);
+	}
+	if (hash)
+		*hash = XXH64_digest(&state);
+	return 0;
+}
+
+uint64_t parcel_hash(const char *text)
+{
+	return XXH64(text, strlen(text), 0);
+}
+
+uint64_t parcel_stamp(const char *path, const struct stat *st)
+{
+	const uint64_t facts[] = { st->st_ino,	       st->st_mode,	    st->st_size,
+				   st->st_ctim.tv_sec, st->st_ctim.tv_nsec, st->st_mtim.tv_sec,
+				   st->st_mtim.tv_nsec };
+
+	return XXH64(facts, sizeof(facts), parcel_hash(path));
+}

@@ -1,0 +1,84 @@
+/*
+ * A parcel is a file tree as a stream, which host and guest both write and read. It is part of the
+ * agent's protocol. Each entry is a header, its path, a link's target, and a file's content.
+ */
+#pragma once
+
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "base/err.h"
+
+#define PARCEL_ENTRIES_MAX 4000000
+#define PARCEL_NAMES_MAX (512 * MiB) /* all paths and targets together */
+#define PARCEL_DEPTH_MAX 512
+#define PARCEL_ROOT "."
+/* Begins the name under which a file waits to replace another. */
+#define PARCEL_PART_PREFIX ".wick-part-"
+
+enum parcel_type {
+	PARCEL_END,
+	PARCEL_FOLDER,
+	PARCEL_FILE,
+	PARCEL_SYMLINK,
+	PARCEL_HARD_LINK, /* whose target is the path of an earlier file */
+	PARCEL_UNCHANGED, /* a file that the reader has already */
+};
+
+struct parcel_header {
+	uint8_t type, zero[5];
+	uint16_t mode; /* only ACCESSPERMS, so nothing arrives set-uid */
+	uint16_t path_len, target_len;
+	uint32_t mtime_ns;
+	int64_t mtime_s;
+	uint64_t size;
+};
+
+struct parcel_entry {
+	struct parcel_header header;
+	const char *path; /* the first is PARCEL_ROOT; the others lie beneath it, as in "a/b" */
+	const char *target;
+};
+
+struct parcel_reader {
+	int fd;
+	uint64_t entries, name_bytes;
+	char path[PATH_MAX], target[PATH_MAX];
+};
+
+/*
+ * Returns 1 with an entry, or 0 at the end. No path has an empty, "." or ".." name in it. The
+ * caller reads a file's content from the descriptor, or seeks past it.
+ */
+must_check int parcel_next(struct parcel_reader *reader, struct parcel_entry *entry, struct err *e);
+
+/* Moves @size bytes. Either @to may be -1, or @hash NULL. Sets errno on failure. */
+must_check int parcel_copy(int from, int to, uint64_t size, uint64_t *hash);
+uint64_t parcel_hash(const char *text);
+
+/* Differs once the file at @path has been written, replaced or given another mode. */
+uint64_t parcel_stamp(const char *path, const struct stat *st);
+
+struct pack_options {
+	uint64_t size_max; /* of all content */
+	/* These may be NULL. */
+	bool (*is_unchanged)(void *context, uint64_t stamp);
+	/* Also told of a leftover part, which is not packed. @hash is of the content or target. */
+	void (*on_entry)(void *context, const char *path, const struct stat *st, uint64_t hash);
+	void *context;
+};
+
+/* Follows no link in the tree. Leaves out devices, FIFOs and sockets. */
+must_check int parcel_pack(int parent, const char *path, int to, const struct pack_options *options,
+			   struct err *e);
+
+struct unpack_options {
+	uid_t uid; /* -1 for the caller's */
+	gid_t gid;
+	void (*on_file)(void *context, uint64_t stamp); /* or NULL */
+	void *context;
+};
+
+/* As cp does, makes @destination; or, if that is a folder, @name in it, which may be ".". */
+must_check int parcel_unpack(int from, const char *destination, const char *name,
+			     const struct unpack_options *options, struct err *e);

@@ -1,0 +1,49 @@
+#include "sandbox/claim.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "sandbox/store.h"
+
+#define PREFIX "command."
+
+static char *name_of(uint64_t command_id)
+{
+	return xasprintf(PREFIX "%016" PRIx64, command_id);
+}
+
+int claim_make(const struct record *record, uint64_t command_id, struct err *e)
+{
+	scoped_heap char *name = name_of(command_id);
+	scoped_fd lock = store_await_turn(name, e);
+
+	if (lock >= 0 && mknodat(record->folder, name, S_IFREG | 0600, 0) < 0)
+		return fail_errno(e, "create a file in the store");
+	return fd_take(&lock);
+}
+
+void claim_remove(const struct record *record, uint64_t command_id)
+{
+	scoped_heap char *name = name_of(command_id);
+
+	unlinkat(record->folder, name, 0);
+}
+
+size_t claims_survey(const struct record *record, uint64_t *orphan)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+	size_t held = 0;
+
+	*orphan = 0;
+	for (const char *name; (name = listing_next(listing));) {
+		if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
+			continue;
+		if (store_turn_is_taken(name))
+			held++;
+		else if (faccessat(record->folder, name, F_OK, 0) == 0) /* or it has just ended */
+			*orphan = strtoull(name + strlen(PREFIX), NULL, 16);
+	}
+	return held;
+}

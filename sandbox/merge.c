@@ -1,0 +1,300 @@
+#include "sandbox/merge.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/fd.h"
+#include "parcel/tree.h"
+#include "sandbox/git_guard.h"
+
+#define ABSENT PARCEL_END
+#define SPECIAL PARCEL_UNCHANGED /* on the host: what no parcel holds, or what cannot be read */
+
+struct version {
+	enum parcel_type type;
+	mode_t mode;
+	uint64_t hash;
+};
+
+struct merge {
+	const struct merge_request *request;
+	struct tree tree;
+	struct index arrived;
+	const char *withheld;	      /* the last folder that was */
+	const struct item *set_aside; /* the last folder whose name the host's file has kept */
+	size_t failures;
+	struct err *first_failure;
+};
+
+const char *change_name(enum change change)
+{
+	static const char *const names[] = { "added", "modified", "deleted", "conflict",
+					     "withheld" };
+
+	return names[change];
+}
+
+static enum parcel_type type_of(const struct stat *st)
+{
+	return S_ISDIR(st->st_mode) ? PARCEL_FOLDER :
+	       S_ISREG(st->st_mode) ? PARCEL_FILE :
+	       S_ISLNK(st->st_mode) ? PARCEL_SYMLINK :
+				      SPECIAL;
+}
+
+void merge_note_sent(void *index, const char *path, const struct stat *st, uint64_t hash)
+{
+	const struct parcel_header header = { type_of(st), .mode = st->st_mode & ACCESSPERMS };
+	struct item *item = index_add(index, &(struct parcel_entry){ header, path, "" });
+
+	item->hash = hash;
+	item->stamp = parcel_stamp(path, st);
+}
+
+static struct version version_of(const struct item *item)
+{
+	if (!item)
+		return (struct version){ ABSENT };
+
+	const struct parcel_header *header = &item->entry.header;
+	return (struct version){ header->type == PARCEL_HARD_LINK ? PARCEL_FILE : header->type,
+				 header->mode, header->type == PARCEL_FOLDER ? 0 : item->hash };
+}
+
+static bool is_same(struct version a, struct version b)
+{
+	return a.type == b.type && a.hash == b.hash &&
+	       (a.mode == b.mode || a.type == PARCEL_SYMLINK);
+}
+
+static int hash_content(int folder, const char *name, const struct stat *st, uint64_t *hash)
+{
+	scoped_heap char *target = xzalloc(PATH_MAX);
+
+	if (S_ISREG(st->st_mode)) {
+		scoped_fd fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+
+		return fd < 0 ? -1 : parcel_copy(fd, -1, st->st_size, hash);
+	}
+	if (readlinkat(folder, name, target, PATH_MAX - 1) < 0)
+		return -1;
+	*hash = parcel_hash(target);
+	return 0;
+}
+
+/* A file is read only if it has been touched since it was @sent. */
+static struct version on_host(struct merge *merge, const char *path, const struct item *sent)
+{
+	const char *name;
+	const int folder = tree_find(&merge->tree, path, &name);
+	struct stat st;
+
+	if (folder < 0 || fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return (struct version){ errno == EACCES || errno == EIO ? SPECIAL : ABSENT };
+	if (sent && sent->stamp == parcel_stamp(path, &st))
+		return version_of(sent);
+
+	struct version version = { type_of(&st), st.st_mode & ACCESSPERMS };
+	if ((S_ISREG(st.st_mode) || S_ISLNK(st.st_mode)) &&
+	    hash_content(folder, name, &st, &version.hash) < 0)
+		version.type = SPECIAL;
+	return version;
+}
+
+static bool host_has(void *context, const char *path)
+{
+	const char *name;
+	const int folder = tree_find(&((struct merge *)context)->tree, path, &name);
+
+	return folder >= 0 && fstatat(folder, name, &(struct stat){ 0 }, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static bool guest_has(void *context, const char *path)
+{
+	return index_find(&((struct merge *)context)->arrived, path);
+}
+
+static bool is_guarded(struct merge *merge, const struct item *item)
+{
+	return item && git_guards(&item->entry, &(struct git_view){ host_has, guest_has, merge });
+}
+
+static void report(const struct merge *merge, enum change change, const struct item *item,
+		   const char *saved_as)
+{
+	const bool is_folder = item->entry.header.type == PARCEL_FOLDER;
+	scoped_heap char *path = xasprintf("%s%s", item->entry.path, is_folder ? "/" : "");
+
+	merge->request->on_change(merge->request->context, change, path, saved_as);
+}
+
+static void note_failure(struct merge *merge, const char *action, const char *path)
+{
+	if (!merge->failures++)
+		(void)fail_errno(merge->first_failure, "%s %s", action, path);
+}
+
+/* Removes what the guest no longer has, or has as the other of folder and file. */
+static void remove_if_gone(struct merge *merge, struct item *sent)
+{
+	const char *path = sent->entry.path;
+	const struct version then = version_of(sent),
+			     guests = version_of(index_find(&merge->arrived, path));
+	const bool is_folder = then.type == PARCEL_FOLDER;
+
+	if (guests.type != ABSENT && (guests.type == PARCEL_FOLDER) == is_folder)
+		return;
+
+	const struct version hosts = on_host(merge, path, sent);
+	if (hosts.type == ABSENT)
+		return;
+	if (is_guarded(merge, sent)) {
+		report(merge, CHANGE_WITHHELD, sent, NULL);
+	} else if (!is_same(hosts, then)) {
+		if (guests.type == ABSENT)
+			report(merge, CHANGE_CONFLICT, sent, NULL);
+	} else if (tree_remove(&merge->tree, path, is_folder) == 0) {
+		report(merge, CHANGE_DELETED, sent, NULL);
+		sent->entry.header.type = ABSENT;
+	} else if (errno != ENOTEMPTY) {
+		note_failure(merge, "delete", path);
+	}
+}
+
+/* The content of linked files is written once, and @holder->copy says where. */
+static int write_entry(struct merge *merge, struct item *item, const char *path)
+{
+	const bool is_link = item->entry.header.type == PARCEL_HARD_LINK;
+	struct item *holder = is_link ? index_find(&merge->arrived, item->entry.target) : item;
+	struct parcel_entry entry = { holder->entry.header, path, holder->entry.target };
+
+	if (entry.header.type == PARCEL_FILE && holder->copy)
+		entry = (struct parcel_entry){ { PARCEL_HARD_LINK }, path, holder->copy };
+	if (lseek(merge->request->parcel, (off_t)item->offset, SEEK_SET) < 0 ||
+	    tree_put(&merge->tree, &entry, merge->request->parcel) < 0)
+		return -1;
+	holder->copy = holder->copy ?: xstrdup(path);
+	return 0;
+}
+
+static void put(struct merge *merge, struct item *item, const char *path, enum change change)
+{
+	const bool is_renamed = strcmp(path, item->entry.path) != 0;
+
+	if (write_entry(merge, item, path) < 0)
+		note_failure(merge, "write", path);
+	else
+		report(merge, change, item, is_renamed ? path : NULL);
+}
+
+static void put_beside(struct merge *merge, struct item *item)
+{
+	scoped_heap char *path = xasprintf("%s%s", item->entry.path, merge->request->suffix);
+
+	if (item->entry.header.type == PARCEL_FOLDER)
+		merge->set_aside = item;
+	if (host_has(merge, path)) {
+		errno = EEXIST;
+		note_failure(merge, "write", path);
+		merge->set_aside = NULL;
+	} else {
+		put(merge, item, path, CHANGE_CONFLICT);
+	}
+}
+
+static void bring(struct merge *merge, struct item *item, const struct item *sent)
+{
+	const char *path = item->entry.path;
+	const struct version then = version_of(sent), guests = version_of(item),
+			     hosts = on_host(merge, path, sent);
+	const bool host_is_unchanged = is_same(hosts, then);
+
+	if (is_same(hosts, guests))
+		return;
+	if (is_guarded(merge, item) || is_guarded(merge, sent)) {
+		merge->withheld = path;
+		report(merge, CHANGE_WITHHELD, item, NULL);
+	} else if (guests.type == PARCEL_FOLDER && hosts.type == PARCEL_FOLDER) {
+		if (host_is_unchanged) {
+			tree_defer_mode(&merge->tree, &item->entry);
+			report(merge, CHANGE_MODIFIED, item, NULL);
+		}
+	} else if (hosts.type == ABSENT) {
+		put(merge, item, path, sent ? CHANGE_CONFLICT : CHANGE_ADDED);
+	} else if (host_is_unchanged && hosts.type != PARCEL_FOLDER &&
+		   guests.type != PARCEL_FOLDER) {
+		put(merge, item, path, CHANGE_MODIFIED);
+	} else {
+		put_beside(merge, item);
+	}
+}
+
+static void bring_if_changed(struct merge *merge, struct item *item)
+{
+	const char *path = item->entry.path;
+	const struct item *sent = index_find(merge->request->sent, path), *aside = merge->set_aside;
+
+	if (sent && sent->entry.header.type == ABSENT)
+		sent = NULL;
+	if (item->entry.header.type == PARCEL_UNCHANGED ||
+	    is_same(version_of(item), version_of(sent)) ||
+	    (merge->withheld && path_is_beneath(path, merge->withheld)))
+		return;
+	if (aside && path_is_beneath(path, aside->entry.path) && !is_guarded(merge, item)) {
+		scoped_heap char *moved = xasprintf("%s%s%s", aside->entry.path,
+						    merge->request->suffix,
+						    path + strlen(aside->entry.path));
+
+		put(merge, item, moved, CHANGE_ADDED);
+	} else {
+		bring(merge, item, sent);
+	}
+}
+
+/* A new link to a file that is alike on all sides is made to that file. */
+static void find_holders(struct merge *merge)
+{
+	for (size_t i = 0; i < index_count(&merge->arrived); i++) {
+		const struct parcel_entry *link = &index_at(&merge->arrived, i)->entry;
+
+		if (link->header.type != PARCEL_HARD_LINK)
+			continue;
+
+		struct item *holder = index_find(&merge->arrived, link->target);
+		const struct item *sent = index_find(merge->request->sent, link->target);
+		const bool was_looked_at = holder->stamp++;
+		if (!was_looked_at && is_same(version_of(holder), version_of(sent)) &&
+		    is_same(on_host(merge, link->target, sent), version_of(sent)) &&
+		    !is_guarded(merge, holder))
+			holder->copy = xstrdup(link->target);
+	}
+}
+
+static void merge_close(struct merge *merge)
+{
+	tree_close(&merge->tree);
+	index_free(&merge->arrived);
+}
+
+int merge_parcel(const struct merge_request *request, struct err *e)
+{
+	scoped(merge_close) struct merge merge = { request, TREE_INIT(request->folder, -1, -1),
+						   .first_failure = e };
+	struct err later;
+
+	if (index_read(&merge.arrived, request->parcel, e) < 0)
+		return -1;
+	if (index_at(&merge.arrived, 0)->entry.header.type != PARCEL_FOLDER)
+		return fail(e, "the sandbox sent a file in place of the folder");
+	/* The folder's own mode is the host's affair. */
+	for (size_t i = index_count(request->sent); i-- > 1;)
+		remove_if_gone(&merge, index_at(request->sent, i));
+	find_holders(&merge);
+	for (size_t i = 1; i < index_count(&merge.arrived); i++)
+		bring_if_changed(&merge, index_at(&merge.arrived, i));
+	if (tree_apply_modes(&merge.tree, merge.failures ? &later : e) < 0)
+		merge.failures++;
+	if (merge.failures > 1)
+		return wrap(e, "%zu paths failed, first", merge.failures);
+	return merge.failures ? -1 : 0;
+}

@@ -1,0 +1,16 @@
+/* Copies files between the host and a sandbox, through a nameless file in the store. */
+#pragma once
+
+#include "sandbox/visit.h"
+
+/* @signal_fd is as for exec_command(). Both follow `docker cp`. */
+must_check int transfer_in(struct record *record, const char *host_path, const char *guest_path,
+			   int signal_fd, struct err *e);
+/* Nothing is written on the host until all has arrived and been checked. */
+must_check int transfer_out(struct record *record, const char *guest_path, const char *host_path,
+			    int signal_fd, struct err *e);
+
+/* The most content that a parcel for or from this sandbox can have. */
+uint64_t transfer_size_max(const struct record *record);
+/* Runs a chore that writes a parcel, and returns that, from its start. */
+int transfer_fetch(struct record *record, struct chore chore, struct err *e);

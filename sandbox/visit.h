@@ -1,0 +1,24 @@
+/* Runs a command in a sandbox, across pauses, and puts it in the audit trail. */
+#pragma once
+
+#include "sandbox/record.h"
+
+/* @labels are KEY=VALUE, and end with NULL; or NULL. */
+must_check int visit_exec(struct record *record, const struct exec_request *request,
+			  char *const *labels, struct exec_result *result, struct err *e);
+
+/* One of the agent's own commands. */
+struct chore {
+	char *const *arguments;
+	const char *user;
+	int input, output, signal_fd; /* or -1 */
+	uint64_t output_max, timeout_ns;
+	const char *event; /* NULL keeps it out of the audit trail */
+	const char *host_path, *guest_path;
+};
+
+/* Any end but success is an error. */
+must_check int visit_chore(struct record *record, const struct chore *chore, struct err *e);
+
+/* Waits for the agent, which so gets the time, entropy and its identity. */
+must_check int visit_greet(struct record *record, struct err *e);
