@@ -58,6 +58,7 @@ int attend_command(struct record *record, const struct command_spec *command,
 		.command = command,
 		.fds = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO },
 		.signal_fd = signal_fd,
+		.is_from_user = true,
 		.timeout_ns =
 			options->timeout_s > 0 ? (uint64_t)(options->timeout_s * NS_PER_S) + 1 : 0,
 		.output_max = options->output_max,

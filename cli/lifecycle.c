@@ -159,7 +159,7 @@ const struct subcommand create_command = {
 		"Start a sandbox, and print its id. The settings are the defaults of its "
 		"commands.\n"
 		"\n" NAME_HELP "  --lifetime S           remove it once it has run this long "
-			       "without a pause\n" SANDBOX_HELP SETTING_HELP,
+		"without a pause\n" SANDBOX_HELP SETTING_HELP,
 	.options = SANDBOX_OPTIONS | SETTING_OPTIONS | COPY_OPTIONS | BIT(OPTION_LIFETIME),
 	.needs_kvm = true,
 	.run = create,

@@ -13,6 +13,7 @@ static const struct {
 	char letter;
 } known[OPTION_COUNT] = {
 	[OPTION_ALL] = { "all", false, 'a' },
+	[OPTION_AS_WORKSPACE] = { "as-workspace" },
 	[OPTION_AUDIT_BYTES] = { "audit-bytes", true },
 	[OPTION_CPUS] = { "cpus", true },
 	[OPTION_DISK] = { "disk", true },

@@ -1,6 +1,7 @@
 /* wick run */
 #include "base/fd.h"
 #include "cli/attend.h"
+#include "cli/changes.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/result.h"
@@ -8,8 +9,6 @@
 #include "sandbox/outcome.h"
 #include "sandbox/workspace.h"
 
-#define CHANGES_SHOWN_MAX 100 /* of each kind */
-#define CHANGES_LISTED_MAX 100000
 #define RETURN_TIMEOUT_MIN_S 600
 
 static const char help[] =
@@ -26,47 +25,8 @@ struct run {
 	struct sandbox sandbox;
 	struct result_file file;
 	struct steps steps;
-	size_t change_counts[CHANGE_WITHHELD + 1];
-	json_t *changes; /* belongs to the file */
 	bool is_kept;
 };
-
-static void on_change(void *context, enum change change, const char *path, const char *saved_as)
-{
-	struct run *run = context;
-	const char *name = change_name(change);
-
-	if (run->file.path && json_array_size(run->changes) < CHANGES_LISTED_MAX)
-		json_array_append_new(run->changes,
-				      json_pack("{ss so so*}", "change", name, "path",
-						json_printable(path), "saved_as",
-						saved_as ? json_printable(saved_as) : NULL));
-	if (++run->change_counts[change] > CHANGES_SHOWN_MAX)
-		return;
-	if (saved_as)
-		say("%-8s %s: the sandbox's version is %s", name, path, saved_as);
-	else if (change == CHANGE_CONFLICT)
-		say("%-8s %s: one side deleted it, and the other's version is kept", name, path);
-	else if (change == CHANGE_WITHHELD)
-		say("%-8s %s: Git's hooks and settings never come back", name, path);
-	else
-		say("%-8s %s", name, path);
-}
-
-static void sum_up_changes(struct run *run)
-{
-	size_t total = 0;
-
-	for (enum change change = 0; change < ARRAY_SIZE(run->change_counts); change++) {
-		const size_t count = run->change_counts[change];
-
-		if (count > CHANGES_SHOWN_MAX)
-			say("%-8s %zu more; --result lists them", change_name(change),
-			    count - CHANGES_SHOWN_MAX);
-		total += count;
-	}
-	json_object_set_new(run->file.more, "change_count", json_integer((json_int_t)total));
-}
 
 /* Always fails, with @e and how to get the changes. */
 static int keep_the_disk(struct run *run, struct err *e)
@@ -77,12 +37,13 @@ static int keep_the_disk(struct run *run, struct err *e)
 	run->is_kept = sandbox_keep(&run->sandbox, &other) == 0;
 	if (!run->is_kept)
 		return advise(e, "nor could the disk be kept: %s", other.text);
-	(void)!sandbox_pause(&run->sandbox, &other);
+	if (sandbox_pause(&run->sandbox, &other) < 0) /* it must not run on without limits */
+		(void)!keeper_ask(&run->sandbox.record, KEEPER_STOP, -1, &other);
 	json_object_set_new(run->file.more, "kept", json_true());
 	say("%s", e->text);
 	return fail(e,
 		    "the sandbox's disk is kept; get the changes with: wick resume %s && "
-		    "wick cp %s:" AGENT_WORKSPACE " recovered && wick rm %s",
+		    "wick cp --as-workspace %s:" AGENT_WORKSPACE " recovered && wick rm %s",
 		    id, id, id);
 }
 
@@ -90,16 +51,14 @@ static int keep_the_disk(struct run *run, struct err *e)
 static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 {
 	const uint64_t timeout_s = max_u64((uint64_t)run->options->timeout_s, RETURN_TIMEOUT_MIN_S);
+	struct changes changes;
 	const struct homecoming how = { signal_fd,
 					run->options->timeout_s > 0 ? timeout_s * NS_PER_S : 0,
-					on_change, run };
+					changes_begin(&changes, run->file.more) };
 	struct err cause;
-
-	run->changes = json_array();
-	json_object_set_new(run->file.more, "changes", run->changes);
-
 	const int result = workspace_return(&run->workspace, &run->sandbox.record, &how, &cause);
-	sum_up_changes(run);
+
+	changes_end(&changes, run->file.more);
 	steps_note(&run->steps, "return");
 	if (result == 0)
 		return status;

@@ -1,11 +1,13 @@
 /* wick exec, and wick cp */
 #include "base/fd.h"
 #include "cli/attend.h"
+#include "cli/changes.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/result.h"
 #include "sandbox/outcome.h"
 #include "sandbox/transfer.h"
+#include "sandbox/workspace.h"
 
 static int exec_in_sandbox(const struct options *options, struct exec_result *result, struct err *e)
 {
@@ -62,6 +64,20 @@ static const char *guest_part(const char *operand)
 	return len && operand[len] == ':' && *operand != '.' ? operand + len + 1 : NULL;
 }
 
+static int copy_out(struct record *record, const struct options *options, json_t *report,
+		    struct err *e)
+{
+	const char *from = guest_part(options->operands[0]), *to = options->operands[1];
+	struct changes changes;
+
+	if (!options->text[OPTION_AS_WORKSPACE])
+		return transfer_out(record, from, to, -1, e);
+
+	const int result = workspace_fetch(record, from, to, changes_begin(&changes, report), e);
+	changes_end(&changes, report);
+	return result;
+}
+
 static int copy(const struct options *options, struct err *e)
 {
 	const char *from = options->operands[0], *to = options->operands[1];
@@ -72,17 +88,18 @@ static int copy(const struct options *options, struct err *e)
 		return fail(e,
 			    "give one path as SANDBOX:PATH, and begin a host's path that has ':' "
 			    "with './'");
+	if (goes_in && options->text[OPTION_AS_WORKSPACE])
+		return fail(e, "--as-workspace is for copying out; leave it out");
 
 	const char *in_guest = goes_in ? to : from;
 	scoped_heap char *id = xasprintf("%.*s", (int)strcspn(in_guest, ":"), in_guest);
+	json_auto_t *report = json_pack("{so so so}", "id", json_printable(id), "source",
+					json_printable(from), "destination", json_printable(to));
 	if (sandbox_open(&sandbox, id, e) < 0 ||
 	    (goes_in ? transfer_in(&sandbox.record, from, guest_part(to), -1, e) :
-		       transfer_out(&sandbox.record, guest_part(from), to, -1, e)) < 0)
+		       copy_out(&sandbox.record, options, report, e)) < 0)
 		return -1;
-	if (!options->text[OPTION_JSON])
-		return 0;
-	return print_json(json_pack("{ss so so}", "id", id, "source", json_printable(from),
-				    "destination", json_printable(to)));
+	return options->text[OPTION_JSON] ? print_json(json_incref(report)) : 0;
 }
 
 const struct subcommand cp_command = {
@@ -92,8 +109,12 @@ const struct subcommand cp_command = {
 		"       wick cp [--json] SANDBOX:PATH PATH\n"
 		"Copy a file, link or folder, with modes and times. If the destination is a "
 		"folder,\n"
-		"the copy goes in it. 'FOLDER/.' stands for a folder's content.\n",
-	.options = BIT(OPTION_JSON),
+		"the copy goes in it. 'FOLDER/.' stands for a folder's content.\n"
+		"\n"
+		"  --as-workspace  bring a folder's content out as 'wick run' does: replace no "
+		"file,\n"
+		"                  and withhold Git's hooks and settings\n",
+	.options = BIT(OPTION_JSON) | BIT(OPTION_AS_WORKSPACE),
 	.operands_min = 2,
 	.operands_max = 2,
 	.run = copy,

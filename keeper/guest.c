@@ -38,10 +38,16 @@ static int open_memory(struct memories *memories, const struct record *record, u
 /* Makes @next the record, in the store and here. */
 static int commit(struct guest *guest, const struct record *next, struct err *e)
 {
-	if (record_save(next, tenure_durability(next), e) < 0)
-		return -1;
-	guest->record = *next;
-	return 0;
+	struct err ignored;
+
+	if (record_save(next, tenure_durability(next), e) == 0) {
+		guest->record = *next;
+		return 0;
+	}
+	/* If only the folder's sync has failed, @next is in place, and its files are to be tidied.
+	 */
+	(void)!record_save(&guest->record, IN_CACHE, &ignored);
+	return -1;
 }
 
 static int listen_for_vsock(struct guest *guest, struct err *e)
@@ -64,49 +70,53 @@ static int check_pairing(const struct record *record, struct err *e)
 	return 0;
 }
 
-static int load(struct guest *guest, const struct vm_disk *disk, struct err *e)
+static int load(struct guest *guest, const struct record *next, struct err *e)
 {
 	const struct record *record = &guest->record;
 	scoped_memories memories = { 0 };
+	scoped_disk disk = DISK_INIT;
 
 	for (size_t i = 0; i < record->memories.count; i++) {
 		if (open_memory(&memories, record, record->memories.numbers[i], O_RDONLY, e) < 0)
 			return -1;
 	}
-	if (check_pairing(record, e) < 0)
+	if (check_pairing(record, e) < 0 || disk_open_chain(&disk, next, e) < 0)
 		return -1;
 
 	scoped_fd vsock = listen_for_vsock(guest, e);
-	return vsock < 0 ? -1 : vm_load(&guest->vm, disk, memories.files, memories.count, vsock, e);
+	return vsock < 0 ? -1 :
+			   vm_load(&guest->vm, &disk, memories.files, memories.count, vsock, e);
 }
 
-static int configure(struct guest *guest, const struct vm_disk *disk, struct err *e)
+/* The disk is opened afresh, since the locks of a failed load stay with its descriptors. */
+static int configure(struct guest *guest, const struct record *next, struct err *e)
 {
+	scoped_disk disk = DISK_INIT;
+
 	vm_destroy(&guest->vm);
 
-	scoped_fd vsock = listen_for_vsock(guest, e);
-	return vsock < 0 ? -1 : vm_configure(&guest->vm, guest->record.size, disk, vsock, e);
+	scoped_fd vsock = disk_open_chain(&disk, next, e) < 0 ? -1 : listen_for_vsock(guest, e);
+	return vsock < 0 ? -1 : vm_configure(&guest->vm, next->size, &disk, vsock, e);
 }
 
 int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err *e)
 {
 	const struct sandbox_limits limits = guest->record.limits;
 	struct record next = guest->record;
-	scoped_disk disk = DISK_INIT;
 
 	guest->vm.identity = next.identity;
 	if (next.state == RECORD_RUNNING)
 		record_await_last_write(&next);
-	if (disk_unshare_top(&next, e) < 0 || disk_open_chain(&disk, &next, e) < 0)
+	if (disk_unshare_top(&next, e) < 0)
 		return -1;
 
-	const bool boots = load(guest, &disk, e) < 0;
+	const bool boots = load(guest, &next, e) < 0;
 	if (boots) {
 		if (e->kind == ERR_OTHER || !may_boot)
 			return -1;
 		*note = *e;
 		next.memories.count = 0;
-		if (configure(guest, &disk, e) < 0)
+		if (configure(guest, &next, e) < 0)
 			return -1;
 	}
 	/* Before the guest's first write, after which the saved memory no longer fits the disk. */

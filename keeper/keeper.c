@@ -146,6 +146,8 @@ static int carry_out(enum keeper_request request, const struct passed_fds *passe
 		return 0;
 	case KEEPER_PAUSE:
 		return pause_for_good(e);
+	case KEEPER_STOP:
+		stop("it was stopped, as it could not be paused");
 	case KEEPER_REMOVE:
 		return tenure_end(&guest.record, "asked", e);
 	case KEEPER_SNAPSHOT:

@@ -54,8 +54,10 @@ static bool take_job(void)
 
 	if (unix_receive(PORTER_FD, &(char){ 0 }, 1, &passed) <= 0)
 		return false;
-	if (!passed.count)
+	if (!passed.count) {
+		drafts_sweep();
 		return true;
+	}
 	errno = EMFILE;
 
 	const pid_t pid = passed.overflowed ? -1 : fork();

@@ -136,8 +136,13 @@ static void close_sandbox(const struct wick_sandbox *sandbox)
 
 void wick_sandbox_close(struct wick_sandbox *sandbox)
 {
-	if (sandbox)
-		close_sandbox(sandbox);
+	if (!sandbox)
+		return;
+
+	const bool has_keeper = faccessat(sandbox->folder, SANDBOX_SOCKET, F_OK, 0) == 0;
+	close_sandbox(sandbox);
+	if (!has_keeper)
+		(void)send(sandbox->wick->porter, "s", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 	free(sandbox);
 }
 

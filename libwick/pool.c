@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -15,6 +16,7 @@ struct wick_pool {
 	struct wick *wick;
 	struct request request;
 	int claim_end, fill_end;
+	int events;    /* an epoll of claim_end, and of the porter's death */
 	unsigned owed; /* refills that could not be asked for yet */
 };
 
@@ -29,6 +31,16 @@ static int refill(struct wick_pool *pool, unsigned count)
 	return 0;
 }
 
+static int watch(struct wick_pool *pool)
+{
+	pool->events = epoll_create1(EPOLL_CLOEXEC);
+	if (pool->events < 0 || epoll_ctl(pool->events, EPOLL_CTL_ADD, pool->claim_end,
+					  &(struct epoll_event){ EPOLLIN }) < 0)
+		return -1;
+	return epoll_ctl(pool->events, EPOLL_CTL_ADD, pool->wick->porter,
+			 &(struct epoll_event){ 0 });
+}
+
 struct wick_pool *wick_pool_open(struct wick *wick, const struct wick_spec *spec, unsigned size,
 				 struct wick_error *error)
 {
@@ -40,11 +52,11 @@ struct wick_pool *wick_pool_open(struct wick *wick, const struct wick_spec *spec
 		free(pool);
 		return NULL;
 	}
-	*pool = (struct wick_pool){ wick, .claim_end = ends[0], .fill_end = ends[1] };
+	*pool = (struct wick_pool){ wick, .claim_end = ends[0], .fill_end = ends[1], .events = -1 };
 	wickp_begin(&pool->request, "warm");
 	wickp_spec(&pool->request, spec);
 	errno = EINVAL;
-	if (size >= 1 && size <= WICK_POOL_SIZE_MAX && refill(pool, size) == 0)
+	if (size >= 1 && size <= WICK_POOL_SIZE_MAX && watch(pool) == 0 && refill(pool, size) == 0)
 		return pool;
 	wickp_fail(error, "open a pool of 1 to 256 sandboxes");
 	wick_pool_close(pool);
@@ -53,7 +65,7 @@ struct wick_pool *wick_pool_open(struct wick *wick, const struct wick_spec *spec
 
 int wick_pool_fd(const struct wick_pool *pool)
 {
-	return pool->claim_end;
+	return pool->events;
 }
 
 static int64_t now_ms(void)
@@ -101,6 +113,8 @@ void wick_pool_close(struct wick_pool *pool)
 {
 	if (!pool)
 		return;
+	if (pool->events >= 0)
+		close(pool->events);
 	close(pool->claim_end);
 	close(pool->fill_end);
 	wickp_end(&pool->request);

@@ -5,6 +5,7 @@
  * Each job is one message on a SOCK_SEQPACKET socket, so threads need no lock. It passes the job's
  * own socket, a file of "key=value" strings that end in NUL, and the descriptors that those name by
  * their index. The worker takes a struct signalfd_siginfo for each signal, and sends one reply.
+ * A message without descriptors asks for a sweep of the store.
  */
 #pragma once
 
@@ -12,6 +13,7 @@
 
 #define PORTER_MODE "porter" /* followed by the store's folder, or by nothing */
 #define PORTER_FD 3
+#define SANDBOX_SOCKET "control" /* is in the folder of a sandbox whose keeper will sweep it */
 
 enum { JOB_SOCKET, JOB_REQUEST, JOB_FDS_MAX = 8 };
 /* What a reply that brings a sandbox passes. One that is kept has no lease. */

@@ -64,7 +64,7 @@ struct wick_result {
 int wick_job_fd(const struct wick_job *job);
 /* Frees the job. Returns 0, or -1 if it failed. A command's own failure is a result. */
 int wick_wait(struct wick_job *job, struct wick_result *result, struct wick_error *error);
-/* Frees the job. A command is killed, a copy stops, and a new sandbox ends; the rest goes on. */
+/* Frees the job. A command is killed, and a new sandbox ends. Other work may go on. */
 void wick_cancel(struct wick_job *job);
 
 /* Images and templates */

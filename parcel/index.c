@@ -4,6 +4,8 @@
 
 #include "base/fd.h"
 
+#define ENTRY_COST (4 * KiB)
+
 void index_free(struct index *index)
 {
 	for (size_t i = 0; i < index_count(index); i++) {
@@ -43,11 +45,14 @@ static int compare(const void *first, const void *second)
 
 void index_sort(struct index *index)
 {
-	qsort(index->items.bytes, index_count(index), sizeof(struct item), compare);
+	if (index_count(index))
+		qsort(index->items.bytes, index_count(index), sizeof(struct item), compare);
 }
 
 struct item *index_find(const struct index *index, const char *path)
 {
+	if (!index_count(index))
+		return NULL;
 	return bsearch(&(struct item){ .entry.path = path }, index->items.bytes, index_count(index),
 		       sizeof(struct item), compare);
 }
@@ -86,17 +91,20 @@ static bool follow_hard_link(const struct index *index, struct item *link)
 	return true;
 }
 
-int index_read(struct index *index, int parcel, struct err *e)
+int index_read(struct index *index, int parcel, uint64_t size_max, struct err *e)
 {
 	struct parcel_reader reader = { parcel };
 	struct parcel_entry entry;
-	uint64_t offset = 0;
+	uint64_t offset = 0, size = 0;
 	int result;
 
 	while ((result = parcel_next(&reader, &entry, e)) > 0) {
 		const struct parcel_header *header = &entry.header;
 		struct item *item = index_add(index, &entry);
 
+		size += header->size;
+		if (size > size_max || reader.entries > size_max / ENTRY_COST)
+			return fail(e, "the files are more than the sandbox's disk can hold");
 		item->offset = offset + sizeof(*header) + header->path_len + header->target_len;
 		offset = item->offset + header->size;
 		item->hash = parcel_hash(entry.target);

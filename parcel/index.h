@@ -9,7 +9,9 @@ struct item {
 	uint64_t hash;		   /* of the content or target */
 	uint64_t offset;	   /* of a file's content in its parcel */
 	uint64_t stamp;
-	char *copy; /* for the index's user: a path, which is freed with the item */
+	/* For the index's user. The path is freed with the item. */
+	char *copy;
+	bool is_guarded;
 };
 
 struct index {
@@ -36,8 +38,9 @@ struct item *index_find(const struct index *index, const char *path);
 
 /*
  * Reads a whole parcel from a file, and checks that it is a tree: no path is there twice, each lies
- * in a folder, and each hard link is to a file, whose size, place and hash it gets.
+ * in a folder, and each hard link is to a file, whose size, place and hash it gets. It may hold no
+ * more than a disk of @size_max bytes could.
  */
-must_check int index_read(struct index *index, int parcel, struct err *e);
+must_check int index_read(struct index *index, int parcel, uint64_t size_max, struct err *e);
 
 bool path_is_beneath(const char *path, const char *folder);

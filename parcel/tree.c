@@ -74,6 +74,14 @@ int tree_find(struct tree *tree, const char *path, const char **name)
 	return find(tree, path, name, false);
 }
 
+bool tree_has(struct tree *tree, const char *path)
+{
+	const char *name;
+	const int folder = tree_find(tree, path, &name);
+
+	return folder >= 0 && fstatat(folder, name, &(struct stat){ 0 }, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 static struct timespec mtime_of(const struct parcel_entry *entry)
 {
 	return (struct timespec){ entry->header.mtime_s, entry->header.mtime_ns };

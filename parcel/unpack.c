@@ -35,15 +35,15 @@ int parcel_unpack(int from, const char *destination, const char *name,
 		  const struct unpack_options *options, struct err *e)
 {
 	scoped_heap char *for_folder = xstrdup(destination), *for_name = xstrdup(destination);
-	scoped_fd folder = open(destination, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	scoped_fd folder = openat(AT_FDCWD, destination, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	bool must_be_folder = false;
 
 	if (folder < 0) {
 		must_be_folder = *destination && destination[strlen(destination) - 1] == '/';
 		name = basename(for_name);
-		folder = *destination ?
-				 open(dirname(for_folder), O_PATH | O_DIRECTORY | O_CLOEXEC) :
-				 -1;
+		folder = *destination ? openat(AT_FDCWD, dirname(for_folder),
+					       O_PATH | O_DIRECTORY | O_CLOEXEC) :
+					-1;
 	}
 	if (folder < 0)
 		return fail_errno(e, "write %s", destination);

@@ -141,7 +141,8 @@ static void pass_on_signal(struct exec *exec)
 		return;
 
 	const int signal = (int)info.ssi_signo;
-	const bool asks_to_stop = signal == SIGINT || signal == SIGTERM;
+	const bool asks_to_stop = exec->request->is_from_user &&
+				  (signal == SIGINT || signal == SIGTERM);
 
 	if (signal == SIGWINCH) {
 		exec->link.window = measure_window(exec->request);

@@ -22,6 +22,7 @@ struct exec_request {
 	 * read, abandons the command. SIGWINCH may bring the window in ssi_int.
 	 */
 	int signal_fd;
+	bool is_from_user;   /* whose third SIGINT or SIGTERM abandons it too */
 	uint64_t timeout_ns; /* or 0. Time that the guest is paused does not count */
 	uint64_t output_max; /* of both streams together; or 0 */
 	/* Sees the bytes that are read from or written to @fds; or NULL. */

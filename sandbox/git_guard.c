@@ -1,16 +1,31 @@
 #include "sandbox/git_guard.h"
 
+#include <fcntl.h>
 #include <string.h>
 
+#include "sandbox/git_config.h"
+
 #define GIT_FOLDER ".git"
+#define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 /* In a repository's own folder. "commondir" would take the others from elsewhere. */
-static const char *const own_settings[] = { "hooks", "config", "config.worktree", "commondir",
-					    NULL };
-/* Anywhere. The second has "exec" lines. */
-static const char *const other_settings[] = { ".gitconfig", "git-rebase-todo", NULL };
-/* Beneath these in GIT_FOLDER, a branch may have any name. */
-static const char *const branch_folders[] = { "refs", "logs", NULL };
+#define SETTINGS NAMES("hooks", "config", "config.worktree", "commondir")
+/* By these Git knows such a folder, whatever it is called. */
+#define MARKS NAMES("HEAD", "objects", "refs")
+/* The second has "exec" lines. */
+#define GUARDED_ANYWHERE NAMES(".gitconfig", "git-rebase-todo")
+
+struct guard {
+	struct tree *host;
+	const struct index *arrived;
+	struct index named; /* by the host's settings */
+};
+
+/* The folder in which an entry lies: the first @len bytes of @path, with their last '/'. */
+struct place {
+	const char *path;
+	size_t len;
+};
 
 /* In any case, as the host's file system may have it. */
 static bool is_one_of(const char *name, const char *const *names)
@@ -20,54 +35,93 @@ static bool is_one_of(const char *name, const char *const *names)
 	return *names != NULL;
 }
 
-static bool has_sibling(const struct git_view *view, bool (*has)(void *, const char *),
-			const char *path, size_t folder_len, const char *name)
+/* Where the first GIT_FOLDER in @path ends, or NULL. */
+static const char *past_git_folder(const char *path)
 {
-	scoped_heap char *sibling = xasprintf("%.*s%s", (int)folder_len, path, name);
-
-	return has(view->context, sibling);
-}
-
-/* Git takes a folder of any name for a repository's own, but only if it has a HEAD. */
-static bool has_head(const struct git_view *view, const char *path, size_t folder_len)
-{
-	return has_sibling(view, view->host_has, path, folder_len, "HEAD") ||
-	       has_sibling(view, view->guest_has, path, folder_len, "HEAD");
-}
-
-/* Or an earlier run could bring the settings, and this one make them count. */
-static bool would_wake_settings(const struct git_view *view, const char *path, size_t folder_len)
-{
-	if (view->host_has(view->context, path))
-		return false;
-	for (const char *const *name = own_settings; *name; name++) {
-		if (has_sibling(view, view->host_has, path, folder_len, *name))
-			return true;
+	for (const char *at = path; (at = strcasestr(at, GIT_FOLDER "/")); at++) {
+		if (at == path || at[-1] == '/')
+			return at + strlen(GIT_FOLDER "/");
 	}
-	return false;
+	return NULL;
 }
 
-bool git_guards(const struct parcel_entry *entry, const struct git_view *view)
+static bool has(const struct guard *guard, struct place place, const char *name, bool or_guest)
 {
-	scoped_heap char *names = xstrdup(entry->path);
-	bool is_within_git = false, is_directly_within = false;
+	scoped_heap char *path = xasprintf("%.*s%s", (int)place.len, place.path, name);
 
-	for (char *rest = names; rest;) {
-		const char *name = strsep(&rest, "/");
-		const size_t folder_len = name - names;
+	return (or_guest && index_find(guard->arrived, path)) || tree_has(guard->host, path);
+}
 
-		if (is_directly_within && is_one_of(name, branch_folders))
-			break;
-		if (is_one_of(name, other_settings) ||
-		    (is_one_of(name, own_settings) &&
-		     (is_directly_within || has_head(view, entry->path, folder_len))) ||
-		    (!rest && strcasecmp(name, "HEAD") == 0 &&
-		     would_wake_settings(view, entry->path, folder_len)))
-			return true;
-		is_directly_within = strcasecmp(name, GIT_FOLDER) == 0;
-		is_within_git |= is_directly_within;
+static bool is_repository(const struct guard *guard, struct place place, bool or_guest)
+{
+	const size_t skip = place.len - min_u64(place.len, strlen(GIT_FOLDER "/"));
+	const char *within = past_git_folder(place.path) ?: "";
+	/* There a remote has a HEAD, and its branches may have any name. */
+	const bool holds_branches = strncmp(within, "refs/", strlen("refs/")) == 0 ||
+				    strncmp(within, "logs/", strlen("logs/")) == 0;
+
+	if (past_git_folder(place.path + skip) == place.path + place.len &&
+	    (!skip || place.path[skip - 1] == '/'))
+		return true;
+	if (has(guard, place, "objects", or_guest) && has(guard, place, "refs", or_guest))
+		return true;
+	return has(guard, place, "HEAD", or_guest) &&
+	       (!holds_branches || has(guard, place, "commondir", or_guest));
+}
+
+/* Or one run could bring the settings, and the next make them count. */
+static bool would_wake_settings(const struct guard *guard, struct place place, const char *mark)
+{
+	bool has_settings = false;
+
+	for (const char *const *name = SETTINGS; *name; name++)
+		has_settings |= has(guard, place, *name, false);
+	return has_settings && !has(guard, place, mark, false) &&
+	       is_repository(guard, place, true) && !is_repository(guard, place, false);
+}
+
+static bool is_guarded(const struct guard *guard, const struct parcel_entry *entry)
+{
+	const char *slash = strrchr(entry->path, '/'), *name = slash ? slash + 1 : entry->path;
+	const struct place place = { entry->path, name - entry->path };
+	const struct item *named = index_find(&guard->named, entry->path);
+	const bool is_folder = entry->header.type == PARCEL_FOLDER;
+
+	if (is_one_of(name, GUARDED_ANYWHERE) ||
+	    (named && (named->entry.header.type != PARCEL_FOLDER || !is_folder)))
+		return true;
+	/* A file of that name, or a link within, leads Git elsewhere. */
+	if ((strcasecmp(name, GIT_FOLDER) == 0 && !is_folder) ||
+	    (entry->header.type == PARCEL_SYMLINK && past_git_folder(entry->path)))
+		return true;
+	if (is_one_of(name, SETTINGS))
+		return is_repository(guard, place, true);
+	return is_one_of(name, MARKS) && would_wake_settings(guard, place, name);
+}
+
+static void mark(const struct guard *guard, const struct index *index)
+{
+	const char *folder = NULL; /* the last one that is guarded */
+
+	for (size_t i = 1; i < index_count(index); i++) {
+		struct item *item = index_at(index, i);
+		const bool is_within = folder && path_is_beneath(item->entry.path, folder);
+
+		item->is_guarded = is_within || is_guarded(guard, &item->entry);
+		if (item->is_guarded && !is_within)
+			folder = item->entry.path;
 	}
-	/* A file of that name, or a link, leads Git elsewhere. */
-	return (is_directly_within && entry->header.type != PARCEL_FOLDER) ||
-	       (is_within_git && entry->header.type == PARCEL_SYMLINK);
+}
+
+void git_guard(struct tree *host, struct index *sent, struct index *arrived)
+{
+	struct guard guard = { host, arrived };
+	scoped_index named = { 0 };
+
+	mark(&guard, sent);
+	git_config_find_named(host->root, sent, &named);
+	guard.named = named;
+	if (index_count(&named))
+		mark(&guard, sent);
+	mark(&guard, arrived);
 }

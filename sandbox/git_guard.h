@@ -1,14 +1,11 @@
 /* What Git would run, or take its settings from, must not come out of a sandbox. */
 #pragma once
 
-#include "parcel/parcel.h"
+#include "parcel/index.h"
+#include "parcel/tree.h"
 
-struct git_view {
-	/* Whether there is something at a path: on the host now, or else in what the guest sent. */
-	bool (*host_has)(void *context, const char *path);
-	bool (*guest_has)(void *context, const char *path);
-	void *context;
-};
-
-/* Whether making, changing or removing this entry is to be withheld. */
-bool git_guards(const struct parcel_entry *entry, const struct git_view *view);
+/*
+ * Sets is_guarded on each item of @sent and @arrived that is to stay on the host as it is. @host is
+ * their folder, and has not been changed yet.
+ */
+void git_guard(struct tree *host, struct index *sent, struct index *arrived);

@@ -22,6 +22,7 @@ enum { KEEPER_FOLDER_FD = 3, KEEPER_LISTENER_FD, KEEPER_STARTER_FD };
 enum keeper_request {
 	KEEPER_SETTLE = 'n', /* nothing, after the earlier requests */
 	KEEPER_PAUSE = 'p',
+	KEEPER_STOP = 'x', /* gives up the memory */
 	KEEPER_REMOVE = 'r',
 	/* These pass an empty folder, for record_share(). The second syncs the guest's disk first.
 	 */

@@ -22,6 +22,7 @@ struct merge {
 	struct index arrived;
 	const char *withheld;	      /* the last folder that was */
 	const struct item *set_aside; /* the last folder whose name the host's file has kept */
+	bool needs_sync;
 	size_t failures;
 	struct err *first_failure;
 };
@@ -101,31 +102,14 @@ static struct version on_host(struct merge *merge, const char *path, const struc
 	return version;
 }
 
-static bool host_has(void *context, const char *path)
-{
-	const char *name;
-	const int folder = tree_find(&((struct merge *)context)->tree, path, &name);
-
-	return folder >= 0 && fstatat(folder, name, &(struct stat){ 0 }, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
-static bool guest_has(void *context, const char *path)
-{
-	return index_find(&((struct merge *)context)->arrived, path);
-}
-
-static bool is_guarded(struct merge *merge, const struct item *item)
-{
-	return item && git_guards(&item->entry, &(struct git_view){ host_has, guest_has, merge });
-}
-
 static void report(const struct merge *merge, enum change change, const struct item *item,
 		   const char *saved_as)
 {
 	const bool is_folder = item->entry.header.type == PARCEL_FOLDER;
 	scoped_heap char *path = xasprintf("%s%s", item->entry.path, is_folder ? "/" : "");
 
-	merge->request->on_change(merge->request->context, change, path, saved_as);
+	merge->request->listener.on_change(merge->request->listener.context, change, path,
+					   saved_as);
 }
 
 static void note_failure(struct merge *merge, const char *action, const char *path)
@@ -134,30 +118,69 @@ static void note_failure(struct merge *merge, const char *action, const char *pa
 		(void)fail_errno(merge->first_failure, "%s %s", action, path);
 }
 
-/* Removes what the guest no longer has, or has as the other of folder and file. */
-static void remove_if_gone(struct merge *merge, struct item *sent)
+/* @is_replaced: the guest has something else there, which will be listed in any case. */
+static void discard(struct merge *merge, struct item *sent, bool is_replaced)
 {
 	const char *path = sent->entry.path;
-	const struct version then = version_of(sent),
-			     guests = version_of(index_find(&merge->arrived, path));
+	const struct version then = version_of(sent);
 	const bool is_folder = then.type == PARCEL_FOLDER;
-
-	if (guests.type != ABSENT && (guests.type == PARCEL_FOLDER) == is_folder)
-		return;
-
 	const struct version hosts = on_host(merge, path, sent);
 	if (hosts.type == ABSENT)
 		return;
-	if (is_guarded(merge, sent)) {
+	if (sent->is_guarded) {
 		report(merge, CHANGE_WITHHELD, sent, NULL);
 	} else if (!is_same(hosts, then)) {
-		if (guests.type == ABSENT)
+		if (!is_replaced)
 			report(merge, CHANGE_CONFLICT, sent, NULL);
 	} else if (tree_remove(&merge->tree, path, is_folder) == 0) {
 		report(merge, CHANGE_DELETED, sent, NULL);
 		sent->entry.header.type = ABSENT;
 	} else if (errno != ENOTEMPTY) {
 		note_failure(merge, "delete", path);
+	}
+}
+
+/* Where the guest has a file for a folder, or the reverse, the old one must go first. */
+static void clear_the_way(struct merge *merge)
+{
+	const struct index *sent = merge->request->sent;
+
+	for (size_t i = 1, end; i < index_count(sent); i = end) {
+		const struct parcel_entry *old = &index_at(sent, i)->entry;
+		const enum parcel_type type =
+			version_of(index_find(&merge->arrived, old->path)).type;
+
+		end = i + 1;
+		if (type == ABSENT ||
+		    (type == PARCEL_FOLDER) == (old->header.type == PARCEL_FOLDER))
+			continue;
+		while (end < index_count(sent) &&
+		       path_is_beneath(index_at(sent, end)->entry.path, old->path))
+			end++;
+		for (size_t at = end; at-- > i;)
+			discard(merge, index_at(sent, at), at == i);
+		for (size_t at = i + 1; at < end; at++)
+			index_at(sent, at)->entry.header.type = ABSENT;
+	}
+}
+
+/* A deletion may be half of a move, so it waits until the other half is on the disk. */
+static void delete_the_rest(struct merge *merge)
+{
+	const struct index *sent = merge->request->sent;
+
+	for (size_t i = index_count(sent); i-- > 1;) {
+		struct item *item = index_at(sent, i);
+
+		if (item->entry.header.type == ABSENT ||
+		    index_find(&merge->arrived, item->entry.path))
+			continue;
+		if (merge->needs_sync && syncfs(merge->request->folder) < 0) {
+			note_failure(merge, "sync", PARCEL_ROOT);
+			return;
+		}
+		merge->needs_sync = false;
+		discard(merge, item, false);
 	}
 }
 
@@ -173,6 +196,7 @@ static int write_entry(struct merge *merge, struct item *item, const char *path)
 	if (lseek(merge->request->parcel, (off_t)item->offset, SEEK_SET) < 0 ||
 	    tree_put(&merge->tree, &entry, merge->request->parcel) < 0)
 		return -1;
+	merge->needs_sync = true;
 	holder->copy = holder->copy ?: xstrdup(path);
 	return 0;
 }
@@ -193,7 +217,7 @@ static void put_beside(struct merge *merge, struct item *item)
 
 	if (item->entry.header.type == PARCEL_FOLDER)
 		merge->set_aside = item;
-	if (host_has(merge, path)) {
+	if (tree_has(&merge->tree, path)) {
 		errno = EEXIST;
 		note_failure(merge, "write", path);
 		merge->set_aside = NULL;
@@ -211,7 +235,7 @@ static void bring(struct merge *merge, struct item *item, const struct item *sen
 
 	if (is_same(hosts, guests))
 		return;
-	if (is_guarded(merge, item) || is_guarded(merge, sent)) {
+	if (item->is_guarded || (sent && sent->is_guarded)) {
 		merge->withheld = path;
 		report(merge, CHANGE_WITHHELD, item, NULL);
 	} else if (guests.type == PARCEL_FOLDER && hosts.type == PARCEL_FOLDER) {
@@ -240,7 +264,7 @@ static void bring_if_changed(struct merge *merge, struct item *item)
 	    is_same(version_of(item), version_of(sent)) ||
 	    (merge->withheld && path_is_beneath(path, merge->withheld)))
 		return;
-	if (aside && path_is_beneath(path, aside->entry.path) && !is_guarded(merge, item)) {
+	if (aside && path_is_beneath(path, aside->entry.path) && !item->is_guarded) {
 		scoped_heap char *moved = xasprintf("%s%s%s", aside->entry.path,
 						    merge->request->suffix,
 						    path + strlen(aside->entry.path));
@@ -265,7 +289,7 @@ static void find_holders(struct merge *merge)
 		const bool was_looked_at = holder->stamp++;
 		if (!was_looked_at && is_same(version_of(holder), version_of(sent)) &&
 		    is_same(on_host(merge, link->target, sent), version_of(sent)) &&
-		    !is_guarded(merge, holder))
+		    !holder->is_guarded)
 			holder->copy = xstrdup(link->target);
 	}
 }
@@ -281,17 +305,24 @@ int merge_parcel(const struct merge_request *request, struct err *e)
 	scoped(merge_close) struct merge merge = { request, TREE_INIT(request->folder, -1, -1),
 						   .first_failure = e };
 	struct err later;
+	struct stat st;
 
-	if (index_read(&merge.arrived, request->parcel, e) < 0)
+	if (index_read(&merge.arrived, request->parcel, request->size_max, e) < 0)
 		return -1;
 	if (index_at(&merge.arrived, 0)->entry.header.type != PARCEL_FOLDER)
 		return fail(e, "the sandbox sent a file in place of the folder");
-	/* The folder's own mode is the host's affair. */
-	for (size_t i = index_count(request->sent); i-- > 1;)
-		remove_if_gone(&merge, index_at(request->sent, i));
+	/* Under sudo, the files are for whoever owns the folder. */
+	if (geteuid() == 0 && fstat(request->folder, &st) == 0 && st.st_uid != 0) {
+		merge.tree.uid = st.st_uid;
+		merge.tree.gid = st.st_gid;
+	}
+	git_guard(&merge.tree, request->sent, &merge.arrived);
+	clear_the_way(&merge);
 	find_holders(&merge);
-	for (size_t i = 1; i < index_count(&merge.arrived); i++)
+	for (size_t i = 1; i < index_count(&merge.arrived); i++) /* not the folder's own mode */
 		bring_if_changed(&merge, index_at(&merge.arrived, i));
+	if (!merge.failures)
+		delete_the_rest(&merge);
 	if (tree_apply_modes(&merge.tree, merge.failures ? &later : e) < 0)
 		merge.failures++;
 	if (merge.failures > 1)

@@ -16,17 +16,22 @@ enum change {
 
 const char *change_name(enum change change);
 
-struct merge_request {
-	int folder, parcel;
-	struct index *sent; /* is used up */
-	const char *suffix; /* for the guest's version, where the host's keeps the name */
-	/* @saved_as is NULL unless both versions exist. */
+struct change_listener {
+	/* @saved_as is NULL unless the guest's version has another name. */
 	void (*on_change)(void *context, enum change change, const char *path,
 			  const char *saved_as);
 	void *context;
 };
 
-/* A parcel that is not sound changes nothing. One path's failure does not stop the others. */
+struct merge_request {
+	int folder, parcel;
+	uint64_t size_max;  /* of the guest's disk */
+	struct index *sent; /* is used up */
+	const char *suffix; /* for the guest's version, where the host's keeps the name */
+	struct change_listener listener;
+};
+
+/* A parcel that is not sound changes nothing. After a failed write, nothing more is deleted. */
 must_check int merge_parcel(const struct merge_request *request, struct err *e);
 
 /* For building the index of what is sent, as a struct pack_options' on_entry. */

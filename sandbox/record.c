@@ -185,6 +185,7 @@ void record_await_last_write(const struct record *record)
 				    O_RDONLY, &ignored);
 
 	TEMP_FAILURE_RETRY(fcntl(top, F_OFD_SETLKW, &(struct flock){ .l_type = F_RDLCK }));
+	fdatasync(top);
 }
 
 static int share_chain(const struct record *record, const char *kind, const struct chain *chain,

@@ -66,7 +66,7 @@ must_check int record_link(const struct record *record, const char *kind, uint32
 /* Identifies the newest state file and top layer. Another save, or a write, changes it. */
 uint64_t record_seal(const struct record *record);
 
-/* A monitor outlives its killed keeper by a moment. This waits until it has left the top layer. */
+/* A monitor outlives its killed keeper by a moment. This waits for it, and syncs the top layer. */
 void record_await_last_write(const struct record *record);
 
 /* Gives an empty folder links to the files, and the description. */

@@ -19,6 +19,7 @@ int transfer_fetch(struct record *record, struct chore chore, struct err *e)
 {
 	scoped_fd parcel = store_nameless_file(e);
 
+	chore.event = "copy-out";
 	chore.input = -1;
 	chore.output = parcel;
 	chore.output_max = transfer_size_max(record) + LIST_SIZE_MAX;
@@ -47,11 +48,11 @@ int transfer_in(struct record *record, const char *host_path, const char *guest_
 {
 	const struct pack_options options = { transfer_size_max(record) };
 	scoped_heap char *name = name_of_copy(host_path), *destination = in_guest(guest_path);
+	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
 	scoped_fd parcel = store_nameless_file(e);
 	const struct chore unpack = {
 		.arguments = (char *[]){ CHORE_UNPACK, destination, name, NULL },
-		.user = json_string_value(
-			json_object_get(json_object_get(record->json, "settings"), "user")),
+		.user = json_string_value(json_object_get(settings, "user")),
 		.input = parcel,
 		.output = -1,
 		.signal_fd = signal_fd,
@@ -66,23 +67,42 @@ int transfer_in(struct record *record, const char *host_path, const char *guest_
 	return 0;
 }
 
-int transfer_out(struct record *record, const char *guest_path, const char *host_path,
-		 int signal_fd, struct err *e)
+int transfer_pack(struct record *record, const char *guest_path, const char *host_path,
+		  int signal_fd, struct err *e)
 {
-	scoped_heap char *source = in_guest(guest_path), *name = name_of_copy(source);
+	scoped_heap char *source = in_guest(guest_path);
 	scoped_heap char *size_max = xasprintf("%" PRIu64, transfer_size_max(record));
 	const struct chore pack = {
 		.arguments = (char *[]){ CHORE_PACK, source, size_max, NULL },
 		.signal_fd = signal_fd,
-		.event = "copy-out",
 		.host_path = host_path,
 		.guest_path = source,
 	};
-	scoped_fd parcel = transfer_fetch(record, pack, e);
+
+	return transfer_fetch(record, pack, e);
+}
+
+/* An earlier copy may have put the link there. */
+static int refuse_link_to_folder(const char *path, struct err *e)
+{
+	struct stat st;
+
+	if (lstat(path, &st) == 0 && S_ISLNK(st.st_mode) && stat(path, &st) == 0 &&
+	    S_ISDIR(st.st_mode))
+		return fail(e, "that is a link; if you trust it, add '/' to follow it");
+	return 0;
+}
+
+int transfer_out(struct record *record, const char *guest_path, const char *host_path,
+		 int signal_fd, struct err *e)
+{
+	scoped_heap char *name = name_of_copy(guest_path);
+	scoped_fd parcel = transfer_pack(record, guest_path, host_path, signal_fd, e);
 	scoped_index index = { 0 };
 
-	if (parcel < 0 || index_read(&index, parcel, e) < 0 || lseek(parcel, 0, SEEK_SET) < 0 ||
+	if (parcel < 0 || index_read(&index, parcel, transfer_size_max(record), e) < 0 ||
+	    lseek(parcel, 0, SEEK_SET) < 0 || refuse_link_to_folder(host_path, e) < 0 ||
 	    parcel_unpack(parcel, host_path, name, &(struct unpack_options){ -1, -1 }, e) < 0)
-		return wrap(e, "copy %s:%s to %s", record->id, source, host_path);
+		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
 	return 0;
 }

@@ -14,3 +14,6 @@ must_check int transfer_out(struct record *record, const char *guest_path, const
 uint64_t transfer_size_max(const struct record *record);
 /* Runs a chore that writes a parcel, and returns that, from its start. */
 int transfer_fetch(struct record *record, struct chore chore, struct err *e);
+/* The same for any path. @host_path is only for the audit trail. */
+int transfer_pack(struct record *record, const char *guest_path, const char *host_path,
+		  int signal_fd, struct err *e);

@@ -195,6 +195,7 @@ int visit_chore(struct record *record, const struct chore *chore, struct err *e)
 						   .is_chore = true },
 		.fds = { chore->input, chore->output, -1 },
 		.signal_fd = chore->signal_fd,
+		.is_from_user = true,
 		.timeout_ns = chore->timeout_ns,
 		.output_max = chore->output_max + sizeof(e->text),
 	};

@@ -16,20 +16,25 @@ void workspace_close(struct workspace *workspace)
 	free(workspace->path);
 }
 
+static int open_folder(struct workspace *workspace, const char *path, struct err *e)
+{
+	workspace->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (workspace->folder < 0)
+		return fail_errno(e, "open the workspace '%s'", path);
+	workspace->path = realpath(path, NULL) ?: xstrdup(path);
+	return 0;
+}
+
 int workspace_open(struct workspace *workspace, const char *text, struct err *e)
 {
-	const char *colon = strrchr(text, ':');
+	scoped_heap char *given = xstrdup(text);
+	char *colon = strrchr(given, ':');
 
 	workspace->is_read_only = colon && strcmp(colon, READ_ONLY) == 0;
-
-	scoped_heap char *given =
-		xasprintf("%.*s",
-			  (int)(workspace->is_read_only ? (size_t)(colon - text) : strlen(text)),
-			  text);
-	workspace->folder = open(given, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (workspace->folder < 0)
-		return fail_errno(e, "open the workspace '%s'", given);
-	workspace->path = realpath(given, NULL) ?: xstrdup(given);
+	if (workspace->is_read_only)
+		*colon = '\0';
+	if (open_folder(workspace, given, e) < 0)
+		return -1;
 	if (!workspace->is_read_only && faccessat(workspace->folder, ".", W_OK, 0) < 0) {
 		(void)fail_errno(e, "write to the workspace '%s'", given);
 		return advise(e, "add '" READ_ONLY "' to bring nothing back");
@@ -62,27 +67,46 @@ int workspace_send(struct workspace *workspace, struct record *record, const cha
 	return 0;
 }
 
+static int merge(struct workspace *workspace, const struct record *record, int parcel,
+		 struct change_listener listener, struct err *e)
+{
+	scoped_heap char *suffix = xasprintf(".wick-%08" PRIx32, (uint32_t)store_random());
+	const struct merge_request request = { workspace->folder, parcel, transfer_size_max(record),
+					       &workspace->sent,  suffix, listener };
+	/* Runs on one folder take turns, so that each sees the others' changes as the host's. */
+	scoped_fd turn = store_await_turn(workspace->path, e);
+
+	return turn < 0 ? -1 : merge_parcel(&request, e);
+}
+
 int workspace_return(struct workspace *workspace, struct record *record,
 		     const struct homecoming *how, struct err *e)
 {
 	scoped_heap char *size_max = xasprintf("%" PRIu64, transfer_size_max(record));
-	scoped_heap char *suffix = xasprintf(".wick-%08" PRIx32, (uint32_t)store_random());
 	const struct chore pack = {
 		.arguments = (char *[]){ CHORE_CLOSE_WORKSPACE, size_max, NULL },
 		.signal_fd = how->signal_fd,
 		.timeout_ns = how->timeout_ns,
-		.event = "copy-out",
 		.host_path = workspace->path,
 		.guest_path = AGENT_WORKSPACE,
 	};
 	scoped_fd parcel = transfer_fetch(record, pack, e);
-	const struct merge_request request = { workspace->folder, parcel,
-					       &workspace->sent,  suffix,
-					       how->on_change,	  how->context };
 
-	/* Runs on one folder take turns, so that each sees the others' changes as the host's. */
-	scoped_fd turn = parcel < 0 ? -1 : store_await_turn(workspace->path, e);
-	if (turn < 0 || merge_parcel(&request, e) < 0)
+	if (parcel < 0 || merge(workspace, record, parcel, how->listener, e) < 0)
 		return wrap(e, "bring the changes back to %s", workspace->path);
+	return 0;
+}
+
+int workspace_fetch(struct record *record, const char *guest_path, const char *host_path,
+		    struct change_listener listener, struct err *e)
+{
+	scoped_workspace workspace = WORKSPACE_INIT;
+	scoped_fd parcel = transfer_pack(record, guest_path, host_path, -1, e);
+
+	if (parcel >= 0)
+		mkdir(host_path, 0777);
+	if (parcel < 0 || open_folder(&workspace, host_path, e) < 0 ||
+	    merge(&workspace, record, parcel, listener, e) < 0)
+		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
 	return 0;
 }

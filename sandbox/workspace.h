@@ -25,11 +25,12 @@ must_check int workspace_send(struct workspace *workspace, struct record *record
 struct homecoming {
 	int signal_fd;
 	uint64_t timeout_ns;
-	void (*on_change)(void *context, enum change change, const char *path,
-			  const char *saved_as);
-	void *context;
+	struct change_listener listener;
 };
 
 /* Kills every command in the sandbox first. */
 must_check int workspace_return(struct workspace *workspace, struct record *record,
 				const struct homecoming *how, struct err *e);
+/* Brings any folder out as if it had been sent empty, and kills nothing. */
+must_check int workspace_fetch(struct record *record, const char *guest_path, const char *host_path,
+			       struct change_listener listener, struct err *e);

@@ -4,6 +4,8 @@ FUZZ_SECONDS ?= 600
 
 FUZZ_RIG := $(call sources,tests/fuzz/rig)
 FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sources,base)) $(B)/seccomp-filters.c
+FUZZ_OF_AGENT := $(call sources,parcel) $(addprefix sandbox/,agent_link.c merge.c git_guard.c git_config.c)
+FUZZ_PRODUCT += $(FUZZ_OF_AGENT)
 FUZZ_MEASURED := $(call sources,devices) $(addprefix base/,http.c fields.c) \
 	$(addprefix snapshot/,state_file.c visitor.c) api/dispatch.c \
 	$(addprefix vmm/,config.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)

@@ -18,8 +18,12 @@ $(B)/tests/stock/initrd: $(B)/wick-agent tests/guest/make-stock-guest \
 	$(call step,CPIO)
 	$(Q)tests/guest/make-stock-guest $(@D) $<
 
+$(B)/tests/pool-example: examples/pool.c $(B)/libwick.so $(B)/wick.pc | needs-test
+	$(call step,CC)
+	$(Q)$(CC) $(WARNINGS) -pthread -o $@ $< $$(PKG_CONFIG_PATH=$(B) pkg-config --cflags --libs wick)
+
 TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
-TEST_FILES += $(B)/tests/print-routes $(B)/tests/debian/index.json
+TEST_FILES += $(B)/tests/pool-example $(B)/tests/print-routes $(B)/tests/debian/index.json
 include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 
@@ -33,11 +37,12 @@ tool-test: all guest | needs-test
 	$(Q)$(PYTEST) tests/tools
 
 guest-test: $(TEST_FILES) | needs-test
-	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -m 'not soak and not host_root' tests/integration
-	$(Q)tools/kvm-host -- $(PYTEST) -m host_root tests/integration
+	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -n 2 -m 'not soak and not host_root' tests/integration
+	$(Q)tools/kvm-host -- $(PYTEST) -m 'host_root and not soak' tests/integration
 
 soak: $(TEST_FILES) $(B)/tests/pandas.tar | needs-test
-	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -m soak tests/integration
+	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -m 'soak and not host_root' tests/integration
+	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration
 
 # GUARD=WORD takes only those with that word in their name or file.
 .PHONY: guards

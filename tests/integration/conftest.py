@@ -78,7 +78,21 @@ def wick():
 @pytest.fixture
 def new_wick(tmp_path):
     """The same with an empty store, on a path that is too long for a socket's address."""
-    return Wick(tmp_path / ("a folder, with spaces " * 5) / "home")
+    wick = Wick(tmp_path / ("a folder, with spaces " * 5) / "home")
+    yield wick
+    wick.remove_sandboxes()
+
+
+@pytest.fixture
+def create(wick):
+    """Makes a sandbox in the shared store. All that the test made go with it."""
+    yield wick.create
+    wick.remove_sandboxes()
+
+
+@pytest.fixture
+def sandbox(create):
+    return create()
 
 
 @pytest.fixture

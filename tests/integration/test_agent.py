@@ -79,7 +79,7 @@ def test_nonsense_ends_only_its_own_connection(guest):
     for data in (
         struct.pack("<II", agent.START, 2**31),
         struct.pack("<II", 99, 0),
-        struct.pack("<II8xII8x", agent.START, 24, 2**32 - 1, 0),
+        struct.pack("<II8xII24x", agent.START, 40, 2**32 - 1, 0),
     ):
         connection = Connection(guest)
         connection.sync()

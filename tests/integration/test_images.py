@@ -1,11 +1,11 @@
 """wick run with imported images, templates and disks. tests/images/ has what needs no guest."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 from harness import BUILD, PATIENCE
 from harness.oci import Layout, Server, entry, symlink, tar
+from harness.wick import install_copy
 
 BUSYBOX = entry("busybox", Path("/bin/busybox").read_bytes(), mode=0o755)
 SHELL = tar(BUSYBOX, symlink("bin/sh", "/busybox"))
@@ -99,18 +99,14 @@ def test_a_running_sandbox_keeps_its_image(new_wick):
     assert run.stdout.readline()
     assert new_wick.json("df")["snapshots"]["count"] == 1
     new_wick.output("prune", "--all")
-    assert [usage["count"] for usage in new_wick.json("df").values()] == [1, 0, 0]
+    assert [usage["count"] for usage in new_wick.json("df").values()] == [1, 0, 0, 0]
     new_wick.output("image", "rm", "shell")
     assert int(run.communicate(b"\n", PATIENCE)[0]) == len(BUSYBOX[1])
     assert not new_wick.files()
 
 
 def test_a_failed_build_keeps_the_old_template_and_a_stale_one_is_rebuilt(new_wick, tmp_path):
-    (tmp_path / "guest").mkdir()
-    copy = shutil.copy(BUILD / "wick", tmp_path)
-    shutil.copy(BUILD / "guest/initrd", tmp_path / "guest")
-    for name in ("wick-vmm", "guest/vmlinux", "guest/base.ext4"):
-        (tmp_path / name).symlink_to(BUILD / name)
+    copy = install_copy(tmp_path)
     build = ["template", "build", "t"]
     new_wick.output(*build, "--setup=cat /proc/sys/kernel/random/uuid >/id", program=copy)
 

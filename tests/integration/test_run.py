@@ -1,20 +1,16 @@
 """wick run."""
 
-import ctypes
 import os
 import select
-import shutil
 import signal
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, wait_for
-from harness.monitor import read_reply, request_bytes
+from harness import PATIENCE, wait_for
+from harness.wick import children, install_copy
 
-PIDFD_GETFD = 438
 TEMPLATE = "built-in/1cpu-256mib-10240mib"
 
 
@@ -24,7 +20,9 @@ def steps(done):
 
 
 def monitor_of(process):
-    return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+    (keeper,) = children(process.pid)
+    (monitor,) = children(keeper)
+    return monitor
 
 
 def start_script(wick, script, *options):
@@ -132,6 +130,8 @@ def test_the_monitor_does_not_outlive_a_killed_wick(wick):
     monitor = os.pidfd_open(monitor_of(process))
     process.kill()
     assert select.select([monitor], [], [], PATIENCE)[0]
+    wait_for(lambda: not wick.processes(), "the keeper's end")
+    assert wick.json("ls") == []
     assert wick.files() == before
 
 
@@ -140,38 +140,6 @@ def test_a_killed_monitor_is_reported(wick):
     os.kill(monitor_of(process), signal.SIGKILL)
     assert process.wait(PATIENCE) == 125
     assert b"monitor ended without a word" in process.stderr.read()
-
-
-def borrow_api(process):
-    """The socket on which a wick process talks to its monitor: the one whose peer has no name."""
-    for link in Path(f"/proc/{process.pid}/fd").iterdir():
-        if link.is_socket():
-            pidfd = os.pidfd_open(process.pid)
-            api = socket.socket(
-                fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, pidfd, int(link.name), 0)
-            )
-            if not api.getpeername():
-                api.settimeout(PATIENCE)
-                return api
-            api.close()
-    raise AssertionError("wick has no socket pair")
-
-
-def test_streams_survive_vsock_resets(wick, tmp_path):
-    (tmp_path / "in").write_bytes(data := os.urandom(3 << 20))
-    with open(tmp_path / "in") as source:
-        process = wick.start("run", "cat", stdin=source)
-    output = process.stdout.read(1)
-    with borrow_api(process) as api:
-        for _ in range(3):
-            output += process.stdout.read(500_000)
-            files = {"snapshot_path": tmp_path / "s", "mem_file_path": tmp_path / "m"}
-            api.sendall(request_bytes("PATCH", "/vm", {"state": "Paused"}))
-            api.sendall(request_bytes("PUT", "/snapshot/create", files))
-            api.sendall(request_bytes("PATCH", "/vm", {"state": "Resumed"}))
-            assert [read_reply(api).status for _ in range(3)] == [204] * 3
-    assert output + process.stdout.read() == data
-    assert process.wait(PATIENCE) == 0
 
 
 def test_first_runs_share_one_build_and_later_ones_only_clone(new_wick):
@@ -183,12 +151,7 @@ def test_first_runs_share_one_build_and_later_ones_only_clone(new_wick):
 
 
 def test_a_damaged_stale_or_half_built_snapshot_is_rebuilt(new_wick, tmp_path):
-    copy = tmp_path / "wick"
-    (tmp_path / "guest").mkdir()
-    shutil.copy(BUILD / "wick", copy)
-    shutil.copy(BUILD / "guest/initrd", tmp_path / "guest")
-    for name in ("wick-vmm", "guest/vmlinux", "guest/base.ext4"):
-        (tmp_path / name).symlink_to(BUILD / name)
+    copy = install_copy(tmp_path)
 
     def is_rebuilt():
         return steps(new_wick("run", "--timings", "true", program=copy))[:2] == ["boot", "snapshot"]
@@ -224,6 +187,17 @@ def test_a_damaged_stale_or_half_built_snapshot_is_rebuilt(new_wick, tmp_path):
         (["run", "-w", "x", "true"], "--workdir 'x' is relative"),
         (["run", "-e", "=x", "true"], "--env '=x' has no name"),
         (["run", "--image=../a", "--template=b"], "give --image or --template"),
+        (["run", "--max-output", "1k", "true"], "--max-output '1k' is invalid; give a number"),
+        (["run", "--label", "a", "true"], "--label 'a' is invalid; give KEY=VALUE"),
+        (["run", "--workspace=/nonesuch", "true"], "open the workspace '/nonesuch': No such file"),
+        (["run", "--result=/nonesuch/r", "true"], "write --result '/nonesuch/r': No such file"),
+        (["create", "--name=../a"], "'../a' cannot name a sandbox"),
+        (["create", "--max-processes=0"], "--max-processes '0' is invalid"),
+        (["exec", "a", "true"], "there is no sandbox 'a'; see 'wick ls'"),
+        (["exec", "a", "-t", "sh"], "put options before the sandbox"),
+        (["pause", ".."], "there is no sandbox '..'"),
+        (["cp", "a", "./b:c"], "give one path as SANDBOX:PATH"),
+        (["audit", "--since=yesterday"], "--since 'yesterday' is invalid"),
         (["walk"], "unknown command 'walk'; see 'wick --help'"),
     ],
 )

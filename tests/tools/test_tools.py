@@ -108,3 +108,21 @@ socket.create_connection(("127.0.0.1", {outside_port})).recv(1)"""
 def test_the_emulated_host_times_out():
     done = run(ROOT / "tools/kvm-host", "--timeout", "1", "--", "sleep", "1000")
     assert (done.returncode, "raise --timeout" in done.stderr) == (124, True)
+
+
+def test_a_paused_sandbox_survives_a_reboot_and_a_running_one_a_power_cut(tmp_path):
+    def boot_and_run(script):
+        prelude = f"export WICK_HOME=/scratch/home PATH=$PATH:{ROOT}/build\n"
+        scratch = ["--scratch", tmp_path / "scratch"]
+        return run(ROOT / "tools/kvm-host", *scratch, "--", "sh", "-ec", prelude + script)
+
+    boot_and_run("""wick create --name=paused
+        wick exec paused sh -c 'echo ram >/dev/shm/a'
+        wick fork paused --name=running
+        wick exec running sh -c 'echo disk >/b; sync'
+        wick pause paused
+        busybox poweroff -fn""")
+    done = boot_and_run("""wick resume paused; wick exec paused cat /dev/shm/a
+        wick resume running; wick exec running cat /b""")
+    assert (done.returncode, done.stdout) == (0, "ram\ndisk\n"), done.stderr
+    assert done.stderr.count("has booted from its disk") == 1

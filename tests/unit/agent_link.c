@@ -104,7 +104,7 @@ START_TEST(command_runs_to_its_end)
 
 	assert_ok(tell(AGENT_ATTACHED, &(uint64_t){ 0 }, 8));
 	end_outputs();
-	assert_ok(tell(AGENT_EXITED, &(struct agent_exited){ 3, 0 }, 8));
+	assert_ok(tell(AGENT_EXITED, &(struct agent_exited){ 3, 0 }, 24));
 	ck_assert(host.has_exited && host.exited.exit_code == 3);
 	ck_assert_mem_eq(host.outputs[0].ring.bytes, "hi\n", 3);
 	agent_link_free(&host);
@@ -132,7 +132,7 @@ START_TEST(new_connection_loses_and_repeats_nothing)
 
 static const struct {
 	enum link_state state;
-	uint32_t type, len, words[4];
+	uint32_t type, len, words[6];
 	bool outputs_ended;
 } breaches[] = {
 	{ LINK_AWAITING_HELLO, AGENT_ATTACHED, 8, { AGENT_VERSION } },
@@ -147,10 +147,12 @@ static const struct {
 	{ LINK_UP, MESSAGE_STREAM_DATA, 16, { AGENT_STDOUT, 0, 1 } },
 	{ LINK_UP, MESSAGE_STREAM_ACK, 16, { AGENT_STDOUT } },
 	{ LINK_UP, MESSAGE_STREAM_ACK, 16, { AGENT_STDIN, 0, 1 } },
-	{ LINK_UP, AGENT_EXITED, 8 },
-	{ LINK_UP, AGENT_EXITED, 7, { 0 }, true },
-	{ LINK_UP, AGENT_EXITED, 8, { 256 }, true },
-	{ LINK_UP, AGENT_EXITED, 8, { 0, 128 }, true },
+	{ LINK_UP, AGENT_EXITED, 24 },
+	{ LINK_UP, AGENT_EXITED, 23, { 0 }, true },
+	{ LINK_UP, AGENT_EXITED, 24, { 256 }, true },
+	{ LINK_UP, AGENT_EXITED, 24, { 0, 128 }, true },
+	{ LINK_UP, AGENT_EXITED, 24, { 1, 0, AGENT_LIMITS }, true },
+	{ LINK_UP, AGENT_EXITED, 24, { [5] = UINT32_MAX }, true },
 };
 
 START_TEST(bad_message_is_a_breach)

@@ -4,9 +4,9 @@ import ctypes
 import struct
 from dataclasses import dataclass
 
-_xxh64 = ctypes.CDLL("libxxhash.so.0").XXH64
-_xxh64.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
-_xxh64.restype = ctypes.c_uint64
+xxh64 = ctypes.CDLL("libxxhash.so.0").XXH64
+xxh64.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
+xxh64.restype = ctypes.c_uint64
 
 HEADER = struct.Struct("<8sIIQ")
 CPUID_ENTRY = struct.Struct("<10I")
@@ -40,7 +40,7 @@ class StateFile:
             struct.pack("<4sI", tag.encode(), len(data)) + data for tag, data in self.sections
         )
         header = HEADER.pack(b"WICKSNAP", self.version, self.machine, len(body))
-        checksum = _xxh64(body, len(body), _xxh64(header, len(header), 0))
+        checksum = xxh64(body, len(body), xxh64(header, len(header), 0))
         return header + struct.pack("<Q", checksum) + body
 
 

@@ -1,10 +1,72 @@
 """The wick command, with a store of its own."""
 
+import contextlib
 import json
 import os
+import shutil
+import signal
 import subprocess
+from pathlib import Path
 
-from . import PATIENCE, WICK
+from . import BUILD, PATIENCE, WICK, wait_for
+
+COUNT_COMMANDS = "cat /sys/fs/cgroup/wick/*/cgroup.events | grep -c 'populated 1'"
+
+
+def install_copy(folder):
+    """Wick's files in another folder, where a test may change the initrd or drop a link."""
+    (folder / "guest").mkdir(parents=True)
+    for name in ("wick", "wick-keeper", "guest/initrd"):
+        shutil.copy(BUILD / name, folder / name)
+    for name in ("wick-vmm", "guest/vmlinux", "guest/base.ext4"):
+        (folder / name).symlink_to(BUILD / name)
+    return folder / "wick"
+
+
+def children(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+class Sandbox:
+    def __init__(self, wick, name):
+        self.wick, self.id = wick, name
+        self.folder = wick.home / "sandboxes" / name
+
+    def __call__(self, verb, *options):
+        return self.wick.output(verb, *options, self.id)
+
+    def sh(self, script, *options, input=b""):
+        return self.wick.output("exec", *options, self.id, "sh", "-c", script, input=input)
+
+    def start(self, script, *options):
+        """Returns once the script has printed a line."""
+        process = self.wick.start("exec", *options, self.id, "sh", "-c", script, bufsize=0)
+        assert process.stdout.readline(), process.stderr.read()
+        return process
+
+    def await_commands(self, count):
+        """Waits until so many others still have a process."""
+        wait_for(lambda: int(self.sh(COUNT_COMMANDS)) == count + 1, f"{count} commands")
+
+    def copy(self, verb="fork", *options):
+        return Sandbox(self.wick, self(verb, *options))
+
+    @property
+    def state(self):
+        return {item["id"]: item["state"] for item in self.wick.json("ls")}.get(self.id)
+
+    @property
+    def record(self):
+        return json.loads((self.folder / "sandbox.json").read_text())
+
+    @property
+    def keeper(self):
+        return next(pid for pid, folder in self.wick.keepers().items() if folder == self.folder)
+
+    def kill_keeper(self, number=signal.SIGKILL):
+        pid = self.keeper
+        os.kill(pid, number)
+        wait_for(lambda: pid not in self.wick.keepers(), "the keeper's end")
 
 
 class Wick:
@@ -37,9 +99,38 @@ class Wick:
     def json(self, *arguments):
         return json.loads(self.output(*arguments, "--json"))
 
+    def create(self, *options):
+        return Sandbox(self, self.output("create", *options))
+
+    def audit(self, *arguments):
+        return [json.loads(line) for line in self.output("audit", *arguments).splitlines()]
+
+    def processes(self):
+        """Those that have a file of this store open: their names, and what descriptor 3 is."""
+        found = {}
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                name = (process / "comm").read_text().strip()
+                links = (process / "fd").iterdir() if name.startswith("wick") else ()
+                if any(Path(os.readlink(link)).is_relative_to(self.home) for link in links):
+                    found[int(process.name)] = (name, Path(os.readlink(process / "fd/3")))
+        return found
+
+    def keepers(self):
+        processes = self.processes().items()
+        return {
+            pid: path for pid, (name, path) in processes if name == "wick-keeper" and path.is_dir()
+        }
+
+    def remove_sandboxes(self):
+        if names := [path.name for path in self.home.glob("sandboxes/*")]:
+            self.output("rm", *names)
+
     def files(self):
-        """Those of the store, with their times. The lock file is always empty."""
-        found = (p for p in self.home.rglob("*") if p.parent != self.home)
+        """Those of the store, with their times, but for the empty lock and the audit trail."""
+        found = (
+            p for p in self.home.rglob("*") if p.parent not in (self.home, self.home / "audit")
+        )
         return {path: path.is_dir() or path.stat().st_mtime_ns for path in found}
 
     def refusal(self, *arguments, **options):
