@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import IMAGE, receive_exactly, wait_for
+from harness import IMAGE, VMM, receive_exactly, wait_for
 
 MIB = 1 << 20
 each_engine = pytest.mark.parametrize("engine", ["Sync", "Async"])
@@ -80,6 +80,31 @@ def test_layers_keep_each_generations_writes_and_leave_the_base_alone(new_monito
     assert child.start().sh("cat /etc/hosts; tail -n1 /parent").split() == ["changed", "50000"]
     assert IMAGE.stat().st_mtime_ns == before
     assert parent.layers[-1].stat().st_blocks * 512 < 2 * MIB
+
+
+def test_merged_layers_stand_in_for_their_parts(new_monitor):
+    vm = new_monitor()
+    base, layers = image(vm, "base", b"b" * 4096 * 4), []
+    scripts = ["put 1 0; put 1 1", "put 2 1; blkdiscard -o 8192 -l 4096 /dev/vdb", "put 3 3"]
+    put = "put() { yes $1 | tr -d '\\n' | dd of=/dev/vdb bs=4k seek=$2 count=1 iflag=fullblock; }"
+    vm.add_drive("d", base)
+    vm.configure().start()
+    for script in scripts:
+        layers.append(image(vm, f"layer{len(layers)}", b""))
+        vm.put("/drives/d", method="PATCH", drive_id="d", path_on_host=base, layers=layers)
+        vm.sh(f"{put}; {script}; sync")
+
+    def merge(*files):
+        return subprocess.run([VMM, "--merge-layers", *files], capture_output=True, text=True)
+
+    merged = image(vm, "merged", b"")
+    assert "was not made on what lies below it" in merge(merged, layers[0], layers[2]).stderr
+    assert "not a Wick disk layer" in merge(merged, base).stderr
+    assert "is not empty" in merge(base, layers[0]).stderr
+    assert merge(merged, *layers[:2]).returncode == 0
+    vm.put("/drives/d", method="PATCH", drive_id="d", path_on_host=base, layers=[merged, layers[2]])
+    read = "dd if=/dev/vdb bs=4k iflag=direct 2>&- | tr '\\0' 0 | tr -s 0-9b"
+    assert vm.sh(read) == "1203"
 
 
 def test_a_wrong_chain_is_refused_and_left_as_it_was(vm, new_monitor):
