@@ -131,7 +131,7 @@ void groups_kill_all(void)
 
 	for (const char *name; (name = listing_next(all));) {
 		scoped_fd folder = open_file(listing_fd(all), name, O_PATH | O_DIRECTORY);
-		scoped_fd events = open_file(folder, "cgroup.events", O_RDONLY);
+		scoped_fd events = folder < 0 ? -1 : open_file(folder, "cgroup.events", O_RDONLY);
 
 		while (number_in(events, "populated ")) {
 			set(folder, "cgroup.kill", "1");

@@ -1,6 +1,7 @@
 #include "api/snapshot_routes.h"
 
 #include "vmm/snapshot.h"
+#include "vmm/working_set.h"
 
 /* Firecracker times each of these in two threads. Here there is one. */
 #define RECORD_LATENCY(name, start)                                                \
@@ -47,6 +48,34 @@ int put_snapshot_create(struct call *call)
 	return 0;
 }
 
+int put_snapshot_fork(struct call *call)
+{
+	uint64_t paused_ns;
+
+	if (snapshot_fork(call->vmm, call->body, call->passed, &paused_ns, &call->e) < 0)
+		return -1;
+	call->result = json_pack("{sI}", "paused_us", (json_int_t)(paused_ns / 1000));
+	return 0;
+}
+
+struct working_set_request {
+	char *working_set_path;
+};
+
+const struct schema working_set_schema = {
+	sizeof(struct working_set_request),
+	FIELDS(FIELD(working_set_request, working_set_path, FIELD_STRING, .required = true,
+		     .max = FIELD_PATH_MAX)),
+};
+
+int put_working_set(struct call *call)
+{
+	const struct working_set_request *request = call->body;
+
+	return working_set_write(call->vmm->machine, request->working_set_path, call->passed,
+				 &call->e);
+}
+
 /* Tells a manager whether to discard the snapshot or to look at the host. */
 static int restore_failed(struct call *call)
 {
@@ -62,9 +91,7 @@ static int restore_failed(struct call *call)
 
 int put_snapshot_prepare(struct call *call)
 {
-	const struct snapshot_prepare *prepare = call->body;
-
-	if (snapshot_prepare(call->vmm, prepare->snapshot_path, call->passed, &call->e) < 0)
+	if (snapshot_prepare(call->vmm, call->body, call->passed, &call->e) < 0)
 		return restore_failed(call);
 	return 0;
 }
@@ -76,7 +103,11 @@ int put_snapshot_load(struct call *call)
 
 	if (!load->snapshot_path && call->vmm->state != VMM_PREPARED)
 		return fail(&call->e, "missing field 'snapshot_path'; add it");
-	if (!load->mem_backend == !load->mem_file_path)
+	if (call->vmm->is_restored && (load->snapshot_path || load->mem_backend ||
+				       load->mem_file_path || load->parents.count))
+		return fail(&call->e,
+			    "the state and the memory have been prepared; leave their files out");
+	if (!call->vmm->is_restored && !load->mem_backend == !load->mem_file_path)
 		return fail(&call->e, "give exactly one of mem_backend and mem_file_path");
 	call->deprecated = load->mem_file_path || load->enable_diff_snapshots;
 	if (snapshot_load(call->vmm, load, call->passed, &call->e) == 0) {

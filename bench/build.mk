@@ -1,11 +1,33 @@
-$(B)/bench/bench: $(call objects,$(call sources,bench sandbox)) $(BASE)
-	$(call link,-ljansson -lxxhash)
+$(B)/bench/bench: $(call objects,$(call sources,bench) $(SANDBOX)) $(B)/libwick.a $(BASE)
+	$(call link,$(SANDBOX_LIBRARIES))
 
-# CLOCK=real measures by the wall clock, on this machine's KVM if it has a usable one.
-BENCH_HOST := $(if $(filter real,$(CLOCK)),tools/with-kvm,tools/kvm-host --counted)
+$(B)/bench/streamer: $(call objects,bench/guest/streamer.c) $(BASE)
+	$(call link)
 
-bench: all guest $(B)/tests/probe.ext4 $(B)/bench/bench
-	$(Q)$(BENCH_HOST) --memory 8192 -- bench/run timings $(or $(CLOCK),counted) $(FIRECRACKER)
+$(B)/bench/image.ext4: $(B)/tests/probe $(B)/bench/streamer tools/make-image | needs-guest
+	$(call step,MKFS)
+	$(Q)tools/make-image 128M $@ $(filter-out tools/%,$^)
+
+# A jailer copies its monitor, so this is as small as it would be shipped.
+$(B)/bench/wick-vmm: $(B)/wick-vmm
+	$(call step,STRIP)
+	$(Q)strip -o $@ $<
+
+BENCH_FILES := all guest $(B)/bench/wick-vmm $(B)/bench/bench $(B)/bench/image.ext4
+RESULTS := $(B)/bench/results
+run_timings = $(1) --memory 8192 --rw $(RESULTS) -- bench/run timings $(2) '$(ROWS)' $(FIRECRACKER) $(JAILER)
+
+# By the wall clock and, without usable KVM, by the counted one too. CLOCK=real or CLOCK=counted
+# chooses one, and ROWS=WORDS the rows that have those words.
+bench: $(BENCH_FILES) | needs-test
+	$(Q)mkdir -p $(RESULTS)
+ifneq ($(CLOCK),counted)
+	$(Q)$(call run_timings,tools/with-kvm,real)
+endif
+ifneq ($(CLOCK),real)
+	$(Q)[ -z '$(CLOCK)' ] && $(B)/wick doctor | grep -q '^ok *KVM' || \
+		$(call run_timings,tools/kvm-host --counted,counted)
+endif
 
 $(B)/bench/jail: $(call objects,$(call sources,bench/jail)) $(BASE)
 	$(call link)
@@ -15,5 +37,6 @@ bench-jail: all $(B)/bench/jail
 	$(Q)tools/kvm-host --counted -- bench/jail/run
 
 .PHONY: bench-limiters
-bench-limiters: all guest $(B)/tests/probe.ext4 $(B)/bench/bench | needs-test
-	$(Q)$(BENCH_HOST) -- bench/run limiters $(or $(CLOCK),counted) $(FIRECRACKER)
+bench-limiters: $(BENCH_FILES) | needs-test
+	$(Q)$(if $(filter real,$(CLOCK)),tools/with-kvm,tools/kvm-host --counted) -- \
+		bench/run limiters $(or $(CLOCK),counted) '' $(FIRECRACKER)

@@ -10,15 +10,24 @@
 #include "base/fd.h"
 #include "sandbox/agent_link.h"
 
-#define API_SOCKET "api.sock"
-#define VSOCK_SOCKET "vsock.sock"
 #define KERNEL_ARGS                                                                        \
 	"reboot=k panic=-1 quiet 8250.nr_uarts=0 swiotlb=noforce i8042.noaux i8042.nomux " \
 	"i8042.nopnp i8042.dumbkbd"
 #define PATIENCE_MS 120000
 #define SETTLE_US 100000
+#define BOOT_SETTLE_US 500000 /* the kernel finishes booting in the background */
 
-static void await(int fd)
+double ms_since(uint64_t began)
+{
+	return (double)(monotonic_ns() - began) / NS_PER_MS;
+}
+
+void settle(void)
+{
+	usleep(SETTLE_US);
+}
+
+void await_ready(int fd)
 {
 	if (poll(&(struct pollfd){ fd, POLLIN }, 1, PATIENCE_MS) != 1)
 		errx(1, "the monitor or its guest has gone quiet");
@@ -43,23 +52,32 @@ void spawn(struct monitor *monitor, char *const *arguments)
 	monitor->output_fd = output[0];
 }
 
-void launch(struct monitor *monitor, const char *program)
+void launch_as(struct monitor *monitor, char *const *arguments, const char *folder)
 {
 	/* Kept for good, as closing one waits for a grace period. */
 	static int folder_events = -1;
+	scoped_heap char *path = xasprintf("%s/" API_SOCKET, folder);
 	char events[4096];
 	struct err e;
 
-	if (folder_events < 0) {
+	if (folder_events < 0)
 		folder_events = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-		inotify_add_watch(folder_events, ".", IN_CREATE);
+	inotify_add_watch(folder_events, folder, IN_CREATE);
+	spawn(monitor, arguments);
+	while ((monitor->api_fd = unix_connect(path, &e)) < 0) {
+		if (e.errnum == ECONNREFUSED) { /* it is bound, and about to listen */
+			usleep(10);
+			continue;
+		}
+		await_ready(folder_events);
+		(void)!read(folder_events, events, sizeof(events));
 	}
-	while (read(folder_events, events, sizeof(events)) > 0)
-		continue;
-	spawn(monitor, (char *[]){ (char *)program, "--api-sock", API_SOCKET, NULL });
-	await(folder_events);
-	while ((monitor->api_fd = unix_connect(API_SOCKET, &e)) < 0)
-		usleep(10); /* it is bound, and about to listen */
+}
+
+void launch(struct monitor *monitor, const struct program *program)
+{
+	launch_as(monitor, (char *[]){ (char *)program->monitor, "--api-sock", API_SOCKET, NULL },
+		  ".");
 }
 
 void retire(struct monitor *monitor)
@@ -67,7 +85,7 @@ void retire(struct monitor *monitor)
 	monitor_stop(monitor);
 	unlink(API_SOCKET);
 	unlink(VSOCK_SOCKET);
-	usleep(SETTLE_US);
+	settle();
 }
 
 void call(struct monitor *monitor, const char *method, const char *path, json_t *body)
@@ -87,7 +105,8 @@ void configure(struct monitor *monitor, struct guest guest)
 	};
 
 	call(monitor, "PUT", "/machine-config",
-	     json_pack("{si si}", "vcpu_count", 1, "mem_size_mib", guest.memory_mib));
+	     json_pack("{si si sb}", "vcpu_count", 1, "mem_size_mib", guest.memory_mib,
+		       "track_dirty_pages", guest.tracks_dirty_pages));
 	call(monitor, "PUT", "/boot-source",
 	     json_pack("{ss ss* ss}", "kernel_image_path", "guest/vmlinux", "initrd_path",
 		       guest.init == INIT_AGENT ? "guest/initrd" : NULL, "boot_args",
@@ -104,32 +123,64 @@ void start(struct monitor *monitor)
 	call(monitor, "PUT", "/actions", json_pack("{ss}", "action_type", "InstanceStart"));
 }
 
-void save(struct monitor *monitor)
+void set_state(struct monitor *monitor, const char *state)
 {
+	call(monitor, "PATCH", "/vm", json_pack("{ss}", "state", state));
+}
+
+json_t *load_request(bool prefaults)
+{
+	return json_pack("{ss s{ss ss} sb ss*}", "snapshot_path", "state", "mem_backend",
+			 "backend_type", "File", "backend_path", "memory", "resume_vm", true,
+			 "working_set_path", prefaults ? "working-set" : NULL);
+}
+
+static void record_working_set(const struct program *program)
+{
+	json_t *request = load_request(false);
+	struct monitor monitor;
+
+	json_object_set_new(request, "record_working_set", json_true());
+	launch(&monitor, program);
+	call(&monitor, "PUT", "/snapshot/load", request);
+	run_echo(VSOCK_SOCKET);
+	set_state(&monitor, "Paused");
+	call(&monitor, "PUT", "/snapshot/working-set",
+	     json_pack("{ss}", "working_set_path", "working-set"));
+	retire(&monitor);
+}
+
+void take_snapshot(const struct program *program, struct guest guest)
+{
+	struct monitor monitor;
+
+	launch(&monitor, program);
+	configure(&monitor, guest);
+	start(&monitor);
+	if (guest.init == INIT_AGENT)
+		run_echo(VSOCK_SOCKET);
+	else
+		await_init(&monitor);
+	usleep(guest.init == INIT_AGENT ? BOOT_SETTLE_US : SETTLE_US);
 	unlink("state");
 	unlink("memory");
-	call(monitor, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"));
-	call(monitor, "PUT", "/snapshot/create",
+	set_state(&monitor, "Paused");
+	call(&monitor, "PUT", "/snapshot/create",
 	     json_pack("{ss ss}", "snapshot_path", "state", "mem_file_path", "memory"));
+	retire(&monitor);
+	if (program->is_wick && guest.init == INIT_AGENT)
+		record_working_set(program);
 }
 
-void load(struct monitor *monitor, bool is_prepared)
-{
-	call(monitor, "PUT", "/snapshot/load",
-	     json_pack("{ss* s{ss ss} sb}", "snapshot_path", is_prepared ? NULL : "state",
-		       "mem_backend", "backend_type", "File", "backend_path", "memory", "resume_vm",
-		       true));
-}
-
-static uint64_t await_byte_from(struct monitor *monitor, uint8_t lowest)
+static uint64_t await_byte_from(int fd, uint8_t lowest)
 {
 	scoped_buffer log = { 0 };
 
 	for (;;) {
-		await(monitor->output_fd);
+		await_ready(fd);
 
 		uint64_t now = monotonic_ns();
-		ssize_t len = read(monitor->output_fd, buffer_reserve(&log, PIPE_BUF), PIPE_BUF);
+		ssize_t len = read(fd, buffer_reserve(&log, PIPE_BUF), PIPE_BUF);
 
 		if (len <= 0)
 			errx(1, "the monitor ended early, saying: %.*s", (int)log.len, log.bytes);
@@ -142,39 +193,46 @@ static uint64_t await_byte_from(struct monitor *monitor, uint8_t lowest)
 
 uint64_t await_init(struct monitor *monitor)
 {
-	return await_byte_from(monitor, 0x80); /* log lines are ASCII */
+	return await_byte_from(monitor->output_fd, 0x80); /* log lines are ASCII */
 }
 
-uint64_t await_any_output(struct monitor *monitor)
+uint64_t await_any_output(int fd)
 {
-	return await_byte_from(monitor, 0);
+	return await_byte_from(fd, 0);
 }
 
-uint64_t run_echo(void)
+uint64_t run_in_guest(const char *vsock_path, char *const *arguments, struct buffer *output)
 {
-	const struct command_spec echo = { (char *[]){ "echo", "hello", NULL },
-					   (char *[]){ "PATH=/bin", NULL } };
+	const struct command_spec command = { arguments, (char *[]){ "PATH=/bin", NULL } };
 	struct agent_link link;
 	uint64_t first_output = 0;
 	struct err e;
 
-	if (agent_link_init(&link, &echo, (struct agent_window){ 0 }, &e) < 0)
+	if (agent_link_init(&link, &command, (struct agent_window){ 0 }, &e) < 0)
 		errx(1, "%s", e.text);
 	link.input.ended = true;
 	for (bool is_first_try = true; !link.has_exited; is_first_try = false) {
 		if (link.state == LINK_DOWN && !is_first_try)
 			usleep(5000); /* the guest is still booting */
 		if (link.state == LINK_DOWN)
-			agent_link_connect(&link, VSOCK_SOCKET);
+			agent_link_connect(&link, vsock_path);
 		agent_link_send(&link);
-		await(link.fd);
+		await_ready(link.fd);
 		if (agent_link_receive(&link, &e) < 0)
 			errx(1, "%s", e.text);
 		if (!first_output && ring_used(&link.outputs[0].ring))
 			first_output = monotonic_ns();
 	}
+	if (!first_output || link.exited.exit_code || link.exited.signal)
+		errx(1, "%s failed: %.*s", arguments[0], (int)ring_used(&link.outputs[1].ring),
+		     (char *)link.outputs[1].ring.bytes);
+	if (output)
+		buffer_append(output, link.outputs[0].ring.bytes, ring_used(&link.outputs[0].ring));
 	agent_link_free(&link);
-	if (!first_output)
-		errx(1, "echo printed nothing");
 	return first_output;
+}
+
+uint64_t run_echo(const char *vsock_path)
+{
+	return run_in_guest(vsock_path, (char *[]){ "echo", "hello", NULL }, NULL);
 }

@@ -1,159 +1,66 @@
-/* Times boot and restore as a client sees them, for Wick and perhaps a peer. */
+/* Measures Wick, and perhaps a peer, as a client sees them. */
 #include <err.h>
 #include <sched.h>
 #include <stdio.h>
-#include <sys/wait.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "bench/driver.h"
+#include "bench/rows.h"
 
-#define SAMPLES 15
-#define WICK "./wick-vmm"
+#define SAMPLES 21
+#define SLOW_SAMPLES 5
 
-enum {
-	SAVES_FIRST = 1, /* otherwise it uses the snapshot of the row above */
-	PREPARED = 2,
-	WICK_ONLY = 4,
-};
-
-struct row {
-	const char *name;
-	uint64_t (*sample)(const char *program, const struct row *row);
-	struct guest guest;
-	unsigned flags;
-};
-
-/* Lets the monitor finish starting, so that none of that falls into the measured span. */
-static void launch_and_settle(struct monitor *monitor, const char *program)
-{
-	launch(monitor, program);
-	call(monitor, "GET", "/", NULL);
-	usleep(20000);
-}
-
-static uint64_t cold_boot(const char *program, const struct row *row)
-{
-	struct monitor monitor;
-
-	launch_and_settle(&monitor, program);
-	configure(&monitor, row->guest);
-
-	uint64_t began = monotonic_ns();
-	start(&monitor);
-	uint64_t ended = await_init(&monitor);
-
-	retire(&monitor);
-	return ended - began;
-}
-
-static uint64_t time_load(const char *program, const struct row *row, bool until_output)
-{
-	struct monitor monitor;
-
-	launch_and_settle(&monitor, program);
-	if (row->flags & PREPARED) {
-		call(&monitor, "PUT", "/snapshot/prepare",
-		     json_pack("{ss}", "snapshot_path", "state"));
-		usleep(20000);
-	}
-
-	uint64_t began = monotonic_ns();
-	load(&monitor, row->flags & PREPARED);
-	uint64_t ended = until_output ? await_init(&monitor) : monotonic_ns();
-
-	retire(&monitor);
-	return ended - began;
-}
-
-static uint64_t load_to_reply(const char *program, const struct row *row)
-{
-	return time_load(program, row, false);
-}
-
-static uint64_t load_to_output(const char *program, const struct row *row)
-{
-	return time_load(program, row, true);
-}
-
-static uint64_t prepare(const char *program, const struct row *row)
-{
-	struct monitor monitor;
-
-	launch_and_settle(&monitor, program);
-
-	uint64_t began = monotonic_ns();
-	call(&monitor, "PUT", "/snapshot/prepare", json_pack("{ss}", "snapshot_path", "state"));
-	uint64_t ended = monotonic_ns();
-
-	retire(&monitor);
-	return ended - began;
-}
-
-static uint64_t start_to_output(const char *program, const struct row *row)
-{
-	struct monitor monitor;
-	uint64_t began = monotonic_ns();
-
-	launch(&monitor, program);
-	load(&monitor, false);
-	uint64_t ended = run_echo();
-
-	retire(&monitor);
-	return ended - began;
-}
-
-static uint64_t wick_run(const char *program, const struct row *row)
-{
-	struct monitor wick;
-	uint64_t began = monotonic_ns();
-	int status = 1;
-
-	spawn(&wick, (char *[]){ "./wick", "run", "--memory", "128", "--", "echo", "hello", NULL });
-	uint64_t ended = await_any_output(&wick);
-
-	if (waitpid(wick.pid, &status, 0) < 0 || status != 0)
-		errx(1, "wick run failed");
-	wick.pid = 0;
-	retire(&wick);
-	return ended - began;
-}
-
-#define REPLY "Load request to reply, vCPU released"
+#define RELEASED "Load request to vCPU released"
 #define EXECUTED "Load request to guest has executed"
-#define PROCESS_RAN "Load request to guest process has run"
+#define AGENT(mib) { mib, INIT_AGENT }
+#define TALKER(mib) { mib, INIT_TTY_WRITER }
 
 static const struct row rows[] = {
-	{ "Cold boot, InstanceStart to init", cold_boot, { 128, INIT_PORT_WRITER } },
-	{ REPLY, load_to_reply, { 128, INIT_TTY_WRITER }, SAVES_FIRST },
-	{ EXECUTED, load_to_output, { 128 } },
-	{ "  the same, prepared", load_to_output, { 128 }, PREPARED | WICK_ONLY },
-	{ "  preparing", prepare, { 128 }, WICK_ONLY },
-	{ PROCESS_RAN, load_to_output, { 128, INIT_PORT_WRITER }, SAVES_FIRST },
-	{ REPLY, load_to_reply, { 2048, INIT_TTY_WRITER }, SAVES_FIRST },
-	{ EXECUTED, load_to_output, { 2048 } },
-	{ PROCESS_RAN, load_to_output, { 2048, INIT_PORT_WRITER }, SAVES_FIRST },
-	{ "Monitor start to first output of echo",
-	  start_to_output,
-	  { 128, INIT_AGENT },
-	  SAVES_FIRST },
-	{ "wick run start to first output of echo", wick_run, { 128 }, WICK_ONLY },
+	{ "Process start to first API reply", "ms", time_first_reply },
+	{ "Cold boot, InstanceStart to init",
+	  "ms",
+	  time_cold_boot,
+	  { 128, INIT_PORT_WRITER },
+	  IS_SLOW },
+	{ RELEASED, "ms", time_load, TALKER(128), NEW_SNAPSHOT },
+	{ RELEASED ", prepared", "ms", time_load, TALKER(128), PREPARED | WICK_ONLY },
+	{ "Preparing for that", "ms", time_prepare, TALKER(128), WICK_ONLY },
+	{ EXECUTED, "ms", time_guest_byte, TALKER(128) },
+	{ RELEASED ", 4 GiB", "ms", time_load, TALKER(4096), NEW_SNAPSHOT },
+	{ "Process start to first output", "ms", time_start_to_echo, AGENT(128),
+	  NEW_SNAPSHOT | PREFAULTS },
+	{ "Process start to first output, no working set", "ms", time_start_to_echo, AGENT(128),
+	  WICK_ONLY },
+	{ "Jailer start to first output", "ms", time_jail_to_echo, AGENT(128),
+	  PREFAULTS | NEEDS_ROOT },
+	{ "Prepared, jailed shell: request to first output", "ms", time_jail_to_echo, AGENT(128),
+	  PREPARED | PREFAULTS | NEEDS_ROOT | WICK_ONLY },
+	{ "Preparing that shell, from the jailer's start", "ms", time_shell, AGENT(128),
+	  PREPARED | PREFAULTS | NEEDS_ROOT | WICK_ONLY },
+	{ "Monitor's private memory", "KiB", measure_private_memory, AGENT(128), IS_SLOW },
+	{ "Host memory for each of 256 idle clones", "MiB", measure_clone_memory, AGENT(128),
+	  ONCE },
+	{ "First output beside 256 idle clones, over alone", "x", measure_crowded_start, AGENT(128),
+	  ONCE },
+	{ "wick run start to first output", "ms", time_wick_run, .flags = WICK_ONLY },
+	{ "Claim from a warm pool", "ms", time_claim, .flags = WICK_ONLY },
+	{ "Claim to first output", "ms", time_claim_to_echo, .flags = WICK_ONLY },
+	{ "Fork of 1 GiB with 16 MiB dirty: the pause", "ms", time_fork_pause, AGENT(1024),
+	  IS_SLOW },
+	{ "Fork of 1 GiB with 16 MiB dirty: all of it", "ms", time_fork, AGENT(1024),
+	  IS_SLOW | WICK_ONLY },
+	{ "Block, 4 KiB random reads", "MB/s", measure_disk, AGENT(128), IS_SLOW, "seek 4096 2" },
+	{ "Block, 1 MiB sequential reads", "MB/s", measure_disk, AGENT(128), IS_SLOW,
+	  "read 1048576 16" },
+	{ "Block, 1 MiB sequential writes", "MB/s", measure_disk, AGENT(128), IS_SLOW,
+	  "write 1048576 16" },
+	{ "TCP from the guest", "MB/s", measure_tcp, AGENT(128), IS_SLOW | NEEDS_ROOT,
+	  "send 131072 8" },
+	{ "TCP to the guest", "MB/s", measure_tcp, AGENT(128), IS_SLOW | NEEDS_ROOT,
+	  "receive 131072 8" },
+	{ "vsock from the guest", "MB/s", measure_vsock, AGENT(128), IS_SLOW, "send 131072 8" },
+	{ "vsock to the guest", "MB/s", measure_vsock, AGENT(128), IS_SLOW, "receive 131072 8" },
 };
-
-static void take_snapshot(const char *program, struct guest guest)
-{
-	struct monitor monitor;
-
-	launch(&monitor, program);
-	configure(&monitor, guest);
-	start(&monitor);
-	if (guest.init == INIT_AGENT)
-		run_echo();
-	else
-		await_init(&monitor);
-	usleep(50000); /* the kernel finishes booting in the background */
-	save(&monitor);
-	retire(&monitor);
-}
 
 static int compare(const void *a, const void *b)
 {
@@ -161,52 +68,116 @@ static int compare(const void *a, const void *b)
 	       (*(const double *)a < *(const double *)b);
 }
 
-struct summary {
-	double median, worst;
-};
-
-static struct summary measure(const char *program, const struct row *row)
+/* The 99th percentile, by rank, is the worst of fewer than 100: for a rate, the lowest. */
+static json_t *measure(const struct program *program, const struct row *row)
 {
-	double ms[SAMPLES];
+	const size_t usual = row->flags & ONCE ? 1 : row->flags & IS_SLOW ? SLOW_SAMPLES : SAMPLES;
+	const size_t count = min_u64(usual,
+				     strtoul(getenv("BENCH_SAMPLES") ?: "0", NULL, 10) ?: usual);
+	const bool is_rate = strchr(row->unit, '/');
+	double samples[SAMPLES];
 
-	if (row->flags & SAVES_FIRST)
-		take_snapshot(program, row->guest);
-	row->sample(program, row); /* fills the caches */
-	for (size_t i = 0; i < SAMPLES; i++)
-		ms[i] = (double)row->sample(program, row) / NS_PER_MS;
-	qsort(ms, SAMPLES, sizeof(ms[0]), compare);
-	return (struct summary){ ms[SAMPLES / 2], ms[SAMPLES - 1] };
+	if (!(row->flags & ONCE))
+		row->sample(program, row); /* fills the caches */
+	for (size_t i = 0; i < count; i++)
+		samples[i] = row->sample(program, row);
+	qsort(samples, count, sizeof(samples[0]), compare);
+	return json_pack("{sf sf si}", "p50", samples[count / 2], "p99",
+			 samples[is_rate ? 0 : count - 1], "samples", (int)count);
+}
+
+/* @words are alternatives, with '|' between them. */
+static bool matches(const char *name, const char *words)
+{
+	scoped_heap char *copy = xstrdup(words);
+
+	for (char *rest = copy; rest;) {
+		if (strcasestr(name, strsep(&rest, "|")))
+			return true;
+	}
+	return false;
+}
+
+static bool is_wanted(const struct program *program, const struct row *row, const char *words)
+{
+	if (!matches(row->name, words) || (!program->is_wick && (row->flags & WICK_ONLY)))
+		return false;
+	if ((row->flags & NEEDS_ROOT) && geteuid() != 0) {
+		warnx("'%s' is left out, since it needs root", row->name);
+		return false;
+	}
+	return row->sample != time_jail_to_echo || access(program->jailer, X_OK) == 0;
+}
+
+static double figure(json_t *result, const char *program, const char *key)
+{
+	return json_real_value(json_object_get(json_object_get(result, program), key));
+}
+
+static void print(json_t *result, const struct row *row)
+{
+	const double ours = figure(result, "wick", "p50"), theirs = figure(result, "peer", "p50");
+
+	printf("%-48s %-4s %9.2f %9.2f", row->name, row->unit, ours, figure(result, "wick", "p99"));
+	if (theirs > 0) {
+		printf(" %11.2f %9.2f %6.2f", theirs, figure(result, "peer", "p99"), ours / theirs);
+		json_object_set_new(result, "ratio", json_real(ours / theirs));
+	}
+	printf("\n");
+}
+
+static void measure_all(const struct program *program, json_t *results, const char *words)
+{
+	const struct row *due_snapshot = NULL;
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		const struct row *row = &rows[i];
+		json_t *result = json_array_get(results, i);
+
+		if (row->flags & NEW_SNAPSHOT)
+			due_snapshot = row;
+		if (!is_wanted(program, row, words))
+			continue;
+		if (due_snapshot)
+			take_snapshot(program, due_snapshot->guest);
+		due_snapshot = NULL;
+		json_object_set_new(result, program->is_wick ? "wick" : "peer",
+				    measure(program, row));
+		if (program->is_wick)
+			print(result, row);
+		else
+			warnx("Firecracker: %s: %.2f", row->name, figure(result, "peer", "p50"));
+	}
 }
 
 int main(int argc, char **argv)
 {
-	const char *peer = argc > 2 ? argv[2] : NULL;
-	struct summary theirs[ARRAY_SIZE(rows)] = { { 0 } };
+	const struct program wick = { "wick-vmm", "wick-jailer", true };
+	const struct program peer = { "firecracker", "jailer" };
+	const bool has_peer = access(peer.monitor, X_OK) == 0;
+	json_t *results = json_array();
 
-	if (argc < 2)
-		errx(2, "give the clock's name, and perhaps the path of Firecracker");
+	if (argc != 4)
+		errx(2,
+		     "give the clock's name, the JSON file to write, and words that choose rows");
 	/* A busy guest must not delay the reading of the clock. The monitors don't inherit this. */
 	if (sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){ 1 }) < 0)
 		warn("figures may be high: take real-time priority");
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
-	for (size_t i = 0; peer && i < ARRAY_SIZE(rows); i++) {
-		if (!(rows[i].flags & WICK_ONLY))
-			theirs[i] = measure(peer, &rows[i]);
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
+		json_array_append_new(results, json_pack("{ss ss}", "name", rows[i].name, "unit",
+							 rows[i].unit));
+	if (has_peer)
+		measure_all(&peer, results, argv[3]);
+	printf("On the %s clock; 1 vCPU, 128 MiB, a drive and vsock unless stated.\n\n", argv[1]);
+	printf("%-53s %9s %9s%s\n", "", "p50", "p99",
+	       has_peer ? " Firecracker       p99  ratio" : "");
+	measure_all(&wick, results, argv[3]);
 
-	printf("Milliseconds on the %s clock, over %d samples; 1 vCPU, a drive and vsock.\n\n",
-	       argv[1], SAMPLES);
-	printf("%-40s %5s %9s %9s%s\n", "", "MiB", "median", "worst",
-	       peer ? "  Firecracker     worst  ratio" : "");
-	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		struct summary ours = measure(WICK, &rows[i]);
-
-		printf("%-40s %5u %9.2f %9.2f", rows[i].name, rows[i].guest.memory_mib, ours.median,
-		       ours.worst);
-		if (theirs[i].median > 0)
-			printf(" %12.2f %9.2f %6.2f", theirs[i].median, theirs[i].worst,
-			       ours.median / theirs[i].median);
-		printf("\n");
-	}
+	json_t *report = json_pack("{ss so so*}", "clock", argv[1], "rows", results, "restore",
+				   matches("breakdown", argv[3]) ? break_down_restore(&wick) :
+								   NULL);
+	if (json_dump_file(report, argv[2], JSON_INDENT(1) | JSON_REAL_PRECISION(5)) < 0)
+		err(1, "write %s", argv[2]);
 	return 0;
 }

@@ -47,7 +47,7 @@ enum option_id {
 #define SANDBOX_OPTIONS                                                                  \
 	(BIT(OPTION_IMAGE) | BIT(OPTION_TEMPLATE) | SIZE_OPTIONS | BIT(OPTION_IO_RATE) | \
 	 BIT(OPTION_IOPS) | BIT(OPTION_MAX_PROCESSES) | BIT(OPTION_AUDIT_BYTES) |        \
-	 BIT(OPTION_LABEL) | BIT(OPTION_TIMINGS))
+	 BIT(OPTION_TIMINGS))
 #define COMMAND_OPTIONS                                                                      \
 	(SETTING_OPTIONS | BIT(OPTION_TTY) | BIT(OPTION_INTERACTIVE) | BIT(OPTION_TIMEOUT) | \
 	 BIT(OPTION_MAX_OUTPUT) | BIT(OPTION_RESULT) | BIT(OPTION_LABEL))

@@ -323,6 +323,32 @@ paths:
         required: true
         content: {application/json: {schema: {$ref: '#/components/schemas/SnapshotCreate'}}}
       responses: *done
+  /snapshot/fork:
+    put:
+      operationId: forkSnapshot
+      summary: Save a microVM that runs on, with a short pause
+      x-phase: after-start
+      x-wick: true
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: '#/components/schemas/SnapshotFork'}}}
+      responses:
+        '200':
+          description: Done
+          content:
+            application/json:
+              schema: {type: object, properties: {paused_us: {$ref: '#/components/schemas/U63'}}}
+        '400': {$ref: '#/components/responses/Refused'}
+  /snapshot/working-set:
+    put:
+      operationId: writeWorkingSet
+      summary: Write which pages the guest has touched since its load
+      x-phase: after-start
+      x-wick: true
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: '#/components/schemas/WorkingSet'}}}
+      responses: *done
   /snapshot/prepare:
     put:
       operationId: prepareSnapshot
@@ -736,16 +762,37 @@ components:
         snapshot_path: {$ref: '#/components/schemas/Path'}
         mem_file_path: {$ref: '#/components/schemas/Path'}
         snapshot_type: {type: string, enum: [Full, Diff], default: Full}
+    SnapshotFork:
+      type: object
+      additionalProperties: false
+      required: [snapshot_path, mem_file_path]
+      properties:
+        snapshot_path: {$ref: '#/components/schemas/Path'}
+        mem_file_path: {$ref: '#/components/schemas/Path'}
+        snapshot_type: {type: string, enum: [Full, Diff], default: Full}
+        drive_overrides:
+          description: What the drives become in the same pause
+          type: array
+          maxItems: 17
+          items: {$ref: '#/components/schemas/DriveOverride'}
+    WorkingSet:
+      type: object
+      additionalProperties: false
+      required: [working_set_path]
+      properties:
+        working_set_path: {$ref: '#/components/schemas/Path'}
     SnapshotPrepare:
       type: object
       additionalProperties: false
       required: [snapshot_path]
       properties:
         snapshot_path: {$ref: '#/components/schemas/Path'}
+        mem_file_path: {$ref: '#/components/schemas/Path'}
+        working_set_path: {$ref: '#/components/schemas/Path'}
     SnapshotLoad:
       description: >
-        Needs exactly one of mem_backend and mem_file_path, and snapshot_path unless the monitor has
-        been prepared.
+        Needs snapshot_path, and exactly one of mem_backend and mem_file_path, but for what has been
+        prepared.
       type: object
       additionalProperties: false
       properties:
@@ -755,6 +802,8 @@ components:
         track_dirty_pages: {type: boolean, default: false}
         enable_diff_snapshots: {type: boolean, default: false, deprecated: true}
         resume_vm: {type: boolean, default: false}
+        working_set_path: {type: string, maxLength: 4095, x-wick: true}
+        record_working_set: {type: boolean, default: false, x-wick: true}
         clock_realtime: {type: boolean, default: false}
         huge_pages: {type: string, enum: [Snapshot, None, Transparent, 2M], default: Snapshot}
         vsock_override: {$ref: '#/components/schemas/VsockOverride'}

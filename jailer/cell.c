@@ -36,7 +36,7 @@ static bool is_hosts_root(void)
 
 static int add_kvm(int root, const struct options *options)
 {
-	const char *name = KVM_PATH + 1;
+	const char *name = "dev/kvm";
 	struct stat st;
 
 	if (stat(KVM_PATH, &st) < 0 || mkdirat(root, "dev", 0755) < 0)

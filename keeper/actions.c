@@ -14,6 +14,7 @@
 #include "sandbox/transfer.h"
 
 #define SOCKET (WORKER_FIRST_FD + JOB_SOCKET)
+#define REFILL_DELAY_US 5000 /* on a busy host, the claimant's first command goes first */
 
 _Static_assert((int)WICK_REMOVED == SANDBOX_REMOVED, "the library's states are the store's");
 
@@ -106,6 +107,7 @@ static int warm(struct job *job, struct err *e)
 	if (spec.name || spec.limits.lifetime_s)
 		return fail(e, "a pool's sandboxes have no name or lifetime; leave those out");
 	spec.is_brief = true;
+	usleep(REFILL_DELAY_US);
 	return make(job, &spec, e);
 }
 

@@ -58,12 +58,11 @@ static struct stat examine(const struct record *record, size_t level)
 	return st;
 }
 
-/* A crash came before its header reached the disk, and so before any flush by the guest. */
-static bool is_blank(const struct record *record, size_t level)
+bool disk_top_is_blank(const struct record *record)
 {
 	uint8_t magic[8] = { 0 };
 	struct err ignored;
-	scoped_fd fd = open_layer(record, level, O_RDONLY, &ignored);
+	scoped_fd fd = open_layer(record, record->layers.count - 1, O_RDONLY, &ignored);
 
 	return read(fd, magic, sizeof(magic)) >= 0 && is_zero(magic, sizeof(magic));
 }
@@ -72,10 +71,16 @@ int disk_unshare_top(struct record *record, struct err *e)
 {
 	struct chain *layers = &record->layers;
 
-	if (layers->count > 1 && is_blank(record, layers->count - 1))
+	/* A crash came before its header reached the disk, and so before any flush by the guest. */
+	while (layers->count > 1 && disk_top_is_blank(record))
 		layers->count--;
-	else if (examine(record, layers->count - 1).st_nlink <= 1)
-		return 0;
+	return examine(record, layers->count - 1).st_nlink > 1 ? disk_add_top(record, e) : 0;
+}
+
+int disk_add_top(struct record *record, struct err *e)
+{
+	struct chain *layers = &record->layers;
+
 	if (layers->count == VM_LAYERS_MAX)
 		return fail(e, "its disk has %d layers, which could not be merged; free some space",
 			    VM_LAYERS_MAX);

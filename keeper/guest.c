@@ -10,25 +10,22 @@
 
 #define CHORE_TIMEOUT_NS (60 * NS_PER_S)
 
-struct memories {
-	struct vm_memory files[VM_MEMORIES_MAX];
-	size_t count;
-};
-
-static void memories_close(struct memories *memories)
+static void saved_close(struct vm_saved *saved)
 {
-	while (memories->count) {
-		memories->count--;
-		fd_drop(&memories->files[memories->count].state);
-		fd_drop(&memories->files[memories->count].pages);
+	fd_drop(&saved->working_set);
+	while (saved->count) {
+		saved->count--;
+		fd_drop(&saved->memories[saved->count].state);
+		fd_drop(&saved->memories[saved->count].pages);
 	}
 }
-#define scoped_memories scoped(memories_close) struct memories
+#define scoped_saved scoped(saved_close) struct vm_saved
+#define SAVED_INIT { .working_set = -1 }
 
-static int open_memory(struct memories *memories, const struct record *record, uint32_t number,
+static int open_memory(struct vm_saved *saved, const struct record *record, uint32_t number,
 		       int flags, struct err *e)
 {
-	struct vm_memory *files = &memories->files[memories->count++];
+	struct vm_memory *files = &saved->memories[saved->count++];
 
 	files->state = record_open(record, RECORD_STATE, number, flags, e);
 	files->pages = files->state < 0 ? -1 : record_open(record, RECORD_MEMORY, number, flags, e);
@@ -58,34 +55,34 @@ static int listen_for_vsock(struct guest *guest, struct err *e)
 	return fd;
 }
 
-static int check_pairing(const struct record *record, struct err *e)
+static int open_saved(struct vm_saved *saved, const struct record *record, struct err *e)
 {
 	const char *ending = json_string_value(json_object_get(record->json, "ending"));
 
 	if (record->state == RECORD_RUNNING || !record->memories.count)
 		return fail_as(e, ERR_CORRUPT, "%s",
 			       ending ?: "it was not paused when its keeper or the host went down");
+	for (size_t i = 0; i < record->memories.count; i++) {
+		if (open_memory(saved, record, record->memories.numbers[i], O_RDONLY, e) < 0)
+			return -1;
+	}
 	if (record_seal(record) != record->seal)
 		return fail_as(e, ERR_CORRUPT, "its disk and its memory are not from one pause");
 	return 0;
 }
 
-static int load(struct guest *guest, const struct record *next, struct err *e)
+static int load(struct guest *guest, const struct record *next, bool prefaults, struct err *e)
 {
-	const struct record *record = &guest->record;
-	scoped_memories memories = { 0 };
+	scoped_saved saved = SAVED_INIT;
 	scoped_disk disk = DISK_INIT;
 
-	for (size_t i = 0; i < record->memories.count; i++) {
-		if (open_memory(&memories, record, record->memories.numbers[i], O_RDONLY, e) < 0)
-			return -1;
-	}
-	if (check_pairing(record, e) < 0 || disk_open_chain(&disk, next, e) < 0)
+	if (open_saved(&saved, &guest->record, e) < 0 || disk_open_chain(&disk, next, e) < 0)
 		return -1;
+	if (prefaults)
+		saved.working_set = openat(next->folder, RECORD_WORKING_SET, O_RDONLY | O_CLOEXEC);
 
 	scoped_fd vsock = listen_for_vsock(guest, e);
-	return vsock < 0 ? -1 :
-			   vm_load(&guest->vm, &disk, memories.files, memories.count, vsock, e);
+	return vsock < 0 ? -1 : vm_load(&guest->vm, &saved, &disk, vsock, e);
 }
 
 /* The disk is opened afresh, since the locks of a failed load stay with its descriptors. */
@@ -110,7 +107,7 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 	if (disk_unshare_top(&next, e) < 0)
 		return -1;
 
-	const bool boots = load(guest, &next, e) < 0;
+	const bool boots = load(guest, &next, !may_boot, e) < 0;
 	if (boots) {
 		if (e->kind == ERR_OTHER || !may_boot)
 			return -1;
@@ -171,73 +168,89 @@ static void shorten_disk(struct guest *guest)
 	record_tidy(&guest->record);
 }
 
-/* Pauses the guest, and makes @next a paused record of it. A whole memory ends a long chain. */
-static int capture(struct guest *guest, struct record *next, struct err *e)
+/* Makes the files of a save, and adds them to @next. A whole memory ends a long chain. */
+static int begin_save(struct guest *guest, struct record *next, struct vm_saved *files,
+		      struct err *e)
 {
-	scoped_memories files = { 0 };
-
 	shorten_disk(guest);
 	*next = guest->record;
-
-	struct chain *chain = &next->memories;
-	const bool is_diff = guest->can_diff && chain->count < VM_MEMORIES_MAX;
-	guest->can_diff = false; /* until the record has what the monitor's next diff builds on */
-	if (open_memory(&files, next, next->next_number, O_WRONLY | O_CREAT | O_EXCL, e) < 0 ||
-	    vm_pause(&guest->vm, e) < 0 || vm_save(&guest->vm, files.files[0], is_diff, e) < 0)
+	if (open_memory(files, next, next->next_number, O_WRONLY | O_CREAT | O_EXCL, e) < 0)
 		return -1;
-	if (!is_diff)
-		chain->count = 0;
-	chain->numbers[chain->count++] = next->next_number++;
-	next->state = RECORD_PAUSED;
-	next->seal = record_seal(next);
+	if (!guest->can_diff || next->memories.count == VM_MEMORIES_MAX)
+		next->memories.count = 0;
+	next->memories.numbers[next->memories.count++] = next->next_number++;
+	guest->can_diff = false; /* until the record has what the monitor's next diff builds on */
 	return 0;
 }
 
-static int run_on(struct guest *guest, int result, struct err *e)
+static int save_paused(struct guest *guest, struct err *e)
 {
-	struct err cause;
+	scoped_saved files = SAVED_INIT;
+	struct record next;
 
-	if (vm_resume(&guest->vm, result < 0 ? &cause : e) < 0) {
-		kill(guest->vm.monitor.pid, SIGKILL);
-		result = -1;
-	}
-	record_tidy(&guest->record);
-	return result;
+	if (begin_save(guest, &next, &files, e) < 0 || vm_pause(&guest->vm, e) < 0 ||
+	    vm_save(&guest->vm, files.memories[0], next.memories.count > 1, e) < 0)
+		return -1;
+	next.state = RECORD_PAUSED;
+	next.seal = record_seal(&next);
+	return commit(guest, &next, e);
 }
 
 int guest_save(struct guest *guest, struct err *e)
 {
-	struct record next;
+	const int result = save_paused(guest, e);
+	struct err ignored;
 
-	if (capture(guest, &next, e) < 0 || commit(guest, &next, e) < 0)
-		return run_on(guest, -1, e);
+	if (result < 0 && vm_resume(&guest->vm, &ignored) < 0)
+		kill(guest->vm.monitor.pid, SIGKILL);
 	record_tidy(&guest->record);
-	return 0;
+	return result;
+}
+
+/* The monitor may have moved to the new top layer before it failed. If not, that is blank. */
+static void undo_fork(struct guest *guest, struct record before)
+{
+	struct err ignored;
+
+	if (!disk_top_is_blank(&guest->record))
+		before.layers = guest->record.layers;
+	before.next_number = guest->record.next_number;
+	if (commit(guest, &before, &ignored) < 0)
+		guest->record = before;
 }
 
 /* The record names the new top layer before the guest can write to it. */
-static int move_to_new_top(struct guest *guest, struct record *next, struct err *e)
+static int save_running(struct guest *guest, struct record *saved, uint64_t *paused_us,
+			struct err *e)
 {
-	const struct record before = guest->record;
-	struct err ignored;
+	scoped_saved files = SAVED_INIT;
+	scoped_disk disk = DISK_INIT;
 
-	next->state = RECORD_RUNNING;
-	if (disk_unshare_top(next, e) < 0 || commit(guest, next, e) < 0)
+	if (begin_save(guest, saved, &files, e) < 0)
 		return -1;
-	if (change_disk(guest, next, e) == 0)
-		return 0;
-	if (commit(guest, &before, &ignored) < 0)
-		kill(guest->vm.monitor.pid, SIGKILL);
-	return -1;
+
+	const struct record before = guest->record;
+	struct record next = *saved;
+	if (disk_add_top(&next, e) < 0 || disk_open_chain(&disk, &next, e) < 0 ||
+	    commit(guest, &next, e) < 0)
+		return -1;
+	if (vm_fork(&guest->vm, files.memories[0], next.memories.count > 1, &disk, paused_us, e) <
+	    0) {
+		undo_fork(guest, before);
+		return -1;
+	}
+	guest->can_diff = guest->vm.tracks_dirty_pages;
+	saved->state = RECORD_PAUSED;
+	saved->seal = record_seal(saved);
+	return 0;
 }
 
-int guest_share(struct guest *guest, int folder, struct err *e)
+int guest_share(struct guest *guest, int folder, uint64_t *paused_us, struct err *e)
 {
-	struct record next;
+	struct record saved;
+	const int result = save_running(guest, &saved, paused_us, e) ?:
+				   record_share(&saved, folder, e);
 
-	if (capture(guest, &next, e) < 0 || record_share(&next, folder, e) < 0 ||
-	    move_to_new_top(guest, &next, e) < 0)
-		return run_on(guest, -1, e);
-	guest->can_diff = guest->vm.tracks_dirty_pages;
-	return run_on(guest, 0, e);
+	record_tidy(&guest->record);
+	return result;
 }

@@ -16,7 +16,7 @@ must_check int guest_start(struct guest *guest, bool may_boot, struct err *note,
 /* Leaves the guest paused for good. */
 must_check int guest_save(struct guest *guest, struct err *e);
 /* Fills @folder with the guest as it is now, and lets it run on. */
-must_check int guest_share(struct guest *guest, int folder, struct err *e);
+must_check int guest_share(struct guest *guest, int folder, uint64_t *paused_us, struct err *e);
 
 /* The agent has a limited time for these. */
 void guest_sync(struct guest *guest);

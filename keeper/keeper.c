@@ -135,8 +135,18 @@ static void release_orphans(void)
 
 static void on_survey_due(struct watch *watch, uint32_t events)
 {
-	timer_expired(watch);
+	(void)timer_expired(watch);
 	release_orphans();
+}
+
+static int share(int folder, struct err *e)
+{
+	uint64_t paused_us;
+
+	if (guest_share(&guest, folder, &paused_us, e) < 0)
+		return -1;
+	audit_note(&guest.record, "save", json_pack("{sI}", "paused_us", (json_int_t)paused_us));
+	return 0;
 }
 
 static int carry_out(enum keeper_request request, const struct passed_fds *passed, struct err *e)
@@ -154,7 +164,7 @@ static int carry_out(enum keeper_request request, const struct passed_fds *passe
 		guest_sync(&guest);
 		__attribute__((fallthrough));
 	case KEEPER_FORK:
-		return guest_share(&guest, passed->count ? passed->fds[0] : -1, e);
+		return share(passed->count ? passed->fds[0] : -1, e);
 	default:
 		return fail(e, "its keeper is from an older release; pause and resume it");
 	}
@@ -246,6 +256,7 @@ void keeper_run(const char *mode)
 		leave();
 	}
 	reply(KEEPER_STARTER_FD, KEEPER_DONE, note.text);
+	shutdown(KEEPER_STARTER_FD, SHUT_WR);
 	close(KEEPER_STARTER_FD);
 	if (note.text[0])
 		record_tidy(&guest.record);

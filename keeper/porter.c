@@ -103,7 +103,7 @@ static int settle_home(const char *home)
 	if (home)
 		setenv("WICK_HOME", home, true);
 
-	scoped_heap char *given = store_path("."), *cwd = getcwd(NULL, 0);
+	scoped_heap char *given = store_path("."), *cwd = get_current_dir_name();
 	if (given && *given != '/' && cwd) {
 		scoped_heap char *absolute = xasprintf("%s/%s", cwd, given);
 

@@ -15,7 +15,8 @@
 #define PORTER_FD 3
 #define SANDBOX_SOCKET "control" /* is in the folder of a sandbox whose keeper will sweep it */
 
-enum { JOB_SOCKET, JOB_REQUEST, JOB_FDS_MAX = 8 };
+enum { JOB_SOCKET, JOB_REQUEST };
+#define JOB_FDS_MAX 8
 /* What a reply that brings a sandbox passes. One that is kept has no lease. */
 enum { REPLY_FOLDER, REPLY_LEASE, REPLY_FDS_MAX };
 

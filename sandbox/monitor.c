@@ -173,7 +173,7 @@ static int take_fault(const char *body, struct err *e)
 		       "%s", text ? text : "the monitor gave an answer that makes no sense");
 }
 
-static int receive_reply(struct monitor *monitor, struct err *e)
+static int receive_reply(struct monitor *monitor, json_t **result, struct err *e)
 {
 	scoped_heap char *reply = xrealloc(NULL, REPLY_MAX + 1);
 	const char *body = NULL;
@@ -189,11 +189,21 @@ static int receive_reply(struct monitor *monitor, struct err *e)
 		reply[len] = '\0';
 		body = find_body(reply, len);
 	}
-	return strncmp(reply, "HTTP/1.1 2", strlen("HTTP/1.1 2")) == 0 ? 0 : take_fault(body, e);
+	if (strncmp(reply, "HTTP/1.1 2", strlen("HTTP/1.1 2")) != 0)
+		return take_fault(body, e);
+	if (result)
+		*result = json_loads(body, 0, NULL);
+	return 0;
 }
 
 int monitor_call(struct monitor *monitor, const char *method, const char *path, json_t *body,
 		 const struct passed_fds *passed, struct err *e)
+{
+	return monitor_ask(monitor, method, path, body, passed, NULL, e);
+}
+
+int monitor_ask(struct monitor *monitor, const char *method, const char *path, json_t *body,
+		const struct passed_fds *passed, json_t **result, struct err *e)
 {
 	scoped_heap char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
 	scoped_buffer request = { 0 };
@@ -201,5 +211,6 @@ int monitor_call(struct monitor *monitor, const char *method, const char *path, 
 	json_decref(body);
 	buffer_printf(&request, "%s %s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", method, path,
 		      text ? strlen(text) : 0, text ? text : "");
-	return send_request(monitor, &request, passed, e) < 0 ? -1 : receive_reply(monitor, e);
+	return send_request(monitor, &request, passed, e) < 0 ? -1 :
+								receive_reply(monitor, result, e);
 }

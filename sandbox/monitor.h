@@ -21,6 +21,10 @@ void monitor_stop(struct monitor *monitor);
 /* Takes @body, which may be NULL, as may @passed. A refusal becomes the error. */
 must_check int monitor_call(struct monitor *monitor, const char *method, const char *path,
 			    json_t *body, const struct passed_fds *passed, struct err *e);
+/* The same, and gives the reply's body. */
+must_check int monitor_ask(struct monitor *monitor, const char *method, const char *path,
+			   json_t *body, const struct passed_fds *passed, json_t **result,
+			   struct err *e);
 
 /* Fails with the last things that a monitor which has ended said. */
 int monitor_explain_end(struct monitor *monitor, struct err *e);

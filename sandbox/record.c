@@ -149,12 +149,9 @@ static int link_file(int from_folder, const char *from_name, int folder, const c
 	return fail_errno(e, "link to %s in the store", from_name);
 }
 
-int record_link(const struct record *record, const char *kind, uint32_t number, int from_folder,
+int record_link(const struct record *record, const char *name, int from_folder,
 		const char *from_name, struct err *e)
 {
-	scoped_heap char *name = strcmp(kind, RECORD_DISK) == 0 ? xstrdup(kind) :
-								  file_name(kind, number);
-
 	return link_file(from_folder, from_name, record->folder, name, e);
 }
 

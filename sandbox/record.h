@@ -13,6 +13,7 @@
 
 #define RECORD_DESCRIPTION "sandbox.json"
 #define RECORD_DISK "disk"
+#define RECORD_WORKING_SET "working-set" /* of the snapshot that it was cloned from */
 #define RECORD_LAYER "layer"
 #define RECORD_STATE "state"
 #define RECORD_MEMORY "memory"
@@ -61,8 +62,9 @@ json_t *record_print(const struct record *record);
 
 int record_open(const struct record *record, const char *kind, uint32_t number, int flags,
 		struct err *e);
-must_check int record_link(const struct record *record, const char *kind, uint32_t number,
-			   int from_folder, const char *from_name, struct err *e);
+/* Gives it a file of the store under @name. */
+must_check int record_link(const struct record *record, const char *name, int from_folder,
+			   const char *from_name, struct err *e);
 /* Identifies the newest state file and top layer. Another save, or a write, changes it. */
 uint64_t record_seal(const struct record *record);
 

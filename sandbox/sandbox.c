@@ -103,11 +103,12 @@ static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings
 	uint64_t identity;
 
 	if (begin(sandbox, &identity, e) < 0 ||
-	    record_link(record, RECORD_DISK, 0,
-			origin->disk_is_built_in ? snapshot : origin->folder, IMAGE_DISK, e) < 0 ||
-	    record_link(record, RECORD_LAYER, 0, snapshot, SNAPSHOT_LAYER, e) < 0 ||
-	    record_link(record, RECORD_STATE, 0, snapshot, SNAPSHOT_STATE, e) < 0 ||
-	    record_link(record, RECORD_MEMORY, 0, snapshot, SNAPSHOT_MEMORY, e) < 0)
+	    record_link(record, RECORD_DISK, origin->disk_is_built_in ? snapshot : origin->folder,
+			IMAGE_DISK, e) < 0 ||
+	    record_link(record, RECORD_LAYER ".0", snapshot, SNAPSHOT_LAYER, e) < 0 ||
+	    record_link(record, RECORD_STATE ".0", snapshot, SNAPSHOT_STATE, e) < 0 ||
+	    record_link(record, RECORD_MEMORY ".0", snapshot, SNAPSHOT_MEMORY, e) < 0 ||
+	    record_link(record, RECORD_WORKING_SET, snapshot, SNAPSHOT_WORKING_SET, e) < 0)
 		return -1;
 	*record = (struct record){
 		.folder = record->folder,

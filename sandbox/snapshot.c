@@ -159,6 +159,31 @@ static int boot_and_save(const struct snapshot *snapshot, int folder,
 	return 0;
 }
 
+/* A trial clone shows which pages the start of a command touches. */
+static int record_working_set(const struct snapshot *snapshot, int folder, struct err *e)
+{
+	scoped_fd layer = openat(folder, SNAPSHOT_LAYER, O_RDONLY | O_CLOEXEC);
+	scoped_fd state = openat(folder, SNAPSHOT_STATE, O_RDONLY | O_CLOEXEC);
+	scoped_fd pages = openat(folder, SNAPSHOT_MEMORY, O_RDONLY | O_CLOEXEC);
+	scoped_fd to = create(folder, SNAPSHOT_WORKING_SET);
+	scoped_vm vm = VM_INIT;
+
+	if (layer < 0 || state < 0 || pages < 0 || to < 0)
+		return fail_errno(e, "open a file in the store");
+
+	scoped_fd top = store_nameless_file(e);
+	scoped_fd vsock = top < 0 ? -1 : store_nameless_socket(&vm.vsock_handle, e);
+	const struct vm_saved saved = { { { state, pages } }, 1, -1, .records_working_set = true };
+	const struct vm_disk disk = { snapshot->origin->disk, { layer, top }, 2 };
+	if (vsock < 0 || vm_load(&vm, &saved, &disk, vsock, e) < 0)
+		return -1;
+	fd_drop(&vsock);
+	vm.identity = 1; /* as any clone has a new one */
+	if (vm_resume(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0 || vm_pause(&vm, e) < 0)
+		return -1;
+	return vm_save_working_set(&vm, to, e);
+}
+
 /* Returns the new folder, held. */
 static int build(const struct snapshot *snapshot, const struct progress *progress, struct err *e)
 {
@@ -168,6 +193,8 @@ static int build(const struct snapshot *snapshot, const struct progress *progres
 		progress->building(progress->context, snapshot->origin->title);
 	if (draft_begin(&draft, e) < 0 || boot_and_save(snapshot, draft.folder, progress, e) < 0)
 		return -1;
+	if (record_working_set(snapshot, draft.folder, e) < 0)
+		return wrap(e, "try a clone of %s", snapshot->origin->title);
 	if (file_create(draft.folder, SOURCES_FILE, snapshot->sources.bytes,
 			snapshot->sources.len) < 0)
 		return fail_errno(e, "write to the store");

@@ -8,6 +8,7 @@
 #define SNAPSHOT_STATE "state"
 #define SNAPSHOT_MEMORY "memory"
 #define SNAPSHOT_LAYER "layer"
+#define SNAPSHOT_WORKING_SET "working-set"
 
 /* The functions may be NULL. */
 struct progress {

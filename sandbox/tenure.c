@@ -100,7 +100,6 @@ int tenure_keep(const struct record *record, struct err *e)
 		return errno == ENOTEMPTY || errno == EEXIST ?
 			       taken(record->id, e) :
 			       fail_errno(e, "put sandbox '%s' in the store", record->id);
-	unlinkat(record->folder, LEASE, 0);
 	return 0;
 }
 

@@ -10,7 +10,7 @@
 #define BOOT_ARGS \
 	"console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd " AGENT_GROW "=1"
 
-_Static_assert(2 + VM_LAYERS_MAX + 2 * VM_MEMORIES_MAX <= PASSED_FDS_MAX, "a load is one request");
+_Static_assert(3 + VM_LAYERS_MAX + 2 * VM_MEMORIES_MAX <= PASSED_FDS_MAX, "a load is one request");
 
 void vm_destroy(struct vm *vm)
 {
@@ -98,17 +98,22 @@ int vm_configure(struct vm *vm, struct vm_size size, const struct vm_disk *disk,
 		    &passed, e);
 }
 
-int vm_load(struct vm *vm, const struct vm_disk *disk, const struct vm_memory *memories,
-	    size_t count, int vsock, struct err *e)
+int vm_load(struct vm *vm, const struct vm_saved *saved, const struct vm_disk *disk, int vsock,
+	    struct err *e)
 {
 	struct passed_fds passed = { 0 };
 
 	if (monitor_start(&vm->monitor, e) < 0)
 		return -1;
 
-	json_t *request = pass_memory(&passed, memories[count - 1]), *parents = json_array();
-	for (size_t i = 0; i + 1 < count; i++)
-		json_array_append_new(parents, pass_memory(&passed, memories[i]));
+	json_t *request = pass_memory(&passed, saved->memories[saved->count - 1]),
+	       *parents = json_array();
+	for (size_t i = 0; i + 1 < saved->count; i++)
+		json_array_append_new(parents, pass_memory(&passed, saved->memories[i]));
+	if (saved->working_set >= 0)
+		json_object_set_new(request, "working_set_path", pass(&passed, saved->working_set));
+	if (saved->records_working_set)
+		json_object_set_new(request, "record_working_set", json_true());
 	json_object_set_new(request, "drive_overrides", json_pack("[o]", pass_disk(&passed, disk)));
 	with(request, json_pack("{so s{so} sb}", "parents", parents, "vsock_override", "uds_path",
 				pass(&passed, vsock), "track_dirty_pages", vm->tracks_dirty_pages));
@@ -131,14 +136,39 @@ int vm_resume(struct vm *vm, struct err *e)
 	return call(vm, "PATCH", "/vm", json_pack("{ss}", "state", "Resumed"), NULL, e);
 }
 
+static json_t *save_request(struct passed_fds *passed, struct vm_memory to, bool is_diff)
+{
+	return with(pass_memory(passed, to),
+		    json_pack("{ss}", "snapshot_type", is_diff ? "Diff" : "Full"));
+}
+
 int vm_save(struct vm *vm, struct vm_memory to, bool is_diff, struct err *e)
 {
 	struct passed_fds passed = { 0 };
 
-	return call(vm, "PUT", "/snapshot/create",
-		    with(pass_memory(&passed, to),
-			 json_pack("{ss}", "snapshot_type", is_diff ? "Diff" : "Full")),
-		    &passed, e);
+	return call(vm, "PUT", "/snapshot/create", save_request(&passed, to, is_diff), &passed, e);
+}
+
+int vm_fork(struct vm *vm, struct vm_memory to, bool is_diff, const struct vm_disk *next,
+	    uint64_t *paused_us, struct err *e)
+{
+	struct passed_fds passed = { 0 };
+	json_t *request = save_request(&passed, to, is_diff);
+	json_auto_t *reply = NULL;
+
+	json_object_set_new(request, "drive_overrides", json_pack("[o]", pass_disk(&passed, next)));
+	if (monitor_ask(&vm->monitor, "PUT", "/snapshot/fork", request, &passed, &reply, e) < 0)
+		return -1;
+	*paused_us = json_integer_value(json_object_get(reply, "paused_us"));
+	return 0;
+}
+
+int vm_save_working_set(struct vm *vm, int to, struct err *e)
+{
+	struct passed_fds passed = { 0 };
+
+	return call(vm, "PUT", "/snapshot/working-set",
+		    json_pack("{so}", "working_set_path", pass(&passed, to)), &passed, e);
 }
 
 int vm_change_disk(struct vm *vm, const struct vm_disk *disk, struct err *e)

@@ -7,6 +7,7 @@
 #include <linux/if_tun.h>
 #include <linux/io_uring.h>
 #include <linux/kvm.h>
+#include <linux/mman.h>
 #include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
 #include <sched.h>
@@ -22,6 +23,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/kvm_newer.h"
 #include "seccomp/install.h"
 
 #ifndef MADV_GUARD_INSTALL
@@ -90,12 +92,57 @@ static void vcpu_rules(scmp_filter_ctx policy)
 #include "seccomp/policies/vcpu.policy"
 }
 
+/* libseccomp tests an argument's upper half even against an empty mask, which always holds. */
+static bool is_empty_test(const struct sock_filter *step)
+{
+	return step[0].code == (BPF_LD | BPF_W | BPF_ABS) &&
+	       step[1].code == (BPF_ALU | BPF_AND | BPF_K) && step[1].k == 0 &&
+	       step[2].code == (BPF_JMP | BPF_JEQ | BPF_K) && step[2].k == 0 && step[2].jt == 0 &&
+	       step[3].code == (BPF_LD | BPF_W | BPF_ABS);
+}
+
+/* The kernel takes as long to install a step as to run it thousands of times. */
+static size_t drop_empty_tests(struct sock_filter *steps, size_t count)
+{
+	enum { TEST_STEPS = 3, DROPPED = -1 };
+	int moved_to[BPF_MAXINSNS], kept = 0; /* a jump may lead to a test's first step only */
+	bool is_dropped[BPF_MAXINSNS] = { false };
+
+	for (size_t i = 0; i < count; i++) {
+		moved_to[i] = kept;
+		if (i + TEST_STEPS < count && is_empty_test(&steps[i])) {
+			is_dropped[i] = is_dropped[i + 1] = is_dropped[i + 2] = true;
+			moved_to[++i] = DROPPED;
+			moved_to[++i] = DROPPED;
+		} else {
+			kept++;
+		}
+	}
+	for (size_t i = 0; i < count; i++) {
+		struct sock_filter step = steps[i];
+
+		if (is_dropped[i])
+			continue;
+		if (BPF_CLASS(step.code) == BPF_JMP) {
+			const bool is_plain = BPF_OP(step.code) == BPF_JA;
+			const int taken = moved_to[i + 1 + (is_plain ? step.k : step.jt)] -
+					  moved_to[i] - 1;
+			const int other = moved_to[i + 1 + step.jf] - moved_to[i] - 1;
+
+			check(taken < 0 || other < 0 ? -EINVAL : 0, "a jump into a test");
+			step = is_plain ? (struct sock_filter){ step.code, .k = taken } :
+					  (struct sock_filter){ step.code, taken, other, step.k };
+		}
+		steps[moved_to[i]] = step;
+	}
+	return kept;
+}
+
 static void print_filter(const char *name, void (*add_rules)(scmp_filter_ctx))
 {
 	scmp_filter_ctx policy = seccomp_init(SCMP_ACT_TRAP);
 	int program = memfd_create(name, 0);
-	struct sock_filter step;
-	off_t count = 0;
+	struct sock_filter steps[BPF_MAXINSNS];
 
 	check(policy && program >= 0 ? 0 : -ENOMEM, name);
 	check(seccomp_attr_set(policy, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), name);
@@ -103,12 +150,16 @@ static void print_filter(const char *name, void (*add_rules)(scmp_filter_ctx))
 	add_rules(policy);
 	check(seccomp_export_bpf(policy, program), name);
 
+	const ssize_t len = pread(program, steps, sizeof(steps), 0);
+	check(len > 0 ? 0 : -EIO, name);
+
+	const size_t count = drop_empty_tests(steps, len / sizeof(steps[0]));
 	printf("\nstatic const struct sock_filter %s[] = {\n", name);
-	for (; pread(program, &step, sizeof(step), count * (off_t)sizeof(step)) > 0; count++)
-		printf("\t{ %#x, %u, %u, %#x },\n", step.code, step.jt, step.jf, step.k);
+	for (const struct sock_filter *step = steps; step < steps + count; step++)
+		printf("\t{ %#x, %u, %u, %#x },\n", step->code, step->jt, step->jf, step->k);
 	check(count <= SECCOMP_STEPS_MAX ? 0 : -E2BIG, name);
 	printf("};\nconst struct seccomp_filter seccomp_%s = {\n"
-	       "\t\"%s\", { %ld, (struct sock_filter *)%s }\n};\n",
+	       "\t\"%s\", { %zu, (struct sock_filter *)%s }\n};\n",
 	       name, name, count, name);
 	seccomp_release(policy);
 	close(program);

@@ -19,6 +19,8 @@ void arch_describe_virtio(unsigned slot, struct buffer *cmdline);
 must_check int arch_create_early(struct machine *machine, const struct cpu_config *template,
 				 struct err *e);
 must_check int arch_create_late(struct machine *machine, struct err *e);
+/* Settles whatever decides the shape of the second-stage page tables. */
+must_check int arch_prepare_to_prefault(struct machine *machine, struct err *e);
 void arch_destroy(struct machine *machine);
 
 /* Loads the kernel and readies the vCPUs to enter it. */

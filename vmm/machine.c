@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "devices/virtio_mmio.h"
 #include "vmm/arch.h"
+#include "vmm/phases.h"
 
 #define BOOT_SIGNAL 123
 #define WINDOWS_START (512 * GiB)
@@ -70,22 +71,50 @@ int machine_track_dirty_pages(struct machine *machine, struct err *e)
 	return 0;
 }
 
-int machine_collect_dirty_pages(struct machine *machine, struct err *e)
+static size_t bitmap_words(uint64_t size)
+{
+	return size / getpagesize() / 64;
+}
+
+/* A device marks a buffer before it fills it, so none may be at work while the marks are taken. */
+static void take_devices_marks(struct machine *machine, uint64_t *pages)
+{
+	uint64_t *marks = machine->memory.dirty;
+
+	loop_lock(&machine->host->io_loop);
+	loop_lock(&machine->host->disk_loop);
+	for (unsigned i = 0; i < machine->slot_count; i++)
+		virtio_drain(machine->slots[i].device);
+	for (size_t i = 0, words = bitmap_words(machine->memory.size); i < words; i++) {
+		if (__atomic_load_n(&marks[i], __ATOMIC_RELAXED))
+			pages[i] |= __atomic_exchange_n(&marks[i], 0, __ATOMIC_RELAXED);
+	}
+	loop_unlock(&machine->host->disk_loop);
+	loop_unlock(&machine->host->io_loop);
+}
+
+int machine_take_dirty_pages(struct machine *machine, uint64_t *pages, struct err *e)
 {
 	const struct guest_memory *memory = &machine->memory;
-	uint64_t *dirty = memory->dirty;
+	size_t done = 0;
 
-	for (size_t i = 0; dirty && i < memory->region_count; i++) {
-		const size_t words = DIV_ROUND_UP(memory->regions[i].size / getpagesize(), 64);
-		scoped_heap uint64_t *logged = xzalloc(words * sizeof(*logged));
-
+	for (size_t i = 0; i < memory->region_count;
+	     done += bitmap_words(memory->regions[i++].size)) {
 		if (ioctl(machine->vm_fd, KVM_GET_DIRTY_LOG,
-			  &(struct kvm_dirty_log){ .slot = i, .dirty_bitmap = logged }) < 0)
-			return fail_errno(e, "read KVM's log of dirty pages");
-		for (size_t word = 0; word < words; word++)
-			*dirty++ |= logged[word];
+			  &(struct kvm_dirty_log){ .slot = i, .dirty_bitmap = pages + done }) < 0) {
+			(void)fail_errno(e, "read KVM's log of dirty pages");
+			machine_return_dirty_pages(machine, pages);
+			return -1;
+		}
 	}
+	take_devices_marks(machine, pages);
 	return 0;
+}
+
+void machine_return_dirty_pages(struct machine *machine, const uint64_t *pages)
+{
+	for (size_t i = 0, words = bitmap_words(machine->memory.size); i < words; i++)
+		__atomic_or_fetch(&machine->memory.dirty[i], pages[i], __ATOMIC_RELAXED);
 }
 
 static int create_memory(struct machine *machine, struct err *e)
@@ -152,9 +181,16 @@ static int add_slot(struct machine *machine, struct err *e)
  */
 static int build(struct machine *machine, const struct vm_config *config, struct err *e)
 {
-	if (create_vm(machine, e) < 0 || create_memory(machine, e) < 0 ||
-	    arch_create_early(machine, config->cpu, e) < 0 || vcpus_create(machine, e) < 0 ||
-	    arch_create_late(machine, e) < 0)
+	if (create_vm(machine, e) < 0 || create_memory(machine, e) < 0)
+		return -1;
+	phase_end(PHASE_VM);
+	if (arch_create_early(machine, config->cpu, e) < 0)
+		return -1;
+	phase_end(PHASE_IRQCHIP);
+	if (vcpus_create(machine, e) < 0)
+		return -1;
+	phase_end(PHASE_VCPUS);
+	if (arch_create_late(machine, e) < 0)
 		return -1;
 	machine->serial.irq_fd = machine_irq_fd(machine, arch_serial_irq, e);
 	if (machine->serial.irq_fd < 0)
@@ -163,7 +199,11 @@ static int build(struct machine *machine, const struct vm_config *config, struct
 		if (add_slot(machine, e) < 0)
 			return -1;
 	}
-	return vcpus_start_threads(&machine->vcpus, e);
+	phase_end(PHASE_EVENTFDS);
+	if (vcpus_start_threads(&machine->vcpus, e) < 0)
+		return -1;
+	phase_end(PHASE_THREADS);
+	return 0;
 }
 
 struct machine *machine_create(struct machine_host *host, const struct vm_config *config,

@@ -42,6 +42,7 @@ struct machine {
 	unsigned slot_count;
 
 	bool advance_clock; /* loading adds the time since the snapshot to the guest's clock */
+	bool records_working_set;
 	bool ended;
 	bool has_panicked; /* so the reboot that follows is no ordinary one */
 	int exit_code;
@@ -65,9 +66,13 @@ void machine_resume(struct machine *machine);
 must_check int machine_set_huge_pages(struct machine *machine, enum huge_pages kind, struct err *e);
 must_check int machine_track_dirty_pages(struct machine *machine, struct err *e);
 
-/* These need a paused machine. The first moves KVM's log into the memory's own bitmap. */
-must_check int machine_collect_dirty_pages(struct machine *machine, struct err *e);
+/* Gives the pages that have changed since the last call, as a bitmap. The guest may be running. */
+must_check int machine_take_dirty_pages(struct machine *machine, uint64_t *pages, struct err *e);
+/* Has them count as changed again. */
+void machine_return_dirty_pages(struct machine *machine, const uint64_t *pages);
 must_check int machine_sync(struct machine *machine, struct err *e);
+
+/* These need a paused machine. */
 void machine_visit(struct visitor *v, struct machine *machine);
 void machine_forked(struct machine *machine);
 

@@ -1,27 +1,31 @@
 #include "vmm/snapshot.h"
 
 #include <string.h>
-#include <sys/random.h>
 
 #include "base/fd.h"
 #include "base/file_ref.h"
 #include "snapshot/memory_file.h"
 #include "vmm/arch.h"
 #include "vmm/page_server.h"
+#include "vmm/phases.h"
+#include "vmm/working_set.h"
 
 #define PATH_FIELD(type, member, ...) \
 	FIELD(type, member, FIELD_STRING, .max = FIELD_PATH_MAX, __VA_ARGS__)
 
-const struct schema snapshot_create_schema = {
-	sizeof(struct snapshot_create),
-	FIELDS(PATH_FIELD(snapshot_create, snapshot_path, .required = true),
-	       PATH_FIELD(snapshot_create, mem_file_path, .required = true),
-	       FIELD(snapshot_create, snapshot_type, FIELD_ENUM, .names = NAMES("Full", "Diff"))),
-};
+#define SAVE_FIELDS                                                           \
+	PATH_FIELD(snapshot_create, snapshot_path, .required = true),         \
+		PATH_FIELD(snapshot_create, mem_file_path, .required = true), \
+		FIELD(snapshot_create, snapshot_type, FIELD_ENUM, .names = NAMES("Full", "Diff"))
+
+const struct schema snapshot_create_schema = { sizeof(struct snapshot_create),
+					       FIELDS(SAVE_FIELDS) };
 
 const struct schema snapshot_prepare_schema = {
 	sizeof(struct snapshot_prepare),
-	FIELDS(PATH_FIELD(snapshot_prepare, snapshot_path, .required = true)),
+	FIELDS(PATH_FIELD(snapshot_prepare, snapshot_path, .required = true),
+	       PATH_FIELD(snapshot_prepare, mem_file_path),
+	       PATH_FIELD(snapshot_prepare, working_set_path)),
 };
 
 static const struct schema memory_backend_schema = {
@@ -38,6 +42,12 @@ static const struct schema drive_override_schema = {
 	       PATH_FIELD(drive_override, path_on_host, .nullable = true),
 	       FIELD(drive_override, layers, FIELD_STRINGS, .nullable = true,
 		     .max = DRIVE_LAYERS_MAX)),
+};
+
+const struct schema snapshot_fork_schema = {
+	sizeof(struct snapshot_create),
+	FIELDS(SAVE_FIELDS, FIELD(snapshot_create, drive_overrides, FIELD_LIST,
+				  .max = VIRTIO_DEVICES_MAX, .schema = &drive_override_schema)),
 };
 
 static const struct schema network_override_schema = {
@@ -73,6 +83,8 @@ const struct schema snapshot_load_schema = {
 	       FIELD(snapshot_load, resume_vm, FIELD_BOOL),
 	       FIELD(snapshot_load, parents, FIELD_LIST, .max = MEMORY_CHAIN_MAX,
 		     .schema = &parent_schema),
+	       PATH_FIELD(snapshot_load, working_set_path),
+	       FIELD(snapshot_load, record_working_set, FIELD_BOOL),
 	       FIELD(snapshot_load, clock_realtime, FIELD_BOOL),
 	       FIELD(snapshot_load, huge_pages, FIELD_ENUM,
 		     .names = NAMES("Snapshot", "None", "Transparent", "2M")),
@@ -85,7 +97,7 @@ const struct schema snapshot_load_schema = {
 };
 
 /* Kept as JSON, so that it is loaded by the parser that requests go through. */
-static void config_visit(struct visitor *v, struct vm_config *config)
+void snapshot_visit_config(struct visitor *v, struct vm_config *config)
 {
 	json_auto_t *json = v->loading ? NULL : fields_print(&vm_schema, config);
 	scoped_heap char *printed = json ? json_dumps(json, JSON_COMPACT) : NULL;
@@ -102,112 +114,6 @@ static void config_visit(struct visitor *v, struct vm_config *config)
 			visit_require(v, false, "%s", cause.text);
 	}
 	visit_end(v);
-}
-
-static int capture_state(struct vmm *vmm, struct memory_info *info, struct state_file *file,
-			 struct err *e)
-{
-	scoped_state_file rest = { .version = file->version };
-	struct visitor v = state_file_visitor(&rest, false, e);
-
-	if (machine_sync(vmm->machine, e) < 0)
-		return -1;
-	config_visit(&v, &vmm->config);
-	machine_visit(&v, vmm->machine);
-	/* The page list goes first in the file, but saving a device dirties its rings. */
-	if (visit_finish(&v) < 0 || machine_collect_dirty_pages(vmm->machine, e) < 0)
-		return -1;
-	v = state_file_visitor(file, false, e);
-	memory_info_visit(&v, info);
-	buffer_append(&file->body, rest.body.bytes, rest.body.len);
-	return visit_finish(&v);
-}
-
-static int write_state(const struct state_file *file, struct output *out, struct err *e)
-{
-	if (output_reset(out, 0, e) < 0 || state_file_write(file, out->fd, e) < 0)
-		return -1;
-	return output_sync(out, e);
-}
-
-static int write_memory(struct vmm *vmm, const struct memory_info *info, struct output *out,
-			struct err *e)
-{
-	const struct guest_memory *memory = &vmm->machine->memory;
-	const enum absent_page absent = vmm->is_restored ? ABSENT_UNKNOWN :
-					memory->page_size == HUGE_PAGE_SIZE ?
-							   ABSENT_ZERO :
-							   ABSENT_ZERO_OR_SWAPPED;
-
-	if ((info->is_diff ? memory_file_write_pages(out, memory->host, info->size, info->pages,
-						     absent, e) :
-			     memory_file_write(out, memory->host, info->size, absent, e)) < 0)
-		return -1;
-	return output_sync(out, e);
-}
-
-static int write_files(struct vmm *vmm, const struct snapshot_create *request,
-		       struct memory_info *info, const struct passed_fds *passed, struct err *e)
-{
-	scoped_state_file file = { .version = STATE_VERSION, .machine = arch_elf_machine };
-	scoped_output state = OUTPUT_INIT;
-	scoped_output memory = OUTPUT_INIT;
-
-	if (output_open(&state, request->snapshot_path, passed, e) < 0)
-		return wrap(e, "state file");
-	if ((info->is_diff ?
-		     output_open_to_merge(&memory, request->mem_file_path, passed, info->size, e) :
-		     output_open(&memory, request->mem_file_path, passed, e)) < 0)
-		return wrap(e, "memory file");
-	if (output_same(&state, &memory))
-		return fail(e, "snapshot_path and mem_file_path are both %s; give two files",
-			    request->snapshot_path);
-	if (capture_state(vmm, info, &file, e) < 0)
-		return -1;
-
-	/* No state file, old or new, may be there to load half-written RAM. */
-	if (output_is_in_place(&memory) && output_discard_old(&state, e) < 0)
-		return wrap(e, "state file %s", request->snapshot_path);
-	if (write_memory(vmm, info, &memory, e) < 0)
-		return wrap(e, "memory file %s", request->mem_file_path);
-	if (write_state(&file, &state, e) < 0)
-		return wrap(e, "state file %s", request->snapshot_path);
-	if (output_publish(&memory, e) < 0)
-		return wrap(e, "memory file %s", request->mem_file_path);
-	if (output_publish(&state, e) < 0)
-		return wrap(e, "state file %s", request->snapshot_path);
-	return 0;
-}
-
-int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
-		    const struct passed_fds *passed, struct err *e)
-{
-	const struct guest_memory *memory = &vmm->machine->memory;
-	struct memory_info info = {
-		.parent = vmm->last_snapshot,
-		.size = memory->size,
-		.page_size = getpagesize(),
-		.is_diff = request->snapshot_type == SNAPSHOT_DIFF,
-		.pages = (const uint8_t *)memory->dirty,
-	};
-	scoped_heap uint8_t *guessed = NULL;
-
-	if (info.is_diff && !memory->dirty) {
-		guessed = memory_pages_in_use(memory->host, memory->size,
-					      memory->page_size != HUGE_PAGE_SIZE);
-		info.pages = guessed;
-	}
-	if (getrandom(&info.id, sizeof(info.id), 0) < 0)
-		return fail_errno(e, "choose the snapshot's id");
-	if (write_files(vmm, request, &info, passed, e) < 0)
-		return -1;
-
-	/* Only now, so that the next diff makes up for one that failed. */
-	if (memory->dirty)
-		memset(memory->dirty, 0, info.size / info.page_size / 8);
-	vmm->last_snapshot = info.id;
-	machine_forked(vmm->machine);
-	return 0;
 }
 
 int snapshot_describe(const char *path, uint32_t *version, struct err *e)
@@ -244,7 +150,8 @@ static int read_state(const char *ref, const struct passed_fds *passed, struct s
 		return -1;
 	*v = state_file_visitor(file, true, e);
 	memory_info_visit(v, memory);
-	config_visit(v, config);
+	snapshot_visit_config(v, config);
+	phase_end(PHASE_READ);
 	return v->failed ? wrap(e, "state file %s", ref) : 0;
 }
 
@@ -261,8 +168,8 @@ static int ensure_machine(struct vmm *vmm, const char *ref, const struct vm_conf
 	return vmm->machine ? 0 : -1;
 }
 
-int snapshot_prepare(struct vmm *vmm, const char *state_ref, const struct passed_fds *passed,
-		     struct err *e)
+static int prepare_machine(struct vmm *vmm, const char *state_ref, const struct passed_fds *passed,
+			   struct err *e)
 {
 	scoped_state_file file = { 0 };
 	struct vm_config config = { 0 };
@@ -287,19 +194,46 @@ int snapshot_prepare(struct vmm *vmm, const char *state_ref, const struct passed
 	return 0;
 }
 
-static int map_files(struct vmm *vmm, const struct snapshot_load *request, const char *ref,
+static int map_files(struct vmm *vmm, const struct field_list *parent_list, const char *ref,
 		     const struct passed_fds *passed, struct err *e)
 {
-	const struct snapshot_files_ref *parents = request->parents.items;
+	const struct snapshot_files_ref *parents = parent_list->items;
 	struct guest_memory *memory = &vmm->machine->memory;
 	struct memory_chain chain = { memory->host, memory->size };
 
-	for (size_t i = 0; i < request->parents.count; i++) {
+	for (size_t i = 0; i < parent_list->count; i++) {
 		if (memory_chain_add_files(&chain, &parents[i], arch_elf_machine, passed, e) < 0)
 			return -1;
 	}
+	if (memory_chain_add(&chain, &vmm->prepared_memory, ref, passed, e) < 0)
+		return -1;
 	guest_memory_set_file_backed(memory);
-	return memory_chain_add(&chain, &vmm->prepared_memory, ref, passed, e);
+	return 0;
+}
+
+int snapshot_prepare(struct vmm *vmm, const struct snapshot_prepare *request,
+		     const struct passed_fds *passed, struct err *e)
+{
+	scoped_working_set set = { 0 };
+
+	if (vmm->is_restored)
+		return fail(
+			e,
+			"its memory has been prepared already; load it, or start another monitor");
+	if (request->working_set_path && !request->mem_file_path)
+		return fail(e, "working_set_path needs mem_file_path; give both");
+	if (working_set_read(&set, request->working_set_path, passed, e) < 0 ||
+	    prepare_machine(vmm, request->snapshot_path, passed, e) < 0)
+		return -1;
+	if (!request->mem_file_path)
+		return 0;
+	if (working_set_check(&set, vmm->machine, e) < 0 ||
+	    arch_prepare_to_prefault(vmm->machine, e) < 0 ||
+	    map_files(vmm, &(struct field_list){ 0 }, request->mem_file_path, passed, e) < 0)
+		return -1;
+	vmm->is_restored = true;
+	working_set_prefault(&set, vmm->machine);
+	return 0;
 }
 
 static int map_memory(struct vmm *vmm, const struct snapshot_load *request,
@@ -311,7 +245,7 @@ static int map_memory(struct vmm *vmm, const struct snapshot_load *request,
 	struct machine *machine = vmm->machine;
 
 	if (!snapshot_load_has_server(request)) {
-		if (map_files(vmm, request, ref, passed, e) < 0)
+		if (!vmm->is_restored && map_files(vmm, &request->parents, ref, passed, e) < 0)
 			return -1;
 	} else if (machine_set_huge_pages(machine, config->huge_pages, e) < 0 ||
 		   page_server_connect(machine, ref, passed, e) < 0) {
@@ -319,6 +253,9 @@ static int map_memory(struct vmm *vmm, const struct snapshot_load *request,
 	}
 	vmm->is_restored = true;
 	vmm->last_snapshot = vmm->prepared_memory.id;
+	if (request->record_working_set)
+		working_set_begin_recording(machine);
+	phase_end(PHASE_MEMORY);
 	return config->track_dirty_pages ? machine_track_dirty_pages(machine, e) : 0;
 }
 
@@ -326,6 +263,7 @@ static int apply_state(struct vmm *vmm, const struct snapshot_load *request, str
 {
 	struct visitor v = state_file_visitor(&vmm->prepared, true, e);
 
+	phase_end(PHASE_DEVICES);
 	v.at = vmm->prepared_at;
 	vmm->machine->advance_clock = request->clock_realtime;
 	machine_visit(&v, vmm->machine);
@@ -339,7 +277,13 @@ static int apply_state(struct vmm *vmm, const struct snapshot_load *request, str
 int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
 		  const struct passed_fds *passed, struct err *e)
 {
-	if (request->snapshot_path && snapshot_prepare(vmm, request->snapshot_path, passed, e) < 0)
+	scoped_working_set set = { 0 };
+
+	phases_begin();
+	if (working_set_read(&set, request->working_set_path, passed, e) < 0 ||
+	    (request->snapshot_path &&
+	     prepare_machine(vmm, request->snapshot_path, passed, e) < 0) ||
+	    working_set_check(&set, vmm->machine, e) < 0)
 		return -1;
 	if (snapshot_override(&vmm->config, request, e) < 0 ||
 	    map_memory(vmm, request, passed, e) < 0 || vmm_create_devices(vmm, passed, e) < 0 ||
@@ -350,8 +294,12 @@ int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
 			unlink(vmm->config.vsock->uds_path);
 		return -1;
 	}
+	phase_end(PHASE_STATE);
+	working_set_prefault(&set, vmm->machine);
+	phase_end(PHASE_PREFAULT);
 	vmm->state = VMM_PAUSED;
 	if (request->resume_vm)
 		vmm_resume(vmm);
+	phases_log();
 	return 0;
 }

@@ -10,10 +10,11 @@ struct snapshot_create {
 	char *snapshot_path;
 	char *mem_file_path;
 	enum snapshot_type snapshot_type;
+	struct field_list drive_overrides; /* of a fork */
 };
 
 struct snapshot_prepare {
-	char *snapshot_path;
+	char *snapshot_path, *mem_file_path, *working_set_path;
 };
 
 struct memory_backend {
@@ -41,6 +42,8 @@ struct snapshot_load {
 	struct memory_backend *mem_backend;
 	char *mem_file_path;
 	bool track_dirty_pages, enable_diff_snapshots;
+	char *working_set_path;
+	bool record_working_set;
 	bool resume_vm;
 	bool clock_realtime;
 	unsigned huge_pages; /* 0 for those of the snapshot, or else 1 + an enum huge_pages */
@@ -54,7 +57,10 @@ static inline bool snapshot_load_has_server(const struct snapshot_load *request)
 	return request->mem_backend && request->mem_backend->backend_type == BACKEND_UFFD;
 }
 
-extern const struct schema snapshot_create_schema, snapshot_prepare_schema, snapshot_load_schema;
+extern const struct schema snapshot_create_schema, snapshot_fork_schema;
+extern const struct schema snapshot_prepare_schema, snapshot_load_schema;
+
+void snapshot_visit_config(struct visitor *v, struct vm_config *config);
 
 /* Gives the format version of a state file, even of one that this release cannot load. */
 must_check int snapshot_describe(const char *path, uint32_t *version, struct err *e);
@@ -63,8 +69,12 @@ must_check int snapshot_describe(const char *path, uint32_t *version, struct err
 must_check int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 			       const struct passed_fds *passed, struct err *e);
 
-/* Makes the VM, vCPUs, threads and filters that a state file calls for. */
-must_check int snapshot_prepare(struct vmm *vmm, const char *state_ref,
+/* Pauses it only for the end, and changes its drives in the same pause. */
+must_check int snapshot_fork(struct vmm *vmm, const struct snapshot_create *request,
+			     const struct passed_fds *passed, uint64_t *paused_ns, struct err *e);
+
+/* Makes the VM, vCPUs, threads and filters that a state file calls for, and perhaps maps RAM. */
+must_check int snapshot_prepare(struct vmm *vmm, const struct snapshot_prepare *request,
 				const struct passed_fds *passed, struct err *e);
 
 /* Prepares unless that was done, maps RAM and applies the state. A failure cannot be undone. */

@@ -107,7 +107,8 @@ static int override_memory(struct vm_config *config, const struct snapshot_load 
 				       "back end, or leave it out");
 		machine->huge_pages = HUGE_PAGES_NONE;
 	}
-	machine->track_dirty_pages = request->track_dirty_pages || request->enable_diff_snapshots;
+	machine->track_dirty_pages = request->track_dirty_pages || request->enable_diff_snapshots ||
+				     request->record_working_set;
 	return request->huge_pages ? config_check(config, e) : 0;
 }
 

@@ -101,6 +101,7 @@ static void merge(int top, int parcel)
 	scoped_fd sink = file_holding("", 0);
 	scoped_index sent = { 0 };
 
+	require(here >= 0);
 	require_ok(parcel_pack(here, ".", sink,
 			       &(struct pack_options){ MiB, .on_entry = merge_note_sent, &sent },
 			       &last_error));
@@ -119,6 +120,7 @@ void fuzz_one(struct input *in)
 	scoped_fd top = mkdir(top_path, 0700) ?: openat(AT_FDCWD, top_path, O_RDONLY);
 	scoped_buffer bytes = { 0 };
 
+	require(top >= 0);
 	compose(in, &bytes);
 	plant(top);
 
@@ -131,7 +133,7 @@ void fuzz_one(struct input *in)
 		(void)accepted(parcel_unpack(parcel, here, PARCEL_ROOT,
 					     &(struct unpack_options){ -1, -1 }, &last_error));
 	require(stamp(top, guarded_count) == before);
-	remove_all(top, "here");
+	(void)remove_all(top, "here");
 	require(remove_all(AT_FDCWD, top_path) == 3);
 }
 

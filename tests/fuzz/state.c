@@ -115,8 +115,8 @@ void fuzz_one(struct input *in)
 	if (take_u8(&script) % 4 == 3)
 		damage(fd, &script);
 	memset(&vmm, 0, sizeof(vmm));
-	if (!accepted(
-		    snapshot_prepare(&vmm, "fd:0", &(struct passed_fds){ { fd }, 1 }, &last_error)))
+	if (!accepted(snapshot_prepare(&vmm, &(struct snapshot_prepare){ "fd:0" },
+				       &(struct passed_fds){ { fd }, 1 }, &last_error)))
 		return;
 
 	struct visitor v = state_file_visitor(&vmm.prepared, true, &last_error);

@@ -41,7 +41,7 @@ guest-test: $(TEST_FILES) | needs-test
 	$(Q)tools/kvm-host -- $(PYTEST) -m 'host_root and not soak' tests/integration
 
 soak: $(TEST_FILES) $(B)/tests/pandas.tar | needs-test
-	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -m 'soak and not host_root' tests/integration
+	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -n 2 -m 'soak and not host_root' tests/integration
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration
 
 # GUARD=WORD takes only those with that word in their name or file.

@@ -25,7 +25,18 @@ def test_every_event_is_there_with_its_labels(wick, create, tmp_path):
         sandbox(verb)
 
     trail = wick.audit(sandbox.id)
-    events = ["create", "exec", "exit", "copy-out", "copy-in", "pause", "resume", "remove"]
+    events = [
+        "create",
+        "exec",
+        "exit",
+        "copy-out",
+        "copy-in",
+        "save",
+        "save",
+        "pause",
+        "resume",
+        "remove",
+    ]
     assert [entry["event"] for entry in trail] == events
     times = [began, *(datetime.fromisoformat(entry["time"]) for entry in trail), datetime.now(UTC)]
     assert times == sorted(times)

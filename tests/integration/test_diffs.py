@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import VMM, wait_for
+from harness import IMAGE, VMM, wait_for
 from harness.monitor import Snapshot
 from harness.network import GUEST, HOST
 
@@ -143,3 +143,41 @@ def test_a_failed_diff_loses_no_page(new_monitor, snapshot, in_namespace):
     vm.pause()
     assert "No space left" in vm.refusal(*CREATE, diff_body(Snapshot("s", "d/m")))
     assert_equals_a_full_dump(vm, snapshot, diff(vm, "again"))
+
+
+def fork(vm, name, kind="Diff", **fields):
+    snapshot = Snapshot(vm.folder / f"{name}.state", vm.folder / name, vm.layers)
+    vm.layers = [*vm.layers, vm.new_layer()]
+    drives = [{"drive_id": "root", "path_on_host": IMAGE, "layers": vm.layers}]
+    body = {**diff_body(snapshot), "snapshot_type": kind, "drive_overrides": drives, **fields}
+    return snapshot, vm.request("PUT", "/snapshot/fork", body)
+
+
+@pytest.mark.parametrize("tracks", [True, False])
+def test_forks_of_a_busy_guest_are_whole_and_it_runs_on(vm, new_monitor, snapshot, tracks):
+    """The guest writes two copies and compares them, so a stale page in a fork would show."""
+    vm.load(snapshot, track_dirty_pages=tracks)
+    script = """while ! test -e /stop; do
+        head -c 200000 /dev/urandom | tee /dev/shm/a | dd of=/b bs=4k iflag=fullblock conv=sync,fsync 2>&-
+        dd if=/b bs=1M iflag=direct 2>&- | head -c 200000 | cmp - /dev/shm/a || touch /torn
+        echo; done; touch /stopped"""
+    vm.spawn(script).read_more()
+    forks = [fork(vm, "whole", "Full"), fork(vm, "diff")]
+    assert [reply.json["paused_us"] > 0 for _, reply in forks] == [True, True]
+    assert vm.get("/")["state"] == "Running"
+    (whole, _), (later, _) = forks
+    check = "touch /stop; until test -e /stopped; do usleep 10000; done; ! test -e /torn"
+    new_monitor().load(whole).sh(check)
+    new_monitor().load(later, parents=parents(whole)).sh(check)
+    vm.sh(check)
+    assert_equals_a_full_dump(vm, whole, later, diff(vm, "last"))
+
+
+def test_a_failed_fork_leaves_its_pages_for_the_next(vm, snapshot):
+    vm.load(snapshot, track_dirty_pages=True).sh("seq 100000 >/dev/shm/new")
+    layers = vm.layers
+    _, reply = fork(vm, "failed", drive_overrides=[{"drive_id": "nonesuch"}])
+    assert "none with the id 'nonesuch'" in reply.json["fault_message"]
+    vm.layers = layers
+    assert vm.sh("tail -n1 /dev/shm/new") == "100000"
+    assert_equals_a_full_dump(vm, snapshot, diff(vm, "next"))

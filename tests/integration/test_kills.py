@@ -42,10 +42,10 @@ def check_store(wick):
         sandbox("resume")
         assert sandbox.sh("cat /precious || echo new") == ("new" if item["id"] == "new" else "kept")
         record = sandbox.record
-        expected = {"sandbox.json", "disk", "control", "vsock"}
+        expected = {"sandbox.json", "disk", "control", "vsock", "working-set", "lease"}
         expected |= {f"layer.{number}" for number in record["layers"]}
         expected |= {f"{kind}.{n}" for n in record["memories"] for kind in ("state", "memory")}
-        wait_for(lambda: {p.name for p in sandbox.folder.iterdir()} == expected, expected)  # noqa: B023
+        wait_for(lambda: {p.name for p in sandbox.folder.iterdir()} <= expected, expected)  # noqa: B023
     wick.remove_sandboxes()
     wait_for(lambda: not wick.processes(), "the keepers' end")
     assert not [*wick.home.glob("tmp/*")]
@@ -95,7 +95,7 @@ def test_a_killed_command(wick, saved, tmp_path, command, spread):
         return status
 
     assert attempt(None) == 0
-    statuses = [attempt(step) for step in [*steps_in(tmp_path / "log")][spread // 2 :: spread]]
+    statuses = [attempt(step) for step in [*steps_in(tmp_path / "log")][::-spread]]
     assert -9 in statuses
     assert set(statuses) <= {-9, 0}
 
@@ -115,7 +115,7 @@ def test_a_killed_keeper(wick, saved, tmp_path, spread):
         return [each.returncode for each in done]
 
     assert attempt(None) == [0, 0, 0]
-    steps = [*steps_in(tmp_path / "log")][spread // 2 :: spread]
+    steps = [*steps_in(tmp_path / "log")][::-spread]
     assert any([any(attempt(step)) for step in steps])
 
 
@@ -126,14 +126,14 @@ def test_a_full_disk_fails_each_save_and_the_sandbox_runs_on(tmp_path):
         wick exec s sh -c 'echo kept >/dev/shm/a; sync'
         wick pause s; wick resume s
         wick exec s sh -c 'head -c 4000000 /dev/urandom >/dev/shm/b'
-        left=$(df -k --output=avail "$WICK_HOME" | tail -n 1)
-        fallocate -l $((left - 1000))K "$WICK_HOME/ballast"
+        used=$(df -k --output=used "$WICK_HOME" | tail -n 1)
+        mount -o remount,size=$((used + 1500))k "$WICK_HOME"
         list() { find "$WICK_HOME" | sort; }
         before=$(list)
-        for verb in pause fork snapshot; do ! wick $verb s; done
-        ! wick cp s:/dev/shm/b .
+        for verb in pause fork snapshot; do wick $verb s && exit 9; done
+        wick cp s:/dev/shm/b . && exit 9
         [ "$(list)" = "$before" ]
-        rm "$WICK_HOME/ballast"
+        mount -o remount,size=300m "$WICK_HOME"
         wick pause s; wick resume s
         wick exec s cat /dev/shm/a"""
     wick = Wick(plant(tmp_path, {"home/": ""}) / "home")

@@ -199,7 +199,7 @@ def test_a_commit_comes_back_and_git_runs_nothing_of_the_guests(wick, here, tmp_
         "lib/hook",
         ".bare/config",
     ]
-    script = f"""cp -a later/. .git; rm -r later .bare/HEAD
+    script = f"""rm -r .git .bare/HEAD; mv later .git
         for f in {" ".join(reached)} lib/other; do echo planted >$f; done"""
     done = run(wick, here, script)
     assert [done["listed"][name] for name in reached] == ["withheld"] * len(reached)

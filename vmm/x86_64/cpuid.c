@@ -227,6 +227,19 @@ int cpuid_for_guest(struct cpuid *cpuid, int kvm_fd, const struct machine_config
 	return 0;
 }
 
+void cpuid_drop_empty(struct cpuid *cpuid)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < cpuid->count; i++) {
+		const struct kvm_cpuid_entry2 entry = cpuid->entries[i];
+
+		if (entry.eax || entry.ebx || entry.ecx || entry.edx || entry.flags)
+			cpuid->entries[kept++] = entry;
+	}
+	cpuid->count = kept;
+}
+
 void cpuid_set_apic_id(struct cpuid *cpuid, const struct machine_config *config, unsigned id)
 {
 	const unsigned threads = threads_per_core(config);

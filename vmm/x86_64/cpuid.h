@@ -22,6 +22,8 @@ uint32_t *cpuid_register_of(struct kvm_cpuid_entry2 *entry, enum cpuid_register 
 void cpuid_normalize(struct cpuid *cpuid, const struct machine_config *config);
 must_check int cpuid_for_guest(struct cpuid *cpuid, int kvm_fd, const struct machine_config *config,
 			       struct err *e);
+/* A leaf that is left out reads as zeros too, and KVM searches the list hundreds of times. */
+void cpuid_drop_empty(struct cpuid *cpuid);
 void cpuid_set_apic_id(struct cpuid *cpuid, const struct machine_config *config, unsigned id);
 
 /* Refuses a guest that may be using a feature that @offered lacks. */

@@ -186,6 +186,7 @@ static int init_vcpu(struct vcpu *vcpu, struct err *e)
 	struct cpuid cpuid = vcpu->machine->arch->cpuid;
 
 	cpuid_set_apic_id(&cpuid, &vcpu->machine->config, vcpu->index);
+	cpuid_drop_empty(&cpuid);
 	if (kvm_call(vcpu->fd, KVM_SET_CPUID2, &cpuid, e) < 0 ||
 	    change_msr(vcpu->fd, MSR_MISC_ENABLE, fast_strings, e) < 0 ||
 	    msr_set(vcpu->fd, MSR_MTRR_DEFAULT_TYPE, MTRRS_ON_WRITE_BACK, e) < 0)

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 
 #define KVM_LIST_MAX 1024
+#define MSR_DEBUG_CONTROL 0x1d9
 
 static const struct {
 	uint32_t first, count;
@@ -17,8 +18,8 @@ static const struct {
 	{ 0x174, 3 }, /* SYSENTER_CS, _ESP, _EIP */
 	{ 0x17a, 1 }, /* MCG_STATUS */
 	{ MSR_MISC_ENABLE, 1 },
-	{ 0x1c4, 2 },	     /* XFD, XFD_ERR */
-	{ 0x1d9, 1 },	     /* DEBUGCTL */
+	{ 0x1c4, 2 }, /* XFD, XFD_ERR */
+	{ MSR_DEBUG_CONTROL, 1 },
 	{ 0x1fc, 1 },	     /* POWER_CTL */
 	{ 0x200, 16, true }, /* variable MTRRs */
 	{ 0x250, 1, true },  /* fixed MTRRs */
@@ -91,6 +92,26 @@ int msrs_list_saved(struct msrs *msrs, int kvm_fd, const struct msr_patterns *te
 	return 0;
 }
 
+static bool resets_to_zero(uint32_t index)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(saved); i++) {
+		if (index - saved[i].first < saved[i].count && saved[i].unlisted)
+			return true;
+	}
+	return index == MSR_DEBUG_CONTROL;
+}
+
+void msrs_drop_needless(struct msrs *msrs)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < msrs->count; i++) {
+		if (msrs->entries[i].data || !resets_to_zero(msrs->entries[i].index))
+			msrs->entries[kept++] = msrs->entries[i];
+	}
+	msrs->count = kept;
+}
+
 bool msr_is_saved(uint32_t index, const struct msr_patterns *template)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(saved); i++) {
@@ -104,38 +125,47 @@ bool msr_is_saved(uint32_t index, const struct msr_patterns *template)
 	return false;
 }
 
-static int check_all_moved(int moved, const struct msrs *msrs, const char *action, struct err *e)
+static int check_all_moved(int moved, const struct kvm_msr_entry *entries, uint32_t count,
+			   const char *action, struct err *e)
 {
 	if (moved < 0)
 		return fail_errno(e, "%s MSRs", action);
-	if ((uint32_t)moved < msrs->count)
-		return fail(e, "%s MSR %#x: KVM refused", action, msrs->entries[moved].index);
+	if ((uint32_t)moved < count)
+		return fail(e, "%s MSR %#x: KVM refused", action, entries[moved].index);
 	return 0;
 }
 
 int msrs_get(int vcpu_fd, struct msrs *msrs, struct err *e)
 {
-	return check_all_moved(ioctl(vcpu_fd, KVM_GET_MSRS, msrs), msrs, "read", e);
+	return check_all_moved(ioctl(vcpu_fd, KVM_GET_MSRS, msrs), msrs->entries, msrs->count,
+			       "read", e);
 }
 
 int msrs_set(int vcpu_fd, const struct msrs *msrs, struct err *e)
 {
-	return check_all_moved(ioctl(vcpu_fd, KVM_SET_MSRS, msrs), msrs, "write", e);
+	return check_all_moved(ioctl(vcpu_fd, KVM_SET_MSRS, msrs), msrs->entries, msrs->count,
+			       "write", e);
 }
+
+/* The head of a struct msrs, which is too large to clear for one register. */
+struct one_msr {
+	uint32_t count, padding;
+	struct kvm_msr_entry entry;
+};
 
 int msr_get(int vcpu_fd, uint32_t index, uint64_t *value, struct err *e)
 {
-	struct msrs one = { .count = 1, .entries = { { .index = index } } };
+	struct one_msr one = { 1, .entry = { index } };
 
-	if (msrs_get(vcpu_fd, &one, e) < 0)
+	if (check_all_moved(ioctl(vcpu_fd, KVM_GET_MSRS, &one), &one.entry, 1, "read", e) < 0)
 		return -1;
-	*value = one.entries[0].data;
+	*value = one.entry.data;
 	return 0;
 }
 
 int msr_set(int vcpu_fd, uint32_t index, uint64_t value, struct err *e)
 {
-	const struct msrs one = { .count = 1, .entries = { { .index = index, .data = value } } };
+	const struct one_msr one = { 1, .entry = { index, .data = value } };
 
-	return msrs_set(vcpu_fd, &one, e);
+	return check_all_moved(ioctl(vcpu_fd, KVM_SET_MSRS, &one), &one.entry, 1, "write", e);
 }

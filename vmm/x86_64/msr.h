@@ -21,6 +21,8 @@ struct msrs {
 /* Lists those to save on this host, in an order that is safe to restore. The TSC is not one. */
 must_check int msrs_list_saved(struct msrs *msrs, int kvm_fd, const struct msr_patterns *template,
 			       struct err *e);
+/* Leaves out what a new vCPU has anyway. AMD's KVM logs each write of one of these. */
+void msrs_drop_needless(struct msrs *msrs);
 bool msr_is_saved(uint32_t index, const struct msr_patterns *template);
 
 /* KVM stops at the first register that it refuses. These make that an error. */

@@ -95,6 +95,11 @@ int arch_create_late(struct machine *machine, struct err *e)
 	return machine->arch->clone_irq_fd < 0 ? -1 : 0;
 }
 
+int arch_prepare_to_prefault(struct machine *machine, struct err *e)
+{
+	return kvm_call(machine->vcpus.all[0].fd, KVM_SET_CPUID2, &machine->arch->cpuid, e);
+}
+
 void arch_destroy(struct machine *machine)
 {
 	if (!machine->arch)

@@ -166,6 +166,8 @@ static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struc
 	    msrs_get(fd, &s->msrs, e) < 0 || kvm_call(fd, KVM_GET_VCPU_EVENTS, &s->events, e) < 0)
 		return -1;
 
+	msrs_drop_needless(&s->msrs);
+
 	/* Older kernels leave the count as it was. No leaf but the first is number zero. */
 	while (s->cpuid.count > 1 && s->cpuid.entries[s->cpuid.count - 1].function == 0)
 		s->cpuid.count--;
