@@ -106,7 +106,7 @@ def hostile_parcels(outside):
 
 @pytest.fixture
 def outside(tmp_path):
-    """Pitfall B31: a canary beside the destination, which stays unread and unchanged."""
+    """A canary beside the destination, which stays unread and unchanged."""
     folder = plant(tmp_path / "outside", {"canary": "alive"})
     os.utime(folder / "canary", ns=(0, 0))
     before = (folder / "canary").stat()

@@ -147,7 +147,8 @@ def test_a_failed_diff_loses_no_page(new_monitor, snapshot, in_namespace):
 
 def fork(vm, name, kind="Diff", **fields):
     snapshot = Snapshot(vm.folder / f"{name}.state", vm.folder / name, vm.layers)
-    vm.layers = [*vm.layers, vm.new_layer()]
+    vm.layers = [*vm.layers, vm.folder / f"{name}.layer"]
+    vm.layers[-1].touch()
     drives = [{"drive_id": "root", "path_on_host": IMAGE, "layers": vm.layers}]
     body = {**diff_body(snapshot), "snapshot_type": kind, "drive_overrides": drives, **fields}
     return snapshot, vm.request("PUT", "/snapshot/fork", body)

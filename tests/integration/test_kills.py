@@ -1,4 +1,4 @@
-"""SIGKILL at each step that changes anything, and a full disk. Pitfall A29."""
+"""SIGKILL at each step that changes anything, and a full disk."""
 
 import collections
 import re
@@ -127,13 +127,13 @@ def test_a_full_disk_fails_each_save_and_the_sandbox_runs_on(tmp_path):
         wick pause s; wick resume s
         wick exec s sh -c 'head -c 4000000 /dev/urandom >/dev/shm/b'
         used=$(df -k --output=used "$WICK_HOME" | tail -n 1)
-        mount -o remount,size=$((used + 1500))k "$WICK_HOME"
+        mount --options-mode ignore -o remount,size=$((used + 1500))k "$WICK_HOME"
         list() { find "$WICK_HOME" | sort; }
         before=$(list)
         for verb in pause fork snapshot; do wick $verb s && exit 9; done
         wick cp s:/dev/shm/b . && exit 9
         [ "$(list)" = "$before" ]
-        mount -o remount,size=300m "$WICK_HOME"
+        mount --options-mode ignore -o remount,size=300m "$WICK_HOME"
         wick pause s; wick resume s
         wick exec s cat /dev/shm/a"""
     wick = Wick(plant(tmp_path, {"home/": ""}) / "home")

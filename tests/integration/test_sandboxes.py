@@ -72,7 +72,6 @@ def test_a_paused_sandbox_has_no_process_and_needs_only_its_folder(new_wick, tmp
 
 @pytest.mark.parametrize("rounds", [3, pytest.param(20, marks=pytest.mark.soak)])
 def test_rounds_of_write_pause_resume_and_fork(wick, sandbox, rounds):
-    """Pitfall A12."""
     echo = sandbox.start("echo; cat")
     files, forks, sent = {}, [], b""
     for step in range(rounds):
@@ -282,7 +281,6 @@ def test_the_monitor_is_jailed(sandbox):
 @pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("source", ["tsc", "kvm-clock"])
 def test_the_first_command_after_a_pause_has_the_hosts_time(sandbox, source, seconds):
-    """Pitfall A5."""
     uptime = "cut -d' ' -f1 /proc/uptime"
     began = time.monotonic()
     before = sandbox.sh(f"echo {source} >{CLOCK}; grep -qx {source} {CLOCK} && {uptime}")
@@ -297,7 +295,6 @@ def test_the_first_command_after_a_pause_has_the_hosts_time(sandbox, source, sec
 
 @pytest.mark.parametrize("count", [4, pytest.param(100, marks=pytest.mark.soak)])
 def test_each_fork_draws_its_own_random_bytes(sandbox, count):
-    """Pitfall A6."""
     saved, drawn = sandbox.copy("snapshot"), set()
     for _ in range(count):
         fork = saved.copy()

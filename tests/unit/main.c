@@ -27,6 +27,7 @@ static const struct {
 	{ "mmds", mmds_tests },
 	{ "net", net_tests },
 	{ "output", output_tests },
+	{ "parcel", parcel_tests },
 	{ "pit", pit_tests },
 	{ "serial", serial_tests },
 	{ "small_devices", small_devices_tests },
