@@ -43,8 +43,8 @@ static int keep_the_disk(struct run *run, struct err *e)
 	say("%s", e->text);
 	return fail(e,
 		    "the sandbox's disk is kept; get the changes with: wick resume %s && "
-		    "wick cp --as-workspace %s:" AGENT_WORKSPACE " recovered && wick rm %s",
-		    id, id, id);
+		    "wick cp --as-workspace %s:" AGENT_WORKSPACE " recovered-%s && wick rm %s",
+		    id, id, id, id);
 }
 
 /* @status is that of the command's run. Even a failed one may have left work to save. */

@@ -111,9 +111,8 @@ const struct subcommand cp_command = {
 		"folder,\n"
 		"the copy goes in it. 'FOLDER/.' stands for a folder's content.\n"
 		"\n"
-		"  --as-workspace  bring a folder's content out as 'wick run' does: replace no "
-		"file,\n"
-		"                  and withhold Git's hooks and settings\n",
+		"  --as-workspace  copy a folder out to a new one, without Git's hooks and "
+		"settings\n",
 	.options = BIT(OPTION_JSON) | BIT(OPTION_AS_WORKSPACE),
 	.operands_min = 2,
 	.operands_max = 2,

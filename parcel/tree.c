@@ -31,17 +31,25 @@ void tree_close(struct tree *tree)
 	forget_open_folder(tree);
 }
 
-static int walk(int root, const char *path, size_t len, bool creates)
+static int give_away(const struct tree *tree, int folder, const char *name)
+{
+	if (tree->uid == (uid_t)-1)
+		return 0;
+	return fchownat(folder, name, tree->uid, tree->gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW);
+}
+
+static int walk(const struct tree *tree, const char *path, size_t len, bool creates)
 {
 	scoped_heap char *names = xasprintf("%.*s", (int)len, path);
-	scoped_fd folder = openat(root, ".", O_PATH | FOLDER_FLAGS);
+	scoped_fd folder = openat(tree->root, ".", O_PATH | FOLDER_FLAGS);
 
 	for (char *rest = len ? names : NULL; rest && folder >= 0;) {
 		const char *name = strsep(&rest, "/");
 		scoped_fd parent = fd_take(&folder);
 
 		folder = openat(parent, name, O_PATH | FOLDER_FLAGS);
-		if (folder < 0 && errno == ENOENT && creates && mkdirat(parent, name, 0777) == 0)
+		if (folder < 0 && errno == ENOENT && creates && mkdirat(parent, name, 0777) == 0 &&
+		    give_away(tree, parent, name) == 0)
 			folder = openat(parent, name, O_PATH | FOLDER_FLAGS);
 	}
 	return fd_take(&folder);
@@ -64,7 +72,7 @@ static int find(struct tree *tree, const char *path, const char **name, bool cre
 	    memcmp(tree->open_path, path, len) != 0) {
 		forget_open_folder(tree);
 		tree->open_path = xasprintf("%.*s", (int)len, path);
-		tree->open_folder = walk(tree->root, path, len, creates);
+		tree->open_folder = walk(tree, path, len, creates);
 	}
 	return tree->open_folder;
 }
@@ -90,13 +98,6 @@ static struct timespec mtime_of(const struct parcel_entry *entry)
 static int set_mode_and_time(int fd, mode_t mode, struct timespec mtime)
 {
 	return fchmod(fd, mode) ?: futimens(fd, (struct timespec[]){ { 0, UTIME_OMIT }, mtime });
-}
-
-static int give_away(const struct tree *tree, int folder, const char *name)
-{
-	if (tree->uid == (uid_t)-1)
-		return 0;
-	return fchownat(folder, name, tree->uid, tree->gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW);
 }
 
 /* What a new name is to stand for: a symbolic link's text, or else what linkat() takes. */
@@ -172,7 +173,7 @@ static int put_file(const struct tree *tree, const struct parcel_entry *entry, i
 static int put_hard_link(const struct tree *tree, const char *target, int folder, const char *name)
 {
 	struct source source = { 0 };
-	scoped_fd target_folder = walk(tree->root, target, split(target, &source.name), false);
+	scoped_fd target_folder = walk(tree, target, split(target, &source.name), false);
 
 	source.folder = target_folder;
 	return target_folder < 0 ? -1 : publish(&source, folder, name);

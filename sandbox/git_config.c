@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <libgen.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/folder.h"
 
 #define CONFIG_MAX (16 * MiB)
 #define INCLUDE_DEPTH_MAX 10 /* as in Git */
+#define LINKS_MAX 40
 #define SPACE " \t\r"
 
 struct search {
@@ -20,22 +22,6 @@ static char *folder_of(const char *path)
 	scoped_heap char *copy = xstrdup(path);
 
 	return xstrdup(dirname(copy));
-}
-
-/* Like realpath(), but what does not exist yet is taken as it is written. */
-static char *resolve(const char *path)
-{
-	char *real = realpath(path, NULL);
-
-	if (real || strcmp(path, "/") == 0)
-		return real ?: xstrdup(path);
-
-	scoped_heap char *copy = xstrdup(path), *folder = folder_of(path);
-	scoped_heap char *real_folder = resolve(folder);
-	const char *name = basename(copy);
-	return strcmp(name, "..") == 0 ? folder_of(real_folder) :
-	       strcmp(name, ".") == 0  ? xstrdup(real_folder) :
-					 xasprintf("%s/%s", real_folder, name);
 }
 
 static void add(const struct search *search, const char *absolute)
@@ -54,18 +40,57 @@ static void add(const struct search *search, const char *absolute)
 	}
 }
 
-/* Adds @name and where its links lead, and returns the latter. */
-static char *follow(const struct search *search, const char *folder, const char *name)
+static void replace(char **text, char *by)
+{
+	free(*text);
+	*text = by;
+}
+
+/* Like realpath(), but it adds each link that it passes, and takes what is missing as written. */
+static char *resolve(const struct search *search, const char *path)
+{
+	scoped_heap char *left = xstrdup(path), *target = xzalloc(PATH_MAX);
+	char *real = xstrdup("");
+	int links = 0;
+
+	for (char *rest = left, *name; (name = strsep(&rest, "/"));) {
+		if (strcmp(name, "..") == 0 && *real)
+			*strrchr(real, '/') = '\0';
+		if (strspn(name, ".") == strlen(name) && strlen(name) <= 2)
+			continue;
+
+		scoped_heap char *next = xasprintf("%s/%s", real, name);
+		const ssize_t len = readlink(next, target, PATH_MAX);
+		if (len <= 0 || ++links > LINKS_MAX) {
+			replace(&real, xstrdup(next));
+			continue;
+		}
+		add(search, next);
+		if (*target == '/')
+			*real = '\0';
+		replace(&left, xasprintf("%.*s/%s", (int)len, target, rest ?: ""));
+		rest = left;
+	}
+	return real;
+}
+
+static char *locate(const struct search *search, const char *folder, const char *name)
 {
 	const bool is_in_home = strncmp(name, "~/", 2) == 0 && getenv("HOME");
 	scoped_heap char *path = xasprintf("%s/%s",
 					   is_in_home	? getenv("HOME") :
 					   *name == '/' ? "" :
 							  folder,
-					   name + (is_in_home ? 2 : *name == '/'));
-	char *real = resolve(path);
+					   name + is_in_home);
 
-	add(search, path);
+	return resolve(search, path);
+}
+
+/* Adds what @name leads to, and returns that. */
+static char *follow(const struct search *search, const char *folder, const char *name)
+{
+	char *real = locate(search, folder, name);
+
 	add(search, real);
 	return real;
 }
@@ -100,15 +125,23 @@ static char *value_of(char *line, const char *key)
 	return len && len < PATH_MAX ? line : NULL;
 }
 
+/* Leaves out what is not a file, since reading a FIFO would wait. */
+static bool read_file(const char *folder, const char *name, struct buffer *text)
+{
+	scoped_heap char *path = xasprintf("%s/%s", folder, name);
+	struct stat st;
+
+	return stat(path, &st) == 0 && S_ISREG(st.st_mode) &&
+	       file_read_at(AT_FDCWD, path, CONFIG_MAX, text) == 0;
+}
+
 static void read_config(const struct search *search, const char *path, const char *work_tree,
 			int depth)
 {
 	scoped_heap char *folder = folder_of(path);
 	scoped_buffer text = { 0 };
-	struct stat st;
 
-	if (depth > INCLUDE_DEPTH_MAX || stat(path, &st) < 0 || !S_ISREG(st.st_mode) ||
-	    file_read_at(AT_FDCWD, path, CONFIG_MAX, &text) < 0)
+	if (depth > INCLUDE_DEPTH_MAX || !read_file("", path, &text))
 		return;
 	for (char *rest = (char *)text.bytes, *line; (line = strsep(&rest, "\n"));) {
 		const char *hooks = value_of(line, "hooksPath"), *included = value_of(line, "path");
@@ -118,7 +151,7 @@ static void read_config(const struct search *search, const char *path, const cha
 
 			follow_links_in(search, real);
 			/* Husky's, whose hooks call those in the folder above. */
-			if (strcmp(strrchr(real, '/'), "/_") == 0)
+			if (strcmp(strrchr(real, '/') ?: "", "/_") == 0)
 				free(follow(search, real, ".."));
 		} else if (included) {
 			scoped_heap char *real = follow(search, folder, included);
@@ -128,27 +161,67 @@ static void read_config(const struct search *search, const char *path, const cha
 	}
 }
 
+static void read_repository(const struct search *search, const char *folder, const char *work_tree)
+{
+	static const char *const configs[] = { "config", "config.worktree" };
+	scoped_heap char *hooks = follow(search, folder, "hooks");
+
+	follow_links_in(search, hooks);
+	for (size_t i = 0; i < ARRAY_SIZE(configs); i++) {
+		scoped_heap char *path = follow(search, folder, configs[i]);
+
+		read_config(search, path, work_tree, 0);
+	}
+}
+
+/* The folder that a file such as "commondir" names after @prefix; or NULL. */
+static char *read_pointer(const struct search *search, const char *folder, const char *name,
+			  const char *prefix)
+{
+	scoped_buffer file = { 0 };
+
+	if (!read_file(folder, name, &file) || file.len >= PATH_MAX ||
+	    strncmp((char *)file.bytes, prefix, strlen(prefix)) != 0)
+		return NULL;
+
+	char *text = (char *)file.bytes + strlen(prefix);
+	text[strcspn(text, "\r\n")] = '\0';
+	return locate(search, folder, text);
+}
+
+/* A linked work tree or a submodule has a file that says where its repository is. */
+static void read_work_tree(const struct search *search, const char *work_tree)
+{
+	scoped_heap char *own = read_pointer(search, work_tree, ".git", "gitdir: ") ?:
+					locate(search, work_tree, ".git");
+	scoped_heap char *common = read_pointer(search, own, "commondir", "");
+
+	read_repository(search, own, work_tree);
+	if (common)
+		read_repository(search, common, work_tree);
+}
+
 void git_config_find_named(int root, const struct index *sent, struct index *named)
 {
-	scoped_heap char *link = xasprintf("/proc/self/fd/%d", root), *real_root = resolve(link);
-	scoped_heap char *prefix = xasprintf("%s/", real_root);
+	scoped_heap char *link = xasprintf("/proc/self/fd/%d", root),
+			 *real_root = realpath(link, NULL);
+	scoped_heap char *prefix = xasprintf("%s/", real_root ?: link);
 	const struct search search = { prefix, named };
 
 	for (size_t i = 0; i < index_count(sent); i++) {
 		const struct item *item = index_at(sent, i);
+		const char *name = strrchr(item->entry.path, '/');
 
-		if (!item->is_guarded)
+		name = name ? name + 1 : item->entry.path;
+		if (!item->is_guarded && strcmp(name, ".git") != 0)
 			continue;
 
 		scoped_heap char *path = xasprintf("%s%s", prefix, item->entry.path);
-		scoped_heap char *repository = folder_of(path), *work_tree = folder_of(repository);
-		if (item->entry.header.type == PARCEL_SYMLINK) {
-			scoped_heap char *real = follow(&search, "", path);
-
-			follow_links_in(&search, real);
-		}
-		if (strncmp(strrchr(path, '/'), "/config", strlen("/config")) == 0)
-			read_config(&search, path, work_tree, 0);
+		scoped_heap char *folder = folder_of(path);
+		if (strcmp(name, ".git") == 0)
+			read_work_tree(&search, folder);
+		else if (strcmp(name, "config") == 0) /* as a bare one runs its hooks */
+			read_repository(&search, folder, folder);
 	}
 	index_sort(named);
 	/* What is both named and on the way to another is named. */

@@ -4,7 +4,7 @@
 #include "parcel/index.h"
 
 /*
- * Follows the links among the guarded items of @sent, and their core.hooksPath and include.path.
+ * Follows the core.hooksPath, include.path and linked hooks of each repository in @sent.
  * Adds what those name beneath @root to @named as files, and the way to each as folders.
  */
 void git_config_find_named(int root, const struct index *sent, struct index *named);

@@ -12,8 +12,9 @@
 #define SETTINGS NAMES("hooks", "config", "config.worktree", "commondir")
 /* By these Git knows such a folder, whatever it is called. */
 #define MARKS NAMES("HEAD", "objects", "refs")
-/* The second has "exec" lines. */
-#define GUARDED_ANYWHERE NAMES(".gitconfig", "git-rebase-todo")
+/* These steer an unfinished rebase or cherry-pick, and can name programs. */
+#define UNFINISHED NAMES("rebase-merge", "rebase-apply", "sequencer")
+#define ORDERS NAMES("git-rebase-todo", "strategy", "strategy_opts", "opts")
 
 struct guard {
 	struct tree *host;
@@ -63,10 +64,9 @@ static bool is_repository(const struct guard *guard, struct place place, bool or
 	if (past_git_folder(place.path + skip) == place.path + place.len &&
 	    (!skip || place.path[skip - 1] == '/'))
 		return true;
-	if (has(guard, place, "objects", or_guest) && has(guard, place, "refs", or_guest))
-		return true;
 	return has(guard, place, "HEAD", or_guest) &&
-	       (!holds_branches || has(guard, place, "commondir", or_guest));
+	       (!holds_branches || has(guard, place, "commondir", or_guest) ||
+		(has(guard, place, "objects", or_guest) && has(guard, place, "refs", or_guest)));
 }
 
 /* Or one run could bring the settings, and the next make them count. */
@@ -80,6 +80,15 @@ static bool would_wake_settings(const struct guard *guard, struct place place, c
 	       is_repository(guard, place, true) && !is_repository(guard, place, false);
 }
 
+static bool lies_in_one_of(struct place place, const char *const *names)
+{
+	scoped_heap char *folder = xasprintf("%.*s", (int)(place.len - (place.len > 0)),
+					     place.path);
+	const char *slash = strrchr(folder, '/');
+
+	return slash && is_one_of(slash + 1, names);
+}
+
 static bool is_guarded(const struct guard *guard, const struct parcel_entry *entry)
 {
 	const char *slash = strrchr(entry->path, '/'), *name = slash ? slash + 1 : entry->path;
@@ -87,13 +96,19 @@ static bool is_guarded(const struct guard *guard, const struct parcel_entry *ent
 	const struct item *named = index_find(&guard->named, entry->path);
 	const bool is_folder = entry->header.type == PARCEL_FOLDER;
 
-	if (is_one_of(name, GUARDED_ANYWHERE) ||
+	if (strcasecmp(name, ".gitconfig") == 0 ||
 	    (named && (named->entry.header.type != PARCEL_FOLDER || !is_folder)))
 		return true;
 	/* A file of that name, or a link within, leads Git elsewhere. */
 	if ((strcasecmp(name, GIT_FOLDER) == 0 && !is_folder) ||
 	    (entry->header.type == PARCEL_SYMLINK && past_git_folder(entry->path)))
 		return true;
+	/* Removing these is harmless, and ends a rebase. */
+	if (is_one_of(name, ORDERS) && lies_in_one_of(place, UNFINISHED))
+		return index_find(guard->arrived, entry->path);
+	/* Without it, a later run would not know the folder's settings for what they are. */
+	if (strcmp(name, "HEAD") == 0 && !index_find(guard->arrived, entry->path))
+		return has(guard, place, "config", false) || has(guard, place, "hooks", false);
 	if (is_one_of(name, SETTINGS))
 		return is_repository(guard, place, true);
 	return is_one_of(name, MARKS) && would_wake_settings(guard, place, name);

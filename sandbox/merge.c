@@ -20,8 +20,9 @@ struct merge {
 	const struct merge_request *request;
 	struct tree tree;
 	struct index arrived;
-	const char *withheld;	      /* the last folder that was */
-	const struct item *set_aside; /* the last folder whose name the host's file has kept */
+	const char *withheld;	       /* the last folder that was */
+	const struct item *set_aside;  /* the last folder whose name the host's file has kept */
+	struct buffer withheld_hashes; /* sorted */
 	bool needs_sync;
 	size_t failures;
 	struct err *first_failure;
@@ -118,6 +119,35 @@ static void note_failure(struct merge *merge, const char *action, const char *pa
 		(void)fail_errno(merge->first_failure, "%s %s", action, path);
 }
 
+static int compare_hashes(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(uint64_t));
+}
+
+static void note_withheld_content(struct merge *merge)
+{
+	struct buffer *hashes = &merge->withheld_hashes;
+
+	buffer_reserve(hashes, sizeof(uint64_t));
+	for (size_t i = 0; i < index_count(&merge->arrived); i++) {
+		const struct item *item = index_at(&merge->arrived, i);
+
+		if (item->is_guarded && item->entry.header.size &&
+		    !is_same(version_of(item),
+			     version_of(index_find(merge->request->sent, item->entry.path))))
+			buffer_append(hashes, &item->hash, sizeof(item->hash));
+	}
+	qsort(hashes->bytes, hashes->len / sizeof(uint64_t), sizeof(uint64_t), compare_hashes);
+}
+
+/* Deleting it would then leave no copy. */
+static bool has_moved_to_withheld(const struct merge *merge, const struct item *sent)
+{
+	return bsearch(&sent->hash, merge->withheld_hashes.bytes,
+		       merge->withheld_hashes.len / sizeof(uint64_t), sizeof(uint64_t),
+		       compare_hashes);
+}
+
 /* @is_replaced: the guest has something else there, which will be listed in any case. */
 static void discard(struct merge *merge, struct item *sent, bool is_replaced)
 {
@@ -127,7 +157,7 @@ static void discard(struct merge *merge, struct item *sent, bool is_replaced)
 	const struct version hosts = on_host(merge, path, sent);
 	if (hosts.type == ABSENT)
 		return;
-	if (sent->is_guarded) {
+	if (sent->is_guarded || has_moved_to_withheld(merge, sent)) {
 		report(merge, CHANGE_WITHHELD, sent, NULL);
 	} else if (!is_same(hosts, then)) {
 		if (!is_replaced)
@@ -298,6 +328,7 @@ static void merge_close(struct merge *merge)
 {
 	tree_close(&merge->tree);
 	index_free(&merge->arrived);
+	buffer_free(&merge->withheld_hashes);
 }
 
 int merge_parcel(const struct merge_request *request, struct err *e)
@@ -317,6 +348,7 @@ int merge_parcel(const struct merge_request *request, struct err *e)
 		merge.tree.gid = st.st_gid;
 	}
 	git_guard(&merge.tree, request->sent, &merge.arrived);
+	note_withheld_content(&merge);
 	clear_the_way(&merge);
 	find_holders(&merge);
 	for (size_t i = 1; i < index_count(&merge.arrived); i++) /* not the folder's own mode */

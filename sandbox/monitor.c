@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "base/buffer.h"
 #include "base/child.h"
@@ -122,10 +123,16 @@ static int await(struct monitor *monitor, short event, struct err *e)
 {
 	struct pollfd api = { .fd = monitor->api_fd, .events = event };
 
-	if (TEMP_FAILURE_RETRY(poll(&api, 1, CALL_TIMEOUT_MS)) <= 0)
-		return fail(e, "the monitor did not answer in %d s; check the host's load and disk",
-			    CALL_TIMEOUT_MS / 1000);
-	return 0;
+	if (TEMP_FAILURE_RETRY(poll(&api, 1, CALL_TIMEOUT_MS)) > 0)
+		return 0;
+	/* It must not finish later what its caller takes to have failed. */
+	if (monitor->pid > 0 && kill(monitor->pid, SIGKILL) == 0)
+		TEMP_FAILURE_RETRY(
+			waitid(P_PID, monitor->pid, &(siginfo_t){ 0 }, WEXITED | WNOWAIT));
+	return fail(
+		e,
+		"the monitor did not answer in %d s, and was ended; check the host's load and disk",
+		CALL_TIMEOUT_MS / 1000);
 }
 
 static int send_request(struct monitor *monitor, const struct buffer *request,

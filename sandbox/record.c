@@ -174,15 +174,20 @@ uint64_t record_seal(const struct record *record)
 			   hash_header(record, RECORD_STATE, &record->memories, 0));
 }
 
+/* During a fork, the monitor still writes to the layer below the top. */
 void record_await_last_write(const struct record *record)
 {
 	const struct chain *layers = &record->layers;
 	struct err ignored;
-	scoped_fd top = record_open(record, RECORD_LAYER, layers->numbers[layers->count - 1],
-				    O_RDONLY, &ignored);
 
-	TEMP_FAILURE_RETRY(fcntl(top, F_OFD_SETLKW, &(struct flock){ .l_type = F_RDLCK }));
-	fdatasync(top);
+	for (size_t level = layers->count - min_u64(layers->count, 2); level < layers->count;
+	     level++) {
+		scoped_fd fd = record_open(record, RECORD_LAYER, layers->numbers[level], O_RDONLY,
+					   &ignored);
+
+		TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &(struct flock){ .l_type = F_RDLCK }));
+		fdatasync(fd);
+	}
 }
 
 static int share_chain(const struct record *record, const char *kind, const struct chain *chain,

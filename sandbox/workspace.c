@@ -103,8 +103,11 @@ int workspace_fetch(struct record *record, const char *guest_path, const char *h
 	scoped_workspace workspace = WORKSPACE_INIT;
 	scoped_fd parcel = transfer_pack(record, guest_path, host_path, -1, e);
 
-	if (parcel >= 0)
-		mkdir(host_path, 0777);
+	/* One that exists may be a link that a sandbox has planted, or hold a repository. */
+	if (parcel >= 0 && mkdir(host_path, 0777) < 0) {
+		(void)fail_errno(e, "create %s", host_path);
+		return e->errnum == EEXIST ? advise(e, "name a new folder") : -1;
+	}
 	if (parcel < 0 || open_folder(&workspace, host_path, e) < 0 ||
 	    merge(&workspace, record, parcel, listener, e) < 0)
 		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);

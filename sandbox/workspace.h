@@ -31,6 +31,6 @@ struct homecoming {
 /* Kills every command in the sandbox first. */
 must_check int workspace_return(struct workspace *workspace, struct record *record,
 				const struct homecoming *how, struct err *e);
-/* Brings any folder out as if it had been sent empty, and kills nothing. */
+/* Brings any folder out into a new one, as if it had been sent empty, and kills nothing. */
 must_check int workspace_fetch(struct record *record, const char *guest_path, const char *host_path,
 			       struct change_listener listener, struct err *e);

@@ -181,6 +181,29 @@ static int copy_early(struct save *save, struct err *e)
 	return machine_sync(save->vmm->machine, e);
 }
 
+/* What can be refused without opening a file is refused before any is overwritten. */
+static int check_drives(const struct save *save, struct err *e)
+{
+	const struct field_list *list = &save->request->drive_overrides;
+	const struct vm_config *config = &save->vmm->config;
+
+	for (size_t i = 0; i < list->count; i++) {
+		const struct drive_override *drive = (struct drive_override *)list->items + i;
+		const size_t index = config_find(config, DEVICE_DRIVE, drive->drive_id);
+
+		if (index == config->drives.count)
+			return fail(e,
+				    "drive_overrides: there is no drive '%s'; see GET /vm/config",
+				    drive->drive_id);
+		if (!drive->path_on_host ||
+		    (config_drive(config, index)->layers.count && !drive->layers.items))
+			return fail(e,
+				    "drive_overrides: '%s' lacks path_on_host or layers; give both",
+				    drive->drive_id);
+	}
+	return 0;
+}
+
 static int change_drives(struct save *save, struct err *e)
 {
 	const struct field_list *list = &save->request->drive_overrides;
@@ -204,7 +227,7 @@ int snapshot_fork(struct vmm *vmm, const struct snapshot_create *request,
 						.memory = OUTPUT_INIT };
 	const bool was_running = vmm->state == VMM_RUNNING;
 
-	if (begin(&save, e) < 0 || copy_early(&save, e) < 0)
+	if (check_drives(&save, e) < 0 || begin(&save, e) < 0 || copy_early(&save, e) < 0)
 		return -1;
 
 	const uint64_t paused_at = monotonic_ns();

@@ -66,6 +66,7 @@ def test_destinations_are_as_for_docker(wick, sandbox, tmp_path):
         (["g", f"{there}/no/such"], "write /tmp/no/such: No such file"),
         ([f"{there}/f", "nonesuch/"], "there is no such folder; make it first"),
         ([f"{there}/made", "g"], "write g: Not a directory"),
+        (["--as-workspace", f"{there}/made", "link"], "File exists; name a new folder"),
         (["/dev/null", there], "/dev/null is no file, folder or link"),
     ):
         before = survey(tmp_path)

@@ -177,8 +177,12 @@ def test_forks_of_a_busy_guest_are_whole_and_it_runs_on(vm, new_monitor, snapsho
 def test_a_failed_fork_leaves_its_pages_for_the_next(vm, snapshot):
     vm.load(snapshot, track_dirty_pages=True).sh("seq 100000 >/dev/shm/new")
     layers = vm.layers
-    _, reply = fork(vm, "failed", drive_overrides=[{"drive_id": "nonesuch"}])
-    assert "none with the id 'nonesuch'" in reply.json["fault_message"]
+    for drive, message in (
+        ({"drive_id": "nonesuch"}, "there is no drive 'nonesuch'"),
+        ({"drive_id": "root", "layers": []}, "lacks path_on_host or layers"),
+        ({"drive_id": "root", "path_on_host": "gone", "layers": []}, "open gone: No such file"),
+    ):
+        assert message in fork(vm, "failed", drive_overrides=[drive])[1].json["fault_message"]
     vm.layers = layers
     assert vm.sh("tail -n1 /dev/shm/new") == "100000"
     assert_equals_a_full_dump(vm, snapshot, diff(vm, "next"))

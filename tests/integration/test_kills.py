@@ -71,13 +71,14 @@ def saved(wick, create):
         "run --workspace=. sh -c 'echo 2 >a; echo 2 >b'",
         "exec s true",
         "cp s:/precious a",
+        "cp a s:/tmp",
         "pause s",
         "resume s",
         "fork s",
         "snapshot s",
         "rm s",
     ],
-    ids=lambda command: command.split()[0],
+    ids=lambda command: "-".join(command.split()[:2]),
 )
 def test_a_killed_command(wick, saved, tmp_path, command, spread):
     def attempt(step):
@@ -117,6 +118,20 @@ def test_a_killed_keeper(wick, saved, tmp_path, spread):
     assert attempt(None) == [0, 0, 0]
     steps = [*steps_in(tmp_path / "log")][::-spread]
     assert any([any(attempt(step)) for step in steps])
+
+
+@pytest.mark.parametrize("spread", [25, pytest.param(1, marks=pytest.mark.soak)])
+def test_a_killed_template_build(wick, tmp_path, spread):
+    def attempt(step):
+        status = wick("template", "build", "t", prefix=strace(tmp_path / "log", step)).returncode
+        check_store(wick)
+        if wick.json("template", "ls"):
+            wick.output("run", "--template=t", "true")
+            wick.output("template", "rm", "t")
+        return status
+
+    assert attempt(None) == 0
+    assert -9 in [attempt(step) for step in [*steps_in(tmp_path / "log")][::-spread]]
 
 
 def test_a_full_disk_fails_each_save_and_the_sandbox_runs_on(tmp_path):

@@ -11,11 +11,25 @@ from harness.jail import GID, KVM_GROUP, UID, host, stock  # noqa: F401
 
 pytestmark = pytest.mark.host_root
 
-MODULES = ["sandboxes", "cp", "workspace", "limits", "audit", "library", "kills", "images"]
+MODULES = [
+    "sandboxes",
+    "cp",
+    "workspace",
+    "limits",
+    "audit",
+    "library",
+    "kills",
+    "images",
+    "run",
+    "terminal",
+]
 SOME = "jailed or life_cycle or listed_with_modes or goes_in_and_out or example"
+MOST = "not soak or rounds_of_write"
 
 
-@pytest.mark.parametrize("selection", [SOME, pytest.param("", marks=pytest.mark.soak)], ids=bool)
+@pytest.mark.parametrize(
+    "selection", [SOME, pytest.param(MOST, marks=pytest.mark.soak)], ids=["some", "most"]
+)
 def test_as_a_user(host, selection):  # noqa: F811
     host.admit_user()
     # The checkout may lie in a folder that is closed to the user.
@@ -23,7 +37,7 @@ def test_as_a_user(host, selection):  # noqa: F811
         folder.chmod(folder.stat().st_mode | 0o001)
     files = [Path(__file__).with_name(f"test_{name}.py") for name in MODULES]
     done = subprocess.run(
-        [sys.executable, "-B", "-m", "pytest", "-m", "not soak", "-k", selection, *files],
+        [sys.executable, "-B", "-m", "pytest", "-n", "2", "-k", selection, *files],
         user=UID,
         group=GID,
         extra_groups=[KVM_GROUP],

@@ -9,6 +9,7 @@ import time
 
 import pytest
 from harness import PATIENCE, wait_for
+from harness.state_file import StateFile, change_vendor
 from harness.wick import children, install_copy
 
 TEMPLATE = "built-in/1cpu-256mib-10240mib"
@@ -162,6 +163,10 @@ def test_a_damaged_stale_or_half_built_snapshot_is_rebuilt(new_wick, tmp_path):
     assert is_rebuilt()
     assert not [*new_wick.home.glob("tmp/*")]
     os.truncate(new_wick.home / TEMPLATE / "state", 1000)
+    assert is_rebuilt()
+    state = StateFile.read(path := new_wick.home / TEMPLATE / "state")
+    change_vendor(state)
+    path.write_bytes(state.bytes())
     assert is_rebuilt()
     (tmp_path / "guest/initrd").touch()
     assert is_rebuilt()

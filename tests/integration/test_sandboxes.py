@@ -4,14 +4,13 @@ import hashlib
 import json
 import os
 import signal
-import struct
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from harness import PATIENCE, wait_for
-from harness.state_file import StateFile, cpuid_offset, xxh64
+from harness.state_file import StateFile, change_vendor, xxh64
 from harness.wick import Sandbox, children, install_copy
 
 BOOTED = b"has booted from its disk, without its memory and processes: "
@@ -180,8 +179,7 @@ def newest(sandbox, kind, chain):
 def from_another_cpu(sandbox):
     path = newest(sandbox, "state", "memories")
     state = StateFile.read(path)
-    vcpu = state.all("VCPU")[0]
-    struct.pack_into("4s", vcpu, cpuid_offset(vcpu, 0) + 4 * 4, b"Fake")
+    change_vendor(state)
     path.write_bytes(state.bytes())
     with open(newest(sandbox, "layer", "layers"), "rb") as layer:
         seal = xxh64(layer.read(64), 64, xxh64(state.bytes()[:64], 64, 0))

@@ -7,7 +7,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness.state_file import StateFile, cpuid_offset
+from harness.state_file import StateFile, change_vendor, cpuid_offset
 
 CREATE = ("PUT", "/snapshot/create")
 OWN_FILES = {"api.sock", "vsock.sock", "output", "layer"}
@@ -126,11 +126,6 @@ def flip_a_bit(path):
 def add_cpu_feature(state):
     vcpu = state.all("VCPU")[0]
     vcpu[cpuid_offset(vcpu, 1) + 5 * 4 + 2] |= 1  # ECX bit 16, which no CPU has
-
-
-def change_vendor(state):
-    vcpu = state.all("VCPU")[0]
-    struct.pack_into("4s", vcpu, cpuid_offset(vcpu, 0) + 4 * 4, b"Fake")
 
 
 def too_many_vcpus(state):

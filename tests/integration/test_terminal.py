@@ -6,6 +6,7 @@ import pty
 import select
 import termios
 
+import pytest
 from harness import PATIENCE
 
 
@@ -16,12 +17,14 @@ def read_until(fd, text):
         shown += os.read(fd, 4096)
 
 
-def test_a_shell_with_resize_and_ctrl_c(wick):
+@pytest.mark.parametrize("verb", ["run", "exec"])
+def test_a_shell_with_resize_and_ctrl_c(wick, create, verb):
+    where = [create().id] if verb == "exec" else []
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(ours, (30, 100))
     before = termios.tcgetattr(theirs)
     process = wick.start(
-        *["run", "-it", "--user=nobody", "sh"],
+        *[verb, "-it", "--user=nobody", *where, "sh"],
         **dict.fromkeys(["stdin", "stdout", "stderr"], theirs),
         start_new_session=True,
         preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),

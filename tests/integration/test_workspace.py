@@ -207,6 +207,30 @@ def test_a_commit_comes_back_and_git_runs_nothing_of_the_guests(wick, here, tmp_
     assert git(here, "log", "--format=%s %D", "-1") == "second HEAD -> feature"
 
 
+def test_a_linked_work_tree_has_its_hooks_guarded_and_loses_no_file(wick, here, tmp_path):
+    main = plant(tmp_path / "main", {"check": "ours", "real.conf": "", "shared": "-> real.conf"})
+    plant(main, {"src/objects/a": "0", "src/refs/a": "0", "src/hooks/a": "0"})
+    for command in ("init", "add .", "commit -m first", f"worktree add {here}"):
+        git(main, *command.split())
+    git(main, "config", "core.hooksPath", ".githooks")
+    git(main, "config", "include.path", "../../here/shared")
+    (main / ".git/hooks/pre-push").symlink_to("../../../here/not/yet")
+    before = survey(here)
+    script = """mkdir .githooks not; mv check .githooks/pre-commit; rm shared
+        printf 1 | tee shared not/yet src/hooks/a"""
+    run(wick, here, script)
+    assert survey(here) == {**before, "src/hooks/a": "1", "not/": ""}
+
+
+def test_a_rebase_can_be_finished_but_not_steered(wick, here):
+    plant(here, dict.fromkeys(["a/.git/rebase-merge/git-rebase-todo", "b/.git/HEAD"], "0"))
+    script = """rm -r a/.git/rebase-merge; mkdir -p b/.git/rebase-merge b/.git/refs/heads
+        printf 1 | tee b/.git/rebase-merge/strategy b/.git/refs/heads/strategy"""
+    run(wick, here, script)
+    expected = {"b/.git/HEAD": "0", "b/.git/refs/heads/strategy": "1"}
+    assert survey(here) == {**expected, "a/.git/": "", "b/.git/rebase-merge/": ""}
+
+
 def test_deep_folders_cost_no_more_than_their_names(wick, here):
     def send_them(_):
         folders = ["/".join(["hooks"] * depth) for depth in range(1, 51)]
@@ -226,7 +250,7 @@ def recover(wick, done, tmp_path):
     environment = {**wick.environment, "PATH": f"{BUILD}:{os.environ['PATH']}"}
     subprocess.run(commands, shell=True, check=True, cwd=tmp_path, env=environment)
     assert wick.json("ls") == []
-    return survey(tmp_path / "recovered")
+    return survey(tmp_path / f"recovered-{done['sandbox']}")
 
 
 def test_the_disk_is_kept_if_the_guest_dies(wick, create, here, tmp_path):

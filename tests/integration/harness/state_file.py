@@ -57,3 +57,8 @@ def split_vcpu(vcpu):
     rest_at = msrs_at + 4 + struct.unpack_from("<I", vcpu, msrs_at)[0] * MSR_ENTRY.size
     msrs = dict(MSR_ENTRY.iter_unpack(vcpu[msrs_at + 4 : rest_at]))
     return vcpu[:registers_at], vcpu[registers_at:msrs_at], msrs, vcpu[rest_at:]
+
+
+def change_vendor(state):
+    vcpu = state.all("VCPU")[0]
+    struct.pack_into("4s", vcpu, cpuid_offset(vcpu, 0) + 4 * 4, b"Fake")
