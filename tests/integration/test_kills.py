@@ -138,6 +138,7 @@ def test_a_full_disk_fails_each_save_and_the_sandbox_runs_on(tmp_path):
     script = """mount -t tmpfs -o size=300m tmpfs "$WICK_HOME"
         trap 'wick rm s' EXIT
         wick create --name=s --memory=64
+        fallocate -l 64M "$WICK_HOME"/sandboxes/s/memory.0  # on tmpfs, reading a hole takes space
         wick exec s sh -c 'echo kept >/dev/shm/a; sync'
         wick pause s; wick resume s
         wick exec s sh -c 'head -c 4000000 /dev/urandom >/dev/shm/b'
