@@ -124,19 +124,26 @@ void groups_prepare(struct loop *loop)
 	watch_set(&spare->process_events, EPOLLPRI);
 }
 
-/* One by one: Linux kills whatever is later cloned into a group that has been killed. */
+static void kill_and_wait(int folder)
+{
+	scoped_fd events = open_file(folder, "cgroup.events", O_RDONLY);
+
+	while (number_in(events, "populated ")) {
+		set(folder, "cgroup.kill", "1");
+		poll(&(struct pollfd){ events, POLLPRI }, 1, -1);
+	}
+}
+
+/* One by one: in some kernels, whatever is later cloned into a killed group dies too. */
 void groups_kill_all(void)
 {
 	scoped_listing *all = listing_open(AT_FDCWD, COMMANDS);
 
 	for (const char *name; (name = listing_next(all));) {
 		scoped_fd folder = open_file(listing_fd(all), name, O_PATH | O_DIRECTORY);
-		scoped_fd events = folder < 0 ? -1 : open_file(folder, "cgroup.events", O_RDONLY);
 
-		while (number_in(events, "populated ")) {
-			set(folder, "cgroup.kill", "1");
-			poll(&(struct pollfd){ events, POLLPRI }, 1, -1);
-		}
+		if (folder >= 0)
+			kill_and_wait(folder);
 	}
 }
 

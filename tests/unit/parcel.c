@@ -13,6 +13,7 @@ static void count_file(void *count, uint64_t stamp)
 static int pack(const char *path, int *parcel)
 {
 	*parcel = open("parcel", O_RDWR | O_CREAT | O_TRUNC, 0600);
+	ck_assert_int_ge(*parcel, 0);
 
 	const int result = parcel_pack(AT_FDCWD, path, *parcel, &(struct pack_options){ GiB },
 				       &last_error);
