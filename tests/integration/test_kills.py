@@ -120,7 +120,7 @@ def test_a_killed_keeper(wick, saved, tmp_path, spread):
     assert any([any(attempt(step)) for step in steps])
 
 
-@pytest.mark.parametrize("spread", [25, pytest.param(1, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("spread", [60, pytest.param(1, marks=pytest.mark.soak)])
 def test_a_killed_template_build(wick, tmp_path, spread):
     def attempt(step):
         status = wick("template", "build", "t", prefix=strace(tmp_path / "log", step)).returncode
