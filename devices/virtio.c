@@ -140,6 +140,22 @@ static bool features_are_valid(const struct virtio_device *dev)
 	       !(dev->features & ~dev->offered_features);
 }
 
+/* The device would take its own answers for new requests, and never go idle. */
+static bool is_fed_by_answers(const struct virtio_device *dev, const struct virtq *q)
+{
+	const uint64_t index_address = q->avail_address + offsetof(struct vring_avail, idx);
+
+	for (unsigned i = 0; i < queues_in_use(dev); i++) {
+		const struct virtq *other = &dev->queues[i];
+		const size_t used_len = sizeof(struct vring_used) + sizeof(uint16_t) +
+					other->size * sizeof(struct vring_used_elem);
+
+		if (index_address - other->used_address < used_len)
+			return true;
+	}
+	return false;
+}
+
 /* Boot and restore both come this way. Returns the first bad queue, or -1. */
 static int activate_queues(struct virtio_device *dev)
 {
@@ -150,6 +166,12 @@ static int activate_queues(struct virtio_device *dev)
 			q->fault = "it was not set up";
 		if (!q->ready || !virtq_activate(q, dev->wiring.memory, dev->features))
 			return (int)i;
+	}
+	for (unsigned i = 0; i < queues_in_use(dev); i++) {
+		if (is_fed_by_answers(dev, &dev->queues[i])) {
+			dev->queues[i].fault = "its available ring lies in a used ring";
+			return (int)i;
+		}
 	}
 	return -1;
 }

@@ -133,6 +133,16 @@ START_TEST(queue_that_was_not_set_up_stops_the_device)
 	ck_assert_uint_eq(status(&driver), STOPPED);
 }
 
+START_TEST(one_ring_for_requests_and_answers_stops_the_device)
+{
+	driver_negotiate(&driver, MODERN);
+	driver_set_up_queues(&driver);
+	driver.dev->queues[0].avail_address = driver.dev->queues[0].used_address;
+	driver_write(&driver, VIRTIO_MMIO_STATUS, LIVE);
+	board_settle();
+	ck_assert_uint_eq(status(&driver), STOPPED);
+}
+
 START_TEST(geometry_and_features_are_frozen_once_live)
 {
 	static const uint32_t values[] = { 1, 8, UINT32_MAX, 0 };
@@ -223,12 +233,15 @@ START_TEST(load_checks_geometry_and_features)
 	driver_start(&driver, MODERN);
 	driver.dev->queues[0].used_address = RAM_SIZE - 4;
 	scoped_buffer bad_ring = driver_save(&driver);
+	driver.dev->queues[0].used_address = driver.dev->queues[0].avail_address;
+	scoped_buffer one_ring = driver_save(&driver);
 	driver.dev->features |= BIT(VIRTIO_BLK_F_FLUSH);
 	scoped_buffer bad_features = driver_save(&driver);
 
 	driver_unplug(&driver);
 	plug_drive(&driver);
 	assert_fails(driver_load(&driver, &bad_ring), "queue 0: a ring lies outside RAM");
+	assert_fails(driver_load(&driver, &one_ring), "available ring lies in a used ring");
 	assert_fails(driver_load(&driver, &bad_features), "lacks features");
 }
 
@@ -240,6 +253,7 @@ void transport_tests(TCase *tests)
 	tcase_add_test(tests, features_must_be_modern_and_offered);
 	tcase_add_test(tests, nothing_is_served_before_driver_ok);
 	tcase_add_test(tests, queue_that_was_not_set_up_stops_the_device);
+	tcase_add_test(tests, one_ring_for_requests_and_answers_stops_the_device);
 	tcase_add_test(tests, geometry_and_features_are_frozen_once_live);
 	tcase_add_test(tests, bad_ring_stops_one_device_until_its_reset);
 	tcase_add_test(tests, load_revives_a_pending_kick_and_interrupt);
