@@ -159,7 +159,8 @@ def test_forks_of_a_busy_guest_are_whole_and_it_runs_on(vm, new_monitor, snapsho
     """The guest writes two copies and compares them, so a stale page in a fork would show."""
     vm.load(snapshot, track_dirty_pages=tracks)
     script = """while ! test -e /stop; do
-        head -c 200000 /dev/urandom | tee /dev/shm/a | dd of=/b bs=4k iflag=fullblock conv=sync,fsync 2>&-
+        head -c 200000 /dev/urandom | tee /dev/shm/a |
+            dd of=/b bs=4k iflag=fullblock conv=sync,fsync 2>&-
         dd if=/b bs=1M iflag=direct 2>&- | head -c 200000 | cmp - /dev/shm/a || touch /torn
         echo; done; touch /stopped"""
     vm.spawn(script).read_more()

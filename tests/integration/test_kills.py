@@ -117,7 +117,8 @@ def test_a_killed_keeper(wick, saved, tmp_path, spread):
 
     assert attempt(None) == [0, 0, 0]
     steps = [*steps_in(tmp_path / "log")][::-spread]
-    assert any([any(attempt(step)) for step in steps])
+    statuses = [status for step in steps for status in attempt(step)]
+    assert any(statuses)
 
 
 @pytest.mark.parametrize("spread", [60, pytest.param(1, marks=pytest.mark.soak)])

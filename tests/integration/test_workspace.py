@@ -123,7 +123,8 @@ def test_what_both_sides_changed_is_kept_in_both_versions(wick, here, outside): 
         subprocess.run(["rm", "-r", here / "host-deleted", here / "moved"], check=True)
 
     script = """mkdir clash link; touch host-only; rm -r guest-deleted d
-        for f in both alike host-deleted new clash/a link/canary moved/a; do printf guest >$f; done"""
+        for f in both alike host-deleted new clash/a link/canary moved/a
+        do printf guest >$f; done"""
     done = run(wick, here, script, meanwhile=change_the_hosts)
     theirs = ["both.THEIRS", "new.THEIRS", "clash.THEIRS/a", "link.THEIRS/canary"]
     assert without_suffixes(survey(here)) == {
@@ -150,7 +151,8 @@ def test_gits_hooks_and_settings_never_come_back(wick, here):
     plant(here, before)
     withheld = """.git/config .git/hooks/pre-commit .git/commondir .git/config.worktree
         .git/modules/m/config .git/modules/m/hooks/a .git/rebase-merge/git-rebase-todo m/.git
-        new/.git/config new/.GIT/Hooks/a bare/config bare/hooks/a later/HEAD .gitconfig other/.git"""
+        new/.git/config new/.GIT/Hooks/a bare/config bare/hooks/a later/HEAD .gitconfig
+        other/.git"""
     allowed = """.git/HEAD .git/objects/a .git/refs/remotes/o/HEAD .git/refs/remotes/o/config
         new/.git/HEAD bare/HEAD src/config src/hooks/a .gitignore"""
     files = " ".join([*withheld.split(), *allowed.split()])
