@@ -57,17 +57,9 @@ static int open_workspace(char **arguments, const struct user *user, struct err 
 	return 0;
 }
 
-static int compare_stamps(const void *a, const void *b)
+static bool has_stamp(void *stamps, uint64_t stamp)
 {
-	return memcmp(a, b, sizeof(uint64_t));
-}
-
-static bool has_stamp(void *context, uint64_t stamp)
-{
-	const struct buffer *stamps = context;
-
-	return bsearch(&stamp, stamps->bytes, stamps->len / sizeof(stamp), sizeof(stamp),
-		       compare_stamps);
+	return hashes_include(stamps, stamp);
 }
 
 static int close_workspace(char **arguments, const struct user *user, struct err *e)
@@ -77,8 +69,7 @@ static int close_workspace(char **arguments, const struct user *user, struct err
 
 	groups_kill_all();
 	if (file_read_at(AT_FDCWD, STAMPS, PARCEL_ENTRIES_MAX * sizeof(uint64_t), &stamps) == 0) {
-		qsort(stamps.bytes, stamps.len / sizeof(uint64_t), sizeof(uint64_t),
-		      compare_stamps);
+		hashes_sort(&stamps);
 		options.is_unchanged = has_stamp;
 	}
 	return parcel_pack(AT_FDCWD, AGENT_WORKSPACE "/.", STDOUT_FILENO, &options, e);

@@ -17,9 +17,14 @@
 #define SETTLE_US 100000
 #define BOOT_SETTLE_US 500000 /* the kernel finishes booting in the background */
 
+double ms_between(uint64_t began, uint64_t ended)
+{
+	return (double)(ended - began) / NS_PER_MS;
+}
+
 double ms_since(uint64_t began)
 {
-	return (double)(monotonic_ns() - began) / NS_PER_MS;
+	return ms_between(began, monotonic_ns());
 }
 
 void settle(void)

@@ -23,6 +23,7 @@ struct guest {
 	bool tracks_dirty_pages;
 };
 
+double ms_between(uint64_t began, uint64_t ended);
 double ms_since(uint64_t began);
 /* Lets the host finish what it does in the background. */
 void settle(void);

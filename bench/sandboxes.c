@@ -48,7 +48,7 @@ double time_wick_run(const struct program *program, const struct row *row)
 		errx(1, "wick run failed");
 	wick.pid = 0;
 	retire(&wick);
-	return (double)(ended - began) / NS_PER_MS;
+	return ms_between(began, ended);
 }
 
 static double claim(bool until_output)
@@ -81,7 +81,7 @@ static double claim(bool until_output)
 	close(output[0]);
 	close(output[1]);
 	settle();
-	return (double)(ended - began) / NS_PER_MS;
+	return ms_between(began, ended);
 }
 
 double time_claim(const struct program *program, const struct row *row)

@@ -12,11 +12,6 @@
 
 #define PHASES_LINE "Phases in microseconds:"
 
-static double ms_between(uint64_t began, uint64_t ended)
-{
-	return (double)(ended - began) / NS_PER_MS;
-}
-
 /* Lets the monitor finish starting, so that none of that falls into the measured span. */
 static void launch_and_settle(struct monitor *monitor, const struct program *program)
 {

@@ -110,3 +110,21 @@ uint64_t parcel_stamp(const char *path, const struct stat *st)
 
 	return XXH64(facts, sizeof(facts), parcel_hash(path));
 }
+
+static int compare_hashes(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(uint64_t));
+}
+
+void hashes_sort(struct buffer *hashes)
+{
+	if (hashes->len)
+		qsort(hashes->bytes, hashes->len / sizeof(uint64_t), sizeof(uint64_t),
+		      compare_hashes);
+}
+
+bool hashes_include(const struct buffer *hashes, uint64_t hash)
+{
+	return hashes->len && bsearch(&hash, hashes->bytes, hashes->len / sizeof(hash),
+				      sizeof(hash), compare_hashes);
+}

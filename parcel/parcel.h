@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+#include "base/buffer.h"
 #include "base/err.h"
 
 #define PARCEL_ENTRIES_MAX 4000000
@@ -58,6 +59,10 @@ uint64_t parcel_hash(const char *text);
 
 /* Differs once the file at @path has been written, replaced or given another mode. */
 uint64_t parcel_stamp(const char *path, const struct stat *st);
+
+/* A set of hashes or stamps is a buffer of them. Sort it before a search. */
+void hashes_sort(struct buffer *hashes);
+bool hashes_include(const struct buffer *hashes, uint64_t hash);
 
 struct pack_options {
 	uint64_t size_max; /* of all content */

@@ -119,16 +119,10 @@ static void note_failure(struct merge *merge, const char *action, const char *pa
 		(void)fail_errno(merge->first_failure, "%s %s", action, path);
 }
 
-static int compare_hashes(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(uint64_t));
-}
-
 static void note_withheld_content(struct merge *merge)
 {
 	struct buffer *hashes = &merge->withheld_hashes;
 
-	buffer_reserve(hashes, sizeof(uint64_t));
 	for (size_t i = 0; i < index_count(&merge->arrived); i++) {
 		const struct item *item = index_at(&merge->arrived, i);
 
@@ -137,15 +131,13 @@ static void note_withheld_content(struct merge *merge)
 			     version_of(index_find(merge->request->sent, item->entry.path))))
 			buffer_append(hashes, &item->hash, sizeof(item->hash));
 	}
-	qsort(hashes->bytes, hashes->len / sizeof(uint64_t), sizeof(uint64_t), compare_hashes);
+	hashes_sort(hashes);
 }
 
 /* Deleting it would then leave no copy. */
 static bool has_moved_to_withheld(const struct merge *merge, const struct item *sent)
 {
-	return bsearch(&sent->hash, merge->withheld_hashes.bytes,
-		       merge->withheld_hashes.len / sizeof(uint64_t), sizeof(uint64_t),
-		       compare_hashes);
+	return hashes_include(&merge->withheld_hashes, sent->hash);
 }
 
 /* @is_replaced: the guest has something else there, which will be listed in any case. */

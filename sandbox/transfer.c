@@ -15,6 +15,20 @@ uint64_t transfer_size_max(const struct record *record)
 	return record->size.disk_mib * MiB;
 }
 
+int transfer_send(struct record *record, int parent, const char *path,
+		  const struct pack_options *options, struct chore chore, struct err *e)
+{
+	scoped_fd parcel = store_nameless_file(e);
+
+	chore.event = "copy-in";
+	chore.input = parcel;
+	chore.output = -1;
+	if (parcel < 0 || parcel_pack(parent, path, parcel, options, e) < 0 ||
+	    lseek(parcel, 0, SEEK_SET) < 0)
+		return -1;
+	return visit_chore(record, &chore, e);
+}
+
 int transfer_fetch(struct record *record, struct chore chore, struct err *e)
 {
 	scoped_fd parcel = store_nameless_file(e);
@@ -49,20 +63,15 @@ int transfer_in(struct record *record, const char *host_path, const char *guest_
 	const struct pack_options options = { transfer_size_max(record) };
 	scoped_heap char *name = name_of_copy(host_path), *destination = in_guest(guest_path);
 	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
-	scoped_fd parcel = store_nameless_file(e);
 	const struct chore unpack = {
 		.arguments = (char *[]){ CHORE_UNPACK, destination, name, NULL },
 		.user = json_string_value(json_object_get(settings, "user")),
-		.input = parcel,
-		.output = -1,
 		.signal_fd = signal_fd,
-		.event = "copy-in",
 		.host_path = host_path,
 		.guest_path = destination,
 	};
 
-	if (parcel < 0 || parcel_pack(AT_FDCWD, host_path, parcel, &options, e) < 0 ||
-	    lseek(parcel, 0, SEEK_SET) < 0 || visit_chore(record, &unpack, e) < 0)
+	if (transfer_send(record, AT_FDCWD, host_path, &options, unpack, e) < 0)
 		return wrap(e, "copy %s to %s:%s", host_path, record->id, destination);
 	return 0;
 }

@@ -48,20 +48,15 @@ int workspace_send(struct workspace *workspace, struct record *record, const cha
 	const struct pack_options options = { transfer_size_max(record),
 					      .on_entry = merge_note_sent,
 					      .context = &workspace->sent };
-	scoped_fd parcel = store_nameless_file(e);
 	const struct chore unpack = {
 		.arguments = (char *[]){ CHORE_OPEN_WORKSPACE, NULL },
 		.user = user,
-		.input = parcel,
-		.output = -1,
 		.signal_fd = -1,
-		.event = "copy-in",
 		.host_path = workspace->path,
 		.guest_path = AGENT_WORKSPACE,
 	};
 
-	if (parcel < 0 || parcel_pack(workspace->folder, ".", parcel, &options, e) < 0 ||
-	    lseek(parcel, 0, SEEK_SET) < 0 || visit_chore(record, &unpack, e) < 0)
+	if (transfer_send(record, workspace->folder, ".", &options, unpack, e) < 0)
 		return wrap(e, "send the workspace %s", workspace->path);
 	index_sort(&workspace->sent);
 	return 0;

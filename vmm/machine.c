@@ -71,7 +71,7 @@ int machine_track_dirty_pages(struct machine *machine, struct err *e)
 	return 0;
 }
 
-static size_t bitmap_words(uint64_t size)
+size_t page_bitmap_words(uint64_t size)
 {
 	return size / getpagesize() / 64;
 }
@@ -85,7 +85,7 @@ static void take_devices_marks(struct machine *machine, uint64_t *pages)
 	loop_lock(&machine->host->disk_loop);
 	for (unsigned i = 0; i < machine->slot_count; i++)
 		virtio_drain(machine->slots[i].device);
-	for (size_t i = 0, words = bitmap_words(machine->memory.size); i < words; i++) {
+	for (size_t i = 0, words = page_bitmap_words(machine->memory.size); i < words; i++) {
 		if (__atomic_load_n(&marks[i], __ATOMIC_RELAXED))
 			pages[i] |= __atomic_exchange_n(&marks[i], 0, __ATOMIC_RELAXED);
 	}
@@ -99,7 +99,7 @@ int machine_take_dirty_pages(struct machine *machine, uint64_t *pages, struct er
 	size_t done = 0;
 
 	for (size_t i = 0; i < memory->region_count;
-	     done += bitmap_words(memory->regions[i++].size)) {
+	     done += page_bitmap_words(memory->regions[i++].size)) {
 		if (ioctl(machine->vm_fd, KVM_GET_DIRTY_LOG,
 			  &(struct kvm_dirty_log){ .slot = i, .dirty_bitmap = pages + done }) < 0) {
 			(void)fail_errno(e, "read KVM's log of dirty pages");
@@ -113,7 +113,7 @@ int machine_take_dirty_pages(struct machine *machine, uint64_t *pages, struct er
 
 void machine_return_dirty_pages(struct machine *machine, const uint64_t *pages)
 {
-	for (size_t i = 0, words = bitmap_words(machine->memory.size); i < words; i++)
+	for (size_t i = 0, words = page_bitmap_words(machine->memory.size); i < words; i++)
 		__atomic_or_fetch(&machine->memory.dirty[i], pages[i], __ATOMIC_RELAXED);
 }
 

@@ -66,6 +66,8 @@ void machine_resume(struct machine *machine);
 must_check int machine_set_huge_pages(struct machine *machine, enum huge_pages kind, struct err *e);
 must_check int machine_track_dirty_pages(struct machine *machine, struct err *e);
 
+/* The 64-bit words of a bitmap with a bit for each page of @size bytes. */
+size_t page_bitmap_words(uint64_t size);
 /* Gives the pages that have changed since the last call, as a bitmap. The guest may be running. */
 must_check int machine_take_dirty_pages(struct machine *machine, uint64_t *pages, struct err *e);
 /* Has them count as changed again. */

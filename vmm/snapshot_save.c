@@ -28,11 +28,6 @@ struct save {
 	bool has_copied;
 };
 
-static size_t bitmap_words(const struct save *save)
-{
-	return save->info.size / save->info.page_size / 64;
-}
-
 static void save_close(struct save *save)
 {
 	if (save->changed) /* so that the next diff makes up for this one */
@@ -73,8 +68,8 @@ static int begin(struct save *save, struct err *e)
 					   .is_diff = save->request->snapshot_type ==
 						      SNAPSHOT_DIFF };
 	if (memory->dirty) {
-		save->changed = xzalloc(bitmap_words(save) * sizeof(uint64_t));
-		save->round = xzalloc(bitmap_words(save) * sizeof(uint64_t));
+		save->changed = xzalloc(page_bitmap_words(memory->size) * sizeof(uint64_t));
+		save->round = xzalloc(page_bitmap_words(memory->size) * sizeof(uint64_t));
 	}
 	if (getrandom(&save->info.id, sizeof(save->info.id), 0) < 0)
 		return fail_errno(e, "choose the snapshot's id");
@@ -93,7 +88,7 @@ static int find_changes(struct save *save, struct err *e)
 	}
 	if (machine_take_dirty_pages(save->vmm->machine, save->round, e) < 0)
 		return -1;
-	for (size_t i = 0; i < bitmap_words(save); i++)
+	for (size_t i = 0, words = page_bitmap_words(memory->size); i < words; i++)
 		save->changed[i] |= save->round[i];
 	save->info.pages = (uint8_t *)save->changed;
 	return 0;
