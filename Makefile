@@ -30,6 +30,9 @@ HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -fPIE -fstack-protector-stron
 	-fstack-clash-protection -fcf-protection -ftrivial-auto-var-init=zero -fno-strict-aliasing \
 	-ffunction-sections -fdata-sections -frecord-gcc-switches
 STATIC := -static-pie -pthread -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--fatal-warnings
+ifeq ($(ARCH),x86_64)
+STATIC += -Wl,-z,pack-relative-relocs
+endif
 SANITIZERS := -O1 -g -fno-strict-aliasing -fsanitize=address,undefined -fno-sanitize-recover=all
 
 sources = $(wildcard $(addsuffix /*.c,$(1)))
@@ -37,7 +40,7 @@ objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 sanitized = $(patsubst %.c,$(B)/sanitized/%.o,$(1))
 
 MONITOR := $(call sources,api vmm vmm/$(ARCH) devices snapshot) seccomp/install.c
-MONITOR_LIBRARIES := -ljansson -lsodium -luring -lxxhash
+MONITOR_LIBRARIES := -ljansson -lsodium -luring
 BASE := $(B)/obj/base.a
 
 # V=1 shows the commands.

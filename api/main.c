@@ -24,6 +24,7 @@
 #define EXIT_BAD_LEVEL 152
 #define EXIT_BAD_ARGUMENTS 153
 #define FD_TABLE_SIZE 2048
+#define IDLE_MS 1
 
 #ifndef PR_SET_MEMORY_MERGE
 #define PR_SET_MEMORY_MERGE 67 /* Linux 6.4 */
@@ -64,6 +65,19 @@ static void abandon(const char *reason, const char *detail)
 	finish(reason, 1);
 }
 
+/* Every machine has a first vCPU, so its thread is started as soon as no request is waiting. */
+static void serve_before_start(struct machine_host *host)
+{
+	static bool has_idled;
+	struct err e;
+
+	if (loop_turn(&host->control_loop, has_idled ? -1 : IDLE_MS) > 0)
+		return;
+	has_idled = true;
+	if (!host->vcpu_threads.count && vcpu_threads_resize(host, 1, &e) < 0)
+		log_warn("%s", e.text);
+}
+
 static void *control_thread(void *argument)
 {
 	const struct options *options = argument;
@@ -71,13 +85,11 @@ static void *control_thread(void *argument)
 	struct err e;
 
 	thread_set_name("fc_api");
-	filter_thread(&seccomp_setup);
 	if (options->config_file && config_file_start(&api, options->config_file, &e) < 0)
 		die(1, &e);
 	while (!vmm->must_exit && !server.is_orphaned && !vmm_has_started(vmm))
-		loop_turn(&vmm->host.control_loop, -1);
-	/* After the reply, so that nobody waits for it, and before anything that the guest causes.
-	 */
+		serve_before_start(&vmm->host);
+	/* After the reply, so that nobody waits for it; before anything that the guest causes. */
 	filter_thread(&seccomp_control);
 	while (!vmm->must_exit && !server.is_orphaned)
 		loop_turn(&vmm->host.control_loop, -1);
@@ -239,6 +251,8 @@ int main(int argc, char **argv)
 		die(log_parse_level(options.logger.level ?: "Info", &level) ? 1 : EXIT_BAD_LEVEL,
 		    &e);
 
+	/* Every thread inherits this. The kernel then has far fewer calls to try on their own. */
+	filter_thread(&seccomp_setup);
 	/* No guest can run without this lock, so none runs before these threads are filtered. */
 	loop_lock(io_loop);
 	pthread_barrier_init(&loops_are_filtered, NULL, 2);

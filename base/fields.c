@@ -6,26 +6,6 @@
 
 /* The functions here recurse as deep as the tables nest, which the input cannot influence. */
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
-#define for_each_field(field, schema) \
-	for (const struct field *field = (schema)->fields; field->name; field++)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-static void *member(const struct field *field, const void *object)
-{
-	return (char *)object + field->offset;
-}
-
-static size_t item_size(const struct field *field)
-{
-	return field->kind == FIELD_STRINGS ? sizeof(char *) : field->schema->size;
-}
-
-static void *item(const struct field *field, const struct field_list *list, size_t index)
-{
-	return (char *)list->items + index * item_size(field);
-}
-
 json_t *json_parse(const void *text, size_t len, struct err *e)
 {
 	return json_parse_with(text, len, 0, e);
@@ -89,12 +69,13 @@ static int parse_list(const struct field *field, json_t *json, struct field_list
 		return fail(e, "must be a list of at most %u items", field->max);
 
 	out->count = json_array_size(json);
-	out->items = xzalloc(out->count * item_size(field));
+	out->items = xzalloc(out->count * field_item_size(field));
 	for (size_t i = 0; i < out->count; i++) {
 		json_t *value = json_array_get(json, i);
-		int result = field->kind == FIELD_STRINGS ?
-				     parse_string(value, FIELD_PATH_MAX, item(field, out, i), e) :
-				     fields_parse(field->schema, value, item(field, out, i), e);
+		int result =
+			field->kind == FIELD_STRINGS ?
+				parse_string(value, FIELD_PATH_MAX, field_item(field, out, i), e) :
+				fields_parse(field->schema, value, field_item(field, out, i), e);
 
 		if (result < 0)
 			return wrap(e, "item %zu", i);
@@ -188,7 +169,7 @@ int fields_parse(const struct schema *schema, json_t *json, void *out, struct er
 			return fail(e, "missing field '%s'; add it", field->name);
 		if (!value || (field->nullable && json_is_null(value)))
 			continue;
-		if (parse_value(field, value, member(field, out), e) < 0)
+		if (parse_value(field, value, field_member(field, out), e) < 0)
 			return wrap(e, "field '%s'", field->name);
 	}
 	return 0;
@@ -199,7 +180,7 @@ static json_t *print_list(const struct field *field, const struct field_list *li
 	json_t *array = json_array();
 
 	for (size_t i = 0; i < list->count; i++) {
-		void *in = item(field, list, i);
+		void *in = field_item(field, list, i);
 
 		json_array_append_new(array, field->kind == FIELD_STRINGS ?
 						     json_string(*(char **)in) :
@@ -211,12 +192,6 @@ static json_t *print_list(const struct field *field, const struct field_list *li
 static json_t *print_number(const struct field *field, uint64_t value)
 {
 	return field->nullable && !value ? json_null() : json_integer((json_int_t)value);
-}
-
-static json_t *print_object(const struct schema *schema, const void *in)
-{
-	return !in || (schema->is_void && schema->is_void(in)) ? json_null() :
-								 fields_print(schema, in);
 }
 
 static json_t *print_value(const struct field *field, const void *in)
@@ -237,7 +212,8 @@ static json_t *print_value(const struct field *field, const void *in)
 	case FIELD_ENUM:
 		return json_string(field->names[*(const unsigned *)in]);
 	case FIELD_OBJECT:
-		return print_object(field->schema, *(void *const *)in);
+		return field_is_empty(field, in) ? json_null() :
+						   fields_print(field->schema, *(void *const *)in);
 	case FIELD_LIST:
 	case FIELD_STRINGS:
 		return print_list(field, in);
@@ -249,10 +225,31 @@ static json_t *print_value(const struct field *field, const void *in)
 	return json_null();
 }
 
-static bool is_empty(const struct field *field, const void *in)
+bool field_is_empty(const struct field *field, const void *value)
 {
-	return field->kind == FIELD_U32 ? !*(const uint32_t *)in :
-					  !((const struct field_list *)in)->count;
+	void *const *pointer = value;
+
+	switch (field->kind) {
+	case FIELD_BOOL:
+		return !*(const bool *)value;
+	case FIELD_MAYBE_BOOL:
+	case FIELD_U32:
+	case FIELD_ENUM:
+		return !*(const uint32_t *)value;
+	case FIELD_U64:
+		return !*(const uint64_t *)value;
+	case FIELD_STRING:
+	case FIELD_STRING_MAP:
+		return !*pointer;
+	case FIELD_OBJECT:
+		return !*pointer || (field->schema->is_void && field->schema->is_void(*pointer));
+	case FIELD_LIST:
+	case FIELD_STRINGS:
+		return !((const struct field_list *)value)->count;
+	case FIELD_UNSUPPORTED:
+		break;
+	}
+	return true;
 }
 
 json_t *fields_print(const struct schema *schema, const void *in)
@@ -260,9 +257,9 @@ json_t *fields_print(const struct schema *schema, const void *in)
 	json_t *object = json_object();
 
 	for_each_field(field, schema) {
-		const void *value = member(field, in);
+		const void *value = field_member(field, in);
 
-		if (field->unprinted_if_empty ? !is_empty(field, value) : !field->unprinted)
+		if (field->unprinted_if_empty ? !field_is_empty(field, value) : !field->unprinted)
 			json_object_set_new(object, field->name, print_value(field, value));
 	}
 	return object;
@@ -277,8 +274,8 @@ static void *duplicate(const void *from, size_t size)
 static void unshare_members(const struct schema *schema, void *object)
 {
 	for_each_field(field, schema) {
-		void **pointer = member(field, object);
-		struct field_list *list = member(field, object);
+		void **pointer = field_member(field, object);
+		struct field_list *list = field_member(field, object);
 
 		if (field->kind == FIELD_STRING && *pointer) {
 			*pointer = xstrdup(*pointer);
@@ -288,14 +285,14 @@ static void unshare_members(const struct schema *schema, void *object)
 			*pointer = duplicate(*pointer, field->schema->size);
 			unshare_members(field->schema, *pointer);
 		} else if (field->kind == FIELD_LIST || field->kind == FIELD_STRINGS) {
-			list->items = duplicate(list->items, list->count * item_size(field));
+			list->items = duplicate(list->items, list->count * field_item_size(field));
 			for (size_t i = 0; i < list->count; i++) {
-				char **string = item(field, list, i);
+				char **string = field_item(field, list, i);
 
 				if (field->kind == FIELD_STRINGS)
 					*string = xstrdup(*string);
 				else
-					unshare_members(field->schema, item(field, list, i));
+					unshare_members(field->schema, field_item(field, list, i));
 			}
 		}
 	}
@@ -311,9 +308,9 @@ static void free_list(const struct field *field, struct field_list *list)
 {
 	for (size_t i = 0; i < list->count; i++) {
 		if (field->kind == FIELD_STRINGS)
-			free(*(char **)item(field, list, i));
+			free(*(char **)field_item(field, list, i));
 		else
-			fields_free(field->schema, item(field, list, i));
+			fields_free(field->schema, field_item(field, list, i));
 	}
 	free(list->items);
 }
@@ -321,14 +318,14 @@ static void free_list(const struct field *field, struct field_list *list)
 void fields_free(const struct schema *schema, void *object)
 {
 	for_each_field(field, schema) {
-		void **pointer = member(field, object);
+		void **pointer = field_member(field, object);
 
 		if (field->kind == FIELD_OBJECT && *pointer)
 			fields_free(field->schema, *pointer);
 		if (field->kind == FIELD_OBJECT || field->kind == FIELD_STRING)
 			free(*pointer);
 		if (field->kind == FIELD_LIST || field->kind == FIELD_STRINGS)
-			free_list(field, member(field, object));
+			free_list(field, field_member(field, object));
 		if (field->kind == FIELD_STRING_MAP)
 			json_decref(*pointer);
 	}

@@ -45,7 +45,7 @@ struct field {
 
 struct schema {
 	size_t size;
-	const struct field *fields; /* ends with a zeroed entry */
+	const struct field *fields; /* fewer than 64, and then a zeroed entry */
 	bool ignores_unknown;
 	bool (*is_void)(const void *object); /* it then means what null does, and prints as that */
 };
@@ -60,6 +60,30 @@ struct schema {
 #define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 #define FIELD_PATH_MAX 4095
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
+#define for_each_field(field, schema) \
+	for (const struct field *field = (schema)->fields; field->name; field++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline void *field_member(const struct field *field, const void *object)
+{
+	return (char *)object + field->offset;
+}
+
+static inline size_t field_item_size(const struct field *field)
+{
+	return field->kind == FIELD_STRINGS ? sizeof(char *) : field->schema->size;
+}
+
+static inline void *field_item(const struct field *field, const struct field_list *list,
+			       size_t index)
+{
+	return (char *)list->items + index * field_item_size(field);
+}
+
+/* Whether a member means what leaving the field out does. */
+bool field_is_empty(const struct field *field, const void *value);
 
 /* Parses JSON text, with or without a byte-order mark. Errors give the line and column. */
 json_t *json_parse(const void *text, size_t len, struct err *e);

@@ -1,12 +1,12 @@
 #include "base/text.h"
 
-/* The length of the printable UTF-8 character at @bytes, or 0. */
-static size_t printable_length(const uint8_t *bytes, size_t left)
+/* The length of the UTF-8 character at @bytes, or 0 if there is none or it is NUL. */
+static size_t character_length(const uint8_t *bytes, size_t left)
 {
-	static const uint32_t lowest[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
+	static const uint32_t lowest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
 
 	if (bytes[0] < 0x80)
-		return bytes[0] >= ' ' && bytes[0] != 0x7f;
+		return bytes[0] != 0;
 
 	size_t len = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
 	uint32_t code = bytes[0] & (0xff >> (len + 1));
@@ -22,12 +22,28 @@ static size_t printable_length(const uint8_t *bytes, size_t left)
 	return code >= lowest[len] && code <= 0x10ffff && !surrogate ? len : 0;
 }
 
+static bool is_control(const uint8_t *bytes)
+{
+	return bytes[0] < ' ' || bytes[0] == 0x7f || (bytes[0] == 0xc2 && bytes[1] < 0xa0);
+}
+
+bool text_is_utf8(const void *text, size_t len)
+{
+	for (size_t at = 0, step; at < len; at += step) {
+		step = character_length((const uint8_t *)text + at, len - at);
+		if (!step)
+			return false;
+	}
+	return true;
+}
+
 void text_sanitize(char *text, size_t len)
 {
 	for (size_t at = 0; at < len;) {
-		size_t good = printable_length((const uint8_t *)text + at, len - at);
+		const uint8_t *next = (const uint8_t *)text + at;
+		const size_t good = character_length(next, len - at);
 
-		if (good)
+		if (good && !is_control(next))
 			at += good;
 		else
 			text[at++] = '?';

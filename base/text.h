@@ -3,6 +3,8 @@
 
 #include "base/util.h"
 
+/* And without a NUL. */
+bool text_is_utf8(const void *text, size_t len);
 /* Replaces control characters, and bytes that are not UTF-8, with '?'. */
 void text_sanitize(char *text, size_t len);
 

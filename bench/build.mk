@@ -14,8 +14,10 @@ $(B)/bench/wick-vmm: $(B)/wick-vmm
 	$(Q)strip -o $@ $<
 
 BENCH_FILES := all guest $(B)/bench/wick-vmm $(B)/bench/bench $(B)/bench/image.ext4
+comma := ,
 RESULTS := $(B)/bench/results
-run_timings = $(1) --memory 8192 --rw $(RESULTS) -- bench/run timings $(2) '$(ROWS)' $(FIRECRACKER) $(JAILER)
+run_timings = $(1) --memory 8192 --timeout 14400 --rw $(RESULTS) -- \
+	env BENCH_SAMPLES=$(SAMPLES) BENCH_PROFILE=$(filter profile,$@) bench/run timings $(2) '$(ROWS)' $(FIRECRACKER) $(JAILER)
 
 # By the wall clock and, without usable KVM, by the counted one too. CLOCK=real or CLOCK=counted
 # chooses one, and ROWS=WORDS the rows that have those words.
@@ -28,6 +30,18 @@ ifneq ($(CLOCK),real)
 	$(Q)[ -z '$(CLOCK)' ] && $(B)/wick doctor | grep -q '^ok *KVM' || \
 		$(call run_timings,tools/kvm-host --counted,counted)
 endif
+
+$(B)/bench/tracer.so: bench/profile/tracer.c bench/profile/marks.h | needs-build
+	$(call step,CC)
+	$(Q)$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -shared -fPIC -o $@ $<
+
+# Where the instructions of one sample of each of ROWS went. TIMELINE=1 lists them in order.
+.PHONY: profile
+profile: SAMPLES := 1
+profile: $(BENCH_FILES) $(B)/bench/tracer.so | needs-test
+	$(Q)mkdir -p $(RESULTS)
+	$(Q)$(call run_timings,tools/kvm-host --counted --plugin $(B)/bench/tracer.so$(comma)folder=$(RESULTS),counted)
+	$(Q)/usr/bin/python3 -B bench/profile/report.py $(if $(TIMELINE),--timeline) $(B)
 
 $(B)/bench/jail: $(call objects,$(call sources,bench/jail)) $(BASE)
 	$(call link)

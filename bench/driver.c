@@ -5,9 +5,12 @@
 #include <limits.h>
 #include <poll.h>
 #include <spawn.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/inotify.h>
 
 #include "base/fd.h"
+#include "bench/profile/marks.h"
 #include "sandbox/agent_link.h"
 
 #define KERNEL_ARGS                                                                        \
@@ -17,6 +20,36 @@
 #define SETTLE_US 100000
 #define BOOT_SETTLE_US 500000 /* the kernel finishes booting in the background */
 
+static char *span_to_profile;
+
+void profile_next_span(char *name)
+{
+	free(span_to_profile);
+	span_to_profile = name;
+}
+
+uint64_t span_begin(void)
+{
+	if (span_to_profile) {
+		scoped_fd list = open("spans", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+
+		if (dprintf(list, "%s\n", span_to_profile) < 0)
+			err(1, "list a span");
+		fd_drop(&list);
+		profile_next_span(NULL);
+		MARK(MARK_BEGIN);
+	}
+	return monotonic_ns();
+}
+
+uint64_t span_end(void)
+{
+	const uint64_t now = monotonic_ns();
+
+	MARK(MARK_END);
+	return now;
+}
+
 double ms_between(uint64_t began, uint64_t ended)
 {
 	return (double)(ended - began) / NS_PER_MS;
@@ -24,7 +57,7 @@ double ms_between(uint64_t began, uint64_t ended)
 
 double ms_since(uint64_t began)
 {
-	return ms_between(began, monotonic_ns());
+	return ms_between(began, span_end());
 }
 
 void settle(void)
@@ -57,12 +90,22 @@ void spawn(struct monitor *monitor, char *const *arguments)
 	monitor->output_fd = output[0];
 }
 
+static void await_creation(int folder_events, const char *name)
+{
+	char events[4096];
+	ssize_t len;
+
+	do {
+		await_ready(folder_events);
+		len = read(folder_events, events, sizeof(events));
+	} while (len > 0 && !memmem(events, len, name, strlen(name)));
+}
+
 void launch_as(struct monitor *monitor, char *const *arguments, const char *folder)
 {
 	/* Kept for good, as closing one waits for a grace period. */
 	static int folder_events = -1;
 	scoped_heap char *path = xasprintf("%s/" API_SOCKET, folder);
-	char events[4096];
 	struct err e;
 
 	if (folder_events < 0)
@@ -74,8 +117,7 @@ void launch_as(struct monitor *monitor, char *const *arguments, const char *fold
 			usleep(10);
 			continue;
 		}
-		await_ready(folder_events);
-		(void)!read(folder_events, events, sizeof(events));
+		await_creation(folder_events, API_SOCKET);
 	}
 }
 
@@ -184,14 +226,13 @@ static uint64_t await_byte_from(int fd, uint8_t lowest)
 	for (;;) {
 		await_ready(fd);
 
-		uint64_t now = monotonic_ns();
 		ssize_t len = read(fd, buffer_reserve(&log, PIPE_BUF), PIPE_BUF);
 
 		if (len <= 0)
 			errx(1, "the monitor ended early, saying: %.*s", (int)log.len, log.bytes);
 		while (len--) {
 			if (log.bytes[log.len++] >= lowest)
-				return now;
+				return span_end();
 		}
 	}
 }
@@ -226,7 +267,7 @@ uint64_t run_in_guest(const char *vsock_path, char *const *arguments, struct buf
 		if (agent_link_receive(&link, &e) < 0)
 			errx(1, "%s", e.text);
 		if (!first_output && ring_used(&link.outputs[0].ring))
-			first_output = monotonic_ns();
+			first_output = span_end();
 	}
 	if (!first_output || link.exited.exit_code || link.exited.signal)
 		errx(1, "%s failed: %.*s", arguments[0], (int)ring_used(&link.outputs[1].ring),

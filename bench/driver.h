@@ -23,6 +23,12 @@ struct guest {
 	bool tracks_dirty_pages;
 };
 
+/* The times at which what is measured begins and ends. */
+uint64_t span_begin(void);
+uint64_t span_end(void);
+/* Has the next span, if there is one, marked for the tracer, and listed in "spans". Frees @name. */
+void profile_next_span(char *name);
+
 double ms_between(uint64_t began, uint64_t ended);
 double ms_since(uint64_t began);
 /* Lets the host finish what it does in the background. */

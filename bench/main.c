@@ -1,6 +1,7 @@
 /* Measures Wick, and perhaps a peer, as a client sees them. */
 #include <err.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,6 +10,9 @@
 
 #define SAMPLES 21
 #define SLOW_SAMPLES 5
+#define SAMPLE_SECONDS_MAX 2
+#define CROWD_SECONDS_MAX 20
+#define EXIT_STALLED 75 /* see bench/run */
 
 #define RELEASED "Load request to vCPU released"
 #define EXECUTED "Load request to guest has executed"
@@ -68,19 +72,42 @@ static int compare(const void *a, const void *b)
 	       (*(const double *)a < *(const double *)b);
 }
 
+static size_t samples_max;
+static bool is_counted;
+
+static void on_stall(int signal)
+{
+	_exit(EXIT_STALLED);
+}
+
+/* On the counted clock the emulator now and then wedges a guest: see docs/development.md. */
+static void watch_for_stall(unsigned seconds)
+{
+	(void)signal(SIGALRM, on_stall);
+	alarm(is_counted ? seconds : 0);
+}
+
+static double take_sample(const struct program *program, const struct row *row)
+{
+	watch_for_stall(row->flags & ONCE ? CROWD_SECONDS_MAX : SAMPLE_SECONDS_MAX);
+	return row->sample(program, row);
+}
+
 /* The 99th percentile, by rank, is the worst of fewer than 100: for a rate, the lowest. */
 static json_t *measure(const struct program *program, const struct row *row)
 {
 	const size_t usual = row->flags & ONCE ? 1 : row->flags & IS_SLOW ? SLOW_SAMPLES : SAMPLES;
-	const size_t count = min_u64(usual,
-				     strtoul(getenv("BENCH_SAMPLES") ?: "0", NULL, 10) ?: usual);
+	const size_t count = min_u64(usual, samples_max);
 	const bool is_rate = strchr(row->unit, '/');
 	double samples[SAMPLES];
 
-	if (!(row->flags & ONCE))
-		row->sample(program, row); /* fills the caches */
+	if (!(row->flags & ONCE)) {
+		take_sample(program, row); /* fills the caches */
+		profile_next_span(xasprintf("%s: %s", program->monitor, row->name));
+	}
 	for (size_t i = 0; i < count; i++)
-		samples[i] = row->sample(program, row);
+		samples[i] = take_sample(program, row);
+	profile_next_span(NULL);
 	qsort(samples, count, sizeof(samples[0]), compare);
 	return json_pack("{sf sf si}", "p50", samples[count / 2], "p99",
 			 samples[is_rate ? 0 : count - 1], "samples", (int)count);
@@ -126,36 +153,65 @@ static void print(json_t *result, const struct row *row)
 	printf("\n");
 }
 
-static void measure_all(const struct program *program, json_t *results, const char *words)
+static void save(json_t *report, const char *path)
 {
+	if (json_dump_file(report, path, JSON_INDENT(1) | JSON_REAL_PRECISION(5)) < 0)
+		err(1, "write %s", path);
+}
+
+static void measure_all(const struct program *program, json_t *report, const char *path,
+			const char *words)
+{
+	const char *key = program->is_wick ? "wick" : "peer";
 	const struct row *due_snapshot = NULL;
 
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		const struct row *row = &rows[i];
-		json_t *result = json_array_get(results, i);
+		json_t *result = json_array_get(json_object_get(report, "rows"), i);
 
 		if (row->flags & NEW_SNAPSHOT)
 			due_snapshot = row;
-		if (!is_wanted(program, row, words))
+		if (!is_wanted(program, row, words) || json_object_get(result, key))
 			continue;
+		watch_for_stall(2 * SAMPLE_SECONDS_MAX);
 		if (due_snapshot)
 			take_snapshot(program, due_snapshot->guest);
 		due_snapshot = NULL;
-		json_object_set_new(result, program->is_wick ? "wick" : "peer",
-				    measure(program, row));
-		if (program->is_wick)
-			print(result, row);
-		else
-			warnx("Firecracker: %s: %.2f", row->name, figure(result, "peer", "p50"));
+		json_object_set_new(result, key, measure(program, row));
+		warnx("%s: %s: %.2f", program->monitor, row->name, figure(result, key, "p50"));
+		save(report, path);
 	}
 }
 
+static json_t *new_report(const char *clock)
+{
+	json_t *results = json_array();
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
+		json_array_append_new(results, json_pack("{ss ss}", "name", rows[i].name, "unit",
+							 rows[i].unit));
+	return json_pack("{ss so}", "clock", clock, "rows", results);
+}
+
+static void print_all(json_t *report, const char *clock, bool has_peer)
+{
+	printf("\nOn the %s clock; 1 vCPU, 128 MiB, a drive and vsock unless stated.\n\n", clock);
+	printf("%-53s %9s %9s%s\n", "", "p50", "p99",
+	       has_peer ? " Firecracker       p99  ratio" : "");
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		json_t *result = json_array_get(json_object_get(report, "rows"), i);
+
+		if (json_object_get(result, "wick"))
+			print(result, &rows[i]);
+	}
+}
+
+/* It keeps the rows that its JSON file has already. */
 int main(int argc, char **argv)
 {
 	const struct program wick = { "wick-vmm", "wick-jailer", true };
 	const struct program peer = { "firecracker", "jailer" };
 	const bool has_peer = access(peer.monitor, X_OK) == 0;
-	json_t *results = json_array();
 
 	if (argc != 4)
 		errx(2,
@@ -163,21 +219,17 @@ int main(int argc, char **argv)
 	/* A busy guest must not delay the reading of the clock. The monitors don't inherit this. */
 	if (sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){ 1 }) < 0)
 		warn("figures may be high: take real-time priority");
-	(void)setvbuf(stdout, NULL, _IOLBF, 0);
-	for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
-		json_array_append_new(results, json_pack("{ss ss}", "name", rows[i].name, "unit",
-							 rows[i].unit));
-	if (has_peer)
-		measure_all(&peer, results, argv[3]);
-	printf("On the %s clock; 1 vCPU, 128 MiB, a drive and vsock unless stated.\n\n", argv[1]);
-	printf("%-53s %9s %9s%s\n", "", "p50", "p99",
-	       has_peer ? " Firecracker       p99  ratio" : "");
-	measure_all(&wick, results, argv[3]);
+	samples_max = strtoul(getenv("BENCH_SAMPLES") ?: "0", NULL, 10) ?: SAMPLES;
+	is_counted = strcmp(argv[1], "counted") == 0;
 
-	json_t *report = json_pack("{ss so so*}", "clock", argv[1], "rows", results, "restore",
-				   matches("breakdown", argv[3]) ? break_down_restore(&wick) :
-								   NULL);
-	if (json_dump_file(report, argv[2], JSON_INDENT(1) | JSON_REAL_PRECISION(5)) < 0)
-		err(1, "write %s", argv[2]);
+	json_t *report = json_load_file(argv[2], 0, NULL) ?: new_report(argv[1]);
+	if (has_peer)
+		measure_all(&peer, report, argv[2], argv[3]);
+	measure_all(&wick, report, argv[2], argv[3]);
+	watch_for_stall(2 * SAMPLE_SECONDS_MAX);
+	if (matches("breakdown", argv[3]))
+		json_object_set_new(report, "restore", break_down_restore(&wick));
+	print_all(report, argv[1], has_peer);
+	save(report, argv[2]);
 	return 0;
 }

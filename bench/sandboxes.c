@@ -38,7 +38,7 @@ static struct wick_result finish(struct wick_job *job)
 
 double time_wick_run(const struct program *program, const struct row *row)
 {
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	struct monitor wick;
 
 	spawn(&wick, (char *[]){ "wick", "run", "--memory", "128", "--", "echo", "hello", NULL });
@@ -64,9 +64,9 @@ static double claim(bool until_output)
 	await_ready(wick_pool_fd(pool));
 	settle();
 
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	struct wick_sandbox *sandbox = wick_pool_claim(pool, -1, &error);
-	uint64_t ended = monotonic_ns();
+	uint64_t ended = until_output ? 0 : span_end();
 	if (!sandbox)
 		errx(1, "%s", error.message);
 	if (until_output) {
@@ -120,9 +120,10 @@ static double fork_sandbox(const struct row *row, bool gives_pause)
 	finish(wick_exec(original, &dirty, NULL));
 	settle();
 
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	struct wick_sandbox *copy = finish(wick_fork(original, NULL)).sandbox;
-	const double ms = gives_pause ? read_pause(wick_sandbox_id(original)) : ms_since(began);
+	const double whole_ms = ms_since(began);
+	const double ms = gives_pause ? read_pause(wick_sandbox_id(original)) : whole_ms;
 
 	wick_sandbox_close(copy);
 	wick_sandbox_close(original);
@@ -155,7 +156,7 @@ static double time_peers_diff(const struct program *program, const struct row *r
 	run_in_guest(VSOCK_SOCKET, DIRTY, NULL);
 	settle();
 
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	save_diff(&monitor);
 
 	const double ms = ms_since(began);

@@ -28,7 +28,7 @@ static double retire_after(struct monitor *monitor, double ms)
 
 double time_first_reply(const struct program *program, const struct row *row)
 {
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	struct monitor monitor;
 
 	launch(&monitor, program);
@@ -43,7 +43,7 @@ double time_cold_boot(const struct program *program, const struct row *row)
 	launch_and_settle(&monitor, program);
 	configure(&monitor, row->guest);
 
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	start(&monitor);
 	return retire_after(&monitor, ms_between(began, await_init(&monitor)));
 }
@@ -82,7 +82,7 @@ static uint64_t launch_and_load(struct monitor *monitor, const struct program *p
 		settle();
 	}
 
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	call(monitor, "PUT", "/snapshot/load", request);
 	return began;
 }
@@ -109,14 +109,14 @@ double time_prepare(const struct program *program, const struct row *row)
 
 	launch_and_settle(&monitor, program);
 
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	prepare(&monitor, row);
 	return retire_after(&monitor, ms_since(began));
 }
 
 double time_start_to_echo(const struct program *program, const struct row *row)
 {
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	struct monitor monitor;
 
 	launch(&monitor, program);
@@ -165,14 +165,14 @@ double time_jail_to_echo(const struct program *program, const struct row *row)
 {
 	scoped_heap char *root = furnish_jail(program),
 			 *vsock = xasprintf("%s/" VSOCK_SOCKET, root);
-	uint64_t began = monotonic_ns();
+	uint64_t began = row->flags & PREPARED ? 0 : span_begin();
 	struct monitor monitor;
 
 	launch_jailed(&monitor, program, root);
 	if (row->flags & PREPARED) {
 		prepare(&monitor, row);
 		settle();
-		began = monotonic_ns();
+		began = span_begin();
 	}
 	call(&monitor, "PUT", "/snapshot/load", request_for(program, row));
 	return retire_after(&monitor, ms_between(began, run_echo(vsock)));
@@ -181,7 +181,7 @@ double time_jail_to_echo(const struct program *program, const struct row *row)
 double time_shell(const struct program *program, const struct row *row)
 {
 	scoped_heap char *root = furnish_jail(program);
-	const uint64_t began = monotonic_ns();
+	const uint64_t began = span_begin();
 	struct monitor monitor;
 
 	launch_jailed(&monitor, program, root);

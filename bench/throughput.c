@@ -27,11 +27,13 @@ static void boot(struct monitor *monitor, const struct program *program, const s
 /* The second run counts, so that no page is touched for the first time. */
 static double stream(const char *set_up, const char *target, const struct row *row)
 {
-	scoped_heap char *script = xasprintf("%s; run() { streamer %s %s; }; run >/dev/null && run",
-					     set_up, target, row->arguments);
+	scoped_heap char *run = xasprintf("streamer %s %s", target, row->arguments);
+	scoped_heap char *first = xasprintf("%s; %s", set_up, run);
 	scoped_buffer output = { 0 };
 
-	run_in_guest(VSOCK_SOCKET, (char *[]){ "sh", "-c", script, NULL }, &output);
+	run_in_guest(VSOCK_SOCKET, (char *[]){ "sh", "-c", first, NULL }, NULL);
+	span_begin();
+	run_in_guest(VSOCK_SOCKET, (char *[]){ "sh", "-c", run, NULL }, &output);
 	buffer_append_u8(&output, '\0');
 	return strtod((char *)output.bytes, NULL);
 }

@@ -28,11 +28,8 @@ int guest_memory_map(struct guest_memory *memory, struct err *e)
 	if (area == MAP_FAILED)
 		return fail_errno(e, "map %" PRIu64 " MiB of guest RAM", size / MiB);
 
-	size_t slack = ALIGN_UP((uintptr_t)area, GUARD_SIZE) - (uintptr_t)area;
-	if (slack)
-		munmap(area, slack);
-	munmap(area + slack + size + 2 * GUARD_SIZE, GUARD_SIZE - slack);
-	memory->host = area + slack + GUARD_SIZE;
+	memory->guarded_area = area;
+	memory->host = area + -(uintptr_t)area % GUARD_SIZE + GUARD_SIZE;
 	memory->size = size;
 	memory->page_size = getpagesize();
 
@@ -47,8 +44,8 @@ int guest_memory_map(struct guest_memory *memory, struct err *e)
 
 void guest_memory_unmap(struct guest_memory *memory)
 {
-	if (memory->host)
-		munmap(memory->host - GUARD_SIZE, memory->size + 2 * GUARD_SIZE);
+	if (memory->guarded_area)
+		munmap(memory->guarded_area, memory->size + 3 * GUARD_SIZE);
 	if (memory->detached)
 		free(memory->detached->bits);
 	free(memory->detached);

@@ -20,6 +20,7 @@ struct guest_memory {
 	size_t region_count;
 	uint64_t *dirty; /* a bit for each page of the mapping, or NULL if nobody asks */
 	size_t page_size;
+	void *guarded_area;
 	struct detached_pages *detached; /* NULL unless files lie under the mapping */
 };
 

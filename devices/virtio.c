@@ -228,8 +228,8 @@ static void resume_loaded(struct visitor *v, struct virtio_device *dev)
 
 	int bad_queue = activate_queues(dev);
 	if (bad_queue >= 0)
-		visit_require(v, false, "%s, queue %d: %s", dev->name, bad_queue,
-			      dev->queues[bad_queue].fault);
+		visit_refuse(v, "%s, queue %d: %s", dev->name, bad_queue,
+			     dev->queues[bad_queue].fault);
 	else
 		catch_up_with_status(dev);
 }

@@ -165,20 +165,15 @@ static void print_filter(const char *name, void (*add_rules)(scmp_filter_ctx))
 	close(program);
 }
 
-/* A table of arrays, not of pointers, needs no relocating when the monitor starts. */
 static void print_syscall_names(void)
 {
-	printf("\nstatic const char names[%d][32] = {\n", SYSCALL_NUMBERS);
+	printf("\nconst char seccomp_syscall_names[] =");
 	for (int number = 0; number < SYSCALL_NUMBERS; number++) {
 		scoped_heap char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
 
-		if (name)
-			printf("\t[%d] = \"%s\",\n", number, name);
+		printf("\n\t\"%s\\0\"", name ?: "?");
 	}
-	printf("};\n\nconst char *seccomp_syscall_name(int number)\n{\n"
-	       "\treturn number >= 0 && number < %d && names[number][0] ? names[number] : "
-	       "\"?\";\n}\n",
-	       SYSCALL_NUMBERS);
+	printf(";\n");
 }
 
 int main(void)

@@ -1,6 +1,7 @@
 #include "seccomp/install.h"
 
 #include <linux/seccomp.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -20,4 +21,13 @@ int seccomp_install(const struct seccomp_filter *filter, struct err *e)
 		return 0;
 	(void)fail_errno(e, "install the %s thread's seccomp filter", filter->name);
 	return advise(e, "use a kernel with CONFIG_SECCOMP_FILTER");
+}
+
+const char *seccomp_syscall_name(int number)
+{
+	const char *name = seccomp_syscall_names;
+
+	for (; number > 0 && *name; number--)
+		name += strlen(name) + 1;
+	return number == 0 && *name ? name : "?";
 }

@@ -22,3 +22,5 @@ must_check int seccomp_install(const struct seccomp_filter *filter, struct err *
 
 /* Safe in a signal handler. */
 const char *seccomp_syscall_name(int number);
+/* In the order of their numbers, each with its NUL, and then an empty one. */
+extern const char seccomp_syscall_names[];

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#define XXH_INLINE_ALL /* the library is one object, of which this needs a twentieth */
 #include <xxhash.h>
 
 #include "base/fd.h"

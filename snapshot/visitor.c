@@ -4,12 +4,12 @@
 
 #define TAG_LEN 4
 
-bool visit_require(struct visitor *v, bool holds, const char *format, ...)
+bool visit_refuse(struct visitor *v, const char *format, ...)
 {
 	va_list args;
 
-	if (v->failed || holds)
-		return !v->failed;
+	if (v->failed)
+		return false;
 	va_start(args, format);
 	scoped_heap char *cause = xvasprintf(format, args);
 	va_end(args);

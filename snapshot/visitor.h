@@ -34,7 +34,8 @@ void visit_bytes(struct visitor *v, void *bytes, size_t len);
 void visit_blob(struct visitor *v, const void **bytes, uint32_t *len);
 
 /* Refuses the file as damaged unless @holds. Returns whether all is well so far. */
-bool visit_require(struct visitor *v, bool holds, const char *format, ...) printf_like(3, 4);
+#define visit_require(v, holds, ...) ((holds) ? !(v)->failed : visit_refuse(v, __VA_ARGS__))
+bool visit_refuse(struct visitor *v, const char *format, ...) printf_like(2, 3);
 /* Adopts the error of a call that was given v->e and returned @result. */
 bool visit_check(struct visitor *v, int result);
 

@@ -200,7 +200,7 @@ static int build(struct machine *machine, const struct vm_config *config, struct
 			return -1;
 	}
 	phase_end(PHASE_EVENTFDS);
-	if (vcpus_start_threads(&machine->vcpus, e) < 0)
+	if (vcpu_threads_resize(machine->host, machine->vcpus.count, e) < 0)
 		return -1;
 	phase_end(PHASE_THREADS);
 	return 0;
@@ -286,7 +286,7 @@ int machine_plug(struct machine *machine, struct virtio_device *const *devices, 
 
 void machine_pause(struct machine *machine)
 {
-	vcpus_park(&machine->vcpus);
+	vcpus_park(&machine->host->vcpu_threads);
 	set_devices_paused(machine, true);
 	for (unsigned i = 0; i < machine->slot_count; i++)
 		virtio_drain(machine->slots[i].device);
@@ -298,7 +298,7 @@ void machine_resume(struct machine *machine)
 	if (machine->host->serial_fd < 0)
 		console_make_raw(&machine->host->console);
 	set_devices_paused(machine, false);
-	vcpus_run(&machine->vcpus);
+	vcpus_run(machine);
 }
 
 int machine_sync(struct machine *machine, struct err *e)

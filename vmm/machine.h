@@ -12,6 +12,7 @@
 /* What the process lends to its machine. */
 struct machine_host {
 	struct loop io_loop, disk_loop, control_loop;
+	struct vcpu_threads vcpu_threads;
 	struct console console;
 	int serial_fd; /* if not -1, the serial port writes here and has no input */
 	struct bucket_config serial_limit;

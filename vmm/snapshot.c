@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/file_ref.h"
 #include "snapshot/memory_file.h"
+#include "snapshot/visit_fields.h"
 #include "vmm/arch.h"
 #include "vmm/page_server.h"
 #include "vmm/phases.h"
@@ -96,23 +97,14 @@ const struct schema snapshot_load_schema = {
 		     .schema = &network_override_schema)),
 };
 
-/* Kept as JSON, so that it is loaded by the parser that requests go through. */
 void snapshot_visit_config(struct visitor *v, struct vm_config *config)
 {
-	json_auto_t *json = v->loading ? NULL : fields_print(&vm_schema, config);
-	scoped_heap char *printed = json ? json_dumps(json, JSON_COMPACT) : NULL;
-	const void *text = printed;
-	uint32_t len = printed ? strlen(printed) : 0;
 	struct err cause;
 
 	visit_begin(v, "CONF");
-	visit_blob(v, &text, &len);
-	if (v->loading && !v->failed) {
-		json = json_parse(text, len, &cause);
-		if (!json || fields_parse(&vm_schema, json, config, &cause) < 0 ||
-		    config_check(config, &cause) < 0)
-			visit_require(v, false, "%s", cause.text);
-	}
+	visit_fields(v, &vm_schema, config);
+	if (v->loading && !v->failed && config_check(config, &cause) < 0)
+		visit_refuse(v, "%s", cause.text);
 	visit_end(v);
 }
 

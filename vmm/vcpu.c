@@ -15,8 +15,13 @@ static void on_kick(int signal)
 {
 }
 
-void vcpus_install_signal(void)
+void vcpu_threads_init(struct vcpu_threads *threads)
 {
+	*threads = (struct vcpu_threads){
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.order_changed = PTHREAD_COND_INITIALIZER,
+		.all_parked = PTHREAD_COND_INITIALIZER,
+	};
 	sigaction(SIGRTMIN, &(struct sigaction){ .sa_handler = on_kick }, NULL);
 }
 
@@ -76,36 +81,69 @@ static void run_until_kicked(struct vcpu *vcpu)
 	}
 }
 
-/* Returns false when the thread is to end. */
-static bool await_order(struct vcpu *vcpu)
+/* Returns the vCPU to run, or NULL when the thread is to end. */
+static struct vcpu *await_order(struct vcpu_threads *threads, unsigned index)
 {
-	struct vcpus *vcpus = &vcpu->machine->vcpus;
+	struct vcpu *vcpu = NULL;
 
-	pthread_mutex_lock(&vcpus->lock);
-	vcpus->parked++;
-	pthread_cond_signal(&vcpus->all_parked);
-	while (vcpus->order == VCPUS_PARK ||
-	       (vcpus->order == VCPUS_RUN && machine_has_ended(vcpu->machine)))
-		pthread_cond_wait(&vcpus->order_changed, &vcpus->lock);
-	vcpus->parked--;
-	vcpu->run->immediate_exit = 0;
-
-	bool go_on = vcpus->order == VCPUS_RUN;
-	pthread_mutex_unlock(&vcpus->lock);
-	return go_on;
+	pthread_mutex_lock(&threads->lock);
+	threads->parked++;
+	pthread_cond_signal(&threads->all_parked);
+	while (index < threads->count && (!threads->running || machine_has_ended(threads->running)))
+		pthread_cond_wait(&threads->order_changed, &threads->lock);
+	threads->parked--;
+	if (index < threads->count) {
+		vcpu = &threads->running->vcpus.all[index];
+		vcpu->run->immediate_exit = 0;
+	}
+	pthread_mutex_unlock(&threads->lock);
+	return vcpu;
 }
 
 static void *vcpu_thread(void *argument)
 {
-	struct vcpu *vcpu = argument;
+	const struct vcpu_thread *self = argument;
+	struct vcpu_threads *threads = &self->host->vcpu_threads;
 	struct err e;
 
-	thread_set_name(vcpu->name);
-	if (vcpu->machine->host->use_seccomp && seccomp_install(&seccomp_vcpu, &e) < 0)
-		machine_end(vcpu->machine, END_ERROR, "%s", e.text);
-	while (await_order(vcpu))
+	thread_set_name(self->name);
+	if (self->host->use_seccomp && seccomp_install(&seccomp_vcpu, &e) < 0)
+		self->host->abandon("error", e.text);
+	for (struct vcpu *vcpu; (vcpu = await_order(threads, self - threads->all));)
 		run_until_kicked(vcpu);
 	return NULL;
+}
+
+static void give_order(struct vcpu_threads *threads, struct machine *running, unsigned count)
+{
+	pthread_mutex_lock(&threads->lock);
+	threads->running = running;
+	threads->count = count;
+	pthread_mutex_unlock(&threads->lock);
+	pthread_cond_broadcast(&threads->order_changed);
+}
+
+int vcpu_threads_resize(struct machine_host *host, unsigned count, struct err *e)
+{
+	struct vcpu_threads *threads = &host->vcpu_threads;
+	const unsigned before = threads->count;
+
+	if (count != before)
+		give_order(threads, NULL, count);
+	for (unsigned i = count; i < before; i++)
+		pthread_join(threads->all[i].id, NULL);
+	for (unsigned i = before; i < count; i++) {
+		struct vcpu_thread *thread = &threads->all[i];
+
+		thread->host = host;
+		(void)snprintf(thread->name, sizeof(thread->name), "fc_vcpu %u", i % VCPUS_MAX);
+		if (thread_start(&thread->id, vcpu_thread, thread, e) < 0) {
+			give_order(threads, NULL, i);
+			return wrap(e, "vCPU %u", i);
+		}
+	}
+	vcpus_park(threads);
+	return 0;
 }
 
 int vcpus_create(struct machine *machine, struct err *e)
@@ -118,9 +156,6 @@ int vcpus_create(struct machine *machine, struct err *e)
 	*vcpus = (struct vcpus){
 		.all = xzalloc(machine->config.vcpu_count * sizeof(struct vcpu)),
 		.run_size = run_size,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.order_changed = PTHREAD_COND_INITIALIZER,
-		.all_parked = PTHREAD_COND_INITIALIZER,
 	};
 	for (unsigned i = 0; i < machine->config.vcpu_count; i++) {
 		struct vcpu *vcpu = &vcpus->all[i];
@@ -134,57 +169,32 @@ int vcpus_create(struct machine *machine, struct err *e)
 		vcpu->machine = machine;
 		vcpu->index = i;
 		vcpu->fd = fd_take(&fd);
-		(void)snprintf(vcpu->name, sizeof(vcpu->name), "fc_vcpu %u", i % VCPUS_MAX);
 		vcpus->count++;
 	}
 	return 0;
 }
 
-static void give_order(struct vcpus *vcpus, int order)
+void vcpus_run(struct machine *machine)
 {
-	pthread_mutex_lock(&vcpus->lock);
-	vcpus->order = order;
-	pthread_mutex_unlock(&vcpus->lock);
-	pthread_cond_broadcast(&vcpus->order_changed);
+	give_order(&machine->host->vcpu_threads, machine, machine->vcpus.count);
 }
 
-void vcpus_run(struct vcpus *vcpus)
+void vcpus_park(struct vcpu_threads *threads)
 {
-	give_order(vcpus, VCPUS_RUN);
-}
-
-void vcpus_park(struct vcpus *vcpus)
-{
-	pthread_mutex_lock(&vcpus->lock);
-	for (unsigned i = 0; vcpus->order == VCPUS_RUN && i < vcpus->thread_count; i++) {
+	pthread_mutex_lock(&threads->lock);
+	for (unsigned i = 0; threads->running && i < threads->count; i++) {
 		/* The flag stops an entry that is about to begin, and the signal one under way. */
-		vcpus->all[i].run->immediate_exit = 1;
-		pthread_kill(vcpus->all[i].thread, SIGRTMIN);
+		threads->running->vcpus.all[i].run->immediate_exit = 1;
+		pthread_kill(threads->all[i].id, SIGRTMIN);
 	}
-	vcpus->order = VCPUS_PARK;
-	while (vcpus->parked < vcpus->thread_count)
-		pthread_cond_wait(&vcpus->all_parked, &vcpus->lock);
-	pthread_mutex_unlock(&vcpus->lock);
-}
-
-int vcpus_start_threads(struct vcpus *vcpus, struct err *e)
-{
-	for (; vcpus->thread_count < vcpus->count; vcpus->thread_count++) {
-		struct vcpu *vcpu = &vcpus->all[vcpus->thread_count];
-
-		if (thread_start(&vcpu->thread, vcpu_thread, vcpu, e) < 0)
-			return wrap(e, "vCPU %u", vcpu->index);
-	}
-	vcpus_park(vcpus);
-	return 0;
+	threads->running = NULL;
+	while (threads->parked < threads->count)
+		pthread_cond_wait(&threads->all_parked, &threads->lock);
+	pthread_mutex_unlock(&threads->lock);
 }
 
 void vcpus_destroy(struct vcpus *vcpus)
 {
-	if (vcpus->thread_count)
-		give_order(vcpus, VCPUS_QUIT);
-	for (unsigned i = 0; i < vcpus->thread_count; i++)
-		pthread_join(vcpus->all[i].thread, NULL);
 	for (unsigned i = 0; i < vcpus->count; i++) {
 		munmap(vcpus->all[i].run, vcpus->run_size);
 		close(vcpus->all[i].fd);

@@ -1,4 +1,4 @@
-/* The vCPUs and their threads, which start, stop and go on together. */
+/* The vCPUs, and their threads, which start, stop and go on together. */
 #pragma once
 
 #include <linux/kvm.h>
@@ -7,35 +7,44 @@
 #include "vmm/config.h"
 
 struct machine;
+struct machine_host;
 
 struct vcpu {
 	struct machine *machine;
 	unsigned index;
 	int fd;
 	struct kvm_run *run;
-	pthread_t thread;
-	char name[16];
 };
 
 struct vcpus {
 	struct vcpu *all;
-	unsigned count, thread_count;
+	unsigned count;
 	size_t run_size;
+};
+
+/* They belong to the process, so the first can be started before there is a machine. */
+struct vcpu_threads {
+	struct vcpu_thread {
+		struct machine_host *host;
+		pthread_t id;
+		char name[16];
+	} all[VCPUS_MAX];
+	unsigned count;
 
 	pthread_mutex_t lock;
 	pthread_cond_t order_changed, all_parked;
-	enum { VCPUS_PARK, VCPUS_RUN, VCPUS_QUIT } order;
+	struct machine *running; /* NULL while they are to stay parked */
 	unsigned parked;
 };
 
 /* Call once, before the filters go on. */
-void vcpus_install_signal(void);
+void vcpu_threads_init(struct vcpu_threads *threads);
+/* Starts or ends parked threads until there are @count. Returns once all are filtered. */
+must_check int vcpu_threads_resize(struct machine_host *host, unsigned count, struct err *e);
 
 must_check int vcpus_create(struct machine *machine, struct err *e);
-/* Returns once every thread is filtered and parked. */
-must_check int vcpus_start_threads(struct vcpus *vcpus, struct err *e);
 void vcpus_destroy(struct vcpus *vcpus);
 
-void vcpus_run(struct vcpus *vcpus);
+void vcpus_run(struct machine *machine);
 /* Returns once every vCPU has left the guest with no exit half done. */
-void vcpus_park(struct vcpus *vcpus);
+void vcpus_park(struct vcpu_threads *threads);

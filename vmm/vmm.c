@@ -33,7 +33,7 @@ int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct e
 		.boot_files = BOOT_FILES_INIT,
 	};
 	*vmm->config.machine = (struct machine_config){ .vcpu_count = 1, .mem_size_mib = 128 };
-	vcpus_install_signal();
+	vcpu_threads_init(&vmm->host.vcpu_threads);
 	if (loop_init(&vmm->host.io_loop, e) < 0 || loop_init(&vmm->host.disk_loop, e) < 0 ||
 	    loop_init(&vmm->host.control_loop, e) < 0)
 		return -1;

@@ -16,7 +16,7 @@
 #define RUNS_MAX (UINT32_C(1) << 20)
 #define PIECES_MAX 16384 /* a quarter of the mappings that a process may have */
 #define BATCH_PAGES 1024
-#define WORTH_A_HUGE_PAGE 32 /* small ones */
+#define WORTH_A_HUGE_PAGE 8 /* small ones, that are only read */
 
 struct header {
 	char magic[8];
@@ -184,7 +184,8 @@ static unsigned count_pages(const uint8_t *pages, uint64_t offset)
 
 /*
  * Where the guest only reads, as in its kernel's code, one huge page in the file's cache spares
- * every later clone many faults. A file system that cannot do this refuses. tmpfs can.
+ * every later clone many faults. Where it also writes, the faults still map their neighbours in one
+ * step. A file system that cannot do this refuses. tmpfs can.
  */
 static void gather_huge_pages(const struct guest_memory *memory, const uint8_t *written,
 			      uint8_t *touched)
@@ -193,9 +194,10 @@ static void gather_huge_pages(const struct guest_memory *memory, const uint8_t *
 
 	madvise(memory->host, memory->size, MADV_NORMAL);
 	for (uint64_t at = 0; at + HUGE_PAGE_SIZE <= memory->size; at += HUGE_PAGE_SIZE) {
-		if (count_pages(written, at) == 0 &&
-		    count_pages(touched, at) >= WORTH_A_HUGE_PAGE &&
-		    madvise(memory->host + at, HUGE_PAGE_SIZE, MADV_COLLAPSE) == 0)
+		const unsigned copied = count_pages(written, at);
+
+		if (count_pages(touched, at) - copied >= WORTH_A_HUGE_PAGE &&
+		    madvise(memory->host + at, HUGE_PAGE_SIZE, MADV_COLLAPSE) == 0 && !copied)
 			memset(touched + at / page / 8, UINT8_MAX, HUGE_PAGE_SIZE / page / 8);
 	}
 }

@@ -21,7 +21,6 @@
 #define SECTION_HEADER_SIZE 8
 
 static const char *const tags[] = { "RAM ", "CONF", "PIT ", "KEYS", "UART", "VIRT" };
-enum { CONF = 1 };
 
 /* Lengths follow from the parts, since hardly a mutation would keep them right. */
 static int assemble(struct input *in)
@@ -32,11 +31,8 @@ static int assemble(struct input *in)
 
 	for (size_t i = 0; in->len; i++) {
 		const struct input part = take_part(in);
-		uint32_t len = part.len;
 
 		visit_begin(&v, tags[min_u64(i, ARRAY_SIZE(tags) - 1)]);
-		if (i == CONF)
-			visit_u32(&v, &len);
 		visit_bytes(&v, (void *)part.at, part.len);
 		visit_end(&v);
 	}
@@ -143,13 +139,8 @@ static void save_specimen(struct visitor *v, const struct specimen *specimen)
 				    .boot = &(struct boot_source){ "a" } };
 
 	config_borrow_devices(&config, specimen->kind, (void *)specimen->config, 1);
-	json_auto_t *json = fields_print(&vm_schema, &config);
-	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
-
 	memory_info_visit(v, &memory);
-	visit_begin(v, tags[CONF]);
-	visit_bytes(v, text, strlen(text));
-	visit_end(v);
+	snapshot_visit_config(v, &config);
 	ports_begin();
 	ports_run((struct input){
 		(uint8_t[]){ UART_TYPE, 64, KEYS_PRESS, 0, PIT_WRITE, 0, 9, PIT_WRITE, 0, 9 },

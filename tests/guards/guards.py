@@ -74,7 +74,7 @@ GUARDS = [
           "level < LOG_DEBUG && !within_quota(site)", "!within_quota(site) && false",
           "test_config.py::test_a_log_fifo_needs_no_reader_and_a_flood_is_cut_short"),
     Guard("vCPU threads are filtered", "vmm/vcpu.c",
-          "vcpu->machine->host->use_seccomp &&", "false &&",
+          "self->host->use_seccomp &&", "false &&",
           "test_process.py::test_prepare_makes_the_threads_and_their_filters"),
     Guard("The control thread's filter narrows", "api/main.c",
           "filter_thread(&seccomp_control);", "",

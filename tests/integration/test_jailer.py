@@ -89,7 +89,9 @@ def test_a_running_vm(jail, stray_fds):
     vm.get("/")  # by now the control thread has narrowed its filter
     assert {thread["Seccomp"] for thread in threads(vm)} == {"2"}
     filters = {thread["Name"]: int(thread["Seccomp_filters"]) for thread in threads(vm)}
-    assert filters == {"wick-vmm": 1, "wick_disk": 1, "fc_api": 2, "fc_vcpu 0": 2, "fc_vcpu 1": 2}
+    assert filters == dict.fromkeys(
+        ["wick-vmm", "wick_disk", "fc_api", "fc_vcpu 0", "fc_vcpu 1"], 2
+    )
 
     def census():
         targets = vm.descriptors().values()

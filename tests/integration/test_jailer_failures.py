@@ -106,10 +106,19 @@ def test_a_node_that_is_swapped_for_a_link_before_it_gets_its_owner(host, jail):
 @pytest.mark.parametrize("mode", [[], ["--daemonize", "--new-pid-ns"]])
 def test_a_failure_at_any_step_is_taken_back(host, jail, mode):
     for step in (
-        *("mknodat", "sendfile", "fchmod", "socketpair", "clone,clone3", "unshare", "move_mount"),
+        *(
+            "mknodat",
+            "write:when=1",
+            "fchmod",
+            "socketpair",
+            "clone,clone3",
+            "unshare",
+            "move_mount",
+        ),
         *("pivot_root", "landlock_restrict_self", "setgroups", "setresuid", "capset"),
     ):
-        failing = host.strace("-e", f"trace={step}", "-e", f"inject={step}:error=EIO")
+        calls = step.partition(":")[0]
+        failing = host.strace("-e", f"trace={calls}", "-e", f"inject={step}:error=EIO")
         assert "Input/output error" in jail.refusal(*LIMITED, *mode, prefix=failing), step
 
 

@@ -39,8 +39,8 @@ def filters_by_thread(vm):
 def test_every_thread_is_filtered_once_the_start_is_answered(vm):
     vm.configure(vcpu_count=2).start().get("/")
     assert filters_by_thread(vm) == {
-        "wick-vmm": 1,
-        "wick_disk": 1,
+        "wick-vmm": 2,
+        "wick_disk": 2,
         "fc_api": 2,
         "fc_vcpu 0": 2,
         "fc_vcpu 1": 2,

@@ -128,11 +128,13 @@ def add_cpu_feature(state):
     vcpu[cpuid_offset(vcpu, 1) + 5 * 4 + 2] |= 1  # ECX bit 16, which no CPU has
 
 
-def too_many_vcpus(state):
+def configure(state, name, number):
     config = state.all("CONF")[0]
-    config[:] = config.replace(
-        b'"vcpu_count":1,"mem_size_mib":128', b'"vcpu_count":99,"mem_size_mib":12'
-    )
+    struct.pack_into("<I", config, config.index(name) + len(name), number)
+
+
+def too_many_vcpus(state):
+    configure(state, b"vcpu_count", 99)
 
 
 def move_ring(state):
@@ -158,7 +160,7 @@ BAD_STATES = {
     ),
     "feature": (forged(add_cpu_feature), "incompatible", "lacks (CPUID 0x1.0, ECX bit 16); take"),
     "vendor": (forged(change_vendor), "incompatible", "taken on a CPU from Fake"),
-    "vCPUs": (forged(too_many_vcpus), "corrupt", "'vcpu_count': must be an integer from 1 to 32"),
+    "vCPUs": (forged(too_many_vcpus), "corrupt", "'vcpu_count' has an impossible value"),
     "ring": (forged(move_ring), "corrupt", "drive 'root', queue 0: a ring lies outside RAM"),
     "section": (
         forged(lambda s: s.sections.pop(4)),
@@ -217,8 +219,7 @@ def test_a_failed_prepare_changes_nothing(vm, snapshot):
 
 def test_a_prepared_monitor_refuses_a_snapshot_of_another_shape(vm, snapshot):
     state = StateFile.read(snapshot.state)
-    config = state.all("CONF")[0]
-    config[:] = config.replace(b'"mem_size_mib":128', b'"mem_size_mib":256')
+    configure(state, b"mem_size_mib", 256)
     (vm.folder / "larger").write_bytes(state.bytes())
     vm.put("/snapshot/prepare", snapshot_path="larger")
     assert_load_fails(vm, vm.load_body(snapshot), "host", "differ from those that were prepared")

@@ -1,0 +1,146 @@
+"""Says where the instructions of each traced span went, in counted microseconds."""
+
+import argparse
+import bisect
+import collections
+import struct
+import subprocess
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+BLOCK = struct.Struct("<QH?B20s")  # see tracer.c
+RUN = struct.Struct("<II")
+PAGE = 4096
+KERNEL = 0xFFFF800000000000
+MODULES = 0xFFFFFFFFC0000000  # only the host has any, and KVM is one
+HOST_PROGRAMS = ("wick-vmm", "wick-keeper", "wick-jailer", "wick", "bench/bench")
+GUEST_PROGRAMS = ("wick-agent", "bench/streamer")
+ENTRIES = ("__x64_sys_", "__do_sys_", "exc_", "sysvec_", "common_interrupt", "ret_from_fork")
+ENTRIES += ("npf_interception",)
+
+
+class Stay(NamedTuple):
+    """One task's unbroken stay in one place, and the instructions that it ran there."""
+
+    place: str
+    functions: dict[str, int]
+
+    @property
+    def total(self) -> int:
+        return sum(self.functions.values())
+
+    @property
+    def cause(self) -> str:
+        entry = next((name for name in self.functions if name.startswith(ENTRIES)), "-")
+        return entry.removeprefix("__x64_sys_")
+
+
+class Symbols:
+    def __init__(self, listing: str) -> None:
+        rows = [line.split() for line in listing.splitlines()]
+        code = sorted((int(row[0], 16), row[2]) for row in rows if row[1] in "tTwWi")
+        self.addresses = [address for address, _ in code]
+        self.names = [name.split(".")[0] for _, name in code]
+
+    def at(self, address: int) -> str:
+        index = bisect.bisect(self.addresses, address) - 1
+        return self.names[index] if index >= 0 else "?"
+
+
+class Program:
+    def __init__(self, path: Path) -> None:
+        self.content = path.read_bytes()
+        self.symbols = Symbols(subprocess.check_output(["nm", "--defined-only", path], text=True))
+
+    def find(self, address: int, code: bytes) -> str | None:
+        """Loading a program moves it by whole pages."""
+        for offset in range(address % PAGE, self.symbols.addresses[-1], PAGE):
+            if self.content.startswith(code, offset):
+                return self.symbols.at(offset)
+        return None
+
+
+class Trace:
+    def __init__(self, build: Path) -> None:
+        self.folder = build / "bench/results"
+        self.blocks = [*BLOCK.iter_unpack(bytes(BLOCK.size) + self.read("blocks"))]
+        maps = self.folder / "host.map", build / "guest/System.map"
+        self.kernels = [Symbols(path.read_text()) for path in maps]
+        self.programs = [
+            [Program(build / name) for name in names] for names in (HOST_PROGRAMS, GUEST_PROGRAMS)
+        ]
+        self.known: dict[tuple[int, bool], tuple[str, str]] = {}
+
+    def read(self, name: str) -> bytes:
+        return (self.folder / name).read_bytes()
+
+    def locate(self, number: int, in_guest: bool) -> tuple[str, str]:
+        address, _, _, length, code = self.blocks[number]
+        side = "guest" if in_guest else "host"
+        if address >= KERNEL:
+            found = f"{side}'s kernel", self.kernels[in_guest].at(address)
+        else:
+            names = (program.find(address, code[:length]) for program in self.programs[in_guest])
+            found = f"{side}'s programs", next(filter(None, names), "(not Wick's)")
+        self.known[number, in_guest] = found
+        return found
+
+    def stays(self, span: int) -> Iterator[Stay]:
+        stay, in_guest, previous = Stay("", {}), False, ""
+        for number, times in RUN.iter_unpack(self.read(f"span.{span}")):
+            address, instructions, enters_guest, _, _ = self.blocks[number]
+            in_guest &= address < MODULES
+            place, function = self.known.get((number, in_guest)) or self.locate(number, in_guest)
+            if place != stay.place or function == "__switch_to_asm" != previous:
+                if stay.place:
+                    yield stay
+                stay = Stay(place, {})
+            stay.functions[function] = stay.functions.get(function, 0) + instructions * times
+            in_guest |= enters_guest
+            previous = function
+        yield stay
+
+
+def describe(counts: dict[str, int], most: int) -> str:
+    largest = collections.Counter(counts).most_common(most)
+    return ", ".join(f"{name} {count / 1000:.1f}" for name, count in largest)
+
+
+def print_summary(stays: Iterable[Stay], most: int) -> None:
+    causes: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    functions: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for stay in stays:
+        causes[stay.place][stay.cause] += stay.total
+        functions[stay.place].update(stay.functions)
+    for place, own in sorted(functions.items(), key=lambda pair: -pair[1].total()):
+        print(f"  The {place}: {own.total() / 1000:.0f}")
+        if place.endswith("kernel"):
+            print(f"    Entered by {describe(causes[place], most)}")
+        print(f"    In {describe(own, most)}")
+
+
+def print_timeline(stays: Iterable[Stay], most: int) -> None:
+    now = 0
+    for stay in stays:
+        columns = f"{now / 1000:8.1f} {stay.total / 1000:6.1f} {stay.place:16} {stay.cause:16}"
+        print(columns, describe(stay.functions, most // 4))
+        now += stay.total
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("--timeline", action="store_true")
+    parser.add_argument("--most", type=int, default=16, help="how many functions to name")
+    parser.add_argument("--rows", default="", help="only the spans that have these words")
+    options = parser.parse_args()
+    trace = Trace(options.build)
+    for span, name in enumerate(trace.read("spans").decode().splitlines()):
+        if options.rows in name:
+            print(f"\n{name}")
+            (print_timeline if options.timeline else print_summary)(trace.stays(span), options.most)
+
+
+if __name__ == "__main__":
+    main()
