@@ -8,6 +8,8 @@
 #               compare the API and the flags with those of a real Firecracker
 # make fuzz     ten minutes of each fuzzer; make fuzz-coverage shows what they reached
 # make prove    the proof of address translation and the virtqueue; prove-mutants tests it
+# make ARCH=aarch64 ...
+#               the same for the other architecture, in build/aarch64/; make test-aarch64 tests it
 # make lint     formatting, static analysis and the include rule
 #
 # Each target installs the Debian packages that it lacks.
@@ -18,8 +20,22 @@ endif
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:
 
-ARCH := x86_64
+HOST_ARCH := $(shell uname -m)
+ARCH := $(HOST_ARCH)
 B := build
+HOST_CC := $(CC)
+include vmm/$(ARCH)/build.mk
+
+# The other architecture's libraries and programs are unpacked under $(ROOT).
+ifneq ($(ARCH),$(HOST_ARCH))
+B := build/$(ARCH)
+CROSS := $(ARCH)-linux-gnu-
+ROOT := $(B)/root
+CC := $(CROSS)gcc --sysroot=$(abspath $(ROOT)) -isystem $(ROOT)/usr/include/$(CROSS:-=) \
+	-isystem $(ROOT)/usr/include -B$(ROOT)/usr/lib/$(CROSS:-=)
+AR := $(CROSS)ar
+endif
+export WICK_ARCH := $(ARCH)
 
 CFLAGS ?= -O2 -g
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -pthread
@@ -27,12 +43,10 @@ WARNINGS := -Werror -Wall -Wextra -Wformat=2 -Wshadow -Wundef -Wvla -Wmissing-pr
 	-Wstrict-prototypes -Wimplicit-fallthrough -Wno-unused-parameter \
 	-Wno-missing-field-initializers
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -fPIE -fstack-protector-strong \
-	-fstack-clash-protection -fcf-protection -ftrivial-auto-var-init=zero -fno-strict-aliasing \
+	-fstack-clash-protection $(ARCH_HARDENING) -ftrivial-auto-var-init=zero -fno-strict-aliasing \
 	-ffunction-sections -fdata-sections -frecord-gcc-switches
 STATIC := -static-pie -pthread -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--fatal-warnings
-ifeq ($(ARCH),x86_64)
-STATIC += -Wl,-z,pack-relative-relocs
-endif
+STATIC += $(ARCH_LINKING)
 SANITIZERS := -O1 -g -fno-strict-aliasing -fsanitize=address,undefined -fno-sanitize-recover=all
 
 sources = $(wildcard $(addsuffix /*.c,$(1)))
@@ -40,7 +54,7 @@ objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 sanitized = $(patsubst %.c,$(B)/sanitized/%.o,$(1))
 
 MONITOR := $(call sources,api vmm vmm/$(ARCH) devices snapshot) seccomp/install.c
-MONITOR_LIBRARIES := -ljansson -lsodium -luring
+MONITOR_LIBRARIES := -ljansson -lsodium -luring $(ARCH_LIBRARIES)
 BASE := $(B)/obj/base.a
 
 # V=1 shows the commands.
@@ -49,10 +63,20 @@ step = $(Q)mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $(1) $@)
 
 .PHONY: all guest demo test unit-test soak bench lint format clean
 all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick $(B)/wick-keeper $(B)/wick-import
-guest: $(B)/guest/vmlinux $(B)/guest/initrd $(B)/guest/base.ext4
+guest: $(B)/guest/$(KERNEL) $(B)/guest/initrd $(B)/guest/base.ext4
 
 needs-%:
 	$(Q)tools/install-packages $*
+
+.PHONY: needs-build needs-emulator
+needs-build:
+	$(Q)tools/install-packages build $(if $(CROSS),cross-$(ARCH))
+ifdef CROSS
+	$(Q)mkdir -p $(B) && root=$$(tools/foreign-root) && ln -sfn "$$root" $(ROOT)
+endif
+
+needs-emulator:
+	$(Q)tools/install-packages emulator qemu-$(ARCH)
 
 $(B)/obj/%.o: %.c Makefile | needs-build
 	$(call step,CC)
@@ -92,8 +116,14 @@ $(B)/wick-import: $(call objects,$(call sources,importer)) $(BASE)
 $(B)/wick-agent: $(call objects,$(call sources,agent parcel)) $(BASE)
 	$(call link,-lxxhash)
 
-$(B)/seccomp-compile: $(call objects,seccomp/compile.c)
-	$(call link,-lseccomp)
+POLICIES := -Iseccomp/policies/$(ARCH)
+$(B)/seccomp-compile: seccomp/compile.c Makefile | needs-build
+	$(call step,CC)
+ifdef CROSS
+	$(Q)mkdir -p $(B)/target && ln -sfn ../root/usr/include/$(ARCH)-linux-gnu/asm $(B)/target/asm
+endif
+	$(Q)$(HOST_CC) $(LANGUAGE) $(WARNINGS) $(POLICIES) $(if $(CROSS),-isystem $(B)/target) \
+		-MMD -MP -o $@ $< -lseccomp
 
 $(B)/seccomp-filters.c: $(B)/seccomp-compile
 	$(call step,GEN)
@@ -104,14 +134,14 @@ KERNEL_STAMP := $(B)/guest/.kernel-$(firstword $(shell echo '$(KERNEL_SOURCE)' |
 $(KERNEL_STAMP):
 	$(Q)mkdir -p $(@D) && rm -f $(B)/guest/.kernel-* && touch $@
 
-$(B)/guest/vmlinux: $(wildcard guest-kernel-config/*) $(KERNEL_STAMP) | needs-build needs-guest
-	$(Q)guest-kernel-config/build $(@D)
+$(B)/guest/$(KERNEL): $(wildcard guest-kernel-config/*) $(KERNEL_STAMP) | needs-build needs-guest
+	$(Q)guest-kernel-config/build $(@D) $(ARCH)
 
 $(B)/guest/initrd: $(B)/wick-agent tools/make-initrd | needs-guest
 	$(call step,CPIO)
 	$(Q)tools/make-initrd $@ $<
 
-$(B)/guest/base.ext4: tools/make-image | needs-guest
+$(B)/guest/base.ext4: tools/make-image | needs-build needs-guest
 	$(call step,MKFS)
 	$(Q)tools/make-image --journal 128M $@
 

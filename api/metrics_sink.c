@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/architecture.h"
 #include "base/fd.h"
 #include "base/file_ref.h"
 #include "base/metrics.h"
@@ -41,7 +42,8 @@ struct group {
 COUNTED_METRICS(CHECK_SIZE)
 DEVICE_METRICS(CHECK_SIZE)
 
-static const struct group counted[] = { COUNTED_METRICS(SHARED) };
+static const struct group counted[] = { COUNTED_METRICS(SHARED) RTC_METRICS(SHARED) };
+static const size_t counted_here = ARRAY_SIZE(counted) - (OWN_MACHINE != EM_AARCH64);
 static const struct group lasting[] = { LASTING_METRICS(SHARED) };
 static const struct group per_device[] = { DEVICE_METRICS(PER_DEVICE) };
 static const enum device_kind kinds[ARRAY_SIZE(per_device)] = { DEVICE_DRIVE, DEVICE_NET,
@@ -120,7 +122,7 @@ static char *put_line(char *at)
 		    sink.labels);
 	for (size_t i = 0; i < ARRAY_SIZE(lasting); i++)
 		at = put_group(at, lasting[i].name, lasting[i].keys, lasting[i].values);
-	for (size_t i = 0; i < ARRAY_SIZE(counted); i++) {
+	for (size_t i = 0; i < counted_here; i++) {
 		take_all(taken, counted[i].values, counted[i].count);
 		at = put_group(at, counted[i].name, counted[i].keys, taken);
 	}

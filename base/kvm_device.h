@@ -12,4 +12,4 @@ int kvm_device_open(struct err *e);
 /* Names the first capability that Wick needs and this KVM lacks. */
 must_check int kvm_device_check(int kvm_fd, struct err *e);
 
-int kvm_create_vm(int kvm_fd, struct err *e);
+int kvm_create_vm(int kvm_fd, uint64_t ram_size, struct err *e);

@@ -57,6 +57,9 @@ struct metric {
 	      tx_queue_event_fails, ev_queue_event_fails, muxer_event_fails, conn_event_fails, \
 	      activate_fails, cfg_fails, killq_resync)
 
+/* So do these, which only aarch64 has. */
+#define RTC_METRICS(GROUP) GROUP(rtc, error_count, missed_read_count, missed_write_count)
+
 /* These keep their last value. */
 #define LASTING_METRICS(GROUP) \
 	GROUP(api_server, process_startup_time_us, process_startup_time_cpu_us) \
@@ -87,12 +90,14 @@ struct metric {
 #define METRIC_MEMBER(group, ...) struct group##_metrics group;
 
 COUNTED_METRICS(METRIC_TYPE)
+RTC_METRICS(METRIC_TYPE)
 LASTING_METRICS(METRIC_TYPE)
 DEVICE_METRICS(METRIC_TYPE)
 
 extern struct metrics {
 	bool are_read; /* or else no clock is read for them */
 	COUNTED_METRICS(METRIC_MEMBER)
+	RTC_METRICS(METRIC_MEMBER)
 	LASTING_METRICS(METRIC_MEMBER)
 } metrics;
 

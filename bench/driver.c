@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/inotify.h>
 
+#include "base/architecture.h"
 #include "base/fd.h"
 #include "bench/profile/marks.h"
 #include "sandbox/agent_link.h"
@@ -155,7 +156,7 @@ void configure(struct monitor *monitor, struct guest guest)
 	     json_pack("{si si sb}", "vcpu_count", 1, "mem_size_mib", guest.memory_mib,
 		       "track_dirty_pages", guest.tracks_dirty_pages));
 	call(monitor, "PUT", "/boot-source",
-	     json_pack("{ss ss* ss}", "kernel_image_path", "guest/vmlinux", "initrd_path",
+	     json_pack("{ss ss* ss}", "kernel_image_path", GUEST_KERNEL, "initrd_path",
 		       guest.init == INIT_AGENT ? "guest/initrd" : NULL, "boot_args",
 		       boot_args[guest.init]));
 	call(monitor, "PUT", "/drives/root",

@@ -16,7 +16,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/integration"
 from harness.monitor import QUIET, Monitor
 from harness.network import GUEST, HOST, Network
 
-KERNEL, INITRD, IMAGE = (Path("guest", n).absolute() for n in ("vmlinux", "initrd", "base.ext4"))
+NAMES = (harness.KERNEL.name, "initrd", "base.ext4")
+KERNEL, INITRD, IMAGE = (Path("guest", name).absolute() for name in NAMES)
 SPAN_S, REFILL_MS = 2, 100
 DISK = "/sys/block/vdb/stat"
 CARD = "/sys/class/net/eth0/statistics"

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
+#include "base/architecture.h"
 #include "base/fd.h"
 #include "base/kvm_device.h"
 #include "base/text.h"
@@ -26,7 +27,7 @@ static int check_kvm(struct err *e)
 	if (kvm_fd < 0 || kvm_device_check(kvm_fd, e) < 0)
 		return -1;
 
-	scoped_fd vm_fd = kvm_create_vm(kvm_fd, e);
+	scoped_fd vm_fd = kvm_create_vm(kvm_fd, 0, e);
 	return vm_fd < 0 ? -1 : 0;
 }
 
@@ -43,7 +44,7 @@ static int check_seccomp(struct err *e)
 static int check_files(struct err *e)
 {
 	static const char *const names[] = { "wick-vmm",      "wick-keeper",  "wick-import",
-					     "guest/vmlinux", "guest/initrd", "guest/base.ext4" };
+					     GUEST_KERNEL, "guest/initrd", "guest/base.ext4" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		scoped_heap char *path = installed_path(names[i], e);

@@ -99,7 +99,7 @@ static bool detach(const struct guest_memory *memory, uint8_t *start, size_t len
 
 	if (!detached || detached->mappings == DETACHED_MAPPINGS_MAX)
 		return false;
-	detached->bits = detached->bits ?: xzalloc(memory->size / page / 8);
+	detached->bits = detached->bits ?: xzalloc(ALIGN_UP(memory->size / page, 64) / 8);
 	if (!add_pages(detached->bits, (start - memory->host) / page, len / page))
 		return false;
 	detached->mappings++;

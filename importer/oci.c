@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/utsname.h>
 
 #include "base/buffer.h"
+#include "base/architecture.h"
 #include "base/fd.h"
 #include "base/fields.h"
 #include "importer/layer.h"
@@ -14,14 +14,6 @@
 #define LAYERS_MAX 1024
 #define PLATFORMS_SHOWN 16
 
-/* Guests have the host's architecture. These are Go's names for it. */
-static const char *own_architecture(void)
-{
-	struct utsname host;
-
-	return uname(&host) == 0 && strcmp(host.machine, "aarch64") == 0 ? "arm64" : "amd64";
-}
-
 static bool is_text(json_t *object, const char *key, const char *text)
 {
 	return strcmp(json_text(object, key) ?: "", text) == 0;
@@ -30,13 +22,13 @@ static bool is_text(json_t *object, const char *key, const char *text)
 static bool runs_here(json_t *platform)
 {
 	return is_text(platform, "os", "linux") &&
-	       is_text(platform, "architecture", own_architecture());
+	       is_text(platform, "architecture", OCI_ARCHITECTURE);
 }
 
 static int refuse_platforms(const char *offered, struct err *e)
 {
 	return fail(e, "it is for %s, and this host runs linux/%s; use an image built for that",
-		    offered, own_architecture());
+		    offered, OCI_ARCHITECTURE);
 }
 
 json_t *oci_read_document(int fd, const char *digest, struct err *e)

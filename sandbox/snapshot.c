@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/architecture.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "importer/protocol.h"
@@ -83,7 +84,7 @@ static int list_sources(struct snapshot *snapshot, struct err *e)
 			    origin->title, disk_mib(origin));
 	snapshot->name = xasprintf("%ucpu-%umib-%umib", size.cpus, size.memory_mib, size.disk_mib);
 
-	scoped_fd kernel = installed_open("guest/vmlinux", e);
+	scoped_fd kernel = installed_open(GUEST_KERNEL, e);
 	scoped_fd initrd = kernel < 0 ? -1 : installed_open("guest/initrd", e);
 	if (initrd < 0)
 		return -1;

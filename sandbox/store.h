@@ -10,7 +10,7 @@
 #define STORE_SANDBOXES "sandboxes"
 #define STORE_AUDIT "audit"
 
-/* The path of a file that was installed with this program, such as "guest/vmlinux". */
+/* The path of a file that was installed with this program, such as "guest/initrd". */
 char *installed_path(const char *name, struct err *e);
 int installed_open(const char *name, struct err *e);
 

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "base/architecture.h"
 #include "base/fd.h"
 #include "sandbox/store.h"
 
@@ -62,7 +63,7 @@ static int call(struct vm *vm, const char *method, const char *path, json_t *bod
 
 static int put_boot_source(struct vm *vm, struct err *e)
 {
-	scoped_fd kernel = installed_open("guest/vmlinux", e);
+	scoped_fd kernel = installed_open(GUEST_KERNEL, e);
 	scoped_fd initrd = kernel < 0 ? -1 : installed_open("guest/initrd", e);
 	struct passed_fds passed = { { kernel, initrd }, 2 };
 

@@ -1,5 +1,7 @@
-/* Runs at build time: compiles policies/ with libseccomp, and prints the filters as C source. */
-#include <asm/prctl.h>
+/*
+ * Runs at build time: compiles policies/ with libseccomp, and prints the filters as C source. In a
+ * cross build it runs on the building machine, with the target's <asm/> headers.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -25,6 +27,7 @@
 
 #include "base/kvm_newer.h"
 #include "seccomp/install.h"
+#include "target.h" /* in the folder of the target's policies */
 
 #ifndef MADV_GUARD_INSTALL
 #define MADV_GUARD_INSTALL 102 /* glibc 2.42 guards stacks with it */
@@ -145,6 +148,8 @@ static void print_filter(const char *name, void (*add_rules)(scmp_filter_ctx))
 	struct sock_filter steps[BPF_MAXINSNS];
 
 	check(policy && program >= 0 ? 0 : -ENOMEM, name);
+	check(seccomp_arch_remove(policy, SCMP_ARCH_NATIVE), name);
+	check(seccomp_arch_add(policy, TARGET_ARCH), name);
 	check(seccomp_attr_set(policy, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), name);
 	check(seccomp_attr_set(policy, SCMP_FLTATR_CTL_OPTIMIZE, BINARY_SEARCH), name);
 	add_rules(policy);
@@ -169,7 +174,7 @@ static void print_syscall_names(void)
 {
 	printf("\nconst char seccomp_syscall_names[] =");
 	for (int number = 0; number < SYSCALL_NUMBERS; number++) {
-		scoped_heap char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
+		scoped_heap char *name = seccomp_syscall_resolve_num_arch(TARGET_ARCH, number);
 
 		printf("\n\t\"%s\\0\"", name ?: "?");
 	}

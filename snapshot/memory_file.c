@@ -90,7 +90,7 @@ uint8_t *memory_pages_in_use(const uint8_t *ram, uint64_t size, bool can_be_swap
 {
 	const uint64_t page = getpagesize(), count = size / page;
 	const bool absent_means_untouched = !can_be_swapped || host_has_no_swap();
-	uint8_t *pages = xzalloc(count / 8);
+	uint8_t *pages = xzalloc(ALIGN_UP(count, 64) / 8); /* whole words, as the dirty log has */
 	unsigned char resident[BATCH_PAGES];
 
 	for (uint64_t first = 0; first < count; first += BATCH_PAGES) {

@@ -1,12 +1,12 @@
 #include "snapshot/state_file.h"
 
-#include <elf.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #define XXH_INLINE_ALL /* the library is one object, of which this needs a twentieth */
 #include <xxhash.h>
 
+#include "base/architecture.h"
 #include "base/fd.h"
 #include "base/file_ref.h"
 
@@ -30,11 +30,6 @@ void state_file_free(struct state_file *file)
 static uint64_t checksum(const struct header *header, const struct buffer *body)
 {
 	return XXH64(body->bytes, body->len, XXH64(header, offsetof(struct header, checksum), 0));
-}
-
-static const char *machine_name(uint32_t machine)
-{
-	return machine == EM_X86_64 ? "x86-64" : machine == EM_AARCH64 ? "aarch64" : "another CPU";
 }
 
 static bool is_from_firecracker(const struct header *header)

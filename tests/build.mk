@@ -1,4 +1,4 @@
-UNIT := $(call sources,tests/unit base snapshot devices parcel) vmm/boot.c vmm/config.c \
+UNIT := $(call sources,tests/unit base snapshot devices parcel) vmm/boot.c vmm/boot_file.c vmm/config.c vmm/cpu_text.c \
 	$(addprefix vmm/$(ARCH)/,loader.c cpuid.c cpu_template.c platform.c) sandbox/agent_link.c
 
 # The tests need one function of platform.c. The linker drops the rest, and its need for KVM.

@@ -76,8 +76,7 @@ int boot_cmdline(const struct vm_config *config, struct buffer *cmdline, struct 
 	buffer_append(cmdline, args, split);
 	buffer_printf(cmdline, "%spci=off", split ? " " : "");
 	describe_root(config, cmdline);
-	for (unsigned slot = 0; slot < config_device_count(config); slot++)
-		arch_describe_virtio(slot, cmdline);
+	arch_describe_devices(args, config_device_count(config), cmdline);
 	buffer_printf(cmdline, "%s%s", args[split] == '-' ? " " : "", args + split);
 	buffer_append_u8(cmdline, '\0');
 

@@ -3,12 +3,8 @@
 
 #include "base/buffer.h"
 #include "base/unix_socket.h"
+#include "vmm/boot_file.h"
 #include "vmm/config.h"
-
-struct boot_file {
-	int fd; /* -1 if there is none */
-	uint64_t size;
-};
 
 struct boot_files {
 	struct boot_file kernel, initrd;

@@ -229,6 +229,8 @@ int config_check(const struct vm_config *config, struct err *e)
 {
 	const struct machine_config *machine = config->machine;
 
+	if (machine->smt && !cpu_has_smt)
+		return fail(e, "smt is not supported on this architecture; leave it out");
 	if (machine->smt && machine->vcpu_count > 1 && machine->vcpu_count % 2)
 		return fail(e, "vcpu_count is %u, and smt pairs vCPUs; give 1 or an even number",
 			    machine->vcpu_count);

@@ -29,6 +29,7 @@ struct boot_source {
 /* A custom CPU template. Each architecture defines its own. */
 struct cpu_config;
 extern const struct schema cpu_schema;
+extern const bool cpu_has_smt;
 must_check int cpu_config_check(const struct cpu_config *template, struct err *e);
 
 struct vm_config {

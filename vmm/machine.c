@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <linux/virtio_mmio.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
@@ -23,7 +22,7 @@ static int create_vm(struct machine *machine, struct err *e)
 	machine->kvm_fd = kvm_device_open(e);
 	if (machine->kvm_fd < 0 || kvm_device_check(machine->kvm_fd, e) < 0)
 		return -1;
-	machine->vm_fd = kvm_create_vm(machine->kvm_fd, e);
+	machine->vm_fd = kvm_create_vm(machine->kvm_fd, machine->config.mem_size_mib * MiB, e);
 	return machine->vm_fd < 0 ? -1 : 0;
 }
 
@@ -63,7 +62,7 @@ int machine_track_dirty_pages(struct machine *machine, struct err *e)
 {
 	struct guest_memory *memory = &machine->memory;
 
-	memory->dirty = xzalloc(memory->size / getpagesize() / 8);
+	memory->dirty = xzalloc(page_bitmap_words(memory->size) * sizeof(uint64_t));
 	for (size_t i = 0; i < memory->region_count; i++) {
 		if (set_memory_slot(machine, i, &memory->regions[i], KVM_MEM_LOG_DIRTY_PAGES) < 0)
 			return fail_errno(e, "have KVM log dirty pages");
@@ -73,7 +72,7 @@ int machine_track_dirty_pages(struct machine *machine, struct err *e)
 
 size_t page_bitmap_words(uint64_t size)
 {
-	return size / getpagesize() / 64;
+	return DIV_ROUND_UP(size / getpagesize(), 64);
 }
 
 /* A device marks a buffer before it fills it, so none may be at work while the marks are taken. */
@@ -117,11 +116,22 @@ void machine_return_dirty_pages(struct machine *machine, const uint64_t *pages)
 		__atomic_or_fetch(&machine->memory.dirty[i], pages[i], __ATOMIC_RELAXED);
 }
 
+static void lay_out_memory(struct guest_memory *memory, uint64_t size)
+{
+	for (const struct address_range *range = arch_ram_ranges; size; range++) {
+		const uint64_t part = min_u64(size, range->end - range->start);
+
+		memory->regions[memory->region_count++] =
+			(struct guest_region){ .address = range->start, .size = part };
+		size -= part;
+	}
+}
+
 static int create_memory(struct machine *machine, struct err *e)
 {
 	struct guest_memory *memory = &machine->memory;
 
-	arch_lay_out_memory(memory, machine->config.mem_size_mib * MiB);
+	lay_out_memory(memory, machine->config.mem_size_mib * MiB);
 	if (guest_memory_map(memory, e) < 0)
 		return -1;
 	for (size_t i = 0; i < memory->region_count; i++) {
@@ -352,11 +362,18 @@ void machine_mmio(struct machine *machine, uint64_t address, void *data, size_t 
 	if (is_write && is_boot_signal(machine->host, address, data, len))
 		log_boot_time(machine->host);
 	else if (slot >= machine->slot_count)
-		memset(data, 0, len);
+		arch_mmio(machine, address, data, len, is_write);
 	else if (is_write)
 		virtio_mmio_write(machine->slots[slot].device, offset, data, len);
 	else
 		virtio_mmio_read(machine->slots[slot].device, offset, data, len);
+}
+
+/* What follows a panic is for the guest's panic= setting to decide. */
+void machine_note_panic(struct machine *machine)
+{
+	if (!__atomic_exchange_n(&machine->has_panicked, true, __ATOMIC_RELAXED))
+		log_error("The guest's kernel has panicked");
 }
 
 void machine_end(struct machine *machine, enum machine_end how, const char *format, ...)

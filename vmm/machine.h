@@ -83,6 +83,10 @@ void machine_forked(struct machine *machine);
 int machine_irq_fd(struct machine *machine, uint32_t irq, struct err *e);
 void machine_mmio(struct machine *machine, uint64_t address, void *data, size_t len, bool is_write);
 
+/* What the guest writes to the pvpanic device. */
+#define PANIC_EVENT 0x01
+void machine_note_panic(struct machine *machine);
+
 enum machine_end { END_POWER_OFF, END_REBOOT, END_TRIPLE_FAULT, END_ERROR };
 
 /* Any thread may end the machine. The first reason is logged, and the control thread exits. */

@@ -13,7 +13,7 @@ int snapshot_merge(const char *output, char *const *paths, size_t count, bool fi
 	for (size_t i = 0; i + 1 < count; i += 2) {
 		const struct snapshot_files_ref files = { paths[i], paths[i + 1], first_is_merged };
 
-		if (memory_chain_add_files(&chain, &files, arch_elf_machine, NULL, e) < 0)
+		if (memory_chain_add_files(&chain, &files, OWN_MACHINE, NULL, e) < 0)
 			return -1;
 	}
 	if (output_open(&out, output, NULL, e) < 0)

@@ -7,6 +7,7 @@
 #include "snapshot/memory_file.h"
 #include "snapshot/visit_fields.h"
 #include "vmm/arch.h"
+#include "vmm/clone_signs.h"
 #include "vmm/page_server.h"
 #include "vmm/phases.h"
 #include "vmm/working_set.h"
@@ -111,7 +112,7 @@ void snapshot_visit_config(struct visitor *v, struct vm_config *config)
 int snapshot_describe(const char *path, uint32_t *version, struct err *e)
 {
 	scoped_state_file file = { 0 };
-	const int result = state_file_open(&file, path, NULL, arch_elf_machine, e);
+	const int result = state_file_open(&file, path, NULL, OWN_MACHINE, e);
 
 	*version = file.version;
 	return result < 0 && (e->kind != ERR_INCOMPATIBLE || !file.version) ? -1 : 0;
@@ -138,7 +139,7 @@ static int read_state(const char *ref, const struct passed_fds *passed, struct s
 		      struct visitor *v, struct memory_info *memory, struct vm_config *config,
 		      struct err *e)
 {
-	if (state_file_open(file, ref, passed, arch_elf_machine, e) < 0)
+	if (state_file_open(file, ref, passed, OWN_MACHINE, e) < 0)
 		return -1;
 	*v = state_file_visitor(file, true, e);
 	memory_info_visit(v, memory);
@@ -194,7 +195,7 @@ static int map_files(struct vmm *vmm, const struct field_list *parent_list, cons
 	struct memory_chain chain = { memory->host, memory->size };
 
 	for (size_t i = 0; i < parent_list->count; i++) {
-		if (memory_chain_add_files(&chain, &parents[i], arch_elf_machine, passed, e) < 0)
+		if (memory_chain_add_files(&chain, &parents[i], OWN_MACHINE, passed, e) < 0)
 			return -1;
 	}
 	if (memory_chain_add(&chain, &vmm->prepared_memory, ref, passed, e) < 0)
@@ -263,7 +264,10 @@ static int apply_state(struct vmm *vmm, const struct snapshot_load *request, str
 		return wrap(e, "state file %s", vmm->prepared_ref);
 	state_file_free(&vmm->prepared);
 	machine_forked(vmm->machine);
-	return arch_announce_clone(vmm->machine, e);
+	if (clone_signs_renew(&vmm->machine->memory, e) < 0)
+		return -1;
+	arch_announce_clone(vmm->machine);
+	return 0;
 }
 
 int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,

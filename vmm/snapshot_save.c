@@ -61,7 +61,7 @@ static int begin(struct save *save, struct err *e)
 {
 	const struct guest_memory *memory = &save->vmm->machine->memory;
 
-	save->file = (struct state_file){ .version = STATE_VERSION, .machine = arch_elf_machine };
+	save->file = (struct state_file){ .version = STATE_VERSION, .machine = OWN_MACHINE };
 	save->info = (struct memory_info){ .parent = save->vmm->last_snapshot,
 					   .size = memory->size,
 					   .page_size = getpagesize(),

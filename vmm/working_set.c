@@ -219,7 +219,7 @@ int working_set_write(struct machine *machine, const char *ref, const struct pas
 {
 	const uint64_t size = machine->memory.size;
 	struct header header = { .version = WORKING_SET_VERSION, .page_size = getpagesize(), size };
-	const size_t len = size / header.page_size / 8;
+	const size_t len = page_bitmap_words(size) * sizeof(uint64_t);
 	scoped_heap uint64_t *written = xzalloc(len);
 	scoped_output out = OUTPUT_INIT;
 	scoped_buffer file = { 0 };

@@ -25,7 +25,7 @@ static const char *const tags[] = { "RAM ", "CONF", "PIT ", "KEYS", "UART", "VIR
 /* Lengths follow from the parts, since hardly a mutation would keep them right. */
 static int assemble(struct input *in)
 {
-	scoped_state_file file = { .version = STATE_VERSION, .machine = arch_elf_machine };
+	scoped_state_file file = { .version = STATE_VERSION, .machine = OWN_MACHINE };
 	struct visitor v = state_file_visitor(&file, false, &last_error);
 	const int fd = file_holding("", 0);
 

@@ -1,5 +1,4 @@
 /* Runs inside test and benchmark guests, and does what BusyBox cannot. */
-#include <cpuid.h>
 #include <err.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,20 +6,19 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <time.h>
-#include <x86intrin.h>
 
 #include <linux/vm_sockets.h>
 
 #include "base/fd.h"
+#include "tests/guest/probe.h"
 
-#define SERIAL_PORT 0x3f8
 #define BLOCK_WORDS 512
 #define DISK_BLOCKS 1021
 
-static volatile sig_atomic_t must_stop;
+volatile sig_atomic_t must_stop;
 
 static void on_stop(int signal)
 {
@@ -115,19 +113,11 @@ static void stress_disk(char **arguments)
 	printf("%" PRIu64 "\n", writes);
 }
 
-/*
- * count: writes 128 to 255, over and over, straight to the serial port. Not by ioperm(): QEMU's
- * emulated CPU ignores the port bitmap of a task register that KVM has restored, and so marked
- * busy.
- */
+/* count: writes 128 to 255, over and over, straight to the serial port. */
 static void count_on_port(char **arguments)
 {
-	int ports = open("/dev/port", O_WRONLY);
-
-	for (uint8_t count = 0; !must_stop; count++) {
-		if (pwrite(ports, &(uint8_t){ count | 0x80 }, 1, SERIAL_PORT) < 0)
-			err(1, "/dev/port");
-	}
+	for (uint8_t count = 0; !must_stop; count++)
+		write_serial_port(count | 0x80);
 }
 
 /* print: keeps the kernel's serial driver sending, which it does with interrupts off. */
@@ -143,27 +133,17 @@ static void print_on_tty(char **arguments)
 	}
 }
 
-#define EACH_YMM(op)                                                                            \
-	op(0) op(1) op(2) op(3) op(4) op(5) op(6) op(7) op(8) op(9) op(10) op(11) op(12) op(13) \
-		op(14) op(15)
-#define LOAD_YMM(n) "vmovdqu " #n "*32(%[before]), %%ymm" #n "\n"
-#define STORE_YMM(n) "vmovdqu %%ymm" #n ", " #n "*32(%[after])\n"
-#define CLOBBER_YMM(n) "xmm" #n,
-
-/* registers: holds random values in the vector registers until it is stopped. */
+/* registers: holds known values in the vector registers until it is stopped. */
 static void hold_registers(char **arguments)
 {
-	uint8_t before[16 * 32], after[sizeof(before)] = { 0 };
+	static uint8_t before[VECTORS_SIZE_MAX], after[sizeof(before)];
 
-	if (getrandom(before, sizeof(before), 0) < 0)
-		err(1, "getrandom");
+	for (size_t i = 0; i < sizeof(before); i++)
+		before[i] = i % 251 + 1;
 	puts("holding");
-	/* clang-format off */
-	__asm__ volatile(EACH_YMM(LOAD_YMM) "1: cmpl $0, %[stop]; je 1b\n" EACH_YMM(STORE_YMM)
-			 : : [before] "r"(before), [after] "r"(after), [stop] "m"(must_stop)
-			 : EACH_YMM(CLOBBER_YMM) "memory", "cc");
-	/* clang-format on */
-	if (memcmp(before, after, sizeof(before)) != 0)
+
+	const size_t len = hold_vectors(before, after);
+	if (memcmp(before, after, len) != 0)
 		errx(1, "the vector registers changed");
 }
 
@@ -181,12 +161,12 @@ static void watch_clocks(char **arguments)
 		if (sched_setaffinity(0, sizeof(one), &one) < 0)
 			err(1, "move to CPU %ld", hops % cpus);
 
-		uint64_t ns = monotonic_ns(), ticks = __rdtsc();
+		uint64_t ns = monotonic_ns(), ticks = read_ticks();
 		if (ns < last_ns || ticks < last_ticks)
 			errx(1, "time went back on CPU %ld", hops % cpus);
 		usleep(10000);
 		last_ns = monotonic_ns();
-		last_ticks = __rdtsc();
+		last_ticks = read_ticks();
 		if (hops % cpus == cpus - 1)
 			printf("%ld\n", hops / cpus + 1);
 	}
@@ -202,61 +182,51 @@ static void zero_disk(char **arguments)
 		err(1, "%s", arguments[0]);
 }
 
-/* read ADDRESS: prints 16 bytes of the first megabyte. */
+volatile void *map_physical(uint64_t address)
+{
+	const uint64_t offset = address % getpagesize();
+	scoped_fd fd = open("/dev/mem", O_RDWR | O_SYNC);
+	uint8_t *page = mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+			     (off_t)(address - offset));
+
+	if (page == MAP_FAILED)
+		err(1, "/dev/mem");
+	return page + offset;
+}
+
+/* read ADDRESS: prints 16 bytes that the kernel does not take for RAM. */
 static void read_memory(char **arguments)
 {
-	int fd = open("/dev/mem", O_RDONLY);
-	uint64_t words[2];
+	const volatile uint64_t *words = map_physical(strtoull(arguments[0], NULL, 0));
 
-	if (fd < 0 || pread_all(fd, words, sizeof(words), strtol(arguments[0], NULL, 0)) < 0)
-		err(1, "/dev/mem");
 	printf("%016" PRIx64 "%016" PRIx64 "\n", words[0], words[1]);
 }
 
-/* cpuid LEAF: prints the four registers. */
-static void read_cpuid(char **arguments)
+static bool run_one_of(const struct command *command, int argc, char **argv)
 {
-	unsigned eax, ebx, ecx, edx;
-
-	__cpuid_count(strtoul(arguments[0], NULL, 0), 0, eax, ebx, ecx, edx);
-	printf("%x %x %x %x\n", eax, ebx, ecx, edx);
-}
-
-/* msr DEVICE INDEX */
-static void read_msr(char **arguments)
-{
-	int fd = open(arguments[0], O_RDONLY);
-	uint64_t value;
-
-	if (fd < 0 || pread_all(fd, &value, sizeof(value), strtol(arguments[1], NULL, 0)) < 0)
-		err(1, "%s", arguments[0]);
-	printf("%" PRIx64 "\n", value);
+	for (; command->name; command++) {
+		if (argc >= 2 + command->argument_count && strcmp(argv[1], command->name) == 0) {
+			command->run(argv + 2);
+			return true;
+		}
+	}
+	return false;
 }
 
 int main(int argc, char **argv)
 {
-	static const struct {
-		const char *name;
-		int argument_count;
-		void (*run)(char **arguments);
-	} commands[] = {
+	static const struct command commands[] = {
 		{ "zero", 1, zero_disk },      { "listen", 1, vsock_listen },
 		{ "call", 1, vsock_call },     { "disk", 1, stress_disk },
 		{ "count", 0, count_on_port }, { "registers", 0, hold_registers },
 		{ "clocks", 0, watch_clocks }, { "read", 1, read_memory },
-		{ "print", 0, print_on_tty },  { "cpuid", 1, read_cpuid },
-		{ "msr", 2, read_msr },
+		{ "print", 0, print_on_tty },  { 0 },
 	};
 
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
 	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = on_stop, .sa_flags = SA_RESTART },
 		  NULL);
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-		if (argc >= 2 + commands[i].argument_count &&
-		    strcmp(argv[1], commands[i].name) == 0) {
-			commands[i].run(argv + 2);
-			return 0;
-		}
-	}
-	errx(2, "unknown command, or too few arguments");
+	if (!run_one_of(commands, argc, argv) && !run_one_of(arch_commands, argc, argv))
+		errx(2, "unknown command, or too few arguments");
+	return 0;
 }

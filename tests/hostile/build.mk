@@ -1,7 +1,14 @@
-$(B)/tests/hostile.elf: $(wildcard tests/hostile/*.[ch]) | needs-build
-	$(call step,CC)
-	$(Q)$(CC) $(LANGUAGE) $(WARNINGS) -O2 -ffreestanding -fno-pie -fno-stack-protector \
-		-mgeneral-regs-only -nostdlib -static -Wl,-Ttext-segment=0x100000,--build-id=none \
-		-o $@ $(filter %.c,$^)
+HOSTILE := $(wildcard tests/hostile/*.[ch] tests/hostile/$(ARCH)/*.[ch])
+HOSTILE_x86_64 := -Wl,-Ttext-segment=0x100000
+HOSTILE_aarch64 := -Wl,--section-start=.head=0x80200000,-Ttext=0x80201000
 
-TEST_FILES += $(B)/tests/hostile.elf
+$(B)/tests/hostile: $(HOSTILE) | needs-build
+	$(call step,CC)
+	$(Q)$(CC) $(LANGUAGE) $(WARNINGS) -Itests/hostile/$(ARCH) -O2 -ffreestanding -fno-pie \
+		-fno-stack-protector -mgeneral-regs-only -nostdlib -static $(HOSTILE_$(ARCH)) \
+		-Wl,--build-id=none -o $@ $(filter %.c,$^)
+ifeq ($(KERNEL),Image)
+	$(Q)$(CROSS)objcopy -O binary $@
+endif
+
+TEST_FILES += $(B)/tests/hostile

@@ -6,7 +6,7 @@
 #define OUTPUT (DATA + MiB) /* apart from the noise, which must name no page of this program */
 #define GUEST_CID 3
 
-static uint32_t draw(uint32_t limit)
+uint32_t draw(uint32_t limit)
 {
 	static uint64_t state = 1;
 
@@ -138,19 +138,4 @@ void flood(struct device *dev)
 		set(dev, offset, offset == VIRTIO_MMIO_STATUS ? draw(4) : draw(UINT32_MAX));
 		get(dev, 4 * draw(0x1000 / 4));
 	}
-}
-
-/* All but the values that end the machine, and the UART's registers that would mute this guest. */
-void flood_ports(void)
-{
-	static const uint16_t ports[] = { 0x40, 0x41, 0x42, 0x43, 0x60, 0x61, 0x64, 0x80, 0x3f9 };
-
-	for (int i = 0; i < 1000; i++) {
-		write_port(ports[draw(ARRAY_SIZE(ports))], draw(0xfe));
-		read_port(ports[draw(ARRAY_SIZE(ports))]);
-		print(".");
-	}
-	write_port(0x43, 0x34); /* the PIT, as fast as it goes */
-	write_port(0x40, 1);
-	write_port(0x40, 0);
 }

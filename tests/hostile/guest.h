@@ -7,9 +7,10 @@
 #include <linux/virtio_ring.h>
 
 #include "base/util.h"
+#include "board.h" /* in the architecture's folder */
 
-#define RAM_SIZE (64 * MiB)
-#define DATA (16 * MiB) /* buffers lie from here up, away from this program */
+#define RAM_END (RAM_START + 64 * MiB)
+#define DATA (RAM_START + 16 * MiB) /* buffers lie from here up, away from this program */
 #define QUEUE_SIZE 256
 #define QUEUES_MAX 5
 #define DEVICES_MAX 17
@@ -35,27 +36,17 @@ struct device {
 
 static inline uint32_t get(const struct device *dev, unsigned offset)
 {
-	return dev->registers[offset / sizeof(uint32_t)];
+	return read_device(&dev->registers[offset / sizeof(uint32_t)]);
 }
 
 static inline void set(const struct device *dev, unsigned offset, uint32_t value)
 {
-	dev->registers[offset / sizeof(uint32_t)] = value;
+	write_device(&dev->registers[offset / sizeof(uint32_t)], value);
 }
 
-static inline void write_port(uint16_t port, uint8_t value)
-{
-	__asm__ volatile("outb %0, %1" : : "a"(value), "d"(port));
-}
-
-static inline uint8_t read_port(uint16_t port)
-{
-	uint8_t value;
-
-	__asm__ volatile("inb %1, %0" : "=a"(value) : "d"(port));
-	return value;
-}
-
+/* Each architecture's start-up code maps the devices and calls this. */
+_Noreturn void run(const char *near_command_line);
+void put_character(char character);
 void print(const char *text);
 void print_number(uint64_t number);
 
@@ -70,4 +61,6 @@ void offer_request(struct device *dev, uint16_t head, uint32_t len);
 /* Breaks each rule in turn. Hangs unless the device stops for it, and works after a reset. */
 void break_rules(struct device *dev);
 void flood(struct device *dev);
-void flood_ports(void);
+uint32_t draw(uint32_t limit);
+/* All but the values that end the machine, and the UART's registers that would mute this guest. */
+void flood_platform(void);

@@ -1,9 +1,6 @@
 #include "tests/hostile/guest.h"
 
-#define COMMAND_LINE ((const char *)0x20000)
-#define VIRTIO_ADDRESS 0xc0001000
-#define SERIAL_PORT 0x3f8
-
+#define COMMAND_LINE_WITHIN 2048
 #define FOUND (VIRTIO_CONFIG_S_ACKNOWLEDGE | VIRTIO_CONFIG_S_DRIVER)
 #define NEGOTIATED (FOUND | VIRTIO_CONFIG_S_FEATURES_OK)
 
@@ -12,14 +9,14 @@ static struct device devices[DEVICES_MAX];
 void print(const char *text)
 {
 	while (*text)
-		write_port(SERIAL_PORT, *text++);
+		put_character(*text++);
 }
 
 void print_number(uint64_t number)
 {
 	if (number >= 10)
 		print_number(number / 10);
-	write_port(SERIAL_PORT, '0' + number % 10);
+	put_character('0' + number % 10);
 }
 
 static void set_up_queue(struct device *dev, unsigned index)
@@ -60,6 +57,7 @@ void offer(struct device *dev, unsigned queue, uint16_t head)
 	volatile struct queue *q = &dev->queues[queue];
 
 	q->avail.ring[q->avail.index % QUEUE_SIZE] = head;
+	__atomic_thread_fence(__ATOMIC_RELEASE);
 	q->avail.index++;
 }
 
@@ -77,20 +75,6 @@ void offer_request(struct device *dev, uint16_t head, uint32_t len)
 				       head + 1 };
 	desc[1] = (struct vring_desc){ DATA, len + 1, VRING_DESC_F_WRITE };
 	offer(dev, dev->driven, head);
-}
-
-/* The monitor's own tables end at 1 GiB, below the devices. */
-static void map_four_gibibytes(void)
-{
-	enum { PRESENT_WRITABLE = 0x3, HUGE = 0x80 };
-	static _Alignas(4096) uint64_t top[512], middle[512], pages[4 * 512];
-
-	for (size_t i = 0; i < ARRAY_SIZE(pages); i++)
-		pages[i] = i * 2 * MiB | HUGE | PRESENT_WRITABLE;
-	for (size_t i = 0; i < 4; i++)
-		middle[i] = (uintptr_t)&pages[i * 512] | PRESENT_WRITABLE;
-	top[0] = (uintptr_t)middle | PRESENT_WRITABLE;
-	__asm__ volatile("mov %0, %%cr3" : : "r"(top) : "memory");
 }
 
 static size_t find_devices(void)
@@ -111,14 +95,26 @@ static size_t find_devices(void)
 	return DEVICES_MAX;
 }
 
-/* The command line is "rules", "flood", or "behave" for rounds of one good request to each. */
-static __attribute__((used, noreturn)) void run(void)
+static bool has_word(const char *bytes, const char *word)
 {
-	const char mode = *COMMAND_LINE;
+	for (size_t at = 0; at < COMMAND_LINE_WITHIN; at++) {
+		size_t same = 0;
 
-	map_four_gibibytes();
+		while (word[same] && word[same] == bytes[at + same])
+			same++;
+		if (!word[same])
+			return true;
+	}
+	return false;
+}
 
+/* The command line is "rules", "flood", or "behave" for rounds of one good request to each. */
+void run(const char *near_command_line)
+{
+	const bool breaks = has_word(near_command_line, "rules");
+	const bool floods = has_word(near_command_line, "flood");
 	const size_t count = find_devices();
+
 	for (size_t i = 0; i < count; i++) {
 		configure(&devices[i]);
 		activate(&devices[i]);
@@ -127,9 +123,9 @@ static __attribute__((used, noreturn)) void run(void)
 		for (struct device *dev = devices; dev < devices + count; dev++) {
 			volatile struct queue *q = &dev->queues[dev->driven];
 
-			if (mode == 'r') {
+			if (breaks) {
 				break_rules(dev);
-			} else if (mode == 'f') {
+			} else if (floods) {
 				flood(dev);
 			} else {
 				offer_request(dev, 0, 512);
@@ -137,14 +133,10 @@ static __attribute__((used, noreturn)) void run(void)
 					continue;
 			}
 		}
-		if (mode == 'f')
-			flood_ports();
+		if (floods)
+			flood_platform();
 		print("\nround ");
 		print_number(round);
 		print("\n");
 	}
 }
-
-/* The stack is ours too, so that the balloon may be given any page of the first megabyte. */
-__asm__(".globl _start; .lcomm stack, 65536\n"
-	"_start: lea stack + 65536, %rsp; call run");

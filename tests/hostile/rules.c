@@ -13,8 +13,8 @@ static const struct {
 	{ "size 3", VIRTIO_MMIO_QUEUE_NUM, 3 },
 	{ "size 512", VIRTIO_MMIO_QUEUE_NUM, 512 },
 	{ "misaligned ring", VIRTIO_MMIO_QUEUE_USED_LOW, DATA + 1 },
-	{ "ring across the end", VIRTIO_MMIO_QUEUE_USED_LOW, RAM_SIZE - 16 },
-	{ "ring in the hole", VIRTIO_MMIO_QUEUE_DESC_LOW, 0xc0001000 },
+	{ "ring across the end", VIRTIO_MMIO_QUEUE_USED_LOW, RAM_END - 16 },
+	{ "ring in the hole", VIRTIO_MMIO_QUEUE_DESC_LOW, VIRTIO_ADDRESS },
 	{ "ring past RAM", VIRTIO_MMIO_QUEUE_AVAIL_HIGH, 1 },
 };
 
@@ -31,9 +31,9 @@ static const struct {
 	{ "loop", 0, 1, { { DATA, 16, NEXT, 1 }, { DATA, 16, NEXT, 0 } } },
 	{ "empty loop", 0, 1, { { DATA, 0, NEXT, 0 } } },
 	{ "wrong direction", 0, 1, { { DATA, 16, NEXT | WRITE, 1 }, { DATA, 16 } } },
-	{ "buffer across the end", 0, 1, { { RAM_SIZE - 15, 16, WRITE } } },
+	{ "buffer across the end", 0, 1, { { RAM_END - 15, 16, WRITE } } },
 	{ "buffer wraps", 0, 1, { { UINT64_MAX - 7, 16, WRITE } } },
-	{ "table past RAM", 0, 1, { { RAM_SIZE, 16, INDIRECT } } },
+	{ "table past RAM", 0, 1, { { RAM_END, 16, INDIRECT } } },
 	{ "nested table", 0, 1, { { (uintptr_t)&nested, sizeof(nested), INDIRECT } } },
 };
 

@@ -10,7 +10,7 @@ import urllib.parse
 
 import pytest
 from harness import BUILD, wait_for
-from harness.oci import Server, entry, tar
+from harness.oci import FOREIGN, Server, entry, tar
 
 FILES = tar(entry("hello", b"world"))
 LOGIN = base64.b64encode(b"user:secret").decode()
@@ -87,7 +87,7 @@ def token_server(cert, key):
 @pytest.mark.parametrize("form", ["oci", "v2s2"])
 def test_indexes_tags_and_digests(store, layout, start_registry, tmp_path, form):
     name = f"docker://{start_registry()}/team/app"
-    arm = layout.image(tar(entry("arm")), architecture="arm64")
+    arm = layout.image(tar(entry("arm")), architecture=FOREIGN)
     source = layout.tag(layout.index(arm, layout.image(FILES)))
     push(source, name, "--all", f"--format={form}", f"--digestfile={tmp_path}/digest")
     assert store.add(name).names() == {"hello"}

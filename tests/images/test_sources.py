@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from harness import BUILD
-from harness.oci import digest, entry, tar
+from harness.oci import FOREIGN, OWN, digest, entry, tar
 
 DEBIAN = f"oci:{BUILD}/tests/debian"
 FILES = tar(entry("hello", b"world"), entry("noise", os.urandom(200000)))
@@ -102,13 +102,13 @@ def test_a_folder(store, tmp_path):
 
 
 def test_tags_and_platforms(store, layout):
-    arm = layout.image(tar(entry("arm")), architecture="arm64")
+    arm = layout.image(tar(entry("arm")), architecture=FOREIGN)
     own, later = layout.image(FILES), layout.image(tar(entry("v3")))
     later["platform"]["variant"] = "v3"
     layout.tag(layout.index(arm, later, own), "example.test/multi:1")
     assert "hello" in store.add(f"oci:{layout.path}").names()
 
-    foreign = "it is for linux/arm64, and this host runs linux/amd64"
+    foreign = f"it is for linux/{FOREIGN}, and this host runs linux/{OWN}"
     assert foreign in store.refuse(layout.tag(layout.index(arm), "index"))
     assert foreign in store.refuse(layout.tag({**arm, "platform": own["platform"]}, "liar"))
     choices = "one of: example.test/multi:1, index, liar"

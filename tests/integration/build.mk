@@ -1,4 +1,4 @@
-$(B)/tests/probe: $(call objects,tests/guest/probe.c) $(BASE)
+$(B)/tests/probe: $(call objects,tests/guest/probe.c tests/guest/$(ARCH).c) $(BASE)
 	$(call link)
 
 $(B)/tests/make-call: $(call objects,tests/make_call.c)
@@ -8,7 +8,7 @@ $(B)/tests/print-routes: $(call objects,tests/print_routes.c $(filter-out api/ma
 		$(B)/seccomp-filters.c) $(BASE)
 	$(call link,$(MONITOR_LIBRARIES))
 
-$(B)/tests/probe.ext4: $(B)/tests/probe tools/make-image | needs-guest
+$(B)/tests/probe.ext4: $(B)/tests/probe tools/make-image | needs-build needs-guest
 	$(call step,MKFS)
 	$(Q)tools/make-image 1G $@ $<
 
@@ -39,6 +39,23 @@ tool-test: all guest | needs-test
 guest-test: $(TEST_FILES) | needs-test
 	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -n 2 -m 'not soak and not host_root' tests/integration
 	$(Q)tools/kvm-host -- $(PYTEST) -m 'host_root and not soak' tests/integration
+
+# CI's share of the guest tests, on the architecture that this machine is not.
+ESSENTIALS := test_aarch64 or test_x86_64 or stock_kernel or chained_restores or vector_registers
+ESSENTIALS += or generation_id or why_the_guest_ended or a_broken_rule or test_released
+ESSENTIALS += or test_a_root_on_pmem or entropy_flows or every_thread or life_cycle
+OTHER_ARM := dtc or gic or what_was_loaded or chained_restores or vector_registers or test_diffs
+
+.PHONY: test-aarch64 essential-test other-arm-test
+test-aarch64:
+	$(Q)$(MAKE) --no-print-directory ARCH=aarch64 guest-test
+	$(Q)$(MAKE) --no-print-directory ARCH=aarch64 other-arm-test
+
+essential-test: $(TEST_FILES) | needs-test
+	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -n 2 -m 'not soak' -k '$(ESSENTIALS)' tests/integration
+
+other-arm-test: $(TEST_FILES) | needs-test
+	$(Q)tools/kvm-host --other-arm -- $(PYTEST) -n 2 -m 'not soak' -k '$(OTHER_ARM)' tests/integration
 
 soak: $(TEST_FILES) $(B)/tests/pandas.tar $(B)/tests/unit | needs-test
 	$(Q)CK_RUN_CASE=parcel CK_TIMEOUT_MULTIPLIER=20 WICK_TEST_FILES=1000000 $(B)/tests/unit

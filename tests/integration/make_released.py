@@ -1,4 +1,5 @@
-"""Saves a guest in today's formats, for test_released.py. Run it once for each new version:
+"""Saves a guest in today's formats, for test_released.py. Run it once for each new version,
+on each architecture:
 
 tools/kvm-host --rw tests/integration/released -- python3 tests/integration/make_released.py
 """
@@ -8,7 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import bare_guest
+from harness import ARCH, bare_guest
 from harness.monitor import Monitor
 from harness.network import Network
 from harness.state_file import StateFile
@@ -27,11 +28,12 @@ TEMPLATE = [
 
 with contextlib.closing(Network()) as network, tempfile.TemporaryDirectory() as folder:
     vm = Monitor(Path(folder), prefix=network.prefix)
-    vm.put("/cpu-config", cpuid_modifiers=TEMPLATE)
+    if ARCH == "x86_64":
+        vm.put("/cpu-config", cpuid_modifiers=TEMPLATE)
     bare_guest.await_rounds(bare_guest.start(vm, "behave"), 3)
     version = StateFile.read(vm.save().state).version
     vm.kill()
-    archive = Path(__file__).parent / f"released/version-{version}.tar.xz"
+    archive = Path(__file__).parent / f"released/{ARCH}/version-{version}.tar.xz"
     files = ["snapshot.state", "snapshot.memory", "layer", "sync", "async", "pmem"]
     options = ["--sparse", "--numeric-owner", "-C", folder]
     subprocess.run(["tar", "-cJf", archive, *options, *files], check=True)

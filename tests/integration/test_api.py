@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from harness import IMAGE, KERNEL
+from harness import IMAGE, KERNEL, on_this
 from harness.monitor import QUIET, connect
 
 DEFAULT_MACHINE = {
@@ -33,9 +33,9 @@ def test_instance_info(new_monitor):
 
 def test_put_resets_the_machine_and_patch_amends_it(vm):
     assert vm.get("/machine-config") == DEFAULT_MACHINE
-    vm.put("/machine-config", vcpu_count=4, mem_size_mib=512, smt=True)
-    vm.put("/machine-config", method="PATCH", mem_size_mib=64, smt=None)
-    changed = {"vcpu_count": 4, "mem_size_mib": 64, "smt": True}
+    vm.put("/machine-config", vcpu_count=4, mem_size_mib=512, track_dirty_pages=True)
+    vm.put("/machine-config", method="PATCH", mem_size_mib=64, track_dirty_pages=None)
+    changed = {"vcpu_count": 4, "mem_size_mib": 64, "track_dirty_pages": True}
     assert vm.get("/machine-config") == {**DEFAULT_MACHINE, **changed}
     vm.put("/machine-config", vcpu_count=1, mem_size_mib=128)
     assert vm.get("/machine-config") == DEFAULT_MACHINE
@@ -79,7 +79,7 @@ REFUSALS = [
     (machine(mem_size_mib=0), "field 'mem_size_mib': must be an integer from 1 to 1048576"),
     (machine(mem_size_mib=2**64), "too big integer"),
     (machine(smt=1), "field 'smt': must be true or false"),
-    (machine(smt=True, vcpu_count=3), "give 1 or an even number"),
+    (machine(smt=True, vcpu_count=3), on_this(x86_64="give 1 or an even number", aarch64="smt is not supported")),
     (machine(cpu_template="T2"), "field 'cpu_template': must be \"None\""),
     (boot(kernel_image_path="gone"), "kernel: open gone: No such file or directory; check the"),
     (boot(kernel_image_path="."), "kernel: open .: not a regular file or block device; name one"),

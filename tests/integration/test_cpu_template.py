@@ -3,6 +3,10 @@
 import json
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.x86_64
+
 PUT = ("PUT", "/cpu-config")
 RDRAND, HYPERVISOR = 1 << 30, 1 << 31
 MICROCODE = 0x8B  # which a snapshot holds only because the template names it

@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from harness import wait_for
+from harness import wait_for, on_this
 from harness.network import GUEST, HOST
 
 
@@ -71,7 +71,8 @@ def test_a_fatal_signal_and_a_clean_end_each_write_a_line(new_monitor, snapshot)
     vm = new_monitor("--metrics-path", "metrics").load(snapshot)
     vm.spawn("read; reboot -f").write(b"\n")
     assert vm.exit_code() == 0
-    assert [line["i8042"]["reset_count"] for line in lines(vm)] == [0, 1]
+    resets = [line["i8042"]["reset_count"] for line in lines(vm)]
+    assert resets == [0, on_this(x86_64=1, aarch64=0)]
 
 
 def test_a_full_fifo_tears_no_line_and_loses_no_count(vm, snapshot):

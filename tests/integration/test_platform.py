@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from harness import wait_for
+from harness import wait_for, on_this, ARCH
 
 CTRL_ALT_DEL = ("PUT", "/actions", {"action_type": "SendCtrlAltDel"})
 
@@ -20,6 +20,7 @@ def test_entropy_flows_at_its_limit_and_after_a_restore(vm, new_monitor):
     assert [len(digits) for digits in draws] == [32] * 3
 
 
+@pytest.mark.x86_64
 def test_ctrl_alt_del_reboots_a_restored_guest(guest):
     guest.sh("until grep -q 'AT Raw' /proc/bus/input/devices; do :; done")
     assert guest.request(*CTRL_ALT_DEL).status == 204
@@ -27,6 +28,7 @@ def test_ctrl_alt_del_reboots_a_restored_guest(guest):
     assert "the guest rebooted" in guest.output
 
 
+@pytest.mark.x86_64
 def test_key_presses_that_nobody_reads_are_refused_in_the_end(guest, vm):
     assert "not supported before starting" in vm.refusal(*CTRL_ALT_DEL)
     guest.pause()
@@ -36,7 +38,8 @@ def test_key_presses_that_nobody_reads_are_refused_in_the_end(guest, vm):
 
 def test_the_boot_timer(new_monitor):
     vm = new_monitor("--boot-timer").configure().start()
-    vm.sh("devmem 0xc0000000 8 122; devmem 0xc0000000 8 123")
+    address = on_this(x86_64=0xC0000000, aarch64=0x40000000)
+    vm.sh(f"devmem {address} 8 122; devmem {address} 8 123")
     pattern = r"Guest-boot-time = +(\d+) us (\d+) ms, +\d+ CPU us \d+ CPU ms\n"
     ((us, ms),) = re.findall(pattern, vm.output)
     assert int(us) // 1000 == int(ms)
@@ -48,7 +51,7 @@ def test_the_boot_timer(new_monitor):
         ("poweroff -f", "power-off", 0, "Power down"),
         ("reboot -f", "reboot", 0, "Restarting system"),
         ("echo c >/proc/sysrq-trigger", "panic", 0, "Kernel Offset"),
-        ("echo triple >/sys/kernel/reboot/type; reboot -f", "triple-fault", 1, "Restarting system"),
+        pytest.param("echo triple >/sys/kernel/reboot/type; reboot -f", "triple-fault", 1, "Restarting system", marks=pytest.mark.x86_64),
     ],
 )
 def test_why_the_guest_ended(new_monitor, snapshot, script, reason, exit_code, console):
@@ -83,10 +86,15 @@ def test_the_console_can_go_to_a_file_and_be_limited(vm, snapshot):
 
 def test_vmclock_counts_restores(guest, new_monitor):
     def page(vm):
-        words = vm.sh("for at in 0x00 0x10 0x68; do probe read $((0xde000 + at)); done").split()
+        address = on_this(x86_64=0xDE000, aarch64=0x80010000)
+        words = vm.sh(f"for at in 0x00 0x10 0x68; do probe read $(({address} + at)); done").split()
         return [int(word[half : half + 16], 16) for word in words for half in (0, 16)][:5]
 
-    assert "AMZNC10C" in guest.sh("cat /sys/bus/acpi/devices/*/hid")
+    names = on_this(
+        x86_64="grep -q AMZNC10C /sys/bus/acpi/devices/*/hid",
+        aarch64="grep -q amazon,vmclock /proc/device-tree/ptp@80010000/compatible",
+    )
+    guest.sh(names)
     magic_and_size, version, flags = 0x1000_4B4C4356, 0xFF_0001, 0x300
     assert page(guest) == [magic_and_size, 2 << 32 | version, 1, flags, 1]
     snapshot = guest.save()

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import fcntl
+import ctypes
 import os
 import pty
 import signal
@@ -12,7 +13,7 @@ import termios
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, VMM, wait_for
+from harness import BUILD, PATIENCE, VMM, wait_for, ARCH
 from harness.monitor import read_reply, request_bytes
 from harness.state_file import StateFile
 
@@ -57,27 +58,28 @@ def test_no_seccomp(new_monitor, snapshot):
 
 
 @pytest.mark.parametrize(
-    ("thread", "call", "name"),
+    ("thread", "name", "arguments"),
     [
-        ("wick-vmm", "257", "openat"),
-        ("wick-vmm", "42", "connect"),
-        ("wick-vmm", "16 99 0xae80", "ioctl"),  # KVM_RUN
-        ("wick_disk", "264", "renameat"),
-        ("wick_disk", "288", "accept4"),
-        ("fc_vcpu 0", "0", "read"),
-        ("fc_api", "59", "execve"),
-        ("fc_api", "49", "bind"),
-        ("fc_api", "91 99", "fchmod"),
-        ("fc_api", "9 0 4096 5 0x22", "mmap"),  # executable
-        ("fc_api", "41 2 0x80801", "socket"),  # AF_INET
-        ("fc_api", "16 99 0x5412", "ioctl"),  # TIOCSTI
-        ("fc_api", "257 99 0 0x41 04755", "openat"),  # set-uid
-        ("fc_api", "234 0 0 34", "tgkill"),  # not of this process
+        ("wick-vmm", "openat", ""),
+        ("wick-vmm", "connect", ""),
+        ("wick-vmm", "ioctl", "99 0xae80"),  # KVM_RUN
+        ("wick_disk", "renameat", ""),
+        ("wick_disk", "accept4", ""),
+        ("fc_vcpu 0", "read", ""),
+        ("fc_api", "execve", ""),
+        ("fc_api", "bind", ""),
+        ("fc_api", "fchmod", "99"),
+        ("fc_api", "mmap", "0 4096 5 0x22"),  # executable
+        ("fc_api", "socket", "2 0x80801"),  # AF_INET
+        ("fc_api", "ioctl", "99 0x5412"),  # TIOCSTI
+        ("fc_api", "openat", "99 0 0x41 04755"),  # set-uid
+        ("fc_api", "tgkill", "0 0 34"),  # not of this process
     ],
 )
-def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, call, name):
+def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, name, arguments):
+    number = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name(name.encode())
     guest.get("/")
-    command = [BUILD / "tests/make-call", guest.thread(thread).name, *call.split()]
+    command = [BUILD / "tests/make-call", guest.thread(thread).name, str(number), *arguments.split()]
     subprocess.run(command, check=True)
     assert guest.exit_code() == 148
     shown = "main" if thread == "wick-vmm" else thread

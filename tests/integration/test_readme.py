@@ -3,12 +3,13 @@
 import re
 import subprocess
 
-from harness import BUILD, PATIENCE, ROOT
+from harness import BUILD, PATIENCE, ROOT, KERNEL
 
 
 def test_the_curl_example(tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (script,) = (block for block in blocks if "curl" in block)
+    script = script.replace("vmlinux", KERNEL.name)  # as the README tells Arm's users to
     (tmp_path / "build").symlink_to(BUILD)
     options = {"cwd": tmp_path, "stdin": subprocess.DEVNULL, "timeout": PATIENCE, "text": True}
     output = subprocess.check_output(["sh", "-ec", script], **options)

@@ -4,10 +4,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import bare_guest
+from harness import ARCH, bare_guest
 from harness.state_file import StateFile
 
-ARCHIVES = sorted(Path(__file__).with_name("released").glob("version-*.tar.xz"))
+ARCHIVES = sorted(Path(__file__).with_name("released").glob(f"{ARCH}/version-*.tar.xz"))
 
 
 def test_the_present_version_has_an_archive(snapshot):
@@ -23,9 +23,10 @@ def test_a_released_snapshot_runs_on_with_each_device(new_monitor, network, snap
 
     # The emulated TSC runs at the real machine's rate, and cannot be scaled.
     path = vm.folder / "snapshot.state"
-    state = StateFile.read(path)
-    state.all("TIME")[0][:4] = StateFile.read(snapshot.state).all("TIME")[0][:4]
-    path.write_bytes(state.bytes())
+    if ARCH == "x86_64":
+        state = StateFile.read(path)
+        state.all("TIME")[0][:4] = StateFile.read(snapshot.state).all("TIME")[0][:4]
+        path.write_bytes(state.bytes())
 
     vm.put("/snapshot/load", snapshot_path=path, mem_file_path="snapshot.memory", resume_vm=True)
     bare_guest.await_rounds(vm, 3)

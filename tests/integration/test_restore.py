@@ -11,16 +11,16 @@ import threading
 import time
 
 import pytest
-from harness import IMAGE, receive_all, receive_exactly, wait_for
+from harness import IMAGE, receive_all, receive_exactly, wait_for, on_this, ARCH
 from harness.agent import Command
 from harness.monitor import connect
 from harness.state_file import StateFile, split_vcpu
 
 SAVED_MD5 = hashlib.md5(b"".join(b"%d\n" % n for n in range(1, 100001))).hexdigest()
-VMGENID = 0xDFFF0
+VMGENID, VMGENID_IN_FILE = on_this(x86_64=(0xDFFF0, 0xDFFF0), aarch64=(2 << 30, 0))
 DISK_BLOCKS = 1021
 TSC_DEADLINE = 0x6E0
-CLOCK_REALTIME_AT = 12 + 16  # after the TSC, within struct kvm_clock_data
+CLOCK_REALTIME_AT = on_this(x86_64=12 + 16, aarch64=16)  # in the section TIME
 
 
 def test_twenty_clones_share_the_past_and_nothing_else(new_monitor, snapshot):
@@ -47,7 +47,7 @@ def test_twenty_clones_share_the_past_and_nothing_else(new_monitor, snapshot):
 def test_each_clone_gets_a_generation_id_that_linux_acts_on(new_monitor, snapshot):
     with snapshot.memory.open("rb") as memory:
         ids = {
-            "{:016x}{:016x}".format(*struct.unpack("<QQ", os.pread(memory.fileno(), 16, VMGENID)))
+            "{:016x}{:016x}".format(*struct.unpack("<QQ", os.pread(memory.fileno(), 16, VMGENID_IN_FILE)))
         }
     for _ in range(2):
         clone = new_monitor().load(snapshot)
@@ -59,7 +59,10 @@ def test_each_clone_gets_a_generation_id_that_linux_acts_on(new_monitor, snapsho
 def test_the_agent_alone_gives_clones_their_own_entropy(new_monitor, snapshot):
     source = new_monitor().load(snapshot)
     # With the event device gone, the guest hears nothing of its new generation id.
-    source.sh("echo ACPI0013:00 >/sys/bus/platform/drivers/acpi-ged/unbind; dmesg -c")
+    device, driver = on_this(
+        x86_64=("ACPI0013:00", "acpi-ged"), aarch64=("80000000.vmgenid", "vmgenid")
+    )
+    source.sh(f"echo {device} >/sys/bus/platform/drivers/{driver}/unbind; dmesg -c")
     deaf = source.save()
     source.kill()
     draws = set()
@@ -171,7 +174,8 @@ def test_the_guests_clock_stands_still_unless_it_is_advanced(guest, new_monitor)
     def uptime(vm):
         return float(vm.sh("cut -d' ' -f1 /proc/uptime"))
 
-    guest.sh("echo kvm-clock >/sys/devices/system/clocksource/clocksource0/current_clocksource")
+    if ARCH == "x86_64":
+        guest.sh("echo kvm-clock >/sys/devices/system/clocksource/clocksource0/current_clocksource")
     at_save = uptime(guest)
     saved = guest.save()
     guest.kill()
@@ -193,6 +197,7 @@ def test_vector_registers_survive(guest, new_monitor):
     assert holder.wait() == (0, 0), holder.stderr
 
 
+@pytest.mark.x86_64
 def test_what_was_loaded_is_what_kvm_then_holds(vm, snapshot):
     again = vm.load(snapshot, resume_vm=False).save()
     (before,), (after,) = (StateFile.read(s.state).all("VCPU") for s in (snapshot, again))
@@ -245,7 +250,7 @@ def test_overrides_move_the_base_and_the_socket(vm, snapshot):
     )
     assert vm.vsock(7, "elsewhere.sock")
     assert not (vm.folder / "vsock.sock").exists()
-    assert b'"path_on_host":"moved"' in vm.save().state.read_bytes()
+    assert b"path_on_host\5\0\0\0moved" in vm.save().state.read_bytes()
 
 
 def test_every_file_can_be_a_passed_descriptor(vm, new_monitor, snapshot):

@@ -8,8 +8,8 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE, wait_for
-from harness.state_file import StateFile, change_vendor
+from harness import PATIENCE, wait_for, KERNEL
+from harness.state_file import StateFile, change_cpu
 from harness.wick import children, install_copy
 
 TEMPLATE = "built-in/1cpu-256mib-10240mib"
@@ -165,16 +165,16 @@ def test_a_damaged_stale_or_half_built_snapshot_is_rebuilt(new_wick, tmp_path):
     os.truncate(new_wick.home / TEMPLATE / "state", 1000)
     assert is_rebuilt()
     state = StateFile.read(path := new_wick.home / TEMPLATE / "state")
-    change_vendor(state)
+    change_cpu(state)
     path.write_bytes(state.bytes())
     assert is_rebuilt()
     (tmp_path / "guest/initrd").touch()
     assert is_rebuilt()
 
-    (tmp_path / "guest/vmlinux").unlink()
+    (tmp_path / "guest" / KERNEL.name).unlink()
     done = new_wick("run", "true", program=copy)
     assert done.returncode == 125
-    assert b"guest/vmlinux: No such file or directory; build it with 'make guest'" in done.stderr
+    assert f"{KERNEL.name}: No such file or directory; build it with 'make guest'" in done.stderr.decode()
 
 
 @pytest.mark.parametrize(

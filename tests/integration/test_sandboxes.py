@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, wait_for
-from harness.state_file import StateFile, change_vendor, xxh64
+from harness import PATIENCE, wait_for, on_this
+from harness.state_file import StateFile, change_cpu, xxh64
 from harness.wick import Sandbox, children, install_copy
 
 BOOTED = b"has booted from its disk, without its memory and processes: "
@@ -179,7 +179,7 @@ def newest(sandbox, kind, chain):
 def from_another_cpu(sandbox):
     path = newest(sandbox, "state", "memories")
     state = StateFile.read(path)
-    change_vendor(state)
+    change_cpu(state)
     path.write_bytes(state.bytes())
     with open(newest(sandbox, "layer", "layers"), "rb") as layer:
         seal = xxh64(layer.read(64), 64, xxh64(state.bytes()[:64], 64, 0))
@@ -277,7 +277,7 @@ def test_the_monitor_is_jailed(sandbox):
 
 
 @pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.soak)])
-@pytest.mark.parametrize("source", ["tsc", "kvm-clock"])
+@pytest.mark.parametrize("source", on_this(x86_64=["tsc", "kvm-clock"], aarch64=["arch_sys_counter"]))
 def test_the_first_command_after_a_pause_has_the_hosts_time(sandbox, source, seconds):
     uptime = "cut -d' ' -f1 /proc/uptime"
     began = time.monotonic()

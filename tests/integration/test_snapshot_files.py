@@ -7,7 +7,8 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness.state_file import StateFile, change_vendor, cpuid_offset
+from harness import on_this, ARCH
+from harness.state_file import StateFile, arm_registers, change_cpu, cpuid_offset
 
 CREATE = ("PUT", "/snapshot/create")
 OWN_FILES = {"api.sock", "vsock.sock", "output", "layer"}
@@ -125,7 +126,10 @@ def flip_a_bit(path):
 
 def add_cpu_feature(state):
     vcpu = state.all("VCPU")[0]
-    vcpu[cpuid_offset(vcpu, 1) + 5 * 4 + 2] |= 1  # ECX bit 16, which no CPU has
+    if ARCH == "aarch64":
+        vcpu[arm_registers(vcpu)[0x6030_0000_0013_C030].start] |= 0xF0  # no CPU has such an AES
+    else:
+        vcpu[cpuid_offset(vcpu, 1) + 5 * 4 + 2] |= 1  # ECX bit 16, which no CPU has
 
 
 def configure(state, name, number):
@@ -153,19 +157,30 @@ BAD_STATES = {
         "incompatible",
         "format version 99, and this release reads up to 1; upgrade Wick",
     ),
-    "aarch64": (
-        forged(lambda s: setattr(s, "machine", 183)),
+    "architecture": (
+        forged(lambda s: setattr(s, "machine", on_this(x86_64=183, aarch64=62))),
         "incompatible",
-        "taken on aarch64, and this host is x86-64; take a new snapshot",
+        on_this(
+            x86_64="taken on aarch64, and this host is x86-64; take a new snapshot",
+            aarch64="taken on x86-64, and this host is aarch64; take a new snapshot",
+        ),
     ),
-    "feature": (forged(add_cpu_feature), "incompatible", "lacks (CPUID 0x1.0, ECX bit 16); take"),
-    "vendor": (forged(change_vendor), "incompatible", "taken on a CPU from Fake"),
+    "feature": (
+        forged(add_cpu_feature),
+        "incompatible",
+        on_this(x86_64="lacks (CPUID 0x1.0, ECX bit 16); take", aarch64="lacks (in register 0x6030"),
+    ),
+    "maker": (
+        forged(change_cpu),
+        "incompatible",
+        on_this(x86_64="taken on a CPU from Fake", aarch64="taken on another model of CPU"),
+    ),
     "vCPUs": (forged(too_many_vcpus), "corrupt", "'vcpu_count' has an impossible value"),
     "ring": (forged(move_ring), "corrupt", "drive 'root', queue 0: a ring lies outside RAM"),
     "section": (
         forged(lambda s: s.sections.pop(4)),
         "corrupt",
-        "section CHIP is damaged: it is mi",
+        f"section {on_this(x86_64='CHIP', aarch64='GIC ')} is damaged: it is missing",
     ),
 }
 

@@ -27,7 +27,7 @@ def test_the_kernel_cache_ignores_comments_and_how_a_fragment_was_saved(tmp_path
     fragment.write_text("\ufeff" + " \r\n".join(options) + "\r\n# A comment")
     done = run(config / "build", tmp_path / "out")
     assert (done.returncode, done.stdout) == (0, "")
-    assert (tmp_path / "out/vmlinux").read_bytes() == (ROOT / "build/guest/vmlinux").read_bytes()
+    assert (tmp_path / "out" / KERNEL.name).read_bytes() == KERNEL.read_bytes()
 
 
 def test_an_option_that_does_not_take_fails_the_kernel_build(tmp_path):

@@ -1,14 +1,10 @@
 /* A custom CPU template: bits of CPUID and of MSRs that the guest is to see set or clear. */
 #pragma once
 
+#include "vmm/cpu_text.h"
 #include "vmm/x86_64/cpuid.h"
 
 #define TEMPLATE_MSRS_MAX 64
-
-/* The bits in @mask become those of @value. */
-struct bit_pattern {
-	uint64_t mask, value;
-};
 
 struct msr_patterns {
 	size_t count;

@@ -2,7 +2,7 @@
 #include <asm/processor-flags.h>
 #include <string.h>
 
-#include "devices/vmclock.h"
+#include "vmm/clone_signs.h"
 #include "vmm/x86_64/firmware.h"
 #include "vmm/x86_64/layout.h"
 #include "vmm/x86_64/loader.h"
@@ -175,7 +175,7 @@ static int change_msr(int fd, uint32_t index, struct bit_pattern bits, struct er
 
 	if (msr_get(fd, index, &value, e) < 0)
 		return -1;
-	return msr_set(fd, index, (value & ~bits.mask) | bits.value, e);
+	return msr_set(fd, index, bit_pattern_apply(bits, value), e);
 }
 
 /* What firmware would have done. The rest of KVM's reset state suits Linux as it is. */
@@ -216,7 +216,5 @@ int arch_boot(struct machine *machine, const struct boot_files *files,
 		if (init_vcpu(&machine->vcpus.all[i], e) < 0)
 			return wrap(e, "set up vCPU %u", i);
 	}
-	if (!vmclock_install(memory, VMCLOCK_ADDRESS))
-		return fail(e, "install VMClock: its page is not in RAM");
-	return vmgenid_renew(machine, e) < 0 ? -1 : enter_kernel(machine, &kernel, e);
+	return clone_signs_install(memory, e) < 0 ? -1 : enter_kernel(machine, &kernel, e);
 }

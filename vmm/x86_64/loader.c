@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/fd.h"
 #include "vmm/x86_64/layout.h"
 
 #define SEGMENTS_MAX 64
@@ -19,15 +18,6 @@
 
 #define WANTED "give an uncompressed x86-64 vmlinux, or a bzImage"
 
-static int read_part(const struct boot_file *file, void *to, uint64_t offset, uint64_t len,
-		     struct err *e)
-{
-	if (!range_fits(offset, len, file->size))
-		return fail(e, "truncated after %" PRIu64 " bytes; copy it again", file->size);
-	return pread_all(file->fd, to, len, (off_t)offset) < 0 ? fail_errno(e, "read") : 0;
-}
-
-/* Reserves @size bytes at @address for the kernel, and fills the first @len from the file. */
 static int place(const struct guest_memory *memory, const struct boot_file *file, uint64_t offset,
 		 uint64_t len, uint64_t address, uint64_t size, struct loaded_kernel *kernel,
 		 struct err *e)
@@ -35,14 +25,8 @@ static int place(const struct guest_memory *memory, const struct boot_file *file
 	if (address < KERNEL_MIN_ADDRESS || len > size ||
 	    !range_fits(address, size, BOOT_MAPPED_SIZE))
 		return fail(e, "a part of it is not between 1 MiB and 1 GiB; " WANTED);
-
-	void *to = guest_span(memory, address, size);
-	if (!to)
-		return fail(e, "it needs at least %" PRIu64 " MiB of RAM; raise mem_size_mib",
-			    DIV_ROUND_UP(address + size, MiB));
-	guest_mark_dirty(memory, to, len);
 	kernel->end = max_u64(kernel->end, address + size);
-	return read_part(file, to, offset, len, e);
+	return boot_file_place(file, memory, offset, len, address, size, e);
 }
 
 static bool note_is(const Elf64_Nhdr *note, const uint8_t *name, const char *owner, uint32_t type)
@@ -58,7 +42,7 @@ static int read_notes(const struct boot_file *file, const Elf64_Phdr *segment,
 	scoped_heap uint8_t *notes = xzalloc(size);
 	Elf64_Nhdr note;
 
-	if (read_part(file, notes, segment->p_offset, size, e) < 0)
+	if (boot_file_read(file, notes, segment->p_offset, size, e) < 0)
 		return -1;
 	for (uint64_t at = 0; range_fits(at, sizeof(note), size);) {
 		memcpy(&note, notes + at, sizeof(note));
@@ -104,8 +88,8 @@ static int load_elf(const struct guest_memory *memory, const struct boot_file *f
 	Elf64_Ehdr elf;
 	bool entry_is_loaded = false;
 
-	if (read_part(file, &elf, 0, sizeof(elf), e) < 0 || check_elf_header(&elf, e) < 0 ||
-	    read_part(file, segments, elf.e_phoff, elf.e_phnum * sizeof(segments[0]), e) < 0)
+	if (boot_file_read(file, &elf, 0, sizeof(elf), e) < 0 || check_elf_header(&elf, e) < 0 ||
+	    boot_file_read(file, segments, elf.e_phoff, elf.e_phnum * sizeof(segments[0]), e) < 0)
 		return -1;
 
 	kernel->entry = elf.e_entry;
@@ -157,34 +141,20 @@ static int load_bzimage(const struct guest_memory *memory, const struct boot_fil
 		     max_u64(header->init_size, len), kernel, e);
 }
 
-static const char *guess_kind(const uint8_t *start, uint64_t size)
-{
-	if (size == 0)
-		return "it is empty";
-	if (memcmp(start + 0x38, "ARM\x64", 4) == 0)
-		return "it is for aarch64, and this host is x86-64";
-	if (memcmp(start, "\x1f\x8b", 2) == 0 ||
-	    memcmp(start,
-		   "\xfd"
-		   "7zXZ",
-		   5) == 0 ||
-	    memcmp(start, "\x28\xb5\x2f\xfd", 4) == 0)
-		return "it is compressed";
-	return "it is neither an ELF file nor a bzImage";
-}
-
 int load_kernel(const struct guest_memory *memory, const struct boot_file *file,
 		struct loaded_kernel *kernel, struct err *e)
 {
 	struct boot_params start = { 0 };
 
 	*kernel = (struct loaded_kernel){ 0 };
-	if (read_part(file, &start, 0, min_u64(file->size, sizeof(start)), e) < 0)
+	if (boot_file_read(file, &start, 0, min_u64(file->size, sizeof(start)), e) < 0)
 		return -1;
 	if (memcmp(&start, ELFMAG, SELFMAG) == 0)
 		return load_elf(memory, file, kernel, e);
-	if (start.hdr.header != HEADER_MAGIC)
-		return fail(e, "%s; " WANTED, guess_kind((uint8_t *)&start, file->size));
+	if (start.hdr.header != HEADER_MAGIC) {
+		boot_file_refuse(file, (uint8_t *)&start, "neither an ELF file nor a bzImage", e);
+		return advise(e, WANTED);
+	}
 	kernel->header = start.hdr;
 	return load_bzimage(memory, file, kernel, e);
 }
@@ -194,16 +164,8 @@ int load_initrd(const struct guest_memory *memory, const struct boot_file *file,
 {
 	const uint64_t top = min_u64(memory->regions[0].size,
 				     (uint64_t)kernel->header.initrd_addr_max + 1);
-	const uint64_t address = ALIGN_DOWN(top - min_u64(file->size, top), 4 * KiB);
-	void *to = guest_span(memory, address, file->size);
 
-	if (!to || address < kernel->end)
-		return fail(e,
-			    "its %" PRIu64 " bytes don't fit between the kernel and %" PRIu64
-			    " MiB; raise mem_size_mib or shrink it",
-			    file->size, top / MiB);
-	guest_mark_dirty(memory, to, file->size);
-	kernel->initrd_address = address;
 	kernel->initrd_size = file->size;
-	return read_part(file, to, 0, file->size, e);
+	kernel->initrd_address = boot_file_place_initrd(file, memory, kernel->end, top, e);
+	return kernel->initrd_address ? 0 : -1;
 }

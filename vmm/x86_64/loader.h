@@ -3,8 +3,7 @@
 
 #include <asm/bootparam.h>
 
-#include "devices/guest_memory.h"
-#include "vmm/boot.h"
+#include "vmm/boot_file.h"
 
 struct loaded_kernel {
 	bool is_pvh; /* entered in 32-bit mode, and otherwise in 64-bit mode */

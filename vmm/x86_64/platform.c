@@ -1,50 +1,34 @@
 #include "vmm/x86_64/platform.h"
 
 #include <asm/prctl.h>
-#include <elf.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/syscall.h>
 
 #include "base/fd.h"
-#include "base/log.h"
 #include "devices/virtio_mmio.h"
-#include "devices/vmclock.h"
 #include "vmm/x86_64/layout.h"
 
 #define XFEATURE_AMX_TILE_DATA 18
 #define SLEEP_ENABLE 0x20
-#define PANIC_EVENT 0x01
 
-const uint32_t arch_elf_machine = EM_X86_64;
 const uint64_t arch_virtio_address = VIRTIO_ADDRESS, arch_boot_timer_address = BOOT_TIMER_ADDRESS;
+const uint64_t arch_vmgenid_address = VMGENID_ADDRESS, arch_vmclock_address = VMCLOCK_ADDRESS;
 const uint32_t arch_virtio_irq = VIRTIO_IRQ, arch_serial_irq = SERIAL_IRQ;
 
 _Static_assert(VIRTIO_IRQ + VIRTIO_DEVICES_MAX <= CLONE_IRQ, "each slot has an interrupt");
 
-void arch_lay_out_memory(struct guest_memory *memory, uint64_t size)
+const struct address_range arch_ram_ranges[GUEST_REGIONS_MAX] = {
+	{ 0, LOW_HOLE_START },
+	{ LOW_HOLE_END, HIGH_HOLE_START },
+	{ HIGH_HOLE_END, UINT64_MAX },
+};
+
+/* For kernels that don't read the firmware tables. */
+void arch_describe_devices(const char *args, unsigned virtio_slots, struct buffer *cmdline)
 {
-	static const struct {
-		uint64_t start, end;
-	} windows[GUEST_REGIONS_MAX] = {
-		{ 0, LOW_HOLE_START },
-		{ LOW_HOLE_END, HIGH_HOLE_START },
-		{ HIGH_HOLE_END, UINT64_MAX },
-	};
-
-	for (size_t i = 0; size && i < ARRAY_SIZE(windows); i++) {
-		uint64_t part = min_u64(size, windows[i].end - windows[i].start);
-
-		memory->regions[memory->region_count++] =
-			(struct guest_region){ .address = windows[i].start, .size = part };
-		size -= part;
-	}
-}
-
-void arch_describe_virtio(unsigned slot, struct buffer *cmdline)
-{
-	buffer_printf(cmdline, " virtio_mmio.device=4K@%#x:%u",
-		      VIRTIO_ADDRESS + slot * VIRTIO_MMIO_WINDOW, VIRTIO_IRQ + slot);
+	for (unsigned slot = 0; slot < virtio_slots; slot++)
+		buffer_printf(cmdline, " virtio_mmio.device=4K@%#x:%u",
+			      VIRTIO_ADDRESS + slot * VIRTIO_MMIO_WINDOW, VIRTIO_IRQ + slot);
 }
 
 /* A template has the first word, and what Wick needs of CPUID the last. */
@@ -125,24 +109,14 @@ void arch_paused(struct machine *machine)
 	}
 }
 
-int vmgenid_renew(struct machine *machine, struct err *e)
+void arch_announce_clone(struct machine *machine)
 {
-	uint8_t id[16];
-
-	if (getrandom(id, sizeof(id), 0) < 0 ||
-	    !guest_write(&machine->memory, VMGENID_ADDRESS, id, sizeof(id)))
-		return fail_errno(e, "give the guest a generation id");
-	return 0;
+	event_signal(machine->arch->clone_irq_fd);
 }
 
-int arch_announce_clone(struct machine *machine, struct err *e)
+void arch_mmio(struct machine *machine, uint64_t address, void *data, size_t len, bool is_write)
 {
-	if (vmgenid_renew(machine, e) < 0)
-		return -1;
-	if (!vmclock_note_restore(&machine->memory, VMCLOCK_ADDRESS))
-		return fail(e, "tell the guest of the restore: its VMClock page is not in RAM");
-	event_signal(machine->arch->clone_irq_fd);
-	return 0;
+	memset(data, 0, len);
 }
 
 static bool is_serial(uint16_t port)
@@ -170,13 +144,6 @@ static uint8_t read_port(struct machine *machine, uint16_t port)
 	return port == PANIC_PORT ? PANIC_EVENT : 0; /* the events that it takes */
 }
 
-/* What follows a panic is for the guest's panic= setting to decide. */
-static void note_panic(struct machine *machine)
-{
-	if (!__atomic_exchange_n(&machine->has_panicked, true, __ATOMIC_RELAXED))
-		log_error("The guest's kernel has panicked");
-}
-
 static void write_port(struct machine *machine, uint16_t port, uint8_t value)
 {
 	if (is_serial(port))
@@ -193,7 +160,7 @@ static void write_port(struct machine *machine, uint16_t port, uint8_t value)
 	else if (port == SLEEP_PORT && value == (SLEEP_TYPE_OFF << 2 | SLEEP_ENABLE))
 		machine_end(machine, END_POWER_OFF, "the guest powered off");
 	else if (port == PANIC_PORT && (value & PANIC_EVENT))
-		note_panic(machine);
+		machine_note_panic(machine);
 }
 
 /* Every port is a byte wide. A string instruction brings many accesses in one exit. */

@@ -1,8 +1,6 @@
 /* The x86-64 part of a machine. */
 #pragma once
 
-#include <sys/ioctl.h>
-
 #include "devices/i8042.h"
 #include "devices/pit.h"
 #include "vmm/arch.h"
@@ -16,9 +14,3 @@ struct arch {
 	struct i8042 keyboard;
 	struct pit pit;
 };
-
-must_check int vmgenid_renew(struct machine *machine, struct err *e);
-
-/* An ioctl whose failure is reported by the request's name. */
-#define kvm_call(fd, request, argument, e) \
-	(ioctl(fd, request, argument) < 0 ? fail_errno(e, #request) : 0)

@@ -34,15 +34,6 @@ struct clocks {
 	struct kvm_clock_data kvmclock;
 };
 
-/* Turns KVM's refusal of saved state into advice. */
-static int refused(struct err *e)
-{
-	if (e->kind != ERR_OTHER || (e->errnum != 0 && e->errnum != EINVAL))
-		return -1;
-	e->kind = ERR_INCOMPATIBLE;
-	return advise(e, "this host cannot take the saved state, so take a new snapshot here");
-}
-
 static int64_t ticks_to_ns(uint64_t ticks, uint32_t khz)
 {
 	return (int64_t)((__int128)(int64_t)ticks * (int64_t)NS_PER_MS / khz);
@@ -199,7 +190,7 @@ static int set_vcpu(struct vcpu *vcpu, const struct vcpu_state *s, struct err *e
 	    kvm_call(fd, KVM_SET_DEBUGREGS, &s->debugregs, e) < 0 ||
 	    kvm_call(fd, KVM_SET_LAPIC, &s->lapic, e) < 0 || msrs_set(fd, &s->msrs, e) < 0 ||
 	    kvm_call(fd, KVM_SET_VCPU_EVENTS, &s->events, e) < 0)
-		return refused(e);
+		return kvm_refused_state(e);
 	return 0;
 }
 
@@ -261,7 +252,7 @@ static void visit_clocks(struct visitor *v, struct machine *machine, struct cloc
 	visit_require(v, clocks->tsc_khz != 0, "the TSC has no frequency");
 	visit_end(v);
 	if (v->loading && !v->failed && set_tsc(machine, clocks, v->e) < 0)
-		visit_check(v, refused(v->e));
+		visit_check(v, kvm_refused_state(v->e));
 }
 
 static void visit_irqchips(struct visitor *v, int vm_fd)
@@ -274,7 +265,7 @@ static void visit_irqchips(struct visitor *v, int vm_fd)
 			visit_check(v, kvm_call(vm_fd, KVM_GET_IRQCHIP, &state, v->e));
 		visit_bytes(v, &state.chip, sizeof(state.chip));
 		if (v->loading && !v->failed && kvm_call(vm_fd, KVM_SET_IRQCHIP, &state, v->e) < 0)
-			visit_check(v, refused(v->e));
+			visit_check(v, kvm_refused_state(v->e));
 	}
 	visit_end(v);
 }

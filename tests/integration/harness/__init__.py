@@ -4,11 +4,19 @@ import os
 import time
 from pathlib import Path
 
+ARCH = os.uname().machine
+
+
+def on_this(**choices):
+    """The value for this architecture."""
+    return choices[ARCH]
+
+
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = ROOT / "build"
 WICK = BUILD / "wick"
 VMM = BUILD / "wick-vmm"
-KERNEL = BUILD / "guest/vmlinux"
+KERNEL = BUILD / on_this(x86_64="guest/vmlinux", aarch64="guest/Image")
 INITRD = BUILD / "guest/initrd"
 IMAGE = BUILD / "tests/probe.ext4"
 

@@ -17,7 +17,7 @@ def make_files(vm):
 def start(vm, mode):
     make_files(vm)
     vm.put("/machine-config", vcpu_count=1, mem_size_mib=MEMORY_MIB)
-    (vm.folder / "kernel").symlink_to(BUILD / "tests/hostile.elf")
+    (vm.folder / "kernel").symlink_to(BUILD / "tests/hostile")
     vm.put("/boot-source", kernel_image_path="kernel", boot_args=mode)
     vm.add_drive("sync", "sync", layers=[vm.new_layer().name])
     vm.add_drive("async", "async", io_engine="Async", cache_type="Writeback")

@@ -10,6 +10,10 @@ from . import IMAGE, INITRD, KERNEL, PATIENCE, VMM, receive_exactly, wait_for
 from .agent import Command
 
 QUIET = "console=ttyS0 quiet reboot=k panic=-1"
+START = ("PUT", "/actions", {"action_type": "InstanceStart"})
+COMPLAINTS = (
+    "dmesg | grep -iE 'ACPI.*(error|warning)|firmware bug|WARNING: CPU|unchecked MSR' || true"
+)
 
 
 @dataclass

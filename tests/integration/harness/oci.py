@@ -8,6 +8,9 @@ import json
 import tarfile
 import threading
 
+from . import on_this
+
+OWN, FOREIGN = on_this(x86_64=("amd64", "arm64"), aarch64=("arm64", "amd64"))
 INDEX = "application/vnd.oci.image.index.v1+json"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 
@@ -62,7 +65,7 @@ class Layout:
     def document(self, media_type, **fields):
         return self.blob(media_type, {"schemaVersion": 2, "mediaType": media_type, **fields})
 
-    def image(self, *layers, architecture="amd64", diff_ids=None, **settings):
+    def image(self, *layers, architecture=OWN, diff_ids=None, **settings):
         platform = {"os": "linux", "architecture": architecture}
         rootfs = {"type": "layers", "diff_ids": diff_ids or [digest(layer) for layer in layers]}
         config = {**platform, "rootfs": rootfs, "config": settings}

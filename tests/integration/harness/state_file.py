@@ -4,6 +4,8 @@ import ctypes
 import struct
 from dataclasses import dataclass
 
+from . import ARCH
+
 xxh64 = ctypes.CDLL("libxxhash.so.0").XXH64
 xxh64.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
 xxh64.restype = ctypes.c_uint64
@@ -13,6 +15,7 @@ CPUID_ENTRY = struct.Struct("<10I")
 MSR_ENTRY = struct.Struct("<I4xQ")
 # The MP state, and KVM's regs, sregs, xcrs, debugregs and LAPIC.
 REGISTERS_SIZE = 4 + 144 + 312 + 392 + 128 + 1024
+MIDR = 0x6030_0000_0013_C000
 
 
 @dataclass
@@ -59,6 +62,19 @@ def split_vcpu(vcpu):
     return vcpu[:registers_at], vcpu[registers_at:msrs_at], msrs, vcpu[rest_at:]
 
 
-def change_vendor(state):
+def arm_registers(vcpu):
+    """Where in the section each register's value lies, by KVM's id."""
+    places, at = {}, 4
+    for _ in range(struct.unpack_from("<I", vcpu)[0]):
+        (number,) = struct.unpack_from("<Q", vcpu, at)
+        places[number] = slice(at + 8, at := at + 8 + (1 << (number >> 52 & 15)))
+    return places
+
+
+def change_cpu(state):
+    """Makes it a snapshot from a CPU of another maker."""
     vcpu = state.all("VCPU")[0]
-    struct.pack_into("4s", vcpu, cpuid_offset(vcpu, 0) + 4 * 4, b"Fake")
+    if ARCH == "aarch64":
+        vcpu[arm_registers(vcpu)[MIDR]] = b"Fake\0\0\0\0"
+    else:
+        struct.pack_into("4s", vcpu, cpuid_offset(vcpu, 0) + 4 * 4, b"Fake")

@@ -8,7 +8,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from . import BUILD, PATIENCE, WICK, wait_for
+from . import BUILD, KERNEL, PATIENCE, WICK, wait_for
 
 COUNT_COMMANDS = "cat /sys/fs/cgroup/wick/*/cgroup.events | grep -c 'populated 1'"
 
@@ -18,7 +18,7 @@ def install_copy(folder):
     (folder / "guest").mkdir(parents=True)
     for name in ("wick", "wick-keeper", "guest/initrd"):
         shutil.copy(BUILD / name, folder / name)
-    for name in ("wick-vmm", "guest/vmlinux", "guest/base.ext4"):
+    for name in ("wick-vmm", f"guest/{KERNEL.name}", "guest/base.ext4"):
         (folder / name).symlink_to(BUILD / name)
     return folder / "wick"
 

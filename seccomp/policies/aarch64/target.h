@@ -1,0 +1,3 @@
+#pragma once
+
+#define TARGET_ARCH SCMP_ARCH_AARCH64

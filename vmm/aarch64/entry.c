@@ -1,0 +1,25 @@
+/* Hands the machine to a kernel, by Linux's boot protocol. */
+#include "vmm/aarch64/device_tree.h"
+#include "vmm/aarch64/platform.h"
+#include "vmm/clone_signs.h"
+
+int arch_boot(struct machine *machine, const struct boot_files *files,
+	      const struct boot_source *names, const char *cmdline, struct err *e)
+{
+	const struct guest_memory *memory = &machine->memory;
+	const struct vcpu *first = machine->vcpus.all;
+	struct loaded_kernel kernel;
+
+	if (load_kernel(memory, &files->kernel, &kernel, e) < 0)
+		return wrap(e, "kernel %s", names->kernel_image_path);
+	if (files->initrd.fd >= 0 && load_initrd(memory, &files->initrd, &kernel, e) < 0)
+		return wrap(e, "initrd %s", names->initrd_path);
+
+	/* KVM's reset state is the one that Linux asks for: EL1, with interrupts masked. */
+	if (cpus_reset(machine, NULL, e) < 0 || cpus_customize(machine, e) < 0 ||
+	    device_tree_install(machine, &kernel, cmdline, e) < 0 ||
+	    clone_signs_install(memory, e) < 0 ||
+	    register_set(first, CORE_REGISTER(regs[0]), &kernel.device_tree, e) < 0)
+		return -1;
+	return register_set(first, CORE_REGISTER(pc), &kernel.entry, e);
+}

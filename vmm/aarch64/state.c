@@ -1,0 +1,171 @@
+/* Saves and restores what lives in KVM: the vCPUs with their timers, and the GIC. */
+#include <inttypes.h>
+
+#include "vmm/aarch64/platform.h"
+
+#define REGISTERS_MAX 4096
+#define MIDR ARM64_SYS_REG(3, 0, 0, 0, 0) /* the first of the ID registers */
+
+/* What the guest's counter stood at, and when. It is one for all vCPUs. */
+struct counter {
+	uint64_t hertz, ticks, realtime_ns;
+};
+
+/* Whether a register says what the CPU has. KVM refuses a value that claims more than the host. */
+static bool is_id_register(uint64_t id)
+{
+	const uint64_t any = KVM_REG_ARM64_SYSREG_OP2_MASK | 7 << KVM_REG_ARM64_SYSREG_CRM_SHIFT;
+
+	return (id & ~any) == MIDR;
+}
+
+static int lacks(const char *feature, struct err *e)
+{
+	return fail_as(e, ERR_INCOMPATIBLE,
+		       "the guest has a CPU feature that this host lacks (%s); take a new snapshot here",
+		       feature);
+}
+
+static int adopt_features(struct machine *machine, uint32_t features, const uint64_t *lengths,
+			  struct err *e)
+{
+	struct cpu_model *model = &machine->arch->cpu;
+	const uint32_t lacking = features & ~model->features[0];
+
+	if (lacking)
+		return lacks(lacking & BIT(KVM_ARM_VCPU_SVE)  ? "SVE" :
+			     lacking & POINTER_AUTHENTICATION ? "pointer authentication" :
+								"one that this release does not know",
+			     e);
+	model->features[0] = features;
+	return cpus_reset(machine, lengths, e) < 0 ? kvm_refused_state(e) : 0;
+}
+
+/* KVM wants these before any register, and for good. */
+static void visit_features(struct visitor *v, struct machine *machine)
+{
+	uint32_t features = machine->arch->cpu.features[0];
+	uint64_t lengths[KVM_ARM64_SVE_VLS_WORDS] = { 0 };
+
+	if (!v->loading && (features & BIT(KVM_ARM_VCPU_SVE)))
+		visit_check(v, register_get(machine->vcpus.all, KVM_REG_ARM64_SVE_VLS, lengths, v->e));
+	visit_begin(v, "FEAT");
+	visit_u32(v, &features);
+	visit_bytes(v, lengths, sizeof(lengths));
+	visit_end(v);
+	if (v->loading && !v->failed)
+		visit_check(v, adopt_features(machine, features, lengths, v->e));
+}
+
+static int restore_register(const struct vcpu *vcpu, uint64_t id, const void *value, struct err *e)
+{
+	if (register_set(vcpu, id, value, e) == 0)
+		return 0;
+	if (id == MIDR)
+		return fail_as(e, ERR_INCOMPATIBLE,
+			       "it was taken on another model of CPU; take a new snapshot here");
+	if (e->errnum != ENOENT && !is_id_register(id))
+		return kvm_refused_state(e);
+
+	scoped_heap char *name = xasprintf("in register %#" PRIx64, id);
+	return lacks(name, e);
+}
+
+static void visit_register(struct visitor *v, const struct vcpu *vcpu, uint64_t id)
+{
+	uint8_t value[REGISTER_SIZE_MAX];
+
+	visit_u64(v, &id);
+	if (!visit_require(v, register_size(id) <= sizeof(value), "a register is too wide") ||
+	    (!v->loading && !visit_check(v, register_get(vcpu, id, value, v->e))))
+		return;
+	visit_bytes(v, value, register_size(id));
+	if (v->loading && !v->failed && id != KVM_REG_ARM64_SVE_VLS)
+		visit_check(v, restore_register(vcpu, id, value, v->e));
+}
+
+static void visit_registers(struct visitor *v, const struct vcpu *vcpu)
+{
+	scoped_heap struct kvm_reg_list *list = NULL;
+	uint32_t count = 0;
+
+	if (!v->loading) {
+		list = xzalloc(sizeof(*list) + REGISTERS_MAX * sizeof(list->reg[0]));
+		list->n = REGISTERS_MAX;
+		if (visit_check(v, kvm_call(vcpu->fd, KVM_GET_REG_LIST, list, v->e)))
+			count = list->n;
+	}
+	visit_u32(v, &count);
+	visit_require(v, count <= REGISTERS_MAX, "it has %u registers", count);
+	for (uint32_t i = 0; i < count && !v->failed; i++)
+		visit_register(v, vcpu, list ? list->reg[i] : 0);
+}
+
+/* The power state comes after the registers, since reading those completes a pending CPU_ON. */
+static void visit_vcpu(struct visitor *v, const struct vcpu *vcpu)
+{
+	struct kvm_mp_state power = { 0 };
+	struct kvm_vcpu_events events = { 0 };
+
+	visit_begin(v, "VCPU");
+	visit_registers(v, vcpu);
+	if (!v->loading && !v->failed)
+		visit_check(v, kvm_call(vcpu->fd, KVM_GET_MP_STATE, &power, v->e) ?:
+				       kvm_call(vcpu->fd, KVM_GET_VCPU_EVENTS, &events, v->e));
+	visit_u32(v, &power.mp_state);
+	visit_bytes(v, &events, sizeof(events));
+	visit_end(v);
+	if (v->loading && !v->failed &&
+	    (kvm_call(vcpu->fd, KVM_SET_MP_STATE, &power, v->e) < 0 ||
+	     kvm_call(vcpu->fd, KVM_SET_VCPU_EVENTS, &events, v->e) < 0))
+		visit_check(v, kvm_refused_state(v->e));
+}
+
+static uint64_t host_hertz(void)
+{
+	uint64_t hertz;
+
+	__asm__("mrs %0, cntfrq_el0" : "=r"(hertz));
+	return hertz;
+}
+
+/* The counter has one offset for the whole VM, so this write overrides those of the vCPUs. */
+static int restore_counter(struct machine *machine, struct counter saved, struct err *e)
+{
+	const uint64_t now = realtime_ns();
+
+	if (saved.hertz != host_hertz())
+		return fail_as(e, ERR_INCOMPATIBLE,
+			       "its counter ran at %" PRIu64 " Hz, and this host's runs at %" PRIu64
+			       "; take a new snapshot here",
+			       saved.hertz, host_hertz());
+	if (machine->advance_clock && now > saved.realtime_ns)
+		saved.ticks += (unsigned __int128)(now - saved.realtime_ns) * saved.hertz / NS_PER_S;
+	return register_set(machine->vcpus.all, KVM_REG_ARM_TIMER_CNT, &saved.ticks, e);
+}
+
+static void visit_counter(struct visitor *v, struct machine *machine)
+{
+	struct counter counter = { host_hertz(), 0, realtime_ns() };
+
+	if (!v->loading && !v->failed)
+		visit_check(v, register_get(machine->vcpus.all, KVM_REG_ARM_TIMER_CNT,
+					    &counter.ticks, v->e));
+	visit_begin(v, "TIME");
+	visit_u64(v, &counter.hertz);
+	visit_u64(v, &counter.ticks);
+	visit_u64(v, &counter.realtime_ns);
+	visit_end(v);
+	if (v->loading && !v->failed)
+		visit_check(v, restore_counter(machine, counter, v->e));
+}
+
+void arch_visit(struct visitor *v, struct machine *machine)
+{
+	visit_features(v, machine);
+	for (unsigned i = 0; i < machine->vcpus.count; i++)
+		visit_vcpu(v, &machine->vcpus.all[i]);
+	gic_visit(v, &machine->arch->gic, machine);
+	pl031_visit(v, &machine->arch->rtc);
+	visit_counter(v, machine);
+}
