@@ -65,17 +65,16 @@ static void abandon(const char *reason, const char *detail)
 	finish(reason, 1);
 }
 
-/* Every machine has a first vCPU, so its thread is started as soon as no request is waiting. */
-static void serve_before_start(struct machine_host *host)
+/* A client that takes its time finds the first steps done. One that is quick waits no longer. */
+static void serve_before_start(struct vmm *vmm)
 {
 	static bool has_idled;
-	struct err e;
 
-	if (loop_turn(&host->control_loop, has_idled ? -1 : IDLE_MS) > 0)
+	if (loop_turn(&vmm->host.control_loop, has_idled ? -1 : IDLE_MS) > 0 || has_idled)
 		return;
 	has_idled = true;
-	if (!host->vcpu_threads.count && vcpu_threads_resize(host, 1, &e) < 0)
-		log_warn("%s", e.text);
+	if (!vmm->machine)
+		machine_anticipate(&vmm->host);
 }
 
 static void *control_thread(void *argument)
@@ -88,7 +87,7 @@ static void *control_thread(void *argument)
 	if (options->config_file && config_file_start(&api, options->config_file, &e) < 0)
 		die(1, &e);
 	while (!vmm->must_exit && !server.is_orphaned && !vmm_has_started(vmm))
-		serve_before_start(&vmm->host);
+		serve_before_start(vmm);
 	/* After the reply, so that nobody waits for it; before anything that the guest causes. */
 	filter_thread(&seccomp_control);
 	while (!vmm->must_exit && !server.is_orphaned)

@@ -69,19 +69,18 @@ int kvm_device_check(int kvm_fd, struct err *e)
 	return 0;
 }
 
-/* On Arm it is the width of a guest address. Each further bit may add a level to every walk. */
-static unsigned long vm_type(int kvm_fd, uint64_t ram_size)
+static unsigned long vm_type(int kvm_fd, unsigned address_bits)
 {
 	if (OWN_MACHINE != EM_AARCH64)
 		return 0;
 
 	const int widest = ioctl(kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_ARM_VM_IPA_SIZE);
-	return min_u64(widest > 0 ? widest : 0, ram_size <= 512 * GiB ? 40 : 42);
+	return min_u64(widest > 0 ? widest : 0, address_bits);
 }
 
-int kvm_create_vm(int kvm_fd, uint64_t ram_size, struct err *e)
+int kvm_create_vm(int kvm_fd, unsigned address_bits, struct err *e)
 {
-	int fd = TEMP_FAILURE_RETRY(ioctl(kvm_fd, KVM_CREATE_VM, vm_type(kvm_fd, ram_size)));
+	int fd = TEMP_FAILURE_RETRY(ioctl(kvm_fd, KVM_CREATE_VM, vm_type(kvm_fd, address_bits)));
 
 	if (fd >= 0)
 		return fd;

@@ -3,6 +3,10 @@
 
 #include "base/err.h"
 
+/* Of a guest's addresses. Only Arm must be told, and there more bits mean longer walks. */
+#define KVM_ADDRESS_BITS_USUAL 40
+#define KVM_ADDRESS_BITS_MAX 42
+
 /* Does not touch the device. */
 must_check int kvm_device_refuse_pvm(struct err *e);
 
@@ -12,4 +16,4 @@ int kvm_device_open(struct err *e);
 /* Names the first capability that Wick needs and this KVM lacks. */
 must_check int kvm_device_check(int kvm_fd, struct err *e);
 
-int kvm_create_vm(int kvm_fd, uint64_t ram_size, struct err *e);
+int kvm_create_vm(int kvm_fd, unsigned address_bits, struct err *e);

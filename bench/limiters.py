@@ -13,10 +13,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/integration"))
 
+from harness import KERNEL as BUILT_KERNEL
 from harness.monitor import QUIET, Monitor
 from harness.network import GUEST, HOST, Network
 
-NAMES = (harness.KERNEL.name, "initrd", "base.ext4")
+NAMES = (BUILT_KERNEL.name, "initrd", "base.ext4")
 KERNEL, INITRD, IMAGE = (Path("guest", name).absolute() for name in NAMES)
 SPAN_S, REFILL_MS = 2, 100
 DISK = "/sys/block/vdb/stat"

@@ -11,6 +11,7 @@
 #define SAMPLES 21
 #define SLOW_SAMPLES 5
 #define SAMPLE_SECONDS_MAX 2
+#define SAVED_MIB_PER_S 200
 #define CROWD_SECONDS_MAX 20
 #define EXIT_STALLED 75 /* see bench/run */
 
@@ -87,9 +88,14 @@ static void watch_for_stall(unsigned seconds)
 	alarm(is_counted ? seconds : 0);
 }
 
+static unsigned seconds_for(struct guest guest)
+{
+	return SAMPLE_SECONDS_MAX + guest.memory_mib / SAVED_MIB_PER_S;
+}
+
 static double take_sample(const struct program *program, const struct row *row)
 {
-	watch_for_stall(row->flags & ONCE ? CROWD_SECONDS_MAX : SAMPLE_SECONDS_MAX);
+	watch_for_stall(row->flags & ONCE ? CROWD_SECONDS_MAX : seconds_for(row->guest));
 	return row->sample(program, row);
 }
 
@@ -173,9 +179,10 @@ static void measure_all(const struct program *program, json_t *report, const cha
 			due_snapshot = row;
 		if (!is_wanted(program, row, words) || json_object_get(result, key))
 			continue;
-		watch_for_stall(2 * SAMPLE_SECONDS_MAX);
-		if (due_snapshot)
+		if (due_snapshot) {
+			watch_for_stall(seconds_for(due_snapshot->guest));
 			take_snapshot(program, due_snapshot->guest);
+		}
 		due_snapshot = NULL;
 		json_object_set_new(result, key, measure(program, row));
 		warnx("%s: %s: %.2f", program->monitor, row->name, figure(result, key, "p50"));

@@ -27,7 +27,7 @@ static int check_kvm(struct err *e)
 	if (kvm_fd < 0 || kvm_device_check(kvm_fd, e) < 0)
 		return -1;
 
-	scoped_fd vm_fd = kvm_create_vm(kvm_fd, 0, e);
+	scoped_fd vm_fd = kvm_create_vm(kvm_fd, KVM_ADDRESS_BITS_USUAL, e);
 	return vm_fd < 0 ? -1 : 0;
 }
 

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <linux/major.h>
 #include <string.h>
-#include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
@@ -183,15 +183,17 @@ static int make_room_for_copy(struct builder *b, struct err *e)
 	return journal_set_aside(b->journal, root, name, e);
 }
 
-/* Quicker than sendfile(). Only the kernel reads the mapping, so a shrunk file raises no signal. */
-static int copy_contents(int to, int from, size_t size)
+static int copy_contents(int to, int from, off_t size)
 {
-	void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, from, 0) : NULL;
-	const int result = bytes == MAP_FAILED ? -1 : write_all(to, bytes, size);
+	for (off_t done = 0; done < size;) {
+		ssize_t sent = sendfile(to, from, &done, size - done);
 
-	if (size && bytes != MAP_FAILED)
-		munmap(bytes, size);
-	return result;
+		if (sent == 0)
+			errno = ENODATA;
+		if (sent <= 0)
+			return -1;
+	}
+	return 0;
 }
 
 /* A copy, so that jails share no page of code, and none can change the file that others run. */

@@ -17,13 +17,37 @@
 #define WINDOWS_START (512 * GiB)
 #define WINDOW_ALIGNMENT (2 * MiB)
 
+static int ensure_vm(struct empty_vm *vm, unsigned address_bits, struct err *e)
+{
+	if (vm->vm_fd >= 0 && vm->address_bits == address_bits)
+		return 0;
+	fd_drop(&vm->vm_fd);
+	fd_drop(&vm->kvm_fd);
+	vm->address_bits = address_bits;
+	vm->kvm_fd = kvm_device_open(e);
+	if (vm->kvm_fd >= 0 && kvm_device_check(vm->kvm_fd, e) == 0)
+		vm->vm_fd = kvm_create_vm(vm->kvm_fd, address_bits, e);
+	return vm->vm_fd < 0 ? -1 : 0;
+}
+
+void machine_anticipate(struct machine_host *host)
+{
+	struct err met_again_later;
+
+	if (ensure_vm(&host->next_vm, KVM_ADDRESS_BITS_USUAL, &met_again_later) == 0)
+		(void)!vcpu_threads_resize(host, 1, &met_again_later);
+}
+
 static int create_vm(struct machine *machine, struct err *e)
 {
-	machine->kvm_fd = kvm_device_open(e);
-	if (machine->kvm_fd < 0 || kvm_device_check(machine->kvm_fd, e) < 0)
+	struct empty_vm *vm = &machine->host->next_vm;
+	const bool is_vast = machine->config.mem_size_mib * MiB > WINDOWS_START;
+
+	if (ensure_vm(vm, is_vast ? KVM_ADDRESS_BITS_MAX : KVM_ADDRESS_BITS_USUAL, e) < 0)
 		return -1;
-	machine->vm_fd = kvm_create_vm(machine->kvm_fd, machine->config.mem_size_mib * MiB, e);
-	return machine->vm_fd < 0 ? -1 : 0;
+	machine->kvm_fd = fd_take(&vm->kvm_fd);
+	machine->vm_fd = fd_take(&vm->vm_fd);
+	return 0;
 }
 
 static int set_memory_slot(struct machine *machine, uint32_t index,

@@ -12,6 +12,10 @@
 /* What the process lends to its machine. */
 struct machine_host {
 	struct loop io_loop, disk_loop, control_loop;
+	struct empty_vm {
+		int kvm_fd, vm_fd;
+		unsigned address_bits;
+	} next_vm;
 	struct vcpu_threads vcpu_threads;
 	struct console console;
 	int serial_fd; /* if not -1, the serial port writes here and has no input */
@@ -50,6 +54,8 @@ struct machine {
 	const char *end_reason;
 };
 
+/* Makes what every machine begins with: an empty VM, and the first vCPU's thread. */
+void machine_anticipate(struct machine_host *host);
 /* The vCPU threads are left parked. */
 struct machine *machine_create(struct machine_host *host, const struct vm_config *config,
 			       struct err *e);

@@ -106,19 +106,10 @@ def test_a_node_that_is_swapped_for_a_link_before_it_gets_its_owner(host, jail):
 @pytest.mark.parametrize("mode", [[], ["--daemonize", "--new-pid-ns"]])
 def test_a_failure_at_any_step_is_taken_back(host, jail, mode):
     for step in (
-        *(
-            "mknodat",
-            "write:when=1",
-            "fchmod",
-            "socketpair",
-            "clone,clone3",
-            "unshare",
-            "move_mount",
-        ),
+        *("mknodat", "sendfile", "fchmod", "socketpair", "clone,clone3", "unshare", "move_mount"),
         *("pivot_root", "landlock_restrict_self", "setgroups", "setresuid", "capset"),
     ):
-        calls = step.partition(":")[0]
-        failing = host.strace("-e", f"trace={calls}", "-e", f"inject={step}:error=EIO")
+        failing = host.strace("-e", f"trace={step}", "-e", f"inject={step}:error=EIO")
         assert "Input/output error" in jail.refusal(*LIMITED, *mode, prefix=failing), step
 
 

@@ -21,10 +21,13 @@ def strace(log, step=None):
 
 
 def steps_in(log):
-    seen = collections.Counter()
-    for name in re.findall(r"^(\w+)\(", log.read_text(), re.MULTILINE):
+    """Waiting for a guest repeats a few calls without end, and those count only the first time."""
+    seen, lines = collections.Counter(), []
+    for line, name in re.findall(r"^((\w+)\(.*)", log.read_text(), re.MULTILINE):
         seen[name] += 1
-        yield name, seen[name]
+        if name not in ("connect", "sendto") or line not in lines:
+            yield name, seen[name]
+        lines = [*lines[-3:], line]
 
 
 def check_store(wick):

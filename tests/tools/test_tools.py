@@ -8,8 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
+from harness import ARCH, KERNEL, ROOT
 
 
 def run(*command, **options):
@@ -22,7 +21,7 @@ def copy_of_kernel_config(tmp_path):
 
 def test_the_kernel_cache_ignores_comments_and_how_a_fragment_was_saved(tmp_path):
     config = copy_of_kernel_config(tmp_path)
-    fragment = config / "x86_64.config"
+    fragment = config / f"{ARCH}.config"
     options = [line for line in fragment.read_text().splitlines() if "CONFIG_" in line]
     fragment.write_text("\ufeff" + " \r\n".join(options) + "\r\n# A comment")
     done = run(config / "build", tmp_path / "out")
@@ -33,10 +32,10 @@ def test_the_kernel_cache_ignores_comments_and_how_a_fragment_was_saved(tmp_path
 def test_an_option_that_does_not_take_fails_the_kernel_build(tmp_path):
     config = copy_of_kernel_config(tmp_path)
     with open(config / "common.config", "a") as fragment:
-        fragment.write("CONFIG_NO_SUCH_THING=y\nCONFIG_BTRFS_ASSERT=y\n# CONFIG_X86 is not set\n")
+        fragment.write("CONFIG_NO_SUCH_THING=y\nCONFIG_BTRFS_ASSERT=y\n# CONFIG_MMU is not set\n")
     done = run(config / "build", tmp_path / "out", env={**os.environ, "WICK_CACHE": str(tmp_path)})
     assert done.returncode == 1
-    missed = ["CONFIG_NO_SUCH_THING=y", "CONFIG_BTRFS_ASSERT=y", "# CONFIG_X86 is not set"]
+    missed = ["CONFIG_NO_SUCH_THING=y", "CONFIG_BTRFS_ASSERT=y", "# CONFIG_MMU is not set"]
     assert [line.strip() for line in done.stderr.splitlines()[-3:]] == missed
     assert not list((tmp_path / "out").iterdir())
 
