@@ -80,7 +80,8 @@ static unsigned long vm_type(int kvm_fd, unsigned address_bits)
 
 int kvm_create_vm(int kvm_fd, unsigned address_bits, struct err *e)
 {
-	int fd = TEMP_FAILURE_RETRY(ioctl(kvm_fd, KVM_CREATE_VM, vm_type(kvm_fd, address_bits)));
+	const unsigned long type = vm_type(kvm_fd, address_bits);
+	int fd = TEMP_FAILURE_RETRY(ioctl(kvm_fd, KVM_CREATE_VM, type));
 
 	if (fd >= 0)
 		return fd;

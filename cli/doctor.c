@@ -43,7 +43,7 @@ static int check_seccomp(struct err *e)
 
 static int check_files(struct err *e)
 {
-	static const char *const names[] = { "wick-vmm",      "wick-keeper",  "wick-import",
+	static const char *const names[] = { "wick-vmm",   "wick-keeper",  "wick-import",
 					     GUEST_KERNEL, "guest/initrd", "guest/base.ext4" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {

@@ -476,6 +476,7 @@ components:
         huge_pages: {type: string, nullable: true, enum: [None, Transparent, 2M, null]}
         cpu_template: {type: string, nullable: true, enum: [None, null], deprecated: true}
     CpuTemplate:
+      description: cpuid_modifiers and msr_modifiers are for x86-64, and the last two for aarch64
       type: object
       additionalProperties: false
       properties:
@@ -485,7 +486,15 @@ components:
           maxItems: 256
           items: {type: string, maxLength: 4095}
         cpuid_modifiers: {type: array, maxItems: 256, items: {$ref: '#/components/schemas/CpuidLeaf'}}
-        msr_modifiers: {type: array, maxItems: 64, items: {$ref: '#/components/schemas/Msr'}}
+        msr_modifiers: {type: array, maxItems: 64, items: {$ref: '#/components/schemas/Register'}}
+        reg_modifiers: {type: array, maxItems: 256, items: {$ref: '#/components/schemas/Register'}}
+        vcpu_features: {type: array, maxItems: 7, items: {$ref: '#/components/schemas/VcpuFeatures'}}
+    VcpuFeatures:
+      type: object
+      required: [index, bitmap]
+      properties:
+        index: {type: integer, minimum: 0, maximum: 6}
+        bitmap: {$ref: '#/components/schemas/Bitmap'}
     CpuidLeaf:
       type: object
       required: [leaf, subleaf, flags, modifiers]
@@ -500,13 +509,13 @@ components:
       properties:
         register: {type: string, enum: [eax, ebx, ecx, edx]}
         bitmap: {$ref: '#/components/schemas/Bitmap'}
-    Msr:
+    Register:
       type: object
       required: [addr, bitmap]
       properties:
         addr: {$ref: '#/components/schemas/Number'}
         bitmap: {$ref: '#/components/schemas/Bitmap'}
-    Number: {type: string, maxLength: 255, description: 32 bits after 0x or 0b, example: '0x10a'}
+    Number: {type: string, maxLength: 255, description: A number after 0x or 0b, example: '0x10a'}
     Bitmap:
       description: Right-aligned bits, each 0, 1 or x to keep it. _ and a leading 0b are ignored
       type: string

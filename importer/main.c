@@ -8,12 +8,15 @@
 #include <string.h>
 #include <sys/prctl.h>
 
+#include "base/architecture.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "importer/ext4.h"
 #include "importer/oci.h"
 #include "importer/progress.h"
 #include "importer/protocol.h"
+
+#define SHELL_LINKS_MAX 8
 
 #define DESCRIPTION_MAX MiB
 
@@ -54,6 +57,38 @@ static int refuse_wrapped_image(struct import *import, struct err *e)
 	if (tree_find(tree, "oci-layout", e))
 		return fail(e, "it is an OCI layout, not a root; put oci: before its folder");
 	return list_linked(&tree->root->entries) ? 0 : fail(e, "it holds no files");
+}
+
+static const struct node *find_shell(struct tree *tree)
+{
+	scoped_heap char *path = xstrdup("/bin/sh");
+	struct err absent;
+	const struct node *node = tree_find(tree, path, &absent);
+
+	for (int hops = 0; node && S_ISLNK(node->mode) && hops < SHELL_LINKS_MAX; hops++) {
+		const int folder_len = *node->target == '/' ? 0 :
+							      (int)(strrchr(path, '/') + 1 - path);
+		char *next = xasprintf("%.*s%s", folder_len, path, node->target);
+
+		free(path);
+		path = next;
+		node = tree_find(tree, path, &absent);
+	}
+	return node && S_ISREG(node->mode) ? node : NULL;
+}
+
+/* A root archive or a folder does not say what it is for, but its shell does. */
+static int refuse_foreign_shell(struct import *import, struct err *e)
+{
+	const struct node *shell = find_shell(&import->tree);
+	Elf64_Ehdr elf;
+
+	if (!shell || shell->size < sizeof(elf) ||
+	    pread_all(import->spool, &elf, sizeof(elf), (off_t)shell->spool_offset) < 0 ||
+	    memcmp(elf.e_ident, ELFMAG, SELFMAG) != 0 || elf.e_machine == OWN_MACHINE)
+		return 0;
+	return fail(e, "its /bin/sh is for %s, and this host is %s; use an image built for that",
+		    machine_name(elf.e_machine), machine_name(OWN_MACHINE));
 }
 
 static bool is_plain_text(json_t *value)
@@ -129,6 +164,7 @@ int main(int argc, char **argv)
 
 	const bool has_failed = import.spool < 0 || read_source(&import, argv[1], &e) < 0 ||
 				refuse_wrapped_image(&import, &e) < 0 ||
+				refuse_foreign_shell(&import, &e) < 0 ||
 				write_description(&import, &e) < 0 ||
 				ext4_write(&import, IMAGE_DISK, &e) < 0;
 	progress_clear();

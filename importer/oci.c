@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/buffer.h"
 #include "base/architecture.h"
+#include "base/buffer.h"
 #include "base/fd.h"
 #include "base/fields.h"
 #include "importer/layer.h"

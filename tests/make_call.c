@@ -19,7 +19,8 @@ static long move(int request, pid_t thread, long set, void *value, size_t size)
 	return ptrace(request, thread, set, &(struct iovec){ value, size });
 }
 
-/* Both make the thread run its system call's instruction again, or return false if it is in none. */
+/* Both make the thread run its system call's instruction again, or return false if it is in none.
+ */
 #ifdef __aarch64__
 static bool redirect(pid_t thread, unsigned long number, const unsigned long *arguments)
 {

@@ -1,6 +1,7 @@
 RUFF_VERSION := 0.12.12
 RUFF := $(B)/venv/ruff-$(RUFF_VERSION)/bin/ruff
 
+OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
 SOURCE_FILES := $(shell find * .ci -path $(B) -prune -o -type f -print)
 C_FILES := $(filter %.c,$(SOURCE_FILES))
 H_FILES := $(filter %.h,$(SOURCE_FILES))
@@ -12,9 +13,14 @@ $(RUFF): | needs-lint
 
 $(B)/tidy/libwick/%.ok: LANGUAGE += -DWICK_PROGRAMS='""'
 $(B)/tidy/examples/%.ok $(B)/tidy/tests/library/%.ok: LANGUAGE += -Ilibwick
-$(B)/tidy/%.ok: %.c $(H_FILES) .clang-tidy | needs-build needs-lint
+# Each architecture's files are read as its compiler would.
+$(B)/tidy/seccomp/compile.ok: LANGUAGE += $(POLICIES)
+$(B)/tidy/tests/hostile/%.ok: LANGUAGE += -Itests/hostile/$(if $(FOREIGN),$(OTHER_ARCH),$(ARCH))
+$(foreach file,$(C_FILES),$(if $(findstring $(OTHER_ARCH),$(file)),$(B)/tidy/$(file:.c=.ok))): \
+	FOREIGN := --target=$(OTHER_ARCH)-linux-gnu --sysroot=$$(WICK_ARCH=$(OTHER_ARCH) tools/foreign-root)
+$(B)/tidy/%.ok: %.c $(H_FILES) .clang-tidy | needs-build needs-lint needs-cross-$(OTHER_ARCH)
 	$(call step,TIDY)
-	$(Q)tools/tidy $< $(LANGUAGE) && touch $@
+	$(Q)tools/tidy $< $(FOREIGN) $(LANGUAGE) && touch $@
 
 lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) | needs-lint needs-go
 	$(Q)clang-format-19 --dry-run --Werror $(C_FILES) $(H_FILES)

@@ -75,5 +75,8 @@ int boot_file_refuse(const struct boot_file *file, const uint8_t head[BOOT_FILE_
 	if (machine != OWN_MACHINE)
 		return fail(e, "it is for %s, and this host is %s", machine_name(machine),
 			    machine_name(OWN_MACHINE));
-	return fail(e, "it is %s", !file->size ? "empty" : is_compressed(head) ? "compressed" : otherwise);
+	return fail(e, "it is %s",
+		    !file->size		? "empty" :
+		    is_compressed(head) ? "compressed" :
+					  otherwise);
 }

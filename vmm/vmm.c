@@ -28,7 +28,10 @@ static void on_ended(struct watch *watch, uint32_t events)
 int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct err *e)
 {
 	*vmm = (struct vmm){
-		.host = { .console = console, .use_seccomp = use_seccomp, .serial_fd = -1, .next_vm = { -1, -1 } },
+		.host = { .console = console,
+			  .use_seccomp = use_seccomp,
+			  .serial_fd = -1,
+			  .next_vm = { -1, -1 } },
 		.config.machine = xzalloc(sizeof(struct machine_config)),
 		.boot_files = BOOT_FILES_INIT,
 	};

@@ -147,7 +147,8 @@ void working_set_begin_recording(struct machine *machine)
 	const uint64_t piece = ALIGN_UP(cached_size / PIECES_MAX + 1, (uint64_t)getpagesize());
 	uint64_t at = 0;
 
-	/* The pieces can be joined again only if their mapping had a private page when it was cut. */
+	/* The pieces can be joined again only if their mapping had a private page when it was cut.
+	 */
 	madvise(memory->host, getpagesize(), MADV_POPULATE_WRITE);
 	for (struct page_run run = { 0 }; page_run_next(&run, cached, memory->size);) {
 		for (at = max_u64(at, run.start); at < run.start + run.len; at += 2 * piece)

@@ -65,4 +65,6 @@ static void read_msr(char **arguments)
 	printf("%" PRIx64 "\n", value);
 }
 
-const struct command arch_commands[] = { { "cpuid", 1, read_cpuid }, { "msr", 2, read_msr }, { 0 } };
+const struct command arch_commands[] = { { "cpuid", 1, read_cpuid },
+					 { "msr", 2, read_msr },
+					 { 0 } };

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 import pytest
-from harness import BUILD
+from harness import BUILD, on_this
 from harness.oci import FOREIGN, OWN, digest, entry, tar
 
 DEBIAN = f"oci:{BUILD}/tests/debian"
@@ -115,6 +115,18 @@ def test_tags_and_platforms(store, layout):
     assert f"several images; add ':' and {choices}" in store.refuse(f"oci:{layout.path}")
     assert f"no such tag; add ':' and {choices}" in store.refuse(f"oci:{layout.path}:other")
     assert "hello" in store.add(f"oci:{layout.path}:example.test/multi:1").names()
+
+
+def test_a_root_whose_shell_is_for_the_other_architecture(store, tmp_path):
+    (tmp_path / "root/usr/bin").mkdir(parents=True)
+    (tmp_path / "root/bin").symlink_to("usr/bin")
+    (tmp_path / "root/usr/bin/sh").symlink_to("../../bin/dash")
+    machine = bytes([on_this(x86_64=183, aarch64=62)])
+    (tmp_path / "root/usr/bin/dash").write_bytes(
+        (b"\x7fELF" + bytes(14) + machine).ljust(64, b"\0")
+    )
+    message = store.refuse(tmp_path / "root")
+    assert all(part in message for part in ("its /bin/sh is for", "x86-64", "aarch64"))
 
 
 def test_two_images_under_one_tag(store, layout):

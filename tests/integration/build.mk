@@ -40,10 +40,11 @@ guest-test: $(TEST_FILES) | needs-test
 	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -n 2 -m 'not soak and not host_root' tests/integration
 	$(Q)tools/kvm-host -- $(PYTEST) -m 'host_root and not soak' tests/integration
 
-# CI's share of the guest tests, on the architecture that this machine is not.
-ESSENTIALS := test_aarch64 or test_x86_64 or stock_kernel or chained_restores or vector_registers
+# Boot, each device, the jail and chained restores: what CI runs on Arm.
+ESSENTIALS := test_aarch64 or stock_kernel or chained_restores or vector_registers
 ESSENTIALS += or generation_id or why_the_guest_ended or a_broken_rule or test_released
-ESSENTIALS += or test_a_root_on_pmem or entropy_flows or every_thread or life_cycle
+ESSENTIALS += or raw_drives or tcp_in_both or pmem or inflating or entropy_flows
+ESSENTIALS += or every_thread or a_running_vm or life_cycle
 OTHER_ARM := dtc or gic or what_was_loaded or chained_restores or vector_registers or test_diffs
 
 .PHONY: test-aarch64 essential-test other-arm-test

@@ -112,7 +112,9 @@ def test_the_gic_keeps_pending_and_active_interrupts(vm, new_monitor, snapshot):
     struct.pack_into("<II", gic, pending_at, 1 << 30, 1 << 31)  # two lines that no device has
     (vm.folder / "forged").write_bytes(state.bytes())
     vm.load(snapshot, snapshot_path="forged").sh("true")
-    pending, active = struct.unpack_from("<II", StateFile.read(vm.save().state).all("GIC ")[0], pending_at)
+    pending, active = struct.unpack_from(
+        "<II", StateFile.read(vm.save().state).all("GIC ")[0], pending_at
+    )
     assert (pending >> 30, active >> 30) == (1, 2)
 
 

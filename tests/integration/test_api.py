@@ -79,7 +79,10 @@ REFUSALS = [
     (machine(mem_size_mib=0), "field 'mem_size_mib': must be an integer from 1 to 1048576"),
     (machine(mem_size_mib=2**64), "too big integer"),
     (machine(smt=1), "field 'smt': must be true or false"),
-    (machine(smt=True, vcpu_count=3), on_this(x86_64="give 1 or an even number", aarch64="smt is not supported")),
+    (
+        machine(smt=True, vcpu_count=3),
+        on_this(x86_64="give 1 or an even number", aarch64="smt is not supported"),
+    ),
     (machine(cpu_template="T2"), "field 'cpu_template': must be \"None\""),
     (boot(kernel_image_path="gone"), "kernel: open gone: No such file or directory; check the"),
     (boot(kernel_image_path="."), "kernel: open .: not a regular file or block device; name one"),

@@ -1,14 +1,8 @@
 """Cold boots: machine shapes, the ways to end, and what does not fit."""
 
-import gzip
-import struct
-import subprocess
-from pathlib import Path
-
 import pytest
-from harness import BUILD, INITRD, KERNEL, ROOT, wait_for, on_this, ARCH
+from harness import ARCH, BUILD, INITRD, KERNEL, ROOT
 from harness.monitor import COMPLAINTS, QUIET, START
-
 
 
 def test_debians_stock_kernel_boots_restores_and_reboots(vm, new_monitor):

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import IMAGE, KERNEL, wait_for
+from harness import ARCH, IMAGE, KERNEL, wait_for
 from harness.monitor import QUIET
 
 MIB = 1 << 20
@@ -128,7 +128,13 @@ def test_pmem_is_the_file_itself_also_after_a_restore(vm, new_monitor):
     snapshot = vm.save()
     vm.kill()
     clone = new_monitor().load(snapshot)
-    clone.sh("for d in 0 1; do echo changed | dd of=/dev/pmem$d conv=fsync || exit; done")
+    clone.sh("echo changed | dd of=/dev/pmem0 conv=fsync")
+    writer = clone.spawn("read; echo changed | dd of=/dev/pmem1 conv=fsync")
+    writer.write(b"\n")
+    if ARCH == "aarch64":
+        assert (clone.exit_code(), "which is read-only" in clone.output) == (1, True)
+    else:
+        assert writer.wait() == (0, 0)
     assert (writable.read_bytes(), fixed.read_bytes()) == (b"changed\n" + data[8:], data)
 
     clone.kill()

@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from harness import wait_for, on_this
+from harness import on_this, wait_for
 from harness.network import GUEST, HOST
 
 

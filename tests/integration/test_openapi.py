@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import jsonschema
+from harness import on_this
 from harness.tables import inline, openapi, operations, schema_in, tables
 
 STANDARD = Path("/usr/share/openapi-specification/schemas/v3.0/schema.json")
@@ -53,6 +54,16 @@ def test_it_is_valid_openapi():
         assert [name for name in components if f'"#/components/{kind}/{name}"' not in text] == []
 
 
+def without_foreign_fields(schema):
+    foreign = on_this(
+        x86_64={"reg_modifiers", "vcpu_features"}, aarch64={"cpuid_modifiers", "msr_modifiers"}
+    )
+    fields = {
+        name: rule for name, rule in schema.get("properties", {}).items() if name not in foreign
+    }
+    return {**schema, "properties": fields} if fields else schema
+
+
 def test_it_has_the_routes_and_fields_of_the_tables_and_no_others():
     routes = tables()["routes"]
     assert operations().keys() == routes.keys()
@@ -66,7 +77,7 @@ def test_it_has_the_routes_and_fields_of_the_tables_and_no_others():
         if body is None:
             assert not request, name
         else:
-            assert rules(schema_in(request)) == rules(body), name
+            assert rules(without_foreign_fields(schema_in(request))) == rules(body), name
 
 
 def test_replies_fit_their_schemas(new_monitor, network):

@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from harness import wait_for, on_this, ARCH
+from harness import on_this, wait_for
 
 CTRL_ALT_DEL = ("PUT", "/actions", {"action_type": "SendCtrlAltDel"})
 
@@ -51,7 +51,13 @@ def test_the_boot_timer(new_monitor):
         ("poweroff -f", "power-off", 0, "Power down"),
         ("reboot -f", "reboot", 0, "Restarting system"),
         ("echo c >/proc/sysrq-trigger", "panic", 0, "Kernel Offset"),
-        pytest.param("echo triple >/sys/kernel/reboot/type; reboot -f", "triple-fault", 1, "Restarting system", marks=pytest.mark.x86_64),
+        pytest.param(
+            "echo triple >/sys/kernel/reboot/type; reboot -f",
+            "triple-fault",
+            1,
+            "Restarting system",
+            marks=pytest.mark.x86_64,
+        ),
     ],
 )
 def test_why_the_guest_ended(new_monitor, snapshot, script, reason, exit_code, console):

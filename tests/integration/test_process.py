@@ -1,9 +1,9 @@
 """wick-vmm as a process: flags, threads, filters, signals and the terminal."""
 
 import contextlib
+import ctypes
 import dataclasses
 import fcntl
-import ctypes
 import os
 import pty
 import signal
@@ -13,7 +13,7 @@ import termios
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, VMM, wait_for, ARCH
+from harness import BUILD, PATIENCE, VMM, wait_for
 from harness.monitor import read_reply, request_bytes
 from harness.state_file import StateFile
 
@@ -79,7 +79,12 @@ def test_no_seccomp(new_monitor, snapshot):
 def test_a_forbidden_call_ends_the_process_and_is_named(guest, thread, name, arguments):
     number = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name(name.encode())
     guest.get("/")
-    command = [BUILD / "tests/make-call", guest.thread(thread).name, str(number), *arguments.split()]
+    command = [
+        BUILD / "tests/make-call",
+        guest.thread(thread).name,
+        str(number),
+        *arguments.split(),
+    ]
     subprocess.run(command, check=True)
     assert guest.exit_code() == 148
     shown = "main" if thread == "wick-vmm" else thread

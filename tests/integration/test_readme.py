@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from harness import BUILD, PATIENCE, ROOT, KERNEL
+from harness import BUILD, KERNEL, PATIENCE, ROOT
 
 
 def test_the_curl_example(tmp_path):

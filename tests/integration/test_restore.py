@@ -11,7 +11,7 @@ import threading
 import time
 
 import pytest
-from harness import IMAGE, receive_all, receive_exactly, wait_for, on_this, ARCH
+from harness import ARCH, IMAGE, on_this, receive_all, receive_exactly, wait_for
 from harness.agent import Command
 from harness.monitor import connect
 from harness.state_file import StateFile, split_vcpu
@@ -47,7 +47,9 @@ def test_twenty_clones_share_the_past_and_nothing_else(new_monitor, snapshot):
 def test_each_clone_gets_a_generation_id_that_linux_acts_on(new_monitor, snapshot):
     with snapshot.memory.open("rb") as memory:
         ids = {
-            "{:016x}{:016x}".format(*struct.unpack("<QQ", os.pread(memory.fileno(), 16, VMGENID_IN_FILE)))
+            "{:016x}{:016x}".format(
+                *struct.unpack("<QQ", os.pread(memory.fileno(), 16, VMGENID_IN_FILE))
+            )
         }
     for _ in range(2):
         clone = new_monitor().load(snapshot)

@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE, wait_for, KERNEL
+from harness import KERNEL, PATIENCE, wait_for
 from harness.state_file import StateFile, change_cpu
 from harness.wick import children, install_copy
 
@@ -174,7 +174,10 @@ def test_a_damaged_stale_or_half_built_snapshot_is_rebuilt(new_wick, tmp_path):
     (tmp_path / "guest" / KERNEL.name).unlink()
     done = new_wick("run", "true", program=copy)
     assert done.returncode == 125
-    assert f"{KERNEL.name}: No such file or directory; build it with 'make guest'" in done.stderr.decode()
+    assert (
+        f"{KERNEL.name}: No such file or directory; build it with 'make guest'"
+        in done.stderr.decode()
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, wait_for, on_this
+from harness import PATIENCE, on_this, wait_for
 from harness.state_file import StateFile, change_cpu, xxh64
 from harness.wick import Sandbox, children, install_copy
 
@@ -277,7 +277,9 @@ def test_the_monitor_is_jailed(sandbox):
 
 
 @pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.soak)])
-@pytest.mark.parametrize("source", on_this(x86_64=["tsc", "kvm-clock"], aarch64=["arch_sys_counter"]))
+@pytest.mark.parametrize(
+    "source", on_this(x86_64=["tsc", "kvm-clock"], aarch64=["arch_sys_counter"])
+)
 def test_the_first_command_after_a_pause_has_the_hosts_time(sandbox, source, seconds):
     uptime = "cut -d' ' -f1 /proc/uptime"
     began = time.monotonic()

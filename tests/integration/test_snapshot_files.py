@@ -7,7 +7,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness import on_this, ARCH
+from harness import ARCH, on_this
 from harness.state_file import StateFile, arm_registers, change_cpu, cpuid_offset
 
 CREATE = ("PUT", "/snapshot/create")
@@ -168,7 +168,9 @@ BAD_STATES = {
     "feature": (
         forged(add_cpu_feature),
         "incompatible",
-        on_this(x86_64="lacks (CPUID 0x1.0, ECX bit 16); take", aarch64="lacks (in register 0x6030"),
+        on_this(
+            x86_64="lacks (CPUID 0x1.0, ECX bit 16); take", aarch64="lacks (in register 0x6030"
+        ),
     ),
     "maker": (
         forged(change_cpu),

@@ -132,4 +132,3 @@ def test_wrong_kernels_are_named(vm):
         (vm.folder / "wrong").write_bytes(content)
         vm.put("/boot-source", kernel_image_path="wrong")
         assert vm.refusal(*START) == f"start the microVM: kernel wrong: {message}"
-

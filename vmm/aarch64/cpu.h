@@ -4,7 +4,8 @@
 #include "vmm/aarch64/cpu_template.h"
 #include "vmm/vcpu.h"
 
-#define POINTER_AUTHENTICATION (BIT(KVM_ARM_VCPU_PTRAUTH_ADDRESS) | BIT(KVM_ARM_VCPU_PTRAUTH_GENERIC))
+#define POINTER_AUTHENTICATION \
+	(BIT(KVM_ARM_VCPU_PTRAUTH_ADDRESS) | BIT(KVM_ARM_VCPU_PTRAUTH_GENERIC))
 /* Performance counters and nested guests have state that we don't save. */
 #define SAVED_FEATURES (BIT(KVM_ARM_VCPU_PSCI_0_2) | BIT(KVM_ARM_VCPU_SVE) | POINTER_AUTHENTICATION)
 

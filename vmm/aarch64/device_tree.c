@@ -61,7 +61,7 @@ static void put_cells(struct tree *tree, const char *name, const uint32_t *cells
 
 /* A literal may hold several strings, with a NUL between them. */
 #define PUT_TEXT(tree, name, literal) put(tree, name, literal, sizeof(literal))
-#define PUT_CELLS(tree, name, ...)                                \
+#define PUT_CELLS(tree, name, ...)                               \
 	put_cells(tree, name, (const uint32_t[]){ __VA_ARGS__ }, \
 		  ARRAY_SIZE(((const uint32_t[]){ __VA_ARGS__ })))
 #define WIDE(number) (uint32_t)((uint64_t)(number) >> 32), (uint32_t)(number)
@@ -128,7 +128,8 @@ static int add_chosen(struct tree *tree, const struct loaded_kernel *kernel, con
 	put(tree, "rng-seed", seed, sizeof(seed));
 	if (kernel->initrd_size) {
 		PUT_CELLS(tree, "linux,initrd-start", WIDE(kernel->initrd_address));
-		PUT_CELLS(tree, "linux,initrd-end", WIDE(kernel->initrd_address + kernel->initrd_size));
+		PUT_CELLS(tree, "linux,initrd-end",
+			  WIDE(kernel->initrd_address + kernel->initrd_size));
 	}
 	end(tree);
 	return 0;

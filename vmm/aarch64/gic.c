@@ -8,7 +8,8 @@
 /* A run of 32-bit registers. */
 struct bank {
 	uint32_t group, offset, words;
-	uint32_t clearing; /* if writes only set bits: the offset of the registers that clear them */
+	uint32_t
+		clearing; /* if writes only set bits: the offset of the registers that clear them */
 };
 
 #define DISTRIBUTOR KVM_DEV_ARM_VGIC_GRP_DIST_REGS
@@ -19,18 +20,18 @@ struct bank {
 #define SGI_FRAME 0x10000
 
 /* The registers that have @bits for each of @count interrupts from @first on. */
-#define SPAN(group, base, clearing, bits, first, count)              \
+#define SPAN(group, base, clearing, bits, first, count)                \
 	{ group, (base) + (first) * (bits) / 8, (count) * (bits) / 32, \
 	  (clearing) ? (clearing) + (first) * (bits) / 8 : 0 }
 
 /* Both versions lay these out alike. An interrupt's trigger decides what "pending" means. */
-#define INTERRUPTS(group, frame, first, count)                                       \
-	SPAN(group, (frame) + 0x080, 0, 1, first, count),		/* IGROUPR */    \
-	SPAN(group, (frame) + 0x100, (frame) + 0x180, 1, first, count), /* ISENABLER */  \
-	SPAN(group, (frame) + 0x400, 0, 8, first, count),		/* IPRIORITYR */ \
-	SPAN(group, (frame) + 0xc00, 0, 2, first, count),		/* ICFGR */      \
-	SPAN(group, (frame) + 0x200, 0, 1, first, count),		/* ISPENDR */    \
-	SPAN(group, (frame) + 0x300, 0, 1, first, count)		/* ISACTIVER */
+#define INTERRUPTS(group, frame, first, count)                                                   \
+	SPAN(group, (frame) + 0x080, 0, 1, first, count),			/* IGROUPR */    \
+		SPAN(group, (frame) + 0x100, (frame) + 0x180, 1, first, count), /* ISENABLER */  \
+		SPAN(group, (frame) + 0x400, 0, 8, first, count),		/* IPRIORITYR */ \
+		SPAN(group, (frame) + 0xc00, 0, 2, first, count),		/* ICFGR */      \
+		SPAN(group, (frame) + 0x200, 0, 1, first, count),		/* ISPENDR */    \
+		SPAN(group, (frame) + 0x300, 0, 1, first, count)		/* ISACTIVER */
 
 /* Each list ends with an empty bank. KVM takes some writes only once IIDR has been written. */
 static const struct bank v3_shared[] = {
@@ -120,8 +121,8 @@ int gic_create(struct gic *gic, const struct machine *machine, struct err *e)
 	const uint64_t size = is_v3 ? 2 * V3_FRAME_SIZE * machine->vcpus.count :
 				      KVM_VGIC_V2_CPU_SIZE;
 
-	gic->distributor = (struct gic_frame){ GIC_DISTRIBUTOR, is_v3 ? V3_FRAME_SIZE :
-									KVM_VGIC_V2_DIST_SIZE };
+	gic->distributor = (struct gic_frame){ GIC_DISTRIBUTOR,
+					       is_v3 ? V3_FRAME_SIZE : KVM_VGIC_V2_DIST_SIZE };
 	gic->per_cpu = (struct gic_frame){ GIC_DISTRIBUTOR - ALIGN_UP(size, V3_FRAME_SIZE), size };
 	if (access_attribute(gic->fd, true, KVM_DEV_ARM_VGIC_GRP_ADDR,
 			     is_v3 ? KVM_VGIC_V3_ADDR_TYPE_DIST : KVM_VGIC_V2_ADDR_TYPE_DIST,

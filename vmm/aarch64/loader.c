@@ -29,7 +29,9 @@ int load_kernel(const struct guest_memory *memory, const struct boot_file *file,
 	memcpy(&header, head, sizeof(header));
 	if (header.magic != IMAGE_MAGIC) {
 		boot_file_refuse(file, head,
-				 memcmp(head, ELFMAG, SELFMAG) == 0 ? "an ELF file" : "not an Image", e);
+				 memcmp(head, ELFMAG, SELFMAG) == 0 ? "an ELF file" :
+								      "not an Image",
+				 e);
 		return advise(e, WANTED);
 	}
 	if (header.flags & IMAGE_IS_BIG_ENDIAN)
@@ -44,7 +46,8 @@ int load_kernel(const struct guest_memory *memory, const struct boot_file *file,
 	*kernel = (struct loaded_kernel){ .entry = KERNEL_BASE + offset,
 					  .end = KERNEL_BASE + offset + size,
 					  .device_tree = top - DEVICE_TREE_ROOM };
-	return boot_file_place(file, memory, 0, file->size, kernel->entry, size + DEVICE_TREE_ROOM, e);
+	return boot_file_place(file, memory, 0, file->size, kernel->entry, size + DEVICE_TREE_ROOM,
+			       e);
 }
 
 int load_initrd(const struct guest_memory *memory, const struct boot_file *file,

@@ -30,6 +30,9 @@ int arch_create_early(struct machine *machine, const struct cpu_config *template
 	struct arch *arch = machine->arch = xzalloc(sizeof(*arch));
 
 	arch->gic.fd = arch->vmgenid_irq_fd = arch->vmclock_irq_fd = -1;
+	if (kvm_call(machine->vm_fd, KVM_ENABLE_CAP,
+		     &(struct kvm_enable_cap){ KVM_CAP_ARM_NISV_TO_USER }, e) < 0)
+		return -1;
 	return cpu_choose(&arch->cpu, machine, template, e);
 }
 
@@ -109,17 +112,25 @@ void arch_mmio(struct machine *machine, uint64_t address, void *data, size_t len
 	write_register(machine, address, value);
 }
 
+static bool is_event(const struct kvm_run *run, uint32_t type)
+{
+	return run->exit_reason == KVM_EXIT_SYSTEM_EVENT && run->system_event.type == type;
+}
+
 /* KVM answers PSCI itself, but for the calls that end the machine. */
 bool arch_handle_exit(struct vcpu *vcpu)
 {
 	const struct kvm_run *run = vcpu->run;
 
-	if (run->exit_reason != KVM_EXIT_SYSTEM_EVENT)
-		return false;
-	if (run->system_event.type == KVM_SYSTEM_EVENT_SHUTDOWN)
+	if (is_event(run, KVM_SYSTEM_EVENT_SHUTDOWN))
 		machine_end(vcpu->machine, END_POWER_OFF, "the guest powered off");
-	else if (run->system_event.type == KVM_SYSTEM_EVENT_RESET)
+	else if (is_event(run, KVM_SYSTEM_EVENT_RESET))
 		machine_end(vcpu->machine, END_REBOOT, "the guest rebooted");
+	else if (run->exit_reason == KVM_EXIT_ARM_NISV)
+		machine_end(vcpu->machine, END_ERROR,
+			    "the guest reached %#llx, which is read-only or no memory, with an "
+			    "instruction that KVM cannot emulate",
+			    run->arm_nisv.fault_ipa);
 	else
 		return false;
 	return true;

@@ -21,9 +21,10 @@ static bool is_id_register(uint64_t id)
 
 static int lacks(const char *feature, struct err *e)
 {
-	return fail_as(e, ERR_INCOMPATIBLE,
-		       "the guest has a CPU feature that this host lacks (%s); take a new snapshot here",
-		       feature);
+	return fail_as(
+		e, ERR_INCOMPATIBLE,
+		"the guest has a CPU feature that this host lacks (%s); take a new snapshot here",
+		feature);
 }
 
 static int adopt_features(struct machine *machine, uint32_t features, const uint64_t *lengths,
@@ -33,9 +34,11 @@ static int adopt_features(struct machine *machine, uint32_t features, const uint
 	const uint32_t lacking = features & ~model->features[0];
 
 	if (lacking)
-		return lacks(lacking & BIT(KVM_ARM_VCPU_SVE)  ? "SVE" :
-			     lacking & POINTER_AUTHENTICATION ? "pointer authentication" :
-								"one that this release does not know",
+		return lacks(lacking & BIT(KVM_ARM_VCPU_SVE) ?
+				     "SVE" :
+			     lacking & POINTER_AUTHENTICATION ?
+				     "pointer authentication" :
+				     "one that this release does not know",
 			     e);
 	model->features[0] = features;
 	return cpus_reset(machine, lengths, e) < 0 ? kvm_refused_state(e) : 0;
@@ -48,7 +51,8 @@ static void visit_features(struct visitor *v, struct machine *machine)
 	uint64_t lengths[KVM_ARM64_SVE_VLS_WORDS] = { 0 };
 
 	if (!v->loading && (features & BIT(KVM_ARM_VCPU_SVE)))
-		visit_check(v, register_get(machine->vcpus.all, KVM_REG_ARM64_SVE_VLS, lengths, v->e));
+		visit_check(v,
+			    register_get(machine->vcpus.all, KVM_REG_ARM64_SVE_VLS, lengths, v->e));
 	visit_begin(v, "FEAT");
 	visit_u32(v, &features);
 	visit_bytes(v, lengths, sizeof(lengths));
@@ -140,7 +144,8 @@ static int restore_counter(struct machine *machine, struct counter saved, struct
 			       "; take a new snapshot here",
 			       saved.hertz, host_hertz());
 	if (machine->advance_clock && now > saved.realtime_ns)
-		saved.ticks += (unsigned __int128)(now - saved.realtime_ns) * saved.hertz / NS_PER_S;
+		saved.ticks += (unsigned __int128)(now - saved.realtime_ns) * saved.hertz /
+			       NS_PER_S;
 	return register_set(machine->vcpus.all, KVM_REG_ARM_TIMER_CNT, &saved.ticks, e);
 }
 

@@ -36,8 +36,13 @@ void flood_platform(void)
 static __attribute__((used)) void start(const char *device_tree)
 {
 	enum { BLOCK = 0x401, NORMAL = 1 << 2 | 3 << 8 };
-	enum { DEVICE_THEN_NORMAL = 0xff00, FOUR_GIB_CACHED = 0x803520, MMU_AND_CACHES = 0x30d01805 };
-	static const _Alignas(4096) uint64_t table[] = { 0, GiB | BLOCK, RAM_START | BLOCK | NORMAL, 0 };
+	enum {
+		DEVICE_THEN_NORMAL = 0xff00,
+		FOUR_GIB_CACHED = 0x803520,
+		MMU_AND_CACHES = 0x30d01805
+	};
+	static const _Alignas(4096)
+		uint64_t table[] = { 0, GiB | BLOCK, RAM_START | BLOCK | NORMAL, 0 };
 
 	WRITE_SYSTEM("mair_el1", DEVICE_THEN_NORMAL);
 	WRITE_SYSTEM("tcr_el1", FOUR_GIB_CACHED);
