@@ -37,6 +37,7 @@ bool arch_handle_exit(struct vcpu *vcpu);
 void arch_mmio(struct machine *machine, uint64_t address, void *data, size_t len, bool is_write);
 must_check int arch_press_ctrl_alt_del(struct machine *machine, struct err *e);
 void arch_paused(struct machine *machine);
+void arch_resuming(struct machine *machine);
 
 /* The state of the vCPUs, the interrupt controllers and the clocks. */
 void arch_visit(struct visitor *v, struct machine *machine);

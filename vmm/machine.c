@@ -173,9 +173,12 @@ static int map_window(struct machine *machine, struct virtio_device *dev, struct
 		return 0;
 	dev->window.address = ALIGN_UP(max_u64(machine->memory_end, WINDOWS_START),
 				       WINDOW_ALIGNMENT);
-	if (add_memory_slot(machine, &dev->window, dev->window_is_read_only) < 0)
-		return fail_errno(e, "give KVM the memory of %s", dev->name);
-	return 0;
+	if (add_memory_slot(machine, &dev->window, dev->window_is_read_only) == 0)
+		return 0;
+	(void)fail_errno(e, "give KVM the memory of %s", dev->name);
+	return e->errnum == EFAULT ?
+		       advise(e, "a guest's addresses end too low here; use a drive") :
+		       -1;
 }
 
 int machine_irq_fd(struct machine *machine, uint32_t irq, struct err *e)
@@ -331,6 +334,7 @@ void machine_resume(struct machine *machine)
 {
 	if (machine->host->serial_fd < 0)
 		console_make_raw(&machine->host->console);
+	arch_resuming(machine);
 	set_devices_paused(machine, false);
 	vcpus_run(machine);
 }

@@ -1,5 +1,8 @@
 # Each tests/fuzz/NAME.c is a libFuzzer program. docs/fuzzing.md describes them.
 FUZZERS ?= $(basename $(notdir $(call sources,tests/fuzz)))
+ifneq ($(ARCH),x86_64)
+FUZZERS := $(filter-out images requests,$(FUZZERS)) # these know x86's kernels and templates
+endif
 FUZZ_SECONDS ?= 600
 
 FUZZ_RIG := $(call sources,tests/fuzz/rig)
@@ -7,8 +10,8 @@ FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sour
 FUZZ_OF_AGENT := $(call sources,parcel) $(addprefix sandbox/,agent_link.c merge.c git_guard.c git_config.c)
 FUZZ_PRODUCT += $(FUZZ_OF_AGENT)
 FUZZ_MEASURED := $(call sources,devices) $(addprefix base/,http.c fields.c) \
-	$(addprefix snapshot/,state_file.c visitor.c) api/dispatch.c \
-	$(addprefix vmm/,config.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)
+	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c \
+	$(addprefix vmm/,boot_file.c config.c cpu_text.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)
 
 # The rig's __wrap_NAME stands between the product and NAME.
 FUZZ_WRAPPED := open bind connect ioctl machine_create routes \
@@ -29,7 +32,7 @@ $(1)/parts.a: $(patsubst %.c,$(1)/obj/%.o,$(FUZZ_RIG) $(FUZZ_PRODUCT))
 $(FUZZERS:%=$(1)/%): $(1)/%: $(1)/obj/tests/fuzz/%.o $(1)/parts.a
 	$$(call step,LD)
 	$$(Q)clang-19 $(2) $(3) -fsanitize=fuzzer -Wl,--gc-sections,-z,start-stop-gc $(FUZZ_WRAPPED:%=-Wl,--wrap=%) \
-		-o $$@ $$^ -ljansson -lsodium -l:liburing.a -lxxhash
+		-o $$@ $$^ -ljansson -lsodium -l:liburing.a -lxxhash $(ARCH_LIBRARIES)
 endef
 FUZZ_GUIDED := -fsanitize=fuzzer-no-link
 FUZZ_COUNTED := -fprofile-instr-generate -fcoverage-mapping

@@ -34,6 +34,7 @@ with contextlib.closing(Network()) as network, tempfile.TemporaryDirectory() as 
     version = StateFile.read(vm.save().state).version
     vm.kill()
     archive = Path(__file__).parent / f"released/{ARCH}/version-{version}.tar.xz"
+    archive.parent.mkdir(exist_ok=True)
     files = ["snapshot.state", "snapshot.memory", "layer", "sync", "async", "pmem"]
     options = ["--sparse", "--numeric-owner", "-C", folder]
     subprocess.run(["tar", "-cJf", archive, *options, *files], check=True)

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.aarch64
 
 HOST_FEATURES = set(Path("/proc/cpuinfo").read_text().split())
 OPTIONAL_FEATURES = {"sve", "paca", "pacg"}
+GIC_VERSION_AT = 4
 ISAR0 = 0x6030_0000_0013_C030
 COUNTERS = {0x6030_0000_0013_DF1A, 0x6030_0000_0013_DF01}  # the virtual and the physical
 
@@ -71,6 +72,27 @@ def test_the_rtc_has_the_hosts_time_and_keeps_what_it_is_set_to(guest, new_monit
     assert set(ahead) & set(lead(new_monitor().load(snapshot)))
 
 
+def test_the_counter_stands_still_in_a_pause_and_until_a_clone_resumes(guest, new_monitor):
+    def ticks(snapshot):
+        return struct.unpack_from("<QQ", StateFile.read(snapshot.state).all("TIME")[0])
+
+    def uptime(vm):
+        return float(vm.sh("cut -d' ' -f1 /proc/uptime"))
+
+    began, before = time.monotonic(), uptime(guest)
+    first = guest.save("first")
+    time.sleep(2)
+    assert ticks(guest.save()) == ticks(first)
+    guest.kill()
+    clone = new_monitor().load(first, resume_vm=False)
+    time.sleep(2)
+    clone.resume()
+    clone.pause()
+    time.sleep(2)
+    clone.resume()
+    assert 0 <= uptime(clone) - before <= time.monotonic() - began - 6
+
+
 def test_ctrl_alt_del_is_refused(guest):
     assert "no keyboard" in guest.refusal("PUT", "/actions", {"action_type": "SendCtrlAltDel"})
 
@@ -107,8 +129,8 @@ def test_what_was_loaded_is_what_kvm_then_holds(vm, new_monitor):
 def test_the_gic_keeps_pending_and_active_interrupts(vm, new_monitor, snapshot):
     state = StateFile.read(snapshot.state)
     (gic,) = state.all("GIC ")
-    routes = 64 * 4 if gic[0] == 3 else 32
-    pending_at = 4 + 8 + routes + 4 + 4 + 32 + 8
+    routes = 64 * 4 if state.all("FEAT")[0][GIC_VERSION_AT] == 3 else 32
+    pending_at = 8 + routes + 4 + 4 + 32 + 8
     struct.pack_into("<II", gic, pending_at, 1 << 30, 1 << 31)  # two lines that no device has
     (vm.folder / "forged").write_bytes(state.bytes())
     vm.load(snapshot, snapshot_path="forged").sh("true")
@@ -120,7 +142,7 @@ def test_the_gic_keeps_pending_and_active_interrupts(vm, new_monitor, snapshot):
 
 def test_a_snapshot_that_needs_another_gic_counter_or_vector_length(new_monitor, snapshot):
     def other_gic(state):
-        state.all("GIC ")[0][0] ^= 1
+        state.all("FEAT")[0][GIC_VERSION_AT] ^= 1
 
     def other_counter(state):
         state.all("TIME")[0][:8] = struct.pack("<Q", 1000)

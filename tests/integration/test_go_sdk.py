@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from conftest import short_folder
-from harness import IMAGE, INITRD, KERNEL, receive_all, wait_for
+from harness import ARCH, IMAGE, INITRD, KERNEL, receive_all, wait_for
 from harness.go_sdk import GoSdk, SdkError
 from harness.jail import CGROUP2, GID, UID, call, status
 from harness.monitor import QUIET
@@ -83,10 +83,15 @@ def wait_for_log(sdk, text):
 
 
 def shut_down(sdk):
-    sdk.sh("until grep -q 'AT Raw' /proc/bus/input/devices; do :; done")
     pid = sdk.PID()
-    sdk.Shutdown()
-    sdk.Wait()
+    if ARCH == "aarch64":  # where the SDK knows that there is no keyboard
+        sdk.Shutdown()
+        with pytest.raises(SdkError, match="signal: terminated"):
+            sdk.Wait()
+    else:
+        sdk.sh("until grep -q 'AT Raw' /proc/bus/input/devices; do :; done")
+        sdk.Shutdown()
+        sdk.Wait()
     assert not Path(f"/proc/{pid}").exists()
 
 

@@ -214,7 +214,7 @@ def after_a_poweroff(sandbox):
 @pytest.mark.parametrize(
     ("lose_memory", "cause"),
     [
-        (from_another_cpu, b"taken on a CPU from Fake"),
+        (from_another_cpu, on_this(x86_64=b"a CPU from Fake", aarch64=b"another model of CPU")),
         (with_a_later_disk, b"its disk and its memory are not from one pause"),
         (lambda s: newest(s, "memory", "memories").unlink(), b"is missing from the store"),
         (after_a_power_loss, b"it was not paused when its keeper or the host went down"),

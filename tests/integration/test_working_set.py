@@ -81,7 +81,7 @@ def test_a_bad_one_is_refused(vm, guest, snapshot, recorded):
 
 
 def test_an_idle_monitor_makes_no_system_call(guest):
-    guest.sh("true")
+    guest.sh("mount -o remount,ro /")  # so that the guest has nothing left to write
     guest.put("/vm", method="PATCH", state="Resumed")  # so that all before it is done
     command = ["strace", "-f", "-p", str(guest.process.pid)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:

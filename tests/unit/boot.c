@@ -1,6 +1,9 @@
 /* The configuration's rules, and the kernel command line that follows from it. */
 #include "vmm/boot.h"
+#include "base/architecture.h"
 #include "tests/unit/subjects.h"
+
+#define ON_X86_64(text, otherwise) (OWN_MACHINE == EM_X86_64 ? (text) : (otherwise))
 
 static struct machine_config machine = { .vcpu_count = 1, .mem_size_mib = 128 };
 static struct boot_source boot = { .kernel_image_path = "k" };
@@ -31,12 +34,17 @@ START_TEST(devices_are_described)
 {
 	config.drives.count = 1;
 	drives[0].is_root_device = true;
-	expect_cmdline("a", "a pci=off root=/dev/vda rw virtio_mmio.device=4K@0xc0001000:5");
+	expect_cmdline("a",
+		       ON_X86_64("a pci=off root=/dev/vda rw virtio_mmio.device=4K@0xc0001000:5",
+				 "a pci=off root=/dev/vda rw"));
 	drives[0].partuuid = "0a-01";
 	drives[0].is_read_only = true;
 	config.vsock = xzalloc(sizeof(*config.vsock));
-	expect_cmdline("a", "a pci=off root=PARTUUID=0a-01 ro virtio_mmio.device=4K@0xc0001000:5 "
-			    "virtio_mmio.device=4K@0xc0002000:6");
+	expect_cmdline(
+		"a",
+		ON_X86_64("a pci=off root=PARTUUID=0a-01 ro virtio_mmio.device=4K@0xc0001000:5 "
+			  "virtio_mmio.device=4K@0xc0002000:6",
+			  "a pci=off root=PARTUUID=0a-01 ro"));
 }
 
 START_TEST(cmdline_limit_is_exact)
@@ -53,9 +61,10 @@ START_TEST(cmdline_limit_is_exact)
 START_TEST(machine_rules_are_checked)
 {
 	machine.smt = true;
-	assert_ok(config_check(&config, &last_error));
+	ck_assert_int_eq(config_check(&config, &last_error), ON_X86_64(0, -1));
 	machine.vcpu_count = 3;
-	assert_fails(config_check(&config, &last_error), "smt pairs vCPUs");
+	assert_fails(config_check(&config, &last_error),
+		     ON_X86_64("smt pairs vCPUs", "smt is not supported"));
 }
 
 START_TEST(device_rules_are_checked)

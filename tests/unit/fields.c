@@ -1,4 +1,5 @@
 #include "base/fields.h"
+#include "snapshot/visit_fields.h"
 #include "tests/unit/subjects.h"
 
 struct inner {
@@ -125,8 +126,52 @@ START_TEST(bad_input_is_refused_by_name)
 	}
 }
 
+static int load(const struct buffer *saved, struct outer *out)
+{
+	struct visitor v = { .loading = true,
+			     .body = (struct buffer *)saved,
+			     .section_mark = saved->len,
+			     .e = &last_error };
+
+	visit_fields(&v, &outer_schema, out);
+	return visit_finish(&v);
+}
+
+START_TEST(what_loads_from_a_state_file_would_also_parse)
+{
+	struct outer saved = { 0 }, loaded = { 0 }, parsed = { 0 };
+	scoped_buffer body = { 0 };
+
+	assert_ok(
+		parse("{'number': 9, 'flag': true, 'text': 'é', 'colour': 'Green', 'paths': ['p'],"
+		      "'child': {'name': ''}, 'children': [{'name': 'a'}, {'name': 'b'}]}",
+		      &saved));
+	visit_fields(&(struct visitor){ .body = &body, .e = &last_error }, &outer_schema, &saved);
+	assert_ok(load(&body, &loaded));
+
+	json_auto_t *before = fields_print(&outer_schema, &saved);
+	json_auto_t *after = fields_print(&outer_schema, &loaded);
+	ck_assert(json_equal(before, after));
+
+	for (size_t bit = 0; bit < 8 * body.len; bit++) {
+		fields_free(&outer_schema, &loaded);
+		body.bytes[bit / 8] ^= BIT(bit % 8);
+		if (load(&body, &loaded) == 0) {
+			json_auto_t *json = fields_print(&outer_schema, &loaded);
+
+			ck_assert_uint_eq(json_object_size(json), json_object_size(before));
+			assert_ok(fields_parse(&outer_schema, json, &parsed, &last_error));
+			fields_free(&outer_schema, &parsed);
+		}
+		body.bytes[bit / 8] ^= BIT(bit % 8);
+	}
+	fields_free(&outer_schema, &loaded);
+	fields_free(&outer_schema, &saved);
+}
+
 void fields_tests(TCase *tests)
 {
+	tcase_add_test(tests, what_loads_from_a_state_file_would_also_parse);
 	tcase_add_test(tests, every_kind_is_parsed_copied_and_printed);
 	tcase_add_test(tests, lenient_forms_are_accepted);
 	tcase_add_test(tests, bad_input_is_refused_by_name);

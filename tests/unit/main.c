@@ -15,7 +15,7 @@ static const struct {
 	{ "block_with_io_uring", block_with_io_uring_tests },
 	{ "block_async", block_async_tests },
 	{ "boot", boot_tests },
-	{ "cpuid", cpuid_tests },
+	{ "cpu", cpu_tests },
 	{ "disk", disk_tests },
 	{ "err", err_tests },
 	{ "fields", fields_tests },

@@ -1,10 +1,11 @@
-/* Entropy, pmem, the balloon and the keyboard. */
+/* Entropy, pmem, the balloon, the keyboard and the clock. */
 #include <linux/virtio_balloon.h>
 #include <linux/virtio_pmem.h>
 #include <sys/mman.h>
 
 #include "devices/balloon.h"
 #include "devices/i8042.h"
+#include "devices/pl031.h"
 #include "devices/pmem.h"
 #include "devices/rng.h"
 #include "snapshot/memory_file.h"
@@ -227,6 +228,31 @@ START_TEST(key_presses_survive_a_round_trip)
 	ck_assert(!(i8042_read_status(&keyboard) & 1));
 }
 
+START_TEST(rtc_takes_any_access_and_keeps_its_setting_in_a_round_trip)
+{
+	enum { DATA = 0, LOAD = 8, FIRST_ID = 0xfe0, LAST_ID = 0xffc, WINDOW = 0x1000 };
+	struct pl031 rtc = { 0 }, copy = { 0 };
+	scoped_buffer state = { 0 };
+	struct visitor v = { .version = STATE_VERSION, .body = &state, .e = &last_error };
+
+	for (unsigned offset = 0; offset < WINDOW; offset++) {
+		pl031_write(&rtc, offset, UINT32_MAX);
+		pl031_read(&rtc, offset);
+	}
+	ck_assert_uint_eq(pl031_read(&rtc, FIRST_ID), 0x31);
+	ck_assert_uint_eq(pl031_read(&rtc, LAST_ID), 0xb1);
+
+	const uint64_t before = realtime_ns() / NS_PER_S;
+	pl031_write(&rtc, LOAD, 1000);
+	pl031_visit(&v, &rtc);
+	v = (struct visitor){ .loading = true, .version = v.version, .body = &state, .e = v.e };
+	pl031_visit(&v, &copy);
+	assert_ok(visit_finish(&v));
+
+	const uint32_t passed = pl031_read(&copy, DATA) - 1000;
+	ck_assert_uint_le(passed, realtime_ns() / NS_PER_S - before);
+}
+
 void small_devices_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, board_setup, teardown);
@@ -237,4 +263,5 @@ void small_devices_tests(TCase *tests)
 	tcase_add_test(tests, hint_from_an_earlier_run_releases_nothing);
 	tcase_add_test(tests, scattered_releases_leave_the_process_its_mappings);
 	tcase_add_test(tests, key_presses_survive_a_round_trip);
+	tcase_add_test(tests, rtc_takes_any_access_and_keeps_its_setting_in_a_round_trip);
 }

@@ -8,7 +8,7 @@ void block_tests(TCase *tests);
 void block_with_io_uring_tests(TCase *tests);
 void block_async_tests(TCase *tests);
 void boot_tests(TCase *tests);
-void cpuid_tests(TCase *tests);
+void cpu_tests(TCase *tests);
 void disk_tests(TCase *tests);
 void err_tests(TCase *tests);
 void fields_tests(TCase *tests);

@@ -194,20 +194,24 @@ static void visit_v3_cpu(struct visitor *v, int fd, const struct vcpu *vcpu)
 	}
 }
 
-void gic_visit(struct visitor *v, const struct gic *gic, const struct machine *machine)
+void gic_visit_version(struct visitor *v, const struct gic *gic)
 {
 	uint32_t version = gic->version;
 
-	visit_begin(v, "GIC ");
 	visit_u32(v, &version);
 	if (!v->failed && version != gic->version)
 		visit_check(v, fail_as(v->e, ERR_INCOMPATIBLE,
 				       "the guest has a GICv%u, and this host gives a GICv%u; "
 				       "take a new snapshot here",
 				       version, gic->version));
-	visit_banks(v, gic->fd, version == 3 ? v3_shared : v2_shared, 0);
+}
+
+void gic_visit(struct visitor *v, const struct gic *gic, const struct machine *machine)
+{
+	visit_begin(v, "GIC ");
+	visit_banks(v, gic->fd, gic->version == 3 ? v3_shared : v2_shared, 0);
 	for (unsigned i = 0; i < machine->vcpus.count; i++) {
-		if (version == 3)
+		if (gic->version == 3)
 			visit_v3_cpu(v, gic->fd, &machine->vcpus.all[i]);
 		else
 			visit_banks(v, gic->fd, v2_private, (uint64_t)i << 32);

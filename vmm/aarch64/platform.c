@@ -72,6 +72,12 @@ int arch_press_ctrl_alt_del(struct machine *machine, struct err *e)
 
 void arch_paused(struct machine *machine)
 {
+	counter_stop(&machine->arch->counter, machine);
+}
+
+void arch_resuming(struct machine *machine)
+{
+	counter_start(&machine->arch->counter, machine);
 }
 
 void arch_announce_clone(struct machine *machine)

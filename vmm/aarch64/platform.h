@@ -2,12 +2,14 @@
 #pragma once
 
 #include "devices/pl031.h"
+#include "vmm/aarch64/counter.h"
 #include "vmm/aarch64/cpu.h"
 #include "vmm/aarch64/gic.h"
 #include "vmm/arch.h"
 
 struct arch {
 	struct cpu_model cpu; /* what this host offers a guest, as a template has changed it */
+	struct counter counter;
 	struct gic gic;
 	struct pl031 rtc;
 	int vmgenid_irq_fd, vmclock_irq_fd;

@@ -6,11 +6,6 @@
 #define REGISTERS_MAX 4096
 #define MIDR ARM64_SYS_REG(3, 0, 0, 0, 0) /* the first of the ID registers */
 
-/* What the guest's counter stood at, and when. It is one for all vCPUs. */
-struct counter {
-	uint64_t hertz, ticks, realtime_ns;
-};
-
 /* Whether a register says what the CPU has. KVM refuses a value that claims more than the host. */
 static bool is_id_register(uint64_t id)
 {
@@ -55,6 +50,7 @@ static void visit_features(struct visitor *v, struct machine *machine)
 			    register_get(machine->vcpus.all, KVM_REG_ARM64_SVE_VLS, lengths, v->e));
 	visit_begin(v, "FEAT");
 	visit_u32(v, &features);
+	gic_visit_version(v, &machine->arch->gic);
 	visit_bytes(v, lengths, sizeof(lengths));
 	visit_end(v);
 	if (v->loading && !v->failed)
@@ -70,6 +66,11 @@ static int restore_register(const struct vcpu *vcpu, uint64_t id, const void *va
 			       "it was taken on another model of CPU; take a new snapshot here");
 	if (e->errnum != ENOENT && !is_id_register(id))
 		return kvm_refused_state(e);
+	if (e->errnum == ENOENT)
+		return fail_as(e, ERR_INCOMPATIBLE,
+			       "the guest has register %#" PRIx64
+			       ", which this host's CPU or kernel lacks; take a new snapshot here",
+			       id);
 
 	scoped_heap char *name = xasprintf("in register %#" PRIx64, id);
 	return lacks(name, e);
@@ -125,46 +126,6 @@ static void visit_vcpu(struct visitor *v, const struct vcpu *vcpu)
 		visit_check(v, kvm_refused_state(v->e));
 }
 
-static uint64_t host_hertz(void)
-{
-	uint64_t hertz;
-
-	__asm__("mrs %0, cntfrq_el0" : "=r"(hertz));
-	return hertz;
-}
-
-/* The counter has one offset for the whole VM, so this write overrides those of the vCPUs. */
-static int restore_counter(struct machine *machine, struct counter saved, struct err *e)
-{
-	const uint64_t now = realtime_ns();
-
-	if (saved.hertz != host_hertz())
-		return fail_as(e, ERR_INCOMPATIBLE,
-			       "its counter ran at %" PRIu64 " Hz, and this host's runs at %" PRIu64
-			       "; take a new snapshot here",
-			       saved.hertz, host_hertz());
-	if (machine->advance_clock && now > saved.realtime_ns)
-		saved.ticks += (unsigned __int128)(now - saved.realtime_ns) * saved.hertz /
-			       NS_PER_S;
-	return register_set(machine->vcpus.all, KVM_REG_ARM_TIMER_CNT, &saved.ticks, e);
-}
-
-static void visit_counter(struct visitor *v, struct machine *machine)
-{
-	struct counter counter = { host_hertz(), 0, realtime_ns() };
-
-	if (!v->loading && !v->failed)
-		visit_check(v, register_get(machine->vcpus.all, KVM_REG_ARM_TIMER_CNT,
-					    &counter.ticks, v->e));
-	visit_begin(v, "TIME");
-	visit_u64(v, &counter.hertz);
-	visit_u64(v, &counter.ticks);
-	visit_u64(v, &counter.realtime_ns);
-	visit_end(v);
-	if (v->loading && !v->failed)
-		visit_check(v, restore_counter(machine, counter, v->e));
-}
-
 void arch_visit(struct visitor *v, struct machine *machine)
 {
 	visit_features(v, machine);
@@ -172,5 +133,5 @@ void arch_visit(struct visitor *v, struct machine *machine)
 		visit_vcpu(v, &machine->vcpus.all[i]);
 	gic_visit(v, &machine->arch->gic, machine);
 	pl031_visit(v, &machine->arch->rtc);
-	visit_counter(v, machine);
+	counter_visit(v, &machine->arch->counter, machine);
 }

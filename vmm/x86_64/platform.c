@@ -109,6 +109,10 @@ void arch_paused(struct machine *machine)
 	}
 }
 
+void arch_resuming(struct machine *machine)
+{
+}
+
 void arch_announce_clone(struct machine *machine)
 {
 	event_signal(machine->arch->clone_irq_fd);

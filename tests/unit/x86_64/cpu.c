@@ -1,5 +1,5 @@
-#include "vmm/x86_64/cpuid.h"
 #include "tests/unit/subjects.h"
+#include "vmm/x86_64/cpuid.h"
 
 /* Leaf 0 spells "GenuineIntel" in EBX, EDX and ECX. */
 static const struct cpuid host = {
@@ -46,7 +46,7 @@ START_TEST(other_vendor_is_refused)
 		     "from AuthenticAMD, and this one is from GenuineIntel");
 }
 
-void cpuid_tests(TCase *tests)
+void cpu_tests(TCase *tests)
 {
 	add_table_test(tests, guest_may_use_only_offered_features, guests);
 	tcase_add_test(tests, other_vendor_is_refused);
