@@ -41,7 +41,8 @@ uint32_t pl031_read(const struct pl031 *rtc, unsigned offset)
 	case MASKED_STATUS:
 		return 0;
 	default:
-		if (offset % sizeof(uint32_t) == 0 && offset - IDS < sizeof(ids) * sizeof(uint32_t))
+		if (offset % sizeof(uint32_t) == 0 &&
+		    (offset - IDS) / sizeof(uint32_t) < sizeof(ids))
 			return ids[(offset - IDS) / sizeof(uint32_t)];
 		metric_count(&metrics.rtc.missed_read_count);
 		metric_count(&metrics.rtc.error_count);

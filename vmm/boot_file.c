@@ -57,7 +57,7 @@ static uint32_t guess_machine(const uint8_t *head)
 		return machine;
 	if (has(head, 0x38, "ARM\x64"))
 		return EM_AARCH64;
-	return has(head, 0x202, "HdrS") ? EM_X86_64 : OWN_MACHINE;
+	return has(head, 0x202, "HdrS") ? EM_X86_64 : EM_NONE;
 }
 
 /* By gzip, xz or zstd, or as an EFI program that unpacks itself. */
@@ -72,7 +72,7 @@ int boot_file_refuse(const struct boot_file *file, const uint8_t head[BOOT_FILE_
 {
 	const uint32_t machine = guess_machine(head);
 
-	if (machine != OWN_MACHINE)
+	if (machine != EM_NONE && machine != OWN_MACHINE)
 		return fail(e, "it is for %s, and this host is %s", machine_name(machine),
 			    machine_name(OWN_MACHINE));
 	return fail(e, "it is %s",
