@@ -16,8 +16,6 @@
 #include "importer/progress.h"
 #include "importer/protocol.h"
 
-#define SHELL_LINKS_MAX 8
-
 #define DESCRIPTION_MAX MiB
 
 static int read_source(struct import *import, const char *source, struct err *e)
@@ -59,31 +57,13 @@ static int refuse_wrapped_image(struct import *import, struct err *e)
 	return list_linked(&tree->root->entries) ? 0 : fail(e, "it holds no files");
 }
 
-static const struct node *find_shell(struct tree *tree)
-{
-	scoped_heap char *path = xstrdup("/bin/sh");
-	struct err absent;
-	const struct node *node = tree_find(tree, path, &absent);
-
-	for (int hops = 0; node && S_ISLNK(node->mode) && hops < SHELL_LINKS_MAX; hops++) {
-		const int folder_len = *node->target == '/' ? 0 :
-							      (int)(strrchr(path, '/') + 1 - path);
-		char *next = xasprintf("%.*s%s", folder_len, path, node->target);
-
-		free(path);
-		path = next;
-		node = tree_find(tree, path, &absent);
-	}
-	return node && S_ISREG(node->mode) ? node : NULL;
-}
-
 /* A root archive or a folder does not say what it is for, but its shell does. */
 static int refuse_foreign_shell(struct import *import, struct err *e)
 {
-	const struct node *shell = find_shell(&import->tree);
+	const struct node *shell = tree_follow(&import->tree, "/bin/sh");
 	Elf64_Ehdr elf;
 
-	if (!shell || shell->size < sizeof(elf) ||
+	if (!shell || !S_ISREG(shell->mode) || shell->size < sizeof(elf) ||
 	    pread_all(import->spool, &elf, sizeof(elf), (off_t)shell->spool_offset) < 0 ||
 	    memcmp(elf.e_ident, ELFMAG, SELFMAG) != 0 || elf.e_machine == OWN_MACHINE)
 		return 0;

@@ -180,6 +180,25 @@ struct node *tree_find(struct tree *tree, const char *path, struct err *e)
 	return entry ? entry->node : NULL;
 }
 
+struct node *tree_follow(struct tree *tree, const char *path)
+{
+	struct walk walk = { tree, tree->root };
+	struct err ignored;
+
+	while (walk.links_followed++ < LINKS_FOLLOWED_MAX) {
+		const char *name = basename(path);
+		scoped_heap char *folders = xasprintf("%.*s", (int)(name - path), path);
+		const struct tree_entry *entry = NULL;
+
+		if (walk_path(&walk, folders, &ignored) == 0 && walk.folder)
+			entry = look_up(walk.folder, name);
+		if (!entry || !S_ISLNK(entry->node->mode))
+			return entry ? entry->node : NULL;
+		path = entry->node->target;
+	}
+	return NULL;
+}
+
 static void take_metadata(struct node *folder, const struct node *from)
 {
 	folder->mode = from->mode;

@@ -71,6 +71,8 @@ must_check int tree_charge(struct tree *tree, size_t len, struct err *e);
 
 /* Links in a path's folders are followed as they would be after chroot(); its last name is not. */
 struct node *tree_find(struct tree *tree, const char *path, struct err *e);
+/* Follows the last name too. Returns NULL if that leads nowhere. */
+struct node *tree_follow(struct tree *tree, const char *path);
 
 /* Replaces what is there, unless both are folders: that keeps the content. Makes missing folders.
  */

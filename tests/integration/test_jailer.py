@@ -234,6 +234,7 @@ def test_only_listed_descriptors_survive(host, jail, stray_fds, has_close_range)
     vm = jail.start("--keep-fd", 100, prefix=prefix, pass_fds=stray_fds)
     files = {fd: target for fd, target in vm.descriptors().items() if target.startswith("/")}
     output = str(host.folder / "vm.output")
+    files = {fd: path for fd, path in files.items() if path != "/dev/kvm"}  # which it opens itself
     assert files == {0: "/dev/null", 1: output, 2: output, 100: str(host.canary)}
 
 
