@@ -84,8 +84,10 @@ def wait_for_log(sdk, text):
 
 def shut_down(sdk):
     pid = sdk.PID()
-    if ARCH == "aarch64":  # where the SDK knows that there is no keyboard
-        sdk.Shutdown()
+    if ARCH == "aarch64":
+        with pytest.raises(SdkError, match="has no keyboard"):
+            sdk.Shutdown()
+        sdk.StopVMM()
         with pytest.raises(SdkError, match="signal: terminated"):
             sdk.Wait()
     else:
