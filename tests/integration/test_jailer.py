@@ -99,6 +99,8 @@ def test_a_running_vm(jail, stray_fds):
         # How many of these there are follows from the monitor's threads and queues.
         for kind in ("eventfd", "eventpoll", "timerfd"):
             del kinds[f"anon_inode:[{kind}]"]
+        for version in (2, 3):  # one of them on Arm
+            del kinds[f"anon_inode:kvm-arm-vgic-v{version}"]
         return kinds
 
     wait_for(lambda: census()["socket"] == 3, "the command's connection to close")
