@@ -149,7 +149,8 @@ void configure(struct monitor *monitor, struct guest guest)
 	static const char *const boot_args[] = {
 		[INIT_PORT_WRITER] = KERNEL_ARGS " init=/bin/probe -- count",
 		/* An Arm guest has a serial port only if it names a console, whichever that is. */
-		[INIT_TTY_WRITER] = KERNEL_ARGS " console=tty0 8250.nr_uarts=1 init=/bin/probe -- print",
+		[INIT_TTY_WRITER] = KERNEL_ARGS
+		" console=tty0 8250.nr_uarts=1 init=/bin/probe -- print",
 		[INIT_AGENT] = KERNEL_ARGS,
 	};
 

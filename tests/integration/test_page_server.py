@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import page_server, wait_for
+from harness import PAGE, page_server, wait_for
 
 pytestmark = pytest.mark.host_root
 
@@ -43,7 +43,7 @@ def stop(server):
 
 @pytest.fixture
 def huge_pages():
-    setting = Path("/proc/sys/vm/nr_hugepages")
+    setting = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")
     setting.write_text("140")
     yield
     setting.write_text("0")
@@ -61,7 +61,7 @@ def test_the_microvm_runs_for_as_long_as_its_server(new_monitor, snapshot, serve
     assert vm.load(snapshot, mem_backend=BACKEND).sh(CHECK) == "intact"
     (region,) = json.loads(server.stdout.readline())
     assert region.pop("base_host_virt_addr") % (2 * MIB) == 0
-    assert region == {"size": 128 * MIB, "offset": 0, "page_size": 4096, "page_size_kib": 4096}
+    assert region == {"size": 128 * MIB, "offset": 0, "page_size": PAGE, "page_size_kib": PAGE}
     stop(server)
     assert vm.exit_code() == 1
     assert json.loads((vm.folder / "end").read_text())["reason"] == "page-server-lost"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from conftest import monitors
+from harness import PAGE
 
 WRITE = ("PUT", "/snapshot/working-set")
 LOAD, PREPARE = ("PUT", "/snapshot/load"), ("PUT", "/snapshot/prepare")
@@ -61,16 +62,16 @@ def test_a_bad_one_is_refused(vm, guest, snapshot, recorded):
 
     def with_runs(*runs, ram=128 << 20):
         packed = b"".join(struct.pack("<II", *run) for run in runs)
-        return HEADER.pack(b"WICKWSET", 1, 4096, ram, 0, len(runs)) + packed
+        return HEADER.pack(b"WICKWSET", 1, PAGE, ram, 0, len(runs)) + packed
 
     files = {"snapshot_path": snapshot.state, "mem_file_path": snapshot.memory}
     for data, message in (
         (b"", "it is damaged, or none"),
         (good[:-1], "it is damaged, or none"),
         (good[:8] + b"\2" + good[9:], "from another release or host"),
-        (with_runs((32767, 2)), "it is damaged, or none"),
+        (with_runs(((128 << 20) // PAGE - 1, 2)), "it is damaged, or none"),
         (with_runs((0, 9), (8, 9)), "it is damaged, or none"),
-        (with_runs((40000, 1), ram=256 << 20), "for another size of RAM"),
+        (with_runs(((160 << 20) // PAGE, 1), ram=256 << 20), "for another size of RAM"),
     ):
         (vm.folder / "set").write_bytes(data)
         assert message in vm.refusal(*PREPARE, {**files, "working_set_path": "set"})

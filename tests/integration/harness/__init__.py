@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 ARCH = os.uname().machine
+PAGE = os.sysconf("SC_PAGESIZE")
 
 
 def on_this(**choices):
