@@ -57,7 +57,7 @@ essential-test: $(TEST_FILES) | needs-test
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -n 2 -m 'not soak' -k '$(ESSENTIALS)' tests/integration
 
 other-arm-test: $(TEST_FILES) | needs-test
-	$(Q)tools/kvm-host --other-arm -- $(PYTEST) -n 2 -m 'not soak' -k '$(OTHER_ARM)' tests/integration
+	$(Q)tools/kvm-host --other-arm -- $(PYTEST) -m 'not soak' -k '$(OTHER_ARM)' tests/integration
 
 soak: $(TEST_FILES) $(B)/tests/pandas.tar $(B)/tests/unit | needs-test
 	$(Q)CK_RUN_CASE=parcel CK_TIMEOUT_MULTIPLIER=20 WICK_TEST_FILES=1000000 $(B)/tests/unit
