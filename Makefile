@@ -62,7 +62,7 @@ Q := $(if $(V),,@)
 step = $(Q)mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $(1) $@)
 
 .PHONY: all guest demo test unit-test soak bench lint format clean
-all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick $(B)/wick-keeper $(B)/wick-import
+all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick $(B)/wick-keeper $(B)/wick-import $(B)/wick-egress
 guest: $(B)/guest/$(KERNEL) $(B)/guest/initrd $(B)/guest/base.ext4
 
 needs-%:
@@ -99,7 +99,8 @@ WITHOUT_NSS := -Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort
 $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
 	$(call link,$(WITHOUT_NSS) -lcap-ng)
 
-SANDBOX := $(call sources,sandbox parcel) \
+RULES := $(patsubst %,egress/%.c,address host ledger rule)
+SANDBOX := $(call sources,sandbox parcel) $(RULES) \
 	$(patsubst %,jailer/%.c,cell folder host journal landlock namespaces privileges report)
 SANDBOX_LIBRARIES := $(WITHOUT_NSS) -lcap-ng -ljansson -lsodium -lxxhash
 $(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX)) $(BASE)
@@ -108,7 +109,7 @@ $(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX)) $(BASE)
 $(B)/wick-keeper: $(call objects,$(call sources,keeper) $(SANDBOX)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
 
-# The one program with shared libraries: it needs the system's TLS and name service.
+# This and wick-egress have shared libraries: they need the system's TLS and name service.
 $(B)/wick-import: STATIC := $(subst -static-pie,-pie,$(STATIC))
 $(B)/wick-import: $(call objects,$(call sources,importer)) $(BASE)
 	$(call link,-larchive -lcom_err -lcrypto -lcurl -lext2fs -ljansson -lz)
@@ -148,7 +149,7 @@ $(B)/guest/base.ext4: tools/make-image | needs-build needs-guest
 demo: all guest
 	$(Q)tools/with-kvm -- tools/demo
 
-include libwick/build.mk
+include egress/build.mk libwick/build.mk
 -include tests/build.mk bench/build.mk tools/lint.mk
 
 clean:

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent/group.h"
+#include "agent/trust.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "parcel/parcel.h"
@@ -22,6 +23,11 @@ static int do_sync(char **arguments, const struct user *user, struct err *e)
 {
 	sync();
 	return 0;
+}
+
+static int trust(char **arguments, const struct user *user, struct err *e)
+{
+	return trust_install(STDIN_FILENO, e);
 }
 
 static int pack(char **arguments, const struct user *user, struct err *e)
@@ -82,6 +88,7 @@ static const struct {
 } chores[] = {
 	{ CHORE_NOTHING, 0, do_nothing },
 	{ CHORE_SYNC, 0, do_sync },
+	{ CHORE_TRUST, 0, trust },
 	{ CHORE_PACK, 2, pack },
 	{ CHORE_UNPACK, 2, unpack },
 	{ CHORE_OPEN_WORKSPACE, 0, open_workspace },

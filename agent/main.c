@@ -3,27 +3,20 @@
 #include <stdio.h>
 #include <sys/reboot.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
 #include <termios.h>
 #include <unistd.h>
 
-#include <linux/vm_sockets.h>
-
 #include "agent/command.h"
+#include "agent/network.h"
 #include "agent/session.h"
 #include "agent/system.h"
 
 static void on_connection(struct watch *watch, uint32_t events)
 {
-	struct sockaddr_vm peer = { 0 };
-	socklen_t len = sizeof(peer);
-	int fd = accept4(watch->fd, (struct sockaddr *)&peer, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	const int fd = system_accept_host(watch->fd);
 
-	/* A process in the guest could call too, and would get a root shell. */
-	if (fd >= 0 && peer.svm_cid == VMADDR_CID_HOST)
+	if (fd >= 0)
 		session_start(watch->loop, fd);
-	else if (fd >= 0)
-		close(fd);
 }
 
 static bool asks_to_stop(uint32_t signal)
@@ -55,27 +48,10 @@ static int watch_signals(struct watch *watch, struct loop *loop, struct err *e)
 	return 0;
 }
 
-static int listen_for_host(struct watch *watch, struct loop *loop, struct err *e)
-{
-	const struct sockaddr_vm address = {
-		.svm_family = AF_VSOCK,
-		.svm_cid = VMADDR_CID_ANY,
-		.svm_port = AGENT_PORT,
-	};
-
-	*watch = watch_make(loop, socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
-			    on_connection);
-	if (watch->fd < 0 ||
-	    bind(watch->fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
-	    listen(watch->fd, AGENT_COMMANDS_MAX) < 0 || watch_set(watch, EPOLLIN) < 0)
-		return fail_errno(e, "listen on vsock port %d", AGENT_PORT);
-	return 0;
-}
-
 int main(void)
 {
-	struct watch signals, listener;
 	struct loop loop;
+	struct watch signals, listener = watch_make(&loop, -1, on_connection);
 	struct err e;
 
 	if (getpid() != 1) {
@@ -84,7 +60,9 @@ int main(void)
 		return 1;
 	}
 	if (system_boot(&e) == 0 && loop_init(&loop, &e) == 0 &&
-	    watch_signals(&signals, &loop, &e) == 0 && listen_for_host(&listener, &loop, &e) == 0) {
+	    watch_signals(&signals, &loop, &e) == 0 &&
+	    (!getenv(AGENT_NETWORK) || network_start(&loop, &e) == 0) &&
+	    system_listen_for_host(&listener, AGENT_PORT, &e) == 0) {
 		groups_prepare(&loop);
 		loop_run(&loop);
 	}

@@ -7,6 +7,8 @@
 #include <sys/ioctl.h>
 
 #include "agent/chore.h"
+#include "agent/system.h"
+#include "agent/trust.h"
 #include "base/fd.h"
 #include "base/folder.h"
 
@@ -61,7 +63,12 @@ void process_become(const struct command_line *line, const int streams[AGENT_STR
 		dprintf(STDERR_FILENO, "wick: %s\n", e.text);
 		_exit(EXIT_WICK_FAILED);
 	}
+	system_restore_limits();
+
+	const bool has_network = getenv(AGENT_NETWORK);
 	environ = line->variables; /* the search uses the command's own PATH */
+	if (has_network)
+		trust_add_variables();
 	setenv("HOME", user.home, false);
 	execvp(program, line->arguments);
 

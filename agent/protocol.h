@@ -24,6 +24,8 @@
 
 /* With this variable on the kernel's command line, the file system grows to fill its disk. */
 #define AGENT_GROW "WICK_GROW"
+/* With this one, the guest's names and TCP connections go to the host. */
+#define AGENT_NETWORK "WICK_NETWORK"
 
 /* Streams have the numbers of the command's descriptors. */
 enum { AGENT_STDIN, AGENT_STDOUT, AGENT_STDERR, AGENT_STREAMS };
@@ -77,10 +79,11 @@ struct agent_start {
  * argument names it. One that fails exits with 1, and says why on AGENT_STDERR.
  */
 #define CHORE_NOTHING "nothing"
-#define CHORE_SYNC "sync"		      /* writes the page cache to the disk */
-#define CHORE_PACK "pack"		      /* PATH SIZE_MAX: writes a parcel (parcel/parcel.h) */
-#define CHORE_UNPACK "unpack"		      /* DESTINATION NAME: reads one, for the user to own */
-#define CHORE_OPEN_WORKSPACE "open-workspace" /* reads one into AGENT_WORKSPACE */
+#define CHORE_SYNC "sync"     /* writes the page cache to the disk */
+#define CHORE_TRUST "trust"   /* reads an authority's certificate, and then public roots */
+#define CHORE_PACK "pack"     /* PATH SIZE_MAX: writes a parcel (parcel/parcel.h) */
+#define CHORE_UNPACK "unpack" /* DESTINATION NAME: reads one, for the user to own */
+#define CHORE_OPEN_WORKSPACE "open-workspace"	/* reads one into AGENT_WORKSPACE */
 #define CHORE_CLOSE_WORKSPACE "close-workspace" /* SIZE_MAX: kills all, and writes the changes */
 
 #define AGENT_WORKSPACE "/workspace"
@@ -105,4 +108,29 @@ struct agent_exited {
 	uint32_t signal;      /* that killed it, or 0 */
 	uint64_t limit;	      /* that made it fail */
 	uint64_t peak_memory; /* in bytes, with the page cache that it filled */
+};
+
+/*
+ * Each lookup and each TCP connection has a vsock connection of its own. After its first bytes, it
+ * carries the TCP stream as it is. A half-close stands for a FIN, and a close before that for a
+ * reset.
+ */
+#define AGENT_OUTBOUND_PORT 53 /* the host's */
+#define AGENT_INBOUND_PORT 54  /* the guest's */
+
+enum agent_purpose { AGENT_LOOK_UP, AGENT_CONNECT };
+
+/* Begins a call to the host. */
+struct agent_opening {
+	uint8_t version, purpose;
+	uint16_t port;
+	char host[256]; /* a name or an address, ended by a NUL */
+};
+
+/* The one byte that answers a lookup. Without it, the lookup has failed. */
+enum { AGENT_NAME_EXISTS = 1, AGENT_NO_SUCH_NAME };
+
+/* Begins a call to the guest. */
+struct agent_arrival {
+	uint16_t port; /* on its loopback interface */
 };

@@ -6,15 +6,18 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <time.h>
 
+#include <linux/vm_sockets.h>
+
 #include "base/fd.h"
 
 #define ROOT_DEVICE "/dev/vda"
-#define HOSTNAME "wick"
+#define OPEN_FILES_MAX 8192
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t) /* in the headers only from Linux 6.4 */
 #define NOTHING_TO_RUN (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
@@ -44,6 +47,7 @@ static const char *const links[][2] = {
 
 /* Held open, since a command may delete the node. */
 static int random_fd = -1;
+static struct rlimit usual_open_files;
 
 static int mount_at(const char *source, const struct mount_point *at, struct err *e)
 {
@@ -99,7 +103,7 @@ static int grow_file_system(struct err *e)
 /* Container images leave this file to their runtime. A read-only one does without. */
 static void provide_hosts(void)
 {
-	static const char hosts[] = "127.0.0.1 localhost " HOSTNAME "\n::1 localhost\n";
+	static const char hosts[] = "127.0.0.1 localhost " SYSTEM_HOSTNAME "\n::1 localhost\n";
 	struct stat st;
 
 	if (stat("/etc/hosts", &st) == 0 && st.st_size > 0)
@@ -130,9 +134,40 @@ int system_boot(struct err *e)
 	random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
 	if (random_fd < 0)
 		return fail_errno(e, "open /dev/urandom");
-	if (sethostname(HOSTNAME, strlen(HOSTNAME)) < 0)
+	if (sethostname(SYSTEM_HOSTNAME, strlen(SYSTEM_HOSTNAME)) < 0)
 		return fail_errno(e, "set the host name");
+	if (prlimit(0, RLIMIT_NOFILE, &(struct rlimit){ OPEN_FILES_MAX, OPEN_FILES_MAX },
+		    &usual_open_files) < 0)
+		return fail_errno(e, "raise the limit on open files");
 	return start_loopback(e);
+}
+
+void system_restore_limits(void)
+{
+	setrlimit(RLIMIT_NOFILE, &usual_open_files);
+}
+
+int system_listen_for_host(struct watch *watch, uint32_t port, struct err *e)
+{
+	const struct sockaddr_vm address = { AF_VSOCK, .svm_port = port,
+					     .svm_cid = VMADDR_CID_ANY };
+
+	watch->fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (watch->fd < 0 ||
+	    bind(watch->fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(watch->fd, SOMAXCONN) < 0 || watch_set(watch, EPOLLIN) < 0)
+		return fail_errno(e, "listen on vsock port %u", port);
+	return 0;
+}
+
+int system_accept_host(int listener)
+{
+	struct sockaddr_vm peer = { 0 };
+	scoped_fd fd = accept4(listener, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) },
+			       SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	/* A process in the guest could call too, and would get a root shell. */
+	return peer.svm_cid == VMADDR_CID_HOST ? fd_take(&fd) : -1;
 }
 
 static int set_clock(uint64_t host_ns)

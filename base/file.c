@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "base/fd.h"
 
@@ -24,6 +25,11 @@ int file_read(int fd, size_t max, struct buffer *to)
 	return -1;
 }
 
+int file_read_whole(int fd, size_t max, struct buffer *to)
+{
+	return lseek(fd, 0, SEEK_SET) < 0 ? -1 : file_read(fd, max, to);
+}
+
 int file_read_at(int folder, const char *name, size_t max, struct buffer *to)
 {
 	scoped_fd fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
@@ -44,6 +50,13 @@ static int create(int folder, const char *name, mode_t mode, const void *bytes, 
 int file_create(int folder, const char *name, const void *bytes, size_t len)
 {
 	return create(folder, name, 0600, bytes, len, ON_DISK);
+}
+
+int file_in_memory(const void *bytes, size_t len)
+{
+	scoped_fd fd = memfd_create("wick", MFD_CLOEXEC);
+
+	return fd < 0 || pwrite_all(fd, bytes, len, 0) < 0 ? -1 : fd_take(&fd);
 }
 
 int file_replace(int folder, const char *name, const void *bytes, size_t len,

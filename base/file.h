@@ -13,10 +13,15 @@ static inline bool is_zero(const uint8_t *bytes, size_t len)
 
 /* Appends what is left of @fd, and a NUL that is not counted. Fails with EFBIG past @max bytes. */
 must_check int file_read(int fd, size_t max, struct buffer *to);
+/* The same from its start. */
+must_check int file_read_whole(int fd, size_t max, struct buffer *to);
 must_check int file_read_at(int folder, const char *name, size_t max, struct buffer *to);
 
 /* Makes a new, private file, and syncs it. */
 must_check int file_create(int folder, const char *name, const void *bytes, size_t len);
+
+/* Returns a file that is only in memory, at its start. */
+int file_in_memory(const void *bytes, size_t len);
 
 enum durability { IN_CACHE, ON_DISK };
 

@@ -65,10 +65,15 @@ static int socket_option(int fd, int name)
 	return getsockopt(fd, SOL_SOCKET, name, &value, &len) < 0 ? -1 : value;
 }
 
+int unix_socket_type(int fd)
+{
+	return socket_option(fd, SO_DOMAIN) == AF_UNIX ? socket_option(fd, SO_TYPE) : -1;
+}
+
 bool unix_is_stream(int fd, bool *listening)
 {
 	*listening = socket_option(fd, SO_ACCEPTCONN) == 1;
-	return socket_option(fd, SO_DOMAIN) == AF_UNIX && socket_option(fd, SO_TYPE) == SOCK_STREAM;
+	return unix_socket_type(fd) == SOCK_STREAM;
 }
 
 ssize_t unix_send(int fd, const void *bytes, size_t len, const int *fds, size_t fd_count)

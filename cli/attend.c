@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cli/print.h"
+#include "sandbox/notices.h"
 #include "sandbox/visit.h"
 
 /* A signal that our caller had us ignore, as nohup does, stays ignored. */
@@ -73,9 +74,11 @@ int attend_command(struct record *record, const struct command_spec *command,
 		tcsetattr(STDIN_FILENO, TCSANOW, &raw);
 	}
 
+	const uint64_t mark = notices_mark(record);
 	const int status = visit_exec(record, &request, labels, result, e);
 	if (goes_raw)
 		tcsetattr(STDIN_FILENO, TCSANOW, &saved);
+	notices_tell(record, mark, STDERR_FILENO);
 	if (status == 0)
 		tell_of_limit(record, options, result);
 	return status;

@@ -137,7 +137,7 @@ static int print_trail(const struct query *query, int folder, bool follows, stru
 static int audit(const struct options *options, struct err *e)
 {
 	const char *since = options->text[OPTION_SINCE];
-	json_auto_t *labels = labels_make(NULL, options->labels, e);
+	json_auto_t *labels = labels_make(NULL, options->lists[OPTION_LABEL], e);
 	struct query query = { options->operands[0], options->text[OPTION_EVENT], labels };
 
 	if (!labels)

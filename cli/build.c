@@ -38,9 +38,10 @@ static int build(const struct options *options, struct err *e)
 		.image = options->text[OPTION_IMAGE],
 		.size = options->size,
 		.defaults = options_command(options, 0),
-		.setup = options->setup,
+		.setup = options->lists[OPTION_SETUP],
 		.start = options->text[OPTION_START],
 		.ready = options->text[OPTION_READY],
+		.network = options->network,
 		.timeout_s = options->text[OPTION_TIMEOUT] ?
 				     whole_s + (whole_s < options->timeout_s) :
 				     RECIPE_TIMEOUT_S,
@@ -67,10 +68,12 @@ const struct subcommand template_build_command = {
 		"  --timeout S      the limit for each of those (default 3600; 0: none)\n"
 		"\n"
 		"--cpus, --memory, --disk, --env, --user and --workdir are as for 'wick run', and\n"
-		"become the defaults of the template's runs. So is --timings.\n",
+		"become the defaults of the template's runs. So is --timings. --allow, --secret "
+		"and\n"
+		"the network's caps hold for the build alone.\n",
 	.options = BIT(OPTION_IMAGE) | SIZE_OPTIONS | SETTING_OPTIONS | BIT(OPTION_SETUP) |
 		   BIT(OPTION_START) | BIT(OPTION_READY) | BIT(OPTION_TIMEOUT) |
-		   BIT(OPTION_TIMINGS),
+		   BIT(OPTION_TIMINGS) | NETWORK_OPTIONS,
 	.operands_min = 1,
 	.operands_max = 1,
 	.needs_kvm = true,

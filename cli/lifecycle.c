@@ -47,6 +47,7 @@ static int create(const struct options *options, struct err *e)
 	if (sandbox_create(&sandbox, &spec, &steps.progress, e) < 0 ||
 	    visit_greet(&sandbox.record, e) < 0 || sandbox_keep(&sandbox, e) < 0)
 		return -1;
+	steps_tell_ports(&sandbox);
 	return report(&sandbox, options, true, e);
 }
 
@@ -72,7 +73,8 @@ static int resume_one(const struct options *options, struct err *e)
 
 static int make_copy(const struct options *options, bool is_snapshot, struct err *e)
 {
-	const struct copy_spec spec = { options->text[OPTION_NAME], options->labels, is_snapshot };
+	const struct copy_spec spec = { options->text[OPTION_NAME], options->lists[OPTION_LABEL],
+					is_snapshot };
 	scoped_sandbox source = SANDBOX_INIT;
 	scoped_sandbox copy = SANDBOX_INIT;
 
@@ -131,7 +133,7 @@ static void print_row(json_t *item, int id_width)
 
 static int list(const struct options *options, struct err *e)
 {
-	json_auto_t *wanted = labels_make(NULL, options->labels, e);
+	json_auto_t *wanted = labels_make(NULL, options->lists[OPTION_LABEL], e);
 	json_auto_t *all = wanted ? inventory_list_sandboxes(e) : NULL, *items = json_array();
 	size_t i, width = strlen("ID");
 	json_t *item;

@@ -11,11 +11,28 @@
 #include "sandbox/outcome.h"
 
 static const struct subcommand *const subcommands[] = {
-	&run_command,	      &create_command,	 &exec_subcommand,	  &cp_command,
-	&ls_command,	      &pause_command,	 &resume_command,	  &snapshot_command,
-	&fork_command,	      &rm_command,	 &audit_command,	  &image_import_command,
-	&image_ls_command,    &image_rm_command, &template_build_command, &template_ls_command,
-	&template_rm_command, &df_command,	 &prune_command,	  &doctor_command,
+	&run_command,
+	&create_command,
+	&exec_subcommand,
+	&cp_command,
+	&ls_command,
+	&pause_command,
+	&resume_command,
+	&snapshot_command,
+	&fork_command,
+	&rm_command,
+	&allow_command,
+	&publish_command,
+	&audit_command,
+	&image_import_command,
+	&image_ls_command,
+	&image_rm_command,
+	&template_build_command,
+	&template_ls_command,
+	&template_rm_command,
+	&df_command,
+	&prune_command,
+	&doctor_command,
 };
 
 static void print_help(FILE *to)

@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include <ctype.h>
 #include <getopt.h>
 #include <string.h>
 
@@ -13,6 +14,7 @@ static const struct {
 	char letter;
 } known[OPTION_COUNT] = {
 	[OPTION_ALL] = { "all", false, 'a' },
+	[OPTION_ALLOW] = { "allow", true },
 	[OPTION_AS_WORKSPACE] = { "as-workspace" },
 	[OPTION_AUDIT_BYTES] = { "audit-bytes", true },
 	[OPTION_CPUS] = { "cpus", true },
@@ -29,13 +31,19 @@ static const struct {
 	[OPTION_JSON] = { "json" },
 	[OPTION_LABEL] = { "label", true },
 	[OPTION_LIFETIME] = { "lifetime", true },
+	[OPTION_MAX_CONNECTIONS] = { "max-connections", true },
 	[OPTION_MAX_OUTPUT] = { "max-output", true },
 	[OPTION_MAX_PROCESSES] = { "max-processes", true },
 	[OPTION_MAX_SIZE] = { "max-size", true },
+	[OPTION_MAX_TRAFFIC] = { "max-traffic", true },
 	[OPTION_MEMORY] = { "memory", true },
 	[OPTION_NAME] = { "name", true },
+	[OPTION_NET_RATE] = { "net-rate", true },
+	[OPTION_PUBLISH] = { "publish", true, 'p' },
 	[OPTION_READY] = { "ready", true },
+	[OPTION_REMOVE] = { "remove" },
 	[OPTION_RESULT] = { "result", true },
+	[OPTION_SECRET] = { "secret", true },
 	[OPTION_SETUP] = { "setup", true },
 	[OPTION_SINCE] = { "since", true },
 	[OPTION_START] = { "start", true },
@@ -47,6 +55,12 @@ static const struct {
 	[OPTION_WORKDIR] = { "workdir", true, 'w' },
 	[OPTION_WORKSPACE] = { "workspace", true },
 };
+
+static bool is_list(enum option_id id)
+{
+	return id == OPTION_ALLOW || id == OPTION_ENV || id == OPTION_LABEL ||
+	       id == OPTION_PUBLISH || id == OPTION_SECRET || id == OPTION_SETUP;
+}
 
 static int parse_count(enum option_id id, uint32_t min, uint32_t max, uint32_t *out, struct err *e)
 {
@@ -70,24 +84,38 @@ static int parse_timeout(double *out, struct err *e)
 	return 0;
 }
 
-/* Where each list ends so far. */
-struct ends {
-	char **variables, **setup, **labels, **operands;
-};
+static int parse_bytes(enum option_id id, uint64_t *out, struct err *e)
+{
+	static const char units[] = "KMGT";
+	const size_t len = strspn(optarg, "0123456789");
+	const char *unit = optarg[len] && !optarg[len + 1] ?
+				   strchr(units, toupper((unsigned char)optarg[len])) :
+				   NULL;
+	const int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+
+	if ((optarg[len] && !unit) || !parse_u64(optarg, len, INT64_MAX >> shift, out) || !*out)
+		return fail(e,
+			    "--%s '%s' is invalid; give a number of bytes from 1, perhaps with K, "
+			    "M, G or T",
+			    known[id].name, optarg);
+	*out <<= shift;
+	return 0;
+}
 
 /* A name alone takes the host's value, if there is one. */
-static int parse_variable(struct ends *ends, struct err *e)
+static int parse_variable(char ***end, struct err *e)
 {
 	if (!*optarg || *optarg == '=')
 		return fail(e, "--env '%s' has no name; give NAME=VALUE, or NAME", optarg);
 	if (strchr(optarg, '='))
-		*ends->variables++ = optarg;
+		*(*end)++ = optarg;
 	else if (getenv(optarg))
-		*ends->variables++ = xasprintf("%s=%s", optarg, getenv(optarg));
+		*(*end)++ = xasprintf("%s=%s", optarg, getenv(optarg));
 	return 0;
 }
 
-static int take(struct options *options, enum option_id id, struct ends *ends, struct err *e)
+/* @end is where the option's list ends so far. */
+static int take(struct options *options, enum option_id id, char ***end, struct err *e)
 {
 	options->text[id] = known[id].has_value ? optarg : "";
 	switch (id) {
@@ -115,21 +143,24 @@ static int take(struct options *options, enum option_id id, struct ends *ends, s
 			       0 :
 			       fail(e, "--max-output '%s' is invalid; give a number of bytes",
 				    optarg);
-	case OPTION_LABEL:
-		*ends->labels++ = optarg;
-		return 0;
+	case OPTION_MAX_CONNECTIONS:
+		return parse_count(id, 1, SANDBOX_CONNECTIONS_MAX,
+				   &options->network.max_connections, e);
+	case OPTION_NET_RATE:
+		return parse_bytes(id, &options->network.bytes_per_s, e);
+	case OPTION_MAX_TRAFFIC:
+		return parse_bytes(id, &options->network.max_traffic, e);
 	case OPTION_TIMEOUT:
 		return parse_timeout(&options->timeout_s, e);
 	case OPTION_ENV:
-		return parse_variable(ends, e);
-	case OPTION_SETUP:
-		*ends->setup++ = optarg;
-		return 0;
+		return parse_variable(end, e);
 	case OPTION_WORKDIR:
 		return *optarg == '/' ?
 			       0 :
 			       fail(e, "--workdir '%s' is relative; begin it with '/'", optarg);
 	default:
+		if (is_list(id))
+			*(*end)++ = optarg;
 		return 0;
 	}
 }
@@ -171,13 +202,14 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 {
 	struct option words[OPTION_COUNT + 1] = { 0 };
 	scoped_buffer letters = { 0 };
-	struct ends ends = { xzalloc(argc * sizeof(char *)), xzalloc(argc * sizeof(char *)),
-			     xzalloc(argc * sizeof(char *)), xzalloc(argc * sizeof(char *)) };
+	char **operands = xzalloc(argc * sizeof(char *)), **ends[OPTION_COUNT];
 
-	*options = (struct options){ .variables = ends.variables,
-				     .setup = ends.setup,
-				     .labels = ends.labels,
-				     .operands = ends.operands };
+	*options = (struct options){ .operands = operands };
+	for (enum option_id id = 0; id < OPTION_COUNT; id++)
+		ends[id] = options->lists[id] = xzalloc((is_list(id) ? argc : 1) * sizeof(char *));
+	options->network.allow = options->lists[OPTION_ALLOW];
+	options->network.secrets = options->lists[OPTION_SECRET];
+	options->network.publish = options->lists[OPTION_PUBLISH];
 	make_tables(subcommand, words, &letters);
 	for (int at = optind, value;
 	     (value = getopt_long(argc, argv, (char *)letters.bytes, words, NULL)) >= 0;
@@ -188,15 +220,15 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 			return fail(e, "unknown option '%s'; see 'wick %s --help'", argv[at],
 				    subcommand->name);
 		if (value == 1)
-			*ends.operands++ = optarg;
+			*operands++ = optarg;
 		for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-			if (value == value_of(id) && take(options, id, &ends, e) < 0)
+			if (value == value_of(id) && take(options, id, &ends[id], e) < 0)
 				return -1;
 		}
 	}
 	while (optind < argc)
-		*ends.operands++ = argv[optind++];
-	options->operand_count = ends.operands - options->operands;
+		*operands++ = argv[optind++];
+	options->operand_count = operands - options->operands;
 	return options->text[OPTION_HELP] ? 0 : check_operands(options, subcommand, e);
 }
 
@@ -204,7 +236,7 @@ struct command_spec options_command(const struct options *options, size_t first)
 {
 	return (struct command_spec){
 		.arguments = options->operands + first,
-		.variables = options->variables,
+		.variables = options->lists[OPTION_ENV],
 		.user = options->text[OPTION_USER],
 		.folder = options->text[OPTION_WORKDIR],
 		.wants_terminal = options->text[OPTION_TTY] != NULL,
@@ -219,6 +251,7 @@ struct sandbox_spec options_sandbox(const struct options *options)
 		.template = options->text[OPTION_TEMPLATE],
 		.size = options->size,
 		.limits = options->limits,
-		.labels = options->labels,
+		.network = options->network,
+		.labels = options->lists[OPTION_LABEL],
 	};
 }

@@ -6,6 +6,7 @@
 
 enum option_id {
 	OPTION_ALL,
+	OPTION_ALLOW,
 	OPTION_AS_WORKSPACE,
 	OPTION_AUDIT_BYTES,
 	OPTION_CPUS,
@@ -22,13 +23,19 @@ enum option_id {
 	OPTION_JSON,
 	OPTION_LABEL,
 	OPTION_LIFETIME,
+	OPTION_MAX_CONNECTIONS,
 	OPTION_MAX_OUTPUT,
 	OPTION_MAX_PROCESSES,
 	OPTION_MAX_SIZE,
+	OPTION_MAX_TRAFFIC,
 	OPTION_MEMORY,
 	OPTION_NAME,
+	OPTION_NET_RATE,
+	OPTION_PUBLISH,
 	OPTION_READY,
+	OPTION_REMOVE,
 	OPTION_RESULT,
+	OPTION_SECRET,
 	OPTION_SETUP,
 	OPTION_SINCE,
 	OPTION_START,
@@ -44,14 +51,32 @@ enum option_id {
 
 #define SIZE_OPTIONS (BIT(OPTION_CPUS) | BIT(OPTION_MEMORY) | BIT(OPTION_DISK))
 #define SETTING_OPTIONS (BIT(OPTION_ENV) | BIT(OPTION_USER) | BIT(OPTION_WORKDIR))
+#define CAP_OPTIONS (BIT(OPTION_MAX_CONNECTIONS) | BIT(OPTION_NET_RATE) | BIT(OPTION_MAX_TRAFFIC))
+#define NETWORK_OPTIONS (BIT(OPTION_ALLOW) | BIT(OPTION_SECRET) | CAP_OPTIONS)
 #define SANDBOX_OPTIONS                                                                  \
 	(BIT(OPTION_IMAGE) | BIT(OPTION_TEMPLATE) | SIZE_OPTIONS | BIT(OPTION_IO_RATE) | \
 	 BIT(OPTION_IOPS) | BIT(OPTION_MAX_PROCESSES) | BIT(OPTION_AUDIT_BYTES) |        \
-	 BIT(OPTION_TIMINGS))
+	 BIT(OPTION_TIMINGS) | NETWORK_OPTIONS | BIT(OPTION_PUBLISH))
 #define COMMAND_OPTIONS                                                                      \
 	(SETTING_OPTIONS | BIT(OPTION_TTY) | BIT(OPTION_INTERACTIVE) | BIT(OPTION_TIMEOUT) | \
 	 BIT(OPTION_MAX_OUTPUT) | BIT(OPTION_RESULT) | BIT(OPTION_LABEL))
 
+#define RULE_HELP                                                                                 \
+	"A RULE is HOST[:PORTS], where HOST is a name, *.DOMAIN, an address, a CIDR range, '*'\n" \
+	"for the public internet, or npm, pypi or apt. After spaces it may have "                 \
+	"method=GET,HEAD,\n"                                                                      \
+	"path=/a/*, rate=60/m, count=N, at=RANGE and inspect.\n"
+#define CAP_HELP                                                                     \
+	"  --max-connections N    that are open at once, up to 512 (default 256)\n"  \
+	"  --net-rate BYTES       in a second, with K, M or G (default: no limit)\n" \
+	"  --max-traffic BYTES    in all (default: no limit)\n"
+#define NETWORK_HELP                                                                               \
+	"  --allow RULE           let it reach these hosts; see 'wick allow --help'; repeatable\n" \
+	"  --secret NAME@HOST     put the host's $NAME into requests to HOST, in place of the\n"   \
+	"                         placeholder that the sandbox gets; repeatable\n"                 \
+	"  -p, --publish [[ADDRESS:]HOST_PORT:]GUEST_PORT\n"                                       \
+	"                         make its port reachable, on 127.0.0.1 by default; "              \
+	"repeatable\n" CAP_HELP
 #define SANDBOX_HELP                                                                            \
 	"  --image NAME           start from this image, and pull it if the store lacks it\n"   \
 	"  --template NAME        start from this template (default: the built-in BusyBox)\n"   \
@@ -62,7 +87,7 @@ enum option_id {
 	"                         the disk's speed in a second (default: no limit)\n"           \
 	"  --max-processes N      of a command, with threads (default 2 for each MiB of RAM)\n" \
 	"  --audit-bytes N        keep this much of each stream in the audit trail\n"           \
-	"  --timings              print how long each step took, on standard error\n"
+	"  --timings              print how long each step took, on standard error\n" NETWORK_HELP
 #define SETTING_HELP                                                                   \
 	"  -e, --env NAME[=VALUE] set a variable, or pass on the host's; repeatable\n" \
 	"  -u, --user USER[:GROUP]\n"                                                  \
@@ -83,10 +108,11 @@ struct options {
 	const char *text[OPTION_COUNT]; /* the last value; "" for a switch; NULL if it is absent */
 	struct vm_size size;		/* zero where it is absent */
 	struct sandbox_limits limits;
+	struct network_spec network;
 	uint32_t max_size_mib;
 	uint64_t output_max;
 	double timeout_s;
-	char **variables, **setup, **labels; /* these end with NULL */
+	char **lists[OPTION_COUNT]; /* every value of one that repeats, and then NULL */
 	char **operands;
 	size_t operand_count;
 };

@@ -112,6 +112,7 @@ static int run_in_new_sandbox(struct run *run, struct err *e)
 	if ((workspace && workspace_open(&run->workspace, workspace, e) < 0) ||
 	    sandbox_create(&run->sandbox, &spec, &run->steps.progress, e) < 0)
 		return -1;
+	steps_tell_ports(&run->sandbox);
 
 	const int status = use_sandbox(run, e);
 	if (!run->is_kept)

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "cli/print.h"
+
 static void on_building(void *context, const char *title)
 {
 	if (isatty(STDERR_FILENO))
@@ -22,6 +24,15 @@ void steps_note(struct steps *steps, const char *step)
 static void on_step_done(void *context, const char *step)
 {
 	steps_note(context, step);
+}
+
+void steps_tell_ports(const struct sandbox *sandbox)
+{
+	json_t *text;
+	size_t i;
+
+	json_array_foreach(sandbox_published(sandbox), i, text)
+		say("published %s", json_string_value(text));
 }
 
 void steps_begin(struct steps *steps, bool shows_timings)

@@ -1,7 +1,7 @@
 /* Tells the user of a first boot and, on request, how long each step took. */
 #pragma once
 
-#include "sandbox/snapshot.h"
+#include "sandbox/sandbox.h"
 
 struct steps {
 	struct progress progress;
@@ -11,3 +11,4 @@ struct steps {
 
 void steps_begin(struct steps *steps, bool shows_timings);
 void steps_note(struct steps *steps, const char *step);
+void steps_tell_ports(const struct sandbox *sandbox);

@@ -29,8 +29,8 @@ static int exec_in_sandbox(const struct options *options, struct exec_result *re
 				      attend_signals(e);
 	if (signal_fd < 0)
 		return -1;
-	return attend_command(&sandbox.record, &command.spec, options, options->labels, signal_fd,
-			      result, e);
+	return attend_command(&sandbox.record, &command.spec, options, options->lists[OPTION_LABEL],
+			      signal_fd, result, e);
 }
 
 static int exec(const struct options *options, struct err *e)

@@ -128,6 +128,8 @@ const struct schema vsock_schema = {
 	sizeof(struct vsock_config),
 	FIELDS(FIELD(vsock_config, guest_cid, FIELD_U32, .required = true, .max = UINT32_MAX),
 	       FIELD(vsock_config, uds_path, FIELD_STRING, .required = true, .max = FIELD_PATH_MAX),
+	       FIELD(vsock_config, calls_to, FIELD_STRING, .unprinted = true,
+		     .max = FIELD_PATH_MAX),
 	       FIELD(vsock_config, vsock_id, FIELD_STRING, .nullable = true, .unprinted = true,
 		     .max = DEVICE_ID_MAX)),
 };

@@ -108,6 +108,7 @@ struct serial_config {
 struct vsock_config {
 	uint32_t guest_cid;
 	char *uds_path;
+	char *calls_to; /* a passed socket, and so never saved; or NULL */
 	char *vsock_id; /* deprecated, and ignored */
 };
 

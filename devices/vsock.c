@@ -2,6 +2,7 @@
 
 #include <linux/virtio_ids.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/fd.h"
 #include "base/file_ref.h"
@@ -196,13 +197,30 @@ static int listen_instead(const char *ref, const struct passed_fds *passed, stru
 	return fd;
 }
 
+static int take_call_socket(const char *ref, const struct passed_fds *passed, struct err *e)
+{
+	scoped_fd fd = file_ref_duplicate(ref, passed, e);
+
+	if (fd >= 0 && unix_socket_type(fd) != SOCK_SEQPACKET)
+		return fail(e, "use %s: not a Unix SOCK_SEQPACKET socket; pass one", ref);
+	if (fd >= 0 && fd_set_nonblocking(fd) < 0)
+		return fail_errno(e, "use %s", ref);
+	return fd_take(&fd);
+}
+
 struct virtio_device *vsock_create(const struct vsock_config *config,
 				   const struct passed_fds *passed, struct virtio_device *replaced,
 				   struct err *e)
 {
 	const char *ref = config->uds_path;
-	int fd = listen_instead(ref, passed, replaced ? &to_vsock(replaced)->mux : NULL, e);
+	scoped_fd calls = config->calls_to ? take_call_socket(config->calls_to, passed, e) : -1;
 
+	if (config->calls_to && calls < 0) {
+		(void)wrap(e, "vsock: calls_to");
+		return NULL;
+	}
+
+	int fd = listen_instead(ref, passed, replaced ? &to_vsock(replaced)->mux : NULL, e);
 	if (fd < 0) {
 		(void)wrap(e, "vsock");
 		return NULL;
@@ -211,6 +229,7 @@ struct virtio_device *vsock_create(const struct vsock_config *config,
 	struct vsock *vsock = xzalloc(sizeof(*vsock));
 	virtio_init(&vsock->dev, &vsock_type, xstrdup("vsock"), 0);
 	vsock_mux_init(&vsock->mux, fd, file_ref_is_passed(ref) ? NULL : ref, on_host_activity);
+	vsock->mux.calls = fd_take(&calls);
 	vsock->config.guest_cid = config->guest_cid;
 	vsock->dev.config = &vsock->config;
 	vsock->dev.config_size = sizeof(vsock->config);

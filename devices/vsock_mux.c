@@ -165,17 +165,36 @@ static void on_timer(struct watch *watch, uint32_t events)
 	mux->wake(mux);
 }
 
+/* A jailed monitor can reach no path, so it makes both ends and gives one away. */
+static int pass_call(struct vsock_mux *mux, uint32_t port)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+		return -1;
+	if (unix_send(mux->calls, &port, sizeof(port), &ends[1], 1) < 0)
+		fd_drop(&ends[0]);
+	close(ends[1]);
+	return ends[0];
+}
+
+static int dial_path(struct vsock_mux *mux, uint32_t port)
+{
+	scoped_heap char *path = xasprintf("%s_%u", mux->path, port);
+	struct err ignored;
+
+	return unix_connect(path, &ignored);
+}
+
 /* Runs on the control thread. The timer then has the I/O thread pass the answers on. */
 static void on_dial(struct watch *watch, uint32_t events)
 {
 	struct vsock_mux *mux = container_of(watch, struct vsock_mux, dialer);
-	struct err e;
 
 	event_clear(watch->fd);
 	loop_lock(mux->listener.loop);
 	list_for_each(struct vsock_conn, conn, &mux->to_dial, in_line) {
-		scoped_heap char *path = xasprintf("%s_%u", mux->path, conn->host_port);
-		int fd = unix_connect(path, &e);
+		int fd = (mux->calls >= 0 ? pass_call : dial_path)(mux, conn->host_port);
 
 		if (fd >= mux->fd_ceiling)
 			fd_drop(&fd);
@@ -214,8 +233,8 @@ void vsock_mux_from_guest(struct vsock_mux *mux, const struct virtio_vsock_hdr *
 	if (conn) {
 		vsock_conn_from_guest(conn, packet, payload);
 		settle(conn);
-	} else if (is_stream && packet->op == VIRTIO_VSOCK_OP_REQUEST && mux->path &&
-		   mux->count < VSOCK_CONNECTIONS_MAX) {
+	} else if (is_stream && packet->op == VIRTIO_VSOCK_OP_REQUEST &&
+		   (mux->calls >= 0 || mux->path) && mux->count < VSOCK_CONNECTIONS_MAX) {
 		take_call(mux, ports, packet);
 	} else if (packet->op != VIRTIO_VSOCK_OP_RST) {
 		queue_reset(mux, ports);
@@ -270,6 +289,7 @@ void vsock_mux_init(struct vsock_mux *mux, int listen_fd, const char *path,
 		    void (*wake)(struct vsock_mux *mux))
 {
 	*mux = (struct vsock_mux){
+		.calls = -1,
 		.path = path ? xstrdup(path) : NULL,
 		.last_host_port = FIRST_HOST_PORT - 1,
 		.wake = wake,
@@ -313,5 +333,6 @@ void vsock_mux_destroy(struct vsock_mux *mux)
 	watch_close(&mux->listener);
 	timer_close(&mux->timer);
 	watch_close(&mux->dialer);
+	fd_drop(&mux->calls);
 	free(mux->path);
 }

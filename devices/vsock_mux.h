@@ -9,7 +9,10 @@
 #define VSOCK_BUCKETS 64
 
 struct vsock_mux {
-	char *path; /* the guest's calls go to "<path>_<port>"; NULL refuses them */
+	/* The guest's calls are passed over this socket, or go to "<path>_<port>", or are refused.
+	 */
+	int calls;
+	char *path;
 	uint32_t last_host_port;
 	void (*wake)(struct vsock_mux *mux); /* the host's side has something for the guest */
 

@@ -633,6 +633,7 @@ components:
       properties:
         guest_cid: {$ref: '#/components/schemas/U32'}
         uds_path: {$ref: '#/components/schemas/Path'}
+        calls_to: {type: string, maxLength: 4095, x-wick: true}
         vsock_id: {type: string, nullable: true, maxLength: 255, deprecated: true}
     Entropy:
       type: object
@@ -845,6 +846,7 @@ components:
       required: [uds_path]
       properties:
         uds_path: {$ref: '#/components/schemas/Path'}
+        calls_to: {type: string, maxLength: 4095, x-wick: true}
     NetworkOverride:
       type: object
       required: [iface_id, host_dev_name]

@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "egress/rule.h"
 #include "libwick/wick.h"
 #include "sandbox/audit.h"
 #include "sandbox/image.h"
@@ -35,6 +36,19 @@ static struct command_spec take_command(struct request *request)
 	};
 }
 
+static struct network_spec take_network(struct request *request)
+{
+	return (struct network_spec){
+		.allow = request_list(request, "allow"),
+		.secrets = request_list(request, "secret"),
+		.publish = request_list(request, "publish"),
+		.max_connections = request_number(request, "max_connections", 1,
+						  SANDBOX_CONNECTIONS_MAX),
+		.bytes_per_s = request_number(request, "net_bytes_per_s", 1, INT64_MAX),
+		.max_traffic = request_number(request, "max_traffic", 1, INT64_MAX),
+	};
+}
+
 static struct sandbox_spec take_spec(struct request *request)
 {
 	return (struct sandbox_spec){
@@ -50,6 +64,7 @@ static struct sandbox_spec take_spec(struct request *request)
 			    request_number(request, "iops", 1, UINT32_MAX),
 			    request_number(request, "lifetime_s", 1, SANDBOX_SECONDS_MAX),
 			    request_number(request, "audit_bytes", 1, AUDIT_BYTES_MAX) },
+		.network = take_network(request),
 		.defaults = take_command(request),
 		.labels = request_list(request, "label"),
 	};
@@ -73,6 +88,7 @@ static int build(struct job *job, struct err *e)
 		.image = base.image,
 		.size = base.size,
 		.defaults = base.defaults,
+		.network = base.network,
 		.setup = request_list(request, "setup"),
 		.start = request_text(request, "start"),
 		.ready = request_text(request, "ready"),
@@ -82,6 +98,8 @@ static int build(struct job *job, struct err *e)
 
 	if (base.template)
 		return fail(e, "a template is built on an image; give no template_name");
+	if (*base.network.publish)
+		return fail(e, "a template has no published port; leave those out");
 	return request_check(request, e) ?: template_build(&spec, &progress, e);
 }
 
@@ -104,8 +122,9 @@ static int warm(struct job *job, struct err *e)
 {
 	struct sandbox_spec spec = take_spec(&job->request);
 
-	if (spec.name || spec.limits.lifetime_s)
-		return fail(e, "a pool's sandboxes have no name or lifetime; leave those out");
+	if (spec.name || spec.limits.lifetime_s || *spec.network.publish)
+		return fail(e, "a pool's sandboxes have no name, lifetime or published port; leave "
+			       "those out");
 	spec.is_brief = true;
 	usleep(REFILL_DELAY_US);
 	return make(job, &spec, e);
@@ -140,6 +159,37 @@ static int inspect(struct job *job, struct err *e)
 {
 	job->reply.state = keeper_find_state(&job->given.record, e);
 	return job->reply.state < 0 ? -1 : 0;
+}
+
+static int allow(struct job *job, struct err *e)
+{
+	const struct network_spec spec = take_network(&job->request);
+
+	return request_check(&job->request, e) ?: sandbox_allow(&job->given, &spec, e);
+}
+
+static int publish(struct job *job, struct err *e)
+{
+	char *texts[] = { (char *)request_needed(&job->request, "publish"), NULL };
+	struct publication made;
+
+	if (request_check(&job->request, e) < 0 || publication_parse(&made, texts[0], e) < 0 ||
+	    sandbox_publish(&job->given, texts, e) < 0)
+		return -1;
+
+	json_t *all = sandbox_published(&job->given);
+	const char *last = json_string_value(json_array_get(all, json_array_size(all) - 1));
+	if (!made.outside.port && publication_parse(&made, last ?: "", e) < 0)
+		return -1;
+	job->reply.host_port = made.outside.port;
+	return 0;
+}
+
+static int unpublish(struct job *job, struct err *e)
+{
+	char *texts[] = { (char *)request_needed(&job->request, "host_port"), NULL };
+
+	return request_check(&job->request, e) ?: sandbox_unpublish(&job->given, texts, e);
 }
 
 static int exec(struct job *job, struct err *e)
@@ -203,6 +253,9 @@ static const struct {
 	{ "fork", fork_given },
 	{ "snapshot", snapshot_given },
 	{ "inspect", inspect },
+	{ "allow", allow },
+	{ "publish", publish },
+	{ "unpublish", unpublish },
 	{ "copy-in", copy_in },
 	{ "copy-out", copy_out },
 	{ "import", import },

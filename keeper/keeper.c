@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/timer.h"
 #include "keeper/guest.h"
+#include "keeper/ports.h"
 #include "sandbox/audit.h"
 #include "sandbox/claim.h"
 #include "sandbox/draft.h"
@@ -16,9 +17,12 @@
 #include "sandbox/tenure.h"
 
 #define SURVEY_DELAY_NS NS_PER_S
+#define NETWORK_MAX (32 * MiB)
 
 static struct guest guest = { .record = RECORD_INIT, .vm = VM_INIT };
 static struct loop loop;
+static struct proxy proxy = PROXY_INIT;
+static struct ports ports = { { &ports.all, &ports.all }, &loop, &proxy };
 static struct watch listener, lease, monitor_end, signals;
 static struct timer lifetime, survey;
 static size_t client_count;
@@ -33,7 +37,9 @@ static void reply(int fd, enum keeper_reply verdict, const char *text)
 /* A client learns of this from its connection's end, and then finds the folder at rest. */
 static _Noreturn void leave(void)
 {
+	ports_close_others(&ports, NULL);
 	vm_destroy(&guest.vm);
+	proxy_stop(&proxy);
 	unlinkat(guest.record.folder, KEEPER_VSOCK, 0);
 	unlinkat(guest.record.folder, KEEPER_CONTROL, 0);
 	close(KEEPER_LISTENER_FD);
@@ -100,6 +106,7 @@ static int pause_for_good(struct err *e)
 	guest_sync(&guest);
 	if (guest_save(&guest, e) < 0)
 		return -1;
+	proxy_stop(&proxy);
 	audit_note(&guest.record, "pause", NULL);
 	return 0;
 }
@@ -149,6 +156,27 @@ static int share(int folder, struct err *e)
 	return 0;
 }
 
+static int change_network(int file, struct err *e)
+{
+	json_t *description = guest.record.json;
+	json_auto_t *old = json_incref(json_object_get(description, "network"));
+	scoped_buffer text = { 0 };
+	json_t *new = file_read(file, NETWORK_MAX, &text) < 0 ?
+			      NULL :
+			      json_loadb((char *)text.bytes, text.len, 0, NULL);
+
+	if (json_object_set_new(description, "network", new) < 0)
+		return fail(e, "its keeper could not read the rules");
+
+	const int result = ports_open(&ports, new, e) ?:
+				   record_save(&guest.record, tenure_durability(&guest.record), e);
+	if (result < 0)
+		json_object_set(description, "network", old);
+	ports_close_others(&ports, json_object_get(description, "network"));
+	proxy_update(&proxy);
+	return result;
+}
+
 static int carry_out(enum keeper_request request, const struct passed_fds *passed, struct err *e)
 {
 	switch (request) {
@@ -159,7 +187,10 @@ static int carry_out(enum keeper_request request, const struct passed_fds *passe
 	case KEEPER_STOP:
 		stop("it was stopped, as it could not be paused");
 	case KEEPER_REMOVE:
+		proxy_stop(&proxy);
 		return tenure_end(&guest.record, "asked", e);
+	case KEEPER_NETWORK:
+		return change_network(passed->count ? passed->fds[0] : -1, e);
 	case KEEPER_SNAPSHOT:
 		guest_sync(&guest);
 		__attribute__((fallthrough));
@@ -212,14 +243,24 @@ static int start_watch(struct watch *watch, int fd, uint32_t events, watch_fn *r
 	return watch_set(watch, events);
 }
 
+/* Before the guest starts, so that a port that is taken changes nothing. */
+static int prepare_network(struct err *e)
+{
+	proxy.record = &guest.record;
+	proxy.variables = KEEPER_VARIABLES_FD;
+	if (loop_init(&loop, e) < 0 || proxy_open(&proxy, e) < 0 ||
+	    proxy_watch(&proxy, &loop, e) < 0)
+		return -1;
+	guest.vm.calls = proxy.callers_end;
+	return ports_open(&ports, json_object_get(guest.record.json, "network"), e);
+}
+
 static int start_watching(const sigset_t *stop_signals, struct err *e)
 {
 	const uint64_t lifetime_ns = guest.record.limits.lifetime_s * NS_PER_S;
 	const int lease_fd = tenure_watch_lease(&guest.record);
 
 	lifetime = survey = TIMER_INIT;
-	if (loop_init(&loop, e) < 0)
-		return -1;
 	if (start_watch(&listener, KEEPER_LISTENER_FD, EPOLLIN, on_connection) < 0 ||
 	    start_watch(&monitor_end, guest.vm.monitor.api_fd, EPOLLHUP, on_monitor_end) < 0 ||
 	    start_watch(&signals, signalfd(-1, stop_signals, SFD_CLOEXEC), EPOLLIN, on_signal) <
@@ -249,7 +290,8 @@ void keeper_run(const char *mode)
 	const bool is_loaded = record_load(&guest.record, &e) == 0;
 	if (is_loaded)
 		record_tidy(&guest.record);
-	if (!is_loaded || guest_start(&guest, strcmp(mode, KEEPER_RESUME) == 0, &note, &e) < 0 ||
+	if (!is_loaded || prepare_network(&e) < 0 ||
+	    guest_start(&guest, strcmp(mode, KEEPER_RESUME) == 0, &note, &e) < 0 ||
 	    start_watching(&stop_signals, &e) < 0) {
 		reply(KEEPER_STARTER_FD,
 		      e.kind == ERR_OTHER ? KEEPER_FAILED : KEEPER_CANNOT_RESTORE, e.text);

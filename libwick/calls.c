@@ -98,6 +98,33 @@ struct wick_job *wick_remove(struct wick_sandbox *sandbox)
 	return start_on(sandbox, "remove", NULL);
 }
 
+struct wick_job *wick_allow(struct wick_sandbox *sandbox, const char *const *rules)
+{
+	struct request request;
+
+	begin_on(&request, "allow", sandbox);
+	wickp_list(&request, "allow", rules);
+	return wickp_start(sandbox->wick, &request);
+}
+
+struct wick_job *wick_publish(struct wick_sandbox *sandbox, const char *ports)
+{
+	struct request request;
+
+	begin_on(&request, "publish", sandbox);
+	wickp_text(&request, "publish", ports);
+	return wickp_start(sandbox->wick, &request);
+}
+
+struct wick_job *wick_unpublish(struct wick_sandbox *sandbox, uint16_t host_port)
+{
+	struct request request;
+
+	begin_on(&request, "unpublish", sandbox);
+	wickp_number(&request, "host_port", host_port);
+	return wickp_start(sandbox->wick, &request);
+}
+
 const char *wick_sandbox_id(const struct wick_sandbox *sandbox)
 {
 	return sandbox->id;

@@ -169,7 +169,8 @@ int wickp_receive(struct wick *wick, int fd, struct wick_result *result, struct 
 					.duration_us = reply.duration_us,
 					.peak_memory_bytes = reply.peak_memory_bytes,
 					.state = reply.state,
-					.has_booted = reply.has_booted };
+					.has_booted = reply.has_booted,
+					.host_port = reply.host_port };
 	memcpy(result->reason, reply.reason, sizeof(reply.reason));
 	if (reply.has_failed && error) {
 		error->code = reply.error_code;

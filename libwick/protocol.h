@@ -22,7 +22,7 @@ enum { REPLY_FOLDER, REPLY_LEASE, REPLY_FDS_MAX };
 
 struct job_reply {
 	int32_t has_failed, error_code;
-	int32_t exit_status, state, has_booted;
+	int32_t exit_status, state, has_booted, host_port;
 	uint64_t duration_us, peak_memory_bytes;
 	char reason[16], id[64];
 	char message[1024];

@@ -103,6 +103,12 @@ void wickp_spec(struct request *request, const struct wick_spec *given)
 	wickp_list(request, "label", spec.labels);
 	wickp_text(request, "user", spec.user);
 	wickp_text(request, "workdir", spec.workdir);
+	wickp_list(request, "allow", spec.allow);
+	wickp_list(request, "secret", spec.secrets);
+	wickp_list(request, "publish", spec.publish);
+	wickp_number(request, "max_connections", spec.max_connections);
+	wickp_number(request, "net_bytes_per_s", spec.net_bytes_per_s);
+	wickp_number(request, "max_traffic", spec.max_traffic);
 }
 
 int wickp_send(struct wick *wick, const struct request *request, int job_socket)

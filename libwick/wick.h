@@ -58,6 +58,8 @@ struct wick_result {
 	enum wick_state state;
 	/* From wick_resume() and wick_fork(): the memory was lost, and it booted from its disk. */
 	int has_booted;
+	/* From wick_publish(). */
+	int host_port;
 };
 
 /* Is ready to read once wick_wait() would not block. */
@@ -77,6 +79,9 @@ struct wick_spec {
 	uint32_t max_processes, io_mib_per_s, iops, lifetime_s, audit_bytes;
 	const char *const *env, *const *labels; /* KEY=VALUE */
 	const char *user, *workdir;
+	/* docs/network.md has these. A secret is read from the environment that wick_open() saw. */
+	const char *const *allow, *const *secrets, *const *publish;
+	uint64_t max_connections, net_bytes_per_s, max_traffic;
 };
 
 struct wick_recipe {
@@ -87,7 +92,7 @@ struct wick_recipe {
 };
 
 struct wick_job *wick_import(struct wick *wick, const char *source, const char *name);
-/* Takes the name, image, size and settings from @spec. @output_fd may be -1. */
+/* Takes the name, image, size, settings and network from @spec. @output_fd may be -1. */
 struct wick_job *wick_build_template(struct wick *wick, const struct wick_spec *spec,
 				     const struct wick_recipe *recipe, int output_fd);
 
@@ -106,6 +111,11 @@ struct wick_job *wick_inspect(struct wick_sandbox *sandbox);
 struct wick_job *wick_pause(struct wick_sandbox *sandbox);
 struct wick_job *wick_resume(struct wick_sandbox *sandbox);
 struct wick_job *wick_remove(struct wick_sandbox *sandbox);
+
+/* As `wick allow` and `wick publish`. @rules may be NULL. */
+struct wick_job *wick_allow(struct wick_sandbox *sandbox, const char *const *rules);
+struct wick_job *wick_publish(struct wick_sandbox *sandbox, const char *ports);
+struct wick_job *wick_unpublish(struct wick_sandbox *sandbox, uint16_t host_port);
 
 const char *wick_sandbox_id(const struct wick_sandbox *sandbox);
 void wick_sandbox_close(struct wick_sandbox *sandbox);
@@ -141,7 +151,7 @@ struct wick_job *wick_copy_out(struct wick_sandbox *sandbox, const char *guest_p
 
 #define WICK_POOL_SIZE_MAX 256
 
-/* Keeps @size sandboxes running. They have no name and no lifetime. */
+/* Keeps @size sandboxes running. They have no name, lifetime or published port. */
 struct wick_pool *wick_pool_open(struct wick *wick, const struct wick_spec *spec, unsigned size,
 				 struct wick_error *error);
 /* Is ready to read while a claim would not block. */

@@ -7,6 +7,7 @@
 
 #include "base/child.h"
 #include "base/fd.h"
+#include "sandbox/network.h"
 #include "sandbox/store.h"
 #include "sandbox/tenure.h"
 
@@ -59,7 +60,7 @@ static _Noreturn void become_keeper(const char *program, const char *mode, const
 	scoped_heap char *home = store_path(".");
 	char *variable = xasprintf("WICK_HOME=%s", realpath(home, NULL));
 
-	if (child_detach(fds, KEEPER_STARTER_FD + 1) == 0 && chdir("/") == 0) {
+	if (child_detach(fds, KEEPER_VARIABLES_FD + 1) == 0 && chdir("/") == 0) {
 		execve(program, (char *[]){ "wick-keeper", (char *)mode, NULL },
 		       (char *[]){ variable, NULL });
 		dprintf(KEEPER_STARTER_FD, "%cstart %s: %s; run 'make all'", KEEPER_FAILED, program,
@@ -71,9 +72,14 @@ static _Noreturn void become_keeper(const char *program, const char *mode, const
 int keeper_start(const struct record *record, const char *mode, struct err *note, struct err *e)
 {
 	scoped_heap char *program = installed_path("wick-keeper", e);
-	scoped_fd listener = program ? keeper_listen(record, KEEPER_CONTROL, e) : -1;
+	scoped_fd variables = -1;
 	int ends[2];
 
+	if (!program ||
+	    network_take_variables(json_object_get(record->json, "network"), &variables, e) < 0)
+		return -1;
+
+	scoped_fd listener = keeper_listen(record, KEEPER_CONTROL, e);
 	if (listener < 0)
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -83,7 +89,7 @@ int keeper_start(const struct record *record, const char *mode, struct err *note
 	const pid_t pid = fork();
 	if (pid == 0)
 		become_keeper(program, mode,
-			      (int[]){ -1, -1, -1, record->folder, listener, ends[1] });
+			      (int[]){ -1, -1, -1, record->folder, listener, ends[1], variables });
 	fd_drop(&ends[1]);
 	fd_drop(&listener);
 	if (pid < 0)
@@ -99,13 +105,13 @@ int keeper_start(const struct record *record, const char *mode, struct err *note
 			    fail(e, "its keeper ended without a word; see whether it was killed");
 }
 
-int keeper_ask(const struct record *record, enum keeper_request request, int folder, struct err *e)
+int keeper_ask(const struct record *record, enum keeper_request request, int file, struct err *e)
 {
 	scoped_fd fd = keeper_connect(record, e);
 
 	if (fd < 0)
 		return e->errnum == ESRCH ? 0 : -1;
-	if (unix_send(fd, &(char){ request }, 1, &folder, folder >= 0) < 0)
+	if (unix_send(fd, &(char){ request }, 1, &file, file >= 0) < 0)
 		return errno == EPIPE || errno == ECONNRESET ? 0 : fail_errno(e, "ask its keeper");
 	return receive_reply(fd, e);
 }

@@ -13,8 +13,8 @@
 #define KEEPER_CONTROL "control"
 #define KEEPER_VSOCK "vsock"
 
-/* What `wick-keeper MODE` inherits. It replies on the last once the guest runs. */
-enum { KEEPER_FOLDER_FD = 3, KEEPER_LISTENER_FD, KEEPER_STARTER_FD };
+/* What `wick-keeper MODE` inherits. It replies to its starter once the guest runs. */
+enum { KEEPER_FOLDER_FD = 3, KEEPER_LISTENER_FD, KEEPER_STARTER_FD, KEEPER_VARIABLES_FD };
 #define KEEPER_RESUME "resume" /* boots from the disk if it must */
 #define KEEPER_CLONE "clone"
 #define KEEPER_BRIEF_CLONE "brief-clone" /* is quicker, and slower to save */
@@ -24,6 +24,7 @@ enum keeper_request {
 	KEEPER_PAUSE = 'p',
 	KEEPER_STOP = 'x', /* gives up the memory */
 	KEEPER_REMOVE = 'r',
+	KEEPER_NETWORK = 'w', /* passes a file with the new "network" */
 	/* These pass an empty folder, for record_share(). The second syncs the guest's disk first.
 	 */
 	KEEPER_FORK = 'f',
@@ -40,11 +41,12 @@ int keeper_listen(const struct record *record, const char *name, struct err *e);
 /* Returns -1 with ESRCH if there is no keeper. */
 int keeper_connect(const struct record *record, struct err *e);
 
-/* @note's text says why the guest was booted, or is empty. */
+/* @note's text says why the guest was booted, or is empty. Reads the secrets from our environment.
+ */
 must_check int keeper_start(const struct record *record, const char *mode, struct err *note,
 			    struct err *e);
-/* Returns 1 if it was done, and 0 if there is no keeper, or no longer. @folder may be -1. */
-must_check int keeper_ask(const struct record *record, enum keeper_request request, int folder,
+/* Returns 1 if it was done, and 0 if there is no keeper, or no longer. @file may be -1. */
+must_check int keeper_ask(const struct record *record, enum keeper_request request, int file,
 			  struct err *e);
 
 enum sandbox_state {

@@ -1,6 +1,7 @@
 #include "sandbox/recipe.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 /* $0 starts, and $1 is the probe. The start command may well end, as a daemon's parent does. */
 static const char start_script[] =
@@ -62,7 +63,23 @@ static int run_step(const struct cook *cook, const char *script, const char *fir
 	return result.code ? fail(e, "it exited with %d", result.code) : 0;
 }
 
-int recipe_follow(struct vm *vm, json_t *settings, int output_fd, struct err *e)
+/* An image with no place for certificates is still of use, so the chore itself may fail. */
+static int trust(const struct cook *cook, int certificates, struct err *e)
+{
+	const struct exec_request request = {
+		.command = &(struct command_spec){ (char *[]){ CHORE_TRUST, NULL },
+						   .is_chore = true },
+		.fds = { certificates, -1, -1 },
+		.signal_fd = -1,
+		.timeout_ns = RECIPE_TIMEOUT_S * NS_PER_S,
+	};
+	struct exec_result ignored;
+
+	lseek(certificates, 0, SEEK_SET);
+	return vm_exec(cook->vm, &request, &ignored, e);
+}
+
+int recipe_follow(struct vm *vm, json_t *settings, int certificates, int output_fd, struct err *e)
 {
 	const struct cook cook = { vm, settings, output_fd,
 				   json_integer_value(json_object_get(settings, "timeout_s")) };
@@ -71,12 +88,16 @@ int recipe_follow(struct vm *vm, json_t *settings, int output_fd, struct err *e)
 	json_t *step;
 	size_t i;
 
+	if (trust(&cook, certificates, e) < 0)
+		return -1;
 	json_array_foreach(json_object_get(settings, "setup"), i, step) {
 		const char *text = json_string_value(step) ?: "";
 
 		if (run_step(&cook, text, NULL, NULL, e) < 0)
 			return wrap(e, "set-up command %zu, '%.200s'", i + 1, text);
 	}
+	if (i && trust(&cook, certificates, e) < 0) /* they may have brought new roots */
+		return -1;
 	if (start && run_step(&cook, start_script, start, ready ?: "true", e) < 0)
 		return wrap(e, "start '%.200s'", start);
 	return 0;

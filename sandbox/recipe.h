@@ -9,5 +9,9 @@
 /* Waits for the agent, and leaves what most commands need in the page cache. */
 must_check int recipe_warm_up(struct vm *vm, struct err *e);
 
-/* Runs a template's "setup", "start" and "ready". An image has none. */
-must_check int recipe_follow(struct vm *vm, json_t *settings, int output_fd, struct err *e);
+/*
+ * Runs a template's "setup", "start" and "ready", in a guest that trusts the file @certificates. An
+ * image has none of them.
+ */
+must_check int recipe_follow(struct vm *vm, json_t *settings, int certificates, int output_fd,
+			     struct err *e);

@@ -208,6 +208,7 @@ int record_share(const struct record *record, int folder, struct err *e)
 
 	copy.folder = folder;
 	if (link_file(record->folder, RECORD_DISK, folder, RECORD_DISK, e) < 0 ||
+	    link_file(record->folder, RECORD_AUTHORITY, folder, RECORD_AUTHORITY, e) < 0 ||
 	    share_chain(record, RECORD_LAYER, &record->layers, folder, e) < 0 ||
 	    share_chain(record, RECORD_STATE, &record->memories, folder, e) < 0 ||
 	    share_chain(record, RECORD_MEMORY, &record->memories, folder, e) < 0)

@@ -14,6 +14,8 @@
 #define RECORD_DESCRIPTION "sandbox.json"
 #define RECORD_DISK "disk"
 #define RECORD_WORKING_SET "working-set" /* of the snapshot that it was cloned from */
+#define RECORD_AUTHORITY "authority"	 /* likewise, and shared with its forks */
+#define RECORD_LEDGER "ledger"
 #define RECORD_LAYER "layer"
 #define RECORD_STATE "state"
 #define RECORD_MEMORY "memory"
@@ -37,7 +39,7 @@ struct chain {
 /* A plain copy borrows the folder and the JSON. */
 struct record {
 	int folder;   /* held */
-	json_t *json; /* for "from", "created", "labels", "settings" and "ending" */
+	json_t *json; /* for "from", "created", "labels", "settings", "network" and "ending" */
 	char id[SANDBOX_ID_MAX + 1];
 	uint64_t identity; /* never reused; the number of the draft that it began as */
 	struct vm_size size;

@@ -52,8 +52,9 @@ static json_t *describe(const struct record *record)
 {
 	const struct vm_size size = record->size;
 
-	return json_pack("{sO si si si}", "from", json_object_get(record->json, "from"), "cpus",
-			 size.cpus, "memory_mib", size.memory_mib, "disk_mib", size.disk_mib);
+	return json_pack("{sO si si si sO*}", "from", json_object_get(record->json, "from"), "cpus",
+			 size.cpus, "memory_mib", size.memory_mib, "disk_mib", size.disk_mib,
+			 "network", json_object_get(record->json, "network"));
 }
 
 /* What a new sandbox is made of. */
@@ -61,7 +62,7 @@ struct makings {
 	const struct sandbox_spec *spec;
 	struct origin origin;
 	struct vm_size size;
-	json_t *labels, *settings;
+	json_t *labels, *settings, *network;
 };
 
 static void makings_free(struct makings *makings)
@@ -69,6 +70,7 @@ static void makings_free(struct makings *makings)
 	origin_close(&makings->origin);
 	json_decref(makings->labels);
 	json_decref(makings->settings);
+	json_decref(makings->network);
 }
 
 static int gather(struct makings *makings, struct err *e)
@@ -81,7 +83,10 @@ static int gather(struct makings *makings, struct err *e)
 	if (spec->image && spec->template)
 		return fail(e, "a template has its own image; give --image or --template");
 	makings->labels = labels_make(NULL, spec->labels, e);
-	if (!makings->labels || (spec->name && tenure_check_id(spec->name, e) < 0) ||
+	makings->network = makings->labels ? network_make(&spec->network, e) : NULL;
+	if (!makings->network ||
+	    network_guard_secrets(makings->network, spec->defaults.variables, e) < 0 ||
+	    (spec->name && tenure_check_id(spec->name, e) < 0) ||
 	    (spec->template ? origin_open(origin, ORIGIN_TEMPLATE, spec->template, e) :
 			      image_obtain(origin, spec->image, e)) < 0)
 		return -1;
@@ -91,7 +96,10 @@ static int gather(struct makings *makings, struct err *e)
 		json_object_set_new(makings->settings, inherited[i],
 				    json_deep_copy(
 					    json_object_get(origin->settings, inherited[i])));
-	return settings_add(makings->settings, &spec->defaults, e);
+	if (settings_add(makings->settings, &spec->defaults, e) < 0)
+		return -1;
+	network_add_placeholders(makings->network, makings->settings);
+	return 0;
 }
 
 static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings, int snapshot,
@@ -108,12 +116,14 @@ static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings
 	    record_link(record, RECORD_LAYER ".0", snapshot, SNAPSHOT_LAYER, e) < 0 ||
 	    record_link(record, RECORD_STATE ".0", snapshot, SNAPSHOT_STATE, e) < 0 ||
 	    record_link(record, RECORD_MEMORY ".0", snapshot, SNAPSHOT_MEMORY, e) < 0 ||
+	    record_link(record, RECORD_AUTHORITY, snapshot, RECORD_AUTHORITY, e) < 0 ||
 	    record_link(record, RECORD_WORKING_SET, snapshot, SNAPSHOT_WORKING_SET, e) < 0)
 		return -1;
 	*record = (struct record){
 		.folder = record->folder,
-		.json = json_pack("{s{ss?} sO}", "from", spec->template ? "template" : "image",
-				  spec->template ?: spec->image, "settings", makings->settings),
+		.json = json_pack("{s{ss?} sO sO}", "from", spec->template ? "template" : "image",
+				  spec->template ?: spec->image, "settings", makings->settings,
+				  "network", makings->network),
 		.size = makings->size,
 		.limits = spec->limits,
 		.state = RECORD_PAUSED,
@@ -154,6 +164,9 @@ int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
 			return -1;
 	}
 	progress_note(progress, "restore");
+	/* The keeper has chosen the ports that were left to it. */
+	if (json_array_size(sandbox_published(sandbox)) && record_load(&sandbox->record, e) < 0)
+		return -1;
 	return audit_write(&sandbox->record, "create", describe(&sandbox->record), e);
 }
 
@@ -239,16 +252,22 @@ int sandbox_copy(struct sandbox *copy, struct sandbox *source, const struct copy
 	json_auto_t *labels = labels_make(json_object_get(source->record.json, "labels"),
 					  spec->labels, e);
 	struct record *record = &copy->record;
+	scoped_fd variables = -1;
 	uint64_t identity;
 
 	if (!labels || (spec->name && tenure_check_id(spec->name, e) < 0))
 		return -1;
-	if (begin(copy, &identity, e) < 0 ||
+	/* A missing secret is found before the source's connections are cut. */
+	if ((!spec->is_snapshot &&
+	     network_take_variables(json_object_get(source->record.json, "network"), &variables,
+				    e) < 0) ||
+	    begin(copy, &identity, e) < 0 ||
 	    share(&source->record, spec->is_snapshot, record->folder, e) < 0 ||
 	    record_load(record, e) < 0)
 		return wrap(e, "%s sandbox '%s'", action, source->record.id);
 	christen(record, spec->name, identity, labels);
 	json_object_set_new(record->json, "from", json_pack("{ss}", "sandbox", source->record.id));
+	json_array_clear(sandbox_published(copy));
 	record->state = spec->is_snapshot ? RECORD_SNAPSHOT : RECORD_PAUSED;
 	if (record_save(record, IN_CACHE, e) < 0 ||
 	    (spec->is_snapshot ? audit_write(record, action, describe(record), e) :

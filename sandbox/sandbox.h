@@ -2,12 +2,14 @@
 #pragma once
 
 #include "sandbox/keeper_link.h"
+#include "sandbox/network.h"
 #include "sandbox/snapshot.h"
 
 #define SANDBOX_CPUS_MAX 32
 #define SANDBOX_MEMORY_MIB_MIN 64
 #define SANDBOX_MIB_MAX (1024 * 1024)
 #define SANDBOX_PROCESSES_MAX 16384
+#define SANDBOX_CONNECTIONS_MAX 512 /* with 256 commands, within the monitor's limit */
 #define SANDBOX_SECONDS_MAX (366 * 24 * 3600)
 
 struct sandbox {
@@ -26,6 +28,7 @@ struct sandbox_spec {
 	const char *name, *image, *template;
 	struct vm_size size;
 	struct sandbox_limits limits;
+	struct network_spec network;
 	struct command_spec defaults; /* its variables, user and folder */
 	char *const *labels;
 	bool is_brief; /* so it is not likely to be saved */
@@ -40,13 +43,22 @@ must_check int sandbox_open(struct sandbox *sandbox, const char *id, struct err 
 must_check int sandbox_pause(struct sandbox *sandbox, struct err *e);
 must_check int sandbox_resume(struct sandbox *sandbox, struct err *e);
 
+/* These hold on return, or for a paused sandbox from its resume on. network.h has their forms. */
+must_check int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec,
+			     struct err *e);
+must_check int sandbox_publish(struct sandbox *sandbox, char *const *texts, struct err *e);
+must_check int sandbox_unpublish(struct sandbox *sandbox, char *const *texts, struct err *e);
+/* Texts of the form ADDRESS:HOST_PORT:GUEST_PORT. */
+json_t *sandbox_published(const struct sandbox *sandbox);
+
 struct copy_spec {
 	const char *name;
 	char *const *labels; /* which add to the source's */
 	bool is_snapshot;
 };
 
-/* The source may be in any state, and stays in it. */
+/* The source may be in any state, and stays in it. The copy has its rules, and no published port.
+ */
 must_check int sandbox_copy(struct sandbox *copy, struct sandbox *source,
 			    const struct copy_spec *spec, struct err *e);
 

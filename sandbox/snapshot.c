@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "importer/protocol.h"
 #include "sandbox/recipe.h"
+#include "sandbox/steward.h"
 #include "sandbox/store.h"
 
 #define SNAPSHOT_VERSION 1
@@ -139,11 +140,18 @@ static int boot_and_save(const struct snapshot *snapshot, int folder,
 	scoped_fd layer = create(folder, SNAPSHOT_LAYER);
 	scoped_fd state = create(folder, SNAPSHOT_STATE);
 	scoped_fd pages = create(folder, SNAPSHOT_MEMORY);
+	scoped_steward steward = STEWARD_INIT;
 	scoped_vm vm = VM_INIT;
 
 	if (layer < 0 || state < 0 || pages < 0 ||
 	    (origin->disk_is_built_in && copy_disk(origin->disk, folder) < 0))
 		return fail_errno(e, "create a file in the store");
+
+	scoped_fd certificates = proxy_make_authority(folder, e);
+	if (certificates < 0 ||
+	    steward_appoint(&steward, origin, folder, progress->output_fd, e) < 0)
+		return wrap(e, "build %s", origin->title);
+	vm.calls = steward.proxy.callers_end;
 
 	const struct vm_disk disk = { origin->disk, { layer }, 1 };
 	scoped_fd vsock = store_nameless_socket(&vm.vsock_handle, e);
@@ -153,7 +161,7 @@ static int boot_and_save(const struct snapshot *snapshot, int folder,
 	if (vm_boot(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0)
 		return wrap(e, "boot %s in %u MiB", origin->title, snapshot->size.memory_mib);
 	progress_note(progress, "boot");
-	if (recipe_follow(&vm, origin->settings, progress->output_fd, e) < 0)
+	if (recipe_follow(&vm, origin->settings, certificates, progress->output_fd, e) < 0)
 		return wrap(e, "build %s", origin->title);
 	if (vm_pause(&vm, e) < 0 || vm_save(&vm, (struct vm_memory){ state, pages }, false, e) < 0)
 		return wrap(e, "save %s in the store", origin->title);

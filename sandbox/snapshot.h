@@ -4,7 +4,8 @@
 #include "sandbox/origin.h"
 #include "sandbox/vm.h"
 
-/* Its folder has these, and a copy of the built-in image, which an upgrade would replace. */
+/* Its folder has these, an authority, and a copy of the built-in image, which an upgrade would
+ * replace. */
 #define SNAPSHOT_STATE "state"
 #define SNAPSHOT_MEMORY "memory"
 #define SNAPSHOT_LAYER "layer"

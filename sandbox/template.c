@@ -10,7 +10,7 @@
 
 /* Turns an image's settings into the template's. */
 static int describe(json_t *settings, const struct template_spec *spec, struct vm_size size,
-		    struct err *e)
+		    json_t *network, struct err *e)
 {
 	json_object_del(settings, "imported");
 	json_object_update_new(
@@ -22,7 +22,21 @@ static int describe(json_t *settings, const struct template_spec *spec, struct v
 	    settings_extend(settings, "setup", spec->setup, e) < 0 ||
 	    settings_set(settings, "start", spec->start, e) < 0)
 		return -1;
+	json_object_set(settings, "network", network);
+	network_add_placeholders(network, settings);
 	return settings_set(settings, "ready", spec->ready, e);
+}
+
+static json_t *make_network(const struct template_spec *spec, struct err *e)
+{
+	json_auto_t *network = network_make(&spec->network, e);
+	char *const scripts[] = { (char *)spec->start, (char *)spec->ready, NULL };
+
+	if (!network || network_guard_secrets(network, spec->defaults.variables, e) < 0 ||
+	    network_guard_secrets(network, spec->setup, e) < 0 ||
+	    network_guard_secrets(network, scripts, e) < 0)
+		return NULL;
+	return json_incref(network);
 }
 
 /* The link keeps the disk, whatever becomes of the image's name. */
@@ -42,15 +56,16 @@ static int fill(const struct draft *draft, const struct origin *image, json_t *s
 int template_build(const struct template_spec *spec, const struct progress *progress, struct err *e)
 {
 	scoped_heap char *folder_name = origin_folder_name(ORIGIN_TEMPLATE, spec->name, e);
+	json_auto_t *network = folder_name ? make_network(spec, e) : NULL;
 	scoped_origin image = ORIGIN_INIT;
 	scoped_draft draft = DRAFT_INIT;
 
-	if (!folder_name || image_obtain(&image, spec->image, e) < 0)
+	if (!network || image_obtain(&image, spec->image, e) < 0)
 		return -1;
 
 	const struct vm_size size = snapshot_size(&image, spec->size);
 	json_auto_t *settings = json_deep_copy(image.settings) ?: json_object();
-	if (describe(settings, spec, size, e) < 0 || draft_begin(&draft, e) < 0 ||
+	if (describe(settings, spec, size, network, e) < 0 || draft_begin(&draft, e) < 0 ||
 	    fill(&draft, &image, settings, e) < 0)
 		return -1;
 

@@ -1,6 +1,7 @@
 /* Builds a named template. */
 #pragma once
 
+#include "sandbox/network.h"
 #include "sandbox/snapshot.h"
 
 struct template_spec {
@@ -10,7 +11,8 @@ struct template_spec {
 	struct command_spec defaults; /* its variables, user and folder */
 	char *const *setup;	      /* shell commands; ends with NULL */
 	const char *start, *ready;
-	uint32_t timeout_s; /* of each command, or 0 */
+	struct network_spec network; /* of the build alone */
+	uint32_t timeout_s;	     /* of each command, or 0 */
 };
 
 /* Replaces any template of that name, once the new one is whole. */

@@ -9,6 +9,7 @@
 #include "sandbox/claim.h"
 #include "sandbox/keeper_link.h"
 #include "sandbox/labels.h"
+#include "sandbox/network.h"
 #include "sandbox/outcome.h"
 #include "sandbox/store.h"
 
@@ -147,9 +148,12 @@ int visit_exec(struct record *record, const struct exec_request *request, char *
 {
 	static const char *const stream_names[] = { "stdin", "stdout", "stderr" };
 	json_auto_t *labels = labels_make(json_object_get(record->json, "labels"), label_texts, e);
+	json_t *network = json_object_get(record->json, "network");
 	scoped_visit visit = VISIT_INIT(record);
 
-	if (!labels || arrive(&visit, record->limits.audit_bytes, e) < 0 ||
+	if (!labels || network_guard_secrets(network, request->command->arguments, e) < 0 ||
+	    network_guard_secrets(network, request->command->variables, e) < 0 ||
+	    arrive(&visit, record->limits.audit_bytes, e) < 0 ||
 	    audit_write(record, "exec", about(&visit, labels, describe(request->command)), e) < 0)
 		return -1;
 

@@ -8,10 +8,11 @@
 
 #define GUEST_CID 3
 /* The console is quiet, and there only to say why a guest died. */
-#define BOOT_ARGS \
-	"console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd " AGENT_GROW "=1"
+#define BOOT_ARGS                                                                       \
+	"console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd " AGENT_GROW \
+	"=1 " AGENT_NETWORK "=1"
 
-_Static_assert(3 + VM_LAYERS_MAX + 2 * VM_MEMORIES_MAX <= PASSED_FDS_MAX, "a load is one request");
+_Static_assert(4 + VM_LAYERS_MAX + 2 * VM_MEMORIES_MAX <= PASSED_FDS_MAX, "a load is one request");
 
 void vm_destroy(struct vm *vm)
 {
@@ -42,6 +43,15 @@ static json_t *pass_memory(struct passed_fds *passed, struct vm_memory memory)
 
 	return json_pack("{so so}", "snapshot_path", state, "mem_file_path",
 			 pass(passed, memory.pages));
+}
+
+static json_t *pass_vsock(struct passed_fds *passed, const struct vm *vm, int listener)
+{
+	json_t *vsock = json_pack("{so}", "uds_path", pass(passed, listener));
+
+	if (vm->calls >= 0)
+		json_object_set_new(vsock, "calls_to", pass(passed, vm->calls));
+	return vsock;
 }
 
 static json_t *with(json_t *object, json_t *more)
@@ -95,7 +105,7 @@ int vm_configure(struct vm *vm, struct vm_size size, const struct vm_disk *disk,
 	if (call(vm, "PUT", "/drives/root", drive, &passed, e) < 0)
 		return -1;
 	return call(vm, "PUT", "/vsock",
-		    json_pack("{si so}", "guest_cid", GUEST_CID, "uds_path", pass(&passed, vsock)),
+		    with(pass_vsock(&passed, vm, vsock), json_pack("{si}", "guest_cid", GUEST_CID)),
 		    &passed, e);
 }
 
@@ -116,8 +126,9 @@ int vm_load(struct vm *vm, const struct vm_saved *saved, const struct vm_disk *d
 	if (saved->records_working_set)
 		json_object_set_new(request, "record_working_set", json_true());
 	json_object_set_new(request, "drive_overrides", json_pack("[o]", pass_disk(&passed, disk)));
-	with(request, json_pack("{so s{so} sb}", "parents", parents, "vsock_override", "uds_path",
-				pass(&passed, vsock), "track_dirty_pages", vm->tracks_dirty_pages));
+	with(request, json_pack("{so so sb}", "parents", parents, "vsock_override",
+				pass_vsock(&passed, vm, vsock), "track_dirty_pages",
+				vm->tracks_dirty_pages));
 	return call(vm, "PUT", "/snapshot/load", request, &passed, e);
 }
 

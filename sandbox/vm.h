@@ -30,11 +30,12 @@ struct vm_saved {
 struct vm {
 	struct monitor monitor;
 	int vsock_handle; /* opened as /proc/self/fd/N, it connects to the guest */
+	int calls;	  /* borrowed, for the guest's calls; or -1 to refuse them */
 	uint64_t identity;
 	bool tracks_dirty_pages;
 };
 
-#define VM_INIT { .monitor = MONITOR_INIT, .vsock_handle = -1 }
+#define VM_INIT { .monitor = MONITOR_INIT, .vsock_handle = -1, .calls = -1 }
 
 void vm_destroy(struct vm *vm);
 #define scoped_vm scoped(vm_destroy) struct vm

@@ -12,6 +12,7 @@
 #include <linux/mman.h>
 #include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <signal.h>
@@ -95,6 +96,11 @@ static void vcpu_rules(scmp_filter_ctx policy)
 #include "seccomp/policies/vcpu.policy"
 }
 
+static void egress_rules(scmp_filter_ctx policy)
+{
+#include "seccomp/policies/egress.policy"
+}
+
 /* libseccomp tests an argument's upper half even against an empty mask, which always holds. */
 static bool is_empty_test(const struct sock_filter *step)
 {
@@ -141,9 +147,9 @@ static size_t drop_empty_tests(struct sock_filter *steps, size_t count)
 	return kept;
 }
 
-static void print_filter(const char *name, void (*add_rules)(scmp_filter_ctx))
+static void print_filter(const char *name, void (*add_rules)(scmp_filter_ctx), uint32_t otherwise)
 {
-	scmp_filter_ctx policy = seccomp_init(SCMP_ACT_TRAP);
+	scmp_filter_ctx policy = seccomp_init(otherwise);
 	int program = memfd_create(name, 0);
 	struct sock_filter steps[BPF_MAXINSNS];
 
@@ -184,12 +190,13 @@ static void print_syscall_names(void)
 int main(void)
 {
 	printf("/* Made by seccomp/compile.c. */\n#include \"seccomp/install.h\"\n");
-	print_filter("setup", setup_rules);
-	print_filter("control", control_rules);
-	print_filter("io", io_rules);
-	print_filter("disk", disk_rules);
-	print_filter("pages", pages_rules);
-	print_filter("vcpu", vcpu_rules);
+	print_filter("setup", setup_rules, SCMP_ACT_TRAP);
+	print_filter("control", control_rules, SCMP_ACT_TRAP);
+	print_filter("io", io_rules, SCMP_ACT_TRAP);
+	print_filter("disk", disk_rules, SCMP_ACT_TRAP);
+	print_filter("pages", pages_rules, SCMP_ACT_TRAP);
+	print_filter("vcpu", vcpu_rules, SCMP_ACT_TRAP);
+	print_filter("egress", egress_rules, SCMP_ACT_ERRNO(EPERM));
 	print_syscall_names();
 	return fflush(stdout) != 0;
 }

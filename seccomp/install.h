@@ -15,9 +15,10 @@ struct seccomp_filter {
 };
 
 extern const struct seccomp_filter seccomp_setup, seccomp_control, seccomp_io, seccomp_disk,
-	seccomp_pages, seccomp_vcpu;
+	seccomp_pages, seccomp_vcpu, seccomp_egress;
 
-/* Filters the calling thread, and those that it starts. A forbidden call raises SIGSYS. */
+/* Filters the calling thread, and those that it starts. In the monitor, a forbidden call raises
+ * SIGSYS. */
 must_check int seccomp_install(const struct seccomp_filter *filter, struct err *e);
 
 /* Safe in a signal handler. */

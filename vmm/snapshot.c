@@ -63,7 +63,8 @@ static const struct schema network_override_schema = {
 
 static const struct schema vsock_override_schema = {
 	sizeof(struct vsock_override),
-	FIELDS(PATH_FIELD(vsock_override, uds_path, .required = true)),
+	FIELDS(PATH_FIELD(vsock_override, uds_path, .required = true),
+	       PATH_FIELD(vsock_override, calls_to)),
 	.ignores_unknown = true,
 };
 

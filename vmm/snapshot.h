@@ -34,7 +34,7 @@ struct network_override {
 };
 
 struct vsock_override {
-	char *uds_path;
+	char *uds_path, *calls_to;
 };
 
 struct snapshot_load {

@@ -112,6 +112,15 @@ static int override_memory(struct vm_config *config, const struct snapshot_load 
 	return request->huge_pages ? config_check(config, e) : 0;
 }
 
+static int override_vsock(struct vsock_config *vsock, const struct vsock_override *override,
+			  struct err *e)
+{
+	free(vsock->calls_to); /* which only a forged file has */
+	vsock->calls_to = override && override->calls_to ? xstrdup(override->calls_to) : NULL;
+	return override_path(&vsock->uds_path, override ? override->uds_path : NULL,
+			     "vsock_override", e);
+}
+
 int snapshot_override(struct vm_config *config, const struct snapshot_load *request, struct err *e)
 {
 	const struct vsock_override *vsock = request->vsock_override;
@@ -130,8 +139,7 @@ int snapshot_override(struct vm_config *config, const struct snapshot_load *requ
 	}
 	if (vsock && !config->vsock)
 		return fail(e, "vsock_override: the snapshot has no vsock device; leave it out");
-	if (config->vsock && override_path(&config->vsock->uds_path, vsock ? vsock->uds_path : NULL,
-					   "vsock_override", e) < 0)
+	if (config->vsock && override_vsock(config->vsock, vsock, e) < 0)
 		return wrap(e, "vsock");
 	return override_memory(config, request, e);
 }

@@ -39,6 +39,8 @@ class Spec(Sized):
         *fields(c.c_uint32, "lifetime_s audit_bytes"),
         *fields(LIST, "env labels"),
         *fields(TEXT, "user workdir"),
+        *fields(LIST, "allow secrets publish"),
+        *fields(c.c_uint64, "max_connections net_bytes_per_s max_traffic"),
     )
 
 
@@ -65,7 +67,7 @@ class Result(Sized):
         *[("size", c.c_size_t), ("sandbox", HANDLE), ("reason", c.c_char * 16)],
         ("exit_status", c.c_int),
         *fields(c.c_uint64, "duration_us peak_memory_bytes"),
-        *fields(c.c_int, "state has_booted"),
+        *fields(c.c_int, "state has_booted host_port"),
     )
 
 

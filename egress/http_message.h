@@ -1,0 +1,43 @@
+/* One HTTP/1 request or response, as llhttp reads it, with stricter rules for its bytes. */
+#pragma once
+
+#include <llhttp.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/err.h"
+
+#define HTTP_HEAD_MAX (128 * KiB)
+
+struct http_message {
+	llhttp_t parser;
+	bool answers_head; /* set by the owner, for a response that has no body whatever it says */
+
+	/* These hold once it has its head. */
+	struct buffer text;    /* the target or the reason */
+	struct buffer headers; /* names and values, each ended by a NUL */
+	bool is_chunked, has_length;
+	uint64_t length;
+
+	struct buffer body; /* what has arrived, until the owner takes it; without trailers */
+	bool has_head, is_complete;
+};
+
+/* Makes a zeroed or used message ready for the next. */
+void http_message_begin(struct http_message *message, llhttp_type_t type);
+void http_message_free(struct http_message *message);
+
+/* Takes no more from @input than belongs to the message. */
+must_check int http_message_feed(struct http_message *message, struct buffer *input, struct err *e);
+
+struct http_header {
+	const char *name, *value;
+};
+
+/* Begin with a zeroed @header. */
+bool http_message_next_header(const struct http_message *message, struct http_header *header);
+
+static inline bool http_header_is(const struct http_header *header, const char *name)
+{
+	return strcasecmp(header->name, name) == 0;
+}

@@ -1,0 +1,96 @@
+#include "egress/peer.h"
+
+#include <openssl/err.h>
+
+#include "egress/authority.h"
+
+#define RECORD_MAX (16 * KiB)
+
+static uint8_t cipher_text[PEER_PIECE];
+
+static void flush_tls(struct peer *peer)
+{
+	for (int len;
+	     (len = BIO_read(SSL_get_wbio(peer->tls), cipher_text, sizeof(cipher_text))) > 0;)
+		wire_send(&peer->wire, cipher_text, len);
+}
+
+static int explain(const struct peer *peer, struct err *e)
+{
+	const long verdict = SSL_get_verify_result(peer->tls);
+
+	if (verdict == X509_V_OK)
+		return openssl_fail(e, SSL_is_server(peer->tls) ? "TLS with the sandbox" :
+								  "TLS with the server");
+	return fail(e, "its certificate is not trusted: %s; SSL_CERT_FILE names the host's roots",
+		    X509_verify_cert_error_string(verdict));
+}
+
+static int decrypt(struct peer *peer, const void *bytes, size_t len, struct err *e)
+{
+	int got;
+
+	ERR_clear_error();
+	if (len && BIO_write(SSL_get_rbio(peer->tls), bytes, (int)len) <= 0)
+		return openssl_fail(e, "receive TLS");
+	while ((got = SSL_read(peer->tls, buffer_reserve(&peer->input, RECORD_MAX), RECORD_MAX)) >
+	       0)
+		peer->input.len += got;
+
+	const int status = SSL_get_error(peer->tls, got);
+	flush_tls(peer);
+	peer->tls_has_ended = status == SSL_ERROR_ZERO_RETURN;
+	return peer->tls_has_ended || status == SSL_ERROR_WANT_READ ? 0 : explain(peer, e);
+}
+
+int peer_receive(struct peer *peer, size_t max, struct err *e)
+{
+	if (!peer->tls) {
+		void *room = buffer_reserve(&peer->input, max);
+
+		peer->input.len += wire_receive(&peer->wire, room, max);
+		return 0;
+	}
+
+	const size_t len = wire_receive(&peer->wire, cipher_text,
+					min_u64(max, sizeof(cipher_text)));
+	return len && !peer->tls_has_ended ? decrypt(peer, cipher_text, len, e) : 0;
+}
+
+int peer_start_tls(struct peer *peer, SSL *tls, struct err *e)
+{
+	scoped_buffer first = peer->input;
+
+	peer->input = (struct buffer){ 0 };
+	peer->tls = tls;
+	return tls ? decrypt(peer, first.bytes, first.len, e) : -1;
+}
+
+void peer_send(struct peer *peer, struct buffer *bytes)
+{
+	if (!peer->tls) {
+		wire_send(&peer->wire, bytes->bytes, bytes->len);
+	} else if (bytes->len && !peer->wire.wants_shut) {
+		peer->wire.is_broken |= SSL_write(peer->tls, bytes->bytes, (int)bytes->len) <= 0;
+		flush_tls(peer);
+	}
+	buffer_free(bytes);
+}
+
+void peer_shut(struct peer *peer, bool is_whole)
+{
+	if (peer->tls && is_whole && !peer->wire.wants_shut) {
+		SSL_shutdown(peer->tls);
+		flush_tls(peer);
+	}
+	wire_shut(&peer->wire);
+}
+
+void peer_close(struct peer *peer)
+{
+	wire_close(&peer->wire);
+	buffer_free(&peer->input);
+	SSL_free(peer->tls);
+	peer->tls = NULL;
+	peer->tls_has_ended = false;
+}

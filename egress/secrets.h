@@ -1,0 +1,30 @@
+/* The values that take their placeholders' place in requests. A set of them is a bit for each. */
+#pragma once
+
+#include <jansson.h>
+
+#include "egress/mask.h"
+#include "egress/rule.h"
+
+struct secrets {
+	struct secret {
+		struct secret_rule rule;
+		char *placeholder;
+		const char *value;
+	} all[SECRETS_MAX];
+	size_t count;
+	struct needles needles;
+};
+
+/* Takes each NAME@HOST's value from the environment. */
+must_check int secrets_load(struct secrets *secrets, json_t *texts, struct err *e);
+void secrets_free(struct secrets *secrets);
+
+uint64_t secrets_for(const struct secrets *secrets, const struct target *target);
+
+/*
+ * Appends a header's value, with the secrets of @set in it, also within Basic credentials. Returns
+ * those that it used. It stops early once @to is longer than @max.
+ */
+uint64_t secrets_fill_in(const struct secrets *secrets, uint64_t set, const char *value,
+			 struct buffer *to, size_t max);

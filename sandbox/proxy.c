@@ -1,0 +1,277 @@
+#include "sandbox/proxy.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/child.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "egress/protocol.h"
+#include "sandbox/audit.h"
+#include "sandbox/network.h"
+#include "sandbox/notices.h"
+#include "sandbox/outcome.h"
+#include "sandbox/store.h"
+
+#define PATIENCE_NS (30 * NS_PER_S)
+#define REST_NS NS_PER_S
+#define CALLS_BUFFER MiB /* as far as the host allows; a call takes under 1 KiB */
+#define ROOTS_MAX (4 * MiB)
+
+/* Its standard error goes to @complaints. */
+static pid_t spawn(const char *mode, int *fds, size_t count, int *complaints, struct err *e)
+{
+	scoped_heap char *program = installed_path("wick-egress", e);
+	int ends[2];
+
+	if (!program)
+		return -1;
+	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
+		return fail_errno(e, "start %s", program);
+	*complaints = ends[0];
+
+	scoped_fd theirs = fds[STDERR_FILENO] = ends[1];
+	const pid_t pid = fork();
+	if (pid == 0) {
+		if (child_detach(fds, count) == 0 && chdir("/") == 0)
+			execve(program, (char *[]){ "wick-egress", (char *)mode, NULL },
+			       (char *[]){ NULL });
+		dprintf(STDERR_FILENO, "start %s: %s; run 'make all'", program, strerror(errno));
+		_exit(EXIT_FAILURE);
+	}
+	return pid < 0 ? fail_errno(e, "start %s", program) : pid;
+}
+
+static int await_end(pid_t pid, int complaints, struct err *e)
+{
+	const int status = child_wait(pid);
+	char text[sizeof(e->text) / 2] = "";
+
+	if (!status)
+		return 0;
+	(void)!read(complaints, text, sizeof(text) - 1);
+	text[strcspn(text, "\n")] = '\0';
+	text_sanitize(text, strlen(text));
+	if (*text)
+		return fail(e, "%s", text);
+	return WIFSIGNALED(status) ?
+		       fail(e, "wick-egress was ended by signal %d", WTERMSIG(status)) :
+		       fail(e, "wick-egress exited with %d", WEXITSTATUS(status));
+}
+
+int proxy_make_authority(int folder, struct err *e)
+{
+	static const char *const roots[] = { EGRESS_USUAL_ROOTS };
+	scoped_fd key = openat(folder, RECORD_AUTHORITY, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+			       0600);
+	scoped_fd public = file_in_memory("", 0);
+	scoped_fd complaints = -1;
+	scoped_buffer text = { 0 };
+	int fds[] = { -1, public, [EGRESS_KEY_FD] = key };
+
+	if (key < 0 || public < 0)
+		return fail_errno(e, "create a file in the store");
+
+	const pid_t pid = spawn(EGRESS_AUTHORITY, fds, ARRAY_SIZE(fds), &complaints, e);
+	if (pid < 0 || await_end(pid, complaints, e) < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(roots) && !text.len; i++) {
+		if (file_read_at(AT_FDCWD, roots[i], ROOTS_MAX, &text) < 0)
+			text.len = 0;
+	}
+	if (fsync(key) < 0 || write_all(public, text.bytes, text.len) < 0)
+		return fail_errno(e, "write to the store");
+	return fd_take(&public);
+}
+
+/* Those who wait are refused, and the next call starts it again. */
+static void note_failure(struct proxy *proxy, struct err *e)
+{
+	struct passed_fds passed = { 0 };
+	struct egress_call call;
+
+	(void)wrap(e, "the sandbox's proxy failed");
+	notices_add(proxy->record, e->text);
+	audit_note(proxy->record, "network",
+		   json_pack("{ss so}", "kind", "proxy", "error", json_printable(e->text)));
+	while (unix_receive(proxy->calls.fd, &call, sizeof(call), &passed) > 0)
+		passed_fds_close(&passed);
+	if (timer_open(&proxy->rest, proxy->calls.loop, proxy->rest.watch.ready) == 0) {
+		watch_set(&proxy->calls, 0);
+		timer_fire_by(&proxy->rest, monotonic_ns() + REST_NS);
+	}
+}
+
+static void on_rested(struct watch *watch, uint32_t events)
+{
+	watch_set(&container_of(timer_expired(watch), struct proxy, rest)->calls, EPOLLIN);
+}
+
+static void reap(struct proxy *proxy)
+{
+	scoped_fd complaints = fd_take(&proxy->complaints);
+	const pid_t pid = proxy->pid;
+	struct err e;
+
+	kill(pid, SIGKILL); /* which changes nothing for one that is exiting */
+	proxy->pid = 0;
+	watch_close(&proxy->control);
+	watch_set(&proxy->calls, EPOLLIN);
+	if (await_end(pid, complaints, &e) < 0)
+		note_failure(proxy, &e);
+}
+
+/* Returns whether it says that the rules hold. It reads a guest's bytes, and so is not trusted. */
+static bool take_report(struct proxy *proxy)
+{
+	static const char *const ours[] = { "version", "time", "sandbox", "event", "labels" };
+	scoped_heap char *text = xrealloc(NULL, EGRESS_REPORT_MAX);
+	const ssize_t got = recv(proxy->control.fd, text, EGRESS_REPORT_MAX, MSG_DONTWAIT);
+	json_auto_t *report = got > 0 ? json_loadb(text, got, 0, NULL) : NULL;
+
+	/* The last is for rules that it left unread, and comes before its reports. */
+	if (got < 0 && (errno == EAGAIN || errno == ECONNRESET))
+		return false;
+	if (!json_is_object(report)) {
+		reap(proxy);
+		return false;
+	}
+	if (!json_object_size(report))
+		return true;
+	for (size_t i = 0; i < ARRAY_SIZE(ours); i++)
+		json_object_del(report, ours[i]);
+	audit_note(proxy->record, "network", json_incref(report));
+	return false;
+}
+
+static void on_report(struct watch *watch, uint32_t events)
+{
+	take_report(container_of(watch, struct proxy, control));
+}
+
+/* One that does not answer in time is killed, which ends its connections too. */
+static void await_answer_or_end(struct proxy *proxy)
+{
+	const uint64_t deadline = monotonic_ns() + PATIENCE_NS;
+
+	for (uint64_t now; proxy->pid && (now = monotonic_ns()) < deadline;) {
+		poll(&(struct pollfd){ proxy->control.fd, POLLIN }, 1,
+		     (int)((deadline - now) / NS_PER_MS + 1));
+		if (take_report(proxy))
+			return;
+	}
+	if (proxy->pid)
+		reap(proxy);
+}
+
+static int send_rules(struct proxy *proxy, struct err *e)
+{
+	scoped_fd file = network_to_file(json_object_get(proxy->record->json, "network"), e);
+
+	if (file < 0)
+		return -1;
+	return unix_send(proxy->control.fd, "r", 1, &file, 1) < 0 ?
+		       fail_errno(e, "send it the rules") :
+		       0;
+}
+
+static int start(struct proxy *proxy, struct err *e)
+{
+	scoped_fd authority = openat(proxy->record->folder, RECORD_AUTHORITY, O_RDONLY | O_CLOEXEC);
+	scoped_fd ledger = notices_open_ledger(proxy->record, e);
+	int ends[2];
+
+	if (ledger < 0)
+		return -1;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail_errno(e, "start it");
+
+	scoped_fd theirs = ends[1];
+	int fds[EGRESS_FD_COUNT] = { -1,
+				     -1,
+				     [EGRESS_CONTROL_FD] = theirs,
+				     [EGRESS_CALLS_FD] = proxy->calls.fd,
+				     [EGRESS_LEDGER_FD] = ledger,
+				     [EGRESS_VARIABLES_FD] = proxy->variables,
+				     [EGRESS_AUTHORITY_FD] = authority };
+	proxy->control = watch_make(proxy->calls.loop, ends[0], on_report);
+	if (fd_set_nonblocking(ends[0]) < 0 || watch_set(&proxy->control, EPOLLIN) < 0)
+		return fail_errno(e, "start it");
+	return send_rules(proxy, e) ?:
+		       spawn(EGRESS_SERVE, fds, ARRAY_SIZE(fds), &proxy->complaints, e);
+}
+
+static void on_call(struct watch *watch, uint32_t events)
+{
+	struct proxy *proxy = container_of(watch, struct proxy, calls);
+	struct err e;
+	const pid_t pid = start(proxy, &e);
+
+	if (pid > 0) {
+		proxy->pid = pid;
+		watch_set(watch, 0);
+		return;
+	}
+	watch_close(&proxy->control);
+	fd_drop(&proxy->complaints);
+	note_failure(proxy, &e);
+}
+
+int proxy_open(struct proxy *proxy, struct err *e)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail_errno(e, "create a socket for the guest's calls");
+	proxy->calls.fd = ends[0];
+	proxy->callers_end = ends[1];
+	setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){ CALLS_BUFFER }, sizeof(int));
+	return 0;
+}
+
+int proxy_watch(struct proxy *proxy, struct loop *loop, struct err *e)
+{
+	proxy->calls = watch_make(loop, proxy->calls.fd, on_call);
+	proxy->rest.watch.ready = on_rested;
+	return watch_set(&proxy->calls, EPOLLIN) < 0 ? fail_errno(e, "watch the guest's calls") : 0;
+}
+
+void proxy_stop(struct proxy *proxy)
+{
+	if (!proxy->pid)
+		return;
+	shutdown(proxy->control.fd, SHUT_WR);
+	await_answer_or_end(proxy);
+	if (proxy->pid)
+		reap(proxy);
+}
+
+void proxy_close(struct proxy *proxy)
+{
+	proxy_stop(proxy);
+	watch_close(&proxy->calls);
+	timer_close(&proxy->rest);
+	fd_drop(&proxy->callers_end);
+	fd_drop(&proxy->variables);
+}
+
+void proxy_update(struct proxy *proxy)
+{
+	struct err ignored;
+
+	if (proxy->pid && send_rules(proxy, &ignored) == 0)
+		await_answer_or_end(proxy);
+	else
+		proxy_stop(proxy);
+}
+
+void proxy_admit(struct proxy *proxy, int client, uint16_t host_port, int vsock)
+{
+	const struct egress_call call = { .host_port = host_port };
+
+	(void)unix_send(proxy->callers_end, &call, sizeof(call), (int[]){ vsock, client }, 2);
+}

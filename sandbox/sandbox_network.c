@@ -1,0 +1,64 @@
+/* Changes to what a sandbox may reach, and to what reaches it. */
+#include "base/fd.h"
+#include "sandbox/audit.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/tenure.h"
+
+enum change { ALLOW, PUBLISH, UNPUBLISH };
+
+/* Without a keeper, the description is ours to write. */
+static int apply(struct record *record, json_t *network, struct err *e)
+{
+	scoped_fd file = network_to_file(network, e);
+	const int asked = file < 0 ? -1 : keeper_ask(record, KEEPER_NETWORK, file, e);
+
+	if (asked)
+		return asked < 0 ? -1 : record_load(record, e);
+
+	const int state = keeper_find_state(record, e);
+	if (state == SANDBOX_SNAPSHOT || state == SANDBOX_REMOVED)
+		return keeper_explain_state(record, state, e);
+	json_object_set(record->json, "network", network);
+	return state < 0 ? -1 : record_save(record, tenure_durability(record), e);
+}
+
+static int change(struct record *record, enum change how, const struct network_spec *spec,
+		  struct err *e)
+{
+	scoped_fd turn = keeper_await_turn(record, e);
+
+	/* A keeper may still be doing what a client that was killed asked of it. */
+	if (turn < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0 || record_load(record, e) < 0)
+		return -1;
+
+	json_auto_t *network = json_deep_copy(json_object_get(record->json, "network")) ?:
+				       json_object();
+	if ((how == ALLOW   ? network_allow(network, spec, e) :
+	     how == PUBLISH ? network_publish(network, spec->publish, e) :
+			      network_unpublish(network, spec->publish, e)) < 0 ||
+	    apply(record, network, e) < 0)
+		return -1;
+	audit_note(record, how == ALLOW ? "allow" : "publish",
+		   json_pack("{sO}", "network", json_object_get(record->json, "network")));
+	return 0;
+}
+
+int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec, struct err *e)
+{
+	return change(&sandbox->record, ALLOW, spec, e);
+}
+
+int sandbox_publish(struct sandbox *sandbox, char *const *texts, struct err *e)
+{
+	return change(&sandbox->record, PUBLISH, &(struct network_spec){ .publish = texts }, e);
+}
+
+int sandbox_unpublish(struct sandbox *sandbox, char *const *texts, struct err *e)
+{
+	return change(&sandbox->record, UNPUBLISH, &(struct network_spec){ .publish = texts }, e);
+}
+
+json_t *sandbox_published(const struct sandbox *sandbox)
+{
+	return json_object_get(json_object_get(sandbox->record.json, "network"), "publish");
+}
