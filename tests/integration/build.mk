@@ -59,7 +59,7 @@ essential-test: $(TEST_FILES) | needs-test
 other-arm-test: $(TEST_FILES) | needs-test
 	$(Q)tools/kvm-host --other-arm -- $(PYTEST) -m 'not soak' -k '$(OTHER_ARM)' tests/integration
 
-soak: $(TEST_FILES) $(B)/tests/pandas.tar $(B)/tests/unit | needs-test
+soak: $(TEST_FILES) $(B)/tests/pandas.tar $(B)/tests/store/images/clients/disk $(B)/tests/unit | needs-test
 	$(Q)CK_RUN_CASE=parcel CK_TIMEOUT_MULTIPLIER=20 WICK_TEST_FILES=1000000 $(B)/tests/unit
 	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -n 2 -m 'soak and not host_root' tests/integration
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration

@@ -7,6 +7,7 @@ import pytest
 from harness import on_this
 from harness.monitor import Monitor
 from harness.network import Network
+from harness.outside import Outside
 from harness.wick import Wick
 
 
@@ -100,6 +101,26 @@ def create(wick):
 @pytest.fixture
 def sandbox(create):
     return create()
+
+
+@pytest.fixture(scope="session")
+def internet():
+    with short_folder() as folder, contextlib.closing(Outside(folder)) as outside:
+        yield outside
+
+
+@pytest.fixture
+def outside(internet):
+    internet.forget()
+    return internet
+
+
+@pytest.fixture
+def online(wick, create, outside):
+    """The wick command with the shared store, on the host of that internet."""
+    online = Wick(wick.home, outside.host.prefix)
+    online.environment["SSL_CERT_FILE"] = str(outside.roots)
+    return online
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import receive_all, receive_exactly
+from harness import PATIENCE, receive_all, receive_exactly
 from harness.monitor import connect
 
 ECHO = 7
@@ -121,3 +121,23 @@ def test_snapshots_during_connection_churn_connect_both_ways(guest, new_monitor,
         vm.kill()
         vm = new_monitor().load(snapshot, drive_overrides=overrides)
         snapshot.memory.unlink()
+
+
+def test_calls_are_passed_over_a_socket(new_monitor, snapshot):
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, theirs, socket.socket(socket.AF_UNIX) as stream:
+        vm = new_monitor()
+        body = vm.load_body(snapshot, vsock_override={"uds_path": "vsock.sock", "calls_to": "fd:0"})
+        refusal = new_monitor().refusal(
+            "PUT", "/vsock", {"guest_cid": 3, **body["vsock_override"]}, [stream.fileno()]
+        )
+        assert "calls_to: use fd:0: not a Unix SOCK_SEQPACKET socket" in refusal
+        vm.put("/snapshot/load", [theirs.fileno()], **body)
+        caller = vm.spawn("echo hello | probe call 9")
+        port, (fd,), _, _ = socket.recv_fds(ours, 8, 1)
+        with socket.socket(fileno=fd) as call:
+            call.settimeout(PATIENCE)
+            assert (port, receive_all(call)) == (b"\x09\0\0\0", b"hello\n")
+        assert caller.wait() == (0, 0)
+    assert vm.spawn("probe call 9").wait() == (1, 0)
+    assert new_monitor().load(vm.save()).sh("echo restored") == "restored"

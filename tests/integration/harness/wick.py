@@ -17,7 +17,7 @@ def install_copy(folder):
     """Wick's files in another folder, where a test may change the initrd or drop a link."""
     (folder / "guest").mkdir(parents=True)
     for name in ("wick", "wick-keeper", "guest/initrd"):
-        shutil.copy(BUILD / name, folder / name)
+        shutil.copy2(BUILD / name, folder / name)
     for name in ("wick-vmm", "wick-egress", f"guest/{KERNEL.name}", "guest/base.ext4"):
         (folder / name).symlink_to(BUILD / name)
     return folder / "wick"
@@ -25,6 +25,18 @@ def install_copy(folder):
 
 def children(pid):
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def data_runs(path):
+    with path.open("rb") as file:
+        end = 0
+        while True:
+            try:
+                start = os.lseek(file.fileno(), end, os.SEEK_DATA)
+            except OSError:  # there is no more
+                return
+            end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+            yield os.pread(file.fileno(), end - start, start)
 
 
 class Sandbox:
@@ -70,20 +82,20 @@ class Sandbox:
 
 
 class Wick:
-    def __init__(self, home):
-        self.home = home
+    def __init__(self, home, prefix=()):
+        self.home, self.prefix, self.patience = home, prefix, PATIENCE
         # Without the user's proxies and registry credentials.
         self.environment = {"PATH": os.environ["PATH"], "WICK_HOME": str(home)}
 
     def start(self, *arguments, prefix=(), program=WICK, **popen):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        command = [*prefix, program, *arguments]
+        command = [*self.prefix, *prefix, program, *arguments]
         return subprocess.Popen(command, **{"env": self.environment, **pipes, **popen})
 
     def __call__(self, *arguments, input=b"", **options):
         with self.start(*arguments, **options) as process:
             try:
-                output = process.communicate(input, PATIENCE)
+                output = process.communicate(input, self.patience)
             finally:
                 process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, *output)
@@ -132,6 +144,14 @@ class Wick:
             p for p in self.home.rglob("*") if p.parent not in (self.home, self.home / "audit")
         )
         return {path: path.is_dir() or path.stat().st_mtime_ns for path in found}
+
+    def traces_of(self, *texts, under):
+        """The files that hold any of them, in what is not a hole."""
+        found = set()
+        for path in (path for folder in under for path in folder.rglob("*") if path.is_file()):
+            if any(text.encode() in run for run in data_runs(path) for text in texts):
+                found.add(path)
+        return found
 
     def refusal(self, *arguments, **options):
         """The message of a command that must fail, and leave the store as it was."""

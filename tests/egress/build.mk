@@ -1,0 +1,5 @@
+.PHONY: egress-test
+egress-test: all | needs-test
+	$(Q)$(PYTEST) tests/egress
+
+test: egress-test

@@ -1,0 +1,77 @@
+"""Through a company's proxy."""
+
+import base64
+import socket
+
+import pytest
+from harness.outside import FAR, PRIVATE, Handler, in_background, serve
+
+OK = (200, b"ok\n")
+CREDENTIALS = "Basic " + base64.b64encode(b"me:p@ss").decode()
+
+
+def pump(source, sink):
+    while data := source.recv(1 << 16):
+        sink.sendall(data)
+    sink.shutdown(socket.SHUT_WR)
+
+
+@pytest.fixture
+def company(outside):
+    """Its URL, and the CONNECTs that it has seen. It answers plain requests itself."""
+    seen = []
+
+    class Company(Handler):
+        def do_CONNECT(self):
+            seen.append(self.path)
+            self.close_connection = True
+            if self.headers["Proxy-Authorization"] != CREDENTIALS:
+                self.reply(status=407)
+                return
+            with outside.far.connect(FAR, 443) as server:
+                self.wfile.write(b"HTTP/1.0 200 Connection established\r\n\r\n")
+                in_background(pump, server, self.connection)
+                pump(self.connection, server)
+
+    with serve(outside.host.listen(), lambda stream: Company(stream, None, outside)) as listener:
+        yield f"http://me:p%40ss@local.test:{listener.getsockname()[1]}/", seen
+
+
+def test_tls_goes_through_connect_and_plain_http_as_whole_urls(start, outside, company):
+    url, seen = company
+    outside.names["other.test"] = []  # only the company's proxy knows it
+    variables = {"HTTPS_PROXY": url, "http_proxy": url, "KEY": "the-value"}
+    proxy = start("*.test", secrets=["KEY@api.test"], variables=variables)
+    assert proxy.knows("other.test")
+    assert proxy.get("other.test", "/", 443, roots=outside.roots) == OK
+    assert proxy.get("api.test", "/", 443, headers={"A": "wick-secret-KEY-placeholder"}) == OK
+    assert proxy.get("other.test", "/a", headers={"Proxy-Authorization": "mine"}) == OK
+    assert seen == ["other.test:443", "api.test:443"]
+    _, secret, plain = outside.requests
+    assert (secret.headers["A"], secret.headers["Proxy-Authorization"]) == ("the-value", None)
+    assert plain.path == "http://other.test:80/a"
+    assert plain.headers.get_all("Proxy-Authorization") == [CREDENTIALS]
+
+
+def test_the_rules_hold_and_no_proxy_is_followed(start, outside, company):
+    url, seen = company
+    outside.names["corp.test"] = [FAR, PRIVATE]
+    variables = {"https_proxy": url, "no_proxy": "localhost, .wild.test,11.0.0.0/8"}
+    proxy = start("corp.test", "*.wild.test", FAR, variables=variables)
+    assert proxy.send("corp.test", 443, b"") == proxy.send("api.test", 443, b"") == b""
+    for host in ("a.wild.test", FAR):
+        assert proxy.get(host, "/", 443, roots=outside.roots) == OK
+    assert not seen
+
+
+def test_its_failures_are_told_without_the_password(start, company):
+    for url, cause in [
+        (company[0].replace("%40", "!"), "the host's proxy answered 'HTTP/1.1 407"),
+        ("socks5://me:p!ss@local.test", "https_proxy is not of the form"),
+        ("me:p!ss@127.0.0.1:1", "the host's proxy: Connection refused"),
+        ("http://me:p!ss@gone.example", "the host's proxy, gone.example: "),
+    ]:
+        proxy = start("api.test", variables={"https_proxy": url})
+        assert proxy.send("api.test", 443, b"") == b""
+        error = proxy.refusal()["error"]
+        assert (cause in error, "p!ss" in error) == (True, False), error
