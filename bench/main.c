@@ -19,6 +19,7 @@
 #define EXECUTED "Load request to guest has executed"
 #define AGENT(mib) { mib, INIT_AGENT }
 #define TALKER(mib) { mib, INIT_TTY_WRITER }
+#define EGRESS (IS_SLOW | NEEDS_ROOT | WICK_ONLY)
 
 static const struct row rows[] = {
 	{ "Process start to first API reply", "ms", time_first_reply },
@@ -65,6 +66,12 @@ static const struct row rows[] = {
 	  "receive 131072 8" },
 	{ "vsock from the guest", "MB/s", measure_vsock, AGENT(128), IS_SLOW, "send 131072 8" },
 	{ "vsock to the guest", "MB/s", measure_vsock, AGENT(128), IS_SLOW, "receive 131072 8" },
+	{ "Egress from the guest", "MB/s", measure_egress, AGENT(128), EGRESS, "send 131072 8" },
+	{ "Egress to the guest", "MB/s", measure_egress, AGENT(128), EGRESS, "receive 131072 8" },
+	{ "vsock: a new connection and a byte each way", "ms", measure_vsock, AGENT(128), IS_SLOW,
+	  "call 20" },
+	{ "Egress: a new connection and a byte each way", "ms", measure_egress, AGENT(128), EGRESS,
+	  "call 20" },
 };
 
 static int compare(const void *a, const void *b)

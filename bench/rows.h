@@ -36,4 +36,4 @@ sampler time_wick_run, time_claim, time_claim_to_echo, time_fork_pause, time_for
 sampler measure_private_memory, measure_clone_memory, measure_crowded_start;
 
 /* throughput.c */
-sampler measure_disk, measure_tcp, measure_vsock;
+sampler measure_disk, measure_tcp, measure_vsock, measure_egress;

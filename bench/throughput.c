@@ -25,15 +25,16 @@ static void boot(struct monitor *monitor, const struct program *program, const s
 }
 
 /* The second run counts, so that no page is touched for the first time. */
-static double stream(const char *set_up, const char *target, const struct row *row)
+static double stream(const char *vsock_path, const char *set_up, const char *target,
+		     const struct row *row)
 {
 	scoped_heap char *run = xasprintf("streamer %s %s", target, row->arguments);
 	scoped_heap char *first = xasprintf("%s; %s", set_up, run);
 	scoped_buffer output = { 0 };
 
-	run_in_guest(VSOCK_SOCKET, (char *[]){ "sh", "-c", first, NULL }, NULL);
+	run_in_guest(vsock_path, (char *[]){ "sh", "-c", first, NULL }, NULL);
 	span_begin();
-	run_in_guest(VSOCK_SOCKET, (char *[]){ "sh", "-c", run, NULL }, &output);
+	run_in_guest(vsock_path, (char *[]){ "sh", "-c", run, NULL }, &output);
 	buffer_append_u8(&output, '\0');
 	return strtod((char *)output.bytes, NULL);
 }
@@ -52,9 +53,20 @@ double measure_disk(const struct program *program, const struct row *row)
 	     json_pack("{ss ss sb sb}", "drive_id", "data", "path_on_host", "disk",
 		       "is_root_device", false, "is_read_only", false));
 
-	const double rate = stream(":", "/dev/vdb", row);
+	const double rate = stream(VSOCK_SOCKET, ":", "/dev/vdb", row);
 	retire(&monitor);
 	return rate;
+}
+
+static _Noreturn void answer_calls(int listener)
+{
+	for (char byte;;) {
+		await_ready(listener);
+
+		scoped_fd guest = accept(listener, NULL, NULL);
+		if (guest < 0 || read(guest, &byte, 1) != 1 || write(guest, &byte, 1) != 1)
+			_exit(1);
+	}
 }
 
 /* Forks the other end of both runs. */
@@ -66,6 +78,8 @@ static pid_t serve(int listener, const struct row *row)
 
 	if (pid != 0)
 		return pid;
+	if (strstr(row->arguments, "call"))
+		answer_calls(listener);
 
 	void *piece = xzalloc(PIECE);
 	for (int run = 0; run < 2; run++) {
@@ -87,7 +101,7 @@ static double stream_with(struct monitor *monitor, int listener, const char *set
 			  const char *target, const struct row *row)
 {
 	const pid_t server = serve(listener, row);
-	const double rate = stream(set_up, target, row);
+	const double rate = stream(VSOCK_SOCKET, set_up, target, row);
 
 	close(listener);
 	retire(monitor);
@@ -96,19 +110,26 @@ static double stream_with(struct monitor *monitor, int listener, const char *set
 	return rate;
 }
 
-double measure_tcp(const struct program *program, const struct row *row)
+static int listen_for_tcp(void)
 {
 	const struct sockaddr_in address = { AF_INET,
 					     htons(STREAMER_PORT),
 					     { inet_addr(STREAMER_HOST) } };
 	const int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	struct monitor monitor;
 
 	if (listener < 0 ||
 	    setsockopt(listener, SOL_SOCKET, SO_REUSEPORT, &(int){ 1 }, sizeof(int)) < 0 ||
 	    bind(listener, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
 	    listen(listener, 1) < 0)
 		err(1, "listen on the TAP device");
+	return listener;
+}
+
+double measure_tcp(const struct program *program, const struct row *row)
+{
+	const int listener = listen_for_tcp();
+	struct monitor monitor;
+
 	boot(&monitor, program, row, "/network-interfaces/eth0",
 	     json_pack("{ss ss ss}", "iface_id", "eth0", "host_dev_name", "tap0", "guest_mac",
 		       "06:00:00:00:00:02"));
@@ -128,4 +149,31 @@ double measure_vsock(const struct program *program, const struct row *row)
 		errx(1, "%s", e.text);
 	boot(&monitor, program, row, NULL, NULL);
 	return stream_with(&monitor, listener, ":", "vsock", row);
+}
+
+static void run_wick(char *const *arguments)
+{
+	struct monitor wick;
+
+	spawn(&wick, arguments);
+	if (child_wait(wick.pid) != 0)
+		errx(1, "wick %s failed", arguments[1]);
+	wick.pid = 0;
+	retire(&wick);
+}
+
+double measure_egress(const struct program *program, const struct row *row)
+{
+	scoped_heap char *vsock_path = xasprintf("%s/sandboxes/bench/vsock", getenv("WICK_HOME"));
+	scoped_fd listener = listen_for_tcp();
+
+	run_wick((char *[]){ "wick", "create", "--name=bench", "--memory=128", "--allow",
+			     STREAMER_HOST, NULL });
+
+	const pid_t server = serve(listener, row);
+	const double figure = stream(vsock_path, ":", "tcp", row);
+	kill(server, SIGKILL);
+	child_wait(server);
+	run_wick((char *[]){ "wick", "rm", "bench", NULL });
+	return figure;
 }

@@ -36,7 +36,6 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
 	if (!context)
 		return NULL;
 	SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-	SSL_CTX_set_security_level(context, 2);
 	SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
 	SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
 	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
@@ -81,6 +80,7 @@ static int prepare_server(struct err *e)
 		return fail(e,
 			    "the sandbox's certificate authority is damaged; make a new sandbox");
 	}
+	SSL_CTX_set_security_level(context, 0); /* nobody is in between, and BusyBox needs SHA-1 */
 	SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
 	server_key = authority_new_key();
 	as_server = context;
@@ -134,6 +134,7 @@ static int prepare_client(struct err *e)
 			"SSL_CERT_FILE to a PEM file",
 			getenv("SSL_CERT_FILE") ?: "/etc/ssl");
 	}
+	SSL_CTX_set_security_level(context, 2);
 	SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
 	as_client = context;
 	return 0;

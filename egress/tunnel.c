@@ -293,6 +293,8 @@ static int exchange_both_ways(struct tunnel *tunnel)
 	}
 	peer_send(guest, &to_guest);
 	peer_send(server, &to_server);
+	if (peer_has_ended(server)) /* what waits for an answer's end would wait for ever */
+		buffer_free(&guest->input);
 	pass_on_end(server, guest);
 	pass_on_end(guest, server);
 	return 0;

@@ -1,7 +1,9 @@
 /*
- * Moves data in a guest, and prints the rate in MB/s.
+ * Moves data in a guest, and prints the rate in MB/s. A call is a new connection with a byte each
+ * way, and for those it prints the mean in ms.
  *
  *	streamer {DEVICE|tcp|vsock} {seek|read|write|send|receive} BLOCK_BYTES MIB
+ *	streamer {tcp|vsock} call COUNT
  */
 #include "bench/guest/streamer.h"
 
@@ -34,8 +36,23 @@ static int open_target(const char *target)
 	return fd < 0 || connect(fd, address, sizeof(*address)) < 0 ? -1 : fd;
 }
 
+static double time_calls(const char *target, unsigned long count)
+{
+	const uint64_t began = monotonic_ns();
+
+	for (unsigned long i = 0; i < count; i++) {
+		scoped_fd fd = open_target(target);
+
+		if (write(fd, "", 1) != 1 || read(fd, &(char){ 0 }, 1) != 1)
+			err(1, "call %s", target);
+	}
+	return (double)(monotonic_ns() - began) / (double)(count * NS_PER_MS);
+}
+
 int main(int argc, char **argv)
 {
+	if (argc == 4)
+		return printf("%f\n", time_calls(argv[1], strtoul(argv[3], NULL, 10))) < 0;
 	if (argc != 5)
 		errx(2, "give a target, a verb, a block's size and the MiB to move");
 

@@ -150,3 +150,15 @@ def test_it_has_a_filter_no_privileges_and_no_secret_in_sight(start):
     assert [proxy.status(key) for key in ("Seccomp", "NoNewPrivs", "Threads")] == ["2", "1", "1"]
     assert int(proxy.status("CapPrm"), 16) == 0
     assert b"the-value" not in Path(f"/proc/{proxy.pid}/cmdline").read_bytes()
+
+
+def test_a_request_that_will_never_be_read_holds_no_connection(start, outside):
+    proxy = start("api.test")
+    with outside.far.listen() as listener:
+        guest = proxy.call("api.test", listener.getsockname()[1])
+        with guest, listener.accept()[0] as server:
+            guest.sendall(b"GET / HTTP/1.1\r\n\r\n" * 2)
+            guest.shutdown(socket.SHUT_WR)
+            server.shutdown(socket.SHUT_WR)
+            assert receive_all(server).count(b"GET") <= 1
+            wait_for(lambda: proxy.events, "its end")

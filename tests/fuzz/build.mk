@@ -8,9 +8,11 @@ FUZZ_SECONDS ?= 600
 FUZZ_RIG := $(call sources,tests/fuzz/rig)
 FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sources,base)) $(B)/seccomp-filters.c
 FUZZ_OF_AGENT := $(call sources,parcel) $(addprefix sandbox/,agent_link.c merge.c git_guard.c git_config.c)
-FUZZ_PRODUCT += $(FUZZ_OF_AGENT)
+FUZZ_OF_EGRESS := agent/dns.c $(RULES) \
+	$(patsubst %,egress/%.c,exchange http_message mask policy secrets sniff tunnel)
+FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/authority.c egress/peer.c $(LLHTTP_SOURCES)
 FUZZ_MEASURED := $(call sources,devices) $(addprefix base/,http.c fields.c) \
-	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c \
+	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c $(FUZZ_OF_EGRESS) \
 	$(addprefix vmm/,boot_file.c config.c cpu_text.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)
 
 # The rig's __wrap_NAME stands between the product and NAME.
@@ -22,8 +24,10 @@ FUZZ_WRAPPED := open bind connect ioctl machine_create routes \
 define fuzz_build
 $(1)/obj/%.o: %.c Makefile tests/fuzz/build.mk | needs-build needs-fuzz
 	$$(call step,CC)
-	$$(Q)clang-19 $(LANGUAGE) $(WARNINGS) -ffunction-sections -fdata-sections $(2) \
+	$$(Q)clang-19 $(LANGUAGE) $$(WARNINGS) -ffunction-sections -fdata-sections $(2) \
 		$$(if $$(filter tests/%,$$<),,$(3)) -MMD -MP -c -o $$@ $$<
+
+$(patsubst %.c,$(1)/obj/%.o,$(LLHTTP_SOURCES)): WARNINGS := -w
 
 $(1)/parts.a: $(patsubst %.c,$(1)/obj/%.o,$(FUZZ_RIG) $(FUZZ_PRODUCT))
 	$$(call step,AR)
@@ -32,7 +36,7 @@ $(1)/parts.a: $(patsubst %.c,$(1)/obj/%.o,$(FUZZ_RIG) $(FUZZ_PRODUCT))
 $(FUZZERS:%=$(1)/%): $(1)/%: $(1)/obj/tests/fuzz/%.o $(1)/parts.a
 	$$(call step,LD)
 	$$(Q)clang-19 $(2) $(3) -fsanitize=fuzzer -Wl,--gc-sections,-z,start-stop-gc $(FUZZ_WRAPPED:%=-Wl,--wrap=%) \
-		-o $$@ $$^ -ljansson -lsodium -l:liburing.a -lxxhash $(ARCH_LIBRARIES)
+		-o $$@ $$^ -ljansson -lsodium -l:liburing.a -lxxhash -Wl,--as-needed -lssl -lcrypto $(ARCH_LIBRARIES)
 endef
 FUZZ_GUIDED := -fsanitize=fuzzer-no-link
 FUZZ_COUNTED := -fprofile-instr-generate -fcoverage-mapping

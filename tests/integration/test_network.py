@@ -159,7 +159,7 @@ def test_a_template_is_built_with_its_own_network_and_secrets(online, outside):
     online.environment["KEY"] = secret = new_secret()
     use = GET + '--no-check-certificate --header "Authorization: $KEY" https://api.test/echo'
     options = ["--allow=other.test", "--secret=KEY@api.test", f"--setup={GET} other.test >/got"]
-    done = online("template", "build", "net", *options, f"--setup={use} >>/got; ! {GET} git.test")
+    done = online("template", "build", "net", *options, f"--setup={use} >>/got && ! {GET} git.test")
     assert (done.returncode, b"wick: denied git.test: " in done.stderr) == (0, True), done
     assert outside.requests[-1].headers["Authorization"] == secret
     assert online.audit("--label=build=template 'net'")[0]["host"] == "other.test"
@@ -248,6 +248,7 @@ def test_the_library_allows_and_publishes(wick, create):
             lib.finish(lib.unpublish(sandbox, chosen))
         with pytest.raises(WickError, match="read the secret UNSET_KEY"):
             lib.finish(lib.create(handle, Spec(secrets=["UNSET_KEY@api.test"])))
+    wait_for(lambda: not wick.processes(), "the helpers' end")
 
 
 @pytest.mark.parametrize(

@@ -140,4 +140,6 @@ def test_calls_are_passed_over_a_socket(new_monitor, snapshot):
             assert (port, receive_all(call)) == (b"\x09\0\0\0", b"hello\n")
         assert caller.wait() == (0, 0)
     assert vm.spawn("probe call 9").wait() == (1, 0)
-    assert new_monitor().load(vm.save()).sh("echo restored") == "restored"
+    saved = vm.save()
+    vm.kill()
+    assert new_monitor().load(saved).sh("echo restored") == "restored"

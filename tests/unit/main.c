@@ -29,6 +29,7 @@ static const struct {
 	{ "output", output_tests },
 	{ "parcel", parcel_tests },
 	{ "pit", pit_tests },
+	{ "rules", rules_tests },
 	{ "serial", serial_tests },
 	{ "small_devices", small_devices_tests },
 	{ "state_file", state_file_tests },

@@ -22,6 +22,7 @@ void net_tests(TCase *tests);
 void output_tests(TCase *tests);
 void parcel_tests(TCase *tests);
 void pit_tests(TCase *tests);
+void rules_tests(TCase *tests);
 void serial_tests(TCase *tests);
 void small_devices_tests(TCase *tests);
 void state_file_tests(TCase *tests);
