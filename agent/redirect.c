@@ -11,6 +11,7 @@
 #include "base/netlink.h"
 
 #define LOOPBACK_INDEX 1
+#define PROBE_S 35
 #define TABLE 119
 #define AFTER_MAIN_TABLE 40000
 
@@ -56,8 +57,11 @@ static int open_listener(const struct own_address *own)
 	const struct sockaddr_in6 v6 = { AF_INET6, .sin6_addr = own->bytes };
 	scoped_fd fd = socket(own->family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-	if (fd < 0 || enable(fd, SOL_IP, IP_TRANSPARENT) < 0 ||
-	    enable(fd, SOL_SOCKET, SO_REUSEADDR) < 0 || enable(fd, SOL_TCP, TCP_NODELAY) < 0 ||
+	/* A client that has closed looks like one that waits for an answer, until it is probed. */
+	if (fd < 0 || enable(fd, SOL_SOCKET, SO_KEEPALIVE) < 0 ||
+	    setsockopt(fd, SOL_TCP, TCP_KEEPIDLE, &(int){ PROBE_S }, sizeof(int)) < 0 ||
+	    enable(fd, SOL_IP, IP_TRANSPARENT) < 0 || enable(fd, SOL_SOCKET, SO_REUSEADDR) < 0 ||
+	    enable(fd, SOL_TCP, TCP_NODELAY) < 0 ||
 	    (own->family == AF_INET ? bind(fd, (const struct sockaddr *)&v4, sizeof(v4)) :
 				      bind(fd, (const struct sockaddr *)&v6, sizeof(v6))) < 0 ||
 	    listen(fd, SOMAXCONN) < 0)

@@ -33,7 +33,7 @@ static void serve(struct relay *relay, struct wire *ready, struct wire *other, u
 {
 	static uint8_t piece[PIECE];
 
-	wire_flush(ready);
+	wire_attend(ready, events);
 	if ((events & ~EPOLLOUT) && !ready->has_ended && wire_has_room(other))
 		wire_send(other, piece, wire_receive(ready, piece, sizeof(piece)));
 	if (ready->has_ended && !ready->is_broken)

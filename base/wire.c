@@ -58,6 +58,15 @@ void wire_flush(struct wire *wire)
 	}
 }
 
+void wire_attend(struct wire *wire, uint32_t events)
+{
+	if ((events & (EPOLLHUP | EPOLLERR)) && wire->has_ended && !wire->is_shut) {
+		wire->is_broken = true;
+		buffer_free(&wire->unsent);
+	}
+	wire_flush(wire);
+}
+
 void wire_shut(struct wire *wire)
 {
 	wire->wants_shut = true;
@@ -67,9 +76,14 @@ void wire_shut(struct wire *wire)
 
 void wire_watch(struct wire *wire, bool wants_input)
 {
+	uint32_t events = wire->unsent.len ? EPOLLOUT : 0;
+
+	if (!wire->has_ended)
+		events |= wants_input ? EPOLLIN : 0;
+	else if (!wire->is_shut && !wire->is_broken)
+		events |= EPOLLHUP;
 	if (wire->socket.fd >= 0)
-		watch_set(&wire->socket, (wants_input && !wire->has_ended ? EPOLLIN : 0) |
-						 (wire->unsent.len ? EPOLLOUT : 0));
+		watch_set(&wire->socket, events);
 }
 
 void wire_close(struct wire *wire)

@@ -22,6 +22,8 @@ struct wire {
 size_t wire_receive(struct wire *wire, void *buffer, size_t len);
 void wire_send(struct wire *wire, const void *bytes, size_t len);
 void wire_flush(struct wire *wire);
+/* Flushes, and notices a peer that has gone after it had finished sending. */
+void wire_attend(struct wire *wire, uint32_t events);
 /* Half-closes, once all has been sent. */
 void wire_shut(struct wire *wire);
 

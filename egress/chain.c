@@ -78,6 +78,18 @@ static bool parse_url(struct chain *chain, char *url)
 			  &ignored) == 0;
 }
 
+char *chain_plain_credentials(void)
+{
+	const char *url = getenv("http_proxy") ?: "", *scheme_end = strstr(url, "://");
+	const char *start = scheme_end ? scheme_end + strlen("://") : url + strspn(url, " \t"),
+		   *end = strrchr(start, '@');
+	char *credentials = end ? xasprintf("%.*s", (int)(end - start), start) : NULL;
+
+	if (credentials)
+		percent_decode(credentials);
+	return credentials;
+}
+
 int chain_find(struct chain *chain, const struct target *target, struct err *e)
 {
 	/* As in curl, HTTP_PROXY is left out: a CGI program gets it from a request's header. */

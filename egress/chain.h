@@ -12,3 +12,5 @@ struct chain {
 
 /* Free the headers whatever the result. No error repeats the credentials. */
 must_check int chain_find(struct chain *chain, const struct target *target, struct err *e);
+/* The USER:PASSWORD that goes with requests whose answers the guest sees; or NULL. */
+char *chain_plain_credentials(void);

@@ -7,6 +7,7 @@
 
 #define LAST_ADDRESS_NS (30 * NS_PER_S)
 #define OTHER_ADDRESS_NS (4 * NS_PER_S)
+#define SECOND_OPINION_NS (2 * NS_PER_S) /* where DNS for the outside may go unanswered */
 #define PROXY_REPLY_MAX (8 * KiB)
 #define KEEPALIVE_IDLE_S 60
 
@@ -16,6 +17,11 @@ static void end(struct dial *dial)
 	dial->deadline = 0;
 	watch_set(&dial->socket, 0);
 	buffer_free(&dial->reply);
+}
+
+static bool proxy_resolves(const struct dial *dial)
+{
+	return dial->chain.headers && dial->is_named;
 }
 
 static int connect_to(struct dial *dial, const struct address *address)
@@ -68,7 +74,7 @@ static void take_proxy_finding(struct dial *dial)
 	end(dial);
 }
 
-/* A company's proxy chooses among the addresses itself, so for it they must all pass. */
+/* Where a company's proxy chooses among the addresses, they must all pass. */
 static int keep_permitted(struct dial *dial)
 {
 	struct finding *finding = &dial->query.finding;
@@ -84,7 +90,7 @@ static int keep_permitted(struct dial *dial)
 	finding->count = kept;
 	dial->address = finding->addresses[0];
 	dial->has_address = kept;
-	if (!first.outcome || (kept && !dial->chain.headers))
+	if (!first.outcome || (kept && !proxy_resolves(dial)))
 		return 0;
 	*dial->refusal = first;
 	return -1;
@@ -94,10 +100,14 @@ static void take_finding(struct dial *dial)
 {
 	const struct finding *finding = &dial->query.finding;
 
+	dial->deadline = 0;
 	/* Behind a company's proxy, it is often the only one that knows the outside's names. */
-	if (!finding->count && !dial->chain.headers) {
-		dial->is_unknown = finding->is_unknown;
-		(void)give_up(dial->refusal, "lookup", "%s", finding->why_none);
+	if (!finding->count && !proxy_resolves(dial)) {
+		dial->is_unknown = finding->is_unknown && !dial->chain.headers;
+		(void)give_up(dial->refusal, "lookup", "%s%s", finding->why_none,
+			      dial->chain.headers ?
+				      "; if the host's proxy knows it, give it a rule by name" :
+				      "");
 		end(dial);
 	} else if (!dial->target->port || keep_permitted(dial) < 0) {
 		end(dial);
@@ -121,8 +131,8 @@ static void on_answer(struct query *query)
 
 static void take_connection(struct dial *dial)
 {
+	struct target asked = *dial->target;
 	char buffer[TARGET_TEXT_SIZE];
-	const char *authority = target_format(dial->target, buffer);
 	int cause = 0;
 
 	getsockopt(dial->socket.fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof(cause) });
@@ -134,7 +144,10 @@ static void take_connection(struct dial *dial)
 		end(dial);
 		return;
 	}
+	if (!dial->is_named)
+		address_format(&dial->address, asked.host.name);
 
+	const char *authority = target_format(&asked, buffer);
 	scoped_heap char *request = xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n",
 					      authority, authority, dial->chain.headers);
 	(void)send(dial->socket.fd, request, strlen(request), MSG_NOSIGNAL); /* the reply tells */
@@ -203,9 +216,10 @@ void dial_begin(struct dial *dial, struct loop *loop)
 	if (find_chain(dial, &e) < 0) {
 		(void)give_up(dial->refusal, "proxy", "%s", e.text);
 		end(dial);
-	} else if (dial->chain.headers && !dial->target->port) {
+	} else if (proxy_resolves(dial) && !dial->target->port) {
 		end(dial);
 	} else {
+		dial->deadline = proxy_resolves(dial) ? monotonic_ns() + SECOND_OPINION_NS : 0;
 		resolver_ask(&dial->query, &dial->target->host);
 		if (!dial->query.pending)
 			take_finding(dial);
@@ -214,8 +228,12 @@ void dial_begin(struct dial *dial, struct loop *loop)
 
 void dial_time_out(struct dial *dial)
 {
+	resolver_cancel(&dial->query);
 	buffer_free(&dial->reply);
-	try_next_address(dial, ETIMEDOUT);
+	if (dial->step == DIAL_FINDING)
+		take_finding(dial);
+	else
+		try_next_address(dial, ETIMEDOUT);
 }
 
 void dial_free(struct dial *dial)

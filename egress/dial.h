@@ -10,6 +10,7 @@ struct dial {
 	/* Set by the owner. */
 	const struct policy *policy;
 	const struct target *target; /* without a port, it is only looked up */
+	bool is_named; /* by the user, so a company's proxy may be asked for it by that name */
 	struct refusal *refusal;
 	/* Is called after each later step, which may also have changed the deadline. */
 	void (*moved_on)(struct dial *dial);
@@ -41,5 +42,5 @@ void dial_free(struct dial *dial);
 /* Whether the socket leads to a proxy that takes whole URLs. */
 static inline bool dial_is_forwarded(const struct dial *dial)
 {
-	return dial->chain.headers && dial->target->port == CHAIN_PLAIN_PORT;
+	return dial->chain.headers && dial->is_named && dial->target->port == CHAIN_PLAIN_PORT;
 }

@@ -1,5 +1,6 @@
 #include "egress/exchange.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/text.h"
@@ -15,7 +16,7 @@ void exchange_free(struct exchange *exchange)
 {
 	http_message_free(&exchange->request);
 	http_message_free(&exchange->response);
-	buffer_free(&exchange->mask.tail);
+	buffer_free(&exchange->mask.held);
 }
 
 static int check_authority(const struct exchange *exchange, const char *text, size_t len,
@@ -36,6 +37,8 @@ static int find_path(struct exchange *exchange, struct refusal *refusal)
 	if (method == HTTP_CONNECT)
 		return deny(refusal, "request",
 			    "CONNECT would lead to another host; connect to that one");
+	if (method == HTTP_TRACE && exchange->secrets)
+		return deny(refusal, "request", "TRACE would send credentials back");
 	if (*text != '/' && authority) {
 		authority += strlen("://");
 		text = authority + strcspn(authority, "/");
@@ -49,12 +52,25 @@ static int find_path(struct exchange *exchange, struct refusal *refusal)
 	return 0;
 }
 
+/* Such as X-HTTP-Method-Override, with any punctuation, since CGI makes it all the same. */
+static bool overrides_method(const char *name)
+{
+	char letters[sizeof("xhttpmethodoverride") + 1] = "";
+
+	for (size_t len = 0; *name && len + 1 < sizeof(letters); name++) {
+		if (isalpha((unsigned char)*name))
+			letters[len++] = *name;
+	}
+	return strcasecmp(letters, "xhttpmethodoverride") == 0 ||
+	       strcasecmp(letters, "xhttpmethod") == 0 ||
+	       strcasecmp(letters, "xmethodoverride") == 0;
+}
+
 static int check_headers(struct exchange *exchange, struct refusal *refusal)
 {
 	const struct http_message *request = &exchange->request;
 	size_t hosts = 0;
 
-	exchange->offers_websocket = false;
 	for (struct http_header header = { 0 }; http_message_next_header(request, &header);) {
 		if (http_header_is(&header, "Host") &&
 		    check_authority(exchange, header.value, strlen(header.value), refusal) < 0)
@@ -65,12 +81,10 @@ static int check_headers(struct exchange *exchange, struct refusal *refusal)
 				refusal, "bad-request",
 				"a request has another transfer coding than HTTP/1.1's chunked");
 		hosts += http_header_is(&header, "Host");
-		exchange->offers_websocket |= http_header_is(&header, "Upgrade") &&
-					      strcasecmp(header.value, "websocket") == 0;
-		exchange->line.overrides_method |= http_header_is(&header,
-								  "X-HTTP-Method-Override") ||
-						   http_header_is(&header, "X-HTTP-Method") ||
-						   http_header_is(&header, "X-Method-Override");
+		exchange->line.offers_websocket |= request->parser.method == HTTP_GET &&
+						   http_header_is(&header, "Upgrade") &&
+						   strcasecmp(header.value, "websocket") == 0;
+		exchange->line.overrides_method |= overrides_method(header.name);
 	}
 	if (hosts > 1)
 		return deny(refusal, "host", "a request has several Host headers");
@@ -84,7 +98,8 @@ static bool is_passed_on(const struct exchange *exchange, const struct http_head
 	if (http_header_is(header, "Content-Length") || http_header_is(header, "Transfer-Encoding"))
 		return false;
 	if (http_header_is(header, "Upgrade"))
-		return strcasecmp(header->value, "websocket") == 0;
+		return exchange->line.offers_websocket &&
+		       strcasecmp(header->value, "websocket") == 0;
 	if (http_header_is(header, "Proxy-Authorization"))
 		return !exchange->proxy_headers;
 	return !exchange->secrets ||
@@ -192,6 +207,19 @@ int exchange_from_guest(struct exchange *exchange, struct buffer *input, struct 
 	return 0;
 }
 
+static bool is_compressed(const struct http_message *response)
+{
+	for (struct http_header header = { 0 }; http_message_next_header(response, &header);) {
+		if ((http_header_is(&header, "Content-Encoding") && *header.value &&
+		     strcasecmp(header.value, "identity") != 0) ||
+		    (http_header_is(&header, "Transfer-Encoding") &&
+		     strcasecmp(header.value, "chunked") != 0) ||
+		    http_header_is(&header, "Sec-WebSocket-Extensions"))
+			return true;
+	}
+	return false;
+}
+
 static void write_response_head(struct exchange *exchange, struct buffer *to)
 {
 	const struct http_message *response = &exchange->response;
@@ -214,8 +242,7 @@ static int end_response(struct exchange *exchange, struct refusal *refusal)
 	const bool answers_head = response->answers_head && !is_final;
 
 	if (response->parser.status_code == HTTP_STATUS_SWITCHING_PROTOCOLS) {
-		if (!exchange->line.method || !exchange->offers_websocket ||
-		    !exchange->request.is_complete)
+		if (!exchange->line.offers_websocket || !exchange->request.is_complete)
 			return give_up(refusal, "bad-response", "it has changed protocols unasked");
 		exchange->is_websocket = true;
 		return 0;
@@ -239,6 +266,10 @@ int exchange_from_server(struct exchange *exchange, struct buffer *input, bool h
 				       e.text);
 		if (!response->has_head)
 			return 0;
+		if (!exchange->is_answering && exchange->secrets_used && is_compressed(response))
+			return give_up(
+				refusal, "bad-response",
+				"it has compressed a response unasked, which may hide a secret");
 		if (!exchange->is_answering)
 			write_response_head(exchange, to_guest);
 
@@ -251,8 +282,12 @@ int exchange_from_server(struct exchange *exchange, struct buffer *input, bool h
 		if (end_response(exchange, refusal) < 0)
 			return -1;
 	}
-	mask_apply(&exchange->mask, input, false);
-	move(input, to_guest);
+	if (exchange->secrets)
+		frames_pass_on(&exchange->frames, &exchange->mask, input, to_guest);
+	else
+		move(input, to_guest);
+	if (has_ended)
+		buffer_free(input);
 	return 0;
 }
 
@@ -264,7 +299,7 @@ bool exchange_explain(const struct exchange *exchange, const struct refusal *ref
 					   refusal->e.text);
 
 	if (exchange->is_answering || exchange->is_answered)
-		return false;
+		return !exchange->is_answering;
 	if (refusal->outcome == FAILED)
 		status = "502 Bad Gateway";
 	else if (strcmp(reason, "rate") == 0 || strcmp(reason, "count") == 0)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "egress/frames.h"
 #include "egress/http_message.h"
 #include "egress/policy.h"
 #include "egress/secrets.h"
@@ -19,8 +20,9 @@ struct exchange {
 
 	struct http_message request, response;
 	struct request_line line; /* of the request under way; or zeroed */
-	bool offers_websocket, is_answering, is_answered, is_websocket;
+	bool is_answering, is_answered, is_websocket;
 	struct mask mask;
+	struct frames frames;
 
 	uint64_t request_count, secrets_used;
 };
@@ -34,6 +36,6 @@ must_check int exchange_from_guest(struct exchange *exchange, struct buffer *inp
 must_check int exchange_from_server(struct exchange *exchange, struct buffer *input, bool has_ended,
 				    struct buffer *to_guest, struct refusal *refusal);
 
-/* Answers with the refusal, unless the guest is in the middle of another answer. */
+/* Answers with the refusal, if an answer is due. Fails in the middle of another. */
 must_check bool exchange_explain(const struct exchange *exchange, const struct refusal *refusal,
 				 struct buffer *to_guest);

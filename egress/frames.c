@@ -21,7 +21,8 @@ static size_t read_header(struct frames *frames, const uint8_t *bytes, size_t le
 	return size;
 }
 
-void frames_pass_on(struct frames *frames, struct mask *mask, struct buffer *input, struct buffer *output)
+void frames_pass_on(struct frames *frames, struct mask *mask, struct buffer *input,
+		    struct buffer *output)
 {
 	size_t at = 0;
 

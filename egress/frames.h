@@ -8,4 +8,5 @@ struct frames {
 };
 
 /* Leaves a header that is not whole in @input. */
-void frames_pass_on(struct frames *frames, struct mask *mask, struct buffer *input, struct buffer *output);
+void frames_pass_on(struct frames *frames, struct mask *mask, struct buffer *input,
+		    struct buffer *output);

@@ -146,6 +146,13 @@ static char *split_off_ports(char **text)
 	return colon + 1;
 }
 
+static bool is_subdomain(const char *name, const char *domain)
+{
+	const size_t len = strlen(name), tail = strlen(domain);
+
+	return len > tail && name[len - tail - 1] == '.' && strcmp(name + len - tail, domain) == 0;
+}
+
 static int parse_hosts(struct pattern *pattern, const char *text, struct err *e)
 {
 	const size_t wildcard = strncmp(text, "*.", 2) == 0 ? 2 : 0;
@@ -156,7 +163,7 @@ static int parse_hosts(struct pattern *pattern, const char *text, struct err *e)
 	if (!strchr(text, '/') &&
 	    host_parse(&host, text + wildcard, strlen(text + wildcard), e) < 0)
 		return -1;
-	if (strcmp(host.name, "localhost") == 0)
+	if (strcmp(host.name, "localhost") == 0 || is_subdomain(host.name, "localhost"))
 		return fail(e,
 			    "'localhost' is the sandbox itself; the host is " HOST_LOOPBACK_NAME);
 	memcpy(pattern->name, host.name, sizeof(host.name));
@@ -186,13 +193,6 @@ bool pattern_has_port(const struct pattern *pattern, uint16_t port)
 			return true;
 	}
 	return !port || !pattern->port_count;
-}
-
-static bool is_subdomain(const char *name, const char *domain)
-{
-	const size_t len = strlen(name), tail = strlen(domain);
-
-	return len > tail && name[len - tail - 1] == '.' && strcmp(name + len - tail, domain) == 0;
 }
 
 bool pattern_matches(const struct pattern *pattern, const struct target *target)

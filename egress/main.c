@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/unix_socket.h"
 #include "egress/authority.h"
+#include "egress/chain.h"
 #include "egress/confine.h"
 #include "egress/own.h"
 #include "egress/report.h"
@@ -51,6 +52,14 @@ static int take_rules(bool is_first, struct err *e)
 	return 1;
 }
 
+static void mask_proxy_credentials(void)
+{
+	scoped_heap char *credentials = chain_plain_credentials();
+
+	if (credentials && strlen(credentials) >= SECRET_VALUE_MIN)
+		needles_add(&secrets.needles, credentials);
+}
+
 static int complain(const struct err *e)
 {
 	(void)fprintf(stderr, "%s\n", e->text);
@@ -85,6 +94,7 @@ static int serve(struct err *e)
 	if (!policy.ledger)
 		return -1;
 	close(EGRESS_LEDGER_FD); /* or it could be made to fill the disk */
+	mask_proxy_credentials();
 	tls_prepare(EGRESS_AUTHORITY_FD);
 	control = watch_make(&loop, EGRESS_CONTROL_FD, on_control);
 	if (watch_set(&control, EPOLLIN) < 0)

@@ -1,15 +1,22 @@
 #include "egress/mask.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "egress/base64.h"
 
-#define SLACK_MAX 3
+static bool is_in_token(uint8_t byte)
+{
+	return isalnum(byte) || (byte && strchr("+-./:=_~", byte));
+}
 
 static void add(struct needles *needles, char *owned)
 {
 	needles->texts = xrealloc(needles->texts, (needles->count + 1) * sizeof(char *));
 	needles->texts[needles->count++] = owned;
+	needles->longest = max_u64(needles->longest, strlen(owned));
+	for (; *owned; owned++)
+		needles->have_punctuation |= !is_in_token(*owned);
 }
 
 void needles_add(struct needles *needles, const char *text)
@@ -42,45 +49,35 @@ static void overwrite(struct buffer *text, const char *needle)
 		memset(at, '*', len);
 }
 
-/* The length of the longest end of @text that begins @needle. */
-static size_t overlap(const struct buffer *text, const char *needle)
+static size_t last_word(const struct buffer *text, const struct needles *needles)
 {
-	const uint8_t *end = text->bytes + text->len;
+	size_t len = 0;
 
-	for (const uint8_t *at = end - min_u64(text->len, strlen(needle) - 1);
-	     (at = memchr(at, *needle, end - at)); at++) {
-		if (memcmp(at, needle, end - at) == 0)
-			return end - at;
+	for (; len < text->len && len + 1 < needles->longest; len++) {
+		const uint8_t byte = text->bytes[text->len - len - 1];
+
+		if (needles->have_punctuation ? iscntrl(byte) : !is_in_token(byte))
+			break;
 	}
-	return 0;
+	return len;
 }
 
 void mask_apply(struct mask *mask, struct buffer *piece, bool is_last)
 {
 	const struct needles *needles = mask->needles;
-	size_t kept = 0, held = 0;
 
-	if (!needles || !(piece->len || (is_last && mask->tail.len)))
+	if (!needles || !(piece->len || (is_last && mask->held.len)))
 		return;
-	if (mask->tail.len) {
-		buffer_append(&mask->tail, piece->bytes, piece->len);
+	if (mask->held.len) {
+		buffer_append(&mask->held, piece->bytes, piece->len);
 		buffer_free(piece);
-		*piece = mask->tail;
-		mask->tail = (struct buffer){ 0 };
+		*piece = mask->held;
+		mask->held = (struct buffer){ 0 };
 	}
 	for (size_t i = 0; i < needles->count; i++)
 		overwrite(piece, needles->texts[i]);
-	for (size_t i = 0; i < needles->count && !is_last; i++) {
-		const size_t len = overlap(piece, needles->texts[i]);
 
-		kept = max_u64(kept, len);
-		if (len > min_u64(SLACK_MAX, strlen(needles->texts[i]) / 4))
-			held = max_u64(held, len);
-	}
-
-	const size_t from = mask->released, to = max_u64(piece->len - held, from);
-	buffer_append(&mask->tail, piece->bytes + piece->len - kept, kept);
-	mask->released = to - (piece->len - kept);
-	piece->len = to;
-	buffer_consume(piece, from);
+	const size_t held = is_last ? 0 : last_word(piece, needles);
+	piece->len -= held;
+	buffer_append(&mask->held, piece->bytes + piece->len, held);
 }

@@ -1,6 +1,7 @@
 /*
- * Overwrites certain texts in a stream with as many '*'. Only an end that begins one of them is
- * held back, and not even that if it is a few bytes: any piece may end so by chance.
+ * Overwrites certain texts in a stream with as many '*'. The stream's last word is held back until
+ * it has ended. Holding only what begins a secret would let a guest that has its guesses echoed
+ * learn the secret a byte at a time.
  */
 #pragma once
 
@@ -8,7 +9,8 @@
 
 struct needles {
 	char **texts;
-	size_t count;
+	size_t count, longest;
+	bool have_punctuation; /* so only a control character ends a word */
 };
 
 /* Adds @text, and what it becomes in Base64 at each alignment. */
@@ -17,8 +19,7 @@ void needles_free(struct needles *needles);
 
 struct mask {
 	const struct needles *needles; /* or NULL */
-	struct buffer tail;	       /* may begin a needle */
-	size_t released;	       /* of the tail */
+	struct buffer held;
 };
 
 /* Replaces @piece with what can be passed on now. After the last, the mask is as new. */

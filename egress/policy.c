@@ -205,6 +205,10 @@ int policy_check_address(const struct policy *policy, const struct target *targe
 			return 0;
 	}
 	address_format(address, text);
+	if (search.best > 0) /* a second rule would lift the first one's limits */
+		return deny(refusal, "address",
+			    "it is at %s, %s; permit that by adding at=%s to its rule", text,
+			    restriction.kind, text);
 	return deny(refusal, "address", "it is at %s, %s; permit that with --allow '%s at=%s'",
 		    text, restriction.kind, target_format(target, target_text), text);
 }
@@ -240,12 +244,19 @@ static bool may_climb(const char *path, size_t len)
 	return false;
 }
 
+/* A WebSocket begins as a GET, and can then write. */
+static const char *method_of(const struct request_line *request)
+{
+	return request->offers_websocket ? "WEBSOCKET" : request->method;
+}
+
 static bool fits(const struct rule *rule, const struct request_line *request)
 {
 	const size_t len = strcspn(request->path, "?");
 
-	if (rule->methods && (request->overrides_method ||
-			      !list_has(rule->methods, request->method, strlen(request->method))))
+	if (rule->methods &&
+	    (request->overrides_method ||
+	     !list_has(rule->methods, method_of(request), strlen(method_of(request)))))
 		return false;
 	return !rule->paths ||
 	       (list_has(rule->paths, request->path, len) && !may_climb(request->path, len));
@@ -292,8 +303,9 @@ int policy_check_request(const struct policy *policy, const struct target *targe
 	if (spent.outcome)
 		return -1;
 	return deny(refusal, "request",
-		    "no rule allows %s %.*s; add it to a rule's method= and path=", request->method,
-		    (int)min_u64(strcspn(request->path, "?"), 200), request->path);
+		    "no rule allows %s %.*s; add it to a rule's method= and path=",
+		    method_of(request), (int)min_u64(strcspn(request->path, "?"), 200),
+		    request->path);
 }
 
 int policy_check_traffic(const struct policy *policy, struct refusal *refusal)

@@ -38,7 +38,7 @@ must_check int policy_check_address(const struct policy *policy, const struct ta
 
 struct request_line {
 	const char *method, *path; /* the latter with any query */
-	bool overrides_method;
+	bool overrides_method, offers_websocket;
 };
 
 /* Counts it too, if it is new. */

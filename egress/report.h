@@ -1,4 +1,4 @@
-/* What the keeper puts in the audit trail. */
+/* What the keeper is told. It waits for the keeper, so that nothing goes on unrecorded. */
 #pragma once
 
 #include <jansson.h>
@@ -6,11 +6,6 @@
 #include "egress/protocol.h"
 #include "egress/refusal.h"
 
-/*
- * Takes @event. One that reached nobody is left out during a flood, since it costs the guest
- * nothing, and the next one counts those.
- */
-void report_event(json_t *event, const struct refusal *refusal, bool has_reached_peer);
-/* Sends the count of those that are still unmentioned. */
-void report_flush(void);
+/* Takes @event, for the audit trail. */
+void report_event(json_t *event, const struct refusal *refusal);
 void report_rules_hold(void);

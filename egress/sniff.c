@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 
 /* RFC 8446 */
-enum { FIRST_RECORD_TYPE = 20, HANDSHAKE = 22, LAST_RECORD_TYPE = 24 };
+enum { FIRST_RECORD_TYPE = 20, ALERT = 21, HANDSHAKE = 22, LAST_RECORD_TYPE = 24 };
 enum { MAJOR_VERSION = 3, CLIENT_HELLO = 1, SERVER_NAME = 0, HOST_NAME = 0 };
 #define VERSION_AND_RANDOM_SIZE 34
 #define RECORDS_MAX 64
@@ -118,16 +118,28 @@ static enum protocol sniff_text(const uint8_t *bytes, size_t len)
 									    PROTOCOL_OTHER;
 }
 
+/* Servers ignore a first record's version, and skip an alert before the hello. */
+static bool looks_like_tls(const uint8_t *bytes, size_t len)
+{
+	enum { AT_VERSION = 1, AT_LENGTH = 3, AT_CONTENT = 5 };
+
+	if (bytes[0] < FIRST_RECORD_TYPE || bytes[0] > LAST_RECORD_TYPE)
+		return false;
+	if (len <= AT_CONTENT || bytes[AT_VERSION] == MAJOR_VERSION)
+		return true;
+	return bytes[0] == HANDSHAKE ?
+		       bytes[AT_CONTENT] == CLIENT_HELLO :
+		       bytes[0] == ALERT && memcmp(bytes + AT_LENGTH, "\0\2", 2) == 0;
+}
+
 enum protocol sniff(const uint8_t *bytes, size_t len, char server_name[HOST_NAME_SIZE])
 {
-	const bool is_tls = len && bytes[0] >= FIRST_RECORD_TYPE && bytes[0] <= LAST_RECORD_TYPE &&
-			    (len == 1 || bytes[1] == MAJOR_VERSION);
-
 	*server_name = '\0';
 
-	const enum protocol protocol = is_tls ? sniff_tls((struct reader){ bytes, len },
-							  server_name) :
-						sniff_text(bytes, len);
+	const enum protocol protocol = len && looks_like_tls(bytes, len) ?
+					       sniff_tls((struct reader){ bytes, len },
+							 server_name) :
+					       sniff_text(bytes, len);
 	if (len >= SNIFF_MAX && protocol == PROTOCOL_TLS_BEGUN)
 		return PROTOCOL_BROKEN_TLS;
 	return len >= SNIFF_MAX && protocol == PROTOCOL_UNDECIDED ? PROTOCOL_OTHER : protocol;
@@ -140,7 +152,8 @@ bool first_line_is_http(struct first_line *line, const uint8_t *bytes, size_t le
 	for (size_t at = 0; at < len && !line->has_ended; at++) {
 		const int next = isspace(bytes[at]) ? ' ' : tolower(bytes[at]);
 
-		line->has_ended = !next || (bytes[at] == '\n' && line->has_begun);
+		line->has_ended = !next || (line->has_begun ? bytes[at] == '\n' :
+							      strchr("{[<", next) != NULL);
 		line->has_begun |= next != ' ';
 		line->matched = next == version[line->matched] ? line->matched + 1 : next == ' ';
 		if (line->matched == strlen(version))

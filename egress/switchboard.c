@@ -11,6 +11,9 @@
 #define IDLE_NS (60 * NS_PER_S)
 #define LINES_MAX 1024	/* with lookups, and calls that have not said what they want */
 #define PIECES_PER_S 16 /* under a cap on the rate */
+/* Each call is a line of the audit trail, so a flood of them has to wait. */
+#define CALLS_AT_ONCE 4000
+#define CALL_STEP_NS (5 * NS_PER_MS)
 
 struct line {
 	struct tunnel tunnel;
@@ -26,7 +29,7 @@ static struct list lines = { &lines, &lines };
 static size_t line_count, connection_count;
 static struct watch calls;
 static struct timer timer;
-static uint64_t idle_since, paid_until;
+static uint64_t idle_since, paid_until, calls_rest_at;
 
 static json_t *describe_exchange(const struct exchange *exchange)
 {
@@ -69,7 +72,7 @@ static void hang_up(struct line *line)
 
 	tunnel_free(tunnel);
 	if (*tunnel->target.host.name || tunnel->refusal.outcome)
-		report_event(event, &tunnel->refusal, tunnel->was_connected);
+		report_event(event, &tunnel->refusal);
 	else
 		json_decref(event);
 	connection_count -= line->is_counted;
@@ -94,7 +97,8 @@ static void settle(struct line *line)
 	struct tunnel *tunnel = &line->tunnel;
 
 	tunnel->is_surplus = connection_count >= policy->connections_max;
-	tunnel_advance(tunnel);
+	if (tunnel->phase != TUNNEL_OPENING || !line->resumes_at) /* a name carries data too */
+		tunnel_advance(tunnel);
 	if (tunnel->phase == TUNNEL_OVER) {
 		hang_up(line);
 		return;
@@ -148,7 +152,7 @@ static int receive(struct line *line, struct peer *peer)
 
 static void serve(struct line *line, struct peer *peer, uint32_t events)
 {
-	wire_flush(&peer->wire);
+	wire_attend(&peer->wire, events);
 	if ((events & ~EPOLLOUT) && (peer->wire.socket.events & EPOLLIN) && receive(line, peer) < 0)
 		tunnel_abort(&line->tunnel);
 	settle(line);
@@ -191,6 +195,16 @@ static struct line *line_make(int guest, int outside)
 	return line;
 }
 
+static void pace_calls(void)
+{
+	const uint64_t credit = CALLS_AT_ONCE * CALL_STEP_NS;
+	const bool must_wait = calls_rest_at > monotonic_ns() + credit;
+
+	watch_set(&calls, must_wait ? 0 : EPOLLIN);
+	if (must_wait)
+		timer_fire_by(&timer, calls_rest_at - credit);
+}
+
 static void on_call(struct watch *watch, uint32_t events)
 {
 	scoped(passed_fds_close) struct passed_fds passed = { 0 };
@@ -201,6 +215,8 @@ static void on_call(struct watch *watch, uint32_t events)
 
 	if (got == 0 && (events & EPOLLHUP))
 		switchboard_close();
+	calls_rest_at = max_u64(calls_rest_at, monotonic_ns()) + CALL_STEP_NS;
+	pace_calls();
 	if (line_count == LINES_MAX ||
 	    (!is_inbound && (call.vsock_port != AGENT_OUTBOUND_PORT || passed.count != 1)))
 		return;
@@ -219,6 +235,7 @@ static void on_timer(struct watch *watch, uint32_t events)
 	const uint64_t now = monotonic_ns();
 
 	(void)timer_expired(watch);
+	pace_calls();
 	list_for_each(struct line, line, &lines, in_all) {
 		const bool is_late = line->tunnel.deadline && line->tunnel.deadline <= now;
 		const bool resumes = line->resumes_at && line->resumes_at <= now;
@@ -264,6 +281,5 @@ void switchboard_close(void)
 {
 	list_for_each(struct line, line, &lines, in_all)
 		hang_up(line);
-	report_flush();
 	_exit(EXIT_SUCCESS);
 }

@@ -9,6 +9,7 @@
 #define PATIENCE_NS (120 * NS_PER_S) /* for each step before the data flows */
 #define HALF_CLOSED_NS (900 * NS_PER_S)
 #define UNDECIDED_NS NS_PER_S
+#define HTTPS_PORT 443
 #define OK_LINE_MAX 32
 /* Above what the other peer can cause. TLS lets a peer ask for answers and not read them. */
 #define UNSENT_MAX MiB
@@ -102,6 +103,7 @@ static int take_opening(struct tunnel *tunnel)
 		return -1;
 	tunnel->dial.policy = tunnel->policy;
 	tunnel->dial.target = &tunnel->target;
+	tunnel->dial.is_named = tunnel->grant.is_by_name || tunnel->target.host.is_address;
 	tunnel->dial.refusal = &tunnel->refusal;
 	dial_begin(&tunnel->dial, tunnel->guest.wire.socket.loop);
 	enter(tunnel, TUNNEL_DIALING, 0);
@@ -141,7 +143,6 @@ static int take_connection(struct tunnel *tunnel)
 	if (tunnel->refusal.outcome || tunnel->is_lookup)
 		return -1;
 	tunnel->outside.wire.socket.fd = fd_take(&tunnel->dial.socket.fd);
-	tunnel->was_connected = true;
 
 	const bool is_checked = tunnel->grant.is_by_name || tunnel->grant.inspects ||
 				must_be_http(tunnel) || own_secrets(tunnel);
@@ -152,15 +153,17 @@ static int take_connection(struct tunnel *tunnel)
 static void begin_exchange(struct tunnel *tunnel)
 {
 	const uint64_t secrets = own_secrets(tunnel);
+	const char *proxy_headers = dial_is_forwarded(&tunnel->dial) ? tunnel->dial.chain.headers :
+								       NULL;
+	const bool has_credentials = proxy_headers && *proxy_headers;
 
 	tunnel->exchange = (struct exchange){
 		.policy = tunnel->policy,
 		.target = &tunnel->target,
-		.secrets = secrets ? tunnel->secrets : NULL,
+		.secrets = secrets || has_credentials ? tunnel->secrets : NULL,
 		.filled_in = tunnel->outside.tls ? secrets : 0, /* only for a verified server */
 		.checks_host = tunnel->grant.is_by_name || secrets,
-		.proxy_headers = dial_is_forwarded(&tunnel->dial) ? tunnel->dial.chain.headers :
-								    NULL,
+		.proxy_headers = proxy_headers,
 	};
 	exchange_begin(&tunnel->exchange);
 	enter(tunnel, TUNNEL_EXCHANGING, 0);
@@ -193,8 +196,15 @@ static int take_hello(struct tunnel *tunnel, const char *server_name)
 	return 0;
 }
 
+static bool is_ssh(const struct buffer *input)
+{
+	return input->len >= strlen("SSH-") && memcmp(input->bytes, "SSH-", strlen("SSH-")) == 0;
+}
+
 static int take_protocol(struct tunnel *tunnel, enum protocol protocol, const char *server_name)
 {
+	const struct buffer *input = &tunnel->guest.input;
+
 	if (protocol == PROTOCOL_HTTP) {
 		begin_exchange(tunnel);
 		return 0;
@@ -209,6 +219,12 @@ static int take_protocol(struct tunnel *tunnel, enum protocol protocol, const ch
 	if (tunnel->grant.has_limits)
 		return deny(&tunnel->refusal, "unseen",
 			    "its rule limits requests, and this is no HTTP");
+	/* Whatever else a TLS server might take there, it does not get unchecked. */
+	if (tunnel->grant.is_by_name && tunnel->target.port == HTTPS_PORT && input->len &&
+	    !is_ssh(input))
+		return deny(
+			&tunnel->refusal, "server-name",
+			"this is neither TLS, HTTP nor SSH; allow the server's address instead");
 	tunnel->watches_line = tunnel->grant.is_by_name;
 	enter(tunnel, TUNNEL_COPYING, 0);
 	return 0;
@@ -433,7 +449,6 @@ void tunnel_begin_inbound(struct tunnel *tunnel, const struct publication *publi
 		tunnel_abort(tunnel);
 		return;
 	}
-	tunnel->was_connected = true;
 	buffer_printf(&greeting, "CONNECT %d\n", AGENT_INBOUND_PORT);
 	buffer_append(&greeting, &arrival, sizeof(arrival));
 	peer_send(&tunnel->guest, &greeting);

@@ -32,7 +32,7 @@ struct tunnel {
 
 	struct target target; /* or the client of an inbound one */
 	struct publication publication;
-	bool is_inbound, is_lookup, was_connected;
+	bool is_inbound, is_lookup;
 	struct grant grant;
 	struct dial dial;
 	bool watches_line;

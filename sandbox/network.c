@@ -92,6 +92,7 @@ static bool names_host(json_t *rules, const struct pattern *wanted)
 		scoped(rule_free) struct rule rule = { 0 };
 
 		is_named = rule_parse(&rule, text_in(rules, i), &ignored) == 0 &&
+			   (rule.pattern.kind != PATTERN_PUBLIC || !sample.host.is_address) &&
 			   pattern_matches(&rule.pattern, &sample);
 	}
 	return is_named;

@@ -21,7 +21,12 @@ def test_methods_and_paths(start, outside, port):
     for method, path in [("POST", "/b"), *(("GET", path) for path in ["/a", "/bb", *climbs])]:
         status, body = proxy.get("api.test", path, port, method)
         assert (status, f"no rule allows {method} {path};" in body.decode()) == (403, True)
-    assert proxy.get("api.test", "/b", port, headers={"X-HTTP-Method-Override": "PUT"})[0] == 403
+    for name, value in [
+        ("X-HTTP-Method-Override", "PUT"),
+        ("x_http_method", "PUT"),
+        ("Upgrade", "websocket"),
+    ]:
+        assert proxy.get("api.test", "/b", port, headers={name: value})[0] == 403
     assert len(outside.requests) == 3
 
 
@@ -135,13 +140,28 @@ def test_ends_and_resets_are_passed_on_as_such(start, outside):
     wait_for(lambda: len(proxy.events) == 3, "their reports")
 
 
-def test_a_flood_of_denials_is_counted_and_not_listed(start):
-    proxy = start()
-    assert not any(proxy.knows(f"name{number}.test") for number in range(3000))
-    events = proxy.stop()
-    listed = sum(event["kind"] == "lookup" for event in events)
-    assert 1000 <= listed < 3000
-    assert listed + sum(event.get("count", 0) for event in events) == 3000
+def test_a_flood_of_calls_is_slowed_and_all_of_it_listed(start):
+    proxy, began = start(), time.monotonic()
+    assert not any(proxy.knows(f"name{number}.test") for number in range(4300))
+    assert time.monotonic() - began > 1.4
+    assert len(proxy.stop()) == 4300
+
+
+def test_lookups_count_toward_the_rate(start):
+    proxy, began = start("*.test", bytes_per_s=2600), time.monotonic()
+    assert all(proxy.knows(f"name{number}.test") for number in range(8))
+    assert time.monotonic() - began > 0.7
+
+
+def test_a_guest_that_leaves_after_half_closing_frees_its_connection(start, outside):
+    proxy = start(FAR)
+    with outside.far.listen() as listener:
+        guest = proxy.call(FAR, listener.getsockname()[1])
+        with guest, listener.accept()[0] as server:
+            guest.shutdown(socket.SHUT_WR)
+            assert server.recv(1) == b""
+            guest.close()
+            wait_for(lambda: proxy.events, "its end")
 
 
 def test_it_has_a_filter_no_privileges_and_no_secret_in_sight(start):

@@ -64,6 +64,27 @@ def test_the_rules_hold_and_no_proxy_is_followed(start, outside, company):
     assert not seen
 
 
+def test_for_the_public_internet_it_gets_the_address_that_was_checked(start, outside, company):
+    url, seen = company
+    proxy = start("*", variables={"https_proxy": url, "http_proxy": url})
+    assert proxy.get("api.test", "/", 443, roots=outside.roots) == OK
+    for name in ("localhost", "a.localhost", "intranet"):
+        assert proxy.send(name, 443, b"") == proxy.send(name, 80, b"") == b""
+    assert seen == [f"{FAR}:443"]
+
+
+def test_its_password_is_masked(start, company):
+    proxy = start("api.test", variables={"http_proxy": company[0]})
+    assert b'"Basic *********' in proxy.get("api.test", "/echo")[1]
+    assert proxy.get("api.test", method="TRACE")[0] == 403
+
+
+def test_a_resolver_that_is_silent_holds_nothing_up_for_good(start, outside, company):
+    outside.names["api.test"] = None
+    proxy = start("api.test", variables={"https_proxy": company[0]})
+    assert proxy.get("api.test", "/", 443, roots=outside.roots) == OK
+
+
 def test_its_failures_are_told_without_the_password(start, company):
     for url, cause in [
         (company[0].replace("%40", "!"), "the host's proxy answered 'HTTP/1.1 407"),

@@ -72,7 +72,7 @@ def test_a_rule_can_name_such_an_address(start, outside):
     outside.names["corp.test"] = [PRIVATE]
     proxy = start("corp.test")
     assert proxy.send("corp.test", 80, b"") == b""
-    assert f"--allow 'corp.test:80 at={PRIVATE}'" in proxy.refusal()["error"]
+    assert f"adding at={PRIVATE} to its rule" in proxy.refusal()["error"]
     proxy.allow(f"corp.test:80 at={PRIVATE}")
     assert (proxy.get("corp.test"), proxy.send(PRIVATE, 80, LAST_REQUEST)) == (OK, b"")
     proxy.allow("corp.test", "10.0.0.0/8")
@@ -101,10 +101,19 @@ def test_tls_passes_untouched_to_the_server_that_is_named(start, outside):
             stream.send(bytes([byte]))
         assert receive_exactly(stream, 2) == b"\x16\x03"
     hello = client_hello("other.test")
-    for data in (hello, in_records(hello, 16), client_hello(None), b"\x15\3\3\0\2\1\0" + hello):
-        assert proxy.send("api.test", 443, data) == b""
-        assert proxy.refusal()["reason"] == "server-name"
-    assert [event["bytes_sent"] for event in proxy.events if "seen" in event] == [0] * 4
+    alert = b"\x15\4\3\0\2\1\0"
+    others = [
+        hello,
+        in_records(hello, 16),
+        b"\x16\4" + hello[2:],
+        client_hello(None),
+        alert + hello,
+    ]
+    with outside.far.listen() as elsewhere:
+        cases = [(port, data) for port in (443, elsewhere.getsockname()[1]) for data in others]
+        for port, data in [*cases, (443, b"\x80\x2e\1\3\3")]:
+            assert proxy.send("api.test", port, data) == b""
+            assert proxy.refusal().items() >= {"reason": "server-name", "bytes_sent": 0}.items()
 
 
 @pytest.mark.parametrize(
@@ -160,7 +169,16 @@ def test_other_protocols_pass_whoever_speaks_first(start, outside):
 
     proxy = start("api.test")
     with serve(outside.far.listen(), greet_and_echo) as server:
-        for data in (b"EHLO me\r\n", b"SSH-2.0-x\r\n", b"\0\0\0\x08", b"ping", b"PING", b""):
+        for data in (
+            b"EHLO me\r\n",
+            b"SSH-2.0-x\r\n",
+            b"\0\0\0\x08",
+            b"ping",
+            b"PING",
+            b"",
+            b'{"a": " HTTP/"}',
+            b"\x16\1\0\0\1\0",
+        ):
             with proxy.call("api.test", server.getsockname()[1]) as stream:
                 assert receive_exactly(stream, 8) == b"220 hi\r\n"
                 stream.sendall(data)
@@ -212,3 +230,14 @@ def test_calls_that_break_the_protocol_get_nowhere(start, outside):
     with proxy.stream(port=54) as stream:
         assert receive_all(stream) == b""
     assert not outside.queries
+
+
+def test_a_whole_response_arrives_though_stray_bytes_follow(start, outside):
+    response = b"HTTP/1.1 204 No Content\r\n\r\n"
+
+    def answer(connection):
+        connection.recv(1000)
+        connection.sendall(response + b"stray")
+
+    with serve(outside.far.listen(), answer) as server:
+        assert start("api.test").send("api.test", server.getsockname()[1], REQUEST) == response

@@ -81,26 +81,39 @@ def test_missing_roots_and_a_distrustful_client_are_explained(start, outside):
     assert "TLS with the sandbox: tlsv1 alert unknown ca" in proxy.refusal()["error"]
 
 
-def test_a_reply_streams_and_is_masked_wherever_it_is_split(proxy, outside):
+@pytest.mark.parametrize(
+    ("sent", "shown"), [(HOLDER, STARS), (SECRET[:-1], None), (OTHER[1:], None)], ids=range(3)
+)
+def test_a_reply_streams_by_the_word_whatever_the_secret_is(proxy, outside, sent, shown):
+    """What is held back must not tell a right guess from a wrong one."""
     with proxy.http("api.test", 443) as client:
-        for at in range(len(SECRET) + 1):
-            client.request("GET", f"/split?at={at}", headers={"Authorization": HOLDER})
+        for at in range(len(SECRET)):
+            client.request("GET", f"/split?at={at}", headers={"Authorization": sent})
             response = client.getresponse()
-            first = response.read1().decode()
+            assert response.read1() == b"<"
             outside.go_on.release()
-            shown = at if at <= 3 else 0
-            assert first == "<" + (STARS if at == len(SECRET) else SECRET[:shown])
-            assert first + response.read().decode() == f"<{SECRET[:shown]}{STARS[shown:]}>"
+            assert response.read().decode() == f"{shown or sent}>"
 
 
-def test_a_websocket_is_masked_too(proxy, outside):
-    with proxy.tls("api.test") as stream, stream.makefile("rb") as lines:
+def test_replies_that_cannot_be_masked_are_refused(proxy):
+    assert proxy.get("api.test", "/zipped", 443)[0] == 200
+    assert proxy.get("api.test", "/zipped", 443, headers=BEARER)[0] == 502
+    assert proxy.get("api.test", "/", 443, "TRACE", BEARER)[0] == 403
+
+
+def test_a_websockets_messages_are_masked_and_not_held_up(proxy, outside):
+    with proxy.tls("api.test") as stream, stream.makefile("rb") as frames:
         stream.sendall(
             b"GET /socket HTTP/1.1\r\nHost: api.test\r\nConnection: Upgrade\r\n"
             b"Upgrade: websocket\r\nSec-WebSocket-Extensions: permessage-deflate\r\n"
-            b"Authorization: %s\r\n\r\nearly\n" % HOLDER.encode()
+            b"Authorization: %s\r\n\r\n" % HOLDER.encode()
         )
-        assert [lines.readline() for _ in range(6)][4:] == [STARS.encode() + b"\n", b"early\n"]
+        assert [frames.readline() for _ in range(4)][3] == b"\r\n"
+        assert frames.read(2 + len(SECRET))[2:] == STARS.encode()
+        for frame in (b"\x81\3sk-", b"\x89\0", b"\x82\x7e\1\0" + b"a" * 256):
+            stream.sendall(frame[:3])
+            stream.sendall(frame[3:])
+            assert frames.read(len(frame)) == frame
     assert "Sec-WebSocket-Extensions" not in outside.requests[0].headers
     with proxy.tls("api.test") as stream:
         stream.sendall(b"GET /socket HTTP/1.1\r\nHost: api.test\r\n\r\n")

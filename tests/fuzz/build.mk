@@ -9,7 +9,7 @@ FUZZ_RIG := $(call sources,tests/fuzz/rig)
 FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sources,base)) $(B)/seccomp-filters.c
 FUZZ_OF_AGENT := $(call sources,parcel) $(addprefix sandbox/,agent_link.c merge.c git_guard.c git_config.c)
 FUZZ_OF_EGRESS := agent/dns.c $(RULES) \
-	$(patsubst %,egress/%.c,exchange http_message mask policy secrets sniff tunnel)
+	$(patsubst %,egress/%.c,exchange frames http_message mask policy secrets sniff tunnel)
 FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/authority.c egress/peer.c $(LLHTTP_SOURCES)
 FUZZ_MEASURED := $(call sources,devices) $(addprefix base/,http.c fields.c) \
 	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c $(FUZZ_OF_EGRESS) \

@@ -109,7 +109,8 @@ static void fuzz_exchange(struct input *in)
 			break;
 		buffer_append(&to_server, sent.bytes, sent.len);
 	}
-	require(!to_guest.len || !memmem(to_guest.bytes, to_guest.len, SECRET, strlen(SECRET)));
+	require(!to_guest.len || exchange.is_websocket ||
+		!memmem(to_guest.bytes, to_guest.len, SECRET, strlen(SECRET)));
 	check_requests(&to_server, exchange.request_count);
 	require(!to_server.len || exchange.is_websocket);
 	if (refusal.outcome)
@@ -194,7 +195,7 @@ static void fuzz_hello(struct input *in)
 	const enum protocol whole = sniff(in->at, in->len, name);
 
 	require(early != PROTOCOL_TLS || (whole == early && strcmp(name, early_name) == 0));
-	require(early != PROTOCOL_BROKEN_TLS || whole == early);
+	require(early != PROTOCOL_BROKEN_TLS || cut < 6 || whole == early);
 }
 
 static void fuzz_query(struct input *in)
@@ -215,9 +216,10 @@ void fuzz_one(struct input *in)
 							      fuzz_hello, fuzz_query };
 
 	if (!secrets.count) {
-		json_auto_t *network = json_pack("{s[ss] s[s]}", "allow", NAME ":1-99",
-						 NAME ":100-999 method=GET,HEAD,POST path=/a*,/",
-						 "secrets", "KEY@" NAME ":50-999");
+		json_auto_t *network =
+			json_pack("{s[ss] s[s]}", "allow", NAME ":1-99",
+				  NAME ":100-999 method=GET,HEAD,POST,WEBSOCKET path=/a*,/",
+				  "secrets", "KEY@" NAME ":50-999");
 
 		setenv("KEY", SECRET, true);
 		require_ok(policy_load(&policy, network, &last_error));
@@ -239,7 +241,8 @@ void fuzz_one(struct input *in)
 	      "HEAD http://a.test HTTP/1.0\r\nAuthorization: Basic "                              \
 	      "OndpY2stc2VjcmV0LUtFWS1wbGFjZWhvbGRlcg==\r\nContent-Length: 1\r\n\r\nx" SERVER     \
 	      "HTTP/1.0 200\r\nContent-Length: 5\r\n\r\n" GUEST                                   \
-	      "GET / HTTP/1.1\r\n" UPGRADE SERVER "HTTP/1.1 101 Go\r\n" UPGRADE SECRET GUEST "x"
+	      "GET / HTTP/1.1\r\n" UPGRADE SERVER "HTTP/1.1 101 Go\r\n" UPGRADE                   \
+	      "\x81\x0d" SECRET GUEST "x"
 #define TLS_HELLO                                  \
 	"\x16\3\1\0\2\1\0\x16\3\1\0\x3c\0\x3a\3\3" \
 	"0123456789abcdef0123456789abcdef"         \

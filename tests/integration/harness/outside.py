@@ -1,6 +1,7 @@
 """An internet of two network namespaces, with no route onward: a host, and what is far from it."""
 
 import contextlib
+import gzip
 import json
 import os
 import socket
@@ -140,6 +141,9 @@ class Handler(BaseHTTPRequestHandler):
         echo = self.headers.get("Authorization", "")
         self.reply(json.dumps(dict(self.headers)).encode() + self.body, Echo=echo)
 
+    def serve_zipped(self):
+        self.reply(gzip.compress(str(self.headers).encode()), **{"Content-Encoding": "gzip"})
+
     def serve_bytes(self):
         self.reply(b"x" * int(self.query["count"]))
 
@@ -165,9 +169,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def serve_socket(self):
         self.wfile.write(b"HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
-        self.wfile.write(self.headers.get("Authorization", "").encode() + b"\n")
-        for line in self.rfile:
-            self.wfile.write(line)
+        text = self.headers.get("Authorization", "").encode()
+        self.wfile.write(b"\x81%c%s" % (len(text), text))
+        while data := self.rfile.read1():
+            self.wfile.write(data)
         self.close_connection = True
 
     def serve_files(self):
@@ -251,6 +256,8 @@ class Outside:
                 at += 1 + query[at]
             self.queries.append(name := ".".join(labels))
             known = self.names.get(name, [FAR] if name.endswith(".test") else [])
+            if known is None:
+                continue
             family = socket.AF_INET if query[at + 2] == 1 else socket.AF_INET6
             found = [a for a in known if (":" in a) == (family == socket.AF_INET6)]
             answer = query[:2] + struct.pack(
