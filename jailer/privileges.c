@@ -1,11 +1,17 @@
 #include "jailer/privileges.h"
 
-#include <cap-ng.h>
 #include <grp.h>
 #include <inttypes.h>
+#include <linux/capability.h>
+#include <linux/securebits.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#define SECURE_BITS                                                      \
+	(SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_SETUID_FIXUP | \
+	 SECBIT_NO_SETUID_FIXUP_LOCKED)
 
 static int set_limit(int resource, const char *name, uint64_t value, struct err *e)
 {
@@ -34,6 +40,20 @@ static int change_ids(uid_t uid, gid_t gid, struct err *e)
 	return 0;
 }
 
+/* The kernel says where its capabilities end. The ambient set follows the permitted one. */
+static int drop_capabilities(void)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	unsigned long capability = 0;
+
+	while (prctl(PR_CAPBSET_DROP, capability, 0UL, 0UL, 0UL) == 0)
+		capability++;
+	if (errno != EINVAL || capability == 0)
+		return -1;
+	return (int)syscall(SYS_capset, &header, none);
+}
+
 int privileges_drop(const struct options *options, struct err *e)
 {
 	if (set_limits(options, e) < 0)
@@ -42,12 +62,11 @@ int privileges_drop(const struct options *options, struct err *e)
 	 * From here on capabilities don't follow the uid: exec gives none back to root, and the
 	 * change of ids leaves the one that is needed to empty the bounding set.
 	 */
-	if (capng_lock() < 0)
+	if (prctl(PR_SET_SECUREBITS, SECURE_BITS, 0UL, 0UL, 0UL) < 0)
 		return fail_errno(e, "lock the secure bits");
 	if (!options->rootless && change_ids(options->uid, options->gid, e) < 0)
 		return -1;
-	capng_clear(CAPNG_SELECT_ALL);
-	if (capng_apply(CAPNG_SELECT_ALL) < 0)
+	if (drop_capabilities() < 0)
 		return fail_errno(e, "drop the capabilities");
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
 		return fail_errno(e, "set no_new_privs");
