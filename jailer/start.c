@@ -124,7 +124,7 @@ static int run_inmate(const struct start *start)
 {
 	struct err e = { 0 };
 
-	if (receive(start->link, &e) != PROCEED)
+	if (start->inmate_is_child && receive(start->link, &e) != PROCEED)
 		return EXIT_FAILURE;
 	(void)become_monitor(start, &e);
 	(void)send(start->link, &e, sizeof(e), MSG_NOSIGNAL);
@@ -145,15 +145,22 @@ static void await_departure(const struct start *start, enum message last)
 		poll(&(struct pollfd){ start->inmate_pidfd, POLLIN }, 1, -1);
 }
 
-/* Lets the inmate go ahead, and returns 0 once it is the monitor. */
+static int write_pid(struct start *start, struct err *e)
+{
+	return jail_write_pid(&start->jail, start->options, start->inmate, &start->journal, e);
+}
+
+/* Returns 0 once the inmate is the monitor. A child waits until its PID has been written. */
 static int watch_inmate(struct start *start, struct err *e)
 {
-	if (jail_write_pid(&start->jail, start->options, start->inmate, &start->journal, e) < 0) {
-		if (start->inmate_is_child && kill(start->inmate, SIGKILL) == 0)
-			waitpid(start->inmate, NULL, 0);
-		return -1;
+	if (start->inmate_is_child) {
+		if (write_pid(start, e) < 0) {
+			if (kill(start->inmate, SIGKILL) == 0)
+				waitpid(start->inmate, NULL, 0);
+			return -1;
+		}
+		send_proceed(start->link);
 	}
-	send_proceed(start->link);
 
 	/* Exec and death both hang up. Only the first is announced. */
 	enum message last = receive(start->link, e);
@@ -181,12 +188,15 @@ static enum role split(struct start *start, struct err *e)
 		start->inmate_pidfd = pidfd_open(start->inmate, 0);
 		if (start->inmate_pidfd < 0)
 			return fail_errno(e, "open a pidfd");
+		if (write_pid(start, e) < 0)
+			return -1;
 	}
 	/* The monitor reaps no child. It inherits SIG_IGN, with which the kernel does. */
 	(void)signal(SIGCHLD, start->inmate_is_child ? SIG_DFL : SIG_IGN);
 	start->parent_cpu_ns = process_cpu_ns() - start->began_cpu_ns;
 
-	const pid_t child = start->inmate_is_child ? cgroups_fork_into(&start->cgroups) : fork();
+	/* There is one thread, so the locks that fork() renews are only pages to copy. */
+	const pid_t child = start->inmate_is_child ? cgroups_fork_into(&start->cgroups) : _Fork();
 	if (child < 0)
 		return fail_errno(e, "fork");
 	if (start->inmate_is_child)
