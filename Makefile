@@ -91,17 +91,21 @@ $(call step,LD)
 $(Q)$(CC) $(STATIC) $(LDFLAGS) -o $@ $^ $(1)
 endef
 
-$(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
-	$(call link,$(MONITOR_LIBRARIES))
+# The jailer copies the monitor at each start, so every page of it costs time. Only a debugger
+# unwinds its stack, and its control code runs too seldom to repay being large.
+$(call objects,$(MONITOR)): CFLAGS += -fno-asynchronous-unwind-tables -fno-unwind-tables
+$(call objects,$(call sources,api jailer vmm vmm/$(ARCH))): CFLAGS += -Os
+LEAN_LIBC := base/lean_libc.ld
 
-# Only capng_change_id(), which is unused, wants these two. They would bring in NSS and dlopen().
-WITHOUT_NSS := -Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort
-$(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
-	$(call link,$(WITHOUT_NSS) -lcap-ng)
+$(B)/wick-vmm: $(LEAN_LIBC) $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
+	$(call link,$(MONITOR_LIBRARIES) -Xlinker --no-eh-frame-hdr)
+
+$(B)/wick-jailer: $(LEAN_LIBC) $(call objects,$(call sources,jailer)) $(BASE)
+	$(call link)
 
 SANDBOX := $(call sources,sandbox parcel) \
 	$(patsubst %,jailer/%.c,cell folder host journal landlock namespaces privileges report)
-SANDBOX_LIBRARIES := $(WITHOUT_NSS) -lcap-ng -ljansson -lsodium -lxxhash
+SANDBOX_LIBRARIES := -ljansson -lsodium -lxxhash
 $(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
 
@@ -117,13 +121,18 @@ $(B)/wick-agent: $(call objects,$(call sources,agent parcel)) $(BASE)
 	$(call link,-lxxhash)
 
 POLICIES := -Iseccomp/policies/$(ARCH)
-$(B)/seccomp-compile: seccomp/compile.c Makefile | needs-build
+POLICY_COMPILER := $(patsubst %,$(B)/host/seccomp/%.o,compile emit policy verify)
+$(POLICY_COMPILER): $(B)/host/%.o: %.c Makefile | needs-build $(if $(CROSS),$(B)/target/asm)
 	$(call step,CC)
-ifdef CROSS
-	$(Q)mkdir -p $(B)/target && ln -sfn ../root/usr/include/$(ARCH)-linux-gnu/asm $(B)/target/asm
-endif
 	$(Q)$(HOST_CC) $(LANGUAGE) $(WARNINGS) $(POLICIES) $(if $(CROSS),-isystem $(B)/target) \
-		-MMD -MP -o $@ $< -lseccomp
+		-MMD -MP -c -o $@ $<
+
+$(B)/target/asm: | needs-build
+	$(Q)mkdir -p $(@D) && ln -sfn ../root/usr/include/$(ARCH)-linux-gnu/asm $@
+
+$(B)/seccomp-compile: $(POLICY_COMPILER)
+	$(call step,LD)
+	$(Q)$(HOST_CC) -o $@ $(POLICY_COMPILER) -lseccomp
 
 $(B)/seccomp-filters.c: $(B)/seccomp-compile
 	$(call step,GEN)

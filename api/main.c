@@ -250,7 +250,7 @@ int main(int argc, char **argv)
 		die(log_parse_level(options.logger.level ?: "Info", &level) ? 1 : EXIT_BAD_LEVEL,
 		    &e);
 
-	/* Every thread inherits this. The kernel then has far fewer calls to try on their own. */
+	/* Every thread inherits this, and its own filter only narrows it. */
 	filter_thread(&seccomp_setup);
 	/* No guest can run without this lock, so none runs before these threads are filtered. */
 	loop_lock(io_loop);

@@ -7,13 +7,14 @@
 
 /* In a policy this stands for the PID, which is put in as the filter is installed. */
 #define SECCOMP_OWN_PID 0x7ff0f1d0
-#define SECCOMP_STEPS_MAX 512
+#define SECCOMP_STEPS_MAX 256
 
 struct seccomp_filter {
 	const char *name;
 	struct sock_fprog program;
 };
 
+/* The others only narrow seccomp_setup, so a thread must have that one first. */
 extern const struct seccomp_filter seccomp_setup, seccomp_control, seccomp_io, seccomp_disk,
 	seccomp_pages, seccomp_vcpu;
 

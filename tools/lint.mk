@@ -14,7 +14,7 @@ $(RUFF): | needs-lint
 $(B)/tidy/libwick/%.ok: LANGUAGE += -DWICK_PROGRAMS='""'
 $(B)/tidy/examples/%.ok $(B)/tidy/tests/library/%.ok: LANGUAGE += -Ilibwick
 # Each architecture's files are read as its compiler would.
-$(B)/tidy/seccomp/compile.ok: LANGUAGE += $(POLICIES)
+$(B)/tidy/seccomp/%.ok: LANGUAGE += $(POLICIES)
 $(B)/tidy/tests/hostile/%.ok: LANGUAGE += -Itests/hostile/$(if $(FOREIGN),$(OTHER_ARCH),$(ARCH))
 $(foreach file,$(C_FILES),$(if $(findstring $(OTHER_ARCH),$(file)),$(B)/tidy/$(file:.c=.ok))): \
 	FOREIGN := --target=$(OTHER_ARCH)-linux-gnu --sysroot=$$(WICK_ARCH=$(OTHER_ARCH) tools/foreign-root)

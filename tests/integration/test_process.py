@@ -72,6 +72,10 @@ def test_no_seccomp(new_monitor, snapshot):
         ("fc_api", "mmap", "0 4096 5 0x22"),  # executable
         ("fc_api", "socket", "2 0x80801"),  # AF_INET
         ("fc_api", "ioctl", "99 0x5412"),  # TIOCSTI
+        ("fc_api", "ioctl", "99 0xae01"),  # KVM_CREATE_VM, which the first filter allows
+        ("fc_api", "mmap", "0 4096 3 0x21"),  # shared, likewise
+        ("fc_api", "clone3", ""),
+        ("fc_vcpu 0", "futex", "0 3"),  # FUTEX_REQUEUE, which only the first filter looks for
         ("fc_api", "openat", "99 0 0x41 04755"),  # set-uid
         ("fc_api", "tgkill", "0 0 34"),  # not of this process
     ],
