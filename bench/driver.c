@@ -20,6 +20,7 @@
 #define PATIENCE_MS 120000
 #define SETTLE_US 100000
 #define BOOT_SETTLE_US 500000 /* the kernel finishes booting in the background */
+#define WARM_UPS 2	      /* as for a sandbox's snapshot */
 
 static char *span_to_profile;
 
@@ -207,9 +208,9 @@ void take_snapshot(const struct program *program, struct guest guest)
 	launch(&monitor, program);
 	configure(&monitor, guest);
 	start(&monitor);
-	if (guest.init == INIT_AGENT)
+	for (int i = 0; guest.init == INIT_AGENT && i < WARM_UPS; i++)
 		run_echo(VSOCK_SOCKET);
-	else
+	if (guest.init != INIT_AGENT)
 		await_init(&monitor);
 	usleep(guest.init == INIT_AGENT ? BOOT_SETTLE_US : SETTLE_US);
 	unlink("state");

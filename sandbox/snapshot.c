@@ -150,7 +150,8 @@ static int boot_and_save(const struct snapshot *snapshot, int folder,
 	if (vsock < 0 || vm_configure(&vm, snapshot->size, &disk, vsock, e) < 0)
 		return wrap(e, "boot %s", origin->title);
 	fd_drop(&vsock); /* or connections would wait on it after the monitor's end */
-	if (vm_boot(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0)
+	/* Linux moves a page to its active list on its second use, which no clone need repeat. */
+	if (vm_boot(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0)
 		return wrap(e, "boot %s in %u MiB", origin->title, snapshot->size.memory_mib);
 	progress_note(progress, "boot");
 	if (recipe_follow(&vm, origin->settings, progress->output_fd, e) < 0)
