@@ -1,7 +1,9 @@
 /* What a monitor costs in memory, and whether many slow the next. */
 #include <err.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "base/fd.h"
 #include "base/file.h"
@@ -9,6 +11,7 @@
 
 #define CLONES 256
 #define IDLE_US 1000000
+#define WATCH_US 20000
 #define STARTS 5
 
 static char *read_text(const char *path)
@@ -52,14 +55,62 @@ static double free_mib(void)
 	return number_after(text, "MemFree:") / 1024;
 }
 
-static double time_one_start(const struct program *program)
+struct crowd {
+	const struct program *program;
+	struct monitor clones[CLONES];
+	size_t count;
+};
+
+static void start_clone(struct monitor *clone, const struct program *program)
+{
+	launch(clone, program);
+	call(clone, "PUT", "/snapshot/load", load_request(false));
+	unlink(API_SOCKET);
+	unlink(VSOCK_SOCKET);
+}
+
+static uint64_t cpu_us(const struct monitor *clone)
+{
+	struct timespec used;
+	clockid_t clock;
+
+	if (clock_getcpuclockid(clone->pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
+		errx(1, "a clone has ended");
+	return (used.tv_sec * NS_PER_S + used.tv_nsec) / 1000;
+}
+
+/*
+ * On the counted clock the emulator now and then leaves a guest spinning: see docs/development.md.
+ * That one is no idle clone, so another takes its place.
+ */
+static void let_idle(struct crowd *crowd, unsigned us)
+{
+	uint64_t before[CLONES] = { 0 };
+
+	for (unsigned waited = 0; waited < us; waited += WATCH_US) {
+		for (size_t i = 0; i < crowd->count; i++)
+			before[i] = cpu_us(&crowd->clones[i]);
+		usleep(WATCH_US);
+		for (size_t i = 0; is_counted && i < crowd->count; i++) {
+			if (cpu_us(&crowd->clones[i]) - before[i] < WATCH_US / 3)
+				continue;
+			warnx("%s: a clone has stalled, and is replaced", crowd->program->monitor);
+			monitor_stop(&crowd->clones[i]);
+			start_clone(&crowd->clones[i], crowd->program);
+			us += WATCH_US;
+		}
+	}
+}
+
+static double time_one_start(struct crowd *crowd)
 {
 	double least = 0;
 
 	for (int i = 0; i < STARTS; i++) {
-		const double ms = time_start_to_echo(program, &(struct row){ 0 });
+		const double ms = time_start_to_echo(crowd->program, &(struct row){ 0 });
 
 		least = i && least < ms ? least : ms;
+		let_idle(crowd, WATCH_US);
 	}
 	return least;
 }
@@ -68,21 +119,23 @@ static double start_ratio;
 
 double measure_clone_memory(const struct program *program, const struct row *row)
 {
-	static struct monitor clones[CLONES];
-	const double first_ms = time_one_start(program), before = free_mib();
+	scoped_heap struct crowd *crowd = xzalloc(sizeof(*crowd));
 
-	for (size_t i = 0; i < CLONES; i++) {
-		launch(&clones[i], program);
-		call(&clones[i], "PUT", "/snapshot/load", load_request(false));
-		unlink(API_SOCKET);
-		unlink(VSOCK_SOCKET);
+	crowd->program = program;
+
+	const double first_ms = time_one_start(crowd), before = free_mib();
+	while (crowd->count < CLONES) {
+		start_clone(&crowd->clones[crowd->count++], program);
+		let_idle(crowd, WATCH_US);
 	}
-	usleep(IDLE_US);
+	let_idle(crowd, IDLE_US);
 
 	const double mib = (before - free_mib()) / CLONES;
-	start_ratio = time_one_start(program) / first_ms;
+	start_ratio = time_one_start(crowd) / first_ms;
 	for (size_t i = 0; i < CLONES; i++)
-		monitor_stop(&clones[i]);
+		kill(crowd->clones[i].pid, SIGKILL); /* all at once, as each takes a while to end */
+	for (size_t i = 0; i < CLONES; i++)
+		monitor_stop(&crowd->clones[i]);
 	usleep(IDLE_US);
 	return mib;
 }

@@ -12,7 +12,7 @@
 #define SLOW_SAMPLES 5
 #define SAMPLE_SECONDS_MAX 2
 #define SAVED_MIB_PER_S 200
-#define CROWD_SECONDS_MAX 20
+#define CROWD_SECONDS_MAX 40
 #define EXIT_STALLED 75 /* see bench/run */
 
 #define RELEASED "Load request to vCPU released"
@@ -74,7 +74,7 @@ static int compare(const void *a, const void *b)
 }
 
 static size_t samples_max;
-static bool is_counted;
+bool is_counted;
 
 static void on_stall(int signal)
 {

@@ -13,6 +13,8 @@ enum row_flag {
 	IS_SLOW = 64, /* takes few */
 };
 
+extern bool is_counted; /* the clock is that of tools/kvm-host --counted */
+
 struct row {
 	const char *name, *unit;
 	double (*sample)(const struct program *program, const struct row *row);
