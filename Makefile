@@ -91,17 +91,17 @@ $(call step,LD)
 $(Q)$(CC) $(STATIC) $(LDFLAGS) -o $@ $^ $(1)
 endef
 
-# The jailer copies the monitor at each start, so every page of it costs time. Only a debugger
-# unwinds its stack, and its control code runs too seldom to repay being large.
-$(call objects,$(MONITOR)): CFLAGS += -fno-asynchronous-unwind-tables -fno-unwind-tables
+# The jailer copies the monitor at each start, so every page of it costs time. The control code
+# runs too seldom to repay being large.
 $(call objects,$(call sources,api jailer vmm vmm/$(ARCH))): CFLAGS += -Os
-LEAN_LIBC := base/lean_libc.ld
+LEAN_LIBC := -Wl,-u,do_nothing,-u,untranslated,-T,base/lean_libc.ld,--no-eh-frame-hdr
+$(B)/wick-vmm $(B)/wick-jailer: .EXTRA_PREREQS := base/lean_libc.ld
 
-$(B)/wick-vmm: $(LEAN_LIBC) $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
-	$(call link,$(MONITOR_LIBRARIES) -Xlinker --no-eh-frame-hdr)
+$(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
+	$(call link,$(LEAN_LIBC) $(MONITOR_LIBRARIES))
 
-$(B)/wick-jailer: $(LEAN_LIBC) $(call objects,$(call sources,jailer)) $(BASE)
-	$(call link)
+$(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
+	$(call link,$(LEAN_LIBC))
 
 SANDBOX := $(call sources,sandbox parcel) \
 	$(patsubst %,jailer/%.c,cell folder host journal landlock namespaces privileges report)

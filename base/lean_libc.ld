@@ -37,3 +37,6 @@ _Unwind_ForcedUnwind = abort;
 _Unwind_GetCFA = abort;
 _Unwind_Resume = abort;
 __gcc_personality_v0 = abort;
+
+/* So only a debugger reads the unwinding tables. They are not loaded, and can be stripped. */
+SECTIONS { .eh_frame 0 (INFO) : { *(.eh_frame) } } INSERT AFTER .comment;
