@@ -132,6 +132,22 @@ static int copy_disk(int from, int folder)
 	return errno == ENXIO ? fsync(to) : -1;
 }
 
+/*
+ * What is left undone here, each clone would do. Linux moves a page to its active list only at its
+ * second use, and finishes booting in the background.
+ */
+static int warm_up_and_settle(struct vm *vm, struct err *e)
+{
+	enum { WARM_UPS = 2, SETTLE_US = 100000 };
+
+	for (int i = 0; i < WARM_UPS; i++) {
+		if (recipe_warm_up(vm, e) < 0)
+			return -1;
+	}
+	usleep(SETTLE_US);
+	return 0;
+}
+
 static int boot_and_save(const struct snapshot *snapshot, int folder,
 			 const struct progress *progress, struct err *e)
 {
@@ -150,8 +166,7 @@ static int boot_and_save(const struct snapshot *snapshot, int folder,
 	if (vsock < 0 || vm_configure(&vm, snapshot->size, &disk, vsock, e) < 0)
 		return wrap(e, "boot %s", origin->title);
 	fd_drop(&vsock); /* or connections would wait on it after the monitor's end */
-	/* Linux moves a page to its active list on its second use, which no clone need repeat. */
-	if (vm_boot(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0)
+	if (vm_boot(&vm, e) < 0 || warm_up_and_settle(&vm, e) < 0)
 		return wrap(e, "boot %s in %u MiB", origin->title, snapshot->size.memory_mib);
 	progress_note(progress, "boot");
 	if (recipe_follow(&vm, origin->settings, progress->output_fd, e) < 0)
