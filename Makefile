@@ -91,18 +91,22 @@ $(call step,LD)
 $(Q)$(CC) $(STATIC) $(LDFLAGS) -o $@ $^ $(1)
 endef
 
-$(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
-	$(call link,$(MONITOR_LIBRARIES))
+# The jailer copies the monitor at each start, so every page of it costs time. The control code
+# runs too seldom to repay being large.
+$(call objects,$(call sources,api jailer vmm vmm/$(ARCH))): CFLAGS += -Os
+LEAN_LIBC := -Wl,-u,do_nothing,-u,untranslated,-T,base/lean_libc.ld,--no-eh-frame-hdr
+$(B)/wick-vmm $(B)/wick-jailer: .EXTRA_PREREQS := base/lean_libc.ld
 
-# Only capng_change_id(), which is unused, wants these two. They would bring in NSS and dlopen().
-WITHOUT_NSS := -Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort
+$(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
+	$(call link,$(LEAN_LIBC) $(MONITOR_LIBRARIES))
+
 $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
-	$(call link,$(WITHOUT_NSS) -lcap-ng)
+	$(call link,$(LEAN_LIBC))
 
 RULES := $(patsubst %,egress/%.c,address host ledger rule)
 SANDBOX := $(call sources,sandbox parcel) $(RULES) \
 	$(patsubst %,jailer/%.c,cell folder host journal landlock namespaces privileges report)
-SANDBOX_LIBRARIES := $(WITHOUT_NSS) -lcap-ng -ljansson -lsodium -lxxhash
+SANDBOX_LIBRARIES := -ljansson -lsodium -lxxhash
 $(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
 
@@ -118,13 +122,18 @@ $(B)/wick-agent: $(call objects,$(call sources,agent parcel)) $(BASE)
 	$(call link,-lxxhash)
 
 POLICIES := -Iseccomp/policies/$(ARCH)
-$(B)/seccomp-compile: seccomp/compile.c Makefile | needs-build
+POLICY_COMPILER := $(patsubst %,$(B)/host/seccomp/%.o,compile emit policy verify)
+$(POLICY_COMPILER): $(B)/host/%.o: %.c Makefile | needs-build $(if $(CROSS),$(B)/target/asm)
 	$(call step,CC)
-ifdef CROSS
-	$(Q)mkdir -p $(B)/target && ln -sfn ../root/usr/include/$(ARCH)-linux-gnu/asm $(B)/target/asm
-endif
 	$(Q)$(HOST_CC) $(LANGUAGE) $(WARNINGS) $(POLICIES) $(if $(CROSS),-isystem $(B)/target) \
-		-MMD -MP -o $@ $< -lseccomp
+		-MMD -MP -c -o $@ $<
+
+$(B)/target/asm: | needs-build
+	$(Q)mkdir -p $(@D) && ln -sfn ../root/usr/include/$(ARCH)-linux-gnu/asm $@
+
+$(B)/seccomp-compile: $(POLICY_COMPILER)
+	$(call step,LD)
+	$(Q)$(HOST_CC) -o $@ $(POLICY_COMPILER) -lseccomp
 
 $(B)/seccomp-filters.c: $(B)/seccomp-compile
 	$(call step,GEN)

@@ -27,7 +27,10 @@ static int do_sync(char **arguments, const struct user *user, struct err *e)
 
 static int trust(char **arguments, const struct user *user, struct err *e)
 {
-	return trust_install(STDIN_FILENO, e);
+	const int result = trust_install(STDIN_FILENO, e);
+
+	sync(); /* or each clone would write it out */
+	return result;
 }
 
 static int pack(char **arguments, const struct user *user, struct err *e)

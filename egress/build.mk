@@ -11,4 +11,4 @@ $(call objects,$(LLHTTP_SOURCES)): WARNINGS := -w
 $(B)/wick-egress: STATIC := $(subst -static-pie,-pie,$(STATIC))
 $(B)/wick-egress: $(call objects,$(call sources,egress) $(LLHTTP_SOURCES) seccomp/install.c \
 		$(B)/seccomp-filters.c) $(BASE)
-	$(call link,-lcares -lssl -lcrypto -ljansson $(patsubst %,-l:lib%.a,cap-ng sodium xxhash))
+	$(call link,-lcares -lssl -lcrypto -ljansson $(patsubst %,-l:lib%.a,sodium xxhash))

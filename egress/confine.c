@@ -1,8 +1,9 @@
 #include "egress/confine.h"
 
-#include <cap-ng.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "seccomp/install.h"
@@ -12,6 +13,8 @@
 int confine_privileges(struct err *e)
 {
 	const uid_t id = FIRST_ID + (uid_t)getpid();
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
 
 	/* Root in a container's user namespace has no such id, and only loses its capabilities. */
 	if (geteuid() == 0 && setresgid(id, id, id) == 0) {
@@ -20,8 +23,7 @@ int confine_privileges(struct err *e)
 	} else if (geteuid() == 0 && errno != EINVAL && errno != EPERM) {
 		return fail_errno(e, "change to gid %u", id);
 	}
-	capng_clear(CAPNG_SELECT_CAPS);
-	if (capng_apply(CAPNG_SELECT_CAPS) < 0)
+	if (syscall(SYS_capset, &header, none) < 0)
 		return fail_errno(e, "drop the capabilities");
 	/* Neither a core dump nor a debugger gets the secrets. */
 	return prctl(PR_SET_DUMPABLE, 0) < 0 ? fail_errno(e, "forbid core dumps") : 0;

@@ -64,7 +64,7 @@ static int run_step(const struct cook *cook, const char *script, const char *fir
 }
 
 /* An image with no place for certificates is still of use, so the chore itself may fail. */
-static int trust(const struct cook *cook, int certificates, struct err *e)
+int recipe_trust(struct vm *vm, int certificates, struct err *e)
 {
 	const struct exec_request request = {
 		.command = &(struct command_spec){ (char *[]){ CHORE_TRUST, NULL },
@@ -76,7 +76,7 @@ static int trust(const struct cook *cook, int certificates, struct err *e)
 	struct exec_result ignored;
 
 	lseek(certificates, 0, SEEK_SET);
-	return vm_exec(cook->vm, &request, &ignored, e);
+	return vm_exec(vm, &request, &ignored, e);
 }
 
 int recipe_follow(struct vm *vm, json_t *settings, int certificates, int output_fd, struct err *e)
@@ -88,15 +88,13 @@ int recipe_follow(struct vm *vm, json_t *settings, int certificates, int output_
 	json_t *step;
 	size_t i;
 
-	if (trust(&cook, certificates, e) < 0)
-		return -1;
 	json_array_foreach(json_object_get(settings, "setup"), i, step) {
 		const char *text = json_string_value(step) ?: "";
 
 		if (run_step(&cook, text, NULL, NULL, e) < 0)
 			return wrap(e, "set-up command %zu, '%.200s'", i + 1, text);
 	}
-	if (i && trust(&cook, certificates, e) < 0) /* they may have brought new roots */
+	if (i && recipe_trust(vm, certificates, e) < 0) /* they may have brought new roots */
 		return -1;
 	if (start && run_step(&cook, start_script, start, ready ?: "true", e) < 0)
 		return wrap(e, "start '%.200s'", start);
