@@ -114,6 +114,8 @@ static int connect_locally(struct relay *relay, int family)
 	*local = watch_make(local->loop,
 			    socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
 			    on_connected);
+	if (local->fd < 0)
+		return -1;
 	setsockopt(local->fd, SOL_TCP, TCP_NODELAY, &(int){ true }, sizeof(int));
 
 	const int result = family == AF_INET ?

@@ -5,6 +5,7 @@
  */
 #include <limits.h>
 #include <stddef.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +27,7 @@ int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv);
 const int qemu_plugin_version = 4;
 
 #define INSTRUCTION_MAX 15
+#define FAULT_INSTRUCTIONS_MAX 50000
 #define SPAN_INSTRUCTIONS_MAX 150000000
 
 /* The first 32 bytes are a record of "blocks". Records are numbered from 1. */
@@ -82,9 +84,12 @@ static void on_execute(unsigned cpu, void *argument)
 {
 	struct block *block = argument;
 
-	if (span && (block->mark || span_instructions > SPAN_INSTRUCTIONS_MAX))
+	/* After a page fault, what is left of a block runs as another, with the mark again. */
+	const bool is_repeat = block->mark == MARK_BEGIN && span_instructions < FAULT_INSTRUCTIONS_MAX;
+
+	if (span && ((block->mark && !is_repeat) || span_instructions > SPAN_INSTRUCTIONS_MAX))
 		end_span();
-	if (block->mark == MARK_BEGIN)
+	if (block->mark == MARK_BEGIN && !span)
 		begin_span();
 	if (!span)
 		return;

@@ -1,6 +1,7 @@
 """An internet of two network namespaces, with no route onward: a host, and what is far from it."""
 
 import contextlib
+import copy
 import gzip
 import json
 import os
@@ -129,7 +130,7 @@ class Handler(BaseHTTPRequestHandler):
         self.body = self.read_body()
         self.url = urlsplit(self.path)
         self.query = dict(parse_qsl(self.url.query))
-        self.server.requests.append(self)
+        self.server.requests.append(copy.copy(self))
         getattr(self, "serve_" + self.url.path.split("/")[1], self.serve_ok)()
 
     do_HEAD = do_POST = do_PUT = do_DELETE = do_GET
