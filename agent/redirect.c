@@ -101,7 +101,7 @@ static int load_program(const struct own_address *own, int map)
 		{ BPF_LD | BPF_DW, BPF_REG_1, BPF_PSEUDO_MAP_FD, .imm = map },
 		{ 0 },
 		MOVE(BPF_REG_2, BPF_REG_10),
-		{ BPF_ALU64 | BPF_SUB | BPF_K, BPF_REG_2, .imm = sizeof(uint32_t) },
+		{ BPF_ALU64 | BPF_ADD, BPF_REG_2, .imm = -(int)sizeof(uint32_t) },
 		{ BPF_ST | BPF_MEM | BPF_W, BPF_REG_2 },
 		CALL(map_lookup_elem),
 		MOVE(BPF_REG_7, BPF_REG_0),

@@ -10,7 +10,7 @@
 static const char *first_set(const char *const *names)
 {
 	for (; *names; names++) {
-		if (getenv(*names) && *getenv(*names))
+		if (*(getenv(*names) ?: ""))
 			return *names;
 	}
 	return NULL;

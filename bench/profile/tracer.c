@@ -4,8 +4,8 @@
  * Its one argument is "folder=PATH", where it writes "blocks" and each "span.N" for report.py.
  */
 #include <limits.h>
-#include <stddef.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,7 +85,8 @@ static void on_execute(unsigned cpu, void *argument)
 	struct block *block = argument;
 
 	/* After a page fault, what is left of a block runs as another, with the mark again. */
-	const bool is_repeat = block->mark == MARK_BEGIN && span_instructions < FAULT_INSTRUCTIONS_MAX;
+	const bool is_repeat = block->mark == MARK_BEGIN &&
+			       span_instructions < FAULT_INSTRUCTIONS_MAX;
 
 	if (span && ((block->mark && !is_repeat) || span_instructions > SPAN_INSTRUCTIONS_MAX))
 		end_span();

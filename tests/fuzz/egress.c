@@ -128,7 +128,8 @@ static void turn(struct tunnel *tunnel, struct peer *peer, int far_end)
 	if (!peer->wire.has_ended && tunnel_wants_input(tunnel, peer))
 		require_ok(peer_receive(peer, PEER_PIECE, &last_error));
 	tunnel_advance(tunnel);
-	(void)recv(far_end, sink, sizeof(sink), 0);
+	if (far_end >= 0)
+		(void)recv(far_end, sink, sizeof(sink), 0);
 	require(peer->input.len + peer->wire.unsent.len <= BUFFERED_MAX);
 }
 
@@ -137,6 +138,8 @@ static void act(struct tunnel *tunnel, struct input part, int *guest_fd)
 	const uint8_t step = take_u8(&part);
 	int *fd = step & 1 ? &server_fd : guest_fd;
 
+	if (*fd < 0)
+		return;
 	switch (step / 2 % 8) {
 	case 1:
 		shutdown(*fd, SHUT_WR);
