@@ -22,9 +22,10 @@ MODULES = [
     "images",
     "run",
     "terminal",
+    "network",
 ]
-SOME = "jailed or life_cycle or listed_with_modes or goes_in_and_out or example"
-MOST = "not soak or rounds_of_write"
+SOME = "jailed or life_cycle or listed_with_modes or goes_in_and_out or example or only_what_is_listed"
+MOST = "(not soak and not host_root) or rounds_of_write"
 
 
 @pytest.mark.parametrize(
