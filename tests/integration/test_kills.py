@@ -45,7 +45,7 @@ def check_store(wick):
         sandbox("resume")
         assert sandbox.sh("cat /precious || echo new") == ("new" if item["id"] == "new" else "kept")
         record = sandbox.record
-        expected = {"sandbox.json", "disk", "control", "vsock", "working-set", "lease"}
+        expected = {"sandbox.json", "disk", "control", "vsock", "working-set", "authority", "lease"}
         expected |= {f"layer.{number}" for number in record["layers"]}
         expected |= {f"{kind}.{n}" for n in record["memories"] for kind in ("state", "memory")}
         wait_for(lambda: {p.name for p in sandbox.folder.iterdir()} <= expected, expected)  # noqa: B023
