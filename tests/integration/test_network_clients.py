@@ -39,8 +39,8 @@ def debian(online):
 
 @pytest.fixture
 def repository(outside):
-    script = f"""rm -rf git; git init -qb main git/work; cd git/work; echo cloned >file; git add file
-        {GIT} commit -qm first; git clone -q --bare . ../repo"""
+    script = f"""rm -rf git; git init -qb main git/work; cd git/work; echo cloned >file
+        git add file; {GIT} commit -qm first; git clone -q --bare . ../repo"""
     subprocess.run(["sh", "-ec", script], cwd=outside.folder, check=True)
     return outside.folder / "git/repo"
 

@@ -24,7 +24,7 @@ MODULES = [
     "terminal",
     "network",
 ]
-SOME = "jailed or life_cycle or listed_with_modes or goes_in_and_out or example or only_what_is_listed"
+SOME = "jailed or life_cycle or listed_with_modes or goes_in_and_out or example or both_families"
 MOST = "(not soak and not host_root) or rounds_of_write"
 
 
