@@ -1,6 +1,6 @@
 UNIT := $(call sources,tests/unit tests/unit/$(ARCH) base snapshot devices parcel) vmm/boot.c vmm/boot_file.c vmm/config.c vmm/cpu_text.c \
 	$(addprefix vmm/$(ARCH)/,loader.c cpu_template.c platform.c) $(wildcard vmm/$(ARCH)/cpuid.c) \
-	sandbox/agent_link.c $(RULES) egress/policy.c
+	sandbox/agent_link.c sandbox/network.c $(RULES) egress/policy.c
 
 # The tests need one function of platform.c. The linker drops the rest, and its need for KVM.
 $(B)/sanitized/vmm/$(ARCH)/platform.o: SANITIZERS += -ffunction-sections

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from harness import receive_all, receive_exactly, wait_for
 from harness.outside import FAR
+from harness.state_file import xxh64
 
 
 @pytest.mark.parametrize("port", [80, 443])
@@ -52,6 +53,19 @@ def test_counts_and_rates_outlast_the_proxy_and_other_changes(start):
     proxy.allow("api.test rate=20/s")
     wait_for(lambda: any(proxy.get("api.test")[0] == 429 for _ in range(99)), "the rate's limit")
     wait_for(lambda: proxy.get("api.test")[0] == 200, "the rate's debt to be paid")
+
+
+def test_a_ledger_of_version_1_is_read(start, tmp_path):
+    """By the offsets in docs/formats.md."""
+    rule = "api.test count=8"
+    head = struct.pack("<8s3Q", b"WICKLEDG", 1, 5000, 41).ljust(24608, b"\0")
+    (tmp_path / "ledger").write_bytes(
+        head + struct.pack("<3Q", xxh64(rule.encode(), len(rule), 0), 7, 0)
+    )
+    proxy = start(rule)
+    assert [proxy.get("api.test")[0] for _ in range(2)] == [200, 429]
+    traffic, newest, number, text = struct.unpack_from("<3Q15s", proxy.ledger.read_bytes(), 16)
+    assert (5000 < traffic < 7000, newest, number, text) == (True, 42, 42, b"denied api.test")
 
 
 def test_connections_are_capped(start, outside):

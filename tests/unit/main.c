@@ -26,6 +26,7 @@ static const struct {
 	{ "loader", loader_tests },
 	{ "mmds", mmds_tests },
 	{ "net", net_tests },
+	{ "network", network_tests },
 	{ "output", output_tests },
 	{ "parcel", parcel_tests },
 	{ "pit", pit_tests },

@@ -19,6 +19,7 @@ void limiter_tests(TCase *tests);
 void loader_tests(TCase *tests);
 void mmds_tests(TCase *tests);
 void net_tests(TCase *tests);
+void network_tests(TCase *tests);
 void output_tests(TCase *tests);
 void parcel_tests(TCase *tests);
 void pit_tests(TCase *tests);
