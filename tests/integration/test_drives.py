@@ -206,8 +206,8 @@ def test_fstrim_gives_back_the_space_of_a_deleted_file(vm, mib):
     for part in range(mib // 16):
         vm.sh(f"dd if=/dev/zero of=/m/f bs=1M seek={part * 16} count=16 conv=fsync")
     assert disk.stat().st_blocks * 512 >= mib * MIB
-    vm.sh("rm /m/f; sync; fstrim /m")
-    assert disk.stat().st_blocks * 512 < mib * MIB // 10
+    guests_view = vm.sh("rm /m/f; sync; df /m; fstrim -v /m")
+    assert disk.stat().st_blocks * 512 < mib * MIB // 10, guests_view
 
 
 def test_async_layers_lose_nothing_across_restores_under_load(vm, new_monitor):
