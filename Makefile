@@ -64,6 +64,7 @@ step = $(Q)mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $(1) $@)
 .PHONY: all guest demo test unit-test soak bench lint format clean
 all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick $(B)/wick-keeper $(B)/wick-import $(B)/wick-egress
 guest: $(B)/guest/$(KERNEL) $(B)/guest/initrd $(B)/guest/base.ext4
+guest: $(B)/guest/make-root $(B)/guest/interpreter.py
 
 needs-%:
 	$(Q)tools/install-packages $*
@@ -155,10 +156,14 @@ $(B)/guest/base.ext4: tools/make-image | needs-build needs-guest
 	$(call step,MKFS)
 	$(Q)tools/make-image --journal 128M $@
 
+$(B)/guest/make-root $(B)/guest/interpreter.py: $(B)/guest/%: templates/%
+	$(call step,CP)
+	$(Q)cp $< $@
+
 demo: all guest
 	$(Q)tools/with-kvm -- tools/demo
 
-include egress/build.mk libwick/build.mk
+include egress/build.mk libwick/build.mk service/build.mk
 -include tests/build.mk bench/build.mk tools/lint.mk
 
 clean:

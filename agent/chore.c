@@ -1,13 +1,18 @@
 #include "agent/chore.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "agent/group.h"
+#include "agent/files.h"
+#include "agent/gauge.h"
+#include "agent/job.h"
 #include "agent/trust.h"
+#include "agent/watcher.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/unix_socket.h"
 #include "parcel/parcel.h"
 
 /* The stamp of each file as it arrived. Without this, all files are sent back. */
@@ -22,6 +27,30 @@ static int do_nothing(char **arguments, const struct user *user, struct err *e)
 static int do_sync(char **arguments, const struct user *user, struct err *e)
 {
 	sync();
+	return 0;
+}
+
+static int list_jobs(char **arguments, const struct user *user, struct err *e)
+{
+	return jobs_list(e);
+}
+
+/* The input's end is not passed on, so that the server can take a hang-up for an interruption. */
+static int dial(char **arguments, const struct user *user, struct err *e)
+{
+	static char piece[64 * KiB];
+	scoped_fd server = unix_connect(arguments[0], e);
+	struct pollfd fds[] = { { server, POLLIN }, { STDIN_FILENO, POLLIN } };
+
+	if (server < 0 || fcntl(server, F_SETFL, 0) < 0)
+		return -1;
+	while (fds[0].fd >= 0 && poll(fds, ARRAY_SIZE(fds), -1) > 0) {
+		struct pollfd *from = &fds[!fds[0].revents];
+		const ssize_t got = read(from->fd, piece, sizeof(piece));
+
+		if (got <= 0 || write_all(from == fds ? STDOUT_FILENO : server, piece, got) < 0)
+			from->fd = -1;
+	}
 	return 0;
 }
 
@@ -87,7 +116,7 @@ static int close_workspace(char **arguments, const struct user *user, struct err
 static const struct {
 	const char *name;
 	size_t argument_count;
-	int (*run)(char **arguments, const struct user *user, struct err *e);
+	chore_fn *run;
 } chores[] = {
 	{ CHORE_NOTHING, 0, do_nothing },
 	{ CHORE_SYNC, 0, do_sync },
@@ -96,6 +125,20 @@ static const struct {
 	{ CHORE_UNPACK, 2, unpack },
 	{ CHORE_OPEN_WORKSPACE, 0, open_workspace },
 	{ CHORE_CLOSE_WORKSPACE, 1, close_workspace },
+	{ CHORE_JOBS, 0, list_jobs },
+	{ CHORE_GAUGE, 0, gauge_read },
+	{ CHORE_DIAL, 1, dial },
+	{ CHORE_STAT, 1, files_stat },
+	{ CHORE_LIST, 2, files_list },
+	{ CHORE_MAKE_FOLDER, 1, files_make_folder },
+	{ CHORE_MOVE, 2, files_move },
+	{ CHORE_REMOVE, 1, files_remove },
+	{ CHORE_READ, 3, files_read },
+	{ CHORE_WRITE, 2, files_write },
+	{ CHORE_WATCH, 2, watcher_stream },
+	{ CHORE_START_WATCHER, 3, watcher_start },
+	{ CHORE_TAKE_EVENTS, 1, watcher_take },
+	{ CHORE_STOP_WATCHER, 1, watcher_stop },
 };
 
 int chore_do(char **arguments, const struct user *user, struct err *e)

@@ -7,18 +7,20 @@
 #include <sys/statfs.h>
 #include <sys/wait.h>
 
+#include "agent/job.h"
 #include "base/fd.h"
 
 #define TERMINAL_HOLDS_MAX (128 * KiB)
 #define FULL_DISK_BYTES MiB
+#define REPORT_PATIENCE_MS 10000
 
 static struct list all = { &all, &all };
-static size_t count;
+static size_t count; /* without the jobs */
 
 struct command *command_find(uint64_t id)
 {
 	list_for_each(struct command, command, &all, in_all) {
-		if (command->id == id)
+		if (command->id == id && !command->is_job)
 			return command;
 	}
 	return NULL;
@@ -48,6 +50,8 @@ static void drop_listener(struct command *command)
 void commands_disown(void)
 {
 	list_for_each(struct command, command, &all, in_all) {
+		if (command->is_job)
+			continue;
 		drop_listener(command);
 		command->is_disowned = true;
 		command->input.ended |= command->terminal < 0;
@@ -118,6 +122,8 @@ static void feed_input(struct command *command)
 
 void command_update(struct command *command)
 {
+	if (command->tap)
+		tap_update(command->tap);
 	feed_input(command);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
 		struct command_output *output = &command->outputs[i];
@@ -187,6 +193,7 @@ static int open_pipes(struct watch *ours[AGENT_STREAMS], int child_ends[AGENT_ST
 
 void command_resize(struct command *command, struct agent_window window)
 {
+	command = tap_target(command->tap) ?: command;
 	if (command->terminal >= 0)
 		ioctl(command->terminal, TIOCSWINSZ,
 		      &(struct winsize){ window.rows, window.columns });
@@ -209,31 +216,44 @@ static int open_terminal(struct command *command, struct agent_window window,
 	return child_ends[AGENT_STDERR] < 0 ? -1 : 0;
 }
 
+/* The pipe ends just before the exec, so the wait is short. */
+static int await_report(int fd, struct err *e)
+{
+	const bool is_due = poll(&(struct pollfd){ fd, POLLIN }, 1, REPORT_PATIENCE_MS) > 0;
+
+	return is_due && read(fd, e, sizeof(*e)) == sizeof(*e) ? -1 : 0;
+}
+
 static int spawn(struct command *command, const struct command_line *line, struct err *e)
 {
 	struct watch *ours[] = { &command->input_pipe, &command->outputs[0].pipe,
 				 &command->outputs[1].pipe };
-	int child_ends[] = { -1, -1, -1 };
+	int child_ends[] = { -1, -1, -1 }, report_ends[] = { -1, -1 };
 	const int opened = line->wants_terminal ? open_terminal(command, line->window, child_ends) :
 						  open_pipes(ours, child_ends);
-	pid_t pid = opened < 0 ? -1 : group_fork(command->group);
+	const bool is_ready = opened == 0 && (!line->is_job || pipe2(report_ends, O_CLOEXEC) == 0);
+	scoped_fd report = report_ends[0];
+	pid_t pid = is_ready ? group_fork(command->group) : -1;
 
 	if (pid == 0)
-		process_become(line, child_ends);
+		process_become(line, child_ends, report_ends[1]);
+	fd_drop(&report_ends[1]);
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		fd_drop(&child_ends[stream]);
 	if (pid < 0)
 		return fail_errno(e, "start %s", line->arguments[0]);
 	command->pid = pid;
-	return 0;
+	return line->is_job ? await_report(report, e) : 0;
 }
 
 struct command *command_start(struct loop *loop, uint64_t id, const struct command_line *line,
 			      struct err *e)
 {
-	if (count == AGENT_COMMANDS_MAX) {
+	const bool is_job = line && line->is_job;
+
+	if (!is_job && count == AGENT_COMMANDS_MAX) {
 		(void)fail(e, "start %s: the sandbox already has %d commands; wait for one to end",
-			   line->arguments[0], AGENT_COMMANDS_MAX);
+			   line ? line->arguments[0] : "a command", AGENT_COMMANDS_MAX);
 		return NULL;
 	}
 
@@ -243,15 +263,16 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 
 	*command = (struct command){
 		.id = id,
-		.group = line->is_chore ? NULL : group_take(loop, line->process_max),
+		.group = !line || line->is_chore ? NULL : group_take(loop, line->process_max),
+		.is_job = is_job,
 		.terminal = -1,
 		.input_pipe = watch_make(loop, -1, on_input_room),
 		.input = STREAM_INIT,
 		.outputs = { output, output },
 	};
 	list_append(&all, &command->in_all);
-	count++;
-	if (spawn(command, line, e) < 0) {
+	count += !is_job;
+	if (line && spawn(command, line, e) < 0) {
 		command_release(command);
 		return NULL;
 	}
@@ -260,6 +281,7 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 
 void command_signal(struct command *command, int signal)
 {
+	command = tap_target(command->tap) ?: command;
 	if (command->pid && signal == SIGKILL)
 		group_kill(command->group);
 	/* Just after the fork, the process has no group of its own yet. */
@@ -267,22 +289,32 @@ void command_signal(struct command *command, int signal)
 		kill(command->pid, signal);
 }
 
-void command_release(struct command *command)
+void command_retire(struct command *command)
 {
-	struct loop *loop = command->input_pipe.loop;
-
-	drop_listener(command);
-	command_signal(command, SIGKILL);
 	group_release(command->group);
-	groups_prepare(loop);
+	command->group = NULL;
+	groups_prepare(command->input_pipe.loop);
 	watch_close(&command->input_pipe);
 	fd_drop(&command->terminal);
 	ring_free(&command->input.ring);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
 		watch_close(&command->outputs[i].pipe);
-		ring_free(&command->outputs[i].stream.ring);
+		if (!ring_used(&command->outputs[i].stream.ring))
+			ring_free(&command->outputs[i].stream.ring);
 	}
+}
+
+void command_release(struct command *command)
+{
+	drop_listener(command);
+	if (command->tap)
+		tap_release(command->tap);
+	else
+		command_signal(command, SIGKILL);
+	command_retire(command);
+	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)
+		ring_free(&command->outputs[i].stream.ring);
 	list_remove(&command->in_all);
-	count--;
+	count -= !command->is_job;
 	free(command);
 }

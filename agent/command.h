@@ -18,6 +18,8 @@ struct command {
 	uint64_t id;
 	pid_t pid; /* 0 once it has exited */
 	struct group *group;
+	struct tap *tap; /* of one that stands for a job */
+	bool is_job;
 	bool is_disowned; /* so no host will ever attach */
 	struct agent_exited result;
 	uint64_t signals_taken;
@@ -34,10 +36,13 @@ struct command {
 };
 
 struct command *command_find(uint64_t id);
+/* Without a @line it has no process. */
 struct command *command_start(struct loop *loop, uint64_t id, const struct command_line *line,
 			      struct err *e);
 void command_signal(struct command *command, int signal);
 void command_resize(struct command *command, struct agent_window window);
+/* Frees all that one that has ended holds, but for its result and its unread output. */
+void command_retire(struct command *command);
 void command_release(struct command *command);
 
 /* Moves input into the process, and waits for output if there is room. Call after any change. */

@@ -147,6 +147,13 @@ void groups_kill_all(void)
 	}
 }
 
+uint64_t groups_cpu_us(void)
+{
+	scoped_fd fd = open_file(AT_FDCWD, COMMANDS "/cpu.stat", O_RDONLY);
+
+	return number_in(fd, "usage_usec ");
+}
+
 struct group *group_take(struct loop *loop, uint64_t process_max)
 {
 	char text[NUMBER_SIZE];

@@ -16,6 +16,8 @@ void groups_prepare(struct loop *loop);
 /* Kills every command, and waits until they are gone. */
 void groups_kill_all(void);
 
+uint64_t groups_cpu_us(void);
+
 /* All in the group are killed if they try to pass @process_max. */
 struct group *group_take(struct loop *loop, uint64_t process_max);
 pid_t group_fork(const struct group *group);

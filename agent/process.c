@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 
 #include "agent/chore.h"
+#include "agent/entry.h"
 #include "agent/system.h"
 #include "agent/trust.h"
 #include "base/fd.h"
@@ -17,11 +18,12 @@
 #define EXIT_NOT_FOUND 127
 
 /* As in Docker, root makes a missing folder, and the user must be able to enter it. */
-static int enter_as(const char *folder, const struct user *user, struct err *e)
+static int enter_as(const struct command_line *line, const struct user *user, struct err *e)
 {
-	scoped_heap char *path = xstrdup(folder);
+	scoped_heap char *folder = line->is_job ? path_resolve(line->folder, user) :
+						  xstrdup(line->folder);
 
-	if (make_folders(path, 0755) < 0)
+	if (!line->is_job && make_folders(folder, 0755) < 0)
 		return fail_errno(e, "create %s in the sandbox", folder);
 	for (int fd = 0; user->uid && fd < AGENT_STREAMS; fd++) /* for /dev/stdout and its like */
 		(void)!fchown(fd, user->uid, user->gid);
@@ -40,10 +42,10 @@ static _Noreturn void do_chore(const struct command_line *line)
 	if (user_find(&user, line->user, &e) == 0 && chore_do(line->arguments, &user, &e) == 0)
 		_exit(EXIT_SUCCESS);
 	dprintf(STDERR_FILENO, "%s", e.text);
-	_exit(EXIT_FAILURE);
+	_exit(e.errnum ?: EIO);
 }
 
-void process_become(const struct command_line *line, const int streams[AGENT_STREAMS])
+void process_become(const struct command_line *line, const int streams[AGENT_STREAMS], int report)
 {
 	const char *program = line->arguments[0];
 	struct user user;
@@ -59,10 +61,14 @@ void process_become(const struct command_line *line, const int streams[AGENT_STR
 		do_chore(line);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	if (user_find(&user, line->user, &e) < 0 || enter_as(line->folder, &user, &e) < 0) {
-		dprintf(STDERR_FILENO, "wick: %s\n", e.text);
+	if (user_find(&user, line->user, &e) < 0 || enter_as(line, &user, &e) < 0) {
+		if (line->is_job)
+			(void)!write(report, &e, sizeof(e));
+		else
+			dprintf(STDERR_FILENO, "wick: %s\n", e.text);
 		_exit(EXIT_WICK_FAILED);
 	}
+	fd_drop(&report);
 	system_restore_limits();
 
 	const bool has_network = getenv(AGENT_NETWORK);

@@ -6,9 +6,11 @@
 struct command_line {
 	const char *folder, *user;
 	char **arguments, **variables;
-	bool wants_terminal, is_chore;
+	bool wants_terminal, is_chore, is_job;
 	struct agent_window window;
 	uint64_t process_max;
 };
 
-_Noreturn void process_become(const struct command_line *line, const int streams[AGENT_STREAMS]);
+/* A job that cannot start writes a struct err to @report. */
+_Noreturn void process_become(const struct command_line *line, const int streams[AGENT_STREAMS],
+			      int report);

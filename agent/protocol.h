@@ -7,12 +7,14 @@
  *
  *	agent: HELLO
  *	host:  SYNC, then START or ATTACH
- *	agent: ATTACHED, or REFUSED
+ *	agent: ATTACHED, or REFUSED; for a tap that has found its job, also TAPPED
  *	both:  the streams' messages (base/stream.h); the host may send SIGNAL and RESIZE
  *	agent: EXITED, after the last output
  *	host:  RELEASE
  */
 #pragma once
+
+#include <errno.h>
 
 #include "base/stream.h"
 
@@ -41,6 +43,8 @@ enum agent_message {
 	AGENT_EXITED,
 	AGENT_RELEASE, /* forget the command, and kill it if it still runs */
 	AGENT_RESIZE,
+	AGENT_TAPPED,
+	AGENT_RECORD, /* only within a chore's output */
 };
 
 struct agent_hello {
@@ -68,15 +72,46 @@ struct agent_start {
 	uint64_t id;
 	uint32_t argument_count, variable_count;
 	uint16_t has_terminal; /* whose output is all on AGENT_STDOUT */
-	uint16_t is_chore;
+	uint8_t is_chore, is_tap;
 	struct agent_window window;
 	uint64_t process_max; /* with threads; or 0 */
 	uint64_t releases;    /* the id of a command whose host has died; or 0 */
 };
 
 /*
+ * A job is a process that belongs to no host. A tap is a command that stands for it: its input and
+ * signals go to the job, and its release leaves the job running. With arguments it starts one,
+ * whose folder must exist and may be relative to the user's home. A tap that fails ends as a chore
+ * does.
+ *
+ * For a tap, this and the job's note, ended by a NUL, come before the working folder.
+ */
+struct agent_tap {
+	uint32_t pid; /* of a job that exists */
+	uint32_t flags;
+	/* Of a new one. */
+	uint64_t timeout_ms; /* or 0 */
+	uint64_t backlog;    /* how much of each output is kept */
+};
+
+enum {
+	TAP_FOLLOWS = 1, /* it ends with the job, and has its output; else it ends with its input */
+	TAP_REPLAYS = 2, /* it begins with the backlog */
+	TAP_ENDS_INPUT = 4, /* its input's end is the job's too */
+};
+
+#define AGENT_BACKLOG_MAX (4 * MiB)
+#define AGENT_NOTE_MAX (32 * KiB)
+#define AGENT_ENDED_JOBS_MAX 32
+#define AGENT_NO_SUCH_USER ENOKEY
+
+struct agent_tapped {
+	uint32_t pid, has_terminal;
+};
+
+/*
  * A chore is a command that the agent does itself, so the image needs no program for it. The first
- * argument names it. One that fails exits with 1, and says why on AGENT_STDERR.
+ * argument names it. One that fails exits with an errno, and says why on AGENT_STDERR.
  */
 #define CHORE_NOTHING "nothing"
 #define CHORE_SYNC "sync"     /* writes the page cache to the disk */
@@ -86,7 +121,63 @@ struct agent_start {
 #define CHORE_OPEN_WORKSPACE "open-workspace"	/* reads one into AGENT_WORKSPACE */
 #define CHORE_CLOSE_WORKSPACE "close-workspace" /* SIZE_MAX: kills all, and writes the changes */
 
+#define CHORE_JOBS "jobs"   /* writes a record of struct agent_job for each */
+#define CHORE_GAUGE "gauge" /* writes a struct agent_gauge */
+#define CHORE_DIAL "dial"   /* PATH: joins its streams to a Unix socket */
+
+/* These write records of struct agent_entry. */
+#define CHORE_STAT "stat"		/* PATH */
+#define CHORE_LIST "list"		/* PATH DEPTH */
+#define CHORE_MAKE_FOLDER "make-folder" /* PATH */
+#define CHORE_MOVE "move"		/* FROM TO */
+#define CHORE_REMOVE "remove"		/* PATH: writes none */
+#define CHORE_WRITE "write"		/* PATH METADATA, as lines of KEY:VALUE: reads the content */
+#define CHORE_WATCH "watch" /* PATH FLAGS: an empty one, and then events until its input ends */
+#define CHORE_START_WATCHER "start-watcher" /* PATH FLAGS NAME: keeps the events for: */
+#define CHORE_TAKE_EVENTS "take-events"	    /* NAME */
+#define CHORE_STOP_WATCHER "stop-watcher"   /* NAME */
+#define WATCH_RECURSIVE 'r'
+#define WATCH_ENTRIES 'e'
+
+/* PATH OFFSET MOST: writes a struct agent_extent, and the bytes. OFFSET may count from the end. */
+#define CHORE_READ "read"
+
 #define AGENT_WORKSPACE "/workspace"
+#define AGENT_METADATA_MAX 4096
+#define AGENT_UNKNOWN_SIZE UINT64_MAX /* so all of the file follows */
+
+enum agent_event {
+	AGENT_NO_EVENT,
+	AGENT_CREATED,
+	AGENT_WRITTEN,
+	AGENT_REMOVED,
+	AGENT_RENAMED,
+	AGENT_CHANGED_MODE,
+	AGENT_OVERFLOW, /* events were lost */
+};
+
+/*
+ * Followed by the name, the path, the owner, the group, a link's target, and each key and value of
+ * the metadata, all ended by a NUL. An event's name is relative to the watched folder.
+ */
+struct agent_entry {
+	uint32_t event;
+	uint32_t mode, target_mode; /* 0 for an event that has only a name */
+	uint32_t mtime_ns;
+	int64_t mtime_s;
+	uint64_t size;
+};
+
+struct agent_extent {
+	uint64_t size, offset, len;
+};
+
+struct agent_gauge {
+	uint64_t busy_ticks, all_ticks;
+	uint64_t work_us; /* the CPU time of all commands so far */
+	uint64_t connections_open, connections_made;
+	uint64_t memory, memory_used, memory_cached, disk, disk_used;
+};
 
 struct agent_attach {
 	uint64_t id;
@@ -108,6 +199,13 @@ struct agent_exited {
 	uint32_t signal;      /* that killed it, or 0 */
 	uint64_t limit;	      /* that made it fail */
 	uint64_t peak_memory; /* in bytes, with the page cache that it filled */
+};
+
+/* Followed by its note. */
+struct agent_job {
+	struct agent_tapped process;
+	uint64_t is_over;
+	struct agent_exited result;
 };
 
 /*

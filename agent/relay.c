@@ -20,6 +20,17 @@ struct relay {
 };
 
 static size_t relay_count;
+static uint64_t made;
+
+size_t relays_open(void)
+{
+	return relay_count;
+}
+
+uint64_t relays_made(void)
+{
+	return made;
+}
 
 static void relay_end(struct relay *relay)
 {
@@ -33,17 +44,9 @@ static void serve(struct relay *relay, struct wire *ready, struct wire *other, u
 {
 	static uint8_t piece[PIECE];
 
-	wire_attend(ready, events);
-	if ((events & ~EPOLLOUT) && !ready->has_ended && wire_has_room(other))
-		wire_send(other, piece, wire_receive(ready, piece, sizeof(piece)));
-	if (ready->has_ended && !ready->is_broken)
-		wire_shut(other);
-	if (wires_are_done(ready, other) || (ready->is_broken && other->is_broken)) {
+	wires_relay(ready, other, events, piece, sizeof(piece));
+	if (wires_are_done(ready, other) || (ready->is_broken && other->is_broken))
 		relay_end(relay);
-		return;
-	}
-	wire_watch(ready, wire_has_room(other));
-	wire_watch(other, wire_has_room(ready));
 }
 
 static void on_local(struct watch *watch, uint32_t events)
@@ -66,6 +69,7 @@ static struct relay *relay_make(struct loop *loop, int local, int host)
 
 	relay->local.socket = watch_make(loop, local, on_local);
 	relay->host.socket = watch_make(loop, host, on_host);
+	made++;
 	if (++relay_count <= RELAYS_MAX)
 		return relay;
 	relay_end(relay);

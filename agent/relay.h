@@ -12,3 +12,6 @@ void relay_inbound(struct loop *loop, int fd);
  */
 must_check int relay_call_host(struct wire *wire, enum agent_purpose purpose, const char *host,
 			       uint16_t port);
+
+size_t relays_open(void);
+uint64_t relays_made(void);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "agent/command.h"
+#include "agent/job.h"
 #include "agent/system.h"
 
 struct session {
@@ -82,6 +82,11 @@ static bool attach(struct session *session, struct command *command)
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)
 		stream_resume_sending(&command->outputs[i].stream);
 	channel_send(&session->channel, AGENT_ATTACHED, &attached, sizeof(attached), NULL);
+	if (command->tap) {
+		const struct agent_tapped tapped = tap_describe(command->tap);
+
+		channel_send(&session->channel, AGENT_TAPPED, &tapped, sizeof(tapped), NULL);
+	}
 	return true;
 }
 
@@ -125,15 +130,18 @@ static char **take_strings(struct message *message, uint32_t count)
 static bool take_start(struct session *session, struct message *message)
 {
 	struct agent_start start;
+	struct agent_tap tap;
 	struct err e;
 
-	if (!message_take(message, &start, sizeof(start)))
+	if (!message_take(message, &start, sizeof(start)) ||
+	    (start.is_tap && !message_take(message, &tap, sizeof(tap))))
 		return false;
 
+	scoped_heap char **note = take_strings(message, start.is_tap != 0);
 	scoped_heap char **place = take_strings(message, 2);
 	scoped_heap char **arguments = take_strings(message, start.argument_count);
 	scoped_heap char **variables = take_strings(message, start.variable_count);
-	if (!place || !arguments || !variables || !arguments[0])
+	if (!note || !place || !arguments || !variables || !(arguments[0] || start.is_tap))
 		return false;
 
 	const struct command_line line = {
@@ -143,6 +151,7 @@ static bool take_start(struct session *session, struct message *message)
 		.variables = variables,
 		.wants_terminal = start.has_terminal,
 		.is_chore = start.is_chore,
+		.is_job = start.is_tap,
 		.window = start.window,
 		.process_max = start.process_max,
 	};
@@ -150,8 +159,11 @@ static bool take_start(struct session *session, struct message *message)
 	if (orphan)
 		command_release(orphan);
 
-	struct command *command = command_find(start.id) ?:
-					  command_start(session->socket.loop, start.id, &line, &e);
+	struct loop *loop = session->socket.loop;
+	struct command *command = command_find(start.id);
+	if (!command)
+		command = start.is_tap ? tap_start(loop, start.id, &line, &tap, note[0], &e) :
+					 command_start(loop, start.id, &line, &e);
 	return command ? attach(session, command) : refuse(session, &e);
 }
 

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/protocol.h"
+
 static bool parse_id(const char *text, uint32_t *id)
 {
 	uint64_t number;
@@ -57,12 +59,15 @@ int user_find(struct user *user, const char *text, struct err *e)
 
 	const bool is_number = !*name || parse_id(name, &user->uid);
 	const struct passwd *account = find_account(name, is_number ? &user->uid : NULL);
-	if (!account && !is_number)
-		return fail(e, "user '%s' is not in the image's /etc/passwd; give a number", name);
+	if (!account && !is_number) {
+		(void)fail(e, "user '%s' is not in the image's /etc/passwd; give a number", name);
+		e->errnum = AGENT_NO_SUCH_USER;
+		return -1;
+	}
 	if (account) {
 		user->uid = account->pw_uid;
 		user->gid = account->pw_gid;
-		user->home = *account->pw_dir ? account->pw_dir : user->home;
+		user->home = *account->pw_dir ? xstrdup(account->pw_dir) : user->home;
 	}
 	if (!group || !*group) {
 		if (account)
@@ -71,4 +76,44 @@ int user_find(struct user *user, const char *text, struct err *e)
 		return fail(e, "group '%s' is not in the image's /etc/group; give a number", group);
 	}
 	return 0;
+}
+
+/* Most files of a listing have one owner. */
+struct last_name {
+	uint32_t id;
+	char *text;
+};
+
+static const char *remember(struct last_name *last, uint32_t id, const char *name)
+{
+	free(last->text);
+	*last = (struct last_name){ id, name ? xstrdup(name) : xasprintf("%u", id) };
+	return last->text;
+}
+
+const char *user_name(uid_t uid)
+{
+	static struct last_name last;
+
+	if (last.text && last.id == uid)
+		return last.text;
+
+	const struct passwd *account = find_account(NULL, &uid);
+	return remember(&last, uid, account ? account->pw_name : NULL);
+}
+
+const char *user_group_name(gid_t gid)
+{
+	static struct last_name last;
+	const struct group *entry = NULL;
+
+	if (last.text && last.id == gid)
+		return last.text;
+
+	FILE *file = fopen("/etc/group", "re");
+	while (file && (entry = fgetgrent(file)) && entry->gr_gid != gid)
+		continue;
+	if (file)
+		(void)fclose(file);
+	return remember(&last, gid, entry ? entry->gr_name : NULL);
 }

@@ -17,3 +17,7 @@ struct user {
 
 /* An empty @text means root. Only for a process that is about to exec: it frees nothing. */
 must_check int user_find(struct user *user, const char *text, struct err *e);
+
+/* Or the number, as text. It lasts until the next call. */
+const char *user_name(uid_t uid);
+const char *user_group_name(gid_t gid);

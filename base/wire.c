@@ -94,3 +94,14 @@ void wire_close(struct wire *wire)
 	watch_close(&wire->socket);
 	buffer_free(&wire->unsent);
 }
+
+void wires_relay(struct wire *ready, struct wire *other, uint32_t events, void *piece, size_t size)
+{
+	wire_attend(ready, events);
+	if ((events & ~EPOLLOUT) && !ready->has_ended && wire_has_room(other))
+		wire_send(other, piece, wire_receive(ready, piece, size));
+	if (ready->has_ended && !ready->is_broken)
+		wire_shut(other);
+	wire_watch(ready, wire_has_room(other));
+	wire_watch(other, wire_has_room(ready));
+}

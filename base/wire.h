@@ -32,6 +32,9 @@ void wire_watch(struct wire *wire, bool wants_input);
 /* Unless both directions have ended cleanly, the peer sees a reset. */
 void wire_close(struct wire *wire);
 
+/* Handles the events of @ready, and passes on to @other what it has, through @piece. */
+void wires_relay(struct wire *ready, struct wire *other, uint32_t events, void *piece, size_t size);
+
 static inline bool wire_is_lost(const struct wire *wire)
 {
 	return wire->has_ended && wire->is_broken;

@@ -62,13 +62,13 @@ static bool parse_time(const char *text, char since[AUDIT_TIME_SIZE])
 
 static bool has(json_t *entry, const char *key, const char *wanted)
 {
-	return !wanted || strcmp(text_at(entry, key) ?: "", wanted) == 0;
+	return !wanted || strcmp(text_or_null_at(entry, key) ?: "", wanted) == 0;
 }
 
 static void print_if_wanted(const struct query *query, const char *line, size_t len)
 {
 	json_auto_t *entry = json_loadb(line, len, JSON_ALLOW_NUL, NULL);
-	const char *time = text_at(entry, "time");
+	const char *time = text_or_null_at(entry, "time");
 
 	if (time && strcmp(time, query->since) >= 0 && has(entry, "sandbox", query->sandbox) &&
 	    has(entry, "event", query->event) &&

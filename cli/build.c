@@ -22,6 +22,7 @@ const struct subcommand image_import_command = {
 		"  docker-archive:FILE[:TAG]  what 'docker save' wrote\n"
 		"  FILE                       a tar archive of a root; '-' is standard input\n"
 		"  FOLDER                     a root\n"
+		"  builtin:NAME               base or code-interpreter-v1, from Debian's packages\n"
 		"\n"
 		"  --max-size MIB  refuse one that expands past this (default 131072)\n",
 	.options = BIT(OPTION_MAX_SIZE),

@@ -120,11 +120,11 @@ static void print_row(json_t *item, int id_width)
 	scoped_heap char *date = date_at(item, "created");
 	scoped_buffer row = { 0 };
 
-	buffer_printf(&row, "%-*s  ", id_width, text_at(item, "id"));
-	if (text_at(item, "error"))
-		buffer_printf(&row, "%s", text_at(item, "error"));
+	buffer_printf(&row, "%-*s  ", id_width, text_or_null_at(item, "id"));
+	if (text_or_null_at(item, "error"))
+		buffer_printf(&row, "%s", text_or_null_at(item, "error"));
 	else
-		buffer_printf(&row, "%-8s  %s  %4lld  %6lld  %7lld  %s %s", text_at(item, "state"),
+		buffer_printf(&row, "%-8s  %s  %4lld  %6lld  %7lld  %s %s", text_or_null_at(item, "state"),
 			      date, number_at(item, "cpus"), number_at(item, "memory_mib"),
 			      number_at(item, "disk_mib"), json_object_iter_key(from) ?: "",
 			      json_string_value(json_object_iter_value(from)) ?: "(built-in)");
@@ -144,7 +144,7 @@ static int list(const struct options *options, struct err *e)
 		if (!labels_include(json_object_get(item, "labels"), wanted))
 			continue;
 		json_array_append(items, item);
-		width = max_u64(width, strlen(text_at(item, "id")));
+		width = max_u64(width, strlen(text_or_null_at(item, "id")));
 	}
 	if (options->text[OPTION_JSON])
 		return print_json(json_incref(items));

@@ -1,14 +1,7 @@
-#include <signal.h>
-#include <stdio.h>
-#include <string.h>
-
-#include "base/fd.h"
-#include "base/kvm_device.h"
-#include "base/version.h"
 #include "cli/commands.h"
-#include "cli/print.h"
-#include "sandbox/draft.h"
-#include "sandbox/outcome.h"
+#include "cli/dispatch.h"
+
+#define OF_THE_SERVICE(name, summary) (&(const struct subcommand){ name, summary, .program = "wick-service" })
 
 static const struct subcommand *const subcommands[] = {
 	&run_command,
@@ -30,86 +23,19 @@ static const struct subcommand *const subcommands[] = {
 	&template_build_command,
 	&template_ls_command,
 	&template_rm_command,
+	OF_THE_SERVICE("serve", "serve sandboxes to E2B's SDKs"),
+	OF_THE_SERVICE("key add", "make an API key for the service"),
+	OF_THE_SERVICE("key ls", "list the API keys"),
+	OF_THE_SERVICE("key rm", "revoke an API key"),
+	OF_THE_SERVICE("quota", "limit a tenant of the service"),
+	OF_THE_SERVICE("usage", "export what each tenant has used"),
 	&df_command,
 	&prune_command,
 	&doctor_command,
+	NULL,
 };
-
-static void print_help(FILE *to)
-{
-	(void)fputs("Usage: wick COMMAND [ARGUMENT]...\nRun untrusted code in microVMs.\n\n", to);
-	for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++)
-		(void)fprintf(to, "  %-15s %s\n", subcommands[i]->name, subcommands[i]->summary);
-	(void)fputs("\n'wick COMMAND --help' says more, and 'wick --version' names the release.\n",
-		    to);
-}
-
-static bool asks_for_help(const char *word)
-{
-	return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
-}
-
-static int run_subcommand(const struct subcommand *subcommand, int argc, char **argv, struct err *e)
-{
-	struct options options;
-
-	if (options_parse(&options, subcommand, argc, argv, e) < 0)
-		return -1;
-	if (options.text[OPTION_HELP])
-		return fputs(subcommand->help, stdout) < 0;
-
-	/* The monitor would say the same, but only after an image had been pulled for nothing. */
-	scoped_fd kvm_fd = subcommand->needs_kvm ? kvm_device_open(e) : -1;
-	if (subcommand->needs_kvm && kvm_fd < 0)
-		return -1;
-
-	const int status = subcommand->run(&options, e);
-	drafts_sweep();
-	return status;
-}
-
-static int dispatch(int argc, char **argv, struct err *e)
-{
-	const char *first = argv[1], *second = argv[2] ?: "";
-	scoped_heap char *both = xasprintf("%s %s", first, second);
-	bool is_group = false;
-
-	if (strcmp(first, "--version") == 0)
-		return puts("wick " WICK_VERSION) < 0;
-	for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++) {
-		const char *name = subcommands[i]->name;
-		const int words = strcmp(name, first) == 0 ? 1 : strcmp(name, both) == 0 ? 2 : 0;
-
-		if (words)
-			return run_subcommand(subcommands[i], argc - words, argv + words, e);
-		is_group |= strncmp(name, both, strlen(first) + 1) == 0;
-	}
-	if (asks_for_help(is_group ? second : first)) {
-		print_help(stdout);
-		return 0;
-	}
-	if (is_group && !*second)
-		return fail(e, "'%s' needs a second word; see 'wick --help'", first);
-	return fail(e, "unknown command '%s'; see 'wick --help'", is_group ? both : first);
-}
 
 int main(int argc, char **argv)
 {
-	struct err e;
-
-	if (fd_reserve_stdio() < 0)
-		return EXIT_WICK_FAILED;
-	if (argc < 2) {
-		print_help(stderr);
-		return EXIT_WICK_FAILED;
-	}
-	(void)signal(SIGCHLD, SIG_DFL); /* or a helper's exit status would be thrown away */
-
-	int status = dispatch(argc, argv, &e);
-	if (status >= 0 && fflush(stdout) != 0)
-		status = fail_errno(&e, "write standard output");
-	if (status >= 0)
-		return status;
-	say("%s", e.text);
-	return EXIT_WICK_FAILED;
+	return dispatch_main(subcommands, argc, argv);
 }

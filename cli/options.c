@@ -12,55 +12,63 @@ static const struct {
 	const char *name;
 	bool has_value;
 	char letter;
+	bool is_list, is_number;
 } known[OPTION_COUNT] = {
 	[OPTION_ALL] = { "all", false, 'a' },
-	[OPTION_ALLOW] = { "allow", true },
+	[OPTION_ALLOW] = { "allow", true, .is_list = true },
 	[OPTION_AS_WORKSPACE] = { "as-workspace" },
 	[OPTION_AUDIT_BYTES] = { "audit-bytes", true },
 	[OPTION_CPUS] = { "cpus", true },
 	[OPTION_DISK] = { "disk", true },
+	[OPTION_DOMAIN] = { "domain", true },
+	[OPTION_DRAIN] = { "drain", true, .is_number = true },
 	[OPTION_ENTRYPOINT] = { "entrypoint", true },
-	[OPTION_ENV] = { "env", true, 'e' },
+	[OPTION_ENV] = { "env", true, 'e', .is_list = true },
 	[OPTION_EVENT] = { "event", true },
 	[OPTION_FOLLOW] = { "follow", false, 'f' },
 	[OPTION_HELP] = { "help", false, 'h' },
+	[OPTION_IDLE] = { "idle", true, .is_number = true },
 	[OPTION_IMAGE] = { "image", true },
 	[OPTION_INTERACTIVE] = { "interactive", false, 'i' },
-	[OPTION_IO_RATE] = { "io-rate", true },
 	[OPTION_IOPS] = { "iops", true },
+	[OPTION_IO_RATE] = { "io-rate", true },
 	[OPTION_JSON] = { "json" },
-	[OPTION_LABEL] = { "label", true },
+	[OPTION_LABEL] = { "label", true, .is_list = true },
 	[OPTION_LIFETIME] = { "lifetime", true },
+	[OPTION_LISTEN] = { "listen", true },
 	[OPTION_MAX_CONNECTIONS] = { "max-connections", true },
+	[OPTION_MAX_MEMORY] = { "max-memory", true, .is_number = true },
 	[OPTION_MAX_OUTPUT] = { "max-output", true },
 	[OPTION_MAX_PROCESSES] = { "max-processes", true },
+	[OPTION_MAX_RUN_TIME] = { "max-run-time", true, .is_number = true },
+	[OPTION_MAX_SANDBOXES] = { "max-sandboxes", true, .is_number = true },
 	[OPTION_MAX_SIZE] = { "max-size", true },
+	[OPTION_MAX_STORAGE] = { "max-storage", true, .is_number = true },
 	[OPTION_MAX_TRAFFIC] = { "max-traffic", true },
 	[OPTION_MEMORY] = { "memory", true },
 	[OPTION_NAME] = { "name", true },
 	[OPTION_NET_RATE] = { "net-rate", true },
-	[OPTION_PUBLISH] = { "publish", true, 'p' },
+	[OPTION_OFFER_IMAGE] = { "offer-image", true, .is_list = true },
+	[OPTION_OFFER_TEMPLATE] = { "offer-template", true, .is_list = true },
+	[OPTION_POOL] = { "pool", true, .is_list = true },
+	[OPTION_PUBLISH] = { "publish", true, 'p', .is_list = true },
 	[OPTION_READY] = { "ready", true },
 	[OPTION_REMOVE] = { "remove" },
 	[OPTION_RESULT] = { "result", true },
-	[OPTION_SECRET] = { "secret", true },
-	[OPTION_SETUP] = { "setup", true },
+	[OPTION_SECRET] = { "secret", true, .is_list = true },
+	[OPTION_SETUP] = { "setup", true, .is_list = true },
 	[OPTION_SINCE] = { "since", true },
 	[OPTION_START] = { "start", true },
 	[OPTION_TEMPLATE] = { "template", true },
 	[OPTION_TIMEOUT] = { "timeout", true },
 	[OPTION_TIMINGS] = { "timings" },
+	[OPTION_TLS_CERT] = { "tls-cert", true },
+	[OPTION_TLS_KEY] = { "tls-key", true },
 	[OPTION_TTY] = { "tty", false, 't' },
 	[OPTION_USER] = { "user", true, 'u' },
 	[OPTION_WORKDIR] = { "workdir", true, 'w' },
 	[OPTION_WORKSPACE] = { "workspace", true },
 };
-
-static bool is_list(enum option_id id)
-{
-	return id == OPTION_ALLOW || id == OPTION_ENV || id == OPTION_LABEL ||
-	       id == OPTION_PUBLISH || id == OPTION_SECRET || id == OPTION_SETUP;
-}
 
 static int parse_count(enum option_id id, uint32_t min, uint32_t max, uint32_t *out, struct err *e)
 {
@@ -159,7 +167,9 @@ static int take(struct options *options, enum option_id id, char ***end, struct 
 			       0 :
 			       fail(e, "--workdir '%s' is relative; begin it with '/'", optarg);
 	default:
-		if (is_list(id))
+		if (known[id].is_number)
+			return parse_count(id, 0, UINT32_MAX, &options->numbers[id], e);
+		if (known[id].is_list)
 			*(*end)++ = optarg;
 		return 0;
 	}
@@ -206,7 +216,7 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 
 	*options = (struct options){ .operands = operands };
 	for (enum option_id id = 0; id < OPTION_COUNT; id++)
-		ends[id] = options->lists[id] = xzalloc((is_list(id) ? argc : 1) * sizeof(char *));
+		ends[id] = options->lists[id] = xzalloc((known[id].is_list ? argc : 1) * sizeof(char *));
 	options->network.allow = options->lists[OPTION_ALLOW];
 	options->network.secrets = options->lists[OPTION_SECRET];
 	options->network.publish = options->lists[OPTION_PUBLISH];
@@ -230,6 +240,11 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 		*operands++ = argv[optind++];
 	options->operand_count = operands - options->operands;
 	return options->text[OPTION_HELP] ? 0 : check_operands(options, subcommand, e);
+}
+
+uint32_t options_number(const struct options *options, enum option_id id, uint32_t otherwise)
+{
+	return options->text[id] ? options->numbers[id] : otherwise;
 }
 
 struct command_spec options_command(const struct options *options, size_t first)

@@ -11,26 +11,37 @@ enum option_id {
 	OPTION_AUDIT_BYTES,
 	OPTION_CPUS,
 	OPTION_DISK,
+	OPTION_DOMAIN,
+	OPTION_DRAIN,
 	OPTION_ENTRYPOINT,
 	OPTION_ENV,
 	OPTION_EVENT,
 	OPTION_FOLLOW,
 	OPTION_HELP,
+	OPTION_IDLE,
 	OPTION_IMAGE,
 	OPTION_INTERACTIVE,
-	OPTION_IO_RATE,
 	OPTION_IOPS,
+	OPTION_IO_RATE,
 	OPTION_JSON,
 	OPTION_LABEL,
 	OPTION_LIFETIME,
+	OPTION_LISTEN,
 	OPTION_MAX_CONNECTIONS,
+	OPTION_MAX_MEMORY,
 	OPTION_MAX_OUTPUT,
 	OPTION_MAX_PROCESSES,
+	OPTION_MAX_RUN_TIME,
+	OPTION_MAX_SANDBOXES,
 	OPTION_MAX_SIZE,
+	OPTION_MAX_STORAGE,
 	OPTION_MAX_TRAFFIC,
 	OPTION_MEMORY,
 	OPTION_NAME,
 	OPTION_NET_RATE,
+	OPTION_OFFER_IMAGE,
+	OPTION_OFFER_TEMPLATE,
+	OPTION_POOL,
 	OPTION_PUBLISH,
 	OPTION_READY,
 	OPTION_REMOVE,
@@ -42,12 +53,16 @@ enum option_id {
 	OPTION_TEMPLATE,
 	OPTION_TIMEOUT,
 	OPTION_TIMINGS,
+	OPTION_TLS_CERT,
+	OPTION_TLS_KEY,
 	OPTION_TTY,
 	OPTION_USER,
 	OPTION_WORKDIR,
 	OPTION_WORKSPACE,
 	OPTION_COUNT,
 };
+
+_Static_assert(OPTION_COUNT <= 64, "a subcommand's options are the bits of a word");
 
 #define SIZE_OPTIONS (BIT(OPTION_CPUS) | BIT(OPTION_MEMORY) | BIT(OPTION_DISK))
 #define SETTING_OPTIONS (BIT(OPTION_ENV) | BIT(OPTION_USER) | BIT(OPTION_WORKDIR))
@@ -113,6 +128,7 @@ struct options {
 	uint64_t output_max;
 	double timeout_s;
 	char **lists[OPTION_COUNT]; /* every value of one that repeats, and then NULL */
+	uint32_t numbers[OPTION_COUNT];
 	char **operands;
 	size_t operand_count;
 };
@@ -124,6 +140,7 @@ struct subcommand {
 	size_t operands_min, operands_max;
 	bool takes_command; /* so its options end at the first operand */
 	bool needs_kvm;
+	const char *program; /* which has the subcommand, if this one does not */
 	/* Returns the exit status, or -1. */
 	int (*run)(const struct options *options, struct err *e);
 };
@@ -132,6 +149,7 @@ struct subcommand {
 must_check int options_parse(struct options *options, const struct subcommand *subcommand, int argc,
 			     char **argv, struct err *e);
 
+uint32_t options_number(const struct options *options, enum option_id id, uint32_t otherwise);
 /* Its arguments are the operands from @first on. */
 struct command_spec options_command(const struct options *options, size_t first);
 /* Without its defaults for commands. */

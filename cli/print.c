@@ -29,16 +29,6 @@ void say(const char *format, ...)
 	(void)fprintf(stderr, "wick: %s\n", text);
 }
 
-json_int_t number_at(json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
-
-const char *text_at(json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key));
-}
-
 char *date_at(json_t *object, const char *key)
 {
 	const time_t time = number_at(object, key);

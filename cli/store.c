@@ -9,16 +9,16 @@
 
 static void print_row(json_t *item, enum origin_kind kind, int name_width)
 {
-	const char *error = text_at(item, "error");
+	const char *error = text_or_null_at(item, "error");
 	scoped_buffer row = { 0 };
 	scoped_heap char *date = date_at(item, kind == ORIGIN_IMAGE ? "imported" : "built");
 
-	buffer_printf(&row, "%-*s  %9.1f  %s", name_width, text_at(item, "name"),
+	buffer_printf(&row, "%-*s  %9.1f  %s", name_width, text_or_null_at(item, "name"),
 		      (double)number_at(item, "bytes") / MiB, error ?: date);
 	if (!error && kind == ORIGIN_TEMPLATE)
 		buffer_printf(&row, "  %4lld  %6lld  %7lld  %s", number_at(item, "cpus"),
 			      number_at(item, "memory_mib"), number_at(item, "disk_mib"),
-			      text_at(item, "image") ?: "(built-in)");
+			      text_or_null_at(item, "image") ?: "(built-in)");
 	print_line(&row);
 }
 

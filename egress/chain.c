@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "egress/base64.h"
-#include "egress/percent.h"
+#include "base/base64.h"
+#include "base/percent.h"
 
 #define SCHEME "http://"
 

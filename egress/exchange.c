@@ -97,6 +97,8 @@ static bool is_passed_on(const struct exchange *exchange, const struct http_head
 {
 	if (http_header_is(header, "Content-Length") || http_header_is(header, "Transfer-Encoding"))
 		return false;
+	if (secrets_replace_header(exchange->secrets, exchange->filled_in, header->name))
+		return false;
 	if (http_header_is(header, "Upgrade"))
 		return exchange->line.offers_websocket &&
 		       strcasecmp(header->value, "websocket") == 0;
@@ -135,6 +137,7 @@ static int write_request_head(struct exchange *exchange, bool has_host, struct b
 		if (to->len > max)
 			return deny(refusal, "bad-request", "a request's head is over 256 KiB");
 	}
+	exchange->secrets_used |= secrets_add_headers(exchange->secrets, exchange->filled_in, to);
 	if (request->is_chunked)
 		buffer_printf(to, "Transfer-Encoding: chunked\r\n");
 	else if (request->has_length)

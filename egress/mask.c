@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "egress/base64.h"
+#include "base/base64.h"
 
 static bool is_in_token(uint8_t byte)
 {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "egress/percent.h"
+#include "base/percent.h"
 #include "egress/protocol.h"
 
 #define DECODINGS_MAX 3
@@ -23,6 +23,8 @@ void policy_clear(struct policy *policy)
 	free(policy->rules);
 	policy->rules = NULL;
 	policy->publication_count = 0;
+	buffer_free(&policy->denied);
+	buffer_free(&policy->excepted);
 }
 
 static struct ledger_tally *find_tally(struct ledger *ledger, uint64_t key)
@@ -73,6 +75,18 @@ static int load_rules(struct policy *policy, json_t *texts, struct err *e)
 	return 0;
 }
 
+static int load_patterns(struct buffer *patterns, json_t *texts, struct err *e)
+{
+	for (size_t i = 0; i < min_u64(json_array_size(texts), RULES_MAX); i++) {
+		struct pattern pattern;
+
+		if (pattern_parse(&pattern, json_string_value(json_array_get(texts, i)) ?: "", e) < 0)
+			return -1;
+		buffer_append(patterns, &pattern, sizeof(pattern));
+	}
+	return 0;
+}
+
 int policy_load(struct policy *policy, json_t *network, struct err *e)
 {
 	json_t *published = json_object_get(network, "publish");
@@ -84,6 +98,9 @@ int policy_load(struct policy *policy, json_t *network, struct err *e)
 	policy->bytes_per_s = json_integer_value(json_object_get(network, "bytes_per_s"));
 	policy->traffic_max = json_integer_value(json_object_get(network, "max_traffic"));
 	result = load_rules(policy, json_object_get(network, "allow"), e);
+	if (!result)
+		result = load_patterns(&policy->denied, json_object_get(network, "deny"), e) ?:
+				 load_patterns(&policy->excepted, json_object_get(network, "except"), e);
 	for (size_t i = 0; !result && i < min_u64(json_array_size(published), PUBLICATIONS_MAX);
 	     i++)
 		result = publication_parse(&policy->publications[policy->publication_count++],
@@ -157,6 +174,30 @@ static bool applies(const struct rule *rule, const struct search *search)
 	return search->best != NO_MATCH && rank_of(rule, search) == search->best;
 }
 
+static const struct pattern *find_match(const struct buffer *patterns, const struct target *target)
+{
+	for (size_t at = 0; at < patterns->len; at += sizeof(struct pattern)) {
+		const struct pattern *pattern = (const void *)(patterns->bytes + at);
+
+		if (pattern_matches(pattern, target))
+			return pattern;
+	}
+	return NULL;
+}
+
+static int check_denials(const struct policy *policy, const struct target *target,
+			 struct refusal *refusal)
+{
+	struct target reached = *target;
+
+	if (target->host.is_address)
+		reached.host.address = address_reached(&target->host.address);
+	if ((!find_match(&policy->denied, target) && !find_match(&policy->denied, &reached)) ||
+	    find_match(&policy->excepted, target))
+		return 0;
+	return deny(refusal, "no-rule", "the sandbox's own settings deny it; add it to allowOut");
+}
+
 int policy_grant(const struct policy *policy, const struct target *target, struct grant *grant,
 		 struct refusal *refusal)
 {
@@ -170,7 +211,10 @@ int policy_grant(const struct policy *policy, const struct target *target, struc
 	if (search.best == NO_MATCH)
 		return deny(refusal, "no-rule", "no rule allows it; permit it with --allow %s%s%s",
 			    quote, text, quote);
-	*grant = (struct grant){ .is_by_name = !target->host.is_address && search.best > 0,
+	if (check_denials(policy, target, refusal) < 0)
+		return -1;
+	*grant = (struct grant){ .is_by_name = !target->host.is_address &&
+					       (search.best > 0 || find_match(&policy->excepted, target)),
 				 .has_limits = true };
 	for_each_rule(entry, policy)
 	{
@@ -187,8 +231,12 @@ int policy_check_address(const struct policy *policy, const struct target *targe
 {
 	const struct restriction restriction = restriction_of(policy, address);
 	const struct search search = search_rules(policy, target);
+	const struct target by_address = { { .is_address = true, .address = *address }, target->port };
 	char text[INET6_ADDRSTRLEN], target_text[TARGET_TEXT_SIZE];
 
+	if (!find_match(&policy->excepted, target) &&
+	    check_denials(policy, &by_address, refusal) < 0)
+		return -1;
 	if (!restriction.kind)
 		return 0;
 	for_each_rule(entry, policy)

@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "base/buffer.h"
 #include "egress/refusal.h"
 #include "egress/rule.h"
 
@@ -12,6 +13,8 @@ struct policy {
 		struct ledger_tally *tally; /* if it has limits */
 	} *rules;
 	size_t rule_count;
+	/* These only take away from the rules: what is denied is refused, unless it is excepted. */
+	struct buffer denied, excepted; /* of struct pattern */
 	struct publication publications[PUBLICATIONS_MAX];
 	size_t publication_count;
 	uint64_t connections_max, bytes_per_s, traffic_max; /* the last two may be 0 */

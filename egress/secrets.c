@@ -1,8 +1,9 @@
 #include "egress/secrets.h"
 
+#include <stdio.h>
 #include <string.h>
 
-#include "egress/base64.h"
+#include "base/base64.h"
 
 #define BASIC "Basic "
 
@@ -26,20 +27,80 @@ int secrets_load(struct secrets *secrets, json_t *texts, struct err *e)
 	return 0;
 }
 
+int secrets_load_headers(struct secrets *secrets, json_t *headers, struct err *e)
+{
+	secrets->headers = json_incref(headers);
+	for (size_t i = 0; i < json_array_size(headers) && secrets->count < SECRETS_MAX; i++) {
+		struct secret *secret = &secrets->all[secrets->count];
+		const char *host, *name;
+		json_t *masked;
+
+		if (json_unpack(json_array_get(headers, i), "{ss ss ss so}", "host", &host, "name",
+				&name, "value", &secret->value, "mask", &masked) < 0)
+			return fail(e, "a header's rule is malformed");
+		if (pattern_parse(&secret->rule.pattern, host, e) < 0)
+			return -1;
+		(void)snprintf(secret->rule.name, sizeof(secret->rule.name), "%s", name);
+		for (size_t k = 0; k < json_array_size(masked); k++)
+			needles_add(&secrets->needles, json_string_value(json_array_get(masked, k)));
+		secrets->count++;
+	}
+	return 0;
+}
+
 void secrets_free(struct secrets *secrets)
 {
 	while (secrets->count)
 		free(secrets->all[--secrets->count].placeholder);
 	needles_free(&secrets->needles);
+	json_decref(secrets->headers);
 }
 
 uint64_t secrets_for(const struct secrets *secrets, const struct target *target)
 {
-	uint64_t set = 0;
+	uint64_t set = 0, headers = 0;
+	size_t best = 0;
 
-	for (size_t i = 0; i < secrets->count; i++)
-		set |= pattern_matches(&secrets->all[i].rule.pattern, target) ? BIT(i) : 0;
-	return set;
+	for (size_t i = 0; i < secrets->count; i++) {
+		const struct pattern *pattern = &secrets->all[i].rule.pattern;
+		const size_t rank = pattern->kind == PATTERN_NAME ? SIZE_MAX : strlen(pattern->name);
+
+		if (!pattern_matches(pattern, target))
+			continue;
+		if (secrets->all[i].placeholder) {
+			set |= BIT(i);
+		} else if (rank >= best) {
+			headers = (rank == best ? headers : 0) | BIT(i);
+			best = rank;
+		}
+	}
+	return set | headers;
+}
+
+bool secrets_replace_header(const struct secrets *secrets, uint64_t set, const char *name)
+{
+	for (; set; set &= set - 1) {
+		const struct secret *secret = &secrets->all[__builtin_ctzll(set)];
+
+		if (!secret->placeholder && strcasecmp(secret->rule.name, name) == 0)
+			return true;
+	}
+	return false;
+}
+
+uint64_t secrets_add_headers(const struct secrets *secrets, uint64_t set, struct buffer *to)
+{
+	uint64_t used = 0;
+
+	for (; set; set &= set - 1) {
+		const struct secret *secret = &secrets->all[__builtin_ctzll(set)];
+
+		if (secret->placeholder)
+			continue;
+		buffer_printf(to, "%s: %s\r\n", secret->rule.name, secret->value);
+		used |= BIT(secret - secrets->all);
+	}
+	return used;
 }
 
 static const struct secret *secret_at(const struct secrets *secrets, uint64_t set, const char *text,
@@ -48,7 +109,7 @@ static const struct secret *secret_at(const struct secrets *secrets, uint64_t se
 	for (; set; set &= set - 1) {
 		const struct secret *secret = &secrets->all[__builtin_ctzll(set)];
 
-		if (*text == *secret->placeholder && len >= strlen(secret->placeholder) &&
+		if (secret->placeholder && *text == *secret->placeholder && len >= strlen(secret->placeholder) &&
 		    memcmp(text, secret->placeholder, strlen(secret->placeholder)) == 0)
 			return secret;
 	}
@@ -78,15 +139,12 @@ static uint64_t replace(const struct secrets *secrets, uint64_t set, const char 
 static uint64_t replace_in_basic(const struct secrets *secrets, uint64_t set, const char *encoded,
 				 struct buffer *to, size_t max)
 {
-	scoped_heap char *plain = xzalloc(strlen(encoded));
-	scoped_buffer filled = { 0 };
-	size_t len;
+	scoped_buffer plain = { 0 }, filled = { 0 };
 
-	if (sodium_base642bin((uint8_t *)plain, strlen(encoded), encoded, strlen(encoded), " =",
-			      &len, NULL, sodium_base64_VARIANT_ORIGINAL_NO_PADDING) < 0)
+	if (!base64_decode(encoded, &plain))
 		return 0;
 
-	const uint64_t used = replace(secrets, set, plain, len, &filled, max);
+	const uint64_t used = replace(secrets, set, (char *)plain.bytes, plain.len, &filled, max);
 	if (used) {
 		scoped_heap char *again = base64_encode(filled.bytes, filled.len);
 

@@ -9,17 +9,21 @@
 struct secrets {
 	struct secret {
 		struct secret_rule rule;
-		char *placeholder;
+		char *placeholder; /* NULL: it is the value of the header that its rule names */
 		const char *value;
 	} all[SECRETS_MAX];
 	size_t count;
 	struct needles needles;
+	json_t *headers;
 };
 
 /* Takes each NAME@HOST's value from the environment. */
 must_check int secrets_load(struct secrets *secrets, json_t *texts, struct err *e);
+/* Adds objects with "host", "name", "value", and the texts to "mask". */
+must_check int secrets_load_headers(struct secrets *secrets, json_t *headers, struct err *e);
 void secrets_free(struct secrets *secrets);
 
+/* Of the headers, only those of the narrowest host that matches. */
 uint64_t secrets_for(const struct secrets *secrets, const struct target *target);
 
 /*
@@ -28,3 +32,8 @@ uint64_t secrets_for(const struct secrets *secrets, const struct target *target)
  */
 uint64_t secrets_fill_in(const struct secrets *secrets, uint64_t set, const char *value,
 			 struct buffer *to, size_t max);
+
+/* Whether one of @set takes the place of the header @name. */
+bool secrets_replace_header(const struct secrets *secrets, uint64_t set, const char *name);
+/* Appends the lines of those that are headers, and returns them. */
+uint64_t secrets_add_headers(const struct secrets *secrets, uint64_t set, struct buffer *to);

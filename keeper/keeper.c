@@ -13,6 +13,7 @@
 #include "sandbox/claim.h"
 #include "sandbox/draft.h"
 #include "sandbox/keeper_link.h"
+#include "sandbox/network.h"
 #include "sandbox/outcome.h"
 #include "sandbox/tenure.h"
 
@@ -168,12 +169,15 @@ static int change_network(int file, struct err *e)
 	if (json_object_set_new(description, "network", new) < 0)
 		return fail(e, "its keeper could not read the rules");
 
+	json_auto_t *headers = json_incref(json_object_get(new, "headers"));
+	json_object_del(new, "headers");
+
 	const int result = ports_open(&ports, new, e) ?:
 				   record_save(&guest.record, tenure_durability(&guest.record), e);
 	if (result < 0)
 		json_object_set(description, "network", old);
 	ports_close_others(&ports, json_object_get(description, "network"));
-	proxy_update(&proxy);
+	proxy_update(&proxy, result < 0 ? NULL : headers);
 	return result;
 }
 
@@ -252,7 +256,11 @@ static int prepare_network(struct err *e)
 	    proxy_watch(&proxy, &loop, e) < 0)
 		return -1;
 	guest.vm.calls = proxy.callers_end;
-	return ports_open(&ports, json_object_get(guest.record.json, "network"), e);
+
+	json_t *network = json_object_get(guest.record.json, "network");
+	if (json_is_true(json_object_get(network, NETWORK_IS_INCOMPLETE)))
+		proxy_hold(&proxy);
+	return ports_open(&ports, network, e);
 }
 
 static int start_watching(const sigset_t *stop_signals, struct err *e)

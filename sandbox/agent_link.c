@@ -26,6 +26,7 @@ int agent_link_init(struct agent_link *link, const struct command_spec *command,
 	struct agent_start start = {
 		.has_terminal = command->wants_terminal,
 		.is_chore = command->is_chore,
+		.is_tap = command->tap != NULL,
 		.window = window,
 		.process_max = command->process_max,
 		.releases = command->releases,
@@ -44,6 +45,10 @@ int agent_link_init(struct agent_link *link, const struct command_spec *command,
 	if (!link->id && getrandom(&link->id, sizeof(link->id), 0) < 0)
 		return fail_errno(e, "choose an id for the command");
 	buffer_append(&link->start, &start, sizeof(start));
+	if (command->tap) {
+		buffer_append(&link->start, command->tap, sizeof(*command->tap));
+		append_strings(&link->start, (char *[]){ (char *)command->note ?: "", NULL });
+	}
 	append_strings(&link->start, (char *const *)place);
 	start.id = link->id;
 	start.argument_count = append_strings(&link->start, command->arguments);
@@ -168,6 +173,8 @@ static bool take_news(struct agent_link *link, struct message *message)
 	case MESSAGE_STREAM_ACK:
 		return message_take(message, &mark, sizeof(mark)) && mark.stream == AGENT_STDIN &&
 		       stream_take_ack(&link->input, &mark);
+	case AGENT_TAPPED:
+		return message_take(message, &link->tapped, sizeof(link->tapped));
 	case AGENT_EXITED:
 		link->has_exited = true;
 		return message_take(message, &link->exited, sizeof(link->exited)) &&

@@ -20,6 +20,7 @@ struct agent_link {
 
 	struct stream_sender input;
 	struct stream_receiver outputs[2];
+	struct agent_tapped tapped;
 	bool has_exited;
 	struct agent_exited exited;
 };

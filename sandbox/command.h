@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "agent/protocol.h"
 #include "base/err.h"
 
 /* The lists end with NULL. */
@@ -14,6 +15,9 @@ struct command_spec {
 	uint32_t process_max; /* or 0 */
 	uint64_t id;	      /* 0: any */
 	uint64_t releases;    /* the id of a command to kill and forget first; or 0 */
+	const struct agent_tap *tap; /* or NULL */
+	const char *note;	     /* of the job that a tap starts */
+	struct agent_window window;  /* zero: that of our own terminal */
 };
 
 /* A command with an image's defaults filled in. It borrows its strings. */

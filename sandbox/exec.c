@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
-#include "sandbox/agent_link.h"
 
 #define REDIAL_NS (5 * NS_PER_MS)
 #define PAUSED_REDIAL_NS (50 * NS_PER_MS)
@@ -19,7 +18,7 @@
 #define AGENT_PATIENCE_NS (300 * NS_PER_S) /* enough for 32 vCPUs to boot under emulation */
 #define STOP_REQUESTS_TO_ABANDON 3
 
-enum { POLL_LINK = AGENT_STREAMS, POLL_SIGNALS, POLL_COUNT };
+enum { POLL_LINK = AGENT_STREAMS, POLL_SIGNALS, POLL_OTHER, POLL_COUNT };
 
 /* One of our own standard streams. */
 struct endpoint {
@@ -32,7 +31,7 @@ struct exec {
 	const struct exec_guest *guest;
 	struct agent_link link;
 	struct endpoint endpoints[AGENT_STREAMS];
-	uint64_t deadline, next_dial, last_contact, paused_at, output_left;
+	uint64_t began, deadline, next_dial, last_contact, paused_at, output_left;
 	int stop_requests;
 	bool is_killing, is_over;
 	struct exec_result result;
@@ -122,6 +121,8 @@ static struct agent_window measure_window(const struct exec_request *request)
 {
 	struct winsize size;
 
+	if (request->command->window.columns)
+		return request->command->window;
 	for (int stream = 0; request->command->wants_terminal && stream < AGENT_STREAMS; stream++) {
 		if (ioctl(request->fds[stream], TIOCGWINSZ, &size) == 0 && size.ws_col)
 			return (struct agent_window){ size.ws_row, size.ws_col };
@@ -187,7 +188,8 @@ static int handle_events(struct exec *exec, const struct pollfd *fds, struct err
 	if ((fds[POLL_LINK].revents & ~POLLOUT) && agent_link_receive(&exec->link, e) < 0)
 		return -1;
 	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS && !exec->is_killing; stream++) {
-		const bool has_room = fds[stream].revents || exec->endpoints[stream].fd < 0;
+		const bool has_room = fds[stream].revents ||
+				      (exec->endpoints[stream].fd < 0 && !exec->request->is_manual);
 
 		if (has_room && write_output(exec, stream, e) < 0)
 			return -1;
@@ -262,54 +264,116 @@ static void check_for_end(struct exec *exec)
 	}
 }
 
-static int run(struct exec *exec, struct err *e)
+int exec_turn(struct exec *exec, struct pollfd *other, int timeout_ms, struct err *e)
 {
+	const uint64_t now = monotonic_ns();
 	struct pollfd fds[POLL_COUNT];
 
-	while (!exec->is_over) {
-		const uint64_t now = monotonic_ns();
-
-		if (keep_connected(exec, now, e) < 0)
-			return -1;
-		agent_link_send(&exec->link);
-		choose_events(exec, fds);
-		if (poll(fds, POLL_COUNT, wait_ms(exec, now)) < 0 && errno != EINTR)
-			return fail_errno(e, "wait for the command");
-		if (exec->link.state == LINK_UP)
-			exec->last_contact = monotonic_ns();
-		if (handle_events(exec, fds, e) < 0)
-			return -1;
+	if (exec->request->is_manual && !exec->is_over)
 		check_for_end(exec);
-	}
-	return 0;
+	if (exec->is_over)
+		return 1;
+	if (exec->link.state == LINK_UP)
+		exec->last_contact = now;
+	if (keep_connected(exec, now, e) < 0)
+		return -1;
+	agent_link_send(&exec->link);
+	choose_events(exec, fds);
+	fds[POLL_OTHER] = other ? *other : (struct pollfd){ -1 };
+	if (poll(fds, POLL_COUNT, (int)min_u64(wait_ms(exec, now), (unsigned)timeout_ms)) < 0 &&
+	    errno != EINTR)
+		return fail_errno(e, "wait for the command");
+	if (other)
+		*other = fds[POLL_OTHER];
+	if (exec->link.state == LINK_UP)
+		exec->last_contact = monotonic_ns();
+	if (handle_events(exec, fds, e) < 0)
+		return -1;
+	check_for_end(exec);
+	return exec->is_over;
+}
+
+size_t exec_write(struct exec *exec, const void *bytes, size_t len)
+{
+	struct ring *ring = &exec->link.input.ring;
+
+	len = min_u64(len, ring_room(ring));
+	if (len && ring_append(ring, bytes, len))
+		tap(exec, AGENT_STDIN,
+		    &(struct iov_cursor){ &(struct iovec){ (void *)bytes, len }, 1, len });
+	return len;
+}
+
+size_t exec_read(struct exec *exec, int stream, struct buffer *to, size_t most)
+{
+	struct ring *ring = output_of(exec, stream);
+	struct iovec storage[2];
+	struct iov_cursor due = ring_peek(ring, ring->start, storage);
+
+	iov_limit(&due, most);
+	tap(exec, stream, &due);
+	for (int i = 0; i < due.count; i++)
+		buffer_append(to, due.iov[i].iov_base, due.iov[i].iov_len);
+	ring->start += due.len;
+	return due.len;
+}
+
+struct agent_link *exec_link(struct exec *exec)
+{
+	return &exec->link;
+}
+
+const struct exec_result *exec_outcome(const struct exec *exec)
+{
+	return &exec->result;
+}
+
+int exec_begin(struct exec **made, const struct exec_guest *guest,
+	       const struct exec_request *request, struct err *e)
+{
+	const uint64_t now = monotonic_ns();
+	struct exec *exec = *made = xzalloc(sizeof(*exec));
+
+	*exec = (struct exec){
+		.request = request,
+		.guest = guest,
+		.began = now,
+		.deadline = request->timeout_ns ? now + request->timeout_ns : UINT64_MAX,
+		.last_contact = now,
+		.output_left = request->output_max ?: UINT64_MAX,
+	};
+
+	const int status = agent_link_init(&exec->link, request->command, measure_window(request), e);
+	for (int stream = 0; stream < AGENT_STREAMS; stream++)
+		exec->endpoints[stream] = open_endpoint(request->fds[stream],
+							stream == AGENT_STDIN ? O_RDONLY : O_WRONLY);
+	exec->link.input.ended = request->fds[AGENT_STDIN] < 0 && !request->is_manual;
+	exec->link.identity = guest->identity;
+	return status;
+}
+
+struct exec_result exec_end(struct exec *exec)
+{
+	struct exec_result result = exec->result;
+
+	for (int stream = 0; stream < AGENT_STREAMS; stream++)
+		fd_drop(&exec->endpoints[stream].reopened);
+	result.duration_ns = monotonic_ns() - exec->began;
+	result.peak_memory = exec->link.exited.peak_memory;
+	result.is_released = exec->link.state == LINK_UP;
+	agent_link_free(&exec->link);
+	free(exec);
+	return result;
 }
 
 int exec_command(const struct exec_guest *guest, const struct exec_request *request,
 		 struct exec_result *result, struct err *e)
 {
-	const uint64_t now = monotonic_ns();
-	struct exec exec = {
-		.request = request,
-		.guest = guest,
-		.deadline = request->timeout_ns ? now + request->timeout_ns : UINT64_MAX,
-		.last_contact = now,
-		.output_left = request->output_max ?: UINT64_MAX,
-	};
-	int status = agent_link_init(&exec.link, request->command, measure_window(request), e);
+	struct exec *exec;
+	int status = exec_begin(&exec, guest, request, e);
 
-	for (int stream = 0; stream < AGENT_STREAMS; stream++)
-		exec.endpoints[stream] = open_endpoint(request->fds[stream],
-						       stream == AGENT_STDIN ? O_RDONLY : O_WRONLY);
-	exec.link.input.ended = request->fds[AGENT_STDIN] < 0;
-	exec.link.identity = guest->identity;
-	if (status == 0)
-		status = run(&exec, e);
-	for (int stream = 0; stream < AGENT_STREAMS; stream++)
-		fd_drop(&exec.endpoints[stream].reopened);
-	*result = exec.result;
-	result->duration_ns = monotonic_ns() - now;
-	result->peak_memory = exec.link.exited.peak_memory;
-	result->is_released = exec.link.state == LINK_UP;
-	agent_link_free(&exec.link);
-	return status;
+	while (status == 0)
+		status = exec_turn(exec, NULL, -1, e);
+	*result = exec_end(exec);
+	return status < 0 ? -1 : 0;
 }

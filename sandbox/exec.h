@@ -1,8 +1,9 @@
 /* Runs a command through a guest's agent. Nothing that the agent says is trusted. */
 #pragma once
 
-#include "agent/protocol.h"
-#include "sandbox/command.h"
+#include <poll.h>
+
+#include "sandbox/agent_link.h"
 
 enum presence { GUEST_IS_GONE = -1, GUEST_RUNS, GUEST_IS_PAUSED };
 
@@ -17,6 +18,7 @@ struct exec_guest {
 struct exec_request {
 	const struct command_spec *command;
 	int fds[AGENT_STREAMS]; /* borrowed; -1 stands for /dev/null */
+	bool is_manual;		/* so it has exec_write() and exec_read() in their place */
 	/*
 	 * Gives a struct signalfd_siginfo for each signal to pass on; or -1. Its end, or a failed
 	 * read, abandons the command. SIGWINCH may bring the window in ssi_int.
@@ -50,3 +52,19 @@ struct exec_result {
 /* Waits for an agent that is still booting. */
 must_check int exec_command(const struct exec_guest *guest, const struct exec_request *request,
 			    struct exec_result *result, struct err *e);
+
+/* The same in steps. @guest and @request must last. End it whatever the result. */
+struct exec;
+must_check int exec_begin(struct exec **exec, const struct exec_guest *guest,
+			  const struct exec_request *request, struct err *e);
+/* Waits for one event, or @other's. Returns 1 once the command is over and its output taken. */
+must_check int exec_turn(struct exec *exec, struct pollfd *other, int timeout_ms, struct err *e);
+/* Releases the command. */
+struct exec_result exec_end(struct exec *exec);
+/* Holds once it is over. */
+const struct exec_result *exec_outcome(const struct exec *exec);
+
+/* These return how much they have moved. */
+size_t exec_write(struct exec *exec, const void *bytes, size_t len);
+size_t exec_read(struct exec *exec, int stream, struct buffer *to, size_t most);
+struct agent_link *exec_link(struct exec *exec);

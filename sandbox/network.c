@@ -67,6 +67,9 @@ int network_allow(json_t *network, const struct network_spec *spec, struct err *
 	json_t *rules = json_array();
 
 	json_object_set_new(network, "allow", rules);
+	json_object_del(network, "deny");
+	json_object_del(network, "except");
+	json_object_del(network, NETWORK_IS_INCOMPLETE);
 	for (char *const *text = spec->allow; text && *text; text++) {
 		if (add_rule_or_preset(rules, *text, e) < 0)
 			return wrap(e, "--allow '%.200s'", *text);
@@ -96,6 +99,20 @@ static bool names_host(json_t *rules, const struct pattern *wanted)
 			   pattern_matches(&rule.pattern, &sample);
 	}
 	return is_named;
+}
+
+bool network_covers(json_t *network, const char *host)
+{
+	json_t *rules = json_object_get(network, "allow");
+	struct pattern wanted;
+	struct err ignored;
+
+	if (pattern_parse(&wanted, host, &ignored) < 0)
+		return false;
+	if (wanted.kind == PATTERN_RANGE && !address_restriction(&wanted.range.base).kind &&
+	    names_host(rules, &(struct pattern){ PATTERN_PUBLIC }))
+		return true;
+	return names_host(rules, &wanted);
 }
 
 /* A secret allows its host, unless a rule says already what is allowed there. */

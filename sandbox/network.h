@@ -1,10 +1,14 @@
 /*
  * The "network" object of a sandbox or template: "allow", "secrets" and "publish" as lists of text,
- * and the caps. It never holds a secret's value.
+ * and the caps. "deny" and "except" are lists of patterns that narrow the rules. It never holds a
+ * secret's value.
  */
 #pragma once
 
 #include "sandbox/command.h"
+
+/* True if more is to be given after each start, for which the guest's calls then wait. */
+#define NETWORK_IS_INCOMPLETE "incomplete"
 
 /* The lists end with NULL, or are NULL. Zero is the default. */
 struct network_spec {
@@ -21,6 +25,9 @@ must_check int network_allow(json_t *network, const struct network_spec *spec, s
 must_check int network_publish(json_t *network, char *const *texts, struct err *e);
 /* Each text is a host port, or all that was published. */
 must_check int network_unpublish(json_t *network, char *const *texts, struct err *e);
+
+/* Whether a rule allows some port of all that @host, a pattern, names. */
+bool network_covers(json_t *network, const char *host);
 
 /* Gives the guest's commands each secret's placeholder. */
 void network_add_placeholders(json_t *network, json_t *settings);

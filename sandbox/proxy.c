@@ -19,6 +19,7 @@
 
 #define PATIENCE_NS (30 * NS_PER_S)
 #define REST_NS NS_PER_S
+#define HOLD_NS (10 * NS_PER_S)
 #define CALLS_BUFFER MiB /* as far as the host allows; a call takes under 1 KiB */
 #define ROOTS_MAX (4 * MiB)
 
@@ -88,6 +89,19 @@ int proxy_make_authority(int folder, struct err *e)
 	return fd_take(&public);
 }
 
+static void rest(struct proxy *proxy, uint64_t ns)
+{
+	if (timer_open(&proxy->rest, proxy->calls.loop, proxy->rest.watch.ready) == 0) {
+		watch_set(&proxy->calls, 0);
+		timer_fire_by(&proxy->rest, monotonic_ns() + ns);
+	}
+}
+
+void proxy_hold(struct proxy *proxy)
+{
+	rest(proxy, HOLD_NS);
+}
+
 /* Those who wait are refused, and the next call starts it again. */
 static void note_failure(struct proxy *proxy, struct err *e)
 {
@@ -100,10 +114,7 @@ static void note_failure(struct proxy *proxy, struct err *e)
 		   json_pack("{ss so}", "kind", "proxy", "error", json_printable(e->text)));
 	while (unix_receive(proxy->calls.fd, &call, sizeof(call), &passed) > 0)
 		passed_fds_close(&passed);
-	if (timer_open(&proxy->rest, proxy->calls.loop, proxy->rest.watch.ready) == 0) {
-		watch_set(&proxy->calls, 0);
-		timer_fire_by(&proxy->rest, monotonic_ns() + REST_NS);
-	}
+	rest(proxy, REST_NS);
 }
 
 static void on_rested(struct watch *watch, uint32_t events)
@@ -170,8 +181,12 @@ static void await_answer_or_end(struct proxy *proxy)
 
 static int send_rules(struct proxy *proxy, struct err *e)
 {
-	scoped_fd file = network_to_file(json_object_get(proxy->record->json, "network"), e);
+	json_auto_t *network = json_copy(json_object_get(proxy->record->json, "network"));
 
+	if (proxy->headers)
+		json_object_set(network, "headers", proxy->headers);
+
+	scoped_fd file = network_to_file(network, e);
 	if (file < 0)
 		return -1;
 	return unix_send(proxy->control.fd, "r", 1, &file, 1) < 0 ?
@@ -257,12 +272,23 @@ void proxy_close(struct proxy *proxy)
 	timer_close(&proxy->rest);
 	fd_drop(&proxy->callers_end);
 	fd_drop(&proxy->variables);
+	json_decref(proxy->headers);
 }
 
-void proxy_update(struct proxy *proxy)
+void proxy_update(struct proxy *proxy, json_t *headers)
 {
 	struct err ignored;
 
+	if (headers && (json_array_size(headers) || json_array_size(proxy->headers)) &&
+	    !json_equal(headers, proxy->headers)) {
+		proxy_stop(proxy);
+		json_decref(proxy->headers);
+		proxy->headers = json_incref(headers);
+	}
+	if (proxy->rest.deadline) {
+		timer_close(&proxy->rest);
+		watch_set(&proxy->calls, EPOLLIN);
+	}
 	if (proxy->pid && send_rules(proxy, &ignored) == 0)
 		await_answer_or_end(proxy);
 	else

@@ -8,6 +8,7 @@
 struct proxy {
 	const struct record *record; /* for its "network", its files and the audit trail */
 	int variables;		     /* owned; or -1 */
+	json_t *headers;	     /* owned, and never stored; or NULL */
 	int callers_end;	     /* for the monitor's calls_to */
 	struct watch calls, control;
 	struct timer rest; /* after a failure */
@@ -29,8 +30,13 @@ must_check int proxy_watch(struct proxy *proxy, struct loop *loop, struct err *e
 void proxy_stop(struct proxy *proxy);
 void proxy_close(struct proxy *proxy);
 
-/* Returns once the record's "network" holds for every connection. */
-void proxy_update(struct proxy *proxy);
+/*
+ * Returns once the record's "network" holds for every connection. @headers, unless NULL, replace
+ * those that it puts in requests, and a change to them ends every connection.
+ */
+void proxy_update(struct proxy *proxy, json_t *headers);
+/* Calls wait for the next update, or for some seconds. */
+void proxy_hold(struct proxy *proxy);
 /* Hands it a client of a published port, and a connection to the monitor's vsock socket. */
 void proxy_admit(struct proxy *proxy, int client, uint16_t host_port, int vsock);
 

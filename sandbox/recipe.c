@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-/* $0 starts, and $1 is the probe. The start command may well end, as a daemon's parent does. */
-static const char start_script[] =
+/* The start command may well end, as a daemon's parent does. */
+const char recipe_start_script[] =
 	"log=" RECIPE_START_LOG "; mkdir -p /tmp && : >$log || exit\n"
 	"/bin/sh -c \"$0\" </dev/null >>$log 2>&1 & pid=$!\n"
 	"until /bin/sh -c \"$1\" >/dev/null 2>&1; do\n"
@@ -96,7 +96,7 @@ int recipe_follow(struct vm *vm, json_t *settings, int certificates, int output_
 	}
 	if (i && recipe_trust(vm, certificates, e) < 0) /* they may have brought new roots */
 		return -1;
-	if (start && run_step(&cook, start_script, start, ready ?: "true", e) < 0)
+	if (start && run_step(&cook, recipe_start_script, start, ready ?: "true", e) < 0)
 		return wrap(e, "start '%.200s'", start);
 	return 0;
 }

@@ -6,6 +6,9 @@
 #define RECIPE_START_LOG "/tmp/wick-start.log"
 #define RECIPE_TIMEOUT_S 3600
 
+/* For /bin/sh: starts $0 in the background, and waits until $1 succeeds. */
+extern const char recipe_start_script[];
+
 /* Waits for the agent, and leaves what most commands need in the page cache. */
 must_check int recipe_warm_up(struct vm *vm, struct err *e);
 

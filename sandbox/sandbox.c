@@ -76,7 +76,7 @@ static void makings_free(struct makings *makings)
 static int gather(struct makings *makings, struct err *e)
 {
 	static const char *const inherited[] = { "env", "user", "workdir", "entrypoint",
-						 "command" };
+						 "command", "start", "ready" };
 	const struct sandbox_spec *spec = makings->spec;
 	struct origin *origin = &makings->origin;
 
@@ -190,6 +190,23 @@ int sandbox_pause(struct sandbox *sandbox, struct err *e)
 	if (state == SANDBOX_PAUSED)
 		return 0;
 	return state < 0 ? -1 : keeper_explain_state(record, state, e);
+}
+
+int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err *e)
+{
+	struct record *record = &sandbox->record;
+	scoped_fd turn = keeper_await_turn(record, e);
+	const int state = turn < 0 ? -1 : keeper_find_state(record, e);
+
+	if (state == SANDBOX_RUNNING)
+		return fail(e, "sandbox '%s' runs; pause it first", record->id);
+	record->memories.count = 0;
+	record->size.cpus = size.cpus ?: record->size.cpus;
+	record->size.memory_mib = size.memory_mib ?: record->size.memory_mib;
+	if (state < 0 || record_save(record, tenure_durability(record), e) < 0)
+		return -1;
+	record_tidy(record);
+	return 0;
 }
 
 static int start(struct sandbox *sandbox, const char *event, json_t *details, struct err *e)

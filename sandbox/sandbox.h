@@ -43,11 +43,17 @@ must_check int sandbox_open(struct sandbox *sandbox, const char *id, struct err 
 must_check int sandbox_pause(struct sandbox *sandbox, struct err *e);
 must_check int sandbox_resume(struct sandbox *sandbox, struct err *e);
 
+/* One that does not run then boots from its disk, with any CPUs and memory that @size gives. */
+must_check int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err *e);
+
 /* These hold on return, or for a paused sandbox from its resume on. network.h has their forms. */
 must_check int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec,
 			     struct err *e);
 must_check int sandbox_publish(struct sandbox *sandbox, char *const *texts, struct err *e);
 must_check int sandbox_unpublish(struct sandbox *sandbox, char *const *texts, struct err *e);
+/* Sets each member of @changes, and the proxy's @headers (egress/secrets.h), which may be NULL. */
+must_check int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *headers,
+				      struct err *e);
 /* Texts of the form ADDRESS:HOST_PORT:GUEST_PORT. */
 json_t *sandbox_published(const struct sandbox *sandbox);
 

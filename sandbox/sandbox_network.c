@@ -12,6 +12,7 @@ static int apply(struct record *record, json_t *network, struct err *e)
 	scoped_fd file = network_to_file(network, e);
 	const int asked = file < 0 ? -1 : keeper_ask(record, KEEPER_NETWORK, file, e);
 
+	json_object_del(network, "headers");
 	if (asked)
 		return asked < 0 ? -1 : record_load(record, e);
 
@@ -22,25 +23,48 @@ static int apply(struct record *record, json_t *network, struct err *e)
 	return state < 0 ? -1 : record_save(record, tenure_durability(record), e);
 }
 
+/* Returns a copy of the present network. Closing @turn lets others change it again. */
+static json_t *begin_change(struct record *record, int *turn, struct err *e)
+{
+	*turn = keeper_await_turn(record, e);
+	/* A keeper may still be doing what a client that was killed asked of it. */
+	if (*turn < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0 || record_load(record, e) < 0)
+		return NULL;
+	return json_deep_copy(json_object_get(record->json, "network")) ?: json_object();
+}
+
+static int end_change(struct record *record, json_t *network, const char *event, struct err *e)
+{
+	if (apply(record, network, e) < 0)
+		return -1;
+	audit_note(record, event,
+		   json_pack("{sO}", "network", json_object_get(record->json, "network")));
+	return 0;
+}
+
 static int change(struct record *record, enum change how, const struct network_spec *spec,
 		  struct err *e)
 {
-	scoped_fd turn = keeper_await_turn(record, e);
+	scoped_fd turn = -1;
+	json_auto_t *network = begin_change(record, &turn, e);
 
-	/* A keeper may still be doing what a client that was killed asked of it. */
-	if (turn < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0 || record_load(record, e) < 0)
+	if (!network || (how == ALLOW	? network_allow(network, spec, e) :
+			 how == PUBLISH ? network_publish(network, spec->publish, e) :
+					  network_unpublish(network, spec->publish, e)) < 0)
 		return -1;
+	return end_change(record, network, how == ALLOW ? "allow" : "publish", e);
+}
 
-	json_auto_t *network = json_deep_copy(json_object_get(record->json, "network")) ?:
-				       json_object();
-	if ((how == ALLOW   ? network_allow(network, spec, e) :
-	     how == PUBLISH ? network_publish(network, spec->publish, e) :
-			      network_unpublish(network, spec->publish, e)) < 0 ||
-	    apply(record, network, e) < 0)
+int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *headers, struct err *e)
+{
+	scoped_fd turn = -1;
+	json_auto_t *network = begin_change(&sandbox->record, &turn, e);
+
+	if (!network)
 		return -1;
-	audit_note(record, how == ALLOW ? "allow" : "publish",
-		   json_pack("{sO}", "network", json_object_get(record->json, "network")));
-	return 0;
+	json_object_update(network, changes);
+	json_object_set(network, "headers", headers);
+	return end_change(&sandbox->record, network, "allow", e);
 }
 
 int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec, struct err *e)

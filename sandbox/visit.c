@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <poll.h>
+#include <signal.h>
 
 #include "base/fd.h"
 #include "base/text.h"
@@ -22,6 +23,13 @@ struct visit {
 	uint64_t command_id;
 	int keeper, claim;
 	struct tally tallies[AGENT_STREAMS];
+	json_t *labels; /* of one that is in the audit trail */
+
+	char *vsock_path;
+	struct command_spec command;
+	struct exec_request request;
+	struct exec_guest guest;
+	struct exec *exec;
 };
 
 static void visit_end(struct visit *visit)
@@ -30,6 +38,8 @@ static void visit_end(struct visit *visit)
 	fd_drop(&visit->keeper);
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		buffer_free(&visit->tallies[stream].kept);
+	json_decref(visit->labels);
+	free(visit->vsock_path);
 }
 #define scoped_visit scoped(visit_end) struct visit
 #define VISIT_INIT(record) { record, store_random() | 1, -1, -1 }
@@ -54,7 +64,7 @@ static enum presence find_presence(void *context, struct err *e)
 	struct visit *visit = context;
 	const int state = reach_keeper(visit, e);
 
-	if (state == SANDBOX_RUNNING || state == SANDBOX_PAUSED)
+	if (state == SANDBOX_RUNNING || (state == SANDBOX_PAUSED && !visit->request.is_manual))
 		return state == SANDBOX_RUNNING ? GUEST_RUNS : GUEST_IS_PAUSED;
 	if (state >= 0)
 		keeper_explain_state(visit->record, state, e);
@@ -77,27 +87,43 @@ static void tap(void *context, int stream, const void *bytes, size_t len)
 	tally_add(&((struct visit *)context)->tallies[stream], bytes, len);
 }
 
-static int run(struct visit *visit, struct exec_request request, struct exec_result *result,
-	       struct err *e)
+static int begin(struct visit *visit, const struct exec_request *request, struct err *e)
 {
 	const struct record *record = visit->record;
-	scoped_heap char *vsock_path = path_through(record->folder, KEEPER_VSOCK);
-	const struct exec_guest guest = { vsock_path, record->identity, find_presence, visit };
-	struct command_spec command = *request.command;
 
-	command.id = visit->command_id;
-	command.process_max = record->limits.processes;
-	request.command = &command;
-	request.tap = tap;
-	request.context = visit;
-	visit->claim = claim_make(record, command.id, e);
-	if (visit->claim < 0)
-		return -1;
+	visit->vsock_path = path_through(record->folder, KEEPER_VSOCK);
+	visit->guest = (struct exec_guest){ visit->vsock_path, record->identity, find_presence,
+					    visit };
+	visit->command = *request->command;
+	visit->command.id = visit->command_id;
+	visit->command.process_max = record->limits.processes;
+	visit->request = *request;
+	visit->request.command = &visit->command;
+	visit->request.tap = tap;
+	visit->request.context = visit;
+	visit->claim = claim_make(record, visit->command_id, e);
+	return visit->claim < 0 ? -1 : exec_begin(&visit->exec, &visit->guest, &visit->request, e);
+}
 
-	const int status = exec_command(&guest, &request, result, e);
-	if (result->is_released)
-		claim_remove(record, command.id);
-	return status;
+static struct exec_result finish(struct visit *visit)
+{
+	const struct exec_result result = visit->exec ? exec_end(visit->exec) :
+							(struct exec_result){ 0 };
+
+	if (result.is_released)
+		claim_remove(visit->record, visit->command_id);
+	return result;
+}
+
+static int run(struct visit *visit, const struct exec_request *request, struct exec_result *result,
+	       struct err *e)
+{
+	int status = begin(visit, request, e);
+
+	while (status == 0)
+		status = exec_turn(visit->exec, NULL, -1, e);
+	*result = finish(visit);
+	return status < 0 ? -1 : 0;
 }
 
 /* The words up to the limit, each cut at any of @ends, and a digest of them all. */
@@ -122,11 +148,11 @@ static void add_words(json_t *details, const char *key, char *const *words, cons
 	}
 }
 
-static json_t *about(const struct visit *visit, json_t *labels, json_t *more)
+static json_t *about(const struct visit *visit, json_t *more)
 {
 	json_t *details = json_pack("{so sO}", "command",
 				    json_sprintf("%016" PRIx64, visit->command_id), "labels",
-				    labels);
+				    visit->labels);
 
 	json_object_update_new(details, more);
 	return details;
@@ -138,37 +164,90 @@ static json_t *describe(const struct command_spec *command)
 				    "workdir", json_printable(command->folder ?: "/"), "tty",
 				    command->wants_terminal);
 
+	if (command->is_chore)
+		json_object_set_new(details, "chore", json_true());
+	if (command->tap && command->tap->pid)
+		json_object_set_new(details, "job", json_integer(command->tap->pid));
 	add_words(details, "arguments", command->arguments, "");
 	add_words(details, "variables", command->variables, "="); /* a value may be a secret */
 	return details;
 }
 
-int visit_exec(struct record *record, const struct exec_request *request, char *const *label_texts,
-	       struct exec_result *result, struct err *e)
+static int announce(struct visit *visit, const struct command_spec *command,
+		    char *const *label_texts, struct err *e)
+{
+	const struct record *record = visit->record;
+	json_t *network = json_object_get(record->json, "network");
+
+	visit->labels = labels_make(json_object_get(record->json, "labels"), label_texts, e);
+	if (!visit->labels || network_guard_secrets(network, command->arguments, e) < 0 ||
+	    network_guard_secrets(network, command->variables, e) < 0 ||
+	    arrive(visit, record->limits.audit_bytes, e) < 0)
+		return -1;
+	return audit_write(record, "exec", about(visit, describe(command)), e);
+}
+
+static void report(struct visit *visit, const struct exec_result *result, const struct err *failure)
 {
 	static const char *const stream_names[] = { "stdin", "stdout", "stderr" };
-	json_auto_t *labels = labels_make(json_object_get(record->json, "labels"), label_texts, e);
-	json_t *network = json_object_get(record->json, "network");
-	scoped_visit visit = VISIT_INIT(record);
+	json_t *details = outcome_json(result, failure);
 
-	if (!labels || network_guard_secrets(network, request->command->arguments, e) < 0 ||
-	    network_guard_secrets(network, request->command->variables, e) < 0 ||
-	    arrive(&visit, record->limits.audit_bytes, e) < 0 ||
-	    audit_write(record, "exec", about(&visit, labels, describe(request->command)), e) < 0)
-		return -1;
-
-	const int status = run(&visit, *request, result, e);
-	json_t *details = outcome_json(result, status < 0 ? e : NULL);
-
-	if (status == 0 && outcome_is_limit(result))
-		audit_note(record, "limit",
-			   about(&visit, labels,
-				 json_pack("{ss}", "limit", outcome_reason(result))));
+	if (!failure && outcome_is_limit(result))
+		audit_note(visit->record, "limit",
+			   about(visit, json_pack("{ss}", "limit", outcome_reason(result))));
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		json_object_set_new(details, stream_names[stream],
-				    tally_end(&visit.tallies[stream]));
-	audit_note(record, "exit", about(&visit, labels, details));
+				    tally_end(&visit->tallies[stream]));
+	audit_note(visit->record, "exit", about(visit, details));
+}
+
+int visit_exec(struct record *record, const struct exec_request *request, char *const *labels,
+	       struct exec_result *result, struct err *e)
+{
+	scoped_visit visit = VISIT_INIT(record);
+
+	if (announce(&visit, request->command, labels, e) < 0)
+		return -1;
+
+	const int status = run(&visit, request, result, e);
+	report(&visit, result, status < 0 ? e : NULL);
 	return status;
+}
+
+struct visit *visit_open(struct record *record, const struct command_spec *command,
+			 char *const *labels, struct exec **exec, struct err *e)
+{
+	const struct exec_request request = { command, { -1, -1, -1 }, .is_manual = true,
+					      .signal_fd = -1 };
+	/* The digests' states need more alignment than malloc() gives. */
+	struct visit *visit = aligned_alloc(_Alignof(struct visit), sizeof(*visit));
+
+	if (!visit)
+		abort();
+	*visit = (struct visit)VISIT_INIT(record);
+	if ((labels ? announce(visit, command, labels, e) : arrive(visit, 0, e)) < 0 ||
+	    begin(visit, &request, e) < 0) {
+		json_decref(visit->labels);
+		visit->labels = NULL;
+		visit_close(visit, false);
+		return NULL;
+	}
+	*exec = visit->exec;
+	return visit;
+}
+
+void visit_close(struct visit *visit, bool is_over)
+{
+	struct exec_result result = finish(visit);
+
+	if (!is_over) {
+		result.how = EXEC_ABANDONED;
+		result.code = SIGHUP;
+	}
+	if (visit->labels)
+		report(visit, &result, NULL);
+	visit_end(visit);
+	free(visit);
 }
 
 static int judge_chore(const struct exec_result *result, struct buffer *complaint, struct err *e)
@@ -210,7 +289,7 @@ int visit_chore(struct record *record, const struct chore *chore, struct err *e)
 		return -1;
 	visit.tallies[AGENT_STDERR].keep_max = COMPLAINT_MAX;
 
-	const int status = run(&visit, request, &result, e) ?:
+	const int status = run(&visit, &request, &result, e) ?:
 				   judge_chore(&result, &visit.tallies[AGENT_STDERR].kept, e);
 	if (chore->event)
 		audit_note(record, chore->event,

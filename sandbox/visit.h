@@ -7,6 +7,14 @@
 must_check int visit_exec(struct record *record, const struct exec_request *request,
 			  char *const *labels, struct exec_result *result, struct err *e);
 
+/*
+ * The same for a caller that turns @exec and moves its bytes, and for whom a pause is the end.
+ * Without @labels it stays out of the audit trail.
+ */
+struct visit *visit_open(struct record *record, const struct command_spec *command,
+			 char *const *labels, struct exec **exec, struct err *e);
+void visit_close(struct visit *visit, bool is_over);
+
 /* One of the agent's own commands. */
 struct chore {
 	char *const *arguments;

@@ -32,6 +32,7 @@ PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 test: $(TEST_FILES) unit-test image-test
 	$(Q)$(MAKE) --no-print-directory tool-test
 	$(Q)$(MAKE) --no-print-directory guest-test
+	$(Q)$(MAKE) --no-print-directory service-test
 
 tool-test: all guest | needs-test
 	$(Q)$(PYTEST) tests/tools
@@ -63,6 +64,7 @@ soak: $(TEST_FILES) $(B)/tests/pandas.tar $(B)/tests/store/images/clients/disk $
 	$(Q)CK_RUN_CASE=parcel CK_TIMEOUT_MULTIPLIER=20 WICK_TEST_FILES=1000000 $(B)/tests/unit
 	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -n 2 -m 'soak and not host_root' tests/integration
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration
+	$(Q)$(MAKE) --no-print-directory service-soak
 
 # GUARD=WORD takes only those with that word in their name or file.
 .PHONY: guards

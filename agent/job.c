@@ -1,0 +1,282 @@
+#include "agent/job.h"
+
+#include <signal.h>
+#include <string.h>
+
+#include "agent/entry.h"
+#include "base/timer.h"
+
+#define OUTPUTS 2
+
+struct job {
+	struct list in_all, taps;
+	struct command *command;
+	pid_t pid; /* also after its exit */
+	bool has_terminal;
+	uint64_t backlog;
+	struct timer deadline;
+	char *note;
+};
+
+struct tap {
+	struct list in_job;
+	struct job *job;
+	struct command *command;
+	uint32_t flags;
+	uint64_t next[OUTPUTS], last[OUTPUTS]; /* what it takes of the job's output */
+};
+
+static struct list jobs = { &jobs, &jobs }; /* oldest first */
+
+static bool is_over(const struct job *job)
+{
+	const struct command *command = job->command;
+
+	return !command->pid && command->outputs[0].stream.ended &&
+	       command->outputs[1].stream.ended;
+}
+
+static size_t move(const struct ring *from, uint64_t position, uint64_t end, struct ring *to)
+{
+	struct iovec storage[2];
+	struct iov_cursor due = ring_peek(from, position, storage);
+
+	iov_limit(&due, min_u64(end - position, ring_room(to)));
+	for (int i = 0; i < due.count; i++)
+		(void)!ring_append(to, due.iov[i].iov_base, due.iov[i].iov_len);
+	return due.len;
+}
+
+static void end_tap(struct command *command, struct agent_exited result)
+{
+	command->result = result;
+	for (size_t i = 0; i < OUTPUTS; i++)
+		command->outputs[i].stream.ended = true;
+}
+
+static void fail_tap(struct command *command, const struct err *e)
+{
+	(void)!ring_append(&command->outputs[1].stream.ring, e->text, strlen(e->text));
+	end_tap(command, (struct agent_exited){ .exit_code = e->errnum ?: EIO });
+}
+
+/* Keeps the backlog, and what a tap has yet to take. */
+static void make_room(struct job *job)
+{
+	for (size_t i = 0; i < OUTPUTS; i++) {
+		struct ring *ring = &job->command->outputs[i].stream.ring;
+		uint64_t start = ring->end - min_u64(ring_used(ring), job->backlog);
+
+		list_for_each(struct tap, tap, &job->taps, in_job) {
+			if (tap->next[i] < tap->last[i])
+				start = min_u64(start, tap->next[i]);
+		}
+		ring->start = start;
+	}
+	command_update(job->command);
+	if (is_over(job) && !list_linked(&job->taps)) {
+		timer_close(&job->deadline);
+		command_retire(job->command);
+	}
+}
+
+/* Returns false if there is input, and the process takes none. */
+static bool pass_input(struct tap *tap)
+{
+	struct command *target = tap->job->command;
+	struct ring *ring = &tap->command->input.ring;
+
+	for (size_t moved = 1; moved && ring_used(ring);) {
+		if (target->input.ended || target->input_pipe.fd < 0) {
+			ring->start = ring->end;
+			return false;
+		}
+		moved = move(ring, ring->start, ring->end, &target->input.ring);
+		ring->start += moved;
+		command_update(target);
+	}
+	if ((tap->flags & TAP_ENDS_INPUT) && stream_is_drained(&tap->command->input))
+		target->input.ended = true;
+	return true;
+}
+
+static void serve(struct tap *tap)
+{
+	const struct command *target = tap->job->command;
+	struct command *command = tap->command;
+	const bool follows = tap->flags & TAP_FOLLOWS, took_input = pass_input(tap);
+	bool has_all = true;
+	struct err e;
+
+	if (command->outputs[0].stream.ended)
+		return;
+	for (size_t i = 0; i < OUTPUTS; i++) {
+		const struct ring *ring = &target->outputs[i].stream.ring;
+		const uint64_t end = min_u64(ring->end, tap->last[i]);
+
+		if (tap->next[i] < end)
+			tap->next[i] += move(ring, tap->next[i], end,
+					     &command->outputs[i].stream.ring);
+		has_all &= tap->next[i] == end;
+	}
+	if (!took_input && !follows) {
+		err_set(&e, ERR_OTHER, EPIPE, "write to process %d", tap->job->pid);
+		(void)advise(&e, "start it with its input open");
+		fail_tap(command, &e);
+	} else if (has_all && (follows ? is_over(tap->job) : stream_is_drained(&command->input))) {
+		end_tap(command, follows ? target->result : (struct agent_exited){ 0 });
+	}
+}
+
+void tap_update(struct tap *tap)
+{
+	serve(tap);
+	make_room(tap->job);
+}
+
+static void on_news(void *listener)
+{
+	struct job *job = listener;
+
+	list_for_each(struct tap, tap, &job->taps, in_job) {
+		serve(tap);
+		if (tap->command->listener)
+			tap->command->notify(tap->command->listener);
+	}
+	make_room(job);
+}
+
+void tap_release(struct tap *tap)
+{
+	list_remove(&tap->in_job);
+	make_room(tap->job);
+	free(tap);
+}
+
+struct command *tap_target(const struct tap *tap)
+{
+	return tap ? tap->job->command : NULL;
+}
+
+struct agent_tapped tap_describe(const struct tap *tap)
+{
+	return (struct agent_tapped){ tap->job->pid, tap->job->has_terminal };
+}
+
+static void on_deadline(struct watch *watch, uint32_t events)
+{
+	command_signal(container_of(timer_expired(watch), struct job, deadline)->command, SIGKILL);
+}
+
+size_t jobs_running(void)
+{
+	size_t count = 0;
+
+	list_for_each(struct job, job, &jobs, in_all)
+		count += !is_over(job);
+	return count;
+}
+
+/* Those with a backlog are counted apart, so that many short jobs cannot push a log out. */
+static void forget_old_jobs(void)
+{
+	size_t seen[2] = { 0 };
+
+	for (struct list *at = jobs.prev; at != &jobs;) {
+		struct job *job = container_of(at, struct job, in_all);
+
+		at = at->prev;
+		if (!is_over(job) || list_linked(&job->taps) ||
+		    ++seen[job->backlog != 0] < AGENT_ENDED_JOBS_MAX)
+			continue;
+		job->command->listener = NULL;
+		command_release(job->command);
+		list_remove(&job->in_all);
+		free(job->note);
+		free(job);
+	}
+}
+
+static struct job *start_job(struct loop *loop, const struct command_line *line,
+			     const struct agent_tap *how, const char *note, struct err *e)
+{
+	if (jobs_running() == AGENT_COMMANDS_MAX) {
+		err_set(e, ERR_OTHER, EAGAIN, "start another job beside %d", AGENT_COMMANDS_MAX);
+		return NULL;
+	}
+	forget_old_jobs();
+
+	struct command *command = command_start(loop, 0, line, e);
+	if (!command)
+		return NULL;
+
+	struct job *job = xzalloc(sizeof(*job));
+	*job = (struct job){ .command = command,
+			     .pid = command->pid,
+			     .has_terminal = line->wants_terminal,
+			     .backlog = min_u64(how->backlog, AGENT_BACKLOG_MAX),
+			     .deadline = TIMER_INIT,
+			     .note = xstrdup(note) };
+	list_init(&job->taps);
+	list_append(&jobs, &job->in_all);
+	command->listener = job;
+	command->notify = on_news;
+	for (size_t i = 0; i < OUTPUTS; i++)
+		command->outputs[i].stream.ring.capacity += job->backlog;
+	if (how->timeout_ms && timer_open(&job->deadline, loop, on_deadline) == 0)
+		timer_fire_by(&job->deadline, monotonic_ns() + how->timeout_ms * NS_PER_MS);
+	return job;
+}
+
+static struct job *find_job(const struct agent_tap *how, struct err *e)
+{
+	const bool wants_output = how->flags & (TAP_FOLLOWS | TAP_REPLAYS);
+	struct job *newest = NULL;
+
+	list_for_each(struct job, job, &jobs, in_all) {
+		if ((uint32_t)job->pid == how->pid && (wants_output || !is_over(job)))
+			newest = job;
+	}
+	if (!newest)
+		err_set(e, ERR_OTHER, ESRCH, "find process %u in the sandbox", how->pid);
+	return newest;
+}
+
+struct command *tap_start(struct loop *loop, uint64_t id, const struct command_line *line,
+			  const struct agent_tap *how, const char *note, struct err *e)
+{
+	struct command *command = command_start(loop, id, NULL, e);
+
+	if (!command)
+		return NULL;
+
+	struct job *job = line->arguments[0] ? start_job(loop, line, how, note, e) :
+					       find_job(how, e);
+	if (!job) {
+		fail_tap(command, e);
+		return command;
+	}
+
+	struct tap *tap = command->tap = xzalloc(sizeof(*tap));
+	*tap = (struct tap){ .job = job, .command = command, .flags = how->flags };
+	for (size_t i = 0; i < OUTPUTS; i++) {
+		const struct ring *ring = &job->command->outputs[i].stream.ring;
+
+		tap->next[i] = how->flags & TAP_REPLAYS ? ring->start : ring->end;
+		tap->last[i] = how->flags & TAP_FOLLOWS ? UINT64_MAX : ring->end;
+	}
+	list_append(&job->taps, &tap->in_job);
+	return command;
+}
+
+int jobs_list(struct err *e)
+{
+	list_for_each(struct job, job, &jobs, in_all) {
+		const struct agent_job fixed = { { job->pid, job->has_terminal }, is_over(job),
+						 job->command->result };
+
+		if (record_write(&fixed, sizeof(fixed), job->note, strlen(job->note) + 1, e) < 0)
+			return -1;
+	}
+	return 0;
+}

@@ -1,0 +1,20 @@
+/*
+ * A job is a command that belongs to no host: it lives through forks, and never waits for a reader
+ * unless it has one. A host reaches it through a tap, which is a command without a process.
+ */
+#pragma once
+
+#include "agent/command.h"
+
+/* Starts a job too, if @line has arguments. A tap that cannot work has ended already. */
+struct command *tap_start(struct loop *loop, uint64_t id, const struct command_line *line,
+			  const struct agent_tap *how, const char *note, struct err *e);
+void tap_update(struct tap *tap);
+void tap_release(struct tap *tap);
+/* The job's command; or NULL for a NULL tap. */
+struct command *tap_target(const struct tap *tap);
+struct agent_tapped tap_describe(const struct tap *tap);
+
+/* For CHORE_JOBS, whose process has a copy of the agent's memory. */
+must_check int jobs_list(struct err *e);
+size_t jobs_running(void);

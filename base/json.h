@@ -1,0 +1,28 @@
+/* Members of JSON objects. One that is absent, or of another type, is zero or empty. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/util.h"
+
+static inline json_int_t number_at(json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
+static inline const char *text_or_null_at(json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key));
+}
+
+static inline const char *text_at(json_t *object, const char *key)
+{
+	return text_or_null_at(object, key) ?: "";
+}
+
+static inline bool flag_at(json_t *object, const char *key, bool otherwise)
+{
+	json_t *value = json_object_get(object, key);
+
+	return json_is_boolean(value) ? json_is_true(value) : otherwise;
+}

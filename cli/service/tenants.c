@@ -1,0 +1,129 @@
+/* wick key, wick quota and wick usage */
+#include "service/tenants.h"
+
+#include <stdio.h>
+
+#include "cli/print.h"
+#include "cli/service/commands.h"
+#include "service/serve.h"
+
+static int add_key(const struct options *options, struct err *e)
+{
+	char key[KEY_SIZE];
+
+	if (service_open_store(e) < 0 || key_add(options->operands[0] ?: DEFAULT_TENANT, key, e) < 0)
+		return -1;
+	return puts(key) < 0;
+}
+
+const struct subcommand key_add_command = {
+	.name = "key add",
+	.help = "Usage: wick key add [TENANT]\n"
+		"Print a new API key for 'wick serve'. Only its hash is stored. The keys of a tenant\n"
+		"(by default '" DEFAULT_TENANT "') share its sandboxes, templates, secrets and quota.\n",
+	.operands_max = 1,
+	.run = add_key,
+};
+
+static int list_keys(const struct options *options, struct err *e)
+{
+	json_auto_t *keys = service_open_store(e) < 0 ? NULL : keys_list(e);
+
+	if (!keys || options->text[OPTION_JSON])
+		return keys ? print_json(json_incref(keys)) : -1;
+	printf("%-12s  %-16s  %-16s  %s\n", "KEY", "CREATED", "REVOKED", "TENANT");
+	for (size_t i = 0; i < json_array_size(keys); i++) {
+		json_t *key = json_array_get(keys, i);
+		scoped_heap char *created = date_at(key, "created"), *revoked = date_at(key, "revoked");
+
+		printf("%-12s  %-16s  %-16s  %s\n", text_at(key, "id"), created,
+		       number_at(key, "revoked") ? revoked : "-", text_at(key, "tenant"));
+	}
+	return 0;
+}
+
+const struct subcommand key_ls_command = {
+	.name = "key ls",
+	.help = "Usage: wick key ls [--json]\nList the API keys, by their first characters.\n",
+	.options = BIT(OPTION_JSON),
+	.run = list_keys,
+};
+
+static int revoke_key(const struct options *options, struct err *e)
+{
+	return service_open_store(e) ?: key_revoke(options->operands[0], e);
+}
+
+const struct subcommand key_rm_command = {
+	.name = "key rm",
+	.help = "Usage: wick key rm KEY\n"
+		"Revoke a key at once. Give it whole, or as 'wick key ls' shows it. The tenant's\n"
+		"sandboxes go on, and so do the tokens that were issued for them.\n",
+	.operands_min = 1,
+	.operands_max = 1,
+	.run = revoke_key,
+};
+
+static int set_quota(const struct options *options, struct err *e)
+{
+	const char *tenant = options->operands[0];
+	struct quota old;
+
+	if (service_open_store(e) < 0 || quota_get(tenant, &old, e) < 0)
+		return -1;
+
+	const struct quota new = { options_number(options, OPTION_MAX_SANDBOXES, old.sandboxes),
+				   options_number(options, OPTION_MAX_MEMORY, old.memory_mib),
+				   options_number(options, OPTION_MAX_STORAGE, old.storage_mib),
+				   options_number(options, OPTION_MAX_RUN_TIME, old.run_s) };
+	if (quota_set(tenant, &new, e) < 0)
+		return -1;
+	return print_json(json_pack("{ss sI sI sI sI}", "tenant", tenant, "max_sandboxes", new.sandboxes,
+				    "max_memory_mib", new.memory_mib, "max_storage_mib", new.storage_mib,
+				    "max_run_time_s", new.run_s));
+}
+
+const struct subcommand quota_command = {
+	.name = "quota",
+	.help = "Usage: wick quota TENANT [OPTION]...\n"
+		"Change a tenant's quota, and print it. 0, the default, is no limit.\n"
+		"\n"
+		"  --max-sandboxes N   paused ones included\n"
+		"  --max-memory MIB    of those that are not paused\n"
+		"  --max-storage MIB   of its sandboxes, snapshots, templates and uploads\n"
+		"  --max-run-time S    of all its sandboxes together, in a calendar month\n",
+	.options = BIT(OPTION_MAX_SANDBOXES) | BIT(OPTION_MAX_MEMORY) | BIT(OPTION_MAX_STORAGE) | BIT(OPTION_MAX_RUN_TIME),
+	.operands_min = 1,
+	.operands_max = 1,
+	.run = set_quota,
+};
+
+static int export_usage(const struct options *options, struct err *e)
+{
+	const char *since = options->text[OPTION_SINCE];
+
+	if (since && (strlen(since) != strlen("2000-01-01") || !strptime(since, "%F", &(struct tm){ 0 })))
+		return fail(e, "--since '%s' is invalid; give a day, such as 2026-01-31", since);
+
+	json_auto_t *days = service_open_store(e) < 0 ? NULL : usage_list(options->operands[0], since, e);
+	if (!days || options->text[OPTION_JSON])
+		return days ? print_json(json_incref(days)) : -1;
+	puts("day,tenant,sandboxes_created,run_s,vcpu_s,memory_mib_s");
+	for (size_t i = 0; i < json_array_size(days); i++) {
+		json_t *day = json_array_get(days, i);
+
+		printf("%s,%s,%lld,%lld,%lld,%lld\n", text_at(day, "day"), text_at(day, "tenant"),
+		       number_at(day, "sandboxes_created"), number_at(day, "run_s"), number_at(day, "vcpu_s"),
+		       number_at(day, "memory_mib_s"));
+	}
+	return 0;
+}
+
+const struct subcommand usage_command = {
+	.name = "usage",
+	.help = "Usage: wick usage [--since DAY] [--json] [TENANT]\n"
+		"Print what each tenant has used on each day, in UTC, as CSV.\n",
+	.options = BIT(OPTION_SINCE) | BIT(OPTION_JSON),
+	.operands_max = 1,
+	.run = export_usage,
+};

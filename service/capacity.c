@@ -1,0 +1,275 @@
+#include "service/capacity.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/statvfs.h>
+
+#include "base/list.h"
+#include "sandbox/store.h"
+#include "service/storage.h"
+#include "service/tenants.h"
+
+#define OVERHEAD_MIB 8 /* of a guest's monitor, keeper, proxy and page tables */
+#define HOST_RESERVE_MIB 512
+#define DISK_RESERVE (256 * MiB)
+#define SANDBOXES_MAX 100000
+
+struct account {
+	struct list in_all;
+	char *tenant;
+	int64_t sandboxes, promised_mib, awake, awake_mib, cpus;
+	uint64_t storage_bytes;
+	struct use unsettled;
+	uint64_t counted_until_ms;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list accounts = { &accounts, &accounts }; /* which only grows */
+static int64_t host_mib, host_mib_max, host_sandboxes;
+
+/* Or UINT64_MAX. */
+static uint64_t number_in_file(const char *path)
+{
+	scoped_buffer text = { 0 };
+	uint64_t number;
+
+	if (file_read_at(AT_FDCWD, path, KiB, &text) < 0 ||
+	    !parse_u64((char *)text.bytes, strcspn((char *)text.bytes, "\n"), UINT64_MAX, &number))
+		return UINT64_MAX;
+	return number;
+}
+
+static uint64_t cgroup_limit(void)
+{
+	scoped_buffer text = { 0 };
+	char *own = file_read_at(AT_FDCWD, "/proc/self/cgroup", 64 * KiB, &text) < 0 ?
+			    NULL :
+			    strstr((char *)text.bytes, "0::");
+	uint64_t limit = UINT64_MAX;
+
+	for (char *end = own ? strchrnul(own, '\n') : NULL; end; end = strrchr(own, '/')) {
+		*end = '\0';
+
+		scoped_heap char *path = xasprintf("/sys/fs/cgroup%s/memory.max", own + strlen("0::"));
+		limit = min_u64(limit, number_in_file(path));
+	}
+	return limit;
+}
+
+void capacity_open(void)
+{
+	const uint64_t all = min_u64(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), cgroup_limit()) / MiB;
+
+	host_mib_max = settings.memory_mib ?:
+			       (int64_t)(all - min_u64(max_u64(all / 10, HOST_RESERVE_MIB), all / 2));
+}
+
+static struct account *find_account(const char *tenant)
+{
+	if (!tenant)
+		return NULL;
+	list_for_each(struct account, account, &accounts, in_all) {
+		if (strcmp(account->tenant, tenant) == 0)
+			return account;
+	}
+
+	struct account *account = xzalloc(sizeof(*account));
+	account->tenant = xstrdup(tenant);
+	list_append(&accounts, &account->in_all);
+	return account;
+}
+
+static void count_use(struct account *account)
+{
+	const uint64_t now = monotonic_ns() / NS_PER_MS;
+	const json_int_t ms = (json_int_t)(now - account->counted_until_ms);
+
+	account->unsettled.run_ms += ms * account->awake;
+	account->unsettled.cpu_ms += ms * account->cpus;
+	account->unsettled.mib_ms += ms * account->awake_mib;
+	account->counted_until_ms = now;
+}
+
+static int64_t cost_mib(const struct share *share)
+{
+	return share->awake_mib ? share->awake_mib + OVERHEAD_MIB : 0;
+}
+
+static void add(const struct share *share, int64_t sign)
+{
+	struct account *account = share->account;
+
+	host_mib += sign * cost_mib(share);
+	host_sandboxes += sign * share->sandboxes;
+	if (!account)
+		return;
+	count_use(account);
+	account->sandboxes += sign * share->sandboxes;
+	account->promised_mib += sign * share->promised_mib;
+	account->awake += sign * (share->awake_mib != 0);
+	account->awake_mib += sign * share->awake_mib;
+	account->cpus += sign * share->cpus;
+}
+
+static struct share share_of(const char *tenant, enum share_state state, struct vm_size size)
+{
+	const bool is_awake = state == SHARE_AWAKE;
+
+	return (struct share){ find_account(tenant), state != SHARE_NONE,
+			       state >= SHARE_ASLEEP ? size.memory_mib : 0,
+			       is_awake ? size.memory_mib : 0, is_awake ? size.cpus : 0 };
+}
+
+static void replace(struct share *share, struct share wanted)
+{
+	add(share, -1);
+	add(&wanted, 1);
+	*share = wanted;
+}
+
+void share_set(struct share *share, const char *tenant, enum share_state state, struct vm_size size)
+{
+	hold(&lock);
+	replace(share, share_of(tenant, state, size));
+}
+
+void share_drop(struct share *share)
+{
+	share_set(share, NULL, SHARE_NONE, (struct vm_size){ 0 });
+}
+
+static int check_growth(const struct share *held, const struct share *wanted,
+			const struct quota *quota, struct err *e)
+{
+	const struct account *account = wanted->account;
+	const struct share none = { 0 }, *own = held->account == account ? held : &none;
+	const int64_t more_mib = (int64_t)wanted->promised_mib - own->promised_mib;
+	const int64_t more_cost = cost_mib(wanted) - cost_mib(held);
+
+	if (account && quota->sandboxes && !own->sandboxes && account->sandboxes >= quota->sandboxes)
+		return refuse(e, 429, "the quota of %lld sandboxes is used up; kill one",
+			      quota->sandboxes);
+	if (account && quota->memory_mib && more_mib > 0 &&
+	    account->promised_mib + more_mib > quota->memory_mib)
+		return refuse(e, 429, "%" PRId64 " MiB more would pass the quota of %lld MiB of "
+				      "memory; pause or kill a sandbox", more_mib, quota->memory_mib);
+	if ((more_cost > 0 && host_mib + more_cost > host_mib_max) ||
+	    (!held->sandboxes && host_sandboxes >= SANDBOXES_MAX))
+		return refuse(e, 503, "the host has no room for a sandbox of %u MiB; try again later",
+			      wanted->awake_mib);
+	return 0;
+}
+
+int share_ask(struct share *share, const char *tenant, enum share_state state, struct vm_size size,
+	      struct err *e)
+{
+	struct quota quota = { 0 };
+
+	if (tenant && (capacity_check_spending(tenant, e) < 0 || quota_get(tenant, &quota, e) < 0))
+		return -1;
+
+	hold(&lock);
+	const struct share wanted = share_of(tenant, state, size);
+	if (check_growth(share, &wanted, &quota, e) < 0)
+		return -1;
+	replace(share, wanted);
+	return 0;
+}
+
+int capacity_check_spending(const char *tenant, struct err *e)
+{
+	scoped_heap char *home = store_path(".");
+	struct statvfs fs;
+	struct quota quota;
+
+	if (quota_get(tenant, &quota, e) < 0)
+		return -1;
+
+	const json_int_t run_ms = quota.run_s ? usage_run_ms(tenant, e) : 0;
+	if (run_ms < 0)
+		return -1;
+	if (statvfs(home, &fs) == 0 && fs.f_bavail * fs.f_frsize < DISK_RESERVE)
+		return refuse(e, 503, "the host's disk is full; try again later");
+
+	hold(&lock);
+	struct account *account = find_account(tenant);
+	count_use(account);
+	if (quota.run_s && run_ms + account->unsettled.run_ms >= quota.run_s * 1000)
+		return refuse(e, 429, "this month's quota of %lld s of run time is used up; ask "
+				      "the operator for more", quota.run_s);
+	if (quota.storage_mib && account->storage_bytes >= quota.storage_mib * MiB)
+		return refuse(e, 429, "the quota of %lld MiB of storage is used up; kill a sandbox, "
+				      "or delete a snapshot or template", quota.storage_mib);
+	return 0;
+}
+
+void capacity_weigh(const char *tenant)
+{
+	struct quota quota;
+	struct err ignored;
+
+	if (quota_get(tenant, &quota, &ignored) < 0 || !quota.storage_mib)
+		return;
+
+	const uint64_t bytes = storage_measure(tenant);
+	hold(&lock);
+	find_account(tenant)->storage_bytes = bytes;
+}
+
+void capacity_count_creation(const char *tenant)
+{
+	hold(&lock);
+	find_account(tenant)->unsettled.created++;
+}
+
+static void settle(struct account *account)
+{
+	struct use *left = &account->unsettled;
+	struct err e;
+
+	pthread_mutex_lock(&lock);
+	count_use(account);
+
+	const struct use use = *left;
+	pthread_mutex_unlock(&lock);
+	if (!use.created && !use.run_ms)
+		return;
+	if (usage_add(account->tenant, &use, &e) < 0) {
+		note_failure("usage", NULL, &e);
+		return;
+	}
+
+	hold(&lock);
+	*left = (struct use){ left->created - use.created, left->run_ms - use.run_ms,
+			      left->cpu_ms - use.cpu_ms, left->mib_ms - use.mib_ms };
+}
+
+static struct list *next_account(const struct list *at)
+{
+	hold(&lock);
+	return at->next;
+}
+
+void capacity_settle(void)
+{
+	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+
+	hold(&turn);
+	for (struct list *at = &accounts; (at = next_account(at)) != &accounts;) {
+		struct account *account = container_of(at, struct account, in_all);
+
+		settle(account);
+		capacity_weigh(account->tenant);
+	}
+}
+
+uint64_t capacity_used_mib(void)
+{
+	hold(&lock);
+	return host_mib;
+}
+
+uint64_t capacity_mib(void)
+{
+	return host_mib_max;
+}

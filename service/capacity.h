@@ -1,0 +1,36 @@
+/* Who holds how much of the host. Whatever takes memory is admitted here first. */
+#pragma once
+
+#include "service/common.h"
+
+/* A zeroed one holds nothing. */
+struct share {
+	struct account *account; /* NULL: a pool's */
+	uint32_t sandboxes;
+	uint32_t promised_mib;	  /* counts for the tenant, also while it hibernates */
+	uint32_t awake_mib, cpus; /* count for the host, and as use */
+};
+
+enum share_state { SHARE_NONE, SHARE_PAUSED, SHARE_ASLEEP, SHARE_AWAKE };
+
+void capacity_open(void);
+
+/* Refuses with 429 for a quota and 503 for the host, if it grows. @tenant may be NULL. */
+must_check int share_ask(struct share *share, const char *tenant, enum share_state state,
+			 struct vm_size size, struct err *e);
+/* For what is so already. */
+void share_set(struct share *share, const char *tenant, enum share_state state,
+	       struct vm_size size);
+void share_drop(struct share *share);
+#define scoped_share scoped(share_drop) struct share
+
+/* Whether the tenant has storage and run time left, and the host some disk. */
+must_check int capacity_check_spending(const char *tenant, struct err *e);
+/* Measures the tenant's storage again, if it has a quota on that. */
+void capacity_weigh(const char *tenant);
+void capacity_count_creation(const char *tenant);
+/* Stores the use so far, and weighs each tenant. */
+void capacity_settle(void);
+
+uint64_t capacity_used_mib(void);
+uint64_t capacity_mib(void);

@@ -1,0 +1,64 @@
+/* What every part of the service shares: its settings, its errors and its log. */
+#pragma once
+
+#include <limits.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "sandbox/sandbox.h"
+
+#define SERVICE_FOLDER "service" /* in the store */
+#define DEFAULT_TENANT "default"
+#define ID_SIZE 21
+
+/* The lists end with NULL. */
+struct service_settings {
+	const char *listen, *domain, *certificate, *private_key;
+	char *const *pools;	/* TEMPLATE=COUNT */
+	char *const *templates; /* of the store, which every tenant may use */
+	char *const *images;	/* patterns of those that builds may start from */
+	struct vm_size size;	/* of the built-in templates */
+	struct sandbox_limits limits;
+	struct network_spec network;
+	uint32_t idle_s, drain_s, memory_mib;
+};
+
+extern struct service_settings settings;
+/* What settings.network allows, in the form of a sandbox's "network". */
+extern json_t *network_policy;
+extern _Atomic bool is_draining;
+
+/* An error that is the caller's to mend has its HTTP status in the place of an errno. */
+#define refuse(e, status, ...) (err_set(e, ERR_OTHER, 0, __VA_ARGS__), (e)->errnum = (status), -1)
+
+static inline int status_of(const struct err *e)
+{
+	return e->errnum >= 400 ? e->errnum : 500;
+}
+
+/* A line of JSON on standard error. Takes @details, which may be NULL. */
+void note(const char *level, const char *event, json_t *details);
+void note_failure(const char *event, const char *sandbox, const struct err *e);
+
+json_int_t now_ms(void);
+json_t *json_time(json_int_t unix_ms);
+void random_id(char id[ID_SIZE]);
+
+must_check int start_thread(void *(*run)(void *), void *argument, struct err *e);
+/* Returns false at @deadline, which is on the monotonic clock. */
+bool await_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
+
+static inline void unlock_at_end(pthread_mutex_t **lock)
+{
+	pthread_mutex_unlock(*lock);
+}
+
+static inline pthread_mutex_t *locked(pthread_mutex_t *lock)
+{
+	pthread_mutex_lock(lock);
+	return lock;
+}
+
+/* Holds @lock until the end of the scope. */
+#define hold(lock) scoped(unlock_at_end) __attribute__((unused)) pthread_mutex_t *held_ = locked(lock)

@@ -1,0 +1,195 @@
+#include "service/database.h"
+
+#include <fcntl.h>
+#include <sqlite3.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "sandbox/store.h"
+
+#define FILE_NAME SERVICE_FOLDER "/service.db"
+#define BUSY_PATIENCE_MS 30000 /* for `wick key`, beside a running service */
+#define STATEMENTS_MAX 128
+
+/* docs/formats.md explains it. Times are milliseconds since 1970. */
+static const char schema[] =
+	"CREATE TABLE keys (hash TEXT PRIMARY KEY, id TEXT UNIQUE, tenant TEXT, created INT,"
+	"  revoked INT);"
+	"CREATE TABLE quotas (tenant TEXT PRIMARY KEY, sandboxes INT, memory_mib INT,"
+	"  storage_mib INT, run_s INT);"
+	"CREATE TABLE usage (tenant TEXT, day TEXT, created INT, run_ms INT, cpu_ms INT,"
+	"  mib_ms INT, PRIMARY KEY (tenant, day));"
+	"CREATE TABLE sandboxes (id TEXT PRIMARY KEY, tenant TEXT, is_paused INT, started INT,"
+	"  ends INT, facts TEXT, sealed TEXT);"
+	"CREATE INDEX sandboxes_of_tenant ON sandboxes (tenant, started, id);"
+	"CREATE TABLE templates (id TEXT PRIMARY KEY, tenant TEXT, name TEXT, created INT,"
+	"  UNIQUE (tenant, name));"
+	"CREATE TABLE builds (id TEXT PRIMARY KEY, template TEXT, status TEXT, snapshot TEXT,"
+	"  of_sandbox TEXT, created INT, facts TEXT, sealed TEXT);"
+	"CREATE INDEX builds_of_template ON builds (template);"
+	"CREATE TABLE tags (template TEXT, tag TEXT, build TEXT, created INT,"
+	"  PRIMARY KEY (template, tag));"
+	"CREATE INDEX tags_of_build ON tags (build);"
+	"CREATE TABLE build_lines (build TEXT REFERENCES builds ON DELETE CASCADE, number INT,"
+	"  time INT, message TEXT, PRIMARY KEY (build, number));"
+	"CREATE TABLE secrets (id TEXT PRIMARY KEY, tenant TEXT, name TEXT, version INT,"
+	"  created INT, updated INT, metadata TEXT, sealed TEXT, UNIQUE (tenant, name));"
+	"PRAGMA user_version = 1;";
+
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static sqlite3 *database;
+
+static int explain(struct err *e)
+{
+	const bool is_full = sqlite3_errcode(database) == SQLITE_FULL;
+
+	return refuse(e, is_full ? 503 : 500, "use the store's " FILE_NAME ": %s",
+		      sqlite3_errmsg(database));
+}
+
+static sqlite3_stmt *prepare(const char *sql)
+{
+	static struct {
+		const char *sql;
+		sqlite3_stmt *statement;
+	} known[STATEMENTS_MAX];
+	size_t i = 0;
+
+	while (known[i].sql && known[i].sql != sql && i + 1 < STATEMENTS_MAX)
+		i++;
+	if (known[i].sql != sql) {
+		sqlite3_finalize(known[i].statement);
+		sqlite3_prepare_v2(database, sql, -1, &known[i].statement, NULL);
+		known[i].sql = known[i].statement ? sql : NULL;
+	}
+	return known[i].statement;
+}
+
+static void bind_all(sqlite3_stmt *statement, const char *types, va_list values)
+{
+	for (int at = 1; *types; types++, at++) {
+		if (*types == 'I')
+			sqlite3_bind_int64(statement, at, va_arg(values, json_int_t));
+		else if (*types == 's')
+			sqlite3_bind_text(statement, at, va_arg(values, char *), -1, SQLITE_STATIC);
+		else
+			sqlite3_bind_text(statement, at,
+					  json_dumps(va_arg(values, json_t *), JSON_COMPACT), -1, free);
+	}
+}
+
+static json_t *take_row(sqlite3_stmt *statement)
+{
+	json_t *row = json_object();
+
+	for (int i = 0; i < sqlite3_column_count(statement); i++) {
+		const int type = sqlite3_column_type(statement, i);
+
+		if (type != SQLITE_NULL)
+			json_object_set_new(row, sqlite3_column_name(statement, i),
+					    type == SQLITE_INTEGER ?
+						    json_integer(sqlite3_column_int64(statement, i)) :
+						    json_string((char *)sqlite3_column_text(statement, i)));
+	}
+	return row;
+}
+
+static int run(json_t *rows, const char *sql, const char *types, va_list values, struct err *e)
+{
+	hold(&lock);
+	sqlite3_stmt *statement = prepare(sql);
+	int result;
+
+	if (!statement)
+		return explain(e);
+	bind_all(statement, types, values);
+	while ((result = sqlite3_step(statement)) == SQLITE_ROW)
+		json_array_append_new(rows, take_row(statement));
+	result = result == SQLITE_DONE ? sqlite3_changes(database) : explain(e);
+	sqlite3_reset(statement);
+	sqlite3_clear_bindings(statement);
+	return result;
+}
+
+json_t *database_rows(struct err *e, const char *sql, const char *types, ...)
+{
+	json_auto_t *rows = json_array();
+	va_list values;
+
+	va_start(values, types);
+	const int result = run(rows, sql, types, values, e);
+	va_end(values);
+	return result < 0 ? NULL : json_incref(rows);
+}
+
+json_t *database_row(struct err *e, const char *sql, const char *types, ...)
+{
+	json_auto_t *rows = json_array();
+	va_list values;
+
+	va_start(values, types);
+	const int result = run(rows, sql, types, values, e);
+	va_end(values);
+	return result < 0 ? NULL : json_incref(json_array_get(rows, 0)) ?: json_object();
+}
+
+int database_do(struct err *e, const char *sql, const char *types, ...)
+{
+	va_list values;
+
+	va_start(values, types);
+	const int result = run(NULL, sql, types, values, e);
+	va_end(values);
+	return result;
+}
+
+int database_begin(struct err *e)
+{
+	pthread_mutex_lock(&lock);
+	return database_do(e, "BEGIN IMMEDIATE", "") < 0 ? -1 : 0;
+}
+
+int database_end(int result, struct err *e)
+{
+	if (result >= 0 && database_do(e, "COMMIT", "") < 0)
+		result = -1;
+	if (result < 0)
+		sqlite3_exec(database, "ROLLBACK", NULL, NULL, NULL);
+	pthread_mutex_unlock(&lock);
+	return result;
+}
+
+static int set_up(struct err *e)
+{
+	json_auto_t *row = database_row(e, "PRAGMA user_version", "");
+	const json_int_t version = number_at(row, "user_version");
+
+	if (version > DATABASE_VERSION)
+		return fail(e, "open " FILE_NAME ": its format is version %lld, and this release "
+			       "reads up to %d; upgrade Wick", version, DATABASE_VERSION);
+	if (!row || version)
+		return row ? 0 : -1;
+	return sqlite3_exec(database, schema, NULL, NULL, NULL) == SQLITE_OK ? 0 : explain(e);
+}
+
+int database_open(struct err *e)
+{
+	static const char modes[] =
+		"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
+	scoped_fd folder = store_open(SERVICE_FOLDER, e);
+	scoped_heap char *path = store_path(FILE_NAME);
+
+	if (folder < 0)
+		return -1;
+	mknod(path, S_IFREG | 0600, 0); /* SQLite would let anyone read it */
+	if (sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) ||
+	    sqlite3_busy_timeout(database, BUSY_PATIENCE_MS) ||
+	    sqlite3_exec(database, modes, NULL, NULL, NULL))
+		return explain(e);
+	return database_end(database_begin(e) ?: set_up(e), e);
+}
+
+json_t *json_column(json_t *row, const char *name)
+{
+	return json_loads(text_at(row, name), 0, NULL);
+}

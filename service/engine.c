@@ -1,0 +1,131 @@
+#include "service/engine.h"
+
+#include "base/fd.h"
+#include "libwick/job.h"
+#include "sandbox/store.h"
+#include "sandbox/tenure.h"
+
+static struct wick *wick;
+
+static int explain(const struct wick_error *error, struct err *e)
+{
+	const int code = error->code;
+	const bool is_short = code == ENOSPC || code == ENOMEM || code == EMFILE || code == EAGAIN;
+
+	return refuse(e, is_short ? 503 : 500, "%s", error->message);
+}
+
+int engine_open(struct err *e)
+{
+	scoped_heap char *programs = installed_path(".", e);
+	struct wick_error error;
+
+	if (!programs)
+		return -1;
+	wick = wick_open(&(struct wick_options){ sizeof(struct wick_options), .programs = programs },
+			 &error);
+	return wick ? 0 : explain(&error, e);
+}
+
+int engine_fd(void)
+{
+	return wick->porter;
+}
+
+static struct wick_sandbox borrow(const struct record *record)
+{
+	return (struct wick_sandbox){ wick, record->folder, -1 };
+}
+
+static int finish(struct wick_job *job, struct sandbox *made, bool *has_booted, struct err *e)
+{
+	struct wick_result result = { sizeof(result) };
+	struct wick_error error;
+
+	if (wick_wait(job, &result, &error) < 0)
+		return explain(&error, e);
+	if (has_booted)
+		*has_booted = result.has_booted;
+	if (!made)
+		return 0;
+	made->record.folder = result.sandbox->folder;
+	made->lease = result.sandbox->lease;
+	free(result.sandbox);
+	return record_load(&made->record, e);
+}
+
+static struct wick_spec spec_of(const char *name, struct vm_size size)
+{
+	return (struct wick_spec){ sizeof(struct wick_spec), name, .cpus = size.cpus,
+				   .memory_mib = size.memory_mib, .disk_mib = size.disk_mib };
+}
+
+int engine_create(struct sandbox *made, const char *template, const char *image,
+		  struct vm_size size, struct err *e)
+{
+	char id[ID_SIZE];
+	struct wick_spec spec = spec_of(id, size);
+
+	random_id(id);
+	spec.template_name = template;
+	spec.image = image;
+	spec.max_processes = settings.limits.processes;
+	spec.io_mib_per_s = settings.limits.io_mib_per_s;
+	spec.iops = settings.limits.iops;
+	spec.audit_bytes = settings.limits.audit_bytes;
+	spec.allow = (const char *const *)settings.network.allow;
+	spec.max_connections = settings.network.max_connections;
+	spec.net_bytes_per_s = settings.network.bytes_per_s;
+	spec.max_traffic = settings.network.max_traffic;
+	return finish(wick_create(wick, &spec), made, NULL, e);
+}
+
+int engine_fork(struct sandbox *made, const struct record *source, bool *has_booted, struct err *e)
+{
+	struct wick_sandbox handle = borrow(source);
+	char id[ID_SIZE];
+
+	random_id(id);
+	return finish(wick_fork(&handle, id), made, has_booted, e);
+}
+
+int engine_snapshot(struct sandbox *made, const struct record *source, struct err *e)
+{
+	struct wick_sandbox handle = borrow(source);
+	char id[ID_SIZE];
+
+	random_id(id);
+	return finish(wick_snapshot(&handle, id), made, NULL, e);
+}
+
+int engine_resume(const struct record *record, bool *has_booted, struct err *e)
+{
+	struct wick_sandbox handle = borrow(record);
+
+	return finish(wick_resume(&handle), NULL, has_booted, e);
+}
+
+int engine_build(const struct template_spec *given, struct err *e)
+{
+	struct wick_spec spec = spec_of(given->name, given->size);
+	const struct wick_recipe recipe = { sizeof(recipe), (const char *const *)given->setup,
+					    given->start, given->ready, given->timeout_s };
+
+	spec.image = given->image;
+	spec.env = (const char *const *)given->defaults.variables;
+	spec.user = given->defaults.user;
+	spec.workdir = given->defaults.folder;
+	return finish(wick_build_template(wick, &spec, &recipe, -1), NULL, NULL, e);
+}
+
+void engine_discard(struct sandbox *sandbox)
+{
+	const bool is_draft = sandbox->record.json && !tenure_is_kept(&sandbox->record);
+	struct err ignored; /* the lease's end removes it too, but later */
+
+	if (is_draft)
+		(void)!sandbox_remove(sandbox, &ignored);
+	sandbox_close(sandbox);
+	if (is_draft)
+		drafts_sweep();
+}

@@ -1,0 +1,287 @@
+#include "service/http.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+
+#include "base/fd.h"
+#include "sandbox/outcome.h"
+#include "service/meters.h"
+#include "service/router.h"
+#include "service/rpc.h"
+
+#define CONNECTIONS_MAX 4096
+#define CONNECTION_MEMORY (64 * KiB) /* which a request's head must fit in */
+#define STACK_SIZE (512 * KiB)
+#define SILENCE_MAX_S 600 /* longer than the SDKs keep an unused connection */
+#define PIECE (64 * KiB)
+#define PEM_MAX MiB
+/* A client hears no answer before it has sent all, so this much of a refused body is read. */
+#define DISCARDED_MAX (64 * MiB)
+
+static _Atomic size_t calls_open;
+
+size_t http_calls_open(void)
+{
+	return calls_open;
+}
+
+/* The time that we take is not the client's silence. */
+static void set_patience(struct MHD_Connection *connection, unsigned seconds)
+{
+	MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
+}
+
+static void *on_target(void *unused, const char *target, struct MHD_Connection *connection)
+{
+	const int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+	struct call *call = xzalloc(sizeof(*call));
+
+	*call = (struct call){ connection,
+			       .target = xstrdup(target ?: ""),
+			       .began = monotonic_ns(),
+			       .talk.cancel = { socket, POLLRDHUP },
+			       .length = UNKNOWN_LENGTH };
+	return call;
+}
+
+/* Neither the query nor a guest's path is told, since they may hold tokens. */
+static void tell(const struct call *call)
+{
+	const uint64_t us = (monotonic_ns() - call->began) / 1000;
+	const int status = call->has_failed ? status_of(&call->failure) : call->status ?: 499;
+	const char *route = call->route ? call->route->path : "unknown";
+
+	meters_count_request(route, status, us);
+	note(status == 500 ? "error" : "info", "request",
+	     json_pack("{so ss si sI ss* ss* so*}", "method", json_printable(call->method), "route",
+		       route, "status", status, "duration_us", (json_int_t)us, "tenant",
+		       call->box ? call->box->tenant : call->tenant, "sandbox",
+		       call->box ? call->box->id : NULL, "error",
+		       call->has_failed ? json_printable(call->failure.text) : NULL));
+}
+
+static void on_end(void *unused, struct MHD_Connection *connection, void **context,
+		   enum MHD_RequestTerminationCode why)
+{
+	struct call *call = *context;
+
+	if (!call)
+		return;
+	if (call->method) {
+		tell(call);
+		calls_open--;
+	}
+	call_free(call);
+	*context = NULL;
+}
+
+static void produce(struct call *call)
+{
+	set_patience(call->connection, 0);
+
+	const int result = call->produce(call, &call->failure);
+	set_patience(call->connection, SILENCE_MAX_S);
+	if (result > 0)
+		return;
+	call->produce = NULL;
+	call->has_failed = result < 0;
+	if (call->route->dialect == DIALECT_RPC_STREAM)
+		rpc_end_stream(call, call->has_failed ? &call->failure : NULL);
+}
+
+static ssize_t on_room(void *context, uint64_t position, char *to, size_t room)
+{
+	struct call *call = context;
+
+	while (!call->reply.len && call->produce)
+		produce(call);
+	if (!call->reply.len)
+		return call->has_failed && call->route->dialect != DIALECT_RPC_STREAM ?
+			       MHD_CONTENT_READER_END_WITH_ERROR :
+			       MHD_CONTENT_READER_END_OF_STREAM;
+
+	const size_t len = min_u64(call->reply.len, room);
+	memcpy(to, call->reply.bytes, len);
+	buffer_consume(&call->reply, len);
+	return (ssize_t)len;
+}
+
+static void on_upgrade(void *context, struct MHD_Connection *connection, void *unused,
+		       const char *early, size_t early_len, MHD_socket socket,
+		       struct MHD_UpgradeResponseHandle *handle)
+{
+	struct call *call = context;
+
+	call->upgrade(call, socket, early, early_len, handle);
+}
+
+void http_end_upgrade(void *handle)
+{
+	MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
+}
+
+static enum MHD_Result respond(struct call *call)
+{
+	if (call->has_failed)
+		reply_failure(call, &call->failure);
+
+	struct MHD_Response *response =
+		call->upgrade ? MHD_create_response_for_upgrade(on_upgrade, call) :
+		call->produce ? MHD_create_response_from_callback(call->length, PIECE, on_room, call, NULL) :
+				MHD_create_response_from_buffer(call->reply.len, call->reply.bytes,
+								MHD_RESPMEM_PERSISTENT);
+	if (!response)
+		return MHD_NO;
+	/* One with a line break, or with no value, is dropped. */
+	for (size_t at = 0; at < call->headers.len;) {
+		const char *name = (char *)call->headers.bytes + at, *value = name + strlen(name) + 1;
+
+		MHD_add_response_header(response, name, value);
+		at += strlen(name) + strlen(value) + 2;
+	}
+
+	const enum MHD_Result result = MHD_queue_response(call->connection, call->status, response);
+	MHD_destroy_response(response);
+	return result;
+}
+
+static uint64_t body_max(const struct call *call)
+{
+	return call->route && call->route->receive ? UPLOAD_MAX : JSON_BODY_MAX;
+}
+
+static int refuse_size(struct call *call)
+{
+	return refuse(&call->failure, 413, "the body is over %" PRIu64 " MiB; send less", body_max(call) / MiB);
+}
+
+static enum MHD_Result take_head(struct call *call, const char *method)
+{
+	const char *text = call_header(call, "Content-Length") ?: "0";
+	uint64_t length = UINT64_MAX;
+
+	calls_open++;
+	call->method = method;
+	(void)!parse_u64(text, strlen(text), UINT64_MAX, &length);
+	call->has_failed = router_admit(call, &call->failure) < 0 ||
+			   (length > body_max(call) && refuse_size(call) < 0) ||
+			   (call->route->begin && call->route->begin(call, &call->failure) < 0);
+	return call->has_failed && (length > DISCARDED_MAX || call_header(call, "Expect")) ?
+		       respond(call) :
+		       MHD_YES;
+}
+
+static enum MHD_Result take_body(struct call *call, const char *bytes, size_t len)
+{
+	call->received += len;
+	if (call->has_failed)
+		return call->received > DISCARDED_MAX ? MHD_NO : MHD_YES;
+	if (call->received > body_max(call))
+		call->has_failed = refuse_size(call) < 0;
+	else if (call->route->receive)
+		call->has_failed = call->route->receive(call, bytes, len, &call->failure) < 0;
+	else
+		buffer_append(&call->body, bytes, len);
+	if (call->has_failed)
+		call->received = 0;
+	return MHD_YES;
+}
+
+static enum MHD_Result on_request(void *unused, struct MHD_Connection *connection, const char *path,
+				  const char *method, const char *version, const char *bytes,
+				  size_t *len, void **context)
+{
+	struct call *call = *context;
+	enum MHD_Result result;
+
+	set_patience(connection, 0);
+	if (!call->method) {
+		result = take_head(call, method);
+	} else if (*len) {
+		result = take_body(call, bytes, *len);
+		*len = 0;
+	} else {
+		call->has_failed = call->has_failed || router_answer(call, &call->failure) < 0;
+		result = respond(call);
+	}
+	set_patience(connection, SILENCE_MAX_S);
+	return result;
+}
+
+static void drop_addresses(struct addrinfo **addresses)
+{
+	if (*addresses)
+		freeaddrinfo(*addresses);
+}
+
+int http_listen(const char *address, char **bound, struct err *e)
+{
+	const struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+	const char *colon = strrchr(address, ':') ?: address;
+	const bool has_brackets = *address == '[' && colon > address + 1;
+	scoped_heap char *host = xasprintf("%.*s", (int)(colon - address) - 2 * has_brackets,
+					   address + has_brackets);
+	scoped(drop_addresses) struct addrinfo *found = NULL;
+	struct sockaddr_in6 own = { 0 };
+	uint64_t port;
+
+	if (!*host || !parse_u64(colon + 1, strlen(colon + 1), UINT16_MAX, &port) ||
+	    getaddrinfo(host, colon + 1, &hints, &found))
+		return fail(e, "--listen '%s' is invalid; give ADDRESS:PORT, such as 127.0.0.1:3000", address);
+
+	scoped_fd fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ true }, sizeof(int)) < 0 ||
+	    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ true }, sizeof(int)) < 0 ||
+	    bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, (struct sockaddr *)&own, &(socklen_t){ sizeof(own) }) < 0) {
+		(void)fail_errno(e, "listen on %s", address);
+		return advise(e, "choose another address or port with --listen");
+	}
+	*bound = xasprintf("%.*s:%u", (int)(colon - address), address, ntohs(own.sin6_port));
+	return fd_take(&fd);
+}
+
+static int read_pem(const char *path, struct buffer *text, struct err *e)
+{
+	if (file_read_at(AT_FDCWD, path, PEM_MAX, text) < 0)
+		return fail_errno(e, "read %s", path);
+	return strstr((char *)text->bytes, "-----BEGIN ") ? 0 : fail(e, "read %s: it is not PEM; convert it with openssl", path);
+}
+
+int http_start(int listener, struct err *e)
+{
+	static struct buffer certificate, key;
+	const bool is_secure = settings.certificate;
+
+	if (is_secure && (read_pem(settings.certificate, &certificate, e) < 0 ||
+			  read_pem(settings.private_key, &key, e) < 0))
+		return -1;
+
+	const struct MHD_OptionItem tls[] = {
+		{ MHD_OPTION_HTTPS_MEM_CERT, 0, certificate.bytes },
+		{ MHD_OPTION_HTTPS_MEM_KEY, 0, key.bytes },
+		{ MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
+		{ MHD_OPTION_END },
+	};
+	if (MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
+				     MHD_ALLOW_UPGRADE | MHD_USE_ITC | (is_secure ? MHD_USE_TLS : 0),
+			     0, NULL, NULL, on_request, NULL,
+			     MHD_OPTION_LISTEN_SOCKET, listener,
+			     MHD_OPTION_URI_LOG_CALLBACK, on_target, NULL,
+			     MHD_OPTION_NOTIFY_COMPLETED, on_end, NULL,
+			     MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX,
+			     MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
+			     MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_MAX_S,
+			     MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_SIZE,
+			     MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
+			     MHD_OPTION_ARRAY, is_secure ? tls : tls + ARRAY_SIZE(tls) - 1,
+			     MHD_OPTION_END))
+		return 0;
+	if (is_secure)
+		return fail(e, "use %s and %s: they are no certificate and its unencrypted key; check both",
+			    settings.certificate, settings.private_key);
+	return fail_errno(e, "start the server");
+}

@@ -1,0 +1,8 @@
+/* Prometheus metrics. None names a tenant or a sandbox, and no label is a client's text. */
+#pragma once
+
+#include "service/common.h"
+
+void meters_count_request(const char *route, int status, uint64_t us);
+void meters_count_event(const char *event);
+void meters_print(struct buffer *to);

@@ -1,0 +1,35 @@
+#include "service/meters.h"
+#include "service/pool.h"
+#include "service/router.h"
+#include "service/tenants.h"
+
+static int health(struct call *call, struct err *e)
+{
+	return reply_json(call, 200, json_pack("{ss}", "status", "alive"));
+}
+
+static int readiness(struct call *call, struct err *e)
+{
+	if (is_draining || !pools_are_ready())
+		return refuse(e, 503, is_draining ? "the service is stopping" : "the pools are filling");
+	return reply_json(call, 200, json_pack("{ss}", "status", "ready"));
+}
+
+static int metrics(struct call *call, struct err *e)
+{
+	meters_print(&call->reply);
+	return reply_stream(call, 200, "text/plain; version=0.0.4", NULL);
+}
+
+static int usage(struct call *call, struct err *e)
+{
+	json_t *days = usage_list(call->tenant, call_query(call, "since"), e);
+
+	return days ? reply_json(call, 200, days) : -1;
+}
+
+const struct route *const operation_routes = ROUTES(
+	{ "GET", "/health", health, .is_public = true },
+	{ "GET", "/ready", readiness, .is_public = true },
+	{ "GET", "/metrics", metrics, .is_public = true },
+	{ "GET", "/usage", usage });

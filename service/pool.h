@@ -1,0 +1,26 @@
+/* The templates that every tenant may use, and the warm sandboxes of those that have a pool. */
+#pragma once
+
+#include "service/life.h"
+
+must_check int pools_open(struct err *e);
+must_check int pools_start(struct err *e);
+/* Ends the warm sandboxes. */
+void pools_close(void);
+/* Whether each pool has been full once, or has met a fault. */
+bool pools_are_ready(void);
+
+bool pools_offer(const char *template);
+/* Builds a built-in one first. If that takes over @patience_ns, it goes on, and this gives 503. */
+must_check int pools_prepare(const char *template, uint64_t patience_ns, struct vm_size *size,
+			     struct err *e);
+/* A warm sandbox, or else a new one. */
+must_check int pools_take(struct newborn *newborn, const char *template, const char *tenant,
+			  struct err *e);
+
+/* Asks for an awake share, and ends warm sandboxes if that makes room. */
+must_check int pools_make_room(struct share *share, const char *tenant, struct vm_size size,
+			       struct err *e);
+
+/* An object of templates' names and how many are warm. */
+json_t *pools_count(void);

@@ -1,0 +1,165 @@
+#include "service/router.h"
+
+#include "base/fields.h"
+#include "base/percent.h"
+#include "service/rpc.h"
+#include "service/signature.h"
+#include "service/tenants.h"
+#include "service/vault.h"
+
+static bool matches(struct call *call, const char *pattern)
+{
+	const char *at = call->target, *names[ARRAY_SIZE(call->names)];
+	size_t count = 0;
+
+	for (; *pattern; pattern++) {
+		if (*pattern == '*' && strcspn(at, "/?")) {
+			names[count++] = at;
+			at += strcspn(at, "/?");
+		} else if (*at++ != *pattern) {
+			return false;
+		}
+	}
+	if (*at && *at != '?')
+		return false;
+	while (count--) {
+		call->names[count] = strndup(names[count], strcspn(names[count], "/?"));
+		percent_decode(call->names[count]);
+	}
+	return true;
+}
+
+static bool find_route(struct call *call, const struct route *routes)
+{
+	for (; routes->path && !call->route; routes++) {
+		if (strcmp(routes->method, call->method) == 0 && matches(call, routes->path))
+			call->route = routes;
+	}
+	return call->route;
+}
+
+static int refuse_route(const struct call *call, struct err *e)
+{
+	return refuse(e, 501, "Wick does not support %.20s %.*s; its docs/service.md lists what it does",
+		      call->method, (int)min_u64(strcspn(call->target, "?"), 200), call->target);
+}
+
+static int admit_to_control(struct call *call, struct err *e)
+{
+	const bool is_known = find_route(call, sandbox_routes) || find_route(call, template_routes) ||
+			      find_route(call, secret_routes) || find_route(call, operation_routes);
+
+	if (is_known && call->route->is_public)
+		return 0;
+	call->tenant = key_find_tenant(call_header(call, "X-API-Key"), e);
+	return !call->tenant ? -1 : is_known ? 0 : refuse_route(call, e);
+}
+
+static bool has_token(const struct call *call, const char *header, const char *purpose)
+{
+	char token[TOKEN_SIZE];
+
+	return texts_match(call_header(call, header), vault_token(token, purpose, call->box->id));
+}
+
+static bool has_public_ports(struct box *box)
+{
+	scoped_view view = box_view(box);
+
+	return flag_at(json_object_get(view.private, "network"), "allowPublicTraffic", false);
+}
+
+static int check_access(struct call *call, struct err *e)
+{
+	if (has_token(call, "X-Access-Token", ACCESS_TOKEN))
+		return 0;
+	if (call->port == ENVD_PORT) {
+		if (!call_header(call, "X-Access-Token") && call_query(call, "signature") &&
+		    call->route && call->route->is_public)
+			return signature_check(call, e);
+		return refuse(e, 401, "the sandbox's access token is missing or wrong; connect to it again");
+	}
+	/* The interpreter is never public. */
+	if (has_token(call, TRAFFIC_TOKEN_HEADER, TRAFFIC_TOKEN) ||
+	    (call->port != INTERPRETER_PORT && has_public_ports(call->box)))
+		return 0;
+	return refuse(e, 403, "the sandbox's traffic token is missing or wrong; send it as " TRAFFIC_TOKEN_HEADER);
+}
+
+static int admit_to_sandbox(struct call *call, const char *id, struct err *e)
+{
+	if (call->port == INTERPRETER_PORT)
+		find_route(call, code_routes);
+	else if (call->port != ENVD_PORT)
+		call->route = &guest_port_route;
+	else if (!find_route(call, process_routes) && !find_route(call, file_routes))
+		find_route(call, transfer_routes);
+	call->box = id ? box_find(id, NULL, e) : signature_find_box(call, e);
+	if (!call->box) {
+		e->errnum = e->errnum == 404 ? 502 : e->errnum;
+		return -1;
+	}
+	if (check_access(call, e) < 0) {
+		box_drop(&call->box); /* or the log would charge it to the tenant */
+		return -1;
+	}
+	return call->route ? stay_begin(&call->stay, call->box, e) : refuse_route(call, e);
+}
+
+/* PORT-ID.DOMAIN, or else the headers. */
+static char *find_destination(const struct call *call, uint64_t *port)
+{
+	const char *host = call_header(call, "Host") ?: "", *id = call_header(call, "E2b-Sandbox-Id");
+	const char *dash = host + strcspn(host, "-.:"), *text = call_header(call, "E2b-Sandbox-Port");
+
+	if (*dash == '-' && strcspn(dash + 1, "-.:") == ID_SIZE - 1 &&
+	    parse_u64(host, dash - host, UINT16_MAX, port))
+		return strndup(dash + 1, ID_SIZE - 1);
+	*port = ENVD_PORT;
+	if (text && !parse_u64(text, strlen(text), UINT16_MAX, port))
+		*port = 0;
+	return id ? xstrdup(id) : NULL;
+}
+
+int router_admit(struct call *call, struct err *e)
+{
+	uint64_t port;
+	scoped_heap char *id = find_destination(call, &port);
+	const bool is_for_guest = id && port != ENVD_PORT && port != INTERPRETER_PORT;
+
+	if (!is_for_guest && strstr(call->target, "%00"))
+		return refuse(e, 400, "the URL has a NUL; remove it");
+	if (!id && strncmp(call->target, "/files?", strlen("/files?")) != 0)
+		return admit_to_control(call, e);
+	if (!port)
+		return refuse(e, 400, "the sandbox's port is invalid; give one from 1 to 65535");
+	call->port = id ? port : ENVD_PORT;
+	return admit_to_sandbox(call, id, e);
+}
+
+static int parse_body(struct call *call, struct err *e)
+{
+	const char *encoding = call_header(call, "Content-Encoding") ?: "identity";
+
+	if (strstr(call_header(call, "Content-Type") ?: "", "proto") || strcmp(encoding, "identity") != 0)
+		return refuse(e, 501, "Wick does not support protobuf or compression here; send plain JSON");
+	if (call->route->dialect == DIALECT_RPC_STREAM) {
+		const int result = rpc_take_envelope(&call->body, &call->json, e);
+
+		if (result <= 0)
+			return result ?: refuse(e, 400, "the message was cut short; send one envelope");
+	} else {
+		call->json = call->body.len ? json_parse(call->body.bytes, call->body.len, e) : json_object();
+		if (!call->json)
+			return refuse(e, 400, "read the body: %s", e->text);
+	}
+	buffer_free(&call->body);
+	return json_is_object(call->json) ? 0 : refuse(e, 400, "the body is no JSON object; send one");
+}
+
+int router_answer(struct call *call, struct err *e)
+{
+	if (!call->route->receive && parse_body(call, e) < 0)
+		return -1;
+	return call->route->answer(call, e);
+}

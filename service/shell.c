@@ -1,0 +1,111 @@
+#include "service/shell.h"
+
+#include "sandbox/recipe.h"
+
+#define PATIENCE_NS (600 * NS_PER_S)
+#define OUTPUT_MAX MiB
+
+void words_add(struct words *words, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	char *text = xvasprintf(format, args);
+	va_end(args);
+	buffer_append(&words->pointers, &text, sizeof(text));
+}
+
+void words_add_array(struct words *words, json_t *texts)
+{
+	for (size_t i = 0; i < json_array_size(texts); i++)
+		words_add(words, "%s", json_string_value(json_array_get(texts, i)) ?: "");
+}
+
+void words_add_variables(struct words *words, json_t *variables)
+{
+	const char *name;
+	json_t *value;
+
+	json_object_foreach(variables, name, value)
+		words_add(words, "%s=%s", name, json_string_value(value) ?: "");
+}
+
+char **words_list(struct words *words)
+{
+	*(char **)buffer_reserve(&words->pointers, sizeof(char *)) = NULL;
+	return (char **)words->pointers.bytes;
+}
+
+void words_free(struct words *words)
+{
+	for (char **word = words_list(words); *word; word++)
+		free(*word);
+	buffer_free(&words->pointers);
+}
+
+int shell_start(struct talk *talk, const struct record *record, const struct job_request *request,
+		char *const *labels, struct err *e)
+{
+	json_t *defaults = json_object_get(record->json, "settings");
+	const char *user = request->user ?: text_at(defaults, "user");
+	scoped_words variables = { 0 };
+	scoped_command command = { 0 };
+
+	words_add(&variables, "USER=%s", *user ? user : "root");
+	words_add(&variables, "LOGNAME=%s", *user ? user : "root");
+	words_add(&variables, "E2B_SANDBOX=true");
+	words_add(&variables, "E2B_SANDBOX_ID=%s", record->id);
+	for (size_t i = 0; i < ARRAY_SIZE(request->variables); i++)
+		words_add_variables(&variables, request->variables[i]);
+
+	const struct command_spec given = { request->arguments, words_list(&variables), user,
+					    .wants_terminal = request->window.columns };
+	if (command_make(&command, &given, "", defaults, e) < 0) {
+		e->errnum = EINVAL;
+		return -1;
+	}
+	/* Another user than the sandbox's begins at home. */
+	if (request->folder || strcmp(user, text_at(defaults, "user")) != 0 || !command.spec.folder)
+		command.spec.folder = request->folder ?: "~";
+	command.spec.window = request->window;
+	command.spec.tap = &request->tap;
+	command.spec.note = request->note;
+	if (talk_open(talk, record, &command.spec, labels, e) < 0)
+		return -1;
+	talk->link->input.ended = !request->has_input;
+	return talk_await_job(talk, e);
+}
+
+static int run_to_end(const struct record *record, char *const *arguments, struct err *e)
+{
+	const struct job_request request = { arguments, .tap.flags = TAP_FOLLOWS | TAP_ENDS_INPUT };
+	scoped_talk talk = { { -1 }, monotonic_ns() + PATIENCE_NS };
+	scoped_buffer output = { 0 };
+
+	if (shell_start(&talk, record, &request, NULL, e) < 0)
+		return -1;
+	if (talk_finish(&talk, &output, OUTPUT_MAX, e) == 0)
+		return 0;
+	if (talk.link->has_exited)
+		return fail(e, "it exited with %u: %.*s", talk.link->exited.exit_code,
+			    (int)output.len, output.len ? (char *)output.bytes : "");
+	return -1;
+}
+
+int shell_warm_up(const struct record *record, struct err *e)
+{
+	return run_to_end(record, SHELL_ARGUMENTS("exit 0"), e);
+}
+
+int shell_start_services(const struct record *record, struct err *e)
+{
+	json_t *defaults = json_object_get(record->json, "settings");
+	char *start = (char *)text_or_null_at(defaults, "start");
+	char *ready = (char *)text_or_null_at(defaults, "ready");
+	char *const arguments[] = { "/bin/sh", "-c", (char *)recipe_start_script, start,
+				    ready ?: "true", NULL };
+
+	if (start && run_to_end(record, arguments, e) < 0)
+		return wrap(e, "start '%.200s'", start);
+	return 0;
+}

@@ -1,0 +1,41 @@
+/* Commands with a sandbox's settings, as E2B's clients expect them. */
+#pragma once
+
+#include "sandbox/talk.h"
+#include "service/common.h"
+
+/* A list of texts that owns them, and ends with NULL. */
+struct words {
+	struct buffer pointers;
+};
+
+void words_add(struct words *words, const char *format, ...) printf_like(2, 3);
+void words_add_array(struct words *words, json_t *texts);
+/* As NAME=VALUE. */
+void words_add_variables(struct words *words, json_t *variables);
+char **words_list(struct words *words);
+void words_free(struct words *words);
+#define scoped_words scoped(words_free) struct words
+
+struct job_request {
+	char *const *arguments;
+	const char *user, *folder; /* NULL: the sandbox's */
+	json_t *variables[2];	   /* which add to the sandbox's; or NULL */
+	struct agent_window window; /* zero: no terminal */
+	struct agent_tap tap;
+	const char *note;
+	bool has_input; /* which the caller then sends */
+};
+
+/* Starts a job, and waits for its pid. */
+must_check int shell_start(struct talk *talk, const struct record *record,
+			   const struct job_request *request, char *const *labels, struct err *e);
+
+/* The arguments that run @script in a login shell, of Bash if there is one. */
+#define SHELL_ARGUMENTS(script)                                                               \
+	((char *[]){ "/bin/sh", "-c", "[ -x /bin/bash ] && exec /bin/bash -l -c \"$0\"; eval \"$0\"", \
+		     (char *)(script), NULL })
+
+must_check int shell_warm_up(const struct record *record, struct err *e);
+/* Runs the "start" command of the sandbox's settings, and waits until "ready" succeeds. */
+must_check int shell_start_services(const struct record *record, struct err *e);

@@ -1,0 +1,90 @@
+#include "service/signature.h"
+
+#include <sodium/crypto_hash_sha256.h>
+
+#include "base/base64.h"
+#include "service/router.h"
+#include "service/vault.h"
+
+#define VERSION_PREFIX "v1_"
+
+/* What precedes the token is hashed once, however many tokens are tried. */
+struct signature {
+	crypto_hash_sha256_state start;
+	char *end;
+	struct buffer digest;
+};
+
+static void signature_free(struct signature *signature)
+{
+	free(signature->end);
+	buffer_free(&signature->digest);
+}
+
+static int refuse_signature(struct err *e)
+{
+	return refuse(e, 401, "the URL's signature is missing or wrong; make the URL anew");
+}
+
+static int parse(struct signature *signature, const struct call *call, struct err *e)
+{
+	const char *text = call_query(call, "signature") ?: "";
+	const char *expiry = call_query(call, "signature_expiration");
+	scoped_heap char *start = xasprintf("%s:%s:%s:", call_query(call, "path") ?: "",
+					    strcmp(call->method, "GET") == 0 ? "read" : "write",
+					    call_query(call, "username") ?: "");
+	uint64_t expiry_s = UINT64_MAX;
+
+	if (strncmp(text, VERSION_PREFIX, strlen(VERSION_PREFIX)) != 0 ||
+	    !base64_decode(text + strlen(VERSION_PREFIX), &signature->digest) ||
+	    signature->digest.len != crypto_hash_sha256_BYTES || (expiry && strlen(expiry) > 20))
+		return refuse_signature(e);
+	if (call_query_number(call, "signature_expiration", INT64_MAX, &expiry_s, e) < 0 ||
+	    expiry_s < (uint64_t)now_ms() / 1000)
+		return refuse(e, 401, "the URL's signature has expired; make the URL anew");
+	crypto_hash_sha256_init(&signature->start);
+	crypto_hash_sha256_update(&signature->start, (uint8_t *)start, strlen(start));
+	signature->end = xasprintf("%s%s", expiry ? ":" : "", expiry ?: "");
+	return 0;
+}
+
+static bool is_for(const struct signature *signature, const struct box *box)
+{
+	crypto_hash_sha256_state state = signature->start;
+	uint8_t digest[crypto_hash_sha256_BYTES];
+	char token[TOKEN_SIZE];
+
+	vault_token(token, ACCESS_TOKEN, box->id);
+	crypto_hash_sha256_update(&state, (uint8_t *)token, strlen(token));
+	crypto_hash_sha256_update(&state, (uint8_t *)signature->end, strlen(signature->end));
+	crypto_hash_sha256_final(&state, digest);
+	return sodium_memcmp(digest, signature->digest.bytes, sizeof(digest)) == 0;
+}
+
+int signature_check(const struct call *call, struct err *e)
+{
+	scoped(signature_free) struct signature signature = { 0 };
+
+	return parse(&signature, call, e) ?: is_for(&signature, call->box) ? 0 : refuse_signature(e);
+}
+
+static bool is_any(struct box *box, void *unused)
+{
+	return true;
+}
+
+struct box *signature_find_box(const struct call *call, struct err *e)
+{
+	scoped(signature_free) struct signature signature = { 0 };
+
+	if (parse(&signature, call, e) < 0)
+		return NULL;
+
+	scoped_boxes all = boxes_select(is_any, NULL);
+	for_each_box(at, all) {
+		if (is_for(&signature, *at))
+			return box_share(*at);
+	}
+	refuse_signature(e);
+	return NULL;
+}

@@ -1,0 +1,12 @@
+/* The files that a tenant has in the store. */
+#pragma once
+
+#include "service/common.h"
+
+/* What they share counts once, and what came with an image or the operator's template not at all. */
+uint64_t storage_measure(const char *tenant);
+
+/* The folder of the archives that it has uploaded for builds. */
+int storage_open_uploads(const char *tenant, struct err *e);
+/* Removes those that no build has used for a day. */
+void storage_sweep_uploads(void);

@@ -1,0 +1,133 @@
+#include "service/tenants.h"
+
+#include <ctype.h>
+#include <sodium.h>
+
+#include "service/database.h"
+#include "service/vault.h"
+
+#define KEY_PREFIX "e2b_" /* which some SDKs insist on */
+#define KEY_ID_LEN 12
+#define TENANT_NAME_MAX 63
+
+/* A key is random and long, so a fast hash is enough. */
+static const char *hash_key(const char *key, char hash[TOKEN_SIZE])
+{
+	uint8_t digest[TOKEN_SIZE / 2];
+
+	crypto_generichash(digest, sizeof(digest), (const uint8_t *)key, strlen(key), NULL, 0);
+	return sodium_bin2hex(hash, TOKEN_SIZE, digest, sizeof(digest));
+}
+
+static int check_name(const char *tenant, struct err *e)
+{
+	bool is_valid = isalnum((unsigned char)*tenant) && strlen(tenant) <= TENANT_NAME_MAX;
+
+	for (const char *at = tenant; *at; at++)
+		is_valid &= isalnum((unsigned char)*at) || strchr("._-", *at);
+	if (is_valid)
+		return 0;
+	return fail(e, "'%.200s' cannot name a tenant; use up to %d letters, digits and ._-",
+		    tenant, TENANT_NAME_MAX);
+}
+
+int key_add(const char *tenant, char key[KEY_SIZE], struct err *e)
+{
+	uint8_t random[(KEY_SIZE - sizeof(KEY_PREFIX)) / 2];
+	char hash[TOKEN_SIZE];
+
+	randombytes_buf(random, sizeof(random));
+	sodium_bin2hex(stpcpy(key, KEY_PREFIX), KEY_SIZE - strlen(KEY_PREFIX), random,
+		       sizeof(random));
+
+	scoped_heap char *id = xasprintf("%.*s", KEY_ID_LEN, key);
+	if (check_name(tenant, e) < 0 ||
+	    database_do(e, "INSERT INTO keys VALUES (?, ?, ?, ?, NULL)", "sssI",
+			hash_key(key, hash), id, tenant, now_ms()) < 0)
+		return -1;
+	return 0;
+}
+
+int key_revoke(const char *id, struct err *e)
+{
+	char hash[TOKEN_SIZE];
+	const int changed = database_do(
+		e, "UPDATE keys SET revoked = coalesce(revoked, ?) WHERE id = ? OR hash = ?", "Iss",
+		now_ms(), id, hash_key(id, hash));
+
+	if (changed == 0)
+		return fail(e, "there is no key '%.*s'; see 'wick key ls'", KEY_ID_LEN, id);
+	return changed < 0 ? -1 : 0;
+}
+
+json_t *keys_list(struct err *e)
+{
+	return database_rows(e,
+			     "SELECT id, tenant, created / 1000 AS created, revoked / 1000 AS "
+			     "revoked FROM keys ORDER BY tenant, keys.created", "");
+}
+
+char *key_find_tenant(const char *key, struct err *e)
+{
+	const char *own = getenv("WICK_API_KEY");
+	char hash[TOKEN_SIZE];
+
+	if (own && *own && texts_match(key, own))
+		return xstrdup(DEFAULT_TENANT);
+
+	json_auto_t *row = database_row(
+		e, "SELECT tenant FROM keys WHERE hash = ? AND revoked IS NULL", "s",
+		hash_key(key ?: "", hash));
+	if (json_object_size(row))
+		return xstrdup(text_at(row, "tenant"));
+	if (row)
+		(void)refuse(e, 401, "the API key is missing, wrong or revoked; set E2B_API_KEY "
+				     "to one from 'wick key add'");
+	return NULL;
+}
+
+int quota_get(const char *tenant, struct quota *quota, struct err *e)
+{
+	json_auto_t *row = database_row(e, "SELECT * FROM quotas WHERE tenant = ?", "s", tenant);
+
+	*quota = (struct quota){ number_at(row, "sandboxes"), number_at(row, "memory_mib"),
+				 number_at(row, "storage_mib"), number_at(row, "run_s") };
+	return row ? 0 : -1;
+}
+
+int quota_set(const char *tenant, const struct quota *quota, struct err *e)
+{
+	if (check_name(tenant, e) < 0 ||
+	    database_do(e, "REPLACE INTO quotas VALUES (?, ?, ?, ?, ?)", "sIIII", tenant,
+			quota->sandboxes, quota->memory_mib, quota->storage_mib, quota->run_s) < 0)
+		return -1;
+	return 0;
+}
+
+int usage_add(const char *tenant, const struct use *use, struct err *e)
+{
+	return database_do(e,
+			   "INSERT INTO usage VALUES (?1, date(), ?2, ?3, ?4, ?5) ON CONFLICT DO "
+			   "UPDATE SET created = created + ?2, run_ms = run_ms + ?3, "
+			   "cpu_ms = cpu_ms + ?4, mib_ms = mib_ms + ?5",
+			   "sIIII", tenant, use->created, use->run_ms, use->cpu_ms, use->mib_ms);
+}
+
+json_int_t usage_run_ms(const char *tenant, struct err *e)
+{
+	json_auto_t *row = database_row(e,
+					"SELECT sum(run_ms) AS ms FROM usage WHERE tenant = ? AND "
+					"day >= date('now', 'start of month')", "s", tenant);
+
+	return row ? number_at(row, "ms") : -1;
+}
+
+json_t *usage_list(const char *tenant, const char *since_day, struct err *e)
+{
+	return database_rows(e,
+			     "SELECT tenant, day, created AS sandboxes_created, "
+			     "run_ms / 1000 AS run_s, cpu_ms / 1000 AS vcpu_s, "
+			     "mib_ms / 1000 AS memory_mib_s FROM usage "
+			     "WHERE (?1 IS NULL OR tenant = ?1) AND day >= ?2 ORDER BY day, tenant",
+			     "ss", tenant, since_day ?: "");
+}

@@ -1,0 +1,111 @@
+#include "service/vault.h"
+
+#include <fcntl.h>
+#include <sodium.h>
+
+#include "base/fd.h"
+#include "base/base64.h"
+#include "sandbox/store.h"
+#include "service/database.h"
+
+#define KEY_FILE "master-key"
+#define KEY_FILE_MIN 32
+#define KEY_FILE_MAX 4096
+#define NONCE_SIZE crypto_aead_xchacha20poly1305_ietf_NPUBBYTES
+#define TAG_SIZE crypto_aead_xchacha20poly1305_ietf_ABYTES
+
+static uint8_t sealing_key[crypto_aead_xchacha20poly1305_ietf_KEYBYTES];
+static uint8_t signing_key[crypto_generichash_KEYBYTES];
+
+/* A new key would lose what the old one has sealed. */
+static int make_key(int folder, struct err *e)
+{
+	json_auto_t *row = database_row(e, "SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM secrets "
+					   "UNION ALL SELECT 1 FROM builds LIMIT 1", "");
+	uint8_t random[KEY_FILE_MIN];
+	char text[2 * sizeof(random) + 1];
+
+	if (!row)
+		return -1;
+	if (json_object_size(row))
+		return fail(e, "the store's " SERVICE_FOLDER "/" KEY_FILE " is missing; put it "
+			       "back, or name it in WICK_MASTER_KEY_FILE");
+	randombytes_buf(random, sizeof(random));
+	sodium_bin2hex(text, sizeof(text), random, sizeof(random));
+	if (file_replace(folder, KEY_FILE, text, strlen(text), ON_DISK) < 0)
+		return fail_errno(e, "write the master key");
+	return 0;
+}
+
+int vault_open(struct err *e)
+{
+	const char *given = getenv("WICK_MASTER_KEY_FILE");
+	scoped_fd folder = store_open(SERVICE_FOLDER, e);
+	uint8_t master[crypto_kdf_KEYBYTES];
+	scoped_buffer text = { 0 };
+
+	if (folder < 0 ||
+	    (!given && faccessat(folder, KEY_FILE, F_OK, 0) < 0 && make_key(folder, e) < 0))
+		return -1;
+	if (file_read_at(given ? AT_FDCWD : folder, given ?: KEY_FILE, KEY_FILE_MAX, &text) < 0)
+		return fail_errno(e, "read the master key %s", given ?: KEY_FILE);
+
+	/* An editor may add a byte-order mark or a line end. */
+	size_t len = 0;
+	for (size_t i = 0; i < text.len; i++) {
+		if (text.bytes[i] > ' ' && text.bytes[i] <= '~')
+			text.bytes[len++] = text.bytes[i];
+	}
+	if (len < KEY_FILE_MIN)
+		return fail(e, "the master key is under %d characters; make one with 'openssl "
+			       "rand -hex 32'", KEY_FILE_MIN);
+	crypto_generichash(master, sizeof(master), text.bytes, len, NULL, 0);
+	crypto_kdf_derive_from_key(sealing_key, sizeof(sealing_key), 1, "wick-svc", master);
+	crypto_kdf_derive_from_key(signing_key, sizeof(signing_key), 2, "wick-svc", master);
+	return 0;
+}
+
+char *vault_seal(json_t *json, const char *owner)
+{
+	scoped_heap char *plain = json_dumps(json, JSON_COMPACT | JSON_ENCODE_ANY);
+	const size_t len = NONCE_SIZE + strlen(plain) + TAG_SIZE;
+	scoped_heap uint8_t *sealed = xzalloc(len);
+
+	randombytes_buf(sealed, NONCE_SIZE);
+	crypto_aead_xchacha20poly1305_ietf_encrypt(sealed + NONCE_SIZE, NULL, (uint8_t *)plain,
+						   strlen(plain), (const uint8_t *)owner,
+						   strlen(owner), NULL, sealed, sealing_key);
+	return base64_encode(sealed, len);
+}
+
+json_t *vault_unseal(const char *text, const char *owner, struct err *e)
+{
+	scoped_heap uint8_t *plain = xzalloc(strlen(text) + 1);
+	scoped_buffer sealed = { 0 };
+
+	if (!base64_decode(text, &sealed) || sealed.len < NONCE_SIZE ||
+	    crypto_aead_xchacha20poly1305_ietf_decrypt(plain, NULL, NULL, sealed.bytes + NONCE_SIZE,
+						       sealed.len - NONCE_SIZE, (const uint8_t *)owner,
+						       strlen(owner), sealed.bytes, sealing_key) < 0) {
+		(void)fail(e, "decrypt what is stored of %s: the master key is another; put the "
+			      "old one back", owner);
+		return NULL;
+	}
+	return json_loads((char *)plain, JSON_DECODE_ANY, NULL);
+}
+
+const char *vault_token(char token[TOKEN_SIZE], const char *purpose, const char *subject)
+{
+	scoped_heap char *words = xasprintf("%s %s", purpose, subject);
+	uint8_t digest[TOKEN_SIZE / 2];
+
+	crypto_generichash(digest, sizeof(digest), (uint8_t *)words, strlen(words), signing_key,
+			   sizeof(signing_key));
+	return sodium_bin2hex(token, TOKEN_SIZE, digest, sizeof(digest));
+}
+
+bool texts_match(const char *given, const char *expected)
+{
+	return given && strlen(given) == strlen(expected) &&
+	       sodium_memcmp(given, expected, strlen(expected)) == 0;
+}

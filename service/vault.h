@@ -1,0 +1,18 @@
+/* The master key, which encrypts what is stored in confidence and signs the tokens. */
+#pragma once
+
+#include "service/common.h"
+
+#define TOKEN_SIZE 65
+
+/* Makes the key on the first start. */
+must_check int vault_open(struct err *e);
+
+/* It opens only for the same @owner, so a row cannot be given another's. */
+char *vault_seal(json_t *json, const char *owner);
+json_t *vault_unseal(const char *sealed, const char *owner, struct err *e);
+
+/* The same for the same words, so no token is stored. */
+const char *vault_token(char token[TOKEN_SIZE], const char *purpose, const char *subject);
+/* In constant time. @given may be NULL. */
+bool texts_match(const char *given, const char *expected);

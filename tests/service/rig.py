@@ -1,0 +1,181 @@
+"""A machine with KVM, and the service on it."""
+
+import base64
+import contextlib
+import json
+import os
+import secrets
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import butler
+import httpx
+from harness import BUILD, KERNEL, ROOT
+
+HERE = Path(__file__).parent
+PATIENCE = 600  # which only turns a hang into a failure
+KEY = "e2b_" + "0" * 40
+INSTALLED = ["wick", "wick-service", "wick-keeper", "wick-vmm", "wick-egress", "wick-import"]
+INSTALLED += [f"guest/{name}" for name in (KERNEL.name, "initrd", "base.ext4", "interpreter.py")]
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return result
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        made = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in made]
+
+
+class Machine:
+    """Has an installed copy of Wick, whose store has the built-in images."""
+
+    def __init__(self):
+        self.port, self.service_port, *self.spare_ports = free_ports(5)
+        self.token = secrets.token_hex()
+        options = ["--memory", "12288", "--timeout", "14400"]
+        options += [f for port in (self.port, self.service_port) for f in ("--publish", str(port))]
+        command = ["/usr/bin/python3", "-B", HERE / "butler.py", str(self.port), self.token]
+        self.process = subprocess.Popen(
+            [ROOT / "tools/with-kvm", *options, "--", *command], stdout=subprocess.PIPE
+        )
+        assert self.process.stdout.readline() == b"listening\n"
+        self.tether = butler.send(self.port, self.token, stay=True)
+        assert self.tether.recv(5) == b"here\n"
+        self.folder = "/"
+        self.folder = self.sh("mktemp -d")
+        self.install()
+
+    def install(self):
+        self.sh(f"""
+            mkdir -p bin home/images && tar -C {BUILD} -cS {" ".join(INSTALLED)} | tar -C bin -x
+            for image in {BUILD}/tests/built-in/images/*; do
+                cp -rsf "$(realpath "$image")" home/images
+            done""")
+
+    def close(self):
+        self.sh(f"ls home/sandboxes 2>/dev/null | xargs -r wick rm; cd /; rm -rf {self.folder}")
+        self.tether.close()
+        self.process.communicate()
+
+    def shell(self, script):
+        start = f"cd {self.folder}; export WICK_HOME=$PWD/home PATH=$PWD/bin:$PATH"
+        return ["sh", "-ec", f"{start}\n{script}"]
+
+    def run(self, script, input=b""):
+        given = base64.b64encode(input).decode()
+        with butler.send(self.port, self.token, arguments=self.shell(script), input=given) as peer:
+            peer.settimeout(PATIENCE)
+            return subprocess.CompletedProcess(script, *json.loads(peer.makefile().readline()))
+
+    def sh(self, script, input=b""):
+        done = self.run(script, input)
+        assert done.returncode == 0, done
+        return done.stdout.strip()
+
+    def attach(self, script):
+        return butler.send(self.port, self.token, arguments=self.shell(script))
+
+    def command_line(self, script):
+        """What runs it from here, on its own standard input and output."""
+        arguments = json.dumps(self.shell(script))
+        return [sys.executable, "-B", str(HERE / "butler.py"), str(self.port), self.token, arguments]
+
+    def sandboxes(self):
+        return {item["id"]: item["state"] for item in json.loads(self.sh("wick ls --json"))}
+
+    def monitors(self):
+        """Those of the installed copy."""
+        return int(self.sh("ls -l /proc/[0-9]*/exe 2>/dev/null | grep -c $PWD/bin/wick-keeper || :"))
+
+
+class Service:
+    def __init__(self, machine):
+        self.machine, self.link, self.arguments = machine, None, None
+        self.url = f"http://127.0.0.1:{machine.service_port}"
+        self.http = httpx.Client(
+            base_url=self.url,
+            timeout=PATIENCE,
+            trust_env=False,
+            limits=httpx.Limits(max_keepalive_connections=0),
+        )
+        os.environ.update(E2B_API_URL=self.url, E2B_SANDBOX_URL=self.url, E2B_API_KEY=KEY)
+        os.environ.update(E2B_DOMAIN="invalid", E2B_VOLUME_API_URL=self.url)
+        # Or a client would find its connection dead after a test that restarts the service.
+        os.environ.update(E2B_MAX_KEEPALIVE_CONNECTIONS="0")
+
+    def start(self, *options, variables=f"WICK_API_KEY={KEY}"):
+        """Returns what it prints."""
+        self.stop()
+        listen = f"127.0.0.1:{self.machine.service_port}"
+        self.arguments = options
+        self.link = self.machine.attach(
+            f"echo $$; exec env SSL_CERT_FILE=$PWD/roots {variables} wick serve --listen {listen} "
+            f"--drain 0 {shlex.join(options)} 2>>log"
+        ).makefile()
+        self.pid, lines = int(self.link.readline()), []
+        while not lines or "E2B_API_URL" not in lines[-1]:
+            lines.append(self.link.readline())
+            assert lines[-1], self.machine.sh("tail -n 3 log")
+        return "".join(lines)
+
+    def signal(self, name):
+        self.machine.sh(f"kill -{name} {self.pid}")
+
+    def await_end(self):
+        self.link.read()
+        self.link.close()
+        self.link = self.arguments = None
+
+    def stop(self, signal="TERM"):
+        if self.link:
+            self.signal(signal)
+            self.await_end()
+
+    def __call__(self, method, path, key=KEY, headers=(), **options):
+        return self.http.request(method, path, headers={"X-API-Key": key, **dict(headers)}, **options)
+
+    def await_ready(self):
+        wait_for(lambda: self("GET", "/ready").status_code == 200, "the pools")
+
+    def prepare(self, template):
+        """Waits out the build that a template's first use begins."""
+        while (reply := self("POST", "/v2/sandboxes", json={"templateID": template})).is_error:
+            assert (reply.status_code, "being built" in reply.text) == (503, True), reply.text
+        self("DELETE", f"/sandboxes/{reply.json()['sandboxID']}").raise_for_status()
+
+    def in_sandbox(self, sandbox, method, path, port=49983, headers=(), **options):
+        routing = {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": str(port)}
+        routing["X-Access-Token"] = sandbox._envd_access_token
+        return self.http.request(method, path, headers={**routing, **dict(headers)}, **options)
+
+    def ids(self, key=KEY):
+        return [item["sandboxID"] for item in self("GET", "/v2/sandboxes", key).json()]
+
+    def add_tenant(self, *quota):
+        name = f"tenant-{secrets.token_hex(4)}"
+        return name, self.machine.sh(f"wick quota {name} {shlex.join(quota)} >&2; wick key add {name}")
+
+    def metric(self, name):
+        lines = self("GET", "/metrics").text.splitlines()
+        return next((float(line.split()[-1]) for line in lines if line.startswith(name + " ")), 0)
+
+    def log(self):
+        return [json.loads(line) for line in self.machine.sh("cat log").splitlines()]
+
+    def resources(self):
+        """Descriptors, threads, and KiB of private memory."""
+        text = self.machine.sh(
+            f"cd /proc/{self.pid}; ls fd | wc -l; ls task | wc -l; grep RssAnon status | tr -dc 0-9"
+        )
+        return [int(word) for word in text.split()]

@@ -1,0 +1,123 @@
+import gzip
+import io
+import os
+import socket
+
+import httpx
+import pytest
+from e2b import FileNotFoundException, FileType, InvalidArgumentException, NotEnoughSpaceException
+from rig import wait_for
+
+ODD = 'a "quoted" näme; $(id) & <b>'
+
+
+def test_files_are_written_read_described_listed_moved_and_removed(sandbox):
+    files, data = sandbox.files, os.urandom(700_000)
+    assert files.write("a/b/data", data, metadata={"Kind": "random"}).path == "/home/user/a/b/data"
+    assert files.read("~/a/./b/../b/data", format="bytes") == data
+    written = files.write_files(
+        [{"path": f"a/{ODD}", "data": "odd"}, {"path": "a/empty", "data": ""}, {"path": "/tmp/c", "data": "c"}]
+    )
+    assert [file.name for file in written] == [ODD, "empty", "c"]
+    assert (files.read(f"a/{ODD}"), files.read("a/empty")) == ("odd", "")
+    assert "MemTotal" in files.read("/proc/meminfo")
+
+    info = files.get_info("a/b/data")
+    assert (info.type, info.size, info.owner, info.group) == (FileType.FILE, len(data), "user", "user")
+    assert (info.permissions, info.mode, info.metadata) == ("-rw-r--r--", 0o644, {"kind": "random"})
+    assert files.write("/root/own", "x", user="root").path == "/root/own"
+    assert files.get_info("/root/own").owner == "root"
+
+    assert (files.make_dir("a/new/deep"), files.make_dir("a/new")) == (True, False)
+    sandbox.commands.run("ln -s b a/link; touch a/$'\\xff'")
+    assert [e.name for e in files.list("a")] == [ODD, "b", "empty", "link", "new", "?"]
+    assert len(files.list("a", depth=2)) == 8
+    assert files.get_info("a/link").symlink_target == "b"
+    assert files.rename("a/b", "moved/b").path == "/home/user/moved/b"
+    files.remove("a")
+    files.remove("a")
+    assert [files.exists(path) for path in ("a", "moved/b/data", "moved/b/data/x")] == [False, True, False]
+
+    for call in (files.read, files.get_info, files.list, lambda path: files.rename(path, "x")):
+        with pytest.raises(FileNotFoundException):
+            call("missing")
+    for call in (files.read, lambda path: files.write(path, "x")):
+        for path in ("/tmp", "/dev/zero"):
+            with pytest.raises(InvalidArgumentException):
+                call(path)
+
+
+def test_uploads_and_downloads_stream_in_bounded_memory(service, sandbox):
+    size = 48 << 20
+    sandbox.files.write("big", io.BytesIO(bytes(size)), gzip=True)
+    assert sum(len(piece) for piece in sandbox.files.read("big", format="stream")) == size
+    peak = service.machine.sh(f"grep VmHWM /proc/{service.pid}/status | tr -dc 0-9")
+    assert int(peak) < 32 << 10
+
+
+def test_an_upload_that_fails_leaves_the_old_content(service, sandbox):
+    def upload(content, **headers):
+        path = "/files?path=kept"
+        return service.in_sandbox(sandbox, "POST", path, headers=headers, content=content)
+
+    sandbox.files.write("kept", "old")
+    assert upload(gzip.compress(b"new" * 99)[:-9], **{"Content-Encoding": "gzip"}).status_code == 400
+    assert upload(b"not gzip", **{"Content-Encoding": "gzip"}).status_code == 400
+    form = b'--x\r\nContent-Disposition: form-data; name="file"; filename="f"\r\n\r\ncut sho'
+    assert upload(form, **{"Content-Type": "multipart/form-data; boundary=x"}).status_code == 400
+    with socket.create_connection(("127.0.0.1", service.machine.service_port)) as client:
+        client.sendall(
+            f"POST /files?path=kept HTTP/1.1\r\nHost: x\r\nE2b-Sandbox-Id: {sandbox.sandbox_id}\r\n"
+            f"X-Access-Token: {sandbox._envd_access_token}\r\nContent-Length: 99\r\n\r\nhalf".encode()
+        )
+        wait_for(lambda: service.metric("wick_requests_open") == 2, "the upload's start")
+    wait_for(lambda: service.metric("wick_requests_open") == 1, "the upload's end")
+    assert sandbox.files.read("kept") == "old"
+
+    sandbox.commands.run("mkdir small && sudo mount -t tmpfs -o size=64k none small")
+    with pytest.raises(NotEnoughSpaceException):
+        sandbox.files.write("small/big", bytes(2 << 20))
+
+
+def test_signed_urls_need_no_header_and_are_good_for_one_thing(create):
+    create()
+    sandbox = create()
+    client = httpx.Client(trust_env=False, timeout=None)
+    upload, download = sandbox.upload_url("a b+c"), sandbox.download_url("a b+c")
+    client.post(upload, files={"file": b"0123456789"}).raise_for_status()
+    assert client.get(download).text == "0123456789"
+    for span, wanted in (("2-4", "234"), ("7-", "789"), ("-2", "89")):
+        assert client.get(download, headers={"Range": f"bytes={span}"}).text == wanted
+    assert client.get(download, headers={"Range": "bytes=10-"}).status_code == 416
+    assert client.get(sandbox.download_url("a b+c", use_signature_expiration=600)).is_success
+    refused = [
+        client.get(upload),
+        client.post(download, content=b"x"),
+        client.get(download.replace("path=a", "path=b")),
+        client.get(download + "&username=root"),
+        client.get(download.split("signature")[0]),
+        client.get(sandbox.download_url("a b+c", use_signature_expiration=-600)),
+    ]
+    assert [reply.status_code for reply in refused] == [401] * 6
+
+
+def test_a_polled_watch_sees_new_folders_and_survives_a_pause(sandbox):
+    sandbox.files.make_dir("seen")
+    watch, events = sandbox.files.watch_dir("seen", recursive=True), []
+    sandbox.pause()
+    sandbox.connect()
+    sandbox.commands.run("cd seen; mkdir -p a/b; touch a/b/c")
+    wait_for(lambda: events.extend(watch.get_new_events()) or "a/b/c" in [e.name for e in events], "c")
+    events.clear()
+    sandbox.commands.run("cd seen/a/b; echo >>c; chmod 600 c; mv c d; rm d")
+    wait_for(lambda: events.extend(watch.get_new_events()) or events[-1:] and events[-1].type.value == "remove", "d")
+    assert [(e.name, e.type.value) for e in events][-5:] == [
+        ("a/b/c", "write"),
+        ("a/b/c", "chmod"),
+        ("a/b/c", "rename"),
+        ("a/b/d", "create"),
+        ("a/b/d", "remove"),
+    ]
+    watch.stop()
+    with pytest.raises(FileNotFoundException):
+        sandbox.files.watch_dir("missing")
