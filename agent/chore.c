@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "agent/files.h"
@@ -10,14 +9,10 @@
 #include "agent/job.h"
 #include "agent/trust.h"
 #include "agent/watcher.h"
+#include "agent/workspace.h"
 #include "base/fd.h"
-#include "base/file.h"
 #include "base/unix_socket.h"
 #include "parcel/parcel.h"
-
-/* The stamp of each file as it arrived. Without this, all files are sent back. */
-#define STAMPS "/dev/.workspace"
-#define IMAGES_WORKSPACE "/.workspace-of-image"
 
 static int do_nothing(char **arguments, const struct user *user, struct err *e)
 {
@@ -75,44 +70,6 @@ static int unpack(char **arguments, const struct user *user, struct err *e)
 			     &(struct unpack_options){ user->uid, user->gid }, e);
 }
 
-static void add_stamp(void *stamps, uint64_t stamp)
-{
-	buffer_append(stamps, &stamp, sizeof(stamp));
-}
-
-static int open_workspace(char **arguments, const struct user *user, struct err *e)
-{
-	scoped_buffer stamps = { 0 };
-	const struct unpack_options options = { user->uid, user->gid, add_stamp, &stamps };
-
-	/* As a mount would hide it. It must not reach the host as new files. */
-	if (rename(AGENT_WORKSPACE, IMAGES_WORKSPACE) < 0 && errno != ENOENT)
-		return fail_errno(e, "move the image's " AGENT_WORKSPACE " aside");
-	if (parcel_unpack(STDIN_FILENO, AGENT_WORKSPACE, PARCEL_ROOT, &options, e) < 0)
-		return -1;
-	if (file_replace(AT_FDCWD, STAMPS, stamps.bytes, stamps.len, IN_CACHE) < 0)
-		return fail_errno(e, "write " STAMPS);
-	return 0;
-}
-
-static bool has_stamp(void *stamps, uint64_t stamp)
-{
-	return hashes_include(stamps, stamp);
-}
-
-static int close_workspace(char **arguments, const struct user *user, struct err *e)
-{
-	scoped_buffer stamps = { 0 };
-	struct pack_options options = { strtoull(arguments[0], NULL, 10), .context = &stamps };
-
-	groups_kill_all();
-	if (file_read_at(AT_FDCWD, STAMPS, PARCEL_ENTRIES_MAX * sizeof(uint64_t), &stamps) == 0) {
-		hashes_sort(&stamps);
-		options.is_unchanged = has_stamp;
-	}
-	return parcel_pack(AT_FDCWD, AGENT_WORKSPACE "/.", STDOUT_FILENO, &options, e);
-}
-
 static const struct {
 	const char *name;
 	size_t argument_count;
@@ -123,8 +80,9 @@ static const struct {
 	{ CHORE_TRUST, 0, trust },
 	{ CHORE_PACK, 2, pack },
 	{ CHORE_UNPACK, 2, unpack },
-	{ CHORE_OPEN_WORKSPACE, 0, open_workspace },
-	{ CHORE_CLOSE_WORKSPACE, 1, close_workspace },
+	{ CHORE_OPEN_WORKSPACE, 0, workspace_open },
+	{ CHORE_SYNC_WORKSPACE, 3, workspace_sync },
+	{ CHORE_CLOSE_WORKSPACE, 3, workspace_close },
 	{ CHORE_JOBS, 0, list_jobs },
 	{ CHORE_GAUGE, 0, gauge_read },
 	{ CHORE_DIAL, 1, dial },

@@ -44,8 +44,10 @@ static void add_metadata(struct buffer *texts, const char *path)
 static int describe(enum agent_event event, const char *name, const char *path,
 		    const struct stat *st, struct err *e)
 {
-	struct agent_entry entry = { event, st->st_mode, st->st_mode, st->st_mtim.tv_nsec,
-				     st->st_mtim.tv_sec, st->st_size };
+	struct agent_entry entry = {
+		event,	    st->st_mode, st->st_mode, st->st_mtim.tv_nsec, st->st_mtim.tv_sec,
+		st->st_size
+	};
 	char target[PATH_MAX] = "";
 	scoped_buffer texts = { 0 };
 	struct stat behind;

@@ -38,7 +38,8 @@ static int list(const char *folder, uint64_t depth, struct err *e)
 		const bool descends = depth > 1 && entries[i]->d_type == DT_DIR;
 
 		/* It may have been removed meanwhile. */
-		if (result == 0 && (entry_write(path, e) < 0 || (descends && list(path, depth - 1, e))))
+		if (result == 0 &&
+		    (entry_write(path, e) < 0 || (descends && list(path, depth - 1, e))))
 			result = e->errnum == ENOENT ? 0 : -1;
 	}
 	free(entries);

@@ -22,7 +22,7 @@ int gauge_read(char **arguments, const struct user *user, struct err *e)
 {
 	enum { USER, NICE, SYSTEM, IDLE, IOWAIT, IRQ, SOFTIRQ, STEAL, KINDS };
 	struct agent_gauge gauge = { .connections_open = relays_open(),
- .connections_made = relays_made() };
+				     .connections_made = relays_made() };
 	scoped_buffer times = { 0 }, memory = { 0 };
 	struct statfs fs;
 

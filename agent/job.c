@@ -272,7 +272,8 @@ struct command *tap_start(struct loop *loop, uint64_t id, const struct command_l
 int jobs_list(struct err *e)
 {
 	list_for_each(struct job, job, &jobs, in_all) {
-		const struct agent_job fixed = { { job->pid, job->has_terminal }, is_over(job),
+		const struct agent_job fixed = { { job->pid, job->has_terminal },
+						 is_over(job),
 						 job->command->result };
 
 		if (record_write(&fixed, sizeof(fixed), job->note, strlen(job->note) + 1, e) < 0)

@@ -118,8 +118,10 @@ struct agent_tapped {
 #define CHORE_TRUST "trust"   /* reads an authority's certificate, and then public roots */
 #define CHORE_PACK "pack"     /* PATH SIZE_MAX: writes a parcel (parcel/parcel.h) */
 #define CHORE_UNPACK "unpack" /* DESTINATION NAME: reads one, for the user to own */
-#define CHORE_OPEN_WORKSPACE "open-workspace"	/* reads one into AGENT_WORKSPACE */
-#define CHORE_CLOSE_WORKSPACE "close-workspace" /* SIZE_MAX: kills all, and writes the changes */
+#define CHORE_OPEN_WORKSPACE "open-workspace" /* reads one into AGENT_WORKSPACE */
+/* SIZE_MAX FROM TO: writes the changes since the sync numbered FROM, which is 0 for the opening. */
+#define CHORE_SYNC_WORKSPACE "sync-workspace"
+#define CHORE_CLOSE_WORKSPACE "close-workspace" /* the same, once it has killed all commands */
 
 #define CHORE_JOBS "jobs"   /* writes a record of struct agent_job for each */
 #define CHORE_GAUGE "gauge" /* writes a struct agent_gauge */
@@ -131,7 +133,7 @@ struct agent_tapped {
 #define CHORE_MAKE_FOLDER "make-folder" /* PATH */
 #define CHORE_MOVE "move"		/* FROM TO */
 #define CHORE_REMOVE "remove"		/* PATH: writes none */
-#define CHORE_WRITE "write"		/* PATH METADATA, as lines of KEY:VALUE: reads the content */
+#define CHORE_WRITE "write" /* PATH METADATA, as lines of KEY:VALUE: reads the content */
 #define CHORE_WATCH "watch" /* PATH FLAGS: an empty one, and then events until its input ends */
 #define CHORE_START_WATCHER "start-watcher" /* PATH FLAGS NAME: keeps the events for: */
 #define CHORE_TAKE_EVENTS "take-events"	    /* NAME */

@@ -20,7 +20,8 @@ must_check static inline bool base64_decode(const char *text, struct buffer *to)
 						  sodium_base64_VARIANT_ORIGINAL_NO_PADDING;
 	size_t len;
 
-	if (sodium_base642bin(buffer_reserve(to, most), most, text, most, " =", &len, NULL, variant) < 0)
+	if (sodium_base642bin(buffer_reserve(to, most), most, text, most, " =", &len, NULL,
+			      variant) < 0)
 		return false;
 	to->len += len;
 	return true;

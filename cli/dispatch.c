@@ -18,7 +18,8 @@ static void print_help(FILE *to)
 {
 	(void)fputs("Usage: wick COMMAND [ARGUMENT]...\nRun untrusted code in microVMs.\n\n", to);
 	for (size_t i = 0; subcommands[i]; i++)
-		(void)fprintf(to, "  %-15s %s\n", subcommands[i]->name, subcommands[i]->summary ?: "");
+		(void)fprintf(to, "  %-15s %s\n", subcommands[i]->name,
+			      subcommands[i]->summary ?: "");
 	(void)fputs("\n'wick COMMAND --help' says more, and 'wick --version' names the release.\n",
 		    to);
 }

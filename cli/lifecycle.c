@@ -124,9 +124,10 @@ static void print_row(json_t *item, int id_width)
 	if (text_or_null_at(item, "error"))
 		buffer_printf(&row, "%s", text_or_null_at(item, "error"));
 	else
-		buffer_printf(&row, "%-8s  %s  %4lld  %6lld  %7lld  %s %s", text_or_null_at(item, "state"),
-			      date, number_at(item, "cpus"), number_at(item, "memory_mib"),
-			      number_at(item, "disk_mib"), json_object_iter_key(from) ?: "",
+		buffer_printf(&row, "%-8s  %s  %4lld  %6lld  %7lld  %s %s",
+			      text_or_null_at(item, "state"), date, number_at(item, "cpus"),
+			      number_at(item, "memory_mib"), number_at(item, "disk_mib"),
+			      json_object_iter_key(from) ?: "",
 			      json_string_value(json_object_iter_value(from)) ?: "(built-in)");
 	print_line(&row);
 }

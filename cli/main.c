@@ -1,7 +1,8 @@
 #include "cli/commands.h"
 #include "cli/dispatch.h"
 
-#define OF_THE_SERVICE(name, summary) (&(const struct subcommand){ name, summary, .program = "wick-service" })
+#define OF_THE_SERVICE(name, summary) \
+	(&(const struct subcommand){ name, summary, .program = "wick-service" })
 
 static const struct subcommand *const subcommands[] = {
 	&run_command,
@@ -24,6 +25,7 @@ static const struct subcommand *const subcommands[] = {
 	&template_ls_command,
 	&template_rm_command,
 	OF_THE_SERVICE("serve", "serve sandboxes to E2B's SDKs"),
+	OF_THE_SERVICE("mcp", "give an MCP client a sandbox"),
 	OF_THE_SERVICE("key add", "make an API key for the service"),
 	OF_THE_SERVICE("key ls", "list the API keys"),
 	OF_THE_SERVICE("key rm", "revoke an API key"),

@@ -216,7 +216,8 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 
 	*options = (struct options){ .operands = operands };
 	for (enum option_id id = 0; id < OPTION_COUNT; id++)
-		ends[id] = options->lists[id] = xzalloc((known[id].is_list ? argc : 1) * sizeof(char *));
+		ends[id] = options->lists[id] =
+			xzalloc((known[id].is_list ? argc : 1) * sizeof(char *));
 	options->network.allow = options->lists[OPTION_ALLOW];
 	options->network.secrets = options->lists[OPTION_SECRET];
 	options->network.publish = options->lists[OPTION_PUBLISH];

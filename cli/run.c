@@ -28,25 +28,6 @@ struct run {
 	bool is_kept;
 };
 
-/* Always fails, with @e and how to get the changes. */
-static int keep_the_disk(struct run *run, struct err *e)
-{
-	const char *id = run->sandbox.record.id;
-	struct err other;
-
-	run->is_kept = sandbox_keep(&run->sandbox, &other) == 0;
-	if (!run->is_kept)
-		return advise(e, "nor could the disk be kept: %s", other.text);
-	if (sandbox_pause(&run->sandbox, &other) < 0) /* it must not run on without limits */
-		(void)!keeper_ask(&run->sandbox.record, KEEPER_STOP, -1, &other);
-	json_object_set_new(run->file.more, "kept", json_true());
-	say("%s", e->text);
-	return fail(e,
-		    "the sandbox's disk is kept; get the changes with: wick resume %s && "
-		    "wick cp --as-workspace %s:" AGENT_WORKSPACE " recovered-%s && wick rm %s",
-		    id, id, id, id);
-}
-
 /* @status is that of the command's run. Even a failed one may have left work to save. */
 static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 {
@@ -63,7 +44,10 @@ static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 	if (result == 0)
 		return status;
 	*e = cause;
-	return keep_the_disk(run, e);
+	run->is_kept = workspace_keep_sandbox(&run->sandbox, e);
+	if (run->is_kept)
+		json_object_set_new(run->file.more, "kept", json_true());
+	return -1;
 }
 
 static int use_sandbox(struct run *run, struct err *e)

@@ -47,8 +47,9 @@ static int take_rules(bool is_first, struct err *e)
 
 	json_auto_t *network = json_loadb((char *)text.bytes, text.len, 0, NULL);
 	if (policy_load(&policy, network, e) < 0 ||
-	    (is_first && (secrets_load(&secrets, json_object_get(network, "secrets"), e) < 0 ||
-			  secrets_load_headers(&secrets, json_object_get(network, "headers"), e) < 0)))
+	    (is_first &&
+	     (secrets_load(&secrets, json_object_get(network, "secrets"), e) < 0 ||
+	      secrets_load_headers(&secrets, json_object_get(network, "headers"), e) < 0)))
 		return -1;
 	return 1;
 }

@@ -80,7 +80,8 @@ static int load_patterns(struct buffer *patterns, json_t *texts, struct err *e)
 	for (size_t i = 0; i < min_u64(json_array_size(texts), RULES_MAX); i++) {
 		struct pattern pattern;
 
-		if (pattern_parse(&pattern, json_string_value(json_array_get(texts, i)) ?: "", e) < 0)
+		if (pattern_parse(&pattern, json_string_value(json_array_get(texts, i)) ?: "", e) <
+		    0)
 			return -1;
 		buffer_append(patterns, &pattern, sizeof(pattern));
 	}
@@ -100,7 +101,8 @@ int policy_load(struct policy *policy, json_t *network, struct err *e)
 	result = load_rules(policy, json_object_get(network, "allow"), e);
 	if (!result)
 		result = load_patterns(&policy->denied, json_object_get(network, "deny"), e) ?:
-				 load_patterns(&policy->excepted, json_object_get(network, "except"), e);
+				 load_patterns(&policy->excepted,
+					       json_object_get(network, "except"), e);
 	for (size_t i = 0; !result && i < min_u64(json_array_size(published), PUBLICATIONS_MAX);
 	     i++)
 		result = publication_parse(&policy->publications[policy->publication_count++],
@@ -214,7 +216,8 @@ int policy_grant(const struct policy *policy, const struct target *target, struc
 	if (check_denials(policy, target, refusal) < 0)
 		return -1;
 	*grant = (struct grant){ .is_by_name = !target->host.is_address &&
-					       (search.best > 0 || find_match(&policy->excepted, target)),
+					       (search.best > 0 ||
+						find_match(&policy->excepted, target)),
 				 .has_limits = true };
 	for_each_rule(entry, policy)
 	{
@@ -231,7 +234,8 @@ int policy_check_address(const struct policy *policy, const struct target *targe
 {
 	const struct restriction restriction = restriction_of(policy, address);
 	const struct search search = search_rules(policy, target);
-	const struct target by_address = { { .is_address = true, .address = *address }, target->port };
+	const struct target by_address = { { .is_address = true, .address = *address },
+					   target->port };
 	char text[INET6_ADDRSTRLEN], target_text[TARGET_TEXT_SIZE];
 
 	if (!find_match(&policy->excepted, target) &&

@@ -42,7 +42,8 @@ int secrets_load_headers(struct secrets *secrets, json_t *headers, struct err *e
 			return -1;
 		(void)snprintf(secret->rule.name, sizeof(secret->rule.name), "%s", name);
 		for (size_t k = 0; k < json_array_size(masked); k++)
-			needles_add(&secrets->needles, json_string_value(json_array_get(masked, k)));
+			needles_add(&secrets->needles,
+				    json_string_value(json_array_get(masked, k)));
 		secrets->count++;
 	}
 	return 0;
@@ -63,7 +64,8 @@ uint64_t secrets_for(const struct secrets *secrets, const struct target *target)
 
 	for (size_t i = 0; i < secrets->count; i++) {
 		const struct pattern *pattern = &secrets->all[i].rule.pattern;
-		const size_t rank = pattern->kind == PATTERN_NAME ? SIZE_MAX : strlen(pattern->name);
+		const size_t rank = pattern->kind == PATTERN_NAME ? SIZE_MAX :
+								    strlen(pattern->name);
 
 		if (!pattern_matches(pattern, target))
 			continue;
@@ -109,7 +111,8 @@ static const struct secret *secret_at(const struct secrets *secrets, uint64_t se
 	for (; set; set &= set - 1) {
 		const struct secret *secret = &secrets->all[__builtin_ctzll(set)];
 
-		if (secret->placeholder && *text == *secret->placeholder && len >= strlen(secret->placeholder) &&
+		if (secret->placeholder && *text == *secret->placeholder &&
+		    len >= strlen(secret->placeholder) &&
 		    memcmp(text, secret->placeholder, strlen(secret->placeholder)) == 0)
 			return secret;
 	}

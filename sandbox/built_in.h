@@ -10,9 +10,9 @@
 bool built_in_exists(const char *name);
 
 /*
- * Calls @build if the store lacks the template, or has one from another release or of another size.
- * One that the user has built under that name is left alone.
+ * Calls @build if the store lacks the template, or has one from another release or of another
+ * @size. That may be NULL for any. One that the user has built under that name is left alone.
  */
-must_check int built_in_provide(const char *name, struct vm_size size,
+must_check int built_in_provide(const char *name, const struct vm_size *size,
 				int (*build)(const struct template_spec *spec, struct err *e),
 				struct err *e);

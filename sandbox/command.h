@@ -12,9 +12,9 @@ struct command_spec {
 	char *const *variables;	   /* NAME=VALUE; or NULL */
 	const char *user, *folder; /* NULL: root, and "/" */
 	bool wants_terminal, is_chore;
-	uint32_t process_max; /* or 0 */
-	uint64_t id;	      /* 0: any */
-	uint64_t releases;    /* the id of a command to kill and forget first; or 0 */
+	uint32_t process_max;	     /* or 0 */
+	uint64_t id;		     /* 0: any */
+	uint64_t releases;	     /* the id of a command to kill and forget first; or 0 */
 	const struct agent_tap *tap; /* or NULL */
 	const char *note;	     /* of the job that a tap starts */
 	struct agent_window window;  /* zero: that of our own terminal */

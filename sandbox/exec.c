@@ -343,10 +343,12 @@ int exec_begin(struct exec **made, const struct exec_guest *guest,
 		.output_left = request->output_max ?: UINT64_MAX,
 	};
 
-	const int status = agent_link_init(&exec->link, request->command, measure_window(request), e);
+	const int status = agent_link_init(&exec->link, request->command, measure_window(request),
+					   e);
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		exec->endpoints[stream] = open_endpoint(request->fds[stream],
-							stream == AGENT_STDIN ? O_RDONLY : O_WRONLY);
+							stream == AGENT_STDIN ? O_RDONLY :
+										O_WRONLY);
 	exec->link.input.ended = request->fds[AGENT_STDIN] < 0 && !request->is_manual;
 	exec->link.identity = guest->identity;
 	return status;

@@ -52,7 +52,8 @@ static int run_importer(const char *source, int input, uint64_t size_max_mib, in
 
 	scoped_fd reader = ends[0];
 	scoped_fd writer = ends[1];
-	if (spawn((char *[]){ program, (char *)source, size_max, NULL }, input, folder, writer, &pid) < 0)
+	if (spawn((char *[]){ program, (char *)source, size_max, NULL }, input, folder, writer,
+		  &pid) < 0)
 		return fail_errno(e, "start %s", program);
 	fd_drop(&writer);
 

@@ -11,25 +11,30 @@ void interpreter_free(struct interpreter *interpreter)
 }
 
 /* Returns 0 at the end, or at @until. */
-static int next_line(struct interpreter *interpreter, json_t **object, uint64_t until, struct err *e)
+static int next_line(struct interpreter *interpreter, json_t **object, uint64_t until,
+		     struct err *e)
 {
 	struct buffer *input = &interpreter->input;
 	const uint8_t *end;
 
 	while (input->len == interpreter->searched ||
-	       !(end = memchr(input->bytes + interpreter->searched, '\n', input->len - interpreter->searched))) {
+	       !(end = memchr(input->bytes + interpreter->searched, '\n',
+			      input->len - interpreter->searched))) {
 		interpreter->searched = input->len;
 		if (input->len > INTERPRETER_LINE_MAX)
-			return fail(e, "a result is over %" PRIu64 " MiB; write it to a file", INTERPRETER_LINE_MAX / MiB);
+			return fail(e, "a result is over %" PRIu64 " MiB; write it to a file",
+				    INTERPRETER_LINE_MAX / MiB);
 
-		const ssize_t got = talk_receive(interpreter->talk, input, AGENT_REPLY_MAX, until, e);
+		const ssize_t got = talk_receive(interpreter->talk, input, AGENT_REPLY_MAX, until,
+						 e);
 		if (got <= 0)
 			return (int)got;
 	}
 	*object = json_loadb((char *)input->bytes, end - input->bytes, JSON_ALLOW_NUL, NULL);
 	buffer_consume(input, end + 1 - input->bytes);
 	interpreter->searched = 0;
-	return json_is_object(*object) ? 1 : fail(e, "the sandbox's interpreter broke the protocol");
+	return json_is_object(*object) ? 1 :
+					 fail(e, "the sandbox's interpreter broke the protocol");
 }
 
 static int send_line(struct talk *talk, json_t *json, struct err *e)
@@ -44,7 +49,8 @@ static int send_line(struct talk *talk, json_t *json, struct err *e)
 json_t *interpreter_ask(struct interpreter *interpreter, const struct record *record, json_t *head,
 			json_t *code, char *const *labels, struct err *e)
 {
-	const struct command_spec dial = { (char *[]){ CHORE_DIAL, INTERPRETER_SOCKET, NULL }, .is_chore = true };
+	const struct command_spec dial = { (char *[]){ CHORE_DIAL, INTERPRETER_SOCKET, NULL },
+					   .is_chore = true };
 	struct talk *talk = interpreter->talk;
 	json_auto_t *answer = NULL;
 	int result = talk_open(talk, record, &dial, labels, e) ?: send_line(talk, head, e);
@@ -56,7 +62,8 @@ json_t *interpreter_ask(struct interpreter *interpreter, const struct record *re
 	if (result > 0)
 		return json_incref(answer);
 	if (result == 0 || e->errnum == ENOENT || e->errnum == ECONNREFUSED) {
-		(void)fail(e, "the interpreter's port is not open; use the template " BUILT_IN_INTERPRETER);
+		(void)fail(e, "the interpreter's port is not open; use the "
+			      "template " BUILT_IN_INTERPRETER);
 		e->errnum = ECONNREFUSED;
 	}
 	return NULL;
@@ -64,7 +71,8 @@ json_t *interpreter_ask(struct interpreter *interpreter, const struct record *re
 
 static json_t *error_event(const char *name, const char *value)
 {
-	return json_pack("{ss ss ss ss}", "type", "error", "name", name, "value", value, "traceback", "");
+	return json_pack("{ss ss ss ss}", "type", "error", "name", name, "value", value,
+			 "traceback", "");
 }
 
 int interpreter_next(struct interpreter *interpreter, json_t **event, uint64_t until, struct err *e)
@@ -81,8 +89,9 @@ int interpreter_next(struct interpreter *interpreter, json_t **event, uint64_t u
 		return -1;
 	json_decref(*event);
 	*event = result < 0 ? error_event("ResultError", e->text) :
-			      error_event("ContextDied", "the context ended, perhaps for lack of memory; it "
-							 "starts anew, without its variables");
+			      error_event("ContextDied",
+					  "the context ended, perhaps for lack of memory; it "
+					  "starts anew, without its variables");
 	interpreter->has_ended = true;
 	return 1;
 }

@@ -316,6 +316,56 @@ static void find_holders(struct merge *merge)
 	}
 }
 
+static void carry_over(struct index *next, const struct item *item, bool is_as_sent)
+{
+	struct parcel_entry entry = { item->entry.header, item->entry.path, "" };
+
+	entry.header.type = version_of(item).type;
+
+	struct item *copy = index_add(next, &entry);
+	copy->hash = item->hash;
+	copy->stamp = is_as_sent ? item->stamp : 0;
+}
+
+static bool stays_as_sent(struct merge *merge, const struct item *old)
+{
+	const struct item *new = index_find(&merge->arrived, old->entry.path);
+	const enum parcel_type type = old->entry.header.type;
+
+	if (type == ABSENT)
+		return false;
+	if (old->is_guarded ||
+	    (new && (new->is_guarded || new->entry.header.type == PARCEL_UNCHANGED)))
+		return true;
+	return type == PARCEL_FOLDER && version_of(new).type != PARCEL_FOLDER &&
+	       tree_has(&merge->tree, old->entry.path);
+}
+
+/*
+ * The guest's versions are now the common ones. What was withheld stays as it was sent, with its
+ * folders, since the guard finds the host's repositories by that.
+ */
+static void rebase(struct merge *merge)
+{
+	struct index *sent = merge->request->sent, next = { 0 };
+
+	for (size_t i = 0; i < index_count(&merge->arrived); i++) {
+		const struct item *item = index_at(&merge->arrived, i);
+		const struct item *old = index_find(sent, item->entry.path);
+
+		if (item->entry.header.type != PARCEL_UNCHANGED && !item->is_guarded &&
+		    !(old && stays_as_sent(merge, old)))
+			carry_over(&next, item, false);
+	}
+	for (size_t i = 0; i < index_count(sent); i++) {
+		if (stays_as_sent(merge, index_at(sent, i)))
+			carry_over(&next, index_at(sent, i), true);
+	}
+	index_sort(&next);
+	index_free(sent);
+	*sent = next;
+}
+
 static void merge_close(struct merge *merge)
 {
 	tree_close(&merge->tree);
@@ -349,6 +399,8 @@ int merge_parcel(const struct merge_request *request, struct err *e)
 		delete_the_rest(&merge);
 	if (tree_apply_modes(&merge.tree, merge.failures ? &later : e) < 0)
 		merge.failures++;
+	if (!merge.failures)
+		rebase(&merge);
 	if (merge.failures > 1)
 		return wrap(e, "%zu paths failed, first", merge.failures);
 	return merge.failures ? -1 : 0;

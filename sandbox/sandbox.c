@@ -75,7 +75,7 @@ static void makings_free(struct makings *makings)
 
 static int gather(struct makings *makings, struct err *e)
 {
-	static const char *const inherited[] = { "env", "user", "workdir", "entrypoint",
+	static const char *const inherited[] = { "env",	    "user",  "workdir", "entrypoint",
 						 "command", "start", "ready" };
 	const struct sandbox_spec *spec = makings->spec;
 	struct origin *origin = &makings->origin;

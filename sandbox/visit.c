@@ -217,8 +217,9 @@ int visit_exec(struct record *record, const struct exec_request *request, char *
 struct visit *visit_open(struct record *record, const struct command_spec *command,
 			 char *const *labels, struct exec **exec, struct err *e)
 {
-	const struct exec_request request = { command, { -1, -1, -1 }, .is_manual = true,
-					      .signal_fd = -1 };
+	const struct exec_request request = {
+		command, { -1, -1, -1 }, .is_manual = true, .signal_fd = -1
+	};
 	/* The digests' states need more alignment than malloc() gives. */
 	struct visit *visit = aligned_alloc(_Alignof(struct visit), sizeof(*visit));
 

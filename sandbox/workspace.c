@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/fd.h"
+#include "base/text.h"
 #include "sandbox/store.h"
 #include "sandbox/transfer.h"
 
@@ -78,8 +80,13 @@ int workspace_return(struct workspace *workspace, struct record *record,
 		     const struct homecoming *how, struct err *e)
 {
 	scoped_heap char *size_max = xasprintf("%" PRIu64, transfer_size_max(record));
+	const uint64_t number = store_random();
+	scoped_heap char *from = xasprintf("%" PRIx64, workspace->sync_number),
+			 *to = xasprintf("%" PRIx64, number);
 	const struct chore pack = {
-		.arguments = (char *[]){ CHORE_CLOSE_WORKSPACE, size_max, NULL },
+		.arguments = (char *[]){ how->lets_run ? CHORE_SYNC_WORKSPACE :
+							 CHORE_CLOSE_WORKSPACE,
+					 size_max, from, to, NULL },
 		.signal_fd = how->signal_fd,
 		.timeout_ns = how->timeout_ns,
 		.host_path = workspace->path,
@@ -89,7 +96,28 @@ int workspace_return(struct workspace *workspace, struct record *record,
 
 	if (parcel < 0 || merge(workspace, record, parcel, how->listener, e) < 0)
 		return wrap(e, "bring the changes back to %s", workspace->path);
+	workspace->sync_number = number;
 	return 0;
+}
+
+bool workspace_keep_sandbox(struct sandbox *sandbox, struct err *e)
+{
+	const char *id = sandbox->record.id;
+	struct err other;
+
+	if (sandbox_keep(sandbox, &other) < 0) {
+		(void)advise(e, "nor could the disk be kept: %s", other.text);
+		return false;
+	}
+	if (sandbox_pause(sandbox, &other) < 0) /* it must not run on without limits */
+		(void)!keeper_ask(&sandbox->record, KEEPER_STOP, -1, &other);
+	text_sanitize(e->text, strlen(e->text));
+	dprintf(STDERR_FILENO, "wick: %s\n", e->text);
+	(void)fail(e,
+		   "the sandbox's disk is kept; get the changes with: wick resume %s && "
+		   "wick cp --as-workspace %s:" AGENT_WORKSPACE " recovered-%s && wick rm %s",
+		   id, id, id, id);
+	return true;
 }
 
 int workspace_fetch(struct record *record, const char *guest_path, const char *host_path,

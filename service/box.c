@@ -23,7 +23,7 @@ struct box *box_make(const char *id, const char *tenant, json_t *facts, json_t *
 
 	*box = (struct box){ .tenant = xstrdup(tenant),
 			     .label = xasprintf("tenant=%s", tenant),
-.facts = json_incref(facts),
+			     .facts = json_incref(facts),
 			     .references = 1,
 			     .now = { .private = json_incref(private), .active_ms = now_ms() },
 			     .turn = PTHREAD_MUTEX_INITIALIZER,

@@ -28,7 +28,7 @@ struct box_view {
 struct box {
 	char id[ID_SIZE];
 	char *tenant, *label; /* the latter for the audit trail */
-	json_t *facts; /* the members of the API's descriptions that never change */
+	json_t *facts;	      /* the members of the API's descriptions that never change */
 	struct vm_size size;
 
 	/* These are guarded by box_lock. */
@@ -42,7 +42,7 @@ struct box {
 	pthread_mutex_t turn;
 	struct sandbox sandbox;
 	struct share share;
-	int keeper; /* a connection that ends with it; or -1 */
+	int keeper;	/* a connection that ends with it; or -1 */
 	bool has_rules; /* its keeper has had them since it started */
 };
 
@@ -60,7 +60,7 @@ struct buffer boxes_select(bool (*wants)(struct box *box, void *context), void *
 void boxes_drop(struct buffer *boxes);
 #define scoped_boxes scoped(boxes_drop) struct buffer
 /* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
-#define for_each_box(at, boxes)                           \
+#define for_each_box(at, boxes)                              \
 	for (struct box **at = (struct box **)(boxes).bytes; \
 	     (boxes).len && at != (struct box **)((boxes).bytes + (boxes).len); at++)
 /* NOLINTEND(bugprone-macro-parentheses) */

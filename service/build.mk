@@ -1,4 +1,4 @@
-SERVICE := $(call sources,service cli/service) cli/dispatch.c cli/options.c cli/print.c \
+SERVICE := $(call sources,service service/mcp cli/service) cli/dispatch.c cli/options.c cli/print.c \
 	egress/http_message.c $(LLHTTP_SOURCES)
 
 $(B)/wick-service: STATIC := $(subst -static-pie,-pie,$(STATIC))

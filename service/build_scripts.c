@@ -17,23 +17,28 @@ const char script_add_user[] =
 	"	[ ! -f /etc/shadow ] || echo \"$name:*:19000:0:99999:7:::\" >>/etc/shadow\n"
 	"	mkdir -p \"/home/$name\" && chown $id:$id \"/home/$name\"\n"
 	"fi\n"
-	"[ -z \"$2\" ] || { mkdir -p /etc/sudoers.d; echo \"$name ALL=(ALL) NOPASSWD: ALL\" >/etc/sudoers.d/$name; }";
+	"[ -z \"$2\" ] || { mkdir -p /etc/sudoers.d; echo \"$name ALL=(ALL) NOPASSWD: ALL\" "
+	">/etc/sudoers.d/$name; }";
 
-const char script_make_folder[] = "[ -d \"$1\" ] || { mkdir -p \"$1\" && chown \"${2:-0}\" \"$1\"; }";
+const char script_make_folder[] =
+	"[ -d \"$1\" ] || { mkdir -p \"$1\" && chown \"${2:-0}\" \"$1\"; }";
 
 const char script_copy[] =
 	"work=$(mktemp -d) && trap 'rm -rf \"$work\"' EXIT && cat >\"$work/archive\"\n"
 	"mkdir \"$work/files\" && tar -xf \"$work/archive\" -C \"$work/files\"\n"
-	"case ${3:-0} in *:*) owner=$3 ;; *) owner=${3:-0}:$(id -g \"${3:-0}\" 2>/dev/null || echo 0) ;; esac\n"
+	"case ${3:-0} in *:*) owner=$3 ;; *) owner=${3:-0}:$(id -g \"${3:-0}\" 2>/dev/null || echo "
+	"0) ;; esac\n"
 	"chown -hR \"$owner\" \"$work/files\"\n"
 	"case $2 in ''|*/|.) into=1 ;; *) into= ;; esac\n"
 	"source=$work/files/$1\n"
 	/* Of a pattern, all beneath its fixed part. */
 	"[ -e \"$source\" ] || [ -L \"$source\" ] || source=$(dirname \"${source%%[*?[{]*}x\")\n"
 	"[ -z \"$4\" ] || chmod -R \"$4\" \"$source\"\n"
-	"make() { [ -d \"$1\" ] || { make \"$(dirname \"$1\")\" && mkdir \"$1\" && chown \"$owner\" \"$1\"; }; }\n"
+	"make() { [ -d \"$1\" ] || { make \"$(dirname \"$1\")\" && mkdir \"$1\" && chown "
+	"\"$owner\" \"$1\"; }; }\n"
 	"if [ -d \"$source\" ] && [ ! -L \"$source\" ]; then\n"
-	"	make \"${2:-.}\" && find \"$source\" -mindepth 1 -maxdepth 1 -exec cp -a {} \"${2:-.}/\" \\;\n"
+	"	make \"${2:-.}\" && find \"$source\" -mindepth 1 -maxdepth 1 -exec cp -a {} "
+	"\"${2:-.}/\" \\;\n"
 	"else\n"
 	"	if [ -n \"$into\" ]; then make \"${2:-.}\"; else make \"$(dirname \"$2\")\"; fi\n"
 	"	cp -a \"$source\" \"${2:-.}\"\n"
@@ -68,7 +73,8 @@ char *variables_expand(const char *text, json_t *defaults)
 	struct buffer plain = { 0 };
 	struct err ignored;
 
-	(void)!command_make(&command, &(struct command_spec){ (char *[]){ "", NULL } }, "", defaults, &ignored);
+	(void)!command_make(&command, &(struct command_spec){ (char *[]){ "", NULL } }, "",
+			    defaults, &ignored);
 	while (*text && plain.len < EXPANDED_MAX) {
 		const bool has_braces = strncmp(text, "${", 2) == 0;
 		const char *name = text + 1 + has_braces;

@@ -53,7 +53,8 @@ static void log_lines(struct build *build, struct buffer *text, bool is_last)
 	int result = database_begin(&e);
 	size_t at = 0;
 
-	for (size_t len; at < text->len; at += len + (at + len < text->len && text->bytes[at + len] == '\n')) {
+	for (size_t len; at < text->len;
+	     at += len + (at + len < text->len && text->bytes[at + len] == '\n')) {
 		const size_t most = min_u64(text->len - at, LINE_MAX_LEN);
 		const uint8_t *end = memchr(text->bytes + at, '\n', most);
 
@@ -64,8 +65,9 @@ static void log_lines(struct build *build, struct buffer *text, bool is_last)
 
 		scoped_heap char *line = xasprintf("%.*s", (int)len, (char *)text->bytes + at);
 		if (result >= 0 && build->line_count < LINES_MAX)
-			result = database_do(&e, "INSERT INTO build_lines VALUES (?, ?, ?, ?)", "sIIs", build->id,
-					     build->line_count++, now_ms(), line);
+			result = database_do(&e, "INSERT INTO build_lines VALUES (?, ?, ?, ?)",
+					     "sIIs", build->id, build->line_count++, now_ms(),
+					     line);
 	}
 	buffer_consume(text, at);
 	if (database_end(result, &e) < 0)
@@ -88,20 +90,25 @@ static int feed(struct talk *talk, int input, struct err *e)
 }
 
 /* @user NULL is the present one, and @input may be -1. */
-static int run(struct build *build, char *const *arguments, const char *user, int input, struct err *e)
+static int run(struct build *build, char *const *arguments, const char *user, int input,
+	       struct err *e)
 {
-	const struct job_request job = { arguments, user, text_or_null_at(build->settings, "workdir"),
-					 .tap.flags = TAP_FOLLOWS | TAP_ENDS_INPUT, .has_input = input >= 0 };
+	const struct job_request job = { arguments, user,
+					 text_or_null_at(build->settings, "workdir"),
+					 .tap.flags = TAP_FOLLOWS | TAP_ENDS_INPUT,
+					 .has_input = input >= 0 };
 	scoped_talk talk = { { -1 }, monotonic_ns() + RECIPE_TIMEOUT_S * NS_PER_S };
 	scoped_buffer output = { 0 };
 
-	if (shell_start(&talk, &build->machine.sandbox.record, &job, (char *[]){ build->label, NULL }, e) < 0)
+	if (shell_start(&talk, &build->machine.sandbox.record, &job,
+			(char *[]){ build->label, NULL }, e) < 0)
 		return -1;
 	while (!talk.is_over) {
 		if (feed(&talk, input, e) < 0 || talk_wait(&talk, 0, e) < 0)
 			return -1;
 		if (exec_read(talk.exec, AGENT_STDOUT, &output, SIZE_MAX) +
-		    exec_read(talk.exec, AGENT_STDERR, &output, SIZE_MAX) || talk.is_over)
+			    exec_read(talk.exec, AGENT_STDERR, &output, SIZE_MAX) ||
+		    talk.is_over)
 			log_lines(build, &output, talk.is_over);
 	}
 
@@ -114,18 +121,23 @@ static int run(struct build *build, char *const *arguments, const char *user, in
 
 static char *argument(json_t *step, size_t index)
 {
-	return (char *)json_string_value(json_array_get(json_object_get(step, "args"), index)) ?: "";
+	return (char *)json_string_value(json_array_get(json_object_get(step, "args"), index)) ?:
+												 "";
 }
 
-static int run_script(struct build *build, const char *script, const char *first, const char *second, struct err *e)
+static int run_script(struct build *build, const char *script, const char *first,
+		      const char *second, struct err *e)
 {
-	return run(build, (char *[]){ "/bin/sh", "-ec", (char *)script, "-", (char *)first, (char *)second, NULL },
+	return run(build,
+		   (char *[]){ "/bin/sh", "-ec", (char *)script, "-", (char *)first, (char *)second,
+			       NULL },
 		   "root", -1, e);
 }
 
 static int do_run(struct build *build, json_t *step, struct err *e)
 {
-	return run(build, SHELL_ARGUMENTS(argument(step, 0)), *argument(step, 1) ? argument(step, 1) : NULL, -1, e);
+	return run(build, SHELL_ARGUMENTS(argument(step, 0)),
+		   *argument(step, 1) ? argument(step, 1) : NULL, -1, e);
 }
 
 static int do_user(struct build *build, json_t *step, struct err *e)
@@ -137,7 +149,9 @@ static int do_user(struct build *build, json_t *step, struct err *e)
 static int do_workdir(struct build *build, json_t *step, struct err *e)
 {
 	const char *given = argument(step, 0);
-	scoped_heap char *path = *given == '/' ? xstrdup(given) : xasprintf("%s/%s", text_at(build->settings, "workdir"), given);
+	scoped_heap char *path =
+		*given == '/' ? xstrdup(given) :
+				xasprintf("%s/%s", text_at(build->settings, "workdir"), given);
 
 	return run_script(build, script_make_folder, path, text_at(build->settings, "user"), e) ?:
 		       settings_set(build->settings, "workdir", path, e);
@@ -151,8 +165,11 @@ static int do_env(struct build *build, json_t *step, struct err *e)
 		scoped_heap char *text = xasprintf("%s=%s", argument(step, i), value);
 
 		if (strlen(text) > SCRIPT_MAX)
-			return fail(e, "the variable %.200s is over 100 KiB; use a file", argument(step, i));
-		if (settings_add(build->settings, &(struct command_spec){ .variables = (char *[]){ text, NULL } }, e) < 0)
+			return fail(e, "the variable %.200s is over 100 KiB; use a file",
+				    argument(step, i));
+		if (settings_add(build->settings,
+				 &(struct command_spec){ .variables = (char *[]){ text, NULL } },
+				 e) < 0)
 			return -1;
 	}
 	return 0;
@@ -160,9 +177,12 @@ static int do_env(struct build *build, json_t *step, struct err *e)
 
 static int do_copy(struct build *build, json_t *step, struct err *e)
 {
-	char *owner = *argument(step, 2) ? argument(step, 2) : (char *)text_at(build->settings, "user");
-	char *const arguments[] = { "/bin/sh", "-ec", (char *)script_copy, "-", argument(step, 0),
-				    argument(step, 1), owner, argument(step, 3), NULL };
+	char *owner = *argument(step, 2) ? argument(step, 2) :
+					   (char *)text_at(build->settings, "user");
+	char *const arguments[] = {
+		"/bin/sh",	   "-ec", (char *)script_copy, "-", argument(step, 0),
+		argument(step, 1), owner, argument(step, 3),   NULL
+	};
 	scoped_fd uploads = storage_open_uploads(build->tenant, e);
 	scoped_fd archive = openat(uploads, text_at(step, "filesHash"), O_RDONLY | O_CLOEXEC);
 
@@ -176,8 +196,11 @@ static const struct step_kind {
 	int (*run)(struct build *build, json_t *step, struct err *e);
 } *kind_of(json_t *step)
 {
-	static const struct step_kind kinds[] = { { "RUN", do_run }, { "COPY", do_copy }, { "ENV", do_env },
-						  { "USER", do_user }, { "WORKDIR", do_workdir } };
+	static const struct step_kind kinds[] = { { "RUN", do_run },
+						  { "COPY", do_copy },
+						  { "ENV", do_env },
+						  { "USER", do_user },
+						  { "WORKDIR", do_workdir } };
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		if (strcasecmp(kinds[i].type, text_at(step, "type")) == 0)
@@ -186,7 +209,8 @@ static const struct step_kind {
 	return NULL;
 }
 
-/* A snapshot's memory has its size, and its processes are not the new template's, so it is booted. */
+/* A snapshot's memory has its size, and its processes are not the new template's, so it is booted.
+ */
 static int boot_from_snapshot(struct build *build, struct err *e)
 {
 	scoped_draft_sandbox disk = SANDBOX_INIT;
@@ -216,10 +240,12 @@ static int resize_machine(struct build *build, struct err *e)
 {
 	struct sandbox *sandbox = &build->machine.sandbox;
 	const struct vm_size size = sandbox->record.size;
-	const bool has_services = json_object_get(json_object_get(sandbox->record.json, "settings"), "start");
+	const bool has_services = json_object_get(json_object_get(sandbox->record.json, "settings"),
+						  "start");
 
 	if (build->source.snapshot.record.folder >= 0 ||
-	    (size.cpus == build->size.cpus && size.memory_mib == build->size.memory_mib && !has_services))
+	    (size.cpus == build->size.cpus && size.memory_mib == build->size.memory_mib &&
+	     !has_services))
 		return 0;
 	if (sandbox_pause(sandbox, e) < 0 || sandbox_drop_memory(sandbox, build->size, e) < 0 ||
 	    engine_resume(&sandbox->record, NULL, e) < 0)
@@ -241,23 +267,28 @@ static int prepare(struct build *build, struct err *e)
 	json_object_del(build->settings, "workdir");
 	if (run_script(build, script_add_user, "user", "sudo", e) < 0)
 		return wrap(e, "add the account 'user'");
-	return settings_add(build->settings, &(struct command_spec){ .user = "user", .folder = "/home/user" }, e);
+	return settings_add(build->settings,
+			    &(struct command_spec){ .user = "user", .folder = "/home/user" }, e);
 }
 
 static int finish(struct build *build, struct err *e)
 {
 	const struct record *record = &build->machine.sandbox.record;
-	const char *start = text_or_null_at(build->request, "startCmd"), *ready = text_or_null_at(build->request, "readyCmd");
+	const char *start = text_or_null_at(build->request, "startCmd"),
+		   *ready = text_or_null_at(build->request, "readyCmd");
 	json_auto_t *variables = json_incref(build->source.variables) ?: json_object();
 	scoped_draft_sandbox snapshot = SANDBOX_INIT;
 
 	if (start || ready) {
-		scoped_heap char *first = script_in_login_shell(start ?: "true"), *probe = script_in_login_shell(ready ?: "true");
+		scoped_heap char *first = script_in_login_shell(start ?: "true"),
+				 *probe = script_in_login_shell(ready ?: "true");
 
-		json_object_update_new(build->settings, json_pack("{ss ss}", "start", first, "ready", probe));
+		json_object_update_new(build->settings,
+				       json_pack("{ss ss}", "start", first, "ready", probe));
 	}
 	if (shell_start_services(record, e) < 0 || shell_warm_up(record, e) < 0 ||
-	    capacity_check_spending(build->tenant, e) < 0 || engine_snapshot(&snapshot, record, e) < 0)
+	    capacity_check_spending(build->tenant, e) < 0 ||
+	    engine_snapshot(&snapshot, record, e) < 0)
 		return -1;
 	json_object_set(snapshot.record.json, "settings", build->settings);
 	engine_discard(&build->machine.sandbox);
@@ -276,10 +307,13 @@ static int carry_out(struct build *build, struct err *e)
 		scoped_buffer line = { 0 };
 
 		(void)snprintf(build->step, sizeof(build->step), "%u", (uint16_t)(i + 1));
-		buffer_printf(&line, "[%zu] %s %.200s", i + 1, kind_of(step)->type, argument(step, 0));
+		buffer_printf(&line, "[%zu] %s %.200s", i + 1, kind_of(step)->type,
+			      argument(step, 0));
 		log_lines(build, &line, true);
-		if (capacity_check_spending(build->tenant, e) < 0 || kind_of(step)->run(build, step, e) < 0)
-			return wrap(e, "step %zu, %s %.200s", i + 1, kind_of(step)->type, argument(step, 0));
+		if (capacity_check_spending(build->tenant, e) < 0 ||
+		    kind_of(step)->run(build, step, e) < 0)
+			return wrap(e, "step %zu, %s %.200s", i + 1, kind_of(step)->type,
+				    argument(step, 0));
 	}
 	(void)snprintf(build->step, sizeof(build->step), "finalize");
 	return finish(build, e);
@@ -309,21 +343,33 @@ static int check_request(json_t *request, struct err *e)
 	json_t *step;
 	size_t i;
 
-	if (members_check(request, MEMBERS({ "fromImage", MEMBER_TEXT, ORIGIN_NAME_MAX }, { "fromTemplate", MEMBER_TEXT, 512 },
-					   { "fromImageRegistry", MEMBER_UNSUPPORTED }, { "force", MEMBER_FLAG },
-					   { "startCmd", MEMBER_TEXT, SCRIPT_MAX / 4 }, { "readyCmd", MEMBER_TEXT, SCRIPT_MAX / 4 },
-					   { "steps", MEMBER_LIST, STEPS_MAX }), e) < 0)
+	if (members_check(request,
+			  MEMBERS({ "fromImage", MEMBER_TEXT, ORIGIN_NAME_MAX },
+				  { "fromTemplate", MEMBER_TEXT, 512 },
+				  { "fromImageRegistry", MEMBER_UNSUPPORTED },
+				  { "force", MEMBER_FLAG },
+				  { "startCmd", MEMBER_TEXT, SCRIPT_MAX / 4 },
+				  { "readyCmd", MEMBER_TEXT, SCRIPT_MAX / 4 },
+				  { "steps", MEMBER_LIST, STEPS_MAX }),
+			  e) < 0)
 		return -1;
 	json_array_foreach(json_object_get(request, "steps"), i, step) {
-		if (members_check(step, MEMBERS({ "type", MEMBER_TEXT, 64, true }, { "args", MEMBER_TEXTS, 2048, true },
-						{ "force", MEMBER_FLAG }, { "forceUpload", MEMBER_FLAG },
-						{ "resolveSymlinks", MEMBER_FLAG }, { "gzip", MEMBER_FLAG },
-						{ "filesHash", MEMBER_TEXT, FILES_HASH_LEN }), e) < 0)
+		if (members_check(step,
+				  MEMBERS({ "type", MEMBER_TEXT, 64, true },
+					  { "args", MEMBER_TEXTS, 2048, true },
+					  { "force", MEMBER_FLAG }, { "forceUpload", MEMBER_FLAG },
+					  { "resolveSymlinks", MEMBER_FLAG },
+					  { "gzip", MEMBER_FLAG },
+					  { "filesHash", MEMBER_TEXT, FILES_HASH_LEN }),
+				  e) < 0)
 			return -1;
 		if (!kind_of(step))
-			return refuse(e, 400, "Wick does not support the step '%s'; leave it out", text_at(step, "type"));
-		if (kind_of(step)->run == do_copy && !files_hash_is_valid(text_at(step, "filesHash")))
-			return refuse(e, 400, "step %zu has no valid 'filesHash'; give its SHA-256", i + 1);
+			return refuse(e, 400, "Wick does not support the step '%s'; leave it out",
+				      text_at(step, "type"));
+		if (kind_of(step)->run == do_copy &&
+		    !files_hash_is_valid(text_at(step, "filesHash")))
+			return refuse(e, 400, "step %zu has no valid 'filesHash'; give its SHA-256",
+				      i + 1);
 	}
 	return 0;
 }
@@ -332,15 +378,21 @@ static int find_source(struct build *build, struct err *e)
 {
 	const char *image = text_or_null_at(build->request, "fromImage");
 
-	if (!image || strcmp(image, E2B_BASE_IMAGE) == 0 || strcmp(image, E2B_BASE_IMAGE ":latest") == 0)
+	if (!image || strcmp(image, E2B_BASE_IMAGE) == 0 ||
+	    strcmp(image, E2B_BASE_IMAGE ":latest") == 0)
 		return catalog_find(&build->source, build->tenant,
-				    text_or_null_at(build->request, "fromTemplate") ?: BUILT_IN_BASE, e);
+				    text_or_null_at(build->request, "fromTemplate") ?:
+										      BUILT_IN_BASE,
+				    e);
 	/* A '*' stops at a '/', so that "*" cannot name another registry. */
 	for (char *const *pattern = settings.images; *pattern; pattern++) {
 		if (fnmatch(*pattern, image, FNM_PATHNAME) == 0)
 			return 0;
 	}
-	return refuse(e, 403, "the operator does not offer the image '%s'; ask for 'wick serve --offer-image'", image);
+	return refuse(
+		e, 403,
+		"the operator does not offer the image '%s'; ask for 'wick serve --offer-image'",
+		image);
 }
 
 static int admit(struct build *build, struct err *e)
@@ -349,10 +401,13 @@ static int admit(struct build *build, struct err *e)
 	    pools_make_room(&build->machine.share, build->tenant, build->size, e) < 0)
 		return -1;
 
-	const int changed = database_do(e, "UPDATE builds SET status = 'building' WHERE id = ? AND status = 'waiting'",
-					"s", build->id);
+	const int changed = database_do(
+		e, "UPDATE builds SET status = 'building' WHERE id = ? AND status = 'waiting'", "s",
+		build->id);
 	if (changed <= 0)
-		return changed ?: refuse(e, 409, "the build has been started already; request another");
+		return changed ?:
+				 refuse(e, 409,
+					"the build has been started already; request another");
 	if (start_thread(work, build, e) == 0)
 		return 0;
 	catalog_fail_build(build->id, NULL, e);
@@ -364,9 +419,14 @@ int builder_start(json_t *row, const char *tenant, json_t *request, struct err *
 	json_auto_t *facts = json_column(row, "facts");
 	struct build *build = xzalloc(sizeof(*build));
 
-	*build = (struct build){ xstrdup(text_at(row, "id")), xstrdup(tenant), xasprintf("tenant=%s", tenant),
-				 json_incref(request), { number_at(facts, "cpus"), number_at(facts, "memory_mib") },
-				 SOURCE_INIT, NEWBORN_INIT, .step = "base" };
+	*build = (struct build){ xstrdup(text_at(row, "id")),
+				 xstrdup(tenant),
+				 xasprintf("tenant=%s", tenant),
+				 json_incref(request),
+				 { number_at(facts, "cpus"), number_at(facts, "memory_mib") },
+				 SOURCE_INIT,
+				 NEWBORN_INIT,
+				 .step = "base" };
 	if (admit(build, e) == 0)
 		return 0;
 	build_free(build);

@@ -44,7 +44,8 @@ int call_query_number(const struct call *call, const char *name, uint64_t max, u
 	const char *text = call_query(call, name);
 
 	if (text && !parse_u64(text, strlen(text), max, number))
-		return refuse(e, 400, "'%s' is invalid; give a whole number up to %" PRIu64, name, max);
+		return refuse(e, 400, "'%s' is invalid; give a whole number up to %" PRIu64, name,
+			      max);
 	return 0;
 }
 
@@ -63,7 +64,8 @@ static enum MHD_Result on_header(void *context, enum MHD_ValueKind kind, const c
 }
 
 void call_each_header(const struct call *call,
-		      void (*visit)(void *context, const char *name, const char *value), void *context)
+		      void (*visit)(void *context, const char *name, const char *value),
+		      void *context)
 {
 	MHD_get_connection_values(call->connection, MHD_HEADER_KIND, on_header,
 				  &(struct visitor){ visit, context });
@@ -74,7 +76,8 @@ char *call_origin(const struct call *call)
 	const bool is_secure = settings.certificate ||
 			       strcmp(call_header(call, "X-Forwarded-Proto") ?: "", "https") == 0;
 
-	return xasprintf("http%s://%s", is_secure ? "s" : "", call_header(call, "Host") ?: settings.domain);
+	return xasprintf("http%s://%s", is_secure ? "s" : "",
+			 call_header(call, "Host") ?: settings.domain);
 }
 
 void reply_header(struct call *call, const char *name, const char *format, ...)
@@ -124,7 +127,8 @@ void reply_failure(struct call *call, const struct err *e)
 {
 	const int status = status_of(e);
 	/* The SDKs know a sandbox that is gone by a bare 502. */
-	const enum dialect dialect = call->route && status != 502 ? call->route->dialect : DIALECT_API;
+	const enum dialect dialect = call->route && status != 502 ? call->route->dialect :
+								    DIALECT_API;
 	json_t *message = json_printable(e->text);
 
 	call->headers.len = call->reply.len = 0;
@@ -146,11 +150,16 @@ int call_blame_guest(const struct call *call, struct err *e)
 	static const struct {
 		int errnum, status;
 	} statuses[] = {
-		{ ENOENT, 404 },  { ESRCH, 404 },	 { EEXIST, 409 },    { ENOTDIR, 400 },
-		{ EISDIR, 400 },  { EINVAL, 400 },	 { ENOTEMPTY, 400 }, { ENAMETOOLONG, 400 },
-		{ ELOOP, 400 },	  { EXDEV, 400 },	 { EACCES, 403 },    { EPERM, 403 },
-		{ EROFS, 403 },	  { EPIPE, 412 },	 { EAGAIN, 429 },    { EFBIG, 429 },
-		{ ENOSPC, 507 },  { ECANCELED, 499 },	 { ETIMEDOUT, 504 }, { AGENT_NO_SUCH_USER, 401 },
+		{ ENOENT, 404 },    { ESRCH, 404 },
+		{ EEXIST, 409 },    { ENOTDIR, 400 },
+		{ EISDIR, 400 },    { EINVAL, 400 },
+		{ ENOTEMPTY, 400 }, { ENAMETOOLONG, 400 },
+		{ ELOOP, 400 },	    { EXDEV, 400 },
+		{ EACCES, 403 },    { EPERM, 403 },
+		{ EROFS, 403 },	    { EPIPE, 412 },
+		{ EAGAIN, 429 },    { EFBIG, 429 },
+		{ ENOSPC, 507 },    { ECANCELED, 499 },
+		{ ETIMEDOUT, 504 }, { AGENT_NO_SUCH_USER, 401 },
 	};
 	struct record record = call->stay.record;
 	struct err ignored;
@@ -168,20 +177,24 @@ int call_blame_guest(const struct call *call, struct err *e)
 	if (state == SANDBOX_RUNNING)
 		return -1;
 	return refuse(e, 502, "sandbox %s was not found running: it was %s", call->box->id,
-		      state == SANDBOX_PAUSED ? "paused" : state == SANDBOX_STOPPED ? "stopped" : "killed");
+		      state == SANDBOX_PAUSED  ? "paused" :
+		      state == SANDBOX_STOPPED ? "stopped" :
+						 "killed");
 }
 
 int call_talk(struct call *call, const struct command_spec *command, bool is_audited, struct err *e)
 {
 	talk_close(&call->talk);
-	if (talk_open(&call->talk, &call->stay.record, command, is_audited ? CALL_LABELS(call) : NULL, e) < 0)
+	if (talk_open(&call->talk, &call->stay.record, command,
+		      is_audited ? CALL_LABELS(call) : NULL, e) < 0)
 		return call_blame_guest(call, e);
 	return 0;
 }
 
 char *call_user(const struct call *call)
 {
-	const char *named = call_query(call, "username"), *header = call_header(call, "Authorization");
+	const char *named = call_query(call, "username"),
+		   *header = call_header(call, "Authorization");
 
 	if (named && *named)
 		return xstrdup(named);

@@ -53,7 +53,8 @@ struct call {
 	call_fn *produce;
 	uint64_t length;
 	/* Takes over the client's socket after a 101, with what has been read from it. */
-	void (*upgrade)(struct call *call, int socket, const char *early, size_t early_len, void *handle);
+	void (*upgrade)(struct call *call, int socket, const char *early, size_t early_len,
+			void *handle);
 
 	bool has_failed;
 	struct err failure;
@@ -68,7 +69,8 @@ const char *call_query(const struct call *call, const char *name);
 must_check int call_query_number(const struct call *call, const char *name, uint64_t max,
 				 uint64_t *number, struct err *e);
 void call_each_header(const struct call *call,
-		      void (*visit)(void *context, const char *name, const char *value), void *context);
+		      void (*visit)(void *context, const char *name, const char *value),
+		      void *context);
 /* Such as "http://host:port", as the client sees us. */
 char *call_origin(const struct call *call);
 

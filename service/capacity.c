@@ -50,7 +50,8 @@ static uint64_t cgroup_limit(void)
 	for (char *end = own ? strchrnul(own, '\n') : NULL; end; end = strrchr(own, '/')) {
 		*end = '\0';
 
-		scoped_heap char *path = xasprintf("/sys/fs/cgroup%s/memory.max", own + strlen("0::"));
+		scoped_heap char *path = xasprintf("/sys/fs/cgroup%s/memory.max",
+						   own + strlen("0::"));
 		limit = min_u64(limit, number_in_file(path));
 	}
 	return limit;
@@ -58,10 +59,12 @@ static uint64_t cgroup_limit(void)
 
 void capacity_open(void)
 {
-	const uint64_t all = min_u64(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), cgroup_limit()) / MiB;
+	const uint64_t all =
+		min_u64(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), cgroup_limit()) / MiB;
 
-	host_mib_max = settings.memory_mib ?:
-			       (int64_t)(all - min_u64(max_u64(all / 10, HOST_RESERVE_MIB), all / 2));
+	host_mib_max =
+		settings.memory_mib ?:
+			(int64_t)(all - min_u64(max_u64(all / 10, HOST_RESERVE_MIB), all / 2));
 }
 
 static struct account *find_account(const char *tenant)
@@ -146,16 +149,20 @@ static int check_growth(const struct share *held, const struct share *wanted,
 	const int64_t more_mib = (int64_t)wanted->promised_mib - own->promised_mib;
 	const int64_t more_cost = cost_mib(wanted) - cost_mib(held);
 
-	if (account && quota->sandboxes && !own->sandboxes && account->sandboxes >= quota->sandboxes)
+	if (account && quota->sandboxes && !own->sandboxes &&
+	    account->sandboxes >= quota->sandboxes)
 		return refuse(e, 429, "the quota of %lld sandboxes is used up; kill one",
 			      quota->sandboxes);
 	if (account && quota->memory_mib && more_mib > 0 &&
 	    account->promised_mib + more_mib > quota->memory_mib)
-		return refuse(e, 429, "%" PRId64 " MiB more would pass the quota of %lld MiB of "
-				      "memory; pause or kill a sandbox", more_mib, quota->memory_mib);
+		return refuse(e, 429,
+			      "%" PRId64 " MiB more would pass the quota of %lld MiB of "
+			      "memory; pause or kill a sandbox",
+			      more_mib, quota->memory_mib);
 	if ((more_cost > 0 && host_mib + more_cost > host_mib_max) ||
 	    (!held->sandboxes && host_sandboxes >= SANDBOXES_MAX))
-		return refuse(e, 503, "the host has no room for a sandbox of %u MiB; try again later",
+		return refuse(e, 503,
+			      "the host has no room for a sandbox of %u MiB; try again later",
 			      wanted->awake_mib);
 	return 0;
 }
@@ -195,11 +202,15 @@ int capacity_check_spending(const char *tenant, struct err *e)
 	struct account *account = find_account(tenant);
 	count_use(account);
 	if (quota.run_s && run_ms + account->unsettled.run_ms >= quota.run_s * 1000)
-		return refuse(e, 429, "this month's quota of %lld s of run time is used up; ask "
-				      "the operator for more", quota.run_s);
+		return refuse(e, 429,
+			      "this month's quota of %lld s of run time is used up; ask "
+			      "the operator for more",
+			      quota.run_s);
 	if (quota.storage_mib && account->storage_bytes >= quota.storage_mib * MiB)
-		return refuse(e, 429, "the quota of %lld MiB of storage is used up; kill a sandbox, "
-				      "or delete a snapshot or template", quota.storage_mib);
+		return refuse(e, 429,
+			      "the quota of %lld MiB of storage is used up; kill a sandbox, "
+			      "or delete a snapshot or template",
+			      quota.storage_mib);
 	return 0;
 }
 

@@ -36,7 +36,8 @@ static int check_word(const char *word, const char *what, struct err *e)
 		is_valid &= isalnum((unsigned char)*at) || strchr("._-", *at);
 	if (is_valid)
 		return 0;
-	return refuse(e, 400, "'%.200s' cannot be a %s; use up to %d letters, digits and ._-", word, what, NAME_MAX_LEN);
+	return refuse(e, 400, "'%.200s' cannot be a %s; use up to %d letters, digits and ._-", word,
+		      what, NAME_MAX_LEN);
 }
 
 int tag_check(const char *tag, struct err *e)
@@ -50,13 +51,17 @@ int reference_parse(struct reference *reference, const char *text, struct err *e
 
 	reference->tag = xstrdup(slash ? slash + 1 : text);
 	reference->name = strsep(&reference->tag, ":");
-	return check_word(reference->name, "template's name", e) ?: reference->tag ? tag_check(reference->tag, e) : 0;
+	return check_word(reference->name, "template's name", e) ?:
+		       reference->tag				 ? tag_check(reference->tag, e) :
+								   0;
 }
 
 json_t *catalog_find_template(const char *tenant, const char *name, struct err *e)
 {
-	json_auto_t *row = database_row(e, "SELECT * FROM templates WHERE tenant = ?1 AND (id = ?2 OR name = ?2)",
-					"ss", tenant, name);
+	json_auto_t *row =
+		database_row(e,
+			     "SELECT * FROM templates WHERE tenant = ?1 AND (id = ?2 OR name = ?2)",
+			     "ss", tenant, name);
 
 	if (row && !json_object_size(row))
 		(void)refuse(e, 404, "template '%.200s' was not found", name);
@@ -65,12 +70,15 @@ json_t *catalog_find_template(const char *tenant, const char *name, struct err *
 
 json_t *catalog_find_build(json_t *template, const char *tag, struct err *e)
 {
-	json_auto_t *row = database_row(e, "SELECT * FROM builds WHERE template = ?1 AND status = 'ready' AND id IN "
-					   "(?2, (SELECT build FROM tags WHERE template = ?1 AND tag = ?2))",
-					"ss", text_at(template, "id"), tag ?: DEFAULT_TAG);
+	json_auto_t *row = database_row(
+		e,
+		"SELECT * FROM builds WHERE template = ?1 AND status = 'ready' AND id IN "
+		"(?2, (SELECT build FROM tags WHERE template = ?1 AND tag = ?2))",
+		"ss", text_at(template, "id"), tag ?: DEFAULT_TAG);
 
 	if (row && !json_object_size(row))
-		(void)refuse(e, 404, "the tag '%s' of template '%s' was not found; build it", tag ?: DEFAULT_TAG,
+		(void)refuse(e, 404, "the tag '%s' of template '%s' was not found; build it",
+			     tag ?: DEFAULT_TAG,
 			     text_or_null_at(template, "name") ?: text_at(template, "id"));
 	return json_object_size(row) ? json_incref(row) : NULL;
 }
@@ -78,7 +86,9 @@ json_t *catalog_find_build(json_t *template, const char *tag, struct err *e)
 int catalog_find(struct source *source, const char *tenant, const char *text, struct err *e)
 {
 	scoped_reference reference = { 0 };
-	json_auto_t *template = reference_parse(&reference, text, e) < 0 ? NULL : catalog_find_template(tenant, reference.name, e);
+	json_auto_t *template = reference_parse(&reference, text, e) < 0 ?
+					NULL :
+					catalog_find_template(tenant, reference.name, e);
 	json_auto_t *build = template ? catalog_find_build(template, reference.tag, e) : NULL;
 
 	if (!build && e->errnum < 500 && pools_offer(text)) {
@@ -89,14 +99,20 @@ int catalog_find(struct source *source, const char *tenant, const char *text, st
 	if (!build)
 		return -1;
 	source->id = xstrdup(text_at(template, "id"));
-	source->name = json_object_get(template, "name") ? xstrdup(text_at(template, "name")) : NULL;
+	source->name = json_object_get(template, "name") ? xstrdup(text_at(template, "name")) :
+							   NULL;
 	source->variables = vault_unseal(text_at(build, "sealed"), text_at(build, "id"), e);
-	if (!source->variables || sandbox_open(&source->snapshot, text_at(build, "snapshot"), e) == 0)
+	if (!source->variables ||
+	    sandbox_open(&source->snapshot, text_at(build, "snapshot"), e) == 0)
 		return source->variables ? 0 : -1;
-	return e->errnum == ENOENT ? refuse(e, 404, "template '%s' was not found in the store; build it again", text) : -1;
+	return e->errnum == ENOENT ?
+		       refuse(e, 404, "template '%s' was not found in the store; build it again",
+			      text) :
+		       -1;
 }
 
-int catalog_clone(const struct source *source, const char *tenant, struct newborn *newborn, struct err *e)
+int catalog_clone(const struct source *source, const char *tenant, struct newborn *newborn,
+		  struct err *e)
 {
 	const struct record *snapshot = &source->snapshot.record;
 
@@ -111,48 +127,61 @@ static void make_uuid(char id[BUILD_ID_SIZE])
 	uint16_t w[8];
 
 	randombytes_buf(w, sizeof(w));
-	(void)snprintf(id, BUILD_ID_SIZE, "%04x%04x-%04x-4%03x-a%03x-%04x%04x%04x", w[0], w[1], w[2], w[3] >> 4,
-		       w[4] >> 4, w[5], w[6], w[7]);
+	(void)snprintf(id, BUILD_ID_SIZE, "%04x%04x-%04x-4%03x-a%03x-%04x%04x%04x", w[0], w[1],
+		       w[2], w[3] >> 4, w[4] >> 4, w[5], w[6], w[7]);
 }
 
-static json_t *add_build(const char *tenant, const char *name, const char *of_sandbox, json_t *facts,
-			 const char *id, struct err *e)
+static json_t *add_build(const char *tenant, const char *name, const char *of_sandbox,
+			 json_t *facts, const char *id, struct err *e)
 {
-	json_auto_t *held = database_row(e, "SELECT count(*) AS builds FROM builds JOIN templates ON template = "
-					    "templates.id WHERE tenant = ?", "s", tenant);
+	json_auto_t *held =
+		database_row(e,
+			     "SELECT count(*) AS builds FROM builds JOIN templates ON template = "
+			     "templates.id WHERE tenant = ?",
+			     "s", tenant);
 	json_auto_t *template = held && name ? catalog_find_template(tenant, name, e) : NULL;
 	char new_id[ID_SIZE];
 
-	if (!held || (number_at(held, "builds") >= BUILDS_PER_TENANT &&
-		      refuse(e, 429, "there are %d builds and snapshots; delete some", BUILDS_PER_TENANT)))
+	if (!held ||
+	    (number_at(held, "builds") >= BUILDS_PER_TENANT &&
+	     refuse(e, 429, "there are %d builds and snapshots; delete some", BUILDS_PER_TENANT)))
 		return NULL;
 	random_id(new_id);
-	if (!template && database_do(e, "INSERT INTO templates VALUES (?, ?, ?, ?)", "sssI", new_id, tenant, name, now_ms()) > 0)
+	if (!template && database_do(e, "INSERT INTO templates VALUES (?, ?, ?, ?)", "sssI", new_id,
+				     tenant, name, now_ms()) > 0)
 		template = catalog_find_template(tenant, new_id, e);
-	if (!template || database_do(e, "INSERT INTO builds VALUES (?, ?, 'waiting', NULL, ?, ?, ?, NULL)", "sssIj", id,
-				     text_at(template, "id"), of_sandbox, now_ms(), facts) < 0)
+	if (!template ||
+	    database_do(e, "INSERT INTO builds VALUES (?, ?, 'waiting', NULL, ?, ?, ?, NULL)",
+			"sssIj", id, text_at(template, "id"), of_sandbox, now_ms(), facts) < 0)
 		return NULL;
 	return json_incref(template);
 }
 
-json_t *catalog_begin_build(const char *tenant, const char *name, const char *of_sandbox, json_t *facts,
-			    char id[BUILD_ID_SIZE], struct err *e)
+json_t *catalog_begin_build(const char *tenant, const char *name, const char *of_sandbox,
+			    json_t *facts, char id[BUILD_ID_SIZE], struct err *e)
 {
 	make_uuid(id);
 
-	json_auto_t *template = database_begin(e) < 0 ? NULL : add_build(tenant, name, of_sandbox, facts, id, e);
+	json_auto_t *template = database_begin(e) < 0 ?
+					NULL :
+					add_build(tenant, name, of_sandbox, facts, id, e);
 	return database_end(template ? 0 : -1, e) < 0 ? NULL : json_incref(template);
 }
 
 static int publish(const char *id, struct err *e)
 {
-	const int changed = database_do(e, "UPDATE builds SET status = 'ready' WHERE id = ? AND template IN "
-					   "(SELECT id FROM templates)", "s", id);
+	const int changed =
+		database_do(e,
+			    "UPDATE builds SET status = 'ready' WHERE id = ? AND template IN "
+			    "(SELECT id FROM templates)",
+			    "s", id);
 
 	if (changed <= 0)
 		return changed ?: refuse(e, 404, "the template was deleted meanwhile");
-	return database_do(e, "REPLACE INTO tags SELECT template, value, builds.id, ?2 FROM builds, "
-			      "json_each(facts, '$.tags') WHERE builds.id = ?1", "sI", id, now_ms());
+	return database_do(e,
+			   "REPLACE INTO tags SELECT template, value, builds.id, ?2 FROM builds, "
+			   "json_each(facts, '$.tags') WHERE builds.id = ?1",
+			   "sI", id, now_ms());
 }
 
 int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variables, struct err *e)
@@ -161,9 +190,12 @@ int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variable
 
 	fence_close(&snapshot->record);
 	if (record_save(&snapshot->record, IN_CACHE, e) < 0 ||
-	    database_do(e, "UPDATE builds SET status = 'building', snapshot = ?, sealed = ? WHERE id = ?", "sss",
-			snapshot->record.id, sealed, id) < 0 ||
-	    sandbox_keep(snapshot, e) < 0 || database_end(database_begin(e) ?: publish(id, e), e) < 0)
+	    database_do(
+		    e,
+		    "UPDATE builds SET status = 'building', snapshot = ?, sealed = ? WHERE id = ?",
+		    "sss", snapshot->record.id, sealed, id) < 0 ||
+	    sandbox_keep(snapshot, e) < 0 ||
+	    database_end(database_begin(e) ?: publish(id, e), e) < 0)
 		return -1;
 	catalog_collect();
 	return 0;
@@ -171,11 +203,15 @@ int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variable
 
 void catalog_fail_build(const char *id, const char *step, const struct err *why)
 {
-	json_auto_t *reason = json_pack("{so ss*}", "message", json_printable(why->text), "step", step);
+	json_auto_t *reason = json_pack("{so ss*}", "message", json_printable(why->text), "step",
+					step);
 	struct err e;
 
-	if (database_do(&e, "UPDATE builds SET status = 'error', facts = json_set(facts, '$.reason', json(?)) "
-			    "WHERE id = ?", "js", reason, id) < 0)
+	if (database_do(&e,
+			"UPDATE builds SET status = 'error', facts = json_set(facts, '$.reason', "
+			"json(?)) "
+			"WHERE id = ?",
+			"js", reason, id) < 0)
 		note_failure("build", NULL, &e);
 	catalog_collect();
 }
@@ -185,7 +221,8 @@ json_t *catalog_describe_snapshot(json_t *row)
 	const char *name = text_or_null_at(row, "name");
 	json_t *full = json_sprintf("%s:%s", name ?: text_at(row, "template"), text_at(row, "tag"));
 
-	return json_pack("{so so}", "snapshotID", full, "names", name ? json_pack("[O]", full) : json_array());
+	return json_pack("{so so}", "snapshotID", full, "names",
+			 name ? json_pack("[O]", full) : json_array());
 }
 
 json_t *catalog_add_snapshot(struct box *box, const char *name, bool keeps_memory, struct err *e)
@@ -195,7 +232,8 @@ json_t *catalog_add_snapshot(struct box *box, const char *name, bool keeps_memor
 	scoped_view view = box_view(box);
 	char id[BUILD_ID_SIZE];
 
-	if ((name && reference_parse(&reference, name, e) < 0) || life_copy(box, &copy, true, e) < 0 ||
+	if ((name && reference_parse(&reference, name, e) < 0) ||
+	    life_copy(box, &copy, true, e) < 0 ||
 	    (!keeps_memory && sandbox_drop_memory(&copy.sandbox, (struct vm_size){ 0 }, e) < 0))
 		return NULL;
 
@@ -209,7 +247,8 @@ json_t *catalog_add_snapshot(struct box *box, const char *name, bool keeps_memor
 		return NULL;
 	}
 	capacity_weigh(box->tenant);
-	json_object_update_new(row, json_pack("{sO ss}", "template", json_object_get(row, "id"), "tag", tag));
+	json_object_update_new(row, json_pack("{sO ss}", "template", json_object_get(row, "id"),
+					      "tag", tag));
 	return catalog_describe_snapshot(row);
 }
 
@@ -217,7 +256,8 @@ int catalog_delete(json_t *template, struct err *e)
 {
 	const char *id = text_at(template, "id");
 	const bool has_failed = database_begin(e) < 0 ||
-				database_do(e, "DELETE FROM tags WHERE template = ?", "s", id) < 0 ||
+				database_do(e, "DELETE FROM tags WHERE template = ?", "s", id) <
+					0 ||
 				database_do(e, "DELETE FROM templates WHERE id = ?", "s", id) < 0;
 
 	if (database_end(has_failed ? -1 : 0, e) < 0)
@@ -231,26 +271,35 @@ int catalog_delete(json_t *template, struct err *e)
 static int collect(struct err *e)
 {
 	json_auto_t *rows =
-		database_do(e, "UPDATE builds SET status = 'unused' WHERE CASE status "
-			       "WHEN 'ready' THEN id NOT IN (SELECT build FROM tags) "
-			       "WHEN 'building' THEN 0 "
-			       "ELSE created < ? OR template NOT IN (SELECT id FROM templates) END",
+		database_do(e,
+			    "UPDATE builds SET status = 'unused' WHERE CASE status "
+			    "WHEN 'ready' THEN id NOT IN (SELECT build FROM tags) "
+			    "WHEN 'building' THEN 0 "
+			    "ELSE created < ? OR template NOT IN (SELECT id FROM templates) END",
 			    "I", now_ms() - FAILED_BUILD_LIFE_MS) < 0 ?
 			NULL :
-			database_rows(e, "SELECT id, snapshot FROM builds WHERE snapshot IS NOT NULL AND "
-					 "status IN ('unused', 'error')", "");
+			database_rows(
+				e,
+				"SELECT id, snapshot FROM builds WHERE snapshot IS NOT NULL AND "
+				"status IN ('unused', 'error')",
+				"");
 
 	for (size_t i = 0; i < json_array_size(rows); i++) {
 		json_t *row = json_array_get(rows, i);
 
-		if ((sandbox_remove_by_id(text_at(row, "snapshot"), e) < 0 && e->errnum != ENOENT) ||
-		    database_do(e, "UPDATE builds SET snapshot = NULL WHERE id = ?", "s", text_at(row, "id")) < 0)
+		if ((sandbox_remove_by_id(text_at(row, "snapshot"), e) < 0 &&
+		     e->errnum != ENOENT) ||
+		    database_do(e, "UPDATE builds SET snapshot = NULL WHERE id = ?", "s",
+				text_at(row, "id")) < 0)
 			return -1;
 	}
 	drafts_sweep();
-	if (!rows || database_do(e, "DELETE FROM builds WHERE status = 'unused' AND snapshot IS NULL", "") < 0)
+	if (!rows ||
+	    database_do(e, "DELETE FROM builds WHERE status = 'unused' AND snapshot IS NULL", "") <
+		    0)
 		return -1;
-	return database_do(e, "DELETE FROM templates WHERE id NOT IN (SELECT template FROM builds)", "");
+	return database_do(e, "DELETE FROM templates WHERE id NOT IN (SELECT template FROM builds)",
+			   "");
 }
 
 void catalog_collect(void)
@@ -265,9 +314,11 @@ void catalog_collect(void)
 
 int catalog_recover(struct err *e)
 {
-	if (database_do(e, "UPDATE builds SET status = 'error', facts = json_set(facts, '$.reason', "
-			   "json_object('message', 'the service was restarted; build again')) "
-			   "WHERE status = 'building'", "") < 0)
+	if (database_do(e,
+			"UPDATE builds SET status = 'error', facts = json_set(facts, '$.reason', "
+			"json_object('message', 'the service was restarted; build again')) "
+			"WHERE status = 'building'",
+			"") < 0)
 		return -1;
 	catalog_collect();
 	return 0;

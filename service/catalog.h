@@ -1,6 +1,6 @@
 /*
- * A tenant's templates and snapshots. Each has builds, which tags name. A build is a snapshot in the
- * store, and goes when it has no tag. Its row names that snapshot before it is kept.
+ * A tenant's templates and snapshots. Each has builds, which tags name. A build is a snapshot in
+ * the store, and goes when it has no tag. Its row names that snapshot before it is kept.
  */
 #pragma once
 
@@ -31,19 +31,21 @@ must_check int reference_parse(struct reference *reference, const char *text, st
 must_check int tag_check(const char *tag, struct err *e);
 
 /* The tenant's own come before the operator's. */
-must_check int catalog_find(struct source *source, const char *tenant, const char *text, struct err *e);
-must_check int catalog_clone(const struct source *source, const char *tenant, struct newborn *newborn,
-			     struct err *e);
+must_check int catalog_find(struct source *source, const char *tenant, const char *text,
+			    struct err *e);
+must_check int catalog_clone(const struct source *source, const char *tenant,
+			     struct newborn *newborn, struct err *e);
 
 /* Returns its row. Fails with 404. */
 json_t *catalog_find_template(const char *tenant, const char *name, struct err *e);
 /* The row of the build that a tag names. */
 json_t *catalog_find_build(json_t *template, const char *tag, struct err *e);
 /* Makes the template too if it is new. @name may be NULL. Returns the template's row. */
-json_t *catalog_begin_build(const char *tenant, const char *name, const char *of_sandbox, json_t *facts,
-			    char id[BUILD_ID_SIZE], struct err *e);
+json_t *catalog_begin_build(const char *tenant, const char *name, const char *of_sandbox,
+			    json_t *facts, char id[BUILD_ID_SIZE], struct err *e);
 /* Keeps @snapshot as the build, and gives it the "tags" of its facts. */
-must_check int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variables, struct err *e);
+must_check int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variables,
+				 struct err *e);
 void catalog_fail_build(const char *id, const char *step, const struct err *why);
 
 /* Returns what the API says of it. */

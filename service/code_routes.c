@@ -28,7 +28,8 @@ static json_t *ask(struct call *call, json_t *head, json_t *code, struct err *e)
 	if (status == 200)
 		return json_incref(json_object_get(answer, "body")) ?: json_null();
 	if (answer)
-		(void)refuse(e, status >= 400 && status <= 501 ? status : 500, "%.900s", text_at(answer, "body"));
+		(void)refuse(e, status >= 400 && status <= 501 ? status : 500, "%.900s",
+			     text_at(answer, "body"));
 	else if (e->errnum == ECONNREFUSED)
 		e->errnum = 502;
 	else
@@ -65,20 +66,30 @@ static int execute(struct call *call, struct err *e)
 {
 	json_t *body = call->json;
 
-	if (members_check(body, MEMBERS({ "code", MEMBER_TEXT, JSON_BODY_MAX, true }, { "context_id", MEMBER_TEXT, 255 },
-					{ "language", MEMBER_TEXT, 255 }, { "env_vars", MEMBER_VARIABLES, MiB }), e) < 0)
+	if (members_check(body,
+			  MEMBERS({ "code", MEMBER_TEXT, JSON_BODY_MAX, true },
+				  { "context_id", MEMBER_TEXT, 255 },
+				  { "language", MEMBER_TEXT, 255 },
+				  { "env_vars", MEMBER_VARIABLES, MiB }),
+			  e) < 0)
 		return -1;
 	if (json_object_get(body, "context_id") && json_object_get(body, "language"))
-		return refuse(e, 400, "a context has its own language; give 'context_id' or 'language'");
+		return refuse(e, 400,
+			      "a context has its own language; give 'context_id' or 'language'");
 
-	json_auto_t *defaults = json_pack("{ss ss}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", call->box->id);
+	json_auto_t *defaults = json_pack("{ss ss}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID",
+					  call->box->id);
 	json_object_update(defaults, json_object_get(call->stay.private, "env"));
 
-	json_auto_t *code = json_pack("{sO so sO ss}", "code", json_object_get(body, "code"), "variables",
-				      json_incref(json_object_get(body, "env_vars")) ?: json_object(), "defaults",
-				      defaults, "sandbox", call->box->id);
-	json_auto_t *accepted = ask(call, json_pack("{ss ss ss}", "do", "execute", "context", text_at(body, "context_id"),
-						    "language", text_at(body, "language")), code, e);
+	json_auto_t *code =
+		json_pack("{sO so sO ss}", "code", json_object_get(body, "code"), "variables",
+			  json_incref(json_object_get(body, "env_vars")) ?: json_object(),
+			  "defaults", defaults, "sandbox", call->box->id);
+	json_auto_t *accepted = ask(call,
+				    json_pack("{ss ss ss}", "do", "execute", "context",
+					      text_at(body, "context_id"), "language",
+					      text_at(body, "language")),
+				    code, e);
 	return accepted ? reply_stream(call, 200, "application/json", send_event) : -1;
 }
 
@@ -86,10 +97,14 @@ static int create(struct call *call, struct err *e)
 {
 	json_t *body = call->json;
 
-	if (members_check(body, MEMBERS({ "language", MEMBER_TEXT, 255 }, { "cwd", MEMBER_TEXT, 2048 }), e) < 0)
+	if (members_check(body,
+			  MEMBERS({ "language", MEMBER_TEXT, 255 }, { "cwd", MEMBER_TEXT, 2048 }),
+			  e) < 0)
 		return -1;
-	return ask_and_reply(call, json_pack("{ss ss ss}", "do", "create", "language", text_at(body, "language"), "cwd",
-					     text_at(body, "cwd")), e);
+	return ask_and_reply(call,
+			     json_pack("{ss ss ss}", "do", "create", "language",
+				       text_at(body, "language"), "cwd", text_at(body, "cwd")),
+			     e);
 }
 
 static int list(struct call *call, struct err *e)
@@ -99,17 +114,19 @@ static int list(struct call *call, struct err *e)
 
 static int restart(struct call *call, struct err *e)
 {
-	return ask_and_reply(call, json_pack("{ss ss}", "do", "restart", "context", call->names[0]), e);
+	return ask_and_reply(call, json_pack("{ss ss}", "do", "restart", "context", call->names[0]),
+			     e);
 }
 
 static int remove_context(struct call *call, struct err *e)
 {
-	return ask_and_reply(call, json_pack("{ss ss}", "do", "remove", "context", call->names[0]), e);
+	return ask_and_reply(call, json_pack("{ss ss}", "do", "remove", "context", call->names[0]),
+			     e);
 }
 
-const struct route *const code_routes = ROUTES(
-	{ "POST", "/execute", execute, DIALECT_TEXT },
-	{ "POST", "/contexts", create, DIALECT_TEXT },
-	{ "GET", "/contexts", list, DIALECT_TEXT },
-	{ "POST", "/contexts/*/restart", restart, DIALECT_TEXT },
-	{ "DELETE", "/contexts/*", remove_context, DIALECT_TEXT });
+const struct route *const code_routes =
+	ROUTES({ "POST", "/execute", execute, DIALECT_TEXT },
+	       { "POST", "/contexts", create, DIALECT_TEXT },
+	       { "GET", "/contexts", list, DIALECT_TEXT },
+	       { "POST", "/contexts/*/restart", restart, DIALECT_TEXT },
+	       { "DELETE", "/contexts/*", remove_context, DIALECT_TEXT });

@@ -61,4 +61,5 @@ static inline pthread_mutex_t *locked(pthread_mutex_t *lock)
 }
 
 /* Holds @lock until the end of the scope. */
-#define hold(lock) scoped(unlock_at_end) __attribute__((unused)) pthread_mutex_t *held_ = locked(lock)
+#define hold(lock) \
+	scoped(unlock_at_end) __attribute__((unused)) pthread_mutex_t *held_ = locked(lock)

@@ -25,31 +25,39 @@ static int check_request(struct call *call, struct err *e)
 
 	if (is_draining)
 		return refuse(e, 503, "the service is stopping; try again");
-	if (members_check(body,
-			  MEMBERS({ "templateID", MEMBER_TEXT, 512, true }, TIMEOUT_MEMBER,
-				  { "metadata", MEMBER_MAP, 64 * KiB }, { "envVars", MEMBER_VARIABLES, MiB },
-				  { "cpuCount", MEMBER_NUMBER, SANDBOX_CPUS_MAX },
-				  { "memoryMB", MEMBER_NUMBER, SANDBOX_MIB_MAX },
-				  { "allow_internet_access", MEMBER_FLAG }, { "network", MEMBER_OBJECT },
-				  { "autoPause", MEMBER_FLAG }, { "autoPauseMemory", MEMBER_FLAG },
-				  { "autoResume", MEMBER_OBJECT }, { "secure", MEMBER_FLAG },
-				  { "volumeMounts", MEMBER_UNSUPPORTED }, { "iam", MEMBER_UNSUPPORTED }),
-			  e) < 0 ||
-	    members_check(json_object_get(body, "autoResume"), MEMBERS({ "enabled", MEMBER_FLAG }), e) < 0)
+	if (members_check(
+		    body,
+		    MEMBERS({ "templateID", MEMBER_TEXT, 512, true }, TIMEOUT_MEMBER,
+			    { "metadata", MEMBER_MAP, 64 * KiB },
+			    { "envVars", MEMBER_VARIABLES, MiB },
+			    { "cpuCount", MEMBER_NUMBER, SANDBOX_CPUS_MAX },
+			    { "memoryMB", MEMBER_NUMBER, SANDBOX_MIB_MAX },
+			    { "allow_internet_access", MEMBER_FLAG }, { "network", MEMBER_OBJECT },
+			    { "autoPause", MEMBER_FLAG }, { "autoPauseMemory", MEMBER_FLAG },
+			    { "autoResume", MEMBER_OBJECT }, { "secure", MEMBER_FLAG },
+			    { "volumeMounts", MEMBER_UNSUPPORTED }, { "iam", MEMBER_UNSUPPORTED }),
+		    e) < 0 ||
+	    members_check(json_object_get(body, "autoResume"), MEMBERS({ "enabled", MEMBER_FLAG }),
+			  e) < 0)
 		return -1;
 
 	json_t *network = json_object_get(body, "network");
 	if (members_check(network,
 			  MEMBERS(RULE_MEMBERS, { "allowPublicTraffic", MEMBER_FLAG },
-				  { "maskRequestHost", MEMBER_TEXT, 255 }, { "httpsPorts", MEMBER_UNSUPPORTED },
+				  { "maskRequestHost", MEMBER_TEXT, 255 },
+				  { "httpsPorts", MEMBER_UNSUPPORTED },
 				  { "exposeLocalhostPorts", MEMBER_FLAG }),
 			  e) < 0)
 		return -1;
 	if (!flag_at(network, "exposeLocalhostPorts", true))
-		return refuse(e, 400, "Wick does not support 'exposeLocalhostPorts' as false; leave it out");
+		return refuse(
+			e, 400,
+			"Wick does not support 'exposeLocalhostPorts' as false; leave it out");
 	for (const char *at = text_at(network, "maskRequestHost"); *at; at++) {
 		if (!isgraph((unsigned char)*at))
-			return refuse(e, 400, "'maskRequestHost' is invalid; give a host, and perhaps a port");
+			return refuse(
+				e, 400,
+				"'maskRequestHost' is invalid; give a host, and perhaps a port");
 	}
 	return fence_check(network, call->tenant, e);
 }
@@ -59,17 +67,20 @@ static int check_size(json_t *body, struct vm_size size, struct err *e)
 	if ((number_at(body, "cpuCount") ?: size.cpus) == size.cpus &&
 	    (number_at(body, "memoryMB") ?: size.memory_mib) == size.memory_mib)
 		return 0;
-	return refuse(e, 400, "Wick does not support another 'cpuCount' or 'memoryMB' than the "
-			      "template's; build one of that size");
+	return refuse(e, 400,
+		      "Wick does not support another 'cpuCount' or 'memoryMB' than the "
+		      "template's; build one of that size");
 }
 
-static json_t *make_facts(const struct call *call, const struct source *source, json_int_t timeout_s)
+static json_t *make_facts(const struct call *call, const struct source *source,
+			  json_int_t timeout_s)
 {
 	json_t *body = call->json;
 
-	return json_pack("{ss ss* sO* sI sb s{ss sb}}", "templateID", source->id, "alias", source->name,
-			 "metadata", json_object_get(body, "metadata"), "timeout", timeout_s,
-			 "autoPauseMemory", flag_at(body, "autoPauseMemory", true), "lifecycle", "onTimeout",
+	return json_pack("{ss ss* sO* sI sb s{ss sb}}", "templateID", source->id, "alias",
+			 source->name, "metadata", json_object_get(body, "metadata"), "timeout",
+			 timeout_s, "autoPauseMemory", flag_at(body, "autoPauseMemory", true),
+			 "lifecycle", "onTimeout",
 			 flag_at(body, "autoPause", false) ? "pause" : "kill", "autoResume",
 			 flag_at(json_object_get(body, "autoResume"), "enabled", false));
 }
@@ -81,7 +92,8 @@ static json_t *make_private(json_t *body, const struct source *source)
 
 	json_object_update(variables, json_object_get(body, "envVars"));
 	json_object_set_new(variables, "E2B_TEMPLATE_ID", json_string(source->id));
-	json_object_set(network, "allow_internet_access", json_object_get(body, "allow_internet_access"));
+	json_object_set(network, "allow_internet_access",
+			json_object_get(body, "allow_internet_access"));
 	return json_pack("{so so}", "env", variables, "network", network);
 }
 
@@ -89,7 +101,8 @@ static json_t *make_private(json_t *body, const struct source *source)
 static int create(struct call *call, json_t *attempt, struct err *e)
 {
 	const bool is_first_api = strcmp(call->route->path, "/sandboxes") == 0;
-	const json_int_t timeout_s = timeout_of(call->json, is_first_api ? FIRST_API_TIMEOUT_S : DEFAULT_TIMEOUT_S);
+	const json_int_t timeout_s = timeout_of(call->json, is_first_api ? FIRST_API_TIMEOUT_S :
+									   DEFAULT_TIMEOUT_S);
 	scoped_source source = SOURCE_INIT;
 	scoped_newborn newborn = NEWBORN_INIT;
 
@@ -98,7 +111,8 @@ static int create(struct call *call, json_t *attempt, struct err *e)
 	    check_size(call->json, newborn.sandbox.record.size, e) < 0)
 		return -1;
 
-	json_auto_t *facts = make_facts(call, &source, timeout_s), *private = make_private(call->json, &source);
+	json_auto_t *facts = make_facts(call, &source, timeout_s),
+		    *private = make_private(call->json, &source);
 	json_object_set(facts, "attempt", attempt);
 	call->box = life_begin(&newborn, call->tenant, facts, private, timeout_s, e);
 	return call->box ? reply_json(call, 201, describe_handle(call->box)) : -1;
@@ -106,7 +120,8 @@ static int create(struct call *call, json_t *attempt, struct err *e)
 
 static bool is_from_attempt(struct box *box, void *attempt)
 {
-	return json_equal(json_array_get(json_object_get(box->facts, "attempt"), 0), json_array_get(attempt, 0));
+	return json_equal(json_array_get(json_object_get(box->facts, "attempt"), 0),
+			  json_array_get(attempt, 0));
 }
 
 /* Returns false if it is so already. */
@@ -119,7 +134,8 @@ static bool mark_attempt(const char *name, bool is_under_way)
 	under_way = under_way ?: json_object();
 	if (!is_under_way)
 		return json_object_del(under_way, name) == 0;
-	return !json_object_get(under_way, name) && json_object_set(under_way, name, json_null()) == 0;
+	return !json_object_get(under_way, name) &&
+	       json_object_set(under_way, name, json_null()) == 0;
 }
 
 static int create_once(struct call *call, json_t *attempt, struct err *e)
@@ -129,7 +145,8 @@ static int create_once(struct call *call, json_t *attempt, struct err *e)
 	for_each_box(at, earlier) {
 		if (json_equal(json_object_get((*at)->facts, "attempt"), attempt))
 			return reply_json(call, 201, describe_handle(*at));
-		return refuse(e, 409, "the Idempotency-Key was used for another request; choose a new one");
+		return refuse(e, 409,
+			      "the Idempotency-Key was used for another request; choose a new one");
 	}
 	return create(call, attempt, e);
 }
@@ -145,11 +162,14 @@ int creation_create(struct call *call, struct err *e)
 
 	scoped_heap char *name = xasprintf("%s %s", call->tenant, key);
 	scoped_heap char *body = json_dumps(call->json, JSON_SORT_KEYS);
-	json_auto_t *attempt = json_pack("[s I]", name, (json_int_t)(XXH64(body, strlen(body), 0) >> 32));
+	json_auto_t *attempt = json_pack("[s I]", name,
+					 (json_int_t)(XXH64(body, strlen(body), 0) >> 32));
 	if (!attempt || strlen(key) > IDEMPOTENCY_KEY_MAX)
-		return refuse(e, 400, "the Idempotency-Key is invalid; give up to %d bytes of text", IDEMPOTENCY_KEY_MAX);
+		return refuse(e, 400, "the Idempotency-Key is invalid; give up to %d bytes of text",
+			      IDEMPOTENCY_KEY_MAX);
 	if (!mark_attempt(name, true))
-		return refuse(e, 409, "a request with that Idempotency-Key is under way; try again");
+		return refuse(e, 409,
+			      "a request with that Idempotency-Key is under way; try again");
 
 	const int result = create_once(call, attempt, e);
 	mark_attempt(name, false);
@@ -168,13 +188,15 @@ static json_t *fork_once(struct call *call, struct err *e)
 
 	scoped_box *copy = life_copy(call->box, &newborn, false, e) < 0 ?
 				   NULL :
-				   life_begin(&newborn, call->tenant, facts, view.private, timeout_s, e);
+				   life_begin(&newborn, call->tenant, facts, view.private,
+					      timeout_s, e);
 	return copy ? json_pack("{so}", "sandbox", describe_handle(copy)) : NULL;
 }
 
 int creation_fork(struct call *call, struct err *e)
 {
-	if (members_check(call->json, MEMBERS(TIMEOUT_MEMBER, { "count", MEMBER_NUMBER, FORKS_MAX }), e) < 0)
+	if (members_check(call->json,
+			  MEMBERS(TIMEOUT_MEMBER, { "count", MEMBER_NUMBER, FORKS_MAX }), e) < 0)
 		return -1;
 
 	json_auto_t *results = json_array();
@@ -183,8 +205,10 @@ int creation_fork(struct call *call, struct err *e)
 
 		if (!result && !i)
 			return -1;
-		json_array_append_new(results, result ?: json_pack("{s{si so}}", "error", "code", status_of(e),
-								    "message", json_printable(e->text)));
+		json_array_append_new(results,
+				      result ?:
+					       json_pack("{s{si so}}", "error", "code", status_of(e),
+							 "message", json_printable(e->text)));
 	}
 	return reply_json(call, 201, json_incref(results));
 }

@@ -74,7 +74,8 @@ static void bind_all(sqlite3_stmt *statement, const char *types, va_list values)
 			sqlite3_bind_text(statement, at, va_arg(values, char *), -1, SQLITE_STATIC);
 		else
 			sqlite3_bind_text(statement, at,
-					  json_dumps(va_arg(values, json_t *), JSON_COMPACT), -1, free);
+					  json_dumps(va_arg(values, json_t *), JSON_COMPACT), -1,
+					  free);
 	}
 }
 
@@ -86,10 +87,11 @@ static json_t *take_row(sqlite3_stmt *statement)
 		const int type = sqlite3_column_type(statement, i);
 
 		if (type != SQLITE_NULL)
-			json_object_set_new(row, sqlite3_column_name(statement, i),
-					    type == SQLITE_INTEGER ?
-						    json_integer(sqlite3_column_int64(statement, i)) :
-						    json_string((char *)sqlite3_column_text(statement, i)));
+			json_object_set_new(
+				row, sqlite3_column_name(statement, i),
+				type == SQLITE_INTEGER ?
+					json_integer(sqlite3_column_int64(statement, i)) :
+					json_string((char *)sqlite3_column_text(statement, i)));
 	}
 	return row;
 }
@@ -165,8 +167,10 @@ static int set_up(struct err *e)
 	const json_int_t version = number_at(row, "user_version");
 
 	if (version > DATABASE_VERSION)
-		return fail(e, "open " FILE_NAME ": its format is version %lld, and this release "
-			       "reads up to %d; upgrade Wick", version, DATABASE_VERSION);
+		return fail(e,
+			    "open " FILE_NAME ": its format is version %lld, and this release "
+			    "reads up to %d; upgrade Wick",
+			    version, DATABASE_VERSION);
 	if (!row || version)
 		return row ? 0 : -1;
 	return sqlite3_exec(database, schema, NULL, NULL, NULL) == SQLITE_OK ? 0 : explain(e);

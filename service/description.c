@@ -14,15 +14,17 @@ static json_t *describe_basics(const struct box *box)
 	return json_pack("{ss sO sO* ss ss si si}", "sandboxID", box->id, "templateID",
 			 json_object_get(box->facts, "templateID"), "alias",
 			 json_object_get(box->facts, "alias"), "clientID", "wick", "envdVersion",
-			 ENVD_VERSION, "cpuCount", box->size.cpus, "memoryMB", box->size.memory_mib);
+			 ENVD_VERSION, "cpuCount", box->size.cpus, "memoryMB",
+			 box->size.memory_mib);
 }
 
 static json_t *with_access(json_t *json, const struct box *box)
 {
 	char token[TOKEN_SIZE];
 
-	json_object_update_new(json, json_pack("{ss ss}", "domain", settings.domain, "envdAccessToken",
-					       vault_token(token, ACCESS_TOKEN, box->id)));
+	json_object_update_new(json,
+			       json_pack("{ss ss}", "domain", settings.domain, "envdAccessToken",
+					 vault_token(token, ACCESS_TOKEN, box->id)));
 	return json;
 }
 
@@ -31,7 +33,8 @@ json_t *describe_handle(struct box *box)
 	json_t *json = with_access(describe_basics(box), box);
 	char token[TOKEN_SIZE];
 
-	json_object_set_new(json, "trafficAccessToken", json_string(vault_token(token, TRAFFIC_TOKEN, box->id)));
+	json_object_set_new(json, "trafficAccessToken",
+			    json_string(vault_token(token, TRAFFIC_TOKEN, box->id)));
 	return json;
 }
 
@@ -39,11 +42,13 @@ static json_t *describe_listed(struct box *box, const struct box_view *view)
 {
 	json_t *json = describe_basics(box);
 
-	json_object_update_new(json, json_pack("{so so si ss sO* s[] sn sn}", "startedAt", json_time(view->started_ms),
-					       "endAt", json_time(view->ends_ms), "diskSizeMB", box->size.disk_mib,
-					       "state", view->is_paused ? "paused" : "running", "metadata",
-					       json_object_get(box->facts, "metadata"), "volumeMounts",
-					       "pausedRetentionSeconds", "expiresAt"));
+	json_object_update_new(json,
+			       json_pack("{so so si ss sO* s[] sn sn}", "startedAt",
+					 json_time(view->started_ms), "endAt",
+					 json_time(view->ends_ms), "diskSizeMB", box->size.disk_mib,
+					 "state", view->is_paused ? "paused" : "running",
+					 "metadata", json_object_get(box->facts, "metadata"),
+					 "volumeMounts", "pausedRetentionSeconds", "expiresAt"));
 	return json;
 }
 
@@ -53,7 +58,8 @@ json_t *describe_detail(struct box *box)
 	json_t *json = with_access(describe_listed(box, &view), box);
 	json_t *network = json_copy(json_object_get(view.private, "network"));
 
-	json_object_set(json, "allowInternetAccess", json_object_get(network, "allow_internet_access"));
+	json_object_set(json, "allowInternetAccess",
+			json_object_get(network, "allow_internet_access"));
 	json_object_del(network, "allow_internet_access");
 	json_object_update_missing_new(network, json_pack("{sb}", "allowPublicTraffic", false));
 	json_object_set_new(json, "network", network);
@@ -95,7 +101,9 @@ static int parse_time(const char *text, json_int_t *ms, struct err *e)
 	const double fraction = rest && *rest == '.' ? strtod(rest, &end) : 0;
 
 	if (!rest || !(rest = strptime(end, "%z", &time)) || *rest || fraction >= 1)
-		return refuse(e, 400, "'startedAfter' is invalid; give a time such as 2026-01-31T12:00:00Z");
+		return refuse(
+			e, 400,
+			"'startedAfter' is invalid; give a time such as 2026-01-31T12:00:00Z");
 
 	const long offset_s = time.tm_gmtoff;
 	*ms = (timegm(&time) - offset_s) * 1000 + (json_int_t)(fraction * 1000);
@@ -104,14 +112,16 @@ static int parse_time(const char *text, json_int_t *ms, struct err *e)
 
 static int compare(json_int_t time, const char *id, const struct box *box)
 {
-	return time != box->now.started_ms ? (time < box->now.started_ms ? -1 : 1) : strcmp(id, box->id);
+	return time != box->now.started_ms ? (time < box->now.started_ms ? -1 : 1) :
+					     strcmp(id, box->id);
 }
 
 static int compare_boxes(const void *a, const void *b, void *is_ascending)
 {
 	const struct box *first = *(struct box *const *)a;
 
-	return (*(bool *)is_ascending ? 1 : -1) * compare(first->now.started_ms, first->id, *(struct box *const *)b);
+	return (*(bool *)is_ascending ? 1 : -1) *
+	       compare(first->now.started_ms, first->id, *(struct box *const *)b);
 }
 
 static bool passes(struct box *box, void *context)
@@ -121,14 +131,16 @@ static bool passes(struct box *box, void *context)
 	const char *key;
 	json_t *value;
 
-	if (strcmp(box->tenant, filter->tenant) != 0 || (filter->page.is_ascending ? order >= 0 : order <= 0) ||
+	if (strcmp(box->tenant, filter->tenant) != 0 ||
+	    (filter->page.is_ascending ? order >= 0 : order <= 0) ||
 	    box->now.started_ms < filter->started_after ||
 	    !strstr(filter->states, box->now.is_paused ? "paused" : "running") ||
 	    (filter->template && strcmp(filter->template, text_at(box->facts, "templateID")) != 0 &&
 	     strcmp(filter->template, text_at(box->facts, "alias")) != 0))
 		return false;
 	json_object_foreach(filter->metadata, key, value) {
-		if (!json_equal(value, json_object_get(json_object_get(box->facts, "metadata"), key)))
+		if (!json_equal(value,
+				json_object_get(json_object_get(box->facts, "metadata"), key)))
 			return false;
 	}
 	return true;
@@ -143,16 +155,19 @@ int describe_list(struct call *call, struct err *e)
 				 .template = call_query(call, "template"),
 				 .metadata = metadata };
 
-	if (page_begin(&filter.page, call, e) < 0 || (after && parse_time(after, &filter.started_after, e) < 0))
+	if (page_begin(&filter.page, call, e) < 0 ||
+	    (after && parse_time(after, &filter.started_after, e) < 0))
 		return -1;
 
 	scoped_boxes found = boxes_select(passes, &filter);
 	struct box **boxes = (struct box **)found.bytes;
-	const size_t count = found.len / sizeof(struct box *), shown = min_u64(count, filter.page.limit);
+	const size_t count = found.len / sizeof(struct box *),
+		     shown = min_u64(count, filter.page.limit);
 	json_t *list = json_array();
 
 	if (count)
-		qsort_r(boxes, count, sizeof(struct box *), compare_boxes, &filter.page.is_ascending);
+		qsort_r(boxes, count, sizeof(struct box *), compare_boxes,
+			&filter.page.is_ascending);
 	for (size_t i = 0; i < shown; i++) {
 		scoped_view view = box_view(boxes[i]);
 
@@ -163,16 +178,18 @@ int describe_list(struct call *call, struct err *e)
 	return reply_json(call, 200, list);
 }
 
-static json_t *describe_sample(const struct box *box, const struct sample *last, const struct sample *sample)
+static json_t *describe_sample(const struct box *box, const struct sample *last,
+			       const struct sample *sample)
 {
 	const struct agent_gauge *now = &sample->gauge;
 	const uint64_t all = now->all_ticks - last->gauge.all_ticks;
 	const uint64_t busy = min_u64(now->busy_ticks - last->gauge.busy_ticks, all);
 
-	return json_pack("{so sI si sf sI sI sI sI sI}", "timestamp", json_time(sample->time_ms), "timestampUnix",
-			 sample->time_ms / 1000, "cpuCount", box->size.cpus, "cpuUsedPct",
-			 all ? 100.0 * (double)busy / (double)all : 0.0, "memUsed", (json_int_t)now->memory_used, "memTotal",
-			 (json_int_t)now->memory, "memCache", (json_int_t)now->memory_cached, "diskUsed",
+	return json_pack("{so sI si sf sI sI sI sI sI}", "timestamp", json_time(sample->time_ms),
+			 "timestampUnix", sample->time_ms / 1000, "cpuCount", box->size.cpus,
+			 "cpuUsedPct", all ? 100.0 * (double)busy / (double)all : 0.0, "memUsed",
+			 (json_int_t)now->memory_used, "memTotal", (json_int_t)now->memory,
+			 "memCache", (json_int_t)now->memory_cached, "diskUsed",
 			 (json_int_t)now->disk_used, "diskTotal", (json_int_t)now->disk);
 }
 
@@ -180,7 +197,8 @@ static bool has_fresh_sample(struct box *box)
 {
 	hold(&box_lock);
 	return box->samples.len &&
-	       ((struct sample *)(box->samples.bytes + box->samples.len))[-1].time_ms + FRESH_MS > now_ms();
+	       ((struct sample *)(box->samples.bytes + box->samples.len))[-1].time_ms + FRESH_MS >
+		       now_ms();
 }
 
 int describe_metrics(struct call *call, struct err *e)
@@ -201,7 +219,8 @@ int describe_metrics(struct call *call, struct err *e)
 		const uint64_t second = samples[i].time_ms / 1000;
 
 		if (second >= start && second <= end)
-			json_array_append_new(list, describe_sample(box, &samples[i - (i > 0)], &samples[i]));
+			json_array_append_new(list, describe_sample(box, &samples[i - (i > 0)],
+								    &samples[i]));
 	}
 	return reply_json(call, 200, list);
 }

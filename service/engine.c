@@ -22,7 +22,8 @@ int engine_open(struct err *e)
 
 	if (!programs)
 		return -1;
-	wick = wick_open(&(struct wick_options){ sizeof(struct wick_options), .programs = programs },
+	wick = wick_open(&(struct wick_options){ sizeof(struct wick_options),
+						 .programs = programs },
 			 &error);
 	return wick ? 0 : explain(&error, e);
 }

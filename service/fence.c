@@ -11,9 +11,14 @@
 #define HEADER_NAME_PUNCTUATION "!#$%&'*+-.^_`|~"
 
 static const char *const caps[] = { "max_connections", "bytes_per_s", "max_traffic" };
-static const char *const reserved_headers[] = { "Host", "Connection", "Content-Length",
-						"Transfer-Encoding", "Upgrade", "Accept-Encoding",
-						"TE", "Sec-WebSocket-Extensions" };
+static const char *const reserved_headers[] = { "Host",
+						"Connection",
+						"Content-Length",
+						"Transfer-Encoding",
+						"Upgrade",
+						"Accept-Encoding",
+						"TE",
+						"Sec-WebSocket-Extensions" };
 
 static bool is_everything(const char *text)
 {
@@ -33,8 +38,10 @@ static int check_patterns(json_t *network, const char *key, struct err *e)
 		if (pattern_parse(&pattern, text, e) < 0)
 			return refuse(e, 400, "%s '%.200s': %.500s", key, text, e->text);
 		if (allows && !is_everything(text) && !network_covers(network_policy, text))
-			return refuse(e, 403, "allowOut '%.200s': the operator's policy does not "
-					      "grant it; ask for 'wick serve --allow'", text);
+			return refuse(e, 403,
+				      "allowOut '%.200s': the operator's policy does not "
+				      "grant it; ask for 'wick serve --allow'",
+				      text);
 	}
 	return 0;
 }
@@ -42,8 +49,9 @@ static int check_patterns(json_t *network, const char *key, struct err *e)
 static json_t *read_secret(const char *tenant, const char *name, size_t len, struct err *e)
 {
 	scoped_heap char *copy = xasprintf("%.*s", (int)len, name);
-	json_auto_t *row = database_row(e, "SELECT * FROM secrets WHERE tenant = ? AND name = lower(?)",
-					"ss", tenant, copy);
+	json_auto_t *row =
+		database_row(e, "SELECT * FROM secrets WHERE tenant = ? AND name = lower(?)", "ss",
+			     tenant, copy);
 
 	if (row && !json_object_size(row))
 		(void)refuse(e, 400, "there is no secret '%.200s'; create it first", copy);
@@ -71,7 +79,8 @@ static json_t *fill_in(const char *tenant, const char *host, const char *name, c
 	}
 	buffer_printf(&value, "%s", text);
 	if (value.len > SECRET_VALUE_MAX) {
-		(void)refuse(e, 400, "the header %s is over %d bytes; shorten it", name, SECRET_VALUE_MAX);
+		(void)refuse(e, 400, "the header %s is over %d bytes; shorten it", name,
+			     SECRET_VALUE_MAX);
 		return NULL;
 	}
 	return json_pack("{ss ss ss# sO}", "host", host, "name", name, "value",
@@ -92,7 +101,8 @@ static int check_header(const char *name, const char *value, struct err *e)
 		return refuse(e, 400, "Wick does not support identity tokens; leave them out");
 	for (; *value; value++) {
 		if (iscntrl((unsigned char)*value))
-			return refuse(e, 400, "the header %s has a control character; remove it", name);
+			return refuse(e, 400, "the header %s has a control character; remove it",
+				      name);
 	}
 	return 0;
 }
@@ -104,16 +114,17 @@ static int add_headers(json_t *headers, const char *tenant, const char *host, js
 	json_t *transform = json_object_get(rule, "transform"), *value;
 	const char *name;
 
-	if (is_strict &&
-	    (members_check(rule, MEMBERS({ "transform", MEMBER_OBJECT }), e) < 0 ||
-	     members_check(json_object_get(rule, "transform"),
-			   MEMBERS({ "headers", MEMBER_MAP, 64 * KiB }), e) < 0))
+	if (is_strict && (members_check(rule, MEMBERS({ "transform", MEMBER_OBJECT }), e) < 0 ||
+			  members_check(json_object_get(rule, "transform"),
+					MEMBERS({ "headers", MEMBER_MAP, 64 * KiB }), e) < 0))
 		return -1;
 	json_object_foreach(json_object_get(transform, "headers"), name, value) {
 		if (json_array_size(headers) == SECRETS_MAX)
-			return refuse(e, 400, "the rules have over %d headers; give fewer", SECRETS_MAX);
+			return refuse(e, 400, "the rules have over %d headers; give fewer",
+				      SECRETS_MAX);
 		if (check_header(name, json_string_value(value), e) < 0 ||
-		    (json_array_append_new(headers, fill_in(tenant, host, name, json_string_value(value), e)) < 0 &&
+		    (json_array_append_new(headers, fill_in(tenant, host, name,
+							    json_string_value(value), e)) < 0 &&
 		     (is_strict || e->errnum != 400)))
 			return -1;
 	}
@@ -129,13 +140,16 @@ static json_t *make_headers(json_t *network, const char *tenant, bool is_strict,
 
 	json_object_foreach(json_object_get(network, "rules"), host, rules) {
 		if (pattern_parse(&pattern, host, e) < 0 || !json_is_array(rules) ||
-		    (pattern.kind != PATTERN_NAME && pattern.kind != PATTERN_SUBDOMAINS)) {
-			(void)refuse(e, 400, "rules '%.200s' is invalid; give a name or *.DOMAIN, "
-					     "and a list for it", host);
+		    pattern.kind == PATTERN_PUBLIC) {
+			(void)refuse(e, 400,
+				     "rules '%.200s' is invalid; give a name or *.DOMAIN, "
+				     "and a list for it",
+				     host);
 			return NULL;
 		}
 		for (size_t i = 0; i < json_array_size(rules); i++) {
-			if (add_headers(headers, tenant, host, json_array_get(rules, i), is_strict, e) < 0)
+			if (add_headers(headers, tenant, host, json_array_get(rules, i), is_strict,
+					e) < 0)
 				return NULL;
 		}
 	}
@@ -158,8 +172,9 @@ static json_t *translate(json_t *patterns)
 	size_t i;
 
 	json_array_foreach(patterns, i, item)
-		json_array_append_new(list, is_everything(json_string_value(item)) ? json_string("*") :
-										     json_incref(item));
+		json_array_append_new(list, is_everything(json_string_value(item)) ?
+						    json_string("*") :
+						    json_incref(item));
 	return list;
 }
 
@@ -188,15 +203,16 @@ int fence_apply(struct sandbox *sandbox, const char *tenant, json_t *network, st
 	json_t *denied = flag_at(network, "allow_internet_access", true) ?
 				 translate(json_object_get(network, "denyOut")) :
 				 json_pack("[s]", "*");
-	json_auto_t *wanted = json_pack("{sO so so sb}", "allow", json_object_get(network_policy, "allow"),
-					"deny", denied, "except",
-					translate(json_object_get(network, "allowOut")),
+	json_auto_t *wanted = json_pack("{sO so so sb}", "allow",
+					json_object_get(network_policy, "allow"), "deny", denied,
+					"except", translate(json_object_get(network, "allowOut")),
 					NETWORK_IS_INCOMPLETE, json_array_size(headers) != 0);
 
 	if (!headers)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(caps); i++)
-		json_object_set_new(wanted, caps[i], json_integer(number_at(network_policy, caps[i])));
+		json_object_set_new(wanted, caps[i],
+				    json_integer(number_at(network_policy, caps[i])));
 	if (!json_array_size(headers) &&
 	    !differs(json_object_get(sandbox->record.json, "network"), wanted))
 		return 0;

@@ -26,7 +26,8 @@ static int reply_when_done(struct call *call, json_t *reply, struct err *e)
 static int start_on_path(struct call *call, const char *chore, bool is_audited, struct err *e)
 {
 	return members_check(call->json, MEMBERS(PATH_MEMBER("path")), e) ?:
-		       files_start_chore(call, chore, text_at(call->json, "path"), NULL, NULL, is_audited, e);
+		       files_start_chore(call, chore, text_at(call->json, "path"), NULL, NULL,
+					 is_audited, e);
 }
 
 static int stat_path(struct call *call, struct err *e)
@@ -50,16 +51,20 @@ static int remove_path(struct call *call, struct err *e)
 {
 	if (!*text_at(call->json, "path"))
 		return refuse(e, 400, "'path' is missing; give it");
-	return start_on_path(call, CHORE_REMOVE, true, e) ?: reply_when_done(call, json_object(), e);
+	return start_on_path(call, CHORE_REMOVE, true, e) ?:
+							    reply_when_done(call, json_object(), e);
 }
 
 static int move(struct call *call, struct err *e)
 {
 	json_t *body = call->json;
 
-	if (members_check(body, MEMBERS({ "source", MEMBER_TEXT, PATH_MAX - 1, true },
-					{ "destination", MEMBER_TEXT, PATH_MAX - 1, true }), e) < 0 ||
-	    files_start_chore(call, CHORE_MOVE, text_at(body, "source"), text_at(body, "destination"), NULL, true, e) < 0)
+	if (members_check(body,
+			  MEMBERS({ "source", MEMBER_TEXT, PATH_MAX - 1, true },
+				  { "destination", MEMBER_TEXT, PATH_MAX - 1, true }),
+			  e) < 0 ||
+	    files_start_chore(call, CHORE_MOVE, text_at(body, "source"),
+			      text_at(body, "destination"), NULL, true, e) < 0)
 		return -1;
 	return reply_entry(call, e);
 }
@@ -76,16 +81,20 @@ static json_t *parse_entry(struct message *record, struct err *e)
 
 static json_t *parse_event(struct message *record, struct err *e)
 {
-	static const char *const types[] = { [AGENT_CREATED] = "CREATE", "WRITE", "REMOVE", "RENAME", "CHMOD" };
+	static const char *const types[] = {
+		[AGENT_CREATED] = "CREATE", "WRITE", "REMOVE", "RENAME", "CHMOD"
+	};
 	json_auto_t *name = NULL;
 	enum agent_event event;
 	json_auto_t *entry = files_parse_entry(record, &event, &name);
 
 	if (event >= ARRAY_SIZE(types) || !types[event]) {
-		(void)refuse(e, 429, "the folder changed faster than its events were read; watch it anew");
+		(void)refuse(e, 429,
+			     "the folder changed faster than its events were read; watch it anew");
 		return NULL;
 	}
-	return json_pack("{sO ss+ sO*}", "name", name, "type", "EVENT_TYPE_", types[event], "entry", entry);
+	return json_pack("{sO ss+ sO*}", "name", name, "type", "EVENT_TYPE_", types[event], "entry",
+			 entry);
 }
 
 /* As text at once, which takes a tenth of the memory. */
@@ -96,23 +105,28 @@ static int reply_records(struct call *call, const char *key,
 	int result;
 
 	buffer_printf(&call->reply, "{\"%s\":[", key);
-	for (size_t count = 0; (result = talk_receive_record(&call->talk, &record, 0, e)) > 0; count++) {
+	for (size_t count = 0; (result = talk_receive_record(&call->talk, &record, 0, e)) > 0;
+	     count++) {
 		json_auto_t *item = parse(&record, e);
 
 		if (!item)
 			return -1;
 		if (call->reply.len > LISTING_MAX)
-			return refuse(e, 429, "the list is over %" PRIu64 " MiB; lower the depth", LISTING_MAX / MiB);
+			return refuse(e, 429, "the list is over %" PRIu64 " MiB; lower the depth",
+				      LISTING_MAX / MiB);
 		buffer_append(&call->reply, ",", count != 0);
 		json_append(&call->reply, item);
 	}
 	buffer_printf(&call->reply, "]}");
-	return result < 0 ? call_blame_guest(call, e) : reply_stream(call, 200, "application/json", NULL);
+	return result < 0 ? call_blame_guest(call, e) :
+			    reply_stream(call, 200, "application/json", NULL);
 }
 
 static int list(struct call *call, struct err *e)
 {
-	if (members_check(call->json, MEMBERS(PATH_MEMBER("path"), { "depth", MEMBER_NUMBER, UINT32_MAX }), e) < 0)
+	if (members_check(call->json,
+			  MEMBERS(PATH_MEMBER("path"), { "depth", MEMBER_NUMBER, UINT32_MAX }),
+			  e) < 0)
 		return -1;
 
 	scoped_heap char *depth = xasprintf("%lld", number_at(call->json, "depth"));
@@ -126,8 +140,7 @@ static int start_watching(struct call *call, const char *chore, const char *name
 	const char flags[] = { flag_at(body, "recursive", false) ? WATCH_RECURSIVE : '-',
 			       flag_at(body, "includeEntry", false) ? WATCH_ENTRIES : '-', '\0' };
 
-	return members_check(body, MEMBERS(PATH_MEMBER("path"), { "recursive", MEMBER_FLAG },
-					   { "includeEntry", MEMBER_FLAG }, { "allowNetworkMounts", MEMBER_FLAG }), e) ?:
+	return members_check(body, MEMBERS(PATH_MEMBER("path"), { "recursive", MEMBER_FLAG }, { "includeEntry", MEMBER_FLAG }, { "allowNetworkMounts", MEMBER_FLAG }), e) ?:
 		       files_start_chore(call, chore, text_at(body, "path"), flags, name, false, e);
 }
 
@@ -181,21 +194,23 @@ static int start_on_watcher(struct call *call, const char *chore, struct err *e)
 
 static int take_events(struct call *call, struct err *e)
 {
-	return start_on_watcher(call, CHORE_TAKE_EVENTS, e) ?: reply_records(call, "events", parse_event, e);
+	return start_on_watcher(call, CHORE_TAKE_EVENTS, e) ?:
+		       reply_records(call, "events", parse_event, e);
 }
 
 static int remove_watcher(struct call *call, struct err *e)
 {
-	return start_on_watcher(call, CHORE_STOP_WATCHER, e) ?: reply_when_done(call, json_object(), e);
+	return start_on_watcher(call, CHORE_STOP_WATCHER, e) ?:
+		       reply_when_done(call, json_object(), e);
 }
 
-const struct route *const file_routes = ROUTES(
-	{ "POST", "/filesystem.Filesystem/Stat", stat_path, DIALECT_RPC },
-	{ "POST", "/filesystem.Filesystem/MakeDir", make_folder, DIALECT_RPC },
-	{ "POST", "/filesystem.Filesystem/Move", move, DIALECT_RPC },
-	{ "POST", "/filesystem.Filesystem/ListDir", list, DIALECT_RPC },
-	{ "POST", "/filesystem.Filesystem/Remove", remove_path, DIALECT_RPC },
-	{ "POST", "/filesystem.Filesystem/WatchDir", watch, DIALECT_RPC_STREAM },
-	{ "POST", "/filesystem.Filesystem/CreateWatcher", create_watcher, DIALECT_RPC },
-	{ "POST", "/filesystem.Filesystem/GetWatcherEvents", take_events, DIALECT_RPC },
-	{ "POST", "/filesystem.Filesystem/RemoveWatcher", remove_watcher, DIALECT_RPC });
+const struct route *const file_routes =
+	ROUTES({ "POST", "/filesystem.Filesystem/Stat", stat_path, DIALECT_RPC },
+	       { "POST", "/filesystem.Filesystem/MakeDir", make_folder, DIALECT_RPC },
+	       { "POST", "/filesystem.Filesystem/Move", move, DIALECT_RPC },
+	       { "POST", "/filesystem.Filesystem/ListDir", list, DIALECT_RPC },
+	       { "POST", "/filesystem.Filesystem/Remove", remove_path, DIALECT_RPC },
+	       { "POST", "/filesystem.Filesystem/WatchDir", watch, DIALECT_RPC_STREAM },
+	       { "POST", "/filesystem.Filesystem/CreateWatcher", create_watcher, DIALECT_RPC },
+	       { "POST", "/filesystem.Filesystem/GetWatcherEvents", take_events, DIALECT_RPC },
+	       { "POST", "/filesystem.Filesystem/RemoveWatcher", remove_watcher, DIALECT_RPC });

@@ -9,9 +9,11 @@ int files_start_chore(struct call *call, const char *chore, const char *path, co
 {
 	json_t *defaults = json_object_get(call->stay.record.json, "settings");
 	scoped_heap char *user = call_user(call);
-	const char *arguments[] = { chore, *path ? path : text_at(defaults, "workdir"), second, third, NULL };
+	const char *arguments[] = { chore, *path ? path : text_at(defaults, "workdir"), second,
+				    third, NULL };
 	const struct command_spec command = { (char *const *)arguments,
-					      .user = user ?: text_or_null_at(defaults, "user"), .is_chore = true };
+					      .user = user ?: text_or_null_at(defaults, "user"),
+					      .is_chore = true };
 
 	if (strlen(path) >= PATH_MAX)
 		return refuse(e, 400, "the path is over %d bytes; shorten it", PATH_MAX - 1);
@@ -55,15 +57,20 @@ json_t *files_parse_entry(struct message *record, enum agent_event *event, json_
 	const char *path = text_at(json, "path"), *slash = strrchr(path, '/');
 	const bool is_sane = entry.mtime_s > 0 && entry.mtime_s < INT64_MAX / (int64_t)NS_PER_S;
 	json_object_update_new(
-		json, json_pack("{ss ss so si so so sO}", "name", slash && slash[1] ? slash + 1 : path, "type",
-				S_ISDIR(entry.target_mode) ? "FILE_TYPE_DIRECTORY" :
-				S_ISLNK(entry.target_mode) ? "FILE_TYPE_SYMLINK" :
-							     "FILE_TYPE_FILE",
-				"size", json_sprintf("%llu", (unsigned long long)min_u64(entry.size, INT64_MAX)),
-				"mode", entry.target_mode & ACCESSPERMS, "permissions", describe_permissions(entry.mode),
-				"modifiedTime",
-				json_time(is_sane ? entry.mtime_s * 1000 + entry.mtime_ns % NS_PER_S / NS_PER_MS : 0),
-				"metadata", metadata));
+		json,
+		json_pack("{ss ss so si so so sO}", "name", slash && slash[1] ? slash + 1 : path,
+			  "type",
+			  S_ISDIR(entry.target_mode) ? "FILE_TYPE_DIRECTORY" :
+			  S_ISLNK(entry.target_mode) ? "FILE_TYPE_SYMLINK" :
+						       "FILE_TYPE_FILE",
+			  "size",
+			  json_sprintf("%llu", (unsigned long long)min_u64(entry.size, INT64_MAX)),
+			  "mode", entry.target_mode & ACCESSPERMS, "permissions",
+			  describe_permissions(entry.mode), "modifiedTime",
+			  json_time(is_sane ? entry.mtime_s * 1000 +
+						      entry.mtime_ns % NS_PER_S / NS_PER_MS :
+					      0),
+			  "metadata", metadata));
 	if (S_ISLNK(entry.mode))
 		json_object_set_new(json, "isSymlink", json_true());
 	else
@@ -83,7 +90,8 @@ json_t *files_take_entry(struct call *call, struct err *e)
 	}
 
 	struct message record = { .bytes = output.bytes, .len = output.len };
-	json_t *entry = message_take(&record, &(struct message_header){ 0 }, sizeof(struct message_header)) ?
+	json_t *entry = message_take(&record, &(struct message_header){ 0 },
+				     sizeof(struct message_header)) ?
 				files_parse_entry(&record, &event, &name) :
 				NULL;
 	if (!entry)

@@ -5,7 +5,8 @@
 
 /* Starts a chore as the call's user. An empty @path stands for the working folder. */
 must_check int files_start_chore(struct call *call, const char *chore, const char *path,
-				 const char *second, const char *third, bool is_audited, struct err *e);
+				 const char *second, const char *third, bool is_audited,
+				 struct err *e);
 /* Ends the chore's input, and returns the one entry that it writes. */
 json_t *files_take_entry(struct call *call, struct err *e);
 

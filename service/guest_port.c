@@ -55,19 +55,23 @@ static int await_input(struct call *call, struct err *e)
 	return 0;
 }
 
-/* A server may answer without reading all. Some of that is taken in, so that neither side stalls. */
+/* A server may answer without reading all. Some of that is taken in, so that neither side stalls.
+ */
 static int send_all(struct call *call, const void *bytes, size_t len, struct err *e)
 {
 	struct passage *passage = call->state;
 
 	for (size_t done = 0; done < len && !passage->stops_sending;) {
-		const ssize_t sent = send(passage->guest, (const char *)bytes + done, len - done, MSG_NOSIGNAL);
+		const ssize_t sent = send(passage->guest, (const char *)bytes + done, len - done,
+					  MSG_NOSIGNAL);
 
 		done += sent > 0 ? sent : 0;
 		passage->stops_sending = (sent < 0 && errno != EAGAIN) || passage->has_ended ||
 					 passage->input.len > JSON_BODY_MAX;
 
-		const int events = sent < 0 && !passage->stops_sending ? await_guest(call, POLLIN | POLLOUT, e) : 0;
+		const int events = sent < 0 && !passage->stops_sending ?
+					   await_guest(call, POLLIN | POLLOUT, e) :
+					   0;
 		if (events < 0)
 			return -1;
 		if (events & POLLIN)
@@ -78,7 +82,9 @@ static int send_all(struct call *call, const void *bytes, size_t len, struct err
 
 static int refuse_closed(const struct call *call, struct err *e)
 {
-	return refuse(e, 502, "the sandbox's port is not open, or its server hung up: %u; start one there", call->port);
+	return refuse(e, 502,
+		      "the sandbox's port is not open, or its server hung up: %u; start one there",
+		      call->port);
 }
 
 static int connect_to_guest(struct call *call, struct err *e)
@@ -90,7 +96,8 @@ static int connect_to_guest(struct call *call, struct err *e)
 
 	passage->guest = unix_connect(path, e);
 	if (passage->guest < 0)
-		return refuse(e, 502, "sandbox %s takes no connection just now; try again", call->box->id);
+		return refuse(e, 502, "sandbox %s takes no connection just now; try again",
+			      call->box->id);
 	if (send_all(call, line, strlen(line), e) < 0)
 		return -1;
 	/* The monitor answers with a line, and the guest says nothing before it has the port. */
@@ -101,7 +108,8 @@ static int connect_to_guest(struct call *call, struct err *e)
 			return -1;
 	}
 	input->len = 0;
-	return send_all(call, &(struct agent_arrival){ call->port }, sizeof(struct agent_arrival), e);
+	return send_all(call, &(struct agent_arrival){ call->port }, sizeof(struct agent_arrival),
+			e);
 }
 
 static bool is_among(const char *name, const char *const *names)
@@ -113,13 +121,15 @@ static bool is_among(const char *name, const char *const *names)
 
 static bool is_for_one_hop(const char *name)
 {
-	return is_among(name, (const char *[]){ "Connection", "Keep-Alive", "Transfer-Encoding", "Content-Length",
-						"TE", "Trailer", "Proxy-Authorization", NULL });
+	return is_among(name, (const char *[]){ "Connection", "Keep-Alive", "Transfer-Encoding",
+						"Content-Length", "TE", "Trailer",
+						"Proxy-Authorization", NULL });
 }
 
 static void pass_header(void *head, const char *name, const char *value)
 {
-	const char *const ours[] = { "Host", "Expect", "X-Access-Token", TRAFFIC_TOKEN_HEADER, "X-API-Key", NULL };
+	const char *const ours[] = { "Host",	  "Expect", "X-Access-Token", TRAFFIC_TOKEN_HEADER,
+				     "X-API-Key", NULL };
 
 	if (!is_for_one_hop(name) && !is_among(name, ours))
 		buffer_printf(head, "%s: %s\r\n", name, value);
@@ -128,7 +138,8 @@ static void pass_header(void *head, const char *name, const char *value)
 static void write_host(const struct call *call, struct buffer *head)
 {
 	const char *host = call_header(call, "Host") ?: "localhost";
-	const char *mask = text_at(json_object_get(call->stay.private, "network"), "maskRequestHost");
+	const char *mask = text_at(json_object_get(call->stay.private, "network"),
+				   "maskRequestHost");
 	const char *variable = strstr(mask, PORT_VARIABLE);
 
 	if (*mask)
@@ -156,7 +167,8 @@ static int begin(struct call *call, struct err *e)
 		buffer_printf(&head, "Transfer-Encoding: chunked\r\n");
 	else if (length)
 		buffer_printf(&head, "Content-Length: %s\r\n", length);
-	buffer_printf(&head, "Connection: %s\r\n\r\n", call_header(call, "Upgrade") ? "Upgrade" : "close");
+	buffer_printf(&head, "Connection: %s\r\n\r\n",
+		      call_header(call, "Upgrade") ? "Upgrade" : "close");
 	return connect_to_guest(call, e) ?: send_all(call, head.bytes, head.len, e);
 }
 
@@ -176,7 +188,8 @@ static int receive(struct call *call, const void *bytes, size_t len, struct err 
 static int parse_input(struct passage *passage, struct err *e)
 {
 	if (http_message_feed(&passage->response, &passage->input, e) < 0)
-		return refuse(e, 502, "the sandbox's server does not speak HTTP/1: %.200s", e->text);
+		return refuse(e, 502, "the sandbox's server does not speak HTTP/1: %.200s",
+			      e->text);
 	return 0;
 }
 
@@ -187,7 +200,9 @@ static int send_body(struct call *call, struct err *e)
 
 	while (!response->body.len && !response->is_complete) {
 		if (passage->has_ended)
-			return response->is_chunked || response->has_length ? refuse_closed(call, e) : 0;
+			return response->is_chunked || response->has_length ?
+				       refuse_closed(call, e) :
+				       0;
 		if (await_input(call, e) < 0 || parse_input(passage, e) < 0)
 			return -1;
 	}
@@ -196,12 +211,15 @@ static int send_body(struct call *call, struct err *e)
 	return !response->is_complete;
 }
 
-static void upgrade(struct call *call, int socket, const char *early, size_t early_len, void *handle)
+static void upgrade(struct call *call, int socket, const char *early, size_t early_len,
+		    void *handle)
 {
 	struct passage *passage = call->state;
 	struct splice *splice = xzalloc(sizeof(*splice));
 
-	*splice = (struct splice){ { socket, fd_take(&passage->guest) }, { passage->input }, call->stay, handle };
+	*splice = (struct splice){
+		{ socket, fd_take(&passage->guest) }, { passage->input }, call->stay, handle
+	};
 	buffer_append(&splice->unsent[1], early, early_len);
 	passage->input = (struct buffer){ 0 };
 	call->stay = (struct stay){ 0 };
@@ -252,4 +270,6 @@ static int answer(struct call *call, struct err *e)
 	return reply_stream(call, status, NULL, send_body);
 }
 
-const struct route guest_port_route = { .path = "port", .answer = answer, .begin = begin, .receive = receive };
+const struct route guest_port_route = {
+	.path = "port", .answer = answer, .begin = begin, .receive = receive
+};

@@ -11,7 +11,7 @@
 #define SETTLE_PERIOD_S 5
 #define SWEEP_PERIOD_S 3600
 #define GAUGE_PATIENCE_NS (10 * NS_PER_S)
-#define HELPERS_MAX 256 /* a guest that does not answer holds one up */
+#define HELPERS_MAX 256	  /* a guest that does not answer holds one up */
 #define WORK_US_PER_MS 10 /* a hundredth of one CPU */
 
 static unsigned helpers; /* guarded by box_lock */
@@ -52,7 +52,8 @@ void housekeeper_sample(struct box *box)
 	talk.deadline = monotonic_ns() + GAUGE_PATIENCE_NS;
 
 	const bool has_answered = talk_open(&talk, &stay.record, &chore, NULL, &ignored) == 0 &&
-				  talk_finish(&talk, &answer, sizeof(sample.gauge), &ignored) == 0 &&
+				  talk_finish(&talk, &answer, sizeof(sample.gauge), &ignored) ==
+					  0 &&
 				  answer.len == sizeof(sample.gauge);
 	if (has_answered)
 		memcpy(&sample.gauge, answer.bytes, sizeof(sample.gauge));

@@ -36,14 +36,12 @@ static void set_patience(struct MHD_Connection *connection, unsigned seconds)
 
 static void *on_target(void *unused, const char *target, struct MHD_Connection *connection)
 {
-	const int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+	const int socket =
+		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 	struct call *call = xzalloc(sizeof(*call));
 
-	*call = (struct call){ connection,
-			       .target = xstrdup(target ?: ""),
-			       .began = monotonic_ns(),
-			       .talk.cancel = { socket, POLLRDHUP },
-			       .length = UNKNOWN_LENGTH };
+	*call = (struct call){ connection, .target = xstrdup(target ?: ""), .began = monotonic_ns(),
+			       .talk.cancel = { socket, POLLRDHUP }, .length = UNKNOWN_LENGTH };
 	return call;
 }
 
@@ -130,14 +128,16 @@ static enum MHD_Result respond(struct call *call)
 
 	struct MHD_Response *response =
 		call->upgrade ? MHD_create_response_for_upgrade(on_upgrade, call) :
-		call->produce ? MHD_create_response_from_callback(call->length, PIECE, on_room, call, NULL) :
+		call->produce ? MHD_create_response_from_callback(call->length, PIECE, on_room,
+								  call, NULL) :
 				MHD_create_response_from_buffer(call->reply.len, call->reply.bytes,
 								MHD_RESPMEM_PERSISTENT);
 	if (!response)
 		return MHD_NO;
 	/* One with a line break, or with no value, is dropped. */
 	for (size_t at = 0; at < call->headers.len;) {
-		const char *name = (char *)call->headers.bytes + at, *value = name + strlen(name) + 1;
+		const char *name = (char *)call->headers.bytes + at,
+			   *value = name + strlen(name) + 1;
 
 		MHD_add_response_header(response, name, value);
 		at += strlen(name) + strlen(value) + 2;
@@ -155,7 +155,8 @@ static uint64_t body_max(const struct call *call)
 
 static int refuse_size(struct call *call)
 {
-	return refuse(&call->failure, 413, "the body is over %" PRIu64 " MiB; send less", body_max(call) / MiB);
+	return refuse(&call->failure, 413, "the body is over %" PRIu64 " MiB; send less",
+		      body_max(call) / MiB);
 }
 
 static enum MHD_Result take_head(struct call *call, const char *method)
@@ -230,7 +231,9 @@ int http_listen(const char *address, char **bound, struct err *e)
 
 	if (!*host || !parse_u64(colon + 1, strlen(colon + 1), UINT16_MAX, &port) ||
 	    getaddrinfo(host, colon + 1, &hints, &found))
-		return fail(e, "--listen '%s' is invalid; give ADDRESS:PORT, such as 127.0.0.1:3000", address);
+		return fail(e,
+			    "--listen '%s' is invalid; give ADDRESS:PORT, such as 127.0.0.1:3000",
+			    address);
 
 	scoped_fd fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ true }, sizeof(int)) < 0 ||
@@ -248,7 +251,9 @@ static int read_pem(const char *path, struct buffer *text, struct err *e)
 {
 	if (file_read_at(AT_FDCWD, path, PEM_MAX, text) < 0)
 		return fail_errno(e, "read %s", path);
-	return strstr((char *)text->bytes, "-----BEGIN ") ? 0 : fail(e, "read %s: it is not PEM; convert it with openssl", path);
+	return strstr((char *)text->bytes, "-----BEGIN ") ?
+		       0 :
+		       fail(e, "read %s: it is not PEM; convert it with openssl", path);
 }
 
 int http_start(int listener, struct err *e)
@@ -267,21 +272,21 @@ int http_start(int listener, struct err *e)
 		{ MHD_OPTION_END },
 	};
 	if (MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
-				     MHD_ALLOW_UPGRADE | MHD_USE_ITC | (is_secure ? MHD_USE_TLS : 0),
-			     0, NULL, NULL, on_request, NULL,
-			     MHD_OPTION_LISTEN_SOCKET, listener,
+				     MHD_ALLOW_UPGRADE | MHD_USE_ITC |
+				     (is_secure ? MHD_USE_TLS : 0),
+			     0, NULL, NULL, on_request, NULL, MHD_OPTION_LISTEN_SOCKET, listener,
 			     MHD_OPTION_URI_LOG_CALLBACK, on_target, NULL,
-			     MHD_OPTION_NOTIFY_COMPLETED, on_end, NULL,
-			     MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX,
-			     MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
-			     MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_MAX_S,
-			     MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_SIZE,
-			     MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
-			     MHD_OPTION_ARRAY, is_secure ? tls : tls + ARRAY_SIZE(tls) - 1,
-			     MHD_OPTION_END))
+			     MHD_OPTION_NOTIFY_COMPLETED, on_end, NULL, MHD_OPTION_CONNECTION_LIMIT,
+			     CONNECTIONS_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+			     (size_t)CONNECTION_MEMORY, MHD_OPTION_CONNECTION_TIMEOUT,
+			     SILENCE_MAX_S, MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_SIZE,
+			     MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1, MHD_OPTION_ARRAY,
+			     is_secure ? tls : tls + ARRAY_SIZE(tls) - 1, MHD_OPTION_END))
 		return 0;
 	if (is_secure)
-		return fail(e, "use %s and %s: they are no certificate and its unencrypted key; check both",
+		return fail(e,
+			    "use %s and %s: they are no certificate and its unencrypted key; check "
+			    "both",
 			    settings.certificate, settings.private_key);
 	return fail_errno(e, "start the server");
 }

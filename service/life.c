@@ -107,7 +107,8 @@ static int wake(struct box *box, struct err *e)
 		return -1;
 
 	struct err later;
-	const int result = give_rules(box, e) ?: engine_resume(&box->sandbox.record, &has_booted, e);
+	const int result = give_rules(box, e) ?:
+						engine_resume(&box->sandbox.record, &has_booted, e);
 	if (observe(box, result < 0 ? &later : e) < 0 || result < 0 || give_rules(box, e) < 0)
 		return -1;
 	if (has_booted)
@@ -269,7 +270,8 @@ static int store_network(struct box *box, json_t *network, struct err *e)
 	json_object_set(private, "network", network);
 
 	scoped_heap char *sealed = vault_seal(private, box->id);
-	if (database_do(e, "UPDATE sandboxes SET sealed = ? WHERE id = ?", "ss", sealed, box->id) < 0)
+	if (database_do(e, "UPDATE sandboxes SET sealed = ? WHERE id = ?", "ss", sealed, box->id) <
+	    0)
 		return -1;
 
 	hold(&box_lock);
@@ -322,7 +324,8 @@ int stay_begin(struct stay *stay, struct box *box, struct err *e)
 		return -1;
 	}
 	if (box->now.is_paused && !flag_at(lifecycle, "autoResume", false))
-		return refuse(e, 502, "sandbox %s was not found running: it is paused; connect to it",
+		return refuse(e, 502,
+			      "sandbox %s was not found running: it is paused; connect to it",
 			      box->id);
 	if ((box->now.is_paused ? resume_now(box, number_at(box->facts, "timeout"), e) :
 				  wake(box, e)) < 0)
@@ -367,8 +370,9 @@ static int pause_by_force(struct box *box, const char *reason, struct err *e)
 	if (pause_now(box, keeps_memory, reason, e) == 0)
 		return 0;
 	note_failure("pause", box->id, e);
-	return keeper_ask(&box->sandbox.record, KEEPER_STOP, -1, e) < 0 ? -1 :
-									  pause_now(box, true, reason, e);
+	return keeper_ask(&box->sandbox.record, KEEPER_STOP, -1, e) < 0 ?
+		       -1 :
+		       pause_now(box, true, reason, e);
 }
 
 static int tend(struct box *box, struct err *e)

@@ -58,13 +58,16 @@ static int check(json_t *value, const struct member *member, struct err *e)
 		[MEMBER_FLAG] = { "true or false" },
 		[MEMBER_TEXTS] = { "a list of at most ", " texts" },
 		[MEMBER_MAP] = { "an object of texts, of at most ", " bytes" },
-		[MEMBER_VARIABLES] = { "an object of texts, of at most ", " bytes, with no '=' in a name" },
+		[MEMBER_VARIABLES] = { "an object of texts, of at most ",
+				       " bytes, with no '=' in a name" },
 		[MEMBER_OBJECT] = { "an object" },
 		[MEMBER_LIST] = { "a list of at most ", " items" },
 	};
 
 	if (!value)
-		return member->is_required ? refuse(e, 400, "'%s' is missing; give it", member->name) : 0;
+		return member->is_required ?
+			       refuse(e, 400, "'%s' is missing; give it", member->name) :
+			       0;
 	if (fits(value, member))
 		return 0;
 	if (member->kind == MEMBER_UNSUPPORTED)
@@ -84,7 +87,8 @@ int members_check(json_t *object, const struct member *known, struct err *e)
 	void *next;
 
 	if (object && !json_is_object(object))
-		return refuse(e, 400, "an object was expected, with members such as '%s'", known->name);
+		return refuse(e, 400, "an object was expected, with members such as '%s'",
+			      known->name);
 	json_object_foreach_safe(object, next, name, value) {
 		const struct member *member = known;
 
@@ -100,4 +104,20 @@ int members_check(json_t *object, const struct member *known, struct err *e)
 			return -1;
 	}
 	return 0;
+}
+
+json_t *members_schema(const struct member *known)
+{
+	static const char *const types[] = { [MEMBER_TEXT] = "string", "integer", "boolean" };
+	json_t *properties = json_object(), *required = json_array();
+
+	for (; known->name; known++) {
+		json_object_set_new(properties, known->name,
+				    json_pack("{ss ss}", "type", types[known->kind], "description",
+					      known->about));
+		if (known->is_required)
+			json_array_append_new(required, json_string(known->name));
+	}
+	return json_pack("{ss so so}", "type", "object", "properties", properties, "required",
+			 required);
 }

@@ -11,7 +11,7 @@ enum member_kind {
 	MEMBER_MAP,	  /* of texts, of at most max bytes in all */
 	MEMBER_VARIABLES, /* the same, with names that an environment can hold */
 	MEMBER_OBJECT,
-	MEMBER_LIST, /* of at most max items */
+	MEMBER_LIST,	    /* of at most max items */
 	MEMBER_UNSUPPORTED, /* refused unless it is empty */
 };
 
@@ -20,9 +20,12 @@ struct member {
 	enum member_kind kind;
 	uint64_t max;
 	bool is_required;
+	const char *about; /* for members_schema() */
 };
 
 #define MEMBERS(...) ((const struct member[]){ __VA_ARGS__, { 0 } })
 
 /* Drops the members that are null. A NULL @object is an empty one. */
 must_check int members_check(json_t *object, const struct member *known, struct err *e);
+/* A JSON Schema, for members that are texts, numbers or flags. */
+json_t *members_schema(const struct member *known);

@@ -5,7 +5,9 @@
 #include "service/http.h"
 #include "service/pool.h"
 
-static const uint64_t bounds_us[] = { 1000, 5000, 25000, 100000, 500000, 2500000, 10000000, 60000000 };
+static const uint64_t bounds_us[] = {
+	1000, 5000, 25000, 100000, 500000, 2500000, 10000000, 60000000
+};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static json_t *requests, *events; /* counts by their labels */
@@ -92,11 +94,14 @@ static void print_timings(struct buffer *to)
 		const char *route = timings->route;
 
 		for (size_t i = 0; i < ARRAY_SIZE(bounds_us); i++)
-			buffer_printf(to, "%s_bucket{route=\"%s\",le=\"%g\"} %" PRIu64 "\n", name, route,
-				      (double)bounds_us[i] / 1e6, timings->within[i]);
-		buffer_printf(to, "%s_bucket{route=\"%s\",le=\"+Inf\"} %" PRIu64 "\n", name, route, timings->count);
-		buffer_printf(to, "%s_sum{route=\"%s\"} %.6f\n", name, route, (double)timings->sum_us / 1e6);
-		buffer_printf(to, "%s_count{route=\"%s\"} %" PRIu64 "\n", name, route, timings->count);
+			buffer_printf(to, "%s_bucket{route=\"%s\",le=\"%g\"} %" PRIu64 "\n", name,
+				      route, (double)bounds_us[i] / 1e6, timings->within[i]);
+		buffer_printf(to, "%s_bucket{route=\"%s\",le=\"+Inf\"} %" PRIu64 "\n", name, route,
+			      timings->count);
+		buffer_printf(to, "%s_sum{route=\"%s\"} %.6f\n", name, route,
+			      (double)timings->sum_us / 1e6);
+		buffer_printf(to, "%s_count{route=\"%s\"} %" PRIu64 "\n", name, route,
+			      timings->count);
 	}
 }
 
@@ -114,12 +119,16 @@ void meters_print(struct buffer *to)
 
 	print_family(to, "wick_sandboxes", "gauge", "The tenants' sandboxes.", "state", states);
 	print_family(to, "wick_pool_sandboxes", "gauge", "Those that wait warm.", "template", warm);
-	print_gauge(to, "wick_memory_bytes", "What running guests may take.", capacity_used_mib() * MiB);
-	print_gauge(to, "wick_memory_limit_bytes", "The most that is admitted.", capacity_mib() * MiB);
+	print_gauge(to, "wick_memory_bytes", "What running guests may take.",
+		    capacity_used_mib() * MiB);
+	print_gauge(to, "wick_memory_limit_bytes", "The most that is admitted.",
+		    capacity_mib() * MiB);
 	print_gauge(to, "wick_requests_open", "Requests and streams under way.", http_calls_open());
 
 	hold(&lock);
-	print_family(to, "wick_sandbox_events_total", "counter", "Changes of state.", "event", events);
-	print_family(to, "wick_requests_total", "counter", "Requests that have ended.", NULL, requests);
+	print_family(to, "wick_sandbox_events_total", "counter", "Changes of state.", "event",
+		     events);
+	print_family(to, "wick_requests_total", "counter", "Requests that have ended.", NULL,
+		     requests);
 	print_timings(to);
 }

@@ -11,7 +11,8 @@ static int health(struct call *call, struct err *e)
 static int readiness(struct call *call, struct err *e)
 {
 	if (is_draining || !pools_are_ready())
-		return refuse(e, 503, is_draining ? "the service is stopping" : "the pools are filling");
+		return refuse(e, 503,
+			      is_draining ? "the service is stopping" : "the pools are filling");
 	return reply_json(call, 200, json_pack("{ss}", "status", "ready"));
 }
 
@@ -28,8 +29,7 @@ static int usage(struct call *call, struct err *e)
 	return days ? reply_json(call, 200, days) : -1;
 }
 
-const struct route *const operation_routes = ROUTES(
-	{ "GET", "/health", health, .is_public = true },
-	{ "GET", "/ready", readiness, .is_public = true },
-	{ "GET", "/metrics", metrics, .is_public = true },
-	{ "GET", "/usage", usage });
+const struct route *const operation_routes =
+	ROUTES({ "GET", "/health", health, .is_public = true },
+	       { "GET", "/ready", readiness, .is_public = true },
+	       { "GET", "/metrics", metrics, .is_public = true }, { "GET", "/usage", usage });

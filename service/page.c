@@ -22,7 +22,8 @@ void page_continue(struct call *call, json_int_t time, const char *id)
 	reply_header(call, "X-Next-Token", "%lld.%s", time, id);
 }
 
-int page_reply(struct call *call, const struct page *page, json_t *rows, json_t *(*describe)(json_t *row))
+int page_reply(struct call *call, const struct page *page, json_t *rows,
+	       json_t *(*describe)(json_t *row))
 {
 	json_t *last = json_array_get(rows, page->limit - 1);
 

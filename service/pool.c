@@ -73,8 +73,8 @@ int pools_open(struct err *e)
 		uint64_t wanted;
 
 		if (!count || !parse_u64(count + 1, strlen(count + 1), POOL_SIZE_MAX, &wanted))
-			return fail(e, "--pool '%s' is invalid; give TEMPLATE=COUNT, up to %d", *text,
-				    POOL_SIZE_MAX);
+			return fail(e, "--pool '%s' is invalid; give TEMPLATE=COUNT, up to %d",
+				    *text, POOL_SIZE_MAX);
 
 		scoped_heap char *name = xasprintf("%.*s", (int)(count - *text), *text);
 		if (add_offer(name, wanted, e) < 0)
@@ -98,7 +98,7 @@ static void *build(void *context)
 {
 	struct offer *offer = context;
 	struct err e = { 0 };
-	const int result = built_in_provide(offer->template, settings.size, build_and_tell, &e);
+	const int result = built_in_provide(offer->template, &settings.size, build_and_tell, &e);
 
 	if (result < 0)
 		note_failure("build", NULL, &e);
@@ -123,8 +123,10 @@ static int await_build(struct offer *offer, uint64_t patience_ns, struct err *e)
 	}
 	while (offer->build == BUILDING) {
 		if (!await_until(&changed, &lock, deadline))
-			return refuse(e, 503, "the template '%s' is being built, which takes some "
-					      "minutes, once; try again then", offer->template);
+			return refuse(e, 503,
+				      "the template '%s' is being built, which takes some "
+				      "minutes, once; try again then",
+				      offer->template);
 	}
 	if (offer->build == BUILT)
 		return 0;
@@ -201,7 +203,8 @@ int pools_take(struct newborn *newborn, const char *template, const char *tenant
 			newborn_discard(newborn);
 			continue;
 		}
-		if (share_ask(&newborn->share, tenant, SHARE_AWAKE, newborn->sandbox.record.size, e) < 0) {
+		if (share_ask(&newborn->share, tenant, SHARE_AWAKE, newborn->sandbox.record.size,
+			      e) < 0) {
 			push(offer, newborn);
 			return -1;
 		}

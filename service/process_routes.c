@@ -26,8 +26,8 @@ static json_t *describe_end(const struct agent_exited *exited)
 	json_auto_t *status = json_sprintf("%s %u%s", exited->signal ? "signal" : "exit status",
 					   exited->signal ?: exited->exit_code, cause);
 
-	return json_pack("{si sb sO sO*}", "exitCode", exited->signal ? -1 : (int)exited->exit_code, "exited",
-			 !exited->signal, "status", status, "error",
+	return json_pack("{si sb sO sO*}", "exitCode", exited->signal ? -1 : (int)exited->exit_code,
+			 "exited", !exited->signal, "status", status, "error",
 			 exited->signal || exited->exit_code ? status : NULL);
 }
 
@@ -53,7 +53,9 @@ static int follow(struct call *call, struct err *e)
 		if (talk_wait(talk, until, e) < 0)
 			return call_blame_guest(call, e);
 
-		const bool has_stdout = send_output(call, AGENT_STDOUT, talk->link->tapped.has_terminal ? "pty" : "stdout");
+		const bool has_stdout = send_output(call, AGENT_STDOUT,
+						    talk->link->tapped.has_terminal ? "pty" :
+										      "stdout");
 		if (send_output(call, AGENT_STDERR, "stderr") || has_stdout)
 			return 1;
 		if (talk->is_over) {
@@ -81,10 +83,14 @@ static int take_window(json_t *terminal, struct agent_window *window, struct err
 {
 	json_t *size = json_object_get(terminal, "size");
 
-	if (members_check(size, MEMBERS({ "cols", MEMBER_NUMBER, UINT16_MAX }, { "rows", MEMBER_NUMBER, UINT16_MAX }), e) < 0)
+	if (members_check(size,
+			  MEMBERS({ "cols", MEMBER_NUMBER, UINT16_MAX },
+				  { "rows", MEMBER_NUMBER, UINT16_MAX }),
+			  e) < 0)
 		return -1;
 	if (terminal)
-		*window = (struct agent_window){ number_at(size, "rows") ?: 24, number_at(size, "cols") ?: 80 };
+		*window = (struct agent_window){ number_at(size, "rows") ?: 24,
+						 number_at(size, "cols") ?: 80 };
 	return 0;
 }
 
@@ -93,7 +99,8 @@ static char *make_note(json_t *body)
 {
 	json_t *config = json_object_get(body, "process"), *tag = json_object_get(body, "tag");
 	json_auto_t *whole = json_pack("{sO sO*}", "config", config, "tag", tag);
-	json_auto_t *brief = json_pack("{s{ss} sO*}", "config", "cmd", text_at(config, "cmd"), "tag", tag);
+	json_auto_t *brief = json_pack("{s{ss} sO*}", "config", "cmd", text_at(config, "cmd"),
+				       "tag", tag);
 	char *text = json_dumps(whole, JSON_COMPACT);
 
 	if (strlen(text) < AGENT_NOTE_MAX)
@@ -106,14 +113,20 @@ static int start(struct call *call, struct err *e)
 {
 	json_t *body = call->json;
 
-	if (members_check(body, MEMBERS(SELECTOR, { "pty", MEMBER_OBJECT }, { "tag", MEMBER_TEXT, 255 },
-					{ "stdin", MEMBER_FLAG }), e) < 0)
+	if (members_check(body,
+			  MEMBERS(SELECTOR, { "pty", MEMBER_OBJECT }, { "tag", MEMBER_TEXT, 255 },
+				  { "stdin", MEMBER_FLAG }),
+			  e) < 0)
 		return -1;
 
 	json_t *config = json_object_get(body, "process"), *terminal = json_object_get(body, "pty");
-	struct job_request job = { .tap = { .flags = TAP_FOLLOWS, .timeout_ms = rpc_timeout_ms(call) } };
-	if (members_check(config, MEMBERS({ "cmd", MEMBER_TEXT, 4095, true }, { "args", MEMBER_TEXTS, ARGUMENTS_MAX },
-					  { "envs", MEMBER_VARIABLES, MiB }, { "cwd", MEMBER_TEXT, 4095 }), e) < 0 ||
+	struct job_request job = { .tap = { .flags = TAP_FOLLOWS,
+					    .timeout_ms = rpc_timeout_ms(call) } };
+	if (members_check(config,
+			  MEMBERS({ "cmd", MEMBER_TEXT, 4095, true },
+				  { "args", MEMBER_TEXTS, ARGUMENTS_MAX },
+				  { "envs", MEMBER_VARIABLES, MiB }, { "cwd", MEMBER_TEXT, 4095 }),
+			  e) < 0 ||
 	    take_window(terminal, &job.window, e) < 0)
 		return -1;
 
@@ -149,9 +162,11 @@ static json_t *list_jobs(struct call *call, struct err *e)
 			continue;
 
 		json_auto_t *noted = json_loads(talk_take_text(&record) ?: "", 0, NULL);
-		json_array_append_new(list, json_pack("{si so sO*}", "pid", job.process.pid, "config",
-						      json_incref(json_object_get(noted, "config")) ?: json_object(),
-						      "tag", json_object_get(noted, "tag")));
+		json_array_append_new(list,
+				      json_pack("{si so sO*}", "pid", job.process.pid, "config",
+						json_incref(json_object_get(noted, "config")) ?:
+							json_object(),
+						"tag", json_object_get(noted, "tag")));
 	}
 	return result < 0 && call_blame_guest(call, e) ? NULL : json_incref(list);
 }
@@ -165,7 +180,10 @@ static int list(struct call *call, struct err *e)
 
 static int find_pid(struct call *call, json_t *selector, uint32_t *pid, struct err *e)
 {
-	if (members_check(selector, MEMBERS({ "pid", MEMBER_NUMBER, UINT32_MAX }, { "tag", MEMBER_TEXT, 255 }), e) < 0)
+	if (members_check(selector,
+			  MEMBERS({ "pid", MEMBER_NUMBER, UINT32_MAX },
+				  { "tag", MEMBER_TEXT, 255 }),
+			  e) < 0)
 		return -1;
 	*pid = number_at(selector, "pid");
 	if (!json_object_get(selector, "tag"))
@@ -173,17 +191,23 @@ static int find_pid(struct call *call, json_t *selector, uint32_t *pid, struct e
 
 	json_auto_t *jobs = list_jobs(call, e);
 	for (size_t i = 0; i < json_array_size(jobs); i++) {
-		if (json_equal(json_object_get(json_array_get(jobs, i), "tag"), json_object_get(selector, "tag")))
+		if (json_equal(json_object_get(json_array_get(jobs, i), "tag"),
+			       json_object_get(selector, "tag")))
 			*pid = number_at(json_array_get(jobs, i), "pid");
 	}
-	return !jobs ? -1 : *pid ? 0 : refuse(e, 404, "no process has the tag '%s'", text_at(selector, "tag"));
+	return !jobs ? -1 :
+	       *pid  ? 0 :
+		       refuse(e, 404, "no process has the tag '%s'", text_at(selector, "tag"));
 }
 
 /* Taps the process that @request selects. @window may be zero. */
-static int tap(struct call *call, json_t *request, uint32_t flags, struct agent_window window, struct err *e)
+static int tap(struct call *call, json_t *request, uint32_t flags, struct agent_window window,
+	       struct err *e)
 {
 	struct agent_tap how = { .flags = flags };
-	const struct command_spec command = { .tap = &how, .wants_terminal = window.columns, .window = window };
+	const struct command_spec command = { .tap = &how,
+					      .wants_terminal = window.columns,
+					      .window = window };
 
 	if (find_pid(call, json_object_get(request, "process"), &how.pid, e) < 0)
 		return -1;
@@ -217,12 +241,14 @@ static int feed(struct call *call, json_t *request, struct err *e)
 
 	if (!base64_decode(text_or_null_at(input, "stdin") ?: text_at(input, "pty"), &bytes))
 		return refuse(e, 400, "the input is not Base64; encode it");
-	return talk_send(&call->talk, bytes.bytes, bytes.len, e) < 0 ? call_blame_guest(call, e) : 0;
+	return talk_send(&call->talk, bytes.bytes, bytes.len, e) < 0 ? call_blame_guest(call, e) :
+								       0;
 }
 
 static int send_input(struct call *call, struct err *e)
 {
-	if (tap(call, call->json, 0, (struct agent_window){ 0 }, e) < 0 || feed(call, call->json, e) < 0)
+	if (tap(call, call->json, 0, (struct agent_window){ 0 }, e) < 0 ||
+	    feed(call, call->json, e) < 0)
 		return -1;
 	return end_tap_and_reply(call, e);
 }
@@ -264,15 +290,18 @@ static int end_input_stream(struct call *call, struct err *e)
 
 static int close_input(struct call *call, struct err *e)
 {
-	return tap(call, call->json, TAP_ENDS_INPUT, (struct agent_window){ 0 }, e) ?: end_tap_and_reply(call, e);
+	return tap(call, call->json, TAP_ENDS_INPUT, (struct agent_window){ 0 }, e) ?:
+		       end_tap_and_reply(call, e);
 }
 
 static int send_signal(struct call *call, struct err *e)
 {
 	const char *name = text_at(call->json, "signal");
-	const json_int_t number = strcmp(name, "SIGNAL_SIGKILL") == 0 ? SIGKILL :
-				  strcmp(name, "SIGNAL_SIGTERM") == 0 ? SIGTERM :
-									number_at(call->json, "signal");
+	const json_int_t number = strcmp(name, "SIGNAL_SIGKILL") == 0 ?
+					  SIGKILL :
+				  strcmp(name, "SIGNAL_SIGTERM") == 0 ?
+					  SIGTERM :
+					  number_at(call->json, "signal");
 
 	if (number != SIGKILL && number != SIGTERM)
 		return refuse(e, 400, "'signal' is invalid; give SIGNAL_SIGKILL or SIGNAL_SIGTERM");
@@ -286,17 +315,19 @@ static int update(struct call *call, struct err *e)
 {
 	struct agent_window window = { 0 };
 
-	if (take_window(json_object_get(call->json, "pty"), &window, e) < 0 || tap(call, call->json, 0, window, e) < 0)
+	if (take_window(json_object_get(call->json, "pty"), &window, e) < 0 ||
+	    tap(call, call->json, 0, window, e) < 0)
 		return -1;
 	return end_tap_and_reply(call, e);
 }
 
-const struct route *const process_routes = ROUTES(
-	{ "POST", "/process.Process/Start", start, DIALECT_RPC_STREAM },
-	{ "POST", "/process.Process/Connect", connect_to, DIALECT_RPC_STREAM },
-	{ "POST", "/process.Process/List", list, DIALECT_RPC },
-	{ "POST", "/process.Process/SendInput", send_input, DIALECT_RPC },
-	{ "POST", "/process.Process/StreamInput", end_input_stream, DIALECT_RPC_STREAM, .receive = receive_input },
-	{ "POST", "/process.Process/CloseStdin", close_input, DIALECT_RPC },
-	{ "POST", "/process.Process/SendSignal", send_signal, DIALECT_RPC },
-	{ "POST", "/process.Process/Update", update, DIALECT_RPC });
+const struct route *const process_routes =
+	ROUTES({ "POST", "/process.Process/Start", start, DIALECT_RPC_STREAM },
+	       { "POST", "/process.Process/Connect", connect_to, DIALECT_RPC_STREAM },
+	       { "POST", "/process.Process/List", list, DIALECT_RPC },
+	       { "POST", "/process.Process/SendInput", send_input, DIALECT_RPC },
+	       { "POST", "/process.Process/StreamInput", end_input_stream, DIALECT_RPC_STREAM,
+		 .receive = receive_input },
+	       { "POST", "/process.Process/CloseStdin", close_input, DIALECT_RPC },
+	       { "POST", "/process.Process/SendSignal", send_signal, DIALECT_RPC },
+	       { "POST", "/process.Process/Update", update, DIALECT_RPC });

@@ -40,13 +40,15 @@ static bool find_route(struct call *call, const struct route *routes)
 
 static int refuse_route(const struct call *call, struct err *e)
 {
-	return refuse(e, 501, "Wick does not support %.20s %.*s; its docs/service.md lists what it does",
+	return refuse(e, 501,
+		      "Wick does not support %.20s %.*s; its docs/service.md lists what it does",
 		      call->method, (int)min_u64(strcspn(call->target, "?"), 200), call->target);
 }
 
 static int admit_to_control(struct call *call, struct err *e)
 {
-	const bool is_known = find_route(call, sandbox_routes) || find_route(call, template_routes) ||
+	const bool is_known = find_route(call, sandbox_routes) ||
+			      find_route(call, template_routes) ||
 			      find_route(call, secret_routes) || find_route(call, operation_routes);
 
 	if (is_known && call->route->is_public)
@@ -77,13 +79,17 @@ static int check_access(struct call *call, struct err *e)
 		if (!call_header(call, "X-Access-Token") && call_query(call, "signature") &&
 		    call->route && call->route->is_public)
 			return signature_check(call, e);
-		return refuse(e, 401, "the sandbox's access token is missing or wrong; connect to it again");
+		return refuse(
+			e, 401,
+			"the sandbox's access token is missing or wrong; connect to it again");
 	}
 	/* The interpreter is never public. */
 	if (has_token(call, TRAFFIC_TOKEN_HEADER, TRAFFIC_TOKEN) ||
 	    (call->port != INTERPRETER_PORT && has_public_ports(call->box)))
 		return 0;
-	return refuse(e, 403, "the sandbox's traffic token is missing or wrong; send it as " TRAFFIC_TOKEN_HEADER);
+	return refuse(e, 403,
+		      "the sandbox's traffic token is missing or wrong; send it "
+		      "as " TRAFFIC_TOKEN_HEADER);
 }
 
 static int admit_to_sandbox(struct call *call, const char *id, struct err *e)
@@ -109,8 +115,10 @@ static int admit_to_sandbox(struct call *call, const char *id, struct err *e)
 /* PORT-ID.DOMAIN, or else the headers. */
 static char *find_destination(const struct call *call, uint64_t *port)
 {
-	const char *host = call_header(call, "Host") ?: "", *id = call_header(call, "E2b-Sandbox-Id");
-	const char *dash = host + strcspn(host, "-.:"), *text = call_header(call, "E2b-Sandbox-Port");
+	const char *host = call_header(call, "Host") ?: "",
+		   *id = call_header(call, "E2b-Sandbox-Id");
+	const char *dash = host + strcspn(host, "-.:"),
+		   *text = call_header(call, "E2b-Sandbox-Port");
 
 	if (*dash == '-' && strcspn(dash + 1, "-.:") == ID_SIZE - 1 &&
 	    parse_u64(host, dash - host, UINT16_MAX, port))
@@ -141,20 +149,27 @@ static int parse_body(struct call *call, struct err *e)
 {
 	const char *encoding = call_header(call, "Content-Encoding") ?: "identity";
 
-	if (strstr(call_header(call, "Content-Type") ?: "", "proto") || strcmp(encoding, "identity") != 0)
-		return refuse(e, 501, "Wick does not support protobuf or compression here; send plain JSON");
+	if (strstr(call_header(call, "Content-Type") ?: "", "proto") ||
+	    strcmp(encoding, "identity") != 0)
+		return refuse(
+			e, 501,
+			"Wick does not support protobuf or compression here; send plain JSON");
 	if (call->route->dialect == DIALECT_RPC_STREAM) {
 		const int result = rpc_take_envelope(&call->body, &call->json, e);
 
 		if (result <= 0)
-			return result ?: refuse(e, 400, "the message was cut short; send one envelope");
+			return result ?:
+					refuse(e, 400,
+					       "the message was cut short; send one envelope");
 	} else {
-		call->json = call->body.len ? json_parse(call->body.bytes, call->body.len, e) : json_object();
+		call->json = call->body.len ? json_parse(call->body.bytes, call->body.len, e) :
+					      json_object();
 		if (!call->json)
 			return refuse(e, 400, "read the body: %s", e->text);
 	}
 	buffer_free(&call->body);
-	return json_is_object(call->json) ? 0 : refuse(e, 400, "the body is no JSON object; send one");
+	return json_is_object(call->json) ? 0 :
+					    refuse(e, 400, "the body is no JSON object; send one");
 }
 
 int router_answer(struct call *call, struct err *e)

@@ -4,11 +4,11 @@
 #include "service/call.h"
 
 /* Of the control plane. */
-extern const struct route *const sandbox_routes, *const template_routes, *const secret_routes,
-	*const operation_routes;
+extern const struct route *const sandbox_routes,
+	*const template_routes, *const secret_routes, *const operation_routes;
 /* Of a sandbox. */
 extern const struct route *const process_routes, *const file_routes, *const transfer_routes,
-	*const code_routes;
+									     *const code_routes;
 extern const struct route guest_port_route;
 
 /* Once the head has come. Sets the route, and the tenant or the stay. */

@@ -28,7 +28,8 @@ int rpc_take_envelope(struct buffer *input, json_t **message, struct err *e)
 	if (envelope.flags != ENVELOPE_MESSAGE)
 		return refuse(e, 501, "Wick does not support compressed messages; turn that off");
 	if (len > JSON_BODY_MAX)
-		return refuse(e, 413, "a message is over %" PRIu64 " MiB; split it", JSON_BODY_MAX / MiB);
+		return refuse(e, 413, "a message is over %" PRIu64 " MiB; split it",
+			      JSON_BODY_MAX / MiB);
 	if (input->len - sizeof(envelope) < len)
 		return 0;
 	*message = json_parse(input->bytes + sizeof(envelope), len, e);
@@ -66,13 +67,13 @@ static json_t *error_of(int *status, json_t *message)
 		int status, unary_status;
 		const char *code;
 	} codes[] = {
-		{ 400, 400, "invalid_argument" },    { 401, 401, "unauthenticated" },
-		{ 403, 403, "permission_denied" },   { 404, 404, "not_found" },
-		{ 409, 409, "already_exists" },	     { 412, 400, "failed_precondition" },
-		{ 413, 400, "invalid_argument" },    { 429, 429, "resource_exhausted" },
-		{ 499, 499, "canceled" },	     { 501, 501, "unimplemented" },
-		{ 502, 503, "unavailable" },	     { 503, 503, "unavailable" },
-		{ 504, 504, "deadline_exceeded" },   { 0, 500, "internal" },
+		{ 400, 400, "invalid_argument" },  { 401, 401, "unauthenticated" },
+		{ 403, 403, "permission_denied" }, { 404, 404, "not_found" },
+		{ 409, 409, "already_exists" },	   { 412, 400, "failed_precondition" },
+		{ 413, 400, "invalid_argument" },  { 429, 429, "resource_exhausted" },
+		{ 499, 499, "canceled" },	   { 501, 501, "unimplemented" },
+		{ 502, 503, "unavailable" },	   { 503, 503, "unavailable" },
+		{ 504, 504, "deadline_exceeded" }, { 0, 500, "internal" },
 	};
 	size_t i = 0;
 
@@ -98,7 +99,8 @@ void rpc_end_stream(struct call *call, const struct err *e)
 {
 	send_envelope(call, ENVELOPE_END,
 		      json_pack("{so*}", "error",
-				e ? error_of(&(int){ status_of(e) }, json_printable(e->text)) : NULL));
+				e ? error_of(&(int){ status_of(e) }, json_printable(e->text)) :
+				    NULL));
 }
 
 static uint64_t number_in_header(const struct call *call, const char *name, uint64_t max)

@@ -10,22 +10,27 @@
 
 #define ID_PREFIX "sec_"
 #define SECRETS_PER_TENANT 1000
-#define VALUE_MEMBERS { "value", MEMBER_TEXT, SECRET_VALUE_MAX, true }, { "metadata", MEMBER_MAP, 8 * KiB }
+#define VALUE_MEMBERS                                     \
+	{ "value", MEMBER_TEXT, SECRET_VALUE_MAX, true }, \
+	{                                                 \
+		"metadata", MEMBER_MAP, 8 * KiB           \
+	}
 
 static json_t *describe(json_t *row)
 {
-	return json_pack("{ss ss sI so so so sb so}", "secretID", text_at(row, "id"), "name", text_at(row, "name"),
-			 "currentVersion", number_at(row, "version"), "metadata",
-			 json_column(row, "metadata") ?: json_object(), "createdAt",
-			 json_time(number_at(row, "created")), "updatedAt", json_time(number_at(row, "updated")),
-			 "randomizedPlaceholder", false, "placeholder",
-			 json_sprintf("${e2b.secrets.%s}", text_at(row, "name")));
+	return json_pack("{ss ss sI so so so sb so}", "secretID", text_at(row, "id"), "name",
+			 text_at(row, "name"), "currentVersion", number_at(row, "version"),
+			 "metadata", json_column(row, "metadata") ?: json_object(), "createdAt",
+			 json_time(number_at(row, "created")), "updatedAt",
+			 json_time(number_at(row, "updated")), "randomizedPlaceholder", false,
+			 "placeholder", json_sprintf("${e2b.secrets.%s}", text_at(row, "name")));
 }
 
 static json_t *find(const struct call *call, const char *name, struct err *e)
 {
-	json_auto_t *row = database_row(e, "SELECT * FROM secrets WHERE tenant = ?1 AND (id = ?2 OR name = lower(?2))",
-					"ss", call->tenant, name);
+	json_auto_t *row = database_row(
+		e, "SELECT * FROM secrets WHERE tenant = ?1 AND (id = ?2 OR name = lower(?2))",
+		"ss", call->tenant, name);
 
 	if (row && !json_object_size(row))
 		(void)refuse(e, 404, "secret %.200s was not found", name);
@@ -47,14 +52,17 @@ static int check_value(const char *value, struct err *e)
 		is_valid &= !iscntrl((unsigned char)*value);
 	if (is_valid)
 		return 0;
-	return refuse(e, 400, "the value is under %d bytes, or has a line break or another control "
-			      "character, which no header can carry; remove that", SECRET_VALUE_MIN);
+	return refuse(e, 400,
+		      "the value is under %d bytes, or has a line break or another control "
+		      "character, which no header can carry; remove that",
+		      SECRET_VALUE_MIN);
 }
 
 static bool has_rules(struct box *box, void *tenant)
 {
 	return strcmp(box->tenant, tenant) == 0 && box->now.is_awake &&
-	       json_object_size(json_object_get(json_object_get(box->now.private, "network"), "rules"));
+	       json_object_size(
+		       json_object_get(json_object_get(box->now.private, "network"), "rules"));
 }
 
 static void tell_sandboxes(const struct call *call)
@@ -72,8 +80,10 @@ static int create(struct call *call, struct err *e)
 {
 	char random[ID_SIZE];
 
-	if (members_check(call->json, MEMBERS({ "name", MEMBER_TEXT, SECRET_NAME_MAX, true }, VALUE_MEMBERS,
-					      { "randomizedPlaceholder", MEMBER_UNSUPPORTED }), e) < 0 ||
+	if (members_check(call->json,
+			  MEMBERS({ "name", MEMBER_TEXT, SECRET_NAME_MAX, true }, VALUE_MEMBERS,
+				  { "randomizedPlaceholder", MEMBER_UNSUPPORTED }),
+			  e) < 0 ||
 	    check_value(text_at(call->json, "value"), e) < 0)
 		return -1;
 
@@ -82,19 +92,25 @@ static int create(struct call *call, struct err *e)
 	for (const char *at = name; *at; at++)
 		is_valid &= isalnum((unsigned char)*at) || strchr("._-", *at);
 	if (!is_valid)
-		return refuse(e, 400, "'%s' cannot name a secret; use letters, digits and ._-, and "
-				      "don't begin with " ID_PREFIX, name);
+		return refuse(e, 400,
+			      "'%s' cannot name a secret; use letters, digits and ._-, and "
+			      "don't begin with " ID_PREFIX,
+			      name);
 	random_id(random);
 
 	scoped_heap char *id = xasprintf(ID_PREFIX "%s", random);
 	scoped_heap char *sealed = vault_seal(json_object_get(call->json, "value"), id);
-	const int added = database_do(e, "INSERT OR IGNORE INTO secrets SELECT ?1, ?2, lower(?3), 1, ?4, ?4, ?5, ?6 "
-					 "WHERE (SELECT count(*) FROM secrets WHERE tenant = ?2) < ?7",
-				      "sssIjsI", id, call->tenant, name, now_ms(),
-				      json_object_get(call->json, "metadata"), sealed, (json_int_t)SECRETS_PER_TENANT);
+	const int added = database_do(
+		e,
+		"INSERT OR IGNORE INTO secrets SELECT ?1, ?2, lower(?3), 1, ?4, ?4, ?5, ?6 "
+		"WHERE (SELECT count(*) FROM secrets WHERE tenant = ?2) < ?7",
+		"sssIjsI", id, call->tenant, name, now_ms(),
+		json_object_get(call->json, "metadata"), sealed, (json_int_t)SECRETS_PER_TENANT);
 	if (added == 0)
-		return refuse(e, 409, "there is a secret '%s' already, or there are %d; update or delete one",
-			      name, SECRETS_PER_TENANT);
+		return refuse(
+			e, 409,
+			"there is a secret '%s' already, or there are %d; update or delete one",
+			name, SECRETS_PER_TENANT);
 	if (added < 0)
 		return -1;
 	tell_sandboxes(call);
@@ -111,8 +127,9 @@ static int update(struct call *call, struct err *e)
 		return -1;
 
 	scoped_heap char *sealed = vault_seal(json_object_get(call->json, "value"), id);
-	if (database_do(e, "UPDATE secrets SET version = version + 1, updated = ?, sealed = ?, "
-			   "metadata = coalesce(?, metadata) WHERE id = ?",
+	if (database_do(e,
+			"UPDATE secrets SET version = version + 1, updated = ?, sealed = ?, "
+			"metadata = coalesce(?, metadata) WHERE id = ?",
 			"Isjs", now_ms(), sealed, json_object_get(call->json, "metadata"), id) < 0)
 		return -1;
 	tell_sandboxes(call);
@@ -141,15 +158,15 @@ static int list(struct call *call, struct err *e)
 	if (page_begin(&page, call, e) < 0)
 		return -1;
 
-	json_auto_t *rows = database_rows(e, "SELECT * FROM secrets WHERE tenant = ? AND (created, id) < (?, ?) "
-					     "ORDER BY created DESC, id DESC LIMIT ? + 1",
-					  "sIsI", call->tenant, page.time, page.id, (json_int_t)page.limit);
+	json_auto_t *rows =
+		database_rows(e,
+			      "SELECT * FROM secrets WHERE tenant = ? AND (created, id) < (?, ?) "
+			      "ORDER BY created DESC, id DESC LIMIT ? + 1",
+			      "sIsI", call->tenant, page.time, page.id, (json_int_t)page.limit);
 	return page_reply(call, &page, rows, describe);
 }
 
-const struct route *const secret_routes = ROUTES(
-	{ "POST", "/secrets", create },
-	{ "GET", "/secrets", list },
-	{ "GET", "/secrets/*", get },
-	{ "POST", "/secrets/*", update },
-	{ "DELETE", "/secrets/*", delete });
+const struct route *const secret_routes =
+	ROUTES({ "POST", "/secrets", create }, { "GET", "/secrets", list },
+	       { "GET", "/secrets/*", get }, { "POST", "/secrets/*", update },
+	       { "DELETE", "/secrets/*", delete });

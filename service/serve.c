@@ -28,7 +28,8 @@
 
 int service_open_store(struct err *e)
 {
-	return sodium_init() < 0 ? fail(e, "start libsodium; check /dev/urandom") : database_open(e);
+	return sodium_init() < 0 ? fail(e, "start libsodium; check /dev/urandom") :
+				   database_open(e);
 }
 
 static int be_the_only_one(struct err *e)
@@ -64,7 +65,8 @@ static void tell_systemd(const char *state)
 	if (*path == '@')
 		address.sun_path[0] = '\0';
 	if (fd >= 0)
-		sendto(fd, state, strlen(state), 0, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + len);
+		sendto(fd, state, strlen(state), 0, (struct sockaddr *)&address,
+		       offsetof(struct sockaddr_un, sun_path) + len);
 }
 
 static int prepare_process(struct err *e)
@@ -95,21 +97,25 @@ static int start(struct err *e)
 
 	network_policy = network_make(&settings.network, e);
 
-	const int listener = !network_policy || be_the_only_one(e) < 0 ? -1 : http_listen(settings.listen, &bound, e);
+	const int listener = !network_policy || be_the_only_one(e) < 0 ?
+				     -1 :
+				     http_listen(settings.listen, &bound, e);
 	if (listener < 0)
 		return -1;
 	/* Browsers and curl take any name under localhost for this machine. */
 	settings.domain = settings.domain ?: xasprintf("localhost%s", strrchr(bound, ':'));
 	capacity_open();
-	if (pools_open(e) < 0 || service_open_store(e) < 0 || vault_open(e) < 0 || engine_open(e) < 0 ||
-	    life_recover(e) < 0 || catalog_recover(e) < 0 || http_start(listener, e) < 0 ||
-	    provide_first_key(e) < 0 || housekeeper_start(e) < 0 || pools_start(e) < 0)
+	if (pools_open(e) < 0 || service_open_store(e) < 0 || vault_open(e) < 0 ||
+	    engine_open(e) < 0 || life_recover(e) < 0 || catalog_recover(e) < 0 ||
+	    http_start(listener, e) < 0 || provide_first_key(e) < 0 || housekeeper_start(e) < 0 ||
+	    pools_start(e) < 0)
 		return -1;
 
 	scoped_heap char *url = xasprintf("http%s://%s", settings.certificate ? "s" : "", bound);
 	printf("export E2B_API_URL=%s E2B_SANDBOX_URL=%s\n", url, url);
 	(void)fflush(stdout);
-	note("info", "listen", json_pack("{ss sI}", "url", url, "memory_mib", (json_int_t)capacity_mib()));
+	note("info", "listen",
+	     json_pack("{ss sI}", "url", url, "memory_mib", (json_int_t)capacity_mib()));
 	tell_systemd("READY=1");
 	return 0;
 }
@@ -140,9 +146,11 @@ int service_run(struct err *e)
 	struct pollfd fds[] = { { signal_fd, POLLIN }, { engine_fd() } };
 	TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1));
 	if (fds[0].revents)
-		(void)!read(signal_fd, &(struct signalfd_siginfo){ 0 }, sizeof(struct signalfd_siginfo));
+		(void)!read(signal_fd, &(struct signalfd_siginfo){ 0 },
+			    sizeof(struct signalfd_siginfo));
 	else
-		note("error", "helper", json_pack("{ss}", "error", "wick-keeper has ended; start the service again"));
+		note("error", "helper",
+		     json_pack("{ss}", "error", "wick-keeper has ended; start the service again"));
 	drain(signal_fd);
 	/* Other threads still run, so nothing may be torn down. */
 	_exit(fds[0].revents ? EXIT_SUCCESS : EXIT_FAILURE);

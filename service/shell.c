@@ -102,7 +102,7 @@ int shell_start_services(const struct record *record, struct err *e)
 	json_t *defaults = json_object_get(record->json, "settings");
 	char *start = (char *)text_or_null_at(defaults, "start");
 	char *ready = (char *)text_or_null_at(defaults, "ready");
-	char *const arguments[] = { "/bin/sh", "-c", (char *)recipe_start_script, start,
+	char *const arguments[] = { "/bin/sh",	     "-c", (char *)recipe_start_script, start,
 				    ready ?: "true", NULL };
 
 	if (start && run_to_end(record, arguments, e) < 0)

@@ -19,8 +19,8 @@ void words_free(struct words *words);
 
 struct job_request {
 	char *const *arguments;
-	const char *user, *folder; /* NULL: the sandbox's */
-	json_t *variables[2];	   /* which add to the sandbox's; or NULL */
+	const char *user, *folder;  /* NULL: the sandbox's */
+	json_t *variables[2];	    /* which add to the sandbox's; or NULL */
 	struct agent_window window; /* zero: no terminal */
 	struct agent_tap tap;
 	const char *note;
@@ -32,8 +32,9 @@ must_check int shell_start(struct talk *talk, const struct record *record,
 			   const struct job_request *request, char *const *labels, struct err *e);
 
 /* The arguments that run @script in a login shell, of Bash if there is one. */
-#define SHELL_ARGUMENTS(script)                                                               \
-	((char *[]){ "/bin/sh", "-c", "[ -x /bin/bash ] && exec /bin/bash -l -c \"$0\"; eval \"$0\"", \
+#define SHELL_ARGUMENTS(script)                                                      \
+	((char *[]){ "/bin/sh", "-c",                                                \
+		     "[ -x /bin/bash ] && exec /bin/bash -l -c \"$0\"; eval \"$0\"", \
 		     (char *)(script), NULL })
 
 must_check int shell_warm_up(const struct record *record, struct err *e);

@@ -65,7 +65,9 @@ int signature_check(const struct call *call, struct err *e)
 {
 	scoped(signature_free) struct signature signature = { 0 };
 
-	return parse(&signature, call, e) ?: is_for(&signature, call->box) ? 0 : refuse_signature(e);
+	return parse(&signature, call, e)	     ?:
+		       is_for(&signature, call->box) ? 0 :
+						       refuse_signature(e);
 }
 
 static bool is_any(struct box *box, void *unused)

@@ -38,7 +38,9 @@ static void *run(void *context)
 
 	if (loop_init(&loop, &ignored) == 0) {
 		for (size_t i = 0; i < ARRAY_SIZE(sides); i++) {
-			sides[i] = (struct side){ { watch_make(&loop, splice->sockets[i], on_ready) }, &sides[!i] };
+			sides[i] = (struct side){
+				{ watch_make(&loop, splice->sockets[i], on_ready) }, &sides[!i]
+			};
 			fd_set_nonblocking(splice->sockets[i]);
 			wire_send(&sides[i].wire, splice->unsent[i].bytes, splice->unsent[i].len);
 		}

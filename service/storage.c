@@ -43,16 +43,18 @@ static uint64_t measure_folder(const char *shelf, const char *name, void **seen)
 uint64_t storage_measure(const char *tenant)
 {
 	struct err ignored;
-	json_auto_t *rows = database_rows(&ignored,
-					  "SELECT id FROM sandboxes WHERE tenant = ?1 UNION ALL "
-					  "SELECT snapshot FROM builds JOIN templates ON template = "
-					  "templates.id WHERE tenant = ?1 AND snapshot IS NOT NULL",
-					  "s", tenant);
+	json_auto_t *rows =
+		database_rows(&ignored,
+			      "SELECT id FROM sandboxes WHERE tenant = ?1 UNION ALL "
+			      "SELECT snapshot FROM builds JOIN templates ON template = "
+			      "templates.id WHERE tenant = ?1 AND snapshot IS NOT NULL",
+			      "s", tenant);
 	void *seen = NULL;
 	uint64_t bytes = measure_folder(UPLOADS, tenant, &seen);
 
 	for (size_t i = 0; i < json_array_size(rows); i++)
-		bytes += measure_folder(STORE_SANDBOXES, text_at(json_array_get(rows, i), "id"), &seen);
+		bytes += measure_folder(STORE_SANDBOXES, text_at(json_array_get(rows, i), "id"),
+					&seen);
 	tdestroy(seen, free);
 	return bytes;
 }

@@ -3,7 +3,8 @@
 
 #include "service/common.h"
 
-/* What they share counts once, and what came with an image or the operator's template not at all. */
+/* What they share counts once, and what came with an image or the operator's template not at all.
+ */
 uint64_t storage_measure(const char *tenant);
 
 /* The folder of the archives that it has uploaded for builds. */

@@ -33,10 +33,14 @@ static int request_build(struct call *call, struct err *e)
 	scoped_reference reference = { 0 };
 	char id[BUILD_ID_SIZE];
 
-	if (members_check(body, MEMBERS({ "name", MEMBER_TEXT, 512 }, { "alias", MEMBER_TEXT, 512 },
-					{ "tags", MEMBER_TEXTS, TAGS_MAX }, { "cpuCount", MEMBER_NUMBER, SANDBOX_CPUS_MAX },
-					{ "memoryMB", MEMBER_NUMBER, SANDBOX_MIB_MAX }), e) < 0 ||
-	    reference_parse(&reference, text_or_null_at(body, "name") ?: text_at(body, "alias"), e) < 0 ||
+	if (members_check(body,
+			  MEMBERS({ "name", MEMBER_TEXT, 512 }, { "alias", MEMBER_TEXT, 512 },
+				  { "tags", MEMBER_TEXTS, TAGS_MAX },
+				  { "cpuCount", MEMBER_NUMBER, SANDBOX_CPUS_MAX },
+				  { "memoryMB", MEMBER_NUMBER, SANDBOX_MIB_MAX }),
+			  e) < 0 ||
+	    reference_parse(&reference, text_or_null_at(body, "name") ?: text_at(body, "alias"),
+			    e) < 0 ||
 	    check_tags(json_object_get(body, "tags"), e) < 0)
 		return -1;
 
@@ -44,20 +48,30 @@ static int request_build(struct call *call, struct err *e)
 	if (reference.tag || !json_array_size(tags))
 		json_array_insert_new(tags, 0, json_string(reference.tag ?: DEFAULT_TAG));
 
-	json_auto_t *facts = json_pack("{sO sI sI}", "tags", tags, "cpus", number_at(body, "cpuCount") ?: 1, "memory_mib",
-				       (json_int_t)max_u64(number_at(body, "memoryMB") ?: DEFAULT_BUILD_MIB, SANDBOX_MEMORY_MIB_MIN));
-	json_auto_t *template = catalog_begin_build(call->tenant, reference.name, NULL, facts, id, e);
+	json_auto_t *facts =
+		json_pack("{sO sI sI}", "tags", tags, "cpus", number_at(body, "cpuCount") ?: 1,
+			  "memory_mib",
+			  (json_int_t)max_u64(number_at(body, "memoryMB") ?: DEFAULT_BUILD_MIB,
+					      SANDBOX_MEMORY_MIB_MIN));
+	json_auto_t *template = catalog_begin_build(call->tenant, reference.name, NULL, facts, id,
+						    e);
 	if (!template)
 		return -1;
-	return reply_json(call, 202, json_pack("{ss ss sb s[s] s[s] sO}", "templateID", text_at(template, "id"), "buildID", id,
-					       "public", false, "names", reference.name, "aliases", reference.name, "tags", tags));
+	return reply_json(call, 202,
+			  json_pack("{ss ss sb s[s] s[s] sO}", "templateID",
+				    text_at(template, "id"), "buildID", id, "public", false,
+				    "names", reference.name, "aliases", reference.name, "tags",
+				    tags));
 }
 
 static json_t *find_build(const struct call *call, struct err *e)
 {
 	json_auto_t *template = catalog_find_template(call->tenant, call->names[0], e);
-	json_auto_t *row = template ? database_row(e, "SELECT * FROM builds WHERE template = ? AND id = ? AND status != 'unused'",
-						   "ss", text_at(template, "id"), call->names[1]) : NULL;
+	json_auto_t *row = template ? database_row(e,
+						   "SELECT * FROM builds WHERE template = ? AND id "
+						   "= ? AND status != 'unused'",
+						   "ss", text_at(template, "id"), call->names[1]) :
+				      NULL;
 
 	if (row && !json_object_size(row))
 		(void)refuse(e, 404, "build %.100s was not found", call->names[1]);
@@ -70,7 +84,9 @@ static int start_build(struct call *call, struct err *e)
 
 	if (build && is_draining)
 		return refuse(e, 503, "the service is stopping; try again");
-	return !build || builder_start(build, call->tenant, call->json, e) < 0 ? -1 : reply_json(call, 202, NULL);
+	return !build || builder_start(build, call->tenant, call->json, e) < 0 ?
+		       -1 :
+		       reply_json(call, 202, NULL);
 }
 
 static int build_status(struct call *call, struct err *e)
@@ -81,21 +97,28 @@ static int build_status(struct call *call, struct err *e)
 	if (!build || call_query_number(call, "logsOffset", INT64_MAX, &offset, e) < 0)
 		return -1;
 
-	json_auto_t *lines = database_rows(e, "SELECT time, message, 'info' AS level FROM build_lines WHERE build = ? "
-					      "AND number >= ? ORDER BY number LIMIT ?",
-					   "sII", call->names[1], (json_int_t)offset, (json_int_t)BUILD_LINES_PAGE);
+	json_auto_t *lines = database_rows(
+		e,
+		"SELECT time, message, 'info' AS level FROM build_lines WHERE build = ? "
+		"AND number >= ? ORDER BY number LIMIT ?",
+		"sII", call->names[1], (json_int_t)offset, (json_int_t)BUILD_LINES_PAGE);
 	for (size_t i = 0; i < json_array_size(lines); i++) {
 		json_t *line = json_array_get(lines, i);
 
 		json_object_set_new(line, "timestamp", json_time(number_at(line, "time")));
 		json_object_del(line, "time");
 	}
-	return !lines ? -1 : reply_json(call, 200, json_pack("{ss ss ss s[] sO sO*}", "templateID", text_at(build, "template"),
-							      "buildID", text_at(build, "id"), "status", text_at(build, "status"),
-							      "logs", "logEntries", lines, "reason", json_object_get(facts, "reason")));
+	return !lines ? -1 :
+			reply_json(call, 200,
+				   json_pack("{ss ss ss s[] sO sO*}", "templateID",
+					     text_at(build, "template"), "buildID",
+					     text_at(build, "id"), "status",
+					     text_at(build, "status"), "logs", "logEntries", lines,
+					     "reason", json_object_get(facts, "reason")));
 }
 
-static const char *upload_token(char token[TOKEN_SIZE], const char *tenant, const char *hash, uint64_t expiry)
+static const char *upload_token(char token[TOKEN_SIZE], const char *tenant, const char *hash,
+				uint64_t expiry)
 {
 	scoped_heap char *subject = xasprintf("%s/%s/%" PRIu64, tenant, hash, expiry);
 
@@ -114,9 +137,11 @@ static int offer_upload(struct call *call, struct err *e)
 
 	scoped_fd uploads = template ? storage_open_uploads(call->tenant, e) : -1;
 	scoped_heap char *origin = call_origin(call);
-	json_t *url = json_sprintf("%s/uploads/%s/%s?expiry=%" PRIu64 "&token=%s", origin, call->tenant, hash, expiry,
+	json_t *url = json_sprintf("%s/uploads/%s/%s?expiry=%" PRIu64 "&token=%s", origin,
+				   call->tenant, hash, expiry,
 				   upload_token(token, call->tenant, hash, expiry));
-	json_auto_t *answer = json_pack("{sb so*}", "present", utimensat(uploads, hash, NULL, 0) == 0, "url", url);
+	json_auto_t *answer = json_pack("{sb so*}", "present",
+					utimensat(uploads, hash, NULL, 0) == 0, "url", url);
 	return uploads < 0 ? -1 : reply_json(call, 201, json_incref(answer));
 }
 
@@ -130,13 +155,15 @@ static int begin_upload(struct call *call, struct err *e)
 	char token[TOKEN_SIZE];
 	uint64_t expiry = 0;
 
-	if (call_query_number(call, "expiry", INT64_MAX, &expiry, e) < 0 || expiry < (uint64_t)now_ms() / 1000 ||
-	    !files_hash_is_valid(call->names[1]) ||
-	    !texts_match(call_query(call, "token"), upload_token(token, call->names[0], call->names[1], expiry)))
+	if (call_query_number(call, "expiry", INT64_MAX, &expiry, e) < 0 ||
+	    expiry < (uint64_t)now_ms() / 1000 || !files_hash_is_valid(call->names[1]) ||
+	    !texts_match(call_query(call, "token"),
+			 upload_token(token, call->names[0], call->names[1], expiry)))
 		return refuse(e, 401, "the upload's URL is wrong or has expired; build again");
 	call->tenant = xstrdup(call->names[0]);
 
-	scoped_fd uploads = capacity_check_spending(call->tenant, e) ?: storage_open_uploads(call->tenant, e);
+	scoped_fd uploads = capacity_check_spending(call->tenant, e) ?:
+				    storage_open_uploads(call->tenant, e);
 	if (uploads < 0)
 		return -1;
 
@@ -151,10 +178,13 @@ static int receive_upload(struct call *call, const void *bytes, size_t len, stru
 	const bool passes_mark = call->received / (64 * MiB) != (call->received - len) / (64 * MiB);
 
 	if (call->received > ARCHIVE_MAX)
-		return refuse(e, 413, "the files are over %" PRIu64 " GiB; copy fewer", ARCHIVE_MAX / GiB);
+		return refuse(e, 413, "the files are over %" PRIu64 " GiB; copy fewer",
+			      ARCHIVE_MAX / GiB);
 	if (passes_mark && capacity_check_spending(call->tenant, e) < 0)
 		return -1;
-	return write_all(*(int *)call->state, bytes, len) < 0 ? fail_errno(e, "write to the store") : 0;
+	return write_all(*(int *)call->state, bytes, len) < 0 ?
+		       fail_errno(e, "write to the store") :
+		       0;
 }
 
 static int end_upload(struct call *call, struct err *e)
@@ -166,15 +196,19 @@ static int end_upload(struct call *call, struct err *e)
 		return -1;
 	unlinkat(uploads, call->names[1], 0);
 	if (fsync(*(int *)call->state) < 0 ||
-	    (linkat(AT_FDCWD, path, uploads, call->names[1], AT_SYMLINK_FOLLOW) < 0 && errno != EEXIST))
+	    (linkat(AT_FDCWD, path, uploads, call->names[1], AT_SYMLINK_FOLLOW) < 0 &&
+	     errno != EEXIST))
 		return fail_errno(e, "write to the store");
 	capacity_weigh(call->tenant);
 	return reply_json(call, 200, NULL);
 }
 
-static json_t *find_named(const struct call *call, struct reference *reference, const char *text, struct err *e)
+static json_t *find_named(const struct call *call, struct reference *reference, const char *text,
+			  struct err *e)
 {
-	return reference_parse(reference, text, e) < 0 ? NULL : catalog_find_template(call->tenant, reference->name, e);
+	return reference_parse(reference, text, e) < 0 ?
+		       NULL :
+		       catalog_find_template(call->tenant, reference->name, e);
 }
 
 static int find_alias(struct call *call, struct err *e)
@@ -184,14 +218,18 @@ static int find_alias(struct call *call, struct err *e)
 
 	if (!template && !pools_offer(call->names[0]))
 		return -1;
-	return reply_json(call, 200, json_pack("{ss sb}", "templateID", template ? text_at(template, "id") : call->names[0],
-					       "public", !template));
+	return reply_json(call, 200,
+			  json_pack("{ss sb}", "templateID",
+				    template ? text_at(template, "id") : call->names[0], "public",
+				    !template));
 }
 
 static int remove_tags(json_t *template, json_t *tags, struct err *e)
 {
-	const int removed = database_do(e, "DELETE FROM tags WHERE template = ? AND tag IN (SELECT value FROM json_each(?))",
-					"sj", text_at(template, "id"), tags);
+	const int removed = database_do(
+		e,
+		"DELETE FROM tags WHERE template = ? AND tag IN (SELECT value FROM json_each(?))",
+		"sj", text_at(template, "id"), tags);
 
 	if (removed == 0)
 		return refuse(e, 404, "the tag was not found");
@@ -207,7 +245,8 @@ static int delete(struct call *call, struct err *e)
 	json_auto_t *template = find_named(call, &reference, call->names[0], e);
 	json_auto_t *tags = json_pack("[s*]", reference.tag);
 
-	if (!template || (reference.tag ? remove_tags(template, tags, e) : catalog_delete(template, e)) < 0)
+	if (!template ||
+	    (reference.tag ? remove_tags(template, tags, e) : catalog_delete(template, e)) < 0)
 		return -1;
 	return reply_json(call, 204, NULL);
 }
@@ -216,42 +255,59 @@ static int delete_tags(struct call *call, struct err *e)
 {
 	scoped_reference reference = { 0 };
 
-	if (members_check(call->json, MEMBERS({ "name", MEMBER_TEXT, 512, true }, { "tags", MEMBER_TEXTS, TAGS_MAX, true }), e) < 0)
+	if (members_check(call->json,
+			  MEMBERS({ "name", MEMBER_TEXT, 512, true },
+				  { "tags", MEMBER_TEXTS, TAGS_MAX, true }),
+			  e) < 0)
 		return -1;
 
 	json_auto_t *template = find_named(call, &reference, text_at(call->json, "name"), e);
-	return !template || remove_tags(template, json_object_get(call->json, "tags"), e) < 0 ? -1 : reply_json(call, 204, NULL);
+	return !template || remove_tags(template, json_object_get(call->json, "tags"), e) < 0 ?
+		       -1 :
+		       reply_json(call, 204, NULL);
 }
 
 static int assign_tags(struct call *call, struct err *e)
 {
 	scoped_reference reference = { 0 };
 
-	if (members_check(call->json, MEMBERS({ "target", MEMBER_TEXT, 512, true }, { "tags", MEMBER_TEXTS, TAGS_MAX, true }), e) < 0)
+	if (members_check(call->json,
+			  MEMBERS({ "target", MEMBER_TEXT, 512, true },
+				  { "tags", MEMBER_TEXTS, TAGS_MAX, true }),
+			  e) < 0)
 		return -1;
 
 	json_t *tags = json_object_get(call->json, "tags");
-	json_auto_t *template = check_tags(tags, e) < 0 ? NULL : find_named(call, &reference, text_at(call->json, "target"), e);
+	json_auto_t *template = check_tags(tags, e) < 0 ?
+					NULL :
+					find_named(call, &reference, text_at(call->json, "target"),
+						   e);
 	json_auto_t *build = template ? catalog_find_build(template, reference.tag, e) : NULL;
-	if (!build || database_do(e, "REPLACE INTO tags SELECT template, value, builds.id, ? FROM builds, json_each(?) "
-				     "WHERE builds.id = ? AND status = 'ready'", "Ijs", now_ms(), tags, text_at(build, "id")) < 0)
+	if (!build || database_do(e,
+				  "REPLACE INTO tags SELECT template, value, builds.id, ? FROM "
+				  "builds, json_each(?) "
+				  "WHERE builds.id = ? AND status = 'ready'",
+				  "Ijs", now_ms(), tags, text_at(build, "id")) < 0)
 		return -1;
 	catalog_collect();
-	return reply_json(call, 201, json_pack("{ss sO}", "buildID", text_at(build, "id"), "tags", tags));
+	return reply_json(call, 201,
+			  json_pack("{ss sO}", "buildID", text_at(build, "id"), "tags", tags));
 }
 
 static json_t *describe_tag(json_t *row)
 {
-	return json_pack("{ss ss so}", "tag", text_at(row, "tag"), "buildID", text_at(row, "build"), "createdAt",
-			 json_time(number_at(row, "created")));
+	return json_pack("{ss ss so}", "tag", text_at(row, "tag"), "buildID", text_at(row, "build"),
+			 "createdAt", json_time(number_at(row, "created")));
 }
 
 static int list_tags(struct call *call, struct err *e)
 {
 	scoped_reference reference = { 0 };
 	json_auto_t *template = find_named(call, &reference, call->names[0], e);
-	json_auto_t *rows = template ? database_rows(e, "SELECT * FROM tags WHERE template = ? ORDER BY tag", "s",
-						     text_at(template, "id")) : NULL;
+	json_auto_t *rows =
+		template ? database_rows(e, "SELECT * FROM tags WHERE template = ? ORDER BY tag",
+					 "s", text_at(template, "id")) :
+			   NULL;
 
 	return page_reply(call, &(struct page){ INT32_MAX }, rows, describe_tag);
 }
@@ -265,13 +321,18 @@ static int list_snapshots(struct call *call, struct err *e)
 	if (page_begin(&page, call, e) < 0 || (name && reference_parse(&reference, name, e) < 0))
 		return -1;
 
-	json_auto_t *rows = database_rows(
-		e, "SELECT b.id, b.created, b.template, name, min(tag) AS tag FROM builds b JOIN templates t ON "
-		   "b.template = t.id JOIN tags ON build = b.id WHERE tenant = ?1 AND of_sandbox = coalesce(?2, of_sandbox) "
-		   "AND (?3 IS NULL OR ?3 IN (name, t.id)) AND tag = coalesce(?4, tag) AND (b.created, b.id) < (?5, ?6) "
-		   "GROUP BY b.id ORDER BY b.created DESC, b.id DESC LIMIT ?7 + 1",
-		"ssssIsI", call->tenant, call_query(call, "sandboxID"), reference.name, reference.tag, page.time, page.id,
-		(json_int_t)page.limit);
+	json_auto_t *rows =
+		database_rows(e,
+			      "SELECT b.id, b.created, b.template, name, min(tag) AS tag FROM "
+			      "builds b JOIN templates t ON "
+			      "b.template = t.id JOIN tags ON build = b.id WHERE tenant = ?1 AND "
+			      "of_sandbox = coalesce(?2, of_sandbox) "
+			      "AND (?3 IS NULL OR ?3 IN (name, t.id)) AND tag = coalesce(?4, tag) "
+			      "AND (b.created, b.id) < (?5, ?6) "
+			      "GROUP BY b.id ORDER BY b.created DESC, b.id DESC LIMIT ?7 + 1",
+			      "ssssIsI", call->tenant, call_query(call, "sandboxID"),
+			      reference.name, reference.tag, page.time, page.id,
+			      (json_int_t)page.limit);
 	return page_reply(call, &page, rows, catalog_describe_snapshot);
 }
 
@@ -280,10 +341,8 @@ const struct route *const template_routes = ROUTES(
 	{ "POST", "/v2/templates/*/builds/*", start_build },
 	{ "GET", "/templates/*/builds/*/status", build_status },
 	{ "GET", "/templates/*/files/*", offer_upload },
-	{ "PUT", "/uploads/*/*", end_upload, .is_public = true, .begin = begin_upload, .receive = receive_upload },
-	{ "GET", "/templates/aliases/*", find_alias },
-	{ "POST", "/templates/tags", assign_tags },
-	{ "DELETE", "/templates/tags", delete_tags },
-	{ "GET", "/templates/*/tags", list_tags },
-	{ "DELETE", "/templates/*", delete },
-	{ "GET", "/snapshots", list_snapshots });
+	{ "PUT", "/uploads/*/*", end_upload, .is_public = true, .begin = begin_upload,
+	  .receive = receive_upload },
+	{ "GET", "/templates/aliases/*", find_alias }, { "POST", "/templates/tags", assign_tags },
+	{ "DELETE", "/templates/tags", delete_tags }, { "GET", "/templates/*/tags", list_tags },
+	{ "DELETE", "/templates/*", delete }, { "GET", "/snapshots", list_snapshots });

@@ -64,7 +64,8 @@ json_t *keys_list(struct err *e)
 {
 	return database_rows(e,
 			     "SELECT id, tenant, created / 1000 AS created, revoked / 1000 AS "
-			     "revoked FROM keys ORDER BY tenant, keys.created", "");
+			     "revoked FROM keys ORDER BY tenant, keys.created",
+			     "");
 }
 
 char *key_find_tenant(const char *key, struct err *e)
@@ -75,14 +76,15 @@ char *key_find_tenant(const char *key, struct err *e)
 	if (own && *own && texts_match(key, own))
 		return xstrdup(DEFAULT_TENANT);
 
-	json_auto_t *row = database_row(
-		e, "SELECT tenant FROM keys WHERE hash = ? AND revoked IS NULL", "s",
-		hash_key(key ?: "", hash));
+	json_auto_t *row =
+		database_row(e, "SELECT tenant FROM keys WHERE hash = ? AND revoked IS NULL", "s",
+			     hash_key(key ?: "", hash));
 	if (json_object_size(row))
 		return xstrdup(text_at(row, "tenant"));
 	if (row)
-		(void)refuse(e, 401, "the API key is missing, wrong or revoked; set E2B_API_KEY "
-				     "to one from 'wick key add'");
+		(void)refuse(e, 401,
+			     "the API key is missing, wrong or revoked; set E2B_API_KEY "
+			     "to one from 'wick key add'");
 	return NULL;
 }
 
@@ -117,7 +119,8 @@ json_int_t usage_run_ms(const char *tenant, struct err *e)
 {
 	json_auto_t *row = database_row(e,
 					"SELECT sum(run_ms) AS ms FROM usage WHERE tenant = ? AND "
-					"day >= date('now', 'start of month')", "s", tenant);
+					"day >= date('now', 'start of month')",
+					"s", tenant);
 
 	return row ? number_at(row, "ms") : -1;
 }

@@ -47,9 +47,9 @@ static int end_file(struct upload *upload, struct err *e)
 	if (!entry)
 		return upload->path ? -1 : 0;
 	return json_array_append_new(upload->written,
-				     json_pack("{ss ss ss sO}", "name", text_at(entry, "name"), "path",
-					       text_at(entry, "path"), "type", "file", "metadata",
-					       json_object_get(entry, "metadata")));
+				     json_pack("{ss ss ss sO}", "name", text_at(entry, "name"),
+					       "path", text_at(entry, "path"), "type", "file",
+					       "metadata", json_object_get(entry, "metadata")));
 }
 
 static int begin_file(struct upload *upload, const char *path, struct err *e)
@@ -63,13 +63,16 @@ static int begin_file(struct upload *upload, const char *path, struct err *e)
 	free(upload->path);
 	upload->path = xstrdup(path);
 	upload->len = 0;
-	return files_start_chore(upload->call, CHORE_WRITE, path, (char *)upload->metadata.bytes, NULL, true, e);
+	return files_start_chore(upload->call, CHORE_WRITE, path, (char *)upload->metadata.bytes,
+				 NULL, true, e);
 }
 
 static int add_to_file(struct upload *upload, const void *bytes, size_t len, struct err *e)
 {
 	upload->len += len;
-	return talk_send(&upload->call->talk, bytes, len, e) < 0 ? call_blame_guest(upload->call, e) : 0;
+	return talk_send(&upload->call->talk, bytes, len, e) < 0 ?
+		       call_blame_guest(upload->call, e) :
+		       0;
 }
 
 /* Forms escape only these. */
@@ -90,8 +93,9 @@ static char *unescape_name(const char *name)
 	return plain;
 }
 
-static enum MHD_Result on_part(void *context, enum MHD_ValueKind kind, const char *key, const char *filename,
-			       const char *type, const char *encoding, const char *bytes, uint64_t offset, size_t len)
+static enum MHD_Result on_part(void *context, enum MHD_ValueKind kind, const char *key,
+			       const char *filename, const char *type, const char *encoding,
+			       const char *bytes, uint64_t offset, size_t len)
 {
 	struct upload *upload = context;
 
@@ -101,7 +105,8 @@ static enum MHD_Result on_part(void *context, enum MHD_ValueKind kind, const cha
 	scoped_heap char *named = unescape_name(filename ?: "");
 	const char *path = call_query(upload->call, "path") ?: named;
 	/* A part may begin with a piece of no length. */
-	const bool is_new = !upload->path || (!offset && (upload->len || strcmp(path, upload->path) != 0));
+	const bool is_new = !upload->path ||
+			    (!offset && (upload->len || strcmp(path, upload->path) != 0));
 	upload->part_has_failed = (is_new && begin_file(upload, path, upload->e) < 0) ||
 				  add_to_file(upload, bytes, len, upload->e) < 0;
 	return upload->part_has_failed ? MHD_NO : MHD_YES;
@@ -126,21 +131,29 @@ static int begin_upload(struct call *call, struct err *e)
 	*upload = (struct upload){ call, e, .written = json_array() };
 	call_each_header(call, add_metadata, &upload->metadata);
 	if (upload->metadata.len > AGENT_METADATA_MAX)
-		return refuse(e, 400, "the metadata is over %d bytes; give less", AGENT_METADATA_MAX);
+		return refuse(e, 400, "the metadata is over %d bytes; give less",
+			      AGENT_METADATA_MAX);
 	buffer_append_u8(&upload->metadata, '\0');
 	upload->is_compressed = strcasecmp(encoding, "gzip") == 0 &&
 				inflateInit2(&upload->inflater, GZIP_WINDOW_BITS) == Z_OK;
 	if (!upload->is_compressed && strcasecmp(encoding, "identity") != 0)
-		return refuse(e, 400, "Wick does not support the encoding '%.50s'; use gzip or none", encoding);
+		return refuse(e, 400,
+			      "Wick does not support the encoding '%.50s'; use gzip or none",
+			      encoding);
 	if (strncasecmp(type, "multipart/form-data", strlen("multipart/form-data")) != 0)
 		return begin_file(upload, call_query(call, "path"), e);
 	upload->parts = MHD_create_post_processor(call->connection, PIECE, on_part, upload);
-	return upload->parts ? 0 : refuse(e, 400, "the multipart body has no boundary; name it in Content-Type");
+	return upload->parts ?
+		       0 :
+		       refuse(e, 400,
+			      "the multipart body has no boundary; name it in Content-Type");
 }
 
 static int refuse_parts(const struct upload *upload, struct err *e)
 {
-	return upload->part_has_failed ? -1 : refuse(e, 400, "the multipart body is malformed or cut short");
+	return upload->part_has_failed ?
+		       -1 :
+		       refuse(e, 400, "the multipart body is malformed or cut short");
 }
 
 static int take_plain(struct upload *upload, const void *bytes, size_t len, struct err *e)
@@ -209,7 +222,8 @@ static bool parse_range(const char *text, int64_t *offset, uint64_t *most)
 
 	const char *dash = strchr(text, '-');
 	if (!dash || (dash > text && !parse_u64(text, dash - text, INT64_MAX, &first)) ||
-	    ((dash[1] || dash == text) && !parse_u64(dash + 1, strlen(dash + 1), INT64_MAX, &last)) ||
+	    ((dash[1] || dash == text) &&
+	     !parse_u64(dash + 1, strlen(dash + 1), INT64_MAX, &last)) ||
 	    last < first)
 		return false;
 	*offset = dash > text ? (int64_t)first : -(int64_t)last;
@@ -225,7 +239,8 @@ static int download(struct call *call, struct err *e)
 	scoped_heap char *from = xasprintf("%" PRId64, offset), *len = xasprintf("%" PRIu64, most);
 	struct agent_extent extent;
 
-	if (files_start_chore(call, CHORE_READ, call_query(call, "path") ?: "", from, len, true, e) < 0)
+	if (files_start_chore(call, CHORE_READ, call_query(call, "path") ?: "", from, len, true,
+			      e) < 0)
 		return -1;
 	while (call->reply.len < sizeof(extent)) {
 		const int result = send_piece(call, e);
@@ -238,10 +253,11 @@ static int download(struct call *call, struct err *e)
 
 	const bool is_sized = extent.size != AGENT_UNKNOWN_SIZE, is_partial = has_range && is_sized;
 	if (is_partial && !extent.len)
-		return refuse(e, 416, "the range begins past the file's %" PRIu64 " bytes", extent.size);
+		return refuse(e, 416, "the range begins past the file's %" PRIu64 " bytes",
+			      extent.size);
 	if (is_partial)
-		reply_header(call, "Content-Range", "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, extent.offset,
-			     extent.offset + extent.len - 1, extent.size);
+		reply_header(call, "Content-Range", "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64,
+			     extent.offset, extent.offset + extent.len - 1, extent.size);
 	call->length = is_sized ? extent.len : UNKNOWN_LENGTH;
 	/* A browser must not run a guest's file as a page of ours. */
 	reply_header(call, "X-Content-Type-Options", "nosniff");
@@ -258,8 +274,8 @@ static int variables(struct call *call, struct err *e)
 	return reply_json(call, 200, json_incref(json_object_get(call->stay.private, "env")));
 }
 
-const struct route *const transfer_routes = ROUTES(
-	{ "GET", "/files", download, .is_public = true },
-	{ "POST", "/files", end_upload, .is_public = true, .begin = begin_upload, .receive = receive },
-	{ "GET", "/health", health },
-	{ "GET", "/envs", variables });
+const struct route *const transfer_routes =
+	ROUTES({ "GET", "/files", download, .is_public = true },
+	       { "POST", "/files", end_upload, .is_public = true, .begin = begin_upload,
+		 .receive = receive },
+	       { "GET", "/health", health }, { "GET", "/envs", variables });

@@ -2,9 +2,10 @@
 
 #include <fcntl.h>
 #include <sodium.h>
+#include <sys/stat.h>
 
-#include "base/fd.h"
 #include "base/base64.h"
+#include "base/fd.h"
 #include "sandbox/store.h"
 #include "service/database.h"
 
@@ -20,8 +21,10 @@ static uint8_t signing_key[crypto_generichash_KEYBYTES];
 /* A new key would lose what the old one has sealed. */
 static int make_key(int folder, struct err *e)
 {
-	json_auto_t *row = database_row(e, "SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM secrets "
-					   "UNION ALL SELECT 1 FROM builds LIMIT 1", "");
+	json_auto_t *row = database_row(e,
+					"SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM secrets "
+					"UNION ALL SELECT 1 FROM builds LIMIT 1",
+					"");
 	uint8_t random[KEY_FILE_MIN];
 	char text[2 * sizeof(random) + 1];
 
@@ -32,7 +35,8 @@ static int make_key(int folder, struct err *e)
 			       "back, or name it in WICK_MASTER_KEY_FILE");
 	randombytes_buf(random, sizeof(random));
 	sodium_bin2hex(text, sizeof(text), random, sizeof(random));
-	if (file_replace(folder, KEY_FILE, text, strlen(text), ON_DISK) < 0)
+	if (file_replace(folder, KEY_FILE, text, strlen(text), ON_DISK) < 0 ||
+	    fchmodat(folder, KEY_FILE, 0600, 0) < 0)
 		return fail_errno(e, "write the master key");
 	return 0;
 }
@@ -57,8 +61,10 @@ int vault_open(struct err *e)
 			text.bytes[len++] = text.bytes[i];
 	}
 	if (len < KEY_FILE_MIN)
-		return fail(e, "the master key is under %d characters; make one with 'openssl "
-			       "rand -hex 32'", KEY_FILE_MIN);
+		return fail(e,
+			    "the master key is under %d characters; make one with 'openssl "
+			    "rand -hex 32'",
+			    KEY_FILE_MIN);
 	crypto_generichash(master, sizeof(master), text.bytes, len, NULL, 0);
 	crypto_kdf_derive_from_key(sealing_key, sizeof(sealing_key), 1, "wick-svc", master);
 	crypto_kdf_derive_from_key(signing_key, sizeof(signing_key), 2, "wick-svc", master);
@@ -85,10 +91,13 @@ json_t *vault_unseal(const char *text, const char *owner, struct err *e)
 
 	if (!base64_decode(text, &sealed) || sealed.len < NONCE_SIZE ||
 	    crypto_aead_xchacha20poly1305_ietf_decrypt(plain, NULL, NULL, sealed.bytes + NONCE_SIZE,
-						       sealed.len - NONCE_SIZE, (const uint8_t *)owner,
-						       strlen(owner), sealed.bytes, sealing_key) < 0) {
-		(void)fail(e, "decrypt what is stored of %s: the master key is another; put the "
-			      "old one back", owner);
+						       sealed.len - NONCE_SIZE,
+						       (const uint8_t *)owner, strlen(owner),
+						       sealed.bytes, sealing_key) < 0) {
+		(void)fail(e,
+			   "decrypt what is stored of %s: the master key is another; put the "
+			   "old one back",
+			   owner);
 		return NULL;
 	}
 	return json_loads((char *)plain, JSON_DECODE_ANY, NULL);

@@ -306,6 +306,8 @@ def serve_context(runner: Python | Bash, requests: socket.socket) -> None:
                 continue  # it left while it waited
             request = json.loads(line)
             if sandbox != request["sandbox"]:
+                with contextlib.suppress(OSError, KeyError):
+                    os.chdir(request["cwd"] if sandbox is None else ".")
                 sandbox = request["sandbox"]
                 os.environ.update(request["defaults"])
                 runner.reseed()

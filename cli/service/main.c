@@ -5,7 +5,8 @@
 int main(int argc, char **argv)
 {
 	static const struct subcommand *const subcommands[] = {
-		&serve_command, &key_add_command, &key_ls_command, &key_rm_command, &quota_command, &usage_command, NULL,
+		&serve_command,	 &mcp_command,	 &key_add_command, &key_ls_command,
+		&key_rm_command, &quota_command, &usage_command,   NULL,
 	};
 
 	return dispatch_main(subcommands, argc, argv);

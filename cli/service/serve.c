@@ -17,7 +17,8 @@ static const char help[] =
 	"  --pool TEMPLATE=COUNT  keep so many sandboxes warm; repeatable\n"
 	"  --offer-template NAME  let every tenant use this one of the store; repeatable\n"
 	"  --offer-image PATTERN  let builds start from such images; repeatable\n"
-	"  --allow RULE           the most that a sandbox may reach (default: nothing); repeatable\n"
+	"  --allow RULE           the most that a sandbox may reach (default: nothing); "
+	"repeatable\n"
 	"  --idle S               hibernate a sandbox that long unused (default 300; 0: never)\n"
 	"  --drain S              wait so long for requests after SIGTERM (default 30)\n"
 	"  --max-memory MIB       of all running sandboxes (default: nine tenths of the host's)\n"
@@ -25,7 +26,8 @@ static const char help[] =
 	"                         the size of the built-in templates\n"
 	"\n"
 	"--io-rate, --iops, --max-processes, --audit-bytes and the network's caps are as for\n"
-	"'wick run', and hold for each new sandbox. $WICK_API_KEY is a key of the tenant 'default'.\n";
+	"'wick run', and hold for each new sandbox. $WICK_API_KEY is a key of the tenant "
+	"'default'.\n";
 
 static int serve(const struct options *options, struct err *e)
 {
@@ -45,19 +47,26 @@ static int serve(const struct options *options, struct err *e)
 		.memory_mib = options_number(options, OPTION_MAX_MEMORY, 0),
 	};
 	if (!settings.certificate != !settings.private_key)
-		return fail(e, "TLS needs a certificate and its key; give --tls-cert and --tls-key");
-	if (settings.domain && settings.domain[strspn(settings.domain, "abcdefghijklmnopqrstuvwxyz0123456789.-:")])
-		return fail(e, "--domain '%s' is invalid; give a name in lower case, and perhaps a port", settings.domain);
+		return fail(e,
+			    "TLS needs a certificate and its key; give --tls-cert and --tls-key");
+	if (settings.domain &&
+	    settings.domain[strspn(settings.domain, "abcdefghijklmnopqrstuvwxyz0123456789.-:")])
+		return fail(
+			e,
+			"--domain '%s' is invalid; give a name in lower case, and perhaps a port",
+			settings.domain);
 	return service_run(e);
 }
 
 const struct subcommand serve_command = {
 	.name = "serve",
 	.help = help,
-	.options = BIT(OPTION_LISTEN) | BIT(OPTION_TLS_CERT) | BIT(OPTION_TLS_KEY) | BIT(OPTION_DOMAIN) |
-		   BIT(OPTION_POOL) | BIT(OPTION_OFFER_TEMPLATE) | BIT(OPTION_OFFER_IMAGE) | BIT(OPTION_ALLOW) |
-		   BIT(OPTION_IDLE) | BIT(OPTION_DRAIN) | BIT(OPTION_MAX_MEMORY) | SIZE_OPTIONS | CAP_OPTIONS |
-		   BIT(OPTION_IO_RATE) | BIT(OPTION_IOPS) | BIT(OPTION_MAX_PROCESSES) | BIT(OPTION_AUDIT_BYTES),
+	.options = BIT(OPTION_LISTEN) | BIT(OPTION_TLS_CERT) | BIT(OPTION_TLS_KEY) |
+		   BIT(OPTION_DOMAIN) | BIT(OPTION_POOL) | BIT(OPTION_OFFER_TEMPLATE) |
+		   BIT(OPTION_OFFER_IMAGE) | BIT(OPTION_ALLOW) | BIT(OPTION_IDLE) |
+		   BIT(OPTION_DRAIN) | BIT(OPTION_MAX_MEMORY) | SIZE_OPTIONS | CAP_OPTIONS |
+		   BIT(OPTION_IO_RATE) | BIT(OPTION_IOPS) | BIT(OPTION_MAX_PROCESSES) |
+		   BIT(OPTION_AUDIT_BYTES),
 	.needs_kvm = true,
 	.run = serve,
 };

@@ -11,7 +11,8 @@ static int add_key(const struct options *options, struct err *e)
 {
 	char key[KEY_SIZE];
 
-	if (service_open_store(e) < 0 || key_add(options->operands[0] ?: DEFAULT_TENANT, key, e) < 0)
+	if (service_open_store(e) < 0 ||
+	    key_add(options->operands[0] ?: DEFAULT_TENANT, key, e) < 0)
 		return -1;
 	return puts(key) < 0;
 }
@@ -19,8 +20,10 @@ static int add_key(const struct options *options, struct err *e)
 const struct subcommand key_add_command = {
 	.name = "key add",
 	.help = "Usage: wick key add [TENANT]\n"
-		"Print a new API key for 'wick serve'. Only its hash is stored. The keys of a tenant\n"
-		"(by default '" DEFAULT_TENANT "') share its sandboxes, templates, secrets and quota.\n",
+		"Print a new API key for 'wick serve'. Only its hash is stored. The keys of a "
+		"tenant\n"
+		"(by default '" DEFAULT_TENANT
+		"') share its sandboxes, templates, secrets and quota.\n",
 	.operands_max = 1,
 	.run = add_key,
 };
@@ -34,7 +37,8 @@ static int list_keys(const struct options *options, struct err *e)
 	printf("%-12s  %-16s  %-16s  %s\n", "KEY", "CREATED", "REVOKED", "TENANT");
 	for (size_t i = 0; i < json_array_size(keys); i++) {
 		json_t *key = json_array_get(keys, i);
-		scoped_heap char *created = date_at(key, "created"), *revoked = date_at(key, "revoked");
+		scoped_heap char *created = date_at(key, "created"),
+				 *revoked = date_at(key, "revoked");
 
 		printf("%-12s  %-16s  %-16s  %s\n", text_at(key, "id"), created,
 		       number_at(key, "revoked") ? revoked : "-", text_at(key, "tenant"));
@@ -78,9 +82,10 @@ static int set_quota(const struct options *options, struct err *e)
 				   options_number(options, OPTION_MAX_RUN_TIME, old.run_s) };
 	if (quota_set(tenant, &new, e) < 0)
 		return -1;
-	return print_json(json_pack("{ss sI sI sI sI}", "tenant", tenant, "max_sandboxes", new.sandboxes,
-				    "max_memory_mib", new.memory_mib, "max_storage_mib", new.storage_mib,
-				    "max_run_time_s", new.run_s));
+	return print_json(json_pack("{ss sI sI sI sI}", "tenant", tenant, "max_sandboxes",
+				    new.sandboxes, "max_memory_mib", new.memory_mib,
+				    "max_storage_mib", new.storage_mib, "max_run_time_s",
+				    new.run_s));
 }
 
 const struct subcommand quota_command = {
@@ -92,7 +97,8 @@ const struct subcommand quota_command = {
 		"  --max-memory MIB    of those that are not paused\n"
 		"  --max-storage MIB   of its sandboxes, snapshots, templates and uploads\n"
 		"  --max-run-time S    of all its sandboxes together, in a calendar month\n",
-	.options = BIT(OPTION_MAX_SANDBOXES) | BIT(OPTION_MAX_MEMORY) | BIT(OPTION_MAX_STORAGE) | BIT(OPTION_MAX_RUN_TIME),
+	.options = BIT(OPTION_MAX_SANDBOXES) | BIT(OPTION_MAX_MEMORY) | BIT(OPTION_MAX_STORAGE) |
+		   BIT(OPTION_MAX_RUN_TIME),
 	.operands_min = 1,
 	.operands_max = 1,
 	.run = set_quota,
@@ -102,10 +108,12 @@ static int export_usage(const struct options *options, struct err *e)
 {
 	const char *since = options->text[OPTION_SINCE];
 
-	if (since && (strlen(since) != strlen("2000-01-01") || !strptime(since, "%F", &(struct tm){ 0 })))
+	if (since &&
+	    (strlen(since) != strlen("2000-01-01") || !strptime(since, "%F", &(struct tm){ 0 })))
 		return fail(e, "--since '%s' is invalid; give a day, such as 2026-01-31", since);
 
-	json_auto_t *days = service_open_store(e) < 0 ? NULL : usage_list(options->operands[0], since, e);
+	json_auto_t *days = service_open_store(e) < 0 ? NULL :
+							usage_list(options->operands[0], since, e);
 	if (!days || options->text[OPTION_JSON])
 		return days ? print_json(json_incref(days)) : -1;
 	puts("day,tenant,sandboxes_created,run_s,vcpu_s,memory_mib_s");
@@ -113,8 +121,8 @@ static int export_usage(const struct options *options, struct err *e)
 		json_t *day = json_array_get(days, i);
 
 		printf("%s,%s,%lld,%lld,%lld,%lld\n", text_at(day, "day"), text_at(day, "tenant"),
-		       number_at(day, "sandboxes_created"), number_at(day, "run_s"), number_at(day, "vcpu_s"),
-		       number_at(day, "memory_mib_s"));
+		       number_at(day, "sandboxes_created"), number_at(day, "run_s"),
+		       number_at(day, "vcpu_s"), number_at(day, "memory_mib_s"));
 	}
 	return 0;
 }

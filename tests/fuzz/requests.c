@@ -26,8 +26,7 @@ static json_t *print(const struct schema *schema, const void *parsed)
 	const char *name;
 	void *next;
 
-	json_object_foreach_safe(json, next, name, value)
-	{
+	json_object_foreach_safe(json, next, name, value) {
 		if (json_is_null(value) && schema != &vm_schema)
 			json_object_del(json, name);
 	}

@@ -32,7 +32,7 @@ def service(only_service):
     only_service.machine.sh(": >log")
     yield only_service
     print(only_service.machine.sh("tail -n 30 log"))
-    if only_service.arguments != ():
+    if not only_service.is_usual:
         only_service.start()
     for name in only_service.ids():
         only_service("DELETE", f"/sandboxes/{name}")
@@ -49,7 +49,7 @@ def create(service):
 
     yield create
     for sandbox, key in made:
-        if key and service.arguments is not None:
+        if key and service.link:
             service("DELETE", f"/sandboxes/{sandbox.sandbox_id}", key)
 
 

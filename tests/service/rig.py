@@ -19,6 +19,7 @@ from harness import BUILD, KERNEL, ROOT
 HERE = Path(__file__).parent
 PATIENCE = 600  # which only turns a hang into a failure
 KEY = "e2b_" + "0" * 40
+USUAL_VARIABLES = f"WICK_API_KEY={KEY}"
 INSTALLED = ["wick", "wick-service", "wick-keeper", "wick-vmm", "wick-egress", "wick-import"]
 INSTALLED += [f"guest/{name}" for name in (KERNEL.name, "initrd", "base.ext4", "interpreter.py")]
 
@@ -89,19 +90,28 @@ class Machine:
     def command_line(self, script):
         """What runs it from here, on its own standard input and output."""
         arguments = json.dumps(self.shell(script))
-        return [sys.executable, "-B", str(HERE / "butler.py"), str(self.port), self.token, arguments]
+        return [
+            sys.executable,
+            "-B",
+            str(HERE / "butler.py"),
+            str(self.port),
+            self.token,
+            arguments,
+        ]
 
     def sandboxes(self):
         return {item["id"]: item["state"] for item in json.loads(self.sh("wick ls --json"))}
 
-    def monitors(self):
+    def keepers(self):
         """Those of the installed copy."""
-        return int(self.sh("ls -l /proc/[0-9]*/exe 2>/dev/null | grep -c $PWD/bin/wick-keeper || :"))
+        return int(
+            self.sh("ls -l /proc/[0-9]*/exe 2>/dev/null | grep -c $PWD/bin/wick-keeper || :")
+        )
 
 
 class Service:
     def __init__(self, machine):
-        self.machine, self.link, self.arguments = machine, None, None
+        self.machine, self.link, self.is_usual = machine, None, False
         self.url = f"http://127.0.0.1:{machine.service_port}"
         self.http = httpx.Client(
             base_url=self.url,
@@ -114,11 +124,11 @@ class Service:
         # Or a client would find its connection dead after a test that restarts the service.
         os.environ.update(E2B_MAX_KEEPALIVE_CONNECTIONS="0")
 
-    def start(self, *options, variables=f"WICK_API_KEY={KEY}"):
+    def start(self, *options, variables=USUAL_VARIABLES):
         """Returns what it prints."""
         self.stop()
         listen = f"127.0.0.1:{self.machine.service_port}"
-        self.arguments = options
+        self.is_usual = not options and variables == USUAL_VARIABLES
         self.link = self.machine.attach(
             f"echo $$; exec env SSL_CERT_FILE=$PWD/roots {variables} wick serve --listen {listen} "
             f"--drain 0 {shlex.join(options)} 2>>log"
@@ -135,7 +145,7 @@ class Service:
     def await_end(self):
         self.link.read()
         self.link.close()
-        self.link = self.arguments = None
+        self.link, self.is_usual = None, False
 
     def stop(self, signal="TERM"):
         if self.link:
@@ -143,7 +153,9 @@ class Service:
             self.await_end()
 
     def __call__(self, method, path, key=KEY, headers=(), **options):
-        return self.http.request(method, path, headers={"X-API-Key": key, **dict(headers)}, **options)
+        return self.http.request(
+            method, path, headers={"X-API-Key": key, **dict(headers)}, **options
+        )
 
     def await_ready(self):
         wait_for(lambda: self("GET", "/ready").status_code == 200, "the pools")
@@ -164,7 +176,9 @@ class Service:
 
     def add_tenant(self, *quota):
         name = f"tenant-{secrets.token_hex(4)}"
-        return name, self.machine.sh(f"wick quota {name} {shlex.join(quota)} >&2; wick key add {name}")
+        return name, self.machine.sh(
+            f"wick quota {name} {shlex.join(quota)} >&2; wick key add {name}"
+        )
 
     def metric(self, name):
         lines = self("GET", "/metrics").text.splitlines()

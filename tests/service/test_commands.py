@@ -130,7 +130,11 @@ def test_the_asynchronous_client_runs_commands_at_once_and_streams_a_watch(servi
         watch = await sandbox.files.watch_dir("~", events.put, include_entry=True, timeout=0)
         await sandbox.files.make_dir("new")
         event = await events.get()
-        assert (event.name, event.type.value, event.entry.path) == ("new", "create", "/home/user/new")
+        assert (event.name, event.type.value, event.entry.path) == (
+            "new",
+            "create",
+            "/home/user/new",
+        )
         await watch.stop()
         assert await sandbox.kill()
 

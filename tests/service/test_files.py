@@ -16,14 +16,23 @@ def test_files_are_written_read_described_listed_moved_and_removed(sandbox):
     assert files.write("a/b/data", data, metadata={"Kind": "random"}).path == "/home/user/a/b/data"
     assert files.read("~/a/./b/../b/data", format="bytes") == data
     written = files.write_files(
-        [{"path": f"a/{ODD}", "data": "odd"}, {"path": "a/empty", "data": ""}, {"path": "/tmp/c", "data": "c"}]
+        [
+            {"path": f"a/{ODD}", "data": "odd"},
+            {"path": "a/empty", "data": ""},
+            {"path": "/tmp/c", "data": "c"},
+        ]
     )
     assert [file.name for file in written] == [ODD, "empty", "c"]
     assert (files.read(f"a/{ODD}"), files.read("a/empty")) == ("odd", "")
     assert "MemTotal" in files.read("/proc/meminfo")
 
     info = files.get_info("a/b/data")
-    assert (info.type, info.size, info.owner, info.group) == (FileType.FILE, len(data), "user", "user")
+    assert (info.type, info.size, info.owner, info.group) == (
+        FileType.FILE,
+        len(data),
+        "user",
+        "user",
+    )
     assert (info.permissions, info.mode, info.metadata) == ("-rw-r--r--", 0o644, {"kind": "random"})
     assert files.write("/root/own", "x", user="root").path == "/root/own"
     assert files.get_info("/root/own").owner == "root"
@@ -36,7 +45,11 @@ def test_files_are_written_read_described_listed_moved_and_removed(sandbox):
     assert files.rename("a/b", "moved/b").path == "/home/user/moved/b"
     files.remove("a")
     files.remove("a")
-    assert [files.exists(path) for path in ("a", "moved/b/data", "moved/b/data/x")] == [False, True, False]
+    assert [files.exists(path) for path in ("a", "moved/b/data", "moved/b/data/x")] == [
+        False,
+        True,
+        False,
+    ]
 
     for call in (files.read, files.get_info, files.list, lambda path: files.rename(path, "x")):
         with pytest.raises(FileNotFoundException):
@@ -61,7 +74,9 @@ def test_an_upload_that_fails_leaves_the_old_content(service, sandbox):
         return service.in_sandbox(sandbox, "POST", path, headers=headers, content=content)
 
     sandbox.files.write("kept", "old")
-    assert upload(gzip.compress(b"new" * 99)[:-9], **{"Content-Encoding": "gzip"}).status_code == 400
+    assert (
+        upload(gzip.compress(b"new" * 99)[:-9], **{"Content-Encoding": "gzip"}).status_code == 400
+    )
     assert upload(b"not gzip", **{"Content-Encoding": "gzip"}).status_code == 400
     form = b'--x\r\nContent-Disposition: form-data; name="file"; filename="f"\r\n\r\ncut sho'
     assert upload(form, **{"Content-Type": "multipart/form-data; boundary=x"}).status_code == 400
@@ -74,9 +89,9 @@ def test_an_upload_that_fails_leaves_the_old_content(service, sandbox):
     wait_for(lambda: service.metric("wick_requests_open") == 1, "the upload's end")
     assert sandbox.files.read("kept") == "old"
 
-    sandbox.commands.run("mkdir small && sudo mount -t tmpfs -o size=64k none small")
+    sandbox.commands.run("sudo fallocate -l 20G /filler || true")
     with pytest.raises(NotEnoughSpaceException):
-        sandbox.files.write("small/big", bytes(2 << 20))
+        sandbox.files.write("big", bytes(2 << 20))
 
 
 def test_signed_urls_need_no_header_and_are_good_for_one_thing(create):
@@ -107,10 +122,16 @@ def test_a_polled_watch_sees_new_folders_and_survives_a_pause(sandbox):
     sandbox.pause()
     sandbox.connect()
     sandbox.commands.run("cd seen; mkdir -p a/b; touch a/b/c")
-    wait_for(lambda: events.extend(watch.get_new_events()) or "a/b/c" in [e.name for e in events], "c")
+    wait_for(
+        lambda: events.extend(watch.get_new_events()) or "a/b/c" in [e.name for e in events], "c"
+    )
     events.clear()
     sandbox.commands.run("cd seen/a/b; echo >>c; chmod 600 c; mv c d; rm d")
-    wait_for(lambda: events.extend(watch.get_new_events()) or events[-1:] and events[-1].type.value == "remove", "d")
+    wait_for(
+        lambda: events.extend(watch.get_new_events())
+        or (events[-1:] and events[-1].type.value == "remove"),
+        "d",
+    )
     assert [(e.name, e.type.value) for e in events][-5:] == [
         ("a/b/c", "write"),
         ("a/b/c", "chmod"),

@@ -22,10 +22,16 @@ def test_a_csv_goes_in_and_a_table_and_a_chart_come_back(sandbox):
 
 
 def test_python_keeps_state_streams_output_and_survives_errors_and_time_outs(sandbox):
-    first = sandbox.run_code("import os, sys; x = 6; print('é'); print('e', file=sys.stderr); x * 7")
+    first = sandbox.run_code(
+        "import os, sys; x = 6; print('é'); print('e', file=sys.stderr); x * 7"
+    )
     assert (first.text, first.logs.stdout, first.logs.stderr) == ("42", ["é\n"], ["e\n"])
     error = sandbox.run_code("def f():\n    1 / 0\nf()").error
-    assert (error.name, error.value, "1 / 0" in error.traceback) == ("ZeroDivisionError", "division by zero", True)
+    assert (error.name, error.value, "1 / 0" in error.traceback) == (
+        "ZeroDivisionError",
+        "division by zero",
+        True,
+    )
     code = "os.environ['A'] + ' ' + os.environ.get('B', 'unset')"
     assert sandbox.run_code(code, envs={"B": "own"}).text == "sandbox's own"
     assert sandbox.run_code(code).text == "sandbox's unset"
@@ -53,7 +59,9 @@ def test_contexts_are_apart_and_bash_keeps_state_too(sandbox):
     assert context.id not in [listed.id for listed in sandbox.list_code_contexts()]
 
     sandbox.run_code("cd /usr; kept=1", language="bash")
-    assert sandbox.run_code("echo $PWD $kept $A", language="bash").logs.stdout == ["/usr 1 sandbox's\n"]
+    assert sandbox.run_code("echo $PWD $kept $A", language="bash").logs.stdout == [
+        "/usr 1 sandbox's\n"
+    ]
     assert "status 1" in sandbox.run_code("false", language="bash").error.value
     with pytest.raises(Exception, match="'r' is not supported"):
         sandbox.run_code("1", language="r")

@@ -27,7 +27,9 @@ def test_sandboxes_are_described_listed_and_killed_and_wick_sees_them(service, c
     states = {first.sandbox_id: "running", second.sandbox_id: "paused", third.sandbox_id: "running"}
     assert service.machine.sandboxes() == states
 
-    service.machine.sh(f"wick exec {first.sandbox_id} sh -c 'echo hi >note'; wick pause {first.sandbox_id}")
+    service.machine.sh(
+        f"wick exec {first.sandbox_id} sh -c 'echo hi >note'; wick pause {first.sandbox_id}"
+    )
     assert first.files.read("note") == "hi\n"
     service.machine.sh(f"wick rm {third.sandbox_id}")
     with pytest.raises(SandboxNotFoundException):
@@ -36,7 +38,12 @@ def test_sandboxes_are_described_listed_and_killed_and_wick_sees_them(service, c
     assert 0 < metric.mem_used < metric.mem_total <= 512 << 20
     assert 0 < metric.disk_used < metric.disk_total
 
-    assert (first.is_running(), first.kill(), first.kill(), first.is_running()) == (True, True, False, False)
+    assert (first.is_running(), first.kill(), first.kill(), first.is_running()) == (
+        True,
+        True,
+        False,
+        False,
+    )
     assert second.kill()
     assert service.machine.sandboxes() == {}
 
@@ -83,7 +90,10 @@ def test_forks_and_snapshots_have_the_memory_and_processes_and_then_part(service
         seen = copy.commands.run(f"echo $A $E2B_SANDBOX_ID; cat {IN_MEMORY}").stdout
         assert seen == f"inherited {copy.sandbox_id}\nbefore"
     assert [s.snapshot_id for s in Sandbox.list_snapshots().next_items()] == ["checkpoint:default"]
-    assert (Sandbox.delete_snapshot("checkpoint"), Sandbox.delete_snapshot("checkpoint")) == (True, False)
+    assert (Sandbox.delete_snapshot("checkpoint"), Sandbox.delete_snapshot("checkpoint")) == (
+        True,
+        False,
+    )
     assert set(service.machine.sandboxes()) == {copy.sandbox_id for copy in copies}
 
 
@@ -120,7 +130,9 @@ def test_sandboxes_and_their_processes_outlive_the_service(service, create, sign
     paused.pause()
     before = running.get_info()
     service.stop(signal)
-    service.machine.sh("for name in wick-service wick-keeper; do cp bin/$name new; mv new bin/$name; done")
+    service.machine.sh(
+        "for name in wick-service wick-keeper; do cp bin/$name new; mv new bin/$name; done"
+    )
     service.start()
     assert (running.get_info(), paused.get_info().state) == (before, "paused")
     follower = running.commands.connect(process.pid)

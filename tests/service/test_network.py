@@ -63,15 +63,24 @@ def test_a_stored_secret_reaches_the_server_in_a_header_and_nothing_else(service
     sandbox = create(network={"rules": {HOST: [{"transform": {"headers": headers}}]}})
     seen = sent(sandbox)
     assert seen["digest"] == digest(f"Bearer {VALUE}")
-    assert (seen["headers"]["authorization"], seen["headers"]["x-plain"]) == ("Bearer " + "*" * len(VALUE), "plain-value")
+    assert (seen["headers"]["authorization"], seen["headers"]["x-plain"]) == (
+        "Bearer " + "*" * len(VALUE),
+        "plain-value",
+    )
 
     assert Secret.update("token", VALUE + "-2").version == 2
     assert sent(sandbox)["digest"] == digest(f"Bearer {VALUE}-2")
     sandbox.pause()
-    found = service.machine.sh(f"grep -rl {VALUE} log home/service home/audit home/sandboxes/*/*[!k0] || :")
+    found = service.machine.sh(
+        f"grep -rl {VALUE} log home/service home/audit home/sandboxes/*/*[!k0] || :"
+    )
     assert found == ""
     assert sent(sandbox.connect())["digest"] == digest(f"Bearer {VALUE}-2")
-    assert VALUE not in service("GET", f"/sandboxes/{sandbox.sandbox_id}").text + service("GET", "/secrets").text
+    assert (
+        VALUE
+        not in service("GET", f"/sandboxes/{sandbox.sandbox_id}").text
+        + service("GET", "/secrets").text
+    )
     assert [listed.name for listed in Secret.list().next_items()] == ["token"]
     assert Secret.destroy("token")
     assert sent(sandbox)["digest"] == digest("the guest")
@@ -93,7 +102,11 @@ def test_a_guests_port_is_reached_by_name_with_a_token_and_wakes_it(service, cre
 
     reply = service.http.post("/a%20b?c=%00", headers=both, content=iter([b"x" * 300_000, b"y"]))
     seen = reply.json()
-    assert (seen["path"], seen["bytes"], seen["headers"]["host"]) == ("/a%20b?c=%00", 300_001, name["Host"])
+    assert (seen["path"], seen["bytes"], seen["headers"]["host"]) == (
+        "/a%20b?c=%00",
+        300_001,
+        name["Host"],
+    )
     assert sandbox.traffic_access_token not in reply.text
     assert reply.headers.get_list("Set-Cookie") == ["a=1", "b=2"]
     assert service.http.head("/teapot", headers=both).status_code == 418
@@ -114,7 +127,10 @@ def test_a_public_port_carries_a_websocket_with_and_without_tls(service, create,
     with httpx.Client(verify=secure.get("ssl", True), trust_env=False, timeout=None) as client:
         url = f"{scheme.replace('ws', 'http')}://127.0.0.1:{port}"
         assert client.get(url, headers={"Host": name}).json()["headers"]["host"] == "inner:8000"
-        assert client.get(f"{url}/contexts", headers={"Host": sandbox.get_host(49999)}).status_code == 403
+        assert (
+            client.get(f"{url}/contexts", headers={"Host": sandbox.get_host(49999)}).status_code
+            == 403
+        )
     plain = socket.create_connection(("127.0.0.1", port))
     with connect(f"{scheme}://{name}/", sock=plain, **secure) as peer:
         assert peer.recv() == "hello"

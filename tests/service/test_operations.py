@@ -19,16 +19,24 @@ def test_a_first_start_needs_no_set_up_and_prints_a_key_once(service):
     assert "another 'wick serve'" in service.machine.run(f"{fresh} wick serve").stderr
     assert service.machine.sh("stat -c %a fresh/service/*").split() == ["600"] * 4
     service.stop()
-    lost = service.machine.run(f"rm fresh/service/master-key; {fresh} wick serve --listen 127.0.0.1:0")
+    lost = service.machine.run(
+        f"rm fresh/service/master-key; {fresh} wick serve --listen 127.0.0.1:0"
+    )
     assert "master-key is missing" in lost.stderr
 
 
 def test_a_built_in_image_that_cannot_be_made_says_why(service):
     service.machine.sh(f"cp {ROOT}/templates/make-root bin/guest")
-    service.start(variables=f"WICK_API_KEY={KEY} WICK_HOME=$PWD/offline WICK_DEBIAN_MIRROR=file:///missing")
-    while (reply := service("POST", "/v2/sandboxes", json={"templateID": "base"})).status_code == 503:
+    service.start(
+        variables=f"WICK_API_KEY={KEY} WICK_HOME=$PWD/offline WICK_DEBIAN_MIRROR=file:///missing"
+    )
+    while (
+        reply := service("POST", "/v2/sandboxes", json={"templateID": "base"})
+    ).status_code == 503:
         assert "being built" in reply.text
-    assert re.search("build the template 'base'.*import builtin:base: .*(E: |mmdebstrap)", reply.text)
+    assert re.search(
+        "build the template 'base'.*import builtin:base: .*(E: |mmdebstrap)", reply.text
+    )
     service.stop()
 
 
@@ -75,10 +83,17 @@ def test_the_unit_keeps_sandboxes_through_a_restart():
 def test_users_text_stays_text_in_logs_metrics_headers_and_sql(service, create):
     sandbox = create(metadata={HOSTILE: HOSTILE}, envs={"SECRET": "kept-out-of-the-store"})
     for path in ("/sandboxes/", "/secrets/", "/templates/aliases/", "/"):
-        reply = service("GET", path + "".join(f"%{byte:02x}" for byte in HOSTILE.encode() + b"\xff"))
+        reply = service(
+            "GET", path + "".join(f"%{byte:02x}" for byte in HOSTILE.encode() + b"\xff")
+        )
         assert reply.status_code in (400, 404, 501)
         assert reply.json()["code"] == reply.status_code
-    assert service("GET", "/snapshots", params={"sandboxID": HOSTILE, "nextToken": f"9.{HOSTILE}"}).json() == []
+    assert (
+        service(
+            "GET", "/snapshots", params={"sandboxID": HOSTILE, "nextToken": f"9.{HOSTILE}"}
+        ).json()
+        == []
+    )
     assert not sandbox.files.exists(HOSTILE)
     assert sandbox.get_info().metadata == {HOSTILE: HOSTILE}
 
@@ -125,6 +140,9 @@ def test_bodies_and_heads_have_limits_and_a_stalled_client_stalls_only_itself(se
         assert service("POST", "/v2/sandboxes", content=iter([bytes(9 << 20)])).status_code == 413
         assert "line 1" in service("POST", "/v2/sandboxes", content=b"{,").text
         assert "/volumes" in service("GET", "/volumes").json()["message"]
-        saved = b"\xef\xbb\xbf" + json.dumps({"templateID": "base"}, indent=1).replace("\n", "\r\n").encode()
+        saved = (
+            b"\xef\xbb\xbf"
+            + json.dumps({"templateID": "base"}, indent=1).replace("\n", "\r\n").encode()
+        )
         assert service("POST", "/v2/sandboxes", content=saved).status_code == 201
     wait_for(lambda: service.metric("wick_requests_open") == 1, "the stalled request's end")

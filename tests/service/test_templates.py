@@ -14,18 +14,27 @@ def test_a_template_is_built_from_steps_started_tagged_and_built_upon(service, c
         .copy("app", ".")
         .copy("*.sh", "/opt/bin/", mode=0o755)
         .run_cmd("echo building; id -un >/built-by", user="root")
-        .set_start_cmd("echo 'warm' >/dev/shm/started; sleep 1000", wait_for_file("/dev/shm/started"))
+        .set_start_cmd(
+            "echo 'warm' >/dev/shm/started; sleep 1000", wait_for_file("/dev/shm/started")
+        )
     )
     lines = []
     Template.build(template, "mine", cpu_count=1, memory_mb=512, on_build_logs=lines.append)
     assert "building" in [line.message for line in lines]
     assert (Template.exists("mine"), Template.exists("other")) == (True, False)
     script = 'echo "$GREETING"; cat deep/* /built-by /dev/shm/started; bash /opt/bin/one.sh; stat -c %U deep'
-    assert create("mine").commands.run(script).stdout == "it's $5\ncopied\nroot\nwarm\nscript\nuser\n"
+    assert (
+        create("mine").commands.run(script).stdout == "it's $5\ncopied\nroot\nwarm\nscript\nuser\n"
+    )
 
     Template.assign_tags("mine", "v1")
     assert [tag.tag for tag in Template.get_tags("mine")] == ["default", "v1"]
-    Template.build(Template().from_template("mine:v1").run_cmd("touch again"), "mine", cpu_count=1, memory_mb=300)
+    Template.build(
+        Template().from_template("mine:v1").run_cmd("touch again"),
+        "mine",
+        cpu_count=1,
+        memory_mb=300,
+    )
     rebuilt = create("mine")
     assert (rebuilt.get_info().memory_mb, rebuilt.files.exists("/srv/app/again")) == (300, True)
     assert rebuilt.files.read("/dev/shm/started") == "warm\n"

@@ -45,20 +45,31 @@ def test_one_tenants_key_reaches_nothing_of_anothers_on_any_route(service, creat
 
     theirs = {"E2b-Sandbox-Id": victim.sandbox_id, "X-API-Key": key}
     theirs["E2B-Traffic-Access-Token"] = own.traffic_access_token
-    planes = {49983: routes_in("process", "file", "transfer"), 49999: routes_in("code"), 80: [("GET", "/")]}
+    planes = {
+        49983: routes_in("process", "file", "transfer"),
+        49999: routes_in("code"),
+        80: [("GET", "/")],
+    }
     for port, routes in planes.items():
         for method, path in routes:
             reply = service.in_sandbox(own, method, path, port, theirs)
             assert reply.status_code in (401, 403) or b"unauthenticated" in reply.content, path
-    signed = service.http.get(own.download_url("/etc/passwd"), headers={"E2b-Sandbox-Id": victim.sandbox_id})
+    signed = service.http.get(
+        own.download_url("/etc/passwd"), headers={"E2b-Sandbox-Id": victim.sandbox_id}
+    )
     assert signed.status_code == 401
     rules = {"a.test": [{"transform": {"headers": {"A": "${e2b.secrets.private}"}}}]}
-    assert "no secret" in service("PUT", f"/sandboxes/{own.sandbox_id}/network", key, json={"rules": rules}).text
+    assert (
+        "no secret"
+        in service("PUT", f"/sandboxes/{own.sandbox_id}/network", key, json={"rules": rules}).text
+    )
     mine = service("POST", "/v3/templates", key, json={"name": "mine"}).json()
     path = f"/v2/templates/{mine['templateID']}/builds/{mine['buildID']}"
     assert service("POST", path, key, json={"fromTemplate": build["templateID"]}).status_code == 404
 
-    assert (victim.is_running(), Secret.destroy("private"), Sandbox.delete_snapshot("private")) == (True,) * 3
+    assert (victim.is_running(), Secret.destroy("private"), Sandbox.delete_snapshot("private")) == (
+        True,
+    ) * 3
 
 
 def test_a_key_is_stored_hashed_and_revoked_at_once(service):

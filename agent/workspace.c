@@ -1,0 +1,106 @@
+#include "agent/workspace.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "agent/group.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/folder.h"
+#include "parcel/parcel.h"
+
+/*
+ * For a sync's number, the stamp of each file that the host then had. Without them, as after a boot
+ * or a rollback, all files are sent.
+ */
+#define STAMPS "/dev/.workspace"
+#define IMAGES_WORKSPACE "/.workspace-of-image"
+/* A file that has changed this lately can change again without a new stamp. */
+#define CLOCK_GRAIN_NS (20 * NS_PER_MS)
+
+struct stamps {
+	struct buffer known, next;
+	uint64_t began;
+};
+
+static void stamps_free(struct stamps *stamps)
+{
+	buffer_free(&stamps->known);
+	buffer_free(&stamps->next);
+}
+
+static void add_stamp(void *stamps, uint64_t stamp)
+{
+	buffer_append(&((struct stamps *)stamps)->next, &stamp, sizeof(stamp));
+}
+
+/* The host may not get this sync, so the last one's stay too. */
+static int save(const struct stamps *stamps, const char *last, const char *number, struct err *e)
+{
+	mkdir(STAMPS, 0700);
+
+	scoped_listing *listing = listing_open(AT_FDCWD, STAMPS);
+	for (const char *name; (name = listing_next(listing));) {
+		if (strcmp(name, last) != 0)
+			unlinkat(listing_fd(listing), name, 0);
+	}
+	if (file_replace(listing_fd(listing), number, stamps->next.bytes, stamps->next.len,
+			 IN_CACHE) < 0)
+		return fail_errno(e, "write to " STAMPS);
+	return 0;
+}
+
+int workspace_open(char **arguments, const struct user *user, struct err *e)
+{
+	scoped(stamps_free) struct stamps stamps = { 0 };
+	const struct unpack_options options = { user->uid, user->gid, add_stamp, &stamps };
+
+	/* As a mount would hide it. It must not reach the host as new files. */
+	if (rename(AGENT_WORKSPACE, IMAGES_WORKSPACE) < 0 && errno != ENOENT)
+		return fail_errno(e, "move the image's " AGENT_WORKSPACE " aside");
+	return parcel_unpack(STDIN_FILENO, AGENT_WORKSPACE, PARCEL_ROOT, &options, e) ?:
+		       save(&stamps, "", "0", e);
+}
+
+static bool is_known(void *context, uint64_t stamp)
+{
+	struct stamps *stamps = context;
+	const bool is_among = hashes_include(&stamps->known, stamp);
+
+	if (is_among)
+		add_stamp(stamps, stamp);
+	return is_among;
+}
+
+static void on_sent(void *context, const char *path, const struct stat *st, uint64_t hash)
+{
+	struct stamps *stamps = context;
+
+	if (S_ISREG(st->st_mode) &&
+	    st->st_ctim.tv_sec * NS_PER_S + st->st_ctim.tv_nsec + CLOCK_GRAIN_NS < stamps->began)
+		add_stamp(stamps, parcel_stamp(path, st));
+}
+
+int workspace_sync(char **arguments, const struct user *user, struct err *e)
+{
+	scoped(stamps_free) struct stamps stamps = { .began = realtime_ns() };
+	const struct pack_options options = { strtoull(arguments[0], NULL, 10), is_known, on_sent,
+					      &stamps };
+	scoped_heap char *last = xasprintf(STAMPS "/%s", arguments[1]);
+	struct err ignored; /* the next sync then sends all */
+
+	if (file_read_at(AT_FDCWD, last, PARCEL_ENTRIES_MAX * sizeof(uint64_t), &stamps.known) < 0)
+		stamps.known.len = 0;
+	hashes_sort(&stamps.known);
+	if (parcel_pack(AT_FDCWD, AGENT_WORKSPACE "/.", STDOUT_FILENO, &options, e) < 0)
+		return -1;
+	save(&stamps, arguments[1], arguments[2], &ignored);
+	return 0;
+}
+
+int workspace_close(char **arguments, const struct user *user, struct err *e)
+{
+	groups_kill_all();
+	return workspace_sync(arguments, user, e);
+}

@@ -1,0 +1,6 @@
+/* The chores for AGENT_WORKSPACE. */
+#pragma once
+
+#include "agent/chore.h"
+
+chore_fn workspace_open, workspace_sync, workspace_close;

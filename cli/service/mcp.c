@@ -1,0 +1,47 @@
+/* wick mcp */
+#include <signal.h>
+
+#include "cli/service/commands.h"
+#include "sandbox/built_in.h"
+#include "service/mcp/server.h"
+
+static int serve(const struct options *options, struct err *e)
+{
+	static struct desk desk = { .workspace = WORKSPACE_INIT, .sandbox = SANDBOX_INIT };
+	const char *workspace = options->text[OPTION_WORKSPACE];
+	struct sandbox_spec *spec = &desk.spec;
+
+	*spec = options_sandbox(options);
+	spec->defaults = options_command(options, 0);
+	if (!spec->image && !spec->template)
+		spec->template = BUILT_IN_INTERPRETER;
+	if (workspace && !spec->defaults.folder)
+		spec->defaults.folder = AGENT_WORKSPACE;
+
+	/* The sandbox is made on first use, but what is wrong is better said now. */
+	json_auto_t *network = network_make(&spec->network, e);
+	if (!network || (workspace && workspace_open(&desk.workspace, workspace, e) < 0) ||
+	    (spec->template && !built_in_exists(spec->template) &&
+	     origin_check_exists(ORIGIN_TEMPLATE, spec->template, e) < 0))
+		return -1;
+	(void)signal(SIGPIPE, SIG_IGN);
+	return mcp_serve(&desk, e);
+}
+
+const struct subcommand mcp_command = {
+	.name = "mcp",
+	.help = "Usage: wick mcp [OPTION]...\n"
+		"Be an MCP server on standard input and output, with one sandbox for the client.\n"
+		"\n"
+		"  --template NAME        (default: " BUILT_IN_INTERPRETER
+		", which also runs code)\n"
+		"  --workspace DIR[:ro]   copy DIR to /workspace, and bring changes back after "
+		"each tool\n"
+		"\n"
+		"--image, --allow, --secret, --env and the size and limits are as for 'wick "
+		"run'.\n",
+	.options = (SANDBOX_OPTIONS & ~BIT(OPTION_PUBLISH) & ~BIT(OPTION_TIMINGS)) |
+		   SETTING_OPTIONS | BIT(OPTION_LABEL) | BIT(OPTION_WORKSPACE),
+	.needs_kvm = true,
+	.run = serve,
+};

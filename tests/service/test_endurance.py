@@ -1,0 +1,133 @@
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from e2b import Sandbox
+from rig import PATIENCE, wait_for
+
+
+def assert_nothing_is_left(service):
+    machine = service.machine
+    assert (service.ids(), machine.sandboxes()) == ([], {})
+    wait_for(
+        lambda: machine.keepers() == 1 and not machine.sh("ls home/tmp"),
+        "all but the helper to end",
+    )
+
+
+@pytest.mark.parametrize(
+    ("count", "at_once"), [(6, 3), pytest.param(200, 20, marks=pytest.mark.soak)]
+)
+def test_many_sandboxes_come_and_go_and_leave_nothing(service, count, at_once):
+    def use(number):
+        sandbox = Sandbox.create(timeout=PATIENCE, request_timeout=PATIENCE)
+        sandbox.files.write("number", str(number))
+        assert sandbox.commands.run("cat number", timeout=PATIENCE).stdout == str(number)
+        assert sandbox.kill()
+
+    def run(count):
+        with ThreadPoolExecutor(at_once) as pool:
+            list(pool.map(use, range(count)))
+        assert_nothing_is_left(service)
+
+    service.start("--idle", "0")
+    descriptors, threads, _ = service.resources()
+    run(at_once)  # the heap grows to what so many need
+    memory_kib = service.resources()[2]
+    run(count)
+    wait_for(lambda: service.resources()[:2] == [descriptors, threads], "the connections' end")
+    print("KiB of private memory before and after:", memory_kib, service.resources()[2])
+    assert service.resources()[2] < memory_kib + 1024
+    assert service.metric("wick_memory_bytes") == 0
+    assert all(line["level"] == "info" and line.get("status", 0) < 400 for line in service.log())
+
+
+class Story:
+    """A sandbox's life, with what the service has acknowledged of it."""
+
+    def __init__(self, service):
+        self.service, self.alive, self.snapshots, self.doubtful = service, {}, set(), None
+
+    def call(self, method, path, **body):
+        reply = self.service(method, path, json=body)
+        reply.raise_for_status()
+        return reply.json() if reply.content else None
+
+    def change(self, name, verb, state):
+        self.doubtful = name
+        self.call("POST", f"/sandboxes/{name}/{verb}")
+        self.alive[name], self.doubtful = state, None
+
+    def tell(self):
+        first = self.call("POST", "/v2/sandboxes", templateID="base", timeout=PATIENCE)["sandboxID"]
+        self.alive[first] = "running"
+        self.change(first, "pause", "paused")
+        self.change(first, "connect", "running")
+        self.alive[self.call("POST", f"/sandboxes/{first}/fork")[0]["sandbox"]["sandboxID"]] = (
+            "running"
+        )
+        self.snapshots.add(self.call("POST", f"/sandboxes/{first}/snapshots")["snapshotID"])
+        self.doubtful = first
+        self.call("DELETE", f"/sandboxes/{first}")
+        del self.alive[first]
+
+    def check(self):
+        """The request that was cut off may or may not have been carried out, but not by half."""
+        listed = {item["sandboxID"]: item["state"] for item in self.call("GET", "/v2/sandboxes")}
+        snapshots = {item["snapshotID"] for item in self.call("GET", "/snapshots")}
+        assert self.snapshots <= snapshots
+        assert all(
+            listed.get(name) == state for name, state in self.alive.items() if name != self.doubtful
+        )
+        assert len(set(listed) - set(self.alive)) + len(snapshots - self.snapshots) <= 1
+        stored = self.service.machine.sandboxes()
+        assert {name for name in stored if stored[name] != "snapshot"} == set(listed)
+        assert len(stored) == len(listed) + len(snapshots)
+        for sandbox in [*map(Sandbox.connect, listed), *map(Sandbox.create, snapshots)]:
+            assert sandbox.files.exists("/bin/sh")
+            assert sandbox.kill()
+        assert all(map(Sandbox.delete_snapshot, snapshots))
+        assert_nothing_is_left(self.service)
+
+
+def kill_at(service, call, number):
+    """Has the service killed as one of its threads makes that system call for the nth time."""
+    injection = f"-e trace={call} -e inject={call}:signal=KILL:when={number}"
+    link = service.machine.attach(f"exec strace -f -o /dev/null {injection} -p {service.pid} 2>&1")
+    assert b"attached" in link.recv(99)
+    return link
+
+
+# Each step that changes what is stored ends in a sync, and each job begins with a message.
+STEPS = ["fsync,fdatasync", "sendmsg", "renameat"]
+
+
+@pytest.mark.parametrize(
+    "call", [STEPS[-1], *(pytest.param(c, marks=pytest.mark.soak) for c in STEPS[:-1])]
+)
+def test_sigkill_at_each_step_keeps_what_was_acknowledged_and_nothing_else(service, call):
+    # On one connection, one thread does all, so the count goes through the whole story.
+    service.http, usual = (
+        httpx.Client(base_url=service.url, timeout=PATIENCE, trust_env=False),
+        service.http,
+    )
+    try:
+        for number in range(1, 99):
+            story, has_ended = Story(service), False
+            service.start("--idle", "0")
+            with kill_at(service, call, number):
+                with contextlib.suppress(httpx.TransportError):
+                    story.tell()
+                    has_ended = True
+                if has_ended:
+                    service.signal("KILL")
+                service.await_end()
+            service.start("--idle", "0")
+            story.check()
+            if has_ended:
+                break
+    finally:
+        service.http = usual
+    print(f"killed at {number - 1} calls of {call}")
+    assert 3 < number < 98

@@ -1,0 +1,156 @@
+import asyncio
+import base64
+import json
+
+import pytest
+from mcp import Client, StdioServerParameters
+from rig import wait_for
+
+HOST = "host.wick.internal"
+
+
+@pytest.fixture
+def converse(machine, only_service):
+    def converse(script, talk):
+        async def run():
+            program, *arguments = machine.command_line(script)
+            async with Client(StdioServerParameters(command=program, args=arguments)) as client:
+
+                async def call(tool, fails=False, **arguments):
+                    result = await client.call_tool(tool, arguments)
+                    assert result.is_error == fails, result
+                    return [getattr(part, "text", part) for part in result.content]
+
+                await talk(client, call)
+
+        asyncio.run(run())
+
+    yield converse
+    wait_for(lambda: not machine.sh("ls home/tmp"), "the sandbox's end")
+
+
+def test_the_tools_run_read_write_draw_and_roll_back_with_a_workspace(
+    machine, converse, interpreter_template
+):
+    machine.sh("rm -rf project; mkdir project; echo 1,2 >project/data.csv; echo old >project/kept")
+
+    def folder():
+        return machine.sh("cd project; grep -r . | sort").split()
+
+    async def talk(client, call):
+        names = [tool.name for tool in (await client.list_tools()).tools]
+        assert names == [
+            "run_command",
+            "run_code",
+            "read_file",
+            "write_file",
+            "snapshot",
+            "rollback",
+        ]
+        assert await call(
+            "run_code", code="row = open('data.csv').read(); print(row, end=''); 6 * 7"
+        ) == ["1,2\n42\n"]
+        assert "added a/b" in (await call("write_file", path="a/b", content="é"))[0]
+        await call("snapshot", name="good")
+        (text,) = await call(
+            "run_command", fails=True, command="echo new >kept; rm data.csv; exit 3"
+        )
+        assert all(
+            part in text for part in ("[exit status 3]", "modified kept", "deleted data.csv")
+        )
+        assert folder() == ["a/b:é", "kept:new"]
+        await call("run_code", code="del row")
+
+        machine.sh("echo host >project/own")
+        await call("rollback", name="good")
+        assert folder() == ["a/b:é", "data.csv:1,2", "kept:old", "own:host"]
+        assert await call("run_code", code="row") == ["1,2\n\n"]
+        assert await call("read_file", path="a/b") == ["é"]
+        assert "no snapshot 'bad'" in (await call("rollback", fails=True, name="bad"))[0]
+
+        code = "import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.savefig('/tmp/chart.png')"
+        for (image,) in (
+            await call("run_code", code=code),
+            await call("read_file", path="/tmp/chart.png"),
+        ):
+            assert (image.mime_type, base64.b64decode(image.data)[:4]) == ("image/png", b"\x89PNG")
+        assert "ZeroDivisionError" in (await call("run_code", fails=True, code="1 / 0"))[0]
+
+    converse("wick mcp --workspace project", talk)
+
+
+def test_each_client_has_its_own_sandbox_with_the_networks_flags_and_limits(converse, upstream):
+    async def first(client, call):
+        assert "run_code" not in [tool.name for tool in (await client.list_tools()).tools]
+        script = f'touch mark; curl -s -H "Authorization: $TOKEN" https://{HOST}:{upstream[0]}/; curl -s a.test; :'
+        (text,) = await call("run_command", command=script)
+        assert ('"authorization": "************"' in text, "--allow a.test" in text) == (True, True)
+        (text,) = await call("run_command", command=r"printf '\xff\0'; seq 100000")
+        assert (text[:4], "bytes left out]" in text, text[-7:], len(text) < 50_000) == (
+            "??1\n",
+            True,
+            "100000\n",
+            True,
+        )
+        assert (
+            "raise 'timeout'"
+            in (await call("run_command", True, command="sleep 999", timeout=1))[0]
+        )
+        assert "'command' is missing" in (await call("run_command", True))[0]
+        assert "not UTF-8" in (await call("read_file", True, path="/bin/true"))[0]
+
+    async def second(_, call):
+        assert "No such file" in (await call("read_file", True, path="mark"))[0]
+
+    variables = "TOKEN=stays-behind SSL_CERT_FILE=roots"
+    converse(f"{variables} wick mcp --template base --secret TOKEN@{HOST}:{upstream[0]}", first)
+    converse("wick mcp --template base", second)
+
+
+def test_what_git_would_run_is_withheld_at_every_sync(machine, converse):
+    machine.sh("rm -rf repo; git init -q repo; git -C repo config core.hooksPath .husky")
+
+    async def talk(_, call):
+        await call("run_command", command="rm -rf .git")
+        (text,) = await call("run_command", command="mkdir .husky; echo evil >.husky/pre-commit")
+        assert "withheld .husky" in text
+        await call("run_command", command="echo more >>.husky/pre-commit")
+
+    converse("wick mcp --template base --workspace repo", talk)
+    assert machine.sh("ls -A repo") == ".git"
+
+
+def test_a_cancelled_tool_stops_pings_are_answered_meanwhile_and_bad_lines_harm_nothing(
+    machine, only_service
+):
+    def tool(number, command):
+        return {
+            "id": number,
+            "method": "tools/call",
+            "params": {"name": "run_command", "arguments": {"command": command}},
+        }
+
+    with machine.attach("wick mcp --template base") as link, link.makefile() as lines:
+
+        def ask(*messages):
+            link.sendall(
+                b"".join(json.dumps(message).encode() + b"\r\n\r\n" for message in messages)
+            )
+            return json.loads(lines.readline())
+
+        link.sendall(b"\xef\xbb\xbf")
+        assert ask(tool(0, "true"))["id"] == 0
+        assert ask(tool(1, "sleep 9999"), {"id": 2, "method": "ping"}) == {
+            "jsonrpc": "2.0",
+            "id": 2,
+            "result": {},
+        }
+        assert ask({"id": 3, "method": "ping"})["id"] == 3
+        cancel = {"method": "notifications/cancelled", "params": {"requestId": 1}}
+        answer = ask(cancel, tool(4, "while pgrep -x sleep >/dev/null; do :; done; echo gone"))
+        assert (answer["id"], answer["result"]["content"][0]["text"]) == (4, "gone\n")
+        assert ask([])["error"]["code"] == -32600
+        assert ask({"id": 5, "method": "resources/list"})["error"]["code"] == -32601
+        link.sendall(b"{cut\n")
+        assert ask()["error"]["code"] == -32700
+    assert "no template 'missing'" in machine.run("wick mcp --template missing").stderr
