@@ -82,7 +82,7 @@ static void on_sent(void *context, const char *path, const struct stat *st, uint
 		add_stamp(stamps, parcel_stamp(path, st));
 }
 
-int workspace_sync(char **arguments, const struct user *user, struct err *e)
+static int send_changes(char **arguments, struct err *e)
 {
 	scoped(stamps_free) struct stamps stamps = { .began = realtime_ns() };
 	const struct pack_options options = { strtoull(arguments[0], NULL, 10), is_known, on_sent,
@@ -99,8 +99,17 @@ int workspace_sync(char **arguments, const struct user *user, struct err *e)
 	return 0;
 }
 
+/* After a crash, what the host has and the disk lacks would look deleted. */
+int workspace_sync(char **arguments, const struct user *user, struct err *e)
+{
+	const int result = send_changes(arguments, e);
+
+	sync();
+	return result;
+}
+
 int workspace_close(char **arguments, const struct user *user, struct err *e)
 {
 	groups_kill_all();
-	return workspace_sync(arguments, user, e);
+	return send_changes(arguments, e);
 }

@@ -26,3 +26,19 @@ static inline bool flag_at(json_t *object, const char *key, bool otherwise)
 
 	return json_is_boolean(value) ? json_is_true(value) : otherwise;
 }
+
+/* About what parsing, and a copy or two, will take. Many small values take far more than their
+ * text. */
+static inline uint64_t json_cost(const uint8_t *text, size_t len)
+{
+	enum { COPIES = 4, VALUE_COST = 256 };
+	uint64_t values = 0;
+	bool is_quoted = false;
+
+	for (size_t at = 0; at < len; at++) {
+		is_quoted ^= text[at] == '"';
+		values += !is_quoted && (text[at] == ',' || text[at] == '{' || text[at] == '[');
+		at += text[at] == '\\';
+	}
+	return COPIES * len + VALUE_COST * values;
+}

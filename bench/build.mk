@@ -14,6 +14,7 @@ $(B)/bench/wick-vmm: $(B)/wick-vmm
 	$(Q)$(CROSS)strip -R .eh_frame -o $@ $<
 
 BENCH_FILES := all guest $(B)/bench/wick-vmm $(B)/bench/bench $(B)/bench/image.ext4
+BENCH_FILES += $(B)/tests/built-in/images
 comma := ,
 RESULTS := $(B)/bench/results
 run_timings = $(1) --memory 8192 --timeout 14400 --rw $(RESULTS) -- \

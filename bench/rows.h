@@ -34,6 +34,9 @@ json_t *break_down_restore(const struct program *wick);
 /* sandboxes.c */
 sampler time_wick_run, time_claim, time_claim_to_echo, time_fork_pause, time_fork;
 
+/* service.c */
+sampler time_served_command, time_login_shell;
+
 /* crowd.c */
 sampler measure_private_memory, measure_clone_memory, measure_crowded_start;
 

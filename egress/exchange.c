@@ -1,6 +1,5 @@
 #include "egress/exchange.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/text.h"
@@ -52,20 +51,6 @@ static int find_path(struct exchange *exchange, struct refusal *refusal)
 	return 0;
 }
 
-/* Such as X-HTTP-Method-Override, with any punctuation, since CGI makes it all the same. */
-static bool overrides_method(const char *name)
-{
-	char letters[sizeof("xhttpmethodoverride") + 1] = "";
-
-	for (size_t len = 0; *name && len + 1 < sizeof(letters); name++) {
-		if (isalpha((unsigned char)*name))
-			letters[len++] = *name;
-	}
-	return strcasecmp(letters, "xhttpmethodoverride") == 0 ||
-	       strcasecmp(letters, "xhttpmethod") == 0 ||
-	       strcasecmp(letters, "xmethodoverride") == 0;
-}
-
 static int check_headers(struct exchange *exchange, struct refusal *refusal)
 {
 	const struct http_message *request = &exchange->request;
@@ -84,7 +69,7 @@ static int check_headers(struct exchange *exchange, struct refusal *refusal)
 		exchange->line.offers_websocket |= request->parser.method == HTTP_GET &&
 						   http_header_is(&header, "Upgrade") &&
 						   strcasecmp(header.value, "websocket") == 0;
-		exchange->line.overrides_method |= overrides_method(header.name);
+		exchange->line.overrides_method |= header_overrides_method(header.name);
 	}
 	if (hosts > 1)
 		return deny(refusal, "host", "a request has several Host headers");

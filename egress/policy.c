@@ -176,15 +176,27 @@ static bool applies(const struct rule *rule, const struct search *search)
 	return search->best != NO_MATCH && rank_of(rule, search) == search->best;
 }
 
-static const struct pattern *find_match(const struct buffer *patterns, const struct target *target)
+static bool is_excepted(const struct policy *policy, const struct target *target)
 {
-	for (size_t at = 0; at < patterns->len; at += sizeof(struct pattern)) {
-		const struct pattern *pattern = (const void *)(patterns->bytes + at);
+	for (size_t at = 0; at < policy->excepted.len; at += sizeof(struct pattern)) {
+		const struct pattern *pattern = (const void *)(policy->excepted.bytes + at);
 
 		if (pattern_matches(pattern, target))
-			return pattern;
+			return true;
 	}
-	return NULL;
+	return false;
+}
+
+/* A lookup has no port, and is denied only where all ports are. */
+static bool is_denied(const struct policy *policy, const struct target *target)
+{
+	for (size_t at = 0; at < policy->denied.len; at += sizeof(struct pattern)) {
+		const struct pattern *pattern = (const void *)(policy->denied.bytes + at);
+
+		if ((target->port || !pattern->port_count) && pattern_matches(pattern, target))
+			return true;
+	}
+	return false;
 }
 
 static int check_denials(const struct policy *policy, const struct target *target,
@@ -194,8 +206,8 @@ static int check_denials(const struct policy *policy, const struct target *targe
 
 	if (target->host.is_address)
 		reached.host.address = address_reached(&target->host.address);
-	if ((!find_match(&policy->denied, target) && !find_match(&policy->denied, &reached)) ||
-	    find_match(&policy->excepted, target))
+	if ((!is_denied(policy, target) && !is_denied(policy, &reached)) ||
+	    is_excepted(policy, target))
 		return 0;
 	return deny(refusal, "no-rule", "the sandbox's own settings deny it; add it to allowOut");
 }
@@ -215,9 +227,9 @@ int policy_grant(const struct policy *policy, const struct target *target, struc
 			    quote, text, quote);
 	if (check_denials(policy, target, refusal) < 0)
 		return -1;
-	*grant = (struct grant){ .is_by_name = !target->host.is_address &&
-					       (search.best > 0 ||
-						find_match(&policy->excepted, target)),
+	*grant = (struct grant){ .has_own_rule = !target->host.is_address && search.best > 0,
+				 .is_by_name = !target->host.is_address &&
+					       (search.best > 0 || is_excepted(policy, target)),
 				 .has_limits = true };
 	for_each_rule(entry, policy)
 	{
@@ -238,8 +250,7 @@ int policy_check_address(const struct policy *policy, const struct target *targe
 					   target->port };
 	char text[INET6_ADDRSTRLEN], target_text[TARGET_TEXT_SIZE];
 
-	if (!find_match(&policy->excepted, target) &&
-	    check_denials(policy, &by_address, refusal) < 0)
+	if (!is_excepted(policy, target) && check_denials(policy, &by_address, refusal) < 0)
 		return -1;
 	if (!restriction.kind)
 		return 0;

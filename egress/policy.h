@@ -29,7 +29,8 @@ void policy_clear(struct policy *policy);
 
 /* What the narrowest rules that match a target say, together. */
 struct grant {
-	bool is_by_name; /* so the name in what the guest sends must be the same */
+	bool is_by_name;   /* so the name in what the guest sends must be the same */
+	bool has_own_rule; /* that names it, so a company's proxy may be asked for the name */
 	bool has_limits, inspects;
 };
 

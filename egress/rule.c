@@ -181,3 +181,16 @@ char *publication_format(const struct publication *publication)
 	return xasprintf(strchr(outside->host.name, ':') ? "[%s]:%u:%u" : "%s:%u:%u",
 			 outside->host.name, outside->port, publication->guest_port);
 }
+
+bool header_overrides_method(const char *name)
+{
+	char letters[sizeof("xhttpmethodoverride") + 1] = "";
+
+	for (size_t len = 0; *name && len + 1 < sizeof(letters); name++) {
+		if (isalpha((unsigned char)*name))
+			letters[len++] = *name;
+	}
+	return strcasecmp(letters, "xhttpmethodoverride") == 0 ||
+	       strcasecmp(letters, "xhttpmethod") == 0 ||
+	       strcasecmp(letters, "xmethodoverride") == 0;
+}

@@ -35,6 +35,9 @@ static inline bool rule_has_limits(const struct rule *rule)
 	return rule->methods || rule->paths || rule->rate || rule->count;
 }
 
+/* Such as X-HTTP-Method-Override, with any punctuation, since CGI makes it all the same. */
+bool header_overrides_method(const char *name);
+
 struct secret_rule {
 	char name[SECRET_NAME_MAX + 1];
 	struct pattern pattern;

@@ -103,7 +103,7 @@ static int take_opening(struct tunnel *tunnel)
 		return -1;
 	tunnel->dial.policy = tunnel->policy;
 	tunnel->dial.target = &tunnel->target;
-	tunnel->dial.is_named = tunnel->grant.is_by_name || tunnel->target.host.is_address;
+	tunnel->dial.is_named = tunnel->grant.has_own_rule || tunnel->target.host.is_address;
 	tunnel->dial.refusal = &tunnel->refusal;
 	dial_begin(&tunnel->dial, tunnel->guest.wire.socket.loop);
 	enter(tunnel, TUNNEL_DIALING, 0);

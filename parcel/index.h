@@ -11,7 +11,7 @@ struct item {
 	uint64_t stamp;
 	/* For the index's user. The path is freed with the item. */
 	char *copy;
-	bool is_guarded;
+	bool is_guarded, is_passed_over;
 };
 
 struct index {

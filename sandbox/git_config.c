@@ -201,28 +201,40 @@ static void read_work_tree(const struct search *search, const char *work_tree)
 		read_repository(search, common, work_tree);
 }
 
-void git_config_find_named(int root, const struct index *sent, struct index *named)
+/* The host is asked, since the index may be from before a repository was made there. */
+static void search_folders(const struct search *search, struct tree *host,
+			   const struct index *index, const struct index *searched)
 {
-	scoped_heap char *link = xasprintf("/proc/self/fd/%d", root),
+	for (size_t i = 0; i < index_count(index); i++) {
+		const struct parcel_entry *entry = &index_at(index, i)->entry;
+		const struct item *known = searched ? index_find(searched, entry->path) : NULL;
+
+		if (entry->header.type != PARCEL_FOLDER ||
+		    (known && known->entry.header.type == PARCEL_FOLDER))
+			continue;
+
+		scoped_heap char *within = xasprintf("%s%s", i ? entry->path : "", i ? "/" : "");
+		scoped_heap char *git = xasprintf("%s.git", within),
+				 *head = xasprintf("%sHEAD", within);
+		scoped_heap char *path = xasprintf("%s%s", search->root, git),
+				 *folder = folder_of(path);
+		if (tree_has(host, git))
+			read_work_tree(search, folder);
+		if (tree_has(host, head)) /* as a bare one runs its hooks */
+			read_repository(search, folder, folder);
+	}
+}
+
+void git_config_find_named(struct tree *host, const struct index *sent, const struct index *arrived,
+			   struct index *named)
+{
+	scoped_heap char *link = xasprintf("/proc/self/fd/%d", host->root),
 			 *real_root = realpath(link, NULL);
 	scoped_heap char *prefix = xasprintf("%s/", real_root ?: link);
 	const struct search search = { prefix, named };
 
-	for (size_t i = 0; i < index_count(sent); i++) {
-		const struct item *item = index_at(sent, i);
-		const char *name = strrchr(item->entry.path, '/');
-
-		name = name ? name + 1 : item->entry.path;
-		if (!item->is_guarded && strcmp(name, ".git") != 0)
-			continue;
-
-		scoped_heap char *path = xasprintf("%s%s", prefix, item->entry.path);
-		scoped_heap char *folder = folder_of(path);
-		if (strcmp(name, ".git") == 0)
-			read_work_tree(&search, folder);
-		else if (strcmp(name, "config") == 0) /* as a bare one runs its hooks */
-			read_repository(&search, folder, folder);
-	}
+	search_folders(&search, host, sent, NULL);
+	search_folders(&search, host, arrived, sent);
 	index_sort(named);
 	/* What is both named and on the way to another is named. */
 	for (size_t i = 0; i < index_count(named); i++) {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "parcel/index.h"
+#include "parcel/tree.h"
 
 /*
- * Follows the core.hooksPath, include.path and linked hooks of each repository in @sent.
- * Adds what those name beneath @root to @named as files, and the way to each as folders.
+ * Follows the core.hooksPath, include.path and linked hooks of each repository that @host has in a
+ * folder of either index. Adds what those name to @named as files, and the way to each as folders.
  */
-void git_config_find_named(int root, const struct index *sent, struct index *named);
+void git_config_find_named(struct tree *host, const struct index *sent, const struct index *arrived,
+			   struct index *named);

@@ -130,13 +130,11 @@ static void mark(const struct guard *guard, const struct index *index)
 
 void git_guard(struct tree *host, struct index *sent, struct index *arrived)
 {
-	struct guard guard = { host, arrived };
 	scoped_index named = { 0 };
 
+	git_config_find_named(host, sent, arrived, &named);
+
+	const struct guard guard = { host, arrived, named };
 	mark(&guard, sent);
-	git_config_find_named(host->root, sent, &named);
-	guard.named = named;
-	if (index_count(&named))
-		mark(&guard, sent);
 	mark(&guard, arrived);
 }

@@ -5,9 +5,21 @@
 #include "base/json.h"
 #include "sandbox/built_in.h"
 
+#define COST_MAX (300 * MiB)
+
 void interpreter_free(struct interpreter *interpreter)
 {
 	buffer_free(&interpreter->input);
+}
+
+static int afford(const struct interpreter *interpreter, uint64_t cost, struct err *e)
+{
+	if (interpreter->input.len > INTERPRETER_LINE_MAX || cost > COST_MAX)
+		return fail(e,
+			    "a result is over %" PRIu64
+			    " MiB or a million values; write it to a file",
+			    INTERPRETER_LINE_MAX / MiB);
+	return interpreter->may_take ? interpreter->may_take(interpreter->context, cost, e) : 0;
 }
 
 /* Returns 0 at the end, or at @until. */
@@ -21,15 +33,16 @@ static int next_line(struct interpreter *interpreter, json_t **object, uint64_t 
 	       !(end = memchr(input->bytes + interpreter->searched, '\n',
 			      input->len - interpreter->searched))) {
 		interpreter->searched = input->len;
-		if (input->len > INTERPRETER_LINE_MAX)
-			return fail(e, "a result is over %" PRIu64 " MiB; write it to a file",
-				    INTERPRETER_LINE_MAX / MiB);
+		if (afford(interpreter, input->capacity, e) < 0)
+			return -1;
 
 		const ssize_t got = talk_receive(interpreter->talk, input, AGENT_REPLY_MAX, until,
 						 e);
 		if (got <= 0)
 			return (int)got;
 	}
+	if (afford(interpreter, json_cost(input->bytes, end - input->bytes), e) < 0)
+		return -1;
 	*object = json_loadb((char *)input->bytes, end - input->bytes, JSON_ALLOW_NUL, NULL);
 	buffer_consume(input, end + 1 - input->bytes);
 	interpreter->searched = 0;

@@ -7,6 +7,10 @@
 
 struct interpreter {
 	struct talk *talk;
+	/* Asked before memory is taken for the guest's words; or NULL. */
+	int (*may_take)(void *context, uint64_t bytes, struct err *e);
+	void *context;
+
 	struct buffer input;
 	size_t searched;
 	bool has_ended; /* the execution has, one way or another */

@@ -182,7 +182,7 @@ static void clear_the_way(struct merge *merge)
 		for (size_t at = end; at-- > i;)
 			discard(merge, index_at(sent, at), at == i);
 		for (size_t at = i + 1; at < end; at++)
-			index_at(sent, at)->entry.header.type = ABSENT;
+			index_at(sent, at)->is_passed_over = true; /* by delete_the_rest() */
 	}
 }
 
@@ -194,7 +194,7 @@ static void delete_the_rest(struct merge *merge)
 	for (size_t i = index_count(sent); i-- > 1;) {
 		struct item *item = index_at(sent, i);
 
-		if (item->entry.header.type == ABSENT ||
+		if (item->entry.header.type == ABSENT || item->is_passed_over ||
 		    index_find(&merge->arrived, item->entry.path))
 			continue;
 		if (merge->needs_sync && syncfs(merge->request->folder) < 0) {
@@ -227,7 +227,8 @@ static void put(struct merge *merge, struct item *item, const char *path, enum c
 {
 	const bool is_renamed = strcmp(path, item->entry.path) != 0;
 
-	if (write_entry(merge, item, path) < 0)
+	item->is_passed_over = write_entry(merge, item, path) < 0;
+	if (item->is_passed_over)
 		note_failure(merge, "write", path);
 	else
 		report(merge, change, item, is_renamed ? path : NULL);
@@ -240,6 +241,7 @@ static void put_beside(struct merge *merge, struct item *item)
 	if (item->entry.header.type == PARCEL_FOLDER)
 		merge->set_aside = item;
 	if (tree_has(&merge->tree, path)) {
+		item->is_passed_over = true;
 		errno = EEXIST;
 		note_failure(merge, "write", path);
 		merge->set_aside = NULL;
@@ -275,6 +277,21 @@ static void bring(struct merge *merge, struct item *item, const struct item *sen
 	}
 }
 
+/* A folder that both sides were thought to have, whose name the host's file has. */
+static bool is_still_aside(struct merge *merge, const struct item *item, const struct item *sent)
+{
+	const char *name;
+	struct stat st;
+
+	if (item->entry.header.type != PARCEL_FOLDER ||
+	    !is_same(version_of(item), version_of(sent)))
+		return false;
+
+	const int folder = tree_find(&merge->tree, item->entry.path, &name);
+	return folder >= 0 && fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       S_ISREG(st.st_mode);
+}
+
 static void bring_if_changed(struct merge *merge, struct item *item)
 {
 	const char *path = item->entry.path;
@@ -282,6 +299,8 @@ static void bring_if_changed(struct merge *merge, struct item *item)
 
 	if (sent && sent->entry.header.type == ABSENT)
 		sent = NULL;
+	if (is_still_aside(merge, item, sent))
+		merge->set_aside = item;
 	if (item->entry.header.type == PARCEL_UNCHANGED ||
 	    is_same(version_of(item), version_of(sent)) ||
 	    (merge->withheld && path_is_beneath(path, merge->withheld)))
@@ -327,6 +346,12 @@ static void carry_over(struct index *next, const struct item *item, bool is_as_s
 	copy->stamp = is_as_sent ? item->stamp : 0;
 }
 
+static bool is_adopted(const struct item *arrived)
+{
+	return arrived->entry.header.type != PARCEL_UNCHANGED && !arrived->is_guarded &&
+	       !arrived->is_passed_over;
+}
+
 static bool stays_as_sent(struct merge *merge, const struct item *old)
 {
 	const struct item *new = index_find(&merge->arrived, old->entry.path);
@@ -334,16 +359,15 @@ static bool stays_as_sent(struct merge *merge, const struct item *old)
 
 	if (type == ABSENT)
 		return false;
-	if (old->is_guarded ||
-	    (new && (new->is_guarded || new->entry.header.type == PARCEL_UNCHANGED)))
+	if (old->is_guarded || (new ? !is_adopted(new) : merge->failures != 0))
 		return true;
 	return type == PARCEL_FOLDER && version_of(new).type != PARCEL_FOLDER &&
 	       tree_has(&merge->tree, old->entry.path);
 }
 
 /*
- * The guest's versions are now the common ones. What was withheld stays as it was sent, with its
- * folders, since the guard finds the host's repositories by that.
+ * The guest's versions are now the common ones. What was withheld or has failed stays as it was
+ * sent, with its folders.
  */
 static void rebase(struct merge *merge)
 {
@@ -353,8 +377,7 @@ static void rebase(struct merge *merge)
 		const struct item *item = index_at(&merge->arrived, i);
 		const struct item *old = index_find(sent, item->entry.path);
 
-		if (item->entry.header.type != PARCEL_UNCHANGED && !item->is_guarded &&
-		    !(old && stays_as_sent(merge, old)))
+		if (is_adopted(item) && !(old && stays_as_sent(merge, old)))
 			carry_over(&next, item, false);
 	}
 	for (size_t i = 0; i < index_count(sent); i++) {
@@ -399,8 +422,7 @@ int merge_parcel(const struct merge_request *request, struct err *e)
 		delete_the_rest(&merge);
 	if (tree_apply_modes(&merge.tree, merge.failures ? &later : e) < 0)
 		merge.failures++;
-	if (!merge.failures)
-		rebase(&merge);
+	rebase(&merge);
 	if (merge.failures > 1)
 		return wrap(e, "%zu paths failed, first", merge.failures);
 	return merge.failures ? -1 : 0;

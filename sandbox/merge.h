@@ -26,7 +26,7 @@ struct change_listener {
 struct merge_request {
 	int folder, parcel;
 	uint64_t size_max;  /* of the guest's disk */
-	struct index *sent; /* becomes what the next merge starts from, if this one succeeds */
+	struct index *sent; /* becomes what the next merge starts from */
 	const char *suffix; /* for the guest's version, where the host's keeps the name */
 	struct change_listener listener;
 };

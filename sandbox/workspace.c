@@ -58,6 +58,8 @@ int workspace_send(struct workspace *workspace, struct record *record, const cha
 		.guest_path = AGENT_WORKSPACE,
 	};
 
+	index_free(&workspace->sent);
+	workspace->sync_number = 0;
 	if (transfer_send(record, workspace->folder, ".", &options, unpack, e) < 0)
 		return wrap(e, "send the workspace %s", workspace->path);
 	index_sort(&workspace->sent);

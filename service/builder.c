@@ -18,10 +18,14 @@
 #include "service/storage.h"
 
 #define STEPS_MAX 1000
-#define LINES_MAX 20000
+#define LOG_MAX (2 * MiB)
+#define LINE_COST 64
+#define VARIABLES_MAX MiB
+#define CHECK_PERIOD_NS (5 * NS_PER_S)
 #define LINE_MAX_LEN 4096
 #define SCRIPT_MAX (100 * KiB)
 #define PIECE (64 * KiB)
+#define IMAGE_BOOT_MIB 256
 #define E2B_BASE_IMAGE "e2bdev/base"
 
 struct build {
@@ -31,13 +35,16 @@ struct build {
 	struct source source; /* unless it is from an image */
 	struct newborn machine;
 	json_t *settings; /* the machine's */
+	struct burden burden;
 	json_int_t line_count;
+	size_t log_size, variables_size;
 	char step[sizeof("finalize")];
 };
 
 static void build_free(struct build *build)
 {
 	newborn_discard(&build->machine);
+	burden_end(&build->burden);
 	source_free(&build->source);
 	json_decref(build->request);
 	free(build->id);
@@ -50,10 +57,15 @@ static void build_free(struct build *build)
 static void log_lines(struct build *build, struct buffer *text, bool is_last)
 {
 	struct err e;
-	int result = database_begin(&e);
 	size_t at = 0;
 
-	for (size_t len; at < text->len;
+	if (build->log_size > LOG_MAX) {
+		text->len = 0;
+		return;
+	}
+
+	int result = database_begin(&e);
+	for (size_t len; at < text->len && build->log_size <= LOG_MAX;
 	     at += len + (at + len < text->len && text->bytes[at + len] == '\n')) {
 		const size_t most = min_u64(text->len - at, LINE_MAX_LEN);
 		const uint8_t *end = memchr(text->bytes + at, '\n', most);
@@ -64,10 +76,13 @@ static void log_lines(struct build *build, struct buffer *text, bool is_last)
 		text_sanitize((char *)text->bytes + at, len);
 
 		scoped_heap char *line = xasprintf("%.*s", (int)len, (char *)text->bytes + at);
-		if (result >= 0 && build->line_count < LINES_MAX)
+		build->log_size += len + LINE_COST;
+		if (result >= 0)
 			result = database_do(&e, "INSERT INTO build_lines VALUES (?, ?, ?, ?)",
 					     "sIIs", build->id, build->line_count++, now_ms(),
-					     line);
+					     build->log_size > LOG_MAX ?
+						     "(the rest of the log is left out)" :
+						     line);
 	}
 	buffer_consume(text, at);
 	if (database_end(result, &e) < 0)
@@ -89,6 +104,12 @@ static int feed(struct talk *talk, int input, struct err *e)
 	return 0;
 }
 
+static int check_progress(struct build *build, struct err *e)
+{
+	burden_set_storage(&build->burden, storage_measure_top(&build->machine.sandbox.record));
+	return capacity_check_spending(build->tenant, e) ?: catalog_check_build(build->id, e);
+}
+
 /* @user NULL is the present one, and @input may be -1. */
 static int run(struct build *build, char *const *arguments, const char *user, int input,
 	       struct err *e)
@@ -103,8 +124,13 @@ static int run(struct build *build, char *const *arguments, const char *user, in
 	if (shell_start(&talk, &build->machine.sandbox.record, &job,
 			(char *[]){ build->label, NULL }, e) < 0)
 		return -1;
-	while (!talk.is_over) {
-		if (feed(&talk, input, e) < 0 || talk_wait(&talk, 0, e) < 0)
+	for (uint64_t next_check = 0; !talk.is_over;) {
+		if (monotonic_ns() >= next_check) {
+			if (check_progress(build, e) < 0)
+				return -1;
+			next_check = monotonic_ns() + CHECK_PERIOD_NS;
+		}
+		if (feed(&talk, input, e) < 0 || talk_wait(&talk, next_check, e) < 0)
 			return -1;
 		if (exec_read(talk.exec, AGENT_STDOUT, &output, SIZE_MAX) +
 			    exec_read(talk.exec, AGENT_STDERR, &output, SIZE_MAX) ||
@@ -164,8 +190,11 @@ static int do_env(struct build *build, json_t *step, struct err *e)
 		scoped_heap char *value = variables_expand(argument(step, i + 1), build->settings);
 		scoped_heap char *text = xasprintf("%s=%s", argument(step, i), value);
 
-		if (strlen(text) > SCRIPT_MAX)
-			return fail(e, "the variable %.200s is over 100 KiB; use a file",
+		build->variables_size += strlen(text) + LINE_COST;
+		if (strlen(text) > SCRIPT_MAX || build->variables_size > VARIABLES_MAX)
+			return fail(e,
+				    "the variable %.200s is over 100 KiB, or all are over 1 MiB; "
+				    "use a file",
 				    argument(step, i));
 		if (settings_add(build->settings,
 				 &(struct command_spec){ .variables = (char *[]){ text, NULL } },
@@ -225,14 +254,16 @@ static int start_machine(struct build *build, struct err *e)
 {
 	const char *template = build->source.id, *image = text_at(build->request, "fromImage");
 	struct sandbox *sandbox = &build->machine.sandbox;
-	struct vm_size own;
+	struct vm_size own = { 1, IMAGE_BOOT_MIB };
 
 	if (build->source.snapshot.record.folder >= 0)
 		return boot_from_snapshot(build, e);
-	if (!template)
-		return engine_create(sandbox, NULL, image, (struct vm_size){ 0 }, e);
-	return pools_prepare(template, RECIPE_TIMEOUT_S * NS_PER_S, &own, e) ?:
-		       engine_create(sandbox, template, NULL, own, e);
+	if (template && pools_prepare(template, RECIPE_TIMEOUT_S * NS_PER_S, &own, e) < 0)
+		return -1;
+	if (own.memory_mib > build->size.memory_mib &&
+	    pools_make_room(&build->machine.share, build->tenant, own, e) < 0)
+		return -1;
+	return engine_create(sandbox, template, template ? NULL : image, own, e);
 }
 
 /* The store would keep a snapshot of an image for each size that is asked of it. */
@@ -260,7 +291,11 @@ static int prepare(struct build *build, struct err *e)
 	if (start_machine(build, e) < 0 || resize_machine(build, e) < 0 ||
 	    fence_apply(sandbox, build->tenant, NULL, e) < 0)
 		return -1;
+	share_set(&build->machine.share, build->tenant, SHARE_AWAKE, build->size);
 	build->settings = json_object_get(sandbox->record.json, "settings");
+
+	scoped_heap char *inherited = json_dumps(build->settings, 0);
+	build->variables_size = strlen(inherited);
 	if (build->source.id)
 		return 0;
 	/* E2B's clients count on this account, whatever the image says. */
@@ -287,8 +322,7 @@ static int finish(struct build *build, struct err *e)
 				       json_pack("{ss ss}", "start", first, "ready", probe));
 	}
 	if (shell_start_services(record, e) < 0 || shell_warm_up(record, e) < 0 ||
-	    capacity_check_spending(build->tenant, e) < 0 ||
-	    engine_snapshot(&snapshot, record, e) < 0)
+	    check_progress(build, e) < 0 || engine_snapshot(&snapshot, record, e) < 0)
 		return -1;
 	json_object_set(snapshot.record.json, "settings", build->settings);
 	engine_discard(&build->machine.sandbox);
@@ -310,8 +344,7 @@ static int carry_out(struct build *build, struct err *e)
 		buffer_printf(&line, "[%zu] %s %.200s", i + 1, kind_of(step)->type,
 			      argument(step, 0));
 		log_lines(build, &line, true);
-		if (capacity_check_spending(build->tenant, e) < 0 ||
-		    kind_of(step)->run(build, step, e) < 0)
+		if (kind_of(step)->run(build, step, e) < 0)
 			return wrap(e, "step %zu, %s %.200s", i + 1, kind_of(step)->type,
 				    argument(step, 0));
 	}
@@ -398,6 +431,7 @@ static int find_source(struct build *build, struct err *e)
 static int admit(struct build *build, struct err *e)
 {
 	if (check_request(build->request, e) < 0 || find_source(build, e) < 0 ||
+	    burden_begin(&build->burden, build->tenant, e) < 0 ||
 	    pools_make_room(&build->machine.share, build->tenant, build->size, e) < 0)
 		return -1;
 

@@ -4,10 +4,12 @@
 #include <microhttpd.h>
 
 #include "base/base64.h"
+#include "base/fields.h"
 #include "sandbox/outcome.h"
 #include "service/rpc.h"
 
 #define BASIC "Basic "
+#define JSON_COST_MAX (64 * MiB)
 
 void call_free(struct call *call)
 {
@@ -16,6 +18,7 @@ void call_free(struct call *call)
 	free(call->state);
 	talk_close(&call->talk);
 	stay_end(&call->stay);
+	burden_end(&call->burden);
 	box_drop(&call->box);
 	json_decref(call->json);
 	buffer_free(&call->body);
@@ -26,6 +29,23 @@ void call_free(struct call *call)
 	free(call->tenant);
 	free(call->target);
 	free(call);
+}
+
+json_t *call_parse(struct call *call, const uint8_t *text, size_t len, struct err *e)
+{
+	const uint64_t cost = json_cost(text, len);
+
+	if (cost > JSON_COST_MAX) {
+		(void)refuse(e, 413, "the JSON has too many values; send under 100,000");
+		return NULL;
+	}
+	if (burden_take_memory(&call->burden, cost, e) < 0)
+		return NULL;
+
+	json_t *json = json_parse(text, len, e);
+	if (!json)
+		(void)refuse(e, 400, "read the body: %s", e->text);
+	return json;
 }
 
 const char *call_header(const struct call *call, const char *name)
@@ -198,7 +218,7 @@ char *call_user(const struct call *call)
 
 	if (named && *named)
 		return xstrdup(named);
-	if (!header || strncasecmp(header, BASIC, strlen(BASIC)) != 0)
+	if (!header || call->is_signed || strncasecmp(header, BASIC, strlen(BASIC)) != 0)
 		return NULL;
 
 	scoped_buffer plain = { 0 };

@@ -40,7 +40,9 @@ struct call {
 	struct buffer body;
 	json_t *json; /* the body; an empty object for none */
 
+	bool is_signed; /* so only its query counts */
 	char *tenant;
+	struct burden burden;
 	struct box *box;
 	struct stay stay;
 	struct talk talk; /* which ends when the client hangs up */
@@ -49,6 +51,7 @@ struct call {
 
 	int status;
 	struct buffer headers, reply;
+	size_t reply_sent;
 	/* Appends more to the reply, and returns 1; or 0 at its end. */
 	call_fn *produce;
 	uint64_t length;
@@ -61,6 +64,9 @@ struct call {
 };
 
 void call_free(struct call *call);
+
+/* Of a message of the client's. Fails with 400, 413 or 503. */
+json_t *call_parse(struct call *call, const uint8_t *text, size_t len, struct err *e);
 
 /* These give NULL for one that is absent. */
 const char *call_header(const struct call *call, const char *name);

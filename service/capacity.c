@@ -13,12 +13,16 @@
 #define HOST_RESERVE_MIB 512
 #define DISK_RESERVE (256 * MiB)
 #define SANDBOXES_MAX 100000
+#define TENANTS_REQUESTS_MAX 4096
+#define REQUESTS_MEMORY_MAX GiB /* of which one tenant may have half */
+#define FREE_MEMORY (128 * KiB) /* so that a usual request never waits for others */
 
 struct account {
 	struct list in_all;
 	char *tenant;
 	int64_t sandboxes, promised_mib, awake, awake_mib, cpus;
-	uint64_t storage_bytes;
+	uint64_t storage_bytes, requests;
+	struct burden burdens; /* their sum */
 	struct use unsettled;
 	uint64_t counted_until_ms;
 };
@@ -26,6 +30,7 @@ struct account {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list accounts = { &accounts, &accounts }; /* which only grows */
 static int64_t host_mib, host_mib_max, host_sandboxes;
+static uint64_t requests_memory;
 
 /* Or UINT64_MAX. */
 static uint64_t number_in_file(const char *path)
@@ -183,6 +188,58 @@ int share_ask(struct share *share, const char *tenant, enum share_state state, s
 	return 0;
 }
 
+int burden_begin(struct burden *burden, const char *tenant, struct err *e)
+{
+	hold(&lock);
+	struct account *account = find_account(tenant);
+
+	if (account->requests == TENANTS_REQUESTS_MAX)
+		return refuse(e, 429, "%d requests and streams are open; end some",
+			      TENANTS_REQUESTS_MAX);
+	account->requests++;
+	burden->account = account;
+	return 0;
+}
+
+int burden_take_memory(struct burden *burden, uint64_t bytes, struct err *e)
+{
+	if (bytes <= max_u64(burden->memory, FREE_MEMORY))
+		return 0;
+
+	hold(&lock);
+	const uint64_t more = bytes - burden->memory;
+	if (burden->account->burdens.memory + more > REQUESTS_MEMORY_MAX / 2 ||
+	    requests_memory + more > REQUESTS_MEMORY_MAX)
+		return refuse(e, 503,
+			      "too many large requests and answers are under way; try again");
+	burden->account->burdens.memory += more;
+	requests_memory += more;
+	burden->memory = bytes;
+	return 0;
+}
+
+void burden_set_storage(struct burden *burden, uint64_t bytes)
+{
+	hold(&lock);
+	burden->account->burdens.storage += bytes - burden->storage;
+	burden->storage = bytes;
+}
+
+void burden_end(struct burden *burden)
+{
+	struct account *account = burden->account;
+
+	if (!account)
+		return;
+
+	hold(&lock);
+	account->requests--;
+	account->burdens.memory -= burden->memory;
+	account->burdens.storage -= burden->storage;
+	requests_memory -= burden->memory;
+	*burden = (struct burden){ 0 };
+}
+
 int capacity_check_spending(const char *tenant, struct err *e)
 {
 	scoped_heap char *home = store_path(".");
@@ -206,7 +263,8 @@ int capacity_check_spending(const char *tenant, struct err *e)
 			      "this month's quota of %lld s of run time is used up; ask "
 			      "the operator for more",
 			      quota.run_s);
-	if (quota.storage_mib && account->storage_bytes >= quota.storage_mib * MiB)
+	if (quota.storage_mib &&
+	    account->storage_bytes + account->burdens.storage >= quota.storage_mib * MiB)
 		return refuse(e, 429,
 			      "the quota of %lld MiB of storage is used up; kill a sandbox, "
 			      "or delete a snapshot or template",

@@ -24,6 +24,19 @@ void share_set(struct share *share, const char *tenant, enum share_state state,
 void share_drop(struct share *share);
 #define scoped_share scoped(share_drop) struct share
 
+/* What a request or a build holds while it lasts. A zeroed one is nothing. */
+struct burden {
+	struct account *account;
+	uint64_t memory, storage; /* the latter is what storage_measure() cannot see */
+};
+
+/* These refuse with 429 or 503. */
+must_check int burden_begin(struct burden *burden, const char *tenant, struct err *e);
+/* For the service's own memory that a tenant or a guest makes it take. Only ever raises it. */
+must_check int burden_take_memory(struct burden *burden, uint64_t bytes, struct err *e);
+void burden_set_storage(struct burden *burden, uint64_t bytes);
+void burden_end(struct burden *burden);
+
 /* Whether the tenant has storage and run time left, and the host some disk. */
 must_check int capacity_check_spending(const char *tenant, struct err *e);
 /* Measures the tenant's storage again, if it has a quota on that. */

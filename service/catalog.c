@@ -168,6 +168,22 @@ json_t *catalog_begin_build(const char *tenant, const char *name, const char *of
 	return database_end(template ? 0 : -1, e) < 0 ? NULL : json_incref(template);
 }
 
+static int refuse_deleted(struct err *e)
+{
+	return refuse(e, 404, "the template was deleted meanwhile");
+}
+
+int catalog_check_build(const char *id, struct err *e)
+{
+	json_auto_t *row =
+		database_row(e,
+			     "SELECT 1 FROM builds JOIN templates ON template = templates.id "
+			     "WHERE builds.id = ?",
+			     "s", id);
+
+	return !row ? -1 : json_object_size(row) ? 0 : refuse_deleted(e);
+}
+
 static int publish(const char *id, struct err *e)
 {
 	const int changed =
@@ -177,7 +193,7 @@ static int publish(const char *id, struct err *e)
 			    "s", id);
 
 	if (changed <= 0)
-		return changed ?: refuse(e, 404, "the template was deleted meanwhile");
+		return changed ?: refuse_deleted(e);
 	return database_do(e,
 			   "REPLACE INTO tags SELECT template, value, builds.id, ?2 FROM builds, "
 			   "json_each(facts, '$.tags') WHERE builds.id = ?1",
@@ -187,14 +203,16 @@ static int publish(const char *id, struct err *e)
 int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variables, struct err *e)
 {
 	scoped_heap char *sealed = vault_seal(variables, id);
+	const int changed =
+		database_do(e,
+			    "UPDATE builds SET status = 'building', snapshot = ?, sealed = ? "
+			    "WHERE id = ? AND status IN ('waiting', 'building')",
+			    "sss", snapshot->record.id, sealed, id);
 
+	if (changed <= 0)
+		return changed ?: refuse_deleted(e);
 	fence_close(&snapshot->record);
-	if (record_save(&snapshot->record, IN_CACHE, e) < 0 ||
-	    database_do(
-		    e,
-		    "UPDATE builds SET status = 'building', snapshot = ?, sealed = ? WHERE id = ?",
-		    "sss", snapshot->record.id, sealed, id) < 0 ||
-	    sandbox_keep(snapshot, e) < 0 ||
+	if (record_save(&snapshot->record, IN_CACHE, e) < 0 || sandbox_keep(snapshot, e) < 0 ||
 	    database_end(database_begin(e) ?: publish(id, e), e) < 0)
 		return -1;
 	catalog_collect();

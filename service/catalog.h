@@ -43,6 +43,8 @@ json_t *catalog_find_build(json_t *template, const char *tag, struct err *e);
 /* Makes the template too if it is new. @name may be NULL. Returns the template's row. */
 json_t *catalog_begin_build(const char *tenant, const char *name, const char *of_sandbox,
 			    json_t *facts, char id[BUILD_ID_SIZE], struct err *e);
+/* Fails if its template has been deleted. */
+must_check int catalog_check_build(const char *id, struct err *e);
 /* Keeps @snapshot as the build, and gives it the "tags" of its facts. */
 must_check int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variables,
 				 struct err *e);

@@ -9,6 +9,11 @@ static void free_interpreter(void *state)
 	interpreter_free(state);
 }
 
+static int may_take(void *burden, uint64_t bytes, struct err *e)
+{
+	return burden_take_memory(burden, bytes, e);
+}
+
 /* Takes @head. Returns the answer's body, or null. */
 static json_t *ask(struct call *call, json_t *head, json_t *code, struct err *e)
 {
@@ -16,7 +21,7 @@ static json_t *ask(struct call *call, json_t *head, json_t *code, struct err *e)
 	json_auto_t *owned = head;
 
 	call->free_state = free_interpreter;
-	interpreter->talk = &call->talk;
+	*interpreter = (struct interpreter){ &call->talk, may_take, &call->burden };
 	if (!owned) {
 		(void)refuse(e, 404, "the context was not found");
 		return NULL;

@@ -35,8 +35,15 @@ static int check_patterns(json_t *network, const char *key, struct err *e)
 	json_array_foreach(json_object_get(network, key), i, item) {
 		const char *text = json_string_value(item);
 
+		if (strlen(text) > 2 * HOST_NAME_SIZE)
+			return refuse(e, 400, "%s '%.200s...' is too long; shorten it", key, text);
 		if (pattern_parse(&pattern, text, e) < 0)
 			return refuse(e, 400, "%s '%.200s': %.500s", key, text, e->text);
+		if (!allows && (pattern.kind == PATTERN_NAME || pattern.kind == PATTERN_SUBDOMAINS))
+			return refuse(e, 400,
+				      "denyOut '%.200s': a server has other names too; deny its "
+				      "addresses, or deny all and allow names",
+				      text);
 		if (allows && !is_everything(text) && !network_covers(network_policy, text))
 			return refuse(e, 403,
 				      "allowOut '%.200s': the operator's policy does not "
@@ -95,7 +102,7 @@ static int check_header(const char *name, const char *value, struct err *e)
 		is_valid &= isalnum((unsigned char)*at) || strchr(HEADER_NAME_PUNCTUATION, *at);
 	for (size_t i = 0; i < ARRAY_SIZE(reserved_headers); i++)
 		is_valid &= strcasecmp(name, reserved_headers[i]) != 0;
-	if (!is_valid)
+	if (!is_valid || header_overrides_method(name))
 		return refuse(e, 400, "the header '%.200s' cannot be set; choose another", name);
 	if (strstr(value, "${e2b.identity."))
 		return refuse(e, 400, "Wick does not support identity tokens; leave them out");
@@ -114,9 +121,10 @@ static int add_headers(json_t *headers, const char *tenant, const char *host, js
 	json_t *transform = json_object_get(rule, "transform"), *value;
 	const char *name;
 
-	if (is_strict && (members_check(rule, MEMBERS({ "transform", MEMBER_OBJECT }), e) < 0 ||
-			  members_check(json_object_get(rule, "transform"),
-					MEMBERS({ "headers", MEMBER_MAP, 64 * KiB }), e) < 0))
+	if (is_strict &&
+	    (members_check(rule, MEMBERS({ "transform", MEMBER_OBJECT }), e) < 0 ||
+	     members_check(json_object_get(rule, "transform"),
+			   MEMBERS({ "headers", MEMBER_MAP, 2 * SECRET_VALUE_MAX }), e) < 0))
 		return -1;
 	json_object_foreach(json_object_get(transform, "headers"), name, value) {
 		if (json_array_size(headers) == SECRETS_MAX)
@@ -137,8 +145,14 @@ static json_t *make_headers(json_t *network, const char *tenant, bool is_strict,
 	struct pattern pattern;
 	const char *host;
 	json_t *rules;
+	size_t count = 0;
 
 	json_object_foreach(json_object_get(network, "rules"), host, rules) {
+		count += max_u64(json_array_size(rules), 1);
+		if (count > SECRETS_MAX) {
+			(void)refuse(e, 400, "there are over %d rules; give fewer", SECRETS_MAX);
+			return NULL;
+		}
 		if (pattern_parse(&pattern, host, e) < 0 || !json_is_array(rules) ||
 		    pattern.kind == PATTERN_PUBLIC) {
 			(void)refuse(e, 400,

@@ -114,6 +114,8 @@ static int reply_records(struct call *call, const char *key,
 		if (call->reply.len > LISTING_MAX)
 			return refuse(e, 429, "the list is over %" PRIu64 " MiB; lower the depth",
 				      LISTING_MAX / MiB);
+		if (burden_take_memory(&call->burden, call->reply.capacity, e) < 0)
+			return -1;
 		buffer_append(&call->reply, ",", count != 0);
 		json_append(&call->reply, item);
 	}

@@ -1,4 +1,5 @@
 /* A reverse proxy to a server in the guest. Each request has a connection of its own. */
+#include <ctype.h>
 #include <sys/socket.h>
 
 #include "base/fd.h"
@@ -10,6 +11,8 @@
 #include "service/splice.h"
 
 #define PIECE (64 * KiB)
+#define HEADS_MAX 16
+#define EARLY_ANSWER_MAX (256 * KiB)
 #define PORT_VARIABLE "${PORT}"
 
 struct passage {
@@ -34,7 +37,7 @@ static int await_guest(struct call *call, short events, struct err *e)
 	const struct passage *passage = call->state;
 	struct pollfd fds[] = { { passage->guest, events }, call->talk.cancel };
 
-	if (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) < 0 || !fds[0].revents)
+	if (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) < 0 || fds[1].revents)
 		return refuse(e, 499, "the caller has gone");
 	return fds[0].revents;
 }
@@ -67,7 +70,7 @@ static int send_all(struct call *call, const void *bytes, size_t len, struct err
 
 		done += sent > 0 ? sent : 0;
 		passage->stops_sending = (sent < 0 && errno != EAGAIN) || passage->has_ended ||
-					 passage->input.len > JSON_BODY_MAX;
+					 passage->input.len > EARLY_ANSWER_MAX;
 
 		const int events = sent < 0 && !passage->stops_sending ?
 					   await_guest(call, POLLIN | POLLOUT, e) :
@@ -151,14 +154,34 @@ static void write_host(const struct call *call, struct buffer *head)
 		buffer_printf(head, "Host: %s\r\n", *mask ? mask : host);
 }
 
+static bool is_plain(const char *text, const char *forbidden)
+{
+	for (; *text; text++) {
+		if ((iscntrl((unsigned char)*text) && *text != '\t') || strchr(forbidden, *text))
+			return false;
+	}
+	return true;
+}
+
+static void check_header(void *is_sound, const char *name, const char *value)
+{
+	*(bool *)is_sound &= *name && is_plain(name, " \t") && is_plain(value, "");
+}
+
 static int begin(struct call *call, struct err *e)
 {
 	struct passage *passage = call->state = xzalloc(sizeof(*passage));
 	const char *length = call_header(call, "Content-Length");
+	bool is_sound = is_plain(call->method, "\t") && is_plain(call->target, " \t");
 	scoped_buffer head = { 0 };
 
 	call->free_state = passage_free;
 	passage->guest = -1;
+	call_each_header(call, check_header, &is_sound);
+	if (!is_sound)
+		return refuse(
+			e, 400,
+			"the request's head has a control character or a stray space; remove it");
 	passage->is_chunked = call_header(call, "Transfer-Encoding");
 	buffer_printf(&head, "%s %s HTTP/1.1\r\n", call->method, call->target);
 	write_host(call, &head);
@@ -230,8 +253,11 @@ static int await_final_head(struct call *call, struct err *e)
 {
 	struct passage *passage = call->state;
 	struct http_message *response = &passage->response;
+	size_t heads = 0;
 
 	do {
+		if (++heads > HEADS_MAX)
+			return refuse(e, 502, "the sandbox's server gives only interim answers");
 		http_message_begin(response, HTTP_RESPONSE);
 		response->answers_head = strcmp(call->method, "HEAD") == 0;
 		for (;;) {

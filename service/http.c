@@ -12,10 +12,11 @@
 #include "service/router.h"
 #include "service/rpc.h"
 
-#define CONNECTIONS_MAX 4096
+#define CONNECTIONS_MAX 8192
 #define CONNECTION_MEMORY (64 * KiB) /* which a request's head must fit in */
 #define STACK_SIZE (512 * KiB)
 #define SILENCE_MAX_S 600 /* longer than the SDKs keep an unused connection */
+#define STRANGERS_SILENCE_MAX_S 30
 #define PIECE (64 * KiB)
 #define PEM_MAX MiB
 /* A client hears no answer before it has sent all, so this much of a refused body is read. */
@@ -101,9 +102,11 @@ static ssize_t on_room(void *context, uint64_t position, char *to, size_t room)
 			       MHD_CONTENT_READER_END_WITH_ERROR :
 			       MHD_CONTENT_READER_END_OF_STREAM;
 
-	const size_t len = min_u64(call->reply.len, room);
-	memcpy(to, call->reply.bytes, len);
-	buffer_consume(&call->reply, len);
+	const size_t len = min_u64(call->reply.len - call->reply_sent, room);
+	memcpy(to, call->reply.bytes + call->reply_sent, len);
+	call->reply_sent += len;
+	if (call->reply_sent == call->reply.len)
+		call->reply_sent = call->reply.len = 0;
 	return (ssize_t)len;
 }
 
@@ -150,7 +153,9 @@ static enum MHD_Result respond(struct call *call)
 
 static uint64_t body_max(const struct call *call)
 {
-	return call->route && call->route->receive ? UPLOAD_MAX : JSON_BODY_MAX;
+	if (call->route->receive)
+		return UPLOAD_MAX;
+	return call->burden.account ? JSON_BODY_MAX : 0;
 }
 
 static int refuse_size(struct call *call)
@@ -184,6 +189,8 @@ static enum MHD_Result take_body(struct call *call, const char *bytes, size_t le
 		call->has_failed = refuse_size(call) < 0;
 	else if (call->route->receive)
 		call->has_failed = call->route->receive(call, bytes, len, &call->failure) < 0;
+	else if (burden_take_memory(&call->burden, 2 * call->received, &call->failure) < 0)
+		call->has_failed = true;
 	else
 		buffer_append(&call->body, bytes, len);
 	if (call->has_failed)
@@ -208,7 +215,8 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
 		call->has_failed = call->has_failed || router_answer(call, &call->failure) < 0;
 		result = respond(call);
 	}
-	set_patience(connection, SILENCE_MAX_S);
+	set_patience(connection,
+		     call->tenant || call->box ? SILENCE_MAX_S : STRANGERS_SILENCE_MAX_S);
 	return result;
 }
 
@@ -279,9 +287,10 @@ int http_start(int listener, struct err *e)
 			     MHD_OPTION_NOTIFY_COMPLETED, on_end, NULL, MHD_OPTION_CONNECTION_LIMIT,
 			     CONNECTIONS_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
 			     (size_t)CONNECTION_MEMORY, MHD_OPTION_CONNECTION_TIMEOUT,
-			     SILENCE_MAX_S, MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_SIZE,
-			     MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1, MHD_OPTION_ARRAY,
-			     is_secure ? tls : tls + ARRAY_SIZE(tls) - 1, MHD_OPTION_END))
+			     STRANGERS_SILENCE_MAX_S, MHD_OPTION_THREAD_STACK_SIZE,
+			     (size_t)STACK_SIZE, MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
+			     MHD_OPTION_ARRAY, is_secure ? tls : tls + ARRAY_SIZE(tls) - 1,
+			     MHD_OPTION_END))
 		return 0;
 	if (is_secure)
 		return fail(e,

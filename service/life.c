@@ -133,14 +133,20 @@ void newborn_discard(struct newborn *newborn)
 	share_drop(&newborn->share);
 }
 
-static int enrol(struct box *box, struct err *e)
+static int enrol(struct box *box, bool has_booted, json_int_t timeout_s, struct err *e)
 {
 	scoped_heap char *sealed = vault_seal(box->now.private, box->id);
 
 	if (box->keeper < 0)
 		box->keeper = keeper_connect(&box->sandbox.record, e);
-	if (box->keeper < 0 || give_rules(box, e) < 0 ||
-	    database_do(e, "INSERT INTO sandboxes VALUES (?, ?, 0, ?, ?, ?, ?)", "ssIIjs", box->id,
+	if (box->keeper < 0 || give_rules(box, e) < 0)
+		return -1;
+	if (has_booted)
+		restart_services(box);
+	box->now.started_ms = box->now.tended_ms = box->now.active_ms = now_ms();
+	box->now.ends_ms = box->now.started_ms + timeout_s * 1000;
+	box->now.is_awake = true;
+	if (database_do(e, "INSERT INTO sandboxes VALUES (?, ?, 0, ?, ?, ?, ?)", "ssIIjs", box->id,
 			box->tenant, box->now.started_ms, box->now.ends_ms, box->facts, sealed) < 0)
 		return -1;
 	return sandbox_keep(&box->sandbox, e);
@@ -158,12 +164,7 @@ struct box *life_begin(struct newborn *newborn, const char *tenant, json_t *fact
 	box->keeper = newborn->keeper;
 	box->size = box->sandbox.record.size;
 	*newborn = (struct newborn)NEWBORN_INIT;
-	if (has_booted)
-		restart_services(box);
-	box->now.started_ms = box->now.tended_ms = box->now.active_ms = now_ms();
-	box->now.ends_ms = box->now.started_ms + timeout_s * 1000;
-	box->now.is_awake = true;
-	if (enrol(box, e) < 0) {
+	if (enrol(box, has_booted, timeout_s, e) < 0) {
 		(void)!sandbox_remove(&box->sandbox, &ignored);
 		forget(box, "failed");
 		box_drop(&box);
@@ -181,6 +182,8 @@ static int kill_now(struct box *box, const char *reason, struct err *e)
 {
 	if (sandbox_remove(&box->sandbox, e) < 0)
 		return -1;
+	/* A stalled request may hold the folder for long, and its files no longer count. */
+	record_tidy(&(struct record){ box->sandbox.record.folder });
 	forget(box, reason);
 	capacity_weigh(box->tenant);
 	return 0;

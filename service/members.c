@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#define MAP_SIZE_MAX 4096
+
 static bool is_empty(json_t *value)
 {
 	return json_is_false(value) || (json_is_array(value) && !json_array_size(value)) ||
@@ -20,7 +22,8 @@ static bool is_map(json_t *value, const struct member *member)
 			return false;
 		size += strlen(name) + json_string_length(text) + 1;
 	}
-	return json_is_object(value) && size <= member->max;
+	return json_is_object(value) && size <= member->max &&
+	       json_object_size(value) <= MAP_SIZE_MAX;
 }
 
 static bool fits(json_t *value, const struct member *member)
@@ -57,8 +60,8 @@ static int check(json_t *value, const struct member *member, struct err *e)
 		[MEMBER_NUMBER] = { "a whole number from 0 to ", "" },
 		[MEMBER_FLAG] = { "true or false" },
 		[MEMBER_TEXTS] = { "a list of at most ", " texts" },
-		[MEMBER_MAP] = { "an object of texts, of at most ", " bytes" },
-		[MEMBER_VARIABLES] = { "an object of texts, of at most ",
+		[MEMBER_MAP] = { "an object of up to 4096 texts, of at most ", " bytes" },
+		[MEMBER_VARIABLES] = { "an object of up to 4096 texts, of at most ",
 				       " bytes, with no '=' in a name" },
 		[MEMBER_OBJECT] = { "an object" },
 		[MEMBER_LIST] = { "a list of at most ", " items" },

@@ -154,12 +154,17 @@ static json_t *list_jobs(struct call *call, struct err *e)
 	json_auto_t *list = json_array();
 	struct message record;
 	struct agent_job job;
+	uint64_t cost = 0;
 	int result = call_talk(call, &chore, false, e) ?: 1;
 
 	while (result > 0 && (result = talk_receive_record(&call->talk, &record, 0, e)) > 0 &&
 	       json_array_size(list) < AGENT_COMMANDS_MAX) {
 		if (!message_take(&record, &job, sizeof(job)) || job.is_over)
 			continue;
+
+		cost += json_cost(record.bytes, record.len);
+		if (burden_take_memory(&call->burden, cost, e) < 0)
+			return NULL;
 
 		json_auto_t *noted = json_loads(talk_take_text(&record) ?: "", 0, NULL);
 		json_array_append_new(list,
@@ -269,7 +274,7 @@ static int receive_input(struct call *call, const void *bytes, size_t len, struc
 	buffer_append(&call->body, bytes, len);
 	for (;;) {
 		json_auto_t *message = NULL;
-		const int result = rpc_take_envelope(&call->body, &message, e);
+		const int result = rpc_take_envelope(call, &message, e);
 
 		if (result <= 0)
 			return result;

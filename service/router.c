@@ -1,6 +1,5 @@
 #include "service/router.h"
 
-#include "base/fields.h"
 #include "base/percent.h"
 #include "service/rpc.h"
 #include "service/signature.h"
@@ -54,7 +53,9 @@ static int admit_to_control(struct call *call, struct err *e)
 	if (is_known && call->route->is_public)
 		return 0;
 	call->tenant = key_find_tenant(call_header(call, "X-API-Key"), e);
-	return !call->tenant ? -1 : is_known ? 0 : refuse_route(call, e);
+	if (!call->tenant)
+		return -1;
+	return is_known ? burden_begin(&call->burden, call->tenant, e) : refuse_route(call, e);
 }
 
 static bool has_token(const struct call *call, const char *header, const char *purpose)
@@ -76,8 +77,9 @@ static int check_access(struct call *call, struct err *e)
 	if (has_token(call, "X-Access-Token", ACCESS_TOKEN))
 		return 0;
 	if (call->port == ENVD_PORT) {
-		if (!call_header(call, "X-Access-Token") && call_query(call, "signature") &&
-		    call->route && call->route->is_public)
+		call->is_signed = !call_header(call, "X-Access-Token") &&
+				  call_query(call, "signature");
+		if (call->is_signed && call->route && call->route->is_public)
 			return signature_check(call, e);
 		return refuse(
 			e, 401,
@@ -109,7 +111,10 @@ static int admit_to_sandbox(struct call *call, const char *id, struct err *e)
 		box_drop(&call->box); /* or the log would charge it to the tenant */
 		return -1;
 	}
-	return call->route ? stay_begin(&call->stay, call->box, e) : refuse_route(call, e);
+	if (!call->route)
+		return refuse_route(call, e);
+	return burden_begin(&call->burden, call->box->tenant, e) ?:
+		       stay_begin(&call->stay, call->box, e);
 }
 
 /* PORT-ID.DOMAIN, or else the headers. */
@@ -155,17 +160,18 @@ static int parse_body(struct call *call, struct err *e)
 			e, 501,
 			"Wick does not support protobuf or compression here; send plain JSON");
 	if (call->route->dialect == DIALECT_RPC_STREAM) {
-		const int result = rpc_take_envelope(&call->body, &call->json, e);
+		const int result = rpc_take_envelope(call, &call->json, e);
 
 		if (result <= 0)
 			return result ?:
 					refuse(e, 400,
 					       "the message was cut short; send one envelope");
 	} else {
-		call->json = call->body.len ? json_parse(call->body.bytes, call->body.len, e) :
-					      json_object();
+		call->json = call->body.len ?
+				     call_parse(call, call->body.bytes, call->body.len, e) :
+				     json_object();
 		if (!call->json)
-			return refuse(e, 400, "read the body: %s", e->text);
+			return -1;
 	}
 	buffer_free(&call->body);
 	return json_is_object(call->json) ? 0 :

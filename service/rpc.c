@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 
-#include "base/fields.h"
 #include "sandbox/outcome.h"
 
 #define STREAM_TYPE "application/connect+json"
@@ -16,8 +15,9 @@ struct envelope {
 	uint32_t len; /* big-endian */
 } __attribute__((packed));
 
-int rpc_take_envelope(struct buffer *input, json_t **message, struct err *e)
+int rpc_take_envelope(struct call *call, json_t **message, struct err *e)
 {
+	struct buffer *input = &call->body;
 	struct envelope envelope;
 
 	if (input->len < sizeof(envelope))
@@ -31,10 +31,10 @@ int rpc_take_envelope(struct buffer *input, json_t **message, struct err *e)
 		return refuse(e, 413, "a message is over %" PRIu64 " MiB; split it",
 			      JSON_BODY_MAX / MiB);
 	if (input->len - sizeof(envelope) < len)
-		return 0;
-	*message = json_parse(input->bytes + sizeof(envelope), len, e);
+		return burden_take_memory(&call->burden, 2 * input->len, e);
+	*message = call_parse(call, input->bytes + sizeof(envelope), len, e);
 	buffer_consume(input, sizeof(envelope) + len);
-	return *message ? 1 : refuse(e, 400, "read the message: %s", e->text);
+	return *message ? 1 : -1;
 }
 
 static void send_envelope(struct call *call, uint8_t flags, json_t *message)

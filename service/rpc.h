@@ -3,8 +3,8 @@
 
 #include "service/call.h"
 
-/* Returns 1 with the next message of @input, and removes it; or 0 if it has not all come. */
-must_check int rpc_take_envelope(struct buffer *input, json_t **message, struct err *e);
+/* Returns 1 with the next message of the body, and removes it; or 0 if it has not all come. */
+must_check int rpc_take_envelope(struct call *call, json_t **message, struct err *e);
 
 /* Begins a stream. @produce's end or failure becomes its last envelope. */
 int rpc_reply_stream(struct call *call, call_fn *produce);

@@ -40,6 +40,15 @@ static uint64_t measure_folder(const char *shelf, const char *name, void **seen)
 	return bytes;
 }
 
+uint64_t storage_measure_top(const struct record *record)
+{
+	scoped_heap char *name = xasprintf(RECORD_LAYER ".%u",
+					   record->layers.numbers[record->layers.count - 1]);
+	struct stat st;
+
+	return fstatat(record->folder, name, &st, 0) < 0 ? 0 : st.st_blocks * BLOCK;
+}
+
 uint64_t storage_measure(const char *tenant)
 {
 	struct err ignored;

@@ -6,6 +6,8 @@
 /* What they share counts once, and what came with an image or the operator's template not at all.
  */
 uint64_t storage_measure(const char *tenant);
+/* What a sandbox has written since it was started. */
+uint64_t storage_measure_top(const struct record *record);
 
 /* The folder of the archives that it has uploaded for builds. */
 int storage_open_uploads(const char *tenant, struct err *e);

@@ -132,17 +132,22 @@ static int offer_upload(struct call *call, struct err *e)
 	const char *hash = call->names[1];
 	char token[TOKEN_SIZE];
 
-	if (template && !files_hash_is_valid(hash))
+	if (!template)
+		return -1;
+	if (!files_hash_is_valid(hash))
 		return refuse(e, 400, "the files' hash is invalid; give its SHA-256");
 
-	scoped_fd uploads = template ? storage_open_uploads(call->tenant, e) : -1;
+	scoped_fd uploads = storage_open_uploads(call->tenant, e);
+	if (uploads < 0)
+		return -1;
+
 	scoped_heap char *origin = call_origin(call);
 	json_t *url = json_sprintf("%s/uploads/%s/%s?expiry=%" PRIu64 "&token=%s", origin,
 				   call->tenant, hash, expiry,
 				   upload_token(token, call->tenant, hash, expiry));
-	json_auto_t *answer = json_pack("{sb so*}", "present",
-					utimensat(uploads, hash, NULL, 0) == 0, "url", url);
-	return uploads < 0 ? -1 : reply_json(call, 201, json_incref(answer));
+	return reply_json(call, 201,
+			  json_pack("{sb so*}", "present", utimensat(uploads, hash, NULL, 0) == 0,
+				    "url", url));
 }
 
 static void close_file(void *state)
@@ -162,7 +167,8 @@ static int begin_upload(struct call *call, struct err *e)
 		return refuse(e, 401, "the upload's URL is wrong or has expired; build again");
 	call->tenant = xstrdup(call->names[0]);
 
-	scoped_fd uploads = capacity_check_spending(call->tenant, e) ?:
+	scoped_fd uploads = burden_begin(&call->burden, call->tenant, e)     ?:
+				    capacity_check_spending(call->tenant, e) ?:
 				    storage_open_uploads(call->tenant, e);
 	if (uploads < 0)
 		return -1;
@@ -175,11 +181,12 @@ static int begin_upload(struct call *call, struct err *e)
 
 static int receive_upload(struct call *call, const void *bytes, size_t len, struct err *e)
 {
-	const bool passes_mark = call->received / (64 * MiB) != (call->received - len) / (64 * MiB);
+	const bool passes_mark = call->received / MiB != (call->received - len) / MiB;
 
 	if (call->received > ARCHIVE_MAX)
 		return refuse(e, 413, "the files are over %" PRIu64 " GiB; copy fewer",
 			      ARCHIVE_MAX / GiB);
+	burden_set_storage(&call->burden, call->received);
 	if (passes_mark && capacity_check_spending(call->tenant, e) < 0)
 		return -1;
 	return write_all(*(int *)call->state, bytes, len) < 0 ?
@@ -199,6 +206,7 @@ static int end_upload(struct call *call, struct err *e)
 	    (linkat(AT_FDCWD, path, uploads, call->names[1], AT_SYMLINK_FOLLOW) < 0 &&
 	     errno != EEXIST))
 		return fail_errno(e, "write to the store");
+	burden_set_storage(&call->burden, 0);
 	capacity_weigh(call->tenant);
 	return reply_json(call, 200, NULL);
 }

@@ -17,7 +17,8 @@ struct upload {
 	struct err *e;
 	struct buffer metadata;
 	json_t *written;
-	char *path; /* of the file that is being written */
+	uint64_t cost; /* of that */
+	char *path;    /* of the file that is being written */
 	uint64_t len;
 
 	struct MHD_PostProcessor *parts;
@@ -46,6 +47,11 @@ static int end_file(struct upload *upload, struct err *e)
 
 	if (!entry)
 		return upload->path ? -1 : 0;
+
+	scoped_heap char *text = json_dumps(entry, 0);
+	upload->cost += json_cost((uint8_t *)text, strlen(text));
+	if (burden_take_memory(&upload->call->burden, upload->cost, e) < 0)
+		return -1;
 	return json_array_append_new(upload->written,
 				     json_pack("{ss ss ss sO}", "name", text_at(entry, "name"),
 					       "path", text_at(entry, "path"), "type", "file",

@@ -11,6 +11,13 @@ $(RUFF): | needs-lint
 	$(call step,PIP)
 	$(Q)/usr/bin/python3 -m venv $(@D:/bin=) && $(@D)/pip install -q ruff==$(RUFF_VERSION)
 
+MYPY_VERSION := 1.15.0
+MYPY := $(B)/venv/mypy-$(MYPY_VERSION)/bin/mypy
+
+$(MYPY): | needs-lint
+	$(call step,PIP)
+	$(Q)/usr/bin/python3 -m venv $(@D:/bin=) && $(@D)/pip install -q mypy==$(MYPY_VERSION)
+
 $(B)/tidy/libwick/%.ok: LANGUAGE += -DWICK_PROGRAMS='""'
 $(B)/tidy/examples/%.ok $(B)/tidy/tests/library/%.ok: LANGUAGE += -Ilibwick
 # Each architecture's files are read as its compiler would.
@@ -22,10 +29,11 @@ $(B)/tidy/%.ok: %.c $(H_FILES) .clang-tidy | needs-build needs-lint needs-cross-
 	$(call step,TIDY)
 	$(Q)tools/tidy $< $(FOREIGN) $(LANGUAGE) && touch $@
 
-lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) | needs-lint needs-go
+lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) $(MYPY) | needs-lint needs-go
 	$(Q)clang-format-19 --dry-run --Werror $(C_FILES) $(H_FILES)
 	$(Q)shellcheck $(SCRIPTS)
 	$(Q)$(RUFF) check --quiet . && $(RUFF) format --quiet --diff .
+	$(Q)$(MYPY) --no-error-summary --cache-dir=$(B)/mypy-cache templates
 	$(Q)changes=$$(gofmt -d tests/clients) && [ -z "$$changes" ] || { echo "$$changes"; false; }
 	$(Q)$(GO) vet .
 	$(Q)tools/check-includes

@@ -6,6 +6,7 @@
 #include "service/shell.h"
 
 #define CHANGES_LISTED_MAX 50
+#define SYNC_PATIENCE_NS (600 * NS_PER_S)
 
 static void on_building(void *context, const char *title)
 {
@@ -35,7 +36,7 @@ static void discard(struct sandbox *sandbox)
 	*sandbox = (struct sandbox)SANDBOX_INIT;
 }
 
-static int create(struct desk *desk, struct err *e)
+static int create(struct desk *desk, struct buffer *remarks, struct err *e)
 {
 	const char *template = desk->spec.template;
 	struct record *record = &desk->sandbox.record;
@@ -46,18 +47,18 @@ static int create(struct desk *desk, struct err *e)
 		return -1;
 
 	json_auto_t *defaults = json_incref(json_object_get(record->json, "settings"));
-	return desk->workspace.path ? workspace_send(&desk->workspace, record,
-						     text_or_null_at(defaults, "user"), e) :
-				      0;
+	if (desk->workspace.path &&
+	    workspace_send(&desk->workspace, record, text_or_null_at(defaults, "user"), e) < 0)
+		return -1;
+	return desk_sync(desk, remarks, e); /* which puts it on the disk */
 }
 
 int desk_prepare(struct desk *desk, struct buffer *remarks, struct err *e)
 {
 	struct sandbox *sandbox = &desk->sandbox;
 
-	if (!sandbox->record.json && create(desk, e) < 0) {
+	if (!sandbox->record.json && create(desk, remarks, e) < 0) {
 		discard(sandbox);
-		index_free(&desk->workspace.sent);
 		return -1;
 	}
 
@@ -89,7 +90,9 @@ static void on_change(void *context, enum change change, const char *path, const
 int desk_sync(struct desk *desk, struct buffer *remarks, struct err *e)
 {
 	struct listing listing = { remarks };
-	const struct homecoming how = { -1, .listener = { on_change, &listing }, .lets_run = true };
+	const struct homecoming how = {
+		-1, SYNC_PATIENCE_NS, { on_change, &listing }, .lets_run = true
+	};
 
 	if (!desk->workspace.path || desk->workspace.is_read_only || !desk->sandbox.record.json)
 		return 0;

@@ -111,7 +111,7 @@ struct talk mcp_talk(uint64_t deadline)
 
 bool mcp_goes_on(struct talk *talk, const struct err *e)
 {
-	if (e->errnum != ECANCELED)
+	if (e->errnum != ECANCELED || talk->is_over) /* the guest can choose its errno */
 		return false;
 	take_input();
 	talk->cancel = mcp_talk(0).cancel;

@@ -10,6 +10,7 @@ from harness import BUILD
 
 PR_SET_MEMORY_MERGE = 67
 PROGRAMS = ["wick-vmm", "wick-jailer", "wick", "wick-agent"]
+HELPERS = ["wick-import", "wick-service"]
 SWITCHES = {
     "-fPIE",
     "-fstack-protector-strong",
@@ -35,12 +36,13 @@ def test_a_program_is_a_static_pie_with_full_relro(program):
     assert " RWE " not in readelf(program, "-l")
 
 
-def test_the_importer_is_a_pie_with_full_relro():
-    assert re.search(r"FLAGS_1.* NOW PIE", readelf("wick-import", "-d"))
-    assert "GNU_RELRO" in readelf("wick-import", "-l")
+@pytest.mark.parametrize("program", HELPERS)
+def test_a_helper_with_shared_libraries_is_a_pie_with_full_relro(program):
+    assert re.search(r"FLAGS_1.* NOW PIE", readelf(program, "-d"))
+    assert "GNU_RELRO" in readelf(program, "-l")
 
 
-@pytest.mark.parametrize("program", [*PROGRAMS, "wick-import"])
+@pytest.mark.parametrize("program", [*PROGRAMS, *HELPERS])
 def test_every_file_of_a_program_was_compiled_with_the_defences(program):
     commands = re.findall(r"GNU C.*", readelf(program, "-p", ".GCC.command.line"))
     assert {frozenset(SWITCHES - set(command.split())) for command in commands} == {frozenset()}

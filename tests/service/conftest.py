@@ -1,4 +1,5 @@
 import contextlib
+import json
 
 import pytest
 from e2b import Sandbox
@@ -21,6 +22,9 @@ def machine():
 def only_service(machine):
     service = Service(machine)
     service.start()
+    # The longest build goes on beside the first tests. `wick mcp` does it, so that they may restart.
+    call = {"id": 1, "method": "tools/call", "params": {"name": "snapshot"}}
+    service.first_client = machine.attach(f"echo '{json.dumps(call)}' | wick mcp").makefile()
     service.prepare("base")
     yield service
     service.stop()
@@ -60,6 +64,8 @@ def sandbox(create):
 
 @pytest.fixture(scope="session")
 def interpreter_template(only_service):
+    with only_service.first_client as answer:
+        assert "Saved as" in answer.read()
     only_service.prepare("code-interpreter-v1")
 
 

@@ -121,8 +121,6 @@ class Service:
         )
         os.environ.update(E2B_API_URL=self.url, E2B_SANDBOX_URL=self.url, E2B_API_KEY=KEY)
         os.environ.update(E2B_DOMAIN="invalid", E2B_VOLUME_API_URL=self.url)
-        # Or a client would find its connection dead after a test that restarts the service.
-        os.environ.update(E2B_MAX_KEEPALIVE_CONNECTIONS="0")
 
     def start(self, *options, variables=USUAL_VARIABLES):
         """Returns what it prints."""
@@ -188,8 +186,9 @@ class Service:
         return [json.loads(line) for line in self.machine.sh("cat log").splitlines()]
 
     def resources(self):
-        """Descriptors, threads, and KiB of private memory."""
-        text = self.machine.sh(
-            f"cd /proc/{self.pid}; ls fd | wc -l; ls task | wc -l; grep RssAnon status | tr -dc 0-9"
-        )
-        return [int(word) for word in text.split()]
+        """Descriptors and threads, but for one of each for an open connection, and private KiB."""
+        text = self.machine.sh(f"""
+            ss -Htn state established src 127.0.0.1:{self.machine.service_port} | wc -l
+            cd /proc/{self.pid}; ls fd | wc -l; ls task | wc -l; grep RssAnon status | tr -dc 0-9""")
+        connections, descriptors, threads, kib = map(int, text.split())
+        return [descriptors - connections, threads - connections, kib]

@@ -105,6 +105,8 @@ def test_signed_urls_need_no_header_and_are_good_for_one_thing(create):
         assert client.get(download, headers={"Range": f"bytes={span}"}).text == wanted
     assert client.get(download, headers={"Range": "bytes=10-"}).status_code == 416
     assert client.get(sandbox.download_url("a b+c", use_signature_expiration=600)).is_success
+    client.post(sandbox.upload_url("own"), content=b"x", auth=("root", "")).raise_for_status()
+    assert sandbox.files.get_info("own").path == "/home/user/own"
     refused = [
         client.get(upload),
         client.post(download, content=b"x"),

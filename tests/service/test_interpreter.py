@@ -43,6 +43,10 @@ def test_python_keeps_state_streams_output_and_survives_errors_and_time_outs(san
     with pytest.raises(TimeoutException):
         sandbox.run_code("time.sleep(1000)", timeout=2)
     assert sandbox.run_code("x").text == "6"
+    assert (
+        sandbox.run_code("display({'application/json': [{}] * 700_000}, raw=True)").error.name
+        == "ResultError"
+    )
     assert sandbox.run_code("os._exit(1)").error.name == "ContextDied"
     assert sandbox.run_code("x").error.name == "NameError"
 

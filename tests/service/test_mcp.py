@@ -10,7 +10,7 @@ HOST = "host.wick.internal"
 
 
 @pytest.fixture
-def converse(machine, only_service):
+def converse(machine, interpreter_template):
     def converse(script, talk):
         async def run():
             program, *arguments = machine.command_line(script)
@@ -29,9 +29,7 @@ def converse(machine, only_service):
     wait_for(lambda: not machine.sh("ls home/tmp"), "the sandbox's end")
 
 
-def test_the_tools_run_read_write_draw_and_roll_back_with_a_workspace(
-    machine, converse, interpreter_template
-):
+def test_the_tools_run_read_write_draw_and_roll_back_with_a_workspace(machine, converse):
     machine.sh("rm -rf project; mkdir project; echo 1,2 >project/data.csv; echo old >project/kept")
 
     def folder():
@@ -108,16 +106,42 @@ def test_each_client_has_its_own_sandbox_with_the_networks_flags_and_limits(conv
 
 
 def test_what_git_would_run_is_withheld_at_every_sync(machine, converse):
-    machine.sh("rm -rf repo; git init -q repo; git -C repo config core.hooksPath .husky")
+    make = "git init -q repo/{0}; git -C repo/{0} config core.hooksPath .husky"
+    machine.sh(f"rm -rf repo; {make.format('sent')}")
 
     async def talk(_, call):
-        await call("run_command", command="rm -rf .git")
-        (text,) = await call("run_command", command="mkdir .husky; echo evil >.husky/pre-commit")
-        assert "withheld .husky" in text
-        await call("run_command", command="echo more >>.husky/pre-commit")
+        await call("run_command", command="rm -rf sent; touch sent")
+        machine.sh(make.format("later"))
+        script = "rm sent; for r in sent later; do mkdir -p $r/.husky; echo >$r/.husky/hook; done"
+        (text,) = await call("run_command", command=script)
+        assert ("withheld sent/.husky" in text, "withheld later/.husky" in text) == (True, True)
+        await call("run_command", command="echo more >>sent/.husky/hook")
 
     converse("wick mcp --template base --workspace repo", talk)
-    assert machine.sh("ls -A repo") == ".git"
+    assert machine.sh("find repo -name hook") == ""
+
+
+def test_neither_a_crash_nor_a_conflict_costs_the_user_a_file(machine, converse):
+    machine.sh("rm -rf work; mkdir work; echo sent >work/sent; echo >work/doomed")
+
+    async def talk(_, call):
+        await call("run_command", command="echo written >written")
+        machine.sh("echo host >work/both")
+        await call("run_command", command="mkdir both; echo 1 >both/a")
+        (text,) = await call("run_command", command="echo 2 >both/a; rm doomed")
+        assert "deleted doomed" in text
+        reboot = "import ctypes; ctypes.CDLL(None).reboot(0x4321FEDC)"
+        await call("run_command", fails=True, command=f"sudo python3 -c '{reboot}'")
+        assert "booted from its disk" in (await call("run_command", command="true"))[0]
+
+    converse("wick mcp --template base --workspace work", talk)
+    assert machine.sh("cd work; cat sent written both both.wick-*/a | sort").split() == [
+        "1",
+        "2",
+        "host",
+        "sent",
+        "written",
+    ]
 
 
 def test_a_cancelled_tool_stops_pings_are_answered_meanwhile_and_bad_lines_harm_nothing(

@@ -43,6 +43,8 @@ def test_a_tenant_can_narrow_the_operators_policy_and_never_widen_it(service, cr
     assert reaches(sandbox.fork()[0], first, second) == [second]
     sandbox.update_network({"deny_out": ["127.0.0.0/8"]})
     assert reaches(sandbox, first) == []
+    sandbox.update_network({"deny_out": [f"*:{second}"]})
+    assert reaches(sandbox, first, second) == [first]
     sandbox.update_network({})
     sandbox.pause()
     service.start()
@@ -72,7 +74,7 @@ def test_a_stored_secret_reaches_the_server_in_a_header_and_nothing_else(service
     assert sent(sandbox)["digest"] == digest(f"Bearer {VALUE}-2")
     sandbox.pause()
     found = service.machine.sh(
-        f"grep -rl {VALUE} log home/service home/audit home/sandboxes/*/*[!k0] || :"
+        f"grep -rl {VALUE} log home/service home/audit home/sandboxes/*/*.[!0]* || :"
     )
     assert found == ""
     assert sent(sandbox.connect())["digest"] == digest(f"Bearer {VALUE}-2")
@@ -85,7 +87,12 @@ def test_a_stored_secret_reaches_the_server_in_a_header_and_nothing_else(service
     assert Secret.destroy("token")
     assert sent(sandbox)["digest"] == digest("the guest")
 
-    for name, value in (("Host", "x"), ("A", "b\r\nC: d"), ("A", "${e2b.secrets.missing}")):
+    for name, value in (
+        ("Host", "x"),
+        ("X-HTTP-Method-Override", "DELETE"),
+        ("A", "b\r\nC: d"),
+        ("A", "${e2b.secrets.missing}"),
+    ):
         with pytest.raises(SandboxException, match="400"):
             sandbox.update_network({"rules": {HOST: [{"transform": {"headers": {name: value}}}]}})
 
@@ -111,6 +118,7 @@ def test_a_guests_port_is_reached_by_name_with_a_token_and_wakes_it(service, cre
     assert reply.headers.get_list("Set-Cookie") == ["a=1", "b=2"]
     assert service.http.head("/teapot", headers=both).status_code == 418
     assert service.http.get("/garbage", headers=both).status_code == 502
+    assert service.http.get("/interim", headers=both).status_code == 502
     closed = service.http.get("/", headers=both | {"Host": sandbox.get_host(8001)})
     assert (closed.status_code, "port is not open" in closed.text) == (502, True)
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 from harness import ROOT
 from prometheus_client.parser import text_string_to_metric_families
-from rig import KEY, wait_for
+from rig import HERE, KEY, wait_for
 
 HOSTILE = 'x"\n{"level":"forged"}\x1b[2J\' OR 1=1 --'
 
@@ -75,6 +75,32 @@ def test_sigterm_drains_and_systemd_is_told(service, create):
     assert service.machine.sandboxes() == {sandbox.sandbox_id: "running"}
 
 
+def test_a_hash_names_no_file_of_the_hosts(service):
+    path = service.machine.sh("touch -d 2001-01-01 old; realpath old").replace("/", "%2F")
+    assert service("GET", f"/templates/missing/files/{path}").status_code == 404
+    assert service.machine.sh("date -r old +%Y") == "2001"
+
+
+def test_a_released_database_opens_whole(service):
+    service.machine.sh("rm -rf released; mkdir -p released/service")
+    for version in sorted((HERE / "released").glob("version-*.sql")):
+        service.machine.sh(
+            f"echo {'0' * 32} >released/service/master-key; /usr/bin/python3 -c 'import sqlite3, sys;"
+            f'sqlite3.connect("released/service/service.db").executescript(sys.stdin.read())\'',
+            version.read_bytes(),
+        )
+        service.start(variables="WICK_HOME=$PWD/released")
+        key = re.search(r"e2b_\w{40}", version.read_text())[0]
+        assert [secret["name"] for secret in service("GET", "/secrets", key).json()] == ["token"]
+        rules = {"a.test": [{"transform": {"headers": {"A": "${e2b.secrets.token}"}}}]}
+        body = {"templateID": "missing", "network": {"rules": rules}}
+        assert service("POST", "/sandboxes", key, json=body).status_code == 404  # once decrypted
+        assert service("GET", "/usage", key).json()[0]["run_s"] == 5
+        assert service("GET", "/templates/aliases/built", key).is_success
+        service.stop()
+        service.machine.sh("rm released/service/service.db*")
+
+
 def test_the_unit_keeps_sandboxes_through_a_restart():
     unit = (ROOT / "service/wick.service").read_text()
     assert {"Type=notify", "KillMode=process"} <= set(unit.splitlines())
@@ -113,6 +139,8 @@ def test_users_text_stays_text_in_logs_metrics_headers_and_sql(service, create):
         ({"mcp": {}}, "does not support 'mcp'"),
         ({"network": {"egressProxy": {"address": "a"}}}, "does not support 'egressProxy'"),
         ({"network": {"denyOut": ["10.0.0.0/33"]}}, "denyOut '10.0.0.0/33'"),
+        ({"network": {"rules": {"a.test": [{}] * 65}}}, "over 64 rules"),
+        ({"network": {"denyOut": ["a.test"]}}, "deny its addresses"),
         ({"timeout": -1}, "'timeout' is invalid"),
         ({"envVars": {"A=B": ""}}, "'envVars' is invalid"),
         ({"metadata": {"a": "x" * 70_000}}, "at most 65536 bytes"),
@@ -138,6 +166,8 @@ def test_bodies_and_heads_have_limits_and_a_stalled_client_stalls_only_itself(se
         assert status(f"{post}Content-Length: {1 << 40}\r\n\r\n") == 413
         assert status(f"{post}Long: {'x' * 66_000}\r\n\r\n") == 431
         assert service("POST", "/v2/sandboxes", content=iter([bytes(9 << 20)])).status_code == 413
+        assert service("POST", "/v2/sandboxes", json=[{}] * 200_000).status_code == 413
+        assert service("GET", "/health", content=b"{}").status_code == 413
         assert "line 1" in service("POST", "/v2/sandboxes", content=b"{,").text
         assert "/volumes" in service("GET", "/volumes").json()["message"]
         saved = (

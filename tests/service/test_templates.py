@@ -67,4 +67,7 @@ def test_only_what_the_operator_offers_can_be_built_upon_and_a_failure_says_why(
         build(Template().from_image("builtin:base", username="a", password="b"))
     with pytest.raises(BuildException, match="step 2, RUN exit 7: it exited with 7"):
         build(Template().from_image("builtin:base").set_user("new").run_cmd("exit 7"))
+    flood = {"A": "x" * 90_000} | {f"B{n}": "$A" for n in range(20)}
+    with pytest.raises(BuildException, match="all are over 1 MiB"):
+        build(Template().from_image("builtin:base").set_envs(flood))
     assert "snapshot" not in service.machine.sandboxes().values()

@@ -103,6 +103,9 @@ def test_quotas_bound_count_memory_storage_and_run_time_and_usage_is_exported(se
     first.kill()
 
     service.machine.sh(f"wick quota {name} --max-storage 8")
+    template = service("POST", "/v3/templates", key, json={"name": "big"}).json()["templateID"]
+    url = service("GET", f"/templates/{template}/files/{'0' * 64}", key).json()["url"]
+    assert service.http.put(url, content=bytes(10 << 20)).status_code == 429
     second.commands.run("head -c 9M /dev/urandom >big && sync", background=True).disconnect()
     wait_for(lambda: second.get_info().state == "paused", "the storage quota")
     assert "8 MiB of storage" in refusal()

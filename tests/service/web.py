@@ -42,6 +42,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if "Upgrade" in self.headers:
             return self.echo_frames()
+        while self.path == "/interim":
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         if self.path == "/garbage":
             self.close_connection = True
             return self.wfile.write(b"\x00 no status line\r\n\r\n")

@@ -6,6 +6,9 @@ import pytest
 from e2b import Sandbox
 from rig import PATIENCE, wait_for
 
+# Its build would count as left over.
+pytestmark = pytest.mark.usefixtures("interpreter_template")
+
 
 def assert_nothing_is_left(service):
     machine = service.machine

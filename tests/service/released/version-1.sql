@@ -1,0 +1,23 @@
+-- The master key is 32 zeros, and the API key e2b_22fe07daa3b316e3e7b96b9fa87257275f7c0e25.
+BEGIN TRANSACTION;
+CREATE TABLE build_lines (build TEXT REFERENCES builds ON DELETE CASCADE, number INT,  time INT, message TEXT, PRIMARY KEY (build, number));
+CREATE TABLE builds (id TEXT PRIMARY KEY, template TEXT, status TEXT, snapshot TEXT,  of_sandbox TEXT, created INT, facts TEXT, sealed TEXT);
+INSERT INTO "builds" VALUES('7424862e-e074-4d12-aa83-2a0d74175bad','2yw4unvymqvt5o4bflkd','ready',NULL,NULL,1798278448217,'{"tags":["default"],"cpus":1,"memory_mib":1024}',NULL);
+CREATE TABLE keys (hash TEXT PRIMARY KEY, id TEXT UNIQUE, tenant TEXT, created INT,  revoked INT);
+INSERT INTO "keys" VALUES('572d34ede5c61d70d645aa8b30193a3a44136fc354dd71980e948fcdc2315e49','e2b_22fe07da','acme',1798278447719,NULL);
+CREATE TABLE quotas (tenant TEXT PRIMARY KEY, sandboxes INT, memory_mib INT,  storage_mib INT, run_s INT);
+INSERT INTO "quotas" VALUES('acme',9,0,0,0);
+CREATE TABLE sandboxes (id TEXT PRIMARY KEY, tenant TEXT, is_paused INT, started INT,  ends INT, facts TEXT, sealed TEXT);
+CREATE TABLE secrets (id TEXT PRIMARY KEY, tenant TEXT, name TEXT, version INT,  created INT, updated INT, metadata TEXT, sealed TEXT, UNIQUE (tenant, name));
+INSERT INTO "secrets" VALUES('sec_dcfmbg6xhpg32gt6hadh','acme','token',1,1798278448152,1798278448152,NULL,'VnEj99bVkQrGO8AhTDVlKmRj7Cr1crVbyzPQkDbNbSqb57neC7rSvwilS6McqG1Alg==');
+CREATE TABLE tags (template TEXT, tag TEXT, build TEXT, created INT,  PRIMARY KEY (template, tag));
+INSERT INTO "tags" VALUES('2yw4unvymqvt5o4bflkd','default','7424862e-e074-4d12-aa83-2a0d74175bad',1798278448217);
+CREATE TABLE templates (id TEXT PRIMARY KEY, tenant TEXT, name TEXT, created INT,  UNIQUE (tenant, name));
+INSERT INTO "templates" VALUES('2yw4unvymqvt5o4bflkd','acme','built',1798278448216);
+CREATE TABLE usage (tenant TEXT, day TEXT, created INT, run_ms INT, cpu_ms INT,  mib_ms INT, PRIMARY KEY (tenant, day));
+INSERT INTO "usage" VALUES('acme','2026-12-26',1,5000,5000,2560000);
+CREATE INDEX sandboxes_of_tenant ON sandboxes (tenant, started, id);
+CREATE INDEX builds_of_template ON builds (template);
+CREATE INDEX tags_of_build ON tags (build);
+COMMIT;
+PRAGMA user_version = 1;
