@@ -119,7 +119,7 @@ struct agent_tapped {
 #define CHORE_PACK "pack"     /* PATH SIZE_MAX: writes a parcel (parcel/parcel.h) */
 #define CHORE_UNPACK "unpack" /* DESTINATION NAME: reads one, for the user to own */
 #define CHORE_OPEN_WORKSPACE "open-workspace" /* reads one into AGENT_WORKSPACE */
-/* SIZE_MAX FROM TO: writes the changes since the sync numbered FROM, which is 0 for the opening. */
+/* SIZE_MAX FROM TO EXCLUDES: writes the changes since the sync FROM, which is 0 for the opening. */
 #define CHORE_SYNC_WORKSPACE "sync-workspace"
 #define CHORE_CLOSE_WORKSPACE "close-workspace" /* the same, once it has killed all commands */
 

@@ -114,15 +114,11 @@ static char **take_strings(struct message *message, uint32_t count)
 
 	char **strings = xzalloc((count + (size_t)1) * sizeof(*strings));
 	for (uint32_t i = 0; i < count; i++) {
-		size_t len = strnlen((const char *)message->bytes, message->len);
-
-		if (len == message->len) {
+		strings[i] = (char *)message_take_text(message);
+		if (!strings[i]) {
 			free(strings);
 			return NULL;
 		}
-		strings[i] = (char *)message->bytes;
-		message->bytes += len + 1;
-		message->len -= len + 1;
 	}
 	return strings;
 }

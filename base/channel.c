@@ -74,3 +74,15 @@ bool message_take(struct message *message, void *to, size_t len)
 	message->len -= len;
 	return true;
 }
+
+const char *message_take_text(struct message *message)
+{
+	const char *text = (const char *)message->bytes;
+	const size_t len = message->len ? strnlen(text, message->len) : 0;
+
+	if (len == message->len)
+		return NULL;
+	message->bytes += len + 1;
+	message->len -= len + 1;
+	return text;
+}

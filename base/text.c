@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <string.h>
+
 /* The length of the UTF-8 character at @bytes, or 0 if there is none or it is NUL. */
 static size_t character_length(const uint8_t *bytes, size_t left)
 {
@@ -47,6 +49,16 @@ void text_sanitize(char *text, size_t len)
 			at += good;
 		else
 			text[at++] = '?';
+	}
+}
+
+void text_sanitize_lines(char *text, size_t len, const char *kept)
+{
+	for (size_t start = 0, at = 0; at <= len; at++) {
+		if (at < len && (!text[at] || !strchr(kept, text[at])))
+			continue;
+		text_sanitize(text + start, at - start);
+		start = at + 1;
 	}
 }
 

@@ -120,6 +120,8 @@ static void begin(struct client *client)
 	/* Its log is written, as in use, and kept out of ours. */
 	scoped_fd own_log = dup(STDERR_FILENO);
 	scoped_fd log = open("service.log", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	if (own_log < 0 || log < 0)
+		err(1, "open the service's log");
 	dup2(log, STDERR_FILENO);
 	spawn(&client->service,
 	      (char *[]){ "wick", "serve", "--listen=127.0.0.1:0", "--pool=base=2", NULL });

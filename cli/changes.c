@@ -19,7 +19,7 @@ static void on_change(void *context, enum change change, const char *path, const
 	if (++changes->counts[change] > CHANGES_SHOWN_MAX)
 		return;
 	if (saved_as)
-		say("%-8s %s: the sandbox's version is %s", name, path, saved_as);
+		say("%-8s %s: %s version is %s", name, path, changes->other_version, saved_as);
 	else if (change == CHANGE_CONFLICT)
 		say("%-8s %s: one side deleted it, and the other's version is kept", name, path);
 	else if (change == CHANGE_WITHHELD)
@@ -30,7 +30,7 @@ static void on_change(void *context, enum change change, const char *path, const
 
 struct change_listener changes_begin(struct changes *changes, json_t *json)
 {
-	*changes = (struct changes){ json_array() };
+	*changes = (struct changes){ json_array(), "the sandbox's" };
 	json_object_set_new(json, "changes", changes->list);
 	return (struct change_listener){ on_change, changes };
 }

@@ -7,6 +7,7 @@
 
 struct changes {
 	json_t *list;
+	const char *other_version; /* whose it is that gets another name in a conflict */
 	size_t counts[CHANGE_WITHHELD + 1];
 };
 

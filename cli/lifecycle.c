@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/steps.h"
+#include "cli/sync.h"
 #include "sandbox/inventory.h"
 #include "sandbox/labels.h"
 #include "sandbox/tenure.h"
@@ -36,16 +37,36 @@ static int report(struct sandbox *sandbox, const struct options *options, bool p
 	return print_json(json);
 }
 
+/* After a crash, what had not reached the guest's disk would look deleted. */
+static int send_workspace(struct workspace *workspace, struct record *record, struct err *e)
+{
+	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
+	const struct chore sync = { (char *[]){ CHORE_SYNC, NULL }, .input = -1, .output = -1,
+				    .signal_fd = -1 };
+
+	return sync_send(workspace, record, text_or_null_at(settings, "user"), e) ?:
+		       visit_chore(record, &sync, e);
+}
+
 static int create(const struct options *options, struct err *e)
 {
 	struct sandbox_spec spec = options_sandbox(options);
+	scoped_workspace workspace = WORKSPACE_INIT;
 	scoped_sandbox sandbox = SANDBOX_INIT;
+	json_auto_t *description = NULL;
 	struct steps steps;
 
+	if (sync_take_options(&workspace, options, &description, e) < 0)
+		return -1;
+	spec.workspace = description;
 	spec.defaults = options_command(options, 0);
+	if (workspace.path && !spec.defaults.folder)
+		spec.defaults.folder = AGENT_WORKSPACE;
 	steps_begin(&steps, options->text[OPTION_TIMINGS]);
 	if (sandbox_create(&sandbox, &spec, &steps.progress, e) < 0 ||
-	    visit_greet(&sandbox.record, e) < 0 || sandbox_keep(&sandbox, e) < 0)
+	    (workspace.path ? send_workspace(&workspace, &sandbox.record, e) :
+			      visit_greet(&sandbox.record, e)) < 0 ||
+	    sandbox_keep(&sandbox, e) < 0)
 		return -1;
 	steps_tell_ports(&sandbox);
 	return report(&sandbox, options, true, e);
@@ -94,18 +115,50 @@ static int fork_one(const struct options *options, struct err *e)
 	return make_copy(options, false, e);
 }
 
-/* One wrong name removes nothing. */
+static json_t *list_labelled(const struct options *options, struct err *e)
+{
+	json_auto_t *wanted = labels_make(NULL, options->lists[OPTION_LABEL], e);
+	json_auto_t *all = wanted ? inventory_list_sandboxes(e) : NULL;
+	json_t *items = all ? json_array() : NULL, *item;
+	size_t i;
+
+	json_array_foreach(all, i, item) {
+		if (labels_include(json_object_get(item, "labels"), wanted))
+			json_array_append(items, item);
+	}
+	return items;
+}
+
+/* One whose description cannot be read may go. */
+static int check_removal(const char *id, bool is_forced, struct err *e)
+{
+	scoped_sandbox sandbox = SANDBOX_INIT;
+
+	if (sandbox_open(&sandbox, id, e) < 0)
+		return sandbox.record.folder < 0 ? -1 : 0;
+	return is_forced ? 0 : stored_workspace_check_returned(&sandbox.record, e);
+}
+
+/* One that is refused removes nothing. */
 static int remove_all(const struct options *options, struct err *e)
 {
+	if (!options->operand_count == !options->text[OPTION_LABEL])
+		return fail(e, "name the sandboxes, or else give --label; see 'wick rm --help'");
+
+	json_auto_t *labelled = options->operand_count ? json_array() : list_labelled(options, e);
 	json_auto_t *removed = json_array();
+	const size_t count = options->operand_count + json_array_size(labelled);
+	scoped_heap const char **ids = xzalloc((count + 1) * sizeof(*ids));
 
-	for (char **id = options->operands; *id; id++) {
-		scoped_fd folder = tenure_find(*id, e);
-
-		if (folder < 0)
+	if (!labelled)
+		return -1;
+	for (size_t i = 0; i < count; i++) {
+		ids[i] = options->operand_count ? options->operands[i] :
+						  text_at(json_array_get(labelled, i), "id");
+		if (check_removal(ids[i], options->text[OPTION_FORCE], e) < 0)
 			return -1;
 	}
-	for (char **id = options->operands; *id; id++) {
+	for (const char **id = ids; *id; id++) {
 		if (sandbox_remove_by_id(*id, e) < 0 && e->errnum != ENOENT)
 			return -1;
 		json_array_append_new(removed, json_pack("{ss ss}", "id", *id, "state",
@@ -134,19 +187,14 @@ static void print_row(json_t *item, int id_width)
 
 static int list(const struct options *options, struct err *e)
 {
-	json_auto_t *wanted = labels_make(NULL, options->lists[OPTION_LABEL], e);
-	json_auto_t *all = wanted ? inventory_list_sandboxes(e) : NULL, *items = json_array();
+	json_auto_t *items = list_labelled(options, e);
 	size_t i, width = strlen("ID");
 	json_t *item;
 
-	if (!all)
+	if (!items)
 		return -1;
-	json_array_foreach(all, i, item) {
-		if (!labels_include(json_object_get(item, "labels"), wanted))
-			continue;
-		json_array_append(items, item);
-		width = max_u64(width, strlen(text_or_null_at(item, "id")));
-	}
+	json_array_foreach(items, i, item)
+		width = max_u64(width, strlen(text_at(item, "id")));
 	if (options->text[OPTION_JSON])
 		return print_json(json_incref(items));
 	printf("%-*s  STATE     CREATED           CPUS  MEMORY     DISK  FROM\n", (int)width, "ID");
@@ -162,8 +210,11 @@ const struct subcommand create_command = {
 		"Start a sandbox, and print its id. The settings are the defaults of its "
 		"commands.\n"
 		"\n" NAME_HELP "  --lifetime S           remove it once it has run this long "
-		"without a pause\n" SANDBOX_HELP SETTING_HELP,
-	.options = SANDBOX_OPTIONS | SETTING_OPTIONS | COPY_OPTIONS | BIT(OPTION_LIFETIME),
+		"without a pause\n"
+		"  --workspace DIR[:ro]   copy DIR to /workspace, for 'wick sync' to bring changes "
+		"back\n" WORKSPACE_HELP SANDBOX_HELP SETTING_HELP,
+	.options = SANDBOX_OPTIONS | SETTING_OPTIONS | COPY_OPTIONS | BIT(OPTION_LIFETIME) |
+		   WORKSPACE_OPTIONS,
 	.needs_kvm = true,
 	.run = create,
 };
@@ -229,10 +280,13 @@ const struct subcommand fork_command = {
 const struct subcommand rm_command = {
 	.name = "rm",
 	.summary = "remove sandboxes and snapshots",
-	.help = "Usage: wick rm [--json] SANDBOX|SNAPSHOT...\n"
-		"End and remove them. Their forks go on working.\n",
-	.options = BIT(OPTION_JSON),
-	.operands_min = 1,
+	.help = "Usage: wick rm [--force] [--json] SANDBOX|SNAPSHOT...\n"
+		"       wick rm [--force] [--json] --label KEY=VALUE...\n"
+		"End and remove them, or those that have all these labels. Their forks go on "
+		"working.\n"
+		"\n"
+		"  --force  also one whose workspace has changes that have not come back\n",
+	.options = BIT(OPTION_JSON) | BIT(OPTION_FORCE) | BIT(OPTION_LABEL),
 	.operands_max = SIZE_MAX,
 	.run = remove_all,
 };

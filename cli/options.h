@@ -10,13 +10,16 @@ enum option_id {
 	OPTION_AS_WORKSPACE,
 	OPTION_AUDIT_BYTES,
 	OPTION_CPUS,
+	OPTION_DETACH,
 	OPTION_DISK,
 	OPTION_DOMAIN,
 	OPTION_DRAIN,
 	OPTION_ENTRYPOINT,
 	OPTION_ENV,
 	OPTION_EVENT,
+	OPTION_EXCLUDE,
 	OPTION_FOLLOW,
+	OPTION_FORCE,
 	OPTION_HELP,
 	OPTION_IDLE,
 	OPTION_IMAGE,
@@ -46,6 +49,7 @@ enum option_id {
 	OPTION_READY,
 	OPTION_REMOVE,
 	OPTION_RESULT,
+	OPTION_REVIEW,
 	OPTION_SECRET,
 	OPTION_SETUP,
 	OPTION_SINCE,
@@ -76,6 +80,12 @@ _Static_assert(OPTION_COUNT <= 64, "a subcommand's options are the bits of a wor
 	(SETTING_OPTIONS | BIT(OPTION_TTY) | BIT(OPTION_INTERACTIVE) | BIT(OPTION_TIMEOUT) | \
 	 BIT(OPTION_MAX_OUTPUT) | BIT(OPTION_RESULT) | BIT(OPTION_LABEL))
 
+#define WORKSPACE_OPTIONS (BIT(OPTION_WORKSPACE) | BIT(OPTION_EXCLUDE) | BIT(OPTION_REVIEW))
+
+#define WORKSPACE_HELP                                                                       \
+	"  --exclude PATTERN      keep such names or paths of the workspace from crossing; " \
+	"repeatable\n"                                                                       \
+	"  --review               have its changes wait for 'wick diff' and 'wick apply'\n"
 #define RULE_HELP                                                                                 \
 	"A RULE is HOST[:PORTS], where HOST is a name, *.DOMAIN, an address, a CIDR range, '*'\n" \
 	"for the public internet, or npm, pypi or apt. After spaces it may have "                 \

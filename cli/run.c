@@ -6,8 +6,8 @@
 #include "cli/print.h"
 #include "cli/result.h"
 #include "cli/steps.h"
+#include "cli/sync.h"
 #include "sandbox/outcome.h"
-#include "sandbox/workspace.h"
 
 #define RETURN_TIMEOUT_MIN_S 600
 
@@ -16,7 +16,7 @@ static const char help[] =
 	"Run a command in a fresh microVM. Only what it writes to a workspace outlives it.\n"
 	"\n"
 	"  --workspace DIR[:ro]   copy DIR to /workspace, start there, and bring the changes\n"
-	"                         back; with :ro, bring nothing back\n" SANDBOX_HELP
+	"                         back; with :ro, bring nothing back\n" WORKSPACE_HELP SANDBOX_HELP
 	"  --entrypoint PROGRAM   replace the image's; '' drops it\n" COMMAND_HELP;
 
 struct run {
@@ -28,6 +28,22 @@ struct run {
 	bool is_kept;
 };
 
+/* Only the changes are needed, so the guest is not saved. */
+static int keep_for_review(struct run *run, const struct homecoming *how, struct err *e)
+{
+	struct record *record = &run->sandbox.record;
+	const ssize_t count = stored_workspace_fetch(&run->workspace, record, how, e);
+
+	if (count < 0 || (count && (sandbox_keep(&run->sandbox, e) < 0 ||
+				    keeper_ask(record, KEEPER_STOP, -1, e) < 0)))
+		return -1;
+	run->is_kept = count;
+	if (run->is_kept)
+		json_object_set_new(run->file.more, "kept", json_true());
+	sync_tell_of_review(record, count);
+	return 0;
+}
+
 /* @status is that of the command's run. Even a failed one may have left work to save. */
 static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 {
@@ -37,7 +53,10 @@ static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 					run->options->timeout_s > 0 ? timeout_s * NS_PER_S : 0,
 					changes_begin(&changes, run->file.more) };
 	struct err cause;
-	const int result = workspace_return(&run->workspace, &run->sandbox.record, &how, &cause);
+	const int result = stored_workspace_path(&run->sandbox.record) ?
+				   keep_for_review(run, &how, &cause) :
+				   workspace_return(&run->workspace, &run->sandbox.record, &how,
+						    &cause);
 
 	changes_end(&changes, run->file.more);
 	steps_note(&run->steps, "return");
@@ -63,7 +82,7 @@ static int use_sandbox(struct run *run, struct err *e)
 	if (has_workspace && !given.folder)
 		given.folder = AGENT_WORKSPACE;
 	if (command_make(&command, &given, options->text[OPTION_ENTRYPOINT], settings, e) < 0 ||
-	    (has_workspace && workspace_send(&run->workspace, record, command.spec.user, e) < 0))
+	    (has_workspace && sync_send(&run->workspace, record, command.spec.user, e) < 0))
 		return -1;
 	if (has_workspace)
 		steps_note(&run->steps, "send");
@@ -84,7 +103,7 @@ static int use_sandbox(struct run *run, struct err *e)
 static int run_in_new_sandbox(struct run *run, struct err *e)
 {
 	const struct options *options = run->options;
-	const char *workspace = options->text[OPTION_WORKSPACE];
+	json_auto_t *description = NULL;
 	struct sandbox_spec spec = options_sandbox(options);
 	struct err ignored; /* the lease's end removes it too */
 
@@ -93,8 +112,12 @@ static int run_in_new_sandbox(struct run *run, struct err *e)
 	    !options->text[OPTION_ENTRYPOINT])
 		return fail(e, "there is no command to run; give one after '--'");
 	steps_begin(&run->steps, options->text[OPTION_TIMINGS]);
-	if ((workspace && workspace_open(&run->workspace, workspace, e) < 0) ||
-	    sandbox_create(&run->sandbox, &spec, &run->steps.progress, e) < 0)
+	if (sync_take_options(&run->workspace, options,
+			      options->text[OPTION_REVIEW] ? &description : NULL, e) < 0)
+		return -1;
+	spec.workspace = description;
+	json_object_set(description, "of_run", json_true());
+	if (sandbox_create(&run->sandbox, &spec, &run->steps.progress, e) < 0)
 		return -1;
 	steps_tell_ports(&run->sandbox);
 
@@ -125,8 +148,7 @@ const struct subcommand run_command = {
 	.name = "run",
 	.summary = "run a command in a fresh sandbox",
 	.help = help,
-	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) |
-		   BIT(OPTION_WORKSPACE),
+	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) | WORKSPACE_OPTIONS,
 	.operands_max = SIZE_MAX,
 	.takes_command = true,
 	.needs_kvm = true,

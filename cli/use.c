@@ -3,6 +3,7 @@
 #include "cli/attend.h"
 #include "cli/changes.h"
 #include "cli/commands.h"
+#include "cli/jobs.h"
 #include "cli/print.h"
 #include "cli/result.h"
 #include "sandbox/outcome.h"
@@ -24,9 +25,12 @@ static int exec_in_sandbox(const struct options *options, struct exec_result *re
 		return -1;
 
 	json_auto_t *settings = json_incref(json_object_get(sandbox.record.json, "settings"));
-	scoped_fd signal_fd = command_make(&command, &given, "", settings, e) < 0 ?
-				      -1 :
-				      attend_signals(e);
+	if (command_make(&command, &given, "", settings, e) < 0)
+		return -1;
+	if (options->text[OPTION_DETACH])
+		return jobs_start(&sandbox.record, &command.spec, options, e);
+
+	scoped_fd signal_fd = attend_signals(e);
 	if (signal_fd < 0)
 		return -1;
 	return attend_command(&sandbox.record, &command.spec, options, options->lists[OPTION_LABEL],
@@ -48,8 +52,10 @@ const struct subcommand exec_subcommand = {
 	.summary = "run a command in a sandbox",
 	.help = "Usage: wick exec [OPTION]... SANDBOX [--] COMMAND [ARGUMENT]...\n"
 		"Run a command in a running sandbox, beside any others. It waits out a pause.\n"
-		"\n" COMMAND_HELP,
-	.options = COMMAND_OPTIONS,
+		"\n"
+		"  -d, --detach           print a job's number, for 'wick logs' and 'wick "
+		"attach'\n" COMMAND_HELP,
+	.options = COMMAND_OPTIONS | BIT(OPTION_DETACH),
 	.operands_min = 2,
 	.operands_max = SIZE_MAX,
 	.takes_command = true,

@@ -61,7 +61,7 @@ static void assign_tallies(struct policy *policy, const uint64_t *keys)
 static int load_rules(struct policy *policy, json_t *texts, struct err *e)
 {
 	const size_t count = min_u64(json_array_size(texts), RULES_MAX);
-	uint64_t keys[RULES_MAX];
+	uint64_t keys[RULES_MAX] = { 0 };
 
 	policy->rules = xzalloc(count * sizeof(*policy->rules));
 	for (size_t i = 0; i < count; i++) {

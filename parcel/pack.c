@@ -156,6 +156,8 @@ static int pack_folder(struct packer *packer, const struct node *node, int depth
 
 static int pack_node(struct packer *packer, struct node *node, int depth, struct err *e)
 {
+	if (depth && parcel_excludes(packer->options->excludes, node->path))
+		return 0;
 	if (fstatat(node->parent, node->name, &node->st, AT_SYMLINK_NOFOLLOW) < 0)
 		return depth && errno == ENOENT ?
 			       0 :

@@ -1,5 +1,6 @@
 #include "parcel/parcel.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 #define XXH_STATIC_LINKING_ONLY
@@ -95,6 +96,27 @@ int parcel_copy(int from, int to, uint64_t size, uint64_t *hash)
 	if (hash)
 		*hash = XXH64_digest(&state);
 	return 0;
+}
+
+bool parcel_excludes(const char *patterns, const char *path)
+{
+	const char *slash = strrchr(path, '/');
+	char pattern[PATH_MAX];
+
+	for (const char *end; patterns && *patterns; patterns = end + (*end != '\0')) {
+		end = strchrnul(patterns, '\n');
+
+		const size_t len = min_u64(end - patterns - (end > patterns && end[-1] == '/'),
+					   PATH_MAX - 1);
+		*(char *)mempcpy(pattern, patterns, len) = '\0';
+
+		const char *rooted = pattern + (*pattern == '/') +
+				     2 * (strncmp(pattern, "./", 2) == 0);
+		if (fnmatch(rooted, strchr(pattern, '/') || !slash ? path : slash + 1,
+			    FNM_PATHNAME) == 0)
+			return true;
+	}
+	return false;
 }
 
 uint64_t parcel_hash(const char *text)

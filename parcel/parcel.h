@@ -71,7 +71,14 @@ struct pack_options {
 	/* Also told of a leftover part, which is not packed. @hash is of the content or target. */
 	void (*on_entry)(void *context, const char *path, const struct stat *st, uint64_t hash);
 	void *context;
+	const char *excludes; /* for parcel_excludes() */
 };
+
+/*
+ * @patterns is NULL, or lines of shell patterns. One with a '/' before its end is for the whole
+ * path, and any other for the last name.
+ */
+bool parcel_excludes(const char *patterns, const char *path);
 
 /* Follows no link in the tree. Leaves out devices, FIFOs and sockets. */
 must_check int parcel_pack(int parent, const char *path, int to, const struct pack_options *options,

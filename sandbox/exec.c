@@ -17,6 +17,7 @@
 #define KILL_PATIENCE_NS (2 * NS_PER_S)	   /* for the report of a command that we have killed */
 #define AGENT_PATIENCE_NS (300 * NS_PER_S) /* enough for 32 vCPUs to boot under emulation */
 #define STOP_REQUESTS_TO_ABANDON 3
+#define DETACH_KEY 0x1d /* Ctrl-] */
 
 enum { POLL_LINK = AGENT_STREAMS, POLL_SIGNALS, POLL_OTHER, POLL_COUNT };
 
@@ -56,6 +57,10 @@ static void kill_command(struct exec *exec, enum exec_end how, int code)
 		return;
 	exec->result = (struct exec_result){ how, code };
 	exec->is_killing = true;
+	if (exec->request->command->tap && how == EXEC_ABANDONED) {
+		exec->is_over = true; /* and the job runs on */
+		return;
+	}
 	exec->is_over = exec->link.state < LINK_ATTACHING;
 	exec->deadline = monotonic_ns() + KILL_PATIENCE_NS;
 	buffer_append_u8(&exec->link.signals, SIGKILL);
@@ -66,6 +71,15 @@ static void tap(const struct exec *exec, int stream, const struct iov_cursor *by
 	for (int i = 0; exec->request->tap && i < bytes->count; i++)
 		exec->request->tap(exec->request->context, stream, bytes->iov[i].iov_base,
 				   bytes->iov[i].iov_len);
+}
+
+/* Only as a key of its own, and not within what is pasted. */
+static bool asks_to_detach(const struct exec *exec, const struct iov_cursor *typed)
+{
+	const struct command_spec *command = exec->request->command;
+
+	return command->tap && command->wants_terminal && typed->len == 1 &&
+	       *(const char *)typed->iov[0].iov_base == DETACH_KEY;
 }
 
 static int read_input(struct exec *exec, struct err *e)
@@ -79,6 +93,8 @@ static int read_input(struct exec *exec, struct err *e)
 							  storage);
 
 		tap(exec, AGENT_STDIN, &fresh);
+		if (asks_to_detach(exec, &fresh))
+			kill_command(exec, EXEC_ABANDONED, SIGHUP);
 	}
 	if (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR)))
 		return 0;
@@ -145,6 +161,10 @@ static void pass_on_signal(struct exec *exec)
 	const bool asks_to_stop = exec->request->is_from_user &&
 				  (signal == SIGINT || signal == SIGTERM);
 
+	if (signal == SIGHUP && exec->request->command->tap) {
+		kill_command(exec, EXEC_ABANDONED, SIGHUP);
+		return;
+	}
 	if (signal == SIGWINCH) {
 		exec->link.window = measure_window(exec->request);
 		if (info.ssi_int)

@@ -4,17 +4,8 @@
 #include <string.h>
 
 #include "base/fd.h"
-#include "parcel/tree.h"
 #include "sandbox/git_guard.h"
-
-#define ABSENT PARCEL_END
-#define SPECIAL PARCEL_UNCHANGED /* on the host: what no parcel holds, or what cannot be read */
-
-struct version {
-	enum parcel_type type;
-	mode_t mode;
-	uint64_t hash;
-};
+#include "sandbox/journal.h"
 
 struct merge {
 	const struct merge_request *request;
@@ -36,71 +27,14 @@ const char *change_name(enum change change)
 	return names[change];
 }
 
-static enum parcel_type type_of(const struct stat *st)
-{
-	return S_ISDIR(st->st_mode) ? PARCEL_FOLDER :
-	       S_ISREG(st->st_mode) ? PARCEL_FILE :
-	       S_ISLNK(st->st_mode) ? PARCEL_SYMLINK :
-				      SPECIAL;
-}
-
 void merge_note_sent(void *index, const char *path, const struct stat *st, uint64_t hash)
 {
-	const struct parcel_header header = { type_of(st), .mode = st->st_mode & ACCESSPERMS };
+	const struct parcel_header header = { version_type_of(st),
+					      .mode = st->st_mode & ACCESSPERMS };
 	struct item *item = index_add(index, &(struct parcel_entry){ header, path, "" });
 
 	item->hash = hash;
 	item->stamp = parcel_stamp(path, st);
-}
-
-static struct version version_of(const struct item *item)
-{
-	if (!item)
-		return (struct version){ ABSENT };
-
-	const struct parcel_header *header = &item->entry.header;
-	return (struct version){ header->type == PARCEL_HARD_LINK ? PARCEL_FILE : header->type,
-				 header->mode, header->type == PARCEL_FOLDER ? 0 : item->hash };
-}
-
-static bool is_same(struct version a, struct version b)
-{
-	return a.type == b.type && a.hash == b.hash &&
-	       (a.mode == b.mode || a.type == PARCEL_SYMLINK);
-}
-
-static int hash_content(int folder, const char *name, const struct stat *st, uint64_t *hash)
-{
-	scoped_heap char *target = xzalloc(PATH_MAX);
-
-	if (S_ISREG(st->st_mode)) {
-		scoped_fd fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-
-		return fd < 0 ? -1 : parcel_copy(fd, -1, st->st_size, hash);
-	}
-	if (readlinkat(folder, name, target, PATH_MAX - 1) < 0)
-		return -1;
-	*hash = parcel_hash(target);
-	return 0;
-}
-
-/* A file is read only if it has been touched since it was @sent. */
-static struct version on_host(struct merge *merge, const char *path, const struct item *sent)
-{
-	const char *name;
-	const int folder = tree_find(&merge->tree, path, &name);
-	struct stat st;
-
-	if (folder < 0 || fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
-		return (struct version){ errno == EACCES || errno == EIO ? SPECIAL : ABSENT };
-	if (sent && sent->stamp == parcel_stamp(path, &st))
-		return version_of(sent);
-
-	struct version version = { type_of(&st), st.st_mode & ACCESSPERMS };
-	if ((S_ISREG(st.st_mode) || S_ISLNK(st.st_mode)) &&
-	    hash_content(folder, name, &st, &version.hash) < 0)
-		version.type = SPECIAL;
-	return version;
 }
 
 static void report(const struct merge *merge, enum change change, const struct item *item,
@@ -111,6 +45,14 @@ static void report(const struct merge *merge, enum change change, const struct i
 
 	merge->request->listener.on_change(merge->request->listener.context, change, path,
 					   saved_as);
+}
+
+/* Sets errno on failure, and the step must then not be taken. */
+static int journal(struct merge *merge, const char *path, const struct item *next)
+{
+	struct journal *kept = merge->request->journal;
+
+	return kept ? journal_note(kept, &merge->tree, path, version_of(next)) : 0;
 }
 
 static void note_failure(struct merge *merge, const char *action, const char *path)
@@ -127,8 +69,8 @@ static void note_withheld_content(struct merge *merge)
 		const struct item *item = index_at(&merge->arrived, i);
 
 		if (item->is_guarded && item->entry.header.size &&
-		    !is_same(version_of(item),
-			     version_of(index_find(merge->request->sent, item->entry.path))))
+		    !versions_match(version_of(item),
+				    version_of(index_find(merge->request->sent, item->entry.path))))
 			buffer_append(hashes, &item->hash, sizeof(item->hash));
 	}
 	hashes_sort(hashes);
@@ -146,15 +88,16 @@ static void discard(struct merge *merge, struct item *sent, bool is_replaced)
 	const char *path = sent->entry.path;
 	const struct version then = version_of(sent);
 	const bool is_folder = then.type == PARCEL_FOLDER;
-	const struct version hosts = on_host(merge, path, sent);
+	const struct version hosts = version_on_host(&merge->tree, path, sent);
 	if (hosts.type == ABSENT)
 		return;
 	if (sent->is_guarded || has_moved_to_withheld(merge, sent)) {
 		report(merge, CHANGE_WITHHELD, sent, NULL);
-	} else if (!is_same(hosts, then)) {
+	} else if (!versions_match(hosts, then)) {
 		if (!is_replaced)
 			report(merge, CHANGE_CONFLICT, sent, NULL);
-	} else if (tree_remove(&merge->tree, path, is_folder) == 0) {
+	} else if (journal(merge, path, NULL) == 0 &&
+		   tree_remove(&merge->tree, path, is_folder) == 0) {
 		report(merge, CHANGE_DELETED, sent, NULL);
 		sent->entry.header.type = ABSENT;
 	} else if (errno != ENOTEMPTY) {
@@ -215,7 +158,8 @@ static int write_entry(struct merge *merge, struct item *item, const char *path)
 
 	if (entry.header.type == PARCEL_FILE && holder->copy)
 		entry = (struct parcel_entry){ { PARCEL_HARD_LINK }, path, holder->copy };
-	if (lseek(merge->request->parcel, (off_t)item->offset, SEEK_SET) < 0 ||
+	if (journal(merge, path, item) < 0 ||
+	    lseek(merge->request->parcel, (off_t)item->offset, SEEK_SET) < 0 ||
 	    tree_put(&merge->tree, &entry, merge->request->parcel) < 0)
 		return -1;
 	merge->needs_sync = true;
@@ -254,16 +198,19 @@ static void bring(struct merge *merge, struct item *item, const struct item *sen
 {
 	const char *path = item->entry.path;
 	const struct version then = version_of(sent), guests = version_of(item),
-			     hosts = on_host(merge, path, sent);
-	const bool host_is_unchanged = is_same(hosts, then);
+			     hosts = version_on_host(&merge->tree, path, sent);
+	const bool host_is_unchanged = versions_match(hosts, then);
 
-	if (is_same(hosts, guests))
+	if (versions_match(hosts, guests))
 		return;
 	if (item->is_guarded || (sent && sent->is_guarded)) {
 		merge->withheld = path;
 		report(merge, CHANGE_WITHHELD, item, NULL);
 	} else if (guests.type == PARCEL_FOLDER && hosts.type == PARCEL_FOLDER) {
-		if (host_is_unchanged) {
+		if (host_is_unchanged && journal(merge, path, item) < 0) {
+			item->is_passed_over = true;
+			note_failure(merge, "set the mode of", path);
+		} else if (host_is_unchanged) {
 			tree_defer_mode(&merge->tree, &item->entry);
 			report(merge, CHANGE_MODIFIED, item, NULL);
 		}
@@ -284,7 +231,7 @@ static bool is_still_aside(struct merge *merge, const struct item *item, const s
 	struct stat st;
 
 	if (item->entry.header.type != PARCEL_FOLDER ||
-	    !is_same(version_of(item), version_of(sent)))
+	    !versions_match(version_of(item), version_of(sent)))
 		return false;
 
 	const int folder = tree_find(&merge->tree, item->entry.path, &name);
@@ -302,7 +249,7 @@ static void bring_if_changed(struct merge *merge, struct item *item)
 	if (is_still_aside(merge, item, sent))
 		merge->set_aside = item;
 	if (item->entry.header.type == PARCEL_UNCHANGED ||
-	    is_same(version_of(item), version_of(sent)) ||
+	    versions_match(version_of(item), version_of(sent)) ||
 	    (merge->withheld && path_is_beneath(path, merge->withheld)))
 		return;
 	if (aside && path_is_beneath(path, aside->entry.path) && !item->is_guarded) {
@@ -328,8 +275,9 @@ static void find_holders(struct merge *merge)
 		struct item *holder = index_find(&merge->arrived, link->target);
 		const struct item *sent = index_find(merge->request->sent, link->target);
 		const bool was_looked_at = holder->stamp++;
-		if (!was_looked_at && is_same(version_of(holder), version_of(sent)) &&
-		    is_same(on_host(merge, link->target, sent), version_of(sent)) &&
+		if (!was_looked_at && versions_match(version_of(holder), version_of(sent)) &&
+		    versions_match(version_on_host(&merge->tree, link->target, sent),
+				   version_of(sent)) &&
 		    !holder->is_guarded)
 			holder->copy = xstrdup(link->target);
 	}
@@ -396,22 +344,39 @@ static void merge_close(struct merge *merge)
 	buffer_free(&merge->withheld_hashes);
 }
 
+struct tree merge_tree(int folder)
+{
+	struct stat st;
+	const bool is_anothers = geteuid() == 0 && fstat(folder, &st) == 0 && st.st_uid != 0;
+
+	return (struct tree)TREE_INIT(folder, is_anothers ? st.st_uid : (uid_t)-1,
+				      is_anothers ? st.st_gid : (gid_t)-1);
+}
+
+int merge_read_parcel(const struct merge_request *request, struct index *arrived, struct err *e)
+{
+	if (index_read(arrived, request->parcel, request->size_max, e) < 0)
+		return -1;
+	if (index_at(arrived, 0)->entry.header.type != PARCEL_FOLDER)
+		return fail(e, "the sandbox sent a file in place of the folder");
+	/* An honest agent has left these out. */
+	for (size_t i = 1; i < index_count(arrived); i++) {
+		const char *path = index_at(arrived, i)->entry.path;
+
+		if (parcel_excludes(request->excludes, path))
+			return fail(e, "the sandbox sent %s, which is excluded", path);
+	}
+	return 0;
+}
+
 int merge_parcel(const struct merge_request *request, struct err *e)
 {
-	scoped(merge_close) struct merge merge = { request, TREE_INIT(request->folder, -1, -1),
+	scoped(merge_close) struct merge merge = { request, merge_tree(request->folder),
 						   .first_failure = e };
 	struct err later;
-	struct stat st;
 
-	if (index_read(&merge.arrived, request->parcel, request->size_max, e) < 0)
+	if (merge_read_parcel(request, &merge.arrived, e) < 0)
 		return -1;
-	if (index_at(&merge.arrived, 0)->entry.header.type != PARCEL_FOLDER)
-		return fail(e, "the sandbox sent a file in place of the folder");
-	/* Under sudo, the files are for whoever owns the folder. */
-	if (geteuid() == 0 && fstat(request->folder, &st) == 0 && st.st_uid != 0) {
-		merge.tree.uid = st.st_uid;
-		merge.tree.gid = st.st_gid;
-	}
 	git_guard(&merge.tree, request->sent, &merge.arrived);
 	note_withheld_content(&merge);
 	clear_the_way(&merge);
@@ -422,6 +387,8 @@ int merge_parcel(const struct merge_request *request, struct err *e)
 		delete_the_rest(&merge);
 	if (tree_apply_modes(&merge.tree, merge.failures ? &later : e) < 0)
 		merge.failures++;
+	if (request->journal && journal_sync(request->journal) < 0)
+		note_failure(&merge, "sync", "the journal");
 	rebase(&merge);
 	if (merge.failures > 1)
 		return wrap(e, "%zu paths failed, first", merge.failures);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "parcel/index.h"
+#include "parcel/tree.h"
 
 enum change {
 	CHANGE_ADDED,
@@ -29,10 +30,17 @@ struct merge_request {
 	struct index *sent; /* becomes what the next merge starts from */
 	const char *suffix; /* for the guest's version, where the host's keeps the name */
 	struct change_listener listener;
+	const char *excludes;	 /* as for a pack */
+	struct journal *journal; /* or NULL */
 };
 
 /* A parcel that is not sound changes nothing. After a failed write, nothing more is deleted. */
 must_check int merge_parcel(const struct merge_request *request, struct err *e);
+
+/* Under sudo, what is made in it is for whoever owns the folder. */
+struct tree merge_tree(int folder);
+must_check int merge_read_parcel(const struct merge_request *request, struct index *arrived,
+				 struct err *e);
 
 /* For building the index of what is sent, as a struct pack_options' on_entry. */
 void merge_note_sent(void *index, const char *path, const struct stat *st, uint64_t hash);

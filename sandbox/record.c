@@ -213,6 +213,9 @@ int record_share(const struct record *record, int folder, struct err *e)
 	    share_chain(record, RECORD_STATE, &record->memories, folder, e) < 0 ||
 	    share_chain(record, RECORD_MEMORY, &record->memories, folder, e) < 0)
 		return -1;
+	if (linkat(record->folder, RECORD_WORKSPACE, folder, RECORD_WORKSPACE, 0) < 0 &&
+	    errno != ENOENT)
+		return fail_errno(e, "link to " RECORD_WORKSPACE " in the store");
 	return record_save(&copy, IN_CACHE, e);
 }
 

@@ -121,9 +121,10 @@ static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings
 		return -1;
 	*record = (struct record){
 		.folder = record->folder,
-		.json = json_pack("{s{ss?} sO sO}", "from", spec->template ? "template" : "image",
+		.json = json_pack("{s{ss?} sO sO sO*}", "from",
+				  spec->template ? "template" : "image",
 				  spec->template ?: spec->image, "settings", makings->settings,
-				  "network", makings->network),
+				  "network", makings->network, "workspace", spec->workspace),
 		.size = makings->size,
 		.limits = spec->limits,
 		.state = RECORD_PAUSED,

@@ -31,7 +31,8 @@ struct sandbox_spec {
 	struct network_spec network;
 	struct command_spec defaults; /* its variables, user and folder */
 	char *const *labels;
-	bool is_brief; /* so it is not likely to be saved */
+	json_t *workspace; /* workspace_describe(), if it is to be remembered */
+	bool is_brief;	   /* so it is not likely to be saved */
 };
 
 /* The guest runs on return, and has not been greeted. */

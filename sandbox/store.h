@@ -9,6 +9,7 @@
 #define STORE_BUILT_IN "built-in" /* the snapshots of the built-in image */
 #define STORE_SANDBOXES "sandboxes"
 #define STORE_AUDIT "audit"
+#define STORE_JOURNALS "journals"
 
 /* The path of a file that was installed with this program, such as "guest/initrd". */
 char *installed_path(const char *name, struct err *e);

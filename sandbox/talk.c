@@ -151,15 +151,3 @@ int talk_await_job(struct talk *talk, struct err *e)
 	}
 	return 0;
 }
-
-const char *talk_take_text(struct message *record)
-{
-	const char *text = (const char *)record->bytes;
-	const size_t len = record->len ? strnlen(text, record->len) : 0;
-
-	if (len == record->len)
-		return NULL;
-	record->bytes += len + 1;
-	record->len -= len + 1;
-	return text;
-}

@@ -46,6 +46,3 @@ must_check int talk_finish(struct talk *talk, struct buffer *to, size_t most, st
 
 /* Waits until a tap has its job, whose pid is then in link->tapped. */
 must_check int talk_await_job(struct talk *talk, struct err *e);
-
-/* Returns a record's next text, or NULL. */
-const char *talk_take_text(struct message *record);

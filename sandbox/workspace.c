@@ -5,17 +5,23 @@
 #include <stdio.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "base/text.h"
+#include "sandbox/journal.h"
 #include "sandbox/store.h"
 #include "sandbox/transfer.h"
 
 #define READ_ONLY ":ro"
+#define EXCLUDES_MAX 256
+#define JOURNAL_LIFE_S (30 * 24 * 3600)
 
 void workspace_close(struct workspace *workspace)
 {
 	fd_drop(&workspace->folder);
 	index_free(&workspace->sent);
+	fd_drop(&workspace->turn);
 	free(workspace->path);
+	free(workspace->excludes);
 }
 
 static int open_folder(struct workspace *workspace, const char *path, struct err *e)
@@ -27,11 +33,26 @@ static int open_folder(struct workspace *workspace, const char *path, struct err
 	return 0;
 }
 
-int workspace_open(struct workspace *workspace, const char *text, struct err *e)
+int workspace_open(struct workspace *workspace, const char *text, char *const *excludes,
+		   struct err *e)
 {
 	scoped_heap char *given = xstrdup(text);
 	char *colon = strrchr(given, ':');
+	struct buffer lines = { 0 };
 
+	for (size_t i = 0; excludes && excludes[i]; i++) {
+		if (i == EXCLUDES_MAX || !*excludes[i] || strlen(excludes[i]) >= KiB ||
+		    strchr(excludes[i], '\n')) {
+			buffer_free(&lines);
+			return fail(e,
+				    "--exclude '%.200s' is invalid; give up to %d patterns, each "
+				    "one line of under 1 KiB",
+				    excludes[i], EXCLUDES_MAX);
+		}
+		buffer_printf(&lines, "%s\n", excludes[i]);
+	}
+	buffer_append_u8(&lines, '\0');
+	workspace->excludes = (char *)lines.bytes;
 	workspace->is_read_only = colon && strcmp(colon, READ_ONLY) == 0;
 	if (workspace->is_read_only)
 		*colon = '\0';
@@ -44,12 +65,45 @@ int workspace_open(struct workspace *workspace, const char *text, struct err *e)
 	return 0;
 }
 
+json_t *workspace_describe(const struct workspace *workspace, struct err *e)
+{
+	json_t *json = json_pack("{ss ss}", "path", workspace->path, "excludes",
+				 workspace->excludes);
+
+	if (!json)
+		(void)fail(e, "the workspace's path or an --exclude is not UTF-8, which stored "
+			      "settings must be");
+	return json;
+}
+
+int workspace_reopen(struct workspace *workspace, json_t *description, struct err *e)
+{
+	workspace->excludes = xstrdup(text_at(description, "excludes"));
+	return open_folder(workspace, text_at(description, "path"), e);
+}
+
+const char *workspace_find_credentials(const struct workspace *workspace, size_t *from)
+{
+	static const char usual[] =
+		".env\n.env.local\n.env.production\n.netrc\n.pypirc\n.git-credentials\n"
+		".aws\n.ssh\n.kube\n.gnupg\nid_rsa\nid_ecdsa\nid_ed25519\ncredentials.json\n*."
+		"tfstate";
+
+	while (*from < index_count(&workspace->sent)) {
+		const char *path = index_at(&workspace->sent, (*from)++)->entry.path;
+
+		if (parcel_excludes(usual, path))
+			return path;
+	}
+	return NULL;
+}
+
 int workspace_send(struct workspace *workspace, struct record *record, const char *user,
 		   struct err *e)
 {
 	const struct pack_options options = { transfer_size_max(record),
 					      .on_entry = merge_note_sent,
-					      .context = &workspace->sent };
+					      .context = &workspace->sent, workspace->excludes };
 	const struct chore unpack = {
 		.arguments = (char *[]){ CHORE_OPEN_WORKSPACE, NULL },
 		.user = user,
@@ -66,37 +120,111 @@ int workspace_send(struct workspace *workspace, struct record *record, const cha
 	return 0;
 }
 
-static int merge(struct workspace *workspace, const struct record *record, int parcel,
-		 struct change_listener listener, struct err *e)
+struct merge_request workspace_request(struct workspace *workspace, const struct record *record,
+				       int parcel)
 {
-	scoped_heap char *suffix = xasprintf(".wick-%08" PRIx32, (uint32_t)store_random());
-	const struct merge_request request = { workspace->folder, parcel, transfer_size_max(record),
-					       &workspace->sent,  suffix, listener };
-	/* Runs on one folder take turns, so that each sees the others' changes as the host's. */
-	scoped_fd turn = store_await_turn(workspace->path, e);
-
-	return turn < 0 ? -1 : merge_parcel(&request, e);
+	lseek(parcel, 0, SEEK_SET);
+	return (struct merge_request){ workspace->folder, parcel, transfer_size_max(record),
+				       &workspace->sent, .excludes = workspace->excludes };
 }
 
-int workspace_return(struct workspace *workspace, struct record *record,
-		     const struct homecoming *how, struct err *e)
+/* What each change to the folder needs. */
+struct writing {
+	int turn, journals;
+	char suffix[sizeof(".wick-01234567")], name[DRAFT_NAME_SIZE];
+};
+
+static void writing_end(struct writing *writing)
+{
+	fd_drop(&writing->journals);
+	fd_drop(&writing->turn);
+}
+#define scoped_writing scoped(writing_end) struct writing
+
+/* Runs on one folder take turns, so that each sees the others' changes as the host's. */
+static int writing_begin(struct writing *writing, const struct workspace *workspace, struct err *e)
+{
+	(void)snprintf(writing->suffix, sizeof(writing->suffix), ".wick-%08" PRIx32,
+		       (uint32_t)store_random());
+	draft_name(writing->name, parcel_hash(workspace->path));
+	writing->turn = store_await_turn(workspace->path, e);
+	writing->journals = writing->turn < 0 ? -1 : store_open(STORE_JOURNALS, e);
+	return writing->journals < 0 ? -1 : 0;
+}
+
+static void sweep_journals(int journals)
+{
+	scoped_listing *listing = listing_open(journals, ".");
+	struct stat st;
+
+	for (const char *name; (name = listing_next(listing));) {
+		if (fstatat(journals, name, &st, 0) == 0 &&
+		    st.st_mtime + JOURNAL_LIFE_S < time(NULL))
+			unlinkat(journals, name, 0);
+	}
+}
+
+int workspace_merge(struct workspace *workspace, const struct record *record, int parcel,
+		    struct change_listener listener, struct err *e)
+{
+	struct merge_request request = workspace_request(workspace, record, parcel);
+	scoped_writing writing = { 0 };
+
+	if (writing_begin(&writing, workspace, e) < 0)
+		return -1;
+	sweep_journals(writing.journals);
+
+	scoped_journal journal = JOURNAL_INIT(writing.journals, writing.name);
+	request.suffix = writing.suffix;
+	request.listener = listener;
+	request.journal = &journal;
+	return merge_parcel(&request, e);
+}
+
+int workspace_undo(const struct workspace *workspace, struct change_listener listener,
+		   struct err *e)
+{
+	scoped_tree host = merge_tree(workspace->folder);
+	scoped_writing writing = { 0 };
+
+	if (writing_begin(&writing, workspace, e) < 0)
+		return -1;
+	if (faccessat(writing.journals, writing.name, F_OK, 0) < 0)
+		return fail(e,
+			    "there is no write-back to %s to undo; run this in the workspace's own "
+			    "folder",
+			    workspace->path);
+	if (journal_undo(writing.journals, writing.name, &host, writing.suffix, listener, e) < 0)
+		return wrap(e, "undo the last write-back to %s", workspace->path);
+	return 0;
+}
+
+int workspace_fetch_changes(const struct workspace *workspace, struct record *record,
+			    const struct homecoming *how, uint64_t number, struct err *e)
 {
 	scoped_heap char *size_max = xasprintf("%" PRIu64, transfer_size_max(record));
-	const uint64_t number = store_random();
 	scoped_heap char *from = xasprintf("%" PRIx64, workspace->sync_number),
 			 *to = xasprintf("%" PRIx64, number);
 	const struct chore pack = {
 		.arguments = (char *[]){ how->lets_run ? CHORE_SYNC_WORKSPACE :
 							 CHORE_CLOSE_WORKSPACE,
-					 size_max, from, to, NULL },
+					 size_max, from, to, workspace->excludes, NULL },
 		.signal_fd = how->signal_fd,
 		.timeout_ns = how->timeout_ns,
 		.host_path = workspace->path,
 		.guest_path = AGENT_WORKSPACE,
 	};
-	scoped_fd parcel = transfer_fetch(record, pack, e);
 
-	if (parcel < 0 || merge(workspace, record, parcel, how->listener, e) < 0)
+	return transfer_fetch(record, pack, e);
+}
+
+int workspace_return(struct workspace *workspace, struct record *record,
+		     const struct homecoming *how, struct err *e)
+{
+	const uint64_t number = store_random();
+	scoped_fd parcel = workspace_fetch_changes(workspace, record, how, number, e);
+
+	if (parcel < 0 || workspace_merge(workspace, record, parcel, how->listener, e) < 0)
 		return wrap(e, "bring the changes back to %s", workspace->path);
 	workspace->sync_number = number;
 	return 0;
@@ -117,8 +245,9 @@ bool workspace_keep_sandbox(struct sandbox *sandbox, struct err *e)
 	dprintf(STDERR_FILENO, "wick: %s\n", e->text);
 	(void)fail(e,
 		   "the sandbox's disk is kept; get the changes with: wick resume %s && "
-		   "wick cp --as-workspace %s:" AGENT_WORKSPACE " recovered-%s && wick rm %s",
-		   id, id, id, id);
+		   "wick cp --as-workspace %s:" AGENT_WORKSPACE " recovered-%s && wick rm%s %s",
+		   id, id, id, json_object_get(sandbox->record.json, "workspace") ? " --force" : "",
+		   id);
 	return true;
 }
 
@@ -134,7 +263,7 @@ int workspace_fetch(struct record *record, const char *guest_path, const char *h
 		return e->errnum == EEXIST ? advise(e, "name a new folder") : -1;
 	}
 	if (parcel < 0 || open_folder(&workspace, host_path, e) < 0 ||
-	    merge(&workspace, record, parcel, listener, e) < 0)
+	    workspace_merge(&workspace, record, parcel, listener, e) < 0)
 		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
 	return 0;
 }

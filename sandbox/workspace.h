@@ -6,19 +6,24 @@
 
 struct workspace {
 	char *path;
-	int folder;
+	char *excludes; /* for parcel_excludes() */
+	int folder, turn;
 	bool is_read_only;
 	struct index sent; /* what both sides had at the last sync */
 	uint64_t sync_number;
 };
 
-#define WORKSPACE_INIT { .folder = -1 }
+#define WORKSPACE_INIT { .folder = -1, .turn = -1 }
 
 void workspace_close(struct workspace *workspace);
 #define scoped_workspace scoped(workspace_close) struct workspace
 
-/* @text is DIR or DIR:ro. */
-must_check int workspace_open(struct workspace *workspace, const char *text, struct err *e);
+/* @text is DIR or DIR:ro. @excludes may be NULL. */
+must_check int workspace_open(struct workspace *workspace, const char *text, char *const *excludes,
+			      struct err *e);
+/* What a sandbox's description says of it; and the reverse. NULL on failure. */
+json_t *workspace_describe(const struct workspace *workspace, struct err *e);
+must_check int workspace_reopen(struct workspace *workspace, json_t *description, struct err *e);
 /* @user, or root for NULL, owns the copy. */
 must_check int workspace_send(struct workspace *workspace, struct record *record, const char *user,
 			      struct err *e);
@@ -33,7 +38,21 @@ struct homecoming {
 /* Brings back the changes since the last time. */
 must_check int workspace_return(struct workspace *workspace, struct record *record,
 				const struct homecoming *how, struct err *e);
-/* After that has failed with @e: keeps the sandbox, and says in @e how to get the changes. */
+/* Its two halves. The first returns a parcel, for the sync that is to have @number. */
+int workspace_fetch_changes(const struct workspace *workspace, struct record *record,
+			    const struct homecoming *how, uint64_t number, struct err *e);
+must_check int workspace_merge(struct workspace *workspace, const struct record *record, int parcel,
+			       struct change_listener listener, struct err *e);
+struct merge_request workspace_request(struct workspace *workspace, const struct record *record,
+				       int parcel);
+
+/* Reverses the last write-back to the folder. */
+must_check int workspace_undo(const struct workspace *workspace, struct change_listener listener,
+			      struct err *e);
+/* Returns a file that was sent and usually holds credentials, from @from on; or NULL. */
+const char *workspace_find_credentials(const struct workspace *workspace, size_t *from);
+
+/* After a return has failed with @e: keeps the sandbox, and says in @e how to get the changes. */
 bool workspace_keep_sandbox(struct sandbox *sandbox, struct err *e);
 
 /* Brings any folder out into a new one, as if it had been sent empty, and kills nothing. */

@@ -30,7 +30,13 @@ extern json_t *network_policy;
 extern _Atomic bool is_draining;
 
 /* An error that is the caller's to mend has its HTTP status in the place of an errno. */
-#define refuse(e, status, ...) (err_set(e, ERR_OTHER, 0, __VA_ARGS__), (e)->errnum = (status), -1)
+#define refuse(e, status, ...) (err_set(e, ERR_OTHER, 0, __VA_ARGS__), with_status(e, status))
+
+static inline int with_status(struct err *e, int status)
+{
+	e->errnum = status;
+	return -1;
+}
 
 static inline int status_of(const struct err *e)
 {

@@ -100,7 +100,8 @@ static int parse_time(const char *text, json_int_t *ms, struct err *e)
 	char *end = (char *)rest;
 	const double fraction = rest && *rest == '.' ? strtod(rest, &end) : 0;
 
-	if (!rest || !(rest = strptime(end, "%z", &time)) || *rest || fraction >= 1)
+	rest = rest ? strptime(end, "%z", &time) : NULL;
+	if (!rest || *rest || fraction >= 1)
 		return refuse(
 			e, 400,
 			"'startedAfter' is invalid; give a time such as 2026-01-31T12:00:00Z");

@@ -23,7 +23,7 @@ int files_start_chore(struct call *call, const char *chore, const char *path, co
 /* A name that is not UTF-8 is shown, although it cannot be used. */
 static json_t *take_text(struct message *record)
 {
-	const char *text = talk_take_text(record);
+	const char *text = message_take_text(record);
 
 	return text ? json_string(text) ?: json_printable(text) : NULL;
 }
@@ -51,7 +51,7 @@ json_t *files_parse_entry(struct message *record, enum agent_event *event, json_
 	*name = json_incref(json_object_get(json, "name"));
 	if (!is_whole || !entry.mode)
 		return NULL;
-	for (const char *key; (key = talk_take_text(record));)
+	for (const char *key; (key = message_take_text(record));)
 		json_object_set_new(metadata, key, take_text(record));
 
 	const char *path = text_at(json, "path"), *slash = strrchr(path, '/');

@@ -166,7 +166,7 @@ static json_t *list_jobs(struct call *call, struct err *e)
 		if (burden_take_memory(&call->burden, cost, e) < 0)
 			return NULL;
 
-		json_auto_t *noted = json_loads(talk_take_text(&record) ?: "", 0, NULL);
+		json_auto_t *noted = json_loads(message_take_text(&record) ?: "", 0, NULL);
 		json_array_append_new(list,
 				      json_pack("{si so sO*}", "pid", job.process.pid, "config",
 						json_incref(json_object_get(noted, "config")) ?:

@@ -20,7 +20,9 @@ static int serve(const struct options *options, struct err *e)
 
 	/* The sandbox is made on first use, but what is wrong is better said now. */
 	json_auto_t *network = network_make(&spec->network, e);
-	if (!network || (workspace && workspace_open(&desk.workspace, workspace, e) < 0) ||
+	if (!network ||
+	    (workspace &&
+	     workspace_open(&desk.workspace, workspace, options->lists[OPTION_EXCLUDE], e) < 0) ||
 	    (spec->template && !built_in_exists(spec->template) &&
 	     origin_check_exists(ORIGIN_TEMPLATE, spec->template, e) < 0))
 		return -1;
@@ -38,10 +40,12 @@ const struct subcommand mcp_command = {
 		"  --workspace DIR[:ro]   copy DIR to /workspace, and bring changes back after "
 		"each tool\n"
 		"\n"
-		"--image, --allow, --secret, --env and the size and limits are as for 'wick "
+		"--image, --exclude, --allow, --secret, --env and the size and limits are as for "
+		"'wick "
 		"run'.\n",
 	.options = (SANDBOX_OPTIONS & ~BIT(OPTION_PUBLISH) & ~BIT(OPTION_TIMINGS)) |
-		   SETTING_OPTIONS | BIT(OPTION_LABEL) | BIT(OPTION_WORKSPACE),
+		   SETTING_OPTIONS | BIT(OPTION_LABEL) | BIT(OPTION_WORKSPACE) |
+		   BIT(OPTION_EXCLUDE),
 	.needs_kvm = true,
 	.run = serve,
 };

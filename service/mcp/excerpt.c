@@ -31,11 +31,6 @@ json_t *excerpt_end(struct excerpt *excerpt)
 		buffer_append(&text, kept.bytes + head, HALF);
 	}
 	*excerpt = (struct excerpt){ 0 };
-	for (size_t start = 0, at = 0; at <= text.len; at++) {
-		if (at < text.len && (!text.bytes[at] || !strchr("\n\r\t", text.bytes[at])))
-			continue;
-		text_sanitize((char *)text.bytes + start, at - start);
-		start = at + 1;
-	}
+	text_sanitize_lines((char *)text.bytes, text.len, "\n\r\t");
 	return json_stringn((char *)text.bytes, text.len);
 }

@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 600
 
 FUZZ_RIG := $(call sources,tests/fuzz/rig)
 FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sources,base)) $(B)/seccomp-filters.c
-FUZZ_OF_AGENT := $(call sources,parcel) $(addprefix sandbox/,agent_link.c merge.c git_guard.c git_config.c)
+FUZZ_OF_AGENT := $(call sources,parcel) $(addprefix sandbox/,agent_link.c merge.c journal.c version.c git_guard.c git_config.c)
 FUZZ_OF_EGRESS := agent/dns.c $(RULES) \
 	$(patsubst %,egress/%.c,exchange frames http_message mask policy secrets sniff tunnel)
 FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/authority.c egress/peer.c $(LLHTTP_SOURCES)

@@ -124,6 +124,12 @@ def online(wick, create, outside):
 
 
 @pytest.fixture
+def here(tmp_path):
+    (tmp_path / "here").mkdir()
+    return tmp_path / "here"
+
+
+@pytest.fixture
 def in_namespace():
     """A command prefix that first runs a script in a mount namespace of its own."""
     return lambda script: ["unshare", "-rm", "sh", "-ec", f'{script}\nexec "$@"', "-"]

@@ -13,12 +13,6 @@ from harness.wick import Sandbox
 from test_cp import hostile_parcels, outside  # noqa: F401
 
 
-@pytest.fixture
-def here(tmp_path):
-    (tmp_path / "here").mkdir()
-    return tmp_path / "here"
-
-
 def run(wick, folder, script, *options, meanwhile=None, **popen):
     """@meanwhile is called with the process, after the script and before the command's end."""
     script += "; echo; read x; true" * bool(meanwhile)

@@ -15,7 +15,7 @@ SERVICE_FILES := all guest $(SDK)/ready $(B)/tests/built-in/images
 # The clients run here, and start the emulated host for the service themselves.
 .PHONY: service-test service-soak
 service-test: $(SERVICE_FILES) | needs-test
-	$(Q)$(SDK)/bin/python -B -m pytest $(PYTEST_ARGS) -m 'not soak' tests/service
+	$(Q)$(SDK)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS) -m 'not soak' tests/service
 
 service-soak: $(SERVICE_FILES) | needs-test
-	$(Q)$(SDK)/bin/python -B -m pytest $(PYTEST_ARGS) -m soak tests/service
+	$(Q)$(SDK)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS) -m soak tests/service

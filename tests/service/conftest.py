@@ -1,9 +1,8 @@
 import contextlib
-import json
 
 import pytest
 from e2b import Sandbox
-from rig import HERE, PATIENCE, Machine, Service
+from rig import HERE, PATIENCE, Host, Machine, Service
 
 MAKE_CERTIFICATE = """
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
@@ -11,9 +10,30 @@ MAKE_CERTIFICATE = """
     cat roots key >identity"""
 
 
+def pytest_configure(config):
+    if not hasattr(config, "workerinput") and not config.option.collectonly:
+        config.host = Host(config.option.numprocesses or 1)
+        config.add_cleanup(config.host.close)
+
+
+def pytest_configure_node(node):
+    node.workerinput["seat"] = node.config.host.seats.pop()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Only one worker builds the interpreter's template."""
+    for item in items:
+        if "interpreter_template" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("interpreter"))
+
+
 @pytest.fixture(scope="session")
-def machine():
-    with contextlib.closing(Machine()) as machine:
+def machine(pytestconfig):
+    given = getattr(pytestconfig, "workerinput", None)
+    with contextlib.closing(
+        Machine(given["seat"] if given else pytestconfig.host.seats[0])
+    ) as machine:
         machine.sh(MAKE_CERTIFICATE)
         yield machine
 
@@ -22,9 +42,6 @@ def machine():
 def only_service(machine):
     service = Service(machine)
     service.start()
-    # The longest build goes on beside the first tests. `wick mcp` does it, so that they may restart.
-    call = {"id": 1, "method": "tools/call", "params": {"name": "snapshot"}}
-    service.first_client = machine.attach(f"echo '{json.dumps(call)}' | wick mcp").makefile()
     service.prepare("base")
     yield service
     service.stop()
@@ -64,8 +81,6 @@ def sandbox(create):
 
 @pytest.fixture(scope="session")
 def interpreter_template(only_service):
-    with only_service.first_client as answer:
-        assert "Saved as" in answer.read()
     only_service.prepare("code-interpreter-v1")
 
 

@@ -38,21 +38,33 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in made]
 
 
-class Machine:
-    """Has an installed copy of Wick, whose store has the built-in images."""
+class Host:
+    """This machine, or the emulated one, with a butler."""
 
-    def __init__(self):
-        self.port, self.service_port, *self.spare_ports = free_ports(5)
-        self.token = secrets.token_hex()
+    def __init__(self, workers):
+        port, *others = free_ports(1 + 4 * workers)
+        token = secrets.token_hex()
+        self.seats = [[port, token, *others[n::workers]] for n in range(workers)]
         options = ["--memory", "12288", "--timeout", "14400"]
-        options += [f for port in (self.port, self.service_port) for f in ("--publish", str(port))]
-        command = ["/usr/bin/python3", "-B", HERE / "butler.py", str(self.port), self.token]
+        options += [word for at in (port, *others[:workers]) for word in ("--publish", str(at))]
+        command = ["/usr/bin/python3", "-B", HERE / "butler.py", str(port), token]
         self.process = subprocess.Popen(
             [ROOT / "tools/with-kvm", *options, "--", *command], stdout=subprocess.PIPE
         )
         assert self.process.stdout.readline() == b"listening\n"
-        self.tether = butler.send(self.port, self.token, stay=True)
+        self.tether = butler.send(port, token, stay=True)
         assert self.tether.recv(5) == b"here\n"
+
+    def close(self):
+        self.tether.close()
+        self.process.communicate()
+
+
+class Machine:
+    """One worker's part of the host: an installed Wick, whose store has the built-in images."""
+
+    def __init__(self, seat):
+        self.port, self.token, self.service_port, *self.spare_ports = seat
         self.folder = "/"
         self.folder = self.sh("mktemp -d")
         self.install()
@@ -66,8 +78,6 @@ class Machine:
 
     def close(self):
         self.sh(f"ls home/sandboxes 2>/dev/null | xargs -r wick rm; cd /; rm -rf {self.folder}")
-        self.tether.close()
-        self.process.communicate()
 
     def shell(self, script):
         start = f"cd {self.folder}; export WICK_HOME=$PWD/home PATH=$PWD/bin:$PATH"
@@ -189,6 +199,7 @@ class Service:
         """Descriptors and threads, but for one of each for an open connection, and private KiB."""
         text = self.machine.sh(f"""
             ss -Htn state established src 127.0.0.1:{self.machine.service_port} | wc -l
-            cd /proc/{self.pid}; ls fd | wc -l; ls task | wc -l; grep RssAnon status | tr -dc 0-9""")
+            cd /proc/{self.pid}; ls fd | wc -l; ls task | wc -l
+            grep RssAnon status | tr -dc 0-9""")
         connections, descriptors, threads, kib = map(int, text.split())
         return [descriptors - connections, threads - connections, kib]

@@ -82,8 +82,9 @@ def test_an_upload_that_fails_leaves_the_old_content(service, sandbox):
     assert upload(form, **{"Content-Type": "multipart/form-data; boundary=x"}).status_code == 400
     with socket.create_connection(("127.0.0.1", service.machine.service_port)) as client:
         client.sendall(
-            f"POST /files?path=kept HTTP/1.1\r\nHost: x\r\nE2b-Sandbox-Id: {sandbox.sandbox_id}\r\n"
-            f"X-Access-Token: {sandbox._envd_access_token}\r\nContent-Length: 99\r\n\r\nhalf".encode()
+            "POST /files?path=kept HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n"
+            f"E2b-Sandbox-Id: {sandbox.sandbox_id}\r\n"
+            f"X-Access-Token: {sandbox._envd_access_token}\r\n\r\nhalf".encode()
         )
         wait_for(lambda: service.metric("wick_requests_open") == 2, "the upload's start")
     wait_for(lambda: service.metric("wick_requests_open") == 1, "the upload's end")
@@ -121,20 +122,21 @@ def test_signed_urls_need_no_header_and_are_good_for_one_thing(create):
 def test_a_polled_watch_sees_new_folders_and_survives_a_pause(sandbox):
     sandbox.files.make_dir("seen")
     watch, events = sandbox.files.watch_dir("seen", recursive=True), []
+
+    def await_event(*wanted):
+        def has_come():
+            events.extend((event.name, event.type.value) for event in watch.get_new_events())
+            return wanted in events
+
+        wait_for(has_come, wanted)
+
     sandbox.pause()
     sandbox.connect()
     sandbox.commands.run("cd seen; mkdir -p a/b; touch a/b/c")
-    wait_for(
-        lambda: events.extend(watch.get_new_events()) or "a/b/c" in [e.name for e in events], "c"
-    )
-    events.clear()
+    await_event("a/b/c", "create")
     sandbox.commands.run("cd seen/a/b; echo >>c; chmod 600 c; mv c d; rm d")
-    wait_for(
-        lambda: events.extend(watch.get_new_events())
-        or (events[-1:] and events[-1].type.value == "remove"),
-        "d",
-    )
-    assert [(e.name, e.type.value) for e in events][-5:] == [
+    await_event("a/b/d", "remove")
+    assert events[-5:] == [
         ("a/b/c", "write"),
         ("a/b/c", "chmod"),
         ("a/b/c", "rename"),

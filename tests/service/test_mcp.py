@@ -10,7 +10,7 @@ HOST = "host.wick.internal"
 
 
 @pytest.fixture
-def converse(machine, interpreter_template):
+def converse(machine, only_service):
     def converse(script, talk):
         async def run():
             program, *arguments = machine.command_line(script)
@@ -29,7 +29,9 @@ def converse(machine, interpreter_template):
     wait_for(lambda: not machine.sh("ls home/tmp"), "the sandbox's end")
 
 
-def test_the_tools_run_read_write_draw_and_roll_back_with_a_workspace(machine, converse):
+def test_the_tools_run_read_write_draw_and_roll_back_with_a_workspace(
+    machine, converse, interpreter_template
+):
     machine.sh("rm -rf project; mkdir project; echo 1,2 >project/data.csv; echo old >project/kept")
 
     def folder():
@@ -80,7 +82,8 @@ def test_the_tools_run_read_write_draw_and_roll_back_with_a_workspace(machine, c
 def test_each_client_has_its_own_sandbox_with_the_networks_flags_and_limits(converse, upstream):
     async def first(client, call):
         assert "run_code" not in [tool.name for tool in (await client.list_tools()).tools]
-        script = f'touch mark; curl -s -H "Authorization: $TOKEN" https://{HOST}:{upstream[0]}/; curl -s a.test; :'
+        script = f'curl -s -H "Authorization: $TOKEN" https://{HOST}:{upstream[0]}/'
+        script += "; curl -s a.test; touch mark"
         (text,) = await call("run_command", command=script)
         assert ('"authorization": "************"' in text, "--allow a.test" in text) == (True, True)
         (text,) = await call("run_command", command=r"printf '\xff\0'; seq 100000")

@@ -82,13 +82,10 @@ def test_a_hash_names_no_file_of_the_hosts(service):
 
 
 def test_a_released_database_opens_whole(service):
-    service.machine.sh("rm -rf released; mkdir -p released/service")
+    load = """mkdir -p released/service; cd released/service; printf %032d 0 >master-key
+        python3 -c 'import sqlite3; sqlite3.connect("service.db").executescript(open(0).read())'"""
     for version in sorted((HERE / "released").glob("version-*.sql")):
-        service.machine.sh(
-            f"echo {'0' * 32} >released/service/master-key; /usr/bin/python3 -c 'import sqlite3, sys;"
-            f'sqlite3.connect("released/service/service.db").executescript(sys.stdin.read())\'',
-            version.read_bytes(),
-        )
+        service.machine.sh(f"rm -rf released; {load}", version.read_bytes())
         service.start(variables="WICK_HOME=$PWD/released")
         key = re.search(r"e2b_\w{40}", version.read_text())[0]
         assert [secret["name"] for secret in service("GET", "/secrets", key).json()] == ["token"]
@@ -98,7 +95,6 @@ def test_a_released_database_opens_whole(service):
         assert service("GET", "/usage", key).json()[0]["run_s"] == 5
         assert service("GET", "/templates/aliases/built", key).is_success
         service.stop()
-        service.machine.sh("rm released/service/service.db*")
 
 
 def test_the_unit_keeps_sandboxes_through_a_restart():

@@ -22,7 +22,8 @@ def test_a_template_is_built_from_steps_started_tagged_and_built_upon(service, c
     Template.build(template, "mine", cpu_count=1, memory_mb=512, on_build_logs=lines.append)
     assert "building" in [line.message for line in lines]
     assert (Template.exists("mine"), Template.exists("other")) == (True, False)
-    script = 'echo "$GREETING"; cat deep/* /built-by /dev/shm/started; bash /opt/bin/one.sh; stat -c %U deep'
+    script = 'echo "$GREETING"; cat deep/* /built-by /dev/shm/started'
+    script += "; bash /opt/bin/one.sh; stat -c %U deep"
     assert (
         create("mine").commands.run(script).stdout == "it's $5\ncopied\nroot\nwarm\nscript\nuser\n"
     )

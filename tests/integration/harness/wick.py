@@ -136,7 +136,7 @@ class Wick:
 
     def remove_sandboxes(self):
         if names := [path.name for path in self.home.glob("sandboxes/*")]:
-            self.output("rm", *names)
+            self.output("rm", "--force", *names)
 
     def files(self):
         """Those of the store, with their times, but for the empty lock and the audit trail."""

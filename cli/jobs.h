@@ -1,0 +1,8 @@
+/* Commands that run on without a client. */
+#pragma once
+
+#include "cli/options.h"
+
+/* Prints the job's number. */
+must_check int jobs_start(const struct record *record, const struct command_spec *command,
+			  const struct options *options, struct err *e);

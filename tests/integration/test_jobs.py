@@ -1,0 +1,65 @@
+"""wick exec -d, ps, logs and attach."""
+
+import os
+import signal
+
+from harness import PATIENCE, wait_for
+
+
+def detach(sandbox, script, *options):
+    return sandbox.sh(script, "-d", *options)
+
+
+def test_a_job_outlives_its_clients_and_a_pause_and_keeps_its_log(wick, sandbox):
+    job = detach(sandbox, "echo early; echo error >&2; while read x; do echo $x; done; exit 7")
+    wait_for(lambda: wick("logs", sandbox.id).stderr == b"error\n", "the first output")
+    for number in (signal.SIGHUP, signal.SIGKILL):
+        with wick.start("attach", sandbox.id, job, bufsize=0) as client:
+            client.stdin.write(b"typed\n")
+            assert client.stdout.readline() == b"typed\n"
+            client.send_signal(number)
+    sandbox("pause")
+    sandbox("resume")
+    assert [(item["job"], "exit_status" in item) for item in wick.json("ps", sandbox.id)] == [
+        (int(job), False)
+    ]
+
+    with wick.start("logs", "-f", sandbox.id, bufsize=0) as follower:
+        assert follower.stdout.readline() == b"early\n"
+        with wick.start("attach", sandbox.id, bufsize=0) as client:
+            client.stdin.write(b"last\n")
+            assert client.stdout.readline() == b"last\n"
+            client.terminate()
+            assert client.wait(PATIENCE) == 128 + signal.SIGTERM
+        assert follower.communicate(timeout=PATIENCE)[0] == b"typed\ntyped\nlast\n"
+    assert "exited 143" in sandbox("ps")
+    assert sandbox("logs").split() == ["early", "typed", "typed", "last"]
+    assert "has no job 1;" in wick("logs", sandbox.id, "1").stderr.decode()
+
+
+def test_a_long_log_keeps_its_end_and_a_reader_that_leaves_ends_nothing(wick, sandbox):
+    detach(sandbox, "head -c 5000000 /dev/zero; echo end; touch /done; sleep 1000")
+    sandbox.sh("until [ -e /done ]; do sleep 0.1; done")
+    wait_for(lambda: sandbox("logs").endswith("end"), "the last line")
+    assert len(wick("logs", sandbox.id).stdout) == 4 << 20
+    with wick.start("logs", "-f", sandbox.id) as reader:
+        reader.stdout.read(1)
+        reader.stdout.close()
+    assert "running" in sandbox("ps")
+    detach(sandbox, "sleep 1000", "--timeout=0.1")
+    assert wick("attach", sandbox.id).returncode == 128 + signal.SIGKILL
+
+
+def test_a_jobs_terminal_is_left_with_a_key(wick, sandbox):
+    wick.output("exec", "-dt", sandbox.id, "sh")
+    ours, theirs = os.openpty()
+    with wick.start("attach", sandbox.id, stdin=theirs, stdout=theirs) as client:
+        os.write(ours, b"echo $((6 * 7))\n")
+        seen = b""
+        while b"42" not in seen:
+            seen += os.read(ours, 100)
+        os.write(ours, b"\x1d")
+        assert (client.wait(PATIENCE), b"runs on" in client.stderr.read()) == (0, True)
+    os.close(ours)
+    os.close(theirs)
+    assert "running" in sandbox("ps")

@@ -1,0 +1,142 @@
+"""The workspace of a sandbox that lasts, review, and undo."""
+
+import json
+import os
+import signal
+
+import pytest
+from harness.trees import mode, plant, survey
+from test_workspace import run, without_suffixes
+
+TREE = {"edited": "0", "gone": "0", "was-file": "0", "old/a": "0", "link": "-> edited"}
+
+
+def changes(wick, *arguments, **options):
+    report = json.loads(wick.output(*arguments, "--json", **options))
+    return {item["path"]: item["change"] for item in report["changes"]}
+
+
+def test_changes_come_back_at_each_sync_and_rm_waits_for_that(wick, create, here):
+    sandbox = create("--workspace", plant(here, TREE))
+    running = sandbox.start("echo; read x; printf 3 >edited")
+    sandbox.sh("printf 1 >edited; rm gone")
+    assert "2 of its changes have not come back" in wick("rm", sandbox.id).stderr.decode()
+    assert changes(wick, "sync", cwd=here) == {"edited": "modified", "gone": "deleted"}
+    assert changes(wick, "sync", sandbox.id) == {}
+
+    sandbox("pause")
+    assert "--force" in wick("rm", sandbox.id).stderr.decode()
+    sandbox("resume")
+    fork = sandbox.copy()
+    fork.sh("printf 2 >edited")
+    running.communicate(b"\n")
+    assert changes(wick, "sync", sandbox.id) == {"edited": "modified"}
+    assert "name one" in wick("sync", cwd=here).stderr.decode()
+    assert changes(wick, "sync", fork.id) == {"edited": "conflict"}
+    assert [without_suffixes(survey(here))[n] for n in ("edited", "edited.THEIRS")] == ["3", "2"]
+
+    # What the host has had is on the disk too.
+    fork.kill_keeper()
+    fork("resume")
+    assert changes(wick, "sync", fork.id) == {}
+    sandbox.sh("touch unwanted")
+    fork("rm")
+    sandbox("rm", "--force")
+    assert wick.json("ls") == []
+
+
+def test_undo_reverses_a_write_back_and_itself_and_keeps_later_edits(wick, here):
+    plant(here, TREE)
+    (here / "edited").chmod(0o640)
+    assert "no write-back" in wick("undo", cwd=here).stderr.decode()
+    script = """printf 1 >edited; chmod 755 edited; rm -r gone old was-file; ln -sf /etc link
+        mkdir -p was-file new; printf 2 >was-file/a; printf 3 >new/a; chmod 555 new
+        printf 4 >Case; printf 5 >case; printf 6 >"$(printf '\\377')" """
+    run(wick, here, script)
+    after = survey(here)
+    run(wick, here, "true")
+    wick.output("undo", cwd=here)
+    assert (survey(here), mode(here / "edited")) == (TREE, 0o640)
+    wick.output("undo", here)
+    assert survey(here) == after
+
+    (here / "edited").write_text("mine")
+    (here / "case").write_text("mine")
+    assert changes(wick, "undo", here)["edited"] == "conflict"
+    assert without_suffixes(survey(here)) == TREE | {
+        "edited": "mine",
+        "edited.THEIRS": "0",
+        "case": "mine",
+    }
+
+
+@pytest.mark.parametrize("call", ["unlinkat", "linkat"])
+def test_undo_makes_the_folder_whole_after_sigkill_in_a_write_back(wick, create, here, call):
+    tree = {f"{folder}/{n}": str(n) for folder in "ab" for n in range(20)}
+    sandbox = create("--workspace", plant(here, tree))
+    sandbox.sh("rm -r a; for name in b/*; do printf new >$name; done")
+    number = {"unlinkat": 50, "linkat": 15}[call]
+    killer = ["strace", "-o", os.devnull, "-e", f"inject={call}:signal=KILL:when={number}"]
+    assert wick("sync", sandbox.id, prefix=killer).returncode == -signal.SIGKILL
+    assert survey(here) != tree
+    wick.output("undo", here)
+    assert {name: text for name, text in survey(here).items() if ".wick-part" not in name} == tree
+    sandbox("sync")
+    assert survey(here) == {f"b/{n}": "new" for n in range(20)}
+
+
+def test_undo_makes_the_folder_whole_after_its_disk_has_filled(wick, here, in_namespace):
+    guest = "printf new >a; head -c 40000 /dev/zero >b; head -c 900000 /dev/zero >c; rm d"
+    script = f"""mount -t tmpfs -o size=128k small {here}; cd {here}; echo old | tee a >d
+        "$@" run --workspace . sh -c '{guest}' || echo failed; "$@" undo; grep -r . | sort; exit"""
+    done = wick(prefix=in_namespace(script))
+    wick.remove_sandboxes()
+    assert done.stdout.decode().split() == ["failed", "a:old", "d:old"], done
+
+
+def test_with_review_nothing_is_written_before_apply_and_then_what_was_shown(wick, create, here):
+    script = r"printf '1\n\033[2J\n' >edited; rm gone; ln -s /etc new; mkdir -p .git/hooks"
+    done = run(wick, plant(here, TREE), script, "--review")
+    assert (survey(here), done["kept"], "wick diff" in done["stderr"]) == (TREE, True, True)
+    shown = wick.output("diff", cwd=here)
+    for part in (
+        "modified edited",
+        "-0\n",
+        "+1\n+?[2J\n",
+        "deleted gone",
+        "new -> /etc",
+        "withheld .git/hooks",
+    ):
+        assert part in shown
+    assert "wait for review" in wick("rm", done["sandbox"]).stderr.decode()
+    assert changes(wick, "apply", cwd=here)["edited"] == "modified"
+    assert ("gone" in survey(here), wick.json("ls")) == (False, [])
+    assert "kept" not in run(wick, here, "true", "--review")
+
+    sandbox = create("--workspace", here, "--review")
+    sandbox.sh("printf seen >edited")
+    sandbox("sync")
+    sandbox.sh("printf unseen >edited")
+    sandbox("apply")
+    assert survey(here)["edited"] == "seen"
+    sandbox("sync")
+    assert changes(wick, "apply", sandbox.id) == {"edited": "modified"}
+    assert "wick sync --review" in wick("diff", sandbox.id).stderr.decode()
+
+
+def test_what_is_excluded_crosses_in_neither_direction_and_credentials_are_named(wick, here):
+    tree = {".env": "key", "sub/id_rsa": "key", "sub/cache/a": "0", "top/a": "0", "sub/top/a": "0"}
+    script = "find . -type f | sort; mkdir top cache; touch top/b cache/b .env kept"
+    options = ["--exclude", ".env", "--exclude=cach?/", "--exclude=/top"]
+    done = run(wick, plant(here, tree), script, *options)
+    assert done["stdout"].split() == ["./sub/id_rsa", "./sub/top/a"]
+    assert survey(here) == tree | {"kept": ""}
+    assert ("sub/id_rsa" in done["stderr"], ".env" in done["stderr"]) == (True, False)
+    assert "--workspace" in wick.refusal("run", "--exclude=a", "true")
+
+
+def test_rm_takes_labels(wick, create):
+    kept, _ = create("--label=trial=1"), create("--label=trial=2")
+    wick.output("rm", "--label=trial=2")
+    assert [item["id"] for item in wick.json("ls")] == [kept.id]
+    assert "--label" in wick.refusal("rm")
