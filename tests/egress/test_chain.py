@@ -64,9 +64,12 @@ def test_the_rules_hold_and_no_proxy_is_followed(start, outside, company):
     assert not seen
 
 
-def test_for_the_public_internet_it_gets_the_address_that_was_checked(start, outside, company):
+@pytest.mark.parametrize("narrowing", [{}, {"deny": ["*"], "except": ["api.test", "intranet"]}])
+def test_for_the_public_internet_it_gets_the_address_that_was_checked(
+    start, outside, company, narrowing
+):
     url, seen = company
-    proxy = start("*", variables={"https_proxy": url, "http_proxy": url})
+    proxy = start("*", variables={"https_proxy": url, "http_proxy": url}, **narrowing)
     assert proxy.get("api.test", "/", 443, roots=outside.roots) == OK
     for name in ("localhost", "a.localhost", "intranet"):
         assert proxy.send(name, 443, b"") == proxy.send(name, 80, b"") == b""

@@ -241,3 +241,14 @@ def test_a_whole_response_arrives_though_stray_bytes_follow(start, outside):
 
     with serve(outside.far.listen(), answer) as server:
         assert start("api.test").send("api.test", server.getsockname()[1], REQUEST) == response
+
+
+def test_denials_only_take_away_from_the_rules(start, outside):
+    proxy = start("*", **{"deny": ["*"], "except": ["api.test", "host.wick.internal"]})
+    assert (proxy.get("api.test")[0], proxy.knows("other.test")) == (200, False)
+    assert proxy.get("api.test", headers={"Host": "other.test"})[0] == 403
+    assert proxy.send(FAR, 80, b"") == proxy.send("host.wick.internal", 80, b"") == b""
+    proxy.stop()
+    proxy = start("*", deny=[f"{FAR}/32", "[::/0]"])
+    assert proxy.send("api.test", 80, b"") == proxy.send(f"64:ff9b::{FAR}", 80, b"") == b""
+    assert len(outside.requests) == 1

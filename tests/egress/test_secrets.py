@@ -49,6 +49,28 @@ def test_it_goes_into_basic_credentials(proxy, outside, form):
     assert json.loads(body)["Authorization"].count("*") >= len(SECRET) * 4 // 3 - 1
 
 
+def test_given_headers_are_those_of_the_narrowest_host_and_only_for_tls(start, outside):
+    given = {"*.test": "wide", "*.wild.test": "narrow", "api.test": SECRET}
+    headers = [
+        {"host": host, "name": "X-Key", "value": value, "mask": [SECRET]}
+        for host, value in given.items()
+    ]
+    proxy = start("*.test", headers=headers)
+    for host, port in (
+        ("other.test", 443),
+        ("a.wild.test", 443),
+        ("api.test", 443),
+        ("api.test", 80),
+    ):
+        assert SECRET.encode() not in proxy.get(host, "/echo", port, headers={"x-key": "own"})[1]
+    assert [seen.headers.get_all("X-Key") for seen in outside.requests] == [
+        ["wide"],
+        ["narrow"],
+        [SECRET],
+        ["own"],
+    ]
+
+
 def test_other_hosts_and_plain_http_get_the_placeholder(proxy, outside):
     proxy.get("other.test", "/", 443, headers=BEARER, roots=outside.roots)
     proxy.get("git.test", "/", 443, headers=BEARER)

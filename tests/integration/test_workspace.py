@@ -256,14 +256,14 @@ def test_the_disk_is_kept_if_the_guest_dies(wick, create, here, tmp_path):
 
 
 def test_the_disk_is_kept_if_the_folder_cannot_take_the_changes(wick, create, here, tmp_path):
-    def put_a_file_in_the_way(process):
+    def put_a_link_in_the_way(process):
         (here / "d").rmdir()
-        (here / "d").write_text("host")
+        (here / "d").symlink_to("elsewhere")
 
     plant(here, {"d/": "", "old": "1"})
-    done = run(wick, here, "mv old d/a; printf 1 >e", meanwhile=put_a_file_in_the_way)
+    done = run(wick, here, "mv old d/a; printf 1 >e", meanwhile=put_a_link_in_the_way)
     assert "write d/a: Not a directory" in done["stderr"]
-    assert survey(here) == {"d": "host", "e": "1", "old": "1"}
+    assert survey(here) == {"d": "-> elsewhere", "e": "1", "old": "1"}
     kept = Sandbox(wick, done["sandbox"])
     kept("resume")
     assert kept.sh("cat /workspace/e") == "1"

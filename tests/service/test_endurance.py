@@ -99,7 +99,7 @@ def kill_at(service, call, number):
     return link
 
 
-# Each step that changes what is stored ends in a sync or a rename, and each job begins with a message.
+# Each change to what is stored ends in a sync or a rename, and each job begins with a message.
 @pytest.mark.soak
 @pytest.mark.parametrize("call", ["fsync,fdatasync", "sendmsg", "renameat"])
 def test_sigkill_at_each_step_keeps_what_was_acknowledged_and_nothing_else(service, call):
