@@ -25,6 +25,7 @@ def test_a_first_start_needs_no_set_up_and_prints_a_key_once(service):
     assert "master-key is missing" in lost.stderr
 
 
+@pytest.mark.soak
 def test_a_built_in_image_that_cannot_be_made_says_why(service):
     service.machine.sh(f"cp {ROOT}/templates/make-root bin/guest")
     service.start(
