@@ -9,9 +9,9 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/sync.h"
-#include "parcel/tree.h"
 #include "sandbox/store.h"
 
+#define ALWAYS_TEXT_MAX (64 * KiB)
 #define COMPARED_MAX (8 * MiB)
 
 struct viewer {
@@ -54,7 +54,9 @@ static void print_safely(struct buffer *text)
 static int compare(int ours, int theirs, const char *path, struct err *e)
 {
 	scoped_heap char *old = xasprintf("a/%s", path), *new = xasprintf("b/%s", path);
-	char *const arguments[] = { "diff", "-u",	 "--label",   old, "--label",
+	/* One NUL would hide a script. */
+	char *style = lseek(theirs, 0, SEEK_END) > (off_t)ALWAYS_TEXT_MAX ? "-u" : "-ua";
+	char *const arguments[] = { "diff", style,	 "--label",   old, "--label",
 				    new,    "/dev/fd/3", "/dev/fd/4", NULL };
 	scoped_fd output = file_in_memory("", 0);
 	scoped_buffer text = { 0 };
@@ -86,6 +88,8 @@ static int show(void *context, const struct preview *preview, struct err *e)
 	buffer_printf(&line, "%s %s", change_name(preview->change), path);
 	if (entry && entry->header.type == PARCEL_SYMLINK)
 		buffer_printf(&line, " -> %s", entry->target);
+	else if (entry && entry->header.type == PARCEL_HARD_LINK)
+		buffer_printf(&line, ", a hard link to %s", entry->target);
 	else if (entry)
 		buffer_printf(&line, "%s (mode %03o)",
 			      entry->header.type == PARCEL_FOLDER ? "/" : "", entry->header.mode);

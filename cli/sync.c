@@ -8,6 +8,12 @@
 
 #define WHICH_HELP "Without SANDBOX, it is the one whose workspace is the present folder.\n"
 
+static bool has_folder(json_t *item, const char *path)
+{
+	return strcmp(text_at(json_object_get(item, "workspace"), "path"), path) == 0 &&
+	       strcmp(text_at(item, "state"), "snapshot") != 0;
+}
+
 static int find_here(struct sandbox *sandbox, bool awaits_review, struct err *e)
 {
 	scoped_heap char *here = realpath(".", NULL);
@@ -17,8 +23,7 @@ static int find_here(struct sandbox *sandbox, bool awaits_review, struct err *e)
 		json_t *item = json_array_get(all, i);
 		scoped_sandbox candidate = SANDBOX_INIT;
 
-		if (strcmp(text_at(json_object_get(item, "workspace"), "path"), here ?: "?") != 0 ||
-		    strcmp(text_at(item, "state"), "snapshot") == 0 ||
+		if (!has_folder(item, here ?: "?") ||
 		    sandbox_open(&candidate, text_at(item, "id"), e) < 0 ||
 		    (awaits_review && !stored_workspace_awaits_review(&candidate.record)))
 			continue;
@@ -128,6 +133,20 @@ static int apply(const struct options *options, struct err *e)
 	return conclude(result, &changes, report, options);
 }
 
+static void tell_sandboxes_of_undo(const char *path)
+{
+	struct err ignored;
+	json_auto_t *all = inventory_list_sandboxes(&ignored);
+
+	for (size_t i = 0; i < json_array_size(all); i++) {
+		scoped_sandbox sandbox = SANDBOX_INIT;
+
+		if (has_folder(json_array_get(all, i), path) &&
+		    sandbox_open(&sandbox, text_at(json_array_get(all, i), "id"), &ignored) == 0)
+			stored_workspace_note_undo(&sandbox.record);
+	}
+}
+
 static int undo(const struct options *options, struct err *e)
 {
 	scoped_workspace workspace = WORKSPACE_INIT;
@@ -136,9 +155,13 @@ static int undo(const struct options *options, struct err *e)
 	const struct change_listener listener = changes_begin(&changes, report);
 
 	changes.other_version = "the earlier";
-	return conclude(workspace_open(&workspace, options->operands[0] ?: ".", NULL, e) ?:
-				workspace_undo(&workspace, listener, e),
-			&changes, report, options);
+	if (workspace_open(&workspace, options->operands[0] ?: ".", NULL, e) < 0)
+		return -1;
+
+	const int result = workspace_undo(&workspace, listener, e);
+	if (json_array_size(changes.list))
+		tell_sandboxes_of_undo(workspace.path);
+	return conclude(result, &changes, report, options);
 }
 
 const struct subcommand sync_command = {

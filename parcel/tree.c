@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/fd.h"
+#include "base/folder.h"
 
 #define FOLDER_FLAGS (O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
@@ -88,6 +89,15 @@ bool tree_has(struct tree *tree, const char *path)
 	const int folder = tree_find(tree, path, &name);
 
 	return folder >= 0 && fstatat(folder, name, &(struct stat){ 0 }, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+bool tree_has_content(struct tree *tree, const char *path)
+{
+	const char *name;
+	const int folder = tree_find(tree, path, &name);
+	scoped_listing *listing = folder < 0 ? NULL : listing_open(folder, name);
+
+	return listing_next(listing);
 }
 
 static struct timespec mtime_of(const struct parcel_entry *entry)

@@ -24,6 +24,8 @@ void tree_close(struct tree *tree);
 /* Returns the folder that holds @path, borrowed until the next call, and its last name. */
 int tree_find(struct tree *tree, const char *path, const char **name);
 bool tree_has(struct tree *tree, const char *path);
+/* Whether @path is a folder with something in it. */
+bool tree_has_content(struct tree *tree, const char *path);
 
 /*
  * Makes @entry at its path, with any missing folders. Each file or link appears whole, in place of

@@ -20,18 +20,17 @@ struct step {
 	uint64_t next_hash;
 };
 
-static int begin(struct journal *journal)
+static char *part_name(const char *name)
+{
+	return xasprintf("%s.part", name);
+}
+
+static int begin(struct journal *journal, const char *name)
 {
 	const struct journal_header header = { MAGIC, JOURNAL_VERSION };
 
-	journal->fd = openat(journal->folder, journal->name,
-			     O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	if (journal->fd < 0 || write_all(journal->fd, &header, sizeof(header)) < 0) {
-		fd_drop(&journal->fd);
-		return -1;
-	}
-	journal->end = sizeof(header);
-	return 0;
+	journal->fd = openat(journal->folder, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	return journal->fd < 0 ? -1 : write_all(journal->fd, &header, sizeof(header));
 }
 
 static int write_step(int to, struct tree *host, const char *path, struct version next)
@@ -67,11 +66,30 @@ static int write_step(int to, struct tree *host, const char *path, struct versio
 	return write_all(to, head.bytes, head.len) ?: parcel_copy(content, to, step.old.size, NULL);
 }
 
+/* The last journal stays until this one has a step. An unfinished undoing of it then goes too. */
+static int note_first(struct journal *journal, struct tree *host, const char *path,
+		      struct version next)
+{
+	scoped_heap char *draft = xasprintf("%s.new", journal->name),
+			 *part = part_name(journal->name);
+
+	if (begin(journal, draft) < 0 || write_step(journal->fd, host, path, next) < 0 ||
+	    (unlinkat(journal->folder, part, 0) < 0 && errno != ENOENT) ||
+	    renameat(journal->folder, draft, journal->folder, journal->name) < 0) {
+		const int cause = errno;
+
+		fd_drop(&journal->fd);
+		unlinkat(journal->folder, draft, 0);
+		errno = cause;
+		return -1;
+	}
+	return 0;
+}
+
 int journal_note(struct journal *journal, struct tree *host, const char *path, struct version next)
 {
-	if (journal->fd < 0 && begin(journal) < 0)
-		return -1;
-	if (write_step(journal->fd, host, path, next) == 0) {
+	if ((journal->fd < 0 ? note_first(journal, host, path, next) :
+			       write_step(journal->fd, host, path, next)) == 0) {
 		journal->end = lseek(journal->fd, 0, SEEK_CUR);
 		return 0;
 	}
@@ -96,6 +114,7 @@ void journal_close(struct journal *journal)
 struct undoing {
 	int from;
 	struct tree *host;
+	off_t end; /* of its last whole step */
 	struct index olds;
 	struct buffer nexts; /* a struct version for each */
 	struct journal journal;
@@ -143,7 +162,8 @@ static int read_steps(struct undoing *undoing, struct err *e)
 		struct item *old = index_add(&undoing->olds,
 					     &(struct parcel_entry){ step.old, path, target });
 		old->offset = offset;
-		old->hash = hash;
+		old->hash = step.old.type == ABSENT ? 0 : hash;
+		undoing->end = offset + (off_t)step.old.size;
 		buffer_append(&undoing->nexts,
 			      &(struct version){ step.next_type, step.next_mode, step.next_hash },
 			      sizeof(struct version));
@@ -224,10 +244,24 @@ static void open_up_folders(const struct undoing *undoing)
 	}
 }
 
+/* What an earlier try has taken out of the folder may be nowhere else. */
+static int resume(struct journal *journal, struct err *e)
+{
+	scoped(undoing_close) struct undoing earlier = {
+		openat(journal->folder, journal->name, O_RDWR | O_CLOEXEC), .journal.fd = -1
+	};
+
+	if (earlier.from < 0 || read_steps(&earlier, e) < 0 || !earlier.end)
+		return 0;
+	journal->fd = fd_take(&earlier.from);
+	journal->end = lseek(journal->fd, earlier.end, SEEK_SET);
+	return ftruncate(journal->fd, journal->end) < 0 ? fail_errno(e, "write its journal") : 0;
+}
+
 int journal_undo(int folder, const char *name, struct tree *host, const char *suffix,
 		 struct change_listener listener, struct err *e)
 {
-	scoped_heap char *next_name = xasprintf("%s.part", name);
+	scoped_heap char *next_name = part_name(name);
 	scoped(undoing_close) struct undoing undoing = { openat(folder, name, O_RDONLY | O_CLOEXEC),
 							 host,
 							 .journal = JOURNAL_INIT(folder, next_name),
@@ -236,7 +270,7 @@ int journal_undo(int folder, const char *name, struct tree *host, const char *su
 
 	if (undoing.from < 0)
 		return fail_errno(e, "open its journal");
-	if (read_steps(&undoing, e) < 0)
+	if (read_steps(&undoing, e) < 0 || resume(&undoing.journal, e) < 0)
 		return -1;
 	open_up_folders(&undoing);
 	for (size_t i = index_count(&undoing.olds); i--;) {

@@ -96,6 +96,8 @@ static void discard(struct merge *merge, struct item *sent, bool is_replaced)
 	} else if (!versions_match(hosts, then)) {
 		if (!is_replaced)
 			report(merge, CHANGE_CONFLICT, sent, NULL);
+	} else if (is_folder && tree_has_content(&merge->tree, path)) {
+		return; /* which is the host's own */
 	} else if (journal(merge, path, NULL) == 0 &&
 		   tree_remove(&merge->tree, path, is_folder) == 0) {
 		report(merge, CHANGE_DELETED, sent, NULL);

@@ -10,7 +10,8 @@ static bool classify(struct tree *host, const struct item *sent, const struct it
 	const struct version then = version_of(sent), guests = version_of(theirs);
 
 	*preview = (struct preview){ .path = (theirs ?: sent)->entry.path, theirs };
-	if (guests.type == PARCEL_UNCHANGED || versions_match(then, guests))
+	if (guests.type == PARCEL_UNCHANGED || versions_match(then, guests) ||
+	    (!theirs && tree_has_content(host, preview->path)))
 		return false;
 
 	const struct version hosts = version_on_host(host, preview->path, sent);

@@ -10,7 +10,8 @@
 
 #define MAGIC "WICKWORK"
 #define FORMAT_VERSION 1
-#define REVIEW "review"
+#define REVIEW "review" /* a parcel, and its sync's number */
+#define UNDONE "undone"
 #define CHECK_PATIENCE_NS (600 * NS_PER_S)
 
 struct header {
@@ -127,7 +128,8 @@ static ssize_t count_changes(struct workspace *workspace, const struct record *r
 ssize_t stored_workspace_fetch(struct workspace *workspace, struct record *record,
 			       const struct homecoming *how, struct err *e)
 {
-	scoped_fd parcel = workspace_fetch_changes(workspace, record, how, store_random(), e);
+	const uint64_t number = store_random();
+	scoped_fd parcel = workspace_fetch_changes(workspace, record, how, number, e);
 	const ssize_t count = parcel < 0 ? -1 : count_changes(workspace, record, parcel, e);
 
 	if (count == 0)
@@ -139,7 +141,8 @@ ssize_t stored_workspace_fetch(struct workspace *workspace, struct record *recor
 	scoped_fd copy = openat(record->folder, REVIEW ".part",
 				O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	if (copy < 0 || lseek(parcel, 0, SEEK_SET) < 0 ||
-	    parcel_copy(parcel, copy, size, NULL) < 0 || fsync(copy) < 0 ||
+	    parcel_copy(parcel, copy, size, NULL) < 0 ||
+	    write_all(copy, &number, sizeof(number)) < 0 || fsync(copy) < 0 ||
 	    renameat(record->folder, REVIEW ".part", record->folder, REVIEW) < 0)
 		return fail_errno(e, "keep the changes in the store");
 	return count;
@@ -165,10 +168,20 @@ int stored_workspace_apply(struct workspace *workspace, const struct record *rec
 			   struct change_listener listener, struct err *e)
 {
 	scoped_fd parcel = stored_workspace_open_review(record, e);
+	uint64_t number;
 
-	return parcel < 0 ? -1 :
-			    end_merge(workspace, record,
-				      workspace_merge(workspace, record, parcel, listener, e), e);
+	if (parcel < 0)
+		return -1;
+	if (pread_all(parcel, &number, sizeof(number),
+		      lseek(parcel, 0, SEEK_END) - (off_t)sizeof(number)) < 0)
+		return fail_errno(e, "read the changes in the store");
+	return end_merge(workspace, record,
+			 workspace_merge(workspace, record, parcel, number, listener, e), e);
+}
+
+void stored_workspace_note_undo(const struct record *record)
+{
+	mknodat(record->folder, UNDONE, S_IFREG | 0600, 0);
 }
 
 static int check_returned(struct record *record, struct err *e)
@@ -181,6 +194,9 @@ static int check_returned(struct record *record, struct err *e)
 		return state < 0 ? -1 : 0;
 	if (stored_workspace_awaits_review(record))
 		return fail(e, "its changes wait for review; run 'wick apply %s'", record->id);
+	if (faccessat(record->folder, UNDONE, F_OK, 0) == 0)
+		return fail(e,
+			    "'wick undo' may have taken its work out of the folder; see 'wick cp'");
 	if (state != SANDBOX_RUNNING)
 		return fail(e, "it does not run, and may have changes; run 'wick resume %s' first",
 			    record->id);

@@ -29,5 +29,7 @@ int stored_workspace_open_review(const struct record *record, struct err *e);
 must_check int stored_workspace_apply(struct workspace *workspace, const struct record *record,
 				      struct change_listener listener, struct err *e);
 
+/* What an undo takes out of the folder does not come back with the next sync. */
+void stored_workspace_note_undo(const struct record *record);
 /* Fails if removing the sandbox would lose changes, or if that cannot be told. */
 must_check int stored_workspace_check_returned(struct record *record, struct err *e);

@@ -29,7 +29,9 @@ static int open_folder(struct workspace *workspace, const char *path, struct err
 	workspace->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (workspace->folder < 0)
 		return fail_errno(e, "open the workspace '%s'", path);
-	workspace->path = realpath(path, NULL) ?: xstrdup(path);
+
+	scoped_heap char *own = path_through(workspace->folder, ".");
+	workspace->path = realpath(own, NULL) ?: xstrdup(path);
 	return 0;
 }
 
@@ -79,7 +81,15 @@ json_t *workspace_describe(const struct workspace *workspace, struct err *e)
 int workspace_reopen(struct workspace *workspace, json_t *description, struct err *e)
 {
 	workspace->excludes = xstrdup(text_at(description, "excludes"));
-	return open_folder(workspace, text_at(description, "path"), e);
+	if (open_folder(workspace, text_at(description, "path"), e) < 0)
+		return -1;
+	/* Another sandbox, whose workspace holds this one, may have planted it. */
+	if (strcmp(workspace->path, text_at(description, "path")) != 0)
+		return fail(e,
+			    "the workspace %s now leads through a link; put the folder back, or "
+			    "use 'wick cp'",
+			    text_at(description, "path"));
+	return 0;
 }
 
 const char *workspace_find_credentials(const struct workspace *workspace, size_t *from)
@@ -165,7 +175,7 @@ static void sweep_journals(int journals)
 }
 
 int workspace_merge(struct workspace *workspace, const struct record *record, int parcel,
-		    struct change_listener listener, struct err *e)
+		    uint64_t number, struct change_listener listener, struct err *e)
 {
 	struct merge_request request = workspace_request(workspace, record, parcel);
 	scoped_writing writing = { 0 };
@@ -178,7 +188,11 @@ int workspace_merge(struct workspace *workspace, const struct record *record, in
 	request.suffix = writing.suffix;
 	request.listener = listener;
 	request.journal = &journal;
-	return merge_parcel(&request, e);
+
+	const int result = merge_parcel(&request, e);
+	/* No sync's stamps fit a merge that was done in part, so the guest then sends all. */
+	workspace->sync_number = result < 0 ? store_random() : number;
+	return result;
 }
 
 int workspace_undo(const struct workspace *workspace, struct change_listener listener,
@@ -224,9 +238,8 @@ int workspace_return(struct workspace *workspace, struct record *record,
 	const uint64_t number = store_random();
 	scoped_fd parcel = workspace_fetch_changes(workspace, record, how, number, e);
 
-	if (parcel < 0 || workspace_merge(workspace, record, parcel, how->listener, e) < 0)
+	if (parcel < 0 || workspace_merge(workspace, record, parcel, number, how->listener, e) < 0)
 		return wrap(e, "bring the changes back to %s", workspace->path);
-	workspace->sync_number = number;
 	return 0;
 }
 
@@ -263,7 +276,7 @@ int workspace_fetch(struct record *record, const char *guest_path, const char *h
 		return e->errnum == EEXIST ? advise(e, "name a new folder") : -1;
 	}
 	if (parcel < 0 || open_folder(&workspace, host_path, e) < 0 ||
-	    workspace_merge(&workspace, record, parcel, listener, e) < 0)
+	    workspace_merge(&workspace, record, parcel, 0, listener, e) < 0)
 		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
 	return 0;
 }

@@ -42,7 +42,7 @@ must_check int workspace_return(struct workspace *workspace, struct record *reco
 int workspace_fetch_changes(const struct workspace *workspace, struct record *record,
 			    const struct homecoming *how, uint64_t number, struct err *e);
 must_check int workspace_merge(struct workspace *workspace, const struct record *record, int parcel,
-			       struct change_listener listener, struct err *e);
+			       uint64_t number, struct change_listener listener, struct err *e);
 struct merge_request workspace_request(struct workspace *workspace, const struct record *record,
 				       int parcel);
 

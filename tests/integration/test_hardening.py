@@ -44,7 +44,9 @@ def test_a_helper_with_shared_libraries_is_a_pie_with_full_relro(program):
 
 @pytest.mark.parametrize("program", [*PROGRAMS, *HELPERS])
 def test_every_file_of_a_program_was_compiled_with_the_defences(program):
-    commands = re.findall(r"GNU C.*", readelf(program, "-p", ".GCC.command.line"))
+    commands = re.findall(
+        r"GNU C.*", readelf(program, "-p", ".GCC.command.line").replace("-fPIC", "-fPIE")
+    )
     assert {frozenset(SWITCHES - set(command.split())) for command in commands} == {frozenset()}
     # libc itself calls none of these, so they are linked only for fortified code.
     assert re.search(r" __(v?snprintf|vasprintf)_chk\b", readelf(program, "-s"), re.M)

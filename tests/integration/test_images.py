@@ -41,6 +41,7 @@ def test_flags_override_them_as_in_docker(debian, wick):
         assert message in wick.refusal("run", "--image=debian", flag)
 
 
+@pytest.mark.soak
 def test_the_disk_has_its_size_and_no_more(wick):
     assert wick.sh(
         "cat /sys/block/vda/size; df -m / | awk 'END { print ($4 > 9500) }'"
@@ -105,6 +106,7 @@ def test_a_running_sandbox_keeps_its_image(new_wick):
     assert not new_wick.files()
 
 
+@pytest.mark.soak
 def test_a_failed_build_keeps_the_old_template_and_a_stale_one_is_rebuilt(new_wick, tmp_path):
     copy = install_copy(tmp_path)
     build = ["template", "build", "t"]

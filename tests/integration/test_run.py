@@ -152,6 +152,7 @@ def test_first_runs_share_one_build_and_later_ones_only_clone(new_wick):
     assert steps(new_wick("run", "--timings", "true")) == ["restore", "command"]
 
 
+@pytest.mark.soak
 def test_a_damaged_stale_or_half_built_snapshot_is_rebuilt(new_wick, tmp_path):
     copy = install_copy(tmp_path)
 

@@ -140,3 +140,39 @@ def test_rm_takes_labels(wick, create):
     wick.output("rm", "--label=trial=2")
     assert [item["id"] for item in wick.json("ls")] == [kept.id]
     assert "--label" in wick.refusal("rm")
+
+
+def test_a_folder_that_is_renamed_back_after_an_apply_comes_back_whole(wick, create, here):
+    sandbox = create("--workspace", plant(here, {"src/a": "1"}), "--review")
+    for old, new in (("src", "lib"), ("lib", "src")):
+        sandbox.sh(f"mv {old} {new}")
+        sandbox("sync")
+        sandbox("apply")
+        assert survey(here) == {f"{new}/a": "1"}
+
+
+def test_a_sync_that_changes_nothing_leaves_the_journal_and_follows_no_link(wick, create, here):
+    tree = {"inner/pkg/a": "1", "inner/pkg/own": "2"}
+    inner = plant(here, tree) / "inner"
+    sandbox = create("--workspace", inner, "--exclude=own")
+    sandbox.sh("rm -r pkg")
+    assert changes(wick, "sync", sandbox.id) == {"pkg/a": "deleted"}
+    assert changes(wick, "sync", sandbox.id) == {}
+    sandbox.copy()("rm")
+    wick.output("undo", inner)
+    assert survey(here) == tree
+    assert "wick undo" in wick("rm", sandbox.id).stderr.decode()
+
+    inner.rename(here / "moved")
+    inner.symlink_to("moved")
+    assert "through a link" in wick("sync", sandbox.id).stderr.decode()
+
+
+def test_an_undo_that_was_killed_is_finished_and_can_still_be_reversed(wick, here):
+    run(wick, here, "for n in $(seq 20); do printf $n >$n; done")
+    killer = ["strace", "-o", os.devnull, "-e", "inject=unlinkat:signal=KILL:when=10"]
+    assert wick("undo", here, prefix=killer).returncode == -signal.SIGKILL
+    assert set(changes(wick, "undo", here).values()) == {"deleted"}
+    assert survey(here) == {}
+    wick.output("undo", here)
+    assert survey(here) == {str(n): str(n) for n in range(1, 21)}
