@@ -53,6 +53,7 @@ class Host:
         )
         assert self.process.stdout.readline() == b"listening\n"
         self.tether = butler.send(port, token, stay=True)
+        self.tether.settimeout(60)
         assert self.tether.recv(5) == b"here\n"
 
     def close(self):
