@@ -13,12 +13,12 @@
 
 #define KEY "e2b_00"
 #define ECHO "echo hello"
-/* The least of ten, in microseconds. */
-#define TIME_SHELL                                                                            \
-	"for run in {1..10}; do start=${EPOCHREALTIME/./}; /bin/bash -l -c '" ECHO            \
-	"' >/dev/null; "                                                                      \
-	"us=$((${EPOCHREALTIME/./} - start)); ((least = least && least < us ? least : us)); " \
-	"done; echo $least"
+#define SHELLS 10
+#define TEXT(number) #number
+#define TIME_SHELLS(count)                                  \
+	"start=$EPOCHREALTIME; for ((i = 0; i < " TEXT(     \
+		count) "; i++)); do /bin/bash -l -c '" ECHO \
+		       "' >/dev/null; done; echo $((${EPOCHREALTIME/./} - ${start/./}))"
 
 struct client {
 	struct monitor service;
@@ -177,12 +177,12 @@ double time_login_shell(const struct program *program, const struct row *row)
 
 	json_t *handle = create(&client);
 	await_warm_pool(&client);
-	run(&client, handle, TIME_SHELL);
+	run(&client, handle, TIME_SHELLS(SHELLS));
 
 	char *encoded = read_until(client.fd, &client.reply, mark) + strlen(mark);
 	if (!base64_decode(strsep(&encoded, "\""), &us))
 		errx(1, "the guest gave no time");
 	buffer_append_u8(&us, '\0');
 	end(&client, handle);
-	return strtod((char *)us.bytes, NULL) / 1000;
+	return strtod((char *)us.bytes, NULL) / 1000 / SHELLS;
 }
