@@ -23,7 +23,6 @@
 #include "service/vault.h"
 
 #define DRAIN_POLL_MS 20
-#define ARENAS_MAX 4
 #define HEAP_KEPT (8 * MiB)
 
 int service_open_store(struct err *e)
@@ -74,7 +73,7 @@ static int prepare_process(struct err *e)
 	struct rlimit files;
 	sigset_t stops;
 
-	mallopt(M_ARENA_MAX, ARENAS_MAX);
+	mallopt(M_ARENA_MAX, 1);	/* malloc_trim() leaves the top of any other arena */
 	mallopt(M_MMAP_THRESHOLD, MiB); /* a stream's windows must not cost system calls */
 	mallopt(M_TRIM_THRESHOLD, HEAP_KEPT);
 	json_object_seed(0);

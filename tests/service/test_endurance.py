@@ -1,10 +1,13 @@
 import contextlib
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 from e2b import Sandbox
 from rig import PATIENCE, wait_for
+
+TRIM_PERIOD_S = 5  # how often the service gives free memory back to the system
 
 
 def assert_nothing_is_left(service):
@@ -30,15 +33,16 @@ def test_many_sandboxes_come_and_go_and_leave_nothing(service, count, at_once):
         with ThreadPoolExecutor(at_once) as pool:
             list(pool.map(use, range(count)))
         assert_nothing_is_left(service)
+        wait_for(lambda: service.resources()[:2] == at_start, "the connections' end")
+        time.sleep(TRIM_PERIOD_S + 1)
+        return service.resources()[2]
 
     service.start("--idle", "0")
-    descriptors, threads, _ = service.resources()
-    run(at_once)  # the heap grows to what so many need
-    memory_kib = service.resources()[2]
-    run(count)
-    wait_for(lambda: service.resources()[:2] == [descriptors, threads], "the connections' end")
-    print("KiB of private memory before and after:", memory_kib, service.resources()[2])
-    assert service.resources()[2] < memory_kib + 1024
+    at_start = service.resources()[:2]
+    before_kib = run(at_once)  # fills the caches of the database and of threads' stacks
+    after_kib = run(count)
+    print("KiB of private memory before and after:", before_kib, after_kib)
+    assert after_kib < before_kib + 1024
     assert service.metric("wick_memory_bytes") == 0
     assert all(line["level"] == "info" and line.get("status", 0) < 400 for line in service.log())
 
