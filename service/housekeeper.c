@@ -122,7 +122,7 @@ static void *keep_books(void *unused)
 {
 	for (uint64_t seconds = 0; !is_draining; seconds += SETTLE_PERIOD_S) {
 		capacity_settle();
-		malloc_trim(0); /* or the heap stays as large as at the busiest moment */
+		(void)malloc_trim(0); /* or the heap stays as large as at its busiest */
 		if (seconds % SWEEP_PERIOD_S == 0) {
 			storage_sweep_uploads();
 			catalog_collect();
