@@ -104,6 +104,24 @@ socket.create_connection(("127.0.0.1", {outside_port})).recv(1)"""
     assert (done.returncode, received) == (0, ["kept\n"]), done.stderr
 
 
+@pytest.mark.skipif(ARCH != "x86_64", reason="only x86 patches code by way of a breakpoint")
+def test_the_emulated_host_outlasts_vms_that_come_and_go():
+    script = """import fcntl, os, threading
+def switch_tasks():
+    while True:
+        os.sched_yield()
+threading.Thread(target=switch_tasks, daemon=True).start()
+kvm = os.open("/dev/kvm", os.O_RDWR)
+for _ in range(300):
+    vm = fcntl.ioctl(kvm, 0xAE01)
+    fcntl.ioctl(vm, 0xAE60)
+    os.close(fcntl.ioctl(vm, 0xAE41))
+    os.close(vm)
+print(sum("pause" in open(f"/proc/{p}/wchan").read() for p in os.listdir("/proc") if p.isdigit()))"""
+    done = run(ROOT / "tools/kvm-host", "--", "/usr/bin/python3", "-c", script)
+    assert (done.returncode, done.stdout) == (0, "1\n"), done.stderr
+
+
 def test_the_emulated_host_times_out():
     done = run(ROOT / "tools/kvm-host", "--timeout", "1", "--", "sleep", "1000")
     assert (done.returncode, "raise --timeout" in done.stderr) == (124, True)
