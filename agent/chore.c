@@ -7,6 +7,7 @@
 #include "agent/files.h"
 #include "agent/gauge.h"
 #include "agent/job.h"
+#include "agent/stock.h"
 #include "agent/trust.h"
 #include "agent/watcher.h"
 #include "agent/workspace.h"
@@ -81,6 +82,9 @@ static const struct {
 	{ CHORE_PACK, 2, pack },
 	{ CHORE_UNPACK, 2, unpack },
 	{ CHORE_OPEN_WORKSPACE, 0, workspace_open },
+	{ CHORE_STOCK_WORKSPACE, 0, stock_add },
+	{ CHORE_UNSTOCK_WORKSPACE, 0, stock_remove },
+	{ CHORE_MOUNT_WORKSPACE, 0, workspace_mount },
 	{ CHORE_SYNC_WORKSPACE, 4, workspace_sync },
 	{ CHORE_CLOSE_WORKSPACE, 4, workspace_close },
 	{ CHORE_JOBS, 0, list_jobs },

@@ -14,6 +14,7 @@
 
 #include <linux/vm_sockets.h>
 
+#include "agent/stock.h"
 #include "base/fd.h"
 
 #define ROOT_DEVICE "/dev/vda"
@@ -129,6 +130,8 @@ int system_boot(struct err *e)
 	if (getenv(AGENT_GROW) && grow_file_system(e) < 0)
 		return -1;
 	provide_hosts();
+	if (stock_has_overlay()) /* if this fails, the next sync says so */
+		(void)!stock_mount(e);
 	if (fd_reserve_stdio() < 0)
 		return fail_errno(e, "open /dev/null");
 	random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);

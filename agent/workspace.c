@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent/group.h"
+#include "agent/stock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/folder.h"
@@ -16,8 +17,6 @@
  */
 #define STAMPS "/dev/.workspace"
 #define IMAGES_WORKSPACE "/.workspace-of-image"
-/* A file that has changed this lately can change again without a new stamp. */
-#define CLOCK_GRAIN_NS (20 * NS_PER_MS)
 
 struct stamps {
 	struct buffer known, next;
@@ -51,16 +50,30 @@ static int save(const struct stamps *stamps, const char *last, const char *numbe
 	return 0;
 }
 
+/* As a mount would hide it. It must not reach the host as new files. */
+static int move_images_aside(struct err *e)
+{
+	if (rename(AGENT_WORKSPACE, IMAGES_WORKSPACE) < 0 && errno != ENOENT)
+		return fail_errno(e, "move the image's " AGENT_WORKSPACE " aside");
+	return 0;
+}
+
 int workspace_open(char **arguments, const struct user *user, struct err *e)
 {
 	scoped(stamps_free) struct stamps stamps = { 0 };
 	const struct unpack_options options = { user->uid, user->gid, add_stamp, &stamps };
 
-	/* As a mount would hide it. It must not reach the host as new files. */
-	if (rename(AGENT_WORKSPACE, IMAGES_WORKSPACE) < 0 && errno != ENOENT)
-		return fail_errno(e, "move the image's " AGENT_WORKSPACE " aside");
-	return parcel_unpack(STDIN_FILENO, AGENT_WORKSPACE, PARCEL_ROOT, &options, e) ?:
-		       save(&stamps, "", "0", e);
+	if (move_images_aside(e) < 0 ||
+	    parcel_unpack(STDIN_FILENO, AGENT_WORKSPACE, PARCEL_ROOT, &options, e) < 0)
+		return -1;
+	return save(&stamps, "", "0", e);
+}
+
+int workspace_mount(char **arguments, const struct user *user, struct err *e)
+{
+	if (move_images_aside(e) < 0 || stock_begin_overlay(e) < 0)
+		return -1;
+	return save(&(struct stamps){ 0 }, "", "0", e);
 }
 
 static bool is_known(void *context, uint64_t stamp)
@@ -77,21 +90,24 @@ static void on_sent(void *context, const char *path, const struct stat *st, uint
 {
 	struct stamps *stamps = context;
 
-	if (S_ISREG(st->st_mode) &&
-	    st->st_ctim.tv_sec * NS_PER_S + st->st_ctim.tv_nsec + CLOCK_GRAIN_NS < stamps->began)
+	if (S_ISREG(st->st_mode) && parcel_stamp_is_sure(st, stamps->began))
 		add_stamp(stamps, parcel_stamp(path, st));
 }
 
 static int send_changes(char **arguments, struct err *e)
 {
 	scoped(stamps_free) struct stamps stamps = { .began = realtime_ns() };
-	const struct pack_options options = { strtoull(arguments[0], NULL, 10), is_known, on_sent,
+	struct pack_options options = { strtoull(arguments[0], NULL, 10), is_known, on_sent,
 					      &stamps, arguments[3] };
 	scoped_heap char *last = xasprintf(STAMPS "/%s", arguments[1]);
 	struct err ignored; /* the next sync then sends all */
 
+	if (stock_has_overlay() && stock_check_mounted(e) < 0)
+		return -1;
 	if (file_read_at(AT_FDCWD, last, PARCEL_ENTRIES_MAX * sizeof(uint64_t), &stamps.known) < 0)
 		stamps.known.len = 0;
+	else if (stock_has_overlay())
+		options.is_untouched = stock_is_untouched;
 	hashes_sort(&stamps.known);
 	if (parcel_pack(AT_FDCWD, AGENT_WORKSPACE "/.", STDOUT_FILENO, &options, e) < 0)
 		return -1;

@@ -3,6 +3,9 @@
 
 #include "base/util.h"
 
+/* For helper programs. A user's PATH may lead into a folder that a guest has written. */
+#define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"
+
 /*
  * Gives each of @fds its index as its number, with /dev/null for -1, and closes all others. The
  * child also gets a session of its own, and no blocked signal. Sets errno on failure.

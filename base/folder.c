@@ -44,3 +44,14 @@ int listing_fd(DIR *listing)
 {
 	return listing ? dirfd(listing) : -1;
 }
+
+void folder_remove(int parent, const char *name, int depth_max)
+{
+	if (unlinkat(parent, name, 0) == 0 || errno != EISDIR || !depth_max)
+		return;
+
+	scoped_listing *listing = listing_open(parent, name);
+	for (const char *child; (child = listing_next(listing));)
+		folder_remove(listing_fd(listing), child, depth_max - 1);
+	unlinkat(parent, name, AT_REMOVEDIR);
+}

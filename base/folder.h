@@ -9,6 +9,9 @@
 /* Like mkdir -p. @path is changed and restored. */
 must_check int make_folders(char *path, mode_t mode);
 
+/* Like rm -rf, as far as it can. */
+void folder_remove(int parent, const char *name, int depth_max);
+
 /* The last name of @path may not be a link. */
 DIR *listing_open(int parent, const char *path);
 /* Leaves out "." and "..". A NULL listing is empty. */

@@ -65,7 +65,7 @@ static uint64_t read_clock(clockid_t clock)
 	struct timespec now = { 0 };
 
 	(void)clock_gettime(clock, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
+	return from_timespec(now);
 }
 
 uint64_t monotonic_ns(void)

@@ -66,6 +66,11 @@ static inline struct timespec to_timespec(uint64_t ns)
 	return (struct timespec){ (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S) };
 }
 
+static inline uint64_t from_timespec(struct timespec time)
+{
+	return time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
 uint64_t monotonic_ns(void);
 uint64_t realtime_ns(void);
 uint64_t process_cpu_ns(void);

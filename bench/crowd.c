@@ -76,7 +76,7 @@ static uint64_t cpu_us(const struct monitor *clone)
 
 	if (clock_getcpuclockid(clone->pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
 		errx(1, "a clone has ended");
-	return (used.tv_sec * NS_PER_S + used.tv_nsec) / 1000;
+	return from_timespec(used) / 1000;
 }
 
 /*

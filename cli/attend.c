@@ -51,11 +51,10 @@ static void tell_of_limit(const struct record *record, const struct options *opt
 		    record->size.disk_mib);
 }
 
-int attend_command(struct record *record, const struct command_spec *command,
-		   const struct options *options, char *const *labels, int signal_fd,
-		   struct exec_result *result, struct err *e)
+struct exec_request attend_request(const struct command_spec *command,
+				   const struct options *options, int signal_fd)
 {
-	const struct exec_request request = {
+	return (struct exec_request){
 		.command = command,
 		.fds = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO },
 		.signal_fd = signal_fd,
@@ -64,9 +63,15 @@ int attend_command(struct record *record, const struct command_spec *command,
 			options->timeout_s > 0 ? (uint64_t)(options->timeout_s * NS_PER_S) + 1 : 0,
 		.output_max = options->output_max,
 	};
+}
+
+int attend_command(struct record *record, struct exec_request request,
+		   const struct options *options, char *const *labels, struct exec_result *result,
+		   struct err *e)
+{
 	struct termios saved, raw;
 	/* The guest's terminal does the echoing and the signals, so ours must pass every key on. */
-	const bool goes_raw = command->wants_terminal && tcgetattr(STDIN_FILENO, &saved) == 0;
+	const bool goes_raw = request.command->wants_terminal && tcgetattr(STDIN_FILENO, &saved) == 0;
 
 	if (goes_raw) {
 		raw = saved;

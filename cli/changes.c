@@ -16,7 +16,7 @@ static void on_change(void *context, enum change change, const char *path, const
 				      json_pack("{ss so so*}", "change", name, "path",
 						json_printable(path), "saved_as",
 						saved_as ? json_printable(saved_as) : NULL));
-	if (++changes->counts[change] > CHANGES_SHOWN_MAX)
+	if (++changes->counts[change] > CHANGES_SHOWN_MAX || changes->is_quiet)
 		return;
 	if (saved_as)
 		say("%-8s %s: %s version is %s", name, path, changes->other_version, saved_as);
@@ -42,7 +42,7 @@ void changes_end(const struct changes *changes, json_t *json)
 	for (enum change change = 0; change < ARRAY_SIZE(changes->counts); change++) {
 		const size_t count = changes->counts[change];
 
-		if (count > CHANGES_SHOWN_MAX)
+		if (count > CHANGES_SHOWN_MAX && !changes->is_quiet)
 			say("%-8s %zu more", change_name(change), count - CHANGES_SHOWN_MAX);
 		total += count;
 	}

@@ -8,7 +8,8 @@
 struct changes {
 	json_t *list;
 	const char *other_version; /* whose it is that gets another name in a conflict */
-	size_t counts[CHANGE_WITHHELD + 1];
+	bool is_quiet;
+	size_t counts[CHANGE_BRANCH + 1];
 };
 
 /* Adds "changes" to @json. */

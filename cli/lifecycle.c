@@ -63,6 +63,7 @@ static int create(const struct options *options, struct err *e)
 	if (workspace.path && !spec.defaults.folder)
 		spec.defaults.folder = AGENT_WORKSPACE;
 	steps_begin(&steps, options->text[OPTION_TIMINGS]);
+	sending_prepare(&workspace, &spec, spec.defaults.user);
 	if (sandbox_create(&sandbox, &spec, &steps.progress, e) < 0 ||
 	    (workspace.path ? send_workspace(&workspace, &sandbox.record, e) :
 			      visit_greet(&sandbox.record, e)) < 0 ||

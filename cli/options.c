@@ -53,6 +53,7 @@ static const struct {
 	[OPTION_NET_RATE] = { "net-rate", true },
 	[OPTION_OFFER_IMAGE] = { "offer-image", true, .is_list = true },
 	[OPTION_OFFER_TEMPLATE] = { "offer-template", true, .is_list = true },
+	[OPTION_OUT] = { "out", true },
 	[OPTION_POOL] = { "pool", true, .is_list = true },
 	[OPTION_PUBLISH] = { "publish", true, 'p', .is_list = true },
 	[OPTION_READY] = { "ready", true },

@@ -3,6 +3,7 @@
 #include "cli/attend.h"
 #include "cli/changes.h"
 #include "cli/commands.h"
+#include "cli/out.h"
 #include "cli/print.h"
 #include "cli/result.h"
 #include "cli/steps.h"
@@ -14,16 +15,21 @@
 static const char help[] =
 	"Usage: wick run [OPTION]... [--] COMMAND [ARGUMENT]...\n"
 	"Run a command in a fresh microVM. Only what it writes to a workspace outlives it.\n"
+	"While other runs fill the host, it waits.\n"
 	"\n"
 	"  --workspace DIR[:ro]   copy DIR to /workspace, start there, and bring the changes\n"
 	"                         back; with :ro, bring nothing back\n" WORKSPACE_HELP SANDBOX_HELP
-	"  --entrypoint PROGRAM   replace the image's; '' drops it\n" COMMAND_HELP;
+	"  --entrypoint PROGRAM   replace the image's; '' drops it\n"
+	"  --out DIR              put stdout, stderr, result.json and the workspace's changed\n"
+	"                         files in a new folder, and leave the workspace as it is\n" COMMAND_HELP;
 
 struct run {
 	const struct options *options;
 	struct workspace workspace;
 	struct sandbox sandbox;
 	struct result_file file;
+	struct out out;
+	json_t *description; /* of a workspace that is to be reviewed */
 	struct steps steps;
 	bool is_kept;
 };
@@ -44,6 +50,19 @@ static int keep_for_review(struct run *run, const struct homecoming *how, struct
 	return 0;
 }
 
+static int return_changes(struct run *run, const struct homecoming *how, struct err *e)
+{
+	struct record *record = &run->sandbox.record;
+
+	if (stored_workspace_path(record))
+		return keep_for_review(run, how, e);
+	if (run->out.folder < 0)
+		return workspace_return(&run->workspace, record, how, e);
+
+	scoped_fd files = out_make_files(&run->out, e);
+	return files < 0 ? -1 : workspace_export(&run->workspace, record, how, files, e);
+}
+
 /* @status is that of the command's run. Even a failed one may have left work to save. */
 static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 {
@@ -53,11 +72,10 @@ static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 					run->options->timeout_s > 0 ? timeout_s * NS_PER_S : 0,
 					changes_begin(&changes, run->file.more) };
 	struct err cause;
-	const int result = stored_workspace_path(&run->sandbox.record) ?
-				   keep_for_review(run, &how, &cause) :
-				   workspace_return(&run->workspace, &run->sandbox.record, &how,
-						    &cause);
 
+	changes.is_quiet = run->out.folder >= 0;
+
+	const int result = return_changes(run, &how, &cause);
 	changes_end(&changes, run->file.more);
 	steps_note(&run->steps, "return");
 	if (result == 0)
@@ -91,8 +109,11 @@ static int use_sandbox(struct run *run, struct err *e)
 	if (signal_fd < 0)
 		return -1;
 
-	const int status = attend_command(record, &command.spec, options, NULL, signal_fd,
-					  &run->file.result, e);
+	struct exec_request request = attend_request(&command.spec, options, signal_fd);
+	if (run->out.folder >= 0)
+		memcpy(&request.fds[STDOUT_FILENO], run->out.streams, sizeof(run->out.streams));
+
+	const int status = attend_command(record, request, options, NULL, &run->file.result, e);
 	if (status == 0)
 		steps_note(&run->steps, "command");
 	return has_workspace && !run->workspace.is_read_only ?
@@ -103,20 +124,17 @@ static int use_sandbox(struct run *run, struct err *e)
 static int run_in_new_sandbox(struct run *run, struct err *e)
 {
 	const struct options *options = run->options;
-	json_auto_t *description = NULL;
 	struct sandbox_spec spec = options_sandbox(options);
 	struct err ignored; /* the lease's end removes it too */
 
-	spec.is_brief = true;
+	spec.is_brief = spec.waits_for_room = true;
 	if (!spec.image && !spec.template && !options->operand_count &&
 	    !options->text[OPTION_ENTRYPOINT])
 		return fail(e, "there is no command to run; give one after '--'");
 	steps_begin(&run->steps, options->text[OPTION_TIMINGS]);
-	if (sync_take_options(&run->workspace, options,
-			      options->text[OPTION_REVIEW] ? &description : NULL, e) < 0)
-		return -1;
-	spec.workspace = description;
-	json_object_set(description, "of_run", json_true());
+	spec.workspace = run->description;
+	json_object_set(run->description, "of_run", json_true());
+	sending_prepare(&run->workspace, &spec, options->text[OPTION_USER]);
 	if (sandbox_create(&run->sandbox, &spec, &run->steps.progress, e) < 0)
 		return -1;
 	steps_tell_ports(&run->sandbox);
@@ -132,23 +150,43 @@ static void run_close(struct run *run)
 	sandbox_close(&run->sandbox);
 	workspace_close(&run->workspace);
 	result_close(&run->file);
+	out_close(&run->out);
+	json_decref(run->description);
+}
+
+static int open_outputs(struct run *run, struct err *e)
+{
+	const char *const *text = run->options->text, *path = text[OPTION_OUT];
+
+	if (!path)
+		return result_open(&run->file, text[OPTION_RESULT], e);
+	if (text[OPTION_RESULT] || text[OPTION_REVIEW])
+		return fail(e, "--out takes the result and the changes; drop --result and --review");
+	if (out_check_place(path, &run->workspace, e) < 0 || out_open(&run->out, path, e) < 0)
+		return -1;
+	return result_open(&run->file, run->out.result_path, e);
 }
 
 static int run_once(const struct options *options, struct err *e)
 {
 	scoped(run_close) struct run run = { options, WORKSPACE_INIT, SANDBOX_INIT,
-					     RESULT_FILE_INIT };
+					     RESULT_FILE_INIT, OUT_INIT };
 
-	if (result_open(&run.file, options->text[OPTION_RESULT], e) < 0)
+	run.workspace.is_left_alone = options->text[OPTION_OUT];
+
+	/* A fault of the workspace is a result too. */
+	const int opened = sync_take_options(
+		&run.workspace, options, options->text[OPTION_REVIEW] ? &run.description : NULL, e);
+	if (open_outputs(&run, e) < 0)
 		return -1;
-	return result_finish(&run.file, run_in_new_sandbox(&run, e), e);
+	return result_finish(&run.file, opened < 0 ? -1 : run_in_new_sandbox(&run, e), e);
 }
 
 const struct subcommand run_command = {
 	.name = "run",
 	.summary = "run a command in a fresh sandbox",
 	.help = help,
-	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) | WORKSPACE_OPTIONS,
+	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) | WORKSPACE_OPTIONS | BIT(OPTION_OUT),
 	.operands_max = SIZE_MAX,
 	.takes_command = true,
 	.needs_kvm = true,

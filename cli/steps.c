@@ -11,6 +11,12 @@ static void on_building(void *context, const char *title)
 		(void)fprintf(stderr, "wick: booting %s and saving it, once\n", title);
 }
 
+static void on_waiting(void *context)
+{
+	if (isatty(STDERR_FILENO))
+		say("waiting for other runs to end; see WICK_MAX_CPUS and WICK_MAX_MEMORY");
+}
+
 void steps_note(struct steps *steps, const char *step)
 {
 	const uint64_t now = monotonic_ns();
@@ -37,7 +43,7 @@ void steps_tell_ports(const struct sandbox *sandbox)
 
 void steps_begin(struct steps *steps, bool shows_timings)
 {
-	*steps = (struct steps){ { on_building, on_step_done, steps, STDERR_FILENO },
+	*steps = (struct steps){ { on_building, on_step_done, steps, STDERR_FILENO, on_waiting },
 				 shows_timings,
 				 monotonic_ns() };
 }

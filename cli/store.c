@@ -179,7 +179,8 @@ const struct subcommand prune_command = {
 	.name = "prune",
 	.summary = "free space",
 	.help = "Usage: wick prune [--all]\n"
-		"Remove the snapshots of images, which the next run makes again. Templates stay.\n"
+		"Remove the snapshots of images and workspaces, which the next run makes again.\n"
+"Templates stay.\n"
 		"\n"
 		"  -a, --all  also remove the images that no template or sandbox uses\n",
 	.options = BIT(OPTION_ALL),

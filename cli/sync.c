@@ -66,15 +66,18 @@ int sync_take_options(struct workspace *workspace, const struct options *options
 int sync_send(struct workspace *workspace, struct record *record, const char *user, struct err *e)
 {
 	enum { WARNINGS_MAX = 10 };
-	const char *path;
 
-	if (workspace_send(workspace, record, user, e) < 0)
+	if (sending_send(workspace, record, user, e) < 0)
 		return -1;
-	for (size_t at = 0, told = 0;
-	     told < WARNINGS_MAX && (path = workspace_find_credentials(workspace, &at)); told++)
-		say("the sandbox can read %s, which may hold credentials; see --exclude and "
-		    "--secret",
+	for (size_t i = 0, told = 0; i < index_count(&workspace->sent) && told < WARNINGS_MAX; i++) {
+		const char *path = index_at(&workspace->sent, i)->entry.path;
+
+		if (!usually_holds_credentials(path))
+			continue;
+		say("the sandbox can read %s, which may hold credentials; see --exclude and --secret",
 		    path);
+		told++;
+	}
 	return stored_workspace_path(record) ? stored_workspace_attach(workspace, record, e) : 0;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
+#include "sandbox/sending.h"
 #include "sandbox/stored_workspace.h"
 
 /* Without @id, it is the sandbox whose workspace is the present folder. */

@@ -49,12 +49,23 @@ void index_sort(struct index *index)
 		qsort(index->items.bytes, index_count(index), sizeof(struct item), compare);
 }
 
+/* Most callers walk another index, so the answer is next to the last. */
 struct item *index_find(const struct index *index, const char *path)
 {
-	if (!index_count(index))
-		return NULL;
-	return bsearch(&(struct item){ .entry.path = path }, index->items.bytes, index_count(index),
-		       sizeof(struct item), compare);
+	const size_t count = index_count(index), last = index->last_found;
+	const size_t guesses[] = { last + 1, last, last - 1 };
+	struct item *found = NULL;
+
+	for (size_t i = 0; i < ARRAY_SIZE(guesses) && !found; i++) {
+		if (guesses[i] < count && strcmp(index_at(index, guesses[i])->entry.path, path) == 0)
+			found = index_at(index, guesses[i]);
+	}
+	if (!found && count)
+		found = bsearch(&(struct item){ .entry.path = path }, index->items.bytes, count,
+				sizeof(struct item), compare);
+	if (found)
+		((struct index *)index)->last_found = found - index_at(index, 0);
+	return found;
 }
 
 bool path_is_beneath(const char *path, const char *folder)
@@ -67,6 +78,41 @@ bool path_is_beneath(const char *path, const char *folder)
 static bool has_type(const struct item *item, enum parcel_type type)
 {
 	return item && item->entry.header.type == type;
+}
+
+static void add_known(struct index *to, const struct index *known, const char *path)
+{
+	const struct item *first = index_find(known, path);
+
+	for (const struct item *item = first;
+	     first && item < index_at(known, index_count(known)) &&
+	     (item == first || path_is_beneath(item->entry.path, path));
+	     item++) {
+		const struct parcel_header header = {
+			has_type(item, PARCEL_FOLDER) ? PARCEL_FOLDER : PARCEL_UNCHANGED,
+			.mode = item->entry.header.mode,
+		};
+
+		index_add(to, &(struct parcel_entry){ header, item->entry.path, "" });
+	}
+}
+
+void index_expand(struct index *index, const struct index *known)
+{
+	struct index whole = { 0 };
+
+	for (size_t i = 0; i < index_count(index); i++) {
+		struct item *item = index_at(index, i);
+
+		if (has_type(item, PARCEL_UNTOUCHED)) {
+			add_known(&whole, known, item->entry.path);
+			free((char *)item->entry.path);
+		} else {
+			buffer_append(&whole.items, item, sizeof(*item));
+		}
+	}
+	buffer_free(&index->items);
+	*index = whole;
 }
 
 static bool lies_in_folder(const struct index *index, const char *path)

@@ -11,11 +11,12 @@ struct item {
 	uint64_t stamp;
 	/* For the index's user. The path is freed with the item. */
 	char *copy;
-	bool is_guarded, is_passed_over;
+	bool is_guarded, is_passed_over, is_settled;
 };
 
 struct index {
 	struct buffer items;
+	size_t last_found;
 };
 
 void index_free(struct index *index);
@@ -31,7 +32,7 @@ static inline struct item *index_at(const struct index *index, size_t at)
 	return (struct item *)index->items.bytes + at;
 }
 
-/* Copies the entry. Sort the index before a search. */
+/* Copies the entry. Sort the index before a search, which only one thread may do. */
 struct item *index_add(struct index *index, const struct parcel_entry *entry);
 void index_sort(struct index *index);
 struct item *index_find(const struct index *index, const char *path);
@@ -42,5 +43,8 @@ struct item *index_find(const struct index *index, const char *path);
  * more than a disk of @size_max bytes could.
  */
 must_check int index_read(struct index *index, int parcel, uint64_t size_max, struct err *e);
+
+/* Puts what @known has in place of each PARCEL_UNTOUCHED, as folders and PARCEL_UNCHANGED. */
+void index_expand(struct index *index, const struct index *known);
 
 bool path_is_beneath(const char *path, const char *folder);

@@ -135,13 +135,57 @@ static int pack_symlink(struct packer *packer, const struct node *node, struct e
 
 static int pack_node(struct packer *packer, struct node *node, int depth, struct err *e);
 
+static bool is_omitted(const struct packer *packer, const struct node *node)
+{
+	const struct pack_options *options = packer->options;
+
+	return options->omits && options->omits(options->context, node->path, &node->st);
+}
+
+static int add_folder(struct packer *packer, const struct node *node, int depth)
+{
+	if (depth && is_omitted(packer, node))
+		return 0;
+	return add(packer, node, PARCEL_FOLDER, "") ?: tell(packer, node, 0);
+}
+
+static int pack_text(struct packer *packer, const struct graft *graft, struct err *e)
+{
+	const struct node node = { .path = graft->path,
+				   .st = { .st_mode = S_IFREG | 0644,
+					   .st_size = (off_t)strlen(graft->text) } };
+
+	if (is_omitted(packer, &node))
+		return 0;
+	if (add(packer, &node, PARCEL_FILE, "") < 0)
+		return fail_errno(e, "copy %s", node.path);
+	buffer_printf(&packer->output, "%s", graft->text);
+	return tell(packer, &node, parcel_hash(graft->text));
+}
+
+static int pack_grafts(struct packer *packer, int depth, struct err *e)
+{
+	const struct graft *graft = packer->options->grafts;
+	struct node folder = { .path = graft->path };
+
+	if (stat(graft->source, &folder.st) < 0 || add_folder(packer, &folder, depth) < 0)
+		return fail_errno(e, "copy %s", graft->source);
+	while ((++graft)->path) {
+		struct node node = { AT_FDCWD, graft->source, graft->path };
+
+		if ((graft->source ? pack_node(packer, &node, depth + 1, e) :
+				     pack_text(packer, graft, e)) < 0)
+			return -1;
+	}
+	return 0;
+}
+
 static int pack_folder(struct packer *packer, const struct node *node, int depth, struct err *e)
 {
 	scoped_listing *listing = listing_open(node->parent, node->name);
 
-	if (!listing || add(packer, node, PARCEL_FOLDER, "") < 0)
+	if (!listing || add_folder(packer, node, depth) < 0)
 		return fail_errno(e, "copy %s", node->path);
-	tell(packer, node, 0);
 	/* A listing that broke off would make the rest look deleted. */
 	for (const char *name; errno = 0, (name = listing_next(listing));) {
 		scoped_heap char *path = depth ? xasprintf("%s/%s", node->path, name) :
@@ -156,8 +200,16 @@ static int pack_folder(struct packer *packer, const struct node *node, int depth
 
 static int pack_node(struct packer *packer, struct node *node, int depth, struct err *e)
 {
-	if (depth && parcel_excludes(packer->options->excludes, node->path))
+	const struct pack_options *options = packer->options;
+
+	if (depth && parcel_excludes(options->excludes, node->path))
 		return 0;
+	if (options->grafts && strcmp(node->path, options->grafts->path) == 0)
+		return pack_grafts(packer, depth, e);
+	if (depth && options->is_untouched && options->is_untouched(options->context, node->path))
+		return add(packer, node, PARCEL_UNTOUCHED, "") < 0 ?
+			       fail_errno(e, "copy %s", node->path) :
+			       0;
 	if (fstatat(node->parent, node->name, &node->st, AT_SYMLINK_NOFOLLOW) < 0)
 		return depth && errno == ENOENT ?
 			       0 :
@@ -171,6 +223,8 @@ static int pack_node(struct packer *packer, struct node *node, int depth, struct
 		return pack_folder(packer, node, depth, e);
 	if (strncmp(node->name, PARCEL_PART_PREFIX, strlen(PARCEL_PART_PREFIX)) == 0)
 		return tell(packer, node, 0);
+	if (is_omitted(packer, node))
+		return 0;
 	if (S_ISREG(node->st.st_mode))
 		return pack_file(packer, node, e);
 	if (S_ISLNK(node->st.st_mode))

@@ -51,7 +51,7 @@ static bool is_sound(const struct parcel_entry *entry, bool is_first)
 	const struct parcel_header *header = &entry->header;
 	const bool is_link = header->type == PARCEL_SYMLINK || header->type == PARCEL_HARD_LINK;
 
-	return header->type <= PARCEL_UNCHANGED && header->mode <= ACCESSPERMS &&
+	return header->type <= PARCEL_UNTOUCHED && header->mode <= ACCESSPERMS &&
 	       header->mtime_ns < NS_PER_S && is_link == (header->target_len != 0) &&
 	       header->size <= (header->type == PARCEL_FILE ? INT64_MAX : 0) &&
 	       (is_first ? strcmp(entry->path, PARCEL_ROOT) == 0 : stays_beneath(entry->path)) &&
@@ -131,6 +131,14 @@ uint64_t parcel_stamp(const char *path, const struct stat *st)
 				   st->st_mtim.tv_nsec };
 
 	return XXH64(facts, sizeof(facts), parcel_hash(path));
+}
+
+bool parcel_stamp_is_sure(const struct stat *st, uint64_t when_ns)
+{
+	/* The kernel's tick; or FAT's, where a file system has no fractions. */
+	const uint64_t grain_ns = st->st_ctim.tv_nsec ? 20 * NS_PER_MS : 2 * NS_PER_S;
+
+	return from_timespec(st->st_ctim) + grain_ns < when_ns;
 }
 
 static int compare_hashes(const void *a, const void *b)

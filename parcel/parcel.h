@@ -24,6 +24,7 @@ enum parcel_type {
 	PARCEL_SYMLINK,
 	PARCEL_HARD_LINK, /* whose target is the path of an earlier file */
 	PARCEL_UNCHANGED, /* a file that the reader has already */
+	PARCEL_UNTOUCHED, /* anything that it has already, with all beneath it */
 };
 
 struct parcel_header {
@@ -59,10 +60,17 @@ uint64_t parcel_hash(const char *text);
 
 /* Differs once the file at @path has been written, replaced or given another mode. */
 uint64_t parcel_stamp(const char *path, const struct stat *st);
+/* False for a file that, at @when_ns, could still change without a new stamp. */
+bool parcel_stamp_is_sure(const struct stat *st, uint64_t when_ns);
 
 /* A set of hashes or stamps is a buffer of them. Sort it before a search. */
 void hashes_sort(struct buffer *hashes);
 bool hashes_include(const struct buffer *hashes, uint64_t hash);
+
+/* Stands at @path in the parcel: what is at @source, if anything is, or else a file with @text. */
+struct graft {
+	const char *path, *source, *text;
+};
 
 struct pack_options {
 	uint64_t size_max; /* of all content */
@@ -72,6 +80,12 @@ struct pack_options {
 	void (*on_entry)(void *context, const char *path, const struct stat *st, uint64_t hash);
 	void *context;
 	const char *excludes; /* for parcel_excludes() */
+	/* Asked before a path is looked at. */
+	bool (*is_untouched)(void *context, const char *path);
+	/* Leaves an entry out without a trace, but not what lies beneath it. */
+	bool (*omits)(void *context, const char *path, const struct stat *st);
+	/* The first is a folder, and the others are all that it holds. They end with a NULL path. */
+	const struct graft *grafts;
 };
 
 /*
@@ -89,6 +103,7 @@ struct unpack_options {
 	gid_t gid;
 	void (*on_file)(void *context, uint64_t stamp); /* or NULL */
 	void *context;
+	bool updates_folders; /* gives those that exist their modes and times too */
 };
 
 /* As cp does, makes @destination; or, if that is a folder, @name in it, which may be ".". */

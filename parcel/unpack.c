@@ -20,6 +20,8 @@ static int put(struct tree *tree, const char *root, const struct parcel_entry *e
 	const char *name;
 	struct stat st;
 
+	if (options->updates_folders && entry->header.type == PARCEL_FOLDER)
+		tree_defer_mode(tree, &moved);
 	if (tree_put(tree, &moved, from) < 0)
 		return fail_errno(e, "write %s", path);
 	if (options->on_file && entry->header.type == PARCEL_FILE) {

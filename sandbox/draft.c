@@ -103,17 +103,6 @@ int folder_retire(int parent, const char *name, struct err *e)
 	return 0;
 }
 
-static void remove_tree(int parent, const char *name, int depth)
-{
-	if (unlinkat(parent, name, 0) == 0 || errno != EISDIR || depth == DEPTH_MAX)
-		return;
-
-	scoped_listing *listing = listing_open(parent, name);
-	for (const char *child; (child = listing_next(listing));)
-		remove_tree(listing_fd(listing), child, depth + 1);
-	unlinkat(parent, name, AT_REMOVEDIR);
-}
-
 void drafts_sweep(void)
 {
 	scoped_heap char *path = store_path("tmp");
@@ -130,6 +119,6 @@ void drafts_sweep(void)
 		if (fd < 0)
 			unlinkat(tmp, name, 0);
 		else if (flock(fd, LOCK_EX | LOCK_NB) == 0 && folder_has_name(fd, tmp, name))
-			remove_tree(tmp, name, 0);
+			folder_remove(tmp, name, DEPTH_MAX);
 	}
 }

@@ -174,9 +174,7 @@ static void read_repository(const struct search *search, const char *folder, con
 	}
 }
 
-/* The folder that a file such as "commondir" names after @prefix; or NULL. */
-static char *read_pointer(const struct search *search, const char *folder, const char *name,
-			  const char *prefix)
+char *git_read_pointer(const char *folder, const char *name, const char *prefix)
 {
 	scoped_buffer file = { 0 };
 
@@ -184,9 +182,16 @@ static char *read_pointer(const struct search *search, const char *folder, const
 	    strncmp((char *)file.bytes, prefix, strlen(prefix)) != 0)
 		return NULL;
 
-	char *text = (char *)file.bytes + strlen(prefix);
-	text[strcspn(text, "\r\n")] = '\0';
-	return locate(search, folder, text);
+	const char *text = (char *)file.bytes + strlen(prefix);
+	return xasprintf("%.*s", (int)strcspn(text, "\r\n"), text);
+}
+
+static char *read_pointer(const struct search *search, const char *folder, const char *name,
+			  const char *prefix)
+{
+	scoped_heap char *text = git_read_pointer(folder, name, prefix);
+
+	return text ? locate(search, folder, text) : NULL;
 }
 
 /* A linked work tree or a submodule has a file that says where its repository is. */

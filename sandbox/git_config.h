@@ -10,3 +10,6 @@
  */
 void git_config_find_named(struct tree *host, const struct index *sent, const struct index *arrived,
 			   struct index *named);
+
+/* The path that a file such as "commondir" has after @prefix; or NULL. */
+char *git_read_pointer(const char *folder, const char *name, const char *prefix);

@@ -5,7 +5,6 @@
 
 #include "sandbox/git_config.h"
 
-#define GIT_FOLDER ".git"
 #define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 /* In a repository's own folder. "commondir" would take the others from elsewhere. */

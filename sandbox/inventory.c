@@ -188,6 +188,7 @@ void inventory_take(struct inventory *inventory)
 	measure_shelf(origin_shelf(ORIGIN_IMAGE), seen, &inventory->images, &inventory->snapshots);
 	measure_shelf(origin_shelf(ORIGIN_TEMPLATE), seen, &inventory->templates, &of_templates);
 	inventory->templates.bytes += of_templates.bytes;
+	measure_shelf(STORE_HEAD_STARTS, seen, &inventory->snapshots, &of_templates);
 	measure_shelf(STORE_SANDBOXES, seen, &inventory->sandboxes, &of_templates);
 }
 
@@ -227,7 +228,8 @@ int inventory_prune(bool removes_images, struct err *e)
 {
 	scoped_listing *built_in = list_store(STORE_BUILT_IN);
 	scoped_listing *shelf = list_store(origin_shelf(ORIGIN_IMAGE));
-	int status = remove_snapshots(built_in, e);
+	scoped_listing *head_starts = list_store(STORE_HEAD_STARTS);
+	int status = remove_snapshots(head_starts, e) ?: remove_snapshots(built_in, e);
 
 	for (const char *name; status == 0 && (name = listing_next(shelf));)
 		status = prune_image(shelf, name, removes_images, e);

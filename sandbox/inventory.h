@@ -21,10 +21,10 @@ struct usage {
 /* A disk that several share counts once. */
 struct inventory {
 	struct usage images, templates, sandboxes;
-	struct usage snapshots; /* of images: a template's own count as the template */
+	struct usage snapshots; /* and head starts; a template's own count as the template */
 };
 
 void inventory_take(struct inventory *inventory);
 
-/* Removes the snapshots of images and, if asked, the images that nothing uses. */
+/* Removes the head starts, the snapshots of images and, if asked, the images that nothing uses. */
 must_check int inventory_prune(bool removes_images, struct err *e);

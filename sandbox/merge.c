@@ -22,7 +22,7 @@ struct merge {
 const char *change_name(enum change change)
 {
 	static const char *const names[] = { "added", "modified", "deleted", "conflict",
-					     "withheld" };
+					     "withheld", "branch" };
 
 	return names[change];
 }
@@ -52,7 +52,10 @@ static int journal(struct merge *merge, const char *path, const struct item *nex
 {
 	struct journal *kept = merge->request->journal;
 
-	return kept ? journal_note(kept, &merge->tree, path, version_of(next)) : 0;
+	/* Later commits may need Git's new objects, so an undo leaves them. */
+	if (!kept || (path_is_beneath(path, GIT_OBJECTS) && !tree_has(&merge->tree, path)))
+		return 0;
+	return journal_note(kept, &merge->tree, path, version_of(next));
 }
 
 static void note_failure(struct merge *merge, const char *action, const char *path)
@@ -89,7 +92,10 @@ static void discard(struct merge *merge, struct item *sent, bool is_replaced)
 	const struct version then = version_of(sent);
 	const bool is_folder = then.type == PARCEL_FOLDER;
 	const struct version hosts = version_on_host(&merge->tree, path, sent);
-	if (hosts.type == ABSENT)
+
+	if (merge->request->is_elsewhere && !is_replaced)
+		report(merge, CHANGE_DELETED, sent, NULL);
+	if (hosts.type == ABSENT || sent->is_settled)
 		return;
 	if (sent->is_guarded || has_moved_to_withheld(merge, sent)) {
 		report(merge, CHANGE_WITHHELD, sent, NULL);
@@ -217,7 +223,9 @@ static void bring(struct merge *merge, struct item *item, const struct item *sen
 			report(merge, CHANGE_MODIFIED, item, NULL);
 		}
 	} else if (hosts.type == ABSENT) {
-		put(merge, item, path, sent ? CHANGE_CONFLICT : CHANGE_ADDED);
+		put(merge, item, path,
+		    !sent ? CHANGE_ADDED :
+		    merge->request->is_elsewhere ? CHANGE_MODIFIED : CHANGE_CONFLICT);
 	} else if (host_is_unchanged && hosts.type != PARCEL_FOLDER &&
 		   guests.type != PARCEL_FOLDER) {
 		put(merge, item, path, CHANGE_MODIFIED);
@@ -250,7 +258,7 @@ static void bring_if_changed(struct merge *merge, struct item *item)
 		sent = NULL;
 	if (is_still_aside(merge, item, sent))
 		merge->set_aside = item;
-	if (item->entry.header.type == PARCEL_UNCHANGED ||
+	if (item->entry.header.type == PARCEL_UNCHANGED || item->is_settled ||
 	    versions_match(version_of(item), version_of(sent)) ||
 	    (merge->withheld && path_is_beneath(path, merge->withheld)))
 		return;
@@ -368,6 +376,7 @@ int merge_read_parcel(const struct merge_request *request, struct index *arrived
 		if (parcel_excludes(request->excludes, path))
 			return fail(e, "the sandbox sent %s, which is excluded", path);
 	}
+	index_expand(arrived, request->sent);
 	return 0;
 }
 
@@ -380,6 +389,8 @@ int merge_parcel(const struct merge_request *request, struct err *e)
 	if (merge_read_parcel(request, &merge.arrived, e) < 0)
 		return -1;
 	git_guard(&merge.tree, request->sent, &merge.arrived);
+	if (request->settle && request->settle(request, &merge.tree, &merge.arrived, e) < 0)
+		return -1;
 	note_withheld_content(&merge);
 	clear_the_way(&merge);
 	find_holders(&merge);

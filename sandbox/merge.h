@@ -13,6 +13,7 @@ enum change {
 	CHANGE_DELETED,
 	CHANGE_CONFLICT, /* both sides changed it, and nothing of either is lost */
 	CHANGE_WITHHELD,
+	CHANGE_BRANCH, /* whose name stands for the path */
 };
 
 const char *change_name(enum change change);
@@ -32,6 +33,11 @@ struct merge_request {
 	struct change_listener listener;
 	const char *excludes;	 /* as for a pack */
 	struct journal *journal; /* or NULL */
+	bool is_elsewhere; /* the folder is a new one, and not the one that was sent */
+	/* May bring items back its own way, and mark them settled in both indexes; or NULL. */
+	int (*settle)(const struct merge_request *request, struct tree *host, struct index *arrived,
+		      struct err *e);
+	const char *path, *sandbox_id; /* for that */
 };
 
 /* A parcel that is not sound changes nothing. After a failed write, nothing more is deleted. */

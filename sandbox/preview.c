@@ -15,9 +15,13 @@ static bool classify(struct tree *host, const struct item *sent, const struct it
 		return false;
 
 	const struct version hosts = version_on_host(host, preview->path, sent);
+	/* What the host has done in its repository meanwhile makes a branch. */
+	const bool clashes = !versions_match(hosts, then) &&
+			     !path_is_beneath(preview->path, GIT_FOLDER);
+
 	preview->change = (theirs && theirs->is_guarded) || (sent && sent->is_guarded) ?
 				  CHANGE_WITHHELD :
-			  !versions_match(hosts, then) ? CHANGE_CONFLICT :
+			  clashes ? CHANGE_CONFLICT :
 			  !theirs		       ? CHANGE_DELETED :
 			  sent			       ? CHANGE_MODIFIED :
 							 CHANGE_ADDED;

@@ -1,25 +1,34 @@
 #include "sandbox/sandbox.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/fd.h"
 #include "importer/protocol.h"
+#include "parcel/parcel.h"
 #include "sandbox/audit.h"
 #include "sandbox/image.h"
 #include "sandbox/labels.h"
 #include "sandbox/outcome.h"
+#include "sandbox/room.h"
 #include "sandbox/tenure.h"
 #include "sandbox/visit.h"
 
 #define ID_DIGITS 12
 #define DEFAULT_PROCESSES_PER_MIB 2
 
-void sandbox_close(struct sandbox *sandbox)
+/* The folder first, so that the keeper finds nobody holding it, and sweeps it. */
+static void let_go(struct sandbox *sandbox)
 {
-	/* The folder first, so that the keeper finds nobody holding it, and sweeps it. */
 	record_close(&sandbox->record);
 	fd_drop(&sandbox->lease);
+}
+
+void sandbox_close(struct sandbox *sandbox)
+{
+	let_go(sandbox);
+	fd_drop(&sandbox->place);
 }
 
 /* Gives it an empty folder, and a lease. */
@@ -102,10 +111,32 @@ static int gather(struct makings *makings, struct err *e)
 	return 0;
 }
 
+/* The record has its folder and files, and names them. */
+static int start_clone(struct sandbox *sandbox, const struct makings *makings, uint64_t identity,
+		       struct err *e)
+{
+	const struct sandbox_spec *spec = makings->spec;
+	struct record *record = &sandbox->record;
+
+	record->json = json_pack("{s{ss?} sO sO sO*}", "from", spec->template ? "template" : "image",
+				 spec->template ?: spec->image, "settings", makings->settings,
+				 "network", makings->network, "workspace", spec->workspace);
+	record->size = makings->size;
+	record->limits = spec->limits;
+	record->state = RECORD_PAUSED;
+	if (!record->limits.processes)
+		record->limits.processes = min_u64(
+			DEFAULT_PROCESSES_PER_MIB * record->size.memory_mib, SANDBOX_PROCESSES_MAX);
+	christen(record, spec->name, identity, makings->labels);
+	if (record_save(record, IN_CACHE, e) < 0)
+		return -1;
+	return keeper_start(record, spec->is_brief ? KEEPER_BRIEF_CLONE : KEEPER_CLONE,
+			    &sandbox->note, e);
+}
+
 static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings, int snapshot,
 			  struct err *e)
 {
-	const struct sandbox_spec *spec = makings->spec;
 	const struct origin *origin = &makings->origin;
 	struct record *record = &sandbox->record;
 	uint64_t identity;
@@ -119,28 +150,44 @@ static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings
 	    record_link(record, RECORD_AUTHORITY, snapshot, RECORD_AUTHORITY, e) < 0 ||
 	    record_link(record, RECORD_WORKING_SET, snapshot, SNAPSHOT_WORKING_SET, e) < 0)
 		return -1;
-	*record = (struct record){
-		.folder = record->folder,
-		.json = json_pack("{s{ss?} sO sO sO*}", "from",
-				  spec->template ? "template" : "image",
-				  spec->template ?: spec->image, "settings", makings->settings,
-				  "network", makings->network, "workspace", spec->workspace),
-		.size = makings->size,
-		.limits = spec->limits,
-		.state = RECORD_PAUSED,
-		.layers.count = 1,
-		.memories.count = 1,
-		.next_number = 1,
-	};
-	if (!record->limits.processes)
-		record->limits.processes = min_u64(
-			DEFAULT_PROCESSES_PER_MIB * record->size.memory_mib, SANDBOX_PROCESSES_MAX);
+	*record = (struct record){ record->folder, .layers.count = 1, .memories.count = 1,
+				   .next_number = 1 };
 	record->seal = record_seal(record);
-	christen(record, spec->name, identity, makings->labels);
-	if (record_save(record, IN_CACHE, e) < 0)
-		return -1;
-	return keeper_start(record, spec->is_brief ? KEEPER_BRIEF_CLONE : KEEPER_CLONE,
-			    &sandbox->note, e);
+	return start_clone(sandbox, makings, identity, e);
+}
+
+/* What a start command has left running may have used the network before the save. */
+static uint64_t find_basis(const struct makings *makings, int snapshot)
+{
+	scoped_heap char *network = json_object_get(makings->settings, "start") ?
+					    json_dumps(makings->network, JSON_SORT_KEYS) :
+					    NULL;
+	struct stat st = { 0 };
+
+	fstatat(snapshot, SNAPSHOT_STATE, &st, 0);
+	st.st_ctim = st.st_mtim; /* which each clone's link changes */
+	return parcel_stamp(network ?: "", &st);
+}
+
+static bool clone_head_start(struct sandbox *sandbox, const struct makings *makings, int snapshot)
+{
+	struct head_start *start = makings->spec->head_start;
+	scoped_record saved = RECORD_INIT;
+	struct record *record = &sandbox->record;
+	struct err ignored; /* the snapshot's clone will fail too, if the fault is not this one's */
+	uint64_t identity;
+
+	start->basis = find_basis(makings, snapshot);
+	if (head_start_load(start, &saved) == 0 && begin(sandbox, &identity, &ignored) == 0 &&
+	    record_share(&saved, record->folder, &ignored) == 0) {
+		*record = (struct record){ record->folder, .layers = saved.layers, saved.memories,
+					   saved.next_number, saved.seal };
+		if (start_clone(sandbox, makings, identity, &ignored) == 0)
+			return true;
+	}
+	let_go(sandbox);
+	head_start_discard(start);
+	return false;
 }
 
 int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
@@ -148,14 +195,21 @@ int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
 {
 	scoped(makings_free) struct makings makings = { spec, ORIGIN_INIT };
 	const struct origin *origin = &makings.origin;
-	scoped_fd snapshot = gather(&makings, e) < 0 ?
-				     -1 :
-				     snapshot_hold(origin, makings.size, -1, progress, e);
 
+	if (gather(&makings, e) < 0)
+		return -1;
+	if (spec->waits_for_room) {
+		sandbox->place = room_await(makings.size, progress, e);
+		if (sandbox->place < 0)
+			return -1;
+	}
+
+	scoped_fd snapshot = snapshot_hold(origin, makings.size, -1, progress, e);
 	if (snapshot < 0)
 		return -1;
-	if (clone_snapshot(sandbox, &makings, snapshot, e) < 0) {
-		sandbox_close(sandbox);
+	if (!(spec->head_start && clone_head_start(sandbox, &makings, snapshot)) &&
+	    clone_snapshot(sandbox, &makings, snapshot, e) < 0) {
+		let_go(sandbox);
 
 		/* The snapshot is damaged, or from another kind of CPU. */
 		scoped_fd rebuilt = e->kind == ERR_OTHER ? -1 :
@@ -163,6 +217,8 @@ int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
 									 snapshot, progress, e);
 		if (rebuilt < 0 || clone_snapshot(sandbox, &makings, rebuilt, e) < 0)
 			return -1;
+		if (spec->head_start)
+			spec->head_start->basis = find_basis(&makings, rebuilt);
 	}
 	progress_note(progress, "restore");
 	/* The keeper has chosen the ports that were left to it. */

@@ -1,6 +1,7 @@
 /* A sandbox's life cycle, as its clients see it. Close a sandbox whatever the result. */
 #pragma once
 
+#include "sandbox/head_start.h"
 #include "sandbox/keeper_link.h"
 #include "sandbox/network.h"
 #include "sandbox/snapshot.h"
@@ -15,10 +16,11 @@
 struct sandbox {
 	struct record record;
 	int lease;	 /* of one that we made; closing it ends the sandbox unless it is kept */
+	int place;	 /* from room_await() */
 	struct err note; /* why it was booted and not restored; or an empty text */
 };
 
-#define SANDBOX_INIT { .record = RECORD_INIT, .lease = -1 }
+#define SANDBOX_INIT { .record = RECORD_INIT, .lease = -1, .place = -1 }
 
 void sandbox_close(struct sandbox *sandbox);
 #define scoped_sandbox scoped(sandbox_close) struct sandbox
@@ -33,6 +35,8 @@ struct sandbox_spec {
 	char *const *labels;
 	json_t *workspace; /* workspace_describe(), if it is to be remembered */
 	bool is_brief;	   /* so it is not likely to be saved */
+	bool waits_for_room;
+	struct head_start *head_start; /* is discarded unless the sandbox is a clone of it */
 };
 
 /* The guest runs on return, and has not been greeted. */

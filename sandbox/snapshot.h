@@ -17,6 +17,7 @@ struct progress {
 	void (*step_done)(void *context, const char *step);
 	void *context;
 	int output_fd; /* for what set-up commands print */
+	void (*waiting)(void *context);
 };
 
 void progress_note(const struct progress *progress, const char *step);

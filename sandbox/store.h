@@ -10,6 +10,7 @@
 #define STORE_SANDBOXES "sandboxes"
 #define STORE_AUDIT "audit"
 #define STORE_JOURNALS "journals"
+#define STORE_HEAD_STARTS "head-starts"
 
 /* The path of a file that was installed with this program, such as "guest/initrd". */
 char *installed_path(const char *name, struct err *e);

@@ -5,27 +5,13 @@
 
 #include "base/fd.h"
 #include "base/json.h"
+#include "sandbox/baseline.h"
 #include "sandbox/store.h"
 #include "sandbox/tenure.h"
 
-#define MAGIC "WICKWORK"
-#define FORMAT_VERSION 1
 #define REVIEW "review" /* a parcel, and its sync's number */
 #define UNDONE "undone"
 #define CHECK_PATIENCE_NS (600 * NS_PER_S)
-
-struct header {
-	char magic[8];
-	uint64_t version, sync_number;
-};
-
-/* Followed by the path, and a NUL. */
-struct stored_item {
-	uint32_t type, mode;
-	uint64_t hash, stamp;
-};
-
-#define BASE_MAX (PARCEL_NAMES_MAX + PARCEL_ENTRIES_MAX * (sizeof(struct stored_item) + 1) + KiB)
 
 const char *stored_workspace_path(const struct record *record)
 {
@@ -34,50 +20,8 @@ const char *stored_workspace_path(const struct record *record)
 
 static int save_base(const struct workspace *workspace, const struct record *record, struct err *e)
 {
-	const struct header header = { MAGIC, FORMAT_VERSION, workspace->sync_number };
-	scoped_buffer file = { 0 };
-
-	buffer_append(&file, &header, sizeof(header));
-	for (size_t i = 0; i < index_count(&workspace->sent); i++) {
-		const struct item *item = index_at(&workspace->sent, i);
-		const struct stored_item stored = { item->entry.header.type,
-						    item->entry.header.mode, item->hash,
-						    item->stamp };
-
-		buffer_append(&file, &stored, sizeof(stored));
-		buffer_append(&file, item->entry.path, strlen(item->entry.path) + 1);
-	}
-	if (file_replace(record->folder, RECORD_WORKSPACE, file.bytes, file.len, ON_DISK) < 0)
-		return fail_errno(e, "write the workspace's list of files to the store");
-	return 0;
-}
-
-static int load_base(struct workspace *workspace, const struct record *record, struct err *e)
-{
-	scoped_buffer file = { 0 };
-	struct header header;
-	struct stored_item stored;
-
-	if (file_read_at(record->folder, RECORD_WORKSPACE, BASE_MAX, &file) < 0)
-		return fail_errno(e, "read the workspace's list of files");
-
-	struct message rest = { .bytes = file.bytes, .len = file.len };
-	if (!message_take(&rest, &header, sizeof(header)) ||
-	    memcmp(header.magic, MAGIC, sizeof(header.magic)) != 0 ||
-	    header.version != FORMAT_VERSION)
-		return fail(e, "the workspace's list of files is damaged, or from a later release; "
-			       "use 'wick cp'");
-	workspace->sync_number = header.sync_number;
-	for (const char *path;
-	     message_take(&rest, &stored, sizeof(stored)) && (path = message_take_text(&rest));) {
-		struct item *item = index_add(
-			&workspace->sent,
-			&(struct parcel_entry){ { stored.type, .mode = stored.mode }, path, "" });
-
-		item->hash = stored.hash;
-		item->stamp = stored.stamp;
-	}
-	return 0;
+	return baseline_save(record->folder, RECORD_WORKSPACE, &workspace->sent,
+			     workspace->sync_number, e);
 }
 
 int stored_workspace_attach(const struct workspace *workspace, struct record *record, struct err *e)
@@ -98,7 +42,10 @@ int stored_workspace_open(struct workspace *workspace, const struct record *reco
 	if (workspace->turn < 0 ||
 	    workspace_reopen(workspace, json_object_get(record->json, "workspace"), e) < 0)
 		return -1;
-	return load_base(workspace, record, e);
+	if (baseline_load(record->folder, RECORD_WORKSPACE, &workspace->sent,
+			  &workspace->sync_number, e) < 0)
+		return advise(e, "use 'wick cp'");
+	return 0;
 }
 
 /* Also after a failure, since some of the changes are then on the host. */

@@ -13,9 +13,6 @@ must_check int transfer_out(struct record *record, const char *guest_path, const
 
 /* The most content that a parcel for or from this sandbox can have. */
 uint64_t transfer_size_max(const struct record *record);
-/* Packs @path, and runs a chore that reads the parcel. */
-must_check int transfer_send(struct record *record, int parent, const char *path,
-			     const struct pack_options *options, struct chore chore, struct err *e);
 /* Runs a chore that writes a parcel, and returns that, from its start. */
 int transfer_fetch(struct record *record, struct chore chore, struct err *e);
 /* The same for any path. @host_path is only for the audit trail. */

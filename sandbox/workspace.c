@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "sandbox/git_return.h"
 #include "sandbox/journal.h"
 #include "sandbox/store.h"
 #include "sandbox/transfer.h"
@@ -20,6 +21,7 @@ void workspace_close(struct workspace *workspace)
 	fd_drop(&workspace->folder);
 	index_free(&workspace->sent);
 	fd_drop(&workspace->turn);
+	fd_drop(&workspace->head_start.folder);
 	free(workspace->path);
 	free(workspace->excludes);
 }
@@ -60,7 +62,7 @@ int workspace_open(struct workspace *workspace, const char *text, char *const *e
 		*colon = '\0';
 	if (open_folder(workspace, given, e) < 0)
 		return -1;
-	if (!workspace->is_read_only && faccessat(workspace->folder, ".", W_OK, 0) < 0) {
+	if (!workspace->is_read_only && !workspace->is_left_alone && faccessat(workspace->folder, ".", W_OK, 0) < 0) {
 		(void)fail_errno(e, "write to the workspace '%s'", given);
 		return advise(e, "add '" READ_ONLY "' to bring nothing back");
 	}
@@ -89,44 +91,6 @@ int workspace_reopen(struct workspace *workspace, json_t *description, struct er
 			    "the workspace %s now leads through a link; put the folder back, or "
 			    "use 'wick cp'",
 			    text_at(description, "path"));
-	return 0;
-}
-
-const char *workspace_find_credentials(const struct workspace *workspace, size_t *from)
-{
-	static const char usual[] =
-		".env\n.env.local\n.env.production\n.netrc\n.pypirc\n.git-credentials\n"
-		".aws\n.ssh\n.kube\n.gnupg\nid_rsa\nid_ecdsa\nid_ed25519\ncredentials.json\n*."
-		"tfstate";
-
-	while (*from < index_count(&workspace->sent)) {
-		const char *path = index_at(&workspace->sent, (*from)++)->entry.path;
-
-		if (parcel_excludes(usual, path))
-			return path;
-	}
-	return NULL;
-}
-
-int workspace_send(struct workspace *workspace, struct record *record, const char *user,
-		   struct err *e)
-{
-	const struct pack_options options = { transfer_size_max(record),
-					      .on_entry = merge_note_sent,
-					      .context = &workspace->sent, workspace->excludes };
-	const struct chore unpack = {
-		.arguments = (char *[]){ CHORE_OPEN_WORKSPACE, NULL },
-		.user = user,
-		.signal_fd = -1,
-		.host_path = workspace->path,
-		.guest_path = AGENT_WORKSPACE,
-	};
-
-	index_free(&workspace->sent);
-	workspace->sync_number = 0;
-	if (transfer_send(record, workspace->folder, ".", &options, unpack, e) < 0)
-		return wrap(e, "send the workspace %s", workspace->path);
-	index_sort(&workspace->sent);
 	return 0;
 }
 
@@ -188,6 +152,9 @@ int workspace_merge(struct workspace *workspace, const struct record *record, in
 	request.suffix = writing.suffix;
 	request.listener = listener;
 	request.journal = &journal;
+	request.settle = git_return;
+	request.path = workspace->path;
+	request.sandbox_id = record->id;
 
 	const int result = merge_parcel(&request, e);
 	/* No sync's stamps fit a merge that was done in part, so the guest then sends all. */
@@ -240,6 +207,21 @@ int workspace_return(struct workspace *workspace, struct record *record,
 
 	if (parcel < 0 || workspace_merge(workspace, record, parcel, number, how->listener, e) < 0)
 		return wrap(e, "bring the changes back to %s", workspace->path);
+	return 0;
+}
+
+int workspace_export(struct workspace *workspace, struct record *record,
+		     const struct homecoming *how, int folder, struct err *e)
+{
+	scoped_fd parcel = workspace_fetch_changes(workspace, record, how, store_random(), e);
+	struct merge_request request = workspace_request(workspace, record, parcel);
+
+	request.folder = folder;
+	request.is_elsewhere = true;
+	request.suffix = ".wick"; /* for names that the folder's file system cannot tell apart */
+	request.listener = how->listener;
+	if (parcel < 0 || merge_parcel(&request, e) < 0)
+		return wrap(e, "bring out the changes to %s", workspace->path);
 	return 0;
 }
 

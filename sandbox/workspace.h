@@ -9,11 +9,13 @@ struct workspace {
 	char *excludes; /* for parcel_excludes() */
 	int folder, turn;
 	bool is_read_only;
+	bool is_left_alone; /* since its changes are exported */
 	struct index sent; /* what both sides had at the last sync */
 	uint64_t sync_number;
+	struct head_start head_start;
 };
 
-#define WORKSPACE_INIT { .folder = -1, .turn = -1 }
+#define WORKSPACE_INIT { .folder = -1, .turn = -1, .head_start = HEAD_START_INIT }
 
 void workspace_close(struct workspace *workspace);
 #define scoped_workspace scoped(workspace_close) struct workspace
@@ -24,9 +26,6 @@ must_check int workspace_open(struct workspace *workspace, const char *text, cha
 /* What a sandbox's description says of it; and the reverse. NULL on failure. */
 json_t *workspace_describe(const struct workspace *workspace, struct err *e);
 must_check int workspace_reopen(struct workspace *workspace, json_t *description, struct err *e);
-/* @user, or root for NULL, owns the copy. */
-must_check int workspace_send(struct workspace *workspace, struct record *record, const char *user,
-			      struct err *e);
 
 struct homecoming {
 	int signal_fd;
@@ -46,11 +45,13 @@ must_check int workspace_merge(struct workspace *workspace, const struct record 
 struct merge_request workspace_request(struct workspace *workspace, const struct record *record,
 				       int parcel);
 
+/* Puts what is new or changed into the empty @folder instead. */
+must_check int workspace_export(struct workspace *workspace, struct record *record,
+				const struct homecoming *how, int folder, struct err *e);
+
 /* Reverses the last write-back to the folder. */
 must_check int workspace_undo(const struct workspace *workspace, struct change_listener listener,
 			      struct err *e);
-/* Returns a file that was sent and usually holds credentials, from @from on; or NULL. */
-const char *workspace_find_credentials(const struct workspace *workspace, size_t *from);
 
 /* After a return has failed with @e: keeps the sandbox, and says in @e how to get the changes. */
 bool workspace_keep_sandbox(struct sandbox *sandbox, struct err *e);

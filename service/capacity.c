@@ -1,15 +1,14 @@
 #include "service/capacity.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/statvfs.h>
 
 #include "base/list.h"
+#include "sandbox/host_memory.h"
 #include "sandbox/store.h"
 #include "service/storage.h"
 #include "service/tenants.h"
 
-#define OVERHEAD_MIB 8 /* of a guest's monitor, keeper, proxy and page tables */
 #define HOST_RESERVE_MIB 512
 #define DISK_RESERVE (256 * MiB)
 #define SANDBOXES_MAX 100000
@@ -32,40 +31,9 @@ static struct list accounts = { &accounts, &accounts }; /* which only grows */
 static int64_t host_mib, host_mib_max, host_sandboxes;
 static uint64_t requests_memory;
 
-/* Or UINT64_MAX. */
-static uint64_t number_in_file(const char *path)
-{
-	scoped_buffer text = { 0 };
-	uint64_t number;
-
-	if (file_read_at(AT_FDCWD, path, KiB, &text) < 0 ||
-	    !parse_u64((char *)text.bytes, strcspn((char *)text.bytes, "\n"), UINT64_MAX, &number))
-		return UINT64_MAX;
-	return number;
-}
-
-static uint64_t cgroup_limit(void)
-{
-	scoped_buffer text = { 0 };
-	char *own = file_read_at(AT_FDCWD, "/proc/self/cgroup", 64 * KiB, &text) < 0 ?
-			    NULL :
-			    strstr((char *)text.bytes, "0::");
-	uint64_t limit = UINT64_MAX;
-
-	for (char *end = own ? strchrnul(own, '\n') : NULL; end; end = strrchr(own, '/')) {
-		*end = '\0';
-
-		scoped_heap char *path = xasprintf("/sys/fs/cgroup%s/memory.max",
-						   own + strlen("0::"));
-		limit = min_u64(limit, number_in_file(path));
-	}
-	return limit;
-}
-
 void capacity_open(void)
 {
-	const uint64_t all =
-		min_u64(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), cgroup_limit()) / MiB;
+	const uint64_t all = host_memory_mib();
 
 	host_mib_max =
 		settings.memory_mib ?:
@@ -100,7 +68,7 @@ static void count_use(struct account *account)
 
 static int64_t cost_mib(const struct share *share)
 {
-	return share->awake_mib ? share->awake_mib + OVERHEAD_MIB : 0;
+	return share->awake_mib ? share->awake_mib + GUEST_OVERHEAD_MIB : 0;
 }
 
 static void add(const struct share *share, int64_t sign)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "sandbox/built_in.h"
+#include "sandbox/sending.h"
 #include "service/shell.h"
 
 #define CHANGES_LISTED_MAX 50
@@ -41,6 +42,7 @@ static int create(struct desk *desk, struct buffer *remarks, struct err *e)
 	const char *template = desk->spec.template;
 	struct record *record = &desk->sandbox.record;
 
+	sending_prepare(&desk->workspace, &desk->spec, desk->spec.defaults.user);
 	if ((template && built_in_exists(template) &&
 	     built_in_provide(template, NULL, build, e) < 0) ||
 	    sandbox_create(&desk->sandbox, &desk->spec, &progress, e) < 0)
@@ -48,7 +50,7 @@ static int create(struct desk *desk, struct buffer *remarks, struct err *e)
 
 	json_auto_t *defaults = json_incref(json_object_get(record->json, "settings"));
 	if (desk->workspace.path &&
-	    workspace_send(&desk->workspace, record, text_or_null_at(defaults, "user"), e) < 0)
+	    sending_send(&desk->workspace, record, text_or_null_at(defaults, "user"), e) < 0)
 		return -1;
 	return desk_sync(desk, remarks, e); /* which puts it on the disk */
 }

@@ -52,11 +52,6 @@ bool clock_has_alarm(void)
 	return false;
 }
 
-static uint64_t to_ns(struct timespec time)
-{
-	return time.tv_sec * NS_PER_S + time.tv_nsec;
-}
-
 WRAP(uint64_t, monotonic_ns, void)
 {
 	return now;
@@ -69,10 +64,10 @@ WRAP(int, timerfd_create, int clock, int flags)
 
 WRAP(int, timerfd_settime, int fd, int flags, const struct itimerspec *when, struct itimerspec *old)
 {
-	const uint64_t value = to_ns(when->it_value);
+	const uint64_t value = from_timespec(when->it_value);
 
 	*find(fd) = (struct alarm){ fd, !value || (flags & TFD_TIMER_ABSTIME) ? value : now + value,
-				    to_ns(when->it_interval) };
+				    from_timespec(when->it_interval) };
 	event_clear(fd);
 	clock_advance(0);
 	return 0;

@@ -1,0 +1,83 @@
+#include "cli/out.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+
+#include "base/fd.h"
+#include "base/folder.h"
+
+#define FILES "files"
+
+void out_close(struct out *out)
+{
+	free(out->result_path);
+	fd_drop(&out->folder);
+	fd_drop(&out->streams[0]);
+	fd_drop(&out->streams[1]);
+}
+
+/* The real path, as far as it exists. */
+static char *resolve(const char *path)
+{
+	scoped_heap char *for_folder = xstrdup(path), *for_name = xstrdup(path);
+	char *real = realpath(path, NULL);
+	const char *folder = dirname(for_folder);
+
+	if (real || strcmp(folder, path) == 0)
+		return real ?: xstrdup(path);
+
+	scoped_heap char *above = resolve(folder);
+	return xasprintf("%s/%s", above, basename(for_name));
+}
+
+int out_check_place(const char *path, const struct workspace *workspace, struct err *e)
+{
+	scoped_heap char *real = resolve(path);
+
+	if (!workspace->path || !path_is_beneath(real, workspace->path))
+		return 0;
+
+	char *within = real + strlen(workspace->path) + 1;
+	for (char *end = strchr(within, '\0'); end; end = strrchr(within, '/')) {
+		*end = '\0';
+		if (parcel_excludes(workspace->excludes, within))
+			return 0;
+	}
+	return fail(e,
+		    "--out '%s' lies in the workspace, so trials would see each other's results; "
+		    "move it, or add --exclude '/%s'",
+		    path, within);
+}
+
+int out_open(struct out *out, const char *path, struct err *e)
+{
+	static const char *const names[] = { "stdout", "stderr" };
+	scoped_heap char *copy = xstrdup(path);
+
+	if (make_folders(copy, 0777) == 0)
+		out->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (out->folder < 0)
+		return fail_errno(e, "create --out '%s'", path);
+
+	scoped_listing *listing = listing_open(out->folder, ".");
+	if (listing_next(listing))
+		return fail(e, "--out '%s' is not empty; name a new folder", path);
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		out->streams[i] =
+			openat(out->folder, names[i], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+		if (out->streams[i] < 0)
+			return fail_errno(e, "create %s/%s", path, names[i]);
+	}
+	out->result_path = xasprintf("%s/result.json", path);
+	return 0;
+}
+
+int out_make_files(const struct out *out, struct err *e)
+{
+	const int fd = mkdirat(out->folder, FILES, 0777) < 0 ?
+			       -1 :
+			       openat(out->folder, FILES,
+				      O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	return fd < 0 ? fail_errno(e, "create '" FILES "' in --out") : fd;
+}

@@ -1,0 +1,27 @@
+/*
+ * A head start is a sandbox that was saved with a large workspace in it, before its first command.
+ * The next sandbox for that folder is a clone of it. It is only a cache.
+ */
+#pragma once
+
+#include "sandbox/draft.h"
+#include "sandbox/record.h"
+
+struct head_start {
+	char name[DRAFT_NAME_SIZE];
+	int folder;	/* held, while there is one that can be used */
+	uint64_t basis; /* identifies all else that it is made of; set by sandbox_create() */
+};
+
+#define HEAD_START_INIT { .folder = -1 }
+
+/* @subject says what it is for. */
+void head_start_find(struct head_start *start, const char *subject);
+/* Fails if it has another basis. */
+must_check int head_start_load(const struct head_start *start, struct record *saved);
+/* Also takes it out of the store. */
+void head_start_discard(struct head_start *start);
+
+/* The draft has a saved sandbox. It replaces the last, and perhaps the longest unused. */
+must_check int head_start_commit(const struct head_start *start, struct draft *draft,
+				 struct err *e);
