@@ -65,6 +65,8 @@ step = $(Q)mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $(1) $@)
 all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick $(B)/wick-keeper $(B)/wick-import $(B)/wick-egress
 guest: $(B)/guest/$(KERNEL) $(B)/guest/initrd $(B)/guest/base.ext4
 guest: $(B)/guest/make-root $(B)/guest/interpreter.py
+EMULATOR := $(addprefix tools/,apt-for foreign-root install-packages kvm-host) $(wildcard tools/emulated-host/*)
+guest: $(EMULATOR:tools/%=$(B)/emulator/%)
 
 needs-%:
 	$(Q)tools/install-packages $*
@@ -157,6 +159,10 @@ $(B)/guest/base.ext4: tools/make-image | needs-build needs-guest
 	$(Q)tools/make-image --journal 128M $@
 
 $(B)/guest/make-root $(B)/guest/interpreter.py: $(B)/guest/%: templates/%
+	$(call step,CP)
+	$(Q)cp $< $@
+
+$(B)/emulator/%: tools/%
 	$(call step,CP)
 	$(Q)cp $< $@
 

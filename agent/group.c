@@ -15,7 +15,8 @@
 #include "base/folder.h"
 
 #define ROOT "/sys/fs/cgroup"
-#define COMMANDS ROOT "/wick"
+#define OURS "wick"
+#define COMMANDS ROOT "/" OURS
 #define CONTROLLERS "+memory +pids"
 #define AGENT_RESERVE_MAX (16 * MiB)
 #define NUMBER_SIZE sizeof("18446744073709551615")
@@ -134,24 +135,40 @@ static void kill_and_wait(int folder)
 	}
 }
 
-/* One by one: in some kernels, whatever is later cloned into a killed group dies too. */
-void groups_kill_all(void)
+static void kill_groups_in(const char *path, const char *spared)
 {
-	scoped_listing *all = listing_open(AT_FDCWD, COMMANDS);
+	scoped_listing *all = listing_open(AT_FDCWD, path);
 
 	for (const char *name; (name = listing_next(all));) {
 		scoped_fd folder = open_file(listing_fd(all), name, O_PATH | O_DIRECTORY);
 
-		if (folder >= 0)
+		if (folder >= 0 && strcmp(name, spared) != 0)
 			kill_and_wait(folder);
 	}
 }
 
+/*
+ * One by one: in some kernels, whatever is later cloned into a killed group dies too. Containers
+ * have groups beside ours, and go once their daemon cannot start them again.
+ */
+void groups_kill_all(void)
+{
+	kill_groups_in(COMMANDS, "");
+	kill_groups_in(ROOT, OURS);
+}
+
 uint64_t groups_cpu_us(void)
 {
-	scoped_fd fd = open_file(AT_FDCWD, COMMANDS "/cpu.stat", O_RDONLY);
+	scoped_listing *all = listing_open(AT_FDCWD, ROOT);
+	uint64_t total = 0;
 
-	return number_in(fd, "usage_usec ");
+	for (const char *name; (name = listing_next(all));) {
+		scoped_heap char *path = xasprintf("%s/cpu.stat", name);
+		scoped_fd fd = open_file(listing_fd(all), path, O_RDONLY);
+
+		total += number_in(fd, "usage_usec ");
+	}
+	return total;
 }
 
 struct group *group_take(struct loop *loop, uint64_t process_max)

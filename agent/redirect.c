@@ -75,27 +75,43 @@ static int bpf(enum bpf_cmd command, const union bpf_attr *attributes)
 }
 
 #define FIELD(name) offsetof(struct bpf_sk_lookup, name)
-#define LOAD(field) { BPF_LDX | BPF_MEM | BPF_W, BPF_REG_2, BPF_REG_6, field }
+#define LOAD_INTO(to, field) { BPF_LDX | BPF_MEM | BPF_W, to, BPF_REG_6, field }
+#define LOAD(field) LOAD_INTO(BPF_REG_2, field)
 #define MOVE(to, from) { BPF_ALU64 | BPF_MOV | BPF_X, to, from }
 #define SET(to, number) { BPF_ALU64 | BPF_MOV | BPF_K, to, .imm = (number) }
 #define CALL(helper) { BPF_JMP | BPF_CALL, .imm = BPF_FUNC_##helper }
-#define LEAVE_UNLESS(test, number) \
-	{ BPF_JMP32 | (test) | BPF_K, BPF_REG_2, .off = 1, .imm = (number) }, EXIT
+#define SKIP_IF(test, number, count) \
+	{ BPF_JMP32 | (test) | BPF_K, BPF_REG_2, .off = (count), .imm = (number) }
+#define LEAVE_UNLESS(test, number) SKIP_IF(test, number, 1), EXIT
 #define EXIT { BPF_JMP | BPF_EXIT }
 
-/* Only the rule's route gives a connection to another address our own as its source. */
+/*
+ * The rule's route makes every address local, so this must tell which really are. It alone gives a
+ * connection to another address our own as its source. A container's connection has the container's,
+ * and is taken to leave the guest if it leaves the network that Docker would have given it.
+ */
 static int load_program(const struct own_address *own, int map)
 {
 	const bool is_v4 = own->family == AF_INET;
+	const int16_t source = is_v4 ? FIELD(remote_ip4) : FIELD(remote_ip6);
+	const int16_t destination = is_v4 ? FIELD(local_ip4) : FIELD(local_ip6);
+	const int32_t network_mask = (int32_t)htonl(is_v4 ? 0xffff0000 : 0xffffffff);
 	const struct bpf_insn steps[] = {
 		MOVE(BPF_REG_6, BPF_REG_1),
 		SET(BPF_REG_0, SK_PASS),
 		LOAD(FIELD(family)),
 		LEAVE_UNLESS(BPF_JEQ, own->family),
-		LOAD(is_v4 ? FIELD(remote_ip4) : FIELD(remote_ip6)),
-		LEAVE_UNLESS(BPF_JEQ, own->first_word),
-		LOAD(is_v4 ? FIELD(local_ip4) : FIELD(local_ip6)),
+		LOAD(destination),
 		LEAVE_UNLESS(BPF_JNE, own->first_word),
+		LOAD(source),
+		SKIP_IF(BPF_JEQ, own->first_word, 7),
+
+		/* The seven steps for a container */
+		LOAD_INTO(BPF_REG_3, destination),
+		{ BPF_ALU | BPF_XOR | BPF_X, BPF_REG_2, BPF_REG_3 },
+		LEAVE_UNLESS(BPF_JSET, network_mask),
+		LOAD(FIELD(ingress_ifindex)),
+		LEAVE_UNLESS(BPF_JNE, LOOPBACK_INDEX),
 
 		/* r7 = map[0], unless that is empty */
 		{ BPF_LD | BPF_DW, BPF_REG_1, BPF_PSEUDO_MAP_FD, .imm = map },

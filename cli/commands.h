@@ -4,6 +4,7 @@
 #include "cli/options.h"
 
 extern const struct subcommand run_command, doctor_command, df_command, prune_command;
+extern const struct subcommand emulate_command;
 extern const struct subcommand image_import_command, image_ls_command, image_rm_command;
 extern const struct subcommand template_build_command, template_ls_command, template_rm_command;
 extern const struct subcommand create_command, exec_subcommand, cp_command, ls_command;

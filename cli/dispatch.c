@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/kvm_device.h"
 #include "base/version.h"
+#include "cli/emulate.h"
 #include "cli/print.h"
 #include "sandbox/draft.h"
 #include "sandbox/outcome.h"
@@ -37,11 +38,13 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 		return -1;
 	if (options.text[OPTION_HELP])
 		return fputs(subcommand->help, stdout) < 0;
+	if (emulation_is_due(&options))
+		return emulate_subcommand(subcommand, &options, argv, e);
 
 	/* The monitor would say the same, but only after an image had been pulled for nothing. */
 	scoped_fd kvm_fd = subcommand->needs_kvm ? kvm_device_open(e) : -1;
 	if (subcommand->needs_kvm && kvm_fd < 0)
-		return -1;
+		return subcommand->options & BIT(OPTION_EMULATE) ? advise(e, "or try --emulate") : -1;
 
 	const int status = subcommand->run(&options, e);
 	drafts_sweep();

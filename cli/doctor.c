@@ -80,9 +80,19 @@ static const struct {
 	{ "store", check_store, "the data folder can be written" },
 };
 
+static const char ways_to_kvm[] =
+	"\nTo get KVM:\n"
+	"  Your own machine  turn on VT-x or AMD-V (SVM) in the firmware\n"
+	"  A cloud           use a bare-metal instance, or a type with nested virtualization\n"
+	"  A VM on Linux     load kvm_intel or kvm_amd with nested=1, and give it the host's CPU\n"
+	"  Windows           use WSL 2, with nestedVirtualization=true in .wslconfig\n"
+	"  A Mac             from the M3 and macOS 15, use a Linux VM with nested virtualization\n"
+	"  A container       start it with --device /dev/kvm\n"
+	"Until then, 'wick run --emulate' and 'wick serve --emulate' work, slowly.\n";
+
 static int examine(const struct options *options, struct err *e)
 {
-	bool all_well = true;
+	bool all_well = true, has_kvm = true;
 
 	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
 		bool well = checks[i].check(e) == 0;
@@ -92,8 +102,11 @@ static int examine(const struct options *options, struct err *e)
 		printf("%-4s  %-7s  %s\n", well ? "ok" : "FAIL", checks[i].name,
 		       well ? checks[i].when_well : e->text);
 		all_well &= well;
+		has_kvm &= well || checks[i].check != check_kvm;
 	}
 	walls_print();
+	if (!has_kvm)
+		(void)fputs(ways_to_kvm, stdout);
 	printf("\nThis host %s run microVMs.\n", all_well ? "can" : "cannot yet");
 	return !all_well;
 }

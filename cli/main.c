@@ -40,6 +40,7 @@ static const struct subcommand *const subcommands[] = {
 	OF_THE_SERVICE("usage", "export what each tenant has used"),
 	&df_command,
 	&prune_command,
+	&emulate_command,
 	&doctor_command,
 	NULL,
 };

@@ -23,6 +23,7 @@ static const struct {
 	[OPTION_DISK] = { "disk", true },
 	[OPTION_DOMAIN] = { "domain", true },
 	[OPTION_DRAIN] = { "drain", true, .is_number = true },
+	[OPTION_EMULATE] = { "emulate" },
 	[OPTION_ENTRYPOINT] = { "entrypoint", true },
 	[OPTION_ENV] = { "env", true, 'e', .is_list = true },
 	[OPTION_EVENT] = { "event", true },

@@ -14,6 +14,7 @@ enum option_id {
 	OPTION_DISK,
 	OPTION_DOMAIN,
 	OPTION_DRAIN,
+	OPTION_EMULATE,
 	OPTION_ENTRYPOINT,
 	OPTION_ENV,
 	OPTION_EVENT,
@@ -83,6 +84,9 @@ _Static_assert(OPTION_COUNT <= 64, "a subcommand's options are the bits of a wor
 
 #define WORKSPACE_OPTIONS (BIT(OPTION_WORKSPACE) | BIT(OPTION_EXCLUDE) | BIT(OPTION_REVIEW))
 
+#define DEFAULT_LISTEN "127.0.0.1:3000"
+
+#define EMULATE_HELP "  --emulate              do without KVM; slow, and meant for trying Wick out\n"
 #define WORKSPACE_HELP                                                                       \
 	"  --exclude PATTERN      keep such names or paths of the workspace from crossing; " \
 	"repeatable\n"                                                                       \

@@ -21,7 +21,7 @@ static const char help[] =
 	"                         back; with :ro, bring nothing back\n" WORKSPACE_HELP SANDBOX_HELP
 	"  --entrypoint PROGRAM   replace the image's; '' drops it\n"
 	"  --out DIR              put stdout, stderr, result.json and the workspace's changed\n"
-	"                         files in a new folder, and leave the workspace as it is\n" COMMAND_HELP;
+	"                         files in a new folder, and leave the workspace as it is\n" EMULATE_HELP COMMAND_HELP;
 
 struct run {
 	const struct options *options;
@@ -186,7 +186,7 @@ const struct subcommand run_command = {
 	.name = "run",
 	.summary = "run a command in a fresh sandbox",
 	.help = help,
-	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) | WORKSPACE_OPTIONS | BIT(OPTION_OUT),
+	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) | WORKSPACE_OPTIONS | BIT(OPTION_OUT) | BIT(OPTION_EMULATE),
 	.operands_max = SIZE_MAX,
 	.takes_command = true,
 	.needs_kvm = true,

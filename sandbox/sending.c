@@ -82,7 +82,10 @@ void sending_prepare(struct workspace *workspace, struct sandbox_spec *spec, con
 					      workspace->path);
 	spec->head_start = &workspace->head_start;
 	head_start_find(spec->head_start, subject);
-	if (spec->head_start->folder >= 0 && !has_same_credentials(workspace))
+	if (spec->head_start->folder >= 0 &&
+	    (!has_same_credentials(workspace) ||
+	     baseline_load(spec->head_start->folder, BASELINE, &workspace->sent, NULL,
+			   &(struct err){ 0 }) < 0))
 		head_start_discard(spec->head_start);
 }
 
@@ -217,15 +220,9 @@ static int send_on_top(struct sending *sending, int parcel, struct err *e)
 
 static int pack_and_send(struct sending *sending, struct err *e)
 {
-	struct head_start *start = &sending->workspace->head_start;
-
-	if (start->folder >= 0 &&
-	    baseline_load(start->folder, BASELINE, &sending->base, NULL, e) < 0) {
-		head_start_discard(start);
-		return advise(e, "try again");
-	}
-
+	const struct head_start *start = &sending->workspace->head_start;
 	scoped_fd parcel = pack(sending, e);
+
 	if (parcel < 0)
 		return -1;
 	return start->folder >= 0 || reaches(sending->moved, worth_a_head_start) ?
@@ -239,7 +236,11 @@ int sending_send(struct workspace *workspace, struct record *record, const char 
 	scoped(sending_free) struct sending sending = { workspace, record, user,
 							.began = realtime_ns() };
 
-	index_free(&workspace->sent);
+	if (workspace->head_start.folder >= 0)
+		sending.base = workspace->sent;
+	else
+		index_free(&workspace->sent);
+	workspace->sent = (struct index){ 0 };
 	workspace->sync_number = 0;
 	return pack_and_send(&sending, e) < 0 ? wrap(e, "send the workspace %s", workspace->path) : 0;
 }

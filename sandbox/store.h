@@ -11,6 +11,7 @@
 #define STORE_AUDIT "audit"
 #define STORE_JOURNALS "journals"
 #define STORE_HEAD_STARTS "head-starts"
+#define STORE_EMULATED "emulated.ext4"
 
 /* The path of a file that was installed with this program, such as "guest/initrd". */
 char *installed_path(const char *name, struct err *e);

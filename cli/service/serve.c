@@ -3,7 +3,6 @@
 
 #include "cli/service/commands.h"
 
-#define DEFAULT_LISTEN "127.0.0.1:3000"
 #define DEFAULT_IDLE_S 300
 #define DEFAULT_DRAIN_S 30
 
@@ -24,6 +23,7 @@ static const char help[] =
 	"  --max-memory MIB       of all running sandboxes (default: nine tenths of the host's)\n"
 	"  --cpus N, --memory MIB, --disk MIB\n"
 	"                         the size of the built-in templates\n"
+EMULATE_HELP
 	"\n"
 	"--io-rate, --iops, --max-processes, --audit-bytes and the network's caps are as for\n"
 	"'wick run', and hold for each new sandbox. $WICK_API_KEY is a key of the tenant "
@@ -66,7 +66,7 @@ const struct subcommand serve_command = {
 		   BIT(OPTION_OFFER_IMAGE) | BIT(OPTION_ALLOW) | BIT(OPTION_IDLE) |
 		   BIT(OPTION_DRAIN) | BIT(OPTION_MAX_MEMORY) | SIZE_OPTIONS | CAP_OPTIONS |
 		   BIT(OPTION_IO_RATE) | BIT(OPTION_IOPS) | BIT(OPTION_MAX_PROCESSES) |
-		   BIT(OPTION_AUDIT_BYTES),
+		   BIT(OPTION_AUDIT_BYTES) | BIT(OPTION_EMULATE),
 	.needs_kvm = true,
 	.run = serve,
 };

@@ -15,6 +15,6 @@ $(B)/tests/pandas.tar: $(addprefix tests/images/,make-pandas extract-debian) | n
 image-test: all $(B)/tests/docker-registry $(B)/tests/debian/index.json | needs-test needs-guest needs-images
 	$(Q)$(PYTEST) tests/images
 
-$(B)/tests/store/images/clients/disk: $(addprefix tests/images/,make-clients extract-debian) | all needs-images
+$(B)/tests/store/images/%/disk: tests/images/make-% tests/images/extract-debian | all needs-images
 	$(call step,MKFS)
-	$(Q)tests/images/make-clients $(B)/wick $(B)/tests/store
+	$(Q)$< $(B)/wick $(B)/tests/store

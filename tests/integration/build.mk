@@ -35,7 +35,7 @@ test: $(TEST_FILES) unit-test image-test
 	$(Q)$(MAKE) --no-print-directory service-test
 
 tool-test: all guest | needs-test
-	$(Q)$(PYTEST) tests/tools
+	$(Q)$(PYTEST) -m 'not soak' tests/tools
 
 guest-test: $(TEST_FILES) | needs-test
 	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -n 2 -m 'not soak and not host_root' tests/integration
@@ -60,10 +60,13 @@ essential-test: $(TEST_FILES) | needs-test
 other-arm-test: $(TEST_FILES) | needs-test
 	$(Q)tools/kvm-host --other-arm -- $(PYTEST) -m 'not soak' -k '$(OTHER_ARM)' tests/integration
 
-soak: $(TEST_FILES) $(B)/tests/pandas.tar $(B)/tests/store/images/clients/disk $(B)/tests/unit | needs-test
+SOAK_FILES := $(addprefix $(B)/tests/,docker-registry pandas.tar unit)
+SOAK_FILES += $(patsubst %,$(B)/tests/store/images/%/disk,clients docker)
+soak: $(TEST_FILES) $(SOAK_FILES) | needs-test
 	$(Q)CK_RUN_CASE=parcel CK_TIMEOUT_MULTIPLIER=20 WICK_TEST_FILES=1000000 $(B)/tests/unit
 	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- $(PYTEST) -n 2 -m 'soak and not host_root' tests/integration
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration
+	$(Q)$(PYTEST) -m soak tests/tools
 	$(Q)$(MAKE) --no-print-directory service-soak
 
 # GUARD=WORD takes only those with that word in their name or file.

@@ -9,7 +9,7 @@ import tarfile
 import zipfile
 
 import pytest
-from harness import BUILD, PATIENCE
+from harness import PATIENCE
 from harness.outside import new_secret
 
 pytestmark = pytest.mark.soak
@@ -29,10 +29,7 @@ while True:
 
 @pytest.fixture
 def debian(online):
-    image = BUILD / "tests/store/images/clients"
-    if not (online.home / "images/clients").exists():
-        (online.home / "images").mkdir(exist_ok=True)
-        subprocess.run(["cp", "-r", "--sparse=always", image, online.home / "images"], check=True)
+    online.adopt("clients", "clients")
     online.patience = 3 * PATIENCE
     return online
 

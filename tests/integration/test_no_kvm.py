@@ -64,11 +64,13 @@ def test_every_program_names_the_cause_and_the_remedy(
     done = new_wick("run", "true", prefix=prefix)
     assert (done.returncode, done.stderr.count(b"\n")) == (125, 1)
     assert message in done.stderr.decode()
+    assert done.stderr.endswith(b"; or try --emulate\n")
     assert not new_wick.home.exists()
 
     done = new_wick("doctor", prefix=prefix)
     assert done.returncode == 1
     assert f"FAIL  KVM      {message}" in done.stdout.decode()
+    assert b"with nested=1" in done.stdout
 
     vm = new_monitor(prefix=prefix).configure()
     assert message in vm.refusal(*START)

@@ -3,12 +3,11 @@
 import re
 import subprocess
 
-from harness import BUILD, KERNEL, PATIENCE, ROOT
+from harness import BUILD, KERNEL, PATIENCE, ROOT, examples
 
 
 def test_the_curl_example(tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    (script,) = (block for block in blocks if "curl" in block)
+    (script,) = (block for block in examples("README.md") if "curl" in block)
     script = script.replace("vmlinux", KERNEL.name)  # as the README tells Arm's users to
     (tmp_path / "build").symlink_to(BUILD)
     options = {"cwd": tmp_path, "stdin": subprocess.DEVNULL, "timeout": PATIENCE, "text": True}

@@ -174,13 +174,13 @@ def git(folder, *arguments):
 
 def test_a_commit_comes_back_and_git_runs_nothing_of_the_guests(wick, here, tmp_path):
     """The guest replays a commit that was made in a copy, and writes wherever Git would look."""
-    plant(here, {"scripts/a": "0", "shared.conf": "", ".husky/_/h": "0", "lib/hook": "0"})
+    plant(here, {"scripts/a": "0", "team.conf": "", ".husky/_/h": "0", "lib/hook": "0"})
     git(here, "init")
     git(here, "commit", "--allow-empty", "-m", "first")
     git(here, "clone", "--bare", ".", ".bare")
     git(here / ".bare", "worktree", "add", "../tree")
-    git(here, "config", "include.path", "../shared.conf")
-    (here / "shared.conf").write_text('[core]\n\thooksPath = "scripts" ; ours\n')
+    git(here, "config", "include.path", "../team.conf")
+    (here / "team.conf").write_text('[core]\n\thooksPath = "scripts" ; ours\n')
     git(here / ".bare", "config", "core.hooksPath", str(here / ".husky/_"))
     (here / ".git/hooks/pre-push").symlink_to("../../lib/hook")
     subprocess.run(["cp", "-a", here / ".git", tmp_path], check=True)
@@ -190,7 +190,7 @@ def test_a_commit_comes_back_and_git_runs_nothing_of_the_guests(wick, here, tmp_
 
     reached = [
         "scripts/post-commit",
-        "shared.conf",
+        "team.conf",
         ".husky/pre-commit",
         "lib/hook",
         ".bare/config",
@@ -204,16 +204,16 @@ def test_a_commit_comes_back_and_git_runs_nothing_of_the_guests(wick, here, tmp_
 
 
 def test_a_linked_work_tree_has_its_hooks_guarded_and_loses_no_file(wick, here, tmp_path):
-    main = plant(tmp_path / "main", {"check": "ours", "real.conf": "", "shared": "-> real.conf"})
+    main = plant(tmp_path / "main", {"check": "ours", "real.conf": "", "team": "-> real.conf"})
     plant(main, {"src/objects/a": "0", "src/refs/a": "0", "src/hooks/a": "0"})
     for command in ("init", "add .", "commit -m first", f"worktree add {here}"):
         git(main, *command.split())
     git(main, "config", "core.hooksPath", ".githooks")
-    git(main, "config", "include.path", "../../here/shared")
+    git(main, "config", "include.path", "../../here/team")
     (main / ".git/hooks/pre-push").symlink_to("../../../here/not/yet")
     before = survey(here)
-    script = """mkdir .githooks not; mv check .githooks/pre-commit; rm shared
-        printf 1 | tee shared not/yet src/hooks/a"""
+    script = """mkdir .githooks not; mv check .githooks/pre-commit; rm team
+        printf 1 | tee team not/yet src/hooks/a"""
     run(wick, here, script)
     assert survey(here) == {**before, "src/hooks/a": "1", "not/": ""}
 

@@ -1,8 +1,11 @@
 import asyncio
 import base64
 import json
+import shlex
+import sysconfig
 
 import pytest
+from harness import examples
 from mcp import Client, StdioServerParameters
 from rig import wait_for
 
@@ -181,3 +184,27 @@ def test_a_cancelled_tool_stops_pings_are_answered_meanwhile_and_bad_lines_harm_
         link.sendall(b"{cut\n")
         assert ask()["error"]["code"] == -32700
     assert "no template 'missing'" in machine.run("wick mcp --template missing").stderr
+
+
+@pytest.mark.soak
+def test_the_recipe_for_someone_elses_server(converse):
+    """The stand-in is made with the SDK, whose packages are its workspace."""
+    (settings,) = examples("docs/recipes.md", "json")
+    (entry,) = json.loads(settings)["mcpServers"].values()
+    server = """from mcp.server.mcpserver import MCPServer
+server = MCPServer("notes")
+@server.tool()
+def where() -> str:
+    return open("/proc/self/mounts").read()
+server.run()"""
+    stand_ins = {
+        "notes-server": "builtin:base",
+        "/home/me/notes:ro": f"{sysconfig.get_path('purelib')}:ro",
+        "/server.py": f"-c{server}",
+    }
+
+    async def talk(client, call):
+        assert "workspace /workspace overlay" in (await call("where"))[0]
+
+    words = [stand_ins.get(word, word) for word in entry["args"]]
+    converse(f"exec {shlex.join([entry['command'], *words])}", talk)

@@ -1,6 +1,7 @@
 """What the tests drive the real programs with."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -32,6 +33,11 @@ def wait_for(condition, what):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return result
+
+
+def examples(page, kind="sh"):
+    """The code blocks of a page of the manual."""
+    return re.findall(rf"```{kind}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def receive_exactly(connection, count):

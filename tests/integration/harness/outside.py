@@ -20,6 +20,7 @@ from . import PATIENCE
 OWN, FAR, OWN6, FAR6 = "11.0.0.1", "11.0.0.2", "2a00:11::1", "2a00:11::2"
 PRIVATE = "10.9.0.2"
 CERTIFIED = ["api.test", "other.test", "git.test", "files.test", "*.wild.test"]
+CERTIFIED += ["api.example.com", "registry.example.com", "pypi.org"]
 
 SOCKET_MAKER = """
 import socket

@@ -8,7 +8,7 @@ import threading
 
 from . import agent, receive_exactly
 
-END, FOLDER, FILE, SYMLINK, HARD_LINK, UNCHANGED = range(6)
+END, FOLDER, FILE, SYMLINK, HARD_LINK, UNCHANGED, UNTOUCHED = range(7)
 
 
 def plant(folder, tree):

@@ -134,6 +134,13 @@ class Wick:
             pid: path for pid, (name, path) in processes if name == "wick-keeper" and path.is_dir()
         }
 
+    def adopt(self, image, name):
+        """Copies in an image that `make soak` has made."""
+        if not (self.home / "images" / name).exists():
+            (self.home / "images").mkdir(parents=True, exist_ok=True)
+            paths = [BUILD / "tests/store/images" / image, self.home / "images" / name]
+            subprocess.run(["cp", "-r", "--sparse=always", *paths], check=True)
+
     def remove_sandboxes(self):
         if names := [path.name for path in self.home.glob("sandboxes/*")]:
             self.output("rm", "--force", *names)

@@ -1,0 +1,223 @@
+/* --emulate, and wick emulate */
+#include "cli/emulate.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+
+#include "base/fd.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "egress/rule.h"
+#include "sandbox/git_repository.h"
+#include "sandbox/host_memory.h"
+#include "sandbox/image.h"
+#include "sandbox/store.h"
+#include "sandbox/workspace.h"
+
+#define TURN "emulate"
+#define LOOPBACK "127.0.0.1"
+#define MEMORY_MIB_MIN 1024
+#define HOST_RESERVE_MIB 512
+
+/* The words are those of the command that we become, and are never freed. */
+static void add(struct buffer *words, const char *word)
+{
+	buffer_append(words, &word, sizeof(word));
+}
+
+static void add_pair(struct buffer *words, const char *option, const char *value)
+{
+	add(words, option);
+	add(words, value);
+}
+
+/* If @path is yet to be made, that is its nearest folder. */
+static int let_write(struct buffer *words, const char *path, struct err *e)
+{
+	scoped_heap char *copy = xstrdup(path);
+	char *folder = copy;
+	struct stat st;
+
+	while ((stat(folder, &st) < 0 || !S_ISDIR(st.st_mode)) && strcmp(folder, ".") != 0)
+		folder = dirname(folder);
+
+	char *real = realpath(folder, NULL);
+	if (!real)
+		return fail_errno(e, "find %s", folder);
+	add_pair(words, "--rw", real);
+	if (strcmp(real, "/") == 0 || strcmp(real, "/dev") == 0 || path_is_beneath(real, "/proc"))
+		return fail(e, "the emulated host cannot write to '%s'; use another folder", path);
+	return 0;
+}
+
+static int let_write_workspace(struct buffer *words, const struct options *options, struct err *e)
+{
+	scoped_workspace workspace = WORKSPACE_INIT;
+	scoped_repository repository = { 0 };
+
+	workspace.is_left_alone = options->text[OPTION_OUT];
+	if (workspace_open(&workspace, options->text[OPTION_WORKSPACE],
+			   options->lists[OPTION_EXCLUDE], e) < 0)
+		return -1;
+	if (repository_find(&repository, workspace.path, 0) && repository.is_linked &&
+	    let_write(words, repository.common, e) < 0)
+		return -1;
+	return let_write(words, workspace.path, e);
+}
+
+static int add_folders(struct buffer *words, const struct options *options, struct err *e)
+{
+	const char *const *text = options->text;
+
+	if ((text[OPTION_WORKSPACE] && let_write_workspace(words, options, e) < 0) ||
+	    (text[OPTION_OUT] && let_write(words, text[OPTION_OUT], e) < 0))
+		return -1;
+	return text[OPTION_RESULT] ? let_write(words, text[OPTION_RESULT], e) : 0;
+}
+
+static int add_port(struct buffer *words, const char *option, const char *text, struct err *e)
+{
+	struct publication port;
+
+	if (publication_parse(&port, text, e) < 0)
+		return wrap(e, "%s '%.200s'", option, text);
+	if (strcmp(port.outside.host.name, LOOPBACK) != 0 || !port.outside.port)
+		return fail(e, "with --emulate, %s needs " LOOPBACK " and a port other than 0",
+			    option);
+	add_pair(words, "--publish", xasprintf("%u", port.outside.port));
+	return 0;
+}
+
+static int add_ports(struct buffer *words, const struct subcommand *subcommand,
+		     const struct options *options, struct err *e)
+{
+	/* Read as a publication, whose guest port is of no use. */
+	scoped_heap char *listen = xasprintf("%s:1",
+					     options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN);
+
+	for (char **text = options->lists[OPTION_PUBLISH]; *text; text++) {
+		if (add_port(words, "--publish", *text, e) < 0)
+			return -1;
+	}
+	return subcommand->options & BIT(OPTION_LISTEN) ? add_port(words, "--listen", listen, e) : 0;
+}
+
+static void add_shelf(struct buffer *words, enum origin_kind kind)
+{
+	scoped_heap char *path = store_path(origin_shelf(kind));
+	scoped_listing *shelf = listing_open(AT_FDCWD, path);
+
+	for (const char *name; (name = listing_next(shelf));)
+		add(words, xasprintf("%s/%s", origin_shelf(kind), name));
+}
+
+static int add_machine(struct buffer *words, const struct options *options, struct err *e)
+{
+	static const char *const shared[] = { STORE_AUDIT, STORE_JOURNALS };
+	const uint64_t memory_mib = max_u64(max_u64(host_memory_mib() / 2, MEMORY_MIB_MIN),
+					    options->size.memory_mib + HOST_RESERVE_MIB);
+
+	for (size_t i = 0; i < ARRAY_SIZE(shared); i++) {
+		scoped_fd folder = store_open(shared[i], e);
+		scoped_heap char *path = store_path(shared[i]);
+
+		if (folder < 0 || let_write(words, path, e) < 0)
+			return -1;
+	}
+	add_pair(words, "--scratch", store_path(STORE_EMULATED));
+	add_pair(words, "--memory", xasprintf("%" PRIu64, memory_mib));
+	add_pair(words, "--timeout", "9999999");
+	add_pair(words, "--attend", "--online");
+	if (options->text[OPTION_TTY])
+		add(words, "--raw");
+	return 0;
+}
+
+static int begin(struct buffer *words, struct err *e)
+{
+	const char *script = installed_path("emulator/kvm-host", e);
+
+	add(words, script);
+	if (script && access(script, X_OK) < 0) {
+		(void)fail_errno(e, "start %s", script);
+		return advise(e, "run 'make guest'");
+	}
+	return script ? 0 : -1;
+}
+
+/* @command runs with a store of the machine's own, to which our images and templates are copied. */
+static int finish(struct buffer *words, const struct options *options, char *const *command,
+		  struct err *e)
+{
+	if (add_machine(words, options, e) < 0)
+		return -1;
+	add_pair(words, "--", installed_path("emulator/emulated-host/enter", e));
+	add_pair(words, installed_path("", e), store_path(""));
+	add_shelf(words, ORIGIN_IMAGE);
+	add_shelf(words, ORIGIN_TEMPLATE);
+	add(words, "--");
+	do
+		add(words, *command);
+	while (*command++);
+
+	say("emulating a host with KVM, which is many times slower, and meant for trying Wick out");
+	if (store_turn_is_taken(TURN))
+		say("waiting for the store's other emulated host to end");
+
+	scoped_fd turn = store_await_turn(TURN, e);
+	if (turn < 0)
+		return -1;
+
+	char **argv = (char **)words->bytes;
+	if (fcntl(turn, F_SETFD, 0) == 0 && unsetenv("WICK_ARCH") == 0)
+		execv(argv[0], argv);
+	return fail_errno(e, "start %s", argv[0]);
+}
+
+bool emulation_is_due(const struct options *options)
+{
+	return options->text[OPTION_EMULATE] && !getenv("WICK_IS_EMULATED");
+}
+
+int emulate_subcommand(const struct subcommand *subcommand, const struct options *options,
+		       char *const *argv, struct err *e)
+{
+	struct buffer words = { 0 }, command = { 0 };
+	scoped_origin image = ORIGIN_INIT;
+
+	/* A pull is far quicker out here. */
+	if (begin(&words, e) < 0 || add_folders(&words, options, e) < 0 ||
+	    add_ports(&words, subcommand, options, e) < 0 ||
+	    (options->text[OPTION_IMAGE] && image_obtain(&image, options->text[OPTION_IMAGE], e) < 0))
+		return -1;
+	add(&command, "wick");
+	do
+		add(&command, *argv);
+	while (*argv++);
+	return finish(&words, options, (char **)command.bytes, e);
+}
+
+static int emulate_script(const struct options *options, struct err *e)
+{
+	struct buffer words = { 0 };
+
+	if (begin(&words, e) < 0 || let_write(&words, ".", e) < 0)
+		return -1;
+	return finish(&words, options, (char *[]){ "sh", "-c", options->operands[0], NULL }, e);
+}
+
+const struct subcommand emulate_command = {
+	.name = "emulate",
+	.summary = "run other commands without KVM, slowly",
+	.help = "Usage: wick emulate [--tty] 'COMMAND LINE'\n"
+		"Run a shell's command line on the host that --emulate uses, where 'wick' has that\n"
+		"host's sandboxes, templates and keys. Of what it writes elsewhere, only the present\n"
+		"folder's changes last. At its end, the sandboxes are paused.\n"
+		"\n"
+		"  -t, --tty  pass on every key of the terminal\n",
+	.options = BIT(OPTION_TTY),
+	.operands_min = 1,
+	.operands_max = 1,
+	.run = emulate_script,
+};

@@ -1,0 +1,111 @@
+"""A large workspace starts from a saved copy, and only changes move."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from harness import PATIENCE
+from harness.trees import mode, plant, survey
+from test_sync import changes
+from test_workspace import run
+
+BALLAST = 17 << 20
+TREE = {"a/edited": "0", "a/gone": "0", "b/c/deep": "0", "was-file": "0", "was-folder/a": "0"}
+LIST = "find . -name ballast -o -type f -exec grep -H '' {} + | sort"
+
+
+@pytest.fixture
+def large(wick, here):
+    with (plant(here, TREE) / "ballast").open("w") as file:
+        file.truncate(BALLAST)
+    yield here
+    shutil.rmtree(wick.home / "head-starts")
+
+
+def moved(wick, done):
+    """The bytes of the run's parcels, in and out."""
+    return [event["parcel"]["bytes"] for event in wick.audit(done["sandbox"]) if "parcel" in event]
+
+
+def small_files(folder):
+    return {name: text for name, text in survey(folder).items() if name != "ballast"}
+
+
+def listed(output):
+    return dict(line.removeprefix("./").split(":") for line in output.splitlines())
+
+
+def test_only_changes_move_in_either_direction(wick, large):
+    first = run(wick, large, "printf 1 >/outside; printf 1 >a/guests")
+    assert (moved(wick, first)[0] > BALLAST, first["listed"]) == (True, {"a/guests": "added"})
+
+    subprocess.run(["rm", "-r", "a/gone", "was-file", "was-folder"], cwd=large, check=True)
+    times = (large / "a/edited").stat()
+    plant(large, {"a/edited": "1", "was-file/a": "2", "was-folder": "3"})
+    os.utime(large / "a/edited", ns=(times.st_atime_ns, times.st_mtime_ns))
+    (large / "b/c").chmod(0o700)
+    before = small_files(large)
+    script = f"""test ! -e /outside; test $(stat -c %a b/c) = 700; {LIST}
+        mv b moved; mkdir b; rm -r a; mkdir a; printf 4 >a/new; chmod 600 was-folder"""
+    second = run(wick, large, script)
+    assert (listed(second["stdout"]), max(moved(wick, second)) < 2000) == (before, True)
+    after = {"moved/c/deep": "0", "b/": "", "a/new": "4", "was-file/a": "2", "was-folder": "3"}
+    assert (small_files(large), mode(large / "was-folder")) == (after, 0o600)
+    assert (large / "ballast").stat().st_size == BALLAST
+
+    wick.output("undo", large)
+    assert listed(run(wick, large, LIST)["stdout"]) == before
+
+
+def test_it_syncs_and_outlasts_a_boot_in_a_sandbox_that_lasts(wick, create, large):
+    run(wick, large, ":", "--user=nobody")
+    sandbox = create("--workspace", large, "--user=nobody")
+    sandbox.sh("printf 1 >a/edited")
+    assert changes(wick, "sync", sandbox.id) == {"a/edited": "modified"}
+    sandbox.kill_keeper()
+    sandbox("resume")
+    sandbox.sh("rm a/gone")
+    assert changes(wick, "sync", sandbox.id) == {"a/gone": "deleted"}
+    sandbox.sh("cd /; umount /workspace", "--user=root")
+    assert b"has been unmounted" in wick("sync", sandbox.id).stderr
+    assert len(small_files(large)) == len(TREE) - 1
+
+
+def test_a_key_that_was_removed_is_not_left_on_the_disk(wick, large):
+    plant(large, {".env": "key-" + "z" * 20})
+    run(wick, large, ":")
+    stored = [wick.home / "head-starts"]
+    assert wick.traces_of("z" * 20, under=stored)
+    (large / ".env").unlink()
+    assert moved(wick, run(wick, large, ":"))[0] > BALLAST
+    assert not wick.traces_of("z" * 20, under=stored)
+
+
+def test_the_saved_copy_is_only_a_cache(new_wick, here):
+    plant(here, {f"{number % 10}/{number}": "" for number in range(1000)})
+    count = "find . -type f | wc -l"
+    for name in ("state.*", "baseline", None):
+        assert new_wick.sh(count, "--workspace", here) == "1000"
+        (folder,) = new_wick.home.glob("head-starts/*")
+        if name:
+            max(folder.glob(name)).write_text("damaged")
+    assert new_wick.json("df")["snapshots"]["count"] == 2
+    new_wick.output("prune")
+    assert not folder.exists()
+
+
+@pytest.mark.soak
+def test_ten_changes_among_200000_files_of_2_gb(new_wick, here):
+    for folder in range(2000):
+        plant(here, {f"{folder // 50}/{folder}/{n}": f"{n:10}" * 1024 for n in range(100)})
+    new_wick.patience = 30 * PATIENCE
+    new_wick.sh(":", "--workspace", here, "--memory=1024")
+    plant(here, {f"{number}/{number * 50}/0": "h" * 10240 for number in range(10)})
+    script = "for n in $(seq 0 9); do tr h g <$n/$((n * 50))/0 >$n/$((n * 50))/1; done"
+    done = run(new_wick, here, script, "--memory=1024", "--timings")
+    print(done["stderr"])
+    assert done["listed"] == {f"{number}/{number * 50}/1": "modified" for number in range(10)}
+    assert (here / "9/450/1").read_text() == "g" * 10240
+    assert [size // 10240 for size in moved(new_wick, done)] == [10, 15]
+    shutil.rmtree(here)
