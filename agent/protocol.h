@@ -120,8 +120,9 @@ struct agent_tapped {
 #define CHORE_UNPACK "unpack" /* DESTINATION NAME: reads one, for the user to own */
 #define CHORE_OPEN_WORKSPACE "open-workspace" /* reads one into AGENT_WORKSPACE */
 /* For a large one: these two change a stock, which the third shows there through an overlay. */
-#define CHORE_STOCK_WORKSPACE "stock-workspace"	    /* reads a parcel of what is new */
-#define CHORE_UNSTOCK_WORKSPACE "unstock-workspace" /* reads paths, each with a NUL, deepest first */
+#define CHORE_STOCK_WORKSPACE "stock-workspace" /* reads a parcel of what is new */
+#define CHORE_UNSTOCK_WORKSPACE \
+	"unstock-workspace" /* reads paths, each with a NUL, deepest first */
 #define CHORE_MOUNT_WORKSPACE "mount-workspace"
 /* SIZE_MAX FROM TO EXCLUDES: writes the changes since the sync FROM, which is 0 for the opening. */
 #define CHORE_SYNC_WORKSPACE "sync-workspace"

@@ -87,8 +87,9 @@ static int bpf(enum bpf_cmd command, const union bpf_attr *attributes)
 
 /*
  * The rule's route makes every address local, so this must tell which really are. It alone gives a
- * connection to another address our own as its source. A container's connection has the container's,
- * and is taken to leave the guest if it leaves the network that Docker would have given it.
+ * connection to another address our own as its source. A container's connection has the
+ * container's, and is taken to leave the guest if it leaves the network that Docker would have
+ * given it.
  */
 static int load_program(const struct own_address *own, int map)
 {

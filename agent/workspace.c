@@ -98,7 +98,7 @@ static int send_changes(char **arguments, struct err *e)
 {
 	scoped(stamps_free) struct stamps stamps = { .began = realtime_ns() };
 	struct pack_options options = { strtoull(arguments[0], NULL, 10), is_known, on_sent,
-					      &stamps, arguments[3] };
+					&stamps, arguments[3] };
 	scoped_heap char *last = xasprintf(STAMPS "/%s", arguments[1]);
 	struct err ignored; /* the next sync then sends all */
 

@@ -71,7 +71,8 @@ int attend_command(struct record *record, struct exec_request request,
 {
 	struct termios saved, raw;
 	/* The guest's terminal does the echoing and the signals, so ours must pass every key on. */
-	const bool goes_raw = request.command->wants_terminal && tcgetattr(STDIN_FILENO, &saved) == 0;
+	const bool goes_raw = request.command->wants_terminal &&
+			      tcgetattr(STDIN_FILENO, &saved) == 0;
 
 	if (goes_raw) {
 		raw = saved;

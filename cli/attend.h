@@ -9,4 +9,5 @@ int attend_signals(struct err *e);
 struct exec_request attend_request(const struct command_spec *command,
 				   const struct options *options, int signal_fd);
 must_check int attend_command(struct record *record, struct exec_request request,
-			      const struct options *options, char *const *labels, struct exec_result *result, struct err *e);
+			      const struct options *options, char *const *labels,
+			      struct exec_result *result, struct err *e);

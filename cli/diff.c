@@ -64,7 +64,7 @@ static int compare(int ours, int theirs, const char *path, struct err *e)
 
 	if (pid == 0) {
 		if (child_detach((int[]){ -1, output, output, ours, theirs }, 5) == 0 &&
- setenv("PATH", SYSTEM_PATH, true) == 0)
+		    setenv("PATH", SYSTEM_PATH, true) == 0)
 			execvp(arguments[0], arguments);
 		dprintf(STDOUT_FILENO, "(install diffutils to see the lines)\n");
 		_exit(EXIT_FAILURE);

@@ -100,7 +100,8 @@ static int add_ports(struct buffer *words, const struct subcommand *subcommand,
 		if (add_port(words, "--publish", *text, e) < 0)
 			return -1;
 	}
-	return subcommand->options & BIT(OPTION_LISTEN) ? add_port(words, "--listen", listen, e) : 0;
+	return subcommand->options & BIT(OPTION_LISTEN) ? add_port(words, "--listen", listen, e) :
+							  0;
 }
 
 static void add_shelf(struct buffer *words, enum origin_kind kind)
@@ -189,7 +190,8 @@ int emulate_subcommand(const struct subcommand *subcommand, const struct options
 	/* A pull is far quicker out here. */
 	if (begin(&words, e) < 0 || add_folders(&words, options, e) < 0 ||
 	    add_ports(&words, subcommand, options, e) < 0 ||
-	    (options->text[OPTION_IMAGE] && image_obtain(&image, options->text[OPTION_IMAGE], e) < 0))
+	    (options->text[OPTION_IMAGE] &&
+	     image_obtain(&image, options->text[OPTION_IMAGE], e) < 0))
 		return -1;
 	add(&command, "wick");
 	do
@@ -211,8 +213,10 @@ const struct subcommand emulate_command = {
 	.name = "emulate",
 	.summary = "run other commands without KVM, slowly",
 	.help = "Usage: wick emulate [--tty] 'COMMAND LINE'\n"
-		"Run a shell's command line on the host that --emulate uses, where 'wick' has that\n"
-		"host's sandboxes, templates and keys. Of what it writes elsewhere, only the present\n"
+		"Run a shell's command line on the host that --emulate uses, where 'wick' has "
+		"that\n"
+		"host's sandboxes, templates and keys. Of what it writes elsewhere, only the "
+		"present\n"
 		"folder's changes last. At its end, the sandboxes are paused.\n"
 		"\n"
 		"  -t, --tty  pass on every key of the terminal\n",

@@ -163,7 +163,8 @@ static int attach(const struct options *options, struct err *e)
 	struct exec_result result;
 
 	if (signal_fd < 0 ||
-	    attend_command(&sandbox.record, attend_request(&tap, options, signal_fd), options, NULL, &result, e) < 0)
+	    attend_command(&sandbox.record, attend_request(&tap, options, signal_fd), options, NULL,
+			   &result, e) < 0)
 		return -1;
 	if (result.how != EXEC_ABANDONED)
 		return outcome_status(&result);

@@ -86,7 +86,8 @@ _Static_assert(OPTION_COUNT <= 64, "a subcommand's options are the bits of a wor
 
 #define DEFAULT_LISTEN "127.0.0.1:3000"
 
-#define EMULATE_HELP "  --emulate              do without KVM; slow, and meant for trying Wick out\n"
+#define EMULATE_HELP \
+	"  --emulate              do without KVM; slow, and meant for trying Wick out\n"
 #define WORKSPACE_HELP                                                                       \
 	"  --exclude PATTERN      keep such names or paths of the workspace from crossing; " \
 	"repeatable\n"                                                                       \

@@ -63,8 +63,8 @@ int out_open(struct out *out, const char *path, struct err *e)
 	if (listing_next(listing))
 		return fail(e, "--out '%s' is not empty; name a new folder", path);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		out->streams[i] =
-			openat(out->folder, names[i], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+		out->streams[i] = openat(out->folder, names[i],
+					 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 		if (out->streams[i] < 0)
 			return fail_errno(e, "create %s/%s", path, names[i]);
 	}

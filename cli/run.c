@@ -21,7 +21,8 @@ static const char help[] =
 	"                         back; with :ro, bring nothing back\n" WORKSPACE_HELP SANDBOX_HELP
 	"  --entrypoint PROGRAM   replace the image's; '' drops it\n"
 	"  --out DIR              put stdout, stderr, result.json and the workspace's changed\n"
-	"                         files in a new folder, and leave the workspace as it is\n" EMULATE_HELP COMMAND_HELP;
+	"                         files in a new folder, and leave the workspace as it "
+	"is\n" EMULATE_HELP COMMAND_HELP;
 
 struct run {
 	const struct options *options;
@@ -161,7 +162,8 @@ static int open_outputs(struct run *run, struct err *e)
 	if (!path)
 		return result_open(&run->file, text[OPTION_RESULT], e);
 	if (text[OPTION_RESULT] || text[OPTION_REVIEW])
-		return fail(e, "--out takes the result and the changes; drop --result and --review");
+		return fail(e,
+			    "--out takes the result and the changes; drop --result and --review");
 	if (out_check_place(path, &run->workspace, e) < 0 || out_open(&run->out, path, e) < 0)
 		return -1;
 	return result_open(&run->file, run->out.result_path, e);
@@ -175,8 +177,9 @@ static int run_once(const struct options *options, struct err *e)
 	run.workspace.is_left_alone = options->text[OPTION_OUT];
 
 	/* A fault of the workspace is a result too. */
-	const int opened = sync_take_options(
-		&run.workspace, options, options->text[OPTION_REVIEW] ? &run.description : NULL, e);
+	const int opened = sync_take_options(&run.workspace, options,
+					     options->text[OPTION_REVIEW] ? &run.description : NULL,
+					     e);
 	if (open_outputs(&run, e) < 0)
 		return -1;
 	return result_finish(&run.file, opened < 0 ? -1 : run_in_new_sandbox(&run, e), e);
@@ -186,7 +189,8 @@ const struct subcommand run_command = {
 	.name = "run",
 	.summary = "run a command in a fresh sandbox",
 	.help = help,
-	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) | WORKSPACE_OPTIONS | BIT(OPTION_OUT) | BIT(OPTION_EMULATE),
+	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) | WORKSPACE_OPTIONS |
+		   BIT(OPTION_OUT) | BIT(OPTION_EMULATE),
 	.operands_max = SIZE_MAX,
 	.takes_command = true,
 	.needs_kvm = true,

@@ -180,7 +180,7 @@ const struct subcommand prune_command = {
 	.summary = "free space",
 	.help = "Usage: wick prune [--all]\n"
 		"Remove the snapshots of images and workspaces, which the next run makes again.\n"
-"Templates stay.\n"
+		"Templates stay.\n"
 		"\n"
 		"  -a, --all  also remove the images that no template or sandbox uses\n",
 	.options = BIT(OPTION_ALL),

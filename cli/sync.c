@@ -69,12 +69,14 @@ int sync_send(struct workspace *workspace, struct record *record, const char *us
 
 	if (sending_send(workspace, record, user, e) < 0)
 		return -1;
-	for (size_t i = 0, told = 0; i < index_count(&workspace->sent) && told < WARNINGS_MAX; i++) {
+	for (size_t i = 0, told = 0; i < index_count(&workspace->sent) && told < WARNINGS_MAX;
+	     i++) {
 		const char *path = index_at(&workspace->sent, i)->entry.path;
 
 		if (!usually_holds_credentials(path))
 			continue;
-		say("the sandbox can read %s, which may hold credentials; see --exclude and --secret",
+		say("the sandbox can read %s, which may hold credentials; see --exclude and "
+		    "--secret",
 		    path);
 		told++;
 	}

@@ -33,7 +33,8 @@ static int exec_in_sandbox(const struct options *options, struct exec_result *re
 	scoped_fd signal_fd = attend_signals(e);
 	if (signal_fd < 0)
 		return -1;
-	return attend_command(&sandbox.record, attend_request(&command.spec, options, signal_fd), options, options->lists[OPTION_LABEL], result, e);
+	return attend_command(&sandbox.record, attend_request(&command.spec, options, signal_fd),
+			      options, options->lists[OPTION_LABEL], result, e);
 }
 
 static int exec(const struct options *options, struct err *e)

@@ -57,7 +57,8 @@ struct item *index_find(const struct index *index, const char *path)
 	struct item *found = NULL;
 
 	for (size_t i = 0; i < ARRAY_SIZE(guesses) && !found; i++) {
-		if (guesses[i] < count && strcmp(index_at(index, guesses[i])->entry.path, path) == 0)
+		if (guesses[i] < count &&
+		    strcmp(index_at(index, guesses[i])->entry.path, path) == 0)
 			found = index_at(index, guesses[i]);
 	}
 	if (!found && count)

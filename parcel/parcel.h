@@ -84,7 +84,8 @@ struct pack_options {
 	bool (*is_untouched)(void *context, const char *path);
 	/* Leaves an entry out without a trace, but not what lies beneath it. */
 	bool (*omits)(void *context, const char *path, const struct stat *st);
-	/* The first is a folder, and the others are all that it holds. They end with a NULL path. */
+	/* The first is a folder, and the others are all that it holds. They end with a NULL path.
+	 */
 	const struct graft *grafts;
 };
 

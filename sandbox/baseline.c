@@ -59,9 +59,9 @@ int baseline_load(int folder, const char *name, struct index *index, uint64_t *s
 		*sync_number = header.sync_number;
 	for (const char *path;
 	     message_take(&rest, &stored, sizeof(stored)) && (path = message_take_text(&rest));) {
-		struct item *item = index_add(
-			index,
-			&(struct parcel_entry){ { stored.type, .mode = stored.mode }, path, "" });
+		struct item *item =
+			index_add(index, &(struct parcel_entry){
+						 { stored.type, .mode = stored.mode }, path, "" });
 
 		item->hash = stored.hash;
 		item->stamp = stored.stamp;

@@ -144,7 +144,8 @@ static void report(const struct merge_request *request, const char *name, const 
 				    saved_as ? short_name(saved_as) : NULL);
 }
 
-/* Only if both sides are on this branch, and the files of the last sync were of the host's commit. */
+/* Only if both sides are on this branch, and the files of the last sync were of the host's commit.
+ */
 static bool fast_forward(const struct repository *repository, const struct merge_request *request,
 			 const struct item *tip, const struct index *known)
 {
@@ -161,7 +162,8 @@ static bool fast_forward(const struct repository *repository, const struct merge
 	    strcmp((char *)head.bytes, line) != 0 || !is_ancestor(repository, old, new) ||
 	    !repository_try(repository, GIT("read-tree", "-m", "-i", old, new), &ignored))
 		return false;
-	if (!repository_try(repository, GIT("update-ref", "-m", "wick", name, new, old), &ignored)) {
+	if (!repository_try(repository, GIT("update-ref", "-m", "wick", name, new, old),
+			    &ignored)) {
 		repository_try(repository, GIT("read-tree", "-m", "-i", new, old), &ignored);
 		return false;
 	}
@@ -219,7 +221,8 @@ static int set_aside(const struct repository *repository, const struct merge_req
 static int brings_commits(const struct repository *repository, const struct item *tip,
 			  struct err *e)
 {
-	if (!repository_try(repository, GIT("check-ref-format", "--allow-onelevel", tip->entry.path),
+	if (!repository_try(repository,
+			    GIT("check-ref-format", "--allow-onelevel", tip->entry.path),
 			    &(struct err){ 0 }))
 		return false;
 

@@ -52,10 +52,10 @@ static int fill(const struct repository *repository, const char *quarantine,
 	scoped_tree tree = merge_tree(folder);
 	for (size_t i = 0; i < index_count(arrived); i++) {
 		const struct item *item = index_at(arrived, i);
-		const struct parcel_entry entry = {
-			{ PARCEL_FILE, .mode = 0400, .size = item->entry.header.size },
-			as_object(item), ""
-		};
+		const struct parcel_entry entry = { { PARCEL_FILE, .mode = 0400,
+						      .size = item->entry.header.size },
+						    as_object(item),
+						    "" };
 
 		if (!entry.path)
 			continue;
@@ -72,7 +72,8 @@ static int fill(const struct repository *repository, const char *quarantine,
 static int list_missing(const struct repository *repository, const char *quarantine,
 			struct buffer *names, struct err *e)
 {
-	struct git_call list = GIT("cat-file", "--batch-all-objects", "--batch-check=%(objectname)");
+	struct git_call list = GIT("cat-file", "--batch-all-objects",
+				   "--batch-check=%(objectname)");
 	struct git_call check = GIT("cat-file", "--batch-check=present");
 	scoped_buffer answers = { 0 };
 
@@ -110,8 +111,8 @@ static int take_missing(const struct repository *repository, const char *quarant
 	return packed >= 0 && repository_try(repository, take, e) ? 0 : -1;
 }
 
-int git_objects_import(const struct repository *repository, const struct index *arrived,
-		       int parcel, struct err *e)
+int git_objects_import(const struct repository *repository, const struct index *arrived, int parcel,
+		       struct err *e)
 {
 	scoped_heap char *quarantine = xasprintf("%s/objects/" QUARANTINE, repository->common);
 

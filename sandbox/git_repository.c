@@ -45,10 +45,11 @@ static bool find_linked(struct repository *repository, const char *work_tree, co
 static void add_grafts(struct repository *repository)
 {
 	static const char *const own[] = { GIT_FOLDER "/HEAD", GIT_FOLDER "/index" };
-	static const char *const common[] = { GIT_OBJECTS,	      GIT_FOLDER "/refs",
-					      GIT_FOLDER "/packed-refs", GIT_FOLDER "/config",
-					      GIT_FOLDER "/hooks",	      GIT_FOLDER "/info",
-					      GIT_FOLDER "/shallow" };
+	static const char *const common[] = {
+		GIT_OBJECTS,	      GIT_FOLDER "/refs",  GIT_FOLDER "/packed-refs",
+		GIT_FOLDER "/config", GIT_FOLDER "/hooks", GIT_FOLDER "/info",
+		GIT_FOLDER "/shallow"
+	};
 	struct graft *graft = repository->grafts;
 
 	_Static_assert(ARRAY_SIZE(own) + ARRAY_SIZE(common) + 2 < GIT_GRAFTS_MAX, "no room");
@@ -104,15 +105,19 @@ static _Noreturn void become_git(const struct repository *repository, struct git
 				 const int streams[3])
 {
 	static const char *const variables[][2] = {
-		{ "PATH", SYSTEM_PATH },	   { "GIT_CONFIG_NOSYSTEM", "1" },
-		{ "GIT_NO_LAZY_FETCH", "1" },	   { "GIT_NO_REPLACE_OBJECTS", "1" },
+		{ "PATH", SYSTEM_PATH },	  { "GIT_CONFIG_NOSYSTEM", "1" },
+		{ "GIT_NO_LAZY_FETCH", "1" },	  { "GIT_NO_REPLACE_OBJECTS", "1" },
 		{ "GIT_COMMITTER_NAME", "wick" }, { "GIT_COMMITTER_EMAIL", "wick@localhost" },
 	};
 	const char *arguments[ARGUMENTS_MAX] = { "git",
-						 "-c", "core.hooksPath=/dev/null",
-						 "-c", "core.fsmonitor=",
-						 "-c", "protocol.allow=never",
-						 "--git-dir", repository->own };
+						 "-c",
+						 "core.hooksPath=/dev/null",
+						 "-c",
+						 "core.fsmonitor=",
+						 "-c",
+						 "protocol.allow=never",
+						 "--git-dir",
+						 repository->own };
 	const struct stat *owner = &repository->owner;
 	size_t count = 0;
 

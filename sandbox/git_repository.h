@@ -9,7 +9,7 @@ struct repository {
 	char *own, *common; /* its folders, which differ only for a linked work tree */
 	bool is_linked;
 	struct stat owner;
-	uint64_t size_max; /* of what Git may write to a file */
+	uint64_t size_max;		     /* of what Git may write to a file */
 	struct graft grafts[GIT_GRAFTS_MAX]; /* make a linked one a repository of its own */
 };
 

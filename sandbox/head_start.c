@@ -69,7 +69,8 @@ static bool retire_oldest(int shelf)
 	       folder_retire(shelf, oldest, &(struct err){ 0 }) == 0;
 }
 
-/* After a crash, a file that was lost in the cache would look like one that the guest has changed. */
+/* After a crash, a file that was lost in the cache would look like one that the guest has changed.
+ */
 static int sync_files(int folder)
 {
 	scoped_listing *listing = listing_open(folder, ".");

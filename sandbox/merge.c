@@ -21,8 +21,8 @@ struct merge {
 
 const char *change_name(enum change change)
 {
-	static const char *const names[] = { "added", "modified", "deleted", "conflict",
-					     "withheld", "branch" };
+	static const char *const names[] = { "added",	 "modified", "deleted",
+					     "conflict", "withheld", "branch" };
 
 	return names[change];
 }
@@ -224,8 +224,9 @@ static void bring(struct merge *merge, struct item *item, const struct item *sen
 		}
 	} else if (hosts.type == ABSENT) {
 		put(merge, item, path,
-		    !sent ? CHANGE_ADDED :
-		    merge->request->is_elsewhere ? CHANGE_MODIFIED : CHANGE_CONFLICT);
+		    !sent			 ? CHANGE_ADDED :
+		    merge->request->is_elsewhere ? CHANGE_MODIFIED :
+						   CHANGE_CONFLICT);
 	} else if (host_is_unchanged && hosts.type != PARCEL_FOLDER &&
 		   guests.type != PARCEL_FOLDER) {
 		put(merge, item, path, CHANGE_MODIFIED);

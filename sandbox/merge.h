@@ -33,7 +33,7 @@ struct merge_request {
 	struct change_listener listener;
 	const char *excludes;	 /* as for a pack */
 	struct journal *journal; /* or NULL */
-	bool is_elsewhere; /* the folder is a new one, and not the one that was sent */
+	bool is_elsewhere;	 /* the folder is a new one, and not the one that was sent */
 	/* May bring items back its own way, and mark them settled in both indexes; or NULL. */
 	int (*settle)(const struct merge_request *request, struct tree *host, struct index *arrived,
 		      struct err *e);

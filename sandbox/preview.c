@@ -22,9 +22,9 @@ static bool classify(struct tree *host, const struct item *sent, const struct it
 	preview->change = (theirs && theirs->is_guarded) || (sent && sent->is_guarded) ?
 				  CHANGE_WITHHELD :
 			  clashes ? CHANGE_CONFLICT :
-			  !theirs		       ? CHANGE_DELETED :
-			  sent			       ? CHANGE_MODIFIED :
-							 CHANGE_ADDED;
+			  !theirs ? CHANGE_DELETED :
+			  sent	  ? CHANGE_MODIFIED :
+				    CHANGE_ADDED;
 	return !versions_match(hosts, guests);
 }
 

@@ -118,7 +118,8 @@ static int start_clone(struct sandbox *sandbox, const struct makings *makings, u
 	const struct sandbox_spec *spec = makings->spec;
 	struct record *record = &sandbox->record;
 
-	record->json = json_pack("{s{ss?} sO sO sO*}", "from", spec->template ? "template" : "image",
+	record->json = json_pack("{s{ss?} sO sO sO*}", "from",
+				 spec->template ? "template" : "image",
 				 spec->template ?: spec->image, "settings", makings->settings,
 				 "network", makings->network, "workspace", spec->workspace);
 	record->size = makings->size;

@@ -18,7 +18,8 @@ struct amount {
 };
 
 /* Below these, a save takes longer than it spares. */
-static const struct amount worth_a_head_start = { 1000, 16 * MiB }, worth_another = { 100, 4 * MiB };
+static const struct amount worth_a_head_start = { 1000, 16 * MiB },
+			   worth_another = { 100, 4 * MiB };
 
 struct sending {
 	struct workspace *workspace;
@@ -37,10 +38,20 @@ static void sending_free(struct sending *sending)
 bool usually_holds_credentials(const char *path)
 {
 	static const char *const names[] = {
-		".env",		    ".env.local", ".env.production", ".netrc",
-		".pypirc",	    ".aws",	  ".ssh",	     ".kube",
-		".gnupg",	    "id_rsa",	  "id_ecdsa",	     "id_ed25519",
-		".git-credentials", "credentials.json",
+		".env",
+		".env.local",
+		".env.production",
+		".netrc",
+		".pypirc",
+		".aws",
+		".ssh",
+		".kube",
+		".gnupg",
+		"id_rsa",
+		"id_ecdsa",
+		"id_ed25519",
+		".git-credentials",
+		"credentials.json",
 	};
 	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
 
@@ -75,11 +86,10 @@ void sending_prepare(struct workspace *workspace, struct sandbox_spec *spec, con
 	if (!workspace->path)
 		return;
 
-	scoped_heap char *subject = xasprintf("%s\n%s\n%s\n%u %u %u\n%s\n%s", user ?: "",
-					      spec->image ?: "", spec->template ?: "",
-					      spec->size.cpus, spec->size.memory_mib,
-					      spec->size.disk_mib, workspace->excludes,
-					      workspace->path);
+	scoped_heap char *subject =
+		xasprintf("%s\n%s\n%s\n%u %u %u\n%s\n%s", user ?: "", spec->image ?: "",
+			  spec->template ?: "", spec->size.cpus, spec->size.memory_mib,
+			  spec->size.disk_mib, workspace->excludes, workspace->path);
 	spec->head_start = &workspace->head_start;
 	head_start_find(spec->head_start, subject);
 	if (spec->head_start->folder >= 0 &&
@@ -122,8 +132,11 @@ static int pack(struct sending *sending, struct err *e)
 	scoped_repository repository = { 0 };
 	const bool is_linked = repository_find(&repository, workspace->path, size_max) &&
 			       repository.is_linked;
-	const struct pack_options options = { size_max, .on_entry = on_packed, sending,
-					      workspace->excludes, .omits = is_in_base,
+	const struct pack_options options = { size_max,
+					      .on_entry = on_packed,
+					      sending,
+					      workspace->excludes,
+					      .omits = is_in_base,
 					      is_linked ? repository.grafts : NULL };
 	scoped_fd parcel = store_nameless_file(e);
 
@@ -137,8 +150,10 @@ static int pack(struct sending *sending, struct err *e)
 static int ask(const struct sending *sending, char *name, int input, const char *event,
 	       struct err *e)
 {
-	const struct chore chore = { (char *[]){ name, NULL }, sending->user, input, -1, -1,
-				     .event = event, sending->workspace->path, AGENT_WORKSPACE };
+	const struct chore chore = {
+		(char *[]){ name, NULL }, sending->user,  input, -1, -1, .event = event,
+		sending->workspace->path, AGENT_WORKSPACE
+	};
 
 	return visit_chore(sending->record, &chore, e);
 }
@@ -242,5 +257,6 @@ int sending_send(struct workspace *workspace, struct record *record, const char 
 		index_free(&workspace->sent);
 	workspace->sent = (struct index){ 0 };
 	workspace->sync_number = 0;
-	return pack_and_send(&sending, e) < 0 ? wrap(e, "send the workspace %s", workspace->path) : 0;
+	return pack_and_send(&sending, e) < 0 ? wrap(e, "send the workspace %s", workspace->path) :
+						0;
 }

@@ -16,7 +16,7 @@ uint64_t transfer_size_max(const struct record *record)
 }
 
 static int transfer_send(struct record *record, int parent, const char *path,
-		  const struct pack_options *options, struct chore chore, struct err *e)
+			 const struct pack_options *options, struct chore chore, struct err *e)
 {
 	scoped_fd parcel = store_nameless_file(e);
 

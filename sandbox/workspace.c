@@ -62,7 +62,8 @@ int workspace_open(struct workspace *workspace, const char *text, char *const *e
 		*colon = '\0';
 	if (open_folder(workspace, given, e) < 0)
 		return -1;
-	if (!workspace->is_read_only && !workspace->is_left_alone && faccessat(workspace->folder, ".", W_OK, 0) < 0) {
+	if (!workspace->is_read_only && !workspace->is_left_alone &&
+	    faccessat(workspace->folder, ".", W_OK, 0) < 0) {
 		(void)fail_errno(e, "write to the workspace '%s'", given);
 		return advise(e, "add '" READ_ONLY "' to bring nothing back");
 	}

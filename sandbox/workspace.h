@@ -10,7 +10,7 @@ struct workspace {
 	int folder, turn;
 	bool is_read_only;
 	bool is_left_alone; /* since its changes are exported */
-	struct index sent; /* what both sides had at the last sync */
+	struct index sent;  /* what both sides had at the last sync */
 	uint64_t sync_number;
 	struct head_start head_start;
 };

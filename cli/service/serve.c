@@ -22,9 +22,7 @@ static const char help[] =
 	"  --drain S              wait so long for requests after SIGTERM (default 30)\n"
 	"  --max-memory MIB       of all running sandboxes (default: nine tenths of the host's)\n"
 	"  --cpus N, --memory MIB, --disk MIB\n"
-	"                         the size of the built-in templates\n"
-EMULATE_HELP
-	"\n"
+	"                         the size of the built-in templates\n" EMULATE_HELP "\n"
 	"--io-rate, --iops, --max-processes, --audit-bytes and the network's caps are as for\n"
 	"'wick run', and hold for each new sandbox. $WICK_API_KEY is a key of the tenant "
 	"'default'.\n";

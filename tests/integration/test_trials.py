@@ -16,7 +16,9 @@ def test_a_run_waits_until_another_ends_however_it_ends(wick, limit):
     with start("echo; read x") as first, start("echo; read x") as second:
         assert first.stdout.readline() == second.stdout.readline() == b"\n"
         with start("echo third") as third:
-            wait_for(lambda: "nanosleep" in Path(f"/proc/{third.pid}/wchan").read_text(), "the wait")
+            wait_for(
+                lambda: "nanosleep" in Path(f"/proc/{third.pid}/wchan").read_text(), "the wait"
+            )
             assert len(wick.keepers()) == 2
             first.kill()
             output, errors = third.communicate(timeout=PATIENCE)
