@@ -28,7 +28,7 @@ def work(tmp_path):
         sandbox.wick.output("cp", f"{sandbox.id}:/workspace", copy)
         shell(copy, script)
         archive = subprocess.check_output(["tar", "cC", copy, "."])
-        sandbox.sh("find . -mindepth 1 -delete; tar x", input=archive)
+        sandbox.sh("rm -r * .git && tar x", input=archive)
         subprocess.run(["rm", "-rf", copy], check=True)
 
     return work

@@ -48,9 +48,9 @@ esac
 
 def follow(wick, recipe, cwd, patience=10):
     environment = {**wick.environment, "PATH": f"{BUILD}:{os.environ['PATH']}"}
-    command = [*wick.prefix, "sh", "-ec", recipe]
+    command = [*wick.prefix, "env", "-C", cwd, "sh", "-ec", recipe]
     options = {"stdin": subprocess.DEVNULL, "timeout": patience * PATIENCE, "text": True}
-    return subprocess.check_output(command, cwd=cwd, env=environment, **options)
+    return subprocess.check_output(command, env=environment, **options)
 
 
 @pytest.mark.parametrize("count", [10, pytest.param(300, marks=pytest.mark.soak)])

@@ -89,7 +89,9 @@ class Wick:
 
     def start(self, *arguments, prefix=(), program=WICK, **popen):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        command = [*self.prefix, *prefix, program, *arguments]
+        # A prefix that enters another mount namespace leaves the present folder.
+        again = ["env", "-C", popen["cwd"]] if self.prefix and "cwd" in popen else []
+        command = [*self.prefix, *again, *prefix, program, *arguments]
         return subprocess.Popen(command, **{"env": self.environment, **pipes, **popen})
 
     def __call__(self, *arguments, input=b"", **options):
