@@ -85,9 +85,10 @@ def test_rules_and_secrets_hold_and_the_store_lasts(wick, tmp_path):
     here = plant(tmp_path / "here", {"file": "0"})
     with contextlib.closing(Outside(plant(tmp_path / "outside", {"./": ""}))) as outside:
         wick.prefix = outside.host.prefix
+        wick.environment["SSL_CERT_FILE"] = str(outside.roots)
         wick.environment["KEY"] = key = new_secret()
-        options = ["--emulate", "--workspace=.", "--review", "--secret=KEY@api.test:80"]
-        script = 'wget -qO file --header "Key: $KEY" api.test && ! wget other.test'
+        options = ["--emulate", "--workspace=.", "--review", "--secret=KEY@api.test"]
+        script = 'wget -qO file --header "Key: $KEY" https://api.test/ && ! wget other.test'
         wick.output("run", *options, "sh", "-c", script, cwd=here)
         assert [request.headers["Key"] for request in outside.requests] == [key]
         assert survey(here) == {"file": "0"}
