@@ -78,6 +78,15 @@ int stock_check_mounted(struct err *e)
 	return 0;
 }
 
+bool stock_sees_all_writes(void)
+{
+	scoped_buffer mounts = { 0 };
+
+	return stock_has_overlay() &&
+	       file_read_at(AT_FDCWD, "/proc/self/mounts", 16 * MiB, &mounts) == 0 &&
+	       !strstr((char *)mounts.bytes, " " AGENT_WORKSPACE "/");
+}
+
 /* Nothing beneath a folder that has moved is where the stock has it. */
 bool stock_is_untouched(void *context, const char *path)
 {

@@ -106,7 +106,7 @@ static int send_changes(char **arguments, struct err *e)
 		return -1;
 	if (file_read_at(AT_FDCWD, last, PARCEL_ENTRIES_MAX * sizeof(uint64_t), &stamps.known) < 0)
 		stamps.known.len = 0;
-	else if (stock_has_overlay())
+	else if (stock_sees_all_writes())
 		options.is_untouched = stock_is_untouched;
 	hashes_sort(&stamps.known);
 	if (parcel_pack(AT_FDCWD, AGENT_WORKSPACE "/.", STDOUT_FILENO, &options, e) < 0)

@@ -51,19 +51,25 @@ static int let_write(struct buffer *words, const char *path, struct err *e)
 	return 0;
 }
 
+static int let_write_work_tree(struct buffer *words, const char *path, struct err *e)
+{
+	scoped_repository repository = { 0 };
+
+	if (repository_find(&repository, path, 0) && repository.is_linked &&
+	    let_write(words, repository.common, e) < 0)
+		return -1;
+	return let_write(words, path, e);
+}
+
 static int let_write_workspace(struct buffer *words, const struct options *options, struct err *e)
 {
 	scoped_workspace workspace = WORKSPACE_INIT;
-	scoped_repository repository = { 0 };
 
 	workspace.is_left_alone = options->text[OPTION_OUT];
 	if (workspace_open(&workspace, options->text[OPTION_WORKSPACE],
 			   options->lists[OPTION_EXCLUDE], e) < 0)
 		return -1;
-	if (repository_find(&repository, workspace.path, 0) && repository.is_linked &&
-	    let_write(words, repository.common, e) < 0)
-		return -1;
-	return let_write(words, workspace.path, e);
+	return let_write_work_tree(words, workspace.path, e);
 }
 
 static int add_folders(struct buffer *words, const struct options *options, struct err *e)
@@ -203,8 +209,9 @@ int emulate_subcommand(const struct subcommand *subcommand, const struct options
 static int emulate_script(const struct options *options, struct err *e)
 {
 	struct buffer words = { 0 };
+	scoped_heap char *here = realpath(".", NULL);
 
-	if (begin(&words, e) < 0 || let_write(&words, ".", e) < 0)
+	if (begin(&words, e) < 0 || let_write_work_tree(&words, here ?: ".", e) < 0)
 		return -1;
 	return finish(&words, options, (char *[]){ "sh", "-c", options->operands[0], NULL }, e);
 }
@@ -215,9 +222,8 @@ const struct subcommand emulate_command = {
 	.help = "Usage: wick emulate [--tty] 'COMMAND LINE'\n"
 		"Run a shell's command line on the host that --emulate uses, where 'wick' has "
 		"that\n"
-		"host's sandboxes, templates and keys. Of what it writes elsewhere, only the "
-		"present\n"
-		"folder's changes last. At its end, the sandboxes are paused.\n"
+		"host's sandboxes, templates and keys. Of this machine's files it can write only\n"
+		"those in the present folder. At its end, the sandboxes are paused.\n"
 		"\n"
 		"  -t, --tty  pass on every key of the terminal\n",
 	.options = BIT(OPTION_TTY),

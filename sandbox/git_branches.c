@@ -1,5 +1,6 @@
 #include "sandbox/git_branches.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #include "base/fd.h"
@@ -54,6 +55,21 @@ static struct item *add_reference(struct index *set, const char *name, const cha
 	return index_add(set, &(struct parcel_entry){ .path = name, object });
 }
 
+/* Only the stash's log has them. Each line begins with the object before, and its own. */
+static void add_older_stashes(const struct merge_request *request, const struct index *arrived,
+			      struct index *tips)
+{
+	scoped_heap char *log = read_changed(request, find_file(arrived, "logs/" STASH), MiB);
+
+	for (char *rest = log, *line; (line = strsep(&rest, "\n")) && rest && *rest;) {
+		const char *object = strchrnul(line, ' ');
+		scoped_heap char *name = xasprintf(HEADS "/stash-%.8s", object += !!*object);
+
+		add_reference(tips, name, object);
+	}
+}
+
+/* One that has surely moved, and was not just packed, is marked as guarded. */
 int git_branches_find_tips(const struct merge_request *request, const struct index *arrived,
 			   struct index *tips, struct err *e)
 {
@@ -77,9 +93,12 @@ int git_branches_find_tips(const struct merge_request *request, const struct ind
 		const char *name = item->entry.path + strlen(GIT_FOLDER "/");
 		scoped_heap char *text = can_be_tip(name) ? read_changed(request, item, LOOSE_MAX) :
 							    NULL;
-		if (text)
-			add_reference(tips, name, text);
+		struct item *tip = text ? add_reference(tips, name, text) : NULL;
+
+		if (tip)
+			tip->is_guarded = true;
 	}
+	add_older_stashes(request, arrived, tips);
 	index_sort(tips);
 	return 0;
 }
@@ -144,20 +163,35 @@ static void report(const struct merge_request *request, const char *name, const 
 				    saved_as ? short_name(saved_as) : NULL);
 }
 
+/* Of a packed branch we know the old value only while the host has left both files alone. */
+static bool is_as_sent(const struct repository *repository, const struct index *sent,
+		       const struct item *hosts)
+{
+	const struct item *loose = find_file(sent, hosts->entry.path);
+	scoped_fd folder = open(repository->common, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	scoped_tree common = TREE_INIT(folder, -1, -1);
+
+	if (loose)
+		return holds_line(loose, "", hosts->entry.target);
+	return !tree_has(&common, hosts->entry.path) &&
+	       versions_match(version_on_host(&common, "packed-refs", NULL),
+			      version_of(find_file(sent, "packed-refs")));
+}
+
 /* Only if both sides are on this branch, and the files of the last sync were of the host's commit.
  */
 static bool fast_forward(const struct repository *repository, const struct merge_request *request,
 			 const struct item *tip, const struct index *known)
 {
 	const char *name = tip->entry.path, *new = tip->entry.target;
-	const struct item *hosts = index_find(known, name), *sent = find_file(request->sent, name);
+	const struct item *hosts = index_find(known, name);
 	const char *old = hosts ? hosts->entry.target : NULL;
 	scoped_heap char *merging = xasprintf("%s/MERGE_HEAD", repository->own);
 	scoped_heap char *line = xasprintf("%s\n", name);
 	scoped_buffer head = { 0 };
 	struct err ignored;
 
-	if (!old || (sent && !holds_line(sent, "", old)) || access(merging, F_OK) == 0 ||
+	if (!old || !is_as_sent(repository, request->sent, hosts) || access(merging, F_OK) == 0 ||
 	    repository_read(repository, GIT("symbolic-ref", GIT_HEAD), &head, &ignored) < 0 ||
 	    strcmp((char *)head.bytes, line) != 0 || !is_ancestor(repository, old, new) ||
 	    !repository_try(repository, GIT("read-tree", "-m", "-i", old, new), &ignored))
@@ -192,19 +226,44 @@ static char *name_in_series(const char *sandbox_id, int series, const char *name
 	return xasprintf(HEADS "/wick-%s/%s", id, short_name(name));
 }
 
+const char *git_branches_switched_to(const struct merge_request *request,
+				     const struct index *arrived, const struct index *known)
+{
+	static const char prefix[] = "ref: ";
+	scoped_heap char *head = read_changed(request, find_file(arrived, GIT_HEAD), LOOSE_MAX);
+
+	if (!head || strncmp(head, prefix, strlen(prefix)) != 0)
+		return NULL;
+	*strchrnul(head, '\n') = '\0';
+
+	const char *branch = head + strlen(prefix);
+	const struct item *latest = index_find(known, branch);
+
+	for (int series = 1;; series++) {
+		scoped_heap char *name = name_in_series(request->sandbox_id, series, branch);
+
+		if (!index_find(known, name))
+			return latest ? latest->entry.target : NULL;
+		latest = index_find(known, name);
+	}
+}
+
 /* After the guest has rewritten its history, the earlier branch stays, and a new series begins. */
 static int set_aside(const struct repository *repository, const struct merge_request *request,
-		     const struct item *tip, const struct index *known, struct err *e)
+		     const struct item *tip, struct err *e)
 {
 	const char *new = tip->entry.target;
+	scoped_index known = { 0 };
 
+	if (git_branches_list(repository, &known, e) < 0)
+		return -1;
 	for (int series = 1; series <= SERIES_MAX; series++) {
 		scoped_heap char *name = name_in_series(request->sandbox_id, series,
 							tip->entry.path);
-		const struct item *old = index_find(known, name);
+		const struct item *old = index_find(&known, name);
 
 		if (old ? old->is_guarded || !is_ancestor(repository, old->entry.target, new) :
-			  clashes(known, name))
+			  clashes(&known, name))
 			continue;
 		if (!repository_try(repository,
 				    GIT("update-ref", "-m", "wick", name, new,
@@ -227,7 +286,8 @@ static int brings_commits(const struct repository *repository, const struct item
 		return false;
 
 	scoped_fd list = repository_run(
-		repository, GIT("rev-list", "--objects", tip->entry.target, "--not", "--all"), e);
+		repository,
+		GIT("rev-list", "--objects", tip->entry.target, "--not", "--all", "--reflog"), e);
 	return list < 0 ? -1 : lseek(list, 0, SEEK_END) > 0;
 }
 
@@ -249,7 +309,7 @@ int git_branches_update(const struct repository *repository, const struct merge_
 		const int is_new = tip->is_settled ? false : brings_commits(repository, tip, e);
 		if (is_new < 0)
 			return wrap(e, "check the branch %s", short_name(tip->entry.path));
-		tip->is_passed_over = !is_new;
+		tip->is_passed_over = !is_new && !(tip == current && tip->is_guarded);
 	}
 	for (size_t i = 0; i < index_count(tips); i++) {
 		const struct item *tip = index_at(tips, i);
@@ -257,7 +317,7 @@ int git_branches_update(const struct repository *repository, const struct merge_
 		if (tip->is_settled ||
 		    (tip == current && fast_forward(repository, request, tip, known)))
 			continue;
-		if (!tip->is_passed_over && set_aside(repository, request, tip, known, e) < 0)
+		if (!tip->is_passed_over && set_aside(repository, request, tip, e) < 0)
 			return -1;
 	}
 	return 0;

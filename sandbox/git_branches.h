@@ -17,6 +17,10 @@ must_check int git_branches_list(const struct repository *repository, struct ind
 const struct item *git_branches_current(const struct merge_request *request,
 					const struct index *arrived, const struct index *tips);
 
+/* If it has just checked out one that has not moved, the commit that the host has for that. */
+const char *git_branches_switched_to(const struct merge_request *request,
+				     const struct index *arrived, const struct index *known);
+
 /* The objects must be in the repository. No branch of the host's moves, except forward. */
 must_check int git_branches_update(const struct repository *repository,
 				   const struct merge_request *request, struct index *tips,

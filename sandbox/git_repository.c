@@ -17,8 +17,16 @@
 #define OUTPUT_MAX (512 * MiB)
 #define COMPLAINT_MAX 400
 /* Git unpacks what a guest has compressed. */
-#define CPU_S_MAX 1800
+#define CPU_S_MAX 600 /* of all calls together */
 #define DATA_MAX (4 * GiB)
+
+static uint64_t childrens_cpu_s(void)
+{
+	struct rusage used = { 0 };
+
+	getrusage(RUSAGE_CHILDREN, &used);
+	return used.ru_utime.tv_sec + used.ru_stime.tv_sec;
+}
 
 static char *follow_pointer(const char *folder, const char *name, const char *prefix)
 {
@@ -70,6 +78,7 @@ bool repository_find(struct repository *repository, const char *work_tree, uint6
 	struct stat st;
 
 	repository->size_max = size_max;
+	repository->cpu_s_max = childrens_cpu_s() + CPU_S_MAX;
 	if (lstat(dot_git, &st) < 0)
 		return false;
 	if (S_ISDIR(st.st_mode)) {
@@ -102,7 +111,7 @@ static void lower_limit(int resource, rlim_t most)
 }
 
 static _Noreturn void become_git(const struct repository *repository, struct git_call call,
-				 const int streams[3])
+				 const int streams[3], uint64_t cpu_s)
 {
 	static const char *const variables[][2] = {
 		{ "PATH", SYSTEM_PATH },	  { "GIT_CONFIG_NOSYSTEM", "1" },
@@ -131,7 +140,7 @@ static _Noreturn void become_git(const struct repository *repository, struct git
 	if (call.objects)
 		setenv("GIT_OBJECT_DIRECTORY", call.objects, true);
 	lower_limit(RLIMIT_FSIZE, repository->size_max);
-	lower_limit(RLIMIT_CPU, CPU_S_MAX);
+	lower_limit(RLIMIT_CPU, cpu_s);
 	lower_limit(RLIMIT_DATA, DATA_MAX);
 	if (child_detach(streams, 3) == 0 && chdir("/") == 0 &&
 	    (geteuid() != 0 || owner->st_uid == 0 ||
@@ -146,14 +155,18 @@ int repository_run(const struct repository *repository, struct git_call call, st
 	scoped_fd output = store_nameless_file(e);
 	scoped_fd errors = output < 0 ? -1 : store_nameless_file(e);
 	char complaint[COMPLAINT_MAX + 1] = "";
+	const uint64_t cpu_s = childrens_cpu_s();
 
 	if (errors < 0)
 		return -1;
+	if (cpu_s >= repository->cpu_s_max)
+		return fail(e, "run git %s: Git has had its %d s", call.arguments[0], CPU_S_MAX);
 	lseek(call.input, 0, SEEK_SET);
 
 	const pid_t pid = fork();
 	if (pid == 0)
-		become_git(repository, call, (int[]){ call.input, output, errors });
+		become_git(repository, call, (int[]){ call.input, output, errors },
+			   repository->cpu_s_max - cpu_s);
 	if (pid < 0)
 		return fail_errno(e, "start git");
 	if (child_wait(pid) == 0) {

@@ -10,6 +10,7 @@ struct repository {
 	bool is_linked;
 	struct stat owner;
 	uint64_t size_max;		     /* of what Git may write to a file */
+	uint64_t cpu_s_max;		     /* of all our children */
 	struct graft grafts[GIT_GRAFTS_MAX]; /* make a linked one a repository of its own */
 };
 

@@ -5,11 +5,13 @@
 #include "base/channel.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/folder.h"
 #include "sandbox/git_branches.h"
 #include "sandbox/git_guard.h"
 #include "sandbox/git_objects.h"
 #include "sandbox/version.h"
 
+#define REFERENCES GIT_FOLDER "/refs"
 #define MODE_OF_TREE 040000
 #define BATCH_HEADER_MAX 32
 
@@ -17,8 +19,7 @@ static bool is_state(const char *path)
 {
 	return strcmp(path, GIT_FOLDER "/" GIT_HEAD) == 0 ||
 	       strcmp(path, GIT_FOLDER "/index") == 0 ||
-	       strcmp(path, GIT_FOLDER "/packed-refs") == 0 ||
-	       path_is_beneath(path, GIT_FOLDER "/refs/heads");
+	       strcmp(path, GIT_FOLDER "/packed-refs") == 0 || path_is_beneath(path, REFERENCES);
 }
 
 /* Looks at the paths that @index has. */
@@ -30,6 +31,22 @@ static bool has_moved_on(struct tree *host, const struct index *sent, const stru
 
 		if (is_state(path) &&
 		    !versions_match(version_on_host(host, path, then), version_of(then)))
+			return true;
+	}
+	return false;
+}
+
+/* A merge of the files could delete the objects that such a reference needs. */
+static bool has_new_reference(int host, const char *folder, const struct index *sent)
+{
+	scoped_listing *listing = listing_open(host, folder);
+
+	for (const char *name; (name = listing_next(listing));) {
+		scoped_heap char *path = xasprintf("%s/%s", folder, name);
+		const struct item *then = index_find(sent, path);
+
+		if (!then ||
+		    (version_of(then).type == PARCEL_FOLDER && has_new_reference(host, path, sent)))
 			return true;
 	}
 	return false;
@@ -150,11 +167,13 @@ int git_return(const struct merge_request *request, struct tree *host, struct in
 	if (version_of(index_find(sent, GIT_FOLDER)).type != PARCEL_FOLDER ||
 	    !repository_find(&repository, request->path, request->size_max) ||
 	    !(repository.is_linked || has_moved_on(host, sent, sent) ||
-	      has_moved_on(host, sent, arrived)))
+	      has_moved_on(host, sent, arrived) ||
+	      has_new_reference(request->folder, REFERENCES, sent)))
 		return 0;
 	if (git_branches_find_tips(request, arrived, &tips, e) < 0)
 		return -1;
-	if (index_count(&tips) || git_objects_have_arrived(arrived)) {
+	if (index_count(&tips) || git_objects_have_arrived(arrived) ||
+	    version_of(index_find(arrived, GIT_FOLDER "/" GIT_HEAD)).type == PARCEL_FILE) {
 		const struct item *current = git_branches_current(request, arrived, &tips);
 
 		/* Without Git, a merge of the files at least loses nothing. */
@@ -163,8 +182,11 @@ int git_return(const struct merge_request *request, struct tree *host, struct in
 		if (git_objects_import(&repository, arrived, request->parcel, e) < 0 ||
 		    git_branches_update(&repository, request, &tips, current, &known, e) < 0)
 			return wrap(e, "take the sandbox's commits");
-		if (current)
-			settle_committed(&repository, sent, arrived, current->entry.target);
+
+		const char *commit = current ? current->entry.target :
+					       git_branches_switched_to(request, arrived, &known);
+		if (commit)
+			settle_committed(&repository, sent, arrived, commit);
 	}
 	settle_gits_files(&repository, sent);
 	settle_gits_files(&repository, arrived);

@@ -39,10 +39,17 @@ int head_start_load(const struct head_start *start, struct record *saved)
 	return record_load(saved, &(struct err){ 0 });
 }
 
+bool head_start_is_stored(const struct head_start *start)
+{
+	scoped_fd shelf = open_shelf();
+
+	return folder_has_name(start->folder, shelf, start->name);
+}
+
 void head_start_discard(struct head_start *start)
 {
 	scoped_fd shelf = open_shelf();
-	const bool is_stored = folder_has_name(start->folder, shelf, start->name);
+	const bool is_stored = head_start_is_stored(start);
 
 	fd_drop(&start->folder);
 	if (is_stored)

@@ -19,6 +19,7 @@ struct head_start {
 void head_start_find(struct head_start *start, const char *subject);
 /* Fails if it has another basis. */
 must_check int head_start_load(const struct head_start *start, struct record *saved);
+bool head_start_is_stored(const struct head_start *start);
 /* Also takes it out of the store. */
 void head_start_discard(struct head_start *start);
 

@@ -90,6 +90,7 @@ void sending_prepare(struct workspace *workspace, struct sandbox_spec *spec, con
 		xasprintf("%s\n%s\n%s\n%u %u %u\n%s\n%s", user ?: "", spec->image ?: "",
 			  spec->template ?: "", spec->size.cpus, spec->size.memory_mib,
 			  spec->size.disk_mib, workspace->excludes, workspace->path);
+	index_free(&workspace->sent);
 	spec->head_start = &workspace->head_start;
 	head_start_find(spec->head_start, subject);
 	if (spec->head_start->folder >= 0 &&
@@ -166,10 +167,12 @@ static int remove_what_is_gone(struct sending *sending, struct err *e)
 		const struct item *old = index_at(&sending->base, i);
 		const struct item *new = index_find(&sending->workspace->sent, old->entry.path);
 
-		if (version_of(new).type == version_of(old).type)
+		/* A changed file goes too, so that the disk need not hold both versions. */
+		if (version_of(new).type == version_of(old).type &&
+		    version_of(new).hash == version_of(old).hash)
 			continue;
 		buffer_append(&paths, old->entry.path, strlen(old->entry.path) + 1);
-		sending->moved.entries++;
+		sending->moved.entries += !new;
 	}
 	if (!paths.len)
 		return 0;
@@ -217,6 +220,13 @@ static bool reaches(struct amount amount, struct amount bar)
 	return amount.entries >= bar.entries || amount.bytes >= bar.bytes;
 }
 
+/* While we waited for room, a key may have been removed, or the store pruned. */
+static bool may_be_saved(const struct workspace *workspace)
+{
+	return workspace->head_start.folder < 0 ||
+	       (head_start_is_stored(&workspace->head_start) && has_same_credentials(workspace));
+}
+
 static int send_on_top(struct sending *sending, int parcel, struct err *e)
 {
 	struct head_start *start = &sending->workspace->head_start;
@@ -227,7 +237,7 @@ static int send_on_top(struct sending *sending, int parcel, struct err *e)
 		return -1;
 	}
 	/* If this fails, the next sandbox only has more to be sent. */
-	if (reaches(sending->moved, worth_another))
+	if (reaches(sending->moved, worth_another) && may_be_saved(sending->workspace))
 		(void)!save_head_start(sending, &(struct err){ 0 });
 	fd_drop(&start->folder);
 	return ask(sending, CHORE_MOUNT_WORKSPACE, -1, NULL, e);

@@ -121,3 +121,34 @@ def test_a_forged_object_stands_in_for_none_and_a_broken_branch_stays_out(create
     assert (files(here), git(here, "branch")) == (before, "* main")
     git(here, "fsck", "--strict")
     assert sandbox.wick("rm", sandbox.id).returncode == 125
+
+
+def test_what_the_host_has_dropped_stays_dropped(create, here, work):
+    shell(begin(here), "printf 1 >gone; git commit -qam dropped; git branch old; git gc -q")
+    sandbox = create("--name=s", "--workspace", here)
+    shell(here, "git reset -q --hard HEAD~; git branch -qD old")
+    work(sandbox, "git commit -q --allow-empty -m guest; git gc -q")
+    assert (sync(sandbox), subjects(here, "main")) == ({"main": "wick-s/main"}, ["first"])
+
+
+def test_a_new_tag_of_the_hosts_keeps_its_commit(create, here, work):
+    sandbox = create("--workspace", begin(here))
+    git(here, "tag", "backup")
+    script = "git commit -q --amend -m other; git reflog expire --expire=all --all"
+    work(sandbox, f"{script}; git gc -q --prune=now")
+    sync(sandbox)
+    assert subjects(here, "backup") == ["first"]
+
+
+def test_every_stash_comes_back_and_a_switch_brings_no_files(create, here, work):
+    sandbox = create("--name=s", "--workspace", begin(here))
+    git(here, "tag", "moved")
+    script = """for n in 1 2; do printf $n >shared; git stash -q; done
+        git switch -qc side; printf 3 >shared; git rm -q gone; git commit -qam side
+        git branch stash; git switch -q main"""
+    work(sandbox, script)
+    sync(sandbox)
+    branches = git(here, "branch", "--list", "wick-*").split()
+    assert sorted(git(here, "show", f"{name}:shared") for name in branches) == [*"1233"]
+    work(sandbox, "git switch -q side")
+    assert (sync(sandbox), git(here, "status", "--short")) == ({}, "")

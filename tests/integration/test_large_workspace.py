@@ -67,9 +67,11 @@ def test_it_syncs_and_outlasts_a_boot_in_a_sandbox_that_lasts(wick, create, larg
     sandbox("resume")
     sandbox.sh("rm a/gone")
     assert changes(wick, "sync", sandbox.id) == {"a/gone": "deleted"}
-    sandbox.sh("cd /; umount /workspace", "--user=root")
+    sandbox.sh("mkdir m; mount -t tmpfs m m; printf 1 >m/mounted", "--user=root")
+    assert changes(wick, "sync", sandbox.id) == {"m/": "added", "m/mounted": "added"}
+    sandbox.sh("cd /; umount /workspace/m /workspace", "--user=root")
     assert b"has been unmounted" in wick("sync", sandbox.id).stderr
-    assert len(small_files(large)) == len(TREE) - 1
+    assert len(small_files(large)) == len(TREE)
 
 
 def test_a_key_that_was_removed_is_not_left_on_the_disk(wick, large):

@@ -92,7 +92,7 @@ def test_rules_and_secrets_hold_and_the_store_lasts(wick, tmp_path):
         wick.output("run", *options, "sh", "-c", script, cwd=here)
         assert [request.headers["Key"] for request in outside.requests] == [key]
         assert survey(here) == {"file": "0"}
-        done = wick("emulate", "wick apply && wick run --timings true", cwd=here)
+        done = wick("emulate", "! touch ../lost && wick apply && wick run --timings true", cwd=here)
     assert (done.returncode, b"boot" in done.stderr, survey(here)) == (0, False, {"file": "ok\n"})
 
 
