@@ -38,7 +38,7 @@ endif
 .PHONY: bench-workspace
 bench-workspace: all guest | needs-bench
 	$(Q)$(if $(filter counted,$(CLOCK)),tools/kvm-host --counted,tools/with-kvm) --memory 8192 --timeout 14400 -- \
-		/usr/bin/python3 -B bench/workspace.py $(or $(CLOCK),real) $(SAMPLES)
+		env FILES=$(FILES) /usr/bin/python3 -B bench/workspace.py $(or $(CLOCK),real) $(SAMPLES)
 
 $(B)/bench/tracer.so: bench/profile/tracer.c bench/profile/marks.h | needs-build
 	$(call step,CC)

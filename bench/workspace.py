@@ -1,6 +1,6 @@
-"""Times a second run on a large workspace, and its write-back, beside an rsync that finds no change.
+"""Times a second run on a large workspace, and its write-back, beside an idle rsync.
 
-workspace.py CLOCK_NAME [SAMPLES]
+[FILES=COUNT] workspace.py CLOCK_NAME [SAMPLES]
 """
 
 import os
@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 
 WICK = Path(__file__).resolve().parents[1] / "build/wick"
-FILES, FILE_SIZE, PER_FOLDER, CHANGED = 200_000, 10_240, 100, 10
+FILES = int(os.environ.get("FILES") or 200_000)
+FILE_SIZE, PER_FOLDER, CHANGED = 10_240, 100, 10
 
 
 def name_of(number: int) -> str:
@@ -24,10 +25,12 @@ def name_of(number: int) -> str:
 def fill(tree: Path) -> None:
     content = os.urandom(FILE_SIZE)
     for number in range(FILES):
-        path = tree / name_of(number)
+        path = f"{tree}/{name_of(number)}"
         if number % PER_FOLDER == 0:
-            path.parent.mkdir(parents=True)
-        path.write_bytes(content)
+            os.makedirs(os.path.dirname(path))
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
+        os.write(fd, content)
+        os.close(fd)
 
 
 def run(tree: Path, script: str) -> dict[str, float]:

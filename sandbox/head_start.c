@@ -85,7 +85,7 @@ static int sync_files(int folder)
 	for (const char *name; (name = listing_next(listing));) {
 		scoped_fd fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
 
-		if (fsync(fd) < 0)
+		if (fd < 0 || fsync(fd) < 0)
 			return -1;
 	}
 	return 0;

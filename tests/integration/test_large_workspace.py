@@ -99,8 +99,12 @@ def test_the_saved_copy_is_only_a_cache(new_wick, here):
 
 @pytest.mark.soak
 def test_ten_changes_among_200000_files_of_2_gb(new_wick, here):
-    for folder in range(2000):
-        plant(here, {f"{folder // 50}/{folder}/{n}": f"{n:10}" * 1024 for n in range(100)})
+    for number in range(2000):
+        (folder := here / f"{number // 50}/{number}").mkdir(parents=True)
+        for name in range(100):  # plant() would take many minutes on the emulated host
+            fd = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o644)
+            os.write(fd, b"%10d" % name * 1024)
+            os.close(fd)
     new_wick.patience = 30 * PATIENCE
     new_wick.sh(":", "--workspace", here, "--memory=1024")
     plant(here, {f"{number}/{number * 50}/0": "h" * 10240 for number in range(10)})

@@ -20,10 +20,11 @@ BEGIN_DAY, END_DAY, EVALUATION, DOCKER = examples("docs/recipes.md")
 
 AGENT = """#!/bin/sh -e
 curl -fsS -H "X-Key: $API_KEY" -d "$1" https://api.example.com/
-python3 -m pip install -q --retries 0 --target /opt/lib --index-url https://pypi.org/files/simple tiny
-! python3 -B -m unittest 2>/dev/null
+python3 -m pip install -q --retries 0 --target /opt/lib -i https://pypi.org/files/simple tiny
+export PYTHONPATH=/opt/lib
+python3 -B -m unittest 2>/dev/null && exit 1
 echo "ANSWER = 42" >answer.py
-PYTHONPATH=/opt/lib python3 -B -m unittest
+python3 -B -m unittest
 python3 -m http.server --bind 127.0.0.1 8000 2>/dev/null &
 until curl -fs localhost:8000 >/dev/null; do sleep 1; done
 echo "Your message?"

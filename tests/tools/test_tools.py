@@ -117,7 +117,8 @@ for _ in range(300):
     fcntl.ioctl(vm, 0xAE60)
     os.close(fcntl.ioctl(vm, 0xAE41))
     os.close(vm)
-print(sum("pause" in open(f"/proc/{p}/wchan").read() for p in os.listdir("/proc") if p.isdigit()))"""
+pids = filter(str.isdigit, os.listdir("/proc"))
+print(sum("pause" in open(f"/proc/{pid}/wchan").read() for pid in pids))"""
     done = run(ROOT / "tools/kvm-host", "--", "/usr/bin/python3", "-c", script)
     assert (done.returncode, done.stdout) == (0, "1\n"), done.stderr
 
