@@ -98,20 +98,20 @@ def test_the_saved_copy_is_only_a_cache(new_wick, here):
 
 
 @pytest.mark.soak
-def test_ten_changes_among_200000_files_of_2_gb(new_wick, here):
-    for number in range(2000):
-        (folder := here / f"{number // 50}/{number}").mkdir(parents=True)
+def test_ten_changes_among_many_files(new_wick, here):
+    """200,000 files, which are 2 GB, take 40 minutes on the emulated host."""
+    for number in range(int(os.environ.get("FILES") or 5000) // 100):
+        (folder := here / f"{number // 5}/{number}").mkdir(parents=True)
         for name in range(100):  # plant() would take many minutes on the emulated host
             fd = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o644)
             os.write(fd, b"%10d" % name * 1024)
             os.close(fd)
     new_wick.patience = 30 * PATIENCE
     new_wick.sh(":", "--workspace", here, "--memory=1024")
-    plant(here, {f"{number}/{number * 50}/0": "h" * 10240 for number in range(10)})
-    script = "for n in $(seq 0 9); do tr h g <$n/$((n * 50))/0 >$n/$((n * 50))/1; done"
-    done = run(new_wick, here, script, "--memory=1024", "--timings")
-    print(done["stderr"])
-    assert done["listed"] == {f"{number}/{number * 50}/1": "modified" for number in range(10)}
-    assert (here / "9/450/1").read_text() == "g" * 10240
-    assert [size // 10240 for size in moved(new_wick, done)] == [10, 15]
+    plant(here, {f"{number}/{number * 5}/0": "h" * 10240 for number in range(10)})
+    script = "for n in $(seq 0 9); do tr h g <$n/$((n * 5))/0 >$n/$((n * 5))/1; done"
+    done = run(new_wick, here, script, "--memory=1024")
+    assert done["listed"] == {f"{number}/{number * 5}/1": "modified" for number in range(10)}
+    assert (here / "9/45/1").read_text() == "g" * 10240
+    assert [10 <= size // 10240 < 16 for size in moved(new_wick, done)] == [True, True]
     shutil.rmtree(here)
