@@ -43,9 +43,11 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 
 	/* The monitor would say the same, but only after an image had been pulled for nothing. */
 	scoped_fd kvm_fd = subcommand->needs_kvm ? kvm_device_open(e) : -1;
-	if (subcommand->needs_kvm && kvm_fd < 0)
+	if (subcommand->needs_kvm && kvm_fd < 0) {
+		e->errnum = 0; /* so that its own remedy stays */
 		return subcommand->options & BIT(OPTION_EMULATE) ? advise(e, "or try --emulate") :
 								   -1;
+	}
 
 	const int status = subcommand->run(&options, e);
 	drafts_sweep();

@@ -49,6 +49,24 @@ void index_sort(struct index *index)
 		qsort(index->items.bytes, index_count(index), sizeof(struct item), compare);
 }
 
+void index_drop_repeats(struct index *index, enum parcel_type stronger)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < index_count(index); i++) {
+		struct item *item = index_at(index, i);
+
+		if (!kept || compare(index_at(index, kept - 1), item) != 0) {
+			*index_at(index, kept++) = *item;
+			continue;
+		}
+		if (item->entry.header.type == stronger)
+			index_at(index, kept - 1)->entry.header.type = stronger;
+		free((char *)item->entry.path);
+	}
+	index->items.len = kept * sizeof(struct item);
+}
+
 /* Most callers walk another index, so the answer is next to the last. */
 struct item *index_find(const struct index *index, const char *path)
 {

@@ -35,6 +35,9 @@ static inline struct item *index_at(const struct index *index, size_t at)
 /* Copies the entry. Sort the index before a search, which only one thread may do. */
 struct item *index_add(struct index *index, const struct parcel_entry *entry);
 void index_sort(struct index *index);
+/* Of a sorted one, since a search finds any of them. A path keeps the @stronger type if it had it.
+ */
+void index_drop_repeats(struct index *index, enum parcel_type stronger);
 struct item *index_find(const struct index *index, const char *path);
 
 /*

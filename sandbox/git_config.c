@@ -242,10 +242,5 @@ void git_config_find_named(struct tree *host, const struct index *sent, const st
 	search_folders(&search, host, arrived, sent);
 	index_sort(named);
 	/* What is both named and on the way to another is named. */
-	for (size_t i = 0; i < index_count(named); i++) {
-		const struct parcel_entry *entry = &index_at(named, i)->entry;
-
-		if (entry->header.type == PARCEL_FILE)
-			index_find(named, entry->path)->entry.header.type = PARCEL_FILE;
-	}
+	index_drop_repeats(named, PARCEL_FILE);
 }
