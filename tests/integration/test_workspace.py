@@ -311,9 +311,8 @@ def test_many_files_need_few_descriptors_and_only_changes_return(wick, here, cou
     with wick.start(*arguments, prefix=["prlimit", "--nofile=64:1024"]) as process:
         errors = process.communicate(timeout=PATIENCE * 20)[1]
     assert (process.returncode, len(survey(here))) == (0, count - count // 100), errors
-    sent, returned = (
-        e["parcel"]["bytes"] for e in wick.audit("--label=test=many")[-5:] if "parcel" in e
-    )
+    parcels = [event["parcel"] for event in wick.audit("--label=test=many") if "parcel" in event]
+    sent, returned = (parcel["bytes"] for parcel in parcels[-2:])
     assert returned < sent / 10
 
 

@@ -1,6 +1,7 @@
 import contextlib
+import subprocess
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -8,6 +9,23 @@ from e2b import Sandbox
 from rig import PATIENCE, wait_for
 
 TRIM_PERIOD_S = 5  # how often the service gives free memory back to the system
+
+# A process of its own, since the SDK keeps connections open, and each holds memory in the service.
+CLIENT = f"""
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from e2b import Sandbox
+
+def use(number):
+    sandbox = Sandbox.create(timeout={PATIENCE}, request_timeout={PATIENCE})
+    sandbox.files.write("number", str(number))
+    assert sandbox.commands.run("cat number", timeout={PATIENCE}).stdout == str(number)
+    assert sandbox.kill()
+
+count, at_once = map(int, sys.argv[1:])
+with ThreadPoolExecutor(at_once) as pool:
+    list(pool.map(use, range(count)))
+"""
 
 
 def assert_nothing_is_left(service):
@@ -23,15 +41,8 @@ def assert_nothing_is_left(service):
     ("count", "at_once"), [(6, 3), pytest.param(200, 20, marks=pytest.mark.soak)]
 )
 def test_many_sandboxes_come_and_go_and_leave_nothing(service, count, at_once):
-    def use(number):
-        sandbox = Sandbox.create(timeout=PATIENCE, request_timeout=PATIENCE)
-        sandbox.files.write("number", str(number))
-        assert sandbox.commands.run("cat number", timeout=PATIENCE).stdout == str(number)
-        assert sandbox.kill()
-
     def run(count):
-        with ThreadPoolExecutor(at_once) as pool:
-            list(pool.map(use, range(count)))
+        subprocess.run([sys.executable, "-c", CLIENT, str(count), str(at_once)], check=True)
         assert_nothing_is_left(service)
         wait_for(lambda: service.resources()[:2] == at_start, "the connections' end")
         time.sleep(TRIM_PERIOD_S + 1)
