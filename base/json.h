@@ -20,6 +20,11 @@ static inline const char *text_at(json_t *object, const char *key)
 	return text_or_null_at(object, key) ?: "";
 }
 
+static inline const char *text_in(json_t *array, size_t index)
+{
+	return json_string_value(json_array_get(array, index)) ?: "";
+}
+
 static inline bool flag_at(json_t *object, const char *key, bool otherwise)
 {
 	json_t *value = json_object_get(object, key);

@@ -52,6 +52,7 @@ static const struct {
 	[OPTION_MEMORY] = { "memory", true },
 	[OPTION_NAME] = { "name", true },
 	[OPTION_NET_RATE] = { "net-rate", true },
+	[OPTION_NODE] = { "node", true },
 	[OPTION_OFFER_IMAGE] = { "offer-image", true, .is_list = true },
 	[OPTION_OFFER_TEMPLATE] = { "offer-template", true, .is_list = true },
 	[OPTION_OUT] = { "out", true },

@@ -42,8 +42,8 @@ static int check_namespaces(struct err *e)
 	if (!rootless)
 		return advise(e, "give this container CAP_SYS_ADMIN");
 	return advise(e, "run wick-jailer as root, or set the sysctl "
-			 "kernel.unprivileged_userns_clone to 1 or "
-			 "kernel.apparmor_restrict_unprivileged_userns to 0");
+			 "kernel.unprivileged_userns_clone to 1, or on Ubuntu load Wick's "
+			 "AppArmor profile");
 }
 
 static int check_own_ids(struct err *e)

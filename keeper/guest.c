@@ -109,7 +109,9 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 
 	const bool boots = load(guest, &next, !may_boot, e) < 0;
 	if (boots) {
-		if (e->kind == ERR_OTHER || !may_boot)
+		if (e->kind == ERR_OTHER || !may_boot ||
+		    (e->kind == ERR_INCOMPATIBLE &&
+		     json_is_true(json_object_get(next.json, RECORD_NEEDS_MEMORY))))
 			return -1;
 		*note = *e;
 		next.memories.count = 0;

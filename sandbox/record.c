@@ -121,6 +121,18 @@ int record_save(const struct record *record, enum durability durability, struct 
 	return 0;
 }
 
+int record_require_memory(struct record *record, struct err *e)
+{
+	if (json_is_true(json_object_get(record->json, RECORD_NEEDS_MEMORY)))
+		return 0;
+
+	json_t *json = json_copy(record->json); /* others may be reading the old one */
+	json_decref(record->json);
+	record->json = json;
+	json_object_set(json, RECORD_NEEDS_MEMORY, json_true());
+	return record_save(record, ON_DISK, e);
+}
+
 static char *file_name(const char *kind, uint32_t number)
 {
 	return xasprintf("%s.%u", kind, number);

@@ -11,6 +11,8 @@
 #define RECORD_VERSION 1
 #define SANDBOX_ID_MAX 63
 
+#define RECORD_NEEDS_MEMORY "needs_memory"
+
 #define RECORD_DESCRIPTION "sandbox.json"
 #define RECORD_DISK "disk"
 #define RECORD_WORKING_SET "working-set" /* of the snapshot that it was cloned from */
@@ -60,6 +62,9 @@ void record_close(struct record *record);
 /* Reads the folder's description, afresh. */
 must_check int record_load(struct record *record, struct err *e);
 must_check int record_save(const struct record *record, enum durability durability, struct err *e);
+/* From now on, a host that cannot load its memory refuses it, and does not boot it from its disk.
+ */
+must_check int record_require_memory(struct record *record, struct err *e);
 /* As it is stored. */
 json_t *record_print(const struct record *record);
 

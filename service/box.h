@@ -42,8 +42,9 @@ struct box {
 	pthread_mutex_t turn;
 	struct sandbox sandbox;
 	struct share share;
-	int keeper;	/* a connection that ends with it; or -1 */
-	bool has_rules; /* its keeper has had them since it started */
+	int keeper;	       /* a connection that ends with it; or -1 */
+	bool has_rules;	       /* its keeper has had them since it started */
+	json_int_t offered_ms; /* when its deed was last known to offer it as it is; or 0 */
 };
 
 extern pthread_mutex_t box_lock;

@@ -12,6 +12,7 @@
 #include "service/database.h"
 #include "service/engine.h"
 #include "service/fence.h"
+#include "service/fleet/mirror.h"
 #include "service/members.h"
 #include "service/pool.h"
 #include "service/shell.h"
@@ -361,6 +362,8 @@ static void *work(void *context)
 		newborn_discard(&build->machine);
 		catalog_fail_build(build->id, build->step, &e);
 	}
+	if (settings.node && mirror_push(build->tenant, &e) < 0)
+		note_failure("build", NULL, &e); /* the next call for its status tries again */
 	capacity_weigh(build->tenant);
 	build_free(build);
 	return NULL;

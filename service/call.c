@@ -178,7 +178,7 @@ int call_blame_guest(const struct call *call, struct err *e)
 		{ EACCES, 403 },    { EPERM, 403 },
 		{ EROFS, 403 },	    { EPIPE, 412 },
 		{ EAGAIN, 429 },    { EFBIG, 429 },
-		{ ENOSPC, 507 },    { ECANCELED, 499 },
+		{ ENOSPC, 507 },    { ECANCELED, STATUS_CALLER_GONE },
 		{ ETIMEDOUT, 504 }, { AGENT_NO_SUCH_USER, 401 },
 	};
 	struct record record = call->stay.record;

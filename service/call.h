@@ -6,9 +6,12 @@
 
 #define JSON_BODY_MAX (8 * MiB)
 #define UPLOAD_MAX (64 * GiB)
+/* A client hears no answer before it has sent all, so this much of a refused body is read. */
+#define DISCARDED_MAX (64 * MiB)
 #define UNKNOWN_LENGTH UINT64_MAX
 #define ENVD_PORT 49983
 #define INTERPRETER_PORT 49999
+#define FLEET_HEADER "Wick-Fleet-" /* begins the names of those between a gateway and a node */
 
 struct call;
 typedef int call_fn(struct call *call, struct err *e);
@@ -21,7 +24,8 @@ struct route {
 	const char *path; /* in which '*' stands for one name */
 	call_fn *answer;  /* once the whole body has come */
 	enum dialect dialect;
-	bool is_public; /* or it checks for itself */
+	bool is_public;	 /* or it checks for itself */
+	bool is_routine; /* so it is logged only if it fails */
 	/* For a body that is not JSON. */
 	call_fn *begin;
 	receive_fn *receive;
@@ -40,7 +44,8 @@ struct call {
 	struct buffer body;
 	json_t *json; /* the body; an empty object for none */
 
-	bool is_signed; /* so only its query counts */
+	bool is_signed;	     /* so only its query counts */
+	bool is_vouched_for; /* by the node that a gateway has passed it to */
 	char *tenant;
 	struct burden burden;
 	struct box *box;

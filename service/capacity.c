@@ -6,9 +6,12 @@
 #include "base/list.h"
 #include "sandbox/host_memory.h"
 #include "sandbox/store.h"
+#include "service/fleet/mirror.h"
+#include "service/fleet/usage.h"
 #include "service/storage.h"
 #include "service/tenants.h"
 
+#define USAGE_PERIOD_NS (30 * NS_PER_S) /* at which a node tells the bucket */
 #define HOST_RESERVE_MIB 512
 #define DISK_RESERVE (256 * MiB)
 #define SANDBOXES_MAX 100000
@@ -24,6 +27,13 @@ struct account {
 	struct burden burdens; /* their sum */
 	struct use unsettled;
 	uint64_t counted_until_ms;
+
+	/* In a fleet. */
+	struct holding elsewhere;
+	pthread_mutex_t turn; /* for an exchange */
+	struct holding told;
+	uint64_t usage_told_at; /* these two are capacity_settle()'s alone */
+	bool has_untold_usage;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -50,7 +60,7 @@ static struct account *find_account(const char *tenant)
 	}
 
 	struct account *account = xzalloc(sizeof(*account));
-	account->tenant = xstrdup(tenant);
+	*account = (struct account){ .tenant = xstrdup(tenant), .turn = PTHREAD_MUTEX_INITIALIZER };
 	list_append(&accounts, &account->in_all);
 	return account;
 }
@@ -123,11 +133,11 @@ static int check_growth(const struct share *held, const struct share *wanted,
 	const int64_t more_cost = cost_mib(wanted) - cost_mib(held);
 
 	if (account && quota->sandboxes && !own->sandboxes &&
-	    account->sandboxes >= quota->sandboxes)
+	    account->sandboxes + account->elsewhere.sandboxes >= quota->sandboxes)
 		return refuse(e, 429, "the quota of %lld sandboxes is used up; kill one",
 			      quota->sandboxes);
 	if (account && quota->memory_mib && more_mib > 0 &&
-	    account->promised_mib + more_mib > quota->memory_mib)
+	    account->promised_mib + account->elsewhere.memory_mib + more_mib > quota->memory_mib)
 		return refuse(e, 429,
 			      "%" PRId64 " MiB more would pass the quota of %lld MiB of "
 			      "memory; pause or kill a sandbox",
@@ -140,20 +150,102 @@ static int check_growth(const struct share *held, const struct share *wanted,
 	return 0;
 }
 
-int share_ask(struct share *share, const char *tenant, enum share_state state, struct vm_size size,
-	      struct err *e)
+static struct account *account_of(const char *tenant)
 {
-	struct quota quota = { 0 };
+	hold(&lock);
+	return find_account(tenant);
+}
 
-	if (tenant && (capacity_check_spending(tenant, e) < 0 || quota_get(tenant, &quota, e) < 0))
+static bool is_shared_with_fleet(const struct quota *quota)
+{
+	return settings.node &&
+	       (quota->sandboxes || quota->memory_mib || quota->storage_mib || quota->run_s);
+}
+
+static struct holding holding_here(const struct account *account, json_int_t run_ms)
+{
+	hold(&lock);
+	return (struct holding){ account->sandboxes, account->promised_mib,
+				 (json_int_t)account->storage_bytes, run_ms };
+}
+
+/* In the account's turn. Unless it @listens, it is silent while nothing has changed here. */
+static int exchange(struct account *account, const struct quota *quota, bool listens, struct err *e)
+{
+	const struct holding here =
+		holding_here(account, quota->run_s ? usage_run_ms(account->tenant, e) : 0);
+	struct holding elsewhere;
+
+	if (!listens && memcmp(&here, &account->told, sizeof(here)) == 0)
+		return 0;
+	if (here.run_ms < 0 || holding_exchange(account->tenant, here, &elsewhere, e) < 0)
 		return -1;
+	account->told = here;
 
 	hold(&lock);
+	account->elsewhere = elsewhere;
+	return 0;
+}
+
+static void restore(struct share *share, struct share held)
+{
+	hold(&lock);
+	replace(share, held);
+}
+
+/* Goes from @held to the state asked for, or stays with @held. */
+static int grow(struct share *share, struct share held, const char *tenant, enum share_state state,
+		struct vm_size size, const struct quota *quota, struct err *e)
+{
+	hold(&lock);
 	const struct share wanted = share_of(tenant, state, size);
-	if (check_growth(share, &wanted, &quota, e) < 0)
+
+	replace(share, held);
+	if (check_growth(share, &wanted, quota, e) < 0)
 		return -1;
 	replace(share, wanted);
 	return 0;
+}
+
+int share_ask(struct share *share, const char *tenant, enum share_state state, struct vm_size size,
+	      struct err *e)
+{
+	const struct share held = *share;
+	struct quota quota = { 0 };
+	struct err ignored; /* the next settling says it again */
+
+	if (tenant && quota_get(tenant, &quota, e) < 0)
+		return -1;
+	if (!is_shared_with_fleet(&quota))
+		return (tenant ? capacity_check_spending(tenant, e) : 0) ?:
+			       grow(share, held, tenant, state, size, &quota, e);
+
+	/* It is checked once more when the other nodes can see it. */
+	struct account *account = account_of(tenant);
+	hold(&account->turn);
+	if (exchange(account, &quota, true, e) < 0 || capacity_check_spending(tenant, e) < 0 ||
+	    grow(share, held, tenant, state, size, &quota, e) < 0)
+		return -1;
+	if (exchange(account, &quota, false, e) == 0 &&
+	    grow(share, held, tenant, state, size, &quota, e) == 0)
+		return 0;
+	restore(share, held);
+	(void)!exchange(account, &quota, false, &ignored);
+	return -1;
+}
+
+int capacity_tell_fleet(const char *tenant, bool listens, struct err *e)
+{
+	struct account *account = account_of(tenant);
+	struct quota quota;
+
+	if (quota_get(tenant, &quota, e) < 0)
+		return -1;
+	if (!is_shared_with_fleet(&quota))
+		return 0;
+
+	hold(&account->turn);
+	return exchange(account, &quota, listens, e);
 }
 
 int burden_begin(struct burden *burden, const char *tenant, struct err *e)
@@ -218,6 +310,9 @@ int capacity_check_spending(const char *tenant, struct err *e)
 		return -1;
 
 	const json_int_t run_ms = quota.run_s ? usage_run_ms(tenant, e) : 0;
+	const uint64_t shared_bytes = quota.storage_mib && settings.node ?
+					      storage_of_builds(tenant) :
+					      0;
 	if (run_ms < 0)
 		return -1;
 	if (statvfs(home, &fs) == 0 && fs.f_bavail * fs.f_frsize < DISK_RESERVE)
@@ -226,13 +321,15 @@ int capacity_check_spending(const char *tenant, struct err *e)
 	hold(&lock);
 	struct account *account = find_account(tenant);
 	count_use(account);
-	if (quota.run_s && run_ms + account->unsettled.run_ms >= quota.run_s * 1000)
+	if (quota.run_s &&
+	    run_ms + account->unsettled.run_ms + account->elsewhere.run_ms >= quota.run_s * 1000)
 		return refuse(e, 429,
 			      "this month's quota of %lld s of run time is used up; ask "
 			      "the operator for more",
 			      quota.run_s);
-	if (quota.storage_mib &&
-	    account->storage_bytes + account->burdens.storage >= quota.storage_mib * MiB)
+	if (quota.storage_mib && account->storage_bytes + account->burdens.storage +
+						 account->elsewhere.storage_bytes + shared_bytes >=
+					 quota.storage_mib * MiB)
 		return refuse(e, 429,
 			      "the quota of %lld MiB of storage is used up; kill a sandbox, "
 			      "or delete a snapshot or template",
@@ -277,8 +374,33 @@ static void settle(struct account *account)
 	}
 
 	hold(&lock);
+	account->has_untold_usage = true;
 	*left = (struct use){ left->created - use.created, left->run_ms - use.run_ms,
 			      left->cpu_ms - use.cpu_ms, left->mib_ms - use.mib_ms };
+}
+
+static bool is_awake(const struct account *account)
+{
+	hold(&lock);
+	return account->awake;
+}
+
+/* A tenant that runs here must hear of a new quota or secret without a call to this node. */
+static int settle_with_fleet(struct account *account, struct err *e)
+{
+	const bool listens = is_awake(account);
+
+	if ((listens && mirror_pull(account->tenant, e) < 0) ||
+	    capacity_tell_fleet(account->tenant, listens, e) < 0)
+		return -1;
+	if (!account->has_untold_usage ||
+	    (!is_draining && monotonic_ns() < account->usage_told_at + USAGE_PERIOD_NS))
+		return 0;
+	if (fleet_usage_publish(account->tenant, e) < 0)
+		return -1;
+	account->has_untold_usage = false;
+	account->usage_told_at = monotonic_ns();
+	return 0;
 }
 
 static struct list *next_account(const struct list *at)
@@ -290,6 +412,8 @@ static struct list *next_account(const struct list *at)
 void capacity_settle(void)
 {
 	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+	bool reaches_bucket = settings.node;
+	struct err e;
 
 	hold(&turn);
 	for (struct list *at = &accounts; (at = next_account(at)) != &accounts;) {
@@ -297,6 +421,11 @@ void capacity_settle(void)
 
 		settle(account);
 		capacity_weigh(account->tenant);
+		/* After one failure, the others would only wait for the same. */
+		if (reaches_bucket && settle_with_fleet(account, &e) < 0) {
+			note_failure("usage", NULL, &e);
+			reaches_bucket = e.errnum != 503;
+		}
 	}
 }
 

@@ -42,6 +42,9 @@ must_check int capacity_check_spending(const char *tenant, struct err *e);
 /* Measures the tenant's storage again, if it has a quota on that. */
 void capacity_weigh(const char *tenant);
 void capacity_count_creation(const char *tenant);
+/* Tells the other nodes of a change that its quota counts. If it @listens, it hears theirs anyway.
+ */
+must_check int capacity_tell_fleet(const char *tenant, bool listens, struct err *e);
 /* Stores the use so far, and weighs each tenant. */
 void capacity_settle(void);
 

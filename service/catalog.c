@@ -8,7 +8,9 @@
 #include "service/database.h"
 #include "service/engine.h"
 #include "service/fence.h"
+#include "service/fleet/shelf.h"
 #include "service/pool.h"
+#include "service/storage.h"
 #include "service/vault.h"
 
 #define NAME_MAX_LEN 128
@@ -103,7 +105,8 @@ int catalog_find(struct source *source, const char *tenant, const char *text, st
 							   NULL;
 	source->variables = vault_unseal(text_at(build, "sealed"), text_at(build, "id"), e);
 	if (!source->variables ||
-	    sandbox_open(&source->snapshot, text_at(build, "snapshot"), e) == 0)
+	    (settings.node ? shelf_open_build : sandbox_open)(&source->snapshot,
+							      text_at(build, "snapshot"), e) == 0)
 		return source->variables ? 0 : -1;
 	return e->errnum == ENOENT ?
 		       refuse(e, 404, "template '%s' was not found in the store; build it again",
@@ -131,6 +134,17 @@ static void make_uuid(char id[BUILD_ID_SIZE])
 		       w[2], w[3] >> 4, w[4] >> 4, w[5], w[6], w[7]);
 }
 
+/* Two nodes that make a template of one name at once make the same one. */
+static void make_template_id(char id[ID_SIZE], const char *tenant, const char *name)
+{
+	scoped_heap char *both = xasprintf("%s/%s", tenant, name ?: "");
+	char token[TOKEN_SIZE];
+
+	random_id(id);
+	if (settings.node && name)
+		memcpy(id, vault_token(token, "template-id", both), ID_SIZE - 1);
+}
+
 static json_t *add_build(const char *tenant, const char *name, const char *of_sandbox,
 			 json_t *facts, const char *id, struct err *e)
 {
@@ -146,7 +160,7 @@ static json_t *add_build(const char *tenant, const char *name, const char *of_sa
 	    (number_at(held, "builds") >= BUILDS_PER_TENANT &&
 	     refuse(e, 429, "there are %d builds and snapshots; delete some", BUILDS_PER_TENANT)))
 		return NULL;
-	random_id(new_id);
+	make_template_id(new_id, tenant, name);
 	if (!template && database_do(e, "INSERT INTO templates VALUES (?, ?, ?, ?)", "sssI", new_id,
 				     tenant, name, now_ms()) > 0)
 		template = catalog_find_template(tenant, new_id, e);
@@ -200,6 +214,20 @@ static int publish(const char *id, struct err *e)
 			   "sI", id, now_ms());
 }
 
+/* A node that cannot load a snapshot's memory must refuse it. A template may boot there. */
+static int share_with_fleet(const char *id, struct record *snapshot, struct err *e)
+{
+	json_auto_t *row =
+		database_row(e,
+			     "UPDATE builds SET facts = json_set(facts, '$.bytes', ?) WHERE id = ? "
+			     "RETURNING of_sandbox",
+			     "Is", (json_int_t)storage_measure_sandbox(snapshot->id), id);
+
+	if (!row || (json_object_size(row) && record_require_memory(snapshot, e) < 0))
+		return -1;
+	return shelf_push_build(snapshot, e);
+}
+
 int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variables, struct err *e)
 {
 	scoped_heap char *sealed = vault_seal(variables, id);
@@ -213,6 +241,7 @@ int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variable
 		return changed ?: refuse_deleted(e);
 	fence_close(&snapshot->record);
 	if (record_save(&snapshot->record, IN_CACHE, e) < 0 || sandbox_keep(snapshot, e) < 0 ||
+	    (settings.node && share_with_fleet(id, &snapshot->record, e) < 0) ||
 	    database_end(database_begin(e) ?: publish(id, e), e) < 0)
 		return -1;
 	catalog_collect();

@@ -41,14 +41,43 @@ json_t *json_time(json_int_t unix_ms)
 	return json_string(text);
 }
 
+bool time_parse(const char *text, json_int_t *unix_ms)
+{
+	struct tm time = { 0 };
+	const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &time);
+	char *end = (char *)rest;
+	const double fraction = rest && *rest == '.' ? strtod(rest, &end) : 0;
+
+	rest = rest ? strptime(end, "%z", &time) : NULL;
+	if (!rest || *rest || fraction >= 1)
+		return false;
+
+	const long offset_s = time.tm_gmtoff;
+	const json_int_t us = (json_int_t)(fraction * 1e6 + 0.5);
+	*unix_ms = (timegm(&time) - offset_s) * 1000 + us / 1000;
+	return true;
+}
+
 void random_id(char id[ID_SIZE])
 {
-	static const char letters[] = "abcdefghijklmnopqrstuvwxyz234567";
+	static const char letters[] = ID_LETTERS;
 
 	randombytes_buf(id, ID_SIZE);
 	for (size_t i = 0; i < ID_SIZE - 1; i++)
 		id[i] = letters[(uint8_t)id[i] % (sizeof(letters) - 1)];
 	id[ID_SIZE - 1] = '\0';
+}
+
+bool id_is_possible(const char *id)
+{
+	return strlen(id) == ID_SIZE - 1 && strspn(id, ID_LETTERS) == ID_SIZE - 1;
+}
+
+const char *variable_or_null(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && *value ? value : NULL;
 }
 
 int start_thread(void *(*run)(void *), void *argument, struct err *e)
@@ -63,4 +92,11 @@ bool await_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t dead
 	const struct timespec until = to_timespec(deadline);
 
 	return pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until) == 0;
+}
+
+int poll_until(struct pollfd *fds, size_t count, uint64_t deadline)
+{
+	const struct timespec left = to_timespec(deadline - min_u64(deadline, monotonic_ns()));
+
+	return (int)TEMP_FAILURE_RETRY(ppoll(fds, count, deadline ? &left : NULL, NULL));
 }

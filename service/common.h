@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -11,6 +12,9 @@
 #define SERVICE_FOLDER "service" /* in the store */
 #define DEFAULT_TENANT "default"
 #define ID_SIZE 21
+#define ID_LETTERS "abcdefghijklmnopqrstuvwxyz234567"
+#define NODE_TAG_LEN 6
+#define STATUS_CALLER_GONE 499
 
 /* The lists end with NULL. */
 struct service_settings {
@@ -22,6 +26,10 @@ struct service_settings {
 	struct sandbox_limits limits;
 	struct network_spec network;
 	uint32_t idle_s, drain_s, memory_mib;
+
+	const char *node;	    /* its name in a fleet; or NULL */
+	const char *address;	    /* where it listens, with the port that it has got */
+	char tag[NODE_TAG_LEN + 1]; /* of a node's store; its sandboxes' ids begin with that */
 };
 
 extern struct service_settings settings;
@@ -49,11 +57,18 @@ void note_failure(const char *event, const char *sandbox, const struct err *e);
 
 json_int_t now_ms(void);
 json_t *json_time(json_int_t unix_ms);
+/* From a time such as json_time() gives. */
+must_check bool time_parse(const char *text, json_int_t *unix_ms);
 void random_id(char id[ID_SIZE]);
+bool id_is_possible(const char *id);
+/* NULL if it is empty or not set. */
+const char *variable_or_null(const char *name);
 
 must_check int start_thread(void *(*run)(void *), void *argument, struct err *e);
 /* Returns false at @deadline, which is on the monotonic clock. */
 bool await_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
+/* Like poll(). A @deadline of 0 is none. */
+int poll_until(struct pollfd *fds, size_t count, uint64_t deadline);
 
 static inline void unlock_at_end(pthread_mutex_t **lock)
 {

@@ -38,6 +38,7 @@ static const char schema[] =
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static sqlite3 *database;
+static _Atomic uint64_t edition;
 
 static int explain(struct err *e)
 {
@@ -176,21 +177,45 @@ static int set_up(struct err *e)
 	return sqlite3_exec(database, schema, NULL, NULL, NULL) == SQLITE_OK ? 0 : explain(e);
 }
 
-int database_open(struct err *e)
+static void count_change(void *unused, int kind, const char *schema_name, const char *table,
+			 sqlite3_int64 row)
+{
+	edition += strcmp(table, "sandboxes") != 0 && strcmp(table, "usage") != 0 &&
+		   strcmp(table, "build_lines") != 0;
+}
+
+uint64_t database_edition(void)
+{
+	return edition;
+}
+
+static int open_at(const char *path, struct err *e)
 {
 	static const char modes[] =
 		"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
+
+	if (sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) ||
+	    sqlite3_busy_timeout(database, BUSY_PATIENCE_MS) ||
+	    sqlite3_exec(database, modes, NULL, NULL, NULL))
+		return explain(e);
+	sqlite3_update_hook(database, count_change, NULL);
+	return database_end(database_begin(e) ?: set_up(e), e);
+}
+
+int database_open(struct err *e)
+{
 	scoped_fd folder = store_open(SERVICE_FOLDER, e);
 	scoped_heap char *path = store_path(FILE_NAME);
 
 	if (folder < 0)
 		return -1;
 	mknod(path, S_IFREG | 0600, 0); /* SQLite would let anyone read it */
-	if (sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) ||
-	    sqlite3_busy_timeout(database, BUSY_PATIENCE_MS) ||
-	    sqlite3_exec(database, modes, NULL, NULL, NULL))
-		return explain(e);
-	return database_end(database_begin(e) ?: set_up(e), e);
+	return open_at(path, e);
+}
+
+int database_open_in_memory(struct err *e)
+{
+	return open_at(":memory:", e);
 }
 
 json_t *json_column(json_t *row, const char *name)

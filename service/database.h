@@ -10,6 +10,9 @@
 #define DATABASE_VERSION 1
 
 must_check int database_open(struct err *e);
+must_check int database_open_in_memory(struct err *e);
+/* Grows with each change to keys, quotas, secrets or the catalog. */
+uint64_t database_edition(void);
 
 /* An array of objects, without the columns that are NULL. */
 json_t *database_rows(struct err *e, const char *sql, const char *types, ...);

@@ -93,24 +93,6 @@ static json_t *parse_metadata(const char *text)
 	return wanted;
 }
 
-static int parse_time(const char *text, json_int_t *ms, struct err *e)
-{
-	struct tm time = { 0 };
-	const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &time);
-	char *end = (char *)rest;
-	const double fraction = rest && *rest == '.' ? strtod(rest, &end) : 0;
-
-	rest = rest ? strptime(end, "%z", &time) : NULL;
-	if (!rest || *rest || fraction >= 1)
-		return refuse(
-			e, 400,
-			"'startedAfter' is invalid; give a time such as 2026-01-31T12:00:00Z");
-
-	const long offset_s = time.tm_gmtoff;
-	*ms = (timegm(&time) - offset_s) * 1000 + (json_int_t)(fraction * 1000);
-	return 0;
-}
-
 static int compare(json_int_t time, const char *id, const struct box *box)
 {
 	return time != box->now.started_ms ? (time < box->now.started_ms ? -1 : 1) :
@@ -156,9 +138,12 @@ int describe_list(struct call *call, struct err *e)
 				 .template = call_query(call, "template"),
 				 .metadata = metadata };
 
-	if (page_begin(&filter.page, call, e) < 0 ||
-	    (after && parse_time(after, &filter.started_after, e) < 0))
+	if (page_begin(&filter.page, call, e) < 0)
 		return -1;
+	if (after && !time_parse(after, &filter.started_after))
+		return refuse(
+			e, 400,
+			"'startedAfter' is invalid; give a time such as 2026-01-31T12:00:00Z");
 
 	scoped_boxes found = boxes_select(passes, &filter);
 	struct box **boxes = (struct box **)found.bytes;

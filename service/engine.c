@@ -55,6 +55,12 @@ static int finish(struct wick_job *job, struct sandbox *made, bool *has_booted, 
 	return record_load(&made->record, e);
 }
 
+static void make_id(char id[ID_SIZE])
+{
+	random_id(id);
+	memcpy(id, settings.tag, strnlen(settings.tag, NODE_TAG_LEN));
+}
+
 static struct wick_spec spec_of(const char *name, struct vm_size size)
 {
 	return (struct wick_spec){ sizeof(struct wick_spec), name, .cpus = size.cpus,
@@ -67,7 +73,7 @@ int engine_create(struct sandbox *made, const char *template, const char *image,
 	char id[ID_SIZE];
 	struct wick_spec spec = spec_of(id, size);
 
-	random_id(id);
+	make_id(id);
 	spec.template_name = template;
 	spec.image = image;
 	spec.max_processes = settings.limits.processes;
@@ -86,7 +92,7 @@ int engine_fork(struct sandbox *made, const struct record *source, bool *has_boo
 	struct wick_sandbox handle = borrow(source);
 	char id[ID_SIZE];
 
-	random_id(id);
+	make_id(id);
 	return finish(wick_fork(&handle, id), made, has_booted, e);
 }
 
@@ -95,7 +101,7 @@ int engine_snapshot(struct sandbox *made, const struct record *source, struct er
 	struct wick_sandbox handle = borrow(source);
 	char id[ID_SIZE];
 
-	random_id(id);
+	make_id(id);
 	return finish(wick_snapshot(&handle, id), made, NULL, e);
 }
 

@@ -9,7 +9,6 @@
 #include "base/fd.h"
 #include "sandbox/outcome.h"
 #include "service/meters.h"
-#include "service/router.h"
 #include "service/rpc.h"
 
 #define CONNECTIONS_MAX 8192
@@ -19,9 +18,8 @@
 #define STRANGERS_SILENCE_MAX_S 30
 #define PIECE (64 * KiB)
 #define PEM_MAX MiB
-/* A client hears no answer before it has sent all, so this much of a refused body is read. */
-#define DISCARDED_MAX (64 * MiB)
 
+static struct front served;
 static _Atomic size_t calls_open;
 
 size_t http_calls_open(void)
@@ -50,10 +48,14 @@ static void *on_target(void *unused, const char *target, struct MHD_Connection *
 static void tell(const struct call *call)
 {
 	const uint64_t us = (monotonic_ns() - call->began) / 1000;
-	const int status = call->has_failed ? status_of(&call->failure) : call->status ?: 499;
+	const int status = call->has_failed ? status_of(&call->failure) :
+			   call->status	    ?:
+					      STATUS_CALLER_GONE;
 	const char *route = call->route ? call->route->path : "unknown";
 
 	meters_count_request(route, status, us);
+	if (call->route && call->route->is_routine && !call->has_failed)
+		return;
 	note(status == 500 ? "error" : "info", "request",
 	     json_pack("{so ss si sI ss* ss* so*}", "method", json_printable(call->method), "route",
 		       route, "status", status, "duration_us", (json_int_t)us, "tenant",
@@ -128,6 +130,8 @@ static enum MHD_Result respond(struct call *call)
 {
 	if (call->has_failed)
 		reply_failure(call, &call->failure);
+	if (call->has_failed && served.add_to_failure)
+		served.add_to_failure(call);
 
 	struct MHD_Response *response =
 		call->upgrade ? MHD_create_response_for_upgrade(on_upgrade, call) :
@@ -172,7 +176,7 @@ static enum MHD_Result take_head(struct call *call, const char *method)
 	calls_open++;
 	call->method = method;
 	(void)!parse_u64(text, strlen(text), UINT64_MAX, &length);
-	call->has_failed = router_admit(call, &call->failure) < 0 ||
+	call->has_failed = served.admit(call, &call->failure) < 0 ||
 			   (length > body_max(call) && refuse_size(call) < 0) ||
 			   (call->route->begin && call->route->begin(call, &call->failure) < 0);
 	return call->has_failed && (length > DISCARDED_MAX || call_header(call, "Expect")) ?
@@ -212,33 +216,47 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
 		result = take_body(call, bytes, *len);
 		*len = 0;
 	} else {
-		call->has_failed = call->has_failed || router_answer(call, &call->failure) < 0;
+		call->has_failed = call->has_failed || served.answer(call, &call->failure) < 0;
 		result = respond(call);
 	}
-	set_patience(connection,
-		     call->tenant || call->box ? SILENCE_MAX_S : STRANGERS_SILENCE_MAX_S);
+	set_patience(connection, call->tenant || call->box || call->is_vouched_for ?
+					 SILENCE_MAX_S :
+					 STRANGERS_SILENCE_MAX_S);
 	return result;
 }
 
-static void drop_addresses(struct addrinfo **addresses)
-{
-	if (*addresses)
-		freeaddrinfo(*addresses);
-}
-
-int http_listen(const char *address, char **bound, struct err *e)
+struct addrinfo *address_resolve(const char *address)
 {
 	const struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
 	const char *colon = strrchr(address, ':') ?: address;
 	const bool has_brackets = *address == '[' && colon > address + 1;
 	scoped_heap char *host = xasprintf("%.*s", (int)(colon - address) - 2 * has_brackets,
 					   address + has_brackets);
-	scoped(drop_addresses) struct addrinfo *found = NULL;
-	struct sockaddr_in6 own = { 0 };
+	struct addrinfo *found;
 	uint64_t port;
 
 	if (!*host || !parse_u64(colon + 1, strlen(colon + 1), UINT16_MAX, &port) ||
 	    getaddrinfo(host, colon + 1, &hints, &found))
+		return NULL;
+	return found;
+}
+
+void addresses_drop(struct addrinfo **addresses)
+{
+	if (*addresses)
+		freeaddrinfo(*addresses);
+}
+
+int http_listen(struct err *e)
+{
+	const char *address = settings.listen;
+	scoped_addresses *found = address_resolve(address);
+	struct sockaddr_in6 own = { 0 };
+
+	if (!settings.certificate != !settings.private_key)
+		return fail(e,
+			    "TLS needs a certificate and its key; give --tls-cert and --tls-key");
+	if (!found)
 		return fail(e,
 			    "--listen '%s' is invalid; give ADDRESS:PORT, such as 127.0.0.1:3000",
 			    address);
@@ -251,7 +269,8 @@ int http_listen(const char *address, char **bound, struct err *e)
 		(void)fail_errno(e, "listen on %s", address);
 		return advise(e, "choose another address or port with --listen");
 	}
-	*bound = xasprintf("%.*s:%u", (int)(colon - address), address, ntohs(own.sin6_port));
+	settings.address = xasprintf("%.*s:%u", (int)(strrchr(address, ':') - address), address,
+				     ntohs(own.sin6_port));
 	return fd_take(&fd);
 }
 
@@ -264,18 +283,19 @@ static int read_pem(const char *path, struct buffer *text, struct err *e)
 		       fail(e, "read %s: it is not PEM; convert it with openssl", path);
 }
 
-int http_start(int listener, struct err *e)
+int http_start(int listener, struct front front, struct err *e)
 {
 	static struct buffer certificate, key;
-	const bool is_secure = settings.certificate;
+	const bool is_secure = settings.certificate || front.identity;
 
-	if (is_secure && (read_pem(settings.certificate, &certificate, e) < 0 ||
-			  read_pem(settings.private_key, &key, e) < 0))
+	served = front;
+	if (settings.certificate && (read_pem(settings.certificate, &certificate, e) < 0 ||
+				     read_pem(settings.private_key, &key, e) < 0))
 		return -1;
 
 	const struct MHD_OptionItem tls[] = {
-		{ MHD_OPTION_HTTPS_MEM_CERT, 0, certificate.bytes },
-		{ MHD_OPTION_HTTPS_MEM_KEY, 0, key.bytes },
+		{ MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)front.identity ?: certificate.bytes },
+		{ MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)front.identity ?: key.bytes },
 		{ MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
 		{ MHD_OPTION_END },
 	};
@@ -292,7 +312,7 @@ int http_start(int listener, struct err *e)
 			     MHD_OPTION_ARRAY, is_secure ? tls : tls + ARRAY_SIZE(tls) - 1,
 			     MHD_OPTION_END))
 		return 0;
-	if (is_secure)
+	if (settings.certificate)
 		return fail(e,
 			    "use %s and %s: they are no certificate and its unencrypted key; check "
 			    "both",

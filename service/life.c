@@ -4,13 +4,20 @@
 
 #include "base/fd.h"
 #include "sandbox/audit.h"
+#include "sandbox/store.h"
 #include "service/database.h"
 #include "service/engine.h"
 #include "service/fence.h"
+#include "service/fleet/deed.h"
 #include "service/meters.h"
 #include "service/pool.h"
 #include "service/shell.h"
 #include "service/vault.h"
+
+#define MOVED "moved"
+#define OFFER_PERIOD_MS (10 * 60 * 1000LL) /* in case we were not told that it was taken */
+
+static _Atomic bool is_closed;
 
 static void tell(const struct box *box, const char *event, const char *reason)
 {
@@ -41,7 +48,42 @@ static void forget(struct box *box, const char *reason)
 	box_unregister(box);
 	fd_drop(&box->keeper);
 	share_drop(&box->share);
-	tell(box, "kill", reason);
+	tell(box, strcmp(reason, MOVED) ? "kill" : "leave", reason);
+}
+
+static int refuse_gone(const struct box *box, struct err *e)
+{
+	return refuse(e, 404, "sandbox %s was not found; it may have timed out", box->id);
+}
+
+static int discard(struct box *box, const char *reason, struct err *e)
+{
+	if (sandbox_remove(&box->sandbox, e) < 0)
+		return -1;
+	/* A stalled request may hold the folder for long, and its files no longer count. */
+	record_tidy(&(struct record){ box->sandbox.record.folder });
+	forget(box, reason);
+	capacity_weigh(box->tenant);
+	return 0;
+}
+
+/* Takes the result of a change to its deed. Our copy goes if another node has taken the sandbox. */
+static int heed(struct box *box, int result, struct err *e)
+{
+	if (result == 0 || e->errnum != STATUS_TAKEN)
+		return result;
+	return discard(box, MOVED, e) ?: refuse_gone(box, e);
+}
+
+/* In a fleet, one that sleeps is in the bucket too, as it is here. */
+static int offer(struct box *box, struct err *e)
+{
+	if (!settings.node || box->keeper >= 0)
+		return 0;
+
+	const int result = heed(box, deed_offer(box, e), e);
+	box->offered_ms = result < 0 ? 0 : now_ms();
+	return result;
 }
 
 /* It may have crashed, or the operator may have used `wick` on it. Fails if it is gone. */
@@ -59,7 +101,7 @@ static int observe(struct box *box, struct err *e)
 	if (state == SANDBOX_REMOVED) {
 		if (!box->now.is_gone)
 			forget(box, "removed");
-		return refuse(e, 404, "sandbox %s was not found; it may have timed out", box->id);
+		return refuse_gone(box, e);
 	}
 	if (state == SANDBOX_RUNNING)
 		box->keeper = keeper_connect(record, e);
@@ -96,20 +138,35 @@ static void restart_services(struct box *box)
 		note_failure("start", box->id, &e);
 }
 
+static int refuse_closed(struct err *e)
+{
+	return refuse(e, 503, "node '%s' is stopping; try again", settings.node);
+}
+
 /* The rules are given before too, since the operator's may have narrowed meanwhile. */
+static int start_guest(struct box *box, bool *has_booted, struct err *e)
+{
+	if (heed(box, deed_withdraw(box, e), e) < 0)
+		return -1;
+	box->offered_ms = 0;
+	return give_rules(box, e) ?: engine_resume(&box->sandbox.record, has_booted, e);
+}
+
 static int wake(struct box *box, struct err *e)
 {
 	bool has_booted = false;
+	struct err later;
 
 	if (box->keeper >= 0)
 		return give_rules(box, e);
-	if (pools_make_room(&box->share, box->tenant, box->size, e) < 0)
+	if ((is_closed ? refuse_closed(e) :
+			 pools_make_room(&box->share, box->tenant, box->size, e)) < 0)
 		return -1;
-
-	struct err later;
-	const int result = give_rules(box, e) ?:
-						engine_resume(&box->sandbox.record, &has_booted, e);
-	if (observe(box, result < 0 ? &later : e) < 0 || result < 0 || give_rules(box, e) < 0)
+	if (start_guest(box, &has_booted, e) < 0) {
+		(void)!(observe(box, &later) ?: offer(box, &later));
+		return settings.node && e->errnum >= 500 ? wrap(e, "node '%s'", settings.node) : -1;
+	}
+	if (observe(box, e) < 0 || give_rules(box, e) < 0)
 		return -1;
 	if (has_booted)
 		restart_services(box);
@@ -137,6 +194,8 @@ static int enrol(struct box *box, bool has_booted, json_int_t timeout_s, struct 
 {
 	scoped_heap char *sealed = vault_seal(box->now.private, box->id);
 
+	if (is_closed)
+		return refuse_closed(e);
 	if (box->keeper < 0)
 		box->keeper = keeper_connect(&box->sandbox.record, e);
 	if (box->keeper < 0 || give_rules(box, e) < 0)
@@ -180,12 +239,12 @@ struct box *life_begin(struct newborn *newborn, const char *tenant, json_t *fact
 
 static int kill_now(struct box *box, const char *reason, struct err *e)
 {
-	if (sandbox_remove(&box->sandbox, e) < 0)
+	const bool has_deed = deed_may_exist(box);
+
+	if (heed(box, deed_withdraw(box, e), e) < 0 || discard(box, reason, e) < 0)
 		return -1;
-	/* A stalled request may hold the folder for long, and its files no longer count. */
-	record_tidy(&(struct record){ box->sandbox.record.folder });
-	forget(box, reason);
-	capacity_weigh(box->tenant);
+	if (has_deed && deed_destroy(box->id, e) < 0)
+		note_failure("kill", box->id, e); /* its mark has it tried again */
 	return 0;
 }
 
@@ -222,7 +281,13 @@ int life_pause(struct box *box, bool keeps_memory, const char *reason, struct er
 	hold(&box->turn);
 	if (observe(box, e) < 0)
 		return -1;
-	return box->now.is_paused ? refuse_paused(box, e) : pause_now(box, keeps_memory, reason, e);
+	if ((box->now.is_paused ? refuse_paused(box, e) : pause_now(box, keeps_memory, reason, e)) <
+	    0)
+		return -1;
+	if (offer(box, e) < 0)
+		return wrap(e, "sandbox %s is paused, but only on node '%s' so far", box->id,
+			    settings.node);
+	return 0;
 }
 
 static void note_activity(struct box *box, int users)
@@ -243,7 +308,7 @@ static int resume_now(struct box *box, json_int_t timeout_s, struct err *e)
 	const json_int_t ends_ms = now_ms() + timeout_s * 1000;
 	if ((was_paused || ends_ms > box->now.ends_ms) && store(box, false, ends_ms, e) < 0)
 		return -1;
-	return was_paused;
+	return offer(box, e) ?: was_paused;
 }
 
 int life_resume(struct box *box, json_int_t timeout_s, bool keeps_memory, struct err *e)
@@ -262,8 +327,9 @@ int life_set_timeout(struct box *box, json_int_t timeout_s, struct err *e)
 	hold(&box->turn);
 	if (observe(box, e) < 0)
 		return -1;
-	return box->now.is_paused ? refuse_paused(box, e) :
-				    store(box, false, now_ms() + timeout_s * 1000, e);
+	if (box->now.is_paused)
+		return refuse_paused(box, e);
+	return store(box, false, now_ms() + timeout_s * 1000, e) ?: offer(box, e);
 }
 
 static int store_network(struct box *box, json_t *network, struct err *e)
@@ -289,7 +355,25 @@ int life_set_network(struct box *box, json_t *network, struct err *e)
 	if (observe(box, e) < 0 || (network && store_network(box, network, e) < 0))
 		return -1;
 	box->has_rules = false;
-	return give_rules(box, e);
+	return give_rules(box, e) ?: offer(box, e);
+}
+
+static bool has_rules(struct box *box, void *tenant)
+{
+	return strcmp(box->tenant, tenant) == 0 && box->now.is_awake &&
+	       json_object_size(
+		       json_object_get(json_object_get(box->now.private, "network"), "rules"));
+}
+
+void life_renew_secrets(const char *tenant)
+{
+	scoped_boxes users = boxes_select(has_rules, (void *)tenant);
+	struct err e;
+
+	for_each_box(at, users) {
+		if (life_set_network(*at, NULL, &e) < 0 && e.errnum != 404)
+			note_failure("secret", (*at)->id, &e);
+	}
 }
 
 int life_copy(struct box *box, struct newborn *copy, bool is_snapshot, struct err *e)
@@ -317,22 +401,38 @@ static void fill_stay(struct stay *stay, struct box *box, bool is_activity)
 		note_activity(box, 1);
 }
 
+static int confirm(struct box *box, struct err *e)
+{
+	return observe(box, e) ?: box->keeper < 0 && deed_may_be_offered(box) ? offer(box, e) : 0;
+}
+
+int life_confirm(struct box *box, struct err *e)
+{
+	hold(&box->turn);
+	return confirm(box, e);
+}
+
+static int rouse(struct box *box, struct err *e)
+{
+	if (observe(box, e) < 0)
+		return -1;
+	if (!box->now.is_paused)
+		return wake(box, e);
+	if (flag_at(json_object_get(box->facts, "lifecycle"), "autoResume", false))
+		return resume_now(box, number_at(box->facts, "timeout"), e);
+	return confirm(box, e) ?:
+				 refuse(e, 502,
+					"sandbox %s was not found running: it is paused; connect to it",
+					box->id);
+}
+
 int stay_begin(struct stay *stay, struct box *box, struct err *e)
 {
-	json_t *lifecycle = json_object_get(box->facts, "lifecycle");
-
 	hold(&box->turn);
-	if (observe(box, e) < 0) {
+	if (rouse(box, e) < 0) {
 		e->errnum = e->errnum == 404 ? 502 : e->errnum;
 		return -1;
 	}
-	if (box->now.is_paused && !flag_at(lifecycle, "autoResume", false))
-		return refuse(e, 502,
-			      "sandbox %s was not found running: it is paused; connect to it",
-			      box->id);
-	if ((box->now.is_paused ? resume_now(box, number_at(box->facts, "timeout"), e) :
-				  wake(box, e)) < 0)
-		return -1;
 	fill_stay(stay, box, true);
 	return 0;
 }
@@ -370,6 +470,7 @@ static int pause_by_force(struct box *box, const char *reason, struct err *e)
 {
 	const bool keeps_memory = flag_at(box->facts, "autoPauseMemory", true);
 
+	box->offered_ms = 0;
 	if (pause_now(box, keeps_memory, reason, e) == 0)
 		return 0;
 	note_failure("pause", box->id, e);
@@ -384,11 +485,13 @@ static int tend(struct box *box, struct err *e)
 				   "pause") == 0;
 
 	if (observe(box, e) < 0)
-		return e->errnum == 404 ? 0 : -1;
+		return -1;
 	if (!box->now.is_paused && now_ms() >= box->now.ends_ms)
 		return pauses ? pause_by_force(box, "timeout", e) : kill_now(box, "timeout", e);
 	if (box->keeper < 0)
 		return 0;
+	if (heed(box, deed_withdraw(box, e), e) < 0) /* the operator may have resumed it */
+		return -1;
 	if (box->now.is_paused)
 		return put_to_sleep(box, e);
 	if (capacity_check_spending(box->tenant, e) < 0 && e->errnum == 429)
@@ -408,8 +511,36 @@ void life_tend(struct box *box)
 
 	hold(&box->turn);
 	fd_drop(&box->sandbox.lease);
-	if (tend(box, &e) < 0)
+
+	const int result = tend(box, &e);
+	const bool is_due = !box->now.is_gone && now_ms() - box->offered_ms > OFFER_PERIOD_MS;
+	if ((result < 0 || (is_due && offer(box, &e) < 0)) && e.errnum != 404)
 		note_failure("tend", box->id, &e);
+}
+
+void life_close(void)
+{
+	is_closed = true;
+}
+
+static bool is_used(struct box *box)
+{
+	hold(&box_lock);
+	return box->now.users;
+}
+
+int life_hand_over(struct box *box, bool interrupts, taker_fn *find_taker, struct err *e)
+{
+	hold(&box->turn);
+	if (observe(box, e) < 0)
+		return -1;
+	if (!interrupts && is_used(box))
+		return 0;
+
+	const bool was_awake = box->keeper >= 0;
+	if (put_to_sleep(box, e) < 0 || offer(box, e) < 0 || find_taker(box->id, was_awake, e) < 0)
+		return -1;
+	return discard(box, MOVED, e) ?: 1;
 }
 
 /* A keeper may still be doing what the last run asked of it. */
@@ -432,25 +563,57 @@ static int take_up(struct box *box, struct err *e)
 	return observe(box, e) ?: box->keeper < 0 ? 0 : give_rules(box, e);
 }
 
+/* Returns NULL only if the row cannot be read. */
+static struct box *make_from_row(json_t *row, struct err *e)
+{
+	const char *id = text_at(row, "id");
+	json_auto_t *facts = json_column(row, "facts");
+	json_auto_t *private = vault_unseal(text_at(row, "sealed"), id, e);
+
+	if (!private)
+		return NULL;
+
+	struct box *box = box_make(id, text_at(row, "tenant"), facts, private);
+	box->now.is_paused = number_at(row, "is_paused");
+	box->now.started_ms = number_at(row, "started");
+	box->now.ends_ms = number_at(row, "ends");
+	return box;
+}
+
 int life_recover(struct err *e)
 {
 	json_auto_t *rows = database_rows(e, "SELECT * FROM sandboxes ORDER BY started", "");
 
 	for (size_t i = 0; i < json_array_size(rows); i++) {
-		json_t *row = json_array_get(rows, i);
-		const char *id = text_at(row, "id");
-		json_auto_t *facts = json_column(row, "facts");
-		json_auto_t *private = vault_unseal(text_at(row, "sealed"), id, e);
+		scoped_box *box = make_from_row(json_array_get(rows, i), e);
 
-		if (!private)
+		if (!box)
 			return -1;
-
-		scoped_box *box = box_make(id, text_at(row, "tenant"), facts, private);
-		box->now.is_paused = number_at(row, "is_paused");
-		box->now.started_ms = number_at(row, "started");
-		box->now.ends_ms = number_at(row, "ends");
 		if (take_up(box, e) < 0)
-			note_failure("recover", id, e);
+			note_failure("recover", box->id, e);
 	}
 	return rows ? 0 : -1;
+}
+
+struct box *life_adopt(const char *id, struct err *e)
+{
+	scoped_draft draft = DRAFT_INIT;
+	scoped_fd shelf = is_closed ? refuse_closed(e) : store_open(STORE_SANDBOXES, e);
+	json_auto_t *row = shelf < 0 || draft_begin(&draft, e) < 0 ? NULL :
+								     deed_take(id, draft.folder, e);
+	scoped_box *box = row ? make_from_row(row, e) : NULL;
+
+	if (!box ||
+	    database_do(e, "REPLACE INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?)", "ssIIIss", id,
+			box->tenant, number_at(row, "is_paused"), box->now.started_ms,
+			box->now.ends_ms, text_at(row, "facts"), text_at(row, "sealed")) < 0 ||
+	    draft_commit(&draft, shelf, id, e) < 0)
+		return NULL;
+
+	hold(&box->turn);
+	box->offered_ms = now_ms();
+	if (take_up(box, e) < 0)
+		return NULL;
+	tell(box, "adopt", NULL);
+	return box_share(box);
 }

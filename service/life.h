@@ -30,6 +30,8 @@ must_check int life_resume(struct box *box, json_int_t timeout_s, bool keeps_mem
 must_check int life_set_timeout(struct box *box, json_int_t timeout_s, struct err *e);
 /* NULL only applies the stored one again. */
 must_check int life_set_network(struct box *box, json_t *network, struct err *e);
+/* For those of the tenant's that have its secrets in their rules. */
+void life_renew_secrets(const char *tenant);
 
 /* Makes a copy of one that is not paused, which the caller discards whatever the result. */
 must_check int life_copy(struct box *box, struct newborn *copy, bool is_snapshot, struct err *e);
@@ -51,3 +53,15 @@ void stay_end(struct stay *stay);
 
 /* Does what is due: takes note of what others have done to it, expires it, or puts it to sleep. */
 void life_tend(struct box *box);
+
+/* The rest is for a fleet. This fails with 404 if another node has taken it. */
+must_check int life_confirm(struct box *box, struct err *e);
+/* Takes one that is on offer, and that we have no box for. */
+struct box *life_adopt(const char *id, struct err *e);
+
+/* From now on, no sandbox is made, woken or adopted. */
+void life_close(void);
+typedef int taker_fn(const char *id, bool was_awake, struct err *e);
+/* Returns 1 once another node has it; or 0 if it is in use, unless the call @interrupts. */
+must_check int life_hand_over(struct box *box, bool interrupts, taker_fn *find_taker,
+			      struct err *e);

@@ -111,6 +111,21 @@ static bool count_state(struct box *box, void *states)
 	return false;
 }
 
+void meters_print_requests(struct buffer *to)
+{
+	print_gauge(to, "wick_requests_open", "Requests and streams under way.", http_calls_open());
+
+	hold(&lock);
+	print_family(to, "wick_requests_total", "counter", "Requests that have ended.", NULL,
+		     requests);
+	print_timings(to);
+}
+
+void meters_print_nodes(struct buffer *to, json_t *states)
+{
+	print_family(to, "wick_nodes", "gauge", "The fleet's nodes.", "state", states);
+}
+
 void meters_print(struct buffer *to)
 {
 	json_auto_t *states = json_pack("{si si si}", "running", 0, "hibernated", 0, "paused", 0);
@@ -123,12 +138,9 @@ void meters_print(struct buffer *to)
 		    capacity_used_mib() * MiB);
 	print_gauge(to, "wick_memory_limit_bytes", "The most that is admitted.",
 		    capacity_mib() * MiB);
-	print_gauge(to, "wick_requests_open", "Requests and streams under way.", http_calls_open());
+	meters_print_requests(to);
 
 	hold(&lock);
 	print_family(to, "wick_sandbox_events_total", "counter", "Changes of state.", "event",
 		     events);
-	print_family(to, "wick_requests_total", "counter", "Requests that have ended.", NULL,
-		     requests);
-	print_timings(to);
 }

@@ -1,9 +1,10 @@
+#include "service/fleet/usage.h"
 #include "service/meters.h"
 #include "service/pool.h"
 #include "service/router.h"
 #include "service/tenants.h"
 
-static int health(struct call *call, struct err *e)
+int route_health(struct call *call, struct err *e)
 {
 	return reply_json(call, 200, json_pack("{ss}", "status", "alive"));
 }
@@ -24,12 +25,13 @@ static int metrics(struct call *call, struct err *e)
 
 static int usage(struct call *call, struct err *e)
 {
-	json_t *days = usage_list(call->tenant, call_query(call, "since"), e);
+	json_auto_t *rows = (settings.node ? fleet_usage_rows : usage_rows)(call->tenant, e);
+	json_t *days = usage_add_up(rows, call_query(call, "since"), e);
 
 	return days ? reply_json(call, 200, days) : -1;
 }
 
 const struct route *const operation_routes =
-	ROUTES({ "GET", "/health", health, .is_public = true },
-	       { "GET", "/ready", readiness, .is_public = true },
+	ROUTES({ "GET", "/health", route_health, .is_public = true, .is_routine = true },
+	       { "GET", "/ready", readiness, .is_public = true, .is_routine = true },
 	       { "GET", "/metrics", metrics, .is_public = true }, { "GET", "/usage", usage });

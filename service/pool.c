@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "sandbox/built_in.h"
 #include "service/engine.h"
+#include "service/fleet/shelf.h"
 #include "service/meters.h"
 #include "service/shell.h"
 
@@ -47,6 +48,8 @@ static int add_offer(const char *template, size_t wanted, struct err *e)
 {
 	struct offer *offer = find_offer(template);
 
+	if (settings.node && shelf_pull_template(template, e) < 0)
+		return -1;
 	if (!built_in_exists(template) && origin_check_exists(ORIGIN_TEMPLATE, template, e) < 0)
 		return -1;
 	if (!offer) {

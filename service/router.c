@@ -28,7 +28,7 @@ static bool matches(struct call *call, const char *pattern)
 	return true;
 }
 
-static bool find_route(struct call *call, const struct route *routes)
+bool router_find(struct call *call, const struct route *routes)
 {
 	for (; routes->path && !call->route; routes++) {
 		if (strcmp(routes->method, call->method) == 0 && matches(call, routes->path))
@@ -46,9 +46,10 @@ static int refuse_route(const struct call *call, struct err *e)
 
 static int admit_to_control(struct call *call, struct err *e)
 {
-	const bool is_known = find_route(call, sandbox_routes) ||
-			      find_route(call, template_routes) ||
-			      find_route(call, secret_routes) || find_route(call, operation_routes);
+	const bool is_known = router_find(call, sandbox_routes) ||
+			      router_find(call, template_routes) ||
+			      router_find(call, secret_routes) ||
+			      router_find(call, operation_routes);
 
 	if (is_known && call->route->is_public)
 		return 0;
@@ -97,11 +98,11 @@ static int check_access(struct call *call, struct err *e)
 static int admit_to_sandbox(struct call *call, const char *id, struct err *e)
 {
 	if (call->port == INTERPRETER_PORT)
-		find_route(call, code_routes);
+		router_find(call, code_routes);
 	else if (call->port != ENVD_PORT)
 		call->route = &guest_port_route;
-	else if (!find_route(call, process_routes) && !find_route(call, file_routes))
-		find_route(call, transfer_routes);
+	else if (!router_find(call, process_routes) && !router_find(call, file_routes))
+		router_find(call, transfer_routes);
 	call->box = id ? box_find(id, NULL, e) : signature_find_box(call, e);
 	if (!call->box) {
 		e->errnum = e->errnum == 404 ? 502 : e->errnum;
@@ -117,8 +118,7 @@ static int admit_to_sandbox(struct call *call, const char *id, struct err *e)
 		       stay_begin(&call->stay, call->box, e);
 }
 
-/* PORT-ID.DOMAIN, or else the headers. */
-static char *find_destination(const struct call *call, uint64_t *port)
+char *router_find_sandbox(const struct call *call, uint64_t *port)
 {
 	const char *host = call_header(call, "Host") ?: "",
 		   *id = call_header(call, "E2b-Sandbox-Id");
@@ -134,15 +134,20 @@ static char *find_destination(const struct call *call, uint64_t *port)
 	return id ? xstrdup(id) : NULL;
 }
 
+bool router_is_signed_only(const struct call *call)
+{
+	return strncmp(call->target, "/files?", strlen("/files?")) == 0;
+}
+
 int router_admit(struct call *call, struct err *e)
 {
 	uint64_t port;
-	scoped_heap char *id = find_destination(call, &port);
+	scoped_heap char *id = router_find_sandbox(call, &port);
 	const bool is_for_guest = id && port != ENVD_PORT && port != INTERPRETER_PORT;
 
 	if (!is_for_guest && strstr(call->target, "%00"))
 		return refuse(e, 400, "the URL has a NUL; remove it");
-	if (!id && strncmp(call->target, "/files?", strlen("/files?")) != 0)
+	if (!id && !router_is_signed_only(call))
 		return admit_to_control(call, e);
 	if (!port)
 		return refuse(e, 400, "the sandbox's port is invalid; give one from 1 to 65535");

@@ -58,24 +58,6 @@ static int check_value(const char *value, struct err *e)
 		      SECRET_VALUE_MIN);
 }
 
-static bool has_rules(struct box *box, void *tenant)
-{
-	return strcmp(box->tenant, tenant) == 0 && box->now.is_awake &&
-	       json_object_size(
-		       json_object_get(json_object_get(box->now.private, "network"), "rules"));
-}
-
-static void tell_sandboxes(const struct call *call)
-{
-	scoped_boxes users = boxes_select(has_rules, call->tenant);
-	struct err e;
-
-	for_each_box(at, users) {
-		if (life_set_network(*at, NULL, &e) < 0 && e.errnum != 404)
-			note_failure("secret", (*at)->id, &e);
-	}
-}
-
 static int create(struct call *call, struct err *e)
 {
 	char random[ID_SIZE];
@@ -113,7 +95,7 @@ static int create(struct call *call, struct err *e)
 			name, SECRETS_PER_TENANT);
 	if (added < 0)
 		return -1;
-	tell_sandboxes(call);
+	life_renew_secrets(call->tenant);
 	return reply_with(call, 201, id, e);
 }
 
@@ -132,7 +114,7 @@ static int update(struct call *call, struct err *e)
 			"metadata = coalesce(?, metadata) WHERE id = ?",
 			"Isjs", now_ms(), sealed, json_object_get(call->json, "metadata"), id) < 0)
 		return -1;
-	tell_sandboxes(call);
+	life_renew_secrets(call->tenant);
 	return reply_with(call, 200, id, e);
 }
 
@@ -147,7 +129,7 @@ static int delete(struct call *call, struct err *e)
 
 	if (!row || database_do(e, "DELETE FROM secrets WHERE id = ?", "s", text_at(row, "id")) < 0)
 		return -1;
-	tell_sandboxes(call);
+	life_renew_secrets(call->tenant);
 	return reply_json(call, 204, NULL);
 }
 

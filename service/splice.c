@@ -1,60 +1,53 @@
 #include "service/splice.h"
 
+#include <poll.h>
+
 #include "base/fd.h"
-#include "base/wire.h"
 #include "service/http.h"
-
-#define PIECE (64 * KiB)
-
-struct side {
-	struct wire wire;
-	struct side *other;
-};
 
 static void end(struct splice *splice)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(splice->unsent); i++)
 		buffer_free(&splice->unsent[i]);
-	fd_drop(&splice->sockets[1]);
+	link_close(&splice->links[1]);
 	stay_end(&splice->stay);
 	http_end_upgrade(splice->handle);
 	free(splice);
 }
 
-static void on_ready(struct watch *watch, uint32_t events)
+/* Moves a piece toward one side, and says what the next one waits for. False at the end. */
+static bool carry(struct splice *splice, size_t to, struct pollfd *waits_for)
 {
-	struct side *side = container_of(watch, struct side, wire.socket);
-	uint8_t piece[PIECE];
+	struct link *source = &splice->links[!to], *sink = &splice->links[to];
+	struct buffer *unsent = &splice->unsent[to];
 
-	wires_relay(&side->wire, &side->other->wire, events, piece, sizeof(piece));
+	if (!unsent->len) {
+		const ssize_t got = link_read(source, buffer_reserve(unsent, LINK_PIECE),
+					      LINK_PIECE);
+
+		if (got < 0)
+			return false;
+		unsent->len = got;
+	}
+
+	const ssize_t sent = unsent->len ? link_write(sink, unsent->bytes, unsent->len) : 0;
+	if (sent < 0)
+		return false;
+	buffer_consume(unsent, sent);
+	*waits_for = unsent->len ? (struct pollfd){ sink->fd, POLLOUT } :
+				   (struct pollfd){ source->fd, POLLIN };
+	return true;
 }
 
+/* A WebSocket has no use for a half-close, and TLS cannot pass one on. */
 static void *run(void *context)
 {
 	struct splice *splice = context;
-	struct side sides[2];
-	struct loop loop;
-	struct err ignored;
+	struct pollfd fds[2];
 
-	if (loop_init(&loop, &ignored) == 0) {
-		for (size_t i = 0; i < ARRAY_SIZE(sides); i++) {
-			sides[i] = (struct side){
-				{ watch_make(&loop, splice->sockets[i], on_ready) }, &sides[!i]
-			};
-			fd_set_nonblocking(splice->sockets[i]);
-			wire_send(&sides[i].wire, splice->unsent[i].bytes, splice->unsent[i].len);
-		}
-		for (size_t i = 0; i < ARRAY_SIZE(sides); i++)
-			wire_watch(&sides[i].wire, wire_has_room(&sides[!i].wire));
-		/* A WebSocket has no use for a half-close, and TLS cannot pass one on. */
-		while (!(sides[0].wire.has_ended && !sides[1].wire.unsent.len) &&
-		       !(sides[1].wire.has_ended && !sides[0].wire.unsent.len) &&
-		       !sides[0].wire.is_broken && !sides[1].wire.is_broken)
-			loop_turn(&loop, -1);
-		for (size_t i = 0; i < ARRAY_SIZE(sides); i++)
-			buffer_free(&sides[i].wire.unsent);
-		loop_destroy(&loop);
-	}
+	fd_set_nonblocking(splice->links[0].fd);
+	while (carry(splice, 0, &fds[0]) && carry(splice, 1, &fds[1]))
+		poll(fds, ARRAY_SIZE(fds), -1);
 	end(splice);
 	return NULL;
 }

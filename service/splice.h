@@ -1,10 +1,11 @@
-/* Joins a client to a guest once they have switched protocols, as for a WebSocket. */
+/* Joins a client to a server once they have switched protocols, as for a WebSocket. */
 #pragma once
 
 #include "service/life.h"
+#include "service/link.h"
 
 struct splice {
-	int sockets[2];		 /* the client's, which is borrowed, and the guest's */
+	struct link links[2];	 /* the client's, which is borrowed, and the server's */
 	struct buffer unsent[2]; /* for each */
 	struct stay stay;
 	void *handle; /* for http_end_upgrade() */

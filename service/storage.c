@@ -56,8 +56,8 @@ uint64_t storage_measure(const char *tenant)
 		database_rows(&ignored,
 			      "SELECT id FROM sandboxes WHERE tenant = ?1 UNION ALL "
 			      "SELECT snapshot FROM builds JOIN templates ON template = "
-			      "templates.id WHERE tenant = ?1 AND snapshot IS NOT NULL",
-			      "s", tenant);
+			      "templates.id WHERE tenant = ?1 AND snapshot IS NOT NULL AND NOT ?2",
+			      "sI", tenant, (json_int_t)(settings.node != NULL));
 	void *seen = NULL;
 	uint64_t bytes = measure_folder(UPLOADS, tenant, &seen);
 
@@ -66,6 +66,27 @@ uint64_t storage_measure(const char *tenant)
 					&seen);
 	tdestroy(seen, free);
 	return bytes;
+}
+
+uint64_t storage_measure_sandbox(const char *id)
+{
+	void *seen = NULL;
+	const uint64_t bytes = measure_folder(STORE_SANDBOXES, id, &seen);
+
+	tdestroy(seen, free);
+	return bytes;
+}
+
+uint64_t storage_of_builds(const char *tenant)
+{
+	struct err ignored;
+	json_auto_t *row =
+		database_row(&ignored,
+			     "SELECT sum(facts->>'bytes') AS bytes FROM builds JOIN templates "
+			     "ON template = templates.id WHERE tenant = ? AND status = 'ready'",
+			     "s", tenant);
+
+	return number_at(row, "bytes");
 }
 
 int storage_open_uploads(const char *tenant, struct err *e)

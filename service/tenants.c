@@ -4,14 +4,13 @@
 #include <sodium.h>
 
 #include "service/database.h"
-#include "service/vault.h"
 
 #define KEY_PREFIX "e2b_" /* which some SDKs insist on */
 #define KEY_ID_LEN 12
 #define TENANT_NAME_MAX 63
 
 /* A key is random and long, so a fast hash is enough. */
-static const char *hash_key(const char *key, char hash[TOKEN_SIZE])
+const char *key_hash(const char *key, char hash[TOKEN_SIZE])
 {
 	uint8_t digest[TOKEN_SIZE / 2];
 
@@ -19,7 +18,7 @@ static const char *hash_key(const char *key, char hash[TOKEN_SIZE])
 	return sodium_bin2hex(hash, TOKEN_SIZE, digest, sizeof(digest));
 }
 
-static int check_name(const char *tenant, struct err *e)
+int tenant_check_name(const char *tenant, struct err *e)
 {
 	bool is_valid = isalnum((unsigned char)*tenant) && strlen(tenant) <= TENANT_NAME_MAX;
 
@@ -41,9 +40,9 @@ int key_add(const char *tenant, char key[KEY_SIZE], struct err *e)
 		       sizeof(random));
 
 	scoped_heap char *id = xasprintf("%.*s", KEY_ID_LEN, key);
-	if (check_name(tenant, e) < 0 ||
+	if (tenant_check_name(tenant, e) < 0 ||
 	    database_do(e, "INSERT INTO keys VALUES (?, ?, ?, ?, NULL)", "sssI",
-			hash_key(key, hash), id, tenant, now_ms()) < 0)
+			key_hash(key, hash), id, tenant, now_ms()) < 0)
 		return -1;
 	return 0;
 }
@@ -53,7 +52,7 @@ int key_revoke(const char *id, struct err *e)
 	char hash[TOKEN_SIZE];
 	const int changed = database_do(
 		e, "UPDATE keys SET revoked = coalesce(revoked, ?) WHERE id = ? OR hash = ?", "Iss",
-		now_ms(), id, hash_key(id, hash));
+		now_ms(), id, key_hash(id, hash));
 
 	if (changed == 0)
 		return fail(e, "there is no key '%.*s'; see 'wick key ls'", KEY_ID_LEN, id);
@@ -68,23 +67,34 @@ json_t *keys_list(struct err *e)
 			     "");
 }
 
+bool key_is_ours(const char *key)
+{
+	const char *own = variable_or_null("WICK_API_KEY");
+
+	return own && texts_match(key, own);
+}
+
+int key_refuse(struct err *e)
+{
+	return refuse(e, 401,
+		      "the API key is missing, wrong or revoked; set E2B_API_KEY to one from "
+		      "'wick key add'");
+}
+
 char *key_find_tenant(const char *key, struct err *e)
 {
-	const char *own = getenv("WICK_API_KEY");
 	char hash[TOKEN_SIZE];
 
-	if (own && *own && texts_match(key, own))
+	if (key_is_ours(key))
 		return xstrdup(DEFAULT_TENANT);
 
 	json_auto_t *row =
 		database_row(e, "SELECT tenant FROM keys WHERE hash = ? AND revoked IS NULL", "s",
-			     hash_key(key ?: "", hash));
+			     key_hash(key ?: "", hash));
 	if (json_object_size(row))
 		return xstrdup(text_at(row, "tenant"));
 	if (row)
-		(void)refuse(e, 401,
-			     "the API key is missing, wrong or revoked; set E2B_API_KEY "
-			     "to one from 'wick key add'");
+		key_refuse(e);
 	return NULL;
 }
 
@@ -99,7 +109,7 @@ int quota_get(const char *tenant, struct quota *quota, struct err *e)
 
 int quota_set(const char *tenant, const struct quota *quota, struct err *e)
 {
-	if (check_name(tenant, e) < 0 ||
+	if (tenant_check_name(tenant, e) < 0 ||
 	    database_do(e, "REPLACE INTO quotas VALUES (?, ?, ?, ?, ?)", "sIIII", tenant,
 			quota->sandboxes, quota->memory_mib, quota->storage_mib, quota->run_s) < 0)
 		return -1;
@@ -125,12 +135,21 @@ json_int_t usage_run_ms(const char *tenant, struct err *e)
 	return row ? number_at(row, "ms") : -1;
 }
 
-json_t *usage_list(const char *tenant, const char *since_day, struct err *e)
+json_t *usage_rows(const char *tenant, struct err *e)
 {
+	return database_rows(e, "SELECT * FROM usage WHERE ?1 IS NULL OR tenant = ?1", "s", tenant);
+}
+
+json_t *usage_add_up(json_t *rows, const char *since_day, struct err *e)
+{
+	if (!rows)
+		return NULL;
 	return database_rows(e,
-			     "SELECT tenant, day, created AS sandboxes_created, "
-			     "run_ms / 1000 AS run_s, cpu_ms / 1000 AS vcpu_s, "
-			     "mib_ms / 1000 AS memory_mib_s FROM usage "
-			     "WHERE (?1 IS NULL OR tenant = ?1) AND day >= ?2 ORDER BY day, tenant",
-			     "ss", tenant, since_day ?: "");
+			     "SELECT value->>'tenant' AS tenant, value->>'day' AS day, "
+			     "sum(value->>'created') AS sandboxes_created, "
+			     "sum(value->>'run_ms') / 1000 AS run_s, "
+			     "sum(value->>'cpu_ms') / 1000 AS vcpu_s, "
+			     "sum(value->>'mib_ms') / 1000 AS memory_mib_s FROM json_each(?) "
+			     "WHERE day >= ? GROUP BY day, tenant ORDER BY day, tenant",
+			     "js", rows, since_day ?: "");
 }

@@ -1,15 +1,21 @@
 /* Keys, quotas and usage, as they are stored. A tenant is only a name that these share. */
 #pragma once
 
-#include "service/common.h"
+#include "service/vault.h"
 
 #define KEY_SIZE sizeof("e2b_0123456789012345678901234567890123456789")
 
+must_check int tenant_check_name(const char *tenant, struct err *e);
+
+const char *key_hash(const char *key, char hash[TOKEN_SIZE]);
 /* Only its hash is kept. */
 must_check int key_add(const char *tenant, char key[KEY_SIZE], struct err *e);
 must_check int key_revoke(const char *id, struct err *e);
 json_t *keys_list(struct err *e);
-/* Returns the tenant's name. $WICK_API_KEY is a key too, of the default tenant. */
+/* $WICK_API_KEY is a key too, of the default tenant. */
+bool key_is_ours(const char *key);
+int key_refuse(struct err *e);
+/* Returns the tenant's name. */
 char *key_find_tenant(const char *key, struct err *e);
 
 /* Zero is no limit. */
@@ -27,5 +33,7 @@ struct use {
 must_check int usage_add(const char *tenant, const struct use *use, struct err *e);
 /* In this calendar month, in UTC; or -1. */
 json_int_t usage_run_ms(const char *tenant, struct err *e);
-/* An object for each tenant and day. Either may be NULL. */
-json_t *usage_list(const char *tenant, const char *since_day, struct err *e);
+/* As they are stored. @tenant may be NULL, for all. */
+json_t *usage_rows(const char *tenant, struct err *e);
+/* An object for each tenant and day. A NULL @rows is a failure to get them. */
+json_t *usage_add_up(json_t *rows, const char *since_day, struct err *e);

@@ -32,7 +32,7 @@ static int make_key(int folder, struct err *e)
 		return -1;
 	if (json_object_size(row))
 		return fail(e, "the store's " SERVICE_FOLDER "/" KEY_FILE " is missing; put it "
-			       "back, or name it in WICK_MASTER_KEY_FILE");
+			       "back, or name it in " MASTER_KEY_VARIABLE);
 	randombytes_buf(random, sizeof(random));
 	sodium_bin2hex(text, sizeof(text), random, sizeof(random));
 	if (file_replace(folder, KEY_FILE, text, strlen(text), ON_DISK) < 0 ||
@@ -41,18 +41,13 @@ static int make_key(int folder, struct err *e)
 	return 0;
 }
 
-int vault_open(struct err *e)
+static int read_key(int folder, const char *name, struct err *e)
 {
-	const char *given = getenv("WICK_MASTER_KEY_FILE");
-	scoped_fd folder = store_open(SERVICE_FOLDER, e);
 	uint8_t master[crypto_kdf_KEYBYTES];
 	scoped_buffer text = { 0 };
 
-	if (folder < 0 ||
-	    (!given && faccessat(folder, KEY_FILE, F_OK, 0) < 0 && make_key(folder, e) < 0))
-		return -1;
-	if (file_read_at(given ? AT_FDCWD : folder, given ?: KEY_FILE, KEY_FILE_MAX, &text) < 0)
-		return fail_errno(e, "read the master key %s", given ?: KEY_FILE);
+	if (file_read_at(folder, name, KEY_FILE_MAX, &text) < 0)
+		return fail_errno(e, "read the master key %s", name);
 
 	/* An editor may add a byte-order mark or a line end. */
 	size_t len = 0;
@@ -69,6 +64,17 @@ int vault_open(struct err *e)
 	crypto_kdf_derive_from_key(sealing_key, sizeof(sealing_key), 1, "wick-svc", master);
 	crypto_kdf_derive_from_key(signing_key, sizeof(signing_key), 2, "wick-svc", master);
 	return 0;
+}
+
+int vault_open(struct err *e)
+{
+	if (getenv(MASTER_KEY_VARIABLE))
+		return read_key(AT_FDCWD, getenv(MASTER_KEY_VARIABLE), e);
+
+	scoped_fd folder = store_open(SERVICE_FOLDER, e);
+	if (folder < 0 || (faccessat(folder, KEY_FILE, F_OK, 0) < 0 && make_key(folder, e) < 0))
+		return -1;
+	return read_key(folder, KEY_FILE, e);
 }
 
 char *vault_seal(json_t *json, const char *owner)
@@ -103,13 +109,19 @@ json_t *vault_unseal(const char *text, const char *owner, struct err *e)
 	return json_loads((char *)plain, JSON_DECODE_ANY, NULL);
 }
 
-const char *vault_token(char token[TOKEN_SIZE], const char *purpose, const char *subject)
+void vault_derive(uint8_t key[DERIVED_KEY_SIZE], const char *purpose, const char *subject)
 {
 	scoped_heap char *words = xasprintf("%s %s", purpose, subject);
-	uint8_t digest[TOKEN_SIZE / 2];
 
-	crypto_generichash(digest, sizeof(digest), (uint8_t *)words, strlen(words), signing_key,
+	crypto_generichash(key, DERIVED_KEY_SIZE, (uint8_t *)words, strlen(words), signing_key,
 			   sizeof(signing_key));
+}
+
+const char *vault_token(char token[TOKEN_SIZE], const char *purpose, const char *subject)
+{
+	uint8_t digest[DERIVED_KEY_SIZE];
+
+	vault_derive(digest, purpose, subject);
 	return sodium_bin2hex(token, TOKEN_SIZE, digest, sizeof(digest));
 }
 

@@ -3,7 +3,9 @@
 
 #include "service/common.h"
 
-#define TOKEN_SIZE 65
+#define MASTER_KEY_VARIABLE "WICK_MASTER_KEY_FILE"
+#define DERIVED_KEY_SIZE 32
+#define TOKEN_SIZE (2 * DERIVED_KEY_SIZE + 1)
 
 /* Makes the key on the first start. */
 must_check int vault_open(struct err *e);
@@ -13,6 +15,7 @@ char *vault_seal(json_t *json, const char *owner);
 json_t *vault_unseal(const char *sealed, const char *owner, struct err *e);
 
 /* The same for the same words, so no token is stored. */
+void vault_derive(uint8_t key[DERIVED_KEY_SIZE], const char *purpose, const char *subject);
 const char *vault_token(char token[TOKEN_SIZE], const char *purpose, const char *subject);
 /* In constant time. @given may be NULL. */
 bool texts_match(const char *given, const char *expected);

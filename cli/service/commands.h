@@ -2,5 +2,11 @@
 
 #include "cli/options.h"
 
+#define DEFAULT_DRAIN_S 30
+#define FLEET_HELP                                                                                 \
+	"The fleet is that of $WICK_BUCKET, with $AWS_ACCESS_KEY_ID, $AWS_SECRET_ACCESS_KEY and\n" \
+	"$WICK_MASTER_KEY_FILE.\n"
+
 extern const struct subcommand serve_command, mcp_command, key_add_command, key_ls_command,
-	key_rm_command, quota_command, usage_command;
+	key_rm_command, quota_command, usage_command, gateway_command, template_push_command,
+	sweep_command;

@@ -4,7 +4,6 @@
 #include "cli/service/commands.h"
 
 #define DEFAULT_IDLE_S 300
-#define DEFAULT_DRAIN_S 30
 
 static const char help[] =
 	"Usage: wick serve [OPTION]...\n"
@@ -21,6 +20,7 @@ static const char help[] =
 	"  --idle S               hibernate a sandbox that long unused (default 300; 0: never)\n"
 	"  --drain S              wait so long for requests after SIGTERM (default 30)\n"
 	"  --max-memory MIB       of all running sandboxes (default: nine tenths of the host's)\n"
+	"  --node NAME            be a node of the fleet in $WICK_BUCKET, behind 'wick gateway'\n"
 	"  --cpus N, --memory MIB, --disk MIB\n"
 	"                         the size of the built-in templates\n" EMULATE_HELP "\n"
 	"--io-rate, --iops, --max-processes, --audit-bytes and the network's caps are as for\n"
@@ -43,10 +43,8 @@ static int serve(const struct options *options, struct err *e)
 		.idle_s = options_number(options, OPTION_IDLE, DEFAULT_IDLE_S),
 		.drain_s = options_number(options, OPTION_DRAIN, DEFAULT_DRAIN_S),
 		.memory_mib = options_number(options, OPTION_MAX_MEMORY, 0),
+		.node = options->text[OPTION_NODE],
 	};
-	if (!settings.certificate != !settings.private_key)
-		return fail(e,
-			    "TLS needs a certificate and its key; give --tls-cert and --tls-key");
 	if (settings.domain &&
 	    settings.domain[strspn(settings.domain, "abcdefghijklmnopqrstuvwxyz0123456789.-:")])
 		return fail(
@@ -64,7 +62,7 @@ const struct subcommand serve_command = {
 		   BIT(OPTION_OFFER_IMAGE) | BIT(OPTION_ALLOW) | BIT(OPTION_IDLE) |
 		   BIT(OPTION_DRAIN) | BIT(OPTION_MAX_MEMORY) | SIZE_OPTIONS | CAP_OPTIONS |
 		   BIT(OPTION_IO_RATE) | BIT(OPTION_IOPS) | BIT(OPTION_MAX_PROCESSES) |
-		   BIT(OPTION_AUDIT_BYTES) | BIT(OPTION_EMULATE),
+		   BIT(OPTION_AUDIT_BYTES) | BIT(OPTION_EMULATE) | BIT(OPTION_NODE),
 	.needs_kvm = true,
 	.run = serve,
 };

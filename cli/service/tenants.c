@@ -5,14 +5,37 @@
 
 #include "cli/print.h"
 #include "cli/service/commands.h"
+#include "service/database.h"
+#include "service/fleet/mirror.h"
+#include "service/fleet/usage.h"
 #include "service/serve.h"
+
+static bool is_for_fleet(void)
+{
+	return variable_or_null(BUCKET_VARIABLE);
+}
+
+static int open_books(struct err *e)
+{
+	return is_for_fleet() ? fleet_open(e) ?: database_open_in_memory(e) : service_open_store(e);
+}
+
+/* Before a change and after it. @tenant may be NULL, for all. */
+static int sync_books(const char *tenant, struct err *e)
+{
+	if (!is_for_fleet())
+		return 0;
+	return tenant ? mirror_pull(tenant, e) : mirror_pull_all(false, e);
+}
 
 static int add_key(const struct options *options, struct err *e)
 {
+	const char *tenant = options->operands[0] ?: DEFAULT_TENANT;
 	char key[KEY_SIZE];
 
-	if (service_open_store(e) < 0 ||
-	    key_add(options->operands[0] ?: DEFAULT_TENANT, key, e) < 0)
+	if (open_books(e) < 0 || sync_books(tenant, e) < 0 || key_add(tenant, key, e) < 0 ||
+	    (is_for_fleet() && mirror_announce_key(key, tenant, e) < 0) ||
+	    sync_books(tenant, e) < 0)
 		return -1;
 	return puts(key) < 0;
 }
@@ -30,7 +53,7 @@ const struct subcommand key_add_command = {
 
 static int list_keys(const struct options *options, struct err *e)
 {
-	json_auto_t *keys = service_open_store(e) < 0 ? NULL : keys_list(e);
+	json_auto_t *keys = open_books(e) < 0 || sync_books(NULL, e) < 0 ? NULL : keys_list(e);
 
 	if (!keys || options->text[OPTION_JSON])
 		return keys ? print_json(json_incref(keys)) : -1;
@@ -55,7 +78,9 @@ const struct subcommand key_ls_command = {
 
 static int revoke_key(const struct options *options, struct err *e)
 {
-	return service_open_store(e) ?: key_revoke(options->operands[0], e);
+	if (open_books(e) < 0 || sync_books(NULL, e) < 0 || key_revoke(options->operands[0], e) < 0)
+		return -1;
+	return sync_books(NULL, e);
 }
 
 const struct subcommand key_rm_command = {
@@ -73,14 +98,14 @@ static int set_quota(const struct options *options, struct err *e)
 	const char *tenant = options->operands[0];
 	struct quota old;
 
-	if (service_open_store(e) < 0 || quota_get(tenant, &old, e) < 0)
+	if (open_books(e) < 0 || sync_books(tenant, e) < 0 || quota_get(tenant, &old, e) < 0)
 		return -1;
 
 	const struct quota new = { options_number(options, OPTION_MAX_SANDBOXES, old.sandboxes),
 				   options_number(options, OPTION_MAX_MEMORY, old.memory_mib),
 				   options_number(options, OPTION_MAX_STORAGE, old.storage_mib),
 				   options_number(options, OPTION_MAX_RUN_TIME, old.run_s) };
-	if (quota_set(tenant, &new, e) < 0)
+	if (quota_set(tenant, &new, e) < 0 || sync_books(tenant, e) < 0)
 		return -1;
 	return print_json(json_pack("{ss sI sI sI sI}", "tenant", tenant, "max_sandboxes",
 				    new.sandboxes, "max_memory_mib", new.memory_mib,
@@ -112,8 +137,11 @@ static int export_usage(const struct options *options, struct err *e)
 	    (strlen(since) != strlen("2000-01-01") || !strptime(since, "%F", &(struct tm){ 0 })))
 		return fail(e, "--since '%s' is invalid; give a day, such as 2026-01-31", since);
 
-	json_auto_t *days = service_open_store(e) < 0 ? NULL :
-							usage_list(options->operands[0], since, e);
+	json_auto_t *rows = open_books(e) < 0 ?
+				    NULL :
+				    (is_for_fleet() ? fleet_usage_rows :
+						      usage_rows)(options->operands[0], e);
+	json_auto_t *days = usage_add_up(rows, since, e);
 	if (!days || options->text[OPTION_JSON])
 		return days ? print_json(json_incref(days)) : -1;
 	puts("day,tenant,sandboxes_created,run_s,vcpu_s,memory_mib_s");

@@ -1,0 +1,79 @@
+/* wick gateway, wick template push and wick sweep */
+#include <stdio.h>
+
+#include "cli/print.h"
+#include "cli/service/commands.h"
+#include "service/fleet/document.h"
+#include "service/fleet/gateway.h"
+#include "service/fleet/shelf.h"
+#include "service/fleet/sweep.h"
+
+static int serve_fleet(const struct options *options, struct err *e)
+{
+	settings = (struct service_settings){
+		.listen = options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN,
+		.certificate = options->text[OPTION_TLS_CERT],
+		.private_key = options->text[OPTION_TLS_KEY],
+		.drain_s = options_number(options, OPTION_DRAIN, DEFAULT_DRAIN_S),
+	};
+	return gateway_run(e);
+}
+
+const struct subcommand gateway_command = {
+	.name = "gateway",
+	.help = "Usage: wick gateway [OPTION]...\n"
+		"Serve the API of 'wick serve' for a whole fleet. Any number can run.\n"
+		"\n"
+		"  --listen ADDRESS:PORT  (default " DEFAULT_LISTEN ")\n"
+		"  --tls-cert FILE, --tls-key FILE\n"
+		"  --drain S              wait so long for requests after SIGTERM (default 30)\n"
+		"\n" FLEET_HELP "It finds the nodes through $NOMAD_ADDR.\n",
+	.options = BIT(OPTION_LISTEN) | BIT(OPTION_TLS_CERT) | BIT(OPTION_TLS_KEY) |
+		   BIT(OPTION_DRAIN),
+	.run = serve_fleet,
+};
+
+static int push_templates(const struct options *options, struct err *e)
+{
+	for (char **name = options->operands; *name; name++) {
+		if (origin_check_exists(ORIGIN_TEMPLATE, *name, e) < 0)
+			return -1;
+	}
+	if (fleet_open(e) < 0)
+		return -1;
+	for (char **name = options->operands; *name; name++) {
+		if (shelf_push_template(*name, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+const struct subcommand template_push_command = {
+	.name = "template push",
+	.help = "Usage: wick template push NAME...\n"
+		"Put templates of the store in a fleet's bucket. A node that offers one of that "
+		"name\n"
+		"fetches it when it next starts.\n"
+		"\n" FLEET_HELP,
+	.operands_min = 1,
+	.operands_max = SIZE_MAX,
+	.run = push_templates,
+};
+
+static int sweep(const struct options *options, struct err *e)
+{
+	json_t *counts = fleet_open(e) < 0 ? NULL : sweep_bucket(options->text[OPTION_ALL], e);
+
+	return counts ? print_json(counts) : -1;
+}
+
+const struct subcommand sweep_command = {
+	.name = "sweep",
+	.help = "Usage: wick sweep [--all]\n"
+		"Remove from a fleet's bucket what nothing needs, and print how much that was.\n"
+		"\n"
+		"  -a, --all  also what is from today or yesterday; only while no node runs\n"
+		"\n" FLEET_HELP,
+	.options = BIT(OPTION_ALL),
+	.run = sweep,
+};

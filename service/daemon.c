@@ -1,0 +1,93 @@
+#include "service/daemon.h"
+
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/fd.h"
+#include "service/http.h"
+
+#define DRAIN_POLL_MS 20
+#define HEAP_KEPT (8 * MiB)
+
+static void tell_systemd(const char *state)
+{
+	const char *path = getenv("NOTIFY_SOCKET") ?: "";
+	struct sockaddr_un address = { AF_UNIX };
+	scoped_fd fd = *path ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+	const size_t len = min_u64(strlen(path), sizeof(address.sun_path));
+
+	memcpy(address.sun_path, path, len);
+	if (*path == '@')
+		address.sun_path[0] = '\0';
+	if (fd >= 0)
+		sendto(fd, state, strlen(state), 0, (struct sockaddr *)&address,
+		       offsetof(struct sockaddr_un, sun_path) + len);
+}
+
+int daemon_prepare(struct err *e)
+{
+	struct rlimit files;
+	sigset_t stops;
+
+	mallopt(M_ARENA_MAX, 1);	/* malloc_trim() leaves the top of any other arena */
+	mallopt(M_MMAP_THRESHOLD, MiB); /* a stream's windows must not cost system calls */
+	mallopt(M_TRIM_THRESHOLD, HEAP_KEPT);
+	json_object_seed(0);
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	(void)signal(SIGPIPE, SIG_IGN);
+	sigemptyset(&stops);
+	sigaddset(&stops, SIGTERM);
+	sigaddset(&stops, SIGINT);
+	sigaddset(&stops, SIGHUP);
+	sigprocmask(SIG_BLOCK, &stops, NULL);
+
+	const int fd = signalfd(-1, &stops, SFD_NONBLOCK | SFD_CLOEXEC);
+	return fd < 0 ? fail_errno(e, "watch for signals") : fd;
+}
+
+void daemon_announce(json_t *details)
+{
+	scoped_heap char *url = xasprintf("http%s://%s",
+					  settings.certificate || settings.node ? "s" : "",
+					  settings.address);
+
+	if (!settings.node)
+		printf("export E2B_API_URL=%s E2B_SANDBOX_URL=%s\n", url, url);
+	(void)fflush(stdout);
+	json_object_set_new(details, "url", json_string(url));
+	note("info", "listen", details);
+	tell_systemd("READY=1");
+}
+
+static json_t *count_requests(void)
+{
+	return json_pack("{sI}", "requests", (json_int_t)http_calls_open());
+}
+
+uint64_t daemon_begin_drain(int signal_fd)
+{
+	(void)!read(signal_fd, &(struct signalfd_siginfo){ 0 }, sizeof(struct signalfd_siginfo));
+	is_draining = true;
+	tell_systemd("STOPPING=1");
+	note("info", "drain", count_requests());
+	return monotonic_ns() + settings.drain_s * NS_PER_S;
+}
+
+void daemon_await_calls(int signal_fd, uint64_t deadline)
+{
+	while (http_calls_open() && monotonic_ns() < deadline &&
+	       poll(&(struct pollfd){ signal_fd, POLLIN }, 1, DRAIN_POLL_MS) == 0)
+		continue;
+}
+
+void daemon_exit(int status)
+{
+	note("info", "stop", count_requests());
+	_exit(status);
+}

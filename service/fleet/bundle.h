@@ -1,0 +1,14 @@
+/*
+ * A folder of the store, as chunks. The bundle itself is a small object that names them, so nothing
+ * can be seen of an upload until a document holds that.
+ */
+#pragma once
+
+#include "service/common.h"
+
+/* Nothing may write to @folder meanwhile; nor ever again if it @is_frozen. */
+json_t *bundle_upload(int folder, bool is_frozen, struct err *e);
+/* Fills an empty folder, and syncs the files. */
+must_check int bundle_fetch(json_t *bundle, int folder, struct err *e);
+/* Makes the chunk_name() of each that it needs a key of @names. */
+must_check int bundle_mark(json_t *bundle, json_t *names, struct err *e);

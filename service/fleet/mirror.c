@@ -1,0 +1,310 @@
+#include "service/fleet/mirror.h"
+
+#include "base/list.h"
+#include "service/catalog.h"
+#include "service/database.h"
+#include "service/tenants.h"
+
+/* A row's "key" is what two nodes must not both add. The other statements are given the row. */
+static const struct table {
+	const char *name, *select, *put, *remove;
+} tables[] = {
+	{ "keys", "SELECT hash AS key, * FROM keys WHERE tenant = ?",
+	  "REPLACE INTO keys VALUES (?1->>'hash', ?1->>'id', ?1->>'tenant', ?1->>'created', "
+	  "?1->>'revoked')",
+	  "DELETE FROM keys WHERE hash = ?->>'hash'" },
+	{ "quotas", "SELECT tenant AS key, * FROM quotas WHERE tenant = ?",
+	  "REPLACE INTO quotas VALUES (?1->>'tenant', ?1->>'sandboxes', ?1->>'memory_mib', "
+	  "?1->>'storage_mib', ?1->>'run_s')",
+	  "DELETE FROM quotas WHERE tenant = ?->>'tenant'" },
+	{ "secrets", "SELECT name AS key, * FROM secrets WHERE tenant = ?",
+	  "REPLACE INTO secrets VALUES (?1->>'id', ?1->>'tenant', ?1->>'name', ?1->>'version', "
+	  "?1->>'created', ?1->>'updated', ?1->>'metadata', ?1->>'sealed')",
+	  "DELETE FROM secrets WHERE id = ?->>'id'" },
+	{ "templates",
+	  "SELECT id AS key, * FROM templates t WHERE tenant = ? AND EXISTS "
+	  "(SELECT 1 FROM builds WHERE template = t.id AND status = 'ready')",
+	  "REPLACE INTO templates VALUES (?1->>'id', ?1->>'tenant', ?1->>'name', ?1->>'created')",
+	  "DELETE FROM templates WHERE id = ?->>'id'" },
+	{ "builds",
+	  "SELECT b.id AS key, b.* FROM builds b JOIN templates t ON template = t.id "
+	  "WHERE tenant = ? AND status = 'ready'",
+	  "REPLACE INTO builds VALUES (?1->>'id', ?1->>'template', 'ready', ?1->>'snapshot', "
+	  "?1->>'of_sandbox', ?1->>'created', ?1->>'facts', ?1->>'sealed')",
+	  "UPDATE builds SET status = 'unused' WHERE id = ?->>'id'" },
+	{ "tags",
+	  "SELECT template || ':' || tag AS key, tags.* FROM tags JOIN templates t "
+	  "ON template = t.id WHERE tenant = ?",
+	  "REPLACE INTO tags VALUES (?1->>'template', ?1->>'tag', ?1->>'build', ?1->>'created')",
+	  "DELETE FROM tags WHERE template = ?1->>'template' AND tag = ?1->>'tag'" },
+};
+
+#define for_each_table(table) \
+	for (const struct table *table = tables; table < tables + ARRAY_SIZE(tables); table++)
+
+struct mirror {
+	struct list in_all;
+	char *tenant;
+
+	pthread_mutex_t turn;
+	struct document document;
+	uint64_t exchanges; /* that have begun; guarded by the list's lock too */
+	struct err failure; /* of the last of them; or an empty text */
+	json_t *base;	    /* our rows when they last agreed with the document */
+	json_t *ours;	    /* and now */
+	uint64_t edition;   /* of the database, for the latter */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list mirrors = { &mirrors, &mirrors }; /* which only grows */
+
+static struct mirror *find_mirror(const char *tenant, uint64_t *exchanges)
+{
+	hold(&lock);
+	list_for_each(struct mirror, mirror, &mirrors, in_all) {
+		*exchanges = mirror->exchanges;
+		if (strcmp(mirror->tenant, tenant) == 0)
+			return mirror;
+	}
+
+	struct mirror *mirror = xzalloc(sizeof(*mirror));
+	*mirror = (struct mirror){ .tenant = xstrdup(tenant),
+				   PTHREAD_MUTEX_INITIALIZER,
+				   document_at(TENANTS "%s", tenant) };
+	list_append(&mirrors, &mirror->in_all);
+	*exchanges = 0;
+	return mirror;
+}
+
+/* An object for each table that has rows. */
+static int export_rows(const char *tenant, json_t *to, struct err *e)
+{
+	for_each_table(table)
+	{
+		json_auto_t *rows = database_rows(e, table->select, "s", tenant),
+			    *keyed = json_object();
+		json_t *row;
+		size_t i;
+
+		if (!rows)
+			return -1;
+		json_array_foreach(rows, i, row)
+			json_object_set(keyed, text_at(row, "key"), row);
+		if (json_object_size(keyed))
+			json_object_set(to, table->name, keyed);
+	}
+	return 0;
+}
+
+static int look_here(struct mirror *mirror, struct err *e)
+{
+	const uint64_t edition = database_edition();
+	json_auto_t *rows = json_object();
+
+	if (mirror->ours && mirror->edition == edition)
+		return 0;
+	if (database_end(database_begin(e) ?: export_rows(mirror->tenant, rows, e), e) < 0)
+		return -1;
+	json_decref(mirror->ours);
+	mirror->base = mirror->base ?: json_incref(rows);
+	mirror->ours = json_incref(json_equal(rows, mirror->base) ? mirror->base : rows);
+	mirror->edition = edition;
+	return 0;
+}
+
+/* The rows of @after that are new or changed; with @only_new, just the former. */
+static json_t *differences(json_t *before, json_t *after, const char *table, bool only_new)
+{
+	json_t *found = json_object(), *row;
+	const char *key;
+
+	json_object_foreach(json_object_get(after, table), key, row) {
+		json_t *old = json_object_get(json_object_get(before, table), key);
+
+		if (only_new ? !old : !json_equal(old, row))
+			json_object_set(found, key, row);
+	}
+	return found;
+}
+
+static int merge(json_t *theirs, void *context, struct err *e)
+{
+	const struct mirror *mirror = context;
+	const char *key;
+	json_t *row;
+
+	if (mirror->ours == mirror->base)
+		return 0;
+	for_each_table(table)
+	{
+		json_auto_t *rows = json_copy(json_object_get(theirs, table->name)) ?:
+										      json_object();
+		json_auto_t *removed = differences(mirror->ours, mirror->base, table->name, true);
+
+		json_object_foreach(removed, key, row)
+			json_object_del(rows, key);
+		json_object_update_new(rows,
+				       differences(mirror->base, mirror->ours, table->name, false));
+		if (json_object_size(rows))
+			json_object_set(theirs, table->name, rows);
+		else
+			json_object_del(theirs, table->name);
+	}
+	return 0;
+}
+
+static int run_for_each(const char *sql, json_t *owned_rows, struct err *e)
+{
+	json_auto_t *rows = owned_rows;
+	const char *key;
+	json_t *row;
+
+	json_object_foreach(rows, key, row) {
+		if (database_do(e, sql, "j", row) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int import_rows(json_t *ours, json_t *merged, struct err *e)
+{
+	for_each_table(table)
+	{
+		if (run_for_each(table->remove, differences(merged, ours, table->name, true), e) <
+			    0 ||
+		    run_for_each(table->put, differences(ours, merged, table->name, false), e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static bool table_differs(json_t *a, json_t *b, const char *table)
+{
+	json_t *first = json_object_get(a, table), *second = json_object_get(b, table);
+
+	return first != second && !json_equal(first, second);
+}
+
+struct news {
+	bool of_secrets, of_builds;
+};
+
+static int exchange(struct mirror *mirror, struct news *news, struct err *e)
+{
+	if (document_change(&mirror->document, merge, mirror, e) < 0)
+		return -1;
+
+	json_t *merged = mirror->document.json, *ours = mirror->ours;
+	if (!json_equal(ours, merged) &&
+	    database_end(database_begin(e) ?: import_rows(ours, merged, e), e) < 0)
+		return -1;
+	*news = (struct news){ table_differs(ours, merged, "secrets"),
+			       table_differs(ours, merged, "builds") };
+	json_incref(json_incref(merged));
+	json_decref(mirror->base);
+	json_decref(mirror->ours);
+	mirror->base = mirror->ours = merged;
+	return 0;
+}
+
+static void count_exchange(struct mirror *mirror)
+{
+	hold(&lock);
+	mirror->exchanges++;
+}
+
+/* An exchange that began after we came serves us too, so a burst of requests makes only two. */
+static int take_turn(const char *tenant, bool pulls, struct news *news, struct err *e)
+{
+	uint64_t before;
+	struct mirror *mirror = find_mirror(tenant, &before);
+
+	hold(&mirror->turn);
+	if (mirror->exchanges != before && mirror->failure.text[0]) {
+		*e = mirror->failure;
+		return -1;
+	}
+	if (look_here(mirror, e) < 0)
+		return -1;
+	if (mirror->ours == mirror->base && (!pulls || mirror->exchanges != before))
+		return 0;
+	count_exchange(mirror);
+
+	const int result = exchange(mirror, news, e);
+	mirror->failure = result < 0 ? *e : (struct err){ 0 };
+	return result;
+}
+
+static int sync_tenant(const char *tenant, bool pulls, struct err *e)
+{
+	struct news news = { 0 };
+
+	if (tenant_check_name(tenant, e) < 0 || take_turn(tenant, pulls, &news, e) < 0)
+		return -1;
+	if (news.of_secrets && settings.node)
+		life_renew_secrets(tenant);
+	if (news.of_builds && settings.node)
+		catalog_collect();
+	return 0;
+}
+
+int mirror_pull(const char *tenant, struct err *e)
+{
+	return sync_tenant(tenant, true, e);
+}
+
+int mirror_push(const char *tenant, struct err *e)
+{
+	return sync_tenant(tenant, false, e);
+}
+
+int mirror_pull_all(bool are_known_here, struct err *e)
+{
+	json_auto_t *all = are_known_here ?
+				   database_rows(e, "SELECT DISTINCT tenant FROM templates", "") :
+				   bucket_list(TENANTS, e);
+
+	for (size_t i = 0; i < json_array_size(all); i++) {
+		if (mirror_pull(text_or_null_at(json_array_get(all, i), "tenant") ?:
+										    text_in(all, i),
+				e) < 0)
+			return -1;
+	}
+	return all ? 0 : -1;
+}
+
+int mirror_announce_key(const char *key, const char *tenant, struct err *e)
+{
+	char hash[TOKEN_SIZE];
+	scoped_document pointer = document_at(KEYS "%s", key_hash(key, hash));
+	json_auto_t *json = json_pack("{ss}", "tenant", tenant);
+
+	return document_write(&pointer, json, e);
+}
+
+/* A key never changes its tenant. This returns it, and first sets it if @tenant is not NULL. */
+static char *remember(const char *hash, json_t *tenant)
+{
+	static json_t *tenants;
+
+	hold(&lock);
+	tenants = tenants ?: json_object();
+	json_object_set(tenants, hash, tenant);
+	return json_object_get(tenants, hash) ? xstrdup(text_at(tenants, hash)) : NULL;
+}
+
+char *mirror_find_tenant(const char *key, struct err *e)
+{
+	char hash[TOKEN_SIZE];
+	scoped_document pointer = document_at(KEYS "%s", key_hash(key ?: "", hash));
+	char *tenant = key_is_ours(key) ? xstrdup(DEFAULT_TENANT) : remember(hash, NULL);
+
+	if (!tenant && key && strlen(key) == KEY_SIZE - 1) {
+		if (document_read(&pointer, e) < 0)
+			return NULL;
+		tenant = remember(hash, json_object_get(pointer.json, "tenant"));
+	}
+	if (!tenant)
+		key_refuse(e);
+	return tenant;
+}

@@ -1,0 +1,264 @@
+#include "service/fleet/moves.h"
+
+#include "base/fd.h"
+#include "sandbox/store.h"
+#include "service/fleet/card.h"
+#include "service/fleet/deed.h"
+#include "service/fleet/mirror.h"
+#include "service/fleet/nomad.h"
+#include "service/fleet/peer.h"
+#include "service/fleet/roster.h"
+#include "service/parallel.h"
+
+#define MOVERS 8
+#define TAKERS_MAX 3
+#define USE_POLL_MS 100
+
+static int await_turn(const char *id, struct err *e)
+{
+	scoped_heap char *job = xasprintf("adopt %s", id);
+
+	return store_await_turn(job, e);
+}
+
+struct box *moves_adopt(const char *id, struct err *e)
+{
+	scoped_fd turn = await_turn(id, e);
+	scoped_box *box = turn < 0 ? NULL : box_find(id, NULL, e);
+
+	/* Ours may be a copy from before another node had it. */
+	if (box && life_confirm(box, e) == 0)
+		return box_share(box);
+	if (e->errnum != 404)
+		return NULL;
+
+	json_auto_t *deed = deed_read(id, e);
+	const char *tenant = text_or_null_at(json_object_get(deed, "row"), "tenant");
+	struct box *adopted = !deed || (tenant && mirror_pull(tenant, e) < 0) ? NULL :
+										life_adopt(id, e);
+	if (!adopted)
+		(void)wrap(e, "move sandbox %s to node '%s'", id, settings.node);
+	return adopted;
+}
+
+static int find_taker(const char *id, bool was_awake, struct err *e)
+{
+	scoped_heap char *path = xasprintf("/deeds/%s/take%s", id, was_awake ? "?wake=1" : "");
+	json_auto_t *nodes = roster_choose("", NULL, e);
+
+	for (size_t i = 0; i < min_u64(json_array_size(nodes), TAKERS_MAX); i++) {
+		json_auto_t *taken = peer_ask(json_array_get(nodes, i), "POST", path, 0, e);
+
+		if (taken)
+			return 0;
+	}
+	return wrap(e, "it stays in the bucket");
+}
+
+struct evacuation {
+	struct pollfd signal;
+	uint64_t deadline;
+	json_t *failed; /* their ids; guarded by box_lock */
+	struct buffer boxes;
+	bool wants_awake;
+};
+
+static bool is_cut_short(const struct evacuation *evacuation, int wait_ms)
+{
+	struct pollfd signal = evacuation->signal;
+
+	return poll(&signal, 1, wait_ms) != 0;
+}
+
+static int evacuate_one(void *context, size_t index, struct err *e)
+{
+	struct evacuation *evacuation = context;
+	struct box *box = ((struct box **)evacuation->boxes.bytes)[index];
+
+	if (is_cut_short(evacuation, 0) ||
+	    life_hand_over(box, monotonic_ns() >= evacuation->deadline, find_taker, e) >= 0)
+		return 0;
+	if (e->errnum != 404)
+		note_failure("leave", box->id, e);
+
+	hold(&box_lock);
+	return json_object_set(evacuation->failed, box->id, json_null());
+}
+
+static bool is_left(struct box *box, void *context)
+{
+	const struct evacuation *evacuation = context;
+
+	return box->now.is_awake == evacuation->wants_awake &&
+	       !json_object_get(evacuation->failed, box->id);
+}
+
+/* Returns whether there was any. */
+static bool evacuate_all(struct evacuation *evacuation, bool wants_awake)
+{
+	struct err ignored;
+
+	evacuation->wants_awake = wants_awake;
+
+	scoped_boxes boxes = evacuation->boxes = boxes_select(is_left, evacuation);
+	(void)!in_parallel(boxes.len / sizeof(struct box *), MOVERS, evacuate_one, evacuation,
+			   &ignored);
+	return boxes.len;
+}
+
+/* Those that run go first, since the bucket has the others already. */
+void moves_evacuate(int signal_fd, uint64_t deadline)
+{
+	json_auto_t *failed = json_object();
+	struct evacuation evacuation = { { signal_fd, POLLIN }, deadline, failed };
+	struct err e;
+
+	life_close();
+	if (roster_start(&e) < 0)
+		note_failure("leave", NULL, &e);
+	else
+		roster_await();
+	while ((evacuate_all(&evacuation, true) || evacuate_all(&evacuation, false)) &&
+	       !is_cut_short(&evacuation, USE_POLL_MS))
+		continue;
+}
+
+static bool is_our_part(const char *id, json_t *addresses)
+{
+	const double ours = roster_draw(id, settings.address);
+	const char *address;
+	json_t *unused;
+
+	json_object_foreach(addresses, address, unused) {
+		if (roster_draw(id, address) > ours)
+			return false;
+	}
+	return true;
+}
+
+struct rescue {
+	const char *tag;
+	json_t *ids, *addresses;
+};
+
+/* A deed that is not on offer stays, since its node may come back with the sandbox's disk. */
+static int rescue_one(void *context, size_t index, struct err *e)
+{
+	const struct rescue *rescue = context;
+	const char *id = text_in(rescue->ids, index);
+
+	if (!id_is_possible(id) || !is_our_part(id, rescue->addresses))
+		return 0;
+
+	json_auto_t *deed = deed_read(id, e);
+	if (!deed)
+		return -1;
+	if (!flag_at(deed, "is_offered", false) || strcmp(text_at(deed, "node"), rescue->tag) != 0)
+		return deed_unmark(rescue->tag, id, e);
+
+	scoped_box *box = moves_adopt(id, e);
+	if (!box)
+		note_failure("adopt", id, e);
+	return 0;
+}
+
+/* Returns 1 if the node has nothing left. */
+static int rescue_from(const char *tag, json_t *addresses, struct err *e)
+{
+	scoped_heap char *prefix = xasprintf(HELD "%s/", tag);
+	json_auto_t *ids = bucket_list(prefix, e);
+	struct rescue rescue = { tag, ids, addresses };
+
+	if (!ids || in_parallel(json_array_size(ids), MOVERS, rescue_one, &rescue, e) < 0)
+		return -1;
+	return !json_array_size(ids);
+}
+
+/*
+ * By tag: the address of a node that Nomad listed when we looked, or true for one that is done
+ * with. Only the others cost a request, and all are looked at again after each tidying.
+ */
+static json_t *seen;
+
+static int look_at(const char *tag, json_t *addresses, struct err *e)
+{
+	json_t *known = json_object_get(seen, tag);
+
+	if (json_is_true(known) || strcmp(tag, settings.tag) == 0 ||
+	    json_object_get(addresses, json_string_value(known) ?: ""))
+		return 0;
+
+	json_auto_t *card = card_read(tag, e), *node = card ? card_reach(card, tag, e) : NULL;
+	if (node)
+		return json_object_set(seen, tag, json_object_get(node, "address"));
+	if (!card || e->errnum != 404)
+		return card ? 0 : -1;
+
+	const int is_done = rescue_from(tag, addresses, e);
+	return is_done > 0 ? json_object_set(seen, tag, json_true()) : is_done;
+}
+
+static bool has_new(json_t *addresses)
+{
+	static json_t *last;
+	json_auto_t *before = last;
+	const char *address;
+	json_t *unused;
+
+	last = json_incref(addresses);
+	json_object_foreach(addresses, address, unused) {
+		if (!json_object_get(before, address))
+			return true;
+	}
+	return false;
+}
+
+int moves_rescue(struct err *e)
+{
+	json_auto_t *addresses = nomad_addresses(e);
+
+	if (!json_object_get(addresses, settings.address))
+		return 0;
+
+	json_auto_t *tags = bucket_list(CARDS, e);
+	if (has_new(addresses)) /* one of which may be a node that has come back */
+		json_object_clear(seen);
+	seen = seen ?: json_object();
+	for (size_t i = 0; i < json_array_size(tags); i++) {
+		if (look_at(text_in(tags, i), addresses, e) < 0)
+			return -1;
+	}
+	return tags ? 0 : -1;
+}
+
+/* Returns 1 if it is to be adopted. */
+static int settle_mark(const char *id, struct err *e)
+{
+	scoped_fd turn = await_turn(id, e);
+	scoped_sandbox stored = SANDBOX_INIT;
+
+	if (turn < 0 || sandbox_open(&stored, id, e) == 0 || e->errnum != ENOENT)
+		return turn < 0 ? -1 : 0;
+
+	json_auto_t *deed = deed_read(id, e);
+	if (!deed || strcmp(text_at(deed, "node"), settings.tag) != 0)
+		return deed ? deed_unmark(settings.tag, id, e) : -1;
+	return flag_at(deed, "is_offered", false) ? 1 : deed_destroy(id, e);
+}
+
+int moves_tidy(struct err *e)
+{
+	scoped_heap char *prefix = xasprintf(HELD "%s/", settings.tag);
+	json_auto_t *ids = bucket_list(prefix, e);
+
+	json_object_clear(seen);
+	for (size_t i = 0; i < json_array_size(ids); i++) {
+		const char *id = text_in(ids, i);
+		const int is_due = id_is_possible(id) ? settle_mark(id, e) : 0;
+		scoped_box *box = is_due > 0 ? moves_adopt(id, e) : NULL;
+
+		if (is_due && !box)
+			note_failure("adopt", id, e);
+	}
+	return ids ? 0 : -1;
+}

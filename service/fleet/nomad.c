@@ -1,0 +1,126 @@
+#include "service/fleet/nomad.h"
+
+#include "base/fields.h"
+#include "service/fleet/web.h"
+
+#define SERVICE_NAME "wick-node"
+#define UNIX_SCHEME "unix://"
+#define WAIT_S 60
+#define REST_S 1
+#define ANSWER_MAX (64 * MiB)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static json_t *addresses;
+static struct err failure;
+
+static const char *agent(void)
+{
+	return variable_or_null("NOMAD_ADDR") ?: "http://127.0.0.1:4646";
+}
+
+static const char *socket_path(void)
+{
+	return strncmp(agent(), UNIX_SCHEME, strlen(UNIX_SCHEME)) ? NULL :
+								    agent() + strlen(UNIX_SCHEME);
+}
+
+static void configure(CURL *curl)
+{
+	curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
+	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, socket_path());
+	curl_easy_setopt(curl, CURLOPT_SSLCERT, variable_or_null("NOMAD_CLIENT_CERT"));
+	curl_easy_setopt(curl, CURLOPT_SSLKEY, variable_or_null("NOMAD_CLIENT_KEY"));
+	if (variable_or_null("NOMAD_CACERT"))
+		curl_easy_setopt(curl, CURLOPT_CAINFO, variable_or_null("NOMAD_CACERT"));
+}
+
+static json_t *take_addresses(json_t *registrations)
+{
+	json_t *found = json_object(), *item;
+	size_t i;
+
+	json_array_foreach(registrations, i, item) {
+		const char *host = text_at(item, "Address");
+		scoped_heap char *address = xasprintf(strchr(host, ':') ? "[%s]:%lld" : "%s:%lld",
+						      host, number_at(item, "Port"));
+
+		json_object_set(found, address, json_null());
+	}
+	return found;
+}
+
+/* Nomad holds the answer back until the registry has moved on from @index. */
+static json_t *await_change(uint64_t *index, struct err *e)
+{
+	const char *token = variable_or_null("NOMAD_TOKEN");
+	scoped_heap char *header = token ? xasprintf("X-Nomad-Token: %s", token) : NULL;
+	scoped_heap char *url =
+		xasprintf("%s/v1/service/" SERVICE_NAME "?namespace=%s&index=%ju&wait=%ds",
+			  socket_path() ? "http://localhost" : agent(),
+			  variable_or_null("NOMAD_NAMESPACE") ?: "wick", (uintmax_t)*index, WAIT_S);
+	scoped_answer answer = { 0 };
+	const int status = web_ask(
+		&(struct web_request){ "GET", url, (const char *[]){ header, NULL }, NULL, 0,
+				       ANSWER_MAX, 2L * WAIT_S, "X-Nomad-Index", configure },
+		&answer, e);
+	json_auto_t *list = status == 200 ? json_parse(answer.body.bytes, answer.body.len, e) :
+					    NULL;
+
+	*index = 0;
+	if (json_is_array(list) &&
+	    parse_u64(answer.header, strlen(answer.header), INT64_MAX, index))
+		return take_addresses(list);
+	if (status >= 0)
+		(void)fail(e, "it answers %d %.100s", status, (char *)answer.body.bytes);
+	(void)refuse(e, 503,
+		     "ask Nomad at %s for the nodes: %.300s; check NOMAD_ADDR and NOMAD_TOKEN",
+		     agent(), e->text);
+	return NULL;
+}
+
+static void take_note(json_t *found, const struct err *e)
+{
+	hold(&lock);
+	if (found) {
+		json_decref(addresses);
+		addresses = found;
+	} else {
+		failure = *e;
+	}
+}
+
+static void *follow(void *unused)
+{
+	uint64_t index = 0;
+	struct err e;
+
+	for (bool was_well = true;; sleep(REST_S)) {
+		json_t *found = await_change(&index, &e);
+
+		if (!found && was_well)
+			note_failure("nomad", NULL, &e);
+		was_well = found;
+		take_note(found, &e);
+	}
+	return NULL;
+}
+
+int nomad_start(struct err *e)
+{
+	(void)refuse(&failure, 503, "Nomad at %s has not named the nodes yet; try again", agent());
+	return start_thread(follow, NULL, e);
+}
+
+json_t *nomad_addresses(struct err *e)
+{
+	hold(&lock);
+	if (!addresses)
+		*e = failure;
+	return json_incref(addresses);
+}
+
+bool nomad_lists(const char *address)
+{
+	hold(&lock);
+	return !addresses || json_object_get(addresses, address);
+}

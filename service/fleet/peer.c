@@ -1,0 +1,131 @@
+#include "service/fleet/peer.h"
+
+#include "base/fields.h"
+#include "base/list.h"
+#include "service/fleet/trust.h"
+
+#define IDLE_LIFE_NS (20 * NS_PER_S) /* a node hangs up after 30 s */
+#define IDLE_MAX 2048
+#define PROBE_PATIENCE_NS (10 * NS_PER_S)
+#define ANSWER_MAX (64 * MiB)
+
+struct idle {
+	struct list in_all;
+	char *address;
+	struct link link;
+	uint64_t since;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list idles = { &idles, &idles }; /* oldest first */
+static size_t idle_count;
+
+static struct link take_out(struct idle *idle)
+{
+	const struct link link = idle->link;
+
+	list_remove(&idle->in_all);
+	idle_count--;
+	free(idle->address);
+	free(idle);
+	return link;
+}
+
+static struct link take_idle(const char *address)
+{
+	struct idle *newest = NULL;
+
+	hold(&lock);
+	list_for_each(struct idle, idle, &idles, in_all) {
+		if (idle->since + IDLE_LIFE_NS < monotonic_ns()) {
+			scoped_link stale = take_out(idle);
+		} else if (strcmp(idle->address, address) == 0) {
+			newest = idle;
+		}
+	}
+	return newest ? take_out(newest) : (struct link)LINK_INIT;
+}
+
+static int connect_to(struct link *link, const char *address, struct err *e)
+{
+	while ((*link = take_idle(address)).fd >= 0) {
+		if (link_read(link, &(char){ 0 }, 1) == 0)
+			return 0;
+		link_close(link);
+	}
+	return trust_connect(link, address, e);
+}
+
+int peer_begin(struct passage *passage, json_t *node, struct buffer *head, struct err *e)
+{
+	const char *address = text_at(node, "address"), *name = text_or_null_at(node, "name");
+	scoped_heap char *title = name ? xasprintf("node '%s' at %s", name, address) :
+					 xasprintf("the node at %s", address);
+
+	passage->title = "a node";
+	passage->fault_status = 503;
+	passage->silence = xasprintf("%s has hung up, or is silent; try again", title);
+	if (connect_to(&passage->link, address, e) < 0)
+		return refuse(e, 503, "%s does not answer: %.300s; try again", title, e->text);
+	buffer_printf(head, TOKEN_HEADER ": %s\r\n\r\n", trust_token());
+	return passage_send(passage, head->bytes, head->len, e);
+}
+
+void peer_end(struct passage *passage, json_t *node)
+{
+	const struct http_message *response = &passage->response;
+
+	hold(&lock);
+	if (passage->link.fd >= 0 && response->is_complete && !passage->input.len &&
+	    response->parser.status_code >= HTTP_STATUS_OK && !passage->stops_sending &&
+	    llhttp_should_keep_alive(&response->parser) && idle_count < IDLE_MAX) {
+		struct idle *idle = xzalloc(sizeof(*idle));
+
+		*idle = (struct idle){ .address = xstrdup(text_at(node, "address")),
+				       link_take(&passage->link),
+				       monotonic_ns() };
+		list_append(&idles, &idle->in_all);
+		idle_count++;
+	}
+	passage_free(passage);
+}
+
+json_t *peer_take_json(struct passage *passage, struct err *e)
+{
+	const struct buffer *body = &passage->response.body;
+	const int status = passage_await_head(passage, false, e);
+	int more = status;
+
+	while (more > 0)
+		more = body->len > ANSWER_MAX ? passage_refuse_silent(passage, e) :
+						passage_await_body(passage, e);
+
+	json_auto_t *json = more < 0 ? NULL : json_parse(body->bytes, body->len, e);
+	if (json && status >= 400)
+		(void)refuse(e, status, "%s", text_at(json, "message"));
+	return status < 400 ? json_incref(json) : NULL;
+}
+
+json_t *peer_ask(json_t *node, const char *method, const char *path, uint64_t patience_ns,
+		 struct err *e)
+{
+	struct passage passage = PASSAGE_INIT;
+	scoped_buffer head = { 0 };
+
+	passage.deadline = patience_ns ? monotonic_ns() + patience_ns : 0;
+	buffer_printf(&head, "%s %s HTTP/1.1\r\nHost: node\r\n" ERRAND_HEADER ": 1\r\n", method,
+		      path);
+
+	json_t *answer = peer_begin(&passage, node, &head, e) < 0 ? NULL :
+								    peer_take_json(&passage, e);
+	peer_end(&passage, node);
+	return answer;
+}
+
+json_t *peer_probe(json_t *node, struct err *e)
+{
+	json_t *status = peer_ask(node, "GET", "/status", PROBE_PATIENCE_NS, e);
+
+	json_object_set(status, "address", json_object_get(node, "address"));
+	return status;
+}

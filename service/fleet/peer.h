@@ -1,0 +1,28 @@
+/*
+ * Calls to a node. A node is an object with its "address", and where they are known what its status
+ * gives: "name", "tag", "is_ready", "is_draining", "free_mib" and "warm". Failures here name it.
+ */
+#pragma once
+
+#include "service/passage.h"
+
+#define TENANT_HEADER FLEET_HEADER "Tenant" /* whose key the gateway takes it for */
+#define ERRAND_HEADER FLEET_HEADER "Errand" /* marks a call that is no client's */
+/* On a failure of the node's own: its status, or this if the node does not have the sandbox. */
+#define FAULT_HEADER FLEET_HEADER "Fault"
+#define FAULT_ABSENT "absent"
+
+/* Gives an unused passage a connection, and ends @head. */
+must_check int peer_begin(struct passage *passage, json_t *node, struct buffer *head,
+			  struct err *e);
+/* Frees the passage, and keeps the connection if it can serve again. */
+void peer_end(struct passage *passage, json_t *node);
+
+/* Reads the answer whole. One that is no success becomes a failure with its status. */
+json_t *peer_take_json(struct passage *passage, struct err *e);
+
+/* Asks for a route of node.c. A @patience_ns of 0 is endless. */
+json_t *peer_ask(json_t *node, const char *method, const char *path, uint64_t patience_ns,
+		 struct err *e);
+/* Returns the node as it is now. */
+json_t *peer_probe(json_t *node, struct err *e);

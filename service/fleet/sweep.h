@@ -1,0 +1,8 @@
+/* Removes from the bucket what nothing needs. Any number may run at once, beside the nodes. */
+#pragma once
+
+#include "service/common.h"
+
+/* Returns how many "chunks", "builds" and "nodes" went. Nothing may upload if it @takes_new ones.
+ */
+json_t *sweep_bucket(bool takes_new, struct err *e);
