@@ -1,8 +1,10 @@
 # make          the programs and libwick, in build/
 # make guest    the guest kernel, the agent's initrd and the built-in image, in build/guest/
 # make demo     boot, snapshot, and run commands in clones
+# make install  under PREFIX, by default /usr/local, and DESTDIR; make uninstall removes it
+# make deb      Debian packages, in build/deb/
 # make test     unit tests, then whole programs with real guests
-# make soak     the long tests
+# make soak     the long tests, with make test-package and make test-fleet
 # make bench    timings; FIRECRACKER=PATH adds a peer
 # make differential FIRECRACKER=PATH
 #               compare the API and the flags with those of a real Firecracker
@@ -169,7 +171,7 @@ $(B)/emulator/%: tools/%
 demo: all guest
 	$(Q)tools/with-kvm -- tools/demo
 
-include egress/build.mk libwick/build.mk service/build.mk
+include egress/build.mk libwick/build.mk service/build.mk packaging/build.mk
 -include tests/build.mk bench/build.mk tools/lint.mk
 
 clean:

@@ -5,7 +5,7 @@ OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
 SOURCE_FILES := $(shell find * .ci -path $(B) -prune -o -type f -print)
 C_FILES := $(filter %.c,$(SOURCE_FILES))
 H_FILES := $(filter %.h,$(SOURCE_FILES))
-SCRIPTS = $(shell grep -lE '^\#!.*(bash|busybox sh)$$' $(filter-out %.md,$(SOURCE_FILES)))
+SCRIPTS = $(shell grep -lE '^\#!.*(bash|[ /]sh)$$' $(filter-out %.md,$(SOURCE_FILES))) packaging/wick.bash
 
 $(RUFF): | needs-lint
 	$(call step,PIP)

@@ -1,0 +1,116 @@
+# The fleet's front. Put a load balancer or a DNS name before the service "wick-gateway".
+
+variable "wick" {
+  default = "/usr/bin/wick"
+}
+
+variable "user" {
+  default = "wick"
+}
+
+variable "count" {
+  default = 2
+}
+
+variable "datacenters" {
+  default = ["*"]
+}
+
+variable "options" {
+  description = "More for wick gateway, such as --tls-cert and --tls-key."
+  type        = list(string)
+  default     = []
+}
+
+variable "port" {
+  default = 3000
+}
+
+job "wick-gateway" {
+  namespace   = "wick"
+  datacenters = var.datacenters
+
+  update {
+    max_parallel = 1
+    auto_revert  = true
+  }
+
+  group "gateway" {
+    count          = var.count
+    shutdown_delay = "5s" # for a load balancer to notice
+
+    network {
+      port "api" {
+        static = var.port
+      }
+    }
+
+    restart {
+      attempts = 10
+      interval = "5m"
+      delay    = "2s"
+      mode     = "delay"
+    }
+
+    service {
+      name     = "wick-gateway"
+      provider = "nomad"
+      port     = "api"
+
+      check {
+        type            = "http"
+        protocol        = contains(var.options, "--tls-cert") ? "https" : "http"
+        tls_skip_verify = true
+        path            = "/health"
+        interval        = "10s"
+        timeout         = "10s"
+
+        check_restart {
+          limit = 6
+          grace = "1m"
+        }
+      }
+    }
+
+    task "gateway" {
+      driver       = "raw_exec"
+      user         = var.user
+      kill_signal  = "SIGTERM"
+      kill_timeout = "40s"
+
+      identity {
+        env = true
+      }
+
+      env {
+        NOMAD_ADDR           = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+        WICK_MASTER_KEY_FILE = "${NOMAD_SECRETS_DIR}/master-key"
+      }
+
+      template {
+        destination = "secrets/env"
+        env         = true
+        data        = <<-END
+          {{ with nomadVar "nomad/jobs" }}{{ range .Tuples }}{{ if ne .K "master_key" }}
+          {{ .K }}={{ .V | toJSON }}
+          {{ end }}{{ end }}{{ end }}
+        END
+      }
+
+      template {
+        destination = "secrets/master-key"
+        perms       = "600"
+        data        = "{{ with nomadVar \"nomad/jobs\" }}{{ .master_key }}{{ end }}"
+      }
+
+      config {
+        command = var.wick
+        args    = concat(["gateway", "--listen", "${NOMAD_ADDR_api}"], var.options)
+      }
+
+      resources {
+        memory = 1536
+      }
+    }
+  }
+}

@@ -1,0 +1,135 @@
+# "wick serve" on every machine that has usable KVM.
+
+variable "wick" {
+  default = "/usr/bin/wick"
+}
+
+variable "user" {
+  default = "wick"
+}
+
+variable "domain" {
+  description = "Under which PORT-ID.DOMAIN leads to the gateways."
+  type        = string
+}
+
+variable "memory" {
+  description = "MiB for each machine's sandboxes."
+  type        = number
+}
+
+variable "options" {
+  description = "More for wick serve."
+  default     = ["--pool", "base=4"]
+}
+
+variable "home" {
+  default = "/var/lib/wick"
+}
+
+variable "port" {
+  description = "0 lets Nomad choose."
+  default     = 3001
+}
+
+job "wick-node" {
+  namespace = "wick"
+  type      = "system"
+
+  constraint {
+    attribute = "${meta.wick.usable}"
+    value     = "true"
+  }
+
+  # A node hands its sandboxes to the others before it stops.
+  update {
+    max_parallel      = 1
+    healthy_deadline  = "30m"
+    progress_deadline = "1h"
+  }
+
+  group "node" {
+    network {
+      port "api" {
+        static = var.port
+      }
+    }
+
+    restart {
+      attempts = 10
+      interval = "5m"
+      delay    = "2s"
+      mode     = "delay"
+    }
+
+    # The group's, so that it stays listed while its task restarts.
+    service {
+      name     = "wick-node"
+      provider = "nomad"
+      port     = "api"
+
+      check {
+        type            = "http"
+        protocol        = "https"
+        tls_skip_verify = true
+        path            = "/health"
+        interval        = "10s"
+        timeout         = "10s"
+
+        check_restart {
+          limit = 6
+          grace = "30m" # for the templates that it fetches first
+        }
+      }
+    }
+
+    task "serve" {
+      driver       = "raw_exec"
+      user         = var.user
+      kill_signal  = "SIGTERM"
+      kill_timeout = "30m"
+
+      identity {
+        env = true
+      }
+
+      env {
+        NOMAD_ADDR           = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+        WICK_HOME            = var.home
+        WICK_MASTER_KEY_FILE = "${NOMAD_SECRETS_DIR}/master-key"
+      }
+
+      template {
+        destination = "secrets/env"
+        env         = true
+        data        = <<-END
+          {{ with nomadVar "nomad/jobs" }}{{ range .Tuples }}{{ if ne .K "master_key" }}
+          {{ .K }}={{ .V | toJSON }}
+          {{ end }}{{ end }}{{ end }}
+        END
+      }
+
+      template {
+        destination = "secrets/master-key"
+        perms       = "600"
+        data        = "{{ with nomadVar \"nomad/jobs\" }}{{ .master_key }}{{ end }}"
+      }
+
+      config {
+        command = var.wick
+        args = concat([
+          "serve",
+          "--node", "${node.unique.name}",
+          "--listen", "${NOMAD_ADDR_api}",
+          "--domain", var.domain,
+          "--max-memory", "${var.memory}",
+        ], var.options)
+      }
+
+      # The rest is for the service itself, and for its requests.
+      resources {
+        memory = var.memory + 1536
+      }
+    }
+  }
+}

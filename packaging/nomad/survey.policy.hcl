@@ -1,0 +1,5 @@
+# With ACLs on, this lets the survey set a machine's metadata.
+
+node {
+  policy = "write"
+}
