@@ -68,6 +68,8 @@ soak: $(TEST_FILES) $(SOAK_FILES) | needs-test
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration
 	$(Q)$(PYTEST) -m soak tests/tools
 	$(Q)$(MAKE) --no-print-directory service-soak
+	$(Q)$(MAKE) --no-print-directory test-package
+	$(Q)$(MAKE) --no-print-directory test-fleet
 
 # GUARD=WORD takes only those with that word in their name or file.
 .PHONY: guards

@@ -15,7 +15,23 @@ SERVICE_FILES := all guest $(SDK)/ready $(B)/tests/built-in/images
 # The clients run here, and start the emulated host for the service themselves.
 .PHONY: service-test service-soak
 service-test: $(SERVICE_FILES) | needs-test
-	$(Q)$(SDK)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS) -m 'not soak' tests/service
+	$(Q)$(SDK)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS) -m 'not soak' \
+		--ignore tests/service/test_fleet.py tests/service
 
 service-soak: $(SERVICE_FILES) | needs-test
 	$(Q)$(SDK)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS) -m soak tests/service
+
+# FLEET_TOOLS may name another folder that has nomad and weed.
+FLEET_TOOLS ?= $(B)/fleet-tools/bin
+$(B)/fleet-tools/bin:
+	$(call step,CONDA)
+	$(Q)command -v micromamba >/dev/null || \
+		{ echo 'Install micromamba, or name a folder with nomad and weed in FLEET_TOOLS.'; false; }
+	$(Q)micromamba create -q -y -p $(abspath $(@D)) -c conda-forge nomad=1.11 seaweedfs
+
+# Always on the emulated host, since Nomad wants root and takes over cgroups.
+THROUGH_GATEWAY := commands files life_cycle network tenants javascript interpreter fleet
+.PHONY: test-fleet
+test-fleet: $(SERVICE_FILES) | needs-test $(FLEET_TOOLS)
+	$(Q)WICK_EMULATE=1 $(SDK)/bin/python -B -m pytest $(THROUGH_GATEWAY:%=tests/service/test_%.py) \
+		--fleet=$(FLEET_TOOLS) -m 'not soak and not alone' $(PYTEST_ARGS)

@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 from e2b import Sandbox
+from fleet_rig import Fleet, Grounds
 from rig import HERE, PATIENCE, Host, Machine, Service
 
 MAKE_CERTIFICATE = """
@@ -10,10 +11,20 @@ MAKE_CERTIFICATE = """
     cat roots key >identity"""
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fleet", metavar="FOLDER", help="use a fleet; FOLDER has nomad and weed")
+
+
 def pytest_configure(config):
-    if not hasattr(config, "workerinput") and not config.option.collectonly:
-        config.host = Host(config.option.numprocesses or 1)
-        config.add_cleanup(config.host.close)
+    if hasattr(config, "workerinput") or config.option.collectonly:
+        return
+    options = []
+    if config.option.fleet:
+        config.grounds = Grounds(config.option.fleet)
+        config.add_cleanup(config.grounds.close)
+        options = config.grounds.host_options
+    config.host = Host(config.option.numprocesses or 1, options)
+    config.add_cleanup(config.host.close)
 
 
 def pytest_configure_node(node):
@@ -39,12 +50,13 @@ def machine(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def only_service(machine):
-    service = Service(machine)
-    service.start()
-    service.prepare("base")
-    yield service
-    service.stop()
+def only_service(machine, pytestconfig):
+    service = (
+        Fleet(machine, pytestconfig.grounds) if pytestconfig.option.fleet else Service(machine)
+    )
+    with contextlib.closing(service):
+        service.open()
+        yield service
 
 
 @pytest.fixture
@@ -52,7 +64,7 @@ def service(only_service):
     """It has no options, and what the test leaves of the first tenant's goes afterwards."""
     only_service.machine.sh(": >log")
     yield only_service
-    print(only_service.machine.sh("tail -n 30 log"))
+    print(only_service.last_words())
     if not only_service.is_usual:
         only_service.start()
     for name in only_service.ids():

@@ -41,11 +41,11 @@ def free_ports(count):
 class Host:
     """This machine, or the emulated one, with a butler."""
 
-    def __init__(self, workers):
+    def __init__(self, workers, more_options=()):
         port, *others = free_ports(1 + 4 * workers)
         token = secrets.token_hex()
         self.seats = [[port, token, *others[n::workers]] for n in range(workers)]
-        options = ["--memory", "12288", "--timeout", "14400"]
+        options = ["--memory", "12288", "--timeout", "14400", *more_options]
         options += [word for at in (port, *others[:workers]) for word in ("--publish", str(at))]
         command = ["/usr/bin/python3", "-B", HERE / "butler.py", str(port), token]
         self.process = subprocess.Popen(
@@ -66,7 +66,7 @@ class Machine:
 
     def __init__(self, seat):
         self.port, self.token, self.service_port, *self.spare_ports = seat
-        self.folder = "/"
+        self.folder, self.variables = "/", ""
         self.folder = self.sh("mktemp -d")
         self.install()
 
@@ -81,7 +81,7 @@ class Machine:
         self.sh(f"ls home/sandboxes 2>/dev/null | xargs -r wick rm; cd /; rm -rf {self.folder}")
 
     def shell(self, script):
-        start = f"cd {self.folder}; export WICK_HOME=$PWD/home PATH=$PWD/bin:$PATH"
+        start = f"cd {self.folder}; export WICK_HOME=$PWD/home PATH=$PWD/bin:$PATH {self.variables}"
         return ["sh", "-ec", f"{start}\n{script}"]
 
     def run(self, script, input=b""):
@@ -121,26 +121,39 @@ class Machine:
 
 
 class Service:
-    def __init__(self, machine):
+    def __init__(self, machine, port=None):
         self.machine, self.link, self.is_usual = machine, None, False
-        self.url = f"http://127.0.0.1:{machine.service_port}"
+        self.address = f"127.0.0.1:{port or machine.service_port}"
+        self.url = f"http://{self.address}"
         self.http = httpx.Client(
             base_url=self.url,
             timeout=PATIENCE,
             trust_env=False,
             limits=httpx.Limits(max_keepalive_connections=0),
         )
+        self.point_clients_here()
+
+    def point_clients_here(self):
         os.environ.update(E2B_API_URL=self.url, E2B_SANDBOX_URL=self.url, E2B_API_KEY=KEY)
         os.environ.update(E2B_DOMAIN="invalid", E2B_VOLUME_API_URL=self.url)
+
+    def open(self):
+        self.start()
+        self.prepare("base")
+
+    def close(self):
+        self.stop()
+
+    def last_words(self):
+        return self.machine.sh("tail -n 30 log")
 
     def start(self, *options, variables=USUAL_VARIABLES):
         """Returns what it prints."""
         self.stop()
-        listen = f"127.0.0.1:{self.machine.service_port}"
         self.is_usual = not options and variables == USUAL_VARIABLES
         self.link = self.machine.attach(
-            f"echo $$; exec env SSL_CERT_FILE=$PWD/roots {variables} wick serve --listen {listen} "
-            f"--drain 0 {shlex.join(options)} 2>>log"
+            f"echo $$; exec env SSL_CERT_FILE=$PWD/roots {variables} wick serve "
+            f"--listen {self.address} --drain 0 {shlex.join(options)} 2>>log"
         ).makefile()
         self.pid, lines = int(self.link.readline()), []
         while not lines or "E2B_API_URL" not in lines[-1]:
@@ -182,6 +195,10 @@ class Service:
 
     def ids(self, key=KEY):
         return [item["sandboxID"] for item in self("GET", "/v2/sandboxes", key).json()]
+
+    def states(self):
+        """Of the sandboxes in its store."""
+        return self.machine.sandboxes()
 
     def add_tenant(self, *quota):
         name = f"tenant-{secrets.token_hex(4)}"

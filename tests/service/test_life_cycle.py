@@ -7,6 +7,7 @@ from rig import PATIENCE, wait_for
 IN_MEMORY = "/dev/shm/mark"
 
 
+@pytest.mark.alone
 def test_sandboxes_are_described_listed_and_killed_and_wick_sees_them(service, create):
     odd = {"a b": "c&d=e%20'\"; --", "é": "\n"}
     first, second, third = create(metadata=odd), create(), create()
@@ -25,7 +26,7 @@ def test_sandboxes_are_described_listed_and_killed_and_wick_sees_them(service, c
     second.pause()
     assert listed(state=[SandboxState.PAUSED]) == [[second.sandbox_id]]
     states = {first.sandbox_id: "running", second.sandbox_id: "paused", third.sandbox_id: "running"}
-    assert service.machine.sandboxes() == states
+    assert service.states() == states
 
     service.machine.sh(
         f"wick exec {first.sandbox_id} sh -c 'echo hi >note'; wick pause {first.sandbox_id}"
@@ -45,7 +46,7 @@ def test_sandboxes_are_described_listed_and_killed_and_wick_sees_them(service, c
         False,
     )
     assert second.kill()
-    assert service.machine.sandboxes() == {}
+    assert service.states() == {}
 
 
 def test_a_pause_keeps_processes_or_only_the_disk(sandbox):
@@ -71,12 +72,13 @@ def test_a_time_out_kills_or_pauses_and_traffic_can_resume(service, create):
     paused.files.write(IN_MEMORY, "x")
     killed.set_timeout(1)
     paused.set_timeout(1)
-    wait_for(lambda: service.machine.sandboxes() == {paused.sandbox_id: "paused"}, "the time-outs")
+    wait_for(lambda: service.states() == {paused.sandbox_id: "paused"}, "the time-outs")
     assert paused.get_info().state == "paused"
     assert paused.files.read(IN_MEMORY) == "x"
     assert paused.get_info().state == "running"
 
 
+@pytest.mark.alone
 def test_forks_and_snapshots_have_the_memory_and_processes_and_then_part(service, create):
     original = create(envs={"A": "inherited"})
     original.files.write(IN_MEMORY, "before")
@@ -94,28 +96,30 @@ def test_forks_and_snapshots_have_the_memory_and_processes_and_then_part(service
         True,
         False,
     )
-    assert set(service.machine.sandboxes()) == {copy.sandbox_id for copy in copies}
+    assert set(service.states()) == {copy.sandbox_id for copy in copies}
 
 
+@pytest.mark.alone
 def test_an_idle_sandbox_hibernates_and_wakes_and_a_busy_one_does_not(service, create):
     service.start("--idle", "1")
     busy, idle = create(), create()
     busy.commands.run("while :; do :; done", background=True, timeout=0).disconnect()
     idle.files.write(IN_MEMORY, "x")
-    wait_for(lambda: service.machine.sandboxes()[idle.sandbox_id] == "paused", "hibernation")
+    wait_for(lambda: service.states()[idle.sandbox_id] == "paused", "hibernation")
     assert idle.get_info().state == "running"
     assert service.metric('wick_sandboxes{state="hibernated"}') == 1
     assert idle.files.read(IN_MEMORY) == "x"
     assert busy.sandbox_id not in [e["sandbox"] for e in service.log() if e["event"] == "hibernate"]
 
 
+@pytest.mark.alone
 def test_a_pool_is_warm_refills_and_gives_way_on_a_full_host(service, create):
     service.start("--pool", "base=1", "--max-memory", "1100")
     service.await_ready()
     first = create()
     assert service.metric('wick_sandbox_events_total{event="claim"}') == 1
     wait_for(lambda: service.metric('wick_pool_sandboxes{template="base"}') == 1, "the refill")
-    assert list(service.machine.sandboxes()) == [first.sandbox_id]
+    assert list(service.states()) == [first.sandbox_id]
     (fork,) = first.fork()
     refusal = service("POST", "/v2/sandboxes", json={"templateID": "base"})
     assert (refusal.status_code, "no room" in refusal.text) == (503, True)
@@ -124,6 +128,7 @@ def test_a_pool_is_warm_refills_and_gives_way_on_a_full_host(service, create):
 
 
 @pytest.mark.parametrize("signal", ["TERM", "KILL"])
+@pytest.mark.alone
 def test_sandboxes_and_their_processes_outlive_the_service(service, create, signal):
     running, paused = create(envs={"A": "kept"}), create()
     process = running.commands.run("cat", background=True, stdin=True, timeout=0)
@@ -144,6 +149,7 @@ def test_sandboxes_and_their_processes_outlive_the_service(service, create, sign
     assert all(sandbox.connect().is_running() for sandbox in (running, paused))
 
 
+@pytest.mark.alone
 def test_a_sandbox_whose_guest_has_crashed_boots_from_its_disk(service, sandbox):
     sandbox.commands.run("echo kept >file; sync")
     service.machine.sh(f"""
@@ -151,7 +157,7 @@ def test_a_sandbox_whose_guest_has_crashed_boots_from_its_disk(service, sandbox)
             case $(readlink $process/fd/3) in */{sandbox.sandbox_id}) ;; *) continue ;; esac
             [ "$(cat $process/comm)" != wick-keeper ] || kill -KILL ${{process#/proc/}}
         done""")
-    wait_for(lambda: service.machine.sandboxes()[sandbox.sandbox_id] == "stopped", "the crash")
+    wait_for(lambda: service.states()[sandbox.sandbox_id] == "stopped", "the crash")
     assert sandbox.files.read("file") == "kept\n"
 
 

@@ -26,6 +26,7 @@ def serve_in(sandbox):
     server.disconnect()
 
 
+@pytest.mark.alone
 def test_a_tenant_can_narrow_the_operators_policy_and_never_widen_it(service, create, upstream):
     _, first, second = upstream
     sandbox = create()
@@ -74,7 +75,7 @@ def test_a_stored_secret_reaches_the_server_in_a_header_and_nothing_else(service
     assert sent(sandbox)["digest"] == digest(f"Bearer {VALUE}-2")
     sandbox.pause()
     found = service.machine.sh(
-        f"grep -rl {VALUE} log home/service home/audit home/sandboxes/*/*.[!0]* || :"
+        f"grep -rl {VALUE} log home*/service home*/audit home*/sandboxes/*/*.[!0]* || :"
     )
     assert found == ""
     assert sent(sandbox.connect())["digest"] == digest(f"Bearer {VALUE}-2")
@@ -105,7 +106,7 @@ def test_a_guests_port_is_reached_by_name_with_a_token_and_wakes_it(service, cre
     both = name | {"E2B-Traffic-Access-Token": sandbox.traffic_access_token}
     assert name["Host"] == f"8000-{sandbox.sandbox_id}.localhost:{service.machine.service_port}"
     assert service.http.get("/", headers=name).status_code == 403
-    wait_for(lambda: service.machine.sandboxes()[sandbox.sandbox_id] == "paused", "hibernation")
+    wait_for(lambda: service.states()[sandbox.sandbox_id] == "paused", "hibernation")
 
     reply = service.http.post("/a%20b?c=%00", headers=both, content=iter([b"x" * 300_000, b"y"]))
     seen = reply.json()
@@ -115,6 +116,7 @@ def test_a_guests_port_is_reached_by_name_with_a_token_and_wakes_it(service, cre
         name["Host"],
     )
     assert sandbox.traffic_access_token not in reply.text
+    assert "wick-fleet" not in reply.text + str(reply.headers)
     assert reply.headers.get_list("Set-Cookie") == ["a=1", "b=2"]
     assert service.http.head("/teapot", headers=both).status_code == 418
     assert service.http.get("/garbage", headers=both).status_code == 502
@@ -123,7 +125,7 @@ def test_a_guests_port_is_reached_by_name_with_a_token_and_wakes_it(service, cre
     assert (closed.status_code, "port is not open" in closed.text) == (502, True)
 
 
-@pytest.mark.parametrize("scheme", ["ws", "wss"])
+@pytest.mark.parametrize("scheme", ["ws", pytest.param("wss", marks=pytest.mark.alone)])
 def test_a_public_port_carries_a_websocket_with_and_without_tls(service, create, scheme):
     sandbox = create(network={"allow_public_traffic": True, "mask_request_host": "inner:${PORT}"})
     serve_in(sandbox)

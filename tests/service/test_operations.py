@@ -99,7 +99,7 @@ def test_a_released_database_opens_whole(service):
 
 
 def test_the_unit_keeps_sandboxes_through_a_restart():
-    unit = (ROOT / "service/wick.service").read_text()
+    unit = (ROOT / "packaging/wick.service").read_text()
     assert {"Type=notify", "KillMode=process"} <= set(unit.splitlines())
 
 

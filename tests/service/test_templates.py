@@ -2,6 +2,7 @@ import pytest
 from e2b import BuildException, Sandbox, Template, wait_for_file
 
 
+@pytest.mark.alone
 def test_a_template_is_built_from_steps_started_tagged_and_built_upon(service, create, tmp_path):
     (tmp_path / "app/deep").mkdir(parents=True)
     (tmp_path / "app/deep/it's.txt").write_text("copied\n")
@@ -51,6 +52,7 @@ def test_a_template_is_built_from_steps_started_tagged_and_built_upon(service, c
     assert snapshots() == 0
 
 
+@pytest.mark.alone
 def test_only_what_the_operator_offers_can_be_built_upon_and_a_failure_says_why(service, create):
     def build(template):
         Template.build(template, "offered", cpu_count=1, memory_mb=256)

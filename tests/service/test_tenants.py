@@ -75,7 +75,7 @@ def test_one_tenants_key_reaches_nothing_of_anothers_on_any_route(service, creat
 def test_a_key_is_stored_hashed_and_revoked_at_once(service):
     name, key = service.add_tenant()
     assert Sandbox.list(api_key=key).next_items() == []
-    assert service.machine.sh(f"grep -rl {key[12:]} home/service log || :") == ""
+    assert service.machine.sh(f"grep -rl {key[12:]} home*/service log || :") == ""
     assert re.search(f"{key[:12]} .* - +{name}", service.machine.sh("wick key ls"))
     service.machine.sh(f"wick key rm {key[:12]}")
     with pytest.raises(AuthenticationException, match="revoked"):

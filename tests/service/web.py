@@ -53,6 +53,7 @@ class Handler(BaseHTTPRequestHandler):
         seen["digest"] = hashlib.sha256(headers.get("authorization", "").encode()).hexdigest()
         body = json.dumps(seen).encode()
         self.send_response(418 if self.path == "/teapot" else 200)
+        self.send_header("Wick-Fleet-Fault", "absent")  # which only a node may say
         self.send_header("Set-Cookie", "a=1")
         self.send_header("Set-Cookie", "b=2")
         self.send_header("Content-Length", len(body))
