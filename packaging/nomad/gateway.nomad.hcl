@@ -13,6 +13,7 @@ variable "count" {
 }
 
 variable "datacenters" {
+  type    = list(string)
   default = ["*"]
 }
 

@@ -20,6 +20,7 @@ variable "memory" {
 
 variable "options" {
   description = "More for wick serve."
+  type        = list(string)
   default     = ["--pool", "base=4"]
 }
 

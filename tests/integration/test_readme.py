@@ -1,4 +1,4 @@
-"""The README's examples, as they are written."""
+"""The README's examples for a checkout, as they are written. tests/package runs the others."""
 
 import re
 import subprocess

@@ -14,6 +14,7 @@ from pathlib import Path
 from rig import free_ports, wait_for
 
 ACCESS_KEY, SECRET_KEY = "test-access", "test-secret"
+REQUEST = re.compile(rb"(GET|HEAD|PUT|DELETE) /fleet/")
 
 
 class Relay(socketserver.BaseRequestHandler):
@@ -22,6 +23,8 @@ class Relay(socketserver.BaseRequestHandler):
         with contextlib.suppress(OSError):
             while (piece := source.recv(1 << 18)) and bucket.allowance > 0:
                 bucket.allowance -= len(piece) * is_upload
+                bucket.bytes_up += len(piece) * is_upload
+                bucket.requests += is_upload and bool(REQUEST.match(piece))
                 sink.sendall(piece)
         for end in (source, sink):
             with contextlib.suppress(OSError):
@@ -41,6 +44,7 @@ class Relay(socketserver.BaseRequestHandler):
 class Bucket:
     def __init__(self, weed):
         self.folder, self.allowance = Path(tempfile.mkdtemp()), float("inf")
+        self.bytes_up = self.requests = 0
         self.port, *ports = free_ports(9)
         self.own_port, self.url = ports[0], f"http://127.0.0.1:{self.port}/fleet"
         names = [

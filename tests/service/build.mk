@@ -31,7 +31,10 @@ $(B)/fleet-tools/bin:
 
 # Always on the emulated host, since Nomad wants root and takes over cgroups.
 THROUGH_GATEWAY := commands files life_cycle network tenants javascript interpreter fleet
-.PHONY: test-fleet
+ON_FLEET = WICK_EMULATE=1 $(SDK)/bin/python -B -m pytest --fleet=$(FLEET_TOOLS) $(PYTEST_ARGS)
+.PHONY: test-fleet bench-fleet
 test-fleet: $(SERVICE_FILES) | needs-test $(FLEET_TOOLS)
-	$(Q)WICK_EMULATE=1 $(SDK)/bin/python -B -m pytest $(THROUGH_GATEWAY:%=tests/service/test_%.py) \
-		--fleet=$(FLEET_TOOLS) -m 'not soak and not alone' $(PYTEST_ARGS)
+	$(Q)$(ON_FLEET) -m 'not soak and not alone' $(THROUGH_GATEWAY:%=tests/service/test_%.py)
+
+bench-fleet: $(SERVICE_FILES) | needs-test $(FLEET_TOOLS)
+	$(Q)$(ON_FLEET) -s tests/service/measure_fleet.py

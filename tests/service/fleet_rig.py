@@ -160,10 +160,9 @@ class Fleet(Service):
 
     def close(self):
         self.machine.variables = ""
-        if self.link:
-            for name in NODES:
-                self.kill_node(name)
-            self.kill_node("front")
+        for name in list(self.nomad.links):
+            self.kill_node(name)
+        self.machine.sh("findmnt -rno TARGET | grep ^$PWD/ | xargs -r umount -l")
 
     def push(self, template):
         """A lone service builds it, as an operator would."""
@@ -255,12 +254,9 @@ class Fleet(Service):
 
     def kill_node(self, name):
         """As a power cut would: its agent, and all that this has started."""
-        link, agent = self.nomad.links.pop(name, (None, None))
-        if not link:
-            return
+        link, agent = self.nomad.links.pop(name)
         self.machine.sh(f"""
             kill -KILL {agent}
-            pkill -KILL -f '"LogFile":"{self.machine.folder}/{name[0]}/' || :
             for allocation in $(ls {name[0]}/alloc); do
                 for group in /sys/fs/cgroup/nomad.slice/*/$allocation.*; do
                     [ ! -e $group ] || echo 1 >$group/cgroup.kill
