@@ -75,7 +75,7 @@ struct buffer boxes_select(bool (*wants)(struct box *box, void *context), void *
 
 	hold(&box_lock);
 	list_for_each(struct box, box, &all, in_all) {
-		if (!wants(box, context))
+		if (wants && !wants(box, context))
 			continue;
 		box->references++;
 		buffer_append(&chosen, &box, sizeof(struct box *));

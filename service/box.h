@@ -56,7 +56,7 @@ void box_unregister(struct box *box);
 
 /* These return references. @tenant may be NULL, for any. Fails with 404. */
 struct box *box_find(const char *id, const char *tenant, struct err *e);
-/* Pointers to those for which @wants, called under box_lock, says yes. */
+/* Pointers to those for which @wants, called under box_lock, says yes; or all. */
 struct buffer boxes_select(bool (*wants)(struct box *box, void *context), void *context);
 void boxes_drop(struct buffer *boxes);
 #define scoped_boxes scoped(boxes_drop) struct buffer

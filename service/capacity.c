@@ -429,6 +429,13 @@ void capacity_settle(void)
 	}
 }
 
+bool capacity_has_room(struct vm_size size)
+{
+	hold(&lock);
+	return host_mib + size.memory_mib + GUEST_OVERHEAD_MIB <= host_mib_max &&
+	       host_sandboxes < SANDBOXES_MAX;
+}
+
 uint64_t capacity_used_mib(void)
 {
 	hold(&lock);

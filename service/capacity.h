@@ -48,5 +48,6 @@ must_check int capacity_tell_fleet(const char *tenant, bool listens, struct err 
 /* Stores the use so far, and weighs each tenant. */
 void capacity_settle(void);
 
+bool capacity_has_room(struct vm_size size);
 uint64_t capacity_used_mib(void);
 uint64_t capacity_mib(void);

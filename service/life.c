@@ -86,6 +86,12 @@ static int offer(struct box *box, struct err *e)
 	return result;
 }
 
+static int withdraw(struct box *box, struct err *e)
+{
+	box->offered_ms = 0;
+	return heed(box, deed_withdraw(box, e), e);
+}
+
 /* It may have crashed, or the operator may have used `wick` on it. Fails if it is gone. */
 static int observe(struct box *box, struct err *e)
 {
@@ -121,8 +127,12 @@ static int store(struct box *box, bool is_paused, json_int_t ends_ms, struct err
 	return 0;
 }
 
+/* A keeper that has not had them may be one that the operator has started, behind the deed's back.
+ */
 static int give_rules(struct box *box, struct err *e)
 {
+	if (!box->has_rules && box->keeper >= 0 && withdraw(box, e) < 0)
+		return -1;
 	if (!box->has_rules && fence_apply(&box->sandbox, box->tenant,
 					   json_object_get(box->now.private, "network"), e) < 0)
 		return -1;
@@ -146,10 +156,9 @@ static int refuse_closed(struct err *e)
 /* The rules are given before too, since the operator's may have narrowed meanwhile. */
 static int start_guest(struct box *box, bool *has_booted, struct err *e)
 {
-	if (heed(box, deed_withdraw(box, e), e) < 0)
-		return -1;
-	box->offered_ms = 0;
-	return give_rules(box, e) ?: engine_resume(&box->sandbox.record, has_booted, e);
+	return withdraw(box, e)		  ?:
+		       give_rules(box, e) ?:
+					    engine_resume(&box->sandbox.record, has_booted, e);
 }
 
 static int wake(struct box *box, struct err *e)
@@ -179,6 +188,7 @@ static int put_to_sleep(struct box *box, struct err *e)
 	struct err later;
 	const int result = box->keeper < 0 ? 0 : sandbox_pause(&box->sandbox, e);
 
+	box->offered_ms = 0;
 	fd_drop(&box->keeper);
 	return observe(box, result < 0 ? &later : e) ?: result;
 }
@@ -241,7 +251,7 @@ static int kill_now(struct box *box, const char *reason, struct err *e)
 {
 	const bool has_deed = deed_may_exist(box);
 
-	if (heed(box, deed_withdraw(box, e), e) < 0 || discard(box, reason, e) < 0)
+	if (withdraw(box, e) < 0 || discard(box, reason, e) < 0)
 		return -1;
 	if (has_deed && deed_destroy(box->id, e) < 0)
 		note_failure("kill", box->id, e); /* its mark has it tried again */
@@ -470,7 +480,6 @@ static int pause_by_force(struct box *box, const char *reason, struct err *e)
 {
 	const bool keeps_memory = flag_at(box->facts, "autoPauseMemory", true);
 
-	box->offered_ms = 0;
 	if (pause_now(box, keeps_memory, reason, e) == 0)
 		return 0;
 	note_failure("pause", box->id, e);
@@ -490,8 +499,7 @@ static int tend(struct box *box, struct err *e)
 		return pauses ? pause_by_force(box, "timeout", e) : kill_now(box, "timeout", e);
 	if (box->keeper < 0)
 		return 0;
-	if (heed(box, deed_withdraw(box, e), e) < 0) /* the operator may have resumed it */
-		return -1;
+
 	if (box->now.is_paused)
 		return put_to_sleep(box, e);
 	if (capacity_check_spending(box->tenant, e) < 0 && e->errnum == 429)
@@ -521,6 +529,12 @@ void life_tend(struct box *box)
 void life_close(void)
 {
 	is_closed = true;
+}
+
+bool life_is_safe(struct box *box)
+{
+	hold(&box->turn);
+	return box->now.is_gone || box->offered_ms;
 }
 
 static bool is_used(struct box *box)

@@ -61,6 +61,8 @@ struct box *life_adopt(const char *id, struct err *e);
 
 /* From now on, no sandbox is made, woken or adopted. */
 void life_close(void);
+/* Whether losing this node would lose nothing of it. */
+bool life_is_safe(struct box *box);
 typedef int taker_fn(const char *id, bool was_awake, struct err *e);
 /* Returns 1 once another node has it; or 0 if it is in use, unless the call @interrupts. */
 must_check int life_hand_over(struct box *box, bool interrupts, taker_fn *find_taker,

@@ -121,8 +121,14 @@ void meters_print_requests(struct buffer *to)
 	print_timings(to);
 }
 
-void meters_print_nodes(struct buffer *to, json_t *states)
+static void print_warm(struct buffer *to, json_t *warm)
 {
+	print_family(to, "wick_pool_sandboxes", "gauge", "Those that wait warm.", "template", warm);
+}
+
+void meters_print_nodes(struct buffer *to, json_t *states, json_t *warm)
+{
+	print_warm(to, warm);
 	print_family(to, "wick_nodes", "gauge", "The fleet's nodes.", "state", states);
 }
 
@@ -133,7 +139,7 @@ void meters_print(struct buffer *to)
 	scoped_boxes none = boxes_select(count_state, &states);
 
 	print_family(to, "wick_sandboxes", "gauge", "The tenants' sandboxes.", "state", states);
-	print_family(to, "wick_pool_sandboxes", "gauge", "Those that wait warm.", "template", warm);
+	print_warm(to, warm);
 	print_gauge(to, "wick_memory_bytes", "What running guests may take.",
 		    capacity_used_mib() * MiB);
 	print_gauge(to, "wick_memory_limit_bytes", "The most that is admitted.",

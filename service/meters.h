@@ -8,4 +8,4 @@ void meters_count_event(const char *event);
 void meters_print(struct buffer *to);
 /* A gateway has only these. */
 void meters_print_requests(struct buffer *to);
-void meters_print_nodes(struct buffer *to, json_t *states);
+void meters_print_nodes(struct buffer *to, json_t *states, json_t *warm);

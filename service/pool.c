@@ -29,6 +29,7 @@ struct offer {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct list offers = { &offers, &offers }; /* fixed once the service runs */
+static unsigned filling; /* how many have their share, and are not warm yet */
 
 static size_t warm_count(const struct offer *offer)
 {
@@ -187,10 +188,20 @@ static bool evict(void)
 	return false;
 }
 
+/* Returns whether one was on its way, which has its room already and can then be evicted. */
+static bool await_filling(void)
+{
+	const uint64_t deadline = monotonic_ns() + BUILD_PATIENCE_NS;
+
+	hold(&lock);
+	return filling && await_until(&changed, &lock, deadline);
+}
+
 int pools_make_room(struct share *share, const char *tenant, struct vm_size size, struct err *e)
 {
 	while (share_ask(share, tenant, SHARE_AWAKE, size, e) < 0) {
-		if (e->errnum != 503 || size.memory_mib > capacity_mib() || !evict())
+		if (e->errnum != 503 || size.memory_mib > capacity_mib() ||
+		    capacity_has_room(size) || !(evict() || await_filling() || evict()))
 			return -1;
 	}
 	return 0;
@@ -221,14 +232,12 @@ int pools_take(struct newborn *newborn, const char *template, const char *tenant
 }
 
 /* A login shell is run once, so that the first command finds its pages mapped. */
-static int add_one(struct offer *offer, struct err *e)
+static int warm_up(struct offer *offer, struct vm_size size, struct err *e)
 {
 	scoped_newborn newborn = NEWBORN_INIT;
 	const struct record *record = &newborn.sandbox.record;
-	struct vm_size size;
 
-	if (pools_prepare(offer->template, SANDBOX_SECONDS_MAX * NS_PER_S, &size, e) < 0 ||
-	    share_ask(&newborn.share, NULL, SHARE_AWAKE, size, e) < 0 ||
+	if (share_ask(&newborn.share, NULL, SHARE_AWAKE, size, e) < 0 ||
 	    engine_create(&newborn.sandbox, offer->template, NULL, size, e) < 0 ||
 	    shell_warm_up(record, e) < 0)
 		return -1;
@@ -237,6 +246,26 @@ static int add_one(struct offer *offer, struct err *e)
 		return -1;
 	push(offer, &newborn);
 	return 0;
+}
+
+static void count_filling(int change)
+{
+	hold(&lock);
+	filling += change;
+	pthread_cond_broadcast(&changed);
+}
+
+static int add_one(struct offer *offer, struct err *e)
+{
+	struct vm_size size;
+
+	if (pools_prepare(offer->template, SANDBOX_SECONDS_MAX * NS_PER_S, &size, e) < 0)
+		return -1;
+	count_filling(1);
+
+	const int result = warm_up(offer, size, e);
+	count_filling(-1);
+	return result;
 }
 
 static bool await_need(struct offer *offer)

@@ -92,6 +92,9 @@ int service_run(struct err *e)
 	if (settings.node)
 		moves_evacuate(signal_fd, deadline);
 	daemon_await_calls(signal_fd, deadline);
+
+	/* A create that was under way may have added one since. */
+	const bool are_safe = !settings.node || moves_evacuate(signal_fd, monotonic_ns());
 	capacity_settle();
-	daemon_exit(fds[0].revents ? EXIT_SUCCESS : EXIT_FAILURE);
+	daemon_exit(fds[0].revents && are_safe ? EXIT_SUCCESS : EXIT_FAILURE);
 }

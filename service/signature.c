@@ -70,11 +70,6 @@ int signature_check(const struct call *call, struct err *e)
 						       refuse_signature(e);
 }
 
-static bool is_any(struct box *box, void *unused)
-{
-	return true;
-}
-
 struct box *signature_find_box(const struct call *call, struct err *e)
 {
 	scoped(signature_free) struct signature signature = { 0 };
@@ -82,7 +77,7 @@ struct box *signature_find_box(const struct call *call, struct err *e)
 	if (parse(&signature, call, e) < 0)
 		return NULL;
 
-	scoped_boxes all = boxes_select(is_any, NULL);
+	scoped_boxes all = boxes_select(NULL, NULL);
 	for_each_box(at, all) {
 		if (is_for(&signature, *at))
 			return box_share(*at);

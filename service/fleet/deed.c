@@ -141,14 +141,18 @@ int deed_offer(struct box *box, struct err *e)
 	return document_change(&deed, amend, &title, e);
 }
 
-/* The bundle stays in the deed, so that no sweep comes between this and the same offer again. */
+/*
+ * It always writes, so that an offer which is still on its way can no longer land. The bundle stays
+ * in the deed, so that no sweep comes between this and the same offer again.
+ */
 int deed_withdraw(struct box *box, struct err *e)
 {
 	if (!deed_may_be_offered(box))
 		return 0;
 
 	scoped_document deed = document_at(DEEDS "%s", box->id);
-	json_auto_t *changes = json_pack("{sb}", "is_offered", false);
+	json_auto_t *changes = json_pack("{sb sI}", "is_offered", false, "nonce",
+					 (json_int_t)store_random());
 	struct title title;
 	if (load_title(&title, box, e) < 0)
 		return -1;

@@ -124,6 +124,21 @@ static int readiness(struct call *call, struct err *e)
 	return nodes ? reply_json(call, 200, json_pack("{ss}", "status", "ready")) : -1;
 }
 
+static json_t *count_warm(json_t *nodes)
+{
+	json_t *sums = json_object(), *count;
+	const char *template;
+
+	for (size_t i = 0; i < json_array_size(nodes); i++) {
+		json_object_foreach(json_object_get(json_array_get(nodes, i), "warm"), template,
+				    count)
+			json_object_set_new(sums, template,
+					    json_integer(number_at(sums, template) +
+							 json_integer_value(count)));
+	}
+	return sums;
+}
+
 static int metrics(struct call *call, struct err *e)
 {
 	json_auto_t *silent = json_array(), *all = roster_all(silent),
@@ -132,8 +147,9 @@ static int metrics(struct call *call, struct err *e)
 					"draining",
 					(int)(json_array_size(all) - json_array_size(taking)),
 					"silent", (int)json_array_size(silent));
+	json_auto_t *warm = count_warm(taking);
 
-	meters_print_nodes(&call->reply, states);
+	meters_print_nodes(&call->reply, states, warm);
 	meters_print_requests(&call->reply);
 	return reply_stream(call, 200, "text/plain; version=0.0.4", NULL);
 }

@@ -25,7 +25,8 @@ static const struct table {
 	  "SELECT id AS key, * FROM templates t WHERE tenant = ? AND EXISTS "
 	  "(SELECT 1 FROM builds WHERE template = t.id AND status = 'ready')",
 	  "REPLACE INTO templates VALUES (?1->>'id', ?1->>'tenant', ?1->>'name', ?1->>'created')",
-	  "DELETE FROM templates WHERE id = ?->>'id'" },
+	  "DELETE FROM templates WHERE id = ?->>'id' AND NOT EXISTS (SELECT 1 FROM builds "
+	  "WHERE template = templates.id AND status NOT IN ('unused', 'error'))" },
 	{ "builds",
 	  "SELECT b.id AS key, b.* FROM builds b JOIN templates t ON template = t.id "
 	  "WHERE tenant = ? AND status = 'ready'",
@@ -127,27 +128,66 @@ static json_t *differences(json_t *before, json_t *after, const char *table, boo
 	return found;
 }
 
+static json_t *row_of(json_t *rows, const char *table, const char *key)
+{
+	return json_object_get(json_object_get(rows, table), key);
+}
+
+/* A change whose push has failed was never acknowledged, and gives way to any that was. */
+static bool gives_way(const struct mirror *mirror, const char *table, const char *key)
+{
+	json_t *theirs = row_of(mirror->document.json, table, key),
+	       *base = row_of(mirror->base, table, key);
+
+	return mirror->failure.text[0] && theirs != base && !json_equal(theirs, base);
+}
+
+static json_t *merge_table(const struct mirror *mirror, json_t *theirs, const char *table)
+{
+	json_t *rows = json_copy(json_object_get(theirs, table)) ?: json_object(), *row;
+	json_auto_t *removed = differences(mirror->ours, mirror->base, table, true);
+	json_auto_t *changed = differences(mirror->base, mirror->ours, table, false);
+	const char *key;
+
+	json_object_foreach(removed, key, row) {
+		if (!gives_way(mirror, table, key))
+			json_object_del(rows, key);
+	}
+	json_object_foreach(changed, key, row) {
+		if (!gives_way(mirror, table, key))
+			json_object_set(rows, key, row);
+	}
+	return rows;
+}
+
+/* One node may remove a template with its last build, while another adds the next. */
+static void keep_templates(const struct mirror *mirror, json_t *merged)
+{
+	json_t *templates = json_object_get(merged, "templates"), *build;
+	const char *id;
+
+	json_object_foreach(json_object_get(merged, "builds"), id, build) {
+		const char *template = text_at(build, "template");
+
+		if (!json_object_get(templates, template))
+			json_object_set(templates, template,
+					row_of(mirror->ours, "templates", template) ?:
+						row_of(mirror->base, "templates", template));
+	}
+}
+
 static int merge(json_t *theirs, void *context, struct err *e)
 {
 	const struct mirror *mirror = context;
-	const char *key;
-	json_t *row;
 
 	if (mirror->ours == mirror->base)
 		return 0;
 	for_each_table(table)
+		json_object_set_new(theirs, table->name, merge_table(mirror, theirs, table->name));
+	keep_templates(mirror, theirs);
+	for_each_table(table)
 	{
-		json_auto_t *rows = json_copy(json_object_get(theirs, table->name)) ?:
-										      json_object();
-		json_auto_t *removed = differences(mirror->ours, mirror->base, table->name, true);
-
-		json_object_foreach(removed, key, row)
-			json_object_del(rows, key);
-		json_object_update_new(rows,
-				       differences(mirror->base, mirror->ours, table->name, false));
-		if (json_object_size(rows))
-			json_object_set(theirs, table->name, rows);
-		else
+		if (!json_object_size(json_object_get(theirs, table->name)))
 			json_object_del(theirs, table->name);
 	}
 	return 0;
@@ -166,10 +206,12 @@ static int run_for_each(const char *sql, json_t *owned_rows, struct err *e)
 	return 0;
 }
 
+/* From the last table, so that a template's builds have gone when it is judged. */
 static int import_rows(json_t *ours, json_t *merged, struct err *e)
 {
-	for_each_table(table)
-	{
+	for (size_t i = ARRAY_SIZE(tables); i--;) {
+		const struct table *table = &tables[i];
+
 		if (run_for_each(table->remove, differences(merged, ours, table->name, true), e) <
 			    0 ||
 		    run_for_each(table->put, differences(ours, merged, table->name, false), e) < 0)

@@ -13,6 +13,8 @@
 #define MOVERS 8
 #define TAKERS_MAX 3
 #define USE_POLL_MS 100
+#define OUTAGE_PATIENCE_NS (1200 * NS_PER_S) /* within the node job's kill_timeout */
+#define OUTAGE_POLL_MS 2000
 
 static int await_turn(const char *id, struct err *e)
 {
@@ -41,18 +43,26 @@ struct box *moves_adopt(const char *id, struct err *e)
 	return adopted;
 }
 
+/* If none can wake one that was awake, the last that took it keeps it asleep. */
 static int find_taker(const char *id, bool was_awake, struct err *e)
 {
 	scoped_heap char *path = xasprintf("/deeds/%s/take%s", id, was_awake ? "?wake=1" : "");
 	json_auto_t *nodes = roster_choose("", NULL, e);
+	json_t *taker = NULL;
 
 	for (size_t i = 0; i < min_u64(json_array_size(nodes), TAKERS_MAX); i++) {
-		json_auto_t *taken = peer_ask(json_array_get(nodes, i), "POST", path, 0, e);
+		json_auto_t *taken = peer_ask(json_array_get(nodes, i), "POST", path,
+					      TAKE_PATIENCE_NS, e);
 
-		if (taken)
-			return 0;
+		if (!taken)
+			continue;
+		if (taker)
+			peer_tell_taken(taker, id);
+		taker = json_array_get(nodes, i);
+		if (!was_awake || flag_at(taken, "is_awake", false))
+			break;
 	}
-	return wrap(e, "it stays in the bucket");
+	return taker ? 0 : wrap(e, "it stays in the bucket");
 }
 
 struct evacuation {
@@ -81,6 +91,12 @@ static int evacuate_one(void *context, size_t index, struct err *e)
 	if (e->errnum != 404)
 		note_failure("leave", box->id, e);
 
+	if (!life_is_safe(box) && e->errnum == 503 &&
+	    monotonic_ns() < evacuation->deadline + OUTAGE_PATIENCE_NS) {
+		is_cut_short(evacuation, OUTAGE_POLL_MS);
+		return 0;
+	}
+
 	hold(&box_lock);
 	return json_object_set(evacuation->failed, box->id, json_null());
 }
@@ -107,20 +123,27 @@ static bool evacuate_all(struct evacuation *evacuation, bool wants_awake)
 }
 
 /* Those that run go first, since the bucket has the others already. */
-void moves_evacuate(int signal_fd, uint64_t deadline)
+bool moves_evacuate(int signal_fd, uint64_t deadline)
 {
-	json_auto_t *failed = json_object();
-	struct evacuation evacuation = { { signal_fd, POLLIN }, deadline, failed };
+	static json_t *failed;
+	bool are_safe = true;
 	struct err e;
 
 	life_close();
-	if (roster_start(&e) < 0)
+	if (!failed && roster_start(&e) < 0)
 		note_failure("leave", NULL, &e);
-	else
-		roster_await();
+	failed = failed ?: json_object();
+	roster_await();
+
+	struct evacuation evacuation = { { signal_fd, POLLIN }, deadline, failed };
 	while ((evacuate_all(&evacuation, true) || evacuate_all(&evacuation, false)) &&
 	       !is_cut_short(&evacuation, USE_POLL_MS))
 		continue;
+
+	scoped_boxes left = boxes_select(NULL, NULL);
+	for_each_box(at, left)
+		are_safe &= life_is_safe(*at);
+	return are_safe;
 }
 
 static bool is_our_part(const char *id, json_t *addresses)
@@ -157,9 +180,11 @@ static int rescue_one(void *context, size_t index, struct err *e)
 		return deed_unmark(rescue->tag, id, e);
 
 	scoped_box *box = moves_adopt(id, e);
-	if (!box)
-		note_failure("adopt", id, e);
-	return 0;
+	if (box)
+		return 0;
+	note_failure("adopt", id, e);
+	/* Fetching it again and again mends nothing. A call for it still tries. */
+	return e->kind == ERR_CORRUPT ? deed_unmark(rescue->tag, id, e) : 0;
 }
 
 /* Returns 1 if the node has nothing left. */

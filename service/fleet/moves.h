@@ -6,8 +6,11 @@
 /* Makes a sandbox that is on offer ours, unless it is so already. */
 struct box *moves_adopt(const char *id, struct err *e);
 
-/* Hands each sandbox over once it is unused, or at @deadline. Another signal cuts it short. */
-void moves_evacuate(int signal_fd, uint64_t deadline);
+/*
+ * Hands each sandbox over once it is unused, or at @deadline. Another signal cuts it short. Returns
+ * whether each is now on another node, or in the bucket.
+ */
+bool moves_evacuate(int signal_fd, uint64_t deadline);
 
 /* Adopts our part of what lost nodes have left on offer. */
 must_check int moves_rescue(struct err *e);

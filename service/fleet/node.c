@@ -1,5 +1,6 @@
 #include "service/fleet/node.h"
 
+#include "service/creation.h"
 #include "service/fleet/cache.h"
 #include "service/fleet/card.h"
 #include "service/fleet/mirror.h"
@@ -39,7 +40,7 @@ static int take(struct call *call, struct err *e)
 		note_failure("wake", call->box->id, e);
 	if (capacity_tell_fleet(call->box->tenant, false, e) < 0)
 		note_failure("usage", NULL, e);
-	return reply_json(call, 200, json_object());
+	return reply_json(call, 200, json_pack("{sb}", "is_awake", stay.box != NULL));
 }
 
 static int check(struct call *call, struct err *e)
@@ -83,9 +84,14 @@ static int answer(struct call *call, struct err *e)
 {
 	if (!call->tenant)
 		return router_answer(call, e);
-	if ((call->box && life_confirm(call->box, e) < 0) || router_answer(call, e) < 0 ||
-	    mirror_push(call->tenant, e) < 0)
+	if ((call->box && life_confirm(call->box, e) < 0) || router_answer(call, e) < 0)
 		return -1;
+
+	/* It has been carried out here, so its status must not send a gateway to another node. */
+	const bool has_made = call->route->answer == creation_create ||
+			      call->route->answer == creation_fork;
+	if (!has_made && mirror_push(call->tenant, e) < 0)
+		return refuse(e, 504, "the call may yet take effect: %.900s", e->text);
 	if (capacity_tell_fleet(call->tenant, false, e) < 0)
 		note_failure("usage", NULL, e); /* the next settling tries again */
 	return 0;
@@ -145,12 +151,15 @@ static void *keep_in_step(void *unused)
 	struct err e;
 
 	for (uint64_t tidy_at = 0; !is_draining; sleep(RESCUE_PERIOD_S)) {
-		const bool tidies = monotonic_ns() >= tidy_at;
+		if (monotonic_ns() >= tidy_at) {
+			const bool has_failed = tidy(&e) < 0;
 
-		if ((tidies && tidy(&e) < 0) || moves_rescue(&e) < 0)
-			note_failure("fleet", NULL, &e);
-		else if (tidies)
-			tidy_at = monotonic_ns() + TIDY_PERIOD_NS;
+			if (has_failed)
+				note_failure("tidy", NULL, &e);
+			tidy_at = monotonic_ns() + TIDY_PERIOD_NS / (has_failed ? 60 : 1);
+		}
+		if (moves_rescue(&e) < 0)
+			note_failure("rescue", NULL, &e);
 	}
 	return NULL;
 }

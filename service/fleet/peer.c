@@ -112,7 +112,7 @@ json_t *peer_ask(json_t *node, const char *method, const char *path, uint64_t pa
 	struct passage passage = PASSAGE_INIT;
 	scoped_buffer head = { 0 };
 
-	passage.deadline = patience_ns ? monotonic_ns() + patience_ns : 0;
+	passage.deadline = monotonic_ns() + patience_ns;
 	buffer_printf(&head, "%s %s HTTP/1.1\r\nHost: node\r\n" ERRAND_HEADER ": 1\r\n", method,
 		      path);
 
@@ -120,6 +120,14 @@ json_t *peer_ask(json_t *node, const char *method, const char *path, uint64_t pa
 								    peer_take_json(&passage, e);
 	peer_end(&passage, node);
 	return answer;
+}
+
+void peer_tell_taken(json_t *node, const char *id)
+{
+	scoped_heap char *path = xasprintf("/deeds/%s/check", id);
+	struct err ignored;
+
+	json_decref(peer_ask(node, "POST", path, PROBE_PATIENCE_NS, &ignored));
 }
 
 json_t *peer_probe(json_t *node, struct err *e)

@@ -12,6 +12,8 @@
 #define FAULT_HEADER FLEET_HEADER "Fault"
 #define FAULT_ABSENT "absent"
 
+#define TAKE_PATIENCE_NS (900 * NS_PER_S) /* for a node to fetch a sandbox */
+
 /* Gives an unused passage a connection, and ends @head. */
 must_check int peer_begin(struct passage *passage, json_t *node, struct buffer *head,
 			  struct err *e);
@@ -21,8 +23,10 @@ void peer_end(struct passage *passage, json_t *node);
 /* Reads the answer whole. One that is no success becomes a failure with its status. */
 json_t *peer_take_json(struct passage *passage, struct err *e);
 
-/* Asks for a route of node.c. A @patience_ns of 0 is endless. */
+/* Asks for a route of node.c. */
 json_t *peer_ask(json_t *node, const char *method, const char *path, uint64_t patience_ns,
 		 struct err *e);
+/* So that it frees the files and stops listing the sandbox. It would find out by itself too. */
+void peer_tell_taken(json_t *node, const char *id);
 /* Returns the node as it is now. */
 json_t *peer_probe(json_t *node, struct err *e);

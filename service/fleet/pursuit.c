@@ -7,7 +7,6 @@
 #define TRIES_MAX 12
 #define TAKERS_MAX 4
 #define REMEMBERED_MAX 250000
-#define CHECK_PATIENCE_NS (10 * NS_PER_S)
 
 struct pursuit {
 	struct call *call;
@@ -67,17 +66,15 @@ static int visit(const struct pursuit *pursuit, struct err *e)
 	return OUTCOME_UNREACHED;
 }
 
-/* So that it frees the files and stops listing the sandbox. It would find out by itself too. */
 static void tell_former(const struct pursuit *pursuit)
 {
-	scoped_heap char *path = xasprintf("/deeds/%s/check", pursuit->id);
 	struct err ignored;
 	json_auto_t *former = roster_find(pursuit->tag, &ignored);
 
-	json_decref(former ? peer_ask(former, "POST", path, CHECK_PATIENCE_NS, &ignored) : NULL);
+	if (former)
+		peer_tell_taken(former, pursuit->id);
 }
 
-/* Every gateway asks the same node first, so that they do not take the sandbox from each other. */
 static json_t *choose_taker(const struct pursuit *pursuit, json_t *nodes)
 {
 	json_t *node;
@@ -94,11 +91,12 @@ static json_t *choose_taker(const struct pursuit *pursuit, json_t *nodes)
 static int move(struct pursuit *pursuit, bool was_reached, struct err *e)
 {
 	scoped_heap char *path = xasprintf("/deeds/%s/take", pursuit->id);
-	json_auto_t *nodes = roster_choose("", pursuit->id, e);
+	/* Every gateway asks the same node first, so that they do not take it from each other. */
+	json_auto_t *nodes = roster_choose("", pursuit->takers ? NULL : pursuit->id, e);
 	int result = nodes || was_reached ? 0 : -1;
 
 	for (json_t *taker; (taker = choose_taker(pursuit, nodes)); result = -1) {
-		json_auto_t *taken = peer_ask(taker, "POST", path, 0, e);
+		json_auto_t *taken = peer_ask(taker, "POST", path, TAKE_PATIENCE_NS, e);
 
 		pursuit->takers++;
 		if (taken && was_reached)

@@ -78,12 +78,19 @@ int relay_try(struct call *call, json_t *node, struct err *e)
 	if (call_header(call, "Upgrade"))
 		buffer_printf(&head, "Connection: Upgrade\r\n");
 
-	const int status = peer_begin(passage, node, &head, e)				      ?:
-				   passage_send(passage, call->body.bytes, call->body.len, e) ?:
-				   passage_await_head(passage, asks_first, e);
-	if (status < 0) {
+	if (peer_begin(passage, node, &head, e) < 0) {
 		end_try(relay);
 		return e->errnum == STATUS_CALLER_GONE ? -1 : OUTCOME_UNREACHED;
+	}
+
+	const int status = passage_send(passage, call->body.bytes, call->body.len, e) ?:
+				   passage_await_head(passage, asks_first, e);
+	if (status < 0) {
+		/* The node may have carried it out before it went. */
+		const bool can_repeat = asks_first || strcmp(call->method, "GET") == 0;
+
+		end_try(relay);
+		return can_repeat && e->errnum != STATUS_CALLER_GONE ? OUTCOME_UNREACHED : -1;
 	}
 	relay->is_answered = status != HTTP_STATUS_CONTINUE;
 	passage->stops_sending |= asks_first && relay->is_answered;

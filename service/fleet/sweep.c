@@ -14,6 +14,7 @@
 struct sweep {
 	json_int_t first_new_day;
 	json_t *cards, *needed_chunks, *needed_builds;
+	json_t *spared_days; /* of which a list cannot be read, so any chunk may be needed */
 };
 
 struct removal {
@@ -36,6 +37,26 @@ static int remove_all(const char *prefix, json_t *names, struct err *e)
 		       (int)json_array_size(names);
 }
 
+static int mark(struct sweep *sweep, json_t *bundle, struct err *e)
+{
+	scoped_heap char *day = xasprintf("%lld", number_at(bundle, "day"));
+
+	if (number_at(bundle, "day") >= sweep->first_new_day ||
+	    bundle_mark(bundle, sweep->needed_chunks, e) == 0)
+		return 0;
+	if (e->kind != ERR_CORRUPT)
+		return -1;
+	note_failure("sweep", NULL, e);
+	return json_object_set(sweep->spared_days, day, json_null());
+}
+
+static bool is_garbage_chunk(const struct sweep *sweep, const char *name)
+{
+	return strtoll(name, NULL, 10) < sweep->first_new_day &&
+	       !json_object_getn(sweep->spared_days, name, strcspn(name, "/")) &&
+	       !json_object_get(sweep->needed_chunks, name);
+}
+
 typedef bool judge_fn(const struct sweep *sweep, const char *name, json_t *json);
 
 /* Removes the documents that are garbage, and marks the chunks of the others. */
@@ -50,8 +71,7 @@ static int sift(struct sweep *sweep, const char *prefix, judge_fn *is_garbage, s
 
 		if (is_garbage && is_garbage(sweep, name, json))
 			json_array_append_new(garbage, json_string(name));
-		else if (number_at(bundle, "day") < sweep->first_new_day &&
-			 bundle_mark(bundle, sweep->needed_chunks, e) < 0)
+		else if (mark(sweep, bundle, e) < 0)
 			return wrap(e, "find the chunks of %s%s", prefix, name);
 	}
 	return all ? remove_all(prefix, garbage, e) : -1;
@@ -99,8 +119,7 @@ static int sweep_chunks(const struct sweep *sweep, struct err *e)
 		if (!json_array_size(names))
 			return names ? count : -1;
 		for (size_t i = 0; i < json_array_size(names); i++) {
-			if (strtoll(text_in(names, i), NULL, 10) < sweep->first_new_day &&
-			    !json_object_get(sweep->needed_chunks, text_in(names, i)))
+			if (is_garbage_chunk(sweep, text_in(names, i)))
 				json_array_append(garbage, json_array_get(names, i));
 		}
 		if (remove_all(CHUNKS, garbage, e) < 0)
@@ -114,9 +133,9 @@ static int sweep_chunks(const struct sweep *sweep, struct err *e)
 json_t *sweep_bucket(bool takes_new, struct err *e)
 {
 	json_auto_t *cards = documents_read(CARDS, e), *chunks = json_object(),
-		    *builds = json_object();
-	struct sweep sweep = { takes_new ? INT64_MAX : now_ms() / DAY_MS - 1, cards, chunks,
-			       builds };
+		    *builds = json_object(), *days = json_object();
+	struct sweep sweep = { takes_new ? INT64_MAX : now_ms() / DAY_MS - 1, cards, chunks, builds,
+			       days };
 
 	if (!cards || find_needed_builds(&sweep, e) < 0 || sift(&sweep, DEEDS, is_forfeit, e) < 0 ||
 	    sift(&sweep, SHELF_TEMPLATES, NULL, e) < 0)

@@ -10,7 +10,7 @@
 
 #define CONNECT_PATIENCE_NS (10 * NS_PER_S)
 #define PROBE_PERIOD_S 10 /* so that a machine which has lost power is noticed */
-#define PROBES 3
+#define SILENCE_MAX_MS 60000
 
 static EVP_PKEY *key;
 static SSL_CTX *client;
@@ -86,7 +86,7 @@ static int open_socket(struct link *link, const char *address, struct err *e)
 					  { IPPROTO_TCP, TCP_NODELAY, true },
 					  { IPPROTO_TCP, TCP_KEEPIDLE, PROBE_PERIOD_S },
 					  { IPPROTO_TCP, TCP_KEEPINTVL, PROBE_PERIOD_S },
-					  { IPPROTO_TCP, TCP_KEEPCNT, PROBES } };
+					  { IPPROTO_TCP, TCP_USER_TIMEOUT, SILENCE_MAX_MS } };
 	scoped_addresses *found = address_resolve(address);
 
 	if (!found)

@@ -129,11 +129,19 @@ def prefix(tmp_path_factory):
 
 
 def test_an_install_outlives_its_clone(prefix, tmp_path):
-    flags = output("pkg-config", "--cflags", "--libs", "wick", env={**os.environ, "PKG_CONFIG_PATH": prefix / "lib/pkgconfig"})
+    flags = output(
+        "pkg-config",
+        "--cflags",
+        "--libs",
+        "wick",
+        env={**os.environ, "PKG_CONFIG_PATH": prefix / "lib/pkgconfig"},
+    )
     assert flags.split() == [f"-I{prefix}/include", f"-L{prefix}/lib", "-lwick"]
     example = prefix / "share/doc/wick/examples/pool.c"
     output("cc", "-pthread", "-o", tmp_path / "pool", example, *flags.split())
-    assert f"ExecStart={prefix}/bin/wick " in (prefix / "lib/systemd/system/wick.service").read_text()
+    assert (
+        f"ExecStart={prefix}/bin/wick " in (prefix / "lib/systemd/system/wick.service").read_text()
+    )
     said = on_emulated_host(f"""
         export WICK_HOME=/scratch/store LD_LIBRARY_PATH={prefix}/lib; cd /scratch
         {prefix}/bin/wick run echo installed

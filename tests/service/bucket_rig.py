@@ -18,10 +18,23 @@ REQUEST = re.compile(rb"(GET|HEAD|PUT|DELETE) /fleet/")
 
 
 class Relay(socketserver.BaseRequestHandler):
+    def hold_back(self, request):
+        """The node hears a refusal, as if it had given up on a write that is still on its way."""
+        stream = self.request.makefile("rb")
+        while b"\r\n\r\n" not in request:
+            request += stream.read1()
+        head, _, body = request.partition(b"\r\n\r\n")
+        length = int(re.search(rb"Content-Length: (\d+)", head)[1])
+        self.server.bucket.held.append(request + stream.read(length - len(body)))
+        self.request.sendall(b"HTTP/1.1 400 Gave Up\r\nContent-Length: 0\r\n\r\n")
+
     def carry(self, source, sink, is_upload):
         bucket = self.server.bucket
         with contextlib.suppress(OSError):
             while (piece := source.recv(1 << 18)) and bucket.allowance > 0:
+                if is_upload and bucket.trap and piece.startswith(bucket.trap):
+                    self.hold_back(piece)
+                    break
                 bucket.allowance -= len(piece) * is_upload
                 bucket.bytes_up += len(piece) * is_upload
                 bucket.requests += is_upload and bool(REQUEST.match(piece))
@@ -44,6 +57,7 @@ class Relay(socketserver.BaseRequestHandler):
 class Bucket:
     def __init__(self, weed):
         self.folder, self.allowance = Path(tempfile.mkdtemp()), float("inf")
+        self.trap, self.held = None, []
         self.bytes_up = self.requests = 0
         self.port, *ports = free_ports(9)
         self.own_port, self.url = ports[0], f"http://127.0.0.1:{self.port}/fleet"
@@ -109,3 +123,17 @@ class Bucket:
             yield
         finally:
             self.allowance = float("inf")
+
+    @contextlib.contextmanager
+    def holding_back(self, start):
+        """Gives the list of the requests that begin so, and have not reached the store."""
+        self.trap, self.held = start.encode(), []
+        try:
+            yield self.held
+        finally:
+            self.trap = None
+
+    def deliver(self, request):
+        with socket.create_connection(("127.0.0.1", self.own_port)) as store:
+            store.sendall(request)
+            return int(store.makefile().readline().split()[1])

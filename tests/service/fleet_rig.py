@@ -215,10 +215,17 @@ class Fleet(Service):
             "tail -n 25 [abf]/alloc/*/alloc/logs/[sg][ea]*.stderr.0 | cut -c-400"
         )
 
-    def logged(self, node, event):
+    def failed_on(self, node, event):
+        """The sandboxes for which its log has such an error."""
         lines = self.machine.sh(f"cat {node}/alloc/*/alloc/logs/serve.stderr.*").splitlines()
-        entries = [json.loads(line) for line in lines if line.startswith("{")]
-        return [entry for entry in entries if entry["event"] == event]
+        entries = [json.loads(line) for line in lines if line.endswith("}")]
+        return [e.get("sandbox") for e in entries if (e["event"], e["level"]) == (event, "error")]
+
+    def query(self, node, sql):
+        script = "import json, sqlite3, sys; print(json.dumps(list(sqlite3.connect(sys.argv[1]).execute(input()))))"
+        return json.loads(
+            self.machine.sh(f"python3 -c '{script}' home-{node}/service/service.db", sql.encode())
+        )
 
     def stored(self, node):
         listing = json.loads(self.machine.sh(f"WICK_HOME=$PWD/home-{node} wick ls --json"))
@@ -257,9 +264,6 @@ class Fleet(Service):
         link, agent = self.nomad.links.pop(name)
         self.machine.sh(f"""
             kill -KILL {agent}
-            for allocation in $(ls {name[0]}/alloc); do
-                for group in /sys/fs/cgroup/nomad.slice/*/$allocation.*; do
-                    [ ! -e $group ] || echo 1 >$group/cgroup.kill
-                done
-            done""")
+            started="WICK_HOME=$PWD/home-{name}|NOMAD_ALLOC_DIR=$PWD/{name[0]}/.*"
+            grep -lszxE "$started" /proc/[0-9]*/environ | cut -d/ -f3 | xargs -r kill -KILL || :""")
         link.close()

@@ -7,7 +7,7 @@ from rig import PATIENCE
 
 COUNT = 8
 QUIET_S = 60
-WORK = "python3 -c 'import json, random; json.dump([random.random() for _ in range(99999)], open(\"a\", \"w\"))'"
+WORK = 'python3 -c \'import json, random; json.dump([random.random() for _ in range(99999)], open("a", "w"))\''
 PROCESSES = """
     for process in $(pgrep -x 'wick-(keeper|vmm|egress)'); do
         awk '/^(Pss|Threads|VmPTE):/' /proc/$process/smaps_rollup /proc/$process/status
@@ -32,7 +32,9 @@ def in_bucket(bucket, what, action, sandboxes):
 
 def on_host(service, what):
     totals = map(int, service.machine.sh(PROCESSES).split())
-    for name, total in zip(("processes", "threads", "KiB, as PSS and page tables"), totals, strict=True):
+    for name, total in zip(
+        ("processes", "threads", "KiB, as PSS and page tables"), totals, strict=True
+    ):
         show(f"{what}: {name}", total / COUNT)
 
 

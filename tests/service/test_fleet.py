@@ -9,7 +9,7 @@ import pytest
 from e2b import Sandbox, SandboxException, SandboxNotFoundException, Template
 from fleet_rig import NODES, derive
 from harness import ROOT
-from rig import HERE, KEY, PATIENCE, Service, wait_for
+from rig import HERE, KEY, PATIENCE, Service, free_ports, wait_for
 
 IN_MEMORY = "/dev/shm/mark"
 FROM_ANOTHER_CPU = """
@@ -109,7 +109,7 @@ def test_nodes_and_gateways_accept_only_each_other(service):
     assert service("GET", "/status", headers={"Wick-Fleet-Errand": "1"}).status_code == 501
 
     # A registry of the test's own lists a TLS server that lacks the key.
-    impostor, registry, _ = machine.spare_ports
+    impostor, registry = free_ports(2)
     listing = json.dumps([{"Address": "127.0.0.1", "Port": impostor}])
     answer = f"HTTP/1.0 200 OK\r\nX-Nomad-Index: 1\r\n\r\n{listing}"
     machine.sh("cat >listing", answer.encode())
@@ -252,6 +252,30 @@ def test_two_nodes_that_race_for_a_sandbox_never_both_wake_it(service, create):
             service.ask_node(addresses[node], "POST", f"/deeds/{name}/check", derive("key callers"))
 
 
+def test_an_offer_that_lands_late_offers_nothing(service, create_on):
+    sandbox, bucket = create_on("a"), service.bucket
+    deed = f"deeds/{sandbox.sandbox_id}"
+    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.connect()
+    with bucket.holding_back(f"PUT /fleet/{deed} ") as held:
+        assert service("POST", f"/sandboxes/{sandbox.sandbox_id}/pause").status_code == 503
+    sandbox.connect()
+    assert bucket.deliver(held[0]) == 412
+
+
+def test_a_change_that_failed_gives_way_to_a_later_one(service):
+    name, key = service.add_tenant()
+    service("POST", "/secrets", key, json={"name": "s", "value": "first"}).raise_for_status()
+    with service.bucket.holding_back(f"PUT /fleet/tenants/{name} "):
+        refusal = service("POST", "/secrets/s", key, json={"value": "second"})
+    assert (refusal.status_code, "may yet take effect" in refusal.text) == (504, True)
+    asked = f"select version from secrets where tenant = '{name}'"
+    home = next(n for n in NODES if service.query(n, asked) == [[2]])
+    with cut_off(service, home):
+        service("DELETE", "/secrets/s", key).raise_for_status()
+    assert service("GET", "/secrets", key).json() == []
+
+
 def test_an_unreachable_store_is_named_and_running_sandboxes_go_on(service, create):
     sandbox = create()
     check = fill(sandbox)
@@ -307,7 +331,17 @@ def test_a_damaged_chunk_is_named_and_takes_nothing(service, create_on):
     check = fill(sandbox.connect())
     before = bucket.keys("chunks/")
     sandbox.pause(request_timeout=PATIENCE)
-    key = min(bucket.keys("chunks/") - before)
+    new = {key: bucket.get(key) for key in bucket.keys("chunks/") - before}
+
+    # A sweep that cannot read a list spares its day, and goes on with the others.
+    for key in (*new, old := f"chunks/1/{'0' * 64}"):
+        bucket.put(key, b"damage")
+    assert "is damaged" in service.machine.sh("wick sweep --all 2>&1")
+    assert (bucket.keys(old), set(new) - bucket.keys("chunks/")) == (set(), set())
+    for key, content in new.items():
+        bucket.put(key, content)
+
+    key = min(new)
     whole = bucket.get(key)
     assert sandbox.sandbox_id.encode() not in whole + bucket.get(f"deeds/{sandbox.sandbox_id}")
     bucket.put(key, whole[:-1] + bytes([whole[-1] ^ 1]))
@@ -338,18 +372,24 @@ def test_an_incompatible_cpu_is_named_and_the_memory_is_not_dropped_unasked(serv
 def test_creates_go_where_a_sandbox_is_warm_and_there_is_room(service, create_on, create):
     kept = create_on("a")
     check = fill(kept)
-    service.start("--pool", "base=1", "--max-memory", "1100")
+    for name, count in (("a", 1), ("b", 0)):
+        node = service.nomad.clients()[name]
+        service.nomad("node", "meta", "apply", f"-node-id={node}", f"warm={count}")
+    service.start("--pool", "base=${meta.warm}", "--max-memory", "1100")
     check()  # a rolling upgrade has moved it at least once
     kept.kill()
 
-    def warm():
-        replies = (
-            service.ask_node(at, "GET", "/status", derive("key callers")) for at in addresses
-        )
-        return sum(json.loads(body)["warm"]["base"] for _, body in replies)
+    def is_warm():
+        address = service.nomad.addresses()["a"]
+        return '{template="base"} 1' in service.ask_node(address, "GET", "/metrics")[1]
 
-    addresses = service.nomad.addresses().values()
-    wait_for(lambda: warm() == 2, "the pools")
+    # The other has more room.
+    for _ in range(4):
+        wait_for(is_warm, "the pool")
+        wait_for(lambda: service.metric('wick_pool_sandboxes{template="base"}') == 1, "the news")
+        sandbox = create()
+        assert sandbox.sandbox_id.startswith(service.tag("a"))
+        sandbox.kill()
     made = [create().sandbox_id[:6] for _ in range(4)]
     assert sorted(made) == sorted(2 * [service.tag(node) for node in NODES])
     refusal = service("POST", "/sandboxes", json={"templateID": "base"})
@@ -363,8 +403,11 @@ def test_draining_a_node_moves_its_sandboxes_with_memory_and_files(service, crea
     checks = [fill(running), fill(paused)]
     paused.pause(request_timeout=PATIENCE)
     node = service.nomad.clients()["b"]
-    service.nomad("node", "drain", "-enable", "-yes", "-detach", node)
     try:
+        # The store fails during the first try.
+        with service.bucket.failing(after=1 << 20):
+            service.nomad("node", "drain", "-enable", "-yes", "-detach", node)
+            wait_for(lambda: running.sandbox_id in service.failed_on("b", "leave"), "a failure")
         service.await_nodes(1)
         assert service.stored("b") == {}
         assert service.stored("a") == {running.sandbox_id: "running", paused.sandbox_id: "paused"}
@@ -386,6 +429,7 @@ def test_killing_a_node_loses_only_its_running_sandboxes(service, create_on, cre
         sandbox.pause(request_timeout=PATIENCE)
     service.kill_node("b")
     try:
+        assert service.stored("b")[lost.sandbox_id] == "stopped"
         for _ in range(2):
             assert create().kill()
         asked_for.connect(request_timeout=PATIENCE)

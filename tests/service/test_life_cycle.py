@@ -127,6 +127,15 @@ def test_a_pool_is_warm_refills_and_gives_way_on_a_full_host(service, create):
     assert create().commands.run("echo room").stdout == "room\n"
 
 
+@pytest.mark.alone
+def test_a_refill_that_is_under_way_gives_way_too(service, create):
+    service.start("--pool", "base=1", "--max-memory", "1100")
+    service.await_ready()
+    create()
+    wait_for(lambda: service.metric("wick_memory_bytes") > 1024 << 20, "the refill's start")
+    assert create().is_running()
+
+
 @pytest.mark.parametrize("signal", ["TERM", "KILL"])
 @pytest.mark.alone
 def test_sandboxes_and_their_processes_outlive_the_service(service, create, signal):
