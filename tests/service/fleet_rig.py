@@ -201,7 +201,11 @@ class Fleet(Service):
             running = [a["JobVersion"] for a in self.nomad.allocations("wick-node")]
             return running == [version] * count and self.count_nodes() == [count, 0, 0]
 
-        wait_for(are_there, "the nodes")
+        try:
+            wait_for(are_there, "the nodes")
+        except AssertionError as error:
+            error.add_note(self.last_words())
+            raise
 
     def count_nodes(self):
         try:
@@ -212,7 +216,7 @@ class Fleet(Service):
 
     def last_words(self):
         return self.machine.sh(
-            "tail -n 25 [abf]/alloc/*/alloc/logs/[sg][ea]*.stderr.0 | cut -c-400"
+            "cat [abf]/alloc/*/alloc/logs/[sg][ea]*.stderr.0 | grep -v /metrics | sort | tail -n 60"
         )
 
     def failed_on(self, node, event):
