@@ -44,6 +44,7 @@ struct box {
 	struct share share;
 	int keeper;	       /* a connection that ends with it; or -1 */
 	bool has_rules;	       /* its keeper has had them since it started */
+	bool was_awake;	       /* when its node began to hand it over */
 	json_int_t offered_ms; /* when its deed was last known to offer it as it is; or 0 */
 };
 

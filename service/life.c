@@ -551,8 +551,9 @@ int life_hand_over(struct box *box, bool interrupts, taker_fn *find_taker, struc
 	if (!interrupts && is_used(box))
 		return 0;
 
-	const bool was_awake = box->keeper >= 0;
-	if (put_to_sleep(box, e) < 0 || offer(box, e) < 0 || find_taker(box->id, was_awake, e) < 0)
+	box->was_awake |= box->keeper >= 0;
+	if (put_to_sleep(box, e) < 0 || offer(box, e) < 0 ||
+	    find_taker(box->id, box->was_awake, e) < 0)
 		return -1;
 	return discard(box, MOVED, e) ?: 1;
 }

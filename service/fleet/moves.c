@@ -199,43 +199,42 @@ static int rescue_from(const char *tag, json_t *addresses, struct err *e)
 	return !json_array_size(ids);
 }
 
-/*
- * By tag: the address of a node that Nomad listed when we looked, or true for one that is done
- * with. Only the others cost a request, and all are looked at again after each tidying.
- */
-static json_t *seen;
+/* So that a fleet at rest costs one request a round. Only the rescuing thread has these. */
+static json_t *tags_at;	  /* by address, the node that has last answered there */
+static json_t *done_with; /* the tags of lost nodes that have nothing left */
 
 static int look_at(const char *tag, json_t *addresses, struct err *e)
 {
-	json_t *known = json_object_get(seen, tag);
-
-	if (json_is_true(known) || strcmp(tag, settings.tag) == 0 ||
-	    json_object_get(addresses, json_string_value(known) ?: ""))
-		return 0;
-
 	json_auto_t *card = card_read(tag, e), *node = card ? card_reach(card, tag, e) : NULL;
+
 	if (node)
-		return json_object_set(seen, tag, json_object_get(node, "address"));
+		return json_object_set_new(tags_at, text_at(node, "address"), json_string(tag));
 	if (!card || e->errnum != 404)
 		return card ? 0 : -1;
 
 	const int is_done = rescue_from(tag, addresses, e);
-	return is_done > 0 ? json_object_set(seen, tag, json_true()) : is_done;
+	return is_done > 0 ? json_object_set(done_with, tag, json_null()) : is_done;
 }
 
-static bool has_new(json_t *addresses)
+/* Returns their tags. An address that none has answered at may be a lost node's that is back. */
+static json_t *find_listed(json_t *addresses)
 {
-	static json_t *last;
-	json_auto_t *before = last;
+	json_t *listed = json_object(), *unused;
 	const char *address;
-	json_t *unused;
+	void *next;
 
-	last = json_incref(addresses);
-	json_object_foreach(addresses, address, unused) {
-		if (!json_object_get(before, address))
-			return true;
+	tags_at = tags_at ?: json_object();
+	done_with = done_with ?: json_object();
+	json_object_set_new(tags_at, settings.address, json_string(settings.tag));
+	json_object_foreach_safe(tags_at, next, address, unused) {
+		if (json_object_get(addresses, address))
+			json_object_set(listed, text_at(tags_at, address), json_null());
+		else
+			json_object_del(tags_at, address);
 	}
-	return false;
+	if (json_object_size(tags_at) < json_object_size(addresses))
+		json_object_clear(done_with);
+	return listed;
 }
 
 int moves_rescue(struct err *e)
@@ -245,15 +244,39 @@ int moves_rescue(struct err *e)
 	if (!json_object_get(addresses, settings.address))
 		return 0;
 
-	json_auto_t *tags = bucket_list(CARDS, e);
-	if (has_new(addresses)) /* one of which may be a node that has come back */
-		json_object_clear(seen);
-	seen = seen ?: json_object();
+	json_auto_t *tags = bucket_list(CARDS, e), *listed = find_listed(addresses);
 	for (size_t i = 0; i < json_array_size(tags); i++) {
-		if (look_at(text_in(tags, i), addresses, e) < 0)
+		const char *tag = text_in(tags, i);
+
+		if (!json_object_get(listed, tag) && !json_object_get(done_with, tag) &&
+		    look_at(tag, addresses, e) < 0)
 			return -1;
 	}
 	return tags ? 0 : -1;
+}
+
+static bool lacks_mark(struct box *box, void *marks)
+{
+	return !box->now.is_awake && !json_object_get(marks, box->id);
+}
+
+/* A taker removes our mark, so this finds what was taken while we were cut off. */
+int moves_notice(struct err *e)
+{
+	scoped_heap char *prefix = xasprintf(HELD "%s/", settings.tag);
+	json_auto_t *ids = bucket_list(prefix, e), *marks = json_object();
+
+	if (!ids)
+		return -1;
+	for (size_t i = 0; i < json_array_size(ids); i++)
+		json_object_set(marks, text_in(ids, i), json_null());
+
+	scoped_boxes unmarked = boxes_select(lacks_mark, marks);
+	for_each_box(at, unmarked) {
+		if (life_confirm(*at, e) < 0 && e->errnum != 404)
+			return -1;
+	}
+	return 0;
 }
 
 /* Returns 1 if it is to be adopted. */
@@ -276,7 +299,7 @@ int moves_tidy(struct err *e)
 	scoped_heap char *prefix = xasprintf(HELD "%s/", settings.tag);
 	json_auto_t *ids = bucket_list(prefix, e);
 
-	json_object_clear(seen);
+	json_object_clear(done_with);
 	for (size_t i = 0; i < json_array_size(ids); i++) {
 		const char *id = text_in(ids, i);
 		const int is_due = id_is_possible(id) ? settle_mark(id, e) : 0;

@@ -14,5 +14,7 @@ bool moves_evacuate(int signal_fd, uint64_t deadline);
 
 /* Adopts our part of what lost nodes have left on offer. */
 must_check int moves_rescue(struct err *e);
+/* Drops our copies of those that other nodes have taken. */
+must_check int moves_notice(struct err *e);
 /* Settles the deeds that a crash or an outage has left us without a sandbox. */
 must_check int moves_tidy(struct err *e);

@@ -158,7 +158,7 @@ static void *keep_in_step(void *unused)
 				note_failure("tidy", NULL, &e);
 			tidy_at = monotonic_ns() + TIDY_PERIOD_NS / (has_failed ? 60 : 1);
 		}
-		if (moves_rescue(&e) < 0)
+		if (moves_notice(&e) < 0 || moves_rescue(&e) < 0)
 			note_failure("rescue", NULL, &e);
 	}
 	return NULL;

@@ -352,6 +352,7 @@ def test_a_damaged_chunk_is_named_and_takes_nothing(service, create_on):
         bucket.put(key, whole)
         assert connect(service, sandbox).status_code == 201
     check()
+    wait_for(lambda: service.stored("a") == {}, "the old node to notice")
 
 
 def test_an_incompatible_cpu_is_named_and_the_memory_is_not_dropped_unasked(service, create_on):
@@ -375,7 +376,7 @@ def test_creates_go_where_a_sandbox_is_warm_and_there_is_room(service, create_on
     for name, count in (("a", 1), ("b", 0)):
         node = service.nomad.clients()[name]
         service.nomad("node", "meta", "apply", f"-node-id={node}", f"warm={count}")
-    service.start("--pool", "base=${meta.warm}", "--max-memory", "1100")
+    service.start("--pool", "base=$${meta.warm}", "--max-memory", "1100")
     check()  # a rolling upgrade has moved it at least once
     kept.kill()
 
