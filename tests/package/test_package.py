@@ -70,7 +70,7 @@ def test_the_readme_works_on_a_debian_that_has_only_the_package(tmp_path):
     assert "make test\n" in (ROOT / ".ci/run").read_text()
     *lines, serve = USE.splitlines()
     script = f"""
-        wick image import oci:build/debian debian:12; mkdir work; cd work
+        wick image import oci:build/debian:base debian:12; mkdir work; cd work
         {os.linesep.join(lines)}
         cat now; wick ls; mkfifo printed
         {serve.split("#")[0]} >printed & head -n 2 printed; kill $!"""
@@ -87,7 +87,7 @@ def test_root_and_a_user_run_a_guest_and_the_example_builds(tmp_path, suite):
         [ ! -e /etc/apparmor.d/abi/4.0 ] || apparmor_parser -QK /etc/apparmor.d/wick"""
     archive = make_root(tmp_path, suite, "apparmor,gcc,pkgconf,socat", then=build)
     script = f"""wick run echo as root; {AS_A_USER} 'wick run echo as a user'
-        wick-vmm --version; wick-jailer --version; wick key add; wick image import oci:build/debian d
+        wick-vmm --version; wick-jailer --version; wick key add; wick image import oci:build/debian:base d
         pool s >/dev/null & until [ -S s ]; do sleep 1; done
         echo 'echo $((6 * 7))' | socat -t 600 - UNIX:s"""
     said = in_root(archive, script)
@@ -171,7 +171,7 @@ def test_the_manual_pages_have_every_command(prefix):
 )
 def test_completion(prefix, tmp_path, line, wanted):
     words = line.split(" ")
-    script = f"""wick image import oci:{BUILD}/tests/debian mine >/dev/null
+    script = f"""wick image import oci:{BUILD}/tests/debian:base mine >/dev/null
         . {prefix}/share/bash-completion/completions/wick
         COMP_WORDS=({shlex.join(words)}) COMP_CWORD={len(words) - 1}
         _wick wick {shlex.join([words[-1], words[-2]])}; echo "${{COMPREPLY[*]}}" """
