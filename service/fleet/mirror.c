@@ -40,8 +40,10 @@ static const struct table {
 	  "DELETE FROM tags WHERE template = ?1->>'template' AND tag = ?1->>'tag'" },
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
 #define for_each_table(table) \
 	for (const struct table *table = tables; table < tables + ARRAY_SIZE(tables); table++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct mirror {
 	struct list in_all;

@@ -10,7 +10,7 @@ static json_int_t this_month(void)
 {
 	struct tm now;
 
-	gmtime_r(&(time_t){ time(NULL) }, &now);
+	(void)gmtime_r(&(time_t){ time(NULL) }, &now);
 	return (now.tm_year + 1900) * 100LL + now.tm_mon + 1;
 }
 
