@@ -39,6 +39,7 @@ def make_root(folder, suite, *packages, then=""):
     ]
     options = [f"--customize-hook={hook}" for hook in hooks]
     options += [f"--include={package}" for package in packages]
+    options += ["--components=main,universe"] if suite == "noble" else []
     output("mmdebstrap", "--variant=apt", *options, suite, folder / "root.tar")
     return folder / "root.tar"
 
@@ -87,7 +88,8 @@ def test_root_and_a_user_run_a_guest_and_the_example_builds(tmp_path, suite):
         [ ! -e /etc/apparmor.d/abi/4.0 ] || apparmor_parser -QK /etc/apparmor.d/wick"""
     archive = make_root(tmp_path, suite, "apparmor,gcc,pkgconf,socat", then=build)
     script = f"""wick run echo as root; {AS_A_USER} 'wick run echo as a user'
-        wick-vmm --version; wick-jailer --version; wick key add; wick image import oci:build/debian:base d
+        wick-vmm --version; wick-jailer --version; wick key add
+        wick image import oci:build/debian:base d
         pool s >/dev/null & until [ -S s ]; do sleep 1; done
         echo 'echo $((6 * 7))' | socat -t 600 - UNIX:s"""
     said = in_root(archive, script)

@@ -95,8 +95,8 @@ class Nomad:
         }
         self.machine.sh(f"cat >{name}.json", json.dumps(config).encode())
         link = self.machine.attach(
-            f"echo $$; exec env -u WICK_HOME nomad agent -config {name}.json -config {JOBS}/client.hcl"
-            f" >>{name}.log 2>&1"
+            f"echo $$; exec env -u WICK_HOME nomad agent -config {name}.json"
+            f" -config {JOBS}/client.hcl >>{name}.log 2>&1"
         )
         self.links[name] = link, int(link.makefile().readline())
 
@@ -226,7 +226,8 @@ class Fleet(Service):
         return [e.get("sandbox") for e in entries if (e["event"], e["level"]) == (event, "error")]
 
     def query(self, node, sql):
-        script = "import json, sqlite3, sys; print(json.dumps(list(sqlite3.connect(sys.argv[1]).execute(input()))))"
+        script = "import json, sqlite3, sys\n"
+        script += "print(json.dumps(list(sqlite3.connect(sys.argv[1]).execute(input()))))"
         return json.loads(
             self.machine.sh(f"python3 -c '{script}' home-{node}/service/service.db", sql.encode())
         )

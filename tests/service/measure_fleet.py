@@ -7,7 +7,8 @@ from rig import PATIENCE
 
 COUNT = 8
 QUIET_S = 60
-WORK = 'python3 -c \'import json, random; json.dump([random.random() for _ in range(99999)], open("a", "w"))\''
+WORK = """python3 -c 'import json, random
+json.dump([random.random() for _ in range(99999)], open("a", "w"))'"""
 PROCESSES = """
     for process in $(pgrep -x 'wick-(keeper|vmm|egress)'); do
         awk '/^(Pss|Threads|VmPTE):/' /proc/$process/smaps_rollup /proc/$process/status

@@ -136,7 +136,7 @@ def test_nodes_and_gateways_accept_only_each_other(service):
         ("wick serve --node c", "give --domain"),
         ("wick serve --node 'c d' --domain d", "--node 'c d' is invalid"),
         (
-            "WICK_HOME=used WICK_BUCKET= wick key add; WICK_HOME=used wick serve --node c --domain d",
+            "WICK_HOME=used; WICK_BUCKET= wick key add; wick serve --node c --domain d",
             "served outside a fleet",
         ),
         ("WICK_HOME=joined wick serve", "a fleet node's"),
@@ -360,8 +360,8 @@ def test_an_incompatible_cpu_is_named_and_the_memory_is_not_dropped_unasked(serv
     sandbox.commands.run("echo kept >file; sync")
     sandbox.pause(request_timeout=PATIENCE)
     service.machine.sh(
-        f"PYTHONPATH={ROOT}/tests/integration /usr/bin/python3 -B -c {shlex.quote(FROM_ANOTHER_CPU)} "
-        f"home-a/sandboxes/{sandbox.sandbox_id}"
+        f"PYTHONPATH={ROOT}/tests/integration /usr/bin/python3 -B "
+        f"-c {shlex.quote(FROM_ANOTHER_CPU)} home-a/sandboxes/{sandbox.sandbox_id}"
     )
     with pytest.raises(SandboxException, match=r"node 'b'.*CPU"):
         sandbox.connect(request_timeout=PATIENCE)
