@@ -46,6 +46,7 @@ def test_a_run_has_its_image_workspace_input_and_signals(wick, tmp_path):
     wick.output("image", "import", layout.tag(layout.image(files)), "own")
     here = plant(tmp_path / "here", {"edited": "0", "gone": "0"})
     wick.environment["WORD"] = "two\nlines"
+    wick.prefix = ["env", "--default-signal"]  # a shell's background job inherits SIGINT as ignored
     script = """trap 'rm gone; exit 7' INT; cat >edited; printf %s "$WORD" >new; echo read
         while :; do sleep 1; done"""
     options = ["--emulate", "--image=own", "--workspace=.", "-eWORD", "--result", tmp_path / "r"]
