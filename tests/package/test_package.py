@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 OTHER_ARCH = "aarch64" if ARCH == "x86_64" else "x86_64"
 FOLDERS = {ARCH: BUILD / "deb", OTHER_ARCH: BUILD / OTHER_ARCH / "deb"}
 INSTALL, USE, DEVELOP, CURL = examples("README.md")
-AS_A_USER = "chmod 666 /dev/kvm; useradd -m someone; su someone -c"
+AS_A_USER = "chmod 666 /dev/kvm; HOME=/tmp setpriv --reuid=1000 --regid=1000 --clear-groups"
 
 
 def output(*command, **options):
@@ -87,7 +87,7 @@ def test_root_and_a_user_run_a_guest_and_the_example_builds(tmp_path, suite):
         cc -pthread -o /usr/bin/pool pool.c $(pkg-config --cflags --libs wick)
         [ ! -e /etc/apparmor.d/abi/4.0 ] || apparmor_parser -QK /etc/apparmor.d/wick"""
     archive = make_root(tmp_path, suite, "apparmor,gcc,pkgconf,socat", then=build)
-    script = f"""wick run echo as root; {AS_A_USER} 'wick run echo as a user'
+    script = f"""wick run echo as root; {AS_A_USER} env -C / wick run echo as a user
         wick-vmm --version; wick-jailer --version; wick key add
         wick image import oci:build/debian:base d
         pool s >/dev/null & until [ -S s ]; do sleep 1; done
