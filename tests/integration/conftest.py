@@ -4,17 +4,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import on_this
 from harness.monitor import Monitor
 from harness.network import Network
 from harness.outside import Outside
 from harness.wick import Wick
 
-
-def pytest_collection_modifyitems(config, items):
-    other = on_this(x86_64="aarch64", aarch64="x86_64")
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
-    items[:] = [item for item in items if not item.get_closest_marker(other)]
+pytest_plugins = ["harness.markers"]
 
 
 @contextlib.contextmanager

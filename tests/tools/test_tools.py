@@ -78,9 +78,11 @@ def test_the_emulated_host(tmp_path):
     shared.mkdir()
     host = [ROOT / "tools/kvm-host", "--scratch", tmp_path / "disk"]
     script = f"""test -c /dev/kvm; echo kept >/scratch/file; echo out >'{shared}/file'
-        touch {private}; ls /sys/class/net; printf %s "$1" >/dev/stderr; sleep 1000 & exit 7"""
+        touch {private}; ls /sys/class/net; nproc; dmesg | grep -o 'Brought up.*'
+        printf %s "$1" >/dev/stderr; sleep 1000 & exit 7"""
     done = run(*host, "--rw", shared, "--", "sh", "-ec", script, "-", "a 'b' $c")
-    assert (done.returncode, done.stdout, done.stderr) == (7, "lo\n", "a 'b' $c")
+    assert (done.returncode, done.stderr) == (7, "a 'b' $c")
+    assert done.stdout.splitlines() == ["lo", "2", "Brought up 1 node, 1 CPU"]
     assert ((shared / "file").read_text(), private.exists()) == ("out\n", False)
 
     # The machine calls out to say that it listens, and then sends the file to a caller.
@@ -104,8 +106,9 @@ socket.create_connection(("127.0.0.1", {outside_port})).recv(1)"""
     assert (done.returncode, received) == (0, ["kept\n"]), done.stderr
 
 
-@pytest.mark.skipif(ARCH != "x86_64", reason="only x86 patches code by way of a breakpoint")
+@pytest.mark.x86_64
 def test_the_emulated_host_outlasts_vms_that_come_and_go():
+    """Only x86 patches code by way of a breakpoint."""
     script = """import fcntl, os, threading
 def switch_tasks():
     while True:
