@@ -58,6 +58,14 @@ char *xasprintf(const char *format, ...) printf_like(1, 2) __attribute__((return
 /* Parses a decimal number with no sign, space or suffix. */
 must_check bool parse_u64(const char *text, size_t len, uint64_t max, uint64_t *out);
 
+/* NULL if it is empty or not set. */
+static inline const char *variable_or_null(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
 

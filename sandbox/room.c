@@ -40,9 +40,9 @@ static void add_places(int fd, off_t from, off_t to, struct load *load)
 
 static int take_variable(const char *name, uint64_t *value, struct err *e)
 {
-	const char *text = getenv(name);
+	const char *text = variable_or_null(name);
 
-	if (text && *text && (!parse_u64(text, strlen(text), UINT32_MAX, value) || !*value))
+	if (text && (!parse_u64(text, strlen(text), UINT32_MAX, value) || !*value))
 		return fail(e, "%s '%.200s' is invalid; give a whole number from 1", name, text);
 	return 0;
 }

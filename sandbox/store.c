@@ -37,17 +37,10 @@ int installed_open(const char *name, struct err *e)
 	return e->errnum == ENOENT ? advise(e, "build it with 'make guest'") : -1;
 }
 
-static const char *variable(const char *name)
-{
-	const char *value = getenv(name);
-
-	return value && *value ? value : NULL;
-}
-
 char *store_path(const char *name)
 {
-	const char *own = variable("WICK_HOME"), *data = variable("XDG_DATA_HOME");
-	const char *home = variable("HOME");
+	const char *own = variable_or_null("WICK_HOME"), *data = variable_or_null("XDG_DATA_HOME");
+	const char *home = variable_or_null("HOME");
 
 	if (own)
 		return xasprintf("%s/%s", own, name);

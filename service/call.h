@@ -24,8 +24,9 @@ struct route {
 	const char *path; /* in which '*' stands for one name */
 	call_fn *answer;  /* once the whole body has come */
 	enum dialect dialect;
-	bool is_public;	 /* or it checks for itself */
-	bool is_routine; /* so it is logged only if it fails */
+	bool is_public;	  /* or it checks for itself */
+	bool is_routine;  /* so it is logged only if it fails */
+	bool is_creation; /* of sandboxes, which changes nothing that the tenant has stored */
 	/* For a body that is not JSON. */
 	call_fn *begin;
 	receive_fn *receive;

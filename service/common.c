@@ -73,13 +73,6 @@ bool id_is_possible(const char *id)
 	return strlen(id) == ID_SIZE - 1 && strspn(id, ID_LETTERS) == ID_SIZE - 1;
 }
 
-const char *variable_or_null(const char *name)
-{
-	const char *value = getenv(name);
-
-	return value && *value ? value : NULL;
-}
-
 int start_thread(void *(*run)(void *), void *argument, struct err *e)
 {
 	pthread_t thread;

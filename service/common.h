@@ -61,8 +61,6 @@ json_t *json_time(json_int_t unix_ms);
 must_check bool time_parse(const char *text, json_int_t *unix_ms);
 void random_id(char id[ID_SIZE]);
 bool id_is_possible(const char *id);
-/* NULL if it is empty or not set. */
-const char *variable_or_null(const char *name);
 
 must_check int start_thread(void *(*run)(void *), void *argument, struct err *e);
 /* Returns false at @deadline, which is on the monotonic clock. */

@@ -3,9 +3,6 @@
 
 #include "service/box.h"
 
-/* Takes up the sandboxes of an earlier run. */
-must_check int life_recover(struct err *e);
-
 /* A sandbox that runs, and is nobody's yet. */
 struct newborn {
 	struct sandbox sandbox;
@@ -54,16 +51,5 @@ void stay_end(struct stay *stay);
 /* Does what is due: takes note of what others have done to it, expires it, or puts it to sleep. */
 void life_tend(struct box *box);
 
-/* The rest is for a fleet. This fails with 404 if another node has taken it. */
+/* In a fleet, fails with 404 if another node has taken it. */
 must_check int life_confirm(struct box *box, struct err *e);
-/* Takes one that is on offer, and that we have no box for. */
-struct box *life_adopt(const char *id, struct err *e);
-
-/* From now on, no sandbox is made, woken or adopted. */
-void life_close(void);
-/* Whether losing this node would lose nothing of it. */
-bool life_is_safe(struct box *box);
-typedef int taker_fn(const char *id, bool was_awake, struct err *e);
-/* Returns 1 once another node has it; or 0 if it is in use, unless the call @interrupts. */
-must_check int life_hand_over(struct box *box, bool interrupts, taker_fn *find_taker,
-			      struct err *e);

@@ -96,8 +96,9 @@ static int snapshot(struct call *call, struct err *e)
 }
 
 const struct route *const sandbox_routes =
-	ROUTES({ "POST", "/v2/sandboxes", creation_create },
-	       { "POST", "/sandboxes", creation_create }, { "GET", "/v2/sandboxes", describe_list },
+	ROUTES({ "POST", "/v2/sandboxes", creation_create, .is_creation = true },
+	       { "POST", "/sandboxes", creation_create, .is_creation = true },
+	       { "GET", "/v2/sandboxes", describe_list },
 	       { "GET", "/sandboxes/*", get, .begin = find },
 	       { "DELETE", "/sandboxes/*", kill_sandbox, .begin = find },
 	       { "POST", "/v2/sandboxes/*/connect", connect_to, .begin = find },
@@ -105,7 +106,7 @@ const struct route *const sandbox_routes =
 	       { "POST", "/sandboxes/*/resume", resume, .begin = find },
 	       { "POST", "/sandboxes/*/timeout", set_timeout, .begin = find },
 	       { "POST", "/sandboxes/*/pause", pause_sandbox, .begin = find },
-	       { "POST", "/sandboxes/*/fork", creation_fork, .begin = find },
+	       { "POST", "/sandboxes/*/fork", creation_fork, .is_creation = true, .begin = find },
 	       { "POST", "/sandboxes/*/snapshots", snapshot, .begin = find },
 	       { "GET", "/sandboxes/*/metrics", describe_metrics, .begin = find },
 	       { "PUT", "/sandboxes/*/network", set_network, .begin = find });

@@ -6,6 +6,7 @@
 
 #include "sandbox/store.h"
 #include "service/catalog.h"
+#include "service/custody.h"
 #include "service/daemon.h"
 #include "service/database.h"
 #include "service/engine.h"
@@ -42,7 +43,7 @@ static int provide_first_key(struct err *e)
 	json_auto_t *keys = keys_list(e);
 	char key[KEY_SIZE];
 
-	if (!keys || json_array_size(keys) || *(getenv("WICK_API_KEY") ?: ""))
+	if (!keys || json_array_size(keys) || variable_or_null("WICK_API_KEY"))
 		return keys ? 0 : -1;
 	if (key_add(DEFAULT_TENANT, key, e) < 0)
 		return -1;
@@ -64,7 +65,7 @@ static int start(struct err *e)
 	settings.domain = settings.domain ?:
 					    xasprintf("localhost%s", strrchr(settings.address, ':'));
 	capacity_open();
-	if (pools_open(e) < 0 || engine_open(e) < 0 || life_recover(e) < 0 ||
+	if (pools_open(e) < 0 || engine_open(e) < 0 || custody_recover(e) < 0 ||
 	    catalog_recover(e) < 0 || http_start(listener, front, e) < 0 ||
 	    (settings.node ? node_start(e) : provide_first_key(e)) < 0 ||
 	    housekeeper_start(e) < 0 || pools_start(e) < 0)

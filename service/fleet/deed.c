@@ -8,6 +8,7 @@
 #include "service/fleet/bundle.h"
 
 #define DEED_FILE_VERSION 1
+#define HELD "held/" /* then TAG/ID: a mark, which is an empty object */
 
 /* Our side of a deed. It says "offered" before the bucket does, and after. */
 struct title {
@@ -78,6 +79,13 @@ static int mark(const char *id, struct err *e)
 	scoped_heap char *key = xasprintf(HELD "%s/%s", settings.tag, id);
 
 	return bucket_put(key, "", 0, e);
+}
+
+json_t *deed_list_marks(const char *tag, struct err *e)
+{
+	scoped_heap char *prefix = xasprintf(HELD "%s/", tag);
+
+	return bucket_list(prefix, e);
 }
 
 int deed_unmark(const char *tag, const char *id, struct err *e)

@@ -11,7 +11,6 @@
 #include "service/fleet/document.h"
 
 #define DEEDS "deeds/"
-#define HELD "held/"	 /* then TAG/ID: an empty object for each deed that a node may have */
 #define DEED_FILE "deed" /* in the sandbox's folder: its term, and whether it may be on offer */
 #define STATUS_TAKEN 410
 
@@ -31,4 +30,7 @@ bool deed_may_exist(const struct box *box);
 json_t *deed_take(const char *id, int folder, struct err *e);
 /* Only if it is ours, and not on offer. */
 must_check int deed_destroy(const char *id, struct err *e);
+
+/* A node has a mark for each deed that may be its own. Returns their ids. */
+json_t *deed_list_marks(const char *tag, struct err *e);
 must_check int deed_unmark(const char *tag, const char *id, struct err *e);

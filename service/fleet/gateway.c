@@ -28,12 +28,6 @@ static int try_each(struct call *call, json_t *nodes, size_t most, bool (*goes_o
 	return outcome < 0 || outcome == OUTCOME_UNREACHED ? -1 : 0;
 }
 
-/* It has no room, or it cannot fetch or load the template. */
-static bool is_nodes_fault(int outcome)
-{
-	return outcome == 500 || outcome == 503;
-}
-
 static int create(struct call *call, struct err *e)
 {
 	const char *attempt = call_header(call, "Idempotency-Key");
@@ -41,7 +35,8 @@ static int create(struct call *call, struct err *e)
 					     json_object();
 	json_auto_t *nodes = body ? roster_choose(text_at(body, "templateID"), attempt, e) : NULL;
 
-	return try_each(call, nodes, NODES_TRIED_MAX, is_nodes_fault, e) ?: relay_reply(call, e);
+	return try_each(call, nodes, NODES_TRIED_MAX, outcome_is_nodes_fault, e) ?:
+		       relay_reply(call, e);
 }
 
 static int to_sandbox(struct call *call, struct err *e)

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "sandbox/store.h"
+#include "service/custody.h"
 #include "service/fleet/card.h"
 #include "service/fleet/deed.h"
 #include "service/fleet/mirror.h"
@@ -9,6 +10,7 @@
 #include "service/fleet/peer.h"
 #include "service/fleet/roster.h"
 #include "service/parallel.h"
+#include "service/steps.h"
 
 #define MOVERS 8
 #define TAKERS_MAX 3
@@ -36,8 +38,9 @@ struct box *moves_adopt(const char *id, struct err *e)
 
 	json_auto_t *deed = deed_read(id, e);
 	const char *tenant = text_or_null_at(json_object_get(deed, "row"), "tenant");
-	struct box *adopted = !deed || (tenant && mirror_pull(tenant, e) < 0) ? NULL :
-										life_adopt(id, e);
+	struct box *adopted = !deed || (tenant && mirror_pull(tenant, e) < 0) ?
+				      NULL :
+				      custody_adopt(id, e);
 	if (!adopted)
 		(void)wrap(e, "move sandbox %s to node '%s'", id, settings.node);
 	return adopted;
@@ -86,12 +89,12 @@ static int evacuate_one(void *context, size_t index, struct err *e)
 	struct box *box = ((struct box **)evacuation->boxes.bytes)[index];
 
 	if (is_cut_short(evacuation, 0) ||
-	    life_hand_over(box, monotonic_ns() >= evacuation->deadline, find_taker, e) >= 0)
+	    custody_hand_over(box, monotonic_ns() >= evacuation->deadline, find_taker, e) >= 0)
 		return 0;
 	if (e->errnum != 404)
 		note_failure("leave", box->id, e);
 
-	if (!life_is_safe(box) && e->errnum == 503 &&
+	if (!custody_is_safe(box) && e->errnum == 503 &&
 	    monotonic_ns() < evacuation->deadline + OUTAGE_PATIENCE_NS) {
 		is_cut_short(evacuation, OUTAGE_POLL_MS);
 		return 0;
@@ -129,7 +132,7 @@ bool moves_evacuate(int signal_fd, uint64_t deadline)
 	bool are_safe = true;
 	struct err e;
 
-	life_close();
+	steps_close();
 	if (!failed && roster_start(&e) < 0)
 		note_failure("leave", NULL, &e);
 	failed = failed ?: json_object();
@@ -142,7 +145,7 @@ bool moves_evacuate(int signal_fd, uint64_t deadline)
 
 	scoped_boxes left = boxes_select(NULL, NULL);
 	for_each_box(at, left)
-		are_safe &= life_is_safe(*at);
+		are_safe &= custody_is_safe(*at);
 	return are_safe;
 }
 
@@ -190,8 +193,7 @@ static int rescue_one(void *context, size_t index, struct err *e)
 /* Returns 1 if the node has nothing left. */
 static int rescue_from(const char *tag, json_t *addresses, struct err *e)
 {
-	scoped_heap char *prefix = xasprintf(HELD "%s/", tag);
-	json_auto_t *ids = bucket_list(prefix, e);
+	json_auto_t *ids = deed_list_marks(tag, e);
 	struct rescue rescue = { tag, ids, addresses };
 
 	if (!ids || in_parallel(json_array_size(ids), MOVERS, rescue_one, &rescue, e) < 0)
@@ -263,8 +265,7 @@ static bool lacks_mark(struct box *box, void *marks)
 /* A taker removes our mark, so this finds what was taken while we were cut off. */
 int moves_notice(struct err *e)
 {
-	scoped_heap char *prefix = xasprintf(HELD "%s/", settings.tag);
-	json_auto_t *ids = bucket_list(prefix, e), *marks = json_object();
+	json_auto_t *ids = deed_list_marks(settings.tag, e), *marks = json_object();
 
 	if (!ids)
 		return -1;
@@ -296,8 +297,7 @@ static int settle_mark(const char *id, struct err *e)
 
 int moves_tidy(struct err *e)
 {
-	scoped_heap char *prefix = xasprintf(HELD "%s/", settings.tag);
-	json_auto_t *ids = bucket_list(prefix, e);
+	json_auto_t *ids = deed_list_marks(settings.tag, e);
 
 	json_object_clear(done_with);
 	for (size_t i = 0; i < json_array_size(ids); i++) {

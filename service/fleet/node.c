@@ -1,6 +1,5 @@
 #include "service/fleet/node.h"
 
-#include "service/creation.h"
 #include "service/fleet/cache.h"
 #include "service/fleet/card.h"
 #include "service/fleet/mirror.h"
@@ -88,9 +87,7 @@ static int answer(struct call *call, struct err *e)
 		return -1;
 
 	/* It has been carried out here, so its status must not send a gateway to another node. */
-	const bool has_made = call->route->answer == creation_create ||
-			      call->route->answer == creation_fork;
-	if (!has_made && mirror_push(call->tenant, e) < 0)
+	if (!call->route->is_creation && mirror_push(call->tenant, e) < 0)
 		return refuse(e, 504, "the call may yet take effect: %.900s", e->text);
 	if (capacity_tell_fleet(call->tenant, false, e) < 0)
 		note_failure("usage", NULL, e); /* the next settling tries again */

@@ -145,7 +145,7 @@ static int consult_deed(struct pursuit *pursuit, int outcome, struct err *e)
 
 static bool is_final(int outcome)
 {
-	return outcome == OUTCOME_TAKEN || (outcome >= 400 && outcome != 500 && outcome != 503);
+	return outcome == OUTCOME_TAKEN || (outcome >= 400 && !outcome_is_nodes_fault(outcome));
 }
 
 int pursue(struct call *call, struct err *e)

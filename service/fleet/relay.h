@@ -18,6 +18,12 @@ struct relay *relay_begin(struct call *call, bool is_streamed);
 /* Besides these, an outcome is the status of a failure of the node's own. */
 enum { OUTCOME_TAKEN = 0, OUTCOME_ABSENT, OUTCOME_UNREACHED };
 
+/* Another node may do better: this one has no room, say, or cannot load the template. */
+static inline bool outcome_is_nodes_fault(int outcome)
+{
+	return outcome == 500 || outcome == 503;
+}
+
 /* Returns the outcome, or -1 if no other node would do better. @e says why it was not reached. */
 must_check int relay_try(struct call *call, json_t *node, struct err *e);
 /* Sends the same request, without a body, for a page. A node's refusal is a failure. */
