@@ -33,7 +33,7 @@ lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) $(MYPY) | needs-lint nee
 	$(Q)clang-format-19 --dry-run --Werror $(C_FILES) $(H_FILES)
 	$(Q)shellcheck $(SCRIPTS)
 	$(Q)$(RUFF) check --quiet . && $(RUFF) format --quiet --diff .
-	$(Q)$(MYPY) --no-error-summary --cache-dir=$(B)/mypy-cache templates
+	$(Q)$(MYPY) --no-error-summary --cache-dir=$(B)/mypy-cache templates tools
 	$(Q)changes=$$(gofmt -d tests/clients) && [ -z "$$changes" ] || { echo "$$changes"; false; }
 	$(Q)$(GO) vet .
 	$(Q)tools/check-includes

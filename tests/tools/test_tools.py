@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -85,25 +86,33 @@ def test_the_emulated_host(tmp_path):
     assert done.stdout.splitlines() == ["lo", "2", "Brought up 1 node, 1 CPU"]
     assert ((shared / "file").read_text(), private.exists()) == ("out\n", False)
 
-    # The machine calls out to say that it listens, and then sends the file to a caller.
+    # The machine calls out to say that it listens, and then sends the file to a crowd of callers.
     outside, inside_port = socket.create_server(("127.0.0.1", 0)), free_port()
-    outside_port, received = outside.getsockname()[1], []
+    outside_port, received, crowd = outside.getsockname()[1], [], threading.Barrier(16)
+
+    def call(_):
+        crowd.wait()
+        with socket.create_connection(("127.0.0.1", inside_port)) as connection:
+            return connection.makefile().read()
 
     def call_back():
         outside.accept()[0].close()
-        with socket.create_connection(("127.0.0.1", inside_port)) as connection:
-            received.append(connection.makefile().read())
+        with ThreadPoolExecutor(crowd.parties) as pool:
+            received.extend(pool.map(call, range(crowd.parties)))
         outside.accept()[0].close()
 
     threading.Thread(target=call_back, daemon=True).start()
     script = f"""import socket
 server = socket.create_server(("127.0.0.1", {inside_port}))
 socket.create_connection(("127.0.0.1", {outside_port})).recv(1)
-server.accept()[0].sendall(open("/scratch/file", "rb").read())
+for _ in range({crowd.parties}):
+    server.accept()[0].sendall(open("/scratch/file", "rb").read())
 socket.create_connection(("127.0.0.1", {outside_port})).recv(1)"""
     ports = ["--publish", str(inside_port), "--reach", str(outside_port)]
     done = run(*host, *ports, "--", "/usr/bin/python3", "-c", script)
-    assert (done.returncode, received) == (0, ["kept\n"]), done.stderr
+    assert (done.returncode, received) == (0, ["kept\n"] * crowd.parties), done.stderr
+    done = run(*host, "--publish", str(outside_port), "--", "true")
+    assert (done.returncode, f"publish port {outside_port}" in done.stderr) == (125, True)
 
 
 @pytest.mark.x86_64
