@@ -170,10 +170,9 @@ static struct holding holding_here(const struct account *account, json_int_t run
 }
 
 /* In the account's turn. Unless it @listens, it is silent while nothing has changed here. */
-static int exchange(struct account *account, const struct quota *quota, bool listens, struct err *e)
+static int exchange(struct account *account, bool listens, struct err *e)
 {
-	const struct holding here =
-		holding_here(account, quota->run_s ? usage_run_ms(account->tenant, e) : 0);
+	const struct holding here = holding_here(account, usage_run_ms(account->tenant, e));
 	struct holding elsewhere;
 
 	if (!listens && memcmp(&here, &account->told, sizeof(here)) == 0)
@@ -223,14 +222,14 @@ int share_ask(struct share *share, const char *tenant, enum share_state state, s
 	/* It is checked once more when the other nodes can see it. */
 	struct account *account = account_of(tenant);
 	hold(&account->turn);
-	if (exchange(account, &quota, true, e) < 0 || capacity_check_spending(tenant, e) < 0 ||
+	if (exchange(account, true, e) < 0 || capacity_check_spending(tenant, e) < 0 ||
 	    grow(share, held, tenant, state, size, &quota, e) < 0)
 		return -1;
-	if (exchange(account, &quota, false, e) == 0 &&
+	if (exchange(account, false, e) == 0 &&
 	    grow(share, held, tenant, state, size, &quota, e) == 0)
 		return 0;
 	restore(share, held);
-	(void)!exchange(account, &quota, false, &ignored);
+	(void)!exchange(account, false, &ignored);
 	return -1;
 }
 
@@ -245,7 +244,7 @@ int capacity_tell_fleet(const char *tenant, bool listens, struct err *e)
 		return 0;
 
 	hold(&account->turn);
-	return exchange(account, &quota, listens, e);
+	return exchange(account, listens, e);
 }
 
 int burden_begin(struct burden *burden, const char *tenant, struct err *e)
@@ -385,13 +384,23 @@ static bool is_awake(const struct account *account)
 	return account->awake;
 }
 
-/* A tenant that runs here must hear of a new quota or secret without a call to this node. */
+/*
+ * A node where the tenant runs must hear of a new quota or secret without a call. Any other does
+ * not listen, so it says what it holds before a quota asks for that.
+ */
+static int keep_fleet_told(struct account *account, struct err *e)
+{
+	if (is_awake(account))
+		return mirror_pull(account->tenant, e) ?:
+			       capacity_tell_fleet(account->tenant, true, e);
+
+	hold(&account->turn);
+	return exchange(account, false, e);
+}
+
 static int settle_with_fleet(struct account *account, struct err *e)
 {
-	const bool listens = is_awake(account);
-
-	if ((listens && mirror_pull(account->tenant, e) < 0) ||
-	    capacity_tell_fleet(account->tenant, listens, e) < 0)
+	if (keep_fleet_told(account, e) < 0)
 		return -1;
 	if (!account->has_untold_usage ||
 	    (!is_draining && monotonic_ns() < account->usage_told_at + USAGE_PERIOD_NS))

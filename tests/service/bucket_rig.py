@@ -19,14 +19,15 @@ REQUEST = re.compile(rb"(GET|HEAD|PUT|DELETE) /fleet/")
 
 class Relay(socketserver.BaseRequestHandler):
     def hold_back(self, request):
-        """The node hears a refusal, as if it had given up on a write that is still on its way."""
         stream = self.request.makefile("rb")
         while b"\r\n\r\n" not in request:
             request += stream.read1()
         head, _, body = request.partition(b"\r\n\r\n")
         length = int(re.search(rb"Content-Length: (\d+)", head)[1])
         self.server.bucket.held.append(request + stream.read(length - len(body)))
-        self.request.sendall(b"HTTP/1.1 400 Gave Up\r\nContent-Length: 0\r\n\r\n")
+        self.request.sendall(
+            b"HTTP/1.1 %d Held\r\nContent-Length: 0\r\n\r\n" % self.server.bucket.trap_status
+        )
 
     def carry(self, source, sink, is_upload):
         bucket = self.server.bucket
@@ -57,7 +58,7 @@ class Relay(socketserver.BaseRequestHandler):
 class Bucket:
     def __init__(self, weed):
         self.folder, self.allowance = Path(tempfile.mkdtemp()), float("inf")
-        self.trap, self.held = None, []
+        self.trap, self.trap_status, self.held = None, None, []
         self.bytes_up = self.requests = 0
         self.port, *ports = free_ports(9)
         self.own_port, self.url = ports[0], f"http://127.0.0.1:{self.port}/fleet"
@@ -125,9 +126,12 @@ class Bucket:
             self.allowance = float("inf")
 
     @contextlib.contextmanager
-    def holding_back(self, start):
-        """Gives the list of the requests that begin so, and have not reached the store."""
-        self.trap, self.held = start.encode(), []
+    def holding_back(self, start, status=400):
+        """Gives the list of the requests that begin so, and have not reached the store.
+
+        After a refusal, the caller is like one that gave up on a write which is still on its way.
+        """
+        self.trap, self.trap_status, self.held = start.encode(), status, []
         try:
             yield self.held
         finally:

@@ -153,6 +153,12 @@ def test_a_wrong_set_up_is_refused(service, command, wanted):
     assert (done.returncode, wanted in done.stderr) == (125, True), done
 
 
+def test_a_store_that_ignores_conditions_is_refused(service):
+    with service.bucket.holding_back("PUT /fleet/fleet ", status=200):
+        done = service.machine.run("wick gateway --listen 127.0.0.1:0")
+    assert (done.returncode, "ignores If-Match" in done.stderr) == (125, True), done
+
+
 def test_a_quota_holds_against_creates_on_both_nodes_at_once(service):
     _, key = service.add_tenant("--max-sandboxes", "2")
 
@@ -169,6 +175,16 @@ def test_a_quota_holds_against_creates_on_both_nodes_at_once(service):
     assert [post(attempt) for attempt in "abcdef"] == [201] * 2 + [429] * 4
     for name in service.ids(key):
         service("DELETE", f"/sandboxes/{name}", key).raise_for_status()
+
+
+def test_a_new_quota_counts_what_sleeps_on_a_node_that_gets_no_call(service, create_on):
+    name, key = service.add_tenant()
+    create_on("a", api_key=key).pause(request_timeout=PATIENCE)
+    wait_for(lambda: service.bucket.keys(f"holdings/{name}"), "the node to say what it holds")
+    service.machine.sh(f"wick quota {name} --max-sandboxes 1")
+    with cut_off(service, "a"):
+        refusal = service("POST", "/sandboxes", key, json={"templateID": "base"})
+    assert (refusal.status_code, "quota of 1 sandboxes" in refusal.text) == (429, True)
 
 
 def test_snapshots_and_builds_serve_on_every_node_until_they_are_deleted(service, create_on):
@@ -450,3 +466,27 @@ def test_killing_a_node_loses_only_its_running_sandboxes(service, create_on, cre
 
     # Back with its disk, it gives up what the other has taken.
     wait_for(lambda: set(service.stored("b")) == {lost.sandbox_id}, "its copies to go")
+
+
+def test_a_copy_of_the_bucket_restores_a_fleet_on_empty_nodes(service, create):
+    bucket, nomad, jobs = service.bucket, service.nomad, ("wick-node", "wick-gateway")
+    _, key = service.add_tenant()
+    sandbox = create(api_key=key)
+    check = fill(sandbox)
+    sandbox.pause(request_timeout=PATIENCE)
+    backup = {name: bucket.get(name) for name in bucket.keys("") - bucket.keys("chunks/")}
+    backup |= {name: bucket.get(name) for name in bucket.keys("chunks/")}
+    assert sandbox.kill()
+    assert json.loads(service.machine.sh("wick sweep --all"))["chunks"] >= 1
+
+    for job in jobs:
+        nomad("job", "stop", "-detach", job)
+    wait_for(lambda: not any(map(nomad.allocations, jobs)), "the jobs to stop")
+    service.machine.sh("rm -r home-a home-b")
+    for name in backup.keys() - bucket.keys("chunks/"):
+        bucket.put(name, backup[name])
+    for job in jobs:
+        nomad("job", "start", "-detach", job)
+    service.await_nodes()
+    sandbox.connect(request_timeout=PATIENCE)
+    check()

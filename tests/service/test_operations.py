@@ -5,7 +5,7 @@ import socket
 import pytest
 from harness import ROOT
 from prometheus_client.parser import text_string_to_metric_families
-from rig import HERE, KEY, wait_for
+from rig import HERE, KEY, PATIENCE, wait_for
 
 HOSTILE = 'x"\n{"level":"forged"}\x1b[2J\' OR 1=1 --'
 
@@ -96,6 +96,24 @@ def test_a_released_database_opens_whole(service):
         assert service("GET", "/usage", key).json()[0]["run_s"] == 5
         assert service("GET", "/templates/aliases/built", key).is_success
         service.stop()
+
+
+@pytest.mark.soak
+def test_a_backup_made_as_the_manual_says_restores_the_store(service, create):
+    _, key = service.add_tenant()
+    sandbox = create(api_key=key)
+    sandbox.commands.run("echo memory >/dev/shm/a; echo disk >b")
+    service.stop()
+    back_up = re.search(r"`(tar -C .*?)`", (ROOT / "docs/formats.md").read_text())[1]
+    service.machine.sh(f"""wick pause {sandbox.sandbox_id}; {back_up}
+        wick rm {sandbox.sandbox_id}; mkdir restored; tar -C restored -xf FILE; rm FILE""")
+    service.start(variables="WICK_HOME=$PWD/restored")
+    seen = sandbox.commands.run("cat /dev/shm/a b", request_timeout=PATIENCE)
+    assert seen.stdout == "memory\ndisk\n"
+    assert sandbox.kill()
+    assert create(api_key=key).commands.run("echo new").stdout == "new\n"
+    for name in service.ids(key):
+        service("DELETE", f"/sandboxes/{name}", key).raise_for_status()
 
 
 def test_the_unit_keeps_sandboxes_through_a_restart():
