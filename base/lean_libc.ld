@@ -18,6 +18,7 @@ __libc_dlclose = abort;
 
 /* No stream or string is wide. */
 __vfwprintf_internal = abort;
+__wcsrtombs = abort;
 __gconv_btwoc_ascii = abort;
 __gconv_transform_ascii_internal = abort;
 __gconv_transform_internal_ascii = abort;
@@ -31,6 +32,14 @@ __strtof128_internal = abort;
 /* Each thread has room for a resolver's state, but no name is looked up. */
 __res_vinit = abort;
 __res_iclose = abort;
+
+/* They compare and copy only short words, for which glibc has 90 KiB of vector code. */
+strcmp = compare;
+strncmp = compare_start;
+strcasecmp = compare_caseless;
+strncasecmp = compare_start_caseless;
+__strncasecmp_l = compare_start_caseless;
+strncpy = copy_padded;
 
 /* No thread is cancelled, or calls pthread_exit(). */
 _Unwind_ForcedUnwind = abort;
