@@ -32,7 +32,7 @@ struct account {
 	struct holding elsewhere;
 	pthread_mutex_t turn; /* for an exchange */
 	struct holding told;
-	uint64_t usage_told_at; /* these two are capacity_settle()'s alone */
+	uint64_t word_left_at, usage_told_at; /* these three are capacity_settle()'s alone */
 	bool has_untold_usage;
 };
 
@@ -169,13 +169,18 @@ static struct holding holding_here(const struct account *account, json_int_t run
 				 (json_int_t)account->storage_bytes, run_ms };
 }
 
+static bool is_told(const struct account *account, struct holding here)
+{
+	return memcmp(&here, &account->told, sizeof(here)) == 0;
+}
+
 /* In the account's turn. Unless it @listens, it is silent while nothing has changed here. */
 static int exchange(struct account *account, bool listens, struct err *e)
 {
 	const struct holding here = holding_here(account, usage_run_ms(account->tenant, e));
 	struct holding elsewhere;
 
-	if (!listens && memcmp(&here, &account->told, sizeof(here)) == 0)
+	if (!listens && is_told(account, here))
 		return 0;
 	if (here.run_ms < 0 || holding_exchange(account->tenant, here, &elsewhere, e) < 0)
 		return -1;
@@ -336,17 +341,21 @@ int capacity_check_spending(const char *tenant, struct err *e)
 	return 0;
 }
 
+static void weigh(const char *tenant)
+{
+	const uint64_t bytes = storage_measure(tenant);
+
+	hold(&lock);
+	find_account(tenant)->storage_bytes = bytes;
+}
+
 void capacity_weigh(const char *tenant)
 {
 	struct quota quota;
 	struct err ignored;
 
-	if (quota_get(tenant, &quota, &ignored) < 0 || !quota.storage_mib)
-		return;
-
-	const uint64_t bytes = storage_measure(tenant);
-	hold(&lock);
-	find_account(tenant)->storage_bytes = bytes;
+	if (quota_get(tenant, &quota, &ignored) == 0 && quota.storage_mib)
+		weigh(tenant);
 }
 
 void capacity_count_creation(const char *tenant)
@@ -384,23 +393,25 @@ static bool is_awake(const struct account *account)
 	return account->awake;
 }
 
-/*
- * A node where the tenant runs must hear of a new quota or secret without a call. Any other does
- * not listen, so it says what it holds before a quota asks for that.
- */
-static int keep_fleet_told(struct account *account, struct err *e)
+/* Where nothing of a tenant's runs, no new quota is heard of. So that node tells without one. */
+static int leave_word(struct account *account, struct err *e)
 {
-	if (is_awake(account))
-		return mirror_pull(account->tenant, e) ?:
-			       capacity_tell_fleet(account->tenant, true, e);
-
 	hold(&account->turn);
+	if (monotonic_ns() < account->word_left_at + USAGE_PERIOD_NS ||
+	    is_told(account, holding_here(account, usage_run_ms(account->tenant, e))))
+		return 0;
+	weigh(account->tenant);
+	account->word_left_at = monotonic_ns();
 	return exchange(account, false, e);
 }
 
+/* A tenant that runs here must hear of a new quota or secret without a call to this node. */
 static int settle_with_fleet(struct account *account, struct err *e)
 {
-	if (keep_fleet_told(account, e) < 0)
+	const bool listens = is_awake(account);
+
+	if ((listens ? mirror_pull(account->tenant, e) : leave_word(account, e)) < 0 ||
+	    capacity_tell_fleet(account->tenant, listens, e) < 0)
 		return -1;
 	if (!account->has_untold_usage ||
 	    (!is_draining && monotonic_ns() < account->usage_told_at + USAGE_PERIOD_NS))

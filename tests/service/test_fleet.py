@@ -177,14 +177,16 @@ def test_a_quota_holds_against_creates_on_both_nodes_at_once(service):
         service("DELETE", f"/sandboxes/{name}", key).raise_for_status()
 
 
-def test_a_new_quota_counts_what_sleeps_on_a_node_that_gets_no_call(service, create_on):
+def test_a_new_quota_counts_what_sleeps_on_a_node_that_gets_no_call(service, create):
     name, key = service.add_tenant()
-    create_on("a", api_key=key).pause(request_timeout=PATIENCE)
+    sandbox = create(api_key=key)
+    sandbox.pause(request_timeout=PATIENCE)
     wait_for(lambda: service.bucket.keys(f"holdings/{name}"), "the node to say what it holds")
-    service.machine.sh(f"wick quota {name} --max-sandboxes 1")
-    with cut_off(service, "a"):
-        refusal = service("POST", "/sandboxes", key, json={"templateID": "base"})
-    assert (refusal.status_code, "quota of 1 sandboxes" in refusal.text) == (429, True)
+    with cut_off(service, next(n for n in NODES if sandbox.sandbox_id.startswith(service.tag(n)))):
+        for option, wanted in ("sandboxes", "1 sandboxes"), ("storage", "1 MiB of storage"):
+            service.machine.sh(f"wick quota {name} --max-{option} 1")
+            refusal = service("POST", "/sandboxes", key, json={"templateID": "base"})
+            assert (refusal.status_code, wanted in refusal.text) == (429, True), refusal.text
 
 
 def test_snapshots_and_builds_serve_on_every_node_until_they_are_deleted(service, create_on):
@@ -476,15 +478,16 @@ def test_a_copy_of_the_bucket_restores_a_fleet_on_empty_nodes(service, create):
     sandbox.pause(request_timeout=PATIENCE)
     backup = {name: bucket.get(name) for name in bucket.keys("") - bucket.keys("chunks/")}
     backup |= {name: bucket.get(name) for name in bucket.keys("chunks/")}
-    assert sandbox.kill()
-    assert json.loads(service.machine.sh("wick sweep --all"))["chunks"] >= 1
 
     for job in jobs:
         nomad("job", "stop", "-detach", job)
     wait_for(lambda: not any(map(nomad.allocations, jobs)), "the jobs to stop")
     service.machine.sh("rm -r home-a home-b")
-    for name in backup.keys() - bucket.keys("chunks/"):
-        bucket.put(name, backup[name])
+    for name in bucket.keys(""):
+        bucket.curl(name, "-XDELETE").check_returncode()
+    assert not bucket.keys("")
+    for name, content in backup.items():
+        bucket.put(name, content)
     for job in jobs:
         nomad("job", "start", "-detach", job)
     service.await_nodes()
