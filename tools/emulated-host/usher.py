@@ -21,7 +21,8 @@ def serve(listener: socket.socket, inner: tuple[str, int]) -> None:
             for end in (caller, qemu):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             fds = [caller.fileno(), qemu.fileno()]
-            subprocess.Popen(["socat", "-lf/dev/null", *(f"FD:{fd}" for fd in fds)], pass_fds=fds)
+            ends = [f"FD:{fd},shut-down" for fd in fds]
+            subprocess.Popen(["socat", "-lf/dev/null", "-t30", *ends], pass_fds=fds)
 
 
 def main(port: int, address: str, ready: Path) -> None:
