@@ -43,7 +43,7 @@ guest-test: $(TEST_FILES) | needs-test
 
 # Boot, each device, the jail and chained restores: what CI runs on Arm.
 ESSENTIALS := test_aarch64 or stock_kernel or chained_restores or vector_registers
-ESSENTIALS += or generation_id or why_the_guest_ended or a_broken_rule or test_released
+ESSENTIALS += or generation_id or why_the_guest_ended or a_broken_rule or test_released.py
 ESSENTIALS += or raw_drives or tcp_in_both or pmem or inflating or entropy_flows
 ESSENTIALS += or every_thread or a_running_vm or life_cycle or only_what_is_listed
 OTHER_ARM := dtc or gic or what_was_loaded or chained_restores or vector_registers or test_diffs

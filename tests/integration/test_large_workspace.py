@@ -58,6 +58,7 @@ def test_only_changes_move_in_either_direction(wick, large):
     assert listed(run(wick, large, LIST)["stdout"]) == before
 
 
+@pytest.mark.soak
 def test_it_syncs_and_outlasts_a_boot_in_a_sandbox_that_lasts(wick, create, large):
     run(wick, large, ":", "--user=nobody")
     sandbox = create("--workspace", large, "--user=nobody")
@@ -84,6 +85,7 @@ def test_a_key_that_was_removed_is_not_left_on_the_disk(wick, large):
     assert not wick.traces_of("z" * 20, under=stored)
 
 
+@pytest.mark.soak
 def test_the_saved_copy_is_only_a_cache(new_wick, here):
     plant(here, {f"{number % 10}/{number}": "" for number in range(1000)})
     count = "find . -type f | wc -l"

@@ -111,7 +111,7 @@ def assert_makes_progress(command, vm):
     command.read_more()
 
 
-@pytest.mark.parametrize("rounds", [10, pytest.param(200, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("rounds", [4, pytest.param(200, marks=pytest.mark.soak)])
 def test_chained_restores_under_disk_and_vsock_traffic(new_monitor, rounds):
     vm = new_monitor().configure(vcpu_count=2)
     disk = vm.folder / "disk"

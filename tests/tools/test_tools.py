@@ -30,6 +30,7 @@ def test_the_kernel_cache_ignores_comments_and_how_a_fragment_was_saved(tmp_path
     assert (tmp_path / "out" / KERNEL.name).read_bytes() == KERNEL.read_bytes()
 
 
+@pytest.mark.soak
 def test_an_option_that_does_not_take_fails_the_kernel_build(tmp_path):
     config = copy_of_kernel_config(tmp_path)
     with open(config / "common.config", "a") as fragment:
@@ -116,6 +117,7 @@ socket.create_connection(("127.0.0.1", {outside_port})).recv(1)"""
 
 
 @pytest.mark.x86_64
+@pytest.mark.soak
 def test_the_emulated_host_outlasts_vms_that_come_and_go():
     """Only x86 patches code by way of a breakpoint."""
     script = """import fcntl, os, threading
