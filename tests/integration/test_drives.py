@@ -206,7 +206,8 @@ def test_fstrim_gives_back_the_space_of_a_deleted_file(vm, mib):
     for part in range(mib // 16):
         vm.sh(f"dd if=/dev/zero of=/m/f bs=1M seek={part * 16} count=16 conv=fsync")
     assert disk.stat().st_blocks * 512 >= mib * MIB
-    guests_view = vm.sh("rm /m/f; sync; df /m; fstrim -v /m")
+    # Linux holds a file while it moves it out of its writer's dead cgroup. Only umount awaits that.
+    guests_view = vm.sh("rm /m/f; umount /m; mount /dev/vdb /m; df /m; fstrim -v /m")
     assert disk.stat().st_blocks * 512 < mib * MIB // 10, guests_view
 
 

@@ -98,7 +98,9 @@ def test_a_sandboxs_whole_life(wick, handle, tmp_path, monkeypatch):
 
 def test_jobs_are_polled_signalled_resized_and_cancelled(handle):
     sandbox = lib.sandbox_of(lib.create(handle, None))
-    script = "trap 'exit 9' USR1; until [ \"$(stty size)\" = '30 99' ]; do :; done; echo; read x"
+    # BusyBox's shell runs no trap for a signal that comes just before a builtin blocks.
+    script = """trap 'exit 9' USR1; until [ "$(stty size)" = '30 99' ]; do :; done
+        echo; while :; do :; done"""
     job, ours = start(sandbox, script, wants_terminal=1)
     with ours:
         assert lib.resize(job, 30, 99) == 0
