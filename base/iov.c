@@ -4,6 +4,12 @@
 #include <errno.h>
 #include <string.h>
 
+/*
+ * Before each page that it writes to tmpfs, Linux 6.12 touches all the buffers that are left, so
+ * a call costs the square of their number. See generic_perform_write().
+ */
+#define WRITE_PIECES_MAX 16
+
 /* Consumes and returns the next contiguous piece, of at most @limit bytes. */
 static struct iovec next_piece(struct iov_cursor *cursor, size_t limit)
 {
@@ -87,11 +93,12 @@ void iov_zero(struct iov_cursor *cursor)
 	}
 }
 
-static int transfer_all(ssize_t (*transfer)(int, const struct iovec *, int, off_t), int fd,
-			struct iov_cursor *cursor, uint64_t offset)
+static int transfer_all(ssize_t (*transfer)(int, const struct iovec *, int, off_t), int pieces_max,
+			int fd, struct iov_cursor *cursor, uint64_t offset)
 {
 	while (cursor->len) {
-		ssize_t moved = transfer(fd, cursor->iov, cursor->count, (off_t)offset);
+		const int pieces = cursor->count < pieces_max ? cursor->count : pieces_max;
+		ssize_t moved = transfer(fd, cursor->iov, pieces, (off_t)offset);
 
 		if (moved < 0 && errno == EINTR)
 			continue;
@@ -107,10 +114,10 @@ static int transfer_all(ssize_t (*transfer)(int, const struct iovec *, int, off_
 
 int iov_pread_all(int fd, struct iov_cursor *cursor, uint64_t offset)
 {
-	return transfer_all(preadv, fd, cursor, offset);
+	return transfer_all(preadv, UIO_MAXIOV, fd, cursor, offset);
 }
 
 int iov_pwrite_all(int fd, struct iov_cursor *cursor, uint64_t offset)
 {
-	return transfer_all(pwritev, fd, cursor, offset);
+	return transfer_all(pwritev, WRITE_PIECES_MAX, fd, cursor, offset);
 }

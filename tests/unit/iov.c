@@ -66,6 +66,20 @@ START_TEST(file_that_ends_early_is_an_error)
 	ck_assert_str_eq(bytes, "def-g-hfgh");
 }
 
+START_TEST(many_pieces_are_written_in_order)
+{
+	scoped_fd fd = open("f", O_RDWR | O_CREAT, 0600);
+	uint8_t content[250][3];
+	struct iovec many[ARRAY_SIZE(content)];
+	struct iov_cursor cursor = { many, ARRAY_SIZE(many), sizeof(content) };
+
+	random_fill(content, sizeof(content));
+	for (size_t i = 0; i < ARRAY_SIZE(many); i++)
+		many[i] = (struct iovec){ content[i], sizeof(content[i]) };
+	ck_assert_int_eq(iov_pwrite_all(fd, &cursor, 0), 0);
+	assert_file_holds("f", content, sizeof(content));
+}
+
 START_TEST(ring_wraps_at_any_position)
 {
 	scoped(ring_free) struct ring ring = { .capacity = 7,
@@ -94,5 +108,6 @@ void iov_tests(TCase *tests)
 	tcase_add_test(tests, cursor_splits_skips_and_ends_at_any_byte);
 	tcase_add_test(tests, cursor_writes_only_its_own_bytes);
 	tcase_add_test(tests, file_that_ends_early_is_an_error);
+	tcase_add_test(tests, many_pieces_are_written_in_order);
 	tcase_add_test(tests, ring_wraps_at_any_position);
 }
