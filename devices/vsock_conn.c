@@ -288,7 +288,7 @@ bool vsock_conn_to_guest(struct vsock_conn *conn, struct virtio_vsock_hdr *packe
 	packet->op = packet->len ? VIRTIO_VSOCK_OP_RW : __builtin_ctz(conn->owed_ops);
 	packet->src_port = conn->host_port;
 	packet->dst_port = conn->guest_port;
-	packet->buf_alloc = VSOCK_BUFFER_SIZE;
+	packet->buf_alloc = conn->backlog.capacity;
 	packet->fwd_cnt = conn->forwarded_as_told = conn->forwarded;
 	conn->owed_ops &= ~(BIT(packet->op) | BIT(VIRTIO_VSOCK_OP_CREDIT_UPDATE));
 

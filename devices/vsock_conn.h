@@ -8,7 +8,6 @@
 #include "base/ring.h"
 
 #define VSOCK_PACKET_MAX (64 * KiB)
-#define VSOCK_BUFFER_SIZE (64 * KiB)
 #define VSOCK_GREETING_MAX 32
 
 enum vsock_state {
@@ -35,7 +34,7 @@ struct vsock_conn {
 	uint32_t guest_buffer_size, guest_consumed, sent_to_guest;
 	bool asked_for_credit;
 	uint32_t forwarded, forwarded_as_told;
-	struct ring backlog; /* what the host's socket could not take yet */
+	struct ring backlog; /* what the host's socket could not take yet; its size is the window */
 
 	char greeting[VSOCK_GREETING_MAX];
 	size_t greeting_len;

@@ -124,7 +124,7 @@ static struct vsock_conn *create(struct vsock_mux *mux, enum vsock_state state, 
 	conn->mux = mux;
 	conn->state = state;
 	conn->host = watch_make(mux->listener.loop, fd, on_host_ready);
-	conn->backlog.capacity = VSOCK_BUFFER_SIZE;
+	conn->backlog.capacity = mux->count < VSOCK_WIDE_MAX ? VSOCK_WIDE_WINDOW : VSOCK_WINDOW;
 	list_init(&conn->in_bucket);
 	list_init(&conn->in_line);
 	list_append(&mux->all, &conn->in_all);

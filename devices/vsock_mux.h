@@ -8,6 +8,11 @@
 #define VSOCK_CONNECTIONS_MAX 1023
 #define VSOCK_BUCKETS 64
 
+/* A wide window saves exits, but a guest can fill it, so only a few connections get one. */
+#define VSOCK_WINDOW (64 * KiB)
+#define VSOCK_WIDE_WINDOW (256 * KiB)
+#define VSOCK_WIDE_MAX 16
+
 struct vsock_mux {
 	/* The guest's calls are passed over this socket, or go to "<path>_<port>", or are refused.
 	 */

@@ -42,8 +42,8 @@ void write_seeds(void)
 	     GUEST(FORGE, 0, VIRTIO_VSOCK_OP_RW, 6, 10, 10));
 	/* The guest sends more while the host's socket drains, and then more than its credit. */
 	SEED(HOST(CALL, 0, 100), CONTROL(RESPONSE, 0), GUEST(SEND, 0, NUMBER(20000)),
-	     AT_ONCE | GUEST(SEND, 0, 100), HOST(RECEIVE, 0), HOST(RECEIVE, 0),
-	     GUEST(SEND, 0, NUMBER(60000)), GUEST(SEND, 0, NUMBER(60000)));
+	     AT_ONCE | GUEST(SEND, 0, 100), HOST(RECEIVE, 0), HOST(RECEIVE, 0), STEP_REPEAT,
+	     NUMBER(6), GUEST(SEND, 0, NUMBER(60000)));
 	/* The host's bytes fill a buffer exactly, so the next read finds nothing. */
 	SEED(GUEST(CALL, 0, 0, NUMBER(60000)), HOST(SEND, 0, NUMBER(4096)));
 }

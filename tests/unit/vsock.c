@@ -1,6 +1,7 @@
 #include <sys/socket.h>
 
 #include "base/unix_socket.h"
+#include "devices/vsock_mux.h"
 #include "tests/unit/subjects.h"
 #include "tests/unit/vsock_guest.h"
 
@@ -91,7 +92,7 @@ START_TEST(guest_calls_the_host)
 	guest.header.dst_port = 80;
 	say(REQUEST, 0);
 	guest_expect(RESPONSE, 0, "");
-	ck_assert_uint_eq(guest.got->buf_alloc, VSOCK_BUFFER_SIZE);
+	ck_assert_uint_eq(guest.got->buf_alloc, VSOCK_WIDE_WINDOW);
 	scoped_fd fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
 	exchange(fd);
 	say(SHUTDOWN, NO_RCV | NO_SEND);
@@ -211,7 +212,7 @@ START_TEST(guest_within_its_credit_loses_nothing)
 
 	random_fill(stream, sizeof(stream));
 	while (sent < sizeof(stream)) {
-		const size_t credit = VSOCK_BUFFER_SIZE - (sent - forwarded);
+		const size_t credit = VSOCK_WIDE_WINDOW - (sent - forwarded);
 		const size_t len = min_u64(min_u64(credit, sizeof(stream) - sent),
 					   1 + random_below(30000));
 
@@ -251,6 +252,16 @@ START_TEST(guest_that_overruns_its_credit_is_reset)
 	ck_assert_uint_eq(guest.got->op, RST);
 	ck_assert_uint_eq(read_stream(fd, 0), sent - len);
 	expect_end(fd);
+}
+
+START_TEST(only_a_few_connections_have_a_wide_window)
+{
+	for (uint32_t i = 0; i < VSOCK_WIDE_MAX + 2; i++) {
+		const uint32_t window = i < VSOCK_WIDE_MAX ? VSOCK_WIDE_WINDOW : VSOCK_WINDOW;
+
+		accept_call(dial("CONNECT 52\n"), FIRST_PORT + i, 52);
+		ck_assert_uint_eq(guest.got->buf_alloc, window);
+	}
 }
 
 START_TEST(credit_request_is_answered)
@@ -428,6 +439,7 @@ void vsock_tests(TCase *tests)
 	tcase_add_test(tests, unanswered_call_times_out);
 	tcase_add_test(tests, host_keeps_within_the_guests_credit);
 	tcase_add_test(tests, guest_within_its_credit_loses_nothing);
+	tcase_add_test(tests, only_a_few_connections_have_a_wide_window);
 	tcase_add_test(tests, guest_that_overruns_its_credit_is_reset);
 	tcase_add_test(tests, credit_request_is_answered);
 	tcase_add_test(tests, host_half_closes);
