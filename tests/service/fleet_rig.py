@@ -154,8 +154,12 @@ class Fleet(Service):
         nomad.submit("survey")
         wait_for(lambda: len(nomad.allocations("wick-survey", "complete")) == 3, "the survey")
         nomad("node", "meta", "apply", f"-node-id={nomad.clients()['front']}", "wick.usable=false")
-        nomad.submit("gateway", count=1, datacenters='["front"]', port=machine.service_port)
         self.link = True
+        self.run_jobs()
+
+    def run_jobs(self):
+        port, self.options = self.machine.service_port, None
+        self.nomad.submit("gateway", count=1, datacenters='["front"]', port=port)
         self.start()
 
     def close(self):

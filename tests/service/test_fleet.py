@@ -488,8 +488,6 @@ def test_a_copy_of_the_bucket_restores_a_fleet_on_empty_nodes(service, create):
     assert not bucket.keys("")
     for name, content in backup.items():
         bucket.put(name, content)
-    for job in jobs:
-        nomad("job", "start", "-detach", job)
-    service.await_nodes()
+    service.run_jobs()
     sandbox.connect(request_timeout=PATIENCE)
     check()
