@@ -22,8 +22,14 @@ $(B)/tests/pool-example: examples/pool.c $(B)/libwick.so $(B)/wick.pc | needs-te
 	$(call step,CC)
 	$(Q)$(CC) $(WARNINGS) -pthread -o $@ $< $$(PKG_CONFIG_PATH=$(B) pkg-config --cflags --libs wick)
 
+# The emulated host is slow to compile the tests, and forgets the result.
+$(B)/tests/bytecode: $(wildcard tests/integration/*.py tests/integration/harness/*.py) | needs-test
+	$(call step,PYC)
+	$(Q)/usr/bin/python3 -E -m pytest --collect-only tests/integration >$@ || { cat $@; false; }
+
 TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
 TEST_FILES += $(B)/tests/pool-example $(B)/tests/print-routes $(B)/tests/debian/index.json
+TEST_FILES += $(B)/tests/bytecode
 include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 

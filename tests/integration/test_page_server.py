@@ -116,6 +116,7 @@ def test_a_huge_page_guest_restores_by_either_back_end(vm, new_monitor, serve):
     assert mapped.get("/machine-config")["huge_pages"] == "None"
 
 
+@pytest.mark.soak
 @pytest.mark.usefixtures("huge_pages")
 def test_saving_takes_no_huge_pages_even_on_a_host_with_swap(vm, tmp_path):
     (swap := tmp_path / "swap").write_bytes(bytes(MIB))
