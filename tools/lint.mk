@@ -2,7 +2,7 @@ RUFF_VERSION := 0.12.12
 RUFF := $(B)/venv/ruff-$(RUFF_VERSION)/bin/ruff
 
 OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
-SOURCE_FILES := $(shell find * .ci -path $(B) -prune -o -type f -print)
+SOURCE_FILES := $(shell find * .ci \( -path $(B) -o -name __pycache__ \) -prune -o -type f -print)
 C_FILES := $(filter %.c,$(SOURCE_FILES))
 H_FILES := $(filter %.h,$(SOURCE_FILES))
 SCRIPTS = $(shell grep -lE '^\#!.*(bash|[ /]sh)$$' $(filter-out %.md,$(SOURCE_FILES))) packaging/wick.bash
