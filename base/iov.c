@@ -97,7 +97,7 @@ static int transfer_all(ssize_t (*transfer)(int, const struct iovec *, int, off_
 			int fd, struct iov_cursor *cursor, uint64_t offset)
 {
 	while (cursor->len) {
-		const int pieces = cursor->count < pieces_max ? cursor->count : pieces_max;
+		const int pieces = (int)min_u64(cursor->count, pieces_max);
 		ssize_t moved = transfer(fd, cursor->iov, pieces, (off_t)offset);
 
 		if (moved < 0 && errno == EINTR)
