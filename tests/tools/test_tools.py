@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -68,6 +69,16 @@ def test_the_include_rule(tmp_path, file, header, is_allowed):
     (tmp_path / file).write_text(f"#include {header}\n")
     done = run(ROOT / "tools/check-includes", tmp_path)
     assert (done.returncode == 0, file in done.stdout) == (is_allowed, not is_allowed)
+
+
+def test_the_guest_tests_are_collected_before_anything_is_built(tmp_path):
+    """make compiles them by collecting them, beside the rest of the build."""
+    for entry in ROOT.iterdir():
+        if entry.name not in ("build", "tests"):
+            (tmp_path / entry.name).symlink_to(entry)
+    shutil.copytree(ROOT / "tests", tmp_path / "tests")
+    done = run(sys.executable, "-m", "pytest", "--collect-only", "tests/integration", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
 
 
 def free_port():

@@ -1,6 +1,7 @@
 """libwick.so, through ctypes. The structs pin its binary interface."""
 
 import ctypes as c
+import functools
 
 from . import BUILD
 
@@ -75,14 +76,16 @@ class WickError(Exception):
     pass
 
 
+@functools.cache
+def load():
+    return c.CDLL(BUILD / "libwick.so.1")
+
+
 class Library:
     """wick_NAME() is NAME here. Structs go by reference, and handles come back as such."""
 
-    def __init__(self):
-        self._library = c.CDLL(BUILD / "libwick.so.1")
-
     def __getattr__(self, name):
-        function = getattr(self._library, f"wick_{name}")
+        function = getattr(load(), f"wick_{name}")
         is_number = name in ("wait", "job_fd", "pool_fd", "signal", "resize")
         function.restype = c.c_int if is_number else TEXT if name == "sandbox_id" else HANDLE
 
