@@ -10,10 +10,10 @@ import pytest
 from harness import PATIENCE
 
 
-def read_until(fd, text):
+def read_until(fd, text, patience=PATIENCE):
     shown = b""
     while text not in shown:
-        assert select.select([fd], [], [], PATIENCE)[0], shown
+        assert select.select([fd], [], [], patience)[0], shown
         shown += os.read(fd, 4096)
 
 

@@ -3,17 +3,21 @@
 import contextlib
 import json
 import os
+import pty
 import shutil
 import signal
+import socket
 import subprocess
+import termios
 import urllib.request
 
 import pytest
-from harness import ARCH, BUILD
+from harness import ARCH, BUILD, receive_all
 from harness.oci import Layout, entry, folder, tar
 from harness.outside import Outside, new_secret
 from harness.trees import plant, survey
 from harness.wick import Wick, install_copy
+from test_terminal import read_until
 from test_tools import free_port
 
 PATIENCE = 600
@@ -79,6 +83,30 @@ def test_what_it_cannot_do_is_refused_at_once(wick, tmp_path):
     wick.environment["PATH"] = f"{tmp_path}/bin:{os.environ['PATH']}"
     done = wick("run", "--emulate", "true")
     assert (done.returncode, b"must be installed; as root, run: " in done.stderr) == (125, True)
+
+
+@pytest.mark.soak
+def test_a_terminal_and_a_published_port_that_answers_late(wick):
+    port, (ours, theirs) = free_port(), pty.openpty()
+    before = termios.tcgetattr(theirs)
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+    with contextlib.ExitStack() as stack:
+        options = ["--emulate", "-it", f"--publish={port}:80"]
+        process = stack.enter_context(wick.start("run", *options, "sh", **streams))
+        stack.callback(process.terminate)
+        read_until(ours, b"# ", PATIENCE)
+        os.write(ours, b"nc -ll -p 80 -e sh -c 'count=$(wc -c); sleep 3; echo $count' &\r")
+        os.write(ours, b"until netstat -lt | grep -q LISTEN; do :; done; sh -c 'stty size; cat'\r")
+        read_until(ours, b"24 80", PATIENCE)
+        with socket.create_connection(("127.0.0.1", port), PATIENCE) as caller:
+            caller.sendall(b"abc")
+            caller.shutdown(socket.SHUT_WR)
+            assert receive_all(caller) == b"3\n"
+        os.write(ours, b"\3")
+        read_until(ours, b"# ", PATIENCE)
+        os.write(ours, b"exit $?\r")
+        assert process.wait(PATIENCE) == 130
+    assert termios.tcgetattr(theirs) == before
 
 
 @pytest.mark.soak

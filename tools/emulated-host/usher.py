@@ -22,7 +22,7 @@ def serve(listener: socket.socket, inner: tuple[str, int]) -> None:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             fds = [caller.fileno(), qemu.fileno()]
             ends = [f"FD:{fd},shut-down" for fd in fds]
-            subprocess.Popen(["socat", "-lf/dev/null", "-t30", *ends], pass_fds=fds)
+            subprocess.Popen(["socat", "-lf/dev/null", "-t600", *ends], pass_fds=fds)
 
 
 def main(port: int, address: str, ready: Path) -> None:
