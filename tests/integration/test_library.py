@@ -1,5 +1,6 @@
 """libwick, and its pools."""
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -25,7 +26,11 @@ def handle(wick, create):
     handle = lib.checked("open", Options(home=wick.home))
     yield handle
     lib.close(handle)
-    assert (os.listdir("/proc/self/fd"), children(os.getpid())) == before
+    after = os.listdir("/proc/self/fd"), children(os.getpid())
+    for pid in wick.processes() if after != before else ():  # or later tests would wait for them
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    assert after == before
     wick.remove_sandboxes()
     wait_for(lambda: not wick.processes(), "the helpers' end")
 
