@@ -5,6 +5,7 @@ import hashlib
 import json
 from datetime import UTC, datetime
 
+import pytest
 from harness import PATIENCE
 
 
@@ -66,6 +67,7 @@ def test_streams_are_kept_on_request_and_up_to_the_cap(wick):
     assert (len(start["arguments"]), start["all_arguments"]) == (5, tally(everything))
 
 
+@pytest.mark.soak
 def test_queries_span_days_and_follow(new_wick):
     def entry(time, event):
         return json.dumps({"version": 1, "time": time, "sandbox": "s", "event": event}) + "\n"

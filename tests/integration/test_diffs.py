@@ -86,7 +86,7 @@ def test_diffs_of_a_guest_with_ram_past_the_hole(vm):
     assert_equals_a_full_dump(vm, first, second)
 
 
-@pytest.mark.parametrize("tracks", [True, False])
+@pytest.mark.parametrize("tracks", [True, pytest.param(False, marks=pytest.mark.soak)])
 def test_a_chain_loads_unmerged_even_with_its_holes_filled(vm, new_monitor, snapshot, tracks):
     vm.put("/snapshot/prepare", snapshot_path=snapshot.state)
     vm.load(snapshot, track_dirty_pages=tracks).sh("seq 200000 >/dev/shm/first")

@@ -211,6 +211,7 @@ def test_fstrim_gives_back_the_space_of_a_deleted_file(vm, mib):
     assert disk.stat().st_blocks * 512 < mib * MIB // 10, guests_view
 
 
+@pytest.mark.soak
 def test_async_layers_lose_nothing_across_restores_under_load(vm, new_monitor):
     layers = [image(vm, "first", b"")]
     vm.add_drive("d", image(vm, "base", bytes(5 * MIB)), layers=layers, io_engine="Async")

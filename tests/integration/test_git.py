@@ -123,6 +123,7 @@ def test_a_forged_object_stands_in_for_none_and_a_broken_branch_stays_out(create
     assert sandbox.wick("rm", sandbox.id).returncode == 125
 
 
+@pytest.mark.soak
 def test_what_the_host_has_dropped_stays_dropped(create, here, work):
     shell(begin(here), "printf 1 >gone; git commit -qam dropped; git branch old; git gc -q")
     sandbox = create("--name=s", "--workspace", here)
@@ -131,6 +132,7 @@ def test_what_the_host_has_dropped_stays_dropped(create, here, work):
     assert (sync(sandbox), subjects(here, "main")) == ({"main": "wick-s/main"}, ["first"])
 
 
+@pytest.mark.soak
 def test_a_new_tag_of_the_hosts_keeps_its_commit(create, here, work):
     sandbox = create("--workspace", begin(here))
     git(here, "tag", "backup")
@@ -140,6 +142,7 @@ def test_a_new_tag_of_the_hosts_keeps_its_commit(create, here, work):
     assert subjects(here, "backup") == ["first"]
 
 
+@pytest.mark.soak
 def test_every_stash_comes_back_and_a_switch_brings_no_files(create, here, work):
     sandbox = create("--name=s", "--workspace", begin(here))
     git(here, "tag", "moved")

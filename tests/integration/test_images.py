@@ -56,6 +56,7 @@ def test_the_disk_has_its_size_and_no_more(wick):
     assert 100 << 20 < int(output.split()[-1]) < 160 << 20
 
 
+@pytest.mark.soak
 def test_first_runs_share_one_pull_of_an_image_without_a_shell(new_wick, tmp_path):
     layout = Layout(tmp_path / "layout")
     layout.tag(layout.image(tar(BUSYBOX), Entrypoint=["/busybox", "echo"]))

@@ -104,8 +104,8 @@ def test_a_killed_command(wick, saved, tmp_path, command, spread):
     assert set(statuses) <= {-9, 0}
 
 
-@pytest.mark.parametrize("spread", [15, pytest.param(1, marks=pytest.mark.soak)])
-def test_a_killed_keeper(wick, saved, tmp_path, spread):
+@pytest.mark.soak
+def test_a_killed_keeper(wick, saved, tmp_path):
     program = install_copy(tmp_path)
 
     def attempt(step):
@@ -119,13 +119,13 @@ def test_a_killed_keeper(wick, saved, tmp_path, spread):
         return [each.returncode for each in done]
 
     assert attempt(None) == [0, 0, 0]
-    steps = [*steps_in(tmp_path / "log")][::-spread]
+    steps = [*steps_in(tmp_path / "log")]
     statuses = [status for step in steps for status in attempt(step)]
     assert any(statuses)
 
 
-@pytest.mark.parametrize("spread", [60, pytest.param(1, marks=pytest.mark.soak)])
-def test_a_killed_template_build(wick, tmp_path, spread):
+@pytest.mark.soak
+def test_a_killed_template_build(wick, tmp_path):
     def attempt(step):
         status = wick("template", "build", "t", prefix=strace(tmp_path / "log", step)).returncode
         check_store(wick)
@@ -135,9 +135,10 @@ def test_a_killed_template_build(wick, tmp_path, spread):
         return status
 
     assert attempt(None) == 0
-    assert -9 in [attempt(step) for step in [*steps_in(tmp_path / "log")][::-spread]]
+    assert -9 in [attempt(step) for step in [*steps_in(tmp_path / "log")]]
 
 
+@pytest.mark.soak
 def test_a_full_disk_fails_each_save_and_the_sandbox_runs_on(tmp_path):
     script = """mount -t tmpfs -o size=300m tmpfs "$WICK_HOME"
         trap 'wick rm s' EXIT

@@ -75,6 +75,7 @@ def test_it_syncs_and_outlasts_a_boot_in_a_sandbox_that_lasts(wick, create, larg
     assert len(small_files(large)) == len(TREE)
 
 
+@pytest.mark.soak
 def test_a_key_that_was_removed_is_not_left_on_the_disk(wick, large):
     plant(large, {".env": "key-" + "z" * 20})
     run(wick, large, ":")

@@ -61,6 +61,7 @@ def test_inflating_gives_memory_back_and_goes_on_after_a_restore(vm, new_monitor
     assert clone.get("/balloon")["stats_polling_interval_s"] == 5
 
 
+@pytest.mark.soak
 def test_freed_pages_are_reported_also_after_a_restore(vm, new_monitor):
     snapshot = with_balloon(vm, free_page_reporting=True).save()
     vm.kill()

@@ -82,6 +82,7 @@ def test_traffic_resumes_after_a_flood_that_the_guest_did_not_take(new_monitor, 
     vm.sh(f"ip link set eth0 up; until ping -c1 {HOST}; do :; done")
 
 
+@pytest.mark.soak
 def test_no_buffers_an_empty_bucket_and_closed_input_cost_no_work(new_monitor, network):
     def calls_by_the_loop():
         """Each turn of a spinning loop would read or write."""

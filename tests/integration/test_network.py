@@ -155,6 +155,7 @@ def test_clones_need_no_set_up_and_cannot_reach_each_other(online, outside, coun
         assert clone.sh(f"{GET} 198.18.0.1 && ! {GET} 198.18.0.2 2>/dev/null") == clone.id
 
 
+@pytest.mark.soak
 def test_a_template_is_built_with_its_own_network_and_secrets(online, outside):
     online.environment["KEY"] = secret = new_secret()
     use = GET + '--no-check-certificate --header "Authorization: $KEY" https://api.test/echo'

@@ -145,6 +145,7 @@ def test_transparent_huge_pages_are_asked_for(vm):
     assert {"hg", "dd"} <= set(ram.split())
 
 
+@pytest.mark.soak
 def test_released_pages_read_as_zero_on_every_back_end(vm, new_monitor, serve):
     def marked_mib(snapshot):
         return snapshot.memory.read_bytes().count(b"freed!\n" * 512) * 4096 // MIB

@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import pytest
 from harness import BUILD, KERNEL, PATIENCE, ROOT, examples
 
 
@@ -16,6 +17,7 @@ def test_the_curl_example(tmp_path):
     assert "the guest powered off" in output
 
 
+@pytest.mark.soak
 def test_the_demo():
     output = subprocess.check_output([ROOT / "tools/demo"], timeout=2 * PATIENCE, text=True)
     steps = re.findall(r"^wick: (\w+) +[\d.]+ ms$", output, re.MULTILINE)

@@ -23,9 +23,10 @@ TSC_DEADLINE = 0x6E0
 CLOCK_REALTIME_AT = on_this(x86_64=12 + 16, aarch64=16)  # in the section TIME
 
 
-def test_twenty_clones_share_the_past_and_nothing_else(new_monitor, snapshot):
+@pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.soak)])
+def test_clones_share_the_past_and_nothing_else(new_monitor, snapshot, count):
     memory_before = hashlib.md5(snapshot.memory.read_bytes()).digest()
-    clones = [new_monitor().load(snapshot) for _ in range(20)]
+    clones = [new_monitor().load(snapshot) for _ in range(count)]
     draws = []
     for number, clone in enumerate(clones):
         before = time.time()
@@ -37,7 +38,7 @@ def test_twenty_clones_share_the_past_and_nothing_else(new_monitor, snapshot):
         assert int(before) <= int(now) <= time.time()
         assert saved == SAVED_MD5
         draws += [random, boot_id]
-    assert len(set(draws)) == 40
+    assert len(set(draws)) == 2 * count
     for number, clone in enumerate(clones):
         seen = clone.sh("echo 1 >/proc/sys/vm/drop_caches; head -n1 /dev/shm/saved; cat /on-disk")
         assert seen.split() == [str(number)] * 2
@@ -157,7 +158,7 @@ def test_chained_restores_under_disk_and_vsock_traffic(new_monitor, rounds):
         assert block == tuple(range(write * 512, (write + 1) * 512))
 
 
-@pytest.mark.parametrize("rounds", [8, pytest.param(200, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("rounds", [3, pytest.param(200, marks=pytest.mark.soak)])
 def test_no_port_access_is_lost_or_repeated(new_monitor, snapshot, rounds):
     vm = new_monitor().load(snapshot)
     vm.spawn("exec probe count")

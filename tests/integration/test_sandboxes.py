@@ -100,6 +100,7 @@ def test_rounds_of_write_pause_resume_and_fork(wick, sandbox, rounds):
         check(fork, had, f"fork {step}")
 
 
+@pytest.mark.soak
 def test_long_chains_are_merged(sandbox):
     writer = sandbox.start(
         "echo; while read n; do echo $n | tee /f$n >>/all; rm -f /f$((n - 2)); echo; done"
@@ -137,6 +138,7 @@ def test_a_command_runs_on_in_a_fork_with_nobody_to_read_it(sandbox):
     assert len(process.communicate(timeout=PATIENCE)[0]) == 1000000
 
 
+@pytest.mark.soak
 def test_a_pause_does_not_count_towards_a_timeout_or_block_an_interrupt(sandbox):
     timed, interrupted = sandbox.start("echo; cat", "--timeout=8"), sandbox.start("echo; sleep 999")
     sandbox("pause")
@@ -195,6 +197,10 @@ def with_a_later_disk(sandbox):
     edit_record(sandbox, memories=record["memories"], seal=record["seal"])
 
 
+def without_its_memory(sandbox):
+    newest(sandbox, "memory", "memories").unlink()
+
+
 def after_a_power_loss(sandbox):
     """The header of the layer that the fork began has not reached the disk."""
     sandbox("resume")
@@ -216,9 +222,9 @@ def after_a_poweroff(sandbox):
     [
         (from_another_cpu, on_this(x86_64=b"a CPU from Fake", aarch64=b"another model of CPU")),
         (with_a_later_disk, b"its disk and its memory are not from one pause"),
-        (lambda s: newest(s, "memory", "memories").unlink(), b"is missing from the store"),
+        pytest.param(without_its_memory, b"is missing from the store", marks=pytest.mark.soak),
         (after_a_power_loss, b"it was not paused when its keeper or the host went down"),
-        (after_a_poweroff, b"the guest powered off"),
+        pytest.param(after_a_poweroff, b"the guest powered off", marks=pytest.mark.soak),
     ],
     ids=["CPU", "mismatch", "missing", "power loss", "poweroff"],
 )

@@ -72,6 +72,7 @@ def test_read_only_brings_nothing_back(wick, here):
     assert survey(here) == {"a": "1"}
 
 
+@pytest.mark.soak
 def test_what_the_image_has_there_is_hidden(new_wick, here):
     new_wick.output("template", "build", "t", "--setup=mkdir /workspace; touch /workspace/own")
     assert run(new_wick, here, "ls", "--template=t")["stdout"] == ""
@@ -227,6 +228,7 @@ def test_a_rebase_can_be_finished_but_not_steered(wick, here):
     assert survey(here) == {**expected, "a/.git/": "", "b/.git/rebase-merge/": ""}
 
 
+@pytest.mark.soak
 def test_deep_folders_cost_no_more_than_their_names(wick, here):
     def send_them(_):
         folders = ["/".join(["hooks"] * depth) for depth in range(1, 51)]

@@ -48,6 +48,7 @@ def test_bzimage(vm):
     assert loader_type(vm.configure(kernel=BZIMAGE).start()) == "ff"
 
 
+@pytest.mark.soak
 def test_without_acpi_the_mp_table_names_the_cpus_and_the_pit_ticks(vm, new_monitor):
     args = "console=ttyS0 acpi=off nolapic_timer lapic=notscdeadline rootdelay=3 reboot=k panic=-1"
     vm.configure(initrd=None, args=args, vcpu_count=2).start()

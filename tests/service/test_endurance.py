@@ -37,10 +37,10 @@ def assert_nothing_is_left(service):
     )
 
 
-@pytest.mark.parametrize(
-    ("count", "at_once"), [(6, 3), pytest.param(200, 20, marks=pytest.mark.soak)]
-)
-def test_many_sandboxes_come_and_go_and_leave_nothing(service, count, at_once):
+@pytest.mark.soak
+def test_many_sandboxes_come_and_go_and_leave_nothing(service):
+    count, at_once = 200, 20
+
     def run(count):
         subprocess.run([sys.executable, "-c", CLIENT, str(count), str(at_once)], check=True)
         assert_nothing_is_left(service)

@@ -60,6 +60,7 @@ def test_files_are_written_read_described_listed_moved_and_removed(sandbox):
                 call(path)
 
 
+@pytest.mark.soak
 def test_uploads_and_downloads_stream_in_bounded_memory(service, sandbox):
     size = 48 << 20
     sandbox.files.write("big", io.BytesIO(bytes(size)), gzip=True)
