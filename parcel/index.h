@@ -11,7 +11,7 @@ struct item {
 	uint64_t stamp;
 	/* For the index's user. The path is freed with the item. */
 	char *copy;
-	bool is_guarded, is_passed_over, is_settled;
+	bool is_guarded, is_passed_over, is_put_off, is_settled;
 };
 
 struct index {

@@ -240,7 +240,4 @@ void git_config_find_named(struct tree *host, const struct index *sent, const st
 
 	search_folders(&search, host, sent, NULL);
 	search_folders(&search, host, arrived, sent);
-	index_sort(named);
-	/* What is both named and on the way to another is named. */
-	index_drop_repeats(named, PARCEL_FILE);
 }

@@ -7,6 +7,7 @@
 /*
  * Follows the core.hooksPath, include.path and linked hooks of each repository that @host has in a
  * folder of either index. Adds what those name to @named as files, and the way to each as folders.
+ * It is left unsorted, with repeats.
  */
 void git_config_find_named(struct tree *host, const struct index *sent, const struct index *arrived,
 			   struct index *named);

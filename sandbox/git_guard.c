@@ -1,5 +1,6 @@
 #include "sandbox/git_guard.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <string.h>
 
@@ -18,7 +19,7 @@
 struct guard {
 	struct tree *host;
 	const struct index *arrived;
-	struct index named; /* by the host's settings */
+	struct index named; /* by the host's settings, in lower case */
 };
 
 /* The folder in which an entry lies: the first @len bytes of @path, with their last '/'. */
@@ -33,6 +34,22 @@ static bool is_one_of(const char *name, const char *const *names)
 	while (*names && strcasecmp(name, *names) != 0)
 		names++;
 	return *names != NULL;
+}
+
+static char *to_lower_case(char *text)
+{
+	for (char *at = text; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return text;
+}
+
+static const struct item *find_named(const struct guard *guard, const char *path)
+{
+	if (!index_count(&guard->named))
+		return NULL;
+
+	scoped_heap char *lower = to_lower_case(xstrdup(path));
+	return index_find(&guard->named, lower);
 }
 
 /* Where the first GIT_FOLDER in @path ends, or NULL. */
@@ -92,7 +109,7 @@ static bool is_guarded(const struct guard *guard, const struct parcel_entry *ent
 {
 	const char *slash = strrchr(entry->path, '/'), *name = slash ? slash + 1 : entry->path;
 	const struct place place = { entry->path, name - entry->path };
-	const struct item *named = index_find(&guard->named, entry->path);
+	const struct item *named = find_named(guard, entry->path);
 	const bool is_folder = entry->header.type == PARCEL_FOLDER;
 
 	if (strcasecmp(name, ".gitconfig") == 0 ||
@@ -132,6 +149,11 @@ void git_guard(struct tree *host, struct index *sent, struct index *arrived)
 	scoped_index named = { 0 };
 
 	git_config_find_named(host, sent, arrived, &named);
+	for (size_t i = 0; i < index_count(&named); i++)
+		to_lower_case((char *)index_at(&named, i)->entry.path);
+	index_sort(&named);
+	/* What is both named and on the way to another is named. */
+	index_drop_repeats(&named, PARCEL_FILE);
 
 	const struct guard guard = { host, arrived, named };
 	mark(&guard, sent);

@@ -235,19 +235,23 @@ static void bring(struct merge *merge, struct item *item, const struct item *sen
 	}
 }
 
+static enum parcel_type type_on_host(struct merge *merge, const struct item *item)
+{
+	const char *name;
+	const int folder = tree_find(&merge->tree, item->entry.path, &name);
+	struct stat st;
+
+	if (folder < 0 || fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return ABSENT;
+	return version_type_of(&st);
+}
+
 /* A folder that both sides were thought to have, whose name the host's file has. */
 static bool is_still_aside(struct merge *merge, const struct item *item, const struct item *sent)
 {
-	const char *name;
-	struct stat st;
-
-	if (item->entry.header.type != PARCEL_FOLDER ||
-	    !versions_match(version_of(item), version_of(sent)))
-		return false;
-
-	const int folder = tree_find(&merge->tree, item->entry.path, &name);
-	return folder >= 0 && fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-	       S_ISREG(st.st_mode);
+	return item->entry.header.type == PARCEL_FOLDER &&
+	       versions_match(version_of(item), version_of(sent)) &&
+	       type_on_host(merge, item) == PARCEL_FILE;
 }
 
 static void bring_if_changed(struct merge *merge, struct item *item)
@@ -269,8 +273,31 @@ static void bring_if_changed(struct merge *merge, struct item *item)
 						    path + strlen(aside->entry.path));
 
 		put(merge, item, moved, CHANGE_ADDED);
+	} else if (!sent && !item->is_guarded &&
+		   type_on_host(merge, item) == version_of(item).type) {
+		item->is_put_off = true;
 	} else {
 		bring(merge, item, sent);
+	}
+}
+
+/*
+ * Where the file system ignores case, a new name that the host seems to have may be an old one that
+ * is to be deleted. So these wait for the deletions, if need be for those of the next merge.
+ */
+static void bring_the_rest(struct merge *merge)
+{
+	const bool deletions_remain = merge->failures;
+
+	for (size_t i = 1; i < index_count(&merge->arrived); i++) {
+		struct item *item = index_at(&merge->arrived, i);
+
+		if (!item->is_put_off)
+			continue;
+		if (deletions_remain && type_on_host(merge, item) != ABSENT)
+			item->is_passed_over = item->entry.header.type != PARCEL_FOLDER;
+		else
+			bring(merge, item, NULL);
 	}
 }
 
@@ -399,6 +426,7 @@ int merge_parcel(const struct merge_request *request, struct err *e)
 		bring_if_changed(&merge, index_at(&merge.arrived, i));
 	if (!merge.failures)
 		delete_the_rest(&merge);
+	bring_the_rest(&merge);
 	if (tree_apply_modes(&merge.tree, merge.failures ? &later : e) < 0)
 		merge.failures++;
 	if (request->journal && journal_sync(request->journal) < 0)

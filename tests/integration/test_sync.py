@@ -3,10 +3,11 @@
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 from harness.trees import mode, plant, survey
-from test_workspace import run, without_suffixes
+from test_workspace import git, run, without_suffixes
 
 TREE = {"edited": "0", "gone": "0", "was-file": "0", "old/a": "0", "link": "-> edited"}
 
@@ -176,3 +177,33 @@ def test_an_undo_that_was_killed_is_finished_and_can_still_be_reversed(wick, her
     assert survey(here) == {}
     wick.output("undo", here)
     assert survey(here) == {str(n): str(n) for n in range(1, 21)}
+
+
+@pytest.fixture
+def caseless(here, tmp_path):
+    """A folder in which names that differ only in case are one."""
+    disk, folder = tmp_path / "disk", here / "folder"
+    subprocess.run(["mke2fs", "-q", "-t", "ext4", "-O", "casefold", disk, "16M"], check=True)
+    subprocess.run(["mount", disk, here], check=True)
+    folder.mkdir()
+    subprocess.run(["chattr", "+F", folder], check=True)
+    yield folder
+    subprocess.run(["umount", here], check=True)
+
+
+@pytest.mark.host_root
+def test_a_host_that_ignores_case_loses_no_file_and_gains_no_hook(wick, caseless):
+    tree = {"same": "0", "edited": "1", "Src/a": "2", "Src/empty/": "", "é": "3"}
+    git(plant(caseless, tree), "init", "--template=")
+    git(caseless, "config", "core.hooksPath", "hooks")
+    before = survey(caseless)
+    script = """mv same SAME; mv edited Edited; printf 4 >Edited; mv Src src; mv é É
+        printf 5 >Case; printf 6 >case; mkdir HOOKS; printf 7 >HOOKS/post-checkout"""
+    run(wick, caseless, script)
+    found = without_suffixes(survey(caseless))
+    assert {name: text for name, text in found.items() if not name.startswith(".git/")} == {
+        **{"SAME": "0", "Edited": "4", "src/a": "2", "src/empty/": "", "É": "3"},
+        **{"Case": "5", "case.THEIRS": "6"},
+    }
+    wick.output("undo", caseless)
+    assert survey(caseless) == before
