@@ -103,7 +103,12 @@ bool parcel_excludes(const char *patterns, const char *path)
 	const char *slash = strrchr(path, '/');
 	char pattern[PATH_MAX];
 
-	for (const char *end; patterns && *patterns; patterns = end + (*end != '\0')) {
+	if (!patterns || !*patterns)
+		return false;
+
+	/* There "db" would match some of the objects, and "build" a branch. */
+	const bool is_gits = strncmp(path, ".git/", strlen(".git/")) == 0 || strstr(path, "/.git/");
+	for (const char *end; *patterns; patterns = end + (*end != '\0')) {
 		end = strchrnul(patterns, '\n');
 
 		const size_t len = min_u64(end - patterns - (end > patterns && end[-1] == '/'),
@@ -112,8 +117,9 @@ bool parcel_excludes(const char *patterns, const char *path)
 
 		const char *rooted = pattern + (*pattern == '/') +
 				     2 * (strncmp(pattern, "./", 2) == 0);
-		if (fnmatch(rooted, strchr(pattern, '/') || !slash ? path : slash + 1,
-			    FNM_PATHNAME) == 0)
+		const bool is_for_name = !strchr(pattern, '/');
+		if (!(is_for_name && is_gits) &&
+		    fnmatch(rooted, is_for_name && slash ? slash + 1 : path, FNM_PATHNAME) == 0)
 			return true;
 	}
 	return false;

@@ -91,7 +91,7 @@ struct pack_options {
 
 /*
  * @patterns is NULL, or lines of shell patterns. One with a '/' before its end is for the whole
- * path, and any other for the last name.
+ * path, and any other for the last name of a path that lies in no ".git".
  */
 bool parcel_excludes(const char *patterns, const char *path);
 

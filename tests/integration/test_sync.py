@@ -136,6 +136,14 @@ def test_what_is_excluded_crosses_in_neither_direction_and_credentials_are_named
     assert "--workspace" in wick.refusal("run", "--exclude=a", "true")
 
 
+def test_a_name_that_is_excluded_still_crosses_within_a_repository(wick, here):
+    plant(here, {"db/a": "0", ".git/objects/db/a": "1", ".git/lfs/a": "2"})
+    script = "find . -type f; mkdir -p sub/.git/refs/heads/db; printf 3 >sub/.git/refs/heads/db/fix"
+    done = run(wick, here, script, "--exclude=db", "--exclude=.git/lfs")
+    assert done["stdout"].split() == ["./.git/objects/db/a"]
+    assert survey(here)["sub/.git/refs/heads/db/fix"] == "3"
+
+
 def test_rm_takes_labels(wick, create):
     kept, _ = create("--label=trial=1"), create("--label=trial=2")
     wick.output("rm", "--label=trial=2")
