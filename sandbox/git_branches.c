@@ -191,7 +191,8 @@ static bool fast_forward(const struct repository *repository, const struct merge
 	scoped_buffer head = { 0 };
 	struct err ignored;
 
-	if (!old || !is_as_sent(repository, request->sent, hosts) || access(merging, F_OK) == 0 ||
+	if (!old || !holds_line(find_file(request->sent, GIT_HEAD), "ref: ", name) ||
+	    !is_as_sent(repository, request->sent, hosts) || access(merging, F_OK) == 0 ||
 	    repository_read(repository, GIT("symbolic-ref", GIT_HEAD), &head, &ignored) < 0 ||
 	    strcmp((char *)head.bytes, line) != 0 || !is_ancestor(repository, old, new) ||
 	    !repository_try(repository, GIT("read-tree", "-m", "-i", old, new), &ignored))

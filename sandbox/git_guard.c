@@ -122,6 +122,10 @@ static bool is_guarded(const struct guard *guard, const struct parcel_entry *ent
 	/* Removing these is harmless, and ends a rebase. */
 	if (is_one_of(name, ORDERS) && lies_in_one_of(place, UNFINISHED))
 		return index_find(guard->arrived, entry->path);
+	/* Git in the guest cannot find the host's other work trees, and so prunes them. */
+	if (is_folder && lies_in_one_of(place, NAMES("worktrees")) &&
+	    past_git_folder(entry->path) && !index_find(guard->arrived, entry->path))
+		return true;
 	/* Without it, a later run would not know the folder's settings for what they are. */
 	if (strcmp(name, "HEAD") == 0 && !index_find(guard->arrived, entry->path))
 		return has(guard, place, "config", false) || has(guard, place, "hooks", false);

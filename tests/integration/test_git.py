@@ -87,6 +87,21 @@ def test_a_branch_that_only_the_guest_has_moved_goes_forward(create, here, work)
     sandbox("rm")
 
 
+def test_a_branch_does_not_go_forward_without_its_files(create, here, work):
+    sandbox = create("--name=s", "--workspace", begin(here))
+    git(here, "tag", "moved")
+    work(sandbox, "git switch -qc side; printf 1 >theirs; git commit -qam guest")
+    assert sync(sandbox) == {"side": "wick-s/side"}
+    work(sandbox, "git switch -q main; git merge -q side")
+    assert (sync(sandbox), git(here, "status", "--short")) == ({"main": "wick-s/main"}, "")
+
+
+def test_the_hosts_other_work_trees_outlast_the_guests_pruning(wick, here, tmp_path):
+    git(begin(here), "worktree", "add", tmp_path / "other")
+    wick.sh("rm -r .git/worktrees", "--workspace", here)
+    assert git(tmp_path / "other", "status", "--short", "--branch") == "## other"
+
+
 @pytest.mark.parametrize("kind", ["", "--bare"])
 def test_a_linked_work_tree_is_a_repository_in_the_guest(create, here, work, tmp_path, kind):
     begin(tmp_path / "origin")
