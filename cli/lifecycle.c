@@ -37,15 +37,12 @@ static int report(struct sandbox *sandbox, const struct options *options, bool p
 	return print_json(json);
 }
 
-/* After a crash, what had not reached the guest's disk would look deleted. */
 static int send_workspace(struct workspace *workspace, struct record *record, struct err *e)
 {
 	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
-	const struct chore sync = { (char *[]){ CHORE_SYNC, NULL }, .input = -1, .output = -1,
-				    .signal_fd = -1 };
 
 	return sync_send(workspace, record, text_or_null_at(settings, "user"), e) ?:
-		       visit_chore(record, &sync, e);
+		       sync_guests_disk(record, &(struct homecoming){ .signal_fd = -1 }, e);
 }
 
 static int create(const struct options *options, struct err *e)

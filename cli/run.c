@@ -41,8 +41,9 @@ static int keep_for_review(struct run *run, const struct homecoming *how, struct
 	struct record *record = &run->sandbox.record;
 	const ssize_t count = stored_workspace_fetch(&run->workspace, record, how, e);
 
-	if (count < 0 || (count && (sandbox_keep(&run->sandbox, e) < 0 ||
-				    keeper_ask(record, KEEPER_STOP, -1, e) < 0)))
+	if (count < 0 ||
+	    (count && (sync_guests_disk(record, how, e) < 0 || sandbox_keep(&run->sandbox, e) < 0 ||
+		       keeper_ask(record, KEEPER_STOP, -1, e) < 0)))
 		return -1;
 	run->is_kept = count;
 	if (run->is_kept)

@@ -1,10 +1,12 @@
 /* wick sync, apply and undo */
 #include "cli/sync.h"
 
+#include "base/fd.h"
 #include "cli/changes.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "sandbox/inventory.h"
+#include "sandbox/visit.h"
 
 #define WHICH_HELP "Without SANDBOX, it is the one whose workspace is the present folder.\n"
 
@@ -83,6 +85,14 @@ int sync_send(struct workspace *workspace, struct record *record, const char *us
 	return stored_workspace_path(record) ? stored_workspace_attach(workspace, record, e) : 0;
 }
 
+int sync_guests_disk(struct record *record, const struct homecoming *how, struct err *e)
+{
+	const struct chore sync = { (char *[]){ CHORE_SYNC, NULL }, .input = -1, .output = -1,
+				    .signal_fd = how->signal_fd, .timeout_ns = how->timeout_ns };
+
+	return visit_chore(record, &sync, e);
+}
+
 void sync_tell_of_review(const struct record *record, size_t count)
 {
 	if (count)
@@ -122,6 +132,21 @@ static int sync_one(const struct options *options, struct err *e)
 	return conclude(count < 0 ? -1 : 0, &changes, report, options);
 }
 
+/* One that has been resumed may have done more. */
+static int remove_run(struct sandbox *sandbox, struct err *e)
+{
+	const int state = keeper_find_state(&sandbox->record, e);
+	struct err refusal;
+
+	if (state < 0)
+		return -1;
+	if (state == SANDBOX_STOPPED ||
+	    stored_workspace_check_returned(&sandbox->record, &refusal) == 0)
+		return sandbox_remove(sandbox, e);
+	say("sandbox '%s' stays, since it may have newer changes", sandbox->record.id);
+	return 0;
+}
+
 static int apply(const struct options *options, struct err *e)
 {
 	scoped_sandbox sandbox = SANDBOX_INIT;
@@ -132,9 +157,10 @@ static int apply(const struct options *options, struct err *e)
 	int result = sync_open(&sandbox, &workspace, options->operands[0], true, e) ?:
 			     stored_workspace_apply(&workspace, &sandbox.record, listener, e);
 
+	fd_drop(&workspace.turn);
 	if (result == 0 &&
 	    flag_at(json_object_get(sandbox.record.json, "workspace"), "of_run", false))
-		result = sandbox_remove(&sandbox, e);
+		result = remove_run(&sandbox, e);
 	return conclude(result, &changes, report, options);
 }
 

@@ -159,6 +159,12 @@ static int check_returned(struct record *record, struct err *e)
 
 int stored_workspace_check_returned(struct record *record, struct err *e)
 {
+	if (workspace_is_unreturned(record))
+		return fail(
+			e,
+			"remove sandbox '%s': its changes have not come back; resume it and run "
+			"'wick cp --as-workspace %s:" AGENT_WORKSPACE " FOLDER', or give --force",
+			record->id, record->id);
 	if (!stored_workspace_path(record) || check_returned(record, e) == 0)
 		return 0;
 

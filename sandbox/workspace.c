@@ -13,6 +13,7 @@
 #include "sandbox/transfer.h"
 
 #define READ_ONLY ":ro"
+#define UNRETURNED "unreturned"
 #define EXCLUDES_MAX 256
 #define JOURNAL_LIFE_S (30 * 24 * 3600)
 
@@ -235,6 +236,8 @@ bool workspace_keep_sandbox(struct sandbox *sandbox, struct err *e)
 		(void)advise(e, "nor could the disk be kept: %s", other.text);
 		return false;
 	}
+	if (!json_object_get(sandbox->record.json, "workspace"))
+		mknodat(sandbox->record.folder, UNRETURNED, S_IFREG | 0600, 0);
 	if (sandbox_pause(sandbox, &other) < 0) /* it must not run on without limits */
 		(void)!keeper_ask(&sandbox->record, KEEPER_STOP, -1, &other);
 	text_sanitize(e->text, strlen(e->text));
@@ -245,6 +248,11 @@ bool workspace_keep_sandbox(struct sandbox *sandbox, struct err *e)
 		   id, id, id, json_object_get(sandbox->record.json, "workspace") ? " --force" : "",
 		   id);
 	return true;
+}
+
+bool workspace_is_unreturned(const struct record *record)
+{
+	return faccessat(record->folder, UNRETURNED, F_OK, 0) == 0;
 }
 
 int workspace_fetch(struct record *record, const char *guest_path, const char *host_path,
@@ -261,5 +269,7 @@ int workspace_fetch(struct record *record, const char *guest_path, const char *h
 	if (parcel < 0 || open_folder(&workspace, host_path, e) < 0 ||
 	    workspace_merge(&workspace, record, parcel, 0, listener, e) < 0)
 		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
+	if (strcmp(guest_path, AGENT_WORKSPACE) == 0)
+		unlinkat(record->folder, UNRETURNED, 0);
 	return 0;
 }

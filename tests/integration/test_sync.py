@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from harness.trees import mode, plant, survey
+from harness.wick import Sandbox
 from test_workspace import git, run, without_suffixes
 
 TREE = {"edited": "0", "gone": "0", "was-file": "0", "old/a": "0", "link": "-> edited"}
@@ -123,6 +124,15 @@ def test_with_review_nothing_is_written_before_apply_and_then_what_was_shown(wic
     sandbox("sync")
     assert changes(wick, "apply", sandbox.id) == {"edited": "modified"}
     assert "wick sync --review" in wick("diff", sandbox.id).stderr.decode()
+
+
+def test_a_run_that_waits_for_review_can_be_resumed_and_do_more(wick, create, here):
+    sandbox = Sandbox(wick, run(wick, plant(here, TREE), "printf 1 >edited", "--review")["sandbox"])
+    sandbox("resume")
+    assert sandbox.sh("cat edited old/a; printf 2 >later") == "10"
+    assert changes(wick, "apply", sandbox.id) == {"edited": "modified"}
+    sandbox("sync")
+    assert (changes(wick, "apply", sandbox.id), wick.json("ls")) == ({"later": "added"}, [])
 
 
 def test_what_is_excluded_crosses_in_neither_direction_and_credentials_are_named(wick, here):

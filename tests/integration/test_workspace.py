@@ -244,6 +244,7 @@ def test_deep_folders_cost_no_more_than_their_names(wick, here):
 def recover(wick, done, tmp_path):
     """Does what the message says."""
     assert (done["exit_status"], done["kept"]) == (125, True)
+    assert b"have not come back" in wick("rm", done["sandbox"]).stderr
     commands = done["stderr"].partition("the sandbox's disk is kept; get the changes with: ")[2]
     environment = {**wick.environment, "PATH": f"{BUILD}:{os.environ['PATH']}"}
     subprocess.run(commands, shell=True, check=True, cwd=tmp_path, env=environment)
