@@ -52,7 +52,12 @@ int stored_workspace_open(struct workspace *workspace, const struct record *reco
 static int end_merge(const struct workspace *workspace, const struct record *record, int result,
 		     struct err *e)
 {
-	if (save_base(workspace, record, result < 0 ? &(struct err){ 0 } : e) < 0 || result < 0)
+	struct err ignored, *cause = result < 0 ? &ignored : e;
+
+	/* What the baseline has is never sent again, so the files must reach the disk first. */
+	if (syncfs(workspace->folder) < 0)
+		return fail_errno(cause, "sync %s", workspace->path);
+	if (save_base(workspace, record, cause) < 0 || result < 0)
 		return -1;
 	unlinkat(record->folder, REVIEW, 0);
 	return 0;

@@ -87,6 +87,15 @@ def test_undo_makes_the_folder_whole_after_sigkill_in_a_write_back(wick, create,
     assert survey(here) == {f"b/{n}": "new" for n in range(20)}
 
 
+def test_files_count_as_returned_only_once_they_are_on_the_disk(wick, create, here):
+    sandbox = create("--workspace", here)
+    sandbox.sh("printf 1 >a")
+    failing = ["strace", "-o", os.devnull, "-e", "inject=syncfs:error=EIO"]
+    assert b"Input/output error" in wick("sync", sandbox.id, prefix=failing).stderr
+    (here / "a").unlink()  # as a power loss would
+    assert changes(wick, "sync", sandbox.id) == {"a": "added"}
+
+
 def test_undo_makes_the_folder_whole_after_its_disk_has_filled(wick, here, in_namespace):
     guest = "printf new >a; head -c 40000 /dev/zero >b; head -c 900000 /dev/zero >c; rm d"
     script = f"""mount -t tmpfs -o size=128k small {here}; cd {here}; echo old | tee a >d
