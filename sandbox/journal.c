@@ -25,6 +25,16 @@ static char *part_name(const char *name)
 	return xasprintf("%s.part", name);
 }
 
+static char *done_name(const char *name)
+{
+	return xasprintf("%s.done", name);
+}
+
+static int remove_if_there(int folder, const char *name)
+{
+	return unlinkat(folder, name, 0) < 0 && errno != ENOENT ? -1 : 0;
+}
+
 static int begin(struct journal *journal, const char *name)
 {
 	const struct journal_header header = { MAGIC, JOURNAL_VERSION };
@@ -64,51 +74,6 @@ static int write_step(int to, struct tree *host, const char *path, struct versio
 	buffer_append(&head, &step, sizeof(step));
 	buffer_printf(&head, "%s%s", path, target);
 	return write_all(to, head.bytes, head.len) ?: parcel_copy(content, to, step.old.size, NULL);
-}
-
-/* The last journal stays until this one has a step. An unfinished undoing of it then goes too. */
-static int note_first(struct journal *journal, struct tree *host, const char *path,
-		      struct version next)
-{
-	scoped_heap char *draft = xasprintf("%s.new", journal->name),
-			 *part = part_name(journal->name);
-
-	if (begin(journal, draft) < 0 || write_step(journal->fd, host, path, next) < 0 ||
-	    (unlinkat(journal->folder, part, 0) < 0 && errno != ENOENT) ||
-	    renameat(journal->folder, draft, journal->folder, journal->name) < 0) {
-		const int cause = errno;
-
-		fd_drop(&journal->fd);
-		unlinkat(journal->folder, draft, 0);
-		errno = cause;
-		return -1;
-	}
-	return 0;
-}
-
-int journal_note(struct journal *journal, struct tree *host, const char *path, struct version next)
-{
-	if ((journal->fd < 0 ? note_first(journal, host, path, next) :
-			       write_step(journal->fd, host, path, next)) == 0) {
-		journal->end = lseek(journal->fd, 0, SEEK_CUR);
-		return 0;
-	}
-
-	const int cause = errno;
-	(void)!ftruncate(journal->fd, journal->end);
-	lseek(journal->fd, journal->end, SEEK_SET);
-	errno = cause;
-	return -1;
-}
-
-int journal_sync(const struct journal *journal)
-{
-	return journal->fd < 0 ? 0 : fdatasync(journal->fd) ?: fsync(journal->folder);
-}
-
-void journal_close(struct journal *journal)
-{
-	fd_drop(&journal->fd);
 }
 
 struct undoing {
@@ -169,6 +134,83 @@ static int read_steps(struct undoing *undoing, struct err *e)
 			      sizeof(struct version));
 	}
 	return 0;
+}
+
+/* Opens the stored journal, if it has a step, to add more. Sets errno on failure. */
+static int resume(struct journal *journal)
+{
+	scoped(undoing_close) struct undoing earlier = {
+		openat(journal->folder, journal->name, O_RDWR | O_CLOEXEC), .journal.fd = -1
+	};
+
+	if (earlier.from < 0 || read_steps(&earlier, &(struct err){ 0 }) < 0 || !earlier.end)
+		return 0;
+	if (ftruncate(earlier.from, earlier.end) < 0)
+		return -1;
+	journal->fd = fd_take(&earlier.from);
+	journal->end = lseek(journal->fd, earlier.end, SEEK_SET);
+	return 0;
+}
+
+/*
+ * A finished journal stays until this one has a step, and an unfinished one goes on. An unfinished
+ * undoing of either goes.
+ */
+static int note_first(struct journal *journal, struct tree *host, const char *path,
+		      struct version next)
+{
+	scoped_heap char *draft = xasprintf("%s.new", journal->name),
+			 *part = part_name(journal->name), *done = done_name(journal->name);
+
+	if (faccessat(journal->folder, done, F_OK, 0) < 0 && resume(journal) < 0)
+		return -1;
+	if (journal->fd >= 0)
+		return remove_if_there(journal->folder, part) ?:
+			       write_step(journal->fd, host, path, next);
+	if (begin(journal, draft) < 0 || write_step(journal->fd, host, path, next) < 0 ||
+	    remove_if_there(journal->folder, part) < 0 ||
+	    renameat(journal->folder, draft, journal->folder, journal->name) < 0 ||
+	    remove_if_there(journal->folder, done) < 0) {
+		const int cause = errno;
+
+		fd_drop(&journal->fd);
+		unlinkat(journal->folder, draft, 0);
+		errno = cause;
+		return -1;
+	}
+	return 0;
+}
+
+int journal_note(struct journal *journal, struct tree *host, const char *path, struct version next)
+{
+	if ((journal->fd < 0 ? note_first(journal, host, path, next) :
+			       write_step(journal->fd, host, path, next)) == 0) {
+		journal->end = lseek(journal->fd, 0, SEEK_CUR);
+		return 0;
+	}
+
+	const int cause = errno;
+	(void)!ftruncate(journal->fd, journal->end);
+	lseek(journal->fd, journal->end, SEEK_SET);
+	errno = cause;
+	return -1;
+}
+
+int journal_sync(const struct journal *journal)
+{
+	return journal->fd < 0 ? 0 : fdatasync(journal->fd) ?: fsync(journal->folder);
+}
+
+/* If this fails, the next undo only reaches further back. */
+void journal_finish(int folder, const char *name)
+{
+	scoped_heap char *done = done_name(name);
+	scoped_fd mark = openat(folder, done, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+}
+
+void journal_close(struct journal *journal)
+{
+	fd_drop(&journal->fd);
 }
 
 static void tell(const struct undoing *undoing, enum change change, const char *path,
@@ -244,20 +286,6 @@ static void open_up_folders(const struct undoing *undoing)
 	}
 }
 
-/* What an earlier try has taken out of the folder may be nowhere else. */
-static int resume(struct journal *journal, struct err *e)
-{
-	scoped(undoing_close) struct undoing earlier = {
-		openat(journal->folder, journal->name, O_RDWR | O_CLOEXEC), .journal.fd = -1
-	};
-
-	if (earlier.from < 0 || read_steps(&earlier, e) < 0 || !earlier.end)
-		return 0;
-	journal->fd = fd_take(&earlier.from);
-	journal->end = lseek(journal->fd, earlier.end, SEEK_SET);
-	return ftruncate(journal->fd, journal->end) < 0 ? fail_errno(e, "write its journal") : 0;
-}
-
 int journal_undo(int folder, const char *name, struct tree *host, const char *suffix,
 		 struct change_listener listener, struct err *e)
 {
@@ -270,8 +298,11 @@ int journal_undo(int folder, const char *name, struct tree *host, const char *su
 
 	if (undoing.from < 0)
 		return fail_errno(e, "open its journal");
-	if (read_steps(&undoing, e) < 0 || resume(&undoing.journal, e) < 0)
+	if (read_steps(&undoing, e) < 0)
 		return -1;
+	/* What an earlier try has taken out of the folder may be nowhere else. */
+	if (resume(&undoing.journal) < 0)
+		return fail_errno(e, "write its journal");
 	open_up_folders(&undoing);
 	for (size_t i = index_count(&undoing.olds); i--;) {
 		const struct item *old = index_at(&undoing.olds, i);
@@ -286,5 +317,6 @@ int journal_undo(int folder, const char *name, struct tree *host, const char *su
 	    (syncfs(host->root) < 0 || journal_sync(&undoing.journal) < 0 ||
 	     renameat(folder, next_name, folder, name) < 0))
 		return fail_errno(e, "write its journal");
+	journal_finish(folder, name);
 	return 0;
 }

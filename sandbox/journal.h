@@ -12,7 +12,7 @@
 struct journal {
 	int folder; /* borrowed */
 	const char *name;
-	int fd; /* from its first step on, which replaces the last journal */
+	int fd; /* from its first step on */
 	off_t end;
 };
 
@@ -22,6 +22,8 @@ struct journal {
 must_check int journal_note(struct journal *journal, struct tree *host, const char *path,
 			    struct version next);
 must_check int journal_sync(const struct journal *journal);
+/* Until this, the next write-back adds to the journal, so that one undo reverses both. */
+void journal_finish(int folder, const char *name);
 void journal_close(struct journal *journal);
 #define scoped_journal scoped(journal_close) struct journal
 

@@ -159,6 +159,8 @@ int workspace_merge(struct workspace *workspace, const struct record *record, in
 	request.sandbox_id = record->id;
 
 	const int result = merge_parcel(&request, e);
+	if (result == 0 && journal.fd >= 0)
+		journal_finish(writing.journals, writing.name);
 	/* No sync's stamps fit a merge that was done in part, so the guest then sends all. */
 	workspace->sync_number = result < 0 ? store_random() : number;
 	return result;

@@ -72,8 +72,18 @@ def test_undo_reverses_a_write_back_and_itself_and_keeps_later_edits(wick, here)
     }
 
 
-@pytest.mark.parametrize("call", ["unlinkat", "linkat"])
-def test_undo_makes_the_folder_whole_after_sigkill_in_a_write_back(wick, create, here, call):
+def test_undo_brings_back_all_that_a_guest_has_emptied(wick, here):
+    run(wick, plant(here, TREE), "printf 1 >edited")
+    run(wick, here, "rm -r *")
+    assert survey(here) == {}
+    wick.output("undo", here)
+    assert survey(here) == TREE | {"edited": "1"}
+
+
+@pytest.mark.parametrize(("call", "retries"), [("unlinkat", 0), ("linkat", 0), ("linkat", 1)])
+def test_undo_makes_the_folder_whole_after_sigkill_in_a_write_back(
+    wick, create, here, call, retries
+):
     tree = {f"{folder}/{n}": str(n) for folder in "ab" for n in range(20)}
     sandbox = create("--workspace", plant(here, tree))
     sandbox.sh("rm -r a; for name in b/*; do printf new >$name; done")
@@ -81,10 +91,13 @@ def test_undo_makes_the_folder_whole_after_sigkill_in_a_write_back(wick, create,
     killer = ["strace", "-o", os.devnull, "-e", f"inject={call}:signal=KILL:when={number}"]
     assert wick("sync", sandbox.id, prefix=killer).returncode == -signal.SIGKILL
     assert survey(here) != tree
+    for _ in range(retries):
+        sandbox("sync")
     wick.output("undo", here)
     assert {name: text for name, text in survey(here).items() if ".wick-part" not in name} == tree
-    sandbox("sync")
-    assert survey(here) == {f"b/{n}": "new" for n in range(20)}
+    if not retries:
+        sandbox("sync")
+        assert survey(here) == {f"b/{n}": "new" for n in range(20)}
 
 
 def test_files_count_as_returned_only_once_they_are_on_the_disk(wick, create, here):
