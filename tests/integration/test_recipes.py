@@ -59,7 +59,7 @@ def test_an_evaluation(wick, here, count):
     plant(here, {"tasks.txt": "".join(f"{n}\n" for n in range(count)), "suite/trial": TRIAL})
     (here / "suite/trial").chmod(0o755)
     before = set(wick.files())
-    assert follow(wick, EVALUATION, here, count / 10 + 2) == "Wick failed in none\n"
+    assert follow(wick, EVALUATION, here, count / 10 + 2) == ""
     for n in range(count):
         found = survey(here / f"results/{n}")
         result = json.loads(found.pop("result.json"))
@@ -69,6 +69,13 @@ def test_an_evaluation(wick, here, count):
     assert wick.audit("--label=task=7", "--event=exit")[-1]["exit_status"] == 137
     wait_for(lambda: not wick.processes(), "the keepers' end")
     assert (set(wick.files()) <= before, os.listdir(here / "suite")) == (True, ["trial"])
+
+
+def test_an_evaluation_names_the_trials_that_wick_failed(wick, here):
+    """Of one the result is an error, since there is no suite, and the other can have none."""
+    plant(here, {"tasks.txt": "1\n2\n", "results/2": ""})
+    assert follow(wick, EVALUATION, here) == "No verdict on 1\nNo verdict on 2\n"
+    assert json.loads((here / "results/1/result.json").read_text())["reason"] == "error"
 
 
 @pytest.mark.soak
