@@ -46,8 +46,10 @@ static int keep_for_review(struct run *run, const struct homecoming *how, struct
 		       keeper_ask(record, KEEPER_STOP, -1, e) < 0)))
 		return -1;
 	run->is_kept = count;
-	if (run->is_kept)
+	if (run->is_kept) {
+		mknodat(record->folder, RECORD_FETCHED, S_IFREG | 0600, 0);
 		json_object_set_new(run->file.more, "kept", json_true());
+	}
 	sync_tell_of_review(record, count);
 	return 0;
 }
@@ -135,6 +137,7 @@ static int run_in_new_sandbox(struct run *run, struct err *e)
 		return fail(e, "there is no command to run; give one after '--'");
 	steps_begin(&run->steps, options->text[OPTION_TIMINGS]);
 	spec.workspace = run->description;
+	spec.defaults.folder = run->description ? AGENT_WORKSPACE : NULL;
 	json_object_set(run->description, "of_run", json_true());
 	sending_prepare(&run->workspace, &spec, options->text[OPTION_USER]);
 	if (sandbox_create(&run->sandbox, &spec, &run->steps.progress, e) < 0)

@@ -135,12 +135,9 @@ static int sync_one(const struct options *options, struct err *e)
 /* One that has been resumed may have done more. */
 static int remove_run(struct sandbox *sandbox, struct err *e)
 {
-	const int state = keeper_find_state(&sandbox->record, e);
 	struct err refusal;
 
-	if (state < 0)
-		return -1;
-	if (state == SANDBOX_STOPPED ||
+	if (faccessat(sandbox->record.folder, RECORD_FETCHED, F_OK, 0) == 0 ||
 	    stored_workspace_check_returned(&sandbox->record, &refusal) == 0)
 		return sandbox_remove(sandbox, e);
 	say("sandbox '%s' stays, since it may have newer changes", sandbox->record.id);

@@ -18,6 +18,7 @@
 #define RECORD_WORKING_SET "working-set" /* of the snapshot that it was cloned from */
 #define RECORD_AUTHORITY "authority"	 /* likewise, and shared with its forks */
 #define RECORD_WORKSPACE "workspace"
+#define RECORD_FETCHED "fetched" /* all its changes wait for review, until it is resumed */
 #define RECORD_LEDGER "ledger"
 #define RECORD_LAYER "layer"
 #define RECORD_STATE "state"

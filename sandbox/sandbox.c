@@ -291,6 +291,8 @@ int sandbox_resume(struct sandbox *sandbox, struct err *e)
 	const int state = keeper_find_state(record, e);
 	if (state == SANDBOX_SNAPSHOT || state == SANDBOX_REMOVED)
 		return keeper_explain_state(record, state, e);
+	if (state == SANDBOX_STOPPED)
+		unlinkat(record->folder, RECORD_FETCHED, 0);
 	if (state < 0 ||
 	    (state != SANDBOX_RUNNING && start(sandbox, "resume", json_object(), e) < 0))
 		return wrap(e, "resume sandbox '%s'", record->id);

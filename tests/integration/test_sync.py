@@ -151,8 +151,10 @@ def test_with_review_nothing_is_written_before_apply_and_then_what_was_shown(wic
 def test_a_run_that_waits_for_review_can_be_resumed_and_do_more(wick, create, here):
     sandbox = Sandbox(wick, run(wick, plant(here, TREE), "printf 1 >edited", "--review")["sandbox"])
     sandbox("resume")
-    assert sandbox.sh("cat edited old/a; printf 2 >later") == "10"
+    assert sandbox.sh("cat edited old/a; printf 2 >later; sync") == "10"
+    sandbox.kill_keeper()
     assert changes(wick, "apply", sandbox.id) == {"edited": "modified"}
+    sandbox("resume")
     sandbox("sync")
     assert (changes(wick, "apply", sandbox.id), wick.json("ls")) == ({"later": "added"}, [])
 
