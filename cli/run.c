@@ -86,8 +86,12 @@ static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 		return status;
 	*e = cause;
 	run->is_kept = workspace_keep_sandbox(&run->sandbox, e);
-	if (run->is_kept)
+	if (run->is_kept) {
+		scoped_heap char *both = xasprintf("%s; %s", cause.text, e->text);
+
 		json_object_set_new(run->file.more, "kept", json_true());
+		json_object_set_new(run->file.more, "error", json_printable(both));
+	}
 	return -1;
 }
 

@@ -254,7 +254,7 @@ def recover(wick, done, tmp_path):
 
 def test_the_disk_is_kept_if_the_guest_dies(wick, create, here, tmp_path):
     done = run(wick, here, "mkdir .git; printf 1 | tee a .git/config; sync; poweroff -f")
-    assert "the guest powered off" in done["stderr"]
+    assert all("the guest powered off" in done[place] for place in ("stderr", "error"))
     assert (survey(here), recover(wick, done, tmp_path)) == ({}, {"a": "1", ".git/": ""})
 
 
