@@ -18,12 +18,16 @@ static int open_shelf(void)
 	return path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 }
 
-void head_start_find(struct head_start *start, const char *subject)
+void head_start_name(struct head_start *start, const char *subject)
+{
+	draft_name(start->name, parcel_hash(subject));
+}
+
+void head_start_hold(struct head_start *start)
 {
 	scoped_fd shelf = open_shelf();
 
 	fd_drop(&start->folder);
-	draft_name(start->name, parcel_hash(subject));
 	start->folder = folder_hold(shelf, start->name);
 	futimens(start->folder, NULL);
 }

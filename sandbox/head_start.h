@@ -11,12 +11,15 @@ struct head_start {
 	char name[DRAFT_NAME_SIZE];
 	int folder;	/* held, while there is one that can be used */
 	uint64_t basis; /* identifies all else that it is made of; set by sandbox_create() */
+	/* sandbox_create() calls this after its waits, in which another run may have saved one. */
+	void (*find)(struct head_start *start);
 };
 
 #define HEAD_START_INIT { .folder = -1 }
 
 /* @subject says what it is for. */
-void head_start_find(struct head_start *start, const char *subject);
+void head_start_name(struct head_start *start, const char *subject);
+void head_start_hold(struct head_start *start);
 /* Fails if it has another basis. */
 must_check int head_start_load(const struct head_start *start, struct record *saved);
 bool head_start_is_stored(const struct head_start *start);

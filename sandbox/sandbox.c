@@ -178,6 +178,7 @@ static bool clone_head_start(struct sandbox *sandbox, const struct makings *maki
 	struct err ignored; /* the snapshot's clone will fail too, if the fault is not this one's */
 	uint64_t identity;
 
+	start->find(start);
 	start->basis = find_basis(makings, snapshot);
 	if (head_start_load(start, &saved) == 0 && begin(sandbox, &identity, &ignored) == 0 &&
 	    record_share(&saved, record->folder, &ignored) == 0) {

@@ -81,6 +81,18 @@ static bool has_same_credentials(const struct workspace *workspace)
 	return true;
 }
 
+static void find_head_start(struct head_start *start)
+{
+	struct workspace *workspace = container_of(start, struct workspace, head_start);
+
+	index_free(&workspace->sent);
+	head_start_hold(start);
+	if (start->folder >= 0 && (!has_same_credentials(workspace) ||
+				   baseline_load(start->folder, BASELINE, &workspace->sent, NULL,
+						 &(struct err){ 0 }) < 0))
+		head_start_discard(start);
+}
+
 void sending_prepare(struct workspace *workspace, struct sandbox_spec *spec, const char *user)
 {
 	if (!workspace->path)
@@ -90,14 +102,9 @@ void sending_prepare(struct workspace *workspace, struct sandbox_spec *spec, con
 		xasprintf("%s\n%s\n%s\n%u %u %u\n%s\n%s", user ?: "", spec->image ?: "",
 			  spec->template ?: "", spec->size.cpus, spec->size.memory_mib,
 			  spec->size.disk_mib, workspace->excludes, workspace->path);
-	index_free(&workspace->sent);
 	spec->head_start = &workspace->head_start;
-	head_start_find(spec->head_start, subject);
-	if (spec->head_start->folder >= 0 &&
-	    (!has_same_credentials(workspace) ||
-	     baseline_load(spec->head_start->folder, BASELINE, &workspace->sent, NULL,
-			   &(struct err){ 0 }) < 0))
-		head_start_discard(spec->head_start);
+	spec->head_start->find = find_head_start;
+	head_start_name(spec->head_start, subject);
 }
 
 static void on_packed(void *context, const char *path, const struct stat *st, uint64_t hash)
@@ -220,7 +227,7 @@ static bool reaches(struct amount amount, struct amount bar)
 	return amount.entries >= bar.entries || amount.bytes >= bar.bytes;
 }
 
-/* While we waited for room, a key may have been removed, or the store pruned. */
+/* While we were sending, a key may have been removed, or the store pruned. */
 static bool may_be_saved(const struct workspace *workspace)
 {
 	return workspace->head_start.folder < 0 ||

@@ -59,6 +59,14 @@ def test_only_changes_move_in_either_direction(wick, large):
 
 
 @pytest.mark.soak
+def test_a_run_that_waits_for_room_uses_the_copy_that_is_saved_meanwhile(wick, large):
+    twice = ["env", "WICK_MAX_CPUS=1", "sh", "-c", '"$@" & "$@" && wait $!', "-"]
+    wick.output("run", "--label=test=queued", "--workspace", large, "true", prefix=twice)
+    sent = wick.audit("--label=test=queued", "--event=copy-in")
+    assert [event["parcel"]["bytes"] > BALLAST for event in sent] == [True, False]
+
+
+@pytest.mark.soak
 def test_it_syncs_and_outlasts_a_boot_in_a_sandbox_that_lasts(wick, create, large):
     run(wick, large, ":", "--user=nobody")
     sandbox = create("--workspace", large, "--user=nobody")
