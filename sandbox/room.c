@@ -13,6 +13,7 @@
 #include "sandbox/store.h"
 
 #define QUEUE "queue for room"
+#define STALLED "lack of room"
 #define CPU_BITS 8
 #define PLACE_BITS 32
 #define PLACES ((off_t)1 << 30)
@@ -86,6 +87,18 @@ static int take_place(int fd, struct load wanted)
 	return 0;
 }
 
+/* For the head of the queue. */
+static int await_fit(int fd, struct load wanted, struct load most, struct err *e)
+{
+	if (fits(fd, wanted, most))
+		return 0;
+
+	scoped_fd sign = store_await_turn(STALLED, e);
+	while (sign >= 0 && !fits(fd, wanted, most))
+		usleep(POLL_US);
+	return sign < 0 ? -1 : 0;
+}
+
 int room_await(struct vm_size size, const struct progress *progress, struct err *e)
 {
 	const struct load wanted = { size.cpus, size.memory_mib + GUEST_OVERHEAD_MIB };
@@ -103,16 +116,14 @@ int room_await(struct vm_size size, const struct progress *progress, struct err 
 	if (fd < 0)
 		return fail_errno(e, "open a lock in the store");
 
-	const bool waits = !fits(fd, wanted, most);
+	const bool waits = !fits(fd, wanted, most) || store_turn_is_taken(STALLED);
 	if (waits && progress->waiting)
 		progress->waiting(progress->context);
 
 	/* Only the head of the queue looks, so small runs cannot keep a large one out. */
 	scoped_fd turn = store_await_turn(QUEUE, e);
-	if (turn < 0)
+	if (turn < 0 || await_fit(fd, wanted, most, e) < 0)
 		return -1;
-	while (!fits(fd, wanted, most))
-		usleep(POLL_US);
 	if (take_place(fd, wanted) < 0)
 		return fail_errno(e, "lock the store");
 	if (waits)

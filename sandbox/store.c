@@ -101,6 +101,8 @@ bool store_turn_is_taken(const char *job)
 	scoped_heap char *path = store_path("lock");
 	scoped_fd fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 
+	if (path && fd < 0 && errno == ENOENT)
+		return false;
 	return fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 

@@ -26,6 +26,21 @@ def test_a_run_waits_until_another_ends_however_it_ends(wick, limit):
         second.communicate(b"\n", PATIENCE)
 
 
+def test_a_run_that_fits_says_that_it_waits_behind_a_larger_one(wick):
+    def is_in(process, call):
+        return call in Path(f"/proc/{process.pid}/wchan").read_text()
+
+    with wick.start("run", "sh", "-c", "echo; read x") as first:
+        first.stdout.readline()
+        with wick.start("run", "true", env=wick.environment | {"WICK_MAX_CPUS": "1"}) as large:
+            wait_for(lambda: is_in(large, "nanosleep"), "the head's wait")
+            with wick.start("run", "--timings", "true") as small:
+                wait_for(lambda: is_in(small, "setlk"), "the queue")
+                large.kill()
+                assert b"wick: wait " in small.communicate(timeout=PATIENCE)[1]
+        first.communicate(b"\n", PATIENCE)
+
+
 def test_a_run_that_could_never_fit_goes_alone(wick):
     wick.output("run", "true", env=wick.environment | {"WICK_MAX_MEMORY": "1"})
     message = wick.refusal("run", "true", env=wick.environment | {"WICK_MAX_CPUS": "two"})

@@ -61,6 +61,7 @@ def test_a_run_has_its_image_workspace_input_and_signals(wick, tmp_path):
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(PATIENCE) == 7
         assert b"many times slower" in process.stderr.readline()
+        assert b"waiting" not in process.stderr.read()
     assert survey(here) == {"edited": "input", "new": "two\nlines"}
     assert json.loads((tmp_path / "r").read_text())["exit_status"] == 7
     assert wick.audit("--event=exit")[0]["exit_status"] == 7
