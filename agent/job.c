@@ -60,7 +60,7 @@ static void fail_tap(struct command *command, const struct err *e)
 	end_tap(command, (struct agent_exited){ .exit_code = e->errnum ?: EIO });
 }
 
-/* Keeps the backlog, and what a tap has yet to take. */
+/* Keeps the backlog or, if the job has none, what a tap has yet to take. */
 static void make_room(struct job *job)
 {
 	for (size_t i = 0; i < OUTPUTS; i++) {
@@ -68,7 +68,7 @@ static void make_room(struct job *job)
 		uint64_t start = ring->end - min_u64(ring_used(ring), job->backlog);
 
 		list_for_each(struct tap, tap, &job->taps, in_job) {
-			if (tap->next[i] < tap->last[i])
+			if (!job->backlog && tap->next[i] < tap->last[i])
 				start = min_u64(start, tap->next[i]);
 		}
 		ring->start = start;
@@ -114,10 +114,11 @@ static void serve(struct tap *tap)
 		const struct ring *ring = &target->outputs[i].stream.ring;
 		const uint64_t end = min_u64(ring->end, tap->last[i]);
 
+		tap->next[i] = max_u64(tap->next[i], ring->start);
 		if (tap->next[i] < end)
 			tap->next[i] += move(ring, tap->next[i], end,
 					     &command->outputs[i].stream.ring);
-		has_all &= tap->next[i] == end;
+		has_all &= tap->next[i] >= end;
 	}
 	if (!took_input && !follows) {
 		err_set(&e, ERR_OTHER, EPIPE, "write to process %d", tap->job->pid);
@@ -242,6 +243,15 @@ static struct job *find_job(const struct agent_tap *how, struct err *e)
 	return newest;
 }
 
+/* A new viewer has a blank screen, and Linux sends this only if the size has changed. */
+static void ask_for_redraw(const struct job *job)
+{
+	const pid_t foreground = tcgetpgrp(job->command->outputs[0].pipe.fd);
+
+	if (foreground > 0)
+		kill(-foreground, SIGWINCH);
+}
+
 struct command *tap_start(struct loop *loop, uint64_t id, const struct command_line *line,
 			  const struct agent_tap *how, const char *note, struct err *e)
 {
@@ -266,6 +276,8 @@ struct command *tap_start(struct loop *loop, uint64_t id, const struct command_l
 		tap->last[i] = how->flags & TAP_FOLLOWS ? UINT64_MAX : ring->end;
 	}
 	list_append(&job->taps, &tap->in_job);
+	if (!line->arguments[0] && line->wants_terminal && (how->flags & TAP_FOLLOWS))
+		ask_for_redraw(job);
 	return command;
 }
 

@@ -1,6 +1,7 @@
 /*
- * A job is a command that belongs to no host: it lives through forks, and never waits for a reader
- * unless it has one. A host reaches it through a tap, which is a command without a process.
+ * A job is a command that belongs to no host: it lives through forks, and waits for a reader only
+ * if it has one and keeps no backlog. A host reaches it through a tap, which is a command without a
+ * process.
  */
 #pragma once
 

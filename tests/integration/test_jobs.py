@@ -50,6 +50,22 @@ def test_a_long_log_keeps_its_end_and_a_reader_that_leaves_ends_nothing(wick, sa
     assert wick("attach", sandbox.id).returncode == 128 + signal.SIGKILL
 
 
+def test_a_reader_that_stalls_holds_no_job_up(wick, sandbox):
+    script = "echo; until [ -e /go ]; do sleep 0.1; done; head -c 9000000 /dev/zero; echo end"
+    detach(sandbox, script)
+    with wick.start("logs", "-f", sandbox.id, bufsize=0) as reader:
+        assert reader.stdout.readline() == b"\n"
+        sandbox.sh("touch /go")
+        wait_for(lambda: "exited 0" in sandbox("ps"), "the job's end")
+        assert reader.communicate(timeout=PATIENCE)[0].endswith(b"\0end\n")
+
+
+def test_a_job_is_asked_to_redraw_for_a_terminal_of_the_same_size(wick, sandbox):
+    detach(sandbox, "trap 'echo redrawn; exit' WINCH; echo up; while :; do sleep 1; done", "-t")
+    wait_for(lambda: sandbox("logs") == "up", "the trap")
+    assert sandbox("attach") == "redrawn"
+
+
 def test_a_jobs_terminal_is_left_with_a_key(wick, sandbox):
     wick.output("exec", "-dt", sandbox.id, "sh")
     ours, theirs = os.openpty()
