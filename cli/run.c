@@ -47,7 +47,7 @@ static int keep_for_review(struct run *run, const struct homecoming *how, struct
 		return -1;
 	run->is_kept = count;
 	if (run->is_kept) {
-		mknodat(record->folder, RECORD_FETCHED, S_IFREG | 0600, 0);
+		record_mark(record, RECORD_FETCHED);
 		json_object_set_new(run->file.more, "kept", json_true());
 	}
 	sync_tell_of_review(record, count);

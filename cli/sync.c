@@ -137,7 +137,7 @@ static int remove_run(struct sandbox *sandbox, struct err *e)
 {
 	struct err refusal;
 
-	if (faccessat(sandbox->record.folder, RECORD_FETCHED, F_OK, 0) == 0 ||
+	if (record_has(&sandbox->record, RECORD_FETCHED) ||
 	    stored_workspace_check_returned(&sandbox->record, &refusal) == 0)
 		return sandbox_remove(sandbox, e);
 	say("sandbox '%s' stays, since it may have newer changes", sandbox->record.id);
@@ -154,7 +154,7 @@ static int apply(const struct options *options, struct err *e)
 	int result = sync_open(&sandbox, &workspace, options->operands[0], true, e) ?:
 			     stored_workspace_apply(&workspace, &sandbox.record, listener, e);
 
-	fd_drop(&workspace.turn);
+	fd_drop(&workspace.turn); /* which remove_run() may take again */
 	if (result == 0 &&
 	    flag_at(json_object_get(sandbox.record.json, "workspace"), "of_run", false))
 		result = remove_run(&sandbox, e);

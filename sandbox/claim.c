@@ -19,7 +19,7 @@ int claim_make(const struct record *record, uint64_t command_id, struct err *e)
 	scoped_heap char *name = name_of(command_id);
 	scoped_fd lock = store_await_turn(name, e);
 
-	if (lock >= 0 && mknodat(record->folder, name, S_IFREG | 0600, 0) < 0)
+	if (lock >= 0 && record_mark(record, name) < 0)
 		return fail_errno(e, "create a file in the store");
 	return fd_take(&lock);
 }
@@ -42,7 +42,7 @@ size_t claims_survey(const struct record *record, uint64_t *orphan)
 			continue;
 		if (store_turn_is_taken(name))
 			held++;
-		else if (faccessat(record->folder, name, F_OK, 0) == 0) /* or it has just ended */
+		else if (record_has(record, name)) /* or it has just ended */
 			*orphan = strtoull(name + strlen(PREFIX), NULL, 16);
 	}
 	return held;

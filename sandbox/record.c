@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/fd.h"
@@ -244,6 +245,16 @@ static bool is_stray(const char *name, const char *kind, const struct chain *cha
 			return false;
 	}
 	return true;
+}
+
+int record_mark(const struct record *record, const char *name)
+{
+	return mknodat(record->folder, name, S_IFREG | 0600, 0);
+}
+
+bool record_has(const struct record *record, const char *name)
+{
+	return faccessat(record->folder, name, F_OK, 0) == 0;
 }
 
 void record_tidy(const struct record *record)

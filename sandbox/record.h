@@ -18,7 +18,8 @@
 #define RECORD_WORKING_SET "working-set" /* of the snapshot that it was cloned from */
 #define RECORD_AUTHORITY "authority"	 /* likewise, and shared with its forks */
 #define RECORD_WORKSPACE "workspace"
-#define RECORD_FETCHED "fetched" /* all its changes wait for review, until it is resumed */
+#define RECORD_FETCHED "fetched"       /* all its changes wait for review, until it is resumed */
+#define RECORD_UNRETURNED "unreturned" /* a run whose changes could not come back */
 #define RECORD_LEDGER "ledger"
 #define RECORD_LAYER "layer"
 #define RECORD_STATE "state"
@@ -84,3 +85,7 @@ void record_await_last_write(const struct record *record);
 must_check int record_share(const struct record *record, int folder, struct err *e);
 /* Removes the numbered files that the description does not name. */
 void record_tidy(const struct record *record);
+
+/* Makes an empty file in its folder. Sets errno on failure. */
+int record_mark(const struct record *record, const char *name);
+bool record_has(const struct record *record, const char *name);

@@ -102,7 +102,7 @@ ssize_t stored_workspace_fetch(struct workspace *workspace, struct record *recor
 
 bool stored_workspace_awaits_review(const struct record *record)
 {
-	return faccessat(record->folder, REVIEW, F_OK, 0) == 0;
+	return record_has(record, REVIEW);
 }
 
 int stored_workspace_open_review(const struct record *record, struct err *e)
@@ -133,7 +133,7 @@ int stored_workspace_apply(struct workspace *workspace, const struct record *rec
 
 void stored_workspace_note_undo(const struct record *record)
 {
-	mknodat(record->folder, UNDONE, S_IFREG | 0600, 0);
+	record_mark(record, UNDONE);
 }
 
 static int check_returned(struct record *record, struct err *e)
@@ -146,7 +146,7 @@ static int check_returned(struct record *record, struct err *e)
 		return state < 0 ? -1 : 0;
 	if (stored_workspace_awaits_review(record))
 		return fail(e, "its changes wait for review; run 'wick apply %s'", record->id);
-	if (faccessat(record->folder, UNDONE, F_OK, 0) == 0)
+	if (record_has(record, UNDONE))
 		return fail(e,
 			    "'wick undo' may have taken its work out of the folder; see 'wick cp'");
 	if (state != SANDBOX_RUNNING)
@@ -164,7 +164,7 @@ static int check_returned(struct record *record, struct err *e)
 
 int stored_workspace_check_returned(struct record *record, struct err *e)
 {
-	if (workspace_is_unreturned(record))
+	if (record_has(record, RECORD_UNRETURNED))
 		return fail(
 			e,
 			"remove sandbox '%s': its changes have not come back; resume it and run "

@@ -13,7 +13,6 @@
 #include "sandbox/transfer.h"
 
 #define READ_ONLY ":ro"
-#define UNRETURNED "unreturned"
 #define EXCLUDES_MAX 256
 #define JOURNAL_LIFE_S (30 * 24 * 3600)
 
@@ -232,14 +231,15 @@ int workspace_export(struct workspace *workspace, struct record *record,
 bool workspace_keep_sandbox(struct sandbox *sandbox, struct err *e)
 {
 	const char *id = sandbox->record.id;
+	const bool is_stored = json_object_get(sandbox->record.json, "workspace");
 	struct err other;
 
 	if (sandbox_keep(sandbox, &other) < 0) {
 		(void)advise(e, "nor could the disk be kept: %s", other.text);
 		return false;
 	}
-	if (!json_object_get(sandbox->record.json, "workspace"))
-		mknodat(sandbox->record.folder, UNRETURNED, S_IFREG | 0600, 0);
+	if (!is_stored)
+		record_mark(&sandbox->record, RECORD_UNRETURNED);
 	if (sandbox_pause(sandbox, &other) < 0) /* it must not run on without limits */
 		(void)!keeper_ask(&sandbox->record, KEEPER_STOP, -1, &other);
 	text_sanitize(e->text, strlen(e->text));
@@ -247,14 +247,8 @@ bool workspace_keep_sandbox(struct sandbox *sandbox, struct err *e)
 	(void)fail(e,
 		   "the sandbox's disk is kept; get the changes with: wick resume %s && "
 		   "wick cp --as-workspace %s:" AGENT_WORKSPACE " recovered-%s && wick rm%s %s",
-		   id, id, id, json_object_get(sandbox->record.json, "workspace") ? " --force" : "",
-		   id);
+		   id, id, id, is_stored ? " --force" : "", id);
 	return true;
-}
-
-bool workspace_is_unreturned(const struct record *record)
-{
-	return faccessat(record->folder, UNRETURNED, F_OK, 0) == 0;
 }
 
 int workspace_fetch(struct record *record, const char *guest_path, const char *host_path,
@@ -272,6 +266,6 @@ int workspace_fetch(struct record *record, const char *guest_path, const char *h
 	    workspace_merge(&workspace, record, parcel, 0, listener, e) < 0)
 		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
 	if (strcmp(guest_path, AGENT_WORKSPACE) == 0)
-		unlinkat(record->folder, UNRETURNED, 0);
+		unlinkat(record->folder, RECORD_UNRETURNED, 0);
 	return 0;
 }

@@ -55,8 +55,6 @@ must_check int workspace_undo(const struct workspace *workspace, struct change_l
 
 /* After a return has failed with @e: keeps the sandbox, and says in @e how to get the changes. */
 bool workspace_keep_sandbox(struct sandbox *sandbox, struct err *e);
-/* Whether a run's sandbox was kept so, and its workspace has not been fetched since. */
-bool workspace_is_unreturned(const struct record *record);
 
 /* Brings any folder out into a new one, as if it had been sent empty, and kills nothing. */
 must_check int workspace_fetch(struct record *record, const char *guest_path, const char *host_path,

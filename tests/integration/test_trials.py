@@ -8,6 +8,10 @@ from harness import PATIENCE, wait_for
 from harness.trees import plant, survey
 
 
+def is_in(process, call):
+    return call in Path(f"/proc/{process.pid}/wchan").read_text()
+
+
 @pytest.mark.parametrize("limit", [{"WICK_MAX_CPUS": "2"}, {"WICK_MAX_MEMORY": "600"}])
 def test_a_run_waits_until_another_ends_however_it_ends(wick, limit):
     def start(script):
@@ -16,9 +20,7 @@ def test_a_run_waits_until_another_ends_however_it_ends(wick, limit):
     with start("echo; read x") as first, start("echo; read x") as second:
         assert first.stdout.readline() == second.stdout.readline() == b"\n"
         with start("echo third") as third:
-            wait_for(
-                lambda: "nanosleep" in Path(f"/proc/{third.pid}/wchan").read_text(), "the wait"
-            )
+            wait_for(lambda: is_in(third, "nanosleep"), "the wait")
             assert len(wick.keepers()) == 2
             first.kill()
             output, errors = third.communicate(timeout=PATIENCE)
@@ -27,9 +29,6 @@ def test_a_run_waits_until_another_ends_however_it_ends(wick, limit):
 
 
 def test_a_run_that_fits_says_that_it_waits_behind_a_larger_one(wick):
-    def is_in(process, call):
-        return call in Path(f"/proc/{process.pid}/wchan").read_text()
-
     with wick.start("run", "sh", "-c", "echo; read x") as first:
         first.stdout.readline()
         with wick.start("run", "true", env=wick.environment | {"WICK_MAX_CPUS": "1"}) as large:
