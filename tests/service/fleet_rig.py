@@ -117,6 +117,10 @@ class Nomad:
     def clients(self, status=None):
         return {n["Name"]: n["ID"] for n in self.get("/nodes") if status in (None, n["Status"])}
 
+    def metadata(self, key):
+        """Of each client, as the server has it."""
+        return {name: self.get(f"/node/{n}")["Meta"].get(key) for name, n in self.clients().items()}
+
     def submit(self, job, **variables):
         variables |= {"wick": f"{self.machine.folder}/bin/wick", "user": self.machine.sh("id -un")}
         options = [f"-var={name}={value}" for name, value in variables.items()]
@@ -141,6 +145,7 @@ class Fleet(Service):
         self.roots = {"SSL_CERT_FILE": f"{machine.folder}/roots"}
         self.secrets = {"WICK_BUCKET": self.bucket.url, "AWS_ACCESS_KEY_ID": ACCESS_KEY}
         self.secrets |= {"AWS_SECRET_ACCESS_KEY": SECRET_KEY, "WICK_API_KEY": KEY}
+        self.secrets |= {"AWS_EC2_METADATA_DISABLED": "true"}
 
     def open(self):
         machine, nomad = self.machine, self.nomad
@@ -154,6 +159,9 @@ class Fleet(Service):
         nomad.submit("survey")
         wait_for(lambda: len(nomad.allocations("wick-survey", "complete")) == 3, "the survey")
         nomad("node", "meta", "apply", f"-node-id={nomad.clients()['front']}", "wick.usable=false")
+        # A client tells the server of its metadata some seconds later, and the server places jobs.
+        usable = {"front": "false"} | dict.fromkeys(NODES, "true")
+        wait_for(lambda: nomad.metadata("wick.usable") == usable, "the machines' metadata")
         self.link = True
         self.run_jobs()
 
