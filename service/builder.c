@@ -431,6 +431,11 @@ static int find_source(struct build *build, struct err *e)
 		image);
 }
 
+static int refuse_started(struct err *e)
+{
+	return refuse(e, 409, "the build has been started already; request another");
+}
+
 static int admit(struct build *build, struct err *e)
 {
 	if (check_request(build->request, e) < 0 || find_source(build, e) < 0 ||
@@ -442,9 +447,7 @@ static int admit(struct build *build, struct err *e)
 		e, "UPDATE builds SET status = 'building' WHERE id = ? AND status = 'waiting'", "s",
 		build->id);
 	if (changed <= 0)
-		return changed ?:
-				 refuse(e, 409,
-					"the build has been started already; request another");
+		return changed < 0 ? -1 : refuse_started(e);
 	if (start_thread(work, build, e) == 0)
 		return 0;
 	catalog_fail_build(build->id, NULL, e);
@@ -453,6 +456,9 @@ static int admit(struct build *build, struct err *e)
 
 int builder_start(json_t *row, const char *tenant, json_t *request, struct err *e)
 {
+	if (strcmp(text_at(row, "status"), "waiting") != 0)
+		return refuse_started(e);
+
 	json_auto_t *facts = json_column(row, "facts");
 	struct build *build = xzalloc(sizeof(*build));
 

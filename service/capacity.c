@@ -39,6 +39,7 @@ struct account {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list accounts = { &accounts, &accounts }; /* which only grows */
 static int64_t host_mib, host_mib_max, host_sandboxes;
+static int64_t pools_mib, pools_sandboxes; /* their part of the host's */
 static uint64_t requests_memory;
 
 void capacity_open(void)
@@ -87,8 +88,11 @@ static void add(const struct share *share, int64_t sign)
 
 	host_mib += sign * cost_mib(share);
 	host_sandboxes += sign * share->sandboxes;
-	if (!account)
+	if (!account) {
+		pools_mib += sign * cost_mib(share);
+		pools_sandboxes += sign * share->sandboxes;
 		return;
+	}
 	count_use(account);
 	account->sandboxes += sign * share->sandboxes;
 	account->promised_mib += sign * share->promised_mib;
@@ -131,6 +135,8 @@ static int check_growth(const struct share *held, const struct share *wanted,
 	const struct share none = { 0 }, *own = held->account == account ? held : &none;
 	const int64_t more_mib = (int64_t)wanted->promised_mib - own->promised_mib;
 	const int64_t more_cost = cost_mib(wanted) - cost_mib(held);
+	const int64_t taken_mib = host_mib - (account ? pools_mib : 0);
+	const int64_t taken_sandboxes = host_sandboxes - (account ? pools_sandboxes : 0);
 
 	if (account && quota->sandboxes && !own->sandboxes &&
 	    account->sandboxes + account->elsewhere.sandboxes >= quota->sandboxes)
@@ -142,8 +148,8 @@ static int check_growth(const struct share *held, const struct share *wanted,
 			      "%" PRId64 " MiB more would pass the quota of %lld MiB of "
 			      "memory; pause or kill a sandbox",
 			      more_mib, quota->memory_mib);
-	if ((more_cost > 0 && host_mib + more_cost > host_mib_max) ||
-	    (!held->sandboxes && host_sandboxes >= SANDBOXES_MAX))
+	if ((more_cost > 0 && taken_mib + more_cost > host_mib_max) ||
+	    (!held->sandboxes && taken_sandboxes >= SANDBOXES_MAX))
 		return refuse(e, 503,
 			      "the host has no room for a sandbox of %u MiB; try again later",
 			      wanted->awake_mib);
@@ -449,11 +455,10 @@ void capacity_settle(void)
 	}
 }
 
-bool capacity_has_room(struct vm_size size)
+bool capacity_is_exceeded(void)
 {
 	hold(&lock);
-	return host_mib + size.memory_mib + GUEST_OVERHEAD_MIB <= host_mib_max &&
-	       host_sandboxes < SANDBOXES_MAX;
+	return host_mib > host_mib_max;
 }
 
 uint64_t capacity_used_mib(void)

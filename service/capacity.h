@@ -15,7 +15,10 @@ enum share_state { SHARE_NONE, SHARE_PAUSED, SHARE_ASLEEP, SHARE_AWAKE };
 
 void capacity_open(void);
 
-/* Refuses with 429 for a quota and 503 for the host, if it grows. @tenant may be NULL. */
+/*
+ * Refuses with 429 for a quota and 503 for the host, if it grows. @tenant is NULL for a pool. A
+ * tenant may be granted memory that the pools hold, which pools_make_room() then frees.
+ */
 must_check int share_ask(struct share *share, const char *tenant, enum share_state state,
 			 struct vm_size size, struct err *e);
 /* For what is so already. */
@@ -48,6 +51,6 @@ must_check int capacity_tell_fleet(const char *tenant, bool listens, struct err 
 /* Stores the use so far, and weighs each tenant. */
 void capacity_settle(void);
 
-bool capacity_has_room(struct vm_size size);
+bool capacity_is_exceeded(void);
 uint64_t capacity_used_mib(void);
 uint64_t capacity_mib(void);

@@ -114,15 +114,17 @@ int catalog_find(struct source *source, const char *tenant, const char *text, st
 		       -1;
 }
 
-int catalog_clone(const struct source *source, const char *tenant, struct newborn *newborn,
-		  struct err *e)
+int catalog_clone(const struct source *source, const char *tenant, struct vm_size asked,
+		  struct newborn *newborn, struct err *e)
 {
 	const struct record *snapshot = &source->snapshot.record;
 
 	if (snapshot->folder < 0)
-		return pools_take(newborn, source->id, tenant, e);
-	return pools_make_room(&newborn->share, tenant, snapshot->size, e) ?:
-		       engine_fork(&newborn->sandbox, snapshot, &newborn->has_booted, e);
+		return pools_take(newborn, source->id, tenant, asked, e);
+	if (pools_check_size(asked, snapshot->size, e) < 0 ||
+	    pools_make_room(&newborn->share, tenant, snapshot->size, e) < 0)
+		return -1;
+	return engine_fork(&newborn->sandbox, snapshot, &newborn->has_booted, e);
 }
 
 static void make_uuid(char id[BUILD_ID_SIZE])

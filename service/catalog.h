@@ -33,7 +33,8 @@ must_check int tag_check(const char *tag, struct err *e);
 /* The tenant's own come before the operator's. */
 must_check int catalog_find(struct source *source, const char *tenant, const char *text,
 			    struct err *e);
-must_check int catalog_clone(const struct source *source, const char *tenant,
+/* @asked has the CPUs and memory that the source must have, or 0 for any. */
+must_check int catalog_clone(const struct source *source, const char *tenant, struct vm_size asked,
 			     struct newborn *newborn, struct err *e);
 
 /* Returns its row. Fails with 404. */

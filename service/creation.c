@@ -62,16 +62,6 @@ static int check_request(struct call *call, struct err *e)
 	return fence_check(network, call->tenant, e);
 }
 
-static int check_size(json_t *body, struct vm_size size, struct err *e)
-{
-	if ((number_at(body, "cpuCount") ?: size.cpus) == size.cpus &&
-	    (number_at(body, "memoryMB") ?: size.memory_mib) == size.memory_mib)
-		return 0;
-	return refuse(e, 400,
-		      "Wick does not support another 'cpuCount' or 'memoryMB' than the "
-		      "template's; build one of that size");
-}
-
 static json_t *make_facts(const struct call *call, const struct source *source,
 			  json_int_t timeout_s)
 {
@@ -103,12 +93,13 @@ static int create(struct call *call, json_t *attempt, struct err *e)
 	const bool is_first_api = strcmp(call->route->path, "/sandboxes") == 0;
 	const json_int_t timeout_s = timeout_of(call->json, is_first_api ? FIRST_API_TIMEOUT_S :
 									   DEFAULT_TIMEOUT_S);
+	const struct vm_size asked = { .cpus = number_at(call->json, "cpuCount"),
+				       .memory_mib = number_at(call->json, "memoryMB") };
 	scoped_source source = SOURCE_INIT;
 	scoped_newborn newborn = NEWBORN_INIT;
 
 	if (catalog_find(&source, call->tenant, text_at(call->json, "templateID"), e) < 0 ||
-	    catalog_clone(&source, call->tenant, &newborn, e) < 0 ||
-	    check_size(call->json, newborn.sandbox.record.size, e) < 0)
+	    catalog_clone(&source, call->tenant, asked, &newborn, e) < 0)
 		return -1;
 
 	json_auto_t *facts = make_facts(call, &source, timeout_s),

@@ -191,41 +191,77 @@ static bool evict(void)
 /* Returns whether one was on its way, which has its room already and can then be evicted. */
 static bool await_filling(void)
 {
-	const uint64_t deadline = monotonic_ns() + BUILD_PATIENCE_NS;
-
 	hold(&lock);
-	return filling && await_until(&changed, &lock, deadline);
+	if (!filling)
+		return false;
+	pthread_cond_wait(&changed, &lock);
+	return true;
 }
 
+/* The share is granted first, so that no warm sandbox ends for a request that is refused. */
 int pools_make_room(struct share *share, const char *tenant, struct vm_size size, struct err *e)
 {
-	while (share_ask(share, tenant, SHARE_AWAKE, size, e) < 0) {
-		if (e->errnum != 503 || size.memory_mib > capacity_mib() ||
-		    capacity_has_room(size) || !(evict() || await_filling() || evict()))
-			return -1;
-	}
+	if (share_ask(share, tenant, SHARE_AWAKE, size, e) < 0)
+		return -1;
+	while (capacity_is_exceeded() && (evict() || await_filling() || evict()))
+		continue;
 	return 0;
 }
 
-int pools_take(struct newborn *newborn, const char *template, const char *tenant, struct err *e)
+int pools_check_size(struct vm_size asked, struct vm_size size, struct err *e)
+{
+	if ((asked.cpus ?: size.cpus) == size.cpus &&
+	    (asked.memory_mib ?: size.memory_mib) == size.memory_mib)
+		return 0;
+	return refuse(e, 400,
+		      "Wick does not support another 'cpuCount' or 'memoryMB' than the "
+		      "template's; build one of that size");
+}
+
+/* Gives the size of the next warm sandbox. Returns false if there is none. */
+static bool peek_size(const struct offer *offer, struct vm_size *size)
+{
+	hold(&lock);
+	if (!warm_count(offer))
+		return false;
+	*size = ((const struct newborn *)offer->warm.bytes)->sandbox.record.size;
+	return true;
+}
+
+/* Puts a warm sandbox into @newborn, whose share is already of @size. */
+static bool claim(struct offer *offer, struct newborn *newborn, struct vm_size size)
+{
+	scoped_newborn warm = NEWBORN_INIT;
+
+	if (!pop(offer, &warm, QUIET_NS))
+		return false;
+
+	/* It may have crashed, or be another than we saw, from a template that was rebuilt. */
+	if (poll(&(struct pollfd){ .fd = warm.keeper, .events = POLLIN }, 1, 0) != 0 ||
+	    memcmp(&warm.sandbox.record.size, &size, sizeof(size)) != 0)
+		return false;
+	newborn->sandbox = warm.sandbox;
+	newborn->keeper = fd_take(&warm.keeper);
+	warm.sandbox = (struct sandbox)SANDBOX_INIT;
+	meters_count_event("claim");
+	return true;
+}
+
+int pools_take(struct newborn *newborn, const char *template, const char *tenant,
+	       struct vm_size asked, struct err *e)
 {
 	struct offer *offer = find_offer(template);
 	struct vm_size size;
 
-	while (pop(offer, newborn, QUIET_NS)) {
-		if (poll(&(struct pollfd){ newborn->keeper, POLLIN }, 1, 0) != 0) {
-			newborn_discard(newborn);
-			continue;
-		}
-		if (share_ask(&newborn->share, tenant, SHARE_AWAKE, newborn->sandbox.record.size,
-			      e) < 0) {
-			push(offer, newborn);
+	while (peek_size(offer, &size)) {
+		if (pools_check_size(asked, size, e) < 0 ||
+		    share_ask(&newborn->share, tenant, SHARE_AWAKE, size, e) < 0)
 			return -1;
-		}
-		meters_count_event("claim");
-		return 0;
+		if (claim(offer, newborn, size))
+			return 0;
 	}
 	if (pools_prepare(template, BUILD_PATIENCE_NS, &size, e) < 0 ||
+	    pools_check_size(asked, size, e) < 0 ||
 	    pools_make_room(&newborn->share, tenant, size, e) < 0)
 		return -1;
 	return engine_create(&newborn->sandbox, template, NULL, size, e);
