@@ -1,11 +1,13 @@
 #include "service/daemon.h"
 
+#include <inttypes.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include "base/fd.h"
@@ -27,6 +29,25 @@ static void tell_systemd(const char *state)
 	if (fd >= 0)
 		sendto(fd, state, strlen(state), 0, (struct sockaddr *)&address,
 		       offsetof(struct sockaddr_un, sun_path) + len);
+}
+
+static bool variable_is(const char *name, const char *value)
+{
+	return strcmp(getenv(name) ?: "", value) == 0;
+}
+
+/* A desktop's shells inherit the last two variables, so it takes more than their being set. */
+bool daemon_is_under_systemd(void)
+{
+	struct stat output = { 0 };
+
+	fstat(STDOUT_FILENO, &output);
+
+	scoped_heap char *stream = xasprintf("%ju:%ju", (uintmax_t)output.st_dev,
+					     (uintmax_t)output.st_ino);
+	scoped_heap char *pid = xasprintf("%d", getpid());
+	return variable_or_null("NOTIFY_SOCKET") || variable_is("JOURNAL_STREAM", stream) ||
+	       variable_is("SYSTEMD_EXEC_PID", pid);
 }
 
 int daemon_prepare(struct err *e)

@@ -5,6 +5,8 @@
 
 /* Before any thread. Returns a descriptor for the signals that ask us to stop. */
 int daemon_prepare(struct err *e);
+/* Whether systemd runs it as a service, whose standard output others may read in the journal. */
+bool daemon_is_under_systemd(void);
 /* Tells the operator and systemd that it serves. Takes @details, for the log. */
 void daemon_announce(json_t *details);
 /* Takes the signal, if one has come, and returns the deadline for what is under way. */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "base/fd.h"
 #include "sandbox/store.h"
 #include "service/catalog.h"
 #include "service/custody.h"
@@ -18,6 +19,8 @@
 #include "service/router.h"
 #include "service/tenants.h"
 #include "service/vault.h"
+
+#define FIRST_KEY_FILE "first-key"
 
 int service_open_store(struct err *e)
 {
@@ -38,7 +41,22 @@ static int be_the_only_one(struct err *e)
 	return folder < 0 ? -1 : 0;
 }
 
-static int provide_first_key(struct err *e)
+static int save_first_key(const char *key, struct err *e)
+{
+	scoped_heap char *path = store_path(SERVICE_FOLDER "/" FIRST_KEY_FILE);
+	scoped_heap char *line = xasprintf("%s\n", key);
+	scoped_fd folder = store_open(SERVICE_FOLDER, e);
+
+	if (folder < 0)
+		return -1;
+	unlinkat(folder, FIRST_KEY_FILE, 0); /* from a start that crashed before its commit */
+	if (file_create(folder, FIRST_KEY_FILE, line, strlen(line)) < 0 || fsync(folder) < 0)
+		return fail_errno(e, "write the first key to %s", path);
+	printf("# The first API key is in %s. Delete that file once you have the key.\n", path);
+	return 0;
+}
+
+static int add_first_key(struct err *e)
 {
 	json_auto_t *keys = keys_list(e);
 	char key[KEY_SIZE];
@@ -47,8 +65,20 @@ static int provide_first_key(struct err *e)
 		return keys ? 0 : -1;
 	if (key_add(DEFAULT_TENANT, key, e) < 0)
 		return -1;
+	if (daemon_is_under_systemd())
+		return save_first_key(key, e);
 	printf("export E2B_API_KEY=%s # shown only once\n", key);
 	return 0;
+}
+
+/* A key that could not be saved is not stored either, so the next start makes another. */
+static int provide_first_key(struct err *e)
+{
+	int result = database_begin(e);
+
+	if (result == 0)
+		result = add_first_key(e);
+	return database_end(result, e);
 }
 
 static int start(struct err *e)
