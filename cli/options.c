@@ -16,6 +16,7 @@ static const struct {
 } known[OPTION_COUNT] = {
 	[OPTION_ALL] = { "all", false, 'a' },
 	[OPTION_ALLOW] = { "allow", true, .is_list = true },
+	[OPTION_ALLOW_HOST] = { "allow-host", true, .is_list = true },
 	[OPTION_AS_WORKSPACE] = { "as-workspace" },
 	[OPTION_AUDIT_BYTES] = { "audit-bytes", true },
 	[OPTION_CPUS] = { "cpus", true },

@@ -19,6 +19,7 @@
 /* The lists end with NULL. */
 struct service_settings {
 	const char *listen, *domain, *certificate, *private_key;
+	char *const *allowed_hosts;
 	char *const *pools;	/* TEMPLATE=COUNT */
 	char *const *templates; /* of the store, which every tenant may use */
 	char *const *images;	/* patterns of those that builds may start from */

@@ -8,6 +8,7 @@
 
 #include "base/fd.h"
 #include "sandbox/outcome.h"
+#include "service/allowed_hosts.h"
 #include "service/meters.h"
 #include "service/rpc.h"
 
@@ -168,6 +169,17 @@ static int refuse_size(struct call *call)
 		      body_max(call) / MiB);
 }
 
+static int admit(struct call *call, uint64_t length, struct err *e)
+{
+	if (allowed_hosts_check(call_header(call, "Host"), e) < 0)
+		return -1;
+	if (served.admit(call, e) < 0)
+		return -1;
+	if (length > body_max(call))
+		return refuse_size(call);
+	return call->route->begin ? call->route->begin(call, e) : 0;
+}
+
 static enum MHD_Result take_head(struct call *call, const char *method)
 {
 	const char *text = call_header(call, "Content-Length") ?: "0";
@@ -176,9 +188,7 @@ static enum MHD_Result take_head(struct call *call, const char *method)
 	calls_open++;
 	call->method = method;
 	(void)!parse_u64(text, strlen(text), UINT64_MAX, &length);
-	call->has_failed = served.admit(call, &call->failure) < 0 ||
-			   (length > body_max(call) && refuse_size(call) < 0) ||
-			   (call->route->begin && call->route->begin(call, &call->failure) < 0);
+	call->has_failed = admit(call, length, &call->failure) < 0;
 	return call->has_failed && (length > DISCARDED_MAX || call_header(call, "Expect")) ?
 		       respond(call) :
 		       MHD_YES;
@@ -260,6 +270,8 @@ int http_listen(struct err *e)
 		return fail(e,
 			    "--listen '%s' is invalid; give ADDRESS:PORT, such as 127.0.0.1:3000",
 			    address);
+	if (allowed_hosts_open(found->ai_addr, e) < 0)
+		return -1;
 
 	scoped_fd fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ true }, sizeof(int)) < 0 ||
@@ -292,6 +304,8 @@ int http_start(int listener, struct front front, struct err *e)
 	if (settings.certificate && (read_pem(settings.certificate, &certificate, e) < 0 ||
 				     read_pem(settings.private_key, &key, e) < 0))
 		return -1;
+	if (settings.certificate)
+		allowed_hosts_add_certificate((char *)certificate.bytes);
 
 	const struct MHD_OptionItem tls[] = {
 		{ MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)front.identity ?: certificate.bytes },

@@ -3,6 +3,8 @@
 #include "cli/options.h"
 
 #define DEFAULT_DRAIN_S 30
+#define ALLOW_HOST_HELP \
+	"  --allow-host NAME      also answer to this name, and those under it; repeatable\n"
 #define FLEET_HELP                                                                                 \
 	"The fleet is that of $WICK_BUCKET, with $AWS_ACCESS_KEY_ID, $AWS_SECRET_ACCESS_KEY and\n" \
 	"$WICK_MASTER_KEY_FILE.\n"

@@ -14,6 +14,7 @@ static int serve_fleet(const struct options *options, struct err *e)
 		.listen = options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN,
 		.certificate = options->text[OPTION_TLS_CERT],
 		.private_key = options->text[OPTION_TLS_KEY],
+		.allowed_hosts = options->lists[OPTION_ALLOW_HOST],
 		.drain_s = options_number(options, OPTION_DRAIN, DEFAULT_DRAIN_S),
 	};
 	return gateway_run(e);
@@ -25,11 +26,11 @@ const struct subcommand gateway_command = {
 		"Serve the API of 'wick serve' for a whole fleet. Any number can run.\n"
 		"\n"
 		"  --listen ADDRESS:PORT  (default " DEFAULT_LISTEN ")\n"
-		"  --tls-cert FILE, --tls-key FILE\n"
+		"  --tls-cert FILE, --tls-key FILE\n" ALLOW_HOST_HELP
 		"  --drain S              wait so long for requests after SIGTERM (default 30)\n"
 		"\n" FLEET_HELP "It finds the nodes through $NOMAD_ADDR.\n",
 	.options = BIT(OPTION_LISTEN) | BIT(OPTION_TLS_CERT) | BIT(OPTION_TLS_KEY) |
-		   BIT(OPTION_DRAIN),
+		   BIT(OPTION_ALLOW_HOST) | BIT(OPTION_DRAIN),
 	.run = serve_fleet,
 };
 

@@ -10,7 +10,7 @@ static const char help[] =
 	"Serve sandboxes to E2B's SDKs. It prints the variables that point them here.\n"
 	"\n"
 	"  --listen ADDRESS:PORT  (default " DEFAULT_LISTEN ")\n"
-	"  --tls-cert FILE, --tls-key FILE\n"
+	"  --tls-cert FILE, --tls-key FILE\n" ALLOW_HOST_HELP
 	"  --domain NAME[:PORT]   under which PORT-ID.NAME reaches a sandbox (default localhost)\n"
 	"  --pool TEMPLATE=COUNT  keep so many sandboxes warm; repeatable\n"
 	"  --offer-template NAME  let every tenant use this one of the store; repeatable\n"
@@ -34,6 +34,7 @@ static int serve(const struct options *options, struct err *e)
 		.domain = options->text[OPTION_DOMAIN],
 		.certificate = options->text[OPTION_TLS_CERT],
 		.private_key = options->text[OPTION_TLS_KEY],
+		.allowed_hosts = options->lists[OPTION_ALLOW_HOST],
 		.pools = options->lists[OPTION_POOL],
 		.templates = options->lists[OPTION_OFFER_TEMPLATE],
 		.images = options->lists[OPTION_OFFER_IMAGE],
@@ -62,7 +63,8 @@ const struct subcommand serve_command = {
 		   BIT(OPTION_OFFER_IMAGE) | BIT(OPTION_ALLOW) | BIT(OPTION_IDLE) |
 		   BIT(OPTION_DRAIN) | BIT(OPTION_MAX_MEMORY) | SIZE_OPTIONS | CAP_OPTIONS |
 		   BIT(OPTION_IO_RATE) | BIT(OPTION_IOPS) | BIT(OPTION_MAX_PROCESSES) |
-		   BIT(OPTION_AUDIT_BYTES) | BIT(OPTION_EMULATE) | BIT(OPTION_NODE),
+		   BIT(OPTION_AUDIT_BYTES) | BIT(OPTION_EMULATE) | BIT(OPTION_NODE) |
+		   BIT(OPTION_ALLOW_HOST),
 	.needs_kvm = true,
 	.run = serve,
 };

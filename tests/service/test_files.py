@@ -83,7 +83,7 @@ def test_an_upload_that_fails_leaves_the_old_content(service, sandbox):
     assert upload(form, **{"Content-Type": "multipart/form-data; boundary=x"}).status_code == 400
     with socket.create_connection(("127.0.0.1", service.machine.service_port)) as client:
         client.sendall(
-            "POST /files?path=kept HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n"
+            "POST /files?path=kept HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n"
             f"E2b-Sandbox-Id: {sandbox.sandbox_id}\r\n"
             f"X-Access-Token: {sandbox._envd_access_token}\r\n\r\nhalf".encode()
         )

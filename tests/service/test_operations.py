@@ -11,7 +11,7 @@ HOSTILE = 'x"\n{"level":"forged"}\x1b[2J\' OR 1=1 --'
 
 
 def test_a_first_start_needs_no_set_up_and_prints_a_key_once(service):
-    fresh = "WICK_HOME=$PWD/fresh"
+    fresh = "WICK_HOME=$PWD/fresh JOURNAL_STREAM=8:1 SYSTEMD_EXEC_PID=1"  # as a desktop has them
     (key,) = re.findall(r"E2B_API_KEY=(e2b_[0-9a-f]{40})", service.start(variables=fresh))
     assert (service.ids(key), service("GET", "/v2/sandboxes").status_code) == ([], 401)
     service("POST", "/secrets", key, json={"name": "a", "value": "value"}).raise_for_status()
@@ -23,6 +23,23 @@ def test_a_first_start_needs_no_set_up_and_prints_a_key_once(service):
         f"rm fresh/service/master-key; {fresh} wick serve --listen 127.0.0.1:0"
     )
     assert "master-key is missing" in lost.stderr
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "NOTIFY_SOCKET=$PWD/nobody",
+        "JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/1)",
+        "SYSTEMD_EXEC_PID=$$",
+    ],
+)
+def test_under_systemd_the_first_key_goes_to_a_private_file(service, variable):
+    machine, path = service.machine, "unit/service/first-key"
+    machine.sh("rm -rf unit")
+    said = service.start(variables=f"WICK_HOME=$PWD/unit {variable}")
+    assert (path in said, "e2b_" in said + machine.sh("cat log")) == (True, False)
+    assert machine.sh(f"stat -c %a {path}") == "600"
+    assert service.ids(machine.sh(f"cat {path}")) == []
 
 
 @pytest.mark.soak
@@ -51,6 +68,7 @@ def test_a_built_in_image_that_cannot_be_made_says_why(service):
         ("--tls-cert roots", "--tls-key"),
         ("--tls-cert roots --tls-key roots", "no certificate and its unencrypted key"),
         ("--domain 'a b'", "--domain"),
+        ("--allow-host https://a.test", "give a name without a port"),
     ],
 )
 def test_a_wrong_option_is_refused(machine, options, wanted):
@@ -175,7 +193,7 @@ def test_bodies_and_heads_have_limits_and_a_stalled_client_stalls_only_itself(se
             client.sendall(request.encode())
             return int(client.makefile().readline().split()[1])
 
-    post = f"POST /v2/sandboxes HTTP/1.1\r\nHost: x\r\nX-API-Key: {KEY}\r\n"
+    post = f"POST /v2/sandboxes HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {KEY}\r\n"
     with socket.create_connection(("127.0.0.1", service.machine.service_port)) as stalled:
         stalled.sendall(f"{post}Content-Length: 9\r\n\r\n{{".encode())
         assert status(f"{post}Content-Length: {1 << 40}\r\n\r\n") == 413
