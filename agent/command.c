@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/statfs.h>
 #include <sys/wait.h>
@@ -54,6 +55,9 @@ void commands_disown(void)
 			continue;
 		drop_listener(command);
 		command->is_disowned = true;
+		/* It would take the end of its input for the end of the file. */
+		if (command->is_upload && !command->input.ended)
+			command_signal(command, SIGKILL);
 		command->input.ended |= command->terminal < 0;
 		changed(command);
 	}
@@ -265,6 +269,7 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 		.id = id,
 		.group = !line || line->is_chore ? NULL : group_take(loop, line->process_max),
 		.is_job = is_job,
+		.is_upload = line && line->is_chore && strcmp(line->arguments[0], CHORE_WRITE) == 0,
 		.terminal = -1,
 		.input_pipe = watch_make(loop, -1, on_input_room),
 		.input = STREAM_INIT,

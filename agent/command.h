@@ -20,6 +20,7 @@ struct command {
 	struct group *group;
 	struct tap *tap; /* of one that stands for a job */
 	bool is_job;
+	bool is_upload;
 	bool is_disowned; /* so no host will ever attach */
 	struct agent_exited result;
 	uint64_t signals_taken;

@@ -4,6 +4,8 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <sys/xattr.h>
 
 #include "agent/entry.h"
@@ -123,14 +125,19 @@ static int copy(int from, int to, uint64_t most)
 }
 
 /* A FIFO or a device might never end. */
+static int check_regular(const struct stat *st)
+{
+	errno = S_ISDIR(st->st_mode) ? EISDIR : EINVAL;
+	return S_ISREG(st->st_mode) ? 0 : -1;
+}
+
 static int open_regular(const char *path, int flags, struct stat *st)
 {
 	scoped_fd fd = open(path, flags | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0644);
 
-	if (fd < 0 || fstat(fd, st) < 0)
+	if (fd < 0 || fstat(fd, st) < 0 || check_regular(st) < 0)
 		return -1;
-	errno = S_ISDIR(st->st_mode) ? EISDIR : EINVAL;
-	return S_ISREG(st->st_mode) ? fd_take(&fd) : -1;
+	return fd_take(&fd);
 }
 
 int files_read(char **arguments, const struct user *user, struct err *e)
@@ -160,8 +167,10 @@ int files_read(char **arguments, const struct user *user, struct err *e)
 	return 0;
 }
 
-static int set_metadata(int fd, char *pairs)
+static int set_metadata(int fd, const char *lines)
 {
+	scoped_heap char *copy = xstrdup(lines);
+	char *pairs = copy;
 	char names[2 * AGENT_METADATA_MAX];
 	const ssize_t len = flistxattr(fd, names, sizeof(names));
 
@@ -178,23 +187,93 @@ static int set_metadata(int fd, char *pairs)
 	return 0;
 }
 
-/* The old content stays until the new has all arrived, and the file keeps its inode. */
-static int overwrite(int fd, char *path)
+/* An upload collects in a spool file without a name, so one that is cut off changes nothing. */
+struct upload {
+	const char *path, *metadata;
+	const struct user *user;
+	int spool;
+};
+
+/* Makes it in the nearest folder above @path that exists, so that it can be linked there. */
+static int open_spool(const char *path)
 {
-	char *slash = strrchr(path, '/');
-	scoped_heap char *folder = xasprintf("%.*s/", (int)(slash - path), path);
-	scoped_fd spool = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	scoped_heap char *folder = realpath(path, NULL) ?: xstrdup(path);
+	const int flags = O_TMPFILE | O_RDWR | O_CLOEXEC;
+	int fd;
 
-	if (spool < 0)
-		return ftruncate(fd, 0) < 0 ? -1 : copy(STDIN_FILENO, fd, UINT64_MAX);
-	if (copy(STDIN_FILENO, spool, UINT64_MAX) < 0)
-		return -1;
+	do {
+		*strrchr(folder, '/') = '\0';
+		fd = open(*folder ? folder : "/", flags, 0644);
+	} while (fd < 0 && errno == ENOENT && *folder);
 
-	const off_t size = lseek(spool, 0, SEEK_CUR);
-	if ((size && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, size) < 0 && errno == ENOSPC) ||
-	    lseek(spool, 0, SEEK_SET) < 0 || copy(spool, fd, size) < 0)
+	/* Such file systems as /proc and /sys have no nameless files. */
+	if (fd < 0)
+		fd = open("/", flags, 0644);
+	return fd < 0 ? memfd_create("upload", MFD_CLOEXEC) : fd;
+}
+
+static void give_to_user(int fd, const struct user *user)
+{
+	(void)!fchown(fd, user->uid, user->gid); /* which /proc and /sys refuse */
+}
+
+/* Watchers have only seen the file appear, and many wait for a write or a close. */
+static void notify_watchers(const struct upload *upload)
+{
+	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, { .tv_nsec = UTIME_NOW } };
+	scoped_fd fd = open_regular(upload->path, O_WRONLY | O_NOFOLLOW, &(struct stat){ 0 });
+
+	if (fd < 0)
+		return;
+	if (upload->user->uid || upload->user->gid)
+		give_to_user(fd, upload->user);
+	futimens(fd, times);
+}
+
+/* Fails if the name is taken, or on another file system than the spool. */
+static int link_spool(const struct upload *upload)
+{
+	give_to_user(upload->spool, upload->user);
+	if (linkat(upload->spool, "", AT_FDCWD, upload->path, AT_EMPTY_PATH) < 0)
 		return -1;
-	return ftruncate(fd, size);
+	notify_watchers(upload);
+	return 0;
+}
+
+/* A file that exists keeps its inode, and so its mode, its links and its readers. */
+static int copy_spool(const struct upload *upload)
+{
+	const off_t size = lseek(upload->spool, 0, SEEK_END);
+	struct stat st;
+	scoped_fd fd = open_regular(upload->path, O_WRONLY | O_CREAT, &st);
+
+	if (fd < 0)
+		return -1;
+	if (size && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, size) < 0 && errno == ENOSPC)
+		return -1;
+	if (st.st_uid != upload->user->uid || st.st_gid != upload->user->gid)
+		give_to_user(fd, upload->user);
+	if (lseek(upload->spool, 0, SEEK_SET) < 0 || copy(upload->spool, fd, size) < 0)
+		return -1;
+	if (st.st_size > size && ftruncate(fd, size) < 0)
+		return -1;
+	return set_metadata(fd, upload->metadata);
+}
+
+/* A client that leaves has our process group killed, which must not stop the copy halfway. */
+static int copy_spool_in_own_session(const struct upload *upload)
+{
+	const pid_t pid = fork();
+	int status;
+
+	if (pid == 0) {
+		setsid();
+		_exit(copy_spool(upload) < 0 ? errno : 0);
+	}
+	if (pid < 0 || waitpid(pid, &status, 0) < 0)
+		return -1;
+	errno = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+	return errno ? -1 : 0;
 }
 
 int files_write(char **arguments, const struct user *user, struct err *e)
@@ -202,20 +281,21 @@ int files_write(char **arguments, const struct user *user, struct err *e)
 	scoped_heap char *path = path_resolve(arguments[0], user);
 	struct stat st;
 
+	/* A wrong path is refused before its content has been sent. */
+	if (stat(path, &st) == 0 ? check_regular(&st) < 0 : errno != ENOENT)
+		return fail_errno(e, "write %s", path);
+
+	scoped_fd spool = open_spool(path);
+	const struct upload upload = {
+		.path = path, .metadata = arguments[1], .user = user, .spool = spool
+	};
+	if (spool < 0 || copy(STDIN_FILENO, spool, UINT64_MAX) < 0)
+		return fail_errno(e, "write %s", path);
+	if (set_metadata(spool, upload.metadata) < 0)
+		return fail_errno(e, "set the metadata of %s", path);
 	if (make_parents(path, user, e) < 0)
 		return -1;
-
-	scoped_fd fd = open_regular(path, O_WRONLY | O_CREAT, &st);
-	if (fd < 0)
+	if (link_spool(&upload) < 0 && copy_spool_in_own_session(&upload) < 0)
 		return fail_errno(e, "write %s", path);
-	if (st.st_uid != user->uid || st.st_gid != user->gid)
-		(void)!fchown(fd, user->uid, user->gid); /* which /proc and /sys refuse */
-	if ((st.st_size ? overwrite(fd, path) : copy(STDIN_FILENO, fd, UINT64_MAX)) < 0) {
-		(void)fail_errno(e, "write %s", path);
-		if (!st.st_size)
-			(void)!ftruncate(fd, 0); /* or the disk would stay full */
-		return -1;
-	}
-	return set_metadata(fd, arguments[1]) < 0 ? fail_errno(e, "set the metadata of %s", path) :
-						    entry_write(path, e);
+	return entry_write(path, e);
 }

@@ -62,6 +62,20 @@ static int add_folder(struct watcher *watcher, const char *name, bool is_new, st
 	return 0;
 }
 
+/* Linux reports the changes to a nameless file, such as an upload's spool, under "#INODE". */
+static bool is_of_nameless_file(const struct watcher *watcher, const char *name,
+				const struct inotify_event *event)
+{
+	const char *digits = event->name + 1;
+
+	if (!(event->mask & (IN_MODIFY | IN_ATTRIB)) || *event->name != '#' || !*digits ||
+	    digits[strspn(digits, "0123456789")])
+		return false;
+
+	scoped_heap char *path = path_join(watcher->root, name);
+	return lstat(path, &(struct stat){ 0 }) < 0;
+}
+
 static int take_event(struct watcher *watcher, const struct inotify_event *event, struct err *e)
 {
 	if (event->mask & IN_Q_OVERFLOW)
@@ -75,6 +89,8 @@ static int take_event(struct watcher *watcher, const struct inotify_event *event
 				      event->mask & IN_DELETE		      ? AGENT_REMOVED :
 				      event->mask & IN_MOVED_FROM	      ? AGENT_RENAMED :
 										AGENT_CHANGED_MODE;
+	if (is_of_nameless_file(watcher, name, event))
+		return 0;
 	if (tell(watcher, kind, name, e) < 0)
 		return -1;
 	if (kind == AGENT_CREATED && (event->mask & IN_ISDIR) && watcher->is_recursive)
