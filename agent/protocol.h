@@ -128,9 +128,10 @@ struct agent_tapped {
 #define CHORE_SYNC_WORKSPACE "sync-workspace"
 #define CHORE_CLOSE_WORKSPACE "close-workspace" /* the same, once it has killed all commands */
 
-#define CHORE_JOBS "jobs"   /* writes a record of struct agent_job for each */
-#define CHORE_GAUGE "gauge" /* writes a struct agent_gauge */
-#define CHORE_DIAL "dial"   /* PATH: joins its streams to a Unix socket */
+#define CHORE_JOBS "jobs"     /* writes a record of struct agent_job for each */
+#define CHORE_GAUGE "gauge"   /* writes a struct agent_gauge */
+#define CHORE_TIMERS "timers" /* writes a struct agent_timers */
+#define CHORE_DIAL "dial"     /* PATH: joins its streams to a Unix socket */
 
 /* These write records of struct agent_entry. */
 #define CHORE_STAT "stat"		/* PATH */
@@ -149,6 +150,7 @@ struct agent_tapped {
 /* PATH OFFSET MOST: writes a struct agent_extent, and the bytes. OFFSET may count from the end. */
 #define CHORE_READ "read"
 
+#define AGENT_CGROUPS "/sys/fs/cgroup/wick" /* has one for each command */
 #define AGENT_WORKSPACE "/workspace"
 #define AGENT_METADATA_MAX 4096
 #define AGENT_UNKNOWN_SIZE UINT64_MAX /* so all of the file follows */
@@ -184,6 +186,10 @@ struct agent_gauge {
 	uint64_t work_us; /* the CPU time of all commands so far */
 	uint64_t connections_open, connections_made;
 	uint64_t memory, memory_used, memory_cached, disk, disk_used;
+};
+
+struct agent_timers {
+	uint64_t are_pending; /* some process will go on without any input from the host */
 };
 
 struct agent_attach {

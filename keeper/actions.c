@@ -49,6 +49,17 @@ static struct network_spec take_network(struct request *request)
 	};
 }
 
+static struct sandbox_limits take_limits(struct request *request)
+{
+	return (struct sandbox_limits){
+		.processes = request_number(request, "max_processes", 1, SANDBOX_PROCESSES_MAX),
+		.io_mib_per_s = request_number(request, "io_mib_per_s", 1, SANDBOX_MIB_MAX),
+		.iops = request_number(request, "iops", 1, UINT32_MAX),
+		.lifetime_s = request_number(request, "lifetime_s", 1, SANDBOX_SECONDS_MAX),
+		.audit_bytes = request_number(request, "audit_bytes", 1, AUDIT_BYTES_MAX),
+	};
+}
+
 static struct sandbox_spec take_spec(struct request *request)
 {
 	return (struct sandbox_spec){
@@ -59,11 +70,7 @@ static struct sandbox_spec take_spec(struct request *request)
 			  request_number(request, "memory_mib", SANDBOX_MEMORY_MIB_MIN,
 					 SANDBOX_MIB_MAX),
 			  request_number(request, "disk_mib", 1, SANDBOX_MIB_MAX) },
-		.limits = { request_number(request, "max_processes", 1, SANDBOX_PROCESSES_MAX),
-			    request_number(request, "io_mib_per_s", 1, SANDBOX_MIB_MAX),
-			    request_number(request, "iops", 1, UINT32_MAX),
-			    request_number(request, "lifetime_s", 1, SANDBOX_SECONDS_MAX),
-			    request_number(request, "audit_bytes", 1, AUDIT_BYTES_MAX) },
+		.limits = take_limits(request),
 		.network = take_network(request),
 		.defaults = take_command(request),
 		.labels = request_list(request, "label"),
@@ -139,9 +146,16 @@ static int find(struct job *job, struct err *e)
 
 static int make_copy(struct job *job, bool is_snapshot, struct err *e)
 {
-	const struct copy_spec spec = { request_text(&job->request, "name"),
-					.is_snapshot = is_snapshot };
+	struct request *request = &job->request;
+	const struct sandbox_limits limits = take_limits(request);
+	const struct copy_spec spec = {
+		.name = request_text(request, "name"),
+		.is_snapshot = is_snapshot,
+		.limits = request_number(request, "replaces_limits", 0, 1) ? &limits : NULL,
+	};
 
+	if (request_check(request, e) < 0)
+		return -1;
 	return sandbox_copy(&job->made, &job->given, &spec, e);
 }
 

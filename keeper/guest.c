@@ -124,6 +124,9 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 	if (commit(guest, &next, e) < 0 || (boots ? vm_boot : vm_resume)(&guest->vm, e) < 0)
 		return -1;
 	guest->can_diff = !boots && guest->vm.tracks_dirty_pages;
+	/* A fork's memory holds its source's rates, and a template's holds none. */
+	if (!may_boot && !limits.io_mib_per_s && !limits.iops)
+		return 0;
 	return vm_limit_disk(&guest->vm, limits.io_mib_per_s * MiB, limits.iops, e);
 }
 

@@ -111,6 +111,16 @@ static int gather(struct makings *makings, struct err *e)
 	return 0;
 }
 
+/* The record has its size. */
+static void set_limits(struct record *record, struct sandbox_limits limits)
+{
+	const uint64_t usual = (uint64_t)DEFAULT_PROCESSES_PER_MIB * record->size.memory_mib;
+
+	record->limits = limits;
+	if (!limits.processes)
+		record->limits.processes = min_u64(usual, SANDBOX_PROCESSES_MAX);
+}
+
 /* The record has its folder and files, and names them. */
 static int start_clone(struct sandbox *sandbox, const struct makings *makings, uint64_t identity,
 		       struct err *e)
@@ -123,11 +133,8 @@ static int start_clone(struct sandbox *sandbox, const struct makings *makings, u
 				 spec->template ?: spec->image, "settings", makings->settings,
 				 "network", makings->network, "workspace", spec->workspace);
 	record->size = makings->size;
-	record->limits = spec->limits;
+	set_limits(record, spec->limits);
 	record->state = RECORD_PAUSED;
-	if (!record->limits.processes)
-		record->limits.processes = min_u64(
-			DEFAULT_PROCESSES_PER_MIB * record->size.memory_mib, SANDBOX_PROCESSES_MAX);
 	christen(record, spec->name, identity, makings->labels);
 	if (record_save(record, IN_CACHE, e) < 0)
 		return -1;
@@ -346,6 +353,8 @@ int sandbox_copy(struct sandbox *copy, struct sandbox *source, const struct copy
 	christen(record, spec->name, identity, labels);
 	json_object_set_new(record->json, "from", json_pack("{ss}", "sandbox", source->record.id));
 	json_array_clear(sandbox_published(copy));
+	if (spec->limits)
+		set_limits(record, *spec->limits);
 	record->state = spec->is_snapshot ? RECORD_SNAPSHOT : RECORD_PAUSED;
 	if (record_save(record, IN_CACHE, e) < 0 ||
 	    (spec->is_snapshot ? audit_write(record, action, describe(record), e) :

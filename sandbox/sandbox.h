@@ -66,6 +66,7 @@ struct copy_spec {
 	const char *name;
 	char *const *labels; /* which add to the source's */
 	bool is_snapshot;
+	const struct sandbox_limits *limits; /* in place of the source's; or NULL */
 };
 
 /* The source may be in any state, and stays in it. The copy has its rules, and no published port.

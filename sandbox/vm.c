@@ -197,8 +197,6 @@ static json_t *bucket(uint64_t per_s)
 
 int vm_limit_disk(struct vm *vm, uint64_t bytes_per_s, uint64_t requests_per_s, struct err *e)
 {
-	if (!bytes_per_s && !requests_per_s)
-		return 0;
 	return call(vm, "PATCH", "/drives/root",
 		    json_pack("{ss s{so so}}", "drive_id", "root", "rate_limiter", "bandwidth",
 			      bucket(bytes_per_s), "ops", bucket(requests_per_s)),

@@ -4,6 +4,7 @@
 #include "libwick/job.h"
 #include "sandbox/store.h"
 #include "sandbox/tenure.h"
+#include "service/shell.h"
 
 static struct wick *wick;
 
@@ -67,6 +68,14 @@ static struct wick_spec spec_of(const char *name, struct vm_size size)
 				   .memory_mib = size.memory_mib, .disk_mib = size.disk_mib };
 }
 
+static void add_operators_limits(struct wick_spec *spec)
+{
+	spec->max_processes = settings.limits.processes;
+	spec->io_mib_per_s = settings.limits.io_mib_per_s;
+	spec->iops = settings.limits.iops;
+	spec->audit_bytes = settings.limits.audit_bytes;
+}
+
 int engine_create(struct sandbox *made, const char *template, const char *image,
 		  struct vm_size size, struct err *e)
 {
@@ -76,24 +85,40 @@ int engine_create(struct sandbox *made, const char *template, const char *image,
 	make_id(id);
 	spec.template_name = template;
 	spec.image = image;
-	spec.max_processes = settings.limits.processes;
-	spec.io_mib_per_s = settings.limits.io_mib_per_s;
-	spec.iops = settings.limits.iops;
-	spec.audit_bytes = settings.limits.audit_bytes;
+	add_operators_limits(&spec);
 	spec.allow = (const char *const *)settings.network.allow;
 	spec.max_connections = settings.network.max_connections;
 	spec.net_bytes_per_s = settings.network.bytes_per_s;
 	spec.max_traffic = settings.network.max_traffic;
-	return finish(wick_create(wick, &spec), made, NULL, e);
+	if (finish(wick_create(wick, &spec), made, NULL, e) < 0)
+		return -1;
+	return settings.limits.processes ? shell_limit_processes(&made->record, e) : 0;
+}
+
+/* Like wick_fork(), whose copy would have its source's limits. */
+static struct wick_job *fork_with_limits(const struct record *source, const struct wick_spec *spec)
+{
+	struct request request;
+
+	wickp_begin(&request, "fork");
+	wickp_fd(&request, "sandbox", source->folder);
+	wickp_spec(&request, spec);
+	wickp_number(&request, "replaces_limits", true);
+	return wickp_start(wick, &request);
 }
 
 int engine_fork(struct sandbox *made, const struct record *source, bool *has_booted, struct err *e)
 {
-	struct wick_sandbox handle = borrow(source);
 	char id[ID_SIZE];
+	struct wick_spec spec = spec_of(id, (struct vm_size){ 0 });
 
 	make_id(id);
-	return finish(wick_fork(&handle, id), made, has_booted, e);
+	add_operators_limits(&spec);
+	if (finish(fork_with_limits(source, &spec), made, has_booted, e) < 0)
+		return -1;
+	if (!settings.limits.processes && made->record.limits.processes == source->limits.processes)
+		return 0;
+	return shell_limit_processes(&made->record, e);
 }
 
 int engine_snapshot(struct sandbox *made, const struct record *source, struct err *e)

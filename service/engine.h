@@ -14,7 +14,7 @@ int engine_fd(void);
 /* From @template or @image, with a new id and the operator's limits and network. */
 must_check int engine_create(struct sandbox *made, const char *template, const char *image,
 			     struct vm_size size, struct err *e);
-/* @has_booted may be NULL. */
+/* The copy has the operator's limits too, whatever its source had. @has_booted may be NULL. */
 must_check int engine_fork(struct sandbox *made, const struct record *source, bool *has_booted,
 			   struct err *e);
 must_check int engine_snapshot(struct sandbox *made, const struct record *source, struct err *e);

@@ -92,6 +92,26 @@ static int run_to_end(const struct record *record, char *const *arguments, struc
 	return -1;
 }
 
+/* A script does it, so that it also works in the snapshots that hold older agents. */
+int shell_limit_processes(const struct record *record, struct err *e)
+{
+	scoped_heap char *script = xasprintf("for limit in " AGENT_CGROUPS
+					     "/*/pids.max; do echo %u >$limit; done",
+					     record->limits.processes);
+	const struct command_spec command = { .arguments = (char *[]){ "/bin/sh", "-c", script,
+								       NULL } };
+	scoped_talk talk = { .cancel.fd = -1, .deadline = monotonic_ns() + PATIENCE_NS };
+	scoped_buffer output = { 0 };
+
+	if (talk_open(&talk, record, &command, NULL, e) < 0)
+		return wrap(e, "limit the sandbox's processes");
+
+	/* The script may fail: a command can end meanwhile, and an image need not have a shell. */
+	if (talk_finish(&talk, &output, OUTPUT_MAX, e) < 0 && !talk.link->has_exited)
+		return wrap(e, "limit the sandbox's processes");
+	return 0;
+}
+
 int shell_warm_up(const struct record *record, struct err *e)
 {
 	return run_to_end(record, SHELL_ARGUMENTS("exit 0"), e);

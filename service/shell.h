@@ -37,6 +37,8 @@ must_check int shell_start(struct talk *talk, const struct record *record,
 		     "[ -x /bin/bash ] && exec /bin/bash -l -c \"$0\"; eval \"$0\"", \
 		     (char *)(script), NULL })
 
+/* Applies the sandbox's limit on processes to the commands that it has inherited. */
+must_check int shell_limit_processes(const struct record *record, struct err *e);
 must_check int shell_warm_up(const struct record *record, struct err *e);
 /* Runs the "start" command of the sandbox's settings, and waits until "ready" succeeds. */
 must_check int shell_start_services(const struct record *record, struct err *e);
