@@ -8,6 +8,7 @@
 #include "agent/gauge.h"
 #include "agent/job.h"
 #include "agent/stock.h"
+#include "agent/timers.h"
 #include "agent/trust.h"
 #include "agent/watcher.h"
 #include "agent/workspace.h"
@@ -89,6 +90,7 @@ static const struct {
 	{ CHORE_CLOSE_WORKSPACE, 4, workspace_close },
 	{ CHORE_JOBS, 0, list_jobs },
 	{ CHORE_GAUGE, 0, gauge_read },
+	{ CHORE_TIMERS, 0, timers_check },
 	{ CHORE_DIAL, 1, dial },
 	{ CHORE_STAT, 1, files_stat },
 	{ CHORE_LIST, 2, files_list },

@@ -20,7 +20,7 @@ struct sample {
 /* What may change. A copy holds references, which box_view_free() drops. */
 struct box_view {
 	bool is_paused, is_awake, is_gone;
-	json_int_t started_ms, ends_ms, active_ms, tended_ms;
+	json_int_t started_ms, ends_ms, active_ms, tended_ms, sampled_ms;
 	unsigned users;
 	json_t *private; /* "env", and the "network" as the tenant gave it */
 };
@@ -34,7 +34,7 @@ struct box {
 	/* These are guarded by box_lock. */
 	struct list in_all;
 	unsigned references;
-	bool is_tended;
+	bool is_tended, has_shared_thread, is_sampled; /* by the housekeeper */
 	struct box_view now;
 	struct buffer samples;
 

@@ -1,3 +1,8 @@
+/*
+ * Any work on an awake sandbox may wait for its guest, for as long as that guest likes. So each has
+ * threads of its own, one to enforce its time-out and quotas and one to sample it, and the host's
+ * memory bounds their number. Only the work on sleeping sandboxes shares a limited set of threads.
+ */
 #include "service/housekeeper.h"
 
 #include <malloc.h>
@@ -8,15 +13,16 @@
 #include "service/storage.h"
 
 #define TICK_US 250000
+#define EXPIRED_PERIOD_MS 1000
 #define AWAKE_PERIOD_MS 5000
 #define ASLEEP_PERIOD_MS 60000
 #define SETTLE_PERIOD_S 5
 #define SWEEP_PERIOD_S 3600
-#define GAUGE_PATIENCE_NS (10 * NS_PER_S)
-#define HELPERS_MAX 256	  /* a guest that does not answer holds one up */
-#define WORK_US_PER_MS 10 /* a hundredth of one CPU */
+#define GUEST_PATIENCE_NS (10 * NS_PER_S)
+#define SHARED_THREADS_MAX 512 /* half of which are kept for sandboxes that have expired */
+#define WORK_US_PER_MS 10      /* a hundredth of one CPU */
 
-static unsigned helpers; /* guarded by box_lock */
+static unsigned shared_threads; /* guarded by box_lock */
 
 static bool shows_work(const struct sample *last, const struct sample *new)
 {
@@ -26,46 +32,118 @@ static bool shows_work(const struct sample *last, const struct sample *new)
 		       (uint64_t)(new->time_ms - last->time_ms) * WORK_US_PER_MS;
 }
 
-/* @sample is NULL if the guest was too busy to answer. */
+static void mark_active(struct box *box)
+{
+	hold(&box_lock);
+	box->now.active_ms = now_ms();
+}
+
 static void add_sample(struct box *box, const struct sample *sample)
 {
 	struct buffer *samples = &box->samples;
 
 	hold(&box_lock);
-	if (!sample || !samples->len ||
+	if (!samples->len ||
 	    shows_work((struct sample *)(samples->bytes + samples->len) - 1, sample))
 		box->now.active_ms = now_ms();
-	if (sample && samples->len == SAMPLES_MAX * sizeof(*sample))
+	if (samples->len == SAMPLES_MAX * sizeof(*sample))
 		buffer_consume(samples, sizeof(*sample));
-	buffer_append(samples, sample, sample ? sizeof(*sample) : 0);
+	buffer_append(samples, sample, sizeof(*sample));
+}
+
+/* Returns false if the guest sleeps, is too busy to answer, or has an agent without that chore. */
+static bool ask_guest(struct box *box, const char *chore, void *answer, size_t len)
+{
+	const struct command_spec command = { .arguments = (char *[]){ (char *)chore, NULL },
+					      .is_chore = true };
+	scoped_stay stay = { 0 };
+	scoped_talk talk = TALK_INIT;
+	scoped_buffer output = { 0 };
+	struct err ignored;
+
+	if (!stay_peek(&stay, box))
+		return false;
+	talk.deadline = monotonic_ns() + GUEST_PATIENCE_NS;
+	if (talk_open(&talk, &stay.record, &command, NULL, &ignored) < 0 ||
+	    talk_finish(&talk, &output, len, &ignored) < 0 || output.len != len)
+		return false;
+	memcpy(answer, output.bytes, len);
+	return true;
 }
 
 void housekeeper_sample(struct box *box)
 {
-	const struct command_spec chore = { (char *[]){ CHORE_GAUGE, NULL }, .is_chore = true };
-	scoped_stay stay = { 0 };
-	scoped_talk talk = TALK_INIT;
-	scoped_buffer answer = { 0 };
 	struct sample sample;
-	struct err ignored;
 
-	if (!stay_peek(&stay, box))
+	if (!ask_guest(box, CHORE_GAUGE, &sample.gauge, sizeof(sample.gauge))) {
+		mark_active(box);
 		return;
-	talk.deadline = monotonic_ns() + GAUGE_PATIENCE_NS;
-
-	const bool has_answered = talk_open(&talk, &stay.record, &chore, NULL, &ignored) == 0 &&
-				  talk_finish(&talk, &answer, sizeof(sample.gauge), &ignored) ==
-					  0 &&
-				  answer.len == sizeof(sample.gauge);
-	if (has_answered)
-		memcpy(&sample.gauge, answer.bytes, sizeof(sample.gauge));
+	}
 	sample.time_ms = now_ms();
-	add_sample(box, has_answered ? &sample : NULL);
+	add_sample(box, &sample);
 }
 
-static bool has_expired(const struct box_view *view, json_int_t now)
+/* A guest that cannot say that it has no timer stays awake. */
+static void hibernate_if_idle(struct box *box)
 {
-	return !view->is_paused && now >= view->ends_ms;
+	scoped_view view = box_view(box);
+	struct agent_timers timers;
+
+	if (!settings.idle_s || view.users || now_ms() - view.active_ms < settings.idle_s * 1000LL)
+		return;
+	if (ask_guest(box, CHORE_TIMERS, &timers, sizeof(timers)) && !timers.are_pending)
+		life_hibernate(box, view.active_ms);
+	else
+		mark_active(box);
+}
+
+static bool has_passed(json_int_t period_ms, json_int_t since_ms, json_int_t now)
+{
+	return now < since_ms || now - since_ms >= period_ms; /* the clock may have been set back */
+}
+
+static bool begin_sampling(struct box *box, void *now)
+{
+	if (box->is_sampled || !box->now.is_awake ||
+	    !has_passed(AWAKE_PERIOD_MS, box->now.sampled_ms, *(json_int_t *)now))
+		return false;
+	box->is_sampled = true;
+	return true;
+}
+
+static void end_sampling(struct box *box)
+{
+	hold(&box_lock);
+	box->now.sampled_ms = now_ms();
+	box->is_sampled = false;
+}
+
+static void *sample_box(void *reference)
+{
+	scoped_box *box = reference;
+
+	housekeeper_sample(box);
+	hibernate_if_idle(box);
+	end_sampling(box);
+	return NULL;
+}
+
+static bool begin_tending(struct box *box, void *context)
+{
+	const json_int_t now = *(json_int_t *)context;
+	const bool has_expired = !box->now.is_paused && now >= box->now.ends_ms;
+	const json_int_t usual_period = box->now.is_awake ? AWAKE_PERIOD_MS : ASLEEP_PERIOD_MS;
+	const unsigned threads_max = has_expired ? SHARED_THREADS_MAX : SHARED_THREADS_MAX / 2;
+
+	if (box->is_tended ||
+	    !has_passed(has_expired ? EXPIRED_PERIOD_MS : usual_period, box->now.tended_ms, now))
+		return false;
+	if (!box->now.is_awake && shared_threads >= threads_max)
+		return false;
+	box->is_tended = true;
+	box->has_shared_thread = !box->now.is_awake;
+	shared_threads += box->has_shared_thread;
+	return true;
 }
 
 static void end_tending(struct box *box)
@@ -73,46 +151,43 @@ static void end_tending(struct box *box)
 	hold(&box_lock);
 	box->now.tended_ms = now_ms();
 	box->is_tended = false;
-	helpers--;
+	shared_threads -= box->has_shared_thread;
 }
 
-static void *tend(void *reference)
+static void *tend_box(void *reference)
 {
 	scoped_box *box = reference;
-	scoped_view view = box_view(box);
 
-	if (!has_expired(&view, now_ms()))
-		housekeeper_sample(box);
-	life_tend(box);
+	if (box->has_shared_thread)
+		life_tend_if_asleep(box);
+	else
+		life_tend(box);
 	end_tending(box);
 	return NULL;
 }
 
-static bool is_due(struct box *box, void *context)
+/* Calls @run on a new thread for each box that @begin chooses. */
+static void start_threads(bool (*begin)(struct box *box, void *now), void *(*run)(void *box),
+			  void (*end)(struct box *box))
 {
-	const json_int_t now = *(json_int_t *)context, waited = now - box->now.tended_ms;
-	const json_int_t period = box->now.is_awake ? AWAKE_PERIOD_MS : ASLEEP_PERIOD_MS;
-	const bool is_newly_expired = has_expired(&box->now, now) && waited >= 1000;
+	scoped_boxes due = boxes_select(begin, &(json_int_t){ now_ms() });
+	struct err e;
 
-	if (box->is_tended || helpers == HELPERS_MAX ||
-	    (waited >= 0 && waited < period && !is_newly_expired))
-		return false;
-	helpers++;
-	return box->is_tended = true;
+	for_each_box(at, due) {
+		if (start_thread(run, *at, &e) == 0) {
+			*at = NULL;
+			continue;
+		}
+		note_failure("tend", (*at)->id, &e);
+		end(*at);
+	}
 }
 
 static void *watch_boxes(void *unused)
 {
 	while (!is_draining) {
-		scoped_boxes due = boxes_select(is_due, &(json_int_t){ now_ms() });
-		struct err e;
-
-		for_each_box(at, due) {
-			if (start_thread(tend, *at, &e) == 0)
-				*at = NULL;
-			else
-				end_tending(*at);
-		}
+		start_threads(begin_tending, tend_box, end_tending);
+		start_threads(begin_sampling, sample_box, end_sampling);
 		usleep(TICK_US);
 	}
 	return NULL;

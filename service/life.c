@@ -30,7 +30,8 @@ static int enrol(struct box *box, bool has_booted, json_int_t timeout_s, struct 
 		return -1;
 	if (has_booted)
 		step_restart_services(box);
-	box->now.started_ms = box->now.tended_ms = box->now.active_ms = now_ms();
+	box->now.started_ms = box->now.active_ms = now_ms();
+	box->now.tended_ms = box->now.sampled_ms = box->now.started_ms;
 	box->now.ends_ms = box->now.started_ms + timeout_s * 1000;
 	box->now.is_awake = true;
 	if (database_do(e, "INSERT INTO sandboxes VALUES (?, ?, 0, ?, ?, ?, ?)", "ssIIjs", box->id,
@@ -300,11 +301,28 @@ void stay_end(struct stay *stay)
 	*stay = (struct stay){ 0 };
 }
 
-static bool is_idle(struct box *box)
+static bool is_unused_since(struct box *box, json_int_t active_ms)
 {
 	hold(&box_lock);
-	return settings.idle_s && !box->now.users &&
-	       now_ms() - box->now.active_ms >= settings.idle_s * 1000LL;
+	return !box->now.users && box->now.active_ms == active_ms;
+}
+
+void life_hibernate(struct box *box, json_int_t active_ms)
+{
+	struct err e;
+
+	hold(&box->turn);
+	if (box->keeper < 0 || !is_unused_since(box, active_ms))
+		return;
+	note_activity(box, 0); /* so that a failure is not tried again at once */
+
+	int result = step_sleep(box, &e);
+	if (result == 0) {
+		step_tell(box, "hibernate", NULL);
+		result = step_offer(box, &e);
+	}
+	if (result < 0 && e.errnum != 404)
+		note_failure("tend", box->id, &e);
 }
 
 /* One that cannot be saved is stopped, since it must not run on. */
@@ -336,24 +354,33 @@ static int tend(struct box *box, struct err *e)
 		return step_sleep(box, e);
 	if (capacity_check_spending(box->tenant, e) < 0 && e->errnum == 429)
 		return pause_by_force(box, "quota", e);
-	if (!is_idle(box))
-		return step_give_rules(box, e);
-	note_activity(box, 0); /* so that a failure is not tried again at once */
-	if (step_sleep(box, e) < 0)
-		return -1;
-	step_tell(box, "hibernate", NULL);
-	return 0;
+	return step_give_rules(box, e);
 }
 
-void life_tend(struct box *box)
+static void tend_in_turn(struct box *box)
 {
 	struct err e;
 
-	hold(&box->turn);
 	fd_drop(&box->sandbox.lease);
 
 	const int result = tend(box, &e);
 	const bool is_due = !box->now.is_gone && now_ms() - box->offered_ms > OFFER_PERIOD_MS;
 	if ((result < 0 || (is_due && step_offer(box, &e) < 0)) && e.errnum != 404)
 		note_failure("tend", box->id, &e);
+}
+
+void life_tend(struct box *box)
+{
+	hold(&box->turn);
+	tend_in_turn(box);
+}
+
+void life_tend_if_asleep(struct box *box)
+{
+	/* Whoever has the turn may be waking a guest that does not answer. */
+	if (pthread_mutex_trylock(&box->turn) != 0)
+		return;
+	if (box->keeper < 0)
+		tend_in_turn(box);
+	pthread_mutex_unlock(&box->turn);
 }

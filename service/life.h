@@ -48,8 +48,12 @@ bool stay_peek(struct stay *stay, struct box *box);
 void stay_end(struct stay *stay);
 #define scoped_stay scoped(stay_end) struct stay
 
-/* Does what is due: takes note of what others have done to it, expires it, or puts it to sleep. */
+/* Takes note of what others have done to it, and enforces its time-out and its tenant's quotas. */
 void life_tend(struct box *box);
+/* The same, but does nothing where it might have to wait for a guest. */
+void life_tend_if_asleep(struct box *box);
+/* Saves it to disk, unless it has been used since its last activity was at @active_ms. */
+void life_hibernate(struct box *box, json_int_t active_ms);
 
 /* In a fleet, fails with 404 if another node has taken it. */
 must_check int life_confirm(struct box *box, struct err *e);

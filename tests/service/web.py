@@ -70,4 +70,4 @@ if len(sys.argv) > 2:
     context.load_cert_chain(sys.argv[2])
     server.socket = context.wrap_socket(server.socket, server_side=True)
 print("listening", flush=True)
-server.serve_forever()
+server.serve_forever(poll_interval=None)  # a timer would keep a sandbox from hibernating

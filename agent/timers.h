@@ -1,0 +1,5 @@
+#pragma once
+
+#include "agent/chore.h"
+
+chore_fn timers_check;
