@@ -10,6 +10,7 @@
 #include "sandbox/talk.h"
 #include "service/catalog.h"
 #include "service/life.h"
+#include "service/parallel.h"
 #include "service/storage.h"
 
 #define TICK_US 250000
@@ -20,7 +21,8 @@
 #define SWEEP_PERIOD_S 3600
 #define GUEST_PATIENCE_NS (10 * NS_PER_S)
 #define SHARED_THREADS_MAX 512 /* half of which are kept for sandboxes that have expired */
-#define WORK_US_PER_MS 10      /* a hundredth of one CPU */
+#define WAKES_AT_ONCE 16
+#define WORK_US_PER_MS 10 /* a hundredth of one CPU */
 
 static unsigned shared_threads; /* guarded by box_lock */
 
@@ -193,6 +195,28 @@ static void *watch_boxes(void *unused)
 	return NULL;
 }
 
+static int wake_box(void *boxes, size_t index, struct err *e)
+{
+	if (!is_draining)
+		life_wake_if_interrupted(((struct box **)boxes)[index]);
+	return 0;
+}
+
+static bool is_asleep(struct box *box, void *unused)
+{
+	return !box->now.is_awake && !box->now.is_paused;
+}
+
+static void *wake_interrupted_boxes(void *unused)
+{
+	scoped_boxes asleep = boxes_select(is_asleep, NULL);
+	struct err ignored;
+
+	(void)!in_parallel(asleep.len / sizeof(struct box *), WAKES_AT_ONCE, wake_box, asleep.bytes,
+			   &ignored);
+	return NULL;
+}
+
 static void *keep_books(void *unused)
 {
 	for (uint64_t seconds = 0; !is_draining; seconds += SETTLE_PERIOD_S) {
@@ -209,5 +233,7 @@ static void *keep_books(void *unused)
 
 int housekeeper_start(struct err *e)
 {
-	return start_thread(watch_boxes, NULL, e) ?: start_thread(keep_books, NULL, e);
+	if (start_thread(watch_boxes, NULL, e) < 0 || start_thread(keep_books, NULL, e) < 0)
+		return -1;
+	return start_thread(wake_interrupted_boxes, NULL, e);
 }

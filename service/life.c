@@ -34,6 +34,7 @@ static int enrol(struct box *box, bool has_booted, json_int_t timeout_s, struct 
 	box->now.tended_ms = box->now.sampled_ms = box->now.started_ms;
 	box->now.ends_ms = box->now.started_ms + timeout_s * 1000;
 	box->now.is_awake = true;
+	record_mark(&box->sandbox.record, AWAKE_FILE);
 	if (database_do(e, "INSERT INTO sandboxes VALUES (?, ?, 0, ?, ?, ?, ?)", "ssIIjs", box->id,
 			box->tenant, box->now.started_ms, box->now.ends_ms, box->facts, sealed) < 0)
 		return -1;
@@ -323,6 +324,22 @@ void life_hibernate(struct box *box, json_int_t active_ms)
 	}
 	if (result < 0 && e.errnum != 404)
 		note_failure("tend", box->id, &e);
+}
+
+void life_wake_if_interrupted(struct box *box)
+{
+	const struct record *record = &box->sandbox.record;
+	struct err e;
+
+	hold(&box->turn);
+	if (box->keeper >= 0 || box->now.is_gone || box->now.is_paused ||
+	    now_ms() >= box->now.ends_ms)
+		return;
+	if (record->state != RECORD_PAUSED || !record_has(record, AWAKE_FILE))
+		return;
+	note_activity(box, 0);
+	if ((step_observe(box, &e) < 0 || step_wake(box, &e) < 0) && e.errnum != 404)
+		note_failure("wake", box->id, &e);
 }
 
 /* One that cannot be saved is stopped, since it must not run on. */

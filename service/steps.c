@@ -103,6 +103,8 @@ int step_observe(struct box *box, struct err *e)
 	}
 	if (state == SANDBOX_RUNNING)
 		box->keeper = keeper_connect(record, e);
+	if (box->keeper >= 0)
+		record_mark(record, AWAKE_FILE);
 	publish_state(box);
 	return state < 0 ? -1 : 0;
 }
@@ -171,6 +173,8 @@ int step_sleep(struct box *box, struct err *e)
 	struct err later;
 	const int result = box->keeper < 0 ? 0 : sandbox_pause(&box->sandbox, e);
 
+	if (result == 0)
+		unlinkat(box->sandbox.record.folder, AWAKE_FILE, 0);
 	box->offered_ms = 0;
 	fd_drop(&box->keeper);
 	return step_observe(box, result < 0 ? &later : e) ?: result;

@@ -4,6 +4,8 @@
 #include "service/box.h"
 
 #define REASON_MOVED "moved"
+/* A file in the folder of a sandbox that has run since the service last paused or hibernated it. */
+#define AWAKE_FILE "awake"
 
 /* It may have crashed, or the operator may have used `wick` on it. Fails with 404 if it is gone. */
 must_check int step_observe(struct box *box, struct err *e);
