@@ -149,7 +149,7 @@ static int set_up(const struct options *options, struct err *e)
 	mallopt(M_ARENA_MAX, 1); /* a further arena costs a mapping and a look at /sys */
 	prctl(PR_SET_MEMORY_MERGE, 0UL, 0UL, 0UL, 0UL); /* merged pages would leak between guests */
 	grow_fd_table();
-	signals_install(&api.vmm);
+	signals_install(&api.vmm, options->ignores_termination);
 
 	const struct console console = console_open();
 	log_init(console.output_fd, options->id);

@@ -32,6 +32,8 @@ const char options_help[] =
 	"  --mmds-size-limit BYTES\n"
 	"                      most metadata (default: as the largest request body)\n"
 	"  --end-report PATH   write why the process ended to this file, as JSON\n"
+	"  --ignore-termination\n"
+	"                      ignore SIGTERM, SIGINT and SIGHUP, for an owner that saves first\n"
 	"  --boot-timer        log the boot time when the guest signals it\n"
 	"  --http-api-max-payload-size BYTES\n"
 	"                      largest request body (default 51200)\n"
@@ -149,6 +151,7 @@ static int read_flags(struct options *o, int argc, char **argv, struct err *e)
 		{ "--metadata", .value = &o->metadata },
 		{ "--mmds-size-limit", .number = &o->mmds_size_max, GiB, &has_mmds_size },
 		{ "--end-report", .value = &o->end_report },
+		{ "--ignore-termination", .is_set = &o->ignores_termination },
 		{ "--boot-timer", .is_set = &o->boot_timer },
 		{ "--http-api-max-payload-size", .number = &o->body_max, GiB },
 		{ "--no-seccomp", .is_set = &o->no_seccomp },

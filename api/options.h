@@ -13,7 +13,7 @@ struct options {
 	uint64_t body_max, mmds_size_max;
 	uint64_t start_time_us, start_time_cpu_us, parent_cpu_time_us; /* from a jailer */
 	bool has_start_time, has_start_cpu_time;
-	bool no_api, no_seccomp, boot_timer;
+	bool no_api, no_seccomp, boot_timer, ignores_termination;
 	bool help, version, snapshot_version;
 };
 

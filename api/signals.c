@@ -6,6 +6,7 @@
 
 #include "api/end_report.h"
 #include "api/metrics_sink.h"
+#include "base/helper.h"
 #include "base/thread.h"
 #include "seccomp/install.h"
 #include "vmm/console.h"
@@ -74,21 +75,24 @@ static void on_stop(int signal)
 	_exit(128 + signal);
 }
 
-void signals_install(const struct vmm *vmm)
+void signals_install(const struct vmm *vmm, bool ignores_termination)
 {
 	const struct sigaction action = { .sa_sigaction = on_fatal, .sa_flags = SA_SIGINFO };
 	sigset_t none;
 
 	watched = vmm;
-	for (size_t i = 0; i < ARRAY_SIZE(fatal); i++)
-		sigaction(fatal[i].signal, &action, NULL);
+	for (size_t i = 0; i < ARRAY_SIZE(fatal); i++) {
+		if (fatal[i].signal != SIGHUP || !ignores_termination)
+			sigaction(fatal[i].signal, &action, NULL);
+	}
 	sigaction(SIGPIPE,
 		  &(struct sigaction){ .sa_handler = on_broken_pipe, .sa_flags = SA_RESTART },
 		  NULL);
 
-	/* Otherwise these two kill at once, which would leave a terminal raw; or, for a PID 1,
-	 * never. */
-	if (isatty(STDIN_FILENO) || getpid() == 1) {
+	if (ignores_termination) {
+		helper_ignore_termination();
+	} else if (isatty(STDIN_FILENO) || getpid() == 1) {
+		/* The default action would leave a terminal raw, and does nothing to a PID 1. */
 		sigaction(SIGTERM, &(struct sigaction){ .sa_handler = on_stop }, NULL);
 		sigaction(SIGINT, &(struct sigaction){ .sa_handler = on_stop }, NULL);
 	}

@@ -3,4 +3,4 @@
 #include "vmm/vmm.h"
 
 /* Makes each fatal signal say what happened, and end the process with Firecracker's code for it. */
-void signals_install(const struct vmm *vmm);
+void signals_install(const struct vmm *vmm, bool ignores_termination);

@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 
 #include "base/fd.h"
 #include "base/file.h"
@@ -114,6 +115,7 @@ int main(int argc, char **argv)
 	struct err e;
 
 	(void)signal(SIGPIPE, SIG_IGN);
+	prctl(PR_SET_NAME, "wick-egress"); /* older kernels name it after a descriptor's number */
 	if (strcmp(mode, EGRESS_SERVE) == 0)
 		serve(&e);
 	else if (strcmp(mode, EGRESS_AUTHORITY) != 0)

@@ -9,9 +9,9 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "base/child.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/helper.h"
 #include "base/kvm_device.h"
 #include "jailer/landlock.h"
 #include "jailer/namespaces.h"
@@ -82,24 +82,19 @@ static int enter_root(const struct options *options, struct err *e)
 }
 
 /* Returns only if it fails. */
-static int become(const char *path, char *const *arguments, const struct options *options,
-		  struct err *e)
+static int become(int program, char *const *arguments, const struct options *options, struct err *e)
 {
-	scoped_fd program = open(path, O_PATH | O_CLOEXEC);
-
-	if (program < 0)
-		return fail_errno(e, "open %s", path);
 	if ((options->rootless && namespaces_map_ids(options, e) < 0) ||
 	    enter_root(options, e) < 0 || landlock_confine(program, e) < 0 ||
 	    privileges_drop(options, e) < 0)
 		return -1;
 	prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of ids would clear it */
 	execveat(program, "", arguments, (char *[]){ NULL }, AT_EMPTY_PATH);
-	(void)fail_errno(e, "execute %s", path);
+	(void)fail_errno(e, "execute %s", arguments[0]);
 	return e->errnum == EACCES ? advise(e, "let every user execute it") : -1;
 }
 
-pid_t cell_start(const char *program, char *const *arguments, const int *fds, size_t fd_count,
+pid_t cell_start(int program, char *const *arguments, const int *fds, size_t fd_count,
 		 struct err *e)
 {
 	const bool rootless = !is_hosts_root();
@@ -125,7 +120,8 @@ pid_t cell_start(const char *program, char *const *arguments, const int *fds, si
 		return advise(e, "see 'wick doctor'");
 	}
 	if (pid == 0) {
-		if (child_detach(fds, fd_count) == 0 && become(program, arguments, &options, e) < 0)
+		program = helper_detach(program, fds, fd_count);
+		if (program >= 0 && become(program, arguments, &options, e) < 0)
 			report_error(e);
 		_exit(EXIT_FAILURE);
 	}

@@ -25,14 +25,14 @@
 static int start(struct monitor *monitor, char *const *arguments, const int *fds, size_t count,
 		 struct err *e)
 {
-	scoped_heap char *program = installed_path("wick-vmm", e);
+	const int program = installed_helper(HELPER_VMM, e);
 	scoped_heap int *all = xzalloc((FIRST_FD + count) * sizeof(*all));
 	int output[2];
 
-	if (!program)
+	if (program < 0)
 		return -1;
 	if (pipe2(output, O_NONBLOCK | O_CLOEXEC) < 0)
-		return fail_errno(e, "start %s", program);
+		return fail_errno(e, "start a monitor");
 	all[STDIN_FILENO] = -1;
 	all[STDOUT_FILENO] = all[STDERR_FILENO] = output[1];
 	memcpy(all + FIRST_FD, fds, count * sizeof(*fds));
@@ -51,7 +51,9 @@ int monitor_start(struct monitor *monitor, struct err *e)
 	monitor->api_fd = api[0];
 
 	scoped_fd theirs = api[1];
-	return start(monitor, (char *[]){ "wick-vmm", "--api-fd", "3", NULL }, &theirs, 1, e);
+	char *const arguments[] = { "wick-vmm", "--api-fd", "3", "--ignore-termination", NULL };
+
+	return start(monitor, arguments, &theirs, 1, e);
 }
 
 int monitor_merge_layers(const int *fds, size_t count, struct err *e)

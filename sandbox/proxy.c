@@ -9,6 +9,7 @@
 
 #include "base/child.h"
 #include "base/fd.h"
+#include "base/helper.h"
 #include "base/text.h"
 #include "egress/protocol.h"
 #include "sandbox/audit.h"
@@ -26,25 +27,27 @@
 /* Its standard error goes to @complaints. */
 static pid_t spawn(const char *mode, int *fds, size_t count, int *complaints, struct err *e)
 {
-	scoped_heap char *program = installed_path("wick-egress", e);
+	int program = installed_helper(HELPER_EGRESS, e);
 	int ends[2];
 
-	if (!program)
+	if (program < 0)
 		return -1;
 	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
-		return fail_errno(e, "start %s", program);
+		return fail_errno(e, "start wick-egress");
 	*complaints = ends[0];
 
 	scoped_fd theirs = fds[STDERR_FILENO] = ends[1];
 	const pid_t pid = fork();
 	if (pid == 0) {
-		if (child_detach(fds, count) == 0 && chdir("/") == 0)
-			execve(program, (char *[]){ "wick-egress", (char *)mode, NULL },
-			       (char *[]){ NULL });
-		dprintf(STDERR_FILENO, "start %s: %s; run 'make all'", program, strerror(errno));
+		helper_ignore_termination(); /* it ends when its control socket does */
+		program = helper_detach(program, fds, count);
+		if (program >= 0 && chdir("/") == 0)
+			execveat(program, "", (char *[]){ "wick-egress", (char *)mode, NULL },
+				 (char *[]){ NULL }, AT_EMPTY_PATH);
+		dprintf(STDERR_FILENO, "start wick-egress: %s", strerror(errno));
 		_exit(EXIT_FAILURE);
 	}
-	return pid < 0 ? fail_errno(e, "start %s", program) : pid;
+	return pid < 0 ? fail_errno(e, "start wick-egress") : pid;
 }
 
 static int await_end(pid_t pid, int complaints, struct err *e)
@@ -240,6 +243,8 @@ int proxy_open(struct proxy *proxy, struct err *e)
 {
 	int ends[2];
 
+	/* The first call may come after an upgrade. If it is missing, that call says so. */
+	(void)installed_helper(HELPER_EGRESS, e);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
 		return fail_errno(e, "create a socket for the guest's calls");
 	proxy->calls.fd = ends[0];

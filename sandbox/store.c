@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/random.h>
@@ -16,9 +17,10 @@
 
 char *installed_path(const char *name, struct err *e)
 {
-	scoped_heap char *self = realpath("/proc/self/exe", NULL);
+	char self[PATH_MAX] = "";
 
-	if (!self) {
+	/* After an upgrade this is "FOLDER/NAME (deleted)", which realpath() would not find. */
+	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0) {
 		(void)fail_errno(e, "find Wick's files through /proc/self/exe");
 		(void)advise(e, "mount /proc");
 		return NULL;
@@ -35,6 +37,24 @@ int installed_open(const char *name, struct err *e)
 		return fd;
 	(void)fail_errno(e, "open %s", path);
 	return e->errnum == ENOENT ? advise(e, "build it with 'make guest'") : -1;
+}
+
+int installed_helper(enum helper helper, struct err *e)
+{
+	static const char *const names[] = { "wick-vmm", "wick-egress" };
+	static int fds[HELPER_COUNT] = { -1, -1 };
+
+	if (fds[helper] >= 0)
+		return fds[helper];
+
+	scoped_heap char *path = installed_path(names[helper], e);
+	if (!path)
+		return -1;
+	fds[helper] = open(path, O_PATH | O_CLOEXEC);
+	if (fds[helper] >= 0)
+		return fds[helper];
+	(void)fail_errno(e, "open %s", path);
+	return e->errnum == ENOENT ? advise(e, "build it with 'make all'") : -1;
 }
 
 char *store_path(const char *name)

@@ -17,6 +17,14 @@
 char *installed_path(const char *name, struct err *e);
 int installed_open(const char *name, struct err *e);
 
+enum helper { HELPER_VMM, HELPER_EGRESS, HELPER_COUNT };
+
+/*
+ * Returns a borrowed descriptor for execveat(). It stays open, so a process goes on with the helper
+ * of its own release after an upgrade has replaced the file.
+ */
+int installed_helper(enum helper helper, struct err *e);
+
 /* A path under WICK_HOME. It is NULL, with ENOENT, if no variable says where that is. */
 char *store_path(const char *name);
 /* Opens a folder under WICK_HOME, and makes it if it is missing. */

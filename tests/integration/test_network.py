@@ -193,9 +193,9 @@ def test_a_proxy_that_dies_or_is_missing_is_told_of_and_started_again(online, ou
     os.kill(proxy_of(sandbox), signal.SIGKILL)
     assert sandbox.sh(f"{GET} api.test") == "ok"
     program.with_name("wick-egress").unlink()
-    os.kill(proxy_of(sandbox), signal.SIGKILL)
-    done = online("exec", sandbox.id, "nc", FAR, "80")
-    assert b"wick-egress: No such file or directory; run 'make all'" in done.stderr
+    other = online.output("fork", sandbox.id, program=program)
+    done = online("exec", other, "nc", FAR, "80")
+    assert b"wick-egress: No such file or directory; build it with 'make all'" in done.stderr
     errors = [event.get("error", "") for event in online.audit("--event=network", sandbox.id)]
     assert "the sandbox's proxy failed: wick-egress was ended by signal 9" in errors
 
