@@ -3,6 +3,7 @@
 #include <sodium/core.h>
 #include <sodium/randombytes.h>
 
+#include "service/fleet/probe.h"
 #include "service/parallel.h"
 #include "service/vault.h"
 
@@ -69,7 +70,7 @@ int document_read(struct document *document, struct err *e)
 		return -1;
 	json_decref(document->json);
 	document->json = json;
-	*stpncpy(document->etag, found ? answer.header : "", WEB_HEADER_SIZE - 1) = '\0';
+	bucket_copy_etag(document->etag, found ? &answer : NULL);
 	return 0;
 }
 
@@ -96,11 +97,11 @@ static int change_once(struct document *document, change_fn *change, void *conte
 			      document->key);
 
 	const int result = bucket_swap(document->key, document->etag, text, e);
-	if (result > 0) {
-		json_decref(document->json);
-		document->json = json_incref(json);
-	}
-	return result;
+	if (result != SWAP_DONE)
+		return result < 0 ? -1 : 0;
+	json_decref(document->json);
+	document->json = json_incref(json);
+	return 1;
 }
 
 int document_change(struct document *document, change_fn *change, void *context, struct err *e)
@@ -155,26 +156,6 @@ static int found_fleet(json_t *json, void *unused, struct err *e)
 	return json_object_update_missing_new(json, json_pack("{ss}", "id", id));
 }
 
-/* A store that ignores these conditions would let two nodes wake one sandbox. */
-static int check_conditions(struct err *e)
-{
-	scoped_heap char *text = seal(&founding, founding.json);
-	char etags[][WEB_HEADER_SIZE] = { "", "\"00000000000000000000000000000000\"" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(etags); i++) {
-		const int result = bucket_swap(founding.key, etags[i], text, e);
-
-		if (result)
-			return result < 0 ?
-				       -1 :
-				       fail(e,
-					    "the bucket %s ignores If-Match or If-None-Match on "
-					    "a write; use a store that has conditional writes",
-					    bucket_url());
-	}
-	return 0;
-}
-
 int fleet_open(struct err *e)
 {
 	if (sodium_init() < 0)
@@ -184,10 +165,14 @@ int fleet_open(struct err *e)
 			    "a fleet shares one master key; make it with 'openssl rand -hex 32', "
 			    "and name its file in " MASTER_KEY_VARIABLE);
 	founding = document_at("fleet");
-	if (bucket_open(e) < 0 || vault_open(e) < 0 ||
-	    document_change(&founding, found_fleet, NULL, e) < 0)
+	if (bucket_open(e) < 0 || vault_open(e) < 0 || probe_listing(e) < 0 ||
+	    document_read(&founding, e) < 0)
 		return -1;
-	return settings.listen ? check_conditions(e) : 0;
+
+	const bool is_new = !json_object_size(founding.json);
+	if ((is_new || settings.listen) && probe_conditional_writes(e) < 0)
+		return -1;
+	return is_new ? document_change(&founding, found_fleet, NULL, e) : 0;
 }
 
 const char *fleet_id(void)

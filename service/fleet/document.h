@@ -13,7 +13,7 @@ const char *fleet_id(void);
 struct document {
 	char *key;
 	json_t *json; /* NULL until it is read; never changed in place */
-	char etag[WEB_HEADER_SIZE];
+	char etag[ETAG_SIZE];
 };
 
 struct document document_at(const char *format, ...) printf_like(1, 2);

@@ -24,7 +24,7 @@ static const char *socket_path(void)
 								    agent() + strlen(UNIX_SCHEME);
 }
 
-static void configure(CURL *curl)
+static void configure(CURL *curl, const void *unused)
 {
 	curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
 	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, socket_path());
@@ -58,17 +58,22 @@ static json_t *await_change(uint64_t *index, struct err *e)
 		xasprintf("%s/v1/service/" SERVICE_NAME "?namespace=%s&index=%ju&wait=%ds",
 			  socket_path() ? "http://localhost" : agent(),
 			  variable_or_null("NOMAD_NAMESPACE") ?: "wick", (uintmax_t)*index, WAIT_S);
+	const struct web_request request = {
+		.method = "GET",
+		.url = url,
+		.headers = (const char *[]){ header, NULL },
+		.answer_max = ANSWER_MAX,
+		.silence_max_s = 2L * WAIT_S,
+		.configure = configure,
+	};
 	scoped_answer answer = { 0 };
-	const int status = web_ask(
-		&(struct web_request){ "GET", url, (const char *[]){ header, NULL }, NULL, 0,
-				       ANSWER_MAX, 2L * WAIT_S, "X-Nomad-Index", configure },
-		&answer, e);
+	const int status = web_ask(&request, &answer, e);
 	json_auto_t *list = status == 200 ? json_parse(answer.body.bytes, answer.body.len, e) :
 					    NULL;
+	const char *new_index = text_at(answer.headers, "x-nomad-index");
 
 	*index = 0;
-	if (json_is_array(list) &&
-	    parse_u64(answer.header, strlen(answer.header), INT64_MAX, index))
+	if (json_is_array(list) && parse_u64(new_index, strlen(new_index), INT64_MAX, index))
 		return take_addresses(list);
 	if (status >= 0)
 		(void)fail(e, "it answers %d %.100s", status, (char *)answer.body.bytes);

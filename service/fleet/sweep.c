@@ -5,6 +5,7 @@
 #include "service/fleet/chunk.h"
 #include "service/fleet/deed.h"
 #include "service/fleet/mirror.h"
+#include "service/fleet/probe.h"
 #include "service/fleet/shelf.h"
 #include "service/parallel.h"
 
@@ -14,8 +15,18 @@
 struct sweep {
 	json_int_t first_new_day;
 	json_t *cards, *needed_chunks, *needed_builds;
-	json_t *spared_days; /* of which a list cannot be read, so any chunk may be needed */
+	json_t *dead_deeds, *dead_builds, *dead_nodes; /* lists of names */
 };
+
+static void sweep_free(struct sweep *sweep)
+{
+	json_decref(sweep->cards);
+	json_decref(sweep->needed_chunks);
+	json_decref(sweep->needed_builds);
+	json_decref(sweep->dead_deeds);
+	json_decref(sweep->dead_builds);
+	json_decref(sweep->dead_nodes);
+}
 
 struct removal {
 	const char *prefix;
@@ -30,54 +41,41 @@ static int remove_one(void *context, size_t index, struct err *e)
 	return bucket_delete(key, e);
 }
 
-/* Returns how many. */
 static int remove_all(const char *prefix, json_t *names, struct err *e)
 {
-	return in_parallel(json_array_size(names), WIDTH, remove_one, &(struct removal){ prefix, names }, e) ?:
-		       (int)json_array_size(names);
-}
+	struct removal removal = { .prefix = prefix, .names = names };
 
-static int mark(struct sweep *sweep, json_t *bundle, struct err *e)
-{
-	scoped_heap char *day = xasprintf("%lld", number_at(bundle, "day"));
-
-	if (number_at(bundle, "day") >= sweep->first_new_day ||
-	    bundle_mark(bundle, sweep->needed_chunks, e) == 0)
-		return 0;
-	if (e->kind != ERR_CORRUPT)
-		return -1;
-	note_failure("sweep", NULL, e);
-	return json_object_set(sweep->spared_days, day, json_null());
-}
-
-static bool is_garbage_chunk(const struct sweep *sweep, const char *name)
-{
-	return strtoll(name, NULL, 10) < sweep->first_new_day &&
-	       !json_object_getn(sweep->spared_days, name, strcspn(name, "/")) &&
-	       !json_object_get(sweep->needed_chunks, name);
+	return in_parallel(json_array_size(names), WIDTH, remove_one, &removal, e);
 }
 
 typedef bool judge_fn(const struct sweep *sweep, const char *name, json_t *json);
 
-/* Removes the documents that are garbage, and marks the chunks of the others. */
-static int sift(struct sweep *sweep, const char *prefix, judge_fn *is_garbage, struct err *e)
+/* Marks the chunks of the documents that are needed, and adds the others' names to @garbage. */
+static int mark_documents(struct sweep *sweep, const char *prefix, judge_fn *is_garbage,
+			  json_t *garbage, struct err *e)
 {
-	json_auto_t *all = documents_read(prefix, e), *garbage = json_array();
+	json_auto_t *all = documents_read(prefix, e);
 	const char *name;
 	json_t *json;
 
+	if (!all)
+		return -1;
 	json_object_foreach(all, name, json) {
 		json_t *bundle = json_object_get(json, "bundle");
 
-		if (is_garbage && is_garbage(sweep, name, json))
+		if (is_garbage && is_garbage(sweep, name, json)) {
 			json_array_append_new(garbage, json_string(name));
-		else if (mark(sweep, bundle, e) < 0)
+		} else if (number_at(bundle, "day") < sweep->first_new_day &&
+			   bundle_mark(bundle, sweep->needed_chunks, e) < 0) {
+			if (e->kind == ERR_CORRUPT)
+				err_advise(e, "if you have none, delete %s%s", prefix, name);
 			return wrap(e, "find the chunks of %s%s", prefix, name);
+		}
 	}
-	return all ? remove_all(prefix, garbage, e) : -1;
+	return 0;
 }
 
-static bool is_long_lost(const struct sweep *sweep, const char *tag, json_t *card)
+static bool is_long_lost(json_t *card)
 {
 	return card && number_at(card, "renewed") + LOST_NODE_LIFE_MS < now_ms();
 }
@@ -86,7 +84,7 @@ static bool is_long_lost(const struct sweep *sweep, const char *tag, json_t *car
 static bool is_forfeit(const struct sweep *sweep, const char *id, json_t *deed)
 {
 	return !flag_at(deed, "is_offered", false) &&
-	       is_long_lost(sweep, NULL, json_object_get(sweep->cards, text_at(deed, "node")));
+	       is_long_lost(json_object_get(sweep->cards, text_at(deed, "node")));
 }
 
 static bool is_deleted_build(const struct sweep *sweep, const char *id, json_t *json)
@@ -109,42 +107,87 @@ static int find_needed_builds(struct sweep *sweep, struct err *e)
 	return tenants ? 0 : -1;
 }
 
-static int sweep_chunks(const struct sweep *sweep, struct err *e)
+/* Reads every reference, and changes nothing. */
+static int mark(struct sweep *sweep, struct err *e)
 {
-	scoped_heap char *after = xstrdup("");
+	if (find_needed_builds(sweep, e) < 0 ||
+	    mark_documents(sweep, SHELF_TEMPLATES, NULL, NULL, e) < 0 ||
+	    mark_documents(sweep, SHELF_BUILDS, is_deleted_build, sweep->dead_builds, e) < 0)
+		return -1;
 
-	for (int count = 0;;) {
-		json_auto_t *names = bucket_list_after(CHUNKS, after, e), *garbage = json_array();
+	/* These come last, to give a lost node the least time to return before its deeds go. */
+	sweep->cards = documents_read(CARDS, e);
+	if (!sweep->cards)
+		return -1;
 
-		if (!json_array_size(names))
-			return names ? count : -1;
+	const char *tag;
+	json_t *card;
+	json_object_foreach(sweep->cards, tag, card) {
+		if (is_long_lost(card))
+			json_array_append_new(sweep->dead_nodes, json_string(tag));
+	}
+	return mark_documents(sweep, DEEDS, is_forfeit, sweep->dead_deeds, e);
+}
+
+static bool is_from_old_day(const struct sweep *sweep, const char *name)
+{
+	uint64_t day;
+
+	return parse_u64(name, strcspn(name, "/"), INT64_MAX, &day) &&
+	       (json_int_t)day < sweep->first_new_day;
+}
+
+/* Removes each old PREFIX/DAY/NAME that is not a key of @needed. Returns how many there were. */
+static json_int_t remove_old(const struct sweep *sweep, const char *prefix, json_t *needed,
+			     struct err *e)
+{
+	scoped_bucket_listing listing = { .prefix = prefix };
+	json_int_t count = 0;
+
+	while (!listing.is_complete) {
+		json_auto_t *names = bucket_list_page(&listing, e), *garbage = json_array();
+
+		if (!names)
+			return -1;
 		for (size_t i = 0; i < json_array_size(names); i++) {
-			if (is_garbage_chunk(sweep, text_in(names, i)))
+			const char *name = text_in(names, i);
+
+			if (is_from_old_day(sweep, name) && !json_object_get(needed, name))
 				json_array_append(garbage, json_array_get(names, i));
 		}
-		if (remove_all(CHUNKS, garbage, e) < 0)
+		if (remove_all(prefix, garbage, e) < 0)
 			return -1;
-		count += (int)json_array_size(garbage);
-		free(after);
-		after = xstrdup(text_in(names, json_array_size(names) - 1));
+		count += (json_int_t)json_array_size(garbage);
 	}
+	return count;
 }
 
 json_t *sweep_bucket(bool takes_new, struct err *e)
 {
-	json_auto_t *cards = documents_read(CARDS, e), *chunks = json_object(),
-		    *builds = json_object(), *days = json_object();
-	struct sweep sweep = { takes_new ? INT64_MAX : now_ms() / DAY_MS - 1, cards, chunks, builds,
-			       days };
+	scoped(sweep_free) struct sweep sweep = {
+		.first_new_day = takes_new ? INT64_MAX : now_ms() / DAY_MS - 1,
+		.needed_chunks = json_object(),
+		.needed_builds = json_object(),
+		.dead_deeds = json_array(),
+		.dead_builds = json_array(),
+		.dead_nodes = json_array(),
+	};
 
-	if (!cards || find_needed_builds(&sweep, e) < 0 || sift(&sweep, DEEDS, is_forfeit, e) < 0 ||
-	    sift(&sweep, SHELF_TEMPLATES, NULL, e) < 0)
+	if (mark(&sweep, e) < 0) {
+		err_prefix(e, "the sweep has removed nothing");
+		return NULL;
+	}
+
+	/* A document goes before its chunks, so that an interrupted sweep leaves none damaged. */
+	if (remove_all(DEEDS, sweep.dead_deeds, e) < 0 ||
+	    remove_all(SHELF_BUILDS, sweep.dead_builds, e) < 0)
 		return NULL;
 
-	const int build_count = sift(&sweep, SHELF_BUILDS, is_deleted_build, e);
-	const int chunk_count = build_count < 0 ? -1 : sweep_chunks(&sweep, e);
-	const int node_count = chunk_count < 0 ? -1 : sift(&sweep, CARDS, is_long_lost, e);
-	return node_count < 0 ? NULL :
-				json_pack("{si si si}", "chunks", chunk_count, "builds",
-					  build_count, "nodes", node_count);
+	const json_int_t chunk_count = remove_old(&sweep, CHUNKS, sweep.needed_chunks, e);
+	if (chunk_count < 0 || remove_old(&sweep, PROBES, NULL, e) < 0 ||
+	    remove_all(CARDS, sweep.dead_nodes, e) < 0)
+		return NULL;
+	return json_pack("{sI si si}", "chunks", chunk_count, "builds",
+			 (int)json_array_size(sweep.dead_builds), "nodes",
+			 (int)json_array_size(sweep.dead_nodes));
 }

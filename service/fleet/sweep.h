@@ -3,6 +3,8 @@
 
 #include "service/common.h"
 
-/* Returns how many "chunks", "builds" and "nodes" went. Nothing may upload if it @takes_new ones.
+/*
+ * Removes nothing unless it has read every reference. Returns how many "chunks", "builds" and
+ * "nodes" went. Nothing may upload if it @takes_new ones.
  */
 json_t *sweep_bucket(bool takes_new, struct err *e);

@@ -1,6 +1,6 @@
 #include "service/fleet/web.h"
 
-#include <stdio.h>
+#include <ctype.h>
 
 #define CONNECT_PATIENCE_S 5L
 #define IDLE_HANDLES_MAX 64
@@ -12,6 +12,7 @@ static size_t idle_count;
 void web_answer_free(struct web_answer *answer)
 {
 	buffer_free(&answer->body);
+	json_decref(answer->headers);
 }
 
 static CURL *take_handle(void)
@@ -60,21 +61,36 @@ static void set_up(CURL *curl, const struct web_request *request)
 		curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
 		curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_len);
 	}
-	request->configure(curl);
+	if (request->configure)
+		request->configure(curl, request->context);
+}
+
+static json_t *collect_headers(CURL *curl)
+{
+	json_t *headers = json_object();
+	struct curl_header *header = NULL;
+
+	while ((header = curl_easy_nextheader(curl, CURLH_HEADER, -1, header))) {
+		scoped_heap char *name = xstrdup(header->name);
+
+		for (char *at = name; *at; at++)
+			*at = (char)tolower((unsigned char)*at);
+		json_object_set_new(headers, name, json_string(header->value));
+	}
+	return headers;
 }
 
 int web_ask(const struct web_request *request, struct web_answer *answer, struct err *e)
 {
 	struct intake intake = { &answer->body, request->answer_max };
 	struct curl_slist *headers = NULL;
-	struct curl_header *header;
 	char cause[CURL_ERROR_SIZE] = "";
 	CURL *curl = take_handle();
 	long status = 0;
 
 	if (!curl)
 		return fail(e, "libcurl does not start");
-	for (const char *const *line = request->headers; *line; line++)
+	for (const char *const *line = request->headers; line && *line; line++)
 		headers = curl_slist_append(headers, *line);
 	set_up(curl, request);
 	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
@@ -84,11 +100,9 @@ int web_ask(const struct web_request *request, struct web_answer *answer, struct
 	answer->body.len = 0;
 
 	const CURLcode result = curl_easy_perform(curl);
-	const bool has_header = !curl_easy_header(curl, request->wanted_header, 0, CURLH_HEADER, -1,
-						  &header);
 	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-	(void)snprintf(answer->header, sizeof(answer->header), "%s",
-		       has_header ? header->value : "");
+	json_decref(answer->headers);
+	answer->headers = collect_headers(curl);
 	*(char *)buffer_reserve(&answer->body, 1) = '\0';
 	give_back(curl);
 	curl_slist_free_all(headers);

@@ -6,21 +6,19 @@
 #include "base/buffer.h"
 #include "service/common.h"
 
-#define WEB_HEADER_SIZE 256
-
 struct web_request {
 	const char *method, *url;
-	const char *const *headers; /* ends with NULL */
+	const char *const *headers; /* ends with NULL; or is NULL */
 	const void *body;
 	size_t body_len, answer_max;
 	long silence_max_s;
-	const char *wanted_header;
-	void (*configure)(CURL *curl);
+	void (*configure)(CURL *curl, const void *context); /* may be NULL */
+	const void *context;
 };
 
 struct web_answer {
 	struct buffer body; /* with a NUL that is not counted */
-	char header[WEB_HEADER_SIZE];
+	json_t *headers;    /* by their names in lower case */
 };
 
 void web_answer_free(struct web_answer *answer);
