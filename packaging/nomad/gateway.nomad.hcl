@@ -27,6 +27,11 @@ variable "port" {
   default = 3000
 }
 
+variable "revision" {
+  description = "Change it to restart one at a time, with the present items of nomad/jobs."
+  default     = "1"
+}
+
 job "wick-gateway" {
   namespace   = "wick"
   datacenters = var.datacenters
@@ -79,27 +84,50 @@ job "wick-gateway" {
       kill_signal  = "SIGTERM"
       kill_timeout = "40s"
 
+      meta {
+        revision = var.revision
+      }
+
       identity {
         env = true
       }
 
       env {
-        NOMAD_ADDR           = "unix://${NOMAD_SECRETS_DIR}/api.sock"
-        WICK_MASTER_KEY_FILE = "${NOMAD_SECRETS_DIR}/master-key"
+        AWS_SHARED_CREDENTIALS_FILE = "${NOMAD_SECRETS_DIR}/aws-credentials"
+        NOMAD_ADDR                  = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+        WICK_MASTER_KEY_FILE        = "${NOMAD_SECRETS_DIR}/master-key"
       }
 
+      # By default a changed template restarts its task, on every machine at once.
       template {
         destination = "secrets/env"
+        change_mode = "noop"
         env         = true
         data        = <<-END
-          {{ with nomadVar "nomad/jobs" }}{{ range .Tuples }}{{ if ne .K "master_key" }}
+          {{ with nomadVar "nomad/jobs" }}{{ range .Tuples }}
+          {{ if not (eq .K "master_key" "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN") }}
           {{ .K }}={{ .V | toJSON }}
+          {{ end }}{{ end }}{{ end }}
+        END
+      }
+
+      # Wick reads this again while it runs.
+      template {
+        destination = "secrets/aws-credentials"
+        change_mode = "noop"
+        perms       = "600"
+        data        = <<-END
+          [default]
+          {{ with nomadVar "nomad/jobs" }}{{ range .Tuples }}
+          {{ if eq .K "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN" }}
+          {{ .K | toLower }} = {{ .V }}
           {{ end }}{{ end }}{{ end }}
         END
       }
 
       template {
         destination = "secrets/master-key"
+        change_mode = "noop"
         perms       = "600"
         data        = "{{ with nomadVar \"nomad/jobs\" }}{{ .master_key }}{{ end }}"
       }

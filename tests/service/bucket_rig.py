@@ -14,7 +14,9 @@ from pathlib import Path
 from rig import free_ports, wait_for
 
 ACCESS_KEY, SECRET_KEY = "test-access", "test-secret"
+NEXT_KEYS = {"AWS_ACCESS_KEY_ID": "next-access", "AWS_SECRET_ACCESS_KEY": "next-secret"}
 REQUEST = re.compile(rb"(GET|HEAD|PUT|DELETE) /fleet/")
+SIGNER = re.compile(rb"Credential=([\w-]+)/")
 
 
 class Relay(socketserver.BaseRequestHandler):
@@ -39,6 +41,8 @@ class Relay(socketserver.BaseRequestHandler):
                 bucket.allowance -= len(piece) * is_upload
                 bucket.bytes_up += len(piece) * is_upload
                 bucket.requests += is_upload and bool(REQUEST.match(piece))
+                if is_upload:
+                    bucket.access_keys.update(map(bytes.decode, SIGNER.findall(piece)))
                 sink.sendall(piece)
         for end in (source, sink):
             with contextlib.suppress(OSError):
@@ -60,6 +64,7 @@ class Bucket:
         self.folder, self.allowance = Path(tempfile.mkdtemp()), float("inf")
         self.trap, self.trap_status, self.held = None, None, []
         self.bytes_up = self.requests = 0
+        self.access_keys = set()  # that have signed requests
         self.port, *ports = free_ports(9)
         self.own_port, self.url = ports[0], f"http://127.0.0.1:{self.port}/fleet"
         names = [
@@ -68,6 +73,7 @@ class Bucket:
             for kind in ("", ".grpc")
         ]
         credentials = [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]
+        credentials += [dict(zip(credentials[0], NEXT_KEYS.values(), strict=True))]
         user = {"name": "test", "credentials": credentials, "actions": ["Admin"]}
         (self.folder / "users").write_text(json.dumps({"identities": [user]}))
         options = "-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.config=users -s3.port.iceberg=0"
