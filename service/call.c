@@ -31,6 +31,20 @@ void call_free(struct call *call)
 	free(call);
 }
 
+int call_charge(struct call *call, const char *account, struct err *e)
+{
+	if (burden_begin(&call->burden, account, e) < 0)
+		return -1;
+	connection_protect(call->client, *call->credential ? call->credential : NULL);
+	return 0;
+}
+
+void call_discharge(struct call *call)
+{
+	burden_end(&call->burden);
+	connection_release(call->client);
+}
+
 json_t *call_parse(struct call *call, const uint8_t *text, size_t len, struct err *e)
 {
 	const uint64_t cost = json_cost(text, len);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "sandbox/talk.h"
+#include "service/connections.h"
 #include "service/life.h"
+#include "service/vault.h"
 
 #define JSON_BODY_MAX (8 * MiB)
 #define UPLOAD_MAX (64 * GiB)
@@ -36,6 +38,7 @@ struct route {
 
 struct call {
 	struct MHD_Connection *connection;
+	struct connection *client;
 	const char *method;
 	char *target;	/* as it was sent */
 	char *names[2]; /* those that the route's '*' stand for */
@@ -48,6 +51,9 @@ struct call {
 	bool is_signed;	     /* so only its query counts */
 	bool is_vouched_for; /* by the node that a gateway has passed it to */
 	char *tenant;
+	/* What admitted it: a key's tag, or for a shared token the sandbox's id; at a gateway, a
+	 * key's hash. */
+	char credential[TOKEN_SIZE];
 	struct burden burden;
 	struct box *box;
 	struct stay stay;
@@ -70,6 +76,11 @@ struct call {
 };
 
 void call_free(struct call *call);
+
+/* Counts it among @account's open requests, and so protects its connection. Fails with 429. */
+must_check int call_charge(struct call *call, const char *account, struct err *e);
+/* Undoes that before the call's end. */
+void call_discharge(struct call *call);
 
 /* Of a message of the client's. Fails with 400, 413 or 503. */
 json_t *call_parse(struct call *call, const uint8_t *text, size_t len, struct err *e);

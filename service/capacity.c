@@ -6,6 +6,7 @@
 #include "base/list.h"
 #include "sandbox/host_memory.h"
 #include "sandbox/store.h"
+#include "service/connections.h"
 #include "service/fleet/mirror.h"
 #include "service/fleet/usage.h"
 #include "service/storage.h"
@@ -15,8 +16,8 @@
 #define HOST_RESERVE_MIB 512
 #define DISK_RESERVE (256 * MiB)
 #define SANDBOXES_MAX 100000
-#define TENANTS_REQUESTS_MAX 4096
-#define REQUESTS_MEMORY_MAX GiB /* of which one tenant may have half */
+#define FEW_REQUESTS 16
+#define REQUESTS_MEMORY_MAX GiB
 #define FREE_MEMORY (128 * KiB) /* so that a usual request never waits for others */
 
 struct account {
@@ -40,7 +41,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list accounts = { &accounts, &accounts }; /* which only grows */
 static int64_t host_mib, host_mib_max, host_sandboxes;
 static int64_t pools_mib, pools_sandboxes; /* their part of the host's */
-static uint64_t requests_memory;
+static uint64_t requests, requests_memory;
 
 void capacity_open(void)
 {
@@ -258,15 +259,36 @@ int capacity_tell_fleet(const char *tenant, bool listens, struct err *e)
 	return exchange(account, listens, e);
 }
 
+/* A tenant may have half of what the others leave, so however much they take, some is left. */
+static bool is_fair(uint64_t wanted, uint64_t held_by_others, uint64_t all)
+{
+	return 2 * wanted + held_by_others <= all;
+}
+
+/*
+ * Tenants share eight tenths of the connections. Another tenth is for those that have few
+ * requests open, and the last for clients that have yet to show a key.
+ */
+static bool may_open_request(const struct account *account)
+{
+	const uint64_t tenth = connections_max() / 10;
+
+	return is_fair(account->requests + 1, requests - account->requests, 8 * tenth) ||
+	       (account->requests < FEW_REQUESTS && requests < 9 * tenth);
+}
+
 int burden_begin(struct burden *burden, const char *tenant, struct err *e)
 {
 	hold(&lock);
 	struct account *account = find_account(tenant);
 
-	if (account->requests == TENANTS_REQUESTS_MAX)
-		return refuse(e, 429, "%d requests and streams are open; end some",
-			      TENANTS_REQUESTS_MAX);
+	if (!may_open_request(account))
+		return refuse(e, 429,
+			      "%" PRIu64 " requests and streams are open, which is all of the "
+					 "tenant's share; end some",
+			      account->requests);
 	account->requests++;
+	requests++;
 	burden->account = account;
 	return 0;
 }
@@ -277,9 +299,8 @@ int burden_take_memory(struct burden *burden, uint64_t bytes, struct err *e)
 		return 0;
 
 	hold(&lock);
-	const uint64_t more = bytes - burden->memory;
-	if (burden->account->burdens.memory + more > REQUESTS_MEMORY_MAX / 2 ||
-	    requests_memory + more > REQUESTS_MEMORY_MAX)
+	const uint64_t more = bytes - burden->memory, held = burden->account->burdens.memory;
+	if (!is_fair(held + more, requests_memory - held, REQUESTS_MEMORY_MAX))
 		return refuse(e, 503,
 			      "too many large requests and answers are under way; try again");
 	burden->account->burdens.memory += more;
@@ -304,6 +325,7 @@ void burden_end(struct burden *burden)
 
 	hold(&lock);
 	account->requests--;
+	requests--;
 	account->burdens.memory -= burden->memory;
 	account->burdens.storage -= burden->storage;
 	requests_memory -= burden->memory;

@@ -9,6 +9,7 @@
 #include "service/description.h"
 #include "service/fence.h"
 #include "service/members.h"
+#include "service/tokens.h"
 
 #define FIRST_API_TIMEOUT_S 15
 #define FORKS_MAX 100
@@ -67,10 +68,10 @@ static json_t *make_facts(const struct call *call, const struct source *source,
 {
 	json_t *body = call->json;
 
-	return json_pack("{ss ss* sO* sI sb s{ss sb}}", "templateID", source->id, "alias",
+	return json_pack("{ss ss* sO* sI sb sb s{ss sb}}", "templateID", source->id, "alias",
 			 source->name, "metadata", json_object_get(body, "metadata"), "timeout",
 			 timeout_s, "autoPauseMemory", flag_at(body, "autoPauseMemory", true),
-			 "lifecycle", "onTimeout",
+			 SHARED_TOKENS, false, "lifecycle", "onTimeout",
 			 flag_at(body, "autoPause", false) ? "pause" : "kill", "autoResume",
 			 flag_at(json_object_get(body, "autoResume"), "enabled", false));
 }
@@ -106,7 +107,7 @@ static int create(struct call *call, json_t *attempt, struct err *e)
 		    *private = make_private(call->json, &source);
 	json_object_set(facts, "attempt", attempt);
 	call->box = life_begin(&newborn, call->tenant, facts, private, timeout_s, e);
-	return call->box ? reply_json(call, 201, describe_handle(call->box)) : -1;
+	return call->box ? reply_json(call, 201, describe_handle(call, call->box)) : -1;
 }
 
 static bool is_from_attempt(struct box *box, void *attempt)
@@ -135,7 +136,7 @@ static int create_once(struct call *call, json_t *attempt, struct err *e)
 
 	for_each_box(at, earlier) {
 		if (json_equal(json_object_get((*at)->facts, "attempt"), attempt))
-			return reply_json(call, 201, describe_handle(*at));
+			return reply_json(call, 201, describe_handle(call, *at));
 		return refuse(e, 409,
 			      "the Idempotency-Key was used for another request; choose a new one");
 	}
@@ -175,13 +176,14 @@ static json_t *fork_once(struct call *call, struct err *e)
 	scoped_newborn newborn = NEWBORN_INIT;
 
 	json_object_del(facts, "attempt");
+	json_object_set(facts, SHARED_TOKENS, json_false());
 	json_object_set_new(facts, "timeout", json_integer(timeout_s));
 
 	scoped_box *copy = life_copy(call->box, &newborn, false, e) < 0 ?
 				   NULL :
 				   life_begin(&newborn, call->tenant, facts, view.private,
 					      timeout_s, e);
-	return copy ? json_pack("{so}", "sandbox", describe_handle(copy)) : NULL;
+	return copy ? json_pack("{so}", "sandbox", describe_handle(call, copy)) : NULL;
 }
 
 int creation_fork(struct call *call, struct err *e)

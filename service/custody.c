@@ -5,7 +5,7 @@
 #include "service/database.h"
 #include "service/fleet/deed.h"
 #include "service/steps.h"
-#include "service/vault.h"
+#include "service/tokens.h"
 
 bool custody_is_safe(struct box *box)
 {
@@ -71,8 +71,24 @@ static struct box *make_from_row(json_t *row, struct err *e)
 	return box;
 }
 
+/* If this fails, as on a full disk, the shared tokens are refused until the next start. */
+static void record_shared_tokens(void)
+{
+	json_auto_t *record = shared_tokens_record();
+	struct err e;
+
+	if (database_do(&e,
+			"UPDATE sandboxes SET facts = json_set(facts, '$." SHARED_TOKENS
+			"', json(?)) "
+			"WHERE facts->'" SHARED_TOKENS "' IS NULL",
+			"j", record) < 0)
+		note_failure("recover", NULL, &e);
+}
+
 int custody_recover(struct err *e)
 {
+	record_shared_tokens();
+
 	json_auto_t *rows = database_rows(e, "SELECT * FROM sandboxes ORDER BY started", "");
 
 	for (size_t i = 0; i < json_array_size(rows); i++) {
@@ -94,10 +110,13 @@ struct box *custody_adopt(const char *id, struct err *e)
 								     deed_take(id, draft.folder, e);
 	scoped_box *box = row ? make_from_row(row, e) : NULL;
 
-	if (!box ||
-	    database_do(e, "REPLACE INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?)", "ssIIIss", id,
+	if (!box)
+		return NULL;
+	if (!json_object_get(box->facts, SHARED_TOKENS))
+		json_object_set_new(box->facts, SHARED_TOKENS, shared_tokens_record());
+	if (database_do(e, "REPLACE INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?)", "ssIIIjs", id,
 			box->tenant, number_at(row, "is_paused"), box->now.started_ms,
-			box->now.ends_ms, text_at(row, "facts"), text_at(row, "sealed")) < 0 ||
+			box->now.ends_ms, box->facts, text_at(row, "sealed")) < 0 ||
 	    draft_commit(&draft, shelf, id, e) < 0)
 		return NULL;
 

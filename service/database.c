@@ -36,11 +36,21 @@ static const char schema[] =
 	"  created INT, updated INT, metadata TEXT, sealed TEXT, UNIQUE (tenant, name));"
 	"PRAGMA user_version = 1;";
 
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static sqlite3 *database;
+/* A connection to the file, and its prepared statements. */
+struct session {
+	pthread_mutex_t lock;
+	sqlite3 *database;
+	struct {
+		const char *sql;
+		sqlite3_stmt *statement;
+	} known[STATEMENTS_MAX];
+};
+
+static struct session writer = { .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
+static struct session reader = { .lock = PTHREAD_MUTEX_INITIALIZER };
 static _Atomic uint64_t edition;
 
-static int explain(struct err *e)
+static int explain(sqlite3 *database, struct err *e)
 {
 	const bool is_full = sqlite3_errcode(database) == SQLITE_FULL;
 
@@ -48,22 +58,18 @@ static int explain(struct err *e)
 		      sqlite3_errmsg(database));
 }
 
-static sqlite3_stmt *prepare(const char *sql)
+static sqlite3_stmt *prepare(struct session *session, const char *sql)
 {
-	static struct {
-		const char *sql;
-		sqlite3_stmt *statement;
-	} known[STATEMENTS_MAX];
-	size_t i = 0;
+	typeof(&session->known[0]) at = session->known;
 
-	while (known[i].sql && known[i].sql != sql && i + 1 < STATEMENTS_MAX)
-		i++;
-	if (known[i].sql != sql) {
-		sqlite3_finalize(known[i].statement);
-		sqlite3_prepare_v2(database, sql, -1, &known[i].statement, NULL);
-		known[i].sql = known[i].statement ? sql : NULL;
+	while (at->sql && at->sql != sql && at + 1 < session->known + STATEMENTS_MAX)
+		at++;
+	if (at->sql != sql) {
+		sqlite3_finalize(at->statement);
+		sqlite3_prepare_v2(session->database, sql, -1, &at->statement, NULL);
+		at->sql = at->statement ? sql : NULL;
 	}
-	return known[i].statement;
+	return at->statement;
 }
 
 static void bind_all(sqlite3_stmt *statement, const char *types, va_list values)
@@ -97,43 +103,61 @@ static json_t *take_row(sqlite3_stmt *statement)
 	return row;
 }
 
-static int run(json_t *rows, const char *sql, const char *types, va_list values, struct err *e)
+static int run(struct session *session, json_t *rows, const char *sql, const char *types,
+	       va_list values, struct err *e)
 {
-	hold(&lock);
-	sqlite3_stmt *statement = prepare(sql);
+	hold(&session->lock);
+	sqlite3 *database = session->database;
+	sqlite3_stmt *statement = prepare(session, sql);
 	int result;
 
 	if (!statement)
-		return explain(e);
+		return explain(database, e);
 	bind_all(statement, types, values);
 	while ((result = sqlite3_step(statement)) == SQLITE_ROW)
 		json_array_append_new(rows, take_row(statement));
-	result = result == SQLITE_DONE ? sqlite3_changes(database) : explain(e);
+	result = result == SQLITE_DONE ? sqlite3_changes(database) : explain(database, e);
 	sqlite3_reset(statement);
 	sqlite3_clear_bindings(statement);
 	return result;
 }
 
-json_t *database_rows(struct err *e, const char *sql, const char *types, ...)
+static json_t *select_rows(struct session *session, const char *sql, const char *types,
+			   va_list values, struct err *e)
 {
 	json_auto_t *rows = json_array();
+
+	return run(session, rows, sql, types, values, e) < 0 ? NULL : json_incref(rows);
+}
+
+json_t *database_rows(struct err *e, const char *sql, const char *types, ...)
+{
 	va_list values;
 
 	va_start(values, types);
-	const int result = run(rows, sql, types, values, e);
+	json_t *rows = select_rows(&writer, sql, types, values, e);
 	va_end(values);
-	return result < 0 ? NULL : json_incref(rows);
+	return rows;
+}
+
+json_t *database_committed_rows(struct err *e, const char *sql, const char *types, ...)
+{
+	va_list values;
+
+	va_start(values, types);
+	json_t *rows = select_rows(&reader, sql, types, values, e);
+	va_end(values);
+	return rows;
 }
 
 json_t *database_row(struct err *e, const char *sql, const char *types, ...)
 {
-	json_auto_t *rows = json_array();
 	va_list values;
 
 	va_start(values, types);
-	const int result = run(rows, sql, types, values, e);
+	json_auto_t *rows = select_rows(&writer, sql, types, values, e);
 	va_end(values);
-	return result < 0 ? NULL : json_incref(json_array_get(rows, 0)) ?: json_object();
+	return !rows ? NULL : json_incref(json_array_get(rows, 0)) ?: json_object();
 }
 
 int database_do(struct err *e, const char *sql, const char *types, ...)
@@ -141,14 +165,14 @@ int database_do(struct err *e, const char *sql, const char *types, ...)
 	va_list values;
 
 	va_start(values, types);
-	const int result = run(NULL, sql, types, values, e);
+	const int result = run(&writer, NULL, sql, types, values, e);
 	va_end(values);
 	return result;
 }
 
 int database_begin(struct err *e)
 {
-	pthread_mutex_lock(&lock);
+	pthread_mutex_lock(&writer.lock);
 	return database_do(e, "BEGIN IMMEDIATE", "") < 0 ? -1 : 0;
 }
 
@@ -157,8 +181,8 @@ int database_end(int result, struct err *e)
 	if (result >= 0 && database_do(e, "COMMIT", "") < 0)
 		result = -1;
 	if (result < 0)
-		sqlite3_exec(database, "ROLLBACK", NULL, NULL, NULL);
-	pthread_mutex_unlock(&lock);
+		sqlite3_exec(writer.database, "ROLLBACK", NULL, NULL, NULL);
+	pthread_mutex_unlock(&writer.lock);
 	return result;
 }
 
@@ -174,7 +198,9 @@ static int set_up(struct err *e)
 			    version, DATABASE_VERSION);
 	if (!row || version)
 		return row ? 0 : -1;
-	return sqlite3_exec(database, schema, NULL, NULL, NULL) == SQLITE_OK ? 0 : explain(e);
+	if (sqlite3_exec(writer.database, schema, NULL, NULL, NULL) != SQLITE_OK)
+		return explain(writer.database, e);
+	return 0;
 }
 
 static void count_change(void *unused, int kind, const char *schema_name, const char *table,
@@ -189,16 +215,24 @@ uint64_t database_edition(void)
 	return edition;
 }
 
-static int open_at(const char *path, struct err *e)
+static int open_session(struct session *session, const char *path, struct err *e)
 {
 	static const char modes[] =
 		"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
 
-	if (sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) ||
-	    sqlite3_busy_timeout(database, BUSY_PATIENCE_MS) ||
-	    sqlite3_exec(database, modes, NULL, NULL, NULL))
-		return explain(e);
-	sqlite3_update_hook(database, count_change, NULL);
+	if (sqlite3_open_v2(path, &session->database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
+			    NULL) ||
+	    sqlite3_busy_timeout(session->database, BUSY_PATIENCE_MS) ||
+	    sqlite3_exec(session->database, modes, NULL, NULL, NULL))
+		return explain(session->database, e);
+	return 0;
+}
+
+static int open_writer(const char *path, struct err *e)
+{
+	if (open_session(&writer, path, e) < 0)
+		return -1;
+	sqlite3_update_hook(writer.database, count_change, NULL);
 	return database_end(database_begin(e) ?: set_up(e), e);
 }
 
@@ -210,12 +244,14 @@ int database_open(struct err *e)
 	if (folder < 0)
 		return -1;
 	mknod(path, S_IFREG | 0600, 0); /* SQLite would let anyone read it */
-	return open_at(path, e);
+	if (open_writer(path, e) < 0)
+		return -1;
+	return open_session(&reader, path, e);
 }
 
 int database_open_in_memory(struct err *e)
 {
-	return open_at(":memory:", e);
+	return open_writer(":memory:", e);
 }
 
 json_t *json_column(json_t *row, const char *name)

@@ -16,6 +16,8 @@ uint64_t database_edition(void);
 
 /* An array of objects, without the columns that are NULL. */
 json_t *database_rows(struct err *e, const char *sql, const char *types, ...);
+/* The same without waiting for a transaction or its sync. Not for a database in memory. */
+json_t *database_committed_rows(struct err *e, const char *sql, const char *types, ...);
 /* The first of them, or an empty object. */
 json_t *database_row(struct err *e, const char *sql, const char *types, ...);
 /* Returns how many rows it has changed. */

@@ -3,8 +3,7 @@
 #include "base/percent.h"
 #include "service/housekeeper.h"
 #include "service/page.h"
-#include "service/router.h"
-#include "service/vault.h"
+#include "service/tokens.h"
 
 #define ENVD_VERSION "0.6.4" /* whose features we have, and by which the SDKs go */
 #define FRESH_MS 1000
@@ -18,23 +17,25 @@ static json_t *describe_basics(const struct box *box)
 			 box->size.memory_mib);
 }
 
-static json_t *with_access(json_t *json, const struct box *box)
+static json_t *describe_token(const struct call *call, const struct box *box, const char *purpose)
 {
 	char token[TOKEN_SIZE];
 
-	json_object_update_new(json,
-			       json_pack("{ss ss}", "domain", settings.domain, "envdAccessToken",
-					 vault_token(token, ACCESS_TOKEN, box->id)));
+	return json_string(token_make(token, purpose, box->id, box->tenant, call->credential));
+}
+
+static json_t *with_access(json_t *json, const struct call *call, const struct box *box)
+{
+	json_object_set_new(json, "domain", json_string(settings.domain));
+	json_object_set_new(json, "envdAccessToken", describe_token(call, box, ACCESS_TOKEN));
 	return json;
 }
 
-json_t *describe_handle(struct box *box)
+json_t *describe_handle(const struct call *call, struct box *box)
 {
-	json_t *json = with_access(describe_basics(box), box);
-	char token[TOKEN_SIZE];
+	json_t *json = with_access(describe_basics(box), call, box);
 
-	json_object_set_new(json, "trafficAccessToken",
-			    json_string(vault_token(token, TRAFFIC_TOKEN, box->id)));
+	json_object_set_new(json, "trafficAccessToken", describe_token(call, box, TRAFFIC_TOKEN));
 	return json;
 }
 
@@ -52,10 +53,10 @@ static json_t *describe_listed(struct box *box, const struct box_view *view)
 	return json;
 }
 
-json_t *describe_detail(struct box *box)
+json_t *describe_detail(const struct call *call, struct box *box)
 {
 	scoped_view view = box_view(box);
-	json_t *json = with_access(describe_listed(box, &view), box);
+	json_t *json = with_access(describe_listed(box, &view), call, box);
 	json_t *network = json_copy(json_object_get(view.private, "network"));
 
 	json_object_set(json, "allowInternetAccess",

@@ -3,9 +3,9 @@
 
 #include "service/call.h"
 
-/* What a client needs to use it. */
-json_t *describe_handle(struct box *box);
-json_t *describe_detail(struct box *box);
+/* What a client needs to use it. Its tokens are those of the call's key. */
+json_t *describe_handle(const struct call *call, struct box *box);
+json_t *describe_detail(const struct call *call, struct box *box);
 
 /* These answer a call. */
 must_check int describe_list(struct call *call, struct err *e);

@@ -12,7 +12,6 @@
 #include "service/meters.h"
 #include "service/rpc.h"
 
-#define CONNECTIONS_MAX 8192
 #define CONNECTION_MEMORY (64 * KiB) /* which a request's head must fit in */
 #define STACK_SIZE (512 * KiB)
 #define SILENCE_MAX_S 600 /* longer than the SDKs keep an unused connection */
@@ -34,14 +33,39 @@ static void set_patience(struct MHD_Connection *connection, unsigned seconds)
 	MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
 }
 
+static int socket_of(struct MHD_Connection *connection)
+{
+	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+/* The library closes the socket only after it has told us. */
+static void on_connection(void *unused, struct MHD_Connection *connection, void **client,
+			  enum MHD_ConnectionNotificationCode event)
+{
+	if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
+		connection_remove(*client);
+		return;
+	}
+
+	const struct sockaddr *peer = MHD_get_connection_info(connection,
+							      MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+					      ->client_addr;
+	*client = connection_add(socket_of(connection), peer);
+}
+
 static void *on_target(void *unused, const char *target, struct MHD_Connection *connection)
 {
-	const int socket =
-		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+	struct connection *client = MHD_get_connection_info(connection,
+							    MHD_CONNECTION_INFO_SOCKET_CONTEXT)
+					    ->socket_context;
 	struct call *call = xzalloc(sizeof(*call));
 
-	*call = (struct call){ connection, .target = xstrdup(target ?: ""), .began = monotonic_ns(),
-			       .talk.cancel = { socket, POLLRDHUP }, .length = UNKNOWN_LENGTH };
+	*call = (struct call){ .connection = connection,
+			       .client = client,
+			       .target = xstrdup(target ?: ""),
+			       .began = monotonic_ns(),
+			       .talk.cancel = { socket_of(connection), POLLRDHUP },
+			       .length = UNKNOWN_LENGTH };
 	return call;
 }
 
@@ -76,6 +100,8 @@ static void on_end(void *unused, struct MHD_Connection *connection, void **conte
 		tell(call);
 		calls_open--;
 	}
+	if (!call->upgrade)
+		connection_release(call->client);
 	call_free(call);
 	*context = NULL;
 }
@@ -98,6 +124,7 @@ static ssize_t on_room(void *context, uint64_t position, char *to, size_t room)
 {
 	struct call *call = context;
 
+	connection_touch(call->client);
 	while (!call->reply.len && call->produce)
 		produce(call);
 	if (!call->reply.len)
@@ -199,6 +226,7 @@ static enum MHD_Result take_body(struct call *call, const char *bytes, size_t le
 	call->received += len;
 	if (call->has_failed)
 		return call->received > DISCARDED_MAX ? MHD_NO : MHD_YES;
+	connection_touch(call->client);
 	if (call->received > body_max(call))
 		call->has_failed = refuse_size(call) < 0;
 	else if (call->route->receive)
@@ -301,12 +329,16 @@ int http_start(int listener, struct front front, struct err *e)
 	const bool is_secure = settings.certificate || front.identity;
 
 	served = front;
+	if (connections_watch(front.is_revoked, e) < 0)
+		return -1;
 	if (settings.certificate && (read_pem(settings.certificate, &certificate, e) < 0 ||
 				     read_pem(settings.private_key, &key, e) < 0))
 		return -1;
 	if (settings.certificate)
 		allowed_hosts_add_certificate((char *)certificate.bytes);
 
+	/* The library also counts those that we have closed, until their threads have ended. */
+	const unsigned limit = connections_max() + connections_max() / 10;
 	const struct MHD_OptionItem tls[] = {
 		{ MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)front.identity ?: certificate.bytes },
 		{ MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)front.identity ?: key.bytes },
@@ -319,12 +351,12 @@ int http_start(int listener, struct front front, struct err *e)
 			     0, NULL, NULL, on_request, NULL, MHD_OPTION_LISTEN_SOCKET, listener,
 			     MHD_OPTION_URI_LOG_CALLBACK, on_target, NULL,
 			     MHD_OPTION_NOTIFY_COMPLETED, on_end, NULL, MHD_OPTION_CONNECTION_LIMIT,
-			     CONNECTIONS_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
-			     (size_t)CONNECTION_MEMORY, MHD_OPTION_CONNECTION_TIMEOUT,
-			     STRANGERS_SILENCE_MAX_S, MHD_OPTION_THREAD_STACK_SIZE,
-			     (size_t)STACK_SIZE, MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
-			     MHD_OPTION_ARRAY, is_secure ? tls : tls + ARRAY_SIZE(tls) - 1,
-			     MHD_OPTION_END))
+			     limit, MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
+			     MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
+			     MHD_OPTION_CONNECTION_TIMEOUT, STRANGERS_SILENCE_MAX_S,
+			     MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_SIZE,
+			     MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1, MHD_OPTION_ARRAY,
+			     is_secure ? tls : tls + ARRAY_SIZE(tls) - 1, MHD_OPTION_END))
 		return 0;
 	if (settings.certificate)
 		return fail(e,

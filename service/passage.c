@@ -228,10 +228,16 @@ static void upgrade(struct call *call, int socket, const char *early, size_t ear
 	struct splice *splice = xzalloc(sizeof(*splice));
 
 	*splice = (struct splice){
-		{ { socket }, link_take(&passage->link) }, { passage->input }, call->stay, handle
+		.links = { { .fd = socket }, link_take(&passage->link) },
+		.unsent = { passage->input },
+		.client = call->client,
+		.burden = call->burden,
+		.stay = call->stay,
+		.handle = handle,
 	};
 	buffer_append(&splice->unsent[1], early, early_len);
 	passage->input = (struct buffer){ 0 };
+	call->burden = (struct burden){ 0 };
 	call->stay = (struct stay){ 0 };
 	splice_start(splice);
 }

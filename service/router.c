@@ -3,8 +3,6 @@
 #include "base/percent.h"
 #include "service/rpc.h"
 #include "service/signature.h"
-#include "service/tenants.h"
-#include "service/vault.h"
 
 static bool matches(struct call *call, const char *pattern)
 {
@@ -53,17 +51,10 @@ static int admit_to_control(struct call *call, struct err *e)
 
 	if (is_known && call->route->is_public)
 		return 0;
-	call->tenant = key_find_tenant(call_header(call, "X-API-Key"), e);
+	call->tenant = key_find_tenant(call_header(call, "X-API-Key"), call->credential, e);
 	if (!call->tenant)
 		return -1;
-	return is_known ? burden_begin(&call->burden, call->tenant, e) : refuse_route(call, e);
-}
-
-static bool has_token(const struct call *call, const char *header, const char *purpose)
-{
-	char token[TOKEN_SIZE];
-
-	return texts_match(call_header(call, header), vault_token(token, purpose, call->box->id));
+	return is_known ? call_charge(call, call->tenant, e) : refuse_route(call, e);
 }
 
 static bool has_public_ports(struct box *box)
@@ -73,26 +64,51 @@ static bool has_public_ports(struct box *box)
 	return flag_at(json_object_get(view.private, "network"), "allowPublicTraffic", false);
 }
 
-static int check_access(struct call *call, struct err *e)
+static int check_envd_access(struct call *call, struct err *e)
 {
-	if (has_token(call, "X-Access-Token", ACCESS_TOKEN))
-		return 0;
-	if (call->port == ENVD_PORT) {
-		call->is_signed = !call_header(call, "X-Access-Token") &&
-				  call_query(call, "signature");
-		if (call->is_signed && call->route && call->route->is_public)
-			return signature_check(call, e);
-		return refuse(
-			e, 401,
-			"the sandbox's access token is missing or wrong; connect to it again");
-	}
+	const char *token = call_header(call, ACCESS_TOKEN_HEADER);
+	const int opens = token_check(call, token, ACCESS_TOKEN, e);
+
+	if (opens != 0)
+		return opens < 0 ? -1 : 0;
+	call->is_signed = !token && call_query(call, "signature");
+	if (call->is_signed && call->route && call->route->is_public)
+		return signature_check(call, e);
+	return refuse(
+		e, 401,
+		"the sandbox's access token is missing, wrong or revoked; connect to it again");
+}
+
+/* Leaves the call without a credential if it is let in only because the port is public. */
+static int check_port_access(struct call *call, struct err *e)
+{
+	int opens = token_check(call, call_header(call, ACCESS_TOKEN_HEADER), ACCESS_TOKEN, e);
+
+	if (opens == 0)
+		opens = token_check(call, call_header(call, TRAFFIC_TOKEN_HEADER), TRAFFIC_TOKEN,
+				    e);
+	if (opens != 0)
+		return opens < 0 ? -1 : 0;
+	*call->credential = '\0';
 	/* The interpreter is never public. */
-	if (has_token(call, TRAFFIC_TOKEN_HEADER, TRAFFIC_TOKEN) ||
-	    (call->port != INTERPRETER_PORT && has_public_ports(call->box)))
+	if (call->port != INTERPRETER_PORT && has_public_ports(call->box))
 		return 0;
 	return refuse(e, 403,
-		      "the sandbox's traffic token is missing or wrong; send it "
+		      "the sandbox's traffic token is missing, wrong or revoked; send it "
 		      "as " TRAFFIC_TOKEN_HEADER);
+}
+
+static int check_access(struct call *call, struct err *e)
+{
+	return call->port == ENVD_PORT ? check_envd_access(call, e) : check_port_access(call, e);
+}
+
+/* Anyone may call a public port, so that must not use up the tenant's requests. */
+static int count_request(struct call *call, struct err *e)
+{
+	if (*call->credential)
+		return call_charge(call, call->box->tenant, e);
+	return connection_count_public(call->client, call->box->id, e);
 }
 
 static int admit_to_sandbox(struct call *call, const char *id, struct err *e)
@@ -114,8 +130,9 @@ static int admit_to_sandbox(struct call *call, const char *id, struct err *e)
 	}
 	if (!call->route)
 		return refuse_route(call, e);
-	return burden_begin(&call->burden, call->box->tenant, e) ?:
-		       stay_begin(&call->stay, call->box, e);
+	if (count_request(call, e) < 0)
+		return -1;
+	return stay_begin(&call->stay, call->box, e);
 }
 
 char *router_find_sandbox(const struct call *call, uint64_t *port)

@@ -1,7 +1,7 @@
 /* Finds a call's plane and route, and who may make it. */
 #pragma once
 
-#include "service/call.h"
+#include "service/tokens.h"
 
 /* Of the control plane. */
 extern const struct route *const sandbox_routes,
@@ -22,7 +22,3 @@ bool router_is_signed_only(const struct call *call);
 /* Once the head has come. Sets the route, and the tenant or the stay. */
 must_check int router_admit(struct call *call, struct err *e);
 must_check int router_answer(struct call *call, struct err *e);
-
-#define ACCESS_TOKEN "access"
-#define TRAFFIC_TOKEN "traffic"
-#define TRAFFIC_TOKEN_HEADER "E2B-Traffic-Access-Token"

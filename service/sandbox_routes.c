@@ -18,7 +18,7 @@ static int get(struct call *call, struct err *e)
 	stay_peek(&stay, call->box); /* which notices one that `wick rm` has removed */
 
 	scoped_box *still_there = box_find(call->box->id, call->tenant, e);
-	return still_there ? reply_json(call, 200, describe_detail(call->box)) : -1;
+	return still_there ? reply_json(call, 200, describe_detail(call, call->box)) : -1;
 }
 
 static int kill_sandbox(struct call *call, struct err *e)
@@ -38,7 +38,7 @@ static int connect_to(struct call *call, struct err *e)
 
 	return was_paused < 0 ?
 		       -1 :
-		       reply_json(call, was_paused ? 201 : 200, describe_handle(call->box));
+		       reply_json(call, was_paused ? 201 : 200, describe_handle(call, call->box));
 }
 
 static int resume(struct call *call, struct err *e)
@@ -47,7 +47,7 @@ static int resume(struct call *call, struct err *e)
 			  e) < 0 ||
 	    life_resume(call->box, timeout_of(call->json, DEFAULT_TIMEOUT_S), true, e) < 0)
 		return -1;
-	return reply_json(call, 201, describe_handle(call->box));
+	return reply_json(call, 201, describe_handle(call, call->box));
 }
 
 static int set_timeout(struct call *call, struct err *e)

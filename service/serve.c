@@ -83,7 +83,9 @@ static int provide_first_key(struct err *e)
 
 static int start(struct err *e)
 {
-	struct front front = { router_admit, router_answer };
+	struct front front = { .admit = router_admit,
+			       .answer = router_answer,
+			       .is_revoked = credential_is_revoked };
 
 	network_policy = network_make(&settings.network, e);
 
@@ -96,7 +98,12 @@ static int start(struct err *e)
 					    xasprintf("localhost%s", strrchr(settings.address, ':'));
 	capacity_open();
 	if (pools_open(e) < 0 || engine_open(e) < 0 || custody_recover(e) < 0 ||
-	    catalog_recover(e) < 0 || http_start(listener, front, e) < 0 ||
+	    catalog_recover(e) < 0)
+		return -1;
+	if (settings.node)
+		capacity_settle(); /* which learns of the keys that were revoked while it was down
+				    */
+	if (http_start(listener, front, e) < 0 ||
 	    (settings.node ? node_start(e) : provide_first_key(e)) < 0 ||
 	    housekeeper_start(e) < 0 || pools_start(e) < 0)
 		return -1;

@@ -3,8 +3,7 @@
 #include <sodium/crypto_hash_sha256.h>
 
 #include "base/base64.h"
-#include "service/router.h"
-#include "service/vault.h"
+#include "service/tokens.h"
 
 #define VERSION_PREFIX "v1_"
 
@@ -23,7 +22,8 @@ static void signature_free(struct signature *signature)
 
 static int refuse_signature(struct err *e)
 {
-	return refuse(e, 401, "the URL's signature is missing or wrong; make the URL anew");
+	return refuse(e, 401,
+		      "the URL's signature is missing, wrong or revoked; make the URL anew");
 }
 
 static int parse(struct signature *signature, const struct call *call, struct err *e)
@@ -48,38 +48,66 @@ static int parse(struct signature *signature, const struct call *call, struct er
 	return 0;
 }
 
-static bool is_for(const struct signature *signature, const struct box *box)
+static bool is_made_with(const struct signature *signature, const char *token)
 {
 	crypto_hash_sha256_state state = signature->start;
 	uint8_t digest[crypto_hash_sha256_BYTES];
-	char token[TOKEN_SIZE];
 
-	vault_token(token, ACCESS_TOKEN, box->id);
 	crypto_hash_sha256_update(&state, (uint8_t *)token, strlen(token));
 	crypto_hash_sha256_update(&state, (uint8_t *)signature->end, strlen(signature->end));
 	crypto_hash_sha256_final(&state, digest);
 	return sodium_memcmp(digest, signature->digest.bytes, sizeof(digest)) == 0;
 }
 
-int signature_check(const struct call *call, struct err *e)
+/* Finds the box's token that it was made with. @keys is from keys_list_tags(). */
+static bool find_token(const struct signature *signature, const struct box *box, json_t *keys,
+		       char token[TOKEN_SIZE])
+{
+	json_t *tags = json_object_get(keys, box->tenant);
+
+	for (size_t i = 0; i < json_array_size(tags); i++) {
+		token_make(token, ACCESS_TOKEN, box->id, box->tenant, text_in(tags, i));
+		if (is_made_with(signature, token))
+			return true;
+	}
+	return shared_token(token, ACCESS_TOKEN, box) && is_made_with(signature, token);
+}
+
+int signature_check(struct call *call, struct err *e)
 {
 	scoped(signature_free) struct signature signature = { 0 };
+	char token[TOKEN_SIZE];
 
-	return parse(&signature, call, e)	     ?:
-		       is_for(&signature, call->box) ? 0 :
-						       refuse_signature(e);
+	if (parse(&signature, call, e) < 0)
+		return -1;
+
+	json_auto_t *keys = keys_list_tags(call->box->tenant, e);
+	if (!keys)
+		return -1;
+	if (!find_token(&signature, call->box, keys, token))
+		return refuse_signature(e);
+
+	const int opens = token_check(call, token, ACCESS_TOKEN, e);
+	if (opens == 0)
+		return refuse_signature(e);
+	return opens < 0 ? -1 : 0;
 }
 
 struct box *signature_find_box(const struct call *call, struct err *e)
 {
 	scoped(signature_free) struct signature signature = { 0 };
+	char token[TOKEN_SIZE];
 
 	if (parse(&signature, call, e) < 0)
 		return NULL;
 
+	json_auto_t *keys = keys_list_tags(NULL, e);
+	if (!keys)
+		return NULL;
+
 	scoped_boxes all = boxes_select(NULL, NULL);
 	for_each_box(at, all) {
-		if (is_for(&signature, *at))
+		if (find_token(&signature, *at, keys, token))
 			return box_share(*at);
 	}
 	refuse_signature(e);

@@ -3,6 +3,7 @@
 
 #include "service/call.h"
 
-must_check int signature_check(const struct call *call, struct err *e);
+/* Sets the call's credential. */
+must_check int signature_check(struct call *call, struct err *e);
 /* With one URL for all sandboxes, only the signature says which is meant. */
 struct box *signature_find_box(const struct call *call, struct err *e);

@@ -11,6 +11,7 @@ static void end(struct splice *splice)
 		buffer_free(&splice->unsent[i]);
 	link_close(&splice->links[1]);
 	stay_end(&splice->stay);
+	burden_end(&splice->burden);
 	http_end_upgrade(splice->handle);
 	free(splice);
 }
@@ -43,11 +44,15 @@ static bool carry(struct splice *splice, size_t to, struct pollfd *waits_for)
 static void *run(void *context)
 {
 	struct splice *splice = context;
-	struct pollfd fds[2];
+	/* The last sees the client's end also while both directions wait for the server. */
+	struct pollfd fds[3] = { [2] = { .fd = splice->links[0].fd } };
 
 	fd_set_nonblocking(splice->links[0].fd);
-	while (carry(splice, 0, &fds[0]) && carry(splice, 1, &fds[1]))
-		poll(fds, ARRAY_SIZE(fds), -1);
+	while (carry(splice, 0, &fds[0]) && carry(splice, 1, &fds[1])) {
+		connection_touch(splice->client);
+		if (poll(fds, ARRAY_SIZE(fds), -1) == 1 && fds[2].revents)
+			break;
+	}
 	end(splice);
 	return NULL;
 }

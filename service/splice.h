@@ -1,12 +1,15 @@
 /* Joins a client to a server once they have switched protocols, as for a WebSocket. */
 #pragma once
 
+#include "service/connections.h"
 #include "service/life.h"
 #include "service/link.h"
 
 struct splice {
 	struct link links[2];	 /* the client's, which is borrowed, and the server's */
 	struct buffer unsent[2]; /* for each */
+	struct connection *client;
+	struct burden burden;
 	struct stay stay;
 	void *handle; /* for http_end_upgrade() */
 };

@@ -6,12 +6,12 @@
 #include "sandbox/store.h"
 #include "service/builder.h"
 #include "service/database.h"
+#include "service/fleet/mirror.h"
 #include "service/members.h"
 #include "service/page.h"
 #include "service/pool.h"
 #include "service/router.h"
 #include "service/storage.h"
-#include "service/vault.h"
 
 #define TAGS_MAX 64
 #define DEFAULT_BUILD_MIB 1024
@@ -117,12 +117,9 @@ static int build_status(struct call *call, struct err *e)
 					     "reason", json_object_get(facts, "reason")));
 }
 
-static const char *upload_token(char token[TOKEN_SIZE], const char *tenant, const char *hash,
-				uint64_t expiry)
+static char *upload_subject(const char *tenant, const char *hash, uint64_t expiry)
 {
-	scoped_heap char *subject = xasprintf("%s/%s/%" PRIu64, tenant, hash, expiry);
-
-	return vault_token(token, "upload", subject);
+	return xasprintf("%s/%s/%" PRIu64, tenant, hash, expiry);
 }
 
 static int offer_upload(struct call *call, struct err *e)
@@ -142,9 +139,10 @@ static int offer_upload(struct call *call, struct err *e)
 		return -1;
 
 	scoped_heap char *origin = call_origin(call);
-	json_t *url = json_sprintf("%s/uploads/%s/%s?expiry=%" PRIu64 "&token=%s", origin,
-				   call->tenant, hash, expiry,
-				   upload_token(token, call->tenant, hash, expiry));
+	scoped_heap char *subject = upload_subject(call->tenant, hash, expiry);
+	json_t *url = json_sprintf(
+		"%s/uploads/%s/%s?expiry=%" PRIu64 "&token=%s", origin, call->tenant, hash, expiry,
+		token_make(token, UPLOAD_TOKEN, subject, call->tenant, call->credential));
 	return reply_json(call, 201,
 			  json_pack("{sb so*}", "present", utimensat(uploads, hash, NULL, 0) == 0,
 				    "url", url));
@@ -155,21 +153,42 @@ static void close_file(void *state)
 	fd_drop(state);
 }
 
-static int begin_upload(struct call *call, struct err *e)
+static int refuse_upload(struct err *e)
 {
-	char token[TOKEN_SIZE];
+	return refuse(e, 401, "the upload's URL is wrong, revoked or has expired; build again");
+}
+
+static int check_upload_token(struct call *call, struct err *e)
+{
+	const char *tenant = call->names[0], *hash = call->names[1],
+		   *token = call_query(call, "token");
 	uint64_t expiry = 0;
 
 	if (call_query_number(call, "expiry", INT64_MAX, &expiry, e) < 0 ||
-	    expiry < (uint64_t)now_ms() / 1000 || !files_hash_is_valid(call->names[1]) ||
-	    !texts_match(call_query(call, "token"),
-			 upload_token(token, call->names[0], call->names[1], expiry)))
-		return refuse(e, 401, "the upload's URL is wrong or has expired; build again");
-	call->tenant = xstrdup(call->names[0]);
+	    expiry < (uint64_t)now_ms() / 1000 || !files_hash_is_valid(hash))
+		return refuse_upload(e);
 
-	scoped_fd uploads = burden_begin(&call->burden, call->tenant, e)     ?:
-				    capacity_check_spending(call->tenant, e) ?:
-				    storage_open_uploads(call->tenant, e);
+	scoped_heap char *subject = upload_subject(tenant, hash, expiry);
+	if (!token_is_authentic(token, UPLOAD_TOKEN, subject))
+		return refuse_upload(e);
+	if (settings.node && mirror_pull(tenant, e) < 0)
+		return -1;
+
+	const int valid = key_is_valid(token_key_tag(token, call->credential), e);
+	if (valid == 0)
+		return refuse_upload(e);
+	return valid < 0 ? -1 : 0;
+}
+
+static int begin_upload(struct call *call, struct err *e)
+{
+	if (check_upload_token(call, e) < 0)
+		return -1;
+	call->tenant = xstrdup(call->names[0]);
+	if (call_charge(call, call->tenant, e) < 0 || capacity_check_spending(call->tenant, e) < 0)
+		return -1;
+
+	scoped_fd uploads = storage_open_uploads(call->tenant, e);
 	if (uploads < 0)
 		return -1;
 

@@ -47,16 +47,20 @@ int key_add(const char *tenant, char key[KEY_SIZE], struct err *e)
 	return 0;
 }
 
-int key_revoke(const char *id, struct err *e)
+char *key_revoke(const char *id, struct err *e)
 {
 	char hash[TOKEN_SIZE];
-	const int changed = database_do(
-		e, "UPDATE keys SET revoked = coalesce(revoked, ?) WHERE id = ? OR hash = ?", "Iss",
-		now_ms(), id, key_hash(id, hash));
+	json_auto_t *row = database_row(
+		e,
+		"UPDATE keys SET revoked = coalesce(revoked, ?) WHERE id = ? OR hash = ? "
+		"RETURNING tenant",
+		"Iss", now_ms(), id, key_hash(id, hash));
 
-	if (changed == 0)
-		return fail(e, "there is no key '%.*s'; see 'wick key ls'", KEY_ID_LEN, id);
-	return changed < 0 ? -1 : 0;
+	if (json_object_size(row))
+		return xstrdup(text_at(row, "tenant"));
+	if (row)
+		(void)fail(e, "there is no key '%.*s'; see 'wick key ls'", KEY_ID_LEN, id);
+	return NULL;
 }
 
 json_t *keys_list(struct err *e)
@@ -81,21 +85,99 @@ int key_refuse(struct err *e)
 		      "'wick key add'");
 }
 
-char *key_find_tenant(const char *key, struct err *e)
+const char *tag_copy(char tag[TAG_SIZE], const char *digest)
+{
+	*stpncpy(tag, digest, TAG_SIZE - 1) = '\0';
+	return tag;
+}
+
+/* Other keys' tags begin their hashes. The operator chooses this key, so its hash might give it
+ * away. */
+const char *key_own_tag(char tag[TAG_SIZE])
+{
+	const char *own = variable_or_null("WICK_API_KEY");
+	char digest[TOKEN_SIZE];
+
+	return own ? tag_copy(tag, vault_token(digest, "own-key", own)) : NULL;
+}
+
+/* Returns the row of the key whose hash begins so, or an empty object. */
+static json_t *find_key(const char *hash_start, struct err *e)
+{
+	json_auto_t *rows = database_committed_rows(
+		e, "SELECT tenant, revoked FROM keys WHERE hash BETWEEN ?1 AND ?1 || 'g'", "s",
+		hash_start);
+
+	return !rows ? NULL : json_incref(json_array_get(rows, 0)) ?: json_object();
+}
+
+char *key_find_tenant(const char *key, char tag[TAG_SIZE], struct err *e)
 {
 	char hash[TOKEN_SIZE];
+	json_auto_t *row = find_key(key_hash(key ?: "", hash), e);
+	const bool is_ours = key_is_ours(key);
 
-	if (key_is_ours(key))
-		return xstrdup(DEFAULT_TENANT);
-
-	json_auto_t *row =
-		database_row(e, "SELECT tenant FROM keys WHERE hash = ? AND revoked IS NULL", "s",
-			     key_hash(key ?: "", hash));
-	if (json_object_size(row))
-		return xstrdup(text_at(row, "tenant"));
-	if (row)
+	if (!row)
+		return NULL;
+	if (json_object_get(row, "revoked") || (!json_object_size(row) && !is_ours)) {
 		key_refuse(e);
-	return NULL;
+		return NULL;
+	}
+	if (is_ours) {
+		key_own_tag(tag);
+		return xstrdup(DEFAULT_TENANT);
+	}
+	tag_copy(tag, hash);
+	return xstrdup(text_at(row, "tenant"));
+}
+
+/* $WICK_API_KEY needs no row, but it may be a stored key, which can be revoked. */
+int key_is_valid(const char *tag, struct err *e)
+{
+	char own[TAG_SIZE], hash[TOKEN_SIZE];
+	const bool is_ours = key_own_tag(own) && strcmp(tag, own) == 0;
+	json_auto_t *row = find_key(is_ours ? key_hash(getenv("WICK_API_KEY"), hash) : tag, e);
+
+	if (!row)
+		return -1;
+	return !json_object_get(row, "revoked") && (is_ours || json_object_size(row));
+}
+
+int keys_are_all_valid(const char *tenant, json_int_t from_ms, json_int_t until_ms, struct err *e)
+{
+	json_auto_t *revoked = database_committed_rows(
+		e, "SELECT 1 FROM keys WHERE tenant = ? AND revoked >= ? AND created <= ? LIMIT 1",
+		"sII", tenant, from_ms, until_ms);
+
+	return revoked ? json_array_size(revoked) == 0 : -1;
+}
+
+static void add_tag(json_t *tags, const char *tenant, const char *tag)
+{
+	if (!json_object_get(tags, tenant))
+		json_object_set_new(tags, tenant, json_array());
+	json_array_append_new(json_object_get(tags, tenant), json_string(tag));
+}
+
+json_t *keys_list_tags(const char *tenant, struct err *e)
+{
+	json_auto_t *rows = database_committed_rows(e,
+						    "SELECT tenant, hash FROM keys WHERE tenant = "
+						    "coalesce(?, tenant) AND revoked IS NULL",
+						    "s", tenant);
+	char tag[TAG_SIZE];
+	json_t *row;
+	size_t i;
+
+	if (!rows)
+		return NULL;
+
+	json_t *tags = json_object();
+	json_array_foreach(rows, i, row)
+		add_tag(tags, text_at(row, "tenant"), tag_copy(tag, text_at(row, "hash")));
+	if (key_own_tag(tag))
+		add_tag(tags, DEFAULT_TENANT, tag);
+	return tags;
 }
 
 int quota_get(const char *tenant, struct quota *quota, struct err *e)

@@ -4,19 +4,35 @@
 #include "service/vault.h"
 
 #define KEY_SIZE sizeof("e2b_0123456789012345678901234567890123456789")
+#define TAG_SIZE sizeof("0123456789abcdef")
 
 must_check int tenant_check_name(const char *tenant, struct err *e);
+
+/* A tag is the start of a digest. Returns @tag. */
+const char *tag_copy(char tag[TAG_SIZE], const char *digest);
 
 const char *key_hash(const char *key, char hash[TOKEN_SIZE]);
 /* Only its hash is kept. */
 must_check int key_add(const char *tenant, char key[KEY_SIZE], struct err *e);
-must_check int key_revoke(const char *id, struct err *e);
+/* Returns the tenant's name. */
+char *key_revoke(const char *id, struct err *e);
 json_t *keys_list(struct err *e);
 /* $WICK_API_KEY is a key too, of the default tenant. */
 bool key_is_ours(const char *key);
 int key_refuse(struct err *e);
-/* Returns the tenant's name. */
-char *key_find_tenant(const char *key, struct err *e);
+/* Returns the tenant's name, and sets the tag that stands for the key in its tokens. */
+char *key_find_tenant(const char *key, char tag[TAG_SIZE], struct err *e);
+/* That of $WICK_API_KEY; or NULL. */
+const char *key_own_tag(char tag[TAG_SIZE]);
+
+/* Returns 1 if the key with that tag is there and not revoked, and otherwise 0. */
+must_check int key_is_valid(const char *tag, struct err *e);
+/* Likewise, for each key that the tenant had at some time in that period. */
+must_check int keys_are_all_valid(const char *tenant, json_int_t from_ms, json_int_t until_ms,
+				  struct err *e);
+/* By tenant, an array of the tags of its keys that are not revoked. @tenant may be NULL, for all.
+ */
+json_t *keys_list_tags(const char *tenant, struct err *e);
 
 /* Zero is no limit. */
 struct quota {

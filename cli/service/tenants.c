@@ -1,11 +1,13 @@
 /* wick key, wick quota and wick usage */
 #include "service/tenants.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 #include "cli/print.h"
 #include "cli/service/commands.h"
 #include "service/database.h"
+#include "service/fleet/keys.h"
 #include "service/fleet/mirror.h"
 #include "service/fleet/usage.h"
 #include "service/serve.h"
@@ -34,8 +36,7 @@ static int add_key(const struct options *options, struct err *e)
 	char key[KEY_SIZE];
 
 	if (open_books(e) < 0 || sync_books(tenant, e) < 0 || key_add(tenant, key, e) < 0 ||
-	    (is_for_fleet() && mirror_announce_key(key, tenant, e) < 0) ||
-	    sync_books(tenant, e) < 0)
+	    (is_for_fleet() && fleet_key_announce(key, tenant, e) < 0) || sync_books(tenant, e) < 0)
 		return -1;
 	return puts(key) < 0;
 }
@@ -76,18 +77,44 @@ const struct subcommand key_ls_command = {
 	.run = list_keys,
 };
 
+/* A node that is not reached reads the bucket by itself, so the key is revoked in any case. */
+static void tell_nodes(const char *tenant)
+{
+	struct err e;
+
+	(void)signal(SIGPIPE, SIG_IGN);
+
+	json_auto_t *failures = fleet_keys_tell_nodes(tenant, &e);
+	if (failures && !json_array_size(failures))
+		return;
+	say("the key is revoked, but its tokens work on some nodes until those next read the "
+	    "bucket, which they do every 5 s");
+	if (!failures)
+		say("%s", e.text);
+	for (size_t i = 0; i < json_array_size(failures); i++)
+		say("%s", text_in(failures, i));
+}
+
 static int revoke_key(const struct options *options, struct err *e)
 {
-	if (open_books(e) < 0 || sync_books(NULL, e) < 0 || key_revoke(options->operands[0], e) < 0)
+	if (open_books(e) < 0 || sync_books(NULL, e) < 0)
 		return -1;
-	return sync_books(NULL, e);
+
+	scoped_heap char *tenant = key_revoke(options->operands[0], e);
+	if (!tenant || sync_books(tenant, e) < 0)
+		return -1;
+	if (is_for_fleet())
+		tell_nodes(tenant);
+	return 0;
 }
 
 const struct subcommand key_rm_command = {
 	.name = "key rm",
 	.help = "Usage: wick key rm KEY\n"
-		"Revoke a key at once. Give it whole, or as 'wick key ls' shows it. The tenant's\n"
-		"sandboxes go on, and so do the tokens that were issued for them.\n",
+		"Revoke a key at once. Give it whole, or as 'wick key ls' shows it. The tokens,\n"
+		"signed URLs and open streams that were got with it end too. The tenant's "
+		"sandboxes\n"
+		"go on, and its other keys can connect to them.\n",
 	.operands_min = 1,
 	.operands_max = 1,
 	.run = revoke_key,

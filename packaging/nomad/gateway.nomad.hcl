@@ -138,7 +138,7 @@ job "wick-gateway" {
       }
 
       resources {
-        memory = 1536
+        memory = 2048
       }
     }
   }

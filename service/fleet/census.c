@@ -1,5 +1,6 @@
 #include "service/fleet/census.h"
 
+#include "sandbox/outcome.h"
 #include "service/fleet/relay.h"
 #include "service/fleet/roster.h"
 #include "service/page.h"
@@ -94,23 +95,31 @@ int census_list(struct call *call, struct err *e)
 struct refresh {
 	json_t *nodes;
 	const char *path;
+	pthread_mutex_t lock;
+	json_t *failures;
 };
 
 static int refresh_one(void *context, size_t index, struct err *e)
 {
-	const struct refresh *refresh = context;
+	struct refresh *refresh = context;
+	json_auto_t *answer = peer_ask(json_array_get(refresh->nodes, index), "POST", refresh->path,
+				       REFRESH_PATIENCE_NS, e);
 
-	json_decref(peer_ask(json_array_get(refresh->nodes, index), "POST", refresh->path,
-			     REFRESH_PATIENCE_NS, e));
+	hold(&refresh->lock);
+	if (!answer)
+		json_array_append_new(refresh->failures, json_printable(e->text));
 	return 0;
 }
 
-void census_refresh(const char *tenant)
+json_t *census_refresh(json_t *nodes, const char *tenant)
 {
 	scoped_heap char *path = xasprintf("/tenants/%s/refresh", tenant);
-	json_auto_t *nodes = roster_all(NULL);
+	struct refresh refresh = { .nodes = nodes,
+				   .path = path,
+				   .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .failures = json_array() };
 	struct err ignored;
 
-	(void)!in_parallel(json_array_size(nodes), ASKERS, refresh_one,
-			   &(struct refresh){ nodes, path }, &ignored);
+	(void)!in_parallel(json_array_size(nodes), ASKERS, refresh_one, &refresh, &ignored);
+	return refresh.failures;
 }

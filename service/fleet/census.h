@@ -5,5 +5,8 @@
 
 /* Answers with a page of the tenant's sandboxes. */
 call_fn census_list;
-/* Has the tenant's running sandboxes hear of a change now, and not within some seconds. */
-void census_refresh(const char *tenant);
+/*
+ * Has @nodes read the tenant's document now, and not within some seconds. Returns why some did not,
+ * as an array of texts.
+ */
+json_t *census_refresh(json_t *nodes, const char *tenant);

@@ -2,7 +2,7 @@
 
 #include "service/daemon.h"
 #include "service/fleet/census.h"
-#include "service/fleet/mirror.h"
+#include "service/fleet/keys.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/pursuit.h"
 #include "service/fleet/relay.h"
@@ -79,8 +79,11 @@ static int change_secret(struct call *call, struct err *e)
 {
 	if (to_home(call, e) < 0)
 		return -1;
-	if (call->status < 300)
-		census_refresh(call->tenant);
+	if (call->status >= 300)
+		return 0;
+
+	json_auto_t *nodes = roster_all(NULL);
+	json_decref(census_refresh(nodes, call->tenant));
 	return 0;
 }
 
@@ -95,6 +98,32 @@ static bool is_not_signer(int outcome)
 	return outcome == 401;
 }
 
+/* Only a node can tell whose a shared token or a signature is, so those are charged to nobody. */
+static int charge_token(struct call *call, const char *sandbox, struct err *e)
+{
+	const char *access = call_header(call, ACCESS_TOKEN_HEADER);
+	const char *traffic = call_header(call, TRAFFIC_TOKEN_HEADER);
+	char tag[TAG_SIZE];
+
+	if (token_is_authentic(access, ACCESS_TOKEN, sandbox))
+		return call_charge(call, token_tenant_tag(access, tag), e);
+	if (token_is_authentic(traffic, TRAFFIC_TOKEN, sandbox))
+		return call_charge(call, token_tenant_tag(traffic, tag), e);
+	return 0;
+}
+
+static int begin_with_id(struct call *call, const char *sandbox, struct err *e)
+{
+	if (charge_token(call, sandbox, e) < 0)
+		return -1;
+
+	const int result = pursue(call, e);
+	/* The token may be revoked, and then its holder must not use up the tenant's requests. */
+	if (!call->is_vouched_for)
+		call_discharge(call);
+	return result;
+}
+
 static int begin_in_sandbox(struct call *call, struct err *e)
 {
 	struct relay *relay = relay_begin(call, true);
@@ -102,7 +131,7 @@ static int begin_in_sandbox(struct call *call, struct err *e)
 
 	relay->sandbox = router_find_sandbox(call, &port);
 	if (relay->sandbox)
-		return pursue(call, e);
+		return begin_with_id(call, relay->sandbox, e);
 
 	/* Only a node can tell whose signature it is. */
 	json_auto_t *nodes = roster_all(NULL);
@@ -172,6 +201,18 @@ static call_fn *find_way(struct call *call)
 	return to_home;
 }
 
+static int admit_key(struct call *call, struct err *e)
+{
+	const char *key = call_header(call, "X-API-Key");
+	char tag[TAG_SIZE];
+
+	call->tenant = fleet_key_find_tenant(key, e);
+	if (!call->tenant)
+		return -1;
+	key_hash(key, call->credential);
+	return call_charge(call, tenant_tag(call->tenant, tag), e);
+}
+
 static int admit(struct call *call, struct err *e)
 {
 	uint64_t port;
@@ -187,8 +228,7 @@ static int admit(struct call *call, struct err *e)
 	relay->route = (struct route){ .path = call->route ? call->route->path : "unknown",
 				       .answer = way };
 	call->route = &relay->route;
-	call->tenant = mirror_find_tenant(call_header(call, "X-API-Key"), e);
-	return call->tenant ? burden_begin(&call->burden, call->tenant, e) : -1;
+	return admit_key(call, e);
 }
 
 static int answer(struct call *call, struct err *e)
@@ -198,11 +238,14 @@ static int answer(struct call *call, struct err *e)
 
 int gateway_run(struct err *e)
 {
+	const struct front front = { .admit = admit,
+				     .answer = answer,
+				     .is_revoked = fleet_key_is_revoked };
 	const int signal_fd = daemon_prepare(e);
 	const int listener = signal_fd < 0 ? -1 : http_listen(e);
 
 	if (listener < 0 || fleet_open(e) < 0 || trust_open(e) < 0 || nomad_start(e) < 0 ||
-	    roster_start(e) < 0 || http_start(listener, (struct front){ admit, answer }, e) < 0)
+	    roster_start(e) < 0 || http_start(listener, front, e) < 0)
 		return -1;
 	daemon_announce(json_object());
 	poll_until(&(struct pollfd){ signal_fd, POLLIN }, 1, 0);

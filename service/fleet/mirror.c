@@ -316,39 +316,3 @@ int mirror_pull_all(bool are_known_here, struct err *e)
 	}
 	return all ? 0 : -1;
 }
-
-int mirror_announce_key(const char *key, const char *tenant, struct err *e)
-{
-	char hash[TOKEN_SIZE];
-	scoped_document pointer = document_at(KEYS "%s", key_hash(key, hash));
-	json_auto_t *json = json_pack("{ss}", "tenant", tenant);
-
-	return document_write(&pointer, json, e);
-}
-
-/* A key never changes its tenant. This returns it, and first sets it if @tenant is not NULL. */
-static char *remember(const char *hash, json_t *tenant)
-{
-	static json_t *tenants;
-
-	hold(&lock);
-	tenants = tenants ?: json_object();
-	json_object_set(tenants, hash, tenant);
-	return json_object_get(tenants, hash) ? xstrdup(text_at(tenants, hash)) : NULL;
-}
-
-char *mirror_find_tenant(const char *key, struct err *e)
-{
-	char hash[TOKEN_SIZE];
-	scoped_document pointer = document_at(KEYS "%s", key_hash(key ?: "", hash));
-	char *tenant = key_is_ours(key) ? xstrdup(DEFAULT_TENANT) : remember(hash, NULL);
-
-	if (!tenant && key && strlen(key) == KEY_SIZE - 1) {
-		if (document_read(&pointer, e) < 0)
-			return NULL;
-		tenant = remember(hash, json_object_get(pointer.json, "tenant"));
-	}
-	if (!tenant)
-		key_refuse(e);
-	return tenant;
-}

@@ -8,9 +8,6 @@
 #include "service/fleet/document.h"
 
 #define TENANTS "tenants/"
-#define KEYS                                                                                 \
-	"keys/" /* by a key's hash: its "tenant", whose document says whether it still holds \
-		 */
 
 /* Both ways. */
 must_check int mirror_pull(const char *tenant, struct err *e);
@@ -18,7 +15,3 @@ must_check int mirror_pull(const char *tenant, struct err *e);
 must_check int mirror_push(const char *tenant, struct err *e);
 /* Of each tenant in the bucket; or if @are_known_here, in the database. */
 must_check int mirror_pull_all(bool are_known_here, struct err *e);
-
-must_check int mirror_announce_key(const char *key, const char *tenant, struct err *e);
-/* Fails with 401. */
-char *mirror_find_tenant(const char *key, struct err *e);

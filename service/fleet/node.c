@@ -70,6 +70,8 @@ static int admit(struct call *call, struct err *e)
 			return 0;
 		return refuse(e, 403, "this is a node of a fleet; send the request to its gateway");
 	}
+	if (tenant || call_header(call, ERRAND_HEADER))
+		connection_protect(call->client, NULL);
 	if (call_header(call, ERRAND_HEADER))
 		return router_find(call, errands) ?
 			       0 :
@@ -133,7 +135,10 @@ int node_open(struct front *front, struct err *e)
 			       "--listen");
 	if (fleet_open(e) < 0 || trust_open(e) < 0 || card_join(e) < 0 || cache_open(e) < 0)
 		return -1;
-	*front = (struct front){ admit, answer, add_to_failure, trust_identity() };
+	front->admit = admit;
+	front->answer = answer;
+	front->add_to_failure = add_to_failure;
+	front->identity = trust_identity();
 	return nomad_start(e);
 }
 

@@ -124,6 +124,9 @@ int relay_receive(struct call *call, const void *bytes, size_t len, struct err *
 
 	if (relay->is_answered && call->received > DISCARDED_MAX)
 		return refuse(e, 413, "the node has refused the request; send no more of it");
+	/* The node has hung up, as it does when a key is revoked. */
+	if (relay->passage.stops_sending)
+		call_discharge(call);
 	return passage_send_body(&relay->passage, bytes, len, e);
 }
 

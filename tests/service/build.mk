@@ -30,7 +30,7 @@ $(B)/fleet-tools/bin:
 	$(Q)micromamba create -q -y -p $(abspath $(@D)) -c conda-forge nomad=1.11 seaweedfs
 
 # Always on the emulated host, since Nomad wants root and takes over cgroups.
-THROUGH_GATEWAY := commands files life_cycle network tenants javascript interpreter fleet
+THROUGH_GATEWAY := commands files life_cycle network tenants revocation host_header javascript interpreter fleet
 ON_FLEET = WICK_EMULATE=1 $(SDK)/bin/python -B -m pytest --fleet=$(FLEET_TOOLS) $(PYTEST_ARGS)
 .PHONY: test-fleet bench-fleet
 test-fleet: $(SERVICE_FILES) | needs-test $(FLEET_TOOLS)

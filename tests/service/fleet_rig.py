@@ -33,9 +33,9 @@ class Grounds:
         self.bucket.close()
 
 
-def derive(words):
+def derive(words, master_key=MASTER_KEY):
     """A token as docs/formats.md gives it."""
-    master = hashlib.blake2b(MASTER_KEY.encode(), digest_size=32).digest()
+    master = hashlib.blake2b(master_key.encode(), digest_size=32).digest()
     salt = (2).to_bytes(8, "little")
     signing = hashlib.blake2b(key=master, salt=salt, person=b"wick-svc", digest_size=32).digest()
     return hashlib.blake2b(words.encode(), key=signing, digest_size=32).hexdigest()
@@ -239,7 +239,8 @@ class Fleet(Service):
 
     def query(self, node, sql):
         script = "import json, sqlite3, sys\n"
-        script += "print(json.dumps(list(sqlite3.connect(sys.argv[1]).execute(input()))))"
+        script += "database = sqlite3.connect(sys.argv[1], isolation_level=None)\n"
+        script += "print(json.dumps(list(database.execute(input()))))"
         return json.loads(
             self.machine.sh(f"python3 -c '{script}' home-{node}/service/service.db", sql.encode())
         )

@@ -5,11 +5,13 @@ import json
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 
+import crowd_rig
 import pytest
 from e2b import Sandbox, SandboxException, SandboxNotFoundException, Template
 from fleet_rig import NODES, derive
 from harness import ROOT
 from rig import HERE, KEY, PATIENCE, Service, free_ports, wait_for
+from test_revocation import AS_RELEASED, add_key, revoke, with_shared_tokens
 
 IN_MEMORY = "/dev/shm/mark"
 FROM_ANOTHER_CPU = """
@@ -45,7 +47,8 @@ def second_gateway(service):
     gateway = Service(service.machine, service.grounds.second_gateway_port)
     service.point_clients_here()
     nomad = f"NOMAD_ADDR={service.nomad.url} NOMAD_TOKEN={service.nomad.token}"
-    script = f"echo $$; exec env {nomad} wick gateway --listen {gateway.address} 2>>log"
+    script = f"echo $$; exec env {nomad} {crowd_rig.FEW_FILES} "
+    script += f"wick gateway --listen {gateway.address} 2>>log"
     with contextlib.closing(gateway):
         gateway.link = service.machine.attach(script).makefile()
         gateway.pid = int(gateway.link.readline())
@@ -222,6 +225,54 @@ def test_killing_a_gateway_loses_nothing(service, create, second_gateway):
     assert service.pid != pid
     check()
     assert paused.connect().is_running()
+
+
+def test_neither_a_flood_nor_greedy_tenants_fill_a_gateway(service, create, second_gateway):
+    keys = [service.add_tenant()[1] for _ in range(3)]
+    crowd_rig.check_that_floods_give_way(second_gateway, KEY, ["GET /"])
+    sandbox = create(api_key=keys[0])
+    headers = crowd_rig.to_port(sandbox, 49983) | {"X-Access-Token": sandbox._envd_access_token}
+    requests = [crowd_rig.unfinished(headers, "/filesystem.Filesystem/Stat")]
+    requests += [crowd_rig.unfinished({"X-API-Key": key}) for key in keys[1:]]
+    crowd_rig.check_that_greedy_tenants_leave_room(second_gateway, requests, KEY)
+
+
+def test_a_gateway_holds_nothing_open_for_a_revoked_key(service):
+    _, key = service.add_tenant()
+    request = crowd_rig.unfinished({"X-API-Key": key})
+    with crowd_rig.Crowd(service, 1, request) as before:
+        revoke(service, key)
+        wait_for(lambda: before.count_open() == 0, "the gateway to hang up")
+    with crowd_rig.Crowd(service, 1, request) as after:
+        assert (before.statuses, after.statuses) == ({"100": 1}, {"401": 1})
+
+
+def test_a_node_that_missed_a_revocation_wakes_nothing_for_its_tokens(service, create_on):
+    tenant, key = service.add_tenant()
+    sandbox = create_on("a", api_key=key, lifecycle={"on_timeout": "pause", "auto_resume": True})
+    other_key = add_key(service, tenant)
+    sandbox.pause()
+    with cut_off(service, "a"):
+        done = service.machine.run(f"wick key rm {key}")
+    assert (done.returncode, "node 'a'" in done.stderr, "'b'" in done.stderr) == (0, True, False)
+    assert service.in_sandbox(sandbox, "GET", "/health").status_code == 401
+    assert service.stored("a")[sandbox.sandbox_id] == "paused"
+    assert Sandbox.kill(sandbox.sandbox_id, api_key=other_key)
+
+
+def test_released_tokens_move_with_their_sandbox(service, create_on):
+    tenant, key = service.add_tenant()
+    sandbox = with_shared_tokens(create_on("a", api_key=key))
+    bystander_key = add_key(service, tenant)
+    service.query("a", AS_RELEASED)
+    sandbox.pause()
+    take = f"/deeds/{sandbox.sandbox_id}/take"
+    address = service.nomad.addresses()["b"]
+    assert service.ask_node(address, "POST", take, derive("key callers"))[0] == 200
+    assert connect(service, sandbox, key).status_code == 201
+    assert service.in_sandbox(sandbox, "GET", "/health").is_success
+    revoke(service, bystander_key)
+    assert service.in_sandbox(sandbox, "GET", "/health").status_code == 401
 
 
 def test_a_paused_sandbox_wakes_elsewhere_and_its_old_node_gives_it_up(
