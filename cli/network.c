@@ -11,26 +11,44 @@ static int print_network(const struct sandbox *sandbox)
 
 static int allow(const struct options *options, struct err *e)
 {
+	const bool edits = options->text[OPTION_ADD] || options->text[OPTION_REMOVE];
+	char *const *unwanted = edits ? options->lists[OPTION_REMOVE] : NULL;
 	struct network_spec spec = options->network;
 	scoped_sandbox sandbox = SANDBOX_INIT;
+	json_auto_t *lost = NULL;
 
-	spec.allow = options->operands + 1;
+	if (edits && options->operands[1])
+		return fail(e,
+			    "'%.200s' is neither added nor removed; put it after --add or --remove",
+			    options->operands[1]);
+	spec.allow = edits ? options->lists[OPTION_ADD] : options->operands + 1;
 	if (sandbox_open(&sandbox, options->operands[0], e) < 0 ||
-	    sandbox_allow(&sandbox, &spec, e) < 0)
+	    sandbox_change_rules(&sandbox, &spec, unwanted, &lost, e) < 0)
 		return -1;
+	for (size_t i = 0; i < json_array_size(lost); i++)
+		say("removed the rule '%s'", text_in(lost, i));
+	if (json_array_size(lost) && !edits)
+		say("to keep the rules that a sandbox has, use 'wick allow --add'");
 	return options->text[OPTION_JSON] ? print_network(&sandbox) : 0;
 }
 
 static int publish(const struct options *options, struct err *e)
 {
-	const bool removes = options->text[OPTION_REMOVE];
+	char *const *wanted = options->operands + 1, *const *unwanted =
+							     options->lists[OPTION_REMOVE];
 	scoped_sandbox sandbox = SANDBOX_INIT;
 	json_t *text;
 	size_t i;
 
-	if (sandbox_open(&sandbox, options->operands[0], e) < 0 ||
-	    (options->operands[1] && (removes ? sandbox_unpublish : sandbox_publish)(
-					     &sandbox, options->operands + 1, e) < 0))
+	if (options->text[OPTION_REMOVE] && *wanted)
+		return fail(
+			e, "'%.200s' comes before --remove; put it after, or publish it separately",
+			*wanted);
+	if (sandbox_open(&sandbox, options->operands[0], e) < 0)
+		return -1;
+	if (*wanted && sandbox_publish(&sandbox, wanted, e) < 0)
+		return -1;
+	if (*unwanted && sandbox_unpublish(&sandbox, unwanted, e) < 0)
 		return -1;
 	if (options->text[OPTION_JSON])
 		return print_network(&sandbox);
@@ -41,12 +59,18 @@ static int publish(const struct options *options, struct err *e)
 
 const struct subcommand allow_command = {
 	.name = "allow",
-	.summary = "replace the rules for what a sandbox may reach",
+	.summary = "change the rules for what a sandbox may reach",
 	.help = "Usage: wick allow [OPTION]... SANDBOX [RULE]...\n"
-		"Replace a sandbox's rules, and close the connections that they no longer allow.\n"
-		"With no rule it has no network. A cap that is not given stays as it is.\n"
-		"\n" RULE_HELP "\n" CAP_HELP "  --json                 print the result\n",
-	.options = CAP_OPTIONS | BIT(OPTION_JSON),
+		"       wick allow [OPTION]... SANDBOX [--add RULE...] [--remove RULE...]\n"
+		"Replace a sandbox's rules, or change some, and close the connections that they "
+		"no\n"
+		"longer allow. It names the rules that are gone. With no rule a sandbox has no\n"
+		"network. A cap that is not given stays as it is.\n"
+		"\n" RULE_HELP "\n"
+		"  --add RULE...          add these, and keep the others\n"
+		"  --remove RULE...       remove these; a HOST alone removes every rule for "
+		"it\n" CAP_HELP "  --json                 print the result\n",
+	.options = CAP_OPTIONS | BIT(OPTION_ADD) | BIT(OPTION_REMOVE) | BIT(OPTION_JSON),
 	.operands_min = 1,
 	.operands_max = SIZE_MAX,
 	.run = allow,

@@ -13,7 +13,10 @@ static const struct {
 	bool has_value;
 	char letter;
 	bool is_list, is_number;
+	bool has_keys;	     /* a list of KEY=VALUE, in which a key has one value */
+	bool takes_operands; /* a list of the operands that follow it, but for the first of all */
 } known[OPTION_COUNT] = {
+	[OPTION_ADD] = { "add", .is_list = true, .takes_operands = true },
 	[OPTION_ALL] = { "all", false, 'a' },
 	[OPTION_ALLOW] = { "allow", true, .is_list = true },
 	[OPTION_ALLOW_HOST] = { "allow-host", true, .is_list = true },
@@ -26,8 +29,8 @@ static const struct {
 	[OPTION_DRAIN] = { "drain", true, .is_number = true },
 	[OPTION_EMULATE] = { "emulate" },
 	[OPTION_ENTRYPOINT] = { "entrypoint", true },
-	[OPTION_ENV] = { "env", true, 'e', .is_list = true },
-	[OPTION_EVENT] = { "event", true },
+	[OPTION_ENV] = { "env", true, 'e', .is_list = true, .has_keys = true },
+	[OPTION_EVENT] = { "event", true, .is_list = true },
 	[OPTION_EXCLUDE] = { "exclude", true, .is_list = true },
 	[OPTION_FOLLOW] = { "follow", false, 'f' },
 	[OPTION_FORCE] = { "force" },
@@ -38,7 +41,7 @@ static const struct {
 	[OPTION_IOPS] = { "iops", true },
 	[OPTION_IO_RATE] = { "io-rate", true },
 	[OPTION_JSON] = { "json" },
-	[OPTION_LABEL] = { "label", true, .is_list = true },
+	[OPTION_LABEL] = { "label", true, .is_list = true, .has_keys = true },
 	[OPTION_LIFETIME] = { "lifetime", true },
 	[OPTION_LISTEN] = { "listen", true },
 	[OPTION_MAX_CONNECTIONS] = { "max-connections", true },
@@ -57,10 +60,10 @@ static const struct {
 	[OPTION_OFFER_IMAGE] = { "offer-image", true, .is_list = true },
 	[OPTION_OFFER_TEMPLATE] = { "offer-template", true, .is_list = true },
 	[OPTION_OUT] = { "out", true },
-	[OPTION_POOL] = { "pool", true, .is_list = true },
+	[OPTION_POOL] = { "pool", true, .is_list = true, .has_keys = true },
 	[OPTION_PUBLISH] = { "publish", true, 'p', .is_list = true },
 	[OPTION_READY] = { "ready", true },
-	[OPTION_REMOVE] = { "remove" },
+	[OPTION_REMOVE] = { "remove", .is_list = true, .takes_operands = true },
 	[OPTION_RESULT] = { "result", true },
 	[OPTION_REVIEW] = { "review" },
 	[OPTION_SECRET] = { "secret", true, .is_list = true },
@@ -133,6 +136,11 @@ static int parse_variable(char ***end, struct err *e)
 /* @end is where the option's list ends so far. */
 static int take(struct options *options, enum option_id id, char ***end, struct err *e)
 {
+	const char *earlier = options->text[id];
+
+	if (earlier && known[id].has_value && !known[id].is_list && strcmp(earlier, optarg) != 0)
+		return fail(e, "--%s is given twice, as '%.200s' and '%.200s'; give it once",
+			    known[id].name, earlier, optarg);
 	options->text[id] = known[id].has_value ? optarg : "";
 	switch (id) {
 	case OPTION_CPUS:
@@ -177,7 +185,7 @@ static int take(struct options *options, enum option_id id, char ***end, struct 
 	default:
 		if (known[id].is_number)
 			return parse_count(id, 0, UINT32_MAX, &options->numbers[id], e);
-		if (known[id].is_list)
+		if (known[id].is_list && optarg)
 			*(*end)++ = optarg;
 		return 0;
 	}
@@ -195,8 +203,12 @@ static void make_tables(const struct subcommand *subcommand, struct option *word
 	for (enum option_id id = 0; id < OPTION_COUNT; id++) {
 		if (id != OPTION_HELP && !(subcommand->options & BIT(id)))
 			continue;
-		*words++ = (struct option){ known[id].name, known[id].has_value, NULL,
-					    value_of(id) };
+		*words++ = (struct option){
+			.name = known[id].name,
+			.has_arg = known[id].takes_operands ? optional_argument :
+							      known[id].has_value,
+			.val = value_of(id),
+		};
 		if (known[id].letter)
 			buffer_printf(letters, "%c%s", known[id].letter,
 				      known[id].has_value ? ":" : "");
@@ -215,14 +227,40 @@ static int check_operands(const struct options *options, const struct subcommand
 	return 0;
 }
 
+/* The message leaves the values out, since a variable's may be a secret. */
+static int check_keys(const struct options *options, enum option_id id, struct err *e)
+{
+	json_auto_t *values = json_object();
+
+	for (char **text = options->lists[id]; *text; text++) {
+		const size_t len = strcspn(*text, "=");
+		const char *earlier = json_string_value(json_object_getn(values, *text, len));
+
+		if (earlier && strcmp(earlier, *text) != 0)
+			return fail(e, "--%s gives '%.*s' two values; give it one", known[id].name,
+				    (int)min_u64(len, 200), *text);
+		json_object_setn_new_nocheck(values, *text, len, json_string_nocheck(*text));
+	}
+	return 0;
+}
+
+/* @taker is the end of the list that takes operands by now, or NULL. */
+static void add_operand(struct options *options, char ***taker, char *operand)
+{
+	if (taker && options->operand_count)
+		*(*taker)++ = operand;
+	else
+		options->operands[options->operand_count++] = operand;
+}
+
 int options_parse(struct options *options, const struct subcommand *subcommand, int argc,
 		  char **argv, struct err *e)
 {
 	struct option words[OPTION_COUNT + 1] = { 0 };
 	scoped_buffer letters = { 0 };
-	char **operands = xzalloc(argc * sizeof(char *)), **ends[OPTION_COUNT];
+	char **ends[OPTION_COUNT], ***taker = NULL;
 
-	*options = (struct options){ .operands = operands };
+	*options = (struct options){ .operands = xzalloc(argc * sizeof(char *)) };
 	for (enum option_id id = 0; id < OPTION_COUNT; id++)
 		ends[id] = options->lists[id] =
 			xzalloc((known[id].is_list ? argc : 1) * sizeof(char *));
@@ -239,15 +277,22 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 			return fail(e, "unknown option '%s'; see 'wick %s --help'", argv[at],
 				    subcommand->name);
 		if (value == 1)
-			*operands++ = optarg;
+			add_operand(options, taker, optarg);
 		for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-			if (value == value_of(id) && take(options, id, &ends[id], e) < 0)
+			if (value != value_of(id))
+				continue;
+			if (take(options, id, &ends[id], e) < 0)
 				return -1;
+			if (known[id].takes_operands)
+				taker = &ends[id];
 		}
 	}
 	while (optind < argc)
-		*operands++ = argv[optind++];
-	options->operand_count = operands - options->operands;
+		add_operand(options, taker, argv[optind++]);
+	for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+		if (known[id].has_keys && check_keys(options, id, e) < 0)
+			return -1;
+	}
 	return options->text[OPTION_HELP] ? 0 : check_operands(options, subcommand, e);
 }
 

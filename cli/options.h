@@ -5,6 +5,7 @@
 #include "sandbox/sandbox.h"
 
 enum option_id {
+	OPTION_ADD,
 	OPTION_ALL,
 	OPTION_ALLOW,
 	OPTION_ALLOW_HOST,

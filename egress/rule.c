@@ -124,6 +124,31 @@ void rule_free(struct rule *rule)
 	free(rule->paths);
 }
 
+static bool ranges_are_equal(const struct range *a, const struct range *b)
+{
+	return a->bits == b->bits && range_contains(a, &b->base);
+}
+
+bool rules_have_same_hosts(const struct rule *a, const struct rule *b)
+{
+	if (a->pattern.kind != b->pattern.kind)
+		return false;
+	if (a->pattern.kind == PATTERN_RANGE)
+		return ranges_are_equal(&a->pattern.range, &b->pattern.range);
+	return strcmp(a->pattern.name, b->pattern.name) == 0;
+}
+
+bool rules_are_equal(const struct rule *a, const struct rule *b)
+{
+	return rules_have_same_hosts(a, b) && a->pattern.port_count == b->pattern.port_count &&
+	       memcmp(a->pattern.ports, b->pattern.ports, sizeof(a->pattern.ports)) == 0 &&
+	       a->inspects == b->inspects && a->has_place == b->has_place &&
+	       (!a->has_place || ranges_are_equal(&a->place, &b->place)) &&
+	       strcmp(a->methods ?: "", b->methods ?: "") == 0 &&
+	       strcmp(a->paths ?: "", b->paths ?: "") == 0 && a->rate == b->rate &&
+	       a->rate_period_ns == b->rate_period_ns && a->count == b->count;
+}
+
 int secret_rule_parse(struct secret_rule *rule, const char *text, struct err *e)
 {
 	const size_t len = strspn(text, CAPITALS "abcdefghijklmnopqrstuvwxyz0123456789_");

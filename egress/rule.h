@@ -30,6 +30,11 @@ struct rule {
 must_check int rule_parse(struct rule *rule, const char *text, struct err *e);
 void rule_free(struct rule *rule);
 
+/* Whether they name the same hosts, whatever their ports and options. */
+bool rules_have_same_hosts(const struct rule *a, const struct rule *b);
+/* Whether they differ only in spelling. */
+bool rules_are_equal(const struct rule *a, const struct rule *b);
+
 static inline bool rule_has_limits(const struct rule *rule)
 {
 	return rule->methods || rule->paths || rule->rate || rule->count;

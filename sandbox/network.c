@@ -62,6 +62,13 @@ static void set_cap(json_t *network, const char *key, uint64_t value)
 		json_object_set_new(network, key, json_integer((json_int_t)value));
 }
 
+static void set_caps(json_t *network, const struct network_spec *spec)
+{
+	set_cap(network, "max_connections", spec->max_connections);
+	set_cap(network, "bytes_per_s", spec->bytes_per_s);
+	set_cap(network, "max_traffic", spec->max_traffic);
+}
+
 int network_allow(json_t *network, const struct network_spec *spec, struct err *e)
 {
 	json_t *rules = json_array();
@@ -74,10 +81,99 @@ int network_allow(json_t *network, const struct network_spec *spec, struct err *
 		if (add_rule_or_preset(rules, *text, e) < 0)
 			return wrap(e, "--allow '%.200s'", *text);
 	}
-	set_cap(network, "max_connections", spec->max_connections);
-	set_cap(network, "bytes_per_s", spec->bytes_per_s);
-	set_cap(network, "max_traffic", spec->max_traffic);
+	set_caps(network, spec);
 	return 0;
+}
+
+/* Returns the index of the first of @rules that matches, or -1. */
+static ssize_t find_rule(json_t *rules, const char *text,
+			 bool (*matches)(const struct rule *a, const struct rule *b))
+{
+	scoped(rule_free) struct rule wanted = { 0 };
+	struct err ignored;
+
+	if (rule_parse(&wanted, text, &ignored) < 0)
+		return -1;
+	for (size_t i = 0; i < json_array_size(rules); i++) {
+		scoped(rule_free) struct rule rule = { 0 };
+
+		if (rule_parse(&rule, text_in(rules, i), &ignored) == 0 && matches(&wanted, &rule))
+			return (ssize_t)i;
+	}
+	return -1;
+}
+
+static bool is_removed_by(const struct rule *unwanted, const struct rule *rule)
+{
+	const struct rule bare = { .pattern = unwanted->pattern };
+
+	if (!unwanted->pattern.port_count && rules_are_equal(unwanted, &bare))
+		return rules_have_same_hosts(unwanted, rule);
+	return rules_are_equal(unwanted, rule);
+}
+
+/* It must be among the @original rules, of which @rules are what is left. */
+static int remove_rule_or_preset(json_t *rules, json_t *original, const char *text, struct err *e)
+{
+	json_auto_t *unwanted = json_array();
+	bool is_found = false;
+
+	if (add_rule_or_preset(unwanted, text, e) < 0)
+		return -1;
+	for (size_t i = 0; i < json_array_size(unwanted); i++) {
+		const char *rule = text_in(unwanted, i);
+
+		is_found |= find_rule(original, rule, is_removed_by) >= 0;
+		for (ssize_t at; (at = find_rule(rules, rule, is_removed_by)) >= 0;)
+			json_array_remove(rules, at);
+	}
+	return is_found ? 0 : fail(e, "the sandbox has no such rule; see 'wick ls --json'");
+}
+
+static int add_missing_rules(json_t *rules, const char *text, struct err *e)
+{
+	json_auto_t *wanted = json_array();
+
+	if (add_rule_or_preset(wanted, text, e) < 0)
+		return -1;
+	for (size_t i = 0; i < json_array_size(wanted); i++) {
+		const char *rule = text_in(wanted, i);
+
+		if (find_rule(rules, rule, rules_are_equal) < 0 && add_rule(rules, rule, "", e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int network_edit(json_t *network, const struct network_spec *spec, char *const *unwanted,
+		 struct err *e)
+{
+	json_auto_t *original = json_incref(json_object_get(network, "allow"));
+	json_t *rules = json_copy(original) ?: json_array();
+
+	json_object_set_new(network, "allow", rules);
+	for (char *const *text = unwanted; text && *text; text++) {
+		if (remove_rule_or_preset(rules, original, *text, e) < 0)
+			return wrap(e, "--remove '%.200s'", *text);
+	}
+	for (char *const *text = spec->allow; text && *text; text++) {
+		if (add_missing_rules(rules, *text, e) < 0)
+			return wrap(e, "--add '%.200s'", *text);
+	}
+	set_caps(network, spec);
+	return 0;
+}
+
+json_t *network_lost_rules(json_t *before, json_t *after)
+{
+	json_t *rules = json_object_get(before, "allow"), *lost = json_array();
+
+	for (size_t i = 0; i < json_array_size(rules); i++) {
+		if (find_rule(json_object_get(after, "allow"), text_in(rules, i), rules_are_equal) <
+		    0)
+			json_array_append(lost, json_array_get(rules, i));
+	}
+	return lost;
 }
 
 static bool names_host(json_t *rules, const struct pattern *wanted)

@@ -22,6 +22,14 @@ json_t *network_make(const struct network_spec *spec, struct err *e);
 
 /* Replaces the rules, and the caps that @spec gives. After a failure, drop the object. */
 must_check int network_allow(json_t *network, const struct network_spec *spec, struct err *e);
+/*
+ * Removes the rules in @unwanted, adds those of @spec and sets the caps that it gives. A host
+ * without ports or options stands for every rule for that host. After a failure, drop the object.
+ */
+must_check int network_edit(json_t *network, const struct network_spec *spec, char *const *unwanted,
+			    struct err *e);
+/* The rules of @before that @after lacks. */
+json_t *network_lost_rules(json_t *before, json_t *after);
 must_check int network_publish(json_t *network, char *const *texts, struct err *e);
 /* Each text is a host port, or all that was published. */
 must_check int network_unpublish(json_t *network, char *const *texts, struct err *e);

@@ -54,6 +54,12 @@ must_check int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size,
 /* These hold on return, or for a paused sandbox from its resume on. network.h has their forms. */
 must_check int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec,
 			     struct err *e);
+/*
+ * The same if @unwanted is NULL, and otherwise as network_edit(). @lost, unless NULL, gets the list
+ * of the rules that are gone.
+ */
+must_check int sandbox_change_rules(struct sandbox *sandbox, const struct network_spec *spec,
+				    char *const *unwanted, json_t **lost, struct err *e);
 must_check int sandbox_publish(struct sandbox *sandbox, char *const *texts, struct err *e);
 must_check int sandbox_unpublish(struct sandbox *sandbox, char *const *texts, struct err *e);
 /* Sets each member of @changes, and the proxy's @headers (egress/secrets.h), which may be NULL. */

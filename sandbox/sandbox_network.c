@@ -4,8 +4,6 @@
 #include "sandbox/sandbox.h"
 #include "sandbox/tenure.h"
 
-enum change { ALLOW, PUBLISH, UNPUBLISH };
-
 /* Without a keeper, the description is ours to write. */
 static int apply(struct record *record, json_t *network, struct err *e)
 {
@@ -42,19 +40,6 @@ static int end_change(struct record *record, json_t *network, const char *event,
 	return 0;
 }
 
-static int change(struct record *record, enum change how, const struct network_spec *spec,
-		  struct err *e)
-{
-	scoped_fd turn = -1;
-	json_auto_t *network = begin_change(record, &turn, e);
-
-	if (!network || (how == ALLOW	? network_allow(network, spec, e) :
-			 how == PUBLISH ? network_publish(network, spec->publish, e) :
-					  network_unpublish(network, spec->publish, e)) < 0)
-		return -1;
-	return end_change(record, network, how == ALLOW ? "allow" : "publish", e);
-}
-
 int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *headers, struct err *e)
 {
 	scoped_fd turn = -1;
@@ -67,19 +52,49 @@ int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *hea
 	return end_change(&sandbox->record, network, "allow", e);
 }
 
+int sandbox_change_rules(struct sandbox *sandbox, const struct network_spec *spec,
+			 char *const *unwanted, json_t **lost, struct err *e)
+{
+	scoped_fd turn = -1;
+	json_auto_t *network = begin_change(&sandbox->record, &turn, e);
+
+	if (!network)
+		return -1;
+
+	json_auto_t *before = json_copy(network);
+	const int result = unwanted ? network_edit(network, spec, unwanted, e) :
+				      network_allow(network, spec, e);
+	if (result < 0 || end_change(&sandbox->record, network, "allow", e) < 0)
+		return -1;
+	if (lost)
+		*lost = network_lost_rules(before, network);
+	return 0;
+}
+
 int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec, struct err *e)
 {
-	return change(&sandbox->record, ALLOW, spec, e);
+	return sandbox_change_rules(sandbox, spec, NULL, NULL, e);
+}
+
+static int change_ports(struct record *record, typeof(network_publish) *change, char *const *texts,
+			struct err *e)
+{
+	scoped_fd turn = -1;
+	json_auto_t *network = begin_change(record, &turn, e);
+
+	if (!network || change(network, texts, e) < 0)
+		return -1;
+	return end_change(record, network, "publish", e);
 }
 
 int sandbox_publish(struct sandbox *sandbox, char *const *texts, struct err *e)
 {
-	return change(&sandbox->record, PUBLISH, &(struct network_spec){ .publish = texts }, e);
+	return change_ports(&sandbox->record, network_publish, texts, e);
 }
 
 int sandbox_unpublish(struct sandbox *sandbox, char *const *texts, struct err *e)
 {
-	return change(&sandbox->record, UNPUBLISH, &(struct network_spec){ .publish = texts }, e);
+	return change_ports(&sandbox->record, network_unpublish, texts, e);
 }
 
 json_t *sandbox_published(const struct sandbox *sandbox)

@@ -151,9 +151,10 @@ class Service:
         """Returns what it prints."""
         self.stop()
         self.is_usual = not options and variables == USUAL_VARIABLES
+        drain = [] if "--drain" in options else ["--drain", "0"]
         self.link = self.machine.attach(
             f"echo $$; exec env SSL_CERT_FILE=$PWD/roots {variables} wick serve "
-            f"--listen {self.address} --drain 0 {shlex.join(options)} 2>>log"
+            f"--listen {self.address} {shlex.join([*drain, *options])} 2>>log"
         ).makefile()
         self.pid, lines = int(self.link.readline()), []
         while not lines or "E2B_API_URL" not in lines[-1]:

@@ -72,7 +72,8 @@ def test_a_built_in_image_that_cannot_be_made_says_why(service):
     ],
 )
 def test_a_wrong_option_is_refused(machine, options, wanted):
-    done = machine.run(f"WICK_HOME=$PWD/unused wick serve --listen 127.0.0.1:0 {options}")
+    listen = "" if "--listen" in options else "--listen 127.0.0.1:0"
+    done = machine.run(f"WICK_HOME=$PWD/unused wick serve {listen} {options}")
     assert (done.returncode, wanted in done.stderr) == (125, True), done
 
 

@@ -70,10 +70,42 @@ START_TEST(each_list_has_a_limit)
 	expect_refusal((struct network_spec){ .secrets = LIST("KEY@a.test") }, "it has 3 bytes");
 }
 
+static void expect_json(json_t *json, const char *expected)
+{
+	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
+
+	ck_assert_str_eq(text, expected);
+}
+
+START_TEST(rules_are_added_and_removed_in_any_spelling)
+{
+	const struct network_spec first = { .allow = LIST("a.test:1", "a.test count=2", "*.a.test",
+							  "npm", "b.test:1", "b.test:2",
+							  "10.0.0.0/8") };
+	const struct network_spec more = { .allow = LIST("B.test.:2", "c.test", "c.test") };
+	json_auto_t *before = network_make(&first, &last_error);
+
+	json_object_set_new(before, "deny", json_pack("[s]", "d.test"));
+
+	json_auto_t *network = json_copy(before);
+	assert_ok(network_edit(network, &more, LIST("A.test", "a.test", "b.test:1", "npm"),
+			       &last_error));
+	expect_json(json_object_get(network, "allow"),
+		    "[\"*.a.test\",\"b.test:2\",\"10.0.0.0/8\",\"c.test\"]");
+	expect_json(json_object_get(network, "deny"), "[\"d.test\"]");
+
+	json_auto_t *lost = network_lost_rules(before, network);
+	expect_json(lost, "[\"a.test:1\",\"a.test count=2\",\"registry.npmjs.org:443\","
+			  "\"registry.yarnpkg.com:443\",\"b.test:1\"]");
+	assert_fails(network_edit(network, &more, LIST("b.test:3"), &last_error), "no such rule");
+	assert_fails(network_edit(network, &more, LIST("10.0.0.0/9"), &last_error), "no such rule");
+}
+
 void network_tests(TCase *tests)
 {
 	tcase_add_test(tests, a_preset_gives_its_options_to_each_host);
 	tcase_add_test(tests, a_secret_allows_its_host_and_widens_no_rule);
 	tcase_add_test(tests, ports_are_published_on_loopback_unless_told_otherwise);
+	tcase_add_test(tests, rules_are_added_and_removed_in_any_spelling);
 	tcase_add_test(tests, each_list_has_a_limit);
 }
