@@ -15,6 +15,11 @@ static void send_json(json_t *owned)
 		exit(EXIT_FAILURE);
 }
 
+void report_opening(json_t *event)
+{
+	send_json(event);
+}
+
 void report_event(json_t *event, const struct refusal *refusal)
 {
 	static const char *const outcomes[] = { "allowed", "denied", "failed" };

@@ -6,6 +6,7 @@
 #include "egress/protocol.h"
 #include "egress/refusal.h"
 
-/* Takes @event, for the audit trail. */
+/* These take @event, for the audit trail. */
+void report_opening(json_t *event);
 void report_event(json_t *event, const struct refusal *refusal);
 void report_rules_hold(void);

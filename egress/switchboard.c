@@ -1,5 +1,7 @@
 #include "egress/switchboard.h"
 
+#include <inttypes.h>
+
 #include "agent/protocol.h"
 #include "base/fd.h"
 #include "base/list.h"
@@ -11,7 +13,7 @@
 #define IDLE_NS (60 * NS_PER_S)
 #define LINES_MAX 1024	/* with lookups, and calls that have not said what they want */
 #define PIECES_PER_S 16 /* under a cap on the rate */
-/* Each call is a line of the audit trail, so a flood of them has to wait. */
+/* Each call is a report to the keeper, so a flood of them has to wait. */
 #define CALLS_AT_ONCE 4000
 #define CALL_STEP_NS (5 * NS_PER_MS)
 
@@ -20,6 +22,7 @@ struct line {
 	struct list in_all;
 	uint64_t began;
 	uint64_t resumes_at; /* when the rate's cap lets it read again; or 0 */
+	uint64_t id;	     /* once its opening has been reported; or 0 */
 	bool is_counted;
 };
 
@@ -30,6 +33,7 @@ static size_t line_count, connection_count;
 static struct watch calls;
 static struct timer timer;
 static uint64_t idle_since, paid_until, calls_rest_at;
+static uint64_t last_id; /* begins at the time, so that the next proxy's differ */
 
 static json_t *describe_exchange(const struct exchange *exchange)
 {
@@ -43,32 +47,59 @@ static json_t *describe_exchange(const struct exchange *exchange)
 			 names);
 }
 
-static json_t *describe(const struct line *line)
+static const char *direction_of(const struct tunnel *tunnel)
+{
+	return tunnel->is_inbound ? "inbound" : "outbound";
+}
+
+static json_t *describe_connection(const struct line *line, const char *kind)
+{
+	const struct tunnel *tunnel = &line->tunnel;
+	char address[INET6_ADDRSTRLEN];
+
+	return json_pack("{ss ss si ss* so*}", "kind", kind, "host", tunnel->target.host.name,
+			 "port", tunnel->publication.guest_port ?: tunnel->target.port, "address",
+			 tunnel->dial.has_address ? address_format(&tunnel->dial.address, address) :
+						    NULL,
+			 "connection", line->id ? json_sprintf("%016" PRIx64, line->id) : NULL);
+}
+
+static json_t *describe_end(const struct line *line)
 {
 	const struct tunnel *tunnel = &line->tunnel;
 	const struct wire *outside = &tunnel->outside.wire;
-	char address[INET6_ADDRSTRLEN];
 
 	if (tunnel->is_lookup)
 		return json_pack("{ss ss}", "kind", "lookup", "host", tunnel->target.host.name);
 
-	json_t *event = json_pack(
-		"{ss ss si ss* sI sI sI}", "kind", tunnel->is_inbound ? "inbound" : "outbound",
-		"host", tunnel->target.host.name, "port",
-		tunnel->publication.guest_port ?: tunnel->target.port, "address",
-		tunnel->dial.has_address ? address_format(&tunnel->dial.address, address) : NULL,
-		"bytes_sent", (json_int_t)outside->sent, "bytes_received",
-		(json_int_t)outside->received, "duration_us",
-		(json_int_t)((monotonic_ns() - line->began) / 1000));
+	json_t *event = describe_connection(line, direction_of(tunnel));
+	json_object_update_new(
+		event, json_pack("{sI sI sI}", "bytes_sent", (json_int_t)outside->sent,
+				 "bytes_received", (json_int_t)outside->received, "duration_us",
+				 (json_int_t)((monotonic_ns() - line->began) / 1000)));
 	if (tunnel->exchange.policy)
 		json_object_update_new(event, describe_exchange(&tunnel->exchange));
 	return event;
 }
 
+/* Before either side's data is read, so nothing crosses a connection that the keeper can miss. */
+static void report_if_opened(struct line *line)
+{
+	const struct tunnel *tunnel = &line->tunnel;
+
+	if (line->id || tunnel->outside.wire.socket.fd < 0)
+		return;
+	line->id = ++last_id;
+
+	json_t *event = describe_connection(line, "open");
+	json_object_set_new(event, "direction", json_string(direction_of(tunnel)));
+	report_opening(event);
+}
+
 static void hang_up(struct line *line)
 {
 	struct tunnel *tunnel = &line->tunnel;
-	json_t *event = describe(line);
+	json_t *event = describe_end(line);
 
 	tunnel_free(tunnel);
 	if (*tunnel->target.host.name || tunnel->refusal.outcome)
@@ -103,6 +134,7 @@ static void settle(struct line *line)
 		hang_up(line);
 		return;
 	}
+	report_if_opened(line);
 
 	const bool counts = tunnel->phase != TUNNEL_OPENING && tunnel->phase != TUNNEL_PARTING &&
 			    !tunnel->is_lookup;
@@ -262,6 +294,7 @@ int switchboard_open(struct loop *loop, const struct policy *given_policy,
 	secrets = given_secrets;
 	calls = watch_make(loop, EGRESS_CALLS_FD, on_call);
 	timer = TIMER_INIT;
+	last_id = realtime_ns();
 	if (watch_set(&calls, EPOLLIN) < 0 || timer_open(&timer, loop, on_timer) < 0)
 		return fail_errno(e, "watch for calls");
 	idle_since = monotonic_ns();

@@ -46,7 +46,7 @@ void notices_tell(const struct record *record, uint64_t mark, int fd)
 			dprintf(fd, "wick: %.*s\n", (int)len, notice->text);
 	}
 	if (notices[0].number > mark + 1)
-		dprintf(fd, "wick: those were the latest; 'wick audit --event network' has all\n");
+		dprintf(fd, "wick: those were the latest; 'wick audit --event network' has more\n");
 }
 
 int notices_open_ledger(const struct record *record, struct err *e)

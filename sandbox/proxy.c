@@ -139,10 +139,22 @@ static void reap(struct proxy *proxy)
 		note_failure(proxy, &e);
 }
 
+static void flush_later(struct proxy *proxy)
+{
+	timer_fire_by(&proxy->flush, monotonic_ns() + NETWORK_AUDIT_INTERVAL_NS);
+}
+
+static void on_flush_due(struct watch *watch, uint32_t events)
+{
+	struct proxy *proxy = container_of(timer_expired(watch), struct proxy, flush);
+
+	if (network_audit_flush(&proxy->audit, proxy->record))
+		flush_later(proxy);
+}
+
 /* Returns whether it says that the rules hold. It reads a guest's bytes, and so is not trusted. */
 static bool take_report(struct proxy *proxy)
 {
-	static const char *const ours[] = { "version", "time", "sandbox", "event", "labels" };
 	scoped_heap char *text = xrealloc(NULL, EGRESS_REPORT_MAX);
 	const ssize_t got = recv(proxy->control.fd, text, EGRESS_REPORT_MAX, MSG_DONTWAIT);
 	json_auto_t *report = got > 0 ? json_loadb(text, got, 0, NULL) : NULL;
@@ -156,9 +168,8 @@ static bool take_report(struct proxy *proxy)
 	}
 	if (!json_object_size(report))
 		return true;
-	for (size_t i = 0; i < ARRAY_SIZE(ours); i++)
-		json_object_del(report, ours[i]);
-	audit_note(proxy->record, "network", json_incref(report));
+	network_audit_take(&proxy->audit, proxy->record, report);
+	flush_later(proxy);
 	return false;
 }
 
@@ -205,7 +216,8 @@ static int start(struct proxy *proxy, struct err *e)
 
 	if (ledger < 0)
 		return -1;
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+	if (timer_open(&proxy->flush, proxy->calls.loop, on_flush_due) < 0 ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
 		return fail_errno(e, "start it");
 
 	scoped_fd theirs = ends[1];
@@ -262,12 +274,13 @@ int proxy_watch(struct proxy *proxy, struct loop *loop, struct err *e)
 
 void proxy_stop(struct proxy *proxy)
 {
-	if (!proxy->pid)
-		return;
-	shutdown(proxy->control.fd, SHUT_WR);
-	await_answer_or_end(proxy);
+	if (proxy->pid) {
+		shutdown(proxy->control.fd, SHUT_WR);
+		await_answer_or_end(proxy);
+	}
 	if (proxy->pid)
 		reap(proxy);
+	network_audit_flush(&proxy->audit, proxy->record);
 }
 
 void proxy_close(struct proxy *proxy)
@@ -275,6 +288,8 @@ void proxy_close(struct proxy *proxy)
 	proxy_stop(proxy);
 	watch_close(&proxy->calls);
 	timer_close(&proxy->rest);
+	timer_close(&proxy->flush);
+	network_audit_free(&proxy->audit);
 	fd_drop(&proxy->callers_end);
 	fd_drop(&proxy->variables);
 	json_decref(proxy->headers);

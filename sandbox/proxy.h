@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/timer.h"
-#include "sandbox/record.h"
+#include "sandbox/network_audit.h"
 
 struct proxy {
 	const struct record *record; /* for its "network", its files and the audit trail */
@@ -12,21 +12,24 @@ struct proxy {
 	int callers_end;	     /* for the monitor's calls_to */
 	struct watch calls, control;
 	struct timer rest; /* after a failure */
+	struct network_audit audit;
+	struct timer flush; /* of the audit's sums */
 	pid_t pid;
 	int complaints;
 };
 
-#define PROXY_INIT           \
-	{ .variables = -1,   \
-	  .callers_end = -1, \
-	  .calls.fd = -1,    \
-	  .control.fd = -1,  \
-	  .complaints = -1,  \
+#define PROXY_INIT              \
+	{ .variables = -1,      \
+	  .callers_end = -1,    \
+	  .calls.fd = -1,       \
+	  .control.fd = -1,     \
+	  .complaints = -1,     \
+	  .flush.watch.fd = -1, \
 	  .rest.watch.fd = -1 }
 
 must_check int proxy_open(struct proxy *proxy, struct err *e);
 must_check int proxy_watch(struct proxy *proxy, struct loop *loop, struct err *e);
-/* Returns once every connection has been reported. */
+/* Returns once every connection is in the audit trail. */
 void proxy_stop(struct proxy *proxy);
 void proxy_close(struct proxy *proxy);
 

@@ -39,6 +39,7 @@ def in_memory(content):
 class Proxy:
     def __init__(self, outside, ledger, variables, network):
         self.outside, self.ledger, self.network, self.events = outside, ledger, network, []
+        self.openings = []
         self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._calls, calls = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._answers = threading.Semaphore(0)
@@ -54,7 +55,7 @@ class Proxy:
     def _read_reports(self):
         while message := self._control.recv(1 << 16):
             if report := json.loads(message):
-                self.events.append(report)
+                (self.openings if report["kind"] == "open" else self.events).append(report)
             else:
                 self._answers.release()
 

@@ -79,6 +79,17 @@ def test_connections_are_capped(start, outside):
         assert proxy.get("api.test")[0] == 200
 
 
+def test_a_connection_is_reported_when_it_opens(start, outside):
+    proxy = start("api.test")
+    assert (proxy.knows("api.test"), proxy.send("other.test", 80, b"")) == (True, b"")
+    with proxy.http("api.test"):
+        (opening,) = wait_for(lambda: proxy.openings, "its opening")
+        assert len(proxy.events) == 2
+    place = {"host": "api.test", "port": 80, "address": FAR, "connection": opening["connection"]}
+    assert opening == {"kind": "open", "direction": "outbound", **place}
+    assert proxy.stop()[2].items() >= place.items()
+
+
 def test_bytes_are_counted_and_capped(start, outside):
     proxy = start(FAR, max_traffic=300000)
     request = b"GET /bytes?count=200000 HTTP/1.0\r\n\r\n"

@@ -112,6 +112,47 @@ def test_rules_are_replaced_and_survive_pauses_and_forks(online, outside):
     assert len(online.audit("--event=allow", sandbox.id)) == 2
 
 
+def test_rules_are_added_and_removed_at_once_and_a_replacement_says_what_went(online, outside):
+    sandbox = online.create("--allow=api.test", "--allow=other.test:80")
+    changes = [["--add", f"{number}.test"] for number in range(4)] + [["--remove=other.test"]]
+    for change in [online.start("allow", sandbox.id, *words) for words in changes]:
+        change.communicate(timeout=PATIENCE)
+        assert change.returncode == 0
+    rules = online.json("allow", "--add", sandbox.id, "git.test", "--remove", "0.test", "1.test")
+    assert sorted(rules["allow"]) == ["2.test", "3.test", "api.test", "git.test"]
+    assert "no such rule" in online.refusal("allow", sandbox.id, "--add=a.test", "--remove=b.test")
+    sandbox.sh(f"{GET} api.test git.test && ! {GET} other.test")
+    told = online("allow", sandbox.id, "API.test", "2.test", "3.test:1").stderr.decode()
+    assert re.findall("removed the rule '(.*)'", told) == ["3.test", "git.test"]
+
+
+def test_an_open_connection_is_in_the_trail_though_its_proxy_is_killed(online, outside):
+    sandbox = online.create("--allow=api.test")
+    with serve(outside.far.listen(), echo) as server:
+        port = server.getsockname()[1]
+        talker = sandbox.start(f"echo; nc api.test {port}")
+        talker.stdin.write(b"hi\n")
+        assert talker.stdout.readline() == b"hi\n"
+        os.kill(proxy_of(sandbox), signal.SIGKILL)
+        talker.communicate(timeout=PATIENCE)
+    sandbox("rm")
+    (event,) = [e for e in online.audit("--event=network", sandbox.id) if "port" in e]
+    assert (event["kind"], event["host"], event["port"]) == ("open", "api.test", port)
+
+
+def test_repeated_denials_are_folded_and_all_counted(online, outside):
+    def counts():
+        return [event.get("count", 1) for event in online.audit("--event=network", sandbox.id)]
+
+    sandbox = online.create()
+    knock = f"for i in $(seq 20); do nc {FAR} 80; done; true"
+    sandbox.sh(knock)
+    wait_for(lambda: sum(counts()) == 20, "the keeper's sum")
+    sandbox.sh(knock)
+    sandbox("rm")
+    assert (sum(counts()), len(counts()) < 20) == (40, True)
+
+
 def test_only_published_ports_are_reachable_and_on_loopback(online, outside):
     sandbox = online.create("-p", "8080:80")
     sandbox.sh(SERVERS + "; httpd -p 8090")
@@ -140,7 +181,7 @@ def test_only_published_ports_are_reachable_and_on_loopback(online, outside):
         pytest.raises(ConnectionResetError, idle.recv, 1)
     pytest.raises(ConnectionRefusedError, outside.host.connect, "127.0.0.1", 8080)
     kinds = {event["kind"] for event in online.audit("--event=network", sandbox.id)}
-    assert kinds == {"inbound"}
+    assert kinds == {"open", "inbound"}
 
 
 @pytest.mark.parametrize("count", [3, pytest.param(50, marks=pytest.mark.soak)])
