@@ -1,13 +1,17 @@
-/* wick audit */
+/* wick audit, and wick audit-limit */
 #include "sandbox/audit.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
 
 #include "base/fd.h"
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "sandbox/audit_limit.h"
+#include "sandbox/audit_trim.h"
+#include "sandbox/draft.h"
 #include "sandbox/labels.h"
 #include "sandbox/store.h"
 
@@ -16,14 +20,16 @@
 #define TIME_PATTERN "0000-00-00T00:00:00.000000Z"
 
 struct query {
-	const char *sandbox, *event;
+	const char *sandbox;
+	char *const *events;
 	json_t *labels;
 	char since[AUDIT_TIME_SIZE];
 };
 
-/* Where the reading stands. */
+/* Where the reading stands. The file stays open, since it may be rotated or replaced. */
 struct place {
-	char *day; /* the file's name */
+	struct audit_file file;
+	int fd;
 	off_t offset;
 };
 
@@ -65,27 +71,34 @@ static bool has(json_t *entry, const char *key, const char *wanted)
 	return !wanted || strcmp(text_or_null_at(entry, key) ?: "", wanted) == 0;
 }
 
+static bool has_any(json_t *entry, const char *key, char *const *wanted)
+{
+	bool is_found = !*wanted;
+
+	for (; *wanted; wanted++)
+		is_found |= has(entry, key, *wanted);
+	return is_found;
+}
+
 static void print_if_wanted(const struct query *query, const char *line, size_t len)
 {
 	json_auto_t *entry = json_loadb(line, len, JSON_ALLOW_NUL, NULL);
 	const char *time = text_or_null_at(entry, "time");
 
 	if (time && strcmp(time, query->since) >= 0 && has(entry, "sandbox", query->sandbox) &&
-	    has(entry, "event", query->event) &&
+	    has_any(entry, "event", query->events) &&
 	    labels_include(json_object_get(entry, "labels"), query->labels))
 		(void)fwrite(line, 1, len, stdout);
 }
 
 /* Leaves a last line that is not whole for the next time. */
-static int print_new_lines(const struct query *query, int folder, struct place *place,
-			   struct err *e)
+static int print_new_lines(const struct query *query, struct place *place, struct err *e)
 {
-	scoped_fd fd = openat(folder, place->day, O_RDONLY | O_CLOEXEC);
 	scoped_buffer text = { 0 };
-	ssize_t got = fd < 0 ? -1 : 0;
+	ssize_t got = 0;
 
-	while (fd >= 0 && (got = pread(fd, buffer_reserve(&text, READ_SIZE), READ_SIZE,
-				       place->offset + (off_t)text.len)) > 0) {
+	while (place->fd >= 0 && (got = pread(place->fd, buffer_reserve(&text, READ_SIZE),
+					      READ_SIZE, place->offset + (off_t)text.len)) > 0) {
 		const char *line = (char *)text.bytes, *end = line + (text.len += got);
 
 		for (const char *next; (next = memchr(line, '\n', end - line)); line = next + 1)
@@ -93,40 +106,67 @@ static int print_new_lines(const struct query *query, int folder, struct place *
 		place->offset += line - (char *)text.bytes;
 		buffer_consume(&text, line - (char *)text.bytes);
 	}
-	return got < 0 && errno != ENOENT ? fail_errno(e, "read the audit trail %s", place->day) :
-					    0;
+	return got < 0 ? fail_errno(e, "read the audit trail %s", place->file.name) : 0;
 }
 
-static char *day_after(int folder, const char *day)
+/* Returns whether a file comes after the place's. */
+static int find_next(int folder, const struct place *place, struct audit_file *next, struct err *e)
 {
-	scoped_listing *listing = listing_open(folder, ".");
-	char *next = NULL;
+	const bool has_moved = place->fd >= 0 &&
+			       !folder_has_name(place->fd, folder, place->file.name);
+	scoped_audit_files files = { 0 };
 
-	for (const char *name; (name = listing_next(listing));) {
-		if (strlen(name) <= AUDIT_DATE_LEN ||
-		    strcmp(name + AUDIT_DATE_LEN, AUDIT_SUFFIX) != 0 || strcmp(name, day) <= 0 ||
-		    (next && strcmp(name, next) >= 0))
-			continue;
-		free(next);
-		next = xstrdup(name);
+	if (audit_files_list(folder, &files, e) < 0)
+		return -1;
+	for (size_t i = 0; i < files.count; i++) {
+		*next = files.all[i];
+		if (audit_file_compare(next, &place->file) > 0)
+			return 1;
 	}
-	return next;
+	/* A day's numbers begin again if the user moves its files away. */
+	return files.count && has_moved && strcmp(next->name, place->file.name) == 0 &&
+	       !next->is_rotated;
+}
+
+/* The place stays as it is if @next has been rotated or removed since it was found. */
+static int move_on(int folder, struct place *place, const struct audit_file *next, struct err *e)
+{
+	scoped_fd fd = openat(folder, next->name, O_RDONLY | O_CLOEXEC);
+	struct audit_file again = *next;
+
+	if (fd < 0 && errno != ENOENT)
+		return fail_errno(e, "read the audit trail %s", next->name);
+
+	const int is_found = find_next(folder, place, &again, e);
+	if (is_found <= 0 || strcmp(again.name, next->name) != 0 || again.number != next->number)
+		return is_found;
+	fd_drop(&place->fd);
+	*place = (struct place){ .file = *next, .fd = fd_take(&fd) };
+	return 0;
+}
+
+static void place_close(struct place *place)
+{
+	fd_drop(&place->fd);
 }
 
 static int print_trail(const struct query *query, int folder, bool follows, struct err *e)
 {
-	scoped_heap char *day = xasprintf("%.*s", (int)AUDIT_DATE_LEN, query->since);
+	scoped(place_close) struct place place = { .fd = -1 };
 
-	for (struct place place = { day };;) {
-		/* Looked for first, so that the day before is read to its end. */
-		scoped_heap char *next = day_after(folder, day);
+	memcpy(place.file.day, query->since, AUDIT_DATE_LEN);
+	for (;;) {
+		/* Looked for first, so that the present file is read to its end. */
+		struct audit_file next;
+		const int has_next = find_next(folder, &place, &next, e);
 
-		if (print_new_lines(query, folder, &place, e) < 0)
+		if (has_next > 0 && place.fd >= 0)
+			audit_file_await_writers(place.fd);
+		if (has_next < 0 || print_new_lines(query, &place, e) < 0)
 			return -1;
-		if (next) {
-			free(day);
-			day = xstrdup(next);
-			place = (struct place){ day };
+		if (has_next) {
+			if (move_on(folder, &place, &next, e) < 0)
+				return -1;
 		} else if (!follows || fflush(stdout) != 0 ||
 			   poll(&(struct pollfd){ STDOUT_FILENO }, 1, FOLLOW_INTERVAL_MS) > 0) {
 			return 0;
@@ -138,7 +178,9 @@ static int audit(const struct options *options, struct err *e)
 {
 	const char *since = options->text[OPTION_SINCE];
 	json_auto_t *labels = labels_make(NULL, options->lists[OPTION_LABEL], e);
-	struct query query = { options->operands[0], options->text[OPTION_EVENT], labels };
+	struct query query = { .sandbox = options->operands[0],
+			       .events = options->lists[OPTION_EVENT],
+			       .labels = labels };
 
 	if (!labels)
 		return -1;
@@ -158,7 +200,7 @@ const struct subcommand audit_command = {
 	.help = "Usage: wick audit [OPTION]... [SANDBOX]\n"
 		"Print the audit trail, as JSON Lines, oldest first.\n"
 		"\n"
-		"  --event NAME       only these, such as exec, exit or limit\n"
+		"  --event NAME       only these, such as exec, exit or limit; repeatable\n"
 		"  --label KEY=VALUE  only those with this label; repeatable\n"
 		"  --since WHEN       an age such as 15m, or a time in UTC such as "
 		"2030-01-31T12:00\n"
@@ -167,4 +209,58 @@ const struct subcommand audit_command = {
 		   BIT(OPTION_JSON),
 	.operands_max = 1,
 	.run = audit,
+};
+
+static int print_limit(int folder, bool as_json, struct err *e)
+{
+	scoped_audit_limit limit = { 0 };
+	scoped_audit_files files = { 0 };
+
+	if (audit_limit_load(folder, &limit, e) < 0 || audit_files_list(folder, &files, e) < 0)
+		return -1;
+
+	const struct audit_usage usage = audit_limit_measure(&limit, folder, &files);
+	if (as_json)
+		return print_json(json_pack("{sI sI sI}", "max_mib",
+					    (json_int_t)(limit.max_bytes / MiB), "bytes",
+					    (json_int_t)usage.counted, "exempt_bytes",
+					    (json_int_t)usage.exempt));
+	printf("The audit trail takes %.1f of %" PRIu64 " MiB.\n", (double)usage.counted / MiB,
+	       limit.max_bytes / MiB);
+	if (usage.exempt)
+		printf("Another %.1f MiB are from before it had a limit, and stay until you set "
+		       "one.\n",
+		       (double)usage.exempt / MiB);
+	return 0;
+}
+
+static int audit_limit(const struct options *options, struct err *e)
+{
+	const char *text = options->operands[0];
+	uint64_t mib = 0;
+
+	if (text && (!parse_u64(text, strlen(text), AUDIT_LIMIT_MAX_MIB, &mib) || !mib))
+		return fail(e, "the limit '%.200s' is invalid; give a number of MiB from 1 to %d",
+			    text, AUDIT_LIMIT_MAX_MIB);
+
+	scoped_fd folder = audit_lock(e);
+	if (folder < 0)
+		return -1;
+	if (mib && audit_limit_set(folder, mib, e) < 0)
+		return -1;
+	if (mib && audit_trim(folder, e) < 0)
+		return -1;
+	return print_limit(folder, options->text[OPTION_JSON], e);
+}
+
+const struct subcommand audit_limit_command = {
+	.name = "audit-limit",
+	.summary = "show or set how large the audit trail may grow",
+	.help = "Usage: wick audit-limit [--json] [MIB]\n"
+		"Print the audit trail's size and its limit, which is 1024 MiB by default. With "
+		"MIB,\n"
+		"set the limit for this store, and at once drop what does not fit.\n",
+	.options = BIT(OPTION_JSON),
+	.operands_max = 1,
+	.run = audit_limit,
 };

@@ -12,3 +12,4 @@ extern const struct subcommand pause_command, resume_command, snapshot_command, 
 extern const struct subcommand sync_command, diff_command, apply_command, undo_command;
 extern const struct subcommand ps_command, logs_command, attach_command;
 extern const struct subcommand rm_command, audit_command, allow_command, publish_command;
+extern const struct subcommand audit_limit_command;

@@ -25,6 +25,7 @@ static const struct subcommand *const subcommands[] = {
 	&allow_command,
 	&publish_command,
 	&audit_command,
+	&audit_limit_command,
 	&image_import_command,
 	&image_ls_command,
 	&image_rm_command,

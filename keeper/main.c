@@ -1,11 +1,16 @@
-/* wick-keeper: keeps one sandbox, or does the work of one program's libwick. */
+/* wick-keeper: keeps one sandbox, does the work of one program's libwick, or trims the audit trail.
+ */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
+#include "base/child.h"
+#include "base/fd.h"
 #include "keeper/keeper.h"
 #include "keeper/porter.h"
 #include "libwick/protocol.h"
+#include "sandbox/audit_limit.h"
+#include "sandbox/audit_trim.h"
 #include "sandbox/keeper_link.h"
 
 static void raise_file_limit(void)
@@ -14,6 +19,20 @@ static void raise_file_limit(void)
 
 	if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+}
+
+/* Our parent waits for us, so the work is left to a child that holds none of its files. */
+static int trim_in_background(void)
+{
+	const int no_stdio[] = { -1, -1, -1 };
+
+	if (child_detach(no_stdio, ARRAY_SIZE(no_stdio)) < 0)
+		return EXIT_FAILURE;
+
+	const pid_t pid = fork();
+	if (pid == 0)
+		audit_trim_unattended();
+	return pid < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int main(int argc, char **argv)
@@ -25,6 +44,8 @@ int main(int argc, char **argv)
 	(void)signal(SIGPIPE, SIG_IGN);
 	if (strcmp(mode, PORTER_MODE) == 0)
 		return porter_run(argv[2]);
+	if (strcmp(mode, AUDIT_TRIM_MODE) == 0)
+		return trim_in_background();
 	if (strcmp(mode, KEEPER_RESUME) == 0 || strcmp(mode, KEEPER_CLONE) == 0 ||
 	    strcmp(mode, KEEPER_BRIEF_CLONE) == 0)
 		keeper_run(mode);

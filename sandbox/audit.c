@@ -6,6 +6,7 @@
 #include <sys/file.h>
 
 #include "base/fd.h"
+#include "sandbox/audit_limit.h"
 #include "sandbox/store.h"
 
 #define DIGEST_SIZE 32
@@ -19,8 +20,11 @@ void audit_format_time(char text[AUDIT_TIME_SIZE], uint64_t unix_ns)
 	(void)snprintf(text + len, AUDIT_TIME_SIZE - len, ".%06ldZ", time.tv_nsec / 1000);
 }
 
-/* A full disk leaves no half line, and one that a killed writer left spoils no other. */
-static int append_line(int fd, const char *line)
+/*
+ * A full disk leaves no half line, and one that a killed writer left spoils no other. The trail's
+ * size is checked for a file's first line, and then only now and then.
+ */
+static int append_line(int fd, const char *line, bool *needs_trim)
 {
 	const off_t end = TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0 ? -1 : lseek(fd, 0, SEEK_END);
 	char last = '\n';
@@ -29,7 +33,10 @@ static int append_line(int fd, const char *line)
 		return -1;
 
 	scoped_heap char *text = xasprintf("%s%s\n", last == '\n' ? "" : "\n", line);
-	if (write_all(fd, text, strlen(text)) == 0)
+	const size_t len = strlen(text);
+	if (!end || end % AUDIT_CHECK_STEP + len >= AUDIT_CHECK_STEP)
+		*needs_trim = audit_trim_is_due(len);
+	if (write_all(fd, text, len) == 0)
 		return 0;
 
 	const int cause = errno;
@@ -56,7 +63,15 @@ int audit_write(const struct record *record, const char *event, json_t *details,
 		return -1;
 
 	scoped_fd fd = openat(folder, name, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-	return fd < 0 || append_line(fd, line) < 0 ? fail_errno(e, "write the audit trail") : 0;
+	bool needs_trim = false;
+	int result = 0;
+
+	if (fd < 0 || append_line(fd, line, &needs_trim) < 0)
+		result = fail_errno(e, "write the audit trail");
+	fd_drop(&fd);
+	if (needs_trim)
+		audit_trim_spawn();
+	return result;
 }
 
 void audit_note(const struct record *record, const char *event, json_t *details)

@@ -6,10 +6,11 @@
 #include "sandbox/record.h"
 
 #define AUDIT_VERSION 1
-#define AUDIT_SUFFIX ".jsonl"
 #define AUDIT_TIME_SIZE sizeof("2000-01-01T00:00:00.000000Z")
-#define AUDIT_DATE_LEN (sizeof("2000-01-01") - 1)
 #define AUDIT_BYTES_MAX MiB
+/* In place of a sandbox's id: a template's build, and the trail itself. */
+#define AUDIT_BUILD_ID "(build)"
+#define AUDIT_TRAIL_ID "(audit)"
 
 /* Takes @details, which may be NULL. What cannot be recorded must not be started. */
 must_check int audit_write(const struct record *record, const char *event, json_t *details,

@@ -4,6 +4,7 @@
 
 #include "base/child.h"
 #include "base/fd.h"
+#include "sandbox/audit.h"
 #include "sandbox/network.h"
 #include "sandbox/notices.h"
 #include "sandbox/outcome.h"
@@ -42,7 +43,7 @@ int steward_appoint(struct steward *steward, const struct origin *origin, int fo
 	steward->record = (struct record){ folder,
 					   json_pack("{sO s{so}}", "network", network, "labels",
 						     "build", json_printable(origin->title)),
-					   .id = "(build)" };
+					   .id = AUDIT_BUILD_ID };
 	steward->output_fd = output_fd;
 	proxy->record = &steward->record;
 	if (network_take_variables(network, &proxy->variables, e) < 0 || proxy_open(proxy, e) < 0)

@@ -6,7 +6,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from harness import PATIENCE
+from harness import PATIENCE, wait_for
 
 
 def tally(data):
@@ -65,6 +65,19 @@ def test_streams_are_kept_on_request_and_up_to_the_cap(wick):
     assert (end["stdout"]["text"], base64.b64decode(end["stderr"]["base64"])) == ("a\0é", b"\xff")
     everything = "".join(f"{word}\0" for word in ["sh", "-c", script, *words]).encode()
     assert (len(start["arguments"]), start["all_arguments"]) == (5, tally(everything))
+
+
+def test_writers_keep_the_trail_within_its_limit(wick, create):
+    quiet, loud = create(), create()
+    wick.output("audit-limit", "1")
+    try:
+        for _ in range(8):
+            wick.output("exec", loud.id, "true", *["x" * 100000] * 2)
+        wait_for(lambda: wick.audit("--event=drop", loud.id), "a trim")
+        wait_for(lambda: wick.json("audit-limit")["bytes"] < 1 << 20, "the last trim")
+    finally:
+        wick.output("audit-limit", "1024")
+    assert [entry["event"] for entry in wick.audit(quiet.id)] == ["create"]
 
 
 @pytest.mark.soak
