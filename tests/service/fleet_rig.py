@@ -152,8 +152,7 @@ class Fleet(Service):
         machine.sh(f"echo {MASTER_KEY} >master-key")
         self.push("base")
         nomad.open()
-        items = [f"{name}={value}" for name, value in (self.secrets | self.roots).items()]
-        nomad("var", "put", "nomad/jobs", f"master_key={MASTER_KEY}", *items)
+        self.put_variables()
         policy = JOBS / "survey.policy.hcl"
         nomad("acl", "policy", "apply", "-namespace=wick", "-job=wick-survey", "survey", policy)
         nomad.submit("survey")
@@ -164,6 +163,10 @@ class Fleet(Service):
         wait_for(lambda: nomad.metadata("wick.usable") == usable, "the machines' metadata")
         self.link = True
         self.run_jobs()
+
+    def put_variables(self, **changes):
+        items = {"master_key": MASTER_KEY} | self.secrets | self.roots | changes
+        self.nomad("var", "put", "-force", "nomad/jobs", *(f"{k}={v}" for k, v in items.items()))
 
     def run_jobs(self):
         port, self.options = self.machine.service_port, None
@@ -192,7 +195,7 @@ class Fleet(Service):
         self.start(*self.options, "--offer-template", template)
         self.start()
 
-    def start(self, *options):
+    def start(self, *options, memory=3000):
         """A rolling upgrade, if the options are new."""
         options = options or USUAL_OPTIONS
         if options != self.options:
@@ -200,7 +203,7 @@ class Fleet(Service):
                 "node",
                 domain=f"localhost:{self.machine.service_port}",
                 home=f"{self.machine.folder}/home-${{node.unique.name}}",
-                memory=3000,
+                memory=memory,
                 port=0,
                 options=json.dumps(["--drain", "0", *options]),
             )

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import secrets
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import crowd_rig
 import pytest
+from bucket_rig import NEXT_KEYS
 from e2b import Sandbox, SandboxException, SandboxNotFoundException, Template
 from fleet_rig import NODES, derive
 from harness import ROOT
@@ -135,6 +137,7 @@ def test_nodes_and_gateways_accept_only_each_other(service):
         ("WICK_MASTER_KEY_FILE= wick gateway", "one master key"),
         ("WICK_BUCKET=s3://fleet wick gateway", "WICK_BUCKET is missing or invalid"),
         ("WICK_BUCKET=$WICK_BUCKET-not wick gateway", "NoSuchBucket; create the bucket"),
+        ("WICK_BUCKET=$WICK_BUCKET/prod wick gateway", "with no prefix after it"),
         ("AWS_SECRET_ACCESS_KEY=wrong wick gateway", "403 SignatureDoesNotMatch"),
         ("wick serve --node c", "give --domain"),
         ("wick serve --node 'c d' --domain d", "--node 'c d' is invalid"),
@@ -156,10 +159,25 @@ def test_a_wrong_set_up_is_refused(service, command, wanted):
     assert (done.returncode, wanted in done.stderr) == (125, True), done
 
 
-def test_a_store_that_ignores_conditions_is_refused(service):
-    with service.bucket.holding_back("PUT /fleet/fleet ", status=200):
-        done = service.machine.run("wick gateway --listen 127.0.0.1:0")
-    assert (done.returncode, "ignores If-Match" in done.stderr) == (125, True), done
+def test_rotating_the_buckets_key_restarts_nothing(service, create_on):
+    def processes():
+        return [service.pid, *map(service.pid_of, NODES)]
+
+    def keys_in_use():
+        service.bucket.access_keys.clear()
+        service("GET", "/v2/sandboxes").raise_for_status()  # for which each node reads the bucket
+        assert service("GET", "/v2/sandboxes", f"e2b_{secrets.token_hex(20)}").status_code == 401
+        return service.bucket.access_keys
+
+    before, sandbox = processes(), create_on("a")
+    service.put_variables(**NEXT_KEYS)
+    wait_for(lambda: keys_in_use() == {NEXT_KEYS["AWS_ACCESS_KEY_ID"]}, "the new key")
+    sandbox.pause(request_timeout=PATIENCE)
+    assert sandbox.connect().is_running()
+    assert processes() == before
+    for job in ("wick-node", "wick-gateway"):
+        for allocation in service.nomad.allocations(job):
+            assert [task["Restarts"] for task in allocation["TaskStates"].values()] == [0]
 
 
 def test_a_quota_holds_against_creates_on_both_nodes_at_once(service):
@@ -402,11 +420,11 @@ def test_a_damaged_chunk_is_named_and_takes_nothing(service, create_on):
     sandbox.pause(request_timeout=PATIENCE)
     new = {key: bucket.get(key) for key in bucket.keys("chunks/") - before}
 
-    # A sweep that cannot read a list spares its day, and goes on with the others.
+    # A sweep that cannot read a list removes nothing.
     for key in (*new, old := f"chunks/1/{'0' * 64}"):
         bucket.put(key, b"damage")
-    assert "is damaged" in service.machine.sh("wick sweep --all 2>&1")
-    assert (bucket.keys(old), set(new) - bucket.keys("chunks/")) == (set(), set())
+    assert "is damaged" in service.machine.run("wick sweep --all").stderr
+    assert {old, *new} <= bucket.keys("chunks/")
     for key, content in new.items():
         bucket.put(key, content)
 
@@ -445,7 +463,7 @@ def test_creates_go_where_a_sandbox_is_warm_and_there_is_room(service, create_on
     for name, count in (("a", 1), ("b", 0)):
         node = service.nomad.clients()[name]
         service.nomad("node", "meta", "apply", f"-node-id={node}", f"warm={count}")
-    service.start("--pool", "base=$${meta.warm}", "--max-memory", "1100")
+    service.start("--pool", "base=$${meta.warm}", memory=1100)
     check()  # a rolling upgrade has moved it at least once
     kept.kill()
 
