@@ -15,7 +15,8 @@ struct import {
 	struct tree tree;
 	int spool; /* the content of the files, each from a block's start */
 	uint64_t spool_size;
-	uint64_t archive_size; /* of all archives so far, decompressed */
+	uint64_t archive_size;		 /* of all archives so far, decompressed */
+	struct buffer named_acl_entries; /* for acl.c */
 
 	json_t *settings;	  /* the "config" object of an OCI configuration, or NULL */
 	char digest[DIGEST_SIZE]; /* of that configuration, or empty */

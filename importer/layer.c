@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/file.h"
+#include "importer/acl.h"
 #include "importer/progress.h"
 #include "importer/tar.h"
 
@@ -79,14 +80,12 @@ static int take_attributes(struct tree *tree, struct node *node, struct archive_
 
 	archive_entry_xattr_reset(entry);
 	while (archive_entry_xattr_next(entry, &name, &value, &len) == ARCHIVE_OK) {
-		if (tree_charge(tree, sizeof(struct attribute) + strlen(name) + len, e) < 0)
-			return -1;
+		struct attribute *attribute = tree_add_attribute(tree, node, name, len, e);
 
-		struct attribute *attribute = xzalloc(sizeof(*attribute) + len);
-		*attribute = (struct attribute){ node->attributes, xstrdup(name), len };
+		if (!attribute)
+			return -1;
 		if (len)
 			memcpy(attribute->value, value, len);
-		node->attributes = attribute;
 	}
 	return 0;
 }
@@ -111,7 +110,8 @@ static int fill_node(const struct reader *reader, struct node *node, struct arch
 	node->gid = archive_entry_gid(entry);
 	node->mtime = (struct timespec){ archive_entry_mtime(entry),
 					 archive_entry_mtime_nsec(entry) };
-	if (take_attributes(tree, node, entry, e) < 0)
+	if (take_attributes(tree, node, entry, e) < 0 ||
+	    acl_take(reader->import, node, entry, e) < 0)
 		return -1;
 
 	switch (node->mode & S_IFMT) {

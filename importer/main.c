@@ -11,6 +11,7 @@
 #include "base/architecture.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "importer/acl.h"
 #include "importer/ext4.h"
 #include "importer/oci.h"
 #include "importer/progress.h"
@@ -145,6 +146,7 @@ int main(int argc, char **argv)
 	const bool has_failed = import.spool < 0 || read_source(&import, argv[1], &e) < 0 ||
 				refuse_wrapped_image(&import, &e) < 0 ||
 				refuse_foreign_shell(&import, &e) < 0 ||
+				acl_resolve_names(&import, &e) < 0 ||
 				write_description(&import, &e) < 0 ||
 				ext4_write(&import, IMAGE_DISK, &e) < 0;
 	progress_clear();

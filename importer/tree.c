@@ -51,6 +51,19 @@ struct node *tree_new_node(struct tree *tree, mode_t mode, struct err *e)
 	return tree_charge(tree, sizeof(struct node), e) < 0 ? NULL : make_node(mode);
 }
 
+struct attribute *tree_add_attribute(struct tree *tree, struct node *node, const char *name,
+				     size_t len, struct err *e)
+{
+	if (tree_charge(tree, sizeof(struct attribute) + strlen(name) + len, e) < 0)
+		return NULL;
+
+	struct attribute *attribute = xzalloc(sizeof(*attribute) + len);
+	*attribute =
+		(struct attribute){ .next = node->attributes, .name = xstrdup(name), .len = len };
+	node->attributes = attribute;
+	return attribute;
+}
+
 static int compare_names(const void *a, const void *b)
 {
 	return strcmp(((const struct tree_entry *)a)->name, ((const struct tree_entry *)b)->name);

@@ -68,6 +68,9 @@ void tree_init(struct tree *tree);
 struct node *tree_new_node(struct tree *tree, mode_t mode, struct err *e);
 /* Counts bytes of names, links and attributes against TREE_METADATA_MAX. */
 must_check int tree_charge(struct tree *tree, size_t len, struct err *e);
+/* Its value is @len zeros. */
+struct attribute *tree_add_attribute(struct tree *tree, struct node *node, const char *name,
+				     size_t len, struct err *e);
 
 /* Links in a path's folders are followed as they would be after chroot(); its last name is not. */
 struct node *tree_find(struct tree *tree, const char *path, struct err *e);

@@ -1,6 +1,7 @@
 """What an archive's entries become."""
 
 import os
+import struct
 import subprocess
 import tarfile
 
@@ -35,6 +36,27 @@ def test_owners_modes_times_and_attributes(stack):
     assert b"01 00 00 02 00 20" in disk.ask("ea_get -x ping security.capability")
     assert "259:300" in disk.stat("disk")
     assert "Type: FIFO" in disk.stat("pipe")
+
+
+def test_acls_in_text_are_kept_with_the_images_own_ids(store):
+    def acl(path, kind):
+        value = disk.ask(f"ea_get -f /dev/stdout {path} system.posix_acl_{kind}")
+        return [
+            (tag, bits, who)[: 3 if tag in (2, 8) else 2]
+            for tag, bits, who in struct.iter_unpack("<HHI", value[4:])
+        ]
+
+    # As GNU tar writes them, which gives a number only for what has no name.
+    text = "user::rwx\nuser:app:rw-\nuser:9:r--\ngroup::---\ngroup:app:r-x\nmask::rwx\nother::---\n"
+    shared = folder(
+        "d", 0o2770, pax_headers={"SCHILY.acl.access": text, "SCHILY.acl.default": text}
+    )
+    users, groups = entry("etc/passwd", b"app:x:70:1::/:\n"), entry("etc/group", b"app:x:80:\n")
+    disk = store.add("-", input=tar(shared, users, groups))
+    wanted = [(1, 7), (2, 6, 70), (2, 4, 9), (4, 0), (8, 5, 80), (16, 7), (32, 0)]
+    assert acl("d", "access") == acl("d", "default") == wanted
+    assert "Mode: 02770" in disk.stat("d")
+    assert "names 'app', which its /etc/group lacks" in store.refuse("-", input=tar(shared, users))
 
 
 def test_names_stay_as_their_bytes_are(stack):
