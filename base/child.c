@@ -35,3 +35,15 @@ int child_wait(int pid)
 	TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
 	return status;
 }
+
+void children_reap_unasked(void)
+{
+	(void)signal(SIGCHLD, SIG_IGN);
+	while (waitpid(-1, NULL, WNOHANG) > 0)
+		continue;
+}
+
+void children_keep_status(void)
+{
+	(void)signal(SIGCHLD, SIG_DFL);
+}

@@ -14,3 +14,8 @@ must_check int child_detach(const int *fds, size_t count);
 
 /* Waits, and returns the status that wait() gives. */
 int child_wait(int pid);
+
+/* Reaps the children that have ended, and has the kernel reap those that end from now on. */
+void children_reap_unasked(void);
+/* Undoes that, so that child_wait() works again. */
+void children_keep_status(void);

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "base/child.h"
 #include "base/fd.h"
 #include "service/http.h"
 
@@ -62,6 +63,7 @@ int daemon_prepare(struct err *e)
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	(void)signal(SIGPIPE, SIG_IGN);
+	children_reap_unasked(); /* as a container's first process, we inherit every keeper */
 	sigemptyset(&stops);
 	sigaddset(&stops, SIGTERM);
 	sigaddset(&stops, SIGINT);

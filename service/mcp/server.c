@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/child.h"
 #include "base/fd.h"
 #include "base/fields.h"
 #include "base/version.h"
@@ -169,10 +170,13 @@ int mcp_serve(struct desk *desk, struct err *e)
 			take_input();
 			continue;
 		}
+		children_keep_status(); /* a tool may wait for Git, or for the importer */
 		if (!is_cancelled)
 			serve(desk, json_array_get(waiting, 0));
+		children_reap_unasked(); /* each sandbox's keeper is our child */
 		json_array_remove(waiting, 0);
 		is_cancelled = false;
 	}
+	children_keep_status();
 	return desk_leave(desk, e);
 }
