@@ -8,6 +8,7 @@
 #include <sys/statfs.h>
 #include <sys/wait.h>
 
+#include "agent/drain.h"
 #include "agent/job.h"
 #include "base/fd.h"
 
@@ -65,7 +66,7 @@ void commands_disown(void)
 
 static void end_output(struct command_output *output)
 {
-	watch_close(&output->pipe);
+	drain_start(&output->pipe, &output->stream.ring, output->command->backlog);
 	output->stream.ended = true;
 }
 
@@ -144,7 +145,7 @@ static bool disk_is_full(void)
 	return statfs("/", &fs) == 0 && (fs.f_bavail * fs.f_bsize < FULL_DISK_BYTES || !fs.f_ffree);
 }
 
-/* A child left running may hold the pipes for ever, so they end with what they hold now. */
+/* A child left running may hold the pipes for ever, so the streams end with what they hold now. */
 static void record_exit(struct command *command, int status)
 {
 	command->pid = 0;
@@ -303,7 +304,7 @@ void command_retire(struct command *command)
 	fd_drop(&command->terminal);
 	ring_free(&command->input.ring);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
-		watch_close(&command->outputs[i].pipe);
+		drain_start(&command->outputs[i].pipe, NULL, 0);
 		if (!ring_used(&command->outputs[i].stream.ring))
 			ring_free(&command->outputs[i].stream.ring);
 	}
@@ -317,8 +318,10 @@ void command_release(struct command *command)
 	else
 		command_signal(command, SIGKILL);
 	command_retire(command);
-	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
+		drain_forget_log(&command->outputs[i].stream.ring);
 		ring_free(&command->outputs[i].stream.ring);
+	}
 	list_remove(&command->in_all);
 	count -= !command->is_job;
 	free(command);

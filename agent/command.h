@@ -22,6 +22,7 @@ struct command {
 	bool is_job;
 	bool is_upload;
 	bool is_disowned; /* so no host will ever attach */
+	size_t backlog;	  /* how much of each output a job keeps */
 	struct agent_exited result;
 	uint64_t signals_taken;
 	int terminal; /* the process's end, or -1. Held so that closing it is no hang-up */

@@ -66,9 +66,6 @@ static void destroy(struct group *group)
 {
 	watch_close(&group->process_events);
 	watch_close(&group->population);
-	fd_drop(&group->process_max);
-	fd_drop(&group->memory_events);
-	fd_drop(&group->memory_peak);
 	fd_drop(&group->folder);
 	rmdir(group->path);
 	free(group->path);
@@ -222,6 +219,10 @@ void group_release(struct group *group)
 {
 	if (!group)
 		return;
+	/* Many groups may stay for their background processes, and these are of no further use. */
+	fd_drop(&group->process_max);
+	fd_drop(&group->memory_events);
+	fd_drop(&group->memory_peak);
 	watch_set(&group->population, EPOLLPRI);
 	on_population(&group->population, 0);
 }

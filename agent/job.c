@@ -1,5 +1,6 @@
 #include "agent/job.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 
@@ -7,15 +8,21 @@
 #include "base/timer.h"
 
 #define OUTPUTS 2
+#define OLD_ENDS_MAX 1024
 
 struct job {
 	struct list in_all, taps;
 	struct command *command;
 	pid_t pid; /* also after its exit */
 	bool has_terminal;
-	uint64_t backlog;
 	struct timer deadline;
 	char *note;
+
+	uint64_t began;
+	bool is_past_deadline;
+	struct agent_job_end end; /* its pid is 0 until then */
+	void *waiter;
+	job_end_fn *tell_waiter;
 };
 
 struct tap {
@@ -23,10 +30,14 @@ struct tap {
 	struct job *job;
 	struct command *command;
 	uint32_t flags;
+	bool has_terminal;
 	uint64_t next[OUTPUTS], last[OUTPUTS]; /* what it takes of the job's output */
 };
 
 static struct list jobs = { &jobs, &jobs }; /* oldest first */
+/* Of forgotten jobs, since the host may ask late. */
+static struct agent_job_end old_ends[OLD_ENDS_MAX];
+static size_t forgotten_count;
 
 static bool is_over(const struct job *job)
 {
@@ -63,12 +74,14 @@ static void fail_tap(struct command *command, const struct err *e)
 /* Keeps the backlog or, if the job has none, what a tap has yet to take. */
 static void make_room(struct job *job)
 {
+	const size_t backlog = job->command->backlog;
+
 	for (size_t i = 0; i < OUTPUTS; i++) {
 		struct ring *ring = &job->command->outputs[i].stream.ring;
-		uint64_t start = ring->end - min_u64(ring_used(ring), job->backlog);
+		uint64_t start = ring->end - min_u64(ring_used(ring), backlog);
 
 		list_for_each(struct tap, tap, &job->taps, in_job) {
-			if (!job->backlog && tap->next[i] < tap->last[i])
+			if (!backlog && tap->next[i] < tap->last[i])
 				start = min_u64(start, tap->next[i]);
 		}
 		ring->start = start;
@@ -100,6 +113,45 @@ static bool pass_input(struct tap *tap)
 	return true;
 }
 
+/* Tells the reader on its standard error. Returns false while that has no room. */
+static bool tell_of_drop(struct tap *tap, size_t output, uint64_t len)
+{
+	static const char *const names[OUTPUTS] = { "standard output", "standard error" };
+	const struct job *job = tap->job;
+	const uint64_t kept_mib = job->command->backlog / MiB;
+	scoped_heap char *kept = kept_mib ? xasprintf("only the last %" PRIu64 " MiB", kept_mib) :
+					    xstrdup("none of it");
+	scoped_heap char *line =
+		xasprintf("wick: %" PRIu64
+			  " bytes of job %d's %s were dropped, since the sandbox keeps %s; "
+			  "have the job write to a file%s",
+			  len, job->pid, names[output], kept, tap->has_terminal ? "\r\n" : "\n");
+
+	return ring_append(&tap->command->outputs[1].stream.ring, line, strlen(line));
+}
+
+/* Returns whether the tap has all that is there for it. */
+static bool pass_output(struct tap *tap, size_t output)
+{
+	const struct ring *ring = &tap->job->command->outputs[output].stream.ring;
+	uint64_t *next = &tap->next[output];
+
+	/* What the job has left in the background may print for ever. */
+	if (is_over(tap->job))
+		tap->last[output] = min_u64(tap->last[output], ring->end);
+
+	const uint64_t start = min_u64(ring->start, tap->last[output]);
+	const uint64_t end = min_u64(ring->end, tap->last[output]);
+	if (*next < start) {
+		if (!tell_of_drop(tap, output, start - *next))
+			return false;
+		*next = start;
+	}
+	if (*next < end)
+		*next += move(ring, *next, end, &tap->command->outputs[output].stream.ring);
+	return *next >= end;
+}
+
 static void serve(struct tap *tap)
 {
 	const struct command *target = tap->job->command;
@@ -110,16 +162,8 @@ static void serve(struct tap *tap)
 
 	if (command->outputs[0].stream.ended)
 		return;
-	for (size_t i = 0; i < OUTPUTS; i++) {
-		const struct ring *ring = &target->outputs[i].stream.ring;
-		const uint64_t end = min_u64(ring->end, tap->last[i]);
-
-		tap->next[i] = max_u64(tap->next[i], ring->start);
-		if (tap->next[i] < end)
-			tap->next[i] += move(ring, tap->next[i], end,
-					     &command->outputs[i].stream.ring);
-		has_all &= tap->next[i] >= end;
-	}
+	for (size_t i = 0; i < OUTPUTS; i++)
+		has_all &= pass_output(tap, i);
 	if (!took_input && !follows) {
 		err_set(&e, ERR_OTHER, EPIPE, "write to process %d", tap->job->pid);
 		(void)advise(&e, "start it with its input open");
@@ -135,10 +179,24 @@ void tap_update(struct tap *tap)
 	make_room(tap->job);
 }
 
+static void note_end(struct job *job)
+{
+	const struct agent_exited *result = &job->command->result;
+
+	job->end.pid = job->pid;
+	job->end.has_timed_out = job->is_past_deadline && result->signal == SIGKILL;
+	job->end.duration_ns = monotonic_ns() - job->began;
+	job->end.result = *result;
+	if (job->waiter)
+		job->tell_waiter(job->waiter, &job->end);
+}
+
 static void on_news(void *listener)
 {
 	struct job *job = listener;
 
+	if (!job->command->pid && !job->end.pid)
+		note_end(job);
 	list_for_each(struct tap, tap, &job->taps, in_job) {
 		serve(tap);
 		if (tap->command->listener)
@@ -164,9 +222,43 @@ struct agent_tapped tap_describe(const struct tap *tap)
 	return (struct agent_tapped){ tap->job->pid, tap->job->has_terminal };
 }
 
+const struct agent_job_end *tap_job_end(const struct tap *tap)
+{
+	return tap && (tap->flags & TAP_FOLLOWS) && is_over(tap->job) ? &tap->job->end : NULL;
+}
+
+bool job_await(uint64_t id, void *waiter, job_end_fn *tell, struct agent_job_end *end)
+{
+	list_for_each(struct job, job, &jobs, in_all) {
+		if (job->end.id != id)
+			continue;
+		job->waiter = waiter;
+		job->tell_waiter = tell;
+		*end = job->end;
+		return job->end.pid != 0;
+	}
+	*end = (struct agent_job_end){ .id = id };
+	for (size_t i = 0; i < min_u64(forgotten_count, OLD_ENDS_MAX); i++) {
+		if (old_ends[i].id == id)
+			*end = old_ends[i];
+	}
+	return true;
+}
+
+void jobs_forget_waiter(const void *waiter)
+{
+	list_for_each(struct job, job, &jobs, in_all) {
+		if (job->waiter == waiter)
+			job->waiter = NULL;
+	}
+}
+
 static void on_deadline(struct watch *watch, uint32_t events)
 {
-	command_signal(container_of(timer_expired(watch), struct job, deadline)->command, SIGKILL);
+	struct job *job = container_of(timer_expired(watch), struct job, deadline);
+
+	job->is_past_deadline = true;
+	command_signal(job->command, SIGKILL);
 }
 
 size_t jobs_running(void)
@@ -188,8 +280,9 @@ static void forget_old_jobs(void)
 
 		at = at->prev;
 		if (!is_over(job) || list_linked(&job->taps) ||
-		    ++seen[job->backlog != 0] < AGENT_ENDED_JOBS_MAX)
+		    ++seen[job->command->backlog != 0] < AGENT_ENDED_JOBS_MAX)
 			continue;
+		old_ends[forgotten_count++ % OLD_ENDS_MAX] = job->end;
 		job->command->listener = NULL;
 		command_release(job->command);
 		list_remove(&job->in_all);
@@ -198,7 +291,7 @@ static void forget_old_jobs(void)
 	}
 }
 
-static struct job *start_job(struct loop *loop, const struct command_line *line,
+static struct job *start_job(struct loop *loop, uint64_t id, const struct command_line *line,
 			     const struct agent_tap *how, const char *note, struct err *e)
 {
 	if (jobs_running() == AGENT_COMMANDS_MAX) {
@@ -215,15 +308,17 @@ static struct job *start_job(struct loop *loop, const struct command_line *line,
 	*job = (struct job){ .command = command,
 			     .pid = command->pid,
 			     .has_terminal = line->wants_terminal,
-			     .backlog = min_u64(how->backlog, AGENT_BACKLOG_MAX),
 			     .deadline = TIMER_INIT,
-			     .note = xstrdup(note) };
+			     .note = xstrdup(note),
+			     .began = monotonic_ns(),
+			     .end.id = id };
 	list_init(&job->taps);
 	list_append(&jobs, &job->in_all);
 	command->listener = job;
 	command->notify = on_news;
+	command->backlog = min_u64(how->backlog, AGENT_BACKLOG_MAX);
 	for (size_t i = 0; i < OUTPUTS; i++)
-		command->outputs[i].stream.ring.capacity += job->backlog;
+		command->outputs[i].stream.ring.capacity += command->backlog;
 	if (how->timeout_ms && timer_open(&job->deadline, loop, on_deadline) == 0)
 		timer_fire_by(&job->deadline, monotonic_ns() + how->timeout_ms * NS_PER_MS);
 	return job;
@@ -260,7 +355,7 @@ struct command *tap_start(struct loop *loop, uint64_t id, const struct command_l
 	if (!command)
 		return NULL;
 
-	struct job *job = line->arguments[0] ? start_job(loop, line, how, note, e) :
+	struct job *job = line->arguments[0] ? start_job(loop, id, line, how, note, e) :
 					       find_job(how, e);
 	if (!job) {
 		fail_tap(command, e);
@@ -268,11 +363,14 @@ struct command *tap_start(struct loop *loop, uint64_t id, const struct command_l
 	}
 
 	struct tap *tap = command->tap = xzalloc(sizeof(*tap));
-	*tap = (struct tap){ .job = job, .command = command, .flags = how->flags };
+	*tap = (struct tap){ .job = job,
+			     .command = command,
+			     .flags = how->flags,
+			     .has_terminal = line->wants_terminal };
 	for (size_t i = 0; i < OUTPUTS; i++) {
 		const struct ring *ring = &job->command->outputs[i].stream.ring;
 
-		tap->next[i] = how->flags & TAP_REPLAYS ? ring->start : ring->end;
+		tap->next[i] = how->flags & TAP_REPLAYS ? 0 : ring->end;
 		tap->last[i] = how->flags & TAP_FOLLOWS ? UINT64_MAX : ring->end;
 	}
 	list_append(&job->taps, &tap->in_job);

@@ -16,6 +16,17 @@ void tap_release(struct tap *tap);
 struct command *tap_target(const struct tap *tap);
 struct agent_tapped tap_describe(const struct tap *tap);
 
+/* Returns the end of a job that the tap has followed to there; or NULL. */
+const struct agent_job_end *tap_job_end(const struct tap *tap);
+
+typedef void job_end_fn(void *waiter, const struct agent_job_end *end);
+/*
+ * Returns true with the @end of a job that has ended or is unknown. For one that runs, @tell is
+ * called later, unless another waiter has taken this one's place.
+ */
+bool job_await(uint64_t id, void *waiter, job_end_fn *tell, struct agent_job_end *end);
+void jobs_forget_waiter(const void *waiter);
+
 /* For CHORE_JOBS, whose process has a copy of the agent's memory. */
 must_check int jobs_list(struct err *e);
 size_t jobs_running(void);

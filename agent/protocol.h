@@ -11,6 +11,11 @@
  *	both:  the streams' messages (base/stream.h); the host may send SIGNAL and RESIZE
  *	agent: EXITED, after the last output
  *	host:  RELEASE
+ *
+ * A connection without a command asks about jobs: after SYNC the host sends any number of
+ *AWAIT_JOB, and each gets one JOB_ENDED.
+ *
+ * Messages grow only at their ends, and a reader ignores what it does not know there.
  */
 #pragma once
 
@@ -45,6 +50,8 @@ enum agent_message {
 	AGENT_RESIZE,
 	AGENT_TAPPED,
 	AGENT_RECORD, /* only within a chore's output */
+	AGENT_AWAIT_JOB,
+	AGENT_JOB_ENDED,
 };
 
 struct agent_hello {
@@ -198,6 +205,11 @@ struct agent_attach {
 
 struct agent_attached {
 	uint64_t signals_taken; /* the host sends the later ones again */
+	uint64_t features;	/* which the first release's agents leave out */
+};
+
+enum agent_feature {
+	AGENT_REPORTS_JOB_ENDS = 1, /* it takes AWAIT_JOB */
 };
 
 /* For the command's process group; SIGKILL is for all that it has started. */
@@ -212,6 +224,19 @@ struct agent_exited {
 	uint32_t signal;      /* that killed it, or 0 */
 	uint64_t limit;	      /* that made it fail */
 	uint64_t peak_memory; /* in bytes, with the page cache that it filled */
+};
+
+struct agent_await_job {
+	uint64_t id; /* of the tap that started it */
+};
+
+/* The body of JOB_ENDED. It also ends the EXITED of a tap that has followed its job to the end. */
+struct agent_job_end {
+	uint64_t id;
+	uint32_t pid; /* 0 if there is no such job */
+	uint32_t has_timed_out;
+	uint64_t duration_ns;
+	struct agent_exited result;
 };
 
 /* Followed by its note. */

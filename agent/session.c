@@ -2,13 +2,14 @@
 
 #include <string.h>
 
+#include "agent/identity.h"
 #include "agent/job.h"
 #include "agent/system.h"
 
 struct session {
 	struct watch socket;
 	struct channel channel;
-	bool is_synced, exit_is_sent;
+	bool is_synced, exit_is_sent, awaits_jobs;
 	struct command *command;
 };
 
@@ -20,9 +21,23 @@ static void session_end(void *listener)
 
 	if (session->command)
 		session->command->listener = NULL;
+	if (session->awaits_jobs)
+		jobs_forget_waiter(session);
 	watch_close(&session->socket);
 	channel_clear(&session->channel);
 	free(session);
+}
+
+static void queue_exit(struct session *session)
+{
+	const struct command *command = session->command;
+	const struct agent_job_end *end = tap_job_end(command->tap);
+	struct iovec part = { .iov_base = (void *)end, .iov_len = sizeof(*end) };
+	const struct iov_cursor rest = { .iov = &part, .count = 1, .len = sizeof(*end) };
+
+	channel_send(&session->channel, AGENT_EXITED, &command->result, sizeof(command->result),
+		     end ? &rest : NULL);
+	session->exit_is_sent = true;
 }
 
 static void queue_news(struct session *session)
@@ -35,11 +50,8 @@ static void queue_news(struct session *session)
 		stream_send(&command->outputs[i].stream, AGENT_STDOUT + i, &session->channel);
 		output_is_sent &= command->outputs[i].stream.end_is_sent;
 	}
-	if (output_is_sent && command->pid == 0 && !session->exit_is_sent) {
-		channel_send(&session->channel, AGENT_EXITED, &command->result,
-			     sizeof(command->result), NULL);
-		session->exit_is_sent = true;
-	}
+	if (output_is_sent && command->pid == 0 && !session->exit_is_sent)
+		queue_exit(session);
 }
 
 /* Sends until there is nothing more or the socket is full. May end the session. */
@@ -70,7 +82,8 @@ static bool refuse(struct session *session, const struct err *e)
 
 static bool attach(struct session *session, struct command *command)
 {
-	const struct agent_attached attached = { command->signals_taken };
+	const struct agent_attached attached = { .signals_taken = command->signals_taken,
+						 .features = AGENT_REPORTS_JOB_ENDS };
 
 	if (command->listener)
 		session_end(command->listener);
@@ -101,6 +114,10 @@ static bool take_sync(struct session *session, struct message *message)
 		return refuse(session, &e);
 	if (sync.identity != identity)
 		commands_disown();
+	/* Nothing has asked for the ids of a guest that had no identity, so it has yet to draw
+	 * them. */
+	if (sync.identity != identity && identity)
+		identity_renew();
 	identity = sync.identity;
 	session->is_synced = true;
 	return true;
@@ -178,6 +195,27 @@ static bool take_attach(struct session *session, struct message *message)
 	return refuse(session, &e);
 }
 
+static void tell_job_end(void *waiter, const struct agent_job_end *end)
+{
+	struct session *session = waiter;
+
+	channel_send(&session->channel, AGENT_JOB_ENDED, end, sizeof(*end), NULL);
+	send_news(session);
+}
+
+static bool take_await_job(struct session *session, struct message *message)
+{
+	struct agent_await_job request;
+	struct agent_job_end end;
+
+	if (!message_take(message, &request, sizeof(request)))
+		return false;
+	session->awaits_jobs = true;
+	if (job_await(request.id, session, tell_job_end, &end))
+		channel_send(&session->channel, AGENT_JOB_ENDED, &end, sizeof(end), NULL);
+	return true;
+}
+
 static bool take_for_command(struct session *session, struct message *message)
 {
 	struct command *command = session->command;
@@ -220,6 +258,8 @@ static bool take(struct session *session, struct message *message)
 		return take_for_command(session, message);
 	if (!session->is_synced)
 		return message->type == AGENT_SYNC && take_sync(session, message);
+	if (message->type == AGENT_AWAIT_JOB)
+		return take_await_job(session, message);
 	if (message->type == AGENT_START)
 		return take_start(session, message);
 	return message->type == AGENT_ATTACH && take_attach(session, message);

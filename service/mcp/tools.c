@@ -265,8 +265,9 @@ static const struct tool {
 } tools[] = {
 	{ "run_command", run_command,
 	  "Run a shell command in the sandbox, and get its output. Each has a new shell. To leave "
+	  "a server running, end the command with '&'. To read what it prints later, send that to "
 	  "a "
-	  "server running, send its output to a file and end the command with '&'.",
+	  "file.",
 	  MEMBERS({ "command", MEMBER_TEXT, 100 * KiB, true, "For Bash, if the sandbox has it" },
 		  TIMEOUT) },
 	{ "run_code", run_code,

@@ -1,6 +1,7 @@
 """wick exec -d, ps, logs and attach."""
 
 import os
+import re
 import signal
 
 from harness import PATIENCE, wait_for
@@ -8,6 +9,11 @@ from harness import PATIENCE, wait_for
 
 def detach(sandbox, script, *options):
     return sandbox.sh(script, "-d", *options)
+
+
+def dropped(notices):
+    pattern = rb"^wick: (\d+) bytes of job \d+'s standard output were dropped"
+    return sum(map(int, re.findall(pattern, notices, re.MULTILINE)))
 
 
 def test_a_job_outlives_its_clients_and_a_pause_and_keeps_its_log(wick, sandbox):
@@ -41,7 +47,8 @@ def test_a_long_log_keeps_its_end_and_a_reader_that_leaves_ends_nothing(wick, sa
     detach(sandbox, "head -c 5000000 /dev/zero; echo end; touch /done; sleep 1000")
     sandbox.sh("until [ -e /done ]; do sleep 0.1; done")
     wait_for(lambda: sandbox("logs").endswith("end"), "the last line")
-    assert len(wick("logs", sandbox.id).stdout) == 4 << 20
+    log = wick("logs", sandbox.id)
+    assert (len(log.stdout), dropped(log.stderr)) == (4 << 20, 5000004 - (4 << 20))
     with wick.start("logs", "-f", sandbox.id) as reader:
         reader.stdout.read(1)
         reader.stdout.close()
@@ -57,7 +64,23 @@ def test_a_reader_that_stalls_holds_no_job_up(wick, sandbox):
         assert reader.stdout.readline() == b"\n"
         sandbox.sh("touch /go")
         wait_for(lambda: "exited 0" in sandbox("ps"), "the job's end")
-        assert reader.communicate(timeout=PATIENCE)[0].endswith(b"\0end\n")
+        output, notices = reader.communicate(timeout=PATIENCE)
+    assert output.endswith(b"\0end\n")
+    assert len(output) + dropped(notices) == 9000004
+
+
+def test_an_attached_reader_is_told_only_of_what_it_has_missed(wick, sandbox):
+    flood = "head -c 6000000 /dev/zero"
+    detach(sandbox, f"{flood}; touch /ready; read x; echo $x; read x; {flood}")
+    sandbox.sh("until [ -e /ready ]; do sleep 0.1; done")
+    with wick.start("attach", sandbox.id, bufsize=0) as client:
+        client.stdin.write(b"here\n")
+        while not client.stdout.readline().endswith(b"here\n"):
+            pass
+        client.stdin.write(b"go\n")
+        wait_for(lambda: "exited 0" in sandbox("ps"), "the job's end")
+        output, notices = client.communicate(timeout=PATIENCE)
+    assert 0 < dropped(notices) == 6000000 - len(output)
 
 
 def test_a_job_is_asked_to_redraw_for_a_terminal_of_the_same_size(wick, sandbox):
