@@ -33,38 +33,29 @@ static void set_patience(struct MHD_Connection *connection, unsigned seconds)
 	MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
 }
 
-static int socket_of(struct MHD_Connection *connection)
-{
-	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-}
+#define INFO_OF(connection, name) MHD_get_connection_info(connection, MHD_CONNECTION_INFO_##name)
 
 /* The library closes the socket only after it has told us. */
 static void on_connection(void *unused, struct MHD_Connection *connection, void **client,
 			  enum MHD_ConnectionNotificationCode event)
 {
-	if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
+	if (event == MHD_CONNECTION_NOTIFY_STARTED)
+		*client = connection_add(INFO_OF(connection, CONNECTION_FD)->connect_fd,
+					 INFO_OF(connection, CLIENT_ADDRESS)->client_addr);
+	else
 		connection_remove(*client);
-		return;
-	}
-
-	const struct sockaddr *peer = MHD_get_connection_info(connection,
-							      MHD_CONNECTION_INFO_CLIENT_ADDRESS)
-					      ->client_addr;
-	*client = connection_add(socket_of(connection), peer);
 }
 
 static void *on_target(void *unused, const char *target, struct MHD_Connection *connection)
 {
-	struct connection *client = MHD_get_connection_info(connection,
-							    MHD_CONNECTION_INFO_SOCKET_CONTEXT)
-					    ->socket_context;
+	const int socket = INFO_OF(connection, CONNECTION_FD)->connect_fd;
 	struct call *call = xzalloc(sizeof(*call));
 
 	*call = (struct call){ .connection = connection,
-			       .client = client,
+			       .client = INFO_OF(connection, SOCKET_CONTEXT)->socket_context,
 			       .target = xstrdup(target ?: ""),
 			       .began = monotonic_ns(),
-			       .talk.cancel = { socket_of(connection), POLLRDHUP },
+			       .talk.cancel = { socket, POLLRDHUP },
 			       .length = UNKNOWN_LENGTH };
 	return call;
 }

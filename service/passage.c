@@ -231,6 +231,7 @@ static void upgrade(struct call *call, int socket, const char *early, size_t ear
 		.links = { { .fd = socket }, link_take(&passage->link) },
 		.unsent = { passage->input },
 		.client = call->client,
+		.client_socket = call->talk.cancel.fd,
 		.burden = call->burden,
 		.stay = call->stay,
 		.handle = handle,

@@ -45,7 +45,7 @@ static void *run(void *context)
 {
 	struct splice *splice = context;
 	/* The last sees the client's end also while both directions wait for the server. */
-	struct pollfd fds[3] = { [2] = { .fd = splice->links[0].fd } };
+	struct pollfd fds[3] = { [2] = { .fd = splice->client_socket } };
 
 	fd_set_nonblocking(splice->links[0].fd);
 	while (carry(splice, 0, &fds[0]) && carry(splice, 1, &fds[1])) {

@@ -134,9 +134,10 @@ char *key_find_tenant(const char *key, char tag[TAG_SIZE], struct err *e)
 /* $WICK_API_KEY needs no row, but it may be a stored key, which can be revoked. */
 int key_is_valid(const char *tag, struct err *e)
 {
-	char own[TAG_SIZE], hash[TOKEN_SIZE];
-	const bool is_ours = key_own_tag(own) && strcmp(tag, own) == 0;
-	json_auto_t *row = find_key(is_ours ? key_hash(getenv("WICK_API_KEY"), hash) : tag, e);
+	const char *own = variable_or_null("WICK_API_KEY");
+	char own_tag[TAG_SIZE], hash[TOKEN_SIZE];
+	const bool is_ours = own && texts_match(key_own_tag(own_tag), tag);
+	json_auto_t *row = find_key(is_ours ? key_hash(own, hash) : tag, e);
 
 	if (!row)
 		return -1;
