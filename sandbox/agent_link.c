@@ -60,6 +60,23 @@ int agent_link_init(struct agent_link *link, const struct command_spec *command,
 	return 0;
 }
 
+void agent_link_init_for_jobs(struct agent_link *link, uint64_t identity)
+{
+	*link = (struct agent_link){
+		.fd = -1,
+		.identity = identity,
+		.channel.message_max = AGENT_REPLY_MAX,
+		.is_for_jobs = true,
+	};
+}
+
+void agent_link_await_job(struct agent_link *link, uint64_t id)
+{
+	const struct agent_await_job request = { .id = id };
+
+	channel_send(&link->channel, AGENT_AWAIT_JOB, &request, sizeof(request), NULL);
+}
+
 static void go_down(struct agent_link *link)
 {
 	link->state = LINK_DOWN;
@@ -76,13 +93,14 @@ static void flush(struct agent_link *link)
 
 void agent_link_free(struct agent_link *link)
 {
-	if (link->state == LINK_UP) {
+	if (link->state == LINK_UP && !link->is_for_jobs) {
 		channel_send(&link->channel, AGENT_RELEASE, NULL, 0, NULL);
 		flush(link);
 	}
 	go_down(link);
 	buffer_free(&link->start);
 	buffer_free(&link->signals);
+	buffer_free(&link->job_ends);
 	ring_free(&link->input.ring);
 	for (size_t i = 0; i < ARRAY_SIZE(link->outputs); i++)
 		ring_free(&link->outputs[i].ring);
@@ -123,6 +141,10 @@ static int take_hello(struct agent_link *link, struct message *message, struct e
 	sync.realtime_ns = realtime_ns();
 
 	channel_send(&link->channel, AGENT_SYNC, &sync, sizeof(sync), NULL);
+	if (link->is_for_jobs) {
+		link->state = LINK_UP;
+		return 0;
+	}
 	if (link->start.len)
 		channel_send(&link->channel, AGENT_START, link->start.bytes, link->start.len, NULL);
 	else
@@ -148,9 +170,10 @@ static int take_attached(struct agent_link *link, struct message *message, struc
 	if (message->type == AGENT_REFUSED)
 		return take_refusal(message, e);
 	if (message->type != AGENT_ATTACHED ||
-	    !message_take(message, &attached, sizeof(attached)) ||
+	    !message_take(message, &attached.signals_taken, sizeof(attached.signals_taken)) ||
 	    attached.signals_taken > link->signals.len)
 		return breach(e);
+	(void)!message_take(message, &link->features, sizeof(link->features));
 	buffer_free(&link->start);
 	link->signals_sent = attached.signals_taken;
 	link->window_is_due = link->has_terminal;
@@ -161,10 +184,43 @@ static int take_attached(struct agent_link *link, struct message *message, struc
 	return 0;
 }
 
+static bool is_possible(const struct agent_exited *exited)
+{
+	return exited->exit_code <= UINT8_MAX && exited->signal <= INT8_MAX &&
+	       exited->limit < AGENT_LIMITS && exited->peak_memory <= INT64_MAX;
+}
+
+static bool take_job_end(struct agent_link *link, struct message *message)
+{
+	struct agent_job_end end;
+
+	if (!message_take(message, &end, sizeof(end)) || !is_possible(&end.result))
+		return false;
+	buffer_append(&link->job_ends, &end, sizeof(end));
+	return true;
+}
+
+static bool take_exit(struct agent_link *link, struct message *message)
+{
+	struct agent_exited exited;
+
+	if (!message_take(message, &exited, sizeof(exited)) || !is_possible(&exited) ||
+	    !link->outputs[0].ended || !link->outputs[1].ended)
+		return false;
+	link->job_ends.len = 0; /* or a guest that repeats the message would fill our memory */
+	if (message->len >= sizeof(struct agent_job_end) && !take_job_end(link, message))
+		return false;
+	link->exited = exited;
+	link->has_exited = true;
+	return true;
+}
+
 static bool take_news(struct agent_link *link, struct message *message)
 {
 	struct stream_mark mark;
 
+	if (link->is_for_jobs)
+		return message->type == AGENT_JOB_ENDED && take_job_end(link, message);
 	switch (message->type) {
 	case MESSAGE_STREAM_DATA:
 		return message_take(message, &mark, sizeof(mark)) &&
@@ -176,11 +232,7 @@ static bool take_news(struct agent_link *link, struct message *message)
 	case AGENT_TAPPED:
 		return message_take(message, &link->tapped, sizeof(link->tapped));
 	case AGENT_EXITED:
-		link->has_exited = true;
-		return message_take(message, &link->exited, sizeof(link->exited)) &&
-		       link->exited.exit_code <= UINT8_MAX && link->exited.signal <= INT8_MAX &&
-		       link->exited.limit < AGENT_LIMITS && link->exited.peak_memory <= INT64_MAX &&
-		       link->outputs[0].ended && link->outputs[1].ended;
+		return take_exit(link, message);
 	default:
 		return false;
 	}

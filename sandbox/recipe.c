@@ -79,6 +79,12 @@ int recipe_trust(struct vm *vm, int certificates, struct err *e)
 	return vm_exec(vm, &request, &ignored, e);
 }
 
+bool recipe_has_commands(json_t *settings)
+{
+	return json_array_size(json_object_get(settings, "setup")) ||
+	       json_is_string(json_object_get(settings, "start"));
+}
+
 int recipe_follow(struct vm *vm, json_t *settings, int certificates, int output_fd, struct err *e)
 {
 	const struct cook cook = { vm, settings, output_fd,

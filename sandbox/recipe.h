@@ -15,6 +15,7 @@ must_check int recipe_warm_up(struct vm *vm, struct err *e);
 /* Has the guest trust the file @certificates. */
 must_check int recipe_trust(struct vm *vm, int certificates, struct err *e);
 
+bool recipe_has_commands(json_t *settings);
 /* Runs a template's "setup", "start" and "ready". An image has none. */
 must_check int recipe_follow(struct vm *vm, json_t *settings, int certificates, int output_fd,
 			     struct err *e);

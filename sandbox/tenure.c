@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "sandbox/audit.h"
 #include "sandbox/draft.h"
+#include "sandbox/job_file.h"
 #include "sandbox/store.h"
 
 #define LEASE "lease"
@@ -112,6 +113,7 @@ int tenure_end(const struct record *record, const char *reason, struct err *e)
 		if (shelf < 0 || folder_retire(shelf, record->id, e) < 0)
 			return -1;
 	}
+	jobs_record_killed(record, JOB_REMOVED);
 	audit_note(record, "remove", json_pack("{ss}", "reason", reason));
 	return 0;
 }

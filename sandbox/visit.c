@@ -8,11 +8,13 @@
 #include "base/text.h"
 #include "sandbox/audit.h"
 #include "sandbox/claim.h"
+#include "sandbox/job_file.h"
 #include "sandbox/keeper_link.h"
 #include "sandbox/labels.h"
 #include "sandbox/network.h"
 #include "sandbox/outcome.h"
 #include "sandbox/store.h"
+#include "sandbox/tenure.h"
 
 #define AUDITED_WORDS_MAX (256 * KiB)
 #define COMPLAINT_MAX 512
@@ -22,18 +24,28 @@ struct visit {
 	struct record *record;
 	uint64_t command_id;
 	int keeper, claim;
+	int job_file; /* while the end of the job that it starts is ours to record */
 	struct tally tallies[AGENT_STREAMS];
 	json_t *labels; /* of one that is in the audit trail */
 
 	char *vsock_path;
-	struct command_spec command;
+	struct command_spec command; /* what it points to is the caller's, and may be gone */
+	uint32_t tap_flags;
 	struct exec_request request;
 	struct exec_guest guest;
 	struct exec *exec;
+
+	/* What the agent has said, for the audit trail. */
+	uint32_t job;
+	bool has_exited, reports_job_ends;
+	struct agent_job_end job_end;
 };
 
 static void visit_end(struct visit *visit)
 {
+	if (visit->job_file >= 0)
+		job_file_remove(visit->record, visit->command_id);
+	fd_drop(&visit->job_file);
 	fd_drop(&visit->claim);
 	fd_drop(&visit->keeper);
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
@@ -42,7 +54,12 @@ static void visit_end(struct visit *visit)
 	free(visit->vsock_path);
 }
 #define scoped_visit scoped(visit_end) struct visit
-#define VISIT_INIT(record) { record, store_random() | 1, -1, -1 }
+#define VISIT_INIT(of)                      \
+	{ .record = (of),                   \
+	  .command_id = store_random() | 1, \
+	  .keeper = -1,                     \
+	  .claim = -1,                      \
+	  .job_file = -1 }
 
 /* Returns the sandbox's state, or -1. If it runs, we have a connection to its keeper. */
 static int reach_keeper(struct visit *visit, struct err *e)
@@ -95,6 +112,7 @@ static int begin(struct visit *visit, const struct exec_request *request, struct
 	visit->guest = (struct exec_guest){ visit->vsock_path, record->identity, find_presence,
 					    visit };
 	visit->command = *request->command;
+	visit->tap_flags = visit->command.tap ? visit->command.tap->flags : 0;
 	visit->command.id = visit->command_id;
 	visit->command.process_max = record->limits.processes;
 	visit->request = *request;
@@ -107,9 +125,17 @@ static int begin(struct visit *visit, const struct exec_request *request, struct
 
 static struct exec_result finish(struct visit *visit)
 {
-	const struct exec_result result = visit->exec ? exec_end(visit->exec) :
-							(struct exec_result){ 0 };
+	if (!visit->exec)
+		return (struct exec_result){ 0 };
 
+	const struct agent_link *link = exec_link(visit->exec);
+	visit->job = link->tapped.pid;
+	visit->has_exited = link->has_exited;
+	visit->reports_job_ends = link->features & AGENT_REPORTS_JOB_ENDS;
+	if (link->job_ends.len)
+		memcpy(&visit->job_end, link->job_ends.bytes, sizeof(visit->job_end));
+
+	const struct exec_result result = exec_end(visit->exec);
 	if (result.is_released)
 		claim_remove(visit->record, visit->command_id);
 	return result;
@@ -184,21 +210,76 @@ static int announce(struct visit *visit, const struct command_spec *command,
 	    network_guard_secrets(network, command->variables, e) < 0 ||
 	    arrive(visit, record->limits.audit_bytes, e) < 0)
 		return -1;
+	if (command->tap && command->arguments && command->arguments[0]) {
+		json_auto_t *own_labels = labels_make(NULL, label_texts, e);
+
+		visit->job_file = job_file_create(record, visit->command_id, own_labels, e);
+		if (visit->job_file < 0)
+			return -1;
+	}
 	return audit_write(record, "exec", about(visit, describe(command)), e);
+}
+
+static void note_with_tallies(struct visit *visit, const char *event, json_t *details)
+{
+	static const char *const stream_names[] = { "stdin", "stdout", "stderr" };
+
+	if (visit->job)
+		json_object_set_new(details, "job", json_integer(visit->job));
+	for (int stream = 0; stream < AGENT_STREAMS; stream++)
+		json_object_set_new(details, stream_names[stream],
+				    tally_end(&visit->tallies[stream]));
+	audit_note(visit->record, event, about(visit, details));
+}
+
+static void report_exit(struct visit *visit, const struct exec_result *result,
+			const struct err *failure)
+{
+	if (!failure && outcome_is_limit(result))
+		audit_note(visit->record, "limit",
+			   about(visit, json_pack("{ss}", "limit", outcome_reason(result))));
+	note_with_tallies(visit, "exit", outcome_json(result, failure));
+}
+
+/* The keeper passes over a job that we hold, so if it has gone meanwhile the end is still ours. */
+static void leave_job_to_keeper(struct visit *visit)
+{
+	struct err ignored;
+
+	fd_drop(&visit->job_file);
+	if (tenure_has_ended(visit->record))
+		jobs_record_killed(visit->record, JOB_REMOVED);
+	else if (reach_keeper(visit, &ignored) == SANDBOX_STOPPED)
+		jobs_record_killed(visit->record, JOB_STOPPED);
+}
+
+/* A job has one "exit", under the command that started it. Any other tap ends with "detach". */
+static void report_tap(struct visit *visit, const struct exec_result *result,
+		       const struct err *failure)
+{
+	const bool has_started_job = visit->job_file >= 0;
+	const bool has_failed = visit->has_exited && !visit->job;
+	const bool has_followed = visit->has_exited && (visit->tap_flags & TAP_FOLLOWS);
+
+	if (has_started_job && visit->job_end.pid) {
+		const struct exec_result end = job_result(&visit->job_end);
+
+		report_exit(visit, &end, NULL);
+	} else if (has_failed || (has_started_job && has_followed)) {
+		report_exit(visit, result, failure);
+	} else {
+		note_with_tallies(visit, "detach", json_object());
+		if (has_started_job && (visit->reports_job_ends || !visit->job))
+			leave_job_to_keeper(visit);
+	}
 }
 
 static void report(struct visit *visit, const struct exec_result *result, const struct err *failure)
 {
-	static const char *const stream_names[] = { "stdin", "stdout", "stderr" };
-	json_t *details = outcome_json(result, failure);
-
-	if (!failure && outcome_is_limit(result))
-		audit_note(visit->record, "limit",
-			   about(visit, json_pack("{ss}", "limit", outcome_reason(result))));
-	for (int stream = 0; stream < AGENT_STREAMS; stream++)
-		json_object_set_new(details, stream_names[stream],
-				    tally_end(&visit->tallies[stream]));
-	audit_note(visit->record, "exit", about(visit, details));
+	if (visit->command.tap)
+		report_tap(visit, result, failure);
+	else
+		report_exit(visit, result, failure);
 }
 
 int visit_exec(struct record *record, const struct exec_request *request, char *const *labels,

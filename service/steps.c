@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "base/fd.h"
+#include "sandbox/job_file.h"
 #include "service/database.h"
 #include "service/engine.h"
 #include "service/fence.h"
@@ -52,6 +53,8 @@ static int refuse_gone(const struct box *box, struct err *e)
 
 int step_discard(struct box *box, const char *reason, struct err *e)
 {
+	if (strcmp(reason, REASON_MOVED) == 0)
+		job_files_remove_all(&box->sandbox.record);
 	if (sandbox_remove(&box->sandbox, e) < 0)
 		return -1;
 	/* A stalled request may hold the folder for long, and its files no longer count. */

@@ -147,6 +147,7 @@ static const struct {
 	{ LINK_UP, MESSAGE_STREAM_DATA, 16, { AGENT_STDOUT, 0, 1 } },
 	{ LINK_UP, MESSAGE_STREAM_ACK, 16, { AGENT_STDOUT } },
 	{ LINK_UP, MESSAGE_STREAM_ACK, 16, { AGENT_STDIN, 0, 1 } },
+	{ LINK_UP, AGENT_JOB_ENDED, 24 },
 	{ LINK_UP, AGENT_EXITED, 24 },
 	{ LINK_UP, AGENT_EXITED, 23, { 0 }, true },
 	{ LINK_UP, AGENT_EXITED, 24, { 256 }, true },
@@ -162,6 +163,40 @@ START_TEST(bad_message_is_a_breach)
 		end_outputs();
 	assert_fails(tell(breaches[_i].type, breaches[_i].words, breaches[_i].len),
 		     "broke the protocol");
+}
+
+static void watch_for_jobs(void)
+{
+	agent_link_free(&host);
+	agent_link_init_for_jobs(&host, 1);
+	advance_to(LINK_UP);
+}
+
+START_TEST(link_for_jobs_takes_their_ends)
+{
+	const struct agent_job_end end = { .id = 7, .pid = 30, .result.exit_code = 4 };
+
+	watch_for_jobs();
+	agent_link_await_job(&host, end.id);
+	ck_assert_mem_eq(hear(AGENT_AWAIT_JOB).bytes, &end.id, sizeof(end.id));
+	assert_ok(tell(AGENT_JOB_ENDED, &end, sizeof(end)));
+	ck_assert_uint_eq(host.job_ends.len, sizeof(end));
+	ck_assert_mem_eq(host.job_ends.bytes, &end, sizeof(end));
+}
+
+START_TEST(impossible_job_end_is_a_breach)
+{
+	const struct agent_job_end end = { .id = 7, .pid = 30, .result.limit = AGENT_LIMITS };
+
+	watch_for_jobs();
+	assert_fails(tell(AGENT_JOB_ENDED, &end, sizeof(end)), "broke the protocol");
+	ck_assert_uint_eq(host.job_ends.len, 0);
+}
+
+START_TEST(output_on_a_link_for_jobs_is_a_breach)
+{
+	watch_for_jobs();
+	assert_fails(tell_output(AGENT_STDOUT, 0, false, ""), "broke the protocol");
 }
 
 START_TEST(endless_greeting_is_a_breach)
@@ -211,6 +246,9 @@ void agent_link_tests(TCase *tests)
 	add_table_test(tests, bad_message_is_a_breach, breaches);
 	tcase_add_test(tests, command_runs_to_its_end);
 	tcase_add_test(tests, new_connection_loses_and_repeats_nothing);
+	tcase_add_test(tests, link_for_jobs_takes_their_ends);
+	tcase_add_test(tests, impossible_job_end_is_a_breach);
+	tcase_add_test(tests, output_on_a_link_for_jobs_is_a_breach);
 	tcase_add_test(tests, endless_greeting_is_a_breach);
 	tcase_add_test(tests, huge_message_is_a_breach_before_it_arrives);
 	tcase_add_test(tests, output_past_the_window_is_a_breach);
