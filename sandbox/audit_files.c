@@ -57,7 +57,7 @@ int audit_files_list(int folder, struct audit_files *files, struct err *e)
 
 	struct audit_file *all = (struct audit_file *)found.bytes;
 	*files = (struct audit_files){ .all = all, .count = found.len / sizeof(file) };
-	if (all)
+	if (files->count)
 		qsort(all, files->count, sizeof(file), compare_files);
 	for (size_t i = 0; i < files->count; i++) {
 		const bool is_first = !i || strcmp(all[i - 1].day, all[i].day) != 0;
