@@ -18,6 +18,7 @@
 #include "base/fd.h"
 
 #define ROOT_DEVICE "/dev/vda"
+#define NEW_ROOT "/root"
 #define OPEN_FILES_MAX 8192
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t) /* in the headers only from Linux 6.4 */
 #define NOTHING_TO_RUN (MS_NOSUID | MS_NODEV | MS_NOEXEC)
@@ -58,19 +59,28 @@ static int mount_at(const char *source, const struct mount_point *at, struct err
 	return 0;
 }
 
-static int enter_image(struct err *e)
+/* A damaged file system is mounted as well as it can be, so that its files can be fetched. */
+static int mount_image(struct err *e)
 {
 	/* The tables of a sparse image read as zero already. */
-	struct mount_point root = { "ext4", "/root", MS_NOATIME, "noinit_itable" };
+	static const struct mount_point ways[] = {
+		{ "ext4", NEW_ROOT, MS_NOATIME, "noinit_itable" },
+		{ "ext4", NEW_ROOT, MS_NOATIME | MS_RDONLY, "noinit_itable" },
+		{ "ext4", NEW_ROOT, MS_NOATIME | MS_RDONLY, "noinit_itable,norecovery" },
+	};
 
-	if (mount_at("devtmpfs", &mount_points[0], e) < 0)
-		return -1;
-	if (mount_at(ROOT_DEVICE, &root, e) < 0) {
-		root.flags |= MS_RDONLY;
-		if (mount_at(ROOT_DEVICE, &root, e) < 0)
-			return advise(e, "give the VM an ext4 image as its first drive");
+	for (size_t i = 0; i < ARRAY_SIZE(ways); i++) {
+		if (mount_at(ROOT_DEVICE, &ways[i], e) == 0)
+			return 0;
 	}
-	if (umount2("/dev", MNT_DETACH) < 0 || chdir(root.path) < 0 ||
+	return advise(e, "give the VM an ext4 image as its first drive");
+}
+
+static int enter_image(struct err *e)
+{
+	if (mount_at("devtmpfs", &mount_points[0], e) < 0 || mount_image(e) < 0)
+		return -1;
+	if (umount2("/dev", MNT_DETACH) < 0 || chdir(NEW_ROOT) < 0 ||
 	    mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0)
 		return fail_errno(e, "switch to the image");
 	return 0;
@@ -87,6 +97,7 @@ static int start_loopback(struct err *e)
 	return 0;
 }
 
+/* Linux refuses to grow one that has errors, or is read-only, and its files are still of use. */
 static int grow_file_system(struct err *e)
 {
 	scoped_fd device = open(ROOT_DEVICE, O_RDONLY | O_CLOEXEC);
@@ -95,10 +106,12 @@ static int grow_file_system(struct err *e)
 	uint64_t bytes;
 
 	if (device < 0 || root < 0 || ioctl(device, BLKGETSIZE64, &bytes) < 0 ||
-	    fstatfs(root, &fs) < 0 ||
-	    ioctl(root, EXT4_IOC_RESIZE_FS, &(uint64_t){ bytes / fs.f_bsize }) < 0)
-		return fail_errno(e, "grow the file system");
-	return 0;
+	    fstatfs(root, &fs) < 0)
+		return fail_errno(e, "measure the disk");
+	if (ioctl(root, EXT4_IOC_RESIZE_FS, &(uint64_t){ bytes / fs.f_bsize }) == 0 ||
+	    errno == EPERM || errno == EROFS)
+		return 0;
+	return fail_errno(e, "grow the file system");
 }
 
 /* Container images leave this file to their runtime. A read-only one does without. */

@@ -92,6 +92,8 @@ static void *control_thread(void *argument)
 	filter_thread(&seccomp_control);
 	while (!vmm->must_exit && !server.is_orphaned)
 		loop_turn(&vmm->host.control_loop, -1);
+	if (vmm_has_started(vmm))
+		machine_before_exit(vmm->machine);
 	finish(vmm->end_reason ?: "api-closed", vmm->exit_code);
 }
 
@@ -185,6 +187,10 @@ static int merge(int count, char **paths)
 
 	count -= first_is_merged;
 	paths += first_is_merged;
+	if (count && strcmp(paths[0], "--first-is-merged") == 0) {
+		(void)fail(&e, "--first-is-merged is given twice; give it once");
+		die(EXIT_BAD_ARGUMENTS, &e);
+	}
 	if (count < 3 || count % 2 == 0) {
 		(void)fail(&e, "--merge lacks a file; give OUTPUT, then STATE and MEMORY for each "
 			       "snapshot");

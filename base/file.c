@@ -7,6 +7,7 @@
 #include "base/fd.h"
 
 #define READ_SIZE (16 * KiB)
+#define COPY_SIZE (64 * KiB)
 
 int file_read(int fd, size_t max, struct buffer *to)
 {
@@ -50,6 +51,23 @@ static int create(int folder, const char *name, mode_t mode, const void *bytes, 
 int file_create(int folder, const char *name, const void *bytes, size_t len)
 {
 	return create(folder, name, 0600, bytes, len, ON_DISK);
+}
+
+int file_copy_sparse(int from, int to)
+{
+	scoped_heap uint8_t *piece = xzalloc(COPY_SIZE);
+	const off_t size = lseek(from, 0, SEEK_END);
+
+	if (size < 0 || ftruncate(to, size) < 0)
+		return -1;
+	for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0; at += COPY_SIZE) {
+		const size_t len = min_u64(size - at, COPY_SIZE);
+
+		if (pread_all(from, piece, len, at) < 0 ||
+		    (!is_zero(piece, len) && pwrite_all(to, piece, len, at) < 0))
+			return -1;
+	}
+	return errno == ENXIO ? 0 : -1;
 }
 
 int file_in_memory(const void *bytes, size_t len)

@@ -20,6 +20,9 @@ must_check int file_read_at(int folder, const char *name, size_t max, struct buf
 /* Makes a new, private file, and syncs it. */
 must_check int file_create(int folder, const char *name, const void *bytes, size_t len);
 
+/* Fills an empty file with all of @from, and leaves holes for its zeros. */
+must_check int file_copy_sparse(int from, int to);
+
 /* Returns a file that is only in memory, at its start. */
 int file_in_memory(const void *bytes, size_t len);
 

@@ -1,10 +1,14 @@
 #include "devices/block.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/virtio_ids.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/fd.h"
+#include "base/file_ref.h"
+#include "base/log.h"
 #include "devices/block_request.h"
 
 #define SEGMENTS_MAX (VIRTQ_SIZE_MAX - 2) /* the header and the status take a descriptor each */
@@ -25,6 +29,15 @@ static void finish_requests(struct virtio_device *dev)
 	block_drain(to_block(dev));
 }
 
+static void block_stop(struct virtio_device *dev)
+{
+	struct block *block = to_block(dev);
+
+	block_drain(block);
+	block->waiting_count = block->retries_due = 0;
+	disk_space_show_waiting(&block->space, &block->disk, false);
+}
+
 static void on_completions(struct watch *watch, uint32_t events)
 {
 	virtio_process(&container_of(watch, struct block, completions)->dev);
@@ -40,16 +53,56 @@ static int block_attach(struct virtio_device *dev, struct err *e)
 	return limiter_attach(&block->limiter, dev->wiring.io_loop, dev->wiring.kick_fd, e);
 }
 
+static int save_layer_bits(struct block *block)
+{
+	struct loop *loop = block->dev.wiring.io_loop;
+
+	if (!block->is_durable || !block->disk.layer_count)
+		return 0;
+	loop_lock(loop);
+	const int result = disk_has_unsaved_bits(&block->disk) ? disk_flush(&block->disk) : 0;
+	loop_unlock(loop);
+	return result;
+}
+
+/* A fork calls this while the guest runs, so the long part is done without the lock. */
 static int block_sync(struct virtio_device *dev, struct err *e)
 {
-	return disk_flush(&to_block(dev)->disk) < 0 ? fail_errno(e, "sync %s", dev->name) : 0;
+	struct block *block = to_block(dev);
+
+	if (disk_sync_file(&block->disk) < 0 || save_layer_bits(block) < 0)
+		return fail_errno(e, "sync %s", dev->name);
+	return 0;
+}
+
+static void block_before_exit(struct virtio_device *dev)
+{
+	if (save_layer_bits(to_block(dev)) < 0)
+		log_error("sync %s: %s", dev->name, strerrordesc_np(errno));
+}
+
+/* Their chains are still in the guest's RAM, and are checked anew when they are tried. */
+static void visit_waiting(struct visitor *v, struct block *block)
+{
+	uint16_t count = block->waiting_count;
+
+	visit_u16(v, &count);
+	if (!visit_require(v, count && count <= VIRTQ_SIZE_MAX, "%u requests wait", count))
+		return;
+	visit_bytes(v, block->waiting, count * sizeof(block->waiting[0]));
+	if (v->loading)
+		block->waiting_count = block->retries_due = count;
 }
 
 /* The guest has read the serial number, so it outlasts the file that it came from. */
 static void block_visit(struct visitor *v, struct virtio_device *dev)
 {
-	visit_bytes(v, to_block(dev)->serial, VIRTIO_BLK_ID_BYTES);
-	limiter_visit(v, &to_block(dev)->limiter);
+	struct block *block = to_block(dev);
+
+	visit_bytes(v, block->serial, VIRTIO_BLK_ID_BYTES);
+	limiter_visit(v, &block->limiter);
+	if (visit_optional(v, block->waiting_count > 0))
+		visit_waiting(v, block);
 }
 
 static void block_forked(struct virtio_device *dev)
@@ -66,6 +119,9 @@ static void block_destroy(struct virtio_device *dev)
 	watch_set(&block->completions, 0);
 	disk_ring_destroy(block->ring);
 	limiter_destroy(&block->limiter);
+	timer_close(&block->retry);
+	disk_space_forget(&block->space, &block->disk);
+	fd_drop(&block->space.reserve_fd);
 	disk_close(&block->disk);
 	free(block->in_flight);
 	free(block);
@@ -78,9 +134,10 @@ static const struct virtio_type block_type = {
 	.process = block_process,
 	.destroy = block_destroy,
 	.attach = block_attach,
-	.stop = finish_requests,
+	.stop = block_stop,
 	.drain = finish_requests,
 	.sync = block_sync,
+	.before_exit = block_before_exit,
 	.visit = block_visit,
 	.forked = block_forked,
 };
@@ -140,13 +197,25 @@ struct virtio_device *block_create(const struct drive_config *config,
 				   struct err *e)
 {
 	const uint64_t writing = BIT(VIRTIO_BLK_F_DISCARD) | BIT(VIRTIO_BLK_F_WRITE_ZEROES);
-	struct block *block = xzalloc(sizeof(*block));
+	scoped_fd reserve = -1;
+	uint64_t size;
 
+	if (config->reserve_path) {
+		reserve = file_ref_open(config->reserve_path, passed, O_RDONLY, &size, e);
+		if (reserve < 0) {
+			(void)wrap(e, "drive '%s'", config->drive_id);
+			return NULL;
+		}
+	}
+
+	struct block *block = xzalloc(sizeof(*block));
 	if (open_instead(block, &block->disk, replaced ? &to_block(replaced)->disk : NULL, config,
 			 passed, e) < 0) {
 		free(block);
 		return NULL;
 	}
+	block->space.reserve_fd = fd_take(&reserve);
+	block->retry = TIMER_INIT;
 	block->is_durable = config->cache_type == CACHE_WRITEBACK;
 	virtio_init(&block->dev, &block_type, xasprintf("drive '%s'", config->drive_id),
 		    BIT(VIRTIO_BLK_F_SEG_MAX) | BIT(VIRTIO_BLK_F_SIZE_MAX) |
@@ -170,11 +239,15 @@ static int swap_disk(struct block *block, const struct drive_config *config,
 
 	virtio_drain(&block->dev);
 	/* The guest's next flush would no longer reach what it wrote to the old file. */
-	if ((block->is_durable && block_sync(&block->dev, e) < 0) ||
-	    open_instead(block, &disk, &block->disk, config, passed, e) < 0) {
+	if (block->is_durable && disk_flush(&block->disk) < 0) {
+		metric_count(&block->metrics.update_fails);
+		return fail_errno(e, "sync %s", block->dev.name);
+	}
+	if (open_instead(block, &disk, &block->disk, config, passed, e) < 0) {
 		metric_count(&block->metrics.update_fails);
 		return -1;
 	}
+	disk_space_forget(&block->space, &block->disk);
 	disk_close(&block->disk);
 	block->disk = disk;
 	describe_disk(block);
@@ -192,6 +265,8 @@ int block_update(struct virtio_device *dev, const struct drive_config *config,
 	    (patch->path_on_host && swap_disk(block, config, passed, e) < 0))
 		return -1;
 	limiter_update(&block->limiter, patch->rate_limiter);
+	if (patch->allowance_mib)
+		block->space.allowance = patch->allowance_mib * MiB;
 	virtio_kick(dev);
 	return 0;
 }

@@ -7,6 +7,7 @@
 
 #define REQUEST_BYTES_MAX (32 * MiB)
 #define STATUS_LATER (-1)
+#define RETRY_NS (250 * NS_PER_MS)
 
 /* How much to do before other drives get a turn. */
 #define TURN_REQUESTS VIRTQ_SIZE_MAX
@@ -33,6 +34,42 @@ static void count_success(struct block_metrics *counts, const struct block_reque
 	}
 }
 
+static void on_retry_due(struct watch *watch, uint32_t events)
+{
+	struct block *block = container_of(timer_expired(watch), struct block, retry);
+
+	block->retries_due = block->waiting_count;
+	virtio_kick(&block->dev);
+}
+
+/* Not before the last round is over, so that new requests get their turn between two. */
+static void plan_retry(struct block *block)
+{
+	if (block->waiting_count && !block->retries_due)
+		timer_fire_by(&block->retry, monotonic_ns() + RETRY_NS);
+}
+
+/* A guest's file system would take an error for damage, and never write again. */
+static int wait_for_space(struct block *block, const struct block_request *request)
+{
+	struct virtq *q = &block->dev.queues[0];
+
+	if (block->waiting_count == VIRTQ_SIZE_MAX) {
+		q->fault = "a request was offered again before it was answered";
+		return STATUS_LATER;
+	}
+	if (timer_open(&block->retry, block->dev.wiring.io_loop, on_retry_due) < 0) {
+		log_warn("%s: create a timer: %s", block->dev.name, strerrordesc_np(errno));
+		return VIRTIO_BLK_S_IOERR;
+	}
+	if (!block->has_told_of_wait)
+		log_warn("%s: writes wait until the host has space", block->dev.name);
+	block->has_told_of_wait = true;
+	block->waiting[block->waiting_count++] = request->head;
+	plan_retry(block);
+	return STATUS_LATER;
+}
+
 static int status_of(struct block *block, const struct block_request *request, int error)
 {
 	const uint32_t type = request->header.type;
@@ -41,6 +78,8 @@ static int status_of(struct block *block, const struct block_request *request, i
 		count_success(&block->metrics, request);
 		return VIRTIO_BLK_S_OK;
 	}
+	if ((error == ENOSPC || error == EDQUOT) && block->dev.started)
+		return wait_for_space(block, request);
 	metric_count(&block->metrics.execute_fails);
 	log_warn("%s: %s at sector %" PRIu64 ": %s", block->dev.name,
 		 type == VIRTIO_BLK_T_IN    ? "read" :
@@ -111,6 +150,9 @@ static int execute(struct block *block, struct block_request *request, struct io
 		return refuse(block, VIRTIO_BLK_S_IOERR);
 
 	request->len = from->len + to->len;
+	if (request->header.type == VIRTIO_BLK_T_OUT &&
+	    !disk_space_admits(&block->space, &block->disk, from->len))
+		return wait_for_space(block, request);
 	limiter_charge(&block->limiter, request->len);
 	switch (request->header.type) {
 	case VIRTIO_BLK_T_IN:
@@ -180,11 +222,25 @@ static void reap(struct block *block)
 	while (block->dev.requests_in_flight && (request = disk_ring_reap(block->ring, &error))) {
 		const int status = status_of(block, request, error);
 
-		if (block->dev.started)
+		if (block->dev.started && status != STATUS_LATER)
 			answer(block, request, status);
 		request->status = NULL;
 		block->dev.requests_in_flight--;
 	}
+}
+
+static bool take_request(struct block *block, struct virtq *q, struct virtq_chain *chain)
+{
+	if (!limiter_is_open(&block->limiter))
+		return false;
+	if (!block->retries_due)
+		return virtq_pop(q, chain);
+
+	const uint16_t head = block->waiting[0];
+	block->retries_due--;
+	block->waiting_count--;
+	memmove(block->waiting, block->waiting + 1, block->waiting_count * sizeof(head));
+	return virtq_reread(q, head, chain);
 }
 
 void block_serve(struct block *block)
@@ -196,12 +252,15 @@ void block_serve(struct block *block)
 	reap(block);
 	block->turn_bytes = 0;
 	for (int count = 0; count < TURN_REQUESTS && block->turn_bytes < TURN_BYTES; count++) {
-		has_more = limiter_is_open(&block->limiter) && virtq_pop(q, &chain);
+		has_more = take_request(block, q, &chain);
 		if (!has_more)
 			break;
 		block->turn_bytes += chain.readable.len + chain.writable.len;
 		serve(block, q, &chain);
 	}
+	plan_retry(block);
+	block->has_told_of_wait &= block->waiting_count || block->dev.requests_in_flight;
+	disk_space_show_waiting(&block->space, &block->disk, block->waiting_count > 0);
 	has_more |= block->ring && !disk_ring_submit(block->ring);
 	if (has_more)
 		virtio_kick(&block->dev);

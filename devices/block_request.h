@@ -5,6 +5,7 @@
 
 #include "base/metrics.h"
 #include "devices/disk_ring.h"
+#include "devices/disk_space.h"
 #include "devices/limiter.h"
 #include "devices/virtio.h"
 
@@ -28,6 +29,14 @@ struct block {
 	struct limiter limiter;
 	struct block_metrics metrics;
 	struct disk disk;
+	struct disk_space space;
+
+	/* Requests that the host has no room for. Others pass them, so the guest can still read. */
+	uint16_t waiting[VIRTQ_SIZE_MAX]; /* their heads, oldest first */
+	uint16_t waiting_count;
+	uint16_t retries_due; /* for so many of the oldest */
+	bool has_told_of_wait;
+	struct timer retry;
 
 	/* Only with the Async engine. */
 	struct disk_ring *ring;

@@ -54,6 +54,9 @@ const struct schema drive_schema = {
 		     .unprinted_if_empty = true, .max = DRIVE_LAYERS_MAX),
 	       FIELD(drive_config, size_mib, FIELD_U32, .nullable = true,
 		     .unprinted_if_empty = true, .max = DRIVE_MIB_MAX),
+	       FIELD(drive_config, reserve_path, FIELD_STRING, .unprinted = true,
+		     .max = FIELD_PATH_MAX),
+	       FIELD(drive_config, skip_base_check, FIELD_BOOL, .unprinted = true),
 	       LIMITER_FIELD(drive_config, rate_limiter)),
 };
 
@@ -63,6 +66,7 @@ const struct schema drive_patch_schema = {
 	       FIELD(drive_patch, path_on_host, FIELD_STRING, .nullable = true,
 		     .max = FIELD_PATH_MAX),
 	       FIELD(drive_patch, layers, FIELD_STRINGS, .nullable = true, .max = DRIVE_LAYERS_MAX),
+	       FIELD(drive_patch, allowance_mib, FIELD_U32, .max = DRIVE_MIB_MAX),
 	       LIMITER_FIELD(drive_patch, rate_limiter)),
 };
 

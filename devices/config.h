@@ -42,6 +42,9 @@ struct drive_config {
 		layers; /* paths, from the one on the base up to the one that is written */
 	struct limiter_config *rate_limiter;
 	uint32_t size_mib; /* of a drive with layers, or 0 for that of its base */
+	/* These two are never saved. */
+	char *reserve_path; /* base/reserve.h; or NULL */
+	bool skip_base_check;
 };
 
 struct drive_patch {
@@ -49,6 +52,7 @@ struct drive_patch {
 	char *path_on_host;
 	struct field_list layers; /* items is NULL if they are not given */
 	struct limiter_config *rate_limiter;
+	uint32_t allowance_mib; /* that may be written in spite of the reserve */
 };
 
 struct net_config {

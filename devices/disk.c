@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/file_ref.h"
+#include "devices/disk_base.h"
 #include "devices/virtq.h"
 
 /* Bounds the bitmap scans that a fragmented layer can cause. */
@@ -32,6 +33,14 @@ static short lock_for(const struct disk *disk, size_t level, size_t top)
 	if (level == top && !disk->read_only)
 		return F_WRLCK;
 	return top == 0 ? F_UNLCK : F_RDLCK;
+}
+
+static int tie_to_base(struct disk *disk, struct err *e)
+{
+	struct disk_layer *lowest = &disk->layers[0];
+
+	return lowest->id_is_fresh ? disk_base_record(disk->base_fd, disk->base_size, lowest, e) :
+				     disk_base_check(disk->base_fd, disk->base_size, lowest, e);
 }
 
 int disk_open(struct disk *disk, const struct drive_config *config, const struct passed_fds *passed,
@@ -64,6 +73,9 @@ int disk_open(struct disk *disk, const struct drive_config *config, const struct
 		if (disk_layer_open(&disk->layers[i], fd, size, lock == F_WRLCK, disk->sectors,
 				    parent, e) < 0)
 			return wrap(e, "layer %s", refs[i]);
+		if (i == 0 && !config->skip_base_check && tie_to_base(disk, e) < 0)
+			return wrap(e, "layer %s", refs[i]);
+		disk->layers[i].defers_bits = config->cache_type == CACHE_WRITEBACK;
 		parent = disk->layers[i].id;
 	}
 	return 0;
@@ -86,6 +98,8 @@ void disk_set_locked(struct disk *disk, bool locked)
 
 void disk_close(struct disk *disk)
 {
+	if (disk_has_unsaved_bits(disk))
+		(void)!disk_flush(disk);
 	disk_set_locked(disk, false); /* a caller may keep a passed file open */
 	while (disk->layer_count)
 		disk_layer_close(&disk->layers[--disk->layer_count]);
@@ -205,7 +219,31 @@ int disk_zero(struct disk *disk, uint64_t sector, uint64_t count)
 	return end_change(disk, sector, count);
 }
 
+bool disk_has_unsaved_bits(const struct disk *disk)
+{
+	return disk->layer_count && disk->layers[disk->layer_count - 1].unsaved;
+}
+
+int disk_flush_error(int error)
+{
+	return error == ENOSPC || error == EDQUOT ? EIO : error;
+}
+
+int disk_sync_file(const struct disk *disk)
+{
+	if (disk->read_only || fdatasync(disk_level_fd(disk, disk->layer_count)) == 0)
+		return 0;
+	errno = disk_flush_error(errno);
+	return -1;
+}
+
 int disk_flush(struct disk *disk)
 {
-	return disk->read_only ? 0 : fdatasync(disk_level_fd(disk, disk->layer_count));
+	if (disk_sync_file(disk) < 0)
+		return -1;
+	if (!disk_has_unsaved_bits(disk))
+		return 0;
+	if (disk_layer_save_bits(&disk->layers[disk->layer_count - 1]) < 0)
+		return -1;
+	return disk_sync_file(disk);
 }

@@ -51,3 +51,10 @@ must_check int disk_end_run(struct disk *disk, struct disk_job *job, const struc
 /* Frees the space too. Fails with EOPNOTSUPP on a file system that has no holes. */
 must_check int disk_zero(struct disk *disk, uint64_t sector, uint64_t count);
 must_check int disk_flush(struct disk *disk);
+/* The first step of a flush, which another thread may take while the disk is in use. */
+must_check int disk_sync_file(const struct disk *disk);
+
+/* Whether the top layer holds sectors that its file will show only after the next flush. */
+bool disk_has_unsaved_bits(const struct disk *disk);
+/* Linux drops the pages that a sync could not write, so a lack of space there is final: EIO. */
+int disk_flush_error(int error);

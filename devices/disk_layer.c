@@ -11,12 +11,14 @@
 #define PART_ALIGNMENT (64 * KiB) /* a whole number of pages on any host */
 #define SECTORS_MAX (INT64_MAX / 2 / SECTOR_SIZE)
 #define BITMAP_OFFSET PART_ALIGNMENT
+#define BITMAP_PIECE (4 * KiB)
 
 struct header {
 	char magic[8];
 	uint64_t version;
 	uint64_t sectors;
 	struct layer_id id, parent;
+	struct base_identity base;
 };
 
 static const char magic[8] = { 'W', 'I', 'C', 'K', 'L', 'A', 'Y', 'R' };
@@ -77,6 +79,7 @@ static int check(struct disk_layer *layer, uint64_t file_size, uint64_t sectors,
 		return fail_as(e, ERR_CORRUPT, "truncated after %" PRIu64 " bytes; copy it again",
 			       file_size);
 	layer->id = header.id;
+	layer->base = header.base;
 	return 0;
 }
 
@@ -116,8 +119,15 @@ int disk_layer_set_id(struct disk_layer *layer, struct layer_id id)
 	return pwrite_all(layer->fd, &id, sizeof(id), offsetof(struct header, id));
 }
 
+int disk_layer_set_base(struct disk_layer *layer, struct base_identity base)
+{
+	layer->base = base;
+	return pwrite_all(layer->fd, &base, sizeof(base), offsetof(struct header, base));
+}
+
 void disk_layer_close(struct disk_layer *layer)
 {
+	free(layer->unsaved);
 	if (layer->bitmap)
 		munmap(layer->bitmap, layer->bitmap_size);
 	fd_drop(&layer->fd);
@@ -150,6 +160,27 @@ int disk_layer_begin_change(struct disk_layer *layer)
 	return 0;
 }
 
+static void defer_words(struct disk_layer *layer, uint64_t offset, size_t len)
+{
+	if (!layer->unsaved)
+		layer->unsaved = xzalloc(layer->bitmap_size / BITMAP_PIECE);
+	layer->unsaved[offset / BITMAP_PIECE] = true;
+	layer->unsaved[(offset + len - 1) / BITMAP_PIECE] = true;
+}
+
+int disk_layer_save_bits(struct disk_layer *layer)
+{
+	for (size_t at = 0; layer->unsaved && at < layer->bitmap_size; at += BITMAP_PIECE) {
+		if (layer->unsaved[at / BITMAP_PIECE] &&
+		    pwrite_all(layer->fd, (uint8_t *)layer->bitmap + at, BITMAP_PIECE,
+			       (off_t)(BITMAP_OFFSET + at)) < 0)
+			return -1;
+	}
+	free(layer->unsaved);
+	layer->unsaved = NULL;
+	return 0;
+}
+
 /* The file's bits are set first, so that a failed write leaves us and the file agreeing. */
 static int mark_held(struct disk_layer *layer, uint64_t sector, uint64_t end)
 {
@@ -166,10 +197,13 @@ static int mark_held(struct disk_layer *layer, uint64_t sector, uint64_t end)
 				       UINT64_MAX >> (64 - bits) << sector % 64;
 			sector += bits;
 		}
-		if (pwrite_all(layer->fd, words, count * sizeof(words[0]),
-			       (off_t)(BITMAP_OFFSET + first * sizeof(words[0]))) < 0)
+
+		const size_t offset = first * sizeof(words[0]), len = count * sizeof(words[0]);
+		if (layer->defers_bits)
+			defer_words(layer, offset, len);
+		else if (pwrite_all(layer->fd, words, len, (off_t)(BITMAP_OFFSET + offset)) < 0)
 			return -1;
-		memcpy(&layer->bitmap[first], words, count * sizeof(words[0]));
+		memcpy(&layer->bitmap[first], words, len);
 	}
 	return 0;
 }

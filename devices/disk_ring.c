@@ -149,11 +149,12 @@ static int take_result(struct disk_ring *ring, struct flight *flight, int result
 	if (result == -EINTR)
 		return advance(ring, flight);
 	if (result < 0 || (result == 0 && flight->part.len)) {
-		errno = result ? -result : ENODATA;
+		errno = !result ? ENODATA : flight->part.len ? -result : disk_flush_error(-result);
 		return -1;
 	}
+	/* The ring has synced most of the sectors, but not those that were written meanwhile. */
 	if (!flight->part.len)
-		return 0;
+		return disk_has_unsaved_bits(ring->disk) ? disk_flush(ring->disk) : 0;
 	iov_skip(&flight->part, result);
 	flight->run.offset += result;
 	if (!flight->part.len && disk_end_run(ring->disk, &flight->job, &flight->run) < 0)

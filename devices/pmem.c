@@ -3,8 +3,11 @@
 #include <inttypes.h>
 #include <linux/virtio_ids.h>
 #include <linux/virtio_pmem.h>
+#include <string.h>
 #include <sys/mman.h>
 
+#include "base/fd.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "devices/disk.h"
 #include "devices/limiter.h"
@@ -18,6 +21,7 @@ struct pmem {
 	struct limiter limiter;
 	struct pmem_metrics metrics;
 	struct disk file;
+	bool has_grown; /* the file, by the padding */
 };
 
 static struct pmem *to_pmem(struct virtio_device *dev)
@@ -25,9 +29,40 @@ static struct pmem *to_pmem(struct virtio_device *dev)
 	return container_of(dev, struct pmem, dev);
 }
 
+/* The guest cannot tell the padding from the file, so the file grows once it has written there. */
+static int save_padding(struct pmem *pmem)
+{
+	const struct guest_region *window = &pmem->dev.window;
+	const uint64_t end = pmem->file.base_size;
+	/* The file's last page is mapped whole, so once it has grown that needs no copy. */
+	const uint64_t start = pmem->has_grown ? ALIGN_UP(end, (uint64_t)getpagesize()) : end;
+	const uint64_t len = window->size - start;
+	const uint8_t *padding = (uint8_t *)window->host + start;
+
+	if (pmem->file.read_only || !len || (!pmem->has_grown && is_zero(padding, len)))
+		return 0;
+
+	/* Growing a file clears the rest of its last page, where the padding may begin. */
+	scoped_heap uint8_t *copy = memcpy(xzalloc(len), padding, len);
+	if (pwrite_all(pmem->file.base_fd, copy, len, (off_t)start) < 0)
+		return -1;
+	pmem->has_grown = true;
+	return 0;
+}
+
 static int pmem_sync(struct virtio_device *dev, struct err *e)
 {
-	return disk_flush(&to_pmem(dev)->file) < 0 ? fail_errno(e, "sync %s", dev->name) : 0;
+	struct pmem *pmem = to_pmem(dev);
+
+	if (save_padding(pmem) < 0 || disk_flush(&pmem->file) < 0)
+		return fail_errno(e, "sync %s", dev->name);
+	return 0;
+}
+
+static void pmem_before_exit(struct virtio_device *dev)
+{
+	if (save_padding(to_pmem(dev)) < 0)
+		log_error("write %s: %s", dev->name, strerrordesc_np(errno));
 }
 
 /* One request a turn, since each waits for the disk. */
@@ -69,7 +104,7 @@ static void pmem_visit(struct visitor *v, struct virtio_device *dev)
 	uint64_t saved = now;
 
 	visit_u64(v, &saved);
-	if (!v->failed && saved != now)
+	if (!v->failed && saved != now && ALIGN_UP(saved, SIZE_UNIT) != now)
 		visit_check(v, fail(v->e,
 				    "%s had %" PRIu64 " bytes, and its file now has %" PRIu64
 				    "; give the original file",
@@ -94,6 +129,7 @@ static const struct virtio_type pmem_type = {
 	.destroy = pmem_destroy,
 	.attach = pmem_attach,
 	.sync = pmem_sync,
+	.before_exit = pmem_before_exit,
 	.visit = pmem_visit,
 };
 

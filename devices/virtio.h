@@ -31,6 +31,8 @@ struct virtio_type {
 	void (*drain)(struct virtio_device *dev);
 	/* Makes the host's side durable before a snapshot. */
 	int (*sync)(struct virtio_device *dev, struct err *e);
+	/* Writes what only this process knows, before it exits. The caller holds no lock. */
+	void (*before_exit)(struct virtio_device *dev);
 	void (*visit)(struct visitor *v, struct virtio_device *dev);
 	/* This machine was just saved, or just loaded. */
 	void (*forked)(struct virtio_device *dev);

@@ -174,6 +174,14 @@ bool virtq_pop(struct virtq *q, struct virtq_chain *chain)
 	return true;
 }
 
+bool virtq_reread(struct virtq *q, uint16_t head, struct virtq_chain *chain)
+{
+	if (q->fault)
+		return false;
+	chain->head = head;
+	return walk_chain(q, chain);
+}
+
 void virtq_unpop(struct virtq *q, uint16_t count)
 {
 	q->next_avail -= count;

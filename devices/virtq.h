@@ -40,6 +40,8 @@ must_check bool virtq_activate(struct virtq *q, const struct guest_memory *memor
 
 /* Takes the next chain. If there is none, the driver will notify us when it adds one. */
 must_check bool virtq_pop(struct virtq *q, struct virtq_chain *chain);
+/* Takes a chain that was popped earlier, and has not been pushed, once more. */
+must_check bool virtq_reread(struct virtq *q, uint16_t head, struct virtq_chain *chain);
 /* Puts back the @count chains that were popped last. */
 void virtq_unpop(struct virtq *q, uint16_t count);
 

@@ -579,6 +579,8 @@ components:
           nullable: true
           minimum: 0
           maximum: 1048576
+        reserve_path: {$ref: '#/components/schemas/ReservePath'}
+        skip_base_check: {$ref: '#/components/schemas/SkipBaseCheck'}
         socket: {type: string, nullable: true, enum: [null], description: vhost-user is refused}
     DrivePatch:
       type: object
@@ -589,6 +591,22 @@ components:
         path_on_host: {$ref: '#/components/schemas/OptionalPath'}
         rate_limiter: {$ref: '#/components/schemas/RateLimiter'}
         layers: {$ref: '#/components/schemas/Layers'}
+        allowance_mib:
+          description: How much the drive may write in spite of its reserve
+          x-wick: true
+          type: integer
+          minimum: 0
+          maximum: 1048576
+    ReservePath:
+      description: A file that says how much of the host's disk to leave free
+      x-wick: true
+      type: string
+      maxLength: 4095
+    SkipBaseCheck:
+      description: The lowest layer neither records nor checks the content of its base
+      x-wick: true
+      type: boolean
+      default: false
     Interface:
       type: object
       additionalProperties: false
@@ -784,7 +802,7 @@ components:
           description: What the drives become in the same pause
           type: array
           maxItems: 17
-          items: {$ref: '#/components/schemas/DriveOverride'}
+          items: {$ref: '#/components/schemas/DriveSwap'}
     WorkingSet:
       type: object
       additionalProperties: false
@@ -853,6 +871,14 @@ components:
       properties:
         iface_id: {$ref: '#/components/schemas/Name'}
         host_dev_name: {$ref: '#/components/schemas/Tap'}
+    DriveSwap:
+      type: object
+      additionalProperties: false
+      required: [drive_id]
+      properties:
+        drive_id: {$ref: '#/components/schemas/Name'}
+        path_on_host: {$ref: '#/components/schemas/OptionalPath'}
+        layers: {$ref: '#/components/schemas/Layers'}
     DriveOverride:
       type: object
       additionalProperties: false
@@ -861,6 +887,8 @@ components:
         drive_id: {$ref: '#/components/schemas/Name'}
         path_on_host: {$ref: '#/components/schemas/OptionalPath'}
         layers: {$ref: '#/components/schemas/Layers'}
+        reserve_path: {$ref: '#/components/schemas/ReservePath'}
+        skip_base_check: {$ref: '#/components/schemas/SkipBaseCheck'}
     Parent:
       type: object
       additionalProperties: false

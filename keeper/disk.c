@@ -58,6 +58,11 @@ static struct stat examine(const struct record *record, size_t level)
 	return st;
 }
 
+struct stat disk_examine_top(const struct record *record)
+{
+	return examine(record, record->layers.count - 1);
+}
+
 bool disk_top_is_blank(const struct record *record)
 {
 	uint8_t magic[8] = { 0 };
@@ -74,7 +79,7 @@ int disk_unshare_top(struct record *record, struct err *e)
 	/* A crash came before its header reached the disk, and so before any flush by the guest. */
 	while (layers->count > 1 && disk_top_is_blank(record))
 		layers->count--;
-	return examine(record, layers->count - 1).st_nlink > 1 ? disk_add_top(record, e) : 0;
+	return disk_examine_top(record).st_nlink > 1 ? disk_add_top(record, e) : 0;
 }
 
 int disk_add_top(struct record *record, struct err *e)

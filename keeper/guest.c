@@ -6,9 +6,11 @@
 #include "base/fd.h"
 #include "keeper/disk.h"
 #include "sandbox/keeper_link.h"
+#include "sandbox/reserve.h"
 #include "sandbox/tenure.h"
 
 #define CHORE_TIMEOUT_NS (60 * NS_PER_S)
+#define SMALL_SYNC (4 * MiB)
 
 static void saved_close(struct vm_saved *saved)
 {
@@ -121,6 +123,7 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 	/* Before the guest's first write, after which the saved memory no longer fits the disk. */
 	next.state = RECORD_RUNNING;
 	json_object_del(next.json, "ending");
+	json_object_del(next.json, RECORD_IS_UNSYNCED);
 	if (commit(guest, &next, e) < 0 || (boots ? vm_boot : vm_resume)(&guest->vm, e) < 0)
 		return -1;
 	guest->can_diff = !boots && guest->vm.tracks_dirty_pages;
@@ -137,6 +140,7 @@ static bool ask(struct guest *guest, const char *chore, uint64_t releases, int i
 						   .is_chore = true, .releases = releases },
 		.fds = { -1, -1, -1 },
 		.signal_fd = interruption,
+		.fails_if_writes_wait = true,
 		.timeout_ns = CHORE_TIMEOUT_NS,
 	};
 	struct exec_result result;
@@ -145,9 +149,40 @@ static bool ask(struct guest *guest, const char *chore, uint64_t releases, int i
 	return vm_exec(&guest->vm, &request, &result, &ignored) == 0 && result.how == EXEC_EXITED;
 }
 
+/*
+ * Linux lets a fifth of its memory be dirty, and programs go on writing during the sync. All syncs
+ * together get half, so that a guest cannot use them to eat up the reserve.
+ */
+int guest_allow_sync(struct guest *guest, struct err *e)
+{
+	const struct stat top = disk_examine_top(&guest->record);
+	const struct space space = reserve_space();
+	struct stat *first = &guest->top_when_low;
+
+	if (space.free >= space.reserve) {
+		*first = (struct stat){ 0 };
+		return 0;
+	}
+	if (first->st_ino != top.st_ino || first->st_blocks > top.st_blocks)
+		*first = top;
+
+	const uint64_t used = (top.st_blocks - first->st_blocks) * S_BLKSIZE;
+	const uint64_t budget = guest->record.size.memory_mib * MiB / 2;
+	const uint64_t spare = space.free - min_u64(space.free, space.floor);
+	const uint64_t most = max_u64(spare / 2, min_u64(space.free / 2, SMALL_SYNC));
+	const uint32_t mib = min_u64(budget - min_u64(used, budget), most) / MiB;
+	return mib ? vm_allow_writes(&guest->vm, mib, e) : 0;
+}
+
 void guest_sync(struct guest *guest)
 {
-	ask(guest, CHORE_SYNC, 0, -1);
+	struct record *record = &guest->record;
+
+	if (!record_waits_for_space(record) &&
+	    (ask(guest, CHORE_SYNC, 0, -1) || !record_waits_for_space(record)))
+		json_object_del(record->json, RECORD_IS_UNSYNCED);
+	else
+		json_object_set_new(record->json, RECORD_IS_UNSYNCED, json_true());
 }
 
 bool guest_release(struct guest *guest, uint64_t command_id, int interruption)
@@ -203,6 +238,8 @@ static int save_paused(struct guest *guest, struct err *e)
 
 int guest_save(struct guest *guest, struct err *e)
 {
+	reserve_draw(guest->record.size.memory_mib * MiB);
+
 	const int result = save_paused(guest, e);
 	struct err ignored;
 

@@ -15,6 +15,7 @@
 #include "sandbox/keeper_link.h"
 #include "sandbox/network.h"
 #include "sandbox/outcome.h"
+#include "sandbox/reserve.h"
 #include "sandbox/tenure.h"
 
 #define SURVEY_DELAY_NS NS_PER_S
@@ -45,6 +46,7 @@ static _Noreturn void leave(void)
 	unlinkat(guest.record.folder, KEEPER_CONTROL, 0);
 	close(KEEPER_LISTENER_FD);
 	record_close(&guest.record);
+	reserve_release();
 	drafts_sweep();
 	_exit(EXIT_SUCCESS);
 }
@@ -144,6 +146,7 @@ static void release_orphans(void)
 static void on_survey_due(struct watch *watch, uint32_t events)
 {
 	(void)timer_expired(watch);
+	reserve_claim(guest.record.size.memory_mib);
 	release_orphans();
 }
 
@@ -193,6 +196,8 @@ static int carry_out(enum keeper_request request, const struct passed_fds *passe
 	case KEEPER_REMOVE:
 		proxy_stop(&proxy);
 		return tenure_end(&guest.record, "asked", e);
+	case KEEPER_ALLOW_SYNC:
+		return guest_allow_sync(&guest, e);
 	case KEEPER_NETWORK:
 		return change_network(passed->count ? passed->fds[0] : -1, e);
 	case KEEPER_SNAPSHOT:
@@ -310,6 +315,11 @@ void keeper_run(const char *mode)
 	close(KEEPER_STARTER_FD);
 	if (note.text[0])
 		record_tidy(&guest.record);
+	/* Most brief ones have ended before the survey, and never need room for a pause. */
+	if (guest.vm.tracks_dirty_pages)
+		reserve_claim(guest.record.size.memory_mib);
+	else
+		timer_fire_by(&survey, monotonic_ns() + SURVEY_DELAY_NS);
 	release_orphans();
 	loop_run(&loop);
 }

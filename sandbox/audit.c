@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "sandbox/audit_limit.h"
+#include "sandbox/reserve.h"
 #include "sandbox/store.h"
 
 #define DIGEST_SIZE 32
@@ -45,20 +46,10 @@ static int append_line(int fd, const char *line, bool *needs_trim)
 	return -1;
 }
 
-int audit_write(const struct record *record, const char *event, json_t *details, struct err *e)
+static int append_to_file(const char *name, const char *line, struct err *e)
 {
-	char time[AUDIT_TIME_SIZE];
-
-	audit_format_time(time, realtime_ns());
-
-	json_auto_t *json = json_pack("{si ss ss ss sO*}", "version", AUDIT_VERSION, "time", time,
-				      "sandbox", record->id, "event", event, "labels",
-				      json_object_get(record->json, "labels"));
-	json_object_update_new(json, details);
-
-	scoped_heap char *line = json_dumps(json, JSON_COMPACT | JSON_ENSURE_ASCII);
-	scoped_heap char *name = xasprintf("%.*s" AUDIT_SUFFIX, (int)AUDIT_DATE_LEN, time);
 	scoped_fd folder = store_open(STORE_AUDIT, e);
+
 	if (folder < 0)
 		return -1;
 
@@ -72,6 +63,28 @@ int audit_write(const struct record *record, const char *event, json_t *details,
 	if (needs_trim)
 		audit_trim_spawn();
 	return result;
+}
+
+int audit_write(const struct record *record, const char *event, json_t *details, struct err *e)
+{
+	char time[AUDIT_TIME_SIZE];
+
+	audit_format_time(time, realtime_ns());
+
+	json_auto_t *json = json_pack("{si ss ss ss sO*}", "version", AUDIT_VERSION, "time", time,
+				      "sandbox", record->id, "event", event, "labels",
+				      json_object_get(record->json, "labels"));
+	json_object_update_new(json, details);
+
+	scoped_heap char *line = json_dumps(json, JSON_COMPACT | JSON_ENSURE_ASCII);
+	scoped_heap char *name = xasprintf("%.*s" AUDIT_SUFFIX, (int)AUDIT_DATE_LEN, time);
+
+	if (append_to_file(name, line, e) == 0)
+		return 0;
+	if (e->errnum != ENOSPC)
+		return -1;
+	reserve_draw(RESERVE_SMALL_NEED + strlen(line));
+	return append_to_file(name, line, e);
 }
 
 void audit_note(const struct record *record, const char *event, json_t *details)

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
@@ -16,6 +17,7 @@
 #define PAUSED_REDIAL_NS (50 * NS_PER_MS)
 #define KILL_PATIENCE_NS (2 * NS_PER_S)	   /* for the report of a command that we have killed */
 #define AGENT_PATIENCE_NS (300 * NS_PER_S) /* enough for 32 vCPUs to boot under emulation */
+#define SPACE_CHECK_NS (3 * NS_PER_S)
 #define STOP_REQUESTS_TO_ABANDON 3
 #define DETACH_KEY 0x1d /* Ctrl-] */
 
@@ -33,6 +35,7 @@ struct exec {
 	struct agent_link link;
 	struct endpoint endpoints[AGENT_STREAMS];
 	uint64_t began, deadline, next_dial, last_contact, paused_at, output_left;
+	uint64_t next_space_check; /* or UINT64_MAX */
 	int stop_requests;
 	bool is_killing, is_over;
 	struct exec_result result;
@@ -222,6 +225,7 @@ static int wait_ms(const struct exec *exec, uint64_t now)
 	const struct agent_link *link = &exec->link;
 	uint64_t until = exec->paused_at ? UINT64_MAX : exec->deadline;
 
+	until = min_u64(until, exec->next_space_check);
 	if (!link->has_exited && link->state != LINK_UP)
 		until = min_u64(until, link->state == LINK_DOWN ?
 					       exec->next_dial :
@@ -284,6 +288,24 @@ static void check_for_end(struct exec *exec)
 	}
 }
 
+/* Without a word, the command would seem to hang. */
+static int check_space(struct exec *exec, uint64_t now, struct err *e)
+{
+	if (now < exec->next_space_check)
+		return 0;
+	exec->next_space_check = now + SPACE_CHECK_NS;
+	if (!exec->guest->waits_for_space(exec->guest->context))
+		return 0;
+	(void)fail(e, "the sandbox's writes wait, since the store's disk is nearly full; free some "
+		      "space");
+	e->errnum = ENOSPC;
+	if (exec->request->fails_if_writes_wait)
+		return -1;
+	exec->next_space_check = UINT64_MAX;
+	dprintf(STDERR_FILENO, "wick: %s\n", e->text);
+	return 0;
+}
+
 int exec_turn(struct exec *exec, struct pollfd *other, int timeout_ms, struct err *e)
 {
 	const uint64_t now = monotonic_ns();
@@ -295,7 +317,7 @@ int exec_turn(struct exec *exec, struct pollfd *other, int timeout_ms, struct er
 		return 1;
 	if (exec->link.state == LINK_UP)
 		exec->last_contact = now;
-	if (keep_connected(exec, now, e) < 0)
+	if (keep_connected(exec, now, e) < 0 || check_space(exec, now, e) < 0)
 		return -1;
 	agent_link_send(&exec->link);
 	choose_events(exec, fds);
@@ -360,6 +382,9 @@ int exec_begin(struct exec **made, const struct exec_guest *guest,
 		.began = now,
 		.deadline = request->timeout_ns ? now + request->timeout_ns : UINT64_MAX,
 		.last_contact = now,
+		.next_space_check = request->is_manual || !guest->waits_for_space ?
+					    UINT64_MAX :
+					    now + SPACE_CHECK_NS,
 		.output_left = request->output_max ?: UINT64_MAX,
 	};
 

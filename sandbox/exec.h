@@ -13,6 +13,8 @@ struct exec_guest {
 	/* Asked before each attempt to connect. Fills in the error for a guest that is gone. */
 	enum presence (*find_presence)(void *context, struct err *e);
 	void *context;
+	/* Whether its writes wait for space on the host. If so, our user is told once. Or NULL. */
+	bool (*waits_for_space)(void *context);
 };
 
 struct exec_request {
@@ -24,9 +26,10 @@ struct exec_request {
 	 * read, abandons the command. SIGWINCH may bring the window in ssi_int.
 	 */
 	int signal_fd;
-	bool is_from_user;   /* whose third SIGINT or SIGTERM abandons it too */
-	uint64_t timeout_ns; /* or 0. Time that the guest is paused does not count */
-	uint64_t output_max; /* of both streams together; or 0 */
+	bool is_from_user;	   /* whose third SIGINT or SIGTERM abandons it too */
+	bool fails_if_writes_wait; /* with ENOSPC */
+	uint64_t timeout_ns;	   /* or 0. Time that the guest is paused does not count */
+	uint64_t output_max;	   /* of both streams together; or 0 */
 	/* Sees the bytes that are read from or written to @fds; or NULL. */
 	void (*tap)(void *context, int stream, const void *bytes, size_t len);
 	void *context;

@@ -97,6 +97,8 @@ json_t *inventory_describe(const struct record *record, enum sandbox_state state
 	for (size_t i = 0; i < ARRAY_SIZE(private); i++)
 		json_object_del(item, private[i]);
 	json_object_set_new(item, "state", json_string(sandbox_state_name(state)));
+	if (state == SANDBOX_RUNNING && record_waits_for_space(record))
+		json_object_set_new(item, "waits_for_space", json_true());
 	return item;
 }
 

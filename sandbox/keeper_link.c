@@ -8,6 +8,7 @@
 #include "base/child.h"
 #include "base/fd.h"
 #include "sandbox/network.h"
+#include "sandbox/reserve.h"
 #include "sandbox/store.h"
 #include "sandbox/tenure.h"
 
@@ -15,6 +16,7 @@ int keeper_await_turn(const struct record *record, struct err *e)
 {
 	scoped_heap char *job = xasprintf("sandbox %jx", (uintmax_t)record->identity);
 
+	reserve_draw(RESERVE_SMALL_NEED); /* since every change of state writes something */
 	return store_await_turn(job, e);
 }
 

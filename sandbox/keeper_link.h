@@ -24,7 +24,8 @@ enum keeper_request {
 	KEEPER_PAUSE = 'p',
 	KEEPER_STOP = 'x', /* gives up the memory */
 	KEEPER_REMOVE = 'r',
-	KEEPER_NETWORK = 'w', /* passes a file with the new "network" */
+	KEEPER_ALLOW_SYNC = 'a', /* lets the guest's next sync take from the store's reserve */
+	KEEPER_NETWORK = 'w',	 /* passes a file with the new "network" */
 	/* These pass an empty folder, for record_share(). The second syncs the guest's disk first.
 	 */
 	KEEPER_FORK = 'f',

@@ -7,6 +7,8 @@
 #include <xxhash.h>
 
 #include "base/fd.h"
+#include "sandbox/hard_link.h"
+#include "sandbox/reserve.h"
 #include "sandbox/store.h"
 
 #define REMOVER "wick rm"
@@ -155,7 +157,7 @@ int record_open(const struct record *record, const char *kind, uint32_t number, 
 static int link_file(int from_folder, const char *from_name, int folder, const char *name,
 		     struct err *e)
 {
-	if (linkat(from_folder, from_name, folder, name, 0) == 0)
+	if (hard_link(from_folder, from_name, folder, name) == 0)
 		return 0;
 	if (errno == ENOENT)
 		return fail_as(e, ERR_CORRUPT, "its file %s is missing from the store", from_name);
@@ -185,6 +187,15 @@ uint64_t record_seal(const struct record *record)
 {
 	return hash_header(record, RECORD_LAYER, &record->layers,
 			   hash_header(record, RECORD_STATE, &record->memories, 0));
+}
+
+bool record_waits_for_space(const struct record *record)
+{
+	const struct chain *layers = &record->layers;
+	scoped_heap char *top = file_name(RECORD_LAYER, layers->numbers[layers->count - 1]);
+	struct stat st;
+
+	return fstatat(record->folder, top, &st, 0) == 0 && reserve_holds_up(st.st_ino);
 }
 
 /* During a fork, the monitor still writes to the layer below the top. */
@@ -226,7 +237,7 @@ int record_share(const struct record *record, int folder, struct err *e)
 	    share_chain(record, RECORD_STATE, &record->memories, folder, e) < 0 ||
 	    share_chain(record, RECORD_MEMORY, &record->memories, folder, e) < 0)
 		return -1;
-	if (linkat(record->folder, RECORD_WORKSPACE, folder, RECORD_WORKSPACE, 0) < 0 &&
+	if (hard_link(record->folder, RECORD_WORKSPACE, folder, RECORD_WORKSPACE) < 0 &&
 	    errno != ENOENT)
 		return fail_errno(e, "link to " RECORD_WORKSPACE " in the store");
 	return record_save(&copy, IN_CACHE, e);

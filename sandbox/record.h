@@ -12,6 +12,8 @@
 #define SANDBOX_ID_MAX 63
 
 #define RECORD_NEEDS_MEMORY "needs_memory"
+#define RECORD_IS_UNSYNCED \
+	"is_unsynced" /* a full disk kept the guest from syncing before the save */
 
 #define RECORD_DESCRIPTION "sandbox.json"
 #define RECORD_DISK "disk"
@@ -77,6 +79,9 @@ must_check int record_link(const struct record *record, const char *name, int fr
 			   const char *from_name, struct err *e);
 /* Identifies the newest state file and top layer. Another save, or a write, changes it. */
 uint64_t record_seal(const struct record *record);
+
+/* Whether its guest's writes wait, since the store's disk is full or down to its reserve. */
+bool record_waits_for_space(const struct record *record);
 
 /* A monitor outlives its killed keeper by a moment. This waits for it, and syncs the top layer. */
 void record_await_last_write(const struct record *record);

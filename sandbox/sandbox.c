@@ -266,6 +266,11 @@ int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err
 
 	if (state == SANDBOX_RUNNING)
 		return fail(e, "sandbox '%s' runs; pause it first", record->id);
+	if (state != SANDBOX_STOPPED && json_object_get(record->json, RECORD_IS_UNSYNCED)) {
+		errno = ENOSPC;
+		return fail_errno(e, "write the files that sandbox '%s' has only in its memory",
+				  record->id);
+	}
 	record->memories.count = 0;
 	record->size.cpus = size.cpus ?: record->size.cpus;
 	record->size.memory_mib = size.memory_mib ?: record->size.memory_mib;

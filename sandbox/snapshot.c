@@ -15,7 +15,6 @@
 
 #define SNAPSHOT_VERSION 1
 #define SOURCES_FILE "sources"
-#define COPY_SIZE (64 * KiB)
 
 #define DEFAULT_CPUS 1
 #define DEFAULT_MEMORY_MIB 256
@@ -117,20 +116,9 @@ static int create(int folder, const char *name)
 
 static int copy_disk(int from, int folder)
 {
-	scoped_heap uint8_t *piece = xzalloc(COPY_SIZE);
 	scoped_fd to = create(folder, IMAGE_DISK);
-	const off_t size = lseek(from, 0, SEEK_END);
 
-	if (to < 0 || ftruncate(to, size) < 0)
-		return -1;
-	for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0; at += COPY_SIZE) {
-		const size_t len = min_u64(size - at, COPY_SIZE);
-
-		if (pread_all(from, piece, len, at) < 0 ||
-		    (!is_zero(piece, len) && pwrite_all(to, piece, len, at) < 0))
-			return -1;
-	}
-	return errno == ENXIO ? fsync(to) : -1;
+	return to < 0 || file_copy_sparse(from, to) < 0 ? -1 : fsync(to);
 }
 
 /*

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "importer/protocol.h"
+#include "sandbox/hard_link.h"
 #include "sandbox/image.h"
 
 /* Turns an image's settings into the template's. */
@@ -46,7 +47,7 @@ static int fill(const struct draft *draft, const struct origin *image, json_t *s
 	scoped_heap char *text = json_dumps(settings, JSON_COMPACT);
 
 	if (!image->disk_is_built_in &&
-	    linkat(image->folder, IMAGE_DISK, draft->folder, IMAGE_DISK, 0) < 0)
+	    hard_link(image->folder, IMAGE_DISK, draft->folder, IMAGE_DISK) < 0)
 		return fail_errno(e, "link to the disk of %s", image->title);
 	if (file_create(draft->folder, origin_description(ORIGIN_TEMPLATE), text, strlen(text)) < 0)
 		return fail_errno(e, "write to the store");

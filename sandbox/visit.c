@@ -13,6 +13,7 @@
 #include "sandbox/labels.h"
 #include "sandbox/network.h"
 #include "sandbox/outcome.h"
+#include "sandbox/reserve.h"
 #include "sandbox/store.h"
 #include "sandbox/tenure.h"
 
@@ -88,6 +89,19 @@ static enum presence find_presence(void *context, struct err *e)
 	return GUEST_IS_GONE;
 }
 
+/* A fork since the command began has given the sandbox another top layer. */
+static bool waits_for_space(void *context)
+{
+	const struct visit *visit = context;
+	struct err ignored;
+
+	if (!reserve_is_reached())
+		return false;
+
+	scoped_record now = { .folder = dup(visit->record->folder) };
+	return record_load(&now, &ignored) == 0 && record_waits_for_space(&now);
+}
+
 static int arrive(struct visit *visit, size_t kept_bytes, struct err *e)
 {
 	const int state = reach_keeper(visit, e);
@@ -109,8 +123,13 @@ static int begin(struct visit *visit, const struct exec_request *request, struct
 	const struct record *record = visit->record;
 
 	visit->vsock_path = path_through(record->folder, KEEPER_VSOCK);
-	visit->guest = (struct exec_guest){ visit->vsock_path, record->identity, find_presence,
-					    visit };
+	visit->guest = (struct exec_guest){
+		.vsock_path = visit->vsock_path,
+		.identity = record->identity,
+		.find_presence = find_presence,
+		.context = visit,
+		.waits_for_space = waits_for_space,
+	};
 	visit->command = *request->command;
 	visit->tap_flags = visit->command.tap ? visit->command.tap->flags : 0;
 	visit->command.id = visit->command_id;
@@ -361,6 +380,7 @@ int visit_chore(struct record *record, const struct chore *chore, struct err *e)
 		.fds = { chore->input, chore->output, -1 },
 		.signal_fd = chore->signal_fd,
 		.is_from_user = true,
+		.fails_if_writes_wait = chore->fails_if_writes_wait,
 		.timeout_ns = chore->timeout_ns,
 		.output_max = chore->output_max + sizeof(e->text),
 	};

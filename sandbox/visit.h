@@ -21,6 +21,7 @@ struct chore {
 	const char *user;
 	int input, output, signal_fd; /* or -1 */
 	uint64_t output_max, timeout_ns;
+	bool fails_if_writes_wait;
 	const char *event; /* NULL keeps it out of the audit trail */
 	const char *host_path, *guest_path;
 };

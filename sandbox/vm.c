@@ -1,9 +1,11 @@
 #include "sandbox/vm.h"
 
 #include <poll.h>
+#include <sys/stat.h>
 
 #include "base/architecture.h"
 #include "base/fd.h"
+#include "sandbox/reserve.h"
 #include "sandbox/store.h"
 
 #define GUEST_CID 3
@@ -12,7 +14,7 @@
 	"console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd " AGENT_GROW \
 	"=1 " AGENT_NETWORK "=1"
 
-_Static_assert(4 + VM_LAYERS_MAX + 2 * VM_MEMORIES_MAX <= PASSED_FDS_MAX, "a load is one request");
+_Static_assert(5 + VM_LAYERS_MAX + 2 * VM_MEMORIES_MAX <= PASSED_FDS_MAX, "a load is one request");
 
 void vm_destroy(struct vm *vm)
 {
@@ -60,6 +62,25 @@ static json_t *with(json_t *object, json_t *more)
 	return object;
 }
 
+/* An image in the store never changes, so the base needs no check. */
+static json_t *pass_first_disk(struct passed_fds *passed, const struct vm_disk *disk, int reserve)
+{
+	json_t *drive = pass_disk(passed, disk);
+
+	json_object_set_new(drive, "skip_base_check", json_true());
+	if (reserve >= 0)
+		json_object_set_new(drive, "reserve_path", pass(passed, reserve));
+	return drive;
+}
+
+static void note_top_layer(struct vm *vm, const struct vm_disk *disk)
+{
+	struct stat top = { 0 };
+
+	fstat(disk->layers[disk->layer_count - 1], &top);
+	vm->top_layer_inode = top.st_ino;
+}
+
 /* Empties @passed for the next request. */
 static int call(struct vm *vm, const char *method, const char *path, json_t *body,
 		struct passed_fds *passed, struct err *e)
@@ -98,8 +119,11 @@ int vm_configure(struct vm *vm, struct vm_size size, const struct vm_disk *disk,
 	    put_boot_source(vm, e) < 0)
 		return -1;
 
+	scoped_fd reserve = reserve_open();
+	note_top_layer(vm, disk);
+
 	/* With flushes, the guest's journal keeps the disk sound through a power loss. */
-	json_t *drive = with(pass_disk(&passed, disk),
+	json_t *drive = with(pass_first_disk(&passed, disk, reserve),
 			     json_pack("{sb si ss}", "is_root_device", true, "size_mib",
 				       size.disk_mib, "cache_type", "Writeback"));
 	if (call(vm, "PUT", "/drives/root", drive, &passed, e) < 0)
@@ -117,6 +141,9 @@ int vm_load(struct vm *vm, const struct vm_saved *saved, const struct vm_disk *d
 	if (monitor_start(&vm->monitor, e) < 0)
 		return -1;
 
+	note_top_layer(vm, disk);
+
+	scoped_fd reserve = reserve_open();
 	json_t *request = pass_memory(&passed, saved->memories[saved->count - 1]),
 	       *parents = json_array();
 	for (size_t i = 0; i + 1 < saved->count; i++)
@@ -125,7 +152,8 @@ int vm_load(struct vm *vm, const struct vm_saved *saved, const struct vm_disk *d
 		json_object_set_new(request, "working_set_path", pass(&passed, saved->working_set));
 	if (saved->records_working_set)
 		json_object_set_new(request, "record_working_set", json_true());
-	json_object_set_new(request, "drive_overrides", json_pack("[o]", pass_disk(&passed, disk)));
+	json_object_set_new(request, "drive_overrides",
+			    json_pack("[o]", pass_first_disk(&passed, disk, reserve)));
 	with(request, json_pack("{so so sb}", "parents", parents, "vsock_override",
 				pass_vsock(&passed, vm, vsock), "track_dirty_pages",
 				vm->tracks_dirty_pages));
@@ -171,6 +199,7 @@ int vm_fork(struct vm *vm, struct vm_memory to, bool is_diff, const struct vm_di
 	json_object_set_new(request, "drive_overrides", json_pack("[o]", pass_disk(&passed, next)));
 	if (monitor_ask(&vm->monitor, "PUT", "/snapshot/fork", request, &passed, &reply, e) < 0)
 		return -1;
+	note_top_layer(vm, next);
 	*paused_us = json_integer_value(json_object_get(reply, "paused_us"));
 	return 0;
 }
@@ -190,6 +219,12 @@ int vm_change_disk(struct vm *vm, const struct vm_disk *disk, struct err *e)
 	return call(vm, "PATCH", "/drives/root", pass_disk(&passed, disk), &passed, e);
 }
 
+int vm_allow_writes(struct vm *vm, uint32_t mib, struct err *e)
+{
+	return call(vm, "PATCH", "/drives/root",
+		    json_pack("{ss si}", "drive_id", "root", "allowance_mib", mib), NULL, e);
+}
+
 static json_t *bucket(uint64_t per_s)
 {
 	return json_pack("{sI si}", "size", (json_int_t)per_s, "refill_time", 1000);
@@ -203,9 +238,16 @@ int vm_limit_disk(struct vm *vm, uint64_t bytes_per_s, uint64_t requests_per_s, 
 		    NULL, e);
 }
 
-static enum presence find_presence(void *monitor, struct err *e)
+static bool waits_for_space(void *vm)
 {
-	if (poll(&(struct pollfd){ ((struct monitor *)monitor)->api_fd }, 1, 0) <= 0)
+	return reserve_holds_up(((struct vm *)vm)->top_layer_inode);
+}
+
+static enum presence find_presence(void *vm, struct err *e)
+{
+	struct monitor *monitor = &((struct vm *)vm)->monitor;
+
+	if (poll(&(struct pollfd){ monitor->api_fd }, 1, 0) <= 0)
 		return GUEST_RUNS;
 	monitor_explain_end(monitor, e);
 	return GUEST_IS_GONE;
@@ -215,7 +257,13 @@ int vm_exec(struct vm *vm, const struct exec_request *request, struct exec_resul
 	    struct err *e)
 {
 	scoped_heap char *vsock_path = xasprintf("/proc/self/fd/%d", vm->vsock_handle);
-	const struct exec_guest guest = { vsock_path, vm->identity, find_presence, &vm->monitor };
+	const struct exec_guest guest = {
+		.vsock_path = vsock_path,
+		.identity = vm->identity,
+		.find_presence = find_presence,
+		.context = vm,
+		.waits_for_space = waits_for_space,
+	};
 
 	return exec_command(&guest, request, result, e);
 }

@@ -32,6 +32,7 @@ struct vm {
 	int vsock_handle; /* opened as /proc/self/fd/N, it connects to the guest */
 	int calls;	  /* borrowed, for the guest's calls; or -1 to refuse them */
 	uint64_t identity;
+	uint64_t top_layer_inode; /* to see whether its writes wait */
 	bool tracks_dirty_pages;
 };
 
@@ -55,6 +56,8 @@ must_check int vm_fork(struct vm *vm, struct vm_memory to, bool is_diff, const s
 		       uint64_t *paused_us, struct err *e);
 must_check int vm_save_working_set(struct vm *vm, int to, struct err *e);
 must_check int vm_change_disk(struct vm *vm, const struct vm_disk *disk, struct err *e);
+/* Lets the guest write so much more, though the store is down to its reserve. */
+must_check int vm_allow_writes(struct vm *vm, uint32_t mib, struct err *e);
 /* Zero is no limit. */
 must_check int vm_limit_disk(struct vm *vm, uint64_t bytes_per_s, uint64_t requests_per_s,
 			     struct err *e);

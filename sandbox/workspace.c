@@ -9,10 +9,12 @@
 #include "base/text.h"
 #include "sandbox/git_return.h"
 #include "sandbox/journal.h"
+#include "sandbox/reserve.h"
 #include "sandbox/store.h"
 #include "sandbox/transfer.h"
 
 #define READ_ONLY ":ro"
+#define SYNC_ROOM (16 * MiB) /* for the changes, the undo journal and the baseline */
 #define EXCLUDES_MAX 256
 #define JOURNAL_LIFE_S (30 * 24 * 3600)
 
@@ -195,10 +197,16 @@ int workspace_fetch_changes(const struct workspace *workspace, struct record *re
 					 size_max, from, to, workspace->excludes, NULL },
 		.signal_fd = how->signal_fd,
 		.timeout_ns = how->timeout_ns,
+		.fails_if_writes_wait = how->lets_run,
 		.host_path = workspace->path,
 		.guest_path = AGENT_WORKSPACE,
 	};
 
+	/* The guest syncs its disk afterwards. */
+	if (how->lets_run && reserve_is_reached()) {
+		reserve_draw(SYNC_ROOM);
+		(void)!keeper_ask(record, KEEPER_ALLOW_SYNC, -1, e);
+	}
 	return transfer_fetch(record, pack, e);
 }
 

@@ -45,6 +45,11 @@ void visit_bytes(struct visitor *v, void *bytes, size_t len)
 		memcpy(bytes, saved, len);
 }
 
+bool visit_optional(struct visitor *v, bool is_needed)
+{
+	return v->loading ? !v->failed && v->at < v->section_mark : is_needed;
+}
+
 void visit_u8(struct visitor *v, uint8_t *value)
 {
 	visit_bytes(v, value, sizeof(*value));

@@ -22,6 +22,9 @@ struct visitor {
 void visit_begin(struct visitor *v, const char *tag);
 void visit_end(struct visitor *v);
 
+/* Whether to visit a part that ends its section, and that is saved only if it @is_needed. */
+bool visit_optional(struct visitor *v, bool is_needed);
+
 void visit_u8(struct visitor *v, uint8_t *value);
 void visit_u16(struct visitor *v, uint16_t *value);
 void visit_u32(struct visitor *v, uint32_t *value);

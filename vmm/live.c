@@ -23,7 +23,8 @@ int live_update_drive(struct vmm *vmm, const struct drive_patch *patch,
 		return -1;
 
 	struct drive_config drive = *config_drive(&vmm->config, index);
-	if (!patch->path_on_host && (!patch->rate_limiter || patch->layers.items))
+	const bool changes_limits = patch->rate_limiter || patch->allowance_mib;
+	if (!patch->path_on_host && (!changes_limits || patch->layers.items))
 		return fail(e, "there is nothing to change; give path_on_host or rate_limiter");
 	if (patch->path_on_host && drive.layers.count && !patch->layers.items)
 		return fail(e,

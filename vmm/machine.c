@@ -350,6 +350,16 @@ int machine_sync(struct machine *machine, struct err *e)
 	return 0;
 }
 
+void machine_before_exit(struct machine *machine)
+{
+	for (unsigned i = 0; i < machine->slot_count; i++) {
+		struct virtio_device *dev = machine->slots[i].device;
+
+		if (dev && dev->type->before_exit)
+			dev->type->before_exit(dev);
+	}
+}
+
 /* A paused device has nothing in flight and saving it changes nothing, so one order serves. */
 void machine_visit(struct visitor *v, struct machine *machine)
 {

@@ -80,6 +80,7 @@ must_check int machine_take_dirty_pages(struct machine *machine, uint64_t *pages
 /* Has them count as changed again. */
 void machine_return_dirty_pages(struct machine *machine, const uint64_t *pages);
 must_check int machine_sync(struct machine *machine, struct err *e);
+void machine_before_exit(struct machine *machine);
 
 /* These need a paused machine. */
 void machine_visit(struct visitor *v, struct machine *machine);

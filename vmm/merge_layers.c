@@ -71,7 +71,8 @@ int layers_merge(const char *output, char *const *refs, size_t count,
 	if (disk_layer_open(&merged, merged.fd, 0, true, disk.sectors, parent, e) < 0)
 		return wrap(e, "%s", output);
 	/* The id comes last, so that no layer fits on a half-written one. */
-	if (copy_sectors(&disk, &merged) < 0 || fdatasync(merged.fd) < 0 ||
+	if (disk_layer_set_base(&merged, disk.layers[0].base) < 0 ||
+	    copy_sectors(&disk, &merged) < 0 || fdatasync(merged.fd) < 0 ||
 	    disk_layer_set_id(&merged, disk.layers[count - 1].id) < 0 || fdatasync(merged.fd) < 0)
 		return fail_errno(e, "write %s", output);
 	return 0;

@@ -37,19 +37,27 @@ static const struct schema memory_backend_schema = {
 	       PATH_FIELD(memory_backend, backend_path, .required = true)),
 };
 
+#define DRIVE_FILE_FIELDS                                                                      \
+	FIELD(drive_override, drive_id, FIELD_STRING, .required = true, .max = DEVICE_ID_MAX), \
+		PATH_FIELD(drive_override, path_on_host, .nullable = true),                    \
+		FIELD(drive_override, layers, FIELD_STRINGS, .nullable = true,                 \
+		      .max = DRIVE_LAYERS_MAX)
+
+static const struct schema drive_swap_schema = {
+	sizeof(struct drive_override),
+	FIELDS(DRIVE_FILE_FIELDS),
+};
+
 static const struct schema drive_override_schema = {
 	sizeof(struct drive_override),
-	FIELDS(FIELD(drive_override, drive_id, FIELD_STRING, .required = true,
-		     .max = DEVICE_ID_MAX),
-	       PATH_FIELD(drive_override, path_on_host, .nullable = true),
-	       FIELD(drive_override, layers, FIELD_STRINGS, .nullable = true,
-		     .max = DRIVE_LAYERS_MAX)),
+	FIELDS(DRIVE_FILE_FIELDS, PATH_FIELD(drive_override, reserve_path),
+	       FIELD(drive_override, skip_base_check, FIELD_BOOL)),
 };
 
 const struct schema snapshot_fork_schema = {
 	sizeof(struct snapshot_create),
 	FIELDS(SAVE_FIELDS, FIELD(snapshot_create, drive_overrides, FIELD_LIST,
-				  .max = VIRTIO_DEVICES_MAX, .schema = &drive_override_schema)),
+				  .max = VIRTIO_DEVICES_MAX, .schema = &drive_swap_schema)),
 };
 
 static const struct schema network_override_schema = {

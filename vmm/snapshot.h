@@ -26,6 +26,9 @@ struct drive_override {
 	char *drive_id;
 	char *path_on_host;
 	struct field_list layers; /* items is NULL if the saved layers stay */
+	/* Only in a load. */
+	char *reserve_path;
+	bool skip_base_check;
 };
 
 struct network_override {

@@ -19,6 +19,9 @@ static int override_drive(struct drive_config *drive, const struct drive_overrid
 {
 	char **layers = drive->layers.items;
 
+	free(drive->reserve_path); /* which only a forged file has */
+	drive->reserve_path = override->reserve_path ? xstrdup(override->reserve_path) : NULL;
+	drive->skip_base_check = override->skip_base_check;
 	if (override_path(&drive->path_on_host, override->path_on_host, "drive_overrides", e) < 0)
 		return -1;
 	if (!override->layers.items) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "sandbox/hard_link.h"
 #include "sandbox/store.h"
 
 #define UNUSED_LIFE_S (24 * 3600)
@@ -29,7 +30,7 @@ char *cache_find(const struct stat *st)
 
 bool cache_link(const char *hash, int folder, const char *name)
 {
-	return linkat(cache, hash, folder, name, 0) == 0;
+	return hard_link(cache, hash, folder, name) == 0;
 }
 
 void cache_add(const char *hash, int folder, const char *name)

@@ -146,6 +146,33 @@ def test_locks_hold_for_a_descriptor_that_is_passed_twice(vm, new_monitor):
     assert "another drive is using it" in other.refusal(*drive("fd:0"), [base])
 
 
+def test_a_layer_and_its_merge_refuse_a_base_with_other_content(vm):
+    base, layer, merged = image(vm, "a", b"A" * MIB), image(vm, "1", b""), image(vm, "2", b"")
+    other, copy = image(vm, "b", b"A" * (MIB - 1) + b"B"), image(vm, "c", b"A" * MIB)
+    vm.add_drive("d", base, layers=[layer])
+    subprocess.run([VMM, "--merge-layers", merged, layer], check=True)
+    for lowest in (layer, merged):
+        assert "made on a base with other content" in vm.refusal(*drive(other, layers=[lowest]))
+        vm.add_drive("d", copy, layers=[lowest])
+        vm.add_drive("d", other, layers=[lowest], skip_base_check=True)
+
+
+@each_engine
+def test_a_durable_layer_has_what_was_flushed_and_at_the_end_the_rest(new_monitor, engine):
+    vm = new_monitor().configure()
+    base, layer = image(vm, "base", bytes(MIB)), image(vm, "1", b"")
+    vm.add_drive("d", base, layers=[layer], cache_type="Writeback", io_engine=engine)
+    write = "dd if=/dev/zero of=/dev/vdb bs=4k count=1 oflag=direct"
+
+    def held():
+        return layer.read_bytes()[64 << 10 :][:2]
+
+    vm.start().sh(f"{write} conv=fsync; {write} seek=1")
+    assert held() == b"\xff\0"
+    vm.spawn("read; poweroff -fn").write(b"\n")
+    assert (vm.exit_code(), held()) == (0, b"\xff\xff")
+
+
 def test_a_layer_fits_only_on_the_content_that_it_was_made_on(guest, new_monitor):
     guest.sh("echo 1 >/file; sync")
     guest.save()

@@ -104,8 +104,8 @@ def test_a_killed_command(wick, saved, tmp_path, command, spread):
     assert set(statuses) <= {-9, 0}
 
 
-@pytest.mark.soak
-def test_a_killed_keeper(wick, saved, tmp_path):
+@pytest.mark.parametrize("spread", SPREADS)
+def test_a_killed_keeper(wick, saved, tmp_path, spread):
     program = install_copy(tmp_path)
 
     def attempt(step):
@@ -119,7 +119,7 @@ def test_a_killed_keeper(wick, saved, tmp_path):
         return [each.returncode for each in done]
 
     assert attempt(None) == [0, 0, 0]
-    steps = [*steps_in(tmp_path / "log")]
+    steps = [*steps_in(tmp_path / "log")][::-spread]
     statuses = [status for step in steps for status in attempt(step)]
     assert any(statuses)
 
@@ -138,7 +138,6 @@ def test_a_killed_template_build(wick, tmp_path):
     assert -9 in [attempt(step) for step in [*steps_in(tmp_path / "log")]]
 
 
-@pytest.mark.soak
 def test_a_full_disk_fails_each_save_and_the_sandbox_runs_on(tmp_path):
     script = """mount -t tmpfs -o size=300m tmpfs "$WICK_HOME"
         trap 'wick rm s' EXIT
@@ -147,6 +146,7 @@ def test_a_full_disk_fails_each_save_and_the_sandbox_runs_on(tmp_path):
         wick exec s sh -c 'echo kept >/dev/shm/a; sync'
         wick pause s; wick resume s
         wick exec s sh -c 'head -c 4000000 /dev/urandom >/dev/shm/b'
+        truncate -s 4096 "$WICK_HOME"/reserve  # as if its spare space had been used up
         used=$(df -k --output=used "$WICK_HOME" | tail -n 1)
         mount --options-mode ignore -o remount,size=$((used + 1500))k "$WICK_HOME"
         list() { find "$WICK_HOME" | sort; }

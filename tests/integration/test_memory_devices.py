@@ -145,6 +145,18 @@ def test_pmem_is_the_file_itself_also_after_a_restore(vm, new_monitor):
     assert "pmem 'a' had 3145728 bytes, and its file now has 3145727; give" in told
 
 
+def test_what_the_guest_writes_to_pmems_padding_reaches_the_file(vm, new_monitor):
+    (path := vm.folder / "rw").write_bytes(bytes(MIB))
+    assert vm.request(*pmem("a", path)).status == 204
+    vm.configure().start().sh("until [ -b /dev/pmem0 ]; do :; done")
+    vm.sh("echo end | dd of=/dev/pmem0 bs=4 seek=$((512 * 1024 - 1)) conv=fsync")
+    assert path.read_bytes() == bytes(2 * MIB - 4) + b"end\n"
+    snapshot = vm.save()
+    vm.kill()
+    read = "dd if=/dev/pmem0 bs=4k skip=511 iflag=direct | tail -c4"
+    assert new_monitor().load(snapshot).sh(read) == "end"
+
+
 def test_a_root_on_pmem(vm):
     args = f'{QUIET} rootwait rootflags=dax init=/bin/sh -- -c "echo from pmem; reboot -f"'
     vm.put("/boot-source", kernel_image_path=KERNEL, boot_args=args)

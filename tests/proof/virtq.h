@@ -112,6 +112,12 @@ static uint16_t notify_after(struct virtq *q, uint16_t index);
     ensures chain: \result ==> is_chain(chain) && chain->head < q->size; */
 bool virtq_pop(struct virtq *q, struct virtq_chain *chain);
 
+/*@ requires is_active(q) && has_room(q, chain);
+    assigns q->fault, chain->head, CHAIN_BUFFERS(chain);
+    ensures is_active(q);
+    ensures chain: \result ==> is_chain(chain) && chain->head < q->size; */
+bool virtq_reread(struct virtq *q, uint16_t head, struct virtq_chain *chain);
+
 /*@ requires is_active(q);
     assigns q->next_avail;
     ensures is_active(q); */

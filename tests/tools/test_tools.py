@@ -153,7 +153,6 @@ def test_the_emulated_host_times_out():
     assert (done.returncode, "raise --timeout" in done.stderr) == (124, True)
 
 
-@pytest.mark.soak
 def test_a_paused_sandbox_survives_a_reboot_and_a_running_one_a_power_cut(tmp_path):
     def boot_and_run(script):
         prelude = f"export WICK_HOME=/scratch/home PATH=$PATH:{ROOT}/build\n"

@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "devices/disk.h"
@@ -124,6 +125,50 @@ START_TEST(base_of_another_size_is_refused)
 	assert_fails(reopen(&disk, false, LAYERS("a")), "5003 sectors, and this one has 5002");
 }
 
+START_TEST(base_with_other_content_is_refused_and_a_copy_is_not)
+{
+	const struct timespec long_ago[] = { { 1 }, { 1 } };
+	const uint8_t other_byte = ~model[BYTES - 1];
+
+	memset(model + 512 * KiB, 0, 256 * KiB);
+	file_put("base", model, BYTES);
+	ck_assert_int_eq(utimensat(AT_FDCWD, "base", long_ago, 0), 0);
+	scoped_buffer original = file_get("base");
+	stack_two_layers();
+
+	file_patch("base", BYTES - 1, &other_byte, 1);
+	assert_fails(reopen(&disk, false, LAYERS("a", "b")), "layer a: it was made on a base with");
+
+	file_put("copy", original.bytes, original.len);
+	ck_assert_int_eq(rename("copy", "base"), 0);
+	scoped_fd base = open("base", O_WRONLY);
+	ck_assert_int_eq(fd_punch_hole(base, 516 * KiB, 200 * KiB), 0);
+	assert_ok(reopen(&disk, false, LAYERS("a", "b")));
+	check_range(0, SECTORS);
+}
+
+START_TEST(durable_layer_shows_new_sectors_only_once_they_are_synced)
+{
+	char *layers[] = { "a" };
+	const struct drive_config config = { .path_on_host = "base",
+					     .cache_type = CACHE_WRITEBACK,
+					     .layers = { layers, 1 } };
+
+	assert_ok(disk_open(&disk, &config, NULL, &last_error));
+	write_range(0, 3);
+	check_range(0, 8);
+	scoped_buffer before = file_get("a");
+	ck_assert_uint_eq(before.bytes[64 * KiB], 0);
+
+	ck_assert_int_eq(disk_flush(&disk), 0);
+	scoped_buffer after = file_get("a");
+	ck_assert_uint_eq(after.bytes[64 * KiB], 7);
+
+	write_range(4000, 900);
+	assert_ok(reopen(&disk, true, LAYERS("a")));
+	check_range(0, SECTORS);
+}
+
 START_TEST(damaged_layer_is_refused)
 {
 	struct stat st;
@@ -186,6 +231,8 @@ void disk_tests(TCase *tests)
 	tcase_add_test(tests, write_leaves_lower_layers_alone);
 	tcase_add_test(tests, wrong_order_is_refused);
 	tcase_add_test(tests, base_of_another_size_is_refused);
+	tcase_add_test(tests, base_with_other_content_is_refused_and_a_copy_is_not);
+	tcase_add_test(tests, durable_layer_shows_new_sectors_only_once_they_are_synced);
 	tcase_add_test(tests, damaged_layer_is_refused);
 	tcase_add_test(tests, rewritten_lower_layer_is_refused);
 	tcase_add_test(tests, locks_allow_readers_and_one_writer);

@@ -1,0 +1,11 @@
+/* Ties the lowest layer of a disk to the content of its base. */
+#pragma once
+
+#include "devices/disk_layer.h"
+
+/* Reads all of the base, for a layer that has just been made. */
+must_check int disk_base_record(int base_fd, uint64_t size, struct disk_layer *layer,
+				struct err *e);
+/* Reads it only if it is another file than the recorded one, or has been written since. */
+must_check int disk_base_check(int base_fd, uint64_t size, const struct disk_layer *layer,
+			       struct err *e);
