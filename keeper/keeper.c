@@ -8,10 +8,12 @@
 #include "base/fd.h"
 #include "base/timer.h"
 #include "keeper/guest.h"
+#include "keeper/job_watch.h"
 #include "keeper/ports.h"
 #include "sandbox/audit.h"
 #include "sandbox/claim.h"
 #include "sandbox/draft.h"
+#include "sandbox/job_file.h"
 #include "sandbox/keeper_link.h"
 #include "sandbox/network.h"
 #include "sandbox/outcome.h"
@@ -25,6 +27,7 @@ static struct guest guest = { .record = RECORD_INIT, .vm = VM_INIT };
 static struct loop loop;
 static struct proxy proxy = PROXY_INIT;
 static struct ports ports = { { &ports.all, &ports.all }, &loop, &proxy };
+static struct job_watch jobs = { .guest = &guest, .loop = &loop };
 static struct watch listener, lease, monitor_end, signals;
 static struct timer lifetime, survey;
 static size_t client_count;
@@ -64,6 +67,7 @@ static void end_tenure(const char *reason)
 {
 	struct err ignored; /* it is then a stopped sandbox */
 
+	job_watch_flush(&jobs);
 	(void)!tenure_end(&guest.record, reason, &ignored);
 }
 
@@ -91,6 +95,8 @@ static void on_lifetime_over(struct watch *watch, uint32_t events)
 static _Noreturn void stop(const char *why)
 {
 	record_ending(why);
+	job_watch_flush(&jobs);
+	jobs_record_killed(&guest.record, JOB_STOPPED);
 	audit_note(&guest.record, "stop", json_pack("{so}", "error", json_printable(why)));
 	leave();
 }
@@ -107,6 +113,7 @@ static void on_monitor_end(struct watch *watch, uint32_t events)
 static int pause_for_good(struct err *e)
 {
 	guest_sync(&guest);
+	job_watch_flush(&jobs);
 	if (guest_save(&guest, e) < 0)
 		return -1;
 	proxy_stop(&proxy);
@@ -129,17 +136,19 @@ static void on_signal(struct watch *watch, uint32_t events)
 /* Any other work comes first, so a guest that does not answer holds nothing up. */
 static void release_orphans(void)
 {
-	uint64_t orphan;
-	size_t held = claims_survey(&guest.record, &orphan);
+	struct claims claims = claims_survey(&guest.record);
 
-	while (orphan && guest_release(&guest, orphan, loop.epoll_fd)) {
-		claim_remove(&guest.record, orphan);
+	while (claims.orphan && guest_release(&guest, claims.orphan, loop.epoll_fd)) {
+		claim_remove(&guest.record, claims.orphan);
 		audit_note(&guest.record, "release",
-			   json_pack("{so}", "command", json_sprintf("%016" PRIx64, orphan)));
-		held = claims_survey(&guest.record, &orphan);
+			   json_pack("{so}", "command",
+				     json_sprintf("%016" PRIx64, claims.orphan)));
+		claims = claims_survey(&guest.record);
 	}
+	if (claims.has_jobs)
+		job_watch_update(&jobs);
 	/* A client that is not connected may die unseen, or be dying now. */
-	if (orphan || held > client_count)
+	if (claims.orphan || claims.held > client_count)
 		timer_fire_by(&survey, monotonic_ns() + SURVEY_DELAY_NS);
 }
 
@@ -154,6 +163,7 @@ static int share(int folder, struct err *e)
 {
 	uint64_t paused_us;
 
+	job_watch_flush(&jobs);
 	if (guest_share(&guest, folder, &paused_us, e) < 0)
 		return -1;
 	audit_note(&guest.record, "save", json_pack("{sI}", "paused_us", (json_int_t)paused_us));
@@ -195,6 +205,7 @@ static int carry_out(enum keeper_request request, const struct passed_fds *passe
 		stop("it was stopped, as it could not be paused");
 	case KEEPER_REMOVE:
 		proxy_stop(&proxy);
+		job_watch_flush(&jobs);
 		return tenure_end(&guest.record, "asked", e);
 	case KEEPER_ALLOW_SYNC:
 		return guest_allow_sync(&guest, e);
@@ -310,6 +321,8 @@ void keeper_run(const char *mode)
 		      e.kind == ERR_OTHER ? KEEPER_FAILED : KEEPER_CANNOT_RESTORE, e.text);
 		leave();
 	}
+	if (note.text[0]) /* it has booted */
+		jobs_record_killed(&guest.record, JOB_STOPPED);
 	reply(KEEPER_STARTER_FD, KEEPER_DONE, note.text);
 	shutdown(KEEPER_STARTER_FD, SHUT_WR);
 	close(KEEPER_STARTER_FD);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
+#include "sandbox/job_file.h"
 #include "sandbox/store.h"
 
 #define PREFIX "command."
@@ -31,19 +32,19 @@ void claim_remove(const struct record *record, uint64_t command_id)
 	unlinkat(record->folder, name, 0);
 }
 
-size_t claims_survey(const struct record *record, uint64_t *orphan)
+struct claims claims_survey(const struct record *record)
 {
 	scoped_listing *listing = listing_open(record->folder, ".");
-	size_t held = 0;
+	struct claims claims = { 0 };
 
-	*orphan = 0;
 	for (const char *name; (name = listing_next(listing));) {
+		claims.has_jobs |= strncmp(name, JOB_FILE_PREFIX, strlen(JOB_FILE_PREFIX)) == 0;
 		if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
 			continue;
 		if (store_turn_is_taken(name))
-			held++;
+			claims.held++;
 		else if (record_has(record, name)) /* or it has just ended */
-			*orphan = strtoull(name + strlen(PREFIX), NULL, 16);
+			claims.orphan = strtoull(name + strlen(PREFIX), NULL, 16);
 	}
-	return held;
+	return claims;
 }

@@ -10,5 +10,10 @@
 int claim_make(const struct record *record, uint64_t command_id, struct err *e);
 void claim_remove(const struct record *record, uint64_t command_id);
 
-/* Returns how many claims are held, and gives the command of one that is not, or 0. */
-size_t claims_survey(const struct record *record, uint64_t *orphan);
+struct claims {
+	size_t held;
+	uint64_t orphan; /* the command of one that is not; or 0 */
+	bool has_jobs;	 /* the folder has a file of sandbox/job_file.h */
+};
+
+struct claims claims_survey(const struct record *record);

@@ -8,6 +8,7 @@
 
 #include "base/fd.h"
 #include "sandbox/hard_link.h"
+#include "sandbox/job_file.h"
 #include "sandbox/reserve.h"
 #include "sandbox/store.h"
 
@@ -240,6 +241,8 @@ int record_share(const struct record *record, int folder, struct err *e)
 	if (hard_link(record->folder, RECORD_WORKSPACE, folder, RECORD_WORKSPACE) < 0 &&
 	    errno != ENOENT)
 		return fail_errno(e, "link to " RECORD_WORKSPACE " in the store");
+	if (record->memories.count && job_files_copy(record, folder, e) < 0)
+		return -1;
 	return record_save(&copy, IN_CACHE, e);
 }
 

@@ -20,6 +20,8 @@
 #define DEFAULT_MEMORY_MIB 256
 #define DEFAULT_DISK_MIB (10 * 1024)
 
+enum { IDENTITY_AT_BOOT = 1, IDENTITY_OF_RECIPE, IDENTITY_OF_TRIAL };
+
 struct snapshot {
 	const struct origin *origin;
 	struct vm_size size;
@@ -156,6 +158,12 @@ static int boot_and_save(const struct snapshot *snapshot, int folder,
 	    steward_appoint(&steward, origin, folder, progress->output_fd, e) < 0)
 		return wrap(e, "build %s", origin->title);
 	vm.calls = steward.proxy.callers_end;
+	/*
+	 * A recipe may read the boot id, and the agent renews that only when it leaves an identity.
+	 * The first renewal is the slow one, so it is done here too.
+	 */
+	const bool has_recipe = recipe_has_commands(origin->settings);
+	vm.identity = has_recipe ? IDENTITY_AT_BOOT : 0;
 
 	const struct vm_disk disk = { origin->disk, { layer }, 1 };
 	scoped_fd vsock = store_nameless_socket(&vm.vsock_handle, e);
@@ -166,6 +174,7 @@ static int boot_and_save(const struct snapshot *snapshot, int folder,
 	    warm_up_and_settle(&vm, e) < 0)
 		return wrap(e, "boot %s in %u MiB", origin->title, snapshot->size.memory_mib);
 	progress_note(progress, "boot");
+	vm.identity = has_recipe ? IDENTITY_OF_RECIPE : 0;
 	if (recipe_follow(&vm, origin->settings, certificates, progress->output_fd, e) < 0)
 		return wrap(e, "build %s", origin->title);
 	if (vm_pause(&vm, e) < 0 || vm_save(&vm, (struct vm_memory){ state, pages }, false, e) < 0)
@@ -192,7 +201,7 @@ static int record_working_set(const struct snapshot *snapshot, int folder, struc
 	if (vsock < 0 || vm_load(&vm, &saved, &disk, vsock, e) < 0)
 		return -1;
 	fd_drop(&vsock);
-	vm.identity = 1; /* as any clone has a new one */
+	vm.identity = IDENTITY_OF_TRIAL; /* as any clone has a new one */
 	if (vm_resume(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0 || vm_pause(&vm, e) < 0)
 		return -1;
 	return vm_save_working_set(&vm, to, e);
