@@ -268,7 +268,12 @@ static int copy_spool_in_own_session(const struct upload *upload)
 
 	if (pid == 0) {
 		setsid();
-		_exit(copy_spool(upload) < 0 ? errno : 0);
+
+		const bool is_new = lstat(upload->path, &(struct stat){ 0 }) < 0;
+		const int cause = copy_spool(upload) < 0 ? errno : 0;
+		if (cause && is_new)
+			unlink(upload->path);
+		_exit(cause);
 	}
 	if (pid < 0 || waitpid(pid, &status, 0) < 0)
 		return -1;
