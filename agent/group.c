@@ -16,7 +16,7 @@
 
 #define ROOT "/sys/fs/cgroup"
 #define OURS "wick"
-#define COMMANDS ROOT "/" OURS
+#define COMMANDS AGENT_CGROUPS
 #define CONTROLLERS "+memory +pids"
 #define AGENT_RESERVE_MAX (16 * MiB)
 #define NUMBER_SIZE sizeof("18446744073709551615")

@@ -31,6 +31,8 @@ struct box {
 	json_t *facts;	      /* the members of the API's descriptions that never change */
 	struct vm_size size;
 
+	_Atomic bool has_stale_secrets; /* so its keeper needs its rules again */
+
 	/* These are guarded by box_lock. */
 	struct list in_all;
 	unsigned references;

@@ -22,6 +22,7 @@
 #define GUEST_PATIENCE_NS (10 * NS_PER_S)
 #define SHARED_THREADS_MAX 512 /* half of which are kept for sandboxes that have expired */
 #define WAKES_AT_ONCE 16
+#define WAKE_RETRY_S 30
 #define WORK_US_PER_MS 10 /* a hundredth of one CPU */
 
 static unsigned shared_threads; /* guarded by box_lock */
@@ -195,11 +196,27 @@ static void *watch_boxes(void *unused)
 	return NULL;
 }
 
+/* Takes the box out of the list, unless it must be tried again. */
 static int wake_box(void *boxes, size_t index, struct err *e)
 {
-	if (!is_draining)
-		life_wake_if_interrupted(((struct box **)boxes)[index]);
+	struct box **box = (struct box **)boxes + index;
+
+	if (!*box || is_draining)
+		return 0;
+	if (life_wake_if_interrupted(*box, e) == 0 || e->errnum == 404)
+		box_drop(box);
+	else
+		note_failure("wake", (*box)->id, e);
 	return 0;
+}
+
+static bool has_any(const struct buffer *boxes)
+{
+	for_each_box(at, *boxes) {
+		if (*at)
+			return true;
+	}
+	return false;
 }
 
 static bool is_asleep(struct box *box, void *unused)
@@ -212,8 +229,11 @@ static void *wake_interrupted_boxes(void *unused)
 	scoped_boxes asleep = boxes_select(is_asleep, NULL);
 	struct err ignored;
 
-	(void)!in_parallel(asleep.len / sizeof(struct box *), WAKES_AT_ONCE, wake_box, asleep.bytes,
-			   &ignored);
+	for (unsigned rest_s = 0; !is_draining && has_any(&asleep); rest_s = WAKE_RETRY_S) {
+		sleep(rest_s);
+		(void)!in_parallel(asleep.len / sizeof(struct box *), WAKES_AT_ONCE, wake_box,
+				   asleep.bytes, &ignored);
+	}
 	return NULL;
 }
 

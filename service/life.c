@@ -10,6 +10,7 @@
 #include "service/vault.h"
 
 #define OFFER_PERIOD_MS (10 * 60 * 1000LL) /* in case we were not told that it was taken */
+#define RENEWAL_PATIENCE_NS NS_PER_S
 
 void newborn_discard(struct newborn *newborn)
 {
@@ -194,7 +195,7 @@ static int store_network(struct box *box, json_t *network, struct err *e)
 int life_set_network(struct box *box, json_t *network, struct err *e)
 {
 	hold(&box->turn);
-	if (step_observe(box, e) < 0 || (network && store_network(box, network, e) < 0))
+	if (step_observe(box, e) < 0 || store_network(box, network, e) < 0)
 		return -1;
 	box->has_rules = false;
 	return step_give_rules(box, e) ?: step_offer(box, e);
@@ -207,14 +208,22 @@ static bool has_rules(struct box *box, void *tenant)
 		       json_object_get(json_object_get(box->now.private, "network"), "rules"));
 }
 
+/* A turn that is not free soon may be waiting for its guest. Its next holder gives the rules. */
 void life_renew_secrets(const char *tenant)
 {
+	const struct timespec deadline = to_timespec(monotonic_ns() + RENEWAL_PATIENCE_NS);
 	scoped_boxes users = boxes_select(has_rules, (void *)tenant);
 	struct err e;
 
 	for_each_box(at, users) {
-		if (life_set_network(*at, NULL, &e) < 0 && e.errnum != 404)
-			note_failure("secret", (*at)->id, &e);
+		struct box *box = *at;
+
+		box->has_stale_secrets = true;
+		if (pthread_mutex_clocklock(&box->turn, CLOCK_MONOTONIC, &deadline) != 0)
+			continue;
+		if ((step_observe(box, &e) < 0 || step_give_rules(box, &e) < 0) && e.errnum != 404)
+			note_failure("secret", box->id, &e);
+		pthread_mutex_unlock(&box->turn);
 	}
 }
 
@@ -326,20 +335,20 @@ void life_hibernate(struct box *box, json_int_t active_ms)
 		note_failure("tend", box->id, &e);
 }
 
-void life_wake_if_interrupted(struct box *box)
+int life_wake_if_interrupted(struct box *box, struct err *e)
 {
 	const struct record *record = &box->sandbox.record;
-	struct err e;
 
 	hold(&box->turn);
 	if (box->keeper >= 0 || box->now.is_gone || box->now.is_paused ||
 	    now_ms() >= box->now.ends_ms)
-		return;
+		return 0;
 	if (record->state != RECORD_PAUSED || !record_has(record, AWAKE_FILE))
-		return;
+		return 0;
 	note_activity(box, 0);
-	if ((step_observe(box, &e) < 0 || step_wake(box, &e) < 0) && e.errnum != 404)
-		note_failure("wake", box->id, &e);
+	if (step_observe(box, e) < 0)
+		return -1;
+	return step_wake(box, e);
 }
 
 /* One that cannot be saved is stopped, since it must not run on. */

@@ -25,7 +25,6 @@ must_check int life_pause(struct box *box, bool keeps_memory, const char *reason
 /* Makes it last for @timeout_s at least. Returns 1 if it was paused. */
 must_check int life_resume(struct box *box, json_int_t timeout_s, bool keeps_memory, struct err *e);
 must_check int life_set_timeout(struct box *box, json_int_t timeout_s, struct err *e);
-/* NULL only applies the stored one again. */
 must_check int life_set_network(struct box *box, json_t *network, struct err *e);
 /* For those of the tenant's that have its secrets in their rules. */
 void life_renew_secrets(const char *tenant);
@@ -56,7 +55,7 @@ void life_tend_if_asleep(struct box *box);
 void life_hibernate(struct box *box, json_int_t active_ms);
 /* Wakes it if something else has saved it, such as the host's shutdown, since it may have timers.
  */
-void life_wake_if_interrupted(struct box *box);
+must_check int life_wake_if_interrupted(struct box *box, struct err *e);
 
 /* In a fleet, fails with 404 if another node has taken it. */
 must_check int life_confirm(struct box *box, struct err *e);

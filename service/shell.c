@@ -3,6 +3,7 @@
 #include "sandbox/recipe.h"
 
 #define PATIENCE_NS (600 * NS_PER_S)
+#define LIMIT_PATIENCE_NS (30 * NS_PER_S)
 #define OUTPUT_MAX MiB
 
 void words_add(struct words *words, const char *format, ...)
@@ -100,7 +101,7 @@ int shell_limit_processes(const struct record *record, struct err *e)
 					     record->limits.processes);
 	const struct command_spec command = { .arguments = (char *[]){ "/bin/sh", "-c", script,
 								       NULL } };
-	scoped_talk talk = { .cancel.fd = -1, .deadline = monotonic_ns() + PATIENCE_NS };
+	scoped_talk talk = { .cancel.fd = -1, .deadline = monotonic_ns() + LIMIT_PATIENCE_NS };
 	scoped_buffer output = { 0 };
 
 	if (talk_open(&talk, record, &command, NULL, e) < 0)

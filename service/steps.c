@@ -1,6 +1,7 @@
 #include "service/steps.h"
 
 #include <poll.h>
+#include <stdatomic.h>
 
 #include "base/fd.h"
 #include "sandbox/job_file.h"
@@ -115,6 +116,8 @@ int step_observe(struct box *box, struct err *e)
 /* A keeper that lacks them may be one that the operator has started behind the deed's back. */
 int step_give_rules(struct box *box, struct err *e)
 {
+	if (atomic_exchange(&box->has_stale_secrets, false))
+		box->has_rules = false;
 	if (!box->has_rules && box->keeper >= 0 && step_withdraw(box, e) < 0)
 		return -1;
 	if (!box->has_rules && fence_apply(&box->sandbox, box->tenant,
