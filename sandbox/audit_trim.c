@@ -1,50 +1,36 @@
-/*
- * Each line has an owner: its sandbox, whose network events count apart from its others. Owners
- * that hold more than their share lose their own oldest lines, the largest owner first. Only if
- * that is not enough do the oldest lines of all go. So a guest's flood costs nothing but itself.
- */
 #include "sandbox/audit_trim.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <xxhash.h>
+#include <sys/statvfs.h>
 
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/audit.h"
 #include "sandbox/audit_limit.h"
+#include "sandbox/audit_plan.h"
 #include "sandbox/outcome.h"
 #include "sandbox/store.h"
 
-#define SHARES 64 /* in the limit */
 #define ROUNDS_MAX 8
-#define USAGES_MIN 4096 /* before the first merge */
+#define SPACE_MARGIN (64 * MiB)
 #define PART_PREFIX ".part-"
 #define CLOCK_MARGIN_NS (60 * NS_PER_S)
 
-struct usage {
-	uint64_t owner; /* a hash */
-	uint64_t bytes;
-};
-
-/* What is to be dropped of one owner's lines, or of the oldest. */
-struct cut {
-	uint64_t owner;
-	uint64_t bytes_due;
-	/* Of the present file. */
+/* What a cut has taken of the present file. */
+struct loss {
 	uint64_t lines, bytes;
-	char *first_line, last_time[AUDIT_TIME_SIZE];
+	struct buffer first_line, last_line;
 };
 
 struct trim {
 	int folder;
-	uint64_t seed;
 	struct audit_limit limit;
 	struct audit_files files;
-	struct cut *cuts; /* ordered by owner, and then one more for the oldest lines */
-	size_t owner_count;
+	struct audit_plan plan;
+	struct loss *losses; /* one for each of the plan's cuts */
 };
 
 struct reader {
@@ -93,200 +79,97 @@ static void reader_skip_exempt(struct reader *reader)
 		reader->offset = reader->exempt;
 }
 
-struct span {
-	const char *text;
-	size_t len;
-};
-
-/*
- * The value of a line's first member with this quoted name, up to any quote. That suffices for the
- * members that each line begins with, and is far quicker than parsing it.
- */
-static struct span find_member(const char *line, const char *quoted_name)
+static uint64_t free_space(int folder)
 {
-	const char *at = strstr(line, quoted_name);
+	struct statvfs st;
 
-	if (!at)
-		return (struct span){ .text = "" };
-	at += strlen(quoted_name);
-	at += strspn(at, ": \"");
-	return (struct span){ .text = at, .len = strcspn(at, "\"") };
+	return fstatvfs(folder, &st) < 0 ? UINT64_MAX : (uint64_t)st.f_bavail * st.f_frsize;
 }
 
-static bool span_is(struct span span, const char *text)
+static int make_plan(struct trim *trim, struct err *e)
 {
-	return span.len == strlen(text) && memcmp(span.text, text, span.len) == 0;
-}
-
-static uint64_t owner_of(const struct trim *trim, const char *line)
-{
-	const bool is_network = span_is(find_member(line, "\"event\""), "network");
-	const struct span sandbox = find_member(line, "\"sandbox\"");
-	const uint64_t owner = XXH64(sandbox.text, sandbox.len, trim->seed + is_network);
-
-	if (!span_is(sandbox, AUDIT_BUILD_ID))
-		return owner;
-
-	const struct span build = find_member(line, "\"build\"");
-	return XXH64(build.text, build.len, owner);
-}
-
-/* For both a usage and a cut, which begin with their owner. */
-static int compare_owners(const void *a, const void *b)
-{
-	const uint64_t *first = a, *second = b;
-
-	return (*first > *second) - (*first < *second);
-}
-
-/* Leaves one for each owner, in order. Returns how many that is. */
-static size_t merge_usages(struct buffer *buffer)
-{
-	struct usage *all = (struct usage *)buffer->bytes;
-	const size_t count = buffer->len / sizeof(*all);
-	size_t merged = 0;
-
-	if (count)
-		qsort(all, count, sizeof(*all), compare_owners);
-	for (size_t i = 0; i < count; i++) {
-		if (merged && all[merged - 1].owner == all[i].owner)
-			all[merged - 1].bytes += all[i].bytes;
-		else
-			all[merged++] = all[i];
-	}
-	buffer->len = merged * sizeof(*all);
-	return merged;
-}
-
-/* A trail can have a million owners, for whom an array takes far less memory than a table. */
-static int count_usages(const struct trim *trim, struct buffer *usages, struct err *e)
-{
-	size_t merge_at = USAGES_MIN;
+	uint64_t largest = 0;
 
 	for (size_t i = 0; i < trim->files.count; i++) {
 		scoped(reader_close) struct reader reader = { 0 };
 
 		if (reader_open(&reader, trim, i, e) < 0)
 			return -1;
-		for (reader_skip_exempt(&reader); reader_next(&reader);) {
-			const struct usage usage = { .owner = owner_of(trim, reader.line),
-						     .bytes = reader.len };
-
-			buffer_append(usages, &usage, sizeof(usage));
-			if (usages->len / sizeof(usage) >= merge_at)
-				merge_at = USAGES_MIN + 2 * merge_usages(usages);
-		}
+		for (reader_skip_exempt(&reader); reader_next(&reader);)
+			audit_plan_count(&trim->plan, reader.line, reader.len);
+		if (reader.offset > reader.exempt)
+			largest = max_u64(largest, reader.offset);
 	}
-	merge_usages(usages);
+	audit_plan_finish(&trim->plan, trim->limit.max_bytes,
+			  free_space(trim->folder) < largest + SPACE_MARGIN);
+	trim->losses = xzalloc(trim->plan.cut_count * sizeof(*trim->losses));
 	return 0;
 }
 
-static uint64_t bytes_above(const struct buffer *usages, uint64_t cap)
+/* Returns how many bytes the plan would take of the reader's file, and leaves the plan as it is. */
+static uint64_t foresee_loss(const struct trim *trim, struct reader *reader)
 {
-	const struct usage *all = (const struct usage *)usages->bytes;
-	uint64_t sum = 0;
+	const size_t size = trim->plan.cut_count * sizeof(*trim->plan.cuts);
+	scoped_heap struct audit_cut *cuts = memcpy(xzalloc(size), trim->plan.cuts, size);
+	struct audit_plan trial = trim->plan;
+	uint64_t bytes = 0;
 
-	for (size_t i = 0; i < usages->len / sizeof(*all); i++)
-		sum += all[i].bytes - min_u64(all[i].bytes, cap);
-	return sum;
-}
-
-/* The highest cap on each owner that frees @excess bytes, but no lower one than @share. */
-static uint64_t find_cap(const struct buffer *usages, uint64_t share, uint64_t excess)
-{
-	uint64_t low = share, high = bytes_above(usages, 0);
-
-	while (low < high) {
-		const uint64_t middle = high - (high - low) / 2;
-
-		if (bytes_above(usages, middle) >= excess)
-			low = middle;
-		else
-			high = middle - 1;
+	trial.cuts = cuts;
+	for (reader_skip_exempt(reader); reader_next(reader);) {
+		if (audit_plan_take(&trial, reader->line, reader->len))
+			bytes += reader->len;
 	}
-	return low;
+	return bytes;
 }
 
-static int plan_cuts(struct trim *trim, struct err *e)
+static void loss_add(struct loss *loss, const struct reader *reader)
 {
-	const uint64_t target = trim->limit.max_bytes / 4 * 3;
-	scoped_buffer usages = { 0 };
-	struct buffer cuts = { 0 };
-
-	if (count_usages(trim, &usages, e) < 0)
-		return -1;
-
-	const struct usage *all = (struct usage *)usages.bytes;
-	const uint64_t total = bytes_above(&usages, 0), excess = total - min_u64(total, target);
-	const uint64_t cap = find_cap(&usages, trim->limit.max_bytes / SHARES, excess);
-	for (size_t i = 0; i < usages.len / sizeof(*all); i++) {
-		const struct cut cut = { .owner = all[i].owner, .bytes_due = all[i].bytes - cap };
-
-		if (all[i].bytes > cap)
-			buffer_append(&cuts, &cut, sizeof(cut));
-	}
-	trim->owner_count = cuts.len / sizeof(struct cut);
-
-	const struct cut oldest = { .bytes_due = excess -
-						 min_u64(excess, bytes_above(&usages, cap)) };
-	buffer_append(&cuts, &oldest, sizeof(oldest));
-	trim->cuts = (struct cut *)cuts.bytes;
-	return 0;
+	if (!loss->lines)
+		buffer_append(&loss->first_line, reader->line, reader->len);
+	loss->last_line.len = 0;
+	buffer_append(&loss->last_line, reader->line, reader->len);
+	loss->lines++;
+	loss->bytes += reader->len;
 }
 
-/* Returns the cut that the reader's line falls to, or NULL if it stays. */
-static struct cut *find_cut(const struct trim *trim, const struct reader *reader)
+static void loss_clear(struct loss *loss)
 {
-	struct cut *oldest = &trim->cuts[trim->owner_count];
-
-	if (reader->is_exempt)
-		return NULL;
-
-	const uint64_t owner = owner_of(trim, reader->line);
-	struct cut *own = bsearch(&owner, trim->cuts, trim->owner_count, sizeof(*own),
-				  compare_owners);
-	if (own && own->bytes_due)
-		return own;
-	return oldest->bytes_due ? oldest : NULL;
+	buffer_free(&loss->first_line);
+	buffer_free(&loss->last_line);
+	*loss = (struct loss){ 0 };
 }
 
-static void count_dropped(struct cut *cut, const struct reader *reader)
+static json_t *parse_line(const struct buffer *line)
 {
-	const struct span time = find_member(reader->line, "\"time\"");
-
-	cut->bytes_due -= min_u64(cut->bytes_due, reader->len);
-	cut->lines++;
-	cut->bytes += reader->len;
-	if (!cut->first_line)
-		cut->first_line = xstrdup(reader->line);
-	(void)snprintf(cut->last_time, sizeof(cut->last_time), "%.*s", (int)time.len, time.text);
+	return json_loadb((char *)line->bytes, line->len, JSON_ALLOW_NUL, NULL);
 }
 
-/* An owner's loss is recorded under its own name and labels, where a query for its lines finds it.
- */
-static int record_cut(struct cut *cut, bool has_owner, struct err *e)
+/* A sandbox's loss has its name and labels, so that a query for its lines finds it. */
+static int record_loss(const struct loss *loss, enum cut_scope scope, struct err *e)
 {
-	json_auto_t *first = json_loads(cut->first_line, JSON_ALLOW_NUL, NULL);
-	const char *sandbox = has_owner ? text_or_null_at(first, "sandbox") : NULL;
+	json_auto_t *first = parse_line(&loss->first_line), *last = parse_line(&loss->last_line);
+	const bool is_share = scope == CUT_SANDBOX;
 	const bool is_network = strcmp(text_at(first, "event"), "network") == 0;
-	struct record record = { .folder = -1, .json = has_owner ? first : NULL };
-	json_t *details = json_pack("{ss ss* sI sI ss so}", "reason", has_owner ? "share" : "age",
-				    "of", has_owner && is_network ? "network" : NULL, "lines",
-				    (json_int_t)cut->lines, "bytes", (json_int_t)cut->bytes,
+	const char *sandbox = is_share ? text_or_null_at(first, "sandbox") : NULL;
+	struct record record = { .folder = -1, .json = is_share ? first : NULL };
+	json_t *details = json_pack("{ss ss* sI sI ss ss}", "reason", is_share ? "share" : "age",
+				    "of", is_share && is_network ? "network" : NULL, "lines",
+				    (json_int_t)loss->lines, "bytes", (json_int_t)loss->bytes,
 				    "first_time", text_at(first, "time"), "last_time",
-				    json_string(cut->last_time) ?: json_string(""));
+				    text_at(last, "time"));
 
 	(void)snprintf(record.id, sizeof(record.id), "%s", sandbox ?: AUDIT_TRAIL_ID);
-	free(cut->first_line);
-	*cut = (struct cut){ .owner = cut->owner, .bytes_due = cut->bytes_due };
 	return audit_write(&record, "drop", details, e);
 }
 
-static int record_cuts(struct trim *trim, struct err *e)
+static int record_losses(struct trim *trim, struct err *e)
 {
-	for (size_t i = 0; i <= trim->owner_count; i++) {
-		if (trim->cuts[i].lines && record_cut(&trim->cuts[i], i < trim->owner_count, e) < 0)
+	for (size_t i = 0; i < trim->plan.cut_count; i++) {
+		struct loss *loss = &trim->losses[i];
+
+		if (loss->lines && record_loss(loss, trim->plan.cuts[i].scope, e) < 0)
 			return -1;
+		loss_clear(loss);
 	}
 	return 0;
 }
@@ -301,10 +184,12 @@ static off_t copy_kept_lines(struct trim *trim, struct reader *reader, const cha
 	if (to < 0)
 		return fail_errno(e, "create a copy");
 	while (reader_next(reader)) {
-		struct cut *cut = find_cut(trim, reader);
+		const struct audit_cut *cut =
+			reader->is_exempt ? NULL :
+					    audit_plan_take(&trim->plan, reader->line, reader->len);
 
 		if (cut)
-			count_dropped(cut, reader);
+			loss_add(&trim->losses[cut - trim->plan.cuts], reader);
 		else
 			buffer_append(&kept, reader->line, reader->len);
 		if (kept.len < MiB)
@@ -335,7 +220,7 @@ static int replace_file(struct trim *trim, struct reader *reader, size_t index, 
 	struct audit_file *file = &trim->files.all[index];
 	const off_t size = copy_kept_lines(trim, reader, part, e);
 
-	if (size < 0 || record_cuts(trim, e) < 0)
+	if (size < 0 || record_losses(trim, e) < 0)
 		return -1;
 	if (!size && !file->is_rotated)
 		return unlinkat(trim->folder, file->name, 0) < 0 ? fail_errno(e, "remove it") : 0;
@@ -356,14 +241,18 @@ static int trim_file(struct trim *trim, size_t index, struct err *e)
 {
 	struct audit_file *file = &trim->files.all[index];
 	scoped(reader_close) struct reader reader = { 0 };
-	bool loses_lines = false;
 
 	if (reader_open(&reader, trim, index, e) < 0)
 		return -1;
-	for (reader_skip_exempt(&reader); !loses_lines && reader_next(&reader);)
-		loses_lines = find_cut(trim, &reader);
-	if (!loses_lines)
+
+	const uint64_t lost = foresee_loss(trim, &reader), kept = reader.offset - lost;
+	if (!lost)
 		return 0;
+	if (kept > free_space(trim->folder))
+		return fail(e,
+			    "%s: its shorter copy needs %" PRIu64
+			    " MiB; free that much of the disk",
+			    file->name, DIV_ROUND_UP(kept, MiB));
 	if (may_get_more_lines(file) && audit_file_rotate(trim->folder, file, e) < 0)
 		return -1;
 	audit_file_await_writers(fileno(reader.file));
@@ -371,19 +260,10 @@ static int trim_file(struct trim *trim, size_t index, struct err *e)
 		return fail_errno(e, "read %s", file->name);
 	reader.offset = 0;
 
-	scoped_heap char *part = xasprintf(PART_PREFIX "%" PRIx64, trim->seed);
+	scoped_heap char *part = xasprintf(PART_PREFIX "%" PRIx64, trim->plan.seed);
 	const int result = replace_file(trim, &reader, index, part, e);
 	unlinkat(trim->folder, part, 0);
 	return result < 0 ? wrap(e, "%s", file->name) : 0;
-}
-
-static bool has_bytes_due(const struct trim *trim)
-{
-	for (size_t i = 0; i <= trim->owner_count; i++) {
-		if (trim->cuts[i].bytes_due)
-			return true;
-	}
-	return false;
 }
 
 /* What a trim that was killed has left. */
@@ -416,9 +296,10 @@ static int remove_empty_files(int folder, struct err *e)
 
 static void trim_free(struct trim *trim)
 {
-	for (size_t i = 0; trim->cuts && i <= trim->owner_count; i++)
-		free(trim->cuts[i].first_line);
-	free(trim->cuts);
+	for (size_t i = 0; trim->losses && i < trim->plan.cut_count; i++)
+		loss_clear(&trim->losses[i]);
+	free(trim->losses);
+	audit_plan_free(&trim->plan);
 	audit_files_free(&trim->files);
 	audit_limit_free(&trim->limit);
 }
@@ -426,7 +307,7 @@ static void trim_free(struct trim *trim)
 /* Returns whether it had to. */
 static int trim_once(int folder, struct err *e)
 {
-	scoped(trim_free) struct trim trim = { .folder = folder, .seed = store_random() };
+	scoped(trim_free) struct trim trim = { .folder = folder, .plan.seed = store_random() };
 
 	if (audit_limit_load(folder, &trim.limit, e) < 0 ||
 	    audit_files_list(folder, &trim.files, e) < 0)
@@ -434,9 +315,9 @@ static int trim_once(int folder, struct err *e)
 	if (!audit_limit_is_near(&trim.limit,
 				 audit_limit_measure(&trim.limit, folder, &trim.files)))
 		return 0;
-	if (plan_cuts(&trim, e) < 0)
+	if (make_plan(&trim, e) < 0)
 		return -1;
-	for (size_t i = 0; i < trim.files.count && has_bytes_due(&trim); i++) {
+	for (size_t i = 0; i < trim.files.count && !audit_plan_is_done(&trim.plan); i++) {
 		if (trim_file(&trim, i, e) < 0)
 			return -1;
 	}

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
-from harness import BUILD, PATIENCE, wait_for
+from harness import BUILD, PATIENCE, WICK, wait_for
 
 MIB = 1 << 20
 
@@ -80,11 +80,44 @@ def test_without_a_flood_the_oldest_lines_go(trail, store):
     (trail.folder / "notes").write_text("not Wick's")
     trail.limit()
     assert trail.numbers() == [*range(trail.dropped("(audit)"), 1500)]
-    assert MIB * 0.7 < trail.size < MIB * 0.8
+    assert MIB * 0.88 < trail.size < MIB * 0.92
     first = store.audit("--event=drop")[0]
     assert (first["reason"], first["lines"], first["last_time"][:10]) == ("age", 500, "2020-01-01")
     names = sorted(path.name for path in trail.folder.glob("[!.]*"))
     assert (names[:2], names[3:]) == (["2020-01-02.jsonl", "2020-01-03.jsonl"], ["notes"])
+
+
+def test_a_flood_into_a_trail_that_is_nearly_full_takes_nothing_from_others(trail):
+    for number in range(800):
+        trail.append(f"s{number}", [number])
+    for _ in range(3):
+        trail.append("loud", range(200), "network")
+        trail.limit()
+    assert (trail.numbers("--event=exec"), trail.dropped("loud") > 500) == ([*range(800)], True)
+
+
+def test_a_tenants_many_sandboxes_push_out_only_its_own_lines(trail):
+    trail.append("own", range(10))
+    for number in range(100):
+        trail.append(f"calm{number}", [number], labels={"tenant": "calm"})
+    for number in range(100):
+        trail.append(f"loud{number}", [0], "assign", size=0, tenant="loud")
+        trail.append(f"loud{number}", range(14), "network")
+    trail.limit()
+    assert trail.size < MIB
+    assert trail.numbers("--event=exec") == [*range(10), *range(100)]
+    assert (trail.numbers("loud0"), len(trail.numbers("loud99"))) == ([], 15)
+
+
+def test_a_flood_is_trimmed_on_a_disk_with_no_room_for_its_copy(trail, store):
+    trail.append("quiet", range(10))
+    trail.append("loud", range(3800), "network")
+    script = f"""mount -t tmpfs -o size=4600k none {store.home}; mkdir {trail.folder}
+        cp ./* {trail.folder}; "$0" audit-limit 4 >/dev/null; "$0" audit --event=exec --event=drop"""
+    command = ["unshare", "-rm", "sh", "-ec", script, WICK]
+    output = subprocess.check_output(command, cwd=trail.folder, env=store.environment)
+    events = [json.loads(line)["event"] for line in output.splitlines()]
+    assert events == ["exec"] * 10 + ["drop"]
 
 
 def test_a_trail_from_before_the_limit_stays_until_one_is_set(trail, store):
