@@ -113,7 +113,8 @@ def test_a_flood_is_trimmed_on_a_disk_with_no_room_for_its_copy(trail, store):
     trail.append("quiet", range(10))
     trail.append("loud", range(3800), "network")
     script = f"""mount -t tmpfs -o size=4600k none {store.home}; mkdir {trail.folder}
-        cp ./* {trail.folder}; "$0" audit-limit 4 >/dev/null; "$0" audit --event=exec --event=drop"""
+        cp ./* {trail.folder}; "$0" audit-limit 4 >/dev/null
+        "$0" audit --event=exec --event=drop"""
     command = ["unshare", "-rm", "sh", "-ec", script, WICK]
     output = subprocess.check_output(command, cwd=trail.folder, env=store.environment)
     events = [json.loads(line)["event"] for line in output.splitlines()]

@@ -27,15 +27,16 @@ def test_no_command_drops_the_first_of_two_values(store):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["run", "-ua", "--user", "b", "true"], "--user is given twice, as 'a' and 'b'"),
-        (["run", "-eA=hunter2", "-eB=1", "-eA=2", "true"], "--env gives 'A' two values"),
+        (["run", "-ua", "--user", "b", "--help"], "--user is given twice, as 'a' and 'b'"),
+        (["run", "-eA=hunter2", "-eB=1", "-eA=2", "--help"], "--env gives 'A' two values"),
         (["audit", "--label=a=1", "--label=a=2"], "--label gives 'a' two values"),
-        (["serve", "--pool=base=1", "--pool=base=2"], "--pool gives 'base' two values"),
+        (["serve", "--pool=base=1", "--pool=base=2", "--help"], "--pool gives 'base' two values"),
         (["allow", "s", "a.test", "--add", "b.test"], "'a.test' is neither added nor removed"),
         (["publish", "s", "80", "--remove", "81"], "'80' comes before --remove"),
     ],
 )
 def test_what_would_be_dropped_is_refused(store, arguments, message):
+    """With --help, a command that is wrongly taken still starts no guest."""
     refusal = store.refusal(*arguments)
     assert (message in refusal, "hunter2" in refusal) == (True, False), refusal
 
