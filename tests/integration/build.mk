@@ -39,6 +39,7 @@ test: $(TEST_FILES) unit-test image-test
 	$(Q)$(MAKE) --no-print-directory tool-test
 	$(Q)$(MAKE) --no-print-directory guest-test
 	$(Q)$(MAKE) --no-print-directory service-test
+	$(Q)$(MAKE) --no-print-directory test-upgrade
 
 tool-test: all guest | needs-test
 	$(Q)$(PYTEST) -m 'not soak' tests/tools
@@ -74,6 +75,7 @@ soak: $(TEST_FILES) $(SOAK_FILES) | needs-test
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration
 	$(Q)$(PYTEST) -m soak tests/tools
 	$(Q)$(MAKE) --no-print-directory service-soak
+	$(Q)$(MAKE) --no-print-directory test-upgrade
 	$(Q)$(MAKE) --no-print-directory test-package
 	$(Q)$(MAKE) --no-print-directory test-fleet
 
