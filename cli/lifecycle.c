@@ -3,6 +3,7 @@
 
 #include "base/fd.h"
 #include "cli/commands.h"
+#include "cli/pause_all.h"
 #include "cli/print.h"
 #include "cli/steps.h"
 #include "cli/sync.h"
@@ -80,9 +81,15 @@ static int change_state(const struct options *options,
 	return report(&sandbox, options, false, e);
 }
 
-static int pause_one(const struct options *options, struct err *e)
+static int pause_chosen(const struct options *options, struct err *e)
 {
-	return change_state(options, sandbox_pause, e);
+	if (!options->operand_count == !options->text[OPTION_ALL])
+		return fail(e, "name a sandbox, or else give --all; see 'wick pause --help'");
+	if (options->operand_count)
+		return change_state(options, sandbox_pause, e);
+	if (options->text[OPTION_JSON])
+		return fail(e, "--json describes one sandbox; run 'wick ls --json' afterwards");
+	return pause_all(e);
 }
 
 static int resume_one(const struct options *options, struct err *e)
@@ -230,12 +237,14 @@ const struct subcommand pause_command = {
 	.name = "pause",
 	.summary = "save a sandbox to disk, and end its processes on the host",
 	.help = "Usage: wick pause [--json] SANDBOX\n"
+		"       wick pause --all\n"
 		"Save a sandbox's memory and disk. It then has no process, and survives a "
-		"reboot.\n",
-	.options = BIT(OPTION_JSON),
-	.operands_min = 1,
+		"reboot.\n"
+		"\n"
+		"  -a, --all  every sandbox that runs\n",
+	.options = BIT(OPTION_JSON) | BIT(OPTION_ALL),
 	.operands_max = 1,
-	.run = pause_one,
+	.run = pause_chosen,
 };
 
 const struct subcommand resume_command = {

@@ -9,7 +9,9 @@ HELPERS := wick-keeper wick-egress wick-import wick-service
 
 # What has the installed paths in it is made apart for each choice of them.
 STAGE := $(B)/installed/$(firstword $(shell echo '$(PREFIX) $(LIBDIR)' | cksum))
-RELOCATED := wick.service wick.apparmor libwick.3 $(patsubst packaging/%,%,$(wildcard packaging/nomad/*))
+UNITS := wick.service wick-sandboxes.service
+RELOCATED := $(UNITS) wick.apparmor libwick.3 debian/wick.preinst
+RELOCATED += $(patsubst packaging/%,%,$(wildcard packaging/nomad/*))
 STAGED := $(addprefix $(STAGE)/,$(RELOCATED) $(COMMANDS:=.1) $(SONAME) wick.pc)
 
 $(addprefix $(STAGE)/,$(RELOCATED)): $(STAGE)/%: packaging/%
@@ -50,6 +52,7 @@ put-as = $(Q)install -D -m 644 $(2) '$(DESTDIR)$(1)'
 
 .PHONY: install uninstall deb
 install: all guest $(STAGED) $(B)/guest/kernel.licence
+	$(if $(DESTDIR),,$(Q)sh $(STAGE)/debian/wick.preinst upgrade)
 	$(call put,755,$(PRIVATE),$(addprefix $(B)/,$(COMMANDS) $(HELPERS)))
 	$(call put,755,$(PRIVATE)/guest,$(B)/guest/make-root)
 	$(call put,644,$(PRIVATE)/guest,$(addprefix $(B)/guest/,$(KERNEL) initrd interpreter.py))
@@ -64,7 +67,7 @@ install: all guest $(STAGED) $(B)/guest/kernel.licence
 	$(call put,644,$(PREFIX)/include,libwick/wick.h)
 	$(call put,644,$(PREFIX)/share/man/man1,$(COMMANDS:%=$(STAGE)/%.1))
 	$(call put,644,$(PREFIX)/share/man/man3,$(STAGE)/libwick.3)
-	$(call put,644,$(PREFIX)/lib/systemd/system,$(STAGE)/wick.service)
+	$(call put,644,$(PREFIX)/lib/systemd/system,$(UNITS:%=$(STAGE)/%))
 	$(call put-as,$(PREFIX)/lib/sysusers.d/wick.conf,packaging/wick.sysusers)
 	$(call put-as,$(PREFIX)/lib/tmpfiles.d/wick.conf,packaging/wick.tmpfiles)
 	$(call put-as,$(PREFIX)/share/bash-completion/completions/wick,packaging/wick.bash)
@@ -76,9 +79,9 @@ install: all guest $(STAGED) $(B)/guest/kernel.licence
 	$(if $(DESTDIR),,$(Q)[ "$$(id -u)" != 0 ] || ldconfig)
 
 uninstall:
-	cd '$(DESTDIR)$(PREFIX)' && rm -rf lib/wick share/wick share/doc/wick $(COMMANDS:%=bin/%) \
-		$(COMMANDS:%=share/man/man1/%.1) share/man/man3/libwick.3 include/wick.h \
-		lib/systemd/system/wick.service lib/sysusers.d/wick.conf lib/tmpfiles.d/wick.conf \
+	cd '$(DESTDIR)$(PREFIX)' && rm -rf lib/wick lib/wick.old-* share/wick share/doc/wick \
+		$(COMMANDS:%=bin/%) $(COMMANDS:%=share/man/man1/%.1) share/man/man3/libwick.3 include/wick.h \
+		$(UNITS:%=lib/systemd/system/%) lib/sysusers.d/wick.conf lib/tmpfiles.d/wick.conf \
 		share/bash-completion/completions/wick
 	cd '$(DESTDIR)$(LIBDIR)' && rm -f $(SONAME) libwick.so libwick.a pkgconfig/wick.pc
 

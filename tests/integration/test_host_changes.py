@@ -30,6 +30,21 @@ def test_a_signal_to_all_processes_pauses_every_sandbox_with_its_memory(wick, cr
         assert sandbox.sh("cat /file /dev/shm/memory").split() == [sandbox.id] * 2
 
 
+def test_pause_all_names_one_that_fails_and_pauses_the_others(wick, create):
+    first, second, blocked = create(), create(), create()
+    snapshot = first.copy("snapshot")
+    obstacle = blocked.folder / f"state.{blocked.record['next_number']}"
+    obstacle.mkdir()
+    done = wick("pause", "--all")
+    assert (done.returncode, f"pause sandbox '{blocked.id}'" in done.stderr.decode()) == (125, True)
+    states = [sandbox.state for sandbox in (first, second, blocked, snapshot)]
+    assert states == ["paused", "paused", "running", "snapshot"]
+    obstacle.rmdir()
+    wick.output("pause", "--all")
+    assert blocked.state == "paused"
+    assert "or else give --all" in wick.refusal("pause", "--all", first.id)
+
+
 def test_a_sandbox_keeps_its_network_forks_and_merges_when_its_programs_are_replaced(
     wick, create, tmp_path
 ):

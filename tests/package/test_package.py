@@ -99,7 +99,7 @@ def test_root_and_a_user_run_a_guest_and_the_example_builds(tmp_path, suite):
         assert ("./etc/apparmor.d/wick" in root.getnames()) == (suite != "bookworm")
 
 
-def test_the_unit_serves_as_its_own_user_and_sandboxes_outlast_a_restart(tmp_path):
+def test_the_unit_serves_as_its_own_user_and_sandboxes_outlast_an_upgrade(tmp_path):
     key = "e2b_" + "1" * 40
     steps = f"""
         chgrp kvm /dev/kvm; chmod 660 /dev/kvm
@@ -109,15 +109,17 @@ def test_the_unit_serves_as_its_own_user_and_sandboxes_outlast_a_restart(tmp_pat
         cd /; as_wick template build small >&2; systemctl start wick
         id=$(call /sandboxes -d '{{"templateID": "small", "timeout": 600}}' | cut -d'"' -f4)
         as_wick exec $id touch /dev/shm/kept
-        systemctl restart wick
-        call /sandboxes/$id | grep -o '"state":"[a-z]*"'; as_wick exec $id ls /dev/shm"""
+        before=$(systemctl show -P MainPID wick); dpkg -i /root/build/deb/wick_*.deb >&2
+        [ $(systemctl show -P MainPID wick) != $before ]; [ -d /usr/lib/wick.old-* ]
+        call /sandboxes/$id | grep -o '"state":"[a-z]*"'; as_wick exec $id ls /dev/shm
+        systemctl stop wick wick-sandboxes; as_wick ls | grep -o paused"""
     script = f"""
         mount -t tmpfs run /run
         unshare -pfC --mount-proc /lib/systemd/systemd --unit=sysinit.target >&2 &
         until [ -S /run/systemd/private ]; do sleep 1; done
         nsenter -a -t $(cat /proc/$!/task/$!/children) sh -ec {shlex.quote(steps)}"""
     archive = make_root(tmp_path, "bookworm", "curl,systemd")
-    assert in_root(archive, script) == '"state":"running"\nkept\n'
+    assert in_root(archive, script) == '"state":"running"\nkept\npaused\n'
 
 
 @pytest.fixture(scope="module")
@@ -167,6 +169,8 @@ def test_the_manual_pages_have_every_command(prefix):
         ("wick run --work", "--workdir --workspace"),
         ("wick template build x --set", "--setup"),
         ("wick run --image ", "mine"),
+        ("wick allow dev --a", "--add"),
+        ("wick allow dev --add p", "pypi"),
         ("wick run -- ", ""),
         ("wick nothing ", ""),
     ],
