@@ -27,6 +27,7 @@ static const struct {
 	{ "mmds", mmds_tests },
 	{ "net", net_tests },
 	{ "network", network_tests },
+	{ "network_audit", network_audit_tests },
 	{ "output", output_tests },
 	{ "parcel", parcel_tests },
 	{ "pit", pit_tests },

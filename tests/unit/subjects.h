@@ -20,6 +20,7 @@ void loader_tests(TCase *tests);
 void mmds_tests(TCase *tests);
 void net_tests(TCase *tests);
 void network_tests(TCase *tests);
+void network_audit_tests(TCase *tests);
 void output_tests(TCase *tests);
 void parcel_tests(TCase *tests);
 void pit_tests(TCase *tests);
