@@ -187,6 +187,8 @@ static void print_row(json_t *item, int id_width)
 			      number_at(item, "memory_mib"), number_at(item, "disk_mib"),
 			      json_object_iter_key(from) ?: "",
 			      json_string_value(json_object_iter_value(from)) ?: "(built-in)");
+	if (json_is_true(json_object_get(item, "waits_for_space")))
+		buffer_printf(&row, "  (waits for disk space)");
 	print_line(&row);
 }
 
