@@ -8,6 +8,7 @@ import pytest
 from harness import examples
 from mcp import Client, StdioServerParameters
 from rig import wait_for
+from test_background import FETCH
 
 HOST = "host.wick.internal"
 
@@ -109,6 +110,19 @@ def test_each_client_has_its_own_sandbox_with_the_networks_flags_and_limits(conv
     variables = "TOKEN=stays-behind SSL_CERT_FILE=roots"
     converse(f"{variables} wick mcp --template base --secret TOKEN@{HOST}:{upstream[0]}", first)
     converse("wick mcp --template base", second)
+
+
+def test_a_server_in_the_background_serves_and_rollbacks_leave_no_zombie(machine, converse):
+    async def talk(_, call):
+        await call("run_command", command="python3 -m http.server &")
+        assert await call("run_command", command=FETCH) == ["200"]
+        await call("snapshot")
+        for _ in range(3):
+            await call("rollback")
+        children = "for c in $(cat /proc/$(cat mcp.pid)/task/*/children); do echo $c; done"
+        wait_for(lambda: len(machine.sh(children).split()) == 1, "only the present keeper")
+
+    converse("echo $$ >mcp.pid; exec wick mcp --template base", talk)
 
 
 def test_what_git_would_run_is_withheld_at_every_sync(machine, converse):
