@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import io
 import os
@@ -9,6 +10,7 @@ from e2b import FileNotFoundException, FileType, InvalidArgumentException, NotEn
 from rig import wait_for
 
 ODD = 'a "quoted" näme; $(id) & <b>'
+HALF = "x" * 300_000  # more than the service holds back, so that some reaches the guest
 
 
 def test_files_are_written_read_described_listed_moved_and_removed(sandbox):
@@ -60,40 +62,97 @@ def test_files_are_written_read_described_listed_moved_and_removed(sandbox):
                 call(path)
 
 
-@pytest.mark.soak
+@pytest.mark.alone
 def test_uploads_and_downloads_stream_in_bounded_memory(service, sandbox):
-    size = 48 << 20
-    sandbox.files.write("big", io.BytesIO(bytes(size)), gzip=True)
-    assert sum(len(piece) for piece in sandbox.files.read("big", format="stream")) == size
-    peak = service.machine.sh(f"grep VmHWM /proc/{service.pid}/status | tr -dc 0-9")
-    assert int(peak) < 32 << 10
+    def peak_after_passing(size):
+        sandbox.files.write("/dev/shm/big", io.BytesIO(bytes(size)), gzip=True)
+        pieces = sandbox.files.read("/dev/shm/big", format="stream")
+        assert sum(len(piece) for piece in pieces) == size
+        sandbox.files.remove("/dev/shm/big")
+        return int(service.machine.sh(f"grep VmHWM /proc/{service.pid}/status | tr -dc 0-9")) << 10
+
+    service.machine.sh(f"echo 5 >/proc/{service.pid}/clear_refs")  # forgets the peak so far
+    before = peak_after_passing(512 << 10)
+    assert peak_after_passing(6 << 20) < before + (2 << 20)
 
 
-def test_an_upload_that_fails_leaves_the_old_content(service, sandbox):
-    def upload(content, **headers):
-        path = "/files?path=kept"
-        return service.in_sandbox(sandbox, "POST", path, headers=headers, content=content)
-
-    sandbox.files.write("kept", "old")
-    assert (
-        upload(gzip.compress(b"new" * 99)[:-9], **{"Content-Encoding": "gzip"}).status_code == 400
+def begin_upload(service, sandbox, path):
+    """Sends the first of two halves, and returns the connection."""
+    client = socket.create_connection(("127.0.0.1", service.machine.service_port))
+    client.sendall(
+        f"POST /files?path={path} HTTP/1.1\r\nHost: localhost\r\n"
+        f"Content-Length: {2 * len(HALF)}\r\n"
+        f"E2b-Sandbox-Id: {sandbox.sandbox_id}\r\n"
+        f"X-Access-Token: {sandbox._envd_access_token}\r\n\r\n{HALF}".encode()
     )
-    assert upload(b"not gzip", **{"Content-Encoding": "gzip"}).status_code == 400
+    return client
+
+
+def await_uploads(sandbox, count):
+    """Until the guest's processes hold so many nameless files."""
+    script = "find /proc/[0-9]*/fd -lname '/home/user/#*' 2>/dev/null | wc -l"
+    wait_for(lambda: int(sandbox.commands.run(script, user="root").stdout) == count, "the uploads")
+
+
+def test_an_upload_that_fails_leaves_no_file_and_changes_none(service, sandbox):
+    def upload(path, content, **headers):
+        target = f"/files?path={path}"
+        return service.in_sandbox(sandbox, "POST", target, headers=headers, content=content)
+
+    def listing():
+        entries = sandbox.files.list("~", depth=2)
+        return [(entry.path, entry.size, entry.modified_time) for entry in entries]
+
+    sandbox.files.write_files([{"path": "kept", "data": "old"}, {"path": "empty", "data": ""}])
+    before, paths = listing(), ["kept", "empty", "new", "folder/new"]
+    gzipped = {"Content-Encoding": "gzip"}
+    multipart = {"Content-Type": "multipart/form-data; boundary=x"}
     form = b'--x\r\nContent-Disposition: form-data; name="file"; filename="f"\r\n\r\ncut sho'
-    assert upload(form, **{"Content-Type": "multipart/form-data; boundary=x"}).status_code == 400
-    with socket.create_connection(("127.0.0.1", service.machine.service_port)) as client:
-        client.sendall(
-            "POST /files?path=kept HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n"
-            f"E2b-Sandbox-Id: {sandbox.sandbox_id}\r\n"
-            f"X-Access-Token: {sandbox._envd_access_token}\r\n\r\nhalf".encode()
-        )
-        wait_for(lambda: service.metric("wick_requests_open") == 2, "the upload's start")
-    wait_for(lambda: service.metric("wick_requests_open") == 1, "the upload's end")
-    assert sandbox.files.read("kept") == "old"
+    assert upload("new", b"not gzip", **gzipped).status_code == 400
+    for path in paths:
+        assert upload(path, gzip.compress(b"new" * 99)[:-9], **gzipped).status_code == 400
+        assert upload(path, form, **multipart).status_code == 400
+    assert listing() == before
+    with contextlib.ExitStack() as clients:
+        for path in paths:
+            clients.enter_context(begin_upload(service, sandbox, path))
+        await_uploads(sandbox, len(paths))
+    await_uploads(sandbox, 0)
+    assert (listing(), sandbox.files.read("kept")) == (before, "old")
 
     sandbox.commands.run("sudo fallocate -l 20G /filler || true")
     with pytest.raises(NotEnoughSpaceException):
         sandbox.files.write("big", bytes(2 << 20))
+    assert listing() == before
+
+
+@pytest.mark.alone
+def test_a_fork_has_nothing_of_an_upload_that_was_under_way(service, sandbox):
+    with begin_upload(service, sandbox, "new") as client:
+        await_uploads(sandbox, 1)
+        (fork,) = sandbox.fork()
+        client.sendall(HALF.encode())
+        assert client.makefile().readline().split()[1] == "200"
+    await_uploads(fork, 0)
+    assert (sandbox.files.get_info("new").size, fork.files.exists("new")) == (2 * len(HALF), False)
+
+
+def test_an_upload_is_seen_by_watchers_and_keeps_an_old_files_links(sandbox):
+    sandbox.files.make_dir("seen")
+    watch, events = sandbox.files.watch_dir("seen"), []
+    sandbox.files.write("seen/file", "the first", metadata={"a": "b"})
+
+    def has_seen_write():
+        events.extend((event.name, event.type.value) for event in watch.get_new_events())
+        return ("file", "write") in events
+
+    wait_for(has_seen_write, "the events")
+    assert events == [("file", "create"), ("file", "chmod"), ("file", "write")]
+    sandbox.commands.run("ln seen/file hard; ln -s seen/file soft; ln -s target dangling")
+    for path in ("soft", "dangling", "/proc/sys/kernel/domainname"):
+        sandbox.files.write(path, "second\n")
+    for path in ("hard", "target", "/proc/sys/kernel/domainname"):
+        assert sandbox.files.read(path) == "second\n"
 
 
 def test_signed_urls_need_no_header_and_are_good_for_one_thing(create):

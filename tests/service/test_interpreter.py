@@ -3,6 +3,7 @@ import base64
 import pytest
 from e2b import TimeoutException
 from e2b_code_interpreter import Sandbox
+from rig import wait_for
 
 DRAW = "import numpy, random; (random.random(), numpy.random.random())"
 
@@ -81,3 +82,12 @@ def test_each_clone_draws_its_own_numbers(sandbox, create):
 def test_a_sandbox_without_the_interpreter_says_so(create):
     with pytest.raises(TimeoutException, match="code-interpreter-v1"):
         create("base", kind=Sandbox).run_code("1")
+
+
+@pytest.mark.alone
+def test_an_idle_interpreter_has_no_timer_and_so_hibernates(service, interpreter_template, create):
+    service.start("--idle", "1")
+    sandbox = create(kind=Sandbox)
+    sandbox.run_code("import numpy; x = numpy.ones((9, 9)); x = x @ x")
+    wait_for(lambda: service.metric('wick_sandboxes{state="hibernated"}'), "hibernation")
+    assert sandbox.run_code("int(x[0, 0])").text == "9"

@@ -2,7 +2,7 @@ import datetime
 
 import pytest
 from e2b import Sandbox, SandboxNotFoundException, SandboxQuery, SandboxState, TimeoutException
-from rig import PATIENCE, wait_for
+from rig import KEY, PATIENCE, wait_for
 
 IN_MEMORY = "/dev/shm/mark"
 
@@ -125,6 +125,27 @@ def test_a_pool_is_warm_refills_and_gives_way_on_a_full_host(service, create):
     assert (refusal.status_code, "no room" in refusal.text) == (503, True)
     fork.pause()
     assert create().commands.run("echo room").stdout == "room\n"
+
+
+@pytest.mark.alone
+def test_a_refused_create_costs_no_warm_sandbox(service, create):
+    service.machine.sh("wick template build --memory 64 small")
+    _, over_quota = service.add_tenant("--max-memory", "1")
+    create()  # which leaves no room for another, even without the pool
+    service.start("--pool", "small=2", "--max-memory", "900")
+    service.await_ready()
+    warm = service.machine.sh("ls home/tmp/*/vsock")
+
+    def status(key=KEY, **body):
+        return service("POST", "/v2/sandboxes", key, json=body).status_code
+
+    assert status(templateID="small", cpuCount=7) == 400
+    assert status(templateID="small", memoryMB=128) == 400
+    assert status(over_quota, templateID="small") == 429
+    assert status(templateID="base") == 503
+    assert service.machine.sh("ls home/tmp/*/vsock") == warm
+    assert status(templateID="small", cpuCount=1, memoryMB=64) == 201
+    assert service.metric('wick_sandbox_events_total{event="claim"}') == 1
 
 
 @pytest.mark.alone
