@@ -1,9 +1,6 @@
 /* How a proxy's reports become lines of the audit trail. */
 #include "sandbox/network_audit.h"
 
-#include <glob.h>
-#include <stdio.h>
-
 #include "base/json.h"
 #include "tests/unit/subjects.h"
 
@@ -29,24 +26,6 @@ static printf_like(1, 2) void report(const char *format, ...)
 static void deny(int number)
 {
 	report("{'kind':'lookup','host':'%d.test','outcome':'denied','reason':'no-rule'}", number);
-}
-
-static json_t *read_trail(void)
-{
-	json_t *lines = json_array();
-	glob_t days;
-
-	ck_assert_int_eq(glob("home/audit/*", 0, NULL, &days), 0);
-	for (size_t i = 0; i < days.gl_pathc; i++) {
-		FILE *file = fopen(days.gl_pathv[i], "re");
-
-		ck_assert_ptr_nonnull(file);
-		for (json_t *line; (line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL));)
-			json_array_append_new(lines, line);
-		(void)fclose(file);
-	}
-	globfree(&days);
-	return lines;
 }
 
 /* A line that lacks @name counts as one. */

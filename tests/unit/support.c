@@ -1,5 +1,7 @@
 #include "tests/unit/support.h"
 
+#include <glob.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
@@ -90,4 +92,23 @@ void expect_end(int fd)
 
 	/* A Unix socket that is closed with unread input resets its peer. */
 	ck_assert(got == 0 || (got == -1 && errno == ECONNRESET));
+}
+
+json_t *read_trail(void)
+{
+	json_t *lines = json_array();
+	glob_t days;
+
+	if (glob("home/audit/*", 0, NULL, &days) != 0)
+		return lines;
+	for (size_t i = 0; i < days.gl_pathc; i++) {
+		FILE *file = fopen(days.gl_pathv[i], "re");
+
+		ck_assert_ptr_nonnull(file);
+		for (json_t *line; (line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL));)
+			json_array_append_new(lines, line);
+		(void)fclose(file);
+	}
+	globfree(&days);
+	return lines;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <jansson.h>
 #include <string.h>
 
 #include "base/buffer.h"
@@ -34,6 +35,9 @@ void file_put(const char *path, const void *bytes, size_t len);
 void file_patch(const char *path, off_t offset, const void *bytes, size_t len);
 struct buffer file_get(const char *path);
 void assert_file_holds(const char *path, const void *bytes, size_t len);
+
+/* The lines of the audit trail, for a WICK_HOME of "home". */
+json_t *read_trail(void);
 
 /* Whether an eventfd was signalled since the last call. */
 bool event_fired(int fd);
