@@ -20,5 +20,5 @@ unit-test: $(B)/tests/unit
 	$(Q)$(if $(CROSS),tools/kvm-host -- env $(CK_RUN_CASE:%=CK_RUN_CASE=%) CK_TIMEOUT_MULTIPLIER=10) $<
 
 include tests/integration/build.mk tests/egress/build.mk tests/differential/build.mk tests/images/build.mk
-include tests/service/build.mk tests/package/build.mk tests/upgrade/build.mk
+include tests/service/build.mk tests/package/build.mk tests/upgrade/build.mk tests/bucket/build.mk
 include $(wildcard tests/fuzz/build.mk tests/proof/build.mk)
