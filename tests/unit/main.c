@@ -22,6 +22,7 @@ static const struct {
 	{ "guest_memory", guest_memory_tests },
 	{ "http", http_tests },
 	{ "iov", iov_tests },
+	{ "job_watch", job_watch_tests },
 	{ "limiter", limiter_tests },
 	{ "loader", loader_tests },
 	{ "mmds", mmds_tests },

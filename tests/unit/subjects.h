@@ -15,6 +15,7 @@ void fields_tests(TCase *tests);
 void guest_memory_tests(TCase *tests);
 void http_tests(TCase *tests);
 void iov_tests(TCase *tests);
+void job_watch_tests(TCase *tests);
 void limiter_tests(TCase *tests);
 void loader_tests(TCase *tests);
 void mmds_tests(TCase *tests);

@@ -1,0 +1,151 @@
+/* The test plays the agent, honest or not. */
+#include "keeper/job_watch.h"
+
+#include <sys/socket.h>
+
+#include "base/json.h"
+#include "base/unix_socket.h"
+#include "sandbox/job_file.h"
+#include "tests/unit/subjects.h"
+
+#define JOB 7
+
+static struct guest guest = { .record = RECORD_INIT, .vm = VM_INIT };
+static struct loop loop;
+static struct job_watch watch = { .guest = &guest, .loop = &loop };
+static int listener, agent = -1;
+
+static void setup(void)
+{
+	setenv("WICK_HOME", "home", true);
+	listener = unix_listen("vsock", &last_error);
+	guest.vm.vsock_handle = open("vsock", O_PATH | O_CLOEXEC);
+	guest.record.folder = open(".", O_RDONLY | O_CLOEXEC);
+	assert_ok(loop_init(&loop, &last_error));
+}
+
+/* Returns the client's lock. */
+static int start_job(void)
+{
+	json_auto_t *labels = json_object();
+	const int lock = job_file_create(&guest.record, JOB, labels, &last_error);
+
+	assert_ok(lock);
+	return lock;
+}
+
+static bool is_readable(int fd)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0) > 0;
+}
+
+static void tell(uint32_t type, const void *bytes, uint32_t len)
+{
+	const struct message_header header = { .type = type, .len = len };
+
+	ck_assert_int_eq(write_all(agent, &header, sizeof(header)), 0);
+	ck_assert_int_eq(write_all(agent, bytes, len), 0);
+}
+
+static void tell_end(uint64_t id, uint32_t exit_code)
+{
+	const struct agent_job_end end = { .id = id, .pid = 30, .result.exit_code = exit_code };
+
+	tell(AGENT_JOB_ENDED, &end, sizeof(end));
+}
+
+/* Lets the keeper call and ask. */
+static void answer_call(void)
+{
+	fd_drop(&agent);
+	while (!is_readable(listener))
+		loop_turn(&loop, -1);
+	agent = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	put_text(agent, "OK 1\n");
+	tell(AGENT_HELLO, &(struct agent_hello){ .version = AGENT_VERSION },
+	     sizeof(struct agent_hello));
+	while (!watch.asked)
+		loop_turn(&loop, -1);
+}
+
+static void watch_a_job(void)
+{
+	close(start_job());
+	job_watch_update(&watch);
+	answer_call();
+}
+
+static bool trail_is_empty(void)
+{
+	json_auto_t *trail = read_trail();
+
+	return !json_array_size(trail);
+}
+
+static void assert_only_end_is(json_int_t exit_status)
+{
+	json_auto_t *trail = read_trail();
+
+	ck_assert_uint_eq(json_array_size(trail), 1);
+	ck_assert_int_eq(number_at(json_array_get(trail, 0), "exit_status"), exit_status);
+}
+
+START_TEST(job_is_left_to_its_client_while_that_lives)
+{
+	const int lock = start_job();
+
+	job_watch_update(&watch);
+	jobs_record_killed(&guest.record, JOB_REMOVED);
+	ck_assert(!is_readable(listener) && trail_is_empty());
+	close(lock);
+	answer_call();
+	tell_end(JOB, 4);
+	loop_turn(&loop, -1);
+	assert_only_end_is(4);
+	ck_assert_int_eq(watch.link.state, LINK_DOWN);
+}
+
+START_TEST(repeated_and_invented_ends_are_not_recorded)
+{
+	watch_a_job();
+	tell_end(JOB + 1, 1);
+	loop_turn(&loop, -1);
+	ck_assert(watch.link.state == LINK_DOWN && trail_is_empty());
+	answer_call();
+	for (uint32_t exit_code = 2; exit_code < 10; exit_code++)
+		tell_end(JOB, exit_code);
+	loop_turn(&loop, -1);
+	jobs_record_killed(&guest.record, JOB_REMOVED);
+	assert_only_end_is(2);
+}
+
+START_TEST(end_that_the_trail_did_not_take_is_asked_for_again)
+{
+	watch_a_job();
+	file_put("home", "", 0); /* in the way of the store */
+	tell_end(JOB, 4);
+	loop_turn(&loop, -1);
+	ck_assert_int_eq(unlink("home"), 0);
+	answer_call();
+	tell_end(JOB, 4);
+	loop_turn(&loop, -1);
+	assert_only_end_is(4);
+}
+
+START_TEST(flush_takes_an_end_that_has_not_been_read)
+{
+	watch_a_job();
+	tell_end(JOB, 4);
+	job_watch_flush(&watch); /* which gives up on the rest of the answer */
+	jobs_record_killed(&guest.record, JOB_REMOVED);
+	assert_only_end_is(4);
+}
+
+void job_watch_tests(TCase *tests)
+{
+	tcase_add_checked_fixture(tests, setup, NULL);
+	tcase_add_test(tests, job_is_left_to_its_client_while_that_lives);
+	tcase_add_test(tests, repeated_and_invented_ends_are_not_recorded);
+	tcase_add_test(tests, end_that_the_trail_did_not_take_is_asked_for_again);
+	tcase_add_test(tests, flush_takes_an_end_that_has_not_been_read);
+}
