@@ -32,7 +32,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct source sources[SOURCES];
 static uint8_t hash_key[crypto_shorthash_KEYBYTES];
 static struct list protected = { &protected, &protected };
-static size_t open_count, open_max;
+static size_t open_count, open_max, slow_count;
 static json_t *public_counts; /* by sandbox */
 
 static void set_up(void)
@@ -189,6 +189,36 @@ void connection_touch(struct connection *connection)
 	hold(&lock);
 	if (delist(connection))
 		enlist(connection, false);
+}
+
+/* That is half of the room which the server keeps for connections that are closing. */
+static size_t slow_max(void)
+{
+	return open_max / 20;
+}
+
+int slow_work_begin(struct slow_work *work, const struct connection *connection, struct err *e)
+{
+	if (connection->is_protected)
+		return 0;
+
+	hold(&lock);
+	if (slow_count >= slow_max())
+		return refuse(
+			e, 503,
+			"too many unknown keys, ids and signatures are being looked up; try again");
+	slow_count++;
+	work->is_counted = true;
+	return 0;
+}
+
+void slow_work_end(struct slow_work *work)
+{
+	if (!work->is_counted)
+		return;
+
+	hold(&lock);
+	slow_count--;
 }
 
 /* An object whose keys are the credentials in use. */

@@ -27,6 +27,20 @@ void connection_release(struct connection *connection);
 /* Makes it the last of its address's to be closed for room. */
 void connection_touch(struct connection *connection);
 
+/*
+ * Comes before slow work that a hang-up does not end, such as reading the bucket. A closed
+ * connection holds its thread meanwhile, so only a few that are not protected may do any at once.
+ * Fails with 503.
+ */
+struct slow_work {
+	bool is_counted;
+};
+
+must_check int slow_work_begin(struct slow_work *work, const struct connection *connection,
+			       struct err *e);
+void slow_work_end(struct slow_work *work);
+#define scoped_slow_work scoped(slow_work_end) struct slow_work
+
 /* From now on, closes each connection soon after its credential has been revoked. */
 typedef bool revoked_fn(const char *credential);
 must_check int connections_watch(revoked_fn *is_revoked, struct err *e);

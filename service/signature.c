@@ -81,7 +81,7 @@ int signature_check(struct call *call, struct err *e)
 	if (parse(&signature, call, e) < 0)
 		return -1;
 
-	json_auto_t *keys = keys_list_tags(call->box->tenant, e);
+	json_auto_t *keys = keys_list_tags(e);
 	if (!keys)
 		return -1;
 	if (!find_token(&signature, call->box, keys, token))
@@ -93,15 +93,19 @@ int signature_check(struct call *call, struct err *e)
 	return opens < 0 ? -1 : 0;
 }
 
+/* One at a time, since anyone can have us try every token of every sandbox. */
 struct box *signature_find_box(const struct call *call, struct err *e)
 {
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	scoped_slow_work work = { 0 };
 	scoped(signature_free) struct signature signature = { 0 };
 	char token[TOKEN_SIZE];
 
-	if (parse(&signature, call, e) < 0)
+	if (parse(&signature, call, e) < 0 || slow_work_begin(&work, call->client, e) < 0)
 		return NULL;
 
-	json_auto_t *keys = keys_list_tags(NULL, e);
+	hold(&lock);
+	json_auto_t *keys = keys_list_tags(e);
 	if (!keys)
 		return NULL;
 

@@ -160,12 +160,10 @@ static void add_tag(json_t *tags, const char *tenant, const char *tag)
 	json_array_append_new(json_object_get(tags, tenant), json_string(tag));
 }
 
-json_t *keys_list_tags(const char *tenant, struct err *e)
+static json_t *read_tags(struct err *e)
 {
-	json_auto_t *rows = database_committed_rows(e,
-						    "SELECT tenant, hash FROM keys WHERE tenant = "
-						    "coalesce(?, tenant) AND revoked IS NULL",
-						    "s", tenant);
+	json_auto_t *rows = database_committed_rows(
+		e, "SELECT tenant, hash FROM keys WHERE revoked IS NULL", "");
 	char tag[TAG_SIZE];
 	json_t *row;
 	size_t i;
@@ -179,6 +177,30 @@ json_t *keys_list_tags(const char *tenant, struct err *e)
 	if (key_own_tag(tag))
 		add_tag(tags, DEFAULT_TENANT, tag);
 	return tags;
+}
+
+/* Callers without a key cause this, so the table is read only when it has a new row. */
+json_t *keys_list_tags(struct err *e)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static json_t *tags, *newest_then;
+
+	hold(&lock);
+	json_auto_t *newest = database_committed_rows(
+		e, "SELECT rowid, hash FROM keys ORDER BY rowid DESC LIMIT 1", "");
+	if (!newest)
+		return NULL;
+	if (json_equal(newest, newest_then))
+		return json_incref(tags);
+
+	json_t *fresh = read_tags(e);
+	if (!fresh)
+		return NULL;
+	json_decref(tags);
+	json_decref(newest_then);
+	tags = fresh;
+	newest_then = json_incref(newest);
+	return json_incref(tags);
 }
 
 int quota_get(const char *tenant, struct quota *quota, struct err *e)

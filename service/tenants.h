@@ -30,9 +30,9 @@ must_check int key_is_valid(const char *tag, struct err *e);
 /* Likewise, for each key that the tenant had at some time in that period. */
 must_check int keys_are_all_valid(const char *tenant, json_int_t from_ms, json_int_t until_ms,
 				  struct err *e);
-/* By tenant, an array of the tags of its keys that are not revoked. @tenant may be NULL, for all.
+/* By tenant, an array of its keys' tags. Some may have been revoked. Callers share it, read-only.
  */
-json_t *keys_list_tags(const char *tenant, struct err *e);
+json_t *keys_list_tags(struct err *e);
 
 /* Zero is no limit. */
 struct quota {

@@ -94,6 +94,14 @@ def test_revoking_a_key_ends_its_tokens_and_streams_and_spares_the_other_keys(se
     assert seen == []
 
 
+def test_a_key_that_is_newer_than_the_last_signed_url_can_sign(service, create):
+    tenant, key = service.add_tenant()
+    first = create(api_key=key)
+    assert service.http.get(first.download_url("/etc/passwd")).status_code == 200
+    second = Sandbox.connect(first.sandbox_id, api_key=add_key(service, tenant))
+    assert service.http.get(second.download_url("/etc/passwd")).status_code == 200
+
+
 def test_a_token_cannot_be_passed_off_as_another_keys(service, create):
     tenant, key = service.add_tenant()
     sandbox, other_key = create(api_key=key), add_key(service, tenant)
