@@ -91,7 +91,7 @@ int bucket_swap(const char *key, char etag[ETAG_SIZE], const char *text, struct 
 	s3_explain(&request, status, &answer, e);
 	if (status == 412 || lacks_key(status, &answer))
 		return SWAP_REFUSED;
-	return status == 409 || aws_is_transient(status, &answer) ? SWAP_UNKNOWN : -1;
+	return status < 0 || status == 409 ? SWAP_UNKNOWN : -1;
 }
 
 void bucket_listing_free(struct bucket_listing *listing)

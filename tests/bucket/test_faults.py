@@ -61,8 +61,10 @@ def test_retry_after_is_honoured_within_a_limit(fleet, s3):
     s3.fault = fail_first(1, error(429, "TooManyRequests", {"Retry-After": 1}), lambda _: True)
     fleet.output("key", "add")
     assert s3.requests[1].time - s3.requests[0].time >= 1
-    s3.fault = lambda _: error(503, "SlowDown", {"Retry-After": 3600})
-    assert "503 SlowDown; it keeps throttling" in fleet.refuse("key", "add")
+    s3.requests.clear()
+    s3.fault = lambda r: r.is_conditional and error(503, "SlowDown", {"Retry-After": 3600})
+    assert "503 SlowDown; it keeps throttling" in fleet.refusal("key", "add")
+    assert [request.status for request in s3.requests].count(503) == 1
 
 
 @pytest.mark.parametrize("reply", [error(500, "InternalError"), CUT], ids=["500", "cut"])
