@@ -32,6 +32,19 @@ variable "revision" {
   default     = "1"
 }
 
+# Nomad gives a task's secrets to root, in a folder that all may enter. So the task starts as root,
+# hands them to its user, and becomes that. Nomad keeps their owner when it writes them anew.
+locals {
+  as_user = ["-ec", <<-END
+    [ "$(id -u)" = 0 ] || exec "$@"
+    chmod 700 "$NOMAD_SECRETS_DIR"
+    chown -hR "$0" "$NOMAD_SECRETS_DIR"
+    export HOME="$(getent passwd "$0" | cut -d: -f6)"
+    exec setpriv --reuid "$0" --regid "$(id -g "$0")" --init-groups "$@"
+  END
+  , var.user, var.wick]
+}
+
 job "wick-gateway" {
   namespace   = "wick"
   datacenters = var.datacenters
@@ -80,7 +93,6 @@ job "wick-gateway" {
 
     task "gateway" {
       driver       = "raw_exec"
-      user         = var.user
       kill_signal  = "SIGTERM"
       kill_timeout = "40s"
 
@@ -102,6 +114,7 @@ job "wick-gateway" {
       template {
         destination = "secrets/env"
         change_mode = "noop"
+        perms       = "600"
         env         = true
         data        = <<-END
           {{ with nomadVar "nomad/jobs" }}{{ range .Tuples }}
@@ -133,8 +146,8 @@ job "wick-gateway" {
       }
 
       config {
-        command = var.wick
-        args    = concat(["gateway", "--listen", "${NOMAD_ADDR_api}"], var.options)
+        command = "/bin/sh"
+        args    = concat(local.as_user, ["gateway", "--listen", "${NOMAD_ADDR_api}"], var.options)
       }
 
       resources {

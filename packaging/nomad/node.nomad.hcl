@@ -38,6 +38,19 @@ variable "revision" {
   default     = "1"
 }
 
+# Nomad gives a task's secrets to root, in a folder that all may enter. So the task starts as root,
+# hands them to its user, and becomes that. Nomad keeps their owner when it writes them anew.
+locals {
+  as_user = ["-ec", <<-END
+    [ "$(id -u)" = 0 ] || exec "$@"
+    chmod 700 "$NOMAD_SECRETS_DIR"
+    chown -hR "$0" "$NOMAD_SECRETS_DIR"
+    export HOME="$(getent passwd "$0" | cut -d: -f6)"
+    exec setpriv --reuid "$0" --regid "$(id -g "$0")" --init-groups "$@"
+  END
+  , var.user, var.wick]
+}
+
 job "wick-node" {
   namespace = "wick"
   type      = "system"
@@ -91,7 +104,6 @@ job "wick-node" {
 
     task "serve" {
       driver       = "raw_exec"
-      user         = var.user
       kill_signal  = "SIGTERM"
       kill_timeout = "30m"
 
@@ -114,6 +126,7 @@ job "wick-node" {
       template {
         destination = "secrets/env"
         change_mode = "noop"
+        perms       = "600"
         env         = true
         data        = <<-END
           {{ with nomadVar "nomad/jobs" }}{{ range .Tuples }}
@@ -145,8 +158,8 @@ job "wick-node" {
       }
 
       config {
-        command = var.wick
-        args = concat([
+        command = "/bin/sh"
+        args = concat(local.as_user, [
           "serve",
           "--node", "${node.unique.name}",
           "--listen", "${NOMAD_ADDR_api}",

@@ -8,6 +8,19 @@ variable "user" {
   default = "wick"
 }
 
+# Nomad gives a task's secrets to root, in a folder that all may enter. So the task starts as root,
+# hands them to its user, and becomes that. Nomad keeps their owner when it writes them anew.
+locals {
+  as_user = ["-ec", <<-END
+    [ "$(id -u)" = 0 ] || exec "$@"
+    chmod 700 "$NOMAD_SECRETS_DIR"
+    chown -hR "$0" "$NOMAD_SECRETS_DIR"
+    export HOME="$(getent passwd "$0" | cut -d: -f6)"
+    exec setpriv --reuid "$0" --regid "$(id -g "$0")" --init-groups "$@"
+  END
+  , var.user, var.wick]
+}
+
 job "wick-sweep" {
   namespace = "wick"
   type      = "batch"
@@ -20,7 +33,6 @@ job "wick-sweep" {
   group "sweep" {
     task "sweep" {
       driver = "raw_exec"
-      user   = var.user
 
       env {
         AWS_SHARED_CREDENTIALS_FILE = "${NOMAD_SECRETS_DIR}/aws-credentials"
@@ -30,6 +42,7 @@ job "wick-sweep" {
       template {
         destination = "secrets/env"
         change_mode = "noop"
+        perms       = "600"
         env         = true
         data        = <<-END
           {{ with nomadVar "nomad/jobs" }}{{ range .Tuples }}
@@ -61,8 +74,8 @@ job "wick-sweep" {
       }
 
       config {
-        command = var.wick
-        args    = ["sweep"]
+        command = "/bin/sh"
+        args    = concat(local.as_user, ["sweep"])
       }
 
       resources {

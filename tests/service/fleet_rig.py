@@ -122,7 +122,8 @@ class Nomad:
         return {name: self.get(f"/node/{n}")["Meta"].get(key) for name, n in self.clients().items()}
 
     def submit(self, job, **variables):
-        variables |= {"wick": f"{self.machine.folder}/bin/wick", "user": self.machine.sh("id -un")}
+        variables.setdefault("user", self.machine.sh("id -un"))
+        variables.setdefault("wick", f"{self.machine.folder}/bin/wick")
         options = [f"-var={name}={value}" for name, value in variables.items()]
         self("job", "run", "-detach", *options, JOBS / f"{job}.nomad.hcl")
 
