@@ -210,6 +210,43 @@ json_t *deed_take(const char *id, int folder, struct err *e)
 	return json_incref(json_object_get(before, "row"));
 }
 
+struct killing {
+	const char *id, *tenant;
+	char term[ID_SIZE];
+};
+
+/* No node has the new term, so none can wake the sandbox or take it. */
+static int cancel(json_t *deed, void *context, struct err *e)
+{
+	const struct killing *killing = context;
+
+	if (strcmp(text_at(deed, "term"), killing->term) == 0)
+		return 0;
+	if (!flag_at(deed, "is_offered", false) ||
+	    strcmp(text_at(json_object_get(deed, "row"), "tenant"), killing->tenant) != 0)
+		return refuse(e, 404, "sandbox %s was not found; it may have timed out",
+			      killing->id);
+	return json_object_update_new(deed, json_pack("{ss sb}", "term", killing->term,
+						      "is_offered", false));
+}
+
+int deed_kill_offered(const char *id, const char *tenant, struct err *e)
+{
+	if (!id_is_possible(id))
+		return refuse(e, 400, "the sandbox's id is invalid");
+
+	scoped_document deed = document_at(DEEDS "%s", id);
+	struct killing killing = { .id = id, .tenant = tenant };
+	random_id(killing.term);
+	if (document_change(&deed, cancel, &killing, e) < 0)
+		return -1;
+
+	/* It has ended. Its node or a sweep removes whatever is left now. */
+	if (bucket_delete(deed.key, e) < 0 || deed_unmark(text_at(deed.json, "node"), id, e) < 0)
+		note_failure("kill", id, e);
+	return 0;
+}
+
 int deed_destroy(const char *id, struct err *e)
 {
 	scoped_heap char *key = xasprintf(DEEDS "%s", id);

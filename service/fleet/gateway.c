@@ -2,6 +2,7 @@
 
 #include "service/daemon.h"
 #include "service/fleet/census.h"
+#include "service/fleet/idempotency.h"
 #include "service/fleet/keys.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/pursuit.h"
@@ -35,8 +36,11 @@ static int create(struct call *call, struct err *e)
 					     json_object();
 	json_auto_t *nodes = body ? roster_choose(text_at(body, "templateID"), attempt, e) : NULL;
 
-	return try_each(call, nodes, NODES_TRIED_MAX, outcome_is_nodes_fault, e) ?:
-		       relay_reply(call, e);
+	if (!nodes || idempotency_sort_nodes(call, nodes, e) < 0)
+		return -1;
+	if (try_each(call, nodes, NODES_TRIED_MAX, outcome_is_nodes_fault, e) < 0)
+		return -1;
+	return relay_reply(call, e);
 }
 
 static int to_sandbox(struct call *call, struct err *e)

@@ -5,6 +5,7 @@
 #include "service/custody.h"
 #include "service/fleet/card.h"
 #include "service/fleet/deed.h"
+#include "service/fleet/idempotency.h"
 #include "service/fleet/mirror.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer.h"
@@ -43,6 +44,8 @@ struct box *moves_adopt(const char *id, struct err *e)
 				      custody_adopt(id, e);
 	if (!adopted)
 		(void)wrap(e, "move sandbox %s to node '%s'", id, settings.node);
+	else if (idempotency_adopt(adopted, e) < 0)
+		note_failure("adopt", id, e);
 	return adopted;
 }
 

@@ -2,6 +2,8 @@
 
 #include "service/fleet/cache.h"
 #include "service/fleet/card.h"
+#include "service/fleet/deed.h"
+#include "service/fleet/idempotency.h"
 #include "service/fleet/mirror.h"
 #include "service/fleet/moves.h"
 #include "service/fleet/nomad.h"
@@ -61,6 +63,20 @@ static const struct route *const errands =
 	ROUTES({ "GET", "/status", status, .is_routine = true }, { "POST", "/deeds/*/take", take },
 	       { "POST", "/deeds/*/check", check }, { "POST", "/tenants/*/refresh", refresh });
 
+static int kill_in_bucket(struct call *call, struct err *e)
+{
+	if (deed_kill_offered(call->names[0], call->tenant, e) < 0)
+		return -1;
+	note("info", "kill",
+	     json_pack("{ss ss ss}", "sandbox", call->names[0], "tenant", call->tenant, "reason",
+		       "asked"));
+	return reply_json(call, 204, NULL);
+}
+
+static const struct route in_bucket = { .method = "DELETE",
+					.path = "/sandboxes/*",
+					.answer = kill_in_bucket };
+
 static int admit(struct call *call, struct err *e)
 {
 	const char *tenant = call_header(call, TENANT_HEADER);
@@ -77,7 +93,13 @@ static int admit(struct call *call, struct err *e)
 			       0 :
 			       refuse(e, 501, "node '%s' lacks that errand; upgrade it",
 				      settings.node);
-	return (tenant ? mirror_pull(tenant, e) : 0) ?: router_admit(call, e);
+	if (tenant && mirror_pull(tenant, e) < 0)
+		return -1;
+	if (router_admit(call, e) < 0)
+		return -1;
+	if (call_header(call, IN_BUCKET_HEADER) && call->tenant && call->names[0])
+		call->route = &in_bucket;
+	return 0;
 }
 
 /* What a client has been told holds on every node. */
@@ -85,7 +107,11 @@ static int answer(struct call *call, struct err *e)
 {
 	if (!call->tenant)
 		return router_answer(call, e);
-	if ((call->box && life_confirm(call->box, e) < 0) || router_answer(call, e) < 0)
+	if (call->box && life_confirm(call->box, e) < 0)
+		return -1;
+
+	const bool is_create = call->route->is_creation && !call->box; /* and no fork */
+	if ((is_create ? idempotency_create(call, router_answer, e) : router_answer(call, e)) < 0)
 		return -1;
 
 	/* It has been carried out here, so its status must not send a gateway to another node. */

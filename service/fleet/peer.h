@@ -8,6 +8,8 @@
 
 #define TENANT_HEADER FLEET_HEADER "Tenant" /* whose key the gateway takes it for */
 #define ERRAND_HEADER FLEET_HEADER "Errand" /* marks a call that is no client's */
+/* On a kill of a sandbox that sleeps in the bucket: the node ends it there, and fetches nothing. */
+#define IN_BUCKET_HEADER FLEET_HEADER "In-Bucket"
 /* On a failure of the node's own: its status, or this if the node does not have the sandbox. */
 #define FAULT_HEADER FLEET_HEADER "Fault"
 #define FAULT_ABSENT "absent"

@@ -15,6 +15,7 @@ struct pursuit {
 	json_t *deed;		    /* as it was last read */
 	json_t *spent;		    /* the tags of those that have failed it */
 	size_t takers;
+	bool is_answered; /* by a node that was asked in the place of the sandbox's own */
 };
 
 static void pursuit_free(struct pursuit *pursuit)
@@ -55,6 +56,11 @@ static int refuse_gone(const struct pursuit *pursuit, const char *why, struct er
 		      pursuit->id, why);
 }
 
+static bool is_final(int outcome)
+{
+	return outcome == OUTCOME_TAKEN || (outcome >= 400 && !outcome_is_nodes_fault(outcome));
+}
+
 static int visit(const struct pursuit *pursuit, struct err *e)
 {
 	json_auto_t *node = roster_find(pursuit->tag, e);
@@ -87,17 +93,38 @@ static json_t *choose_taker(const struct pursuit *pursuit, json_t *nodes)
 	return NULL;
 }
 
-/* Returns 1 if it is worth another try, and 0 if there is no node to ask. */
+/* A kill needs none of the sandbox's files, which may be large or damaged. */
+static int kill_in_bucket(struct pursuit *pursuit, json_t *node, struct err *e)
+{
+	struct relay *relay = pursuit->call->state;
+
+	relay->is_in_bucket = true;
+
+	const int outcome = relay_try(pursuit->call, node, e);
+	relay->is_in_bucket = false;
+	pursuit->is_answered = is_final(outcome);
+	return outcome < 0 ? -1 : 0;
+}
+
+/* Returns 1 if it is worth another try, and 0 if a node has answered or there is none to ask. */
 static int move(struct pursuit *pursuit, bool was_reached, struct err *e)
 {
 	scoped_heap char *path = xasprintf("/deeds/%s/take", pursuit->id);
 	/* Every gateway asks the same node first, so that they do not take it from each other. */
 	json_auto_t *nodes = roster_choose("", pursuit->takers ? NULL : pursuit->id, e);
+	const bool is_kill = pursuit->call->tenant && strcmp(pursuit->call->method, "DELETE") == 0;
 	int result = nodes || was_reached ? 0 : -1;
 
 	for (json_t *taker; (taker = choose_taker(pursuit, nodes)); result = -1) {
-		json_auto_t *taken = peer_ask(taker, "POST", path, TAKE_PATIENCE_NS, e);
+		if (is_kill && kill_in_bucket(pursuit, taker, e) < 0)
+			return -1;
+		if (pursuit->is_answered) {
+			if (was_reached)
+				tell_former(pursuit);
+			return 0;
+		}
 
+		json_auto_t *taken = peer_ask(taker, "POST", path, TAKE_PATIENCE_NS, e);
 		pursuit->takers++;
 		if (taken && was_reached)
 			tell_former(pursuit);
@@ -143,11 +170,6 @@ static int consult_deed(struct pursuit *pursuit, int outcome, struct err *e)
 	return move(pursuit, outcome != OUTCOME_UNREACHED, e);
 }
 
-static bool is_final(int outcome)
-{
-	return outcome == OUTCOME_TAKEN || (outcome >= 400 && !outcome_is_nodes_fault(outcome));
-}
-
 int pursue(struct call *call, struct err *e)
 {
 	const struct relay *relay = call->state;
@@ -165,6 +187,8 @@ int pursue(struct call *call, struct err *e)
 			return outcome < 0 ? -1 : 0;
 
 		const int goes_on = consult_deed(&pursuit, outcome, &later);
+		if (pursuit.is_answered)
+			return 0;
 		if (goes_on < 0)
 			*e = later;
 		if (goes_on <= 0)

@@ -75,6 +75,8 @@ int relay_try(struct call *call, json_t *node, struct err *e)
 	} else if (call_header(call, "Content-Length") || call->body.len) {
 		buffer_printf(&head, "Content-Length: %zu\r\n", call->body.len);
 	}
+	if (relay->is_in_bucket)
+		buffer_printf(&head, IN_BUCKET_HEADER ": 1\r\n");
 	if (call_header(call, "Upgrade"))
 		buffer_printf(&head, "Connection: Upgrade\r\n");
 

@@ -10,6 +10,7 @@ struct relay {
 	struct route route; /* of a call with a key: the service's path, and our way with it */
 	bool is_streamed;   /* or else the call's body has all of it */
 	bool is_answered;   /* the passage has a final head; otherwise the node awaits the body */
+	bool is_in_bucket;  /* the try has IN_BUCKET_HEADER */
 	char *sandbox;	    /* that the call names; or NULL */
 };
 

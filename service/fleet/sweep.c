@@ -4,6 +4,7 @@
 #include "service/fleet/card.h"
 #include "service/fleet/chunk.h"
 #include "service/fleet/deed.h"
+#include "service/fleet/idempotency.h"
 #include "service/fleet/mirror.h"
 #include "service/fleet/probe.h"
 #include "service/fleet/shelf.h"
@@ -48,6 +49,17 @@ static int remove_all(const char *prefix, json_t *names, struct err *e)
 	return in_parallel(json_array_size(names), WIDTH, remove_one, &removal, e);
 }
 
+/* A node would take a missing deed to mean that its own, sound copy had been killed. */
+static void advise_on_damage(const char *prefix, const char *name, json_t *json, struct err *e)
+{
+	if (strcmp(prefix, DEEDS) == 0)
+		err_advise(e, "or else connect to sandbox %s and pause it again, or kill it", name);
+	else if (strcmp(prefix, SHELF_TEMPLATES) == 0)
+		err_advise(e, "or else push template '%s' again", text_at(json, "name"));
+	else
+		err_advise(e, "or else delete that snapshot or build through the API");
+}
+
 typedef bool judge_fn(const struct sweep *sweep, const char *name, json_t *json);
 
 /* Marks the chunks of the documents that are needed, and adds the others' names to @garbage. */
@@ -68,7 +80,7 @@ static int mark_documents(struct sweep *sweep, const char *prefix, judge_fn *is_
 		} else if (number_at(bundle, "day") < sweep->first_new_day &&
 			   bundle_mark(bundle, sweep->needed_chunks, e) < 0) {
 			if (e->kind == ERR_CORRUPT)
-				err_advise(e, "if you have none, delete %s%s", prefix, name);
+				advise_on_damage(prefix, name, json, e);
 			return wrap(e, "find the chunks of %s%s", prefix, name);
 		}
 	}
@@ -115,7 +127,7 @@ static int mark(struct sweep *sweep, struct err *e)
 	    mark_documents(sweep, SHELF_BUILDS, is_deleted_build, sweep->dead_builds, e) < 0)
 		return -1;
 
-	/* These come last, to give a lost node the least time to return before its deeds go. */
+	/* These come last, to give a lost node the least time to return before it is forgotten. */
 	sweep->cards = documents_read(CARDS, e);
 	if (!sweep->cards)
 		return -1;
@@ -180,12 +192,13 @@ json_t *sweep_bucket(bool takes_new, struct err *e)
 
 	/* A document goes before its chunks, so that an interrupted sweep leaves none damaged. */
 	if (remove_all(DEEDS, sweep.dead_deeds, e) < 0 ||
+	    remove_all(CARDS, sweep.dead_nodes, e) < 0 ||
 	    remove_all(SHELF_BUILDS, sweep.dead_builds, e) < 0)
 		return NULL;
 
 	const json_int_t chunk_count = remove_old(&sweep, CHUNKS, sweep.needed_chunks, e);
 	if (chunk_count < 0 || remove_old(&sweep, PROBES, NULL, e) < 0 ||
-	    remove_all(CARDS, sweep.dead_nodes, e) < 0)
+	    remove_old(&sweep, IDEMPOTENCY, NULL, e) < 0)
 		return NULL;
 	return json_pack("{sI si si}", "chunks", chunk_count, "builds",
 			 (int)json_array_size(sweep.dead_builds), "nodes",

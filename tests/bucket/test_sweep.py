@@ -6,8 +6,8 @@ import time
 import pytest
 from mock_aws import S3, Reply, error
 
-OLD_CHUNK = f"chunks/1/{'0' * 64}"
-GARBAGE = {OLD_CHUNK, "probes/1/left", "deeds/forfeit", "builds/deleted", "nodes/lost"}
+OLD_OBJECTS = [f"chunks/1/{'0' * 64}", "probes/1/left", "idempotency/1/key"]
+GARBAGE = {*OLD_OBJECTS, "deeds/forfeit", "builds/deleted", "nodes/lost"}
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def live(fleet, s3):
     fleet.put_document("nodes/lost", {"renewed": 1})
     fleet.put_document("deeds/forfeit", {"node": "lost", "is_offered": False})
     fleet.put_document("builds/deleted", {"bundle": {"day": 1, "files": []}})
-    s3.objects |= {OLD_CHUNK: b"", "probes/1/left": b""}
+    s3.objects |= dict.fromkeys(OLD_OBJECTS, b"")
     return needed
 
 
@@ -45,8 +45,8 @@ def test_empty_pages_end_no_listing(fleet, s3, live, page_size):
 
 
 def test_only_old_days_go_unasked(fleet, s3, live):
-    yesterday = int(time.time()) // 86400 - 1
-    new = {f"chunks/{yesterday + 1}/new", f"probes/{yesterday + 1}/new", "chunks/notes.txt"}
+    today = int(time.time()) // 86400
+    new = {f"chunks/{today}/new", f"probes/{today}/new", "chunks/notes.txt"}
     s3.objects |= dict.fromkeys(new, b"")
     fleet.output("sweep")
     assert s3.keys("") == live | new
@@ -78,13 +78,28 @@ def test_nothing_goes_while_a_document_is_damaged(fleet, s3, live, prefix):
 
 def test_nothing_goes_while_a_list_of_chunks_is_damaged(fleet, s3, live):
     chunks = fleet.push("third")
-    (document,) = s3.keys("templates/") - live
     s3.objects |= dict.fromkeys(chunks, b"damage")
-    wanted = f"is damaged; restore it from a backup; if you have none, delete {document}"
+    wanted = "is damaged; restore it from a backup; or else push template 'third' again"
     assert wanted in fleet.refuse("sweep", "--all")
-    del s3.objects[document]
+    fleet.push("third")
     fleet.output("sweep", "--all")
-    assert s3.keys("") == live
+    assert not s3.keys("") & GARBAGE
+
+
+def test_a_sandbox_that_lacks_a_list_is_not_to_lose_its_deed(fleet, s3, live):
+    bundle = {"day": 1, "files": [{"list": "1" * 64}]}
+    fleet.put_document("deeds/hurt", {"node": "living", "is_offered": True, "bundle": bundle})
+    assert "connect to sandbox hurt and pause it again, or kill it" in fleet.refuse("sweep")
+
+
+def test_a_lost_node_that_returns_while_chunks_go_keeps_its_card(fleet, s3, live):
+    def come_back(request):
+        if request.query.get("prefix") == "chunks/":
+            fleet.put_document("nodes/lost", {"renewed": int(time.time() * 1000)})
+
+    s3.fault = come_back
+    fleet.output("sweep")
+    assert s3.keys("") == live | {"nodes/lost"}
 
 
 def test_keys_are_listed_past_an_empty_page(fleet, s3):

@@ -442,6 +442,52 @@ def test_a_damaged_chunk_is_named_and_takes_nothing(service, create_on):
     wait_for(lambda: service.stored("a") == {}, "the old node to notice")
 
 
+def test_a_sandbox_with_damaged_chunks_can_be_killed_without_its_node(service, create_on):
+    (tenant, key), (_, stranger), bucket = (
+        service.add_tenant(),
+        service.add_tenant(),
+        service.bucket,
+    )
+    sandbox, revoked = create_on("a", api_key=key), add_key(service, tenant)
+    name = sandbox.sandbox_id
+    revoke(service, revoked)
+    sandbox.pause(request_timeout=PATIENCE)
+    fill(sandbox.connect())
+    before = bucket.keys("chunks/")
+    sandbox.pause(request_timeout=PATIENCE)
+    new = {chunk: bucket.get(chunk) for chunk in bucket.keys("chunks/") - before}
+    for chunk in new:
+        bucket.put(chunk, b"damage")
+    try:
+        with cut_off(service, "a"):
+            assert "is damaged" in connect(service, sandbox, key).text
+            kills = [service("DELETE", f"/sandboxes/{name}", k) for k in (stranger, revoked, key)]
+            assert [reply.status_code for reply in kills] == [404, 401, 204]
+            assert not [left for left in bucket.keys("") if name in left]
+    finally:
+        for chunk, content in new.items():
+            bucket.put(chunk, content)
+    assert connect(service, sandbox, key).status_code == 404
+    assert name not in service.states()
+
+
+def test_a_repeated_create_finds_its_sandbox_wherever_that_is(service):
+    def post():
+        body, headers = {"templateID": "base", "timeout": PATIENCE}, {"Idempotency-Key": "moving"}
+        return service("POST", "/sandboxes", KEY, headers, json=body)
+
+    name = post().json()["sandboxID"]
+    first, second = NODES if name.startswith(service.tag("a")) else reversed(NODES)
+    service("POST", f"/sandboxes/{name}/pause").raise_for_status()
+    with cut_off(service, first):
+        refusal = post()
+        assert (refusal.status_code, f"node '{first}'" in refusal.text) == (503, True), refusal.text
+        service("POST", f"/sandboxes/{name}/connect", json={"timeout": PATIENCE}).raise_for_status()
+    wait_for(lambda: name not in service.stored(first), "the old node to notice")
+    assert post().json()["sandboxID"] == name
+    assert service.states() == service.stored(second) == {name: "running"}
+
+
 def test_an_incompatible_cpu_is_named_and_the_memory_is_not_dropped_unasked(service, create_on):
     sandbox = create_on("a")
     sandbox.commands.run("echo kept >file; sync")
@@ -482,6 +528,17 @@ def test_creates_go_where_a_sandbox_is_warm_and_there_is_room(service, create_on
     assert sorted(made) == sorted(2 * [service.tag(node) for node in NODES])
     refusal = service("POST", "/sandboxes", json={"templateID": "base"})
     assert (refusal.status_code, "no room" in refusal.text) == (503, True)
+
+    # A node that is full leaves an Idempotency-Key to the next, whichever of them is asked first.
+    for node in NODES:
+        victim = next(name for name in service.ids() if name.startswith(service.tag(node)))
+        service("DELETE", f"/sandboxes/{victim}").raise_for_status()
+        body, headers = {"templateID": "base", "timeout": PATIENCE}, {"Idempotency-Key": "full"}
+        made = [service("POST", "/sandboxes", KEY, headers, json=body).json() for _ in range(2)]
+        assert made[0]["sandboxID"] == made[1]["sandboxID"]
+        assert made[0]["sandboxID"].startswith(service.tag(node))
+        service("DELETE", f"/sandboxes/{made[0]['sandboxID']}").raise_for_status()
+        create()
     for name in service.ids():
         service("DELETE", f"/sandboxes/{name}").raise_for_status()
 
@@ -537,6 +594,19 @@ def test_killing_a_node_loses_only_its_running_sandboxes(service, create_on, cre
 
     # Back with its disk, it gives up what the other has taken.
     wait_for(lambda: set(service.stored("b")) == {lost.sandbox_id}, "its copies to go")
+
+
+def test_a_job_reads_its_secrets_as_another_user_than_root(service):
+    machine = service.machine
+    script = (
+        '#!/bin/sh\nstat -c "$(id -un) %U %a" secrets\n' + f'exec {machine.folder}/bin/wick "$@"'
+    )
+    machine.sh("cat >telling-wick; chmod 755 telling-wick; chmod 711 .", script.encode())
+    service.bucket.put(old := f"chunks/2/{'0' * 64}", b"garbage")
+    service.nomad.submit("sweep", user="daemon", wick=f"{machine.folder}/telling-wick")
+    service.nomad("job", "periodic", "force", "-detach", "wick-sweep")
+    wait_for(lambda: not service.bucket.keys(old), "the sweep")
+    assert "daemon daemon 700" in machine.sh("cat [abf]/alloc/*/alloc/logs/sweep.stdout.0")
 
 
 def test_a_copy_of_the_bucket_restores_a_fleet_on_empty_nodes(service, create):
