@@ -4,7 +4,6 @@
 #include "sandbox/talk.h"
 #include "service/connections.h"
 #include "service/life.h"
-#include "service/vault.h"
 
 #define JSON_BODY_MAX (8 * MiB)
 #define UPLOAD_MAX (64 * GiB)
@@ -51,9 +50,8 @@ struct call {
 	bool is_signed;	     /* so only its query counts */
 	bool is_vouched_for; /* by the node that a gateway has passed it to */
 	char *tenant;
-	/* What admitted it: a key's tag, or for a shared token the sandbox's id; at a gateway, a
-	 * key's hash. */
-	char credential[TOKEN_SIZE];
+	/* What admitted it: a key's tag, or for a shared token the sandbox's id. */
+	char credential[ID_SIZE];
 	struct burden burden;
 	struct box *box;
 	struct stay stay;

@@ -102,18 +102,28 @@ static bool is_not_signer(int outcome)
 	return outcome == 401;
 }
 
-/* Only a node can tell whose a shared token or a signature is, so those are charged to nobody. */
-static int charge_token(struct call *call, const char *sandbox, struct err *e)
+static const char *find_token(const struct call *call, const char *sandbox)
 {
 	const char *access = call_header(call, ACCESS_TOKEN_HEADER);
 	const char *traffic = call_header(call, TRAFFIC_TOKEN_HEADER);
-	char tag[TAG_SIZE];
 
 	if (token_is_authentic(access, ACCESS_TOKEN, sandbox))
-		return call_charge(call, token_tenant_tag(access, tag), e);
-	if (token_is_authentic(traffic, TRAFFIC_TOKEN, sandbox))
-		return call_charge(call, token_tenant_tag(traffic, tag), e);
-	return 0;
+		return access;
+	return token_is_authentic(traffic, TRAFFIC_TOKEN, sandbox) ? traffic : NULL;
+}
+
+/*
+ * Only a node can tell whose a shared token or a signature is, so those are charged to nobody. Nor
+ * is a revoked token, whose holder may still call a public port.
+ */
+static int charge_token(struct call *call, const char *sandbox, struct err *e)
+{
+	const char *token = find_token(call, sandbox);
+	char tag[TAG_SIZE];
+
+	if (!token || fleet_key_is_known_revoked(token_key_tag(token, call->credential)))
+		return 0;
+	return call_charge(call, token_tenant_tag(token, tag), e);
 }
 
 static int begin_with_id(struct call *call, const char *sandbox, struct err *e)
@@ -207,13 +217,10 @@ static call_fn *find_way(struct call *call)
 
 static int admit_key(struct call *call, struct err *e)
 {
-	const char *key = call_header(call, "X-API-Key");
 	char tag[TAG_SIZE];
 
-	call->tenant = fleet_key_find_tenant(key, e);
-	if (!call->tenant)
+	if (fleet_key_admit(call, e) < 0)
 		return -1;
-	key_hash(key, call->credential);
 	return call_charge(call, tenant_tag(call->tenant, tag), e);
 }
 

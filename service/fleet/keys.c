@@ -11,7 +11,7 @@
 #define CARD_LIFE_MS (3LL * 3600 * 1000) /* a node that runs renews its card each hour */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* By hash: "tenant", "is_revoked", the "etag" of the tenant's document, and "stale_at". */
+/* By tag: "hash", "tenant", "is_revoked", the "etag" of the tenant's document, and "stale_at". */
 static json_t *known;
 
 int fleet_key_announce(const char *key, const char *tenant, struct err *e)
@@ -24,40 +24,67 @@ int fleet_key_announce(const char *key, const char *tenant, struct err *e)
 }
 
 /* Returns a copy, or NULL. */
-static json_t *recall(const char *hash)
+static json_t *recall(const char *tag)
 {
 	hold(&lock);
-	return json_copy(json_object_get(known, hash));
+	return json_copy(json_object_get(known, tag));
 }
 
 /* Takes @members. */
-static void remember(const char *hash, json_t *members)
+static void remember(const char *tag, json_t *members)
 {
 	hold(&lock);
 	known = known ?: json_object();
-	if (json_object_get(known, hash))
-		json_object_update_new(json_object_get(known, hash), members);
+	if (json_object_get(known, tag))
+		json_object_update_new(json_object_get(known, tag), members);
 	else
-		json_object_set_new(known, hash, members);
+		json_object_set_new(known, tag, members);
+}
+
+/* A key never changes its tenant, so its pointer is read once. */
+static void remember_pointer(const char *hash, json_t *pointer)
+{
+	char tag[TAG_SIZE];
+
+	remember(tag_copy(tag, hash),
+		 json_pack("{ss ss}", "hash", hash, "tenant", text_at(pointer, "tenant")));
+}
+
+/* A token has only the start of its key's hash. $WICK_API_KEY has no pointer. */
+static void look_up_tag(const char *tag)
+{
+	scoped_heap char *prefix = xasprintf(POINTERS "%s", tag);
+	struct err ignored;
+	json_auto_t *pointers = documents_read(prefix, &ignored);
+	const char *rest;
+	json_t *pointer;
+
+	if (pointers)
+		remember(tag, json_object());
+	json_object_foreach(pointers, rest, pointer) {
+		scoped_heap char *hash = xasprintf("%s%s", tag, rest);
+
+		remember_pointer(hash, pointer);
+	}
 }
 
 /* Says yes to one caller in each period, so that the others do not wait for the bucket. */
-static bool is_due(const char *hash)
+static bool is_due(const char *tag)
 {
 	const json_int_t now = (json_int_t)monotonic_ns();
 
 	hold(&lock);
-	json_t *entry = json_object_get(known, hash);
-	if (!entry || now < number_at(entry, "stale_at"))
+	json_t *entry = json_object_get(known, tag);
+	if (!json_object_get(entry, "tenant") || now < number_at(entry, "stale_at"))
 		return false;
 	json_object_set_new(entry, "stale_at", json_integer(now + (json_int_t)FRESH_NS));
 	return true;
 }
 
 /* While the bucket is out of reach, the last answer stands. */
-static void refresh(const char *hash)
+static void refresh(const char *tag)
 {
-	json_auto_t *entry = recall(hash);
+	json_auto_t *entry = recall(tag);
 	scoped_document tenant = document_at(TENANTS "%s", text_at(entry, "tenant"));
 	struct err ignored;
 
@@ -65,55 +92,64 @@ static void refresh(const char *hash)
 	if (document_read(&tenant, &ignored) < 0 || !tenant.json)
 		return;
 
-	json_t *row = json_object_get(json_object_get(tenant.json, "keys"), hash);
-	remember(hash, json_pack("{sb ss}", "is_revoked", number_at(row, "revoked") != 0, "etag",
-				 tenant.etag));
+	json_t *row = json_object_get(json_object_get(tenant.json, "keys"), text_at(entry, "hash"));
+	remember(tag, json_pack("{sb ss}", "is_revoked", number_at(row, "revoked") != 0, "etag",
+				tenant.etag));
 }
 
-bool fleet_key_is_revoked(const char *hash)
+bool fleet_key_is_known_revoked(const char *tag)
 {
-	if (is_due(hash))
-		refresh(hash);
+	json_auto_t *entry = recall(tag);
 
-	json_auto_t *entry = recall(hash);
 	return flag_at(entry, "is_revoked", false);
 }
 
-/* A key never changes its tenant, so its pointer is read once. */
-static int look_up(const char *hash, struct err *e)
+bool fleet_key_is_revoked(const char *tag)
+{
+	json_auto_t *entry = recall(tag);
+
+	if (!entry)
+		look_up_tag(tag);
+	if (is_due(tag))
+		refresh(tag);
+	return fleet_key_is_known_revoked(tag);
+}
+
+static int look_up_hash(const struct call *call, const char *hash, struct err *e)
 {
 	scoped_document pointer = document_at(POINTERS "%s", hash);
-	json_auto_t *entry = recall(hash);
+	scoped_slow_work work = { 0 };
 
-	if (entry)
-		return 0;
-	if (document_read(&pointer, e) < 0)
+	if (slow_work_begin(&work, call->client, e) < 0 || document_read(&pointer, e) < 0)
 		return -1;
 	if (!json_object_size(pointer.json))
 		return key_refuse(e);
-	remember(hash, json_pack("{ss}", "tenant", text_at(pointer.json, "tenant")));
+	remember_pointer(hash, pointer.json);
 	return 0;
 }
 
-char *fleet_key_find_tenant(const char *key, struct err *e)
+int fleet_key_admit(struct call *call, struct err *e)
 {
+	const char *key = call_header(call, "X-API-Key");
 	char hash[TOKEN_SIZE];
 
-	if (key_is_ours(key))
-		return xstrdup(DEFAULT_TENANT);
-	if (!key || strlen(key) != KEY_SIZE - 1) {
-		key_refuse(e);
-		return NULL;
+	if (key_is_ours(key)) {
+		call->tenant = xstrdup(DEFAULT_TENANT);
+		return 0;
 	}
-	if (look_up(key_hash(key, hash), e) < 0)
-		return NULL;
-	if (fleet_key_is_revoked(hash)) {
-		key_refuse(e);
-		return NULL;
-	}
+	if (!key || strlen(key) != KEY_SIZE - 1)
+		return key_refuse(e);
 
-	json_auto_t *entry = recall(hash);
-	return xstrdup(text_at(entry, "tenant"));
+	const char *tag = tag_copy(call->credential, key_hash(key, hash));
+	json_auto_t *before = recall(tag);
+	if (!texts_match(text_at(before, "hash"), hash) && look_up_hash(call, hash, e) < 0)
+		return -1;
+	if (fleet_key_is_revoked(tag))
+		return key_refuse(e);
+
+	json_auto_t *entry = recall(tag);
+	call->tenant = xstrdup(text_at(entry, "tenant"));
+	return 0;
 }
 
 /* The cards say where the nodes are, so this needs no access to Nomad. */

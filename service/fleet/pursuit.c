@@ -61,9 +61,19 @@ static bool is_final(int outcome)
 	return outcome == OUTCOME_TAKEN || (outcome >= 400 && !outcome_is_nodes_fault(outcome));
 }
 
+static json_t *find_node(const struct pursuit *pursuit, struct err *e)
+{
+	json_t *node = roster_find_known(pursuit->tag);
+	scoped_slow_work work = { 0 };
+
+	if (node || slow_work_begin(&work, pursuit->call->client, e) < 0)
+		return node;
+	return roster_find(pursuit->tag, e);
+}
+
 static int visit(const struct pursuit *pursuit, struct err *e)
 {
-	json_auto_t *node = roster_find(pursuit->tag, e);
+	json_auto_t *node = find_node(pursuit, e);
 
 	if (node)
 		return relay_try(pursuit->call, node, e);
@@ -147,8 +157,12 @@ static bool is_anothers(const struct pursuit *pursuit)
 /* Returns 1 if it is worth another try, and 0 if the last outcome stands. */
 static int consult_deed(struct pursuit *pursuit, int outcome, struct err *e)
 {
-	json_auto_t *before = pursuit->deed;
+	scoped_slow_work work = { 0 };
 
+	if (slow_work_begin(&work, pursuit->call->client, e) < 0)
+		return -1;
+
+	json_auto_t *before = pursuit->deed;
 	pursuit->deed = deed_read(pursuit->id, e);
 	if (!pursuit->deed)
 		return outcome >= 500 ? 0 : -1;

@@ -104,7 +104,7 @@ void roster_await(void)
 		usleep(TICK_US);
 }
 
-static json_t *find_known(const char *tag)
+json_t *roster_find_known(const char *tag)
 {
 	const char *address;
 	json_t *node;
@@ -119,7 +119,7 @@ static json_t *find_known(const char *tag)
 
 json_t *roster_find(const char *tag, struct err *e)
 {
-	json_t *node = find_known(tag);
+	json_t *node = roster_find_known(tag);
 
 	if (node)
 		return node;

@@ -8,7 +8,9 @@ must_check int roster_start(struct err *e);
 /* Waits until each node that Nomad lists has been asked once. */
 void roster_await(void);
 
-/* Fails as card_reach() does. */
+/* Of those that answer; or NULL. */
+json_t *roster_find_known(const char *tag);
+/* Also asks the bucket. Fails as card_reach() does. */
 json_t *roster_find(const char *tag, struct err *e);
 /* An array of those that answer. Adds the addresses of the others to @silent, unless that is NULL.
  */

@@ -15,6 +15,7 @@ from harness import ROOT
 from rig import HERE, KEY, PATIENCE, Service, free_ports, wait_for
 from test_revocation import AS_RELEASED, add_key, revoke, with_shared_tokens
 
+STAT = "/filesystem.Filesystem/Stat"
 IN_MEMORY = "/dev/shm/mark"
 FROM_ANOTHER_CPU = """
 import json, pathlib, sys
@@ -250,19 +251,28 @@ def test_neither_a_flood_nor_greedy_tenants_fill_a_gateway(service, create, seco
     crowd_rig.check_that_floods_give_way(second_gateway, KEY, ["GET /"])
     sandbox = create(api_key=keys[0])
     headers = crowd_rig.to_port(sandbox, 49983) | {"X-Access-Token": sandbox._envd_access_token}
-    requests = [crowd_rig.unfinished(headers, "/filesystem.Filesystem/Stat")]
+    requests = [crowd_rig.unfinished(headers, STAT)]
     requests += [crowd_rig.unfinished({"X-API-Key": key}) for key in keys[1:]]
     crowd_rig.check_that_greedy_tenants_leave_room(second_gateway, requests, KEY)
 
 
-def test_a_gateway_holds_nothing_open_for_a_revoked_key(service):
-    _, key = service.add_tenant()
-    request = crowd_rig.unfinished({"X-API-Key": key})
-    with crowd_rig.Crowd(service, 1, request) as before:
-        revoke(service, key)
-        wait_for(lambda: before.count_open() == 0, "the gateway to hang up")
+def test_a_gateway_holds_nothing_open_for_a_revoked_key(service, create, second_gateway):
+    tenant, kept_key = service.add_tenant()
+    sandbox, keys = create(api_key=kept_key), [add_key(service, tenant) for _ in range(2)]
+    # The gateway under test learns of the second key only through its token.
+    token = connect(second_gateway, sandbox, keys[1]).json()["envdAccessToken"]
+    headers = crowd_rig.to_port(sandbox, 49983) | {"X-Access-Token": token}
+    request = crowd_rig.unfinished({"X-API-Key": keys[0]})
+    with (
+        crowd_rig.Crowd(service, 1, request) as by_key,
+        crowd_rig.Crowd(service, 1, crowd_rig.unfinished(headers, STAT)) as by_token,
+    ):
+        for key in keys:
+            revoke(service, key)
+        wait_for(lambda: by_key.count_open() + by_token.count_open() == 0, "the hang-ups")
     with crowd_rig.Crowd(service, 1, request) as after:
-        assert (before.statuses, after.statuses) == ({"100": 1}, {"401": 1})
+        statuses = [crowd.statuses for crowd in (by_key, by_token, after)]
+        assert statuses == [{"100": 1}, {"100": 1}, {"401": 1}]
 
 
 def test_a_node_that_missed_a_revocation_wakes_nothing_for_its_tokens(service, create_on):
