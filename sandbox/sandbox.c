@@ -313,6 +313,26 @@ int sandbox_resume(struct sandbox *sandbox, struct err *e)
 	return visit_greet(record, e);
 }
 
+/* A fork then boots from the disk, and gives the missing file as the reason. */
+static void forget_memory_if_missing(struct record *source)
+{
+	static const char *const kinds[] = { RECORD_STATE, RECORD_MEMORY };
+	struct err cause;
+
+	for (size_t i = 0; i < source->memories.count; i++) {
+		for (size_t k = 0; k < ARRAY_SIZE(kinds); k++) {
+			scoped_fd fd = record_open(source, kinds[k], source->memories.numbers[i],
+						   O_PATH, &cause);
+
+			if (fd >= 0 || cause.kind != ERR_CORRUPT)
+				continue;
+			json_object_set_new(source->json, "ending", json_printable(cause.text));
+			source->memories.count = 0;
+			return;
+		}
+	}
+}
+
 static int share(struct record *source, bool is_snapshot, int folder, struct err *e)
 {
 	scoped_fd turn = keeper_await_turn(source, e);
@@ -331,6 +351,8 @@ static int share(struct record *source, bool is_snapshot, int folder, struct err
 	if (state == SANDBOX_STOPPED) {
 		record_await_last_write(source);
 		source->memories.count = 0;
+	} else if (!is_snapshot) {
+		forget_memory_if_missing(source);
 	}
 	return record_share(source, folder, e);
 }
