@@ -1,5 +1,6 @@
 """Snapshots and disk layers that earlier releases wrote still load. make_released.py adds one."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from harness import ARCH, bare_guest
 from harness.state_file import StateFile
 
 ARCHIVES = sorted(Path(__file__).with_name("released").glob(f"{ARCH}/version-*.tar.xz"))
+STORES = sorted(Path(__file__).with_name("released").glob(f"{ARCH}/store-*.tar.xz"))
 
 
 def test_the_present_version_has_an_archive(snapshot):
@@ -15,10 +17,7 @@ def test_the_present_version_has_an_archive(snapshot):
     assert [path.name for path in ARCHIVES] == [f"version-{n + 1}.tar.xz" for n in range(version)]
 
 
-@pytest.mark.host_root  # for the emulated host's CPU, on which they were saved
-@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
-def test_a_released_snapshot_runs_on_with_each_device(new_monitor, network, snapshot, archive):
-    vm = new_monitor(prefix=network.prefix)
+def unpack(vm, archive, snapshot):
     subprocess.run(["tar", "-xf", archive, "-C", vm.folder], check=True)
 
     # The emulated TSC runs at the real machine's rate, and cannot be scaled.
@@ -27,7 +26,26 @@ def test_a_released_snapshot_runs_on_with_each_device(new_monitor, network, snap
         state = StateFile.read(path)
         state.all("TIME")[0][:4] = StateFile.read(snapshot.state).all("TIME")[0][:4]
         path.write_bytes(state.bytes())
+    return {"snapshot_path": path, "mem_file_path": "snapshot.memory"}
 
-    vm.put("/snapshot/load", snapshot_path=path, mem_file_path="snapshot.memory", resume_vm=True)
+
+@pytest.mark.host_root  # for the emulated host's CPU, on which they were saved
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_released_snapshot_runs_on_with_each_device(new_monitor, network, snapshot, archive):
+    vm = new_monitor(prefix=network.prefix)
+    vm.put("/snapshot/load", **unpack(vm, archive, snapshot), resume_vm=True)
     bare_guest.await_rounds(vm, 3)
     assert bare_guest.rounds(vm)[0] > 3
+
+
+@pytest.mark.host_root
+@pytest.mark.x86_64
+@pytest.mark.parametrize("store", STORES, ids=lambda path: path.name)
+def test_a_released_working_set_is_prefaulted(new_monitor, network, snapshot, store):
+    """It is from another guest with as much RAM, which touched several MiB to run a command."""
+    vm = new_monitor(prefix=network.prefix)
+    command = ["tar", "-xOf", store, "--wildcards", "./home/images/*/working-set"]
+    (vm.folder / "set").write_bytes(subprocess.check_output(command))
+    vm.put("/snapshot/load", **unpack(vm, ARCHIVES[0], snapshot), working_set_path="set")
+    maps = Path(f"/proc/{vm.process.pid}/smaps").read_text()
+    assert int(re.search(r"snapshot\.memory\n.*?^Rss: +(\d+)", maps, re.S | re.M)[1]) > 2048
