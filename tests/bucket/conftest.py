@@ -15,9 +15,9 @@ import secrets
 
 import pytest
 from harness import PATIENCE
+from harness.mock_aws import S3, Account, Container, Instance, Reply, Server, Sts
 from harness.outside import Namespace
 from harness.wick import Wick
-from mock_aws import S3, Account, Container, Instance, Reply, Server, Sts
 
 MASTER_KEY = secrets.token_hex(32)
 

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import wait_for
-from mock_aws import Reply, error
+from harness.mock_aws import Reply, error
 
 ROLE = "arn:aws:iam::123456789012:role/wick"
 

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from mock_aws import CUT, Reply, error
+from harness.mock_aws import CUT, Reply, error
 
 PASSING = {
     "429": error(429, "TooManyRequests"),

@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from mock_aws import S3, Reply, error
+from harness.mock_aws import S3, Reply, error
 
 OLD_OBJECTS = [f"chunks/1/{'0' * 64}", "probes/1/left", "idempotency/1/key"]
 GARBAGE = {*OLD_OBJECTS, "deeds/forfeit", "builds/deleted", "nodes/lost"}

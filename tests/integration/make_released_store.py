@@ -98,7 +98,7 @@ def fill_bucket(wick, outside):
     wick.output("template", "push", "plain")
     wick.environment["WICK_HOME"] = str(PLACE / "node")
     tenant = fill_tenant(wick, outside, fleet.running(wick, *OPTIONS))
-    for key, content in fleet.objects.items():
+    for key, content in fleet.bucket.objects.items():
         (PLACE / "bucket" / key).parent.mkdir(parents=True, exist_ok=True)
         (PLACE / "bucket" / key).write_bytes(content)
     return tenant

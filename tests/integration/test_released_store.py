@@ -1,5 +1,6 @@
 """Stores and buckets that earlier releases wrote still open. make_released_store.py adds one."""
 
+import contextlib
 import json
 import shutil
 import subprocess
@@ -96,9 +97,9 @@ def test_the_services_database(wick, facts, outside):
 def test_a_nodes_store_and_the_bucket(wick, facts, outside):
     fleet, bucket = Fleet(outside.host), PLACE / "bucket"
     for path in filter(lambda path: path.is_file(), bucket.rglob("*")):
-        fleet.objects[str(path.relative_to(bucket))] = path.read_bytes()
+        fleet.bucket.objects[str(path.relative_to(bucket))] = path.read_bytes()
     fleet.join(wick, PLACE / "master-key")
-    with fleet.listener:
+    with contextlib.closing(fleet):
         wick.environment["WICK_HOME"] = str(PLACE / "node")
         with fleet.running(wick):
             assert list(Client(outside.host, facts["fleet"]["key"]).states().values()) == ["paused"]

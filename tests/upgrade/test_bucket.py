@@ -1,5 +1,6 @@
 """A fleet's bucket, which an old node fills and new ones open."""
 
+import contextlib
 from types import SimpleNamespace
 
 import pytest
@@ -27,7 +28,7 @@ def old(wick, folder, outside):
             api.act("pause", handle)
     wick.upgrade()
     wick.output("sweep", "--all")  # which must find every reference
-    with fleet.listener:
+    with contextlib.closing(fleet):
         yield SimpleNamespace(fleet=fleet, api=api, stays=stays, moves=moves)
 
 

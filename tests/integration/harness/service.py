@@ -2,18 +2,14 @@
 
 import base64
 import contextlib
-import hashlib
 import http.client
 import json
 import struct
 import subprocess
 import tempfile
-import threading
-from http.server import BaseHTTPRequestHandler
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 from . import PATIENCE, wait_for
-from .outside import serve
+from .mock_aws import S3, Account, Reply, Server
 
 API_PORT, NODE_PORT = 3000, 3001
 
@@ -98,74 +94,29 @@ class Client:
                 return output.decode(), event["end"]["exitCode"]
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def log_message(self, *_):
-        pass
-
-    def do_GET(self):
-        url = urlsplit(self.path)
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if url.path.startswith("/v1/service/"):
-            status, text = 200, json.dumps([{"Address": "127.0.0.1", "Port": NODE_PORT}]).encode()
-            headers = {"X-Nomad-Index": 1}
-        elif key := unquote(url.path).removeprefix("/fleet").lstrip("/"):
-            with self.server.lock:
-                status, text = self.server.use(self.command, key, self.headers, body)
-                headers = {"ETag": self.server.etag(key)}
-        else:
-            status, text, headers = 200, self.server.list(dict(parse_qsl(url.query))), {}
-        head = {"Content-Length": len(text), **headers}
-        lines = [f"HTTP/1.1 {status} -", *(f"{name}: {value}" for name, value in head.items())]
-        self.wfile.write("\r\n".join([*lines, "", ""]).encode() + text * (self.command != "HEAD"))
-
-    do_HEAD = do_PUT = do_DELETE = do_GET
+class Nomad(Server):
+    def answer(self, _):
+        nodes = [{"Address": "127.0.0.1", "Port": NODE_PORT}]
+        return Reply(200, json.dumps(nodes).encode(), {"X-Nomad-Index": 1})
 
 
 class Fleet:
-    """One server plays the bucket, which is in memory, and Nomad, which lists one node."""
+    """Mocks of the bucket, and of a Nomad that lists one node."""
 
     def __init__(self, namespace):
-        self.namespace, self.objects, self.lock = namespace, {}, threading.Lock()
-        self.listener = serve(namespace.listen(), lambda peer: Handler(peer, None, self))
+        self.namespace = namespace
+        self.bucket, self.nomad = S3(namespace, Account()), Nomad(namespace)
 
-    def etag(self, key):
-        return f'"{hashlib.md5(self.objects.get(key, b"")).hexdigest()}"'
-
-    def use(self, method, key, headers, body):
-        exists = key in self.objects
-        if method == "DELETE":
-            self.objects.pop(key, None)
-            return 204, b""
-        if not exists and (method != "PUT" or "If-Match" in headers):
-            return 404, b"<Error><Code>NoSuchKey</Code></Error>"
-        if method != "PUT":
-            is_known = headers["If-None-Match"] == self.etag(key)
-            return (304, b"") if is_known else (200, self.objects[key])
-        if headers["If-Match"] not in (None, self.etag(key)) or (
-            exists and "If-None-Match" in headers
-        ):
-            return 412, b"<Error><Code>PreconditionFailed</Code></Error>"
-        self.objects[key] = body
-        return 200, b""
-
-    def list(self, query):
-        prefix, after = query.get("prefix", ""), query.get("start-after", "")
-        keys = [key for key in sorted(self.objects) if key.startswith(prefix) and key > after]
-        page = "".join(f"<Contents><Key>{key}</Key></Contents>" for key in keys)
-        page += "<IsTruncated>false</IsTruncated>"
-        return f"<ListBucketResult>{page}</ListBucketResult>".encode()
+    def close(self):
+        self.bucket.close()
+        self.nomad.close()
 
     def join(self, wick, master_key_file):
-        url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
-        wick.environment |= {
-            "WICK_BUCKET": f"{url}/fleet",
+        wick.environment |= self.bucket.account.issue("test").variables() | {
+            "WICK_BUCKET": f"{self.bucket.url}/fleet",
             "WICK_MASTER_KEY_FILE": str(master_key_file),
-            "AWS_ACCESS_KEY_ID": "test",
-            "AWS_SECRET_ACCESS_KEY": "test",
+            "NOMAD_ADDR": self.nomad.url,
             "AWS_EC2_METADATA_DISABLED": "true",
-            "NOMAD_ADDR": url,
         }
 
     @contextlib.contextmanager
