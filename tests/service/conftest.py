@@ -61,7 +61,7 @@ def only_service(machine, pytestconfig):
 
 @pytest.fixture
 def service(only_service):
-    """It has no options, and what the test leaves of the first tenant's goes afterwards."""
+    """It has no options, and the sandboxes that the test leaves go afterwards."""
     only_service.machine.sh(": >log")
     yield only_service
     print(only_service.last_words())
@@ -69,6 +69,12 @@ def service(only_service):
         only_service.start()
     for name in only_service.ids():
         only_service("DELETE", f"/sandboxes/{name}")
+
+    # Those of other tenants, whose keys may have been revoked.
+    machine = only_service.machine
+    if left := [name for name, state in machine.sandboxes().items() if state != "snapshot"]:
+        machine.sh(f"wick rm {' '.join(left)}")
+        only_service.start()  # or it would count them for some seconds more
 
 
 @pytest.fixture
