@@ -266,7 +266,7 @@ int block_update(struct virtio_device *dev, const struct drive_config *config,
 		return -1;
 	limiter_update(&block->limiter, patch->rate_limiter);
 	if (patch->allowance_mib)
-		block->space.allowance = patch->allowance_mib * MiB;
+		disk_space_allow(&block->space, &block->disk, patch->allowance_mib * MiB);
 	virtio_kick(dev);
 	return 0;
 }

@@ -62,10 +62,20 @@ bool disk_space_admits(struct disk_space *space, const struct disk *disk, uint64
 	space->unchecked = 0;
 	if (is_within_share(space, disk, host, cost))
 		return true;
+	if (host.free < space->allowance_floor)
+		space->allowance = 0;
 	if (cost > space->allowance)
 		return false;
 	space->allowance -= cost;
 	return true;
+}
+
+void disk_space_allow(struct disk_space *space, const struct disk *disk, uint64_t bytes)
+{
+	const uint64_t free = reserve_measure(space->reserve_fd, written_fd(disk)).free;
+
+	space->allowance = bytes;
+	space->allowance_floor = free - min_u64(free, 2 * bytes);
 }
 
 void disk_space_show_waiting(struct disk_space *space, const struct disk *disk, bool is_waiting)

@@ -238,7 +238,11 @@ static int save_paused(struct guest *guest, struct err *e)
 
 int guest_save(struct guest *guest, struct err *e)
 {
-	reserve_draw(guest->record.size.memory_mib * MiB);
+	const struct space space = reserve_space();
+
+	/* Only another program takes the disk below the floor, and the spare space is for that. */
+	if (space.free < space.floor)
+		reserve_draw(guest->record.size.memory_mib * MiB);
 
 	const int result = save_paused(guest, e);
 	struct err ignored;

@@ -152,15 +152,18 @@ def test_a_write_without_room_waits_also_in_a_snapshot(new_monitor, in_namespace
     assert clone.sh(read.format(1)) == "y"
 
 
-MARK_ERROR = "echo test >/sys/fs/ext4/vda/trigger_fs_error; sync"
-# The superblock names the journal's inode at this offset, and inode 7 is none.
-LOSE_JOURNAL = r"""mount -o remount,ro /
-    printf '\7' | dd of=/dev/vda bs=1 seek=$((1024 + 224)) conv=fsync"""
+def mark_error(disk):
+    return "echo test >/sys/fs/ext4/vda/trigger_fs_error; sync"
 
 
-@pytest.mark.parametrize("damage", [MARK_ERROR, LOSE_JOURNAL], ids=["errors", "journal"])
+def erase_journal(disk):
+    block = int(subprocess.check_output(["/sbin/debugfs", "-R", "bmap <8> 0", disk]))
+    return f"mount -o remount,ro /; dd if=/dev/zero of=/dev/vda bs=4k seek={block} count=1; sync"
+
+
+@pytest.mark.parametrize("damage", [mark_error, erase_journal])
 def test_a_damaged_file_system_boots_and_gives_its_files(wick, sandbox, tmp_path, damage):
-    sandbox.sh(f"echo kept >/precious; sync; {damage}")
+    sandbox.sh(f"echo kept >/precious; sync; {damage(sandbox.folder / 'disk')}")
     sandbox.kill_keeper()
     sandbox("resume")
     wick.output("cp", f"{sandbox.id}:/precious", tmp_path)
