@@ -1,7 +1,7 @@
 openapi: 3.0.3
 info:
   title: The API of wick-vmm
-  version: 0.1.0
+  version: 0.2.0
   license: {name: Apache-2.0}
   description: |
     HTTP on a Unix socket. `x-phase` says when an operation is taken:

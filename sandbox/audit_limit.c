@@ -11,8 +11,8 @@
 #include "base/json.h"
 #include "sandbox/store.h"
 
-#define LIMIT_FILE ".limit" /* hidden, so that a script can still read all of the folder as lines \
-			     */
+/* Hidden, so that a script can still read all of the folder as lines. */
+#define LIMIT_FILE ".limit"
 #define LIMIT_VERSION 1
 
 void audit_limit_free(struct audit_limit *limit)

@@ -285,7 +285,7 @@ int burden_begin(struct burden *burden, const char *tenant, struct err *e)
 	if (!may_open_request(account))
 		return refuse(e, 429,
 			      "%" PRIu64 " requests and streams are open, which is all of the "
-					 "tenant's share; end some",
+			      "tenant's share; end some",
 			      account->requests);
 	account->requests++;
 	requests++;
