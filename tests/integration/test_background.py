@@ -6,7 +6,8 @@ from harness import wait_for
 AWAIT_GO = "until [ -e /go ]; do sleep 0.1; done"
 # More than a pipe or a terminal holds, so it also shows that somebody reads.
 PRINT = "head -c 300000 /dev/zero && head -c 300000 /dev/zero >&2 && echo late"
-COUNT_AGENTS_STREAMS = "ls -l /proc/1/fd | grep -c 'pipe\\|ptmx'"
+# It waits for the end of its own input, or that pipe would be counted only some of the time.
+COUNT_AGENTS_STREAMS = "cat; ls -l /proc/1/fd | grep -c 'pipe\\|ptmx'"
 
 
 @pytest.mark.parametrize("options", [[], ["-t"], ["-d"]], ids=["pipes", "terminal", "job"])
