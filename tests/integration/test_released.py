@@ -1,7 +1,9 @@
 """Snapshots and disk layers that earlier releases wrote still load. make_released.py adds one."""
 
+import fnmatch
 import re
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -44,8 +46,9 @@ def test_a_released_snapshot_runs_on_with_each_device(new_monitor, network, snap
 def test_a_released_working_set_is_prefaulted(new_monitor, network, snapshot, store):
     """It is from another guest with as much RAM, which touched several MiB to run a command."""
     vm = new_monitor(prefix=network.prefix)
-    command = ["tar", "-xOf", store, "--wildcards", "./home/images/*/working-set"]
-    (vm.folder / "set").write_bytes(subprocess.check_output(command))
+    with tarfile.open(store) as archive:  # which, unlike "tar -O", follows a hard link
+        (name,) = fnmatch.filter(archive.getnames(), "./home/images/*/working-set")
+        (vm.folder / "set").write_bytes(archive.extractfile(name).read())
     vm.put("/snapshot/load", **unpack(vm, ARCHIVES[0], snapshot), working_set_path="set")
     maps = Path(f"/proc/{vm.process.pid}/smaps").read_text()
     assert int(re.search(r"snapshot\.memory\n.*?^Rss: +(\d+)", maps, re.S | re.M)[1]) > 2048
