@@ -69,7 +69,7 @@ def commit_journal(wick):
 
 
 def begin(name, verb, step):
-    """Returns once the verb has ended or, given a step, has reached it."""
+    """Returns once the verb has reached the step or, with all its steps, once it has ended."""
     call("cp", "--sparse=always", TOP / "seed.ext4", TOP / f"{name}.ext4")
     wick = mount(name)
     call("sync", TOP / f"{name}.ext4", TOP)
@@ -90,12 +90,16 @@ def begin(name, verb, step):
         assert b"attached" in tracer.stderr.readline()
     prefix = [*strace("client"), "-Df", "-b", "execve"]
     client = wick.start(verb, *VERBS[verb], "s", prefix=prefix)
-    if not step:
-        assert client.wait() == 0, client.stderr.read()
-        return wick, [(who, *each) for who, log in logs.items() for each in steps_in(log)]
-    log = logs[step[0]]
-    wait_for(lambda: log.exists() and step[1:] in steps_in(log), step)
-    return wick, []
+
+    def is_held():
+        return step and logs[step[0]].exists() and step[1:] in steps_in(logs[step[0]])
+
+    # A step may not come: the monitor syncs more often if the guest happens to write meanwhile.
+    wait_for(lambda: is_held() or client.poll() is not None, step)
+    if client.poll() is None:
+        return wick, []
+    assert client.returncode == 0, client.stderr.read()
+    return wick, [(who, *each) for who, log in logs.items() for each in steps_in(log)]
 
 
 def cut(spread):
@@ -110,7 +114,7 @@ def cut(spread):
         wick, steps = begin(name, verb, step)
         if commits:
             commit_journal(wick)
-        trials.append({"name": name, "verb": verb, "step": step})
+        trials.append({"name": name, "verb": verb, "step": None if steps else step})
         return steps
 
     with ThreadPoolExecutor(2) as pool:
