@@ -43,8 +43,7 @@ static int commit(struct guest *guest, const struct record *next, struct err *e)
 		guest->record = *next;
 		return 0;
 	}
-	/* If only the folder's sync has failed, @next is in place, and its files are to be tidied.
-	 */
+	/* If only the folder's sync has failed, @next is in place, though its files will go. */
 	(void)!record_save(&guest->record, IN_CACHE, &ignored);
 	return -1;
 }
@@ -133,7 +132,8 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 	return vm_limit_disk(&guest->vm, limits.io_mib_per_s * MiB, limits.iops, e);
 }
 
-static bool ask(struct guest *guest, const char *chore, uint64_t releases, int interruption)
+static int ask(struct guest *guest, const char *chore, uint64_t releases, int interruption,
+	       struct err *e)
 {
 	const struct exec_request request = {
 		.command = &(struct command_spec){ (char *[]){ (char *)chore, NULL },
@@ -144,9 +144,10 @@ static bool ask(struct guest *guest, const char *chore, uint64_t releases, int i
 		.timeout_ns = CHORE_TIMEOUT_NS,
 	};
 	struct exec_result result;
-	struct err ignored;
 
-	return vm_exec(&guest->vm, &request, &result, &ignored) == 0 && result.how == EXEC_EXITED;
+	if (vm_exec(&guest->vm, &request, &result, e) < 0)
+		return -1;
+	return result.how == EXEC_EXITED ? 0 : fail(e, "the agent has not finished");
 }
 
 /*
@@ -177,17 +178,20 @@ int guest_allow_sync(struct guest *guest, struct err *e)
 void guest_sync(struct guest *guest)
 {
 	struct record *record = &guest->record;
+	struct err e;
 
-	if (!record_waits_for_space(record) &&
-	    (ask(guest, CHORE_SYNC, 0, -1) || !record_waits_for_space(record)))
-		json_object_del(record->json, RECORD_IS_UNSYNCED);
-	else
+	if (record_waits_for_space(record) ||
+	    (ask(guest, CHORE_SYNC, 0, -1, &e) < 0 && e.errnum == ENOSPC))
 		json_object_set_new(record->json, RECORD_IS_UNSYNCED, json_true());
+	else
+		json_object_del(record->json, RECORD_IS_UNSYNCED);
 }
 
 bool guest_release(struct guest *guest, uint64_t command_id, int interruption)
 {
-	return ask(guest, CHORE_NOTHING, command_id, interruption);
+	struct err ignored;
+
+	return ask(guest, CHORE_NOTHING, command_id, interruption, &ignored) == 0;
 }
 
 static int change_disk(struct guest *guest, const struct record *next, struct err *e)
