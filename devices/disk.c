@@ -35,12 +35,13 @@ static short lock_for(const struct disk *disk, size_t level, size_t top)
 	return top == 0 ? F_UNLCK : F_RDLCK;
 }
 
-static int tie_to_base(struct disk *disk, struct err *e)
+static int tie_to_base(struct disk *disk, bool is_writable, struct err *e)
 {
 	struct disk_layer *lowest = &disk->layers[0];
 
-	return lowest->id_is_fresh ? disk_base_record(disk->base_fd, disk->base_size, lowest, e) :
-				     disk_base_check(disk->base_fd, disk->base_size, lowest, e);
+	if (is_writable && !lowest->base.digest)
+		return disk_base_record(disk->base_fd, disk->base_size, lowest, e);
+	return disk_base_check(disk->base_fd, disk->base_size, lowest, e);
 }
 
 int disk_open(struct disk *disk, const struct drive_config *config, const struct passed_fds *passed,
@@ -73,7 +74,7 @@ int disk_open(struct disk *disk, const struct drive_config *config, const struct
 		if (disk_layer_open(&disk->layers[i], fd, size, lock == F_WRLCK, disk->sectors,
 				    parent, e) < 0)
 			return wrap(e, "layer %s", refs[i]);
-		if (i == 0 && !config->skip_base_check && tie_to_base(disk, e) < 0)
+		if (i == 0 && !config->skip_base_check && tie_to_base(disk, lock == F_WRLCK, e) < 0)
 			return wrap(e, "layer %s", refs[i]);
 		disk->layers[i].defers_bits = config->cache_type == CACHE_WRITEBACK;
 		parent = disk->layers[i].id;

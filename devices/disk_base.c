@@ -57,7 +57,7 @@ int disk_base_record(int base_fd, uint64_t size, struct disk_layer *layer, struc
 
 	if (digest_content(base_fd, size, &base.digest, e) < 0)
 		return -1;
-	return disk_layer_set_base(layer, base) < 0 ? fail_errno(e, "format") : 0;
+	return disk_layer_set_base(layer, base) < 0 ? fail_errno(e, "record its base") : 0;
 }
 
 int disk_base_check(int base_fd, uint64_t size, const struct disk_layer *layer, struct err *e)

@@ -3,7 +3,7 @@
 
 #include "devices/disk_layer.h"
 
-/* Reads all of the base, for a layer that has just been made. */
+/* Reads all of the base, for a writable layer that knows nothing of it yet. */
 must_check int disk_base_record(int base_fd, uint64_t size, struct disk_layer *layer,
 				struct err *e);
 /* Reads it only if it is another file than the recorded one, or has been written since. */

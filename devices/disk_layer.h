@@ -52,6 +52,5 @@ uint64_t disk_layer_offset(const struct disk_layer *layer, uint64_t sector);
 /* These stand before and after each change to sectors, and set errno if they return -1. */
 must_check int disk_layer_begin_change(struct disk_layer *layer);
 must_check int disk_layer_hold(struct disk_layer *layer, uint64_t sector, uint64_t count);
-/* Call once the sectors are on the host's disk, or a power loss could leave zeros in their place.
- */
+/* Call once the sectors are on the host's disk, or a power loss could turn them into zeros. */
 must_check int disk_layer_save_bits(struct disk_layer *layer);

@@ -157,6 +157,16 @@ def test_a_layer_and_its_merge_refuse_a_base_with_other_content(vm):
         vm.add_drive("d", other, layers=[lowest], skip_base_check=True)
 
 
+def test_a_layer_that_knows_no_base_learns_it_when_it_is_next_writable(vm):
+    base, other = image(vm, "a", b"A" * MIB), image(vm, "b", b"B" * MIB)
+    layer, top = image(vm, "1", b""), image(vm, "2", b"")
+    vm.add_drive("d", base, layers=[layer], skip_base_check=True)
+    vm.add_drive("d", base, layers=[layer, top])
+    vm.add_drive("d", base, layers=[layer])
+    assert "made on a base with other content" in vm.refusal(*drive(other, layers=[layer]))
+    vm.add_drive("d", base, layers=[layer, top])
+
+
 @each_engine
 def test_a_durable_layer_has_what_was_flushed_and_at_the_end_the_rest(new_monitor, engine):
     vm = new_monitor().configure()
