@@ -6,7 +6,7 @@
 
 #include "api/end_report.h"
 #include "api/metrics_sink.h"
-#include "base/helper.h"
+#include "base/child.h"
 #include "base/thread.h"
 #include "seccomp/install.h"
 #include "vmm/console.h"
@@ -90,7 +90,7 @@ void signals_install(const struct vmm *vmm, bool ignores_termination)
 		  NULL);
 
 	if (ignores_termination) {
-		helper_ignore_termination();
+		child_ignore_termination();
 	} else if (isatty(STDIN_FILENO) || getpid() == 1) {
 		/* The default action would leave a terminal raw, and does nothing to a PID 1. */
 		sigaction(SIGTERM, &(struct sigaction){ .sa_handler = on_stop }, NULL);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/wait.h>
 
 #include "base/fd.h"
@@ -26,6 +27,24 @@ int child_detach(const int *fds, size_t count)
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	return close_range(count, ~0U, 0) < 0 || setsid() < 0 ? -1 : 0;
+}
+
+int child_detach_for_exec(int program, const int *fds, size_t count)
+{
+	scoped_heap int *all = xzalloc((count + 1) * sizeof(*all));
+
+	memcpy(all, fds, count * sizeof(*all));
+	all[count] = program;
+	if (child_detach(all, count + 1) < 0 || fcntl((int)count, F_SETFD, FD_CLOEXEC) < 0)
+		return -1;
+	return (int)count;
+}
+
+void child_ignore_termination(void)
+{
+	(void)signal(SIGTERM, SIG_IGN);
+	(void)signal(SIGINT, SIG_IGN);
+	(void)signal(SIGHUP, SIG_IGN);
 }
 
 int child_wait(int pid)

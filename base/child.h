@@ -1,4 +1,4 @@
-/* What a forked child does to start afresh. */
+/* Starting child processes afresh, and collecting them. */
 #pragma once
 
 #include "base/util.h"
@@ -11,6 +11,14 @@
  * child also gets a session of its own, and no blocked signal. Sets errno on failure.
  */
 must_check int child_detach(const int *fds, size_t count);
+/* The same, but keeps @program open until the exec. Returns its new number, or -1. */
+must_check int child_detach_for_exec(int program, const int *fds, size_t count);
+
+/*
+ * Ignores SIGTERM, SIGINT and SIGHUP, also across an exec. A host that shuts down sends them to
+ * every process at once, and a keeper's children must last until it has saved the sandbox.
+ */
+void child_ignore_termination(void);
 
 /* Waits, and returns the status that wait() gives. */
 int child_wait(int pid);

@@ -9,9 +9,9 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "base/child.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "base/helper.h"
 #include "base/kvm_device.h"
 #include "jailer/landlock.h"
 #include "jailer/namespaces.h"
@@ -120,7 +120,7 @@ pid_t cell_start(int program, char *const *arguments, const int *fds, size_t fd_
 		return advise(e, "see 'wick doctor'");
 	}
 	if (pid == 0) {
-		program = helper_detach(program, fds, fd_count);
+		program = child_detach_for_exec(program, fds, fd_count);
 		if (program >= 0 && become(program, arguments, &options, e) < 0)
 			report_error(e);
 		_exit(EXIT_FAILURE);

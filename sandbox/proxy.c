@@ -9,7 +9,6 @@
 
 #include "base/child.h"
 #include "base/fd.h"
-#include "base/helper.h"
 #include "base/text.h"
 #include "egress/protocol.h"
 #include "sandbox/audit.h"
@@ -39,8 +38,8 @@ static pid_t spawn(const char *mode, int *fds, size_t count, int *complaints, st
 	scoped_fd theirs = fds[STDERR_FILENO] = ends[1];
 	const pid_t pid = fork();
 	if (pid == 0) {
-		helper_ignore_termination(); /* it ends when its control socket does */
-		program = helper_detach(program, fds, count);
+		child_ignore_termination(); /* it ends when its control socket does */
+		program = child_detach_for_exec(program, fds, count);
 		if (program >= 0 && chdir("/") == 0)
 			execveat(program, "", (char *[]){ "wick-egress", (char *)mode, NULL },
 				 (char *[]){ NULL }, AT_EMPTY_PATH);
