@@ -35,16 +35,9 @@ int reserve_open(void)
 	return open_file(O_RDONLY | O_CREAT);
 }
 
-/* The system names any one lock in a range, so the ranges on both sides of it are asked too. */
-static uint64_t count_claims(off_t from, off_t to)
+static void add_claim(void *bytes, uint64_t mib)
 {
-	struct flock lock = { .l_type = F_WRLCK, .l_start = from, .l_len = to - from };
-
-	if (from >= to || fcntl(claim_fd, F_OFD_GETLK, &lock) < 0 || lock.l_type == F_UNLCK ||
-	    !lock.l_len)
-		return 0;
-	return lock.l_len * MiB + count_claims(from, lock.l_start) +
-	       count_claims(lock.l_start + lock.l_len, to);
+	*(uint64_t *)bytes += mib * MiB;
 }
 
 static bool others_have_claims(void)
@@ -58,28 +51,28 @@ static bool others_have_claims(void)
  * A keeper that is killed leaves its claim in the sum. Counting the locks is slow when there are
  * many, so that is done only where too large a sum could matter.
  */
-static void change_claim(uint64_t old, uint64_t new)
+static void change_claim(struct space space, uint64_t old, uint64_t new)
 {
-	const struct space space = reserve_measure(claim_fd, claim_fd);
 	struct header header = { 0 };
 
 	if (space.free < 2 * space.reserve || !others_have_claims() ||
-	    pread_all(claim_fd, &header, sizeof(header), 0) < 0 || header.claimed < old)
-		header.claimed = count_claims(CLAIMS_START, INT64_MAX);
-	else
+	    pread_all(claim_fd, &header, sizeof(header), 0) < 0 || header.claimed < old) {
+		header.claimed = 0;
+		each_lock(claim_fd, CLAIMS_START, INT64_MAX, add_claim, &header.claimed);
+	} else {
 		header.claimed -= old;
+	}
 	header.claimed += new;
 	header.kept = min_u64(header.claimed, host_memory_mib() * MiB);
 	(void)!pwrite_all(claim_fd, &header, sizeof(header), 0);
 }
 
-static void refill_spare(int fd)
+static void refill_spare(struct space space)
 {
-	const struct space space = reserve_measure(fd, fd);
 	const uint64_t spare = min_u64(SPARE_MAX, space.total / SPARE_SHARE_MAX);
 
 	if (spare && space.free > space.floor + spare)
-		(void)fallocate(fd, 0, 0, (off_t)spare);
+		(void)fallocate(claim_fd, 0, 0, (off_t)spare);
 }
 
 void reserve_claim(uint32_t memory_mib)
@@ -96,10 +89,12 @@ void reserve_claim(uint32_t memory_mib)
 	claim_fd = turn < 0 ? -1 : open_file(O_RDWR | O_CREAT);
 	if (claim_fd < 0)
 		return;
+
+	const struct space space = reserve_measure(claim_fd, claim_fd);
 	claim_bytes = memory_mib * MiB;
-	change_claim(0, claim_bytes);
+	change_claim(space, 0, claim_bytes);
 	(void)fcntl(claim_fd, F_OFD_SETLK, &lock);
-	refill_spare(claim_fd);
+	refill_spare(space);
 }
 
 void reserve_release(void)
@@ -110,7 +105,7 @@ void reserve_release(void)
 		return;
 
 	scoped_fd turn = store_await_turn(RESERVE_FILE, &ignored);
-	change_claim(claim_bytes, 0);
+	change_claim(reserve_measure(claim_fd, claim_fd), claim_bytes, 0);
 	fd_drop(&claim_fd);
 }
 

@@ -25,18 +25,12 @@ struct load {
 	uint64_t cpus, mib;
 };
 
-/* The system names any one lock in a range, so the ranges on both sides of it are asked too. */
-static void add_places(int fd, off_t from, off_t to, struct load *load)
+static void add_place(void *sum, uint64_t len)
 {
-	struct flock lock = { .l_type = F_WRLCK, .l_start = from, .l_len = to - from };
+	struct load *load = sum;
 
-	if (from >= to || fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type == F_UNLCK ||
-	    !lock.l_len)
-		return;
-	load->cpus += lock.l_len % BIT(CPU_BITS);
-	load->mib += lock.l_len >> CPU_BITS;
-	add_places(fd, from, lock.l_start, load);
-	add_places(fd, lock.l_start + lock.l_len, to, load);
+	load->cpus += len % BIT(CPU_BITS);
+	load->mib += len >> CPU_BITS;
 }
 
 static int take_variable(const char *name, uint64_t *value, struct err *e)
@@ -63,7 +57,7 @@ static bool fits(int fd, struct load wanted, struct load most)
 {
 	struct load taken = { 0 };
 
-	add_places(fd, 0, PLACES << PLACE_BITS, &taken);
+	each_lock(fd, 0, PLACES << PLACE_BITS, add_place, &taken);
 	if (!taken.cpus)
 		return true;
 	if (taken.cpus + wanted.cpus > (most.cpus ?: usual_cpus()))

@@ -126,6 +126,19 @@ bool store_turn_is_taken(const char *job)
 	return fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 
+/* The system names any one lock in a range, so the ranges on both sides of it are asked too. */
+void each_lock(int fd, off_t from, off_t to, void (*add)(void *sum, uint64_t len), void *sum)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_start = from, .l_len = to - from };
+
+	if (from >= to || fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type == F_UNLCK ||
+	    !lock.l_len)
+		return;
+	add(sum, lock.l_len);
+	each_lock(fd, from, lock.l_start, add, sum);
+	each_lock(fd, lock.l_start + lock.l_len, to, add, sum);
+}
+
 uint64_t store_random(void)
 {
 	uint64_t random = 0;

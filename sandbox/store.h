@@ -42,6 +42,9 @@ int store_await_turn(const char *job, struct err *e);
 /* Says yes if it cannot tell. */
 bool store_turn_is_taken(const char *job);
 
+/* Gives @add the length of each lock that others hold on @fd, from @from up to @to. */
+void each_lock(int fd, off_t from, off_t to, void (*add)(void *sum, uint64_t len), void *sum);
+
 /* These leave no name behind, so the system frees them however their users end. */
 int store_nameless_file(struct err *e);
 /* Returns a listening socket. @handle, opened as /proc/self/fd/N, connects to it. */
