@@ -16,7 +16,7 @@ SERVICE_FILES := all guest $(SDK)/ready $(B)/tests/built-in/images
 .PHONY: service-test service-soak
 service-test: $(SERVICE_FILES) | needs-test
 	$(Q)$(SDK)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS) -m 'not soak' \
-		--ignore tests/service/test_fleet.py tests/service
+		--ignore-glob '*/test_fleet_*' tests/service
 
 service-soak: $(SERVICE_FILES) | needs-test
 	$(Q)$(SDK)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS) -m soak tests/service
@@ -30,7 +30,8 @@ $(B)/fleet-tools/bin:
 	$(Q)micromamba create -q -y -p $(abspath $(@D)) -c conda-forge nomad=1.11 seaweedfs
 
 # Always on the emulated host, since Nomad wants root and takes over cgroups.
-THROUGH_GATEWAY := commands files life_cycle network tenants revocation host_header javascript interpreter fleet
+THROUGH_GATEWAY := commands files life_cycle network tenants revocation host_header javascript interpreter
+THROUGH_GATEWAY += fleet_set_up fleet_gateway fleet_moves fleet_bucket
 ON_FLEET = WICK_EMULATE=1 $(SDK)/bin/python -B -m pytest --fleet=$(FLEET_TOOLS) $(PYTEST_ARGS)
 .PHONY: test-fleet bench-fleet
 test-fleet: $(SERVICE_FILES) | needs-test $(FLEET_TOOLS)

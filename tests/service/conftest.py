@@ -1,9 +1,10 @@
 import contextlib
 
+import crowd_rig
 import pytest
 from e2b import Sandbox
 from fleet_rig import Fleet, Grounds
-from rig import HERE, PATIENCE, Host, Machine, Service
+from rig import HERE, PATIENCE, Host, Machine, Service, wait_for
 
 MAKE_CERTIFICATE = """
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
@@ -95,6 +96,34 @@ def create(service):
 @pytest.fixture
 def sandbox(create):
     return create()
+
+
+@pytest.fixture
+def create_on(service, create):
+    def create_on(node, template=None, **options):
+        for _ in range(100):
+            sandbox = create(template, **options)
+            if sandbox.sandbox_id.startswith(service.tag(node)):
+                return sandbox
+            sandbox.kill()
+        raise AssertionError(f"no sandbox came to node {node}")
+
+    return create_on
+
+
+@pytest.fixture
+def second_gateway(service):
+    gateway = Service(service.machine, service.grounds.second_gateway_port)
+    service.point_clients_here()
+    nomad = f"NOMAD_ADDR={service.nomad.url} NOMAD_TOKEN={service.nomad.token}"
+    script = f"echo $$; exec env {nomad} {crowd_rig.FEW_FILES} "
+    script += f"wick gateway --listen {gateway.address} 2>>log"
+    with contextlib.closing(gateway):
+        gateway.link = service.machine.attach(script).makefile()
+        gateway.pid = int(gateway.link.readline())
+        assert gateway.url in gateway.link.readline()
+        wait_for(lambda: gateway.metric('wick_nodes{state="taking"}') == 2, "the gateway")
+        yield gateway
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ JOBS = ROOT / "packaging/nomad"
 NODES = ("a", "b")
 USUAL_OPTIONS = ("--allow", "host.wick.internal")
 MASTER_KEY = secrets.token_hex(32)
+IN_MEMORY = "/dev/shm/mark"
 
 
 class Grounds:
@@ -289,3 +290,36 @@ class Fleet(Service):
             started="WICK_HOME=$PWD/home-{name}|NOMAD_ALLOC_DIR=$PWD/{name[0]}/.*"
             grep -lszxE "$started" /proc/[0-9]*/environ | cut -d/ -f3 | xargs -r kill -KILL || :""")
         link.close()
+
+
+@contextlib.contextmanager
+def cut_off(service, node):
+    """It still believes that it has its sandboxes."""
+    pid = service.pid_of(node)
+    service.machine.sh(f"kill -STOP {pid}")
+    try:
+        wait_for(lambda: service.count_nodes()[2] == 1, "its silence")
+        yield
+    finally:
+        service.machine.sh(f"kill -CONT {pid}")
+        service.await_nodes()
+
+
+def fill(sandbox):
+    """Returns a check that its memory, disk and a process are as they were."""
+    sandbox.files.write(IN_MEMORY, sandbox.sandbox_id)
+    digest = sandbox.commands.run("head -c 3M /dev/urandom | tee data | md5sum").stdout
+    process = sandbox.commands.run("cat", background=True, stdin=True, timeout=0)
+    process.disconnect()
+
+    def check():
+        seen = sandbox.commands.run(f"md5sum <data; cat {IN_MEMORY}", request_timeout=PATIENCE)
+        assert seen.stdout == digest + sandbox.sandbox_id
+        assert [listed.pid for listed in sandbox.commands.list()] == [process.pid]
+
+    return check
+
+
+def connect(gateway, sandbox, key=KEY, **body):
+    path = f"/sandboxes/{sandbox.sandbox_id}/connect"
+    return gateway("POST", path, key, json={"timeout": PATIENCE, **body})
