@@ -92,9 +92,14 @@ static int pause_chosen(const struct options *options, struct err *e)
 	return pause_all(e);
 }
 
+static int boot(struct sandbox *sandbox, struct err *e)
+{
+	return sandbox_force_boot(sandbox, e) ?: sandbox_resume(sandbox, e);
+}
+
 static int resume_one(const struct options *options, struct err *e)
 {
-	return change_state(options, sandbox_resume, e);
+	return change_state(options, options->text[OPTION_BOOT] ? boot : sandbox_resume, e);
 }
 
 static int make_copy(const struct options *options, bool is_snapshot, struct err *e)
@@ -252,9 +257,11 @@ const struct subcommand pause_command = {
 const struct subcommand resume_command = {
 	.name = "resume",
 	.summary = "let a paused sandbox run on",
-	.help = "Usage: wick resume [--json] SANDBOX\n"
-		"Restore a sandbox. If its memory cannot be restored, boot its disk, and say so.\n",
-	.options = BIT(OPTION_JSON),
+	.help = "Usage: wick resume [--boot] [--json] SANDBOX\n"
+		"Restore a sandbox. If its memory cannot be restored, boot its disk, and say so.\n"
+		"\n"
+		"  --boot  give up its memory, and whatever it had not written to its disk\n",
+	.options = BIT(OPTION_BOOT) | BIT(OPTION_JSON),
 	.operands_min = 1,
 	.operands_max = 1,
 	.needs_kvm = true,

@@ -22,6 +22,7 @@ static const struct {
 	[OPTION_ALLOW_HOST] = { "allow-host", true, .is_list = true },
 	[OPTION_AS_WORKSPACE] = { "as-workspace" },
 	[OPTION_AUDIT_BYTES] = { "audit-bytes", true },
+	[OPTION_BOOT] = { "boot" },
 	[OPTION_CPUS] = { "cpus", true },
 	[OPTION_DETACH] = { "detach", false, 'd' },
 	[OPTION_DISK] = { "disk", true },

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "keeper/disk.h"
 #include "sandbox/keeper_link.h"
 #include "sandbox/reserve.h"
@@ -97,6 +98,18 @@ static int configure(struct guest *guest, const struct record *next, struct err 
 	return vsock < 0 ? -1 : vm_configure(&guest->vm, next->size, &disk, vsock, e);
 }
 
+/* @e says why the memory did not load. Memory that another host can load may be worth keeping. */
+static int check_boot(const struct record *record, struct err *e)
+{
+	if (e->kind != ERR_INCOMPATIBLE)
+		return e->kind == ERR_CORRUPT ? 0 : -1;
+	if (flag_at(record->json, RECORD_IS_UNSYNCED, false))
+		return advise(
+			e, "some of its files are only in that memory, so resume it on a host like "
+			   "the one that paused it, or give them up with 'wick resume --boot'");
+	return flag_at(record->json, RECORD_NEEDS_MEMORY, false) ? -1 : 0;
+}
+
 int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err *e)
 {
 	const struct sandbox_limits limits = guest->record.limits;
@@ -110,9 +123,7 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 
 	const bool boots = load(guest, &next, !may_boot, e) < 0;
 	if (boots) {
-		if (e->kind == ERR_OTHER || !may_boot ||
-		    (e->kind == ERR_INCOMPATIBLE &&
-		     json_is_true(json_object_get(next.json, RECORD_NEEDS_MEMORY))))
+		if (!may_boot || check_boot(&next, e) < 0)
 			return -1;
 		*note = *e;
 		next.memories.count = 0;
@@ -132,8 +143,7 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 	return vm_limit_disk(&guest->vm, limits.io_mib_per_s * MiB, limits.iops, e);
 }
 
-static int ask(struct guest *guest, const char *chore, uint64_t releases, int interruption,
-	       struct err *e)
+static bool ask(struct guest *guest, const char *chore, uint64_t releases, int interruption)
 {
 	const struct exec_request request = {
 		.command = &(struct command_spec){ (char *[]){ (char *)chore, NULL },
@@ -144,10 +154,9 @@ static int ask(struct guest *guest, const char *chore, uint64_t releases, int in
 		.timeout_ns = CHORE_TIMEOUT_NS,
 	};
 	struct exec_result result;
+	struct err ignored;
 
-	if (vm_exec(&guest->vm, &request, &result, e) < 0)
-		return -1;
-	return result.how == EXEC_EXITED ? 0 : fail(e, "the agent has not finished");
+	return vm_exec(&guest->vm, &request, &result, &ignored) == 0 && result.how == EXEC_EXITED;
 }
 
 /*
@@ -178,10 +187,8 @@ int guest_allow_sync(struct guest *guest, struct err *e)
 void guest_sync(struct guest *guest)
 {
 	struct record *record = &guest->record;
-	struct err e;
 
-	if (record_waits_for_space(record) ||
-	    (ask(guest, CHORE_SYNC, 0, -1, &e) < 0 && e.errnum == ENOSPC))
+	if (record_waits_for_space(record) || !ask(guest, CHORE_SYNC, 0, -1))
 		json_object_set_new(record->json, RECORD_IS_UNSYNCED, json_true());
 	else
 		json_object_del(record->json, RECORD_IS_UNSYNCED);
@@ -189,9 +196,7 @@ void guest_sync(struct guest *guest)
 
 bool guest_release(struct guest *guest, uint64_t command_id, int interruption)
 {
-	struct err ignored;
-
-	return ask(guest, CHORE_NOTHING, command_id, interruption, &ignored) == 0;
+	return ask(guest, CHORE_NOTHING, command_id, interruption);
 }
 
 static int change_disk(struct guest *guest, const struct record *next, struct err *e)

@@ -12,8 +12,7 @@
 #define SANDBOX_ID_MAX 63
 
 #define RECORD_NEEDS_MEMORY "needs_memory"
-#define RECORD_IS_UNSYNCED \
-	"is_unsynced" /* a full disk kept the guest from syncing before the save */
+#define RECORD_IS_UNSYNCED "is_unsynced" /* the guest's sync before the save did not finish */
 
 #define RECORD_DESCRIPTION "sandbox.json"
 #define RECORD_DISK "disk"

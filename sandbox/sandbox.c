@@ -258,19 +258,24 @@ int sandbox_pause(struct sandbox *sandbox, struct err *e)
 	return state < 0 ? -1 : keeper_explain_state(record, state, e);
 }
 
-int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err *e)
+static int drop_memory(struct record *record, struct vm_size size, bool is_forced, struct err *e)
 {
-	struct record *record = &sandbox->record;
 	scoped_fd turn = keeper_await_turn(record, e);
 	const int state = turn < 0 ? -1 : keeper_find_state(record, e);
 
 	if (state == SANDBOX_RUNNING)
 		return fail(e, "sandbox '%s' runs; pause it first", record->id);
-	if (state != SANDBOX_STOPPED && json_object_get(record->json, RECORD_IS_UNSYNCED)) {
-		errno = ENOSPC;
-		return fail_errno(e, "write the files that sandbox '%s' has only in its memory",
-				  record->id);
-	}
+	if (state == SANDBOX_SNAPSHOT && is_forced)
+		return keeper_explain_state(record, state, e);
+	if (json_object_get(record->json, RECORD_IS_UNSYNCED) && state != SANDBOX_STOPPED &&
+	    !is_forced)
+		return fail(e,
+			    "some files of sandbox '%s' are only in its memory, since its disk was "
+			    "full or too slow or it did not answer; keep its memory, or try again",
+			    record->id);
+	json_object_del(record->json, RECORD_IS_UNSYNCED);
+	if (record->memories.count && state != SANDBOX_STOPPED)
+		json_object_set_new(record->json, "ending", json_string("its memory was given up"));
 	record->memories.count = 0;
 	record->size.cpus = size.cpus ?: record->size.cpus;
 	record->size.memory_mib = size.memory_mib ?: record->size.memory_mib;
@@ -278,6 +283,16 @@ int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err
 		return -1;
 	record_tidy(record);
 	return 0;
+}
+
+int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err *e)
+{
+	return drop_memory(&sandbox->record, size, false, e);
+}
+
+int sandbox_force_boot(struct sandbox *sandbox, struct err *e)
+{
+	return drop_memory(&sandbox->record, (struct vm_size){ 0 }, true, e);
 }
 
 static int start(struct sandbox *sandbox, const char *event, json_t *details, struct err *e)
@@ -357,6 +372,28 @@ static int share(struct record *source, bool is_snapshot, int folder, struct err
 	return record_share(source, folder, e);
 }
 
+static int finish_snapshot(struct record *record, struct err *e)
+{
+	return record_save(record, IN_CACHE, e) ?:
+		       audit_write(record, "snapshot", describe(record), e);
+}
+
+/* The original keeps its memory, so a fork may boot although that has files which the disk lacks.
+ */
+static int start_fork(struct sandbox *fork, struct err *e)
+{
+	struct record *record = &fork->record;
+	const bool is_unsynced = json_object_del(record->json, RECORD_IS_UNSYNCED) == 0;
+
+	if (record_save(record, IN_CACHE, e) < 0 || start(fork, "fork", describe(record), e) < 0)
+		return -1;
+	if (!fork->note.text[0])
+		return visit_greet(record, e);
+	if (is_unsynced)
+		err_prefix(&fork->note, "it also lacks the files that were only there");
+	return visit_greet(record, e);
+}
+
 int sandbox_copy(struct sandbox *copy, struct sandbox *source, const struct copy_spec *spec,
 		 struct err *e)
 {
@@ -383,10 +420,7 @@ int sandbox_copy(struct sandbox *copy, struct sandbox *source, const struct copy
 	if (spec->limits)
 		set_limits(record, *spec->limits);
 	record->state = spec->is_snapshot ? RECORD_SNAPSHOT : RECORD_PAUSED;
-	if (record_save(record, IN_CACHE, e) < 0 ||
-	    (spec->is_snapshot ? audit_write(record, action, describe(record), e) :
-	     start(copy, action, describe(record), e) ?:
-							visit_greet(record, e)) < 0)
+	if ((spec->is_snapshot ? finish_snapshot(record, e) : start_fork(copy, e)) < 0)
 		return wrap(e, "%s sandbox '%s'", action, source->record.id);
 	return 0;
 }

@@ -50,6 +50,8 @@ must_check int sandbox_resume(struct sandbox *sandbox, struct err *e);
 
 /* One that does not run then boots from its disk, with any CPUs and memory that @size gives. */
 must_check int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err *e);
+/* The same, even if that loses files which the guest had not synced. */
+must_check int sandbox_force_boot(struct sandbox *sandbox, struct err *e);
 
 /* These hold on return, or for a paused sandbox from its resume on. network.h has their forms. */
 must_check int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec,

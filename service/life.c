@@ -159,8 +159,7 @@ int life_resume(struct box *box, json_int_t timeout_s, bool keeps_memory, struct
 	hold(&box->turn);
 	if (step_observe(box, e) < 0 ||
 	    (box->now.is_paused && !keeps_memory &&
-	     (step_sleep(box, e) < 0 ||
-	      sandbox_drop_memory(&box->sandbox, (struct vm_size){ 0 }, e) < 0)))
+	     (step_sleep(box, e) < 0 || sandbox_force_boot(&box->sandbox, e) < 0)))
 		return -1;
 	return resume_now(box, timeout_s, e);
 }

@@ -239,6 +239,23 @@ def test_without_its_memory_it_boots_from_its_disk_and_says_so(wick, sandbox, lo
     assert sandbox.copy().sh("cat /dev/shm/c") == "again"
 
 
+def test_memory_with_files_that_were_not_synced_goes_only_on_request(wick, create):
+    sandbox = create("--io-rate=1")
+    # The agent's sync is a child of its own, which the slow disk holds up until this has seen it.
+    kill_sync = "until kill -9 $(grep -l ') D 1 ' /proc/[0-9]*/stat | cut -d/ -f3); do :; done"
+    sandbox.sh(f"head -c 4000000 /dev/urandom >/a; ({kill_sync}) >/dev/null 2>&1 &")
+    sandbox("pause")
+    from_another_cpu(sandbox)
+    memory = newest(sandbox, "memory", "memories")
+    assert "some of its files are only in that memory" in wick.refusal("resume", sandbox.id)
+    assert b"it also lacks the files that were only there" in wick("fork", sandbox.id).stderr
+    assert memory.exists()
+    assert b"its memory was given up" in wick("resume", "--boot", sandbox.id).stderr
+    assert (sandbox.state, memory.exists()) == ("running", False)
+    assert "runs; pause it first" in wick.refusal("resume", "--boot", sandbox.id)
+    assert "is a snapshot" in wick.refusal("resume", "--boot", sandbox("snapshot"))
+
+
 def test_a_damaged_or_newer_description_is_named_and_can_be_removed(wick, sandbox):
     sandbox("pause")
     edit_record(sandbox, version=2)
