@@ -6,6 +6,7 @@
 
 #include "agent/files.h"
 #include "agent/gauge.h"
+#include "agent/identity.h"
 #include "agent/job.h"
 #include "agent/stock.h"
 #include "agent/timers.h"
@@ -24,6 +25,12 @@ static int do_nothing(char **arguments, const struct user *user, struct err *e)
 static int do_sync(char **arguments, const struct user *user, struct err *e)
 {
 	sync();
+	return 0;
+}
+
+static int new_machine_id(char **arguments, const struct user *user, struct err *e)
+{
+	identity_renew_machine_id();
 	return 0;
 }
 
@@ -78,6 +85,7 @@ static const struct {
 	chore_fn *run;
 } chores[] = {
 	{ CHORE_NOTHING, 0, do_nothing },
+	{ CHORE_NEW_MACHINE_ID, 0, new_machine_id },
 	{ CHORE_SYNC, 0, do_sync },
 	{ CHORE_TRUST, 0, trust },
 	{ CHORE_PACK, 2, pack },

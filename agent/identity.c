@@ -78,7 +78,7 @@ static bool draw_machine_id(char id[MACHINE_ID_LEN])
 	return true;
 }
 
-static void renew_machine_id(void)
+void identity_renew_machine_id(void)
 {
 	char id[MACHINE_ID_LEN] = "";
 
@@ -96,5 +96,5 @@ static void renew_machine_id(void)
 void identity_renew(void)
 {
 	renew_boot_id();
-	renew_machine_id();
+	identity_renew_machine_id();
 }

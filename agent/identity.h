@@ -6,3 +6,4 @@
  * kernel's generator has been reseeded. A guest that has taken /proc or /dev apart keeps its ids.
  */
 void identity_renew(void);
+void identity_renew_machine_id(void);

@@ -12,8 +12,8 @@
  *	agent: EXITED, after the last output
  *	host:  RELEASE
  *
- * A connection without a command asks about jobs: after SYNC the host sends any number of
- *AWAIT_JOB, and each gets one JOB_ENDED.
+ * A connection without a command asks about jobs: after SYNC, each AWAIT_JOB that the host sends
+ * gets one JOB_ENDED.
  *
  * Messages grow only at their ends, and a reader ignores what it does not know there.
  */
@@ -121,6 +121,7 @@ struct agent_tapped {
  * argument names it. One that fails exits with an errno, and says why on AGENT_STDERR.
  */
 #define CHORE_NOTHING "nothing"
+#define CHORE_NEW_MACHINE_ID "new-machine-id"
 #define CHORE_SYNC "sync"     /* writes the page cache to the disk */
 #define CHORE_TRUST "trust"   /* reads an authority's certificate, and then public roots */
 #define CHORE_PACK "pack"     /* PATH SIZE_MAX: writes a parcel (parcel/parcel.h) */

@@ -114,8 +114,7 @@ static bool take_sync(struct session *session, struct message *message)
 		return refuse(session, &e);
 	if (sync.identity != identity)
 		commands_disown();
-	/* Nothing has asked for the ids of a guest that had no identity, so it has yet to draw
-	 * them. */
+	/* A guest without an identity has just booted, and nothing has seen its ids. */
 	if (sync.identity != identity && identity)
 		identity_renew();
 	identity = sync.identity;

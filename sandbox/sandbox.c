@@ -391,7 +391,7 @@ static int start_fork(struct sandbox *fork, struct err *e)
 		return visit_greet(record, e);
 	if (is_unsynced)
 		err_prefix(&fork->note, "it also lacks the files that were only there");
-	return visit_greet(record, e);
+	return visit_greet_booted_fork(record, e);
 }
 
 int sandbox_copy(struct sandbox *copy, struct sandbox *source, const struct copy_spec *spec,

@@ -404,10 +404,20 @@ int visit_chore(struct record *record, const struct chore *chore, struct err *e)
 	return status;
 }
 
+static int greet(struct record *record, char *name, struct err *e)
+{
+	const struct chore chore = { (char *[]){ name, NULL }, .input = -1, .output = -1,
+				     .signal_fd = -1, .timeout_ns = GREETING_TIMEOUT_NS };
+
+	return visit_chore(record, &chore, e);
+}
+
 int visit_greet(struct record *record, struct err *e)
 {
-	const struct chore nothing = { (char *[]){ CHORE_NOTHING, NULL }, .input = -1, .output = -1,
-				       .signal_fd = -1, .timeout_ns = GREETING_TIMEOUT_NS };
+	return greet(record, CHORE_NOTHING, e);
+}
 
-	return visit_chore(record, &nothing, e);
+int visit_greet_booted_fork(struct record *record, struct err *e)
+{
+	return greet(record, CHORE_NEW_MACHINE_ID, e);
 }

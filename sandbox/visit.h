@@ -31,3 +31,5 @@ must_check int visit_chore(struct record *record, const struct chore *chore, str
 
 /* Waits for the agent, which so gets the time, entropy and its identity. */
 must_check int visit_greet(struct record *record, struct err *e);
+/* Its agent cannot tell that it is a copy, so this also asks for a new machine id. */
+must_check int visit_greet_booted_fork(struct record *record, struct err *e);

@@ -25,6 +25,14 @@ def test_a_fork_has_its_own_ids_and_keeps_them_through_a_pause(sandbox):
     assert fork.sh("unshare -Urpf --mount-proc readlink /proc/self") == "1"
 
 
+def test_a_fork_that_boots_has_its_own_machine_id_and_a_reboot_keeps_it(sandbox):
+    original = sandbox.sh(f"{MAKE_MACHINE_ID}; sync; {SHOW}")
+    sandbox.kill_keeper()
+    assert_all_differ([original, sandbox.copy().sh(SHOW)])
+    sandbox("resume")
+    assert sandbox.sh("cat /etc/machine-id") == MACHINE_ID
+
+
 def test_a_templates_clones_do_not_have_the_ids_that_its_build_saw(wick):
     wick.output("template", "build", "seen", f"--setup={MAKE_MACHINE_ID}; {SHOW} >/seen")
     try:
