@@ -134,6 +134,7 @@ static bool tell_of_drop(struct tap *tap, size_t output, uint64_t len)
 static bool pass_output(struct tap *tap, size_t output)
 {
 	const struct ring *ring = &tap->job->command->outputs[output].stream.ring;
+	struct ring *to = &tap->command->outputs[output].stream.ring;
 	uint64_t *next = &tap->next[output];
 
 	/* What the job has left in the background may print for ever. */
@@ -143,12 +144,13 @@ static bool pass_output(struct tap *tap, size_t output)
 	const uint64_t start = min_u64(ring->start, tap->last[output]);
 	const uint64_t end = min_u64(ring->end, tap->last[output]);
 	if (*next < start) {
-		if (!tell_of_drop(tap, output, start - *next))
+		/* The gap grows while the reader stalls, and one notice is to cover all of it. */
+		if (!ring_room(to) || !tell_of_drop(tap, output, start - *next))
 			return false;
 		*next = start;
 	}
 	if (*next < end)
-		*next += move(ring, *next, end, &tap->command->outputs[output].stream.ring);
+		*next += move(ring, *next, end, to);
 	return *next >= end;
 }
 

@@ -67,6 +67,7 @@ def test_a_reader_that_stalls_holds_no_job_up(wick, sandbox):
         output, notices = reader.communicate(timeout=PATIENCE)
     assert output.endswith(b"\0end\n")
     assert len(output) + dropped(notices) == 9000004
+    assert len(notices.splitlines()) < 5
 
 
 def test_an_attached_reader_is_told_only_of_what_it_has_missed(wick, sandbox):
