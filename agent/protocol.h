@@ -56,6 +56,11 @@ enum agent_message {
 
 struct agent_hello {
 	uint32_t version;
+	uint32_t features; /* which the first release's agents leave out */
+};
+
+enum agent_feature {
+	AGENT_REPORTS_JOB_ENDS = 1, /* it takes AWAIT_JOB */
 };
 
 /* Opens every connection, so no command runs in a clone that has stale time or entropy. */
@@ -206,11 +211,6 @@ struct agent_attach {
 
 struct agent_attached {
 	uint64_t signals_taken; /* the host sends the later ones again */
-	uint64_t features;	/* which the first release's agents leave out */
-};
-
-enum agent_feature {
-	AGENT_REPORTS_JOB_ENDS = 1, /* it takes AWAIT_JOB */
 };
 
 /* For the command's process group; SIGKILL is for all that it has started. */

@@ -82,8 +82,7 @@ static bool refuse(struct session *session, const struct err *e)
 
 static bool attach(struct session *session, struct command *command)
 {
-	const struct agent_attached attached = { .signals_taken = command->signals_taken,
-						 .features = AGENT_REPORTS_JOB_ENDS };
+	const struct agent_attached attached = { command->signals_taken };
 
 	if (command->listener)
 		session_end(command->listener);
@@ -293,7 +292,7 @@ static void on_ready(struct watch *watch, uint32_t events)
 
 void session_start(struct loop *loop, int fd)
 {
-	const struct agent_hello hello = { AGENT_VERSION };
+	const struct agent_hello hello = { AGENT_VERSION, AGENT_REPORTS_JOB_ENDS };
 	struct session *session = xzalloc(sizeof(*session));
 
 	session->socket = watch_make(loop, fd, on_ready);

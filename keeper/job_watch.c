@@ -78,6 +78,15 @@ static bool take_end(struct job_watch *watch, const struct agent_job_end *end)
 	return true;
 }
 
+/* The trail has no end for these jobs, which is better than a guess. */
+static void give_up(struct job_watch *watch)
+{
+	for (size_t i = 0; i < count_awaited(watch); i++)
+		job_file_remove(&watch->guest->record, awaited_ids(watch)[i]);
+	watch->awaited.len = 0;
+	hang_up(watch);
+}
+
 static void receive(struct job_watch *watch)
 {
 	struct buffer *ends = &watch->link.job_ends;
@@ -91,6 +100,8 @@ static void receive(struct job_watch *watch)
 	ends->len = 0;
 	if (!is_sound)
 		hang_up(watch);
+	else if (watch->link.state == LINK_UP && !(watch->link.features & AGENT_REPORTS_JOB_ENDS))
+		give_up(watch);
 }
 
 static void send_questions(struct job_watch *watch)

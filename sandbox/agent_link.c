@@ -129,13 +129,17 @@ static int take_hello(struct agent_link *link, struct message *message, struct e
 	struct agent_hello hello;
 	struct agent_sync sync = { .identity = link->identity };
 
-	if (message->type != AGENT_HELLO || !message_take(message, &hello, sizeof(hello)))
+	if (message->type != AGENT_HELLO ||
+	    !message_take(message, &hello.version, sizeof(hello.version)))
 		return breach(e);
 	if (hello.version != AGENT_VERSION)
 		return fail(
 			e,
 			"the sandbox's agent speaks version %u, and this release %d; upgrade Wick",
 			hello.version, AGENT_VERSION);
+	link->features = message_take(message, &hello.features, sizeof(hello.features)) ?
+				 hello.features :
+				 0;
 	if (getrandom(sync.entropy, sizeof(sync.entropy), 0) < 0)
 		return fail_errno(e, "draw entropy for the sandbox");
 	sync.realtime_ns = realtime_ns();
@@ -170,10 +174,9 @@ static int take_attached(struct agent_link *link, struct message *message, struc
 	if (message->type == AGENT_REFUSED)
 		return take_refusal(message, e);
 	if (message->type != AGENT_ATTACHED ||
-	    !message_take(message, &attached.signals_taken, sizeof(attached.signals_taken)) ||
+	    !message_take(message, &attached, sizeof(attached)) ||
 	    attached.signals_taken > link->signals.len)
 		return breach(e);
-	(void)!message_take(message, &link->features, sizeof(link->features));
 	buffer_free(&link->start);
 	link->signals_sent = attached.signals_taken;
 	link->window_is_due = link->has_terminal;

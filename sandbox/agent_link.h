@@ -23,7 +23,7 @@ struct agent_link {
 	struct agent_tapped tapped;
 	bool has_exited;
 	struct agent_exited exited;
-	uint64_t features; /* known once the agent has had the command */
+	uint32_t features; /* known once the agent has said hello */
 
 	bool is_for_jobs;
 	struct buffer job_ends; /* a struct agent_job_end for each that the agent has told of */

@@ -16,6 +16,8 @@
 #define JOB_FILE_VERSION 1
 #define JOB_FILE_MAX MiB
 #define ID_DIGITS 16
+/* An honest agent runs far fewer, and tells of each end. */
+#define JOB_FILES_MAX (4 * AGENT_COMMANDS_MAX)
 
 static char *name_of(uint64_t id)
 {
@@ -50,10 +52,25 @@ static int create(int folder, uint64_t id, json_t *content, struct err *e)
 	return -1;
 }
 
+static size_t count_files(const struct record *record)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+	size_t count = 0;
+
+	while (next_id(listing))
+		count++;
+	return count;
+}
+
 int job_file_create(const struct record *record, uint64_t id, json_t *labels, struct err *e)
 {
 	json_auto_t *content = json_pack("{si sO}", "version", JOB_FILE_VERSION, "labels", labels);
 
+	if (count_files(record) >= JOB_FILES_MAX)
+		return fail(e,
+			    "start another job: the sandbox has not told how %d others ended; boot "
+			    "it again",
+			    JOB_FILES_MAX);
 	return create(record->folder, id, content, e);
 }
 

@@ -17,7 +17,7 @@
 
 /* Returns the file, locked. @labels are the command's own. */
 int job_file_create(const struct record *record, uint64_t id, json_t *labels, struct err *e);
-/* For the holder of its lock. */
+/* For the holder of its lock, or for a job whose end cannot be learnt. */
 void job_file_remove(const struct record *record, uint64_t id);
 
 /* Appends the uint64_t id of each job that nobody holds. Returns how many others there are. */

@@ -54,16 +54,20 @@ static void tell_end(uint64_t id, uint32_t exit_code)
 	tell(AGENT_JOB_ENDED, &end, sizeof(end));
 }
 
-/* Lets the keeper call and ask. */
-static void answer_call(void)
+static void say_hello(uint32_t len)
 {
 	fd_drop(&agent);
 	while (!is_readable(listener))
 		loop_turn(&loop, -1);
 	agent = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	put_text(agent, "OK 1\n");
-	tell(AGENT_HELLO, &(struct agent_hello){ .version = AGENT_VERSION },
-	     sizeof(struct agent_hello));
+	tell(AGENT_HELLO, &(struct agent_hello){ AGENT_VERSION, AGENT_REPORTS_JOB_ENDS }, len);
+}
+
+/* Lets the keeper call and ask. */
+static void answer_call(void)
+{
+	say_hello(sizeof(struct agent_hello));
 	while (!watch.asked)
 		loop_turn(&loop, -1);
 }
@@ -141,6 +145,27 @@ START_TEST(flush_takes_an_end_that_has_not_been_read)
 	assert_only_end_is(4);
 }
 
+START_TEST(released_agent_is_not_asked_and_no_end_is_invented)
+{
+	close(start_job());
+	job_watch_update(&watch);
+	say_hello(offsetof(struct agent_hello, features));
+	while (watch.link.state != LINK_DOWN)
+		loop_turn(&loop, -1);
+	jobs_record_killed(&guest.record, JOB_REMOVED);
+	ck_assert(!watch.awaited.len && trail_is_empty());
+}
+
+START_TEST(agent_that_tells_of_no_end_cannot_fill_the_folder)
+{
+	json_auto_t *labels = json_object();
+
+	for (uint64_t id = 1; id <= 1024; id++)
+		ck_assert_int_eq(close(job_file_create(&guest.record, id, labels, &last_error)), 0);
+	assert_fails(job_file_create(&guest.record, 1025, labels, &last_error),
+		     "how 1024 others ended");
+}
+
 void job_watch_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, setup, NULL);
@@ -148,4 +173,6 @@ void job_watch_tests(TCase *tests)
 	tcase_add_test(tests, repeated_and_invented_ends_are_not_recorded);
 	tcase_add_test(tests, end_that_the_trail_did_not_take_is_asked_for_again);
 	tcase_add_test(tests, flush_takes_an_end_that_has_not_been_read);
+	tcase_add_test(tests, released_agent_is_not_asked_and_no_end_is_invented);
+	tcase_add_test(tests, agent_that_tells_of_no_end_cannot_fill_the_folder);
 }
