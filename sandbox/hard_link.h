@@ -1,10 +1,15 @@
-/* Shares a file of the store among any number of folders, though ext4 allows it 65,000 links. */
+/*
+ * Shares a file of the store among any number of folders, though ext4 allows it 65,000 links. A
+ * file at that limit gets one copy in the store's copies/, which takes the further links.
+ */
 #pragma once
 
-#include "base/util.h"
+#include "base/err.h"
 
-/*
- * As linkat(), for a file that nobody writes. At the limit, @from_name is first given to a copy,
- * and the other links stay with the original. Sets errno on failure.
- */
+/* As linkat(), for a file that nobody writes. Sets errno on failure. */
 must_check int hard_link(int from_folder, const char *from_name, int folder, const char *name);
+
+/* Whether the file, or a copy that stands in for it, has another link. */
+bool hard_link_is_shared(int folder, const char *name);
+/* Removes the copies that nothing uses. */
+must_check int hard_links_prune(struct err *e);

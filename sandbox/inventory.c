@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/fd.h"
 #include "importer/protocol.h"
+#include "sandbox/hard_link.h"
 #include "sandbox/outcome.h"
 #include "sandbox/store.h"
 #include "sandbox/tenure.h"
@@ -212,10 +213,8 @@ static int remove_snapshots(DIR *origin, struct err *e)
 /* A build holds the folder; a template or sandbox has a link to the disk. The lock stays taken. */
 static bool is_unused(DIR *image)
 {
-	struct stat st;
-
 	return flock(listing_fd(image), LOCK_EX | LOCK_NB) == 0 &&
-	       (fstatat(listing_fd(image), IMAGE_DISK, &st, 0) < 0 || st.st_nlink == 1);
+	       !hard_link_is_shared(listing_fd(image), IMAGE_DISK);
 }
 
 static int prune_image(DIR *shelf, const char *name, bool may_remove, struct err *e)
@@ -235,5 +234,5 @@ int inventory_prune(bool removes_images, struct err *e)
 
 	for (const char *name; status == 0 && (name = listing_next(shelf));)
 		status = prune_image(shelf, name, removes_images, e);
-	return status;
+	return status ?: hard_links_prune(e);
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE, wait_for
 from harness.trees import plant
-from harness.wick import Sandbox, Wick
+from harness.wick import Wick
 
 MIB = 1 << 20
 FILES = 12
@@ -179,13 +179,29 @@ def test_sandboxes_are_made_past_the_limit_on_a_files_links(small):
             os.link(path, f"{others}/{number}")
         with pytest.raises(OSError, match="Too many links"):
             os.link(path, others / "one more")
+        return others
+
+    def copies_left_without(*sandboxes):
+        small.output("rm", *(sandbox.id for sandbox in sandboxes))
+        wait_for(lambda: not [*small.home.glob("tmp/*")], "the removed folders to go")
+        small.output("prune")
+        return len([*small.home.glob("copies/*")])
 
     first = small.create()
     first.sh("echo ram >/dev/shm/a")
     first("pause")
+    others = first.copy("snapshot"), first.copy("snapshot")
     use_up_links(first.folder / "disk")
     assert small.sh("echo new") == "new"
-    fork = Sandbox(small, small.output("fork", first.id))
+    fork = first.copy()
     assert fork.sh("echo 3 >/proc/sys/vm/drop_caches; cat /dev/shm/a /etc/hosts").startswith("ram")
-    assert (fork.folder / "disk").samefile(first.folder / "disk")
     assert small("resume", first.id).stderr == b""
+
+    # One copy serves every source, until it is at the limit too.
+    (copy,) = (small.home / "copies").iterdir()
+    forks = [fork, *(other.copy() for other in others)]
+    assert all(copy.samefile(each.folder / "disk") for each in forks)
+    filler = use_up_links(copy)
+    last = first.copy()
+    shutil.rmtree(filler)
+    assert [copies_left_without(*forks), copies_left_without(last)] == [2, 0]
