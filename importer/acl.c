@@ -10,6 +10,7 @@
 
 /* An entry whose id is still to be found. */
 struct named_entry {
+	struct named_entry *next;
 	uint8_t *id;
 	char *name;
 	bool is_group;
@@ -45,11 +46,14 @@ static int append_entry(struct import *import, struct attribute *acl,
 	    entry.e_id != (uint32_t)ACL_UNDEFINED_ID)
 		return 0;
 
-	const struct named_entry named = { .id = place + offsetof(typeof(entry), e_id),
-					   .name = xstrdup(name ?: ""),
-					   .is_group = entry.e_tag == ACL_GROUP };
-	buffer_append(&import->named_acl_entries, &named, sizeof(named));
-	return tree_charge(&import->tree, sizeof(named) + strlen(named.name), e);
+	struct named_entry *named = xzalloc(sizeof(*named));
+	*named = (struct named_entry){ .next = acl->named_entries,
+				       .id = place + offsetof(typeof(entry), e_id),
+				       .name = xstrdup(name ?: ""),
+				       .is_group = entry.e_tag == ACL_GROUP };
+	acl->named_entries = named;
+	import->has_named_acl_entries = true;
+	return tree_charge(&import->tree, sizeof(*named) + strlen(named->name), e);
 }
 
 static int take_one(struct import *import, struct node *node, struct archive_entry *entry, int type,
@@ -132,26 +136,45 @@ static json_t *read_accounts(struct import *import, const char *path)
 	return ids;
 }
 
-int acl_resolve_names(struct import *import, struct err *e)
+static int resolve(struct attribute *acl, json_t *users, json_t *groups, struct err *e)
 {
-	const struct named_entry *entries = (struct named_entry *)import->named_acl_entries.bytes;
-	const size_t count = import->named_acl_entries.len / sizeof(*entries);
-
-	if (!count)
-		return 0;
-
-	json_auto_t *users = read_accounts(import, "/etc/passwd");
-	json_auto_t *groups = read_accounts(import, "/etc/group");
-	for (const struct named_entry *at = entries; at < entries + count; at++) {
-		json_t *found = json_object_get(at->is_group ? groups : users, at->name);
+	while (acl->named_entries) {
+		scoped_heap struct named_entry *entry = acl->named_entries;
+		scoped_heap char *name = entry->name;
+		json_t *found = json_object_get(entry->is_group ? groups : users, name);
 		const uint32_t id = json_integer_value(found);
 
+		acl->named_entries = entry->next;
 		if (!found)
 			return fail(e,
 				    "an ACL names '%.200s', which its %s lacks; pack it with tar's "
 				    "--xattrs in place of --acls",
-				    at->name, at->is_group ? "/etc/group" : "/etc/passwd");
-		memcpy(at->id, &id, sizeof(id));
+				    name, entry->is_group ? "/etc/group" : "/etc/passwd");
+		memcpy(entry->id, &id, sizeof(id));
 	}
 	return 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the tree's depth is limited */
+static int resolve_under(struct node *node, json_t *users, json_t *groups, struct err *e)
+{
+	for (struct attribute *at = node->attributes; at; at = at->next) {
+		if (resolve(at, users, groups, e) < 0)
+			return -1;
+	}
+	list_for_each(struct tree_entry, entry, &node->entries, in_folder) {
+		if (resolve_under(entry->node, users, groups, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int acl_resolve_names(struct import *import, struct err *e)
+{
+	if (!import->has_named_acl_entries)
+		return 0;
+
+	json_auto_t *users = read_accounts(import, "/etc/passwd");
+	json_auto_t *groups = read_accounts(import, "/etc/group");
+	return resolve_under(import->tree.root, users, groups, e);
 }

@@ -15,8 +15,8 @@ struct import {
 	struct tree tree;
 	int spool; /* the content of the files, each from a block's start */
 	uint64_t spool_size;
-	uint64_t archive_size;		 /* of all archives so far, decompressed */
-	struct buffer named_acl_entries; /* for acl.c */
+	uint64_t archive_size; /* of all archives so far, decompressed */
+	bool has_named_acl_entries;
 
 	json_t *settings;	  /* the "config" object of an OCI configuration, or NULL */
 	char digest[DIGEST_SIZE]; /* of that configuration, or empty */

@@ -18,6 +18,7 @@ struct attribute {
 	struct attribute *next;
 	char *name;
 	size_t len;
+	struct named_entry *named_entries; /* of an ACL, for acl.c */
 	uint8_t value[];
 };
 
@@ -77,8 +78,7 @@ struct node *tree_find(struct tree *tree, const char *path, struct err *e);
 /* Follows the last name too. Returns NULL if that leads nowhere. */
 struct node *tree_follow(struct tree *tree, const char *path);
 
-/* Replaces what is there, unless both are folders: that keeps the content. Makes missing folders.
- */
+/* Makes missing folders. Replaces what is there, but a folder keeps another's content. */
 must_check int tree_put(struct tree *tree, const char *path, struct node *node, struct err *e);
 
 /* Removes what earlier layers put at @path, or only what they put under it. */

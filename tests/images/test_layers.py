@@ -59,6 +59,12 @@ def test_acls_in_text_are_kept_with_the_images_own_ids(store):
     assert "names 'app', which its /etc/group lacks" in store.refuse("-", input=tar(shared, users))
 
 
+def test_an_acl_on_a_file_that_a_later_layer_removes_needs_no_account(stack):
+    text = "user::rw-\nuser:builder:rw-\ngroup::---\nmask::rw-\nother::---\n"
+    lower = [entry("gone", pax_headers={"SCHILY.acl.access": text}), entry("kept")]
+    assert stack(lower, [entry(".wh.gone")]).names() == {"kept"}
+
+
 def test_names_stay_as_their_bytes_are(stack):
     names = {"caf\u00e9", "cafe\u0301", os.fsdecode(b"caf\xe9"), "a b", "-r", "x" * 255}
     assert stack([entry(name) for name in names]).names() == names
