@@ -9,7 +9,10 @@
 
 #define SECRET_OPENING "${e2b.secrets."
 #define HEADER_NAME_PUNCTUATION "!#$%&'*+-.^_`|~"
+#define CREDENTIAL_MIN 8
 
+static const char *const credential_words[] = { "auth", "cookie", "credential", "key",
+						"pass", "secret", "session",	"token" };
 static const char *const caps[] = { "max_connections", "bytes_per_s", "max_traffic" };
 static const char *const reserved_headers[] = { "Host",
 						"Connection",
@@ -66,6 +69,22 @@ static json_t *read_secret(const char *tenant, const char *name, size_t len, str
 				       NULL;
 }
 
+/*
+ * Masking every value would damage responses, since values such as "application/json" occur in
+ * them. So this goes by the header's name, and leaves out a scheme such as "Bearer".
+ */
+static void mask_credential(json_t *masked, const char *name, const char *text)
+{
+	const char *space = strchr(text, ' ');
+	const char *credential = space && strcasestr(name, "authorization") ? space + 1 : text;
+	bool is_credential = false;
+
+	for (size_t i = 0; i < ARRAY_SIZE(credential_words); i++)
+		is_credential |= strcasestr(name, credential_words[i]) != NULL;
+	if (is_credential && strlen(credential) >= CREDENTIAL_MIN)
+		json_array_append_new(masked, json_string(credential));
+}
+
 /* Returns the header in the proxy's form. */
 static json_t *fill_in(const char *tenant, const char *host, const char *name, const char *text,
 		       struct err *e)
@@ -85,6 +104,8 @@ static json_t *fill_in(const char *tenant, const char *host, const char *name, c
 		json_array_append_new(masked, secret);
 	}
 	buffer_printf(&value, "%s", text);
+	if (!json_array_size(masked))
+		mask_credential(masked, name, text);
 	if (value.len > SECRET_VALUE_MAX) {
 		(void)refuse(e, 400, "the header %s is over %d bytes; shorten it", name,
 			     SECRET_VALUE_MAX);

@@ -63,6 +63,7 @@ def test_a_stored_secret_reaches_the_server_in_a_header_and_nothing_else(service
     service.start("--allow", HOST)
     secret = Secret.create("Token", VALUE, {"for": "tests"})
     headers = {"Authorization": f"Bearer {Secret.fill(secret)}", "X-Plain": "plain-value"}
+    headers |= {"X-Api-Key": "literal-key", "X-Authorization": "Bearer literal-token"}
     sandbox = create(network={"rules": {HOST: [{"transform": {"headers": headers}}]}})
     seen = sent(sandbox)
     assert seen["digest"] == digest(f"Bearer {VALUE}")
@@ -70,6 +71,8 @@ def test_a_stored_secret_reaches_the_server_in_a_header_and_nothing_else(service
         "Bearer " + "*" * len(VALUE),
         "plain-value",
     )
+    literals = [seen["headers"][name] for name in ("x-api-key", "x-authorization")]
+    assert literals == ["*" * len("literal-key"), "Bearer " + "*" * len("literal-token")]
 
     assert Secret.update("token", VALUE + "-2").version == 2
     assert sent(sandbox)["digest"] == digest(f"Bearer {VALUE}-2")
