@@ -246,6 +246,18 @@ int record_share(const struct record *record, int folder, struct err *e)
 	return record_save(&copy, IN_CACHE, e);
 }
 
+bool record_file_is_from_origin(const char *name)
+{
+	static const char *const names[] = { RECORD_DISK, RECORD_WORKING_SET, RECORD_LAYER ".0",
+					     RECORD_STATE ".0", RECORD_MEMORY ".0" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (strcmp(name, names[i]) == 0)
+			return true;
+	}
+	return false;
+}
+
 static bool is_stray(const char *name, const char *kind, const struct chain *chain)
 {
 	const size_t len = strlen(kind);

@@ -93,3 +93,6 @@ void record_tidy(const struct record *record);
 /* Makes an empty file in its folder. Sets errno on failure. */
 int record_mark(const struct record *record, const char *name);
 bool record_has(const struct record *record, const char *name);
+
+/* Whether a file of a sandbox's folder came with its image or template. */
+bool record_file_is_from_origin(const char *name);

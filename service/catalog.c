@@ -222,12 +222,13 @@ static int share_with_fleet(const char *id, struct record *snapshot, struct err 
 	json_auto_t *row =
 		database_row(e,
 			     "UPDATE builds SET facts = json_set(facts, '$.bytes', ?) WHERE id = ? "
-			     "RETURNING of_sandbox",
+			     "RETURNING of_sandbox, (SELECT tenant FROM templates WHERE "
+			     "templates.id = template) AS tenant",
 			     "Is", (json_int_t)storage_measure_sandbox(snapshot->id), id);
 
-	if (!row || (json_object_size(row) && record_require_memory(snapshot, e) < 0))
+	if (!row || (json_object_get(row, "of_sandbox") && record_require_memory(snapshot, e) < 0))
 		return -1;
-	return shelf_push_build(snapshot, e);
+	return shelf_push_build(snapshot, text_at(row, "tenant"), e);
 }
 
 int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variables, struct err *e)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/fd.h"
+#include "sandbox/record.h"
 #include "sandbox/store.h"
 #include "service/fleet/cache.h"
 #include "service/fleet/chunk.h"
@@ -25,6 +26,14 @@ struct transfer {
 	int fd;
 	uint64_t size;
 	struct buffer list;
+	const char *tenant; /* of an upload, as chunk_hash() takes it */
+};
+
+struct upload {
+	json_t *bundle;
+	int folder;
+	const char *tenant;
+	bool is_frozen;
 };
 
 static void transfer_free(struct transfer *transfer)
@@ -55,7 +64,7 @@ static int upload_piece(void *context, size_t index, struct err *e)
 		return fail_errno(e, "read it");
 	if (is_zero(bytes, len))
 		return 0;
-	piece->hash = chunk_hash(bytes, len);
+	piece->hash = chunk_hash(transfer->tenant, bytes, len);
 	return chunk_upload(transfer->day, piece->hash, bytes, len, e);
 }
 
@@ -79,7 +88,7 @@ static int upload_pieces(struct transfer *transfer, struct chunk_hash *hash, str
 			pieces_of(transfer)[kept++] = pieces_of(transfer)[i];
 	}
 	transfer->list.len = kept * sizeof(struct piece);
-	*hash = chunk_hash(transfer->list.bytes, transfer->list.len);
+	*hash = chunk_hash(transfer->tenant, transfer->list.bytes, transfer->list.len);
 	return chunk_upload(transfer->day, *hash, transfer->list.bytes, transfer->list.len, e);
 }
 
@@ -99,12 +108,16 @@ static int upload_shared(struct transfer *transfer, const struct stat *st, struc
 	return upload_pieces(transfer, hash, e);
 }
 
-static int upload_file(json_t *bundle, int folder, const char *name, const struct stat *st,
-		       bool is_frozen, struct err *e)
+static int upload_file(const struct upload *upload, const char *name, const struct stat *st,
+		       struct err *e)
 {
-	scoped_transfer transfer = { number_at(bundle, "day"),
-				     openat(folder, name, O_RDONLY | O_CLOEXEC), st->st_size };
-	const bool is_shared = is_frozen || st->st_nlink > 1; /* and so never written */
+	scoped_transfer transfer = {
+		.day = number_at(upload->bundle, "day"),
+		.fd = openat(upload->folder, name, O_RDONLY | O_CLOEXEC),
+		.size = st->st_size,
+		.tenant = record_file_is_from_origin(name) ? NULL : upload->tenant,
+	};
+	const bool is_shared = upload->is_frozen || st->st_nlink > 1; /* and so never written */
 	struct chunk_hash hash;
 	char text[TOKEN_SIZE];
 
@@ -115,8 +128,8 @@ static int upload_file(json_t *bundle, int folder, const char *name, const struc
 		return wrap(e, "upload %s", name);
 	chunk_hash_print(hash, text);
 	if (is_shared)
-		cache_add(text, folder, name);
-	return json_array_append_new(json_object_get(bundle, "files"),
+		cache_add(text, upload->folder, name);
+	return json_array_append_new(json_object_get(upload->bundle, "files"),
 				     json_pack("{ss sI ss sb}", "name", name, "size",
 					       (json_int_t)st->st_size, "list", text, "is_shared",
 					       is_shared));
@@ -129,10 +142,9 @@ static bool stays_here(const char *name)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a template's snapshots are one level down */
-static int upload_folder(json_t *bundle, int folder, const char *path, bool is_frozen,
-			 struct err *e)
+static int upload_folder(const struct upload *upload, const char *path, struct err *e)
 {
-	scoped_listing *listing = listing_open(folder, path ?: ".");
+	scoped_listing *listing = listing_open(upload->folder, path ?: ".");
 	struct stat st;
 
 	if (!listing)
@@ -142,23 +154,21 @@ static int upload_folder(json_t *bundle, int folder, const char *path, bool is_f
 
 		if (stays_here(entry))
 			continue;
-		if (fstatat(folder, name, &st, 0) < 0)
+		if (fstatat(upload->folder, name, &st, 0) < 0)
 			return fail_errno(e, "find %s", name);
-		if ((S_ISREG(st.st_mode) &&
-		     upload_file(bundle, folder, name, &st, is_frozen, e) < 0) ||
-		    (S_ISDIR(st.st_mode) && !path &&
-		     upload_folder(bundle, folder, name, is_frozen, e) < 0))
+		if ((S_ISREG(st.st_mode) && upload_file(upload, name, &st, e) < 0) ||
+		    (S_ISDIR(st.st_mode) && !path && upload_folder(upload, name, e) < 0))
 			return -1;
 	}
 	return 0;
 }
 
-json_t *bundle_upload(int folder, bool is_frozen, struct err *e)
+json_t *bundle_upload(int folder, const char *tenant, bool is_frozen, struct err *e)
 {
 	const json_int_t began = now_ms();
 	json_auto_t *bundle = json_pack("{sI s[]}", "day", began / DAY_MS, "files");
 
-	if (upload_folder(bundle, folder, NULL, is_frozen, e) < 0 ||
+	if (upload_folder(&(struct upload){ bundle, folder, tenant, is_frozen }, NULL, e) < 0 ||
 	    (now_ms() - began > UPLOAD_MS_MAX &&
 	     fail(e, "the upload took over 12 hours; try again")))
 		return NULL;

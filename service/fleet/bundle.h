@@ -6,8 +6,11 @@
 
 #include "service/common.h"
 
-/* Nothing may write to @folder meanwhile; nor ever again if it @is_frozen. */
-json_t *bundle_upload(int folder, bool is_frozen, struct err *e);
+/*
+ * Nothing may write to @folder meanwhile; nor ever again if it @is_frozen. @tenant is NULL for an
+ * operator's template.
+ */
+json_t *bundle_upload(int folder, const char *tenant, bool is_frozen, struct err *e);
 /* Fills an empty folder, and syncs the files. */
 must_check int bundle_fetch(json_t *bundle, int folder, struct err *e);
 /* Makes the chunk_name() of each that it needs a key of @names. */

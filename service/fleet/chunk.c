@@ -13,12 +13,12 @@ struct header {
 	uint8_t version, nonce[crypto_aead_xchacha20poly1305_ietf_NPUBBYTES];
 };
 
-struct chunk_hash chunk_hash(const void *bytes, size_t len)
+struct chunk_hash chunk_hash(const char *tenant, const void *bytes, size_t len)
 {
 	uint8_t key[DERIVED_KEY_SIZE];
 	struct chunk_hash hash;
 
-	vault_derive(key, "key", "chunk names");
+	vault_derive(key, tenant ? "chunk names of" : "key", tenant ?: "chunk names");
 	crypto_generichash(hash.bytes, sizeof(hash), bytes, len, key, sizeof(key));
 	return hash;
 }

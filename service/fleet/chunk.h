@@ -17,7 +17,11 @@ struct chunk_hash {
 	uint8_t bytes[DERIVED_KEY_SIZE];
 };
 
-struct chunk_hash chunk_hash(const void *bytes, size_t len);
+/*
+ * Equal chunks are stored once, which the time of an upload would give away. So each @tenant has
+ * its own names. It is NULL for what the operator has provided.
+ */
+struct chunk_hash chunk_hash(const char *tenant, const void *bytes, size_t len);
 const char *chunk_hash_print(struct chunk_hash hash, char text[TOKEN_SIZE]);
 struct chunk_hash chunk_hash_parse(const char *text);
 /* What follows CHUNKS in its key. */

@@ -118,7 +118,7 @@ static json_t *describe(struct box *box, json_t *deed, struct err *e)
 	json_auto_t *now = stamp(record);
 	json_t *bundle = json_equal(now, json_object_get(deed, "stamp")) ?
 				 json_incref(json_object_get(deed, "bundle")) :
-				 bundle_upload(record->folder, false, e);
+				 bundle_upload(record->folder, box->tenant, false, e);
 	return bundle ? json_pack("{sb sO sO so}", "is_offered", true, "row", row, "stamp", now,
 				  "bundle", bundle) :
 			NULL;

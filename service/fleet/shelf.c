@@ -10,9 +10,10 @@
 
 #define EDITION_FILE "edition" /* in a template that was fetched */
 
-static int push(const struct document *document, const char *name, int folder, struct err *e)
+static int push(const struct document *document, const char *name, int folder, const char *tenant,
+		struct err *e)
 {
-	json_t *bundle = bundle_upload(folder, true, e);
+	json_t *bundle = bundle_upload(folder, tenant, true, e);
 	char edition[ID_SIZE];
 
 	random_id(edition);
@@ -22,11 +23,11 @@ static int push(const struct document *document, const char *name, int folder, s
 	return json ? document_write(document, json, e) : -1;
 }
 
-int shelf_push_build(const struct record *snapshot, struct err *e)
+int shelf_push_build(const struct record *snapshot, const char *tenant, struct err *e)
 {
 	scoped_document document = document_at(SHELF_BUILDS "%s", snapshot->id);
 
-	return push(&document, snapshot->id, snapshot->folder, e);
+	return push(&document, snapshot->id, snapshot->folder, tenant, e);
 }
 
 static int fetch(const struct document *document, struct draft *draft, struct err *e)
@@ -69,8 +70,9 @@ int shelf_push_template(const char *name, struct err *e)
 
 	if (origin_open(&template, ORIGIN_TEMPLATE, name, e) < 0)
 		return -1;
-	return push(&document, name, template.folder, e) < 0 ? wrap(e, "push %s", template.title) :
-							       0;
+	return push(&document, name, template.folder, NULL, e) < 0 ?
+		       wrap(e, "push %s", template.title) :
+		       0;
 }
 
 static bool has_edition(const char *name, const char *edition)

@@ -7,7 +7,7 @@
 #define SHELF_BUILDS "builds/"
 #define SHELF_TEMPLATES "templates/"
 
-must_check int shelf_push_build(const struct record *snapshot, struct err *e);
+must_check int shelf_push_build(const struct record *snapshot, const char *tenant, struct err *e);
 /* Opens our copy, and first fetches it if there is none. */
 must_check int shelf_open_build(struct sandbox *snapshot, const char *id, struct err *e);
 

@@ -1,5 +1,6 @@
 """A fleet whose bucket fails, is damaged or is restored from a copy."""
 
+import hashlib
 import json
 
 from fleet_rig import NODES, connect, cut_off, derive, fill
@@ -126,6 +127,26 @@ def test_a_sandbox_with_damaged_chunks_can_be_killed_without_its_node(service, c
             bucket.put(chunk, content)
     assert connect(service, sandbox, key).status_code == 404
     assert name not in service.states()
+
+
+def test_tenants_share_no_chunk_of_their_own(service, create):
+    # Any MiB of a layer that lies within this is the same, wherever the layer's sectors begin.
+    write = (
+        "yes abcdefg | sudo dd of=/dev/vda bs=1M seek=$(($(cat /sys/block/vda/size) / 2048 - 8))"
+    )
+    write += " count=3 iflag=fullblock oflag=direct"
+
+    def is_stored(words):
+        key = bytes.fromhex(derive(words))
+        name = hashlib.blake2b(b"abcdefg\n" * (1 << 17), key=key, digest_size=32).hexdigest()
+        return any(chunk.endswith(name) for chunk in service.bucket.keys("chunks/"))
+
+    for tenant, key in service.add_tenant(), service.add_tenant():
+        sandbox = create(api_key=key)
+        sandbox.commands.run(write)
+        sandbox.pause(request_timeout=PATIENCE)
+        assert is_stored(f"chunk names of {tenant}")
+    assert not is_stored("key chunk names")
 
 
 def test_a_copy_of_the_bucket_restores_a_fleet_on_empty_nodes(service, create):
