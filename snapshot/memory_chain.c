@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/file_ref.h"
 #include "snapshot/memory_file.h"
 #include "snapshot/state_file.h"
@@ -64,6 +65,46 @@ static int apply_diff(struct memory_chain *chain, const struct memory_info *info
 	return 0;
 }
 
+static bool has_parent(const struct memory_info *info)
+{
+	return info->is_diff && !is_zero(info->parent.bytes, sizeof(info->parent.bytes));
+}
+
+/* Whether the file has anything but zeros outside the diff's own pages. */
+static bool has_other_pages(const struct memory_info *info, int fd)
+{
+	scoped_heap uint8_t *page = xzalloc(info->page_size);
+
+	for (uint64_t at = 0; at < info->size; at += info->page_size) {
+		const off_t data = lseek(fd, (off_t)at, SEEK_DATA);
+
+		if (data < 0 ? errno == ENXIO : (uint64_t)data >= info->size)
+			break;
+		if (data >= 0)
+			at = data - data % info->page_size;
+
+		const uint64_t number = at / info->page_size;
+		if (!(info->pages[number / 8] >> number % 8 & 1) &&
+		    (pread_all(fd, page, info->page_size, (off_t)at) < 0 ||
+		     !is_zero(page, info->page_size)))
+			return true;
+	}
+	return false;
+}
+
+/* No guest rewrites all that it has, its kernel's code included, between two snapshots. */
+static int map_first(struct memory_chain *chain, const struct memory_info *info, int fd,
+		     uint64_t file_size, struct err *e)
+{
+	if (memory_file_map(fd, file_size, chain->ram, chain->size, e) < 0)
+		return -1;
+	if (has_parent(info) && info->is_from_dirty_log &&
+	    info->page_size == (uint32_t)getpagesize() && !has_other_pages(info, fd))
+		return fail(e,
+			    "it is a diff that has not been merged; merge it, or give its parents");
+	return 0;
+}
+
 int memory_chain_add(struct memory_chain *chain, const struct memory_info *info,
 		     const char *memory_ref, const struct passed_fds *passed, struct err *e)
 {
@@ -78,7 +119,7 @@ int memory_chain_add(struct memory_chain *chain, const struct memory_info *info,
 			"memory file %s: it is for another size of RAM; give snapshots of one VM",
 			memory_ref);
 	if ((chain->length ? apply_diff(chain, info, fd, file_size, e) :
-			     memory_file_map(fd, file_size, chain->ram, chain->size, e)) < 0)
+			     map_first(chain, info, fd, file_size, e)) < 0)
 		return wrap(e, "memory file %s", memory_ref);
 	fd_take(&fd); /* it holds the claim */
 	chain->last = info->id;
@@ -99,8 +140,7 @@ int memory_chain_add_files(struct memory_chain *chain, const struct snapshot_fil
 	memory_info_visit(&v, &info);
 	if (v.failed)
 		return wrap(e, "state file %s", files->snapshot_path);
-	if (chain->length == 0 && !files->is_merged && info.is_diff &&
-	    memcmp(&info.parent, &(struct snapshot_id){ { 0 } }, sizeof(info.parent)) != 0)
+	if (chain->length == 0 && !files->is_merged && has_parent(&info))
 		return fail(e,
 			    "%s is a diff of a snapshot that is not given; begin with that one, or "
 			    "say that this one is merged",

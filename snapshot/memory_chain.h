@@ -19,7 +19,8 @@ struct memory_info {
 	uint64_t size;
 	uint32_t page_size;
 	bool is_diff;
-	const uint8_t *pages; /* of a diff: a bit for each page. Borrowed */
+	const uint8_t *pages;	/* of a diff: a bit for each page. Borrowed */
+	bool is_from_dirty_log; /* so the page list is exact. This is not saved here */
 };
 
 /* A state file's first section. */
@@ -38,7 +39,7 @@ struct memory_chain {
 	struct snapshot_id last;
 };
 
-/* The first file is taken whole. Each later one must be a diff of the one before. */
+/* The first file must be whole. Each later one must be a diff of the one before. */
 must_check int memory_chain_add(struct memory_chain *chain, const struct memory_info *info,
 				const char *memory_ref, const struct passed_fds *passed,
 				struct err *e);

@@ -189,6 +189,7 @@ static int prepare_machine(struct vmm *vmm, const char *state_ref, const struct 
 	vmm->config = config;
 	vmm->prepared = file;
 	vmm->prepared_memory = memory;
+	vmm->prepared_memory.is_from_dirty_log = config.machine->track_dirty_pages;
 	vmm->prepared_at = v.at;
 	vmm->prepared_ref = xstrdup(state_ref);
 	vmm->state = VMM_PREPARED;

@@ -110,6 +110,10 @@ def test_a_chain_loads_unmerged_even_with_its_holes_filled(vm, new_monitor, snap
     assert "second: it is not a diff of the snapshot before it" in other.refusal(
         "PUT", "/snapshot/load", body
     )
+    for unmerged in first, second:  # without holes, and with them
+        alone = new_monitor()
+        refusal = alone.refusal("PUT", "/snapshot/load", alone.load_body(unmerged))
+        assert "it is a diff that has not been merged" in refusal
     done = merge(other.folder / "out", snapshot, second, first)
     assert (done.returncode, "give the whole chain, oldest first" in done.stderr) == (1, True)
     assert "a snapshot that is not given" in merge(other.folder / "out", first, second).stderr
