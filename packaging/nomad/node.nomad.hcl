@@ -39,12 +39,15 @@ variable "revision" {
 }
 
 # Nomad gives a task's secrets to root, in a folder that all may enter. So the task starts as root,
-# hands them to its user, and becomes that. Nomad keeps their owner when it writes them anew.
+# hands the files to its user, and becomes that. Nomad keeps their owner when it writes them anew.
+# The items of nomad/jobs enter the environment only then, so they have no say in what root does.
 locals {
   as_user = ["-ec", <<-END
+    set -- /bin/sh "$NOMAD_SECRETS_DIR/env" "$@"
     [ "$(id -u)" = 0 ] || exec "$@"
-    chmod 700 "$NOMAD_SECRETS_DIR"
-    chown -hR "$0" "$NOMAD_SECRETS_DIR"
+    chown -h "$0" "$NOMAD_SECRETS_DIR"/*
+    chown "0:$(id -g "$0")" "$NOMAD_SECRETS_DIR"
+    chmod 750 "$NOMAD_SECRETS_DIR"
     export HOME="$(getent passwd "$0" | cut -d: -f6)"
     exec setpriv --reuid "$0" --regid "$(id -g "$0")" --init-groups "$@"
   END
@@ -127,12 +130,12 @@ job "wick-node" {
         destination = "secrets/env"
         change_mode = "noop"
         perms       = "600"
-        env         = true
         data        = <<-END
           {{ with nomadVar "nomad/jobs" }}{{ range .Tuples }}
           {{ if not (eq .K "master_key" "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN") }}
-          {{ .K }}={{ .V | toJSON }}
+          export '{{ printf "%s=%s" .K .V | replaceAll "'" "'\\''" }}'
           {{ end }}{{ end }}{{ end }}
+          exec "$@"
         END
       }
 

@@ -98,14 +98,19 @@ def test_rotating_the_buckets_key_restarts_nothing(service, create_on):
             assert [task["Restarts"] for task in allocation["TaskStates"].values()] == [0]
 
 
-def test_a_job_reads_its_secrets_as_another_user_than_root(service):
-    machine = service.machine
-    script = (
-        '#!/bin/sh\nstat -c "$(id -un) %U %a" secrets\n' + f'exec {machine.folder}/bin/wick "$@"'
-    )
+def test_a_job_gets_its_secrets_and_items_only_as_its_own_user(service):
+    machine, odd = service.machine, 'it\'s $(id) \\ "odd"'
+    script = f"""#!/bin/sh
+        /usr/bin/stat -c "$(/usr/bin/id -un) %U %a" secrets; printf '%s\\n' "$PATH $ODD"
+        exec {machine.folder}/bin/wick "$@\""""
     machine.sh("cat >telling-wick; chmod 755 telling-wick; chmod 711 .", script.encode())
     service.bucket.put(old := f"chunks/2/{'0' * 64}", b"garbage")
-    service.nomad.submit("sweep", user="daemon", wick=f"{machine.folder}/telling-wick")
-    service.nomad("job", "periodic", "force", "-detach", "wick-sweep")
-    wait_for(lambda: not service.bucket.keys(old), "the sweep")
-    assert "daemon daemon 700" in machine.sh("cat [abf]/alloc/*/alloc/logs/sweep.stdout.0")
+    service.put_variables(PATH="/nowhere", ODD=odd)
+    try:
+        service.nomad.submit("sweep", user="daemon", wick=f"{machine.folder}/telling-wick")
+        service.nomad("job", "periodic", "force", "-detach", "wick-sweep")
+        wait_for(lambda: not service.bucket.keys(old), "the sweep")
+    finally:
+        service.put_variables()
+    said = machine.sh("cat [abf]/alloc/*/alloc/logs/sweep.stdout.0")
+    assert f"daemon root 750\n/nowhere {odd}\n" in said
