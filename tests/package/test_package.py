@@ -112,7 +112,7 @@ def test_the_unit_serves_as_its_own_user_and_sandboxes_outlast_an_upgrade(tmp_pa
         before=$(systemctl show -P MainPID wick); dpkg -i /root/build/deb/wick_*.deb >&2
         [ $(systemctl show -P MainPID wick) != $before ]; [ -d /usr/lib/wick.old-* ]
         call /sandboxes/$id | grep -o '"state":"[a-z]*"'; as_wick exec $id ls /dev/shm
-        systemctl stop wick wick-sandboxes; as_wick ls | grep -o paused"""
+        dpkg -r wick >&2; dpkg -i /root/build/deb/wick_*.deb >&2; as_wick ls | grep -o paused"""
     script = f"""
         mount -t tmpfs run /run
         unshare -pfC --mount-proc /lib/systemd/systemd --unit=sysinit.target >&2 &
