@@ -34,8 +34,8 @@ static int allow(const struct options *options, struct err *e)
 
 static int publish(const struct options *options, struct err *e)
 {
-	char *const *wanted = options->operands + 1, *const *unwanted =
-							     options->lists[OPTION_REMOVE];
+	char *const *wanted = options->operands + 1;
+	char *const *unwanted = options->lists[OPTION_REMOVE];
 	scoped_sandbox sandbox = SANDBOX_INIT;
 	json_t *text;
 	size_t i;
@@ -62,10 +62,9 @@ const struct subcommand allow_command = {
 	.summary = "change the rules for what a sandbox may reach",
 	.help = "Usage: wick allow [OPTION]... SANDBOX [RULE]...\n"
 		"       wick allow [OPTION]... SANDBOX [--add RULE...] [--remove RULE...]\n"
-		"Replace a sandbox's rules, or change some, and close the connections that they "
-		"no\n"
-		"longer allow. It names the rules that are gone. With no rule a sandbox has no\n"
-		"network. A cap that is not given stays as it is.\n"
+		"Replace a sandbox's rules, or change some, and close the connections that\n"
+		"they no longer allow. It names the rules that are gone. With no rule a\n"
+		"sandbox has no network. A cap that is not given stays as it is.\n"
 		"\n" RULE_HELP "\n"
 		"  --add RULE...          add these, and keep the others\n"
 		"  --remove RULE...       remove these; a HOST alone removes every rule for "

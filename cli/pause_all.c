@@ -1,6 +1,5 @@
 #include "cli/pause_all.h"
 
-#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -56,7 +55,6 @@ int pause_all(struct err *e)
 
 	if (!items)
 		return -1;
-	(void)signal(SIGCHLD, SIG_DFL); /* or a child's exit status would be thrown away */
 	json_array_foreach(items, i, item) {
 		if (strcmp(text_at(item, "state"), sandbox_state_name(SANDBOX_RUNNING)) != 0)
 			continue;

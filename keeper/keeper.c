@@ -300,6 +300,7 @@ static int start_watching(const sigset_t *stop_signals, struct err *e)
 
 void keeper_run(const char *mode)
 {
+	const bool is_brief = strcmp(mode, KEEPER_BRIEF_CLONE) == 0;
 	struct err note = { 0 }, e;
 	sigset_t stop_signals;
 
@@ -309,7 +310,7 @@ void keeper_run(const char *mode)
 	sigaddset(&stop_signals, SIGHUP);
 	sigprocmask(SIG_BLOCK, &stop_signals, NULL);
 	guest.record.folder = KEEPER_FOLDER_FD;
-	guest.vm.tracks_dirty_pages = strcmp(mode, KEEPER_BRIEF_CLONE) != 0;
+	guest.vm.tracks_dirty_pages = !is_brief;
 
 	const bool is_loaded = record_load(&guest.record, &e) == 0;
 	if (is_loaded)
@@ -321,18 +322,20 @@ void keeper_run(const char *mode)
 		      e.kind == ERR_OTHER ? KEEPER_FAILED : KEEPER_CANNOT_RESTORE, e.text);
 		leave();
 	}
-	if (note.text[0]) /* it has booted */
+
+	const bool has_booted = note.text[0];
+	if (has_booted)
 		jobs_record_killed(&guest.record, JOB_STOPPED);
 	reply(KEEPER_STARTER_FD, KEEPER_DONE, note.text);
 	shutdown(KEEPER_STARTER_FD, SHUT_WR);
 	close(KEEPER_STARTER_FD);
-	if (note.text[0])
+	if (has_booted)
 		record_tidy(&guest.record);
 	/* Most brief ones have ended before the survey, and never need room for a pause. */
-	if (guest.vm.tracks_dirty_pages)
-		reserve_claim(guest.record.size.memory_mib);
-	else
+	if (is_brief)
 		timer_fire_by(&survey, monotonic_ns() + SURVEY_DELAY_NS);
+	else
+		reserve_claim(guest.record.size.memory_mib);
 	release_orphans();
 	loop_run(&loop);
 }

@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "egress/protocol.h"
 #include "egress/rule.h"
 
@@ -20,11 +21,6 @@ static const struct {
 	    "*.archive.ubuntu.com:80,443", "security.ubuntu.com:80,443",
 	    "ports.ubuntu.com:80,443" } },
 };
-
-static const char *text_in(json_t *list, size_t index)
-{
-	return json_string_value(json_array_get(list, index)) ?: "";
-}
 
 static int add_rule(json_t *rules, const char *host, const char *options, struct err *e)
 {

@@ -277,14 +277,14 @@ static void report_tap(struct visit *visit, const struct exec_result *result,
 		       const struct err *failure)
 {
 	const bool has_started_job = visit->job_file >= 0;
-	const bool has_failed = visit->has_exited && !visit->job;
+	const bool has_no_job = visit->has_exited && !visit->job;
 	const bool has_followed = visit->has_exited && (visit->tap_flags & TAP_FOLLOWS);
 
 	if (has_started_job && visit->job_end.pid) {
 		const struct exec_result end = job_result(&visit->job_end);
 
 		report_exit(visit, &end, NULL);
-	} else if (has_failed || (has_started_job && has_followed)) {
+	} else if (has_no_job || (has_started_job && has_followed)) {
 		report_exit(visit, result, failure);
 	} else {
 		note_with_tallies(visit, "detach", json_object());

@@ -266,14 +266,12 @@ static const struct tool {
 	{ "run_command", run_command,
 	  "Run a shell command in the sandbox, and get its output. Each has a new shell. To leave "
 	  "a server running, end the command with '&'. To read what it prints later, send that to "
-	  "a "
-	  "file.",
+	  "a file.",
 	  MEMBERS({ "command", MEMBER_TEXT, 100 * KiB, true, "For Bash, if the sandbox has it" },
 		  TIMEOUT) },
 	{ "run_code", run_code,
 	  "Run code as in a notebook: variables last between calls, and the last expression's "
-	  "value "
-	  "and matplotlib's charts come back. pandas and numpy are there.",
+	  "value and matplotlib's charts come back. pandas and numpy are there.",
 	  MEMBERS({ "code", MEMBER_TEXT, 8 * MiB, true, "One cell" },
 		  { "language", MEMBER_TEXT, 64, .about = "python, the default, or bash" },
 		  TIMEOUT) },
