@@ -1,5 +1,4 @@
-/* wick-keeper: keeps one sandbox, does the work of one program's libwick, or trims the audit trail.
- */
+/* wick-keeper: keeps one sandbox, works for one program's libwick, or trims the audit trail. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>

@@ -1,5 +1,4 @@
-/* The audit trail's size limit. It is stored beside the trail, so that all writers have the same.
- */
+/* The audit trail's size limit. It is stored beside the trail, so all writers have the same. */
 #pragma once
 
 #include <jansson.h>

@@ -378,8 +378,7 @@ static int finish_snapshot(struct record *record, struct err *e)
 		       audit_write(record, "snapshot", describe(record), e);
 }
 
-/* The original keeps its memory, so a fork may boot although that has files which the disk lacks.
- */
+/* The original keeps its memory, so a fork may boot even if its disk lacks some files. */
 static int start_fork(struct sandbox *fork, struct err *e)
 {
 	struct record *record = &fork->record;

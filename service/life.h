@@ -53,8 +53,7 @@ void life_tend(struct box *box);
 void life_tend_if_asleep(struct box *box);
 /* Saves it to disk, unless it has been used since its last activity was at @active_ms. */
 void life_hibernate(struct box *box, json_int_t active_ms);
-/* Wakes it if something else has saved it, such as the host's shutdown, since it may have timers.
- */
+/* Wakes it if something else has saved it, such as a shutdown, since it may have timers. */
 must_check int life_wake_if_interrupted(struct box *box, struct err *e);
 
 /* In a fleet, fails with 404 if another node has taken it. */

@@ -30,8 +30,7 @@ must_check int key_is_valid(const char *tag, struct err *e);
 /* Likewise, for each key that the tenant had at some time in that period. */
 must_check int keys_are_all_valid(const char *tenant, json_int_t from_ms, json_int_t until_ms,
 				  struct err *e);
-/* By tenant, an array of its keys' tags. Some may have been revoked. Callers share it, read-only.
- */
+/* By tenant, an array of its keys' tags, of which some may be revoked. Shared, and read-only. */
 json_t *keys_list_tags(struct err *e);
 
 /* Zero is no limit. */

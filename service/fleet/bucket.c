@@ -99,8 +99,7 @@ void bucket_listing_free(struct bucket_listing *listing)
 	free(listing->continuation);
 }
 
-/* Only IsTruncated tells the end. Guessing it would hide documents, whose chunks a sweep removes.
- */
+/* Only IsTruncated tells the end. A guess would hide documents, whose chunks a sweep removes. */
 static int turn_page(struct bucket_listing *listing, json_t *page, struct err *e)
 {
 	const char *is_truncated = xml_text(page, "IsTruncated");

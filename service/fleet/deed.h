@@ -28,8 +28,7 @@ bool deed_may_exist(const struct box *box);
 
 /* Fetches a sandbox into the empty @folder, and makes it ours. Returns its row. */
 json_t *deed_take(const char *id, int folder, struct err *e);
-/* Ends a sandbox of @tenant's that is on offer, whichever node has it. Fails with 404 if none is.
- */
+/* Ends a sandbox of @tenant's that is on offer, whichever node has it; or fails with 404. */
 must_check int deed_kill_offered(const char *id, const char *tenant, struct err *e);
 /* Only if it is ours, and not on offer. */
 must_check int deed_destroy(const char *id, struct err *e);

@@ -67,8 +67,7 @@ static int try_conditions(const char *key, struct err *e)
 	return expect_refusal(key, none, e);
 }
 
-/* The object is this process's own, so that nodes which start together do not disturb each other.
- */
+/* The object is this process's own, so nodes that start together do not disturb each other. */
 int probe_conditional_writes(struct err *e)
 {
 	char id[ID_SIZE];
