@@ -102,6 +102,21 @@ def test_three_sandboxes_fill_the_store_and_lose_nothing(small, tmp_path):
         assert sandbox.sh("echo >/new && sync && cat /sys/fs/ext4/vda/errors_count") == "0"
 
 
+@pytest.mark.host_root
+def test_a_guest_cannot_use_syncs_to_take_the_reserve(small, tmp_path):
+    folder, filler = plant(tmp_path / "folder", {"a": "1\n"}), small.home.parent / "filler"
+    hog = small.create("--memory=64", f"--workspace={folder}")
+    reserve = shutil.disk_usage(filler.parent).total // 4
+    fill(filler, leaving=reserve + 3 * MIB)
+    hog.sh("dd if=/dev/zero of=/hog bs=1M oflag=direct >/dev/null 2>&1 &")
+    for _ in range(3):
+        wait_for(lambda: waiting(small) == {hog.id}, "the writes to wait")
+        small("sync", hog.id)
+    wait_for(lambda: waiting(small) == {hog.id}, "the writes to wait")
+    # Its share of 8 MiB, and half of its memory.
+    assert 32 * MIB < reserve - shutil.disk_usage(filler.parent).free < 48 * MIB
+
+
 def claimed(wick):
     with open(wick.home / "reserve", "rb") as file:
         return int.from_bytes(file.read(8), "little") // MIB
