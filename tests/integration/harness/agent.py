@@ -18,7 +18,8 @@ START_FIELDS = struct.Struct("<IIHHHHQQ")
 class Connection:
     def __init__(self, vm):
         self.socket = wait_for(lambda: vm.vsock(PORT), "the agent")
-        assert self.receive() == (HELLO, struct.pack("<I", 1))
+        kind, hello = self.receive()
+        assert (kind, struct.unpack_from("<I", hello)) == (HELLO, (1,))
 
     def send(self, kind, payload=b""):
         self.socket.sendall(struct.pack("<II", kind, len(payload)) + payload)
