@@ -11,7 +11,7 @@
 
 #define COPIES "copies"
 
-/* The size and the time tell the file from a later one that gets its inode number. */
+/* The size and the time tell the file from a later one with its inode number, even a copy. */
 static char *name_of_copy(const struct stat *st)
 {
 	return xasprintf("%ju-%jd-%jd.%09ld", (uintmax_t)st->st_ino, (intmax_t)st->st_size,
@@ -28,9 +28,8 @@ static int make_copy(int original, const struct stat *st, int copies, const char
 
 	scoped_fd copy = openat(draft.folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 				st->st_mode & ACCESSPERMS);
-	if (copy < 0 || file_copy_sparse(original, copy) < 0 ||
-	    futimens(copy, (struct timespec[]){ st->st_atim, st->st_mtim }) < 0 ||
-	    fsync(copy) < 0 || renameat(draft.folder, name, copies, name) < 0)
+	if (copy < 0 || file_copy_sparse(original, copy) < 0 || fsync(copy) < 0 ||
+	    renameat(draft.folder, name, copies, name) < 0)
 		return fail_errno(e, "copy it");
 	return 0;
 }
