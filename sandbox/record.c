@@ -248,7 +248,8 @@ int record_share(const struct record *record, int folder, struct err *e)
 
 bool record_file_is_from_origin(const char *name)
 {
-	static const char *const names[] = { RECORD_DISK, RECORD_WORKING_SET, RECORD_LAYER ".0",
+	static const char *const names[] = { RECORD_DISK,	RECORD_WORKING_SET,
+					     RECORD_AUTHORITY,	RECORD_LAYER ".0",
 					     RECORD_STATE ".0", RECORD_MEMORY ".0" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {

@@ -99,13 +99,19 @@ static int upload_shared(struct transfer *transfer, const struct stat *st, struc
 	scoped_heap char *job = xasprintf("upload %ju", (uintmax_t)st->st_ino);
 	scoped_fd turn = store_await_turn(job, e);
 	scoped_heap char *known = cache_find(st);
+	char text[TOKEN_SIZE];
 
 	*hash = chunk_hash_parse(known ?: "");
 
 	const int exists = turn < 0 ? -1 : known ? chunk_exists(transfer->day, *hash, e) : 0;
 	if (exists)
 		return exists < 0 ? -1 : 0;
-	return upload_pieces(transfer, hash, e);
+	if (upload_pieces(transfer, hash, e) < 0)
+		return -1;
+	/* Its list had been named with another key. With two names, it would never be swept. */
+	if (known && strcmp(known, chunk_hash_print(*hash, text)) != 0)
+		cache_remove(known);
+	return 0;
 }
 
 static int upload_file(const struct upload *upload, const char *name, const struct stat *st,

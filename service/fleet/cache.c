@@ -38,6 +38,11 @@ void cache_add(const char *hash, int folder, const char *name)
 	(void)!linkat(folder, name, cache, hash, AT_SYMLINK_FOLLOW);
 }
 
+void cache_remove(const char *hash)
+{
+	unlinkat(cache, hash, 0);
+}
+
 /* Losing a link sets a file's ctime. */
 void cache_sweep(void)
 {

@@ -16,5 +16,6 @@ char *cache_find(const struct stat *st);
 /* Returns whether it had the file. */
 bool cache_link(const char *hash, int folder, const char *name);
 void cache_add(const char *hash, int folder, const char *name);
+void cache_remove(const char *hash);
 /* Removes what nothing has used for a day. */
 void cache_sweep(void);

@@ -149,6 +149,15 @@ def test_tenants_share_no_chunk_of_their_own(service, create):
     assert not is_stored("key chunk names")
 
 
+def test_a_cached_file_whose_hash_changes_keeps_one_name(service, create_on):
+    sandbox = create_on("a")
+    find = f"find home-a/service/cache -samefile home-a/sandboxes/{sandbox.sandbox_id}/state.0"
+    name = service.machine.sh(find)
+    service.machine.sh(f"mv {name} home-a/service/cache/{'f' * 64}")
+    sandbox.pause(request_timeout=PATIENCE)
+    assert service.machine.sh(find) == name
+
+
 def test_a_copy_of_the_bucket_restores_a_fleet_on_empty_nodes(service, create):
     bucket, nomad, jobs = service.bucket, service.nomad, ("wick-node", "wick-gateway")
     _, key = service.add_tenant()
