@@ -107,6 +107,10 @@ static int pause_now(struct box *box, bool keeps_memory, const char *reason, str
 	const json_int_t ends_ms = box->now.ends_ms;
 	struct err ignored;
 
+	/* Only a guest that runs can sync again. */
+	if (!keeps_memory && flag_at(box->sandbox.record.json, RECORD_IS_UNSYNCED, false) &&
+	    step_wake(box, e) < 0)
+		return -1;
 	if (store(box, true, now_ms(), e) < 0)
 		return -1;
 	if (step_sleep(box, e) < 0 ||

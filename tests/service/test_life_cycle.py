@@ -67,6 +67,20 @@ def test_a_pause_keeps_processes_or_only_the_disk(sandbox):
     assert (sandbox.files.exists("on-disk"), sandbox.files.exists(IN_MEMORY)) == (True, False)
 
 
+@pytest.mark.alone
+def test_a_guest_that_did_not_sync_syncs_again_unless_a_reboot_is_asked_for(service, sandbox):
+    record = f"$WICK_HOME/sandboxes/{sandbox.sandbox_id}/sandbox.json"
+    mark_unsynced = f"""sed -i '1s/^{{/{{"is_unsynced": true,/' {record}"""
+    service.machine.sh(f"wick pause {sandbox.sandbox_id}; {mark_unsynced}")
+    sandbox.pause(keep_memory=False, request_timeout=PATIENCE)
+    assert "is_unsynced" not in service.machine.sh(f"cat {record}")
+
+    sandbox.connect(request_timeout=PATIENCE).files.write(IN_MEMORY, "x")
+    sandbox.pause(request_timeout=PATIENCE)
+    service.machine.sh(f"{mark_unsynced}; grep -q is_unsynced {record}")
+    assert not sandbox.connect(on_resume="reboot", request_timeout=PATIENCE).files.exists(IN_MEMORY)
+
+
 def test_a_time_out_kills_or_pauses_and_traffic_can_resume(service, create):
     killed, paused = create(), create(lifecycle={"on_timeout": "pause", "auto_resume": True})
     paused.files.write(IN_MEMORY, "x")
