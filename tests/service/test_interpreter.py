@@ -73,7 +73,9 @@ def test_contexts_are_apart_and_bash_keeps_state_too(sandbox):
 
 
 def test_each_clone_draws_its_own_numbers(sandbox, create):
-    draws = [sandbox.run_code(DRAW).text, create(kind=Sandbox).run_code(DRAW).text]
+    other = create(kind=Sandbox)
+    draws = [sandbox.run_code(DRAW).text, other.run_code(DRAW).text]
+    other.kill()  # a fork stays on its node, and a fleet's has room for only two
     (fork,) = sandbox.fork()
     draws += [sandbox.run_code(DRAW).text, fork.run_code(DRAW).text]
     assert len({number for draw in draws for number in draw.split()}) == 8
