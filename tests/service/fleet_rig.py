@@ -55,7 +55,8 @@ class Nomad:
             trust_env=False,
             params={"namespace": "wick"},
         )
-        machine.sh(f"cp {self.tools}/nomad bin")
+        # Nomad would make a client's folder for root alone, and other users' tasks need to enter.
+        machine.sh(f"cp {self.tools}/nomad bin; mkdir -m 711 a b f; chmod 711 .")
 
     def open(self):
         for name in self.ports:
@@ -172,7 +173,7 @@ class Fleet(Service):
 
     def run_jobs(self):
         port, self.options = self.machine.service_port, None
-        self.nomad.submit("gateway", count=1, datacenters='["front"]', port=port)
+        self.nomad.submit("gateway", count=1, datacenters='["front"]', port=port, user="daemon")
         self.start()
 
     def close(self):

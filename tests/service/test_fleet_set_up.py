@@ -103,7 +103,7 @@ def test_a_job_gets_its_secrets_and_items_only_as_its_own_user(service):
     script = f"""#!/bin/sh
         /usr/bin/stat -c "$(/usr/bin/id -un) %U %a" secrets; printf '%s\\n' "$PATH $ODD"
         exec {machine.folder}/bin/wick "$@\""""
-    machine.sh("cat >telling-wick; chmod 755 telling-wick; chmod 711 .", script.encode())
+    machine.sh("cat >telling-wick; chmod 755 telling-wick", script.encode())
     service.bucket.put(old := f"chunks/2/{'0' * 64}", b"garbage")
     service.put_variables(PATH="/nowhere", ODD=odd)
     try:
