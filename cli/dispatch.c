@@ -1,9 +1,9 @@
 #include "cli/dispatch.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/child.h"
 #include "base/fd.h"
 #include "base/kvm_device.h"
 #include "base/version.h"
@@ -103,7 +103,7 @@ int dispatch_main(const struct subcommand *const *table, int argc, char **argv)
 		print_help(stderr);
 		return EXIT_WICK_FAILED;
 	}
-	(void)signal(SIGCHLD, SIG_DFL); /* or a helper's exit status would be thrown away */
+	children_keep_status(); /* our parent may have had the kernel discard it */
 
 	int status = dispatch(argc, argv, &e);
 	if (status >= 0 && fflush(stdout) != 0)

@@ -39,7 +39,7 @@ int main(int argc, char **argv)
 	const char *mode = argc > 1 ? argv[1] : "";
 
 	raise_file_limit();
-	(void)signal(SIGCHLD, SIG_DFL); /* or a helper's exit status would be thrown away */
+	children_keep_status(); /* our parent may have had the kernel discard it */
 	(void)signal(SIGPIPE, SIG_IGN);
 	if (strcmp(mode, PORTER_MODE) == 0)
 		return porter_run(argv[2]);
