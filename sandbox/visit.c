@@ -288,6 +288,7 @@ static void report_tap(struct visit *visit, const struct exec_result *result,
 		report_exit(visit, result, failure);
 	} else {
 		note_with_tallies(visit, "detach", json_object());
+		/* An agent that cannot report the end may have a keeper that never asks. */
 		if (has_started_job && (visit->reports_job_ends || !visit->job))
 			leave_job_to_keeper(visit);
 	}
