@@ -109,7 +109,7 @@ $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
 	$(call link,$(LEAN_LIBC))
 
 RULES := $(patsubst %,egress/%.c,address host ledger rule)
-SANDBOX := $(call sources,sandbox parcel) $(RULES) \
+SANDBOX := $(call sources,sandbox sandbox/workspace parcel) $(RULES) \
 	$(patsubst %,jailer/%.c,cell folder host journal landlock namespaces privileges report)
 SANDBOX_LIBRARIES := -ljansson -lsodium -lxxhash
 $(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX)) $(BASE)

@@ -96,6 +96,7 @@ static const struct {
 	{ CHORE_MOUNT_WORKSPACE, 0, workspace_mount },
 	{ CHORE_SYNC_WORKSPACE, 4, workspace_sync },
 	{ CHORE_CLOSE_WORKSPACE, 4, workspace_close },
+	{ CHORE_UPDATE_WORKSPACE, 1, workspace_update },
 	{ CHORE_JOBS, 0, list_jobs },
 	{ CHORE_GAUGE, 0, gauge_read },
 	{ CHORE_TIMERS, 0, timers_check },

@@ -101,10 +101,3 @@ char *path_resolve(const char *path, const struct user *user)
 	*end = '\0';
 	return clean;
 }
-
-char *path_join(const char *folder, const char *name)
-{
-	const size_t len = strlen(folder);
-
-	return xasprintf("%s%s%s", folder, len && *name && folder[len - 1] != '/' ? "/" : "", name);
-}

@@ -18,4 +18,3 @@ must_check int entry_write_event(enum agent_event event, const char *name, const
 
 /* An absolute path without "." or "..". "~" and relative ones begin in the user's home. */
 char *path_resolve(const char *path, const struct user *user);
-char *path_join(const char *folder, const char *name);

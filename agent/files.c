@@ -11,6 +11,7 @@
 #include "agent/entry.h"
 #include "base/fd.h"
 #include "base/folder.h"
+#include "parcel/index.h"
 
 #define PIECE (128 * KiB)
 #define OPEN_FOLDERS_MAX 64

@@ -61,6 +61,7 @@ struct agent_hello {
 
 enum agent_feature {
 	AGENT_REPORTS_JOB_ENDS = 1, /* it takes AWAIT_JOB */
+	AGENT_UPDATES_WORKSPACE = 2,
 };
 
 /* Opens every connection, so no command runs in a clone that has stale time or entropy. */
@@ -134,12 +135,18 @@ struct agent_tapped {
 #define CHORE_OPEN_WORKSPACE "open-workspace" /* reads one into AGENT_WORKSPACE */
 /* For a large one: these two change a stock, which the third shows there through an overlay. */
 #define CHORE_STOCK_WORKSPACE "stock-workspace" /* reads a parcel of what is new */
-#define CHORE_UNSTOCK_WORKSPACE \
-	"unstock-workspace" /* reads paths, each with a NUL, deepest first */
+/* Reads paths, each with a NUL, deepest first. Leaves no trace of them on the disk. */
+#define CHORE_UNSTOCK_WORKSPACE "unstock-workspace"
 #define CHORE_MOUNT_WORKSPACE "mount-workspace"
 /* SIZE_MAX FROM TO EXCLUDES: writes the changes since the sync FROM, which is 0 for the opening. */
 #define CHORE_SYNC_WORKSPACE "sync-workspace"
 #define CHORE_CLOSE_WORKSPACE "close-workspace" /* the same, once it has killed all commands */
+/*
+ * NUMBER: takes the host's changes, after the sync with that number. Reads a 64-bit length, that
+ * many bytes of struct agent_expectation in the order of an index, and a parcel. Writes each path
+ * that it has left alone, with a NUL; PARCEL_ROOT stands for all.
+ */
+#define CHORE_UPDATE_WORKSPACE "update-workspace"
 
 #define CHORE_JOBS "jobs"     /* writes a record of struct agent_job for each */
 #define CHORE_GAUGE "gauge"   /* writes a struct agent_gauge */
@@ -188,6 +195,20 @@ struct agent_entry {
 	uint32_t mtime_ns;
 	int64_t mtime_s;
 	uint64_t size;
+};
+
+/* What a path must hold if it is to be changed. Followed by the path, and a NUL. */
+struct agent_expectation {
+	uint8_t type; /* of a parcel's entry; 0 for nothing */
+	uint8_t flags;
+	uint16_t mode;
+	uint32_t zero;
+	uint64_t hash;
+};
+
+enum {
+	EXPECTATION_IS_VITAL = 1, /* if it does not hold, nothing at all is changed */
+	EXPECTATION_REMOVES = 2,  /* the path is deleted first */
 };
 
 struct agent_extent {

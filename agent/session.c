@@ -292,7 +292,8 @@ static void on_ready(struct watch *watch, uint32_t events)
 
 void session_start(struct loop *loop, int fd)
 {
-	const struct agent_hello hello = { AGENT_VERSION, AGENT_REPORTS_JOB_ENDS };
+	const struct agent_hello hello = { AGENT_VERSION,
+					   AGENT_REPORTS_JOB_ENDS | AGENT_UPDATES_WORKSPACE };
 	struct session *session = xzalloc(sizeof(*session));
 
 	session->socket = watch_make(loop, fd, on_ready);

@@ -13,8 +13,8 @@ must_check int stock_begin_overlay(struct err *e);
 must_check int stock_mount(struct err *e);
 
 bool stock_has_overlay(void);
-/* Not those to a mount beneath it. */
-bool stock_sees_all_writes(void);
 must_check int stock_check_mounted(struct err *e);
+/* Prepares stock_is_untouched(). Returns false if that cannot tell, as with a mount beneath. */
+bool stock_survey(void);
 /* Whether @path, and all beneath it, is as in the stock. */
 bool stock_is_untouched(void *context, const char *path);

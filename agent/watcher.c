@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/folder.h"
+#include "parcel/index.h"
 
 #define SPOOLS "/dev/.watchers"
 #define SPOOL_MAX (4 * MiB)

@@ -6,6 +6,7 @@
 
 #include "agent/group.h"
 #include "agent/stock.h"
+#include "agent/update.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/folder.h"
@@ -106,7 +107,7 @@ static int send_changes(char **arguments, struct err *e)
 		return -1;
 	if (file_read_at(AT_FDCWD, last, PARCEL_ENTRIES_MAX * sizeof(uint64_t), &stamps.known) < 0)
 		stamps.known.len = 0;
-	else if (stock_sees_all_writes())
+	else if (stock_survey())
 		options.is_untouched = stock_is_untouched;
 	hashes_sort(&stamps.known);
 	if (parcel_pack(AT_FDCWD, AGENT_WORKSPACE "/.", STDOUT_FILENO, &options, e) < 0)
@@ -128,4 +129,17 @@ int workspace_close(char **arguments, const struct user *user, struct err *e)
 {
 	groups_kill_all();
 	return send_changes(arguments, e);
+}
+
+/* After a crash, what the disk lacks of the host's changes would look undone by the guest. */
+int workspace_update(char **arguments, const struct user *user, struct err *e)
+{
+	scoped_heap char *path = xasprintf(STAMPS "/%s", arguments[0]);
+	scoped_fd known = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+	scoped_buffer stamps = { 0 };
+	const int result = update_apply(&stamps, e);
+
+	(void)!write_all(known, stamps.bytes, stamps.len); /* or those files are sent back once */
+	sync();
+	return result;
 }

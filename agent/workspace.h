@@ -3,4 +3,4 @@
 
 #include "agent/chore.h"
 
-chore_fn workspace_open, workspace_mount, workspace_sync, workspace_close;
+chore_fn workspace_open, workspace_mount, workspace_sync, workspace_close, workspace_update;

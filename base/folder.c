@@ -1,6 +1,7 @@
 #include "base/folder.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -54,4 +55,18 @@ void folder_remove(int parent, const char *name, int depth_max)
 	for (const char *child; (child = listing_next(listing));)
 		folder_remove(listing_fd(listing), child, depth_max - 1);
 	unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+char *path_real(const char *path, bool follows_last_name)
+{
+	scoped_heap char *for_folder = xstrdup(path), *for_name = xstrdup(path);
+	const char *folder = dirname(for_folder), *name = basename(for_name);
+	const bool is_plain = strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+	char *real = follows_last_name || !is_plain ? realpath(path, NULL) : NULL;
+
+	if (real || strcmp(folder, path) == 0)
+		return real ?: xstrdup(path);
+
+	scoped_heap char *above = path_real(folder, true);
+	return xasprintf("%s/%s", strcmp(above, "/") == 0 ? "" : above, name);
 }

@@ -9,6 +9,9 @@
 /* Like mkdir -p. @path is changed and restored. */
 must_check int make_folders(char *path, mode_t mode);
 
+/* The real path, as far as it exists. */
+char *path_real(const char *path, bool follows_last_name);
+
 /* Like rm -rf, as far as it can. */
 void folder_remove(int parent, const char *name, int depth_max);
 

@@ -29,6 +29,20 @@ static bool is_control(const uint8_t *bytes)
 	return bytes[0] < ' ' || bytes[0] == 0x7f || (bytes[0] == 0xc2 && bytes[1] < 0xa0);
 }
 
+/* Unicode's Bidi_Control property. The character is whole, and @len is its length. */
+static uint32_t direction_control(const uint8_t *bytes, size_t len)
+{
+	const uint32_t code = len == 2 ? (bytes[0] & 0x1fU) << 6 | (bytes[1] & 0x3f) :
+			      len == 3 ? (bytes[0] & 0x0fU) << 12 | (bytes[1] & 0x3fU) << 6 |
+						 (bytes[2] & 0x3f) :
+					 0;
+	const bool is_one = code == 0x061c || code == 0x200e || code == 0x200f ||
+			    (code >= 0x202a && code <= 0x202e) ||
+			    (code >= 0x2066 && code <= 0x2069);
+
+	return is_one ? code : 0;
+}
+
 bool text_is_utf8(const void *text, size_t len)
 {
 	for (size_t at = 0, step; at < len; at += step) {
@@ -45,7 +59,7 @@ void text_sanitize(char *text, size_t len)
 		const uint8_t *next = (const uint8_t *)text + at;
 		const size_t good = character_length(next, len - at);
 
-		if (good && !is_control(next))
+		if (good && !is_control(next) && !direction_control(next, good))
 			at += good;
 		else
 			text[at++] = '?';
@@ -60,6 +74,24 @@ void text_sanitize_lines(char *text, size_t len, const char *kept)
 		text_sanitize(text + start, at - start);
 		start = at + 1;
 	}
+}
+
+void text_escape(struct buffer *to, const void *text, size_t len, const char *kept)
+{
+	const size_t start = to->len;
+
+	for (size_t at = 0, step; at < len; at += step) {
+		const uint8_t *next = (const uint8_t *)text + at;
+		const size_t good = character_length(next, len - at);
+
+		step = good ?: 1;
+		if (direction_control(next, good))
+			buffer_printf(to, "<U+%04X>", direction_control(next, good));
+		else
+			buffer_append(to, next, step);
+	}
+	if (len)
+		text_sanitize_lines((char *)to->bytes + start, to->len - start, kept);
 }
 
 char *text_put_number(char *at, uint64_t number)

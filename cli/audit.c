@@ -205,8 +205,8 @@ const struct subcommand audit_command = {
 		"  --since WHEN       an age such as 15m, or a time in UTC such as "
 		"2030-01-31T12:00\n"
 		"  -f, --follow       go on printing new ones\n",
-	.options = BIT(OPTION_EVENT) | BIT(OPTION_LABEL) | BIT(OPTION_SINCE) | BIT(OPTION_FOLLOW) |
-		   BIT(OPTION_JSON),
+	.options = TAKES(OPTION_EVENT) | TAKES(OPTION_LABEL) | TAKES(OPTION_SINCE) |
+		   TAKES(OPTION_FOLLOW) | TAKES(OPTION_JSON),
 	.operands_max = 1,
 	.run = audit,
 };
@@ -260,7 +260,7 @@ const struct subcommand audit_limit_command = {
 		"Print the audit trail's size and its limit, which is 1024 MiB by default. With "
 		"MIB,\n"
 		"set the limit for this store, and at once drop what does not fit.\n",
-	.options = BIT(OPTION_JSON),
+	.options = TAKES(OPTION_JSON),
 	.operands_max = 1,
 	.run = audit_limit,
 };

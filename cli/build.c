@@ -25,7 +25,7 @@ const struct subcommand image_import_command = {
 		"  builtin:NAME               base or code-interpreter-v1, from Debian's packages\n"
 		"\n"
 		"  --max-size MIB  refuse one that expands past this (default 131072)\n",
-	.options = BIT(OPTION_MAX_SIZE),
+	.options = TAKES(OPTION_MAX_SIZE),
 	.operands_min = 2,
 	.operands_max = 2,
 	.run = import,
@@ -72,9 +72,9 @@ const struct subcommand template_build_command = {
 		"become the defaults of the template's runs. So is --timings. --allow, --secret "
 		"and\n"
 		"the network's caps hold for the build alone.\n",
-	.options = BIT(OPTION_IMAGE) | SIZE_OPTIONS | SETTING_OPTIONS | BIT(OPTION_SETUP) |
-		   BIT(OPTION_START) | BIT(OPTION_READY) | BIT(OPTION_TIMEOUT) |
-		   BIT(OPTION_TIMINGS) | NETWORK_OPTIONS,
+	.options = TAKES(OPTION_IMAGE) | SIZE_OPTIONS | SETTING_OPTIONS | TAKES(OPTION_SETUP) |
+		   TAKES(OPTION_START) | TAKES(OPTION_READY) | TAKES(OPTION_TIMEOUT) |
+		   TAKES(OPTION_TIMINGS) | NETWORK_OPTIONS,
 	.operands_min = 1,
 	.operands_max = 1,
 	.needs_kvm = true,

@@ -1,18 +1,7 @@
-/* Lists what comes back from a sandbox, on standard error and as JSON. */
+/* Lists what has crossed between a sandbox and a folder. */
 #pragma once
 
-#include <jansson.h>
+#include "sandbox/workspace/changes.h"
 
-#include "sandbox/merge.h"
-
-struct changes {
-	json_t *list;
-	const char *other_version; /* whose it is that gets another name in a conflict */
-	bool is_quiet;
-	size_t counts[CHANGE_BRANCH + 1];
-};
-
-/* Adds "changes" to @json. */
-struct change_listener changes_begin(struct changes *changes, json_t *json);
-/* Adds "change_count". */
-void changes_end(const struct changes *changes, json_t *json);
+/* On standard error, and in @report if that is not NULL. */
+void changes_tell(const struct changes *changes, json_t *report, const char *folder);

@@ -1,65 +1,72 @@
 /* wick diff */
 #include <fcntl.h>
-#include <spawn.h>
 #include <stdio.h>
 
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/print.h"
-#include "cli/sync.h"
+#include "cli/waiting.h"
 #include "sandbox/store.h"
+#include "sandbox/workspace/held.h"
 
 #define ALWAYS_TEXT_MAX (64 * KiB)
 #define COMPARED_MAX (8 * MiB)
 
+struct line_counts {
+	size_t added, removed;
+};
+
 struct viewer {
+	const struct waiting *waiting;
+	bool only_counts;
+	const char *folder;
 	struct tree host;
-	int parcel;
+	size_t shown;
+	struct line_counts total;
 };
 
 static int open_ours(struct viewer *viewer, const char *path)
 {
-	const char *name;
-	const int folder = tree_find(&viewer->host, path, &name);
 	struct stat st;
 
-	if (folder < 0 || fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) < 0 ||
-	    !S_ISREG(st.st_mode))
+	if (tree_stat(&viewer->host, path, &st) < 0 || !S_ISREG(st.st_mode))
 		return file_in_memory("", 0);
-	return (uint64_t)st.st_size > COMPARED_MAX ?
-		       -1 :
-		       openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	return (uint64_t)st.st_size > COMPARED_MAX ? -1 : tree_open(&viewer->host, path);
 }
 
-static int open_theirs(const struct viewer *viewer, const struct item *item)
+static int open_theirs(const struct preview *preview)
 {
-	scoped_fd fd = file_in_memory("", 0);
+	if (preview->version.type != PARCEL_FILE)
+		return file_in_memory("", 0);
 
-	if (item && (item->entry.header.size > COMPARED_MAX ||
-		     lseek(viewer->parcel, (off_t)item->offset, SEEK_SET) < 0 ||
-		     parcel_copy(viewer->parcel, fd, item->entry.header.size, NULL) < 0))
-		return -1;
-	return fd_take(&fd);
+	scoped_heap char *bytes = blob_read(preview->blob, COMPARED_MAX);
+	return bytes ? file_in_memory(bytes, preview->blob.size) : -1;
 }
 
-/* No line of a guest's may move the cursor, and so hide another. */
-static void print_safely(struct buffer *text)
+/* No text of a guest's may move the cursor, and so hide another. */
+static void print_safely(const struct buffer *text, const char *kept)
 {
-	text_sanitize_lines((char *)text->bytes, text->len, "\n\t");
-	(void)fwrite(text->bytes, 1, text->len, stdout);
+	scoped_buffer safe = { 0 };
+
+	text_escape(&safe, text->bytes, text->len, kept);
+	if (safe.len)
+		(void)fwrite(safe.bytes, 1, safe.len, stdout);
 }
 
-static int compare(int ours, int theirs, const char *path, struct err *e)
+static int compare(int ours, int theirs, const char *path, struct buffer *text, struct err *e)
 {
-	scoped_heap char *old = xasprintf("a/%s", path), *new = xasprintf("b/%s", path);
+	scoped_buffer name = { 0 };
+
+	text_escape(&name, path, strlen(path), "");
+
+	scoped_heap char *old = xasprintf("a/%.*s", (int)name.len, name.bytes),
+			 *new = xasprintf("b/%.*s", (int)name.len, name.bytes);
 	/* One NUL would hide a script. */
 	char *style = lseek(theirs, 0, SEEK_END) > (off_t)ALWAYS_TEXT_MAX ? "-u" : "-ua";
 	char *const arguments[] = { "diff", style,	 "--label",   old, "--label",
 				    new,    "/dev/fd/3", "/dev/fd/4", NULL };
 	scoped_fd output = file_in_memory("", 0);
-	scoped_buffer text = { 0 };
 	const pid_t pid = fork();
 
 	if (pid == 0) {
@@ -72,66 +79,139 @@ static int compare(int ours, int theirs, const char *path, struct err *e)
 	if (pid < 0)
 		return fail_errno(e, "start diff");
 	child_wait(pid);
-	if (file_read_whole(output, 4 * COMPARED_MAX, &text) < 0)
-		return fail_errno(e, "compare %s", path);
-	print_safely(&text);
-	return 0;
+	return file_read_whole(output, 4 * COMPARED_MAX, text) < 0 ?
+		       fail_errno(e, "compare %s", path) :
+		       0;
+}
+
+/* The first two lines are the names. */
+static struct line_counts count_lines(const struct buffer *text)
+{
+	struct line_counts counts = { 0 };
+
+	for (size_t at = 0, line = 0; at + 1 < text->len; at++) {
+		if (text->bytes[at] != '\n' || ++line < 2)
+			continue;
+		counts.added += text->bytes[at + 1] == '+';
+		counts.removed += text->bytes[at + 1] == '-';
+	}
+	return counts;
+}
+
+static void describe(const struct preview *preview, struct buffer *line)
+{
+	const struct version version = preview->version;
+
+	buffer_printf(line, "%s %s", change_name(preview->kind), preview->path);
+	if (version.type == PARCEL_SYMLINK) {
+		scoped_heap char *target = blob_read(preview->blob, PATH_MAX);
+
+		buffer_printf(line, " -> %s", target ?: "?");
+	} else if (version.type != ABSENT) {
+		buffer_printf(line, "%s (mode %03o)", version.type == PARCEL_FOLDER ? "/" : "",
+			      version.mode);
+	}
+	if (preview->note)
+		buffer_printf(line, ": %s", preview->note);
+}
+
+static int read_lines(struct viewer *viewer, const struct preview *preview, struct buffer *text,
+		      struct err *e)
+{
+	scoped_fd ours = open_ours(viewer, preview->path);
+	scoped_fd theirs = open_theirs(preview);
+
+	if (ours < 0 || theirs < 0) {
+		buffer_printf(text, "(too large to show, or not readable)\n");
+		return 0;
+	}
+	if (lseek(ours, 0, SEEK_END) == 0 && lseek(theirs, 0, SEEK_END) == 0)
+		return 0;
+	return compare(ours, theirs, preview->path, text, e);
 }
 
 static int show(void *context, const struct preview *preview, struct err *e)
 {
 	struct viewer *viewer = context;
-	const struct parcel_entry *entry = preview->theirs ? &preview->theirs->entry : NULL;
-	scoped_heap char *path = xstrdup(preview->path);
-	scoped_buffer line = { 0 };
+	const bool is_reference = preview->kind >= CHANGE_BRANCH && preview->kind <= CHANGE_STASH;
+	scoped_buffer title = { 0 }, text = { 0 };
 
-	text_sanitize(path, strlen(path));
-	buffer_printf(&line, "%s %s", change_name(preview->change), path);
-	if (entry && entry->header.type == PARCEL_SYMLINK)
-		buffer_printf(&line, " -> %s", entry->target);
-	else if (entry && entry->header.type == PARCEL_HARD_LINK)
-		buffer_printf(&line, ", a hard link to %s", entry->target);
-	else if (entry)
-		buffer_printf(&line, "%s (mode %03o)",
-			      entry->header.type == PARCEL_FOLDER ? "/" : "", entry->header.mode);
-	print_line(&line);
-	/* Git's own files are listed, and `git log` shows them better afterwards. */
-	if (preview->change == CHANGE_WITHHELD || strncmp(path, ".git/", strlen(".git/")) == 0)
+	if (!waiting_find(viewer->waiting, viewer->folder,
+			  is_reference ? PARCEL_ROOT : preview->path))
 		return 0;
+	if (!is_reference && read_lines(viewer, preview, &text, e) < 0)
+		return -1;
 
-	scoped_fd ours = open_ours(viewer, preview->path);
-	scoped_fd theirs = open_theirs(viewer, preview->theirs);
-	if (ours >= 0 && theirs >= 0)
-		return compare(ours, theirs, path, e);
-	puts("(too large to show, or not readable)");
+	const struct line_counts counts = count_lines(&text);
+	viewer->shown++;
+	viewer->total.added += counts.added;
+	viewer->total.removed += counts.removed;
+	describe(preview, &title);
+	print_safely(&title, "");
+	if (viewer->only_counts && (counts.added || counts.removed))
+		printf(" | +%zu -%zu", counts.added, counts.removed);
+	putchar('\n');
+	if (!viewer->only_counts)
+		print_safely(&text, "\n\t");
 	return 0;
+}
+
+static int show_review(struct viewer *viewer, struct waiting *waiting, struct err *e)
+{
+	viewer->folder = waiting->workspace.path;
+	viewer->host = (struct tree)TREE_INIT(waiting->workspace.folder, -1, -1);
+
+	const int result = stored_workspace_preview(&waiting->workspace, &waiting->sandbox.record,
+						    show, viewer, e);
+	tree_close(&viewer->host);
+	return result;
+}
+
+static int show_held(struct viewer *viewer, const char *path, struct err *e)
+{
+	scoped_fd folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	if (folder < 0)
+		return 0;
+	viewer->folder = path;
+	viewer->host = (struct tree)TREE_INIT(folder, -1, -1);
+
+	const int result = held_show(folder, path, show, viewer, e);
+	tree_close(&viewer->host);
+	return result;
 }
 
 static int diff(const struct options *options, struct err *e)
 {
-	scoped_sandbox sandbox = SANDBOX_INIT;
-	scoped_workspace workspace = WORKSPACE_INIT;
-	scoped_fd parcel = sync_open(&sandbox, &workspace, options->operands[0], true, e) ?:
-				   stored_workspace_open_review(&sandbox.record, e);
+	scoped_waiting waiting = WAITING_INIT;
+	struct viewer viewer = { &waiting, options->text[OPTION_STAT] };
 
-	if (parcel < 0)
+	if (waiting_open(&waiting, options, e) < 0 ||
+	    (waiting.has_review && show_review(&viewer, &waiting, e) < 0))
 		return -1;
-
-	const struct merge_request request = workspace_request(&workspace, &sandbox.record, parcel);
-	struct viewer viewer = { TREE_INIT(workspace.folder, -1, -1), parcel };
-	const ssize_t count = preview_parcel(&request, show, &viewer, e);
-
-	tree_close(&viewer.host);
-	return count < 0 ? -1 : 0;
+	for (size_t i = 0; i < index_count(&waiting.folders); i++) {
+		if (show_held(&viewer, index_at(&waiting.folders, i)->entry.path, e) < 0)
+			return -1;
+	}
+	if (!viewer.shown && (waiting.has_paths || !waiting.has_review))
+		return waiting_fail_for_none(&waiting, e);
+	if (viewer.only_counts)
+		printf("%zu change%s | +%zu -%zu\n", viewer.shown, viewer.shown == 1 ? "" : "s",
+		       viewer.total.added, viewer.total.removed);
+	return 0;
 }
 
 const struct subcommand diff_command = {
 	.name = "diff",
-	.summary = "show the changes that wait for review",
-	.help = "Usage: wick diff [SANDBOX]\n"
-		"Show what 'wick apply' would write, against the folder as it is now. Without "
-		"SANDBOX,\n"
-		"it is the one whose changes wait for the present folder.\n",
-	.operands_max = 1,
+	.summary = "show the changes that wait for review, and what is withheld",
+	.help = "Usage: wick diff [--stat] [SANDBOX] [PATH]...\n"
+		"Show what 'wick apply' would write, against the folder as it is now, or only "
+		"that\n"
+		"at these paths. Without SANDBOX, it is the one whose changes wait for the "
+		"folder.\n"
+		"\n"
+		"  --stat  count each file's changed lines, and leave the lines out\n",
+	.options = TAKES(OPTION_STAT),
+	.operands_max = SIZE_MAX,
 	.run = diff,
 };

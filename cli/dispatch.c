@@ -45,8 +45,8 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 	scoped_fd kvm_fd = subcommand->needs_kvm ? kvm_device_open(e) : -1;
 	if (subcommand->needs_kvm && kvm_fd < 0) {
 		e->errnum = 0; /* so that its own remedy stays */
-		return subcommand->options & BIT(OPTION_EMULATE) ? advise(e, "or try --emulate") :
-								   -1;
+		return subcommand->options & TAKES(OPTION_EMULATE) ? advise(e, "or try --emulate") :
+								     -1;
 	}
 
 	const int status = subcommand->run(&options, e);

@@ -9,11 +9,11 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "egress/rule.h"
-#include "sandbox/git_repository.h"
 #include "sandbox/host_memory.h"
 #include "sandbox/image.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace.h"
+#include "sandbox/workspace/git_repository.h"
+#include "sandbox/workspace/workspace.h"
 
 #define TURN "emulate"
 #define LOOPBACK "127.0.0.1"
@@ -55,7 +55,7 @@ static int let_write_work_tree(struct buffer *words, const char *path, struct er
 {
 	scoped_repository repository = { 0 };
 
-	if (repository_find(&repository, path, 0) && repository.is_linked &&
+	if (repository_open(&repository, path, path) && !path_is_beneath(repository.common, path) &&
 	    let_write(words, repository.common, e) < 0)
 		return -1;
 	return let_write(words, path, e);
@@ -67,7 +67,7 @@ static int let_write_workspace(struct buffer *words, const struct options *optio
 
 	workspace.is_left_alone = options->text[OPTION_OUT];
 	if (workspace_open(&workspace, options->text[OPTION_WORKSPACE],
-			   options->lists[OPTION_EXCLUDE], e) < 0)
+			   options->lists[OPTION_EXCLUDE], NULL, e) < 0)
 		return -1;
 	return let_write_work_tree(words, workspace.path, e);
 }
@@ -106,8 +106,8 @@ static int add_ports(struct buffer *words, const struct subcommand *subcommand,
 		if (add_port(words, "--publish", *text, e) < 0)
 			return -1;
 	}
-	return subcommand->options & BIT(OPTION_LISTEN) ? add_port(words, "--listen", listen, e) :
-							  0;
+	return subcommand->options & TAKES(OPTION_LISTEN) ? add_port(words, "--listen", listen, e) :
+							    0;
 }
 
 static void add_shelf(struct buffer *words, enum origin_kind kind)
@@ -226,7 +226,7 @@ const struct subcommand emulate_command = {
 		"those in the present folder. At its end, the sandboxes are paused.\n"
 		"\n"
 		"  -t, --tty  pass on every key of the terminal\n",
-	.options = BIT(OPTION_TTY),
+	.options = TAKES(OPTION_TTY),
 	.operands_min = 1,
 	.operands_max = 1,
 	.run = emulate_script,

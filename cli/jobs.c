@@ -177,7 +177,7 @@ const struct subcommand ps_command = {
 	.summary = "list a sandbox's detached commands",
 	.help = "Usage: wick ps [--json] SANDBOX\n"
 		"List the jobs that run, and the last 32 that have ended.\n",
-	.options = BIT(OPTION_JSON),
+	.options = TAKES(OPTION_JSON),
 	.operands_min = 1,
 	.operands_max = 1,
 	.run = list,
@@ -190,7 +190,7 @@ const struct subcommand logs_command = {
 		"Print the last 4 MiB of each output of a job, by default the newest.\n"
 		"\n"
 		"  -f, --follow  go on until it ends\n",
-	.options = BIT(OPTION_FOLLOW),
+	.options = TAKES(OPTION_FOLLOW),
 	.operands_min = 1,
 	.operands_max = 2,
 	.run = logs,

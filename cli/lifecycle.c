@@ -12,7 +12,7 @@
 #include "sandbox/tenure.h"
 #include "sandbox/visit.h"
 
-#define COPY_OPTIONS (BIT(OPTION_NAME) | BIT(OPTION_LABEL) | BIT(OPTION_JSON))
+#define COPY_OPTIONS (TAKES(OPTION_NAME) | TAKES(OPTION_LABEL) | TAKES(OPTION_JSON))
 #define NAME_HELP                                                   \
 	"  --name NAME            its id (default: a random one)\n" \
 	"  --json                 print its description, and not only its id\n"
@@ -42,8 +42,10 @@ static int send_workspace(struct workspace *workspace, struct record *record, st
 {
 	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
 
-	return sync_send(workspace, record, text_or_null_at(settings, "user"), e) ?:
-		       sync_guests_disk(record, &(struct homecoming){ .signal_fd = -1 }, e);
+	if (sync_send(workspace, record, text_or_null_at(settings, "user"), NULL, e) < 0 ||
+	    workspace_sync_disk(record, &(struct homecoming){ .signal_fd = -1 }, e) < 0)
+		return -1;
+	return workspace->is_read_only ? 0 : workspace_save(workspace, record, e);
 }
 
 static int create(const struct options *options, struct err *e)
@@ -54,7 +56,10 @@ static int create(const struct options *options, struct err *e)
 	json_auto_t *description = NULL;
 	struct steps steps;
 
-	if (sync_take_options(&workspace, options, &description, e) < 0)
+	if (sync_take_options(&workspace, options, e) < 0)
+		return -1;
+	if (workspace.path && !workspace.is_read_only &&
+	    !(description = sync_describe(&workspace, options, e)))
 		return -1;
 	spec.workspace = description;
 	spec.defaults = options_command(options, 0);
@@ -222,10 +227,11 @@ const struct subcommand create_command = {
 		"Start a sandbox, and print its id. The settings are the defaults of its "
 		"commands.\n"
 		"\n" NAME_HELP "  --lifetime S           remove it once it has run this long "
-		"without a pause\n"
-		"  --workspace DIR[:ro]   copy DIR to /workspace, for 'wick sync' to bring changes "
-		"back\n" WORKSPACE_HELP SANDBOX_HELP SETTING_HELP,
-	.options = SANDBOX_OPTIONS | SETTING_OPTIONS | COPY_OPTIONS | BIT(OPTION_LIFETIME) |
+		"without a pause;\n"
+		"                         one with changes for its workspace is paused instead\n"
+		"  --workspace DIR[:ro]   copy DIR to /workspace, for 'wick sync' to keep the two "
+		"alike\n" WORKSPACE_HELP SANDBOX_HELP SETTING_HELP,
+	.options = SANDBOX_OPTIONS | SETTING_OPTIONS | COPY_OPTIONS | TAKES(OPTION_LIFETIME) |
 		   WORKSPACE_OPTIONS,
 	.needs_kvm = true,
 	.run = create,
@@ -236,7 +242,7 @@ const struct subcommand ls_command = {
 	.summary = "list the sandboxes and their snapshots",
 	.help = "Usage: wick ls [--json] [--label KEY=VALUE]...\n"
 		"List the sandboxes and snapshots, or those that have all these labels.\n",
-	.options = BIT(OPTION_JSON) | BIT(OPTION_LABEL),
+	.options = TAKES(OPTION_JSON) | TAKES(OPTION_LABEL),
 	.run = list,
 };
 
@@ -249,7 +255,7 @@ const struct subcommand pause_command = {
 		"reboot.\n"
 		"\n"
 		"  -a, --all  every sandbox that runs\n",
-	.options = BIT(OPTION_JSON) | BIT(OPTION_ALL),
+	.options = TAKES(OPTION_JSON) | TAKES(OPTION_ALL),
 	.operands_max = 1,
 	.run = pause_chosen,
 };
@@ -261,7 +267,7 @@ const struct subcommand resume_command = {
 		"Restore a sandbox. If its memory cannot be restored, boot its disk, and say so.\n"
 		"\n"
 		"  --boot  give up its memory, and whatever it had not written to its disk\n",
-	.options = BIT(OPTION_BOOT) | BIT(OPTION_JSON),
+	.options = TAKES(OPTION_BOOT) | TAKES(OPTION_JSON),
 	.operands_min = 1,
 	.operands_max = 1,
 	.needs_kvm = true,
@@ -302,7 +308,7 @@ const struct subcommand rm_command = {
 		"working.\n"
 		"\n"
 		"  --force  also one whose workspace has changes that have not come back\n",
-	.options = BIT(OPTION_JSON) | BIT(OPTION_FORCE) | BIT(OPTION_LABEL),
+	.options = TAKES(OPTION_JSON) | TAKES(OPTION_FORCE) | TAKES(OPTION_LABEL),
 	.operands_max = SIZE_MAX,
 	.run = remove_all,
 };

@@ -69,7 +69,7 @@ const struct subcommand allow_command = {
 		"  --add RULE...          add these, and keep the others\n"
 		"  --remove RULE...       remove these; a HOST alone removes every rule for "
 		"it\n" CAP_HELP "  --json                 print the result\n",
-	.options = CAP_OPTIONS | BIT(OPTION_ADD) | BIT(OPTION_REMOVE) | BIT(OPTION_JSON),
+	.options = CAP_OPTIONS | TAKES(OPTION_ADD) | TAKES(OPTION_REMOVE) | TAKES(OPTION_JSON),
 	.operands_min = 1,
 	.operands_max = SIZE_MAX,
 	.run = allow,
@@ -82,7 +82,7 @@ const struct subcommand publish_command = {
 		"       wick publish [--json] --remove SANDBOX HOST_PORT...\n"
 		"Publish ports, and print all that are. ADDRESS is 127.0.0.1 unless it is given,\n"
 		"and HOST_PORT 0 takes any free one.\n",
-	.options = BIT(OPTION_REMOVE) | BIT(OPTION_JSON),
+	.options = TAKES(OPTION_REMOVE) | TAKES(OPTION_JSON),
 	.operands_min = 1,
 	.operands_max = SIZE_MAX,
 	.run = publish,

@@ -38,12 +38,14 @@ static const struct {
 	[OPTION_HELP] = { "help", false, 'h' },
 	[OPTION_IDLE] = { "idle", true, .is_number = true },
 	[OPTION_IMAGE] = { "image", true },
+	[OPTION_INCLUDE] = { "include", true, .is_list = true },
 	[OPTION_INTERACTIVE] = { "interactive", false, 'i' },
 	[OPTION_IOPS] = { "iops", true },
 	[OPTION_IO_RATE] = { "io-rate", true },
 	[OPTION_JSON] = { "json" },
 	[OPTION_LABEL] = { "label", true, .is_list = true, .has_keys = true },
 	[OPTION_LIFETIME] = { "lifetime", true },
+	[OPTION_LIST] = { "list" },
 	[OPTION_LISTEN] = { "listen", true },
 	[OPTION_MAX_CONNECTIONS] = { "max-connections", true },
 	[OPTION_MAX_MEMORY] = { "max-memory", true, .is_number = true },
@@ -64,6 +66,7 @@ static const struct {
 	[OPTION_POOL] = { "pool", true, .is_list = true, .has_keys = true },
 	[OPTION_PUBLISH] = { "publish", true, 'p', .is_list = true },
 	[OPTION_READY] = { "ready", true },
+	[OPTION_REDO] = { "redo" },
 	[OPTION_REMOVE] = { "remove", .is_list = true, .takes_operands = true },
 	[OPTION_RESULT] = { "result", true },
 	[OPTION_REVIEW] = { "review" },
@@ -71,6 +74,7 @@ static const struct {
 	[OPTION_SETUP] = { "setup", true, .is_list = true },
 	[OPTION_SINCE] = { "since", true },
 	[OPTION_START] = { "start", true },
+	[OPTION_STAT] = { "stat" },
 	[OPTION_TEMPLATE] = { "template", true },
 	[OPTION_TIMEOUT] = { "timeout", true },
 	[OPTION_TIMINGS] = { "timings" },
@@ -202,7 +206,7 @@ static void make_tables(const struct subcommand *subcommand, struct option *word
 {
 	buffer_printf(letters, "%c:", subcommand->takes_command ? '+' : '-');
 	for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-		if (id != OPTION_HELP && !(subcommand->options & BIT(id)))
+		if (id != OPTION_HELP && !(subcommand->options & TAKES(id)))
 			continue;
 		*words++ = (struct option){
 			.name = known[id].name,

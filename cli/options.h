@@ -27,12 +27,14 @@ enum option_id {
 	OPTION_HELP,
 	OPTION_IDLE,
 	OPTION_IMAGE,
+	OPTION_INCLUDE,
 	OPTION_INTERACTIVE,
 	OPTION_IOPS,
 	OPTION_IO_RATE,
 	OPTION_JSON,
 	OPTION_LABEL,
 	OPTION_LIFETIME,
+	OPTION_LIST,
 	OPTION_LISTEN,
 	OPTION_MAX_CONNECTIONS,
 	OPTION_MAX_MEMORY,
@@ -53,6 +55,7 @@ enum option_id {
 	OPTION_POOL,
 	OPTION_PUBLISH,
 	OPTION_READY,
+	OPTION_REDO,
 	OPTION_REMOVE,
 	OPTION_RESULT,
 	OPTION_REVIEW,
@@ -60,6 +63,7 @@ enum option_id {
 	OPTION_SETUP,
 	OPTION_SINCE,
 	OPTION_START,
+	OPTION_STAT,
 	OPTION_TEMPLATE,
 	OPTION_TIMEOUT,
 	OPTION_TIMINGS,
@@ -72,29 +76,35 @@ enum option_id {
 	OPTION_COUNT,
 };
 
-_Static_assert(OPTION_COUNT <= 64, "a subcommand's options are the bits of a word");
+typedef unsigned __int128 option_set;
+#define TAKES(id) ((option_set)1 << (id))
+_Static_assert(OPTION_COUNT <= 128, "a subcommand's options are the bits of an option_set");
 
-#define SIZE_OPTIONS (BIT(OPTION_CPUS) | BIT(OPTION_MEMORY) | BIT(OPTION_DISK))
-#define SETTING_OPTIONS (BIT(OPTION_ENV) | BIT(OPTION_USER) | BIT(OPTION_WORKDIR))
-#define CAP_OPTIONS (BIT(OPTION_MAX_CONNECTIONS) | BIT(OPTION_NET_RATE) | BIT(OPTION_MAX_TRAFFIC))
-#define NETWORK_OPTIONS (BIT(OPTION_ALLOW) | BIT(OPTION_SECRET) | CAP_OPTIONS)
-#define SANDBOX_OPTIONS                                                                  \
-	(BIT(OPTION_IMAGE) | BIT(OPTION_TEMPLATE) | SIZE_OPTIONS | BIT(OPTION_IO_RATE) | \
-	 BIT(OPTION_IOPS) | BIT(OPTION_MAX_PROCESSES) | BIT(OPTION_AUDIT_BYTES) |        \
-	 BIT(OPTION_TIMINGS) | NETWORK_OPTIONS | BIT(OPTION_PUBLISH))
-#define COMMAND_OPTIONS                                                                      \
-	(SETTING_OPTIONS | BIT(OPTION_TTY) | BIT(OPTION_INTERACTIVE) | BIT(OPTION_TIMEOUT) | \
-	 BIT(OPTION_MAX_OUTPUT) | BIT(OPTION_RESULT) | BIT(OPTION_LABEL))
+#define SIZE_OPTIONS (TAKES(OPTION_CPUS) | TAKES(OPTION_MEMORY) | TAKES(OPTION_DISK))
+#define SETTING_OPTIONS (TAKES(OPTION_ENV) | TAKES(OPTION_USER) | TAKES(OPTION_WORKDIR))
+#define CAP_OPTIONS \
+	(TAKES(OPTION_MAX_CONNECTIONS) | TAKES(OPTION_NET_RATE) | TAKES(OPTION_MAX_TRAFFIC))
+#define NETWORK_OPTIONS (TAKES(OPTION_ALLOW) | TAKES(OPTION_SECRET) | CAP_OPTIONS)
+#define SANDBOX_OPTIONS                                                                        \
+	(TAKES(OPTION_IMAGE) | TAKES(OPTION_TEMPLATE) | SIZE_OPTIONS | TAKES(OPTION_IO_RATE) | \
+	 TAKES(OPTION_IOPS) | TAKES(OPTION_MAX_PROCESSES) | TAKES(OPTION_AUDIT_BYTES) |        \
+	 TAKES(OPTION_TIMINGS) | NETWORK_OPTIONS | TAKES(OPTION_PUBLISH))
+#define COMMAND_OPTIONS                                                                            \
+	(SETTING_OPTIONS | TAKES(OPTION_TTY) | TAKES(OPTION_INTERACTIVE) | TAKES(OPTION_TIMEOUT) | \
+	 TAKES(OPTION_MAX_OUTPUT) | TAKES(OPTION_RESULT) | TAKES(OPTION_LABEL))
 
-#define WORKSPACE_OPTIONS (BIT(OPTION_WORKSPACE) | BIT(OPTION_EXCLUDE) | BIT(OPTION_REVIEW))
+#define WORKSPACE_OPTIONS                                                          \
+	(TAKES(OPTION_WORKSPACE) | TAKES(OPTION_EXCLUDE) | TAKES(OPTION_INCLUDE) | \
+	 TAKES(OPTION_REVIEW))
 
 #define DEFAULT_LISTEN "127.0.0.1:3000"
 
 #define EMULATE_HELP \
 	"  --emulate              do without KVM; slow, and meant for trying Wick out\n"
-#define WORKSPACE_HELP                                                                       \
-	"  --exclude PATTERN      keep such names or paths of the workspace from crossing; " \
-	"repeatable\n"                                                                       \
+#define WORKSPACE_HELP                                                                         \
+	"  --exclude PATTERN      keep such names or paths of the workspace from crossing; "   \
+	"repeatable\n"                                                                         \
+	"  --include PATTERN      send such files even if they hold credentials; repeatable\n" \
 	"  --review               have its changes wait for 'wick diff' and 'wick apply'\n"
 #define RULE_HELP                                                                                 \
 	"A RULE is HOST[:PORTS], where HOST is a name, *.DOMAIN, an address, a CIDR range, '*'\n" \
@@ -156,7 +166,7 @@ struct options {
 struct subcommand {
 	const char *name; /* one or two words */
 	const char *summary, *help;
-	uint64_t options;
+	option_set options;
 	size_t operands_min, operands_max;
 	bool takes_command; /* so its options end at the first operand */
 	bool needs_kvm;

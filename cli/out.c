@@ -1,7 +1,6 @@
 #include "cli/out.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 
 #include "base/fd.h"
 #include "base/folder.h"
@@ -16,23 +15,9 @@ void out_close(struct out *out)
 	fd_drop(&out->streams[1]);
 }
 
-/* The real path, as far as it exists. */
-static char *resolve(const char *path)
-{
-	scoped_heap char *for_folder = xstrdup(path), *for_name = xstrdup(path);
-	char *real = realpath(path, NULL);
-	const char *folder = dirname(for_folder);
-
-	if (real || strcmp(folder, path) == 0)
-		return real ?: xstrdup(path);
-
-	scoped_heap char *above = resolve(folder);
-	return xasprintf("%s/%s", above, basename(for_name));
-}
-
 int out_check_place(const char *path, const struct workspace *workspace, struct err *e)
 {
-	scoped_heap char *real = resolve(path);
+	scoped_heap char *real = path_real(path, true);
 
 	if (!workspace->path || !path_is_beneath(real, workspace->path))
 		return 0;

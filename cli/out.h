@@ -1,7 +1,7 @@
 /* The folder that --out names, which gets all that a trial leaves. */
 #pragma once
 
-#include "sandbox/workspace.h"
+#include "sandbox/workspace/workspace.h"
 
 struct out {
 	char *result_path;

@@ -9,6 +9,7 @@
 #include "cli/steps.h"
 #include "cli/sync.h"
 #include "sandbox/outcome.h"
+#include "sandbox/workspace/unreturned.h"
 
 #define RETURN_TIMEOUT_MIN_S 600
 
@@ -30,26 +31,43 @@ struct run {
 	struct sandbox sandbox;
 	struct result_file file;
 	struct out out;
-	json_t *description; /* of a workspace that is to be reviewed */
+	json_t *description; /* of a workspace whose changes come back; or NULL */
 	struct steps steps;
 	bool is_kept;
 };
 
+static bool writes_back(const struct run *run)
+{
+	const struct workspace *workspace = &run->workspace;
+
+	return workspace->path && !workspace->is_read_only && !workspace->is_left_alone;
+}
+
 /* Only the changes are needed, so the guest is not saved. */
+static int stop_and_keep(struct run *run, const struct homecoming *how, struct err *e)
+{
+	struct record *record = &run->sandbox.record;
+
+	if (workspace_sync_disk(record, how, e) < 0)
+		return -1;
+	unreturned_note_synced(record);
+	if (sandbox_keep(&run->sandbox, e) < 0)
+		return -1;
+	record_mark(record, RECORD_FETCHED);
+	if (keeper_ask(record, KEEPER_STOP, -1, e) < 0)
+		return -1;
+	run->is_kept = true;
+	json_object_set_new(run->file.more, "kept", json_true());
+	return 0;
+}
+
 static int keep_for_review(struct run *run, const struct homecoming *how, struct err *e)
 {
 	struct record *record = &run->sandbox.record;
 	const ssize_t count = stored_workspace_fetch(&run->workspace, record, how, e);
 
-	if (count < 0 ||
-	    (count && (sync_guests_disk(record, how, e) < 0 || sandbox_keep(&run->sandbox, e) < 0 ||
-		       keeper_ask(record, KEEPER_STOP, -1, e) < 0)))
+	if (count < 0 || (count && stop_and_keep(run, how, e) < 0))
 		return -1;
-	run->is_kept = count;
-	if (run->is_kept) {
-		record_mark(record, RECORD_FETCHED);
-		json_object_set_new(run->file.more, "kept", json_true());
-	}
 	sync_tell_of_review(record, count);
 	return 0;
 }
@@ -58,10 +76,10 @@ static int return_changes(struct run *run, const struct homecoming *how, struct 
 {
 	struct record *record = &run->sandbox.record;
 
-	if (stored_workspace_path(record))
+	if (run->options->text[OPTION_REVIEW])
 		return keep_for_review(run, how, e);
 	if (run->out.folder < 0)
-		return workspace_return(&run->workspace, record, how, e);
+		return workspace_sync(&run->workspace, record, how, e);
 
 	scoped_fd files = out_make_files(&run->out, e);
 	return files < 0 ? -1 : workspace_export(&run->workspace, record, how, files, e);
@@ -71,21 +89,24 @@ static int return_changes(struct run *run, const struct homecoming *how, struct 
 static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 {
 	const uint64_t timeout_s = max_u64((uint64_t)run->options->timeout_s, RETURN_TIMEOUT_MIN_S);
-	struct changes changes;
-	const struct homecoming how = { signal_fd,
-					run->options->timeout_s > 0 ? timeout_s * NS_PER_S : 0,
-					changes_begin(&changes, run->file.more) };
+	scoped_changes changes = { 0 };
+	const struct homecoming how = {
+		.signal_fd = signal_fd,
+		.timeout_ns = run->options->timeout_s > 0 ? timeout_s * NS_PER_S : 0,
+		.changes = &changes,
+	};
 	struct err cause;
-
-	changes.is_quiet = run->out.folder >= 0;
-
 	const int result = return_changes(run, &how, &cause);
-	changes_end(&changes, run->file.more);
+
+	if (run->out.folder >= 0)
+		changes_report(&changes, run->file.more);
+	else
+		changes_tell(&changes, run->file.more, run->workspace.path);
 	steps_note(&run->steps, "return");
 	if (result == 0)
 		return status;
 	*e = cause;
-	run->is_kept = workspace_keep_sandbox(&run->sandbox, e);
+	run->is_kept = stored_workspace_keep_sandbox(&run->sandbox, e);
 	if (run->is_kept) {
 		scoped_heap char *both = xasprintf("%s; %s", cause.text, e->text);
 
@@ -93,6 +114,21 @@ static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 		json_object_set_new(run->file.more, "error", json_printable(both));
 	}
 	return -1;
+}
+
+/* From the mark on, the sandbox outlives us if it has changes. */
+static int send_workspace(struct run *run, const char *user, struct err *e)
+{
+	struct record *record = &run->sandbox.record;
+
+	if (sync_send(&run->workspace, record, user, run->file.more, e) < 0)
+		return -1;
+	if (!writes_back(run))
+		return 0;
+	if (workspace_save(&run->workspace, record, e) < 0)
+		return -1;
+	record_mark(record, RECORD_UNRETURNED);
+	return 0;
 }
 
 static int use_sandbox(struct run *run, struct err *e)
@@ -108,7 +144,7 @@ static int use_sandbox(struct run *run, struct err *e)
 	if (has_workspace && !given.folder)
 		given.folder = AGENT_WORKSPACE;
 	if (command_make(&command, &given, options->text[OPTION_ENTRYPOINT], settings, e) < 0 ||
-	    (has_workspace && sync_send(&run->workspace, record, command.spec.user, e) < 0))
+	    (has_workspace && send_workspace(run, command.spec.user, e) < 0))
 		return -1;
 	if (has_workspace)
 		steps_note(&run->steps, "send");
@@ -142,7 +178,6 @@ static int run_in_new_sandbox(struct run *run, struct err *e)
 	steps_begin(&run->steps, options->text[OPTION_TIMINGS]);
 	spec.workspace = run->description;
 	spec.defaults.folder = run->description ? AGENT_WORKSPACE : NULL;
-	json_object_set(run->description, "of_run", json_true());
 	sending_prepare(&run->workspace, &spec, options->text[OPTION_USER]);
 	if (sandbox_create(&run->sandbox, &spec, &run->steps.progress, e) < 0)
 		return -1;
@@ -177,17 +212,28 @@ static int open_outputs(struct run *run, struct err *e)
 	return result_open(&run->file, run->out.result_path, e);
 }
 
+/* A run that is not reviewed can do without a description, which takes only UTF-8. */
+static int open_workspace(struct run *run, struct err *e)
+{
+	run->workspace.is_left_alone = run->options->text[OPTION_OUT];
+	run->workspace.is_for_run = true;
+	if (sync_take_options(&run->workspace, run->options, e) < 0)
+		return -1;
+	if (!writes_back(run))
+		return 0;
+	run->description = sync_describe(&run->workspace, run->options, e);
+	json_object_set(run->description, "of_run", json_true());
+	return run->description || !run->options->text[OPTION_REVIEW] ? 0 : -1;
+}
+
 static int run_once(const struct options *options, struct err *e)
 {
 	scoped(run_close) struct run run = { options, WORKSPACE_INIT, SANDBOX_INIT,
 					     RESULT_FILE_INIT, OUT_INIT };
 
-	run.workspace.is_left_alone = options->text[OPTION_OUT];
-
 	/* A fault of the workspace is a result too. */
-	const int opened = sync_take_options(&run.workspace, options,
-					     options->text[OPTION_REVIEW] ? &run.description : NULL,
-					     e);
+	const int opened = open_workspace(&run, e);
+
 	if (open_outputs(&run, e) < 0)
 		return -1;
 	return result_finish(&run.file, opened < 0 ? -1 : run_in_new_sandbox(&run, e), e);
@@ -197,8 +243,8 @@ const struct subcommand run_command = {
 	.name = "run",
 	.summary = "run a command in a fresh sandbox",
 	.help = help,
-	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | BIT(OPTION_ENTRYPOINT) | WORKSPACE_OPTIONS |
-		   BIT(OPTION_OUT) | BIT(OPTION_EMULATE),
+	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | TAKES(OPTION_ENTRYPOINT) |
+		   WORKSPACE_OPTIONS | TAKES(OPTION_OUT) | TAKES(OPTION_EMULATE),
 	.operands_max = SIZE_MAX,
 	.takes_command = true,
 	.needs_kvm = true,

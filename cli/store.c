@@ -132,7 +132,7 @@ const struct subcommand image_ls_command = {
 	.summary = "list the images",
 	.help = "Usage: wick image ls [--json]\nList the images. The JSON has their settings "
 		"too.\n",
-	.options = BIT(OPTION_JSON),
+	.options = TAKES(OPTION_JSON),
 	.run = list_images,
 };
 
@@ -141,7 +141,7 @@ const struct subcommand template_ls_command = {
 	.summary = "list the templates",
 	.help = "Usage: wick template ls [--json]\n"
 		"List the templates. The JSON has their settings and commands too.\n",
-	.options = BIT(OPTION_JSON),
+	.options = TAKES(OPTION_JSON),
 	.run = list_templates,
 };
 
@@ -171,7 +171,7 @@ const struct subcommand df_command = {
 	.summary = "show the space that the store takes",
 	.help = "Usage: wick df [--json]\n"
 		"Show the space that images, templates, snapshots of images and sandboxes take.\n",
-	.options = BIT(OPTION_JSON),
+	.options = TAKES(OPTION_JSON),
 	.run = show_usage,
 };
 
@@ -183,6 +183,6 @@ const struct subcommand prune_command = {
 		"Templates stay.\n"
 		"\n"
 		"  -a, --all  also remove the images that no template or sandbox uses\n",
-	.options = BIT(OPTION_ALL),
+	.options = TAKES(OPTION_ALL),
 	.run = prune,
 };

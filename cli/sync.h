@@ -2,19 +2,25 @@
 #pragma once
 
 #include "cli/options.h"
-#include "sandbox/sending.h"
-#include "sandbox/stored_workspace.h"
+#include "sandbox/workspace/sending.h"
+#include "sandbox/workspace/stored.h"
 
-/* Without @id, it is the sandbox whose workspace is the present folder. */
-must_check int sync_open(struct sandbox *sandbox, struct workspace *workspace, const char *id,
-			 bool awaits_review, struct err *e);
-/* After a crash or a stop, what had not reached the guest's disk would look deleted. */
-must_check int sync_guests_disk(struct record *record, const struct homecoming *how, struct err *e);
+/* Opens any --workspace. */
+must_check int sync_take_options(struct workspace *workspace, const struct options *options,
+				 struct err *e);
+/* For the sandbox's description; or NULL. */
+json_t *sync_describe(const struct workspace *workspace, const struct options *options,
+		      struct err *e);
+/* Sends it, and names what is withheld, also in @report if that is not NULL. */
+must_check int sync_send(struct workspace *workspace, struct record *record, const char *user,
+			 json_t *report, struct err *e);
 void sync_tell_of_review(const struct record *record, size_t count);
 
-/* Opens any --workspace. If it is to be remembered, gives its @description too. */
-must_check int sync_take_options(struct workspace *workspace, const struct options *options,
-				 json_t **description, struct err *e);
-/* Sends it, and warns of credentials. */
-must_check int sync_send(struct workspace *workspace, struct record *record, const char *user,
-			 struct err *e);
+/* The ids of the sandboxes whose workspace is @folder; or NULL. */
+json_t *sync_list_sandboxes(const char *folder, struct err *e);
+/* Opens the only such sandbox. Returns whether there is one, or -1. */
+must_check int sync_find_sandbox(struct sandbox *sandbox, const char *folder, bool awaits_review,
+				 struct err *e);
+/* Lists the changes, and prints @report for --json. Returns an exit status, or -1. */
+must_check int sync_conclude(int result, const struct changes *changes, json_t *report,
+			     const char *folder, const struct options *options);

@@ -8,7 +8,7 @@
 #include "cli/result.h"
 #include "sandbox/outcome.h"
 #include "sandbox/transfer.h"
-#include "sandbox/workspace.h"
+#include "sandbox/workspace/sync.h"
 
 static int exec_in_sandbox(const struct options *options, struct exec_result *result, struct err *e)
 {
@@ -55,7 +55,7 @@ const struct subcommand exec_subcommand = {
 		"\n"
 		"  -d, --detach           print a job's number, for 'wick logs' and 'wick "
 		"attach'\n" COMMAND_HELP,
-	.options = COMMAND_OPTIONS | BIT(OPTION_DETACH),
+	.options = COMMAND_OPTIONS | TAKES(OPTION_DETACH),
 	.operands_min = 2,
 	.operands_max = SIZE_MAX,
 	.takes_command = true,
@@ -74,13 +74,12 @@ static int copy_out(struct record *record, const struct options *options, json_t
 		    struct err *e)
 {
 	const char *from = guest_part(options->operands[0]), *to = options->operands[1];
-	struct changes changes;
+	scoped_changes changes = { 0 };
+	const int result = options->text[OPTION_AS_WORKSPACE] ?
+				   workspace_copy_out(record, from, to, &changes, e) :
+				   transfer_out(record, from, to, -1, &changes, e);
 
-	if (!options->text[OPTION_AS_WORKSPACE])
-		return transfer_out(record, from, to, -1, e);
-
-	const int result = workspace_fetch(record, from, to, changes_begin(&changes, report), e);
-	changes_end(&changes, report);
+	changes_tell(&changes, report, to);
 	return result;
 }
 
@@ -116,10 +115,10 @@ const struct subcommand cp_command = {
 		"Copy a file, link or folder, with modes and times. If the destination is a "
 		"folder,\n"
 		"the copy goes in it. 'FOLDER/.' stands for a folder's content.\n"
+		"What the host would run unasked is withheld from a folder that comes out.\n"
 		"\n"
-		"  --as-workspace  copy a folder out to a new one, without Git's hooks and "
-		"settings\n",
-	.options = BIT(OPTION_JSON) | BIT(OPTION_AS_WORKSPACE),
+		"  --as-workspace  copy a folder out to a new one, and list its files\n",
+	.options = TAKES(OPTION_JSON) | TAKES(OPTION_AS_WORKSPACE),
 	.operands_min = 2,
 	.operands_max = 2,
 	.run = copy,

@@ -234,6 +234,16 @@ static int exec(struct job *job, struct err *e)
 	return 0;
 }
 
+/* As many lines as fit. */
+static void name_held(const struct changes *held, struct job_reply *reply)
+{
+	scoped_buffer lines = { 0 };
+
+	changes_describe(held, "", SIZE_MAX, &lines);
+	if (lines.len)
+		memcpy(reply->message, lines.bytes, min_u64(lines.len, sizeof(reply->message) - 1));
+}
+
 static int copy(struct job *job, bool goes_in, struct err *e)
 {
 	const char *on_host = request_needed(&job->request, "host_path");
@@ -241,8 +251,14 @@ static int copy(struct job *job, bool goes_in, struct err *e)
 
 	if (request_check(&job->request, e) < 0)
 		return -1;
-	return goes_in ? transfer_in(&job->given.record, on_host, in_guest, SOCKET, e) :
-			 transfer_out(&job->given.record, in_guest, on_host, SOCKET, e);
+	if (goes_in)
+		return transfer_in(&job->given.record, on_host, in_guest, SOCKET, e);
+
+	scoped_changes held = { 0 };
+	if (transfer_out(&job->given.record, in_guest, on_host, SOCKET, &held, e) < 0)
+		return -1;
+	name_held(&held, &job->reply);
+	return 0;
 }
 
 static int copy_in(struct job *job, struct err *e)

@@ -19,6 +19,8 @@
 #include "sandbox/outcome.h"
 #include "sandbox/reserve.h"
 #include "sandbox/tenure.h"
+#include "sandbox/workspace/secrets.h"
+#include "sandbox/workspace/unreturned.h"
 
 #define SURVEY_DELAY_NS NS_PER_S
 #define NETWORK_MAX (32 * MiB)
@@ -71,34 +73,18 @@ static void end_tenure(const char *reason)
 	(void)!tenure_end(&guest.record, reason, &ignored);
 }
 
-static void on_lease_end(struct watch *watch, uint32_t events)
+static _Noreturn void stop_with(const char *why, json_t *details)
 {
-	if (tenure_is_kept(&guest.record)) {
-		watch_close(&lease);
-		return;
-	}
-	end_tenure("closed");
-	leave();
-}
-
-static void on_lifetime_over(struct watch *watch, uint32_t events)
-{
-	scoped_heap char *text = xasprintf("it had run for %u s; raise --lifetime",
-					   guest.record.limits.lifetime_s);
-
-	audit_note(&guest.record, "limit", json_pack("{ss}", "limit", "lifetime"));
-	record_ending(text);
-	end_tenure("lifetime");
+	record_ending(why);
+	job_watch_flush(&jobs);
+	jobs_record_killed(&guest.record, JOB_STOPPED);
+	audit_note(&guest.record, "stop", details);
 	leave();
 }
 
 static _Noreturn void stop(const char *why)
 {
-	record_ending(why);
-	job_watch_flush(&jobs);
-	jobs_record_killed(&guest.record, JOB_STOPPED);
-	audit_note(&guest.record, "stop", json_pack("{so}", "error", json_printable(why)));
-	leave();
+	stop_with(why, json_pack("{so}", "error", json_printable(why)));
 }
 
 static void on_monitor_end(struct watch *watch, uint32_t events)
@@ -113,6 +99,7 @@ static void on_monitor_end(struct watch *watch, uint32_t events)
 static int pause_for_good(struct err *e)
 {
 	guest_sync(&guest);
+	unreturned_note_synced(&guest.record);
 	job_watch_flush(&jobs);
 	if (guest_save(&guest, e) < 0)
 		return -1;
@@ -121,16 +108,53 @@ static int pause_for_good(struct err *e)
 	return 0;
 }
 
-/* As when the host shuts down. */
-static void on_signal(struct watch *watch, uint32_t events)
+/* The sandbox is paused and listed, so that its workspace's changes can still be had. */
+static _Noreturn void keep_and_pause(void)
 {
 	struct err e;
 
-	if (!tenure_is_kept(&guest.record))
-		stop("the sandbox's keeper was told to end");
-	if (pause_for_good(&e) < 0)
+	if (tenure_keep(&guest.record, &e) < 0 || pause_for_good(&e) < 0)
 		stop(e.text);
 	leave();
+}
+
+/* A run has this mark from when its command may begin. */
+static bool is_unreturned_run(void)
+{
+	return record_has(&guest.record, RECORD_UNRETURNED);
+}
+
+static void on_lease_end(struct watch *watch, uint32_t events)
+{
+	if (tenure_is_kept(&guest.record)) {
+		watch_close(&lease);
+		return;
+	}
+	if (is_unreturned_run() && unreturned_exist(&guest.record, &guest.vm))
+		keep_and_pause();
+	end_tenure("closed");
+	leave();
+}
+
+static void on_lifetime_over(struct watch *watch, uint32_t events)
+{
+	scoped_heap char *text = xasprintf("it had run for %u s; raise --lifetime",
+					   guest.record.limits.lifetime_s);
+
+	audit_note(&guest.record, "limit", json_pack("{ss}", "limit", "lifetime"));
+	if (unreturned_may_exist(&guest.record) && unreturned_exist(&guest.record, &guest.vm))
+		keep_and_pause();
+	record_ending(text);
+	end_tenure("lifetime");
+	leave();
+}
+
+/* As when the host shuts down. */
+static void on_signal(struct watch *watch, uint32_t events)
+{
+	if (!tenure_is_kept(&guest.record) && !is_unreturned_run())
+		stop("the sandbox's keeper was told to end");
+	keep_and_pause();
 }
 
 /* Any other work comes first, so a guest that does not answer holds nothing up. */
@@ -194,6 +218,16 @@ static int change_network(int file, struct err *e)
 	return result;
 }
 
+static int check_file(int file, struct err *e)
+{
+	scoped_secrets secrets = { 0 };
+
+	if (secrets_from_variables(&secrets, json_object_get(guest.record.json, "network"),
+				   proxy.variables, e) < 0)
+		return -1;
+	return secrets_are_in_file(&secrets, file) ? fail(e, "it holds a secret's value") : 0;
+}
+
 static int carry_out(enum keeper_request request, const struct passed_fds *passed, struct err *e)
 {
 	switch (request) {
@@ -202,7 +236,11 @@ static int carry_out(enum keeper_request request, const struct passed_fds *passe
 	case KEEPER_PAUSE:
 		return pause_for_good(e);
 	case KEEPER_STOP:
+		if (record_has(&guest.record, RECORD_FETCHED))
+			stop_with("its run has ended, and its changes wait for review", NULL);
 		stop("it was stopped, as it could not be paused");
+	case KEEPER_CHECK_FILE:
+		return check_file(passed->count ? passed->fds[0] : -1, e);
 	case KEEPER_REMOVE:
 		proxy_stop(&proxy);
 		job_watch_flush(&jobs);

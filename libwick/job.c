@@ -172,6 +172,8 @@ int wickp_receive(struct wick *wick, int fd, struct wick_result *result, struct 
 					.has_booted = reply.has_booted,
 					.host_port = reply.host_port };
 	memcpy(result->reason, reply.reason, sizeof(reply.reason));
+	if (!reply.has_failed)
+		memcpy(result->withheld, reply.message, sizeof(reply.message));
 	if (reply.has_failed && error) {
 		error->code = reply.error_code;
 		memcpy(error->message, reply.message, sizeof(reply.message));

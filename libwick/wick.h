@@ -60,6 +60,8 @@ struct wick_result {
 	int has_booted;
 	/* From wick_publish(). */
 	int host_port;
+	/* From wick_copy_out(): a line for each path that is held back, as many as fit. */
+	char withheld[1024];
 };
 
 /* Is ready to read once wick_wait() would not block. */

@@ -8,10 +8,8 @@
 
 void index_free(struct index *index)
 {
-	for (size_t i = 0; i < index_count(index); i++) {
+	for (size_t i = 0; i < index_count(index); i++)
 		free((char *)index_at(index, i)->entry.path);
-		free(index_at(index, i)->copy);
-	}
 	buffer_free(&index->items);
 }
 
@@ -29,11 +27,8 @@ static int rank(unsigned char byte)
 	return byte == '/' ? 1 : byte ? byte + 1 : 0;
 }
 
-static int compare(const void *first, const void *second)
+int path_compare(const char *a, const char *b)
 {
-	const char *a = ((const struct item *)first)->entry.path;
-	const char *b = ((const struct item *)second)->entry.path;
-
 	a += strcmp(a, PARCEL_ROOT) == 0;
 	b += strcmp(b, PARCEL_ROOT) == 0;
 	while (*a && *a == *b) {
@@ -41,6 +36,12 @@ static int compare(const void *first, const void *second)
 		b++;
 	}
 	return rank(*a) - rank(*b);
+}
+
+static int compare(const void *a, const void *b)
+{
+	return path_compare(((const struct item *)a)->entry.path,
+			    ((const struct item *)b)->entry.path);
 }
 
 void index_sort(struct index *index)
@@ -94,51 +95,43 @@ bool path_is_beneath(const char *path, const char *folder)
 	return strncmp(path, folder, len) == 0 && path[len] == '/';
 }
 
+bool path_is_within(const char *path, const char *folder)
+{
+	return strcmp(folder, PARCEL_ROOT) == 0 || strcmp(path, folder) == 0 ||
+	       path_is_beneath(path, folder);
+}
+
+const char *path_last_name(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}
+
+char *path_parent(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? xasprintf("%.*s", (int)(slash - path), path) : xstrdup(PARCEL_ROOT);
+}
+
+char *path_join(const char *folder, const char *name)
+{
+	if (!*name || strcmp(name, PARCEL_ROOT) == 0)
+		return xstrdup(folder);
+	if (!*folder || strcmp(folder, PARCEL_ROOT) == 0)
+		return xstrdup(name);
+	return xasprintf("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+}
+
 static bool has_type(const struct item *item, enum parcel_type type)
 {
 	return item && item->entry.header.type == type;
 }
 
-static void add_known(struct index *to, const struct index *known, const char *path)
-{
-	const struct item *first = index_find(known, path);
-
-	for (const struct item *item = first;
-	     first && item < index_at(known, index_count(known)) &&
-	     (item == first || path_is_beneath(item->entry.path, path));
-	     item++) {
-		const struct parcel_header header = {
-			has_type(item, PARCEL_FOLDER) ? PARCEL_FOLDER : PARCEL_UNCHANGED,
-			.mode = item->entry.header.mode,
-		};
-
-		index_add(to, &(struct parcel_entry){ header, item->entry.path, "" });
-	}
-}
-
-void index_expand(struct index *index, const struct index *known)
-{
-	struct index whole = { 0 };
-
-	for (size_t i = 0; i < index_count(index); i++) {
-		struct item *item = index_at(index, i);
-
-		if (has_type(item, PARCEL_UNTOUCHED)) {
-			add_known(&whole, known, item->entry.path);
-			free((char *)item->entry.path);
-		} else {
-			buffer_append(&whole.items, item, sizeof(*item));
-		}
-	}
-	buffer_free(&index->items);
-	*index = whole;
-}
-
 static bool lies_in_folder(const struct index *index, const char *path)
 {
-	const char *slash = strrchr(path, '/');
-	scoped_heap char *folder = slash ? xasprintf("%.*s", (int)(slash - path), path) :
-					   xstrdup(PARCEL_ROOT);
+	scoped_heap char *folder = path_parent(path);
 
 	return has_type(index_find(index, folder), PARCEL_FOLDER);
 }
@@ -151,6 +144,7 @@ static bool follow_hard_link(const struct index *index, struct item *link)
 		return false;
 	link->entry.header.size = file->entry.header.size;
 	link->entry.header.mode = file->entry.header.mode;
+	link->entry.header.is_dense = file->entry.header.is_dense;
 	link->offset = file->offset;
 	link->hash = file->hash;
 	return true;

@@ -9,9 +9,7 @@ struct item {
 	uint64_t hash;		   /* of the content or target */
 	uint64_t offset;	   /* of a file's content in its parcel */
 	uint64_t stamp;
-	/* For the index's user. The path is freed with the item. */
-	char *copy;
-	bool is_guarded, is_passed_over, is_put_off, is_settled;
+	unsigned flags; /* for the index's user */
 };
 
 struct index {
@@ -47,7 +45,12 @@ struct item *index_find(const struct index *index, const char *path);
  */
 must_check int index_read(struct index *index, int parcel, uint64_t size_max, struct err *e);
 
-/* Puts what @known has in place of each PARCEL_UNTOUCHED, as folders and PARCEL_UNCHANGED. */
-void index_expand(struct index *index, const struct index *known);
-
+/* The order of an index. */
+int path_compare(const char *a, const char *b);
 bool path_is_beneath(const char *path, const char *folder);
+/* Whether it is @folder, or lies beneath it. */
+bool path_is_within(const char *path, const char *folder);
+const char *path_last_name(const char *path);
+/* These take and give PARCEL_ROOT for the top. */
+char *path_parent(const char *path);
+char *path_join(const char *folder, const char *name);

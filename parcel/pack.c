@@ -10,14 +10,6 @@
 
 #define FLUSH_SIZE (64 * KiB)
 
-struct packer {
-	const struct pack_options *options;
-	int to;
-	struct buffer output;
-	uint64_t size, entries;
-	void *linked_files; /* a tree of struct linked_file */
-};
-
 struct linked_file {
 	dev_t device;
 	ino_t inode;
@@ -45,6 +37,7 @@ static int add(struct packer *packer, const struct node *node, enum parcel_type 
 {
 	const struct parcel_header header = {
 		.type = type,
+		.is_dense = node->st.st_blocks * S_BLKSIZE >= node->st.st_size,
 		.mode = node->st.st_mode & ACCESSPERMS,
 		.path_len = strlen(node->path),
 		.target_len = strlen(target),
@@ -135,56 +128,16 @@ static int pack_symlink(struct packer *packer, const struct node *node, struct e
 
 static int pack_node(struct packer *packer, struct node *node, int depth, struct err *e);
 
-static bool is_omitted(const struct packer *packer, const struct node *node)
+static int add_folder(struct packer *packer, const struct node *node)
 {
-	const struct pack_options *options = packer->options;
-
-	return options->omits && options->omits(options->context, node->path, &node->st);
-}
-
-static int add_folder(struct packer *packer, const struct node *node, int depth)
-{
-	if (depth && is_omitted(packer, node))
-		return 0;
 	return add(packer, node, PARCEL_FOLDER, "") ?: tell(packer, node, 0);
-}
-
-static int pack_text(struct packer *packer, const struct graft *graft, struct err *e)
-{
-	const struct node node = { .path = graft->path,
-				   .st = { .st_mode = S_IFREG | 0644,
-					   .st_size = (off_t)strlen(graft->text) } };
-
-	if (is_omitted(packer, &node))
-		return 0;
-	if (add(packer, &node, PARCEL_FILE, "") < 0)
-		return fail_errno(e, "copy %s", node.path);
-	buffer_printf(&packer->output, "%s", graft->text);
-	return tell(packer, &node, parcel_hash(graft->text));
-}
-
-static int pack_grafts(struct packer *packer, int depth, struct err *e)
-{
-	const struct graft *graft = packer->options->grafts;
-	struct node folder = { .path = graft->path };
-
-	if (stat(graft->source, &folder.st) < 0 || add_folder(packer, &folder, depth) < 0)
-		return fail_errno(e, "copy %s", graft->source);
-	while ((++graft)->path) {
-		struct node node = { AT_FDCWD, graft->source, graft->path };
-
-		if ((graft->source ? pack_node(packer, &node, depth + 1, e) :
-				     pack_text(packer, graft, e)) < 0)
-			return -1;
-	}
-	return 0;
 }
 
 static int pack_folder(struct packer *packer, const struct node *node, int depth, struct err *e)
 {
 	scoped_listing *listing = listing_open(node->parent, node->name);
 
-	if (!listing || add_folder(packer, node, depth) < 0)
+	if (!listing || add_folder(packer, node) < 0)
 		return fail_errno(e, "copy %s", node->path);
 	/* A listing that broke off would make the rest look deleted. */
 	for (const char *name; errno = 0, (name = listing_next(listing));) {
@@ -204,8 +157,6 @@ static int pack_node(struct packer *packer, struct node *node, int depth, struct
 
 	if (depth && parcel_excludes(options->excludes, node->path))
 		return 0;
-	if (options->grafts && strcmp(node->path, options->grafts->path) == 0)
-		return pack_grafts(packer, depth, e);
 	if (depth && options->is_untouched && options->is_untouched(options->context, node->path))
 		return add(packer, node, PARCEL_UNTOUCHED, "") < 0 ?
 			       fail_errno(e, "copy %s", node->path) :
@@ -222,8 +173,6 @@ static int pack_node(struct packer *packer, struct node *node, int depth, struct
 	if (S_ISDIR(node->st.st_mode))
 		return pack_folder(packer, node, depth, e);
 	if (strncmp(node->name, PARCEL_PART_PREFIX, strlen(PARCEL_PART_PREFIX)) == 0)
-		return tell(packer, node, 0);
-	if (is_omitted(packer, node))
 		return 0;
 	if (S_ISREG(node->st.st_mode))
 		return pack_file(packer, node, e);
@@ -232,17 +181,52 @@ static int pack_node(struct packer *packer, struct node *node, int depth, struct
 	return depth ? 0 : fail(e, "%s is no file, folder or link; name one", node->name);
 }
 
+int packer_add(struct packer *packer, int parent, const char *name, const char *path, struct err *e)
+{
+	struct node node = { parent, name, path };
+
+	if (fstatat(parent, name, &node.st, AT_SYMLINK_NOFOLLOW) < 0)
+		return errno == ENOENT ? 0 : fail_errno(e, "read %s", path);
+	if (S_ISDIR(node.st.st_mode))
+		return add_folder(packer, &node) < 0 ? fail_errno(e, "copy %s", path) : 0;
+	if (S_ISREG(node.st.st_mode))
+		return pack_file(packer, &node, e);
+	return S_ISLNK(node.st.st_mode) ? pack_symlink(packer, &node, e) : 0;
+}
+
+int packer_add_entry(struct packer *packer, const struct parcel_entry *entry, int from,
+		     struct err *e)
+{
+	const struct node node = { .path = entry->path,
+				   .st = { .st_mode = entry->header.mode,
+					   .st_size = (off_t)entry->header.size,
+					   .st_mtim = to_timespec(realtime_ns()) } };
+
+	if (add(packer, &node, entry->header.type, "") < 0 ||
+	    parcel_copy(from, packer->to, entry->header.size, NULL) < 0)
+		return fail_errno(e, "copy %s", entry->path);
+	return 0;
+}
+
+int packer_finish(struct packer *packer, struct err *e)
+{
+	buffer_append(&packer->output, &(struct parcel_header){ PARCEL_END },
+		      sizeof(struct parcel_header));
+	return flush(packer) < 0 ? fail_errno(e, "end the list of files") : 0;
+}
+
+void packer_free(struct packer *packer)
+{
+	buffer_free(&packer->output);
+	tdestroy(packer->linked_files, free);
+}
+
 int parcel_pack(int parent, const char *path, int to, const struct pack_options *options,
 		struct err *e)
 {
-	struct packer packer = { options, to };
-	int result = pack_node(&packer, &(struct node){ parent, path, PARCEL_ROOT }, 0, e);
+	scoped_packer packer = { options, to };
 
-	buffer_append(&packer.output, &(struct parcel_header){ PARCEL_END },
-		      sizeof(struct parcel_header));
-	if (result == 0 && flush(&packer) < 0)
-		result = fail_errno(e, "copy %s", path);
-	buffer_free(&packer.output);
-	tdestroy(packer.linked_files, free);
-	return result;
+	if (pack_node(&packer, &(struct node){ parent, path, PARCEL_ROOT }, 0, e) < 0)
+		return -1;
+	return packer_finish(&packer, e);
 }

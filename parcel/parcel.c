@@ -7,8 +7,10 @@
 #include <xxhash.h>
 
 #include "base/fd.h"
+#include "base/file.h"
 
 #define COPY_SIZE (128 * KiB)
+#define HOLE_SIZE (4 * KiB)
 
 static int read_all(int fd, void *to, size_t len)
 {
@@ -98,6 +100,36 @@ int parcel_copy(int from, int to, uint64_t size, uint64_t *hash)
 	return 0;
 }
 
+static int write_sparse(int to, const uint8_t *bytes, size_t len)
+{
+	for (size_t start = 0, end; start < len; start = end) {
+		const bool is_hole = is_zero(bytes + start, min_u64(len - start, HOLE_SIZE));
+
+		for (end = start + HOLE_SIZE;
+		     end < len && is_zero(bytes + end, min_u64(len - end, HOLE_SIZE)) == is_hole;)
+			end += HOLE_SIZE;
+		end = min_u64(end, len);
+		if (is_hole ? lseek(to, (off_t)(end - start), SEEK_CUR) < 0 :
+			      write_all(to, bytes + start, end - start) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int parcel_copy_sparse(int from, int to, uint64_t size)
+{
+	if (size < HOLE_SIZE)
+		return parcel_copy(from, to, size, NULL);
+
+	scoped_heap uint8_t *piece = xrealloc(NULL, min_u64(size, COPY_SIZE));
+	for (size_t len; size; size -= len) {
+		len = min_u64(size, COPY_SIZE);
+		if (read_all(from, piece, len) < 0 || write_sparse(to, piece, len) < 0)
+			return -1;
+	}
+	return ftruncate(to, lseek(to, 0, SEEK_CUR));
+}
+
 bool parcel_excludes(const char *patterns, const char *path)
 {
 	const char *slash = strrchr(path, '/');
@@ -120,6 +152,20 @@ bool parcel_excludes(const char *patterns, const char *path)
 		const bool is_for_name = !strchr(pattern, '/');
 		if (!(is_for_name && is_gits) &&
 		    fnmatch(rooted, is_for_name && slash ? slash + 1 : path, FNM_PATHNAME) == 0)
+			return true;
+	}
+	return false;
+}
+
+bool parcel_excludes_within(const char *patterns, const char *path)
+{
+	if (!patterns || !*patterns)
+		return false;
+
+	scoped_heap char *copy = xstrdup(path);
+	for (char *end = strchr(copy, '\0'); end; end = strrchr(copy, '/')) {
+		*end = '\0';
+		if (parcel_excludes(patterns, copy))
 			return true;
 	}
 	return false;

@@ -28,7 +28,9 @@ enum parcel_type {
 };
 
 struct parcel_header {
-	uint8_t type, zero[5];
+	uint8_t type;
+	uint8_t is_dense; /* the file has no holes, so its zeros are to be written */
+	uint8_t zero[4];
 	uint16_t mode; /* only ACCESSPERMS, so nothing arrives set-uid */
 	uint16_t path_len, target_len;
 	uint32_t mtime_ns;
@@ -56,6 +58,8 @@ must_check int parcel_next(struct parcel_reader *reader, struct parcel_entry *en
 
 /* Moves @size bytes. Either @to may be -1, or @hash NULL. Sets errno on failure. */
 must_check int parcel_copy(int from, int to, uint64_t size, uint64_t *hash);
+/* The same to the end of a regular file, with holes in place of blocks of zeros. */
+must_check int parcel_copy_sparse(int from, int to, uint64_t size);
 uint64_t parcel_hash(const char *text);
 
 /* Differs once the file at @path has been written, replaced or given another mode. */
@@ -67,26 +71,16 @@ bool parcel_stamp_is_sure(const struct stat *st, uint64_t when_ns);
 void hashes_sort(struct buffer *hashes);
 bool hashes_include(const struct buffer *hashes, uint64_t hash);
 
-/* Stands at @path in the parcel: what is at @source, if anything is, or else a file with @text. */
-struct graft {
-	const char *path, *source, *text;
-};
-
 struct pack_options {
 	uint64_t size_max; /* of all content */
 	/* These may be NULL. */
 	bool (*is_unchanged)(void *context, uint64_t stamp);
-	/* Also told of a leftover part, which is not packed. @hash is of the content or target. */
+	/* @hash is of the content or target. */
 	void (*on_entry)(void *context, const char *path, const struct stat *st, uint64_t hash);
 	void *context;
 	const char *excludes; /* for parcel_excludes() */
 	/* Asked before a path is looked at. */
 	bool (*is_untouched)(void *context, const char *path);
-	/* Leaves an entry out without a trace, but not what lies beneath it. */
-	bool (*omits)(void *context, const char *path, const struct stat *st);
-	/* The first is a folder, and the others are all that it holds. They end with a NULL path.
-	 */
-	const struct graft *grafts;
 };
 
 /*
@@ -94,10 +88,31 @@ struct pack_options {
  * path, and any other for the last name of a path that lies in no ".git".
  */
 bool parcel_excludes(const char *patterns, const char *path);
+/* The same for the path or any folder that it lies in. */
+bool parcel_excludes_within(const char *patterns, const char *path);
 
 /* Follows no link in the tree. Leaves out devices, FIFOs and sockets. */
 must_check int parcel_pack(int parent, const char *path, int to, const struct pack_options *options,
 			   struct err *e);
+
+/* Writes a parcel entry by entry. It begins with PARCEL_ROOT, and a folder precedes its content. */
+struct packer {
+	const struct pack_options *options;
+	int to;
+	struct buffer output;
+	uint64_t size, entries;
+	void *linked_files;
+};
+
+/* Packs what is at @name as @path, and nothing beneath it. One that has gone is left out. */
+must_check int packer_add(struct packer *packer, int parent, const char *name, const char *path,
+			  struct err *e);
+/* A file's content is read from @from. */
+must_check int packer_add_entry(struct packer *packer, const struct parcel_entry *entry, int from,
+				struct err *e);
+must_check int packer_finish(struct packer *packer, struct err *e);
+void packer_free(struct packer *packer);
+#define scoped_packer scoped(packer_free) struct packer
 
 struct unpack_options {
 	uid_t uid; /* -1 for the caller's */
@@ -105,6 +120,8 @@ struct unpack_options {
 	void (*on_file)(void *context, uint64_t stamp); /* or NULL */
 	void *context;
 	bool updates_folders; /* gives those that exist their modes and times too */
+	/* Is asked before each entry is written; or NULL. */
+	bool (*wants)(void *context, const struct parcel_entry *entry);
 };
 
 /* As cp does, makes @destination; or, if that is a folder, @name in it, which may be ".". */

@@ -83,12 +83,37 @@ int tree_find(struct tree *tree, const char *path, const char **name)
 	return find(tree, path, name, false);
 }
 
-bool tree_has(struct tree *tree, const char *path)
+int tree_stat(struct tree *tree, const char *path, struct stat *st)
 {
 	const char *name;
 	const int folder = tree_find(tree, path, &name);
 
-	return folder >= 0 && fstatat(folder, name, &(struct stat){ 0 }, AT_SYMLINK_NOFOLLOW) == 0;
+	return folder < 0 ? -1 : fstatat(folder, name, st, AT_SYMLINK_NOFOLLOW);
+}
+
+bool tree_has(struct tree *tree, const char *path)
+{
+	return tree_stat(tree, path, &(struct stat){ 0 }) == 0;
+}
+
+int tree_open(struct tree *tree, const char *path)
+{
+	const char *name;
+	const int folder = tree_find(tree, path, &name);
+
+	if (folder < 0)
+		return -1;
+	return openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+}
+
+char *tree_read_link(struct tree *tree, const char *path)
+{
+	const char *name;
+	const int folder = tree_find(tree, path, &name);
+	char target[PATH_MAX];
+	const ssize_t len = folder < 0 ? -1 : readlinkat(folder, name, target, sizeof(target));
+
+	return len < 0 ? NULL : xasprintf("%.*s", (int)len, target);
 }
 
 bool tree_has_content(struct tree *tree, const char *path)
@@ -156,7 +181,11 @@ static int publish(const struct source *source, int folder, const char *name)
 
 static int fill(const struct tree *tree, const struct parcel_entry *entry, int from, int to)
 {
-	if (to < 0 || parcel_copy(from, to, entry->header.size, NULL) < 0 ||
+	const uint64_t size = entry->header.size;
+
+	if (to < 0 ||
+	    (entry->header.is_dense ? parcel_copy(from, to, size, NULL) :
+				      parcel_copy_sparse(from, to, size)) < 0 ||
 	    give_away(tree, to, "") < 0)
 		return -1;
 	return set_mode_and_time(to, entry->header.mode, mtime_of(entry));

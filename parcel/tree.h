@@ -23,7 +23,12 @@ void tree_close(struct tree *tree);
 
 /* Returns the folder that holds @path, borrowed until the next call, and its last name. */
 int tree_find(struct tree *tree, const char *path, const char **name);
+must_check int tree_stat(struct tree *tree, const char *path, struct stat *st);
 bool tree_has(struct tree *tree, const char *path);
+/* Opens it for reading, and does not wait if it is a FIFO. */
+int tree_open(struct tree *tree, const char *path);
+/* Returns the target, or NULL. */
+char *tree_read_link(struct tree *tree, const char *path);
 /* Whether @path is a folder with something in it. */
 bool tree_has_content(struct tree *tree, const char *path);
 

@@ -17,19 +17,19 @@ static int put(struct tree *tree, const char *root, const struct parcel_entry *e
 	const struct parcel_entry moved = {
 		entry->header, path, entry->header.type == PARCEL_HARD_LINK ? first : entry->target
 	};
-	const char *name;
 	struct stat st;
 
+	if (options->wants && !options->wants(options->context, entry))
+		return parcel_copy(from, -1, entry->header.size, NULL) < 0 ?
+			       fail_errno(e, "pass over %s", path) :
+			       0;
 	if (options->updates_folders && entry->header.type == PARCEL_FOLDER)
 		tree_defer_mode(tree, &moved);
 	if (tree_put(tree, &moved, from) < 0)
 		return fail_errno(e, "write %s", path);
-	if (options->on_file && entry->header.type == PARCEL_FILE) {
-		const int folder = tree_find(tree, path, &name);
-
-		if (fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) == 0)
-			options->on_file(options->context, parcel_stamp(entry->path, &st));
-	}
+	if (options->on_file && entry->header.type == PARCEL_FILE &&
+	    tree_stat(tree, path, &st) == 0)
+		options->on_file(options->context, parcel_stamp(entry->path, &st));
 	return 0;
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/fd.h"
 #include "sandbox/store.h"
+#include "sandbox/tenure.h"
 
 #define DEPTH_MAX 4 /* Wick makes nothing deeper */
 
@@ -118,7 +119,8 @@ void drafts_sweep(void)
 		scoped_fd fd = open_folder(tmp, name);
 		if (fd < 0)
 			unlinkat(tmp, name, 0);
-		else if (flock(fd, LOCK_EX | LOCK_NB) == 0 && folder_has_name(fd, tmp, name))
+		else if (flock(fd, LOCK_EX | LOCK_NB) == 0 && folder_has_name(fd, tmp, name) &&
+			 !tenure_rescue(fd))
 			folder_remove(tmp, name, DEPTH_MAX);
 	}
 }

@@ -1,10 +1,11 @@
 #include "sandbox/head_start.h"
 
 #include <fcntl.h>
+#include <sodium.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/fd.h"
-#include "parcel/parcel.h"
 #include "sandbox/store.h"
 
 #define BASIS "basis"
@@ -18,9 +19,14 @@ static int open_shelf(void)
 	return path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 }
 
-void head_start_name(struct head_start *start, const char *subject)
+/* The subject has secrets' values, which the name must not give away. */
+void head_start_name(struct head_start *start, const struct buffer *subject)
 {
-	draft_name(start->name, parcel_hash(subject));
+	uint64_t digest[crypto_generichash_BYTES / sizeof(uint64_t)];
+
+	crypto_generichash((uint8_t *)digest, sizeof(digest), subject->bytes, subject->len, NULL,
+			   0);
+	draft_name(start->name, digest[0]);
 }
 
 void head_start_hold(struct head_start *start)
@@ -95,11 +101,33 @@ static int sync_files(int folder)
 	return 0;
 }
 
+bool head_start_can_be_erased(void)
+{
+	scoped_fd trial = store_nameless_file(&(struct err){ 0 });
+
+	return trial >= 0 && fd_punch_hole(trial, 0, 4 * KiB) == 0;
+}
+
+static int drop_memory(const struct draft *draft, struct err *e)
+{
+	scoped_record saved = { fcntl(draft->folder, F_DUPFD_CLOEXEC, 0) };
+
+	if (record_load(&saved, e) < 0)
+		return -1;
+	if (json_object_get(saved.json, RECORD_IS_UNSYNCED))
+		return fail(e, "the guest has not synced its disk");
+	saved.memories.count = 0;
+	if (record_save(&saved, IN_CACHE, e) < 0)
+		return -1;
+	record_tidy(&saved);
+	return 0;
+}
+
 int head_start_commit(const struct head_start *start, struct draft *draft, struct err *e)
 {
 	scoped_fd shelf = store_open(STORE_HEAD_STARTS, e);
 
-	if (shelf < 0)
+	if (shelf < 0 || (!start->has_memory && drop_memory(draft, e) < 0))
 		return -1;
 	if (file_create(draft->folder, BASIS, &start->basis, sizeof(start->basis)) < 0 ||
 	    sync_files(draft->folder) < 0)

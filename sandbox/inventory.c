@@ -164,6 +164,7 @@ json_t *inventory_list(enum origin_kind kind, struct err *e)
 
 json_t *inventory_list_sandboxes(struct err *e)
 {
+	drafts_sweep(); /* which finds the runs whose keeper has died */
 	return list_shelf(STORE_SANDBOXES, describe_sandbox, e);
 }
 

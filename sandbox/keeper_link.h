@@ -26,6 +26,7 @@ enum keeper_request {
 	KEEPER_REMOVE = 'r',
 	KEEPER_ALLOW_SYNC = 'a', /* lets the guest's next sync take from the store's reserve */
 	KEEPER_NETWORK = 'w',	 /* passes a file with the new "network" */
+	KEEPER_CHECK_FILE = 'c', /* passes a file, and fails if that holds a secret's value */
 	/* These pass an empty folder, for record_share(). The second syncs the guest's disk first.
 	 */
 	KEEPER_FORK = 'f',

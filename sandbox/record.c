@@ -227,6 +227,19 @@ static int share_chain(const struct record *record, const char *kind, const stru
 	return 0;
 }
 
+int record_share_blobs(const struct record *record, int folder, struct err *e)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+
+	for (const char *name; (name = listing_next(listing));) {
+		if (strncmp(name, RECORD_BLOBS, strlen(RECORD_BLOBS)) == 0 &&
+		    hard_link(record->folder, name, folder, name) < 0 && errno != EEXIST &&
+		    errno != ENOENT)
+			return fail_errno(e, "link to %s in the store", name);
+	}
+	return 0;
+}
+
 int record_share(const struct record *record, int folder, struct err *e)
 {
 	struct record copy = *record;
@@ -241,6 +254,8 @@ int record_share(const struct record *record, int folder, struct err *e)
 	if (hard_link(record->folder, RECORD_WORKSPACE, folder, RECORD_WORKSPACE) < 0 &&
 	    errno != ENOENT)
 		return fail_errno(e, "link to " RECORD_WORKSPACE " in the store");
+	if (record_share_blobs(record, folder, e) < 0)
+		return -1;
 	if (record->memories.count && job_files_copy(record, folder, e) < 0)
 		return -1;
 	return record_save(&copy, IN_CACHE, e);

@@ -16,11 +16,16 @@
 
 #define RECORD_DESCRIPTION "sandbox.json"
 #define RECORD_DISK "disk"
-#define RECORD_WORKING_SET "working-set" /* of the snapshot that it was cloned from */
-#define RECORD_AUTHORITY "authority"	 /* likewise, and shared with its forks */
-#define RECORD_WORKSPACE "workspace"
+#define RECORD_WORKING_SET "working-set"	       /* of the snapshot that it was cloned from */
+#define RECORD_AUTHORITY "authority"		       /* likewise, and shared with its forks */
+#define RECORD_WORKSPACE "workspace"		       /* its baseline */
+#define RECORD_UNSYNCED_WORKSPACE "workspace-unsynced" /* a run's, until it is paused */
+#define RECORD_BLOBS "blobs."	       /* begins the names of the baseline's blobs */
+#define RECORD_REVIEW "review"	       /* a parcel, and its sync's number */
 #define RECORD_FETCHED "fetched"       /* all its changes wait for review, until it is resumed */
-#define RECORD_UNRETURNED "unreturned" /* a run whose changes could not come back */
+#define RECORD_UNDONE "undone"	       /* a write-back to its folder has been undone */
+#define RECORD_UNRETURNED "unreturned" /* a run whose changes have not come back */
+#define RECORD_RECOVERED "recovered"   /* one whose workspace has been copied out instead */
 #define RECORD_LEDGER "ledger"
 #define RECORD_LAYER "layer"
 #define RECORD_STATE "state"
@@ -87,6 +92,8 @@ void record_await_last_write(const struct record *record);
 
 /* Gives an empty folder links to the files, and the description. */
 must_check int record_share(const struct record *record, int folder, struct err *e);
+/* The same for the blobs alone, to any folder. */
+must_check int record_share_blobs(const struct record *record, int folder, struct err *e);
 /* Removes the numbered files that the description does not name. */
 void record_tidy(const struct record *record);
 

@@ -11,6 +11,7 @@
 #include "sandbox/image.h"
 #include "sandbox/labels.h"
 #include "sandbox/outcome.h"
+#include "sandbox/recipe.h"
 #include "sandbox/room.h"
 #include "sandbox/tenure.h"
 #include "sandbox/visit.h"
@@ -123,7 +124,7 @@ static void set_limits(struct record *record, struct sandbox_limits limits)
 
 /* The record has its folder and files, and names them. */
 static int start_clone(struct sandbox *sandbox, const struct makings *makings, uint64_t identity,
-		       struct err *e)
+		       const char *mode, struct err *e)
 {
 	const struct sandbox_spec *spec = makings->spec;
 	struct record *record = &sandbox->record;
@@ -138,8 +139,7 @@ static int start_clone(struct sandbox *sandbox, const struct makings *makings, u
 	christen(record, spec->name, identity, makings->labels);
 	if (record_save(record, IN_CACHE, e) < 0)
 		return -1;
-	return keeper_start(record, spec->is_brief ? KEEPER_BRIEF_CLONE : KEEPER_CLONE,
-			    &sandbox->note, e);
+	return keeper_start(record, mode, &sandbox->note, e);
 }
 
 static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings, int snapshot,
@@ -161,7 +161,8 @@ static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings
 	*record = (struct record){ record->folder, .layers.count = 1, .memories.count = 1,
 				   .next_number = 1 };
 	record->seal = record_seal(record);
-	return start_clone(sandbox, makings, identity, e);
+	return start_clone(sandbox, makings, identity,
+			   makings->spec->is_brief ? KEEPER_BRIEF_CLONE : KEEPER_CLONE, e);
 }
 
 /* What a start command has left running may have used the network before the save. */
@@ -177,6 +178,20 @@ static uint64_t find_basis(const struct makings *makings, int snapshot)
 	return parcel_stamp(network ?: "", &st);
 }
 
+/* A resume also sets the disk's rates, of which the saved memory has another run's. */
+static int resume_head_start(struct sandbox *sandbox, const struct makings *makings,
+			     uint64_t identity, struct err *e)
+{
+	if (start_clone(sandbox, makings, identity, KEEPER_RESUME, e) < 0)
+		return -1;
+	if (!sandbox->note.text[0])
+		return 0;
+	sandbox->note.text[0] = '\0';
+	if (makings->spec->head_start->has_memory)
+		return fail(e, "its memory is damaged");
+	return visit_greet_booted_fork(&sandbox->record, e);
+}
+
 static bool clone_head_start(struct sandbox *sandbox, const struct makings *makings, int snapshot)
 {
 	struct head_start *start = makings->spec->head_start;
@@ -185,13 +200,14 @@ static bool clone_head_start(struct sandbox *sandbox, const struct makings *maki
 	struct err ignored; /* the snapshot's clone will fail too, if the fault is not this one's */
 	uint64_t identity;
 
-	start->find(start);
+	start->has_memory = recipe_has_commands(makings->origin.settings);
+	start->find(start, makings->size);
 	start->basis = find_basis(makings, snapshot);
 	if (head_start_load(start, &saved) == 0 && begin(sandbox, &identity, &ignored) == 0 &&
 	    record_share(&saved, record->folder, &ignored) == 0) {
 		*record = (struct record){ record->folder, .layers = saved.layers, saved.memories,
 					   saved.next_number, saved.seal };
-		if (start_clone(sandbox, makings, identity, &ignored) == 0)
+		if (resume_head_start(sandbox, makings, identity, &ignored) == 0)
 			return true;
 	}
 	let_go(sandbox);

@@ -106,6 +106,7 @@ int tenure_keep(const struct record *record, struct err *e)
 
 int tenure_end(const struct record *record, const char *reason, struct err *e)
 {
+	unlinkat(record->folder, RECORD_UNRETURNED, 0);
 	unlinkat(record->folder, LEASE, 0);
 	if (tenure_is_kept(record)) {
 		scoped_fd shelf = store_open(STORE_SANDBOXES, e);
@@ -116,6 +117,18 @@ int tenure_end(const struct record *record, const char *reason, struct err *e)
 	jobs_record_killed(record, JOB_REMOVED);
 	audit_note(record, "remove", json_pack("{ss}", "reason", reason));
 	return 0;
+}
+
+bool tenure_rescue(int folder)
+{
+	scoped_record record = { fcntl(folder, F_DUPFD_CLOEXEC, 0) };
+	struct err cause;
+
+	if (!record_has(&record, RECORD_UNRETURNED) || record_load(&record, &cause) < 0)
+		return false;
+	/* If it cannot be listed now, as on a full disk, a later sweep tries again. */
+	(void)!tenure_keep(&record, &cause);
+	return true;
 }
 
 int tenure_find(const char *id, struct err *e)

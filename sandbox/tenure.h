@@ -22,5 +22,11 @@ must_check int tenure_keep(const struct record *record, struct err *e);
 /* Its files go when nobody holds its folder. */
 must_check int tenure_end(const struct record *record, const char *reason, struct err *e);
 
+/*
+ * For a folder in tmp/ that nobody holds. Returns whether it is a run whose changes have not come
+ * back, as after a power loss, and then keeps it.
+ */
+bool tenure_rescue(int folder);
+
 /* Returns the folder of a kept sandbox, held. Fails with ENOENT if there is none. */
 int tenure_find(const char *id, struct err *e);

@@ -5,14 +5,14 @@
 #include <libgen.h>
 
 #include "base/fd.h"
-#include "parcel/index.h"
 #include "sandbox/store.h"
+#include "sandbox/workspace/copy_out.h"
 
 #define LIST_SIZE_MAX (PARCEL_NAMES_MAX + (PARCEL_ENTRIES_MAX + 1) * sizeof(struct parcel_header))
 
-uint64_t transfer_size_max(const struct record *record)
+uint64_t transfer_size_max(struct vm_size size)
 {
-	return record->size.disk_mib * MiB;
+	return size.disk_mib * MiB;
 }
 
 static int transfer_send(struct record *record, int parent, const char *path,
@@ -36,7 +36,7 @@ int transfer_fetch(struct record *record, struct chore chore, struct err *e)
 	chore.event = "copy-out";
 	chore.input = -1;
 	chore.output = parcel;
-	chore.output_max = transfer_size_max(record) + LIST_SIZE_MAX;
+	chore.output_max = transfer_size_max(record->size) + LIST_SIZE_MAX;
 	if (parcel < 0 || visit_chore(record, &chore, e) < 0)
 		return -1;
 	lseek(parcel, 0, SEEK_SET);
@@ -60,7 +60,7 @@ static char *in_guest(const char *path)
 int transfer_in(struct record *record, const char *host_path, const char *guest_path, int signal_fd,
 		struct err *e)
 {
-	const struct pack_options options = { transfer_size_max(record) };
+	const struct pack_options options = { transfer_size_max(record->size) };
 	scoped_heap char *name = name_of_copy(host_path), *destination = in_guest(guest_path);
 	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
 	const struct chore unpack = {
@@ -80,7 +80,7 @@ int transfer_pack(struct record *record, const char *guest_path, const char *hos
 		  int signal_fd, struct err *e)
 {
 	scoped_heap char *source = in_guest(guest_path);
-	scoped_heap char *size_max = xasprintf("%" PRIu64, transfer_size_max(record));
+	scoped_heap char *size_max = xasprintf("%" PRIu64, transfer_size_max(record->size));
 	const struct chore pack = {
 		.arguments = (char *[]){ CHORE_PACK, source, size_max, NULL },
 		.signal_fd = signal_fd,
@@ -103,15 +103,13 @@ static int refuse_link_to_folder(const char *path, struct err *e)
 }
 
 int transfer_out(struct record *record, const char *guest_path, const char *host_path,
-		 int signal_fd, struct err *e)
+		 int signal_fd, struct changes *held, struct err *e)
 {
 	scoped_heap char *name = name_of_copy(guest_path);
 	scoped_fd parcel = transfer_pack(record, guest_path, host_path, signal_fd, e);
-	scoped_index index = { 0 };
 
-	if (parcel < 0 || index_read(&index, parcel, transfer_size_max(record), e) < 0 ||
-	    lseek(parcel, 0, SEEK_SET) < 0 || refuse_link_to_folder(host_path, e) < 0 ||
-	    parcel_unpack(parcel, host_path, name, &(struct unpack_options){ -1, -1 }, e) < 0)
+	if (parcel < 0 || refuse_link_to_folder(host_path, e) < 0 ||
+	    copy_out_unpack(parcel, transfer_size_max(record->size), host_path, name, held, e) < 0)
 		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
 	return 0;
 }

@@ -38,7 +38,8 @@ struct visit {
 
 	/* What the agent has said, for the audit trail. */
 	uint32_t job;
-	bool has_exited, reports_job_ends;
+	uint32_t features;
+	bool has_exited;
 	struct agent_job_end job_end;
 };
 
@@ -150,7 +151,7 @@ static struct exec_result finish(struct visit *visit)
 	const struct agent_link *link = exec_link(visit->exec);
 	visit->job = link->tapped.pid;
 	visit->has_exited = link->has_exited;
-	visit->reports_job_ends = link->features & AGENT_REPORTS_JOB_ENDS;
+	visit->features = link->features;
 	if (link->job_ends.len)
 		memcpy(&visit->job_end, link->job_ends.bytes, sizeof(visit->job_end));
 
@@ -289,7 +290,7 @@ static void report_tap(struct visit *visit, const struct exec_result *result,
 	} else {
 		note_with_tallies(visit, "detach", json_object());
 		/* An agent that cannot report the end may have a keeper that never asks. */
-		if (has_started_job && (visit->reports_job_ends || !visit->job))
+		if (has_started_job && ((visit->features & AGENT_REPORTS_JOB_ENDS) || !visit->job))
 			leave_job_to_keeper(visit);
 	}
 }
@@ -394,6 +395,8 @@ int visit_chore(struct record *record, const struct chore *chore, struct err *e)
 
 	const int status = run(&visit, &request, &result, e) ?:
 				   judge_chore(&result, &visit.tallies[AGENT_STDERR].kept, e);
+	if (chore->features)
+		*chore->features = visit.features;
 	if (chore->event)
 		audit_note(record, chore->event,
 			   json_pack("{so so sI so so*}", "host_path",

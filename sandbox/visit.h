@@ -24,6 +24,7 @@ struct chore {
 	bool fails_if_writes_wait;
 	const char *event; /* NULL keeps it out of the audit trail */
 	const char *host_path, *guest_path;
+	uint32_t *features; /* gets the agent's; or NULL */
 };
 
 /* Any end but success is an error. */

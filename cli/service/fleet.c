@@ -29,8 +29,8 @@ const struct subcommand gateway_command = {
 		"  --tls-cert FILE, --tls-key FILE\n" ALLOW_HOST_HELP
 		"  --drain S              wait so long for requests after SIGTERM (default 30)\n"
 		"\n" FLEET_HELP "It finds the nodes through $NOMAD_ADDR.\n",
-	.options = BIT(OPTION_LISTEN) | BIT(OPTION_TLS_CERT) | BIT(OPTION_TLS_KEY) |
-		   BIT(OPTION_ALLOW_HOST) | BIT(OPTION_DRAIN),
+	.options = TAKES(OPTION_LISTEN) | TAKES(OPTION_TLS_CERT) | TAKES(OPTION_TLS_KEY) |
+		   TAKES(OPTION_ALLOW_HOST) | TAKES(OPTION_DRAIN),
 	.run = serve_fleet,
 };
 
@@ -75,6 +75,6 @@ const struct subcommand sweep_command = {
 		"\n"
 		"  -a, --all  also what is from today or yesterday; only while no node runs\n"
 		"\n" FLEET_HELP,
-	.options = BIT(OPTION_ALL),
+	.options = TAKES(OPTION_ALL),
 	.run = sweep,
 };

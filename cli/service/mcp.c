@@ -21,8 +21,8 @@ static int serve(const struct options *options, struct err *e)
 	/* The sandbox is made on first use, but what is wrong is better said now. */
 	json_auto_t *network = network_make(&spec->network, e);
 	if (!network ||
-	    (workspace &&
-	     workspace_open(&desk.workspace, workspace, options->lists[OPTION_EXCLUDE], e) < 0) ||
+	    (workspace && workspace_open(&desk.workspace, workspace, options->lists[OPTION_EXCLUDE],
+					 options->lists[OPTION_INCLUDE], e) < 0) ||
 	    (spec->template && !built_in_exists(spec->template) &&
 	     origin_check_exists(ORIGIN_TEMPLATE, spec->template, e) < 0))
 		return -1;
@@ -37,15 +37,15 @@ const struct subcommand mcp_command = {
 		"\n"
 		"  --template NAME        (default: " BUILT_IN_INTERPRETER
 		", which also runs code)\n"
-		"  --workspace DIR[:ro]   copy DIR to /workspace, and bring changes back after "
-		"each tool\n"
+		"  --workspace DIR[:ro]   copy DIR to /workspace, and sync before and after each "
+		"tool\n"
 		"\n"
-		"--image, --exclude, --allow, --secret, --env and the size and limits are as for "
-		"'wick "
-		"run'.\n",
-	.options = (SANDBOX_OPTIONS & ~BIT(OPTION_PUBLISH) & ~BIT(OPTION_TIMINGS)) |
-		   SETTING_OPTIONS | BIT(OPTION_LABEL) | BIT(OPTION_WORKSPACE) |
-		   BIT(OPTION_EXCLUDE),
+		"--image, --exclude, --include, --allow, --secret, --env and the size and limits "
+		"are\n"
+		"as for 'wick run'.\n",
+	.options = (SANDBOX_OPTIONS & ~TAKES(OPTION_PUBLISH) & ~TAKES(OPTION_TIMINGS)) |
+		   SETTING_OPTIONS | TAKES(OPTION_LABEL) | TAKES(OPTION_WORKSPACE) |
+		   TAKES(OPTION_EXCLUDE) | TAKES(OPTION_INCLUDE),
 	.needs_kvm = true,
 	.run = serve,
 };

@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 #include "sandbox/built_in.h"
-#include "sandbox/sending.h"
+#include "sandbox/workspace/rollback.h"
+#include "sandbox/workspace/sending.h"
+#include "sandbox/workspace/stored.h"
 #include "service/shell.h"
 
 #define CHANGES_LISTED_MAX 50
@@ -37,22 +39,49 @@ static void discard(struct sandbox *sandbox)
 	*sandbox = (struct sandbox)SANDBOX_INIT;
 }
 
+static bool writes_back(const struct desk *desk)
+{
+	return desk->workspace.path && !desk->workspace.is_read_only;
+}
+
+static void list(const struct changes *changes, struct buffer *remarks)
+{
+	if (changes_count(changes) || changes->notice)
+		buffer_printf(remarks, "Synced with the user's folder:\n");
+	changes_describe(changes, "", CHANGES_LISTED_MAX, remarks);
+}
+
+static int send_workspace(struct desk *desk, struct buffer *remarks, struct err *e)
+{
+	struct record *record = &desk->sandbox.record;
+	json_auto_t *defaults = json_incref(json_object_get(record->json, "settings"));
+	const struct homecoming how = { .signal_fd = -1, .timeout_ns = SYNC_PATIENCE_NS };
+	scoped_changes not_sent = { 0 };
+
+	if (sending_send(&desk->workspace, record, text_or_null_at(defaults, "user"), &not_sent,
+			 e) < 0 ||
+	    workspace_sync_disk(record, &how, e) < 0 ||
+	    workspace_save(&desk->workspace, record, e) < 0)
+		return -1;
+	list(&not_sent, remarks);
+	if (writes_back(desk))
+		record_mark(record, RECORD_UNRETURNED);
+	return 0;
+}
+
 static int create(struct desk *desk, struct buffer *remarks, struct err *e)
 {
 	const char *template = desk->spec.template;
-	struct record *record = &desk->sandbox.record;
 
+	/* If we are killed, this lets `wick sync` bring the last changes back. */
+	if (writes_back(desk) && !desk->spec.workspace)
+		desk->spec.workspace = workspace_describe(&desk->workspace, e);
 	sending_prepare(&desk->workspace, &desk->spec, desk->spec.defaults.user);
 	if ((template && built_in_exists(template) &&
 	     built_in_provide(template, NULL, build, e) < 0) ||
 	    sandbox_create(&desk->sandbox, &desk->spec, &progress, e) < 0)
 		return -1;
-
-	json_auto_t *defaults = json_incref(json_object_get(record->json, "settings"));
-	if (desk->workspace.path &&
-	    sending_send(&desk->workspace, record, text_or_null_at(defaults, "user"), e) < 0)
-		return -1;
-	return desk_sync(desk, remarks, e); /* which puts it on the disk */
+	return desk->workspace.path ? send_workspace(desk, remarks, e) : 0;
 }
 
 int desk_prepare(struct desk *desk, struct buffer *remarks, struct err *e)
@@ -73,35 +102,18 @@ int desk_prepare(struct desk *desk, struct buffer *remarks, struct err *e)
 	return sandbox_resume(sandbox, e) ?: shell_start_services(&sandbox->record, e);
 }
 
-struct listing {
-	struct buffer *remarks;
-	size_t count;
-};
-
-static void on_change(void *context, enum change change, const char *path, const char *saved_as)
-{
-	struct listing *listing = context;
-
-	if (!listing->count++)
-		buffer_printf(listing->remarks, "In the user's folder:\n");
-	if (listing->count <= CHANGES_LISTED_MAX)
-		buffer_printf(listing->remarks, "%s %s%s%s\n", change_name(change), path,
-			      saved_as ? ", saved as " : "", saved_as ?: "");
-}
-
 int desk_sync(struct desk *desk, struct buffer *remarks, struct err *e)
 {
-	struct listing listing = { remarks };
-	const struct homecoming how = {
-		-1, SYNC_PATIENCE_NS, { on_change, &listing }, .lets_run = true
-	};
+	scoped_changes changes = { 0 };
+	const struct homecoming how = { -1, SYNC_PATIENCE_NS, &changes, .lets_run = true };
 
-	if (!desk->workspace.path || desk->workspace.is_read_only || !desk->sandbox.record.json)
+	if (!desk->workspace.path || !desk->sandbox.record.json)
 		return 0;
 
-	const int result = workspace_return(&desk->workspace, &desk->sandbox.record, &how, e);
-	if (listing.count > CHANGES_LISTED_MAX)
-		buffer_printf(remarks, "and %zu more\n", listing.count - CHANGES_LISTED_MAX);
+	const int result = workspace_sync(&desk->workspace, &desk->sandbox.record, &how, e);
+	for (size_t i = 0; i < DESK_SNAPSHOTS_MAX && desk->snapshots[i].name; i++)
+		rollback_note_sent(desk->snapshots[i].sent, &changes);
+	list(&changes, remarks);
 	return result;
 }
 
@@ -116,16 +128,12 @@ static size_t find_slot(const struct desk *desk, const char *name)
 	return i;
 }
 
-static int replace_by_copy(struct sandbox *old, struct sandbox *source, bool is_snapshot,
-			   struct err *e)
+/* Takes @copy, which replaces @old unless @result is a failure. */
+static int replace(struct sandbox *old, struct sandbox *copy, int result)
 {
-	struct sandbox copy = SANDBOX_INIT;
-	const int result = sandbox_copy(&copy, source,
-					&(struct copy_spec){ .is_snapshot = is_snapshot }, e);
-
-	discard(result < 0 ? &copy : old);
+	discard(result < 0 ? copy : old);
 	if (result == 0)
-		*old = copy;
+		*old = *copy;
 	return result;
 }
 
@@ -138,8 +146,14 @@ int desk_snapshot(struct desk *desk, const char *name, struct err *e)
 			    DESK_SNAPSHOTS_MAX);
 	if (!desk->snapshots[i].name)
 		desk->snapshots[i].sandbox = (struct sandbox)SANDBOX_INIT;
-	if (replace_by_copy(&desk->snapshots[i].sandbox, &desk->sandbox, true, e) < 0)
+
+	struct sandbox copy = SANDBOX_INIT;
+	const int result = sandbox_copy(&copy, &desk->sandbox,
+					&(struct copy_spec){ .is_snapshot = true }, e);
+	if (replace(&desk->snapshots[i].sandbox, &copy, result) < 0)
 		return -1;
+	json_decref(desk->snapshots[i].sent);
+	desk->snapshots[i].sent = json_object();
 	desk->snapshots[i].name = desk->snapshots[i].name ?: xstrdup(name);
 	return 0;
 }
@@ -150,16 +164,22 @@ int desk_roll_back(struct desk *desk, const char *name, struct err *e)
 
 	if (i == DESK_SNAPSHOTS_MAX || !desk->snapshots[i].name)
 		return fail(e, "there is no snapshot '%s'; take one first", name);
-	return replace_by_copy(&desk->sandbox, &desk->snapshots[i].sandbox, false, e);
+
+	struct sandbox copy = SANDBOX_INIT;
+	int result = sandbox_copy(&copy, &desk->snapshots[i].sandbox, &(struct copy_spec){ 0 }, e);
+	if (result == 0 && writes_back(desk))
+		result = rollback_workspace(&desk->workspace, &desk->sandbox.record, &copy.record,
+					    desk->snapshots[i].sent, e);
+	return replace(&desk->sandbox, &copy, result);
 }
 
 int desk_leave(struct desk *desk, struct err *e)
 {
 	scoped_buffer remarks = { 0 };
-	const int result = desk_sync(desk, &remarks, e);
+	const int result = writes_back(desk) ? desk_sync(desk, &remarks, e) : 0;
 
 	if (result < 0)
-		workspace_keep_sandbox(&desk->sandbox, e);
+		stored_workspace_keep_sandbox(&desk->sandbox, e);
 	else
 		discard(&desk->sandbox);
 	for (size_t i = 0; i < DESK_SNAPSHOTS_MAX && desk->snapshots[i].name; i++)

@@ -1,8 +1,8 @@
-/* An MCP client's one sandbox, its snapshots and its workspace. None outlives the process. */
+/* An MCP client's one sandbox, its snapshots and its workspace. */
 #pragma once
 
 #include "sandbox/talk.h"
-#include "sandbox/workspace.h"
+#include "sandbox/workspace/workspace.h"
 #include "service/common.h"
 
 #define DESK_SNAPSHOTS_MAX 32
@@ -14,6 +14,7 @@ struct desk {
 	struct {
 		char *name;
 		struct sandbox sandbox;
+		json_t *sent; /* a key for each path that the host has changed since */
 	} snapshots[DESK_SNAPSHOTS_MAX];
 };
 
@@ -21,7 +22,7 @@ bool desk_has_interpreter(const struct desk *desk);
 
 /* Makes the sandbox on first use, and boots one that has crashed. Adds what it did to @remarks. */
 must_check int desk_prepare(struct desk *desk, struct buffer *remarks, struct err *e);
-/* Brings the workspace's changes back, and lists them. */
+/* Brings the workspace's changes back, sends the host's, and lists both. */
 must_check int desk_sync(struct desk *desk, struct buffer *remarks, struct err *e);
 
 /* Replaces any of that name. */

@@ -309,6 +309,15 @@ json_t *tools_list(const struct desk *desk)
 	return list;
 }
 
+/* A tool may mend what keeps a sync from working, so it runs anyway. */
+static void sync_workspace(struct desk *desk, struct buffer *remarks)
+{
+	struct err e;
+
+	if (desk_sync(desk, remarks, &e) < 0)
+		buffer_printf(remarks, "%s\n", e.text);
+}
+
 /* What the proxy has denied is told too, so that the model can tell its user. */
 static int carry_out(const struct tool *tool, struct job *job, struct buffer *remarks,
 		     struct err *e)
@@ -316,20 +325,20 @@ static int carry_out(const struct tool *tool, struct job *job, struct buffer *re
 	if (members_check(job->arguments, tool->parameters, e) < 0 ||
 	    desk_prepare(job->desk, remarks, e) < 0)
 		return -1;
+	sync_workspace(job->desk, remarks);
 
 	json_auto_t *defaults = job->defaults =
 		json_incref(json_object_get(job->record->json, "settings"));
 	const uint64_t mark = notices_mark(job->record);
 	const int result = tool->run(job, e);
 	scoped_fd notices = file_in_memory("", 0);
-	struct err later;
 
 	if (tool->run == run_command || tool->run == run_code) {
 		notices_tell(job->record, mark, notices);
 		(void)!file_read_whole(notices, MiB, remarks);
 	}
-	if (tool->run != read_file && desk_sync(job->desk, remarks, &later) < 0)
-		buffer_printf(remarks, "%s\n", later.text);
+	if (tool->run != read_file)
+		sync_workspace(job->desk, remarks);
 	return result;
 }
 

@@ -1,0 +1,261 @@
+#include "sandbox/workspace/baseline.h"
+
+#include "base/channel.h"
+
+#define MAGIC "WICKWORK"
+#define FORMAT_VERSION 2
+#define NO_SYNC UINT64_MAX /* a number that the guest does not know, so that it sends all */
+
+struct header {
+	char magic[8];
+	uint64_t version, sync_number;
+};
+
+enum { HAS_SEEN = 1, HAS_WRITTEN = 2, IS_APART = 4, HAS_CONFLICT = 8, IS_SECRET = 16 };
+
+struct stored_version {
+	uint16_t type, flags;
+	uint32_t mode;
+	uint64_t hash;
+};
+
+/* Followed by the path, a NUL, and the versions that the base's flags announce. */
+struct stored_file {
+	struct stored_version base;
+	uint64_t stamp;
+};
+
+/* It has the paths of both sides. */
+#define FILE_MAX (2 * (PARCEL_NAMES_MAX + PARCEL_ENTRIES_MAX * 4 * sizeof(struct stored_version)))
+
+void baseline_free(struct baseline *baseline)
+{
+	for (size_t i = 0; i < baseline_count(baseline); i++)
+		free(baseline_at(baseline, i)->path);
+	buffer_free(&baseline->files);
+	*baseline = (struct baseline){ 0 };
+}
+
+static int compare(const void *a, const void *b)
+{
+	return path_compare(((const struct file *)a)->path, ((const struct file *)b)->path);
+}
+
+/* Most callers go in order, so the answer follows the last. */
+struct file *baseline_find(const struct baseline *baseline, const char *path)
+{
+	const size_t count = baseline->sorted_count, guess = baseline->last_found + 1;
+	struct file *found = NULL;
+
+	if (guess < count && strcmp(baseline_at(baseline, guess)->path, path) == 0)
+		found = baseline_at(baseline, guess);
+	else if (count)
+		found = bsearch(&(struct file){ (char *)path }, baseline->files.bytes, count,
+				sizeof(*found), compare);
+	if (found)
+		((struct baseline *)baseline)->last_found = found - baseline_at(baseline, 0);
+	return found;
+}
+
+struct file *baseline_past(const struct baseline *baseline, struct file *folder)
+{
+	struct file *file = folder + 1;
+
+	while (file < baseline_at(baseline, baseline->sorted_count) &&
+	       path_is_within(file->path, folder->path))
+		file++;
+	return file;
+}
+
+struct file *baseline_get(struct baseline *baseline, const char *path)
+{
+	struct file *found = baseline_find(baseline, path);
+
+	if (found)
+		return found;
+	buffer_append(&baseline->files, &(struct file){ xstrdup(path) }, sizeof(struct file));
+	return baseline_end(baseline) - 1;
+}
+
+void baseline_sort(struct baseline *baseline)
+{
+	if (baseline->sorted_count == baseline_count(baseline))
+		return;
+	baseline->sorted_count = baseline_count(baseline);
+	qsort(baseline->files.bytes, baseline->sorted_count, sizeof(struct file), compare);
+}
+
+static void take_unchanged(struct baseline *baseline, const struct item *item)
+{
+	struct file *first = baseline_find(baseline, item->entry.path);
+
+	if (!first)
+		return;
+
+	const bool is_whole_tree = item->entry.header.type == PARCEL_UNTOUCHED;
+	const struct file *end = is_whole_tree ? baseline_past(baseline, first) : first + 1;
+	for (struct file *file = first; file < end; file++)
+		file->guest = file->seen;
+}
+
+void baseline_take_arrived(struct baseline *baseline, const struct index *arrived)
+{
+	for (size_t i = 0; i < baseline_count(baseline); i++)
+		baseline_at(baseline, i)->guest = NO_VERSION;
+	for (size_t i = 0; i < index_count(arrived); i++) {
+		const struct item *item = index_at(arrived, i);
+
+		if (item->entry.header.type >= PARCEL_UNCHANGED) {
+			take_unchanged(baseline, item);
+			continue;
+		}
+
+		struct file *file = baseline_get(baseline, item->entry.path);
+		file->guest = version_of(item);
+		file->item = item;
+	}
+	baseline_sort(baseline);
+
+	/* The folder's own mode never crosses. */
+	struct file *root = baseline_at(baseline, 0);
+	file_agree(root, root->guest, 0);
+}
+
+static bool is_worth_keeping(const struct file *file)
+{
+	return file->base.type != ABSENT || file->seen.type != ABSENT || file->is_written ||
+	       file->is_apart || file->is_secret;
+}
+
+void baseline_end_sync(struct baseline *baseline)
+{
+	size_t kept = 0;
+
+	baseline_sort(baseline);
+	for (size_t i = 0; i < baseline_count(baseline); i++) {
+		const struct file file = *baseline_at(baseline, i);
+
+		if (!is_worth_keeping(&file)) {
+			free(file.path);
+			continue;
+		}
+		*baseline_at(baseline, kept++) = (struct file){
+			file.path,     file.base,	  file.seen,
+			file.written,  file.stamp,	  file.is_written,
+			file.is_apart, file.has_conflict, file.is_secret,
+		};
+	}
+	baseline->files.len = kept * sizeof(struct file);
+	baseline->sorted_count = kept;
+}
+
+void file_agree(struct file *file, struct version version, uint64_t stamp)
+{
+	file->base = file->seen = file->guest = version;
+	file->stamp = stamp;
+	file->has_conflict = false;
+}
+
+struct version file_on_host(const struct file *file, struct tree *host)
+{
+	return version_in_tree(host, file->path, file->stamp, file->base);
+}
+
+static struct stored_version to_stored(struct version version, unsigned flags)
+{
+	return (struct stored_version){ version.type, flags, version.mode, version.hash };
+}
+
+static struct version from_stored(struct stored_version stored)
+{
+	return (struct version){ stored.type, stored.mode, stored.hash };
+}
+
+static void append_version(struct buffer *to, struct version version)
+{
+	const struct stored_version stored = to_stored(version, 0);
+
+	buffer_append(to, &stored, sizeof(stored));
+}
+
+static void append_file(struct buffer *to, const struct file *file)
+{
+	const bool has_seen = !versions_match(file->seen, file->base);
+	const unsigned flags = (has_seen ? HAS_SEEN : 0) | (file->is_written ? HAS_WRITTEN : 0) |
+			       (file->is_apart ? IS_APART : 0) |
+			       (file->has_conflict ? HAS_CONFLICT : 0) |
+			       (file->is_secret ? IS_SECRET : 0);
+	const struct stored_file stored = { to_stored(file->base, flags), file->stamp };
+
+	buffer_append(to, &stored, sizeof(stored));
+	buffer_append(to, file->path, strlen(file->path) + 1);
+	if (has_seen)
+		append_version(to, file->seen);
+	if (file->is_written)
+		append_version(to, file->written);
+}
+
+int baseline_save(const struct baseline *baseline, int folder, const char *name,
+		  enum durability durability, struct err *e)
+{
+	const struct header header = { MAGIC, FORMAT_VERSION, baseline->sync_number };
+	scoped_buffer bytes = { 0 };
+
+	buffer_append(&bytes, &header, sizeof(header));
+	for (size_t i = 0; i < baseline_count(baseline); i++) {
+		if (is_worth_keeping(baseline_at(baseline, i)))
+			append_file(&bytes, baseline_at(baseline, i));
+	}
+	if (file_replace(folder, name, bytes.bytes, bytes.len, durability) < 0)
+		return fail_errno(e, "write the workspace's list of files to the store");
+	return 0;
+}
+
+static bool take_file(struct message *rest, struct baseline *baseline)
+{
+	struct stored_version seen, written = { 0 };
+	struct stored_file stored;
+	const char *path;
+
+	if (!message_take(rest, &stored, sizeof(stored)) || !(path = message_take_text(rest)))
+		return false;
+
+	const unsigned flags = stored.base.flags;
+	seen = stored.base;
+	if (((flags & HAS_SEEN) && !message_take(rest, &seen, sizeof(seen))) ||
+	    ((flags & HAS_WRITTEN) && !message_take(rest, &written, sizeof(written))))
+		return false;
+
+	const struct file file = {
+		xstrdup(path),	   from_stored(stored.base),
+		from_stored(seen), from_stored(written),
+		stored.stamp,	   flags & HAS_WRITTEN,
+		flags & IS_APART,  flags & HAS_CONFLICT,
+		flags & IS_SECRET,
+	};
+	buffer_append(&baseline->files, &file, sizeof(file));
+	return true;
+}
+
+int baseline_load(struct baseline *baseline, int folder, const char *name, struct err *e)
+{
+	scoped_buffer bytes = { 0 };
+	struct header header;
+
+	baseline_free(baseline);
+	if (file_read_at(folder, name, FILE_MAX, &bytes) < 0)
+		return fail_errno(e, "read the workspace's list of files");
+
+	struct message rest = { .bytes = bytes.bytes, .len = bytes.len };
+	bool is_sound = message_take(&rest, &header, sizeof(header)) &&
+			memcmp(header.magic, MAGIC, sizeof(header.magic)) == 0 &&
+			header.version <= FORMAT_VERSION;
+	while (is_sound && rest.len)
+		is_sound = take_file(&rest, baseline);
+	if (!is_sound)
+		return fail(e, "the workspace's list of files is damaged, or from a later release");
+	baseline->sorted_count = baseline_count(baseline);
+	/* Version 1 has no flags, so it does not know which of the guest's versions are pending. */
+	baseline->sync_number = header.version == 1 ? NO_SYNC : header.sync_number;
+	return 0;
+}

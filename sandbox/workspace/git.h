@@ -1,0 +1,57 @@
+/* Runs the host's own Git, which is made to run nothing else. */
+#pragma once
+
+#include "sandbox/workspace/blobs.h"
+
+#define GIT_FOLDER ".git"
+#define GIT_HEAD "HEAD"
+#define GIT_OBJECT_NAME_SIZE 65
+
+struct repository;
+
+struct git_call {
+	const char *const *arguments;
+	const struct buffer *input;  /* or NULL */
+	int input_file;		     /* read from its start, in place of that; or 0 */
+	const char *objects, *index; /* in place of the repository's; or NULL */
+	bool has_users_settings;     /* for a call that only asks */
+	bool may_say_no;	     /* with the status 1 */
+};
+
+#define GIT(...) ((struct git_call){ (const char *const[]){ __VA_ARGS__, NULL } })
+
+/*
+ * Returns a file with the output, at its start. @repository may be NULL. Fails with ENOENT if Git
+ * is not installed.
+ */
+int git_run(const struct repository *repository, struct git_call call, struct err *e);
+/* The same into a buffer, with a NUL after it. */
+must_check int git_read(const struct repository *repository, struct git_call call,
+			struct buffer *output, struct err *e);
+/* The same for a call whose output is of no use. */
+bool git_try(const struct repository *repository, struct git_call call, struct err *e);
+/* The first line of the output; or NULL. */
+char *git_read_line(const struct repository *repository, struct git_call call);
+
+/* Where the first GIT_FOLDER among the names of @path ends; or NULL. */
+const char *git_folder_end(const char *path);
+
+/* Git has limited CPU time from now until the next such call. */
+void git_begin_job(void);
+
+struct git_object {
+	enum parcel_type type; /* a file, a folder, or ABSENT */
+	struct blob blob;
+};
+
+/*
+ * Reads the object that each line of @names names. Returns a list with one for each, whose file
+ * @owner then has; or NULL.
+ */
+struct git_object *git_read_objects(const struct repository *repository, const struct buffer *names,
+				    struct blobs *owner, struct err *e);
+/* Adds the line for @path in @tree, which is a commit, or ":0" for the index. */
+void git_name_path(struct buffer *names, const char *tree, const char *path);
+
+/* Merges the changes from @base to @theirs into @ours. Returns a file, or -1 if they clash. */
+int git_merge_lines(struct blob ours, struct blob base, struct blob theirs);

@@ -1,0 +1,389 @@
+#include "sandbox/workspace/guard.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+
+#include "sandbox/workspace/git_config.h"
+
+#define LINKS_MAX 40
+
+/* In a repository's own folder. The last two would take the others, or objects, from elsewhere. */
+#define SETTINGS PATTERNS("hooks", "config", "config.worktree", "commondir", "gitdir")
+/* By these Git knows such a folder, whatever it is called. */
+#define MARKS PATTERNS("HEAD", "objects", "refs")
+/* These steer an unfinished rebase or cherry-pick, and can name programs. */
+#define UNFINISHED PATTERNS("rebase-merge", "rebase-apply", "sequencer")
+
+/* Shells, editors, agents and other tools run these when they enter or open a folder. */
+static const char *const autorun_names[] = {
+	".aider.conf.y*ml",
+	".bash_log*",
+	".bash_profile",
+	".bashrc",
+	".dir-locals*.el",
+	".devcontainer",
+	".devcontainer.json",
+	".envrc",
+	".exrc",
+	".gdbinit",
+	".gitconfig",
+	".husky",
+	".lazy.lua",
+	".lefthook*",
+	".lldbinit",
+	".lvimrc",
+	".mcp.json",
+	".mise*.toml",
+	".nvim.lua",
+	".nvimrc",
+	".pre-commit-config.y*ml",
+	".profile",
+	".rprofile",
+	".vimrc",
+	".zlogin",
+	".zprofile",
+	".zshenv",
+	".zshrc",
+	"*.code-workspace",
+	"lefthook*.y*ml",
+	"mise*.toml",
+	"opencode.json*",
+	NULL,
+};
+
+/* The same in a tool's folder. */
+static const struct tool {
+	const char *folder, *const *names;
+} tools[] = {
+	{ ".claude", PATTERNS("settings*.json", "hooks", "commands", "agents", "skills") },
+	{ ".codex", PATTERNS("config.toml", "hooks*") },
+	{ ".config", PATTERNS("autostart", "fish", "git", "mise*", "nvim", "systemd") },
+	{ ".cursor", PATTERNS("mcp.json", "hooks*", "environment.json", "cli.json") },
+	{ ".gemini", PATTERNS("settings.json") },
+	{ ".hg", PATTERNS("hgrc") },
+	{ ".idea", PATTERNS("workspace.xml", "runconfigurations", "startup*", "watchertasks.xml") },
+	{ ".opencode", PATTERNS("plugin*") },
+	{ ".ssh", PATTERNS("*") },
+	{ ".vscode", PATTERNS("tasks.json", "settings.json", "launch.json", "mcp.json") },
+	{ ".zed", PATTERNS("settings.json", "tasks.json", "debug.json") },
+};
+
+const char *hold_reason(enum hold hold)
+{
+	static const char *const reasons[] = {
+		[HOLD_GIT] = "Git would run it, or take its settings from it",
+		[HOLD_AUTORUN] = "a shell, an editor or an agent would run it unasked",
+		[HOLD_LINK] = "it leads out of the folder, or to what is guarded",
+		[HOLD_MOVED] = "its content has moved to a file that is withheld",
+	};
+
+	return reasons[hold];
+}
+
+static bool is_one_of(const char *name, const char *const *patterns)
+{
+	return matches_any(name, patterns, FNM_CASEFOLD);
+}
+
+static char *to_lower_case(char *text)
+{
+	for (char *at = text; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return text;
+}
+
+static const struct tool *tool_of(const char *folder_name)
+{
+	for (const struct tool *tool = tools; tool < tools + ARRAY_SIZE(tools); tool++) {
+		if (strcasecmp(folder_name, tool->folder) == 0)
+			return tool;
+	}
+	return NULL;
+}
+
+/* A link in place of a tool's folder would bring its files from elsewhere. */
+static bool is_autorun(const struct guard *guard, const char *path, bool is_folder)
+{
+	const char *name = path_last_name(path);
+	scoped_heap char *folder = path_parent(path);
+	const struct tool *tool = tool_of(path_last_name(name == path ? guard->root : folder));
+
+	return is_one_of(name, autorun_names) || (!is_folder && tool_of(name)) ||
+	       (tool && is_one_of(name, tool->names));
+}
+
+static bool is_named(const struct guard *guard, const char *path, bool is_folder)
+{
+	scoped_heap char *lower = to_lower_case(xstrdup(path));
+	const struct item *named = index_find(&guard->named.paths, lower);
+
+	return named && (named->entry.header.type != PARCEL_FOLDER || !is_folder);
+}
+
+static bool has(const struct guard *guard, const char *folder, const char *name, bool or_guest)
+{
+	scoped_heap char *path = path_join(folder, name);
+	const struct file *file = or_guest ? baseline_find(guard->baseline, path) : NULL;
+
+	return (file && file->guest.type != ABSENT) || tree_has(guard->host, path);
+}
+
+static bool is_repository(const struct guard *guard, const char *folder, bool or_guest)
+{
+	const char *within = git_folder_end(folder) ?: "";
+	/* There a remote has a HEAD, and its branches may have any name. */
+	const bool holds_branches = path_is_within(within, "/refs") ||
+				    path_is_within(within, "/logs");
+
+	if (strcasecmp(path_last_name(folder), GIT_FOLDER) == 0)
+		return true;
+	return has(guard, folder, GIT_HEAD, or_guest) &&
+	       (!holds_branches || has(guard, folder, "commondir", or_guest) ||
+		(has(guard, folder, "objects", or_guest) && has(guard, folder, "refs", or_guest)));
+}
+
+/* Or one run could bring the settings, and the next make them count. */
+static bool would_wake_settings(const struct guard *guard, const char *folder, const char *mark)
+{
+	bool has_settings = false;
+
+	for (const char *const *name = SETTINGS; *name; name++)
+		has_settings |= has(guard, folder, *name, false);
+	return has_settings && !has(guard, folder, mark, false) &&
+	       is_repository(guard, folder, true) && !is_repository(guard, folder, false);
+}
+
+static bool steers_git(const struct guard *guard, const struct file *file)
+{
+	const char *name = path_last_name(file->path);
+	const enum parcel_type type = file->guest.type;
+	scoped_heap char *folder = path_parent(file->path);
+
+	/* Only a new one comes as files, and a file of that name leads Git elsewhere. */
+	if (strcasecmp(name, GIT_FOLDER) == 0)
+		return type != PARCEL_FOLDER || (file->base.type != ABSENT && !guard->is_for_copy);
+	if (git_folder_end(file->path) &&
+	    (type == PARCEL_SYMLINK ||
+	     is_one_of(file->path, PATTERNS("*/objects/info/*alternates"))))
+		return true;
+	/* Without it, a later run would not know the folder's settings for what they are. */
+	if (strcmp(name, GIT_HEAD) == 0 && type == ABSENT)
+		return has(guard, folder, "config", false) || has(guard, folder, "hooks", false);
+	if (is_one_of(name, SETTINGS) || (is_one_of(name, UNFINISHED) && type != ABSENT))
+		return is_repository(guard, folder, true);
+	return is_one_of(name, MARKS) && would_wake_settings(guard, folder, name);
+}
+
+static enum hold judge_path(const struct guard *guard, const char *path, bool is_folder)
+{
+	if (is_autorun(guard, path, is_folder))
+		return HOLD_AUTORUN;
+	return is_named(guard, path, is_folder) ? HOLD_GIT : HOLD_NONE;
+}
+
+static char *guests_target(const struct guard *guard, const struct file *file)
+{
+	struct blob blob;
+
+	if (file->item)
+		return xstrdup(file->item->entry.target);
+	return blobs_find(guard->blobs, file->guest.hash, &blob) ? blob_read(blob, PATH_MAX) : NULL;
+}
+
+struct walk {
+	const struct guard *guard;
+	char *path; /* how far it has come */
+	int links;
+};
+
+static bool follow(struct walk *walk, const char *target, bool is_guests);
+
+static bool follow_from_link(struct walk *walk, const char *link, const char *target,
+			     bool is_guests)
+{
+	char *folder = path_parent(link);
+
+	free(walk->path);
+	walk->path = folder;
+	return target && ++walk->links <= LINKS_MAX && follow(walk, target, is_guests);
+}
+
+/* Either side's link may be the one that the host ends up with, so both must be harmless. */
+static bool enter(struct walk *walk, const char *name, bool is_last)
+{
+	scoped_heap char *path = path_join(walk->path, name);
+	const struct file *file = baseline_find(walk->guard->baseline, path);
+	const bool has_guests = file && file->guest.type == PARCEL_SYMLINK &&
+				!versions_match(file->guest, file->base);
+	scoped_heap char *hosts = tree_read_link(walk->guard->host, path);
+
+	if (strcasecmp(name, GIT_FOLDER) == 0 || judge_path(walk->guard, path, !is_last))
+		return false;
+	if (hosts && !follow_from_link(walk, path, hosts, false))
+		return false;
+	if (has_guests) {
+		scoped_heap char *guests = guests_target(walk->guard, file);
+
+		return follow_from_link(walk, path, guests, true);
+	}
+	if (!hosts) {
+		free(walk->path);
+		walk->path = xstrdup(path);
+	}
+	return true;
+}
+
+/* A guest's link may go up only at its start, since what "a/.." means changes with "a". */
+static bool follow(struct walk *walk, const char *target, bool is_guests)
+{
+	scoped_heap char *names = xstrdup(target);
+	bool may_go_up = true;
+
+	if (*target == '/')
+		return false;
+	for (char *rest = names, *name; (name = strsep(&rest, "/"));) {
+		if (!*name || strcmp(name, ".") == 0)
+			continue;
+		if (strcmp(name, "..") != 0) {
+			may_go_up = !is_guests;
+			if (!enter(walk, name, !rest || !*rest))
+				return false;
+			continue;
+		}
+		if (!may_go_up || strcmp(walk->path, walk->guard->top) == 0 ||
+		    strcmp(walk->path, PARCEL_ROOT) == 0)
+			return false;
+
+		char *parent = path_parent(walk->path);
+		free(walk->path);
+		walk->path = parent;
+	}
+	return true;
+}
+
+static bool leads_astray(const struct guard *guard, const struct file *link)
+{
+	scoped_heap char *target = guests_target(guard, link);
+	struct walk walk = { guard };
+	const bool is_harmless = follow_from_link(&walk, link->path, target, true);
+
+	free(walk.path);
+	return !is_harmless;
+}
+
+static enum hold judge(const struct guard *guard, const struct file *file)
+{
+	const struct version version = file->guest.type == ABSENT ? file->base : file->guest;
+	const enum hold hold = judge_path(guard, file->path, version.type == PARCEL_FOLDER);
+
+	if (hold)
+		return hold;
+	if (guard->named.includes_root || steers_git(guard, file))
+		return HOLD_GIT;
+	return file->guest.type == PARCEL_SYMLINK && leads_astray(guard, file) ? HOLD_LINK :
+										 HOLD_NONE;
+}
+
+static bool has_changed(const struct file *file)
+{
+	/* One that is apart may yet get another base. */
+	return !file->is_gits && (file->is_apart || !versions_match(file->guest, file->base));
+}
+
+static bool has_changes_within(const struct baseline *baseline, struct file *file)
+{
+	for (const struct file *at = file;
+	     at < baseline_end(baseline) && path_is_within(at->path, file->path); at++) {
+		if (has_changed(at))
+			return true;
+	}
+	return false;
+}
+
+static void hold_all(const struct guard *guard)
+{
+	const struct baseline *baseline = guard->baseline;
+
+	for (struct file *file = baseline_at(baseline, 1); file < baseline_end(baseline);) {
+		const enum hold hold = has_changes_within(baseline, file) ? judge(guard, file) :
+									    HOLD_NONE;
+
+		for (const struct file *end = hold ? baseline_past(baseline, file) : file + 1;
+		     file < end; file++)
+			file->hold = has_changed(file) ? hold : HOLD_NONE;
+	}
+}
+
+/* Deleting it would leave no copy in the folder. */
+static void hold_moved(const struct baseline *baseline)
+{
+	const uint64_t empty = parcel_hash("");
+	scoped_buffer held = { 0 };
+
+	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+		if (file->hold && file->guest.type == PARCEL_FILE && file->guest.hash != empty)
+			buffer_append(&held, &file->guest.hash, sizeof(file->guest.hash));
+	}
+	hashes_sort(&held);
+	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+		if (!file->hold && has_changed(file) && file->guest.type == ABSENT &&
+		    file->base.type == PARCEL_FILE && hashes_include(&held, file->base.hash))
+			file->hold = HOLD_MOVED;
+	}
+}
+
+/* If the user's own .envrc is a link, what it leads to is run. */
+static void name_targets_of_autorun_links(struct guard *guard)
+{
+	const struct baseline *baseline = guard->baseline;
+
+	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+		if (file->base.type == PARCEL_SYMLINK && is_autorun(guard, file->path, false))
+			named_add(&guard->named, file->path);
+	}
+}
+
+void guard_close(struct guard *guard)
+{
+	free(guard->named.root);
+	index_free(&guard->named.paths);
+}
+
+/* Git is asked only once something has changed. */
+static int find_named(struct guard *guard, struct err *e)
+{
+	struct index *named = &guard->named.paths;
+
+	if (guard->named.root)
+		return 0;
+	guard->named.root = xasprintf("%s/", strcmp(guard->root, "/") == 0 ? "" : guard->root);
+	if (named_by_git(&guard->named, guard->host, guard->baseline, e) < 0)
+		return -1;
+	name_targets_of_autorun_links(guard);
+	for (size_t i = 0; i < index_count(named); i++)
+		to_lower_case((char *)index_at(named, i)->entry.path);
+	index_sort(named);
+	/* What is both named and on the way to another is named. */
+	index_drop_repeats(named, PARCEL_FILE);
+	return 0;
+}
+
+int guard_hold_changes(struct guard *guard, struct err *e)
+{
+	if (!has_changes_within(guard->baseline, baseline_at(guard->baseline, 0)))
+		return 0;
+	if (find_named(guard, e) < 0)
+		return -1;
+	hold_all(guard);
+	hold_moved(guard->baseline);
+	return 0;
+}
+
+int guard_judge(struct guard *guard, const char *path, enum parcel_type type, const char *target,
+		struct err *e)
+{
+	const struct item item = { { .path = path, target } };
+	const struct file file = { (char *)path, .guest.type = type, .item = &item };
+
+	return find_named(guard, e) < 0 ? -1 : (int)judge(guard, &file);
+}

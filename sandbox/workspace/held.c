@@ -1,0 +1,206 @@
+#include "sandbox/workspace/held.h"
+
+#include "base/channel.h"
+#include "base/fd.h"
+#include "sandbox/store.h"
+#include "sandbox/workspace/git.h"
+
+#define TAKEN SPECIAL /* the type of a step that ends a path's earlier ones */
+
+/* In a repository's folder, only hooks are named one by one. */
+static size_t length_of_name(const char *path)
+{
+	const char *within = git_folder_end(path);
+
+	if (!within || !*within || path_is_beneath(within, "/hooks"))
+		return strlen(path);
+	return strchrnul(within + 1, '/') - path;
+}
+
+/* A folder stands for all that it holds. */
+static void list(const struct file *file, struct changes *changes)
+{
+	const struct version version = file->guest.type == ABSENT ? file->base : file->guest;
+	scoped_heap char *name = xasprintf("%.*s", (int)length_of_name(file->path), file->path);
+	const size_t count = changes_count(changes);
+	const struct change *last = count ? changes_at(changes, count - 1) : NULL;
+	const size_t len = last ? strlen(last->path) : 0;
+
+	if (last && last->kind == CHANGE_WITHHELD && last->path[len - 1] == '/' &&
+	    strncmp(file->path, last->path, len) == 0)
+		return;
+	changes_add(changes, CHANGE_WITHHELD, name,
+		    version.type == PARCEL_FOLDER || strcmp(name, file->path) != 0, NULL)
+		->note = hold_reason(file->hold);
+}
+
+int held_keep(struct journal *journal, const struct file *file, struct blob blob,
+	      struct changes *changes)
+{
+	struct parcel_entry entry;
+	char target[PATH_MAX];
+
+	if (blob_to_entry(blob, file->guest, file->path, &entry, target) < 0 ||
+	    journal_add(journal, &entry, blob.fd, NO_VERSION) < 0)
+		return -1;
+	list(file, changes);
+	return 0;
+}
+
+struct showing {
+	struct tree host;
+	json_t *seen;
+	preview_fn *show;
+	void *context;
+};
+
+static int show_step(struct showing *showing, const struct item *step, int fd, struct err *e)
+{
+	const char *path = step->entry.path;
+	const struct version version = version_of(step);
+
+	if (json_object_get(showing->seen, path))
+		return 0;
+	json_object_set_nocheck(showing->seen, path, json_true());
+
+	const struct version hosts = version_at(&showing->host, path);
+	if (version.type == TAKEN || versions_match(hosts, version) ||
+	    (version.type == PARCEL_FOLDER && hosts.type == PARCEL_FOLDER))
+		return 0;
+
+	const struct preview preview = { CHANGE_WITHHELD, path, version, blob_of_item(step, fd) };
+	return showing->show(showing->context, &preview, e);
+}
+
+static int show_journal(struct showing *showing, int journals, const char *name, struct err *e)
+{
+	scoped_journal_steps steps = JOURNAL_STEPS_INIT;
+
+	if (journal_read(&steps, journals, name, true, e) < 0)
+		return -1;
+	for (size_t i = 0; i < index_count(&steps.olds); i++) {
+		if (show_step(showing, index_at(&steps.olds, i), steps.fd, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int show_all(int folder, int journals, preview_fn *show, void *context, struct err *e)
+{
+	struct showing showing = { TREE_INIT(folder, -1, -1), json_object(), show, context };
+	scoped_buffer names = { 0 };
+	int result = 0;
+
+	journals_list(journals, JOURNAL_HELD, &names);
+
+	struct message rest = { .bytes = names.bytes, .len = names.len };
+	for (const char *name; names.len && result == 0 && (name = message_take_text(&rest));)
+		result = show_journal(&showing, journals, name, e);
+	tree_close(&showing.host);
+	json_decref(showing.seen);
+	return result;
+}
+
+int held_show(int folder, const char *path, preview_fn *show, void *context, struct err *e)
+{
+	scoped_fd journals = journals_open(path, false, e);
+
+	if (journals < 0)
+		return e->errnum == ENOENT ? 0 : -1;
+	return show_all(folder, journals, show, context, e);
+}
+
+struct taking {
+	struct tree host;
+	struct journal written, taken;
+	bool (*wants)(void *context, const char *path);
+	void *context;
+	struct changes *changes;
+};
+
+static void taking_close(struct taking *taking)
+{
+	tree_close(&taking->host);
+	journal_close(&taking->written);
+	journal_close(&taking->taken);
+}
+
+static int note(void *context, const struct preview *preview, struct err *e)
+{
+	struct taking *taking = context;
+
+	if (taking->wants(taking->context, preview->path) &&
+	    journal_note(&taking->written, &taking->host, preview->path, preview->version) < 0)
+		return fail_errno(e, "keep %s in a journal", preview->path);
+	return 0;
+}
+
+static int take(void *context, const struct preview *preview, struct err *e)
+{
+	struct taking *taking = context;
+	const char *path = preview->path;
+	const struct version next = preview->version;
+	struct parcel_entry entry;
+	char target[PATH_MAX];
+
+	if (!taking->wants(taking->context, path))
+		return 0;
+
+	const enum parcel_type old = version_at(&taking->host, path).type;
+	if (old != ABSENT &&
+	    (next.type == ABSENT || (old == PARCEL_FOLDER) != (next.type == PARCEL_FOLDER)) &&
+	    tree_remove(&taking->host, path, old == PARCEL_FOLDER) < 0)
+		return errno == ENOTEMPTY && next.type == ABSENT ? 0 :
+								   fail_errno(e, "delete %s", path);
+	if (next.type != ABSENT && (blob_to_entry(preview->blob, next, path, &entry, target) < 0 ||
+				    tree_put(&taking->host, &entry, preview->blob.fd) < 0))
+		return fail_errno(e, "write %s", path);
+	changes_add(taking->changes,
+		    next.type == ABSENT ? CHANGE_DELETED :
+		    old == ABSENT	? CHANGE_ADDED :
+					  CHANGE_MODIFIED,
+		    path, (next.type ?: old) == PARCEL_FOLDER, NULL);
+	return 0;
+}
+
+/* Or it would be offered again once the user has edited it. */
+static void mark_taken(struct taking *taking, size_t first_change)
+{
+	for (size_t i = first_change; i < changes_count(taking->changes); i++) {
+		const char *path = changes_at(taking->changes, i)->path;
+
+		(void)!journal_add(&taking->taken, &(struct parcel_entry){ { TAKEN }, path, "" },
+				   -1, NO_VERSION);
+	}
+	journal_finish(&taking->taken);
+}
+
+int held_take(int folder, const char *path, bool (*wants)(void *context, const char *path),
+	      void *context, struct changes *changes, struct err *e)
+{
+	const size_t first_change = changes_count(changes);
+	scoped_fd turn = store_await_turn(path, e);
+	scoped_fd journals = turn < 0 ? -1 : journals_open(path, false, e);
+
+	if (journals < 0)
+		return e->errnum == ENOENT ? 0 : -1;
+
+	scoped(taking_close) struct taking taking = { merge_tree(folder),
+						      JOURNAL_INIT(journals, JOURNAL_WRITE),
+						      JOURNAL_INIT(journals, JOURNAL_HELD),
+						      wants,
+						      context,
+						      changes };
+	if (show_all(folder, journals, note, &taking, e) < 0)
+		return -1;
+	if (journal_sync(&taking.written) < 0)
+		return fail_errno(e, "sync the journal");
+	if (show_all(folder, journals, take, &taking, e) < 0 ||
+	    tree_apply_modes(&taking.host, e) < 0)
+		return -1;
+	if (taking.written.fd >= 0 && syncfs(folder) < 0)
+		return fail_errno(e, "sync %s", path);
+	journal_finish(&taking.written);
+	mark_taken(&taking, first_change);
+	return 0;
+}

@@ -1,0 +1,329 @@
+#include "sandbox/workspace/journal.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/fd.h"
+#include "sandbox/draft.h"
+#include "sandbox/store.h"
+
+#define MAGIC "WICKUNDO"
+#define FORMAT_VERSION 2
+#define UNFINISHED ".part"
+#define NUMBER_DIGITS 10
+
+static const char *const endings[] = { ".write", ".undo", ".held" };
+
+struct journal_header {
+	char magic[8];
+	uint64_t version;
+};
+
+/* Followed by the path, and the old target or content. */
+struct stored_step {
+	struct parcel_header old; /* whose type may be ABSENT */
+	uint32_t next_type, next_mode;
+	uint64_t next_hash;
+};
+
+/* Every journal, oldest first. */
+static void list_all(int journals, struct index *all)
+{
+	scoped_listing *listing = listing_open(journals, ".");
+
+	for (const char *name; (name = listing_next(listing));) {
+		if (strspn(name, "0123456789") == NUMBER_DIGITS)
+			index_add(all, &(struct parcel_entry){ .path = name, "" });
+	}
+	index_sort(all);
+}
+
+static const char *newest_of(const struct index *all)
+{
+	return index_count(all) ? index_at(all, index_count(all) - 1)->entry.path : "";
+}
+
+static char *next_name(int journals, enum journal_kind kind, bool is_finished)
+{
+	scoped_index all = { 0 };
+
+	list_all(journals, &all);
+	return xasprintf("%0*llu%s%s", NUMBER_DIGITS, strtoull(newest_of(&all), NULL, 10) + 1,
+			 endings[kind], is_finished ? "" : UNFINISHED);
+}
+
+static bool is_of_kind(const char *name, enum journal_kind kind)
+{
+	return strncmp(name + NUMBER_DIGITS, endings[kind], strlen(endings[kind])) == 0;
+}
+
+void journals_list(int journals, enum journal_kind kind, struct buffer *names)
+{
+	scoped_index all = { 0 };
+
+	list_all(journals, &all);
+	for (size_t i = index_count(&all); i--;) {
+		const char *name = index_at(&all, i)->entry.path;
+
+		if (is_of_kind(name, kind))
+			buffer_append(names, name, strlen(name) + 1);
+	}
+}
+
+/* In version 1, a folder's one journal is HASH, beside HASH.done and an unfinished undo's. */
+static void migrate(int shelf, const char *hash, int journals)
+{
+	scoped_heap char *done = xasprintf("%s.done", hash), *undo = xasprintf("%s.part", hash);
+
+	if (faccessat(shelf, hash, F_OK, 0) < 0)
+		return;
+
+	scoped_heap char *name = next_name(journals, JOURNAL_WRITE,
+					   faccessat(shelf, done, F_OK, 0) == 0);
+	if (renameat(shelf, hash, journals, name) < 0)
+		return;
+
+	scoped_heap char *undo_name = next_name(journals, JOURNAL_UNDO, false);
+	renameat(shelf, undo, journals, undo_name);
+	unlinkat(shelf, done, 0);
+}
+
+int journals_open(const char *path, bool creates, struct err *e)
+{
+	scoped_fd shelf = store_open(STORE_JOURNALS, e);
+	char hash[DRAFT_NAME_SIZE];
+
+	if (shelf < 0)
+		return -1;
+	draft_name(hash, parcel_hash(path));
+
+	scoped_heap char *name = xasprintf("%s.d", hash);
+	if ((creates || faccessat(shelf, hash, F_OK, 0) == 0) && mkdirat(shelf, name, 0700) == 0 &&
+	    fsync(shelf) < 0)
+		return fail_errno(e, "make the folder's journals");
+
+	const int journals = openat(shelf, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (journals < 0)
+		return fail_errno(e, "open the folder's journals");
+	migrate(shelf, hash, journals);
+	return journals;
+}
+
+static bool has_expired(const struct stat *st)
+{
+	return st->st_mtime + JOURNAL_DAYS * 24L * 3600 < time(NULL);
+}
+
+static void remove_unused_folders(int journals)
+{
+	scoped_listing *shelf = listing_open(journals, "..");
+	struct stat own, st;
+
+	for (const char *name; fstat(journals, &own) == 0 && (name = listing_next(shelf));) {
+		if (fstatat(listing_fd(shelf), name, &st, 0) == 0 && has_expired(&st) &&
+		    st.st_ino != own.st_ino)
+			folder_remove(listing_fd(shelf), name, 1);
+	}
+}
+
+void journals_trim(int journals)
+{
+	bool has_kind[ARRAY_SIZE(endings)] = { 0 };
+	scoped_index all = { 0 };
+	uint64_t size = 0;
+	struct stat st;
+
+	remove_unused_folders(journals);
+	list_all(journals, &all);
+	for (size_t i = index_count(&all); i--;) {
+		const char *name = index_at(&all, i)->entry.path;
+		bool is_newest = false;
+
+		if (fstatat(journals, name, &st, 0) < 0)
+			continue;
+		for (enum journal_kind kind = 0; kind < ARRAY_SIZE(endings); kind++) {
+			is_newest |= is_of_kind(name, kind) && !has_kind[kind];
+			has_kind[kind] |= is_of_kind(name, kind);
+		}
+		size += is_newest ? 0 : st.st_blocks * S_BLKSIZE;
+		if (has_expired(&st) || (size > JOURNALS_SIZE_MAX && !is_newest))
+			unlinkat(journals, name, 0);
+	}
+}
+
+static bool read_text(int fd, char text[PATH_MAX], size_t len)
+{
+	if (len >= PATH_MAX)
+		return false;
+	text[len] = '\0';
+	return read(fd, text, len) == (ssize_t)len;
+}
+
+/* A step that was cut short was never taken. */
+static bool read_step(struct journal_steps *steps, off_t size, bool hashes)
+{
+	char path[PATH_MAX], target[PATH_MAX];
+	struct stored_step step;
+	const int fd = steps->fd;
+
+	if (read(fd, &step, sizeof(step)) != sizeof(step) || !step.old.path_len ||
+	    !read_text(fd, path, step.old.path_len) || !read_text(fd, target, step.old.target_len))
+		return false;
+
+	const off_t offset = lseek(fd, 0, SEEK_CUR);
+	uint64_t hash = parcel_hash(target);
+	if (!range_fits(offset, step.old.size, size) ||
+	    (hashes && step.old.size && parcel_copy(fd, -1, step.old.size, &hash) < 0))
+		return false;
+
+	struct item *old = index_add(&steps->olds,
+				     &(struct parcel_entry){ step.old, path, target });
+	old->offset = offset;
+	old->hash = step.old.type == ABSENT ? 0 : hash;
+	steps->end = lseek(fd, offset + (off_t)step.old.size, SEEK_SET);
+	buffer_append(&steps->nexts,
+		      &(struct version){ step.next_type, step.next_mode, step.next_hash },
+		      sizeof(struct version));
+	return true;
+}
+
+int journal_read(struct journal_steps *steps, int journals, const char *name, bool hashes,
+		 struct err *e)
+{
+	struct journal_header header;
+	struct stat st;
+
+	steps->fd = openat(journals, name, O_RDWR | O_CLOEXEC);
+	if (steps->fd < 0 || fstat(steps->fd, &st) < 0)
+		return fail_errno(e, "open its journal");
+	/* One that a power loss has left without its header covers nothing. */
+	if (read(steps->fd, &header, sizeof(header)) != sizeof(header) || !header.magic[0])
+		return 0;
+	if (memcmp(header.magic, MAGIC, sizeof(header.magic)) != 0 ||
+	    header.version > FORMAT_VERSION)
+		return fail(e, "its journal is damaged, or from a later release; upgrade Wick");
+	while (read_step(steps, st.st_size, hashes))
+		continue;
+	return 0;
+}
+
+void journal_steps_free(struct journal_steps *steps)
+{
+	fd_drop(&steps->fd);
+	index_free(&steps->olds);
+	buffer_free(&steps->nexts);
+}
+
+static bool resume(struct journal *journal)
+{
+	scoped_journal_steps earlier = JOURNAL_STEPS_INIT;
+	scoped_index all = { 0 };
+
+	list_all(journal->folder, &all);
+
+	const char *name = newest_of(&all);
+	if (!strstr(name, UNFINISHED) || !is_of_kind(name, journal->kind) ||
+	    journal_read(&earlier, journal->folder, name, false, &(struct err){ 0 }) < 0 ||
+	    !earlier.end || ftruncate(earlier.fd, earlier.end) < 0)
+		return false;
+	journal->name = xstrdup(name);
+	journal->fd = fd_take(&earlier.fd);
+	journal->end = earlier.end;
+	return true;
+}
+
+static int begin(struct journal *journal)
+{
+	const struct journal_header header = { MAGIC, FORMAT_VERSION };
+
+	if (!resume(journal)) {
+		free(journal->name);
+		journal->name = next_name(journal->folder, journal->kind, false);
+		journal->fd = openat(journal->folder, journal->name,
+				     O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+		journal->end = sizeof(header);
+	}
+	if (journal->fd >= 0 && pwrite_all(journal->fd, &header, sizeof(header), 0) == 0)
+		return lseek(journal->fd, journal->end, SEEK_SET) < 0 ? -1 : 0;
+	fd_drop(&journal->fd);
+	return -1;
+}
+
+int journal_add(struct journal *journal, const struct parcel_entry *entry, int from,
+		struct version next)
+{
+	struct stored_step step = { entry->header, next.type, next.mode, next.hash };
+	scoped_buffer head = { 0 };
+
+	if (journal->fd < 0 && begin(journal) < 0)
+		return -1;
+	step.old.path_len = strlen(entry->path);
+	step.old.target_len = strlen(entry->target);
+	buffer_append(&head, &step, sizeof(step));
+	buffer_printf(&head, "%s%s", entry->path, entry->target);
+	if (write_all(journal->fd, head.bytes, head.len) == 0 &&
+	    parcel_copy_sparse(from, journal->fd, step.old.size) == 0) {
+		journal->end = lseek(journal->fd, 0, SEEK_CUR);
+		journal->has_unsynced = true;
+		return 0;
+	}
+
+	const int cause = errno;
+	(void)!ftruncate(journal->fd, journal->end);
+	lseek(journal->fd, journal->end, SEEK_SET);
+	errno = cause;
+	return -1;
+}
+
+int journal_note(struct journal *journal, struct tree *host, const char *path, struct version next)
+{
+	struct stat st;
+
+	if (tree_stat(host, path, &st) < 0)
+		return journal_add(journal, &(struct parcel_entry){ { ABSENT }, path, "" }, -1,
+				   next);
+
+	scoped_fd content = S_ISREG(st.st_mode) ? tree_open(host, path) : -1;
+	scoped_heap char *target = S_ISLNK(st.st_mode) ? tree_read_link(host, path) : xstrdup("");
+	if (!target || (S_ISREG(st.st_mode) && (content < 0 || fstat(content, &st) < 0)))
+		return -1;
+
+	const struct parcel_header header = {
+		version_type_of(&st),
+		.is_dense = st.st_blocks * S_BLKSIZE >= st.st_size,
+		.mode = st.st_mode & ACCESSPERMS,
+		.mtime_ns = st.st_mtim.tv_nsec,
+		.mtime_s = st.st_mtim.tv_sec,
+		.size = content < 0 ? 0 : st.st_size,
+	};
+	return journal_add(journal, &(struct parcel_entry){ header, path, target }, content, next);
+}
+
+int journal_sync(struct journal *journal)
+{
+	if (journal->has_unsynced && (fdatasync(journal->fd) < 0 || fsync(journal->folder) < 0))
+		return -1;
+	journal->has_unsynced = false;
+	return 0;
+}
+
+/* If this fails, the next undo only reaches further back. */
+void journal_finish(struct journal *journal)
+{
+	if (journal->fd < 0)
+		return;
+
+	scoped_heap char *name =
+		xasprintf("%.*s", (int)(strlen(journal->name) - strlen(UNFINISHED)), journal->name);
+	renameat(journal->folder, journal->name, journal->folder, name);
+}
+
+void journal_close(struct journal *journal)
+{
+	if (journal->name && journal->end == sizeof(struct journal_header))
+		unlinkat(journal->folder, journal->name, 0);
+	fd_drop(&journal->fd);
+	free(journal->name);
+}

@@ -1,0 +1,313 @@
+#include "sandbox/workspace/scan.h"
+
+#include <fcntl.h>
+
+#include "base/fd.h"
+#include "base/folder.h"
+#include "sandbox/store.h"
+#include "sandbox/workspace/git_send.h"
+#include "sandbox/workspace/merge.h"
+
+/* An entry: where it is now, and its path in the workspace. */
+struct node {
+	int parent;
+	const char *name, *path;
+	const char *source; /* or NULL */
+	int depth;
+};
+
+static int add_node(struct scan *scan, struct node node, struct err *e);
+
+static int add_content(struct scan *scan, struct node folder, struct err *e)
+{
+	scoped_listing *listing = listing_open(folder.parent, folder.name);
+
+	if (!listing)
+		return errno == ENOENT ? 0 : fail_errno(e, "list %s", folder.path);
+	/* A listing that broke off would make the rest look deleted. */
+	for (const char *name; errno = 0, (name = listing_next(listing));) {
+		scoped_heap char *path = path_join(folder.path, name);
+		scoped_heap char *source = folder.source ? path_join(folder.source, name) : NULL;
+
+		if (add_node(scan,
+			     (struct node){ listing_fd(listing), name, path, source,
+					    folder.depth + 1 },
+			     e) < 0)
+			return -1;
+	}
+	return errno ? fail_errno(e, "list %s", folder.path) : 0;
+}
+
+static int add_node(struct scan *scan, struct node node, struct err *e)
+{
+	struct stat st;
+
+	if (node.depth && parcel_excludes(scan->excludes, node.path))
+		return 0;
+	if (fstatat(node.parent, node.name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return errno == ENOENT ? 0 : fail_errno(e, "read %s", node.path);
+	if (node.depth > PARCEL_DEPTH_MAX || strlen(node.path) >= PATH_MAX)
+		return fail(e, "%.200s... is over %d folders deep or %d bytes long; move it",
+			    node.path, PARCEL_DEPTH_MAX, PATH_MAX - 1);
+	if (index_count(&scan->found) == PARCEL_ENTRIES_MAX)
+		return fail(e, "there are over %d files; take fewer", PARCEL_ENTRIES_MAX);
+	if (version_type_of(&st) == SPECIAL)
+		return 0;
+
+	const struct parcel_header header = { version_type_of(&st),
+					      .mode = st.st_mode & ACCESSPERMS,
+					      .size = S_ISREG(st.st_mode) ? st.st_size : 0 };
+	struct item *item = index_add(&scan->found, &(struct parcel_entry){ header, node.path,
+									    node.source ?: "" });
+	item->stamp = parcel_stamp(node.path, &st);
+	if (!S_ISDIR(st.st_mode) &&
+	    strncmp(node.name, PARCEL_PART_PREFIX, strlen(PARCEL_PART_PREFIX)) == 0)
+		item->flags = SCAN_LEFTOVER;
+	/* git_send_repositories() lists what a repository's folder is to hold. */
+	return S_ISDIR(st.st_mode) && strcmp(node.name, GIT_FOLDER) != 0 ?
+		       add_content(scan, node, e) :
+		       0;
+}
+
+int scan_add_tree(struct scan *scan, const char *source, const char *path, struct err *e)
+{
+	return add_node(scan, (struct node){ AT_FDCWD, source, path, source, 1 }, e);
+}
+
+void scan_add_folder(struct scan *scan, const char *path)
+{
+	index_add(&scan->found, &(struct parcel_entry){ { PARCEL_FOLDER, .mode = 0755 }, path, "" })
+		->flags = SCAN_GENERATED;
+}
+
+struct item *scan_add_generated(struct scan *scan, const char *path, const void *bytes, size_t len,
+				struct err *e)
+{
+	scoped_fd content = file_in_memory(bytes, len);
+	uint64_t hash;
+
+	if (!scan->generated)
+		scan->generated = blobs_own(scan->blobs, store_nameless_file(e));
+	if (scan->generated < 0)
+		return NULL;
+
+	const off_t offset = lseek(scan->generated, 0, SEEK_END);
+	if (content < 0 || parcel_copy(content, scan->generated, len, &hash) < 0) {
+		(void)fail_errno(e, "write %s to the store", path);
+		return NULL;
+	}
+
+	struct item *item = index_add(
+		&scan->found,
+		&(struct parcel_entry){ { PARCEL_FILE, .mode = 0644, .size = len }, path, "" });
+	item->hash = hash;
+	item->offset = offset;
+	item->flags = SCAN_GENERATED;
+	if (!scan_is_included(scan, path) && secrets_are_in_file(scan->secrets, content))
+		item->flags |= SCAN_HAS_SECRET;
+	return item;
+}
+
+bool scan_is_included(const struct scan *scan, const char *path)
+{
+	return parcel_excludes_within(scan->includes, path);
+}
+
+bool scan_is_left_out(const struct scan *scan, const char *path)
+{
+	const struct item *item = index_find(&scan->found, path);
+
+	return item ? item->flags & SCAN_WITHHELD : parcel_excludes_within(scan->excludes, path);
+}
+
+bool scan_is_as_base(const struct item *item, const struct file *file)
+{
+	if (!file)
+		return false;
+	if (item->entry.header.type == PARCEL_FOLDER || (item->flags & SCAN_GENERATED))
+		return versions_match(version_of(item), file->base);
+	return file->stamp == item->stamp;
+}
+
+static int open_source(struct scan *scan, const struct item *item)
+{
+	if (*item->entry.target)
+		return open(item->entry.target, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	return tree_open(&scan->host, item->entry.path);
+}
+
+static bool is_git_object(const char *path)
+{
+	return path_is_beneath(git_folder_end(path) ?: "", "/objects");
+}
+
+/* What the guest has already need not be read again. */
+static void mark_secrets(struct scan *scan, size_t first)
+{
+	for (size_t i = first; i < index_count(&scan->found); i++) {
+		struct item *item = index_at(&scan->found, i);
+		const char *path = item->entry.path;
+
+		if (item->entry.header.type != PARCEL_FILE || item->flags || is_git_object(path))
+			continue;
+
+		const bool is_known = scan_is_as_base(item, baseline_find(scan->baseline, path));
+		if ((is_known && !scan->is_first) || scan_is_included(scan, path))
+			continue;
+		if (!git_folder_end(path) && usually_holds_credentials(&scan->host, path))
+			item->flags |= SCAN_CREDENTIAL;
+		if (is_known || !secrets_exist(scan->secrets))
+			continue;
+
+		scoped_fd fd = open_source(scan, item);
+		if (secrets_are_in_file(scan->secrets, fd))
+			item->flags |= SCAN_HAS_SECRET;
+	}
+}
+
+int scan_folder(struct scan *scan, struct err *e)
+{
+	scan->host = (struct tree)TREE_INIT(scan->folder, -1, -1);
+	if (add_node(scan, (struct node){ scan->folder, ".", PARCEL_ROOT }, e) < 0)
+		return -1;
+	index_sort(&scan->found);
+	mark_secrets(scan, 0);
+	if (git_send_weigh_secrets(scan, e) < 0)
+		return -1;
+
+	struct scan gits = *scan;
+	gits.found = (struct index){ 0 };
+
+	const size_t count = index_count(&scan->found);
+	const int result = git_send_repositories(scan, &gits, e);
+	scan->generated = gits.generated;
+	buffer_append(&scan->found.items, gits.found.items.bytes, gits.found.items.len);
+	buffer_free(&gits.found.items);
+	mark_secrets(scan, count);
+	if (index_count(&scan->found) > count) {
+		index_sort(&scan->found);
+		index_drop_repeats(&scan->found, PARCEL_FOLDER);
+	}
+	return result;
+}
+
+void scan_close(struct scan *scan)
+{
+	if (index_count(&scan->found))
+		tree_close(&scan->host);
+	index_free(&scan->found);
+}
+
+static const char *reason_for(const struct item *item)
+{
+	if (item->flags & SCAN_COMMITTED_SECRET)
+		return "Git has a secret's value, so the repository is not sent; see --include";
+	if (item->flags & SCAN_HAS_SECRET)
+		return "it holds a secret's value, so it is not sent; see --include";
+	if (item->flags & SCAN_CREDENTIAL)
+		return "it may hold credentials, so it is not sent; see --include and --secret";
+	return item->flags & SCAN_CLEANED ? "its passwords and tokens are not sent; see --include" :
+					    NULL;
+}
+
+void scan_report(const struct scan *scan, struct baseline *baseline, struct changes *changes)
+{
+	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+		if (file->is_secret && !scan_is_left_out(scan, file->path))
+			file->is_secret = false;
+	}
+	for (size_t i = 0; i < index_count(&scan->found); i++) {
+		const struct item *item = index_at(&scan->found, i);
+
+		if (!reason_for(item) || merge_is_copy_name(item->entry.path))
+			continue;
+
+		struct file *file = baseline_get(baseline, item->entry.path);
+		if (!file->is_secret || scan->is_first)
+			changes_add(changes, CHANGE_SECRET, file->path,
+				    item->entry.header.type == PARCEL_FOLDER, NULL)
+				->note = reason_for(item);
+		file->is_secret = item->flags & SCAN_WITHHELD;
+	}
+	baseline_sort(baseline);
+}
+
+void scan_note_leftovers(const struct scan *scan, struct baseline *baseline)
+{
+	for (size_t i = 0; i < index_count(&scan->found); i++) {
+		const struct item *item = index_at(&scan->found, i);
+
+		if (item->flags & SCAN_LEFTOVER)
+			file_agree(baseline_get(baseline, item->entry.path), version_of(item),
+				   item->stamp);
+	}
+	baseline_sort(baseline);
+}
+
+static void on_packed(void *context, const char *path, const struct stat *st, uint64_t hash)
+{
+	struct scan_packer *packer = context;
+	const struct parcel_header header = { version_type_of(st),
+					      .mode = st->st_mode & ACCESSPERMS };
+	struct item *item = index_add(&packer->packed, &(struct parcel_entry){ header, path, "" });
+
+	item->hash = hash;
+	item->stamp = parcel_stamp_is_sure(st, packer->began) ? parcel_stamp(path, st) : 0;
+}
+
+void scan_packer_begin(struct scan_packer *packer, struct scan *scan, int to, uint64_t size_max)
+{
+	*packer = (struct scan_packer){ scan,
+					{ size_max, .on_entry = on_packed, packer },
+					{ &packer->options, to },
+					realtime_ns() };
+}
+
+static int add_generated(struct scan_packer *packer, const struct item *item, struct err *e)
+{
+	const struct scan *scan = packer->scan;
+
+	if (item->entry.header.size && lseek(scan->generated, (off_t)item->offset, SEEK_SET) < 0)
+		return fail_errno(e, "read %s from the store", item->entry.path);
+	if (packer_add_entry(&packer->packer, &item->entry, scan->generated, e) < 0)
+		return -1;
+	index_add(&packer->packed, &item->entry)->hash = item->hash;
+	if (item->entry.header.type == PARCEL_FILE)
+		blobs_add(scan->blobs, blob_of_item(item, scan->generated));
+	return 0;
+}
+
+int scan_packer_add(struct scan_packer *packer, const struct item *item, struct err *e)
+{
+	const char *path = item->entry.path, *name = item->entry.target;
+	const size_t count = index_count(&packer->packed);
+	const uint64_t size_before = packer->packer.size;
+
+	if (item->flags & SCAN_GENERATED)
+		return add_generated(packer, item, e);
+
+	const int parent = *name ? AT_FDCWD : tree_find(&packer->scan->host, path, &name);
+	if (parent == -1)
+		return errno == ENOENT ? 0 : fail_errno(e, "read %s", path);
+	if (packer_add(&packer->packer, parent, name, path, e) < 0)
+		return -1;
+
+	/* A file's content is the last that was written. */
+	const struct item *packed = index_count(&packer->packed) > count ?
+					    index_at(&packer->packed, count) :
+					    NULL;
+	const uint64_t size = packer->packer.size - size_before;
+	if (packed && packed->entry.header.type == PARCEL_FILE &&
+	    (size || packed->hash == parcel_hash("")))
+		blobs_add(packer->scan->blobs,
+			  (struct blob){ packed->hash,
+					 size ? lseek(packer->packer.to, 0, SEEK_CUR) - size : 0,
+					 size, packer->packer.to });
+	return 0;
+}
+
+void scan_packer_free(struct scan_packer *packer)
+{
+	packer_free(&packer->packer);
+	index_free(&packer->packed);
+}

@@ -1,0 +1,72 @@
+/* Lists what a guest may have of the host's folder, and packs it. */
+#pragma once
+
+#include "sandbox/workspace/baseline.h"
+#include "sandbox/workspace/blobs.h"
+#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/secrets.h"
+
+/* The flags of what is found. */
+enum {
+	SCAN_GENERATED =
+		1,	   /* its content is at its offset in scan.generated, and it has its hash */
+	SCAN_LEFTOVER = 2, /* of a write-back that was killed */
+	SCAN_CREDENTIAL = 4,	    /* it is withheld for its name */
+	SCAN_HAS_SECRET = 8,	    /* or for its content */
+	SCAN_CLEANED = 16,	    /* it is sent without its credentials */
+	SCAN_COMMITTED_SECRET = 32, /* on a ".git" that is withheld */
+	SCAN_VITAL = 64,	    /* nothing is sent unless this can be */
+	SCAN_WITHHELD = SCAN_CREDENTIAL | SCAN_HAS_SECRET | SCAN_COMMITTED_SECRET,
+};
+
+struct scan {
+	int folder; /* borrowed, as the next six are */
+	const char *root, *excludes, *includes;
+	const struct secrets *secrets;
+	const struct baseline *baseline; /* what the guest has */
+	struct blobs *blobs;
+	bool is_first; /* or the guest has its repositories already, and they are not listed */
+
+	struct tree host;
+	/* An item's target is the absolute path of its source, unless that is its own path. */
+	struct index found;
+	int generated; /* or 0 */
+};
+
+/* Close it whatever the result. */
+must_check int scan_folder(struct scan *scan, struct err *e);
+void scan_close(struct scan *scan);
+#define scoped_scan scoped(scan_close) struct scan
+
+/* These add to it, which then needs a sort. The first takes in all that lies beneath @source. */
+must_check int scan_add_tree(struct scan *scan, const char *source, const char *path,
+			     struct err *e);
+void scan_add_folder(struct scan *scan, const char *path);
+struct item *scan_add_generated(struct scan *scan, const char *path, const void *bytes, size_t len,
+				struct err *e);
+
+bool scan_is_included(const struct scan *scan, const char *path);
+/* Whether the host has the path and the guest is not to have it. */
+bool scan_is_left_out(const struct scan *scan, const char *path);
+/* Whether the item is surely @file's base. A file that was only touched is not. */
+bool scan_is_as_base(const struct item *item, const struct file *file);
+/* Lists what is withheld, unless the baseline says that it has been, and notes that there. */
+void scan_report(const struct scan *scan, struct baseline *baseline, struct changes *changes);
+
+/* As if the guest had been sent each leftover and had deleted it, so that a write-back does. */
+void scan_note_leftovers(const struct scan *scan, struct baseline *baseline);
+
+/* Writes a parcel from the items of a scan. */
+struct scan_packer {
+	struct scan *scan;
+	struct pack_options options;
+	struct packer packer;
+	uint64_t began;
+	struct index packed; /* each with its hash, and with its stamp if that is sure */
+};
+
+/* The parcel is written to @to, which must be open for as long as the blobs are used. */
+void scan_packer_begin(struct scan_packer *packer, struct scan *scan, int to, uint64_t size_max);
+must_check int scan_packer_add(struct scan_packer *packer, const struct item *item, struct err *e);
+void scan_packer_free(struct scan_packer *packer);
+#define scoped_scan_packer scoped(scan_packer_free) struct scan_packer

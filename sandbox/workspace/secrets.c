@@ -1,0 +1,132 @@
+#include "sandbox/workspace/secrets.h"
+
+#include <fnmatch.h>
+
+#include "base/channel.h"
+#include "base/fd.h"
+#include "egress/rule.h"
+#include "parcel/index.h"
+#include "sandbox/keeper_link.h"
+#include "sandbox/workspace/git_config.h"
+
+#define PIECE_SIZE (256 * KiB)
+
+#define NAMES                                                                                      \
+	PATTERNS(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "[._]netrc", ".npmrc",          \
+		 ".pypirc", ".git-credentials", ".pgpass", ".my.cnf", ".htpasswd", ".vault-token", \
+		 ".s3cfg", ".boto", ".terraformrc", "*.tfstate", "*.tfstate.backup", "id_[rd]sa",  \
+		 "id_ecdsa", "id_ed25519", "id_*_sk", "*.key", "*.p12", "*.pfx", "*.jks",          \
+		 "*.keystore", "*.ppk", "credentials.json", ".credentials.json",                   \
+		 "client_secret*.json", "service[-_]account*.json", "kubeconfig")
+#define EXAMPLES PATTERNS("*.example", "*.sample", "*.template", "*.dist")
+/* Each of these begins at a name of the path. */
+#define PLACES                                                                              \
+	PATTERNS(".aws/*", ".azure/*", ".gnupg/*", ".kube/*", ".ssh/*", ".config/gcloud/*", \
+		 ".config/gh/*", ".docker/config.json", ".cargo/credentials*", ".gem/credentials")
+/* Most such files are certificates, which a program needs. */
+#define MAY_BE_KEYS "*.pem"
+#define KEY_MARK "PRIVATE KEY-----"
+
+static void add_value(struct secrets *secrets, const char *value)
+{
+	if (value && strlen(value) >= SECRET_VALUE_MIN && strlen(value) <= SECRET_VALUE_MAX)
+		buffer_append(&secrets->values, value, strlen(value) + 1);
+}
+
+void secrets_from_environment(struct secrets *secrets, char *const *rules)
+{
+	for (; rules && *rules; rules++) {
+		scoped_heap char *name = xasprintf("%.*s", (int)strcspn(*rules, "@"), *rules);
+
+		add_value(secrets, getenv(name));
+	}
+}
+
+/* The secrets come first. */
+int secrets_from_variables(struct secrets *secrets, json_t *network, int variables, struct err *e)
+{
+	const size_t count = json_array_size(json_object_get(network, "secrets"));
+	const off_t size = count ? lseek(variables, 0, SEEK_END) : 0;
+	scoped_heap uint8_t *bytes = xzalloc(size < 0 ? 1 : size + 1);
+	struct message rest = { .bytes = bytes, .len = size };
+
+	if (size < 0 || pread_all(variables, bytes, size, 0) < 0)
+		return fail_errno(e, "read the secrets");
+	for (size_t i = 0; i < count; i++) {
+		const char *equals = strchr(message_take_text(&rest) ?: "", '=');
+
+		add_value(secrets, equals ? equals + 1 : NULL);
+	}
+	return 0;
+}
+
+void secrets_of_sandbox(struct secrets *secrets, const struct record *record)
+{
+	if (json_array_size(json_object_get(json_object_get(record->json, "network"), "secrets")))
+		secrets->record = record;
+}
+
+void secrets_free(struct secrets *secrets)
+{
+	buffer_free(&secrets->values);
+}
+
+bool secrets_exist(const struct secrets *secrets)
+{
+	return secrets->values.len || secrets->record;
+}
+
+/* The pieces overlap by the longest value. */
+static bool has_any(const struct buffer *values, int fd)
+{
+	scoped_heap char *piece = xrealloc(NULL, PIECE_SIZE + SECRET_VALUE_MAX);
+
+	for (off_t at = 0;; at += PIECE_SIZE) {
+		const ssize_t len =
+			TEMP_FAILURE_RETRY(pread(fd, piece, PIECE_SIZE + SECRET_VALUE_MAX, at));
+		struct message rest = { .bytes = values->bytes, .len = values->len };
+
+		if (len <= 0)
+			return len < 0;
+		for (const char *value; (value = message_take_text(&rest));) {
+			if (memmem(piece, len, value, strlen(value)))
+				return true;
+		}
+	}
+}
+
+bool secrets_are_in_file(const struct secrets *secrets, int fd)
+{
+	if (secrets->record)
+		return fd < 0 ||
+		       keeper_ask(secrets->record, KEEPER_CHECK_FILE, fd, &(struct err){ 0 }) <= 0;
+	return secrets->values.len && has_any(&secrets->values, fd);
+}
+
+static bool holds_key(struct tree *host, const char *path)
+{
+	const struct buffer mark = { (uint8_t *)KEY_MARK, sizeof(KEY_MARK) };
+	scoped_fd fd = tree_open(host, path);
+
+	return has_any(&mark, fd);
+}
+
+static bool is_in_place_of_credentials(const char *path)
+{
+	for (const char *name = path;; name++) {
+		if (*name == '.' && matches_any(name, PLACES, 0))
+			return true;
+		name = strchr(name, '/');
+		if (!name)
+			return false;
+	}
+}
+
+bool usually_holds_credentials(struct tree *host, const char *path)
+{
+	const char *name = path_last_name(path);
+
+	return is_in_place_of_credentials(path) ||
+	       (matches_any(name, NAMES, 0) && !matches_any(name, EXAMPLES, 0)) ||
+	       (fnmatch(MAY_BE_KEYS, name, 0) == 0 && holds_key(host, path));
+}

@@ -1,0 +1,27 @@
+/* Knows the files that hold credentials: by their names, or by the values of a sandbox's secrets.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "parcel/tree.h"
+#include "sandbox/record.h"
+
+struct secrets {
+	struct buffer values;	     /* each with a NUL */
+	const struct record *record; /* whose keeper has them instead; or NULL */
+};
+
+/* @rules are as for --secret, and end with NULL; or NULL. */
+void secrets_from_environment(struct secrets *secrets, char *const *rules);
+/* For a keeper. @variables is as from network_take_variables(). */
+must_check int secrets_from_variables(struct secrets *secrets, json_t *network, int variables,
+				      struct err *e);
+void secrets_of_sandbox(struct secrets *secrets, const struct record *record);
+void secrets_free(struct secrets *secrets);
+#define scoped_secrets scoped(secrets_free) struct secrets
+
+bool secrets_exist(const struct secrets *secrets);
+/* It says yes if it cannot tell. */
+bool secrets_are_in_file(const struct secrets *secrets, int fd);
+
+bool usually_holds_credentials(struct tree *host, const char *path);

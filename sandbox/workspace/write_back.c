@@ -1,0 +1,401 @@
+#include "sandbox/workspace/write_back.h"
+
+#include "base/fd.h"
+#include "sandbox/workspace/git_return.h"
+#include "sandbox/workspace/held.h"
+#include "sandbox/workspace/ignored.h"
+
+#define LATE_PASSES 3
+
+enum phase {
+	PHASE_CLEAR, /* where the guest has a file for a folder, or the reverse, the old one goes */
+	PHASE_WRITE,
+	PHASE_DELETE,
+	/*
+	 * Where the file system ignores case, a new name that the host seems to have may be an old
+	 * one that is deleted first. This also takes what the user has saved during an earlier
+	 * pass.
+	 */
+	PHASE_LATE,
+};
+
+struct writer {
+	struct merge *merge;
+	const struct write_options *options;
+	struct journal journal, held;
+	struct buffer steps;
+	json_t *holders; /* for each linked file of the parcel, where the host has its content */
+	uint64_t held_size;
+	bool needs_sync;
+	size_t failures;
+	struct err *first_failure;
+};
+
+static void writer_close(struct writer *writer)
+{
+	journal_close(&writer->journal);
+	journal_close(&writer->held);
+	buffer_free(&writer->steps);
+	json_decref(writer->holders);
+}
+
+static void note_failure(struct writer *writer, const char *action, const char *path)
+{
+	if (!writer->failures++)
+		(void)fail_errno(writer->first_failure, "%s %s", action, path);
+}
+
+static const char *path_of(const struct step *step)
+{
+	return step->copy ?: step->file->path;
+}
+
+/* A new repository is one line. */
+static void report(struct writer *writer, const struct step *step)
+{
+	struct changes *changes = writer->options->changes;
+	const char *path = step->kind == CHANGE_CONFLICT ? step->file->path : path_of(step);
+	const char *within = git_folder_end(path);
+	const enum parcel_type type = step->next.type ?: step->host.type ?: step->file->base.type;
+
+	if (within && *within) {
+		scoped_heap char *folder = xasprintf("%.*s/", (int)(within - path), path);
+		const size_t count = changes_count(changes);
+
+		if (!count || strcmp(changes_at(changes, count - 1)->path, folder) != 0)
+			changes_add(changes, CHANGE_MODIFIED, folder, false, NULL);
+		return;
+	}
+	changes_add(changes, step->kind, path, type == PARCEL_FOLDER,
+		    step->kind == CHANGE_CONFLICT ? step->copy : NULL)
+		->note = step->note;
+}
+
+/* Returns where the host has the content of a hard link already; or NULL. */
+static const char *find_holder(struct writer *writer, const struct step *step)
+{
+	const struct item *item = step->file->item;
+
+	if (!item || item->entry.header.type != PARCEL_HARD_LINK ||
+	    !versions_match(step->next, step->file->guest))
+		return NULL;
+
+	const char *first = item->entry.target;
+	if (!json_object_get(writer->holders, first)) {
+		const struct file *file = baseline_find(writer->merge->baseline, first);
+		const bool is_there = !file->hold && !file->is_gits &&
+				      versions_match(version_at(&writer->merge->host, first),
+						     step->next) &&
+				      !guard_judge(&writer->merge->guard, first, PARCEL_FILE, "",
+						   &(struct err){ 0 });
+
+		json_object_set_new_nocheck(writer->holders, first,
+					    json_string_nocheck(is_there ? first : path_of(step)));
+		if (!is_there)
+			return NULL;
+	}
+	return json_string_value(json_object_get(writer->holders, first));
+}
+
+static int put(struct writer *writer, const struct step *step)
+{
+	struct tree *host = &writer->merge->host;
+	const struct item *item = step->file->item;
+	const char *holder = find_holder(writer, step);
+	struct parcel_entry entry;
+	char target[PATH_MAX];
+
+	if (holder)
+		return tree_put(
+			host, &(struct parcel_entry){ { PARCEL_HARD_LINK }, path_of(step), holder },
+			-1);
+	if (blob_to_entry(step->blob, step->next, path_of(step), &entry, target) < 0)
+		return -1;
+	if (item && versions_match(step->next, step->file->guest)) {
+		entry.header.is_dense = item->entry.header.is_dense;
+		entry.header.mtime_s = item->entry.header.mtime_s;
+		entry.header.mtime_ns = item->entry.header.mtime_ns;
+	}
+	if (step->host.type == PARCEL_FOLDER)
+		tree_defer_mode(host, &entry);
+	return tree_put(host, &entry, step->blob.fd);
+}
+
+static void remember(const struct step *step)
+{
+	struct file *file = step->file;
+
+	switch (step->action) {
+	case ACTION_TAKE:
+		file->is_written = file->is_committed ||
+				   (file->is_written && versions_match(step->host, file->written));
+		file->written = step->next;
+		file_agree(file, file->guest, 0);
+		break;
+	case ACTION_AGREE:
+		file_agree(file, file->guest,
+			   versions_match(file->guest, file->base) ? file->stamp : 0);
+		break;
+	case ACTION_COPY:
+		file->has_conflict = true;
+		file->seen = file->guest;
+		break;
+	case ACTION_RESTORE:
+		file->is_written = false;
+		break;
+	default:
+		break;
+	}
+}
+
+static void take_step(struct writer *writer, struct step *step, enum phase phase)
+{
+	struct tree *host = &writer->merge->host;
+	struct file *file = step->file;
+	const bool deletes = step->next.type == ABSENT;
+	const bool clears = phase == PHASE_CLEAR && file->guest.type != ABSENT &&
+			    step->action == ACTION_TAKE;
+
+	/* The journal does not have what the user has saved since. */
+	if (!versions_match(version_in_tree(host, path_of(step), step->host_stamp, step->host),
+			    step->host))
+		return;
+	file->is_done |= !clears && step->action != ACTION_DROP_COPY;
+	if (deletes ? tree_remove(host, path_of(step), step->host.type == PARCEL_FOLDER) == 0 :
+		      put(writer, step) == 0) {
+		report(writer, step);
+		writer->needs_sync |= !deletes;
+	} else if (!deletes || errno != ENOTEMPTY) {
+		note_failure(writer, deletes ? "delete" : "write", path_of(step));
+		file->is_done = true;
+		return;
+	}
+	if (!clears) {
+		remember(step);
+		return;
+	}
+	file->base = NO_VERSION;
+	file->stamp = 0;
+}
+
+static void queue(struct writer *writer, struct step step)
+{
+	if (journal_note(&writer->journal, &writer->merge->host, path_of(&step), step.next) == 0) {
+		buffer_append(&writer->steps, &step, sizeof(step));
+		return;
+	}
+	note_failure(writer, "keep in the journal", path_of(&step));
+	step.file->is_done = true;
+	free(step.copy);
+}
+
+static void take_queued(struct writer *writer, enum phase phase)
+{
+	struct step *steps = (struct step *)writer->steps.bytes;
+	const size_t count = writer->steps.len / sizeof(*steps);
+	bool is_safe = journal_sync(&writer->journal) == 0;
+
+	if (!is_safe)
+		note_failure(writer, "sync", "the journal");
+	/* A deletion may be half of a move, so it waits until the other half is on the disk. */
+	if (is_safe && count && phase == PHASE_DELETE && writer->needs_sync &&
+	    syncfs(writer->merge->folder) < 0) {
+		note_failure(writer, "sync", writer->merge->root);
+		is_safe = false;
+	}
+	for (size_t i = 0; i < count; i++) {
+		if (is_safe)
+			take_step(writer, &steps[i], phase);
+		free(steps[i].copy);
+	}
+	writer->steps.len = 0;
+}
+
+static void hold(struct writer *writer, const struct step *step)
+{
+	struct file *file = step->file;
+
+	/* Hard links could multiply it. */
+	writer->held_size += step->blob.size;
+	errno = EFBIG;
+	if (writer->held_size > writer->merge->size_max ||
+	    held_keep(&writer->held, file, step->blob, writer->options->changes) < 0) {
+		note_failure(writer, "keep the withheld", file->path);
+		file->is_done = true;
+		return;
+	}
+	file->seen = file->guest;
+}
+
+/* A copy that is no longer needed goes, since the host has the guest's version in another way. */
+static void drop_copy(struct writer *writer, struct file *file)
+{
+	struct step step = merge_drop_copy(writer->merge, file);
+
+	file->has_conflict = false;
+	if (step.action == ACTION_DROP_COPY)
+		queue(writer, step);
+	else
+		free(step.copy);
+}
+
+static bool writes(const struct step *step)
+{
+	return step->action == ACTION_TAKE || step->action == ACTION_COPY ||
+	       step->action == ACTION_RESTORE;
+}
+
+static bool is_due(struct writer *writer, const struct file *file, enum phase phase)
+{
+	struct stat st;
+
+	if (file->is_done || (writer->options->wants &&
+			      !writer->options->wants(writer->options->context, file->path)))
+		return false;
+	if (file->base.type != ABSENT || file->guest.type == ABSENT || file->hold ||
+	    file->is_apart || file->is_gits || (phase != PHASE_WRITE && !writer->failures))
+		return true;
+	return tree_stat(&writer->merge->host, file->path, &st) < 0 ||
+	       version_type_of(&st) != file->guest.type;
+}
+
+static void settle(struct writer *writer, const struct step *step)
+{
+	struct file *file = step->file;
+
+	if (step->action == ACTION_FAIL) {
+		errno = ENODATA;
+		note_failure(writer, "find the sandbox's version of", file->path);
+		file->is_done = true;
+		return;
+	}
+	if (step->note || (writer->merge->is_for_copy && file->guest.type == ABSENT &&
+			   step->action == ACTION_AGREE))
+		report(writer, step);
+	remember(step);
+	if (!file->is_gits)
+		file->seen = file->guest;
+	file->is_done = true;
+}
+
+static void plan_file(struct writer *writer, struct file *file, enum phase phase)
+{
+	struct step step = merge_decide(writer->merge, file);
+
+	if (step.action == ACTION_HOLD) {
+		hold(writer, &step);
+		if (file->is_done)
+			return;
+		step = merge_decide(writer->merge, file); /* as one that is apart may be restored */
+	}
+
+	const bool deletes = writes(&step) && step.next.type == ABSENT;
+	if ((phase == PHASE_WRITE && deletes) ||
+	    (phase == PHASE_DELETE && writes(&step) && !deletes) || (deletes && writer->failures)) {
+		free(step.copy);
+		return;
+	}
+	if (file->has_conflict && step.action != ACTION_COPY && step.action != ACTION_FAIL &&
+	    (step.action != ACTION_NONE || file->is_apart))
+		drop_copy(writer, file);
+	if (writes(&step)) {
+		queue(writer, step);
+		return;
+	}
+	if (step.action == ACTION_AGREE && file->guest.type == ABSENT && !step.note)
+		step.kind = CHANGE_DELETED;
+	settle(writer, &step);
+	free(step.copy);
+}
+
+static void clear_the_way(struct writer *writer)
+{
+	const struct baseline *baseline = writer->merge->baseline;
+
+	for (struct file *file = baseline_at(baseline, 1); file < baseline_end(baseline); file++) {
+		if (!merge_changes_kind(file) || !is_due(writer, file, PHASE_CLEAR))
+			continue;
+
+		const struct step step = merge_clear(writer->merge, file);
+		if (!step.action)
+			continue;
+		if (file->base.type == PARCEL_FOLDER) {
+			for (struct file *within = baseline_past(baseline, file); --within > file;)
+				plan_file(writer, within, PHASE_CLEAR);
+		}
+		queue(writer, step);
+	}
+	take_queued(writer, PHASE_CLEAR);
+}
+
+/* Returns whether there was anything to do. */
+static bool run_pass(struct writer *writer, enum phase phase)
+{
+	const struct baseline *baseline = writer->merge->baseline;
+	const size_t count = baseline_count(baseline);
+
+	for (size_t i = 1; i < count; i++) {
+		struct file *file = baseline_at(baseline, phase == PHASE_DELETE ? count - i : i);
+		const bool is_new_name = file->base.type == ABSENT && file->guest.type != ABSENT &&
+					 !file->is_apart;
+
+		if (!(phase == PHASE_DELETE && is_new_name) && is_due(writer, file, phase))
+			plan_file(writer, file, phase);
+	}
+
+	const bool has_steps = writer->steps.len;
+	take_queued(writer, phase);
+	return has_steps;
+}
+
+static void write_files(struct writer *writer)
+{
+	struct err later;
+	int passes = 0;
+
+	clear_the_way(writer);
+	run_pass(writer, PHASE_WRITE);
+	if (!writer->failures)
+		run_pass(writer, PHASE_DELETE);
+	while (run_pass(writer, PHASE_LATE) && !writer->failures) {
+		errno = EBUSY;
+		if (++passes > LATE_PASSES)
+			note_failure(writer, "write to files that keep changing in",
+				     writer->merge->root);
+	}
+	if (tree_apply_modes(&writer->merge->host,
+			     writer->failures ? &later : writer->first_failure) < 0)
+		writer->failures++;
+	if (journal_sync(&writer->held) < 0)
+		note_failure(writer, "sync", "what is withheld");
+}
+
+int write_back(struct merge *merge, const struct write_options *options, struct err *e)
+{
+	const size_t first_change = changes_count(options->changes);
+	const bool moves_refs = !options->wants;
+	scoped_fd journals = journals_open(merge->root, true, e);
+
+	if (journals < 0 || (moves_refs && checkouts_take_commits(merge, options->changes, e) < 0))
+		return -1;
+
+	scoped(writer_close) struct writer writer = { merge,
+						      options,
+						      JOURNAL_INIT(journals, JOURNAL_WRITE),
+						      JOURNAL_INIT(journals, JOURNAL_HELD),
+						      .holders = json_object(),
+						      .first_failure = e };
+	write_files(&writer);
+	if (changes_count(options->changes) > first_change && !merge->is_for_copy)
+		ignored_mark(merge, options->changes);
+	journal_finish(&writer.held);
+	if (writer.failures)
+		return writer.failures > 1 ? wrap(e, "%zu paths failed, first", writer.failures) :
+					     -1;
+	if (moves_refs && checkouts_finish(merge, &writer.journal, options->changes, e) < 0)
+		return -1;
+	merge->is_written_back = moves_refs;
+	journal_finish(&writer.journal);
+	journals_trim(journals);
+	return 0;
+}
