@@ -29,13 +29,14 @@ $(B)/tests/bytecode: $(wildcard tests/integration/*.py tests/integration/harness
 
 TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
 TEST_FILES += $(B)/tests/pool-example $(B)/tests/print-routes $(B)/tests/debian/index.json
-TEST_FILES += $(B)/tests/bytecode
+TEST_FILES += $(B)/tests/bytecode $(if $(CROSS),,$(B)/tests/built-in/images)
 include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 
 .PHONY: guest-test tool-test
 # One after the other, since each may start an emulated host.
 test: $(TEST_FILES) unit-test image-test
+	$(Q)$(MAKE) --no-print-directory local-test
 	$(Q)$(MAKE) --no-print-directory tool-test
 	$(Q)$(MAKE) --no-print-directory guest-test
 	$(Q)$(MAKE) --no-print-directory service-test
@@ -45,7 +46,7 @@ tool-test: all guest | needs-test
 	$(Q)$(PYTEST) -m 'not soak' tests/tools
 
 guest-test: $(TEST_FILES) | needs-test
-	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -n 2 -m 'not soak and not host_root' tests/integration
+	$(Q)tools/with-kvm --memory 6144 -- $(PYTEST) -n 2 -m 'not soak and not host_root and not local' tests/integration
 	$(Q)tools/kvm-host -- $(PYTEST) -m 'host_root and not soak' tests/integration
 
 # Boot, each device, the jail and chained restores: what CI runs on Arm.
@@ -62,7 +63,7 @@ test-aarch64:
 	$(Q)$(MAKE) --no-print-directory ARCH=aarch64 other-arm-test
 
 essential-test: $(TEST_FILES) | needs-test
-	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -n 2 -m 'not soak' -k '$(ESSENTIALS)' tests/integration
+	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -n 2 -m 'not soak and not local' -k '$(ESSENTIALS)' tests/integration
 
 other-arm-test: $(TEST_FILES) | needs-test
 	$(Q)tools/kvm-host --other-arm -- $(PYTEST) -m 'not soak' -k '$(OTHER_ARM)' tests/integration
@@ -71,9 +72,10 @@ SOAK_FILES := $(addprefix $(B)/tests/,docker-registry pandas.tar unit)
 SOAK_FILES += $(patsubst %,$(B)/tests/store/images/%/disk,clients docker)
 soak: $(TEST_FILES) $(SOAK_FILES) | needs-test
 	$(Q)CK_RUN_CASE=parcel CK_TIMEOUT_MULTIPLIER=20 WICK_TEST_FILES=1000000 $(B)/tests/unit
-	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- env FILES=$(FILES) $(PYTEST) -n 2 -m 'soak and not host_root' tests/integration
+	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- env FILES=$(FILES) $(PYTEST) -n 2 -m 'soak and not host_root and not local' tests/integration
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration
 	$(Q)$(PYTEST) -m soak tests/tools
+	$(Q)$(MAKE) --no-print-directory local-soak
 	$(Q)$(MAKE) --no-print-directory service-soak
 	$(Q)$(MAKE) --no-print-directory test-upgrade
 	$(Q)$(MAKE) --no-print-directory test-package

@@ -7,15 +7,16 @@ import pytest
 from harness.monitor import Monitor
 from harness.network import Network
 from harness.outside import Outside
+from harness.pair import GuestPair, LocalPair
 from harness.wick import Wick
 
 pytest_plugins = ["harness.markers"]
 
 
 @contextlib.contextmanager
-def short_folder():
+def short_folder(parent=None):
     """pytest's own folders are too deep for the path of a socket."""
-    folder = Path(tempfile.mkdtemp())
+    folder = Path(tempfile.mkdtemp(dir=parent))
     try:
         yield folder
     finally:
@@ -122,6 +123,27 @@ def online(wick, create, outside):
 def here(tmp_path):
     (tmp_path / "here").mkdir()
     return tmp_path / "here"
+
+
+@pytest.fixture
+def local_pair():
+    with short_folder("/dev/shm") as top:  # where a sync waits for no other program's writes
+        yield LocalPair(top)
+
+
+@pytest.fixture
+def guest_pair(wick, create, tmp_path):
+    return GuestPair(wick, tmp_path)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("local_pair", marks=pytest.mark.local),
+        pytest.param("guest_pair", marks=[pytest.mark.soak, pytest.mark.x86_64]),
+    ]
+)
+def pair(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -82,16 +82,16 @@ class Sandbox:
 
 
 class Wick:
-    def __init__(self, home, prefix=()):
-        self.home, self.prefix, self.patience = home, prefix, PATIENCE
+    def __init__(self, home, prefix=(), program=WICK):
+        self.home, self.prefix, self.program, self.patience = home, prefix, program, PATIENCE
         # Without the user's proxies and registry credentials.
         self.environment = {"PATH": os.environ["PATH"], "WICK_HOME": str(home)}
 
-    def start(self, *arguments, prefix=(), program=WICK, **popen):
+    def start(self, *arguments, prefix=(), program=None, **popen):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         # A prefix that enters another mount namespace leaves the present folder.
         again = ["env", "-C", popen["cwd"]] if self.prefix and "cwd" in popen else []
-        command = [*self.prefix, *again, *prefix, program, *arguments]
+        command = [*self.prefix, *again, *prefix, program or self.program, *arguments]
         return subprocess.Popen(command, **{"env": self.environment, **pipes, **popen})
 
     def __call__(self, *arguments, input=b"", **options):
@@ -136,11 +136,11 @@ class Wick:
             pid: path for pid, (name, path) in processes if name == "wick-keeper" and path.is_dir()
         }
 
-    def adopt(self, image, name):
-        """Copies in an image that `make soak` has made."""
+    def adopt(self, image, name, images=BUILD / "tests/store/images"):
+        """Copies in an image that make has made."""
         if not (self.home / "images" / name).exists():
             (self.home / "images").mkdir(parents=True, exist_ok=True)
-            paths = [BUILD / "tests/store/images" / image, self.home / "images" / name]
+            paths = [images / image, self.home / "images" / name]
             subprocess.run(["cp", "-r", "--sparse=always", *paths], check=True)
 
     def remove_sandboxes(self):

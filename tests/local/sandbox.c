@@ -1,0 +1,71 @@
+/*
+ * Linked into `wick`, this puts a folder in the place of each microVM, so that a test can go through
+ * thousands of syncs. Both ends of a sync are the product's own code.
+ */
+#include "sandbox/sandbox.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/child.h"
+#include "base/fd.h"
+#include "sandbox/store.h"
+#include "sandbox/visit.h"
+
+#define WRAP(name) __typeof__(name) __wrap_##name
+WRAP(sandbox_create);
+WRAP(sandbox_keep);
+WRAP(keeper_find_state);
+WRAP(visit_chore);
+int __wrap_kvm_device_open(struct err *e);
+
+int __wrap_kvm_device_open(struct err *e)
+{
+	return open("/dev/null", O_RDONLY | O_CLOEXEC);
+}
+
+int __wrap_sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
+			  const struct progress *progress, struct err *e)
+{
+	struct record *record = &sandbox->record;
+	scoped_fd shelf = store_open(STORE_SANDBOXES, e);
+
+	if (shelf < 0 || mkdirat(shelf, spec->name, 0700) < 0)
+		return fail_errno(e, "make the sandbox");
+	*record = (struct record){
+		.folder = openat(shelf, spec->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+		.json = json_pack("{sO}", "workspace", spec->workspace),
+		.identity = store_random(),
+		.size = { 1, 256, 1024 },
+		.layers.count = 1,
+	};
+	(void)snprintf(record->id, sizeof(record->id), "%s", spec->name);
+	return record_save(record, IN_CACHE, e);
+}
+
+int __wrap_sandbox_keep(struct sandbox *sandbox, struct err *e)
+{
+	return 0;
+}
+
+int __wrap_keeper_find_state(struct record *record, struct err *e)
+{
+	return SANDBOX_RUNNING;
+}
+
+int __wrap_visit_chore(struct record *record, const struct chore *chore, struct err *e)
+{
+	scoped_heap char *program = installed_path("local-chore", e);
+	const pid_t pid = fork();
+
+	if (pid == 0) {
+		if (fchdir(record->folder) == 0 &&
+		    child_detach((int[]){ chore->input, chore->output, STDERR_FILENO }, 3) == 0)
+			execv(program, chore->arguments);
+		_exit(EXIT_FAILURE);
+	}
+	if (chore->features)
+		*chore->features = AGENT_UPDATES_WORKSPACE;
+	return pid > 0 && child_wait(pid) == 0 ? 0 : fail(e, "do %s", chore->arguments[0]);
+}
