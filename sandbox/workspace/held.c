@@ -22,12 +22,8 @@ static void list(const struct file *file, struct changes *changes)
 {
 	const struct version version = file->guest.type == ABSENT ? file->base : file->guest;
 	scoped_heap char *name = xasprintf("%.*s", (int)length_of_name(file->path), file->path);
-	const size_t count = changes_count(changes);
-	const struct change *last = count ? changes_at(changes, count - 1) : NULL;
-	const size_t len = last ? strlen(last->path) : 0;
 
-	if (last && last->kind == CHANGE_WITHHELD && last->path[len - 1] == '/' &&
-	    strncmp(file->path, last->path, len) == 0)
+	if (changes_end_with_folder_of(changes, CHANGE_WITHHELD, file->path))
 		return;
 	changes_add(changes, CHANGE_WITHHELD, name,
 		    version.type == PARCEL_FOLDER || strcmp(name, file->path) != 0, NULL)

@@ -50,7 +50,7 @@ static const char *path_of(const struct step *step)
 	return step->copy ?: step->file->path;
 }
 
-/* A new repository is one line. */
+/* A new repository is one line, and so is a folder that has had to take another name. */
 static void report(struct writer *writer, const struct step *step)
 {
 	struct changes *changes = writer->options->changes;
@@ -60,12 +60,14 @@ static void report(struct writer *writer, const struct step *step)
 
 	if (within && *within) {
 		scoped_heap char *folder = xasprintf("%.*s/", (int)(within - path), path);
-		const size_t count = changes_count(changes);
 
-		if (!count || strcmp(changes_at(changes, count - 1)->path, folder) != 0)
+		if (!changes_end_with_folder_of(changes, CHANGE_ADDED, folder) &&
+		    !changes_end_with_folder_of(changes, CHANGE_MODIFIED, folder))
 			changes_add(changes, CHANGE_MODIFIED, folder, false, NULL);
 		return;
 	}
+	if (step->action == ACTION_COPY && changes_end_with_folder_of(changes, CHANGE_CONFLICT, path))
+		return;
 	changes_add(changes, step->kind, path, type == PARCEL_FOLDER,
 		    step->kind == CHANGE_CONFLICT ? step->copy : NULL)
 		->note = step->note;
@@ -180,7 +182,9 @@ static void take_step(struct writer *writer, struct step *step, enum phase phase
 
 static void queue(struct writer *writer, struct step step)
 {
-	if (journal_note(&writer->journal, &writer->merge->host, path_of(&step), step.next) == 0) {
+	/* A new folder has nothing to lose. */
+	if (writer->merge->is_for_copy ||
+	    journal_note(&writer->journal, &writer->merge->host, path_of(&step), step.next) == 0) {
 		buffer_append(&writer->steps, &step, sizeof(step));
 		return;
 	}
@@ -370,13 +374,26 @@ static void write_files(struct writer *writer)
 		note_failure(writer, "sync", "what is withheld");
 }
 
+static bool needs_journals(const struct merge *merge)
+{
+	const struct baseline *baseline = merge->baseline;
+
+	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+		if (file->hold)
+			return true;
+	}
+	return !merge->is_for_copy;
+}
+
 int write_back(struct merge *merge, const struct write_options *options, struct err *e)
 {
 	const size_t first_change = changes_count(options->changes);
 	const bool moves_refs = !options->wants;
-	scoped_fd journals = journals_open(merge->root, true, e);
+	scoped_fd journals = -1;
 
-	if (journals < 0 || (moves_refs && checkouts_take_commits(merge, options->changes, e) < 0))
+	if (needs_journals(merge) && (journals = journals_open(merge->root, true, e)) < 0)
+		return -1;
+	if (moves_refs && checkouts_take_commits(merge, options->changes, e) < 0)
 		return -1;
 
 	scoped(writer_close) struct writer writer = { merge,
@@ -396,6 +413,7 @@ int write_back(struct merge *merge, const struct write_options *options, struct 
 		return -1;
 	merge->is_written_back = moves_refs;
 	journal_finish(&writer.journal);
-	journals_trim(journals);
+	if (journals >= 0)
+		journals_trim(journals);
 	return 0;
 }

@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 600
 
 FUZZ_RIG := $(call sources,tests/fuzz/rig)
 FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sources,base)) $(B)/seccomp-filters.c
-FUZZ_OF_AGENT := $(call sources,parcel) $(addprefix sandbox/,agent_link.c merge.c journal.c version.c git_guard.c git_config.c)
+FUZZ_OF_AGENT := $(call sources,parcel sandbox/workspace) $(addprefix sandbox/,agent_link.c draft.c store.c)
 FUZZ_OF_EGRESS := agent/dns.c $(RULES) \
 	$(patsubst %,egress/%.c,exchange frames http_message mask policy secrets sniff tunnel)
 FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/authority.c egress/peer.c $(LLHTTP_SOURCES)
@@ -16,7 +16,7 @@ FUZZ_MEASURED := $(call sources,devices) $(addprefix base/,http.c fields.c) \
 	$(addprefix vmm/,boot_file.c config.c cpu_text.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)
 
 # The rig's __wrap_NAME stands between the product and NAME.
-FUZZ_WRAPPED := open bind connect ioctl machine_create routes \
+FUZZ_WRAPPED := git_read open bind connect ioctl machine_create routes \
 	monotonic_ns timerfd_create timerfd_settime timer_close pthread_cond_wait \
 	accept4 fallocate fdatasync getrandom preadv pwrite pwritev read writev
 

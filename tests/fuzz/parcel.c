@@ -4,7 +4,8 @@
 #include "base/file.h"
 #include "base/folder.h"
 #include "parcel/tree.h"
-#include "sandbox/merge.h"
+#include "sandbox/workspace/git.h"
+#include "sandbox/workspace/write_back.h"
 #include "tests/fuzz/rig/fuzz.h"
 
 enum name { A, B, DIR_, GIT, CONFIG, HOOKS, HEAD, OUT, OUTSIDE, CANARY, UP, SELF, NONE };
@@ -91,25 +92,42 @@ static uint64_t stamp(int top, size_t guarded_count)
 	return sum;
 }
 
-static void ignore_change(void *context, enum change change, const char *path, const char *saved_as)
+__typeof__(git_read) __wrap_git_read;
+
+/* The user has no settings. No name here can make a repository, so Git is asked nothing else. */
+int __wrap_git_read(const struct repository *repository, struct git_call call, struct buffer *output,
+		    struct err *e)
 {
+	return 0;
 }
 
-static void merge(int top, int parcel)
+static void note_sent(void *baseline, const char *path, const struct stat *st, uint64_t hash)
 {
+	const struct version version = { version_type_of(st), st->st_mode & ACCESSPERMS, hash };
+
+	file_agree(baseline_get(baseline, path), version, 0);
+}
+
+static void merge(int top, const char *root, int parcel)
+{
+	scoped_heap char *store = xasprintf("%s/store", scratch_folder());
 	scoped_fd here = openat(top, "here", O_RDONLY);
 	scoped_fd sink = file_holding("", 0);
-	scoped_index sent = { 0 };
+	scoped_baseline baseline = { 0 };
+	scoped_blobs blobs = { -1 };
+	scoped_changes changes = { 0 };
+	scoped_merge merge = { here, parcel, root, "", "s", &baseline, &blobs, GiB };
 
 	require(here >= 0);
+	require_ok(setenv("WICK_HOME", store, true));
 	require_ok(parcel_pack(here, ".", sink,
-			       &(struct pack_options){ MiB, .on_entry = merge_note_sent, &sent },
+			       &(struct pack_options){ MiB, .on_entry = note_sent, &baseline },
 			       &last_error));
-	index_sort(&sent);
-	(void)accepted(merge_parcel(
-		&(struct merge_request){ here, parcel, GiB, &sent, ".theirs", { ignore_change } },
-		&last_error));
+	baseline_sort(&baseline);
+	(void)accepted(merge_open(&merge, &last_error) ?:
+			       write_back(&merge, &(struct write_options){ &changes }, &last_error));
 	require(faccessat(here, ".git/hooks/b", F_OK, AT_SYMLINK_NOFOLLOW) < 0);
+	folder_remove(AT_FDCWD, store, 4);
 }
 
 void fuzz_one(struct input *in)
@@ -128,7 +146,7 @@ void fuzz_one(struct input *in)
 	const size_t guarded_count = merges ? ARRAY_SIZE(guarded) : 1;
 	const uint64_t before = stamp(top, guarded_count);
 	if (merges)
-		merge(top, parcel);
+		merge(top, here, parcel);
 	else
 		(void)accepted(parcel_unpack(parcel, here, PARCEL_ROOT,
 					     &(struct unpack_options){ -1, -1 }, &last_error));

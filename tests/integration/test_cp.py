@@ -17,7 +17,7 @@ from harness.trees import (
     survey,
 )
 
-TREE = {"a": "1", "d/b\n\udcff": "2", "d/up": "-> ../..", "empty/": "", "closed/c": "3"}
+TREE = {"a": "1", "d/b\n\udcff": "2", "d/up": "-> ..", "empty/": "", "closed/c": "3"}
 
 
 def test_a_tree_goes_in_and_out_whole(wick, create, tmp_path):
@@ -128,6 +128,7 @@ def test_a_hostile_agent_writes_nothing(wick, sandbox, tmp_path, outside):
     wick.output("cp", f"{sandbox.id}:/.", here)
     assert survey(here) == {"way-out": "a file now"}
     false_agent.output = entry(SYMLINK, ".", outside) + bytes(32)
-    wick.output("cp", f"{sandbox.id}:/.", here / "planted")
+    assert b"withheld planted" in wick("cp", f"{sandbox.id}:/.", here / "planted").stderr
+    wick.output("apply", here / "planted")
     false_agent.output = parcel(entry(FILE, "canary", "x"))
     assert "that is a link" in wick.refusal("cp", f"{sandbox.id}:/.", here / "planted")

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from harness import PATIENCE
 from harness.trees import mode, plant, survey
+from harness.wick import data_runs
 from test_sync import changes
 from test_workspace import run
 
@@ -83,15 +84,37 @@ def test_it_syncs_and_outlasts_a_boot_in_a_sandbox_that_lasts(wick, create, larg
     assert len(small_files(large)) == len(TREE)
 
 
-@pytest.mark.soak
-def test_a_key_that_was_removed_is_not_left_on_the_disk(wick, large):
-    plant(large, {".env": "key-" + "z" * 20})
-    run(wick, large, ":")
+def test_what_the_host_has_deleted_or_changed_is_not_on_a_later_disk_or_in_its_memory(wick, large):
+    """The search is for a pattern, so that its own command line does not match."""
+    plant(large, {"deleted": "zq" * 3000, "changed": "zq" * 3000, "zq" * 20: ""})
+    search = "sync; head -c 200000000 /dev/vda | grep -c '\\(zq\\)\\{20\\}' || :"
     stored = [wick.home / "head-starts"]
-    assert wick.traces_of("z" * 20, under=stored)
-    (large / ".env").unlink()
-    assert moved(wick, run(wick, large, ":"))[0] > BALLAST
-    assert not wick.traces_of("z" * 20, under=stored)
+    run(wick, large, "cat * >/dev/null || :")
+    assert wick.traces_of("zq" * 20, under=stored)
+    subprocess.run(["rm", "deleted", "zq" * 20], cwd=large, check=True)
+    plant(large, {"changed": "0"})
+    sandbox = wick.create("--workspace", large)
+    sandbox("pause")
+    assert max(moved(wick, {"sandbox": sandbox.id})) < BALLAST
+    sandbox("resume")
+    assert sandbox.sh(search) == "0"
+    sandbox("pause")
+    memories = b"".join(run for path in sandbox.folder.glob("memory.*") for run in data_runs(path))
+    sandbox("rm", "--force")
+    assert b"zq" * 20 not in memories
+
+
+def test_no_setting_of_one_run_reaches_the_next_and_hard_links_stay_one_file(wick, large):
+    os.link(large / "a/edited", large / "b/same")
+    run(wick, large, ":", "--iops=5000", "--env=FIRST=1", "--max-processes=50")
+    sandbox = wick.create("--workspace", large)
+    assert sandbox.sh("printf 1$FIRST >a/edited; cat b/same") == "1"
+    assert changes(wick, "sync", sandbox.id).keys() == {"a/edited", "b/same"}
+    assert (large / "a/edited").samefile(large / "b/same")
+    sandbox("pause")
+    (state,) = sandbox.folder.glob("state.*")
+    assert b"refill_time" not in state.read_bytes()
+    sandbox("rm", "--force")
 
 
 @pytest.mark.soak

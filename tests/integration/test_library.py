@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import BUILD, PATIENCE, ROOT, receive_all, wait_for
 from harness.library import Command, Library, Options, Recipe, Spec, WickError
-from harness.wick import COUNT_COMMANDS, children
+from harness.wick import COUNT_COMMANDS, Sandbox, children
 
 lib = Library()
 RUNNING, PAUSED, STOPPED, SNAPSHOT, REMOVED = range(5)
@@ -94,6 +94,9 @@ def test_a_sandboxs_whole_life(wick, handle, tmp_path, monkeypatch):
     found = lib.sandbox_of(lib.find(handle, b"copy"))
     lib.finish(lib.copy_out(found, b"/out", b"out"))
     assert (tmp_path / "out").read_text() == "1 2\ndata"
+    Sandbox(wick, "copy").sh("mkdir /project; touch /project/.envrc")
+    assert b"withheld project/.envrc" in lib.finish(lib.copy_out(found, b"/project", b".")).withheld
+    assert not (tmp_path / "project/.envrc").exists()
     lib.finish(lib.remove(found))
     assert lib.finish(lib.inspect(found)).state == REMOVED
     with pytest.raises(WickError, match="sandbox 'copy' was removed"):

@@ -47,11 +47,11 @@ def test_changes_come_back_at_each_sync_and_rm_waits_for_that(wick, create, here
     assert wick.json("ls") == []
 
 
-def test_undo_reverses_a_write_back_and_itself_and_keeps_later_edits(wick, here):
+def test_undo_reverses_a_write_back_and_keeps_later_edits(wick, here):
     plant(here, TREE)
     (here / "edited").chmod(0o640)
     assert "no write-back" in wick("undo", cwd=here).stderr.decode()
-    script = """printf 1 >edited; chmod 755 edited; rm -r gone old was-file; ln -sf /etc link
+    script = """printf 1 >edited; chmod 755 edited; rm -r gone old was-file; ln -sf new link
         mkdir -p was-file new; printf 2 >was-file/a; printf 3 >new/a; chmod 555 new
         printf 4 >Case; printf 5 >case; printf 6 >"$(printf '\\377')" """
     run(wick, here, script)
@@ -59,7 +59,7 @@ def test_undo_reverses_a_write_back_and_itself_and_keeps_later_edits(wick, here)
     run(wick, here, "true")
     wick.output("undo", cwd=here)
     assert (survey(here), mode(here / "edited")) == (TREE, 0o640)
-    wick.output("undo", here)
+    wick.output("undo", "--redo", here)
     assert survey(here) == after
 
     (here / "edited").write_text("mine")
@@ -145,7 +145,7 @@ def test_with_review_nothing_is_written_before_apply_and_then_what_was_shown(wic
     assert survey(here)["edited"] == "seen"
     sandbox("sync")
     assert changes(wick, "apply", sandbox.id) == {"edited": "modified"}
-    assert "wick sync --review" in wick("diff", sandbox.id).stderr.decode()
+    assert "wick sync --review" in wick("apply", sandbox.id).stderr.decode()
 
 
 def test_a_run_that_waits_for_review_can_be_resumed_and_do_more(wick, create, here):
@@ -164,7 +164,7 @@ def test_what_is_excluded_crosses_in_neither_direction_and_credentials_are_named
     script = "find . -type f | sort; mkdir top cache; touch top/b cache/b .env kept"
     options = ["--exclude", ".env", "--exclude=cach?/", "--exclude=/top"]
     done = run(wick, plant(here, tree), script, *options)
-    assert done["stdout"].split() == ["./sub/id_rsa", "./sub/top/a"]
+    assert done["stdout"].split() == ["./sub/top/a"]
     assert survey(here) == tree | {"kept": ""}
     assert ("sub/id_rsa" in done["stderr"], ".env" in done["stderr"]) == (True, False)
     assert "--workspace" in wick.refusal("run", "--exclude=a", "true")
@@ -217,7 +217,7 @@ def test_an_undo_that_was_killed_is_finished_and_can_still_be_reversed(wick, her
     assert wick("undo", here, prefix=killer).returncode == -signal.SIGKILL
     assert set(changes(wick, "undo", here).values()) == {"deleted"}
     assert survey(here) == {}
-    wick.output("undo", here)
+    wick.output("undo", "--redo", here)
     assert survey(here) == {str(n): str(n) for n in range(1, 21)}
 
 

@@ -56,11 +56,11 @@ def test_out_gets_the_streams_the_result_and_the_changed_files(wick, here, tmp_p
     result = json.loads(found.pop("result.json"))
     assert found == {
         **{"stdout": "out\n1", "stderr": "error\n"},
-        **{"files/new": "1", "files/d/edited": "1", "files/l": "-> /"},
+        **{"files/new": "1", "files/d/edited": "1"},
     }
     assert (result["reason"], result["exit_status"]) == ("exited", 3)
     assert {item["path"]: item["change"] for item in result["changes"]} == {
-        **{"gone": "deleted", "d/edited": "modified", "new": "added", "l": "added"}
+        **{"gone": "deleted", "d/edited": "modified", "new": "added", "l": "withheld"}
     }
 
 

@@ -40,7 +40,7 @@ def test_changes_come_back_listed_with_modes_and_links(wick, here):
         os.utime(here / name, (0, 0))
     untouched = [(here / name).stat() for name in ("kept", "touched")]
     script = """stat -c %U . kept; touch touched; printf 1 >edited; touch -d @0 edited
-        rm -r gone old was-*; chmod 700 script; ln -sf /etc/passwd link
+        rm -r gone old was-*; chmod 700 script; ln -sf edited link
         mkdir was-file; printf 2 >was-file/a; printf 3 >was-folder; mv one t; mv two one; mv t two
         mkdir -p new/empty; printf 4 >new/a; ln new/a new/b; chmod 4755 new/a; chmod 555 new
         mkfifo fifo; printf 5 >"$(printf 'odd\\033\\377')" """
@@ -49,7 +49,7 @@ def test_changes_come_back_listed_with_modes_and_links(wick, here):
     assert survey(here) == {
         **dict.fromkeys(["kept", "touched", "script"], "0"),
         **{"edited": "1", "was-file/a": "2", "was-folder": "3", "one/x": "2", "two/x": "1"},
-        **{"link": "-> /etc/passwd", "new/a": "4", "new/b": "4", "new/empty/": ""},
+        **{"link": "-> edited", "new/a": "4", "new/b": "4", "new/empty/": ""},
         "odd\x1b\udcff": "5",
     }
     assert [mode(here / name) for name in ("script", "new", "new/a")] == [0o700, 0o555, 0o755]
@@ -140,23 +140,24 @@ def test_what_both_sides_changed_is_kept_in_both_versions(wick, here, outside): 
     assert "conflict both: the sandbox's version is both.wick-" in done["stderr"]
 
 
-def test_gits_hooks_and_settings_never_come_back(wick, here):
+def test_gits_hooks_and_settings_are_withheld_wherever_they_are(wick, here):
     guarded = [".git/config", ".git/hooks/old", ".git/modules/m/config", "m/.git", "later/config"]
-    before = dict.fromkeys([*guarded, ".git/HEAD", ".git/modules/m/HEAD"], "0")
+    before = dict.fromkeys([*guarded, ".git/HEAD", ".git/modules/m/HEAD"], "")
     plant(here, before)
-    withheld = """.git/config .git/hooks/pre-commit .git/commondir .git/config.worktree
-        .git/modules/m/config .git/modules/m/hooks/a .git/rebase-merge/git-rebase-todo m/.git
-        new/.git/config new/.GIT/Hooks/a bare/config bare/hooks/a later/HEAD .gitconfig
-        other/.git"""
-    allowed = """.git/HEAD .git/objects/a .git/refs/remotes/o/HEAD .git/refs/remotes/o/config
-        new/.git/HEAD bare/HEAD src/config src/hooks/a .gitignore"""
+    withheld = """.git/config .git/hooks/pre-commit .git/commondir .git/HEAD .git/objects/a
+        .git/modules/m/config .git/modules/m/hooks/a m/.git new/.git/rebase-merge/git-rebase-todo
+        new/.git/config new/.git/config.worktree new/.GIT/Hooks/a new/.git/index.lock
+        bare/config bare/hooks/a later/HEAD .gitconfig other/.git"""
+    allowed = """new/.git/HEAD new/.git/refs/remotes/o/HEAD new/.git/refs/remotes/o/config
+        bare/HEAD src/config src/hooks/a .gitignore"""
     files = " ".join([*withheld.split(), *allowed.split()])
-    script = f"""rm .git/hooks/old; ln -s ../src .git/info
-        for f in {files}; do mkdir -p $(dirname $f); printf 1 >$f; done"""
+    script = f"""rm .git/hooks/old
+        for f in {files}; do mkdir -p $(dirname $f); printf 1 >$f; done
+        ln -s ../../src new/.git/info"""
     done = run(wick, here, script)
     after = {name: text for name, text in survey(here).items() if not name.endswith("/")}
     assert after == {**before, **dict.fromkeys(allowed.split(), "1")}
-    assert "withheld .git/config: Git's hooks and settings never come back" in done["stderr"]
+    assert "withheld .git/config: Git would run it" in done["stderr"]
 
 
 def git(folder, *arguments):
@@ -201,7 +202,7 @@ def test_a_commit_comes_back_and_git_runs_nothing_of_the_guests(wick, here, tmp_
     done = run(wick, here, script)
     assert [done["listed"][name] for name in reached] == ["withheld"] * len(reached)
     assert (here / "lib/other").exists()
-    assert git(here, "log", "--format=%s %D", "-1") == "second HEAD -> feature"
+    assert git(here, "log", "--format=%s", "-1", "feature") == "second"
 
 
 def test_a_linked_work_tree_has_its_hooks_guarded_and_loses_no_file(wick, here, tmp_path):
@@ -217,15 +218,6 @@ def test_a_linked_work_tree_has_its_hooks_guarded_and_loses_no_file(wick, here, 
         printf 1 | tee team not/yet src/hooks/a"""
     run(wick, here, script)
     assert survey(here) == {**before, "src/hooks/a": "1", "not/": ""}
-
-
-def test_a_rebase_can_be_finished_but_not_steered(wick, here):
-    plant(here, dict.fromkeys(["a/.git/rebase-merge/git-rebase-todo", "b/.git/HEAD"], "0"))
-    script = """rm -r a/.git/rebase-merge; mkdir -p b/.git/rebase-merge b/.git/refs/heads
-        printf 1 | tee b/.git/rebase-merge/strategy b/.git/refs/heads/strategy"""
-    run(wick, here, script)
-    expected = {"b/.git/HEAD": "0", "b/.git/refs/heads/strategy": "1"}
-    assert survey(here) == {**expected, "a/.git/": "", "b/.git/rebase-merge/": ""}
 
 
 @pytest.mark.soak
@@ -259,18 +251,16 @@ def test_the_disk_is_kept_if_the_guest_dies(wick, create, here, tmp_path):
 
 
 def test_the_disk_is_kept_if_the_folder_cannot_take_the_changes(wick, create, here, tmp_path):
-    def put_a_link_in_the_way(process):
-        (here / "d").rmdir()
-        (here / "d").symlink_to("elsewhere")
-
-    plant(here, {"d/": "", "old": "1"})
-    done = run(wick, here, "mv old d/a; printf 1 >e", meanwhile=put_a_link_in_the_way)
-    assert "write d/a: Not a directory" in done["stderr"]
-    assert survey(here) == {"d": "-> elsewhere", "e": "1", "old": "1"}
+    long = "n" * 250  # which leaves no room for the ending of a conflict's copy
+    plant(here, {"old": "1"})
+    script = f"mv old {long}; printf 1 >e"
+    done = run(wick, here, script, meanwhile=lambda _: plant(here, {long: "2"}))
+    assert "File name too long" in done["stderr"]
+    assert survey(here) == {long: "2", "e": "1", "old": "1"}
     kept = Sandbox(wick, done["sandbox"])
     kept("resume")
     assert kept.sh("cat /workspace/e") == "1"
-    assert recover(wick, done, tmp_path) == {"d/a": "1", "e": "1"}
+    assert recover(wick, done, tmp_path) == {long: "1", "e": "1"}
 
 
 def test_a_workspace_that_is_gone_deletes_nothing(wick, create, here):

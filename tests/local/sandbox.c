@@ -51,7 +51,7 @@ int __wrap_sandbox_keep(struct sandbox *sandbox, struct err *e)
 
 int __wrap_keeper_find_state(struct record *record, struct err *e)
 {
-	return SANDBOX_RUNNING;
+	return record_load(record, e) < 0 ? -1 : SANDBOX_RUNNING;
 }
 
 int __wrap_visit_chore(struct record *record, const struct chore *chore, struct err *e)

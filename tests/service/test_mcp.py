@@ -125,6 +125,31 @@ def test_a_server_in_the_background_serves_and_rollbacks_leave_no_zombie(machine
     converse("echo $$ >mcp.pid; exec wick mcp --template base", talk)
 
 
+def test_each_tool_sees_the_users_edits_and_a_rollback_keeps_them(machine, converse):
+    git = "git -c user.name=u -c user.email=u@example.org"
+    machine.sh(f"rm -rf repo; git init -q repo; cd repo; seq 9 | tee a b c; git add .; {git} commit -qm 1")
+
+    async def talk(_, call):
+        await call("snapshot")
+        machine.sh(f"cd repo; echo committed >a; {git} commit -qam 2; echo edited >b; echo new >d")
+        assert (await call("read_file", path="b"))[0] == "edited\n"
+        await call("run_command", command="echo agent | tee c e")
+        await call("rollback")
+        look = "git log --format=%s; git status --short; cat a b d"
+        expected = ["2", "1", "M", "b", "??", "d", "committed", "edited", "new"]
+        assert (await call("run_command", command=look))[0].split() == expected
+        assert machine.sh(f"cd repo; {look}").split() == expected
+
+    async def only_read(_, call):
+        await call("run_command", command="rm a")
+        machine.sh("echo later >repo/b")
+        assert (await call("run_command", command="cat b"))[0].startswith("later\n")
+
+    converse("wick mcp --template base --workspace repo", talk)
+    converse("wick mcp --template base --workspace repo:ro", only_read)
+    assert machine.sh("cat repo/a").strip() == "committed"
+
+
 def test_what_git_would_run_is_withheld_at_every_sync(machine, converse):
     make = "git init -q repo/{0}; git -C repo/{0} config core.hooksPath .husky"
     machine.sh(f"rm -rf repo; {make.format('sent')}")

@@ -69,6 +69,7 @@ class Result(Sized):
         ("exit_status", c.c_int),
         *fields(c.c_uint64, "duration_us peak_memory_bytes"),
         *fields(c.c_int, "state has_booted host_port"),
+        ("withheld", c.c_char * 1024),
     )
 
 
