@@ -47,13 +47,15 @@ struct change *changes_add(struct changes *changes, enum change_kind kind, const
 	return changes_at(changes, changes_count(changes) - 1);
 }
 
-bool changes_end_with_folder_of(const struct changes *changes, enum change_kind kind, const char *path)
+bool changes_end_with_folder_of(const struct changes *changes, enum change_kind kind,
+				const char *path)
 {
 	const size_t count = changes_count(changes);
 	const struct change *last = count ? changes_at(changes, count - 1) : NULL;
 	const size_t len = last ? strlen(last->path) : 0;
 
-	return last && last->kind == kind && last->path[len - 1] == '/' && strncmp(path, last->path, len) == 0;
+	return last && last->kind == kind && last->path[len - 1] == '/' &&
+	       strncmp(path, last->path, len) == 0;
 }
 
 size_t changes_count_kind(const struct changes *changes, enum change_kind kind)

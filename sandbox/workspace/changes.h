@@ -55,7 +55,8 @@ struct change *changes_add(struct changes *changes, enum change_kind kind, const
 			   bool is_folder, const char *saved_as);
 void changes_remove(struct changes *changes, size_t at);
 /* Whether the last is of @kind, and for a folder that @path lies in. */
-bool changes_end_with_folder_of(const struct changes *changes, enum change_kind kind, const char *path);
+bool changes_end_with_folder_of(const struct changes *changes, enum change_kind kind,
+				const char *path);
 size_t changes_count_kind(const struct changes *changes, enum change_kind kind);
 
 /* Appends lines that are safe to print, each after @prefix, and up to @most of each kind. */

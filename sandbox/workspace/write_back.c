@@ -66,7 +66,8 @@ static void report(struct writer *writer, const struct step *step)
 			changes_add(changes, CHANGE_MODIFIED, folder, false, NULL);
 		return;
 	}
-	if (step->action == ACTION_COPY && changes_end_with_folder_of(changes, CHANGE_CONFLICT, path))
+	if (step->action == ACTION_COPY &&
+	    changes_end_with_folder_of(changes, CHANGE_CONFLICT, path))
 		return;
 	changes_add(changes, step->kind, path, type == PARCEL_FOLDER,
 		    step->kind == CHANGE_CONFLICT ? step->copy : NULL)

@@ -16,7 +16,7 @@ FUZZ_MEASURED := $(call sources,devices) $(addprefix base/,http.c fields.c) \
 	$(addprefix vmm/,boot_file.c config.c cpu_text.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)
 
 # The rig's __wrap_NAME stands between the product and NAME.
-FUZZ_WRAPPED := git_read open bind connect ioctl machine_create routes \
+FUZZ_WRAPPED := git_read store_open open bind connect ioctl machine_create routes \
 	monotonic_ns timerfd_create timerfd_settime timer_close pthread_cond_wait \
 	accept4 fallocate fdatasync getrandom preadv pwrite pwritev read writev
 

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/folder.h"
 #include "parcel/tree.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/write_back.h"
 #include "tests/fuzz/rig/fuzz.h"
@@ -93,10 +94,19 @@ static uint64_t stamp(int top, size_t guarded_count)
 }
 
 __typeof__(git_read) __wrap_git_read;
+__typeof__(store_open) __wrap_store_open;
+
+int __wrap_store_open(const char *name, struct err *e)
+{
+	scoped_heap char *path = xasprintf("%s/store", scratch_folder());
+
+	mkdir(path, 0700);
+	return openat(AT_FDCWD, path, O_RDONLY);
+}
 
 /* The user has no settings. No name here can make a repository, so Git is asked nothing else. */
-int __wrap_git_read(const struct repository *repository, struct git_call call, struct buffer *output,
-		    struct err *e)
+int __wrap_git_read(const struct repository *repository, struct git_call call,
+		    struct buffer *output, struct err *e)
 {
 	return 0;
 }
@@ -119,13 +129,13 @@ static void merge(int top, const char *root, int parcel)
 	scoped_merge merge = { here, parcel, root, "", "s", &baseline, &blobs, GiB };
 
 	require(here >= 0);
-	require_ok(setenv("WICK_HOME", store, true));
 	require_ok(parcel_pack(here, ".", sink,
 			       &(struct pack_options){ MiB, .on_entry = note_sent, &baseline },
 			       &last_error));
 	baseline_sort(&baseline);
-	(void)accepted(merge_open(&merge, &last_error) ?:
-			       write_back(&merge, &(struct write_options){ &changes }, &last_error));
+	(void)accepted(
+		merge_open(&merge, &last_error) ?:
+			write_back(&merge, &(struct write_options){ &changes }, &last_error));
 	require(faccessat(here, ".git/hooks/b", F_OK, AT_SYMLINK_NOFOLLOW) < 0);
 	folder_remove(AT_FDCWD, store, 4);
 }

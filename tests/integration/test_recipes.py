@@ -12,7 +12,6 @@ from harness import BUILD, PATIENCE, examples, receive_all, wait_for
 from harness.oci import Layout, entry, folder, symlink, tar
 from harness.outside import FAR, new_secret
 from harness.trees import plant, survey
-from test_git import shell
 from test_network_clients import TRUST, publish_packages
 from test_workspace import git
 
@@ -87,7 +86,8 @@ def test_a_coding_agents_day(online, outside, here):
     shutil.rmtree(outside.folder / "files", ignore_errors=True)
     publish_packages(outside.folder / "files")
     plant(here, {"answer.py": "ANSWER = 0\n", "test_answer.py": TEST})
-    shell(here, "git init -qb main; git add .; git commit -qm first")
+    for command in ("init -b main", "add .", "commit -m first"):
+        git(here, *command.split())
 
     # The image lacks the agent, and the roots of the test's internet.
     create, start = BEGIN_DAY.split("\nwick exec")
@@ -102,7 +102,7 @@ def test_a_coding_agents_day(online, outside, here):
     assert outside.requests[0].headers["X-Key"] == key
 
     online.output("pause", "day")
-    shell(here, "touch meanwhile; git add meanwhile; git commit -qm meanwhile")
+    git(here, "commit", "--allow-empty", "-m", "meanwhile")
     online.output("resume", "day")
     with outside.host.connect("127.0.0.1", 8000) as browser:
         browser.sendall(b"GET /answer.py HTTP/1.0\r\n\r\n")

@@ -45,7 +45,8 @@ int main(int argc, char **argv)
 	mkdir("guest", 0755);
 	mkdir("guest/dev", 0755);
 	mkdir("guest/proc", 0755);
-	if (become_root() < 0 || mount("/proc", "guest/proc", NULL, MS_BIND | MS_REC, NULL) < 0 || chroot("guest") < 0 || chdir("/") < 0)
+	if (become_root() < 0 || mount("/proc", "guest/proc", NULL, MS_BIND | MS_REC, NULL) < 0 ||
+	    chroot("guest") < 0 || chdir("/") < 0)
 		(void)fail_errno(&e, "enter the guest's folder");
 	else if (chore_do(argv, &root, &e) == 0)
 		return EXIT_SUCCESS;

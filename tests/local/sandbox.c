@@ -1,6 +1,6 @@
 /*
- * Linked into `wick`, this puts a folder in the place of each microVM, so that a test can go through
- * thousands of syncs. Both ends of a sync are the product's own code.
+ * Linked into `wick`, this puts a folder in the place of each microVM, so that a test can go
+ * through thousands of syncs. Both ends of a sync are the product's own code.
  */
 #include "sandbox/sandbox.h"
 

@@ -58,7 +58,7 @@ FORMATS = {
     "job.ID": ("home/sandboxes/*/job.*", in_json),
     "WICKWORK": ("home/sandboxes/*/workspace", AFTER_MAGIC),
     "ledger": ("home/sandboxes/*/ledger", AFTER_MAGIC),
-    "Journal": ("home/journals/" + "?" * 16, AFTER_MAGIC),
+    "Journal": ("home/journals/**/*", AFTER_MAGIC),
     "The audit trail": ("home/audit/**/*.jsonl", in_json),
     "The service's database": ("home/service/service.db", in_database),
     "The bucket": ("bucket/chunks/*/*", number_at(0, size=1)),
