@@ -1,6 +1,7 @@
 """What the wick command stored, with nothing running during the upgrade."""
 
 import hashlib
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from harness import oci, wait_for
 from harness.installed import includes
 from harness.trees import plant, survey
 from harness.wick import Sandbox
+from test_workspace import git
 
 TREE = {"edited": "0", "gone": "0", "deep/kept": "0", "link": "-> edited"}
 CHANGE = "printf 1 >edited; rm gone; printf 2 >added"
@@ -31,6 +33,17 @@ def import_image(wick, folder):
     wick.output("image", "import", layout.tag(layout.image(layer, **settings)), "my/image:1")
 
 
+def commit_in_sandbox(wick, folder):
+    """The guest has no Git, so it is given a copy in which the commit was made."""
+    for command in ("init -b main", "add .", "commit -m first"):
+        git(folder, *command.split())
+    sandbox = wick.create("--name=committed", "--template=mine", f"--workspace={folder}")
+    subprocess.run(["cp", "-a", folder, copy := folder.with_name("copy")], check=True)
+    git(plant(copy, {"edited": "1"}), "commit", "-am", "second")
+    wick.output("cp", f"{copy}/.", "committed:/workspace")
+    sandbox("pause")
+
+
 @pytest.fixture(scope="module")
 def old(wick, folder):
     """Returns what the last release listed. Every sandbox is a clone of one template."""
@@ -38,7 +51,9 @@ def old(wick, folder):
     recipe = ["--setup=echo set up >/setup", "--start=echo started >/dev/shm/started"]
     recipe += ["--ready=test -s /dev/shm/started", "--env=B=variable", "--memory=128"]
     wick.output("template", "build", "mine", *recipe)
-    trees = {name: plant(folder / name, TREE) for name in ("work", "review", "undo", "large")}
+    names = ("work", "review", "undo", "large", "repository")
+    trees = {name: plant(folder / name, TREE) for name in names}
+    commit_in_sandbox(wick, trees["repository"])
     with (trees["large"] / "ballast").open("w") as file:
         file.truncate(17 << 20)
 
@@ -74,7 +89,7 @@ def digest(text):
 
 
 def test_all_is_listed_as_before(old):
-    assert [len(items) for items in old.lists] == [4, 1, 1]
+    assert [len(items) for items in old.lists] == [5, 1, 1]
     assert includes(old.new_lists, old.lists)
 
 
@@ -133,6 +148,20 @@ def test_its_workspace_comes_back(old, wick, resumed):
     (old.work / "deep/kept").write_text("the host's")
     resumed("sync")
     assert survey(old.work) == CHANGED | {"deep/kept": "the host's"}
+
+
+def test_its_commits_come_back_and_after_a_boot_the_hosts_go_in(old, wick):
+    sandbox, folder = Sandbox(wick, "committed"), old.repository
+    sandbox("resume")
+    plant(folder, {"gone": "the host's"})
+    assert b"resume it with --boot" in wick("sync", sandbox.id).stderr
+    assert git(folder, "log", "--format=%s").split() == ["second", "first"]
+    assert git(folder, "status", "--short") == "M gone"
+    sandbox("pause")
+    sandbox("resume", "--boot")
+    git(folder, "commit", "-am", "third")
+    sandbox("sync")
+    assert sandbox.sh("cat gone .git/refs/heads/main") == "the host's" + git(folder, "rev-parse", "@")
 
 
 def test_a_review_shows_the_same_and_is_applied(old, wick):
