@@ -16,17 +16,17 @@ struct choice {
 };
 
 /* With the folders on the way to one. */
-static bool is_chosen(void *context, const char *path)
+static bool is_chosen(void *context, const struct file *file)
 {
 	const struct choice *choice = context;
 	const struct index *paths = &choice->waiting->paths;
-	scoped_heap char *absolute = path_join(choice->folder, path);
+	scoped_heap char *absolute = path_join(choice->folder, file->path);
 
-	for (size_t i = 0; i < index_count(paths); i++) {
+	for (size_t i = 0; file->guest.type == PARCEL_FOLDER && i < index_count(paths); i++) {
 		if (path_is_beneath(index_at(paths, i)->entry.path, absolute))
 			return true;
 	}
-	return waiting_find(choice->waiting, choice->folder, path);
+	return waiting_find(choice->waiting, choice->folder, file->path);
 }
 
 static int mark_if_named(void *context, const struct preview *preview, struct err *e)

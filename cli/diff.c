@@ -12,6 +12,7 @@
 
 #define ALWAYS_TEXT_MAX (64 * KiB)
 #define COMPARED_MAX (8 * MiB)
+#define NOT_SHOWN "(too large to show, or not readable)\n"
 
 struct line_counts {
 	size_t added, removed;
@@ -54,16 +55,19 @@ static void print_safely(const struct buffer *text, const char *kept)
 		(void)fwrite(safe.bytes, 1, safe.len, stdout);
 }
 
-static int compare(int ours, int theirs, const char *path, struct buffer *text, struct err *e)
+static int compare(int ours, int theirs, const struct preview *preview, struct buffer *text,
+		   struct err *e)
 {
 	scoped_buffer name = { 0 };
 
-	text_escape(&name, path, strlen(path), "");
+	text_escape(&name, preview->path, strlen(preview->path), "");
 
 	scoped_heap char *old = xasprintf("a/%.*s", (int)name.len, name.bytes),
 			 *new = xasprintf("b/%.*s", (int)name.len, name.bytes);
 	/* One NUL would hide a script. */
-	char *style = lseek(theirs, 0, SEEK_END) > (off_t)ALWAYS_TEXT_MAX ? "-u" : "-ua";
+	char *style = preview->kind == CHANGE_WITHHELD || preview->blob.size <= ALWAYS_TEXT_MAX ?
+			      "-ua" :
+			      "-u";
 	char *const arguments[] = { "diff", style,	 "--label",   old, "--label",
 				    new,    "/dev/fd/3", "/dev/fd/4", NULL };
 	scoped_fd output = file_in_memory("", 0);
@@ -80,7 +84,7 @@ static int compare(int ours, int theirs, const char *path, struct buffer *text, 
 		return fail_errno(e, "start diff");
 	child_wait(pid);
 	return file_read_whole(output, 4 * COMPARED_MAX, text) < 0 ?
-		       fail_errno(e, "compare %s", path) :
+		       fail_errno(e, "compare %s", preview->path) :
 		       0;
 }
 
@@ -122,12 +126,19 @@ static int read_lines(struct viewer *viewer, const struct preview *preview, stru
 	scoped_fd theirs = open_theirs(preview);
 
 	if (ours < 0 || theirs < 0) {
-		buffer_printf(text, "(too large to show, or not readable)\n");
+		buffer_printf(text, NOT_SHOWN);
 		return 0;
 	}
 	if (lseek(ours, 0, SEEK_END) == 0 && lseek(theirs, 0, SEEK_END) == 0)
 		return 0;
-	return compare(ours, theirs, preview->path, text, e);
+	return compare(ours, theirs, preview, text, e);
+}
+
+static void read_commits(const struct preview *preview, struct buffer *text)
+{
+	scoped_heap char *log = blob_read(preview->blob, 4 * COMPARED_MAX);
+
+	buffer_append(text, log ?: NOT_SHOWN, log ? preview->blob.size : strlen(NOT_SHOWN));
 }
 
 static int show(void *context, const struct preview *preview, struct err *e)
@@ -143,6 +154,8 @@ static int show(void *context, const struct preview *preview, struct err *e)
 		return -1;
 
 	const struct line_counts counts = count_lines(&text);
+	if (is_reference && !viewer->only_counts)
+		read_commits(preview, &text);
 	viewer->shown++;
 	viewer->total.added += counts.added;
 	viewer->total.removed += counts.removed;
@@ -150,6 +163,8 @@ static int show(void *context, const struct preview *preview, struct err *e)
 	print_safely(&title, "");
 	if (viewer->only_counts && (counts.added || counts.removed))
 		printf(" | +%zu -%zu", counts.added, counts.removed);
+	else if (viewer->only_counts && text.len)
+		printf(" | not counted");
 	putchar('\n');
 	if (!viewer->only_counts)
 		print_safely(&text, "\n\t");

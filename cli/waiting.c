@@ -10,18 +10,13 @@ void waiting_close(struct waiting *waiting)
 	index_free(&waiting->folders);
 }
 
-static void add(struct index *index, const char *path)
-{
-	index_add(index, &(struct parcel_entry){ .path = path, "" });
-}
-
 static void add_folders(struct waiting *waiting, const char *path)
 {
 	scoped_heap char *folder = xstrdup(path);
 
 	for (char *end = strchr(folder, '\0'); end && end > folder; end = strrchr(folder, '/')) {
 		*end = '\0';
-		add(&waiting->folders, folder);
+		index_add_path(&waiting->folders, folder);
 	}
 }
 
@@ -70,7 +65,7 @@ int waiting_open(struct waiting *waiting, const struct options *options, struct 
 	for (char **operand = options->operands + !!waiting->workspace.path; *operand; operand++) {
 		scoped_heap char *path = make_absolute(waiting, here, *operand);
 
-		add(&waiting->paths, path);
+		index_add_path(&waiting->paths, path);
 		add_folders(waiting, path);
 		waiting->has_paths = true;
 	}
@@ -81,7 +76,7 @@ int waiting_open(struct waiting *waiting, const struct options *options, struct 
 	if (!waiting->workspace.path && open_nearest_review(waiting, e) < 0)
 		return -1;
 	if (!waiting->has_paths)
-		add(&waiting->paths, waiting->workspace.path ?: here);
+		index_add_path(&waiting->paths, waiting->workspace.path ?: here);
 	index_sort(&waiting->paths);
 	waiting->has_review = waiting->workspace.path &&
 			      stored_workspace_awaits_review(&waiting->sandbox.record);

@@ -44,6 +44,11 @@ static int compare(const void *a, const void *b)
 			    ((const struct item *)b)->entry.path);
 }
 
+struct item *index_add_path(struct index *index, const char *path)
+{
+	return index_add(index, &(struct parcel_entry){ .path = path, .target = "" });
+}
+
 void index_sort(struct index *index)
 {
 	if (index_count(index))

@@ -32,6 +32,8 @@ static inline struct item *index_at(const struct index *index, size_t at)
 
 /* Copies the entry. Sort the index before a search, which only one thread may do. */
 struct item *index_add(struct index *index, const struct parcel_entry *entry);
+/* For a set of paths. */
+struct item *index_add_path(struct index *index, const char *path);
 void index_sort(struct index *index);
 /* Of a sorted one, since a search finds any of them. A path keeps the @stronger type if it had it.
  */

@@ -77,6 +77,15 @@ struct file *baseline_get(struct baseline *baseline, const char *path)
 	return baseline_end(baseline) - 1;
 }
 
+void baseline_put(struct baseline *baseline, const struct file *other)
+{
+	struct file *file = baseline_get(baseline, other->path);
+	char *path = file->path;
+
+	*file = *other;
+	file->path = path;
+}
+
 void baseline_sort(struct baseline *baseline)
 {
 	if (baseline->sorted_count == baseline_count(baseline))
@@ -241,10 +250,13 @@ int baseline_load(struct baseline *baseline, int folder, const char *name, struc
 {
 	scoped_buffer bytes = { 0 };
 	struct header header;
+	struct stat st;
 
 	baseline_free(baseline);
-	if (file_read_at(folder, name, FILE_MAX, &bytes) < 0)
+	if (file_read_at(folder, name, FILE_MAX, &bytes) < 0 || fstatat(folder, name, &st, 0) < 0)
 		return fail_errno(e, "read the workspace's list of files");
+	baseline->saved_ns = from_timespec(st.st_mtim);
+	baseline->loaded_ns = realtime_ns();
 
 	struct message rest = { .bytes = bytes.bytes, .len = bytes.len };
 	bool is_sound = message_take(&rest, &header, sizeof(header)) &&

@@ -23,6 +23,7 @@ struct file {
 	/* These last for one sync. */
 	bool is_put_off : 1; /* it stays as it is for now */
 	bool is_newly_apart : 1;
+	bool is_settled : 1;	 /* the user has removed its conflict's copy */
 	bool is_gits : 1;	 /* it lies in a repository's folder, and never crosses as a file */
 	bool is_committed : 1;	 /* the host's version is that of its HEAD */
 	bool is_done : 1;	 /* the write-back has dealt with it */
@@ -36,6 +37,7 @@ struct baseline {
 	struct buffer files;
 	size_t sorted_count, last_found;
 	uint64_t sync_number;
+	uint64_t saved_ns, loaded_ns; /* by the real-time clock */
 };
 
 void baseline_free(struct baseline *baseline);
@@ -63,6 +65,8 @@ struct file *baseline_find(const struct baseline *baseline, const char *path);
 struct file *baseline_past(const struct baseline *baseline, struct file *folder);
 /* Adds one that is missing. That moves the others, and it is not found until the next sort. */
 struct file *baseline_get(struct baseline *baseline, const char *path);
+/* The same for one of another baseline, whose state it gets. */
+void baseline_put(struct baseline *baseline, const struct file *other);
 void baseline_sort(struct baseline *baseline);
 
 /* Takes in the guest's versions from a parcel's index, which must last. */

@@ -8,6 +8,12 @@
 #define REPORTED_MAX 100000
 #define SENT_SHOWN_MAX 10
 
+void changes_move(struct changes *to, struct changes *from)
+{
+	buffer_append(&to->all, from->all.bytes, from->all.len);
+	from->all.len = 0;
+}
+
 /* The last one takes its place. */
 void changes_remove(struct changes *changes, size_t at)
 {
@@ -30,8 +36,8 @@ void changes_free(struct changes *changes)
 const char *change_name(enum change_kind kind)
 {
 	static const char *const names[CHANGE_KINDS] = {
-		"added", "modified", "deleted",	 "branch",   "tag",
-		"stash", "conflict", "withheld", "withheld", "sent",
+		"added",    "modified", "deleted",  "branch",  "tag",  "stash",
+		"conflict", "withheld", "withheld", "waiting", "sent",
 	};
 
 	return names[kind];
@@ -176,8 +182,8 @@ void changes_describe(const struct changes *changes, const char *prefix, size_t 
 		/* A flood of such files must not hide the one that matters. */
 		const size_t room = kind == CHANGE_WITHHELD || kind == CHANGE_SECRET ?
 					    REPORTED_MAX :
-				    kind == CHANGE_SENT ? SENT_SHOWN_MAX :
-							  most;
+				    kind >= CHANGE_WAITING ? SENT_SHOWN_MAX :
+							     most;
 
 		count = is_ignored ? count_alike(list + i) : 1;
 		if (shown[kind]++ >= room)

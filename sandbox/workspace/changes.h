@@ -16,6 +16,7 @@ enum change_kind {
 	CHANGE_CONFLICT, /* both sides changed it, and nothing of either is lost */
 	CHANGE_WITHHELD, /* from the host */
 	CHANGE_SECRET,	 /* withheld from the guest */
+	CHANGE_WAITING,	 /* to be sent */
 	CHANGE_SENT,
 	CHANGE_KINDS,
 };
@@ -53,6 +54,7 @@ const char *change_name(enum change_kind kind);
 /* The result lasts until the next call. @saved_as may be NULL. */
 struct change *changes_add(struct changes *changes, enum change_kind kind, const char *path,
 			   bool is_folder, const char *saved_as);
+void changes_move(struct changes *to, struct changes *from);
 void changes_remove(struct changes *changes, size_t at);
 /* Whether the last is of @kind, and for a folder that @path lies in. */
 bool changes_end_with_folder_of(const struct changes *changes, enum change_kind kind,

@@ -50,6 +50,16 @@ const char *checkout_git_path(const struct checkout *checkout, const char *path)
 	return path + (strcmp(checkout->path, PARCEL_ROOT) == 0 ? 0 : strlen(checkout->path) + 1);
 }
 
+void checkout_list_wanted(const struct checkout *checkout, struct buffer *lines)
+{
+	const char *head = refs_head(&checkout->guest);
+
+	for (size_t i = 0; i < index_count(&checkout->tips); i++)
+		buffer_printf(lines, "%s\n", index_at(&checkout->tips, i)->entry.target);
+	if (head && !objects_match(head, refs_head(&checkout->host)))
+		buffer_printf(lines, "%s\n", head);
+}
+
 int checkout_make_scratch(struct checkout *checkout, struct err *e)
 {
 	scoped_heap char *objects = path_join(checkout->repository.common, "objects");
@@ -64,9 +74,10 @@ bool checkout_needs_content(const char *path)
 	const char *within = git_folder_end(path);
 
 	return within &&
-	       (!*within ||
-		matches_any(within, PATTERNS("*/HEAD", "*/index", "*/" PACKED_REFS, "*/refs/*"),
-			    0)) &&
+	       (!*within || matches_any(within,
+					PATTERNS("*/HEAD", "*/index", "*/shallow", "*/" PACKED_REFS,
+						 "*/refs/*"),
+					0)) &&
 	       (!strstr(within, "/logs/") || strstr(within, "/logs/" REFS_STASH));
 }
 
@@ -170,7 +181,7 @@ static void read_work_trees(struct reader *reader, struct index *checked_out)
 						   (int)(strrchr(within, '/') - within), within);
 		const char *branch = symbolic_target(text);
 		if (branch)
-			index_add(checked_out, &(struct parcel_entry){ .path = branch, "" });
+			index_add_path(checked_out, branch);
 		else if (text)
 			refs_add(reader->refs, name, text);
 	}

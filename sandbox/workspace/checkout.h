@@ -25,6 +25,7 @@ struct checkout {
 	/* The plan. */
 	struct index tips; /* the guest's that have moved, each with an enum fate as its flags */
 	struct index difference; /* between the two HEADs */
+	size_t new_count;	 /* of branches and stashes among the tips */
 	bool host_advances, guest_follows;
 	const char *obstacle;	  /* why the host does not advance; or NULL */
 	struct index uncommitted; /* the files that only a commit of ours can bring */
@@ -50,6 +51,8 @@ struct file *checkout_find(const struct merge *merge, const struct checkout *che
 			   const char *name);
 bool checkout_guest_has(const struct merge *merge, const struct checkout *checkout,
 			const char *name);
+/* Appends a line for each of the guest's objects that the host needs with all its history. */
+void checkout_list_wanted(const struct checkout *checkout, struct buffer *lines);
 must_check int checkout_make_scratch(struct checkout *checkout, struct err *e);
 
 /* The guest's Git state now counts as seen. */

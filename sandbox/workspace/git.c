@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "base/channel.h"
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/text.h"
@@ -17,6 +18,7 @@
 #define COMPLAINT_MAX 400
 #define NOT_INSTALLED 127
 #define BATCH_HEADER_MAX 32
+#define NO_OBJECT ".."
 /* Git unpacks what a guest has compressed. */
 #define CPU_S_MAX 600
 #define DATA_MAX (4 * GiB)
@@ -228,6 +230,24 @@ bool git_try(const struct repository *repository, struct git_call call, struct e
 	return output >= 0;
 }
 
+int git_hash_paths(const struct repository *repository, struct git_call call, struct buffer *hashes,
+		   struct err *e)
+{
+	scoped_buffer output = { 0 };
+
+	if (git_read(repository, call, &output, e) < 0)
+		return -1;
+
+	struct message rest = { .bytes = output.bytes, .len = output.len };
+	for (const char *path; (path = message_take_text(&rest));) {
+		const uint64_t hash = parcel_hash(path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
+
+		buffer_append(hashes, &hash, sizeof(hash));
+	}
+	hashes_sort(hashes);
+	return 0;
+}
+
 char *git_read_line(const struct repository *repository, struct git_call call)
 {
 	scoped_buffer output = { 0 };
@@ -243,7 +263,7 @@ void git_name_path(struct buffer *names, const char *tree, const char *path)
 	if (*tree && !strpbrk(path, "\r\n"))
 		buffer_printf(names, "%s:%s\n", tree, path);
 	else
-		buffer_printf(names, "..\n");
+		buffer_printf(names, NO_OBJECT "\n");
 }
 
 /* Git gives "SIZE TYPE", the content and an empty line; or else the name and why it has none. */
@@ -297,6 +317,47 @@ struct git_object *git_read_objects(const struct repository *repository, const s
 	}
 	buffer_free(&objects);
 	return NULL;
+}
+
+/* Each record is "MODE TYPE OBJECT", a tab and the path. A submodule has nothing to read. */
+static int list_tree(const struct repository *repository, const char *commit, struct index *tree,
+		     struct err *e)
+{
+	scoped_buffer records = { 0 };
+
+	if (git_read(repository, GIT("ls-tree", "-r", "-t", "-z", "--full-tree", commit), &records,
+		     e) < 0)
+		return -1;
+
+	struct message rest = { .bytes = records.bytes, .len = records.len };
+	for (char *path; (path = (char *)message_take_text(&rest));) {
+		const char *facts = strsep(&path, "\t"), *object = strrchr(facts, ' ');
+
+		if (index_count(tree) == PARCEL_ENTRIES_MAX)
+			return fail(e, "commit %s has over %d files", commit, PARCEL_ENTRIES_MAX);
+		if (path && object && !strstr(facts, " commit "))
+			index_add(tree,
+				  &(struct parcel_entry){ .path = path, .target = object + 1 });
+	}
+	index_sort(tree);
+	return 0;
+}
+
+/* Given "COMMIT:PATH", Git would read the folder anew for each path. */
+struct git_object *git_read_paths(const struct repository *repository, const char *commit,
+				  const struct index *paths, struct blobs *owner, struct err *e)
+{
+	scoped_buffer names = { 0 };
+	scoped_index tree = { 0 };
+
+	if (commit && index_count(paths) && list_tree(repository, commit, &tree, e) < 0)
+		return NULL;
+	for (size_t i = 0; i < index_count(paths); i++) {
+		const struct item *item = index_find(&tree, index_at(paths, i)->entry.path);
+
+		buffer_printf(&names, "%s\n", item ? item->entry.target : NO_OBJECT);
+	}
+	return git_read_objects(repository, &names, owner, e);
 }
 
 static int copy_to_memory(struct blob blob)

@@ -5,7 +5,8 @@
 
 #define GIT_FOLDER ".git"
 #define GIT_HEAD "HEAD"
-#define GIT_OBJECT_NAME_SIZE 65
+#define SHA1_DIGITS 40
+#define SHA256_DIGITS 64
 
 struct repository;
 
@@ -30,6 +31,9 @@ must_check int git_read(const struct repository *repository, struct git_call cal
 			struct buffer *output, struct err *e);
 /* The same for a call whose output is of no use. */
 bool git_try(const struct repository *repository, struct git_call call, struct err *e);
+/* The sorted hashes of the paths in the output, which each end with a NUL. */
+must_check int git_hash_paths(const struct repository *repository, struct git_call call,
+			      struct buffer *hashes, struct err *e);
 /* The first line of the output; or NULL. */
 char *git_read_line(const struct repository *repository, struct git_call call);
 
@@ -50,6 +54,9 @@ struct git_object {
  */
 struct git_object *git_read_objects(const struct repository *repository, const struct buffer *names,
 				    struct blobs *owner, struct err *e);
+/* The same for the @paths of @commit, which may be NULL. */
+struct git_object *git_read_paths(const struct repository *repository, const char *commit,
+				  const struct index *paths, struct blobs *owner, struct err *e);
 /* Adds the line for @path in @tree, which is a commit, or ":0" for the index. */
 void git_name_path(struct buffer *names, const char *tree, const char *path);
 

@@ -1,64 +1,9 @@
 #include "sandbox/workspace/git_apart.h"
 
+#include "sandbox/workspace/git_selection.h"
 #include "sandbox/workspace/ignored.h"
 
 #define EXECUTABLE (S_IXUSR | S_IXGRP | S_IXOTH)
-
-/* Some files of a checkout, and what one commit has of each. */
-struct selection {
-	struct buffer files;
-	struct git_object *objects;
-};
-
-static void selection_free(struct selection *selection)
-{
-	buffer_free(&selection->files);
-	free(selection->objects);
-}
-#define scoped_selection scoped(selection_free) struct selection
-
-static size_t selected_count(const struct selection *selection)
-{
-	return selection->files.len / sizeof(struct file *);
-}
-
-static struct file *selected(const struct selection *selection, size_t at)
-{
-	return ((struct file **)selection->files.bytes)[at];
-}
-
-static void select_files(struct merge *merge, const struct checkout *checkout,
-			 bool (*is_wanted)(const struct file *file), struct selection *selection)
-{
-	struct file *top = baseline_find(merge->baseline, checkout->path);
-	const struct file *end = top ? baseline_past(merge->baseline, top) : NULL;
-
-	for (struct file *file = top; file && file < end; file++) {
-		if (is_wanted(file) && !git_folder_end(file->path) &&
-		    checkout_of(merge, file->path) == checkout)
-			buffer_append(&selection->files, &file, sizeof(struct file *));
-	}
-}
-
-/* @commit may be NULL. */
-static int read_selected(struct merge *merge, const struct checkout *checkout, const char *commit,
-			 struct selection *selection, struct err *e)
-{
-	scoped_buffer names = { 0 };
-
-	for (size_t i = 0; i < selected_count(selection); i++)
-		git_name_path(&names, commit ?: "",
-			      checkout_git_path(checkout, selected(selection, i)->path));
-	selection->objects = git_read_objects(&checkout->repository, &names, merge->blobs, e);
-	return selection->objects ? 0 : -1;
-}
-
-static bool has_same_content(struct version version, const struct git_object *object)
-{
-	if (version.type == PARCEL_FILE || version.type == PARCEL_SYMLINK)
-		return object->type == PARCEL_FILE && object->blob.hash == version.hash;
-	return object->type == version.type;
-}
 
 static bool is_parted_by(const struct checkout *checkout, const char *path)
 {
@@ -103,26 +48,73 @@ static bool is_apart(const struct file *file)
 	return file->is_apart;
 }
 
+static void remember_for_taking_back(struct rejoined *rejoined, struct file *file)
+{
+	buffer_append(&rejoined->pointers, &file, sizeof(struct file *));
+	buffer_append(&rejoined->files, file, sizeof(*file));
+}
+
+/*
+ * The side that moves may have put a synced edit away, as `git stash` does, while the other has
+ * committed it. That must not count as an edit which reverts the commit.
+ */
+static int rebase_clean_files(struct merge *merge, const struct checkout *checkout, enum rejoin how,
+			      const char *commit, struct rejoined *rejoined, struct err *e)
+{
+	scoped_selection changed = { 0 };
+	scoped_buffer owns = { 0 };
+
+	for (size_t i = 0; i < index_count(&checkout->difference); i++) {
+		struct file *file = baseline_find(merge->baseline,
+						  index_at(&checkout->difference, i)->entry.path);
+
+		if (!file || file->is_apart || file->has_conflict)
+			continue;
+
+		const struct version own = how == REJOIN_HOST_MOVES ?
+						   file_on_host(file, &merge->host) :
+						   file->guest;
+		if (!versions_match(own, file->base)) {
+			selection_add(&changed, file);
+			buffer_append(&owns, &own, sizeof(own));
+		}
+	}
+	if (read_selected(merge, checkout, commit, &changed, e) < 0)
+		return -1;
+	for (size_t i = 0; i < selected_count(&changed); i++) {
+		const struct version own = ((struct version *)owns.bytes)[i];
+		struct file *file = selected(&changed, i);
+
+		if (has_same_content(own, &changed.objects[i]) &&
+		    !has_same_content(file->base, &changed.objects[i])) {
+			remember_for_taking_back(rejoined, file);
+			set_base(merge, file, own, &changed.objects[i]);
+		}
+	}
+	return 0;
+}
+
 int apart_rejoin(struct merge *merge, struct checkout *checkout, enum rejoin how,
 		 struct rejoined *rejoined, struct err *e)
 {
-	const struct refs *older = how == REJOIN_HOST_MOVES ? &checkout->host : &checkout->guest;
+	const char *older = refs_head(how == REJOIN_HOST_MOVES ? &checkout->host :
+								 &checkout->guest);
 	scoped_selection all = { 0 }, leaving = { 0 };
 
+	if (how != REJOIN_NONE_MOVES &&
+	    rebase_clean_files(merge, checkout, how, older, rejoined, e) < 0)
+		return -1;
 	select_files(merge, checkout, is_apart, &all);
 	for (size_t i = 0; i < selected_count(&all); i++) {
-		struct file *file = selected(&all, i);
-
-		if (how != REJOIN_NONE_MOVES || !is_parted_by(checkout, file->path))
-			buffer_append(&leaving.files, &file, sizeof(struct file *));
+		if (how != REJOIN_NONE_MOVES || !is_parted_by(checkout, selected(&all, i)->path))
+			selection_add(&leaving, selected(&all, i));
 	}
-	if (read_selected(merge, checkout, refs_head(older), &leaving, e) < 0)
+	if (read_selected(merge, checkout, older, &leaving, e) < 0)
 		return -1;
 	for (size_t i = 0; i < selected_count(&leaving); i++) {
 		struct file *file = selected(&leaving, i);
 
-		buffer_append(&rejoined->pointers, &file, sizeof(struct file *));
-		buffer_append(&rejoined->files, file, sizeof(*file));
+		remember_for_taking_back(rejoined, file);
 		file->is_apart = false;
 		rejoin_file(merge, file, how, &leaving.objects[i]);
 		checkout->is_uncommitted_stale = true;
@@ -182,13 +174,29 @@ static struct version committed_version(mode_t git_mode, struct version now,
 				 object->blob.hash };
 }
 
+/* By staging a file, the user has made it their own. */
+static int find_staged(const struct checkout *checkout, struct buffer *hashes, struct err *e)
+{
+	const char *head = git_tree_or_empty(refs_head(&checkout->host),
+					     refs_head(&checkout->guest));
+
+	return git_hash_paths(&checkout->repository,
+			      GIT("diff-index", "--cached", "--name-only", "-z", "--no-renames",
+				  head, "--"),
+			      hashes, e);
+}
+
 /* The host's commit becomes the base of what only write-backs have changed, so that is restored. */
 static int plan_restoring(struct merge *merge, struct checkout *checkout, struct err *e)
 {
 	scoped_selection written = { 0 };
+	scoped_buffer staged = { 0 };
 
 	select_files(merge, checkout, may_be_restored, &written);
-	if (read_selected(merge, checkout, refs_head(&checkout->host), &written, e) < 0)
+	if (!selected_count(&written))
+		return 0;
+	if (read_selected(merge, checkout, refs_head(&checkout->host), &written, e) < 0 ||
+	    find_staged(checkout, &staged, e) < 0)
 		return -1;
 	for (size_t i = 0; i < selected_count(&written); i++) {
 		struct file *file = selected(&written, i);
@@ -197,13 +205,12 @@ static int plan_restoring(struct merge *merge, struct checkout *checkout, struct
 			DIFFERENCE_OLD_MODE(index_find(&checkout->difference, file->path));
 		const struct version now = file_on_host(file, &merge->host);
 		const struct version committed = committed_version(mode, now, object);
-		const bool changes_kind = now.type != ABSENT && committed.type != ABSENT &&
-					  (now.type == PARCEL_FOLDER) !=
-						  (committed.type == PARCEL_FOLDER);
 
-		file->is_written = versions_match(now, file->written) &&
-				   !versions_match(now, committed) && !changes_kind &&
-				   (!mode || object->type != ABSENT);
+		file->is_written =
+			versions_match(now, file->written) && !versions_match(now, committed) &&
+			(!mode || object->type != ABSENT) &&
+			!hashes_include(&staged,
+					parcel_hash(checkout_git_path(checkout, file->path)));
 		if (file->is_written)
 			set_base(merge, file, committed, object);
 	}
@@ -280,7 +287,7 @@ static int list_uncommitted(struct merge *merge, struct checkout *checkout, stru
 		    (!file->is_written &&
 		     versions_match(file->guest, file_on_host(file, &merge->host))))
 			continue;
-		index_add(&checkout->uncommitted, &(struct parcel_entry){ .path = file->path, "" });
+		index_add_path(&checkout->uncommitted, file->path);
 		checkout->has_new_uncommitted |= has_moved || is_new(file);
 	}
 	return 0;
@@ -298,7 +305,7 @@ static int find_committed(struct merge *merge, const struct checkout *checkout, 
 		file->is_committed = !tree_has(&merge->host, file->path) ||
 				     file->base.type == PARCEL_FOLDER;
 		if (!file->is_committed)
-			buffer_append(&unknown.files, &file, sizeof(struct file *));
+			selection_add(&unknown, file);
 	}
 	if (read_selected(merge, checkout, refs_head(&checkout->host), &unknown, e) < 0)
 		return -1;

@@ -70,14 +70,26 @@ bool settings_next(struct settings *settings, struct setting *setting)
 	return false;
 }
 
+/* A ':' without a port after it begins a password, which people do not always escape. */
+static const char *find_end_of_login(const char *host)
+{
+	const size_t len = strcspn(host, "/ "), before_colon = strcspn(host, ":");
+	const char *at = memrchr(host, '@', len);
+
+	if (at || before_colon >= len || *host == '[')
+		return at;
+	return before_colon + 1 + strspn(host + before_colon + 1, "0123456789") == len ?
+		       NULL :
+		       strrchr(host, '@');
+}
+
 /* A token often stands in place of the user's name, which only SSH needs. */
 static char *without_passwords(const char *text)
 {
 	struct buffer copy = { 0 };
 
 	for (const char *mark; (mark = strstr(text, "://"));) {
-		const char *host = mark + strlen("://");
-		const char *at = memrchr(host, '@', strcspn(host, "/ "));
+		const char *host = mark + strlen("://"), *at = find_end_of_login(host);
 		const bool is_ssh = mark - text >= 3 && strncmp(mark - 3, "ssh", 3) == 0;
 
 		buffer_append(&copy, text, host - text);
@@ -86,6 +98,10 @@ static char *without_passwords(const char *text)
 			buffer_append(&copy, host, strcspn(host, ":@"));
 		if (at)
 			text = is_ssh ? at : at + 1;
+
+		const size_t len = strcspn(text, "? ");
+		buffer_append(&copy, text, len);
+		text += len + strcspn(text + len, " "); /* past a query */
 	}
 	buffer_append(&copy, text, strlen(text) + 1);
 	return (char *)copy.bytes;
@@ -142,7 +158,10 @@ static bool append_all(struct buffer *to, struct settings *settings, bool sends_
 
 		scoped_heap char *key = without_passwords(setting.key);
 		scoped_heap char *value = setting.value ? without_passwords(setting.value) : NULL;
-		const bool is_credential = matches_any(key, CREDENTIALS, 0);
+		/* A proxy needs no scheme. */
+		const bool is_credential = matches_any(key, CREDENTIALS, 0) ||
+					   (value && fnmatch("*proxy", key, 0) == 0 &&
+					    strchr(value, '@'));
 		has_credentials |= is_credential || strcmp(key, setting.key) != 0 ||
 				   (value && strcmp(value, setting.value) != 0);
 		if (!is_credential)
@@ -184,4 +203,18 @@ int settings_for_guest(const struct repository *repository, bool sends_all, stru
 		return -1;
 	append_all(to, &personal, true);
 	return in_common || in_own;
+}
+
+char *settings_find_excludes(const struct repository *repository)
+{
+	const char *folder = getenv("XDG_CONFIG_HOME");
+	scoped_heap char *usual = xasprintf("%s/git/ignore",
+					    folder && *folder ? folder : "~/.config");
+	struct git_call call = GIT("config", "--type=path", "--default", usual,
+				   "core.excludesFile");
+
+	call.has_users_settings = true;
+
+	scoped_heap char *path = git_read_line(repository, call);
+	return path ? path_join(*path == '/' ? "" : repository->work_tree, path) : NULL;
 }

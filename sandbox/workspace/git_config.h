@@ -34,6 +34,9 @@ must_check int settings_have_credentials(const char *file, struct err *e);
 must_check int settings_for_guest(const struct repository *repository, bool sends_all,
 				  struct buffer *to, struct err *e);
 
+/* The path of the user's own patterns of what to ignore; or NULL. */
+char *settings_find_excludes(const struct repository *repository);
+
 /* Whether @text matches one of the shell patterns in @patterns, which end with NULL. */
 bool matches_any(const char *text, const char *const *patterns, int flags);
 #define PATTERNS(...) ((const char *const[]){ __VA_ARGS__, NULL })

@@ -2,14 +2,13 @@
 
 #include <stdio.h>
 
-#include "base/channel.h"
 #include "base/fd.h"
 #include "sandbox/workspace/git_apart.h"
 #include "sandbox/workspace/git_objects.h"
 
 #define TIPS_MAX 100000
+#define NEW_MAX 1000	 /* branches and stashes, whose files are checked */
 #define COMPARED_MAX 256 /* references that both sides have, since each takes calls of its own */
-#define MODE_OF_SUBMODULE 0160000
 
 enum change_kind tip_kind(const char *name)
 {
@@ -52,75 +51,36 @@ static int find_tips(struct checkout *checkout, struct err *e)
 	return 0;
 }
 
+static bool is_whole(const struct checkout *checkout, const struct buffer *objects, struct err *e)
+{
+	struct git_call walk = GIT("rev-list", "--objects", "--quiet", "--missing=allow-promisor",
+				   "--stdin", "--not", "--all");
+
+	walk.input = objects;
+	return git_try(&checkout->repository, walk, e);
+}
+
 /* The host may have pruned objects that it once had, or the guest may be halfway through a commit.
  */
 static int check_whole(const struct checkout *checkout, struct err *e)
 {
-	struct git_call walk = GIT("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all");
-	const char *head = refs_head(&checkout->guest);
+	const char *name = GIT_HEAD;
 	scoped_buffer objects = { 0 };
 
-	for (size_t i = 0; i < index_count(&checkout->tips); i++)
-		buffer_printf(&objects, "%s\n", index_at(&checkout->tips, i)->entry.target);
-	if (head && !objects_match(head, refs_head(&checkout->host)))
-		buffer_printf(&objects, "%s\n", head);
-	walk.input = &objects;
-	if (!objects.len || git_try(&checkout->repository, walk, e))
+	checkout_list_wanted(checkout, &objects);
+	if (!objects.len || is_whole(checkout, &objects, e))
 		return 0;
+	for (size_t i = 0; i < min_u64(index_count(&checkout->tips), COMPARED_MAX); i++) {
+		const struct parcel_entry *tip = &index_at(&checkout->tips, i)->entry;
+
+		objects.len = 0;
+		buffer_printf(&objects, "%s\n", tip->target);
+		if (!is_whole(checkout, &objects, &(struct err){ 0 }))
+			name = tip_title(tip->path);
+	}
+	(void)wrap(e, "read the history of '%s'", name);
 	e->kind = ERR_CORRUPT;
-	return -1;
-}
-
-/* Git lists a path twice where a file and a folder take each other's place. */
-static void add_difference(struct index *difference, const char *path, const char *facts)
-{
-	char *end;
-	const unsigned old = strtoul(facts + 1, &end, 8), new = strtoul(end, NULL, 8);
-	const unsigned flags = (old == MODE_OF_SUBMODULE ? 0 : old) << 16 |
-			       (new == MODE_OF_SUBMODULE ? 0 : new);
-
-	if (flags)
-		index_add(difference, &(struct parcel_entry){ .path = path, "" })->flags = flags;
-}
-
-static void join_repeats(struct index *difference)
-{
-	index_sort(difference);
-	for (size_t i = index_count(difference); i-- > 1;) {
-		struct item *item = index_at(difference, i);
-
-		if (strcmp(item[-1].entry.path, item->entry.path) == 0)
-			item[-1].flags |= item->flags;
-	}
-	index_drop_repeats(difference, ABSENT);
-}
-
-/* Its paths are the workspace's. */
-static int read_difference(const struct checkout *checkout, const char *old, const char *new,
-			   struct index *difference, struct err *e)
-{
-	scoped_buffer records = { 0 };
-
-	if (objects_match(old, new))
-		return 0;
-	if (git_read(&checkout->repository,
-		     GIT("diff-tree", "-r", "-t", "-z", "--no-renames", git_tree_or_empty(old, new),
-			 git_tree_or_empty(new, old), "--"),
-		     &records, e) < 0)
-		return -1;
-
-	/* Each is ":OLD_MODE NEW_MODE OLD_OBJECT NEW_OBJECT STATUS", and then the path. */
-	struct message rest = { .bytes = records.bytes, .len = records.len };
-	for (const char *facts, *name;
-	     (facts = message_take_text(&rest)) && (name = message_take_text(&rest));) {
-		scoped_heap char *path = path_join(checkout->path, name);
-
-		if (index_count(difference) == PARCEL_ENTRIES_MAX)
-			return fail(e, "its commits differ in over %d files", PARCEL_ENTRIES_MAX);
-		add_difference(difference, path, facts);
-	}
-	join_repeats(difference);
-	return 0;
+	return advise(e, "in the sandbox, delete it, or complete it with 'git fetch --unshallow'");
 }
 
 static enum parcel_type type_of_mode(mode_t mode)
@@ -135,19 +95,18 @@ static enum parcel_type type_of_mode(mode_t mode)
 static int has_guarded(struct merge *merge, const struct checkout *checkout,
 		       const struct index *difference, const char *commit, struct err *e)
 {
-	scoped_buffer names = { 0 };
+	scoped_index paths = { 0 };
 	size_t link_count = 0;
 
 	for (size_t i = 0; i < index_count(difference); i++) {
 		const struct item *item = index_at(difference, i);
 
 		if (S_ISLNK(DIFFERENCE_NEW_MODE(item)))
-			git_name_path(&names, commit,
-				      checkout_git_path(checkout, item->entry.path));
+			index_add_path(&paths, checkout_git_path(checkout, item->entry.path));
 	}
 
-	scoped_heap struct git_object *links = git_read_objects(&checkout->repository, &names,
-								merge->blobs, e);
+	scoped_heap struct git_object *links = git_read_paths(&checkout->repository, commit, &paths,
+							      merge->blobs, e);
 	if (!links)
 		return -1;
 	for (size_t i = 0; i < index_count(difference); i++) {
@@ -170,11 +129,43 @@ static int can_move_unguarded(struct merge *merge, const struct checkout *checko
 {
 	scoped_index difference = { 0 };
 
-	if (read_difference(checkout, old, new, &difference, e) < 0)
+	if (difference_read(&checkout->repository, checkout->path, old, new, &difference, e) < 0)
 		return -1;
 
 	const int is_guarded = has_guarded(merge, checkout, &difference, new, e);
 	return is_guarded < 0 ? -1 : !is_guarded;
+}
+
+/* A later `git switch` or `git stash pop` would write it. A stash has untracked files apart. */
+static int is_unguarded(struct merge *merge, const struct checkout *checkout, const char *name,
+			const char *new, struct err *e)
+{
+	const struct repository *repository = &checkout->repository;
+	const char *head = refs_head(&checkout->host);
+	scoped_heap char *third_parent = xasprintf("%s^3", new);
+	scoped_heap char *fork = head ? git_read_line(repository, GIT("merge-base", head, new)) :
+					NULL;
+	scoped_heap char *untracked =
+		path_is_beneath(name, GUESTS_STASHES) ?
+			git_read_line(repository, GIT("rev-parse", "--verify", third_parent)) :
+			NULL;
+	const int result = can_move_unguarded(merge, checkout, fork, new, e);
+
+	return result > 0 && untracked ? can_move_unguarded(merge, checkout, NULL, untracked, e) :
+					 result;
+}
+
+/* Returns an enum fate, or -1. */
+static int check_new(struct merge *merge, struct checkout *checkout, const char *name,
+		     const char *new, enum fate fate, struct err *e)
+{
+	if (tip_kind(name) == CHANGE_TAG || path_is_beneath(name, REFS_NOTES))
+		return fate;
+	if (++checkout->new_count > NEW_MAX)
+		return fail(e, "over %d branches and stashes are new; delete some", NEW_MAX);
+
+	const int is_harmless = is_unguarded(merge, checkout, name, new, e);
+	return is_harmless < 0 ? -1 : is_harmless ? (int)fate : FATE_GUARDED;
 }
 
 /* A tag "main", or a branch "origin/main", would change what the user's commands mean. */
@@ -209,7 +200,7 @@ static bool is_forward(const struct checkout *checkout, const char *name, const 
 }
 
 /* Returns an enum fate, or -1. */
-static int judge_tip(struct merge *merge, const struct checkout *checkout, const char *name,
+static int judge_tip(struct merge *merge, struct checkout *checkout, const char *name,
 		     const char *new, struct err *e)
 {
 	const struct item *hosts = index_find(&checkout->host.all, name);
@@ -217,12 +208,13 @@ static int judge_tip(struct merge *merge, const struct checkout *checkout, const
 	const enum fate aside = path_is_beneath(name, "refs") ? FATE_ASIDE : FATE_ASIDE_IF_NEW;
 
 	if (path_is_beneath(name, GUESTS_STASHES))
-		return FATE_STASH;
-	if (!hosts && !is_current)
-		return aside == FATE_ASIDE && is_forward(checkout, name, new) &&
-				       !would_shadow(&checkout->host, name) ?
-			       FATE_CREATE :
-			       aside;
+		return check_new(merge, checkout, name, new, FATE_STASH, e);
+	if (!hosts && !is_current) {
+		if (aside != FATE_ASIDE || !is_forward(checkout, name, new) ||
+		    would_shadow(&checkout->host, name))
+			return aside;
+		return check_new(merge, checkout, name, new, FATE_CREATE, e);
+	}
 	if (path_is_beneath(name, REFS_TAGS))
 		return FATE_ASIDE;
 	if (hosts && git_is_ancestor(&checkout->repository, new, hosts->entry.target))
@@ -237,7 +229,7 @@ static int judge_tip(struct merge *merge, const struct checkout *checkout, const
 		return aside;
 
 	const int can_move = can_move_unguarded(merge, checkout, hosts->entry.target, new, e);
-	return can_move < 0 ? -1 : can_move ? FATE_MOVE : FATE_ASIDE;
+	return can_move < 0 ? -1 : can_move ? FATE_MOVE : FATE_GUARDED;
 }
 
 static const char *find_obstacle_among_files(struct merge *merge, const struct checkout *checkout)
@@ -252,7 +244,7 @@ static const char *find_obstacle_among_files(struct merge *merge, const struct c
 			return "it changes a file that the sandbox was not sent";
 		if (file && file->hold && !versions_match(file->guest, file->base) &&
 		    step.action != ACTION_AGREE)
-			return "it changes a file that is withheld";
+			return GUARDED_NOTE;
 		if (step.action == ACTION_COPY || step.kind == CHANGE_CONFLICT ||
 		    (file && file->has_conflict && step.action == ACTION_NONE))
 			return "it conflicts with your edits";
@@ -269,8 +261,7 @@ static int try_to_advance(struct merge *merge, struct checkout *checkout, struct
 
 	if (is_guarded < 0 || apart_rejoin(merge, checkout, REJOIN_HOST_MOVES, &rejoined, e) < 0)
 		return -1;
-	checkout->obstacle = is_guarded ? "it changes a file that is withheld" :
-					  find_obstacle_among_files(merge, checkout);
+	checkout->obstacle = is_guarded ? GUARDED_NOTE : find_obstacle_among_files(merge, checkout);
 	if (!checkout->obstacle && !refs_can_move_index(&checkout->repository, old, new))
 		checkout->obstacle = "it conflicts with what you have staged, or Git is locked";
 	if (checkout->obstacle)
@@ -301,8 +292,8 @@ static int plan_files(struct merge *merge, struct checkout *checkout, struct err
 
 	/* Without a HEAD, the guest's are plain files. */
 	if (checkout->guest.current &&
-	    read_difference(checkout, refs_head(&checkout->host), refs_head(&checkout->guest),
-			    &checkout->difference, e) < 0)
+	    difference_read(&checkout->repository, checkout->path, refs_head(&checkout->host),
+			    refs_head(&checkout->guest), &checkout->difference, e) < 0)
 		return -1;
 	if (tip && tip->flags == FATE_ADVANCE) {
 		if (try_to_advance(merge, checkout, e) < 0)
@@ -338,32 +329,6 @@ int checkouts_plan(struct merge *merge, struct err *e)
 	{
 		if (plan(merge, checkout, e) < 0)
 			return wrap(e, "take the sandbox's commits");
-	}
-	return 0;
-}
-
-int checkouts_preview(struct merge *merge, preview_fn *show, void *context, struct err *e)
-{
-	for_each_checkout(checkout, merge)
-	{
-		for (size_t i = 0; i < index_count(&checkout->tips); i++) {
-			const struct item *tip = index_at(&checkout->tips, i);
-			const bool is_aside = tip->flags == FATE_ASIDE ||
-					      tip->flags == FATE_ASIDE_IF_NEW;
-			const struct preview preview = {
-				tip_kind(tip->entry.path), tip_title(tip->entry.path),
-				.note = is_aside ? "under a name of the sandbox's own" : NULL
-			};
-
-			if (tip->flags != FATE_NONE && show(context, &preview, e) < 0)
-				return -1;
-		}
-		if (checkout->has_new_uncommitted &&
-		    show(context,
-			 &(struct preview){ CHANGE_BRANCH, "uncommitted",
-					    .note = "under a name of the sandbox's own" },
-			 e) < 0)
-			return -1;
 	}
 	return 0;
 }

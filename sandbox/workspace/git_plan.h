@@ -8,6 +8,7 @@
 #pragma once
 
 #include "sandbox/workspace/checkout.h"
+#include "sandbox/workspace/git_difference.h"
 
 enum fate {
 	FATE_NONE,
@@ -16,16 +17,13 @@ enum fate {
 	FATE_ADVANCE,	   /* the checked-out one does, with its files */
 	FATE_ASIDE,	   /* it gets a name of the sandbox's own */
 	FATE_ASIDE_IF_NEW, /* the same, unless a reference has its commits by then */
+	FATE_GUARDED,	   /* the same as FATE_ASIDE, for the sake of its files */
 	FATE_STASH,
 };
 
-/* The flags of an item of a difference: Git's mode in each commit, or 0. */
-#define DIFFERENCE_OLD_MODE(item) ((mode_t)((item)->flags >> 16))
-#define DIFFERENCE_NEW_MODE(item) ((mode_t)((item)->flags & 0xffff))
+#define GUARDED_NOTE "it changes a file that is withheld"
 
 must_check int checkouts_plan(struct merge *merge, struct err *e);
-must_check int checkouts_preview(struct merge *merge, preview_fn *show, void *context,
-				 struct err *e);
 
 enum change_kind tip_kind(const char *name);
 /* What a list calls it. */

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#define SHA1_DIGITS 40
-#define SHA256_DIGITS 64
 #define EMPTY_TREE_SHA1 "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 #define EMPTY_TREE_SHA256 "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321"
 #define LOCK_PATIENCE_NS (10 * NS_PER_S)

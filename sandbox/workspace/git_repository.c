@@ -51,6 +51,15 @@ static bool has(const char *folder, const char *name)
 	return access(path, F_OK) == 0;
 }
 
+/* Without a sound one, Git does not take the folder for a repository either. */
+static bool has_head(const char *folder)
+{
+	scoped_heap char *head = git_read_pointer(folder, GIT_HEAD, "");
+
+	return head && (strncmp(head, "ref: refs/", strlen("ref: refs/")) == 0 ||
+			strspn(head, "0123456789abcdef") >= SHA1_DIGITS);
+}
+
 bool repository_has(const struct repository *repository, const char *name)
 {
 	return has(repository->own, name);
@@ -88,7 +97,7 @@ static bool find_folders(struct repository *repository, const char *top)
 		return false;
 	repository->common = follow_pointer(repository->own, "commondir", "") ?:
 				     xstrdup(repository->own);
-	if (!has(repository->own, GIT_HEAD) || !has(repository->common, "objects") ||
+	if (!has_head(repository->own) || !has(repository->common, "objects") ||
 	    !has(repository->common, "refs") || stat(repository->common, &repository->owner) < 0)
 		return false;
 	return !top || path_is_within(repository->common, top) ||

@@ -176,6 +176,8 @@ static int take_named(const struct taker *taker, struct err *e)
 		const struct item *tip = index_at(&checkout->tips, i);
 		const char *name = tip->entry.path, *old = refs_get(&checkout->host, name) ?: "";
 
+		if (tip->flags == FATE_GUARDED && set_aside(taker, tip, GUARDED_NOTE, e) < 0)
+			return -1;
 		if (tip->flags != FATE_CREATE && tip->flags != FATE_MOVE &&
 		    tip->flags != FATE_ASIDE)
 			continue;
@@ -212,7 +214,7 @@ static int take_unnamed(const struct taker *taker, struct err *e)
 		const struct parcel_entry *stash = &index_at(&checkout->stash_log, i)->entry;
 		const struct item *tip = index_find(&checkout->tips, stash->path);
 
-		if (tip && take_stash(taker, tip, stash->target, e) < 0)
+		if (tip && tip->flags == FATE_STASH && take_stash(taker, tip, stash->target, e) < 0)
 			return -1;
 	}
 	return 0;

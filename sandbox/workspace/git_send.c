@@ -11,13 +11,15 @@
 #include "sandbox/workspace/git_config.h"
 
 #define INDEX_MAX GiB
+#define PATTERNS_MAX (16 * MiB)
+#define SETTINGS_OF_USER "*.gitconfig*"
 
 /* Logs and FETCH_HEAD stay behind, since they can have the URLs that the user has typed. */
 #define OF_WORK_TREE                                                                        \
 	PATTERNS("sharedindex.*", "ORIG_HEAD", "MERGE_*", "AUTO_MERGE", "CHERRY_PICK_HEAD", \
 		 "REVERT_HEAD", "REBASE_HEAD", "BISECT_*", "rebase-merge", "rebase-apply",  \
 		 "sequencer")
-#define OF_REPOSITORY PATTERNS("hooks", "info", "shallow", "lfs", "rr-cache", "description")
+#define OF_REPOSITORY PATTERNS("hooks", "shallow", "lfs", "rr-cache", "description")
 
 static bool is_dot_git(const struct item *item)
 {
@@ -79,13 +81,22 @@ static int weigh(struct scan *scan, struct item *dot_git, struct item **items, s
 
 	scoped_heap struct git_object *objects = git_read_objects(&repository, &names, scan->blobs,
 								  e);
-	if (!objects)
-		return dot_git ? -1 : 0;
+	/* Then nothing counts as tracked, and the repository may have any secret. */
+	if (!objects) {
+		if (dot_git && secrets_exist(scan->secrets) &&
+		    !scan_is_included(scan, dot_git->entry.path))
+			dot_git->flags |= SCAN_COMMITTED_SECRET;
+		return e->errnum ? -1 : 0;
+	}
 	for (size_t i = 0; i < count; i++) {
 		const struct git_object *staged = &objects[2 * i], *committed = staged + 1;
 
-		if (staged->type != ABSENT)
+		/* A guest can have a path tracked, but not with a content that it does not know. */
+		if (staged->type == PARCEL_FILE &&
+		    staged->blob.hash == version_at(&scan->host, items[i]->entry.path).hash)
 			items[i]->flags &= ~SCAN_CREDENTIAL;
+		if (staged->type != ABSENT)
+			items[i]->flags |= SCAN_TRACKED;
 		if (dot_git && (items[i]->flags & SCAN_HAS_SECRET) &&
 		    !scan_is_included(scan, dot_git->entry.path) &&
 		    (has_secret(scan, staged) || has_secret(scan, committed)))
@@ -119,13 +130,27 @@ int git_send_weigh_secrets(struct scan *scan, struct err *e)
 	return 0;
 }
 
-static bool leaves_any_out(const struct scan *scan)
+static bool may_hide_any(const struct scan *scan)
 {
 	for (size_t i = 0; i < index_count(&scan->found); i++) {
-		if (index_at(&scan->found, i)->flags & SCAN_HAS_SECRET)
+		const struct item *item = index_at(&scan->found, i);
+
+		if (((item->flags & SCAN_TRACKED) && (item->flags & SCAN_WITHHELD)) ||
+		    strcmp(path_last_name(item->entry.path), ".gitattributes") == 0)
 			return true;
 	}
 	return scan->excludes && *scan->excludes;
+}
+
+/* The guest lacks the programs, such as Git LFS, so it would commit such a file unfiltered. */
+static int list_filtered(const struct repository *repository, const char *index,
+			 struct buffer *hashes, struct err *e)
+{
+	struct git_call list = GIT("ls-files", "-z", "--", ".", ":(exclude,attr:!filter)",
+				   ":(exclude,attr:-filter)");
+
+	list.index = index;
+	return git_hash_paths(repository, list, hashes, e);
 }
 
 int git_send_hide_left_out(const struct scan *scan, const struct repository *repository,
@@ -133,12 +158,13 @@ int git_send_hide_left_out(const struct scan *scan, const struct repository *rep
 {
 	struct git_call list = GIT("ls-files", "-z", "--stage");
 	struct git_call hide = GIT("update-index", "--skip-worktree", "-z", "--stdin");
-	scoped_buffer tracked = { 0 }, hidden = { 0 };
+	scoped_buffer tracked = { 0 }, filtered = { 0 }, hidden = { 0 };
 
-	if (!leaves_any_out(scan))
+	if (!may_hide_any(scan))
 		return 0;
 	list.index = hide.index = index;
-	if (git_read(repository, list, &tracked, e) < 0)
+	if (git_read(repository, list, &tracked, e) < 0 ||
+	    list_filtered(repository, index, &filtered, e) < 0)
 		return -1;
 
 	/* Each is "MODE OBJECT STAGE", a tab and the path. Git cannot hide one that is unmerged. */
@@ -147,7 +173,9 @@ int git_send_hide_left_out(const struct scan *scan, const struct repository *rep
 		const char *tab = strchr(line, '\t');
 		scoped_heap char *in_workspace = tab ? path_join(path, tab + 1) : NULL;
 
-		if (tab && tab[-1] == '0' && scan_is_left_out(scan, in_workspace))
+		if (tab && tab[-1] == '0' &&
+		    (scan_is_left_out(scan, in_workspace) ||
+		     hashes_include(&filtered, parcel_hash(tab + 1))))
 			buffer_append(&hidden, tab + 1, strlen(tab + 1) + 1);
 	}
 	hide.input = &hidden;
@@ -270,7 +298,7 @@ static int add_index(const struct sender *sender, struct err *e)
 			 *top = path_parent(sender->dot_git);
 	scoped_buffer before = { 0 }, after = { 0 };
 
-	if (!leaves_any_out(sender->scan) || file_read_at(AT_FDCWD, own, INDEX_MAX, &before) < 0)
+	if (!may_hide_any(sender->scan) || file_read_at(AT_FDCWD, own, INDEX_MAX, &before) < 0)
 		return add_tree(sender, repository->own, "index", e);
 
 	/* The repository may be one that cannot be written. */
@@ -300,6 +328,28 @@ static int add_settings(const struct sender *sender, struct err *e)
 		       add_bytes(sender, "config", &text, is_cleaned ? SCAN_CLEANED : 0, e);
 }
 
+/* Without the user's own patterns, `git add .` would take their editor's files. */
+static int add_info(const struct sender *sender, struct err *e)
+{
+	const struct repository *repository = sender->repository;
+	scoped_heap char *users = settings_find_excludes(repository);
+	scoped_heap char *own = path_join(repository->common, "info/exclude");
+	scoped_buffer patterns = { 0 };
+
+	/* The later pattern wins. */
+	for (const char *const *path = PATTERNS(users ?: "", own); *path; path++) {
+		scoped_buffer file = { 0 };
+
+		if (file_read_at(AT_FDCWD, *path, PATTERNS_MAX, &file) == 0 && file.len)
+			buffer_printf(&patterns, "%s\n", file.bytes);
+	}
+	add_folders(sender, "info");
+	if (add_tree(sender, repository->common, "info/attributes", e) < 0 ||
+	    add_tree(sender, repository->own, "info/sparse-checkout", e) < 0)
+		return -1;
+	return add_bytes(sender, "info/exclude", &patterns, 0, e);
+}
+
 /* The work trees of one repository share the objects of the first. */
 static int add_objects(const struct sender *sender, json_t *first_folders, struct err *e)
 {
@@ -326,10 +376,12 @@ static int add_repository(const struct sender *sender, json_t *first_folders, st
 	const struct repository *repository = sender->repository;
 
 	if (add_refs(sender, e) < 0 || add_index(sender, e) < 0 || add_settings(sender, e) < 0 ||
-	    add_listed(sender, repository->own, OF_WORK_TREE, e) < 0 ||
+	    add_info(sender, e) < 0 || add_listed(sender, repository->own, OF_WORK_TREE, e) < 0 ||
 	    add_listed(sender, repository->common, OF_REPOSITORY, e) < 0 ||
-	    add_objects(sender, first_folders, e) < 0)
-		return wrap(e, "read the repository in %s", repository->work_tree);
+	    add_objects(sender, first_folders, e) < 0) {
+		(void)wrap(e, "read the repository in %s", repository->work_tree);
+		return e->errnum ? -1 : advise(e, "repair it, or give --exclude");
+	}
 	return 0;
 }
 
@@ -337,13 +389,13 @@ static bool is_settings_file(const struct scan *scan, const struct item *item)
 {
 	if (item->entry.header.type != PARCEL_FILE || item->flags ||
 	    !matches_any(path_last_name(item->entry.path),
-			 PATTERNS("config", "config.worktree", ".gitconfig"), 0))
+			 PATTERNS("config", "config.worktree", SETTINGS_OF_USER), 0))
 		return false;
 
 	scoped_heap char *folder = path_parent(item->entry.path),
 			 *head = path_join(folder, GIT_HEAD);
 	return git_folder_end(folder) ||
-	       strcmp(path_last_name(item->entry.path), ".gitconfig") == 0 ||
+	       fnmatch(SETTINGS_OF_USER, path_last_name(item->entry.path), 0) == 0 ||
 	       index_find(&scan->found, head);
 }
 

@@ -12,7 +12,7 @@ must_check int git_send_weigh_secrets(struct scan *scan, struct err *e);
 /* Adds to @gits what the folders of the repositories in @scan are to hold. */
 must_check int git_send_repositories(struct scan *scan, struct scan *gits, struct err *e);
 
-/* Tells the file @index of each tracked path that the guest lacks, so that none looks deleted. */
+/* Has the file @index pass over the paths that the guest lacks, and those that have a filter. */
 must_check int git_send_hide_left_out(const struct scan *scan, const struct repository *repository,
 				      const char *path, const char *index, struct err *e);
 /* Appends them as a "packed-refs" file has them. */

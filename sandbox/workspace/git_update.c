@@ -31,7 +31,7 @@ static void expect_no_lock(struct updater *updater, const char *name)
 {
 	scoped_heap char *path = xasprintf("%s/%s.lock", updater->checkout->guest_folder, name);
 
-	index_add(updater->locks, &(struct parcel_entry){ .path = path, "" });
+	index_add_path(updater->locks, path);
 }
 
 static int add_state(struct updater *updater, const char *name, const void *bytes, size_t len,
@@ -213,6 +213,22 @@ static void mark_difference(struct merge *merge, const struct checkout *checkout
 	baseline_sort(merge->baseline);
 }
 
+/* New commits of a shallow repository may end where the guest's history does not. */
+static int add_shallow(struct updater *updater, struct err *e)
+{
+	const struct file *guests = checkout_find(updater->merge, updater->checkout, "shallow");
+	scoped_heap char *path = path_join(updater->checkout->repository.common, "shallow");
+	scoped_heap char *known =
+		guests ? merge_read_text(updater->merge, guests, guests->guest, INDEX_MAX) : NULL;
+	scoped_buffer hosts = { 0 }, both = { 0 };
+
+	if (file_read_at(AT_FDCWD, path, INDEX_MAX, &hosts) < 0 ||
+	    strstr(known ?: "", (char *)hosts.bytes))
+		return 0;
+	buffer_printf(&both, "%s%s", known ?: "", hosts.bytes);
+	return add_state(updater, "shallow", both.bytes, both.len, e);
+}
+
 static int add_objects(struct updater *updater, struct err *e)
 {
 	struct checkout *checkout = updater->checkout;
@@ -235,7 +251,7 @@ static int add_objects(struct updater *updater, struct err *e)
 	scoped_heap char *base = path_join(checkout->scratch, "pack");
 	struct git_call pack = GIT("pack-objects", "--quiet", base);
 	pack.input_file = objects;
-	if (!git_try(&checkout->repository, pack, e))
+	if (!git_try(&checkout->repository, pack, e) || add_shallow(updater, e) < 0)
 		return -1;
 
 	scoped_listing *listing = listing_open(AT_FDCWD, checkout->scratch);

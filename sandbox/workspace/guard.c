@@ -3,9 +3,11 @@
 #include <ctype.h>
 #include <fnmatch.h>
 
+#include "base/folder.h"
 #include "sandbox/workspace/git_config.h"
 
 #define LINKS_MAX 40
+#define TOOL_DEPTH_MAX 8
 
 /* In a repository's own folder. The last two would take the others, or objects, from elsewhere. */
 #define SETTINGS PATTERNS("hooks", "config", "config.worktree", "commondir", "gitdir")
@@ -162,9 +164,8 @@ static bool steers_git(const struct guard *guard, const struct file *file)
 	/* Only a new one comes as files, and a file of that name leads Git elsewhere. */
 	if (strcasecmp(name, GIT_FOLDER) == 0)
 		return type != PARCEL_FOLDER || (file->base.type != ABSENT && !guard->is_for_copy);
-	if (git_folder_end(file->path) &&
-	    (type == PARCEL_SYMLINK ||
-	     is_one_of(file->path, PATTERNS("*/objects/info/*alternates"))))
+	if ((git_folder_end(file->path) && type == PARCEL_SYMLINK) ||
+	    is_one_of(file->path, PATTERNS("*/objects/info/*alternates")))
 		return true;
 	/* Without it, a later run would not know the folder's settings for what they are. */
 	if (strcmp(name, GIT_HEAD) == 0 && type == ABSENT)
@@ -332,14 +333,39 @@ static void hold_moved(const struct baseline *baseline)
 	}
 }
 
+/* @depth counts the folders that it has gone down into for their names. */
+static void name_links_in(struct guard *guard, const char *folder, bool is_guarded, int depth)
+{
+	const char *name;
+	const int parent = tree_find(guard->host, folder, &name);
+	scoped_listing *listing = listing_open(parent, name);
+
+	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+		const bool is_folder = entry->d_type == DT_DIR;
+
+		if (entry->d_type == DT_REG ||
+		    strspn(entry->d_name, ".") == strlen(entry->d_name) ||
+		    (is_folder && !depth && *entry->d_name != '.'))
+			continue;
+
+		scoped_heap char *path = path_join(folder, entry->d_name);
+		const bool runs = is_guarded || is_autorun(guard, path, is_folder);
+		if (runs && !is_folder)
+			named_add(&guard->named, path);
+		else if (is_folder && depth < TOOL_DEPTH_MAX && (runs || tool_of(entry->d_name)))
+			name_links_in(guard, path, runs, depth + 1);
+	}
+}
+
 /* If the user's own .envrc is a link, what it leads to is run. */
 static void name_targets_of_autorun_links(struct guard *guard)
 {
 	const struct baseline *baseline = guard->baseline;
 
 	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		if (file->base.type == PARCEL_SYMLINK && is_autorun(guard, file->path, false))
-			named_add(&guard->named, file->path);
+		if ((file->base.type == PARCEL_FOLDER || file->guest.type == PARCEL_FOLDER) &&
+		    !git_folder_end(file->path))
+			name_links_in(guard, file->path, false, 0);
 	}
 }
 

@@ -13,11 +13,18 @@
 #define SHELL_SEPARATORS " \t\n;&|()<>\"'!="
 
 #define INCLUDES PATTERNS("include.path", "includeif.*.path")
+#define HOOKS                                                                                    \
+	PATTERNS("applypatch-msg", "commit-msg", "fsmonitor-watchman", "post-applypatch",        \
+		 "post-checkout", "post-commit", "post-index-change", "post-merge",              \
+		 "post-receive", "post-rewrite", "post-update", "pre-applypatch", "pre-auto-gc", \
+		 "pre-commit", "pre-merge-commit", "pre-push", "pre-rebase", "pre-receive",      \
+		 "prepare-commit-msg", "proc-receive", "push-to-checkout",                       \
+		 "reference-transaction", "sendemail-validate", "update")
 #define HOOK_FOLDERS PATTERNS("core.hookspath", "init.templatedir")
 #define COMMANDS                                                                              \
 	PATTERNS("core.fsmonitor", "core.editor", "core.pager", "core.askpass", "*command",   \
 		 "*.cmd", "*.program", "*.helper", "filter.*", "diff.external", "*.textconv", \
-		 "merge.*.driver", "sequence.editor", "pager.*")
+		 "merge.*.driver", "sequence.editor", "alias.*", "pager.*")
 
 struct search {
 	struct named *named;
@@ -106,13 +113,25 @@ void named_add(struct named *named, const char *path)
 	free(follow(named, named->root, path));
 }
 
+static bool is_top(const char *real, const char *work_tree)
+{
+	const size_t len = strlen(real);
+
+	return strncmp(real, work_tree, len) == 0 &&
+	       (!work_tree[len] || strcmp(work_tree + len, "/") == 0);
+}
+
 static void add_hooks(struct named *named, const char *folder, const char *name)
 {
 	scoped_heap char *real = follow(named, folder, name), *within = xasprintf("%s/", real);
 	scoped_listing *listing = listing_open(AT_FDCWD, real);
 
-	named->includes_root |= strncmp(named->root, within, strlen(within)) == 0 &&
-				strcmp(real, folder) != 0;
+	for (const char *const *hook = HOOKS; *hook; hook++)
+		free(follow(named, real, *hook));
+	/* A work tree that is its own folder of hooks has other files too. */
+	if (is_top(real, folder))
+		return;
+	named->includes_root |= strncmp(named->root, within, strlen(within)) == 0;
 	for (const char *hook; (hook = listing_next(listing));)
 		free(follow(named, real, hook));
 	/* Husky's, whose hooks call those in the folder above. */
@@ -150,6 +169,8 @@ static int take_settings(struct search *search, struct settings *settings, const
 	for (struct setting setting; settings_next(settings, &setting);) {
 		const char *key = setting.key, *value = setting.value;
 
+		if (!work_tree)
+			named_add(search->named, setting.file);
 		if (!value || !*value)
 			continue;
 		if (matches_any(key, INCLUDES, 0)) {
@@ -275,6 +296,17 @@ static int search_above(struct search *search, struct err *e)
 	return 0;
 }
 
+/* Git lists only those that have a setting. People keep them in a folder of dotfiles. */
+static void add_users_files(struct named *named)
+{
+	const char *own = getenv("GIT_CONFIG_GLOBAL"), *folder = getenv("XDG_CONFIG_HOME");
+	scoped_heap char *in_folder = xasprintf("%s/git/config",
+						folder && *folder ? folder : "~/.config");
+
+	named_add(named, own && *own ? own : "~/.gitconfig");
+	named_add(named, in_folder);
+}
+
 static int read_users_settings(struct search *search, struct tree *host, struct err *e)
 {
 	struct repository as_owner = { "/" };
@@ -282,6 +314,7 @@ static int read_users_settings(struct search *search, struct tree *host, struct 
 
 	if (fstat(host->root, &as_owner.owner) < 0)
 		return fail_errno(e, "read %s", search->named->root);
+	add_users_files(search->named);
 	/* Without Git there are none. */
 	if (settings_read(&settings, &as_owner, NULL, e) < 0)
 		return e->errnum == ENOENT ? 0 : -1;

@@ -112,6 +112,7 @@ struct taking {
 	bool (*wants)(void *context, const char *path);
 	void *context;
 	struct changes *changes;
+	struct index removed;
 };
 
 static void taking_close(struct taking *taking)
@@ -119,13 +120,57 @@ static void taking_close(struct taking *taking)
 	tree_close(&taking->host);
 	journal_close(&taking->written);
 	journal_close(&taking->taken);
+	index_free(&taking->removed);
+}
+
+static int choose_removal(void *context, const struct preview *preview, struct err *e)
+{
+	struct taking *taking = context;
+	const enum parcel_type old = version_at(&taking->host, preview->path).type,
+			       next = preview->version.type;
+
+	if (taking->wants(taking->context, preview->path) && old != ABSENT &&
+	    (next == ABSENT || (old == PARCEL_FOLDER) != (next == PARCEL_FOLDER)))
+		index_add_path(&taking->removed, preview->path)->entry.header.type = old;
+	return 0;
+}
+
+/* A folder that has other files of the user's stays. */
+static int remove_chosen(struct taking *taking, struct err *e)
+{
+	const struct index *removed = &taking->removed;
+
+	index_sort(&taking->removed);
+	for (size_t i = index_count(removed); i--;) {
+		const char *path = index_at(removed, i)->entry.path;
+
+		if (journal_note(&taking->written, &taking->host, path, NO_VERSION) < 0)
+			return fail_errno(e, "keep %s in a journal", path);
+	}
+	if (journal_sync(&taking->written) < 0)
+		return fail_errno(e, "sync the journal");
+	for (size_t i = index_count(removed); i--;) {
+		const struct parcel_entry *old = &index_at(removed, i)->entry;
+		const bool is_folder = old->header.type == PARCEL_FOLDER;
+
+		if (tree_remove(&taking->host, old->path, is_folder) == 0)
+			changes_add(taking->changes, CHANGE_DELETED, old->path, is_folder, NULL);
+		else if (errno != ENOTEMPTY)
+			return fail_errno(e, "delete %s", old->path);
+	}
+	return 0;
+}
+
+static bool is_to_be_written(struct taking *taking, const struct preview *preview)
+{
+	return preview->version.type != ABSENT && taking->wants(taking->context, preview->path);
 }
 
 static int note(void *context, const struct preview *preview, struct err *e)
 {
 	struct taking *taking = context;
 
-	if (taking->wants(taking->context, preview->path) &&
+	if (is_to_be_written(taking, preview) &&
 	    journal_note(&taking->written, &taking->host, preview->path, preview->version) < 0)
 		return fail_errno(e, "keep %s in a journal", preview->path);
 	return 0;
@@ -135,27 +180,17 @@ static int take(void *context, const struct preview *preview, struct err *e)
 {
 	struct taking *taking = context;
 	const char *path = preview->path;
-	const struct version next = preview->version;
+	const enum change_kind kind = tree_has(&taking->host, path) ? CHANGE_MODIFIED :
+								      CHANGE_ADDED;
 	struct parcel_entry entry;
 	char target[PATH_MAX];
 
-	if (!taking->wants(taking->context, path))
+	if (!is_to_be_written(taking, preview))
 		return 0;
-
-	const enum parcel_type old = version_at(&taking->host, path).type;
-	if (old != ABSENT &&
-	    (next.type == ABSENT || (old == PARCEL_FOLDER) != (next.type == PARCEL_FOLDER)) &&
-	    tree_remove(&taking->host, path, old == PARCEL_FOLDER) < 0)
-		return errno == ENOTEMPTY && next.type == ABSENT ? 0 :
-								   fail_errno(e, "delete %s", path);
-	if (next.type != ABSENT && (blob_to_entry(preview->blob, next, path, &entry, target) < 0 ||
-				    tree_put(&taking->host, &entry, preview->blob.fd) < 0))
+	if (blob_to_entry(preview->blob, preview->version, path, &entry, target) < 0 ||
+	    tree_put(&taking->host, &entry, preview->blob.fd) < 0)
 		return fail_errno(e, "write %s", path);
-	changes_add(taking->changes,
-		    next.type == ABSENT ? CHANGE_DELETED :
-		    old == ABSENT	? CHANGE_ADDED :
-					  CHANGE_MODIFIED,
-		    path, (next.type ?: old) == PARCEL_FOLDER, NULL);
+	changes_add(taking->changes, kind, path, preview->version.type == PARCEL_FOLDER, NULL);
 	return 0;
 }
 
@@ -187,7 +222,8 @@ int held_take(int folder, const char *path, bool (*wants)(void *context, const c
 						      wants,
 						      context,
 						      changes };
-	if (show_all(folder, journals, note, &taking, e) < 0)
+	if (show_all(folder, journals, choose_removal, &taking, e) < 0 ||
+	    remove_chosen(&taking, e) < 0 || show_all(folder, journals, note, &taking, e) < 0)
 		return -1;
 	if (journal_sync(&taking.written) < 0)
 		return fail_errno(e, "sync the journal");

@@ -8,20 +8,11 @@
 /* Outside a repository, these are taken for ignored. */
 #define USUAL PATTERNS("node_modules", "__pycache__", ".venv", ".*_cache", ".tox", ".gradle")
 
-static void hash_output(const struct repository *repository, struct git_call call, size_t skipped,
+static void hash_output(const struct repository *repository, struct git_call call,
 			struct buffer *hashes)
 {
-	scoped_buffer output = { 0 };
-
 	call.has_users_settings = call.may_say_no = true;
-	if (git_read(repository, call, &output, &(struct err){ 0 }) < 0)
-		return;
-
-	struct message rest = { .bytes = output.bytes, .len = output.len };
-	for (const char *path; (path = message_take_text(&rest));)
-		buffer_append(hashes, &(uint64_t){ parcel_hash(path + strnlen(path, skipped)) },
-			      sizeof(uint64_t));
-	hashes_sort(hashes);
+	(void)!git_hash_paths(repository, call, hashes, &(struct err){ 0 });
 }
 
 /* With the index, Git would go through all of that for each path. */
@@ -39,10 +30,10 @@ void ignored_find(const struct repository *repository, const struct buffer *path
 		buffer_append_u8(&literal, '\0');
 	}
 	check.input = &literal;
-	hash_output(repository, check, strlen("./"), &matched);
+	hash_output(repository, check, &matched);
 	if (matched.len)
 		hash_output(repository,
-			    GIT("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"), 0,
+			    GIT("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"),
 			    &tracked);
 	for (size_t at = 0; at < matched.len; at += sizeof(uint64_t)) {
 		if (!hashes_include(&tracked, *(uint64_t *)(matched.bytes + at)))

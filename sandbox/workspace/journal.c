@@ -35,7 +35,7 @@ static void list_all(int journals, struct index *all)
 
 	for (const char *name; (name = listing_next(listing));) {
 		if (strspn(name, "0123456789") == NUMBER_DIGITS)
-			index_add(all, &(struct parcel_entry){ .path = name, "" });
+			index_add_path(all, name);
 	}
 	index_sort(all);
 }

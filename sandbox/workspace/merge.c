@@ -22,7 +22,11 @@ struct tree merge_tree(int folder)
 
 char *merge_copy_name(const char *path, uint32_t suffix)
 {
-	return xasprintf("%s" COPY_MARK "%0*" PRIx32, path, COPY_DIGITS, suffix);
+	const char *name = path_last_name(path);
+	const size_t kept = strnlen(name, NAME_MAX - strlen(COPY_MARK) - COPY_DIGITS);
+
+	return xasprintf("%.*s" COPY_MARK "%0*" PRIx32, (int)(name + kept - path), path,
+			 COPY_DIGITS, suffix);
 }
 
 bool merge_is_copy_name(const char *path)
@@ -173,11 +177,25 @@ static void decide_conflict(struct merge *merge, struct step *step)
 	find_copy(merge, step);
 }
 
+bool merge_keep_content(struct merge *merge, int content, struct blob *blob)
+{
+	if (!merge->merged)
+		merge->merged = blobs_own(merge->blobs, store_nameless_file(&(struct err){ 0 }));
+
+	struct blob kept = { .offset = lseek(merge->merged, 0, SEEK_END),
+			     .size = lseek(content, 0, SEEK_END),
+			     .fd = merge->merged };
+	if (lseek(content, 0, SEEK_SET) < 0 ||
+	    parcel_copy(content, kept.fd, kept.size, &kept.hash) < 0)
+		return false;
+	*blob = kept;
+	return true;
+}
+
 static bool merge_lines(struct merge *merge, struct step *step)
 {
 	const struct blob ours = open_hosts(merge, step->file->path);
 	scoped_fd ours_fd = ours.fd;
-	struct err ignored; /* it is then a conflict */
 	struct blob base;
 
 	if (!blob_is_text(ours) || !blob_is_text(step->blob) ||
@@ -185,18 +203,8 @@ static bool merge_lines(struct merge *merge, struct step *step)
 		return false;
 
 	scoped_fd result = git_merge_lines(ours, base, step->blob);
-	if (result < 0)
+	if (result < 0 || !merge_keep_content(merge, result, &step->blob))
 		return false;
-	if (!merge->merged)
-		merge->merged = blobs_own(merge->blobs, store_nameless_file(&ignored));
-
-	struct blob blob = { .offset = lseek(merge->merged, 0, SEEK_END),
-			     .size = lseek(result, 0, SEEK_END),
-			     .fd = merge->merged };
-	if (lseek(result, 0, SEEK_SET) < 0 ||
-	    parcel_copy(result, blob.fd, blob.size, &blob.hash) < 0)
-		return false;
-	step->blob = blob;
 	step->note = "merged with your edits";
 	return true;
 }
@@ -323,7 +331,25 @@ static void end_resolved_conflicts(struct merge *merge)
 		file->base = file->seen;
 		file->stamp = 0;
 		file->has_conflict = false;
+		file->is_settled = true;
 	}
+}
+
+/* A plan may need the guest's version of a file that the guest has not sent, as it is unchanged. */
+static int check_contents(struct merge *merge, struct err *e)
+{
+	const struct baseline *baseline = merge->baseline;
+	struct blob blob;
+
+	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+		const bool is_due = !file->is_gits && !file->hold && !file->has_conflict &&
+				    !versions_match(file->guest, file->base);
+
+		if (is_due && !merge_find_blob(merge, file, &blob))
+			return fail_as(e, ERR_CORRUPT, "the sandbox's version of %s is missing",
+				       file->path);
+	}
+	return 0;
 }
 
 static int read_parcel(struct merge *merge, struct err *e)
@@ -360,7 +386,9 @@ int merge_open(struct merge *merge, struct err *e)
 	end_resolved_conflicts(merge);
 	if (checkouts_find(merge, e) < 0 || guard_hold_changes(&merge->guard, e) < 0)
 		return -1;
-	return checkouts_plan(merge, e);
+	if (checkouts_plan(merge, e) < 0)
+		return -1;
+	return merge->is_stored_parcel || merge->is_for_copy ? 0 : check_contents(merge, e);
 }
 
 void merge_close(struct merge *merge)

@@ -24,7 +24,7 @@ struct merge {
 	struct index arrived;
 	struct guard guard;
 	struct buffer checkouts; /* a struct checkout for each repository that both sides have */
-	int merged;		 /* has the results of merging lines; or 0 */
+	int merged;		 /* has what merge_keep_content() keeps; or 0 */
 	bool is_written_back;
 	bool needs_another; /* since the write-back did not go as planned */
 };
@@ -73,6 +73,9 @@ bool merge_find_blob(struct merge *merge, const struct file *file, struct blob *
 char *merge_read_text(struct merge *merge, const struct file *file, struct version version,
 		      uint64_t size_max);
 
+/* Copies @content to a file that lasts as long as the blobs. On failure @blob stays as it is. */
+bool merge_keep_content(struct merge *merge, int content, struct blob *blob);
+
 char *merge_copy_name(const char *path, uint32_t suffix);
 bool merge_is_copy_name(const char *path);
 /* Under sudo, what is made in it is for whoever owns the folder. */
@@ -83,7 +86,7 @@ struct preview {
 	enum change_kind kind;
 	const char *path;
 	struct version version;
-	struct blob blob;
+	struct blob blob; /* for a reference, its new commits as `git log --patch` has them */
 	const char *note; /* or NULL */
 };
 

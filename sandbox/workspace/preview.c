@@ -1,5 +1,6 @@
 #include "sandbox/workspace/preview.h"
 
+#include "base/fd.h"
 #include "sandbox/workspace/git_plan.h"
 
 struct counter {
@@ -26,6 +27,12 @@ static bool is_change(struct merge *merge, const struct step *step)
 	return step->next.type != ABSENT || !tree_has_content(&merge->host, file->path);
 }
 
+static int fail_for_content(const struct file *file, struct err *e)
+{
+	return fail_as(e, ERR_CORRUPT, "the sandbox's version of %s is missing; sync again",
+		       file->path);
+}
+
 static int preview_file(struct merge *merge, struct file *file, struct counter *counter,
 			struct err *e)
 {
@@ -33,15 +40,66 @@ static int preview_file(struct merge *merge, struct file *file, struct counter *
 	const char *within = git_folder_end(file->path);
 	scoped_heap char *copy = step.copy;
 
-	if (!is_change(merge, &step) || (within && *within && !file->hold))
+	if (!is_change(merge, &step) ||
+	    (within && path_is_beneath(within, "/objects") && !file->hold))
 		return 0;
 	if (step.action == ACTION_FAIL)
-		return fail_as(e, ERR_CORRUPT, "the sandbox's version of %s is missing; sync again",
-			       file->path);
+		return fail_for_content(file, e);
 	return count(counter,
 		     &(struct preview){ step.action == ACTION_COPY ? CHANGE_CONFLICT : step.kind,
 					file->path, step.next, step.blob, step.note },
 		     e);
+}
+
+/* The files do not show what one commit has done and the next undone, or another branch. */
+static int preview_tip(const struct checkout *checkout, const struct item *tip,
+		       struct counter *counter, struct err *e)
+{
+	const bool keeps_name = tip->flags != FATE_ASIDE && tip->flags != FATE_ASIDE_IF_NEW &&
+				tip->flags != FATE_GUARDED;
+	const struct git_call log = GIT("log", "--patch", "--cc", "--text", "--no-ext-diff",
+					"--no-textconv", "--no-show-signature", "--no-color",
+					tip->entry.target, "--not", "--all", "--");
+	scoped_fd commits = counter->show ? git_run(&checkout->repository, log, e) : -1;
+	const struct preview preview = {
+		.kind = tip_kind(tip->entry.path),
+		.path = tip_title(tip->entry.path),
+		.blob = { .size = lseek(commits, 0, SEEK_END), .fd = commits },
+		.note = keeps_name ? NULL : "under a name of the sandbox's own",
+	};
+
+	return counter->show && commits < 0 ? -1 : count(counter, &preview, e);
+}
+
+static int preview_uncommitted(struct merge *merge, const char *path, struct counter *counter,
+			       struct err *e)
+{
+	const struct file *file = baseline_find(merge->baseline, path);
+	struct preview preview = { file->guest.type == ABSENT ? CHANGE_DELETED : CHANGE_MODIFIED,
+				   path, file->guest,
+				   .note = "on the sandbox's branch 'uncommitted'" };
+
+	if (!merge_find_blob(merge, file, &preview.blob))
+		return fail_for_content(file, e);
+	return count(counter, &preview, e);
+}
+
+static int preview_checkout(struct merge *merge, const struct checkout *checkout,
+			    struct counter *counter, struct err *e)
+{
+	for (size_t i = 0; i < index_count(&checkout->tips); i++) {
+		const struct item *tip = index_at(&checkout->tips, i);
+
+		if (tip->flags != FATE_NONE && preview_tip(checkout, tip, counter, e) < 0)
+			return -1;
+	}
+	for (size_t i = 0; checkout->has_new_uncommitted && i < index_count(&checkout->uncommitted);
+	     i++) {
+		if (preview_uncommitted(merge, index_at(&checkout->uncommitted, i)->entry.path,
+					counter, e) < 0)
+			return -1;
+	}
+	return 0;
 }
 
 ssize_t preview_merge(struct merge *merge, preview_fn *show, void *context, struct err *e)
@@ -53,5 +111,10 @@ ssize_t preview_merge(struct merge *merge, preview_fn *show, void *context, stru
 		if (preview_file(merge, file, &counter, e) < 0)
 			return -1;
 	}
-	return checkouts_preview(merge, count, &counter, e) < 0 ? -1 : counter.count;
+	for_each_checkout(checkout, merge)
+	{
+		if (preview_checkout(merge, checkout, &counter, e) < 0)
+			return -1;
+	}
+	return counter.count;
 }

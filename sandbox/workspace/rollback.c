@@ -35,13 +35,8 @@ int rollback_workspace(struct workspace *workspace, const struct record *present
 			*file = (struct file){ .path = file->path };
 	}
 	for (const struct file *later = baseline_at(&now, 1); later < baseline_end(&now); later++) {
-		if (!is_rolled_back(sent, later->path))
-			continue;
-
-		struct file *file = baseline_get(then, later->path);
-		char *path = file->path;
-		*file = *later;
-		file->path = path;
+		if (is_rolled_back(sent, later->path))
+			baseline_put(then, later);
 	}
 	baseline_sort(then);
 	then->sync_number = store_random(); /* so that the guest sends all */

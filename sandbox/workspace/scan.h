@@ -16,6 +16,7 @@ enum {
 	SCAN_CLEANED = 16,	    /* it is sent without its credentials */
 	SCAN_COMMITTED_SECRET = 32, /* on a ".git" that is withheld */
 	SCAN_VITAL = 64,	    /* nothing is sent unless this can be */
+	SCAN_TRACKED = 128,	    /* known only of one that may be withheld */
 	SCAN_WITHHELD = SCAN_CREDENTIAL | SCAN_HAS_SECRET | SCAN_COMMITTED_SECRET,
 };
 

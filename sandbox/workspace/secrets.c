@@ -8,6 +8,7 @@
 #include "parcel/index.h"
 #include "sandbox/keeper_link.h"
 #include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/merge.h"
 
 #define PIECE_SIZE (256 * KiB)
 
@@ -124,7 +125,10 @@ static bool is_in_place_of_credentials(const char *path)
 
 bool usually_holds_credentials(struct tree *host, const char *path)
 {
-	const char *name = path_last_name(path);
+	scoped_heap char *name = xstrdup(path_last_name(path));
+
+	if (merge_is_copy_name(name))
+		*strrchr(name, '.') = '\0';
 
 	return is_in_place_of_credentials(path) ||
 	       (matches_any(name, NAMES, 0) && !matches_any(name, EXAMPLES, 0)) ||

@@ -216,12 +216,9 @@ static int pack_and_send(const struct sending *sending, struct err *e)
 int sending_send(struct workspace *workspace, struct record *record, const char *user,
 		 struct changes *changes, struct err *e)
 {
-	struct buffer *not_sent = &workspace->shipment.not_sent.all;
-
 	workspace->suffix = (uint32_t)record->identity;
 	if (pack_and_send(&(struct sending){ workspace, record, user }, e) < 0)
 		return wrap(e, "send the workspace %s", workspace->path);
-	buffer_append(&changes->all, not_sent->bytes, not_sent->len);
-	not_sent->len = 0;
+	changes_move(changes, &workspace->shipment.not_sent);
 	return 0;
 }

@@ -149,7 +149,7 @@ static int sync_once(struct workspace *workspace, struct record *record,
 {
 	scoped_round round = ROUND_INIT(workspace, record, how, store_random());
 
-	if (round_open(&round, e) < 0 ||
+	if (round_open(&round, e) < 0 || write_back_settled(&round.merge, how->changes, e) < 0 ||
 	    (writes && write_round(&round, &(struct write_options){ how->changes }, e) < 0))
 		return wrap(e,
 			    writes ? "bring the changes back to %s" : "compare the sandbox with %s",
@@ -199,6 +199,23 @@ ssize_t workspace_count_changes(struct workspace *workspace, struct record *reco
 	return count;
 }
 
+/* The rest of the parcel still waits, and is from the old baseline. */
+static int save_part(struct workspace *workspace, const struct record *record,
+		     const struct write_options *options, struct err *e)
+{
+	scoped_baseline applied = workspace->baseline;
+
+	workspace->baseline = (struct baseline){ 0 };
+	if (baseline_load(&workspace->baseline, record->folder, RECORD_WORKSPACE, e) < 0)
+		return -1;
+	for (struct file *file = baseline_at(&applied, 1); file < baseline_end(&applied); file++) {
+		if (!file->is_gits && !file->is_apart && !file->is_put_off &&
+		    options->wants(options->context, file))
+			baseline_put(&workspace->baseline, file);
+	}
+	return workspace_save(workspace, record, e);
+}
+
 int workspace_apply(struct workspace *workspace, const struct record *record, int parcel,
 		    uint64_t number, const struct write_options *options, struct err *e)
 {
@@ -206,10 +223,11 @@ int workspace_apply(struct workspace *workspace, const struct record *record, in
 
 	round.parcel = fcntl(parcel, F_DUPFD_CLOEXEC, 0);
 	if (workspace_load(workspace, record, e) < 0 || open_merge(&round, true, e) < 0 ||
+	    write_back_settled(&round.merge, options->changes, e) < 0 ||
 	    write_round(&round, options, e) < 0)
 		return wrap(e, "bring the changes back to %s", workspace->path);
-	/* The rest of the parcel still waits, and is from the old baseline. */
-	return options->wants ? 0 : workspace_save(workspace, record, e);
+	return options->wants ? save_part(workspace, record, options, e) :
+				workspace_save(workspace, record, e);
 }
 
 static int write_elsewhere(struct workspace *workspace, const struct record *record, int parcel,

@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "sandbox/outcome.h"
 #include "sandbox/store.h"
+#include "sandbox/workspace/git_difference.h"
 #include "sandbox/workspace/git_refs.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/merge.h"
@@ -20,6 +21,7 @@ struct undoing {
 	struct journal journal;
 	struct changes *changes;
 	uint32_t suffix;
+	struct index staying; /* the files of commits that stay */
 };
 
 static void undoing_close(struct undoing *undoing)
@@ -27,6 +29,7 @@ static void undoing_close(struct undoing *undoing)
 	tree_close(&undoing->host);
 	journal_steps_free(&undoing->steps);
 	journal_close(&undoing->journal);
+	index_free(&undoing->staying);
 }
 
 struct move {
@@ -63,22 +66,58 @@ static int note_reversal(struct undoing *undoing, const struct item *old)
 			   NO_VERSION);
 }
 
-/* A branch that has moved on, or is no longer checked out, stays. */
+/* Returns whether the branch is checked out, and still where the move has left it; or -1. */
+static int open_moved(struct undoing *undoing, const struct item *step, const struct move *move,
+		      struct repository *repository, struct err *e)
+{
+	scoped_heap char *work_tree = path_join(undoing->root, step->entry.path);
+	scoped_refs refs = { 0 };
+
+	if (!repository_open(repository, work_tree, undoing->root))
+		return false;
+	if (refs_read_hosts(&refs, repository, e) < 0)
+		return -1;
+
+	/* An undo that was cut short may have moved it already. */
+	const char *now = refs_get(&refs, move->name);
+	if (refs_is_current(&refs, move->name) &&
+	    (objects_match(now, move->new) || objects_match(now, move->old)))
+		return objects_match(now, move->new);
+	changes_add(undoing->changes, CHANGE_CONFLICT, ref_short_name(move->name), false, NULL)
+		->note = "the branch has moved on or is not checked out, so its commits and their "
+			 "files stay; see 'git revert'";
+	return difference_read(repository, step->entry.path, move->old, move->new,
+			       &undoing->staying, e);
+}
+
+/* Sets its flags if it can be reversed. */
+static int check_move(struct undoing *undoing, struct item *step, struct err *e)
+{
+	const struct move move = parse_move(step);
+	scoped_heap char *text = move.text;
+	scoped_repository repository = { 0 };
+	const int can_move = open_moved(undoing, step, &move, &repository, e);
+
+	step->flags = can_move > 0;
+	return can_move < 0 ? -1 : 0;
+}
+
+static bool is_due(const struct undoing *undoing, const struct item *old)
+{
+	return old->entry.header.type == JOURNAL_MOVE ?
+		       old->flags :
+		       !index_find(&undoing->staying, old->entry.path);
+}
+
 static int move_back(struct undoing *undoing, const struct item *step, struct err *e)
 {
 	const struct move move = parse_move(step);
 	scoped_heap char *text = move.text;
-	scoped_heap char *work_tree = path_join(undoing->root, step->entry.path);
 	scoped_repository repository = { 0 };
-	scoped_refs refs = { 0 };
+	const int can_move = open_moved(undoing, step, &move, &repository, e);
 
-	if (!repository_open(&repository, work_tree, undoing->root))
-		return 0;
-	if (refs_read_hosts(&refs, &repository, e) < 0)
-		return -1;
-	if (!refs_is_current(&refs, move.name) ||
-	    strcmp(refs_get(&refs, move.name) ?: "", move.new) != 0)
-		return 0;
+	if (can_move <= 0)
+		return can_move;
 	if (refs_move_checkout(&repository, move.name, move.new, move.old, e) < 0)
 		return -1;
 	changes_add(undoing->changes, CHANGE_BRANCH, ref_short_name(move.name), false, NULL);
@@ -160,9 +199,15 @@ static int reverse(struct undoing *undoing, struct err *e)
 	const struct index *olds = &undoing->steps.olds;
 	struct err later, *cause = e;
 
+	for (size_t i = 0; i < index_count(olds); i++) {
+		if (index_at(olds, i)->entry.header.type == JOURNAL_MOVE &&
+		    check_move(undoing, index_at(olds, i), e) < 0)
+			return -1;
+	}
 	open_up_folders(undoing);
 	for (size_t i = index_count(olds); i--;) {
-		if (note_reversal(undoing, index_at(olds, i)) < 0)
+		if (is_due(undoing, index_at(olds, i)) &&
+		    note_reversal(undoing, index_at(olds, i)) < 0)
 			return fail_errno(e, "keep %s in a journal", index_at(olds, i)->entry.path);
 	}
 	if (journal_sync(&undoing->journal) < 0)
@@ -170,6 +215,8 @@ static int reverse(struct undoing *undoing, struct err *e)
 	for (size_t i = index_count(olds); i--;) {
 		const struct item *old = index_at(olds, i);
 
+		if (!is_due(undoing, old))
+			continue;
 		if (old->entry.header.type == JOURNAL_MOVE) {
 			/* Its files go only together with it. */
 			if (move_back(undoing, old, e) < 0)

@@ -71,6 +71,26 @@ static bool differs(struct update *update, const struct item *item, struct file 
 	return false;
 }
 
+/* Each edit is named once: at the first sync after it. */
+static void tell_if_waiting(struct update *update, const struct file *file)
+{
+	const struct baseline *baseline = update->merge->baseline;
+	struct stat st;
+
+	if (!file || !(file->is_apart || file->is_put_off) ||
+	    tree_stat(&update->scan.host, file->path, &st) < 0 || S_ISDIR(st.st_mode))
+		return;
+
+	const uint64_t changed_ns = from_timespec(st.st_ctim);
+	if (changed_ns > baseline->saved_ns && changed_ns < baseline->loaded_ns &&
+	    !versions_match(version_at(&update->scan.host, file->path), file->guest))
+		changes_add(&update->of_git, CHANGE_WAITING, file->path, false, NULL)->note =
+			file->is_apart ?
+				"it is not sent while the two checkouts have different commits of "
+				"it" :
+				"it is not sent until Git's unfinished work or conflict is over";
+}
+
 /* The copies of conflicts stay on the host. */
 static void choose_new_and_changed(struct update *update)
 {
@@ -85,6 +105,7 @@ static void choose_new_and_changed(struct update *update)
 
 		if (skipped && path_is_beneath(path, skipped))
 			continue;
+		tell_if_waiting(update, file);
 		if (merge_is_copy_name(path) && !(file && file->base.type != ABSENT))
 			skipped = path;
 		else if ((item->flags & (SCAN_WITHHELD | SCAN_LEFTOVER)) || !may_change(file) ||
@@ -245,8 +266,6 @@ static void remember(struct update *update, const struct index *packed, struct c
 				->note = sent ? NULL : "deleted";
 	}
 	baseline_sort(baseline);
-	buffer_append(&changes->all, update->of_git.all.bytes, update->of_git.all.len);
-	update->of_git.all.len = 0;
 }
 
 static enum update_result send_chosen(struct update *update, struct record *record,
@@ -290,6 +309,7 @@ enum update_result update_guest(struct workspace *workspace, struct record *reco
 		result = send_chosen(&update, record, how, e);
 	if (result == UPDATE_FAILED || result == UPDATE_OVERTAKEN)
 		return result;
+	changes_move(how->changes, &update.of_git);
 	for_each_checkout(checkout, merge)
 	{
 		if (git_update_remember(merge, checkout, e) < 0)

@@ -74,23 +74,30 @@ static void report(struct writer *writer, const struct step *step)
 		->note = step->note;
 }
 
+/* A write to one link changes the others, so none may be guarded. */
+static bool may_link_to(struct merge *merge, const char *path, struct version version)
+{
+	const struct file *file = baseline_find(merge->baseline, path);
+
+	return !file->hold && !file->is_gits &&
+	       versions_match(version_at(&merge->host, path), version) &&
+	       !guard_judge(&merge->guard, path, PARCEL_FILE, "", &(struct err){ 0 });
+}
+
 /* Returns where the host has the content of a hard link already; or NULL. */
 static const char *find_holder(struct writer *writer, const struct step *step)
 {
 	const struct item *item = step->file->item;
 
-	if (!item || item->entry.header.type != PARCEL_HARD_LINK ||
-	    !versions_match(step->next, step->file->guest))
+	if (!item || !versions_match(step->next, step->file->guest))
 		return NULL;
+	/* One of its links may have come before it. */
+	if (item->entry.header.type != PARCEL_HARD_LINK)
+		return json_string_value(json_object_get(writer->holders, item->entry.path));
 
 	const char *first = item->entry.target;
 	if (!json_object_get(writer->holders, first)) {
-		const struct file *file = baseline_find(writer->merge->baseline, first);
-		const bool is_there = !file->hold && !file->is_gits &&
-				      versions_match(version_at(&writer->merge->host, first),
-						     step->next) &&
-				      !guard_judge(&writer->merge->guard, first, PARCEL_FILE, "",
-						   &(struct err){ 0 });
+		const bool is_there = may_link_to(writer->merge, first, step->next);
 
 		json_object_set_new_nocheck(writer->holders, first,
 					    json_string_nocheck(is_there ? first : path_of(step)));
@@ -98,6 +105,21 @@ static const char *find_holder(struct writer *writer, const struct step *step)
 			return NULL;
 	}
 	return json_string_value(json_object_get(writer->holders, first));
+}
+
+static bool restores_kind(const struct step *step)
+{
+	return step->action == ACTION_RESTORE && step->host.type != ABSENT &&
+	       step->next.type != ABSENT &&
+	       (step->host.type == PARCEL_FOLDER) != (step->next.type == PARCEL_FOLDER);
+}
+
+/* Then the path stays as it is. */
+static bool is_users_file_in_the_way(const struct step *step)
+{
+	if (step->action == ACTION_RESTORE)
+		return errno == ENOTEMPTY || errno == ENOTDIR;
+	return step->next.type == ABSENT && errno == ENOTEMPTY;
 }
 
 static int put(struct writer *writer, const struct step *step)
@@ -119,7 +141,10 @@ static int put(struct writer *writer, const struct step *step)
 		entry.header.mtime_s = item->entry.header.mtime_s;
 		entry.header.mtime_ns = item->entry.header.mtime_ns;
 	}
-	if (step->host.type == PARCEL_FOLDER)
+	if (restores_kind(step) &&
+	    tree_remove(host, entry.path, step->host.type == PARCEL_FOLDER) < 0)
+		return -1;
+	if (step->host.type == PARCEL_FOLDER && step->next.type == PARCEL_FOLDER)
 		tree_defer_mode(host, &entry);
 	return tree_put(host, &entry, step->blob.fd);
 }
@@ -168,7 +193,7 @@ static void take_step(struct writer *writer, struct step *step, enum phase phase
 		      put(writer, step) == 0) {
 		report(writer, step);
 		writer->needs_sync |= !deletes;
-	} else if (!deletes || errno != ENOTEMPTY) {
+	} else if (!is_users_file_in_the_way(step)) {
 		note_failure(writer, deletes ? "delete" : "write", path_of(step));
 		file->is_done = true;
 		return;
@@ -254,8 +279,8 @@ static bool is_due(struct writer *writer, const struct file *file, enum phase ph
 {
 	struct stat st;
 
-	if (file->is_done || (writer->options->wants &&
-			      !writer->options->wants(writer->options->context, file->path)))
+	if (file->is_done ||
+	    (writer->options->wants && !writer->options->wants(writer->options->context, file)))
 		return false;
 	if (file->base.type != ABSENT || file->guest.type == ABSENT || file->hold ||
 	    file->is_apart || file->is_gits || (phase != PHASE_WRITE && !writer->failures))
@@ -295,7 +320,8 @@ static void plan_file(struct writer *writer, struct file *file, enum phase phase
 	}
 
 	const bool deletes = writes(&step) && step.next.type == ABSENT;
-	if ((phase == PHASE_WRITE && deletes) ||
+	const bool needs_empty_folder = restores_kind(&step) && step.host.type == PARCEL_FOLDER;
+	if ((phase == PHASE_WRITE && (deletes || needs_empty_folder)) ||
 	    (phase == PHASE_DELETE && writes(&step) && !deletes) || (deletes && writer->failures)) {
 		free(step.copy);
 		return;
@@ -416,5 +442,44 @@ int write_back(struct merge *merge, const struct write_options *options, struct 
 	journal_finish(&writer.journal);
 	if (journals >= 0)
 		journals_trim(journals);
+	return 0;
+}
+
+static int journal_settled(struct merge *merge, struct journal *journal, const struct file *file,
+			   struct changes *changes)
+{
+	scoped_heap char *copy = merge_copy_name(file->path, merge->suffix);
+	struct parcel_entry entry;
+	char target[PATH_MAX];
+	struct blob blob;
+
+	if (file->seen.type == PARCEL_FOLDER || !blobs_find(merge->blobs, file->seen.hash, &blob))
+		return 0;
+	changes_add(changes, CHANGE_DELETED, copy, false, NULL)->note =
+		"the conflict is settled; 'wick undo' brings this back";
+	if (blob_to_entry(blob, file->seen, copy, &entry, target) < 0)
+		return -1;
+	return journal_add(journal, &entry, blob.fd, NO_VERSION);
+}
+
+int write_back_settled(struct merge *merge, struct changes *changes, struct err *e)
+{
+	const struct baseline *baseline = merge->baseline;
+	scoped_fd journals = -1;
+	scoped_journal journal = JOURNAL_INIT(-1, JOURNAL_WRITE);
+
+	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+		if (!file->is_settled ||
+		    versions_match(version_at(&merge->host, file->path), file->seen))
+			continue;
+		if (journals < 0 &&
+		    (journal.folder = journals = journals_open(merge->root, true, e)) < 0)
+			return -1;
+		if (journal_settled(merge, &journal, file, changes) < 0)
+			return fail_errno(e, "keep the sandbox's %s in the journal", file->path);
+	}
+	if (journal_sync(&journal) < 0)
+		return fail_errno(e, "sync the journal");
+	journal_finish(&journal);
 	return 0;
 }

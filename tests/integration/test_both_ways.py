@@ -41,7 +41,23 @@ def test_a_conflict_is_told_once_has_one_copy_and_ends_when_that_is_deleted(pair
     assert pair.sync() == {copy: "modified"}
     assert (sorted(survey(pair.folder)), pair.agent("ls; cat a")) == (["a", copy], "a\n2")
     pair.user(f"printf both >a; rm {copy}")
-    assert (pair.sync(), pair.agent("cat a")) == ({}, "both")
+    assert (pair.sync(), pair.agent("cat a")) == ({copy: "deleted"}, "both")
+    pair("undo")
+    assert survey(pair.folder) == {"a": "both", copy: "2"}
+
+
+def test_a_conflict_on_the_longest_name_has_a_copy(pair):
+    name = "n" * 255
+    pair.start().user(f"printf user >{name}")
+    pair.agent(f"printf agent >{name}")
+    copy = pair.sync()[name]
+    assert survey(pair.folder) == {name: "user", copy: "agent"}
+
+
+def test_hard_links_come_back_as_one_file_in_either_order(pair):
+    pair.start().agent("echo 1 >a; ln a b; echo 2 >d; ln d c")
+    pair.sync()
+    assert pair.user("stat -c %h *").split() == [*"2222"]
 
 
 def test_a_conflicts_copy_that_the_user_has_edited_stays(pair):
@@ -60,9 +76,12 @@ def test_credentials_that_git_does_not_track_are_withheld_and_named(pair):
     plant(pair.folder, dict.fromkeys(secret, "hunter2") | dict.fromkeys(sent, "0"))
     pair.user("""git init -q --template=; git add tracked; git commit -qm first
         git remote add origin https://user:hunter2@example.org/a.git
+        git remote add query https://example.org/a.git?token=hunter2
+        git remote add slash https://user:a/hunter2@example.org/; git config http.proxy u:hunter2@p
+        git config -f .gitconfig.local github.token hunter2; echo hunter2 >.env.wick-0123abcd
         git config http.extraheader 'Authorization: hunter2'; echo hunter2 >.git/FETCH_HEAD""")
     pair.start("--include=/wanted/.env")
-    assert set(re.findall("withheld (.*?):", pair.told)) == {*secret, ".git/config"}
+    assert set(re.findall("withheld (.*?):", pair.told)) == {*secret, ".git/config", ".gitconfig.local"}
     look = f"grep -r hunter2 . || :; cat {' '.join(sent)}; git remote get-url origin"
     assert pair.agent(look) == "000https://example.org/a.git"
 
@@ -73,6 +92,16 @@ def test_credentials_that_git_does_not_track_are_withheld_and_named(pair):
     pair.agent("printf own >.env")
     assert pair.user(f"cat .env {pair.sync()['.env']}") == "hunter2own"
     assert (pair.sync(), pair.agent("cat .env")) == ({}, "own")
+
+
+def test_the_guest_cannot_get_a_credentials_file_by_having_git_track_it(pair):
+    pair.user("git init -q; git commit -q --allow-empty -m first; mkdir api; echo key >api/.env")
+    pair.start().agent("""touch .env; git add .env; git commit -qm track; rm .env
+        cd api; git init -q; touch .env; git add .env; rm .env""")
+    pair.sync()
+    pair.user("echo key >.env")
+    pair.sync()
+    assert pair.agent("find . -name .env") == ""
 
 
 def test_a_file_with_a_secrets_value_is_withheld_also_later(wick, create, here):

@@ -111,6 +111,105 @@ def test_it_is_of_no_account_whether_an_editor_has_asked_git(repo, editor):
     assert repo.user(STATUS) == "## main"
 
 
+@pytest.mark.parametrize(("first", "second"), [("agent", "user"), ("user", "agent")])
+def test_an_edit_that_one_side_stashes_comes_with_the_others_commit(repo, first, second):
+    commits, stashes = getattr(repo.start(), first), getattr(repo, second)
+    commits("echo x >>a; mkdir d; printf '\\0' >d/binary")
+    repo.sync()
+    stashes("git stash -qu")
+    commits("git add .; git commit -qm second")
+    repo.sync()
+    for shell in (commits, stashes):
+        assert (shell(STATUS), subjects(shell)) == ("## main", ["second", "first"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "mv docs e; ln -s e docs",
+        "rm -r docs; echo 1 >docs",
+        "rm a; mkdir a; echo 1 >a/b",
+        "echo 1 >'new\nline'",
+    ],
+)
+def test_what_was_synced_and_then_committed_aside_leaves_the_way_clear(repo, change):
+    repo.start().agent(f"git switch -qc side; {change}")
+    repo.sync()
+    repo.agent("git add -A; git commit -qm agent")
+    repo.sync()
+    assert repo.user(f"{STATUS}; git merge -q side") == "## main"
+    assert repo.sync() == {}
+
+
+def test_what_the_user_has_staged_is_not_taken_back(repo):
+    repo.start().agent("git switch -qc side; echo 1 >a")
+    repo.sync()
+    repo.user("git add a")
+    repo.agent("git commit -qam agent")
+    repo.sync()
+    assert repo.user(STATUS) == "## main\nM  a"
+
+
+def test_an_edit_that_cannot_be_sent_yet_is_named_and_goes_later(repo):
+    repo.start().agent("git switch -qc side; sed -i '30c agent' a; git commit -qam agent")
+    repo.sync()
+    repo.user("sleep 0.1; sed -i '1c user' a")
+    assert (repo.sync(), "waiting  a: it is not sent while" in repo.told) == ({}, True)
+    assert (repo.sync(), repo.told) == ({}, "")
+    repo.agent("git switch -q main")
+    repo.sync()
+    assert repo.agent("head -1 a") == "user"
+
+
+def test_line_ends_that_git_converts_are_no_edits(repo):
+    repo.user("git config --global core.autocrlf true; rm a b c; git checkout -q .")
+    repo.start().agent("sed -i '2s/2/agent/' a")
+    repo.sync()
+    repo.agent("git commit -qam agent")
+    repo.user("sed -i '9s/9/user/' b; git commit -qm user b")
+    assert repo.sync() == {"main": "wick-s/main", "a": "modified"}
+    assert repo.user(f"{STATUS}; head -1 a | od -An -c").split() == ["##", "main", "1", "\\r", "\\n"]
+    repo.agent("git merge -q host/main; sed -i '15s/15/more/' b; git commit -qam more")
+    assert repo.sync()["main"] == "branch"
+    assert repo.user(f"{STATUS}; grep -c '[a-z]' a b") == "## main\na:1\nb:2"
+
+
+def test_the_users_filters_and_ignore_patterns_keep_files_out_of_the_agents_commits(repo):
+    repo.user("""git config --global filter.f.clean 'tr a-z A-Z'; echo '*.bin filter=f' >.gitattributes
+        echo abc >x.bin; git add .; git commit -qm filtered
+        mkdir -p ../.config/git; echo .idea >../.config/git/ignore; touch .idea""")
+    repo.start().agent("echo 1 >a; git add .; git commit -qm agent")
+    assert repo.sync() == {"main": "branch", "a": "modified"}
+    assert repo.user("git show --format= --name-only") == "a"
+
+
+@pytest.mark.parametrize("option", ["--filter=blob:none", "--depth=1"])
+def test_a_partial_or_shallow_clone(pair, option):
+    pair.user(f"""mkdir ../origin; cd ../origin; {BEGIN}; echo 1 | tee a b c; git commit -qam second
+        git config uploadpack.allowFilter true; git clone -q {option} file://$PWD ../here
+        git switch -qc other; for n in 2 3; do echo $n >c; git commit -qam $n; done""")
+    pair.start().agent("seq 30 >a; git commit -qam agent")
+    pair.user(f"git fetch -q {option} origin other:other")
+    assert pair.sync() == {"main": "branch", "a": "modified"}
+    assert subjects(pair.agent, "other")[0] == "3"
+
+
+def test_an_unsound_object_stops_only_a_branch_that_needs_it(repo):
+    repo.start().agent("""echo 1 >a; git commit -qam agent
+        bad=$(git cat-file commit @ | sed 's/+0000/+x/' | git hash-object -wt commit --stdin --literally)
+        git update-ref refs/heads/bad $bad""")
+    assert b"delete or rewrite the branch" in repo.wick("sync", "s").stderr
+    repo.agent("git branch -qD bad")
+    assert (repo.sync(), repo.user(FSCK)) == ({"main": "branch", "a": "modified"}, "")
+
+
+def test_a_folder_that_only_looks_like_a_repository_stops_nothing(pair):
+    pair.start().agent("mkdir -p n/.git/objects n/.git/refs; echo junk >n/.git/HEAD")
+    pair.sync()
+    pair.agent("echo 1 >n/a")
+    assert pair.sync() == {"n/a": "added"}
+
+
 def test_a_commit_that_conflicts_with_an_edit_goes_aside(repo):
     repo.start().user("echo user >a")
     repo.agent("echo agent | tee a b; git commit -qam agent")
@@ -201,6 +300,22 @@ def test_undo_takes_the_branch_back_with_its_files(repo):
     assert (repo.user(STATUS), subjects(repo.user)) == ("## main", ["first"])
     repo("undo", "--redo")
     assert (repo.user(STATUS), subjects(repo.user)) == ("## main", ["agent", "first"])
+
+
+@pytest.mark.parametrize("since", ["echo 1 >b; git commit -qam user", "git switch -qc other @~"])
+def test_undo_leaves_the_files_of_a_commit_that_stays(repo, since):
+    repo.start().agent("git rm -q a; echo 1 >c; git commit -qam agent; touch loose")
+    repo.sync()
+    repo.user(since)
+    repo("undo")
+    assert (repo.user("git status --short"), "see 'git revert'" in repo.told) == ("", True)
+
+
+def test_a_review_shows_what_only_a_commit_has(repo):
+    repo.start("--review").agent("""git switch -qc side; echo hidden >a; git commit -qam one
+        git revert @; echo also >b; git commit -qam two; echo uncommitted >b""")
+    repo.sync()
+    assert {"+hidden", "+also", "+uncommitted"} < set(repo("diff").split())
 
 
 def test_commits_wait_for_review_too(repo):

@@ -55,8 +55,11 @@ def test_a_link_cannot_be_led_out_step_by_step(pair):
         "git init -q; git config --global include.path more; git config -f ../more core.hooksPath hooks",
         "git init -q ..; git -C .. config core.hooksPath here/hooks",
         "git init -q ..; ln -s ../../here/hooks/pre-commit ../.git/hooks",
+        "git init -q; git config alias.check '!hooks/pre-commit'",
+        "rm ../.gitconfig; ln -s here/hooks/pre-commit ../.gitconfig",
+        "mkdir -p .claude/hooks; ln -s ../../hooks/pre-commit .claude/hooks/check",
     ],
-    ids=["global", "included", "above", "linked from above"],
+    ids=["global", "included", "above", "linked from above", "alias", "dotfiles", "agent's"],
 )
 def test_the_hooks_that_git_would_really_use_are_guarded(pair, setting):
     pair.user(setting)
@@ -66,6 +69,41 @@ def test_the_hooks_that_git_would_really_use_are_guarded(pair, setting):
         "./src/hooks/pre-commit",
         True,
     )
+
+
+def test_a_work_tree_that_is_its_own_folder_of_hooks(pair):
+    pair.user("git init -q; git config core.hooksPath $PWD")
+    pair.start().agent(write("pre-commit", "other"))
+    assert pair.sync() == {"pre-commit": "withheld", "other": "added"}
+
+
+def test_what_a_new_link_of_the_users_leads_to_is_guarded_also_from_a_copy(pair):
+    pair.start().agent(write("env.sh"))
+    pair.user("ln -s env.sh .envrc")
+    assert pair.sync() == {"env.sh": "withheld"}
+    pair("cp", "s:/workspace/.", ".")
+    assert not (pair.folder / "env.sh").exists()
+
+
+def test_a_held_file_is_shown_as_text_and_a_held_folder_can_be_replaced(pair):
+    plant(pair.folder, {".husky/sub/a": "0", ".vscode/tasks.json": "0"})
+    before = survey(pair.folder)
+    pair.start().agent("""rm -r .husky; mv .vscode v; ln -s v .vscode
+        (echo hidden; head -c 70000 /dev/zero) >.envrc""")
+    pair.sync()
+    assert "+hidden" in pair("diff", ".envrc")
+    pair("apply", ".husky", ".vscode")
+    assert survey(pair.folder) == {".vscode": "-> v", "v/tasks.json": "0"}
+    pair("undo")
+    assert survey(pair.folder) == before | {"v/tasks.json": "0"}
+
+
+def test_a_new_branch_or_stash_with_such_a_file_says_so(pair):
+    pair.user("git init -q; git commit -q --allow-empty -m first")
+    pair.start().agent(f"""git switch -qc side; {write(".envrc")}; git add .; git commit -qm planted
+        git switch -q main; {write(".mcp.json")}; git stash -qu""")
+    assert [name[:7] for name in pair.sync().values()] == ["wick-s/"] * 2
+    assert pair.told.count("it changes a file that is withheld") == 2
 
 
 def test_a_commit_plants_nothing_either(pair):
@@ -129,3 +167,15 @@ def test_a_review_can_be_seen_and_applied_in_parts(pair):
     assert (pair.user("cat a new/c .envrc"), "withheld" in pair.told) == ("0\nplanted\nplanted", False)
     pair("apply")
     assert pair.user("cat a sub/b") == "1\n1"
+
+
+def test_a_part_of_a_review_is_no_more_than_was_shown_and_causes_no_conflict(pair):
+    plant(pair.folder, {"a": "0", "d/a": "1", "d/b": "2"})
+    pair.start("--review").agent("printf 1 >a; rm -r d; printf 3 >d")
+    pair.sync()
+    pair("apply", "a", "d/a")
+    assert survey(pair.folder) == {"a": "1", "d/b": "2"}
+    pair.agent("printf 2 >a")
+    pair.sync()
+    pair("apply")
+    assert survey(pair.folder) == {"a": "2", "d": "3"}

@@ -43,6 +43,9 @@ def check_store(wick):
         if item["state"] == "snapshot":
             sandbox = sandbox.copy()
         sandbox("resume")
+        if "workspace" in item:
+            assert sandbox.sh("cat a b") == "2\n2"
+            continue
         assert sandbox.sh("cat /precious || echo new") == ("new" if item["id"] == "new" else "kept")
         record = sandbox.record
         expected = {"sandbox.json", "disk", "control", "vsock", "working-set", "authority", "lease"}

@@ -85,23 +85,20 @@ def test_it_syncs_and_outlasts_a_boot_in_a_sandbox_that_lasts(wick, create, larg
 
 
 def test_what_the_host_has_deleted_or_changed_is_not_on_a_later_disk_or_in_its_memory(wick, large):
-    """The search is for a pattern, so that its own command line does not match."""
-    plant(large, {"deleted": "zq" * 3000, "changed": "zq" * 3000, "zq" * 20: ""})
-    search = "sync; head -c 200000000 /dev/vda | grep -c '\\(zq\\)\\{20\\}' || :"
-    stored = [wick.home / "head-starts"]
-    run(wick, large, "cat * >/dev/null || :")
-    assert wick.traces_of("zq" * 20, under=stored)
-    subprocess.run(["rm", "deleted", "zq" * 20], cwd=large, check=True)
+    options = ["--disk=128", "--memory=128"]
+    plant(large, {name: f"{name}-key\n" * 1000 for name in ("kept", "deleted", "changed")})
+    run(wick, large, "cat *d >/dev/null", *options)
+    (large / "deleted").unlink()
     plant(large, {"changed": "0"})
-    sandbox = wick.create("--workspace", large)
-    sandbox("pause")
+    sandbox = wick.create("--workspace", large, *options)
     assert max(moved(wick, {"sandbox": sandbox.id})) < BALLAST
-    sandbox("resume")
-    assert sandbox.sh(search) == "0"
     sandbox("pause")
-    memories = b"".join(run for path in sandbox.folder.glob("memory.*") for run in data_runs(path))
+    memory = b"".join(run for path in sandbox.folder.glob("memory.*") for run in data_runs(path))
+    sandbox("resume")
+    disk = wick("exec", sandbox.id, "cat", "/dev/vda").stdout
     sandbox("rm", "--force")
-    assert b"zq" * 20 not in memories
+    assert [b"deleted-key" in memory, b"changed-key" in memory] == [False, False]
+    assert [name + b"-key" in disk for name in (b"kept", b"deleted", b"changed")] == [True, False, False]
 
 
 def test_no_setting_of_one_run_reaches_the_next_and_hard_links_stay_one_file(wick, large):

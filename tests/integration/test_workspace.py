@@ -251,16 +251,15 @@ def test_the_disk_is_kept_if_the_guest_dies(wick, create, here, tmp_path):
 
 
 def test_the_disk_is_kept_if_the_folder_cannot_take_the_changes(wick, create, here, tmp_path):
-    long = "n" * 250  # which leaves no room for the ending of a conflict's copy
-    plant(here, {"old": "1"})
-    script = f"mv old {long}; printf 1 >e"
-    done = run(wick, here, script, meanwhile=lambda _: plant(here, {long: "2"}))
-    assert "File name too long" in done["stderr"]
-    assert survey(here) == {long: "2", "e": "1", "old": "1"}
+    plant(here, {"d/": "", "old": "1"})
+    failing = ["strace", "-Dqqo", os.devnull, "-P", here / "d", "-e", "inject=linkat:error=EIO"]
+    done = run(wick, here, "mv old d/a; printf 1 >e", prefix=failing)
+    assert "write d/a: Input/output error" in done["stderr"]
+    assert survey(here) == {"d/": "", "e": "1", "old": "1"}
     kept = Sandbox(wick, done["sandbox"])
     kept("resume")
     assert kept.sh("cat /workspace/e") == "1"
-    assert recover(wick, done, tmp_path) == {long: "1", "e": "1"}
+    assert recover(wick, done, tmp_path) == {"d/a": "1", "e": "1"}
 
 
 def test_a_workspace_that_is_gone_deletes_nothing(wick, create, here):
