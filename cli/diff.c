@@ -165,7 +165,7 @@ static int show(void *context, const struct preview *preview, struct err *e)
 		printf(" | +%zu -%zu", counts.added, counts.removed);
 	else if (viewer->only_counts && text.len)
 		printf(" | not counted");
-	putchar('\n');
+	(void)putchar('\n');
 	if (!viewer->only_counts)
 		print_safely(&text, "\n\t");
 	return 0;

@@ -58,9 +58,11 @@ static int create(const struct options *options, struct err *e)
 
 	if (sync_take_options(&workspace, options, e) < 0)
 		return -1;
-	if (workspace.path && !workspace.is_read_only &&
-	    !(description = sync_describe(&workspace, options, e)))
-		return -1;
+	if (workspace.path && !workspace.is_read_only) {
+		description = sync_describe(&workspace, options, e);
+		if (!description)
+			return -1;
+	}
 	spec.workspace = description;
 	spec.defaults = options_command(options, 0);
 	if (workspace.path && !spec.defaults.folder)

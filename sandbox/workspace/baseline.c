@@ -224,9 +224,10 @@ static bool take_file(struct message *rest, struct baseline *baseline)
 {
 	struct stored_version seen, written = { 0 };
 	struct stored_file stored;
-	const char *path;
+	const char *path = message_take(rest, &stored, sizeof(stored)) ? message_take_text(rest) :
+									 NULL;
 
-	if (!message_take(rest, &stored, sizeof(stored)) || !(path = message_take_text(rest)))
+	if (!path)
 		return false;
 
 	const unsigned flags = stored.base.flags;

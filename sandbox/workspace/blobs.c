@@ -75,7 +75,7 @@ static void read_folder(struct blobs *blobs)
 			continue;
 
 		const int fd = blobs_own(blobs, openat(blobs->folder, name, O_RDONLY | O_CLOEXEC));
-		const off_t end = lseek(fd, 0, SEEK_END);
+		const off_t end = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
 		for (uint64_t at = 0; pread_all(fd, &header, sizeof(header), (off_t)at) == 0 &&
 				      range_fits(at += sizeof(header), header.size, end);
 		     at += header.size)

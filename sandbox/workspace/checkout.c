@@ -36,8 +36,7 @@ struct checkout *checkout_of(const struct merge *merge, const char *path)
 {
 	struct checkout *nearest = NULL;
 
-	for_each_checkout(checkout, merge)
-	{
+	for_each_checkout(checkout, merge) {
 		if (path_is_within(path, checkout->path) && strcmp(path, checkout->path) != 0 &&
 		    (!nearest || path_is_within(checkout->path, nearest->path)))
 			nearest = checkout;
@@ -74,10 +73,10 @@ bool checkout_needs_content(const char *path)
 	const char *within = git_folder_end(path);
 
 	return within &&
-	       (!*within || matches_any(within,
-					PATTERNS("*/HEAD", "*/index", "*/shallow", "*/" PACKED_REFS,
-						 "*/refs/*"),
-					0)) &&
+	       (!*within ||
+		matches_any(within,
+			    PATTERNS("*/HEAD", "*/index", "*/shallow", "*/packed-refs", "*/refs/*"),
+			    0)) &&
 	       (!strstr(within, "/logs/") || strstr(within, "/logs/" REFS_STASH));
 }
 
@@ -320,8 +319,7 @@ int checkouts_find(struct merge *merge, struct err *e)
 		    !merge->is_for_copy && add_checkout(merge, file, e) < 0)
 			return -1;
 	}
-	for_each_checkout(checkout, merge)
-	{
+	for_each_checkout(checkout, merge) {
 		if (read_state(merge, checkout, e) < 0)
 			return wrap(e, "read the repository in %s", checkout->repository.work_tree);
 	}
@@ -352,8 +350,7 @@ void checkouts_mark_seen(struct merge *merge)
 
 void checkouts_close(struct merge *merge)
 {
-	for_each_checkout(checkout, merge)
-	{
+	for_each_checkout(checkout, merge) {
 		free(checkout->path);
 		free(checkout->guest_folder);
 		repository_close(&checkout->repository);

@@ -36,11 +36,17 @@ struct checkout {
 must_check int checkouts_find(struct merge *merge, struct err *e);
 void checkouts_close(struct merge *merge);
 
-#define for_each_checkout(checkout, merge)                                            \
-	for (struct checkout *checkout = (struct checkout *)(merge)->checkouts.bytes; \
-	     (merge)->checkouts.len &&                                                \
-	     (uint8_t *)checkout < (merge)->checkouts.bytes + (merge)->checkouts.len; \
-	     checkout++)
+/* The one after @last, or for NULL the first; or NULL. */
+static inline struct checkout *checkout_next(const struct merge *merge, struct checkout *last)
+{
+	struct checkout *all = (struct checkout *)merge->checkouts.bytes;
+	const size_t at = last ? last - all + 1 : 0;
+
+	return at < merge->checkouts.len / sizeof(*all) ? all + at : NULL;
+}
+
+#define for_each_checkout(each, merge) \
+	for (struct checkout * (each) = NULL; ((each) = checkout_next(merge, each));)
 
 /* The nearest one that @path lies in; or NULL. */
 struct checkout *checkout_of(const struct merge *merge, const char *path);

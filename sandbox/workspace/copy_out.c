@@ -82,8 +82,8 @@ static int keep_held(struct copy *copy, struct tree *host, int parcel, uint64_t 
 			file->hold = HOLD_LINK;
 		if (!file->hold || versions_match(version_at(host, file->path), file->guest))
 			continue;
-		if (journals < 0 &&
-		    (journal.folder = journals = journals_open(copy->root, true, e)) < 0)
+		journal.folder = journals_open_once(&journals, copy->root, e);
+		if (journal.folder < 0)
 			return -1;
 		size += file->item->entry.header.size;
 		errno = EFBIG; /* as hard links could make it */

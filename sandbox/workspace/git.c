@@ -78,15 +78,17 @@ static const char *home_of(uid_t uid)
 	FILE *users = fopen("/etc/passwd", "re");
 	const struct passwd *user = NULL;
 
-	while (users && (user = fgetpwent(users)) && user->pw_uid != uid)
+	if (!users)
+		return NULL;
+	while ((user = fgetpwent(users)) && user->pw_uid != uid)
 		continue;
+	(void)fclose(users);
 	return user ? user->pw_dir : NULL;
 }
 
 static char **make_environment(const struct repository *repository, struct git_call call)
 {
-	static const char *const always[] = { "PATH=" SYSTEM_PATH,
-					      "GIT_NO_LAZY_FETCH=1",
+	static const char *const always[] = { "GIT_NO_LAZY_FETCH=1",
 					      "GIT_NO_REPLACE_OBJECTS=1",
 					      "GIT_OPTIONAL_LOCKS=0",
 					      "GIT_COMMITTER_NAME=wick",
@@ -97,6 +99,7 @@ static char **make_environment(const struct repository *repository, struct git_c
 	struct buffer variables = { 0 };
 
 	add_words(&variables, always);
+	add_variable(&variables, "PATH", SYSTEM_PATH);
 	if (!call.has_users_settings) {
 		add_variable(&variables, "GIT_CONFIG_NOSYSTEM", "1");
 	} else if (is_anothers(repository)) {

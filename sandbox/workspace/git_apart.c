@@ -48,6 +48,12 @@ static bool is_apart(const struct file *file)
 	return file->is_apart;
 }
 
+static struct version version_that_moves(struct merge *merge, const struct file *file,
+					 enum rejoin how)
+{
+	return how == REJOIN_HOST_MOVES ? file_on_host(file, &merge->host) : file->guest;
+}
+
 static void remember_for_taking_back(struct rejoined *rejoined, struct file *file)
 {
 	buffer_append(&rejoined->pointers, &file, sizeof(struct file *));
@@ -62,28 +68,20 @@ static int rebase_clean_files(struct merge *merge, const struct checkout *checko
 			      const char *commit, struct rejoined *rejoined, struct err *e)
 {
 	scoped_selection changed = { 0 };
-	scoped_buffer owns = { 0 };
 
 	for (size_t i = 0; i < index_count(&checkout->difference); i++) {
 		struct file *file = baseline_find(merge->baseline,
 						  index_at(&checkout->difference, i)->entry.path);
 
-		if (!file || file->is_apart || file->has_conflict)
-			continue;
-
-		const struct version own = how == REJOIN_HOST_MOVES ?
-						   file_on_host(file, &merge->host) :
-						   file->guest;
-		if (!versions_match(own, file->base)) {
+		if (file && !file->is_apart && !file->has_conflict &&
+		    !versions_match(version_that_moves(merge, file, how), file->base))
 			selection_add(&changed, file);
-			buffer_append(&owns, &own, sizeof(own));
-		}
 	}
 	if (read_selected(merge, checkout, commit, &changed, e) < 0)
 		return -1;
 	for (size_t i = 0; i < selected_count(&changed); i++) {
-		const struct version own = ((struct version *)owns.bytes)[i];
 		struct file *file = selected(&changed, i);
+		const struct version own = version_that_moves(merge, file, how);
 
 		if (has_same_content(own, &changed.objects[i]) &&
 		    !has_same_content(file->base, &changed.objects[i])) {

@@ -325,8 +325,7 @@ static int plan(struct merge *merge, struct checkout *checkout, struct err *e)
 int checkouts_plan(struct merge *merge, struct err *e)
 {
 	apart_forget_outside_checkouts(merge);
-	for_each_checkout(checkout, merge)
-	{
+	for_each_checkout(checkout, merge) {
 		if (plan(merge, checkout, e) < 0)
 			return wrap(e, "take the sandbox's commits");
 	}

@@ -325,8 +325,7 @@ static int update_uncommitted(const struct taker *taker, struct err *e)
 
 int checkouts_take_commits(struct merge *merge, struct changes *changes, struct err *e)
 {
-	for_each_checkout(checkout, merge)
-	{
+	for_each_checkout(checkout, merge) {
 		const struct taker taker = { merge, checkout, &checkout->repository, changes };
 
 		if (git_objects_import(checkout, e) < 0 || take_named(&taker, e) < 0 ||
@@ -379,8 +378,7 @@ static int advance(const struct taker *taker, struct journal *journal, struct er
 int checkouts_finish(struct merge *merge, struct journal *journal, struct changes *changes,
 		     struct err *e)
 {
-	for_each_checkout(checkout, merge)
-	{
+	for_each_checkout(checkout, merge) {
 		const struct taker taker = { merge, checkout, &checkout->repository, changes };
 		const bool has_none_left = checkout->is_uncommitted_stale &&
 					   !index_count(&checkout->uncommitted);

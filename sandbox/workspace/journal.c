@@ -86,7 +86,7 @@ static void migrate(int shelf, const char *hash, int journals)
 		return;
 
 	scoped_heap char *undo_name = next_name(journals, JOURNAL_UNDO, false);
-	renameat(shelf, undo, journals, undo_name);
+	(void)renameat(shelf, undo, journals, undo_name);
 	unlinkat(shelf, done, 0);
 }
 
@@ -109,6 +109,13 @@ int journals_open(const char *path, bool creates, struct err *e)
 		return fail_errno(e, "open the folder's journals");
 	migrate(shelf, hash, journals);
 	return journals;
+}
+
+int journals_open_once(int *journals, const char *path, struct err *e)
+{
+	if (*journals < 0)
+		*journals = journals_open(path, true, e);
+	return *journals;
 }
 
 static bool has_expired(const struct stat *st)
@@ -317,7 +324,7 @@ void journal_finish(struct journal *journal)
 
 	scoped_heap char *name =
 		xasprintf("%.*s", (int)(strlen(journal->name) - strlen(UNFINISHED)), journal->name);
-	renameat(journal->folder, journal->name, journal->folder, name);
+	(void)renameat(journal->folder, journal->name, journal->folder, name);
 }
 
 void journal_close(struct journal *journal)

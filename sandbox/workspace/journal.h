@@ -15,6 +15,8 @@ enum journal_kind { JOURNAL_WRITE, JOURNAL_UNDO, JOURNAL_HELD };
 
 /* Opens those of the folder at @path. Unless @creates, it fails with ENOENT if there are none. */
 int journals_open(const char *path, bool creates, struct err *e);
+/* Opens them into @journals, unless that has been done. Returns them, or -1. */
+int journals_open_once(int *journals, const char *path, struct err *e);
 /* Their names, newest first, each with a NUL. */
 void journals_list(int journals, enum journal_kind kind, struct buffer *names);
 /* Removes what is too old, of any folder, and then the oldest while this one has too much. */

@@ -248,18 +248,18 @@ static void decide_deletion(struct step *step)
 static void decide_change(struct merge *merge, struct step *step)
 {
 	const struct file *file = step->file;
-	const bool is_as_base = versions_match(step->host, file->base);
+	const bool is_as_base = versions_match(step->host, file->base),
+		   is_absent = step->host.type == ABSENT;
 
 	step->kind = file->base.type == ABSENT ? CHANGE_ADDED : CHANGE_MODIFIED;
-	if (step->host.type == ABSENT && find_obstacle(merge, file->path)) {
-		decide_conflict(merge, step);
-	} else if (step->host.type == PARCEL_FOLDER && file->guest.type == PARCEL_FOLDER) {
+	if (step->host.type == PARCEL_FOLDER && file->guest.type == PARCEL_FOLDER) {
 		step->action = is_as_base ? ACTION_TAKE : ACTION_AGREE;
-	} else if (step->host.type == ABSENT && !is_as_base && !merge->is_for_copy) {
+	} else if (is_absent ? find_obstacle(merge, file->path) :
+			       !is_as_base && !merge_files(merge, step)) {
+		decide_conflict(merge, step);
+	} else if (is_absent && !is_as_base && !merge->is_for_copy) {
 		step->kind = CHANGE_CONFLICT;
 		step->note = ONE_SIDE_DELETED;
-	} else if (step->host.type != ABSENT && !is_as_base && !merge_files(merge, step)) {
-		decide_conflict(merge, step);
 	}
 }
 

@@ -64,7 +64,7 @@ static int preview_tip(const struct checkout *checkout, const struct item *tip,
 	const struct preview preview = {
 		.kind = tip_kind(tip->entry.path),
 		.path = tip_title(tip->entry.path),
-		.blob = { .size = lseek(commits, 0, SEEK_END), .fd = commits },
+		.blob = { .size = commits < 0 ? 0 : lseek(commits, 0, SEEK_END), .fd = commits },
 		.note = keeps_name ? NULL : "under a name of the sandbox's own",
 	};
 
@@ -111,8 +111,7 @@ ssize_t preview_merge(struct merge *merge, preview_fn *show, void *context, stru
 		if (preview_file(merge, file, &counter, e) < 0)
 			return -1;
 	}
-	for_each_checkout(checkout, merge)
-	{
+	for_each_checkout(checkout, merge) {
 		if (preview_checkout(merge, checkout, &counter, e) < 0)
 			return -1;
 	}

@@ -146,7 +146,8 @@ static int ask(const struct sending *sending, char *name, int input, const char 
 		sending->workspace->path, AGENT_WORKSPACE
 	};
 
-	lseek(input, 0, SEEK_SET);
+	if (input >= 0)
+		lseek(input, 0, SEEK_SET);
 	return visit_chore(sending->record, &chore, e);
 }
 

@@ -271,6 +271,6 @@ int workspace_copy_out(struct record *record, const char *guest_path, const char
 	    write_elsewhere(&workspace, record, parcel, workspace.folder, changes, e) < 0)
 		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
 	if (strcmp(guest_path, AGENT_WORKSPACE) == 0)
-		renameat(record->folder, RECORD_UNRETURNED, record->folder, RECORD_RECOVERED);
+		(void)renameat(record->folder, RECORD_UNRETURNED, record->folder, RECORD_RECOVERED);
 	return 0;
 }

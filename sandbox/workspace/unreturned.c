@@ -21,8 +21,8 @@ bool unreturned_may_exist(const struct record *record)
 void unreturned_note_synced(const struct record *record)
 {
 	if (!json_object_get(record->json, RECORD_IS_UNSYNCED))
-		renameat(record->folder, RECORD_UNSYNCED_WORKSPACE, record->folder,
-			 RECORD_WORKSPACE);
+		(void)renameat(record->folder, RECORD_UNSYNCED_WORKSPACE, record->folder,
+			       RECORD_WORKSPACE);
 }
 
 static int fetch(const struct record *record, struct vm *vm, uint64_t sync_number, struct err *e)

@@ -140,8 +140,7 @@ static int choose_gits(struct update *update, struct err *e)
 
 	gits.found = (struct index){ 0 };
 	gits.excludes = NULL;
-	for_each_checkout(checkout, update->merge)
-	{
+	for_each_checkout(checkout, update->merge) {
 		if (result == 0)
 			result = git_update_prepare(update->merge, checkout, &update->scan, &gits,
 						    &locks, &update->of_git, e);
@@ -154,8 +153,7 @@ static int choose_gits(struct update *update, struct err *e)
 		expect(update, index_at(&locks, i)->entry.path, EXPECTATION_IS_VITAL);
 	index_free(&gits.found);
 	/* A reference may move without its own file, if that is packed away. */
-	for_each_checkout(checkout, update->merge)
-	{
+	for_each_checkout(checkout, update->merge) {
 		static const char *const names[] = { GIT_HEAD, "packed-refs" };
 
 		for (size_t i = 0; i < ARRAY_SIZE(names) && index_count(&locks); i++) {
@@ -310,8 +308,7 @@ enum update_result update_guest(struct workspace *workspace, struct record *reco
 	if (result == UPDATE_FAILED || result == UPDATE_OVERTAKEN)
 		return result;
 	changes_move(how->changes, &update.of_git);
-	for_each_checkout(checkout, merge)
-	{
+	for_each_checkout(checkout, merge) {
 		if (git_update_remember(merge, checkout, e) < 0)
 			return UPDATE_FAILED;
 	}

@@ -418,7 +418,7 @@ int write_back(struct merge *merge, const struct write_options *options, struct 
 	const bool moves_refs = !options->wants;
 	scoped_fd journals = -1;
 
-	if (needs_journals(merge) && (journals = journals_open(merge->root, true, e)) < 0)
+	if (needs_journals(merge) && journals_open_once(&journals, merge->root, e) < 0)
 		return -1;
 	if (moves_refs && checkouts_take_commits(merge, options->changes, e) < 0)
 		return -1;
@@ -472,8 +472,8 @@ int write_back_settled(struct merge *merge, struct changes *changes, struct err 
 		if (!file->is_settled ||
 		    versions_match(version_at(&merge->host, file->path), file->seen))
 			continue;
-		if (journals < 0 &&
-		    (journal.folder = journals = journals_open(merge->root, true, e)) < 0)
+		journal.folder = journals_open_once(&journals, merge->root, e);
+		if (journal.folder < 0)
 			return -1;
 		if (journal_settled(merge, &journal, file, changes) < 0)
 			return fail_errno(e, "keep the sandbox's %s in the journal", file->path);

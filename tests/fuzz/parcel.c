@@ -8,6 +8,7 @@
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/write_back.h"
 #include "tests/fuzz/rig/fuzz.h"
+#include "tests/fuzz/rig/wrap.h"
 
 enum name { A, B, DIR_, GIT, CONFIG, HOOKS, HEAD, OUT, OUTSIDE, CANARY, UP, SELF, NONE };
 static const char *const names[] = { "a",   "b",       "dir",	 ".git", "config", "hooks", "HEAD",
@@ -93,10 +94,7 @@ static uint64_t stamp(int top, size_t guarded_count)
 	return sum;
 }
 
-__typeof__(git_read) __wrap_git_read;
-__typeof__(store_open) __wrap_store_open;
-
-int __wrap_store_open(const char *name, struct err *e)
+WRAP(int, store_open, const char *name, struct err *e)
 {
 	scoped_heap char *path = xasprintf("%s/store", scratch_folder());
 
@@ -105,8 +103,8 @@ int __wrap_store_open(const char *name, struct err *e)
 }
 
 /* The user has no settings. No name here can make a repository, so Git is asked nothing else. */
-int __wrap_git_read(const struct repository *repository, struct git_call call,
-		    struct buffer *output, struct err *e)
+WRAP(int, git_read, const struct repository *repository, struct git_call call,
+     struct buffer *output, struct err *e)
 {
 	return 0;
 }

@@ -81,7 +81,11 @@ def test_credentials_that_git_does_not_track_are_withheld_and_named(pair):
         git config -f .gitconfig.local github.token hunter2; echo hunter2 >.env.wick-0123abcd
         git config http.extraheader 'Authorization: hunter2'; echo hunter2 >.git/FETCH_HEAD""")
     pair.start("--include=/wanted/.env")
-    assert set(re.findall("withheld (.*?):", pair.told)) == {*secret, ".git/config", ".gitconfig.local"}
+    assert set(re.findall("withheld (.*?):", pair.told)) == {
+        *secret,
+        ".git/config",
+        ".gitconfig.local",
+    }
     look = f"grep -r hunter2 . || :; cat {' '.join(sent)}; git remote get-url origin"
     assert pair.agent(look) == "000https://example.org/a.git"
 
@@ -113,15 +117,29 @@ def test_a_file_with_a_secrets_value_is_withheld_also_later(wick, create, here):
     assert b"withheld notes: it holds a secret's value" in made.stderr
     plant(here, {"plain": value, "new": value, "other": "1"})
     assert wick.json("sync", "s")["not_sent"] == ["new", "plain"]
-    assert sorted(wick.output("exec", "s", "grep", "-r", "", ".").split()) == ["./other:1", "./plain:0"]
-    assert wick.output("run", *options, "--include=notes", "ls", prefix=with_secret).split() == ["notes", "other"]
+    assert sorted(wick.output("exec", "s", "grep", "-r", "", ".").split()) == [
+        "./other:1",
+        "./plain:0",
+    ]
+    assert wick.output("run", *options, "--include=notes", "ls", prefix=with_secret).split() == [
+        "notes",
+        "other",
+    ]
 
 
 def test_a_repository_that_has_a_secrets_value_is_withheld(wick, here):
     value = "sk-" + "z" * 20
     git(plant(here, {"settings": value}), "init")
     git(here, "add", ".")
-    done = wick("run", "--secret=KEY@example.org", "--workspace", here, "ls", "-A", prefix=["env", f"KEY={value}"])
+    done = wick(
+        "run",
+        "--secret=KEY@example.org",
+        "--workspace",
+        here,
+        "ls",
+        "-A",
+        prefix=["env", f"KEY={value}"],
+    )
     assert (done.stdout, b"withheld .git/: Git has a secret's value" in done.stderr) == (b"", True)
     assert git(here, "status", "--short") == "A  settings"
 
@@ -131,4 +149,7 @@ def test_holes_stay_holes_in_both_directions(wick, here):
         file.truncate(12 << 20)
     done = run(wick, here, "du -k in; truncate -s 12M out; echo end >>out")
     assert int(done["stdout"].split()[0]) < 100
-    assert ((here / "out").stat().st_blocks < 200, (here / "out").read_bytes()[-5:]) == (True, b"\0end\n")
+    assert ((here / "out").stat().st_blocks < 200, (here / "out").read_bytes()[-5:]) == (
+        True,
+        b"\0end\n",
+    )

@@ -168,7 +168,13 @@ def test_line_ends_that_git_converts_are_no_edits(repo):
     repo.agent("git commit -qam agent")
     repo.user("sed -i '9s/9/user/' b; git commit -qm user b")
     assert repo.sync() == {"main": "wick-s/main", "a": "modified"}
-    assert repo.user(f"{STATUS}; head -1 a | od -An -c").split() == ["##", "main", "1", "\\r", "\\n"]
+    assert repo.user(f"{STATUS}; head -1 a | od -An -c").split() == [
+        "##",
+        "main",
+        "1",
+        "\\r",
+        "\\n",
+    ]
     repo.agent("git merge -q host/main; sed -i '15s/15/more/' b; git commit -qam more")
     assert repo.sync()["main"] == "branch"
     assert repo.user(f"{STATUS}; grep -c '[a-z]' a b") == "## main\na:1\nb:2"
@@ -239,12 +245,17 @@ def test_the_guest_deletes_nothing_of_the_repository(repo):
     assert repo.sync() == {}
     repo.agent("rm -rf .git")
     assert repo.sync() == {".git/": "withheld"}
-    assert repo.user(f"{FSCK}; git name-rev --name-only v1 other; cd ../tree; {STATUS}").endswith("## tree")
+    assert repo.user(f"{FSCK}; git name-rev --name-only v1 other; cd ../tree; {STATUS}").endswith(
+        "## tree"
+    )
 
 
 def test_an_excluded_tracked_path_does_not_look_deleted(repo):
     repo.start("--exclude=docs")
-    assert repo.agent(f"{STATUS}; ls; echo 1 >a; git add -A; git commit -qm agent") == "## main\na\nb\nc"
+    assert (
+        repo.agent(f"{STATUS}; ls; echo 1 >a; git add -A; git commit -qm agent")
+        == "## main\na\nb\nc"
+    )
     assert repo.sync() == {"main": "branch", "a": "modified"}
     repo.user("echo 2 >docs/new; git add .; git commit -qm user")
     repo.sync()
@@ -271,16 +282,23 @@ def test_a_submodules_commits_come_back_too(repo):
 
 
 def test_a_new_repository_comes_back_whole_and_then_through_git(pair):
-    pair.start().agent(f"git config --global user.name a; git config --global user.email a@b; {BEGIN}")
+    pair.start().agent(
+        f"git config --global user.name a; git config --global user.email a@b; {BEGIN}"
+    )
     assert pair.sync()[".git/config"] == "withheld"
     assert pair.told.count(".git/") == 2
     pair.agent("echo 1 >a; git commit -qam second")
     assert set(pair.sync().values()) == {"branch", "modified"}
-    assert (subjects(pair.user), pair.user(f"git status --short; {FSCK}")) == (["second", "first"], "")
+    assert (subjects(pair.user), pair.user(f"git status --short; {FSCK}")) == (
+        ["second", "first"],
+        "",
+    )
 
 
 def test_a_false_pointer_sends_no_repository(pair):
-    pair.user(f"(mkdir ../private; cd ../private; {BEGIN}); echo gitdir: $PWD/../private/.git >.git")
+    pair.user(
+        f"(mkdir ../private; cd ../private; {BEGIN}); echo gitdir: $PWD/../private/.git >.git"
+    )
     assert pair.start().agent("find .").split() == [".", "./.git"]
 
 
@@ -321,8 +339,14 @@ def test_a_review_shows_what_only_a_commit_has(repo):
 def test_commits_wait_for_review_too(repo):
     repo.start("--review").agent("echo 1 >a; git commit -qam agent")
     repo.sync()
-    assert repo("diff", "--stat").split("\n")[:2] == ["modified a (mode 644) | +0 -29", "branch main"]
-    assert (subjects(repo.user), repo.user("git count-objects -v | grep packs")) == (["first"], "packs: 0")
+    assert repo("diff", "--stat").split("\n")[:2] == [
+        "modified a (mode 644) | +0 -29",
+        "branch main",
+    ]
+    assert (subjects(repo.user), repo.user("git count-objects -v | grep packs")) == (
+        ["first"],
+        "packs: 0",
+    )
     repo("apply")
     assert (repo.user(STATUS), subjects(repo.user)) == ("## main", ["agent", "first"])
 
@@ -353,5 +377,17 @@ def test_a_user_and_an_agent_work_through_ten_syncs(guest_pair):
         assert pair.user(f"git branch --show-current; {FSCK}") == "main"
     look = f"{STATUS}; git rev-parse HEAD; grep -h '^[ua]' a b c renamed docs/page"
     assert pair.user(look) == pair.agent(look)
-    assert pair.user(look).split()[3:] == "u1 u7 a1 a7 u3 u8 a3 u4 a4 a2 a5".split()
+    assert pair.user(look).split()[3:] == [
+        "u1",
+        "u7",
+        "a1",
+        "a7",
+        "u3",
+        "u8",
+        "a3",
+        "u4",
+        "a4",
+        "a2",
+        "a5",
+    ]
     pair("rm", "s")

@@ -20,7 +20,9 @@ def withheld(changes):
 def test_what_is_held_is_named_once_shown_and_taken_by_its_name(pair):
     plant(pair.folder, {".envrc": "mine\n"})
     links = "; ".join(f"ln -s {target} {name}" for name, target in LINKS.items())
-    pair.start().agent(f"{write(*AUTORUN, '.vscode/extensions.json')}; {links}; ln -s ../sub sub/in")
+    pair.start().agent(
+        f"{write(*AUTORUN, '.vscode/extensions.json')}; {links}; ln -s ../sub sub/in"
+    )
     assert withheld(pair.sync()) == {*AUTORUN, *LINKS}
     assert "wick apply PATH" in pair.told
     assert survey(pair.folder) == {
@@ -44,7 +46,9 @@ def test_what_is_held_is_named_once_shown_and_taken_by_its_name(pair):
 
 
 def test_a_link_cannot_be_led_out_step_by_step(pair):
-    pair.start().agent("mkdir -p a/b; ln -s ../.. a/b/top; ln -s a/b/top/.. out; ln -s not/../.. later")
+    pair.start().agent(
+        "mkdir -p a/b; ln -s ../.. a/b/top; ln -s a/b/top/.. out; ln -s not/../.. later"
+    )
     assert withheld(pair.sync()) == {"out", "later"}
 
 
@@ -164,7 +168,10 @@ def test_a_review_can_be_seen_and_applied_in_parts(pair):
     )
     assert "a/a" not in pair.wick.output("diff", "b", cwd=pair.folder / "sub")
     pair("apply", "new/c", ".envrc")
-    assert (pair.user("cat a new/c .envrc"), "withheld" in pair.told) == ("0\nplanted\nplanted", False)
+    assert (pair.user("cat a new/c .envrc"), "withheld" in pair.told) == (
+        "0\nplanted\nplanted",
+        False,
+    )
     pair("apply")
     assert pair.user("cat a sub/b") == "1\n1"
 

@@ -98,7 +98,11 @@ def test_what_the_host_has_deleted_or_changed_is_not_on_a_later_disk_or_in_its_m
     disk = wick("exec", sandbox.id, "cat", "/dev/vda").stdout
     sandbox("rm", "--force")
     assert [b"deleted-key" in memory, b"changed-key" in memory] == [False, False]
-    assert [name + b"-key" in disk for name in (b"kept", b"deleted", b"changed")] == [True, False, False]
+    assert [name + b"-key" in disk for name in (b"kept", b"deleted", b"changed")] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_no_setting_of_one_run_reaches_the_next_and_hard_links_stay_one_file(wick, large):

@@ -13,6 +13,8 @@ def test_nothing_is_lost(local_pair, seed):
 
 
 @pytest.mark.x86_64
-@pytest.mark.parametrize(("seed", "steps"), [(1000, 20), pytest.param(1001, 200, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(
+    ("seed", "steps"), [(1000, 20), pytest.param(1001, 200, marks=pytest.mark.soak)]
+)
 def test_nothing_is_lost_with_a_real_guest(guest_pair, seed, steps):
     RandomWork(guest_pair, seed).run(steps)

@@ -8,11 +8,10 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
-
-void __wrap_sync(void);
+#include "tests/fuzz/rig/wrap.h"
 
 /* It would wait for every disk of the machine. */
-void __wrap_sync(void)
+WRAP(void, sync, void)
 {
 }
 

@@ -12,21 +12,15 @@
 #include "base/fd.h"
 #include "sandbox/store.h"
 #include "sandbox/visit.h"
+#include "tests/fuzz/rig/wrap.h"
 
-#define WRAP(name) __typeof__(name) __wrap_##name
-WRAP(sandbox_create);
-WRAP(sandbox_keep);
-WRAP(keeper_find_state);
-WRAP(visit_chore);
-int __wrap_kvm_device_open(struct err *e);
-
-int __wrap_kvm_device_open(struct err *e)
+WRAP(int, kvm_device_open, struct err *e)
 {
 	return open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
-int __wrap_sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
-			  const struct progress *progress, struct err *e)
+WRAP(int, sandbox_create, struct sandbox *sandbox, const struct sandbox_spec *spec,
+     const struct progress *progress, struct err *e)
 {
 	struct record *record = &sandbox->record;
 	scoped_fd shelf = store_open(STORE_SANDBOXES, e);
@@ -44,17 +38,17 @@ int __wrap_sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *sp
 	return record_save(record, IN_CACHE, e);
 }
 
-int __wrap_sandbox_keep(struct sandbox *sandbox, struct err *e)
+WRAP(int, sandbox_keep, struct sandbox *sandbox, struct err *e)
 {
 	return 0;
 }
 
-int __wrap_keeper_find_state(struct record *record, struct err *e)
+WRAP(int, keeper_find_state, struct record *record, struct err *e)
 {
 	return record_load(record, e) < 0 ? -1 : SANDBOX_RUNNING;
 }
 
-int __wrap_visit_chore(struct record *record, const struct chore *chore, struct err *e)
+WRAP(int, visit_chore, struct record *record, const struct chore *chore, struct err *e)
 {
 	scoped_heap char *program = installed_path("local-chore", e);
 	const pid_t pid = fork();

@@ -54,13 +54,13 @@ def test_the_tools_run_read_write_draw_and_roll_back_with_a_workspace(
         assert await call(
             "run_code", code="row = open('data.csv').read(); print(row, end=''); 6 * 7"
         ) == ["1,2\n42\n"]
-        assert "added a/b" in (await call("write_file", path="a/b", content="é"))[0]
+        assert "added    a/b" in (await call("write_file", path="a/b", content="é"))[0]
         await call("snapshot", name="good")
         (text,) = await call(
             "run_command", fails=True, command="echo new >kept; rm data.csv; exit 3"
         )
         assert all(
-            part in text for part in ("[exit status 3]", "modified kept", "deleted data.csv")
+            part in text for part in ("[exit status 3]", "modified kept", "deleted  data.csv")
         )
         assert folder() == ["a/b:é", "kept:new"]
         await call("run_code", code="del row")
@@ -127,7 +127,9 @@ def test_a_server_in_the_background_serves_and_rollbacks_leave_no_zombie(machine
 
 def test_each_tool_sees_the_users_edits_and_a_rollback_keeps_them(machine, converse):
     git = "git -c user.name=u -c user.email=u@example.org"
-    machine.sh(f"rm -rf repo; git init -q repo; cd repo; seq 9 | tee a b c; git add .; {git} commit -qm 1")
+    machine.sh(
+        f"rm -rf repo; git init -q repo; cd repo; seq 9 | tee a b c; git add .; {git} commit -qm 1"
+    )
 
     async def talk(_, call):
         await call("snapshot")
@@ -171,22 +173,17 @@ def test_neither_a_crash_nor_a_conflict_costs_the_user_a_file(machine, converse)
 
     async def talk(_, call):
         await call("run_command", command="echo written >written")
-        machine.sh("echo host >work/both")
-        await call("run_command", command="mkdir both; echo 1 >both/a")
-        (text,) = await call("run_command", command="echo 2 >both/a; rm doomed")
-        assert "deleted doomed" in text
+        machine.sh("echo host >work/.env")  # which is not sent
+        await call("run_command", command="mkdir .env; echo 1 >.env/a")
+        (text,) = await call("run_command", command="echo 2 >.env/a; rm doomed")
+        assert "deleted  doomed" in text
         reboot = "import ctypes; ctypes.CDLL(None).reboot(0x4321FEDC)"
         await call("run_command", fails=True, command=f"sudo python3 -c '{reboot}'")
         assert "booted from its disk" in (await call("run_command", command="true"))[0]
 
     converse("wick mcp --template base --workspace work", talk)
-    assert machine.sh("cd work; cat sent written both both.wick-*/a | sort").split() == [
-        "1",
-        "2",
-        "host",
-        "sent",
-        "written",
-    ]
+    found = machine.sh("cd work; cat sent written .env .env.wick-*/a")
+    assert found.split() == ["sent", "written", "host", "2"]
 
 
 def test_a_cancelled_tool_stops_pings_are_answered_meanwhile_and_bad_lines_harm_nothing(

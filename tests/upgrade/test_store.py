@@ -161,7 +161,9 @@ def test_its_commits_come_back_and_after_a_boot_the_hosts_go_in(old, wick):
     sandbox("resume", "--boot")
     git(folder, "commit", "-am", "third")
     sandbox("sync")
-    assert sandbox.sh("cat gone .git/refs/heads/main") == "the host's" + git(folder, "rev-parse", "@")
+    assert sandbox.sh("cat gone .git/refs/heads/main") == "the host's" + git(
+        folder, "rev-parse", "@"
+    )
 
 
 def test_a_review_shows_the_same_and_is_applied(old, wick):
