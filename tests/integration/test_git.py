@@ -181,8 +181,8 @@ def test_line_ends_that_git_converts_are_no_edits(repo):
 
 
 def test_the_users_filters_and_ignore_patterns_keep_files_out_of_the_agents_commits(repo):
-    repo.user("""git config --global filter.f.clean 'tr a-z A-Z'; echo '*.bin filter=f' >.gitattributes
-        echo abc >x.bin; git add .; git commit -qm filtered
+    repo.user("""git config --global filter.f.clean 'tr a-z A-Z'
+        echo '*.bin filter=f' >.gitattributes; echo abc >x.bin; git add .; git commit -qm filtered
         mkdir -p ../.config/git; echo .idea >../.config/git/ignore; touch .idea""")
     repo.start().agent("echo 1 >a; git add .; git commit -qm agent")
     assert repo.sync() == {"main": "branch", "a": "modified"}
@@ -202,8 +202,8 @@ def test_a_partial_or_shallow_clone(pair, option):
 
 def test_an_unsound_object_stops_only_a_branch_that_needs_it(repo):
     repo.start().agent("""echo 1 >a; git commit -qam agent
-        bad=$(git cat-file commit @ | sed 's/+0000/+x/' | git hash-object -wt commit --stdin --literally)
-        git update-ref refs/heads/bad $bad""")
+        git cat-file commit @ | sed 's/ [-+][0-9]*$/ +x/' >.git/bad
+        git branch bad $(git hash-object -wt commit --literally .git/bad)""")
     assert b"delete or rewrite the branch" in repo.wick("sync", "s").stderr
     repo.agent("git branch -qD bad")
     assert (repo.sync(), repo.user(FSCK)) == ({"main": "branch", "a": "modified"}, "")

@@ -56,7 +56,7 @@ def test_a_link_cannot_be_led_out_step_by_step(pair):
     "setting",
     [
         "git init -q; git config --global core.hooksPath hooks",
-        "git init -q; git config --global include.path more; git config -f ../more core.hooksPath hooks",
+        "git init -q; git config --global include.path a; git config -f ../a core.hooksPath hooks",
         "git init -q ..; git -C .. config core.hooksPath here/hooks",
         "git init -q ..; ln -s ../../here/hooks/pre-commit ../.git/hooks",
         "git init -q; git config alias.check '!hooks/pre-commit'",
@@ -113,7 +113,8 @@ def test_a_new_branch_or_stash_with_such_a_file_says_so(pair):
 def test_a_commit_plants_nothing_either(pair):
     pair.user("git init -q; git commit -q --allow-empty -m first; git branch other")
     pair.start().agent(f"""{write(".envrc")}; git add .; git commit -qm planted
-        git branch -f other; rm .envrc; {write(".git/hooks/pre-commit")}; git config core.pager x""")
+        git branch -f other; rm .envrc; {write(".git/hooks/pre-commit")}
+        git config core.pager x""")
     assert pair.sync() == {
         "main": "wick-s/main",
         "other": "wick-s/other",
