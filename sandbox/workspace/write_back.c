@@ -170,6 +170,7 @@ static void remember(const struct step *step)
 		break;
 	case ACTION_RESTORE:
 		file->is_written = false;
+		file->seen = file->guest;
 		break;
 	default:
 		break;

@@ -141,6 +141,16 @@ def test_what_was_synced_and_then_committed_aside_leaves_the_way_clear(repo, cha
     assert repo.sync() == {}
 
 
+def test_a_version_that_was_taken_back_does_not_return_after_the_merge(repo):
+    """The guest reports a file as unchanged only once the clock has moved on from its time."""
+    repo.start().agent("git switch -qc side; echo early >a")
+    repo.sync()
+    repo.agent("echo late >a; git commit -qam agent; sleep 0.1")
+    repo.sync()
+    repo.user("git merge -q side")
+    assert (repo.sync(), repo.user("cat a"), repo.agent("cat a")) == ({}, "late", "late")
+
+
 def test_what_the_user_has_staged_is_not_taken_back(repo):
     repo.start().agent("git switch -qc side; echo 1 >a")
     repo.sync()
@@ -153,7 +163,7 @@ def test_what_the_user_has_staged_is_not_taken_back(repo):
 def test_an_edit_that_cannot_be_sent_yet_is_named_and_goes_later(repo):
     repo.start().agent("git switch -qc side; sed -i '30c agent' a; git commit -qam agent")
     repo.sync()
-    repo.user("sleep 0.1; sed -i '1c user' a")
+    repo.user("sleep 0.1; sed -i '1c user' a")  # in another tick of the files' clock
     assert (repo.sync(), "waiting  a: it is not sent while" in repo.told) == ({}, True)
     assert (repo.sync(), repo.told) == ({}, "")
     repo.agent("git switch -q main")
