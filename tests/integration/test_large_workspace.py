@@ -122,7 +122,7 @@ def test_no_setting_of_one_run_reaches_the_next_and_hard_links_stay_one_file(wic
 def test_the_saved_copy_is_only_a_cache(new_wick, here):
     plant(here, {f"{number % 10}/{number}": "" for number in range(1000)})
     count = "find . -type f | wc -l"
-    for name in ("state.*", "baseline", None):
+    for name in ("sandbox.json", "baseline", None):
         assert new_wick.sh(count, "--workspace", here) == "1000"
         (folder,) = new_wick.home.glob("head-starts/*")
         if name:
