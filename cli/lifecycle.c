@@ -58,7 +58,7 @@ static int create(const struct options *options, struct err *e)
 
 	if (sync_take_options(&workspace, options, e) < 0)
 		return -1;
-	if (workspace.path && !workspace.is_read_only) {
+	if (workspace_writes_back(&workspace)) {
 		description = sync_describe(&workspace, options, e);
 		if (!description)
 			return -1;

@@ -22,16 +22,13 @@ int out_check_place(const char *path, const struct workspace *workspace, struct 
 	if (!workspace->path || !path_is_beneath(real, workspace->path))
 		return 0;
 
-	char *within = real + strlen(workspace->path) + 1;
-	for (char *end = strchr(within, '\0'); end; end = strrchr(within, '/')) {
-		*end = '\0';
-		if (parcel_excludes(workspace->excludes, within))
-			return 0;
-	}
+	const char *within = real + strlen(workspace->path) + 1;
+	if (parcel_excludes_within(workspace->excludes, within))
+		return 0;
 	return fail(e,
 		    "--out '%s' lies in the workspace, so trials would see each other's results; "
-		    "move it, or add --exclude '/%s'",
-		    path, within);
+		    "move it, or add --exclude '/%.*s'",
+		    path, (int)strcspn(within, "/"), within);
 }
 
 int out_open(struct out *out, const char *path, struct err *e)

@@ -36,13 +36,6 @@ struct run {
 	bool is_kept;
 };
 
-static bool writes_back(const struct run *run)
-{
-	const struct workspace *workspace = &run->workspace;
-
-	return workspace->path && !workspace->is_read_only && !workspace->is_left_alone;
-}
-
 /* Only the changes are needed, so the guest is not saved. */
 static int stop_and_keep(struct run *run, const struct homecoming *how, struct err *e)
 {
@@ -123,7 +116,7 @@ static int send_workspace(struct run *run, const char *user, struct err *e)
 
 	if (sync_send(&run->workspace, record, user, run->file.more, e) < 0)
 		return -1;
-	if (!writes_back(run))
+	if (!workspace_writes_back(&run->workspace))
 		return 0;
 	if (workspace_save(&run->workspace, record, e) < 0)
 		return -1;
@@ -219,7 +212,7 @@ static int open_workspace(struct run *run, struct err *e)
 	run->workspace.is_for_run = true;
 	if (sync_take_options(&run->workspace, run->options, e) < 0)
 		return -1;
-	if (!writes_back(run))
+	if (!workspace_writes_back(&run->workspace))
 		return 0;
 	run->description = sync_describe(&run->workspace, run->options, e);
 	json_object_set(run->description, "of_run", json_true());

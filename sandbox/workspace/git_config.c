@@ -205,11 +205,16 @@ int settings_for_guest(const struct repository *repository, bool sends_all, stru
 	return in_common || in_own;
 }
 
-char *settings_find_excludes(const struct repository *repository)
+char *settings_users_path(const char *name)
 {
 	const char *folder = getenv("XDG_CONFIG_HOME");
-	scoped_heap char *usual = xasprintf("%s/git/ignore",
-					    folder && *folder ? folder : "~/.config");
+
+	return xasprintf("%s/git/%s", folder && *folder ? folder : "~/.config", name);
+}
+
+char *settings_find_excludes(const struct repository *repository)
+{
+	scoped_heap char *usual = settings_users_path("ignore");
 	struct git_call call = GIT("config", "--type=path", "--default", usual,
 				   "core.excludesFile");
 

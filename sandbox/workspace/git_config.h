@@ -34,6 +34,8 @@ must_check int settings_have_credentials(const char *file, struct err *e);
 must_check int settings_for_guest(const struct repository *repository, bool sends_all,
 				  struct buffer *to, struct err *e);
 
+/* Where Git looks for the user's file @name by default. It may begin with "~/". */
+char *settings_users_path(const char *name);
 /* The path of the user's own patterns of what to ignore; or NULL. */
 char *settings_find_excludes(const struct repository *repository);
 

@@ -10,7 +10,6 @@
 #include "sandbox/workspace/checkout.h"
 #include "sandbox/workspace/git_config.h"
 
-#define INDEX_MAX GiB
 #define PATTERNS_MAX (16 * MiB)
 #define SETTINGS_OF_USER "*.gitconfig*"
 

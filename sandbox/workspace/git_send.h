@@ -7,6 +7,8 @@
 #include "sandbox/workspace/git_refs.h"
 #include "sandbox/workspace/scan.h"
 
+#define INDEX_MAX GiB /* of a repository's index file */
+
 /* What Git tracks is no credential. If it has a secret's value, the repository is withheld. */
 must_check int git_send_weigh_secrets(struct scan *scan, struct err *e);
 /* Adds to @gits what the folders of the repositories in @scan are to hold. */

@@ -8,7 +8,6 @@
 #include "sandbox/workspace/git_send.h"
 
 #define HOSTS_BRANCHES REFS_REMOTES "/host"
-#define INDEX_MAX GiB
 
 struct updater {
 	struct merge *merge;

@@ -299,9 +299,8 @@ static int search_above(struct search *search, struct err *e)
 /* Git lists only those that have a setting. People keep them in a folder of dotfiles. */
 static void add_users_files(struct named *named)
 {
-	const char *own = getenv("GIT_CONFIG_GLOBAL"), *folder = getenv("XDG_CONFIG_HOME");
-	scoped_heap char *in_folder = xasprintf("%s/git/config",
-						folder && *folder ? folder : "~/.config");
+	const char *own = getenv("GIT_CONFIG_GLOBAL");
+	scoped_heap char *in_folder = settings_users_path("config");
 
 	named_add(named, own && *own ? own : "~/.gitconfig");
 	named_add(named, in_folder);

@@ -74,8 +74,7 @@ int workspace_open(struct workspace *workspace, const char *text, char *const *e
 		*colon = '\0';
 	if (workspace_open_folder(workspace, given, e) < 0)
 		return -1;
-	if (!workspace->is_read_only && !workspace->is_left_alone &&
-	    faccessat(workspace->folder, ".", W_OK, 0) < 0) {
+	if (workspace_writes_back(workspace) && faccessat(workspace->folder, ".", W_OK, 0) < 0) {
 		(void)fail_errno(e, "write to the workspace '%s'", given);
 		return advise(e, "add '" READ_ONLY "' to bring nothing back");
 	}

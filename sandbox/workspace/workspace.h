@@ -37,6 +37,11 @@ struct workspace {
 void workspace_close(struct workspace *workspace);
 #define scoped_workspace scoped(workspace_close) struct workspace
 
+static inline bool workspace_writes_back(const struct workspace *workspace)
+{
+	return workspace->path && !workspace->is_read_only && !workspace->is_left_alone;
+}
+
 /* @text is DIR or DIR:ro. The lists end with NULL, or are NULL. */
 must_check int workspace_open(struct workspace *workspace, const char *text, char *const *excludes,
 			      char *const *includes, struct err *e);

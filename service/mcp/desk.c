@@ -39,11 +39,6 @@ static void discard(struct sandbox *sandbox)
 	*sandbox = (struct sandbox)SANDBOX_INIT;
 }
 
-static bool writes_back(const struct desk *desk)
-{
-	return desk->workspace.path && !desk->workspace.is_read_only;
-}
-
 static void list(const struct changes *changes, struct buffer *remarks)
 {
 	if (changes_count(changes) || changes->notice)
@@ -64,7 +59,7 @@ static int send_workspace(struct desk *desk, struct buffer *remarks, struct err 
 	    workspace_save(&desk->workspace, record, e) < 0)
 		return -1;
 	list(&not_sent, remarks);
-	if (writes_back(desk))
+	if (workspace_writes_back(&desk->workspace))
 		record_mark(record, RECORD_UNRETURNED);
 	return 0;
 }
@@ -74,7 +69,7 @@ static int create(struct desk *desk, struct buffer *remarks, struct err *e)
 	const char *template = desk->spec.template;
 
 	/* If we are killed, this lets `wick sync` bring the last changes back. */
-	if (writes_back(desk) && !desk->spec.workspace)
+	if (workspace_writes_back(&desk->workspace) && !desk->spec.workspace)
 		desk->spec.workspace = workspace_describe(&desk->workspace, e);
 	sending_prepare(&desk->workspace, &desk->spec, desk->spec.defaults.user);
 	if ((template && built_in_exists(template) &&
@@ -167,7 +162,7 @@ int desk_roll_back(struct desk *desk, const char *name, struct err *e)
 
 	struct sandbox copy = SANDBOX_INIT;
 	int result = sandbox_copy(&copy, &desk->snapshots[i].sandbox, &(struct copy_spec){ 0 }, e);
-	if (result == 0 && writes_back(desk))
+	if (result == 0 && workspace_writes_back(&desk->workspace))
 		result = rollback_workspace(&desk->workspace, &desk->sandbox.record, &copy.record,
 					    desk->snapshots[i].sent, e);
 	return replace(&desk->sandbox, &copy, result);
@@ -176,7 +171,8 @@ int desk_roll_back(struct desk *desk, const char *name, struct err *e)
 int desk_leave(struct desk *desk, struct err *e)
 {
 	scoped_buffer remarks = { 0 };
-	const int result = writes_back(desk) ? desk_sync(desk, &remarks, e) : 0;
+	const int result = workspace_writes_back(&desk->workspace) ? desk_sync(desk, &remarks, e) :
+								     0;
 
 	if (result < 0)
 		stored_workspace_keep_sandbox(&desk->sandbox, e);
