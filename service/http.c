@@ -5,6 +5,7 @@
 #include <microhttpd.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <semaphore.h>
 
 #include "base/fd.h"
 #include "sandbox/outcome.h"
@@ -18,8 +19,11 @@
 #define STRANGERS_SILENCE_MAX_S 30
 #define PIECE (64 * KiB)
 #define PEM_MAX MiB
+#define ACCEPT_RETRY_US 10000
 
 static struct front served;
+static struct MHD_Daemon *server;
+static sem_t free_slots; /* a connection holds one from accept() until its thread has ended */
 static _Atomic size_t calls_open;
 
 size_t http_calls_open(void)
@@ -39,11 +43,13 @@ static void set_patience(struct MHD_Connection *connection, unsigned seconds)
 static void on_connection(void *unused, struct MHD_Connection *connection, void **client,
 			  enum MHD_ConnectionNotificationCode event)
 {
-	if (event == MHD_CONNECTION_NOTIFY_STARTED)
+	if (event == MHD_CONNECTION_NOTIFY_STARTED) {
 		*client = connection_add(INFO_OF(connection, CONNECTION_FD)->connect_fd,
 					 INFO_OF(connection, CLIENT_ADDRESS)->client_addr);
-	else
+	} else {
 		connection_remove(*client);
+		sem_post(&free_slots);
+	}
 }
 
 static void *on_target(void *unused, const char *target, struct MHD_Connection *connection)
@@ -292,7 +298,7 @@ int http_listen(struct err *e)
 	if (allowed_hosts_open(found->ai_addr, e) < 0)
 		return -1;
 
-	scoped_fd fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	scoped_fd fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ true }, sizeof(int)) < 0 ||
 	    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ true }, sizeof(int)) < 0 ||
 	    bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0 ||
@@ -314,6 +320,30 @@ static int read_pem(const char *path, struct buffer *text, struct err *e)
 		       fail(e, "read %s: it is not PEM; convert it with openssl", path);
 }
 
+/* Returns whether the server has taken a connection. */
+static bool accept_connection(int listener)
+{
+	struct sockaddr_storage peer;
+	socklen_t size = sizeof(peer);
+	const int fd = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC);
+
+	return fd >= 0 && MHD_add_connection(server, fd, (struct sockaddr *)&peer, size) == MHD_YES;
+}
+
+/*
+ * A flood can arrive faster than the threads of the connections that it displaces can end. The
+ * library would then drop new connections, a tenant's too. Here they wait in the listen queue.
+ */
+static void *accept_connections(void *listener)
+{
+	for (;;) {
+		TEMP_FAILURE_RETRY(sem_wait(&free_slots));
+		while (!accept_connection((int)(intptr_t)listener))
+			usleep(ACCEPT_RETRY_US); /* descriptors or memory are short */
+	}
+	return NULL;
+}
+
 int http_start(int listener, struct front front, struct err *e)
 {
 	static struct buffer certificate, key;
@@ -328,27 +358,29 @@ int http_start(int listener, struct front front, struct err *e)
 	if (settings.certificate)
 		allowed_hosts_add_certificate((char *)certificate.bytes);
 
-	/* The library also counts those that we have closed, until their threads have ended. */
-	const unsigned limit = connections_max() + connections_max() / 10;
+	/* The extra slots are for connections that we have closed, until their threads end. */
+	sem_init(&free_slots, false, connections_max() + connections_max() / 10);
+
 	const struct MHD_OptionItem tls[] = {
 		{ MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)front.identity ?: certificate.bytes },
 		{ MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)front.identity ?: key.bytes },
 		{ MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
 		{ MHD_OPTION_END },
 	};
-	if (MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
-				     MHD_ALLOW_UPGRADE | MHD_USE_ITC |
-				     (is_secure ? MHD_USE_TLS : 0),
-			     0, NULL, NULL, on_request, NULL, MHD_OPTION_LISTEN_SOCKET, listener,
-			     MHD_OPTION_URI_LOG_CALLBACK, on_target, NULL,
-			     MHD_OPTION_NOTIFY_COMPLETED, on_end, NULL, MHD_OPTION_CONNECTION_LIMIT,
-			     limit, MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
-			     MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
-			     MHD_OPTION_CONNECTION_TIMEOUT, STRANGERS_SILENCE_MAX_S,
-			     MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_SIZE,
-			     MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1, MHD_OPTION_ARRAY,
-			     is_secure ? tls : tls + ARRAY_SIZE(tls) - 1, MHD_OPTION_END))
-		return 0;
+	server = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
+					  MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_UPGRADE |
+					  MHD_USE_ITC | (is_secure ? MHD_USE_TLS : 0),
+				  0, NULL, NULL, on_request, NULL, MHD_OPTION_URI_LOG_CALLBACK,
+				  on_target, NULL, MHD_OPTION_NOTIFY_COMPLETED, on_end, NULL,
+				  MHD_OPTION_CONNECTION_LIMIT, UINT_MAX,
+				  MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
+				  MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
+				  MHD_OPTION_CONNECTION_TIMEOUT, STRANGERS_SILENCE_MAX_S,
+				  MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_SIZE,
+				  MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1, MHD_OPTION_ARRAY,
+				  is_secure ? tls : tls + ARRAY_SIZE(tls) - 1, MHD_OPTION_END);
+	if (server)
+		return start_thread(accept_connections, (void *)(intptr_t)listener, e);
 	if (settings.certificate)
 		return fail(e,
 			    "use %s and %s: they are no certificate and its unencrypted key; check "

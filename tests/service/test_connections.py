@@ -1,6 +1,7 @@
 """Nobody can use up the service's connections, or its memory for requests."""
 
 import ssl
+import textwrap
 
 import httpx
 import pytest
@@ -35,6 +36,28 @@ def restart_small(service, *options):
 def test_idle_connections_give_way_to_tenants(service):
     restart_small(service)
     check_that_floods_give_way(service, service.add_tenant()[1], FLOODS)
+
+
+def test_a_burst_waits_for_the_threads_of_closed_connections(service):
+    """Those threads get the lowest priority, so the burst arrives before they can end."""
+    restart_small(service)
+    other_key = service.add_tenant()[1]
+    starve = f"""
+        import contextlib, os, pathlib
+        for task in pathlib.Path("/proc/{service.pid}/task").iterdir():
+            with contextlib.suppress(ProcessLookupError, FileNotFoundError):  # a thread may end
+                os.sched_setaffinity(int(task.name), [min(os.sched_getaffinity(0))])
+                if (task / "comm").read_text() == "MHD-connection\\n":
+                    os.sched_setscheduler(int(task.name), os.SCHED_IDLE, os.sched_param(0))
+                    print(task.name)"""
+    with Crowd(service, ROOM, head("GET /health", {})):
+        starved = service.machine.sh("python3 -IS", textwrap.dedent(starve).encode())
+        assert len(starved.split()) == ROOM
+        service.signal("STOP")
+        with Crowd(service, SHARE, unfinished({"X-API-Key": KEY}), awaits_answer=False) as burst:
+            service.signal("CONT")
+            assert service("GET", "/secrets", other_key).status_code == 200
+            assert burst.count_open() == SHARE
 
 
 def test_unfinished_tls_handshakes_give_way_to_tenants(service):
