@@ -50,10 +50,9 @@ void sync_tell_of_review(const struct record *record, size_t count)
 		say("nothing has changed");
 }
 
-json_t *sync_list_sandboxes(const char *folder, struct err *e)
+json_t *sync_list_sandboxes(json_t *all, const char *folder)
 {
-	json_auto_t *all = inventory_list_sandboxes(e);
-	json_t *ids = all ? json_array() : NULL, *item;
+	json_t *ids = json_array(), *item;
 	size_t i;
 
 	json_array_foreach(all, i, item) {
@@ -64,10 +63,10 @@ json_t *sync_list_sandboxes(const char *folder, struct err *e)
 	return ids;
 }
 
-int sync_find_sandbox(struct sandbox *sandbox, const char *folder, bool awaits_review,
+int sync_find_sandbox(struct sandbox *sandbox, json_t *all, const char *folder, bool awaits_review,
 		      struct err *e)
 {
-	json_auto_t *ids = sync_list_sandboxes(folder, e);
+	json_auto_t *ids = sync_list_sandboxes(all, folder);
 
 	for (size_t i = 0; i < json_array_size(ids); i++) {
 		scoped_sandbox candidate = SANDBOX_INIT;
@@ -81,7 +80,7 @@ int sync_find_sandbox(struct sandbox *sandbox, const char *folder, bool awaits_r
 		*sandbox = candidate;
 		candidate = (struct sandbox)SANDBOX_INIT;
 	}
-	return ids ? sandbox->record.json != NULL : -1;
+	return sandbox->record.json != NULL;
 }
 
 int sync_conclude(int result, const struct changes *changes, json_t *report, const char *folder,
@@ -98,8 +97,12 @@ static int open_sandbox(struct sandbox *sandbox, const char *id, struct err *e)
 	if (id)
 		return sandbox_open(sandbox, id, e);
 
+	json_auto_t *all = inventory_list_sandboxes(e);
+	if (!all)
+		return -1;
+
 	scoped_heap char *here = realpath(".", NULL);
-	const int is_found = sync_find_sandbox(sandbox, here ?: "?", false, e);
+	const int is_found = sync_find_sandbox(sandbox, all, here ?: "?", false, e);
 	if (!is_found)
 		return fail(e, "no sandbox has this folder as its workspace; name one");
 	return is_found < 0 ? -1 : 0;

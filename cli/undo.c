@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/sync.h"
+#include "sandbox/inventory.h"
 
 static void print_row(size_t number, json_t *item)
 {
@@ -39,7 +40,8 @@ static int list(const char *folder, const struct options *options, struct err *e
 static void tell_sandboxes(const char *folder)
 {
 	struct err ignored;
-	json_auto_t *ids = sync_list_sandboxes(folder, &ignored);
+	json_auto_t *all = inventory_list_sandboxes(&ignored);
+	json_auto_t *ids = sync_list_sandboxes(all, folder);
 
 	for (size_t i = 0; i < json_array_size(ids); i++) {
 		scoped_sandbox sandbox = SANDBOX_INIT;

@@ -1,6 +1,7 @@
 #include "cli/waiting.h"
 
 #include "base/folder.h"
+#include "sandbox/inventory.h"
 
 void waiting_close(struct waiting *waiting)
 {
@@ -44,9 +45,13 @@ static int open_named_sandbox(struct waiting *waiting, const char *operand, stru
 
 static int open_nearest_review(struct waiting *waiting, struct err *e)
 {
+	json_auto_t *all = inventory_list_sandboxes(e);
+
+	if (!all)
+		return -1;
 	for (size_t i = index_count(&waiting->folders); i--;) {
 		const char *folder = index_at(&waiting->folders, i)->entry.path;
-		const int is_found = sync_find_sandbox(&waiting->sandbox, folder, true, e);
+		const int is_found = sync_find_sandbox(&waiting->sandbox, all, folder, true, e);
 
 		if (is_found)
 			return is_found < 0 ? -1 :

@@ -263,7 +263,7 @@ char *git_read_line(const struct repository *repository, struct git_call call)
 /* A path that a line cannot carry gets a name that no object has. */
 void git_name_path(struct buffer *names, const char *tree, const char *path)
 {
-	if (*tree && !strpbrk(path, "\r\n"))
+	if (!strpbrk(path, "\r\n"))
 		buffer_printf(names, "%s:%s\n", tree, path);
 	else
 		buffer_printf(names, NO_OBJECT "\n");

@@ -7,8 +7,7 @@
 #define DIFFERENCE_OLD_MODE(item) ((mode_t)((item)->flags >> 16))
 #define DIFFERENCE_NEW_MODE(item) ((mode_t)((item)->flags & 0xffff))
 
-/* Either commit may be NULL. @top is the work tree's path in the workspace, and begins each path.
- */
+/* Either commit may be NULL. Each path begins with @top, the work tree's path in the workspace. */
 must_check int difference_read(const struct repository *repository, const char *top,
 			       const char *old, const char *new, struct index *difference,
 			       struct err *e);

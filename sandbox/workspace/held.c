@@ -126,11 +126,13 @@ static void taking_close(struct taking *taking)
 static int choose_removal(void *context, const struct preview *preview, struct err *e)
 {
 	struct taking *taking = context;
+
+	if (!taking->wants(taking->context, preview->path))
+		return 0;
+
 	const enum parcel_type old = version_at(&taking->host, preview->path).type,
 			       next = preview->version.type;
-
-	if (taking->wants(taking->context, preview->path) && old != ABSENT &&
-	    (next == ABSENT || (old == PARCEL_FOLDER) != (next == PARCEL_FOLDER)))
+	if (old != ABSENT && (next == ABSENT || (old == PARCEL_FOLDER) != (next == PARCEL_FOLDER)))
 		index_add_path(&taking->removed, preview->path)->entry.header.type = old;
 	return 0;
 }

@@ -402,24 +402,23 @@ static void write_files(struct writer *writer)
 		note_failure(writer, "sync", "what is withheld");
 }
 
-static bool needs_journals(const struct merge *merge)
+static bool holds_any(const struct baseline *baseline)
 {
-	const struct baseline *baseline = merge->baseline;
-
 	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
 		if (file->hold)
 			return true;
 	}
-	return !merge->is_for_copy;
+	return false;
 }
 
 int write_back(struct merge *merge, const struct write_options *options, struct err *e)
 {
 	const size_t first_change = changes_count(options->changes);
 	const bool moves_refs = !options->wants;
+	const bool needs_journals = !merge->is_for_copy || holds_any(merge->baseline);
 	scoped_fd journals = -1;
 
-	if (needs_journals(merge) && journals_open_once(&journals, merge->root, e) < 0)
+	if (needs_journals && journals_open_once(&journals, merge->root, e) < 0)
 		return -1;
 	if (moves_refs && checkouts_take_commits(merge, options->changes, e) < 0)
 		return -1;
