@@ -55,7 +55,8 @@ sources = $(wildcard $(addsuffix /*.c,$(1)))
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 sanitized = $(patsubst %.c,$(B)/sanitized/%.o,$(1))
 
-MONITOR := $(call sources,api vmm vmm/$(ARCH) devices snapshot) seccomp/install.c
+DEVICES := $(call sources,devices devices/*)
+MONITOR := $(call sources,api vmm vmm/$(ARCH) snapshot) $(DEVICES) seccomp/install.c
 MONITOR_LIBRARIES := -ljansson -lsodium -luring $(ARCH_LIBRARIES)
 BASE := $(B)/obj/base.a
 
@@ -108,22 +109,26 @@ $(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
 $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
 	$(call link,$(LEAN_LIBC))
 
-RULES := $(patsubst %,egress/%.c,address host ledger rule)
-SANDBOX := $(call sources,sandbox sandbox/workspace parcel) $(RULES) \
-	$(patsubst %,jailer/%.c,cell folder host journal landlock namespaces privileges report)
+RULES := $(patsubst %,proto/%.c,address host_pattern rule usage_counters)
+ARCHIVE := $(call sources,proto/archive)
+WORKSPACE := $(call sources,sandbox/workspace sandbox/workspace/git)
+SANDBOX := $(call sources,sandbox $(addprefix sandbox/,audit exec image network store)) \
+	$(patsubst %,sandbox/keeper/%.c,client monitor network_audit proxy vm) \
+	$(WORKSPACE) $(ARCHIVE) $(RULES) \
+	$(patsubst %,jailer/%.c,dir host journal landlock minimal_jail namespaces privileges report)
 SANDBOX_LIBRARIES := -ljansson -lsodium -lxxhash
 $(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
 
-$(B)/wick-keeper: $(call objects,$(call sources,keeper) $(SANDBOX)) $(BASE)
+$(B)/wick-keeper: $(call objects,$(call sources,sandbox/keeper libwick/worker) $(SANDBOX)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
 
 # This and wick-egress have shared libraries: they need the system's TLS and name service.
 $(B)/wick-import: STATIC := $(subst -static-pie,-pie,$(STATIC))
-$(B)/wick-import: $(call objects,$(call sources,importer)) $(BASE)
+$(B)/wick-import: $(call objects,$(call sources,sandbox/importer)) $(BASE)
 	$(call link,-larchive -lcom_err -lcrypto -lcurl -lext2fs -ljansson -lz)
 
-$(B)/wick-agent: $(call objects,$(call sources,agent parcel)) $(BASE)
+$(B)/wick-agent: $(call objects,$(call sources,guest/agent) $(ARCHIVE)) $(BASE)
 	$(call link,-lxxhash)
 
 POLICIES := -Iseccomp/policies/$(ARCH)
@@ -160,7 +165,7 @@ $(B)/guest/base.ext4: tools/make-image | needs-build needs-guest
 	$(call step,MKFS)
 	$(Q)tools/make-image --journal 128M $@
 
-$(B)/guest/make-root $(B)/guest/interpreter.py: $(B)/guest/%: templates/%
+$(B)/guest/make-root $(B)/guest/interpreter.py: $(B)/guest/%: guest/templates/%
 	$(call step,CP)
 	$(Q)cp $< $@
 

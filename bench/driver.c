@@ -12,7 +12,7 @@
 #include "base/architecture.h"
 #include "base/fd.h"
 #include "bench/profile/marks.h"
-#include "sandbox/agent_link.h"
+#include "sandbox/exec/agent_connection.h"
 
 #define KERNEL_ARGS                                                                        \
 	"reboot=k panic=-1 quiet 8250.nr_uarts=0 swiotlb=noforce i8042.noaux i8042.nomux " \

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "base/folder.h"
 #include "bench/rows.h"
 
 #define PHASES_LINE "Phases in microseconds:"

@@ -3,9 +3,9 @@
 
 #include "base/fd.h"
 #include "cli/commands.h"
+#include "cli/pending_changes.h"
 #include "cli/print.h"
-#include "cli/waiting.h"
-#include "sandbox/workspace/git.h"
+#include "sandbox/workspace/git/git.h"
 #include "sandbox/workspace/held.h"
 
 #define IS_HELD 1 /* a flag of a path that is named */

@@ -1,5 +1,5 @@
 /* wick audit, and wick audit-limit */
-#include "sandbox/audit.h"
+#include "sandbox/audit/writer.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -9,11 +9,11 @@
 #include "base/fd.h"
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "sandbox/audit_limit.h"
-#include "sandbox/audit_trim.h"
-#include "sandbox/draft.h"
-#include "sandbox/labels.h"
-#include "sandbox/store.h"
+#include "sandbox/audit/limit.h"
+#include "sandbox/audit/trim.h"
+#include "sandbox/store/labels.h"
+#include "sandbox/store/staging.h"
+#include "sandbox/store/store.h"
 
 #define READ_SIZE (256 * KiB)
 #define FOLLOW_INTERVAL_MS 100

@@ -1,9 +1,9 @@
 /* wick image import, and wick template build */
 #include "cli/commands.h"
-#include "cli/steps.h"
-#include "sandbox/image.h"
-#include "sandbox/recipe.h"
-#include "sandbox/template.h"
+#include "cli/progress.h"
+#include "sandbox/image/builder.h"
+#include "sandbox/image/import.h"
+#include "sandbox/image/template.h"
 
 static int import(const struct options *options, struct err *e)
 {

@@ -9,9 +9,9 @@
 #include "base/version.h"
 #include "cli/emulate.h"
 #include "cli/print.h"
-#include "sandbox/draft.h"
-#include "sandbox/outcome.h"
-#include "sandbox/store.h"
+#include "sandbox/exec/result.h"
+#include "sandbox/store/staging.h"
+#include "sandbox/store/store.h"
 
 static const struct subcommand *const *subcommands;
 

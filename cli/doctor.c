@@ -11,8 +11,8 @@
 #include "base/kvm_device.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/walls.h"
-#include "sandbox/store.h"
+#include "cli/isolation_checks.h"
+#include "sandbox/store/store.h"
 
 static const char help[] =
 	"Usage: wick doctor\n"

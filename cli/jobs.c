@@ -5,11 +5,11 @@
 #include <stdio.h>
 
 #include "base/fd.h"
-#include "cli/attend.h"
 #include "cli/commands.h"
+#include "cli/foreground.h"
 #include "cli/print.h"
-#include "sandbox/outcome.h"
-#include "sandbox/talk.h"
+#include "sandbox/exec/result.h"
+#include "sandbox/exec/streams.h"
 
 #define NOTED_WORDS_MAX 16
 #define NOTED_WORD_MAX 200

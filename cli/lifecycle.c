@@ -5,12 +5,12 @@
 #include "cli/commands.h"
 #include "cli/pause_all.h"
 #include "cli/print.h"
-#include "cli/steps.h"
+#include "cli/progress.h"
 #include "cli/sync.h"
-#include "sandbox/inventory.h"
-#include "sandbox/labels.h"
-#include "sandbox/tenure.h"
-#include "sandbox/visit.h"
+#include "sandbox/exec/session.h"
+#include "sandbox/store/inventory.h"
+#include "sandbox/store/labels.h"
+#include "sandbox/store/lifetime.h"
 
 #define COPY_OPTIONS (TAKES(OPTION_NAME) | TAKES(OPTION_LABEL) | TAKES(OPTION_JSON))
 #define NAME_HELP                                                   \

@@ -4,7 +4,7 @@
 #include <getopt.h>
 #include <string.h>
 
-#include "sandbox/audit.h"
+#include "sandbox/audit/writer.h"
 
 #define FIRST_VALUE 256 /* of getopt_long(), past those of the letters */
 

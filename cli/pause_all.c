@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "cli/print.h"
-#include "sandbox/inventory.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/store/inventory.h"
 
 #define PAUSES_AT_ONCE 32 /* a guest that does not answer holds its pause up for a minute */
 

@@ -1,14 +1,14 @@
 /* wick run */
 #include "base/fd.h"
-#include "cli/attend.h"
 #include "cli/changes.h"
 #include "cli/commands.h"
-#include "cli/out.h"
+#include "cli/foreground.h"
+#include "cli/out_dir.h"
 #include "cli/print.h"
-#include "cli/result.h"
-#include "cli/steps.h"
+#include "cli/progress.h"
+#include "cli/result_file.h"
 #include "cli/sync.h"
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 #include "sandbox/workspace/unreturned.h"
 
 #define RETURN_TIMEOUT_MIN_S 600

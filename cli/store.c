@@ -5,7 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "sandbox/inventory.h"
+#include "sandbox/store/inventory.h"
 
 static void print_row(json_t *item, enum origin_kind kind, int name_width)
 {

@@ -4,7 +4,7 @@
 #include "cli/changes.h"
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "sandbox/inventory.h"
+#include "sandbox/store/inventory.h"
 
 int sync_take_options(struct workspace *workspace, const struct options *options, struct err *e)
 {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/options.h"
-#include "sandbox/workspace/sending.h"
 #include "sandbox/workspace/stored.h"
+#include "sandbox/workspace/upload.h"
 
 /* Opens any --workspace. */
 must_check int sync_take_options(struct workspace *workspace, const struct options *options,

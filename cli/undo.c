@@ -6,7 +6,7 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/sync.h"
-#include "sandbox/inventory.h"
+#include "sandbox/store/inventory.h"
 
 static void print_row(size_t number, json_t *item)
 {

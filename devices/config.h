@@ -43,7 +43,7 @@ struct drive_config {
 	struct limiter_config *rate_limiter;
 	uint32_t size_mib; /* of a drive with layers, or 0 for that of its base */
 	/* These two are never saved. */
-	char *reserve_path; /* base/reserve.h; or NULL */
+	char *reserve_path; /* base/disk_reserve.h; or NULL */
 	bool skip_base_check;
 };
 

@@ -3,7 +3,7 @@
 #include <linux/virtio_ids.h>
 #include <sys/random.h>
 
-#include "devices/limiter.h"
+#include "devices/rate_limiter.h"
 
 #define REQUEST_BYTES_MAX (64 * KiB)
 #define TURN_REQUESTS 16

@@ -2,6 +2,6 @@
 #pragma once
 
 #include "devices/config.h"
-#include "devices/virtio.h"
+#include "devices/virtio/virtio.h"
 
 struct virtio_device *rng_create(const struct entropy_config *config);

@@ -1,7 +1,7 @@
 /* A company's HTTP proxy, as the usual variables name it. */
 #pragma once
 
-#include "egress/host.h"
+#include "proto/host_pattern.h"
 
 #define CHAIN_PLAIN_PORT 80 /* which such proxies take requests for, and no CONNECT */
 

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "egress/frames.h"
-#include "egress/http_message.h"
 #include "egress/policy.h"
 #include "egress/secrets.h"
+#include "proto/http_message.h"
 
 struct exchange {
 	/* Set by the owner. */

@@ -7,13 +7,13 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/unix_socket.h"
-#include "egress/authority.h"
+#include "egress/ca.h"
 #include "egress/chain.h"
 #include "egress/confine.h"
+#include "egress/connection_manager.h"
 #include "egress/own.h"
 #include "egress/report.h"
 #include "egress/resolver.h"
-#include "egress/switchboard.h"
 #include "egress/tls.h"
 
 #define INPUT_MAX (32 * MiB)

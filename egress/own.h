@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/err.h"
-#include "egress/address.h"
+#include "proto/address.h"
 
 must_check int own_addresses_open(struct err *e);
 /* Says yes if it cannot tell. Sends no packet. */

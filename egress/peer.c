@@ -2,7 +2,7 @@
 
 #include <openssl/err.h>
 
-#include "egress/authority.h"
+#include "egress/ca.h"
 
 #define RECORD_MAX (16 * KiB)
 

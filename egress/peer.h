@@ -3,7 +3,7 @@
 
 #include <openssl/ssl.h>
 
-#include "base/wire.h"
+#include "base/relay_socket.h"
 
 #define PEER_PIECE (64 * KiB)
 

@@ -5,7 +5,7 @@
 #include <xxhash.h>
 
 #include "base/percent.h"
-#include "egress/protocol.h"
+#include "proto/egress.h"
 
 #define DECODINGS_MAX 3
 #define NO_MATCH (-1)

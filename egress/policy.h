@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 #include "egress/refusal.h"
-#include "egress/rule.h"
+#include "proto/rule.h"
 
 struct policy {
 	struct policy_rule {

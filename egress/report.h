@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
-#include "egress/protocol.h"
 #include "egress/refusal.h"
+#include "proto/egress.h"
 
 /* These take @event, for the audit trail. */
 void report_opening(json_t *event);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/loop.h"
-#include "egress/host.h"
+#include "proto/host_pattern.h"
 
 #define ADDRESSES_MAX 16
 

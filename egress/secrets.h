@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "egress/mask.h"
-#include "egress/rule.h"
+#include "proto/rule.h"
 
 struct secrets {
 	struct secret {

@@ -1,7 +1,7 @@
 /* Tells from a guest's first bytes what it speaks, and which server a TLS hello names. */
 #pragma once
 
-#include "egress/host.h"
+#include "proto/host_pattern.h"
 
 #define SNIFF_MAX (64 * KiB) /* so many bytes always decide it */
 

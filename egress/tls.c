@@ -6,8 +6,8 @@
 
 #include "base/fd.h"
 #include "base/file.h"
-#include "egress/authority.h"
-#include "egress/protocol.h"
+#include "egress/ca.h"
+#include "proto/egress.h"
 
 #define PEM_MAX (8 * MiB)
 

@@ -3,7 +3,7 @@
 
 #include <openssl/ssl.h>
 
-#include "egress/host.h"
+#include "proto/host_pattern.h"
 
 /* Opens the host's roots. They, and the authority in @authority_fd, are read on first use. */
 void tls_prepare(int authority_fd);

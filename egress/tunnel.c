@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "agent/protocol.h"
 #include "base/fd.h"
 #include "egress/tls.h"
+#include "proto/agent.h"
 
 #define PATIENCE_NS (120 * NS_PER_S) /* for each step before the data flows */
 #define HALF_CLOSED_NS (900 * NS_PER_S)

@@ -3,8 +3,8 @@
 
 #include <fcntl.h>
 
+#include "base/dir.h"
 #include "base/fd.h"
-#include "base/folder.h"
 #include "jailer/cgroups.h"
 
 #define DEPTH_MAX 64

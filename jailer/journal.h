@@ -1,7 +1,7 @@
 /* What a start has changed on the host, so that one that fails can take it all back. */
 #pragma once
 
-#include "jailer/folder.h"
+#include "jailer/dir.h"
 
 /* A zeroed one is empty. */
 struct journal {

@@ -1,4 +1,4 @@
-/* A request for each call. keeper/actions.c carries them out. */
+/* A request for each call. libwick/worker/actions.c carries them out. */
 #include "libwick/job.h"
 
 struct wick_job *wick_import(struct wick *wick, const char *source, const char *name)

@@ -75,7 +75,7 @@ install: all guest $(STAGED) $(B)/guest/kernel.licence
 	$(call put,644,$(PREFIX)/share/wick/nomad,$(STAGE)/nomad/*)
 	$(call put,644,$(DOCS),README.md LICENSE)
 	$(call put,644,$(DOCS)/docs,docs/*)
-	$(call put,644,$(DOCS)/examples,examples/*.c)
+	$(call put,644,$(DOCS)/examples,libwick/examples/*.c)
 	$(if $(DESTDIR),,$(Q)[ "$$(id -u)" != 0 ] || ldconfig)
 
 uninstall:

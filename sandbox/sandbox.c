@@ -5,16 +5,16 @@
 #include <stdio.h>
 
 #include "base/fd.h"
-#include "importer/protocol.h"
-#include "parcel/parcel.h"
-#include "sandbox/audit.h"
-#include "sandbox/image.h"
-#include "sandbox/labels.h"
-#include "sandbox/outcome.h"
-#include "sandbox/recipe.h"
-#include "sandbox/room.h"
-#include "sandbox/tenure.h"
-#include "sandbox/visit.h"
+#include "proto/archive/archive.h"
+#include "proto/importer.h"
+#include "sandbox/audit/writer.h"
+#include "sandbox/exec/result.h"
+#include "sandbox/exec/session.h"
+#include "sandbox/image/builder.h"
+#include "sandbox/image/import.h"
+#include "sandbox/store/admission.h"
+#include "sandbox/store/labels.h"
+#include "sandbox/store/lifetime.h"
 
 #define ID_DIGITS 12
 #define DEFAULT_PROCESSES_PER_MIB 2

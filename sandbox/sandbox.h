@@ -1,10 +1,10 @@
 /* A sandbox's life cycle, as its clients see it. Close a sandbox whatever the result. */
 #pragma once
 
-#include "sandbox/head_start.h"
-#include "sandbox/keeper_link.h"
-#include "sandbox/network.h"
-#include "sandbox/snapshot.h"
+#include "sandbox/image/snapshot.h"
+#include "sandbox/keeper/client.h"
+#include "sandbox/network/config.h"
+#include "sandbox/store/workspace_cache.h"
 
 #define SANDBOX_CPUS_MAX 32
 #define SANDBOX_MEMORY_MIB_MIN 64

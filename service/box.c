@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/fd.h"
-#include "sandbox/draft.h"
+#include "sandbox/store/staging.h"
 
 pthread_mutex_t box_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list all = { &all, &all };

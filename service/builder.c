@@ -6,8 +6,8 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "sandbox/built_in.h"
-#include "sandbox/recipe.h"
+#include "sandbox/image/builder.h"
+#include "sandbox/image/default_templates.h"
 #include "service/build_scripts.h"
 #include "service/database.h"
 #include "service/engine.h"

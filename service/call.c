@@ -5,7 +5,7 @@
 
 #include "base/base64.h"
 #include "base/fields.h"
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 #include "service/rpc.h"
 
 #define BASIC "Basic "

@@ -1,7 +1,7 @@
 /* One request and its answer. Each connection has a thread, so a handler may block. */
 #pragma once
 
-#include "sandbox/talk.h"
+#include "sandbox/exec/streams.h"
 #include "service/connections.h"
 #include "service/life.h"
 

@@ -4,8 +4,8 @@
 #include <sys/statvfs.h>
 
 #include "base/list.h"
-#include "sandbox/host_memory.h"
-#include "sandbox/store.h"
+#include "sandbox/store/host_memory.h"
+#include "sandbox/store/store.h"
 #include "service/connections.h"
 #include "service/fleet/mirror.h"
 #include "service/fleet/usage.h"

@@ -4,7 +4,7 @@
 #include <sodium/randombytes.h>
 #include <stdio.h>
 
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 #include "service/database.h"
 #include "service/engine.h"
 #include "service/fence.h"

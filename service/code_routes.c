@@ -1,4 +1,4 @@
-#include "sandbox/interpreter.h"
+#include "sandbox/exec/interpreter.h"
 #include "service/members.h"
 #include "service/router.h"
 

@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "base/thread.h"
-#include "sandbox/audit.h"
-#include "sandbox/outcome.h"
+#include "sandbox/audit/writer.h"
+#include "sandbox/exec/result.h"
 
 struct service_settings settings;
 json_t *network_policy;

@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <xxhash.h>
 
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 #include "service/catalog.h"
 #include "service/description.h"
 #include "service/fence.h"

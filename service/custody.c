@@ -1,7 +1,7 @@
 #include "service/custody.h"
 
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/database.h"
 #include "service/fleet/deed.h"
 #include "service/steps.h"

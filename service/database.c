@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 
 #define FILE_NAME SERVICE_FOLDER "/service.db"
 #define BUSY_PATIENCE_MS 30000 /* for `wick key`, beside a running service */

@@ -2,8 +2,8 @@
 
 #include "base/fd.h"
 #include "libwick/job.h"
-#include "sandbox/store.h"
-#include "sandbox/tenure.h"
+#include "sandbox/store/lifetime.h"
+#include "sandbox/store/store.h"
 #include "service/shell.h"
 
 static struct wick *wick;

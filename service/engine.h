@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "sandbox/template.h"
+#include "sandbox/image/template.h"
 #include "service/common.h"
 
 must_check int engine_open(struct err *e);

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "egress/rule.h"
+#include "proto/rule.h"
 #include "service/database.h"
 #include "service/members.h"
 #include "service/vault.h"

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 
 int files_start_chore(struct call *call, const char *chore, const char *path, const char *second,
 		      const char *third, bool is_audited, struct err *e)

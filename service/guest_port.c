@@ -1,6 +1,6 @@
 /* A reverse proxy to a server in the guest. Each request has a connection of its own. */
 #include "base/unix_socket.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/passage.h"
 #include "service/router.h"
 

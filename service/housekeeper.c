@@ -7,7 +7,7 @@
 
 #include <malloc.h>
 
-#include "sandbox/talk.h"
+#include "sandbox/exec/streams.h"
 #include "service/catalog.h"
 #include "service/life.h"
 #include "service/parallel.h"

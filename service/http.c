@@ -8,7 +8,7 @@
 #include <semaphore.h>
 
 #include "base/fd.h"
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 #include "service/allowed_hosts.h"
 #include "service/meters.h"
 #include "service/rpc.h"

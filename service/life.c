@@ -1,7 +1,7 @@
 #include "service/life.h"
 
 #include "base/fd.h"
-#include "sandbox/audit.h"
+#include "sandbox/audit/writer.h"
 #include "service/database.h"
 #include "service/engine.h"
 #include "service/fleet/deed.h"

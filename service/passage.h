@@ -1,7 +1,7 @@
 /* One HTTP exchange with a server behind us: a guest's, or for a gateway a node. */
 #pragma once
 
-#include "egress/http_message.h"
+#include "proto/http_message.h"
 #include "service/call.h"
 #include "service/link.h"
 

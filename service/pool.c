@@ -3,7 +3,7 @@
 #include <poll.h>
 
 #include "base/fd.h"
-#include "sandbox/built_in.h"
+#include "sandbox/image/default_templates.h"
 #include "service/engine.h"
 #include "service/fleet/shelf.h"
 #include "service/meters.h"

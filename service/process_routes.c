@@ -2,7 +2,7 @@
 #include <signal.h>
 
 #include "base/base64.h"
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 #include "service/members.h"
 #include "service/router.h"
 #include "service/rpc.h"

@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 
 #define STREAM_TYPE "application/connect+json"
 #define KEEPALIVE_MAX_S 50

@@ -1,7 +1,7 @@
 /* A tenant's secrets, which no route gives back. Network rules put them in headers. */
 #include <ctype.h>
 
-#include "egress/rule.h"
+#include "proto/rule.h"
 #include "service/database.h"
 #include "service/members.h"
 #include "service/page.h"

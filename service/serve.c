@@ -5,7 +5,7 @@
 #include <sys/file.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/catalog.h"
 #include "service/custody.h"
 #include "service/daemon.h"

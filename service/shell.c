@@ -1,6 +1,6 @@
 #include "service/shell.h"
 
-#include "sandbox/recipe.h"
+#include "sandbox/image/builder.h"
 
 #define PATIENCE_NS (600 * NS_PER_S)
 #define LIMIT_PATIENCE_NS (30 * NS_PER_S)

@@ -1,7 +1,7 @@
 /* Commands with a sandbox's settings, as E2B's clients expect them. */
 #pragma once
 
-#include "sandbox/talk.h"
+#include "sandbox/exec/streams.h"
 #include "service/common.h"
 
 /* A list of texts that owns them, and ends with NULL. */

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/fd.h"
-#include "sandbox/job_file.h"
+#include "sandbox/exec/job_file.h"
 #include "service/database.h"
 #include "service/engine.h"
 #include "service/fence.h"

@@ -4,7 +4,7 @@
 #include <search.h>
 #include <sys/stat.h>
 
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/database.h"
 
 #define UPLOADS SERVICE_FOLDER "/uploads"

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/builder.h"
 #include "service/database.h"
 #include "service/fleet/mirror.h"

@@ -6,7 +6,7 @@
 
 #include "base/base64.h"
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/database.h"
 
 #define KEY_FILE "master-key"

@@ -1,8 +1,11 @@
-UNIT := $(call sources,tests/unit tests/unit/$(ARCH) base snapshot devices parcel) vmm/boot.c vmm/boot_file.c vmm/config.c vmm/cpu_text.c \
+UNIT := $(call sources,tests/unit tests/unit/$(ARCH) base snapshot) $(DEVICES) $(ARCHIVE) $(RULES) \
+	$(addprefix vmm/,boot.c boot_file.c config.c cpu_text.c) \
 	$(addprefix vmm/$(ARCH)/,loader.c cpu_template.c platform.c) $(wildcard vmm/$(ARCH)/cpuid.c) \
-	sandbox/agent_link.c sandbox/network.c $(RULES) egress/policy.c \
-	keeper/job_watch.c sandbox/job_file.c sandbox/outcome.c \
-	$(patsubst %,sandbox/%.c,audit audit_files audit_limit host_memory network_audit reserve store)
+	egress/policy.c sandbox/network/config.c \
+	$(patsubst %,sandbox/audit/%.c,files limit writer) \
+	$(patsubst %,sandbox/exec/%.c,agent_connection job_file result) \
+	$(patsubst %,sandbox/keeper/%.c,job_watch network_audit) \
+	$(patsubst %,sandbox/store/%.c,disk_reserve host_memory store)
 
 # The tests need one function of platform.c. The linker drops the rest, and its need for KVM.
 $(B)/sanitized/vmm/$(ARCH)/platform.o: SANITIZERS += -ffunction-sections

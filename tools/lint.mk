@@ -19,7 +19,7 @@ $(MYPY): | needs-lint
 	$(Q)/usr/bin/python3 -m venv $(@D:/bin=) && $(@D)/pip install -q mypy==$(MYPY_VERSION)
 
 $(B)/tidy/libwick/%.ok: LANGUAGE += -DWICK_PROGRAMS='""'
-$(B)/tidy/examples/%.ok $(B)/tidy/tests/library/%.ok: LANGUAGE += -Ilibwick
+$(B)/tidy/libwick/examples/%.ok $(B)/tidy/tests/library/%.ok: LANGUAGE += -Ilibwick
 # Each architecture's files are read as its compiler would.
 $(B)/tidy/seccomp/%.ok: LANGUAGE += $(POLICIES)
 $(B)/tidy/tests/hostile/%.ok: LANGUAGE += -Itests/hostile/$(if $(FOREIGN),$(OTHER_ARCH),$(ARCH))
@@ -33,7 +33,7 @@ lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) $(MYPY) | needs-lint nee
 	$(Q)clang-format-19 --dry-run --Werror $(C_FILES) $(H_FILES)
 	$(Q)shellcheck $(SCRIPTS)
 	$(Q)$(RUFF) check --quiet . && $(RUFF) format --quiet --diff .
-	$(Q)$(MYPY) --no-error-summary --cache-dir=$(B)/mypy-cache templates tools
+	$(Q)$(MYPY) --no-error-summary --cache-dir=$(B)/mypy-cache guest/templates tools
 	$(Q)changes=$$(gofmt -d tests/clients) && [ -z "$$changes" ] || { echo "$$changes"; false; }
 	$(Q)$(GO) vet .
 	$(Q)tools/check-includes

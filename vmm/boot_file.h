@@ -1,7 +1,7 @@
 /* Reading a kernel or an initrd into guest RAM. Both are untrusted. */
 #pragma once
 
-#include "devices/guest_memory.h"
+#include "devices/memory/guest_memory.h"
 
 /* Enough of a kernel's start to tell what it is. */
 #define BOOT_FILE_HEAD_SIZE 0x210

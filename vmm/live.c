@@ -1,8 +1,8 @@
 #include "vmm/live.h"
 
-#include "devices/block.h"
-#include "devices/net.h"
-#include "devices/pmem.h"
+#include "devices/block/block.h"
+#include "devices/memory/pmem.h"
+#include "devices/net/net.h"
 
 static int find_device(const struct vmm *vmm, enum device_kind kind, const char *id, size_t *index,
 		       struct err *e)

@@ -1,7 +1,7 @@
 /* Changes to the devices of a microVM that has started. A refusal changes nothing. */
 #pragma once
 
-#include "devices/balloon.h"
+#include "devices/memory/balloon.h"
 #include "vmm/vmm.h"
 
 must_check int live_update_drive(struct vmm *vmm, const struct drive_patch *patch,

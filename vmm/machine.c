@@ -9,7 +9,7 @@
 #include "base/fd.h"
 #include "base/kvm_device.h"
 #include "base/log.h"
-#include "devices/virtio_mmio.h"
+#include "devices/virtio/mmio.h"
 #include "vmm/arch.h"
 #include "vmm/phases.h"
 

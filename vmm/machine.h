@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "devices/serial.h"
-#include "devices/virtio.h"
+#include "devices/platform/serial.h"
+#include "devices/virtio/virtio.h"
 #include "vmm/console.h"
 #include "vmm/vcpu.h"
 

@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/file_ref.h"
-#include "devices/disk.h"
+#include "devices/block/disk.h"
 #include "vmm/merge.h"
 
 #define RUN_SECTORS (256 * KiB / SECTOR_SIZE)

@@ -7,9 +7,9 @@
 #include "snapshot/memory_file.h"
 #include "snapshot/visit_fields.h"
 #include "vmm/arch.h"
-#include "vmm/clone_signs.h"
 #include "vmm/page_server.h"
 #include "vmm/phases.h"
+#include "vmm/vmgenid.h"
 #include "vmm/working_set.h"
 
 #define PATH_FIELD(type, member, ...) \

@@ -4,12 +4,12 @@
 
 #include "base/fd.h"
 #include "base/file_ref.h"
-#include "devices/balloon.h"
-#include "devices/block.h"
-#include "devices/net.h"
-#include "devices/pmem.h"
+#include "devices/block/block.h"
+#include "devices/memory/balloon.h"
+#include "devices/memory/pmem.h"
+#include "devices/net/net.h"
 #include "devices/rng.h"
-#include "devices/vsock.h"
+#include "devices/vsock/vsock.h"
 #include "vmm/arch.h"
 
 static void on_ended(struct watch *watch, uint32_t events)

@@ -1,7 +1,7 @@
 /* One microVM's life: configuring, starting and pausing it. Only the control thread calls these. */
 #pragma once
 
-#include "devices/mmds.h"
+#include "devices/net/mmds.h"
 #include "snapshot/memory_chain.h"
 #include "snapshot/state_file.h"
 #include "vmm/boot.h"

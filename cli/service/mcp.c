@@ -1,9 +1,9 @@
 /* wick mcp */
 #include <signal.h>
 
+#include "cli/mcp/server.h"
 #include "cli/service/commands.h"
-#include "sandbox/built_in.h"
-#include "service/mcp/server.h"
+#include "sandbox/image/default_templates.h"
 
 static int serve(const struct options *options, struct err *e)
 {

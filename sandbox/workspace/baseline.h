@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "parcel/version.h"
+#include "proto/archive/version.h"
 
 struct file {
 	char *path;

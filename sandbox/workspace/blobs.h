@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "parcel/version.h"
+#include "proto/archive/version.h"
 
 #define BLOB_TEXT_MAX (4 * MiB) /* of a file that is merged by its lines */
 

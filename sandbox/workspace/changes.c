@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 
 #define REPORTED_MAX 100000
 #define SENT_SHOWN_MAX 10

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <fnmatch.h>
 
-#include "base/folder.h"
-#include "sandbox/workspace/git_config.h"
+#include "base/dir.h"
+#include "sandbox/workspace/git/config.h"
 
 #define LINKS_MAX 40
 #define TOOL_DEPTH_MAX 8

@@ -4,9 +4,9 @@
 #include <libgen.h>
 #include <unistd.h>
 
-#include "base/folder.h"
-#include "sandbox/workspace/git_config.h"
-#include "sandbox/workspace/git_repository.h"
+#include "base/dir.h"
+#include "sandbox/workspace/git/config.h"
+#include "sandbox/workspace/git/repository.h"
 
 #define INCLUDE_DEPTH_MAX 10 /* as in Git */
 #define LINKS_MAX 40

@@ -1,7 +1,7 @@
 #include "sandbox/workspace/ignored.h"
 
 #include "base/channel.h"
-#include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/git/config.h"
 
 #define WORK_TREES_MAX 64
 

@@ -1,7 +1,7 @@
 /* Finds the changes that Git ignores, so that a list can sum them up. */
 #pragma once
 
-#include "sandbox/workspace/git_repository.h"
+#include "sandbox/workspace/git/repository.h"
 #include "sandbox/workspace/merge.h"
 
 /* Gives @ignored the sorted hashes of those of @paths, each with a NUL, that Git ignores. */

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "parcel/version.h"
+#include "proto/archive/version.h"
 
 #define JOURNALS_SIZE_MAX (4 * GiB) /* for one folder, beside the newest of each kind */
 #define JOURNAL_DAYS 30

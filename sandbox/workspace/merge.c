@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
-#include "sandbox/workspace/git_plan.h"
+#include "sandbox/store/store.h"
+#include "sandbox/workspace/git/plan.h"
 
 #define COPY_MARK ".wick-"
 #define COPY_DIGITS 8

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 
+#include "base/dir.h"
 #include "base/fd.h"
-#include "base/folder.h"
-#include "sandbox/store.h"
-#include "sandbox/workspace/git_send.h"
+#include "sandbox/store/store.h"
+#include "sandbox/workspace/git/send.h"
 #include "sandbox/workspace/merge.h"
 
 /* An entry: where it is now, and its path in the workspace. */

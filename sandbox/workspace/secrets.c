@@ -4,10 +4,10 @@
 
 #include "base/channel.h"
 #include "base/fd.h"
-#include "egress/rule.h"
-#include "parcel/index.h"
-#include "sandbox/keeper_link.h"
-#include "sandbox/workspace/git_config.h"
+#include "proto/archive/index.h"
+#include "proto/rule.h"
+#include "sandbox/keeper/client.h"
+#include "sandbox/workspace/git/config.h"
 #include "sandbox/workspace/merge.h"
 
 #define PIECE_SIZE (256 * KiB)

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "parcel/tree.h"
-#include "sandbox/record.h"
+#include "proto/archive/tree.h"
+#include "sandbox/store/record.h"
 
 struct secrets {
 	struct buffer values;	     /* each with a NUL */

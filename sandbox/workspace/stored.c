@@ -6,7 +6,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 
 #define CHECK_PATIENCE_NS (600 * NS_PER_S)
 

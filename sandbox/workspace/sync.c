@@ -5,9 +5,9 @@
 #include <stdio.h>
 
 #include "base/fd.h"
-#include "sandbox/reserve.h"
-#include "sandbox/store.h"
-#include "sandbox/transfer.h"
+#include "sandbox/exec/copy_files.h"
+#include "sandbox/store/disk_reserve.h"
+#include "sandbox/store/store.h"
 #include "sandbox/workspace/update.h"
 
 #define SYNC_ROOM (16 * MiB) /* for the changes, the journal and the baseline */

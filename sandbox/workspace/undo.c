@@ -5,10 +5,10 @@
 
 #include "base/channel.h"
 #include "base/fd.h"
-#include "sandbox/outcome.h"
-#include "sandbox/store.h"
-#include "sandbox/workspace/git_difference.h"
-#include "sandbox/workspace/git_refs.h"
+#include "sandbox/exec/result.h"
+#include "sandbox/store/store.h"
+#include "sandbox/workspace/git/difference.h"
+#include "sandbox/workspace/git/refs.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/merge.h"
 

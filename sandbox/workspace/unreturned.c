@@ -5,10 +5,10 @@
 
 #include "base/fd.h"
 #include "base/json.h"
-#include "sandbox/store.h"
-#include "sandbox/transfer.h"
+#include "sandbox/exec/copy_files.h"
+#include "sandbox/store/store.h"
 #include "sandbox/workspace/baseline.h"
-#include "sandbox/workspace/git.h"
+#include "sandbox/workspace/git/git.h"
 
 #define PATIENCE_NS (60 * NS_PER_S)
 #define PARCEL_MAX (256 * MiB) /* with more than this, something has surely changed */

@@ -1,7 +1,7 @@
 /* For a keeper that is about to end a sandbox which nobody has asked it to remove. */
 #pragma once
 
-#include "sandbox/record.h"
+#include "sandbox/store/record.h"
 
 /* Whether changes of its workspace are due on the host. */
 bool unreturned_may_exist(const struct record *record);

@@ -4,9 +4,9 @@
 
 #include "base/fd.h"
 #include "base/json.h"
-#include "sandbox/store.h"
-#include "sandbox/transfer.h"
-#include "sandbox/workspace/checkout.h"
+#include "sandbox/exec/copy_files.h"
+#include "sandbox/store/store.h"
+#include "sandbox/workspace/git/checkout.h"
 
 #define READ_ONLY ":ro"
 #define PATTERNS_MAX 256

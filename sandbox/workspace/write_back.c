@@ -1,7 +1,7 @@
 #include "sandbox/workspace/write_back.h"
 
 #include "base/fd.h"
-#include "sandbox/workspace/git_return.h"
+#include "sandbox/workspace/git/return.h"
 #include "sandbox/workspace/held.h"
 #include "sandbox/workspace/ignored.h"
 

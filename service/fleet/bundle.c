@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include "base/fd.h"
-#include "sandbox/record.h"
-#include "sandbox/store.h"
+#include "sandbox/store/record.h"
+#include "sandbox/store/store.h"
 #include "service/fleet/cache.h"
 #include "service/fleet/chunk.h"
 #include "service/fleet/deed.h"

@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
-#include "sandbox/hard_link.h"
-#include "sandbox/store.h"
+#include "sandbox/store/hard_link.h"
+#include "sandbox/store/store.h"
 
 #define UNUSED_LIFE_S (24 * 3600)
 

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/database.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer.h"

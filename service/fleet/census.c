@@ -1,6 +1,6 @@
 #include "service/fleet/census.h"
 
-#include "sandbox/outcome.h"
+#include "sandbox/exec/result.h"
 #include "service/fleet/relay.h"
 #include "service/fleet/roster.h"
 #include "service/page.h"

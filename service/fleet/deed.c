@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <xxhash.h>
 
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/database.h"
 #include "service/fleet/bundle.h"
 

@@ -1,7 +1,7 @@
 #include "service/fleet/moves.h"
 
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/custody.h"
 #include "service/fleet/card.h"
 #include "service/fleet/deed.h"

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "sandbox/store/store.h"
 #include "service/fleet/bundle.h"
 #include "service/fleet/document.h"
 #include "service/vault.h"

@@ -1,7 +1,7 @@
 /* What an agent sends to the host, across any number of connections. */
 #include <sys/socket.h>
 
-#include "sandbox/agent_link.h"
+#include "sandbox/exec/agent_connection.h"
 #include "tests/fuzz/rig/fuzz.h"
 
 #define BUFFERED_MAX (4 * AGENT_REPLY_MAX)

@@ -7,11 +7,12 @@ FUZZ_SECONDS ?= 600
 
 FUZZ_RIG := $(call sources,tests/fuzz/rig)
 FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sources,base)) $(B)/seccomp-filters.c
-FUZZ_OF_AGENT := $(call sources,parcel sandbox/workspace) $(addprefix sandbox/,agent_link.c draft.c store.c)
-FUZZ_OF_EGRESS := agent/dns.c $(RULES) \
-	$(patsubst %,egress/%.c,exchange frames http_message mask policy secrets sniff tunnel)
-FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/authority.c egress/peer.c $(LLHTTP_SOURCES)
-FUZZ_MEASURED := $(call sources,devices) $(addprefix base/,http.c fields.c) \
+FUZZ_OF_AGENT := $(ARCHIVE) $(WORKSPACE) sandbox/exec/agent_connection.c \
+	sandbox/store/staging.c sandbox/store/store.c
+FUZZ_OF_EGRESS := guest/agent/dns.c proto/http_message.c $(RULES) \
+	$(patsubst %,egress/%.c,exchange frames mask policy secrets sniff tunnel)
+FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/ca.c egress/peer.c $(LLHTTP_SOURCES)
+FUZZ_MEASURED := $(DEVICES) $(addprefix base/,http.c fields.c) \
 	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c $(FUZZ_OF_EGRESS) \
 	$(addprefix vmm/,boot_file.c config.c cpu_text.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)
 

@@ -2,10 +2,10 @@
  * server. */
 #include <sys/socket.h>
 
-#include "agent/dns.h"
-#include "agent/protocol.h"
 #include "egress/tls.h"
 #include "egress/tunnel.h"
+#include "guest/agent/dns.h"
+#include "proto/agent.h"
 #include "tests/fuzz/rig/fuzz.h"
 
 #define NAME "a.test"

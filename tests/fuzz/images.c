@@ -1,7 +1,7 @@
 /* The files that a guest is made from: kernels, initrds and disk layers. */
 #include <elf.h>
 
-#include "devices/disk.h"
+#include "devices/block/disk.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/mutator.h"
 #include "vmm/x86_64/layout.h"

@@ -4,7 +4,7 @@
  */
 #include <xxhash.h>
 
-#include "devices/vmclock.h"
+#include "devices/platform/vmclock.h"
 #include "snapshot/memory_file.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/mutator.h"

@@ -18,7 +18,7 @@ $(B)/tests/stock/initrd: $(B)/wick-agent tests/guest/make-stock-guest \
 	$(call step,CPIO)
 	$(Q)tests/guest/make-stock-guest $(@D) $<
 
-$(B)/tests/pool-example: examples/pool.c $(B)/libwick.so $(B)/wick.pc | needs-test
+$(B)/tests/pool-example: libwick/examples/pool.c $(B)/libwick.so $(B)/wick.pc | needs-test
 	$(call step,CC)
 	$(Q)$(CC) $(WARNINGS) -pthread -o $@ $< $$(PKG_CONFIG_PATH=$(B) pkg-config --cflags --libs wick)
 

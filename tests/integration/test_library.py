@@ -219,7 +219,7 @@ def test_a_pool_refills_and_gives_each_thread_an_unused_sandbox(new_wick, tmp_pa
 
 
 def test_the_example_serves_and_its_sandboxes_die_with_it(wick, tmp_path):
-    assert len((ROOT / "examples/pool.c").read_text().splitlines()) < 100
+    assert len((ROOT / "libwick/examples/pool.c").read_text().splitlines()) < 100
     command = [BUILD / "tests/pool-example", "s"]
     environment = {**wick.environment, "LD_LIBRARY_PATH": str(BUILD)}
     with subprocess.Popen(

@@ -5,8 +5,8 @@ $(B)/tests/local-wick: $(call sanitized,tests/local/sandbox.c $(call sources,cli
 	$(call step,LD)
 	$(Q)$(CC) $(SANITIZERS) $(LOCAL_WRAPPED:%=-Wl,--wrap=%) -o $@ $^ $(SANDBOX_LIBRARIES)
 
-$(B)/tests/local-chore: $(call objects,tests/local/chore.c \
-		$(filter-out agent/main.c,$(call sources,agent parcel))) $(BASE)
+$(B)/tests/local-chore: $(call objects,tests/local/builtin.c \
+		$(filter-out guest/agent/main.c,$(call sources,guest/agent)) $(ARCHIVE)) $(BASE)
 	$(call link,-Xlinker --wrap=sync -lxxhash)
 
 .PHONY: local-test local-soak

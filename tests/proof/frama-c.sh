@@ -12,10 +12,10 @@ die() {
 	exit 1
 }
 
-# frama_c UNIT OPTION...: reads devices/UNIT.c, with the contracts of tests/proof/UNIT.h in front.
+# frama_c UNIT OPTION...: reads devices/*/UNIT.c, with the contracts of tests/proof/UNIT.h in front.
 frama_c() {
 	local headers='-I. -idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu'
-	nice frama-c -c11 -machdep gcc_x86_64 "devices/$1.c" \
+	nice frama-c -c11 -machdep gcc_x86_64 devices/*/"$1.c" \
 		-cpp-extra-args="$headers -include tests/proof/$1.h" "${@:2}" 2>&1
 }
 

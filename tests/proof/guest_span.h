@@ -1,7 +1,7 @@
-/* The model of guest RAM, and the contracts of devices/guest_span.c. */
+/* The model of guest RAM, and the contracts of devices/memory/guest_span.c. */
 #pragma once
 
-#include "devices/guest_memory.h"
+#include "devices/memory/guest_memory.h"
 #include "tests/proof/builtins.h"
 
 #define PAGE 4096

@@ -1,9 +1,9 @@
-/* The contracts of devices/virtq.c. */
+/* The contracts of devices/virtio/virtq.c. */
 #pragma once
 
 #define OPAQUE_GUEST_MEMORY
 
-#include "devices/virtq.h"
+#include "devices/virtio/virtq.h"
 #include "tests/proof/guest_span.h"
 
 #define CURSOR(c) c.iov, c.count, c.len

@@ -6,7 +6,7 @@ $(SDK)/ready: $(addprefix tests/service/,requirements.txt package.json package-l
 	$(Q)cp $(filter %.json,$^) $(SDK) && cd $(SDK) && npm ci --silent --ignore-scripts
 	$(Q)touch $@
 
-$(B)/tests/built-in/images: tests/service/make-images templates/make-root | all guest needs-images
+$(B)/tests/built-in/images: tests/service/make-images guest/templates/make-root | all guest needs-images
 	$(call step,MKFS)
 	$(Q)tests/service/make-images $(B)/wick $@
 

@@ -44,7 +44,7 @@ def test_under_systemd_the_first_key_goes_to_a_private_file(service, variable):
 
 @pytest.mark.soak
 def test_a_built_in_image_that_cannot_be_made_says_why(service):
-    service.machine.sh(f"cp {ROOT}/templates/make-root bin/guest")
+    service.machine.sh(f"cp {ROOT}/guest/templates/make-root bin/guest")
     service.start(
         variables=f"WICK_API_KEY={KEY} WICK_HOME=$PWD/offline WICK_DEBIAN_MIRROR=file:///missing"
     )

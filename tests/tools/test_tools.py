@@ -58,9 +58,9 @@ def test_a_missing_kernel_source_is_named(tmp_path):
         ("devices/a.c", '"devices/../vmm/machine.h"', False),
         ("devices/a.c", "<linux/kvm.h>", False),
         ("api/a.c", '"devices/config.h"', True),
-        ("api/a.c", '"devices/block.h"', False),
+        ("api/a.c", '"devices/block/block.h"', False),
         ("vmm/a.c", '"vmm/x86_64/layout.h"', False),
-        ("sandbox/a.h", '"agent/command.h"', False),
+        ("sandbox/a.h", '"guest/agent/command.h"', False),
         ("newcomer/a.c", '"base/err.h"', False),
     ],
 )

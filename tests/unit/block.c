@@ -1,6 +1,6 @@
 #include <linux/virtio_blk.h>
 
-#include "devices/block.h"
+#include "devices/block/block.h"
 #include "tests/unit/driver.h"
 #include "tests/unit/subjects.h"
 

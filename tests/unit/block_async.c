@@ -2,8 +2,8 @@
 #include <liburing.h>
 
 #include "base/thread.h"
-#include "devices/block.h"
-#include "devices/block_request.h"
+#include "devices/block/block.h"
+#include "devices/block/request.h"
 #include "tests/unit/driver.h"
 #include "tests/unit/subjects.h"
 

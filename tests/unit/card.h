@@ -3,7 +3,7 @@
 
 #include <linux/virtio_net.h>
 
-#include "devices/net.h"
+#include "devices/net/net.h"
 #include "tests/unit/driver.h"
 
 #define NET_HEADER sizeof(struct virtio_net_hdr_v1)

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "devices/disk.h"
+#include "devices/block/disk.h"
 #include "tests/unit/subjects.h"
 
 /* Not a whole bitmap word, and more than one scan or one bitmap write covers. */

@@ -4,7 +4,7 @@
 #include <linux/virtio_config.h>
 #include <linux/virtio_mmio.h>
 
-#include "devices/virtio_mmio.h"
+#include "devices/virtio/mmio.h"
 #include "tests/unit/support.h"
 
 #define RAM_SIZE (64 * MiB)

@@ -1,4 +1,4 @@
-#include "devices/guest_memory.h"
+#include "devices/memory/guest_memory.h"
 #include "tests/unit/subjects.h"
 
 static struct guest_memory memory;

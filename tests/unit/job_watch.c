@@ -1,11 +1,11 @@
 /* The test plays the agent, honest or not. */
-#include "keeper/job_watch.h"
+#include "sandbox/keeper/job_watch.h"
 
 #include <sys/socket.h>
 
 #include "base/json.h"
 #include "base/unix_socket.h"
-#include "sandbox/job_file.h"
+#include "sandbox/exec/job_file.h"
 #include "tests/unit/subjects.h"
 
 #define JOB 7

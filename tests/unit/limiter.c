@@ -1,4 +1,4 @@
-#include "devices/limiter.h"
+#include "devices/rate_limiter.h"
 #include "tests/unit/subjects.h"
 
 static struct bucket make(uint64_t size, uint64_t burst, uint64_t refill_ms)

@@ -1,7 +1,7 @@
 /* How the options become a sandbox's "network". */
-#include "sandbox/network.h"
+#include "sandbox/network/config.h"
 
-#include "egress/rule.h"
+#include "proto/rule.h"
 #include "tests/unit/subjects.h"
 
 #define LIST(...) ((char *[]){ __VA_ARGS__, NULL })

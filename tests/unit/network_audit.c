@@ -1,5 +1,5 @@
 /* How a proxy's reports become lines of the audit trail. */
-#include "sandbox/network_audit.h"
+#include "sandbox/keeper/network_audit.h"
 
 #include "base/json.h"
 #include "tests/unit/subjects.h"

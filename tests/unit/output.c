@@ -1,7 +1,7 @@
 /* How a snapshot's files are written, and the memory file. */
 #include <glob.h>
 
-#include "devices/guest_memory.h"
+#include "devices/memory/guest_memory.h"
 #include "snapshot/memory_file.h"
 #include "tests/unit/subjects.h"
 

@@ -1,4 +1,4 @@
-#include "devices/pit.h"
+#include "devices/platform/pit.h"
 
 #include "snapshot/state_file.h"
 #include "tests/unit/driver.h"

@@ -1,6 +1,6 @@
 #include <linux/serial_reg.h>
 
-#include "devices/serial.h"
+#include "devices/platform/serial.h"
 #include "tests/unit/driver.h"
 #include "tests/unit/subjects.h"
 

@@ -3,10 +3,10 @@
 #include <linux/virtio_pmem.h>
 #include <sys/mman.h>
 
-#include "devices/balloon.h"
-#include "devices/i8042.h"
-#include "devices/pl031.h"
-#include "devices/pmem.h"
+#include "devices/memory/balloon.h"
+#include "devices/memory/pmem.h"
+#include "devices/platform/i8042.h"
+#include "devices/platform/pl031.h"
 #include "devices/rng.h"
 #include "snapshot/memory_file.h"
 #include "snapshot/state_file.h"

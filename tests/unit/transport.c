@@ -2,7 +2,7 @@
 #include <linux/virtio_blk.h>
 #include <linux/virtio_ids.h>
 
-#include "devices/block.h"
+#include "devices/block/block.h"
 #include "tests/unit/driver.h"
 #include "tests/unit/subjects.h"
 

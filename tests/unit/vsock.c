@@ -1,7 +1,7 @@
 #include <sys/socket.h>
 
 #include "base/unix_socket.h"
-#include "devices/vsock_mux.h"
+#include "devices/vsock/muxer.h"
 #include "tests/unit/subjects.h"
 #include "tests/unit/vsock_guest.h"
 

@@ -1,6 +1,6 @@
 #include "tests/unit/vsock_guest.h"
 
-#include "devices/vsock.h"
+#include "devices/vsock/vsock.h"
 
 struct vsock_guest guest;
 

@@ -1,7 +1,7 @@
 /* The guest's vsock driver, played by the test. It has one connection at a time. */
 #pragma once
 
-#include "devices/vsock_conn.h"
+#include "devices/vsock/connection.h"
 #include "tests/unit/driver.h"
 
 #define GUEST_CID 3

@@ -4,10 +4,10 @@
 #include <libfdt.h>
 #include <sys/random.h>
 
-#include "devices/vmclock.h"
+#include "devices/platform/vmclock.h"
 #include "vmm/aarch64/layout.h"
 #include "vmm/aarch64/platform.h"
-#include "vmm/clone_signs.h"
+#include "vmm/vmgenid.h"
 
 #define TREE_SIZE_MAX (16 * KiB)
 #define SERIAL_HERTZ 1843200

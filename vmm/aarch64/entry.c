@@ -1,7 +1,7 @@
 /* Hands the machine to a kernel, by Linux's boot protocol. */
 #include "vmm/aarch64/device_tree.h"
 #include "vmm/aarch64/platform.h"
-#include "vmm/clone_signs.h"
+#include "vmm/vmgenid.h"
 
 int arch_boot(struct machine *machine, const struct boot_files *files,
 	      const struct boot_source *names, const char *cmdline, struct err *e)

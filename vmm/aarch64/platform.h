@@ -1,7 +1,7 @@
 /* The aarch64 part of a machine. */
 #pragma once
 
-#include "devices/pl031.h"
+#include "devices/platform/pl031.h"
 #include "vmm/aarch64/counter.h"
 #include "vmm/aarch64/cpu.h"
 #include "vmm/aarch64/gic.h"

@@ -1,9 +1,9 @@
 /* The ACPI tables of a hardware-reduced platform (ACPI 6.5, chapter 5). */
 #include <string.h>
 
-#include "devices/serial.h"
-#include "devices/virtio_mmio.h"
-#include "devices/vmclock.h"
+#include "devices/platform/serial.h"
+#include "devices/platform/vmclock.h"
+#include "devices/virtio/mmio.h"
 #include "vmm/x86_64/aml.h"
 #include "vmm/x86_64/firmware.h"
 #include "vmm/x86_64/layout.h"

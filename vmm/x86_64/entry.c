@@ -2,7 +2,7 @@
 #include <asm/processor-flags.h>
 #include <string.h>
 
-#include "vmm/clone_signs.h"
+#include "vmm/vmgenid.h"
 #include "vmm/x86_64/firmware.h"
 #include "vmm/x86_64/layout.h"
 #include "vmm/x86_64/loader.h"

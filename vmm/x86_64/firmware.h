@@ -1,7 +1,7 @@
 /* What a PC's firmware would leave in the first megabyte. */
 #pragma once
 
-#include "devices/guest_memory.h"
+#include "devices/memory/guest_memory.h"
 
 void firmware_install(const struct guest_memory *memory, unsigned cpus, unsigned virtio_slots);
 

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 
 #include "base/fd.h"
-#include "devices/virtio_mmio.h"
+#include "devices/virtio/mmio.h"
 #include "vmm/x86_64/layout.h"
 
 #define XFEATURE_AMX_TILE_DATA 18

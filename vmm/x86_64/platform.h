@@ -1,8 +1,8 @@
 /* The x86-64 part of a machine. */
 #pragma once
 
-#include "devices/i8042.h"
-#include "devices/pit.h"
+#include "devices/platform/i8042.h"
+#include "devices/platform/pit.h"
 #include "vmm/arch.h"
 #include "vmm/x86_64/cpu_template.h"
 

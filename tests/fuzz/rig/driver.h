@@ -4,7 +4,7 @@
 #include <linux/virtio_config.h>
 #include <linux/virtio_mmio.h>
 
-#include "devices/virtio_mmio.h"
+#include "devices/virtio/mmio.h"
 #include "tests/fuzz/rig/ram.h"
 
 #define DRIVER_BUFFER_MAX (72 * KiB)

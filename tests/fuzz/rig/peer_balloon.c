@@ -1,6 +1,6 @@
 #include <linux/virtio_balloon.h>
 
-#include "devices/balloon.h"
+#include "devices/memory/balloon.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/peer.h"
 

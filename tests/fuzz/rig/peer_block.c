@@ -1,8 +1,8 @@
 /* A drive, beside a model of what it should hold. */
 #include <linux/virtio_blk.h>
 
-#include "devices/block.h"
-#include "devices/disk.h"
+#include "devices/block/block.h"
+#include "devices/block/disk.h"
 #include "tests/fuzz/rig/faults.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/peer.h"

@@ -3,7 +3,7 @@
 #include <linux/virtio_net.h>
 #include <sys/socket.h>
 
-#include "devices/net.h"
+#include "devices/net/net.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/peer.h"
 

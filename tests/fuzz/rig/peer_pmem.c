@@ -1,6 +1,6 @@
 #include <linux/virtio_pmem.h>
 
-#include "devices/pmem.h"
+#include "devices/memory/pmem.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/peer.h"
 

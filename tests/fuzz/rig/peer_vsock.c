@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "devices/vsock.h"
-#include "devices/vsock_mux.h"
+#include "devices/vsock/muxer.h"
+#include "devices/vsock/vsock.h"
 #include "tests/fuzz/rig/faults.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/peer.h"

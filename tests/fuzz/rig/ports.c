@@ -3,9 +3,9 @@
 #include <linux/serial_reg.h>
 #include <sys/socket.h>
 
-#include "devices/i8042.h"
-#include "devices/pit.h"
-#include "devices/serial.h"
+#include "devices/platform/i8042.h"
+#include "devices/platform/pit.h"
+#include "devices/platform/serial.h"
 #include "snapshot/state_file.h"
 #include "tests/fuzz/rig/clock.h"
 #include "tests/fuzz/rig/fuzz.h"

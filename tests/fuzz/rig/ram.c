@@ -1,6 +1,6 @@
 #include "tests/fuzz/rig/ram.h"
 
-#include "devices/virtio.h"
+#include "devices/virtio/virtio.h"
 #include "tests/fuzz/rig/fuzz.h"
 
 #define LOW_SIZE (RAM_SPARE + RAM_SPARE_SIZE)

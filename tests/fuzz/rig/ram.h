@@ -1,7 +1,7 @@
 /* Guest RAM, in two regions, and a record of what the guest has put there and lent out. */
 #pragma once
 
-#include "devices/guest_memory.h"
+#include "devices/memory/guest_memory.h"
 #include "tests/fuzz/rig/input.h"
 
 #define PAGE (4 * KiB)

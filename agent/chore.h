@@ -1,9 +1,0 @@
-/* The commands that the agent does itself. agent/protocol.h lists them. */
-#pragma once
-
-#include "agent/user.h"
-
-/* @arguments are those after the chore's name, and as many as it takes. */
-typedef int chore_fn(char **arguments, const struct user *user, struct err *e);
-
-must_check int chore_do(char **arguments, const struct user *user, struct err *e);

@@ -1,5 +1,0 @@
-#pragma once
-
-#include "agent/chore.h"
-
-chore_fn gauge_read;

@@ -1,6 +1,0 @@
-/* The chores for AGENT_WORKSPACE. */
-#pragma once
-
-#include "agent/chore.h"
-
-chore_fn workspace_open, workspace_mount, workspace_sync, workspace_close, workspace_update;

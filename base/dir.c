@@ -1,0 +1,72 @@
+#include "base/dir.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+
+int make_folders(char *path, mode_t mode)
+{
+	if (mkdir(path, mode) == 0 || errno == EEXIST)
+		return 0;
+	for (char *slash = *path ? strchr(path + 1, '/') : NULL; slash;
+	     slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		int result = access(path, F_OK) == 0 ? 0 : mkdir(path, mode);
+		*slash = '/';
+		if (result < 0 && errno != EEXIST)
+			return -1;
+	}
+	return mkdir(path, mode) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+DIR *listing_open(int parent, const char *path)
+{
+	scoped_fd fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+
+	if (listing)
+		fd_take(&fd);
+	return listing;
+}
+
+const char *listing_next(DIR *listing)
+{
+	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			return entry->d_name;
+	}
+	return NULL;
+}
+
+int listing_fd(DIR *listing)
+{
+	return listing ? dirfd(listing) : -1;
+}
+
+void folder_remove(int parent, const char *name, int depth_max)
+{
+	if (unlinkat(parent, name, 0) == 0 || errno != EISDIR || !depth_max)
+		return;
+
+	scoped_listing *listing = listing_open(parent, name);
+	for (const char *child; (child = listing_next(listing));)
+		folder_remove(listing_fd(listing), child, depth_max - 1);
+	unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+char *path_real(const char *path, bool follows_last_name)
+{
+	scoped_heap char *for_folder = xstrdup(path), *for_name = xstrdup(path);
+	const char *folder = dirname(for_folder), *name = basename(for_name);
+	const bool is_plain = strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+	char *real = follows_last_name || !is_plain ? realpath(path, NULL) : NULL;
+
+	if (real || strcmp(folder, path) == 0)
+		return real ?: xstrdup(path);
+
+	scoped_heap char *above = path_real(folder, true);
+	return xasprintf("%s/%s", strcmp(above, "/") == 0 ? "" : above, name);
+}

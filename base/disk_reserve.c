@@ -1,0 +1,24 @@
+#include "base/disk_reserve.h"
+
+#include <sys/statfs.h>
+#include <sys/uio.h>
+
+#define RESERVE_SHARE_MAX 4 /* a small file system keeps a quarter */
+
+struct space reserve_measure(int reserve_fd, int fd)
+{
+	uint64_t more = 0;
+	struct statfs fs;
+
+	if (fstatfs(fd, &fs) < 0 || !fs.f_blocks)
+		return (struct space){ .free = INT64_MAX };
+	(void)!preadv(reserve_fd, &(struct iovec){ &more, sizeof(more) }, 1, 0);
+
+	const uint64_t total = fs.f_blocks * fs.f_frsize, most = total / RESERVE_SHARE_MAX;
+	return (struct space){
+		.total = total,
+		.free = fs.f_bavail * fs.f_frsize,
+		.reserve = min_u64(RESERVE_MIN + min_u64(more, most), most),
+		.floor = min_u64(RESERVE_MIN, most) / 2,
+	};
+}

@@ -1,0 +1,128 @@
+#include "guest/agent/builtin.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+
+#include "base/fd.h"
+#include "base/unix_socket.h"
+#include "guest/agent/files.h"
+#include "guest/agent/identity.h"
+#include "guest/agent/job.h"
+#include "guest/agent/stats.h"
+#include "guest/agent/timers.h"
+#include "guest/agent/trust.h"
+#include "guest/agent/watcher.h"
+#include "guest/agent/workspace.h"
+#include "guest/agent/workspace_overlay.h"
+#include "proto/archive/archive.h"
+
+static int do_nothing(char **arguments, const struct user *user, struct err *e)
+{
+	return 0;
+}
+
+static int do_sync(char **arguments, const struct user *user, struct err *e)
+{
+	sync();
+	return 0;
+}
+
+static int new_machine_id(char **arguments, const struct user *user, struct err *e)
+{
+	identity_renew_machine_id();
+	return 0;
+}
+
+static int list_jobs(char **arguments, const struct user *user, struct err *e)
+{
+	return jobs_list(e);
+}
+
+/* The input's end is not passed on, so that the server can take a hang-up for an interruption. */
+static int dial(char **arguments, const struct user *user, struct err *e)
+{
+	static char piece[64 * KiB];
+	scoped_fd server = unix_connect(arguments[0], e);
+	struct pollfd fds[] = { { server, POLLIN }, { STDIN_FILENO, POLLIN } };
+
+	if (server < 0 || fcntl(server, F_SETFL, 0) < 0)
+		return -1;
+	while (fds[0].fd >= 0 && poll(fds, ARRAY_SIZE(fds), -1) > 0) {
+		struct pollfd *from = &fds[!fds[0].revents];
+		const ssize_t got = read(from->fd, piece, sizeof(piece));
+
+		if (got <= 0 || write_all(from == fds ? STDOUT_FILENO : server, piece, got) < 0)
+			from->fd = -1;
+	}
+	return 0;
+}
+
+static int trust(char **arguments, const struct user *user, struct err *e)
+{
+	const int result = trust_install(STDIN_FILENO, e);
+
+	sync(); /* or each clone would write it out */
+	return result;
+}
+
+static int pack(char **arguments, const struct user *user, struct err *e)
+{
+	const struct pack_options options = { strtoull(arguments[1], NULL, 10) };
+
+	return parcel_pack(AT_FDCWD, arguments[0], STDOUT_FILENO, &options, e);
+}
+
+static int unpack(char **arguments, const struct user *user, struct err *e)
+{
+	return parcel_unpack(STDIN_FILENO, arguments[0], arguments[1],
+			     &(struct unpack_options){ user->uid, user->gid }, e);
+}
+
+static const struct {
+	const char *name;
+	size_t argument_count;
+	chore_fn *run;
+} chores[] = {
+	{ CHORE_NOTHING, 0, do_nothing },
+	{ CHORE_NEW_MACHINE_ID, 0, new_machine_id },
+	{ CHORE_SYNC, 0, do_sync },
+	{ CHORE_TRUST, 0, trust },
+	{ CHORE_PACK, 2, pack },
+	{ CHORE_UNPACK, 2, unpack },
+	{ CHORE_OPEN_WORKSPACE, 0, workspace_open },
+	{ CHORE_STOCK_WORKSPACE, 0, stock_add },
+	{ CHORE_UNSTOCK_WORKSPACE, 0, stock_remove },
+	{ CHORE_MOUNT_WORKSPACE, 0, workspace_mount },
+	{ CHORE_SYNC_WORKSPACE, 4, workspace_sync },
+	{ CHORE_CLOSE_WORKSPACE, 4, workspace_close },
+	{ CHORE_UPDATE_WORKSPACE, 1, workspace_update },
+	{ CHORE_JOBS, 0, list_jobs },
+	{ CHORE_GAUGE, 0, gauge_read },
+	{ CHORE_TIMERS, 0, timers_check },
+	{ CHORE_DIAL, 1, dial },
+	{ CHORE_STAT, 1, files_stat },
+	{ CHORE_LIST, 2, files_list },
+	{ CHORE_MAKE_FOLDER, 1, files_make_folder },
+	{ CHORE_MOVE, 2, files_move },
+	{ CHORE_REMOVE, 1, files_remove },
+	{ CHORE_READ, 3, files_read },
+	{ CHORE_WRITE, 2, files_write },
+	{ CHORE_WATCH, 2, watcher_stream },
+	{ CHORE_START_WATCHER, 3, watcher_start },
+	{ CHORE_TAKE_EVENTS, 1, watcher_take },
+	{ CHORE_STOP_WATCHER, 1, watcher_stop },
+};
+
+int chore_do(char **arguments, const struct user *user, struct err *e)
+{
+	size_t count = 0;
+
+	while (arguments[1 + count])
+		count++;
+	for (size_t i = 0; i < ARRAY_SIZE(chores); i++) {
+		if (strcmp(arguments[0], chores[i].name) == 0 && count == chores[i].argument_count)
+			return chores[i].run(arguments + 1, user, e);
+	}
+	return fail(e, "this sandbox's agent cannot do '%s'; make a new sandbox", arguments[0]);
+}

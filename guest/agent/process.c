@@ -1,0 +1,84 @@
+#include "guest/agent/process.h"
+
+#include <grp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "base/dir.h"
+#include "base/fd.h"
+#include "guest/agent/builtin.h"
+#include "guest/agent/entry.h"
+#include "guest/agent/system.h"
+#include "guest/agent/trust.h"
+
+#define EXIT_WICK_FAILED 125
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* As in Docker, root makes a missing folder, and the user must be able to enter it. */
+static int enter_as(const struct command_line *line, const struct user *user, struct err *e)
+{
+	scoped_heap char *folder = line->is_job ? path_resolve(line->folder, user) :
+						  xstrdup(line->folder);
+
+	if (!line->is_job && make_folders(folder, 0755) < 0)
+		return fail_errno(e, "create %s in the sandbox", folder);
+	for (int fd = 0; user->uid && fd < AGENT_STREAMS; fd++) /* for /dev/stdout and its like */
+		(void)!fchown(fd, user->uid, user->gid);
+	if (setgroups(user->group_count, user->groups) < 0 || setgid(user->gid) < 0 ||
+	    setuid(user->uid) < 0)
+		return fail_errno(e, "become user %u in the sandbox", user->uid);
+	return chdir(folder) < 0 ? fail_errno(e, "enter %s in the sandbox", folder) : 0;
+}
+
+static _Noreturn void do_chore(const struct command_line *line)
+{
+	struct user user;
+	struct err e;
+
+	close_range(AGENT_STREAMS, ~0U, 0); /* as exec would */
+	if (user_find(&user, line->user, &e) == 0 && chore_do(line->arguments, &user, &e) == 0)
+		_exit(EXIT_SUCCESS);
+	dprintf(STDERR_FILENO, "%s", e.text);
+	_exit(e.errnum ?: EIO);
+}
+
+void process_become(const struct command_line *line, const int streams[AGENT_STREAMS], int report)
+{
+	const char *program = line->arguments[0];
+	struct user user;
+	sigset_t none;
+	struct err e;
+
+	setsid();
+	for (int fd = 0; fd < AGENT_STREAMS; fd++)
+		dup2(streams[fd], fd);
+	if (line->wants_terminal)
+		ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+	if (line->is_chore) /* with its signals still blocked */
+		do_chore(line);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	if (user_find(&user, line->user, &e) < 0 || enter_as(line, &user, &e) < 0) {
+		if (line->is_job)
+			(void)!write(report, &e, sizeof(e));
+		else
+			dprintf(STDERR_FILENO, "wick: %s\n", e.text);
+		_exit(EXIT_WICK_FAILED);
+	}
+	fd_drop(&report);
+	system_restore_limits();
+
+	const bool has_network = getenv(AGENT_NETWORK);
+	environ = line->variables; /* the search uses the command's own PATH */
+	if (has_network)
+		trust_add_variables();
+	setenv("HOME", user.home, false);
+	execvp(program, line->arguments);
+
+	int exit_code = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	dprintf(STDERR_FILENO, "wick: run %s in the sandbox: %s\n", program, strerror(errno));
+	_exit(exit_code);
+}

@@ -1,0 +1,303 @@
+#include "guest/agent/session.h"
+
+#include <string.h>
+
+#include "guest/agent/identity.h"
+#include "guest/agent/job.h"
+#include "guest/agent/system.h"
+
+struct session {
+	struct watch socket;
+	struct channel channel;
+	bool is_synced, exit_is_sent, awaits_jobs;
+	struct command *command;
+};
+
+static uint64_t identity;
+
+static void session_end(void *listener)
+{
+	struct session *session = listener;
+
+	if (session->command)
+		session->command->listener = NULL;
+	if (session->awaits_jobs)
+		jobs_forget_waiter(session);
+	watch_close(&session->socket);
+	channel_clear(&session->channel);
+	free(session);
+}
+
+static void queue_exit(struct session *session)
+{
+	const struct command *command = session->command;
+	const struct agent_job_end *end = tap_job_end(command->tap);
+	struct iovec part = { .iov_base = (void *)end, .iov_len = sizeof(*end) };
+	const struct iov_cursor rest = { .iov = &part, .count = 1, .len = sizeof(*end) };
+
+	channel_send(&session->channel, AGENT_EXITED, &command->result, sizeof(command->result),
+		     end ? &rest : NULL);
+	session->exit_is_sent = true;
+}
+
+static void queue_news(struct session *session)
+{
+	struct command *command = session->command;
+	bool output_is_sent = true;
+
+	stream_acknowledge(&command->input, AGENT_STDIN, &session->channel);
+	for (uint32_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
+		stream_send(&command->outputs[i].stream, AGENT_STDOUT + i, &session->channel);
+		output_is_sent &= command->outputs[i].stream.end_is_sent;
+	}
+	if (output_is_sent && command->pid == 0 && !session->exit_is_sent)
+		queue_exit(session);
+}
+
+/* Sends until there is nothing more or the socket is full. May end the session. */
+static void send_news(void *listener)
+{
+	struct session *session = listener;
+	struct buffer *output = &session->channel.output;
+
+	do {
+		if (!output->len && session->command)
+			queue_news(session);
+		if (!output->len)
+			break;
+		if (!channel_flush(&session->channel, session->socket.fd)) {
+			session_end(session);
+			return;
+		}
+	} while (!output->len);
+	watch_set(&session->socket, EPOLLIN | (output->len ? EPOLLOUT : 0));
+}
+
+/* The handlers below return false to end the session. */
+static bool refuse(struct session *session, const struct err *e)
+{
+	channel_send(&session->channel, AGENT_REFUSED, e->text, strlen(e->text), NULL);
+	return channel_flush(&session->channel, session->socket.fd);
+}
+
+static bool attach(struct session *session, struct command *command)
+{
+	const struct agent_attached attached = { command->signals_taken };
+
+	if (command->listener)
+		session_end(command->listener);
+	command->listener = session;
+	command->notify = send_news;
+	command->dismiss = session_end;
+	session->command = command;
+	stream_resume_receiving(&command->input);
+	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)
+		stream_resume_sending(&command->outputs[i].stream);
+	channel_send(&session->channel, AGENT_ATTACHED, &attached, sizeof(attached), NULL);
+	if (command->tap) {
+		const struct agent_tapped tapped = tap_describe(command->tap);
+
+		channel_send(&session->channel, AGENT_TAPPED, &tapped, sizeof(tapped), NULL);
+	}
+	return true;
+}
+
+static bool take_sync(struct session *session, struct message *message)
+{
+	struct agent_sync sync;
+	struct err e;
+
+	if (!message_take(message, &sync, sizeof(sync)))
+		return false;
+	if (system_sync(&sync, &e) < 0)
+		return refuse(session, &e);
+	if (sync.identity != identity)
+		commands_disown();
+	/* A guest without an identity has just booted, and nothing has seen its ids. */
+	if (sync.identity != identity && identity)
+		identity_renew();
+	identity = sync.identity;
+	session->is_synced = true;
+	return true;
+}
+
+/* Returns a list, ended by NULL, of the message's next @count strings; or NULL if it has fewer. */
+static char **take_strings(struct message *message, uint32_t count)
+{
+	if (count > message->len)
+		return NULL;
+
+	char **strings = xzalloc((count + (size_t)1) * sizeof(*strings));
+	for (uint32_t i = 0; i < count; i++) {
+		strings[i] = (char *)message_take_text(message);
+		if (!strings[i]) {
+			free(strings);
+			return NULL;
+		}
+	}
+	return strings;
+}
+
+static bool take_start(struct session *session, struct message *message)
+{
+	struct agent_start start;
+	struct agent_tap tap;
+	struct err e;
+
+	if (!message_take(message, &start, sizeof(start)) ||
+	    (start.is_tap && !message_take(message, &tap, sizeof(tap))))
+		return false;
+
+	scoped_heap char **note = take_strings(message, start.is_tap != 0);
+	scoped_heap char **place = take_strings(message, 2);
+	scoped_heap char **arguments = take_strings(message, start.argument_count);
+	scoped_heap char **variables = take_strings(message, start.variable_count);
+	if (!note || !place || !arguments || !variables || !(arguments[0] || start.is_tap))
+		return false;
+
+	const struct command_line line = {
+		.folder = place[0],
+		.user = place[1],
+		.arguments = arguments,
+		.variables = variables,
+		.wants_terminal = start.has_terminal,
+		.is_chore = start.is_chore,
+		.is_job = start.is_tap,
+		.window = start.window,
+		.process_max = start.process_max,
+	};
+	struct command *orphan = start.releases ? command_find(start.releases) : NULL;
+	if (orphan)
+		command_release(orphan);
+
+	struct loop *loop = session->socket.loop;
+	struct command *command = command_find(start.id);
+	if (!command)
+		command = start.is_tap ? tap_start(loop, start.id, &line, &tap, note[0], &e) :
+					 command_start(loop, start.id, &line, &e);
+	return command ? attach(session, command) : refuse(session, &e);
+}
+
+static bool take_attach(struct session *session, struct message *message)
+{
+	struct agent_attach request;
+	struct err e;
+
+	if (!message_take(message, &request, sizeof(request)))
+		return false;
+
+	struct command *command = command_find(request.id);
+	if (command)
+		return attach(session, command);
+	(void)fail(&e, "attach to a command: it was released or never started; start it anew");
+	return refuse(session, &e);
+}
+
+static void tell_job_end(void *waiter, const struct agent_job_end *end)
+{
+	struct session *session = waiter;
+
+	channel_send(&session->channel, AGENT_JOB_ENDED, end, sizeof(*end), NULL);
+	send_news(session);
+}
+
+static bool take_await_job(struct session *session, struct message *message)
+{
+	struct agent_await_job request;
+	struct agent_job_end end;
+
+	if (!message_take(message, &request, sizeof(request)))
+		return false;
+	session->awaits_jobs = true;
+	if (job_await(request.id, session, tell_job_end, &end))
+		channel_send(&session->channel, AGENT_JOB_ENDED, &end, sizeof(end), NULL);
+	return true;
+}
+
+static bool take_for_command(struct session *session, struct message *message)
+{
+	struct command *command = session->command;
+	struct agent_signal signal;
+	struct agent_window window;
+	struct stream_mark mark;
+
+	switch (message->type) {
+	case MESSAGE_STREAM_DATA:
+		return message_take(message, &mark, sizeof(mark)) && mark.stream == AGENT_STDIN &&
+		       stream_take_data(&command->input, &mark, message);
+	case MESSAGE_STREAM_ACK:
+		return message_take(message, &mark, sizeof(mark)) &&
+		       (mark.stream == AGENT_STDOUT || mark.stream == AGENT_STDERR) &&
+		       stream_take_ack(&command->outputs[mark.stream - AGENT_STDOUT].stream, &mark);
+	case AGENT_SIGNAL:
+		if (!message_take(message, &signal, sizeof(signal)))
+			return false;
+		command->signals_taken++;
+		command_signal(command, (int)signal.number);
+		return true;
+	case AGENT_RESIZE:
+		if (!message_take(message, &window, sizeof(window)))
+			return false;
+		command_resize(command, window);
+		return true;
+	case AGENT_RELEASE:
+		session->command = NULL;
+		command->listener = NULL;
+		command_release(command);
+		return false;
+	default:
+		return false;
+	}
+}
+
+static bool take(struct session *session, struct message *message)
+{
+	if (session->command)
+		return take_for_command(session, message);
+	if (!session->is_synced)
+		return message->type == AGENT_SYNC && take_sync(session, message);
+	if (message->type == AGENT_AWAIT_JOB)
+		return take_await_job(session, message);
+	if (message->type == AGENT_START)
+		return take_start(session, message);
+	return message->type == AGENT_ATTACH && take_attach(session, message);
+}
+
+static bool receive(struct session *session)
+{
+	struct message message;
+	int result;
+
+	if (!channel_receive(&session->channel, session->socket.fd))
+		return false;
+	while ((result = channel_next(&session->channel, &message)) > 0) {
+		if (!take(session, &message))
+			return false;
+	}
+	return result == 0;
+}
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+	struct session *session = container_of(watch, struct session, socket);
+	bool goes_on = receive(session);
+
+	if (session->command)
+		command_update(session->command);
+	if (goes_on)
+		send_news(session);
+	else
+		session_end(session);
+}
+
+void session_start(struct loop *loop, int fd)
+{
+	const struct agent_hello hello = { AGENT_VERSION,
+					   AGENT_REPORTS_JOB_ENDS | AGENT_UPDATES_WORKSPACE };
+	struct session *session = xzalloc(sizeof(*session));
+
+	session->socket = watch_make(loop, fd, on_ready);
+	session->channel.message_max = AGENT_START_MAX;
+	channel_send(&session->channel, AGENT_HELLO, &hello, sizeof(hello), NULL);
+	send_news(session);
+}

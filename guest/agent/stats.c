@@ -1,0 +1,48 @@
+/* What the guest uses, and whether it has work. */
+#include "guest/agent/stats.h"
+
+#include <fcntl.h>
+#include <sys/statfs.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "guest/agent/cgroup.h"
+#include "guest/agent/relay.h"
+
+#define PROC_FILE_MAX MiB
+
+static uint64_t kib_after(const struct buffer *text, const char *key)
+{
+	const char *at = strstr((char *)text->bytes, key);
+
+	return at ? KiB * strtoull(at + strlen(key), NULL, 10) : 0;
+}
+
+int gauge_read(char **arguments, const struct user *user, struct err *e)
+{
+	enum { USER, NICE, SYSTEM, IDLE, IOWAIT, IRQ, SOFTIRQ, STEAL, KINDS };
+	struct agent_gauge gauge = { .connections_open = relays_open(),
+				     .connections_made = relays_made() };
+	scoped_buffer times = { 0 }, memory = { 0 };
+	struct statfs fs;
+
+	if (file_read_at(AT_FDCWD, "/proc/stat", PROC_FILE_MAX, &times) < 0 ||
+	    file_read_at(AT_FDCWD, "/proc/meminfo", PROC_FILE_MAX, &memory) < 0 ||
+	    statfs("/", &fs) < 0)
+		return fail_errno(e, "read /proc");
+
+	char *at = strchrnul((char *)times.bytes, ' ');
+	for (int kind = 0; kind < KINDS; kind++) {
+		const uint64_t ticks = strtoull(at, &at, 10);
+
+		gauge.all_ticks += ticks;
+		gauge.busy_ticks += kind == IDLE || kind == STEAL ? 0 : ticks;
+	}
+	gauge.work_us = groups_cpu_us();
+	gauge.memory = kib_after(&memory, "MemTotal:");
+	gauge.memory_used = gauge.memory - kib_after(&memory, "MemAvailable:");
+	gauge.memory_cached = kib_after(&memory, "\nCached:");
+	gauge.disk = fs.f_blocks * fs.f_bsize;
+	gauge.disk_used = (fs.f_blocks - fs.f_bfree) * fs.f_bsize;
+	return write_all(STDOUT_FILENO, &gauge, sizeof(gauge)) < 0 ? fail_errno(e, "reply") : 0;
+}

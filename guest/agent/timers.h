@@ -1,0 +1,5 @@
+#pragma once
+
+#include "guest/agent/builtin.h"
+
+chore_fn timers_check;

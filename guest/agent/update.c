@@ -1,0 +1,170 @@
+#include "guest/agent/update.h"
+
+#include <fcntl.h>
+
+#include "base/channel.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "proto/agent.h"
+#include "proto/archive/version.h"
+
+#define IS_LEFT_ALONE 0x100	 /* beside the flags of an expectation */
+#define TICK_NS (20 * NS_PER_MS) /* of the clock that files' times come from, at most */
+
+struct update {
+	struct tree tree;
+	struct index expected;
+	struct timespec mtime;
+	struct buffer *stamps;
+};
+
+static void update_close(struct update *update)
+{
+	tree_close(&update->tree);
+	index_free(&update->expected);
+}
+
+static int read_expectations(struct index *expected)
+{
+	scoped_fd copy = file_in_memory("", 0);
+	scoped_buffer list = { 0 };
+	struct agent_expectation next;
+	uint64_t len;
+
+	if (copy < 0 || parcel_copy(STDIN_FILENO, copy, sizeof(len), NULL) < 0 ||
+	    pread_all(copy, &len, sizeof(len), 0) < 0 ||
+	    parcel_copy(STDIN_FILENO, copy, len, NULL) < 0 ||
+	    file_read_whole(copy, sizeof(len) + len, &list) < 0)
+		return -1;
+
+	struct message rest = { .bytes = list.bytes + sizeof(len), .len = len };
+	for (const char *path;
+	     message_take(&rest, &next, sizeof(next)) && (path = message_take_text(&rest));) {
+		const struct parcel_entry entry = { { next.type, .mode = next.mode }, path, "" };
+		struct item *item = index_add(expected, &entry);
+
+		item->hash = next.hash;
+		item->flags = next.flags;
+	}
+	return 0;
+}
+
+static bool holds(struct update *update, const struct item *expected)
+{
+	return !(expected->flags & IS_LEFT_ALONE) &&
+	       versions_match(version_at(&update->tree, expected->entry.path),
+			      version_of(expected));
+}
+
+static void remove_paths(struct update *update)
+{
+	for (size_t i = index_count(&update->expected); i--;) {
+		struct item *item = index_at(&update->expected, i);
+		const bool is_folder = item->entry.header.type == PARCEL_FOLDER;
+
+		if (!(item->flags & EXPECTATION_REMOVES))
+			continue;
+		if (holds(update, item) &&
+		    tree_remove(&update->tree, item->entry.path, is_folder) == 0) {
+			item->entry.header = (struct parcel_header){ ABSENT };
+			item->hash = 0;
+		} else {
+			item->flags |= IS_LEFT_ALONE;
+		}
+	}
+}
+
+static bool is_link_to_other_content(const struct update *update, const struct parcel_entry *entry)
+{
+	const struct item *file = entry->header.type == PARCEL_HARD_LINK ?
+					  index_find(&update->expected, entry->target) :
+					  NULL;
+
+	return file && (file->flags & IS_LEFT_ALONE);
+}
+
+/* A file has the present time, so that what was built from its old version is built again. */
+static int put(struct update *update, struct parcel_entry *entry)
+{
+	struct item *expected = index_find(&update->expected, entry->path);
+	const char *name;
+	struct stat st;
+
+	if (!expected)
+		return 0;
+
+	const bool is_blocked = tree_find(&update->tree, entry->path, &name) < 0 && errno != ENOENT;
+	if (is_blocked || !holds(update, expected) || is_link_to_other_content(update, entry)) {
+		expected->flags |= IS_LEFT_ALONE;
+		return parcel_copy(STDIN_FILENO, -1, entry->header.size, NULL);
+	}
+	entry->header.mtime_s = update->mtime.tv_sec;
+	entry->header.mtime_ns = update->mtime.tv_nsec;
+	if (expected->entry.header.type == PARCEL_FOLDER)
+		tree_defer_mode(&update->tree, entry);
+	if (tree_put(&update->tree, entry, STDIN_FILENO) < 0)
+		return -1;
+	/* With any other time, a command has written to it already. */
+	if (entry->header.type == PARCEL_FILE && tree_stat(&update->tree, entry->path, &st) == 0 &&
+	    from_timespec(st.st_mtim) == from_timespec(update->mtime))
+		buffer_append(update->stamps, &(uint64_t){ parcel_stamp(entry->path, &st) },
+			      sizeof(uint64_t));
+	return 0;
+}
+
+static int put_all(struct update *update, struct err *e)
+{
+	struct parcel_reader reader = { STDIN_FILENO };
+	struct parcel_entry entry;
+	int result;
+
+	while ((result = parcel_next(&reader, &entry, e)) > 0) {
+		if (put(update, &entry) < 0)
+			return fail_errno(e, "write %s", entry.path);
+	}
+	return result < 0 ? -1 : tree_apply_modes(&update->tree, e);
+}
+
+static bool vital_ones_hold(struct update *update)
+{
+	for (size_t i = 0; i < index_count(&update->expected); i++) {
+		const struct item *item = index_at(&update->expected, i);
+
+		if ((item->flags & EXPECTATION_IS_VITAL) && !holds(update, item))
+			return false;
+	}
+	return true;
+}
+
+static int answer(const void *paths, size_t len, struct err *e)
+{
+	return write_all(STDOUT_FILENO, paths, len) < 0 ? fail_errno(e, "answer the host") : 0;
+}
+
+int update_apply(struct buffer *stamps, struct err *e)
+{
+	scoped_fd root = open(AGENT_WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	scoped_buffer left_alone = { 0 };
+	struct stat owner;
+
+	if (root < 0 || fstat(root, &owner) < 0)
+		return fail_errno(e, "open " AGENT_WORKSPACE);
+
+	scoped(update_close) struct update update = { TREE_INIT(root, owner.st_uid, owner.st_gid),
+						      .mtime = to_timespec(realtime_ns() - TICK_NS),
+						      stamps };
+	if (read_expectations(&update.expected) < 0)
+		return fail_errno(e, "read the list of changes");
+	if (!vital_ones_hold(&update))
+		return answer(PARCEL_ROOT, sizeof(PARCEL_ROOT), e);
+	remove_paths(&update);
+	if (put_all(&update, e) < 0)
+		return -1;
+	for (size_t i = 0; i < index_count(&update.expected); i++) {
+		const struct item *item = index_at(&update.expected, i);
+
+		if (item->flags & IS_LEFT_ALONE)
+			buffer_append(&left_alone, item->entry.path, strlen(item->entry.path) + 1);
+	}
+	return answer(left_alone.bytes, left_alone.len, e);
+}

@@ -1,0 +1,96 @@
+#include "jailer/dir.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "jailer/journal.h"
+
+int folder_open_given(struct folder *out, const char *path, struct err *e)
+{
+	int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd < 0)
+		return fail_errno(e, "open the folder %s", path);
+	*out = (struct folder){ fd, xstrdup(path) };
+	return 0;
+}
+
+int folder_open(struct folder *out, const struct folder *parent, const char *name, struct err *e)
+{
+	int fd = openat(parent->fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	if (fd < 0) {
+		(void)fail_errno(e, "open the folder %s/%s", parent->path, name);
+		return e->errnum == ENOTDIR ? advise(e, "remove the link or file of that name") :
+					      -1;
+	}
+	*out = (struct folder){ fd, xasprintf("%s/%s", parent->path, name) };
+	return 0;
+}
+
+int folder_make(struct folder *out, const struct folder *parent, const char *name, mode_t mode,
+		struct journal *journal, struct err *e)
+{
+	if (mkdirat(parent->fd, name, mode) == 0)
+		journal_made_folder(journal, parent, name);
+	else if (errno != EEXIST)
+		return fail_errno(e, "create the folder %s/%s", parent->path, name);
+	return folder_open(out, parent, name, e);
+}
+
+int folder_lock(const struct folder *folder, struct err *e)
+{
+	return flock(folder->fd, LOCK_EX) < 0 ? fail_errno(e, "lock %s", folder->path) : 0;
+}
+
+void folder_close(struct folder *folder)
+{
+	fd_drop(&folder->fd);
+	free(folder->path);
+	folder->path = NULL;
+}
+
+int folder_create_file(const struct folder *folder, const char *name, mode_t mode,
+		       struct journal *journal, struct err *e)
+{
+	int fd = openat(folder->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+
+	if (fd < 0)
+		return fail_errno(e, "create %s/%s", folder->path, name);
+	journal_made_file(journal, folder, name);
+	return fd;
+}
+
+int folder_set(const struct folder *folder, const char *name, const char *value, struct err *e)
+{
+	scoped_fd fd = openat(folder->fd, name, O_WRONLY | O_CLOEXEC);
+
+	if (fd < 0 || write_all(fd, value, strlen(value)) < 0)
+		return fail_errno(e, "write '%s' to %s/%s", value, folder->path, name);
+	return 0;
+}
+
+int folder_check_vacant(const struct folder *own, const char *action, struct err *e)
+{
+	struct stat root, st;
+
+	if (fstatat(own->fd, "root", &root, AT_SYMLINK_NOFOLLOW) < 0)
+		return errno == ENOENT ? 0 : fail_errno(e, "examine %s/root", own->path);
+
+	scoped_listing *processes = opendir("/proc");
+	if (!processes)
+		return fail_errno(e, "list /proc");
+	for (const struct dirent *entry; (entry = readdir(processes));) {
+		scoped_heap char *its_root = xasprintf("/proc/%s/root", entry->d_name);
+
+		if (isdigit((unsigned char)entry->d_name[0]) && stat(its_root, &st) == 0 &&
+		    st.st_dev == root.st_dev && st.st_ino == root.st_ino)
+			return fail(e, "%s %s: process %s is running in it; end that first", action,
+				    own->path, entry->d_name);
+	}
+	return 0;
+}

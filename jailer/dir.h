@@ -1,0 +1,50 @@
+/*
+ * Folders, held by descriptor. Whoever can write in a jail can swap its entries at any moment, so
+ * below a path that the operator gave, the jailer takes one name at a time and follows no link.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "base/dir.h"
+#include "base/err.h"
+
+/* The folders of a start stay open until the process execs or ends: the journal refers to them. */
+struct folder {
+	int fd;
+	char *path; /* only for messages */
+};
+
+struct journal;
+
+/* Opens a path that the operator or the kernel gave. It may hold links. */
+must_check int folder_open_given(struct folder *out, const char *path, struct err *e);
+must_check int folder_open(struct folder *out, const struct folder *parent, const char *name,
+			   struct err *e);
+/* Opens the folder, after creating it if it is missing. */
+must_check int folder_make(struct folder *out, const struct folder *parent, const char *name,
+			   mode_t mode, struct journal *journal, struct err *e);
+/* Waits until no other jailer is working on the folder. */
+must_check int folder_lock(const struct folder *folder, struct err *e);
+void folder_close(struct folder *folder);
+
+/* Returns a file for writing. It is a new one, or this fails. */
+must_check int folder_create_file(const struct folder *folder, const char *name, mode_t mode,
+				  struct journal *journal, struct err *e);
+/* Sets a file of the kernel's, which takes its value in one write. */
+must_check int folder_set(const struct folder *folder, const char *name, const char *value,
+			  struct err *e);
+
+/*
+ * Jails share their upper folders, and a start that fails removes those that it made. So one may
+ * vanish under a start that has yet to put anything in it, which then begins again from the top.
+ */
+#define FOLDER_ATTEMPTS_MAX 16
+
+static inline bool folder_vanished(const struct err *e)
+{
+	return e->errnum == ENOENT || e->errnum == ENODEV; /* the latter from cgroupfs */
+}
+
+/* Fails if a process has @own's "root" as its root. */
+must_check int folder_check_vacant(const struct folder *own, const char *action, struct err *e);

@@ -1,0 +1,129 @@
+#include "jailer/minimal_jail.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/child.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/kvm_device.h"
+#include "jailer/landlock.h"
+#include "jailer/namespaces.h"
+#include "jailer/privileges.h"
+#include "jailer/report.h"
+
+#define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+#define KVM_PATH "/dev/kvm"
+#define OPEN_FILES_MAX 2048
+/* Above those of users and containers. A PID is added, so that no two owners' cells share one. */
+#define FIRST_ID 0x70000000
+
+/* Root in a container's user namespace has too few ids, and cannot make a device node. */
+static bool is_hosts_root(void)
+{
+	scoped_buffer map = { 0 };
+
+	return geteuid() == 0 &&
+	       (file_read_at(AT_FDCWD, "/proc/self/uid_map", 16 * KiB, &map) < 0 ||
+		strstr((char *)map.bytes, " 4294967295\n"));
+}
+
+static int add_kvm(int root, const struct options *options)
+{
+	const char *name = "dev/kvm";
+	struct stat st;
+
+	if (stat(KVM_PATH, &st) < 0 || mkdirat(root, "dev", 0755) < 0)
+		return -1;
+	if (!options->rootless)
+		return mknodat(root, name, S_IFCHR | 0600, st.st_rdev) ?:
+			       fchownat(root, name, options->uid, options->gid, 0);
+
+	scoped_fd node = open_tree(AT_FDCWD, KVM_PATH, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+	if (node < 0 || mknodat(root, name, S_IFREG | 0600, 0) < 0)
+		return -1;
+	return move_mount(node, "", root, name, MOVE_MOUNT_F_EMPTY_PATH);
+}
+
+static int make_tmpfs(void)
+{
+	scoped_fd context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+
+	if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
+	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+		return -1;
+	return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+}
+
+static int enter_root(const struct options *options, struct err *e)
+{
+	scoped_fd root = make_tmpfs();
+
+	umask(0);
+	if (root < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+	    move_mount(root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0) {
+		(void)fail_errno(e, "mount the jail's root");
+		return advise(e, "see 'wick doctor'");
+	}
+	if (add_kvm(root, options) < 0)
+		return fail_errno(e, "put " KVM_PATH " in the jail");
+	if (fchdir(root) < 0 || namespaces_pivot("the jail's tmpfs", e) < 0)
+		return -1;
+	if (mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC, NULL) <
+	    0)
+		return fail_errno(e, "make the jail's root read-only");
+	return 0;
+}
+
+/* Returns only if it fails. */
+static int become(int program, char *const *arguments, const struct options *options, struct err *e)
+{
+	if ((options->rootless && namespaces_map_ids(options, e) < 0) ||
+	    enter_root(options, e) < 0 || landlock_confine(program, e) < 0 ||
+	    privileges_drop(options, e) < 0)
+		return -1;
+	prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of ids would clear it */
+	execveat(program, "", arguments, (char *[]){ NULL }, AT_EMPTY_PATH);
+	(void)fail_errno(e, "execute %s", arguments[0]);
+	return e->errnum == EACCES ? advise(e, "let every user execute it") : -1;
+}
+
+pid_t cell_start(int program, char *const *arguments, const int *fds, size_t fd_count,
+		 struct err *e)
+{
+	const bool rootless = !is_hosts_root();
+	struct rlimit files = { .rlim_max = OPEN_FILES_MAX };
+
+	/* The monitor makes this check too, but a cell has no /sys. */
+	if (kvm_device_refuse_pvm(e) < 0)
+		return -1;
+	getrlimit(RLIMIT_NOFILE, &files);
+
+	const struct options options = {
+		.rootless = rootless,
+		.uid = rootless ? geteuid() : FIRST_ID + (uid_t)getpid(),
+		.gid = rootless ? getegid() : FIRST_ID + (gid_t)getpid(),
+		.open_files_max = min_u64(files.rlim_max, OPEN_FILES_MAX),
+	};
+	const pid_t pid = (pid_t)syscall(SYS_clone,
+					 NAMESPACES | (rootless ? CLONE_NEWUSER : 0) | SIGCHLD, 0,
+					 0, 0, 0);
+
+	if (pid < 0) {
+		(void)fail_errno(e, "create the jail's namespaces");
+		return advise(e, "see 'wick doctor'");
+	}
+	if (pid == 0) {
+		program = child_detach_for_exec(program, fds, fd_count);
+		if (program >= 0 && become(program, arguments, &options, e) < 0)
+			report_error(e);
+		_exit(EXIT_FAILURE);
+	}
+	return pid;
+}

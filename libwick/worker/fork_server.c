@@ -1,0 +1,139 @@
+#include "libwick/worker/fork_server.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/child.h"
+#include "base/fd.h"
+#include "base/list.h"
+#include "base/unix_socket.h"
+#include "libwick/worker/actions.h"
+#include "sandbox/store/staging.h"
+#include "sandbox/store/store.h"
+
+/* The job's socket is held until the worker has ended, so that we can reply for one that died. */
+struct worker {
+	struct list in_all;
+	pid_t pid;
+	int socket;
+};
+
+static struct list workers = { &workers, &workers };
+
+static void reply_failure(int socket, int code, const char *message)
+{
+	struct job_reply reply = { .has_failed = true, .error_code = code };
+
+	(void)snprintf(reply.message, sizeof(reply.message), "%s", message);
+	(void)send(socket, &reply, sizeof(reply), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+static _Noreturn void work(const struct passed_fds *passed)
+{
+	int fds[WORKER_FIRST_FD + PASSED_FDS_MAX] = { -1, -1, -1 };
+
+	memcpy(fds + WORKER_FIRST_FD, passed->fds, passed->count * sizeof(int));
+	if (child_detach(fds, WORKER_FIRST_FD + passed->count) < 0)
+		_exit(EXIT_FAILURE);
+	for (size_t i = 0; i < passed->count; i++)
+		fcntl(WORKER_FIRST_FD + (int)i, F_SETFD, FD_CLOEXEC);
+	actions_serve();
+	_exit(EXIT_SUCCESS);
+}
+
+/* Returns false once the program has gone. */
+static bool take_job(void)
+{
+	scoped(passed_fds_close) struct passed_fds passed = { 0 };
+
+	if (unix_receive(PORTER_FD, &(char){ 0 }, 1, &passed) <= 0)
+		return false;
+	if (!passed.count) {
+		drafts_sweep();
+		return true;
+	}
+	errno = EMFILE;
+
+	const pid_t pid = passed.overflowed ? -1 : fork();
+	if (pid == 0)
+		work(&passed);
+	if (pid < 0) {
+		struct err e;
+
+		(void)fail_errno(&e, "start a job's worker");
+		reply_failure(passed.fds[JOB_SOCKET], e.errnum, e.text);
+		return true;
+	}
+
+	struct worker *worker = xzalloc(sizeof(*worker));
+	worker->pid = pid;
+	worker->socket = fd_take(&passed.fds[JOB_SOCKET]);
+	list_append(&workers, &worker->in_all);
+	return true;
+}
+
+static void reap(int signal_fd)
+{
+	int status;
+
+	(void)!read(signal_fd, &(struct signalfd_siginfo){ 0 }, sizeof(struct signalfd_siginfo));
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+		list_for_each(struct worker, worker, &workers, in_all) {
+			if (worker->pid != pid)
+				continue;
+			if (status)
+				reply_failure(worker->socket, 0,
+					      "a job's worker died; see whether it was killed");
+			close(worker->socket);
+			list_remove(&worker->in_all);
+			free(worker);
+		}
+	}
+}
+
+/* The program may change its folder later, and we hold on to none. */
+static int settle_home(const char *home)
+{
+	if (home)
+		setenv("WICK_HOME", home, true);
+
+	scoped_heap char *given = store_path("."), *cwd = get_current_dir_name();
+	if (given && *given != '/' && cwd) {
+		scoped_heap char *absolute = xasprintf("%s/%s", cwd, given);
+
+		setenv("WICK_HOME", absolute, true);
+	}
+	return chdir("/");
+}
+
+int porter_run(const char *home)
+{
+	const pid_t pid = fork();
+	sigset_t child_ends;
+
+	if (pid != 0)
+		return pid < 0;
+	if (child_detach((int[]){ -1, -1, -1, PORTER_FD }, PORTER_FD + 1) < 0 ||
+	    settle_home(home) < 0)
+		return EXIT_FAILURE;
+	sigemptyset(&child_ends);
+	sigaddset(&child_ends, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &child_ends, NULL);
+
+	struct pollfd fds[] = { { PORTER_FD, POLLIN },
+				{ signalfd(-1, &child_ends, SFD_CLOEXEC), POLLIN } };
+	while (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) > 0) {
+		if (fds[0].revents && !take_job())
+			break;
+		if (fds[1].revents)
+			reap(fds[1].fd);
+	}
+	drafts_sweep();
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,212 @@
+#include "proto/archive/archive.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <string.h>
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+
+#define COPY_SIZE (128 * KiB)
+#define HOLE_SIZE (4 * KiB)
+
+static int read_all(int fd, void *to, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		const ssize_t got = TEMP_FAILURE_RETRY(read(fd, (char *)to + done, len - done));
+
+		if (got == 0)
+			errno = ENODATA;
+		if (got <= 0)
+			return -1;
+		done += got;
+	}
+	return 0;
+}
+
+static bool read_text(int fd, char text[PATH_MAX], size_t len)
+{
+	if (len >= PATH_MAX || read_all(fd, text, len) < 0)
+		return false;
+	text[len] = '\0';
+	return strlen(text) == len;
+}
+
+static bool stays_beneath(const char *path)
+{
+	for (int depth = 1; depth <= PARCEL_DEPTH_MAX; depth++) {
+		const size_t len = strcspn(path, "/");
+
+		if (len > NAME_MAX || (len <= 2 && strspn(path, ".") == len))
+			return false;
+		if (!path[len])
+			return true;
+		path += len + 1;
+	}
+	return false;
+}
+
+static bool is_sound(const struct parcel_entry *entry, bool is_first)
+{
+	const struct parcel_header *header = &entry->header;
+	const bool is_link = header->type == PARCEL_SYMLINK || header->type == PARCEL_HARD_LINK;
+
+	return header->type <= PARCEL_UNTOUCHED && header->mode <= ACCESSPERMS &&
+	       header->mtime_ns < NS_PER_S && is_link == (header->target_len != 0) &&
+	       header->size <= (header->type == PARCEL_FILE ? INT64_MAX : 0) &&
+	       (is_first ? strcmp(entry->path, PARCEL_ROOT) == 0 : stays_beneath(entry->path)) &&
+	       (header->type != PARCEL_HARD_LINK || stays_beneath(entry->target));
+}
+
+int parcel_next(struct parcel_reader *reader, struct parcel_entry *entry, struct err *e)
+{
+	struct parcel_header *header = &entry->header;
+
+	*entry = (struct parcel_entry){ .path = reader->path, .target = reader->target };
+	if (read_all(reader->fd, header, sizeof(*header)) < 0)
+		return fail(e, "the list of files was cut short");
+	if (header->type == PARCEL_END && reader->entries)
+		return 0;
+	reader->name_bytes += header->path_len + header->target_len;
+	if (reader->entries == PARCEL_ENTRIES_MAX || reader->name_bytes > PARCEL_NAMES_MAX)
+		return fail(e, "there are over %d files, or %" PRIu64 " MiB of names; take fewer",
+			    PARCEL_ENTRIES_MAX, PARCEL_NAMES_MAX / MiB);
+	if (header->type == PARCEL_END || !read_text(reader->fd, reader->path, header->path_len) ||
+	    !read_text(reader->fd, reader->target, header->target_len) ||
+	    !is_sound(entry, reader->entries == 0))
+		return fail(e, "entry %" PRIu64 " in the list of files is not valid",
+			    reader->entries + 1);
+	reader->entries++;
+	return 1;
+}
+
+int parcel_copy(int from, int to, uint64_t size, uint64_t *hash)
+{
+	scoped_heap void *piece = xrealloc(NULL, min_u64(size, COPY_SIZE) + 1);
+	XXH64_state_t state;
+
+	XXH64_reset(&state, 0);
+	for (size_t len; size; size -= len) {
+		len = min_u64(size, COPY_SIZE);
+		if (read_all(from, piece, len) < 0 || (to >= 0 && write_all(to, piece, len) < 0))
+			return -1;
+		if (hash)
+			XXH64_update(&state, piece, len);
+	}
+	if (hash)
+		*hash = XXH64_digest(&state);
+	return 0;
+}
+
+static int write_sparse(int to, const uint8_t *bytes, size_t len)
+{
+	for (size_t start = 0, end; start < len; start = end) {
+		const bool is_hole = is_zero(bytes + start, min_u64(len - start, HOLE_SIZE));
+
+		for (end = start + HOLE_SIZE;
+		     end < len && is_zero(bytes + end, min_u64(len - end, HOLE_SIZE)) == is_hole;)
+			end += HOLE_SIZE;
+		end = min_u64(end, len);
+		if (is_hole ? lseek(to, (off_t)(end - start), SEEK_CUR) < 0 :
+			      write_all(to, bytes + start, end - start) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int parcel_copy_sparse(int from, int to, uint64_t size)
+{
+	if (size < HOLE_SIZE)
+		return parcel_copy(from, to, size, NULL);
+
+	scoped_heap uint8_t *piece = xrealloc(NULL, min_u64(size, COPY_SIZE));
+	for (size_t len; size; size -= len) {
+		len = min_u64(size, COPY_SIZE);
+		if (read_all(from, piece, len) < 0 || write_sparse(to, piece, len) < 0)
+			return -1;
+	}
+	return ftruncate(to, lseek(to, 0, SEEK_CUR));
+}
+
+bool parcel_excludes(const char *patterns, const char *path)
+{
+	const char *slash = strrchr(path, '/');
+	char pattern[PATH_MAX];
+
+	if (!patterns || !*patterns)
+		return false;
+
+	/* There "db" would match some of the objects, and "build" a branch. */
+	const bool is_gits = strncmp(path, ".git/", strlen(".git/")) == 0 || strstr(path, "/.git/");
+	for (const char *end; *patterns; patterns = end + (*end != '\0')) {
+		end = strchrnul(patterns, '\n');
+
+		const size_t len = min_u64(end - patterns - (end > patterns && end[-1] == '/'),
+					   PATH_MAX - 1);
+		*(char *)mempcpy(pattern, patterns, len) = '\0';
+
+		const char *rooted = pattern + (*pattern == '/') +
+				     2 * (strncmp(pattern, "./", 2) == 0);
+		const bool is_for_name = !strchr(pattern, '/');
+		if (!(is_for_name && is_gits) &&
+		    fnmatch(rooted, is_for_name && slash ? slash + 1 : path, FNM_PATHNAME) == 0)
+			return true;
+	}
+	return false;
+}
+
+bool parcel_excludes_within(const char *patterns, const char *path)
+{
+	if (!patterns || !*patterns)
+		return false;
+
+	scoped_heap char *copy = xstrdup(path);
+	for (char *end = strchr(copy, '\0'); end; end = strrchr(copy, '/')) {
+		*end = '\0';
+		if (parcel_excludes(patterns, copy))
+			return true;
+	}
+	return false;
+}
+
+uint64_t parcel_hash(const char *text)
+{
+	return XXH64(text, strlen(text), 0);
+}
+
+uint64_t parcel_stamp(const char *path, const struct stat *st)
+{
+	const uint64_t facts[] = { st->st_ino,	       st->st_mode,	    st->st_size,
+				   st->st_ctim.tv_sec, st->st_ctim.tv_nsec, st->st_mtim.tv_sec,
+				   st->st_mtim.tv_nsec };
+
+	return XXH64(facts, sizeof(facts), parcel_hash(path));
+}
+
+bool parcel_stamp_is_sure(const struct stat *st, uint64_t when_ns)
+{
+	/* The kernel's tick; or FAT's, where a file system has no fractions. */
+	const uint64_t grain_ns = st->st_ctim.tv_nsec ? 20 * NS_PER_MS : 2 * NS_PER_S;
+
+	return from_timespec(st->st_ctim) + grain_ns < when_ns;
+}
+
+static int compare_hashes(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(uint64_t));
+}
+
+void hashes_sort(struct buffer *hashes)
+{
+	if (hashes->len)
+		qsort(hashes->bytes, hashes->len / sizeof(uint64_t), sizeof(uint64_t),
+		      compare_hashes);
+}
+
+bool hashes_include(const struct buffer *hashes, uint64_t hash)
+{
+	return hashes->len && bsearch(&hash, hashes->bytes, hashes->len / sizeof(hash),
+				      sizeof(hash), compare_hashes);
+}

@@ -1,0 +1,66 @@
+#include <fcntl.h>
+#include <libgen.h>
+#include <string.h>
+
+#include "base/fd.h"
+#include "proto/archive/tree.h"
+
+static char *beneath(const char *root, const char *path)
+{
+	return strcmp(path, PARCEL_ROOT) == 0 ? xstrdup(root) : xasprintf("%s/%s", root, path);
+}
+
+static int put(struct tree *tree, const char *root, const struct parcel_entry *entry, int from,
+	       const struct unpack_options *options, struct err *e)
+{
+	scoped_heap char *path = beneath(root, entry->path), *first = beneath(root, entry->target);
+	const struct parcel_entry moved = {
+		entry->header, path, entry->header.type == PARCEL_HARD_LINK ? first : entry->target
+	};
+	struct stat st;
+
+	if (options->wants && !options->wants(options->context, entry))
+		return parcel_copy(from, -1, entry->header.size, NULL) < 0 ?
+			       fail_errno(e, "pass over %s", path) :
+			       0;
+	if (options->updates_folders && entry->header.type == PARCEL_FOLDER)
+		tree_defer_mode(tree, &moved);
+	if (tree_put(tree, &moved, from) < 0)
+		return fail_errno(e, "write %s", path);
+	if (options->on_file && entry->header.type == PARCEL_FILE &&
+	    tree_stat(tree, path, &st) == 0)
+		options->on_file(options->context, parcel_stamp(entry->path, &st));
+	return 0;
+}
+
+int parcel_unpack(int from, const char *destination, const char *name,
+		  const struct unpack_options *options, struct err *e)
+{
+	scoped_heap char *for_folder = xstrdup(destination), *for_name = xstrdup(destination);
+	scoped_fd folder = openat(AT_FDCWD, destination, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	bool must_be_folder = false;
+
+	if (folder < 0) {
+		must_be_folder = *destination && destination[strlen(destination) - 1] == '/';
+		name = basename(for_name);
+		folder = *destination ? openat(AT_FDCWD, dirname(for_folder),
+					       O_PATH | O_DIRECTORY | O_CLOEXEC) :
+					-1;
+	}
+	if (folder < 0)
+		return fail_errno(e, "write %s", destination);
+
+	scoped_tree tree = TREE_INIT(folder, options->uid, options->gid);
+	struct parcel_reader reader = { from };
+	struct parcel_entry entry;
+	int result;
+
+	while ((result = parcel_next(&reader, &entry, e)) > 0) {
+		if (must_be_folder && reader.entries == 1 && entry.header.type != PARCEL_FOLDER)
+			return fail(e, "write to %s: there is no such folder; make it first",
+				    destination);
+		if (put(&tree, name, &entry, from, options, e) < 0)
+			return -1;
+	}
+	return result < 0 ? -1 : tree_apply_modes(&tree, e);
+}

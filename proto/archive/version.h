@@ -1,0 +1,29 @@
+/* What a path holds, as far as a merge cares. */
+#pragma once
+
+#include "proto/archive/index.h"
+#include "proto/archive/tree.h"
+
+#define ABSENT PARCEL_END
+#define SPECIAL PARCEL_UNCHANGED /* what no parcel holds, or what cannot be read */
+
+struct version {
+	enum parcel_type type;
+	mode_t mode;
+	uint64_t hash; /* of the content or target */
+};
+
+#define NO_VERSION ((struct version){ ABSENT })
+
+enum parcel_type version_type_of(const struct stat *st);
+/* @item may be NULL. */
+struct version version_of(const struct item *item);
+/* The file is not read if it still has @stamp, with which it was @known. */
+struct version version_in_tree(struct tree *tree, const char *path, uint64_t stamp,
+			       struct version known);
+bool versions_match(struct version a, struct version b);
+
+static inline struct version version_at(struct tree *tree, const char *path)
+{
+	return version_in_tree(tree, path, 0, NO_VERSION);
+}

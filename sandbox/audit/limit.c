@@ -1,0 +1,159 @@
+#include "sandbox/audit/limit.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/child.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "sandbox/store/store.h"
+
+/* Hidden, so that a script can still read all of the folder as lines. */
+#define LIMIT_FILE ".limit"
+#define LIMIT_VERSION 1
+
+void audit_limit_free(struct audit_limit *limit)
+{
+	json_decref(limit->exempt);
+	*limit = (struct audit_limit){ 0 };
+}
+
+static int lock_folder(int flags, struct err *e)
+{
+	scoped_fd folder = store_open(STORE_AUDIT, e);
+
+	if (folder >= 0 && TEMP_FAILURE_RETRY(flock(folder, LOCK_EX | flags)) < 0)
+		return fail_errno(e, "lock the audit trail");
+	return fd_take(&folder);
+}
+
+int audit_lock(struct err *e)
+{
+	return lock_folder(0, e);
+}
+
+static uint64_t size_of(int folder, const struct audit_file *file)
+{
+	struct stat st;
+
+	return fstatat(folder, file->name, &st, 0) < 0 ? 0 : st.st_size;
+}
+
+static int save(int folder, const char *key, json_t *value, struct err *e)
+{
+	json_auto_t *json = json_pack("{si so}", "version", LIMIT_VERSION, key, value);
+	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
+
+	if (file_replace(folder, LIMIT_FILE, text, strlen(text), ON_DISK) < 0)
+		return fail_errno(e, "save the audit trail's limit");
+	return 0;
+}
+
+static int exempt_present_files(int folder, struct err *e)
+{
+	scoped_audit_files files = { 0 };
+
+	if (audit_files_list(folder, &files, e) < 0)
+		return -1;
+
+	json_t *exempt = json_object();
+	for (size_t i = 0; i < files.count; i++) {
+		const struct audit_file *file = &files.all[i];
+		const uint64_t size = size_of(folder, file);
+
+		if (size && !json_object_get(exempt, file->day))
+			json_object_set_new(exempt, file->day, json_integer((json_int_t)size));
+	}
+	return save(folder, "exempt", exempt, e);
+}
+
+int audit_limit_load(int folder, struct audit_limit *limit, struct err *e)
+{
+	const bool is_new = faccessat(folder, LIMIT_FILE, F_OK, 0) < 0 && errno == ENOENT;
+
+	if (is_new && exempt_present_files(folder, e) < 0)
+		return -1;
+
+	json_auto_t *json = store_read_description(folder, LIMIT_FILE, LIMIT_VERSION,
+						   "wick audit-limit MIB", e);
+	if (!json)
+		return wrap(e, "read the audit trail's limit");
+
+	const json_int_t mib = number_at(json, "max_mib");
+	*limit = (struct audit_limit){
+		.max_bytes = MiB * (mib > 0 ? min_u64(mib, AUDIT_LIMIT_MAX_MIB) :
+					      AUDIT_LIMIT_DEFAULT_MIB),
+		.exempt = json_incref(json_object_get(json, "exempt")),
+	};
+	return 0;
+}
+
+int audit_limit_set(int folder, uint32_t mib, struct err *e)
+{
+	return save(folder, "max_mib", json_integer(mib), e);
+}
+
+uint64_t audit_limit_exempts(const struct audit_limit *limit, const struct audit_files *files,
+			     size_t index)
+{
+	const char *day = files->all[index].day;
+
+	if (index && strcmp(files->all[index - 1].day, day) == 0)
+		return 0;
+	return number_at(limit->exempt, day);
+}
+
+struct audit_usage audit_limit_measure(const struct audit_limit *limit, int folder,
+				       const struct audit_files *files)
+{
+	struct audit_usage usage = { 0 };
+
+	for (size_t i = 0; i < files->count; i++) {
+		const uint64_t size = size_of(folder, &files->all[i]);
+		const uint64_t exempt = min_u64(size, audit_limit_exempts(limit, files, i));
+
+		usage.exempt += exempt;
+		usage.counted += size - exempt;
+	}
+	return usage;
+}
+
+/* The last sixteenth is for what is written until the next check, and during the trim. */
+bool audit_limit_is_near(const struct audit_limit *limit, struct audit_usage usage)
+{
+	return usage.counted > limit->max_bytes - limit->max_bytes / 16;
+}
+
+bool audit_trim_is_due(size_t more)
+{
+	scoped_audit_limit limit = { 0 };
+	scoped_audit_files files = { 0 };
+	struct err e;
+	scoped_fd folder = lock_folder(LOCK_NB, &e);
+
+	if (folder < 0)
+		return false;
+	if (audit_limit_load(folder, &limit, &e) < 0 || audit_files_list(folder, &files, &e) < 0)
+		return true; /* the trim will meet the same error, and record it */
+
+	struct audit_usage usage = audit_limit_measure(&limit, folder, &files);
+	usage.counted += more;
+	return audit_limit_is_near(&limit, usage);
+}
+
+void audit_trim_spawn(void)
+{
+	struct err ignored;
+	scoped_heap char *program = installed_path("wick-keeper", &ignored);
+	scoped_heap char *home = store_path(".");
+	scoped_heap char *variable = xasprintf("WICK_HOME=%s", home ?: "");
+	char *const argv[] = { "wick-keeper", AUDIT_TRIM_MODE, NULL }, *const env[] = { variable,
+											NULL };
+	pid_t pid;
+
+	if (program && posix_spawn(&pid, program, NULL, NULL, argv, env) == 0)
+		child_wait(pid); /* it forks, and exits at once */
+}

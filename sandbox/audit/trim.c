@@ -1,0 +1,346 @@
+#include "sandbox/audit/trim.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "base/fd.h"
+#include "base/json.h"
+#include "sandbox/audit/limit.h"
+#include "sandbox/audit/trim_plan.h"
+#include "sandbox/audit/writer.h"
+#include "sandbox/exec/result.h"
+#include "sandbox/store/store.h"
+
+#define ROUNDS_MAX 8
+#define SPACE_MARGIN (64 * MiB)
+#define PART_PREFIX ".part-"
+#define CLOCK_MARGIN_NS (60 * NS_PER_S)
+
+/* What a cut has taken of the present file. */
+struct loss {
+	uint64_t lines, bytes;
+	struct buffer first_line, last_line;
+};
+
+struct trim {
+	int folder;
+	struct audit_limit limit;
+	struct audit_files files;
+	struct audit_plan plan;
+	struct loss *losses; /* one for each of the plan's cuts */
+};
+
+struct reader {
+	FILE *file;
+	uint64_t exempt, offset;
+	char *line;
+	size_t len, capacity;
+	bool is_exempt; /* the line */
+};
+
+static void reader_close(struct reader *reader)
+{
+	if (reader->file)
+		(void)fclose(reader->file);
+	free(reader->line);
+}
+
+/* A file that the user has deleted meanwhile is empty. */
+static int reader_open(struct reader *reader, const struct trim *trim, size_t index, struct err *e)
+{
+	const char *name = trim->files.all[index].name;
+	scoped_heap char *path = path_through(trim->folder, name);
+
+	reader->exempt = audit_limit_exempts(&trim->limit, &trim->files, index);
+	reader->file = fopen(path, "re");
+	return reader->file || errno == ENOENT ? 0 : fail_errno(e, "read %s", name);
+}
+
+static bool reader_next(struct reader *reader)
+{
+	const ssize_t len = reader->file ? getline(&reader->line, &reader->capacity, reader->file) :
+					   -1;
+
+	if (len < 0)
+		return false;
+	reader->is_exempt = reader->offset < reader->exempt;
+	reader->len = len;
+	reader->offset += len;
+	return true;
+}
+
+/* For a pass that copies nothing. It may begin within a line, which then counts as nobody's. */
+static void reader_skip_exempt(struct reader *reader)
+{
+	if (reader->file && fseeko(reader->file, (off_t)reader->exempt, SEEK_SET) == 0)
+		reader->offset = reader->exempt;
+}
+
+static uint64_t free_space(int folder)
+{
+	struct statvfs st;
+
+	return fstatvfs(folder, &st) < 0 ? UINT64_MAX : (uint64_t)st.f_bavail * st.f_frsize;
+}
+
+static int make_plan(struct trim *trim, struct err *e)
+{
+	uint64_t largest = 0;
+
+	for (size_t i = 0; i < trim->files.count; i++) {
+		scoped(reader_close) struct reader reader = { 0 };
+
+		if (reader_open(&reader, trim, i, e) < 0)
+			return -1;
+		for (reader_skip_exempt(&reader); reader_next(&reader);)
+			audit_plan_count(&trim->plan, reader.line, reader.len);
+		if (reader.offset > reader.exempt)
+			largest = max_u64(largest, reader.offset);
+	}
+	audit_plan_finish(&trim->plan, trim->limit.max_bytes,
+			  free_space(trim->folder) < largest + SPACE_MARGIN);
+	trim->losses = xzalloc(trim->plan.cut_count * sizeof(*trim->losses));
+	return 0;
+}
+
+/* Returns how many bytes the plan would take of the reader's file, and leaves the plan as it is. */
+static uint64_t foresee_loss(const struct trim *trim, struct reader *reader)
+{
+	const size_t size = trim->plan.cut_count * sizeof(*trim->plan.cuts);
+	scoped_heap struct audit_cut *cuts = memcpy(xzalloc(size), trim->plan.cuts, size);
+	struct audit_plan trial = trim->plan;
+	uint64_t bytes = 0;
+
+	trial.cuts = cuts;
+	for (reader_skip_exempt(reader); reader_next(reader);) {
+		if (audit_plan_take(&trial, reader->line, reader->len))
+			bytes += reader->len;
+	}
+	return bytes;
+}
+
+static void loss_add(struct loss *loss, const struct reader *reader)
+{
+	if (!loss->lines)
+		buffer_append(&loss->first_line, reader->line, reader->len);
+	loss->last_line.len = 0;
+	buffer_append(&loss->last_line, reader->line, reader->len);
+	loss->lines++;
+	loss->bytes += reader->len;
+}
+
+static void loss_clear(struct loss *loss)
+{
+	buffer_free(&loss->first_line);
+	buffer_free(&loss->last_line);
+	*loss = (struct loss){ 0 };
+}
+
+static json_t *parse_line(const struct buffer *line)
+{
+	return json_loadb((char *)line->bytes, line->len, JSON_ALLOW_NUL, NULL);
+}
+
+/* A sandbox's loss has its name and labels, so that a query for its lines finds it. */
+static int record_loss(const struct loss *loss, enum cut_scope scope, struct err *e)
+{
+	json_auto_t *first = parse_line(&loss->first_line), *last = parse_line(&loss->last_line);
+	const bool is_share = scope == CUT_SANDBOX;
+	const bool is_network = strcmp(text_at(first, "event"), "network") == 0;
+	const char *sandbox = is_share ? text_or_null_at(first, "sandbox") : NULL;
+	struct record record = { .folder = -1, .json = is_share ? first : NULL };
+	json_t *details = json_pack("{ss ss* sI sI ss ss}", "reason", is_share ? "share" : "age",
+				    "of", is_share && is_network ? "network" : NULL, "lines",
+				    (json_int_t)loss->lines, "bytes", (json_int_t)loss->bytes,
+				    "first_time", text_at(first, "time"), "last_time",
+				    text_at(last, "time"));
+
+	(void)snprintf(record.id, sizeof(record.id), "%s", sandbox ?: AUDIT_TRAIL_ID);
+	return audit_write(&record, "drop", details, e);
+}
+
+static int record_losses(struct trim *trim, struct err *e)
+{
+	for (size_t i = 0; i < trim->plan.cut_count; i++) {
+		struct loss *loss = &trim->losses[i];
+
+		if (loss->lines && record_loss(loss, trim->plan.cuts[i].scope, e) < 0)
+			return -1;
+		loss_clear(loss);
+	}
+	return 0;
+}
+
+/* Returns the size of the copy, which is on the disk by then, or -1. */
+static off_t copy_kept_lines(struct trim *trim, struct reader *reader, const char *to_name,
+			     struct err *e)
+{
+	scoped_fd to = openat(trim->folder, to_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	scoped_buffer kept = { 0 };
+
+	if (to < 0)
+		return fail_errno(e, "create a copy");
+	while (reader_next(reader)) {
+		const struct audit_cut *cut =
+			reader->is_exempt ? NULL :
+					    audit_plan_take(&trim->plan, reader->line, reader->len);
+
+		if (cut)
+			loss_add(&trim->losses[cut - trim->plan.cuts], reader);
+		else
+			buffer_append(&kept, reader->line, reader->len);
+		if (kept.len < MiB)
+			continue;
+		if (write_all(to, kept.bytes, kept.len) < 0)
+			return fail_errno(e, "write a copy");
+		kept.len = 0;
+	}
+	if (!feof(reader->file))
+		return fail_errno(e, "read it");
+	if (write_all(to, kept.bytes, kept.len) < 0 || fsync(to) < 0)
+		return fail_errno(e, "write a copy");
+	return lseek(to, 0, SEEK_CUR);
+}
+
+/* The highest number of a day stays while DATE.jsonl exists, so that no number is used again. */
+static bool holds_last_number(const struct audit_files *files, size_t index)
+{
+	const struct audit_file *file = &files->all[index], *next = file + 1;
+
+	return index + 1 < files->count && !next->is_rotated && strcmp(next->day, file->day) == 0;
+}
+
+/* The loss is recorded first, so that a crash cannot hide it. */
+static int replace_file(struct trim *trim, struct reader *reader, size_t index, const char *part,
+			struct err *e)
+{
+	struct audit_file *file = &trim->files.all[index];
+	const off_t size = copy_kept_lines(trim, reader, part, e);
+
+	if (size < 0 || record_losses(trim, e) < 0)
+		return -1;
+	if (!size && !file->is_rotated)
+		return unlinkat(trim->folder, file->name, 0) < 0 ? fail_errno(e, "remove it") : 0;
+	if (renameat(trim->folder, part, trim->folder, file->name) < 0)
+		return fail_errno(e, "replace it");
+	return 0;
+}
+
+static bool may_get_more_lines(const struct audit_file *file)
+{
+	char recent[AUDIT_TIME_SIZE];
+
+	audit_format_time(recent, realtime_ns() - CLOCK_MARGIN_NS);
+	return !file->is_rotated && strncmp(file->day, recent, AUDIT_DATE_LEN) >= 0;
+}
+
+static int trim_file(struct trim *trim, size_t index, struct err *e)
+{
+	struct audit_file *file = &trim->files.all[index];
+	scoped(reader_close) struct reader reader = { 0 };
+
+	if (reader_open(&reader, trim, index, e) < 0)
+		return -1;
+
+	const uint64_t lost = foresee_loss(trim, &reader), kept = reader.offset - lost;
+	if (!lost)
+		return 0;
+	if (kept > free_space(trim->folder))
+		return fail(e,
+			    "%s: its shorter copy needs %" PRIu64
+			    " MiB; free that much of the disk",
+			    file->name, DIV_ROUND_UP(kept, MiB));
+	if (may_get_more_lines(file) && audit_file_rotate(trim->folder, file, e) < 0)
+		return -1;
+	audit_file_await_writers(fileno(reader.file));
+	if (fseeko(reader.file, 0, SEEK_SET) < 0)
+		return fail_errno(e, "read %s", file->name);
+	reader.offset = 0;
+
+	scoped_heap char *part = xasprintf(PART_PREFIX "%" PRIx64, trim->plan.seed);
+	const int result = replace_file(trim, &reader, index, part, e);
+	unlinkat(trim->folder, part, 0);
+	return result < 0 ? wrap(e, "%s", file->name) : 0;
+}
+
+/* What a trim that was killed has left. */
+static void remove_parts(int folder)
+{
+	scoped_listing *listing = listing_open(folder, ".");
+
+	for (const char *name; (name = listing_next(listing));) {
+		if (strncmp(name, PART_PREFIX, strlen(PART_PREFIX)) == 0)
+			unlinkat(folder, name, 0);
+	}
+}
+
+static int remove_empty_files(int folder, struct err *e)
+{
+	scoped_audit_files files = { 0 };
+	struct stat st;
+
+	if (audit_files_list(folder, &files, e) < 0)
+		return -1;
+	for (size_t i = 0; i < files.count; i++) {
+		const char *name = files.all[i].name;
+
+		if (files.all[i].is_rotated && !holds_last_number(&files, i) &&
+		    fstatat(folder, name, &st, 0) == 0 && !st.st_size)
+			unlinkat(folder, name, 0);
+	}
+	return 0;
+}
+
+static void trim_free(struct trim *trim)
+{
+	for (size_t i = 0; trim->losses && i < trim->plan.cut_count; i++)
+		loss_clear(&trim->losses[i]);
+	free(trim->losses);
+	audit_plan_free(&trim->plan);
+	audit_files_free(&trim->files);
+	audit_limit_free(&trim->limit);
+}
+
+/* Returns whether it had to. */
+static int trim_once(int folder, struct err *e)
+{
+	scoped(trim_free) struct trim trim = { .folder = folder, .plan.seed = store_random() };
+
+	if (audit_limit_load(folder, &trim.limit, e) < 0 ||
+	    audit_files_list(folder, &trim.files, e) < 0)
+		return -1;
+	if (!audit_limit_is_near(&trim.limit,
+				 audit_limit_measure(&trim.limit, folder, &trim.files)))
+		return 0;
+	if (make_plan(&trim, e) < 0)
+		return -1;
+	for (size_t i = 0; i < trim.files.count && !audit_plan_is_done(&trim.plan); i++) {
+		if (trim_file(&trim, i, e) < 0)
+			return -1;
+	}
+	return remove_empty_files(folder, e) < 0 ? -1 : 1;
+}
+
+/* Writers go on meanwhile, and start no other trim while we have the lock. */
+int audit_trim(int folder, struct err *e)
+{
+	int result = 1;
+
+	remove_parts(folder);
+	for (int round = 0; round < ROUNDS_MAX && result > 0; round++)
+		result = trim_once(folder, e);
+	return result < 0 ? wrap(e, "trim the audit trail") : 0;
+}
+
+void audit_trim_unattended(void)
+{
+	const struct record trail = { .folder = -1, .id = AUDIT_TRAIL_ID };
+	struct err e;
+	scoped_fd folder = audit_lock(&e);
+
+	if (folder >= 0 && audit_trim(folder, &e) < 0)
+		audit_note(&trail, "trim", json_pack("{so}", "error", json_printable(e.text)));
+}

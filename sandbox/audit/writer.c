@@ -1,0 +1,136 @@
+#include "sandbox/audit/writer.h"
+
+#include <fcntl.h>
+#include <sodium/utils.h>
+#include <stdio.h>
+#include <sys/file.h>
+
+#include "base/fd.h"
+#include "sandbox/audit/limit.h"
+#include "sandbox/store/disk_reserve.h"
+#include "sandbox/store/store.h"
+
+#define DIGEST_SIZE 32
+
+void audit_format_time(char text[AUDIT_TIME_SIZE], uint64_t unix_ns)
+{
+	const struct timespec time = to_timespec(unix_ns);
+	struct tm utc;
+	const size_t len = strftime(text, AUDIT_TIME_SIZE, "%FT%T", gmtime_r(&time.tv_sec, &utc));
+
+	(void)snprintf(text + len, AUDIT_TIME_SIZE - len, ".%06ldZ", time.tv_nsec / 1000);
+}
+
+/*
+ * A full disk leaves no half line, and one that a killed writer left spoils no other. The trail's
+ * size is checked for a file's first line, and then only now and then.
+ */
+static int append_line(int fd, const char *line, bool *needs_trim)
+{
+	const off_t end = TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0 ? -1 : lseek(fd, 0, SEEK_END);
+	char last = '\n';
+
+	if (end < 0 || (end && pread_all(fd, &last, 1, end - 1) < 0))
+		return -1;
+
+	scoped_heap char *text = xasprintf("%s%s\n", last == '\n' ? "" : "\n", line);
+	const size_t len = strlen(text);
+	if (!end || end % AUDIT_CHECK_STEP + len >= AUDIT_CHECK_STEP)
+		*needs_trim = audit_trim_is_due(len);
+	if (write_all(fd, text, len) == 0)
+		return 0;
+
+	const int cause = errno;
+	(void)!ftruncate(fd, end);
+	errno = cause;
+	return -1;
+}
+
+static int append_to_file(const char *name, const char *line, struct err *e)
+{
+	scoped_fd folder = store_open(STORE_AUDIT, e);
+
+	if (folder < 0)
+		return -1;
+
+	scoped_fd fd = openat(folder, name, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	bool needs_trim = false;
+	int result = 0;
+
+	if (fd < 0 || append_line(fd, line, &needs_trim) < 0)
+		result = fail_errno(e, "write the audit trail");
+	fd_drop(&fd);
+	if (needs_trim)
+		audit_trim_spawn();
+	return result;
+}
+
+int audit_write(const struct record *record, const char *event, json_t *details, struct err *e)
+{
+	char time[AUDIT_TIME_SIZE];
+
+	audit_format_time(time, realtime_ns());
+
+	json_auto_t *json = json_pack("{si ss ss ss sO*}", "version", AUDIT_VERSION, "time", time,
+				      "sandbox", record->id, "event", event, "labels",
+				      json_object_get(record->json, "labels"));
+	json_object_update_new(json, details);
+
+	scoped_heap char *line = json_dumps(json, JSON_COMPACT | JSON_ENSURE_ASCII);
+	scoped_heap char *name = xasprintf("%.*s" AUDIT_SUFFIX, (int)AUDIT_DATE_LEN, time);
+
+	if (append_to_file(name, line, e) == 0)
+		return 0;
+	if (e->errnum != ENOSPC)
+		return -1;
+	reserve_draw(RESERVE_SMALL_NEED + strlen(line));
+	return append_to_file(name, line, e);
+}
+
+void audit_note(const struct record *record, const char *event, json_t *details)
+{
+	struct err ignored;
+
+	(void)!audit_write(record, event, details, &ignored);
+}
+
+void tally_begin(struct tally *tally, size_t keep_max)
+{
+	*tally = (struct tally){ .keep_max = keep_max };
+	crypto_generichash_init(&tally->digest, NULL, 0, DIGEST_SIZE);
+}
+
+void tally_add(struct tally *tally, const void *bytes, size_t len)
+{
+	crypto_generichash_update(&tally->digest, bytes, len);
+	tally->len += len;
+	if (tally->kept.len < tally->keep_max)
+		buffer_append(&tally->kept, bytes, min_u64(len, tally->keep_max - tally->kept.len));
+}
+
+static void add_content(json_t *json, const struct buffer *kept)
+{
+	const int variant = sodium_base64_VARIANT_ORIGINAL;
+	const size_t size = sodium_base64_encoded_len(kept->len, variant);
+	scoped_heap char *encoded = xzalloc(size);
+
+	if (json_object_set_new(json, "text", json_stringn((char *)kept->bytes, kept->len)) < 0)
+		json_object_set_new(json, "base64",
+				    json_string(sodium_bin2base64(encoded, size, kept->bytes,
+								  kept->len, variant)));
+}
+
+json_t *tally_end(struct tally *tally)
+{
+	uint8_t digest[DIGEST_SIZE];
+	char hex[2 * DIGEST_SIZE + 1];
+
+	crypto_generichash_final(&tally->digest, digest, sizeof(digest));
+
+	json_t *json = json_pack("{sI ss}", "bytes", (json_int_t)tally->len, "blake2b_256",
+				 sodium_bin2hex(hex, sizeof(hex), digest, sizeof(digest)));
+	if (tally->kept.len)
+		add_content(json, &tally->kept);
+	buffer_free(&tally->kept);
+	return json;
+}

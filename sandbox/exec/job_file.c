@@ -1,0 +1,247 @@
+#include "sandbox/exec/job_file.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/json.h"
+#include "sandbox/audit/writer.h"
+#include "sandbox/exec/result.h"
+
+#define JOB_FILE_VERSION 1
+#define JOB_FILE_MAX MiB
+#define ID_DIGITS 16
+/* An honest agent runs far fewer, and tells of each end. */
+#define JOB_FILES_MAX (4 * AGENT_COMMANDS_MAX)
+
+static char *name_of(uint64_t id)
+{
+	return xasprintf(JOB_FILE_PREFIX "%016" PRIx64, id);
+}
+
+/* Returns 0 after the last. */
+static uint64_t next_id(DIR *listing)
+{
+	const size_t prefix_len = strlen(JOB_FILE_PREFIX);
+
+	for (const char *name; (name = listing_next(listing));) {
+		if (strlen(name) == prefix_len + ID_DIGITS &&
+		    strncmp(name, JOB_FILE_PREFIX, prefix_len) == 0)
+			return strtoull(name + prefix_len, NULL, 16);
+	}
+	return 0;
+}
+
+/* It gets its name only once it is locked and whole. */
+static int create(int folder, uint64_t id, json_t *content, struct err *e)
+{
+	scoped_heap char *name = name_of(id), *part = xasprintf("%s.part", name);
+	scoped_heap char *text = json_dumps(content, JSON_COMPACT);
+	scoped_fd fd = openat(folder, part, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+	if (fd >= 0 && flock(fd, LOCK_EX) == 0 && write_all(fd, text, strlen(text)) == 0 &&
+	    renameat(folder, part, folder, name) == 0)
+		return fd_take(&fd);
+	(void)fail_errno(e, "write %s to the store", name);
+	unlinkat(folder, part, 0);
+	return -1;
+}
+
+static size_t count_files(const struct record *record)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+	size_t count = 0;
+
+	while (next_id(listing))
+		count++;
+	return count;
+}
+
+int job_file_create(const struct record *record, uint64_t id, json_t *labels, struct err *e)
+{
+	json_auto_t *content = json_pack("{si sO}", "version", JOB_FILE_VERSION, "labels", labels);
+
+	if (count_files(record) >= JOB_FILES_MAX)
+		return fail(e,
+			    "start another job: the sandbox has not told how %d others ended; boot "
+			    "it again",
+			    JOB_FILES_MAX);
+	return create(record->folder, id, content, e);
+}
+
+void job_file_remove(const struct record *record, uint64_t id)
+{
+	scoped_heap char *name = name_of(id);
+
+	unlinkat(record->folder, name, 0);
+}
+
+static int open_file(const struct record *record, uint64_t id)
+{
+	scoped_heap char *name = name_of(id);
+
+	return openat(record->folder, name, O_RDWR | O_CLOEXEC);
+}
+
+/* Returns -1 if another holds the file, or has removed it. */
+static int take(const struct record *record, uint64_t id)
+{
+	scoped_fd fd = open_file(record, id);
+	struct stat st;
+
+	if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 || fstat(fd, &st) < 0 || !st.st_nlink)
+		return -1;
+	return fd_take(&fd);
+}
+
+/* A power loss may have emptied it, which costs only the labels. */
+static json_t *read_content(int fd)
+{
+	scoped_buffer text = { 0 };
+
+	if (file_read(fd, JOB_FILE_MAX, &text) < 0)
+		return json_object();
+	return json_loadb((char *)text.bytes, text.len, 0, NULL) ?: json_object();
+}
+
+size_t job_files_list(const struct record *record, struct buffer *ids)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+	size_t held = 0;
+
+	for (uint64_t id; (id = next_id(listing));) {
+		scoped_fd fd = take(record, id);
+
+		if (fd >= 0)
+			buffer_append(ids, &id, sizeof(id));
+		else
+			held++;
+	}
+	return held;
+}
+
+/* A link would share its lock with the original. */
+int job_files_copy(const struct record *record, int folder, struct err *e)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+
+	for (uint64_t id; (id = next_id(listing));) {
+		scoped_fd original = open_file(record, id);
+
+		if (original < 0 && errno == ENOENT)
+			continue;
+		if (original < 0)
+			return fail_errno(e, "open a job's file in the store");
+
+		json_auto_t *content = read_content(original);
+		json_object_set(content, "inherited", json_true());
+
+		scoped_fd copy = create(folder, id, content, e);
+		if (copy < 0)
+			return -1;
+	}
+	return 0;
+}
+
+void job_files_remove_all(const struct record *record)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+
+	for (uint64_t id; (id = next_id(listing));)
+		job_file_remove(record, id);
+}
+
+struct exec_result job_result(const struct agent_job_end *end)
+{
+	const struct agent_exited *exited = &end->result;
+	struct exec_result result = {
+		.how = exited->signal ? EXEC_KILLED : EXEC_EXITED,
+		.code = (int)(exited->signal ?: exited->exit_code),
+		.duration_ns = end->duration_ns,
+		.limit = end->has_timed_out ? AGENT_NO_LIMIT : exited->limit,
+		.peak_memory = exited->peak_memory,
+	};
+
+	if (end->has_timed_out)
+		result.how = EXEC_TIMED_OUT;
+	return result;
+}
+
+/* Takes @details. */
+static int write_event(const struct record *record, uint64_t id, json_t *content, const char *event,
+		       json_t *details)
+{
+	json_t *labels = json_copy(json_object_get(record->json, "labels")) ?: json_object();
+	json_t *all = json_pack("{so so}", "command", json_sprintf("%016" PRIx64, id), "labels",
+				labels);
+	struct err ignored;
+
+	json_object_update(labels, json_object_get(content, "labels"));
+	json_object_update_new(all, details);
+	return audit_write(record, event, all, &ignored);
+}
+
+static int write_end(const struct record *record, json_t *content, const struct agent_job_end *end)
+{
+	const struct exec_result result = job_result(end);
+
+	if (outcome_is_limit(&result) &&
+	    write_event(record, end->id, content, "limit",
+			json_pack("{ss}", "limit", outcome_reason(&result))) < 0)
+		return -1;
+
+	json_t *details = outcome_json(&result, NULL);
+	json_object_set_new(details, "job", json_integer(end->pid));
+	return write_event(record, end->id, content, "exit", details);
+}
+
+static int write_unknown_end(const struct record *record, json_t *content, uint64_t id)
+{
+	struct err e;
+
+	/* The original started it just after its memory had been saved for this copy. */
+	if (flag_at(content, "inherited", false))
+		return 0;
+	(void)fail(&e, "the sandbox has no such process; it may never have started");
+	return write_event(record, id, content, "exit", outcome_json(NULL, &e));
+}
+
+bool job_record_end(const struct record *record, const struct agent_job_end *end)
+{
+	scoped_fd fd = take(record, end->id);
+
+	if (fd < 0)
+		return true;
+
+	json_auto_t *content = read_content(fd);
+	if ((end->pid ? write_end(record, content, end) :
+			write_unknown_end(record, content, end->id)) < 0)
+		return false;
+	job_file_remove(record, end->id);
+	return true;
+}
+
+void jobs_record_killed(const struct record *record, const char *reason)
+{
+	if (record->state == RECORD_SNAPSHOT) /* in which nothing ever ran */
+		return;
+
+	scoped_listing *listing = listing_open(record->folder, ".");
+	for (uint64_t id; (id = next_id(listing));) {
+		scoped_fd fd = take(record, id);
+
+		if (fd < 0)
+			continue;
+
+		json_auto_t *content = read_content(fd);
+		json_t *details = json_pack("{ss si}", "reason", reason, "exit_status",
+					    128 + SIGKILL);
+		if (write_event(record, id, content, "exit", details) == 0)
+			job_file_remove(record, id);
+	}
+}

@@ -1,0 +1,50 @@
+#include "sandbox/exec/lock.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "sandbox/exec/job_file.h"
+#include "sandbox/store/store.h"
+
+#define PREFIX "command."
+
+static char *name_of(uint64_t command_id)
+{
+	return xasprintf(PREFIX "%016" PRIx64, command_id);
+}
+
+int claim_make(const struct record *record, uint64_t command_id, struct err *e)
+{
+	scoped_heap char *name = name_of(command_id);
+	scoped_fd lock = store_await_turn(name, e);
+
+	if (lock >= 0 && record_mark(record, name) < 0)
+		return fail_errno(e, "create a file in the store");
+	return fd_take(&lock);
+}
+
+void claim_remove(const struct record *record, uint64_t command_id)
+{
+	scoped_heap char *name = name_of(command_id);
+
+	unlinkat(record->folder, name, 0);
+}
+
+struct claims claims_survey(const struct record *record)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+	struct claims claims = { 0 };
+
+	for (const char *name; (name = listing_next(listing));) {
+		claims.has_jobs |= strncmp(name, JOB_FILE_PREFIX, strlen(JOB_FILE_PREFIX)) == 0;
+		if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
+			continue;
+		if (store_turn_is_taken(name))
+			claims.held++;
+		else if (record_has(record, name)) /* or it has just ended */
+			claims.orphan = strtoull(name + strlen(PREFIX), NULL, 16);
+	}
+	return claims;
+}

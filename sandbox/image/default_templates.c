@@ -1,0 +1,77 @@
+#include "sandbox/image/default_templates.h"
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "sandbox/image/builder.h"
+#include "sandbox/image/import.h"
+#include "sandbox/store/store.h"
+
+#define INTERPRETER "/usr/local/lib/wick-interpreter.py"
+#define SOURCE_MAX (100 * KiB) /* it is one argument */
+#define WARM_SHELL "bash -l -c true"
+
+bool built_in_exists(const char *name)
+{
+	return strcmp(name, BUILT_IN_BASE) == 0 || strcmp(name, BUILT_IN_INTERPRETER) == 0;
+}
+
+static char *interpreter_setup(struct err *e)
+{
+	scoped_fd fd = installed_open("guest/interpreter.py", e);
+	scoped_buffer source = { 0 };
+
+	if (fd < 0 ||
+	    (file_read(fd, SOURCE_MAX, &source) < 0 && fail_errno(e, "read interpreter.py")))
+		return NULL;
+	return xasprintf(WARM_SHELL " && sudo tee " INTERPRETER " >/dev/null <<'END_OF_SOURCE'\n"
+				    "%sEND_OF_SOURCE\n",
+			 (char *)source.bytes);
+}
+
+static bool is_current(const struct template_spec *spec, bool size_matters)
+{
+	scoped_origin stored = ORIGIN_INIT;
+	struct err ignored;
+
+	if (origin_open(&stored, ORIGIN_TEMPLATE, spec->name, &ignored) < 0)
+		return false;
+
+	json_t *setup = json_array_get(json_object_get(stored.settings, "setup"), 0);
+	const struct vm_size size = snapshot_size(&stored, (struct vm_size){ 0 }),
+			     wanted = snapshot_size(&stored, size_matters ? spec->size : size);
+	const char *text = json_string_value(setup) ?: "";
+	return strncmp(text, WARM_SHELL, strlen(WARM_SHELL)) != 0 ||
+	       (strcmp(text, spec->setup[0]) == 0 && memcmp(&size, &wanted, sizeof(size)) == 0);
+}
+
+int built_in_provide(const char *name, const struct vm_size *asked,
+		     int (*build)(const struct template_spec *spec, struct err *e), struct err *e)
+{
+	const struct vm_size size = asked ? *asked : (struct vm_size){ 0 };
+	const bool interprets = strcmp(name, BUILT_IN_INTERPRETER) == 0;
+	scoped_heap char *image = xasprintf(IMAGE_BUILT_IN "%s", name);
+	scoped_heap char *setup = interprets ? interpreter_setup(e) : xstrdup(WARM_SHELL);
+	const struct template_spec spec = {
+		.name = name,
+		.image = image,
+		.size = { size.cpus ?: 1,
+			  size.memory_mib    ?:
+				  interprets ? 1024 :
+					       512,
+			  size.disk_mib },
+		.defaults = { .variables = (char *[]){ "LANG=C.UTF-8", NULL },
+			      .user = "user",
+			      .folder = "/home/user" },
+		.setup = (char *[]){ setup, NULL },
+		.start = interprets ? "exec python3 " INTERPRETER : NULL,
+		.ready = interprets ? "test -S " INTERPRETER_SOCKET : NULL,
+		.timeout_s = RECIPE_TIMEOUT_S,
+	};
+
+	/* Those who find none take turns: the first builds, and the others share. */
+	scoped_fd turn = setup ? store_await_turn(name, e) : -1;
+	if (turn < 0 || (!is_current(&spec, asked) && build(&spec, e) < 0))
+		return wrap(e, "build the template '%s'", name);
+	return 0;
+}

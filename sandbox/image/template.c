@@ -1,0 +1,79 @@
+#include "sandbox/image/template.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "proto/importer.h"
+#include "sandbox/image/import.h"
+#include "sandbox/store/hard_link.h"
+
+/* Turns an image's settings into the template's. */
+static int describe(json_t *settings, const struct template_spec *spec, struct vm_size size,
+		    json_t *network, struct err *e)
+{
+	json_object_del(settings, "imported");
+	json_object_update_new(
+		settings, json_pack("{si sI ss? si si si si}", "version", TEMPLATE_VERSION, "built",
+				    (json_int_t)(realtime_ns() / NS_PER_S), "image", spec->image,
+				    "cpus", size.cpus, "memory_mib", size.memory_mib, "disk_mib",
+				    size.disk_mib, "timeout_s", spec->timeout_s));
+	if (settings_add(settings, &spec->defaults, e) < 0 ||
+	    settings_extend(settings, "setup", spec->setup, e) < 0 ||
+	    settings_set(settings, "start", spec->start, e) < 0)
+		return -1;
+	json_object_set(settings, "network", network);
+	network_add_placeholders(network, settings);
+	return settings_set(settings, "ready", spec->ready, e);
+}
+
+static json_t *make_network(const struct template_spec *spec, struct err *e)
+{
+	json_auto_t *network = network_make(&spec->network, e);
+	char *const scripts[] = { (char *)spec->start, (char *)spec->ready, NULL };
+
+	if (!network || network_guard_secrets(network, spec->defaults.variables, e) < 0 ||
+	    network_guard_secrets(network, spec->setup, e) < 0 ||
+	    network_guard_secrets(network, scripts, e) < 0)
+		return NULL;
+	return json_incref(network);
+}
+
+/* The link keeps the disk, whatever becomes of the image's name. */
+static int fill(const struct draft *draft, const struct origin *image, json_t *settings,
+		struct err *e)
+{
+	scoped_heap char *text = json_dumps(settings, JSON_COMPACT);
+
+	if (!image->disk_is_built_in &&
+	    hard_link(image->folder, IMAGE_DISK, draft->folder, IMAGE_DISK) < 0)
+		return fail_errno(e, "link to the disk of %s", image->title);
+	if (file_create(draft->folder, origin_description(ORIGIN_TEMPLATE), text, strlen(text)) < 0)
+		return fail_errno(e, "write to the store");
+	return 0;
+}
+
+int template_build(const struct template_spec *spec, const struct progress *progress, struct err *e)
+{
+	scoped_heap char *folder_name = origin_folder_name(ORIGIN_TEMPLATE, spec->name, e);
+	json_auto_t *network = folder_name ? make_network(spec, e) : NULL;
+	scoped_origin image = ORIGIN_INIT;
+	scoped_draft draft = DRAFT_INIT;
+
+	if (!network || image_obtain(&image, spec->image, e) < 0)
+		return -1;
+
+	const struct vm_size size = snapshot_size(&image, spec->size);
+	json_auto_t *settings = json_deep_copy(image.settings) ?: json_object();
+	if (describe(settings, spec, size, network, e) < 0 || draft_begin(&draft, e) < 0 ||
+	    fill(&draft, &image, settings, e) < 0)
+		return -1;
+
+	scoped_heap char *title = xasprintf("template '%s'", spec->name);
+	const struct origin borrowed = { title, draft.folder, image.disk, image.disk_is_built_in,
+					 settings };
+	if (snapshot_build(&borrowed, size, progress, e) < 0)
+		return -1;
+	return origin_commit(&draft, ORIGIN_TEMPLATE, spec->name, e);
+}

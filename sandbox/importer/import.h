@@ -1,0 +1,42 @@
+/* One import: a source fills the tree and the settings, and these become the image. */
+#pragma once
+
+#include <jansson.h>
+
+#include "sandbox/importer/digest.h"
+#include "sandbox/importer/tree.h"
+
+#define BLOCK_SIZE (4 * KiB)
+
+struct import {
+	int folder; /* for the results, and for scratch files */
+	uint64_t size_max;
+
+	struct tree tree;
+	int spool; /* the content of the files, each from a block's start */
+	uint64_t spool_size;
+	uint64_t archive_size; /* of all archives so far, decompressed */
+	bool has_named_acl_entries;
+
+	json_t *settings;	  /* the "config" object of an OCI configuration, or NULL */
+	char digest[DIGEST_SIZE]; /* of that configuration, or empty */
+};
+
+/* Returns a file without a name. */
+int import_scratch_file(const struct import *import, struct err *e);
+
+must_check int import_check_size(const struct import *import, uint64_t size, struct err *e);
+
+/* The sources. Each takes what follows its prefix. */
+must_check int import_folder(struct import *import, const char *path, struct err *e);
+must_check int import_tarball(struct import *import, const char *path, struct err *e);
+must_check int import_layout(struct import *import, const char *path_and_tag, struct err *e);
+must_check int import_docker_archive(struct import *import, const char *path_and_tag,
+				     struct err *e);
+must_check int import_registry(struct import *import, const char *reference, struct err *e);
+
+/* Opens a file to read through once, or standard input for "-". */
+int import_open_input(const char *path, struct err *e);
+
+/* Cuts "PATH:TAG" down to the path, and returns the tag or NULL. Both may have colons. */
+char *import_split_tag(char *path_and_tag);

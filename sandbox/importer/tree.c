@@ -1,0 +1,290 @@
+#include "sandbox/importer/tree.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <search.h>
+#include <string.h>
+
+#define LINKS_FOLLOWED_MAX 40
+#define BYTES_FOLLOWED_MAX (64 * MiB) /* or a few long links could make every entry slow */
+
+struct walk {
+	struct tree *tree;
+	struct node *folder; /* NULL once a folder is missing and was not to be made */
+	bool creates;
+	unsigned links_followed;
+};
+
+static struct node *make_node(mode_t mode)
+{
+	struct node *node = xzalloc(sizeof(*node));
+
+	node->mode = mode;
+	list_init(&node->entries);
+	return node;
+}
+
+void tree_init(struct tree *tree)
+{
+	*tree = (struct tree){ .root = make_node(S_IFDIR | 0755), .layer = 1 };
+	tree->root->parent = tree->root;
+}
+
+int tree_charge(struct tree *tree, size_t len, struct err *e)
+{
+	tree->metadata_size += len;
+	if (tree->metadata_size > TREE_METADATA_MAX)
+		return fail(e, "names, links and attributes pass the limit of %" PRIu64 " GiB",
+			    TREE_METADATA_MAX / GiB);
+	return 0;
+}
+
+static int count_entry(struct tree *tree, struct err *e)
+{
+	if (++tree->entry_count > TREE_ENTRIES_MAX)
+		return fail(e, "the image passes the limit of %d entries", TREE_ENTRIES_MAX);
+	return 0;
+}
+
+struct node *tree_new_node(struct tree *tree, mode_t mode, struct err *e)
+{
+	return tree_charge(tree, sizeof(struct node), e) < 0 ? NULL : make_node(mode);
+}
+
+struct attribute *tree_add_attribute(struct tree *tree, struct node *node, const char *name,
+				     size_t len, struct err *e)
+{
+	if (tree_charge(tree, sizeof(struct attribute) + strlen(name) + len, e) < 0)
+		return NULL;
+
+	struct attribute *attribute = xzalloc(sizeof(*attribute) + len);
+	*attribute =
+		(struct attribute){ .next = node->attributes, .name = xstrdup(name), .len = len };
+	node->attributes = attribute;
+	return attribute;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(((const struct tree_entry *)a)->name, ((const struct tree_entry *)b)->name);
+}
+
+static struct tree_entry *look_up(struct node *folder, const char *name)
+{
+	struct tree_entry **found = tfind(&(struct tree_entry){ name }, &folder->index,
+					  compare_names);
+
+	return found ? *found : NULL;
+}
+
+static void remove_entry(struct node *folder, struct tree_entry *entry)
+{
+	tdelete(entry, &folder->index, compare_names);
+	list_remove(&entry->in_folder);
+}
+
+static int add_entry(struct tree *tree, struct node *folder, const char *name, struct node *node,
+		     struct err *e)
+{
+	if (strlen(name) > NAME_MAX)
+		return fail(e, "a name is longer than %d bytes", NAME_MAX);
+	if (folder->depth == TREE_DEPTH_MAX)
+		return fail(e, "folders nest more than %d deep", TREE_DEPTH_MAX);
+	if (count_entry(tree, e) < 0 || tree_charge(tree, strlen(name), e) < 0)
+		return -1;
+
+	struct tree_entry *entry = xzalloc(sizeof(*entry));
+	*entry = (struct tree_entry){ xstrdup(name), node, .layer = tree->layer };
+	list_append(&folder->entries, &entry->in_folder);
+	node->parent = folder;
+	node->depth = folder->depth + 1;
+	return tsearch(entry, &folder->index, compare_names) ? 0 : fail_errno(e, "index a folder");
+}
+
+static int walk_path(struct walk *walk, const char *path, struct err *e);
+
+static int step(struct walk *walk, const char *name, struct err *e)
+{
+	struct tree_entry *entry = look_up(walk->folder, name);
+
+	if (!entry && walk->creates) {
+		struct node *folder = tree_new_node(walk->tree, S_IFDIR | 0755, e);
+
+		if (!folder || add_entry(walk->tree, walk->folder, name, folder, e) < 0)
+			return -1;
+		walk->folder = folder;
+	} else if (entry && S_ISDIR(entry->node->mode)) {
+		if (walk->creates)
+			entry->layer = walk->tree->layer;
+		walk->folder = entry->node;
+	} else if (entry && S_ISLNK(entry->node->mode)) {
+		if (++walk->links_followed > LINKS_FOLLOWED_MAX)
+			return fail(e, "its path has a loop of symbolic links");
+		walk->tree->bytes_followed += strlen(entry->node->target);
+		if (walk->tree->bytes_followed > BYTES_FOLLOWED_MAX)
+			return fail(e,
+				    "the links in the image's paths pass the limit of %" PRIu64
+				    " MiB",
+				    BYTES_FOLLOWED_MAX / MiB);
+		return walk_path(walk, entry->node->target, e);
+	} else if (walk->creates) {
+		return fail(e, "'%s' in its path is not a folder", name);
+	} else {
+		walk->folder = NULL;
+	}
+	return 0;
+}
+
+static int walk_path(struct walk *walk, const char *path, struct err *e)
+{
+	scoped_heap char *copy = xstrdup(path);
+	char *rest = copy;
+
+	if (*path == '/')
+		walk->folder = walk->tree->root;
+	for (const char *name; walk->folder && (name = strsep(&rest, "/"));) {
+		if (strcmp(name, "..") == 0)
+			walk->folder = walk->folder->parent;
+		else if (*name && strcmp(name, ".") != 0 && step(walk, name, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* Where a path leads: a name in a folder, or the root, whose name is empty. */
+struct place {
+	struct node *folder;
+	char name[PATH_MAX];
+};
+
+static int locate(struct tree *tree, const char *path, bool creates, struct place *place,
+		  struct err *e)
+{
+	struct walk walk = { tree, tree->root, creates };
+	scoped_heap char *copy = xstrdup(path);
+	char *rest = copy;
+
+	if (strlen(path) >= PATH_MAX)
+		return fail(e, "its path is longer than %d bytes", PATH_MAX - 1);
+	place->name[0] = '\0';
+	for (const char *name; (name = strsep(&rest, "/"));) {
+		if (strcmp(name, "..") == 0)
+			return fail(e, "its path has '..' in it");
+		if (!*name || strcmp(name, ".") == 0)
+			continue;
+		if (place->name[0] && walk.folder && step(&walk, place->name, e) < 0)
+			return -1;
+		memcpy(place->name, name, strlen(name) + 1);
+	}
+	place->folder = walk.folder;
+	return 0;
+}
+
+struct node *tree_find(struct tree *tree, const char *path, struct err *e)
+{
+	struct place place;
+
+	if (locate(tree, path, false, &place, e) < 0)
+		return NULL;
+
+	const struct tree_entry *entry = place.folder ? look_up(place.folder, place.name) : NULL;
+	if (!entry)
+		(void)fail(e, "it is not in the image");
+	return entry ? entry->node : NULL;
+}
+
+struct node *tree_follow(struct tree *tree, const char *path)
+{
+	struct walk walk = { tree, tree->root };
+	struct err ignored;
+
+	while (walk.links_followed++ < LINKS_FOLLOWED_MAX) {
+		const char *name = basename(path);
+		scoped_heap char *folders = xasprintf("%.*s", (int)(name - path), path);
+		const struct tree_entry *entry = NULL;
+
+		if (walk_path(&walk, folders, &ignored) == 0 && walk.folder)
+			entry = look_up(walk.folder, name);
+		if (!entry || !S_ISLNK(entry->node->mode))
+			return entry ? entry->node : NULL;
+		path = entry->node->target;
+	}
+	return NULL;
+}
+
+static void take_metadata(struct node *folder, const struct node *from)
+{
+	folder->mode = from->mode;
+	folder->uid = from->uid;
+	folder->gid = from->gid;
+	folder->mtime = from->mtime;
+	folder->attributes = from->attributes;
+}
+
+int tree_put(struct tree *tree, const char *path, struct node *node, struct err *e)
+{
+	struct place place;
+
+	if (locate(tree, path, true, &place, e) < 0)
+		return -1;
+	if (!place.name[0]) {
+		if (!S_ISDIR(node->mode))
+			return fail(e, "the root must be a folder");
+		take_metadata(tree->root, node);
+		return count_entry(tree, e);
+	}
+
+	struct tree_entry *old = look_up(place.folder, place.name);
+	if (old && S_ISDIR(old->node->mode) && S_ISDIR(node->mode)) {
+		take_metadata(old->node, node);
+		old->layer = tree->layer;
+		return count_entry(tree, e);
+	}
+	if (old)
+		remove_entry(place.folder, old);
+	return add_entry(tree, place.folder, place.name, node, e);
+}
+
+static void hide_content(const struct tree *tree, struct node *folder);
+
+/* A whiteout may come after entries of its own layer, and does not apply to them. */
+static void hide_entry(const struct tree *tree, struct node *folder, struct tree_entry *entry)
+{
+	if (entry->layer < tree->layer)
+		remove_entry(folder, entry);
+	else if (S_ISDIR(entry->node->mode))
+		hide_content(tree, entry->node);
+}
+
+static void hide_content(const struct tree *tree, struct node *folder)
+{
+	if (folder->emptied_in == tree->layer)
+		return;
+	folder->emptied_in = tree->layer;
+	list_for_each(struct tree_entry, entry, &folder->entries, in_folder)
+		hide_entry(tree, folder, entry);
+}
+
+int tree_hide(struct tree *tree, const char *path, struct err *e)
+{
+	struct place place;
+
+	if (count_entry(tree, e) < 0 || locate(tree, path, false, &place, e) < 0)
+		return -1;
+
+	struct tree_entry *entry = place.folder ? look_up(place.folder, place.name) : NULL;
+	if (entry)
+		hide_entry(tree, place.folder, entry);
+	return 0;
+}
+
+int tree_hide_content(struct tree *tree, const char *path, struct err *e)
+{
+	scoped_heap char *inside = xasprintf("%s/-", path);
+	struct place place;
+
+	if (count_entry(tree, e) < 0 || locate(tree, inside, true, &place, e) < 0)
+		return -1;
+	hide_content(tree, place.folder);
+	return 0;
+}

@@ -1,0 +1,164 @@
+#include "sandbox/keeper/client.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "base/child.h"
+#include "base/fd.h"
+#include "sandbox/network/config.h"
+#include "sandbox/store/disk_reserve.h"
+#include "sandbox/store/lifetime.h"
+#include "sandbox/store/store.h"
+
+int keeper_await_turn(const struct record *record, struct err *e)
+{
+	scoped_heap char *job = xasprintf("sandbox %jx", (uintmax_t)record->identity);
+
+	reserve_draw(RESERVE_SMALL_NEED); /* since every change of state writes something */
+	return store_await_turn(job, e);
+}
+
+int keeper_listen(const struct record *record, const char *name, struct err *e)
+{
+	scoped_heap char *path = path_through(record->folder, name);
+
+	unlink(path);
+
+	const int fd = unix_listen(path, e);
+	return fd < 0 ? wrap(e, "create a socket in the store") : fd;
+}
+
+int keeper_connect(const struct record *record, struct err *e)
+{
+	scoped_heap char *path = path_through(record->folder, KEEPER_CONTROL);
+	const int fd = unix_connect(path, e);
+
+	if (fd >= 0)
+		return fd;
+	if (e->errnum == ENOENT || e->errnum == ECONNREFUSED)
+		e->errnum = ESRCH;
+	return wrap(e, "reach the keeper of sandbox '%s'", record->id);
+}
+
+/* Returns 0 if there is no reply. The text is left in @e in any case. */
+static int receive_reply(int fd, struct err *e)
+{
+	char reply[1 + sizeof(e->text)] = "";
+	size_t len = 0;
+
+	for (ssize_t got = 1; got > 0; len += got > 0 ? got : 0) {
+		TEMP_FAILURE_RETRY(poll(&(struct pollfd){ fd, POLLIN }, 1, -1));
+		got = read(fd, reply + len, sizeof(reply) - 1 - len);
+	}
+	err_set(e, reply[0] == KEEPER_CANNOT_RESTORE ? ERR_CORRUPT : ERR_OTHER, 0, "%s", reply + 1);
+	return !len ? 0 : reply[0] == KEEPER_DONE ? 1 : -1;
+}
+
+/* The keeper leaves our folder, and our variables, which may hold secrets. */
+static _Noreturn void become_keeper(const char *program, const char *mode, const int *fds)
+{
+	scoped_heap char *home = store_path(".");
+	char *variable = xasprintf("WICK_HOME=%s", realpath(home, NULL));
+
+	if (child_detach(fds, KEEPER_VARIABLES_FD + 1) == 0 && chdir("/") == 0) {
+		execve(program, (char *[]){ "wick-keeper", (char *)mode, NULL },
+		       (char *[]){ variable, NULL });
+		dprintf(KEEPER_STARTER_FD, "%cstart %s: %s; run 'make all'", KEEPER_FAILED, program,
+			strerror(errno));
+	}
+	_exit(EXIT_FAILURE);
+}
+
+int keeper_start(const struct record *record, const char *mode, struct err *note, struct err *e)
+{
+	scoped_heap char *program = installed_path("wick-keeper", e);
+	scoped_fd variables = -1;
+	int ends[2];
+
+	if (!program ||
+	    network_take_variables(json_object_get(record->json, "network"), &variables, e) < 0)
+		return -1;
+
+	scoped_fd listener = keeper_listen(record, KEEPER_CONTROL, e);
+	if (listener < 0)
+		return -1;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail_errno(e, "start %s", program);
+
+	scoped_fd ours = ends[0];
+	const pid_t pid = fork();
+	if (pid == 0)
+		become_keeper(program, mode,
+			      (int[]){ -1, -1, -1, record->folder, listener, ends[1], variables });
+	fd_drop(&ends[1]);
+	fd_drop(&listener);
+	if (pid < 0)
+		return fail_errno(e, "start %s", program);
+
+	const int result = receive_reply(ours, e);
+	if (result > 0) {
+		*note = *e;
+		return 0;
+	}
+	child_wait(pid);
+	return result < 0 ? -1 :
+			    fail(e, "its keeper ended without a word; see whether it was killed");
+}
+
+int keeper_ask(const struct record *record, enum keeper_request request, int file, struct err *e)
+{
+	scoped_fd fd = keeper_connect(record, e);
+
+	if (fd < 0)
+		return e->errnum == ESRCH ? 0 : -1;
+	if (unix_send(fd, &(char){ request }, 1, &file, file >= 0) < 0)
+		return errno == EPIPE || errno == ECONNRESET ? 0 : fail_errno(e, "ask its keeper");
+	return receive_reply(fd, e);
+}
+
+const char *sandbox_state_name(enum sandbox_state state)
+{
+	static const char *const names[] = { "running", "paused", "stopped", "snapshot",
+					     "removed" };
+
+	return names[state];
+}
+
+/* The description says "running" only after the socket listens, and "paused" before it closes. */
+int keeper_find_state(struct record *record, struct err *e)
+{
+	for (int look = 0; look < 2; look++) {
+		scoped_fd keeper = keeper_connect(record, e);
+
+		if ((keeper < 0 && e->errnum != ESRCH) || record_load(record, e) < 0)
+			return -1;
+		if (keeper >= 0)
+			return SANDBOX_RUNNING;
+		if (tenure_has_ended(record))
+			return SANDBOX_REMOVED;
+		if (record->state != RECORD_RUNNING)
+			return record->state == RECORD_PAUSED ? SANDBOX_PAUSED : SANDBOX_SNAPSHOT;
+	}
+	return SANDBOX_STOPPED;
+}
+
+int keeper_explain_state(const struct record *record, enum sandbox_state state, struct err *e)
+{
+	const char *id = record->id;
+	const char *ending = json_string_value(json_object_get(record->json, "ending"));
+
+	if (state == SANDBOX_PAUSED)
+		return fail(e, "sandbox '%s' is paused; run 'wick resume %s'", id, id);
+	if (state == SANDBOX_SNAPSHOT)
+		return fail(
+			e, "'%s' is a snapshot, which never runs; start a copy with 'wick fork %s'",
+			id, id);
+	if (state == SANDBOX_REMOVED)
+		return fail(e, "sandbox '%s' was removed%s%s", id, ending ? ": " : "",
+			    ending ?: "");
+	(void)fail(e, "%s", ending ?: "the sandbox's keeper was killed, or the host went down");
+	return tenure_is_kept(record) ? advise(e, "'wick resume %s' boots it from its disk", id) :
+					-1;
+}

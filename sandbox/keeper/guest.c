@@ -1,0 +1,311 @@
+#include "sandbox/keeper/guest.h"
+
+#include <fcntl.h>
+#include <signal.h>
+
+#include "base/fd.h"
+#include "base/json.h"
+#include "sandbox/keeper/client.h"
+#include "sandbox/keeper/disk.h"
+#include "sandbox/store/disk_reserve.h"
+#include "sandbox/store/lifetime.h"
+
+#define CHORE_TIMEOUT_NS (60 * NS_PER_S)
+#define SMALL_SYNC (4 * MiB)
+
+static void saved_close(struct vm_saved *saved)
+{
+	fd_drop(&saved->working_set);
+	while (saved->count) {
+		saved->count--;
+		fd_drop(&saved->memories[saved->count].state);
+		fd_drop(&saved->memories[saved->count].pages);
+	}
+}
+#define scoped_saved scoped(saved_close) struct vm_saved
+#define SAVED_INIT { .working_set = -1 }
+
+static int open_memory(struct vm_saved *saved, const struct record *record, uint32_t number,
+		       int flags, struct err *e)
+{
+	struct vm_memory *files = &saved->memories[saved->count++];
+
+	files->state = record_open(record, RECORD_STATE, number, flags, e);
+	files->pages = files->state < 0 ? -1 : record_open(record, RECORD_MEMORY, number, flags, e);
+	return files->pages < 0 ? -1 : 0;
+}
+
+/* Makes @next the record, in the store and here. */
+static int commit(struct guest *guest, const struct record *next, struct err *e)
+{
+	struct err ignored;
+
+	if (record_save(next, tenure_durability(next), e) == 0) {
+		guest->record = *next;
+		return 0;
+	}
+	/* If only the folder's sync has failed, @next is in place, though its files will go. */
+	(void)!record_save(&guest->record, IN_CACHE, &ignored);
+	return -1;
+}
+
+static int listen_for_vsock(struct guest *guest, struct err *e)
+{
+	const int fd = keeper_listen(&guest->record, KEEPER_VSOCK, e);
+
+	guest->vm.vsock_handle = openat(guest->record.folder, KEEPER_VSOCK, O_PATH | O_CLOEXEC);
+	return fd;
+}
+
+static int open_saved(struct vm_saved *saved, const struct record *record, struct err *e)
+{
+	const char *ending = json_string_value(json_object_get(record->json, "ending"));
+
+	if (record->state == RECORD_RUNNING || !record->memories.count)
+		return fail_as(e, ERR_CORRUPT, "%s",
+			       ending ?: "it was not paused when its keeper or the host went down");
+	for (size_t i = 0; i < record->memories.count; i++) {
+		if (open_memory(saved, record, record->memories.numbers[i], O_RDONLY, e) < 0)
+			return -1;
+	}
+	if (record_seal(record) != record->seal)
+		return fail_as(e, ERR_CORRUPT, "its disk and its memory are not from one pause");
+	return 0;
+}
+
+static int load(struct guest *guest, const struct record *next, bool prefaults, struct err *e)
+{
+	scoped_saved saved = SAVED_INIT;
+	scoped_disk disk = DISK_INIT;
+
+	if (open_saved(&saved, &guest->record, e) < 0 || disk_open_chain(&disk, next, e) < 0)
+		return -1;
+	if (prefaults)
+		saved.working_set = openat(next->folder, RECORD_WORKING_SET, O_RDONLY | O_CLOEXEC);
+
+	scoped_fd vsock = listen_for_vsock(guest, e);
+	return vsock < 0 ? -1 : vm_load(&guest->vm, &saved, &disk, vsock, e);
+}
+
+/* The disk is opened afresh, since the locks of a failed load stay with its descriptors. */
+static int configure(struct guest *guest, const struct record *next, struct err *e)
+{
+	scoped_disk disk = DISK_INIT;
+
+	vm_destroy(&guest->vm);
+
+	scoped_fd vsock = disk_open_chain(&disk, next, e) < 0 ? -1 : listen_for_vsock(guest, e);
+	return vsock < 0 ? -1 : vm_configure(&guest->vm, next->size, &disk, vsock, e);
+}
+
+/* @e says why the memory did not load. Memory that another host can load may be worth keeping. */
+static int check_boot(const struct record *record, struct err *e)
+{
+	if (e->kind != ERR_INCOMPATIBLE)
+		return e->kind == ERR_CORRUPT ? 0 : -1;
+	if (flag_at(record->json, RECORD_IS_UNSYNCED, false))
+		return advise(
+			e, "some of its files are only in that memory, so resume it on a host like "
+			   "the one that paused it, or give them up with 'wick resume --boot'");
+	return flag_at(record->json, RECORD_NEEDS_MEMORY, false) ? -1 : 0;
+}
+
+int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err *e)
+{
+	const struct sandbox_limits limits = guest->record.limits;
+	struct record next = guest->record;
+
+	guest->vm.identity = next.identity;
+	if (next.state == RECORD_RUNNING)
+		record_await_last_write(&next);
+	if (disk_unshare_top(&next, e) < 0)
+		return -1;
+
+	const bool boots = load(guest, &next, !may_boot, e) < 0;
+	if (boots) {
+		if (!may_boot || check_boot(&next, e) < 0)
+			return -1;
+		*note = *e;
+		next.memories.count = 0;
+		if (configure(guest, &next, e) < 0)
+			return -1;
+	}
+	/* Before the guest's first write, after which the saved memory no longer fits the disk. */
+	next.state = RECORD_RUNNING;
+	json_object_del(next.json, "ending");
+	json_object_del(next.json, RECORD_IS_UNSYNCED);
+	if (commit(guest, &next, e) < 0 || (boots ? vm_boot : vm_resume)(&guest->vm, e) < 0)
+		return -1;
+	guest->can_diff = !boots && guest->vm.tracks_dirty_pages;
+	/* A fork's memory holds its source's rates, and a template's holds none. */
+	if (!may_boot && !limits.io_mib_per_s && !limits.iops)
+		return 0;
+	return vm_limit_disk(&guest->vm, limits.io_mib_per_s * MiB, limits.iops, e);
+}
+
+static bool ask(struct guest *guest, const char *chore, uint64_t releases, int interruption)
+{
+	const struct exec_request request = {
+		.command = &(struct command_spec){ (char *[]){ (char *)chore, NULL },
+						   .is_chore = true, .releases = releases },
+		.fds = { -1, -1, -1 },
+		.signal_fd = interruption,
+		.fails_if_writes_wait = true,
+		.timeout_ns = CHORE_TIMEOUT_NS,
+	};
+	struct exec_result result;
+	struct err ignored;
+
+	return vm_exec(&guest->vm, &request, &result, &ignored) == 0 && result.how == EXEC_EXITED;
+}
+
+/*
+ * Linux lets a fifth of its memory be dirty, and programs go on writing during the sync. All syncs
+ * together get half, so that a guest cannot use them to eat up the reserve.
+ */
+int guest_allow_sync(struct guest *guest, struct err *e)
+{
+	const struct stat top = disk_examine_top(&guest->record);
+	const struct space space = reserve_space();
+	struct stat *first = &guest->top_when_low;
+
+	if (space.free >= space.reserve) {
+		*first = (struct stat){ 0 };
+		return 0;
+	}
+	if (first->st_ino != top.st_ino || first->st_blocks > top.st_blocks)
+		*first = top;
+
+	const uint64_t used = (top.st_blocks - first->st_blocks) * S_BLKSIZE;
+	const uint64_t budget = guest->record.size.memory_mib * MiB / 2;
+	const uint64_t spare = space.free - min_u64(space.free, space.floor);
+	const uint64_t most = max_u64(spare / 2, min_u64(space.free / 2, SMALL_SYNC));
+	const uint32_t mib = min_u64(budget - min_u64(used, budget), most) / MiB;
+	return mib ? vm_allow_writes(&guest->vm, mib, e) : 0;
+}
+
+void guest_sync(struct guest *guest)
+{
+	struct record *record = &guest->record;
+
+	if (record_waits_for_space(record) || !ask(guest, CHORE_SYNC, 0, -1))
+		json_object_set_new(record->json, RECORD_IS_UNSYNCED, json_true());
+	else
+		json_object_del(record->json, RECORD_IS_UNSYNCED);
+}
+
+bool guest_release(struct guest *guest, uint64_t command_id, int interruption)
+{
+	return ask(guest, CHORE_NOTHING, command_id, interruption);
+}
+
+static int change_disk(struct guest *guest, const struct record *next, struct err *e)
+{
+	scoped_disk disk = DISK_INIT;
+
+	return disk_open_chain(&disk, next, e) < 0 ? -1 : vm_change_disk(&guest->vm, &disk, e);
+}
+
+/* While the guest runs. Both chains read the same, so a failure at any point loses nothing. */
+static void shorten_disk(struct guest *guest)
+{
+	struct record next = guest->record;
+	struct err ignored;
+
+	if (disk_shorten(&next, &ignored) > 0 && change_disk(guest, &next, &ignored) == 0)
+		(void)commit(guest, &next, &ignored);
+	record_tidy(&guest->record);
+}
+
+/* Makes the files of a save, and adds them to @next. A whole memory ends a long chain. */
+static int begin_save(struct guest *guest, struct record *next, struct vm_saved *files,
+		      struct err *e)
+{
+	shorten_disk(guest);
+	*next = guest->record;
+	if (open_memory(files, next, next->next_number, O_WRONLY | O_CREAT | O_EXCL, e) < 0)
+		return -1;
+	if (!guest->can_diff || next->memories.count == VM_MEMORIES_MAX)
+		next->memories.count = 0;
+	next->memories.numbers[next->memories.count++] = next->next_number++;
+	guest->can_diff = false; /* until the record has what the monitor's next diff builds on */
+	return 0;
+}
+
+static int save_paused(struct guest *guest, struct err *e)
+{
+	scoped_saved files = SAVED_INIT;
+	struct record next;
+
+	if (begin_save(guest, &next, &files, e) < 0 || vm_pause(&guest->vm, e) < 0 ||
+	    vm_save(&guest->vm, files.memories[0], next.memories.count > 1, e) < 0)
+		return -1;
+	next.state = RECORD_PAUSED;
+	next.seal = record_seal(&next);
+	return commit(guest, &next, e);
+}
+
+int guest_save(struct guest *guest, struct err *e)
+{
+	const struct space space = reserve_space();
+
+	/* Only another program takes the disk below the floor, and the spare space is for that. */
+	if (space.free < space.floor)
+		reserve_draw(guest->record.size.memory_mib * MiB);
+
+	const int result = save_paused(guest, e);
+	struct err ignored;
+
+	if (result < 0 && vm_resume(&guest->vm, &ignored) < 0)
+		kill(guest->vm.monitor.pid, SIGKILL);
+	record_tidy(&guest->record);
+	return result;
+}
+
+/* The monitor may have moved to the new top layer before it failed. If not, that is blank. */
+static void undo_fork(struct guest *guest, struct record before)
+{
+	struct err ignored;
+
+	if (!disk_top_is_blank(&guest->record))
+		before.layers = guest->record.layers;
+	before.next_number = guest->record.next_number;
+	if (commit(guest, &before, &ignored) < 0)
+		guest->record = before;
+}
+
+/* The record names the new top layer before the guest can write to it. */
+static int save_running(struct guest *guest, struct record *saved, uint64_t *paused_us,
+			struct err *e)
+{
+	scoped_saved files = SAVED_INIT;
+	scoped_disk disk = DISK_INIT;
+
+	if (begin_save(guest, saved, &files, e) < 0)
+		return -1;
+
+	const struct record before = guest->record;
+	struct record next = *saved;
+	if (disk_add_top(&next, e) < 0 || disk_open_chain(&disk, &next, e) < 0 ||
+	    commit(guest, &next, e) < 0)
+		return -1;
+	if (vm_fork(&guest->vm, files.memories[0], next.memories.count > 1, &disk, paused_us, e) <
+	    0) {
+		undo_fork(guest, before);
+		return -1;
+	}
+	guest->can_diff = guest->vm.tracks_dirty_pages;
+	saved->state = RECORD_PAUSED;
+	saved->seal = record_seal(saved);
+	return 0;
+}
+
+int guest_share(struct guest *guest, int folder, uint64_t *paused_us, struct err *e)
+{
+	struct record saved;
+	const int result = save_running(guest, &saved, paused_us, e) ?:
+				   record_share(&saved, folder, e);
+
+	record_tidy(&guest->record);
+	return result;
+}

@@ -1,0 +1,31 @@
+/* The keeper's work on its guest: starting it from the record, and saving it there. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "sandbox/store/record.h"
+
+struct guest {
+	struct record record;
+	struct vm vm;
+	bool can_diff; /* against the last of the record's memories */
+	/* The top layer, when guest_allow_sync() first found the store down to its reserve. */
+	struct stat top_when_low;
+};
+
+/* If @may_boot, a memory that cannot be restored is given up, and @note says why. */
+must_check int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err *e);
+
+/* After a failure of these the guest runs on, or its monitor is gone. */
+/* Leaves the guest paused for good. */
+must_check int guest_save(struct guest *guest, struct err *e);
+/* Fills @folder with the guest as it is now, and lets it run on. */
+must_check int guest_share(struct guest *guest, int folder, uint64_t *paused_us, struct err *e);
+
+/* Lets the guest write what its page cache may hold, though the store is down to its reserve. */
+must_check int guest_allow_sync(struct guest *guest, struct err *e);
+
+/* The agent has a limited time for these. */
+void guest_sync(struct guest *guest);
+/* Gives up once @interruption is ready to read. Returns whether it was done. */
+bool guest_release(struct guest *guest, uint64_t command_id, int interruption);

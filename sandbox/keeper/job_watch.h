@@ -1,0 +1,27 @@
+/*
+ * Puts the end of each job that has no client into the audit trail. It has a connection to the
+ * agent only while there is such a job, and takes one answer for each.
+ */
+#pragma once
+
+#include "base/timer.h"
+#include "sandbox/keeper/guest.h"
+
+struct job_watch {
+	/* The caller sets these, and leaves the rest zero. */
+	struct guest *guest;
+	struct loop *loop;
+
+	bool is_open;
+	struct buffer awaited; /* uint64_t ids */
+	size_t asked;	       /* how many of them the present connection knows */
+	struct agent_link link;
+	struct watch socket;
+	struct timer timer;
+	uint64_t next_dial, backoff_ns;
+};
+
+/* Takes on the jobs that their clients have left. Never waits. */
+void job_watch_update(struct job_watch *watch);
+/* Records the ends so far, before the guest stops or is copied. Waits for a second at most. */
+void job_watch_flush(struct job_watch *watch);

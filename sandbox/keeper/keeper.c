@@ -1,0 +1,379 @@
+#include "sandbox/keeper/keeper.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "base/timer.h"
+#include "sandbox/audit/writer.h"
+#include "sandbox/exec/job_file.h"
+#include "sandbox/exec/lock.h"
+#include "sandbox/exec/result.h"
+#include "sandbox/keeper/client.h"
+#include "sandbox/keeper/guest.h"
+#include "sandbox/keeper/job_watch.h"
+#include "sandbox/keeper/ports.h"
+#include "sandbox/network/config.h"
+#include "sandbox/store/disk_reserve.h"
+#include "sandbox/store/lifetime.h"
+#include "sandbox/store/staging.h"
+#include "sandbox/workspace/secrets.h"
+#include "sandbox/workspace/unreturned.h"
+
+#define SURVEY_DELAY_NS NS_PER_S
+#define NETWORK_MAX (32 * MiB)
+
+static struct guest guest = { .record = RECORD_INIT, .vm = VM_INIT };
+static struct loop loop;
+static struct proxy proxy = PROXY_INIT;
+static struct ports ports = { { &ports.all, &ports.all }, &loop, &proxy };
+static struct job_watch jobs = { .guest = &guest, .loop = &loop };
+static struct watch listener, lease, monitor_end, signals;
+static struct timer lifetime, survey;
+static size_t client_count;
+
+static void reply(int fd, enum keeper_reply verdict, const char *text)
+{
+	scoped_heap char *message = xasprintf("%c%s", verdict, text);
+
+	(void)send(fd, message, strlen(message), MSG_NOSIGNAL);
+}
+
+/* A client learns of this from its connection's end, and then finds the folder at rest. */
+static _Noreturn void leave(void)
+{
+	ports_close_others(&ports, NULL);
+	vm_destroy(&guest.vm);
+	proxy_stop(&proxy);
+	unlinkat(guest.record.folder, KEEPER_VSOCK, 0);
+	unlinkat(guest.record.folder, KEEPER_CONTROL, 0);
+	close(KEEPER_LISTENER_FD);
+	record_close(&guest.record);
+	reserve_release();
+	drafts_sweep();
+	_exit(EXIT_SUCCESS);
+}
+
+/* For the clients whose commands it ends. */
+static void record_ending(const char *text)
+{
+	struct err ignored;
+
+	json_object_set_new(guest.record.json, "ending", json_printable(text));
+	(void)!record_save(&guest.record, tenure_durability(&guest.record), &ignored);
+}
+
+static void end_tenure(const char *reason)
+{
+	struct err ignored; /* it is then a stopped sandbox */
+
+	job_watch_flush(&jobs);
+	(void)!tenure_end(&guest.record, reason, &ignored);
+}
+
+static _Noreturn void stop_with(const char *why, json_t *details)
+{
+	record_ending(why);
+	job_watch_flush(&jobs);
+	jobs_record_killed(&guest.record, JOB_STOPPED);
+	audit_note(&guest.record, "stop", details);
+	leave();
+}
+
+static _Noreturn void stop(const char *why)
+{
+	stop_with(why, json_pack("{so}", "error", json_printable(why)));
+}
+
+static void on_monitor_end(struct watch *watch, uint32_t events)
+{
+	struct err e;
+
+	monitor_explain_end(&guest.vm.monitor, &e);
+	stop(e.text);
+}
+
+/* The sync is for a later boot from the disk, so a guest that refuses it is paused anyway. */
+static int pause_for_good(struct err *e)
+{
+	guest_sync(&guest);
+	unreturned_note_synced(&guest.record);
+	job_watch_flush(&jobs);
+	if (guest_save(&guest, e) < 0)
+		return -1;
+	proxy_stop(&proxy);
+	audit_note(&guest.record, "pause", NULL);
+	return 0;
+}
+
+/* The sandbox is paused and listed, so that its workspace's changes can still be had. */
+static _Noreturn void keep_and_pause(void)
+{
+	struct err e;
+
+	if (tenure_keep(&guest.record, &e) < 0 || pause_for_good(&e) < 0)
+		stop(e.text);
+	leave();
+}
+
+/* A run has this mark from when its command may begin. */
+static bool is_unreturned_run(void)
+{
+	return record_has(&guest.record, RECORD_UNRETURNED);
+}
+
+static void on_lease_end(struct watch *watch, uint32_t events)
+{
+	if (tenure_is_kept(&guest.record)) {
+		watch_close(&lease);
+		return;
+	}
+	if (is_unreturned_run() && unreturned_exist(&guest.record, &guest.vm))
+		keep_and_pause();
+	end_tenure("closed");
+	leave();
+}
+
+static void on_lifetime_over(struct watch *watch, uint32_t events)
+{
+	scoped_heap char *text = xasprintf("it had run for %u s; raise --lifetime",
+					   guest.record.limits.lifetime_s);
+
+	audit_note(&guest.record, "limit", json_pack("{ss}", "limit", "lifetime"));
+	if (unreturned_may_exist(&guest.record) && unreturned_exist(&guest.record, &guest.vm))
+		keep_and_pause();
+	record_ending(text);
+	end_tenure("lifetime");
+	leave();
+}
+
+/* As when the host shuts down. */
+static void on_signal(struct watch *watch, uint32_t events)
+{
+	if (!tenure_is_kept(&guest.record) && !is_unreturned_run())
+		stop("the sandbox's keeper was told to end");
+	keep_and_pause();
+}
+
+/* Any other work comes first, so a guest that does not answer holds nothing up. */
+static void release_orphans(void)
+{
+	struct claims claims = claims_survey(&guest.record);
+
+	while (claims.orphan && guest_release(&guest, claims.orphan, loop.epoll_fd)) {
+		claim_remove(&guest.record, claims.orphan);
+		audit_note(&guest.record, "release",
+			   json_pack("{so}", "command",
+				     json_sprintf("%016" PRIx64, claims.orphan)));
+		claims = claims_survey(&guest.record);
+	}
+	if (claims.has_jobs)
+		job_watch_update(&jobs);
+	/* A client that is not connected may die unseen, or be dying now. */
+	if (claims.orphan || claims.held > client_count)
+		timer_fire_by(&survey, monotonic_ns() + SURVEY_DELAY_NS);
+}
+
+static void on_survey_due(struct watch *watch, uint32_t events)
+{
+	(void)timer_expired(watch);
+	reserve_claim(guest.record.size.memory_mib);
+	release_orphans();
+}
+
+static int share(int folder, struct err *e)
+{
+	uint64_t paused_us;
+
+	job_watch_flush(&jobs);
+	if (guest_share(&guest, folder, &paused_us, e) < 0)
+		return -1;
+	audit_note(&guest.record, "save", json_pack("{sI}", "paused_us", (json_int_t)paused_us));
+	return 0;
+}
+
+static int change_network(int file, struct err *e)
+{
+	json_t *description = guest.record.json;
+	json_auto_t *old = json_incref(json_object_get(description, "network"));
+	scoped_buffer text = { 0 };
+	json_t *new = file_read(file, NETWORK_MAX, &text) < 0 ?
+			      NULL :
+			      json_loadb((char *)text.bytes, text.len, 0, NULL);
+
+	if (json_object_set_new(description, "network", new) < 0)
+		return fail(e, "its keeper could not read the rules");
+
+	json_auto_t *headers = json_incref(json_object_get(new, "headers"));
+	json_object_del(new, "headers");
+
+	const int result = ports_open(&ports, new, e) ?:
+				   record_save(&guest.record, tenure_durability(&guest.record), e);
+	if (result < 0)
+		json_object_set(description, "network", old);
+	ports_close_others(&ports, json_object_get(description, "network"));
+	proxy_update(&proxy, result < 0 ? NULL : headers);
+	return result;
+}
+
+static int check_file(int file, struct err *e)
+{
+	scoped_secrets secrets = { 0 };
+
+	if (secrets_from_variables(&secrets, json_object_get(guest.record.json, "network"),
+				   proxy.variables, e) < 0)
+		return -1;
+	return secrets_are_in_file(&secrets, file) ? fail(e, "it holds a secret's value") : 0;
+}
+
+static int carry_out(enum keeper_request request, const struct passed_fds *passed, struct err *e)
+{
+	switch (request) {
+	case KEEPER_SETTLE:
+		return 0;
+	case KEEPER_PAUSE:
+		return pause_for_good(e);
+	case KEEPER_STOP:
+		if (record_has(&guest.record, RECORD_FETCHED))
+			stop_with("its run has ended, and its changes wait for review", NULL);
+		stop("it was stopped, as it could not be paused");
+	case KEEPER_CHECK_FILE:
+		return check_file(passed->count ? passed->fds[0] : -1, e);
+	case KEEPER_REMOVE:
+		proxy_stop(&proxy);
+		job_watch_flush(&jobs);
+		return tenure_end(&guest.record, "asked", e);
+	case KEEPER_ALLOW_SYNC:
+		return guest_allow_sync(&guest, e);
+	case KEEPER_NETWORK:
+		return change_network(passed->count ? passed->fds[0] : -1, e);
+	case KEEPER_SNAPSHOT:
+		guest_sync(&guest);
+		__attribute__((fallthrough));
+	case KEEPER_FORK:
+		return share(passed->count ? passed->fds[0] : -1, e);
+	default:
+		return fail(e, "its keeper is from an older release; pause and resume it");
+	}
+}
+
+static void on_client(struct watch *watch, uint32_t events)
+{
+	struct passed_fds passed = { 0 };
+	struct err e;
+	char request;
+	const ssize_t got = unix_receive(watch->fd, &request, 1, &passed);
+
+	if (got < 0 && errno == EAGAIN)
+		return;
+	if (got > 0) {
+		const bool is_done = carry_out(request, &passed, &e) == 0;
+
+		passed_fds_close(&passed);
+		reply(watch->fd, is_done ? KEEPER_DONE : KEEPER_FAILED, is_done ? "" : e.text);
+		if (is_done && (request == KEEPER_PAUSE || request == KEEPER_REMOVE))
+			leave();
+	}
+	watch_close(watch);
+	free(watch);
+	client_count--;
+	release_orphans();
+}
+
+static void on_connection(struct watch *watch, uint32_t events)
+{
+	const int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd < 0)
+		return;
+
+	struct watch *client = xzalloc(sizeof(*client));
+	*client = watch_make(&loop, fd, on_client);
+	watch_set(client, EPOLLIN);
+	client_count++;
+}
+
+static int start_watch(struct watch *watch, int fd, uint32_t events, watch_fn *ready)
+{
+	*watch = watch_make(&loop, fd, ready);
+	return watch_set(watch, events);
+}
+
+/* Before the guest starts, so that a port that is taken changes nothing. */
+static int prepare_network(struct err *e)
+{
+	proxy.record = &guest.record;
+	proxy.variables = KEEPER_VARIABLES_FD;
+	if (loop_init(&loop, e) < 0 || proxy_open(&proxy, e) < 0 ||
+	    proxy_watch(&proxy, &loop, e) < 0)
+		return -1;
+	guest.vm.calls = proxy.callers_end;
+
+	json_t *network = json_object_get(guest.record.json, "network");
+	if (json_is_true(json_object_get(network, NETWORK_IS_INCOMPLETE)))
+		proxy_hold(&proxy);
+	return ports_open(&ports, network, e);
+}
+
+static int start_watching(const sigset_t *stop_signals, struct err *e)
+{
+	const uint64_t lifetime_ns = guest.record.limits.lifetime_s * NS_PER_S;
+	const int lease_fd = tenure_watch_lease(&guest.record);
+
+	lifetime = survey = TIMER_INIT;
+	if (start_watch(&listener, KEEPER_LISTENER_FD, EPOLLIN, on_connection) < 0 ||
+	    start_watch(&monitor_end, guest.vm.monitor.api_fd, EPOLLHUP, on_monitor_end) < 0 ||
+	    start_watch(&signals, signalfd(-1, stop_signals, SFD_CLOEXEC), EPOLLIN, on_signal) <
+		    0 ||
+	    (lease_fd >= 0 && start_watch(&lease, lease_fd, EPOLLHUP, on_lease_end) < 0) ||
+	    timer_open(&survey, &loop, on_survey_due) < 0 ||
+	    timer_open(&lifetime, &loop, on_lifetime_over) < 0)
+		return fail_errno(e, "watch the sandbox");
+	if (lifetime_ns)
+		timer_fire_by(&lifetime, monotonic_ns() + lifetime_ns);
+	return lease_fd < 0 && !tenure_is_kept(&guest.record) ? fail(e, "it has been removed") : 0;
+}
+
+void keeper_run(const char *mode)
+{
+	const bool is_brief = strcmp(mode, KEEPER_BRIEF_CLONE) == 0;
+	struct err note = { 0 }, e;
+	sigset_t stop_signals;
+
+	sigemptyset(&stop_signals);
+	sigaddset(&stop_signals, SIGTERM);
+	sigaddset(&stop_signals, SIGINT);
+	sigaddset(&stop_signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, &stop_signals, NULL);
+	guest.record.folder = KEEPER_FOLDER_FD;
+	guest.vm.tracks_dirty_pages = !is_brief;
+
+	const bool is_loaded = record_load(&guest.record, &e) == 0;
+	if (is_loaded)
+		record_tidy(&guest.record);
+	if (!is_loaded || prepare_network(&e) < 0 ||
+	    guest_start(&guest, strcmp(mode, KEEPER_RESUME) == 0, &note, &e) < 0 ||
+	    start_watching(&stop_signals, &e) < 0) {
+		reply(KEEPER_STARTER_FD,
+		      e.kind == ERR_OTHER ? KEEPER_FAILED : KEEPER_CANNOT_RESTORE, e.text);
+		leave();
+	}
+
+	const bool has_booted = note.text[0];
+	if (has_booted)
+		jobs_record_killed(&guest.record, JOB_STOPPED);
+	reply(KEEPER_STARTER_FD, KEEPER_DONE, note.text);
+	shutdown(KEEPER_STARTER_FD, SHUT_WR);
+	close(KEEPER_STARTER_FD);
+	if (has_booted)
+		record_tidy(&guest.record);
+	/* Most brief ones have ended before the survey, and never need room for a pause. */
+	if (is_brief)
+		timer_fire_by(&survey, monotonic_ns() + SURVEY_DELAY_NS);
+	else
+		reserve_claim(guest.record.size.memory_mib);
+	release_orphans();
+	loop_run(&loop);
+}

@@ -1,0 +1,225 @@
+#include "sandbox/keeper/monitor.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/buffer.h"
+#include "base/child.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "jailer/minimal_jail.h"
+#include "sandbox/store/store.h"
+
+#define FIRST_FD 3
+#define REPLY_MAX (64 * KiB)
+#define OUTPUT_MAX MiB
+#define WORDS_SHOWN 300
+#define CALL_TIMEOUT_MS (600 * 1000) /* saving a large guest to a slow disk takes minutes */
+
+/* Its standard output and error go to monitor->output_fd. @fds follow them. */
+static int start(struct monitor *monitor, char *const *arguments, const int *fds, size_t count,
+		 struct err *e)
+{
+	const int program = installed_helper(HELPER_VMM, e);
+	scoped_heap int *all = xzalloc((FIRST_FD + count) * sizeof(*all));
+	int output[2];
+
+	if (program < 0)
+		return -1;
+	if (pipe2(output, O_NONBLOCK | O_CLOEXEC) < 0)
+		return fail_errno(e, "start a monitor");
+	all[STDIN_FILENO] = -1;
+	all[STDOUT_FILENO] = all[STDERR_FILENO] = output[1];
+	memcpy(all + FIRST_FD, fds, count * sizeof(*fds));
+	monitor->output_fd = output[0];
+	monitor->pid = cell_start(program, arguments, all, FIRST_FD + count, e);
+	close(output[1]);
+	return monitor->pid < 0 ? -1 : 0;
+}
+
+int monitor_start(struct monitor *monitor, struct err *e)
+{
+	int api[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, api) < 0)
+		return fail_errno(e, "start a monitor");
+	monitor->api_fd = api[0];
+
+	scoped_fd theirs = api[1];
+	char *const arguments[] = { "wick-vmm", "--api-fd", "3", "--ignore-termination", NULL };
+
+	return start(monitor, arguments, &theirs, 1, e);
+}
+
+int monitor_merge_layers(const int *fds, size_t count, struct err *e)
+{
+	scoped(monitor_stop) struct monitor monitor = MONITOR_INIT;
+	char names[PASSED_FDS_MAX][sizeof("fd:-2147483648")];
+	char *arguments[PASSED_FDS_MAX + 3] = { "wick-vmm", "--merge-layers" };
+
+	for (int i = 0; i < (int)count; i++) {
+		(void)snprintf(names[i], sizeof(names[i]), "fd:%d", FIRST_FD + i);
+		arguments[2 + i] = names[i];
+	}
+	if (start(&monitor, arguments, fds, count, e) < 0)
+		return -1;
+
+	const int status = child_wait(monitor.pid);
+	monitor.pid = 0;
+	return status ? monitor_explain_end(&monitor, e) : 0;
+}
+
+void monitor_stop(struct monitor *monitor)
+{
+	if (monitor->pid > 0) {
+		kill(monitor->pid, SIGKILL);
+		child_wait(monitor->pid);
+	}
+	monitor->pid = 0;
+	fd_drop(&monitor->api_fd);
+	fd_drop(&monitor->output_fd);
+}
+
+/* The line that holds the last @marker, from the marker on; or NULL. */
+static char *last_line_from(const char *text, const char *marker)
+{
+	const char *last = NULL;
+
+	for (const char *at = text; (at = strstr(at, marker)); at++)
+		last = at;
+	if (!last)
+		return NULL;
+
+	char *line = xasprintf("%.*s", (int)min_u64(strcspn(last, "\r\n"), WORDS_SHOWN), last);
+	text_sanitize(line, strlen(line));
+	return line;
+}
+
+int monitor_explain_end(struct monitor *monitor, struct err *e)
+{
+	/* The first of these to be found is the nearest to the cause. */
+	static const char *const markers[] = { "Error: ", "wick-agent: ", "Kernel panic",
+					       "The microVM has ended" };
+	scoped_buffer output = { 0 };
+	ssize_t got = read(monitor->output_fd, buffer_reserve(&output, OUTPUT_MAX + 1), OUTPUT_MAX);
+
+	output.len = got > 0 ? got : 0;
+	for (size_t i = 0; i < output.len; i++)
+		output.bytes[i] = output.bytes[i] ?: ' ';
+	buffer_append_u8(&output, '\0');
+	for (size_t i = 0; i < ARRAY_SIZE(markers); i++) {
+		scoped_heap char *words = last_line_from((char *)output.bytes, markers[i]);
+
+		if (words)
+			return fail(e, "the sandbox ended early, saying \"%s\"", words);
+	}
+	return fail(e, "the sandbox's monitor ended without a word; see whether it was killed");
+}
+
+static int await(struct monitor *monitor, short event, struct err *e)
+{
+	struct pollfd api = { .fd = monitor->api_fd, .events = event };
+
+	if (TEMP_FAILURE_RETRY(poll(&api, 1, CALL_TIMEOUT_MS)) > 0)
+		return 0;
+	/* It must not finish later what its caller takes to have failed. */
+	if (monitor->pid > 0 && kill(monitor->pid, SIGKILL) == 0)
+		TEMP_FAILURE_RETRY(
+			waitid(P_PID, monitor->pid, &(siginfo_t){ 0 }, WEXITED | WNOWAIT));
+	return fail(
+		e,
+		"the monitor did not answer in %d s, and was ended; check the host's load and disk",
+		CALL_TIMEOUT_MS / 1000);
+}
+
+static int send_request(struct monitor *monitor, const struct buffer *request,
+			const struct passed_fds *passed, struct err *e)
+{
+	for (size_t done = 0; done < request->len;) {
+		const bool with_fds = passed && done == 0;
+		ssize_t sent = unix_send(monitor->api_fd, request->bytes + done,
+					 request->len - done, with_fds ? passed->fds : NULL,
+					 with_fds ? passed->count : 0);
+
+		if (sent < 0 && errno != EAGAIN)
+			return monitor_explain_end(monitor, e);
+		if (sent < 0 && await(monitor, POLLOUT, e) < 0)
+			return -1;
+		done += sent > 0 ? sent : 0;
+	}
+	return 0;
+}
+
+/* Returns the body if the whole reply has arrived. */
+static const char *find_body(const char *reply, size_t len)
+{
+	const char *end_of_head = strstr(reply, "\r\n\r\n");
+	const char *header = strstr(reply, "\r\nContent-Length: ");
+	size_t body_len = header ? strtoul(strchr(header, ' '), NULL, 10) : 0;
+
+	if (!end_of_head)
+		return NULL;
+
+	const char *body = end_of_head + strlen("\r\n\r\n");
+	return len - (body - reply) >= body_len ? body : NULL;
+}
+
+static int take_fault(const char *body, struct err *e)
+{
+	json_auto_t *json = json_loads(body, 0, NULL);
+	const char *text = json_string_value(json_object_get(json, "fault_message"));
+	const char *code = json_string_value(json_object_get(json, "fault_code")) ?: "";
+
+	return fail_as(e,
+		       strcmp(code, "corrupt") == 0	 ? ERR_CORRUPT :
+		       strcmp(code, "incompatible") == 0 ? ERR_INCOMPATIBLE :
+							   ERR_OTHER,
+		       "%s", text ? text : "the monitor gave an answer that makes no sense");
+}
+
+static int receive_reply(struct monitor *monitor, json_t **result, struct err *e)
+{
+	scoped_heap char *reply = xrealloc(NULL, REPLY_MAX + 1);
+	const char *body = NULL;
+
+	for (size_t len = 0; !body;) {
+		if (await(monitor, POLLIN, e) < 0)
+			return -1;
+
+		ssize_t got = read(monitor->api_fd, reply + len, REPLY_MAX - len);
+		if (got <= 0)
+			return monitor_explain_end(monitor, e);
+		len += got;
+		reply[len] = '\0';
+		body = find_body(reply, len);
+	}
+	if (strncmp(reply, "HTTP/1.1 2", strlen("HTTP/1.1 2")) != 0)
+		return take_fault(body, e);
+	if (result)
+		*result = json_loads(body, 0, NULL);
+	return 0;
+}
+
+int monitor_call(struct monitor *monitor, const char *method, const char *path, json_t *body,
+		 const struct passed_fds *passed, struct err *e)
+{
+	return monitor_ask(monitor, method, path, body, passed, NULL, e);
+}
+
+int monitor_ask(struct monitor *monitor, const char *method, const char *path, json_t *body,
+		const struct passed_fds *passed, json_t **result, struct err *e)
+{
+	scoped_heap char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
+	scoped_buffer request = { 0 };
+
+	json_decref(body);
+	buffer_printf(&request, "%s %s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", method, path,
+		      text ? strlen(text) : 0, text ? text : "");
+	return send_request(monitor, &request, passed, e) < 0 ? -1 :
+								receive_reply(monitor, result, e);
+}

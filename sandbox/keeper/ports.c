@@ -1,0 +1,118 @@
+#include "sandbox/keeper/ports.h"
+
+#include <netinet/tcp.h>
+
+#include "base/fd.h"
+#include "proto/rule.h"
+#include "sandbox/keeper/client.h"
+#include "sandbox/store/store.h"
+
+#define KEEPALIVE_IDLE_S 60
+
+struct port {
+	struct list in_all;
+	struct ports *ports;
+	struct watch listener;
+	struct publication publication;
+};
+
+static void on_client(struct watch *watch, uint32_t events)
+{
+	const struct port *port = container_of(watch, struct port, listener);
+	struct proxy *proxy = port->ports->proxy;
+	scoped_heap char *path = path_through(proxy->record->folder, KEEPER_VSOCK);
+	struct err ignored;
+	scoped_fd client = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	scoped_fd vsock = client < 0 ? -1 : unix_connect(path, &ignored);
+
+	if (vsock >= 0)
+		proxy_admit(proxy, client, port->publication.outside.port, vsock);
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+	setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+static int listen_on(struct target *outside, struct err *e)
+{
+	char text[TARGET_TEXT_SIZE];
+	union socket_address address;
+	socklen_t len = address_to_socket(&outside->host.address, outside->port, &address);
+	scoped_fd fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd >= 0) {
+		set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
+		set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);
+		set_option(fd, SOL_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S);
+		set_option(fd, SOL_TCP, TCP_NODELAY, true);
+		set_option(fd, SOL_IPV6, IPV6_V6ONLY, true);
+	}
+	if (fd < 0 || bind(fd, &address.any, len) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, &address.any, &len) < 0) {
+		(void)fail_errno(e, "publish on %s", target_format(outside, text));
+		return advise(e, "choose another address or port; 0 takes any free one");
+	}
+	outside->port = ntohs(address.v4.sin_port); /* where IPv6 has it too */
+	return fd_take(&fd);
+}
+
+static bool is_described_by(const struct port *port, json_t *text)
+{
+	scoped_heap char *own = publication_format(&port->publication);
+
+	return strcmp(own, json_string_value(text) ?: "") == 0;
+}
+
+static int open_port(struct ports *ports, json_t *text, struct err *e)
+{
+	struct publication publication;
+
+	list_for_each(struct port, port, &ports->all, in_all) {
+		if (is_described_by(port, text))
+			return 0;
+	}
+
+	const int fd = publication_parse(&publication, json_string_value(text) ?: "", e) ?:
+			       listen_on(&publication.outside, e);
+	if (fd < 0)
+		return -1;
+
+	scoped_heap char *chosen = publication_format(&publication);
+	struct port *port = xzalloc(sizeof(*port));
+	*port = (struct port){ .ports = ports,
+			       watch_make(ports->loop, fd, on_client),
+			       publication };
+	list_append(&ports->all, &port->in_all);
+	json_string_set(text, chosen);
+	return watch_set(&port->listener, EPOLLIN) < 0 ? fail_errno(e, "watch %s", chosen) : 0;
+}
+
+int ports_open(struct ports *ports, json_t *network, struct err *e)
+{
+	json_t *text;
+	size_t i;
+
+	json_array_foreach(json_object_get(network, "publish"), i, text) {
+		if (open_port(ports, text, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+void ports_close_others(struct ports *ports, json_t *network)
+{
+	list_for_each(struct port, port, &ports->all, in_all) {
+		bool stays = false;
+		json_t *text;
+		size_t i;
+
+		json_array_foreach(json_object_get(network, "publish"), i, text)
+			stays |= is_described_by(port, text);
+		if (stays)
+			continue;
+		watch_close(&port->listener);
+		list_remove(&port->in_all);
+		free(port);
+	}
+}

@@ -1,0 +1,322 @@
+#include "sandbox/keeper/proxy.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/child.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "proto/egress.h"
+#include "sandbox/audit/writer.h"
+#include "sandbox/exec/result.h"
+#include "sandbox/network/config.h"
+#include "sandbox/network/denials.h"
+#include "sandbox/store/store.h"
+
+#define PATIENCE_NS (30 * NS_PER_S)
+#define REST_NS NS_PER_S
+#define HOLD_NS (10 * NS_PER_S)
+#define CALLS_BUFFER MiB /* as far as the host allows; a call takes under 1 KiB */
+#define ROOTS_MAX (4 * MiB)
+
+/* Its standard error goes to @complaints. */
+static pid_t spawn(const char *mode, int *fds, size_t count, int *complaints, struct err *e)
+{
+	int program = installed_helper(HELPER_EGRESS, e);
+	int ends[2];
+
+	if (program < 0)
+		return -1;
+	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
+		return fail_errno(e, "start wick-egress");
+	*complaints = ends[0];
+
+	scoped_fd theirs = fds[STDERR_FILENO] = ends[1];
+	const pid_t pid = fork();
+	if (pid == 0) {
+		child_ignore_termination(); /* it ends when its control socket does */
+		program = child_detach_for_exec(program, fds, count);
+		if (program >= 0 && chdir("/") == 0)
+			execveat(program, "", (char *[]){ "wick-egress", (char *)mode, NULL },
+				 (char *[]){ NULL }, AT_EMPTY_PATH);
+		dprintf(STDERR_FILENO, "start wick-egress: %s", strerror(errno));
+		_exit(EXIT_FAILURE);
+	}
+	return pid < 0 ? fail_errno(e, "start wick-egress") : pid;
+}
+
+static int await_end(pid_t pid, int complaints, struct err *e)
+{
+	const int status = child_wait(pid);
+	char text[sizeof(e->text) / 2] = "";
+
+	if (!status)
+		return 0;
+	(void)!read(complaints, text, sizeof(text) - 1);
+	text[strcspn(text, "\n")] = '\0';
+	text_sanitize(text, strlen(text));
+	if (*text)
+		return fail(e, "%s", text);
+	return WIFSIGNALED(status) ?
+		       fail(e, "wick-egress was ended by signal %d", WTERMSIG(status)) :
+		       fail(e, "wick-egress exited with %d", WEXITSTATUS(status));
+}
+
+int proxy_make_authority(int folder, struct err *e)
+{
+	static const char *const roots[] = { EGRESS_USUAL_ROOTS };
+	scoped_fd key = openat(folder, RECORD_AUTHORITY, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+			       0600);
+	scoped_fd public = file_in_memory("", 0);
+	scoped_fd complaints = -1;
+	scoped_buffer text = { 0 };
+	int fds[] = { -1, public, [EGRESS_KEY_FD] = key };
+
+	if (key < 0 || public < 0)
+		return fail_errno(e, "create a file in the store");
+
+	const pid_t pid = spawn(EGRESS_AUTHORITY, fds, ARRAY_SIZE(fds), &complaints, e);
+	if (pid < 0 || await_end(pid, complaints, e) < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(roots) && !text.len; i++) {
+		if (file_read_at(AT_FDCWD, roots[i], ROOTS_MAX, &text) < 0)
+			text.len = 0;
+	}
+	if (fsync(key) < 0 || write_all(public, text.bytes, text.len) < 0)
+		return fail_errno(e, "write to the store");
+	return fd_take(&public);
+}
+
+static void rest(struct proxy *proxy, uint64_t ns)
+{
+	if (timer_open(&proxy->rest, proxy->calls.loop, proxy->rest.watch.ready) == 0) {
+		watch_set(&proxy->calls, 0);
+		timer_fire_by(&proxy->rest, monotonic_ns() + ns);
+	}
+}
+
+void proxy_hold(struct proxy *proxy)
+{
+	rest(proxy, HOLD_NS);
+}
+
+/* Those who wait are refused, and the next call starts it again. */
+static void note_failure(struct proxy *proxy, struct err *e)
+{
+	struct passed_fds passed = { 0 };
+	struct egress_call call;
+
+	(void)wrap(e, "the sandbox's proxy failed");
+	notices_add(proxy->record, e->text);
+	audit_note(proxy->record, "network",
+		   json_pack("{ss so}", "kind", "proxy", "error", json_printable(e->text)));
+	while (unix_receive(proxy->calls.fd, &call, sizeof(call), &passed) > 0)
+		passed_fds_close(&passed);
+	rest(proxy, REST_NS);
+}
+
+static void on_rested(struct watch *watch, uint32_t events)
+{
+	watch_set(&container_of(timer_expired(watch), struct proxy, rest)->calls, EPOLLIN);
+}
+
+static void reap(struct proxy *proxy)
+{
+	scoped_fd complaints = fd_take(&proxy->complaints);
+	const pid_t pid = proxy->pid;
+	struct err e;
+
+	kill(pid, SIGKILL); /* which changes nothing for one that is exiting */
+	proxy->pid = 0;
+	watch_close(&proxy->control);
+	watch_set(&proxy->calls, EPOLLIN);
+	if (await_end(pid, complaints, &e) < 0)
+		note_failure(proxy, &e);
+}
+
+static void flush_later(struct proxy *proxy)
+{
+	timer_fire_by(&proxy->flush, monotonic_ns() + NETWORK_AUDIT_INTERVAL_NS);
+}
+
+static void on_flush_due(struct watch *watch, uint32_t events)
+{
+	struct proxy *proxy = container_of(timer_expired(watch), struct proxy, flush);
+
+	if (network_audit_flush(&proxy->audit, proxy->record))
+		flush_later(proxy);
+}
+
+/* Returns whether it says that the rules hold. It reads a guest's bytes, and so is not trusted. */
+static bool take_report(struct proxy *proxy)
+{
+	scoped_heap char *text = xrealloc(NULL, EGRESS_REPORT_MAX);
+	const ssize_t got = recv(proxy->control.fd, text, EGRESS_REPORT_MAX, MSG_DONTWAIT);
+	json_auto_t *report = got > 0 ? json_loadb(text, got, 0, NULL) : NULL;
+
+	/* The last is for rules that it left unread, and comes before its reports. */
+	if (got < 0 && (errno == EAGAIN || errno == ECONNRESET))
+		return false;
+	if (!json_is_object(report)) {
+		reap(proxy);
+		return false;
+	}
+	if (!json_object_size(report))
+		return true;
+	network_audit_take(&proxy->audit, proxy->record, report);
+	flush_later(proxy);
+	return false;
+}
+
+static void on_report(struct watch *watch, uint32_t events)
+{
+	take_report(container_of(watch, struct proxy, control));
+}
+
+/* One that does not answer in time is killed, which ends its connections too. */
+static void await_answer_or_end(struct proxy *proxy)
+{
+	const uint64_t deadline = monotonic_ns() + PATIENCE_NS;
+
+	for (uint64_t now; proxy->pid && (now = monotonic_ns()) < deadline;) {
+		poll(&(struct pollfd){ proxy->control.fd, POLLIN }, 1,
+		     (int)((deadline - now) / NS_PER_MS + 1));
+		if (take_report(proxy))
+			return;
+	}
+	if (proxy->pid)
+		reap(proxy);
+}
+
+static int send_rules(struct proxy *proxy, struct err *e)
+{
+	json_auto_t *network = json_copy(json_object_get(proxy->record->json, "network"));
+
+	if (proxy->headers)
+		json_object_set(network, "headers", proxy->headers);
+
+	scoped_fd file = network_to_file(network, e);
+	if (file < 0)
+		return -1;
+	return unix_send(proxy->control.fd, "r", 1, &file, 1) < 0 ?
+		       fail_errno(e, "send it the rules") :
+		       0;
+}
+
+static int start(struct proxy *proxy, struct err *e)
+{
+	scoped_fd authority = openat(proxy->record->folder, RECORD_AUTHORITY, O_RDONLY | O_CLOEXEC);
+	scoped_fd ledger = notices_open_ledger(proxy->record, e);
+	int ends[2];
+
+	if (ledger < 0)
+		return -1;
+	if (timer_open(&proxy->flush, proxy->calls.loop, on_flush_due) < 0 ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail_errno(e, "start it");
+
+	scoped_fd theirs = ends[1];
+	int fds[EGRESS_FD_COUNT] = { -1,
+				     -1,
+				     [EGRESS_CONTROL_FD] = theirs,
+				     [EGRESS_CALLS_FD] = proxy->calls.fd,
+				     [EGRESS_LEDGER_FD] = ledger,
+				     [EGRESS_VARIABLES_FD] = proxy->variables,
+				     [EGRESS_AUTHORITY_FD] = authority };
+	proxy->control = watch_make(proxy->calls.loop, ends[0], on_report);
+	if (fd_set_nonblocking(ends[0]) < 0 || watch_set(&proxy->control, EPOLLIN) < 0)
+		return fail_errno(e, "start it");
+	return send_rules(proxy, e) ?:
+		       spawn(EGRESS_SERVE, fds, ARRAY_SIZE(fds), &proxy->complaints, e);
+}
+
+static void on_call(struct watch *watch, uint32_t events)
+{
+	struct proxy *proxy = container_of(watch, struct proxy, calls);
+	struct err e;
+	const pid_t pid = start(proxy, &e);
+
+	if (pid > 0) {
+		proxy->pid = pid;
+		watch_set(watch, 0);
+		return;
+	}
+	watch_close(&proxy->control);
+	fd_drop(&proxy->complaints);
+	note_failure(proxy, &e);
+}
+
+int proxy_open(struct proxy *proxy, struct err *e)
+{
+	int ends[2];
+
+	/* The first call may come after an upgrade. If it is missing, that call says so. */
+	(void)installed_helper(HELPER_EGRESS, e);
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail_errno(e, "create a socket for the guest's calls");
+	proxy->calls.fd = ends[0];
+	proxy->callers_end = ends[1];
+	setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){ CALLS_BUFFER }, sizeof(int));
+	return 0;
+}
+
+int proxy_watch(struct proxy *proxy, struct loop *loop, struct err *e)
+{
+	proxy->calls = watch_make(loop, proxy->calls.fd, on_call);
+	proxy->rest.watch.ready = on_rested;
+	return watch_set(&proxy->calls, EPOLLIN) < 0 ? fail_errno(e, "watch the guest's calls") : 0;
+}
+
+void proxy_stop(struct proxy *proxy)
+{
+	if (proxy->pid) {
+		shutdown(proxy->control.fd, SHUT_WR);
+		await_answer_or_end(proxy);
+	}
+	if (proxy->pid)
+		reap(proxy);
+	network_audit_flush(&proxy->audit, proxy->record);
+}
+
+void proxy_close(struct proxy *proxy)
+{
+	proxy_stop(proxy);
+	watch_close(&proxy->calls);
+	timer_close(&proxy->rest);
+	timer_close(&proxy->flush);
+	network_audit_free(&proxy->audit);
+	fd_drop(&proxy->callers_end);
+	fd_drop(&proxy->variables);
+	json_decref(proxy->headers);
+}
+
+void proxy_update(struct proxy *proxy, json_t *headers)
+{
+	struct err ignored;
+
+	if (headers && (json_array_size(headers) || json_array_size(proxy->headers)) &&
+	    !json_equal(headers, proxy->headers)) {
+		proxy_stop(proxy);
+		json_decref(proxy->headers);
+		proxy->headers = json_incref(headers);
+	}
+	if (proxy->rest.deadline) {
+		timer_close(&proxy->rest);
+		watch_set(&proxy->calls, EPOLLIN);
+	}
+	if (proxy->pid && send_rules(proxy, &ignored) == 0)
+		await_answer_or_end(proxy);
+	else
+		proxy_stop(proxy);
+}
+
+void proxy_admit(struct proxy *proxy, int client, uint16_t host_port, int vsock)
+{
+	const struct egress_call call = { .host_port = host_port };
+
+	(void)unix_send(proxy->callers_end, &call, sizeof(call), (int[]){ vsock, client }, 2);
+}

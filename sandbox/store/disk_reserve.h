@@ -1,0 +1,26 @@
+/*
+ * Keeps room in the store for pauses, syncs and the audit trail. Guests' drives leave a reserve
+ * free (base/disk_reserve.h), which grows by the memory of each running sandbox. Other programs do
+ * not, so the reserve file also takes up some space, which is given back when the disk is full.
+ */
+#pragma once
+
+#include "base/disk_reserve.h"
+
+#define RESERVE_SMALL_NEED (512 * KiB) /* for descriptions, folders and lines of the trail */
+
+/* For a monitor. Returns -1 if the store has no reserve file, and none can be made. */
+int reserve_open(void);
+
+/* A process has at most one claim. It is best effort, like the rest. */
+void reserve_claim(uint32_t memory_mib);
+void reserve_release(void);
+
+/* Gives back what is missing for @bytes to be free, as far as there is any left. */
+void reserve_draw(uint64_t bytes);
+
+struct space reserve_space(void);
+/* Whether the free space is below the reserve. */
+bool reserve_is_reached(void);
+/* Whether a monitor's writes to the file with this inode number wait for space. */
+bool reserve_holds_up(uint64_t inode);

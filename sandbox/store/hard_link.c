@@ -1,0 +1,105 @@
+#include "sandbox/store/hard_link.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "sandbox/store/staging.h"
+#include "sandbox/store/store.h"
+
+#define COPIES "copies"
+
+/* The size and the time tell the file from a later one with its inode number, even a copy. */
+static char *name_of_copy(const struct stat *st)
+{
+	return xasprintf("%ju-%jd-%jd.%09ld", (uintmax_t)st->st_ino, (intmax_t)st->st_size,
+			 (intmax_t)st->st_mtim.tv_sec, st->st_mtim.tv_nsec);
+}
+
+static int make_copy(int original, const struct stat *st, int copies, const char *name,
+		     struct err *e)
+{
+	scoped_draft draft = DRAFT_INIT;
+
+	if (draft_begin(&draft, e) < 0)
+		return -1;
+
+	scoped_fd copy = openat(draft.folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+				st->st_mode & ACCESSPERMS);
+	if (copy < 0 || file_copy_sparse(original, copy) < 0 || fsync(copy) < 0 ||
+	    renameat(draft.folder, name, copies, name) < 0)
+		return fail_errno(e, "copy it");
+	return 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): once for each 65,000 links */
+static int link_to_copy(int copies, int from_folder, const char *from_name, int folder,
+			const char *name, struct err *e)
+{
+	scoped_fd original = openat(from_folder, from_name, O_RDONLY | O_CLOEXEC);
+	struct stat st;
+
+	if (original < 0 || fstat(original, &st) < 0)
+		return fail_errno(e, "open it");
+
+	scoped_heap char *copy = name_of_copy(&st);
+	if (faccessat(copies, copy, F_OK, 0) < 0 && make_copy(original, &st, copies, copy, e) < 0)
+		return -1;
+	if (linkat(copies, copy, folder, name, 0) == 0)
+		return 0;
+	return errno == EMLINK ? link_to_copy(copies, copies, copy, folder, name, e) :
+				 fail_errno(e, "link to its copy");
+}
+
+int hard_link(int from_folder, const char *from_name, int folder, const char *name)
+{
+	struct err e;
+
+	if (linkat(from_folder, from_name, folder, name, 0) == 0)
+		return 0;
+	if (errno != EMLINK)
+		return -1;
+
+	scoped_fd turn = store_await_turn(COPIES, &e);
+	scoped_fd copies = turn < 0 ? -1 : store_open(COPIES, &e);
+	if (copies >= 0 && link_to_copy(copies, from_folder, from_name, folder, name, &e) == 0)
+		return 0;
+	errno = e.errnum ?: EIO;
+	return -1;
+}
+
+bool hard_link_is_shared(int folder, const char *name)
+{
+	scoped_heap char *copies = store_path(COPIES);
+	struct stat st;
+
+	if (fstatat(folder, name, &st, 0) < 0)
+		return false;
+	while (st.st_nlink == 1) {
+		scoped_heap char *copy = name_of_copy(&st),
+				 *path = xasprintf("%s/%s", copies, copy);
+
+		if (stat(path, &st) < 0)
+			return false;
+	}
+	return true;
+}
+
+int hard_links_prune(struct err *e)
+{
+	scoped_heap char *path = store_path(COPIES);
+	scoped_listing *copies = path ? listing_open(AT_FDCWD, path) : NULL;
+
+	if (!copies)
+		return 0;
+
+	scoped_fd turn = store_await_turn(COPIES, e);
+	for (const char *name; turn >= 0 && (name = listing_next(copies));) {
+		if (!hard_link_is_shared(listing_fd(copies), name) &&
+		    unlinkat(listing_fd(copies), name, 0) < 0)
+			return fail_errno(e, "remove %s/%s", path, name);
+	}
+	return turn < 0 ? -1 : 0;
+}

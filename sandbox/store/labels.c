@@ -1,0 +1,39 @@
+#include "sandbox/store/labels.h"
+
+#include <string.h>
+
+json_t *labels_make(json_t *inherited, char *const *texts, struct err *e)
+{
+	json_auto_t *labels = json_copy(inherited) ?: json_object();
+
+	for (; texts && *texts; texts++) {
+		const size_t key_len = strcspn(*texts, "=");
+		const char *value = *texts + key_len;
+
+		if (!key_len || !*value || strlen(*texts) > LABEL_SIZE_MAX ||
+		    json_object_setn_new(labels, *texts, key_len, json_string(value + 1)) < 0) {
+			(void)fail(e,
+				   "--label '%.200s' is invalid; give KEY=VALUE, in up to %d "
+				   "bytes of UTF-8",
+				   *texts, LABEL_SIZE_MAX);
+			return NULL;
+		}
+		if (json_object_size(labels) > LABELS_MAX) {
+			(void)fail(e, "there are over %d labels; give fewer", LABELS_MAX);
+			return NULL;
+		}
+	}
+	return json_incref(labels);
+}
+
+bool labels_include(json_t *labels, json_t *wanted)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(wanted, key, value) {
+		if (!json_equal(json_object_get(labels, key), value))
+			return false;
+	}
+	return true;
+}

@@ -1,0 +1,312 @@
+#include "sandbox/store/record.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "base/fd.h"
+#include "sandbox/exec/job_file.h"
+#include "sandbox/store/disk_reserve.h"
+#include "sandbox/store/hard_link.h"
+#include "sandbox/store/store.h"
+
+#define REMOVER "wick rm"
+#define HEADER_SIZE 64 /* covers a state file's checksum and a layer's id */
+
+static const char *const state_names[] = { "running", "paused", "snapshot" };
+
+#define NUMBER(name, member) { name, offsetof(struct record, member) }
+static const struct {
+	const char *name;
+	size_t offset; /* of a uint32_t */
+} numbers[] = {
+	NUMBER("cpus", size.cpus),
+	NUMBER("memory_mib", size.memory_mib),
+	NUMBER("disk_mib", size.disk_mib),
+	NUMBER("max_processes", limits.processes),
+	NUMBER("io_mib_per_s", limits.io_mib_per_s),
+	NUMBER("iops", limits.iops),
+	NUMBER("lifetime_s", limits.lifetime_s),
+	NUMBER("audit_bytes", limits.audit_bytes),
+	NUMBER("next_number", next_number),
+};
+
+void record_close(struct record *record)
+{
+	fd_drop(&record->folder);
+	json_decref(record->json);
+	record->json = NULL;
+}
+
+static bool parse_chain(struct chain *chain, json_t *list, size_t max)
+{
+	chain->count = json_array_size(list);
+	for (size_t i = 0; i < chain->count && i < max; i++)
+		chain->numbers[i] = json_integer_value(json_array_get(list, i));
+	return json_is_array(list) && chain->count <= max;
+}
+
+static bool parse(struct record *record)
+{
+	const char *id, *identity, *state, *seal;
+	json_t *layers, *memories;
+
+	if (json_unpack(record->json, "{ss ss ss ss so so}", "id", &id, "identity", &identity,
+			"state", &state, "seal", &seal, "layers", &layers, "memories",
+			&memories) < 0 ||
+	    snprintf(record->id, sizeof(record->id), "%s", id) > SANDBOX_ID_MAX)
+		return false;
+	record->identity = strtoull(identity, NULL, 16);
+	record->seal = strtoull(seal, NULL, 16);
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		*(uint32_t *)((char *)record + numbers[i].offset) =
+			json_integer_value(json_object_get(record->json, numbers[i].name));
+	for (record->state = 0; strcmp(state, state_names[record->state]) != 0; record->state++) {
+		if (record->state == RECORD_SNAPSHOT)
+			return false;
+	}
+	return parse_chain(&record->layers, layers, VM_LAYERS_MAX) && record->layers.count &&
+	       parse_chain(&record->memories, memories, VM_MEMORIES_MAX);
+}
+
+int record_load(struct record *record, struct err *e)
+{
+	struct record fresh = { record->folder };
+
+	fresh.json = store_read_description(record->folder, RECORD_DESCRIPTION, RECORD_VERSION,
+					    REMOVER, e);
+	if (!fresh.json)
+		return -1;
+	if (!parse(&fresh)) {
+		json_decref(fresh.json);
+		return fail(e,
+			    "its " RECORD_DESCRIPTION " is damaged; remove it with '" REMOVER "'");
+	}
+	json_decref(record->json);
+	*record = fresh;
+	return 0;
+}
+
+static json_t *print_chain(const struct chain *chain)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < chain->count; i++)
+		json_array_append_new(list, json_integer(chain->numbers[i]));
+	return list;
+}
+
+json_t *record_print(const struct record *record)
+{
+	json_t *json = json_pack("{si ss ss so so so so}", "version", RECORD_VERSION, "id",
+				 record->id, "state", state_names[record->state], "identity",
+				 json_sprintf("%016" PRIx64, record->identity), "seal",
+				 json_sprintf("%016" PRIx64, record->seal), "layers",
+				 print_chain(&record->layers), "memories",
+				 print_chain(&record->memories));
+
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		json_object_set_new(json, numbers[i].name,
+				    json_integer(
+					    *(uint32_t *)((char *)record + numbers[i].offset)));
+	json_object_update_missing(json, record->json);
+	return json;
+}
+
+int record_save(const struct record *record, enum durability durability, struct err *e)
+{
+	json_auto_t *json = record_print(record);
+	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
+
+	if (file_replace(record->folder, RECORD_DESCRIPTION, text, strlen(text), durability) < 0)
+		return fail_errno(e, "write " RECORD_DESCRIPTION " to the store");
+	return 0;
+}
+
+int record_require_memory(struct record *record, struct err *e)
+{
+	if (json_is_true(json_object_get(record->json, RECORD_NEEDS_MEMORY)))
+		return 0;
+
+	json_t *json = json_copy(record->json); /* others may be reading the old one */
+	json_decref(record->json);
+	record->json = json;
+	json_object_set(json, RECORD_NEEDS_MEMORY, json_true());
+	return record_save(record, ON_DISK, e);
+}
+
+static char *file_name(const char *kind, uint32_t number)
+{
+	return xasprintf("%s.%u", kind, number);
+}
+
+int record_open(const struct record *record, const char *kind, uint32_t number, int flags,
+		struct err *e)
+{
+	scoped_heap char *name = file_name(kind, number);
+	const int fd = openat(record->folder, name, flags | O_CLOEXEC, 0600);
+
+	if (fd >= 0)
+		return fd;
+	if (errno == ENOENT && !(flags & O_CREAT))
+		return fail_as(e, ERR_CORRUPT, "its file %s is missing from the store", name);
+	return fail_errno(e, "open its file %s", name);
+}
+
+static int link_file(int from_folder, const char *from_name, int folder, const char *name,
+		     struct err *e)
+{
+	if (hard_link(from_folder, from_name, folder, name) == 0)
+		return 0;
+	if (errno == ENOENT)
+		return fail_as(e, ERR_CORRUPT, "its file %s is missing from the store", from_name);
+	return fail_errno(e, "link to %s in the store", from_name);
+}
+
+int record_link(const struct record *record, const char *name, int from_folder,
+		const char *from_name, struct err *e)
+{
+	return link_file(from_folder, from_name, record->folder, name, e);
+}
+
+static uint64_t hash_header(const struct record *record, const char *kind,
+			    const struct chain *chain, uint64_t seed)
+{
+	uint8_t header[HEADER_SIZE] = { 0 };
+	struct err ignored;
+	scoped_fd fd = chain->count ? record_open(record, kind, chain->numbers[chain->count - 1],
+						  O_RDONLY, &ignored) :
+				      -1;
+
+	(void)!read(fd, header, sizeof(header));
+	return XXH64(header, sizeof(header), seed);
+}
+
+uint64_t record_seal(const struct record *record)
+{
+	return hash_header(record, RECORD_LAYER, &record->layers,
+			   hash_header(record, RECORD_STATE, &record->memories, 0));
+}
+
+bool record_waits_for_space(const struct record *record)
+{
+	const struct chain *layers = &record->layers;
+	scoped_heap char *top = file_name(RECORD_LAYER, layers->numbers[layers->count - 1]);
+	struct stat st;
+
+	return fstatat(record->folder, top, &st, 0) == 0 && reserve_holds_up(st.st_ino);
+}
+
+/* During a fork, the monitor still writes to the layer below the top. */
+void record_await_last_write(const struct record *record)
+{
+	const struct chain *layers = &record->layers;
+	struct err ignored;
+
+	for (size_t level = layers->count - min_u64(layers->count, 2); level < layers->count;
+	     level++) {
+		scoped_fd fd = record_open(record, RECORD_LAYER, layers->numbers[level], O_RDONLY,
+					   &ignored);
+
+		TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &(struct flock){ .l_type = F_RDLCK }));
+		fdatasync(fd);
+	}
+}
+
+static int share_chain(const struct record *record, const char *kind, const struct chain *chain,
+		       int folder, struct err *e)
+{
+	for (size_t i = 0; i < chain->count; i++) {
+		scoped_heap char *name = file_name(kind, chain->numbers[i]);
+
+		if (link_file(record->folder, name, folder, name, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int record_share_blobs(const struct record *record, int folder, struct err *e)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+
+	for (const char *name; (name = listing_next(listing));) {
+		if (strncmp(name, RECORD_BLOBS, strlen(RECORD_BLOBS)) == 0 &&
+		    hard_link(record->folder, name, folder, name) < 0 && errno != EEXIST &&
+		    errno != ENOENT)
+			return fail_errno(e, "link to %s in the store", name);
+	}
+	return 0;
+}
+
+int record_share(const struct record *record, int folder, struct err *e)
+{
+	struct record copy = *record;
+
+	copy.folder = folder;
+	if (link_file(record->folder, RECORD_DISK, folder, RECORD_DISK, e) < 0 ||
+	    link_file(record->folder, RECORD_AUTHORITY, folder, RECORD_AUTHORITY, e) < 0 ||
+	    share_chain(record, RECORD_LAYER, &record->layers, folder, e) < 0 ||
+	    share_chain(record, RECORD_STATE, &record->memories, folder, e) < 0 ||
+	    share_chain(record, RECORD_MEMORY, &record->memories, folder, e) < 0)
+		return -1;
+	if (hard_link(record->folder, RECORD_WORKSPACE, folder, RECORD_WORKSPACE) < 0 &&
+	    errno != ENOENT)
+		return fail_errno(e, "link to " RECORD_WORKSPACE " in the store");
+	if (record_share_blobs(record, folder, e) < 0)
+		return -1;
+	if (record->memories.count && job_files_copy(record, folder, e) < 0)
+		return -1;
+	return record_save(&copy, IN_CACHE, e);
+}
+
+bool record_file_is_from_origin(const char *name)
+{
+	static const char *const names[] = { RECORD_DISK,	RECORD_WORKING_SET,
+					     RECORD_AUTHORITY,	RECORD_LAYER ".0",
+					     RECORD_STATE ".0", RECORD_MEMORY ".0" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (strcmp(name, names[i]) == 0)
+			return true;
+	}
+	return false;
+}
+
+static bool is_stray(const char *name, const char *kind, const struct chain *chain)
+{
+	const size_t len = strlen(kind);
+	uint64_t number;
+
+	if (strncmp(name, kind, len) != 0 || name[len] != '.' ||
+	    !parse_u64(name + len + 1, strlen(name + len + 1), UINT32_MAX, &number))
+		return false;
+	for (size_t i = 0; i < chain->count; i++) {
+		if (chain->numbers[i] == number)
+			return false;
+	}
+	return true;
+}
+
+int record_mark(const struct record *record, const char *name)
+{
+	return mknodat(record->folder, name, S_IFREG | 0600, 0);
+}
+
+bool record_has(const struct record *record, const char *name)
+{
+	return faccessat(record->folder, name, F_OK, 0) == 0;
+}
+
+void record_tidy(const struct record *record)
+{
+	scoped_listing *listing = listing_open(record->folder, ".");
+
+	for (const char *name; (name = listing_next(listing));) {
+		if (is_stray(name, RECORD_LAYER, &record->layers) ||
+		    is_stray(name, RECORD_STATE, &record->memories) ||
+		    is_stray(name, RECORD_MEMORY, &record->memories))
+			unlinkat(record->folder, name, 0);
+	}
+}

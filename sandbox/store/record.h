@@ -1,0 +1,105 @@
+/*
+ * What is stored of a sandbox: a folder, and in it a description that names the files which belong
+ * together. A change makes new files and then replaces the description, so the others are garbage.
+ * Files that no longer change are shared by hard links. docs/formats.md describes it.
+ */
+#pragma once
+
+#include "base/file.h"
+#include "sandbox/keeper/vm.h"
+
+#define RECORD_VERSION 1
+#define SANDBOX_ID_MAX 63
+
+#define RECORD_NEEDS_MEMORY "needs_memory"
+#define RECORD_IS_UNSYNCED "is_unsynced" /* the guest's sync before the save did not finish */
+
+#define RECORD_DESCRIPTION "sandbox.json"
+#define RECORD_DISK "disk"
+#define RECORD_WORKING_SET "working-set"	       /* of the snapshot that it was cloned from */
+#define RECORD_AUTHORITY "authority"		       /* likewise, and shared with its forks */
+#define RECORD_WORKSPACE "workspace"		       /* its baseline */
+#define RECORD_UNSYNCED_WORKSPACE "workspace-unsynced" /* a run's, until it is paused */
+#define RECORD_BLOBS "blobs."	       /* begins the names of the baseline's blobs */
+#define RECORD_REVIEW "review"	       /* a parcel, and its sync's number */
+#define RECORD_FETCHED "fetched"       /* all its changes wait for review, until it is resumed */
+#define RECORD_UNDONE "undone"	       /* a write-back to its folder has been undone */
+#define RECORD_UNRETURNED "unreturned" /* a run whose changes have not come back */
+#define RECORD_RECOVERED "recovered"   /* one whose workspace has been copied out instead */
+#define RECORD_LEDGER "ledger"
+#define RECORD_LAYER "layer"
+#define RECORD_STATE "state"
+#define RECORD_MEMORY "memory"
+
+enum record_state { RECORD_RUNNING, RECORD_PAUSED, RECORD_SNAPSHOT };
+
+/* Zero is no limit. */
+struct sandbox_limits {
+	uint32_t processes; /* of each command */
+	uint32_t io_mib_per_s, iops;
+	uint32_t lifetime_s;
+	uint32_t audit_bytes; /* of each stream; zero records none */
+};
+
+/* The files are KIND.NUMBER, oldest first. */
+struct chain {
+	uint32_t numbers[VM_LAYERS_MAX];
+	size_t count;
+};
+
+/* A plain copy borrows the folder and the JSON. */
+struct record {
+	int folder;   /* held */
+	json_t *json; /* for "from", "created", "labels", "settings", "network" and "ending" */
+	char id[SANDBOX_ID_MAX + 1];
+	uint64_t identity; /* never reused; the number of the draft that it began as */
+	struct vm_size size;
+	struct sandbox_limits limits;
+
+	enum record_state state; /* RECORD_RUNNING: the disk has moved on from the memory */
+	struct chain layers, memories;
+	uint32_t next_number;
+	uint64_t seal; /* record_seal(), when the memory was saved */
+};
+
+#define RECORD_INIT { .folder = -1 }
+
+void record_close(struct record *record);
+#define scoped_record scoped(record_close) struct record
+
+/* Reads the folder's description, afresh. */
+must_check int record_load(struct record *record, struct err *e);
+must_check int record_save(const struct record *record, enum durability durability, struct err *e);
+/* From now on, a host that cannot load its memory refuses it, and does not boot it from its disk.
+ */
+must_check int record_require_memory(struct record *record, struct err *e);
+/* As it is stored. */
+json_t *record_print(const struct record *record);
+
+int record_open(const struct record *record, const char *kind, uint32_t number, int flags,
+		struct err *e);
+/* Gives it a file of the store under @name. */
+must_check int record_link(const struct record *record, const char *name, int from_folder,
+			   const char *from_name, struct err *e);
+/* Identifies the newest state file and top layer. Another save, or a write, changes it. */
+uint64_t record_seal(const struct record *record);
+
+/* Whether its guest's writes wait, since the store's disk is full or down to its reserve. */
+bool record_waits_for_space(const struct record *record);
+
+/* A monitor outlives its killed keeper by a moment. This waits for it, and syncs the top layer. */
+void record_await_last_write(const struct record *record);
+
+/* Gives an empty folder links to the files, and the description. */
+must_check int record_share(const struct record *record, int folder, struct err *e);
+/* The same for the blobs alone, to any folder. */
+must_check int record_share_blobs(const struct record *record, int folder, struct err *e);
+/* Removes the numbered files that the description does not name. */
+void record_tidy(const struct record *record);
+
+/* Makes an empty file in its folder. Sets errno on failure. */
+int record_mark(const struct record *record, const char *name);
+bool record_has(const struct record *record, const char *name);
+
+/* Whether a file of a sandbox's folder came with its image or template. */
+bool record_file_is_from_origin(const char *name);

@@ -1,0 +1,217 @@
+#include "sandbox/store/store.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <xxhash.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/unix_socket.h"
+
+#define DESCRIPTION_MAX (64 * MiB) /* above an image's settings and a command line together */
+
+char *installed_path(const char *name, struct err *e)
+{
+	char self[PATH_MAX] = "";
+
+	/* After an upgrade this is "FOLDER/NAME (deleted)", which realpath() would not find. */
+	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0) {
+		(void)fail_errno(e, "find Wick's files through /proc/self/exe");
+		(void)advise(e, "mount /proc");
+		return NULL;
+	}
+	return xasprintf("%s/%s", dirname(self), name);
+}
+
+int installed_open(const char *name, struct err *e)
+{
+	scoped_heap char *path = installed_path(name, e);
+	int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+
+	if (fd >= 0 || !path)
+		return fd;
+	(void)fail_errno(e, "open %s", path);
+	return e->errnum == ENOENT ? advise(e, "build it with 'make guest'") : -1;
+}
+
+int installed_helper(enum helper helper, struct err *e)
+{
+	static const char *const names[] = { "wick-vmm", "wick-egress" };
+	static int fds[HELPER_COUNT] = { -1, -1 };
+
+	if (fds[helper] >= 0)
+		return fds[helper];
+
+	scoped_heap char *path = installed_path(names[helper], e);
+	if (!path)
+		return -1;
+	fds[helper] = open(path, O_PATH | O_CLOEXEC);
+	if (fds[helper] >= 0)
+		return fds[helper];
+	(void)fail_errno(e, "open %s", path);
+	return e->errnum == ENOENT ? advise(e, "build it with 'make all'") : -1;
+}
+
+char *store_path(const char *name)
+{
+	const char *own = variable_or_null("WICK_HOME"), *data = variable_or_null("XDG_DATA_HOME");
+	const char *home = variable_or_null("HOME");
+
+	if (own)
+		return xasprintf("%s/%s", own, name);
+	if (data && *data == '/')
+		return xasprintf("%s/wick/%s", data, name);
+	errno = ENOENT;
+	return home ? xasprintf("%s/.local/share/wick/%s", home, name) : NULL;
+}
+
+int store_open(const char *name, struct err *e)
+{
+	scoped_heap char *path = store_path(name);
+
+	if (!path)
+		return fail(e, "find Wick's data folder: HOME is not set; set it or WICK_HOME");
+
+	int fd = make_folders(path, 0700) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fd >= 0)
+		return fd;
+	(void)fail_errno(e, "create %s", path);
+	return advise(e, "set WICK_HOME to a folder that you can write");
+}
+
+int store_enter_tmp(struct err *e)
+{
+	scoped_fd tmp = store_open("tmp", e);
+
+	if (tmp >= 0 && TEMP_FAILURE_RETRY(flock(tmp, LOCK_SH)) < 0)
+		return fail_errno(e, "lock a folder in the store");
+	return fd_take(&tmp);
+}
+
+/* Each job has a byte of one empty file, so no lock leaves a name behind. */
+static struct flock lock_of(const char *job)
+{
+	return (struct flock){ .l_type = F_WRLCK,
+			       .l_start = (off_t)(XXH64(job, strlen(job), 0) >> 2),
+			       .l_len = 1 };
+}
+
+int store_await_turn(const char *job, struct err *e)
+{
+	struct flock lock = lock_of(job);
+	scoped_fd home = store_open(".", e);
+
+	if (home < 0)
+		return -1;
+
+	scoped_fd fd = openat(home, "lock", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	if (fd < 0 || TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &lock)) < 0)
+		return fail_errno(e, "lock the store");
+	return fd_take(&fd);
+}
+
+bool store_turn_is_taken(const char *job)
+{
+	struct flock lock = lock_of(job);
+	scoped_heap char *path = store_path("lock");
+	scoped_fd fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+
+	if (path && fd < 0 && errno == ENOENT)
+		return false;
+	return fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+}
+
+/* The system names any one lock in a range, so the ranges on both sides of it are asked too. */
+void each_lock(int fd, off_t from, off_t to, void (*add)(void *sum, uint64_t len), void *sum)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_start = from, .l_len = to - from };
+
+	if (from >= to || fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type == F_UNLCK ||
+	    !lock.l_len)
+		return;
+	add(sum, lock.l_len);
+	each_lock(fd, from, lock.l_start, add, sum);
+	each_lock(fd, lock.l_start + lock.l_len, to, add, sum);
+}
+
+uint64_t store_random(void)
+{
+	uint64_t random = 0;
+
+	(void)!getrandom(&random, sizeof(random), 0); /* which cannot fail for so few bytes */
+	return random;
+}
+
+char *path_through(int folder, const char *name)
+{
+	return xasprintf("/proc/self/fd/%d/%s", folder, name);
+}
+
+static char *temporary_path(int tmp)
+{
+	scoped_heap char *name = xasprintf("%" PRIx64, store_random());
+
+	return path_through(tmp, name);
+}
+
+int store_nameless_file(struct err *e)
+{
+	scoped_fd tmp = store_enter_tmp(e);
+
+	if (tmp < 0)
+		return -1;
+
+	int fd = openat(tmp, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	if (fd < 0 && errno == EOPNOTSUPP) {
+		scoped_heap char *path = temporary_path(tmp);
+
+		fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+		if (fd >= 0)
+			unlink(path);
+	}
+	return fd < 0 ? fail_errno(e, "create a file in the store") : fd;
+}
+
+int store_nameless_socket(int *handle, struct err *e)
+{
+	scoped_fd tmp = store_enter_tmp(e);
+
+	if (tmp < 0)
+		return -1;
+
+	scoped_heap char *path = temporary_path(tmp);
+	scoped_fd fd = unix_listen(path, e);
+	if (fd < 0)
+		return wrap(e, "create a socket in the store");
+	*handle = open(path, O_PATH | O_CLOEXEC);
+
+	int result = *handle < 0 ? fail_errno(e, "open a socket in the store") : fd_take(&fd);
+	unlink(path);
+	return result;
+}
+
+json_t *store_read_description(int folder, const char *name, int version_max, const char *remover,
+			       struct err *e)
+{
+	scoped_buffer text = { 0 };
+	json_auto_t *json = file_read_at(folder, name, DESCRIPTION_MAX, &text) < 0 ?
+				    NULL :
+				    json_loadb((char *)text.bytes, text.len, 0, NULL);
+	const json_int_t version = json_integer_value(json_object_get(json, "version"));
+
+	if (version > version_max)
+		(void)fail(
+			e,
+			"its format is version %lld, and this release reads up to %d; upgrade Wick",
+			version, version_max);
+	else if (version < 1)
+		(void)fail(e, "its %s is damaged or missing; remove it with '%s'", name, remover);
+	else
+		return json_incref(json);
+	return NULL;
+}

@@ -1,0 +1,140 @@
+#include "sandbox/store/workspace_cache.h"
+
+#include <fcntl.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "sandbox/store/store.h"
+
+#define BASIS "basis"
+#define KEPT_MAX 8
+#define LIFE_S (30 * 24 * 3600)
+
+static int open_shelf(void)
+{
+	scoped_heap char *path = store_path(STORE_HEAD_STARTS);
+
+	return path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+}
+
+/* The subject has secrets' values, which the name must not give away. */
+void head_start_name(struct head_start *start, const struct buffer *subject)
+{
+	uint64_t digest[crypto_generichash_BYTES / sizeof(uint64_t)];
+
+	crypto_generichash((uint8_t *)digest, sizeof(digest), subject->bytes, subject->len, NULL,
+			   0);
+	draft_name(start->name, digest[0]);
+}
+
+void head_start_hold(struct head_start *start)
+{
+	scoped_fd shelf = open_shelf();
+
+	fd_drop(&start->folder);
+	start->folder = folder_hold(shelf, start->name);
+	futimens(start->folder, NULL);
+}
+
+int head_start_load(const struct head_start *start, struct record *saved)
+{
+	scoped_buffer basis = { 0 };
+
+	if (file_read_at(start->folder, BASIS, sizeof(start->basis), &basis) < 0 ||
+	    basis.len != sizeof(start->basis) || memcmp(basis.bytes, &start->basis, basis.len) != 0)
+		return -1;
+	saved->folder = fcntl(start->folder, F_DUPFD_CLOEXEC, 0);
+	return record_load(saved, &(struct err){ 0 });
+}
+
+bool head_start_is_stored(const struct head_start *start)
+{
+	scoped_fd shelf = open_shelf();
+
+	return folder_has_name(start->folder, shelf, start->name);
+}
+
+void head_start_discard(struct head_start *start)
+{
+	scoped_fd shelf = open_shelf();
+	const bool is_stored = head_start_is_stored(start);
+
+	fd_drop(&start->folder);
+	if (is_stored)
+		(void)!folder_retire(shelf, start->name, &(struct err){ 0 });
+}
+
+/* Returns whether there was one too many. */
+static bool retire_oldest(int shelf)
+{
+	scoped_listing *listing = listing_open(shelf, ".");
+	scoped_heap char *oldest = NULL;
+	uint64_t oldest_ns = UINT64_MAX;
+	size_t count = 0;
+	struct stat st;
+
+	for (const char *name; (name = listing_next(listing)); count++) {
+		if (fstatat(shelf, name, &st, 0) < 0 || from_timespec(st.st_mtim) >= oldest_ns)
+			continue;
+		free(oldest);
+		oldest = xstrdup(name);
+		oldest_ns = from_timespec(st.st_mtim);
+	}
+	return oldest && (count > KEPT_MAX || oldest_ns + LIFE_S * NS_PER_S < realtime_ns()) &&
+	       folder_retire(shelf, oldest, &(struct err){ 0 }) == 0;
+}
+
+/* After a crash, a file that was lost in the cache would look like one that the guest has changed.
+ */
+static int sync_files(int folder)
+{
+	scoped_listing *listing = listing_open(folder, ".");
+
+	for (const char *name; (name = listing_next(listing));) {
+		scoped_fd fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+
+		if (fd < 0 || fsync(fd) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+bool head_start_can_be_erased(void)
+{
+	scoped_fd trial = store_nameless_file(&(struct err){ 0 });
+
+	return trial >= 0 && fd_punch_hole(trial, 0, 4 * KiB) == 0;
+}
+
+static int drop_memory(const struct draft *draft, struct err *e)
+{
+	scoped_record saved = { fcntl(draft->folder, F_DUPFD_CLOEXEC, 0) };
+
+	if (record_load(&saved, e) < 0)
+		return -1;
+	if (json_object_get(saved.json, RECORD_IS_UNSYNCED))
+		return fail(e, "the guest has not synced its disk");
+	saved.memories.count = 0;
+	if (record_save(&saved, IN_CACHE, e) < 0)
+		return -1;
+	record_tidy(&saved);
+	return 0;
+}
+
+int head_start_commit(const struct head_start *start, struct draft *draft, struct err *e)
+{
+	scoped_fd shelf = store_open(STORE_HEAD_STARTS, e);
+
+	if (shelf < 0 || (!start->has_memory && drop_memory(draft, e) < 0))
+		return -1;
+	if (file_create(draft->folder, BASIS, &start->basis, sizeof(start->basis)) < 0 ||
+	    sync_files(draft->folder) < 0)
+		return fail_errno(e, "write to the store");
+	if (draft_commit(draft, shelf, start->name, e) < 0)
+		return -1;
+	while (retire_oldest(shelf))
+		;
+	return 0;
+}
