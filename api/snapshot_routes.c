@@ -85,7 +85,7 @@ static int restore_failed(struct call *call)
 		[ERR_INCOMPATIBLE] = "incompatible",
 	};
 
-	call->fault_code = codes[call->e.kind];
+	call->fault_code = codes[call->e.code];
 	return -1;
 }
 

@@ -7,7 +7,7 @@
 
 #include "base/fd.h"
 
-int make_folders(char *path, mode_t mode)
+int make_dirs(char *path, mode_t mode)
 {
 	if (mkdir(path, mode) == 0 || errno == EEXIST)
 		return 0;
@@ -46,27 +46,27 @@ int listing_fd(DIR *listing)
 	return listing ? dirfd(listing) : -1;
 }
 
-void folder_remove(int parent, const char *name, int depth_max)
+void dir_remove(int parent, const char *name, int depth_max)
 {
 	if (unlinkat(parent, name, 0) == 0 || errno != EISDIR || !depth_max)
 		return;
 
 	scoped_listing *listing = listing_open(parent, name);
 	for (const char *child; (child = listing_next(listing));)
-		folder_remove(listing_fd(listing), child, depth_max - 1);
+		dir_remove(listing_fd(listing), child, depth_max - 1);
 	unlinkat(parent, name, AT_REMOVEDIR);
 }
 
 char *path_real(const char *path, bool follows_last_name)
 {
-	scoped_heap char *for_folder = xstrdup(path), *for_name = xstrdup(path);
-	const char *folder = dirname(for_folder), *name = basename(for_name);
+	scoped_heap char *for_dir = xstrdup(path), *for_name = xstrdup(path);
+	const char *dir = dirname(for_dir), *name = basename(for_name);
 	const bool is_plain = strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
 	char *real = follows_last_name || !is_plain ? realpath(path, NULL) : NULL;
 
-	if (real || strcmp(folder, path) == 0)
+	if (real || strcmp(dir, path) == 0)
 		return real ?: xstrdup(path);
 
-	scoped_heap char *above = path_real(folder, true);
+	scoped_heap char *above = path_real(dir, true);
 	return xasprintf("%s/%s", strcmp(above, "/") == 0 ? "" : above, name);
 }

@@ -7,13 +7,13 @@
 #include "base/util.h"
 
 /* Like mkdir -p. @path is changed and restored. */
-must_check int make_folders(char *path, mode_t mode);
+must_check int make_dirs(char *path, mode_t mode);
 
 /* The real path, as far as it exists. */
 char *path_real(const char *path, bool follows_last_name);
 
 /* Like rm -rf, as far as it can. */
-void folder_remove(int parent, const char *name, int depth_max);
+void dir_remove(int parent, const char *name, int depth_max);
 
 /* The last name of @path may not be a link. */
 DIR *listing_open(int parent, const char *path);

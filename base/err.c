@@ -51,7 +51,7 @@ static void join(struct err *e, const char *first, const char *separator, const 
 	store(e, joined);
 }
 
-void err_set(struct err *e, enum err_kind kind, int errnum, const char *format, ...)
+void err_set(struct err *e, enum err_code code, int errnum, const char *format, ...)
 {
 	va_list args;
 
@@ -59,7 +59,7 @@ void err_set(struct err *e, enum err_kind kind, int errnum, const char *format, 
 	scoped_heap char *text = xvasprintf(format, args);
 	va_end(args);
 
-	e->kind = kind;
+	e->code = code;
 	e->errnum = errnum;
 	store(e, text);
 	if (errnum)

@@ -31,26 +31,26 @@ int file_read_whole(int fd, size_t max, struct buffer *to)
 	return lseek(fd, 0, SEEK_SET) < 0 ? -1 : file_read(fd, max, to);
 }
 
-int file_read_at(int folder, const char *name, size_t max, struct buffer *to)
+int file_read_at(int dir, const char *name, size_t max, struct buffer *to)
 {
-	scoped_fd fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+	scoped_fd fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
 
 	return fd < 0 ? -1 : file_read(fd, max, to);
 }
 
-static int create(int folder, const char *name, mode_t mode, const void *bytes, size_t len,
+static int create(int dir, const char *name, mode_t mode, const void *bytes, size_t len,
 		  enum durability durability)
 {
-	scoped_fd fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+	scoped_fd fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 
 	if (fd < 0 || write_all(fd, bytes, len) < 0)
 		return -1;
 	return durability == ON_DISK ? fsync(fd) : 0;
 }
 
-int file_create(int folder, const char *name, const void *bytes, size_t len)
+int file_create(int dir, const char *name, const void *bytes, size_t len)
 {
-	return create(folder, name, 0600, bytes, len, ON_DISK);
+	return create(dir, name, 0600, bytes, len, ON_DISK);
 }
 
 int file_copy_sparse(int from, int to)
@@ -77,18 +77,18 @@ int file_in_memory(const void *bytes, size_t len)
 	return fd < 0 || pwrite_all(fd, bytes, len, 0) < 0 ? -1 : fd_take(&fd);
 }
 
-int file_replace(int folder, const char *name, const void *bytes, size_t len,
+int file_replace(int dir, const char *name, const void *bytes, size_t len,
 		 enum durability durability)
 {
 	scoped_heap char *part = xasprintf("%s.part", name);
 
-	unlinkat(folder, part, 0);
-	if (create(folder, part, 0666, bytes, len, durability) == 0 &&
-	    renameat(folder, part, folder, name) == 0)
-		return durability == ON_DISK ? fsync(folder) : 0;
+	unlinkat(dir, part, 0);
+	if (create(dir, part, 0666, bytes, len, durability) == 0 &&
+	    renameat(dir, part, dir, name) == 0)
+		return durability == ON_DISK ? fsync(dir) : 0;
 
 	const int cause = errno;
-	unlinkat(folder, part, 0);
+	unlinkat(dir, part, 0);
 	errno = cause;
 	return -1;
 }

@@ -15,10 +15,10 @@ static inline bool is_zero(const uint8_t *bytes, size_t len)
 must_check int file_read(int fd, size_t max, struct buffer *to);
 /* The same from its start. */
 must_check int file_read_whole(int fd, size_t max, struct buffer *to);
-must_check int file_read_at(int folder, const char *name, size_t max, struct buffer *to);
+must_check int file_read_at(int dir, const char *name, size_t max, struct buffer *to);
 
 /* Makes a new, private file, and syncs it. */
-must_check int file_create(int folder, const char *name, const void *bytes, size_t len);
+must_check int file_create(int dir, const char *name, const void *bytes, size_t len);
 
 /* Fills an empty file with all of @from, and leaves holes for its zeros. */
 must_check int file_copy_sparse(int from, int to);
@@ -29,5 +29,5 @@ int file_in_memory(const void *bytes, size_t len);
 enum durability { IN_CACHE, ON_DISK };
 
 /* Readers see the old content or the new. A writer that is killed may leave NAME.part. */
-must_check int file_replace(int folder, const char *name, const void *bytes, size_t len,
+must_check int file_replace(int dir, const char *name, const void *bytes, size_t len,
 			    enum durability durability);

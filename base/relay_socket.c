@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-size_t wire_receive(struct wire *wire, void *buffer, size_t len)
+size_t relay_socket_receive(struct relay_socket *wire, void *buffer, size_t len)
 {
 	const ssize_t got = recv(wire->socket.fd, buffer, len, 0);
 
@@ -22,7 +22,7 @@ size_t wire_receive(struct wire *wire, void *buffer, size_t len)
 }
 
 /* Returns how much need not be kept. */
-static size_t try_to_send(struct wire *wire, const void *bytes, size_t len)
+static size_t try_to_send(struct relay_socket *wire, const void *bytes, size_t len)
 {
 	const ssize_t sent = send(wire->socket.fd, bytes, len, MSG_NOSIGNAL);
 
@@ -34,7 +34,7 @@ static size_t try_to_send(struct wire *wire, const void *bytes, size_t len)
 	return wire->is_broken ? len : 0;
 }
 
-void wire_send(struct wire *wire, const void *bytes, size_t len)
+void relay_socket_send(struct relay_socket *wire, const void *bytes, size_t len)
 {
 	if (!len || wire->is_broken)
 		return;
@@ -43,7 +43,7 @@ void wire_send(struct wire *wire, const void *bytes, size_t len)
 	buffer_append(&wire->unsent, (const uint8_t *)bytes + done, len - done);
 }
 
-void wire_flush(struct wire *wire)
+void relay_socket_flush(struct relay_socket *wire)
 {
 	struct buffer *unsent = &wire->unsent;
 
@@ -58,23 +58,23 @@ void wire_flush(struct wire *wire)
 	}
 }
 
-void wire_attend(struct wire *wire, uint32_t events)
+void relay_socket_attend(struct relay_socket *wire, uint32_t events)
 {
 	if ((events & (EPOLLHUP | EPOLLERR)) && wire->has_ended && !wire->is_shut) {
 		wire->is_broken = true;
 		buffer_free(&wire->unsent);
 	}
-	wire_flush(wire);
+	relay_socket_flush(wire);
 }
 
-void wire_shut(struct wire *wire)
+void relay_socket_shut(struct relay_socket *wire)
 {
 	wire->wants_shut = true;
 	if (!wire->unsent.len)
-		wire_flush(wire);
+		relay_socket_flush(wire);
 }
 
-void wire_watch(struct wire *wire, bool wants_input)
+void relay_socket_watch(struct relay_socket *wire, bool wants_input)
 {
 	uint32_t events = wire->unsent.len ? EPOLLOUT : 0;
 
@@ -86,22 +86,23 @@ void wire_watch(struct wire *wire, bool wants_input)
 		watch_set(&wire->socket, events);
 }
 
-void wire_close(struct wire *wire)
+void relay_socket_close(struct relay_socket *wire)
 {
-	if (wire->socket.fd >= 0 && !wire_is_finished(wire))
+	if (wire->socket.fd >= 0 && !relay_socket_is_finished(wire))
 		setsockopt(wire->socket.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ true, 0 },
 			   sizeof(struct linger));
 	watch_close(&wire->socket);
 	buffer_free(&wire->unsent);
 }
 
-void wires_relay(struct wire *ready, struct wire *other, uint32_t events, void *piece, size_t size)
+void wires_relay(struct relay_socket *ready, struct relay_socket *other, uint32_t events,
+		 void *piece, size_t size)
 {
-	wire_attend(ready, events);
-	if ((events & ~EPOLLOUT) && !ready->has_ended && wire_has_room(other))
-		wire_send(other, piece, wire_receive(ready, piece, size));
+	relay_socket_attend(ready, events);
+	if ((events & ~EPOLLOUT) && !ready->has_ended && relay_socket_has_room(other))
+		relay_socket_send(other, piece, relay_socket_receive(ready, piece, size));
 	if (ready->has_ended && !ready->is_broken)
-		wire_shut(other);
-	wire_watch(ready, wire_has_room(other));
-	wire_watch(other, wire_has_room(ready));
+		relay_socket_shut(other);
+	relay_socket_watch(ready, relay_socket_has_room(other));
+	relay_socket_watch(other, relay_socket_has_room(ready));
 }

@@ -59,7 +59,7 @@ char *xasprintf(const char *format, ...) printf_like(1, 2) __attribute__((return
 must_check bool parse_u64(const char *text, size_t len, uint64_t max, uint64_t *out);
 
 /* NULL if it is empty or not set. */
-static inline const char *variable_or_null(const char *name)
+static inline const char *getenv_or_null(const char *name)
 {
 	const char *value = getenv(name);
 

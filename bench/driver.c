@@ -17,7 +17,7 @@
 #define KERNEL_ARGS                                                                        \
 	"reboot=k panic=-1 quiet 8250.nr_uarts=0 swiotlb=noforce i8042.noaux i8042.nomux " \
 	"i8042.nopnp i8042.dumbkbd"
-#define PATIENCE_MS 120000
+#define TIMEOUT_MS 120000
 #define SETTLE_US 100000
 #define BOOT_SETTLE_US 500000 /* the kernel finishes booting in the background */
 #define WARM_UPS 2	      /* as for a sandbox's snapshot */
@@ -69,7 +69,7 @@ void settle(void)
 
 void await_ready(int fd)
 {
-	if (poll(&(struct pollfd){ fd, POLLIN }, 1, PATIENCE_MS) != 1)
+	if (poll(&(struct pollfd){ fd, POLLIN }, 1, TIMEOUT_MS) != 1)
 		errx(1, "the monitor or its guest has gone quiet");
 }
 
@@ -92,34 +92,34 @@ void spawn(struct monitor *monitor, char *const *arguments)
 	monitor->output_fd = output[0];
 }
 
-static void await_creation(int folder_events, const char *name)
+static void await_creation(int dir_events, const char *name)
 {
 	char events[4096];
 	ssize_t len;
 
 	do {
-		await_ready(folder_events);
-		len = read(folder_events, events, sizeof(events));
+		await_ready(dir_events);
+		len = read(dir_events, events, sizeof(events));
 	} while (len > 0 && !memmem(events, len, name, strlen(name)));
 }
 
-void launch_as(struct monitor *monitor, char *const *arguments, const char *folder)
+void launch_as(struct monitor *monitor, char *const *arguments, const char *dir)
 {
 	/* Kept for good, as closing one waits for a grace period. */
-	static int folder_events = -1;
-	scoped_heap char *path = xasprintf("%s/" API_SOCKET, folder);
+	static int dir_events = -1;
+	scoped_heap char *path = xasprintf("%s/" API_SOCKET, dir);
 	struct err e;
 
-	if (folder_events < 0)
-		folder_events = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-	inotify_add_watch(folder_events, folder, IN_CREATE);
+	if (dir_events < 0)
+		dir_events = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+	inotify_add_watch(dir_events, dir, IN_CREATE);
 	spawn(monitor, arguments);
 	while ((monitor->api_fd = unix_connect(path, &e)) < 0) {
 		if (e.errnum == ECONNREFUSED) { /* it is bound, and about to listen */
 			usleep(10);
 			continue;
 		}
-		await_creation(folder_events, API_SOCKET);
+		await_creation(dir_events, API_SOCKET);
 	}
 }
 
@@ -254,21 +254,21 @@ uint64_t await_any_output(int fd)
 uint64_t run_in_guest(const char *vsock_path, char *const *arguments, struct buffer *output)
 {
 	const struct command_spec command = { arguments, (char *[]){ "PATH=/bin", NULL } };
-	struct agent_link link;
+	struct agent_connection link;
 	uint64_t first_output = 0;
 	struct err e;
 
-	if (agent_link_init(&link, &command, (struct agent_window){ 0 }, &e) < 0)
+	if (agent_connection_init(&link, &command, (struct agent_window){ 0 }, &e) < 0)
 		errx(1, "%s", e.text);
 	link.input.ended = true;
 	for (bool is_first_try = true; !link.has_exited; is_first_try = false) {
 		if (link.state == LINK_DOWN && !is_first_try)
 			usleep(5000); /* the guest is still booting */
 		if (link.state == LINK_DOWN)
-			agent_link_connect(&link, vsock_path);
-		agent_link_send(&link);
+			agent_connection_connect(&link, vsock_path);
+		agent_connection_send(&link);
 		await_ready(link.fd);
-		if (agent_link_receive(&link, &e) < 0)
+		if (agent_connection_receive(&link, &e) < 0)
 			errx(1, "%s", e.text);
 		if (!first_output && ring_used(&link.outputs[0].ring))
 			first_output = span_end();
@@ -278,7 +278,7 @@ uint64_t run_in_guest(const char *vsock_path, char *const *arguments, struct buf
 		     (char *)link.outputs[1].ring.bytes);
 	if (output)
 		buffer_append(output, link.outputs[0].ring.bytes, ring_used(&link.outputs[0].ring));
-	agent_link_free(&link);
+	agent_connection_free(&link);
 	return first_output;
 }
 

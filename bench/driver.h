@@ -39,7 +39,7 @@ void await_ready(int fd);
 void spawn(struct monitor *monitor, char *const *arguments);
 /* These return as soon as the API socket takes a connection. */
 void launch(struct monitor *monitor, const struct program *program);
-void launch_as(struct monitor *monitor, char *const *arguments, const char *folder);
+void launch_as(struct monitor *monitor, char *const *arguments, const char *dir);
 /* Ends the monitor, and settles. */
 void retire(struct monitor *monitor);
 

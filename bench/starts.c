@@ -141,11 +141,10 @@ static char *furnish_jail(const struct program *program)
 	nftw("jails", remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
 		scoped_heap char *path = xasprintf("%s/%s", root, files[i]);
-		scoped_heap char *folder = xasprintf("%.*s", (int)(strrchr(path, '/') - path),
-						     path);
+		scoped_heap char *dir = xasprintf("%.*s", (int)(strrchr(path, '/') - path), path);
 
 		if (chmod(files[i], 0755) == 0 &&
-		    (make_folders(folder, 0755) < 0 || link(files[i], path) < 0))
+		    (make_dirs(dir, 0755) < 0 || link(files[i], path) < 0))
 			err(1, "link %s", path);
 	}
 	settle();

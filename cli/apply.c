@@ -12,7 +12,7 @@
 
 struct choice {
 	const struct waiting *waiting;
-	const char *folder;
+	const char *dir;
 };
 
 /* With the folders on the way to one. */
@@ -20,19 +20,19 @@ static bool is_chosen(void *context, const struct file *file)
 {
 	const struct choice *choice = context;
 	const struct index *paths = &choice->waiting->paths;
-	scoped_heap char *absolute = path_join(choice->folder, file->path);
+	scoped_heap char *absolute = path_join(choice->dir, file->path);
 
-	for (size_t i = 0; file->guest.type == PARCEL_FOLDER && i < index_count(paths); i++) {
+	for (size_t i = 0; file->guest.type == ARCHIVE_DIR && i < index_count(paths); i++) {
 		if (path_is_beneath(index_at(paths, i)->entry.path, absolute))
 			return true;
 	}
-	return waiting_find(choice->waiting, choice->folder, file->path);
+	return waiting_find(choice->waiting, choice->dir, file->path);
 }
 
 static int mark_if_named(void *context, const struct preview *preview, struct err *e)
 {
 	const struct choice *choice = context;
-	scoped_heap char *absolute = path_join(choice->folder, preview->path);
+	scoped_heap char *absolute = path_join(choice->dir, preview->path);
 	struct item *named = index_find(&choice->waiting->paths, absolute);
 
 	if (named)
@@ -44,22 +44,20 @@ static int mark_if_named(void *context, const struct preview *preview, struct er
 static bool is_named(void *context, const char *path)
 {
 	const struct choice *choice = context;
-	const struct item *named = waiting_find(choice->waiting, choice->folder, path);
-	const char *within_git = named ? git_folder_end(named->entry.path) : NULL;
+	const struct item *named = waiting_find(choice->waiting, choice->dir, path);
+	const char *within_git = named ? git_dir_end(named->entry.path) : NULL;
 
 	return named && (named->flags == IS_HELD || (within_git && *within_git));
 }
 
 static int take_held(const struct waiting *waiting, struct changes *changes, struct err *e)
 {
-	for (size_t i = 0; i < index_count(&waiting->folders); i++) {
-		struct choice choice = { waiting, index_at(&waiting->folders, i)->entry.path };
-		scoped_fd folder = open(choice.folder,
-					O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	for (size_t i = 0; i < index_count(&waiting->dirs); i++) {
+		struct choice choice = { waiting, index_at(&waiting->dirs, i)->entry.path };
+		scoped_fd dir = open(choice.dir, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
-		if (folder >= 0 &&
-		    (held_show(folder, choice.folder, mark_if_named, &choice, e) < 0 ||
-		     held_take(folder, choice.folder, is_named, &choice, changes, e) < 0))
+		if (dir >= 0 && (held_show(dir, choice.dir, mark_if_named, &choice, e) < 0 ||
+				 held_take(dir, choice.dir, is_named, &choice, changes, e) < 0))
 			return -1;
 	}
 	return 0;
@@ -101,7 +99,7 @@ static int remove_run(struct sandbox *sandbox, struct err *e)
 {
 	struct err refusal;
 
-	if (record_has(&sandbox->record, RECORD_FETCHED) ||
+	if (record_has_flag(&sandbox->record, RECORD_FETCHED) ||
 	    stored_workspace_check_returned(&sandbox->record, &refusal) == 0)
 		return sandbox_remove(sandbox, e);
 	say("sandbox '%s' stays, since it may have newer changes", sandbox->record.id);
@@ -117,7 +115,7 @@ static int apply_all(struct waiting *waiting, struct changes *changes, struct er
 	if (stored_workspace_apply(&waiting->workspace, record, &(struct write_options){ changes },
 				   e) < 0)
 		return -1;
-	fd_drop(&waiting->workspace.turn); /* which remove_run() may take again */
+	fd_drop(&waiting->workspace.lock); /* which remove_run() may take again */
 	if (flag_at(json_object_get(record->json, "workspace"), "of_run", false))
 		return remove_run(&waiting->sandbox, e);
 	return 0;

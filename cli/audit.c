@@ -110,13 +110,12 @@ static int print_new_lines(const struct query *query, struct place *place, struc
 }
 
 /* Returns whether a file comes after the place's. */
-static int find_next(int folder, const struct place *place, struct audit_file *next, struct err *e)
+static int find_next(int dir, const struct place *place, struct audit_file *next, struct err *e)
 {
-	const bool has_moved = place->fd >= 0 &&
-			       !folder_has_name(place->fd, folder, place->file.name);
+	const bool has_moved = place->fd >= 0 && !dir_has_name(place->fd, dir, place->file.name);
 	scoped_audit_files files = { 0 };
 
-	if (audit_files_list(folder, &files, e) < 0)
+	if (audit_files_list(dir, &files, e) < 0)
 		return -1;
 	for (size_t i = 0; i < files.count; i++) {
 		*next = files.all[i];
@@ -129,15 +128,15 @@ static int find_next(int folder, const struct place *place, struct audit_file *n
 }
 
 /* The place stays as it is if @next has been rotated or removed since it was found. */
-static int move_on(int folder, struct place *place, const struct audit_file *next, struct err *e)
+static int move_on(int dir, struct place *place, const struct audit_file *next, struct err *e)
 {
-	scoped_fd fd = openat(folder, next->name, O_RDONLY | O_CLOEXEC);
+	scoped_fd fd = openat(dir, next->name, O_RDONLY | O_CLOEXEC);
 	struct audit_file again = *next;
 
 	if (fd < 0 && errno != ENOENT)
 		return fail_errno(e, "read the audit trail %s", next->name);
 
-	const int is_found = find_next(folder, place, &again, e);
+	const int is_found = find_next(dir, place, &again, e);
 	if (is_found <= 0 || strcmp(again.name, next->name) != 0 || again.number != next->number)
 		return is_found;
 	fd_drop(&place->fd);
@@ -150,7 +149,7 @@ static void place_close(struct place *place)
 	fd_drop(&place->fd);
 }
 
-static int print_trail(const struct query *query, int folder, bool follows, struct err *e)
+static int print_trail(const struct query *query, int dir, bool follows, struct err *e)
 {
 	scoped(place_close) struct place place = { .fd = -1 };
 
@@ -158,14 +157,14 @@ static int print_trail(const struct query *query, int folder, bool follows, stru
 	for (;;) {
 		/* Looked for first, so that the present file is read to its end. */
 		struct audit_file next;
-		const int has_next = find_next(folder, &place, &next, e);
+		const int has_next = find_next(dir, &place, &next, e);
 
 		if (has_next > 0 && place.fd >= 0)
 			audit_file_await_writers(place.fd);
 		if (has_next < 0 || print_new_lines(query, &place, e) < 0)
 			return -1;
 		if (has_next) {
-			if (move_on(folder, &place, &next, e) < 0)
+			if (move_on(dir, &place, &next, e) < 0)
 				return -1;
 		} else if (!follows || fflush(stdout) != 0 ||
 			   poll(&(struct pollfd){ STDOUT_FILENO }, 1, FOLLOW_INTERVAL_MS) > 0) {
@@ -190,8 +189,8 @@ static int audit(const struct options *options, struct err *e)
 			    "time in UTC such as 2030-01-31T12:00",
 			    since);
 
-	scoped_fd folder = store_open(STORE_AUDIT, e);
-	return folder < 0 ? -1 : print_trail(&query, folder, options->text[OPTION_FOLLOW], e);
+	scoped_fd dir = store_open(STORE_AUDIT, e);
+	return dir < 0 ? -1 : print_trail(&query, dir, options->text[OPTION_FOLLOW], e);
 }
 
 const struct subcommand audit_command = {
@@ -211,15 +210,15 @@ const struct subcommand audit_command = {
 	.run = audit,
 };
 
-static int print_limit(int folder, bool as_json, struct err *e)
+static int print_limit(int dir, bool as_json, struct err *e)
 {
 	scoped_audit_limit limit = { 0 };
 	scoped_audit_files files = { 0 };
 
-	if (audit_limit_load(folder, &limit, e) < 0 || audit_files_list(folder, &files, e) < 0)
+	if (audit_limit_load(dir, &limit, e) < 0 || audit_files_list(dir, &files, e) < 0)
 		return -1;
 
-	const struct audit_usage usage = audit_limit_measure(&limit, folder, &files);
+	const struct audit_usage usage = audit_limit_measure(&limit, dir, &files);
 	if (as_json)
 		return print_json(json_pack("{sI sI sI}", "max_mib",
 					    (json_int_t)(limit.max_bytes / MiB), "bytes",
@@ -243,14 +242,14 @@ static int audit_limit(const struct options *options, struct err *e)
 		return fail(e, "the limit '%.200s' is invalid; give a number of MiB from 1 to %d",
 			    text, AUDIT_LIMIT_MAX_MIB);
 
-	scoped_fd folder = audit_lock(e);
-	if (folder < 0)
+	scoped_fd dir = audit_lock(e);
+	if (dir < 0)
 		return -1;
-	if (mib && audit_limit_set(folder, mib, e) < 0)
+	if (mib && audit_limit_set(dir, mib, e) < 0)
 		return -1;
-	if (mib && audit_trim(folder, e) < 0)
+	if (mib && audit_trim(dir, e) < 0)
 		return -1;
-	return print_limit(folder, options->text[OPTION_JSON], e);
+	return print_limit(dir, options->text[OPTION_JSON], e);
 }
 
 const struct subcommand audit_limit_command = {

@@ -4,4 +4,4 @@
 #include "sandbox/workspace/changes.h"
 
 /* On standard error, and in @report if that is not NULL. */
-void changes_tell(const struct changes *changes, json_t *report, const char *folder);
+void changes_tell(const struct changes *changes, json_t *report, const char *dir);

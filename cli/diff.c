@@ -21,7 +21,7 @@ struct line_counts {
 struct viewer {
 	const struct waiting *waiting;
 	bool only_counts;
-	const char *folder;
+	const char *dir;
 	struct tree host;
 	size_t shown;
 	struct line_counts total;
@@ -38,7 +38,7 @@ static int open_ours(struct viewer *viewer, const char *path)
 
 static int open_theirs(const struct preview *preview)
 {
-	if (preview->version.type != PARCEL_FILE)
+	if (preview->version.type != ARCHIVE_FILE)
 		return file_in_memory("", 0);
 
 	scoped_heap char *bytes = blob_read(preview->blob, COMPARED_MAX);
@@ -68,15 +68,15 @@ static int compare(int ours, int theirs, const struct preview *preview, struct b
 	char *style = preview->kind == CHANGE_WITHHELD || preview->blob.size <= ALWAYS_TEXT_MAX ?
 			      "-ua" :
 			      "-u";
-	char *const arguments[] = { "diff", style,	 "--label",   old, "--label",
-				    new,    "/dev/fd/3", "/dev/fd/4", NULL };
+	char *const argv[] = { "diff", style,	    "--label",	 old, "--label",
+			       new,    "/dev/fd/3", "/dev/fd/4", NULL };
 	scoped_fd output = file_in_memory("", 0);
 	const pid_t pid = fork();
 
 	if (pid == 0) {
 		if (child_detach((int[]){ -1, output, output, ours, theirs }, 5) == 0 &&
 		    setenv("PATH", SYSTEM_PATH, true) == 0)
-			execvp(arguments[0], arguments);
+			execvp(argv[0], argv);
 		dprintf(STDOUT_FILENO, "(install diffutils to see the lines)\n");
 		_exit(EXIT_FAILURE);
 	}
@@ -107,12 +107,12 @@ static void describe(const struct preview *preview, struct buffer *line)
 	const struct version version = preview->version;
 
 	buffer_printf(line, "%s %s", change_name(preview->kind), preview->path);
-	if (version.type == PARCEL_SYMLINK) {
+	if (version.type == ARCHIVE_SYMLINK) {
 		scoped_heap char *target = blob_read(preview->blob, PATH_MAX);
 
 		buffer_printf(line, " -> %s", target ?: "?");
 	} else if (version.type != ABSENT) {
-		buffer_printf(line, "%s (mode %03o)", version.type == PARCEL_FOLDER ? "/" : "",
+		buffer_printf(line, "%s (mode %03o)", version.type == ARCHIVE_DIR ? "/" : "",
 			      version.mode);
 	}
 	if (preview->note)
@@ -147,8 +147,8 @@ static int show(void *context, const struct preview *preview, struct err *e)
 	const bool is_reference = preview->kind >= CHANGE_BRANCH && preview->kind <= CHANGE_STASH;
 	scoped_buffer title = { 0 }, text = { 0 };
 
-	if (!waiting_find(viewer->waiting, viewer->folder,
-			  is_reference ? PARCEL_ROOT : preview->path))
+	if (!waiting_find(viewer->waiting, viewer->dir,
+			  is_reference ? ARCHIVE_ROOT : preview->path))
 		return 0;
 	if (!is_reference && read_lines(viewer, preview, &text, e) < 0)
 		return -1;
@@ -173,8 +173,8 @@ static int show(void *context, const struct preview *preview, struct err *e)
 
 static int show_review(struct viewer *viewer, struct waiting *waiting, struct err *e)
 {
-	viewer->folder = waiting->workspace.path;
-	viewer->host = (struct tree)TREE_INIT(waiting->workspace.folder, -1, -1);
+	viewer->dir = waiting->workspace.path;
+	viewer->host = (struct tree)TREE_INIT(waiting->workspace.dir, -1, -1);
 
 	const int result = stored_workspace_preview(&waiting->workspace, &waiting->sandbox.record,
 						    show, viewer, e);
@@ -184,14 +184,14 @@ static int show_review(struct viewer *viewer, struct waiting *waiting, struct er
 
 static int show_held(struct viewer *viewer, const char *path, struct err *e)
 {
-	scoped_fd folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	scoped_fd dir = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
-	if (folder < 0)
+	if (dir < 0)
 		return 0;
-	viewer->folder = path;
-	viewer->host = (struct tree)TREE_INIT(folder, -1, -1);
+	viewer->dir = path;
+	viewer->host = (struct tree)TREE_INIT(dir, -1, -1);
 
-	const int result = held_show(folder, path, show, viewer, e);
+	const int result = held_show(dir, path, show, viewer, e);
 	tree_close(&viewer->host);
 	return result;
 }
@@ -204,8 +204,8 @@ static int diff(const struct options *options, struct err *e)
 	if (waiting_open(&waiting, options, e) < 0 ||
 	    (waiting.has_review && show_review(&viewer, &waiting, e) < 0))
 		return -1;
-	for (size_t i = 0; i < index_count(&waiting.folders); i++) {
-		if (show_held(&viewer, index_at(&waiting.folders, i)->entry.path, e) < 0)
+	for (size_t i = 0; i < index_count(&waiting.dirs); i++) {
+		if (show_held(&viewer, index_at(&waiting.dirs, i)->entry.path, e) < 0)
 			return -1;
 	}
 	if (!viewer.shown && (waiting.has_paths || !waiting.has_review))

@@ -50,7 +50,7 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 	}
 
 	const int status = subcommand->run(&options, e);
-	drafts_sweep();
+	store_collect_garbage();
 	return status;
 }
 

@@ -62,9 +62,9 @@ static int check_files(struct err *e)
 
 static int check_store(struct err *e)
 {
-	scoped_fd file = store_nameless_file(e);
+	scoped_fd file = store_temporary_file(e);
 	scoped_fd handle = -1;
-	scoped_fd socket = file < 0 ? -1 : store_nameless_socket(&handle, e);
+	scoped_fd socket = file < 0 ? -1 : store_temporary_socket(&handle, e);
 
 	return socket < 0 ? -1 : 0;
 }

@@ -36,15 +36,15 @@ static void add_pair(struct buffer *words, const char *option, const char *value
 static int let_write(struct buffer *words, const char *path, struct err *e)
 {
 	scoped_heap char *copy = xstrdup(path);
-	char *folder = copy;
+	char *dir = copy;
 	struct stat st;
 
-	while ((stat(folder, &st) < 0 || !S_ISDIR(st.st_mode)) && strcmp(folder, ".") != 0)
-		folder = dirname(folder);
+	while ((stat(dir, &st) < 0 || !S_ISDIR(st.st_mode)) && strcmp(dir, ".") != 0)
+		dir = dirname(dir);
 
-	char *real = realpath(folder, NULL);
+	char *real = realpath(dir, NULL);
 	if (!real)
-		return fail_errno(e, "find %s", folder);
+		return fail_errno(e, "find %s", dir);
 	add_pair(words, "--rw", real);
 	if (strcmp(real, "/") == 0 || strcmp(real, "/dev") == 0 || path_is_beneath(real, "/proc"))
 		return fail(e, "the emulated host cannot write to '%s'; use another folder", path);
@@ -72,7 +72,7 @@ static int let_write_workspace(struct buffer *words, const struct options *optio
 	return let_write_work_tree(words, workspace.path, e);
 }
 
-static int add_folders(struct buffer *words, const struct options *options, struct err *e)
+static int add_dirs(struct buffer *words, const struct options *options, struct err *e)
 {
 	const char *const *text = options->text;
 
@@ -110,13 +110,13 @@ static int add_ports(struct buffer *words, const struct subcommand *subcommand,
 							    0;
 }
 
-static void add_shelf(struct buffer *words, enum origin_kind kind)
+static void add_shelf(struct buffer *words, enum base_kind kind)
 {
-	scoped_heap char *path = store_path(origin_shelf(kind));
+	scoped_heap char *path = store_path(base_store_dir(kind));
 	scoped_listing *shelf = listing_open(AT_FDCWD, path);
 
 	for (const char *name; (name = listing_next(shelf));)
-		add(words, xasprintf("%s/%s", origin_shelf(kind), name));
+		add(words, xasprintf("%s/%s", base_store_dir(kind), name));
 }
 
 static int add_machine(struct buffer *words, const struct options *options, struct err *e)
@@ -126,10 +126,10 @@ static int add_machine(struct buffer *words, const struct options *options, stru
 					    options->size.memory_mib + HOST_RESERVE_MIB);
 
 	for (size_t i = 0; i < ARRAY_SIZE(shared); i++) {
-		scoped_fd folder = store_open(shared[i], e);
+		scoped_fd dir = store_open(shared[i], e);
 		scoped_heap char *path = store_path(shared[i]);
 
-		if (folder < 0 || let_write(words, path, e) < 0)
+		if (dir < 0 || let_write(words, path, e) < 0)
 			return -1;
 	}
 	add_pair(words, "--scratch", store_path(STORE_EMULATED));
@@ -161,23 +161,23 @@ static int finish(struct buffer *words, const struct options *options, char *con
 		return -1;
 	add_pair(words, "--", installed_path("emulator/emulated-host/enter", e));
 	add_pair(words, installed_path("", e), store_path(""));
-	add_shelf(words, ORIGIN_IMAGE);
-	add_shelf(words, ORIGIN_TEMPLATE);
+	add_shelf(words, BASE_IMAGE);
+	add_shelf(words, BASE_TEMPLATE);
 	add(words, "--");
 	do
 		add(words, *command);
 	while (*command++);
 
 	say("emulating a host with KVM, which is many times slower, and meant for trying Wick out");
-	if (store_turn_is_taken(TURN))
+	if (store_is_locked(TURN))
 		say("waiting for the store's other emulated host to end");
 
-	scoped_fd turn = store_await_turn(TURN, e);
-	if (turn < 0)
+	scoped_fd lock = store_lock(TURN, e);
+	if (lock < 0)
 		return -1;
 
 	char **argv = (char **)words->bytes;
-	if (fcntl(turn, F_SETFD, 0) == 0 && unsetenv("WICK_ARCH") == 0)
+	if (fcntl(lock, F_SETFD, 0) == 0 && unsetenv("WICK_ARCH") == 0)
 		execv(argv[0], argv);
 	return fail_errno(e, "start %s", argv[0]);
 }
@@ -191,10 +191,10 @@ int emulate_subcommand(const struct subcommand *subcommand, const struct options
 		       char *const *argv, struct err *e)
 {
 	struct buffer words = { 0 }, command = { 0 };
-	scoped_origin image = ORIGIN_INIT;
+	scoped_base image = BASE_INIT;
 
 	/* A pull is far quicker out here. */
-	if (begin(&words, e) < 0 || add_folders(&words, options, e) < 0 ||
+	if (begin(&words, e) < 0 || add_dirs(&words, options, e) < 0 ||
 	    add_ports(&words, subcommand, options, e) < 0 ||
 	    (options->text[OPTION_IMAGE] &&
 	     image_obtain(&image, options->text[OPTION_IMAGE], e) < 0))

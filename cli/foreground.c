@@ -80,11 +80,11 @@ int attend_command(struct record *record, struct exec_request request,
 		tcsetattr(STDIN_FILENO, TCSANOW, &raw);
 	}
 
-	const uint64_t mark = notices_mark(record);
+	const uint64_t mark = denials_cursor(record);
 	const int status = visit_exec(record, &request, labels, result, e);
 	if (goes_raw)
 		tcsetattr(STDIN_FILENO, TCSANOW, &saved);
-	notices_tell(record, mark, STDERR_FILENO);
+	denials_print(record, mark, STDERR_FILENO);
 	if (status == 0)
 		tell_of_limit(record, options, result);
 	return status;

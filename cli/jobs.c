@@ -13,16 +13,16 @@
 
 #define NOTED_WORDS_MAX 16
 #define NOTED_WORD_MAX 200
-#define LIST_PATIENCE_NS (300 * NS_PER_S)
+#define LIST_TIMEOUT_NS (300 * NS_PER_S)
 #define JOBS_MAX (AGENT_COMMANDS_MAX + 2 * AGENT_ENDED_JOBS_MAX)
 
 /* In the service's form, so that each lists the other's jobs. */
-static char *make_note(char *const *arguments)
+static char *make_note(char *const *argv)
 {
 	json_auto_t *words = json_array();
 
-	for (size_t i = 0; i < NOTED_WORDS_MAX && arguments[i]; i++) {
-		scoped_heap char *word = xasprintf("%.*s", NOTED_WORD_MAX, arguments[i]);
+	for (size_t i = 0; i < NOTED_WORDS_MAX && argv[i]; i++) {
+		scoped_heap char *word = xasprintf("%.*s", NOTED_WORD_MAX, argv[i]);
 
 		json_array_append_new(words, json_printable(word));
 	}
@@ -36,10 +36,10 @@ static char *make_note(char *const *arguments)
 int jobs_start(const struct record *record, const struct command_spec *command,
 	       const struct options *options, struct err *e)
 {
-	const struct agent_tap how = { .timeout_ms = (uint64_t)(options->timeout_s * 1000) +
-						     (options->timeout_s > 0),
-				       .backlog = AGENT_BACKLOG_MAX };
-	scoped_heap char *note = make_note(command->arguments);
+	const struct agent_attachment how = { .timeout_ms = (uint64_t)(options->timeout_s * 1000) +
+							    (options->timeout_s > 0),
+					      .backlog = AGENT_BACKLOG_MAX };
+	scoped_heap char *note = make_note(command->argv);
 	struct command_spec job = *command;
 	scoped_buffer none = { 0 };
 	scoped_talk talk = TALK_INIT;
@@ -52,7 +52,7 @@ int jobs_start(const struct record *record, const struct command_spec *command,
 	if (talk_open(&talk, record, &job, options->lists[OPTION_LABEL], e) < 0 ||
 	    talk_await_job(&talk, e) < 0 || talk_finish(&talk, &none, 0, e) < 0)
 		return -1;
-	printf("%u\n", talk.link->tapped.pid);
+	printf("%u\n", talk.link->job_info.pid);
 	return 0;
 }
 
@@ -73,12 +73,13 @@ static json_t *describe(const struct agent_job *job, const char *note_text)
 /* Oldest first. */
 static json_t *list_jobs(const struct record *record, struct err *e)
 {
-	const struct command_spec chore = { (char *[]){ CHORE_JOBS, NULL }, .is_chore = true };
-	scoped_talk talk = { { -1 }, monotonic_ns() + LIST_PATIENCE_NS };
+	const struct command_spec builtin = { (char *[]){ BUILTIN_JOBS, NULL },
+					      .is_builtin = true };
+	scoped_talk talk = { { -1 }, monotonic_ns() + LIST_TIMEOUT_NS };
 	json_auto_t *list = json_array();
 	struct message entry;
 	struct agent_job job;
-	int result = talk_open(&talk, record, &chore, NULL, e) ?: 1;
+	int result = talk_open(&talk, record, &builtin, NULL, e) ?: 1;
 
 	while (result > 0 && json_array_size(list) < JOBS_MAX &&
 	       (result = talk_receive_record(&talk, &entry, 0, e)) > 0) {
@@ -140,9 +141,10 @@ static int logs(const struct options *options, struct err *e)
 {
 	scoped_sandbox sandbox = SANDBOX_INIT;
 	json_auto_t *job = find_job(&sandbox, options, e);
-	const struct agent_tap how = { number_at(job, "job"),
-				       TAP_REPLAYS |
-					       (options->text[OPTION_FOLLOW] ? TAP_FOLLOWS : 0) };
+	const struct agent_attachment how = {
+		number_at(job, "job"),
+		ATTACHMENT_REPLAYS | (options->text[OPTION_FOLLOW] ? ATTACHMENT_FOLLOWS : 0)
+	};
 	const struct exec_request request = { &(struct command_spec){ .tap = &how },
 					      { -1, STDOUT_FILENO, STDERR_FILENO },
 					      .signal_fd = -1 };
@@ -156,7 +158,7 @@ static int attach(const struct options *options, struct err *e)
 {
 	scoped_sandbox sandbox = SANDBOX_INIT;
 	json_auto_t *job = find_job(&sandbox, options, e);
-	const struct agent_tap how = { number_at(job, "job"), TAP_FOLLOWS };
+	const struct agent_attachment how = { number_at(job, "job"), ATTACHMENT_FOLLOWS };
 	const struct command_spec tap = { .tap = &how,
 					  .wants_terminal = flag_at(job, "tty", false) };
 	scoped_fd signal_fd = job ? attend_signals(e) : -1;

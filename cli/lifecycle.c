@@ -43,7 +43,7 @@ static int send_workspace(struct workspace *workspace, struct record *record, st
 	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
 
 	if (sync_send(workspace, record, text_or_null_at(settings, "user"), NULL, e) < 0 ||
-	    workspace_sync_disk(record, &(struct homecoming){ .signal_fd = -1 }, e) < 0)
+	    workspace_sync_disk(record, &(struct sync_options){ .signal_fd = -1 }, e) < 0)
 		return -1;
 	return workspace->is_read_only ? 0 : workspace_save(workspace, record, e);
 }
@@ -65,10 +65,10 @@ static int create(const struct options *options, struct err *e)
 	}
 	spec.workspace = description;
 	spec.defaults = options_command(options, 0);
-	if (workspace.path && !spec.defaults.folder)
-		spec.defaults.folder = AGENT_WORKSPACE;
+	if (workspace.path && !spec.defaults.dir)
+		spec.defaults.dir = AGENT_WORKSPACE;
 	steps_begin(&steps, options->text[OPTION_TIMINGS]);
-	sending_prepare(&workspace, &spec, spec.defaults.user);
+	upload_prepare(&workspace, &spec, spec.defaults.user);
 	if (sandbox_create(&sandbox, &spec, &steps.progress, e) < 0 ||
 	    (workspace.path ? send_workspace(&workspace, &sandbox.record, e) :
 			      visit_greet(&sandbox.record, e)) < 0 ||
@@ -152,7 +152,7 @@ static int check_removal(const char *id, bool is_forced, struct err *e)
 	scoped_sandbox sandbox = SANDBOX_INIT;
 
 	if (sandbox_open(&sandbox, id, e) < 0)
-		return sandbox.record.folder < 0 ? -1 : 0;
+		return sandbox.record.dir < 0 ? -1 : 0;
 	return is_forced ? 0 : stored_workspace_check_returned(&sandbox.record, e);
 }
 

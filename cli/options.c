@@ -309,10 +309,10 @@ uint32_t options_number(const struct options *options, enum option_id id, uint32
 struct command_spec options_command(const struct options *options, size_t first)
 {
 	return (struct command_spec){
-		.arguments = options->operands + first,
-		.variables = options->lists[OPTION_ENV],
+		.argv = options->operands + first,
+		.env = options->lists[OPTION_ENV],
 		.user = options->text[OPTION_USER],
-		.folder = options->text[OPTION_WORKDIR],
+		.dir = options->text[OPTION_WORKDIR],
 		.wants_terminal = options->text[OPTION_TTY] != NULL,
 	};
 }

@@ -10,7 +10,7 @@
 void out_close(struct out *out)
 {
 	free(out->result_path);
-	fd_drop(&out->folder);
+	fd_drop(&out->dir);
 	fd_drop(&out->streams[0]);
 	fd_drop(&out->streams[1]);
 }
@@ -23,7 +23,7 @@ int out_check_place(const char *path, const struct workspace *workspace, struct 
 		return 0;
 
 	const char *within = real + strlen(workspace->path) + 1;
-	if (parcel_excludes_within(workspace->excludes, within))
+	if (archive_excludes_within(workspace->excludes, within))
 		return 0;
 	return fail(e,
 		    "--out '%s' lies in the workspace, so trials would see each other's results; "
@@ -36,16 +36,16 @@ int out_open(struct out *out, const char *path, struct err *e)
 	static const char *const names[] = { "stdout", "stderr" };
 	scoped_heap char *copy = xstrdup(path);
 
-	if (make_folders(copy, 0777) == 0)
-		out->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (out->folder < 0)
+	if (make_dirs(copy, 0777) == 0)
+		out->dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (out->dir < 0)
 		return fail_errno(e, "create --out '%s'", path);
 
-	scoped_listing *listing = listing_open(out->folder, ".");
+	scoped_listing *listing = listing_open(out->dir, ".");
 	if (listing_next(listing))
 		return fail(e, "--out '%s' is not empty; name a new folder", path);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		out->streams[i] = openat(out->folder, names[i],
+		out->streams[i] = openat(out->dir, names[i],
 					 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 		if (out->streams[i] < 0)
 			return fail_errno(e, "create %s/%s", path, names[i]);
@@ -56,9 +56,9 @@ int out_open(struct out *out, const char *path, struct err *e)
 
 int out_make_files(const struct out *out, struct err *e)
 {
-	const int fd = mkdirat(out->folder, FILES, 0777) < 0 ?
+	const int fd = mkdirat(out->dir, FILES, 0777) < 0 ?
 			       -1 :
-			       openat(out->folder, FILES,
+			       openat(out->dir, FILES,
 				      O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 	return fd < 0 ? fail_errno(e, "create '" FILES "' in --out") : fd;

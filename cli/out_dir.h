@@ -5,10 +5,10 @@
 
 struct out {
 	char *result_path;
-	int folder, streams[2];
+	int dir, streams[2];
 };
 
-#define OUT_INIT { .folder = -1, .streams = { -1, -1 } }
+#define OUT_INIT { .dir = -1, .streams = { -1, -1 } }
 
 void out_close(struct out *out);
 /* Refuses a place from which later trials would be sent this one's results. */

@@ -8,16 +8,16 @@ void waiting_close(struct waiting *waiting)
 	workspace_close(&waiting->workspace);
 	sandbox_close(&waiting->sandbox);
 	index_free(&waiting->paths);
-	index_free(&waiting->folders);
+	index_free(&waiting->dirs);
 }
 
-static void add_folders(struct waiting *waiting, const char *path)
+static void add_dirs(struct waiting *waiting, const char *path)
 {
-	scoped_heap char *folder = xstrdup(path);
+	scoped_heap char *dir = xstrdup(path);
 
-	for (char *end = strchr(folder, '\0'); end && end > folder; end = strrchr(folder, '/')) {
+	for (char *end = strchr(dir, '\0'); end && end > dir; end = strrchr(dir, '/')) {
 		*end = '\0';
-		index_add_path(&waiting->folders, folder);
+		index_add_path(&waiting->dirs, dir);
 	}
 }
 
@@ -49,9 +49,9 @@ static int open_nearest_review(struct waiting *waiting, struct err *e)
 
 	if (!all)
 		return -1;
-	for (size_t i = index_count(&waiting->folders); i--;) {
-		const char *folder = index_at(&waiting->folders, i)->entry.path;
-		const int is_found = sync_find_sandbox(&waiting->sandbox, all, folder, true, e);
+	for (size_t i = index_count(&waiting->dirs); i--;) {
+		const char *dir = index_at(&waiting->dirs, i)->entry.path;
+		const int is_found = sync_find_sandbox(&waiting->sandbox, all, dir, true, e);
 
 		if (is_found)
 			return is_found < 0 ? -1 :
@@ -71,13 +71,13 @@ int waiting_open(struct waiting *waiting, const struct options *options, struct 
 		scoped_heap char *path = make_absolute(waiting, here, *operand);
 
 		index_add_path(&waiting->paths, path);
-		add_folders(waiting, path);
+		add_dirs(waiting, path);
 		waiting->has_paths = true;
 	}
 	if (!waiting->has_paths)
-		add_folders(waiting, waiting->workspace.path ?: here);
-	index_sort(&waiting->folders);
-	index_drop_repeats(&waiting->folders, ABSENT);
+		add_dirs(waiting, waiting->workspace.path ?: here);
+	index_sort(&waiting->dirs);
+	index_drop_repeats(&waiting->dirs, ABSENT);
 	if (!waiting->workspace.path && open_nearest_review(waiting, e) < 0)
 		return -1;
 	if (!waiting->has_paths)
@@ -88,9 +88,9 @@ int waiting_open(struct waiting *waiting, const struct options *options, struct 
 	return 0;
 }
 
-struct item *waiting_find(const struct waiting *waiting, const char *folder, const char *path)
+struct item *waiting_find(const struct waiting *waiting, const char *dir, const char *path)
 {
-	scoped_heap char *absolute = path_join(folder, path);
+	scoped_heap char *absolute = path_join(dir, path);
 
 	for (char *end = strchr(absolute, '\0'); end; end = strrchr(absolute, '/')) {
 		*end = '\0';

@@ -7,9 +7,9 @@ struct waiting {
 	struct sandbox sandbox;	    /* without a description if there is none */
 	struct workspace workspace; /* the sandbox's */
 	bool has_review;
-	bool has_paths;	      /* or else the one path is the workspace or the present folder */
-	struct index paths;   /* absolute, as the next are */
-	struct index folders; /* for which something may be held: those at or above the paths */
+	bool has_paths;	    /* or else the one path is the workspace or the present folder */
+	struct index paths; /* absolute, as the next are */
+	struct index dirs;  /* for which something may be held: those at or above the paths */
 };
 
 #define WAITING_INIT { SANDBOX_INIT, WORKSPACE_INIT }
@@ -19,7 +19,7 @@ must_check int waiting_open(struct waiting *waiting, const struct options *optio
 void waiting_close(struct waiting *waiting);
 #define scoped_waiting scoped(waiting_close) struct waiting
 
-/* The nearest of the paths that @path in @folder is or lies in; or NULL. */
-struct item *waiting_find(const struct waiting *waiting, const char *folder, const char *path);
+/* The nearest of the paths that @path in @dir is or lies in; or NULL. */
+struct item *waiting_find(const struct waiting *waiting, const char *dir, const char *path);
 /* Says why there is nothing to show or to take. */
 must_check int waiting_fail_for_none(const struct waiting *waiting, struct err *e);

@@ -10,7 +10,7 @@
 
 void result_close(struct result_file *file)
 {
-	fd_drop(&file->folder);
+	fd_drop(&file->dir);
 	fd_drop(&file->stream);
 	json_decref(file->more);
 }
@@ -40,8 +40,8 @@ int result_open(struct result_file *file, const char *path, struct err *e)
 	if (is_stream(path))
 		file->stream = open(path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC);
 	else
-		file->folder = open(dirname(copy), O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (file->stream < 0 && (file->folder < 0 || faccessat(file->folder, ".", W_OK, 0) < 0))
+		file->dir = open(dirname(copy), O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (file->stream < 0 && (file->dir < 0 || faccessat(file->dir, ".", W_OK, 0) < 0))
 		return fail_errno(e, "write --result '%s'", path);
 	return 0;
 }
@@ -52,8 +52,8 @@ static int write_result(struct result_file *file, const json_t *json)
 	scoped_heap char *line = xasprintf("%s\n", text), *copy = xstrdup(file->path);
 	const char *name = basename(copy);
 
-	if (file->stream < 0 && (unlinkat(file->folder, name, 0) == 0 || errno == ENOENT))
-		file->stream = openat(file->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+	if (file->stream < 0 && (unlinkat(file->dir, name, 0) == 0 || errno == ENOENT))
+		file->stream = openat(file->dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 				      0666);
 	return file->stream < 0 ? -1 : write_all(file->stream, line, strlen(line));
 }

@@ -5,12 +5,12 @@
 
 struct result_file {
 	const char *path; /* or NULL */
-	int folder, stream;
+	int dir, stream;
 	json_t *more; /* what goes in besides the command's end */
 	struct exec_result result;
 };
 
-#define RESULT_FILE_INIT { .folder = -1, .stream = -1 }
+#define RESULT_FILE_INIT { .dir = -1, .stream = -1 }
 
 void result_close(struct result_file *file);
 #define scoped_result_file scoped(result_close) struct result_file

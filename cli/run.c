@@ -37,7 +37,7 @@ struct run {
 };
 
 /* Only the changes are needed, so the guest is not saved. */
-static int stop_and_keep(struct run *run, const struct homecoming *how, struct err *e)
+static int stop_and_keep(struct run *run, const struct sync_options *how, struct err *e)
 {
 	struct record *record = &run->sandbox.record;
 
@@ -46,7 +46,7 @@ static int stop_and_keep(struct run *run, const struct homecoming *how, struct e
 	unreturned_note_synced(record);
 	if (sandbox_keep(&run->sandbox, e) < 0)
 		return -1;
-	record_mark(record, RECORD_FETCHED);
+	record_set_flag(record, RECORD_FETCHED);
 	if (keeper_ask(record, KEEPER_STOP, -1, e) < 0)
 		return -1;
 	run->is_kept = true;
@@ -54,7 +54,7 @@ static int stop_and_keep(struct run *run, const struct homecoming *how, struct e
 	return 0;
 }
 
-static int keep_for_review(struct run *run, const struct homecoming *how, struct err *e)
+static int keep_for_review(struct run *run, const struct sync_options *how, struct err *e)
 {
 	struct record *record = &run->sandbox.record;
 	const ssize_t count = stored_workspace_fetch(&run->workspace, record, how, e);
@@ -65,13 +65,13 @@ static int keep_for_review(struct run *run, const struct homecoming *how, struct
 	return 0;
 }
 
-static int return_changes(struct run *run, const struct homecoming *how, struct err *e)
+static int return_changes(struct run *run, const struct sync_options *how, struct err *e)
 {
 	struct record *record = &run->sandbox.record;
 
 	if (run->options->text[OPTION_REVIEW])
 		return keep_for_review(run, how, e);
-	if (run->out.folder < 0)
+	if (run->out.dir < 0)
 		return workspace_sync(&run->workspace, record, how, e);
 
 	scoped_fd files = out_make_files(&run->out, e);
@@ -83,7 +83,7 @@ static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 {
 	const uint64_t timeout_s = max_u64((uint64_t)run->options->timeout_s, RETURN_TIMEOUT_MIN_S);
 	scoped_changes changes = { 0 };
-	const struct homecoming how = {
+	const struct sync_options how = {
 		.signal_fd = signal_fd,
 		.timeout_ns = run->options->timeout_s > 0 ? timeout_s * NS_PER_S : 0,
 		.changes = &changes,
@@ -91,7 +91,7 @@ static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 	struct err cause;
 	const int result = return_changes(run, &how, &cause);
 
-	if (run->out.folder >= 0)
+	if (run->out.dir >= 0)
 		changes_report(&changes, run->file.more);
 	else
 		changes_tell(&changes, run->file.more, run->workspace.path);
@@ -120,7 +120,7 @@ static int send_workspace(struct run *run, const char *user, struct err *e)
 		return 0;
 	if (workspace_save(&run->workspace, record, e) < 0)
 		return -1;
-	record_mark(record, RECORD_UNRETURNED);
+	record_set_flag(record, RECORD_UNRETURNED);
 	return 0;
 }
 
@@ -134,8 +134,8 @@ static int use_sandbox(struct run *run, struct err *e)
 	scoped_command command = { 0 };
 
 	json_object_set_new(run->file.more, "sandbox", json_string(record->id));
-	if (has_workspace && !given.folder)
-		given.folder = AGENT_WORKSPACE;
+	if (has_workspace && !given.dir)
+		given.dir = AGENT_WORKSPACE;
 	if (command_make(&command, &given, options->text[OPTION_ENTRYPOINT], settings, e) < 0 ||
 	    (has_workspace && send_workspace(run, command.spec.user, e) < 0))
 		return -1;
@@ -147,7 +147,7 @@ static int use_sandbox(struct run *run, struct err *e)
 		return -1;
 
 	struct exec_request request = attend_request(&command.spec, options, signal_fd);
-	if (run->out.folder >= 0)
+	if (run->out.dir >= 0)
 		memcpy(&request.fds[STDOUT_FILENO], run->out.streams, sizeof(run->out.streams));
 
 	const int status = attend_command(record, request, options, NULL, &run->file.result, e);
@@ -164,14 +164,14 @@ static int run_in_new_sandbox(struct run *run, struct err *e)
 	struct sandbox_spec spec = options_sandbox(options);
 	struct err ignored; /* the lease's end removes it too */
 
-	spec.is_brief = spec.waits_for_room = true;
+	spec.is_brief = spec.waits_for_admission = true;
 	if (!spec.image && !spec.template && !options->operand_count &&
 	    !options->text[OPTION_ENTRYPOINT])
 		return fail(e, "there is no command to run; give one after '--'");
 	steps_begin(&run->steps, options->text[OPTION_TIMINGS]);
 	spec.workspace = run->description;
-	spec.defaults.folder = run->description ? AGENT_WORKSPACE : NULL;
-	sending_prepare(&run->workspace, &spec, options->text[OPTION_USER]);
+	spec.defaults.dir = run->description ? AGENT_WORKSPACE : NULL;
+	upload_prepare(&run->workspace, &spec, options->text[OPTION_USER]);
 	if (sandbox_create(&run->sandbox, &spec, &run->steps.progress, e) < 0)
 		return -1;
 	steps_tell_ports(&run->sandbox);

@@ -7,22 +7,22 @@
 #include "cli/print.h"
 #include "sandbox/store/inventory.h"
 
-static void print_row(json_t *item, enum origin_kind kind, int name_width)
+static void print_row(json_t *item, enum base_kind kind, int name_width)
 {
 	const char *error = text_or_null_at(item, "error");
 	scoped_buffer row = { 0 };
-	scoped_heap char *date = date_at(item, kind == ORIGIN_IMAGE ? "imported" : "built");
+	scoped_heap char *date = date_at(item, kind == BASE_IMAGE ? "imported" : "built");
 
 	buffer_printf(&row, "%-*s  %9.1f  %s", name_width, text_or_null_at(item, "name"),
 		      (double)number_at(item, "bytes") / MiB, error ?: date);
-	if (!error && kind == ORIGIN_TEMPLATE)
+	if (!error && kind == BASE_TEMPLATE)
 		buffer_printf(&row, "  %4lld  %6lld  %7lld  %s", number_at(item, "cpus"),
 			      number_at(item, "memory_mib"), number_at(item, "disk_mib"),
 			      text_or_null_at(item, "image") ?: "(built-in)");
 	print_line(&row);
 }
 
-static int list(const struct options *options, enum origin_kind kind, struct err *e)
+static int list(const struct options *options, enum base_kind kind, struct err *e)
 {
 	json_auto_t *items = inventory_list(kind, e);
 	size_t i, width = strlen("NAME");
@@ -35,22 +35,21 @@ static int list(const struct options *options, enum origin_kind kind, struct err
 	json_array_foreach(items, i, item)
 		width = max_u64(width, json_string_length(json_object_get(item, "name")));
 	printf("%-*s  %9s  %s\n", (int)width, "NAME", "MiB",
-	       kind == ORIGIN_IMAGE ? "IMPORTED" :
-				      "BUILT             CPUS  MEMORY     DISK  IMAGE");
+	       kind == BASE_IMAGE ? "IMPORTED" : "BUILT             CPUS  MEMORY     DISK  IMAGE");
 	json_array_foreach(items, i, item)
 		print_row(item, kind, (int)width);
 	return 0;
 }
 
 /* One wrong name removes nothing. */
-static int remove_all(const struct options *options, enum origin_kind kind, struct err *e)
+static int remove_all(const struct options *options, enum base_kind kind, struct err *e)
 {
 	for (char **name = options->operands; *name; name++) {
-		if (origin_check_exists(kind, *name, e) < 0)
+		if (base_check_exists(kind, *name, e) < 0)
 			return -1;
 	}
 	for (char **name = options->operands; *name; name++) {
-		if (origin_remove(kind, *name, e) < 0 && e->errnum != ENOENT)
+		if (base_remove(kind, *name, e) < 0 && e->errnum != ENOENT)
 			return -1;
 	}
 	return 0;
@@ -58,22 +57,22 @@ static int remove_all(const struct options *options, enum origin_kind kind, stru
 
 static int list_images(const struct options *options, struct err *e)
 {
-	return list(options, ORIGIN_IMAGE, e);
+	return list(options, BASE_IMAGE, e);
 }
 
 static int list_templates(const struct options *options, struct err *e)
 {
-	return list(options, ORIGIN_TEMPLATE, e);
+	return list(options, BASE_TEMPLATE, e);
 }
 
 static int remove_images(const struct options *options, struct err *e)
 {
-	return remove_all(options, ORIGIN_IMAGE, e);
+	return remove_all(options, BASE_IMAGE, e);
 }
 
 static int remove_templates(const struct options *options, struct err *e)
 {
-	return remove_all(options, ORIGIN_TEMPLATE, e);
+	return remove_all(options, BASE_TEMPLATE, e);
 }
 
 static int show_usage(const struct options *options, struct err *e)

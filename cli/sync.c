@@ -34,7 +34,7 @@ int sync_send(struct workspace *workspace, struct record *record, const char *us
 {
 	scoped_changes not_sent = { 0 };
 
-	if (sending_send(workspace, record, user, &not_sent, e) < 0)
+	if (upload_send(workspace, record, user, &not_sent, e) < 0)
 		return -1;
 	if (changes_count(&not_sent))
 		changes_tell(&not_sent, report, workspace->path);
@@ -50,23 +50,23 @@ void sync_tell_of_review(const struct record *record, size_t count)
 		say("nothing has changed");
 }
 
-json_t *sync_list_sandboxes(json_t *all, const char *folder)
+json_t *sync_list_sandboxes(json_t *all, const char *dir)
 {
 	json_t *ids = json_array(), *item;
 	size_t i;
 
 	json_array_foreach(all, i, item) {
-		if (strcmp(text_at(json_object_get(item, "workspace"), "path"), folder) == 0 &&
+		if (strcmp(text_at(json_object_get(item, "workspace"), "path"), dir) == 0 &&
 		    strcmp(text_at(item, "state"), "snapshot") != 0)
 			json_array_append(ids, json_object_get(item, "id"));
 	}
 	return ids;
 }
 
-int sync_find_sandbox(struct sandbox *sandbox, json_t *all, const char *folder, bool awaits_review,
+int sync_find_sandbox(struct sandbox *sandbox, json_t *all, const char *dir, bool awaits_review,
 		      struct err *e)
 {
-	json_auto_t *ids = sync_list_sandboxes(all, folder);
+	json_auto_t *ids = sync_list_sandboxes(all, dir);
 
 	for (size_t i = 0; i < json_array_size(ids); i++) {
 		scoped_sandbox candidate = SANDBOX_INIT;
@@ -83,10 +83,10 @@ int sync_find_sandbox(struct sandbox *sandbox, json_t *all, const char *folder, 
 	return sandbox->record.json != NULL;
 }
 
-int sync_conclude(int result, const struct changes *changes, json_t *report, const char *folder,
+int sync_conclude(int result, const struct changes *changes, json_t *report, const char *dir,
 		  const struct options *options)
 {
-	changes_tell(changes, report, folder);
+	changes_tell(changes, report, dir);
 	if (result < 0)
 		return -1;
 	return options->text[OPTION_JSON] ? print_json(json_incref(report)) : 0;
@@ -114,7 +114,7 @@ static int sync_one(const struct options *options, struct err *e)
 	scoped_workspace workspace = WORKSPACE_INIT;
 	scoped_changes changes = { 0 };
 	json_auto_t *report = json_object();
-	const struct homecoming how = { .signal_fd = -1, .changes = &changes, .lets_run = true };
+	const struct sync_options how = { .signal_fd = -1, .changes = &changes, .lets_run = true };
 	struct record *record = &sandbox.record;
 
 	if (open_sandbox(&sandbox, options->operands[0], e) < 0 ||

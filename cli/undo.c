@@ -23,9 +23,9 @@ static void print_row(size_t number, json_t *item)
 	print_line(&row);
 }
 
-static int list(const char *folder, const struct options *options, struct err *e)
+static int list(const char *dir, const struct options *options, struct err *e)
 {
-	json_auto_t *items = undo_list(folder, e);
+	json_auto_t *items = undo_list(dir, e);
 
 	if (!items)
 		return -1;
@@ -37,11 +37,11 @@ static int list(const char *folder, const struct options *options, struct err *e
 	return 0;
 }
 
-static void tell_sandboxes(const char *folder)
+static void tell_sandboxes(const char *dir)
 {
 	struct err ignored;
 	json_auto_t *all = inventory_list_sandboxes(&ignored);
-	json_auto_t *ids = sync_list_sandboxes(all, folder);
+	json_auto_t *ids = sync_list_sandboxes(all, dir);
 
 	for (size_t i = 0; i < json_array_size(ids); i++) {
 		scoped_sandbox sandbox = SANDBOX_INIT;
@@ -66,7 +66,7 @@ static int undo(const struct options *options, struct err *e)
 	if (options->text[OPTION_LIST])
 		return list(workspace.path, options, e);
 
-	const int result = undo_last(workspace.folder, workspace.path, redoes, &changes, e);
+	const int result = undo_last(workspace.dir, workspace.path, redoes, &changes, e);
 	if (changes_count(&changes))
 		tell_sandboxes(workspace.path);
 	return sync_conclude(result, &changes, report, workspace.path, options);

@@ -10,7 +10,7 @@
 static const char *first_set(const char *const *names)
 {
 	for (; *names; names++) {
-		if (variable_or_null(*names))
+		if (getenv_or_null(*names))
 			return *names;
 	}
 	return NULL;

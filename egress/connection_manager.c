@@ -67,7 +67,7 @@ static json_t *describe_connection(const struct line *line, const char *kind)
 static json_t *describe_end(const struct line *line)
 {
 	const struct tunnel *tunnel = &line->tunnel;
-	const struct wire *outside = &tunnel->outside.wire;
+	const struct relay_socket *outside = &tunnel->outside.wire;
 
 	if (tunnel->is_lookup)
 		return json_pack("{ss ss}", "kind", "lookup", "host", tunnel->target.host.name);
@@ -119,7 +119,8 @@ static void watch_peer(struct line *line, struct peer *peer)
 {
 	if (!peer->input.len)
 		buffer_free(&peer->input);
-	wire_watch(&peer->wire, !line->resumes_at && tunnel_wants_input(&line->tunnel, peer));
+	relay_socket_watch(&peer->wire,
+			   !line->resumes_at && tunnel_wants_input(&line->tunnel, peer));
 }
 
 /* Brings the watches and the timer in line with the tunnel, which may be freed. */
@@ -149,7 +150,7 @@ static void settle(struct line *line)
 /* Each read is paid for afterwards, and behind the others, so all get their turn. */
 static void charge(struct line *line, uint64_t bytes)
 {
-	policy->ledger->traffic += bytes;
+	policy->usage_counters->traffic += bytes;
 	if (!policy->bytes_per_s || !bytes)
 		return;
 
@@ -163,7 +164,7 @@ static void charge(struct line *line, uint64_t bytes)
 static int receive(struct line *line, struct peer *peer)
 {
 	struct tunnel *tunnel = &line->tunnel;
-	const uint64_t before = peer->wire.received, traffic = policy->ledger->traffic;
+	const uint64_t before = peer->wire.received, traffic = policy->usage_counters->traffic;
 	size_t max = PEER_PIECE;
 	struct err e;
 
@@ -184,7 +185,7 @@ static int receive(struct line *line, struct peer *peer)
 
 static void serve(struct line *line, struct peer *peer, uint32_t events)
 {
-	wire_attend(&peer->wire, events);
+	relay_socket_attend(&peer->wire, events);
 	if ((events & ~EPOLLOUT) && (peer->wire.socket.events & EPOLLIN) && receive(line, peer) < 0)
 		tunnel_abort(&line->tunnel);
 	settle(line);
@@ -246,7 +247,7 @@ static void on_call(struct watch *watch, uint32_t events)
 	const bool is_inbound = got == sizeof(call) && publication && passed.count == 2;
 
 	if (got == 0 && (events & EPOLLHUP))
-		switchboard_close();
+		connection_manager_close();
 	calls_rest_at = max_u64(calls_rest_at, monotonic_ns()) + CALL_STEP_NS;
 	pace_calls();
 	if (line_count == LINES_MAX ||
@@ -282,13 +283,13 @@ static void on_timer(struct watch *watch, uint32_t events)
 			settle(line);
 	}
 	if (!line_count && now >= idle_since + IDLE_NS)
-		switchboard_close();
+		connection_manager_close();
 	if (!line_count)
 		timer_fire_by(&timer, idle_since + IDLE_NS);
 }
 
-int switchboard_open(struct loop *loop, const struct policy *given_policy,
-		     const struct secrets *given_secrets, struct err *e)
+int connection_manager_open(struct loop *loop, const struct policy *given_policy,
+			    const struct secrets *given_secrets, struct err *e)
 {
 	policy = given_policy;
 	secrets = given_secrets;
@@ -302,7 +303,7 @@ int switchboard_open(struct loop *loop, const struct policy *given_policy,
 	return 0;
 }
 
-void switchboard_review(void)
+void connection_manager_review(void)
 {
 	list_for_each(struct line, line, &lines, in_all) {
 		tunnel_review(&line->tunnel);
@@ -310,7 +311,7 @@ void switchboard_review(void)
 	}
 }
 
-void switchboard_close(void)
+void connection_manager_close(void)
 {
 	list_for_each(struct line, line, &lines, in_all)
 		hang_up(line);

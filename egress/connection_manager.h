@@ -6,9 +6,9 @@
 #include "egress/secrets.h"
 
 /* Takes calls from EGRESS_CALLS_FD. The process exits once it has long had none. */
-must_check int switchboard_open(struct loop *loop, const struct policy *policy,
-				const struct secrets *secrets, struct err *e);
+must_check int connection_manager_open(struct loop *loop, const struct policy *policy,
+				       const struct secrets *secrets, struct err *e);
 /* Call this when the policy has changed. */
-void switchboard_review(void);
+void connection_manager_review(void);
 /* Ends and reports every tunnel, and exits. */
-_Noreturn void switchboard_close(void);
+_Noreturn void connection_manager_close(void);

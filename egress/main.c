@@ -23,13 +23,13 @@ static struct policy policy = { .is_own = address_is_own };
 static struct secrets secrets;
 
 /* They were not in our environment at first, where other processes of the user could read them. */
-static int take_variables(struct err *e)
+static int take_env(struct err *e)
 {
 	static struct buffer text;
 
-	if (file_read_whole(EGRESS_VARIABLES_FD, INPUT_MAX, &text) < 0)
+	if (file_read_whole(EGRESS_ENV_FD, INPUT_MAX, &text) < 0)
 		return fail_errno(e, "read the secrets");
-	close(EGRESS_VARIABLES_FD);
+	close(EGRESS_ENV_FD);
 	for (size_t at = 0; at < text.len; at += strlen((char *)text.bytes + at) + 1)
 		putenv((char *)text.bytes + at);
 	return 0;
@@ -77,8 +77,8 @@ static void on_control(struct watch *watch, uint32_t events)
 	if (result < 0)
 		complain(&e);
 	if (result <= 0)
-		switchboard_close();
-	switchboard_review();
+		connection_manager_close();
+	connection_manager_review();
 	report_rules_hold();
 }
 
@@ -91,19 +91,19 @@ static int serve(struct err *e)
 	mallopt(M_MMAP_THRESHOLD, HEAP_KEPT);
 	mallopt(M_TRIM_THRESHOLD, HEAP_KEPT);
 	json_object_seed(0);
-	if (loop_init(&loop, e) < 0 || resolver_start(&loop, e) < 0 || take_variables(e) < 0)
+	if (loop_init(&loop, e) < 0 || resolver_start(&loop, e) < 0 || take_env(e) < 0)
 		return -1;
-	policy.ledger = ledger_map(EGRESS_LEDGER_FD, e);
-	if (!policy.ledger)
+	policy.usage_counters = usage_counters_map(EGRESS_USAGE_COUNTERS_FD, e);
+	if (!policy.usage_counters)
 		return -1;
-	close(EGRESS_LEDGER_FD); /* or it could be made to fill the disk */
+	close(EGRESS_USAGE_COUNTERS_FD); /* or it could be made to fill the disk */
 	mask_proxy_credentials();
-	tls_prepare(EGRESS_AUTHORITY_FD);
+	tls_prepare(EGRESS_CA_FD);
 	control = watch_make(&loop, EGRESS_CONTROL_FD, on_control);
 	if (watch_set(&control, EPOLLIN) < 0)
 		return fail_errno(e, "watch the keeper");
 	if (confine_privileges(e) < 0 || own_addresses_open(e) < 0 ||
-	    switchboard_open(&loop, &policy, &secrets, e) < 0 || confine_calls(e) < 0 ||
+	    connection_manager_open(&loop, &policy, &secrets, e) < 0 || confine_calls(e) < 0 ||
 	    take_rules(true, e) < 0)
 		return -1;
 	loop_run(&loop);
@@ -118,7 +118,7 @@ int main(int argc, char **argv)
 	prctl(PR_SET_NAME, "wick-egress"); /* older kernels name it after a descriptor's number */
 	if (strcmp(mode, EGRESS_SERVE) == 0)
 		serve(&e);
-	else if (strcmp(mode, EGRESS_AUTHORITY) != 0)
+	else if (strcmp(mode, EGRESS_MAKE_CA) != 0)
 		(void)fail(&e, "wick-egress: this is a helper that wick starts; run 'wick'");
 	else if (authority_create(STDOUT_FILENO, EGRESS_KEY_FD, &e) == 0)
 		return EXIT_SUCCESS;

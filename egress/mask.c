@@ -12,8 +12,8 @@ static bool is_in_token(uint8_t byte)
 
 static void add(struct needles *needles, char *owned)
 {
-	needles->texts = xrealloc(needles->texts, (needles->count + 1) * sizeof(char *));
-	needles->texts[needles->count++] = owned;
+	needles->strings = xrealloc(needles->strings, (needles->count + 1) * sizeof(char *));
+	needles->strings[needles->count++] = owned;
 	needles->longest = max_u64(needles->longest, strlen(owned));
 	for (; *owned; owned++)
 		needles->have_punctuation |= !is_in_token(*owned);
@@ -35,9 +35,9 @@ void needles_add(struct needles *needles, const char *text)
 void needles_free(struct needles *needles)
 {
 	while (needles->count)
-		free(needles->texts[--needles->count]);
-	free(needles->texts);
-	needles->texts = NULL;
+		free(needles->strings[--needles->count]);
+	free(needles->strings);
+	needles->strings = NULL;
 }
 
 static void overwrite(struct buffer *text, const char *needle)
@@ -75,7 +75,7 @@ void mask_apply(struct mask *mask, struct buffer *piece, bool is_last)
 		mask->held = (struct buffer){ 0 };
 	}
 	for (size_t i = 0; i < needles->count; i++)
-		overwrite(piece, needles->texts[i]);
+		overwrite(piece, needles->strings[i]);
 
 	const size_t held = is_last ? 0 : last_word(piece, needles);
 	piece->len -= held;

@@ -8,7 +8,7 @@
 #include "base/buffer.h"
 
 struct needles {
-	char **texts;
+	char **strings;
 	size_t count, longest;
 	bool have_punctuation; /* so only a control character ends a word */
 };

@@ -12,7 +12,7 @@ static void flush_tls(struct peer *peer)
 {
 	for (int len;
 	     (len = BIO_read(SSL_get_wbio(peer->tls), cipher_text, sizeof(cipher_text))) > 0;)
-		wire_send(&peer->wire, cipher_text, len);
+		relay_socket_send(&peer->wire, cipher_text, len);
 }
 
 static int explain(const struct peer *peer, struct err *e)
@@ -48,12 +48,12 @@ int peer_receive(struct peer *peer, size_t max, struct err *e)
 	if (!peer->tls) {
 		void *room = buffer_reserve(&peer->input, max);
 
-		peer->input.len += wire_receive(&peer->wire, room, max);
+		peer->input.len += relay_socket_receive(&peer->wire, room, max);
 		return 0;
 	}
 
-	const size_t len = wire_receive(&peer->wire, cipher_text,
-					min_u64(max, sizeof(cipher_text)));
+	const size_t len = relay_socket_receive(&peer->wire, cipher_text,
+						min_u64(max, sizeof(cipher_text)));
 	return len && !peer->tls_has_ended ? decrypt(peer, cipher_text, len, e) : 0;
 }
 
@@ -69,7 +69,7 @@ int peer_start_tls(struct peer *peer, SSL *tls, struct err *e)
 void peer_send(struct peer *peer, struct buffer *bytes)
 {
 	if (!peer->tls) {
-		wire_send(&peer->wire, bytes->bytes, bytes->len);
+		relay_socket_send(&peer->wire, bytes->bytes, bytes->len);
 	} else if (bytes->len && !peer->wire.wants_shut) {
 		peer->wire.is_broken |= SSL_write(peer->tls, bytes->bytes, (int)bytes->len) <= 0;
 		flush_tls(peer);
@@ -83,12 +83,12 @@ void peer_shut(struct peer *peer, bool is_whole)
 		SSL_shutdown(peer->tls);
 		flush_tls(peer);
 	}
-	wire_shut(&peer->wire);
+	relay_socket_shut(&peer->wire);
 }
 
 void peer_close(struct peer *peer)
 {
-	wire_close(&peer->wire);
+	relay_socket_close(&peer->wire);
 	buffer_free(&peer->input);
 	SSL_free(peer->tls);
 	peer->tls = NULL;

@@ -8,7 +8,7 @@
 #define PEER_PIECE (64 * KiB)
 
 struct peer {
-	struct wire wire;
+	struct relay_socket wire;
 	SSL *tls;
 	bool tls_has_ended;
 	struct buffer input; /* in plain text */

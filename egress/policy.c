@@ -27,11 +27,11 @@ void policy_clear(struct policy *policy)
 	buffer_free(&policy->excepted);
 }
 
-static struct ledger_tally *find_tally(struct ledger *ledger, uint64_t key)
+static struct usage_counter *find_counter(struct usage_counters *usage_counters, uint64_t key)
 {
-	for (size_t i = 0; i < LEDGER_TALLIES; i++) {
-		if (ledger->tallies[i].rule == key)
-			return &ledger->tallies[i];
+	for (size_t i = 0; i < USAGE_COUNTERS_MAX; i++) {
+		if (usage_counters->tallies[i].rule == key)
+			return &usage_counters->tallies[i];
 	}
 	return NULL;
 }
@@ -39,33 +39,35 @@ static struct ledger_tally *find_tally(struct ledger *ledger, uint64_t key)
 /* A rule that stays keeps its count. There are as many tallies as there can be rules. */
 static void assign_tallies(struct policy *policy, const uint64_t *keys)
 {
-	for (struct ledger_tally *tally = policy->ledger->tallies;
-	     tally < policy->ledger->tallies + LEDGER_TALLIES; tally++) {
+	for (struct usage_counter *tally = policy->usage_counters->tallies;
+	     tally < policy->usage_counters->tallies + USAGE_COUNTERS_MAX; tally++) {
 		size_t i = tally->rule ? 0 : policy->rule_count;
 
 		while (i < policy->rule_count && keys[i] != tally->rule)
 			i++;
-		if (i == policy->rule_count || find_tally(policy->ledger, tally->rule) != tally)
-			*tally = (struct ledger_tally){ 0 };
+		if (i == policy->rule_count ||
+		    find_counter(policy->usage_counters, tally->rule) != tally)
+			*tally = (struct usage_counter){ 0 };
 	}
 	for (size_t i = 0; i < policy->rule_count; i++) {
 		struct policy_rule *entry = &policy->rules[i];
 
 		if (!rule_has_limits(&entry->rule))
 			continue;
-		entry->tally = find_tally(policy->ledger, keys[i]) ?: find_tally(policy->ledger, 0);
+		entry->tally = find_counter(policy->usage_counters, keys[i]) ?:
+				       find_counter(policy->usage_counters, 0);
 		entry->tally->rule = keys[i];
 	}
 }
 
-static int load_rules(struct policy *policy, json_t *texts, struct err *e)
+static int load_rules(struct policy *policy, json_t *strings, struct err *e)
 {
-	const size_t count = min_u64(json_array_size(texts), RULES_MAX);
+	const size_t count = min_u64(json_array_size(strings), RULES_MAX);
 	uint64_t keys[RULES_MAX] = { 0 };
 
 	policy->rules = xzalloc(count * sizeof(*policy->rules));
 	for (size_t i = 0; i < count; i++) {
-		const char *text = json_string_value(json_array_get(texts, i)) ?: "";
+		const char *text = json_string_value(json_array_get(strings, i)) ?: "";
 
 		keys[i] = XXH64(text, strlen(text), 0) ?: 1;
 		if (rule_parse(&policy->rules[policy->rule_count++].rule, text, e) < 0)
@@ -75,13 +77,13 @@ static int load_rules(struct policy *policy, json_t *texts, struct err *e)
 	return 0;
 }
 
-static int load_patterns(struct buffer *patterns, json_t *texts, struct err *e)
+static int load_patterns(struct buffer *patterns, json_t *strings, struct err *e)
 {
-	for (size_t i = 0; i < min_u64(json_array_size(texts), RULES_MAX); i++) {
+	for (size_t i = 0; i < min_u64(json_array_size(strings), RULES_MAX); i++) {
 		struct pattern pattern;
 
-		if (pattern_parse(&pattern, json_string_value(json_array_get(texts, i)) ?: "", e) <
-		    0)
+		if (pattern_parse(&pattern, json_string_value(json_array_get(strings, i)) ?: "",
+				  e) < 0)
 			return -1;
 		buffer_append(patterns, &pattern, sizeof(pattern));
 	}
@@ -329,7 +331,7 @@ static bool fits(const struct rule *rule, const struct request_line *request)
 static int spend(const struct policy_rule *entry, struct refusal *refusal)
 {
 	const struct rule *rule = &entry->rule;
-	struct ledger_tally *tally = entry->tally;
+	struct usage_counter *tally = entry->tally;
 	const uint64_t now = realtime_ns(), period = rule->rate_period_ns;
 
 	if (rule->count && tally->requests >= rule->count)
@@ -373,7 +375,7 @@ int policy_check_request(const struct policy *policy, const struct target *targe
 
 int policy_check_traffic(const struct policy *policy, struct refusal *refusal)
 {
-	if (!policy->traffic_max || policy->ledger->traffic < policy->traffic_max)
+	if (!policy->traffic_max || policy->usage_counters->traffic < policy->traffic_max)
 		return 0;
 	return deny(refusal, "max-traffic",
 		    "the sandbox has moved its %" PRIu64 " bytes; raise --max-traffic",

@@ -10,7 +10,7 @@
 struct policy {
 	struct policy_rule {
 		struct rule rule;
-		struct ledger_tally *tally; /* if it has limits */
+		struct usage_counter *tally; /* if it has limits */
 	} *rules;
 	size_t rule_count;
 	/* These only take away from the rules: what is denied is refused, unless it is excepted. */
@@ -19,7 +19,7 @@ struct policy {
 	size_t publication_count;
 	uint64_t connections_max, bytes_per_s, traffic_max; /* the last two may be 0 */
 
-	struct ledger *ledger;
+	struct usage_counters *usage_counters;
 	bool (*is_own)(const struct address *address);
 };
 

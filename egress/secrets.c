@@ -9,13 +9,13 @@
 
 _Static_assert(SECRETS_MAX <= 64, "a set is a word");
 
-int secrets_load(struct secrets *secrets, json_t *texts, struct err *e)
+int secrets_load(struct secrets *secrets, json_t *strings, struct err *e)
 {
-	for (size_t i = 0; i < min_u64(json_array_size(texts), SECRETS_MAX); i++) {
+	for (size_t i = 0; i < min_u64(json_array_size(strings), SECRETS_MAX); i++) {
 		struct secret *secret = &secrets->all[i];
 
 		if (secret_rule_parse(&secret->rule,
-				      json_string_value(json_array_get(texts, i)) ?: "", e) < 0)
+				      json_string_value(json_array_get(strings, i)) ?: "", e) < 0)
 			return -1;
 		secret->value = getenv(secret->rule.name);
 		if (!secret->value || strlen(secret->value) < SECRET_VALUE_MIN)

@@ -18,7 +18,7 @@ struct secrets {
 };
 
 /* Takes each NAME@HOST's value from the environment. */
-must_check int secrets_load(struct secrets *secrets, json_t *texts, struct err *e);
+must_check int secrets_load(struct secrets *secrets, json_t *strings, struct err *e);
 /* Adds objects with "host", "name", "value", and the texts to "mask". */
 must_check int secrets_load_headers(struct secrets *secrets, json_t *headers, struct err *e);
 void secrets_free(struct secrets *secrets);

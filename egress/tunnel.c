@@ -6,7 +6,7 @@
 #include "egress/tls.h"
 #include "proto/agent.h"
 
-#define PATIENCE_NS (120 * NS_PER_S) /* for each step before the data flows */
+#define TIMEOUT_NS (120 * NS_PER_S) /* for each step before the data flows */
 #define HALF_CLOSED_NS (900 * NS_PER_S)
 #define UNDECIDED_NS NS_PER_S
 #define HTTPS_PORT 443
@@ -14,10 +14,10 @@
 /* Above what the other peer can cause. TLS lets a peer ask for answers and not read them. */
 #define UNSENT_MAX MiB
 
-static void enter(struct tunnel *tunnel, enum tunnel_phase phase, uint64_t patience_ns)
+static void enter(struct tunnel *tunnel, enum tunnel_phase phase, uint64_t timeout_ns)
 {
 	tunnel->phase = phase;
-	tunnel->deadline = patience_ns ? monotonic_ns() + patience_ns : 0;
+	tunnel->deadline = timeout_ns ? monotonic_ns() + timeout_ns : 0;
 }
 
 /* Before the guest can learn of it, so that the notice is there when its command ends. */
@@ -33,7 +33,7 @@ static void tell_user(struct tunnel *tunnel)
 		"%s %s: %s", refusal->outcome == DENIED ? "denied" : "could not reach",
 		*tunnel->target.host.name ? target_format(&tunnel->target, buffer) : "a connection",
 		refusal->e.text);
-	ledger_note(tunnel->policy->ledger, text);
+	usage_counters_add_denial(tunnel->policy->usage_counters, text);
 	tunnel->is_told = true;
 }
 
@@ -49,7 +49,7 @@ static void part(struct tunnel *tunnel, struct buffer *last_word)
 	peer_close(&tunnel->outside);
 	peer_send(&tunnel->guest, last_word);
 	peer_shut(&tunnel->guest, true);
-	enter(tunnel, TUNNEL_PARTING, PATIENCE_NS);
+	enter(tunnel, TUNNEL_PARTING, TIMEOUT_NS);
 }
 
 static void answer_lookup(struct tunnel *tunnel)
@@ -59,7 +59,7 @@ static void answer_lookup(struct tunnel *tunnel)
 
 	tunnel_abort(tunnel);
 	if (refusal->outcome != FAILED || tunnel->dial.is_unknown)
-		wire_send(&tunnel->guest.wire, &finding, sizeof(finding));
+		relay_socket_send(&tunnel->guest.wire, &finding, sizeof(finding));
 }
 
 static int read_opening(struct tunnel *tunnel)
@@ -192,7 +192,7 @@ static int take_hello(struct tunnel *tunnel, const char *server_name)
 	if (peer_start_tls(&tunnel->guest, tls_pose_as(host, &e), &e) < 0 ||
 	    peer_start_tls(&tunnel->outside, tls_reach(host, &e), &e) < 0)
 		return give_up(refusal, "tls", "%s", e.text);
-	enter(tunnel, TUNNEL_SHAKING_HANDS, PATIENCE_NS);
+	enter(tunnel, TUNNEL_SHAKING_HANDS, TIMEOUT_NS);
 	return 0;
 }
 
@@ -263,7 +263,7 @@ static int take_first_bytes(struct tunnel *tunnel)
 	if (guest->input.len && !tunnel->deadline)
 		enter(tunnel, TUNNEL_SNIFFING,
 		      protocol == PROTOCOL_UNDECIDED && !must_be_http(tunnel) ? UNDECIDED_NS :
-										PATIENCE_NS);
+										TIMEOUT_NS);
 	return 0;
 }
 
@@ -319,7 +319,7 @@ static int exchange_both_ways(struct tunnel *tunnel)
 /* Closing at once would reset the guest's connection, perhaps before it has read why. */
 static int await_parting(struct tunnel *tunnel)
 {
-	const struct wire *wire = &tunnel->guest.wire;
+	const struct relay_socket *wire = &tunnel->guest.wire;
 
 	buffer_free(&tunnel->guest.input);
 	return wire->has_ended && !wire->unsent.len ? -1 : 0;
@@ -338,7 +338,7 @@ void tunnel_advance(struct tunnel *tunnel)
 		[TUNNEL_SHAKING_HANDS] = shake_hands,	  [TUNNEL_COPYING] = copy_both_ways,
 		[TUNNEL_EXCHANGING] = exchange_both_ways, [TUNNEL_PARTING] = await_parting,
 	};
-	const struct wire *guest = &tunnel->guest.wire, *outside = &tunnel->outside.wire;
+	const struct relay_socket *guest = &tunnel->guest.wire, *outside = &tunnel->outside.wire;
 
 	for (enum tunnel_phase done = TUNNEL_OVER;
 	     tunnel->phase != TUNNEL_OVER && tunnel->phase != done;) {
@@ -369,9 +369,9 @@ bool tunnel_wants_input(const struct tunnel *tunnel, const struct peer *from)
 	case TUNNEL_OVER:
 		return false;
 	case TUNNEL_SNIFFING:
-		return is_guest || (!must_be_http(tunnel) && wire_has_room(&to->wire));
+		return is_guest || (!must_be_http(tunnel) && relay_socket_has_room(&to->wire));
 	default:
-		return wire_has_room(&to->wire);
+		return relay_socket_has_room(&to->wire);
 	}
 }
 
@@ -430,7 +430,7 @@ void tunnel_review(struct tunnel *tunnel)
 
 void tunnel_begin_outbound(struct tunnel *tunnel)
 {
-	enter(tunnel, TUNNEL_OPENING, PATIENCE_NS);
+	enter(tunnel, TUNNEL_OPENING, TIMEOUT_NS);
 }
 
 void tunnel_begin_inbound(struct tunnel *tunnel, const struct publication *publication)
@@ -452,7 +452,7 @@ void tunnel_begin_inbound(struct tunnel *tunnel, const struct publication *publi
 	buffer_printf(&greeting, "CONNECT %d\n", AGENT_INBOUND_PORT);
 	buffer_append(&greeting, &arrival, sizeof(arrival));
 	peer_send(&tunnel->guest, &greeting);
-	enter(tunnel, TUNNEL_GREETING, PATIENCE_NS);
+	enter(tunnel, TUNNEL_GREETING, TIMEOUT_NS);
 }
 
 void tunnel_free(struct tunnel *tunnel)

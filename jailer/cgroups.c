@@ -14,7 +14,7 @@
 
 #define CPU_LIST_MAX (64 * KiB)
 
-static const struct folder *leaf(const struct cgroup *group)
+static const struct dir *leaf(const struct cgroup *group)
 {
 	return &group->levels[group->depth];
 }
@@ -32,9 +32,9 @@ static int make_levels(struct cgroup *group, const struct options *options, stru
 
 	group->depth = 0;
 	for (const char *name; (name = strtok_r(rest, "/", &rest)); group->depth++) {
-		struct folder *next = &group->levels[group->depth + 1];
+		struct dir *next = &group->levels[group->depth + 1];
 
-		if (folder_make(next, leaf(group), name, 0755, journal, e) < 0)
+		if (dir_make(next, leaf(group), name, 0755, journal, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -51,10 +51,10 @@ static const struct cgroup *group_under(struct cgroups *cgroups, const char *top
 		if (strcmp(group->levels[0].path, top) == 0)
 			return group;
 	}
-	if (folder_open_given(&group->levels[0], top, e) < 0)
+	if (dir_open_given(&group->levels[0], top, e) < 0)
 		return NULL;
 	for (int attempt = 1; make_levels(group, options, journal, e) < 0; attempt++) {
-		if (!folder_vanished(e) || attempt == FOLDER_ATTEMPTS_MAX)
+		if (!dir_vanished(e) || attempt == DIR_ATTEMPTS_MAX)
 			return NULL;
 	}
 	cgroups->count++;
@@ -63,7 +63,7 @@ static const struct cgroup *group_under(struct cgroups *cgroups, const char *top
 
 static int apply(const struct cgroup *group, const struct cgroup_setting *setting, struct err *e)
 {
-	if (folder_set(leaf(group), setting->file, setting->value, e) == 0)
+	if (dir_set(leaf(group), setting->file, setting->value, e) == 0)
 		return 0;
 	return advise(e, "check the file's name and value against this kernel's cgroup manual");
 }
@@ -73,7 +73,7 @@ static int inherit_where_empty(const struct cgroup *group, const char *file, str
 {
 	scoped_heap char *inherited = xstrdup(""), *own = xzalloc(CPU_LIST_MAX + 1);
 
-	for (const struct folder *level = group->levels; level <= leaf(group); level++) {
+	for (const struct dir *level = group->levels; level <= leaf(group); level++) {
 		scoped_fd fd = openat(level->fd, file, O_RDONLY | O_CLOEXEC);
 		ssize_t len = fd < 0 ? -1 : read(fd, own, CPU_LIST_MAX);
 
@@ -84,7 +84,7 @@ static int inherit_where_empty(const struct cgroup *group, const char *file, str
 		if (*own) {
 			free(inherited);
 			inherited = xstrdup(own);
-		} else if (folder_set(level, file, inherited, e) < 0) {
+		} else if (dir_set(level, file, inherited, e) < 0) {
 			return -1;
 		}
 	}
@@ -124,8 +124,8 @@ static int enable_controller(const struct cgroup *group, const char *controller,
 {
 	scoped_heap char *request = xasprintf("+%s", controller);
 
-	for (const struct folder *level = group->levels; level < leaf(group); level++) {
-		if (folder_set(level, "cgroup.subtree_control", request, e) == 0)
+	for (const struct dir *level = group->levels; level < leaf(group); level++) {
+		if (dir_set(level, "cgroup.subtree_control", request, e) == 0)
 			continue;
 		if (e->errnum == EBUSY)
 			return advise(e, "move that cgroup's processes into a child of it");
@@ -183,7 +183,7 @@ static int adopt_parent(struct cgroups *cgroups, const struct options *options, 
 		return 0;
 
 	scoped_heap char *path = xasprintf("%s/%s", top, options->parent_cgroup);
-	if (folder_open_given(&cgroups->groups[0].levels[0], path, e) < 0)
+	if (dir_open_given(&cgroups->groups[0].levels[0], path, e) < 0)
 		return e->errnum == ENOENT ? 0 : -1;
 	cgroups->groups[0].depth = 0;
 	cgroups->count = 1;
@@ -229,7 +229,7 @@ int cgroups_join(const struct cgroups *cgroups, struct err *e)
 		return 0;
 	for (size_t i = 0; i < cgroups->count; i++) {
 		/* 0 means the writer, in any PID namespace. */
-		if (folder_set(leaf(&cgroups->groups[i]), members_file(cgroups), "0", e) == 0)
+		if (dir_set(leaf(&cgroups->groups[i]), members_file(cgroups), "0", e) == 0)
 			continue;
 		if (e->errnum == EBUSY)
 			(void)advise(e, "give a --cgroup, or a --parent-cgroup without children");
@@ -245,11 +245,11 @@ void cgroups_evict(const struct cgroups *cgroups, pid_t pid)
 	scoped_heap char *origin = cgroups->version == 2 ? host_own_cgroup2() : NULL;
 
 	for (size_t i = 0; i < cgroups->count; i++) {
-		struct folder outside = cgroups->groups[i].levels[0];
+		struct dir outside = cgroups->groups[i].levels[0];
 		struct err e;
 
-		if ((origin && folder_open_given(&outside, origin, &e) < 0) ||
-		    folder_set(&outside, members_file(cgroups), number, &e) < 0)
+		if ((origin && dir_open_given(&outside, origin, &e) < 0) ||
+		    dir_set(&outside, members_file(cgroups), number, &e) < 0)
 			report_warning(&e);
 	}
 }

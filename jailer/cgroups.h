@@ -6,7 +6,7 @@
 
 struct cgroup {
 	/* From the top of the hierarchy, or of its delegated part, down to the jail's own. */
-	struct folder levels[1 + CGROUP_PARENT_DEPTH_MAX + 1];
+	struct dir levels[1 + CGROUP_PARENT_DEPTH_MAX + 1];
 	size_t depth;
 };
 

@@ -9,17 +9,17 @@
 #include "base/fd.h"
 #include "jailer/journal.h"
 
-int folder_open_given(struct folder *out, const char *path, struct err *e)
+int dir_open_given(struct dir *out, const char *path, struct err *e)
 {
 	int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	if (fd < 0)
 		return fail_errno(e, "open the folder %s", path);
-	*out = (struct folder){ fd, xstrdup(path) };
+	*out = (struct dir){ fd, xstrdup(path) };
 	return 0;
 }
 
-int folder_open(struct folder *out, const struct folder *parent, const char *name, struct err *e)
+int dir_open(struct dir *out, const struct dir *parent, const char *name, struct err *e)
 {
 	int fd = openat(parent->fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
@@ -28,53 +28,53 @@ int folder_open(struct folder *out, const struct folder *parent, const char *nam
 		return e->errnum == ENOTDIR ? advise(e, "remove the link or file of that name") :
 					      -1;
 	}
-	*out = (struct folder){ fd, xasprintf("%s/%s", parent->path, name) };
+	*out = (struct dir){ fd, xasprintf("%s/%s", parent->path, name) };
 	return 0;
 }
 
-int folder_make(struct folder *out, const struct folder *parent, const char *name, mode_t mode,
-		struct journal *journal, struct err *e)
+int dir_make(struct dir *out, const struct dir *parent, const char *name, mode_t mode,
+	     struct journal *journal, struct err *e)
 {
 	if (mkdirat(parent->fd, name, mode) == 0)
-		journal_made_folder(journal, parent, name);
+		journal_made_dir(journal, parent, name);
 	else if (errno != EEXIST)
 		return fail_errno(e, "create the folder %s/%s", parent->path, name);
-	return folder_open(out, parent, name, e);
+	return dir_open(out, parent, name, e);
 }
 
-int folder_lock(const struct folder *folder, struct err *e)
+int dir_lock(const struct dir *dir, struct err *e)
 {
-	return flock(folder->fd, LOCK_EX) < 0 ? fail_errno(e, "lock %s", folder->path) : 0;
+	return flock(dir->fd, LOCK_EX) < 0 ? fail_errno(e, "lock %s", dir->path) : 0;
 }
 
-void folder_close(struct folder *folder)
+void dir_close(struct dir *dir)
 {
-	fd_drop(&folder->fd);
-	free(folder->path);
-	folder->path = NULL;
+	fd_drop(&dir->fd);
+	free(dir->path);
+	dir->path = NULL;
 }
 
-int folder_create_file(const struct folder *folder, const char *name, mode_t mode,
-		       struct journal *journal, struct err *e)
+int dir_create_file(const struct dir *dir, const char *name, mode_t mode, struct journal *journal,
+		    struct err *e)
 {
-	int fd = openat(folder->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+	int fd = openat(dir->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 
 	if (fd < 0)
-		return fail_errno(e, "create %s/%s", folder->path, name);
-	journal_made_file(journal, folder, name);
+		return fail_errno(e, "create %s/%s", dir->path, name);
+	journal_made_file(journal, dir, name);
 	return fd;
 }
 
-int folder_set(const struct folder *folder, const char *name, const char *value, struct err *e)
+int dir_set(const struct dir *dir, const char *name, const char *value, struct err *e)
 {
-	scoped_fd fd = openat(folder->fd, name, O_WRONLY | O_CLOEXEC);
+	scoped_fd fd = openat(dir->fd, name, O_WRONLY | O_CLOEXEC);
 
 	if (fd < 0 || write_all(fd, value, strlen(value)) < 0)
-		return fail_errno(e, "write '%s' to %s/%s", value, folder->path, name);
+		return fail_errno(e, "write '%s' to %s/%s", value, dir->path, name);
 	return 0;
 }
 
-int folder_check_vacant(const struct folder *own, const char *action, struct err *e)
+int dir_check_vacant(const struct dir *own, const char *action, struct err *e)
 {
 	struct stat root, st;
 

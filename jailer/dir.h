@@ -10,7 +10,7 @@
 #include "base/err.h"
 
 /* The folders of a start stay open until the process execs or ends: the journal refers to them. */
-struct folder {
+struct dir {
 	int fd;
 	char *path; /* only for messages */
 };
@@ -18,33 +18,31 @@ struct folder {
 struct journal;
 
 /* Opens a path that the operator or the kernel gave. It may hold links. */
-must_check int folder_open_given(struct folder *out, const char *path, struct err *e);
-must_check int folder_open(struct folder *out, const struct folder *parent, const char *name,
-			   struct err *e);
+must_check int dir_open_given(struct dir *out, const char *path, struct err *e);
+must_check int dir_open(struct dir *out, const struct dir *parent, const char *name, struct err *e);
 /* Opens the folder, after creating it if it is missing. */
-must_check int folder_make(struct folder *out, const struct folder *parent, const char *name,
-			   mode_t mode, struct journal *journal, struct err *e);
+must_check int dir_make(struct dir *out, const struct dir *parent, const char *name, mode_t mode,
+			struct journal *journal, struct err *e);
 /* Waits until no other jailer is working on the folder. */
-must_check int folder_lock(const struct folder *folder, struct err *e);
-void folder_close(struct folder *folder);
+must_check int dir_lock(const struct dir *dir, struct err *e);
+void dir_close(struct dir *dir);
 
 /* Returns a file for writing. It is a new one, or this fails. */
-must_check int folder_create_file(const struct folder *folder, const char *name, mode_t mode,
-				  struct journal *journal, struct err *e);
+must_check int dir_create_file(const struct dir *dir, const char *name, mode_t mode,
+			       struct journal *journal, struct err *e);
 /* Sets a file of the kernel's, which takes its value in one write. */
-must_check int folder_set(const struct folder *folder, const char *name, const char *value,
-			  struct err *e);
+must_check int dir_set(const struct dir *dir, const char *name, const char *value, struct err *e);
 
 /*
  * Jails share their upper folders, and a start that fails removes those that it made. So one may
  * vanish under a start that has yet to put anything in it, which then begins again from the top.
  */
-#define FOLDER_ATTEMPTS_MAX 16
+#define DIR_ATTEMPTS_MAX 16
 
-static inline bool folder_vanished(const struct err *e)
+static inline bool dir_vanished(const struct err *e)
 {
 	return e->errnum == ENOENT || e->errnum == ENODEV; /* the latter from cgroupfs */
 }
 
 /* Fails if a process has @own's "root" as its root. */
-must_check int folder_check_vacant(const struct folder *own, const char *action, struct err *e);
+must_check int dir_check_vacant(const struct dir *own, const char *action, struct err *e);

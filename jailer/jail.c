@@ -20,7 +20,7 @@ struct builder {
 	struct jail *jail;
 	const struct options *options;
 	struct journal *journal;
-	struct folder own, dev, net, run;
+	struct dir own, dev, net, run;
 	bool root_existed;
 };
 
@@ -31,30 +31,30 @@ static int explain_reuse(struct err *e)
 	return advise(e, "choose another --id, or remove the old jail with --clean-up");
 }
 
-static int refuse_mount_flag(const struct folder *folder, unsigned long flag, const char *name,
+static int refuse_mount_flag(const struct dir *dir, unsigned long flag, const char *name,
 			     struct err *e)
 {
 	struct statvfs mount;
 
-	if (fstatvfs(folder->fd, &mount) < 0)
-		return fail_errno(e, "examine %s", folder->path);
+	if (fstatvfs(dir->fd, &mount) < 0)
+		return fail_errno(e, "examine %s", dir->path);
 	if (mount.f_flag & flag)
 		return fail(e, "use %s: it is mounted with %s; choose another --chroot-base-dir",
-			    folder->path, name);
+			    dir->path, name);
 	return 0;
 }
 
-static int claim_root(struct builder *b, const struct folder *base, struct err *e)
+static int claim_root(struct builder *b, const struct dir *base, struct err *e)
 {
-	struct folder jails;
+	struct dir jails;
 
 	/* Others may pass through the jail's own folder, but not open it and so hold its lock. */
-	if (folder_make(&jails, base, b->options->name, 0755, b->journal, e) < 0 ||
-	    folder_make(&b->own, &jails, b->options->id, 0711, b->journal, e) < 0 ||
-	    folder_lock(&b->own, e) < 0)
+	if (dir_make(&jails, base, b->options->name, 0755, b->journal, e) < 0 ||
+	    dir_make(&b->own, &jails, b->options->id, 0711, b->journal, e) < 0 ||
+	    dir_lock(&b->own, e) < 0)
 		return -1;
 	b->root_existed = faccessat(b->own.fd, "root", F_OK, 0) == 0;
-	return folder_make(&b->jail->root, &b->own, "root", 0700, b->journal, e);
+	return dir_make(&b->jail->root, &b->own, "root", 0700, b->journal, e);
 }
 
 /*
@@ -68,67 +68,67 @@ static int check_unused(const struct builder *b, struct err *e)
 	if (!b->root_existed ||
 	    (fstat(b->jail->root.fd, &st) == 0 && (st.st_mode & ALLPERMS) != 0700))
 		return 0;
-	return folder_check_vacant(&b->own, "start a monitor in", e);
+	return dir_check_vacant(&b->own, "start a monitor in", e);
 }
 
-static int make_jail_folders(struct builder *b, struct err *e)
+static int make_jail_dirs(struct builder *b, struct err *e)
 {
-	const struct folder *root = &b->jail->root;
-	struct folder base;
+	const struct dir *root = &b->jail->root;
+	struct dir base;
 
-	if (folder_open_given(&base, b->options->base_dir, e) < 0)
+	if (dir_open_given(&base, b->options->base_dir, e) < 0)
 		return e->errnum == ENOENT ? advise(e, "create it, or give --chroot-base-dir") : -1;
 	for (int attempt = 1; claim_root(b, &base, e) < 0; attempt++) {
-		if (!folder_vanished(e) || attempt == FOLDER_ATTEMPTS_MAX)
+		if (!dir_vanished(e) || attempt == DIR_ATTEMPTS_MAX)
 			return -1;
 	}
 	if (refuse_mount_flag(root, ST_NOEXEC, "noexec", e) < 0 ||
-	    folder_make(&b->dev, root, "dev", 0700, b->journal, e) < 0 ||
-	    folder_make(&b->net, &b->dev, "net", 0700, b->journal, e) < 0)
+	    dir_make(&b->dev, root, "dev", 0700, b->journal, e) < 0 ||
+	    dir_make(&b->net, &b->dev, "net", 0700, b->journal, e) < 0)
 		return -1;
-	return folder_make(&b->run, root, "run", 0700, b->journal, e);
+	return dir_make(&b->run, root, "run", 0700, b->journal, e);
 }
 
-static int make_node(struct builder *b, const struct folder *folder, const char *name, dev_t number,
+static int make_node(struct builder *b, const struct dir *dir, const char *name, dev_t number,
 		     struct err *e)
 {
 	struct stat st;
 
-	if (mknodat(folder->fd, name, S_IFCHR | 0600, number) < 0)
-		return fail_errno(e, "create %s/%s", folder->path, name);
-	journal_made_file(b->journal, folder, name);
+	if (mknodat(dir->fd, name, S_IFCHR | 0600, number) < 0)
+		return fail_errno(e, "create %s/%s", dir->path, name);
+	journal_made_file(b->journal, dir, name);
 
 	/* O_PATH pins what now has the name, without opening a device. */
-	scoped_fd node = openat(folder->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	scoped_fd node = openat(dir->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	if (node < 0 || fstat(node, &st) < 0)
-		return fail_errno(e, "examine %s/%s", folder->path, name);
+		return fail_errno(e, "examine %s/%s", dir->path, name);
 	if (!S_ISCHR(st.st_mode) || st.st_rdev != number || st.st_nlink != 1)
 		return fail(e, "create %s/%s: another process has replaced it; end that process",
-			    folder->path, name);
+			    dir->path, name);
 	if (fchownat(node, "", b->options->uid, b->options->gid, AT_EMPTY_PATH) < 0)
-		return fail_errno(e, "change the owner of %s/%s", folder->path, name);
+		return fail_errno(e, "change the owner of %s/%s", dir->path, name);
 	return 0;
 }
 
 /* Without root there is no mknod(), so the jail gets those of the host's nodes that exist. */
-static int make_mount_point(struct builder *b, const struct folder *folder, const char *path,
+static int make_mount_point(struct builder *b, const struct dir *dir, const char *path,
 			    struct err *e)
 {
 	if (access(path, F_OK) < 0)
 		return 0;
 
-	scoped_fd fd = folder_create_file(folder, basename(path), 0600, b->journal, e);
+	scoped_fd fd = dir_create_file(dir, basename(path), 0600, b->journal, e);
 	if (fd < 0)
 		return -1;
 	b->jail->devices_to_bind[b->jail->bind_count++] = path;
 	return 0;
 }
 
-static int add_device(struct builder *b, const struct folder *folder, const char *path,
-		      dev_t number, struct err *e)
+static int add_device(struct builder *b, const struct dir *dir, const char *path, dev_t number,
+		      struct err *e)
 {
-	int result = b->options->rootless ? make_mount_point(b, folder, path, e) :
-					    make_node(b, folder, basename(path), number, e);
+	int result = b->options->rootless ? make_mount_point(b, dir, path, e) :
+					    make_node(b, dir, basename(path), number, e);
 
 	return result < 0 ? explain_reuse(e) : 0;
 }
@@ -171,7 +171,7 @@ static int open_exec_file(const char *path, struct stat *st, struct err *e)
 
 static int make_room_for_copy(struct builder *b, struct err *e)
 {
-	const struct folder *root = &b->jail->root;
+	const struct dir *root = &b->jail->root;
 	const char *name = b->options->name;
 	struct stat st;
 
@@ -200,12 +200,12 @@ static int copy_contents(int to, int from, off_t size)
 static int copy_exec_file(struct builder *b, int source, const struct stat *st, struct err *e)
 {
 	const struct options *options = b->options;
-	const struct folder *root = &b->jail->root;
+	const struct dir *root = &b->jail->root;
 
 	if (make_room_for_copy(b, e) < 0)
 		return -1;
 
-	scoped_fd copy = folder_create_file(root, options->name, 0600, b->journal, e);
+	scoped_fd copy = dir_create_file(root, options->name, 0600, b->journal, e);
 	if (copy < 0)
 		return -1;
 	if (copy_contents(copy, source, st->st_size) < 0 ||
@@ -215,16 +215,15 @@ static int copy_exec_file(struct builder *b, int source, const struct stat *st, 
 	return 0;
 }
 
-static int hand_over(struct builder *b, const struct folder *folder, struct err *e)
+static int hand_over(struct builder *b, const struct dir *dir, struct err *e)
 {
 	struct stat before;
 
-	if (fstat(folder->fd, &before) < 0)
-		return fail_errno(e, "examine %s", folder->path);
-	journal_handed_over(b->journal, folder, &before);
-	if (fchown(folder->fd, b->options->uid, b->options->gid) < 0 ||
-	    fchmod(folder->fd, 0700) < 0)
-		return fail_errno(e, "change the owner and mode of %s", folder->path);
+	if (fstat(dir->fd, &before) < 0)
+		return fail_errno(e, "examine %s", dir->path);
+	journal_handed_over(b->journal, dir, &before);
+	if (fchown(dir->fd, b->options->uid, b->options->gid) < 0 || fchmod(dir->fd, 0700) < 0)
+		return fail_errno(e, "change the owner and mode of %s", dir->path);
 	return 0;
 }
 
@@ -237,7 +236,7 @@ int jail_build(struct jail *jail, const struct options *options, struct journal 
 
 	*jail = (struct jail){ 0 };
 	/* The devices come first: they show that a jail is in use before anything in it changes. */
-	if (source < 0 || make_jail_folders(&b, e) < 0 || add_devices(&b, e) < 0 ||
+	if (source < 0 || make_jail_dirs(&b, e) < 0 || add_devices(&b, e) < 0 ||
 	    check_unused(&b, e) < 0 || copy_exec_file(&b, source, &st, e) < 0)
 		return -1;
 	if (hand_over(&b, &b.net, e) < 0 || hand_over(&b, &b.dev, e) < 0 ||
@@ -250,7 +249,7 @@ int jail_write_pid(const struct jail *jail, const struct options *options, pid_t
 		   struct journal *journal, struct err *e)
 {
 	scoped_heap char *name = xasprintf("%s.pid", options->name), *text = xasprintf("%d", pid);
-	scoped_fd fd = folder_create_file(&jail->root, name, 0644, journal, e);
+	scoped_fd fd = dir_create_file(&jail->root, name, 0644, journal, e);
 
 	if (fd < 0)
 		return explain_reuse(e);

@@ -7,7 +7,7 @@
 #define JAIL_DEVICES_MAX 4
 
 struct jail {
-	struct folder root;
+	struct dir root;
 	/* The host's devices for which a rootless jail has an empty file, to bind them on. */
 	const char *devices_to_bind[JAIL_DEVICES_MAX];
 	size_t bind_count;

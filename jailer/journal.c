@@ -10,44 +10,43 @@
 
 struct change {
 	struct change *older;
-	enum change_kind { MADE_FILE, MADE_FOLDER, SET_ASIDE, HANDED_OVER } kind;
-	struct folder folder;
+	enum change_kind { MADE_FILE, MADE_DIR, SET_ASIDE, HANDED_OVER } kind;
+	struct dir dir;
 	const char *name;
 	struct stat before;
 };
 
-static struct change *record(struct journal *journal, enum change_kind kind,
-			     const struct folder *folder, const char *name)
+static struct change *record(struct journal *journal, enum change_kind kind, const struct dir *dir,
+			     const char *name)
 {
 	struct change *change = xzalloc(sizeof(*change));
 
-	*change = (struct change){ journal->newest, kind, *folder, xstrdup(name) };
+	*change = (struct change){ journal->newest, kind, *dir, xstrdup(name) };
 	journal->newest = change;
 	return change;
 }
 
-void journal_made_file(struct journal *journal, const struct folder *folder, const char *name)
+void journal_made_file(struct journal *journal, const struct dir *dir, const char *name)
 {
-	record(journal, MADE_FILE, folder, name);
+	record(journal, MADE_FILE, dir, name);
 }
 
-void journal_made_folder(struct journal *journal, const struct folder *parent, const char *name)
+void journal_made_dir(struct journal *journal, const struct dir *parent, const char *name)
 {
-	record(journal, MADE_FOLDER, parent, name);
+	record(journal, MADE_DIR, parent, name);
 }
 
-void journal_handed_over(struct journal *journal, const struct folder *folder,
-			 const struct stat *before)
+void journal_handed_over(struct journal *journal, const struct dir *dir, const struct stat *before)
 {
-	record(journal, HANDED_OVER, folder, ".")->before = *before;
+	record(journal, HANDED_OVER, dir, ".")->before = *before;
 }
 
-int journal_set_aside(struct journal *journal, const struct folder *folder, const char *name,
+int journal_set_aside(struct journal *journal, const struct dir *dir, const char *name,
 		      struct err *e)
 {
-	if (renameat(folder->fd, name, folder->fd, ASIDE) < 0)
-		return fail_errno(e, "replace %s/%s", folder->path, name);
-	record(journal, SET_ASIDE, folder, name);
+	if (renameat(dir->fd, name, dir->fd, ASIDE) < 0)
+		return fail_errno(e, "replace %s/%s", dir->path, name);
+	record(journal, SET_ASIDE, dir, name);
 	return 0;
 }
 
@@ -55,14 +54,14 @@ static void warn_of(const char *action, const struct change *change)
 {
 	struct err e;
 
-	(void)fail_errno(&e, "%s %s/%s", action, change->folder.path, change->name);
+	(void)fail_errno(&e, "%s %s/%s", action, change->dir.path, change->name);
 	report_warning(&e);
 }
 
 void journal_commit(const struct journal *journal)
 {
 	for (const struct change *change = journal->newest; change; change = change->older) {
-		if (change->kind == SET_ASIDE && unlinkat(change->folder.fd, ASIDE, 0) < 0)
+		if (change->kind == SET_ASIDE && unlinkat(change->dir.fd, ASIDE, 0) < 0)
 			warn_of("remove the old", change);
 	}
 }
@@ -70,12 +69,12 @@ void journal_commit(const struct journal *journal)
 static bool take_back(const struct change *change)
 {
 	const struct stat *before = &change->before;
-	const int fd = change->folder.fd;
+	const int fd = change->dir.fd;
 
 	switch (change->kind) {
 	case MADE_FILE:
 		return unlinkat(fd, change->name, 0) == 0;
-	case MADE_FOLDER:
+	case MADE_DIR:
 		/* One that is no longer empty is now another jail's too. */
 		return unlinkat(fd, change->name, AT_REMOVEDIR) == 0 || errno == ENOTEMPTY ||
 		       errno == EBUSY;

@@ -8,14 +8,13 @@ struct journal {
 	struct change *newest;
 };
 
-void journal_made_file(struct journal *journal, const struct folder *folder, const char *name);
-void journal_made_folder(struct journal *journal, const struct folder *parent, const char *name);
+void journal_made_file(struct journal *journal, const struct dir *dir, const char *name);
+void journal_made_dir(struct journal *journal, const struct dir *parent, const char *name);
 /* The folder's owner and mode are about to change from those in @before. */
-void journal_handed_over(struct journal *journal, const struct folder *folder,
-			 const struct stat *before);
+void journal_handed_over(struct journal *journal, const struct dir *dir, const struct stat *before);
 /* Moves a file out of the way. A roll-back returns it, and a commit removes it. */
-must_check int journal_set_aside(struct journal *journal, const struct folder *folder,
-				 const char *name, struct err *e);
+must_check int journal_set_aside(struct journal *journal, const struct dir *dir, const char *name,
+				 struct err *e);
 
 /* These two do all that they can, and warn of the rest. */
 void journal_commit(const struct journal *journal);

@@ -94,8 +94,8 @@ static int become(int program, char *const *arguments, const struct options *opt
 	return e->errnum == EACCES ? advise(e, "let every user execute it") : -1;
 }
 
-pid_t cell_start(int program, char *const *arguments, const int *fds, size_t fd_count,
-		 struct err *e)
+pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, size_t fd_count,
+			 struct err *e)
 {
 	const bool rootless = !is_hosts_root();
 	struct rlimit files = { .rlim_max = OPEN_FILES_MAX };

@@ -13,5 +13,5 @@
  * returns its PID. A failure inside the cell is printed on its standard error. The caller has one
  * thread.
  */
-pid_t cell_start(int program, char *const *arguments, const int *fds, size_t fd_count,
-		 struct err *e);
+pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, size_t fd_count,
+			 struct err *e);

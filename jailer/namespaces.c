@@ -34,12 +34,11 @@ int namespaces_map_ids(const struct options *options, struct err *e)
 {
 	scoped_heap char *uid_map = xasprintf("%u %u 1", options->uid, options->uid);
 	scoped_heap char *gid_map = xasprintf("%u %u 1", options->gid, options->gid);
-	scoped(folder_close) struct folder self = { .fd = -1 };
+	scoped(dir_close) struct dir self = { .fd = -1 };
 
-	if (folder_open_given(&self, "/proc/self", e) < 0 ||
-	    folder_set(&self, "setgroups", "deny", e) < 0 ||
-	    folder_set(&self, "uid_map", uid_map, e) < 0 ||
-	    folder_set(&self, "gid_map", gid_map, e) < 0)
+	if (dir_open_given(&self, "/proc/self", e) < 0 ||
+	    dir_set(&self, "setgroups", "deny", e) < 0 ||
+	    dir_set(&self, "uid_map", uid_map, e) < 0 || dir_set(&self, "gid_map", gid_map, e) < 0)
 		return advise(e, "see 'wick doctor'");
 	return 0;
 }

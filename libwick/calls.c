@@ -6,7 +6,7 @@ struct wick_job *wick_import(struct wick *wick, const char *source, const char *
 	struct request request;
 
 	wickp_begin(&request, "import");
-	wickp_working_folder(&request);
+	wickp_working_dir(&request);
 	wickp_text(&request, "source", source);
 	wickp_text(&request, "name", name);
 	return wickp_start(wick, &request);
@@ -51,7 +51,7 @@ static void begin_on(struct request *request, const char *action,
 		     const struct wick_sandbox *sandbox)
 {
 	wickp_begin(request, action);
-	wickp_fd(request, "sandbox", sandbox->folder);
+	wickp_fd(request, "sandbox", sandbox->dir);
 }
 
 static struct wick_job *start_on(struct wick_sandbox *sandbox, const char *action, const char *name)
@@ -158,7 +158,7 @@ static struct wick_job *copy(struct wick_sandbox *sandbox, const char *action,
 	struct request request;
 
 	begin_on(&request, action, sandbox);
-	wickp_working_folder(&request);
+	wickp_working_dir(&request);
 	wickp_text(&request, "host_path", host_path);
 	wickp_text(&request, "guest_path", guest_path);
 	return wickp_start(sandbox->wick, &request);

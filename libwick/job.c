@@ -127,8 +127,8 @@ static void close_sandbox(const struct wick_sandbox *sandbox)
 	const int saved_errno = errno;
 
 	/* The folder first, so that the keeper finds nobody holding it, and sweeps it. */
-	if (sandbox->folder >= 0)
-		close(sandbox->folder);
+	if (sandbox->dir >= 0)
+		close(sandbox->dir);
 	if (sandbox->lease >= 0)
 		close(sandbox->lease);
 	errno = saved_errno;
@@ -139,10 +139,10 @@ void wick_sandbox_close(struct wick_sandbox *sandbox)
 	if (!sandbox)
 		return;
 
-	const bool has_keeper = faccessat(sandbox->folder, SANDBOX_SOCKET, F_OK, 0) == 0;
+	const bool has_keeper = faccessat(sandbox->dir, SANDBOX_SOCKET, F_OK, 0) == 0;
 	close_sandbox(sandbox);
 	if (!has_keeper)
-		(void)send(sandbox->wick->porter, "s", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+		(void)send(sandbox->wick->fork_server, "s", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 	free(sandbox);
 }
 
@@ -151,11 +151,10 @@ int wickp_receive(struct wick *wick, int fd, struct wick_result *result, struct 
 	struct job_reply reply = { 0 };
 	int fds[REPLY_FDS_MAX] = { -1, -1 };
 	const ssize_t got = receive(fd, &reply, fds);
-	const struct wick_sandbox brought = { wick, fds[REPLY_FOLDER], fds[REPLY_LEASE] };
-	struct wick_sandbox *sandbox = got < 0 || brought.folder < 0 ? NULL :
-								       malloc(sizeof(brought));
+	const struct wick_sandbox brought = { wick, fds[REPLY_DIR], fds[REPLY_LEASE] };
+	struct wick_sandbox *sandbox = got < 0 || brought.dir < 0 ? NULL : malloc(sizeof(brought));
 
-	if (got < 0 || (brought.folder >= 0 && !sandbox)) {
+	if (got < 0 || (brought.dir >= 0 && !sandbox)) {
 		close_sandbox(&brought);
 		return errno == EAGAIN ? 0 : wickp_fail(error, "take a job's reply");
 	}

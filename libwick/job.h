@@ -7,29 +7,29 @@
 #include "libwick/wick.h"
 
 struct wick {
-	int porter;
+	int fork_server;
 };
 
 struct wick_sandbox {
 	struct wick *wick;
-	int folder, lease;
+	int dir, lease;
 	char id[sizeof(((struct job_reply *)NULL)->id)];
 };
 
 struct request {
 	int fds[JOB_FDS_MAX]; /* borrowed, but for JOB_REQUEST and the working folder */
 	size_t fd_count;
-	int working_folder;
+	int working_dir;
 	int error; /* the first errno; later calls then do nothing */
 };
 
 /* The prefix keeps these apart from a program's own names when it links statically. */
 void wickp_begin(struct request *request, const char *action);
 void wickp_text(struct request *request, const char *key, const char *text);
-void wickp_list(struct request *request, const char *key, const char *const *texts);
+void wickp_list(struct request *request, const char *key, const char *const *strings);
 void wickp_number(struct request *request, const char *key, uint64_t number);
 void wickp_fd(struct request *request, const char *key, int fd);
-void wickp_working_folder(struct request *request);
+void wickp_working_dir(struct request *request);
 void wickp_spec(struct request *request, const struct wick_spec *given);
 /* Copies a caller's struct, which may be NULL or of another release, into a zeroed one of ours. */
 void wickp_take_struct(struct request *request, void *ours, size_t size, const void *theirs);

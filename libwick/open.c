@@ -1,4 +1,4 @@
-/* Starts the porter. */
+/* Starts the fork server. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -12,17 +12,17 @@
 
 #include "libwick/job.h"
 
-/* Returns an errno. What it starts forks and exits, so that the porter is no child of ours. */
+/* Returns an errno. What it starts forks and exits, so that the fork server is no child of ours. */
 static int spawn(const char *program, const char *home, int socket)
 {
-	char *const arguments[] = { "wick-keeper", PORTER_MODE, (char *)home, NULL };
+	char *const arguments[] = { "wick-keeper", FORK_SERVER_MODE, (char *)home, NULL };
 	posix_spawn_file_actions_t actions;
 	pid_t pid;
 	int error = posix_spawn_file_actions_init(&actions);
 
 	if (error)
 		return error;
-	error = posix_spawn_file_actions_adddup2(&actions, socket, PORTER_FD) ?:
+	error = posix_spawn_file_actions_adddup2(&actions, socket, FORK_SERVER_FD) ?:
 			posix_spawn(&pid, program, &actions, NULL, arguments, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	if (!error)
@@ -47,7 +47,7 @@ struct wick *wick_open(const struct wick_options *given, struct wick_error *erro
 		const int cause = spawn(action + sizeof("start"), options.home, ends[1]);
 
 		close(ends[1]);
-		wick->porter = ends[0];
+		wick->fork_server = ends[0];
 		if (!cause)
 			return wick;
 		close(ends[0]);
@@ -61,6 +61,6 @@ struct wick *wick_open(const struct wick_options *given, struct wick_error *erro
 void wick_close(struct wick *wick)
 {
 	if (wick)
-		close(wick->porter);
+		close(wick->fork_server);
 	free(wick);
 }

@@ -16,7 +16,7 @@ struct wick_pool {
 	struct wick *wick;
 	struct request request;
 	int claim_end, fill_end;
-	int events;    /* an epoll of claim_end, and of the porter's death */
+	int events;    /* an epoll of claim_end, and of the fork server's death */
 	unsigned owed; /* refills that could not be asked for yet */
 };
 
@@ -37,7 +37,7 @@ static int watch(struct wick_pool *pool)
 	if (pool->events < 0 || epoll_ctl(pool->events, EPOLL_CTL_ADD, pool->claim_end,
 					  &(struct epoll_event){ EPOLLIN }) < 0)
 		return -1;
-	return epoll_ctl(pool->events, EPOLL_CTL_ADD, pool->wick->porter,
+	return epoll_ctl(pool->events, EPOLL_CTL_ADD, pool->wick->fork_server,
 			 &(struct epoll_event){ 0 });
 }
 
@@ -79,7 +79,7 @@ static int64_t now_ms(void)
 /* Fails once the time is over, or no sandbox can come any more. */
 static int await(struct wick_pool *pool, int64_t deadline)
 {
-	struct pollfd fds[] = { { pool->claim_end, POLLIN }, { pool->wick->porter, 0 } };
+	struct pollfd fds[] = { { pool->claim_end, POLLIN }, { pool->wick->fork_server, 0 } };
 	const int64_t left = deadline - now_ms();
 
 	if (deadline >= 0 && left <= 0) {

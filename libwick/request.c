@@ -18,7 +18,7 @@ static void note(struct request *request, int result)
 
 void wickp_begin(struct request *request, const char *action)
 {
-	*request = (struct request){ .fd_count = JOB_REQUEST + 1, .working_folder = -1 };
+	*request = (struct request){ .fd_count = JOB_REQUEST + 1, .working_dir = -1 };
 	request->fds[JOB_REQUEST] = memfd_create("wick-request", MFD_CLOEXEC);
 	note(request, request->fds[JOB_REQUEST]);
 	wickp_text(request, "action", action);
@@ -30,8 +30,8 @@ void wickp_end(struct request *request)
 
 	if (request->fds[JOB_REQUEST] >= 0)
 		close(request->fds[JOB_REQUEST]);
-	if (request->working_folder >= 0)
-		close(request->working_folder);
+	if (request->working_dir >= 0)
+		close(request->working_dir);
 	errno = saved_errno;
 }
 
@@ -41,10 +41,10 @@ void wickp_text(struct request *request, const char *key, const char *text)
 		note(request, dprintf(request->fds[JOB_REQUEST], "%s=%s%c", key, text, '\0'));
 }
 
-void wickp_list(struct request *request, const char *key, const char *const *texts)
+void wickp_list(struct request *request, const char *key, const char *const *strings)
 {
-	while (texts && *texts)
-		wickp_text(request, key, *texts++);
+	while (strings && *strings)
+		wickp_text(request, key, *strings++);
 }
 
 void wickp_number(struct request *request, const char *key, uint64_t number)
@@ -62,10 +62,10 @@ void wickp_fd(struct request *request, const char *key, int fd)
 	request->fds[request->fd_count++] = fd;
 }
 
-void wickp_working_folder(struct request *request)
+void wickp_working_dir(struct request *request)
 {
-	request->working_folder = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	wickp_fd(request, "cwd", request->working_folder);
+	request->working_dir = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	wickp_fd(request, "cwd", request->working_dir);
 }
 
 void wickp_take_struct(struct request *request, void *ours, size_t size, const void *theirs)
@@ -130,5 +130,5 @@ int wickp_send(struct wick *wick, const struct request *request, int job_socket)
 	control.header = (struct cmsghdr){ CMSG_LEN(fds_size), SOL_SOCKET, SCM_RIGHTS };
 	memcpy(&control.bytes[CMSG_LEN(0)], request->fds, fds_size);
 	memcpy(&control.bytes[CMSG_LEN(JOB_SOCKET * sizeof(int))], &job_socket, sizeof(int));
-	return TEMP_FAILURE_RETRY(sendmsg(wick->porter, &message, MSG_NOSIGNAL)) < 0 ? -1 : 0;
+	return TEMP_FAILURE_RETRY(sendmsg(wick->fork_server, &message, MSG_NOSIGNAL)) < 0 ? -1 : 0;
 }

@@ -48,8 +48,8 @@ enum agent_message {
 	AGENT_EXITED,
 	AGENT_RELEASE, /* forget the command, and kill it if it still runs */
 	AGENT_RESIZE,
-	AGENT_TAPPED,
-	AGENT_RECORD, /* only within a chore's output */
+	AGENT_JOB_INFO,
+	AGENT_RECORD, /* only within a builtin's output */
 	AGENT_AWAIT_JOB,
 	AGENT_JOB_ENDED,
 };
@@ -83,9 +83,9 @@ struct agent_window {
  */
 struct agent_start {
 	uint64_t id;
-	uint32_t argument_count, variable_count;
+	uint32_t argc, env_count;
 	uint16_t has_terminal; /* whose output is all on AGENT_STDOUT */
-	uint8_t is_chore, is_tap;
+	uint8_t is_builtin, is_attachment;
 	struct agent_window window;
 	uint64_t process_max; /* with threads; or 0 */
 	uint64_t releases;    /* the id of a command whose host has died; or 0 */
@@ -94,12 +94,12 @@ struct agent_start {
 /*
  * A job is a process that belongs to no host. A tap is a command that stands for it: its input and
  * signals go to the job, and its release leaves the job running. With arguments it starts one,
- * whose folder must exist and may be relative to the user's home. A tap that fails ends as a chore
- * does.
+ * whose folder must exist and may be relative to the user's home. A tap that fails ends as a
+ * builtin does.
  *
  * For a tap, this and the job's note, ended by a NUL, come before the working folder.
  */
-struct agent_tap {
+struct agent_attachment {
 	uint32_t pid; /* of a job that exists */
 	uint32_t flags;
 	/* Of a new one. */
@@ -108,9 +108,10 @@ struct agent_tap {
 };
 
 enum {
-	TAP_FOLLOWS = 1, /* it ends with the job, and has its output; else it ends with its input */
-	TAP_REPLAYS = 2, /* it begins with the backlog */
-	TAP_ENDS_INPUT = 4, /* its input's end is the job's too */
+	ATTACHMENT_FOLLOWS =
+		1, /* it ends with the job, and has its output; else it ends with its input */
+	ATTACHMENT_REPLAYS = 2,	   /* it begins with the backlog */
+	ATTACHMENT_ENDS_INPUT = 4, /* its input's end is the job's too */
 };
 
 #define AGENT_BACKLOG_MAX (4 * MiB)
@@ -118,57 +119,57 @@ enum {
 #define AGENT_ENDED_JOBS_MAX 32
 #define AGENT_NO_SUCH_USER ENOKEY
 
-struct agent_tapped {
+struct agent_job_info {
 	uint32_t pid, has_terminal;
 };
 
 /*
- * A chore is a command that the agent does itself, so the image needs no program for it. The first
- * argument names it. One that fails exits with an errno, and says why on AGENT_STDERR.
+ * A builtin is a command that the agent does itself, so the image needs no program for it. The
+ * first argument names it. One that fails exits with an errno, and says why on AGENT_STDERR.
  */
-#define CHORE_NOTHING "nothing"
-#define CHORE_NEW_MACHINE_ID "new-machine-id"
-#define CHORE_SYNC "sync"     /* writes the page cache to the disk */
-#define CHORE_TRUST "trust"   /* reads an authority's certificate, and then public roots */
-#define CHORE_PACK "pack"     /* PATH SIZE_MAX: writes a parcel (proto/archive/archive.h) */
-#define CHORE_UNPACK "unpack" /* DESTINATION NAME: reads one, for the user to own */
-#define CHORE_OPEN_WORKSPACE "open-workspace" /* reads one into AGENT_WORKSPACE */
+#define BUILTIN_NOTHING "nothing"
+#define BUILTIN_NEW_MACHINE_ID "new-machine-id"
+#define BUILTIN_SYNC "sync"	/* writes the page cache to the disk */
+#define BUILTIN_TRUST "trust"	/* reads an authority's certificate, and then public roots */
+#define BUILTIN_PACK "pack"	/* PATH SIZE_MAX: writes an archive (proto/archive/archive.h) */
+#define BUILTIN_UNPACK "unpack" /* DESTINATION NAME: reads one, for the user to own */
+#define BUILTIN_OPEN_WORKSPACE "open-workspace" /* reads one into AGENT_WORKSPACE */
 /* For a large one: these two change a stock, which the third shows there through an overlay. */
-#define CHORE_STOCK_WORKSPACE "stock-workspace" /* reads a parcel of what is new */
+#define BUILTIN_ADD_TO_LOWER "stock-workspace" /* reads an archive of what is new */
 /* Reads paths, each with a NUL, deepest first. Leaves no trace of them on the disk. */
-#define CHORE_UNSTOCK_WORKSPACE "unstock-workspace"
-#define CHORE_MOUNT_WORKSPACE "mount-workspace"
+#define BUILTIN_ERASE_FROM_LOWER "unstock-workspace"
+#define BUILTIN_MOUNT_WORKSPACE "mount-workspace"
 /* SIZE_MAX FROM TO EXCLUDES: writes the changes since the sync FROM, which is 0 for the opening. */
-#define CHORE_SYNC_WORKSPACE "sync-workspace"
-#define CHORE_CLOSE_WORKSPACE "close-workspace" /* the same, once it has killed all commands */
+#define BUILTIN_SYNC_WORKSPACE "sync-workspace"
+#define BUILTIN_CLOSE_WORKSPACE "close-workspace" /* the same, once it has killed all commands */
 /*
  * NUMBER: takes the host's changes, after the sync with that number. Reads a 64-bit length, that
- * many bytes of struct agent_expectation in the order of an index, and a parcel. Writes each path
- * that it has left alone, with a NUL; PARCEL_ROOT stands for all.
+ * many bytes of struct agent_expectation in the order of an index, and an archive. Writes each path
+ * that it has left alone, with a NUL; ARCHIVE_ROOT stands for all.
  */
-#define CHORE_UPDATE_WORKSPACE "update-workspace"
+#define BUILTIN_UPDATE_WORKSPACE "update-workspace"
 
-#define CHORE_JOBS "jobs"     /* writes a record of struct agent_job for each */
-#define CHORE_GAUGE "gauge"   /* writes a struct agent_gauge */
-#define CHORE_TIMERS "timers" /* writes a struct agent_timers */
-#define CHORE_DIAL "dial"     /* PATH: joins its streams to a Unix socket */
+#define BUILTIN_JOBS "jobs"	/* writes a record of struct agent_job for each */
+#define BUILTIN_STATS "gauge"	/* writes a struct agent_stats */
+#define BUILTIN_TIMERS "timers" /* writes a struct agent_timers */
+#define BUILTIN_DIAL "dial"	/* PATH: joins its streams to a Unix socket */
 
 /* These write records of struct agent_entry. */
-#define CHORE_STAT "stat"		/* PATH */
-#define CHORE_LIST "list"		/* PATH DEPTH */
-#define CHORE_MAKE_FOLDER "make-folder" /* PATH */
-#define CHORE_MOVE "move"		/* FROM TO */
-#define CHORE_REMOVE "remove"		/* PATH: writes none */
-#define CHORE_WRITE "write" /* PATH METADATA, as lines of KEY:VALUE: reads the content */
-#define CHORE_WATCH "watch" /* PATH FLAGS: an empty one, and then events until its input ends */
-#define CHORE_START_WATCHER "start-watcher" /* PATH FLAGS NAME: keeps the events for: */
-#define CHORE_TAKE_EVENTS "take-events"	    /* NAME */
-#define CHORE_STOP_WATCHER "stop-watcher"   /* NAME */
+#define BUILTIN_STAT "stat"	       /* PATH */
+#define BUILTIN_LIST "list"	       /* PATH DEPTH */
+#define BUILTIN_MAKE_DIR "make-folder" /* PATH */
+#define BUILTIN_MOVE "move"	       /* FROM TO */
+#define BUILTIN_REMOVE "remove"	       /* PATH: writes none */
+#define BUILTIN_WRITE "write"	       /* PATH METADATA, as lines of KEY:VALUE: reads the content */
+#define BUILTIN_WATCH "watch" /* PATH FLAGS: an empty one, and then events until its input ends */
+#define BUILTIN_START_WATCHER "start-watcher" /* PATH FLAGS NAME: keeps the events for: */
+#define BUILTIN_TAKE_EVENTS "take-events"     /* NAME */
+#define BUILTIN_STOP_WATCHER "stop-watcher"   /* NAME */
 #define WATCH_RECURSIVE 'r'
 #define WATCH_ENTRIES 'e'
 
 /* PATH OFFSET MOST: writes a struct agent_extent, and the bytes. OFFSET may count from the end. */
-#define CHORE_READ "read"
+#define BUILTIN_READ "read"
 
 #define AGENT_CGROUPS "/sys/fs/cgroup/wick" /* has one for each command */
 #define AGENT_WORKSPACE "/workspace"
@@ -199,7 +200,7 @@ struct agent_entry {
 
 /* What a path must hold if it is to be changed. Followed by the path, and a NUL. */
 struct agent_expectation {
-	uint8_t type; /* of a parcel's entry; 0 for nothing */
+	uint8_t type; /* of an archive's entry; 0 for nothing */
 	uint8_t flags;
 	uint16_t mode;
 	uint32_t zero;
@@ -215,7 +216,7 @@ struct agent_extent {
 	uint64_t size, offset, len;
 };
 
-struct agent_gauge {
+struct agent_stats {
 	uint64_t busy_ticks, all_ticks;
 	uint64_t work_us; /* the CPU time of all commands so far */
 	uint64_t connections_open, connections_made;
@@ -263,7 +264,7 @@ struct agent_job_end {
 
 /* Followed by its note. */
 struct agent_job {
-	struct agent_tapped process;
+	struct agent_job_info process;
 	uint64_t is_over;
 	struct agent_exited result;
 };

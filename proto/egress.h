@@ -8,7 +8,7 @@
 
 #define EGRESS_SERVE "serve"
 /* Makes one: its certificate on standard output, and that with its key on EGRESS_KEY_FD. */
-#define EGRESS_AUTHORITY "authority"
+#define EGRESS_MAKE_CA "authority"
 #define EGRESS_KEY_FD 3
 
 enum {
@@ -19,9 +19,9 @@ enum {
 	 */
 	EGRESS_CONTROL_FD = 3,
 	EGRESS_CALLS_FD, /* SOCK_SEQPACKET, of struct egress_call */
-	EGRESS_LEDGER_FD,
-	EGRESS_VARIABLES_FD, /* NAME=VALUE of the user's environment, each ended by a NUL */
-	EGRESS_AUTHORITY_FD,
+	EGRESS_USAGE_COUNTERS_FD,
+	EGRESS_ENV_FD, /* NAME=VALUE of the user's environment, each ended by a NUL */
+	EGRESS_CA_FD,
 	EGRESS_FD_COUNT,
 };
 
@@ -29,7 +29,7 @@ enum {
 #define EGRESS_CONNECTIONS_USUAL 256
 
 /* Besides the secrets. */
-#define EGRESS_VARIABLES \
+#define EGRESS_ENV \
 	"https_proxy", "HTTPS_PROXY", "http_proxy", "no_proxy", "NO_PROXY", "SSL_CERT_FILE"
 #define EGRESS_USUAL_ROOTS "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"
 

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-enum { IMPORTER_FOLDER_FD = 3, IMPORTER_ERROR_FD };
+enum { IMPORTER_DIR_FD = 3, IMPORTER_ERROR_FD };
 
 /* docs/formats.md describes these. */
 #define IMAGE_VERSION 1

@@ -4,7 +4,7 @@
 #include "proto/host_pattern.h"
 #include "proto/usage_counters.h"
 
-#define RULES_MAX LEDGER_TALLIES
+#define RULES_MAX USAGE_COUNTERS_MAX
 #define RULE_TEXT_MAX 4095
 #define SECRETS_MAX 64
 #define SECRET_NAME_MAX 127

@@ -35,21 +35,21 @@ void sandbox_close(struct sandbox *sandbox)
 /* Gives it an empty folder, and a lease. */
 static int begin(struct sandbox *sandbox, uint64_t *identity, struct err *e)
 {
-	struct draft draft = DRAFT_INIT;
-	const int result = draft_begin(&draft, e);
+	struct staging staging = STAGING_INIT;
+	const int result = staging_begin(&staging, e);
 
-	fd_drop(&draft.tmp);
-	sandbox->record.folder = draft.folder;
-	*identity = draft.number;
-	sandbox->lease = result < 0 ? -1 : tenure_lease(&sandbox->record, e);
+	fd_drop(&staging.tmp);
+	sandbox->record.dir = staging.dir;
+	*identity = staging.number;
+	sandbox->lease = result < 0 ? -1 : lifetime_lease(&sandbox->record, e);
 	return sandbox->lease < 0 ? -1 : 0;
 }
 
 static void christen(struct record *record, const char *name, uint64_t identity, json_t *labels)
 {
-	char digits[DRAFT_NAME_SIZE];
+	char digits[STAGING_NAME_SIZE];
 
-	draft_name(digits, identity);
+	staging_name(digits, identity);
 	digits[ID_DIGITS] = '\0';
 	(void)snprintf(record->id, sizeof(record->id), "%s", name ?: digits);
 	record->identity = identity;
@@ -70,14 +70,14 @@ static json_t *describe(const struct record *record)
 /* What a new sandbox is made of. */
 struct makings {
 	const struct sandbox_spec *spec;
-	struct origin origin;
+	struct base base;
 	struct vm_size size;
 	json_t *labels, *settings, *network;
 };
 
 static void makings_free(struct makings *makings)
 {
-	origin_close(&makings->origin);
+	base_close(&makings->base);
 	json_decref(makings->labels);
 	json_decref(makings->settings);
 	json_decref(makings->network);
@@ -88,24 +88,23 @@ static int gather(struct makings *makings, struct err *e)
 	static const char *const inherited[] = { "env",	    "user",  "workdir", "entrypoint",
 						 "command", "start", "ready" };
 	const struct sandbox_spec *spec = makings->spec;
-	struct origin *origin = &makings->origin;
+	struct base *base = &makings->base;
 
 	if (spec->image && spec->template)
 		return fail(e, "a template has its own image; give --image or --template");
 	makings->labels = labels_make(NULL, spec->labels, e);
 	makings->network = makings->labels ? network_make(&spec->network, e) : NULL;
 	if (!makings->network ||
-	    network_guard_secrets(makings->network, spec->defaults.variables, e) < 0 ||
-	    (spec->name && tenure_check_id(spec->name, e) < 0) ||
-	    (spec->template ? origin_open(origin, ORIGIN_TEMPLATE, spec->template, e) :
-			      image_obtain(origin, spec->image, e)) < 0)
+	    network_guard_secrets(makings->network, spec->defaults.env, e) < 0 ||
+	    (spec->name && lifetime_check_id(spec->name, e) < 0) ||
+	    (spec->template ? base_open(base, BASE_TEMPLATE, spec->template, e) :
+			      image_obtain(base, spec->image, e)) < 0)
 		return -1;
-	makings->size = snapshot_size(origin, spec->size);
+	makings->size = snapshot_size(base, spec->size);
 	makings->settings = json_object();
 	for (size_t i = 0; i < ARRAY_SIZE(inherited); i++)
 		json_object_set_new(makings->settings, inherited[i],
-				    json_deep_copy(
-					    json_object_get(origin->settings, inherited[i])));
+				    json_deep_copy(json_object_get(base->settings, inherited[i])));
 	if (settings_add(makings->settings, &spec->defaults, e) < 0)
 		return -1;
 	network_add_placeholders(makings->network, makings->settings);
@@ -145,22 +144,22 @@ static int start_clone(struct sandbox *sandbox, const struct makings *makings, u
 static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings, int snapshot,
 			  struct err *e)
 {
-	const struct origin *origin = &makings->origin;
+	const struct base *base = &makings->base;
 	struct record *record = &sandbox->record;
 	uint64_t identity;
 
 	if (begin(sandbox, &identity, e) < 0 ||
-	    record_link(record, RECORD_DISK, origin->disk_is_built_in ? snapshot : origin->folder,
+	    record_link(record, RECORD_DISK, base->disk_is_built_in ? snapshot : base->dir,
 			IMAGE_DISK, e) < 0 ||
 	    record_link(record, RECORD_LAYER ".0", snapshot, SNAPSHOT_LAYER, e) < 0 ||
 	    record_link(record, RECORD_STATE ".0", snapshot, SNAPSHOT_STATE, e) < 0 ||
 	    record_link(record, RECORD_MEMORY ".0", snapshot, SNAPSHOT_MEMORY, e) < 0 ||
-	    record_link(record, RECORD_AUTHORITY, snapshot, RECORD_AUTHORITY, e) < 0 ||
+	    record_link(record, RECORD_CA, snapshot, RECORD_CA, e) < 0 ||
 	    record_link(record, RECORD_WORKING_SET, snapshot, SNAPSHOT_WORKING_SET, e) < 0)
 		return -1;
-	*record = (struct record){ record->folder, .layers.count = 1, .memories.count = 1,
+	*record = (struct record){ record->dir, .layers.count = 1, .memories.count = 1,
 				   .next_number = 1 };
-	record->seal = record_seal(record);
+	record->seal = record_checksum(record);
 	return start_clone(sandbox, makings, identity,
 			   makings->spec->is_brief ? KEEPER_BRIEF_CLONE : KEEPER_CLONE, e);
 }
@@ -175,75 +174,77 @@ static uint64_t find_basis(const struct makings *makings, int snapshot)
 
 	fstatat(snapshot, SNAPSHOT_STATE, &st, 0);
 	st.st_ctim = st.st_mtim; /* which each clone's link changes */
-	return parcel_stamp(network ?: "", &st);
+	return archive_stamp(network ?: "", &st);
 }
 
 /* A resume also sets the disk's rates, of which the saved memory has another run's. */
-static int resume_head_start(struct sandbox *sandbox, const struct makings *makings,
-			     uint64_t identity, struct err *e)
+static int resume_workspace_cache(struct sandbox *sandbox, const struct makings *makings,
+				  uint64_t identity, struct err *e)
 {
 	if (start_clone(sandbox, makings, identity, KEEPER_RESUME, e) < 0)
 		return -1;
 	if (!sandbox->note.text[0])
 		return 0;
 	sandbox->note.text[0] = '\0';
-	if (makings->spec->head_start->has_memory)
+	if (makings->spec->workspace_cache->has_memory)
 		return fail(e, "its memory is damaged");
 	return visit_greet_booted_fork(&sandbox->record, e);
 }
 
-static bool clone_head_start(struct sandbox *sandbox, const struct makings *makings, int snapshot)
+static bool clone_workspace_cache(struct sandbox *sandbox, const struct makings *makings,
+				  int snapshot)
 {
-	struct head_start *start = makings->spec->head_start;
+	struct workspace_cache *start = makings->spec->workspace_cache;
 	scoped_record saved = RECORD_INIT;
 	struct record *record = &sandbox->record;
 	struct err ignored; /* the snapshot's clone will fail too, if the fault is not this one's */
 	uint64_t identity;
 
-	start->has_memory = recipe_has_commands(makings->origin.settings);
+	start->has_memory = recipe_has_commands(makings->base.settings);
 	start->find(start, makings->size);
 	start->basis = find_basis(makings, snapshot);
-	if (head_start_load(start, &saved) == 0 && begin(sandbox, &identity, &ignored) == 0 &&
-	    record_share(&saved, record->folder, &ignored) == 0) {
-		*record = (struct record){ record->folder, .layers = saved.layers, saved.memories,
+	if (workspace_cache_load(start, &saved) == 0 && begin(sandbox, &identity, &ignored) == 0 &&
+	    record_link_files(&saved, record->dir, &ignored) == 0) {
+		*record = (struct record){ record->dir, .layers = saved.layers, saved.memories,
 					   saved.next_number, saved.seal };
-		if (resume_head_start(sandbox, makings, identity, &ignored) == 0)
+		if (resume_workspace_cache(sandbox, makings, identity, &ignored) == 0)
 			return true;
 	}
 	let_go(sandbox);
-	head_start_discard(start);
+	workspace_cache_discard(start);
 	return false;
 }
 
 int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
 		   const struct progress *progress, struct err *e)
 {
-	scoped(makings_free) struct makings makings = { spec, ORIGIN_INIT };
-	const struct origin *origin = &makings.origin;
+	scoped(makings_free) struct makings makings = { spec, BASE_INIT };
+	const struct base *base = &makings.base;
 
 	if (gather(&makings, e) < 0)
 		return -1;
-	if (spec->waits_for_room) {
-		sandbox->place = room_await(makings.size, progress, e);
+	if (spec->waits_for_admission) {
+		sandbox->place = admission_await(makings.size, progress, e);
 		if (sandbox->place < 0)
 			return -1;
 	}
 
-	scoped_fd snapshot = snapshot_hold(origin, makings.size, -1, progress, e);
+	scoped_fd snapshot = snapshot_hold(base, makings.size, -1, progress, e);
 	if (snapshot < 0)
 		return -1;
-	if (!(spec->head_start && clone_head_start(sandbox, &makings, snapshot)) &&
+	if (!(spec->workspace_cache && clone_workspace_cache(sandbox, &makings, snapshot)) &&
 	    clone_snapshot(sandbox, &makings, snapshot, e) < 0) {
 		let_go(sandbox);
 
 		/* The snapshot is damaged, or from another kind of CPU. */
-		scoped_fd rebuilt = e->kind == ERR_OTHER ? -1 :
-							   snapshot_hold(origin, makings.size,
-									 snapshot, progress, e);
+		scoped_fd rebuilt = !err_is_about_stored_file(e) ?
+					    -1 :
+					    snapshot_hold(base, makings.size, snapshot, progress,
+							  e);
 		if (rebuilt < 0 || clone_snapshot(sandbox, &makings, rebuilt, e) < 0)
 			return -1;
-		if (spec->head_start)
-			spec->head_start->basis = find_basis(&makings, rebuilt);
+		if (spec->workspace_cache)
+			spec->workspace_cache->basis = find_basis(&makings, rebuilt);
 	}
 	progress_note(progress, "restore");
 	/* The keeper has chosen the ports that were left to it. */
@@ -254,8 +255,8 @@ int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
 
 int sandbox_open(struct sandbox *sandbox, const char *id, struct err *e)
 {
-	sandbox->record.folder = tenure_find(id, e);
-	if (sandbox->record.folder < 0)
+	sandbox->record.dir = lifetime_find(id, e);
+	if (sandbox->record.dir < 0)
 		return -1;
 	return record_load(&sandbox->record, e) < 0 ? wrap(e, "open sandbox '%s'", id) : 0;
 }
@@ -263,9 +264,9 @@ int sandbox_open(struct sandbox *sandbox, const char *id, struct err *e)
 int sandbox_pause(struct sandbox *sandbox, struct err *e)
 {
 	struct record *record = &sandbox->record;
-	scoped_fd turn = keeper_await_turn(record, e);
+	scoped_fd lock = keeper_lock(record, e);
 
-	if (turn < 0 || keeper_ask(record, KEEPER_PAUSE, -1, e) < 0)
+	if (lock < 0 || keeper_ask(record, KEEPER_PAUSE, -1, e) < 0)
 		return wrap(e, "pause sandbox '%s'", record->id);
 
 	const int state = keeper_find_state(record, e);
@@ -276,8 +277,8 @@ int sandbox_pause(struct sandbox *sandbox, struct err *e)
 
 static int drop_memory(struct record *record, struct vm_size size, bool is_forced, struct err *e)
 {
-	scoped_fd turn = keeper_await_turn(record, e);
-	const int state = turn < 0 ? -1 : keeper_find_state(record, e);
+	scoped_fd lock = keeper_lock(record, e);
+	const int state = lock < 0 ? -1 : keeper_find_state(record, e);
 
 	if (state == SANDBOX_RUNNING)
 		return fail(e, "sandbox '%s' runs; pause it first", record->id);
@@ -295,9 +296,9 @@ static int drop_memory(struct record *record, struct vm_size size, bool is_force
 	record->memories.count = 0;
 	record->size.cpus = size.cpus ?: record->size.cpus;
 	record->size.memory_mib = size.memory_mib ?: record->size.memory_mib;
-	if (state < 0 || record_save(record, tenure_durability(record), e) < 0)
+	if (state < 0 || record_save(record, lifetime_durability(record), e) < 0)
 		return -1;
-	record_tidy(record);
+	record_remove_strays(record);
 	return 0;
 }
 
@@ -326,21 +327,21 @@ static int start(struct sandbox *sandbox, const char *event, json_t *details, st
 int sandbox_resume(struct sandbox *sandbox, struct err *e)
 {
 	struct record *record = &sandbox->record;
-	scoped_fd turn = keeper_await_turn(record, e);
+	scoped_fd lock = keeper_lock(record, e);
 
 	/* A keeper may still be doing what a client that was killed asked of it. */
-	if (turn < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0)
+	if (lock < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0)
 		return -1;
 
 	const int state = keeper_find_state(record, e);
 	if (state == SANDBOX_SNAPSHOT || state == SANDBOX_REMOVED)
 		return keeper_explain_state(record, state, e);
 	if (state == SANDBOX_STOPPED)
-		unlinkat(record->folder, RECORD_FETCHED, 0);
+		unlinkat(record->dir, RECORD_FETCHED, 0);
 	if (state < 0 ||
 	    (state != SANDBOX_RUNNING && start(sandbox, "resume", json_object(), e) < 0))
 		return wrap(e, "resume sandbox '%s'", record->id);
-	fd_drop(&turn);
+	fd_drop(&lock);
 	return visit_greet(record, e);
 }
 
@@ -355,7 +356,7 @@ static void forget_memory_if_missing(struct record *source)
 			scoped_fd fd = record_open(source, kinds[k], source->memories.numbers[i],
 						   O_PATH, &cause);
 
-			if (fd >= 0 || cause.kind != ERR_CORRUPT)
+			if (fd >= 0 || cause.code != ERR_CORRUPT)
 				continue;
 			json_object_set_new(source->json, "ending", json_printable(cause.text));
 			source->memories.count = 0;
@@ -364,12 +365,12 @@ static void forget_memory_if_missing(struct record *source)
 	}
 }
 
-static int share(struct record *source, bool is_snapshot, int folder, struct err *e)
+static int share(struct record *source, bool is_snapshot, int dir, struct err *e)
 {
-	scoped_fd turn = keeper_await_turn(source, e);
-	const int asked = turn < 0 ? -1 :
+	scoped_fd lock = keeper_lock(source, e);
+	const int asked = lock < 0 ? -1 :
 				     keeper_ask(source, is_snapshot ? KEEPER_SNAPSHOT : KEEPER_FORK,
-						folder, e);
+						dir, e);
 
 	if (asked)
 		return asked < 0 ? -1 : 0;
@@ -385,7 +386,7 @@ static int share(struct record *source, bool is_snapshot, int folder, struct err
 	} else if (!is_snapshot) {
 		forget_memory_if_missing(source);
 	}
-	return record_share(source, folder, e);
+	return record_link_files(source, dir, e);
 }
 
 static int finish_snapshot(struct record *record, struct err *e)
@@ -416,17 +417,16 @@ int sandbox_copy(struct sandbox *copy, struct sandbox *source, const struct copy
 	json_auto_t *labels = labels_make(json_object_get(source->record.json, "labels"),
 					  spec->labels, e);
 	struct record *record = &copy->record;
-	scoped_fd variables = -1;
+	scoped_fd env = -1;
 	uint64_t identity;
 
-	if (!labels || (spec->name && tenure_check_id(spec->name, e) < 0))
+	if (!labels || (spec->name && lifetime_check_id(spec->name, e) < 0))
 		return -1;
 	/* A missing secret is found before the source's connections are cut. */
 	if ((!spec->is_snapshot &&
-	     network_take_variables(json_object_get(source->record.json, "network"), &variables,
-				    e) < 0) ||
+	     network_proxy_env(json_object_get(source->record.json, "network"), &env, e) < 0) ||
 	    begin(copy, &identity, e) < 0 ||
-	    share(&source->record, spec->is_snapshot, record->folder, e) < 0 ||
+	    share(&source->record, spec->is_snapshot, record->dir, e) < 0 ||
 	    record_load(record, e) < 0)
 		return wrap(e, "%s sandbox '%s'", action, source->record.id);
 	christen(record, spec->name, identity, labels);
@@ -442,22 +442,22 @@ int sandbox_copy(struct sandbox *copy, struct sandbox *source, const struct copy
 
 int sandbox_keep(struct sandbox *sandbox, struct err *e)
 {
-	scoped_fd turn = keeper_await_turn(&sandbox->record, e);
+	scoped_fd lock = keeper_lock(&sandbox->record, e);
 
-	if (turn < 0)
+	if (lock < 0)
 		return -1;
-	if (tenure_has_ended(&sandbox->record))
+	if (lifetime_has_ended(&sandbox->record))
 		return keeper_explain_state(&sandbox->record, SANDBOX_REMOVED, e);
-	return tenure_keep(&sandbox->record, e);
+	return lifetime_keep(&sandbox->record, e);
 }
 
 int sandbox_remove(struct sandbox *sandbox, struct err *e)
 {
 	const struct record *record = &sandbox->record;
-	scoped_fd turn = keeper_await_turn(record, e);
+	scoped_fd lock = keeper_lock(record, e);
 
-	if (turn < 0 || keeper_ask(record, KEEPER_REMOVE, -1, e) < 0 ||
-	    (!tenure_has_ended(record) && tenure_end(record, "asked", e) < 0))
+	if (lock < 0 || keeper_ask(record, KEEPER_REMOVE, -1, e) < 0 ||
+	    (!lifetime_has_ended(record) && lifetime_end(record, "asked", e) < 0))
 		return wrap(e, "remove sandbox '%s'", record->id);
 	return 0;
 }
@@ -466,7 +466,7 @@ int sandbox_remove_by_id(const char *id, struct err *e)
 {
 	scoped_sandbox sandbox = SANDBOX_INIT;
 
-	if (sandbox_open(&sandbox, id, e) < 0 && sandbox.record.folder < 0)
+	if (sandbox_open(&sandbox, id, e) < 0 && sandbox.record.dir < 0)
 		return -1;
 	(void)snprintf(sandbox.record.id, sizeof(sandbox.record.id), "%s", id);
 	return sandbox_remove(&sandbox, e);

@@ -16,7 +16,7 @@
 struct sandbox {
 	struct record record;
 	int lease;	 /* of one that we made; closing it ends the sandbox unless it is kept */
-	int place;	 /* from room_await() */
+	int place;	 /* from admission_await() */
 	struct err note; /* why it was booted and not restored; or an empty text */
 };
 
@@ -35,8 +35,9 @@ struct sandbox_spec {
 	char *const *labels;
 	json_t *workspace; /* workspace_describe(), if it is to be remembered */
 	bool is_brief;	   /* so it is not likely to be saved */
-	bool waits_for_room;
-	struct head_start *head_start; /* is discarded unless the sandbox is a clone of it */
+	bool waits_for_admission;
+	struct workspace_cache
+		*workspace_cache; /* is discarded unless the sandbox is a clone of it */
 };
 
 /* The guest runs on return, and has not been greeted. */
@@ -62,8 +63,8 @@ must_check int sandbox_allow(struct sandbox *sandbox, const struct network_spec 
  */
 must_check int sandbox_change_rules(struct sandbox *sandbox, const struct network_spec *spec,
 				    char *const *unwanted, json_t **lost, struct err *e);
-must_check int sandbox_publish(struct sandbox *sandbox, char *const *texts, struct err *e);
-must_check int sandbox_unpublish(struct sandbox *sandbox, char *const *texts, struct err *e);
+must_check int sandbox_publish(struct sandbox *sandbox, char *const *strings, struct err *e);
+must_check int sandbox_unpublish(struct sandbox *sandbox, char *const *strings, struct err *e);
 /* Sets each member of @changes, and the proxy's @headers (egress/secrets.h), which may be NULL. */
 must_check int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *headers,
 				      struct err *e);

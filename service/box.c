@@ -26,7 +26,7 @@ struct box *box_make(const char *id, const char *tenant, json_t *facts, json_t *
 			     .facts = json_incref(facts),
 			     .references = 1,
 			     .now = { .private = json_incref(private), .active_ms = now_ms() },
-			     .turn = PTHREAD_MUTEX_INITIALIZER,
+			     .lock = PTHREAD_MUTEX_INITIALIZER,
 			     .sandbox = SANDBOX_INIT,
 			     .keeper = -1 };
 	(void)snprintf(box->id, sizeof(box->id), "%s", id);
@@ -112,7 +112,7 @@ void box_drop(struct box **reference)
 		return;
 	fd_drop(&box->keeper);
 	sandbox_close(&box->sandbox);
-	drafts_sweep();
+	store_collect_garbage();
 	share_drop(&box->share);
 	box_view_free(&box->now);
 	buffer_free(&box->samples);

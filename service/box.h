@@ -14,7 +14,7 @@
 
 struct sample {
 	json_int_t time_ms;
-	struct agent_gauge gauge;
+	struct agent_stats stats;
 };
 
 /* What may change. A copy holds references, which box_view_free() drops. */
@@ -41,7 +41,7 @@ struct box {
 	struct buffer samples;
 
 	/* Held through each change of state, and guards the rest. */
-	pthread_mutex_t turn;
+	pthread_mutex_t lock;
 	struct sandbox sandbox;
 	struct share share;
 	int keeper;	       /* a connection that ends with it; or -1 */

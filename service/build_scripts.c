@@ -20,8 +20,7 @@ const char script_add_user[] =
 	"[ -z \"$2\" ] || { mkdir -p /etc/sudoers.d; echo \"$name ALL=(ALL) NOPASSWD: ALL\" "
 	">/etc/sudoers.d/$name; }";
 
-const char script_make_folder[] =
-	"[ -d \"$1\" ] || { mkdir -p \"$1\" && chown \"${2:-0}\" \"$1\"; }";
+const char script_make_dir[] = "[ -d \"$1\" ] || { mkdir -p \"$1\" && chown \"${2:-0}\" \"$1\"; }";
 
 const char script_copy[] =
 	"work=$(mktemp -d) && trap 'rm -rf \"$work\"' EXIT && cat >\"$work/archive\"\n"
@@ -58,16 +57,16 @@ char *script_in_login_shell(const char *script)
 	return (char *)text.bytes;
 }
 
-static const char *value_of(char *const *variables, const char *name, size_t len)
+static const char *value_of(char *const *env, const char *name, size_t len)
 {
-	for (; *variables; variables++) {
-		if (strncmp(*variables, name, len) == 0 && (*variables)[len] == '=')
-			return *variables + len + 1;
+	for (; *env; env++) {
+		if (strncmp(*env, name, len) == 0 && (*env)[len] == '=')
+			return *env + len + 1;
 	}
 	return "";
 }
 
-char *variables_expand(const char *text, json_t *defaults)
+char *env_expand(const char *text, json_t *defaults)
 {
 	scoped_command command = { 0 };
 	struct buffer plain = { 0 };
@@ -85,7 +84,7 @@ char *variables_expand(const char *text, json_t *defaults)
 			buffer_append_u8(&plain, *text++);
 			continue;
 		}
-		buffer_printf(&plain, "%s", value_of(command.variables, name, len));
+		buffer_printf(&plain, "%s", value_of(command.env, name, len));
 		text = name + len + has_braces;
 	}
 	buffer_append_u8(&plain, '\0');

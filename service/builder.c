@@ -21,7 +21,7 @@
 #define STEPS_MAX 1000
 #define LOG_MAX (2 * MiB)
 #define LINE_COST 64
-#define VARIABLES_MAX MiB
+#define ENV_MAX MiB
 #define CHECK_PERIOD_NS (5 * NS_PER_S)
 #define LINE_MAX_LEN 4096
 #define SCRIPT_MAX (100 * KiB)
@@ -38,7 +38,7 @@ struct build {
 	json_t *settings; /* the machine's */
 	struct burden burden;
 	json_int_t line_count;
-	size_t log_size, variables_size;
+	size_t log_size, env_size;
 	char step[sizeof("finalize")];
 };
 
@@ -112,12 +112,10 @@ static int check_progress(struct build *build, struct err *e)
 }
 
 /* @user NULL is the present one, and @input may be -1. */
-static int run(struct build *build, char *const *arguments, const char *user, int input,
-	       struct err *e)
+static int run(struct build *build, char *const *argv, const char *user, int input, struct err *e)
 {
-	const struct job_request job = { arguments, user,
-					 text_or_null_at(build->settings, "workdir"),
-					 .tap.flags = TAP_FOLLOWS | TAP_ENDS_INPUT,
+	const struct job_request job = { argv, user, text_or_null_at(build->settings, "workdir"),
+					 .tap.flags = ATTACHMENT_FOLLOWS | ATTACHMENT_ENDS_INPUT,
 					 .has_input = input >= 0 };
 	scoped_talk talk = { { -1 }, monotonic_ns() + RECIPE_TIMEOUT_S * NS_PER_S };
 	scoped_buffer output = { 0 };
@@ -180,7 +178,7 @@ static int do_workdir(struct build *build, json_t *step, struct err *e)
 		*given == '/' ? xstrdup(given) :
 				xasprintf("%s/%s", text_at(build->settings, "workdir"), given);
 
-	return run_script(build, script_make_folder, path, text_at(build->settings, "user"), e) ?:
+	return run_script(build, script_make_dir, path, text_at(build->settings, "user"), e) ?:
 		       settings_set(build->settings, "workdir", path, e);
 }
 
@@ -188,18 +186,17 @@ static int do_workdir(struct build *build, json_t *step, struct err *e)
 static int do_env(struct build *build, json_t *step, struct err *e)
 {
 	for (size_t i = 0; i + 1 < json_array_size(json_object_get(step, "args")); i += 2) {
-		scoped_heap char *value = variables_expand(argument(step, i + 1), build->settings);
+		scoped_heap char *value = env_expand(argument(step, i + 1), build->settings);
 		scoped_heap char *text = xasprintf("%s=%s", argument(step, i), value);
 
-		build->variables_size += strlen(text) + LINE_COST;
-		if (strlen(text) > SCRIPT_MAX || build->variables_size > VARIABLES_MAX)
+		build->env_size += strlen(text) + LINE_COST;
+		if (strlen(text) > SCRIPT_MAX || build->env_size > ENV_MAX)
 			return fail(e,
 				    "the variable %.200s is over 100 KiB, or all are over 1 MiB; "
 				    "use a file",
 				    argument(step, i));
 		if (settings_add(build->settings,
-				 &(struct command_spec){ .variables = (char *[]){ text, NULL } },
-				 e) < 0)
+				 &(struct command_spec){ .env = (char *[]){ text, NULL } }, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -209,7 +206,7 @@ static int do_copy(struct build *build, json_t *step, struct err *e)
 {
 	char *owner = *argument(step, 2) ? argument(step, 2) :
 					   (char *)text_at(build->settings, "user");
-	char *const arguments[] = {
+	char *const argv[] = {
 		"/bin/sh",	   "-ec", (char *)script_copy, "-", argument(step, 0),
 		argument(step, 1), owner, argument(step, 3),   NULL
 	};
@@ -218,7 +215,7 @@ static int do_copy(struct build *build, json_t *step, struct err *e)
 
 	if (archive < 0)
 		return fail(e, "its files have not been uploaded; build again");
-	return run(build, arguments, "root", archive, e);
+	return run(build, argv, "root", archive, e);
 }
 
 static const struct step_kind {
@@ -243,7 +240,7 @@ static const struct step_kind {
  */
 static int boot_from_snapshot(struct build *build, struct err *e)
 {
-	scoped_draft_sandbox disk = SANDBOX_INIT;
+	scoped_temporary_sandbox disk = SANDBOX_INIT;
 
 	if (engine_snapshot(&disk, &build->source.snapshot.record, e) < 0 ||
 	    sandbox_drop_memory(&disk, build->size, e) < 0)
@@ -257,7 +254,7 @@ static int start_machine(struct build *build, struct err *e)
 	struct sandbox *sandbox = &build->machine.sandbox;
 	struct vm_size own = { 1, IMAGE_BOOT_MIB };
 
-	if (build->source.snapshot.record.folder >= 0)
+	if (build->source.snapshot.record.dir >= 0)
 		return boot_from_snapshot(build, e);
 	if (template && pools_prepare(template, RECIPE_TIMEOUT_S * NS_PER_S, &own, e) < 0)
 		return -1;
@@ -275,7 +272,7 @@ static int resize_machine(struct build *build, struct err *e)
 	const bool has_services = json_object_get(json_object_get(sandbox->record.json, "settings"),
 						  "start");
 
-	if (build->source.snapshot.record.folder >= 0 ||
+	if (build->source.snapshot.record.dir >= 0 ||
 	    (size.cpus == build->size.cpus && size.memory_mib == build->size.memory_mib &&
 	     !has_services))
 		return 0;
@@ -296,7 +293,7 @@ static int prepare(struct build *build, struct err *e)
 	build->settings = json_object_get(sandbox->record.json, "settings");
 
 	scoped_heap char *inherited = json_dumps(build->settings, 0);
-	build->variables_size = strlen(inherited);
+	build->env_size = strlen(inherited);
 	if (build->source.id)
 		return 0;
 	/* E2B's clients count on this account, whatever the image says. */
@@ -304,7 +301,7 @@ static int prepare(struct build *build, struct err *e)
 	if (run_script(build, script_add_user, "user", "sudo", e) < 0)
 		return wrap(e, "add the account 'user'");
 	return settings_add(build->settings,
-			    &(struct command_spec){ .user = "user", .folder = "/home/user" }, e);
+			    &(struct command_spec){ .user = "user", .dir = "/home/user" }, e);
 }
 
 static int finish(struct build *build, struct err *e)
@@ -312,8 +309,8 @@ static int finish(struct build *build, struct err *e)
 	const struct record *record = &build->machine.sandbox.record;
 	const char *start = text_or_null_at(build->request, "startCmd"),
 		   *ready = text_or_null_at(build->request, "readyCmd");
-	json_auto_t *variables = json_incref(build->source.variables) ?: json_object();
-	scoped_draft_sandbox snapshot = SANDBOX_INIT;
+	json_auto_t *env = json_incref(build->source.env) ?: json_object();
+	scoped_temporary_sandbox snapshot = SANDBOX_INIT;
 
 	if (start || ready) {
 		scoped_heap char *first = script_in_login_shell(start ?: "true"),
@@ -328,7 +325,7 @@ static int finish(struct build *build, struct err *e)
 	json_object_set(snapshot.record.json, "settings", build->settings);
 	engine_discard(&build->machine.sandbox);
 	share_drop(&build->machine.share);
-	return catalog_end_build(build->id, &snapshot, variables, e);
+	return catalog_end_build(build->id, &snapshot, env, e);
 }
 
 static int carry_out(struct build *build, struct err *e)
@@ -380,7 +377,7 @@ static int check_request(json_t *request, struct err *e)
 	size_t i;
 
 	if (members_check(request,
-			  MEMBERS({ "fromImage", MEMBER_TEXT, ORIGIN_NAME_MAX },
+			  MEMBERS({ "fromImage", MEMBER_TEXT, BASE_NAME_MAX },
 				  { "fromTemplate", MEMBER_TEXT, 512 },
 				  { "fromImageRegistry", MEMBER_UNSUPPORTED },
 				  { "force", MEMBER_FLAG },
@@ -392,7 +389,7 @@ static int check_request(json_t *request, struct err *e)
 	json_array_foreach(json_object_get(request, "steps"), i, step) {
 		if (members_check(step,
 				  MEMBERS({ "type", MEMBER_TEXT, 64, true },
-					  { "args", MEMBER_TEXTS, 2048, true },
+					  { "args", MEMBER_STRINGS, 2048, true },
 					  { "force", MEMBER_FLAG }, { "forceUpload", MEMBER_FLAG },
 					  { "resolveSymlinks", MEMBER_FLAG },
 					  { "gzip", MEMBER_FLAG },
@@ -418,7 +415,7 @@ static int find_source(struct build *build, struct err *e)
 	    strcmp(image, E2B_BASE_IMAGE ":latest") == 0)
 		return catalog_find(&build->source, build->tenant,
 				    text_or_null_at(build->request, "fromTemplate") ?:
-										      BUILT_IN_BASE,
+										      TEMPLATE_BASE,
 				    e);
 	/* A '*' stops at a '/', so that "*" cannot name another registry. */
 	for (char *const *pattern = settings.images; *pattern; pattern++) {

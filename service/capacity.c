@@ -31,7 +31,7 @@ struct account {
 
 	/* In a fleet. */
 	struct holding elsewhere;
-	pthread_mutex_t turn; /* for an exchange */
+	pthread_mutex_t lock; /* for an exchange */
 	struct holding told;
 	uint64_t word_left_at, usage_told_at; /* these three are capacity_settle()'s alone */
 	bool has_untold_usage;
@@ -62,7 +62,7 @@ static struct account *find_account(const char *tenant)
 	}
 
 	struct account *account = xzalloc(sizeof(*account));
-	*account = (struct account){ .tenant = xstrdup(tenant), .turn = PTHREAD_MUTEX_INITIALIZER };
+	*account = (struct account){ .tenant = xstrdup(tenant), .lock = PTHREAD_MUTEX_INITIALIZER };
 	list_append(&accounts, &account->in_all);
 	return account;
 }
@@ -233,7 +233,7 @@ int share_ask(struct share *share, const char *tenant, enum share_state state, s
 
 	/* It is checked once more when the other nodes can see it. */
 	struct account *account = account_of(tenant);
-	hold(&account->turn);
+	hold(&account->lock);
 	if (exchange(account, true, e) < 0 || capacity_check_spending(tenant, e) < 0 ||
 	    grow(share, held, tenant, state, size, &quota, e) < 0)
 		return -1;
@@ -255,7 +255,7 @@ int capacity_tell_fleet(const char *tenant, bool listens, struct err *e)
 	if (!is_shared_with_fleet(&quota))
 		return 0;
 
-	hold(&account->turn);
+	hold(&account->lock);
 	return exchange(account, listens, e);
 }
 
@@ -424,7 +424,7 @@ static bool is_awake(const struct account *account)
 /* Where nothing of a tenant's runs, no new quota is heard of. So that node tells without one. */
 static int leave_word(struct account *account, struct err *e)
 {
-	hold(&account->turn);
+	hold(&account->lock);
 	if (monotonic_ns() < account->word_left_at + USAGE_PERIOD_NS ||
 	    is_told(account, holding_here(account, usage_run_ms(account->tenant, e))))
 		return 0;
@@ -459,11 +459,11 @@ static struct list *next_account(const struct list *at)
 
 void capacity_settle(void)
 {
-	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+	static pthread_mutex_t settling = PTHREAD_MUTEX_INITIALIZER;
 	bool reaches_bucket = settings.node;
 	struct err e;
 
-	hold(&turn);
+	hold(&settling);
 	for (struct list *at = &accounts; (at = next_account(at)) != &accounts;) {
 		struct account *account = container_of(at, struct account, in_all);
 

@@ -22,7 +22,7 @@ void source_free(struct source *source)
 	free(source->id);
 	free(source->name);
 	sandbox_close(&source->snapshot);
-	json_decref(source->variables);
+	json_decref(source->env);
 }
 
 void reference_free(struct reference *reference)
@@ -103,11 +103,11 @@ int catalog_find(struct source *source, const char *tenant, const char *text, st
 	source->id = xstrdup(text_at(template, "id"));
 	source->name = json_object_get(template, "name") ? xstrdup(text_at(template, "name")) :
 							   NULL;
-	source->variables = vault_unseal(text_at(build, "sealed"), text_at(build, "id"), e);
-	if (!source->variables ||
+	source->env = vault_unseal(text_at(build, "sealed"), text_at(build, "id"), e);
+	if (!source->env ||
 	    (settings.node ? shelf_open_build : sandbox_open)(&source->snapshot,
 							      text_at(build, "snapshot"), e) == 0)
-		return source->variables ? 0 : -1;
+		return source->env ? 0 : -1;
 	return e->errnum == ENOENT ?
 		       refuse(e, 404, "template '%s' was not found in the store; build it again",
 			      text) :
@@ -119,7 +119,7 @@ int catalog_clone(const struct source *source, const char *tenant, struct vm_siz
 {
 	const struct record *snapshot = &source->snapshot.record;
 
-	if (snapshot->folder < 0)
+	if (snapshot->dir < 0)
 		return pools_take(newborn, source->id, tenant, asked, e);
 	if (pools_check_size(asked, snapshot->size, e) < 0 ||
 	    pools_make_room(&newborn->share, tenant, snapshot->size, e) < 0)
@@ -231,9 +231,9 @@ static int share_with_fleet(const char *id, struct record *snapshot, struct err 
 	return shelf_push_build(snapshot, text_at(row, "tenant"), e);
 }
 
-int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variables, struct err *e)
+int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *env, struct err *e)
 {
-	scoped_heap char *sealed = vault_seal(variables, id);
+	scoped_heap char *sealed = vault_seal(env, id);
 	const int changed =
 		database_do(e,
 			    "UPDATE builds SET status = 'building', snapshot = ?, sealed = ? "
@@ -343,7 +343,7 @@ static int collect(struct err *e)
 				text_at(row, "id")) < 0)
 			return -1;
 	}
-	drafts_sweep();
+	store_collect_garbage();
 	if (!rows ||
 	    database_do(e, "DELETE FROM builds WHERE status = 'unused' AND snapshot IS NULL", "") <
 		    0)
@@ -354,10 +354,10 @@ static int collect(struct err *e)
 
 void catalog_collect(void)
 {
-	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	struct err e;
 
-	hold(&turn);
+	hold(&lock);
 	if (collect(&e) < 0)
 		note_failure("collect", NULL, &e);
 }

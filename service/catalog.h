@@ -13,7 +13,7 @@
 struct source {
 	char *id, *name;	 /* the latter may be NULL */
 	struct sandbox snapshot; /* without a folder for one of the operator's templates */
-	json_t *variables;	 /* or NULL */
+	json_t *env;		 /* or NULL */
 };
 
 #define SOURCE_INIT { .snapshot = SANDBOX_INIT }
@@ -47,7 +47,7 @@ json_t *catalog_begin_build(const char *tenant, const char *name, const char *of
 /* Fails if its template has been deleted. */
 must_check int catalog_check_build(const char *id, struct err *e);
 /* Keeps @snapshot as the build, and gives it the "tags" of its facts. */
-must_check int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *variables,
+must_check int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *env,
 				 struct err *e);
 void catalog_fail_build(const char *id, const char *step, const struct err *why);
 

@@ -75,7 +75,7 @@ static int execute(struct call *call, struct err *e)
 			  MEMBERS({ "code", MEMBER_TEXT, JSON_BODY_MAX, true },
 				  { "context_id", MEMBER_TEXT, 255 },
 				  { "language", MEMBER_TEXT, 255 },
-				  { "env_vars", MEMBER_VARIABLES, MiB }),
+				  { "env_vars", MEMBER_ENV, MiB }),
 			  e) < 0)
 		return -1;
 	if (json_object_get(body, "context_id") && json_object_get(body, "language"))

@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "sandbox/sandbox.h"
 
-#define SERVICE_FOLDER "service" /* in the store */
+#define SERVICE_DIR "service" /* in the store */
 #define DEFAULT_TENANT "default"
 #define ID_SIZE 21
 #define ID_LETTERS "abcdefghijklmnopqrstuvwxyz234567"

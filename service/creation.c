@@ -29,8 +29,7 @@ static int check_request(struct call *call, struct err *e)
 	if (members_check(
 		    body,
 		    MEMBERS({ "templateID", MEMBER_TEXT, 512, true }, TIMEOUT_MEMBER,
-			    { "metadata", MEMBER_MAP, 64 * KiB },
-			    { "envVars", MEMBER_VARIABLES, MiB },
+			    { "metadata", MEMBER_MAP, 64 * KiB }, { "envVars", MEMBER_ENV, MiB },
 			    { "cpuCount", MEMBER_NUMBER, SANDBOX_CPUS_MAX },
 			    { "memoryMB", MEMBER_NUMBER, SANDBOX_MIB_MAX },
 			    { "allow_internet_access", MEMBER_FLAG }, { "network", MEMBER_OBJECT },
@@ -78,14 +77,14 @@ static json_t *make_facts(const struct call *call, const struct source *source,
 
 static json_t *make_private(json_t *body, const struct source *source)
 {
-	json_t *variables = json_copy(source->variables) ?: json_object();
+	json_t *env = json_copy(source->env) ?: json_object();
 	json_t *network = json_copy(json_object_get(body, "network")) ?: json_object();
 
-	json_object_update(variables, json_object_get(body, "envVars"));
-	json_object_set_new(variables, "E2B_TEMPLATE_ID", json_string(source->id));
+	json_object_update(env, json_object_get(body, "envVars"));
+	json_object_set_new(env, "E2B_TEMPLATE_ID", json_string(source->id));
 	json_object_set(network, "allow_internet_access",
 			json_object_get(body, "allow_internet_access"));
-	return json_pack("{so so}", "env", variables, "network", network);
+	return json_pack("{so so}", "env", env, "network", network);
 }
 
 /* @attempt is added to its facts. */

@@ -9,7 +9,7 @@
 
 bool custody_is_safe(struct box *box)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	return box->now.is_gone || box->offered_ms;
 }
 
@@ -21,7 +21,7 @@ static bool is_used(struct box *box)
 
 int custody_hand_over(struct box *box, bool interrupts, taker_fn *find_taker, struct err *e)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	if (step_observe(box, e) < 0)
 		return -1;
 	if (!interrupts && is_used(box))
@@ -46,10 +46,10 @@ static int take_up(struct box *box, struct err *e)
 	}
 	box->size = record->size;
 
-	scoped_fd turn = keeper_await_turn(record, e);
-	if (turn < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0)
+	scoped_fd lock = keeper_lock(record, e);
+	if (lock < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0)
 		return -1;
-	fd_drop(&turn);
+	fd_drop(&lock);
 	box_register(box);
 	return step_observe(box, e) ?: box->keeper < 0 ? 0 : step_give_rules(box, e);
 }
@@ -104,10 +104,11 @@ int custody_recover(struct err *e)
 
 struct box *custody_adopt(const char *id, struct err *e)
 {
-	scoped_draft draft = DRAFT_INIT;
+	scoped_staging staging = STAGING_INIT;
 	scoped_fd shelf = steps_check_open(e) ?: store_open(STORE_SANDBOXES, e);
-	json_auto_t *row = shelf < 0 || draft_begin(&draft, e) < 0 ? NULL :
-								     deed_take(id, draft.folder, e);
+	json_auto_t *row = shelf < 0 || staging_begin(&staging, e) < 0 ?
+				   NULL :
+				   deed_take(id, staging.dir, e);
 	scoped_box *box = row ? make_from_row(row, e) : NULL;
 
 	if (!box)
@@ -117,10 +118,10 @@ struct box *custody_adopt(const char *id, struct err *e)
 	if (database_do(e, "REPLACE INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?)", "ssIIIjs", id,
 			box->tenant, number_at(row, "is_paused"), box->now.started_ms,
 			box->now.ends_ms, box->facts, text_at(row, "sealed")) < 0 ||
-	    draft_commit(&draft, shelf, id, e) < 0)
+	    staging_commit(&staging, shelf, id, e) < 0)
 		return NULL;
 
-	hold(&box->turn);
+	hold(&box->lock);
 	box->offered_ms = now_ms();
 	if (take_up(box, e) < 0)
 		return NULL;

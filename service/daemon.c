@@ -47,7 +47,7 @@ bool daemon_is_under_systemd(void)
 	scoped_heap char *stream = xasprintf("%ju:%ju", (uintmax_t)output.st_dev,
 					     (uintmax_t)output.st_ino);
 	scoped_heap char *pid = xasprintf("%d", getpid());
-	return variable_or_null("NOTIFY_SOCKET") || variable_is("JOURNAL_STREAM", stream) ||
+	return getenv_or_null("NOTIFY_SOCKET") || variable_is("JOURNAL_STREAM", stream) ||
 	       variable_is("SYSTEMD_EXEC_PID", pid);
 }
 

@@ -7,8 +7,8 @@
 #include "base/fd.h"
 #include "sandbox/store/store.h"
 
-#define FILE_NAME SERVICE_FOLDER "/service.db"
-#define BUSY_PATIENCE_MS 30000 /* for `wick key`, beside a running service */
+#define FILE_NAME SERVICE_DIR "/service.db"
+#define BUSY_TIMEOUT_MS 30000 /* for `wick key`, beside a running service */
 #define STATEMENTS_MAX 128
 
 /* docs/formats.md explains it. Times are milliseconds since 1970. */
@@ -222,7 +222,7 @@ static int open_session(struct session *session, const char *path, struct err *e
 
 	if (sqlite3_open_v2(path, &session->database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
 			    NULL) ||
-	    sqlite3_busy_timeout(session->database, BUSY_PATIENCE_MS) ||
+	    sqlite3_busy_timeout(session->database, BUSY_TIMEOUT_MS) ||
 	    sqlite3_exec(session->database, modes, NULL, NULL, NULL))
 		return explain(session->database, e);
 	return 0;
@@ -238,10 +238,10 @@ static int open_writer(const char *path, struct err *e)
 
 int database_open(struct err *e)
 {
-	scoped_fd folder = store_open(SERVICE_FOLDER, e);
+	scoped_fd dir = store_open(SERVICE_DIR, e);
 	scoped_heap char *path = store_path(FILE_NAME);
 
-	if (folder < 0)
+	if (dir < 0)
 		return -1;
 	mknod(path, S_IFREG | 0600, 0); /* SQLite would let anyone read it */
 	if (open_writer(path, e) < 0)

@@ -168,9 +168,9 @@ int describe_list(struct call *call, struct err *e)
 static json_t *describe_sample(const struct box *box, const struct sample *last,
 			       const struct sample *sample)
 {
-	const struct agent_gauge *now = &sample->gauge;
-	const uint64_t all = now->all_ticks - last->gauge.all_ticks;
-	const uint64_t busy = min_u64(now->busy_ticks - last->gauge.busy_ticks, all);
+	const struct agent_stats *now = &sample->stats;
+	const uint64_t all = now->all_ticks - last->stats.all_ticks;
+	const uint64_t busy = min_u64(now->busy_ticks - last->stats.busy_ticks, all);
 
 	return json_pack("{so sI si sf sI sI sI sI sI}", "timestamp", json_time(sample->time_ms),
 			 "timestampUnix", sample->time_ms / 1000, "cpuCount", box->size.cpus,

@@ -31,12 +31,12 @@ int engine_open(struct err *e)
 
 int engine_fd(void)
 {
-	return wick->porter;
+	return wick->fork_server;
 }
 
 static struct wick_sandbox borrow(const struct record *record)
 {
-	return (struct wick_sandbox){ wick, record->folder, -1 };
+	return (struct wick_sandbox){ wick, record->dir, -1 };
 }
 
 static int finish(struct wick_job *job, struct sandbox *made, bool *has_booted, struct err *e)
@@ -50,7 +50,7 @@ static int finish(struct wick_job *job, struct sandbox *made, bool *has_booted, 
 		*has_booted = result.has_booted;
 	if (!made)
 		return 0;
-	made->record.folder = result.sandbox->folder;
+	made->record.dir = result.sandbox->dir;
 	made->lease = result.sandbox->lease;
 	free(result.sandbox);
 	return record_load(&made->record, e);
@@ -101,7 +101,7 @@ static struct wick_job *fork_with_limits(const struct record *source, const stru
 	struct request request;
 
 	wickp_begin(&request, "fork");
-	wickp_fd(&request, "sandbox", source->folder);
+	wickp_fd(&request, "sandbox", source->dir);
 	wickp_spec(&request, spec);
 	wickp_number(&request, "replaces_limits", true);
 	return wickp_start(wick, &request);
@@ -144,20 +144,20 @@ int engine_build(const struct template_spec *given, struct err *e)
 					    given->start, given->ready, given->timeout_s };
 
 	spec.image = given->image;
-	spec.env = (const char *const *)given->defaults.variables;
+	spec.env = (const char *const *)given->defaults.env;
 	spec.user = given->defaults.user;
-	spec.workdir = given->defaults.folder;
+	spec.workdir = given->defaults.dir;
 	return finish(wick_build_template(wick, &spec, &recipe, -1), NULL, NULL, e);
 }
 
 void engine_discard(struct sandbox *sandbox)
 {
-	const bool is_draft = sandbox->record.json && !tenure_is_kept(&sandbox->record);
+	const bool is_temporary = sandbox->record.json && !lifetime_is_kept(&sandbox->record);
 	struct err ignored; /* the lease's end removes it too, but later */
 
-	if (is_draft)
+	if (is_temporary)
 		(void)!sandbox_remove(sandbox, &ignored);
 	sandbox_close(sandbox);
-	if (is_draft)
-		drafts_sweep();
+	if (is_temporary)
+		store_collect_garbage();
 }

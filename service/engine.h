@@ -23,4 +23,4 @@ must_check int engine_build(const struct template_spec *spec, struct err *e);
 
 /* Its processes and files are gone on return, unless it is kept. */
 void engine_discard(struct sandbox *sandbox);
-#define scoped_draft_sandbox scoped(engine_discard) struct sandbox
+#define scoped_temporary_sandbox scoped(engine_discard) struct sandbox

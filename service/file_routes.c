@@ -23,16 +23,16 @@ static int reply_when_done(struct call *call, json_t *reply, struct err *e)
 	return talk_finish(&call->talk, &none, 0, e) < 0 ? call_blame_guest(call, e) : 0;
 }
 
-static int start_on_path(struct call *call, const char *chore, bool is_audited, struct err *e)
+static int start_on_path(struct call *call, const char *builtin, bool is_audited, struct err *e)
 {
 	return members_check(call->json, MEMBERS(PATH_MEMBER("path")), e) ?:
-		       files_start_chore(call, chore, text_at(call->json, "path"), NULL, NULL,
-					 is_audited, e);
+		       files_start_builtin(call, builtin, text_at(call->json, "path"), NULL, NULL,
+					   is_audited, e);
 }
 
 static int stat_path(struct call *call, struct err *e)
 {
-	if (start_on_path(call, CHORE_STAT, false, e) < 0)
+	if (start_on_path(call, BUILTIN_STAT, false, e) < 0)
 		return -1;
 	if (reply_entry(call, e) == 0)
 		return 0;
@@ -42,17 +42,17 @@ static int stat_path(struct call *call, struct err *e)
 	return -1;
 }
 
-static int make_folder(struct call *call, struct err *e)
+static int make_dir(struct call *call, struct err *e)
 {
-	return start_on_path(call, CHORE_MAKE_FOLDER, true, e) ?: reply_entry(call, e);
+	return start_on_path(call, BUILTIN_MAKE_DIR, true, e) ?: reply_entry(call, e);
 }
 
 static int remove_path(struct call *call, struct err *e)
 {
 	if (!*text_at(call->json, "path"))
 		return refuse(e, 400, "'path' is missing; give it");
-	return start_on_path(call, CHORE_REMOVE, true, e) ?:
-							    reply_when_done(call, json_object(), e);
+	return start_on_path(call, BUILTIN_REMOVE, true, e) ?:
+							      reply_when_done(call, json_object(), e);
 }
 
 static int move(struct call *call, struct err *e)
@@ -63,8 +63,8 @@ static int move(struct call *call, struct err *e)
 			  MEMBERS({ "source", MEMBER_TEXT, PATH_MAX - 1, true },
 				  { "destination", MEMBER_TEXT, PATH_MAX - 1, true }),
 			  e) < 0 ||
-	    files_start_chore(call, CHORE_MOVE, text_at(body, "source"),
-			      text_at(body, "destination"), NULL, true, e) < 0)
+	    files_start_builtin(call, BUILTIN_MOVE, text_at(body, "source"),
+				text_at(body, "destination"), NULL, true, e) < 0)
 		return -1;
 	return reply_entry(call, e);
 }
@@ -132,18 +132,19 @@ static int list(struct call *call, struct err *e)
 		return -1;
 
 	scoped_heap char *depth = xasprintf("%lld", number_at(call->json, "depth"));
-	return files_start_chore(call, CHORE_LIST, text_at(call->json, "path"), depth, NULL, false, e) ?:
+	return files_start_builtin(call, BUILTIN_LIST, text_at(call->json, "path"), depth, NULL, false, e) ?:
 		       reply_records(call, "entries", parse_entry, e);
 }
 
-static int start_watching(struct call *call, const char *chore, const char *name, struct err *e)
+static int start_watching(struct call *call, const char *builtin, const char *name, struct err *e)
 {
 	json_t *body = call->json;
 	const char flags[] = { flag_at(body, "recursive", false) ? WATCH_RECURSIVE : '-',
 			       flag_at(body, "includeEntry", false) ? WATCH_ENTRIES : '-', '\0' };
 
 	return members_check(body, MEMBERS(PATH_MEMBER("path"), { "recursive", MEMBER_FLAG }, { "includeEntry", MEMBER_FLAG }, { "allowNetworkMounts", MEMBER_FLAG }), e) ?:
-		       files_start_chore(call, chore, text_at(body, "path"), flags, name, false, e);
+		       files_start_builtin(call, builtin, text_at(body, "path"), flags, name, false,
+					   e);
 }
 
 static int send_change(struct call *call, struct err *e)
@@ -168,7 +169,7 @@ static int watch(struct call *call, struct err *e)
 
 	if (rpc_timeout_ms(call))
 		call->talk.deadline = monotonic_ns() + rpc_timeout_ms(call) * NS_PER_MS;
-	if (start_watching(call, CHORE_WATCH, NULL, e) < 0)
+	if (start_watching(call, BUILTIN_WATCH, NULL, e) < 0)
 		return -1;
 	if (talk_receive_record(&call->talk, &first, 0, e) < 0)
 		return call_blame_guest(call, e);
@@ -181,34 +182,34 @@ static int create_watcher(struct call *call, struct err *e)
 	char id[ID_SIZE];
 
 	random_id(id);
-	return start_watching(call, CHORE_START_WATCHER, id, e) ?:
+	return start_watching(call, BUILTIN_START_WATCHER, id, e) ?:
 		       reply_when_done(call, json_pack("{ss}", "watcherId", id), e);
 }
 
-static int start_on_watcher(struct call *call, const char *chore, struct err *e)
+static int start_on_watcher(struct call *call, const char *builtin, struct err *e)
 {
 	const char *id = text_at(call->json, "watcherId");
 
 	if (strlen(id) != ID_SIZE - 1 || strpbrk(id, "./"))
 		return refuse(e, 404, "watcher %.100s was not found", id);
-	return files_start_chore(call, chore, id, NULL, NULL, false, e);
+	return files_start_builtin(call, builtin, id, NULL, NULL, false, e);
 }
 
 static int take_events(struct call *call, struct err *e)
 {
-	return start_on_watcher(call, CHORE_TAKE_EVENTS, e) ?:
+	return start_on_watcher(call, BUILTIN_TAKE_EVENTS, e) ?:
 		       reply_records(call, "events", parse_event, e);
 }
 
 static int remove_watcher(struct call *call, struct err *e)
 {
-	return start_on_watcher(call, CHORE_STOP_WATCHER, e) ?:
+	return start_on_watcher(call, BUILTIN_STOP_WATCHER, e) ?:
 		       reply_when_done(call, json_object(), e);
 }
 
 const struct route *const file_routes =
 	ROUTES({ "POST", "/filesystem.Filesystem/Stat", stat_path, DIALECT_RPC },
-	       { "POST", "/filesystem.Filesystem/MakeDir", make_folder, DIALECT_RPC },
+	       { "POST", "/filesystem.Filesystem/MakeDir", make_dir, DIALECT_RPC },
 	       { "POST", "/filesystem.Filesystem/Move", move, DIALECT_RPC },
 	       { "POST", "/filesystem.Filesystem/ListDir", list, DIALECT_RPC },
 	       { "POST", "/filesystem.Filesystem/Remove", remove_path, DIALECT_RPC },

@@ -4,16 +4,16 @@
 
 #include "sandbox/exec/result.h"
 
-int files_start_chore(struct call *call, const char *chore, const char *path, const char *second,
-		      const char *third, bool is_audited, struct err *e)
+int files_start_builtin(struct call *call, const char *builtin, const char *path,
+			const char *second, const char *third, bool is_audited, struct err *e)
 {
 	json_t *defaults = json_object_get(call->stay.record.json, "settings");
 	scoped_heap char *user = call_user(call);
-	const char *arguments[] = { chore, *path ? path : text_at(defaults, "workdir"), second,
-				    third, NULL };
-	const struct command_spec command = { (char *const *)arguments,
+	const char *argv[] = { builtin, *path ? path : text_at(defaults, "workdir"), second, third,
+			       NULL };
+	const struct command_spec command = { (char *const *)argv,
 					      .user = user ?: text_or_null_at(defaults, "user"),
-					      .is_chore = true };
+					      .is_builtin = true };
 
 	if (strlen(path) >= PATH_MAX)
 		return refuse(e, 400, "the path is over %d bytes; shorten it", PATH_MAX - 1);

@@ -3,11 +3,11 @@
 
 #include "service/call.h"
 
-/* Starts a chore as the call's user. An empty @path stands for the working folder. */
-must_check int files_start_chore(struct call *call, const char *chore, const char *path,
-				 const char *second, const char *third, bool is_audited,
-				 struct err *e);
-/* Ends the chore's input, and returns the one entry that it writes. */
+/* Starts a builtin as the call's user. An empty @path stands for the working folder. */
+must_check int files_start_builtin(struct call *call, const char *builtin, const char *path,
+				   const char *second, const char *third, bool is_audited,
+				   struct err *e);
+/* Ends the builtin's input, and returns the one entry that it writes. */
 json_t *files_take_entry(struct call *call, struct err *e);
 
 /* An EntryInfo of a struct agent_entry's record, or NULL. Gives the event's kind and name too. */

@@ -8,7 +8,7 @@
 
 static int connect_to_guest(struct call *call, struct err *e)
 {
-	scoped_heap char *path = path_through(call->stay.record.folder, KEEPER_VSOCK);
+	scoped_heap char *path = path_at_fd(call->stay.record.dir, KEEPER_VSOCK);
 	scoped_heap char *line = xasprintf("CONNECT %d\n", AGENT_INBOUND_PORT);
 	const struct agent_arrival arrival = { call->port };
 	struct passage *passage = call->state;

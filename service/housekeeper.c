@@ -19,7 +19,7 @@
 #define ASLEEP_PERIOD_MS 60000
 #define SETTLE_PERIOD_S 5
 #define SWEEP_PERIOD_S 3600
-#define GUEST_PATIENCE_NS (10 * NS_PER_S)
+#define GUEST_TIMEOUT_NS (10 * NS_PER_S)
 #define SHARED_THREADS_MAX 512 /* half of which are kept for sandboxes that have expired */
 #define WAKES_AT_ONCE 16
 #define WAKE_RETRY_S 30
@@ -29,9 +29,9 @@ static unsigned shared_threads; /* guarded by box_lock */
 
 static bool shows_work(const struct sample *last, const struct sample *new)
 {
-	return new->gauge.connections_open ||
-	       new->gauge.connections_made != last->gauge.connections_made ||
-	       new->gauge.work_us - last->gauge.work_us >
+	return new->stats.connections_open ||
+	       new->stats.connections_made != last->stats.connections_made ||
+	       new->stats.work_us - last->stats.work_us >
 		       (uint64_t)(new->time_ms - last->time_ms) * WORK_US_PER_MS;
 }
 
@@ -54,11 +54,12 @@ static void add_sample(struct box *box, const struct sample *sample)
 	buffer_append(samples, sample, sizeof(*sample));
 }
 
-/* Returns false if the guest sleeps, is too busy to answer, or has an agent without that chore. */
-static bool ask_guest(struct box *box, const char *chore, void *answer, size_t len)
+/* Returns false if the guest sleeps, is too busy to answer, or has an agent without that builtin.
+ */
+static bool ask_guest(struct box *box, const char *builtin, void *answer, size_t len)
 {
-	const struct command_spec command = { .arguments = (char *[]){ (char *)chore, NULL },
-					      .is_chore = true };
+	const struct command_spec command = { .argv = (char *[]){ (char *)builtin, NULL },
+					      .is_builtin = true };
 	scoped_stay stay = { 0 };
 	scoped_talk talk = TALK_INIT;
 	scoped_buffer output = { 0 };
@@ -66,7 +67,7 @@ static bool ask_guest(struct box *box, const char *chore, void *answer, size_t l
 
 	if (!stay_peek(&stay, box))
 		return false;
-	talk.deadline = monotonic_ns() + GUEST_PATIENCE_NS;
+	talk.deadline = monotonic_ns() + GUEST_TIMEOUT_NS;
 	if (talk_open(&talk, &stay.record, &command, NULL, &ignored) < 0 ||
 	    talk_finish(&talk, &output, len, &ignored) < 0 || output.len != len)
 		return false;
@@ -78,7 +79,7 @@ void housekeeper_sample(struct box *box)
 {
 	struct sample sample;
 
-	if (!ask_guest(box, CHORE_GAUGE, &sample.gauge, sizeof(sample.gauge))) {
+	if (!ask_guest(box, BUILTIN_STATS, &sample.stats, sizeof(sample.stats))) {
 		mark_active(box);
 		return;
 	}
@@ -94,7 +95,7 @@ static void hibernate_if_idle(struct box *box)
 
 	if (!settings.idle_s || view.users || now_ms() - view.active_ms < settings.idle_s * 1000LL)
 		return;
-	if (ask_guest(box, CHORE_TIMERS, &timers, sizeof(timers)) && !timers.are_pending)
+	if (ask_guest(box, BUILTIN_TIMERS, &timers, sizeof(timers)) && !timers.are_pending)
 		life_hibernate(box, view.active_ms);
 	else
 		mark_active(box);

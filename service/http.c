@@ -32,7 +32,7 @@ size_t http_calls_open(void)
 }
 
 /* The time that we take is not the client's silence. */
-static void set_patience(struct MHD_Connection *connection, unsigned seconds)
+static void set_timeout(struct MHD_Connection *connection, unsigned seconds)
 {
 	MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
 }
@@ -105,10 +105,10 @@ static void on_end(void *unused, struct MHD_Connection *connection, void **conte
 
 static void produce(struct call *call)
 {
-	set_patience(call->connection, 0);
+	set_timeout(call->connection, 0);
 
 	const int result = call->produce(call, &call->failure);
-	set_patience(call->connection, SILENCE_MAX_S);
+	set_timeout(call->connection, SILENCE_MAX_S);
 	if (result > 0)
 		return;
 	call->produce = NULL;
@@ -244,7 +244,7 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
 	struct call *call = *context;
 	enum MHD_Result result;
 
-	set_patience(connection, 0);
+	set_timeout(connection, 0);
 	if (!call->method) {
 		result = take_head(call, method);
 	} else if (*len) {
@@ -254,9 +254,9 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
 		call->has_failed = call->has_failed || served.answer(call, &call->failure) < 0;
 		result = respond(call);
 	}
-	set_patience(connection, call->tenant || call->box || call->is_vouched_for ?
-					 SILENCE_MAX_S :
-					 STRANGERS_SILENCE_MAX_S);
+	set_timeout(connection, call->tenant || call->box || call->is_vouched_for ?
+					SILENCE_MAX_S :
+					STRANGERS_SILENCE_MAX_S);
 	return result;
 }
 

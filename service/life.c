@@ -10,7 +10,7 @@
 #include "service/vault.h"
 
 #define OFFER_PERIOD_MS (10 * 60 * 1000LL) /* in case we were not told that it was taken */
-#define RENEWAL_PATIENCE_NS NS_PER_S
+#define RENEWAL_TIMEOUT_NS NS_PER_S
 
 void newborn_discard(struct newborn *newborn)
 {
@@ -35,7 +35,7 @@ static int enrol(struct box *box, bool has_booted, json_int_t timeout_s, struct 
 	box->now.tended_ms = box->now.sampled_ms = box->now.started_ms;
 	box->now.ends_ms = box->now.started_ms + timeout_s * 1000;
 	box->now.is_awake = true;
-	record_mark(&box->sandbox.record, AWAKE_FILE);
+	record_set_flag(&box->sandbox.record, AWAKE_FILE);
 	if (database_do(e, "INSERT INTO sandboxes VALUES (?, ?, 0, ?, ?, ?, ?)", "ssIIjs", box->id,
 			box->tenant, box->now.started_ms, box->now.ends_ms, box->facts, sealed) < 0)
 		return -1;
@@ -93,7 +93,7 @@ static int kill_now(struct box *box, const char *reason, struct err *e)
 
 int life_kill(struct box *box, const char *reason, struct err *e)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	return step_observe(box, e) < 0 && e->errnum == 404 ? -1 : kill_now(box, reason, e);
 }
 
@@ -125,7 +125,7 @@ static int pause_now(struct box *box, bool keeps_memory, const char *reason, str
 
 int life_pause(struct box *box, bool keeps_memory, const char *reason, struct err *e)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	if (step_observe(box, e) < 0)
 		return -1;
 	if ((box->now.is_paused ? refuse_paused(box, e) : pause_now(box, keeps_memory, reason, e)) <
@@ -160,7 +160,7 @@ static int resume_now(struct box *box, json_int_t timeout_s, struct err *e)
 
 int life_resume(struct box *box, json_int_t timeout_s, bool keeps_memory, struct err *e)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	if (step_observe(box, e) < 0 ||
 	    (box->now.is_paused && !keeps_memory &&
 	     (step_sleep(box, e) < 0 || sandbox_force_boot(&box->sandbox, e) < 0)))
@@ -170,7 +170,7 @@ int life_resume(struct box *box, json_int_t timeout_s, bool keeps_memory, struct
 
 int life_set_timeout(struct box *box, json_int_t timeout_s, struct err *e)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	if (step_observe(box, e) < 0)
 		return -1;
 	if (box->now.is_paused)
@@ -197,7 +197,7 @@ static int store_network(struct box *box, json_t *network, struct err *e)
 
 int life_set_network(struct box *box, json_t *network, struct err *e)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	if (step_observe(box, e) < 0 || store_network(box, network, e) < 0)
 		return -1;
 	box->has_rules = false;
@@ -214,7 +214,7 @@ static bool has_rules(struct box *box, void *tenant)
 /* A turn that is not free soon may be waiting for its guest. Its next holder gives the rules. */
 void life_renew_secrets(const char *tenant)
 {
-	const struct timespec deadline = to_timespec(monotonic_ns() + RENEWAL_PATIENCE_NS);
+	const struct timespec deadline = to_timespec(monotonic_ns() + RENEWAL_TIMEOUT_NS);
 	scoped_boxes users = boxes_select(has_rules, (void *)tenant);
 	struct err e;
 
@@ -222,11 +222,11 @@ void life_renew_secrets(const char *tenant)
 		struct box *box = *at;
 
 		box->has_stale_secrets = true;
-		if (pthread_mutex_clocklock(&box->turn, CLOCK_MONOTONIC, &deadline) != 0)
+		if (pthread_mutex_clocklock(&box->lock, CLOCK_MONOTONIC, &deadline) != 0)
 			continue;
 		if ((step_observe(box, &e) < 0 || step_give_rules(box, &e) < 0) && e.errnum != 404)
 			note_failure("secret", box->id, &e);
-		pthread_mutex_unlock(&box->turn);
+		pthread_mutex_unlock(&box->lock);
 	}
 }
 
@@ -234,7 +234,7 @@ int life_copy(struct box *box, struct newborn *copy, bool is_snapshot, struct er
 {
 	const struct record *record = &box->sandbox.record;
 
-	hold(&box->turn);
+	hold(&box->lock);
 	if (step_observe(box, e) < 0 || step_give_rules(box, e) < 0)
 		return -1;
 	if (is_snapshot)
@@ -264,7 +264,7 @@ static int confirm(struct box *box, struct err *e)
 
 int life_confirm(struct box *box, struct err *e)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	return confirm(box, e);
 }
 
@@ -284,7 +284,7 @@ static int rouse(struct box *box, struct err *e)
 
 int stay_begin(struct stay *stay, struct box *box, struct err *e)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	if (rouse(box, e) < 0) {
 		e->errnum = e->errnum == 404 ? 502 : e->errnum;
 		return -1;
@@ -297,7 +297,7 @@ bool stay_peek(struct stay *stay, struct box *box)
 {
 	struct err ignored;
 
-	hold(&box->turn);
+	hold(&box->lock);
 	if (step_observe(box, &ignored) < 0 || box->keeper < 0)
 		return false;
 	fill_stay(stay, box, false);
@@ -324,7 +324,7 @@ void life_hibernate(struct box *box, json_int_t active_ms)
 {
 	struct err e;
 
-	hold(&box->turn);
+	hold(&box->lock);
 	if (box->keeper < 0 || !is_unused_since(box, active_ms))
 		return;
 	note_activity(box, 0); /* so that a failure is not tried again at once */
@@ -342,11 +342,11 @@ int life_wake_if_interrupted(struct box *box, struct err *e)
 {
 	const struct record *record = &box->sandbox.record;
 
-	hold(&box->turn);
+	hold(&box->lock);
 	if (box->keeper >= 0 || box->now.is_gone || box->now.is_paused ||
 	    now_ms() >= box->now.ends_ms)
 		return 0;
-	if (record->state != RECORD_PAUSED || !record_has(record, AWAKE_FILE))
+	if (record->state != RECORD_PAUSED || !record_has_flag(record, AWAKE_FILE))
 		return 0;
 	note_activity(box, 0);
 	if (step_observe(box, e) < 0)
@@ -400,16 +400,16 @@ static void tend_in_turn(struct box *box)
 
 void life_tend(struct box *box)
 {
-	hold(&box->turn);
+	hold(&box->lock);
 	tend_in_turn(box);
 }
 
 void life_tend_if_asleep(struct box *box)
 {
 	/* Whoever has the turn may be waking a guest that does not answer. */
-	if (pthread_mutex_trylock(&box->turn) != 0)
+	if (pthread_mutex_trylock(&box->lock) != 0)
 		return;
 	if (box->keeper < 0)
 		tend_in_turn(box);
-	pthread_mutex_unlock(&box->turn);
+	pthread_mutex_unlock(&box->lock);
 }

@@ -18,7 +18,7 @@ static bool is_map(json_t *value, const struct member *member)
 
 	json_object_foreach(value, name, text) {
 		if (!json_is_string(text) ||
-		    (member->kind == MEMBER_VARIABLES && (!*name || strchr(name, '='))))
+		    (member->kind == MEMBER_ENV && (!*name || strchr(name, '='))))
 			return false;
 		size += strlen(name) + json_string_length(text) + 1;
 	}
@@ -35,7 +35,7 @@ static bool fits(json_t *value, const struct member *member)
 		return json_is_integer(value) && (uint64_t)json_integer_value(value) <= member->max;
 	case MEMBER_FLAG:
 		return json_is_boolean(value);
-	case MEMBER_TEXTS:
+	case MEMBER_STRINGS:
 		for (size_t i = 0; i < json_array_size(value); i++) {
 			if (!json_is_string(json_array_get(value, i)))
 				return false;
@@ -44,7 +44,7 @@ static bool fits(json_t *value, const struct member *member)
 	case MEMBER_LIST:
 		return json_is_array(value) && json_array_size(value) <= member->max;
 	case MEMBER_MAP:
-	case MEMBER_VARIABLES:
+	case MEMBER_ENV:
 		return is_map(value, member);
 	case MEMBER_OBJECT:
 		return json_is_object(value);
@@ -59,10 +59,10 @@ static int check(json_t *value, const struct member *member, struct err *e)
 		[MEMBER_TEXT] = { "a text of at most ", " bytes" },
 		[MEMBER_NUMBER] = { "a whole number from 0 to ", "" },
 		[MEMBER_FLAG] = { "true or false" },
-		[MEMBER_TEXTS] = { "a list of at most ", " texts" },
+		[MEMBER_STRINGS] = { "a list of at most ", " texts" },
 		[MEMBER_MAP] = { "an object of up to 4096 texts, of at most ", " bytes" },
-		[MEMBER_VARIABLES] = { "an object of up to 4096 texts, of at most ",
-				       " bytes, with no '=' in a name" },
+		[MEMBER_ENV] = { "an object of up to 4096 texts, of at most ",
+				 " bytes, with no '=' in a name" },
 		[MEMBER_OBJECT] = { "an object" },
 		[MEMBER_LIST] = { "a list of at most ", " items" },
 	};

@@ -7,9 +7,9 @@ enum member_kind {
 	MEMBER_TEXT,   /* of at most max bytes */
 	MEMBER_NUMBER, /* from 0 to max */
 	MEMBER_FLAG,
-	MEMBER_TEXTS,	  /* at most max of them */
-	MEMBER_MAP,	  /* of texts, of at most max bytes in all */
-	MEMBER_VARIABLES, /* the same, with names that an environment can hold */
+	MEMBER_STRINGS, /* at most max of them */
+	MEMBER_MAP,	/* of texts, of at most max bytes in all */
+	MEMBER_ENV,	/* the same, with names that an environment can hold */
 	MEMBER_OBJECT,
 	MEMBER_LIST,	    /* of at most max items */
 	MEMBER_UNSUPPORTED, /* refused unless it is empty */

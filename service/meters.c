@@ -78,7 +78,7 @@ static void print_family(struct buffer *to, const char *name, const char *type, 
 	}
 }
 
-static void print_gauge(struct buffer *to, const char *name, const char *help, uint64_t value)
+static void print_stats(struct buffer *to, const char *name, const char *help, uint64_t value)
 {
 	introduce(to, name, "gauge", help);
 	buffer_printf(to, "%s %" PRIu64 "\n", name, value);
@@ -113,7 +113,7 @@ static bool count_state(struct box *box, void *states)
 
 void meters_print_requests(struct buffer *to)
 {
-	print_gauge(to, "wick_requests_open", "Requests and streams under way.", http_calls_open());
+	print_stats(to, "wick_requests_open", "Requests and streams under way.", http_calls_open());
 
 	hold(&lock);
 	print_family(to, "wick_requests_total", "counter", "Requests that have ended.", NULL,
@@ -140,9 +140,9 @@ void meters_print(struct buffer *to)
 
 	print_family(to, "wick_sandboxes", "gauge", "The tenants' sandboxes.", "state", states);
 	print_warm(to, warm);
-	print_gauge(to, "wick_memory_bytes", "What running guests may take.",
+	print_stats(to, "wick_memory_bytes", "What running guests may take.",
 		    capacity_used_mib() * MiB);
-	print_gauge(to, "wick_memory_limit_bytes", "The most that is admitted.",
+	print_stats(to, "wick_memory_limit_bytes", "The most that is admitted.",
 		    capacity_mib() * MiB);
 	meters_print_requests(to);
 

@@ -10,8 +10,8 @@
 #include "service/shell.h"
 
 #define POOL_SIZE_MAX 1024
-#define BUILD_PATIENCE_NS (45 * NS_PER_S) /* within the SDKs' limit for a request */
-#define QUIET_NS (50 * NS_PER_MS)	  /* the claimant's first command goes first */
+#define BUILD_TIMEOUT_NS (45 * NS_PER_S) /* within the SDKs' limit for a request */
+#define QUIET_NS (50 * NS_PER_MS)	 /* the claimant's first command goes first */
 #define REST_NS (5 * NS_PER_S)
 
 struct offer {
@@ -51,12 +51,12 @@ static int add_offer(const char *template, size_t wanted, struct err *e)
 
 	if (settings.node && shelf_pull_template(template, e) < 0)
 		return -1;
-	if (!built_in_exists(template) && origin_check_exists(ORIGIN_TEMPLATE, template, e) < 0)
+	if (!template_is_built_in(template) && base_check_exists(BASE_TEMPLATE, template, e) < 0)
 		return -1;
 	if (!offer) {
 		offer = xzalloc(sizeof(*offer));
 		offer->template = xstrdup(template);
-		offer->build = built_in_exists(template) ? UNCHECKED : BUILT;
+		offer->build = template_is_built_in(template) ? UNCHECKED : BUILT;
 		list_append(&offers, &offer->in_all);
 	}
 	offer->wanted = wanted;
@@ -66,7 +66,7 @@ static int add_offer(const char *template, size_t wanted, struct err *e)
 
 int pools_open(struct err *e)
 {
-	if (add_offer(BUILT_IN_BASE, 0, e) < 0 || add_offer(BUILT_IN_INTERPRETER, 0, e) < 0)
+	if (add_offer(TEMPLATE_BASE, 0, e) < 0 || add_offer(TEMPLATE_INTERPRETER, 0, e) < 0)
 		return -1;
 	for (char *const *name = settings.templates; *name; name++) {
 		if (add_offer(*name, 0, e) < 0)
@@ -102,7 +102,8 @@ static void *build(void *context)
 {
 	struct offer *offer = context;
 	struct err e = { 0 };
-	const int result = built_in_provide(offer->template, &settings.size, build_and_tell, &e);
+	const int result = template_provide_built_in(offer->template, &settings.size,
+						     build_and_tell, &e);
 
 	if (result < 0)
 		note_failure("build", NULL, &e);
@@ -115,9 +116,9 @@ static void *build(void *context)
 }
 
 /* A failure is told once, to those who wait or to the next, and is then tried again. */
-static int await_build(struct offer *offer, uint64_t patience_ns, struct err *e)
+static int await_build(struct offer *offer, uint64_t timeout_ns, struct err *e)
 {
-	const uint64_t deadline = monotonic_ns() + patience_ns;
+	const uint64_t deadline = monotonic_ns() + timeout_ns;
 
 	hold(&lock);
 	if (offer->build == UNCHECKED) {
@@ -138,16 +139,16 @@ static int await_build(struct offer *offer, uint64_t patience_ns, struct err *e)
 	return refuse(e, 500, "%s", offer->failure.text);
 }
 
-int pools_prepare(const char *template, uint64_t patience_ns, struct vm_size *size, struct err *e)
+int pools_prepare(const char *template, uint64_t timeout_ns, struct vm_size *size, struct err *e)
 {
 	struct offer *offer = find_offer(template);
-	scoped_origin origin = ORIGIN_INIT;
+	scoped_base origin = BASE_INIT;
 
-	if (await_build(offer, patience_ns, e) < 0)
+	if (await_build(offer, timeout_ns, e) < 0)
 		return -1;
-	if (origin_open(&origin, ORIGIN_TEMPLATE, template, e) < 0) {
+	if (base_open(&origin, BASE_TEMPLATE, template, e) < 0) {
 		hold(&lock);
-		if (built_in_exists(template) && offer->build == BUILT)
+		if (template_is_built_in(template) && offer->build == BUILT)
 			offer->build = UNCHECKED; /* the operator has removed it */
 		return -1;
 	}
@@ -260,7 +261,7 @@ int pools_take(struct newborn *newborn, const char *template, const char *tenant
 		if (claim(offer, newborn, size))
 			return 0;
 	}
-	if (pools_prepare(template, BUILD_PATIENCE_NS, &size, e) < 0 ||
+	if (pools_prepare(template, BUILD_TIMEOUT_NS, &size, e) < 0 ||
 	    pools_check_size(asked, size, e) < 0 ||
 	    pools_make_room(&newborn->share, tenant, size, e) < 0)
 		return -1;

@@ -11,8 +11,8 @@ void pools_close(void);
 bool pools_are_ready(void);
 
 bool pools_offer(const char *template);
-/* Builds a built-in one first. If that takes over @patience_ns, it goes on, and this gives 503. */
-must_check int pools_prepare(const char *template, uint64_t patience_ns, struct vm_size *size,
+/* Builds a built-in one first. If that takes over @timeout_ns, it goes on, and this gives 503. */
+must_check int pools_prepare(const char *template, uint64_t timeout_ns, struct vm_size *size,
 			     struct err *e);
 /* Refuses with 400 if @asked, in which 0 stands for any, is not @size. */
 must_check int pools_check_size(struct vm_size asked, struct vm_size size, struct err *e);

@@ -54,8 +54,8 @@ static int follow(struct call *call, struct err *e)
 			return call_blame_guest(call, e);
 
 		const bool has_stdout = send_output(call, AGENT_STDOUT,
-						    talk->link->tapped.has_terminal ? "pty" :
-										      "stdout");
+						    talk->link->job_info.has_terminal ? "pty" :
+											"stdout");
 		if (send_output(call, AGENT_STDERR, "stderr") || has_stdout)
 			return 1;
 		if (talk->is_over) {
@@ -69,7 +69,7 @@ static int follow(struct call *call, struct err *e)
 
 static int reply_events(struct call *call)
 {
-	send_event(call, "start", json_pack("{si}", "pid", call->talk.link->tapped.pid));
+	send_event(call, "start", json_pack("{si}", "pid", call->talk.link->job_info.pid));
 	return rpc_reply_stream(call, follow);
 }
 
@@ -120,27 +120,27 @@ static int start(struct call *call, struct err *e)
 		return -1;
 
 	json_t *config = json_object_get(body, "process"), *terminal = json_object_get(body, "pty");
-	struct job_request job = { .tap = { .flags = TAP_FOLLOWS,
+	struct job_request job = { .tap = { .flags = ATTACHMENT_FOLLOWS,
 					    .timeout_ms = rpc_timeout_ms(call) } };
 	if (members_check(config,
 			  MEMBERS({ "cmd", MEMBER_TEXT, 4095, true },
-				  { "args", MEMBER_TEXTS, ARGUMENTS_MAX },
-				  { "envs", MEMBER_VARIABLES, MiB }, { "cwd", MEMBER_TEXT, 4095 }),
+				  { "args", MEMBER_STRINGS, ARGUMENTS_MAX },
+				  { "envs", MEMBER_ENV, MiB }, { "cwd", MEMBER_TEXT, 4095 }),
 			  e) < 0 ||
 	    take_window(terminal, &job.window, e) < 0)
 		return -1;
 
 	scoped_heap char *user = call_user(call), *note_text = make_note(body);
-	scoped_words arguments = { 0 };
-	words_add(&arguments, "%s", text_at(config, "cmd"));
-	words_add_array(&arguments, json_object_get(config, "args"));
-	job.arguments = words_list(&arguments);
+	scoped_words argv = { 0 };
+	words_add(&argv, "%s", text_at(config, "cmd"));
+	words_add_array(&argv, json_object_get(config, "args"));
+	job.argv = words_list(&argv);
 	job.user = user;
-	job.folder = *text_at(config, "cwd") ? text_at(config, "cwd") : NULL;
-	job.variables[0] = json_object_get(call->stay.private, "env");
-	job.variables[1] = json_object_get(config, "envs");
+	job.dir = *text_at(config, "cwd") ? text_at(config, "cwd") : NULL;
+	job.env[0] = json_object_get(call->stay.private, "env");
+	job.env[1] = json_object_get(config, "envs");
 	job.note = note_text;
-	job.tap.flags |= terminal || flag_at(body, "stdin", true) ? 0 : TAP_ENDS_INPUT;
+	job.tap.flags |= terminal || flag_at(body, "stdin", true) ? 0 : ATTACHMENT_ENDS_INPUT;
 	set_deadline(call);
 	if (shell_start(&call->talk, &call->stay.record, &job, CALL_LABELS(call), e) == 0)
 		return reply_events(call);
@@ -150,12 +150,13 @@ static int start(struct call *call, struct err *e)
 
 static json_t *list_jobs(struct call *call, struct err *e)
 {
-	const struct command_spec chore = { (char *[]){ CHORE_JOBS, NULL }, .is_chore = true };
+	const struct command_spec builtin = { (char *[]){ BUILTIN_JOBS, NULL },
+					      .is_builtin = true };
 	json_auto_t *list = json_array();
 	struct message record;
 	struct agent_job job;
 	uint64_t cost = 0;
-	int result = call_talk(call, &chore, false, e) ?: 1;
+	int result = call_talk(call, &builtin, false, e) ?: 1;
 
 	while (result > 0 && (result = talk_receive_record(&call->talk, &record, 0, e)) > 0 &&
 	       json_array_size(list) < AGENT_COMMANDS_MAX) {
@@ -209,7 +210,7 @@ static int find_pid(struct call *call, json_t *selector, uint32_t *pid, struct e
 static int tap(struct call *call, json_t *request, uint32_t flags, struct agent_window window,
 	       struct err *e)
 {
-	struct agent_tap how = { .flags = flags };
+	struct agent_attachment how = { .flags = flags };
 	const struct command_spec command = { .tap = &how,
 					      .wants_terminal = window.columns,
 					      .window = window };
@@ -234,7 +235,7 @@ static int end_tap_and_reply(struct call *call, struct err *e)
 static int connect_to(struct call *call, struct err *e)
 {
 	set_deadline(call);
-	if (tap(call, call->json, TAP_FOLLOWS, (struct agent_window){ 0 }, e) < 0)
+	if (tap(call, call->json, ATTACHMENT_FOLLOWS, (struct agent_window){ 0 }, e) < 0)
 		return -1;
 	return talk_await_job(&call->talk, e) < 0 ? call_blame_guest(call, e) : reply_events(call);
 }
@@ -295,7 +296,7 @@ static int end_input_stream(struct call *call, struct err *e)
 
 static int close_input(struct call *call, struct err *e)
 {
-	return tap(call, call->json, TAP_ENDS_INPUT, (struct agent_window){ 0 }, e) ?:
+	return tap(call, call->json, ATTACHMENT_ENDS_INPUT, (struct agent_window){ 0 }, e) ?:
 		       end_tap_and_reply(call, e);
 }
 

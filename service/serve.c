@@ -34,23 +34,23 @@ int service_open_store(struct err *e)
 
 static int be_the_only_one(struct err *e)
 {
-	const int folder = store_open(SERVICE_FOLDER, e); /* held until the end */
+	const int dir = store_open(SERVICE_DIR, e); /* held until the end */
 
-	if (folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) < 0)
+	if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) < 0)
 		return fail(e, "another 'wick serve' has this store; stop it, or set WICK_HOME");
-	return folder < 0 ? -1 : 0;
+	return dir < 0 ? -1 : 0;
 }
 
 static int save_first_key(const char *key, struct err *e)
 {
-	scoped_heap char *path = store_path(SERVICE_FOLDER "/" FIRST_KEY_FILE);
+	scoped_heap char *path = store_path(SERVICE_DIR "/" FIRST_KEY_FILE);
 	scoped_heap char *line = xasprintf("%s\n", key);
-	scoped_fd folder = store_open(SERVICE_FOLDER, e);
+	scoped_fd dir = store_open(SERVICE_DIR, e);
 
-	if (folder < 0)
+	if (dir < 0)
 		return -1;
-	unlinkat(folder, FIRST_KEY_FILE, 0); /* from a start that crashed before its commit */
-	if (file_create(folder, FIRST_KEY_FILE, line, strlen(line)) < 0 || fsync(folder) < 0)
+	unlinkat(dir, FIRST_KEY_FILE, 0); /* from a start that crashed before its commit */
+	if (file_create(dir, FIRST_KEY_FILE, line, strlen(line)) < 0 || fsync(dir) < 0)
 		return fail_errno(e, "write the first key to %s", path);
 	printf("# The first API key is in %s. Delete that file once you have the key.\n", path);
 	return 0;
@@ -61,7 +61,7 @@ static int add_first_key(struct err *e)
 	json_auto_t *keys = keys_list(e);
 	char key[KEY_SIZE];
 
-	if (!keys || json_array_size(keys) || variable_or_null("WICK_API_KEY"))
+	if (!keys || json_array_size(keys) || getenv_or_null("WICK_API_KEY"))
 		return keys ? 0 : -1;
 	if (key_add(DEFAULT_TENANT, key, e) < 0)
 		return -1;

@@ -2,8 +2,8 @@
 
 #include "sandbox/image/builder.h"
 
-#define PATIENCE_NS (600 * NS_PER_S)
-#define LIMIT_PATIENCE_NS (30 * NS_PER_S)
+#define TIMEOUT_NS (600 * NS_PER_S)
+#define LIMIT_TIMEOUT_NS (30 * NS_PER_S)
 #define OUTPUT_MAX MiB
 
 void words_add(struct words *words, const char *format, ...)
@@ -16,18 +16,18 @@ void words_add(struct words *words, const char *format, ...)
 	buffer_append(&words->pointers, &text, sizeof(text));
 }
 
-void words_add_array(struct words *words, json_t *texts)
+void words_add_array(struct words *words, json_t *strings)
 {
-	for (size_t i = 0; i < json_array_size(texts); i++)
-		words_add(words, "%s", json_string_value(json_array_get(texts, i)) ?: "");
+	for (size_t i = 0; i < json_array_size(strings); i++)
+		words_add(words, "%s", json_string_value(json_array_get(strings, i)) ?: "");
 }
 
-void words_add_variables(struct words *words, json_t *variables)
+void words_add_env(struct words *words, json_t *env)
 {
 	const char *name;
 	json_t *value;
 
-	json_object_foreach(variables, name, value)
+	json_object_foreach(env, name, value)
 		words_add(words, "%s=%s", name, json_string_value(value) ?: "");
 }
 
@@ -49,25 +49,25 @@ int shell_start(struct talk *talk, const struct record *record, const struct job
 {
 	json_t *defaults = json_object_get(record->json, "settings");
 	const char *user = request->user ?: text_at(defaults, "user");
-	scoped_words variables = { 0 };
+	scoped_words env = { 0 };
 	scoped_command command = { 0 };
 
-	words_add(&variables, "USER=%s", *user ? user : "root");
-	words_add(&variables, "LOGNAME=%s", *user ? user : "root");
-	words_add(&variables, "E2B_SANDBOX=true");
-	words_add(&variables, "E2B_SANDBOX_ID=%s", record->id);
-	for (size_t i = 0; i < ARRAY_SIZE(request->variables); i++)
-		words_add_variables(&variables, request->variables[i]);
+	words_add(&env, "USER=%s", *user ? user : "root");
+	words_add(&env, "LOGNAME=%s", *user ? user : "root");
+	words_add(&env, "E2B_SANDBOX=true");
+	words_add(&env, "E2B_SANDBOX_ID=%s", record->id);
+	for (size_t i = 0; i < ARRAY_SIZE(request->env); i++)
+		words_add_env(&env, request->env[i]);
 
-	const struct command_spec given = { request->arguments, words_list(&variables), user,
+	const struct command_spec given = { request->argv, words_list(&env), user,
 					    .wants_terminal = request->window.columns };
 	if (command_make(&command, &given, "", defaults, e) < 0) {
 		e->errnum = EINVAL;
 		return -1;
 	}
 	/* Another user than the sandbox's begins at home. */
-	if (request->folder || strcmp(user, text_at(defaults, "user")) != 0 || !command.spec.folder)
-		command.spec.folder = request->folder ?: "~";
+	if (request->dir || strcmp(user, text_at(defaults, "user")) != 0 || !command.spec.dir)
+		command.spec.dir = request->dir ?: "~";
 	command.spec.window = request->window;
 	command.spec.tap = &request->tap;
 	command.spec.note = request->note;
@@ -77,10 +77,11 @@ int shell_start(struct talk *talk, const struct record *record, const struct job
 	return talk_await_job(talk, e);
 }
 
-static int run_to_end(const struct record *record, char *const *arguments, struct err *e)
+static int run_to_end(const struct record *record, char *const *argv, struct err *e)
 {
-	const struct job_request request = { arguments, .tap.flags = TAP_FOLLOWS | TAP_ENDS_INPUT };
-	scoped_talk talk = { { -1 }, monotonic_ns() + PATIENCE_NS };
+	const struct job_request request = { argv, .tap.flags = ATTACHMENT_FOLLOWS |
+								ATTACHMENT_ENDS_INPUT };
+	scoped_talk talk = { { -1 }, monotonic_ns() + TIMEOUT_NS };
 	scoped_buffer output = { 0 };
 
 	if (shell_start(&talk, record, &request, NULL, e) < 0)
@@ -99,9 +100,8 @@ int shell_limit_processes(const struct record *record, struct err *e)
 	scoped_heap char *script = xasprintf("for limit in " AGENT_CGROUPS
 					     "/*/pids.max; do echo %u >$limit; done",
 					     record->limits.processes);
-	const struct command_spec command = { .arguments = (char *[]){ "/bin/sh", "-c", script,
-								       NULL } };
-	scoped_talk talk = { .cancel.fd = -1, .deadline = monotonic_ns() + LIMIT_PATIENCE_NS };
+	const struct command_spec command = { .argv = (char *[]){ "/bin/sh", "-c", script, NULL } };
+	scoped_talk talk = { .cancel.fd = -1, .deadline = monotonic_ns() + LIMIT_TIMEOUT_NS };
 	scoped_buffer output = { 0 };
 
 	if (talk_open(&talk, record, &command, NULL, e) < 0)
@@ -123,10 +123,10 @@ int shell_start_services(const struct record *record, struct err *e)
 	json_t *defaults = json_object_get(record->json, "settings");
 	char *start = (char *)text_or_null_at(defaults, "start");
 	char *ready = (char *)text_or_null_at(defaults, "ready");
-	char *const arguments[] = { "/bin/sh",	     "-c", (char *)recipe_start_script, start,
-				    ready ?: "true", NULL };
+	char *const argv[] = { "/bin/sh",	"-c", (char *)recipe_start_script, start,
+			       ready ?: "true", NULL };
 
-	if (start && run_to_end(record, arguments, e) < 0)
+	if (start && run_to_end(record, argv, e) < 0)
 		return wrap(e, "start '%.200s'", start);
 	return 0;
 }

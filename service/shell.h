@@ -10,19 +10,19 @@ struct words {
 };
 
 void words_add(struct words *words, const char *format, ...) printf_like(2, 3);
-void words_add_array(struct words *words, json_t *texts);
+void words_add_array(struct words *words, json_t *strings);
 /* As NAME=VALUE. */
-void words_add_variables(struct words *words, json_t *variables);
+void words_add_env(struct words *words, json_t *env);
 char **words_list(struct words *words);
 void words_free(struct words *words);
 #define scoped_words scoped(words_free) struct words
 
 struct job_request {
-	char *const *arguments;
-	const char *user, *folder;  /* NULL: the sandbox's */
-	json_t *variables[2];	    /* which add to the sandbox's; or NULL */
+	char *const *argv;
+	const char *user, *dir;	    /* NULL: the sandbox's */
+	json_t *env[2];		    /* which add to the sandbox's; or NULL */
 	struct agent_window window; /* zero: no terminal */
-	struct agent_tap tap;
+	struct agent_attachment tap;
 	const char *note;
 	bool has_input; /* which the caller then sends */
 };

@@ -59,7 +59,7 @@ int step_discard(struct box *box, const char *reason, struct err *e)
 	if (sandbox_remove(&box->sandbox, e) < 0)
 		return -1;
 	/* A stalled request may hold the folder for long, and its files no longer count. */
-	record_tidy(&(struct record){ box->sandbox.record.folder });
+	record_remove_strays(&(struct record){ box->sandbox.record.dir });
 	step_forget(box, reason);
 	capacity_weigh(box->tenant);
 	return 0;
@@ -108,7 +108,7 @@ int step_observe(struct box *box, struct err *e)
 	if (state == SANDBOX_RUNNING)
 		box->keeper = keeper_connect(record, e);
 	if (box->keeper >= 0)
-		record_mark(record, AWAKE_FILE);
+		record_set_flag(record, AWAKE_FILE);
 	publish_state(box);
 	return state < 0 ? -1 : 0;
 }
@@ -180,7 +180,7 @@ int step_sleep(struct box *box, struct err *e)
 	const int result = box->keeper < 0 ? 0 : sandbox_pause(&box->sandbox, e);
 
 	if (result == 0)
-		unlinkat(box->sandbox.record.folder, AWAKE_FILE, 0);
+		unlinkat(box->sandbox.record.dir, AWAKE_FILE, 0);
 	box->offered_ms = 0;
 	fd_drop(&box->keeper);
 	return step_observe(box, result < 0 ? &later : e) ?: result;

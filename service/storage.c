@@ -7,7 +7,7 @@
 #include "sandbox/store/store.h"
 #include "service/database.h"
 
-#define UPLOADS SERVICE_FOLDER "/uploads"
+#define UPLOADS SERVICE_DIR "/uploads"
 #define UPLOAD_LIFE_S (24 * 3600)
 #define BLOCK 512
 
@@ -21,7 +21,7 @@ static bool is_inherited(const char *name)
 	return strcmp(name, RECORD_DISK) == 0 || strcmp(strchrnul(name, '.'), ".0") == 0;
 }
 
-static uint64_t measure_folder(const char *shelf, const char *name, void **seen)
+static uint64_t measure_dir(const char *shelf, const char *name, void **seen)
 {
 	scoped_heap char *in_store = xasprintf("%s/%s", shelf, name), *path = store_path(in_store);
 	scoped_listing *listing = listing_open(AT_FDCWD, path);
@@ -46,7 +46,7 @@ uint64_t storage_measure_top(const struct record *record)
 					   record->layers.numbers[record->layers.count - 1]);
 	struct stat st;
 
-	return fstatat(record->folder, name, &st, 0) < 0 ? 0 : st.st_blocks * BLOCK;
+	return fstatat(record->dir, name, &st, 0) < 0 ? 0 : st.st_blocks * BLOCK;
 }
 
 uint64_t storage_measure(const char *tenant)
@@ -59,11 +59,11 @@ uint64_t storage_measure(const char *tenant)
 			      "templates.id WHERE tenant = ?1 AND snapshot IS NOT NULL AND NOT ?2",
 			      "sI", tenant, (json_int_t)(settings.node != NULL));
 	void *seen = NULL;
-	uint64_t bytes = measure_folder(UPLOADS, tenant, &seen);
+	uint64_t bytes = measure_dir(UPLOADS, tenant, &seen);
 
 	for (size_t i = 0; i < json_array_size(rows); i++)
-		bytes += measure_folder(STORE_SANDBOXES, text_at(json_array_get(rows, i), "id"),
-					&seen);
+		bytes += measure_dir(STORE_SANDBOXES, text_at(json_array_get(rows, i), "id"),
+				     &seen);
 	tdestroy(seen, free);
 	return bytes;
 }
@@ -71,7 +71,7 @@ uint64_t storage_measure(const char *tenant)
 uint64_t storage_measure_sandbox(const char *id)
 {
 	void *seen = NULL;
-	const uint64_t bytes = measure_folder(STORE_SANDBOXES, id, &seen);
+	const uint64_t bytes = measure_dir(STORE_SANDBOXES, id, &seen);
 
 	tdestroy(seen, free);
 	return bytes;

@@ -35,7 +35,7 @@ static int request_build(struct call *call, struct err *e)
 
 	if (members_check(body,
 			  MEMBERS({ "name", MEMBER_TEXT, 512 }, { "alias", MEMBER_TEXT, 512 },
-				  { "tags", MEMBER_TEXTS, TAGS_MAX },
+				  { "tags", MEMBER_STRINGS, TAGS_MAX },
 				  { "cpuCount", MEMBER_NUMBER, SANDBOX_CPUS_MAX },
 				  { "memoryMB", MEMBER_NUMBER, SANDBOX_MIB_MAX }),
 			  e) < 0 ||
@@ -284,7 +284,7 @@ static int delete_tags(struct call *call, struct err *e)
 
 	if (members_check(call->json,
 			  MEMBERS({ "name", MEMBER_TEXT, 512, true },
-				  { "tags", MEMBER_TEXTS, TAGS_MAX, true }),
+				  { "tags", MEMBER_STRINGS, TAGS_MAX, true }),
 			  e) < 0)
 		return -1;
 
@@ -300,7 +300,7 @@ static int assign_tags(struct call *call, struct err *e)
 
 	if (members_check(call->json,
 			  MEMBERS({ "target", MEMBER_TEXT, 512, true },
-				  { "tags", MEMBER_TEXTS, TAGS_MAX, true }),
+				  { "tags", MEMBER_STRINGS, TAGS_MAX, true }),
 			  e) < 0)
 		return -1;
 

@@ -73,9 +73,9 @@ json_t *keys_list(struct err *e)
 
 bool key_is_ours(const char *key)
 {
-	const char *own = variable_or_null("WICK_API_KEY");
+	const char *own = getenv_or_null("WICK_API_KEY");
 
-	return own && texts_match(key, own);
+	return own && strings_match(key, own);
 }
 
 int key_refuse(struct err *e)
@@ -95,7 +95,7 @@ const char *tag_copy(char tag[TAG_SIZE], const char *digest)
  * away. */
 const char *key_own_tag(char tag[TAG_SIZE])
 {
-	const char *own = variable_or_null("WICK_API_KEY");
+	const char *own = getenv_or_null("WICK_API_KEY");
 	char digest[TOKEN_SIZE];
 
 	return own ? tag_copy(tag, vault_token(digest, "own-key", own)) : NULL;
@@ -134,9 +134,9 @@ char *key_find_tenant(const char *key, char tag[TAG_SIZE], struct err *e)
 /* $WICK_API_KEY needs no row, but it may be a stored key, which can be revoked. */
 int key_is_valid(const char *tag, struct err *e)
 {
-	const char *own = variable_or_null("WICK_API_KEY");
+	const char *own = getenv_or_null("WICK_API_KEY");
 	char own_tag[TAG_SIZE], hash[TOKEN_SIZE];
-	const bool is_ours = own && texts_match(key_own_tag(own_tag), tag);
+	const bool is_ours = own && strings_match(key_own_tag(own_tag), tag);
 	json_auto_t *row = find_key(is_ours ? key_hash(own, hash) : tag, e);
 
 	if (!row)

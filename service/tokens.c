@@ -40,7 +40,7 @@ bool token_is_authentic(const char *token, const char *purpose, const char *subj
 	if (!token || strlen(token) != TOKEN_SIZE - 1)
 		return false;
 	memcpy(expected, token, MAC_OFFSET);
-	return texts_match(token, sign(expected, purpose, subject));
+	return strings_match(token, sign(expected, purpose, subject));
 }
 
 const char *token_tenant_tag(const char *token, char tag[TAG_SIZE])
@@ -111,7 +111,7 @@ int token_check(struct call *call, const char *token, const char *purpose, struc
 
 	if (token_is_authentic(token, purpose, box->id))
 		token_key_tag(token, call->credential);
-	else if (shared_token(shared, purpose, box) && texts_match(token, shared))
+	else if (shared_token(shared, purpose, box) && strings_match(token, shared))
 		memcpy(call->credential, box->id, ID_SIZE);
 	else
 		return 0;

@@ -69,8 +69,8 @@ static int begin_file(struct upload *upload, const char *path, struct err *e)
 	free(upload->path);
 	upload->path = xstrdup(path);
 	upload->len = 0;
-	return files_start_chore(upload->call, CHORE_WRITE, path, (char *)upload->metadata.bytes,
-				 NULL, true, e);
+	return files_start_builtin(upload->call, BUILTIN_WRITE, path,
+				   (char *)upload->metadata.bytes, NULL, true, e);
 }
 
 static int add_to_file(struct upload *upload, const void *bytes, size_t len, struct err *e)
@@ -245,8 +245,8 @@ static int download(struct call *call, struct err *e)
 	scoped_heap char *from = xasprintf("%" PRId64, offset), *len = xasprintf("%" PRIu64, most);
 	struct agent_extent extent;
 
-	if (files_start_chore(call, CHORE_READ, call_query(call, "path") ?: "", from, len, true,
-			      e) < 0)
+	if (files_start_builtin(call, BUILTIN_READ, call_query(call, "path") ?: "", from, len, true,
+				e) < 0)
 		return -1;
 	while (call->reply.len < sizeof(extent)) {
 		const int result = send_piece(call, e);
@@ -275,7 +275,7 @@ static int health(struct call *call, struct err *e)
 	return reply_json(call, 204, NULL);
 }
 
-static int variables(struct call *call, struct err *e)
+static int env(struct call *call, struct err *e)
 {
 	return reply_json(call, 200, json_incref(json_object_get(call->stay.private, "env")));
 }
@@ -284,4 +284,4 @@ const struct route *const transfer_routes =
 	ROUTES({ "GET", "/files", download, .is_public = true },
 	       { "POST", "/files", end_upload, .is_public = true, .begin = begin_upload,
 		 .receive = receive },
-	       { "GET", "/health", health }, { "GET", "/envs", variables });
+	       { "GET", "/health", health }, { "GET", "/envs", env });

@@ -19,7 +19,7 @@ static uint8_t sealing_key[crypto_aead_xchacha20poly1305_ietf_KEYBYTES];
 static uint8_t signing_key[crypto_generichash_KEYBYTES];
 
 /* A new key would lose what the old one has sealed. */
-static int make_key(int folder, struct err *e)
+static int make_key(int dir, struct err *e)
 {
 	json_auto_t *row = database_row(e,
 					"SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM secrets "
@@ -31,22 +31,22 @@ static int make_key(int folder, struct err *e)
 	if (!row)
 		return -1;
 	if (json_object_size(row))
-		return fail(e, "the store's " SERVICE_FOLDER "/" KEY_FILE " is missing; put it "
+		return fail(e, "the store's " SERVICE_DIR "/" KEY_FILE " is missing; put it "
 			       "back, or name it in " MASTER_KEY_VARIABLE);
 	randombytes_buf(random, sizeof(random));
 	sodium_bin2hex(text, sizeof(text), random, sizeof(random));
-	if (file_replace(folder, KEY_FILE, text, strlen(text), ON_DISK) < 0 ||
-	    fchmodat(folder, KEY_FILE, 0600, 0) < 0)
+	if (file_replace(dir, KEY_FILE, text, strlen(text), ON_DISK) < 0 ||
+	    fchmodat(dir, KEY_FILE, 0600, 0) < 0)
 		return fail_errno(e, "write the master key");
 	return 0;
 }
 
-static int read_key(int folder, const char *name, struct err *e)
+static int read_key(int dir, const char *name, struct err *e)
 {
 	uint8_t master[crypto_kdf_KEYBYTES];
 	scoped_buffer text = { 0 };
 
-	if (file_read_at(folder, name, KEY_FILE_MAX, &text) < 0)
+	if (file_read_at(dir, name, KEY_FILE_MAX, &text) < 0)
 		return fail_errno(e, "read the master key %s", name);
 
 	/* An editor may add a byte-order mark or a line end. */
@@ -71,10 +71,10 @@ int vault_open(struct err *e)
 	if (getenv(MASTER_KEY_VARIABLE))
 		return read_key(AT_FDCWD, getenv(MASTER_KEY_VARIABLE), e);
 
-	scoped_fd folder = store_open(SERVICE_FOLDER, e);
-	if (folder < 0 || (faccessat(folder, KEY_FILE, F_OK, 0) < 0 && make_key(folder, e) < 0))
+	scoped_fd dir = store_open(SERVICE_DIR, e);
+	if (dir < 0 || (faccessat(dir, KEY_FILE, F_OK, 0) < 0 && make_key(dir, e) < 0))
 		return -1;
-	return read_key(folder, KEY_FILE, e);
+	return read_key(dir, KEY_FILE, e);
 }
 
 char *vault_seal(json_t *json, const char *owner)
@@ -125,7 +125,7 @@ const char *vault_token(char token[TOKEN_SIZE], const char *purpose, const char 
 	return sodium_bin2hex(token, TOKEN_SIZE, digest, sizeof(digest));
 }
 
-bool texts_match(const char *given, const char *expected)
+bool strings_match(const char *given, const char *expected)
 {
 	return given && strlen(given) == strlen(expected) &&
 	       sodium_memcmp(given, expected, strlen(expected)) == 0;

@@ -18,4 +18,4 @@ json_t *vault_unseal(const char *sealed, const char *owner, struct err *e);
 void vault_derive(uint8_t key[DERIVED_KEY_SIZE], const char *purpose, const char *subject);
 const char *vault_token(char token[TOKEN_SIZE], const char *purpose, const char *subject);
 /* In constant time. @given may be NULL. */
-bool texts_match(const char *given, const char *expected);
+bool strings_match(const char *given, const char *expected);

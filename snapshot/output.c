@@ -88,9 +88,9 @@ static int open_beside(struct output *out, const char *path, struct err *e)
 	out->fd = openat(dir_fd, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 			 exists ? old.stx_mode & ACCESSPERMS : 0600);
 	if (out->fd < 0) {
-		bool folder_is_closed = errno == EACCES || errno == EPERM || errno == EROFS;
+		bool dir_is_closed = errno == EACCES || errno == EPERM || errno == EROFS;
 
-		return exists && folder_is_closed ? 0 : fail_errno(e, "create %s", path);
+		return exists && dir_is_closed ? 0 : fail_errno(e, "create %s", path);
 	}
 	out->dir_fd = fd_take(&dir_fd);
 	out->name = xstrdup(basename(for_name));
@@ -137,7 +137,7 @@ int output_reset(struct output *out, uint64_t size, struct err *e)
 	return 0;
 }
 
-static int sync_folder(const struct output *out, struct err *e)
+static int sync_dir(const struct output *out, struct err *e)
 {
 	/* EINVAL: this file system has no way to do it. */
 	return fsync(out->dir_fd) < 0 && errno != EINVAL ? fail_errno(e, "sync its folder") : 0;
@@ -153,7 +153,7 @@ int output_discard_old(struct output *out, struct err *e)
 		return fail_errno(e, "write");
 	if (output_reset(out, 0, e) < 0)
 		return -1;
-	return out->name ? sync_folder(out, e) : output_sync(out, e);
+	return out->name ? sync_dir(out, e) : output_sync(out, e);
 }
 
 int output_sync(struct output *out, struct err *e)
@@ -169,7 +169,7 @@ int output_publish(struct output *out, struct err *e)
 		return fail_errno(e, "rename into place");
 	free(out->temporary_name);
 	out->temporary_name = NULL;
-	return sync_folder(out, e);
+	return sync_dir(out, e);
 }
 
 void output_close(struct output *out)

@@ -51,8 +51,8 @@ void arch_announce_clone(struct machine *machine);
 /* Turns KVM's refusal of saved state into advice. */
 static inline int kvm_refused_state(struct err *e)
 {
-	if (e->kind != ERR_OTHER || (e->errnum != 0 && e->errnum != EINVAL))
+	if (e->code != ERR_OTHER || (e->errnum != 0 && e->errnum != EINVAL))
 		return -1;
-	e->kind = ERR_INCOMPATIBLE;
+	e->code = ERR_INCOMPATIBLE;
 	return advise(e, "this host cannot take the saved state, so take a new snapshot here");
 }

@@ -124,7 +124,7 @@ int snapshot_describe(const char *path, uint32_t *version, struct err *e)
 	const int result = state_file_open(&file, path, NULL, OWN_MACHINE, e);
 
 	*version = file.version;
-	return result < 0 && (e->kind != ERR_INCOMPATIBLE || !file.version) ? -1 : 0;
+	return result < 0 && (e->code != ERR_INCOMPATIBLE || !file.version) ? -1 : 0;
 }
 
 static bool is_same_cpu(const struct cpu_config *a, const struct cpu_config *b)
@@ -274,7 +274,7 @@ static int apply_state(struct vmm *vmm, const struct snapshot_load *request, str
 		return wrap(e, "state file %s", vmm->prepared_ref);
 	state_file_free(&vmm->prepared);
 	machine_forked(vmm->machine);
-	if (clone_signs_renew(&vmm->machine->memory, e) < 0)
+	if (vmgenid_renew(&vmm->machine->memory, e) < 0)
 		return -1;
 	arch_announce_clone(vmm->machine);
 	return 0;

@@ -15,14 +15,14 @@ static int draw_generation_id(const struct guest_memory *memory, struct err *e)
 	return 0;
 }
 
-int clone_signs_install(const struct guest_memory *memory, struct err *e)
+int vmgenid_install(const struct guest_memory *memory, struct err *e)
 {
 	if (!vmclock_install(memory, arch_vmclock_address))
 		return fail(e, "install VMClock: its page is not in RAM");
 	return draw_generation_id(memory, e);
 }
 
-int clone_signs_renew(const struct guest_memory *memory, struct err *e)
+int vmgenid_renew(const struct guest_memory *memory, struct err *e)
 {
 	if (!vmclock_note_restore(memory, arch_vmclock_address))
 		return fail(e, "tell the guest of the restore: its VMClock page is not in RAM");

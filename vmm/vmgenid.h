@@ -5,5 +5,5 @@
 
 #define VMGENID_SIZE 16
 
-must_check int clone_signs_install(const struct guest_memory *memory, struct err *e);
-must_check int clone_signs_renew(const struct guest_memory *memory, struct err *e);
+must_check int vmgenid_install(const struct guest_memory *memory, struct err *e);
+must_check int vmgenid_renew(const struct guest_memory *memory, struct err *e);

@@ -44,7 +44,7 @@ static struct {
 	uint32_t block, times;
 } run;
 
-static const char *folder;
+static const char *dir;
 static FILE *blocks, *span;
 static uint32_t block_count, span_count;
 static uint64_t span_instructions;
@@ -53,7 +53,7 @@ static FILE *create(const char *name)
 {
 	char path[PATH_MAX];
 
-	(void)snprintf(path, sizeof(path), "%s/%s", folder, name);
+	(void)snprintf(path, sizeof(path), "%s/%s", dir, name);
 	return fopen(path, "we");
 }
 
@@ -137,8 +137,8 @@ int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
 {
 	if (argc != 1 || strncmp(argv[0], "folder=", strlen("folder=")) != 0)
 		return -1;
-	folder = strdup(argv[0] + strlen("folder="));
-	blocks = folder ? create("blocks") : NULL;
+	dir = strdup(argv[0] + strlen("folder="));
+	blocks = dir ? create("blocks") : NULL;
 	qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate);
 	return blocks ? 0 : -1;
 }

@@ -9,7 +9,7 @@
 #include "service/shell.h"
 
 #define CHANGES_LISTED_MAX 50
-#define SYNC_PATIENCE_NS (600 * NS_PER_S)
+#define SYNC_TIMEOUT_NS (600 * NS_PER_S)
 
 static void on_building(void *context, const char *title)
 {
@@ -26,7 +26,7 @@ static int build(const struct template_spec *spec, struct err *e)
 
 bool desk_has_interpreter(const struct desk *desk)
 {
-	return strcmp(desk->spec.template ?: "", BUILT_IN_INTERPRETER) == 0;
+	return strcmp(desk->spec.template ?: "", TEMPLATE_INTERPRETER) == 0;
 }
 
 static void discard(struct sandbox *sandbox)
@@ -50,17 +50,17 @@ static int send_workspace(struct desk *desk, struct buffer *remarks, struct err 
 {
 	struct record *record = &desk->sandbox.record;
 	json_auto_t *defaults = json_incref(json_object_get(record->json, "settings"));
-	const struct homecoming how = { .signal_fd = -1, .timeout_ns = SYNC_PATIENCE_NS };
+	const struct sync_options how = { .signal_fd = -1, .timeout_ns = SYNC_TIMEOUT_NS };
 	scoped_changes not_sent = { 0 };
 
-	if (sending_send(&desk->workspace, record, text_or_null_at(defaults, "user"), &not_sent,
-			 e) < 0 ||
+	if (upload_send(&desk->workspace, record, text_or_null_at(defaults, "user"), &not_sent, e) <
+		    0 ||
 	    workspace_sync_disk(record, &how, e) < 0 ||
 	    workspace_save(&desk->workspace, record, e) < 0)
 		return -1;
 	list(&not_sent, remarks);
 	if (workspace_writes_back(&desk->workspace))
-		record_mark(record, RECORD_UNRETURNED);
+		record_set_flag(record, RECORD_UNRETURNED);
 	return 0;
 }
 
@@ -71,9 +71,9 @@ static int create(struct desk *desk, struct buffer *remarks, struct err *e)
 	/* If we are killed, this lets `wick sync` bring the last changes back. */
 	if (workspace_writes_back(&desk->workspace) && !desk->spec.workspace)
 		desk->spec.workspace = workspace_describe(&desk->workspace, e);
-	sending_prepare(&desk->workspace, &desk->spec, desk->spec.defaults.user);
-	if ((template && built_in_exists(template) &&
-	     built_in_provide(template, NULL, build, e) < 0) ||
+	upload_prepare(&desk->workspace, &desk->spec, desk->spec.defaults.user);
+	if ((template && template_is_built_in(template) &&
+	     template_provide_built_in(template, NULL, build, e) < 0) ||
 	    sandbox_create(&desk->sandbox, &desk->spec, &progress, e) < 0)
 		return -1;
 	return desk->workspace.path ? send_workspace(desk, remarks, e) : 0;
@@ -100,7 +100,7 @@ int desk_prepare(struct desk *desk, struct buffer *remarks, struct err *e)
 int desk_sync(struct desk *desk, struct buffer *remarks, struct err *e)
 {
 	scoped_changes changes = { 0 };
-	const struct homecoming how = { -1, SYNC_PATIENCE_NS, &changes, .lets_run = true };
+	const struct sync_options how = { -1, SYNC_TIMEOUT_NS, &changes, .lets_run = true };
 
 	if (!desk->workspace.path || !desk->sandbox.record.json)
 		return 0;

@@ -14,7 +14,7 @@
 #include "service/shell.h"
 
 #define DEFAULT_TIMEOUT_S 120
-#define FILE_PATIENCE_NS (600 * NS_PER_S)
+#define FILE_TIMEOUT_NS (600 * NS_PER_S)
 #define TEXT_PAGE (256 * KiB)
 #define IMAGE_MAX (8 * MiB)
 #define IMAGES_MAX 16
@@ -23,7 +23,7 @@
 struct job {
 	struct desk *desk;
 	const struct record *record;
-	json_t *defaults, *arguments;
+	json_t *defaults, *argv;
 	json_t *content;
 	struct excerpt text;
 	bool has_failed; /* although Wick has not */
@@ -54,7 +54,7 @@ static void show_image(struct job *job, const char *type, const char *base64)
 static struct talk timed_talk(const struct job *job)
 {
 	return mcp_talk(monotonic_ns() +
-			NS_PER_S * (number_at(job->arguments, "timeout") ?: DEFAULT_TIMEOUT_S));
+			NS_PER_S * (number_at(job->argv, "timeout") ?: DEFAULT_TIMEOUT_S));
 }
 
 static int explain_end(struct err *e)
@@ -66,7 +66,7 @@ static int explain_end(struct err *e)
 
 static int run_command(struct job *job, struct err *e)
 {
-	const struct command_spec given = { SHELL_ARGUMENTS(text_at(job->arguments, "command")) };
+	const struct command_spec given = { SHELL_ARGUMENTS(text_at(job->argv, "command")) };
 	scoped_talk talk = timed_talk(job);
 	scoped_command command = { 0 };
 
@@ -114,28 +114,28 @@ static void show_event(struct job *job, json_t *event)
 	}
 }
 
-static json_t *default_variables(json_t *defaults)
+static json_t *default_env(json_t *defaults)
 {
-	json_t *variables = json_object(), *item;
+	json_t *env = json_object(), *item;
 	size_t i;
 
 	json_array_foreach(json_object_get(defaults, "env"), i, item) {
 		const char *text = json_string_value(item) ?: "", *value = strchr(text, '=');
 
 		if (value)
-			json_object_setn_new(variables, text, value - text, json_string(value + 1));
+			json_object_setn_new(env, text, value - text, json_string(value + 1));
 	}
-	return variables;
+	return env;
 }
 
 static int run_code(struct job *job, struct err *e)
 {
 	json_auto_t *head = json_pack("{ss ss}", "do", "execute", "language",
-				      text_at(job->arguments, "language"));
+				      text_at(job->argv, "language"));
 	json_auto_t *code = json_pack("{sO s{} so ss ss}", "code",
-				      json_object_get(job->arguments, "code"), "variables",
-				      "defaults", default_variables(job->defaults), "sandbox",
-				      job->record->id, "cwd", text_at(job->defaults, "workdir"));
+				      json_object_get(job->argv, "code"), "variables", "defaults",
+				      default_env(job->defaults), "sandbox", job->record->id, "cwd",
+				      text_at(job->defaults, "workdir"));
 	scoped_talk talk = { { -1 }, timed_talk(job).deadline };
 	scoped_interpreter interpreter = { &talk };
 	json_auto_t *answer = interpreter_ask(&interpreter, job->record, head, code, AUDITED, e);
@@ -153,20 +153,20 @@ static int run_code(struct job *job, struct err *e)
 	return 0;
 }
 
-static int start_chore(struct job *job, struct talk *talk, char *name, char *second, char *third,
-		       struct err *e)
+static int start_builtin(struct job *job, struct talk *talk, char *name, char *second, char *third,
+			 struct err *e)
 {
-	const char *given = text_at(job->arguments, "path");
+	const char *given = text_at(job->argv, "path");
 	scoped_heap char *path = *given && strchr("/~", *given) ?
 					 xstrdup(given) :
 					 xasprintf("%s/%s", text_at(job->defaults, "workdir"),
 						   given);
-	const struct command_spec chore = { (char *[]){ name, path, second, third, NULL },
-					    .user = text_or_null_at(job->defaults, "user"),
-					    .is_chore = true };
+	const struct command_spec builtin = { (char *[]){ name, path, second, third, NULL },
+					      .user = text_or_null_at(job->defaults, "user"),
+					      .is_builtin = true };
 
-	*talk = (struct talk){ { -1 }, monotonic_ns() + FILE_PATIENCE_NS };
-	return talk_open(talk, job->record, &chore, AUDITED, e);
+	*talk = (struct talk){ { -1 }, monotonic_ns() + FILE_TIMEOUT_NS };
+	return talk_open(talk, job->record, &builtin, AUDITED, e);
 }
 
 static const char *image_type(const uint8_t *bytes, size_t len)
@@ -179,14 +179,14 @@ static const char *image_type(const uint8_t *bytes, size_t len)
 
 static int read_file(struct job *job, struct err *e)
 {
-	const json_int_t offset = number_at(job->arguments, "offset");
+	const json_int_t offset = number_at(job->argv, "offset");
 	scoped_heap char *from = xasprintf("%lld", offset),
 			 *most = xasprintf("%" PRIu64, IMAGE_MAX);
 	scoped_buffer content = { 0 };
 	scoped_talk talk = TALK_INIT;
 	struct agent_extent extent;
 
-	if (start_chore(job, &talk, CHORE_READ, from, most, e) < 0 ||
+	if (start_builtin(job, &talk, BUILTIN_READ, from, most, e) < 0 ||
 	    talk_finish(&talk, &content, sizeof(extent) + IMAGE_MAX, e) < 0)
 		return -1;
 
@@ -215,15 +215,15 @@ static int read_file(struct job *job, struct err *e)
 
 static int write_file(struct job *job, struct err *e)
 {
-	json_t *content = json_object_get(job->arguments, "content");
+	json_t *content = json_object_get(job->argv, "content");
 	scoped_buffer bytes = { 0 }, entry = { 0 };
 	scoped_talk talk = TALK_INIT;
 
-	if (!flag_at(job->arguments, "base64", false))
+	if (!flag_at(job->argv, "base64", false))
 		buffer_append(&bytes, json_string_value(content), json_string_length(content));
 	else if (!base64_decode(json_string_value(content), &bytes))
 		return fail(e, "'content' is not Base64; encode it, or leave 'base64' out");
-	if (start_chore(job, &talk, CHORE_WRITE, "", NULL, e) < 0 ||
+	if (start_builtin(job, &talk, BUILTIN_WRITE, "", NULL, e) < 0 ||
 	    talk_send(&talk, bytes.bytes, bytes.len, e) < 0 ||
 	    talk_finish(&talk, &entry, AGENT_REPLY_MAX, e) < 0)
 		return -1;
@@ -233,7 +233,7 @@ static int write_file(struct job *job, struct err *e)
 
 static const char *snapshot_name(const struct job *job)
 {
-	return text_or_null_at(job->arguments, "name") ?: "default";
+	return text_or_null_at(job->argv, "name") ?: "default";
 }
 
 static int snapshot(struct job *job, struct err *e)
@@ -322,19 +322,19 @@ static void sync_workspace(struct desk *desk, struct buffer *remarks)
 static int carry_out(const struct tool *tool, struct job *job, struct buffer *remarks,
 		     struct err *e)
 {
-	if (members_check(job->arguments, tool->parameters, e) < 0 ||
+	if (members_check(job->argv, tool->parameters, e) < 0 ||
 	    desk_prepare(job->desk, remarks, e) < 0)
 		return -1;
 	sync_workspace(job->desk, remarks);
 
 	json_auto_t *defaults = job->defaults =
 		json_incref(json_object_get(job->record->json, "settings"));
-	const uint64_t mark = notices_mark(job->record);
+	const uint64_t mark = denials_cursor(job->record);
 	const int result = tool->run(job, e);
 	scoped_fd notices = file_in_memory("", 0);
 
 	if (tool->run == run_command || tool->run == run_code) {
-		notices_tell(job->record, mark, notices);
+		denials_print(job->record, mark, notices);
 		(void)!file_read_whole(notices, MiB, remarks);
 	}
 	if (tool->run != read_file)
@@ -342,7 +342,7 @@ static int carry_out(const struct tool *tool, struct job *job, struct buffer *re
 	return result;
 }
 
-json_t *tools_call(struct desk *desk, const char *name, json_t *arguments)
+json_t *tools_call(struct desk *desk, const char *name, json_t *argv)
 {
 	const struct tool *tool = tools;
 
@@ -351,8 +351,7 @@ json_t *tools_call(struct desk *desk, const char *name, json_t *arguments)
 			return NULL;
 	}
 
-	struct job job = { desk, &desk->sandbox.record, .arguments = arguments,
-			   .content = json_array() };
+	struct job job = { desk, &desk->sandbox.record, .argv = argv, .content = json_array() };
 	scoped_buffer remarks = { 0 };
 	struct err e;
 	const bool has_failed = carry_out(tool, &job, &remarks, &e) < 0;

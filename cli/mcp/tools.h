@@ -4,4 +4,4 @@
 
 json_t *tools_list(const struct desk *desk);
 /* Returns the result, in which a failure is told too; or NULL if there is no such tool. */
-json_t *tools_call(struct desk *desk, const char *name, json_t *arguments);
+json_t *tools_call(struct desk *desk, const char *name, json_t *argv);

@@ -37,7 +37,7 @@ const struct subcommand gateway_command = {
 static int push_templates(const struct options *options, struct err *e)
 {
 	for (char **name = options->operands; *name; name++) {
-		if (origin_check_exists(ORIGIN_TEMPLATE, *name, e) < 0)
+		if (base_check_exists(BASE_TEMPLATE, *name, e) < 0)
 			return -1;
 	}
 	if (fleet_open(e) < 0)

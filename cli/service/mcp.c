@@ -14,17 +14,17 @@ static int serve(const struct options *options, struct err *e)
 	*spec = options_sandbox(options);
 	spec->defaults = options_command(options, 0);
 	if (!spec->image && !spec->template)
-		spec->template = BUILT_IN_INTERPRETER;
-	if (workspace && !spec->defaults.folder)
-		spec->defaults.folder = AGENT_WORKSPACE;
+		spec->template = TEMPLATE_INTERPRETER;
+	if (workspace && !spec->defaults.dir)
+		spec->defaults.dir = AGENT_WORKSPACE;
 
 	/* The sandbox is made on first use, but what is wrong is better said now. */
 	json_auto_t *network = network_make(&spec->network, e);
 	if (!network ||
 	    (workspace && workspace_open(&desk.workspace, workspace, options->lists[OPTION_EXCLUDE],
 					 options->lists[OPTION_INCLUDE], e) < 0) ||
-	    (spec->template && !built_in_exists(spec->template) &&
-	     origin_check_exists(ORIGIN_TEMPLATE, spec->template, e) < 0))
+	    (spec->template && !template_is_built_in(spec->template) &&
+	     base_check_exists(BASE_TEMPLATE, spec->template, e) < 0))
 		return -1;
 	(void)signal(SIGPIPE, SIG_IGN);
 	return mcp_serve(&desk, e);
@@ -35,7 +35,7 @@ const struct subcommand mcp_command = {
 	.help = "Usage: wick mcp [OPTION]...\n"
 		"Be an MCP server on standard input and output, with one sandbox for the client.\n"
 		"\n"
-		"  --template NAME        (default: " BUILT_IN_INTERPRETER
+		"  --template NAME        (default: " TEMPLATE_INTERPRETER
 		", which also runs code)\n"
 		"  --workspace DIR[:ro]   copy DIR to /workspace, and sync before and after each "
 		"tool\n"

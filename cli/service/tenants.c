@@ -14,7 +14,7 @@
 
 static bool is_for_fleet(void)
 {
-	return variable_or_null(BUCKET_VARIABLE);
+	return getenv_or_null(BUCKET_VARIABLE);
 }
 
 static int open_books(struct err *e)

@@ -70,59 +70,59 @@ static int pack(char **arguments, const struct user *user, struct err *e)
 {
 	const struct pack_options options = { strtoull(arguments[1], NULL, 10) };
 
-	return parcel_pack(AT_FDCWD, arguments[0], STDOUT_FILENO, &options, e);
+	return archive_pack(AT_FDCWD, arguments[0], STDOUT_FILENO, &options, e);
 }
 
 static int unpack(char **arguments, const struct user *user, struct err *e)
 {
-	return parcel_unpack(STDIN_FILENO, arguments[0], arguments[1],
-			     &(struct unpack_options){ user->uid, user->gid }, e);
+	return archive_unpack(STDIN_FILENO, arguments[0], arguments[1],
+			      &(struct unpack_options){ user->uid, user->gid }, e);
 }
 
 static const struct {
 	const char *name;
-	size_t argument_count;
-	chore_fn *run;
-} chores[] = {
-	{ CHORE_NOTHING, 0, do_nothing },
-	{ CHORE_NEW_MACHINE_ID, 0, new_machine_id },
-	{ CHORE_SYNC, 0, do_sync },
-	{ CHORE_TRUST, 0, trust },
-	{ CHORE_PACK, 2, pack },
-	{ CHORE_UNPACK, 2, unpack },
-	{ CHORE_OPEN_WORKSPACE, 0, workspace_open },
-	{ CHORE_STOCK_WORKSPACE, 0, stock_add },
-	{ CHORE_UNSTOCK_WORKSPACE, 0, stock_remove },
-	{ CHORE_MOUNT_WORKSPACE, 0, workspace_mount },
-	{ CHORE_SYNC_WORKSPACE, 4, workspace_sync },
-	{ CHORE_CLOSE_WORKSPACE, 4, workspace_close },
-	{ CHORE_UPDATE_WORKSPACE, 1, workspace_update },
-	{ CHORE_JOBS, 0, list_jobs },
-	{ CHORE_GAUGE, 0, gauge_read },
-	{ CHORE_TIMERS, 0, timers_check },
-	{ CHORE_DIAL, 1, dial },
-	{ CHORE_STAT, 1, files_stat },
-	{ CHORE_LIST, 2, files_list },
-	{ CHORE_MAKE_FOLDER, 1, files_make_folder },
-	{ CHORE_MOVE, 2, files_move },
-	{ CHORE_REMOVE, 1, files_remove },
-	{ CHORE_READ, 3, files_read },
-	{ CHORE_WRITE, 2, files_write },
-	{ CHORE_WATCH, 2, watcher_stream },
-	{ CHORE_START_WATCHER, 3, watcher_start },
-	{ CHORE_TAKE_EVENTS, 1, watcher_take },
-	{ CHORE_STOP_WATCHER, 1, watcher_stop },
+	size_t argc;
+	builtin_fn *run;
+} builtins[] = {
+	{ BUILTIN_NOTHING, 0, do_nothing },
+	{ BUILTIN_NEW_MACHINE_ID, 0, new_machine_id },
+	{ BUILTIN_SYNC, 0, do_sync },
+	{ BUILTIN_TRUST, 0, trust },
+	{ BUILTIN_PACK, 2, pack },
+	{ BUILTIN_UNPACK, 2, unpack },
+	{ BUILTIN_OPEN_WORKSPACE, 0, workspace_open },
+	{ BUILTIN_ADD_TO_LOWER, 0, stock_add },
+	{ BUILTIN_ERASE_FROM_LOWER, 0, stock_remove },
+	{ BUILTIN_MOUNT_WORKSPACE, 0, workspace_mount },
+	{ BUILTIN_SYNC_WORKSPACE, 4, workspace_sync },
+	{ BUILTIN_CLOSE_WORKSPACE, 4, workspace_close },
+	{ BUILTIN_UPDATE_WORKSPACE, 1, workspace_update },
+	{ BUILTIN_JOBS, 0, list_jobs },
+	{ BUILTIN_STATS, 0, stats_read },
+	{ BUILTIN_TIMERS, 0, timers_check },
+	{ BUILTIN_DIAL, 1, dial },
+	{ BUILTIN_STAT, 1, files_stat },
+	{ BUILTIN_LIST, 2, files_list },
+	{ BUILTIN_MAKE_DIR, 1, files_make_dir },
+	{ BUILTIN_MOVE, 2, files_move },
+	{ BUILTIN_REMOVE, 1, files_remove },
+	{ BUILTIN_READ, 3, files_read },
+	{ BUILTIN_WRITE, 2, files_write },
+	{ BUILTIN_WATCH, 2, watcher_stream },
+	{ BUILTIN_START_WATCHER, 3, watcher_start },
+	{ BUILTIN_TAKE_EVENTS, 1, watcher_take },
+	{ BUILTIN_STOP_WATCHER, 1, watcher_stop },
 };
 
-int chore_do(char **arguments, const struct user *user, struct err *e)
+int builtin_do(char **arguments, const struct user *user, struct err *e)
 {
 	size_t count = 0;
 
 	while (arguments[1 + count])
 		count++;
-	for (size_t i = 0; i < ARRAY_SIZE(chores); i++) {
-		if (strcmp(arguments[0], chores[i].name) == 0 && count == chores[i].argument_count)
-			return chores[i].run(arguments + 1, user, e);
+	for (size_t i = 0; i < ARRAY_SIZE(builtins); i++) {
+		if (strcmp(arguments[0], builtins[i].name) == 0 && count == builtins[i].argc)
+			return builtins[i].run(arguments + 1, user, e);
 	}
 	return fail(e, "this sandbox's agent cannot do '%s'; make a new sandbox", arguments[0]);
 }

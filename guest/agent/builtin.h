@@ -3,7 +3,7 @@
 
 #include "guest/agent/user.h"
 
-/* @arguments are those after the chore's name, and as many as it takes. */
-typedef int chore_fn(char **arguments, const struct user *user, struct err *e);
+/* @arguments are those after the builtin's name, and as many as it takes. */
+typedef int builtin_fn(char **arguments, const struct user *user, struct err *e);
 
-must_check int chore_do(char **arguments, const struct user *user, struct err *e);
+must_check int builtin_do(char **arguments, const struct user *user, struct err *e);

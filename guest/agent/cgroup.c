@@ -23,16 +23,16 @@
 
 struct group {
 	char *path;
-	int folder, process_max, memory_events, memory_peak;
+	int dir, process_max, memory_events, memory_peak;
 	struct watch process_events, population;
 };
 
 static struct group *spare;
 static uint64_t made;
 
-static void set(int folder, const char *name, const char *text)
+static void set(int dir, const char *name, const char *text)
 {
-	scoped_fd fd = openat(folder, name, O_WRONLY | O_CLOEXEC);
+	scoped_fd fd = openat(dir, name, O_WRONLY | O_CLOEXEC);
 
 	(void)!write(fd, text, strlen(text));
 }
@@ -66,7 +66,7 @@ static void destroy(struct group *group)
 {
 	watch_close(&group->process_events);
 	watch_close(&group->population);
-	fd_drop(&group->folder);
+	fd_drop(&group->dir);
 	rmdir(group->path);
 	free(group->path);
 	free(group);
@@ -93,9 +93,9 @@ static void on_population(struct watch *watch, uint32_t events)
 		destroy(container_of(watch, struct group, population));
 }
 
-static int open_file(int folder, const char *name, int access)
+static int open_file(int dir, const char *name, int access)
 {
-	return openat(folder, name, access | O_CLOEXEC);
+	return openat(dir, name, access | O_CLOEXEC);
 }
 
 void groups_prepare(struct loop *loop)
@@ -106,28 +106,28 @@ void groups_prepare(struct loop *loop)
 		make_parent();
 
 	scoped_heap char *path = xasprintf(COMMANDS "/%" PRIu64, ++made);
-	const int folder = mkdir(path, 0755) < 0 ? -1 : open_file(AT_FDCWD, path, O_RDONLY);
-	if (folder < 0)
+	const int dir = mkdir(path, 0755) < 0 ? -1 : open_file(AT_FDCWD, path, O_RDONLY);
+	if (dir < 0)
 		return;
 	spare = xzalloc(sizeof(*spare));
 	*spare = (struct group){
 		xstrdup(path),
-		folder,
-		open_file(folder, "pids.max", O_WRONLY),
-		open_file(folder, "memory.events", O_RDONLY),
-		open_file(folder, "memory.peak", O_RDONLY),
-		watch_make(loop, open_file(folder, "pids.events", O_RDONLY), on_process_event),
-		watch_make(loop, open_file(folder, "cgroup.events", O_RDONLY), on_population),
+		dir,
+		open_file(dir, "pids.max", O_WRONLY),
+		open_file(dir, "memory.events", O_RDONLY),
+		open_file(dir, "memory.peak", O_RDONLY),
+		watch_make(loop, open_file(dir, "pids.events", O_RDONLY), on_process_event),
+		watch_make(loop, open_file(dir, "cgroup.events", O_RDONLY), on_population),
 	};
 	watch_set(&spare->process_events, EPOLLPRI);
 }
 
-static void kill_and_wait(int folder)
+static void kill_and_wait(int dir)
 {
-	scoped_fd events = open_file(folder, "cgroup.events", O_RDONLY);
+	scoped_fd events = open_file(dir, "cgroup.events", O_RDONLY);
 
 	while (number_in(events, "populated ")) {
-		set(folder, "cgroup.kill", "1");
+		set(dir, "cgroup.kill", "1");
 		poll(&(struct pollfd){ events, POLLPRI }, 1, -1);
 	}
 }
@@ -137,10 +137,10 @@ static void kill_groups_in(const char *path, const char *spared)
 	scoped_listing *all = listing_open(AT_FDCWD, path);
 
 	for (const char *name; (name = listing_next(all));) {
-		scoped_fd folder = open_file(listing_fd(all), name, O_PATH | O_DIRECTORY);
+		scoped_fd dir = open_file(listing_fd(all), name, O_PATH | O_DIRECTORY);
 
-		if (folder >= 0 && strcmp(name, spared) != 0)
-			kill_and_wait(folder);
+		if (dir >= 0 && strcmp(name, spared) != 0)
+			kill_and_wait(dir);
 	}
 }
 
@@ -190,7 +190,7 @@ pid_t group_fork(const struct group *group)
 
 	struct clone_args arguments = { .flags = CLONE_INTO_CGROUP,
 					.exit_signal = SIGCHLD,
-					.cgroup = group->folder };
+					.cgroup = group->dir };
 	const pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
 
 	return pid >= 0 || errno == EAGAIN || errno == ENOMEM ? pid : fork();
@@ -199,7 +199,7 @@ pid_t group_fork(const struct group *group)
 void group_kill(const struct group *group)
 {
 	if (group)
-		set(group->folder, "cgroup.kill", "1");
+		set(group->dir, "cgroup.kill", "1");
 }
 
 void group_report(const struct group *group, struct agent_exited *exited)

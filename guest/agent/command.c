@@ -14,7 +14,7 @@
 
 #define TERMINAL_HOLDS_MAX (128 * KiB)
 #define FULL_DISK_BYTES MiB
-#define REPORT_PATIENCE_MS 10000
+#define REPORT_TIMEOUT_MS 10000
 
 static struct list all = { &all, &all };
 static size_t count; /* without the jobs */
@@ -224,7 +224,7 @@ static int open_terminal(struct command *command, struct agent_window window,
 /* The pipe ends just before the exec, so the wait is short. */
 static int await_report(int fd, struct err *e)
 {
-	const bool is_due = poll(&(struct pollfd){ fd, POLLIN }, 1, REPORT_PATIENCE_MS) > 0;
+	const bool is_due = poll(&(struct pollfd){ fd, POLLIN }, 1, REPORT_TIMEOUT_MS) > 0;
 
 	return is_due && read(fd, e, sizeof(*e)) == sizeof(*e) ? -1 : 0;
 }
@@ -268,9 +268,10 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 
 	*command = (struct command){
 		.id = id,
-		.group = !line || line->is_chore ? NULL : group_take(loop, line->process_max),
+		.group = !line || line->is_builtin ? NULL : group_take(loop, line->process_max),
 		.is_job = is_job,
-		.is_upload = line && line->is_chore && strcmp(line->arguments[0], CHORE_WRITE) == 0,
+		.is_upload = line && line->is_builtin &&
+			     strcmp(line->arguments[0], BUILTIN_WRITE) == 0,
 		.terminal = -1,
 		.input_pipe = watch_make(loop, -1, on_input_room),
 		.input = STREAM_INIT,

@@ -7,23 +7,24 @@
 
 #include "base/fd.h"
 
-int record_write(const void *fixed, size_t len, const void *texts, size_t texts_len, struct err *e)
+int record_write(const void *fixed, size_t len, const void *strings, size_t strings_len,
+		 struct err *e)
 {
-	const struct message_header header = { AGENT_RECORD, len + texts_len };
+	const struct message_header header = { AGENT_RECORD, len + strings_len };
 	scoped_buffer whole = { 0 };
 
 	buffer_append(&whole, &header, sizeof(header));
 	buffer_append(&whole, fixed, len);
-	buffer_append(&whole, texts, texts_len);
+	buffer_append(&whole, strings, strings_len);
 	return write_all(STDOUT_FILENO, whole.bytes, whole.len) < 0 ? fail_errno(e, "reply") : 0;
 }
 
-static void add_text(struct buffer *texts, const char *text)
+static void add_text(struct buffer *strings, const char *text)
 {
-	buffer_append(texts, text, strlen(text) + 1);
+	buffer_append(strings, text, strlen(text) + 1);
 }
 
-static void add_metadata(struct buffer *texts, const char *path)
+static void add_metadata(struct buffer *strings, const char *path)
 {
 	char names[2 * AGENT_METADATA_MAX], value[AGENT_METADATA_MAX + 1];
 	const ssize_t len = listxattr(path, names, sizeof(names));
@@ -33,11 +34,11 @@ static void add_metadata(struct buffer *texts, const char *path)
 					    getxattr(path, name, value, sizeof(value) - 1) :
 					    -1;
 
-		if (got < 0 || texts->len > AGENT_REPLY_MAX / 2)
+		if (got < 0 || strings->len > AGENT_REPLY_MAX / 2)
 			continue;
 		value[got] = '\0';
-		add_text(texts, name + strlen(METADATA_PREFIX));
-		add_text(texts, value);
+		add_text(strings, name + strlen(METADATA_PREFIX));
+		add_text(strings, value);
 	}
 }
 
@@ -49,19 +50,19 @@ static int describe(enum agent_event event, const char *name, const char *path,
 		st->st_size
 	};
 	char target[PATH_MAX] = "";
-	scoped_buffer texts = { 0 };
+	scoped_buffer strings = { 0 };
 	struct stat behind;
 
 	if (S_ISLNK(st->st_mode) && readlink(path, target, sizeof(target) - 1) >= 0 &&
 	    stat(path, &behind) == 0)
 		entry.target_mode = behind.st_mode;
-	add_text(&texts, name);
-	add_text(&texts, path);
-	add_text(&texts, user_name(st->st_uid));
-	add_text(&texts, user_group_name(st->st_gid));
-	add_text(&texts, target);
-	add_metadata(&texts, path);
-	return record_write(&entry, sizeof(entry), texts.bytes, texts.len, e);
+	add_text(&strings, name);
+	add_text(&strings, path);
+	add_text(&strings, user_name(st->st_uid));
+	add_text(&strings, user_group_name(st->st_gid));
+	add_text(&strings, target);
+	add_metadata(&strings, path);
+	return record_write(&entry, sizeof(entry), strings.bytes, strings.len, e);
 }
 
 int entry_write(const char *path, struct err *e)

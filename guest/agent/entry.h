@@ -1,4 +1,4 @@
-/* What chores write about files, and how they find them. */
+/* What builtins write about files, and how they find them. */
 #pragma once
 
 #include "guest/agent/user.h"
@@ -7,7 +7,7 @@
 #define METADATA_PREFIX "user.e2b."
 
 /* An AGENT_RECORD, on standard output. */
-must_check int record_write(const void *fixed, size_t len, const void *texts, size_t texts_len,
+must_check int record_write(const void *fixed, size_t len, const void *strings, size_t strings_len,
 			    struct err *e);
 
 /* A link is followed only for its target's mode. */

@@ -14,7 +14,7 @@
 #include "proto/archive/index.h"
 
 #define PIECE (128 * KiB)
-#define OPEN_FOLDERS_MAX 64
+#define OPEN_DIRS_MAX 64
 
 int files_stat(char **arguments, const struct user *user, struct err *e)
 {
@@ -28,16 +28,16 @@ static int is_child(const struct dirent *entry)
 	return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
 
-static int list(const char *folder, uint64_t depth, struct err *e)
+static int list(const char *dir, uint64_t depth, struct err *e)
 {
 	struct dirent **entries;
-	const int count = scandir(folder, &entries, is_child, alphasort);
+	const int count = scandir(dir, &entries, is_child, alphasort);
 	int result = 0;
 
 	if (count < 0)
-		return fail_errno(e, "list %s", folder);
+		return fail_errno(e, "list %s", dir);
 	for (int i = 0; i < count; free(entries[i++])) {
-		scoped_heap char *path = path_join(folder, entries[i]->d_name);
+		scoped_heap char *path = path_join(dir, entries[i]->d_name);
 		const bool descends = depth > 1 && entries[i]->d_type == DT_DIR;
 
 		/* It may have been removed meanwhile. */
@@ -56,7 +56,7 @@ int files_list(char **arguments, const struct user *user, struct err *e)
 	return list(path, strtoull(arguments[1], NULL, 10), e);
 }
 
-static int make_folder(const char *path, const struct user *user)
+static int make_dir(const char *path, const struct user *user)
 {
 	return mkdir(path, 0755) < 0 ? -1 : chown(path, user->uid, user->gid);
 }
@@ -65,20 +65,20 @@ static int make_parents(char *path, const struct user *user, struct err *e)
 {
 	for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
 		*slash = '\0';
-		if (make_folder(path, user) < 0 && errno != EEXIST)
+		if (make_dir(path, user) < 0 && errno != EEXIST)
 			return fail_errno(e, "create %s", path);
 	}
 	return 0;
 }
 
-int files_make_folder(char **arguments, const struct user *user, struct err *e)
+int files_make_dir(char **arguments, const struct user *user, struct err *e)
 {
 	scoped_heap char *path = path_resolve(arguments[0], user);
 	struct stat st;
 
 	if (make_parents(path, user, e) < 0)
 		return -1;
-	if (make_folder(path, user) == 0)
+	if (make_dir(path, user) == 0)
 		return entry_write(path, e);
 	if (errno == EEXIST && stat(path, &st) == 0 && !S_ISDIR(st.st_mode))
 		errno = ENOTDIR;
@@ -106,7 +106,7 @@ int files_remove(char **arguments, const struct user *user, struct err *e)
 {
 	scoped_heap char *path = path_resolve(arguments[0], user);
 
-	if (nftw(path, remove_one, OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_PHYS) < 0 && errno != ENOENT)
+	if (nftw(path, remove_one, OPEN_DIRS_MAX, FTW_DEPTH | FTW_PHYS) < 0 && errno != ENOENT)
 		return fail_errno(e, "remove %s", path);
 	return 0;
 }
@@ -198,14 +198,14 @@ struct upload {
 /* Makes it in the nearest folder above @path that exists, so that it can be linked there. */
 static int open_spool(const char *path)
 {
-	scoped_heap char *folder = realpath(path, NULL) ?: xstrdup(path);
+	scoped_heap char *dir = realpath(path, NULL) ?: xstrdup(path);
 	const int flags = O_TMPFILE | O_RDWR | O_CLOEXEC;
 	int fd;
 
 	do {
-		*strrchr(folder, '/') = '\0';
-		fd = open(*folder ? folder : "/", flags, 0644);
-	} while (fd < 0 && errno == ENOENT && *folder);
+		*strrchr(dir, '/') = '\0';
+		fd = open(*dir ? dir : "/", flags, 0644);
+	} while (fd < 0 && errno == ENOENT && *dir);
 
 	/* Such file systems as /proc and /sys have no nameless files. */
 	if (fd < 0)

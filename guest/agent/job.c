@@ -108,7 +108,7 @@ static bool pass_input(struct tap *tap)
 		ring->start += moved;
 		command_update(target);
 	}
-	if ((tap->flags & TAP_ENDS_INPUT) && stream_is_drained(&tap->command->input))
+	if ((tap->flags & ATTACHMENT_ENDS_INPUT) && stream_is_drained(&tap->command->input))
 		target->input.ended = true;
 	return true;
 }
@@ -158,7 +158,7 @@ static void serve(struct tap *tap)
 {
 	const struct command *target = tap->job->command;
 	struct command *command = tap->command;
-	const bool follows = tap->flags & TAP_FOLLOWS, took_input = pass_input(tap);
+	const bool follows = tap->flags & ATTACHMENT_FOLLOWS, took_input = pass_input(tap);
 	bool has_all = true;
 	struct err e;
 
@@ -219,14 +219,15 @@ struct command *tap_target(const struct tap *tap)
 	return tap ? tap->job->command : NULL;
 }
 
-struct agent_tapped tap_describe(const struct tap *tap)
+struct agent_job_info tap_describe(const struct tap *tap)
 {
-	return (struct agent_tapped){ tap->job->pid, tap->job->has_terminal };
+	return (struct agent_job_info){ tap->job->pid, tap->job->has_terminal };
 }
 
 const struct agent_job_end *tap_job_end(const struct tap *tap)
 {
-	return tap && (tap->flags & TAP_FOLLOWS) && is_over(tap->job) ? &tap->job->end : NULL;
+	return tap && (tap->flags & ATTACHMENT_FOLLOWS) && is_over(tap->job) ? &tap->job->end :
+									       NULL;
 }
 
 bool job_await(uint64_t id, void *waiter, job_end_fn *tell, struct agent_job_end *end)
@@ -294,7 +295,7 @@ static void forget_old_jobs(void)
 }
 
 static struct job *start_job(struct loop *loop, uint64_t id, const struct command_line *line,
-			     const struct agent_tap *how, const char *note, struct err *e)
+			     const struct agent_attachment *how, const char *note, struct err *e)
 {
 	if (jobs_running() == AGENT_COMMANDS_MAX) {
 		err_set(e, ERR_OTHER, EAGAIN, "start another job beside %d", AGENT_COMMANDS_MAX);
@@ -326,9 +327,9 @@ static struct job *start_job(struct loop *loop, uint64_t id, const struct comman
 	return job;
 }
 
-static struct job *find_job(const struct agent_tap *how, struct err *e)
+static struct job *find_job(const struct agent_attachment *how, struct err *e)
 {
-	const bool wants_output = how->flags & (TAP_FOLLOWS | TAP_REPLAYS);
+	const bool wants_output = how->flags & (ATTACHMENT_FOLLOWS | ATTACHMENT_REPLAYS);
 	struct job *newest = NULL;
 
 	list_for_each(struct job, job, &jobs, in_all) {
@@ -350,7 +351,7 @@ static void ask_for_redraw(const struct job *job)
 }
 
 struct command *tap_start(struct loop *loop, uint64_t id, const struct command_line *line,
-			  const struct agent_tap *how, const char *note, struct err *e)
+			  const struct agent_attachment *how, const char *note, struct err *e)
 {
 	struct command *command = command_start(loop, id, NULL, e);
 
@@ -372,11 +373,11 @@ struct command *tap_start(struct loop *loop, uint64_t id, const struct command_l
 	for (size_t i = 0; i < OUTPUTS; i++) {
 		const struct ring *ring = &job->command->outputs[i].stream.ring;
 
-		tap->next[i] = how->flags & TAP_REPLAYS ? 0 : ring->end;
-		tap->last[i] = how->flags & TAP_FOLLOWS ? UINT64_MAX : ring->end;
+		tap->next[i] = how->flags & ATTACHMENT_REPLAYS ? 0 : ring->end;
+		tap->last[i] = how->flags & ATTACHMENT_FOLLOWS ? UINT64_MAX : ring->end;
 	}
 	list_append(&job->taps, &tap->in_job);
-	if (!line->arguments[0] && line->wants_terminal && (how->flags & TAP_FOLLOWS))
+	if (!line->arguments[0] && line->wants_terminal && (how->flags & ATTACHMENT_FOLLOWS))
 		ask_for_redraw(job);
 	return command;
 }

@@ -9,12 +9,12 @@
 
 /* Starts a job too, if @line has arguments. A tap that cannot work has ended already. */
 struct command *tap_start(struct loop *loop, uint64_t id, const struct command_line *line,
-			  const struct agent_tap *how, const char *note, struct err *e);
+			  const struct agent_attachment *how, const char *note, struct err *e);
 void tap_update(struct tap *tap);
 void tap_release(struct tap *tap);
 /* The job's command; or NULL for a NULL tap. */
 struct command *tap_target(const struct tap *tap);
-struct agent_tapped tap_describe(const struct tap *tap);
+struct agent_job_info tap_describe(const struct tap *tap);
 
 /* Returns the end of a job that the tap has followed to there; or NULL. */
 const struct agent_job_end *tap_job_end(const struct tap *tap);
@@ -27,6 +27,6 @@ typedef void job_end_fn(void *waiter, const struct agent_job_end *end);
 bool job_await(uint64_t id, void *waiter, job_end_fn *tell, struct agent_job_end *end);
 void jobs_forget_waiter(const void *waiter);
 
-/* For CHORE_JOBS, whose process has a copy of the agent's memory. */
+/* For BUILTIN_JOBS, whose process has a copy of the agent's memory. */
 must_check int jobs_list(struct err *e);
 size_t jobs_running(void);

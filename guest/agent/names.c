@@ -19,7 +19,7 @@
 #define RESOLV_CONF "/etc/resolv.conf"
 
 struct lookup {
-	struct wire host;
+	struct relay_socket host;
 	struct sockaddr_in client;
 	struct dns_query query;
 };
@@ -58,7 +58,7 @@ static void answer(struct lookup *lookup, enum dns_outcome outcome, const struct
 
 static void forget(struct lookup *lookup)
 {
-	wire_close(&lookup->host);
+	relay_socket_close(&lookup->host);
 	free(lookup);
 	lookup_count--;
 }
@@ -68,9 +68,9 @@ static void on_host(struct watch *watch, uint32_t events)
 	struct lookup *lookup = container_of(watch, struct lookup, host.socket);
 	uint8_t finding = 0;
 
-	wire_flush(&lookup->host);
-	if (!wire_receive(&lookup->host, &finding, 1) && !lookup->host.has_ended) {
-		wire_watch(&lookup->host, true);
+	relay_socket_flush(&lookup->host);
+	if (!relay_socket_receive(&lookup->host, &finding, 1) && !lookup->host.has_ended) {
+		relay_socket_watch(&lookup->host, true);
 		return;
 	}
 	if (finding == AGENT_NAME_EXISTS) {

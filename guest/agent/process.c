@@ -20,26 +20,25 @@
 /* As in Docker, root makes a missing folder, and the user must be able to enter it. */
 static int enter_as(const struct command_line *line, const struct user *user, struct err *e)
 {
-	scoped_heap char *folder = line->is_job ? path_resolve(line->folder, user) :
-						  xstrdup(line->folder);
+	scoped_heap char *dir = line->is_job ? path_resolve(line->dir, user) : xstrdup(line->dir);
 
-	if (!line->is_job && make_folders(folder, 0755) < 0)
-		return fail_errno(e, "create %s in the sandbox", folder);
+	if (!line->is_job && make_dirs(dir, 0755) < 0)
+		return fail_errno(e, "create %s in the sandbox", dir);
 	for (int fd = 0; user->uid && fd < AGENT_STREAMS; fd++) /* for /dev/stdout and its like */
 		(void)!fchown(fd, user->uid, user->gid);
 	if (setgroups(user->group_count, user->groups) < 0 || setgid(user->gid) < 0 ||
 	    setuid(user->uid) < 0)
 		return fail_errno(e, "become user %u in the sandbox", user->uid);
-	return chdir(folder) < 0 ? fail_errno(e, "enter %s in the sandbox", folder) : 0;
+	return chdir(dir) < 0 ? fail_errno(e, "enter %s in the sandbox", dir) : 0;
 }
 
-static _Noreturn void do_chore(const struct command_line *line)
+static _Noreturn void do_builtin(const struct command_line *line)
 {
 	struct user user;
 	struct err e;
 
 	close_range(AGENT_STREAMS, ~0U, 0); /* as exec would */
-	if (user_find(&user, line->user, &e) == 0 && chore_do(line->arguments, &user, &e) == 0)
+	if (user_find(&user, line->user, &e) == 0 && builtin_do(line->arguments, &user, &e) == 0)
 		_exit(EXIT_SUCCESS);
 	dprintf(STDERR_FILENO, "%s", e.text);
 	_exit(e.errnum ?: EIO);
@@ -57,8 +56,8 @@ void process_become(const struct command_line *line, const int streams[AGENT_STR
 		dup2(streams[fd], fd);
 	if (line->wants_terminal)
 		ioctl(STDIN_FILENO, TIOCSCTTY, 0);
-	if (line->is_chore) /* with its signals still blocked */
-		do_chore(line);
+	if (line->is_builtin) /* with its signals still blocked */
+		do_builtin(line);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	if (user_find(&user, line->user, &e) < 0 || enter_as(line, &user, &e) < 0) {
@@ -72,9 +71,9 @@ void process_become(const struct command_line *line, const int streams[AGENT_STR
 	system_restore_limits();
 
 	const bool has_network = getenv(AGENT_NETWORK);
-	environ = line->variables; /* the search uses the command's own PATH */
+	environ = line->env; /* the search uses the command's own PATH */
 	if (has_network)
-		trust_add_variables();
+		trust_add_env();
 	setenv("HOME", user.home, false);
 	execvp(program, line->arguments);
 

@@ -4,9 +4,9 @@
 #include "proto/agent.h"
 
 struct command_line {
-	const char *folder, *user;
-	char **arguments, **variables;
-	bool wants_terminal, is_chore, is_job;
+	const char *dir, *user;
+	char **arguments, **env;
+	bool wants_terminal, is_builtin, is_job;
 	struct agent_window window;
 	uint64_t process_max;
 };

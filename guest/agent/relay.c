@@ -8,11 +8,11 @@
 #include <linux/vm_sockets.h>
 
 #define RELAYS_MAX 1024 /* above the monitor's limit, so that the host refuses and says why */
-#define CALL_PATIENCE_S 60
+#define CALL_TIMEOUT_S 60
 #define PIECE (256 * KiB)
 
 struct relay {
-	struct wire local, host;
+	struct relay_socket local, host;
 	/* Of an inbound one, until it is connected. */
 	struct agent_arrival arrival;
 	size_t arrival_len;
@@ -34,13 +34,14 @@ uint64_t relays_made(void)
 
 static void relay_end(struct relay *relay)
 {
-	wire_close(&relay->local);
-	wire_close(&relay->host);
+	relay_socket_close(&relay->local);
+	relay_socket_close(&relay->host);
 	free(relay);
 	relay_count--;
 }
 
-static void serve(struct relay *relay, struct wire *ready, struct wire *other, uint32_t events)
+static void serve(struct relay *relay, struct relay_socket *ready, struct relay_socket *other,
+		  uint32_t events)
 {
 	static uint8_t piece[PIECE];
 
@@ -76,17 +77,18 @@ static struct relay *relay_make(struct loop *loop, int local, int host)
 	return NULL;
 }
 
-int relay_call_host(struct wire *wire, enum agent_purpose purpose, const char *host, uint16_t port)
+int relay_call_host(struct relay_socket *wire, enum agent_purpose purpose, const char *host,
+		    uint16_t port)
 {
 	const struct sockaddr_vm address = { AF_VSOCK, .svm_port = AGENT_OUTBOUND_PORT,
 					     .svm_cid = VMADDR_CID_HOST };
-	const struct timeval patience = { CALL_PATIENCE_S };
+	const struct timeval timeout = { CALL_TIMEOUT_S };
 	struct agent_opening opening = { AGENT_VERSION, purpose, port };
 	const int fd = wire->socket.fd = socket(AF_VSOCK,
 						SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	if (fd < 0 ||
-	    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &patience, sizeof(patience)) <
+	    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &timeout, sizeof(timeout)) <
 		    0 ||
 	    (connect(fd, (const struct sockaddr *)&address, sizeof(address)) < 0 &&
 	     errno != EINPROGRESS))
@@ -146,12 +148,12 @@ static void on_arrival(struct watch *watch, uint32_t events)
 {
 	struct relay *relay = container_of(watch, struct relay, host.socket);
 
-	relay->arrival_len += wire_receive(&relay->host,
-					   (uint8_t *)&relay->arrival + relay->arrival_len,
-					   sizeof(relay->arrival) - relay->arrival_len);
+	relay->arrival_len += relay_socket_receive(&relay->host,
+						   (uint8_t *)&relay->arrival + relay->arrival_len,
+						   sizeof(relay->arrival) - relay->arrival_len);
 
 	const bool is_whole = relay->arrival_len == sizeof(relay->arrival);
-	wire_watch(&relay->host, !is_whole);
+	relay_socket_watch(&relay->host, !is_whole);
 	if (relay->host.has_ended || (is_whole && connect_locally(relay, AF_INET) < 0))
 		relay_end(relay);
 }

@@ -10,8 +10,8 @@ void relay_inbound(struct loop *loop, int fd);
 
 /* Begins a call to the host on a wire without a descriptor. Its opening goes with the first flush.
  */
-must_check int relay_call_host(struct wire *wire, enum agent_purpose purpose, const char *host,
-			       uint16_t port);
+must_check int relay_call_host(struct relay_socket *wire, enum agent_purpose purpose,
+			       const char *host, uint16_t port);
 
 size_t relays_open(void);
 uint64_t relays_made(void);

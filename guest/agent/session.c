@@ -95,9 +95,9 @@ static bool attach(struct session *session, struct command *command)
 		stream_resume_sending(&command->outputs[i].stream);
 	channel_send(&session->channel, AGENT_ATTACHED, &attached, sizeof(attached), NULL);
 	if (command->tap) {
-		const struct agent_tapped tapped = tap_describe(command->tap);
+		const struct agent_job_info job_info = tap_describe(command->tap);
 
-		channel_send(&session->channel, AGENT_TAPPED, &tapped, sizeof(tapped), NULL);
+		channel_send(&session->channel, AGENT_JOB_INFO, &job_info, sizeof(job_info), NULL);
 	}
 	return true;
 }
@@ -141,28 +141,28 @@ static char **take_strings(struct message *message, uint32_t count)
 static bool take_start(struct session *session, struct message *message)
 {
 	struct agent_start start;
-	struct agent_tap tap;
+	struct agent_attachment tap;
 	struct err e;
 
 	if (!message_take(message, &start, sizeof(start)) ||
-	    (start.is_tap && !message_take(message, &tap, sizeof(tap))))
+	    (start.is_attachment && !message_take(message, &tap, sizeof(tap))))
 		return false;
 
-	scoped_heap char **note = take_strings(message, start.is_tap != 0);
+	scoped_heap char **note = take_strings(message, start.is_attachment != 0);
 	scoped_heap char **place = take_strings(message, 2);
-	scoped_heap char **arguments = take_strings(message, start.argument_count);
-	scoped_heap char **variables = take_strings(message, start.variable_count);
-	if (!note || !place || !arguments || !variables || !(arguments[0] || start.is_tap))
+	scoped_heap char **arguments = take_strings(message, start.argc);
+	scoped_heap char **env = take_strings(message, start.env_count);
+	if (!note || !place || !arguments || !env || !(arguments[0] || start.is_attachment))
 		return false;
 
 	const struct command_line line = {
-		.folder = place[0],
+		.dir = place[0],
 		.user = place[1],
 		.arguments = arguments,
-		.variables = variables,
+		.env = env,
 		.wants_terminal = start.has_terminal,
-		.is_chore = start.is_chore,
-		.is_job = start.is_tap,
+		.is_builtin = start.is_builtin,
+		.is_job = start.is_attachment,
 		.window = start.window,
 		.process_max = start.process_max,
 	};
@@ -173,8 +173,9 @@ static bool take_start(struct session *session, struct message *message)
 	struct loop *loop = session->socket.loop;
 	struct command *command = command_find(start.id);
 	if (!command)
-		command = start.is_tap ? tap_start(loop, start.id, &line, &tap, note[0], &e) :
-					 command_start(loop, start.id, &line, &e);
+		command = start.is_attachment ?
+				  tap_start(loop, start.id, &line, &tap, note[0], &e) :
+				  command_start(loop, start.id, &line, &e);
 	return command ? attach(session, command) : refuse(session, &e);
 }
 

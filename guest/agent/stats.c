@@ -18,10 +18,10 @@ static uint64_t kib_after(const struct buffer *text, const char *key)
 	return at ? KiB * strtoull(at + strlen(key), NULL, 10) : 0;
 }
 
-int gauge_read(char **arguments, const struct user *user, struct err *e)
+int stats_read(char **arguments, const struct user *user, struct err *e)
 {
 	enum { USER, NICE, SYSTEM, IDLE, IOWAIT, IRQ, SOFTIRQ, STEAL, KINDS };
-	struct agent_gauge gauge = { .connections_open = relays_open(),
+	struct agent_stats stats = { .connections_open = relays_open(),
 				     .connections_made = relays_made() };
 	scoped_buffer times = { 0 }, memory = { 0 };
 	struct statfs fs;
@@ -35,14 +35,14 @@ int gauge_read(char **arguments, const struct user *user, struct err *e)
 	for (int kind = 0; kind < KINDS; kind++) {
 		const uint64_t ticks = strtoull(at, &at, 10);
 
-		gauge.all_ticks += ticks;
-		gauge.busy_ticks += kind == IDLE || kind == STEAL ? 0 : ticks;
+		stats.all_ticks += ticks;
+		stats.busy_ticks += kind == IDLE || kind == STEAL ? 0 : ticks;
 	}
-	gauge.work_us = groups_cpu_us();
-	gauge.memory = kib_after(&memory, "MemTotal:");
-	gauge.memory_used = gauge.memory - kib_after(&memory, "MemAvailable:");
-	gauge.memory_cached = kib_after(&memory, "\nCached:");
-	gauge.disk = fs.f_blocks * fs.f_bsize;
-	gauge.disk_used = (fs.f_blocks - fs.f_bfree) * fs.f_bsize;
-	return write_all(STDOUT_FILENO, &gauge, sizeof(gauge)) < 0 ? fail_errno(e, "reply") : 0;
+	stats.work_us = groups_cpu_us();
+	stats.memory = kib_after(&memory, "MemTotal:");
+	stats.memory_used = stats.memory - kib_after(&memory, "MemAvailable:");
+	stats.memory_cached = kib_after(&memory, "\nCached:");
+	stats.disk = fs.f_blocks * fs.f_bsize;
+	stats.disk_used = (fs.f_blocks - fs.f_bfree) * fs.f_bsize;
+	return write_all(STDOUT_FILENO, &stats, sizeof(stats)) < 0 ? fail_errno(e, "reply") : 0;
 }

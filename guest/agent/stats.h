@@ -2,4 +2,4 @@
 
 #include "guest/agent/builtin.h"
 
-chore_fn gauge_read;
+builtin_fn stats_read;

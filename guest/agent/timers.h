@@ -2,4 +2,4 @@
 
 #include "guest/agent/builtin.h"
 
-chore_fn timers_check;
+builtin_fn timers_check;

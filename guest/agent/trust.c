@@ -25,7 +25,7 @@ static const char *const other_bundles[] = {
 static int put(const char *path, int flags, const char *text, size_t len, struct err *e)
 {
 	scoped_heap char *copy = xstrdup(path);
-	scoped_fd fd = make_folders(dirname(copy), 0755) < 0 ?
+	scoped_fd fd = make_dirs(dirname(copy), 0755) < 0 ?
 			       -1 :
 			       open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0644);
 
@@ -66,7 +66,7 @@ int trust_install(int input, struct err *e)
 
 		if (found < 0)
 			return -1;
-		if (found && make_folders((char[]){ "/etc/ssl/certs" }, 0755) == 0)
+		if (found && make_dirs((char[]){ "/etc/ssl/certs" }, 0755) == 0)
 			(void)!symlink(other_bundles[i], BUNDLE); /* unless it exists */
 	}
 
@@ -77,7 +77,7 @@ int trust_install(int input, struct err *e)
 	return put(BUNDLE, O_EXCL, (char *)all.bytes, all.len, e);
 }
 
-void trust_add_variables(void)
+void trust_add_env(void)
 {
 	setenv("SSL_CERT_FILE", BUNDLE, false);
 	setenv("REQUESTS_CA_BUNDLE", BUNDLE, false);

@@ -7,4 +7,4 @@
 must_check int trust_install(int input, struct err *e);
 
 /* Points the programs that bring their own roots at the system's, unless the command does. */
-void trust_add_variables(void);
+void trust_add_env(void);

@@ -31,16 +31,16 @@ static int read_expectations(struct index *expected)
 	struct agent_expectation next;
 	uint64_t len;
 
-	if (copy < 0 || parcel_copy(STDIN_FILENO, copy, sizeof(len), NULL) < 0 ||
+	if (copy < 0 || archive_copy(STDIN_FILENO, copy, sizeof(len), NULL) < 0 ||
 	    pread_all(copy, &len, sizeof(len), 0) < 0 ||
-	    parcel_copy(STDIN_FILENO, copy, len, NULL) < 0 ||
+	    archive_copy(STDIN_FILENO, copy, len, NULL) < 0 ||
 	    file_read_whole(copy, sizeof(len) + len, &list) < 0)
 		return -1;
 
 	struct message rest = { .bytes = list.bytes + sizeof(len), .len = len };
 	for (const char *path;
 	     message_take(&rest, &next, sizeof(next)) && (path = message_take_text(&rest));) {
-		const struct parcel_entry entry = { { next.type, .mode = next.mode }, path, "" };
+		const struct archive_entry entry = { { next.type, .mode = next.mode }, path, "" };
 		struct item *item = index_add(expected, &entry);
 
 		item->hash = next.hash;
@@ -60,13 +60,13 @@ static void remove_paths(struct update *update)
 {
 	for (size_t i = index_count(&update->expected); i--;) {
 		struct item *item = index_at(&update->expected, i);
-		const bool is_folder = item->entry.header.type == PARCEL_FOLDER;
+		const bool is_dir = item->entry.header.type == ARCHIVE_DIR;
 
 		if (!(item->flags & EXPECTATION_REMOVES))
 			continue;
 		if (holds(update, item) &&
-		    tree_remove(&update->tree, item->entry.path, is_folder) == 0) {
-			item->entry.header = (struct parcel_header){ ABSENT };
+		    tree_remove(&update->tree, item->entry.path, is_dir) == 0) {
+			item->entry.header = (struct archive_header){ ABSENT };
 			item->hash = 0;
 		} else {
 			item->flags |= IS_LEFT_ALONE;
@@ -74,9 +74,9 @@ static void remove_paths(struct update *update)
 	}
 }
 
-static bool is_link_to_other_content(const struct update *update, const struct parcel_entry *entry)
+static bool is_link_to_other_content(const struct update *update, const struct archive_entry *entry)
 {
-	const struct item *file = entry->header.type == PARCEL_HARD_LINK ?
+	const struct item *file = entry->header.type == ARCHIVE_HARD_LINK ?
 					  index_find(&update->expected, entry->target) :
 					  NULL;
 
@@ -84,7 +84,7 @@ static bool is_link_to_other_content(const struct update *update, const struct p
 }
 
 /* A file has the present time, so that what was built from its old version is built again. */
-static int put(struct update *update, struct parcel_entry *entry)
+static int put(struct update *update, struct archive_entry *entry)
 {
 	struct item *expected = index_find(&update->expected, entry->path);
 	const char *name;
@@ -96,29 +96,29 @@ static int put(struct update *update, struct parcel_entry *entry)
 	const bool is_blocked = tree_find(&update->tree, entry->path, &name) < 0 && errno != ENOENT;
 	if (is_blocked || !holds(update, expected) || is_link_to_other_content(update, entry)) {
 		expected->flags |= IS_LEFT_ALONE;
-		return parcel_copy(STDIN_FILENO, -1, entry->header.size, NULL);
+		return archive_copy(STDIN_FILENO, -1, entry->header.size, NULL);
 	}
 	entry->header.mtime_s = update->mtime.tv_sec;
 	entry->header.mtime_ns = update->mtime.tv_nsec;
-	if (expected->entry.header.type == PARCEL_FOLDER)
+	if (expected->entry.header.type == ARCHIVE_DIR)
 		tree_defer_mode(&update->tree, entry);
 	if (tree_put(&update->tree, entry, STDIN_FILENO) < 0)
 		return -1;
 	/* With any other time, a command has written to it already. */
-	if (entry->header.type == PARCEL_FILE && tree_stat(&update->tree, entry->path, &st) == 0 &&
+	if (entry->header.type == ARCHIVE_FILE && tree_stat(&update->tree, entry->path, &st) == 0 &&
 	    from_timespec(st.st_mtim) == from_timespec(update->mtime))
-		buffer_append(update->stamps, &(uint64_t){ parcel_stamp(entry->path, &st) },
+		buffer_append(update->stamps, &(uint64_t){ archive_stamp(entry->path, &st) },
 			      sizeof(uint64_t));
 	return 0;
 }
 
 static int put_all(struct update *update, struct err *e)
 {
-	struct parcel_reader reader = { STDIN_FILENO };
-	struct parcel_entry entry;
+	struct archive_reader reader = { STDIN_FILENO };
+	struct archive_entry entry;
 	int result;
 
-	while ((result = parcel_next(&reader, &entry, e)) > 0) {
+	while ((result = archive_next(&reader, &entry, e)) > 0) {
 		if (put(update, &entry) < 0)
 			return fail_errno(e, "write %s", entry.path);
 	}
@@ -156,7 +156,7 @@ int update_apply(struct buffer *stamps, struct err *e)
 	if (read_expectations(&update.expected) < 0)
 		return fail_errno(e, "read the list of changes");
 	if (!vital_ones_hold(&update))
-		return answer(PARCEL_ROOT, sizeof(PARCEL_ROOT), e);
+		return answer(ARCHIVE_ROOT, sizeof(ARCHIVE_ROOT), e);
 	remove_paths(&update);
 	if (put_all(&update, e) < 0)
 		return -1;

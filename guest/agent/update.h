@@ -4,5 +4,5 @@
 #include "base/buffer.h"
 #include "base/err.h"
 
-/* Does CHORE_UPDATE_WORKSPACE, and adds the stamp of each new file to @stamps. */
+/* Does BUILTIN_UPDATE_WORKSPACE, and adds the stamp of each new file to @stamps. */
 must_check int update_apply(struct buffer *stamps, struct err *e);

@@ -21,14 +21,14 @@ struct watcher {
 	int inotify;
 	char *root;
 	bool is_recursive, wants_entries;
-	struct buffer folders; /* a char * for each watch descriptor, relative to the root */
+	struct buffer dirs; /* a char * for each watch descriptor, relative to the root */
 };
 
-static char **folder_of(struct watcher *watcher, int descriptor)
+static char **dir_of(struct watcher *watcher, int descriptor)
 {
-	while (watcher->folders.len <= descriptor * sizeof(char *))
-		buffer_append(&watcher->folders, &(char *){ NULL }, sizeof(char *));
-	return (char **)watcher->folders.bytes + descriptor;
+	while (watcher->dirs.len <= descriptor * sizeof(char *))
+		buffer_append(&watcher->dirs, &(char *){ NULL }, sizeof(char *));
+	return (char **)watcher->dirs.bytes + descriptor;
 }
 
 static int tell(const struct watcher *watcher, enum agent_event event, const char *name,
@@ -41,7 +41,7 @@ static int tell(const struct watcher *watcher, enum agent_event event, const cha
 }
 
 /* What a new folder got before its watch began is told as created. */
-static int add_folder(struct watcher *watcher, const char *name, bool is_new, struct err *e)
+static int add_dir(struct watcher *watcher, const char *name, bool is_new, struct err *e)
 {
 	scoped_heap char *path = path_join(watcher->root, name);
 	const int descriptor = inotify_add_watch(watcher->inotify, path,
@@ -49,15 +49,15 @@ static int add_folder(struct watcher *watcher, const char *name, bool is_new, st
 
 	if (descriptor < 0)
 		return *name && errno != ENOSPC ? 0 : fail_errno(e, "watch %s", path);
-	free(*folder_of(watcher, descriptor));
-	*folder_of(watcher, descriptor) = xstrdup(name);
+	free(*dir_of(watcher, descriptor));
+	*dir_of(watcher, descriptor) = xstrdup(name);
 
 	scoped_listing *listing = watcher->is_recursive ? opendir(path) : NULL;
 	for (const char *child; (child = listing_next(listing));) {
 		scoped_heap char *beneath = path_join(name, child);
 
 		if ((is_new && tell(watcher, AGENT_CREATED, beneath, e) < 0) ||
-		    add_folder(watcher, beneath, is_new, e) < 0)
+		    add_dir(watcher, beneath, is_new, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -84,7 +84,7 @@ static int take_event(struct watcher *watcher, const struct inotify_event *event
 	if (!event->len)
 		return 0;
 
-	scoped_heap char *name = path_join(*folder_of(watcher, event->wd) ?: "", event->name);
+	scoped_heap char *name = path_join(*dir_of(watcher, event->wd) ?: "", event->name);
 	const enum agent_event kind = event->mask & (IN_CREATE | IN_MOVED_TO) ? AGENT_CREATED :
 				      event->mask & IN_MODIFY		      ? AGENT_WRITTEN :
 				      event->mask & IN_DELETE		      ? AGENT_REMOVED :
@@ -95,7 +95,7 @@ static int take_event(struct watcher *watcher, const struct inotify_event *event
 	if (tell(watcher, kind, name, e) < 0)
 		return -1;
 	if (kind == AGENT_CREATED && (event->mask & IN_ISDIR) && watcher->is_recursive)
-		return add_folder(watcher, name, event->mask & IN_CREATE, e);
+		return add_dir(watcher, name, event->mask & IN_CREATE, e);
 	return 0;
 }
 
@@ -123,7 +123,7 @@ static int begin(struct watcher *watcher, char **arguments, const struct user *u
 				     strchr(arguments[1], WATCH_ENTRIES) };
 	if (watcher->inotify < 0)
 		return fail_errno(e, "watch %s", watcher->root);
-	return add_folder(watcher, "", false, e);
+	return add_dir(watcher, "", false, e);
 }
 
 int watcher_stream(char **arguments, const struct user *user, struct err *e)

@@ -1,6 +1,6 @@
-/* The chores that report a folder's changes. */
+/* The builtins that report a folder's changes. */
 #pragma once
 
 #include "guest/agent/builtin.h"
 
-chore_fn watcher_stream, watcher_start, watcher_take, watcher_stop;
+builtin_fn watcher_stream, watcher_start, watcher_take, watcher_stop;

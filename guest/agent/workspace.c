@@ -65,7 +65,7 @@ int workspace_open(char **arguments, const struct user *user, struct err *e)
 	const struct unpack_options options = { user->uid, user->gid, add_stamp, &stamps };
 
 	if (move_images_aside(e) < 0 ||
-	    parcel_unpack(STDIN_FILENO, AGENT_WORKSPACE, PARCEL_ROOT, &options, e) < 0)
+	    archive_unpack(STDIN_FILENO, AGENT_WORKSPACE, ARCHIVE_ROOT, &options, e) < 0)
 		return -1;
 	return save(&stamps, "", "0", e);
 }
@@ -91,8 +91,8 @@ static void on_sent(void *context, const char *path, const struct stat *st, uint
 {
 	struct stamps *stamps = context;
 
-	if (S_ISREG(st->st_mode) && parcel_stamp_is_sure(st, stamps->began))
-		add_stamp(stamps, parcel_stamp(path, st));
+	if (S_ISREG(st->st_mode) && archive_stamp_is_sure(st, stamps->began))
+		add_stamp(stamps, archive_stamp(path, st));
 }
 
 static int send_changes(char **arguments, struct err *e)
@@ -105,12 +105,12 @@ static int send_changes(char **arguments, struct err *e)
 
 	if (stock_has_overlay() && stock_check_mounted(e) < 0)
 		return -1;
-	if (file_read_at(AT_FDCWD, last, PARCEL_ENTRIES_MAX * sizeof(uint64_t), &stamps.known) < 0)
+	if (file_read_at(AT_FDCWD, last, ARCHIVE_ENTRIES_MAX * sizeof(uint64_t), &stamps.known) < 0)
 		stamps.known.len = 0;
 	else if (stock_survey())
 		options.is_untouched = stock_is_untouched;
 	hashes_sort(&stamps.known);
-	if (parcel_pack(AT_FDCWD, AGENT_WORKSPACE "/.", STDOUT_FILENO, &options, e) < 0)
+	if (archive_pack(AT_FDCWD, AGENT_WORKSPACE "/.", STDOUT_FILENO, &options, e) < 0)
 		return -1;
 	save(&stamps, arguments[1], arguments[2], &ignored);
 	return 0;

@@ -1,6 +1,6 @@
-/* The chores for AGENT_WORKSPACE. */
+/* The builtins for AGENT_WORKSPACE. */
 #pragma once
 
 #include "guest/agent/builtin.h"
 
-chore_fn workspace_open, workspace_mount, workspace_sync, workspace_close, workspace_update;
+builtin_fn workspace_open, workspace_mount, workspace_sync, workspace_close, workspace_update;

@@ -32,9 +32,9 @@
 /* The hashes of the paths that have changed through another link, and of their folders. */
 static struct buffer changed_links;
 
-static bool note_links(void *paths, const struct parcel_entry *entry)
+static bool note_links(void *paths, const struct archive_entry *entry)
 {
-	if (entry->header.type == PARCEL_HARD_LINK) {
+	if (entry->header.type == ARCHIVE_HARD_LINK) {
 		buffer_append(paths, entry->path, strlen(entry->path) + 1);
 		buffer_append(paths, entry->target, strlen(entry->target) + 1);
 	}
@@ -45,10 +45,10 @@ int stock_add(char **arguments, const struct user *user, struct err *e)
 {
 	scoped_buffer linked = { 0 };
 	const struct unpack_options options = { user->uid, user->gid, .context = &linked,
-						.updates_folders = true, note_links };
+						.updates_dirs = true, note_links };
 
 	mkdir(HOME, 0700);
-	if (parcel_unpack(STDIN_FILENO, LOWER, PARCEL_ROOT, &options, e) < 0)
+	if (archive_unpack(STDIN_FILENO, LOWER, ARCHIVE_ROOT, &options, e) < 0)
 		return -1;
 
 	scoped_fd list = open(LINKED, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
@@ -61,7 +61,7 @@ static int forget_deleted_links(struct tree *lower)
 {
 	scoped_buffer old = { 0 }, new = { 0 };
 
-	if (file_read_at(AT_FDCWD, LINKED, 2 * PARCEL_NAMES_MAX, &old) < 0)
+	if (file_read_at(AT_FDCWD, LINKED, 2 * ARCHIVE_NAMES_MAX, &old) < 0)
 		return -1;
 
 	struct message rest = { .bytes = old.bytes, .len = old.len };
@@ -90,7 +90,7 @@ int stock_remove(char **arguments, const struct user *user, struct err *e)
 	scoped_tree tree = TREE_INIT(lower, -1, -1);
 	scoped_buffer paths = { 0 };
 
-	if (lower < 0 || file_read(STDIN_FILENO, PARCEL_NAMES_MAX, &paths) < 0)
+	if (lower < 0 || file_read(STDIN_FILENO, ARCHIVE_NAMES_MAX, &paths) < 0)
 		return fail_errno(e, "read what is to go from " LOWER);
 
 	struct message rest = { .bytes = paths.bytes, .len = paths.len };
@@ -153,7 +153,7 @@ static void find_changed_links(void)
 	scoped_buffer linked = { 0 };
 
 	if (!listing_next(copied_up) ||
-	    file_read_at(AT_FDCWD, LINKED, 2 * PARCEL_NAMES_MAX, &linked) < 0)
+	    file_read_at(AT_FDCWD, LINKED, 2 * ARCHIVE_NAMES_MAX, &linked) < 0)
 		return;
 
 	struct message rest = { .bytes = linked.bytes, .len = linked.len };
@@ -162,7 +162,7 @@ static void find_changed_links(void)
 			continue;
 		for (char *end = strchr(path, '\0'); end; end = strrchr(path, '/')) {
 			*end = '\0';
-			buffer_append(&changed_links, &(uint64_t){ parcel_hash(path) },
+			buffer_append(&changed_links, &(uint64_t){ archive_hash(path) },
 				      sizeof(uint64_t));
 		}
 	}
@@ -186,7 +186,7 @@ bool stock_is_untouched(void *context, const char *path)
 {
 	scoped_heap char *upper = xasprintf(UPPER "/%s", path);
 
-	if (hashes_include(&changed_links, parcel_hash(path)) ||
+	if (hashes_include(&changed_links, archive_hash(path)) ||
 	    faccessat(AT_FDCWD, upper, F_OK, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT)
 		return false;
 	for (char *slash; (slash = strrchr(upper + strlen(UPPER "/"), '/'));) {

@@ -6,7 +6,7 @@
 
 #include "guest/agent/builtin.h"
 
-chore_fn stock_add, stock_remove;
+builtin_fn stock_add, stock_remove;
 
 /* The first time, and after a boot. */
 must_check int stock_begin_overlay(struct err *e);

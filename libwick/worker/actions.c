@@ -28,10 +28,10 @@ struct job {
 static struct command_spec take_command(struct request *request)
 {
 	return (struct command_spec){
-		.arguments = request_list(request, "argument"),
-		.variables = request_list(request, "env"),
+		.argv = request_list(request, "argument"),
+		.env = request_list(request, "env"),
 		.user = request_text(request, "user"),
-		.folder = request_text(request, "workdir"),
+		.dir = request_text(request, "workdir"),
 		.wants_terminal = request_number(request, "terminal", 0, 1),
 	};
 }
@@ -184,11 +184,11 @@ static int allow(struct job *job, struct err *e)
 
 static int publish(struct job *job, struct err *e)
 {
-	char *texts[] = { (char *)request_needed(&job->request, "publish"), NULL };
+	char *strings[] = { (char *)request_needed(&job->request, "publish"), NULL };
 	struct publication made;
 
-	if (request_check(&job->request, e) < 0 || publication_parse(&made, texts[0], e) < 0 ||
-	    sandbox_publish(&job->given, texts, e) < 0)
+	if (request_check(&job->request, e) < 0 || publication_parse(&made, strings[0], e) < 0 ||
+	    sandbox_publish(&job->given, strings, e) < 0)
 		return -1;
 
 	json_t *all = sandbox_published(&job->given);
@@ -201,9 +201,9 @@ static int publish(struct job *job, struct err *e)
 
 static int unpublish(struct job *job, struct err *e)
 {
-	char *texts[] = { (char *)request_needed(&job->request, "host_port"), NULL };
+	char *strings[] = { (char *)request_needed(&job->request, "host_port"), NULL };
 
-	return request_check(&job->request, e) ?: sandbox_unpublish(&job->given, texts, e);
+	return request_check(&job->request, e) ?: sandbox_unpublish(&job->given, strings, e);
 }
 
 static int exec(struct job *job, struct err *e)
@@ -302,9 +302,8 @@ static int carry_out(struct job *job, struct err *e)
 	const int cwd = request_fd(&job->request, "cwd");
 	struct record *record = &job->given.record;
 
-	record->folder = request_fd(&job->request, "sandbox");
-	if (request_check(&job->request, e) < 0 ||
-	    (record->folder >= 0 && record_load(record, e) < 0))
+	record->dir = request_fd(&job->request, "sandbox");
+	if (request_check(&job->request, e) < 0 || (record->dir >= 0 && record_load(record, e) < 0))
 		return -1;
 	if (cwd >= 0 && fchdir(cwd) < 0)
 		return fail_errno(e, "enter the program's working folder");
@@ -334,8 +333,8 @@ void actions_serve(void)
 
 	record_close(&job.given.record); /* so that it is swept once the program closes it */
 
-	const int fds[] = { job.made.record.folder, job.made.lease };
+	const int fds[] = { job.made.record.dir, job.made.lease };
 	TEMP_FAILURE_RETRY(unix_send(SOCKET, reply,
 				     offsetof(struct job_reply, message) + strlen(reply->message),
-				     fds, (fds[REPLY_FOLDER] >= 0) + (fds[REPLY_LEASE] >= 0)));
+				     fds, (fds[REPLY_DIR] >= 0) + (fds[REPLY_LEASE] >= 0)));
 }

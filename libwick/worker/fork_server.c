@@ -52,10 +52,10 @@ static bool take_job(void)
 {
 	scoped(passed_fds_close) struct passed_fds passed = { 0 };
 
-	if (unix_receive(PORTER_FD, &(char){ 0 }, 1, &passed) <= 0)
+	if (unix_receive(FORK_SERVER_FD, &(char){ 0 }, 1, &passed) <= 0)
 		return false;
 	if (!passed.count) {
-		drafts_sweep();
+		store_collect_garbage();
 		return true;
 	}
 	errno = EMFILE;
@@ -112,21 +112,21 @@ static int settle_home(const char *home)
 	return chdir("/");
 }
 
-int porter_run(const char *home)
+int fork_server_run(const char *home)
 {
 	const pid_t pid = fork();
 	sigset_t child_ends;
 
 	if (pid != 0)
 		return pid < 0;
-	if (child_detach((int[]){ -1, -1, -1, PORTER_FD }, PORTER_FD + 1) < 0 ||
+	if (child_detach((int[]){ -1, -1, -1, FORK_SERVER_FD }, FORK_SERVER_FD + 1) < 0 ||
 	    settle_home(home) < 0)
 		return EXIT_FAILURE;
 	sigemptyset(&child_ends);
 	sigaddset(&child_ends, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &child_ends, NULL);
 
-	struct pollfd fds[] = { { PORTER_FD, POLLIN },
+	struct pollfd fds[] = { { FORK_SERVER_FD, POLLIN },
 				{ signalfd(-1, &child_ends, SFD_CLOEXEC), POLLIN } };
 	while (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) > 0) {
 		if (fds[0].revents && !take_job())
@@ -134,6 +134,6 @@ int porter_run(const char *home)
 		if (fds[1].revents)
 			reap(fds[1].fd);
 	}
-	drafts_sweep();
+	store_collect_garbage();
 	return EXIT_SUCCESS;
 }

@@ -2,4 +2,4 @@
 #pragma once
 
 /* Returns an exit status. @home may be NULL. */
-int porter_run(const char *home);
+int fork_server_run(const char *home);

@@ -36,7 +36,7 @@ static bool read_text(int fd, char text[PATH_MAX], size_t len)
 
 static bool stays_beneath(const char *path)
 {
-	for (int depth = 1; depth <= PARCEL_DEPTH_MAX; depth++) {
+	for (int depth = 1; depth <= ARCHIVE_DEPTH_MAX; depth++) {
 		const size_t len = strcspn(path, "/");
 
 		if (len > NAME_MAX || (len <= 2 && strspn(path, ".") == len))
@@ -48,32 +48,32 @@ static bool stays_beneath(const char *path)
 	return false;
 }
 
-static bool is_sound(const struct parcel_entry *entry, bool is_first)
+static bool is_sound(const struct archive_entry *entry, bool is_first)
 {
-	const struct parcel_header *header = &entry->header;
-	const bool is_link = header->type == PARCEL_SYMLINK || header->type == PARCEL_HARD_LINK;
+	const struct archive_header *header = &entry->header;
+	const bool is_link = header->type == ARCHIVE_SYMLINK || header->type == ARCHIVE_HARD_LINK;
 
-	return header->type <= PARCEL_UNTOUCHED && header->mode <= ACCESSPERMS &&
+	return header->type <= ARCHIVE_UNTOUCHED && header->mode <= ACCESSPERMS &&
 	       header->mtime_ns < NS_PER_S && is_link == (header->target_len != 0) &&
-	       header->size <= (header->type == PARCEL_FILE ? INT64_MAX : 0) &&
-	       (is_first ? strcmp(entry->path, PARCEL_ROOT) == 0 : stays_beneath(entry->path)) &&
-	       (header->type != PARCEL_HARD_LINK || stays_beneath(entry->target));
+	       header->size <= (header->type == ARCHIVE_FILE ? INT64_MAX : 0) &&
+	       (is_first ? strcmp(entry->path, ARCHIVE_ROOT) == 0 : stays_beneath(entry->path)) &&
+	       (header->type != ARCHIVE_HARD_LINK || stays_beneath(entry->target));
 }
 
-int parcel_next(struct parcel_reader *reader, struct parcel_entry *entry, struct err *e)
+int archive_next(struct archive_reader *reader, struct archive_entry *entry, struct err *e)
 {
-	struct parcel_header *header = &entry->header;
+	struct archive_header *header = &entry->header;
 
-	*entry = (struct parcel_entry){ .path = reader->path, .target = reader->target };
+	*entry = (struct archive_entry){ .path = reader->path, .target = reader->target };
 	if (read_all(reader->fd, header, sizeof(*header)) < 0)
 		return fail(e, "the list of files was cut short");
-	if (header->type == PARCEL_END && reader->entries)
+	if (header->type == ARCHIVE_END && reader->entries)
 		return 0;
 	reader->name_bytes += header->path_len + header->target_len;
-	if (reader->entries == PARCEL_ENTRIES_MAX || reader->name_bytes > PARCEL_NAMES_MAX)
+	if (reader->entries == ARCHIVE_ENTRIES_MAX || reader->name_bytes > ARCHIVE_NAMES_MAX)
 		return fail(e, "there are over %d files, or %" PRIu64 " MiB of names; take fewer",
-			    PARCEL_ENTRIES_MAX, PARCEL_NAMES_MAX / MiB);
-	if (header->type == PARCEL_END || !read_text(reader->fd, reader->path, header->path_len) ||
+			    ARCHIVE_ENTRIES_MAX, ARCHIVE_NAMES_MAX / MiB);
+	if (header->type == ARCHIVE_END || !read_text(reader->fd, reader->path, header->path_len) ||
 	    !read_text(reader->fd, reader->target, header->target_len) ||
 	    !is_sound(entry, reader->entries == 0))
 		return fail(e, "entry %" PRIu64 " in the list of files is not valid",
@@ -82,7 +82,7 @@ int parcel_next(struct parcel_reader *reader, struct parcel_entry *entry, struct
 	return 1;
 }
 
-int parcel_copy(int from, int to, uint64_t size, uint64_t *hash)
+int archive_copy(int from, int to, uint64_t size, uint64_t *hash)
 {
 	scoped_heap void *piece = xrealloc(NULL, min_u64(size, COPY_SIZE) + 1);
 	XXH64_state_t state;
@@ -116,10 +116,10 @@ static int write_sparse(int to, const uint8_t *bytes, size_t len)
 	return 0;
 }
 
-int parcel_copy_sparse(int from, int to, uint64_t size)
+int archive_copy_sparse(int from, int to, uint64_t size)
 {
 	if (size < HOLE_SIZE)
-		return parcel_copy(from, to, size, NULL);
+		return archive_copy(from, to, size, NULL);
 
 	scoped_heap uint8_t *piece = xrealloc(NULL, min_u64(size, COPY_SIZE));
 	for (size_t len; size; size -= len) {
@@ -130,7 +130,7 @@ int parcel_copy_sparse(int from, int to, uint64_t size)
 	return ftruncate(to, lseek(to, 0, SEEK_CUR));
 }
 
-bool parcel_excludes(const char *patterns, const char *path)
+bool archive_excludes(const char *patterns, const char *path)
 {
 	const char *slash = strrchr(path, '/');
 	char pattern[PATH_MAX];
@@ -157,7 +157,7 @@ bool parcel_excludes(const char *patterns, const char *path)
 	return false;
 }
 
-bool parcel_excludes_within(const char *patterns, const char *path)
+bool archive_excludes_within(const char *patterns, const char *path)
 {
 	if (!patterns || !*patterns)
 		return false;
@@ -165,27 +165,27 @@ bool parcel_excludes_within(const char *patterns, const char *path)
 	scoped_heap char *copy = xstrdup(path);
 	for (char *end = strchr(copy, '\0'); end; end = strrchr(copy, '/')) {
 		*end = '\0';
-		if (parcel_excludes(patterns, copy))
+		if (archive_excludes(patterns, copy))
 			return true;
 	}
 	return false;
 }
 
-uint64_t parcel_hash(const char *text)
+uint64_t archive_hash(const char *text)
 {
 	return XXH64(text, strlen(text), 0);
 }
 
-uint64_t parcel_stamp(const char *path, const struct stat *st)
+uint64_t archive_stamp(const char *path, const struct stat *st)
 {
 	const uint64_t facts[] = { st->st_ino,	       st->st_mode,	    st->st_size,
 				   st->st_ctim.tv_sec, st->st_ctim.tv_nsec, st->st_mtim.tv_sec,
 				   st->st_mtim.tv_nsec };
 
-	return XXH64(facts, sizeof(facts), parcel_hash(path));
+	return XXH64(facts, sizeof(facts), archive_hash(path));
 }
 
-bool parcel_stamp_is_sure(const struct stat *st, uint64_t when_ns)
+bool archive_stamp_is_sure(const struct stat *st, uint64_t when_ns)
 {
 	/* The kernel's tick; or FAT's, where a file system has no fractions. */
 	const uint64_t grain_ns = st->st_ctim.tv_nsec ? 20 * NS_PER_MS : 2 * NS_PER_S;

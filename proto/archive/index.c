@@ -13,7 +13,7 @@ void index_free(struct index *index)
 	buffer_free(&index->items);
 }
 
-struct item *index_add(struct index *index, const struct parcel_entry *entry)
+struct item *index_add(struct index *index, const struct archive_entry *entry)
 {
 	char *strings = xasprintf("%s%c%s", entry->path, '\0', entry->target);
 	const struct item item = { { entry->header, strings, strings + strlen(strings) + 1 } };
@@ -29,8 +29,8 @@ static int rank(unsigned char byte)
 
 int path_compare(const char *a, const char *b)
 {
-	a += strcmp(a, PARCEL_ROOT) == 0;
-	b += strcmp(b, PARCEL_ROOT) == 0;
+	a += strcmp(a, ARCHIVE_ROOT) == 0;
+	b += strcmp(b, ARCHIVE_ROOT) == 0;
 	while (*a && *a == *b) {
 		a++;
 		b++;
@@ -46,7 +46,7 @@ static int compare(const void *a, const void *b)
 
 struct item *index_add_path(struct index *index, const char *path)
 {
-	return index_add(index, &(struct parcel_entry){ .path = path, .target = "" });
+	return index_add(index, &(struct archive_entry){ .path = path, .target = "" });
 }
 
 void index_sort(struct index *index)
@@ -55,7 +55,7 @@ void index_sort(struct index *index)
 		qsort(index->items.bytes, index_count(index), sizeof(struct item), compare);
 }
 
-void index_drop_repeats(struct index *index, enum parcel_type stronger)
+void index_drop_repeats(struct index *index, enum archive_type stronger)
 {
 	size_t kept = 0;
 
@@ -93,17 +93,17 @@ struct item *index_find(const struct index *index, const char *path)
 	return found;
 }
 
-bool path_is_beneath(const char *path, const char *folder)
+bool path_is_beneath(const char *path, const char *dir)
 {
-	const size_t len = strlen(folder);
+	const size_t len = strlen(dir);
 
-	return strncmp(path, folder, len) == 0 && path[len] == '/';
+	return strncmp(path, dir, len) == 0 && path[len] == '/';
 }
 
-bool path_is_within(const char *path, const char *folder)
+bool path_is_within(const char *path, const char *dir)
 {
-	return strcmp(folder, PARCEL_ROOT) == 0 || strcmp(path, folder) == 0 ||
-	       path_is_beneath(path, folder);
+	return strcmp(dir, ARCHIVE_ROOT) == 0 || strcmp(path, dir) == 0 ||
+	       path_is_beneath(path, dir);
 }
 
 const char *path_last_name(const char *path)
@@ -117,35 +117,35 @@ char *path_parent(const char *path)
 {
 	const char *slash = strrchr(path, '/');
 
-	return slash ? xasprintf("%.*s", (int)(slash - path), path) : xstrdup(PARCEL_ROOT);
+	return slash ? xasprintf("%.*s", (int)(slash - path), path) : xstrdup(ARCHIVE_ROOT);
 }
 
-char *path_join(const char *folder, const char *name)
+char *path_join(const char *dir, const char *name)
 {
-	if (!*name || strcmp(name, PARCEL_ROOT) == 0)
-		return xstrdup(folder);
-	if (!*folder || strcmp(folder, PARCEL_ROOT) == 0)
+	if (!*name || strcmp(name, ARCHIVE_ROOT) == 0)
+		return xstrdup(dir);
+	if (!*dir || strcmp(dir, ARCHIVE_ROOT) == 0)
 		return xstrdup(name);
-	return xasprintf("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+	return xasprintf("%s%s%s", dir, dir[strlen(dir) - 1] == '/' ? "" : "/", name);
 }
 
-static bool has_type(const struct item *item, enum parcel_type type)
+static bool has_type(const struct item *item, enum archive_type type)
 {
 	return item && item->entry.header.type == type;
 }
 
-static bool lies_in_folder(const struct index *index, const char *path)
+static bool lies_in_dir(const struct index *index, const char *path)
 {
-	scoped_heap char *folder = path_parent(path);
+	scoped_heap char *dir = path_parent(path);
 
-	return has_type(index_find(index, folder), PARCEL_FOLDER);
+	return has_type(index_find(index, dir), ARCHIVE_DIR);
 }
 
 static bool follow_hard_link(const struct index *index, struct item *link)
 {
 	const struct item *file = index_find(index, link->entry.target);
 
-	if (!has_type(file, PARCEL_FILE) || file->offset > link->offset)
+	if (!has_type(file, ARCHIVE_FILE) || file->offset > link->offset)
 		return false;
 	link->entry.header.size = file->entry.header.size;
 	link->entry.header.mode = file->entry.header.mode;
@@ -155,15 +155,15 @@ static bool follow_hard_link(const struct index *index, struct item *link)
 	return true;
 }
 
-int index_read(struct index *index, int parcel, uint64_t size_max, struct err *e)
+int index_read(struct index *index, int archive, uint64_t size_max, struct err *e)
 {
-	struct parcel_reader reader = { parcel };
-	struct parcel_entry entry;
+	struct archive_reader reader = { archive };
+	struct archive_entry entry;
 	uint64_t offset = 0, size = 0;
 	int result;
 
-	while ((result = parcel_next(&reader, &entry, e)) > 0) {
-		const struct parcel_header *header = &entry.header;
+	while ((result = archive_next(&reader, &entry, e)) > 0) {
+		const struct archive_header *header = &entry.header;
 		struct item *item = index_add(index, &entry);
 
 		size += header->size;
@@ -171,8 +171,8 @@ int index_read(struct index *index, int parcel, uint64_t size_max, struct err *e
 			return fail(e, "the files are more than the sandbox's disk can hold");
 		item->offset = offset + sizeof(*header) + header->path_len + header->target_len;
 		offset = item->offset + header->size;
-		item->hash = parcel_hash(entry.target);
-		if (header->size && parcel_copy(parcel, -1, header->size, &item->hash) < 0)
+		item->hash = archive_hash(entry.target);
+		if (header->size && archive_copy(archive, -1, header->size, &item->hash) < 0)
 			return fail(e, "the content of %s was cut short", entry.path);
 	}
 	if (result < 0)
@@ -181,8 +181,8 @@ int index_read(struct index *index, int parcel, uint64_t size_max, struct err *e
 	for (size_t i = 1; i < index_count(index); i++) {
 		struct item *item = index_at(index, i);
 
-		if (compare(item - 1, item) == 0 || !lies_in_folder(index, item->entry.path) ||
-		    (has_type(item, PARCEL_HARD_LINK) && !follow_hard_link(index, item)))
+		if (compare(item - 1, item) == 0 || !lies_in_dir(index, item->entry.path) ||
+		    (has_type(item, ARCHIVE_HARD_LINK) && !follow_hard_link(index, item)))
 			return fail(e, "the list of files is no tree at %s", item->entry.path);
 	}
 	return 0;

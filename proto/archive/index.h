@@ -5,9 +5,9 @@
 #include "proto/archive/archive.h"
 
 struct item {
-	struct parcel_entry entry; /* whose strings it owns */
-	uint64_t hash;		   /* of the content or target */
-	uint64_t offset;	   /* of a file's content in its parcel */
+	struct archive_entry entry; /* whose strings it owns */
+	uint64_t hash;		    /* of the content or target */
+	uint64_t offset;	    /* of a file's content in its archive */
 	uint64_t stamp;
 	unsigned flags; /* for the index's user */
 };
@@ -31,28 +31,28 @@ static inline struct item *index_at(const struct index *index, size_t at)
 }
 
 /* Copies the entry. Sort the index before a search, which only one thread may do. */
-struct item *index_add(struct index *index, const struct parcel_entry *entry);
+struct item *index_add(struct index *index, const struct archive_entry *entry);
 /* For a set of paths. */
 struct item *index_add_path(struct index *index, const char *path);
 void index_sort(struct index *index);
 /* Of a sorted one, since a search finds any of them. A path keeps the @stronger type if it had it.
  */
-void index_drop_repeats(struct index *index, enum parcel_type stronger);
+void index_drop_repeats(struct index *index, enum archive_type stronger);
 struct item *index_find(const struct index *index, const char *path);
 
 /*
- * Reads a whole parcel from a file, and checks that it is a tree: no path is there twice, each lies
- * in a folder, and each hard link is to a file, whose size, place and hash it gets. It may hold no
- * more than a disk of @size_max bytes could.
+ * Reads a whole archive from a file, and checks that it is a tree: no path is there twice, each
+ * lies in a folder, and each hard link is to a file, whose size, place and hash it gets. It may
+ * hold no more than a disk of @size_max bytes could.
  */
-must_check int index_read(struct index *index, int parcel, uint64_t size_max, struct err *e);
+must_check int index_read(struct index *index, int archive, uint64_t size_max, struct err *e);
 
 /* The order of an index. */
 int path_compare(const char *a, const char *b);
-bool path_is_beneath(const char *path, const char *folder);
-/* Whether it is @folder, or lies beneath it. */
-bool path_is_within(const char *path, const char *folder);
+bool path_is_beneath(const char *path, const char *dir);
+/* Whether it is @dir, or lies beneath it. */
+bool path_is_within(const char *path, const char *dir);
 const char *path_last_name(const char *path);
-/* These take and give PARCEL_ROOT for the top. */
+/* These take and give ARCHIVE_ROOT for the top. */
 char *path_parent(const char *path);
-char *path_join(const char *folder, const char *name);
+char *path_join(const char *dir, const char *name);

@@ -17,7 +17,7 @@ struct linked_file {
 	char path[];
 };
 
-/* An entry of the tree: where it is now, and its path in the parcel. */
+/* An entry of the tree: where it is now, and its path in the archive. */
 struct node {
 	int parent;
 	const char *name, *path;
@@ -32,10 +32,10 @@ static int flush(struct packer *packer)
 	return write_all(packer->to, packer->output.bytes, len);
 }
 
-static int add(struct packer *packer, const struct node *node, enum parcel_type type,
+static int add(struct packer *packer, const struct node *node, enum archive_type type,
 	       const char *target)
 {
-	const struct parcel_header header = {
+	const struct archive_header header = {
 		.type = type,
 		.is_dense = node->st.st_blocks * S_BLKSIZE >= node->st.st_size,
 		.mode = node->st.st_mode & ACCESSPERMS,
@@ -43,7 +43,7 @@ static int add(struct packer *packer, const struct node *node, enum parcel_type 
 		.target_len = strlen(target),
 		.mtime_ns = node->st.st_mtim.tv_nsec,
 		.mtime_s = node->st.st_mtim.tv_sec,
-		.size = type == PARCEL_FILE ? node->st.st_size : 0,
+		.size = type == ARCHIVE_FILE ? node->st.st_size : 0,
 	};
 
 	buffer_append(&packer->output, &header, sizeof(header));
@@ -88,8 +88,8 @@ static int pack_content(struct packer *packer, const struct node *node, struct e
 			      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	if (fd < 0)
 		return fail_errno(e, "read %s", node->path);
-	if (add(packer, node, PARCEL_FILE, "") < 0 ||
-	    parcel_copy(fd, packer->to, node->st.st_size, &hash) < 0)
+	if (add(packer, node, ARCHIVE_FILE, "") < 0 ||
+	    archive_copy(fd, packer->to, node->st.st_size, &hash) < 0)
 		return errno == ENODATA ?
 			       fail(e, "%s shrank while it was read; try again", node->path) :
 			       fail_errno(e, "copy %s", node->path);
@@ -106,10 +106,10 @@ static int pack_file(struct packer *packer, const struct node *node, struct err 
 	int result;
 
 	if (options->is_unchanged &&
-	    options->is_unchanged(options->context, parcel_stamp(node->path, &node->st)))
-		result = add(packer, node, PARCEL_UNCHANGED, "");
+	    options->is_unchanged(options->context, archive_stamp(node->path, &node->st)))
+		result = add(packer, node, ARCHIVE_UNCHANGED, "");
 	else if (first)
-		result = add(packer, node, PARCEL_HARD_LINK, (*first)->path) ?:
+		result = add(packer, node, ARCHIVE_HARD_LINK, (*first)->path) ?:
 				 tell(packer, node, (*first)->hash);
 	else
 		return pack_content(packer, node, e);
@@ -121,23 +121,23 @@ static int pack_symlink(struct packer *packer, const struct node *node, struct e
 	scoped_heap char *target = xzalloc(PATH_MAX);
 
 	if (readlinkat(node->parent, node->name, target, PATH_MAX - 1) < 0 ||
-	    add(packer, node, PARCEL_SYMLINK, target) < 0)
+	    add(packer, node, ARCHIVE_SYMLINK, target) < 0)
 		return fail_errno(e, "copy %s", node->path);
-	return tell(packer, node, parcel_hash(target));
+	return tell(packer, node, archive_hash(target));
 }
 
 static int pack_node(struct packer *packer, struct node *node, int depth, struct err *e);
 
-static int add_folder(struct packer *packer, const struct node *node)
+static int add_dir(struct packer *packer, const struct node *node)
 {
-	return add(packer, node, PARCEL_FOLDER, "") ?: tell(packer, node, 0);
+	return add(packer, node, ARCHIVE_DIR, "") ?: tell(packer, node, 0);
 }
 
-static int pack_folder(struct packer *packer, const struct node *node, int depth, struct err *e)
+static int pack_dir(struct packer *packer, const struct node *node, int depth, struct err *e)
 {
 	scoped_listing *listing = listing_open(node->parent, node->name);
 
-	if (!listing || add_folder(packer, node) < 0)
+	if (!listing || add_dir(packer, node) < 0)
 		return fail_errno(e, "copy %s", node->path);
 	/* A listing that broke off would make the rest look deleted. */
 	for (const char *name; errno = 0, (name = listing_next(listing));) {
@@ -155,24 +155,24 @@ static int pack_node(struct packer *packer, struct node *node, int depth, struct
 {
 	const struct pack_options *options = packer->options;
 
-	if (depth && parcel_excludes(options->excludes, node->path))
+	if (depth && archive_excludes(options->excludes, node->path))
 		return 0;
 	if (depth && options->is_untouched && options->is_untouched(options->context, node->path))
-		return add(packer, node, PARCEL_UNTOUCHED, "") < 0 ?
+		return add(packer, node, ARCHIVE_UNTOUCHED, "") < 0 ?
 			       fail_errno(e, "copy %s", node->path) :
 			       0;
 	if (fstatat(node->parent, node->name, &node->st, AT_SYMLINK_NOFOLLOW) < 0)
 		return depth && errno == ENOENT ?
 			       0 :
 			       fail_errno(e, "read %s", depth ? node->path : node->name);
-	if (depth > PARCEL_DEPTH_MAX || strlen(node->path) >= PATH_MAX)
+	if (depth > ARCHIVE_DEPTH_MAX || strlen(node->path) >= PATH_MAX)
 		return fail(e, "%.200s... is over %d folders deep or %d bytes long; move it",
-			    node->path, PARCEL_DEPTH_MAX, PATH_MAX - 1);
-	if (++packer->entries > PARCEL_ENTRIES_MAX)
-		return fail(e, "there are over %d files; take fewer", PARCEL_ENTRIES_MAX);
+			    node->path, ARCHIVE_DEPTH_MAX, PATH_MAX - 1);
+	if (++packer->entries > ARCHIVE_ENTRIES_MAX)
+		return fail(e, "there are over %d files; take fewer", ARCHIVE_ENTRIES_MAX);
 	if (S_ISDIR(node->st.st_mode))
-		return pack_folder(packer, node, depth, e);
-	if (strncmp(node->name, PARCEL_PART_PREFIX, strlen(PARCEL_PART_PREFIX)) == 0)
+		return pack_dir(packer, node, depth, e);
+	if (strncmp(node->name, ARCHIVE_PART_PREFIX, strlen(ARCHIVE_PART_PREFIX)) == 0)
 		return 0;
 	if (S_ISREG(node->st.st_mode))
 		return pack_file(packer, node, e);
@@ -188,13 +188,13 @@ int packer_add(struct packer *packer, int parent, const char *name, const char *
 	if (fstatat(parent, name, &node.st, AT_SYMLINK_NOFOLLOW) < 0)
 		return errno == ENOENT ? 0 : fail_errno(e, "read %s", path);
 	if (S_ISDIR(node.st.st_mode))
-		return add_folder(packer, &node) < 0 ? fail_errno(e, "copy %s", path) : 0;
+		return add_dir(packer, &node) < 0 ? fail_errno(e, "copy %s", path) : 0;
 	if (S_ISREG(node.st.st_mode))
 		return pack_file(packer, &node, e);
 	return S_ISLNK(node.st.st_mode) ? pack_symlink(packer, &node, e) : 0;
 }
 
-int packer_add_entry(struct packer *packer, const struct parcel_entry *entry, int from,
+int packer_add_entry(struct packer *packer, const struct archive_entry *entry, int from,
 		     struct err *e)
 {
 	const struct node node = { .path = entry->path,
@@ -203,15 +203,15 @@ int packer_add_entry(struct packer *packer, const struct parcel_entry *entry, in
 					   .st_mtim = to_timespec(realtime_ns()) } };
 
 	if (add(packer, &node, entry->header.type, "") < 0 ||
-	    parcel_copy(from, packer->to, entry->header.size, NULL) < 0)
+	    archive_copy(from, packer->to, entry->header.size, NULL) < 0)
 		return fail_errno(e, "copy %s", entry->path);
 	return 0;
 }
 
 int packer_finish(struct packer *packer, struct err *e)
 {
-	buffer_append(&packer->output, &(struct parcel_header){ PARCEL_END },
-		      sizeof(struct parcel_header));
+	buffer_append(&packer->output, &(struct archive_header){ ARCHIVE_END },
+		      sizeof(struct archive_header));
 	return flush(packer) < 0 ? fail_errno(e, "end the list of files") : 0;
 }
 
@@ -221,12 +221,12 @@ void packer_free(struct packer *packer)
 	tdestroy(packer->linked_files, free);
 }
 
-int parcel_pack(int parent, const char *path, int to, const struct pack_options *options,
-		struct err *e)
+int archive_pack(int parent, const char *path, int to, const struct pack_options *options,
+		 struct err *e)
 {
 	scoped_packer packer = { options, to };
 
-	if (pack_node(&packer, &(struct node){ parent, path, PARCEL_ROOT }, 0, e) < 0)
+	if (pack_node(&packer, &(struct node){ parent, path, ARCHIVE_ROOT }, 0, e) < 0)
 		return -1;
 	return packer_finish(&packer, e);
 }

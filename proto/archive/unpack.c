@@ -7,56 +7,56 @@
 
 static char *beneath(const char *root, const char *path)
 {
-	return strcmp(path, PARCEL_ROOT) == 0 ? xstrdup(root) : xasprintf("%s/%s", root, path);
+	return strcmp(path, ARCHIVE_ROOT) == 0 ? xstrdup(root) : xasprintf("%s/%s", root, path);
 }
 
-static int put(struct tree *tree, const char *root, const struct parcel_entry *entry, int from,
+static int put(struct tree *tree, const char *root, const struct archive_entry *entry, int from,
 	       const struct unpack_options *options, struct err *e)
 {
 	scoped_heap char *path = beneath(root, entry->path), *first = beneath(root, entry->target);
-	const struct parcel_entry moved = {
-		entry->header, path, entry->header.type == PARCEL_HARD_LINK ? first : entry->target
+	const struct archive_entry moved = {
+		entry->header, path, entry->header.type == ARCHIVE_HARD_LINK ? first : entry->target
 	};
 	struct stat st;
 
 	if (options->wants && !options->wants(options->context, entry))
-		return parcel_copy(from, -1, entry->header.size, NULL) < 0 ?
+		return archive_copy(from, -1, entry->header.size, NULL) < 0 ?
 			       fail_errno(e, "pass over %s", path) :
 			       0;
-	if (options->updates_folders && entry->header.type == PARCEL_FOLDER)
+	if (options->updates_dirs && entry->header.type == ARCHIVE_DIR)
 		tree_defer_mode(tree, &moved);
 	if (tree_put(tree, &moved, from) < 0)
 		return fail_errno(e, "write %s", path);
-	if (options->on_file && entry->header.type == PARCEL_FILE &&
+	if (options->on_file && entry->header.type == ARCHIVE_FILE &&
 	    tree_stat(tree, path, &st) == 0)
-		options->on_file(options->context, parcel_stamp(entry->path, &st));
+		options->on_file(options->context, archive_stamp(entry->path, &st));
 	return 0;
 }
 
-int parcel_unpack(int from, const char *destination, const char *name,
-		  const struct unpack_options *options, struct err *e)
+int archive_unpack(int from, const char *destination, const char *name,
+		   const struct unpack_options *options, struct err *e)
 {
-	scoped_heap char *for_folder = xstrdup(destination), *for_name = xstrdup(destination);
-	scoped_fd folder = openat(AT_FDCWD, destination, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	bool must_be_folder = false;
+	scoped_heap char *for_dir = xstrdup(destination), *for_name = xstrdup(destination);
+	scoped_fd dir = openat(AT_FDCWD, destination, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	bool must_be_dir = false;
 
-	if (folder < 0) {
-		must_be_folder = *destination && destination[strlen(destination) - 1] == '/';
+	if (dir < 0) {
+		must_be_dir = *destination && destination[strlen(destination) - 1] == '/';
 		name = basename(for_name);
-		folder = *destination ? openat(AT_FDCWD, dirname(for_folder),
-					       O_PATH | O_DIRECTORY | O_CLOEXEC) :
-					-1;
+		dir = *destination ?
+			      openat(AT_FDCWD, dirname(for_dir), O_PATH | O_DIRECTORY | O_CLOEXEC) :
+			      -1;
 	}
-	if (folder < 0)
+	if (dir < 0)
 		return fail_errno(e, "write %s", destination);
 
-	scoped_tree tree = TREE_INIT(folder, options->uid, options->gid);
-	struct parcel_reader reader = { from };
-	struct parcel_entry entry;
+	scoped_tree tree = TREE_INIT(dir, options->uid, options->gid);
+	struct archive_reader reader = { from };
+	struct archive_entry entry;
 	int result;
 
-	while ((result = parcel_next(&reader, &entry, e)) > 0) {
-		if (must_be_folder && reader.entries == 1 && entry.header.type != PARCEL_FOLDER)
+	while ((result = archive_next(&reader, &entry, e)) > 0) {
+		if (must_be_dir && reader.entries == 1 && entry.header.type != ARCHIVE_DIR)
 			return fail(e, "write to %s: there is no such folder; make it first",
 				    destination);
 		if (put(&tree, name, &entry, from, options, e) < 0)

@@ -2,11 +2,11 @@
 
 #include "base/fd.h"
 
-enum parcel_type version_type_of(const struct stat *st)
+enum archive_type version_type_of(const struct stat *st)
 {
-	return S_ISDIR(st->st_mode) ? PARCEL_FOLDER :
-	       S_ISREG(st->st_mode) ? PARCEL_FILE :
-	       S_ISLNK(st->st_mode) ? PARCEL_SYMLINK :
+	return S_ISDIR(st->st_mode) ? ARCHIVE_DIR :
+	       S_ISREG(st->st_mode) ? ARCHIVE_FILE :
+	       S_ISLNK(st->st_mode) ? ARCHIVE_SYMLINK :
 				      SPECIAL;
 }
 
@@ -15,15 +15,15 @@ struct version version_of(const struct item *item)
 	if (!item)
 		return (struct version){ ABSENT };
 
-	const struct parcel_header *header = &item->entry.header;
-	return (struct version){ header->type == PARCEL_HARD_LINK ? PARCEL_FILE : header->type,
-				 header->mode, header->type == PARCEL_FOLDER ? 0 : item->hash };
+	const struct archive_header *header = &item->entry.header;
+	return (struct version){ header->type == ARCHIVE_HARD_LINK ? ARCHIVE_FILE : header->type,
+				 header->mode, header->type == ARCHIVE_DIR ? 0 : item->hash };
 }
 
 bool versions_match(struct version a, struct version b)
 {
 	return a.type == b.type && a.hash == b.hash &&
-	       (a.mode == b.mode || a.type == PARCEL_SYMLINK);
+	       (a.mode == b.mode || a.type == ARCHIVE_SYMLINK);
 }
 
 static int hash_content(struct tree *tree, const char *path, const struct stat *st, uint64_t *hash)
@@ -31,13 +31,13 @@ static int hash_content(struct tree *tree, const char *path, const struct stat *
 	if (S_ISREG(st->st_mode)) {
 		scoped_fd fd = tree_open(tree, path);
 
-		return fd < 0 ? -1 : parcel_copy(fd, -1, st->st_size, hash);
+		return fd < 0 ? -1 : archive_copy(fd, -1, st->st_size, hash);
 	}
 
 	scoped_heap char *target = tree_read_link(tree, path);
 	if (!target)
 		return -1;
-	*hash = parcel_hash(target);
+	*hash = archive_hash(target);
 	return 0;
 }
 
@@ -48,7 +48,7 @@ struct version version_in_tree(struct tree *tree, const char *path, uint64_t sta
 
 	if (tree_stat(tree, path, &st) < 0)
 		return (struct version){ errno == EACCES || errno == EIO ? SPECIAL : ABSENT };
-	if (stamp && stamp == parcel_stamp(path, &st))
+	if (stamp && stamp == archive_stamp(path, &st))
 		return known;
 
 	struct version version = { version_type_of(&st), st.st_mode & ACCESSPERMS };

@@ -4,18 +4,18 @@
 #include "proto/archive/index.h"
 #include "proto/archive/tree.h"
 
-#define ABSENT PARCEL_END
-#define SPECIAL PARCEL_UNCHANGED /* what no parcel holds, or what cannot be read */
+#define ABSENT ARCHIVE_END
+#define SPECIAL ARCHIVE_UNCHANGED /* what no archive holds, or what cannot be read */
 
 struct version {
-	enum parcel_type type;
+	enum archive_type type;
 	mode_t mode;
 	uint64_t hash; /* of the content or target */
 };
 
 #define NO_VERSION ((struct version){ ABSENT })
 
-enum parcel_type version_type_of(const struct stat *st);
+enum archive_type version_type_of(const struct stat *st);
 /* @item may be NULL. */
 struct version version_of(const struct item *item);
 /* The file is not read if it still has @stamp, with which it was @known. */

@@ -9,7 +9,7 @@
 #include "base/dir.h"
 #include "base/fd.h"
 
-#define WRITER_PATIENCE_NS (5 * NS_PER_S)
+#define WRITER_TIMEOUT_NS (5 * NS_PER_S)
 #define WRITER_INTERVAL_US 1000
 
 static bool parse_name(const char *name, struct audit_file *file)
@@ -42,9 +42,9 @@ static int compare_files(const void *a, const void *b)
 	return audit_file_compare(a, b);
 }
 
-int audit_files_list(int folder, struct audit_files *files, struct err *e)
+int audit_files_list(int dir, struct audit_files *files, struct err *e)
 {
-	scoped_listing *listing = listing_open(folder, ".");
+	scoped_listing *listing = listing_open(dir, ".");
 	struct buffer found = { 0 };
 	struct audit_file file;
 
@@ -74,17 +74,17 @@ void audit_files_free(struct audit_files *files)
 	*files = (struct audit_files){ 0 };
 }
 
-int audit_file_rotate(int folder, struct audit_file *file, struct err *e)
+int audit_file_rotate(int dir, struct audit_file *file, struct err *e)
 {
 	struct audit_file rotated = *file;
 
 	rotated.is_rotated = true;
 	(void)snprintf(rotated.name, sizeof(rotated.name), "%s.%06" PRIu32 AUDIT_SUFFIX, file->day,
 		       file->number);
-	if (renameat(folder, file->name, folder, rotated.name) < 0)
+	if (renameat(dir, file->name, dir, rotated.name) < 0)
 		return fail_errno(e, "rotate %s", file->name);
 
-	scoped_fd next = openat(folder, file->name, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+	scoped_fd next = openat(dir, file->name, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
 	if (next < 0)
 		return fail_errno(e, "create %s", file->name);
 	*file = rotated;
@@ -97,7 +97,7 @@ int audit_file_rotate(int folder, struct audit_file *file, struct err *e)
  */
 void audit_file_await_writers(int fd)
 {
-	const uint64_t deadline = monotonic_ns() + WRITER_PATIENCE_NS;
+	const uint64_t deadline = monotonic_ns() + WRITER_TIMEOUT_NS;
 
 	fcntl(fd, F_SETSIG, SIGURG); /* or an open during the lease would kill us with SIGIO */
 	while (fcntl(fd, F_SETLEASE, F_RDLCK) < 0) {

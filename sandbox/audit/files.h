@@ -23,7 +23,7 @@ struct audit_files {
 	size_t count;
 };
 
-must_check int audit_files_list(int folder, struct audit_files *files, struct err *e);
+must_check int audit_files_list(int dir, struct audit_files *files, struct err *e);
 void audit_files_free(struct audit_files *files);
 #define scoped_audit_files scoped(audit_files_free) struct audit_files
 
@@ -31,6 +31,6 @@ void audit_files_free(struct audit_files *files);
 int audit_file_compare(const struct audit_file *a, const struct audit_file *b);
 
 /* Gives DATE.jsonl its number, and begins a new one. */
-must_check int audit_file_rotate(int folder, struct audit_file *file, struct err *e);
+must_check int audit_file_rotate(int dir, struct audit_file *file, struct err *e);
 /* Waits for those who opened the file before it was rotated, or before its day ended. */
 void audit_file_await_writers(int fd);

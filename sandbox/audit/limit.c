@@ -21,63 +21,63 @@ void audit_limit_free(struct audit_limit *limit)
 	*limit = (struct audit_limit){ 0 };
 }
 
-static int lock_folder(int flags, struct err *e)
+static int lock_dir(int flags, struct err *e)
 {
-	scoped_fd folder = store_open(STORE_AUDIT, e);
+	scoped_fd dir = store_open(STORE_AUDIT, e);
 
-	if (folder >= 0 && TEMP_FAILURE_RETRY(flock(folder, LOCK_EX | flags)) < 0)
+	if (dir >= 0 && TEMP_FAILURE_RETRY(flock(dir, LOCK_EX | flags)) < 0)
 		return fail_errno(e, "lock the audit trail");
-	return fd_take(&folder);
+	return fd_take(&dir);
 }
 
 int audit_lock(struct err *e)
 {
-	return lock_folder(0, e);
+	return lock_dir(0, e);
 }
 
-static uint64_t size_of(int folder, const struct audit_file *file)
+static uint64_t size_of(int dir, const struct audit_file *file)
 {
 	struct stat st;
 
-	return fstatat(folder, file->name, &st, 0) < 0 ? 0 : st.st_size;
+	return fstatat(dir, file->name, &st, 0) < 0 ? 0 : st.st_size;
 }
 
-static int save(int folder, const char *key, json_t *value, struct err *e)
+static int save(int dir, const char *key, json_t *value, struct err *e)
 {
 	json_auto_t *json = json_pack("{si so}", "version", LIMIT_VERSION, key, value);
 	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
 
-	if (file_replace(folder, LIMIT_FILE, text, strlen(text), ON_DISK) < 0)
+	if (file_replace(dir, LIMIT_FILE, text, strlen(text), ON_DISK) < 0)
 		return fail_errno(e, "save the audit trail's limit");
 	return 0;
 }
 
-static int exempt_present_files(int folder, struct err *e)
+static int exempt_present_files(int dir, struct err *e)
 {
 	scoped_audit_files files = { 0 };
 
-	if (audit_files_list(folder, &files, e) < 0)
+	if (audit_files_list(dir, &files, e) < 0)
 		return -1;
 
 	json_t *exempt = json_object();
 	for (size_t i = 0; i < files.count; i++) {
 		const struct audit_file *file = &files.all[i];
-		const uint64_t size = size_of(folder, file);
+		const uint64_t size = size_of(dir, file);
 
 		if (size && !json_object_get(exempt, file->day))
 			json_object_set_new(exempt, file->day, json_integer((json_int_t)size));
 	}
-	return save(folder, "exempt", exempt, e);
+	return save(dir, "exempt", exempt, e);
 }
 
-int audit_limit_load(int folder, struct audit_limit *limit, struct err *e)
+int audit_limit_load(int dir, struct audit_limit *limit, struct err *e)
 {
-	const bool is_new = faccessat(folder, LIMIT_FILE, F_OK, 0) < 0 && errno == ENOENT;
+	const bool is_new = faccessat(dir, LIMIT_FILE, F_OK, 0) < 0 && errno == ENOENT;
 
-	if (is_new && exempt_present_files(folder, e) < 0)
+	if (is_new && exempt_present_files(dir, e) < 0)
 		return -1;
 
-	json_auto_t *json = store_read_description(folder, LIMIT_FILE, LIMIT_VERSION,
+	json_auto_t *json = store_read_description(dir, LIMIT_FILE, LIMIT_VERSION,
 						   "wick audit-limit MIB", e);
 	if (!json)
 		return wrap(e, "read the audit trail's limit");
@@ -91,9 +91,9 @@ int audit_limit_load(int folder, struct audit_limit *limit, struct err *e)
 	return 0;
 }
 
-int audit_limit_set(int folder, uint32_t mib, struct err *e)
+int audit_limit_set(int dir, uint32_t mib, struct err *e)
 {
-	return save(folder, "max_mib", json_integer(mib), e);
+	return save(dir, "max_mib", json_integer(mib), e);
 }
 
 uint64_t audit_limit_exempts(const struct audit_limit *limit, const struct audit_files *files,
@@ -106,13 +106,13 @@ uint64_t audit_limit_exempts(const struct audit_limit *limit, const struct audit
 	return number_at(limit->exempt, day);
 }
 
-struct audit_usage audit_limit_measure(const struct audit_limit *limit, int folder,
+struct audit_usage audit_limit_measure(const struct audit_limit *limit, int dir,
 				       const struct audit_files *files)
 {
 	struct audit_usage usage = { 0 };
 
 	for (size_t i = 0; i < files->count; i++) {
-		const uint64_t size = size_of(folder, &files->all[i]);
+		const uint64_t size = size_of(dir, &files->all[i]);
 		const uint64_t exempt = min_u64(size, audit_limit_exempts(limit, files, i));
 
 		usage.exempt += exempt;
@@ -132,14 +132,14 @@ bool audit_trim_is_due(size_t more)
 	scoped_audit_limit limit = { 0 };
 	scoped_audit_files files = { 0 };
 	struct err e;
-	scoped_fd folder = lock_folder(LOCK_NB, &e);
+	scoped_fd dir = lock_dir(LOCK_NB, &e);
 
-	if (folder < 0)
+	if (dir < 0)
 		return false;
-	if (audit_limit_load(folder, &limit, &e) < 0 || audit_files_list(folder, &files, &e) < 0)
+	if (audit_limit_load(dir, &limit, &e) < 0 || audit_files_list(dir, &files, &e) < 0)
 		return true; /* the trim will meet the same error, and record it */
 
-	struct audit_usage usage = audit_limit_measure(&limit, folder, &files);
+	struct audit_usage usage = audit_limit_measure(&limit, dir, &files);
 	usage.counted += more;
 	return audit_limit_is_near(&limit, usage);
 }

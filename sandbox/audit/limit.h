@@ -24,9 +24,9 @@ void audit_limit_free(struct audit_limit *limit);
 int audit_lock(struct err *e);
 
 /* These two need the lock. The first use of a trail exempts what it holds by then. */
-must_check int audit_limit_load(int folder, struct audit_limit *limit, struct err *e);
+must_check int audit_limit_load(int dir, struct audit_limit *limit, struct err *e);
 /* Nothing is exempt from a limit that the user has chosen. */
-must_check int audit_limit_set(int folder, uint32_t mib, struct err *e);
+must_check int audit_limit_set(int dir, uint32_t mib, struct err *e);
 
 /* How many bytes at the start of files->all[@index] are neither counted nor dropped. */
 uint64_t audit_limit_exempts(const struct audit_limit *limit, const struct audit_files *files,
@@ -36,7 +36,7 @@ struct audit_usage {
 	uint64_t counted, exempt;
 };
 
-struct audit_usage audit_limit_measure(const struct audit_limit *limit, int folder,
+struct audit_usage audit_limit_measure(const struct audit_limit *limit, int dir,
 				       const struct audit_files *files);
 bool audit_limit_is_near(const struct audit_limit *limit, struct audit_usage usage);
 

@@ -26,7 +26,7 @@ struct loss {
 };
 
 struct trim {
-	int folder;
+	int dir;
 	struct audit_limit limit;
 	struct audit_files files;
 	struct audit_plan plan;
@@ -52,7 +52,7 @@ static void reader_close(struct reader *reader)
 static int reader_open(struct reader *reader, const struct trim *trim, size_t index, struct err *e)
 {
 	const char *name = trim->files.all[index].name;
-	scoped_heap char *path = path_through(trim->folder, name);
+	scoped_heap char *path = path_at_fd(trim->dir, name);
 
 	reader->exempt = audit_limit_exempts(&trim->limit, &trim->files, index);
 	reader->file = fopen(path, "re");
@@ -79,11 +79,11 @@ static void reader_skip_exempt(struct reader *reader)
 		reader->offset = reader->exempt;
 }
 
-static uint64_t free_space(int folder)
+static uint64_t free_space(int dir)
 {
 	struct statvfs st;
 
-	return fstatvfs(folder, &st) < 0 ? UINT64_MAX : (uint64_t)st.f_bavail * st.f_frsize;
+	return fstatvfs(dir, &st) < 0 ? UINT64_MAX : (uint64_t)st.f_bavail * st.f_frsize;
 }
 
 static int make_plan(struct trim *trim, struct err *e)
@@ -101,7 +101,7 @@ static int make_plan(struct trim *trim, struct err *e)
 			largest = max_u64(largest, reader.offset);
 	}
 	audit_plan_finish(&trim->plan, trim->limit.max_bytes,
-			  free_space(trim->folder) < largest + SPACE_MARGIN);
+			  free_space(trim->dir) < largest + SPACE_MARGIN);
 	trim->losses = xzalloc(trim->plan.cut_count * sizeof(*trim->losses));
 	return 0;
 }
@@ -151,7 +151,7 @@ static int record_loss(const struct loss *loss, enum cut_scope scope, struct err
 	const bool is_share = scope == CUT_SANDBOX;
 	const bool is_network = strcmp(text_at(first, "event"), "network") == 0;
 	const char *sandbox = is_share ? text_or_null_at(first, "sandbox") : NULL;
-	struct record record = { .folder = -1, .json = is_share ? first : NULL };
+	struct record record = { .dir = -1, .json = is_share ? first : NULL };
 	json_t *details = json_pack("{ss ss* sI sI ss ss}", "reason", is_share ? "share" : "age",
 				    "of", is_share && is_network ? "network" : NULL, "lines",
 				    (json_int_t)loss->lines, "bytes", (json_int_t)loss->bytes,
@@ -178,7 +178,7 @@ static int record_losses(struct trim *trim, struct err *e)
 static off_t copy_kept_lines(struct trim *trim, struct reader *reader, const char *to_name,
 			     struct err *e)
 {
-	scoped_fd to = openat(trim->folder, to_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	scoped_fd to = openat(trim->dir, to_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	scoped_buffer kept = { 0 };
 
 	if (to < 0)
@@ -223,8 +223,8 @@ static int replace_file(struct trim *trim, struct reader *reader, size_t index, 
 	if (size < 0 || record_losses(trim, e) < 0)
 		return -1;
 	if (!size && !file->is_rotated)
-		return unlinkat(trim->folder, file->name, 0) < 0 ? fail_errno(e, "remove it") : 0;
-	if (renameat(trim->folder, part, trim->folder, file->name) < 0)
+		return unlinkat(trim->dir, file->name, 0) < 0 ? fail_errno(e, "remove it") : 0;
+	if (renameat(trim->dir, part, trim->dir, file->name) < 0)
 		return fail_errno(e, "replace it");
 	return 0;
 }
@@ -248,12 +248,12 @@ static int trim_file(struct trim *trim, size_t index, struct err *e)
 	const uint64_t lost = foresee_loss(trim, &reader), kept = reader.offset - lost;
 	if (!lost)
 		return 0;
-	if (kept > free_space(trim->folder))
+	if (kept > free_space(trim->dir))
 		return fail(e,
 			    "%s: its shorter copy needs %" PRIu64
 			    " MiB; free that much of the disk",
 			    file->name, DIV_ROUND_UP(kept, MiB));
-	if (may_get_more_lines(file) && audit_file_rotate(trim->folder, file, e) < 0)
+	if (may_get_more_lines(file) && audit_file_rotate(trim->dir, file, e) < 0)
 		return -1;
 	audit_file_await_writers(fileno(reader.file));
 	if (fseeko(reader.file, 0, SEEK_SET) < 0)
@@ -262,34 +262,34 @@ static int trim_file(struct trim *trim, size_t index, struct err *e)
 
 	scoped_heap char *part = xasprintf(PART_PREFIX "%" PRIx64, trim->plan.seed);
 	const int result = replace_file(trim, &reader, index, part, e);
-	unlinkat(trim->folder, part, 0);
+	unlinkat(trim->dir, part, 0);
 	return result < 0 ? wrap(e, "%s", file->name) : 0;
 }
 
 /* What a trim that was killed has left. */
-static void remove_parts(int folder)
+static void remove_parts(int dir)
 {
-	scoped_listing *listing = listing_open(folder, ".");
+	scoped_listing *listing = listing_open(dir, ".");
 
 	for (const char *name; (name = listing_next(listing));) {
 		if (strncmp(name, PART_PREFIX, strlen(PART_PREFIX)) == 0)
-			unlinkat(folder, name, 0);
+			unlinkat(dir, name, 0);
 	}
 }
 
-static int remove_empty_files(int folder, struct err *e)
+static int remove_empty_files(int dir, struct err *e)
 {
 	scoped_audit_files files = { 0 };
 	struct stat st;
 
-	if (audit_files_list(folder, &files, e) < 0)
+	if (audit_files_list(dir, &files, e) < 0)
 		return -1;
 	for (size_t i = 0; i < files.count; i++) {
 		const char *name = files.all[i].name;
 
 		if (files.all[i].is_rotated && !holds_last_number(&files, i) &&
-		    fstatat(folder, name, &st, 0) == 0 && !st.st_size)
-			unlinkat(folder, name, 0);
+		    fstatat(dir, name, &st, 0) == 0 && !st.st_size)
+			unlinkat(dir, name, 0);
 	}
 	return 0;
 }
@@ -305,15 +305,13 @@ static void trim_free(struct trim *trim)
 }
 
 /* Returns whether it had to. */
-static int trim_once(int folder, struct err *e)
+static int trim_once(int dir, struct err *e)
 {
-	scoped(trim_free) struct trim trim = { .folder = folder, .plan.seed = store_random() };
+	scoped(trim_free) struct trim trim = { .dir = dir, .plan.seed = store_random() };
 
-	if (audit_limit_load(folder, &trim.limit, e) < 0 ||
-	    audit_files_list(folder, &trim.files, e) < 0)
+	if (audit_limit_load(dir, &trim.limit, e) < 0 || audit_files_list(dir, &trim.files, e) < 0)
 		return -1;
-	if (!audit_limit_is_near(&trim.limit,
-				 audit_limit_measure(&trim.limit, folder, &trim.files)))
+	if (!audit_limit_is_near(&trim.limit, audit_limit_measure(&trim.limit, dir, &trim.files)))
 		return 0;
 	if (make_plan(&trim, e) < 0)
 		return -1;
@@ -321,26 +319,26 @@ static int trim_once(int folder, struct err *e)
 		if (trim_file(&trim, i, e) < 0)
 			return -1;
 	}
-	return remove_empty_files(folder, e) < 0 ? -1 : 1;
+	return remove_empty_files(dir, e) < 0 ? -1 : 1;
 }
 
 /* Writers go on meanwhile, and start no other trim while we have the lock. */
-int audit_trim(int folder, struct err *e)
+int audit_trim(int dir, struct err *e)
 {
 	int result = 1;
 
-	remove_parts(folder);
+	remove_parts(dir);
 	for (int round = 0; round < ROUNDS_MAX && result > 0; round++)
-		result = trim_once(folder, e);
+		result = trim_once(dir, e);
 	return result < 0 ? wrap(e, "trim the audit trail") : 0;
 }
 
 void audit_trim_unattended(void)
 {
-	const struct record trail = { .folder = -1, .id = AUDIT_TRAIL_ID };
+	const struct record trail = { .dir = -1, .id = AUDIT_TRAIL_ID };
 	struct err e;
-	scoped_fd folder = audit_lock(&e);
+	scoped_fd dir = audit_lock(&e);
 
-	if (folder >= 0 && audit_trim(folder, &e) < 0)
+	if (dir >= 0 && audit_trim(dir, &e) < 0)
 		audit_note(&trail, "trim", json_pack("{so}", "error", json_printable(e.text)));
 }

@@ -3,7 +3,7 @@
 
 #include "base/err.h"
 
-/* @folder is from audit_lock(). It does nothing to a trail that has room. */
-must_check int audit_trim(int folder, struct err *e);
+/* @dir is from audit_lock(). It does nothing to a trail that has room. */
+must_check int audit_trim(int dir, struct err *e);
 /* Takes the lock first, and records a failure in the trail. */
 void audit_trim_unattended(void);

@@ -48,12 +48,12 @@ static int append_line(int fd, const char *line, bool *needs_trim)
 
 static int append_to_file(const char *name, const char *line, struct err *e)
 {
-	scoped_fd folder = store_open(STORE_AUDIT, e);
+	scoped_fd dir = store_open(STORE_AUDIT, e);
 
-	if (folder < 0)
+	if (dir < 0)
 		return -1;
 
-	scoped_fd fd = openat(folder, name, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	scoped_fd fd = openat(dir, name, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	bool needs_trim = false;
 	int result = 0;
 

@@ -20,20 +20,20 @@ static uint32_t append_strings(struct buffer *buffer, char *const *strings)
 	return count;
 }
 
-int agent_link_init(struct agent_link *link, const struct command_spec *command,
-		    struct agent_window window, struct err *e)
+int agent_connection_init(struct agent_connection *link, const struct command_spec *command,
+			  struct agent_window window, struct err *e)
 {
 	struct agent_start start = {
 		.has_terminal = command->wants_terminal,
-		.is_chore = command->is_chore,
-		.is_tap = command->tap != NULL,
+		.is_builtin = command->is_builtin,
+		.is_attachment = command->tap != NULL,
 		.window = window,
 		.process_max = command->process_max,
 		.releases = command->releases,
 	};
-	const char *place[] = { command->folder ?: "/", command->user ?: "", NULL };
+	const char *place[] = { command->dir ?: "/", command->user ?: "", NULL };
 
-	*link = (struct agent_link){
+	*link = (struct agent_connection){
 		.fd = -1,
 		.id = command->id,
 		.channel.message_max = AGENT_REPLY_MAX,
@@ -51,8 +51,8 @@ int agent_link_init(struct agent_link *link, const struct command_spec *command,
 	}
 	append_strings(&link->start, (char *const *)place);
 	start.id = link->id;
-	start.argument_count = append_strings(&link->start, command->arguments);
-	start.variable_count = append_strings(&link->start, command->variables);
+	start.argc = append_strings(&link->start, command->argv);
+	start.env_count = append_strings(&link->start, command->env);
 	memcpy(link->start.bytes, &start, sizeof(start));
 	if (link->start.len > AGENT_START_MAX)
 		return fail(e, "the command line is over %" PRIu64 " MiB; send the data on stdin",
@@ -60,9 +60,9 @@ int agent_link_init(struct agent_link *link, const struct command_spec *command,
 	return 0;
 }
 
-void agent_link_init_for_jobs(struct agent_link *link, uint64_t identity)
+void agent_connection_init_for_jobs(struct agent_connection *link, uint64_t identity)
 {
-	*link = (struct agent_link){
+	*link = (struct agent_connection){
 		.fd = -1,
 		.identity = identity,
 		.channel.message_max = AGENT_REPLY_MAX,
@@ -70,28 +70,28 @@ void agent_link_init_for_jobs(struct agent_link *link, uint64_t identity)
 	};
 }
 
-void agent_link_await_job(struct agent_link *link, uint64_t id)
+void agent_connection_await_job(struct agent_connection *link, uint64_t id)
 {
 	const struct agent_await_job request = { .id = id };
 
 	channel_send(&link->channel, AGENT_AWAIT_JOB, &request, sizeof(request), NULL);
 }
 
-static void go_down(struct agent_link *link)
+static void go_down(struct agent_connection *link)
 {
 	link->state = LINK_DOWN;
 	fd_drop(&link->fd);
 	channel_clear(&link->channel);
 }
 
-static void flush(struct agent_link *link)
+static void flush(struct agent_connection *link)
 {
 	/* What the agent sent before it left is still to be read; the next read then fails. */
 	if (!channel_flush(&link->channel, link->fd))
 		link->channel.output.len = 0;
 }
 
-void agent_link_free(struct agent_link *link)
+void agent_connection_free(struct agent_connection *link)
 {
 	if (link->state == LINK_UP && !link->is_for_jobs) {
 		channel_send(&link->channel, AGENT_RELEASE, NULL, 0, NULL);
@@ -106,7 +106,7 @@ void agent_link_free(struct agent_link *link)
 		ring_free(&link->outputs[i].ring);
 }
 
-void agent_link_connect(struct agent_link *link, const char *vsock_path)
+void agent_connection_connect(struct agent_connection *link, const char *vsock_path)
 {
 	struct err ignored;
 
@@ -123,7 +123,7 @@ static int breach(struct err *e)
 		e, "the sandbox's agent broke the protocol; the command may have tampered with it");
 }
 
-static int take_hello(struct agent_link *link, struct message *message, struct err *e)
+static int take_hello(struct agent_connection *link, struct message *message, struct err *e)
 {
 	const struct agent_attach attach = { link->id };
 	struct agent_hello hello;
@@ -167,7 +167,7 @@ static int take_refusal(const struct message *message, struct err *e)
 	return fail(e, "the sandbox's agent refused: %.*s", (int)len, reason);
 }
 
-static int take_attached(struct agent_link *link, struct message *message, struct err *e)
+static int take_attached(struct agent_connection *link, struct message *message, struct err *e)
 {
 	struct agent_attached attached;
 
@@ -193,7 +193,7 @@ static bool is_possible(const struct agent_exited *exited)
 	       exited->limit < AGENT_LIMITS && exited->peak_memory <= INT64_MAX;
 }
 
-static bool take_job_end(struct agent_link *link, struct message *message)
+static bool take_job_end(struct agent_connection *link, struct message *message)
 {
 	struct agent_job_end end;
 
@@ -203,7 +203,7 @@ static bool take_job_end(struct agent_link *link, struct message *message)
 	return true;
 }
 
-static bool take_exit(struct agent_link *link, struct message *message)
+static bool take_exit(struct agent_connection *link, struct message *message)
 {
 	struct agent_exited exited;
 
@@ -218,7 +218,7 @@ static bool take_exit(struct agent_link *link, struct message *message)
 	return true;
 }
 
-static bool take_news(struct agent_link *link, struct message *message)
+static bool take_news(struct agent_connection *link, struct message *message)
 {
 	struct stream_mark mark;
 
@@ -232,8 +232,8 @@ static bool take_news(struct agent_link *link, struct message *message)
 	case MESSAGE_STREAM_ACK:
 		return message_take(message, &mark, sizeof(mark)) && mark.stream == AGENT_STDIN &&
 		       stream_take_ack(&link->input, &mark);
-	case AGENT_TAPPED:
-		return message_take(message, &link->tapped, sizeof(link->tapped));
+	case AGENT_JOB_INFO:
+		return message_take(message, &link->job_info, sizeof(link->job_info));
 	case AGENT_EXITED:
 		return take_exit(link, message);
 	default:
@@ -241,7 +241,7 @@ static bool take_news(struct agent_link *link, struct message *message)
 	}
 }
 
-static int take(struct agent_link *link, struct message *message, struct err *e)
+static int take(struct agent_connection *link, struct message *message, struct err *e)
 {
 	if (link->state == LINK_AWAITING_HELLO)
 		return take_hello(link, message, e);
@@ -251,7 +251,7 @@ static int take(struct agent_link *link, struct message *message, struct err *e)
 }
 
 /* The monitor says "OK <port>\n" once the guest has accepted. */
-static int take_ok_line(struct agent_link *link, struct err *e)
+static int take_ok_line(struct agent_connection *link, struct err *e)
 {
 	const struct buffer *input = &link->channel.input;
 	const uint8_t *newline = memchr(input->bytes, '\n', input->len);
@@ -263,7 +263,7 @@ static int take_ok_line(struct agent_link *link, struct err *e)
 	return 0;
 }
 
-int agent_link_receive(struct agent_link *link, struct err *e)
+int agent_connection_receive(struct agent_connection *link, struct err *e)
 {
 	struct message message;
 	int result = 0;
@@ -282,7 +282,7 @@ int agent_link_receive(struct agent_link *link, struct err *e)
 	return result < 0 ? breach(e) : 0;
 }
 
-static void queue_news(struct agent_link *link)
+static void queue_news(struct agent_connection *link)
 {
 	while (link->signals_sent < link->signals.len) {
 		const struct agent_signal signal = { link->signals.bytes[link->signals_sent++] };
@@ -298,7 +298,7 @@ static void queue_news(struct agent_link *link)
 	stream_send(&link->input, AGENT_STDIN, &link->channel);
 }
 
-void agent_link_send(struct agent_link *link)
+void agent_connection_send(struct agent_connection *link)
 {
 	const struct buffer *output = &link->channel.output;
 

@@ -6,7 +6,7 @@
 
 enum link_state { LINK_DOWN, LINK_CONNECTING, LINK_AWAITING_HELLO, LINK_ATTACHING, LINK_UP };
 
-struct agent_link {
+struct agent_connection {
 	enum link_state state;
 	int fd;
 	struct channel channel;
@@ -20,7 +20,7 @@ struct agent_link {
 
 	struct stream_sender input;
 	struct stream_receiver outputs[2];
-	struct agent_tapped tapped;
+	struct agent_job_info job_info;
 	bool has_exited;
 	struct agent_exited exited;
 	uint32_t features; /* known once the agent has said hello */
@@ -30,19 +30,20 @@ struct agent_link {
 };
 
 /* Free the link whatever the result. */
-must_check int agent_link_init(struct agent_link *link, const struct command_spec *command,
-			       struct agent_window window, struct err *e);
-/* Makes one that has no command, for agent_link_await_job(). */
-void agent_link_init_for_jobs(struct agent_link *link, uint64_t identity);
+must_check int agent_connection_init(struct agent_connection *link,
+				     const struct command_spec *command, struct agent_window window,
+				     struct err *e);
+/* Makes one that has no command, for agent_connection_await_job(). */
+void agent_connection_init_for_jobs(struct agent_connection *link, uint64_t identity);
 /* Releases the command too, if the link is up. */
-void agent_link_free(struct agent_link *link);
+void agent_connection_free(struct agent_connection *link);
 
 /* The link stays down if the socket takes no connection. */
-void agent_link_connect(struct agent_link *link, const char *vsock_path);
+void agent_connection_connect(struct agent_connection *link, const char *vsock_path);
 
 /* A lost connection takes the link down, and is no error. A breach of the protocol is one. */
-must_check int agent_link_receive(struct agent_link *link, struct err *e);
-void agent_link_send(struct agent_link *link);
+must_check int agent_connection_receive(struct agent_connection *link, struct err *e);
+void agent_connection_send(struct agent_connection *link);
 
 /* For a link that is up. The question is lost with the connection. */
-void agent_link_await_job(struct agent_link *link, uint64_t id);
+void agent_connection_await_job(struct agent_connection *link, uint64_t id);

@@ -48,67 +48,66 @@ static char **without_repeats(struct buffer *list)
 
 	add(list, NULL);
 
-	char **variables = (char **)list->bytes;
+	char **env = (char **)list->bytes;
 	for (size_t i = count; i--;) {
-		if (tfind(variables[i], &seen, compare_names))
+		if (tfind(env[i], &seen, compare_names))
 			continue;
-		tsearch(variables[i], &seen, compare_names);
-		variables[--first] = variables[i];
+		tsearch(env[i], &seen, compare_names);
+		env[--first] = env[i];
 	}
 	tdestroy(seen, keep);
-	return memmove(variables, variables + first, (count - first + 1) * sizeof(char *));
+	return memmove(env, env + first, (count - first + 1) * sizeof(char *));
 }
 
 static int check(const struct command_spec *given, struct err *e)
 {
-	for (char *const *text = given->variables; text && *text; text++) {
+	for (char *const *text = given->env; text && *text; text++) {
 		if (**text == '=' || !strchr(*text, '='))
 			return fail(e, "the variable '%.200s' is invalid; give NAME=VALUE", *text);
 	}
-	if (given->folder && *given->folder != '/')
-		return fail(e, "--workdir '%.200s' is relative; begin it with '/'", given->folder);
+	if (given->dir && *given->dir != '/')
+		return fail(e, "--workdir '%.200s' is relative; begin it with '/'", given->dir);
 	return 0;
 }
 
 int command_make(struct command *command, const struct command_spec *given, const char *entrypoint,
 		 json_t *settings, struct err *e)
 {
-	struct buffer arguments = { 0 }, variables = { 0 };
+	struct buffer argv = { 0 }, env = { 0 };
 
 	if (check(given, e) < 0)
 		return -1;
 	if (!entrypoint)
-		add_setting(&arguments, settings, "entrypoint");
+		add_setting(&argv, settings, "entrypoint");
 	else if (*entrypoint)
-		add(&arguments, entrypoint);
-	if (!entrypoint && !given->arguments[0])
-		add_setting(&arguments, settings, "command");
-	add_all(&arguments, given->arguments);
-	add(&arguments, NULL);
+		add(&argv, entrypoint);
+	if (!entrypoint && !given->argv[0])
+		add_setting(&argv, settings, "command");
+	add_all(&argv, given->argv);
+	add(&argv, NULL);
 
-	add(&variables, DEFAULT_PATH);
+	add(&env, DEFAULT_PATH);
 	if (given->wants_terminal)
-		add(&variables, DEFAULT_TERM);
-	add_setting(&variables, settings, "env");
-	add_all(&variables, given->variables);
+		add(&env, DEFAULT_TERM);
+	add_setting(&env, settings, "env");
+	add_all(&env, given->env);
 
-	command->arguments = (char **)arguments.bytes;
-	command->variables = without_repeats(&variables);
+	command->argv = (char **)argv.bytes;
+	command->env = without_repeats(&env);
 	command->spec = (struct command_spec){
-		.arguments = command->arguments,
-		.variables = command->variables,
+		.argv = command->argv,
+		.env = command->env,
 		.user = given->user ?: json_string_value(json_object_get(settings, "user")),
-		.folder = given->folder ?: json_string_value(json_object_get(settings, "workdir")),
+		.dir = given->dir ?: json_string_value(json_object_get(settings, "workdir")),
 		.wants_terminal = given->wants_terminal,
 	};
-	return command->arguments[0] ? 0 :
-				       fail(e, "there is no command to run; give one after '--'");
+	return command->argv[0] ? 0 : fail(e, "there is no command to run; give one after '--'");
 }
 
 void command_free(struct command *command)
 {
-	free(command->arguments);
-	free(command->variables);
+	free(command->argv);
+	free(command->env);
 }
 
 static int not_text(const char *text, struct err *e)
@@ -123,22 +122,22 @@ int settings_set(json_t *settings, const char *key, const char *text, struct err
 		       0;
 }
 
-int settings_extend(json_t *settings, const char *key, char *const *texts, struct err *e)
+int settings_extend(json_t *settings, const char *key, char *const *strings, struct err *e)
 {
 	if (!json_object_get(settings, key))
 		json_object_set_new(settings, key, json_array());
-	for (; texts && *texts; texts++) {
-		if (json_array_append_new(json_object_get(settings, key), json_string(*texts)) < 0)
-			return not_text(*texts, e);
+	for (; strings && *strings; strings++) {
+		if (json_array_append_new(json_object_get(settings, key), json_string(*strings)) <
+		    0)
+			return not_text(*strings, e);
 	}
 	return 0;
 }
 
 int settings_add(json_t *settings, const struct command_spec *defaults, struct err *e)
 {
-	if (check(defaults, e) < 0 ||
-	    settings_extend(settings, "env", defaults->variables, e) < 0 ||
+	if (check(defaults, e) < 0 || settings_extend(settings, "env", defaults->env, e) < 0 ||
 	    settings_set(settings, "user", defaults->user, e) < 0)
 		return -1;
-	return settings_set(settings, "workdir", defaults->folder, e);
+	return settings_set(settings, "workdir", defaults->dir, e);
 }

@@ -8,22 +8,22 @@
 
 /* The lists end with NULL. */
 struct command_spec {
-	char *const *arguments;
-	char *const *variables;	   /* NAME=VALUE; or NULL */
-	const char *user, *folder; /* NULL: root, and "/" */
-	bool wants_terminal, is_chore;
-	uint32_t process_max;	     /* or 0 */
-	uint64_t id;		     /* 0: any */
-	uint64_t releases;	     /* the id of a command to kill and forget first; or 0 */
-	const struct agent_tap *tap; /* or NULL */
-	const char *note;	     /* of the job that a tap starts */
-	struct agent_window window;  /* zero: that of our own terminal */
+	char *const *argv;
+	char *const *env;	/* NAME=VALUE; or NULL */
+	const char *user, *dir; /* NULL: root, and "/" */
+	bool wants_terminal, is_builtin;
+	uint32_t process_max;		    /* or 0 */
+	uint64_t id;			    /* 0: any */
+	uint64_t releases;		    /* the id of a command to kill and forget first; or 0 */
+	const struct agent_attachment *tap; /* or NULL */
+	const char *note;		    /* of the job that a tap starts */
+	struct agent_window window;	    /* zero: that of our own terminal */
 };
 
 /* A command with an image's defaults filled in. It borrows its strings. */
 struct command {
 	struct command_spec spec;
-	char **arguments, **variables;
+	char **argv, **env;
 };
 
 /*
@@ -39,5 +39,5 @@ void command_free(struct command *command);
 must_check int settings_add(json_t *settings, const struct command_spec *defaults, struct err *e);
 /* These do nothing for NULL. */
 must_check int settings_set(json_t *settings, const char *key, const char *text, struct err *e);
-must_check int settings_extend(json_t *settings, const char *key, char *const *texts,
+must_check int settings_extend(json_t *settings, const char *key, char *const *strings,
 			       struct err *e);

@@ -13,10 +13,10 @@ must_check int transfer_in(struct record *record, const char *host_path, const c
 must_check int transfer_out(struct record *record, const char *guest_path, const char *host_path,
 			    int signal_fd, struct changes *held, struct err *e);
 
-/* The most content that a parcel for or from a sandbox of this size can have. */
+/* The most content that an archive for or from a sandbox of this size can have. */
 uint64_t transfer_size_max(struct vm_size size);
-/* Runs a chore that writes a parcel, and returns that, from its start. */
-int transfer_fetch(struct record *record, struct chore chore, struct err *e);
+/* Runs a builtin that writes an archive, and returns that, from its start. */
+int transfer_fetch(struct record *record, struct builtin builtin, struct err *e);
 /* The same for any path. @host_path is only for the audit trail. */
 int transfer_pack(struct record *record, const char *guest_path, const char *host_path,
 		  int signal_fd, struct err *e);

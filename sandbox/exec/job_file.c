@@ -38,23 +38,23 @@ static uint64_t next_id(DIR *listing)
 }
 
 /* It gets its name only once it is locked and whole. */
-static int create(int folder, uint64_t id, json_t *content, struct err *e)
+static int create(int dir, uint64_t id, json_t *content, struct err *e)
 {
 	scoped_heap char *name = name_of(id), *part = xasprintf("%s.part", name);
 	scoped_heap char *text = json_dumps(content, JSON_COMPACT);
-	scoped_fd fd = openat(folder, part, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	scoped_fd fd = openat(dir, part, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
 	if (fd >= 0 && flock(fd, LOCK_EX) == 0 && write_all(fd, text, strlen(text)) == 0 &&
-	    renameat(folder, part, folder, name) == 0)
+	    renameat(dir, part, dir, name) == 0)
 		return fd_take(&fd);
 	(void)fail_errno(e, "write %s to the store", name);
-	unlinkat(folder, part, 0);
+	unlinkat(dir, part, 0);
 	return -1;
 }
 
 static size_t count_files(const struct record *record)
 {
-	scoped_listing *listing = listing_open(record->folder, ".");
+	scoped_listing *listing = listing_open(record->dir, ".");
 	size_t count = 0;
 
 	while (next_id(listing))
@@ -71,21 +71,21 @@ int job_file_create(const struct record *record, uint64_t id, json_t *labels, st
 			    "start another job: the sandbox has not told how %d others ended; boot "
 			    "it again",
 			    JOB_FILES_MAX);
-	return create(record->folder, id, content, e);
+	return create(record->dir, id, content, e);
 }
 
 void job_file_remove(const struct record *record, uint64_t id)
 {
 	scoped_heap char *name = name_of(id);
 
-	unlinkat(record->folder, name, 0);
+	unlinkat(record->dir, name, 0);
 }
 
 static int open_file(const struct record *record, uint64_t id)
 {
 	scoped_heap char *name = name_of(id);
 
-	return openat(record->folder, name, O_RDWR | O_CLOEXEC);
+	return openat(record->dir, name, O_RDWR | O_CLOEXEC);
 }
 
 /* Returns -1 if another holds the file, or has removed it. */
@@ -111,7 +111,7 @@ static json_t *read_content(int fd)
 
 size_t job_files_list(const struct record *record, struct buffer *ids)
 {
-	scoped_listing *listing = listing_open(record->folder, ".");
+	scoped_listing *listing = listing_open(record->dir, ".");
 	size_t held = 0;
 
 	for (uint64_t id; (id = next_id(listing));) {
@@ -126,9 +126,9 @@ size_t job_files_list(const struct record *record, struct buffer *ids)
 }
 
 /* A link would share its lock with the original. */
-int job_files_copy(const struct record *record, int folder, struct err *e)
+int job_files_copy(const struct record *record, int dir, struct err *e)
 {
-	scoped_listing *listing = listing_open(record->folder, ".");
+	scoped_listing *listing = listing_open(record->dir, ".");
 
 	for (uint64_t id; (id = next_id(listing));) {
 		scoped_fd original = open_file(record, id);
@@ -141,7 +141,7 @@ int job_files_copy(const struct record *record, int folder, struct err *e)
 		json_auto_t *content = read_content(original);
 		json_object_set(content, "inherited", json_true());
 
-		scoped_fd copy = create(folder, id, content, e);
+		scoped_fd copy = create(dir, id, content, e);
 		if (copy < 0)
 			return -1;
 	}
@@ -150,7 +150,7 @@ int job_files_copy(const struct record *record, int folder, struct err *e)
 
 void job_files_remove_all(const struct record *record)
 {
-	scoped_listing *listing = listing_open(record->folder, ".");
+	scoped_listing *listing = listing_open(record->dir, ".");
 
 	for (uint64_t id; (id = next_id(listing));)
 		job_file_remove(record, id);
@@ -231,7 +231,7 @@ void jobs_record_killed(const struct record *record, const char *reason)
 	if (record->state == RECORD_SNAPSHOT) /* in which nothing ever ran */
 		return;
 
-	scoped_listing *listing = listing_open(record->folder, ".");
+	scoped_listing *listing = listing_open(record->dir, ".");
 	for (uint64_t id; (id = next_id(listing));) {
 		scoped_fd fd = take(record, id);
 

@@ -23,7 +23,7 @@ void job_file_remove(const struct record *record, uint64_t id);
 /* Appends the uint64_t id of each job that nobody holds. Returns how many others there are. */
 size_t job_files_list(const struct record *record, struct buffer *ids);
 /* For a fork or snapshot, in which the jobs run on. */
-must_check int job_files_copy(const struct record *record, int folder, struct err *e);
+must_check int job_files_copy(const struct record *record, int dir, struct err *e);
 /* For a sandbox that has moved to another host, whose trail will have the ends. */
 void job_files_remove_all(const struct record *record);
 

@@ -18,9 +18,9 @@ static char *name_of(uint64_t command_id)
 int claim_make(const struct record *record, uint64_t command_id, struct err *e)
 {
 	scoped_heap char *name = name_of(command_id);
-	scoped_fd lock = store_await_turn(name, e);
+	scoped_fd lock = store_lock(name, e);
 
-	if (lock >= 0 && record_mark(record, name) < 0)
+	if (lock >= 0 && record_set_flag(record, name) < 0)
 		return fail_errno(e, "create a file in the store");
 	return fd_take(&lock);
 }
@@ -29,21 +29,21 @@ void claim_remove(const struct record *record, uint64_t command_id)
 {
 	scoped_heap char *name = name_of(command_id);
 
-	unlinkat(record->folder, name, 0);
+	unlinkat(record->dir, name, 0);
 }
 
 struct claims claims_survey(const struct record *record)
 {
-	scoped_listing *listing = listing_open(record->folder, ".");
+	scoped_listing *listing = listing_open(record->dir, ".");
 	struct claims claims = { 0 };
 
 	for (const char *name; (name = listing_next(listing));) {
 		claims.has_jobs |= strncmp(name, JOB_FILE_PREFIX, strlen(JOB_FILE_PREFIX)) == 0;
 		if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
 			continue;
-		if (store_turn_is_taken(name))
+		if (store_is_locked(name))
 			claims.held++;
-		else if (record_has(record, name)) /* or it has just ended */
+		else if (record_has_flag(record, name)) /* or it has just ended */
 			claims.orphan = strtoull(name + strlen(PREFIX), NULL, 16);
 	}
 	return claims;

@@ -15,8 +15,8 @@
 
 #define REDIAL_NS (5 * NS_PER_MS)
 #define PAUSED_REDIAL_NS (50 * NS_PER_MS)
-#define KILL_PATIENCE_NS (2 * NS_PER_S)	   /* for the report of a command that we have killed */
-#define AGENT_PATIENCE_NS (300 * NS_PER_S) /* enough for 32 vCPUs to boot under emulation */
+#define KILL_TIMEOUT_NS (2 * NS_PER_S)	  /* for the report of a command that we have killed */
+#define AGENT_TIMEOUT_NS (300 * NS_PER_S) /* enough for 32 vCPUs to boot under emulation */
 #define SPACE_CHECK_NS (3 * NS_PER_S)
 #define STOP_REQUESTS_TO_ABANDON 3
 #define DETACH_KEY 0x1d /* Ctrl-] */
@@ -32,7 +32,7 @@ struct endpoint {
 struct exec {
 	const struct exec_request *request;
 	const struct exec_guest *guest;
-	struct agent_link link;
+	struct agent_connection link;
 	struct endpoint endpoints[AGENT_STREAMS];
 	uint64_t began, deadline, next_dial, last_contact, paused_at, output_left;
 	uint64_t next_space_check; /* or UINT64_MAX */
@@ -65,7 +65,7 @@ static void kill_command(struct exec *exec, enum exec_end how, int code)
 		return;
 	}
 	exec->is_over = exec->link.state < LINK_ATTACHING;
-	exec->deadline = monotonic_ns() + KILL_PATIENCE_NS;
+	exec->deadline = monotonic_ns() + KILL_TIMEOUT_NS;
 	buffer_append_u8(&exec->link.signals, SIGKILL);
 }
 
@@ -183,7 +183,7 @@ static void pass_on_signal(struct exec *exec)
 
 static void choose_events(struct exec *exec, struct pollfd *fds)
 {
-	struct agent_link *link = &exec->link;
+	struct agent_connection *link = &exec->link;
 	const bool wants_input = !link->input.ended && ring_room(&link->input.ring) &&
 				 !link->has_exited && !exec->is_killing;
 
@@ -208,7 +208,7 @@ static int handle_events(struct exec *exec, const struct pollfd *fds, struct err
 		pass_on_signal(exec);
 	if (fds[AGENT_STDIN].revents && read_input(exec, e) < 0)
 		return -1;
-	if ((fds[POLL_LINK].revents & ~POLLOUT) && agent_link_receive(&exec->link, e) < 0)
+	if ((fds[POLL_LINK].revents & ~POLLOUT) && agent_connection_receive(&exec->link, e) < 0)
 		return -1;
 	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS && !exec->is_killing; stream++) {
 		const bool has_room = fds[stream].revents ||
@@ -222,14 +222,14 @@ static int handle_events(struct exec *exec, const struct pollfd *fds, struct err
 
 static int wait_ms(const struct exec *exec, uint64_t now)
 {
-	const struct agent_link *link = &exec->link;
+	const struct agent_connection *link = &exec->link;
 	uint64_t until = exec->paused_at ? UINT64_MAX : exec->deadline;
 
 	until = min_u64(until, exec->next_space_check);
 	if (!link->has_exited && link->state != LINK_UP)
 		until = min_u64(until, link->state == LINK_DOWN ?
 					       exec->next_dial :
-					       exec->last_contact + AGENT_PATIENCE_NS);
+					       exec->last_contact + AGENT_TIMEOUT_NS);
 	return until <= now ? 0 : (int)min_u64((until - now) / NS_PER_MS + 1, INT_MAX);
 }
 
@@ -245,7 +245,7 @@ static int dial(struct exec *exec, uint64_t now, struct err *e)
 	exec->paused_at = presence == GUEST_IS_PAUSED ? now : 0;
 	exec->next_dial = now + (exec->paused_at ? PAUSED_REDIAL_NS : REDIAL_NS);
 	if (presence == GUEST_RUNS)
-		agent_link_connect(&exec->link, exec->guest->vsock_path);
+		agent_connection_connect(&exec->link, exec->guest->vsock_path);
 	return presence == GUEST_IS_GONE ? -1 : 0;
 }
 
@@ -255,17 +255,17 @@ static int keep_connected(struct exec *exec, uint64_t now, struct err *e)
 		return 0;
 	if (exec->link.state == LINK_DOWN && now >= exec->next_dial && dial(exec, now, e) < 0)
 		return -1;
-	if (now - exec->last_contact >= AGENT_PATIENCE_NS)
+	if (now - exec->last_contact >= AGENT_TIMEOUT_NS)
 		return fail(e,
 			    "the sandbox's agent has not answered for %" PRIu64 " s; "
 			    "give the sandbox more memory, or check the host's load",
-			    AGENT_PATIENCE_NS / NS_PER_S);
+			    AGENT_TIMEOUT_NS / NS_PER_S);
 	return 0;
 }
 
 static void check_for_end(struct exec *exec)
 {
-	const struct agent_link *link = &exec->link;
+	const struct agent_connection *link = &exec->link;
 	const struct agent_exited *exited = &link->exited;
 	struct ring *out = output_of(exec, AGENT_STDOUT), *err = output_of(exec, AGENT_STDERR);
 	const bool has_output = ring_used(out) || ring_used(err);
@@ -319,7 +319,7 @@ int exec_turn(struct exec *exec, struct pollfd *other, int timeout_ms, struct er
 		exec->last_contact = now;
 	if (keep_connected(exec, now, e) < 0 || check_space(exec, now, e) < 0)
 		return -1;
-	agent_link_send(&exec->link);
+	agent_connection_send(&exec->link);
 	choose_events(exec, fds);
 	fds[POLL_OTHER] = other ? *other : (struct pollfd){ -1 };
 	if (poll(fds, POLL_COUNT, (int)min_u64(wait_ms(exec, now), (unsigned)timeout_ms)) < 0 &&
@@ -360,7 +360,7 @@ size_t exec_read(struct exec *exec, int stream, struct buffer *to, size_t most)
 	return due.len;
 }
 
-struct agent_link *exec_link(struct exec *exec)
+struct agent_connection *exec_link(struct exec *exec)
 {
 	return &exec->link;
 }
@@ -388,8 +388,8 @@ int exec_begin(struct exec **made, const struct exec_guest *guest,
 		.output_left = request->output_max ?: UINT64_MAX,
 	};
 
-	const int status = agent_link_init(&exec->link, request->command, measure_window(request),
-					   e);
+	const int status = agent_connection_init(&exec->link, request->command,
+						 measure_window(request), e);
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		exec->endpoints[stream] = open_endpoint(request->fds[stream],
 							stream == AGENT_STDIN ? O_RDONLY :
@@ -408,7 +408,7 @@ struct exec_result exec_end(struct exec *exec)
 	result.duration_ns = monotonic_ns() - exec->began;
 	result.peak_memory = exec->link.exited.peak_memory;
 	result.is_released = exec->link.state == LINK_UP;
-	agent_link_free(&exec->link);
+	agent_connection_free(&exec->link);
 	free(exec);
 	return result;
 }

@@ -70,4 +70,4 @@ const struct exec_result *exec_outcome(const struct exec *exec);
 /* These return how much they have moved. */
 size_t exec_write(struct exec *exec, const void *bytes, size_t len);
 size_t exec_read(struct exec *exec, int stream, struct buffer *to, size_t most);
-struct agent_link *exec_link(struct exec *exec);
+struct agent_connection *exec_link(struct exec *exec);

@@ -99,7 +99,7 @@ static bool waits_for_space(void *context)
 	if (!reserve_is_reached())
 		return false;
 
-	scoped_record now = { .folder = dup(visit->record->folder) };
+	scoped_record now = { .dir = dup(visit->record->dir) };
 	return record_load(&now, &ignored) == 0 && record_waits_for_space(&now);
 }
 
@@ -123,7 +123,7 @@ static int begin(struct visit *visit, const struct exec_request *request, struct
 {
 	const struct record *record = visit->record;
 
-	visit->vsock_path = path_through(record->folder, KEEPER_VSOCK);
+	visit->vsock_path = path_at_fd(record->dir, KEEPER_VSOCK);
 	visit->guest = (struct exec_guest){
 		.vsock_path = visit->vsock_path,
 		.identity = record->identity,
@@ -148,8 +148,8 @@ static struct exec_result finish(struct visit *visit)
 	if (!visit->exec)
 		return (struct exec_result){ 0 };
 
-	const struct agent_link *link = exec_link(visit->exec);
-	visit->job = link->tapped.pid;
+	const struct agent_connection *link = exec_link(visit->exec);
+	visit->job = link->job_info.pid;
 	visit->has_exited = link->has_exited;
 	visit->features = link->features;
 	if (link->job_ends.len)
@@ -207,31 +207,31 @@ static json_t *about(const struct visit *visit, json_t *more)
 static json_t *describe(const struct command_spec *command)
 {
 	json_t *details = json_pack("{so so sb}", "user", json_printable(command->user ?: ""),
-				    "workdir", json_printable(command->folder ?: "/"), "tty",
+				    "workdir", json_printable(command->dir ?: "/"), "tty",
 				    command->wants_terminal);
 
-	if (command->is_chore)
+	if (command->is_builtin)
 		json_object_set_new(details, "chore", json_true());
 	if (command->tap && command->tap->pid)
 		json_object_set_new(details, "job", json_integer(command->tap->pid));
-	add_words(details, "arguments", command->arguments, "");
-	add_words(details, "variables", command->variables, "="); /* a value may be a secret */
+	add_words(details, "arguments", command->argv, "");
+	add_words(details, "variables", command->env, "="); /* a value may be a secret */
 	return details;
 }
 
 static int announce(struct visit *visit, const struct command_spec *command,
-		    char *const *label_texts, struct err *e)
+		    char *const *label_strings, struct err *e)
 {
 	const struct record *record = visit->record;
 	json_t *network = json_object_get(record->json, "network");
 
-	visit->labels = labels_make(json_object_get(record->json, "labels"), label_texts, e);
-	if (!visit->labels || network_guard_secrets(network, command->arguments, e) < 0 ||
-	    network_guard_secrets(network, command->variables, e) < 0 ||
+	visit->labels = labels_make(json_object_get(record->json, "labels"), label_strings, e);
+	if (!visit->labels || network_guard_secrets(network, command->argv, e) < 0 ||
+	    network_guard_secrets(network, command->env, e) < 0 ||
 	    arrive(visit, record->limits.audit_bytes, e) < 0)
 		return -1;
-	if (command->tap && command->arguments && command->arguments[0]) {
-		json_auto_t *own_labels = labels_make(NULL, label_texts, e);
+	if (command->tap && command->argv && command->argv[0]) {
+		json_auto_t *own_labels = labels_make(NULL, label_strings, e);
 
 		visit->job_file = job_file_create(record, visit->command_id, own_labels, e);
 		if (visit->job_file < 0)
@@ -267,7 +267,7 @@ static void leave_job_to_keeper(struct visit *visit)
 	struct err ignored;
 
 	fd_drop(&visit->job_file);
-	if (tenure_has_ended(visit->record))
+	if (lifetime_has_ended(visit->record))
 		jobs_record_killed(visit->record, JOB_REMOVED);
 	else if (reach_keeper(visit, &ignored) == SANDBOX_STOPPED)
 		jobs_record_killed(visit->record, JOB_STOPPED);
@@ -279,7 +279,7 @@ static void report_tap(struct visit *visit, const struct exec_result *result,
 {
 	const bool has_started_job = visit->job_file >= 0;
 	const bool has_no_job = visit->has_exited && !visit->job;
-	const bool has_followed = visit->has_exited && (visit->tap_flags & TAP_FOLLOWS);
+	const bool has_followed = visit->has_exited && (visit->tap_flags & ATTACHMENT_FOLLOWS);
 
 	if (has_started_job && visit->job_end.pid) {
 		const struct exec_result end = job_result(&visit->job_end);
@@ -353,7 +353,7 @@ void visit_close(struct visit *visit, bool is_over)
 	free(visit);
 }
 
-static int judge_chore(const struct exec_result *result, struct buffer *complaint, struct err *e)
+static int judge_builtin(const struct exec_result *result, struct buffer *complaint, struct err *e)
 {
 	text_sanitize((char *)complaint->bytes, complaint->len);
 	switch (result->how) {
@@ -374,17 +374,17 @@ static int judge_chore(const struct exec_result *result, struct buffer *complain
 	}
 }
 
-int visit_chore(struct record *record, const struct chore *chore, struct err *e)
+int visit_builtin(struct record *record, const struct builtin *builtin, struct err *e)
 {
 	const struct exec_request request = {
-		.command = &(struct command_spec){ chore->arguments, .user = chore->user,
-						   .is_chore = true },
-		.fds = { chore->input, chore->output, -1 },
-		.signal_fd = chore->signal_fd,
+		.command = &(struct command_spec){ builtin->argv, .user = builtin->user,
+						   .is_builtin = true },
+		.fds = { builtin->input, builtin->output, -1 },
+		.signal_fd = builtin->signal_fd,
 		.is_from_user = true,
-		.fails_if_writes_wait = chore->fails_if_writes_wait,
-		.timeout_ns = chore->timeout_ns,
-		.output_max = chore->output_max + sizeof(e->text),
+		.fails_if_writes_wait = builtin->fails_if_writes_wait,
+		.timeout_ns = builtin->timeout_ns,
+		.output_max = builtin->output_max + sizeof(e->text),
 	};
 	scoped_visit visit = VISIT_INIT(record);
 	struct exec_result result = { 0 };
@@ -394,34 +394,34 @@ int visit_chore(struct record *record, const struct chore *chore, struct err *e)
 	visit.tallies[AGENT_STDERR].keep_max = COMPLAINT_MAX;
 
 	const int status = run(&visit, &request, &result, e) ?:
-				   judge_chore(&result, &visit.tallies[AGENT_STDERR].kept, e);
-	if (chore->features)
-		*chore->features = visit.features;
-	if (chore->event)
-		audit_note(record, chore->event,
+				   judge_builtin(&result, &visit.tallies[AGENT_STDERR].kept, e);
+	if (builtin->features)
+		*builtin->features = visit.features;
+	if (builtin->event)
+		audit_note(record, builtin->event,
 			   json_pack("{so so sI so so*}", "host_path",
-				     json_printable(chore->host_path), "guest_path",
-				     json_printable(chore->guest_path), "duration_us",
+				     json_printable(builtin->host_path), "guest_path",
+				     json_printable(builtin->guest_path), "duration_us",
 				     (json_int_t)(result.duration_ns / 1000), "parcel",
-				     tally_end(&visit.tallies[chore->input < 0]), "error",
+				     tally_end(&visit.tallies[builtin->input < 0]), "error",
 				     status < 0 ? json_printable(e->text) : NULL));
 	return status;
 }
 
 static int greet(struct record *record, char *name, struct err *e)
 {
-	const struct chore chore = { (char *[]){ name, NULL }, .input = -1, .output = -1,
-				     .signal_fd = -1, .timeout_ns = GREETING_TIMEOUT_NS };
+	const struct builtin builtin = { (char *[]){ name, NULL }, .input = -1, .output = -1,
+					 .signal_fd = -1, .timeout_ns = GREETING_TIMEOUT_NS };
 
-	return visit_chore(record, &chore, e);
+	return visit_builtin(record, &builtin, e);
 }
 
 int visit_greet(struct record *record, struct err *e)
 {
-	return greet(record, CHORE_NOTHING, e);
+	return greet(record, BUILTIN_NOTHING, e);
 }
 
 int visit_greet_booted_fork(struct record *record, struct err *e)
 {
-	return greet(record, CHORE_NEW_MACHINE_ID, e);
+	return greet(record, BUILTIN_NEW_MACHINE_ID, e);
 }

@@ -16,8 +16,8 @@ struct visit *visit_open(struct record *record, const struct command_spec *comma
 void visit_close(struct visit *visit, bool is_over);
 
 /* One of the agent's own commands. */
-struct chore {
-	char *const *arguments;
+struct builtin {
+	char *const *argv;
 	const char *user;
 	int input, output, signal_fd; /* or -1 */
 	uint64_t output_max, timeout_ns;
@@ -28,7 +28,7 @@ struct chore {
 };
 
 /* Any end but success is an error. */
-must_check int visit_chore(struct record *record, const struct chore *chore, struct err *e);
+must_check int visit_builtin(struct record *record, const struct builtin *builtin, struct err *e);
 
 /* Waits for the agent, which so gets the time, entropy and its identity. */
 must_check int visit_greet(struct record *record, struct err *e);

@@ -143,7 +143,7 @@ int talk_finish(struct talk *talk, struct buffer *to, size_t most, struct err *e
 
 int talk_await_job(struct talk *talk, struct err *e)
 {
-	while (!talk->link->tapped.pid) {
+	while (!talk->link->job_info.pid) {
 		if (talk->link->has_exited)
 			return judge(talk, e) ?: fail(e, "the sandbox's agent broke the protocol");
 		if (talk_wait(talk, 0, e) < 0)

@@ -15,7 +15,7 @@ struct talk {
 	struct record record;
 	struct visit *visit;
 	struct exec *exec;
-	struct agent_link *link;
+	struct agent_connection *link;
 	struct channel records;
 	bool is_over;
 };
@@ -32,7 +32,7 @@ void talk_close(struct talk *talk);
 /* Waits for one event, at most until @until, which may be 0. Returns 1 once it is over. */
 must_check int talk_wait(struct talk *talk, uint64_t until, struct err *e);
 
-/* The rest is for chores, and taps that do not follow. Their failure becomes the error. */
+/* The rest is for builtins, and taps that do not follow. Their failure becomes the error. */
 
 must_check int talk_send(struct talk *talk, const void *bytes, size_t len, struct err *e);
 /* Appends some output. Returns 0 at its end, or at @until, when the talk is not over. */

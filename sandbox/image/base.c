@@ -9,27 +9,27 @@
 #include "sandbox/store/store.h"
 
 #define NAME_PUNCTUATION "._-:/@[]"
-#define SLASH_IN_FOLDER '%'
+#define SLASH_IN_DIR '%'
 
 static const struct {
 	const char *noun, *shelf, *description;
 	int version;
 } kinds[] = {
-	[ORIGIN_IMAGE] = { "image", "images", IMAGE_DESCRIPTION, IMAGE_VERSION },
-	[ORIGIN_TEMPLATE] = { "template", "templates", "template.json", TEMPLATE_VERSION },
+	[BASE_IMAGE] = { "image", "images", IMAGE_DESCRIPTION, IMAGE_VERSION },
+	[BASE_TEMPLATE] = { "template", "templates", "template.json", TEMPLATE_VERSION },
 };
 
-const char *origin_noun(enum origin_kind kind)
+const char *base_noun(enum base_kind kind)
 {
 	return kinds[kind].noun;
 }
 
-const char *origin_shelf(enum origin_kind kind)
+const char *base_store_dir(enum base_kind kind)
 {
 	return kinds[kind].shelf;
 }
 
-const char *origin_description(enum origin_kind kind)
+const char *base_description(enum base_kind kind)
 {
 	return kinds[kind].description;
 }
@@ -43,111 +43,110 @@ static char *translated(const char *text, char from, char to)
 	return copy;
 }
 
-char *origin_folder_name(enum origin_kind kind, const char *name, struct err *e)
+char *base_dir_name(enum base_kind kind, const char *name, struct err *e)
 {
-	bool is_valid = strlen(name) <= ORIGIN_NAME_MAX &&
+	bool is_valid = strlen(name) <= BASE_NAME_MAX &&
 			(isalnum((unsigned char)*name) || *name == '[');
 
 	for (const char *at = name; *at; at++)
 		is_valid &= isalnum((unsigned char)*at) || strchr(NAME_PUNCTUATION, *at);
 	if (is_valid)
-		return translated(name, '/', SLASH_IN_FOLDER);
+		return translated(name, '/', SLASH_IN_DIR);
 	(void)fail(e, "'%s' cannot name %s; use up to %d letters, digits and %s, first a letter",
-		   name, kind == ORIGIN_IMAGE ? "an image" : "a template", ORIGIN_NAME_MAX,
+		   name, kind == BASE_IMAGE ? "an image" : "a template", BASE_NAME_MAX,
 		   NAME_PUNCTUATION);
 	return NULL;
 }
 
-char *origin_name_of_folder(const char *folder_name)
+char *base_name_of_dir(const char *dir_name)
 {
-	return translated(folder_name, SLASH_IN_FOLDER, '/');
+	return translated(dir_name, SLASH_IN_DIR, '/');
 }
 
-static int origin_missing(enum origin_kind kind, const char *name, struct err *e)
+static int base_missing(enum base_kind kind, const char *name, struct err *e)
 {
-	(void)fail(e, "there is no %s '%s'; see 'wick %s ls'", origin_noun(kind), name,
-		   origin_noun(kind));
+	(void)fail(e, "there is no %s '%s'; see 'wick %s ls'", base_noun(kind), name,
+		   base_noun(kind));
 	e->errnum = ENOENT;
 	return -1;
 }
 
-int origin_check_exists(enum origin_kind kind, const char *name, struct err *e)
+int base_check_exists(enum base_kind kind, const char *name, struct err *e)
 {
-	scoped_heap char *folder_name = origin_folder_name(kind, name, e);
-	scoped_heap char *in_store = xasprintf("%s/%s", origin_shelf(kind), folder_name ?: "");
+	scoped_heap char *dir_name = base_dir_name(kind, name, e);
+	scoped_heap char *in_store = xasprintf("%s/%s", base_store_dir(kind), dir_name ?: "");
 	scoped_heap char *path = store_path(in_store);
 
-	return folder_name && path && access(path, F_OK) == 0 ? 0 : origin_missing(kind, name, e);
+	return dir_name && path && access(path, F_OK) == 0 ? 0 : base_missing(kind, name, e);
 }
 
-json_t *origin_read_description(int folder, enum origin_kind kind, struct err *e)
+json_t *base_read_description(int dir, enum base_kind kind, struct err *e)
 {
-	scoped_heap char *remover = xasprintf("wick %s rm", origin_noun(kind));
+	scoped_heap char *remover = xasprintf("wick %s rm", base_noun(kind));
 
-	return store_read_description(folder, origin_description(kind), kinds[kind].version,
-				      remover, e);
+	return store_read_description(dir, base_description(kind), kinds[kind].version, remover, e);
 }
 
-static int open_disk(struct origin *origin, struct err *e)
+static int open_disk(struct base *base, struct err *e)
 {
-	if (origin->disk_is_built_in) {
-		origin->disk = installed_open("guest/base.ext4", e);
-		return origin->disk < 0 ? -1 : 0;
+	if (base->disk_is_built_in) {
+		base->disk = installed_open("guest/base.ext4", e);
+		return base->disk < 0 ? -1 : 0;
 	}
-	origin->disk = openat(origin->folder, IMAGE_DISK, O_RDONLY | O_CLOEXEC);
-	return origin->disk < 0 ? fail(e, "open the disk of %s: %s; make it again", origin->title,
-				       strerror(errno)) :
-				  0;
+	base->disk = openat(base->dir, IMAGE_DISK, O_RDONLY | O_CLOEXEC);
+	return base->disk < 0 ? fail(e, "open the disk of %s: %s; make it again", base->title,
+				     strerror(errno)) :
+				0;
 }
 
-int origin_open(struct origin *origin, enum origin_kind kind, const char *name, struct err *e)
+int base_open(struct base *base, enum base_kind kind, const char *name, struct err *e)
 {
-	scoped_heap char *folder_name = origin_folder_name(kind, name, e);
-	scoped_fd shelf = folder_name ? store_open(origin_shelf(kind), e) : -1;
+	scoped_heap char *dir_name = base_dir_name(kind, name, e);
+	scoped_fd shelf = dir_name ? store_open(base_store_dir(kind), e) : -1;
 
 	if (shelf < 0)
 		return -1;
-	origin->folder = folder_hold(shelf, folder_name);
-	if (origin->folder < 0)
-		return errno == ENOENT ? origin_missing(kind, name, e) :
-					 fail_errno(e, "open %s '%s'", origin_noun(kind), name);
-	origin->title = xasprintf("%s '%s'", origin_noun(kind), name);
-	origin->settings = origin_read_description(origin->folder, kind, e);
-	if (!origin->settings)
-		return wrap(e, "open %s", origin->title);
-	origin->disk_is_built_in = json_is_null(json_object_get(origin->settings, "image"));
-	return open_disk(origin, e);
+	base->dir = store_dir_hold(shelf, dir_name);
+	if (base->dir < 0)
+		return errno == ENOENT ? base_missing(kind, name, e) :
+					 fail_errno(e, "open %s '%s'", base_noun(kind), name);
+	base->title = xasprintf("%s '%s'", base_noun(kind), name);
+	base->settings = base_read_description(base->dir, kind, e);
+	if (!base->settings)
+		return wrap(e, "open %s", base->title);
+	base->disk_is_built_in = json_is_null(json_object_get(base->settings, "image"));
+	return open_disk(base, e);
 }
 
-int origin_open_built_in(struct origin *origin, struct err *e)
+int base_open_built_in(struct base *base, struct err *e)
 {
-	origin->title = xstrdup("the built-in image");
-	origin->disk_is_built_in = true;
-	origin->folder = store_open(STORE_BUILT_IN, e);
-	return origin->folder < 0 ? -1 : open_disk(origin, e);
+	base->title = xstrdup("the built-in image");
+	base->disk_is_built_in = true;
+	base->dir = store_open(STORE_BUILT_IN, e);
+	return base->dir < 0 ? -1 : open_disk(base, e);
 }
 
-void origin_close(struct origin *origin)
+void base_close(struct base *base)
 {
-	fd_drop(&origin->folder);
-	fd_drop(&origin->disk);
-	json_decref(origin->settings);
-	free(origin->title);
-	*origin = (struct origin)ORIGIN_INIT;
+	fd_drop(&base->dir);
+	fd_drop(&base->disk);
+	json_decref(base->settings);
+	free(base->title);
+	*base = (struct base)BASE_INIT;
 }
 
-int origin_commit(struct draft *draft, enum origin_kind kind, const char *name, struct err *e)
+int base_commit(struct staging *staging, enum base_kind kind, const char *name, struct err *e)
 {
-	scoped_heap char *folder_name = origin_folder_name(kind, name, e);
-	scoped_fd shelf = folder_name ? store_open(origin_shelf(kind), e) : -1;
+	scoped_heap char *dir_name = base_dir_name(kind, name, e);
+	scoped_fd shelf = dir_name ? store_open(base_store_dir(kind), e) : -1;
 
-	return shelf < 0 ? -1 : draft_commit(draft, shelf, folder_name, e);
+	return shelf < 0 ? -1 : staging_commit(staging, shelf, dir_name, e);
 }
 
-int origin_remove(enum origin_kind kind, const char *name, struct err *e)
+int base_remove(enum base_kind kind, const char *name, struct err *e)
 {
-	scoped_heap char *folder_name = origin_folder_name(kind, name, e);
-	scoped_fd shelf = folder_name ? store_open(origin_shelf(kind), e) : -1;
+	scoped_heap char *dir_name = base_dir_name(kind, name, e);
+	scoped_fd shelf = dir_name ? store_open(base_store_dir(kind), e) : -1;
 
-	return shelf < 0 ? -1 : folder_retire(shelf, folder_name, e);
+	return shelf < 0 ? -1 : store_dir_retire(shelf, dir_name, e);
 }

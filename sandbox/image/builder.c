@@ -22,12 +22,12 @@ struct cook {
 	uint64_t timeout_s; /* of each command */
 };
 
-static int run(const struct cook *cook, char *const *arguments, struct exec_result *result,
+static int run(const struct cook *cook, char *const *argv, struct exec_result *result,
 	       struct err *e)
 {
 	scoped_command command = { 0 };
 
-	if (command_make(&command, &(struct command_spec){ arguments }, "", cook->settings, e) < 0)
+	if (command_make(&command, &(struct command_spec){ argv }, "", cook->settings, e) < 0)
 		return -1;
 
 	const struct exec_request request = {
@@ -50,11 +50,12 @@ int recipe_warm_up(struct vm *vm, struct err *e)
 static int run_step(const struct cook *cook, const char *script, const char *first,
 		    const char *second, struct err *e)
 {
-	char *const arguments[] = { "/bin/sh",	   "-c",	   (char *)script,
-				    (char *)first, (char *)second, NULL };
+	char *const argv[] = {
+		"/bin/sh", "-c", (char *)script, (char *)first, (char *)second, NULL
+	};
 	struct exec_result result;
 
-	if (run(cook, arguments, &result, e) < 0)
+	if (run(cook, argv, &result, e) < 0)
 		return -1;
 	if (result.how == EXEC_TIMED_OUT)
 		return fail(e, "it took over %" PRIu64 " s; raise --timeout", cook->timeout_s);
@@ -63,12 +64,12 @@ static int run_step(const struct cook *cook, const char *script, const char *fir
 	return result.code ? fail(e, "it exited with %d", result.code) : 0;
 }
 
-/* An image with no place for certificates is still of use, so the chore itself may fail. */
+/* An image with no place for certificates is still of use, so the builtin itself may fail. */
 int recipe_trust(struct vm *vm, int certificates, struct err *e)
 {
 	const struct exec_request request = {
-		.command = &(struct command_spec){ (char *[]){ CHORE_TRUST, NULL },
-						   .is_chore = true },
+		.command = &(struct command_spec){ (char *[]){ BUILTIN_TRUST, NULL },
+						   .is_builtin = true },
 		.fds = { certificates, -1, -1 },
 		.signal_fd = -1,
 		.timeout_ns = RECIPE_TIMEOUT_S * NS_PER_S,

@@ -11,9 +11,9 @@
 #define SOURCE_MAX (100 * KiB) /* it is one argument */
 #define WARM_SHELL "bash -l -c true"
 
-bool built_in_exists(const char *name)
+bool template_is_built_in(const char *name)
 {
-	return strcmp(name, BUILT_IN_BASE) == 0 || strcmp(name, BUILT_IN_INTERPRETER) == 0;
+	return strcmp(name, TEMPLATE_BASE) == 0 || strcmp(name, TEMPLATE_INTERPRETER) == 0;
 }
 
 static char *interpreter_setup(struct err *e)
@@ -31,10 +31,10 @@ static char *interpreter_setup(struct err *e)
 
 static bool is_current(const struct template_spec *spec, bool size_matters)
 {
-	scoped_origin stored = ORIGIN_INIT;
+	scoped_base stored = BASE_INIT;
 	struct err ignored;
 
-	if (origin_open(&stored, ORIGIN_TEMPLATE, spec->name, &ignored) < 0)
+	if (base_open(&stored, BASE_TEMPLATE, spec->name, &ignored) < 0)
 		return false;
 
 	json_t *setup = json_array_get(json_object_get(stored.settings, "setup"), 0);
@@ -45,11 +45,12 @@ static bool is_current(const struct template_spec *spec, bool size_matters)
 	       (strcmp(text, spec->setup[0]) == 0 && memcmp(&size, &wanted, sizeof(size)) == 0);
 }
 
-int built_in_provide(const char *name, const struct vm_size *asked,
-		     int (*build)(const struct template_spec *spec, struct err *e), struct err *e)
+int template_provide_built_in(const char *name, const struct vm_size *asked,
+			      int (*build)(const struct template_spec *spec, struct err *e),
+			      struct err *e)
 {
 	const struct vm_size size = asked ? *asked : (struct vm_size){ 0 };
-	const bool interprets = strcmp(name, BUILT_IN_INTERPRETER) == 0;
+	const bool interprets = strcmp(name, TEMPLATE_INTERPRETER) == 0;
 	scoped_heap char *image = xasprintf(IMAGE_BUILT_IN "%s", name);
 	scoped_heap char *setup = interprets ? interpreter_setup(e) : xstrdup(WARM_SHELL);
 	const struct template_spec spec = {
@@ -60,9 +61,9 @@ int built_in_provide(const char *name, const struct vm_size *asked,
 				  interprets ? 1024 :
 					       512,
 			  size.disk_mib },
-		.defaults = { .variables = (char *[]){ "LANG=C.UTF-8", NULL },
+		.defaults = { .env = (char *[]){ "LANG=C.UTF-8", NULL },
 			      .user = "user",
-			      .folder = "/home/user" },
+			      .dir = "/home/user" },
 		.setup = (char *[]){ setup, NULL },
 		.start = interprets ? "exec python3 " INTERPRETER : NULL,
 		.ready = interprets ? "test -S " INTERPRETER_SOCKET : NULL,
@@ -70,8 +71,8 @@ int built_in_provide(const char *name, const struct vm_size *asked,
 	};
 
 	/* Those who find none take turns: the first builds, and the others share. */
-	scoped_fd turn = setup ? store_await_turn(name, e) : -1;
-	if (turn < 0 || (!is_current(&spec, asked) && build(&spec, e) < 0))
+	scoped_fd lock = setup ? store_lock(name, e) : -1;
+	if (lock < 0 || (!is_current(&spec, asked) && build(&spec, e) < 0))
 		return wrap(e, "build the template '%s'", name);
 	return 0;
 }

@@ -16,7 +16,7 @@
 #define REGISTRY_PREFIX "docker://"
 #define LOG_TAIL 500
 
-static int spawn(char *const *arguments, int input, int folder, int error_pipe, pid_t *pid)
+static int spawn(char *const *argv, int input, int dir, int error_pipe, pid_t *pid)
 {
 	/* Out of the way, so that giving one its number cannot close the other. */
 	scoped_fd high_pipe = fcntl(error_pipe, F_DUPFD_CLOEXEC, IMPORTER_ERROR_FD + 1);
@@ -27,16 +27,16 @@ static int spawn(char *const *arguments, int input, int folder, int error_pipe, 
 	posix_spawn_file_actions_init(&actions);
 	if (input >= 0)
 		posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, folder, IMPORTER_FOLDER_FD);
+	posix_spawn_file_actions_adddup2(&actions, dir, IMPORTER_DIR_FD);
 	posix_spawn_file_actions_adddup2(&actions, high_pipe, IMPORTER_ERROR_FD);
 
-	int error = posix_spawn(pid, arguments[0], &actions, NULL, arguments, environ);
+	int error = posix_spawn(pid, argv[0], &actions, NULL, argv, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	errno = error;
 	return error ? -1 : 0;
 }
 
-static int run_importer(const char *source, int input, uint64_t size_max_mib, int folder,
+static int run_importer(const char *source, int input, uint64_t size_max_mib, int dir,
 			struct err *e)
 {
 	scoped_heap char *program = installed_path("wick-import", e);
@@ -52,8 +52,8 @@ static int run_importer(const char *source, int input, uint64_t size_max_mib, in
 
 	scoped_fd reader = ends[0];
 	scoped_fd writer = ends[1];
-	if (spawn((char *[]){ program, (char *)source, size_max, NULL }, input, folder, writer,
-		  &pid) < 0)
+	if (spawn((char *[]){ program, (char *)source, size_max, NULL }, input, dir, writer, &pid) <
+	    0)
 		return fail_errno(e, "start %s", program);
 	fd_drop(&writer);
 
@@ -71,8 +71,8 @@ static int run_importer(const char *source, int input, uint64_t size_max_mib, in
 static int make_built_in(const char *name, struct err *e)
 {
 	scoped_heap char *script = installed_path("guest/make-root", e);
-	scoped_fd archive = script ? store_nameless_file(e) : -1;
-	scoped_fd log = archive < 0 ? -1 : store_nameless_file(e);
+	scoped_fd archive = script ? store_temporary_file(e) : -1;
+	scoped_fd log = archive < 0 ? -1 : store_temporary_file(e);
 	char tail[LOG_TAIL + 1] = "";
 	const pid_t pid = log < 0 ? -1 : fork();
 
@@ -95,40 +95,40 @@ static int make_built_in(const char *name, struct err *e)
 	return fail(e, "%s", tail);
 }
 
-static int import_into(struct draft *draft, const char *source, const char *name,
+static int import_into(struct staging *staging, const char *source, const char *name,
 		       uint64_t size_max_mib, struct err *e)
 {
-	scoped_heap char *folder_name = origin_folder_name(ORIGIN_IMAGE, name, e);
+	scoped_heap char *dir_name = base_dir_name(BASE_IMAGE, name, e);
 
-	if (!folder_name)
+	if (!dir_name)
 		return -1;
 
 	const bool is_built_in = strncmp(source, IMAGE_BUILT_IN, strlen(IMAGE_BUILT_IN)) == 0;
 	scoped_fd archive = is_built_in ? make_built_in(source + strlen(IMAGE_BUILT_IN), e) : -1;
-	if ((is_built_in && archive < 0) || draft_begin(draft, e) < 0 ||
-	    run_importer(is_built_in ? "-" : source, archive, size_max_mib, draft->folder, e) < 0 ||
-	    origin_commit(draft, ORIGIN_IMAGE, name, e) < 0)
+	if ((is_built_in && archive < 0) || staging_begin(staging, e) < 0 ||
+	    run_importer(is_built_in ? "-" : source, archive, size_max_mib, staging->dir, e) < 0 ||
+	    base_commit(staging, BASE_IMAGE, name, e) < 0)
 		return wrap(e, "import %s", source);
 	return 0;
 }
 
 int image_import(const char *source, const char *name, uint64_t size_max_mib, struct err *e)
 {
-	scoped_draft draft = DRAFT_INIT;
+	scoped_staging staging = STAGING_INIT;
 
-	return import_into(&draft, source, name, size_max_mib, e);
+	return import_into(&staging, source, name, size_max_mib, e);
 }
 
 /* Returns 1 if the store lacks it. */
-static int try_open(struct origin *image, const char *name, struct err *e)
+static int try_open(struct base *image, const char *name, struct err *e)
 {
-	return origin_open(image, ORIGIN_IMAGE, name, e) == 0 ? 0 : e->errnum == ENOENT ? 1 : -1;
+	return base_open(image, BASE_IMAGE, name, e) == 0 ? 0 : e->errnum == ENOENT ? 1 : -1;
 }
 
-int image_obtain(struct origin *image, const char *name, struct err *e)
+int image_obtain(struct base *image, const char *name, struct err *e)
 {
 	if (!name)
-		return origin_open_built_in(image, e);
+		return base_open_built_in(image, e);
 	if (strncmp(name, REGISTRY_PREFIX, strlen(REGISTRY_PREFIX)) == 0)
 		name += strlen(REGISTRY_PREFIX);
 
@@ -138,13 +138,14 @@ int image_obtain(struct origin *image, const char *name, struct err *e)
 
 	const bool is_built_in = strncmp(name, IMAGE_BUILT_IN, strlen(IMAGE_BUILT_IN)) == 0;
 	scoped_heap char *source = xasprintf("%s%s", is_built_in ? "" : REGISTRY_PREFIX, name);
-	scoped_fd turn = store_await_turn(source, e);
-	status = turn < 0 ? -1 : try_open(image, name, e);
+	scoped_fd lock = store_lock(source, e);
+	status = lock < 0 ? -1 : try_open(image, name, e);
 	if (status <= 0)
 		return status;
 
-	scoped_draft draft = DRAFT_INIT; /* whose lock keeps a prune off until the image is open */
-	if (import_into(&draft, source, name, IMAGE_SIZE_MAX_MIB, e) < 0)
+	scoped_staging staging =
+		STAGING_INIT; /* whose lock keeps a prune off until the image is open */
+	if (import_into(&staging, source, name, IMAGE_SIZE_MAX_MIB, e) < 0)
 		return wrap(e, "the store has no image '%s'", name);
-	return origin_open(image, ORIGIN_IMAGE, name, e);
+	return base_open(image, BASE_IMAGE, name, e);
 }

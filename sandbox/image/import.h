@@ -12,4 +12,4 @@ must_check int image_import(const char *source, const char *name, uint64_t size_
 			    struct err *e);
 
 /* Opens an image, or pulls the name from a registry. NULL means the built-in one. */
-must_check int image_obtain(struct origin *image, const char *name, struct err *e);
+must_check int image_obtain(struct base *image, const char *name, struct err *e);

@@ -23,14 +23,14 @@ struct progress {
 void progress_note(const struct progress *progress, const char *step);
 
 /* Takes what @size leaves at zero from the template, or else from the defaults. */
-struct vm_size snapshot_size(const struct origin *origin, struct vm_size size);
+struct vm_size snapshot_size(const struct base *base, struct vm_size size);
 
-must_check int snapshot_build(const struct origin *origin, struct vm_size size,
+must_check int snapshot_build(const struct base *base, struct vm_size size,
 			      const struct progress *progress, struct err *e);
 
 /*
  * Returns the snapshot's folder, held. Builds it first if it is missing, stale, or the one that
  * @unusable holds, which may be -1.
  */
-int snapshot_hold(const struct origin *origin, struct vm_size size, int unusable,
+int snapshot_hold(const struct base *base, struct vm_size size, int unusable,
 		  const struct progress *progress, struct err *e);

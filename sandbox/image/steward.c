@@ -31,22 +31,22 @@ static _Noreturn void serve(struct proxy *proxy, int lease_fd)
 	_exit(EXIT_SUCCESS);
 }
 
-int steward_appoint(struct steward *steward, const struct origin *origin, int folder, int output_fd,
+int steward_appoint(struct steward *steward, const struct base *base, int dir, int output_fd,
 		    struct err *e)
 {
-	json_t *network = json_object_get(origin->settings, "network");
+	json_t *network = json_object_get(base->settings, "network");
 	struct proxy *proxy = &steward->proxy;
 	int ends[2];
 
 	if (!network) /* an image, which runs nothing */
 		return 0;
-	steward->record = (struct record){ folder,
+	steward->record = (struct record){ dir,
 					   json_pack("{sO s{so}}", "network", network, "labels",
-						     "build", json_printable(origin->title)),
+						     "build", json_printable(base->title)),
 					   .id = AUDIT_BUILD_ID };
 	steward->output_fd = output_fd;
 	proxy->record = &steward->record;
-	if (network_take_variables(network, &proxy->variables, e) < 0 || proxy_open(proxy, e) < 0)
+	if (network_proxy_env(network, &proxy->env, e) < 0 || proxy_open(proxy, e) < 0)
 		return -1;
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return fail_errno(e, "start the proxy's keeper");
@@ -66,8 +66,8 @@ void steward_dismiss(struct steward *steward)
 	fd_drop(&steward->lease);
 	if (steward->pid > 0) {
 		child_wait(steward->pid);
-		notices_tell(&steward->record, 0, steward->output_fd);
-		unlinkat(steward->record.folder, RECORD_LEDGER, 0);
+		denials_print(&steward->record, 0, steward->output_fd);
+		unlinkat(steward->record.dir, RECORD_USAGE_COUNTERS, 0);
 	}
 	proxy_close(&steward->proxy);
 	json_decref(steward->record.json);

@@ -13,9 +13,9 @@ struct steward {
 
 #define STEWARD_INIT { .proxy = PROXY_INIT, .lease = -1 }
 
-/* @folder has the authority. What is denied is told on @output_fd, when the steward is dismissed.
+/* @dir has the authority. What is denied is told on @output_fd, when the steward is dismissed.
  */
-must_check int steward_appoint(struct steward *steward, const struct origin *origin, int folder,
+must_check int steward_appoint(struct steward *steward, const struct base *base, int dir,
 			       int output_fd, struct err *e);
 void steward_dismiss(struct steward *steward);
 #define scoped_steward scoped(steward_dismiss) struct steward

@@ -33,7 +33,7 @@ static json_t *make_network(const struct template_spec *spec, struct err *e)
 	json_auto_t *network = network_make(&spec->network, e);
 	char *const scripts[] = { (char *)spec->start, (char *)spec->ready, NULL };
 
-	if (!network || network_guard_secrets(network, spec->defaults.variables, e) < 0 ||
+	if (!network || network_guard_secrets(network, spec->defaults.env, e) < 0 ||
 	    network_guard_secrets(network, spec->setup, e) < 0 ||
 	    network_guard_secrets(network, scripts, e) < 0)
 		return NULL;
@@ -41,39 +41,39 @@ static json_t *make_network(const struct template_spec *spec, struct err *e)
 }
 
 /* The link keeps the disk, whatever becomes of the image's name. */
-static int fill(const struct draft *draft, const struct origin *image, json_t *settings,
+static int fill(const struct staging *staging, const struct base *image, json_t *settings,
 		struct err *e)
 {
 	scoped_heap char *text = json_dumps(settings, JSON_COMPACT);
 
 	if (!image->disk_is_built_in &&
-	    hard_link(image->folder, IMAGE_DISK, draft->folder, IMAGE_DISK) < 0)
+	    hard_link(image->dir, IMAGE_DISK, staging->dir, IMAGE_DISK) < 0)
 		return fail_errno(e, "link to the disk of %s", image->title);
-	if (file_create(draft->folder, origin_description(ORIGIN_TEMPLATE), text, strlen(text)) < 0)
+	if (file_create(staging->dir, base_description(BASE_TEMPLATE), text, strlen(text)) < 0)
 		return fail_errno(e, "write to the store");
 	return 0;
 }
 
 int template_build(const struct template_spec *spec, const struct progress *progress, struct err *e)
 {
-	scoped_heap char *folder_name = origin_folder_name(ORIGIN_TEMPLATE, spec->name, e);
-	json_auto_t *network = folder_name ? make_network(spec, e) : NULL;
-	scoped_origin image = ORIGIN_INIT;
-	scoped_draft draft = DRAFT_INIT;
+	scoped_heap char *dir_name = base_dir_name(BASE_TEMPLATE, spec->name, e);
+	json_auto_t *network = dir_name ? make_network(spec, e) : NULL;
+	scoped_base image = BASE_INIT;
+	scoped_staging staging = STAGING_INIT;
 
 	if (!network || image_obtain(&image, spec->image, e) < 0)
 		return -1;
 
 	const struct vm_size size = snapshot_size(&image, spec->size);
 	json_auto_t *settings = json_deep_copy(image.settings) ?: json_object();
-	if (describe(settings, spec, size, network, e) < 0 || draft_begin(&draft, e) < 0 ||
-	    fill(&draft, &image, settings, e) < 0)
+	if (describe(settings, spec, size, network, e) < 0 || staging_begin(&staging, e) < 0 ||
+	    fill(&staging, &image, settings, e) < 0)
 		return -1;
 
 	scoped_heap char *title = xasprintf("template '%s'", spec->name);
-	const struct origin borrowed = { title, draft.folder, image.disk, image.disk_is_built_in,
-					 settings };
+	const struct base borrowed = { title, staging.dir, image.disk, image.disk_is_built_in,
+				       settings };
 	if (snapshot_build(&borrowed, size, progress, e) < 0)
 		return -1;
-	return origin_commit(&draft, ORIGIN_TEMPLATE, spec->name, e);
+	return base_commit(&staging, BASE_TEMPLATE, spec->name, e);
 }

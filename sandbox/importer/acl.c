@@ -162,7 +162,7 @@ static int resolve_under(struct node *node, json_t *users, json_t *groups, struc
 		if (resolve(at, users, groups, e) < 0)
 			return -1;
 	}
-	list_for_each(struct tree_entry, entry, &node->entries, in_folder) {
+	list_for_each(struct tree_entry, entry, &node->entries, in_dir) {
 		if (resolve_under(entry->node, users, groups, e) < 0)
 			return -1;
 	}

@@ -28,7 +28,7 @@ static int open_member_file(const struct saved *saved, json_int_t number, int fl
 {
 	scoped_heap char *name = xasprintf("member-%lld", number);
 
-	return openat(saved->import->folder, name, flags | O_CLOEXEC, 0600);
+	return openat(saved->import->dir, name, flags | O_CLOEXEC, 0600);
 }
 
 static void saved_drop(struct saved *saved)
@@ -36,7 +36,7 @@ static void saved_drop(struct saved *saved)
 	while (saved->file_count) {
 		scoped_heap char *name = xasprintf("member-%lld", --saved->file_count);
 
-		unlinkat(saved->import->folder, name, 0);
+		unlinkat(saved->import->dir, name, 0);
 	}
 	json_decref(saved->members);
 }

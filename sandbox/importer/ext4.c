@@ -44,7 +44,7 @@ static void measure(struct writer *writer, struct node *node)
 		writer->bytes += runs[i].end - runs[i].start;
 		writer->blocks += (runs[i].end - runs[i].start) / BLOCK_SIZE + (i > 0);
 	}
-	list_for_each(struct tree_entry, entry, &node->entries, in_folder) {
+	list_for_each(struct tree_entry, entry, &node->entries, in_dir) {
 		names += ENTRY_SIZE(entry->name);
 		measure(writer, entry->node);
 	}
@@ -114,7 +114,7 @@ static errcode_t create_file(struct writer *writer, const struct node *file,
  * Without an index, adding names and finding them take time in proportion to a folder's size.
  * libext2fs can grow an index, but not begin one: a root after "..", with one empty leaf.
  */
-static errcode_t index_folder(ext2_filsys fs, ext2_ino_t number)
+static errcode_t index_dir(ext2_filsys fs, ext2_ino_t number)
 {
 	union {
 		uint8_t bytes[BLOCK_SIZE];
@@ -150,7 +150,7 @@ static errcode_t create_inode(struct writer *writer, const struct node *node)
 	if (S_ISDIR(node->mode)) {
 		TRY(ext2fs_mkdir(writer->fs, node->parent->number, node->number, NULL));
 		return DOTS_SIZE + node->names_size > BLOCK_SIZE ?
-			       index_folder(writer->fs, node->number) :
+			       index_dir(writer->fs, node->number) :
 			       0;
 	}
 	if (S_ISLNK(node->mode))
@@ -229,7 +229,7 @@ static int write_node(struct writer *writer, struct node *node, const char *name
 			    EXT2_LINK_MAX);
 	if (check(create_inode(writer, node), name, e) < 0)
 		return -1;
-	list_for_each(struct tree_entry, entry, &node->entries, in_folder) {
+	list_for_each(struct tree_entry, entry, &node->entries, in_dir) {
 		struct node *child = entry->node;
 
 		if (!child->number) {
@@ -250,14 +250,14 @@ static int write_node(struct writer *writer, struct node *node, const char *name
 /* e2fsck wants this folder. */
 static int add_lost_and_found(struct tree *tree, struct err *e)
 {
-	struct node *folder = tree_new_node(tree, S_IFDIR | 0700, e);
+	struct node *dir = tree_new_node(tree, S_IFDIR | 0700, e);
 
-	return folder ? tree_put(tree, "lost+found", folder, e) : -1;
+	return dir ? tree_put(tree, "lost+found", dir, e) : -1;
 }
 
 int ext4_write(struct import *import, const char *name, struct err *e)
 {
-	scoped_fd disk = openat(import->folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	scoped_fd disk = openat(import->dir, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	struct writer writer = { .spool = import->spool, .disk = disk };
 	struct node *root = import->tree.root;
 

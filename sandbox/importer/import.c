@@ -8,11 +8,11 @@
 
 int import_scratch_file(const struct import *import, struct err *e)
 {
-	int fd = openat(import->folder, "scratch", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int fd = openat(import->dir, "scratch", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
 	if (fd < 0)
 		return fail_errno(e, "create a scratch file in the store");
-	unlinkat(import->folder, "scratch", 0);
+	unlinkat(import->dir, "scratch", 0);
 	return fd;
 }
 

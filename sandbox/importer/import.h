@@ -9,7 +9,7 @@
 #define BLOCK_SIZE (4 * KiB)
 
 struct import {
-	int folder; /* for the results, and for scratch files */
+	int dir; /* for the results, and for scratch files */
 	uint64_t size_max;
 
 	struct tree tree;
@@ -28,7 +28,7 @@ int import_scratch_file(const struct import *import, struct err *e);
 must_check int import_check_size(const struct import *import, uint64_t size, struct err *e);
 
 /* The sources. Each takes what follows its prefix. */
-must_check int import_folder(struct import *import, const char *path, struct err *e);
+must_check int import_dir(struct import *import, const char *path, struct err *e);
 must_check int import_tarball(struct import *import, const char *path, struct err *e);
 must_check int import_layout(struct import *import, const char *path_and_tag, struct err *e);
 must_check int import_docker_archive(struct import *import, const char *path_and_tag,

@@ -166,18 +166,18 @@ static int add(const struct reader *reader, struct archive_entry *entry, const c
 static int apply_whiteout(struct tree *tree, const char *path, struct err *e)
 {
 	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-	scoped_heap char *folder = xasprintf("%.*s", (int)(name - path), path);
+	scoped_heap char *dir = xasprintf("%.*s", (int)(name - path), path);
 
 	if (strncmp(name, WHITEOUT, strlen(WHITEOUT)) != 0)
 		return 0;
 	if (strcmp(name, OPAQUE_WHITEOUT) == 0)
-		return tree_hide_content(tree, folder, e) < 0 ? -1 : 1;
+		return tree_hide_content(tree, dir, e) < 0 ? -1 : 1;
 
 	name += strlen(WHITEOUT);
 	if (!*name || strcmp(name, ".") == 0)
 		return fail(e, "it is a whiteout without a name");
 
-	scoped_heap char *hidden = xasprintf("%s%s", folder, name);
+	scoped_heap char *hidden = xasprintf("%s%s", dir, name);
 	return tree_hide(tree, hidden, e) < 0 ? -1 : 1;
 }
 
@@ -217,7 +217,7 @@ static int add_from_disk(const struct reader *reader, struct archive_entry_linkr
 	struct archive_entry *spare;
 	struct stat own;
 
-	if (fstat(reader->import->folder, &own) == 0 && own.st_dev == archive_entry_dev(entry) &&
+	if (fstat(reader->import->dir, &own) == 0 && own.st_dev == archive_entry_dev(entry) &&
 	    own.st_ino == (ino_t)archive_entry_ino64(entry))
 		return fail(e, "it is in Wick's own store; set WICK_HOME to a folder outside");
 	if (archive_read_disk_descend(reader->archive) < 0)
@@ -226,7 +226,7 @@ static int add_from_disk(const struct reader *reader, struct archive_entry_linkr
 	return add(reader, entry, archive_entry_pathname(entry), e);
 }
 
-int import_folder(struct import *import, const char *path, struct err *e)
+int import_dir(struct import *import, const char *path, struct err *e)
 {
 	const struct reader reader = { import, archive_read_disk_new() };
 	struct archive_entry_linkresolver *links = archive_entry_linkresolver_new();

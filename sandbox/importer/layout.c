@@ -12,7 +12,7 @@
 
 struct layout {
 	struct blob_source source;
-	int folder;
+	int dir;
 };
 
 /* A layout may have come out of somebody's archive, with links to the host's files. */
@@ -20,7 +20,7 @@ static int open_within(const struct layout *layout, const char *path, struct err
 {
 	struct open_how how = { O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
 				.resolve = RESOLVE_BENEATH };
-	scoped_fd fd = (int)syscall(SYS_openat2, layout->folder, path, &how, sizeof(how));
+	scoped_fd fd = (int)syscall(SYS_openat2, layout->dir, path, &how, sizeof(how));
 	struct stat st;
 
 	if (fd < 0 && errno == EXDEV)
@@ -84,10 +84,10 @@ int import_layout(struct import *import, const char *path_and_tag, struct err *e
 {
 	scoped_heap char *path = xstrdup(path_and_tag);
 	const char *tag = import_split_tag(path);
-	scoped_fd folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct layout layout = { { open_blob }, folder };
+	scoped_fd dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct layout layout = { { open_blob }, dir };
 
-	if (folder < 0)
+	if (dir < 0)
 		return fail_errno(e, "open %s", path);
 
 	scoped_fd fd = open_within(&layout, "index.json", e);

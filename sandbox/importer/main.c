@@ -36,9 +36,9 @@ static int read_source(struct import *import, const char *source, struct err *e)
 			return kinds[i].import(import, source + strlen(kinds[i].prefix), e);
 	}
 
-	const bool is_folder = stat(source, &st) == 0 && S_ISDIR(st.st_mode);
-	if ((is_folder ? import_folder : import_tarball)(import, source, e) < 0)
-		return e->errnum == ENOENT && !is_folder ?
+	const bool is_dir = stat(source, &st) == 0 && S_ISDIR(st.st_mode);
+	if ((is_dir ? import_dir : import_tarball)(import, source, e) < 0)
+		return e->errnum == ENOENT && !is_dir ?
 			       advise(e, "check the path, or put docker:// before a reference") :
 			       -1;
 	return 0;
@@ -122,14 +122,14 @@ static int write_description(const struct import *import, struct err *e)
 		return fail(e, "its settings pass the limit of %" PRIu64 " MiB",
 			    DESCRIPTION_MAX / MiB);
 
-	if (file_create(import->folder, IMAGE_DESCRIPTION, text, strlen(text)) < 0)
+	if (file_create(import->dir, IMAGE_DESCRIPTION, text, strlen(text)) < 0)
 		return fail_errno(e, "write to the store");
 	return 0;
 }
 
 int main(int argc, char **argv)
 {
-	static struct import import = { .folder = IMPORTER_FOLDER_FD };
+	static struct import import = { .dir = IMPORTER_DIR_FD };
 	struct err e;
 
 	if (argc != 3 || !parse_u64(argv[2], strlen(argv[2]), INT64_MAX, &import.size_max)) {

@@ -10,7 +10,7 @@
 
 struct walk {
 	struct tree *tree;
-	struct node *folder; /* NULL once a folder is missing and was not to be made */
+	struct node *dir; /* NULL once a folder is missing and was not to be made */
 	bool creates;
 	unsigned links_followed;
 };
@@ -69,54 +69,53 @@ static int compare_names(const void *a, const void *b)
 	return strcmp(((const struct tree_entry *)a)->name, ((const struct tree_entry *)b)->name);
 }
 
-static struct tree_entry *look_up(struct node *folder, const char *name)
+static struct tree_entry *look_up(struct node *dir, const char *name)
 {
-	struct tree_entry **found = tfind(&(struct tree_entry){ name }, &folder->index,
-					  compare_names);
+	struct tree_entry **found = tfind(&(struct tree_entry){ name }, &dir->index, compare_names);
 
 	return found ? *found : NULL;
 }
 
-static void remove_entry(struct node *folder, struct tree_entry *entry)
+static void remove_entry(struct node *dir, struct tree_entry *entry)
 {
-	tdelete(entry, &folder->index, compare_names);
-	list_remove(&entry->in_folder);
+	tdelete(entry, &dir->index, compare_names);
+	list_remove(&entry->in_dir);
 }
 
-static int add_entry(struct tree *tree, struct node *folder, const char *name, struct node *node,
+static int add_entry(struct tree *tree, struct node *dir, const char *name, struct node *node,
 		     struct err *e)
 {
 	if (strlen(name) > NAME_MAX)
 		return fail(e, "a name is longer than %d bytes", NAME_MAX);
-	if (folder->depth == TREE_DEPTH_MAX)
+	if (dir->depth == TREE_DEPTH_MAX)
 		return fail(e, "folders nest more than %d deep", TREE_DEPTH_MAX);
 	if (count_entry(tree, e) < 0 || tree_charge(tree, strlen(name), e) < 0)
 		return -1;
 
 	struct tree_entry *entry = xzalloc(sizeof(*entry));
 	*entry = (struct tree_entry){ xstrdup(name), node, .layer = tree->layer };
-	list_append(&folder->entries, &entry->in_folder);
-	node->parent = folder;
-	node->depth = folder->depth + 1;
-	return tsearch(entry, &folder->index, compare_names) ? 0 : fail_errno(e, "index a folder");
+	list_append(&dir->entries, &entry->in_dir);
+	node->parent = dir;
+	node->depth = dir->depth + 1;
+	return tsearch(entry, &dir->index, compare_names) ? 0 : fail_errno(e, "index a folder");
 }
 
 static int walk_path(struct walk *walk, const char *path, struct err *e);
 
 static int step(struct walk *walk, const char *name, struct err *e)
 {
-	struct tree_entry *entry = look_up(walk->folder, name);
+	struct tree_entry *entry = look_up(walk->dir, name);
 
 	if (!entry && walk->creates) {
-		struct node *folder = tree_new_node(walk->tree, S_IFDIR | 0755, e);
+		struct node *dir = tree_new_node(walk->tree, S_IFDIR | 0755, e);
 
-		if (!folder || add_entry(walk->tree, walk->folder, name, folder, e) < 0)
+		if (!dir || add_entry(walk->tree, walk->dir, name, dir, e) < 0)
 			return -1;
-		walk->folder = folder;
+		walk->dir = dir;
 	} else if (entry && S_ISDIR(entry->node->mode)) {
 		if (walk->creates)
 			entry->layer = walk->tree->layer;
-		walk->folder = entry->node;
+		walk->dir = entry->node;
 	} else if (entry && S_ISLNK(entry->node->mode)) {
 		if (++walk->links_followed > LINKS_FOLLOWED_MAX)
 			return fail(e, "its path has a loop of symbolic links");
@@ -130,7 +129,7 @@ static int step(struct walk *walk, const char *name, struct err *e)
 	} else if (walk->creates) {
 		return fail(e, "'%s' in its path is not a folder", name);
 	} else {
-		walk->folder = NULL;
+		walk->dir = NULL;
 	}
 	return 0;
 }
@@ -141,10 +140,10 @@ static int walk_path(struct walk *walk, const char *path, struct err *e)
 	char *rest = copy;
 
 	if (*path == '/')
-		walk->folder = walk->tree->root;
-	for (const char *name; walk->folder && (name = strsep(&rest, "/"));) {
+		walk->dir = walk->tree->root;
+	for (const char *name; walk->dir && (name = strsep(&rest, "/"));) {
 		if (strcmp(name, "..") == 0)
-			walk->folder = walk->folder->parent;
+			walk->dir = walk->dir->parent;
 		else if (*name && strcmp(name, ".") != 0 && step(walk, name, e) < 0)
 			return -1;
 	}
@@ -153,7 +152,7 @@ static int walk_path(struct walk *walk, const char *path, struct err *e)
 
 /* Where a path leads: a name in a folder, or the root, whose name is empty. */
 struct place {
-	struct node *folder;
+	struct node *dir;
 	char name[PATH_MAX];
 };
 
@@ -172,11 +171,11 @@ static int locate(struct tree *tree, const char *path, bool creates, struct plac
 			return fail(e, "its path has '..' in it");
 		if (!*name || strcmp(name, ".") == 0)
 			continue;
-		if (place->name[0] && walk.folder && step(&walk, place->name, e) < 0)
+		if (place->name[0] && walk.dir && step(&walk, place->name, e) < 0)
 			return -1;
 		memcpy(place->name, name, strlen(name) + 1);
 	}
-	place->folder = walk.folder;
+	place->dir = walk.dir;
 	return 0;
 }
 
@@ -187,7 +186,7 @@ struct node *tree_find(struct tree *tree, const char *path, struct err *e)
 	if (locate(tree, path, false, &place, e) < 0)
 		return NULL;
 
-	const struct tree_entry *entry = place.folder ? look_up(place.folder, place.name) : NULL;
+	const struct tree_entry *entry = place.dir ? look_up(place.dir, place.name) : NULL;
 	if (!entry)
 		(void)fail(e, "it is not in the image");
 	return entry ? entry->node : NULL;
@@ -200,11 +199,11 @@ struct node *tree_follow(struct tree *tree, const char *path)
 
 	while (walk.links_followed++ < LINKS_FOLLOWED_MAX) {
 		const char *name = basename(path);
-		scoped_heap char *folders = xasprintf("%.*s", (int)(name - path), path);
+		scoped_heap char *dirs = xasprintf("%.*s", (int)(name - path), path);
 		const struct tree_entry *entry = NULL;
 
-		if (walk_path(&walk, folders, &ignored) == 0 && walk.folder)
-			entry = look_up(walk.folder, name);
+		if (walk_path(&walk, dirs, &ignored) == 0 && walk.dir)
+			entry = look_up(walk.dir, name);
 		if (!entry || !S_ISLNK(entry->node->mode))
 			return entry ? entry->node : NULL;
 		path = entry->node->target;
@@ -212,13 +211,13 @@ struct node *tree_follow(struct tree *tree, const char *path)
 	return NULL;
 }
 
-static void take_metadata(struct node *folder, const struct node *from)
+static void take_metadata(struct node *dir, const struct node *from)
 {
-	folder->mode = from->mode;
-	folder->uid = from->uid;
-	folder->gid = from->gid;
-	folder->mtime = from->mtime;
-	folder->attributes = from->attributes;
+	dir->mode = from->mode;
+	dir->uid = from->uid;
+	dir->gid = from->gid;
+	dir->mtime = from->mtime;
+	dir->attributes = from->attributes;
 }
 
 int tree_put(struct tree *tree, const char *path, struct node *node, struct err *e)
@@ -234,35 +233,35 @@ int tree_put(struct tree *tree, const char *path, struct node *node, struct err 
 		return count_entry(tree, e);
 	}
 
-	struct tree_entry *old = look_up(place.folder, place.name);
+	struct tree_entry *old = look_up(place.dir, place.name);
 	if (old && S_ISDIR(old->node->mode) && S_ISDIR(node->mode)) {
 		take_metadata(old->node, node);
 		old->layer = tree->layer;
 		return count_entry(tree, e);
 	}
 	if (old)
-		remove_entry(place.folder, old);
-	return add_entry(tree, place.folder, place.name, node, e);
+		remove_entry(place.dir, old);
+	return add_entry(tree, place.dir, place.name, node, e);
 }
 
-static void hide_content(const struct tree *tree, struct node *folder);
+static void hide_content(const struct tree *tree, struct node *dir);
 
 /* A whiteout may come after entries of its own layer, and does not apply to them. */
-static void hide_entry(const struct tree *tree, struct node *folder, struct tree_entry *entry)
+static void hide_entry(const struct tree *tree, struct node *dir, struct tree_entry *entry)
 {
 	if (entry->layer < tree->layer)
-		remove_entry(folder, entry);
+		remove_entry(dir, entry);
 	else if (S_ISDIR(entry->node->mode))
 		hide_content(tree, entry->node);
 }
 
-static void hide_content(const struct tree *tree, struct node *folder)
+static void hide_content(const struct tree *tree, struct node *dir)
 {
-	if (folder->emptied_in == tree->layer)
+	if (dir->emptied_in == tree->layer)
 		return;
-	folder->emptied_in = tree->layer;
-	list_for_each(struct tree_entry, entry, &folder->entries, in_folder)
-		hide_entry(tree, folder, entry);
+	dir->emptied_in = tree->layer;
+	list_for_each(struct tree_entry, entry, &dir->entries, in_dir)
+		hide_entry(tree, dir, entry);
 }
 
 int tree_hide(struct tree *tree, const char *path, struct err *e)
@@ -272,9 +271,9 @@ int tree_hide(struct tree *tree, const char *path, struct err *e)
 	if (count_entry(tree, e) < 0 || locate(tree, path, false, &place, e) < 0)
 		return -1;
 
-	struct tree_entry *entry = place.folder ? look_up(place.folder, place.name) : NULL;
+	struct tree_entry *entry = place.dir ? look_up(place.dir, place.name) : NULL;
 	if (entry)
-		hide_entry(tree, place.folder, entry);
+		hide_entry(tree, place.dir, entry);
 	return 0;
 }
 
@@ -285,6 +284,6 @@ int tree_hide_content(struct tree *tree, const char *path, struct err *e)
 
 	if (count_entry(tree, e) < 0 || locate(tree, inside, true, &place, e) < 0)
 		return -1;
-	hide_content(tree, place.folder);
+	hide_content(tree, place.dir);
 	return 0;
 }

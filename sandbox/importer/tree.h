@@ -54,7 +54,7 @@ struct node {
 struct tree_entry {
 	const char *name;
 	struct node *node;
-	struct list in_folder;
+	struct list in_dir;
 	unsigned layer; /* the last that named it, or anything under it */
 };
 

@@ -12,17 +12,17 @@
 #include "sandbox/store/lifetime.h"
 #include "sandbox/store/store.h"
 
-int keeper_await_turn(const struct record *record, struct err *e)
+int keeper_lock(const struct record *record, struct err *e)
 {
 	scoped_heap char *job = xasprintf("sandbox %jx", (uintmax_t)record->identity);
 
 	reserve_draw(RESERVE_SMALL_NEED); /* since every change of state writes something */
-	return store_await_turn(job, e);
+	return store_lock(job, e);
 }
 
 int keeper_listen(const struct record *record, const char *name, struct err *e)
 {
-	scoped_heap char *path = path_through(record->folder, name);
+	scoped_heap char *path = path_at_fd(record->dir, name);
 
 	unlink(path);
 
@@ -32,7 +32,7 @@ int keeper_listen(const struct record *record, const char *name, struct err *e)
 
 int keeper_connect(const struct record *record, struct err *e)
 {
-	scoped_heap char *path = path_through(record->folder, KEEPER_CONTROL);
+	scoped_heap char *path = path_at_fd(record->dir, KEEPER_CONTROL);
 	const int fd = unix_connect(path, e);
 
 	if (fd >= 0)
@@ -62,7 +62,7 @@ static _Noreturn void become_keeper(const char *program, const char *mode, const
 	scoped_heap char *home = store_path(".");
 	char *variable = xasprintf("WICK_HOME=%s", realpath(home, NULL));
 
-	if (child_detach(fds, KEEPER_VARIABLES_FD + 1) == 0 && chdir("/") == 0) {
+	if (child_detach(fds, KEEPER_ENV_FD + 1) == 0 && chdir("/") == 0) {
 		execve(program, (char *[]){ "wick-keeper", (char *)mode, NULL },
 		       (char *[]){ variable, NULL });
 		dprintf(KEEPER_STARTER_FD, "%cstart %s: %s; run 'make all'", KEEPER_FAILED, program,
@@ -74,11 +74,10 @@ static _Noreturn void become_keeper(const char *program, const char *mode, const
 int keeper_start(const struct record *record, const char *mode, struct err *note, struct err *e)
 {
 	scoped_heap char *program = installed_path("wick-keeper", e);
-	scoped_fd variables = -1;
+	scoped_fd env = -1;
 	int ends[2];
 
-	if (!program ||
-	    network_take_variables(json_object_get(record->json, "network"), &variables, e) < 0)
+	if (!program || network_proxy_env(json_object_get(record->json, "network"), &env, e) < 0)
 		return -1;
 
 	scoped_fd listener = keeper_listen(record, KEEPER_CONTROL, e);
@@ -91,7 +90,7 @@ int keeper_start(const struct record *record, const char *mode, struct err *note
 	const pid_t pid = fork();
 	if (pid == 0)
 		become_keeper(program, mode,
-			      (int[]){ -1, -1, -1, record->folder, listener, ends[1], variables });
+			      (int[]){ -1, -1, -1, record->dir, listener, ends[1], env });
 	fd_drop(&ends[1]);
 	fd_drop(&listener);
 	if (pid < 0)
@@ -136,7 +135,7 @@ int keeper_find_state(struct record *record, struct err *e)
 			return -1;
 		if (keeper >= 0)
 			return SANDBOX_RUNNING;
-		if (tenure_has_ended(record))
+		if (lifetime_has_ended(record))
 			return SANDBOX_REMOVED;
 		if (record->state != RECORD_RUNNING)
 			return record->state == RECORD_PAUSED ? SANDBOX_PAUSED : SANDBOX_SNAPSHOT;
@@ -159,6 +158,6 @@ int keeper_explain_state(const struct record *record, enum sandbox_state state, 
 		return fail(e, "sandbox '%s' was removed%s%s", id, ending ? ": " : "",
 			    ending ?: "");
 	(void)fail(e, "%s", ending ?: "the sandbox's keeper was killed, or the host went down");
-	return tenure_is_kept(record) ? advise(e, "'wick resume %s' boots it from its disk", id) :
-					-1;
+	return lifetime_is_kept(record) ? advise(e, "'wick resume %s' boots it from its disk", id) :
+					  -1;
 }

@@ -14,7 +14,7 @@
 #define KEEPER_VSOCK "vsock"
 
 /* What `wick-keeper MODE` inherits. It replies to its starter once the guest runs. */
-enum { KEEPER_FOLDER_FD = 3, KEEPER_LISTENER_FD, KEEPER_STARTER_FD, KEEPER_VARIABLES_FD };
+enum { KEEPER_DIR_FD = 3, KEEPER_LISTENER_FD, KEEPER_STARTER_FD, KEEPER_ENV_FD };
 #define KEEPER_RESUME "resume" /* boots from the disk if it must */
 #define KEEPER_CLONE "clone"
 #define KEEPER_BRIEF_CLONE "brief-clone" /* is quicker, and slower to save */
@@ -27,7 +27,8 @@ enum keeper_request {
 	KEEPER_ALLOW_SYNC = 'a', /* lets the guest's next sync take from the store's reserve */
 	KEEPER_NETWORK = 'w',	 /* passes a file with the new "network" */
 	KEEPER_CHECK_FILE = 'c', /* passes a file, and fails if that holds a secret's value */
-	/* These pass an empty folder, for record_share(). The second syncs the guest's disk first.
+	/* These pass an empty folder, for record_link_files(). The second syncs the guest's disk
+	 * first.
 	 */
 	KEEPER_FORK = 'f',
 	KEEPER_SNAPSHOT = 's',
@@ -36,7 +37,7 @@ enum keeper_request {
 enum keeper_reply { KEEPER_DONE = '0', KEEPER_FAILED, KEEPER_CANNOT_RESTORE };
 
 /* Waits until no other client changes the sandbox's state. Closing the result ends our turn. */
-int keeper_await_turn(const struct record *record, struct err *e);
+int keeper_lock(const struct record *record, struct err *e);
 
 /* Listens on a socket in the folder, in place of one that a killed process has left. */
 int keeper_listen(const struct record *record, const char *name, struct err *e);

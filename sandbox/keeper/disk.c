@@ -35,7 +35,7 @@ static int open_layers(struct vm_disk *disk, const struct record *record, size_t
 
 int disk_open_chain(struct vm_disk *disk, const struct record *record, struct err *e)
 {
-	disk->base = openat(record->folder, RECORD_DISK, O_RDONLY | O_CLOEXEC);
+	disk->base = openat(record->dir, RECORD_DISK, O_RDONLY | O_CLOEXEC);
 	if (disk->base < 0)
 		return fail_errno(e, "open its disk");
 	return open_layers(disk, record, 0, record->layers.count, e);

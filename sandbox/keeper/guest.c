@@ -10,7 +10,7 @@
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/lifetime.h"
 
-#define CHORE_TIMEOUT_NS (60 * NS_PER_S)
+#define BUILTIN_TIMEOUT_NS (60 * NS_PER_S)
 #define SMALL_SYNC (4 * MiB)
 
 static void saved_close(struct vm_saved *saved)
@@ -40,7 +40,7 @@ static int commit(struct guest *guest, const struct record *next, struct err *e)
 {
 	struct err ignored;
 
-	if (record_save(next, tenure_durability(next), e) == 0) {
+	if (record_save(next, lifetime_durability(next), e) == 0) {
 		guest->record = *next;
 		return 0;
 	}
@@ -53,7 +53,7 @@ static int listen_for_vsock(struct guest *guest, struct err *e)
 {
 	const int fd = keeper_listen(&guest->record, KEEPER_VSOCK, e);
 
-	guest->vm.vsock_handle = openat(guest->record.folder, KEEPER_VSOCK, O_PATH | O_CLOEXEC);
+	guest->vm.vsock_handle = openat(guest->record.dir, KEEPER_VSOCK, O_PATH | O_CLOEXEC);
 	return fd;
 }
 
@@ -68,7 +68,7 @@ static int open_saved(struct vm_saved *saved, const struct record *record, struc
 		if (open_memory(saved, record, record->memories.numbers[i], O_RDONLY, e) < 0)
 			return -1;
 	}
-	if (record_seal(record) != record->seal)
+	if (record_checksum(record) != record->seal)
 		return fail_as(e, ERR_CORRUPT, "its disk and its memory are not from one pause");
 	return 0;
 }
@@ -81,7 +81,7 @@ static int load(struct guest *guest, const struct record *next, bool prefaults, 
 	if (open_saved(&saved, &guest->record, e) < 0 || disk_open_chain(&disk, next, e) < 0)
 		return -1;
 	if (prefaults)
-		saved.working_set = openat(next->folder, RECORD_WORKING_SET, O_RDONLY | O_CLOEXEC);
+		saved.working_set = openat(next->dir, RECORD_WORKING_SET, O_RDONLY | O_CLOEXEC);
 
 	scoped_fd vsock = listen_for_vsock(guest, e);
 	return vsock < 0 ? -1 : vm_load(&guest->vm, &saved, &disk, vsock, e);
@@ -101,8 +101,8 @@ static int configure(struct guest *guest, const struct record *next, struct err 
 /* @e says why the memory did not load. Memory that another host can load may be worth keeping. */
 static int check_boot(const struct record *record, struct err *e)
 {
-	if (e->kind != ERR_INCOMPATIBLE)
-		return e->kind == ERR_CORRUPT ? 0 : -1;
+	if (e->code != ERR_INCOMPATIBLE)
+		return e->code == ERR_CORRUPT ? 0 : -1;
 	if (flag_at(record->json, RECORD_IS_UNSYNCED, false))
 		return advise(
 			e, "some of its files are only in that memory, so resume it on a host like "
@@ -143,15 +143,15 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 	return vm_limit_disk(&guest->vm, limits.io_mib_per_s * MiB, limits.iops, e);
 }
 
-static bool ask(struct guest *guest, const char *chore, uint64_t releases, int interruption)
+static bool ask(struct guest *guest, const char *builtin, uint64_t releases, int interruption)
 {
 	const struct exec_request request = {
-		.command = &(struct command_spec){ (char *[]){ (char *)chore, NULL },
-						   .is_chore = true, .releases = releases },
+		.command = &(struct command_spec){ (char *[]){ (char *)builtin, NULL },
+						   .is_builtin = true, .releases = releases },
 		.fds = { -1, -1, -1 },
 		.signal_fd = interruption,
 		.fails_if_writes_wait = true,
-		.timeout_ns = CHORE_TIMEOUT_NS,
+		.timeout_ns = BUILTIN_TIMEOUT_NS,
 	};
 	struct exec_result result;
 	struct err ignored;
@@ -188,7 +188,7 @@ void guest_sync(struct guest *guest)
 {
 	struct record *record = &guest->record;
 
-	if (record_waits_for_space(record) || !ask(guest, CHORE_SYNC, 0, -1))
+	if (record_waits_for_space(record) || !ask(guest, BUILTIN_SYNC, 0, -1))
 		json_object_set_new(record->json, RECORD_IS_UNSYNCED, json_true());
 	else
 		json_object_del(record->json, RECORD_IS_UNSYNCED);
@@ -196,7 +196,7 @@ void guest_sync(struct guest *guest)
 
 bool guest_release(struct guest *guest, uint64_t command_id, int interruption)
 {
-	return ask(guest, CHORE_NOTHING, command_id, interruption);
+	return ask(guest, BUILTIN_NOTHING, command_id, interruption);
 }
 
 static int change_disk(struct guest *guest, const struct record *next, struct err *e)
@@ -214,7 +214,7 @@ static void shorten_disk(struct guest *guest)
 
 	if (disk_shorten(&next, &ignored) > 0 && change_disk(guest, &next, &ignored) == 0)
 		(void)commit(guest, &next, &ignored);
-	record_tidy(&guest->record);
+	record_remove_strays(&guest->record);
 }
 
 /* Makes the files of a save, and adds them to @next. A whole memory ends a long chain. */
@@ -241,7 +241,7 @@ static int save_paused(struct guest *guest, struct err *e)
 	    vm_save(&guest->vm, files.memories[0], next.memories.count > 1, e) < 0)
 		return -1;
 	next.state = RECORD_PAUSED;
-	next.seal = record_seal(&next);
+	next.seal = record_checksum(&next);
 	return commit(guest, &next, e);
 }
 
@@ -258,7 +258,7 @@ int guest_save(struct guest *guest, struct err *e)
 
 	if (result < 0 && vm_resume(&guest->vm, &ignored) < 0)
 		kill(guest->vm.monitor.pid, SIGKILL);
-	record_tidy(&guest->record);
+	record_remove_strays(&guest->record);
 	return result;
 }
 
@@ -296,16 +296,16 @@ static int save_running(struct guest *guest, struct record *saved, uint64_t *pau
 	}
 	guest->can_diff = guest->vm.tracks_dirty_pages;
 	saved->state = RECORD_PAUSED;
-	saved->seal = record_seal(saved);
+	saved->seal = record_checksum(saved);
 	return 0;
 }
 
-int guest_share(struct guest *guest, int folder, uint64_t *paused_us, struct err *e)
+int guest_share(struct guest *guest, int dir, uint64_t *paused_us, struct err *e)
 {
 	struct record saved;
 	const int result = save_running(guest, &saved, paused_us, e) ?:
-				   record_share(&saved, folder, e);
+				   record_link_files(&saved, dir, e);
 
-	record_tidy(&guest->record);
+	record_remove_strays(&guest->record);
 	return result;
 }

@@ -19,8 +19,8 @@ must_check int guest_start(struct guest *guest, bool may_boot, struct err *note,
 /* After a failure of these the guest runs on, or its monitor is gone. */
 /* Leaves the guest paused for good. */
 must_check int guest_save(struct guest *guest, struct err *e);
-/* Fills @folder with the guest as it is now, and lets it run on. */
-must_check int guest_share(struct guest *guest, int folder, uint64_t *paused_us, struct err *e);
+/* Fills @dir with the guest as it is now, and lets it run on. */
+must_check int guest_share(struct guest *guest, int dir, uint64_t *paused_us, struct err *e);
 
 /* Lets the guest write what its page cache may hold, though the store is down to its reserve. */
 must_check int guest_allow_sync(struct guest *guest, struct err *e);

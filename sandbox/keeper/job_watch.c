@@ -44,7 +44,7 @@ static void await(struct job_watch *watch, uint64_t id)
 static void hang_up(struct job_watch *watch)
 {
 	watch_set(&watch->socket, 0);
-	agent_link_free(&watch->link);
+	agent_connection_free(&watch->link);
 	watch->asked = 0;
 }
 
@@ -54,8 +54,8 @@ static void dial(struct job_watch *watch)
 	scoped_heap char *path = xasprintf("/proc/self/fd/%d", vm->vsock_handle);
 
 	hang_up(watch);
-	agent_link_init_for_jobs(&watch->link, vm->identity);
-	agent_link_connect(&watch->link, path);
+	agent_connection_init_for_jobs(&watch->link, vm->identity);
+	agent_connection_connect(&watch->link, path);
 	watch->socket.fd = watch->link.fd;
 	watch->next_dial = monotonic_ns() + watch->backoff_ns;
 	watch->backoff_ns = min_u64(2 * watch->backoff_ns, BACKOFF_MAX_NS);
@@ -94,7 +94,7 @@ static void receive(struct job_watch *watch)
 
 	watch_set(&watch->socket, 0); /* since the link closes a socket that has ended */
 
-	bool is_sound = agent_link_receive(&watch->link, &ignored) == 0;
+	bool is_sound = agent_connection_receive(&watch->link, &ignored) == 0;
 	for (size_t at = 0; is_sound && at < ends->len; at += sizeof(struct agent_job_end))
 		is_sound = take_end(watch, (struct agent_job_end *)(ends->bytes + at));
 	ends->len = 0;
@@ -107,8 +107,8 @@ static void receive(struct job_watch *watch)
 static void send_questions(struct job_watch *watch)
 {
 	while (watch->link.state == LINK_UP && watch->asked < count_awaited(watch))
-		agent_link_await_job(&watch->link, awaited_ids(watch)[watch->asked++]);
-	agent_link_send(&watch->link);
+		agent_connection_await_job(&watch->link, awaited_ids(watch)[watch->asked++]);
+	agent_connection_send(&watch->link);
 }
 
 static short wanted_events(const struct job_watch *watch)
@@ -165,7 +165,7 @@ static bool open_watch(struct job_watch *watch)
 	watch->timer = TIMER_INIT;
 	watch->socket = watch_make(watch->loop, -1, on_socket);
 	watch->backoff_ns = BACKOFF_MIN_NS;
-	agent_link_init_for_jobs(&watch->link, 0);
+	agent_connection_init_for_jobs(&watch->link, 0);
 	watch->is_open = timer_open(&watch->timer, watch->loop, on_timer) == 0;
 	return watch->is_open;
 }

@@ -15,7 +15,7 @@ struct job_watch {
 	bool is_open;
 	struct buffer awaited; /* uint64_t ids */
 	size_t asked;	       /* how many of them the present connection knows */
-	struct agent_link link;
+	struct agent_connection link;
 	struct watch socket;
 	struct timer timer;
 	uint64_t next_dial, backoff_ns;

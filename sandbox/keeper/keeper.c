@@ -47,12 +47,12 @@ static _Noreturn void leave(void)
 	ports_close_others(&ports, NULL);
 	vm_destroy(&guest.vm);
 	proxy_stop(&proxy);
-	unlinkat(guest.record.folder, KEEPER_VSOCK, 0);
-	unlinkat(guest.record.folder, KEEPER_CONTROL, 0);
+	unlinkat(guest.record.dir, KEEPER_VSOCK, 0);
+	unlinkat(guest.record.dir, KEEPER_CONTROL, 0);
 	close(KEEPER_LISTENER_FD);
 	record_close(&guest.record);
 	reserve_release();
-	drafts_sweep();
+	store_collect_garbage();
 	_exit(EXIT_SUCCESS);
 }
 
@@ -62,15 +62,15 @@ static void record_ending(const char *text)
 	struct err ignored;
 
 	json_object_set_new(guest.record.json, "ending", json_printable(text));
-	(void)!record_save(&guest.record, tenure_durability(&guest.record), &ignored);
+	(void)!record_save(&guest.record, lifetime_durability(&guest.record), &ignored);
 }
 
-static void end_tenure(const char *reason)
+static void end_lifetime(const char *reason)
 {
 	struct err ignored; /* it is then a stopped sandbox */
 
 	job_watch_flush(&jobs);
-	(void)!tenure_end(&guest.record, reason, &ignored);
+	(void)!lifetime_end(&guest.record, reason, &ignored);
 }
 
 static _Noreturn void stop_with(const char *why, json_t *details)
@@ -113,7 +113,7 @@ static _Noreturn void keep_and_pause(void)
 {
 	struct err e;
 
-	if (tenure_keep(&guest.record, &e) < 0 || pause_for_good(&e) < 0)
+	if (lifetime_keep(&guest.record, &e) < 0 || pause_for_good(&e) < 0)
 		stop(e.text);
 	leave();
 }
@@ -121,18 +121,18 @@ static _Noreturn void keep_and_pause(void)
 /* A run has this mark from when its command may begin. */
 static bool is_unreturned_run(void)
 {
-	return record_has(&guest.record, RECORD_UNRETURNED);
+	return record_has_flag(&guest.record, RECORD_UNRETURNED);
 }
 
 static void on_lease_end(struct watch *watch, uint32_t events)
 {
-	if (tenure_is_kept(&guest.record)) {
+	if (lifetime_is_kept(&guest.record)) {
 		watch_close(&lease);
 		return;
 	}
 	if (is_unreturned_run() && unreturned_exist(&guest.record, &guest.vm))
 		keep_and_pause();
-	end_tenure("closed");
+	end_lifetime("closed");
 	leave();
 }
 
@@ -145,14 +145,14 @@ static void on_lifetime_over(struct watch *watch, uint32_t events)
 	if (unreturned_may_exist(&guest.record) && unreturned_exist(&guest.record, &guest.vm))
 		keep_and_pause();
 	record_ending(text);
-	end_tenure("lifetime");
+	end_lifetime("lifetime");
 	leave();
 }
 
 /* As when the host shuts down. */
 static void on_signal(struct watch *watch, uint32_t events)
 {
-	if (!tenure_is_kept(&guest.record) && !is_unreturned_run())
+	if (!lifetime_is_kept(&guest.record) && !is_unreturned_run())
 		stop("the sandbox's keeper was told to end");
 	keep_and_pause();
 }
@@ -183,12 +183,12 @@ static void on_survey_due(struct watch *watch, uint32_t events)
 	release_orphans();
 }
 
-static int share(int folder, struct err *e)
+static int share(int dir, struct err *e)
 {
 	uint64_t paused_us;
 
 	job_watch_flush(&jobs);
-	if (guest_share(&guest, folder, &paused_us, e) < 0)
+	if (guest_share(&guest, dir, &paused_us, e) < 0)
 		return -1;
 	audit_note(&guest.record, "save", json_pack("{sI}", "paused_us", (json_int_t)paused_us));
 	return 0;
@@ -210,7 +210,8 @@ static int change_network(int file, struct err *e)
 	json_object_del(new, "headers");
 
 	const int result = ports_open(&ports, new, e) ?:
-				   record_save(&guest.record, tenure_durability(&guest.record), e);
+				   record_save(&guest.record, lifetime_durability(&guest.record),
+					       e);
 	if (result < 0)
 		json_object_set(description, "network", old);
 	ports_close_others(&ports, json_object_get(description, "network"));
@@ -222,8 +223,8 @@ static int check_file(int file, struct err *e)
 {
 	scoped_secrets secrets = { 0 };
 
-	if (secrets_from_variables(&secrets, json_object_get(guest.record.json, "network"),
-				   proxy.variables, e) < 0)
+	if (secrets_from_env(&secrets, json_object_get(guest.record.json, "network"), proxy.env,
+			     e) < 0)
 		return -1;
 	return secrets_are_in_file(&secrets, file) ? fail(e, "it holds a secret's value") : 0;
 }
@@ -236,7 +237,7 @@ static int carry_out(enum keeper_request request, const struct passed_fds *passe
 	case KEEPER_PAUSE:
 		return pause_for_good(e);
 	case KEEPER_STOP:
-		if (record_has(&guest.record, RECORD_FETCHED))
+		if (record_has_flag(&guest.record, RECORD_FETCHED))
 			stop_with("its run has ended, and its changes wait for review", NULL);
 		stop("it was stopped, as it could not be paused");
 	case KEEPER_CHECK_FILE:
@@ -244,7 +245,7 @@ static int carry_out(enum keeper_request request, const struct passed_fds *passe
 	case KEEPER_REMOVE:
 		proxy_stop(&proxy);
 		job_watch_flush(&jobs);
-		return tenure_end(&guest.record, "asked", e);
+		return lifetime_end(&guest.record, "asked", e);
 	case KEEPER_ALLOW_SYNC:
 		return guest_allow_sync(&guest, e);
 	case KEEPER_NETWORK:
@@ -305,7 +306,7 @@ static int start_watch(struct watch *watch, int fd, uint32_t events, watch_fn *r
 static int prepare_network(struct err *e)
 {
 	proxy.record = &guest.record;
-	proxy.variables = KEEPER_VARIABLES_FD;
+	proxy.env = KEEPER_ENV_FD;
 	if (loop_init(&loop, e) < 0 || proxy_open(&proxy, e) < 0 ||
 	    proxy_watch(&proxy, &loop, e) < 0)
 		return -1;
@@ -320,7 +321,7 @@ static int prepare_network(struct err *e)
 static int start_watching(const sigset_t *stop_signals, struct err *e)
 {
 	const uint64_t lifetime_ns = guest.record.limits.lifetime_s * NS_PER_S;
-	const int lease_fd = tenure_watch_lease(&guest.record);
+	const int lease_fd = lifetime_watch_lease(&guest.record);
 
 	lifetime = survey = TIMER_INIT;
 	if (start_watch(&listener, KEEPER_LISTENER_FD, EPOLLIN, on_connection) < 0 ||
@@ -333,7 +334,8 @@ static int start_watching(const sigset_t *stop_signals, struct err *e)
 		return fail_errno(e, "watch the sandbox");
 	if (lifetime_ns)
 		timer_fire_by(&lifetime, monotonic_ns() + lifetime_ns);
-	return lease_fd < 0 && !tenure_is_kept(&guest.record) ? fail(e, "it has been removed") : 0;
+	return lease_fd < 0 && !lifetime_is_kept(&guest.record) ? fail(e, "it has been removed") :
+								  0;
 }
 
 void keeper_run(const char *mode)
@@ -347,17 +349,17 @@ void keeper_run(const char *mode)
 	sigaddset(&stop_signals, SIGINT);
 	sigaddset(&stop_signals, SIGHUP);
 	sigprocmask(SIG_BLOCK, &stop_signals, NULL);
-	guest.record.folder = KEEPER_FOLDER_FD;
+	guest.record.dir = KEEPER_DIR_FD;
 	guest.vm.tracks_dirty_pages = !is_brief;
 
 	const bool is_loaded = record_load(&guest.record, &e) == 0;
 	if (is_loaded)
-		record_tidy(&guest.record);
+		record_remove_strays(&guest.record);
 	if (!is_loaded || prepare_network(&e) < 0 ||
 	    guest_start(&guest, strcmp(mode, KEEPER_RESUME) == 0, &note, &e) < 0 ||
 	    start_watching(&stop_signals, &e) < 0) {
 		reply(KEEPER_STARTER_FD,
-		      e.kind == ERR_OTHER ? KEEPER_FAILED : KEEPER_CANNOT_RESTORE, e.text);
+		      err_is_about_stored_file(&e) ? KEEPER_CANNOT_RESTORE : KEEPER_FAILED, e.text);
 		leave();
 	}
 
@@ -368,7 +370,7 @@ void keeper_run(const char *mode)
 	shutdown(KEEPER_STARTER_FD, SHUT_WR);
 	close(KEEPER_STARTER_FD);
 	if (has_booted)
-		record_tidy(&guest.record);
+		record_remove_strays(&guest.record);
 	/* Most brief ones have ended before the survey, and never need room for a pause. */
 	if (is_brief)
 		timer_fire_by(&survey, monotonic_ns() + SURVEY_DELAY_NS);

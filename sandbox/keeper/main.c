@@ -41,8 +41,8 @@ int main(int argc, char **argv)
 	raise_file_limit();
 	children_keep_status(); /* our parent may have had the kernel discard it */
 	(void)signal(SIGPIPE, SIG_IGN);
-	if (strcmp(mode, PORTER_MODE) == 0)
-		return porter_run(argv[2]);
+	if (strcmp(mode, FORK_SERVER_MODE) == 0)
+		return fork_server_run(argv[2]);
 	if (strcmp(mode, AUDIT_TRIM_MODE) == 0)
 		return trim_in_background();
 	if (strcmp(mode, KEEPER_RESUME) == 0 || strcmp(mode, KEEPER_CLONE) == 0 ||

@@ -22,7 +22,7 @@
 #define CALL_TIMEOUT_MS (600 * 1000) /* saving a large guest to a slow disk takes minutes */
 
 /* Its standard output and error go to monitor->output_fd. @fds follow them. */
-static int start(struct monitor *monitor, char *const *arguments, const int *fds, size_t count,
+static int start(struct monitor *monitor, char *const *argv, const int *fds, size_t count,
 		 struct err *e)
 {
 	const int program = installed_helper(HELPER_VMM, e);
@@ -37,7 +37,7 @@ static int start(struct monitor *monitor, char *const *arguments, const int *fds
 	all[STDOUT_FILENO] = all[STDERR_FILENO] = output[1];
 	memcpy(all + FIRST_FD, fds, count * sizeof(*fds));
 	monitor->output_fd = output[0];
-	monitor->pid = cell_start(program, arguments, all, FIRST_FD + count, e);
+	monitor->pid = minimal_jail_start(program, argv, all, FIRST_FD + count, e);
 	close(output[1]);
 	return monitor->pid < 0 ? -1 : 0;
 }
@@ -51,22 +51,22 @@ int monitor_start(struct monitor *monitor, struct err *e)
 	monitor->api_fd = api[0];
 
 	scoped_fd theirs = api[1];
-	char *const arguments[] = { "wick-vmm", "--api-fd", "3", "--ignore-termination", NULL };
+	char *const argv[] = { "wick-vmm", "--api-fd", "3", "--ignore-termination", NULL };
 
-	return start(monitor, arguments, &theirs, 1, e);
+	return start(monitor, argv, &theirs, 1, e);
 }
 
 int monitor_merge_layers(const int *fds, size_t count, struct err *e)
 {
 	scoped(monitor_stop) struct monitor monitor = MONITOR_INIT;
 	char names[PASSED_FDS_MAX][sizeof("fd:-2147483648")];
-	char *arguments[PASSED_FDS_MAX + 3] = { "wick-vmm", "--merge-layers" };
+	char *argv[PASSED_FDS_MAX + 3] = { "wick-vmm", "--merge-layers" };
 
 	for (int i = 0; i < (int)count; i++) {
 		(void)snprintf(names[i], sizeof(names[i]), "fd:%d", FIRST_FD + i);
-		arguments[2 + i] = names[i];
+		argv[2 + i] = names[i];
 	}
-	if (start(&monitor, arguments, fds, count, e) < 0)
+	if (start(&monitor, argv, fds, count, e) < 0)
 		return -1;
 
 	const int status = child_wait(monitor.pid);

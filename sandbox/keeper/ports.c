@@ -20,7 +20,7 @@ static void on_client(struct watch *watch, uint32_t events)
 {
 	const struct port *port = container_of(watch, struct port, listener);
 	struct proxy *proxy = port->ports->proxy;
-	scoped_heap char *path = path_through(proxy->record->folder, KEEPER_VSOCK);
+	scoped_heap char *path = path_at_fd(proxy->record->dir, KEEPER_VSOCK);
 	struct err ignored;
 	scoped_fd client = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	scoped_fd vsock = client < 0 ? -1 : unix_connect(path, &ignored);

@@ -17,7 +17,7 @@
 #include "sandbox/network/denials.h"
 #include "sandbox/store/store.h"
 
-#define PATIENCE_NS (30 * NS_PER_S)
+#define TIMEOUT_NS (30 * NS_PER_S)
 #define REST_NS NS_PER_S
 #define HOLD_NS (10 * NS_PER_S)
 #define CALLS_BUFFER MiB /* as far as the host allows; a call takes under 1 KiB */
@@ -66,11 +66,10 @@ static int await_end(pid_t pid, int complaints, struct err *e)
 		       fail(e, "wick-egress exited with %d", WEXITSTATUS(status));
 }
 
-int proxy_make_authority(int folder, struct err *e)
+int proxy_make_ca(int dir, struct err *e)
 {
 	static const char *const roots[] = { EGRESS_USUAL_ROOTS };
-	scoped_fd key = openat(folder, RECORD_AUTHORITY, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-			       0600);
+	scoped_fd key = openat(dir, RECORD_CA, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	scoped_fd public = file_in_memory("", 0);
 	scoped_fd complaints = -1;
 	scoped_buffer text = { 0 };
@@ -79,7 +78,7 @@ int proxy_make_authority(int folder, struct err *e)
 	if (key < 0 || public < 0)
 		return fail_errno(e, "create a file in the store");
 
-	const pid_t pid = spawn(EGRESS_AUTHORITY, fds, ARRAY_SIZE(fds), &complaints, e);
+	const pid_t pid = spawn(EGRESS_MAKE_CA, fds, ARRAY_SIZE(fds), &complaints, e);
 	if (pid < 0 || await_end(pid, complaints, e) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(roots) && !text.len; i++) {
@@ -111,7 +110,7 @@ static void note_failure(struct proxy *proxy, struct err *e)
 	struct egress_call call;
 
 	(void)wrap(e, "the sandbox's proxy failed");
-	notices_add(proxy->record, e->text);
+	denials_add(proxy->record, e->text);
 	audit_note(proxy->record, "network",
 		   json_pack("{ss so}", "kind", "proxy", "error", json_printable(e->text)));
 	while (unix_receive(proxy->calls.fd, &call, sizeof(call), &passed) > 0)
@@ -180,7 +179,7 @@ static void on_report(struct watch *watch, uint32_t events)
 /* One that does not answer in time is killed, which ends its connections too. */
 static void await_answer_or_end(struct proxy *proxy)
 {
-	const uint64_t deadline = monotonic_ns() + PATIENCE_NS;
+	const uint64_t deadline = monotonic_ns() + TIMEOUT_NS;
 
 	for (uint64_t now; proxy->pid && (now = monotonic_ns()) < deadline;) {
 		poll(&(struct pollfd){ proxy->control.fd, POLLIN }, 1,
@@ -209,11 +208,11 @@ static int send_rules(struct proxy *proxy, struct err *e)
 
 static int start(struct proxy *proxy, struct err *e)
 {
-	scoped_fd authority = openat(proxy->record->folder, RECORD_AUTHORITY, O_RDONLY | O_CLOEXEC);
-	scoped_fd ledger = notices_open_ledger(proxy->record, e);
+	scoped_fd authority = openat(proxy->record->dir, RECORD_CA, O_RDONLY | O_CLOEXEC);
+	scoped_fd usage_counters = denials_open_counters(proxy->record, e);
 	int ends[2];
 
-	if (ledger < 0)
+	if (usage_counters < 0)
 		return -1;
 	if (timer_open(&proxy->flush, proxy->calls.loop, on_flush_due) < 0 ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
@@ -224,9 +223,9 @@ static int start(struct proxy *proxy, struct err *e)
 				     -1,
 				     [EGRESS_CONTROL_FD] = theirs,
 				     [EGRESS_CALLS_FD] = proxy->calls.fd,
-				     [EGRESS_LEDGER_FD] = ledger,
-				     [EGRESS_VARIABLES_FD] = proxy->variables,
-				     [EGRESS_AUTHORITY_FD] = authority };
+				     [EGRESS_USAGE_COUNTERS_FD] = usage_counters,
+				     [EGRESS_ENV_FD] = proxy->env,
+				     [EGRESS_CA_FD] = authority };
 	proxy->control = watch_make(proxy->calls.loop, ends[0], on_report);
 	if (fd_set_nonblocking(ends[0]) < 0 || watch_set(&proxy->control, EPOLLIN) < 0)
 		return fail_errno(e, "start it");
@@ -290,7 +289,7 @@ void proxy_close(struct proxy *proxy)
 	timer_close(&proxy->flush);
 	network_audit_free(&proxy->audit);
 	fd_drop(&proxy->callers_end);
-	fd_drop(&proxy->variables);
+	fd_drop(&proxy->env);
 	json_decref(proxy->headers);
 }
 

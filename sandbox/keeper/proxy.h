@@ -7,7 +7,7 @@
 
 struct proxy {
 	const struct record *record; /* for its "network", its files and the audit trail */
-	int variables;		     /* owned; or -1 */
+	int env;		     /* owned; or -1 */
 	json_t *headers;	     /* owned, and never stored; or NULL */
 	int callers_end;	     /* for the monitor's calls_to */
 	struct watch calls, control;
@@ -19,7 +19,7 @@ struct proxy {
 };
 
 #define PROXY_INIT              \
-	{ .variables = -1,      \
+	{ .env = -1,            \
 	  .callers_end = -1,    \
 	  .calls.fd = -1,       \
 	  .control.fd = -1,     \
@@ -43,6 +43,6 @@ void proxy_hold(struct proxy *proxy);
 /* Hands it a client of a published port, and a connection to the monitor's vsock socket. */
 void proxy_admit(struct proxy *proxy, int client, uint16_t host_port, int vsock);
 
-/* Makes @folder's RECORD_AUTHORITY. Returns a file with what CHORE_TRUST reads, which has no key.
+/* Makes @dir's RECORD_CA. Returns a file with what BUILTIN_TRUST reads, which has no key.
  */
-int proxy_make_authority(int folder, struct err *e);
+int proxy_make_ca(int dir, struct err *e);

@@ -18,15 +18,15 @@ static int apply(struct record *record, json_t *network, struct err *e)
 	if (state == SANDBOX_SNAPSHOT || state == SANDBOX_REMOVED)
 		return keeper_explain_state(record, state, e);
 	json_object_set(record->json, "network", network);
-	return state < 0 ? -1 : record_save(record, tenure_durability(record), e);
+	return state < 0 ? -1 : record_save(record, lifetime_durability(record), e);
 }
 
-/* Returns a copy of the present network. Closing @turn lets others change it again. */
-static json_t *begin_change(struct record *record, int *turn, struct err *e)
+/* Returns a copy of the present network. Closing @lock lets others change it again. */
+static json_t *begin_change(struct record *record, int *lock, struct err *e)
 {
-	*turn = keeper_await_turn(record, e);
+	*lock = keeper_lock(record, e);
 	/* A keeper may still be doing what a client that was killed asked of it. */
-	if (*turn < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0 || record_load(record, e) < 0)
+	if (*lock < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0 || record_load(record, e) < 0)
 		return NULL;
 	return json_deep_copy(json_object_get(record->json, "network")) ?: json_object();
 }
@@ -42,8 +42,8 @@ static int end_change(struct record *record, json_t *network, const char *event,
 
 int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *headers, struct err *e)
 {
-	scoped_fd turn = -1;
-	json_auto_t *network = begin_change(&sandbox->record, &turn, e);
+	scoped_fd lock = -1;
+	json_auto_t *network = begin_change(&sandbox->record, &lock, e);
 
 	if (!network)
 		return -1;
@@ -55,8 +55,8 @@ int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *hea
 int sandbox_change_rules(struct sandbox *sandbox, const struct network_spec *spec,
 			 char *const *unwanted, json_t **lost, struct err *e)
 {
-	scoped_fd turn = -1;
-	json_auto_t *network = begin_change(&sandbox->record, &turn, e);
+	scoped_fd lock = -1;
+	json_auto_t *network = begin_change(&sandbox->record, &lock, e);
 
 	if (!network)
 		return -1;
@@ -76,25 +76,25 @@ int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec, stru
 	return sandbox_change_rules(sandbox, spec, NULL, NULL, e);
 }
 
-static int change_ports(struct record *record, typeof(network_publish) *change, char *const *texts,
-			struct err *e)
+static int change_ports(struct record *record, typeof(network_publish) *change,
+			char *const *strings, struct err *e)
 {
-	scoped_fd turn = -1;
-	json_auto_t *network = begin_change(record, &turn, e);
+	scoped_fd lock = -1;
+	json_auto_t *network = begin_change(record, &lock, e);
 
-	if (!network || change(network, texts, e) < 0)
+	if (!network || change(network, strings, e) < 0)
 		return -1;
 	return end_change(record, network, "publish", e);
 }
 
-int sandbox_publish(struct sandbox *sandbox, char *const *texts, struct err *e)
+int sandbox_publish(struct sandbox *sandbox, char *const *strings, struct err *e)
 {
-	return change_ports(&sandbox->record, network_publish, texts, e);
+	return change_ports(&sandbox->record, network_publish, strings, e);
 }
 
-int sandbox_unpublish(struct sandbox *sandbox, char *const *texts, struct err *e)
+int sandbox_unpublish(struct sandbox *sandbox, char *const *strings, struct err *e)
 {
-	return change_ports(&sandbox->record, network_unpublish, texts, e);
+	return change_ports(&sandbox->record, network_unpublish, strings, e);
 }
 
 json_t *sandbox_published(const struct sandbox *sandbox)

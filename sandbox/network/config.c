@@ -232,7 +232,7 @@ json_t *network_make(const struct network_spec *spec, struct err *e)
 {
 	json_auto_t *network = json_pack("{s[] s[]}", "secrets", "publish"),
 		    *implied = json_array();
-	scoped_fd variables = -1;
+	scoped_fd env = -1;
 
 	if (network_allow(network, spec, e) < 0 || network_publish(network, spec->publish, e) < 0)
 		return NULL;
@@ -246,8 +246,7 @@ json_t *network_make(const struct network_spec *spec, struct err *e)
 		if (add_rule(rules, text_in(implied, i), "", e) < 0)
 			return NULL;
 	}
-	return spec->secrets && *spec->secrets &&
-			       network_take_variables(network, &variables, e) < 0 ?
+	return spec->secrets && *spec->secrets && network_proxy_env(network, &env, e) < 0 ?
 		       NULL :
 		       json_incref(network);
 }
@@ -281,25 +280,25 @@ static json_t *published_of(json_t *network)
 	return json_object_get(network, "publish");
 }
 
-int network_publish(json_t *network, char *const *texts, struct err *e)
+int network_publish(json_t *network, char *const *strings, struct err *e)
 {
-	for (; texts && *texts; texts++) {
-		if (add_publication(published_of(network), *texts, e) < 0)
-			return wrap(e, "--publish '%.200s'", *texts);
+	for (; strings && *strings; strings++) {
+		if (add_publication(published_of(network), *strings, e) < 0)
+			return wrap(e, "--publish '%.200s'", *strings);
 	}
 	return 0;
 }
 
-int network_unpublish(json_t *network, char *const *texts, struct err *e)
+int network_unpublish(json_t *network, char *const *strings, struct err *e)
 {
 	json_t *published = published_of(network);
 	struct publication unwanted, other;
 
-	for (; *texts; texts++) {
+	for (; *strings; strings++) {
 		const size_t before = json_array_size(published);
 
-		if (publication_parse(&unwanted, *texts, e) < 0)
-			return wrap(e, "'%.200s'", *texts);
+		if (publication_parse(&unwanted, *strings, e) < 0)
+			return wrap(e, "'%.200s'", *strings);
 		for (size_t i = before; i--;) {
 			if (publication_parse(&other, text_in(published, i), e) == 0 &&
 			    other.outside.port == unwanted.outside.port)
@@ -330,7 +329,7 @@ void network_add_placeholders(json_t *network, json_t *settings)
 				      json_sprintf("%s=" PLACEHOLDER_FORMAT, name, name));
 }
 
-int network_guard_secrets(json_t *network, char *const *texts, struct err *e)
+int network_guard_secrets(json_t *network, char *const *strings, struct err *e)
 {
 	for (size_t i = 0;; i++) {
 		scoped_heap char *name = secret_name(network, i);
@@ -338,8 +337,8 @@ int network_guard_secrets(json_t *network, char *const *texts, struct err *e)
 
 		if (!name)
 			return 0;
-		for (char *const *text = texts; text && *text && strlen(value) >= SECRET_VALUE_MIN;
-		     text++) {
+		for (char *const *text = strings;
+		     text && *text && strlen(value) >= SECRET_VALUE_MIN; text++) {
 			if (strstr(*text, value))
 				return fail(e,
 					    "the value of the secret %s would enter the sandbox; "
@@ -372,9 +371,9 @@ static int check_value(const char *name, const char *value, struct err *e)
 	return 0;
 }
 
-int network_take_variables(json_t *network, int *fd, struct err *e)
+int network_proxy_env(json_t *network, int *fd, struct err *e)
 {
-	static const char *const usual[] = { EGRESS_VARIABLES };
+	static const char *const usual[] = { EGRESS_ENV };
 	scoped_buffer text = { 0 };
 
 	for (size_t i = 0; i < json_array_size(json_object_get(network, "secrets")); i++) {

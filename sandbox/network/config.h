@@ -30,9 +30,9 @@ must_check int network_edit(json_t *network, const struct network_spec *spec, ch
 			    struct err *e);
 /* The rules of @before that @after lacks. */
 json_t *network_lost_rules(json_t *before, json_t *after);
-must_check int network_publish(json_t *network, char *const *texts, struct err *e);
+must_check int network_publish(json_t *network, char *const *strings, struct err *e);
 /* Each text is a host port, or all that was published. */
-must_check int network_unpublish(json_t *network, char *const *texts, struct err *e);
+must_check int network_unpublish(json_t *network, char *const *strings, struct err *e);
 
 /* Whether a rule allows some port of all that @host, a pattern, names. */
 bool network_covers(json_t *network, const char *host);
@@ -40,9 +40,9 @@ bool network_covers(json_t *network, const char *host);
 /* Gives the guest's commands each secret's placeholder. */
 void network_add_placeholders(json_t *network, json_t *settings);
 /* Fails if a secret's value is about to be sent to the guest. */
-must_check int network_guard_secrets(json_t *network, char *const *texts, struct err *e);
+must_check int network_guard_secrets(json_t *network, char *const *strings, struct err *e);
 
 /* Puts what the proxy needs of our environment in a file. @fd is -1 if that is nothing. */
-must_check int network_take_variables(json_t *network, int *fd, struct err *e);
+must_check int network_proxy_env(json_t *network, int *fd, struct err *e);
 /* Returns a file that holds the object. */
 int network_to_file(json_t *network, struct err *e);

@@ -4,10 +4,10 @@
 #include "sandbox/store/record.h"
 
 /* A mark to tell from later. */
-uint64_t notices_mark(const struct record *record);
+uint64_t denials_cursor(const struct record *record);
 /* Writes a line for each notice since the mark. */
-void notices_tell(const struct record *record, uint64_t mark, int fd);
+void denials_print(const struct record *record, uint64_t mark, int fd);
 /* While no proxy runs. */
-void notices_add(const struct record *record, const char *text);
+void denials_add(const struct record *record, const char *text);
 
-int notices_open_ledger(const struct record *record, struct err *e);
+int denials_open_counters(const struct record *record, struct err *e);

@@ -35,7 +35,7 @@ static void add_place(void *sum, uint64_t len)
 
 static int take_variable(const char *name, uint64_t *value, struct err *e)
 {
-	const char *text = variable_or_null(name);
+	const char *text = getenv_or_null(name);
 
 	if (text && (!parse_u64(text, strlen(text), UINT32_MAX, value) || !*value))
 		return fail(e, "%s '%.200s' is invalid; give a whole number from 1", name, text);
@@ -87,13 +87,13 @@ static int await_fit(int fd, struct load wanted, struct load most, struct err *e
 	if (fits(fd, wanted, most))
 		return 0;
 
-	scoped_fd sign = store_await_turn(STALLED, e);
+	scoped_fd sign = store_lock(STALLED, e);
 	while (sign >= 0 && !fits(fd, wanted, most))
 		usleep(POLL_US);
 	return sign < 0 ? -1 : 0;
 }
 
-int room_await(struct vm_size size, const struct progress *progress, struct err *e)
+int admission_await(struct vm_size size, const struct progress *progress, struct err *e)
 {
 	const struct load wanted = { size.cpus, size.memory_mib + GUEST_OVERHEAD_MIB };
 	struct load most = { 0 };
@@ -110,13 +110,13 @@ int room_await(struct vm_size size, const struct progress *progress, struct err 
 	if (fd < 0)
 		return fail_errno(e, "open a lock in the store");
 
-	const bool waits = !fits(fd, wanted, most) || store_turn_is_taken(STALLED);
+	const bool waits = !fits(fd, wanted, most) || store_is_locked(STALLED);
 	if (waits && progress->waiting)
 		progress->waiting(progress->context);
 
 	/* Only the head of the queue looks, so small runs cannot keep a large one out. */
-	scoped_fd turn = store_await_turn(QUEUE, e);
-	if (turn < 0 || await_fit(fd, wanted, most, e) < 0)
+	scoped_fd lock = store_lock(QUEUE, e);
+	if (lock < 0 || await_fit(fd, wanted, most, e) < 0)
 		return -1;
 	if (take_place(fd, wanted) < 0)
 		return fail_errno(e, "lock the store");

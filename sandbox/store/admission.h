@@ -4,4 +4,4 @@
 #include "sandbox/image/snapshot.h"
 
 /* Returns a descriptor that holds the place. One that could never fit gets the host to itself. */
-int room_await(struct vm_size size, const struct progress *progress, struct err *e);
+int admission_await(struct vm_size size, const struct progress *progress, struct err *e);

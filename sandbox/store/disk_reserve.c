@@ -85,8 +85,8 @@ void reserve_claim(uint32_t memory_mib)
 	if (claim_fd >= 0)
 		return;
 
-	scoped_fd turn = store_await_turn(RESERVE_FILE, &ignored);
-	claim_fd = turn < 0 ? -1 : open_file(O_RDWR | O_CREAT);
+	scoped_fd file_lock = store_lock(RESERVE_FILE, &ignored);
+	claim_fd = file_lock < 0 ? -1 : open_file(O_RDWR | O_CREAT);
 	if (claim_fd < 0)
 		return;
 
@@ -104,7 +104,7 @@ void reserve_release(void)
 	if (claim_fd < 0)
 		return;
 
-	scoped_fd turn = store_await_turn(RESERVE_FILE, &ignored);
+	scoped_fd lock = store_lock(RESERVE_FILE, &ignored);
 	change_claim(reserve_measure(claim_fd, claim_fd), claim_bytes, 0);
 	fd_drop(&claim_fd);
 }

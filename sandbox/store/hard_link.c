@@ -21,24 +21,24 @@ static char *name_of_copy(const struct stat *st)
 static int make_copy(int original, const struct stat *st, int copies, const char *name,
 		     struct err *e)
 {
-	scoped_draft draft = DRAFT_INIT;
+	scoped_staging staging = STAGING_INIT;
 
-	if (draft_begin(&draft, e) < 0)
+	if (staging_begin(&staging, e) < 0)
 		return -1;
 
-	scoped_fd copy = openat(draft.folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+	scoped_fd copy = openat(staging.dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 				st->st_mode & ACCESSPERMS);
 	if (copy < 0 || file_copy_sparse(original, copy) < 0 || fsync(copy) < 0 ||
-	    renameat(draft.folder, name, copies, name) < 0)
+	    renameat(staging.dir, name, copies, name) < 0)
 		return fail_errno(e, "copy it");
 	return 0;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): once for each 65,000 links */
-static int link_to_copy(int copies, int from_folder, const char *from_name, int folder,
-			const char *name, struct err *e)
+static int link_to_copy(int copies, int from_dir, const char *from_name, int dir, const char *name,
+			struct err *e)
 {
-	scoped_fd original = openat(from_folder, from_name, O_RDONLY | O_CLOEXEC);
+	scoped_fd original = openat(from_dir, from_name, O_RDONLY | O_CLOEXEC);
 	struct stat st;
 
 	if (original < 0 || fstat(original, &st) < 0)
@@ -47,35 +47,35 @@ static int link_to_copy(int copies, int from_folder, const char *from_name, int 
 	scoped_heap char *copy = name_of_copy(&st);
 	if (faccessat(copies, copy, F_OK, 0) < 0 && make_copy(original, &st, copies, copy, e) < 0)
 		return -1;
-	if (linkat(copies, copy, folder, name, 0) == 0)
+	if (linkat(copies, copy, dir, name, 0) == 0)
 		return 0;
-	return errno == EMLINK ? link_to_copy(copies, copies, copy, folder, name, e) :
+	return errno == EMLINK ? link_to_copy(copies, copies, copy, dir, name, e) :
 				 fail_errno(e, "link to its copy");
 }
 
-int hard_link(int from_folder, const char *from_name, int folder, const char *name)
+int hard_link(int from_dir, const char *from_name, int dir, const char *name)
 {
 	struct err e;
 
-	if (linkat(from_folder, from_name, folder, name, 0) == 0)
+	if (linkat(from_dir, from_name, dir, name, 0) == 0)
 		return 0;
 	if (errno != EMLINK)
 		return -1;
 
-	scoped_fd turn = store_await_turn(COPIES, &e);
-	scoped_fd copies = turn < 0 ? -1 : store_open(COPIES, &e);
-	if (copies >= 0 && link_to_copy(copies, from_folder, from_name, folder, name, &e) == 0)
+	scoped_fd lock = store_lock(COPIES, &e);
+	scoped_fd copies = lock < 0 ? -1 : store_open(COPIES, &e);
+	if (copies >= 0 && link_to_copy(copies, from_dir, from_name, dir, name, &e) == 0)
 		return 0;
 	errno = e.errnum ?: EIO;
 	return -1;
 }
 
-bool hard_link_is_shared(int folder, const char *name)
+bool hard_link_is_shared(int dir, const char *name)
 {
 	scoped_heap char *copies = store_path(COPIES);
 	struct stat st;
 
-	if (fstatat(folder, name, &st, 0) < 0)
+	if (fstatat(dir, name, &st, 0) < 0)
 		return false;
 	while (st.st_nlink == 1) {
 		scoped_heap char *copy = name_of_copy(&st),
@@ -95,11 +95,11 @@ int hard_links_prune(struct err *e)
 	if (!copies)
 		return 0;
 
-	scoped_fd turn = store_await_turn(COPIES, e);
-	for (const char *name; turn >= 0 && (name = listing_next(copies));) {
+	scoped_fd lock = store_lock(COPIES, e);
+	for (const char *name; lock >= 0 && (name = listing_next(copies));) {
 		if (!hard_link_is_shared(listing_fd(copies), name) &&
 		    unlinkat(listing_fd(copies), name, 0) < 0)
 			return fail_errno(e, "remove %s/%s", path, name);
 	}
-	return turn < 0 ? -1 : 0;
+	return lock < 0 ? -1 : 0;
 }

@@ -7,9 +7,9 @@
 #include "base/err.h"
 
 /* As linkat(), for a file that nobody writes. Sets errno on failure. */
-must_check int hard_link(int from_folder, const char *from_name, int folder, const char *name);
+must_check int hard_link(int from_dir, const char *from_name, int dir, const char *name);
 
 /* Whether the file, or a copy that stands in for it, has another link. */
-bool hard_link_is_shared(int folder, const char *name);
+bool hard_link_is_shared(int dir, const char *name);
 /* Removes the copies that nothing uses. */
 must_check int hard_links_prune(struct err *e);

@@ -22,7 +22,7 @@ static DIR *list_store(const char *name)
 	return path ? listing_open(AT_FDCWD, path) : NULL;
 }
 
-static bool is_folder(DIR *listing, const char *name)
+static bool is_dir(DIR *listing, const char *name)
 {
 	struct stat st;
 
@@ -46,15 +46,15 @@ static uint64_t file_bytes(DIR *listing, const char *name, json_t *seen)
 }
 
 /* Returns the size of an origin's own files, and adds its snapshots to @snapshots. */
-static uint64_t measure(DIR *origin, json_t *seen, struct usage *snapshots)
+static uint64_t measure(DIR *base, json_t *seen, struct usage *snapshots)
 {
 	uint64_t bytes = 0;
 
-	for (const char *name; (name = listing_next(origin));) {
-		scoped_listing *snapshot = listing_open(listing_fd(origin), name);
+	for (const char *name; (name = listing_next(base));) {
+		scoped_listing *snapshot = listing_open(listing_fd(base), name);
 
 		if (!snapshot)
-			bytes += file_bytes(origin, name, seen);
+			bytes += file_bytes(base, name, seen);
 		snapshots->count += snapshot != NULL;
 		for (const char *file; (file = listing_next(snapshot));)
 			snapshots->bytes += file_bytes(snapshot, file, seen);
@@ -62,16 +62,16 @@ static uint64_t measure(DIR *origin, json_t *seen, struct usage *snapshots)
 	return bytes;
 }
 
-static json_t *describe_origin(DIR *folder, enum origin_kind kind, const char *folder_name)
+static json_t *describe_base(DIR *dir, enum base_kind kind, const char *dir_name)
 {
-	scoped_heap char *name = origin_name_of_folder(folder_name);
+	scoped_heap char *name = base_name_of_dir(dir_name);
 	json_auto_t *seen = json_object();
 	struct usage snapshots = { 0 };
 	struct err e;
 
-	json_t *settings = origin_read_description(listing_fd(folder), kind, &e);
-	const uint64_t own = measure(folder, seen, &snapshots);
-	const uint64_t bytes = own + (kind == ORIGIN_TEMPLATE ? snapshots.bytes : 0);
+	json_t *settings = base_read_description(listing_fd(dir), kind, &e);
+	const uint64_t own = measure(dir, seen, &snapshots);
+	const uint64_t bytes = own + (kind == BASE_TEMPLATE ? snapshots.bytes : 0);
 	json_t *item = json_pack("{ss sI}", "name", name, "bytes", (json_int_t)bytes);
 
 	json_object_del(settings, "version");
@@ -79,14 +79,14 @@ static json_t *describe_origin(DIR *folder, enum origin_kind kind, const char *f
 	return item;
 }
 
-static json_t *describe_image(DIR *folder, const char *name)
+static json_t *describe_image(DIR *dir, const char *name)
 {
-	return describe_origin(folder, ORIGIN_IMAGE, name);
+	return describe_base(dir, BASE_IMAGE, name);
 }
 
-static json_t *describe_template(DIR *folder, const char *name)
+static json_t *describe_template(DIR *dir, const char *name)
 {
-	return describe_origin(folder, ORIGIN_TEMPLATE, name);
+	return describe_base(dir, BASE_TEMPLATE, name);
 }
 
 json_t *inventory_describe(const struct record *record, enum sandbox_state state)
@@ -103,16 +103,16 @@ json_t *inventory_describe(const struct record *record, enum sandbox_state state
 	return item;
 }
 
-static json_t *describe_sandbox(DIR *folder, const char *name)
+static json_t *describe_sandbox(DIR *dir, const char *name)
 {
-	scoped_record record = { dup(listing_fd(folder)) };
+	scoped_record record = { dup(listing_fd(dir)) };
 	struct err e;
 	const int state = keeper_find_state(&record, &e);
 
 	if (state >= 0)
 		return state == SANDBOX_REMOVED ? NULL : inventory_describe(&record, state);
 	(void)snprintf(record.id, sizeof(record.id), "%s", name);
-	if (!tenure_is_kept(&record))
+	if (!lifetime_is_kept(&record))
 		return NULL;
 	return json_pack("{so so}", "id", json_printable(name), "error", json_printable(e.text));
 }
@@ -140,8 +140,8 @@ static json_t *list_shelf(const char *shelf_name, json_t *(*describe)(DIR *, con
 		return NULL;
 	}
 	for (const char *name; (name = listing_next(shelf));) {
-		scoped_listing *folder = listing_open(listing_fd(shelf), name);
-		json_t *item = folder ? describe(folder, name) : NULL;
+		scoped_listing *dir = listing_open(listing_fd(shelf), name);
+		json_t *item = dir ? describe(dir, name) : NULL;
 
 		if (item)
 			buffer_append(&found, &item, sizeof(json_t *));
@@ -156,15 +156,15 @@ static json_t *list_shelf(const char *shelf_name, json_t *(*describe)(DIR *, con
 	return list;
 }
 
-json_t *inventory_list(enum origin_kind kind, struct err *e)
+json_t *inventory_list(enum base_kind kind, struct err *e)
 {
-	return list_shelf(origin_shelf(kind),
-			  kind == ORIGIN_IMAGE ? describe_image : describe_template, e);
+	return list_shelf(base_store_dir(kind),
+			  kind == BASE_IMAGE ? describe_image : describe_template, e);
 }
 
 json_t *inventory_list_sandboxes(struct err *e)
 {
-	drafts_sweep(); /* which finds the runs whose keeper has died */
+	store_collect_garbage(); /* which finds the runs whose keeper has died */
 	return list_shelf(STORE_SANDBOXES, describe_sandbox, e);
 }
 
@@ -174,10 +174,10 @@ static void measure_shelf(const char *shelf_name, json_t *seen, struct usage *ow
 	scoped_listing *shelf = list_store(shelf_name);
 
 	for (const char *name; (name = listing_next(shelf));) {
-		scoped_listing *folder = listing_open(listing_fd(shelf), name);
+		scoped_listing *dir = listing_open(listing_fd(shelf), name);
 
-		own->count += folder != NULL;
-		own->bytes += measure(folder, seen, snapshots);
+		own->count += dir != NULL;
+		own->bytes += measure(dir, seen, snapshots);
 	}
 }
 
@@ -189,23 +189,23 @@ void inventory_take(struct inventory *inventory)
 
 	*inventory = (struct inventory){ 0 };
 	measure(built_in, seen, &inventory->snapshots);
-	measure_shelf(origin_shelf(ORIGIN_IMAGE), seen, &inventory->images, &inventory->snapshots);
-	measure_shelf(origin_shelf(ORIGIN_TEMPLATE), seen, &inventory->templates, &of_templates);
+	measure_shelf(base_store_dir(BASE_IMAGE), seen, &inventory->images, &inventory->snapshots);
+	measure_shelf(base_store_dir(BASE_TEMPLATE), seen, &inventory->templates, &of_templates);
 	inventory->templates.bytes += of_templates.bytes;
-	measure_shelf(STORE_HEAD_STARTS, seen, &inventory->snapshots, &of_templates);
+	measure_shelf(STORE_WORKSPACE_CACHES, seen, &inventory->snapshots, &of_templates);
 	measure_shelf(STORE_SANDBOXES, seen, &inventory->sandboxes, &of_templates);
 }
 
 /* Another prune may have been quicker. */
 static int retire(DIR *parent, const char *name, struct err *e)
 {
-	return folder_retire(listing_fd(parent), name, e) < 0 && e->errnum != ENOENT ? -1 : 0;
+	return store_dir_retire(listing_fd(parent), name, e) < 0 && e->errnum != ENOENT ? -1 : 0;
 }
 
-static int remove_snapshots(DIR *origin, struct err *e)
+static int remove_snapshots(DIR *base, struct err *e)
 {
-	for (const char *name; (name = listing_next(origin));) {
-		if (is_folder(origin, name) && retire(origin, name, e) < 0)
+	for (const char *name; (name = listing_next(base));) {
+		if (is_dir(base, name) && retire(base, name, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -229,9 +229,9 @@ static int prune_image(DIR *shelf, const char *name, bool may_remove, struct err
 int inventory_prune(bool removes_images, struct err *e)
 {
 	scoped_listing *built_in = list_store(STORE_BUILT_IN);
-	scoped_listing *shelf = list_store(origin_shelf(ORIGIN_IMAGE));
-	scoped_listing *head_starts = list_store(STORE_HEAD_STARTS);
-	int status = remove_snapshots(head_starts, e) ?: remove_snapshots(built_in, e);
+	scoped_listing *shelf = list_store(base_store_dir(BASE_IMAGE));
+	scoped_listing *workspace_caches = list_store(STORE_WORKSPACE_CACHES);
+	int status = remove_snapshots(workspace_caches, e) ?: remove_snapshots(built_in, e);
 
 	for (const char *name; status == 0 && (name = listing_next(shelf));)
 		status = prune_image(shelf, name, removes_images, e);

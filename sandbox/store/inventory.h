@@ -8,7 +8,7 @@
  * Returns an array, by name, of descriptions with "name" and "bytes" added. One that cannot be
  * read has "error" instead of its settings.
  */
-json_t *inventory_list(enum origin_kind kind, struct err *e);
+json_t *inventory_list(enum base_kind kind, struct err *e);
 
 /* The same for the sandboxes that are kept, by id. */
 json_t *inventory_list_sandboxes(struct err *e);
@@ -21,10 +21,11 @@ struct usage {
 /* A disk that several share counts once. */
 struct inventory {
 	struct usage images, templates, sandboxes;
-	struct usage snapshots; /* and head starts; a template's own count as the template */
+	struct usage snapshots; /* and workspace caches; a template's own count as the template */
 };
 
 void inventory_take(struct inventory *inventory);
 
-/* Removes the head starts, the snapshots of images and, if asked, the images that nothing uses. */
+/* Removes the workspace caches, the snapshots of images and, if asked, the images that nothing
+ * uses. */
 must_check int inventory_prune(bool removes_images, struct err *e);

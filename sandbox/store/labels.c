@@ -2,20 +2,20 @@
 
 #include <string.h>
 
-json_t *labels_make(json_t *inherited, char *const *texts, struct err *e)
+json_t *labels_make(json_t *inherited, char *const *strings, struct err *e)
 {
 	json_auto_t *labels = json_copy(inherited) ?: json_object();
 
-	for (; texts && *texts; texts++) {
-		const size_t key_len = strcspn(*texts, "=");
-		const char *value = *texts + key_len;
+	for (; strings && *strings; strings++) {
+		const size_t key_len = strcspn(*strings, "=");
+		const char *value = *strings + key_len;
 
-		if (!key_len || !*value || strlen(*texts) > LABEL_SIZE_MAX ||
-		    json_object_setn_new(labels, *texts, key_len, json_string(value + 1)) < 0) {
+		if (!key_len || !*value || strlen(*strings) > LABEL_SIZE_MAX ||
+		    json_object_setn_new(labels, *strings, key_len, json_string(value + 1)) < 0) {
 			(void)fail(e,
 				   "--label '%.200s' is invalid; give KEY=VALUE, in up to %d "
 				   "bytes of UTF-8",
-				   *texts, LABEL_SIZE_MAX);
+				   *strings, LABEL_SIZE_MAX);
 			return NULL;
 		}
 		if (json_object_size(labels) > LABELS_MAX) {

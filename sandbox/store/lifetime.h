@@ -8,25 +8,25 @@
 #include "sandbox/store/record.h"
 
 /* Returns the lease. */
-int tenure_lease(const struct record *record, struct err *e);
+int lifetime_lease(const struct record *record, struct err *e);
 /* Returns a descriptor that hangs up when the lease ends, or -1 if there is no lease. */
-int tenure_watch_lease(const struct record *record);
+int lifetime_watch_lease(const struct record *record);
 
-bool tenure_is_kept(const struct record *record);
-bool tenure_has_ended(const struct record *record);
-enum durability tenure_durability(const struct record *record);
+bool lifetime_is_kept(const struct record *record);
+bool lifetime_has_ended(const struct record *record);
+enum durability lifetime_durability(const struct record *record);
 
 /* Fails if the id is not a possible one, or is taken. */
-must_check int tenure_check_id(const char *id, struct err *e);
-must_check int tenure_keep(const struct record *record, struct err *e);
+must_check int lifetime_check_id(const char *id, struct err *e);
+must_check int lifetime_keep(const struct record *record, struct err *e);
 /* Its files go when nobody holds its folder. */
-must_check int tenure_end(const struct record *record, const char *reason, struct err *e);
+must_check int lifetime_end(const struct record *record, const char *reason, struct err *e);
 
 /*
  * For a folder in tmp/ that nobody holds. Returns whether it is a run whose changes have not come
  * back, as after a power loss, and then keeps it.
  */
-bool tenure_rescue(int folder);
+bool lifetime_rescue(int dir);
 
 /* Returns the folder of a kept sandbox, held. Fails with ENOENT if there is none. */
-int tenure_find(const char *id, struct err *e);
+int lifetime_find(const char *id, struct err *e);

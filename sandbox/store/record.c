@@ -35,7 +35,7 @@ static const struct {
 
 void record_close(struct record *record)
 {
-	fd_drop(&record->folder);
+	fd_drop(&record->dir);
 	json_decref(record->json);
 	record->json = NULL;
 }
@@ -73,9 +73,9 @@ static bool parse(struct record *record)
 
 int record_load(struct record *record, struct err *e)
 {
-	struct record fresh = { record->folder };
+	struct record fresh = { record->dir };
 
-	fresh.json = store_read_description(record->folder, RECORD_DESCRIPTION, RECORD_VERSION,
+	fresh.json = store_read_description(record->dir, RECORD_DESCRIPTION, RECORD_VERSION,
 					    REMOVER, e);
 	if (!fresh.json)
 		return -1;
@@ -120,7 +120,7 @@ int record_save(const struct record *record, enum durability durability, struct 
 	json_auto_t *json = record_print(record);
 	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
 
-	if (file_replace(record->folder, RECORD_DESCRIPTION, text, strlen(text), durability) < 0)
+	if (file_replace(record->dir, RECORD_DESCRIPTION, text, strlen(text), durability) < 0)
 		return fail_errno(e, "write " RECORD_DESCRIPTION " to the store");
 	return 0;
 }
@@ -146,7 +146,7 @@ int record_open(const struct record *record, const char *kind, uint32_t number, 
 		struct err *e)
 {
 	scoped_heap char *name = file_name(kind, number);
-	const int fd = openat(record->folder, name, flags | O_CLOEXEC, 0600);
+	const int fd = openat(record->dir, name, flags | O_CLOEXEC, 0600);
 
 	if (fd >= 0)
 		return fd;
@@ -155,20 +155,19 @@ int record_open(const struct record *record, const char *kind, uint32_t number, 
 	return fail_errno(e, "open its file %s", name);
 }
 
-static int link_file(int from_folder, const char *from_name, int folder, const char *name,
-		     struct err *e)
+static int link_file(int from_dir, const char *from_name, int dir, const char *name, struct err *e)
 {
-	if (hard_link(from_folder, from_name, folder, name) == 0)
+	if (hard_link(from_dir, from_name, dir, name) == 0)
 		return 0;
 	if (errno == ENOENT)
 		return fail_as(e, ERR_CORRUPT, "its file %s is missing from the store", from_name);
 	return fail_errno(e, "link to %s in the store", from_name);
 }
 
-int record_link(const struct record *record, const char *name, int from_folder,
-		const char *from_name, struct err *e)
+int record_link(const struct record *record, const char *name, int from_dir, const char *from_name,
+		struct err *e)
 {
-	return link_file(from_folder, from_name, record->folder, name, e);
+	return link_file(from_dir, from_name, record->dir, name, e);
 }
 
 static uint64_t hash_header(const struct record *record, const char *kind,
@@ -184,7 +183,7 @@ static uint64_t hash_header(const struct record *record, const char *kind,
 	return XXH64(header, sizeof(header), seed);
 }
 
-uint64_t record_seal(const struct record *record)
+uint64_t record_checksum(const struct record *record)
 {
 	return hash_header(record, RECORD_LAYER, &record->layers,
 			   hash_header(record, RECORD_STATE, &record->memories, 0));
@@ -196,7 +195,7 @@ bool record_waits_for_space(const struct record *record)
 	scoped_heap char *top = file_name(RECORD_LAYER, layers->numbers[layers->count - 1]);
 	struct stat st;
 
-	return fstatat(record->folder, top, &st, 0) == 0 && reserve_holds_up(st.st_ino);
+	return fstatat(record->dir, top, &st, 0) == 0 && reserve_holds_up(st.st_ino);
 }
 
 /* During a fork, the monitor still writes to the layer below the top. */
@@ -216,55 +215,54 @@ void record_await_last_write(const struct record *record)
 }
 
 static int share_chain(const struct record *record, const char *kind, const struct chain *chain,
-		       int folder, struct err *e)
+		       int dir, struct err *e)
 {
 	for (size_t i = 0; i < chain->count; i++) {
 		scoped_heap char *name = file_name(kind, chain->numbers[i]);
 
-		if (link_file(record->folder, name, folder, name, e) < 0)
+		if (link_file(record->dir, name, dir, name, e) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-int record_share_blobs(const struct record *record, int folder, struct err *e)
+int record_link_blobs(const struct record *record, int dir, struct err *e)
 {
-	scoped_listing *listing = listing_open(record->folder, ".");
+	scoped_listing *listing = listing_open(record->dir, ".");
 
 	for (const char *name; (name = listing_next(listing));) {
 		if (strncmp(name, RECORD_BLOBS, strlen(RECORD_BLOBS)) == 0 &&
-		    hard_link(record->folder, name, folder, name) < 0 && errno != EEXIST &&
+		    hard_link(record->dir, name, dir, name) < 0 && errno != EEXIST &&
 		    errno != ENOENT)
 			return fail_errno(e, "link to %s in the store", name);
 	}
 	return 0;
 }
 
-int record_share(const struct record *record, int folder, struct err *e)
+int record_link_files(const struct record *record, int dir, struct err *e)
 {
 	struct record copy = *record;
 
-	copy.folder = folder;
-	if (link_file(record->folder, RECORD_DISK, folder, RECORD_DISK, e) < 0 ||
-	    link_file(record->folder, RECORD_AUTHORITY, folder, RECORD_AUTHORITY, e) < 0 ||
-	    share_chain(record, RECORD_LAYER, &record->layers, folder, e) < 0 ||
-	    share_chain(record, RECORD_STATE, &record->memories, folder, e) < 0 ||
-	    share_chain(record, RECORD_MEMORY, &record->memories, folder, e) < 0)
+	copy.dir = dir;
+	if (link_file(record->dir, RECORD_DISK, dir, RECORD_DISK, e) < 0 ||
+	    link_file(record->dir, RECORD_CA, dir, RECORD_CA, e) < 0 ||
+	    share_chain(record, RECORD_LAYER, &record->layers, dir, e) < 0 ||
+	    share_chain(record, RECORD_STATE, &record->memories, dir, e) < 0 ||
+	    share_chain(record, RECORD_MEMORY, &record->memories, dir, e) < 0)
 		return -1;
-	if (hard_link(record->folder, RECORD_WORKSPACE, folder, RECORD_WORKSPACE) < 0 &&
-	    errno != ENOENT)
+	if (hard_link(record->dir, RECORD_WORKSPACE, dir, RECORD_WORKSPACE) < 0 && errno != ENOENT)
 		return fail_errno(e, "link to " RECORD_WORKSPACE " in the store");
-	if (record_share_blobs(record, folder, e) < 0)
+	if (record_link_blobs(record, dir, e) < 0)
 		return -1;
-	if (record->memories.count && job_files_copy(record, folder, e) < 0)
+	if (record->memories.count && job_files_copy(record, dir, e) < 0)
 		return -1;
 	return record_save(&copy, IN_CACHE, e);
 }
 
-bool record_file_is_from_origin(const char *name)
+bool record_file_is_from_base(const char *name)
 {
 	static const char *const names[] = { RECORD_DISK,	RECORD_WORKING_SET,
-					     RECORD_AUTHORITY,	RECORD_LAYER ".0",
+					     RECORD_CA,		RECORD_LAYER ".0",
 					     RECORD_STATE ".0", RECORD_MEMORY ".0" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
@@ -289,24 +287,24 @@ static bool is_stray(const char *name, const char *kind, const struct chain *cha
 	return true;
 }
 
-int record_mark(const struct record *record, const char *name)
+int record_set_flag(const struct record *record, const char *name)
 {
-	return mknodat(record->folder, name, S_IFREG | 0600, 0);
+	return mknodat(record->dir, name, S_IFREG | 0600, 0);
 }
 
-bool record_has(const struct record *record, const char *name)
+bool record_has_flag(const struct record *record, const char *name)
 {
-	return faccessat(record->folder, name, F_OK, 0) == 0;
+	return faccessat(record->dir, name, F_OK, 0) == 0;
 }
 
-void record_tidy(const struct record *record)
+void record_remove_strays(const struct record *record)
 {
-	scoped_listing *listing = listing_open(record->folder, ".");
+	scoped_listing *listing = listing_open(record->dir, ".");
 
 	for (const char *name; (name = listing_next(listing));) {
 		if (is_stray(name, RECORD_LAYER, &record->layers) ||
 		    is_stray(name, RECORD_STATE, &record->memories) ||
 		    is_stray(name, RECORD_MEMORY, &record->memories))
-			unlinkat(record->folder, name, 0);
+			unlinkat(record->dir, name, 0);
 	}
 }

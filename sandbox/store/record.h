@@ -17,16 +17,16 @@
 #define RECORD_DESCRIPTION "sandbox.json"
 #define RECORD_DISK "disk"
 #define RECORD_WORKING_SET "working-set"	       /* of the snapshot that it was cloned from */
-#define RECORD_AUTHORITY "authority"		       /* likewise, and shared with its forks */
+#define RECORD_CA "authority"			       /* likewise, and shared with its forks */
 #define RECORD_WORKSPACE "workspace"		       /* its baseline */
 #define RECORD_UNSYNCED_WORKSPACE "workspace-unsynced" /* a run's, until it is paused */
 #define RECORD_BLOBS "blobs."	       /* begins the names of the baseline's blobs */
-#define RECORD_REVIEW "review"	       /* a parcel, and its sync's number */
+#define RECORD_REVIEW "review"	       /* an archive, and its sync's number */
 #define RECORD_FETCHED "fetched"       /* all its changes wait for review, until it is resumed */
 #define RECORD_UNDONE "undone"	       /* a write-back to its folder has been undone */
 #define RECORD_UNRETURNED "unreturned" /* a run whose changes have not come back */
 #define RECORD_RECOVERED "recovered"   /* one whose workspace has been copied out instead */
-#define RECORD_LEDGER "ledger"
+#define RECORD_USAGE_COUNTERS "ledger"
 #define RECORD_LAYER "layer"
 #define RECORD_STATE "state"
 #define RECORD_MEMORY "memory"
@@ -49,7 +49,7 @@ struct chain {
 
 /* A plain copy borrows the folder and the JSON. */
 struct record {
-	int folder;   /* held */
+	int dir;      /* held */
 	json_t *json; /* for "from", "created", "labels", "settings", "network" and "ending" */
 	char id[SANDBOX_ID_MAX + 1];
 	uint64_t identity; /* never reused; the number of the draft that it began as */
@@ -59,10 +59,10 @@ struct record {
 	enum record_state state; /* RECORD_RUNNING: the disk has moved on from the memory */
 	struct chain layers, memories;
 	uint32_t next_number;
-	uint64_t seal; /* record_seal(), when the memory was saved */
+	uint64_t seal; /* record_checksum(), when the memory was saved */
 };
 
-#define RECORD_INIT { .folder = -1 }
+#define RECORD_INIT { .dir = -1 }
 
 void record_close(struct record *record);
 #define scoped_record scoped(record_close) struct record
@@ -79,10 +79,10 @@ json_t *record_print(const struct record *record);
 int record_open(const struct record *record, const char *kind, uint32_t number, int flags,
 		struct err *e);
 /* Gives it a file of the store under @name. */
-must_check int record_link(const struct record *record, const char *name, int from_folder,
+must_check int record_link(const struct record *record, const char *name, int from_dir,
 			   const char *from_name, struct err *e);
 /* Identifies the newest state file and top layer. Another save, or a write, changes it. */
-uint64_t record_seal(const struct record *record);
+uint64_t record_checksum(const struct record *record);
 
 /* Whether its guest's writes wait, since the store's disk is full or down to its reserve. */
 bool record_waits_for_space(const struct record *record);
@@ -91,15 +91,15 @@ bool record_waits_for_space(const struct record *record);
 void record_await_last_write(const struct record *record);
 
 /* Gives an empty folder links to the files, and the description. */
-must_check int record_share(const struct record *record, int folder, struct err *e);
+must_check int record_link_files(const struct record *record, int dir, struct err *e);
 /* The same for the blobs alone, to any folder. */
-must_check int record_share_blobs(const struct record *record, int folder, struct err *e);
+must_check int record_link_blobs(const struct record *record, int dir, struct err *e);
 /* Removes the numbered files that the description does not name. */
-void record_tidy(const struct record *record);
+void record_remove_strays(const struct record *record);
 
 /* Makes an empty file in its folder. Sets errno on failure. */
-int record_mark(const struct record *record, const char *name);
-bool record_has(const struct record *record, const char *name);
+int record_set_flag(const struct record *record, const char *name);
+bool record_has_flag(const struct record *record, const char *name);
 
 /* Whether a file of a sandbox's folder came with its image or template. */
-bool record_file_is_from_origin(const char *name);
+bool record_file_is_from_base(const char *name);

@@ -12,68 +12,68 @@
 
 #define DEPTH_MAX 4 /* Wick makes nothing deeper */
 
-static int open_folder(int parent, const char *name)
+static int open_dir(int parent, const char *name)
 {
 	return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-void draft_name(char name[DRAFT_NAME_SIZE], uint64_t number)
+void staging_name(char name[STAGING_NAME_SIZE], uint64_t number)
 {
-	(void)snprintf(name, DRAFT_NAME_SIZE, "%016" PRIx64, number);
+	(void)snprintf(name, STAGING_NAME_SIZE, "%016" PRIx64, number);
 }
 
-static int choose_name(struct draft *draft, struct err *e)
+static int choose_name(struct staging *staging, struct err *e)
 {
-	draft->tmp = store_enter_tmp(e);
-	if (draft->tmp < 0)
+	staging->tmp = store_enter_tmp(e);
+	if (staging->tmp < 0)
 		return -1;
-	draft->number = store_random();
-	draft_name(draft->name, draft->number);
+	staging->number = store_random();
+	staging_name(staging->name, staging->number);
 	return 0;
 }
 
-int draft_begin(struct draft *draft, struct err *e)
+int staging_begin(struct staging *staging, struct err *e)
 {
-	drafts_sweep(); /* which may be what makes room */
-	if (choose_name(draft, e) < 0)
+	store_collect_garbage(); /* which may be what makes room */
+	if (choose_name(staging, e) < 0)
 		return -1;
-	if (mkdirat(draft->tmp, draft->name, 0700) == 0)
-		draft->folder = open_folder(draft->tmp, draft->name);
-	if (draft->folder < 0 || flock(draft->folder, LOCK_SH) < 0)
+	if (mkdirat(staging->tmp, staging->name, 0700) == 0)
+		staging->dir = open_dir(staging->tmp, staging->name);
+	if (staging->dir < 0 || flock(staging->dir, LOCK_SH) < 0)
 		return fail_errno(e, "create a folder in the store");
-	return flock(draft->tmp, LOCK_UN);
+	return flock(staging->tmp, LOCK_UN);
 }
 
-int draft_commit(struct draft *draft, int parent, const char *name, struct err *e)
+int staging_commit(struct staging *staging, int parent, const char *name, struct err *e)
 {
-	int result = fsync(draft->folder);
+	int result = fsync(staging->dir);
 
 	/* Others may be making or removing the same name meanwhile. */
-	while (result == 0 && renameat(draft->tmp, draft->name, parent, name) < 0) {
+	while (result == 0 && renameat(staging->tmp, staging->name, parent, name) < 0) {
 		const bool is_taken = errno == ENOTEMPTY || errno == EEXIST;
 
 		if (is_taken &&
-		    renameat2(draft->tmp, draft->name, parent, name, RENAME_EXCHANGE) == 0)
+		    renameat2(staging->tmp, staging->name, parent, name, RENAME_EXCHANGE) == 0)
 			break;
 		if (!is_taken || (errno != ENOENT && errno != EINVAL))
 			result = -1;
-		else if (errno == EINVAL && folder_retire(parent, name, e) < 0) /* as on NFS */
+		else if (errno == EINVAL && store_dir_retire(parent, name, e) < 0) /* as on NFS */
 			return -1;
 	}
 	return result < 0 || fsync(parent) < 0 ? fail_errno(e, "put %s in the store", name) : 0;
 }
 
-void draft_end(struct draft *draft)
+void staging_end(struct staging *staging)
 {
-	const bool was_begun = draft->tmp >= 0;
+	const bool was_begun = staging->tmp >= 0;
 
-	fd_drop(&draft->folder);
-	fd_drop(&draft->tmp);
+	fd_drop(&staging->dir);
+	fd_drop(&staging->tmp);
 	if (was_begun)
-		drafts_sweep();
+		store_collect_garbage();
 }
 
-bool folder_has_name(int fd, int parent, const char *name)
+bool dir_has_name(int fd, int parent, const char *name)
 {
 	struct stat held, named;
 
@@ -81,30 +81,30 @@ bool folder_has_name(int fd, int parent, const char *name)
 	       held.st_ino == named.st_ino;
 }
 
-int folder_hold(int parent, const char *name)
+int store_dir_hold(int parent, const char *name)
 {
 	for (;;) {
-		scoped_fd fd = open_folder(parent, name);
+		scoped_fd fd = open_dir(parent, name);
 
 		if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_SH)) < 0)
 			return -1;
-		if (folder_has_name(fd, parent, name))
+		if (dir_has_name(fd, parent, name))
 			return fd_take(&fd);
 	}
 }
 
-int folder_retire(int parent, const char *name, struct err *e)
+int store_dir_retire(int parent, const char *name, struct err *e)
 {
-	scoped_draft draft = DRAFT_INIT;
+	scoped_staging staging = STAGING_INIT;
 
-	if (choose_name(&draft, e) < 0)
+	if (choose_name(&staging, e) < 0)
 		return -1;
-	if (renameat(parent, name, draft.tmp, draft.name) < 0 || fsync(parent) < 0)
+	if (renameat(parent, name, staging.tmp, staging.name) < 0 || fsync(parent) < 0)
 		return fail_errno(e, "remove %s from the store", name);
 	return 0;
 }
 
-void drafts_sweep(void)
+void store_collect_garbage(void)
 {
 	scoped_heap char *path = store_path("tmp");
 	scoped_listing *listing = path ? listing_open(AT_FDCWD, path) : NULL;
@@ -116,11 +116,11 @@ void drafts_sweep(void)
 		if (TEMP_FAILURE_RETRY(flock(tmp, LOCK_EX)) < 0 || flock(tmp, LOCK_UN) < 0)
 			return;
 
-		scoped_fd fd = open_folder(tmp, name);
+		scoped_fd fd = open_dir(tmp, name);
 		if (fd < 0)
 			unlinkat(tmp, name, 0);
-		else if (flock(fd, LOCK_EX | LOCK_NB) == 0 && folder_has_name(fd, tmp, name) &&
-			 !tenure_rescue(fd))
-			folder_remove(tmp, name, DEPTH_MAX);
+		else if (flock(fd, LOCK_EX | LOCK_NB) == 0 && dir_has_name(fd, tmp, name) &&
+			 !lifetime_rescue(fd))
+			dir_remove(tmp, name, DEPTH_MAX);
 	}
 }

@@ -7,28 +7,28 @@
 
 #include "base/err.h"
 
-#define DRAFT_NAME_SIZE sizeof("0123456789abcdef")
+#define STAGING_NAME_SIZE sizeof("0123456789abcdef")
 
-struct draft {
-	int tmp, folder;
+struct staging {
+	int tmp, dir;
 	uint64_t number;
-	char name[DRAFT_NAME_SIZE];
+	char name[STAGING_NAME_SIZE];
 };
 
-#define DRAFT_INIT { .tmp = -1, .folder = -1 }
+#define STAGING_INIT { .tmp = -1, .dir = -1 }
 
-void draft_name(char name[DRAFT_NAME_SIZE], uint64_t number);
-must_check int draft_begin(struct draft *draft, struct err *e);
+void staging_name(char name[STAGING_NAME_SIZE], uint64_t number);
+must_check int staging_begin(struct staging *staging, struct err *e);
 /* Makes the draft @parent's folder @name, in place of any that is there. */
-must_check int draft_commit(struct draft *draft, int parent, const char *name, struct err *e);
-void draft_end(struct draft *draft);
-#define scoped_draft scoped(draft_end) struct draft
+must_check int staging_commit(struct staging *staging, int parent, const char *name, struct err *e);
+void staging_end(struct staging *staging);
+#define scoped_staging scoped(staging_end) struct staging
 
 /* Opens a committed folder, whose files then stay while it is open. Sets errno on failure. */
-int folder_hold(int parent, const char *name);
-bool folder_has_name(int fd, int parent, const char *name);
+int store_dir_hold(int parent, const char *name);
+bool dir_has_name(int fd, int parent, const char *name);
 /* Takes its name away at once, and its files when nobody holds it. */
-must_check int folder_retire(int parent, const char *name, struct err *e);
+must_check int store_dir_retire(int parent, const char *name, struct err *e);
 
 /* Removes the garbage. */
-void drafts_sweep(void);
+void store_collect_garbage(void);

@@ -59,8 +59,8 @@ int installed_helper(enum helper helper, struct err *e)
 
 char *store_path(const char *name)
 {
-	const char *own = variable_or_null("WICK_HOME"), *data = variable_or_null("XDG_DATA_HOME");
-	const char *home = variable_or_null("HOME");
+	const char *own = getenv_or_null("WICK_HOME"), *data = getenv_or_null("XDG_DATA_HOME");
+	const char *home = getenv_or_null("HOME");
 
 	if (own)
 		return xasprintf("%s/%s", own, name);
@@ -77,7 +77,7 @@ int store_open(const char *name, struct err *e)
 	if (!path)
 		return fail(e, "find Wick's data folder: HOME is not set; set it or WICK_HOME");
 
-	int fd = make_folders(path, 0700) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = make_dirs(path, 0700) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd >= 0)
 		return fd;
 	(void)fail_errno(e, "create %s", path);
@@ -101,7 +101,7 @@ static struct flock lock_of(const char *job)
 			       .l_len = 1 };
 }
 
-int store_await_turn(const char *job, struct err *e)
+int store_lock(const char *job, struct err *e)
 {
 	struct flock lock = lock_of(job);
 	scoped_fd home = store_open(".", e);
@@ -115,7 +115,7 @@ int store_await_turn(const char *job, struct err *e)
 	return fd_take(&fd);
 }
 
-bool store_turn_is_taken(const char *job)
+bool store_is_locked(const char *job)
 {
 	struct flock lock = lock_of(job);
 	scoped_heap char *path = store_path("lock");
@@ -147,19 +147,19 @@ uint64_t store_random(void)
 	return random;
 }
 
-char *path_through(int folder, const char *name)
+char *path_at_fd(int dir, const char *name)
 {
-	return xasprintf("/proc/self/fd/%d/%s", folder, name);
+	return xasprintf("/proc/self/fd/%d/%s", dir, name);
 }
 
 static char *temporary_path(int tmp)
 {
 	scoped_heap char *name = xasprintf("%" PRIx64, store_random());
 
-	return path_through(tmp, name);
+	return path_at_fd(tmp, name);
 }
 
-int store_nameless_file(struct err *e)
+int store_temporary_file(struct err *e)
 {
 	scoped_fd tmp = store_enter_tmp(e);
 
@@ -177,7 +177,7 @@ int store_nameless_file(struct err *e)
 	return fd < 0 ? fail_errno(e, "create a file in the store") : fd;
 }
 
-int store_nameless_socket(int *handle, struct err *e)
+int store_temporary_socket(int *handle, struct err *e)
 {
 	scoped_fd tmp = store_enter_tmp(e);
 
@@ -195,11 +195,11 @@ int store_nameless_socket(int *handle, struct err *e)
 	return result;
 }
 
-json_t *store_read_description(int folder, const char *name, int version_max, const char *remover,
+json_t *store_read_description(int dir, const char *name, int version_max, const char *remover,
 			       struct err *e)
 {
 	scoped_buffer text = { 0 };
-	json_auto_t *json = file_read_at(folder, name, DESCRIPTION_MAX, &text) < 0 ?
+	json_auto_t *json = file_read_at(dir, name, DESCRIPTION_MAX, &text) < 0 ?
 				    NULL :
 				    json_loadb((char *)text.bytes, text.len, 0, NULL);
 	const json_int_t version = json_integer_value(json_object_get(json, "version"));

@@ -10,7 +10,7 @@
 #define STORE_SANDBOXES "sandboxes"
 #define STORE_AUDIT "audit"
 #define STORE_JOURNALS "journals"
-#define STORE_HEAD_STARTS "head-starts"
+#define STORE_WORKSPACE_CACHES "head-starts"
 #define STORE_EMULATED "emulated.ext4"
 
 /* The path of a file that was installed with this program, such as "guest/initrd". */
@@ -35,21 +35,21 @@ int store_enter_tmp(struct err *e);
 /* For names and ids. */
 uint64_t store_random(void);
 /* A path that fits in a socket's address, wherever the folder is. */
-char *path_through(int folder, const char *name);
+char *path_at_fd(int dir, const char *name);
 
 /* Waits until no other process does @job. Closing the result ends our turn. */
-int store_await_turn(const char *job, struct err *e);
+int store_lock(const char *job, struct err *e);
 /* Says yes if it cannot tell. */
-bool store_turn_is_taken(const char *job);
+bool store_is_locked(const char *job);
 
 /* Gives @add the length of each lock that others hold on @fd, from @from up to @to. */
 void each_lock(int fd, off_t from, off_t to, void (*add)(void *sum, uint64_t len), void *sum);
 
 /* These leave no name behind, so the system frees them however their users end. */
-int store_nameless_file(struct err *e);
+int store_temporary_file(struct err *e);
 /* Returns a listening socket. @handle, opened as /proc/self/fd/N, connects to it. */
-int store_nameless_socket(int *handle, struct err *e);
+int store_temporary_socket(int *handle, struct err *e);
 
 /* Reads an object that has a "version". @remover is the command that removes a damaged one. */
-json_t *store_read_description(int folder, const char *name, int version_max, const char *remover,
+json_t *store_read_description(int dir, const char *name, int version_max, const char *remover,
 			       struct err *e);

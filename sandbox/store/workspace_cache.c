@@ -14,56 +14,56 @@
 
 static int open_shelf(void)
 {
-	scoped_heap char *path = store_path(STORE_HEAD_STARTS);
+	scoped_heap char *path = store_path(STORE_WORKSPACE_CACHES);
 
 	return path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 }
 
 /* The subject has secrets' values, which the name must not give away. */
-void head_start_name(struct head_start *start, const struct buffer *subject)
+void workspace_cache_name(struct workspace_cache *start, const struct buffer *subject)
 {
 	uint64_t digest[crypto_generichash_BYTES / sizeof(uint64_t)];
 
 	crypto_generichash((uint8_t *)digest, sizeof(digest), subject->bytes, subject->len, NULL,
 			   0);
-	draft_name(start->name, digest[0]);
+	staging_name(start->name, digest[0]);
 }
 
-void head_start_hold(struct head_start *start)
+void workspace_cache_hold(struct workspace_cache *start)
 {
 	scoped_fd shelf = open_shelf();
 
-	fd_drop(&start->folder);
-	start->folder = folder_hold(shelf, start->name);
-	futimens(start->folder, NULL);
+	fd_drop(&start->dir);
+	start->dir = store_dir_hold(shelf, start->name);
+	futimens(start->dir, NULL);
 }
 
-int head_start_load(const struct head_start *start, struct record *saved)
+int workspace_cache_load(const struct workspace_cache *start, struct record *saved)
 {
 	scoped_buffer basis = { 0 };
 
-	if (file_read_at(start->folder, BASIS, sizeof(start->basis), &basis) < 0 ||
+	if (file_read_at(start->dir, BASIS, sizeof(start->basis), &basis) < 0 ||
 	    basis.len != sizeof(start->basis) || memcmp(basis.bytes, &start->basis, basis.len) != 0)
 		return -1;
-	saved->folder = fcntl(start->folder, F_DUPFD_CLOEXEC, 0);
+	saved->dir = fcntl(start->dir, F_DUPFD_CLOEXEC, 0);
 	return record_load(saved, &(struct err){ 0 });
 }
 
-bool head_start_is_stored(const struct head_start *start)
+bool workspace_cache_is_stored(const struct workspace_cache *start)
 {
 	scoped_fd shelf = open_shelf();
 
-	return folder_has_name(start->folder, shelf, start->name);
+	return dir_has_name(start->dir, shelf, start->name);
 }
 
-void head_start_discard(struct head_start *start)
+void workspace_cache_discard(struct workspace_cache *start)
 {
 	scoped_fd shelf = open_shelf();
-	const bool is_stored = head_start_is_stored(start);
+	const bool is_stored = workspace_cache_is_stored(start);
 
-	fd_drop(&start->folder);
+	fd_drop(&start->dir);
 	if (is_stored)
-		(void)!folder_retire(shelf, start->name, &(struct err){ 0 });
+		(void)!store_dir_retire(shelf, start->name, &(struct err){ 0 });
 }
 
 /* Returns whether there was one too many. */
@@ -83,17 +83,17 @@ static bool retire_oldest(int shelf)
 		oldest_ns = from_timespec(st.st_mtim);
 	}
 	return oldest && (count > KEPT_MAX || oldest_ns + LIFE_S * NS_PER_S < realtime_ns()) &&
-	       folder_retire(shelf, oldest, &(struct err){ 0 }) == 0;
+	       store_dir_retire(shelf, oldest, &(struct err){ 0 }) == 0;
 }
 
 /* After a crash, a file that was lost in the cache would look like one that the guest has changed.
  */
-static int sync_files(int folder)
+static int sync_files(int dir)
 {
-	scoped_listing *listing = listing_open(folder, ".");
+	scoped_listing *listing = listing_open(dir, ".");
 
 	for (const char *name; (name = listing_next(listing));) {
-		scoped_fd fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+		scoped_fd fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
 
 		if (fd < 0 || fsync(fd) < 0)
 			return -1;
@@ -101,16 +101,16 @@ static int sync_files(int folder)
 	return 0;
 }
 
-bool head_start_can_be_erased(void)
+bool workspace_cache_can_be_erased(void)
 {
-	scoped_fd trial = store_nameless_file(&(struct err){ 0 });
+	scoped_fd trial = store_temporary_file(&(struct err){ 0 });
 
 	return trial >= 0 && fd_punch_hole(trial, 0, 4 * KiB) == 0;
 }
 
-static int drop_memory(const struct draft *draft, struct err *e)
+static int drop_memory(const struct staging *staging, struct err *e)
 {
-	scoped_record saved = { fcntl(draft->folder, F_DUPFD_CLOEXEC, 0) };
+	scoped_record saved = { fcntl(staging->dir, F_DUPFD_CLOEXEC, 0) };
 
 	if (record_load(&saved, e) < 0)
 		return -1;
@@ -119,20 +119,21 @@ static int drop_memory(const struct draft *draft, struct err *e)
 	saved.memories.count = 0;
 	if (record_save(&saved, IN_CACHE, e) < 0)
 		return -1;
-	record_tidy(&saved);
+	record_remove_strays(&saved);
 	return 0;
 }
 
-int head_start_commit(const struct head_start *start, struct draft *draft, struct err *e)
+int workspace_cache_commit(const struct workspace_cache *start, struct staging *staging,
+			   struct err *e)
 {
-	scoped_fd shelf = store_open(STORE_HEAD_STARTS, e);
+	scoped_fd shelf = store_open(STORE_WORKSPACE_CACHES, e);
 
-	if (shelf < 0 || (!start->has_memory && drop_memory(draft, e) < 0))
+	if (shelf < 0 || (!start->has_memory && drop_memory(staging, e) < 0))
 		return -1;
-	if (file_create(draft->folder, BASIS, &start->basis, sizeof(start->basis)) < 0 ||
-	    sync_files(draft->folder) < 0)
+	if (file_create(staging->dir, BASIS, &start->basis, sizeof(start->basis)) < 0 ||
+	    sync_files(staging->dir) < 0)
 		return fail_errno(e, "write to the store");
-	if (draft_commit(draft, shelf, start->name, e) < 0)
+	if (staging_commit(staging, shelf, start->name, e) < 0)
 		return -1;
 	while (retire_oldest(shelf))
 		;

@@ -26,7 +26,7 @@ struct stored_file {
 };
 
 /* It has the paths of both sides. */
-#define FILE_MAX (2 * (PARCEL_NAMES_MAX + PARCEL_ENTRIES_MAX * 4 * sizeof(struct stored_version)))
+#define FILE_MAX (2 * (ARCHIVE_NAMES_MAX + ARCHIVE_ENTRIES_MAX * 4 * sizeof(struct stored_version)))
 
 void baseline_free(struct baseline *baseline)
 {
@@ -57,12 +57,12 @@ struct file *baseline_find(const struct baseline *baseline, const char *path)
 	return found;
 }
 
-struct file *baseline_past(const struct baseline *baseline, struct file *folder)
+struct file *baseline_past(const struct baseline *baseline, struct file *dir)
 {
-	struct file *file = folder + 1;
+	struct file *file = dir + 1;
 
 	while (file < baseline_at(baseline, baseline->sorted_count) &&
-	       path_is_within(file->path, folder->path))
+	       path_is_within(file->path, dir->path))
 		file++;
 	return file;
 }
@@ -101,7 +101,7 @@ static void take_unchanged(struct baseline *baseline, const struct item *item)
 	if (!first)
 		return;
 
-	const bool is_whole_tree = item->entry.header.type == PARCEL_UNTOUCHED;
+	const bool is_whole_tree = item->entry.header.type == ARCHIVE_UNTOUCHED;
 	const struct file *end = is_whole_tree ? baseline_past(baseline, first) : first + 1;
 	for (struct file *file = first; file < end; file++)
 		file->guest = file->seen;
@@ -114,7 +114,7 @@ void baseline_take_arrived(struct baseline *baseline, const struct index *arrive
 	for (size_t i = 0; i < index_count(arrived); i++) {
 		const struct item *item = index_at(arrived, i);
 
-		if (item->entry.header.type >= PARCEL_UNCHANGED) {
+		if (item->entry.header.type >= ARCHIVE_UNCHANGED) {
 			take_unchanged(baseline, item);
 			continue;
 		}
@@ -204,7 +204,7 @@ static void append_file(struct buffer *to, const struct file *file)
 		append_version(to, file->written);
 }
 
-int baseline_save(const struct baseline *baseline, int folder, const char *name,
+int baseline_save(const struct baseline *baseline, int dir, const char *name,
 		  enum durability durability, struct err *e)
 {
 	const struct header header = { MAGIC, FORMAT_VERSION, baseline->sync_number };
@@ -215,7 +215,7 @@ int baseline_save(const struct baseline *baseline, int folder, const char *name,
 		if (is_worth_keeping(baseline_at(baseline, i)))
 			append_file(&bytes, baseline_at(baseline, i));
 	}
-	if (file_replace(folder, name, bytes.bytes, bytes.len, durability) < 0)
+	if (file_replace(dir, name, bytes.bytes, bytes.len, durability) < 0)
 		return fail_errno(e, "write the workspace's list of files to the store");
 	return 0;
 }
@@ -247,14 +247,14 @@ static bool take_file(struct message *rest, struct baseline *baseline)
 	return true;
 }
 
-int baseline_load(struct baseline *baseline, int folder, const char *name, struct err *e)
+int baseline_load(struct baseline *baseline, int dir, const char *name, struct err *e)
 {
 	scoped_buffer bytes = { 0 };
 	struct header header;
 	struct stat st;
 
 	baseline_free(baseline);
-	if (file_read_at(folder, name, FILE_MAX, &bytes) < 0 || fstatat(folder, name, &st, 0) < 0)
+	if (file_read_at(dir, name, FILE_MAX, &bytes) < 0 || fstatat(dir, name, &st, 0) < 0)
 		return fail_errno(e, "read the workspace's list of files");
 	baseline->saved_ns = from_timespec(st.st_mtim);
 	baseline->loaded_ns = realtime_ns();

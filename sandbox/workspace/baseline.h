@@ -30,7 +30,7 @@ struct file {
 	bool is_vital : 1;	 /* the guest's branch moves only together with it */
 	uint8_t hold;		 /* an enum hold */
 	struct version guest;	 /* as it is now */
-	const struct item *item; /* in the guest's parcel, if that has its content */
+	const struct item *item; /* in the guest's archive, if that has its content */
 };
 
 struct baseline {
@@ -61,15 +61,15 @@ static inline struct file *baseline_end(const struct baseline *baseline)
 
 /* NULL if it is missing. */
 struct file *baseline_find(const struct baseline *baseline, const char *path);
-/* The first after all that lies beneath @folder. */
-struct file *baseline_past(const struct baseline *baseline, struct file *folder);
+/* The first after all that lies beneath @dir. */
+struct file *baseline_past(const struct baseline *baseline, struct file *dir);
 /* Adds one that is missing. That moves the others, and it is not found until the next sort. */
 struct file *baseline_get(struct baseline *baseline, const char *path);
 /* The same for one of another baseline, whose state it gets. */
 void baseline_put(struct baseline *baseline, const struct file *other);
 void baseline_sort(struct baseline *baseline);
 
-/* Takes in the guest's versions from a parcel's index, which must last. */
+/* Takes in the guest's versions from an archive's index, which must last. */
 void baseline_take_arrived(struct baseline *baseline, const struct index *arrived);
 /* Forgets what lasts for one sync, and the paths of which there is nothing to remember. */
 void baseline_end_sync(struct baseline *baseline);
@@ -78,7 +78,6 @@ void baseline_end_sync(struct baseline *baseline);
 void file_agree(struct file *file, struct version version, uint64_t stamp);
 struct version file_on_host(const struct file *file, struct tree *host);
 
-must_check int baseline_save(const struct baseline *baseline, int folder, const char *name,
+must_check int baseline_save(const struct baseline *baseline, int dir, const char *name,
 			     enum durability durability, struct err *e);
-must_check int baseline_load(struct baseline *baseline, int folder, const char *name,
-			     struct err *e);
+must_check int baseline_load(struct baseline *baseline, int dir, const char *name, struct err *e);

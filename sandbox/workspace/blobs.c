@@ -33,7 +33,7 @@ void blobs_free(struct blobs *blobs)
 		fd_drop((int *)blobs->owned_fds.bytes + i);
 	buffer_free(&blobs->owned_fds);
 	buffer_free(&blobs->all);
-	*blobs = (struct blobs){ blobs->folder };
+	*blobs = (struct blobs){ blobs->dir };
 }
 
 void blobs_add(struct blobs *blobs, struct blob blob)
@@ -48,14 +48,14 @@ int blobs_own(struct blobs *blobs, int fd)
 	return fd;
 }
 
-struct blob blob_of_item(const struct item *item, int parcel)
+struct blob blob_of_item(const struct item *item, int archive)
 {
-	const struct parcel_header *header = &item->entry.header;
+	const struct archive_header *header = &item->entry.header;
 
-	if (header->type == PARCEL_SYMLINK)
+	if (header->type == ARCHIVE_SYMLINK)
 		return (struct blob){ item->hash, item->offset - header->target_len,
-				      header->target_len, parcel };
-	return (struct blob){ item->hash, item->offset, header->size, parcel };
+				      header->target_len, archive };
+	return (struct blob){ item->hash, item->offset, header->size, archive };
 }
 
 static bool is_blob_file(const char *name)
@@ -64,17 +64,17 @@ static bool is_blob_file(const char *name)
 }
 
 /* One that cannot be read is only missed: a merge becomes a conflict, or the guest sends all. */
-static void read_folder(struct blobs *blobs)
+static void read_dir(struct blobs *blobs)
 {
-	scoped_listing *listing = listing_open(blobs->folder, ".");
+	scoped_listing *listing = listing_open(blobs->dir, ".");
 	struct blob_header header;
 
-	blobs->has_read_folder = true;
+	blobs->has_read_dir = true;
 	for (const char *name; (name = listing_next(listing));) {
 		if (!is_blob_file(name))
 			continue;
 
-		const int fd = blobs_own(blobs, openat(blobs->folder, name, O_RDONLY | O_CLOEXEC));
+		const int fd = blobs_own(blobs, openat(blobs->dir, name, O_RDONLY | O_CLOEXEC));
 		const off_t end = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
 		for (uint64_t at = 0; pread_all(fd, &header, sizeof(header), (off_t)at) == 0 &&
 				      range_fits(at += sizeof(header), header.size, end);
@@ -116,15 +116,15 @@ static bool is_intact(const struct blob *blob)
 	uint64_t hash;
 
 	return lseek(blob->fd, (off_t)blob->offset, SEEK_SET) >= 0 &&
-	       parcel_copy(blob->fd, -1, blob->size, &hash) == 0 && hash == blob->hash;
+	       archive_copy(blob->fd, -1, blob->size, &hash) == 0 && hash == blob->hash;
 }
 
 bool blobs_find(struct blobs *blobs, uint64_t hash, struct blob *found)
 {
 	const struct blob *blob = look_up(blobs, hash);
 
-	if (!blob && !blobs->has_read_folder) {
-		read_folder(blobs);
+	if (!blob && !blobs->has_read_dir) {
+		read_dir(blobs);
 		blob = look_up(blobs, hash);
 	}
 	if (!blob)
@@ -161,20 +161,20 @@ bool blob_is_text(struct blob blob)
 }
 
 int blob_to_entry(struct blob blob, struct version version, const char *path,
-		  struct parcel_entry *entry, char target[PATH_MAX])
+		  struct archive_entry *entry, char target[PATH_MAX])
 {
 	const struct timespec now = to_timespec(realtime_ns());
 
 	*target = '\0';
-	*entry = (struct parcel_entry){ { version.type, .mode = version.mode,
-					  .mtime_ns = now.tv_nsec, .mtime_s = now.tv_sec },
-					path,
-					target };
-	if (version.type == PARCEL_FILE) {
+	*entry = (struct archive_entry){ { version.type, .mode = version.mode,
+					   .mtime_ns = now.tv_nsec, .mtime_s = now.tv_sec },
+					 path,
+					 target };
+	if (version.type == ARCHIVE_FILE) {
 		entry->header.size = blob.size;
 		return lseek(blob.fd, (off_t)blob.offset, SEEK_SET) < 0 ? -1 : 0;
 	}
-	if (version.type != PARCEL_SYMLINK)
+	if (version.type != ARCHIVE_SYMLINK)
 		return 0;
 	if (blob.size >= PATH_MAX) {
 		errno = ENAMETOOLONG;
@@ -195,12 +195,12 @@ static int append(struct storing *storing, const struct blob *blob)
 	const struct blob_header header = { blob->hash, blob->size };
 
 	if (storing->to < 0)
-		storing->to = openat(storing->blobs->folder, PART,
+		storing->to = openat(storing->blobs->dir, PART,
 				     O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	if (storing->to < 0 || write_all(storing->to, &header, sizeof(header)) < 0 ||
 	    lseek(blob->fd, (off_t)blob->offset, SEEK_SET) < 0)
 		return -1;
-	return parcel_copy_sparse(blob->fd, storing->to, blob->size);
+	return archive_copy_sparse(blob->fd, storing->to, blob->size);
 }
 
 /* Writes the needed ones, but for those that are stored in a file which stays. */
@@ -229,15 +229,15 @@ static int write_needed(struct storing *storing, bool replaces_files, ino_t kept
 }
 
 /* Returns how many files there are. The oldest has the bulk of the workspace, and always stays. */
-static size_t survey_files(int folder, ino_t *oldest)
+static size_t survey_files(int dir, ino_t *oldest)
 {
-	scoped_listing *listing = listing_open(folder, ".");
+	scoped_listing *listing = listing_open(dir, ".");
 	uint64_t oldest_ns = UINT64_MAX;
 	size_t count = 0;
 	struct stat st;
 
 	for (const char *name; (name = listing_next(listing));) {
-		if (!is_blob_file(name) || fstatat(folder, name, &st, 0) < 0)
+		if (!is_blob_file(name) || fstatat(dir, name, &st, 0) < 0)
 			continue;
 		count++;
 		if (from_timespec(st.st_mtim) < oldest_ns) {
@@ -248,15 +248,15 @@ static size_t survey_files(int folder, ino_t *oldest)
 	return count;
 }
 
-static void remove_files(int folder, ino_t kept_file, const char *kept_name)
+static void remove_files(int dir, ino_t kept_file, const char *kept_name)
 {
-	scoped_listing *listing = listing_open(folder, ".");
+	scoped_listing *listing = listing_open(dir, ".");
 	struct stat st;
 
 	for (const char *name; (name = listing_next(listing));) {
 		if (is_blob_file(name) && strcmp(name, kept_name) != 0 &&
-		    fstatat(folder, name, &st, 0) == 0 && st.st_ino != kept_file)
-			unlinkat(folder, name, 0);
+		    fstatat(dir, name, &st, 0) == 0 && st.st_ino != kept_file)
+			unlinkat(dir, name, 0);
 	}
 }
 
@@ -266,20 +266,20 @@ int blobs_store(struct blobs *blobs, const struct buffer *needed,
 	scoped_heap char *name = xasprintf(RECORD_BLOBS "%016" PRIx64, store_random());
 	struct storing storing = { blobs, needed, needed_if_text, -1 };
 	ino_t oldest = 0;
-	const bool replaces_files = survey_files(blobs->folder, &oldest) >= FILES_MAX;
+	const bool replaces_files = survey_files(blobs->dir, &oldest) >= FILES_MAX;
 
-	if (replaces_files && !blobs->has_read_folder)
-		read_folder(blobs);
+	if (replaces_files && !blobs->has_read_dir)
+		read_dir(blobs);
 
 	const int result = write_needed(&storing, replaces_files, oldest);
 	scoped_fd to = storing.to;
 	if (result < 0 || (to >= 0 && ((durability == ON_DISK && fsync(to) < 0) ||
-				       renameat(blobs->folder, PART, blobs->folder, name) < 0))) {
+				       renameat(blobs->dir, PART, blobs->dir, name) < 0))) {
 		(void)fail_errno(e, "keep the workspace's versions in the store");
-		unlinkat(blobs->folder, PART, 0);
+		unlinkat(blobs->dir, PART, 0);
 		return -1;
 	}
 	if (replaces_files)
-		remove_files(blobs->folder, oldest, name);
+		remove_files(blobs->dir, oldest, name);
 	return 0;
 }

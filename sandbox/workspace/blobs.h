@@ -18,9 +18,9 @@ struct blob {
 };
 
 struct blobs {
-	int folder; /* borrowed; or -1 */
+	int dir; /* borrowed; or -1 */
 	struct buffer all, owned_fds;
-	bool is_sorted, has_read_folder;
+	bool is_sorted, has_read_dir;
 };
 
 void blobs_free(struct blobs *blobs);
@@ -29,8 +29,8 @@ void blobs_free(struct blobs *blobs);
 /* Its file must last, or be given to blobs_own(), which returns @fd. */
 void blobs_add(struct blobs *blobs, struct blob blob);
 int blobs_own(struct blobs *blobs, int fd);
-/* Of a file or link in a parcel's index. */
-struct blob blob_of_item(const struct item *item, int parcel);
+/* Of a file or link in an archive's index. */
+struct blob blob_of_item(const struct item *item, int archive);
 bool blobs_find(struct blobs *blobs, uint64_t hash, struct blob *found);
 
 /* Returns it with a NUL after it; or NULL if it is over @max bytes, or cannot be read. */
@@ -38,7 +38,7 @@ char *blob_read(struct blob blob, uint64_t max);
 bool blob_is_text(struct blob blob);
 /* Makes the entry for @version at @path, with any target in @target, and seeks to the content. */
 must_check int blob_to_entry(struct blob blob, struct version version, const char *path,
-			     struct parcel_entry *entry, char target[PATH_MAX]);
+			     struct archive_entry *entry, char target[PATH_MAX]);
 
 /* Both are sorted sets of hashes. Of the second, only text is stored. */
 must_check int blobs_store(struct blobs *blobs, const struct buffer *needed,

@@ -44,17 +44,16 @@ const char *change_name(enum change_kind kind)
 }
 
 struct change *changes_add(struct changes *changes, enum change_kind kind, const char *path,
-			   bool is_folder, const char *saved_as)
+			   bool is_dir, const char *saved_as)
 {
-	const struct change change = { kind, xasprintf("%s%s", path, is_folder ? "/" : ""),
+	const struct change change = { kind, xasprintf("%s%s", path, is_dir ? "/" : ""),
 				       saved_as ? xstrdup(saved_as) : NULL };
 
 	buffer_append(&changes->all, &change, sizeof(change));
 	return changes_at(changes, changes_count(changes) - 1);
 }
 
-bool changes_end_with_folder_of(const struct changes *changes, enum change_kind kind,
-				const char *path)
+bool changes_end_with_dir_of(const struct changes *changes, enum change_kind kind, const char *path)
 {
 	const size_t count = changes_count(changes);
 	const struct change *last = count ? changes_at(changes, count - 1) : NULL;

@@ -53,12 +53,12 @@ static inline struct change *changes_at(const struct changes *changes, size_t at
 const char *change_name(enum change_kind kind);
 /* The result lasts until the next call. @saved_as may be NULL. */
 struct change *changes_add(struct changes *changes, enum change_kind kind, const char *path,
-			   bool is_folder, const char *saved_as);
+			   bool is_dir, const char *saved_as);
 void changes_move(struct changes *to, struct changes *from);
 void changes_remove(struct changes *changes, size_t at);
 /* Whether the last is of @kind, and for a folder that @path lies in. */
-bool changes_end_with_folder_of(const struct changes *changes, enum change_kind kind,
-				const char *path);
+bool changes_end_with_dir_of(const struct changes *changes, enum change_kind kind,
+			     const char *path);
 size_t changes_count_kind(const struct changes *changes, enum change_kind kind);
 
 /* Appends lines that are safe to print, each after @prefix, and up to @most of each kind. */

@@ -4,6 +4,6 @@
 #include "base/err.h"
 #include "sandbox/workspace/changes.h"
 
-/* @destination and @name are as for parcel_unpack(). What is held is added to @changes. */
-must_check int copy_out_unpack(int parcel, uint64_t size_max, const char *destination,
+/* @destination and @name are as for archive_unpack(). What is held is added to @changes. */
+must_check int copy_out_unpack(int archive, uint64_t size_max, const char *destination,
 			       const char *name, struct changes *changes, struct err *e);

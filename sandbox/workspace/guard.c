@@ -55,7 +55,7 @@ static const char *const autorun_names[] = {
 
 /* The same in a tool's folder. */
 static const struct tool {
-	const char *folder, *const *names;
+	const char *dir, *const *names;
 } tools[] = {
 	{ ".claude", PATTERNS("settings*.json", "hooks", "commands", "agents", "skills") },
 	{ ".codex", PATTERNS("config.toml", "hooks*") },
@@ -94,92 +94,92 @@ static char *to_lower_case(char *text)
 	return text;
 }
 
-static const struct tool *tool_of(const char *folder_name)
+static const struct tool *tool_of(const char *dir_name)
 {
 	for (const struct tool *tool = tools; tool < tools + ARRAY_SIZE(tools); tool++) {
-		if (strcasecmp(folder_name, tool->folder) == 0)
+		if (strcasecmp(dir_name, tool->dir) == 0)
 			return tool;
 	}
 	return NULL;
 }
 
 /* A link in place of a tool's folder would bring its files from elsewhere. */
-static bool is_autorun(const struct guard *guard, const char *path, bool is_folder)
+static bool is_autorun(const struct guard *guard, const char *path, bool is_dir)
 {
 	const char *name = path_last_name(path);
-	scoped_heap char *folder = path_parent(path);
-	const struct tool *tool = tool_of(path_last_name(name == path ? guard->root : folder));
+	scoped_heap char *dir = path_parent(path);
+	const struct tool *tool = tool_of(path_last_name(name == path ? guard->root : dir));
 
-	return is_one_of(name, autorun_names) || (!is_folder && tool_of(name)) ||
+	return is_one_of(name, autorun_names) || (!is_dir && tool_of(name)) ||
 	       (tool && is_one_of(name, tool->names));
 }
 
-static bool is_named(const struct guard *guard, const char *path, bool is_folder)
+static bool is_named(const struct guard *guard, const char *path, bool is_dir)
 {
 	scoped_heap char *lower = to_lower_case(xstrdup(path));
 	const struct item *named = index_find(&guard->named.paths, lower);
 
-	return named && (named->entry.header.type != PARCEL_FOLDER || !is_folder);
+	return named && (named->entry.header.type != ARCHIVE_DIR || !is_dir);
 }
 
-static bool has(const struct guard *guard, const char *folder, const char *name, bool or_guest)
+static bool has(const struct guard *guard, const char *dir, const char *name, bool or_guest)
 {
-	scoped_heap char *path = path_join(folder, name);
+	scoped_heap char *path = path_join(dir, name);
 	const struct file *file = or_guest ? baseline_find(guard->baseline, path) : NULL;
 
 	return (file && file->guest.type != ABSENT) || tree_has(guard->host, path);
 }
 
-static bool is_repository(const struct guard *guard, const char *folder, bool or_guest)
+static bool is_repository(const struct guard *guard, const char *dir, bool or_guest)
 {
-	const char *within = git_folder_end(folder) ?: "";
+	const char *within = git_dir_end(dir) ?: "";
 	/* There a remote has a HEAD, and its branches may have any name. */
 	const bool holds_branches = path_is_within(within, "/refs") ||
 				    path_is_within(within, "/logs");
 
-	if (strcasecmp(path_last_name(folder), GIT_FOLDER) == 0)
+	if (strcasecmp(path_last_name(dir), GIT_DIR) == 0)
 		return true;
-	return has(guard, folder, GIT_HEAD, or_guest) &&
-	       (!holds_branches || has(guard, folder, "commondir", or_guest) ||
-		(has(guard, folder, "objects", or_guest) && has(guard, folder, "refs", or_guest)));
+	return has(guard, dir, GIT_HEAD, or_guest) &&
+	       (!holds_branches || has(guard, dir, "commondir", or_guest) ||
+		(has(guard, dir, "objects", or_guest) && has(guard, dir, "refs", or_guest)));
 }
 
 /* Or one run could bring the settings, and the next make them count. */
-static bool would_wake_settings(const struct guard *guard, const char *folder, const char *mark)
+static bool would_wake_settings(const struct guard *guard, const char *dir, const char *mark)
 {
 	bool has_settings = false;
 
 	for (const char *const *name = SETTINGS; *name; name++)
-		has_settings |= has(guard, folder, *name, false);
-	return has_settings && !has(guard, folder, mark, false) &&
-	       is_repository(guard, folder, true) && !is_repository(guard, folder, false);
+		has_settings |= has(guard, dir, *name, false);
+	return has_settings && !has(guard, dir, mark, false) && is_repository(guard, dir, true) &&
+	       !is_repository(guard, dir, false);
 }
 
 static bool steers_git(const struct guard *guard, const struct file *file)
 {
 	const char *name = path_last_name(file->path);
-	const enum parcel_type type = file->guest.type;
-	scoped_heap char *folder = path_parent(file->path);
+	const enum archive_type type = file->guest.type;
+	scoped_heap char *dir = path_parent(file->path);
 
 	/* Only a new one comes as files, and a file of that name leads Git elsewhere. */
-	if (strcasecmp(name, GIT_FOLDER) == 0)
-		return type != PARCEL_FOLDER || (file->base.type != ABSENT && !guard->is_for_copy);
-	if ((git_folder_end(file->path) && type == PARCEL_SYMLINK) ||
+	if (strcasecmp(name, GIT_DIR) == 0)
+		return type != ARCHIVE_DIR || (file->base.type != ABSENT && !guard->is_for_copy);
+	if ((git_dir_end(file->path) && type == ARCHIVE_SYMLINK) ||
 	    is_one_of(file->path, PATTERNS("*/objects/info/*alternates")))
 		return true;
 	/* Without it, a later run would not know the folder's settings for what they are. */
 	if (strcmp(name, GIT_HEAD) == 0 && type == ABSENT)
-		return has(guard, folder, "config", false) || has(guard, folder, "hooks", false);
+		return has(guard, dir, "config", false) || has(guard, dir, "hooks", false);
 	if (is_one_of(name, SETTINGS) || (is_one_of(name, UNFINISHED) && type != ABSENT))
-		return is_repository(guard, folder, true);
-	return is_one_of(name, MARKS) && would_wake_settings(guard, folder, name);
+		return is_repository(guard, dir, true);
+	return is_one_of(name, MARKS) && would_wake_settings(guard, dir, name);
 }
 
-static enum hold judge_path(const struct guard *guard, const char *path, bool is_folder)
+static enum hold judge_path(const struct guard *guard, const char *path, bool is_dir)
 {
-	if (is_autorun(guard, path, is_folder))
+	if (is_autorun(guard, path, is_dir))
 		return HOLD_AUTORUN;
-	return is_named(guard, path, is_folder) ? HOLD_GIT : HOLD_NONE;
+	return is_named(guard, path, is_dir) ? HOLD_GIT : HOLD_NONE;
 }
 
 static char *guests_target(const struct guard *guard, const struct file *file)
@@ -202,10 +202,10 @@ static bool follow(struct walk *walk, const char *target, bool is_guests);
 static bool follow_from_link(struct walk *walk, const char *link, const char *target,
 			     bool is_guests)
 {
-	char *folder = path_parent(link);
+	char *dir = path_parent(link);
 
 	free(walk->path);
-	walk->path = folder;
+	walk->path = dir;
 	return target && ++walk->links <= LINKS_MAX && follow(walk, target, is_guests);
 }
 
@@ -214,11 +214,11 @@ static bool enter(struct walk *walk, const char *name, bool is_last)
 {
 	scoped_heap char *path = path_join(walk->path, name);
 	const struct file *file = baseline_find(walk->guard->baseline, path);
-	const bool has_guests = file && file->guest.type == PARCEL_SYMLINK &&
+	const bool has_guests = file && file->guest.type == ARCHIVE_SYMLINK &&
 				!versions_match(file->guest, file->base);
 	scoped_heap char *hosts = tree_read_link(walk->guard->host, path);
 
-	if (strcasecmp(name, GIT_FOLDER) == 0 || judge_path(walk->guard, path, !is_last))
+	if (strcasecmp(name, GIT_DIR) == 0 || judge_path(walk->guard, path, !is_last))
 		return false;
 	if (hosts && !follow_from_link(walk, path, hosts, false))
 		return false;
@@ -252,7 +252,7 @@ static bool follow(struct walk *walk, const char *target, bool is_guests)
 			continue;
 		}
 		if (!may_go_up || strcmp(walk->path, walk->guard->top) == 0 ||
-		    strcmp(walk->path, PARCEL_ROOT) == 0)
+		    strcmp(walk->path, ARCHIVE_ROOT) == 0)
 			return false;
 
 		char *parent = path_parent(walk->path);
@@ -275,14 +275,14 @@ static bool leads_astray(const struct guard *guard, const struct file *link)
 static enum hold judge(const struct guard *guard, const struct file *file)
 {
 	const struct version version = file->guest.type == ABSENT ? file->base : file->guest;
-	const enum hold hold = judge_path(guard, file->path, version.type == PARCEL_FOLDER);
+	const enum hold hold = judge_path(guard, file->path, version.type == ARCHIVE_DIR);
 
 	if (hold)
 		return hold;
 	if (guard->named.includes_root || steers_git(guard, file))
 		return HOLD_GIT;
-	return file->guest.type == PARCEL_SYMLINK && leads_astray(guard, file) ? HOLD_LINK :
-										 HOLD_NONE;
+	return file->guest.type == ARCHIVE_SYMLINK && leads_astray(guard, file) ? HOLD_LINK :
+										  HOLD_NONE;
 }
 
 static bool has_changed(const struct file *file)
@@ -318,41 +318,41 @@ static void hold_all(const struct guard *guard)
 /* Deleting it would leave no copy in the folder. */
 static void hold_moved(const struct baseline *baseline)
 {
-	const uint64_t empty = parcel_hash("");
+	const uint64_t empty = archive_hash("");
 	scoped_buffer held = { 0 };
 
 	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		if (file->hold && file->guest.type == PARCEL_FILE && file->guest.hash != empty)
+		if (file->hold && file->guest.type == ARCHIVE_FILE && file->guest.hash != empty)
 			buffer_append(&held, &file->guest.hash, sizeof(file->guest.hash));
 	}
 	hashes_sort(&held);
 	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
 		if (!file->hold && has_changed(file) && file->guest.type == ABSENT &&
-		    file->base.type == PARCEL_FILE && hashes_include(&held, file->base.hash))
+		    file->base.type == ARCHIVE_FILE && hashes_include(&held, file->base.hash))
 			file->hold = HOLD_MOVED;
 	}
 }
 
 /* @depth counts the folders that it has gone down into for their names. */
-static void name_links_in(struct guard *guard, const char *folder, bool is_guarded, int depth)
+static void name_links_in(struct guard *guard, const char *dir, bool is_guarded, int depth)
 {
 	const char *name;
-	const int parent = tree_find(guard->host, folder, &name);
+	const int parent = tree_find(guard->host, dir, &name);
 	scoped_listing *listing = listing_open(parent, name);
 
 	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-		const bool is_folder = entry->d_type == DT_DIR;
+		const bool is_dir = entry->d_type == DT_DIR;
 
 		if (entry->d_type == DT_REG ||
 		    strspn(entry->d_name, ".") == strlen(entry->d_name) ||
-		    (is_folder && !depth && *entry->d_name != '.'))
+		    (is_dir && !depth && *entry->d_name != '.'))
 			continue;
 
-		scoped_heap char *path = path_join(folder, entry->d_name);
-		const bool runs = is_guarded || is_autorun(guard, path, is_folder);
-		if (runs && !is_folder)
+		scoped_heap char *path = path_join(dir, entry->d_name);
+		const bool runs = is_guarded || is_autorun(guard, path, is_dir);
+		if (runs && !is_dir)
 			named_add(&guard->named, path);
-		else if (is_folder && depth < TOOL_DEPTH_MAX && (runs || tool_of(entry->d_name)))
+		else if (is_dir && depth < TOOL_DEPTH_MAX && (runs || tool_of(entry->d_name)))
 			name_links_in(guard, path, runs, depth + 1);
 	}
 }
@@ -363,8 +363,8 @@ static void name_targets_of_autorun_links(struct guard *guard)
 	const struct baseline *baseline = guard->baseline;
 
 	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		if ((file->base.type == PARCEL_FOLDER || file->guest.type == PARCEL_FOLDER) &&
-		    !git_folder_end(file->path))
+		if ((file->base.type == ARCHIVE_DIR || file->guest.type == ARCHIVE_DIR) &&
+		    !git_dir_end(file->path))
 			name_links_in(guard, file->path, false, 0);
 	}
 }
@@ -390,7 +390,7 @@ static int find_named(struct guard *guard, struct err *e)
 		to_lower_case((char *)index_at(named, i)->entry.path);
 	index_sort(named);
 	/* What is both named and on the way to another is named. */
-	index_drop_repeats(named, PARCEL_FILE);
+	index_drop_repeats(named, ARCHIVE_FILE);
 	return 0;
 }
 
@@ -405,7 +405,7 @@ int guard_hold_changes(struct guard *guard, struct err *e)
 	return 0;
 }
 
-int guard_judge(struct guard *guard, const char *path, enum parcel_type type, const char *target,
+int guard_judge(struct guard *guard, const char *path, enum archive_type type, const char *target,
 		struct err *e)
 {
 	const struct item item = { { .path = path, target } };

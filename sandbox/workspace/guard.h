@@ -32,5 +32,5 @@ void guard_close(struct guard *guard);
 /* Sets `hold` on each file that the guest has changed, and that is to stay on the host as it is. */
 must_check int guard_hold_changes(struct guard *guard, struct err *e);
 /* The same question for a path in a commit. @target is a link's. Returns an enum hold, or -1. */
-must_check int guard_judge(struct guard *guard, const char *path, enum parcel_type type,
+must_check int guard_judge(struct guard *guard, const char *path, enum archive_type type,
 			   const char *target, struct err *e);

@@ -20,7 +20,7 @@
 		 "pre-commit", "pre-merge-commit", "pre-push", "pre-rebase", "pre-receive",      \
 		 "prepare-commit-msg", "proc-receive", "push-to-checkout",                       \
 		 "reference-transaction", "sendemail-validate", "update")
-#define HOOK_FOLDERS PATTERNS("core.hookspath", "init.templatedir")
+#define HOOK_DIRS PATTERNS("core.hookspath", "init.templatedir")
 #define COMMANDS                                                                              \
 	PATTERNS("core.fsmonitor", "core.editor", "core.pager", "core.askpass", "*command",   \
 		 "*.cmd", "*.program", "*.helper", "filter.*", "diff.external", "*.textconv", \
@@ -33,7 +33,7 @@ struct search {
 	struct index everywhere;
 };
 
-static char *folder_of(const char *path)
+static char *dir_of(const char *path)
 {
 	scoped_heap char *copy = xstrdup(path);
 
@@ -42,7 +42,7 @@ static char *folder_of(const char *path)
 
 static void add(struct named *named, const char *absolute)
 {
-	struct parcel_entry entry = { { PARCEL_FILE }, .target = "" };
+	struct archive_entry entry = { { ARCHIVE_FILE }, .target = "" };
 
 	if (strncmp(absolute, named->root, strlen(named->root)) != 0)
 		return;
@@ -52,7 +52,7 @@ static void add(struct named *named, const char *absolute)
 	for (char *end = path + strlen(path); end; end = strrchr(path, '/')) {
 		*end = '\0';
 		index_add(&named->paths, &entry);
-		entry.header.type = PARCEL_FOLDER;
+		entry.header.type = ARCHIVE_DIR;
 	}
 }
 
@@ -90,19 +90,19 @@ static char *resolve(struct named *named, const char *path)
 	return real;
 }
 
-static char *locate(struct named *named, const char *folder, const char *name)
+static char *locate(struct named *named, const char *dir, const char *name)
 {
 	const bool is_in_home = strncmp(name, "~/", 2) == 0 && getenv("HOME");
-	const char *start = is_in_home ? getenv("HOME") : *name == '/' ? "" : folder;
+	const char *start = is_in_home ? getenv("HOME") : *name == '/' ? "" : dir;
 	scoped_heap char *path = xasprintf("%s/%s", start, name + is_in_home);
 
 	return resolve(named, path);
 }
 
 /* Adds what @name leads to, and returns that. */
-static char *follow(struct named *named, const char *folder, const char *name)
+static char *follow(struct named *named, const char *dir, const char *name)
 {
-	char *real = locate(named, folder, name);
+	char *real = locate(named, dir, name);
 
 	add(named, real);
 	return real;
@@ -121,15 +121,15 @@ static bool is_top(const char *real, const char *work_tree)
 	       (!work_tree[len] || strcmp(work_tree + len, "/") == 0);
 }
 
-static void add_hooks(struct named *named, const char *folder, const char *name)
+static void add_hooks(struct named *named, const char *dir, const char *name)
 {
-	scoped_heap char *real = follow(named, folder, name), *within = xasprintf("%s/", real);
+	scoped_heap char *real = follow(named, dir, name), *within = xasprintf("%s/", real);
 	scoped_listing *listing = listing_open(AT_FDCWD, real);
 
 	for (const char *const *hook = HOOKS; *hook; hook++)
 		free(follow(named, real, *hook));
 	/* A work tree that is its own folder of hooks has other files too. */
-	if (is_top(real, folder))
+	if (is_top(real, dir))
 		return;
 	named->includes_root |= strncmp(named->root, within, strlen(within)) == 0;
 	for (const char *hook; (hook = listing_next(listing));)
@@ -153,7 +153,7 @@ static void add_scripts(struct named *named, const char *work_tree, const char *
 static void add_setting(struct named *named, const char *work_tree, const char *key,
 			const char *value)
 {
-	if (matches_any(key, HOOK_FOLDERS, 0))
+	if (matches_any(key, HOOK_DIRS, 0))
 		add_hooks(named, work_tree, value);
 	else
 		add_scripts(named, work_tree, value);
@@ -174,18 +174,18 @@ static int take_settings(struct search *search, struct settings *settings, const
 		if (!value || !*value)
 			continue;
 		if (matches_any(key, INCLUDES, 0)) {
-			scoped_heap char *folder = folder_of(setting.file);
-			scoped_heap char *real = follow(search->named, folder, value);
+			scoped_heap char *dir = dir_of(setting.file);
+			scoped_heap char *real = follow(search->named, dir, value);
 
 			if (read_file(search, real, work_tree, depth + 1, e) < 0)
 				return -1;
-		} else if (!matches_any(key, HOOK_FOLDERS, 0) && !matches_any(key, COMMANDS, 0)) {
+		} else if (!matches_any(key, HOOK_DIRS, 0) && !matches_any(key, COMMANDS, 0)) {
 			continue;
 		} else if (work_tree) {
 			add_setting(search->named, work_tree, key, value);
 		} else {
 			index_add(&search->everywhere,
-				  &(struct parcel_entry){ .path = key, value });
+				  &(struct archive_entry){ .path = key, value });
 		}
 	}
 	return 0;
@@ -208,21 +208,21 @@ static int read_file(struct search *search, const char *path, const char *work_t
 static void add_everywhere(struct search *search, const char *work_tree)
 {
 	for (size_t i = 0; i < index_count(&search->everywhere); i++) {
-		const struct parcel_entry *setting = &index_at(&search->everywhere, i)->entry;
+		const struct archive_entry *setting = &index_at(&search->everywhere, i)->entry;
 
 		add_setting(search->named, work_tree, setting->path, setting->target);
 	}
 }
 
-static int read_repository(struct search *search, const char *folder, const char *work_tree,
+static int read_repository(struct search *search, const char *dir, const char *work_tree,
 			   struct err *e)
 {
 	static const char *const configs[] = { "config", "config.worktree" };
 
-	add_hooks(search->named, folder, "hooks");
+	add_hooks(search->named, dir, "hooks");
 	add_everywhere(search, work_tree);
 	for (size_t i = 0; i < ARRAY_SIZE(configs); i++) {
-		scoped_heap char *path = follow(search->named, folder, configs[i]);
+		scoped_heap char *path = follow(search->named, dir, configs[i]);
 
 		if (read_file(search, path, work_tree, 0, e) < 0)
 			return -1;
@@ -230,19 +230,19 @@ static int read_repository(struct search *search, const char *folder, const char
 	return 0;
 }
 
-static char *read_pointer(struct search *search, const char *folder, const char *name,
+static char *read_pointer(struct search *search, const char *dir, const char *name,
 			  const char *prefix)
 {
-	scoped_heap char *text = git_read_pointer(folder, name, prefix);
+	scoped_heap char *text = git_read_pointer(dir, name, prefix);
 
-	return text ? follow(search->named, folder, text) : NULL;
+	return text ? follow(search->named, dir, text) : NULL;
 }
 
 /* A linked work tree or a submodule has a file that says where its repository is. */
 static int read_work_tree(struct search *search, const char *work_tree, struct err *e)
 {
-	scoped_heap char *own = read_pointer(search, work_tree, GIT_FOLDER, "gitdir: ") ?:
-					follow(search->named, work_tree, GIT_FOLDER);
+	scoped_heap char *own = read_pointer(search, work_tree, GIT_DIR, "gitdir: ") ?:
+					follow(search->named, work_tree, GIT_DIR);
 	scoped_heap char *common = read_pointer(search, own, "commondir", "");
 
 	search->named->includes_root |= path_is_beneath(search->named->root, own);
@@ -256,41 +256,41 @@ static void guard_new_repository(struct search *search, const char *work_tree)
 {
 	add_everywhere(search, work_tree);
 	for (size_t i = 0; i < index_count(&search->everywhere); i++) {
-		const struct parcel_entry *setting = &index_at(&search->everywhere, i)->entry;
+		const struct archive_entry *setting = &index_at(&search->everywhere, i)->entry;
 		scoped_heap char *hooks = xasprintf("%s/%s", work_tree, setting->target);
 
-		if (matches_any(setting->path, HOOK_FOLDERS, 0) && access(hooks, F_OK) == 0)
-			free(follow(search->named, work_tree, GIT_FOLDER));
+		if (matches_any(setting->path, HOOK_DIRS, 0) && access(hooks, F_OK) == 0)
+			free(follow(search->named, work_tree, GIT_DIR));
 	}
 }
 
 /* The host is asked, since a repository may have been made there meanwhile. */
-static int search_folder(struct search *search, struct tree *host, const struct baseline *baseline,
-			 const char *path, struct err *e)
+static int search_dir(struct search *search, struct tree *host, const struct baseline *baseline,
+		      const char *path, struct err *e)
 {
-	scoped_heap char *git = path_join(path, GIT_FOLDER), *head = path_join(path, GIT_HEAD);
+	scoped_heap char *git = path_join(path, GIT_DIR), *head = path_join(path, GIT_HEAD);
 	scoped_heap char *in_root = xasprintf("%s%s", search->named->root, git);
-	scoped_heap char *folder = folder_of(in_root);
+	scoped_heap char *dir = dir_of(in_root);
 
 	if (tree_has(host, git))
-		return read_work_tree(search, folder, e);
+		return read_work_tree(search, dir, e);
 	if (baseline_find(baseline, git))
-		guard_new_repository(search, folder);
+		guard_new_repository(search, dir);
 	/* A bare one runs its hooks in its own folder. */
-	return tree_has(host, head) ? read_repository(search, folder, folder, e) : 0;
+	return tree_has(host, head) ? read_repository(search, dir, dir, e) : 0;
 }
 
 /* Each counts, since Git goes on to the next if the nearest is deleted. */
 static int search_above(struct search *search, struct err *e)
 {
-	scoped_heap char *folder = xstrdup(search->named->root);
+	scoped_heap char *dir = xstrdup(search->named->root);
 
-	*strrchr(folder, '/') = '\0';
-	for (char *end; (end = strrchr(folder, '/'));) {
+	*strrchr(dir, '/') = '\0';
+	for (char *end; (end = strrchr(dir, '/'));) {
 		*end = '\0';
 
-		scoped_heap char *dot_git = xasprintf("%s/" GIT_FOLDER, folder);
-		if (access(dot_git, F_OK) == 0 && read_work_tree(search, folder, e) < 0)
+		scoped_heap char *dot_git = xasprintf("%s/" GIT_DIR, dir);
+		if (access(dot_git, F_OK) == 0 && read_work_tree(search, dir, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -300,10 +300,10 @@ static int search_above(struct search *search, struct err *e)
 static void add_users_files(struct named *named)
 {
 	const char *own = getenv("GIT_CONFIG_GLOBAL");
-	scoped_heap char *in_folder = settings_users_path("config");
+	scoped_heap char *in_dir = settings_users_path("config");
 
 	named_add(named, own && *own ? own : "~/.gitconfig");
-	named_add(named, in_folder);
+	named_add(named, in_dir);
 }
 
 static int read_users_settings(struct search *search, struct tree *host, struct err *e)
@@ -327,10 +327,10 @@ static int search_all(struct search *search, struct tree *host, const struct bas
 		return -1;
 	add_everywhere(search, search->named->root); /* which may become a repository */
 	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		if (strcmp(path_last_name(file->path), GIT_FOLDER) == 0)
+		if (strcmp(path_last_name(file->path), GIT_DIR) == 0)
 			file = baseline_past(baseline, file) - 1;
-		else if ((file->base.type == PARCEL_FOLDER || file->guest.type == PARCEL_FOLDER) &&
-			 search_folder(search, host, baseline, file->path, e) < 0)
+		else if ((file->base.type == ARCHIVE_DIR || file->guest.type == ARCHIVE_DIR) &&
+			 search_dir(search, host, baseline, file->path, e) < 0)
 			return -1;
 	}
 	return 0;

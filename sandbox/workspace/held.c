@@ -10,7 +10,7 @@
 /* In a repository's folder, only hooks are named one by one. */
 static size_t length_of_name(const char *path)
 {
-	const char *within = git_folder_end(path);
+	const char *within = git_dir_end(path);
 
 	if (!within || !*within || path_is_beneath(within, "/hooks"))
 		return strlen(path);
@@ -23,17 +23,17 @@ static void list(const struct file *file, struct changes *changes)
 	const struct version version = file->guest.type == ABSENT ? file->base : file->guest;
 	scoped_heap char *name = xasprintf("%.*s", (int)length_of_name(file->path), file->path);
 
-	if (changes_end_with_folder_of(changes, CHANGE_WITHHELD, file->path))
+	if (changes_end_with_dir_of(changes, CHANGE_WITHHELD, file->path))
 		return;
 	changes_add(changes, CHANGE_WITHHELD, name,
-		    version.type == PARCEL_FOLDER || strcmp(name, file->path) != 0, NULL)
+		    version.type == ARCHIVE_DIR || strcmp(name, file->path) != 0, NULL)
 		->note = hold_reason(file->hold);
 }
 
 int held_keep(struct journal *journal, const struct file *file, struct blob blob,
 	      struct changes *changes)
 {
-	struct parcel_entry entry;
+	struct archive_entry entry;
 	char target[PATH_MAX];
 
 	if (blob_to_entry(blob, file->guest, file->path, &entry, target) < 0 ||
@@ -61,7 +61,7 @@ static int show_step(struct showing *showing, const struct item *step, int fd, s
 
 	const struct version hosts = version_at(&showing->host, path);
 	if (version.type == TAKEN || versions_match(hosts, version) ||
-	    (version.type == PARCEL_FOLDER && hosts.type == PARCEL_FOLDER))
+	    (version.type == ARCHIVE_DIR && hosts.type == ARCHIVE_DIR))
 		return 0;
 
 	const struct preview preview = { CHANGE_WITHHELD, path, version, blob_of_item(step, fd) };
@@ -81,9 +81,9 @@ static int show_journal(struct showing *showing, int journals, const char *name,
 	return 0;
 }
 
-static int show_all(int folder, int journals, preview_fn *show, void *context, struct err *e)
+static int show_all(int dir, int journals, preview_fn *show, void *context, struct err *e)
 {
-	struct showing showing = { TREE_INIT(folder, -1, -1), json_object(), show, context };
+	struct showing showing = { TREE_INIT(dir, -1, -1), json_object(), show, context };
 	scoped_buffer names = { 0 };
 	int result = 0;
 
@@ -97,13 +97,13 @@ static int show_all(int folder, int journals, preview_fn *show, void *context, s
 	return result;
 }
 
-int held_show(int folder, const char *path, preview_fn *show, void *context, struct err *e)
+int held_show(int dir, const char *path, preview_fn *show, void *context, struct err *e)
 {
 	scoped_fd journals = journals_open(path, false, e);
 
 	if (journals < 0)
 		return e->errnum == ENOENT ? 0 : -1;
-	return show_all(folder, journals, show, context, e);
+	return show_all(dir, journals, show, context, e);
 }
 
 struct taking {
@@ -130,9 +130,9 @@ static int choose_removal(void *context, const struct preview *preview, struct e
 	if (!taking->wants(taking->context, preview->path))
 		return 0;
 
-	const enum parcel_type old = version_at(&taking->host, preview->path).type,
-			       next = preview->version.type;
-	if (old != ABSENT && (next == ABSENT || (old == PARCEL_FOLDER) != (next == PARCEL_FOLDER)))
+	const enum archive_type old = version_at(&taking->host, preview->path).type,
+				next = preview->version.type;
+	if (old != ABSENT && (next == ABSENT || (old == ARCHIVE_DIR) != (next == ARCHIVE_DIR)))
 		index_add_path(&taking->removed, preview->path)->entry.header.type = old;
 	return 0;
 }
@@ -152,11 +152,11 @@ static int remove_chosen(struct taking *taking, struct err *e)
 	if (journal_sync(&taking->written) < 0)
 		return fail_errno(e, "sync the journal");
 	for (size_t i = index_count(removed); i--;) {
-		const struct parcel_entry *old = &index_at(removed, i)->entry;
-		const bool is_folder = old->header.type == PARCEL_FOLDER;
+		const struct archive_entry *old = &index_at(removed, i)->entry;
+		const bool is_dir = old->header.type == ARCHIVE_DIR;
 
-		if (tree_remove(&taking->host, old->path, is_folder) == 0)
-			changes_add(taking->changes, CHANGE_DELETED, old->path, is_folder, NULL);
+		if (tree_remove(&taking->host, old->path, is_dir) == 0)
+			changes_add(taking->changes, CHANGE_DELETED, old->path, is_dir, NULL);
 		else if (errno != ENOTEMPTY)
 			return fail_errno(e, "delete %s", old->path);
 	}
@@ -184,7 +184,7 @@ static int take(void *context, const struct preview *preview, struct err *e)
 	const char *path = preview->path;
 	const enum change_kind kind = tree_has(&taking->host, path) ? CHANGE_MODIFIED :
 								      CHANGE_ADDED;
-	struct parcel_entry entry;
+	struct archive_entry entry;
 	char target[PATH_MAX];
 
 	if (!is_to_be_written(taking, preview))
@@ -192,7 +192,7 @@ static int take(void *context, const struct preview *preview, struct err *e)
 	if (blob_to_entry(preview->blob, preview->version, path, &entry, target) < 0 ||
 	    tree_put(&taking->host, &entry, preview->blob.fd) < 0)
 		return fail_errno(e, "write %s", path);
-	changes_add(taking->changes, kind, path, preview->version.type == PARCEL_FOLDER, NULL);
+	changes_add(taking->changes, kind, path, preview->version.type == ARCHIVE_DIR, NULL);
 	return 0;
 }
 
@@ -202,37 +202,36 @@ static void mark_taken(struct taking *taking, size_t first_change)
 	for (size_t i = first_change; i < changes_count(taking->changes); i++) {
 		const char *path = changes_at(taking->changes, i)->path;
 
-		(void)!journal_add(&taking->taken, &(struct parcel_entry){ { TAKEN }, path, "" },
+		(void)!journal_add(&taking->taken, &(struct archive_entry){ { TAKEN }, path, "" },
 				   -1, NO_VERSION);
 	}
 	journal_finish(&taking->taken);
 }
 
-int held_take(int folder, const char *path, bool (*wants)(void *context, const char *path),
+int held_take(int dir, const char *path, bool (*wants)(void *context, const char *path),
 	      void *context, struct changes *changes, struct err *e)
 {
 	const size_t first_change = changes_count(changes);
-	scoped_fd turn = store_await_turn(path, e);
-	scoped_fd journals = turn < 0 ? -1 : journals_open(path, false, e);
+	scoped_fd lock = store_lock(path, e);
+	scoped_fd journals = lock < 0 ? -1 : journals_open(path, false, e);
 
 	if (journals < 0)
 		return e->errnum == ENOENT ? 0 : -1;
 
-	scoped(taking_close) struct taking taking = { merge_tree(folder),
+	scoped(taking_close) struct taking taking = { merge_tree(dir),
 						      JOURNAL_INIT(journals, JOURNAL_WRITE),
 						      JOURNAL_INIT(journals, JOURNAL_HELD),
 						      wants,
 						      context,
 						      changes };
-	if (show_all(folder, journals, choose_removal, &taking, e) < 0 ||
-	    remove_chosen(&taking, e) < 0 || show_all(folder, journals, note, &taking, e) < 0)
+	if (show_all(dir, journals, choose_removal, &taking, e) < 0 ||
+	    remove_chosen(&taking, e) < 0 || show_all(dir, journals, note, &taking, e) < 0)
 		return -1;
 	if (journal_sync(&taking.written) < 0)
 		return fail_errno(e, "sync the journal");
-	if (show_all(folder, journals, take, &taking, e) < 0 ||
-	    tree_apply_modes(&taking.host, e) < 0)
+	if (show_all(dir, journals, take, &taking, e) < 0 || tree_apply_modes(&taking.host, e) < 0)
 		return -1;
-	if (taking.written.fd >= 0 && syncfs(folder) < 0)
+	if (taking.written.fd >= 0 && syncfs(dir) < 0)
 		return fail_errno(e, "sync %s", path);
 	journal_finish(&taking.written);
 	mark_taken(&taking, first_change);

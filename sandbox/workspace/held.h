@@ -10,9 +10,7 @@ must_check int held_keep(struct journal *journal, const struct file *file, struc
 			 struct changes *changes);
 
 /* Calls @show with the latest version of each path that differs from the host's. */
-must_check int held_show(int folder, const char *path, preview_fn *show, void *context,
-			 struct err *e);
+must_check int held_show(int dir, const char *path, preview_fn *show, void *context, struct err *e);
 /* Writes those that @wants, as a write-back that can be undone. */
-must_check int held_take(int folder, const char *path,
-			 bool (*wants)(void *context, const char *path), void *context,
-			 struct changes *changes, struct err *e);
+must_check int held_take(int dir, const char *path, bool (*wants)(void *context, const char *path),
+			 void *context, struct changes *changes, struct err *e);

@@ -43,7 +43,7 @@ void ignored_find(const struct repository *repository, const struct buffer *path
 
 static bool is_of_file(const struct change *change)
 {
-	return change->kind <= CHANGE_DELETED && !git_folder_end(change->path);
+	return change->kind <= CHANGE_DELETED && !git_dir_end(change->path);
 }
 
 /* @top is the folder that the paths are to be taken from, as Git's @prefix is. */
@@ -53,7 +53,7 @@ struct place {
 
 static char *path_for_git(struct place place, const char *path, size_t len)
 {
-	const size_t skipped = strcmp(place.top, PARCEL_ROOT) == 0 ? 0 : strlen(place.top) + 1;
+	const size_t skipped = strcmp(place.top, ARCHIVE_ROOT) == 0 ? 0 : strlen(place.top) + 1;
 
 	return len > skipped ?
 		       xasprintf("%s%.*s", place.prefix, (int)(len - skipped), path + skipped) :
@@ -90,7 +90,7 @@ static bool is_among(const struct buffer *ignored, struct place place, const cha
 {
 	scoped_heap char *name = path_for_git(place, path, len);
 
-	return name && hashes_include(ignored, parcel_hash(name));
+	return name && hashes_include(ignored, archive_hash(name));
 }
 
 /* The topmost folder that is ignored; or else the one that the file lies in; or else itself. */
@@ -132,9 +132,9 @@ static void mark_usual(struct changes *changes)
 		for (const char *name = change->path, *slash;
 		     is_of_file(change) && !change->ignored_len && (slash = strchr(name, '/'));
 		     name = slash + 1) {
-			scoped_heap char *folder = xasprintf("%.*s", (int)(slash - name), name);
+			scoped_heap char *dir = xasprintf("%.*s", (int)(slash - name), name);
 
-			if (matches_any(folder, USUAL, 0))
+			if (matches_any(dir, USUAL, 0))
 				change->ignored_len = slash + 1 - change->path;
 		}
 	}
@@ -150,13 +150,13 @@ void ignored_mark(struct merge *merge, struct changes *changes)
 		const char *below = merge->root + strlen(around.work_tree);
 		scoped_heap char *prefix = *below ? xasprintf("%s/", below + 1) : xstrdup("");
 
-		mark_within(changes, &around, (struct place){ PARCEL_ROOT, prefix });
+		mark_within(changes, &around, (struct place){ ARCHIVE_ROOT, prefix });
 	} else {
 		mark_usual(changes);
 	}
 	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		if (strcmp(path_last_name(file->path), GIT_FOLDER) != 0 ||
-		    !strchr(file->path, '/') || ++count > WORK_TREES_MAX)
+		if (strcmp(path_last_name(file->path), GIT_DIR) != 0 || !strchr(file->path, '/') ||
+		    ++count > WORK_TREES_MAX)
 			continue;
 
 		scoped_heap char *top = path_parent(file->path),

@@ -23,7 +23,7 @@ struct journal_header {
 
 /* Followed by the path, and the old target or content. */
 struct stored_step {
-	struct parcel_header old; /* whose type may be ABSENT */
+	struct archive_header old; /* whose type may be ABSENT */
 	uint32_t next_type, next_mode;
 	uint64_t next_hash;
 };
@@ -93,11 +93,11 @@ static void migrate(int shelf, const char *hash, int journals)
 int journals_open(const char *path, bool creates, struct err *e)
 {
 	scoped_fd shelf = store_open(STORE_JOURNALS, e);
-	char hash[DRAFT_NAME_SIZE];
+	char hash[STAGING_NAME_SIZE];
 
 	if (shelf < 0)
 		return -1;
-	draft_name(hash, parcel_hash(path));
+	staging_name(hash, archive_hash(path));
 
 	scoped_heap char *name = xasprintf("%s.d", hash);
 	if ((creates || faccessat(shelf, hash, F_OK, 0) == 0) && mkdirat(shelf, name, 0700) == 0 &&
@@ -123,7 +123,7 @@ static bool has_expired(const struct stat *st)
 	return st->st_mtime + JOURNAL_DAYS * 24L * 3600 < time(NULL);
 }
 
-static void remove_unused_folders(int journals)
+static void remove_unused_dirs(int journals)
 {
 	scoped_listing *shelf = listing_open(journals, "..");
 	struct stat own, st;
@@ -131,7 +131,7 @@ static void remove_unused_folders(int journals)
 	for (const char *name; fstat(journals, &own) == 0 && (name = listing_next(shelf));) {
 		if (fstatat(listing_fd(shelf), name, &st, 0) == 0 && has_expired(&st) &&
 		    st.st_ino != own.st_ino)
-			folder_remove(listing_fd(shelf), name, 1);
+			dir_remove(listing_fd(shelf), name, 1);
 	}
 }
 
@@ -142,7 +142,7 @@ void journals_trim(int journals)
 	uint64_t size = 0;
 	struct stat st;
 
-	remove_unused_folders(journals);
+	remove_unused_dirs(journals);
 	list_all(journals, &all);
 	for (size_t i = index_count(&all); i--;) {
 		const char *name = index_at(&all, i)->entry.path;
@@ -180,13 +180,13 @@ static bool read_step(struct journal_steps *steps, off_t size, bool hashes)
 		return false;
 
 	const off_t offset = lseek(fd, 0, SEEK_CUR);
-	uint64_t hash = parcel_hash(target);
+	uint64_t hash = archive_hash(target);
 	if (!range_fits(offset, step.old.size, size) ||
-	    (hashes && step.old.size && parcel_copy(fd, -1, step.old.size, &hash) < 0))
+	    (hashes && step.old.size && archive_copy(fd, -1, step.old.size, &hash) < 0))
 		return false;
 
 	struct item *old = index_add(&steps->olds,
-				     &(struct parcel_entry){ step.old, path, target });
+				     &(struct archive_entry){ step.old, path, target });
 	old->offset = offset;
 	old->hash = step.old.type == ABSENT ? 0 : hash;
 	steps->end = lseek(fd, offset + (off_t)step.old.size, SEEK_SET);
@@ -228,11 +228,11 @@ static bool resume(struct journal *journal)
 	scoped_journal_steps earlier = JOURNAL_STEPS_INIT;
 	scoped_index all = { 0 };
 
-	list_all(journal->folder, &all);
+	list_all(journal->dir, &all);
 
 	const char *name = newest_of(&all);
 	if (!strstr(name, UNFINISHED) || !is_of_kind(name, journal->kind) ||
-	    journal_read(&earlier, journal->folder, name, false, &(struct err){ 0 }) < 0 ||
+	    journal_read(&earlier, journal->dir, name, false, &(struct err){ 0 }) < 0 ||
 	    !earlier.end || ftruncate(earlier.fd, earlier.end) < 0)
 		return false;
 	journal->name = xstrdup(name);
@@ -247,8 +247,8 @@ static int begin(struct journal *journal)
 
 	if (!resume(journal)) {
 		free(journal->name);
-		journal->name = next_name(journal->folder, journal->kind, false);
-		journal->fd = openat(journal->folder, journal->name,
+		journal->name = next_name(journal->dir, journal->kind, false);
+		journal->fd = openat(journal->dir, journal->name,
 				     O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 		journal->end = sizeof(header);
 	}
@@ -258,7 +258,7 @@ static int begin(struct journal *journal)
 	return -1;
 }
 
-int journal_add(struct journal *journal, const struct parcel_entry *entry, int from,
+int journal_add(struct journal *journal, const struct archive_entry *entry, int from,
 		struct version next)
 {
 	struct stored_step step = { entry->header, next.type, next.mode, next.hash };
@@ -271,7 +271,7 @@ int journal_add(struct journal *journal, const struct parcel_entry *entry, int f
 	buffer_append(&head, &step, sizeof(step));
 	buffer_printf(&head, "%s%s", entry->path, entry->target);
 	if (write_all(journal->fd, head.bytes, head.len) == 0 &&
-	    parcel_copy_sparse(from, journal->fd, step.old.size) == 0) {
+	    archive_copy_sparse(from, journal->fd, step.old.size) == 0) {
 		journal->end = lseek(journal->fd, 0, SEEK_CUR);
 		journal->has_unsynced = true;
 		return 0;
@@ -289,7 +289,7 @@ int journal_note(struct journal *journal, struct tree *host, const char *path, s
 	struct stat st;
 
 	if (tree_stat(host, path, &st) < 0)
-		return journal_add(journal, &(struct parcel_entry){ { ABSENT }, path, "" }, -1,
+		return journal_add(journal, &(struct archive_entry){ { ABSENT }, path, "" }, -1,
 				   next);
 
 	scoped_fd content = S_ISREG(st.st_mode) ? tree_open(host, path) : -1;
@@ -297,7 +297,7 @@ int journal_note(struct journal *journal, struct tree *host, const char *path, s
 	if (!target || (S_ISREG(st.st_mode) && (content < 0 || fstat(content, &st) < 0)))
 		return -1;
 
-	const struct parcel_header header = {
+	const struct archive_header header = {
 		version_type_of(&st),
 		.is_dense = st.st_blocks * S_BLKSIZE >= st.st_size,
 		.mode = st.st_mode & ACCESSPERMS,
@@ -305,12 +305,12 @@ int journal_note(struct journal *journal, struct tree *host, const char *path, s
 		.mtime_s = st.st_mtim.tv_sec,
 		.size = content < 0 ? 0 : st.st_size,
 	};
-	return journal_add(journal, &(struct parcel_entry){ header, path, target }, content, next);
+	return journal_add(journal, &(struct archive_entry){ header, path, target }, content, next);
 }
 
 int journal_sync(struct journal *journal)
 {
-	if (journal->has_unsynced && (fdatasync(journal->fd) < 0 || fsync(journal->folder) < 0))
+	if (journal->has_unsynced && (fdatasync(journal->fd) < 0 || fsync(journal->dir) < 0))
 		return -1;
 	journal->has_unsynced = false;
 	return 0;
@@ -324,13 +324,13 @@ void journal_finish(struct journal *journal)
 
 	scoped_heap char *name =
 		xasprintf("%.*s", (int)(strlen(journal->name) - strlen(UNFINISHED)), journal->name);
-	(void)renameat(journal->folder, journal->name, journal->folder, name);
+	(void)renameat(journal->dir, journal->name, journal->dir, name);
 }
 
 void journal_close(struct journal *journal)
 {
 	if (journal->name && journal->end == sizeof(struct journal_header))
-		unlinkat(journal->folder, journal->name, 0);
+		unlinkat(journal->dir, journal->name, 0);
 	fd_drop(&journal->fd);
 	free(journal->name);
 }

@@ -23,7 +23,7 @@ void journals_list(int journals, enum journal_kind kind, struct buffer *names);
 void journals_trim(int journals);
 
 struct journal {
-	int folder; /* borrowed */
+	int dir; /* borrowed */
 	enum journal_kind kind;
 	int fd; /* from its first step on */
 	char *name;
@@ -31,7 +31,7 @@ struct journal {
 	bool has_unsynced;
 };
 
-#define JOURNAL_INIT(folder, kind) { folder, kind, -1 }
+#define JOURNAL_INIT(dir, kind) { dir, kind, -1 }
 
 /*
  * These set errno on failure. The first says that @path is about to become @next. The second keeps
@@ -39,7 +39,7 @@ struct journal {
  */
 must_check int journal_note(struct journal *journal, struct tree *host, const char *path,
 			    struct version next);
-must_check int journal_add(struct journal *journal, const struct parcel_entry *entry, int from,
+must_check int journal_add(struct journal *journal, const struct archive_entry *entry, int from,
 			   struct version next);
 must_check int journal_sync(struct journal *journal);
 /* Until this, the next journal of its kind adds to it, so that one undo reverses both. */

@@ -11,12 +11,12 @@
 #define COPIES_MAX 100 /* of one file, each of which the user has edited */
 #define ONE_SIDE_DELETED "one side deleted it, and the other's version is kept"
 
-struct tree merge_tree(int folder)
+struct tree merge_tree(int dir)
 {
 	struct stat st;
-	const bool is_anothers = geteuid() == 0 && fstat(folder, &st) == 0 && st.st_uid != 0;
+	const bool is_anothers = geteuid() == 0 && fstat(dir, &st) == 0 && st.st_uid != 0;
 
-	return (struct tree)TREE_INIT(folder, is_anothers ? st.st_uid : (uid_t)-1,
+	return (struct tree)TREE_INIT(dir, is_anothers ? st.st_uid : (uid_t)-1,
 				      is_anothers ? st.st_gid : (gid_t)-1);
 }
 
@@ -40,12 +40,12 @@ bool merge_is_copy_name(const char *path)
 
 static bool has_content(struct version version)
 {
-	return version.type == PARCEL_FILE || version.type == PARCEL_SYMLINK;
+	return version.type == ARCHIVE_FILE || version.type == ARCHIVE_SYMLINK;
 }
 
 bool merge_find_blob(struct merge *merge, const struct file *file, struct blob *blob)
 {
-	*blob = file->item ? blob_of_item(file->item, merge->parcel) : (struct blob){ 0 };
+	*blob = file->item ? blob_of_item(file->item, merge->archive) : (struct blob){ 0 };
 	return file->item || !has_content(file->guest) ||
 	       blobs_find(merge->blobs, file->guest.hash, blob);
 }
@@ -62,7 +62,7 @@ char *merge_read_text(struct merge *merge, const struct file *file, struct versi
 {
 	struct blob blob;
 
-	if (version.type != PARCEL_FILE)
+	if (version.type != ARCHIVE_FILE)
 		return NULL;
 	if (blobs_find(merge->blobs, version.hash, &blob))
 		return blob_read(blob, size_max);
@@ -80,8 +80,8 @@ static void look_at_host(struct merge *merge, struct step *step)
 	struct stat st;
 
 	step->host_stamp = 0;
-	if (tree_stat(&merge->host, path, &st) == 0 && parcel_stamp_is_sure(&st, realtime_ns()))
-		step->host_stamp = parcel_stamp(path, &st);
+	if (tree_stat(&merge->host, path, &st) == 0 && archive_stamp_is_sure(&st, realtime_ns()))
+		step->host_stamp = archive_stamp(path, &st);
 	step->host = step->copy ? version_at(&merge->host, path) :
 				  file_on_host(step->file, &merge->host);
 }
@@ -89,7 +89,7 @@ static void look_at_host(struct merge *merge, struct step *step)
 bool merge_changes_kind(const struct file *file)
 {
 	return file->base.type != ABSENT && file->guest.type != ABSENT &&
-	       (file->base.type == PARCEL_FOLDER) != (file->guest.type == PARCEL_FOLDER);
+	       (file->base.type == ARCHIVE_DIR) != (file->guest.type == ARCHIVE_DIR);
 }
 
 static bool crosses(const struct file *file)
@@ -116,10 +116,10 @@ static size_t find_obstacle(struct merge *merge, const char *path)
 	if (tree_find(&merge->host, path, &name) >= 0 || errno == ENOENT)
 		return 0;
 	for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
-		scoped_heap char *folder = xasprintf("%.*s", (int)(slash - path), path);
-		struct file *file = baseline_find(merge->baseline, folder);
+		scoped_heap char *dir = xasprintf("%.*s", (int)(slash - path), path);
+		struct file *file = baseline_find(merge->baseline, dir);
 
-		if (tree_stat(&merge->host, folder, &st) == 0 && !S_ISDIR(st.st_mode))
+		if (tree_stat(&merge->host, dir, &st) == 0 && !S_ISDIR(st.st_mode))
 			return file && merge_clear(merge, file).action ? 0 : slash - path;
 	}
 	return 0;
@@ -132,9 +132,9 @@ static char *name_copy(struct merge *merge, const struct file *file, uint32_t nu
 	if (!obstacle)
 		return merge_copy_name(file->path, merge->suffix + number);
 
-	scoped_heap char *folder = xasprintf("%.*s", (int)obstacle, file->path);
-	scoped_heap char *folders_copy = merge_copy_name(folder, merge->suffix + number);
-	return xasprintf("%s%s", folders_copy, file->path + obstacle);
+	scoped_heap char *dir = xasprintf("%.*s", (int)obstacle, file->path);
+	scoped_heap char *dirs_copy = merge_copy_name(dir, merge->suffix + number);
+	return xasprintf("%s%s", dirs_copy, file->path + obstacle);
 }
 
 /* A conflict has one copy, which is kept up to date. One that the user has edited stays. */
@@ -148,7 +148,7 @@ static void find_copy(struct merge *merge, struct step *step)
 		look_at_host(merge, step);
 		if (step->host.type == ABSENT || versions_match(step->host, file->guest) ||
 		    (file->has_conflict && versions_match(step->host, file->seen)) ||
-		    (step->host.type == PARCEL_FOLDER && file->guest.type == PARCEL_FOLDER))
+		    (step->host.type == ARCHIVE_DIR && file->guest.type == ARCHIVE_DIR))
 			return;
 	}
 	step->action = ACTION_FAIL;
@@ -180,13 +180,13 @@ static void decide_conflict(struct merge *merge, struct step *step)
 bool merge_keep_content(struct merge *merge, int content, struct blob *blob)
 {
 	if (!merge->merged)
-		merge->merged = blobs_own(merge->blobs, store_nameless_file(&(struct err){ 0 }));
+		merge->merged = blobs_own(merge->blobs, store_temporary_file(&(struct err){ 0 }));
 
 	struct blob kept = { .offset = lseek(merge->merged, 0, SEEK_END),
 			     .size = lseek(content, 0, SEEK_END),
 			     .fd = merge->merged };
 	if (lseek(content, 0, SEEK_SET) < 0 ||
-	    parcel_copy(content, kept.fd, kept.size, &kept.hash) < 0)
+	    archive_copy(content, kept.fd, kept.size, &kept.hash) < 0)
 		return false;
 	*blob = kept;
 	return true;
@@ -214,10 +214,10 @@ static bool merge_files(struct merge *merge, struct step *step)
 {
 	const struct version base = step->file->base, guest = step->file->guest, host = step->host;
 
-	if (host.type != PARCEL_FILE || guest.type != PARCEL_FILE ||
-	    (base.type != PARCEL_FILE && host.hash != guest.hash))
+	if (host.type != ARCHIVE_FILE || guest.type != ARCHIVE_FILE ||
+	    (base.type != ARCHIVE_FILE && host.hash != guest.hash))
 		return false;
-	if (guest.mode == base.mode || base.type != PARCEL_FILE)
+	if (guest.mode == base.mode || base.type != ARCHIVE_FILE)
 		step->next.mode = host.mode;
 	if (host.hash != base.hash && host.hash != guest.hash) {
 		if (!merge_lines(merge, step))
@@ -234,11 +234,10 @@ static bool merge_files(struct merge *merge, struct step *step)
 static void decide_deletion(struct step *step)
 {
 	const struct file *file = step->file;
-	const bool is_folder = file->base.type == PARCEL_FOLDER;
+	const bool is_dir = file->base.type == ARCHIVE_DIR;
 
 	step->kind = CHANGE_DELETED;
-	if (versions_match(step->host, file->base) ||
-	    (is_folder && step->host.type == PARCEL_FOLDER))
+	if (versions_match(step->host, file->base) || (is_dir && step->host.type == ARCHIVE_DIR))
 		return;
 	step->action = ACTION_AGREE;
 	step->kind = CHANGE_CONFLICT;
@@ -252,7 +251,7 @@ static void decide_change(struct merge *merge, struct step *step)
 		   is_absent = step->host.type == ABSENT;
 
 	step->kind = file->base.type == ABSENT ? CHANGE_ADDED : CHANGE_MODIFIED;
-	if (step->host.type == PARCEL_FOLDER && file->guest.type == PARCEL_FOLDER) {
+	if (step->host.type == ARCHIVE_DIR && file->guest.type == ARCHIVE_DIR) {
 		step->action = is_as_base ? ACTION_TAKE : ACTION_AGREE;
 	} else if (is_absent ? find_obstacle(merge, file->path) :
 			       !is_as_base && !merge_files(merge, step)) {
@@ -352,35 +351,35 @@ static int check_contents(struct merge *merge, struct err *e)
 	return 0;
 }
 
-static int read_parcel(struct merge *merge, struct err *e)
+static int read_archive(struct merge *merge, struct err *e)
 {
 	struct index *arrived = &merge->arrived;
 
-	if (lseek(merge->parcel, 0, SEEK_SET) < 0)
+	if (lseek(merge->archive, 0, SEEK_SET) < 0)
 		return fail_errno(e, "read the sandbox's changes");
-	if (index_read(arrived, merge->parcel, merge->size_max, e) < 0)
+	if (index_read(arrived, merge->archive, merge->size_max, e) < 0)
 		return -1;
-	if (index_at(arrived, 0)->entry.header.type != PARCEL_FOLDER)
+	if (index_at(arrived, 0)->entry.header.type != ARCHIVE_DIR)
 		return fail(e, "the sandbox sent a file in place of the folder");
 	for (size_t i = 1; i < index_count(arrived); i++) {
 		const struct item *item = index_at(arrived, i);
 
 		/* An honest agent has left these out. */
-		if (parcel_excludes(merge->excludes, item->entry.path))
+		if (archive_excludes(merge->excludes, item->entry.path))
 			return fail(e, "the sandbox sent %s, which is excluded", item->entry.path);
 		if (has_content(version_of(item)))
-			blobs_add(merge->blobs, blob_of_item(item, merge->parcel));
+			blobs_add(merge->blobs, blob_of_item(item, merge->archive));
 	}
 	return 0;
 }
 
 int merge_open(struct merge *merge, struct err *e)
 {
-	merge->host = merge_tree(merge->folder);
-	merge->guard = (struct guard){ &merge->host,	merge->root,  PARCEL_ROOT,
+	merge->host = merge_tree(merge->dir);
+	merge->guard = (struct guard){ &merge->host,	merge->root,  ARCHIVE_ROOT,
 				       merge->baseline, merge->blobs, merge->is_for_copy };
 	git_begin_job();
-	if (read_parcel(merge, e) < 0)
+	if (read_archive(merge, e) < 0)
 		return -1;
 	baseline_take_arrived(merge->baseline, &merge->arrived);
 	end_resolved_conflicts(merge);
@@ -388,7 +387,7 @@ int merge_open(struct merge *merge, struct err *e)
 		return -1;
 	if (checkouts_plan(merge, e) < 0)
 		return -1;
-	return merge->is_stored_parcel || merge->is_for_copy ? 0 : check_contents(merge, e);
+	return merge->is_stored_archive || merge->is_for_copy ? 0 : check_contents(merge, e);
 }
 
 void merge_close(struct merge *merge)

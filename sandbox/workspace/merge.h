@@ -9,16 +9,16 @@
 #include "sandbox/workspace/guard.h"
 
 struct merge {
-	int folder, parcel; /* borrowed, as the next five are */
-	const char *root;   /* the folder's real path */
+	int dir, archive; /* borrowed, as the next five are */
+	const char *root; /* the folder's real path */
 	const char *excludes, *sandbox_id;
 	struct baseline *baseline;
 	struct blobs *blobs;
-	uint64_t size_max;     /* of the guest's disk */
-	uint32_t suffix;       /* of the guest's version, where the host's keeps the name */
-	bool is_for_copy;      /* the folder is a new one, and not the one that was sent */
-	bool is_last;	       /* no sync follows */
-	bool is_stored_parcel; /* so the guest cannot be asked for a fuller one */
+	uint64_t size_max;	/* of the guest's disk */
+	uint32_t suffix;	/* of the guest's version, where the host's keeps the name */
+	bool is_for_copy;	/* the folder is a new one, and not the one that was sent */
+	bool is_last;		/* no sync follows */
+	bool is_stored_archive; /* so the guest cannot be asked for a fuller one */
 
 	struct tree host;
 	struct index arrived;
@@ -30,8 +30,8 @@ struct merge {
 };
 
 /*
- * Reads the parcel, and plans for the repositories. Close it whatever the result. Fails with
- * ERR_CORRUPT where a parcel with all of the guest's files may do better.
+ * Reads the archive, and plans for the repositories. Close it whatever the result. Fails with
+ * ERR_CORRUPT where an archive with all of the guest's files may do better.
  */
 must_check int merge_open(struct merge *merge, struct err *e);
 void merge_close(struct merge *merge);
@@ -79,7 +79,7 @@ bool merge_keep_content(struct merge *merge, int content, struct blob *blob);
 char *merge_copy_name(const char *path, uint32_t suffix);
 bool merge_is_copy_name(const char *path);
 /* Under sudo, what is made in it is for whoever owns the folder. */
-struct tree merge_tree(int folder);
+struct tree merge_tree(int dir);
 
 /* A change that is shown and not made. */
 struct preview {

@@ -37,7 +37,7 @@ static int preview_file(struct merge *merge, struct file *file, struct counter *
 			struct err *e)
 {
 	const struct step step = merge_decide(merge, file);
-	const char *within = git_folder_end(file->path);
+	const char *within = git_dir_end(file->path);
 	scoped_heap char *copy = step.copy;
 
 	if (!is_change(merge, &step) ||

@@ -17,7 +17,7 @@ void rollback_note_sent(json_t *sent, const struct changes *changes)
 
 static bool is_rolled_back(json_t *sent, const char *path)
 {
-	return !git_folder_end(path) && !json_object_get(sent, path);
+	return !git_dir_end(path) && !json_object_get(sent, path);
 }
 
 int rollback_workspace(struct workspace *workspace, const struct record *present,
@@ -26,9 +26,8 @@ int rollback_workspace(struct workspace *workspace, const struct record *present
 	struct baseline *then = &workspace->baseline;
 	scoped_baseline now = { 0 };
 
-	if (baseline_load(&now, present->folder, RECORD_WORKSPACE, e) < 0 ||
-	    record_share_blobs(present, copy->folder, e) < 0 ||
-	    workspace_load(workspace, copy, e) < 0)
+	if (baseline_load(&now, present->dir, RECORD_WORKSPACE, e) < 0 ||
+	    record_link_blobs(present, copy->dir, e) < 0 || workspace_load(workspace, copy, e) < 0)
 		return -1;
 	for (struct file *file = baseline_at(then, 1); file < baseline_end(then); file++) {
 		if (is_rolled_back(sent, file->path))
@@ -42,6 +41,6 @@ int rollback_workspace(struct workspace *workspace, const struct record *present
 	then->sync_number = store_random(); /* so that the guest sends all */
 	if (workspace_save(workspace, copy, e) < 0)
 		return -1;
-	record_mark(copy, RECORD_UNRETURNED);
+	record_set_flag(copy, RECORD_UNRETURNED);
 	return 0;
 }

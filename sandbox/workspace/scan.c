@@ -18,55 +18,54 @@ struct node {
 
 static int add_node(struct scan *scan, struct node node, struct err *e);
 
-static int add_content(struct scan *scan, struct node folder, struct err *e)
+static int add_content(struct scan *scan, struct node dir, struct err *e)
 {
-	scoped_listing *listing = listing_open(folder.parent, folder.name);
+	scoped_listing *listing = listing_open(dir.parent, dir.name);
 
 	if (!listing)
-		return errno == ENOENT ? 0 : fail_errno(e, "list %s", folder.path);
+		return errno == ENOENT ? 0 : fail_errno(e, "list %s", dir.path);
 	/* A listing that broke off would make the rest look deleted. */
 	for (const char *name; errno = 0, (name = listing_next(listing));) {
-		scoped_heap char *path = path_join(folder.path, name);
-		scoped_heap char *source = folder.source ? path_join(folder.source, name) : NULL;
+		scoped_heap char *path = path_join(dir.path, name);
+		scoped_heap char *source = dir.source ? path_join(dir.source, name) : NULL;
 
 		if (add_node(scan,
 			     (struct node){ listing_fd(listing), name, path, source,
-					    folder.depth + 1 },
+					    dir.depth + 1 },
 			     e) < 0)
 			return -1;
 	}
-	return errno ? fail_errno(e, "list %s", folder.path) : 0;
+	return errno ? fail_errno(e, "list %s", dir.path) : 0;
 }
 
 static int add_node(struct scan *scan, struct node node, struct err *e)
 {
 	struct stat st;
 
-	if (node.depth && parcel_excludes(scan->excludes, node.path))
+	if (node.depth && archive_excludes(scan->excludes, node.path))
 		return 0;
 	if (fstatat(node.parent, node.name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return errno == ENOENT ? 0 : fail_errno(e, "read %s", node.path);
-	if (node.depth > PARCEL_DEPTH_MAX || strlen(node.path) >= PATH_MAX)
+	if (node.depth > ARCHIVE_DEPTH_MAX || strlen(node.path) >= PATH_MAX)
 		return fail(e, "%.200s... is over %d folders deep or %d bytes long; move it",
-			    node.path, PARCEL_DEPTH_MAX, PATH_MAX - 1);
-	if (index_count(&scan->found) == PARCEL_ENTRIES_MAX)
-		return fail(e, "there are over %d files; take fewer", PARCEL_ENTRIES_MAX);
+			    node.path, ARCHIVE_DEPTH_MAX, PATH_MAX - 1);
+	if (index_count(&scan->found) == ARCHIVE_ENTRIES_MAX)
+		return fail(e, "there are over %d files; take fewer", ARCHIVE_ENTRIES_MAX);
 	if (version_type_of(&st) == SPECIAL)
 		return 0;
 
-	const struct parcel_header header = { version_type_of(&st),
-					      .mode = st.st_mode & ACCESSPERMS,
-					      .size = S_ISREG(st.st_mode) ? st.st_size : 0 };
-	struct item *item = index_add(&scan->found, &(struct parcel_entry){ header, node.path,
-									    node.source ?: "" });
-	item->stamp = parcel_stamp(node.path, &st);
+	const struct archive_header header = { version_type_of(&st),
+					       .mode = st.st_mode & ACCESSPERMS,
+					       .size = S_ISREG(st.st_mode) ? st.st_size : 0 };
+	struct item *item = index_add(&scan->found, &(struct archive_entry){ header, node.path,
+									     node.source ?: "" });
+	item->stamp = archive_stamp(node.path, &st);
 	if (!S_ISDIR(st.st_mode) &&
-	    strncmp(node.name, PARCEL_PART_PREFIX, strlen(PARCEL_PART_PREFIX)) == 0)
+	    strncmp(node.name, ARCHIVE_PART_PREFIX, strlen(ARCHIVE_PART_PREFIX)) == 0)
 		item->flags = SCAN_LEFTOVER;
 	/* git_send_repositories() lists what a repository's folder is to hold. */
-	return S_ISDIR(st.st_mode) && strcmp(node.name, GIT_FOLDER) != 0 ?
-		       add_content(scan, node, e) :
-		       0;
+	return S_ISDIR(st.st_mode) && strcmp(node.name, GIT_DIR) != 0 ? add_content(scan, node, e) :
+									0;
 }
 
 int scan_add_tree(struct scan *scan, const char *source, const char *path, struct err *e)
@@ -74,9 +73,9 @@ int scan_add_tree(struct scan *scan, const char *source, const char *path, struc
 	return add_node(scan, (struct node){ AT_FDCWD, source, path, source, 1 }, e);
 }
 
-void scan_add_folder(struct scan *scan, const char *path)
+void scan_add_dir(struct scan *scan, const char *path)
 {
-	index_add(&scan->found, &(struct parcel_entry){ { PARCEL_FOLDER, .mode = 0755 }, path, "" })
+	index_add(&scan->found, &(struct archive_entry){ { ARCHIVE_DIR, .mode = 0755 }, path, "" })
 		->flags = SCAN_GENERATED;
 }
 
@@ -87,19 +86,19 @@ struct item *scan_add_generated(struct scan *scan, const char *path, const void 
 	uint64_t hash;
 
 	if (!scan->generated)
-		scan->generated = blobs_own(scan->blobs, store_nameless_file(e));
+		scan->generated = blobs_own(scan->blobs, store_temporary_file(e));
 	if (scan->generated < 0)
 		return NULL;
 
 	const off_t offset = lseek(scan->generated, 0, SEEK_END);
-	if (content < 0 || parcel_copy(content, scan->generated, len, &hash) < 0) {
+	if (content < 0 || archive_copy(content, scan->generated, len, &hash) < 0) {
 		(void)fail_errno(e, "write %s to the store", path);
 		return NULL;
 	}
 
 	struct item *item = index_add(
 		&scan->found,
-		&(struct parcel_entry){ { PARCEL_FILE, .mode = 0644, .size = len }, path, "" });
+		&(struct archive_entry){ { ARCHIVE_FILE, .mode = 0644, .size = len }, path, "" });
 	item->hash = hash;
 	item->offset = offset;
 	item->flags = SCAN_GENERATED;
@@ -110,21 +109,21 @@ struct item *scan_add_generated(struct scan *scan, const char *path, const void 
 
 bool scan_is_included(const struct scan *scan, const char *path)
 {
-	return parcel_excludes_within(scan->includes, path);
+	return archive_excludes_within(scan->includes, path);
 }
 
 bool scan_is_left_out(const struct scan *scan, const char *path)
 {
 	const struct item *item = index_find(&scan->found, path);
 
-	return item ? item->flags & SCAN_WITHHELD : parcel_excludes_within(scan->excludes, path);
+	return item ? item->flags & SCAN_WITHHELD : archive_excludes_within(scan->excludes, path);
 }
 
 bool scan_is_as_base(const struct item *item, const struct file *file)
 {
 	if (!file)
 		return false;
-	if (item->entry.header.type == PARCEL_FOLDER || (item->flags & SCAN_GENERATED))
+	if (item->entry.header.type == ARCHIVE_DIR || (item->flags & SCAN_GENERATED))
 		return versions_match(version_of(item), file->base);
 	return file->stamp == item->stamp;
 }
@@ -138,7 +137,7 @@ static int open_source(struct scan *scan, const struct item *item)
 
 static bool is_git_object(const char *path)
 {
-	return path_is_beneath(git_folder_end(path) ?: "", "/objects");
+	return path_is_beneath(git_dir_end(path) ?: "", "/objects");
 }
 
 /* What the guest has already need not be read again. */
@@ -148,13 +147,13 @@ static void mark_secrets(struct scan *scan, size_t first)
 		struct item *item = index_at(&scan->found, i);
 		const char *path = item->entry.path;
 
-		if (item->entry.header.type != PARCEL_FILE || item->flags || is_git_object(path))
+		if (item->entry.header.type != ARCHIVE_FILE || item->flags || is_git_object(path))
 			continue;
 
 		const bool is_known = scan_is_as_base(item, baseline_find(scan->baseline, path));
 		if ((is_known && !scan->is_first) || scan_is_included(scan, path))
 			continue;
-		if (!git_folder_end(path) && usually_holds_credentials(&scan->host, path))
+		if (!git_dir_end(path) && usually_holds_credentials(&scan->host, path))
 			item->flags |= SCAN_CREDENTIAL;
 		if (is_known || !secrets_exist(scan->secrets))
 			continue;
@@ -165,10 +164,10 @@ static void mark_secrets(struct scan *scan, size_t first)
 	}
 }
 
-int scan_folder(struct scan *scan, struct err *e)
+int scan_dir(struct scan *scan, struct err *e)
 {
-	scan->host = (struct tree)TREE_INIT(scan->folder, -1, -1);
-	if (add_node(scan, (struct node){ scan->folder, ".", PARCEL_ROOT }, e) < 0)
+	scan->host = (struct tree)TREE_INIT(scan->dir, -1, -1);
+	if (add_node(scan, (struct node){ scan->dir, ".", ARCHIVE_ROOT }, e) < 0)
 		return -1;
 	index_sort(&scan->found);
 	mark_secrets(scan, 0);
@@ -186,7 +185,7 @@ int scan_folder(struct scan *scan, struct err *e)
 	mark_secrets(scan, count);
 	if (index_count(&scan->found) > count) {
 		index_sort(&scan->found);
-		index_drop_repeats(&scan->found, PARCEL_FOLDER);
+		index_drop_repeats(&scan->found, ARCHIVE_DIR);
 	}
 	return result;
 }
@@ -225,7 +224,7 @@ void scan_report(const struct scan *scan, struct baseline *baseline, struct chan
 		struct file *file = baseline_get(baseline, item->entry.path);
 		if (!file->is_secret || scan->is_first)
 			changes_add(changes, CHANGE_SECRET, file->path,
-				    item->entry.header.type == PARCEL_FOLDER, NULL)
+				    item->entry.header.type == ARCHIVE_DIR, NULL)
 				->note = reason_for(item);
 		file->is_secret = item->flags & SCAN_WITHHELD;
 	}
@@ -247,12 +246,12 @@ void scan_note_leftovers(const struct scan *scan, struct baseline *baseline)
 static void on_packed(void *context, const char *path, const struct stat *st, uint64_t hash)
 {
 	struct scan_packer *packer = context;
-	const struct parcel_header header = { version_type_of(st),
-					      .mode = st->st_mode & ACCESSPERMS };
-	struct item *item = index_add(&packer->packed, &(struct parcel_entry){ header, path, "" });
+	const struct archive_header header = { version_type_of(st),
+					       .mode = st->st_mode & ACCESSPERMS };
+	struct item *item = index_add(&packer->packed, &(struct archive_entry){ header, path, "" });
 
 	item->hash = hash;
-	item->stamp = parcel_stamp_is_sure(st, packer->began) ? parcel_stamp(path, st) : 0;
+	item->stamp = archive_stamp_is_sure(st, packer->began) ? archive_stamp(path, st) : 0;
 }
 
 void scan_packer_begin(struct scan_packer *packer, struct scan *scan, int to, uint64_t size_max)
@@ -272,7 +271,7 @@ static int add_generated(struct scan_packer *packer, const struct item *item, st
 	if (packer_add_entry(&packer->packer, &item->entry, scan->generated, e) < 0)
 		return -1;
 	index_add(&packer->packed, &item->entry)->hash = item->hash;
-	if (item->entry.header.type == PARCEL_FILE)
+	if (item->entry.header.type == ARCHIVE_FILE)
 		blobs_add(scan->blobs, blob_of_item(item, scan->generated));
 	return 0;
 }
@@ -297,8 +296,8 @@ int scan_packer_add(struct scan_packer *packer, const struct item *item, struct 
 					    index_at(&packer->packed, count) :
 					    NULL;
 	const uint64_t size = packer->packer.size - size_before;
-	if (packed && packed->entry.header.type == PARCEL_FILE &&
-	    (size || packed->hash == parcel_hash("")))
+	if (packed && packed->entry.header.type == ARCHIVE_FILE &&
+	    (size || packed->hash == archive_hash("")))
 		blobs_add(packer->scan->blobs,
 			  (struct blob){ packed->hash,
 					 size ? lseek(packer->packer.to, 0, SEEK_CUR) - size : 0,

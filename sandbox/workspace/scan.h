@@ -21,7 +21,7 @@ enum {
 };
 
 struct scan {
-	int folder; /* borrowed, as the next six are */
+	int dir; /* borrowed, as the next six are */
 	const char *root, *excludes, *includes;
 	const struct secrets *secrets;
 	const struct baseline *baseline; /* what the guest has */
@@ -35,14 +35,14 @@ struct scan {
 };
 
 /* Close it whatever the result. */
-must_check int scan_folder(struct scan *scan, struct err *e);
+must_check int scan_dir(struct scan *scan, struct err *e);
 void scan_close(struct scan *scan);
 #define scoped_scan scoped(scan_close) struct scan
 
 /* These add to it, which then needs a sort. The first takes in all that lies beneath @source. */
 must_check int scan_add_tree(struct scan *scan, const char *source, const char *path,
 			     struct err *e);
-void scan_add_folder(struct scan *scan, const char *path);
+void scan_add_dir(struct scan *scan, const char *path);
 struct item *scan_add_generated(struct scan *scan, const char *path, const void *bytes, size_t len,
 				struct err *e);
 
@@ -57,7 +57,7 @@ void scan_report(const struct scan *scan, struct baseline *baseline, struct chan
 /* As if the guest had been sent each leftover and had deleted it, so that a write-back does. */
 void scan_note_leftovers(const struct scan *scan, struct baseline *baseline);
 
-/* Writes a parcel from the items of a scan. */
+/* Writes an archive from the items of a scan. */
 struct scan_packer {
 	struct scan *scan;
 	struct pack_options options;
@@ -66,7 +66,7 @@ struct scan_packer {
 	struct index packed; /* each with its hash, and with its stamp if that is sure */
 };
 
-/* The parcel is written to @to, which must be open for as long as the blobs are used. */
+/* The archive is written to @to, which must be open for as long as the blobs are used. */
 void scan_packer_begin(struct scan_packer *packer, struct scan *scan, int to, uint64_t size_max);
 must_check int scan_packer_add(struct scan_packer *packer, const struct item *item, struct err *e);
 void scan_packer_free(struct scan_packer *packer);

@@ -13,9 +13,8 @@ struct secrets {
 
 /* @rules are as for --secret, and end with NULL; or NULL. */
 void secrets_from_environment(struct secrets *secrets, char *const *rules);
-/* For a keeper. @variables is as from network_take_variables(). */
-must_check int secrets_from_variables(struct secrets *secrets, json_t *network, int variables,
-				      struct err *e);
+/* For a keeper. @env is as from network_proxy_env(). */
+must_check int secrets_from_env(struct secrets *secrets, json_t *network, int env, struct err *e);
 void secrets_of_sandbox(struct secrets *secrets, const struct record *record);
 void secrets_free(struct secrets *secrets);
 #define scoped_secrets scoped(secrets_free) struct secrets

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "sandbox/store/store.h"
 
-#define CHECK_PATIENCE_NS (600 * NS_PER_S)
+#define CHECK_TIMEOUT_NS (600 * NS_PER_S)
 
 const char *stored_workspace_path(const struct record *record)
 {
@@ -24,12 +24,13 @@ int stored_workspace_open(struct workspace *workspace, const struct record *reco
 			    "sandbox '%s' has no workspace that comes back; give --workspace to "
 			    "'wick create'",
 			    record->id);
-	workspace->turn = store_await_turn(job, e);
-	if (workspace->turn < 0 ||
+	workspace->lock = store_lock(job, e);
+	if (workspace->lock < 0 ||
 	    workspace_reopen(workspace, json_object_get(record->json, "workspace"), e) < 0)
 		return -1;
 	workspace->suffix = (uint32_t)record->identity;
-	if (!record_has(record, RECORD_WORKSPACE) && record_has(record, RECORD_UNSYNCED_WORKSPACE))
+	if (!record_has_flag(record, RECORD_WORKSPACE) &&
+	    record_has_flag(record, RECORD_UNSYNCED_WORKSPACE))
 		return fail(
 			e,
 			"the disk of sandbox '%s' may lack files that it was sent, which a sync "
@@ -38,10 +39,10 @@ int stored_workspace_open(struct workspace *workspace, const struct record *reco
 	return 0;
 }
 
-/* A parcel that waits is of no use once the baseline has moved on. */
+/* An archive that waits is of no use once the baseline has moved on. */
 static void drop_review(const struct record *record)
 {
-	unlinkat(record->folder, RECORD_REVIEW, 0);
+	unlinkat(record->dir, RECORD_REVIEW, 0);
 }
 
 static int check_running(struct record *record, struct err *e)
@@ -54,22 +55,22 @@ static int check_running(struct record *record, struct err *e)
 }
 
 int stored_workspace_sync(struct workspace *workspace, struct record *record,
-			  const struct homecoming *how, struct err *e)
+			  const struct sync_options *how, struct err *e)
 {
 	if (check_running(record, e) < 0)
 		return -1;
 	drop_review(record);
 	if (workspace_sync(workspace, record, how, e) < 0)
 		return -1;
-	unlinkat(record->folder, RECORD_UNRETURNED, 0);
+	unlinkat(record->dir, RECORD_UNRETURNED, 0);
 	return 0;
 }
 
 ssize_t stored_workspace_fetch(struct workspace *workspace, struct record *record,
-			       const struct homecoming *how, struct err *e)
+			       const struct sync_options *how, struct err *e)
 {
 	const uint64_t number = store_random();
-	scoped_fd parcel = -1;
+	scoped_fd archive = -1;
 
 	if (check_running(record, e) < 0)
 		return -1;
@@ -77,29 +78,29 @@ ssize_t stored_workspace_fetch(struct workspace *workspace, struct record *recor
 	if (how->lets_run && workspace_send_changes(workspace, record, how, e) < 0)
 		return -1;
 
-	const ssize_t count = workspace_count_changes(workspace, record, how, number, &parcel, e);
+	const ssize_t count = workspace_count_changes(workspace, record, how, number, &archive, e);
 	if (count <= 0)
 		return count;
 
-	const off_t size = lseek(parcel, 0, SEEK_END);
-	scoped_fd copy = openat(record->folder, RECORD_REVIEW ".part",
+	const off_t size = lseek(archive, 0, SEEK_END);
+	scoped_fd copy = openat(record->dir, RECORD_REVIEW ".part",
 				O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	if (copy < 0 || lseek(parcel, 0, SEEK_SET) < 0 ||
-	    parcel_copy_sparse(parcel, copy, size) < 0 ||
+	if (copy < 0 || lseek(archive, 0, SEEK_SET) < 0 ||
+	    archive_copy_sparse(archive, copy, size) < 0 ||
 	    write_all(copy, &number, sizeof(number)) < 0 || fsync(copy) < 0 ||
-	    renameat(record->folder, RECORD_REVIEW ".part", record->folder, RECORD_REVIEW) < 0)
+	    renameat(record->dir, RECORD_REVIEW ".part", record->dir, RECORD_REVIEW) < 0)
 		return fail_errno(e, "keep the changes in the store");
 	return count;
 }
 
 bool stored_workspace_awaits_review(const struct record *record)
 {
-	return record_has(record, RECORD_REVIEW);
+	return record_has_flag(record, RECORD_REVIEW);
 }
 
 static int open_review(const struct record *record, struct err *e)
 {
-	const int fd = openat(record->folder, RECORD_REVIEW, O_RDONLY | O_CLOEXEC);
+	const int fd = openat(record->dir, RECORD_REVIEW, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0 && errno == ENOENT)
 		return fail(e,
@@ -111,11 +112,11 @@ static int open_review(const struct record *record, struct err *e)
 int stored_workspace_preview(struct workspace *workspace, const struct record *record,
 			     preview_fn *show, void *context, struct err *e)
 {
-	scoped_fd parcel = open_review(record, e);
-	scoped_merge merge = workspace_merge(workspace, record, parcel);
+	scoped_fd archive = open_review(record, e);
+	scoped_merge merge = workspace_merge(workspace, record, archive);
 
-	merge.is_stored_parcel = true;
-	if (parcel < 0 || workspace_load(workspace, record, e) < 0 || merge_open(&merge, e) < 0)
+	merge.is_stored_archive = true;
+	if (archive < 0 || workspace_load(workspace, record, e) < 0 || merge_open(&merge, e) < 0)
 		return -1;
 	return preview_merge(&merge, show, context, e) < 0 ? -1 : 0;
 }
@@ -123,31 +124,31 @@ int stored_workspace_preview(struct workspace *workspace, const struct record *r
 int stored_workspace_apply(struct workspace *workspace, const struct record *record,
 			   const struct write_options *options, struct err *e)
 {
-	scoped_fd parcel = open_review(record, e);
+	scoped_fd archive = open_review(record, e);
 	uint64_t number;
 
-	if (parcel < 0)
+	if (archive < 0)
 		return -1;
-	if (pread_all(parcel, &number, sizeof(number),
-		      lseek(parcel, 0, SEEK_END) - (off_t)sizeof(number)) < 0)
+	if (pread_all(archive, &number, sizeof(number),
+		      lseek(archive, 0, SEEK_END) - (off_t)sizeof(number)) < 0)
 		return fail_errno(e, "read the changes in the store");
-	if (workspace_apply(workspace, record, parcel, number, options, e) < 0)
+	if (workspace_apply(workspace, record, archive, number, options, e) < 0)
 		return -1;
 	if (!options->wants) {
 		drop_review(record);
-		unlinkat(record->folder, RECORD_UNRETURNED, 0);
+		unlinkat(record->dir, RECORD_UNRETURNED, 0);
 	}
 	return 0;
 }
 
 void stored_workspace_note_undo(const struct record *record)
 {
-	record_mark(record, RECORD_UNDONE);
+	record_set_flag(record, RECORD_UNDONE);
 }
 
 static int check_returned(struct record *record, struct err *e)
 {
-	const struct homecoming how = { -1, CHECK_PATIENCE_NS, .lets_run = true };
+	const struct sync_options how = { -1, CHECK_TIMEOUT_NS, .lets_run = true };
 	scoped_workspace workspace = WORKSPACE_INIT;
 	const int state = keeper_find_state(record, e);
 
@@ -155,7 +156,7 @@ static int check_returned(struct record *record, struct err *e)
 		return state < 0 ? -1 : 0;
 	if (stored_workspace_awaits_review(record))
 		return fail(e, "its changes wait for review; run 'wick apply %s'", record->id);
-	if (record_has(record, RECORD_UNDONE))
+	if (record_has_flag(record, RECORD_UNDONE))
 		return fail(e,
 			    "'wick undo' may have taken its work out of the folder; see 'wick cp'");
 	if (state != SANDBOX_RUNNING)
@@ -164,11 +165,11 @@ static int check_returned(struct record *record, struct err *e)
 			    "resume %s' first",
 			    record->id);
 
-	scoped_fd parcel = -1;
+	scoped_fd archive = -1;
 	const ssize_t count = stored_workspace_open(&workspace, record, e) < 0 ?
 				      -1 :
 				      workspace_count_changes(&workspace, record, &how,
-							      store_random(), &parcel, e);
+							      store_random(), &archive, e);
 	return count > 0 ? fail(e, "%zd of its changes have not come back; run 'wick sync %s'",
 				count, record->id) :
 			   (int)count;
@@ -176,18 +177,18 @@ static int check_returned(struct record *record, struct err *e)
 
 static bool can_sync(const struct record *record)
 {
-	return stored_workspace_path(record) && record_has(record, RECORD_WORKSPACE);
+	return stored_workspace_path(record) && record_has_flag(record, RECORD_WORKSPACE);
 }
 
 int stored_workspace_check_returned(struct record *record, struct err *e)
 {
-	if (record_has(record, RECORD_UNRETURNED) && !can_sync(record))
+	if (record_has_flag(record, RECORD_UNRETURNED) && !can_sync(record))
 		return fail(
 			e,
 			"remove sandbox '%s': its changes have not come back; resume it and run "
 			"'wick cp --as-workspace %s:" AGENT_WORKSPACE " FOLDER', or give --force",
 			record->id, record->id);
-	if (!stored_workspace_path(record) || record_has(record, RECORD_RECOVERED) ||
+	if (!stored_workspace_path(record) || record_has_flag(record, RECORD_RECOVERED) ||
 	    check_returned(record, e) == 0)
 		return 0;
 
@@ -204,7 +205,7 @@ bool stored_workspace_keep_sandbox(struct sandbox *sandbox, struct err *e)
 		(void)advise(e, "nor could the disk be kept: %s", other.text);
 		return false;
 	}
-	record_mark(&sandbox->record, RECORD_UNRETURNED);
+	record_set_flag(&sandbox->record, RECORD_UNRETURNED);
 	if (sandbox_pause(sandbox, &other) < 0) /* it must not run on without limits */
 		(void)!keeper_ask(&sandbox->record, KEEPER_STOP, -1, &other);
 	text_sanitize(e->text, strlen(e->text));

@@ -1,6 +1,6 @@
 /*
  * The workspace of a sandbox that lasts. Its description names the folder, and files beside that
- * have the baseline and its blobs. Changes that wait for review are a parcel there.
+ * have the baseline and its blobs. Changes that wait for review are an archive there.
  */
 #pragma once
 
@@ -14,11 +14,11 @@ must_check int stored_workspace_open(struct workspace *workspace, const struct r
 				     struct err *e);
 
 must_check int stored_workspace_sync(struct workspace *workspace, struct record *record,
-				     const struct homecoming *how, struct err *e);
+				     const struct sync_options *how, struct err *e);
 
 /* Fetches the changes for review, in place of any that wait. Returns how many there are. */
 must_check ssize_t stored_workspace_fetch(struct workspace *workspace, struct record *record,
-					  const struct homecoming *how, struct err *e);
+					  const struct sync_options *how, struct err *e);
 bool stored_workspace_awaits_review(const struct record *record);
 must_check int stored_workspace_preview(struct workspace *workspace, const struct record *record,
 					preview_fn *show, void *context, struct err *e);

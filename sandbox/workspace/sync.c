@@ -13,24 +13,24 @@
 #define SYNC_ROOM (16 * MiB) /* for the changes, the journal and the baseline */
 #define ROUNDS_MAX 4
 
-int workspace_sync_disk(struct record *record, const struct homecoming *how, struct err *e)
+int workspace_sync_disk(struct record *record, const struct sync_options *how, struct err *e)
 {
-	const struct chore sync = { (char *[]){ CHORE_SYNC, NULL }, .input = -1, .output = -1,
-				    .signal_fd = how->signal_fd, .timeout_ns = how->timeout_ns };
+	const struct builtin sync = { (char *[]){ BUILTIN_SYNC, NULL }, .input = -1, .output = -1,
+				      .signal_fd = how->signal_fd, .timeout_ns = how->timeout_ns };
 
-	return visit_chore(record, &sync, e);
+	return visit_builtin(record, &sync, e);
 }
 
 int workspace_fetch(struct workspace *workspace, struct record *record,
-		    const struct homecoming *how, uint64_t number, struct err *e)
+		    const struct sync_options *how, uint64_t number, struct err *e)
 {
 	scoped_heap char *size_max = xasprintf("%" PRIu64, transfer_size_max(record->size));
 	scoped_heap char *from = xasprintf("%" PRIx64, workspace->baseline.sync_number),
 			 *to = xasprintf("%" PRIx64, number);
-	const struct chore pack = {
-		.arguments = (char *[]){ how->lets_run ? CHORE_SYNC_WORKSPACE :
-							 CHORE_CLOSE_WORKSPACE,
-					 size_max, from, to, workspace->excludes, NULL },
+	const struct builtin pack = {
+		.argv = (char *[]){ how->lets_run ? BUILTIN_SYNC_WORKSPACE :
+						    BUILTIN_CLOSE_WORKSPACE,
+				    size_max, from, to, workspace->excludes, NULL },
 		.signal_fd = how->signal_fd,
 		.timeout_ns = how->timeout_ns,
 		.fails_if_writes_wait = how->lets_run,
@@ -51,9 +51,9 @@ int workspace_fetch(struct workspace *workspace, struct record *record,
 struct round {
 	struct workspace *workspace;
 	struct record *record;
-	const struct homecoming *how;
+	const struct sync_options *how;
 	uint64_t number;
-	int parcel, turn;
+	int archive, lock;
 	struct merge merge;
 };
 
@@ -61,20 +61,20 @@ static void round_close(struct round *round)
 {
 	merge_close(&round->merge);
 	round->merge = (struct merge){ 0 };
-	fd_drop(&round->parcel);
-	fd_drop(&round->turn);
+	fd_drop(&round->archive);
+	fd_drop(&round->lock);
 }
 #define scoped_round scoped(round_close) struct round
 #define ROUND_INIT(workspace, record, how, number) { workspace, record, how, number, -1, -1 }
 
 /* Syncs with one folder take turns, so that each sees the others' changes as the host's. */
-static int open_merge(struct round *round, bool is_stored_parcel, struct err *e)
+static int open_merge(struct round *round, bool is_stored_archive, struct err *e)
 {
-	round->turn = store_await_turn(round->workspace->path, e);
-	round->merge = workspace_merge(round->workspace, round->record, round->parcel);
+	round->lock = store_lock(round->workspace->path, e);
+	round->merge = workspace_merge(round->workspace, round->record, round->archive);
 	round->merge.is_last = round->how && !round->how->lets_run;
-	round->merge.is_stored_parcel = is_stored_parcel;
-	return round->turn < 0 ? -1 : merge_open(&round->merge, e);
+	round->merge.is_stored_archive = is_stored_archive;
+	return round->lock < 0 ? -1 : merge_open(&round->merge, e);
 }
 
 static int round_open(struct round *round, struct err *e)
@@ -87,13 +87,13 @@ static int round_open(struct round *round, struct err *e)
 		/* A guest that does not know the number sends all. */
 		if (tries > 1)
 			workspace->baseline.sync_number = store_random();
-		round->parcel = workspace_fetch(workspace, round->record, round->how, round->number,
-						e);
-		if (round->parcel < 0)
+		round->archive = workspace_fetch(workspace, round->record, round->how,
+						 round->number, e);
+		if (round->archive < 0)
 			return -1;
 		if (open_merge(round, false, e) == 0)
 			return 0;
-		if (e->kind != ERR_CORRUPT || tries == 2)
+		if (e->code != ERR_CORRUPT || tries == 2)
 			return -1;
 		round_close(round);
 	}
@@ -118,9 +118,9 @@ static int write_round(struct round *round, const struct write_options *options,
 
 	/* What the baseline has is never sent again, so the files must reach the disk first. */
 	if ((needs_sync || changes_count(options->changes) > count) &&
-	    !(round->merge.is_last && result == 0) && syncfs(workspace->folder) < 0)
+	    !(round->merge.is_last && result == 0) && syncfs(workspace->dir) < 0)
 		return fail_errno(cause, "sync %s", workspace->path);
-	fd_drop(&round->turn);
+	fd_drop(&round->lock);
 	/* No sync's stamps fit a merge that was done in part, so the guest then sends all. */
 	workspace->baseline.sync_number = result < 0 ? store_random() : round->number;
 	if (result < 0 && !options->wants)
@@ -133,7 +133,7 @@ static int send_and_save(struct round *round, struct err *e)
 {
 	struct err ignored;
 
-	fd_drop(&round->turn);
+	fd_drop(&round->lock);
 
 	const int result = update_guest(round->workspace, round->record, &round->merge, round->how,
 					e);
@@ -145,7 +145,7 @@ static int send_and_save(struct round *round, struct err *e)
 }
 
 static int sync_once(struct workspace *workspace, struct record *record,
-		     const struct homecoming *how, bool writes, struct err *e)
+		     const struct sync_options *how, bool writes, struct err *e)
 {
 	scoped_round round = ROUND_INIT(workspace, record, how, store_random());
 
@@ -160,7 +160,7 @@ static int sync_once(struct workspace *workspace, struct record *record,
 }
 
 static int sync_until_steady(struct workspace *workspace, struct record *record,
-			     const struct homecoming *how, bool writes, struct err *e)
+			     const struct sync_options *how, bool writes, struct err *e)
 {
 	for (int round = 0; round < ROUNDS_MAX; round++) {
 		const int result = sync_once(workspace, record, how, writes, e);
@@ -172,14 +172,14 @@ static int sync_until_steady(struct workspace *workspace, struct record *record,
 		    workspace->path);
 }
 
-int workspace_sync(struct workspace *workspace, struct record *record, const struct homecoming *how,
-		   struct err *e)
+int workspace_sync(struct workspace *workspace, struct record *record,
+		   const struct sync_options *how, struct err *e)
 {
 	return sync_until_steady(workspace, record, how, !workspace->is_read_only, e) < 0 ? -1 : 0;
 }
 
 int workspace_send_changes(struct workspace *workspace, struct record *record,
-			   const struct homecoming *how, struct err *e)
+			   const struct sync_options *how, struct err *e)
 {
 	const int result = sync_until_steady(workspace, record, how, false, e);
 
@@ -187,7 +187,7 @@ int workspace_send_changes(struct workspace *workspace, struct record *record,
 }
 
 ssize_t workspace_count_changes(struct workspace *workspace, struct record *record,
-				const struct homecoming *how, uint64_t number, int *parcel,
+				const struct sync_options *how, uint64_t number, int *archive,
 				struct err *e)
 {
 	scoped_round round = ROUND_INIT(workspace, record, how, number);
@@ -195,18 +195,18 @@ ssize_t workspace_count_changes(struct workspace *workspace, struct record *reco
 				      -1 :
 				      preview_merge(&round.merge, NULL, NULL, e);
 
-	*parcel = fd_take(&round.parcel);
+	*archive = fd_take(&round.archive);
 	return count;
 }
 
-/* The rest of the parcel still waits, and is from the old baseline. */
+/* The rest of the archive still waits, and is from the old baseline. */
 static int save_part(struct workspace *workspace, const struct record *record,
 		     const struct write_options *options, struct err *e)
 {
 	scoped_baseline applied = workspace->baseline;
 
 	workspace->baseline = (struct baseline){ 0 };
-	if (baseline_load(&workspace->baseline, record->folder, RECORD_WORKSPACE, e) < 0)
+	if (baseline_load(&workspace->baseline, record->dir, RECORD_WORKSPACE, e) < 0)
 		return -1;
 	for (struct file *file = baseline_at(&applied, 1); file < baseline_end(&applied); file++) {
 		if (!file->is_gits && !file->is_apart && !file->is_put_off &&
@@ -216,12 +216,12 @@ static int save_part(struct workspace *workspace, const struct record *record,
 	return workspace_save(workspace, record, e);
 }
 
-int workspace_apply(struct workspace *workspace, const struct record *record, int parcel,
+int workspace_apply(struct workspace *workspace, const struct record *record, int archive,
 		    uint64_t number, const struct write_options *options, struct err *e)
 {
 	scoped_round round = ROUND_INIT(workspace, (struct record *)record, NULL, number);
 
-	round.parcel = fcntl(parcel, F_DUPFD_CLOEXEC, 0);
+	round.archive = fcntl(archive, F_DUPFD_CLOEXEC, 0);
 	if (workspace_load(workspace, record, e) < 0 || open_merge(&round, true, e) < 0 ||
 	    write_back_settled(&round.merge, options->changes, e) < 0 ||
 	    write_round(&round, options, e) < 0)
@@ -230,15 +230,15 @@ int workspace_apply(struct workspace *workspace, const struct record *record, in
 				workspace_save(workspace, record, e);
 }
 
-static int write_elsewhere(struct workspace *workspace, const struct record *record, int parcel,
-			   int folder, struct changes *changes, struct err *e)
+static int write_elsewhere(struct workspace *workspace, const struct record *record, int archive,
+			   int dir, struct changes *changes, struct err *e)
 {
-	scoped_heap char *own = path_through(folder, "."), *path = realpath(own, NULL);
-	scoped_merge merge = workspace_merge(workspace, record, parcel);
+	scoped_heap char *own = path_at_fd(dir, "."), *path = realpath(own, NULL);
+	scoped_merge merge = workspace_merge(workspace, record, archive);
 
 	if (!path)
 		return fail_errno(e, "find the folder");
-	merge.folder = folder;
+	merge.dir = dir;
 	merge.root = path;
 	merge.is_for_copy = merge.is_last = true;
 	if (merge_open(&merge, e) < 0)
@@ -247,11 +247,11 @@ static int write_elsewhere(struct workspace *workspace, const struct record *rec
 }
 
 int workspace_export(struct workspace *workspace, struct record *record,
-		     const struct homecoming *how, int folder, struct err *e)
+		     const struct sync_options *how, int dir, struct err *e)
 {
-	scoped_fd parcel = workspace_fetch(workspace, record, how, store_random(), e);
+	scoped_fd archive = workspace_fetch(workspace, record, how, store_random(), e);
 
-	if (parcel < 0 || write_elsewhere(workspace, record, parcel, folder, how->changes, e) < 0)
+	if (archive < 0 || write_elsewhere(workspace, record, archive, dir, how->changes, e) < 0)
 		return wrap(e, "bring out the changes to %s", workspace->path);
 	return 0;
 }
@@ -260,17 +260,17 @@ int workspace_copy_out(struct record *record, const char *guest_path, const char
 		       struct changes *changes, struct err *e)
 {
 	scoped_workspace workspace = WORKSPACE_INIT;
-	scoped_fd parcel = transfer_pack(record, guest_path, host_path, -1, e);
+	scoped_fd archive = transfer_pack(record, guest_path, host_path, -1, e);
 
 	/* One that exists may be a link that a sandbox has planted, or hold a repository. */
-	if (parcel >= 0 && mkdir(host_path, 0777) < 0) {
+	if (archive >= 0 && mkdir(host_path, 0777) < 0) {
 		(void)fail_errno(e, "create %s", host_path);
 		return e->errnum == EEXIST ? advise(e, "name a new folder") : -1;
 	}
-	if (parcel < 0 || workspace_open_folder(&workspace, host_path, e) < 0 ||
-	    write_elsewhere(&workspace, record, parcel, workspace.folder, changes, e) < 0)
+	if (archive < 0 || workspace_open_dir(&workspace, host_path, e) < 0 ||
+	    write_elsewhere(&workspace, record, archive, workspace.dir, changes, e) < 0)
 		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
 	if (strcmp(guest_path, AGENT_WORKSPACE) == 0)
-		(void)renameat(record->folder, RECORD_UNRETURNED, record->folder, RECORD_RECOVERED);
+		(void)renameat(record->dir, RECORD_UNRETURNED, record->dir, RECORD_RECOVERED);
 	return 0;
 }

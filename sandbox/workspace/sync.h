@@ -7,29 +7,30 @@
 
 /* Does both; or only the first if no sync follows, and only the second for a read-only one. */
 must_check int workspace_sync(struct workspace *workspace, struct record *record,
-			      const struct homecoming *how, struct err *e);
+			      const struct sync_options *how, struct err *e);
 /* Only sends. Returns whether there was anything, or -1. */
 must_check int workspace_send_changes(struct workspace *workspace, struct record *record,
-				      const struct homecoming *how, struct err *e);
+				      const struct sync_options *how, struct err *e);
 
 /* After a crash or a stop, what had not reached the guest's disk would look deleted. */
-must_check int workspace_sync_disk(struct record *record, const struct homecoming *how,
+must_check int workspace_sync_disk(struct record *record, const struct sync_options *how,
 				   struct err *e);
 
-/* Returns a parcel of the guest's changes, for the sync that is to have @number. */
+/* Returns an archive of the guest's changes, for the sync that is to have @number. */
 int workspace_fetch(struct workspace *workspace, struct record *record,
-		    const struct homecoming *how, uint64_t number, struct err *e);
-/* Fetches such a @parcel, and returns how many changes a write-back would make of it, or -1. */
+		    const struct sync_options *how, uint64_t number, struct err *e);
+/* Fetches such a @archive, and returns how many changes a write-back would make of it, or -1. */
 must_check ssize_t workspace_count_changes(struct workspace *workspace, struct record *record,
-					   const struct homecoming *how, uint64_t number,
-					   int *parcel, struct err *e);
+					   const struct sync_options *how, uint64_t number,
+					   int *archive, struct err *e);
 /* Writes one back that was fetched earlier. */
-must_check int workspace_apply(struct workspace *workspace, const struct record *record, int parcel,
-			       uint64_t number, const struct write_options *options, struct err *e);
+must_check int workspace_apply(struct workspace *workspace, const struct record *record,
+			       int archive, uint64_t number, const struct write_options *options,
+			       struct err *e);
 
-/* Puts what is new or changed into the empty @folder instead. */
+/* Puts what is new or changed into the empty @dir instead. */
 must_check int workspace_export(struct workspace *workspace, struct record *record,
-				const struct homecoming *how, int folder, struct err *e);
+				const struct sync_options *how, int dir, struct err *e);
 /* Brings any folder out into a new one, as if it had been sent empty, and kills nothing. */
 must_check int workspace_copy_out(struct record *record, const char *guest_path,
 				  const char *host_path, struct changes *changes, struct err *e);

@@ -62,7 +62,7 @@ static int note_reversal(struct undoing *undoing, const struct item *old)
 	scoped_heap char *text = move.text;
 	scoped_heap char *back = xasprintf("%s %s %s", move.name, move.new, move.old);
 	return journal_add(&undoing->journal,
-			   &(struct parcel_entry){ { JOURNAL_MOVE }, old->entry.path, back }, -1,
+			   &(struct archive_entry){ { JOURNAL_MOVE }, old->entry.path, back }, -1,
 			   NO_VERSION);
 }
 
@@ -126,7 +126,7 @@ static int move_back(struct undoing *undoing, const struct item *step, struct er
 
 static int put_back(struct undoing *undoing, const struct item *old, const char *path)
 {
-	const struct parcel_entry entry = { old->entry.header, path, old->entry.target };
+	const struct archive_entry entry = { old->entry.header, path, old->entry.target };
 
 	if (lseek(undoing->steps.fd, (off_t)old->offset, SEEK_SET) < 0)
 		return -1;
@@ -140,7 +140,7 @@ static int put_beside(struct undoing *undoing, const struct item *old)
 	if (put_back(undoing, old, beside) < 0)
 		return -1;
 	changes_add(undoing->changes, CHANGE_CONFLICT, old->entry.path,
-		    old->entry.header.type == PARCEL_FOLDER, beside);
+		    old->entry.header.type == ARCHIVE_DIR, beside);
 	return 0;
 }
 
@@ -148,44 +148,43 @@ static int undo_step(struct undoing *undoing, const struct item *old, struct ver
 {
 	const char *path = old->entry.path;
 	const struct version was = version_of(old), now = version_at(&undoing->host, path);
-	const bool is_folder = now.type == PARCEL_FOLDER, was_folder = was.type == PARCEL_FOLDER;
+	const bool is_dir = now.type == ARCHIVE_DIR, was_dir = was.type == ARCHIVE_DIR;
 	/* A folder gets its mode last, so it may not have it yet. */
-	const bool is_as_left = versions_match(now, next) ||
-				(is_folder && next.type == PARCEL_FOLDER);
+	const bool is_as_left = versions_match(now, next) || (is_dir && next.type == ARCHIVE_DIR);
 
 	if (versions_match(now, was) || was.type == SPECIAL)
 		return 0;
 	if (was.type == ABSENT && !is_as_left) {
-		changes_add(undoing->changes, CHANGE_CONFLICT, path, is_folder, NULL)->note =
+		changes_add(undoing->changes, CHANGE_CONFLICT, path, is_dir, NULL)->note =
 			"you have changed it since, so it stays";
 		return 0;
 	}
-	if (!is_as_left && now.type != ABSENT && !(is_folder && was_folder))
+	if (!is_as_left && now.type != ABSENT && !(is_dir && was_dir))
 		return put_beside(undoing, old);
-	if (now.type != ABSENT && (was.type == ABSENT || is_folder != was_folder) &&
-	    tree_remove(&undoing->host, path, is_folder) < 0)
+	if (now.type != ABSENT && (was.type == ABSENT || is_dir != was_dir) &&
+	    tree_remove(&undoing->host, path, is_dir) < 0)
 		return errno != ENOTEMPTY ? -1 : was.type == ABSENT ? 0 : put_beside(undoing, old);
 	if (was.type != ABSENT && put_back(undoing, old, path) < 0)
 		return -1;
-	if (is_folder && was_folder)
+	if (is_dir && was_dir)
 		tree_defer_mode(&undoing->host, &old->entry);
 	changes_add(undoing->changes,
 		    was.type == ABSENT ? CHANGE_DELETED :
 		    now.type == ABSENT ? CHANGE_ADDED :
 					 CHANGE_MODIFIED,
-		    path, was.type == ABSENT ? is_folder : was_folder, NULL);
+		    path, was.type == ABSENT ? is_dir : was_dir, NULL);
 	return 0;
 }
 
 /* Or nothing could be taken out of one that the guest has made read-only. */
-static void open_up_folders(struct undoing *undoing)
+static void open_up_dirs(struct undoing *undoing)
 {
 	for (size_t i = 0; i < index_count(&undoing->steps.olds); i++) {
 		const struct version next = journal_next(&undoing->steps, i);
 		const char *path = index_at(&undoing->steps.olds, i)->entry.path, *name;
 		struct stat st;
 
-		if (next.type != PARCEL_FOLDER || (next.mode & S_IRWXU) == S_IRWXU ||
+		if (next.type != ARCHIVE_DIR || (next.mode & S_IRWXU) == S_IRWXU ||
 		    tree_stat(&undoing->host, path, &st) < 0 || !S_ISDIR(st.st_mode))
 			continue;
 
@@ -204,7 +203,7 @@ static int reverse(struct undoing *undoing, struct err *e)
 		    check_move(undoing, index_at(olds, i), e) < 0)
 			return -1;
 	}
-	open_up_folders(undoing);
+	open_up_dirs(undoing);
 	for (size_t i = index_count(olds); i--;) {
 		if (is_due(undoing, index_at(olds, i)) &&
 		    note_reversal(undoing, index_at(olds, i)) < 0)
@@ -237,10 +236,10 @@ static int fail_for_none(const char *path, bool redoes, struct err *e)
 		    redoes ? "undo in" : "write-back to", path, redoes ? "reverse" : "undo");
 }
 
-int undo_last(int folder, const char *path, bool redoes, struct changes *changes, struct err *e)
+int undo_last(int dir, const char *path, bool redoes, struct changes *changes, struct err *e)
 {
-	scoped_fd turn = store_await_turn(path, e);
-	scoped_fd journals = turn < 0 ? -1 : journals_open(path, false, e);
+	scoped_fd lock = store_lock(path, e);
+	scoped_fd journals = lock < 0 ? -1 : journals_open(path, false, e);
 	scoped_buffer names = { 0 };
 
 	if (journals < 0)
@@ -252,7 +251,7 @@ int undo_last(int folder, const char *path, bool redoes, struct changes *changes
 	const char *name = (char *)names.bytes;
 	scoped(undoing_close) struct undoing undoing = {
 		path,
-		merge_tree(folder),
+		merge_tree(dir),
 		JOURNAL_STEPS_INIT,
 		JOURNAL_INIT(journals, redoes ? JOURNAL_WRITE : JOURNAL_UNDO),
 		changes,
@@ -281,7 +280,7 @@ static json_t *describe(int journals, const char *name, struct err *e)
 	}
 	fstat(steps.fd, &st);
 	for (size_t i = 0; i < index_count(&steps.olds); i++) {
-		const struct parcel_entry *old = &index_at(&steps.olds, i)->entry;
+		const struct archive_entry *old = &index_at(&steps.olds, i)->entry;
 
 		if (old->header.type != JOURNAL_MOVE && count++ < PATHS_LISTED_MAX)
 			json_array_append_new(paths, json_printable(old->path));
@@ -292,8 +291,8 @@ static json_t *describe(int journals, const char *name, struct err *e)
 
 json_t *undo_list(const char *path, struct err *e)
 {
-	scoped_fd turn = store_await_turn(path, e);
-	scoped_fd journals = turn < 0 ? -1 : journals_open(path, false, e);
+	scoped_fd lock = store_lock(path, e);
+	scoped_fd journals = lock < 0 ? -1 : journals_open(path, false, e);
 	scoped_buffer names = { 0 };
 
 	if (journals < 0)

@@ -10,18 +10,19 @@
 #include "sandbox/workspace/baseline.h"
 #include "sandbox/workspace/git/git.h"
 
-#define PATIENCE_NS (60 * NS_PER_S)
-#define PARCEL_MAX (256 * MiB) /* with more than this, something has surely changed */
+#define TIMEOUT_NS (60 * NS_PER_S)
+#define ARCHIVE_MAX (256 * MiB) /* with more than this, something has surely changed */
 
 bool unreturned_may_exist(const struct record *record)
 {
-	return json_object_get(record->json, "workspace") || record_has(record, RECORD_UNRETURNED);
+	return json_object_get(record->json, "workspace") ||
+	       record_has_flag(record, RECORD_UNRETURNED);
 }
 
 void unreturned_note_synced(const struct record *record)
 {
 	if (!json_object_get(record->json, RECORD_IS_UNSYNCED))
-		(void)renameat(record->folder, RECORD_UNSYNCED_WORKSPACE, record->folder,
+		(void)renameat(record->dir, RECORD_UNSYNCED_WORKSPACE, record->dir,
 			       RECORD_WORKSPACE);
 }
 
@@ -31,24 +32,24 @@ static int fetch(const struct record *record, struct vm *vm, uint64_t sync_numbe
 	scoped_heap char *from = xasprintf("%" PRIx64, sync_number),
 			 *to = xasprintf("%" PRIx64, store_random());
 	char *excludes = (char *)text_at(json_object_get(record->json, "workspace"), "excludes");
-	scoped_fd parcel = store_nameless_file(e);
+	scoped_fd archive = store_temporary_file(e);
 	const struct exec_request request = {
-		.command = &(struct command_spec){ (char *[]){ CHORE_SYNC_WORKSPACE, size_max, from,
-							       to, excludes, NULL },
-						   .is_chore = true },
-		.fds = { -1, parcel, -1 },
+		.command = &(struct command_spec){ (char *[]){ BUILTIN_SYNC_WORKSPACE, size_max,
+							       from, to, excludes, NULL },
+						   .is_builtin = true },
+		.fds = { -1, archive, -1 },
 		.signal_fd = -1,
 		.fails_if_writes_wait = true,
-		.timeout_ns = PATIENCE_NS,
-		.output_max = PARCEL_MAX,
+		.timeout_ns = TIMEOUT_NS,
+		.output_max = ARCHIVE_MAX,
 	};
 	struct exec_result result;
 
-	if (parcel < 0 || vm_exec(vm, &request, &result, e) < 0 || result.how != EXEC_EXITED ||
+	if (archive < 0 || vm_exec(vm, &request, &result, e) < 0 || result.how != EXEC_EXITED ||
 	    result.code != 0)
 		return -1;
-	lseek(parcel, 0, SEEK_SET);
-	return fd_take(&parcel);
+	lseek(archive, 0, SEEK_SET);
+	return fd_take(&archive);
 }
 
 /* `git status` writes the index. */
@@ -56,7 +57,7 @@ static bool has_changes(const struct baseline *baseline)
 {
 	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
 		if (!versions_match(file->guest, file->seen) &&
-		    strcmp(git_folder_end(file->path) ?: "", "/index") != 0)
+		    strcmp(git_dir_end(file->path) ?: "", "/index") != 0)
 			return true;
 	}
 	return false;
@@ -64,19 +65,19 @@ static bool has_changes(const struct baseline *baseline)
 
 bool unreturned_exist(const struct record *record, struct vm *vm)
 {
-	const char *name = record_has(record, RECORD_WORKSPACE) ? RECORD_WORKSPACE :
-								  RECORD_UNSYNCED_WORKSPACE;
+	const char *name = record_has_flag(record, RECORD_WORKSPACE) ? RECORD_WORKSPACE :
+								       RECORD_UNSYNCED_WORKSPACE;
 	scoped_baseline baseline = { 0 };
 	scoped_index arrived = { 0 };
 	struct err ignored;
 
-	if (record_has(record, RECORD_REVIEW) || record_has(record, RECORD_UNDONE) ||
-	    baseline_load(&baseline, record->folder, name, &ignored) < 0)
+	if (record_has_flag(record, RECORD_REVIEW) || record_has_flag(record, RECORD_UNDONE) ||
+	    baseline_load(&baseline, record->dir, name, &ignored) < 0)
 		return true;
 
-	scoped_fd parcel = fetch(record, vm, baseline.sync_number, &ignored);
-	if (parcel < 0 ||
-	    index_read(&arrived, parcel, transfer_size_max(record->size), &ignored) < 0)
+	scoped_fd archive = fetch(record, vm, baseline.sync_number, &ignored);
+	if (archive < 0 ||
+	    index_read(&arrived, archive, transfer_size_max(record->size), &ignored) < 0)
 		return true;
 	baseline_take_arrived(&baseline, &arrived);
 	return has_changes(&baseline);

@@ -31,7 +31,7 @@ static void expect(struct update *update, const char *path, unsigned flags)
 	const struct file *file = baseline_find(update->merge->baseline, path);
 	const struct version version = file ? file->guest : NO_VERSION;
 	struct item *item = index_add(&update->expected,
-				      &(struct parcel_entry){
+				      &(struct archive_entry){
 					      { version.type, .mode = version.mode }, path, "" });
 
 	item->hash = version.hash;
@@ -64,10 +64,10 @@ static bool differs(struct update *update, const struct item *item, struct file 
 		return true;
 
 	const bool is_sure = tree_stat(&update->scan.host, file->path, &st) == 0 &&
-			     parcel_stamp_is_sure(&st, realtime_ns());
+			     archive_stamp_is_sure(&st, realtime_ns());
 	if (!versions_match(version_at(&update->scan.host, file->path), file->base))
 		return true;
-	file->stamp = is_sure ? parcel_stamp(file->path, &st) : 0;
+	file->stamp = is_sure ? archive_stamp(file->path, &st) : 0;
 	return false;
 }
 
@@ -101,7 +101,7 @@ static void choose_new_and_changed(struct update *update)
 		const struct item *item = index_at(found, i);
 		const char *path = item->entry.path;
 		struct file *file = baseline_find(update->merge->baseline, path);
-		const bool is_folder = item->entry.header.type == PARCEL_FOLDER;
+		const bool is_dir = item->entry.header.type == ARCHIVE_DIR;
 
 		if (skipped && path_is_beneath(path, skipped))
 			continue;
@@ -109,13 +109,13 @@ static void choose_new_and_changed(struct update *update)
 		if (merge_is_copy_name(path) && !(file && file->base.type != ABSENT))
 			skipped = path;
 		else if ((item->flags & (SCAN_WITHHELD | SCAN_LEFTOVER)) || !may_change(file) ||
-			 (git_folder_end(path) && file && file->base.type != ABSENT) ||
+			 (git_dir_end(path) && file && file->base.type != ABSENT) ||
 			 scan_is_as_base(item, file) || !differs(update, item, file))
 			continue;
 		else
 			send_item(update, item,
 				  file && file->base.type != ABSENT &&
-						  (file->base.type == PARCEL_FOLDER) != is_folder ?
+						  (file->base.type == ARCHIVE_DIR) != is_dir ?
 					  EXPECTATION_REMOVES :
 					  0);
 	}
@@ -126,7 +126,7 @@ static void choose_deleted(struct update *update)
 	const struct baseline *baseline = update->merge->baseline;
 
 	for (struct file *file = baseline_at(baseline, 1); file < baseline_end(baseline); file++) {
-		if (file->base.type != ABSENT && may_change(file) && !git_folder_end(file->path) &&
+		if (file->base.type != ABSENT && may_change(file) && !git_dir_end(file->path) &&
 		    !index_find(&update->scan.found, file->path))
 			expect(update, file->path, EXPECTATION_REMOVES);
 	}
@@ -157,7 +157,7 @@ static int choose_gits(struct update *update, struct err *e)
 		static const char *const names[] = { GIT_HEAD, "packed-refs" };
 
 		for (size_t i = 0; i < ARRAY_SIZE(names) && index_count(&locks); i++) {
-			scoped_heap char *path = path_join(checkout->guest_folder, names[i]);
+			scoped_heap char *path = path_join(checkout->guest_dir, names[i]);
 
 			expect(update, path, EXPECTATION_IS_VITAL);
 		}
@@ -207,16 +207,16 @@ static int pack(struct update *update, struct scan_packer *packer, struct err *e
 
 /* Returns whether the guest has taken any, or -1. */
 static int deliver(struct update *update, struct record *record, int input,
-		   const struct homecoming *how, struct err *e)
+		   const struct sync_options *how, struct err *e)
 {
 	scoped_heap char *number = xasprintf("%" PRIx64, update->merge->baseline->sync_number);
-	scoped_fd output = store_nameless_file(e);
-	const struct chore chore = {
-		.arguments = (char *[]){ CHORE_UPDATE_WORKSPACE, number, NULL },
+	scoped_fd output = store_temporary_file(e);
+	const struct builtin builtin = {
+		.argv = (char *[]){ BUILTIN_UPDATE_WORKSPACE, number, NULL },
 		.input = input,
 		.output = output,
 		.signal_fd = how->signal_fd,
-		.output_max = PARCEL_NAMES_MAX,
+		.output_max = ARCHIVE_NAMES_MAX,
 		.timeout_ns = how->timeout_ns,
 		.fails_if_writes_wait = true,
 		.event = "copy-in",
@@ -226,16 +226,16 @@ static int deliver(struct update *update, struct record *record, int input,
 	scoped_buffer paths = { 0 };
 
 	lseek(input, 0, SEEK_SET);
-	if (output < 0 || visit_chore(record, &chore, e) < 0)
+	if (output < 0 || visit_builtin(record, &builtin, e) < 0)
 		return -1;
-	if (file_read_whole(output, PARCEL_NAMES_MAX, &paths) < 0)
+	if (file_read_whole(output, ARCHIVE_NAMES_MAX, &paths) < 0)
 		return fail_errno(e, "read the sandbox's answer");
 
 	struct message rest = { .bytes = paths.bytes, .len = paths.len };
 	for (const char *path; (path = message_take_text(&rest));) {
 		struct item *item = index_find(&update->expected, path);
 
-		if (strcmp(path, PARCEL_ROOT) == 0)
+		if (strcmp(path, ARCHIVE_ROOT) == 0)
 			return false;
 		if (item)
 			item->flags |= IS_LEFT_ALONE;
@@ -249,7 +249,7 @@ static void remember(struct update *update, const struct index *packed, struct c
 
 	for (size_t i = 0; i < index_count(&update->expected); i++) {
 		const struct item *expected = index_at(&update->expected, i);
-		const char *path = expected->entry.path, *within = git_folder_end(path);
+		const char *path = expected->entry.path, *within = git_dir_end(path);
 		const struct item *sent = index_find(packed, path);
 
 		if ((expected->flags & IS_LEFT_ALONE) ||
@@ -260,24 +260,24 @@ static void remember(struct update *update, const struct index *packed, struct c
 		file_agree(file, version_of(sent), sent ? sent->stamp : 0);
 		if (!within || !*within)
 			changes_add(changes, CHANGE_SENT, path,
-				    version_of(sent ?: expected).type == PARCEL_FOLDER, NULL)
+				    version_of(sent ?: expected).type == ARCHIVE_DIR, NULL)
 				->note = sent ? NULL : "deleted";
 	}
 	baseline_sort(baseline);
 }
 
 static enum update_result send_chosen(struct update *update, struct record *record,
-				      const struct homecoming *how, struct err *e)
+				      const struct sync_options *how, struct err *e)
 {
 	struct merge *merge = update->merge;
-	const int parcel = blobs_own(merge->blobs, store_nameless_file(e));
+	const int archive = blobs_own(merge->blobs, store_temporary_file(e));
 	scoped_scan_packer packer = { 0 };
 
-	scan_packer_begin(&packer, &update->scan, parcel, merge->size_max);
+	scan_packer_begin(&packer, &update->scan, archive, merge->size_max);
 
-	const int has_taken = parcel < 0 || pack(update, &packer, e) < 0 ?
+	const int has_taken = archive < 0 || pack(update, &packer, e) < 0 ?
 				      -1 :
-				      deliver(update, record, parcel, how, e);
+				      deliver(update, record, archive, how, e);
 	if (has_taken <= 0)
 		return has_taken < 0 ? UPDATE_FAILED : UPDATE_OVERTAKEN;
 	remember(update, &packer.packed, how->changes);
@@ -285,7 +285,7 @@ static enum update_result send_chosen(struct update *update, struct record *reco
 }
 
 enum update_result update_guest(struct workspace *workspace, struct record *record,
-				struct merge *merge, const struct homecoming *how, struct err *e)
+				struct merge *merge, const struct sync_options *how, struct err *e)
 {
 	scoped_secrets secrets = { 0 };
 	scoped(update_free) struct update update = { merge, workspace_scan(workspace, &secrets) };
@@ -297,7 +297,7 @@ enum update_result update_guest(struct workspace *workspace, struct record *reco
 				       "it, and resume it with --boot";
 		return UPDATE_NOT_NEEDED;
 	}
-	if (scan_folder(&update.scan, e) < 0 || choose_gits(&update, e) < 0)
+	if (scan_dir(&update.scan, e) < 0 || choose_gits(&update, e) < 0)
 		return UPDATE_FAILED;
 	scan_report(&update.scan, merge->baseline, how->changes);
 	scan_note_leftovers(&update.scan, merge->baseline);

@@ -10,5 +10,5 @@ enum update_result { UPDATE_FAILED = -1, UPDATE_NOT_NEEDED, UPDATE_DONE, UPDATE_
  * has used Git since, the update is overtaken, and nothing is changed.
  */
 must_check enum update_result update_guest(struct workspace *workspace, struct record *record,
-					   struct merge *merge, const struct homecoming *how,
+					   struct merge *merge, const struct sync_options *how,
 					   struct err *e);

@@ -7,14 +7,14 @@
 #include "sandbox/store/store.h"
 #include "sandbox/workspace/git/git.h"
 
-#define BASELINE "baseline" /* in a head start's folder */
+#define BASELINE "baseline" /* in a workspace cache's folder */
 
 struct amount {
 	uint64_t entries, bytes;
 };
 
 /* Below these, a save takes longer than it spares. */
-static const struct amount worth_a_head_start = { 1000, 16 * MiB },
+static const struct amount worth_a_workspace_cache = { 1000, 16 * MiB },
 			   worth_another = { 100, 4 * MiB };
 
 static void forget_shipment(struct workspace *workspace)
@@ -59,7 +59,7 @@ static void list_removed(struct workspace *workspace, const struct scan_packer *
 
 		if (old->base.type == ABSENT ||
 		    (is_to_be_sent(found) && scan_is_as_base(found, old)) ||
-		    (old->base.type == PARCEL_FOLDER && new.type == PARCEL_FOLDER))
+		    (old->base.type == ARCHIVE_DIR && new.type == ARCHIVE_DIR))
 			continue;
 		buffer_append(&shipment->removed, old->path, strlen(old->path) + 1);
 		shipment->has_lost_any |= new.type != old->base.type || new.hash != old->base.hash;
@@ -68,7 +68,7 @@ static void list_removed(struct workspace *workspace, const struct scan_packer *
 	}
 }
 
-/* The baseline is that of the head start, or empty, and becomes what the guest will have. */
+/* The baseline is that of the workspace cache, or empty, and becomes what the guest will have. */
 static int pack(struct workspace *workspace, struct vm_size size, struct err *e)
 {
 	struct shipment *shipment = &workspace->shipment;
@@ -77,10 +77,9 @@ static int pack(struct workspace *workspace, struct vm_size size, struct err *e)
 
 	git_begin_job();
 	scan.is_first = true;
-	shipment->parcel = blobs_own(&workspace->blobs, store_nameless_file(e));
-	scan_packer_begin(&packer, &scan, shipment->parcel, transfer_size_max(size));
-	if (shipment->parcel < 0 || scan_folder(&scan, e) < 0 ||
-	    pack_new(workspace, &packer, e) < 0)
+	shipment->archive = blobs_own(&workspace->blobs, store_temporary_file(e));
+	scan_packer_begin(&packer, &scan, shipment->archive, transfer_size_max(size));
+	if (shipment->archive < 0 || scan_dir(&scan, e) < 0 || pack_new(workspace, &packer, e) < 0)
 		return -1;
 	shipment->entries = index_count(&packer.packed);
 	shipment->bytes = packer.packer.size;
@@ -99,20 +98,20 @@ static int pack(struct workspace *workspace, struct vm_size size, struct err *e)
 }
 
 /* What a guest's memory once had cannot be erased from it. */
-static void find_head_start(struct head_start *start, struct vm_size size)
+static void find_workspace_cache(struct workspace_cache *start, struct vm_size size)
 {
-	struct workspace *workspace = container_of(start, struct workspace, head_start);
-	struct err ignored; /* without a head start it is all tried again */
+	struct workspace *workspace = container_of(start, struct workspace, workspace_cache);
+	struct err ignored; /* without a workspace cache it is all tried again */
 
-	head_start_hold(start);
-	if (start->folder >= 0 &&
-	    (baseline_load(&workspace->baseline, start->folder, BASELINE, &ignored) < 0 ||
+	workspace_cache_hold(start);
+	if (start->dir >= 0 &&
+	    (baseline_load(&workspace->baseline, start->dir, BASELINE, &ignored) < 0 ||
 	     pack(workspace, size, &ignored) < 0 ||
 	     (start->has_memory && workspace->shipment.has_lost_any)))
-		head_start_discard(start);
+		workspace_cache_discard(start);
 }
 
-void sending_prepare(struct workspace *workspace, struct sandbox_spec *spec, const char *user)
+void upload_prepare(struct workspace *workspace, struct sandbox_spec *spec, const char *user)
 {
 	const struct buffer *secrets = &workspace->secrets.values;
 	scoped_buffer subject = { 0 };
@@ -127,9 +126,9 @@ void sending_prepare(struct workspace *workspace, struct sandbox_spec *spec, con
 		      spec->size.disk_mib, workspace->excludes, workspace->includes,
 		      workspace->path);
 	buffer_append(&subject, secrets->bytes, secrets->len);
-	spec->head_start = &workspace->head_start;
-	spec->head_start->find = find_head_start;
-	head_start_name(spec->head_start, &subject);
+	spec->workspace_cache = &workspace->workspace_cache;
+	spec->workspace_cache->find = find_workspace_cache;
+	workspace_cache_name(spec->workspace_cache, &subject);
 }
 
 struct sending {
@@ -141,14 +140,14 @@ struct sending {
 static int ask(const struct sending *sending, char *name, int input, const char *event,
 	       struct err *e)
 {
-	const struct chore chore = {
+	const struct builtin builtin = {
 		(char *[]){ name, NULL }, sending->user,  input, -1, -1, .event = event,
 		sending->workspace->path, AGENT_WORKSPACE
 	};
 
 	if (input >= 0)
 		lseek(input, 0, SEEK_SET);
-	return visit_chore(sending->record, &chore, e);
+	return visit_builtin(sending->record, &builtin, e);
 }
 
 static int remove_what_is_gone(const struct sending *sending, struct err *e)
@@ -160,21 +159,21 @@ static int remove_what_is_gone(const struct sending *sending, struct err *e)
 
 	scoped_fd list = file_in_memory(paths->bytes, paths->len);
 	return list < 0 ? fail_errno(e, "list what is gone") :
-			  ask(sending, CHORE_UNSTOCK_WORKSPACE, list, NULL, e);
+			  ask(sending, BUILTIN_ERASE_FROM_LOWER, list, NULL, e);
 }
 
-static int save_head_start(const struct sending *sending, struct err *e)
+static int save_workspace_cache(const struct sending *sending, struct err *e)
 {
 	struct workspace *workspace = sending->workspace;
-	scoped_draft draft = DRAFT_INIT;
+	scoped_staging staging = STAGING_INIT;
 
-	if (!head_start_can_be_erased() ||
+	if (!workspace_cache_can_be_erased() ||
 	    workspace_store_blobs(workspace, sending->record, IN_CACHE, e) < 0 ||
-	    draft_begin(&draft, e) < 0 ||
-	    keeper_ask(sending->record, KEEPER_SNAPSHOT, draft.folder, e) <= 0 ||
-	    baseline_save(&workspace->baseline, draft.folder, BASELINE, IN_CACHE, e) < 0)
+	    staging_begin(&staging, e) < 0 ||
+	    keeper_ask(sending->record, KEEPER_SNAPSHOT, staging.dir, e) <= 0 ||
+	    baseline_save(&workspace->baseline, staging.dir, BASELINE, IN_CACHE, e) < 0)
 		return -1;
-	return head_start_commit(&workspace->head_start, &draft, e);
+	return workspace_cache_commit(&workspace->workspace_cache, &staging, e);
 }
 
 static bool reaches(const struct shipment *shipment, struct amount bar)
@@ -185,37 +184,38 @@ static bool reaches(const struct shipment *shipment, struct amount bar)
 static int send_on_top(const struct sending *sending, struct err *e)
 {
 	const struct shipment *shipment = &sending->workspace->shipment;
-	struct head_start *start = &sending->workspace->head_start;
+	struct workspace_cache *start = &sending->workspace->workspace_cache;
 
 	if (remove_what_is_gone(sending, e) < 0 ||
-	    ask(sending, CHORE_STOCK_WORKSPACE, shipment->parcel, "copy-in", e) < 0) {
-		head_start_discard(start);
+	    ask(sending, BUILTIN_ADD_TO_LOWER, shipment->archive, "copy-in", e) < 0) {
+		workspace_cache_discard(start);
 		return -1;
 	}
 	/* If this fails, the next sandbox only has more to be sent. The store may have been pruned.
 	 */
-	if (reaches(shipment, worth_another) && (start->folder < 0 || head_start_is_stored(start)))
-		(void)!save_head_start(sending, &(struct err){ 0 });
-	fd_drop(&start->folder);
-	return ask(sending, CHORE_MOUNT_WORKSPACE, -1, NULL, e);
+	if (reaches(shipment, worth_another) &&
+	    (start->dir < 0 || workspace_cache_is_stored(start)))
+		(void)!save_workspace_cache(sending, &(struct err){ 0 });
+	fd_drop(&start->dir);
+	return ask(sending, BUILTIN_MOUNT_WORKSPACE, -1, NULL, e);
 }
 
 static int pack_and_send(const struct sending *sending, struct err *e)
 {
 	struct workspace *workspace = sending->workspace;
 
-	if (workspace->head_start.folder >= 0)
+	if (workspace->workspace_cache.dir >= 0)
 		return send_on_top(sending, e);
 	forget_shipment(workspace);
 	if (pack(workspace, sending->record->size, e) < 0)
 		return -1;
-	if (reaches(&workspace->shipment, worth_a_head_start))
+	if (reaches(&workspace->shipment, worth_a_workspace_cache))
 		return send_on_top(sending, e);
-	return ask(sending, CHORE_OPEN_WORKSPACE, workspace->shipment.parcel, "copy-in", e);
+	return ask(sending, BUILTIN_OPEN_WORKSPACE, workspace->shipment.archive, "copy-in", e);
 }
 
-int sending_send(struct workspace *workspace, struct record *record, const char *user,
-		 struct changes *changes, struct err *e)
+int upload_send(struct workspace *workspace, struct record *record, const char *user,
+		struct changes *changes, struct err *e)
 {
 	workspace->suffix = (uint32_t)record->identity;
 	if (pack_and_send(&(struct sending){ workspace, record, user }, e) < 0)

@@ -13,9 +13,9 @@
 
 void workspace_close(struct workspace *workspace)
 {
-	fd_drop(&workspace->folder);
-	fd_drop(&workspace->turn);
-	fd_drop(&workspace->head_start.folder);
+	fd_drop(&workspace->dir);
+	fd_drop(&workspace->lock);
+	fd_drop(&workspace->workspace_cache.dir);
 	baseline_free(&workspace->baseline);
 	blobs_free(&workspace->blobs);
 	secrets_free(&workspace->secrets);
@@ -26,13 +26,13 @@ void workspace_close(struct workspace *workspace)
 	free(workspace->includes);
 }
 
-int workspace_open_folder(struct workspace *workspace, const char *path, struct err *e)
+int workspace_open_dir(struct workspace *workspace, const char *path, struct err *e)
 {
-	workspace->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (workspace->folder < 0)
+	workspace->dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (workspace->dir < 0)
 		return fail_errno(e, "open the workspace '%s'", path);
 
-	scoped_heap char *own = path_through(workspace->folder, ".");
+	scoped_heap char *own = path_at_fd(workspace->dir, ".");
 	workspace->path = realpath(own, NULL) ?: xstrdup(path);
 	return 0;
 }
@@ -72,9 +72,9 @@ int workspace_open(struct workspace *workspace, const char *text, char *const *e
 	workspace->is_read_only = colon && strcmp(colon, READ_ONLY) == 0;
 	if (workspace->is_read_only)
 		*colon = '\0';
-	if (workspace_open_folder(workspace, given, e) < 0)
+	if (workspace_open_dir(workspace, given, e) < 0)
 		return -1;
-	if (workspace_writes_back(workspace) && faccessat(workspace->folder, ".", W_OK, 0) < 0) {
+	if (workspace_writes_back(workspace) && faccessat(workspace->dir, ".", W_OK, 0) < 0) {
 		(void)fail_errno(e, "write to the workspace '%s'", given);
 		return advise(e, "add '" READ_ONLY "' to bring nothing back");
 	}
@@ -96,7 +96,7 @@ int workspace_reopen(struct workspace *workspace, json_t *description, struct er
 {
 	workspace->excludes = xstrdup(text_at(description, "excludes"));
 	workspace->includes = xstrdup(text_at(description, "includes"));
-	if (workspace_open_folder(workspace, text_at(description, "path"), e) < 0)
+	if (workspace_open_dir(workspace, text_at(description, "path"), e) < 0)
 		return -1;
 	/* Another sandbox, whose workspace holds this one, may have planted it. */
 	if (strcmp(workspace->path, text_at(description, "path")) != 0)
@@ -107,9 +107,9 @@ int workspace_reopen(struct workspace *workspace, json_t *description, struct er
 	return 0;
 }
 
-struct merge workspace_merge(struct workspace *workspace, const struct record *record, int parcel)
+struct merge workspace_merge(struct workspace *workspace, const struct record *record, int archive)
 {
-	return (struct merge){ workspace->folder, parcel,
+	return (struct merge){ workspace->dir,	  archive,
 			       workspace->path,	  workspace->excludes,
 			       record->id,	  &workspace->baseline,
 			       &workspace->blobs, transfer_size_max(record->size),
@@ -118,14 +118,14 @@ struct merge workspace_merge(struct workspace *workspace, const struct record *r
 
 struct scan workspace_scan(struct workspace *workspace, const struct secrets *secrets)
 {
-	return (struct scan){ workspace->folder,   workspace->path, workspace->excludes,
+	return (struct scan){ workspace->dir,	   workspace->path, workspace->excludes,
 			      workspace->includes, secrets,	    &workspace->baseline,
 			      &workspace->blobs };
 }
 
 static void add_hash(struct buffer *hashes, struct version version)
 {
-	if (version.type == PARCEL_FILE || version.type == PARCEL_SYMLINK)
+	if (version.type == ARCHIVE_FILE || version.type == ARCHIVE_SYMLINK)
 		buffer_append(hashes, &version.hash, sizeof(version.hash));
 }
 
@@ -142,12 +142,12 @@ int workspace_store_blobs(struct workspace *workspace, const struct record *reco
 			add_hash(&needed, file->seen);
 		if (is_git_state)
 			add_hash(&needed, file->base);
-		else if (!git_folder_end(file->path))
+		else if (!git_dir_end(file->path))
 			add_hash(&needed_if_text, file->base);
 	}
 	hashes_sort(&needed);
 	hashes_sort(&needed_if_text);
-	workspace->blobs.folder = record->folder;
+	workspace->blobs.dir = record->dir;
 
 	const int result = blobs_store(&workspace->blobs, &needed, &needed_if_text, durability, e);
 	blobs_free(&workspace->blobs);
@@ -157,7 +157,7 @@ int workspace_store_blobs(struct workspace *workspace, const struct record *reco
 /* Until a pause has synced the guest's disk, a boot from that would make files look deleted. */
 static const char *baseline_name(const struct workspace *workspace, const struct record *record)
 {
-	return workspace->is_for_run && !record_has(record, RECORD_WORKSPACE) ?
+	return workspace->is_for_run && !record_has_flag(record, RECORD_WORKSPACE) ?
 		       RECORD_UNSYNCED_WORKSPACE :
 		       RECORD_WORKSPACE;
 }
@@ -169,14 +169,14 @@ int workspace_save(struct workspace *workspace, const struct record *record, str
 	baseline_end_sync(&workspace->baseline);
 	if (workspace_store_blobs(workspace, record, durability, e) < 0)
 		return -1;
-	return baseline_save(&workspace->baseline, record->folder, baseline_name(workspace, record),
+	return baseline_save(&workspace->baseline, record->dir, baseline_name(workspace, record),
 			     durability, e);
 }
 
 int workspace_load(struct workspace *workspace, const struct record *record, struct err *e)
 {
 	blobs_free(&workspace->blobs);
-	workspace->blobs.folder = record->folder;
-	return baseline_load(&workspace->baseline, record->folder, baseline_name(workspace, record),
+	workspace->blobs.dir = record->dir;
+	return baseline_load(&workspace->baseline, record->dir, baseline_name(workspace, record),
 			     e);
 }

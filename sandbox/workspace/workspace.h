@@ -5,19 +5,19 @@
 #include "sandbox/workspace/merge.h"
 #include "sandbox/workspace/scan.h"
 
-/* The first parcel, which is packed before the sandbox is made if there is a head start. */
+/* The first archive, which is packed before the sandbox is made if there is a workspace cache. */
 struct shipment {
-	int parcel;		 /* belongs to the blobs; or 0 */
-	struct buffer removed;	 /* the paths that must leave the head start, each with a NUL */
+	int archive;	       /* belongs to the blobs; or 0 */
+	struct buffer removed; /* the paths that must leave the workspace cache, each with a NUL */
 	uint64_t entries, bytes; /* that differ from it */
-	bool has_lost_any;	 /* some content of the head start is no longer the host's */
+	bool has_lost_any;	 /* some content of the workspace cache is no longer the host's */
 	struct changes not_sent;
 };
 
 struct workspace {
 	char *path;
-	char *excludes, *includes; /* for parcel_excludes() */
-	int folder, turn;
+	char *excludes, *includes; /* for archive_excludes() */
+	int dir, lock;
 	bool is_read_only;
 	bool is_left_alone; /* since its changes are exported */
 	bool is_for_run;    /* the guest does not sync its disk after it has been sent the folder */
@@ -26,13 +26,13 @@ struct workspace {
 	struct baseline baseline;
 	struct blobs blobs;
 
-	struct head_start head_start;
+	struct workspace_cache workspace_cache;
 	struct secrets secrets;
 	struct shipment shipment;
 };
 
 #define WORKSPACE_INIT \
-	{ .folder = -1, .turn = -1, .blobs.folder = -1, .head_start = HEAD_START_INIT }
+	{ .dir = -1, .lock = -1, .blobs.dir = -1, .workspace_cache = WORKSPACE_CACHE_INIT }
 
 void workspace_close(struct workspace *workspace);
 #define scoped_workspace scoped(workspace_close) struct workspace
@@ -45,13 +45,13 @@ static inline bool workspace_writes_back(const struct workspace *workspace)
 /* @text is DIR or DIR:ro. The lists end with NULL, or are NULL. */
 must_check int workspace_open(struct workspace *workspace, const char *text, char *const *excludes,
 			      char *const *includes, struct err *e);
-must_check int workspace_open_folder(struct workspace *workspace, const char *path, struct err *e);
+must_check int workspace_open_dir(struct workspace *workspace, const char *path, struct err *e);
 /* What a sandbox's description says of it; and the reverse. NULL on failure. */
 json_t *workspace_describe(const struct workspace *workspace, struct err *e);
 must_check int workspace_reopen(struct workspace *workspace, json_t *description, struct err *e);
 
 /* How a sync is done. */
-struct homecoming {
+struct sync_options {
 	int signal_fd;
 	uint64_t timeout_ns;
 	struct changes *changes;
@@ -59,7 +59,7 @@ struct homecoming {
 };
 
 /* These are yet to be opened, or run. */
-struct merge workspace_merge(struct workspace *workspace, const struct record *record, int parcel);
+struct merge workspace_merge(struct workspace *workspace, const struct record *record, int archive);
 struct scan workspace_scan(struct workspace *workspace, const struct secrets *secrets);
 
 /* Stores the blobs that the baseline needs in the sandbox's folder. */

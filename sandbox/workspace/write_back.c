@@ -24,7 +24,7 @@ struct writer {
 	const struct write_options *options;
 	struct journal journal, held;
 	struct buffer steps;
-	json_t *holders; /* for each linked file of the parcel, where the host has its content */
+	json_t *holders; /* for each linked file of the archive, where the host has its content */
 	uint64_t held_size;
 	bool needs_sync;
 	size_t failures;
@@ -55,21 +55,20 @@ static void report(struct writer *writer, const struct step *step)
 {
 	struct changes *changes = writer->options->changes;
 	const char *path = step->kind == CHANGE_CONFLICT ? step->file->path : path_of(step);
-	const char *within = git_folder_end(path);
-	const enum parcel_type type = step->next.type ?: step->host.type ?: step->file->base.type;
+	const char *within = git_dir_end(path);
+	const enum archive_type type = step->next.type ?: step->host.type ?: step->file->base.type;
 
 	if (within && *within) {
-		scoped_heap char *folder = xasprintf("%.*s/", (int)(within - path), path);
+		scoped_heap char *dir = xasprintf("%.*s/", (int)(within - path), path);
 
-		if (!changes_end_with_folder_of(changes, CHANGE_ADDED, folder) &&
-		    !changes_end_with_folder_of(changes, CHANGE_MODIFIED, folder))
-			changes_add(changes, CHANGE_MODIFIED, folder, false, NULL);
+		if (!changes_end_with_dir_of(changes, CHANGE_ADDED, dir) &&
+		    !changes_end_with_dir_of(changes, CHANGE_MODIFIED, dir))
+			changes_add(changes, CHANGE_MODIFIED, dir, false, NULL);
 		return;
 	}
-	if (step->action == ACTION_COPY &&
-	    changes_end_with_folder_of(changes, CHANGE_CONFLICT, path))
+	if (step->action == ACTION_COPY && changes_end_with_dir_of(changes, CHANGE_CONFLICT, path))
 		return;
-	changes_add(changes, step->kind, path, type == PARCEL_FOLDER,
+	changes_add(changes, step->kind, path, type == ARCHIVE_DIR,
 		    step->kind == CHANGE_CONFLICT ? step->copy : NULL)
 		->note = step->note;
 }
@@ -81,7 +80,7 @@ static bool may_link_to(struct merge *merge, const char *path, struct version ve
 
 	return !file->hold && !file->is_gits &&
 	       versions_match(version_at(&merge->host, path), version) &&
-	       !guard_judge(&merge->guard, path, PARCEL_FILE, "", &(struct err){ 0 });
+	       !guard_judge(&merge->guard, path, ARCHIVE_FILE, "", &(struct err){ 0 });
 }
 
 /* Returns where the host has the content of a hard link already; or NULL. */
@@ -92,7 +91,7 @@ static const char *find_holder(struct writer *writer, const struct step *step)
 	if (!item || !versions_match(step->next, step->file->guest))
 		return NULL;
 	/* One of its links may have come before it. */
-	if (item->entry.header.type != PARCEL_HARD_LINK)
+	if (item->entry.header.type != ARCHIVE_HARD_LINK)
 		return json_string_value(json_object_get(writer->holders, item->entry.path));
 
 	const char *first = item->entry.target;
@@ -111,7 +110,7 @@ static bool restores_kind(const struct step *step)
 {
 	return step->action == ACTION_RESTORE && step->host.type != ABSENT &&
 	       step->next.type != ABSENT &&
-	       (step->host.type == PARCEL_FOLDER) != (step->next.type == PARCEL_FOLDER);
+	       (step->host.type == ARCHIVE_DIR) != (step->next.type == ARCHIVE_DIR);
 }
 
 /* Then the path stays as it is. */
@@ -127,13 +126,14 @@ static int put(struct writer *writer, const struct step *step)
 	struct tree *host = &writer->merge->host;
 	const struct item *item = step->file->item;
 	const char *holder = find_holder(writer, step);
-	struct parcel_entry entry;
+	struct archive_entry entry;
 	char target[PATH_MAX];
 
 	if (holder)
-		return tree_put(
-			host, &(struct parcel_entry){ { PARCEL_HARD_LINK }, path_of(step), holder },
-			-1);
+		return tree_put(host,
+				&(struct archive_entry){
+					{ ARCHIVE_HARD_LINK }, path_of(step), holder },
+				-1);
 	if (blob_to_entry(step->blob, step->next, path_of(step), &entry, target) < 0)
 		return -1;
 	if (item && versions_match(step->next, step->file->guest)) {
@@ -142,9 +142,9 @@ static int put(struct writer *writer, const struct step *step)
 		entry.header.mtime_ns = item->entry.header.mtime_ns;
 	}
 	if (restores_kind(step) &&
-	    tree_remove(host, entry.path, step->host.type == PARCEL_FOLDER) < 0)
+	    tree_remove(host, entry.path, step->host.type == ARCHIVE_DIR) < 0)
 		return -1;
-	if (step->host.type == PARCEL_FOLDER && step->next.type == PARCEL_FOLDER)
+	if (step->host.type == ARCHIVE_DIR && step->next.type == ARCHIVE_DIR)
 		tree_defer_mode(host, &entry);
 	return tree_put(host, &entry, step->blob.fd);
 }
@@ -190,7 +190,7 @@ static void take_step(struct writer *writer, struct step *step, enum phase phase
 			    step->host))
 		return;
 	file->is_done |= !clears && step->action != ACTION_DROP_COPY;
-	if (deletes ? tree_remove(host, path_of(step), step->host.type == PARCEL_FOLDER) == 0 :
+	if (deletes ? tree_remove(host, path_of(step), step->host.type == ARCHIVE_DIR) == 0 :
 		      put(writer, step) == 0) {
 		report(writer, step);
 		writer->needs_sync |= !deletes;
@@ -230,7 +230,7 @@ static void take_queued(struct writer *writer, enum phase phase)
 		note_failure(writer, "sync", "the journal");
 	/* A deletion may be half of a move, so it waits until the other half is on the disk. */
 	if (is_safe && count && phase == PHASE_DELETE && writer->needs_sync &&
-	    syncfs(writer->merge->folder) < 0) {
+	    syncfs(writer->merge->dir) < 0) {
 		note_failure(writer, "sync", writer->merge->root);
 		is_safe = false;
 	}
@@ -321,8 +321,8 @@ static void plan_file(struct writer *writer, struct file *file, enum phase phase
 	}
 
 	const bool deletes = writes(&step) && step.next.type == ABSENT;
-	const bool needs_empty_folder = restores_kind(&step) && step.host.type == PARCEL_FOLDER;
-	if ((phase == PHASE_WRITE && (deletes || needs_empty_folder)) ||
+	const bool needs_empty_dir = restores_kind(&step) && step.host.type == ARCHIVE_DIR;
+	if ((phase == PHASE_WRITE && (deletes || needs_empty_dir)) ||
 	    (phase == PHASE_DELETE && writes(&step) && !deletes) || (deletes && writer->failures)) {
 		free(step.copy);
 		return;
@@ -351,7 +351,7 @@ static void clear_the_way(struct writer *writer)
 		const struct step step = merge_clear(writer->merge, file);
 		if (!step.action)
 			continue;
-		if (file->base.type == PARCEL_FOLDER) {
+		if (file->base.type == ARCHIVE_DIR) {
 			for (struct file *within = baseline_past(baseline, file); --within > file;)
 				plan_file(writer, within, PHASE_CLEAR);
 		}
@@ -449,11 +449,11 @@ static int journal_settled(struct merge *merge, struct journal *journal, const s
 			   struct changes *changes)
 {
 	scoped_heap char *copy = merge_copy_name(file->path, merge->suffix);
-	struct parcel_entry entry;
+	struct archive_entry entry;
 	char target[PATH_MAX];
 	struct blob blob;
 
-	if (file->seen.type == PARCEL_FOLDER || !blobs_find(merge->blobs, file->seen.hash, &blob))
+	if (file->seen.type == ARCHIVE_DIR || !blobs_find(merge->blobs, file->seen.hash, &blob))
 		return 0;
 	changes_add(changes, CHANGE_DELETED, copy, false, NULL)->note =
 		"the conflict is settled; 'wick undo' brings this back";
@@ -472,8 +472,8 @@ int write_back_settled(struct merge *merge, struct changes *changes, struct err 
 		if (!file->is_settled ||
 		    versions_match(version_at(&merge->host, file->path), file->seen))
 			continue;
-		journal.folder = journals_open_once(&journals, merge->root, e);
-		if (journal.folder < 0)
+		journal.dir = journals_open_once(&journals, merge->root, e);
+		if (journal.dir < 0)
 			return -1;
 		if (journal_settled(merge, &journal, file, changes) < 0)
 			return fail_errno(e, "keep the sandbox's %s in the journal", file->path);

@@ -5,8 +5,8 @@
 #include "base/fields.h"
 #include "service/fleet/xml.h"
 
-#define RETRY_PATIENCE_MS 20000 /* S3 goes on throttling while it splits a busy prefix */
-#define UNANSWERED_ATTEMPTS 4	/* few, so that callers soon learn of an outage */
+#define RETRY_TIMEOUT_MS 20000 /* S3 goes on throttling while it splits a busy prefix */
+#define UNANSWERED_ATTEMPTS 4  /* few, so that callers soon learn of an outage */
 #define BACKOFF_MS_MIN 200
 #define BACKOFF_MS_MAX 4000
 #define HEADERS_MAX 8
@@ -92,7 +92,7 @@ int aws_ask(const struct web_request *request, const struct aws_signer *signer,
 		const uint64_t wait_ms = max_u64(backoff_ms / 2, retry_after_ms(answer)) +
 					 randombytes_uniform(backoff_ms / 2);
 		if (!deadline)
-			deadline = monotonic_ns() + RETRY_PATIENCE_MS * NS_PER_MS;
+			deadline = monotonic_ns() + RETRY_TIMEOUT_MS * NS_PER_MS;
 		if (monotonic_ns() + wait_ms * NS_PER_MS > deadline)
 			return status;
 		usleep(wait_ms * 1000);

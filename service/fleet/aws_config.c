@@ -110,10 +110,10 @@ static int parse_file(struct parser *parser, const char *path, struct err *e)
 
 static int read_file(json_t *profiles, bool is_config, struct err *e)
 {
-	const char *given = variable_or_null(is_config ? "AWS_CONFIG_FILE" :
-							 "AWS_SHARED_CREDENTIALS_FILE");
+	const char *given = getenv_or_null(is_config ? "AWS_CONFIG_FILE" :
+						       "AWS_SHARED_CREDENTIALS_FILE");
 	const char *name = given ?: is_config ? "~/.aws/config" : "~/.aws/credentials";
-	const char *home = variable_or_null("HOME");
+	const char *home = getenv_or_null("HOME");
 	const bool is_in_home = strncmp(name, "~/", 2) == 0;
 
 	if (is_in_home && !home)
@@ -140,13 +140,12 @@ json_t *aws_config_read(struct err *e)
 
 const char *aws_profile_name(void)
 {
-	return variable_or_null("AWS_PROFILE") ?: "default";
+	return getenv_or_null("AWS_PROFILE") ?: "default";
 }
 
 char *aws_region(void)
 {
-	const char *given = variable_or_null("AWS_REGION") ?:
-							     variable_or_null("AWS_DEFAULT_REGION");
+	const char *given = getenv_or_null("AWS_REGION") ?: getenv_or_null("AWS_DEFAULT_REGION");
 
 	if (given)
 		return xstrdup(given);

@@ -31,7 +31,7 @@ struct transfer {
 
 struct upload {
 	json_t *bundle;
-	int folder;
+	int dir;
 	const char *tenant;
 	bool is_frozen;
 };
@@ -97,13 +97,13 @@ static int upload_shared(struct transfer *transfer, const struct stat *st, struc
 			 struct err *e)
 {
 	scoped_heap char *job = xasprintf("upload %ju", (uintmax_t)st->st_ino);
-	scoped_fd turn = store_await_turn(job, e);
+	scoped_fd lock = store_lock(job, e);
 	scoped_heap char *known = cache_find(st);
 	char text[TOKEN_SIZE];
 
 	*hash = chunk_hash_parse(known ?: "");
 
-	const int exists = turn < 0 ? -1 : known ? chunk_exists(transfer->day, *hash, e) : 0;
+	const int exists = lock < 0 ? -1 : known ? chunk_exists(transfer->day, *hash, e) : 0;
 	if (exists)
 		return exists < 0 ? -1 : 0;
 	if (upload_pieces(transfer, hash, e) < 0)
@@ -119,9 +119,9 @@ static int upload_file(const struct upload *upload, const char *name, const stru
 {
 	scoped_transfer transfer = {
 		.day = number_at(upload->bundle, "day"),
-		.fd = openat(upload->folder, name, O_RDONLY | O_CLOEXEC),
+		.fd = openat(upload->dir, name, O_RDONLY | O_CLOEXEC),
 		.size = st->st_size,
-		.tenant = record_file_is_from_origin(name) ? NULL : upload->tenant,
+		.tenant = record_file_is_from_base(name) ? NULL : upload->tenant,
 	};
 	const bool is_shared = upload->is_frozen || st->st_nlink > 1; /* and so never written */
 	struct chunk_hash hash;
@@ -134,7 +134,7 @@ static int upload_file(const struct upload *upload, const char *name, const stru
 		return wrap(e, "upload %s", name);
 	chunk_hash_print(hash, text);
 	if (is_shared)
-		cache_add(text, upload->folder, name);
+		cache_add(text, upload->dir, name);
 	return json_array_append_new(json_object_get(upload->bundle, "files"),
 				     json_pack("{ss sI ss sb}", "name", name, "size",
 					       (json_int_t)st->st_size, "list", text, "is_shared",
@@ -148,9 +148,9 @@ static bool stays_here(const char *name)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a template's snapshots are one level down */
-static int upload_folder(const struct upload *upload, const char *path, struct err *e)
+static int upload_dir(const struct upload *upload, const char *path, struct err *e)
 {
-	scoped_listing *listing = listing_open(upload->folder, path ?: ".");
+	scoped_listing *listing = listing_open(upload->dir, path ?: ".");
 	struct stat st;
 
 	if (!listing)
@@ -160,21 +160,21 @@ static int upload_folder(const struct upload *upload, const char *path, struct e
 
 		if (stays_here(entry))
 			continue;
-		if (fstatat(upload->folder, name, &st, 0) < 0)
+		if (fstatat(upload->dir, name, &st, 0) < 0)
 			return fail_errno(e, "find %s", name);
 		if ((S_ISREG(st.st_mode) && upload_file(upload, name, &st, e) < 0) ||
-		    (S_ISDIR(st.st_mode) && !path && upload_folder(upload, name, e) < 0))
+		    (S_ISDIR(st.st_mode) && !path && upload_dir(upload, name, e) < 0))
 			return -1;
 	}
 	return 0;
 }
 
-json_t *bundle_upload(int folder, const char *tenant, bool is_frozen, struct err *e)
+json_t *bundle_upload(int dir, const char *tenant, bool is_frozen, struct err *e)
 {
 	const json_int_t began = now_ms();
 	json_auto_t *bundle = json_pack("{sI s[]}", "day", began / DAY_MS, "files");
 
-	if (upload_folder(&(struct upload){ bundle, folder, tenant, is_frozen }, NULL, e) < 0 ||
+	if (upload_dir(&(struct upload){ bundle, dir, tenant, is_frozen }, NULL, e) < 0 ||
 	    (now_ms() - began > UPLOAD_MS_MAX &&
 	     fail(e, "the upload took over 12 hours; try again")))
 		return NULL;
@@ -208,9 +208,9 @@ static int fetch_list(struct transfer *transfer, json_t *file, struct err *e)
 			   e);
 }
 
-static int fetch_content(json_int_t day, json_t *file, int folder, struct err *e)
+static int fetch_content(json_int_t day, json_t *file, int dir, struct err *e)
 {
-	scoped_transfer transfer = { day, openat(folder, text_at(file, "name"),
+	scoped_transfer transfer = { day, openat(dir, text_at(file, "name"),
 						 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) };
 
 	if (transfer.fd < 0 || ftruncate(transfer.fd, number_at(file, "size")) < 0)
@@ -221,31 +221,30 @@ static int fetch_content(json_int_t day, json_t *file, int folder, struct err *e
 	return fsync(transfer.fd) < 0 ? fail_errno(e, "write to the store") : 0;
 }
 
-static int fetch_file(json_int_t day, json_t *file, int folder, struct err *e)
+static int fetch_file(json_int_t day, json_t *file, int dir, struct err *e)
 {
 	const char *name = text_at(file, "name"), *hash = text_at(file, "list");
 	scoped_heap char *parent = strndup(name, strcspn(name, "/"));
 
 	if (strchr(name, '/'))
-		mkdirat(folder, parent, 0700);
+		mkdirat(dir, parent, 0700);
 	if (!flag_at(file, "is_shared", false))
-		return fetch_content(day, file, folder, e);
+		return fetch_content(day, file, dir, e);
 
-	scoped_fd turn = store_await_turn(hash, e);
-	if (turn < 0 ||
-	    (!cache_link(hash, folder, name) && fetch_content(day, file, folder, e) < 0))
+	scoped_fd lock = store_lock(hash, e);
+	if (lock < 0 || (!cache_link(hash, dir, name) && fetch_content(day, file, dir, e) < 0))
 		return -1;
-	cache_add(hash, folder, name);
+	cache_add(hash, dir, name);
 	return 0;
 }
 
-int bundle_fetch(json_t *bundle, int folder, struct err *e)
+int bundle_fetch(json_t *bundle, int dir, struct err *e)
 {
 	json_t *file;
 	size_t i;
 
 	json_array_foreach(json_object_get(bundle, "files"), i, file) {
-		if (fetch_file(number_at(bundle, "day"), file, folder, e) < 0)
+		if (fetch_file(number_at(bundle, "day"), file, dir, e) < 0)
 			return wrap(e, "fetch its file %s", text_at(file, "name"));
 	}
 	return 0;

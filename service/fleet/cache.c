@@ -11,7 +11,7 @@ static int cache = -1;
 
 int cache_open(struct err *e)
 {
-	cache = store_open(SERVICE_FOLDER "/cache", e);
+	cache = store_open(SERVICE_DIR "/cache", e);
 	return cache < 0 ? -1 : 0;
 }
 
@@ -28,14 +28,14 @@ char *cache_find(const struct stat *st)
 	return NULL;
 }
 
-bool cache_link(const char *hash, int folder, const char *name)
+bool cache_link(const char *hash, int dir, const char *name)
 {
-	return hard_link(cache, hash, folder, name) == 0;
+	return hard_link(cache, hash, dir, name) == 0;
 }
 
-void cache_add(const char *hash, int folder, const char *name)
+void cache_add(const char *hash, int dir, const char *name)
 {
-	(void)!linkat(folder, name, cache, hash, AT_SYMLINK_FOLLOW);
+	(void)!linkat(dir, name, cache, hash, AT_SYMLINK_FOLLOW);
 }
 
 void cache_remove(const char *hash)

@@ -14,8 +14,8 @@ must_check int cache_open(struct err *e);
 /* The name of this very file; or NULL. */
 char *cache_find(const struct stat *st);
 /* Returns whether it had the file. */
-bool cache_link(const char *hash, int folder, const char *name);
-void cache_add(const char *hash, int folder, const char *name);
+bool cache_link(const char *hash, int dir, const char *name);
+void cache_add(const char *hash, int dir, const char *name);
 void cache_remove(const char *hash);
 /* Removes what nothing has used for a day. */
 void cache_sweep(void);

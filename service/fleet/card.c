@@ -13,7 +13,7 @@
 
 bool card_is_in_store(void)
 {
-	scoped_heap char *path = store_path(SERVICE_FOLDER "/" NODE_FILE);
+	scoped_heap char *path = store_path(SERVICE_DIR "/" NODE_FILE);
 
 	return path && access(path, F_OK) == 0;
 }
@@ -47,7 +47,7 @@ static int choose_tag(struct err *e)
 }
 
 /* The fleet's keys, secrets and templates would replace those that a store has from elsewhere. */
-static int enlist(int folder, struct err *e)
+static int enlist(int dir, struct err *e)
 {
 	json_auto_t *used =
 		database_row(e,
@@ -65,20 +65,20 @@ static int enlist(int folder, struct err *e)
 	json_auto_t *json = json_pack("{si ss ss}", "version", NODE_VERSION, "fleet", fleet_id(),
 				      "tag", settings.tag);
 	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
-	if (file_replace(folder, NODE_FILE, text, strlen(text), ON_DISK) < 0)
+	if (file_replace(dir, NODE_FILE, text, strlen(text), ON_DISK) < 0)
 		return fail_errno(e, "write " NODE_FILE " to the store");
 	return 0;
 }
 
 int card_join(struct err *e)
 {
-	scoped_fd folder = store_open(SERVICE_FOLDER, e);
+	scoped_fd dir = store_open(SERVICE_DIR, e);
 
-	if (folder < 0 || !card_is_in_store())
-		return folder < 0 ? -1 : enlist(folder, e);
+	if (dir < 0 || !card_is_in_store())
+		return dir < 0 ? -1 : enlist(dir, e);
 
-	json_auto_t *json = store_read_description(folder, NODE_FILE, NODE_VERSION,
-						   "rm -r $WICK_HOME", e);
+	json_auto_t *json = store_read_description(dir, NODE_FILE, NODE_VERSION, "rm -r $WICK_HOME",
+						   e);
 	if (!json)
 		return wrap(e, "open the node's store");
 	/* Another bucket has none of its deeds, as if every paused sandbox had been killed. */

@@ -7,7 +7,7 @@
 #include "service/parallel.h"
 
 #define ASKERS 32
-#define REFRESH_PATIENCE_NS (10 * NS_PER_S)
+#define REFRESH_TIMEOUT_NS (10 * NS_PER_S)
 
 struct census {
 	const struct call *call;
@@ -103,7 +103,7 @@ static int refresh_one(void *context, size_t index, struct err *e)
 {
 	struct refresh *refresh = context;
 	json_auto_t *answer = peer_ask(json_array_get(refresh->nodes, index), "POST", refresh->path,
-				       REFRESH_PATIENCE_NS, e);
+				       REFRESH_TIMEOUT_NS, e);
 
 	hold(&refresh->lock);
 	if (!answer)

@@ -18,7 +18,7 @@
 #define CONTAINER_ENDPOINT "http://169.254.170.2"
 #define INSTANCE_ENDPOINT "http://169.254.169.254"
 #define INSTANCE_ENDPOINT_IPV6 "http://[fd00:ec2::254]"
-#define INSTANCE_CONNECT_PATIENCE_MS 1000L /* since most machines have no such service */
+#define INSTANCE_CONNECT_TIMEOUT_MS 1000L /* since most machines have no such service */
 
 /* These go into headers, where a line break would begin another. */
 static bool fits_header(const char *text)
@@ -78,9 +78,9 @@ static char *read_token(const char *path, struct err *e)
 int credentials_from_environment(json_t **credentials, struct err *e)
 {
 	const struct parts parts = {
-		.key_id = variable_or_null("AWS_ACCESS_KEY_ID"),
-		.secret = variable_or_null("AWS_SECRET_ACCESS_KEY"),
-		.token = variable_or_null("AWS_SESSION_TOKEN"),
+		.key_id = getenv_or_null("AWS_ACCESS_KEY_ID"),
+		.secret = getenv_or_null("AWS_SECRET_ACCESS_KEY"),
+		.token = getenv_or_null("AWS_SESSION_TOKEN"),
 	};
 
 	if (!parts.key_id && !parts.secret)
@@ -97,8 +97,8 @@ struct role {
 
 static char *sts_url(const char *region)
 {
-	const char *given = variable_or_null("AWS_ENDPOINT_URL_STS") ?:
-				    variable_or_null("AWS_ENDPOINT_URL");
+	const char *given = getenv_or_null("AWS_ENDPOINT_URL_STS") ?:
+				    getenv_or_null("AWS_ENDPOINT_URL");
 
 	if (given)
 		return xstrdup(given);
@@ -170,9 +170,9 @@ static int assume_role(json_t **credentials, const struct role *role, struct err
 int credentials_from_web_identity(json_t **credentials, struct err *e)
 {
 	const struct role role = {
-		.arn = variable_or_null("AWS_ROLE_ARN"),
-		.session_name = variable_or_null("AWS_ROLE_SESSION_NAME"),
-		.token_file = variable_or_null("AWS_WEB_IDENTITY_TOKEN_FILE"),
+		.arn = getenv_or_null("AWS_ROLE_ARN"),
+		.session_name = getenv_or_null("AWS_ROLE_SESSION_NAME"),
+		.token_file = getenv_or_null("AWS_WEB_IDENTITY_TOKEN_FILE"),
 	};
 
 	if (!role.token_file)
@@ -355,9 +355,9 @@ static bool is_private_channel(const char *url)
 
 int credentials_from_container(json_t **credentials, struct err *e)
 {
-	const char *path = variable_or_null("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
-	const char *whole = variable_or_null("AWS_CONTAINER_CREDENTIALS_FULL_URI");
-	const char *token_file = variable_or_null("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+	const char *path = getenv_or_null("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+	const char *whole = getenv_or_null("AWS_CONTAINER_CREDENTIALS_FULL_URI");
+	const char *token_file = getenv_or_null("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
 
 	if (!path && !whole)
 		return 0;
@@ -371,7 +371,7 @@ int credentials_from_container(json_t **credentials, struct err *e)
 
 	scoped_heap char *token =
 		token_file ? read_token(token_file, e) :
-			     xstrdup(variable_or_null("AWS_CONTAINER_AUTHORIZATION_TOKEN") ?: "");
+			     xstrdup(getenv_or_null("AWS_CONTAINER_AUTHORIZATION_TOKEN") ?: "");
 	if (!token)
 		return -1;
 	if (!fits_header(token))
@@ -383,12 +383,12 @@ int credentials_from_container(json_t **credentials, struct err *e)
 
 static bool variable_is(const char *name, const char *value)
 {
-	return strcasecmp(variable_or_null(name) ?: "", value) == 0;
+	return strcasecmp(getenv_or_null(name) ?: "", value) == 0;
 }
 
 static char *instance_url(const char *path)
 {
-	const char *endpoint = variable_or_null("AWS_EC2_METADATA_SERVICE_ENDPOINT");
+	const char *endpoint = getenv_or_null("AWS_EC2_METADATA_SERVICE_ENDPOINT");
 
 	if (!endpoint)
 		endpoint = variable_is("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "IPv6") ?
@@ -402,7 +402,7 @@ static char *instance_url(const char *path)
 static void go_direct_briefly(CURL *curl, const void *unused)
 {
 	go_direct(curl, unused);
-	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, INSTANCE_CONNECT_PATIENCE_MS);
+	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, INSTANCE_CONNECT_TIMEOUT_MS);
 }
 
 /* Gives the header for a session of IMDSv2. Returns 0 if the machine has no such service. */

@@ -27,12 +27,12 @@ json_t *deed_read(const char *id, struct err *e)
 
 bool deed_may_exist(const struct box *box)
 {
-	return settings.node && faccessat(box->sandbox.record.folder, DEED_FILE, F_OK, 0) == 0;
+	return settings.node && faccessat(box->sandbox.record.dir, DEED_FILE, F_OK, 0) == 0;
 }
 
 static int load_title(struct title *title, const struct box *box, struct err *e)
 {
-	json_auto_t *json = store_read_description(box->sandbox.record.folder, DEED_FILE,
+	json_auto_t *json = store_read_description(box->sandbox.record.dir, DEED_FILE,
 						   DEED_FILE_VERSION, "wick rm", e);
 
 	*title = (struct title){ box->id, .is_offered = flag_at(json, "is_offered", true) };
@@ -40,14 +40,14 @@ static int load_title(struct title *title, const struct box *box, struct err *e)
 	return json ? 0 : wrap(e, "open sandbox '%s'", box->id);
 }
 
-static int save_title(struct title *title, bool is_offered, int folder, struct err *e)
+static int save_title(struct title *title, bool is_offered, int dir, struct err *e)
 {
 	json_auto_t *json = json_pack("{si ss sb}", "version", DEED_FILE_VERSION, "term",
 				      title->term, "is_offered", is_offered);
 	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
 
 	title->is_offered = is_offered;
-	if (file_replace(folder, DEED_FILE, text, strlen(text), ON_DISK) < 0)
+	if (file_replace(dir, DEED_FILE, text, strlen(text), ON_DISK) < 0)
 		return fail_errno(e, "write a deed to the store");
 	return 0;
 }
@@ -101,7 +101,8 @@ static json_t *stamp(const struct record *record)
 	json_auto_t *json = record_print(record);
 	scoped_heap char *text = json_dumps(json, JSON_SORT_KEYS);
 
-	return json_sprintf("%016jx", (uintmax_t)XXH64(text, strlen(text), record_seal(record)));
+	return json_sprintf("%016jx",
+			    (uintmax_t)XXH64(text, strlen(text), record_checksum(record)));
 }
 
 /* What the deed is to say of the sandbox as it lies in the store. */
@@ -118,7 +119,7 @@ static json_t *describe(struct box *box, json_t *deed, struct err *e)
 	json_auto_t *now = stamp(record);
 	json_t *bundle = json_equal(now, json_object_get(deed, "stamp")) ?
 				 json_incref(json_object_get(deed, "bundle")) :
-				 bundle_upload(record->folder, box->tenant, false, e);
+				 bundle_upload(record->dir, box->tenant, false, e);
 	return bundle ? json_pack("{sb sO sO so}", "is_offered", true, "row", row, "stamp", now,
 				  "bundle", bundle) :
 			NULL;
@@ -130,7 +131,7 @@ static int open_title(struct title *title, const struct box *box, struct err *e)
 		return load_title(title, box, e);
 	*title = (struct title){ box->id };
 	random_id(title->term);
-	return save_title(title, false, box->sandbox.record.folder, e);
+	return save_title(title, false, box->sandbox.record.dir, e);
 }
 
 int deed_offer(struct box *box, struct err *e)
@@ -144,7 +145,7 @@ int deed_offer(struct box *box, struct err *e)
 
 	json_auto_t *changes = title.changes = describe(box, deed.json, e);
 	if (!changes ||
-	    (!title.is_offered && save_title(&title, true, box->sandbox.record.folder, e) < 0))
+	    (!title.is_offered && save_title(&title, true, box->sandbox.record.dir, e) < 0))
 		return -1;
 	return document_change(&deed, amend, &title, e);
 }
@@ -167,7 +168,7 @@ int deed_withdraw(struct box *box, struct err *e)
 	title.changes = changes;
 	if (document_change(&deed, amend, &title, e) < 0)
 		return -1;
-	return save_title(&title, false, box->sandbox.record.folder, e);
+	return save_title(&title, false, box->sandbox.record.dir, e);
 }
 
 static int check_offer(json_t *deed, const char *id, struct err *e)
@@ -192,7 +193,7 @@ static int seize(json_t *deed, void *context, struct err *e)
 						      title->term));
 }
 
-json_t *deed_take(const char *id, int folder, struct err *e)
+json_t *deed_take(const char *id, int dir, struct err *e)
 {
 	scoped_document deed = document_at(DEEDS "%s", id);
 	json_auto_t *before = document_read(&deed, e) < 0 ? NULL : json_incref(deed.json);
@@ -201,8 +202,8 @@ json_t *deed_take(const char *id, int folder, struct err *e)
 
 	random_id(title.term);
 	if (!before || check_offer(before, id, e) < 0 ||
-	    bundle_fetch(json_object_get(before, "bundle"), folder, e) < 0 ||
-	    save_title(&title, true, folder, e) < 0 || mark(id, e) < 0 ||
+	    bundle_fetch(json_object_get(before, "bundle"), dir, e) < 0 ||
+	    save_title(&title, true, dir, e) < 0 || mark(id, e) < 0 ||
 	    document_change(&deed, seize, &title, e) < 0)
 		return NULL;
 	if (strcmp(text_at(before, "node"), settings.tag) != 0)

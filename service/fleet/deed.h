@@ -26,8 +26,8 @@ must_check int deed_withdraw(struct box *box, struct err *e);
 bool deed_may_be_offered(const struct box *box);
 bool deed_may_exist(const struct box *box);
 
-/* Fetches a sandbox into the empty @folder, and makes it ours. Returns its row. */
-json_t *deed_take(const char *id, int folder, struct err *e);
+/* Fetches a sandbox into the empty @dir, and makes it ours. Returns its row. */
+json_t *deed_take(const char *id, int dir, struct err *e);
 /* Ends a sandbox of @tenant's that is on offer, whichever node has it; or fails with 404. */
 must_check int deed_kill_offered(const char *id, const char *tenant, struct err *e);
 /* Only if it is ours, and not on offer. */

@@ -7,7 +7,7 @@
 #include "service/parallel.h"
 #include "service/vault.h"
 
-#define CONFLICTS_PATIENCE_NS (45 * NS_PER_S)
+#define CONFLICTS_TIMEOUT_NS (45 * NS_PER_S)
 #define REST_US_MIN 10000
 #define REST_US_MAX 1000000
 #define READERS 16
@@ -106,7 +106,7 @@ static int change_once(struct document *document, change_fn *change, void *conte
 
 int document_change(struct document *document, change_fn *change, void *context, struct err *e)
 {
-	const uint64_t deadline = monotonic_ns() + CONFLICTS_PATIENCE_NS;
+	const uint64_t deadline = monotonic_ns() + CONFLICTS_TIMEOUT_NS;
 
 	for (uint32_t rest_us = REST_US_MIN;; rest_us = min_u64(2 * rest_us, REST_US_MAX)) {
 		const int result = change_once(document, change, context, e);
@@ -160,7 +160,7 @@ int fleet_open(struct err *e)
 {
 	if (sodium_init() < 0)
 		return fail(e, "start libsodium; check /dev/urandom");
-	if (!variable_or_null(MASTER_KEY_VARIABLE))
+	if (!getenv_or_null(MASTER_KEY_VARIABLE))
 		return fail(e,
 			    "a fleet shares one master key; make it with 'openssl rand -hex 32', "
 			    "and name its file in " MASTER_KEY_VARIABLE);

@@ -127,8 +127,8 @@ int idempotency_create(struct call *call, call_fn *create, struct err *e)
 
 	/* Repeats take turns, so that one which fails cannot release the key under another. */
 	scoped_document record = record_of(name, now_ms() / DAY_MS);
-	scoped_fd turn = store_await_turn(record.key, e);
-	if (turn < 0 || document_change(&record, claim_key, name, e) < 0)
+	scoped_fd lock = store_lock(record.key, e);
+	if (lock < 0 || document_change(&record, claim_key, name, e) < 0)
 		return -1;
 	if (create(call, e) == 0)
 		return 0;

@@ -142,7 +142,7 @@ int fleet_key_admit(struct call *call, struct err *e)
 
 	const char *tag = tag_copy(call->credential, key_hash(key, hash));
 	json_auto_t *before = recall(tag);
-	if (!texts_match(text_at(before, "hash"), hash) && look_up_hash(call, hash, e) < 0)
+	if (!strings_match(text_at(before, "hash"), hash) && look_up_hash(call, hash, e) < 0)
 		return -1;
 	if (fleet_key_is_revoked(tag))
 		return key_refuse(e);

@@ -49,7 +49,7 @@ struct mirror {
 	struct list in_all;
 	char *tenant;
 
-	pthread_mutex_t turn;
+	pthread_mutex_t lock;
 	struct document document;
 	uint64_t exchanges; /* that have begun; guarded by the list's lock too */
 	struct err failure; /* of the last of them; or an empty text */
@@ -263,7 +263,7 @@ static int take_turn(const char *tenant, bool pulls, struct news *news, struct e
 	uint64_t before;
 	struct mirror *mirror = find_mirror(tenant, &before);
 
-	hold(&mirror->turn);
+	hold(&mirror->lock);
 	if (mirror->exchanges != before && mirror->failure.text[0]) {
 		*e = mirror->failure;
 		return -1;

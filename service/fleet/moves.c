@@ -16,20 +16,20 @@
 #define MOVERS 8
 #define TAKERS_MAX 3
 #define USE_POLL_MS 100
-#define OUTAGE_PATIENCE_NS (1200 * NS_PER_S) /* within the node job's kill_timeout */
+#define OUTAGE_TIMEOUT_NS (1200 * NS_PER_S) /* within the node job's kill_timeout */
 #define OUTAGE_POLL_MS 2000
 
 static int await_turn(const char *id, struct err *e)
 {
 	scoped_heap char *job = xasprintf("adopt %s", id);
 
-	return store_await_turn(job, e);
+	return store_lock(job, e);
 }
 
 struct box *moves_adopt(const char *id, struct err *e)
 {
-	scoped_fd turn = await_turn(id, e);
-	scoped_box *box = turn < 0 ? NULL : box_find(id, NULL, e);
+	scoped_fd lock = await_turn(id, e);
+	scoped_box *box = lock < 0 ? NULL : box_find(id, NULL, e);
 
 	/* Ours may be a copy from before another node had it. */
 	if (box && life_confirm(box, e) == 0)
@@ -58,7 +58,7 @@ static int find_taker(const char *id, bool was_awake, struct err *e)
 
 	for (size_t i = 0; i < min_u64(json_array_size(nodes), TAKERS_MAX); i++) {
 		json_auto_t *taken = peer_ask(json_array_get(nodes, i), "POST", path,
-					      TAKE_PATIENCE_NS, e);
+					      TAKE_TIMEOUT_NS, e);
 
 		if (!taken)
 			continue;
@@ -98,7 +98,7 @@ static int evacuate_one(void *context, size_t index, struct err *e)
 		note_failure("leave", box->id, e);
 
 	if (!custody_is_safe(box) && e->errnum == 503 &&
-	    monotonic_ns() < evacuation->deadline + OUTAGE_PATIENCE_NS) {
+	    monotonic_ns() < evacuation->deadline + OUTAGE_TIMEOUT_NS) {
 		is_cut_short(evacuation, OUTAGE_POLL_MS);
 		return 0;
 	}
@@ -190,7 +190,7 @@ static int rescue_one(void *context, size_t index, struct err *e)
 		return 0;
 	note_failure("adopt", id, e);
 	/* Fetching it again and again mends nothing. A call for it still tries. */
-	return e->kind == ERR_CORRUPT ? deed_unmark(rescue->tag, id, e) : 0;
+	return e->code == ERR_CORRUPT ? deed_unmark(rescue->tag, id, e) : 0;
 }
 
 /* Returns 1 if the node has nothing left. */
@@ -286,11 +286,11 @@ int moves_notice(struct err *e)
 /* Returns 1 if it is to be adopted. */
 static int settle_mark(const char *id, struct err *e)
 {
-	scoped_fd turn = await_turn(id, e);
+	scoped_fd lock = await_turn(id, e);
 	scoped_sandbox stored = SANDBOX_INIT;
 
-	if (turn < 0 || sandbox_open(&stored, id, e) == 0 || e->errnum != ENOENT)
-		return turn < 0 ? -1 : 0;
+	if (lock < 0 || sandbox_open(&stored, id, e) == 0 || e->errnum != ENOENT)
+		return lock < 0 ? -1 : 0;
 
 	json_auto_t *deed = deed_read(id, e);
 	if (!deed || strcmp(text_at(deed, "node"), settings.tag) != 0)

@@ -81,7 +81,7 @@ static int admit(struct call *call, struct err *e)
 {
 	const char *tenant = call_header(call, TENANT_HEADER);
 
-	if (!texts_match(call_header(call, TOKEN_HEADER), trust_token())) {
+	if (!strings_match(call_header(call, TOKEN_HEADER), trust_token())) {
 		if (router_find(call, operation_routes) && call->route->is_public)
 			return 0;
 		return refuse(e, 403, "this is a node of a fleet; send the request to its gateway");

@@ -15,7 +15,7 @@ static struct err failure;
 
 static const char *agent(void)
 {
-	return variable_or_null("NOMAD_ADDR") ?: "http://127.0.0.1:4646";
+	return getenv_or_null("NOMAD_ADDR") ?: "http://127.0.0.1:4646";
 }
 
 static const char *socket_path(void)
@@ -28,10 +28,10 @@ static void configure(CURL *curl, const void *unused)
 {
 	curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
 	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, socket_path());
-	curl_easy_setopt(curl, CURLOPT_SSLCERT, variable_or_null("NOMAD_CLIENT_CERT"));
-	curl_easy_setopt(curl, CURLOPT_SSLKEY, variable_or_null("NOMAD_CLIENT_KEY"));
-	if (variable_or_null("NOMAD_CACERT"))
-		curl_easy_setopt(curl, CURLOPT_CAINFO, variable_or_null("NOMAD_CACERT"));
+	curl_easy_setopt(curl, CURLOPT_SSLCERT, getenv_or_null("NOMAD_CLIENT_CERT"));
+	curl_easy_setopt(curl, CURLOPT_SSLKEY, getenv_or_null("NOMAD_CLIENT_KEY"));
+	if (getenv_or_null("NOMAD_CACERT"))
+		curl_easy_setopt(curl, CURLOPT_CAINFO, getenv_or_null("NOMAD_CACERT"));
 }
 
 static json_t *take_addresses(json_t *registrations)
@@ -52,12 +52,12 @@ static json_t *take_addresses(json_t *registrations)
 /* Nomad holds the answer back until the registry has moved on from @index. */
 static json_t *await_change(uint64_t *index, struct err *e)
 {
-	const char *token = variable_or_null("NOMAD_TOKEN");
+	const char *token = getenv_or_null("NOMAD_TOKEN");
 	scoped_heap char *header = token ? xasprintf("X-Nomad-Token: %s", token) : NULL;
 	scoped_heap char *url =
 		xasprintf("%s/v1/service/" SERVICE_NAME "?namespace=%s&index=%ju&wait=%ds",
 			  socket_path() ? "http://localhost" : agent(),
-			  variable_or_null("NOMAD_NAMESPACE") ?: "wick", (uintmax_t)*index, WAIT_S);
+			  getenv_or_null("NOMAD_NAMESPACE") ?: "wick", (uintmax_t)*index, WAIT_S);
 	const struct web_request request = {
 		.method = "GET",
 		.url = url,

@@ -6,7 +6,7 @@
 
 #define IDLE_LIFE_NS (20 * NS_PER_S) /* a node hangs up after 30 s */
 #define IDLE_MAX 2048
-#define PROBE_PATIENCE_NS (10 * NS_PER_S)
+#define PROBE_TIMEOUT_NS (10 * NS_PER_S)
 #define ANSWER_MAX (64 * MiB)
 
 struct idle {
@@ -106,13 +106,13 @@ json_t *peer_take_json(struct passage *passage, struct err *e)
 	return status < 400 ? json_incref(json) : NULL;
 }
 
-json_t *peer_ask(json_t *node, const char *method, const char *path, uint64_t patience_ns,
+json_t *peer_ask(json_t *node, const char *method, const char *path, uint64_t timeout_ns,
 		 struct err *e)
 {
 	struct passage passage = PASSAGE_INIT;
 	scoped_buffer head = { 0 };
 
-	passage.deadline = monotonic_ns() + patience_ns;
+	passage.deadline = monotonic_ns() + timeout_ns;
 	buffer_printf(&head, "%s %s HTTP/1.1\r\nHost: node\r\n" ERRAND_HEADER ": 1\r\n", method,
 		      path);
 
@@ -127,12 +127,12 @@ void peer_tell_taken(json_t *node, const char *id)
 	scoped_heap char *path = xasprintf("/deeds/%s/check", id);
 	struct err ignored;
 
-	json_decref(peer_ask(node, "POST", path, PROBE_PATIENCE_NS, &ignored));
+	json_decref(peer_ask(node, "POST", path, PROBE_TIMEOUT_NS, &ignored));
 }
 
 json_t *peer_probe(json_t *node, struct err *e)
 {
-	json_t *status = peer_ask(node, "GET", "/status", PROBE_PATIENCE_NS, e);
+	json_t *status = peer_ask(node, "GET", "/status", PROBE_TIMEOUT_NS, e);
 
 	json_object_set(status, "address", json_object_get(node, "address"));
 	return status;

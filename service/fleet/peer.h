@@ -14,7 +14,7 @@
 #define FAULT_HEADER FLEET_HEADER "Fault"
 #define FAULT_ABSENT "absent"
 
-#define TAKE_PATIENCE_NS (900 * NS_PER_S) /* for a node to fetch a sandbox */
+#define TAKE_TIMEOUT_NS (900 * NS_PER_S) /* for a node to fetch a sandbox */
 
 /* Gives an unused passage a connection, and ends @head. */
 must_check int peer_begin(struct passage *passage, json_t *node, struct buffer *head,
@@ -26,7 +26,7 @@ void peer_end(struct passage *passage, json_t *node);
 json_t *peer_take_json(struct passage *passage, struct err *e);
 
 /* Asks for a route of node.c. */
-json_t *peer_ask(json_t *node, const char *method, const char *path, uint64_t patience_ns,
+json_t *peer_ask(json_t *node, const char *method, const char *path, uint64_t timeout_ns,
 		 struct err *e);
 /* So that it frees the files and stops listing the sandbox. It would find out by itself too. */
 void peer_tell_taken(json_t *node, const char *id);

@@ -134,7 +134,7 @@ static int move(struct pursuit *pursuit, bool was_reached, struct err *e)
 			return 0;
 		}
 
-		json_auto_t *taken = peer_ask(taker, "POST", path, TAKE_PATIENCE_NS, e);
+		json_auto_t *taken = peer_ask(taker, "POST", path, TAKE_TIMEOUT_NS, e);
 		pursuit->takers++;
 		if (taken && was_reached)
 			tell_former(pursuit);

@@ -1,6 +1,6 @@
 #include "service/fleet/relay.h"
 
-#define ASK_PATIENCE_NS (30 * NS_PER_S)
+#define ASK_TIMEOUT_NS (30 * NS_PER_S)
 
 static void end_try(struct relay *relay)
 {
@@ -107,7 +107,7 @@ int relay_ask(const struct call *call, json_t *node, json_t **page, bool *has_mo
 	struct passage passage = PASSAGE_INIT;
 	scoped_buffer head = { 0 };
 
-	passage.deadline = monotonic_ns() + ASK_PATIENCE_NS;
+	passage.deadline = monotonic_ns() + ASK_TIMEOUT_NS;
 	if (begin_head(&passage, call, &head, e) < 0)
 		return -1;
 	*page = peer_begin(&passage, node, &head, e) < 0 ? NULL : peer_take_json(&passage, e);

@@ -25,7 +25,7 @@ static char *url, *region;
 
 int bucket_open(struct err *e)
 {
-	const char *given = variable_or_null(BUCKET_VARIABLE) ?: "";
+	const char *given = getenv_or_null(BUCKET_VARIABLE) ?: "";
 
 	if ((strncmp(given, "http://", 7) != 0 && strncmp(given, "https://", 8) != 0) ||
 	    strpbrk(given, "@?# \t\r\n"))

@@ -10,10 +10,10 @@
 
 #define EDITION_FILE "edition" /* in a template that was fetched */
 
-static int push(const struct document *document, const char *name, int folder, const char *tenant,
+static int push(const struct document *document, const char *name, int dir, const char *tenant,
 		struct err *e)
 {
-	json_t *bundle = bundle_upload(folder, tenant, true, e);
+	json_t *bundle = bundle_upload(dir, tenant, true, e);
 	char edition[ID_SIZE];
 
 	random_id(edition);
@@ -27,13 +27,13 @@ int shelf_push_build(const struct record *snapshot, const char *tenant, struct e
 {
 	scoped_document document = document_at(SHELF_BUILDS "%s", snapshot->id);
 
-	return push(&document, snapshot->id, snapshot->folder, tenant, e);
+	return push(&document, snapshot->id, snapshot->dir, tenant, e);
 }
 
-static int fetch(const struct document *document, struct draft *draft, struct err *e)
+static int fetch(const struct document *document, struct staging *staging, struct err *e)
 {
-	return draft_begin(draft, e) ?:
-		       bundle_fetch(json_object_get(document->json, "bundle"), draft->folder, e);
+	return staging_begin(staging, e) ?:
+		       bundle_fetch(json_object_get(document->json, "bundle"), staging->dir, e);
 }
 
 int shelf_open_build(struct sandbox *snapshot, const char *id, struct err *e)
@@ -42,15 +42,15 @@ int shelf_open_build(struct sandbox *snapshot, const char *id, struct err *e)
 		return snapshot->record.json ? 0 : -1;
 
 	scoped_document document = document_at(SHELF_BUILDS "%s", id);
-	scoped_fd turn = store_await_turn(document.key, e);
-	scoped_fd shelf = turn < 0 ? -1 : store_open(STORE_SANDBOXES, e);
-	scoped_draft draft = DRAFT_INIT;
+	scoped_fd lock = store_lock(document.key, e);
+	scoped_fd shelf = lock < 0 ? -1 : store_open(STORE_SANDBOXES, e);
+	scoped_staging staging = STAGING_INIT;
 	if (shelf < 0)
 		return -1;
 	if (faccessat(shelf, id, F_OK, 0) < 0 &&
 	    (document_read(&document, e) < 0 ||
 	     (json_object_size(document.json) &&
-	      (fetch(&document, &draft, e) < 0 || draft_commit(&draft, shelf, id, e) < 0))))
+	      (fetch(&document, &staging, e) < 0 || staging_commit(&staging, shelf, id, e) < 0))))
 		return wrap(e, "fetch the template to node '%s'", settings.node);
 	return sandbox_open(snapshot, id, e);
 }
@@ -66,30 +66,30 @@ static struct document document_of(const char *template)
 int shelf_push_template(const char *name, struct err *e)
 {
 	scoped_document document = document_of(name);
-	scoped_origin template = ORIGIN_INIT;
+	scoped_base template = BASE_INIT;
 
-	if (origin_open(&template, ORIGIN_TEMPLATE, name, e) < 0)
+	if (base_open(&template, BASE_TEMPLATE, name, e) < 0)
 		return -1;
-	return push(&document, name, template.folder, NULL, e) < 0 ?
+	return push(&document, name, template.dir, NULL, e) < 0 ?
 		       wrap(e, "push %s", template.title) :
 		       0;
 }
 
 static bool has_edition(const char *name, const char *edition)
 {
-	scoped_origin template = ORIGIN_INIT;
+	scoped_base template = BASE_INIT;
 	scoped_buffer ours = { 0 };
 	struct err ignored;
 
-	return origin_open(&template, ORIGIN_TEMPLATE, name, &ignored) == 0 &&
-	       file_read_at(template.folder, EDITION_FILE, ID_SIZE, &ours) == 0 &&
+	return base_open(&template, BASE_TEMPLATE, name, &ignored) == 0 &&
+	       file_read_at(template.dir, EDITION_FILE, ID_SIZE, &ours) == 0 &&
 	       strcmp((char *)ours.bytes, edition) == 0;
 }
 
 int shelf_pull_template(const char *name, struct err *e)
 {
 	scoped_document document = document_of(name);
-	scoped_draft draft = DRAFT_INIT;
+	scoped_staging staging = STAGING_INIT;
 
 	if (document_read(&document, e) < 0)
 		return -1;
@@ -97,9 +97,9 @@ int shelf_pull_template(const char *name, struct err *e)
 	const char *edition = text_at(document.json, "edition");
 	if (!*edition || has_edition(name, edition))
 		return 0;
-	if (fetch(&document, &draft, e) < 0 ||
-	    (file_replace(draft.folder, EDITION_FILE, edition, strlen(edition), ON_DISK) < 0 &&
+	if (fetch(&document, &staging, e) < 0 ||
+	    (file_replace(staging.dir, EDITION_FILE, edition, strlen(edition), ON_DISK) < 0 &&
 	     fail_errno(e, "write to the store")))
 		return wrap(e, "fetch template '%s'", name);
-	return origin_commit(&draft, ORIGIN_TEMPLATE, name, e);
+	return base_commit(&staging, BASE_TEMPLATE, name, e);
 }

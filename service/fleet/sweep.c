@@ -79,7 +79,7 @@ static int mark_documents(struct sweep *sweep, const char *prefix, judge_fn *is_
 			json_array_append_new(garbage, json_string(name));
 		} else if (number_at(bundle, "day") < sweep->first_new_day &&
 			   bundle_mark(bundle, sweep->needed_chunks, e) < 0) {
-			if (e->kind == ERR_CORRUPT)
+			if (e->code == ERR_CORRUPT)
 				advise_on_damage(prefix, name, json, e);
 			return wrap(e, "find the chunks of %s%s", prefix, name);
 		}

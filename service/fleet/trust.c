@@ -8,7 +8,7 @@
 #include "service/http.h"
 #include "service/vault.h"
 
-#define CONNECT_PATIENCE_NS (10 * NS_PER_S)
+#define CONNECT_TIMEOUT_NS (10 * NS_PER_S)
 #define PROBE_PERIOD_S 10 /* so that a machine which has lost power is noticed */
 #define SILENCE_MAX_MS 60000
 
@@ -102,7 +102,7 @@ static int open_socket(struct link *link, const char *address, struct err *e)
 
 int trust_connect(struct link *link, const char *address, struct err *e)
 {
-	const uint64_t deadline = monotonic_ns() + CONNECT_PATIENCE_NS;
+	const uint64_t deadline = monotonic_ns() + CONNECT_TIMEOUT_NS;
 
 	if (open_socket(link, address, e) < 0)
 		return -1;

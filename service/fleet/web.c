@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#define CONNECT_PATIENCE_S 5L
+#define CONNECT_TIMEOUT_S 5L
 #define IDLE_HANDLES_MAX 64
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -52,7 +52,7 @@ static void set_up(CURL *curl, const struct web_request *request)
 	curl_easy_setopt(curl, CURLOPT_URL, request->url);
 	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
 	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_PATIENCE_S);
+	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
 	curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
 	curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, request->silence_max_s);
 	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);

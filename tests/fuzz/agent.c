@@ -8,7 +8,7 @@
 
 enum step { RAW, MESSAGE, MARK, DRAIN, FEED, SIGNAL, HANG_UP, STEPS };
 
-static struct agent_link link_;
+static struct agent_connection link_;
 static int agent_fd = -1;
 
 static void reconnect(void)
@@ -56,7 +56,7 @@ static bool tell(struct input *in, enum step step)
 	compose(in, step, &out);
 	for (size_t left = out.output.len / AGENT_REPLY_MAX + 1; goes_on && left--;) {
 		require(channel_flush(&out, agent_fd));
-		goes_on = accepted(agent_link_receive(&link_, &last_error));
+		goes_on = accepted(agent_connection_receive(&link_, &last_error));
 	}
 	channel_clear(&out);
 	return goes_on;
@@ -76,7 +76,7 @@ static bool take_step(struct input *in)
 	} else if (step == HANG_UP) {
 		fd_drop(&agent_fd);
 		while (link_.state != LINK_DOWN) {
-			if (!accepted(agent_link_receive(&link_, &last_error)))
+			if (!accepted(agent_connection_receive(&link_, &last_error)))
 				return false;
 		}
 		reconnect();
@@ -90,10 +90,11 @@ void fuzz_one(struct input *in)
 {
 	const struct command_spec command = { (char *[]){ "true", NULL }, .id = 1 };
 
-	require_ok(agent_link_init(&link_, &command, (struct agent_window){ 0 }, &last_error));
+	require_ok(
+		agent_connection_init(&link_, &command, (struct agent_window){ 0 }, &last_error));
 	reconnect();
 	while (in->len && take_step(in)) {
-		agent_link_send(&link_);
+		agent_connection_send(&link_);
 		require(link_.channel.input.len <= BUFFERED_MAX &&
 			link_.channel.output.len <= BUFFERED_MAX);
 		require(ring_used(&link_.input.ring) <= STREAM_WINDOW &&
@@ -101,7 +102,7 @@ void fuzz_one(struct input *in)
 			ring_used(&link_.outputs[1].ring) <= STREAM_WINDOW);
 		require(link_.exited.exit_code <= UINT8_MAX && link_.exited.limit < AGENT_LIMITS);
 	}
-	agent_link_free(&link_);
+	agent_connection_free(&link_);
 	fd_drop(&agent_fd);
 }
 

@@ -26,32 +26,32 @@ static char *take_path(struct input *in)
 }
 
 /* Sound entries, in which a byte may then be spoiled. */
-static void compose(struct input *in, struct buffer *parcel)
+static void compose(struct input *in, struct buffer *archive)
 {
-	const struct parcel_header root = { PARCEL_FOLDER, .mode = 0755, .path_len = 1 };
+	const struct archive_header root = { ARCHIVE_DIR, .mode = 0755, .path_len = 1 };
 	const uint64_t spoiled = take_number(in);
 	const uint8_t flip = take_u8(in);
 
-	buffer_append(parcel, &root, sizeof(root));
-	buffer_append_u8(parcel, '.');
+	buffer_append(archive, &root, sizeof(root));
+	buffer_append_u8(archive, '.');
 	while (in->len) {
-		struct parcel_header header = { 1 + take_u8(in) % PARCEL_UNCHANGED };
-		const bool is_link = header.type == PARCEL_SYMLINK ||
-				     header.type == PARCEL_HARD_LINK;
+		struct archive_header header = { 1 + take_u8(in) % ARCHIVE_UNCHANGED };
+		const bool is_link = header.type == ARCHIVE_SYMLINK ||
+				     header.type == ARCHIVE_HARD_LINK;
 
 		header.mode = 0700 | (take_u8(in) & 077);
 
 		scoped_heap char *path = take_path(in);
-		scoped_heap char *rest = is_link || header.type == PARCEL_FILE ? take_path(in) :
-										 xstrdup("");
+		scoped_heap char *rest = is_link || header.type == ARCHIVE_FILE ? take_path(in) :
+										  xstrdup("");
 		header.path_len = strlen(path);
 		header.target_len = is_link ? strlen(rest) : 0;
 		header.size = is_link ? 0 : strlen(rest);
-		buffer_append(parcel, &header, sizeof(header));
-		buffer_printf(parcel, "%s%s", path, rest);
+		buffer_append(archive, &header, sizeof(header));
+		buffer_printf(archive, "%s%s", path, rest);
 	}
-	buffer_append(parcel, &(struct parcel_header){ PARCEL_END }, sizeof(root));
-	parcel->bytes[spoiled % parcel->len] ^= flip;
+	buffer_append(archive, &(struct archive_header){ ARCHIVE_END }, sizeof(root));
+	archive->bytes[spoiled % archive->len] ^= flip;
 }
 
 static size_t remove_all(int parent, const char *name)
@@ -73,7 +73,7 @@ static void plant(int top)
 {
 	static const char *const files[] = { "here/a", "here/dir/a", "here/.git/HEAD" };
 	scoped_tree tree = TREE_INIT(top, -1, -1);
-	struct parcel_entry entry = { { PARCEL_FILE, .mode = 0700 } };
+	struct archive_entry entry = { { ARCHIVE_FILE, .mode = 0700 } };
 
 	for (size_t i = 0; i < ARRAY_SIZE(files) + ARRAY_SIZE(guarded); i++) {
 		entry.path = i < ARRAY_SIZE(files) ? files[i] : guarded[i - ARRAY_SIZE(files)];
@@ -89,14 +89,14 @@ static uint64_t stamp(int top, size_t guarded_count)
 
 	for (size_t i = 0; i < guarded_count; i++) {
 		require_ok(fstatat(top, guarded[i], &st, AT_SYMLINK_NOFOLLOW));
-		sum += parcel_stamp(guarded[i], &st) + st.st_nlink;
+		sum += archive_stamp(guarded[i], &st) + st.st_nlink;
 	}
 	return sum;
 }
 
 WRAP(int, store_open, const char *name, struct err *e)
 {
-	scoped_heap char *path = xasprintf("%s/store", scratch_folder());
+	scoped_heap char *path = xasprintf("%s/store", scratch_dir());
 
 	mkdir(path, 0700);
 	return openat(AT_FDCWD, path, O_RDONLY);
@@ -116,32 +116,32 @@ static void note_sent(void *baseline, const char *path, const struct stat *st, u
 	file_agree(baseline_get(baseline, path), version, 0);
 }
 
-static void merge(int top, const char *root, int parcel)
+static void merge(int top, const char *root, int archive)
 {
-	scoped_heap char *store = xasprintf("%s/store", scratch_folder());
+	scoped_heap char *store = xasprintf("%s/store", scratch_dir());
 	scoped_fd here = openat(top, "here", O_RDONLY);
 	scoped_fd sink = file_holding("", 0);
 	scoped_baseline baseline = { 0 };
 	scoped_blobs blobs = { -1 };
 	scoped_changes changes = { 0 };
-	scoped_merge merge = { here, parcel, root, "", "s", &baseline, &blobs, GiB };
+	scoped_merge merge = { here, archive, root, "", "s", &baseline, &blobs, GiB };
 
 	require(here >= 0);
-	require_ok(parcel_pack(here, ".", sink,
-			       &(struct pack_options){ MiB, .on_entry = note_sent, &baseline },
-			       &last_error));
+	require_ok(archive_pack(here, ".", sink,
+				&(struct pack_options){ MiB, .on_entry = note_sent, &baseline },
+				&last_error));
 	baseline_sort(&baseline);
 	(void)accepted(
 		merge_open(&merge, &last_error) ?:
 			write_back(&merge, &(struct write_options){ &changes }, &last_error));
 	require(faccessat(here, ".git/hooks/b", F_OK, AT_SYMLINK_NOFOLLOW) < 0);
-	folder_remove(AT_FDCWD, store, 4);
+	dir_remove(AT_FDCWD, store, 4);
 }
 
 void fuzz_one(struct input *in)
 {
 	const bool merges = take_u8(in) % 4;
-	scoped_heap char *top_path = xasprintf("%s/top", scratch_folder());
+	scoped_heap char *top_path = xasprintf("%s/top", scratch_dir());
 	scoped_heap char *here = xasprintf("%s/here", top_path);
 	scoped_fd top = mkdir(top_path, 0700) ?: openat(AT_FDCWD, top_path, O_RDONLY);
 	scoped_buffer bytes = { 0 };
@@ -150,30 +150,30 @@ void fuzz_one(struct input *in)
 	compose(in, &bytes);
 	plant(top);
 
-	scoped_fd parcel = file_holding(bytes.bytes, bytes.len);
+	scoped_fd archive = file_holding(bytes.bytes, bytes.len);
 	const size_t guarded_count = merges ? ARRAY_SIZE(guarded) : 1;
 	const uint64_t before = stamp(top, guarded_count);
 	if (merges)
-		merge(top, here, parcel);
+		merge(top, here, archive);
 	else
-		(void)accepted(parcel_unpack(parcel, here, PARCEL_ROOT,
-					     &(struct unpack_options){ -1, -1 }, &last_error));
+		(void)accepted(archive_unpack(archive, here, ARCHIVE_ROOT,
+					      &(struct unpack_options){ -1, -1 }, &last_error));
 	require(stamp(top, guarded_count) == before);
 	(void)remove_all(top, "here");
 	require(remove_all(AT_FDCWD, top_path) == 3);
 }
 
-#define ENTRY(type, ...) PARCEL_##type - 1, 0, __VA_ARGS__
+#define ENTRY(type, ...) ARCHIVE_##type - 1, 0, __VA_ARGS__
 
 void write_seeds(void)
 {
 	for (uint8_t merges = 0; merges < 2; merges++) {
 		SEED(merges, 0, 0, ENTRY(FILE, 0, A, 0, B), ENTRY(HARD_LINK, 0, B, 0, A),
-		     ENTRY(FOLDER, 0, DIR_), ENTRY(UNCHANGED, 1, DIR_, A),
+		     ENTRY(DIRECTORY, 0, DIR_), ENTRY(UNCHANGED, 1, DIR_, A),
 		     ENTRY(SYMLINK, 1, DIR_, B, 2, UP, UP, OUTSIDE));
-		SEED(merges, 0, 0, ENTRY(FOLDER, 0, GIT), ENTRY(FILE, 1, GIT, CONFIG, 0, A),
-		     ENTRY(FOLDER, 1, GIT, HOOKS), ENTRY(FILE, 2, GIT, HOOKS, B, 0, A));
-		SEED(merges, 0, 0, ENTRY(FOLDER, 0, OUT), ENTRY(FILE, 1, OUT, CANARY, 0, A),
-		     ENTRY(FILE, 0, DIR_, 0, A), ENTRY(FOLDER, 0, A));
+		SEED(merges, 0, 0, ENTRY(DIRECTORY, 0, GIT), ENTRY(FILE, 1, GIT, CONFIG, 0, A),
+		     ENTRY(DIRECTORY, 1, GIT, HOOKS), ENTRY(FILE, 2, GIT, HOOKS, B, 0, A));
+		SEED(merges, 0, 0, ENTRY(DIRECTORY, 0, OUT), ENTRY(FILE, 1, OUT, CANARY, 0, A),
+		     ENTRY(FILE, 0, DIR_, 0, A), ENTRY(DIRECTORY, 0, A));
 	}
 }

@@ -15,7 +15,7 @@
 
 enum subject { EXCHANGE, TUNNEL, HELLO, QUERY, SUBJECTS };
 
-static struct ledger ledger;
+static struct usage_counters usage_counters;
 static struct secrets secrets;
 static int server_fd = -1;
 
@@ -24,7 +24,7 @@ static bool is_own(const struct address *address)
 	return false;
 }
 
-static struct policy policy = { .ledger = &ledger, .is_own = is_own };
+static struct policy policy = { .usage_counters = &usage_counters, .is_own = is_own };
 
 /* A dial only makes a pair of sockets, and TLS is never terminated. */
 void dial_begin(struct dial *dial, struct loop *loop)
@@ -124,7 +124,7 @@ static void turn(struct tunnel *tunnel, struct peer *peer, int far_end)
 
 	if (peer->wire.socket.fd < 0)
 		return;
-	wire_flush(&peer->wire);
+	relay_socket_flush(&peer->wire);
 	if (!peer->wire.has_ended && tunnel_wants_input(tunnel, peer))
 		require_ok(peer_receive(peer, PEER_PIECE, &last_error));
 	tunnel_advance(tunnel);

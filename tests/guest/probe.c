@@ -205,7 +205,7 @@ static void read_memory(char **arguments)
 static bool run_one_of(const struct command *command, int argc, char **argv)
 {
 	for (; command->name; command++) {
-		if (argc >= 2 + command->argument_count && strcmp(argv[1], command->name) == 0) {
+		if (argc >= 2 + command->argc && strcmp(argv[1], command->name) == 0) {
 			command->run(argv + 2);
 			return true;
 		}

@@ -12,7 +12,7 @@ volatile void *map_physical(uint64_t address);
 
 extern const struct command {
 	const char *name;
-	int argument_count;
+	int argc;
 	void (*run)(char **arguments);
 } arch_commands[];
 

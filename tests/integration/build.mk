@@ -71,7 +71,7 @@ other-arm-test: $(TEST_FILES) | needs-test
 SOAK_FILES := $(addprefix $(B)/tests/,docker-registry pandas.tar unit)
 SOAK_FILES += $(patsubst %,$(B)/tests/store/images/%/disk,clients docker)
 soak: $(TEST_FILES) $(SOAK_FILES) | needs-test
-	$(Q)CK_RUN_CASE=parcel CK_TIMEOUT_MULTIPLIER=20 WICK_TEST_FILES=1000000 $(B)/tests/unit
+	$(Q)CK_RUN_CASE=archive CK_TIMEOUT_MULTIPLIER=20 WICK_TEST_FILES=1000000 $(B)/tests/unit
 	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- env FILES=$(FILES) $(PYTEST) -n 2 -m 'soak and not host_root and not local' tests/integration
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration
 	$(Q)$(PYTEST) -m soak tests/tools

@@ -1,17 +1,17 @@
 # `wick` with a folder for each sandbox. Tests with the mark "local" use it, and need no KVM.
-LOCAL_WRAPPED := kvm_device_open sandbox_create sandbox_keep keeper_find_state visit_chore
+LOCAL_WRAPPED := kvm_device_open sandbox_create sandbox_keep keeper_find_state visit_builtin
 
 $(B)/tests/local-wick: $(call sanitized,tests/local/sandbox.c $(call sources,cli base) $(SANDBOX))
 	$(call step,LD)
 	$(Q)$(CC) $(SANITIZERS) $(LOCAL_WRAPPED:%=-Wl,--wrap=%) -o $@ $^ $(SANDBOX_LIBRARIES)
 
-$(B)/tests/local-chore: $(call objects,tests/local/builtin.c \
+$(B)/tests/local-builtin: $(call objects,tests/local/builtin.c \
 		$(filter-out guest/agent/main.c,$(call sources,guest/agent)) $(ARCHIVE)) $(BASE)
 	$(call link,-Xlinker --wrap=sync -lxxhash)
 
 .PHONY: local-test local-soak
-local-test: $(B)/tests/local-wick $(B)/tests/local-chore | needs-test
+local-test: $(B)/tests/local-wick $(B)/tests/local-builtin | needs-test
 	$(Q)$(PYTEST) -n 2 -m 'local and not soak' tests/integration
 
-local-soak: $(B)/tests/local-wick $(B)/tests/local-chore | needs-test
+local-soak: $(B)/tests/local-wick $(B)/tests/local-builtin | needs-test
 	$(Q)$(PYTEST) -n 2 -m 'local and soak' tests/integration

@@ -1,4 +1,4 @@
-/* Does the agent's chore that argv[0] names, with the folder "guest" as its root. */
+/* Does the agent's builtin that argv[0] names, with the folder "guest" as its root. */
 #include "guest/agent/builtin.h"
 
 #include <fcntl.h>
@@ -47,7 +47,7 @@ int main(int argc, char **argv)
 	if (become_root() < 0 || mount("/proc", "guest/proc", NULL, MS_BIND | MS_REC, NULL) < 0 ||
 	    chroot("guest") < 0 || chdir("/") < 0)
 		(void)fail_errno(&e, "enter the guest's folder");
-	else if (chore_do(argv, &root, &e) == 0)
+	else if (builtin_do(argv, &root, &e) == 0)
 		return EXIT_SUCCESS;
 	(void)fprintf(stderr, "%s\n", e.text);
 	return EXIT_FAILURE;

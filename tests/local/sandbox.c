@@ -28,7 +28,7 @@ WRAP(int, sandbox_create, struct sandbox *sandbox, const struct sandbox_spec *sp
 	if (shelf < 0 || mkdirat(shelf, spec->name, 0700) < 0)
 		return fail_errno(e, "make the sandbox");
 	*record = (struct record){
-		.folder = openat(shelf, spec->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+		.dir = openat(shelf, spec->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
 		.json = json_pack("{sO}", "workspace", spec->workspace),
 		.identity = store_random(),
 		.size = { 1, 256, 1024 },
@@ -48,18 +48,18 @@ WRAP(int, keeper_find_state, struct record *record, struct err *e)
 	return record_load(record, e) < 0 ? -1 : SANDBOX_RUNNING;
 }
 
-WRAP(int, visit_chore, struct record *record, const struct chore *chore, struct err *e)
+WRAP(int, visit_builtin, struct record *record, const struct builtin *builtin, struct err *e)
 {
-	scoped_heap char *program = installed_path("local-chore", e);
+	scoped_heap char *program = installed_path("local-builtin", e);
 	const pid_t pid = fork();
 
 	if (pid == 0) {
-		if (fchdir(record->folder) == 0 &&
-		    child_detach((int[]){ chore->input, chore->output, STDERR_FILENO }, 3) == 0)
-			execv(program, chore->arguments);
+		if (fchdir(record->dir) == 0 &&
+		    child_detach((int[]){ builtin->input, builtin->output, STDERR_FILENO }, 3) == 0)
+			execv(program, builtin->argv);
 		_exit(EXIT_FAILURE);
 	}
-	if (chore->features)
-		*chore->features = AGENT_UPDATES_WORKSPACE;
-	return pid > 0 && child_wait(pid) == 0 ? 0 : fail(e, "do %s", chore->arguments[0]);
+	if (builtin->features)
+		*builtin->features = AGENT_UPDATES_WORKSPACE;
+	return pid > 0 && child_wait(pid) == 0 ? 0 : fail(e, "do %s", builtin->argv[0]);
 }

@@ -6,7 +6,7 @@
 #include "sandbox/exec/agent_connection.h"
 #include "tests/unit/subjects.h"
 
-static struct agent_link host;
+static struct agent_connection host;
 static struct channel heard = { .message_max = AGENT_START_MAX };
 static int listener, agent_fd;
 
@@ -15,12 +15,12 @@ static void setup(void)
 	const struct command_spec command = { (char *[]){ "echo", "hi", NULL } };
 
 	listener = unix_listen("v", &last_error);
-	assert_ok(agent_link_init(&host, &command, (struct agent_window){ 0 }, &last_error));
+	assert_ok(agent_connection_init(&host, &command, (struct agent_window){ 0 }, &last_error));
 }
 
 static void teardown(void)
 {
-	agent_link_free(&host);
+	agent_connection_free(&host);
 }
 
 /* Returns the link's verdict on the message. */
@@ -28,7 +28,7 @@ static int tell(uint32_t type, const void *bytes, uint32_t len)
 {
 	ck_assert_int_eq(write_all(agent_fd, &(struct message_header){ type, len }, 8), 0);
 	ck_assert_int_eq(write_all(agent_fd, bytes, len), 0);
-	return agent_link_receive(&host, &last_error);
+	return agent_connection_receive(&host, &last_error);
 }
 
 static int tell_output(uint32_t stream, uint64_t position, bool is_last, const char *text)
@@ -45,7 +45,7 @@ static struct message hear(uint32_t type)
 {
 	struct message message;
 
-	agent_link_send(&host);
+	agent_connection_send(&host);
 	ck_assert(channel_receive(&heard, agent_fd));
 	ck_assert_int_eq(channel_next(&heard, &message), 1);
 	ck_assert_uint_eq(message.type, type);
@@ -55,15 +55,15 @@ static struct message hear(uint32_t type)
 static void advance_to(enum link_state state)
 {
 	if (host.state == LINK_DOWN) {
-		agent_link_connect(&host, "v");
-		agent_link_send(&host);
+		agent_connection_connect(&host, "v");
+		agent_connection_send(&host);
 		agent_fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
 		channel_clear(&heard);
 		expect_text(agent_fd, "CONNECT 52\n");
 	}
 	if (host.state == LINK_CONNECTING && state > host.state) {
 		put_text(agent_fd, "OK 1073741824\n");
-		assert_ok(agent_link_receive(&host, &last_error));
+		assert_ok(agent_connection_receive(&host, &last_error));
 	}
 	if (host.state == LINK_AWAITING_HELLO && state > host.state) {
 		assert_ok(tell(AGENT_HELLO, &(uint32_t){ AGENT_VERSION }, 4));
@@ -79,7 +79,7 @@ static void advance_to(enum link_state state)
 static void hang_up(void)
 {
 	fd_drop(&agent_fd);
-	assert_ok(agent_link_receive(&host, &last_error));
+	assert_ok(agent_connection_receive(&host, &last_error));
 	ck_assert_int_eq(host.state, LINK_DOWN);
 }
 
@@ -99,7 +99,7 @@ START_TEST(command_runs_to_its_end)
 	advance_to(LINK_ATTACHING);
 	struct message message = hear(AGENT_START);
 	ck_assert(message_take(&message, &start, sizeof(start)));
-	ck_assert(start.id == host.id && start.argument_count == 2);
+	ck_assert(start.id == host.id && start.argc == 2);
 	ck_assert_mem_eq(message.bytes, strings, sizeof(strings) - 1);
 
 	assert_ok(tell(AGENT_ATTACHED, &(uint64_t){ 0 }, 8));
@@ -107,7 +107,7 @@ START_TEST(command_runs_to_its_end)
 	assert_ok(tell(AGENT_EXITED, &(struct agent_exited){ 3, 0 }, 24));
 	ck_assert(host.has_exited && host.exited.exit_code == 3);
 	ck_assert_mem_eq(host.outputs[0].ring.bytes, "hi\n", 3);
-	agent_link_free(&host);
+	agent_connection_free(&host);
 	hear(AGENT_RELEASE);
 }
 
@@ -117,7 +117,7 @@ START_TEST(new_connection_loses_and_repeats_nothing)
 	assert_ok(tell_output(AGENT_STDOUT, 0, false, "ab"));
 	buffer_append(&host.signals, (uint8_t[]){ SIGINT, SIGTERM }, 2);
 	ck_assert(ring_append(&host.input.ring, "in", 2));
-	agent_link_send(&host);
+	agent_connection_send(&host);
 	hang_up();
 
 	advance_to(LINK_ATTACHING);
@@ -167,8 +167,8 @@ START_TEST(bad_message_is_a_breach)
 
 static void watch_for_jobs(void)
 {
-	agent_link_free(&host);
-	agent_link_init_for_jobs(&host, 1);
+	agent_connection_free(&host);
+	agent_connection_init_for_jobs(&host, 1);
 	advance_to(LINK_UP);
 }
 
@@ -177,7 +177,7 @@ START_TEST(link_for_jobs_takes_their_ends)
 	const struct agent_job_end end = { .id = 7, .pid = 30, .result.exit_code = 4 };
 
 	watch_for_jobs();
-	agent_link_await_job(&host, end.id);
+	agent_connection_await_job(&host, end.id);
 	ck_assert_mem_eq(hear(AGENT_AWAIT_JOB).bytes, &end.id, sizeof(end.id));
 	assert_ok(tell(AGENT_JOB_ENDED, &end, sizeof(end)));
 	ck_assert_uint_eq(host.job_ends.len, sizeof(end));
@@ -203,7 +203,7 @@ START_TEST(endless_greeting_is_a_breach)
 {
 	advance_to(LINK_CONNECTING);
 	put_text(agent_fd, "OK 11111111111111111111111111111");
-	assert_fails(agent_link_receive(&host, &last_error), "broke the protocol");
+	assert_fails(agent_connection_receive(&host, &last_error), "broke the protocol");
 }
 
 START_TEST(huge_message_is_a_breach_before_it_arrives)
@@ -212,7 +212,7 @@ START_TEST(huge_message_is_a_breach_before_it_arrives)
 
 	advance_to(LINK_UP);
 	ck_assert_int_eq(write_all(agent_fd, &header, sizeof(header)), 0);
-	assert_fails(agent_link_receive(&host, &last_error), "broke the protocol");
+	assert_fails(agent_connection_receive(&host, &last_error), "broke the protocol");
 }
 
 START_TEST(output_past_the_window_is_a_breach)
@@ -240,7 +240,7 @@ START_TEST(refusal_is_cut_short_and_made_safe)
 	ck_assert_uint_eq(strlen(strchr(last_error.text, '?')), 512);
 }
 
-void agent_link_tests(TCase *tests)
+void agent_connection_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, setup, teardown);
 	add_table_test(tests, bad_message_is_a_breach, breaches);

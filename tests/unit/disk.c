@@ -180,11 +180,11 @@ START_TEST(damaged_layer_is_refused)
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		ck_assert_int_eq(truncate("b", sizes[i]), 0);
 		assert_fails(reopen(&disk, false, LAYERS("a", "b")), "layer b: truncated");
-		ck_assert_int_eq(last_error.kind, ERR_CORRUPT);
+		ck_assert_int_eq(last_error.code, ERR_CORRUPT);
 	}
 	file_patch("a", 8, "\2", 1);
 	assert_fails(reopen(&disk, false, LAYERS("a")), "format version 2");
-	ck_assert_int_eq(last_error.kind, ERR_INCOMPATIBLE);
+	ck_assert_int_eq(last_error.code, ERR_INCOMPATIBLE);
 	file_put("c", "notes", 5);
 	assert_fails(reopen(&disk, false, LAYERS("c")), "not a Wick disk layer");
 	assert_file_holds("c", "notes", 5);

@@ -20,7 +20,7 @@ START_TEST(advice_is_added_where_there_was_none)
 	err_set(&e, ERR_CORRUPT, 0, "read a;b");
 	err_advise(&e, "copy it");
 	ck_assert_str_eq(e.text, "read a;b; copy it");
-	ck_assert_int_eq(e.kind, ERR_CORRUPT);
+	ck_assert_int_eq(e.code, ERR_CORRUPT);
 }
 
 START_TEST(long_error_loses_its_middle)

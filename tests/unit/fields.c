@@ -77,17 +77,17 @@ START_TEST(every_kind_is_parsed_copied_and_printed)
 
 START_TEST(lenient_forms_are_accepted)
 {
-	static const char *const texts[] = {
+	static const char *const strings[] = {
 		"\xef\xbb\xbf{'hidden':true}",
 		"{'hidden':true,'text':null,'old':null}",
 		"{'hidden':true,'paths':[]}",
 		"{'hidden':true,'child':{'name':'','x':1}}",
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(strings); i++) {
 		struct outer value = { 0 };
 
-		assert_ok(parse(texts[i], &value));
+		assert_ok(parse(strings[i], &value));
 		ck_assert(value.hidden && !value.text);
 		fields_free(&outer_schema, &value);
 	}

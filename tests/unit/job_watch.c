@@ -20,7 +20,7 @@ static void setup(void)
 	setenv("WICK_HOME", "home", true);
 	listener = unix_listen("vsock", &last_error);
 	guest.vm.vsock_handle = open("vsock", O_PATH | O_CLOEXEC);
-	guest.record.folder = open(".", O_RDONLY | O_CLOEXEC);
+	guest.record.dir = open(".", O_RDONLY | O_CLOEXEC);
 	assert_ok(loop_init(&loop, &last_error));
 }
 
@@ -156,7 +156,7 @@ START_TEST(released_agent_is_not_asked_and_no_end_is_invented)
 	ck_assert(!watch.awaited.len && trail_is_empty());
 }
 
-START_TEST(agent_that_tells_of_no_end_cannot_fill_the_folder)
+START_TEST(agent_that_tells_of_no_end_cannot_fill_the_dir)
 {
 	json_auto_t *labels = json_object();
 
@@ -174,5 +174,5 @@ void job_watch_tests(TCase *tests)
 	tcase_add_test(tests, end_that_the_trail_did_not_take_is_asked_for_again);
 	tcase_add_test(tests, flush_takes_an_end_that_has_not_been_read);
 	tcase_add_test(tests, released_agent_is_not_asked_and_no_end_is_invented);
-	tcase_add_test(tests, agent_that_tells_of_no_end_cannot_fill_the_folder);
+	tcase_add_test(tests, agent_that_tells_of_no_end_cannot_fill_the_dir);
 }

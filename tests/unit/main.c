@@ -10,7 +10,7 @@ static const struct {
 	const char *name;
 	void (*add)(TCase *tests);
 } subjects[] = {
-	{ "agent_link", agent_link_tests },
+	{ "agent_connection", agent_connection_tests },
 	{ "block", block_tests },
 	{ "block_with_io_uring", block_with_io_uring_tests },
 	{ "block_async", block_async_tests },
@@ -30,7 +30,7 @@ static const struct {
 	{ "network", network_tests },
 	{ "network_audit", network_audit_tests },
 	{ "output", output_tests },
-	{ "parcel", parcel_tests },
+	{ "archive", archive_tests },
 	{ "pit", pit_tests },
 	{ "rules", rules_tests },
 	{ "serial", serial_tests },
@@ -46,12 +46,12 @@ static const struct {
 static char *scratch;
 
 /* Relative paths keep socket addresses short, wherever TMPDIR is. */
-static void enter_empty_folder(void)
+static void enter_empty_dir(void)
 {
-	scoped_heap char *folder = xasprintf("%s/XXXXXX", scratch);
+	scoped_heap char *dir = xasprintf("%s/XXXXXX", scratch);
 
-	ck_assert_ptr_nonnull(mkdtemp(folder));
-	ck_assert_int_eq(chdir(folder), 0);
+	ck_assert_ptr_nonnull(mkdtemp(dir));
+	ck_assert_int_eq(chdir(dir), 0);
 }
 
 static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *walk)
@@ -67,7 +67,7 @@ static Suite *make_suite(void)
 		TCase *tests = tcase_create(subjects[i].name);
 
 		tcase_set_timeout(tests, TIME_LIMIT_S);
-		tcase_add_checked_fixture(tests, enter_empty_folder, NULL);
+		tcase_add_checked_fixture(tests, enter_empty_dir, NULL);
 		subjects[i].add(tests);
 		suite_add_tcase(suite, tests);
 	}

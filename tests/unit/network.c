@@ -55,17 +55,17 @@ START_TEST(ports_are_published_on_loopback_unless_told_otherwise)
 
 START_TEST(each_list_has_a_limit)
 {
-	char *texts[RULES_MAX + 2] = { NULL };
+	char *strings[RULES_MAX + 2] = { NULL };
 
 	for (size_t i = 0; i <= RULES_MAX; i++)
-		texts[i] = "a.test";
-	expect_refusal((struct network_spec){ texts }, "over 1024 rules");
+		strings[i] = "a.test";
+	expect_refusal((struct network_spec){ strings }, "over 1024 rules");
 	for (size_t i = 0; i <= RULES_MAX; i++)
-		texts[i] = "KEY@a.test";
-	expect_refusal((struct network_spec){ .secrets = texts }, "over 64 secrets");
+		strings[i] = "KEY@a.test";
+	expect_refusal((struct network_spec){ .secrets = strings }, "over 64 secrets");
 	for (size_t i = 0; i <= RULES_MAX; i++)
-		texts[i] = "0:80";
-	expect_refusal((struct network_spec){ .publish = texts }, "over 64 published ports");
+		strings[i] = "0:80";
+	expect_refusal((struct network_spec){ .publish = strings }, "over 64 published ports");
 	setenv("KEY", "abc", true);
 	expect_refusal((struct network_spec){ .secrets = LIST("KEY@a.test") }, "it has 3 bytes");
 }

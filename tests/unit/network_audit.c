@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "tests/unit/subjects.h"
 
-static const struct record record = { .folder = -1, .id = "s" };
+static const struct record record = { .dir = -1, .id = "s" };
 static struct network_audit audit;
 
 static printf_like(1, 2) void report(const char *format, ...)

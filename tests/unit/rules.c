@@ -4,7 +4,7 @@
 
 #define OWN "11.0.0.1"
 
-static struct ledger ledger;
+static struct usage_counters usage_counters;
 static struct refusal refusal;
 
 static bool is_own(const struct address *address)
@@ -14,7 +14,7 @@ static bool is_own(const struct address *address)
 	return strcmp(address_format(address, text), OWN) == 0 || strcmp(text, "10.0.0.1") == 0;
 }
 
-static struct policy policy = { .ledger = &ledger, .is_own = is_own };
+static struct policy policy = { .usage_counters = &usage_counters, .is_own = is_own };
 
 /* The rules have '|' between them. */
 static void load(const char *rules)

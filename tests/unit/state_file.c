@@ -57,12 +57,12 @@ static int read_back(struct state_file *file)
 	return state_file_read(file, fd, lseek(fd, 0, SEEK_END), EM_X86_64, &last_error);
 }
 
-static void expect_refusal(enum err_kind kind, const char *words)
+static void expect_refusal(enum err_code kind, const char *words)
 {
 	scoped_state_file file = { 0 };
 
 	assert_fails(read_back(&file), words);
-	ck_assert_int_eq(last_error.kind, kind);
+	ck_assert_int_eq(last_error.code, kind);
 }
 
 /* The copy has no slack, so that ASan sees a read past its end. */

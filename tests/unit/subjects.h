@@ -3,7 +3,7 @@
 
 #include "tests/unit/support.h"
 
-void agent_link_tests(TCase *tests);
+void agent_connection_tests(TCase *tests);
 void block_tests(TCase *tests);
 void block_with_io_uring_tests(TCase *tests);
 void block_async_tests(TCase *tests);
@@ -23,7 +23,7 @@ void net_tests(TCase *tests);
 void network_tests(TCase *tests);
 void network_audit_tests(TCase *tests);
 void output_tests(TCase *tests);
-void parcel_tests(TCase *tests);
+void archive_tests(TCase *tests);
 void pit_tests(TCase *tests);
 void rules_tests(TCase *tests);
 void serial_tests(TCase *tests);

@@ -217,7 +217,7 @@ START_TEST(altered_state_is_refused_or_harmless)
 		plug_drive(&driver);
 		state.bytes[bit / 8] ^= BIT(bit % 8);
 		if (driver_load(&driver, &state) < 0) {
-			ck_assert_int_eq(last_error.kind, ERR_CORRUPT);
+			ck_assert_int_eq(last_error.code, ERR_CORRUPT);
 		} else {
 			virtio_forked(driver.dev);
 			board_settle();

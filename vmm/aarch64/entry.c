@@ -18,7 +18,7 @@ int arch_boot(struct machine *machine, const struct boot_files *files,
 	/* KVM's reset state is the one that Linux asks for: EL1, with interrupts masked. */
 	if (cpus_reset(machine, NULL, e) < 0 || cpus_customize(machine, e) < 0 ||
 	    device_tree_install(machine, &kernel, cmdline, e) < 0 ||
-	    clone_signs_install(memory, e) < 0 ||
+	    vmgenid_install(memory, e) < 0 ||
 	    register_set(first, CORE_REGISTER(regs[0]), &kernel.device_tree, e) < 0)
 		return -1;
 	return register_set(first, CORE_REGISTER(pc), &kernel.entry, e);

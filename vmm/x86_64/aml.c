@@ -75,11 +75,11 @@ size_t aml_device(struct buffer *aml, const char *name)
 	return begin_named(aml, OP_DEVICE, name);
 }
 
-size_t aml_method(struct buffer *aml, const char *name, unsigned argument_count)
+size_t aml_method(struct buffer *aml, const char *name, unsigned argc)
 {
 	size_t mark = begin_named(aml, OP_METHOD, name);
 
-	BYTES(aml, argument_count);
+	BYTES(aml, argc);
 	return mark;
 }
 

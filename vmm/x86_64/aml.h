@@ -6,7 +6,7 @@
 /* Each of these opens a block, and returns the mark that aml_end() closes it by. */
 size_t aml_scope(struct buffer *aml, const char *path);
 size_t aml_device(struct buffer *aml, const char *name);
-size_t aml_method(struct buffer *aml, const char *name, unsigned argument_count);
+size_t aml_method(struct buffer *aml, const char *name, unsigned argc);
 size_t aml_if_argument_is(struct buffer *aml, uint32_t value);
 void aml_end(struct buffer *aml, size_t mark);
 

@@ -216,5 +216,5 @@ int arch_boot(struct machine *machine, const struct boot_files *files,
 		if (init_vcpu(&machine->vcpus.all[i], e) < 0)
 			return wrap(e, "set up vCPU %u", i);
 	}
-	return clone_signs_install(memory, e) < 0 ? -1 : enter_kernel(machine, &kernel, e);
+	return vmgenid_install(memory, e) < 0 ? -1 : enter_kernel(machine, &kernel, e);
 }

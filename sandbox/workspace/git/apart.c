@@ -15,7 +15,7 @@ static bool is_parted_by(const struct checkout *checkout, const char *path)
 static void set_base(struct merge *merge, struct file *file, struct version version,
 		     const struct git_object *object)
 {
-	if (object->type == PARCEL_FILE)
+	if (object->type == ARCHIVE_FILE)
 		blobs_add(merge->blobs, object->blob);
 	file->base = version;
 	file->stamp = 0;
@@ -31,7 +31,7 @@ static void rejoin_file(struct merge *merge, struct file *file, enum rejoin how,
 	const struct version host = file_on_host(file, &merge->host);
 	const struct version own = how == REJOIN_HOST_MOVES ? host : file->guest;
 	struct version base = { object->type, own.mode,
-				object->type == PARCEL_FILE ? object->blob.hash : 0 };
+				object->type == ARCHIVE_FILE ? object->blob.hash : 0 };
 
 	if (versions_match(own, file->base) ||
 	    (how == REJOIN_NONE_MOVES && versions_match(host, file->base)))
@@ -139,7 +139,7 @@ static void part_files(struct merge *merge, struct checkout *checkout)
 	for (size_t i = 0; i < index_count(&checkout->difference); i++) {
 		const char *path = index_at(&checkout->difference, i)->entry.path;
 
-		if (!is_parted_by(checkout, path) || git_folder_end(path))
+		if (!is_parted_by(checkout, path) || git_dir_end(path))
 			continue;
 
 		struct file *file = baseline_get(merge->baseline, path);
@@ -158,13 +158,13 @@ static bool may_be_restored(const struct file *file)
 static struct version committed_version(mode_t git_mode, struct version now,
 					const struct git_object *object)
 {
-	const mode_t mode = now.type == PARCEL_FILE ? now.mode : 0644;
+	const mode_t mode = now.type == ARCHIVE_FILE ? now.mode : 0644;
 
 	if (S_ISDIR(git_mode))
-		return now.type == PARCEL_FOLDER ? now : (struct version){ PARCEL_FOLDER, 0755 };
+		return now.type == ARCHIVE_DIR ? now : (struct version){ ARCHIVE_DIR, 0755 };
 	if (!git_mode)
 		return NO_VERSION;
-	return (struct version){ S_ISLNK(git_mode) ? PARCEL_SYMLINK : PARCEL_FILE,
+	return (struct version){ S_ISLNK(git_mode) ? ARCHIVE_SYMLINK : ARCHIVE_FILE,
 				 (git_mode ^ mode) & S_IXUSR ?
 					 (mode & ~EXECUTABLE) |
 						 (git_mode & EXECUTABLE & mode >> 2) :
@@ -208,7 +208,7 @@ static int plan_restoring(struct merge *merge, struct checkout *checkout, struct
 			versions_match(now, file->written) && !versions_match(now, committed) &&
 			(!mode || object->type != ABSENT) &&
 			!hashes_include(&staged,
-					parcel_hash(checkout_git_path(checkout, file->path)));
+					archive_hash(checkout_git_path(checkout, file->path)));
 		if (file->is_written)
 			set_base(merge, file, committed, object);
 	}
@@ -238,7 +238,7 @@ static void put_off_files(struct merge *merge, const struct checkout *checkout)
 		struct file *file = selected(&changed, i);
 
 		file->is_put_off = !hashes_include(
-			&ignored, parcel_hash(checkout_git_path(checkout, file->path)));
+			&ignored, archive_hash(checkout_git_path(checkout, file->path)));
 	}
 }
 
@@ -258,10 +258,10 @@ static bool is_committed(const struct checkout *checkout, const struct file *fil
 {
 	const struct item *item = index_find(&checkout->difference, file->path);
 
-	if (file->guest.type == PARCEL_FOLDER || file->guest.type == ABSENT)
-		return object->type != PARCEL_FILE;
+	if (file->guest.type == ARCHIVE_DIR || file->guest.type == ABSENT)
+		return object->type != ARCHIVE_FILE;
 	return has_same_content(file->guest, object) &&
-	       (!item || file->guest.type != PARCEL_FILE ||
+	       (!item || file->guest.type != ARCHIVE_FILE ||
 		!((DIFFERENCE_NEW_MODE(item) ^ file->guest.mode) & S_IXUSR));
 }
 
@@ -301,7 +301,7 @@ static int find_committed(struct merge *merge, const struct checkout *checkout, 
 		struct file *file = selected(&coming, i);
 
 		file->is_committed = !tree_has(&merge->host, file->path) ||
-				     file->base.type == PARCEL_FOLDER;
+				     file->base.type == ARCHIVE_DIR;
 		if (!file->is_committed)
 			selection_add(&unknown, file);
 	}

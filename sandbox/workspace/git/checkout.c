@@ -18,7 +18,7 @@
 struct file *checkout_find(const struct merge *merge, const struct checkout *checkout,
 			   const char *name)
 {
-	scoped_heap char *path = path_join(checkout->guest_folder, name);
+	scoped_heap char *path = path_join(checkout->guest_dir, name);
 
 	return baseline_find(merge->baseline, path);
 }
@@ -46,7 +46,7 @@ struct checkout *checkout_of(const struct merge *merge, const char *path)
 
 const char *checkout_git_path(const struct checkout *checkout, const char *path)
 {
-	return path + (strcmp(checkout->path, PARCEL_ROOT) == 0 ? 0 : strlen(checkout->path) + 1);
+	return path + (strcmp(checkout->path, ARCHIVE_ROOT) == 0 ? 0 : strlen(checkout->path) + 1);
 }
 
 void checkout_list_wanted(const struct checkout *checkout, struct buffer *lines)
@@ -70,7 +70,7 @@ int checkout_make_scratch(struct checkout *checkout, struct err *e)
 
 bool checkout_needs_content(const char *path)
 {
-	const char *within = git_folder_end(path);
+	const char *within = git_dir_end(path);
 
 	return within &&
 	       (!*within ||
@@ -98,7 +98,7 @@ static char *read_text(struct reader *reader, const struct file *file, uint64_t 
 	const struct version version = version_for(reader, file);
 	char *text = file ? merge_read_text(reader->merge, file, version, size_max) : NULL;
 
-	reader->has_missed |= !text && version.type == PARCEL_FILE && !file->item;
+	reader->has_missed |= !text && version.type == ARCHIVE_FILE && !file->item;
 	return text;
 }
 
@@ -120,13 +120,13 @@ static const char *symbolic_target(char *text)
 static void read_packed_and_loose(struct reader *reader)
 {
 	scoped_heap char *text = read_named(reader, PACKED_REFS, PACKED_MAX);
-	struct file *folder = checkout_find(reader->merge, reader->checkout, "refs");
-	const struct file *end = folder ? baseline_past(reader->merge->baseline, folder) : NULL;
+	struct file *dir = checkout_find(reader->merge, reader->checkout, "refs");
+	const struct file *end = dir ? baseline_past(reader->merge->baseline, dir) : NULL;
 	scoped_refs packed = { 0 };
 
 	refs_parse(&packed, text);
-	for (const struct file *file = folder; file && file < end; file++) {
-		const char *name = file->path + strlen(reader->checkout->guest_folder) + 1;
+	for (const struct file *file = dir; file && file < end; file++) {
+		const char *name = file->path + strlen(reader->checkout->guest_dir) + 1;
 		scoped_heap char *loose = fnmatch("*.lock", name, 0) ?
 						  read_text(reader, file, LOOSE_MAX) :
 						  NULL;
@@ -135,12 +135,12 @@ static void read_packed_and_loose(struct reader *reader)
 			refs_add(reader->refs, name, loose);
 	}
 	for (size_t i = 0; i < index_count(&packed.all); i++) {
-		const struct parcel_entry *ref = &index_at(&packed.all, i)->entry;
+		const struct archive_entry *ref = &index_at(&packed.all, i)->entry;
 		const struct file *loose = checkout_find(reader->merge, reader->checkout,
 							 ref->path);
 
 		if (path_is_beneath(ref->path, "refs") &&
-		    version_for(reader, loose).type != PARCEL_FILE)
+		    version_for(reader, loose).type != ARCHIVE_FILE)
 			refs_add(reader->refs, ref->path, ref->target);
 	}
 }
@@ -159,18 +159,18 @@ static void read_stashes(struct reader *reader)
 		scoped_heap char *name = xasprintf(GUESTS_STASHES "/%.12s", object);
 		if (refs_add(reader->refs, name, object) && !reader->is_before)
 			index_add(&reader->checkout->stash_log,
-				  &(struct parcel_entry){ .path = name,
-							  message ? message + 1 : "" });
+				  &(struct archive_entry){ .path = name,
+							   message ? message + 1 : "" });
 	}
 }
 
 static void read_work_trees(struct reader *reader, struct index *checked_out)
 {
-	struct file *folder = checkout_find(reader->merge, reader->checkout, "worktrees");
-	const struct file *end = folder ? baseline_past(reader->merge->baseline, folder) : NULL;
+	struct file *dir = checkout_find(reader->merge, reader->checkout, "worktrees");
+	const struct file *end = dir ? baseline_past(reader->merge->baseline, dir) : NULL;
 
-	for (const struct file *file = folder; file && file < end; file++) {
-		const char *within = file->path + strlen(folder->path);
+	for (const struct file *file = dir; file && file < end; file++) {
+		const char *within = file->path + strlen(dir->path);
 
 		if (fnmatch("/*/" GIT_HEAD, within, FNM_PATHNAME) != 0)
 			continue;
@@ -233,15 +233,15 @@ static int read_state(struct merge *merge, struct checkout *checkout, struct err
 	refs_parse(&checkout->agreed, agreed);
 	checkout->is_host_busy = repository_is_busy(&checkout->repository);
 	checkout->is_guest_busy = is_guest_busy(merge, checkout);
-	if (now.has_missed && !merge->is_stored_parcel)
+	if (now.has_missed && !merge->is_stored_archive)
 		return fail_as(e, ERR_CORRUPT, "some of the sandbox's references are missing");
 	return refs_read_hosts(&checkout->host, &checkout->repository, e);
 }
 
 /* A submodule's ".git" may be a file that names a folder in the outer repository's. */
-static char *find_guest_folder(struct merge *merge, const struct file *dot_git)
+static char *find_guest_dir(struct merge *merge, const struct file *dot_git)
 {
-	if (dot_git->guest.type == PARCEL_FOLDER)
+	if (dot_git->guest.type == ARCHIVE_DIR)
 		return xstrdup(dot_git->path);
 
 	scoped_heap char *text = merge_read_text(merge, dot_git, dot_git->guest, LOOSE_MAX);
@@ -257,22 +257,21 @@ static char *find_guest_folder(struct merge *merge, const struct file *dot_git)
 	}
 
 	scoped_heap char *objects = path_join(path, "objects");
-	if (git_folder_end(path) && baseline_find(merge->baseline, objects))
+	if (git_dir_end(path) && baseline_find(merge->baseline, objects))
 		return path;
 	free(path);
 	return NULL;
 }
 
-static void mark_as_gits(const struct merge *merge, struct file *folder)
+static void mark_as_gits(const struct merge *merge, struct file *dir)
 {
-	const struct file *end = baseline_past(merge->baseline, folder);
+	const struct file *end = baseline_past(merge->baseline, dir);
 
 	/* Its deletion is held, and so is named. */
-	folder->is_gits = folder->guest.type == PARCEL_FOLDER;
-	for (struct file *file = folder + 1; file < end; file++) {
+	dir->is_gits = dir->guest.type == ARCHIVE_DIR;
+	for (struct file *file = dir + 1; file < end; file++) {
 		if (file->guest.type == ABSENT ||
-		    !matches_any(file->path + strlen(folder->path) + 1, NOT_CARRIED,
-				 FNM_LEADING_DIR))
+		    !matches_any(file->path + strlen(dir->path) + 1, NOT_CARRIED, FNM_LEADING_DIR))
 			file->is_gits = true;
 	}
 }
@@ -288,9 +287,9 @@ static int add_checkout(struct merge *merge, struct file *dot_git, struct err *e
 	    !repository_open(&checkout.repository, work_tree, merge->root))
 		return 0;
 	checkout.repository.size_max = merge->size_max;
-	checkout.guest_folder = find_guest_folder(merge, dot_git);
+	checkout.guest_dir = find_guest_dir(merge, dot_git);
 	mark_as_gits(merge, dot_git);
-	if (!checkout.guest_folder) {
+	if (!checkout.guest_dir) {
 		repository_close(&checkout.repository);
 		return 0;
 	}
@@ -299,9 +298,9 @@ static int add_checkout(struct merge *merge, struct file *dot_git, struct err *e
 	if (merge->checkouts.len > CHECKOUTS_MAX * sizeof(checkout))
 		return fail(e, "there are over %d repositories; exclude some", CHECKOUTS_MAX);
 
-	struct file *folder = baseline_find(merge->baseline, checkout.guest_folder);
-	if (folder && folder != dot_git)
-		mark_as_gits(merge, folder);
+	struct file *dir = baseline_find(merge->baseline, checkout.guest_dir);
+	if (dir && dir != dot_git)
+		mark_as_gits(merge, dir);
 	return 0;
 }
 
@@ -310,12 +309,12 @@ int checkouts_find(struct merge *merge, struct err *e)
 	const struct baseline *baseline = merge->baseline;
 
 	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		const char *end = git_folder_end(file->path);
+		const char *end = git_dir_end(file->path);
 
 		/* Not even a new repository comes with a lock. */
 		if (end && fnmatch("*.lock", end, 0) == 0)
 			file->is_gits = true;
-		if (end && !*end && strcmp(path_last_name(file->path), GIT_FOLDER) == 0 &&
+		if (end && !*end && strcmp(path_last_name(file->path), GIT_DIR) == 0 &&
 		    !merge->is_for_copy && add_checkout(merge, file, e) < 0)
 			return -1;
 	}
@@ -352,7 +351,7 @@ void checkouts_close(struct merge *merge)
 {
 	for_each_checkout(checkout, merge) {
 		free(checkout->path);
-		free(checkout->guest_folder);
+		free(checkout->guest_dir);
 		repository_close(&checkout->repository);
 		refs_free(&checkout->host);
 		refs_free(&checkout->guest);

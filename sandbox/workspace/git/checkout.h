@@ -10,8 +10,8 @@
 #define GUESTS_WORK_TREES "detached" /* "detached/NAME", for another work tree's detached HEAD */
 
 struct checkout {
-	char *path;	    /* of its work tree, in the workspace */
-	char *guest_folder; /* the repository's */
+	char *path;	 /* of its work tree, in the workspace */
+	char *guest_dir; /* the repository's */
 	struct repository repository;
 	struct refs host, guest;
 	struct refs guest_before; /* at the last sync */

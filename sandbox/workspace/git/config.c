@@ -207,9 +207,9 @@ int settings_for_guest(const struct repository *repository, bool sends_all, stru
 
 char *settings_users_path(const char *name)
 {
-	const char *folder = getenv("XDG_CONFIG_HOME");
+	const char *dir = getenv("XDG_CONFIG_HOME");
 
-	return xasprintf("%s/git/%s", folder && *folder ? folder : "~/.config", name);
+	return xasprintf("%s/git/%s", dir && *dir ? dir : "~/.config", name);
 }
 
 char *settings_find_excludes(const struct repository *repository)

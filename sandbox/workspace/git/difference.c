@@ -48,8 +48,8 @@ int difference_read(const struct repository *repository, const char *top, const 
 	     (facts = message_take_text(&rest)) && (name = message_take_text(&rest));) {
 		scoped_heap char *path = path_join(top, name);
 
-		if (index_count(difference) == PARCEL_ENTRIES_MAX)
-			return fail(e, "its commits differ in over %d files", PARCEL_ENTRIES_MAX);
+		if (index_count(difference) == ARCHIVE_ENTRIES_MAX)
+			return fail(e, "its commits differ in over %d files", ARCHIVE_ENTRIES_MAX);
 		add_difference(difference, path, facts);
 	}
 	join_repeats(difference);

@@ -39,10 +39,10 @@ void git_begin_job(void)
 }
 
 /* In any case, as the host's file system may have it. */
-const char *git_folder_end(const char *path)
+const char *git_dir_end(const char *path)
 {
-	for (const char *at = path; (at = strcasestr(at, GIT_FOLDER)); at++) {
-		const char *end = at + strlen(GIT_FOLDER);
+	for (const char *at = path; (at = strcasestr(at, GIT_DIR)); at++) {
+		const char *end = at + strlen(GIT_DIR);
 
 		if ((at == path || at[-1] == '/') && (!*end || *end == '/'))
 			return end;
@@ -61,10 +61,10 @@ static void add_words(struct buffer *list, const char *const *words)
 		add_word(list, *words++);
 }
 
-static void add_variable(struct buffer *variables, const char *name, const char *value)
+static void add_variable(struct buffer *env, const char *name, const char *value)
 {
 	if (value)
-		add_word(variables, xasprintf("%s=%s", name, value));
+		add_word(env, xasprintf("%s=%s", name, value));
 }
 
 /* Under sudo, Git works as whoever owns the repository. */
@@ -96,27 +96,26 @@ static char **make_environment(const struct repository *repository, struct git_c
 					      NULL };
 	static const char *const users[] = { "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL",
 					     "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM" };
-	struct buffer variables = { 0 };
+	struct buffer env = { 0 };
 
-	add_words(&variables, always);
-	add_variable(&variables, "PATH", SYSTEM_PATH);
+	add_words(&env, always);
+	add_variable(&env, "PATH", SYSTEM_PATH);
 	if (!call.has_users_settings) {
-		add_variable(&variables, "GIT_CONFIG_NOSYSTEM", "1");
+		add_variable(&env, "GIT_CONFIG_NOSYSTEM", "1");
 	} else if (is_anothers(repository)) {
-		add_variable(&variables, "HOME", home_of(repository->owner.st_uid));
+		add_variable(&env, "HOME", home_of(repository->owner.st_uid));
 	} else {
 		for (size_t i = 0; i < ARRAY_SIZE(users); i++)
-			add_variable(&variables, users[i], getenv(users[i]));
+			add_variable(&env, users[i], getenv(users[i]));
 	}
 	if (repository && repository->own) {
-		add_variable(&variables, "GIT_DIR", repository->own);
-		add_variable(&variables, "GIT_WORK_TREE", repository->work_tree);
-		add_variable(&variables, "GIT_OBJECT_DIRECTORY",
-			     call.objects ?: repository->quarantine);
+		add_variable(&env, "GIT_DIR", repository->own);
+		add_variable(&env, "GIT_WORK_TREE", repository->work_tree);
+		add_variable(&env, "GIT_OBJECT_DIRECTORY", call.objects ?: repository->quarantine);
 	}
-	add_variable(&variables, "GIT_INDEX_FILE", call.index);
-	add_word(&variables, NULL);
-	return (char **)variables.bytes;
+	add_variable(&env, "GIT_INDEX_FILE", call.index);
+	add_word(&env, NULL);
+	return (char **)env.bytes;
 }
 
 static void lower_limit(int resource, rlim_t most)
@@ -147,7 +146,7 @@ static _Noreturn void become_git(const struct repository *repository, struct git
 	struct buffer words = { 0 };
 
 	add_words(&words, start);
-	add_words(&words, call.arguments);
+	add_words(&words, call.argv);
 	add_word(&words, NULL);
 	environ = make_environment(repository, call);
 	if (repository && repository->size_max)
@@ -176,7 +175,7 @@ static int explain_failure(struct git_call call, int status, int errors, struct 
 	(void)!pread(errors, complaint, COMPLAINT_MAX, 0);
 	*strchrnul(complaint, '\n') = '\0';
 	text_sanitize(complaint, strlen(complaint));
-	return fail(e, "run git %s: %s", call.arguments[0], *complaint ? complaint : "it failed");
+	return fail(e, "run git %s: %s", call.argv[0], *complaint ? complaint : "it failed");
 }
 
 /* The first three of @fds are set here. */
@@ -185,13 +184,13 @@ static int run(const struct repository *repository, struct git_call call, int *f
 {
 	const uint64_t cpu_s = childrens_cpu_s() - cpu_s_at_start;
 	scoped_fd input = call.input ? file_in_memory(call.input->bytes, call.input->len) : -1;
-	scoped_fd output = store_nameless_file(e);
-	scoped_fd errors = output < 0 ? -1 : store_nameless_file(e);
+	scoped_fd output = store_temporary_file(e);
+	scoped_fd errors = output < 0 ? -1 : store_temporary_file(e);
 
 	if (errors < 0)
 		return -1;
 	if (cpu_s >= CPU_S_MAX)
-		return fail(e, "run git %s: Git has had its %d s", call.arguments[0], CPU_S_MAX);
+		return fail(e, "run git %s: Git has had its %d s", call.argv[0], CPU_S_MAX);
 	fds[STDIN_FILENO] = call.input_file ?: input;
 	fds[STDOUT_FILENO] = output;
 	fds[STDERR_FILENO] = errors;
@@ -222,7 +221,7 @@ int git_read(const struct repository *repository, struct git_call call, struct b
 	scoped_fd fd = git_run(repository, call, e);
 
 	if (fd >= 0 && file_read(fd, OUTPUT_MAX, output) < 0)
-		return fail_errno(e, "read the output of git %s", call.arguments[0]);
+		return fail_errno(e, "read the output of git %s", call.argv[0]);
 	return fd < 0 ? -1 : 0;
 }
 
@@ -243,7 +242,7 @@ int git_hash_paths(const struct repository *repository, struct git_call call, st
 
 	struct message rest = { .bytes = output.bytes, .len = output.len };
 	for (const char *path; (path = message_take_text(&rest));) {
-		const uint64_t hash = parcel_hash(path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
+		const uint64_t hash = archive_hash(path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
 
 		buffer_append(hashes, &hash, sizeof(hash));
 	}
@@ -286,8 +285,8 @@ static int take_object(int answers, size_t name_len, struct git_object *object)
 	blob->fd = answers;
 	blob->size = strtoull(header, &end, 10);
 	blob->offset = lseek(answers, (off_t)strcspn(header, "\n") + 1, SEEK_CUR);
-	object->type = strncmp(end, " blob", strlen(" blob")) == 0 ? PARCEL_FILE : PARCEL_FOLDER;
-	if (parcel_copy(answers, -1, blob->size, &blob->hash) < 0)
+	object->type = strncmp(end, " blob", strlen(" blob")) == 0 ? ARCHIVE_FILE : ARCHIVE_DIR;
+	if (archive_copy(answers, -1, blob->size, &blob->hash) < 0)
 		return -1;
 	lseek(answers, 1, SEEK_CUR);
 	return 0;
@@ -336,11 +335,11 @@ static int list_tree(const struct repository *repository, const char *commit, st
 	for (char *path; (path = (char *)message_take_text(&rest));) {
 		const char *facts = strsep(&path, "\t"), *object = strrchr(facts, ' ');
 
-		if (index_count(tree) == PARCEL_ENTRIES_MAX)
-			return fail(e, "commit %s has over %d files", commit, PARCEL_ENTRIES_MAX);
+		if (index_count(tree) == ARCHIVE_ENTRIES_MAX)
+			return fail(e, "commit %s has over %d files", commit, ARCHIVE_ENTRIES_MAX);
 		if (path && object && !strstr(facts, " commit "))
 			index_add(tree,
-				  &(struct parcel_entry){ .path = path, .target = object + 1 });
+				  &(struct archive_entry){ .path = path, .target = object + 1 });
 	}
 	index_sort(tree);
 	return 0;

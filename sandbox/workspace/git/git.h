@@ -3,7 +3,7 @@
 
 #include "sandbox/workspace/blobs.h"
 
-#define GIT_FOLDER ".git"
+#define GIT_DIR ".git"
 #define GIT_HEAD "HEAD"
 #define SHA1_DIGITS 40
 #define SHA256_DIGITS 64
@@ -11,7 +11,7 @@
 struct repository;
 
 struct git_call {
-	const char *const *arguments;
+	const char *const *argv;
 	const struct buffer *input;  /* or NULL */
 	int input_file;		     /* read from its start, in place of that; or 0 */
 	const char *objects, *index; /* in place of the repository's; or NULL */
@@ -37,14 +37,14 @@ must_check int git_hash_paths(const struct repository *repository, struct git_ca
 /* The first line of the output; or NULL. */
 char *git_read_line(const struct repository *repository, struct git_call call);
 
-/* Where the first GIT_FOLDER among the names of @path ends; or NULL. */
-const char *git_folder_end(const char *path);
+/* Where the first GIT_DIR among the names of @path ends; or NULL. */
+const char *git_dir_end(const char *path);
 
 /* Git has limited CPU time from now until the next such call. */
 void git_begin_job(void);
 
 struct git_object {
-	enum parcel_type type; /* a file, a folder, or ABSENT */
+	enum archive_type type; /* a file, a folder, or ABSENT */
 	struct blob blob;
 };
 

@@ -12,33 +12,33 @@
 #define CHECKED "checked"
 #define HOSTS_OBJECTS "../..\n" /* from there */
 
-/* Its path in the guest's folder of objects, if it has come with this parcel; or NULL. */
+/* Its path in the guest's folder of objects, if it has come with this archive; or NULL. */
 static const char *as_object(const struct file *file, const struct file *objects)
 {
 	const char *path = file->path + strlen(objects->path) + 1;
 
-	return file->item && file->guest.type == PARCEL_FILE &&
+	return file->item && file->guest.type == ARCHIVE_FILE &&
 			       matches_any(path, OBJECT_FILES, FNM_PATHNAME) ?
 		       path :
 		       NULL;
 }
 
-static int put_file(struct tree *tree, const char *folder, const char *name, struct blob blob)
+static int put_file(struct tree *tree, const char *dir, const char *name, struct blob blob)
 {
-	scoped_heap char *path = path_join(folder, name);
-	struct parcel_entry entry;
+	scoped_heap char *path = path_join(dir, name);
+	struct archive_entry entry;
 	char target[PATH_MAX];
 
-	if (blob_to_entry(blob, (struct version){ PARCEL_FILE, 0400 }, path, &entry, target) < 0)
+	if (blob_to_entry(blob, (struct version){ ARCHIVE_FILE, 0400 }, path, &entry, target) < 0)
 		return -1;
 	return tree_put(tree, &entry, blob.fd);
 }
 
-static int borrow_hosts_objects(struct tree *scratch, const char *folder)
+static int borrow_hosts_objects(struct tree *scratch, const char *dir)
 {
 	scoped_fd line = file_in_memory(HOSTS_OBJECTS, strlen(HOSTS_OBJECTS));
 
-	return put_file(scratch, folder, "info/alternates",
+	return put_file(scratch, dir, "info/alternates",
 			(struct blob){ .size = strlen(HOSTS_OBJECTS), .fd = line });
 }
 
@@ -54,7 +54,7 @@ static int fill(struct merge *merge, struct tree *scratch, struct file *objects,
 		if (size > merge->size_max)
 			return fail(e, "Git's objects are more than the sandbox's disk can hold");
 		if (put_file(scratch, RAW, as_object(file, objects),
-			     blob_of_item(file->item, merge->parcel)) < 0)
+			     blob_of_item(file->item, merge->archive)) < 0)
 			return fail_errno(e, "write %s to a quarantine", file->path);
 	}
 	return 0;
@@ -134,8 +134,8 @@ int git_objects_check(struct merge *merge, struct checkout *checkout, struct err
 	if (checkout_make_scratch(checkout, e) < 0)
 		return -1;
 
-	scoped_fd folder = open(checkout->scratch, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	scoped_tree scratch = merge_tree(folder);
+	scoped_fd dir = open(checkout->scratch, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	scoped_tree scratch = merge_tree(dir);
 	if (fill(merge, &scratch, objects, e) < 0)
 		return -1;
 	return check_all_or_needed(checkout, &scratch, e);

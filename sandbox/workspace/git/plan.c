@@ -36,7 +36,7 @@ static int find_tips(struct checkout *checkout, struct err *e)
 	size_t compared = 0;
 
 	for (size_t i = 0; i < index_count(all); i++) {
-		const struct parcel_entry *ref = &index_at(all, i)->entry;
+		const struct archive_entry *ref = &index_at(all, i)->entry;
 		const char *hosts = refs_get(&checkout->host, ref->path);
 
 		if (!comes_back(ref->path) || objects_match(ref->target, hosts) ||
@@ -71,7 +71,7 @@ static int check_whole(const struct checkout *checkout, struct err *e)
 	if (!objects.len || is_whole(checkout, &objects, e))
 		return 0;
 	for (size_t i = 0; i < min_u64(index_count(&checkout->tips), COMPARED_MAX); i++) {
-		const struct parcel_entry *tip = &index_at(&checkout->tips, i)->entry;
+		const struct archive_entry *tip = &index_at(&checkout->tips, i)->entry;
 
 		objects.len = 0;
 		buffer_printf(&objects, "%s\n", tip->target);
@@ -79,15 +79,15 @@ static int check_whole(const struct checkout *checkout, struct err *e)
 			name = tip_title(tip->path);
 	}
 	(void)wrap(e, "read the history of '%s'", name);
-	e->kind = ERR_CORRUPT;
+	e->code = ERR_CORRUPT;
 	return advise(e, "in the sandbox, delete it, or complete it with 'git fetch --unshallow'");
 }
 
-static enum parcel_type type_of_mode(mode_t mode)
+static enum archive_type type_of_mode(mode_t mode)
 {
-	return S_ISDIR(mode) ? PARCEL_FOLDER :
-	       S_ISLNK(mode) ? PARCEL_SYMLINK :
-	       mode	     ? PARCEL_FILE :
+	return S_ISDIR(mode) ? ARCHIVE_DIR :
+	       S_ISLNK(mode) ? ARCHIVE_SYMLINK :
+	       mode	     ? ARCHIVE_FILE :
 			       ABSENT;
 }
 
@@ -111,8 +111,8 @@ static int has_guarded(struct merge *merge, const struct checkout *checkout,
 		return -1;
 	for (size_t i = 0; i < index_count(difference); i++) {
 		const struct item *item = index_at(difference, i);
-		const enum parcel_type type = type_of_mode(DIFFERENCE_NEW_MODE(item));
-		scoped_heap char *target = type == PARCEL_SYMLINK ?
+		const enum archive_type type = type_of_mode(DIFFERENCE_NEW_MODE(item));
+		scoped_heap char *target = type == ARCHIVE_SYMLINK ?
 						   blob_read(links[link_count++].blob, PATH_MAX) :
 						   NULL;
 		const int hold = guard_judge(&merge->guard, item->entry.path, type,
@@ -240,7 +240,7 @@ static const char *find_obstacle_among_files(struct merge *merge, const struct c
 		const struct step step = file ? merge_decide(merge, file) : (struct step){ 0 };
 
 		free(step.copy);
-		if (parcel_excludes_within(merge->excludes, path) || (file && file->is_secret))
+		if (archive_excludes_within(merge->excludes, path) || (file && file->is_secret))
 			return "it changes a file that the sandbox was not sent";
 		if (file && file->hold && !versions_match(file->guest, file->base) &&
 		    step.action != ACTION_AGREE)

@@ -4,7 +4,7 @@
 
 #define EMPTY_TREE_SHA1 "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 #define EMPTY_TREE_SHA256 "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321"
-#define LOCK_PATIENCE_NS (10 * NS_PER_S)
+#define LOCK_TIMEOUT_NS (10 * NS_PER_S)
 #define LOCK_POLL_US 20000
 #define INDEX_TRIES 50
 
@@ -33,7 +33,7 @@ struct item *refs_add(struct refs *refs, const char *name, const char *text)
 
 	if ((len != SHA1_DIGITS && len != SHA256_DIGITS) || !is_one_word(name))
 		return NULL;
-	return index_add(&refs->all, &(struct parcel_entry){ .path = name, object });
+	return index_add(&refs->all, &(struct archive_entry){ .path = name, object });
 }
 
 void refs_parse(struct refs *refs, char *packed)
@@ -149,7 +149,7 @@ bool refs_update(const struct repository *repository, const char *name, const ch
 
 static bool await_index(const struct repository *repository)
 {
-	const uint64_t deadline = monotonic_ns() + LOCK_PATIENCE_NS;
+	const uint64_t deadline = monotonic_ns() + LOCK_TIMEOUT_NS;
 
 	while (repository_has(repository, "index.lock")) {
 		if (monotonic_ns() > deadline)

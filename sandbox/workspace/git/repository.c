@@ -14,9 +14,9 @@ const char *const repository_busy_marks[] = {
 	"rebase-apply", "sequencer",	    NULL
 };
 
-char *git_read_pointer(const char *folder, const char *name, const char *prefix)
+char *git_read_pointer(const char *dir, const char *name, const char *prefix)
 {
-	scoped_heap char *path = xasprintf("%s/%s", folder, name);
+	scoped_heap char *path = xasprintf("%s/%s", dir, name);
 	scoped_buffer file = { 0 };
 	struct stat st;
 
@@ -30,31 +30,31 @@ char *git_read_pointer(const char *folder, const char *name, const char *prefix)
 	return xasprintf("%.*s", (int)strcspn(text, "\r\n"), text);
 }
 
-static char *real_path_from(const char *folder, const char *text)
+static char *real_path_from(const char *dir, const char *text)
 {
-	scoped_heap char *path = text ? xasprintf("%s/%s", *text == '/' ? "" : folder, text) : NULL;
+	scoped_heap char *path = text ? xasprintf("%s/%s", *text == '/' ? "" : dir, text) : NULL;
 
 	return path ? realpath(path, NULL) : NULL;
 }
 
-static char *follow_pointer(const char *folder, const char *name, const char *prefix)
+static char *follow_pointer(const char *dir, const char *name, const char *prefix)
 {
-	scoped_heap char *text = git_read_pointer(folder, name, prefix);
+	scoped_heap char *text = git_read_pointer(dir, name, prefix);
 
-	return real_path_from(folder, text);
+	return real_path_from(dir, text);
 }
 
-static bool has(const char *folder, const char *name)
+static bool has(const char *dir, const char *name)
 {
-	scoped_heap char *path = xasprintf("%s/%s", folder, name);
+	scoped_heap char *path = xasprintf("%s/%s", dir, name);
 
 	return access(path, F_OK) == 0;
 }
 
 /* Without a sound one, Git does not take the folder for a repository either. */
-static bool has_head(const char *folder)
+static bool has_head(const char *dir)
 {
-	scoped_heap char *head = git_read_pointer(folder, GIT_HEAD, "");
+	scoped_heap char *head = git_read_pointer(dir, GIT_HEAD, "");
 
 	return head && (strncmp(head, "ref: refs/", strlen("ref: refs/")) == 0 ||
 			strspn(head, "0123456789abcdef") >= SHA1_DIGITS);
@@ -82,9 +82,9 @@ static bool names_work_tree(const struct repository *repository, const char *dot
 	return back && strcmp(back, repository->work_tree) == 0;
 }
 
-static bool find_folders(struct repository *repository, const char *top)
+static bool find_dirs(struct repository *repository, const char *top)
 {
-	scoped_heap char *dot_git = xasprintf("%s/" GIT_FOLDER, repository->work_tree);
+	scoped_heap char *dot_git = xasprintf("%s/" GIT_DIR, repository->work_tree);
 	struct stat st;
 
 	if (lstat(dot_git, &st) < 0)
@@ -92,7 +92,7 @@ static bool find_folders(struct repository *repository, const char *top)
 	if (S_ISDIR(st.st_mode))
 		repository->own = xstrdup(dot_git);
 	else if (S_ISREG(st.st_mode))
-		repository->own = follow_pointer(repository->work_tree, GIT_FOLDER, "gitdir: ");
+		repository->own = follow_pointer(repository->work_tree, GIT_DIR, "gitdir: ");
 	if (!repository->own)
 		return false;
 	repository->common = follow_pointer(repository->own, "commondir", "") ?:
@@ -107,15 +107,15 @@ static bool find_folders(struct repository *repository, const char *top)
 bool repository_open(struct repository *repository, const char *work_tree, const char *top)
 {
 	*repository = (struct repository){ xstrdup(work_tree) };
-	if (find_folders(repository, top))
+	if (find_dirs(repository, top))
 		return true;
 	repository_close(repository);
 	return false;
 }
 
-bool repository_open_around(struct repository *repository, const char *folder)
+bool repository_open_around(struct repository *repository, const char *dir)
 {
-	scoped_heap char *path = xstrdup(folder);
+	scoped_heap char *path = xstrdup(dir);
 
 	for (char *end = strchr(path, '\0'); end && end > path; end = strrchr(path, '/')) {
 		*end = '\0';
@@ -159,7 +159,7 @@ char *repository_make_scratch(const struct repository *repository, const char *p
 void scratch_remove(char **scratch)
 {
 	if (*scratch)
-		folder_remove(AT_FDCWD, *scratch, SCRATCH_DEPTH);
+		dir_remove(AT_FDCWD, *scratch, SCRATCH_DEPTH);
 	free(*scratch);
 	*scratch = NULL;
 }

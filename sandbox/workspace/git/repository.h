@@ -16,8 +16,8 @@ struct repository {
  * names the work tree too, since any file called ".git" could lay claim to it.
  */
 bool repository_open(struct repository *repository, const char *work_tree, const char *top);
-/* The same for the nearest one at or above @folder. */
-bool repository_open_around(struct repository *repository, const char *folder);
+/* The same for the nearest one at or above @dir. */
+bool repository_open_around(struct repository *repository, const char *dir);
 void repository_close(struct repository *repository);
 #define scoped_repository scoped(repository_close) struct repository
 
@@ -35,4 +35,4 @@ void scratch_remove(char **scratch);
 #define scoped_scratch scoped(scratch_remove) char
 
 /* The path that a file such as "commondir" has after @prefix; or NULL. */
-char *git_read_pointer(const char *folder, const char *name, const char *prefix);
+char *git_read_pointer(const char *dir, const char *name, const char *prefix);

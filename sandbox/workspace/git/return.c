@@ -25,7 +25,7 @@ static void report(const struct taker *taker, const char *name, const char *save
 					    saved_as ? ref_short_name(saved_as) : NULL);
 
 	change->note = note;
-	if (strcmp(taker->checkout->path, PARCEL_ROOT) != 0)
+	if (strcmp(taker->checkout->path, ARCHIVE_ROOT) != 0)
 		change->repository = xstrdup(taker->checkout->path);
 }
 
@@ -211,7 +211,7 @@ static int take_unnamed(const struct taker *taker, struct err *e)
 			return -1;
 	}
 	for (size_t i = 0; i < index_count(&checkout->stash_log); i++) {
-		const struct parcel_entry *stash = &index_at(&checkout->stash_log, i)->entry;
+		const struct archive_entry *stash = &index_at(&checkout->stash_log, i)->entry;
 		const struct item *tip = index_find(&checkout->tips, stash->path);
 
 		if (tip && tip->flags == FATE_STASH && take_stash(taker, tip, stash->target, e) < 0)
@@ -234,8 +234,8 @@ static void append_c_quoted(struct buffer *to, const char *text)
 
 static int write_file_command(const struct taker *taker, const struct file *file, int stream)
 {
-	const enum parcel_type type = file->guest.type;
-	const bool has_content = type == PARCEL_FILE || type == PARCEL_SYMLINK;
+	const enum archive_type type = file->guest.type;
+	const bool has_content = type == ARCHIVE_FILE || type == ARCHIVE_SYMLINK;
 	scoped_buffer command = { 0 };
 	struct blob blob;
 
@@ -244,7 +244,7 @@ static int write_file_command(const struct taker *taker, const struct file *file
 		return -1;
 	if (has_content)
 		buffer_printf(&command, "M %s inline ",
-			      type == PARCEL_SYMLINK	 ? "120000" :
+			      type == ARCHIVE_SYMLINK	 ? "120000" :
 			      file->guest.mode & S_IXUSR ? "100755" :
 							   "100644");
 	else
@@ -260,7 +260,7 @@ static int write_file_command(const struct taker *taker, const struct file *file
 	if (lseek(stream, 0, SEEK_CUR) + blob.size > taker->merge->size_max ||
 	    lseek(blob.fd, (off_t)blob.offset, SEEK_SET) < 0)
 		return -1;
-	return parcel_copy_sparse(blob.fd, stream, blob.size);
+	return archive_copy_sparse(blob.fd, stream, blob.size);
 }
 
 static int commit_uncommitted(const struct taker *taker, const char *name, struct err *e)
@@ -269,7 +269,7 @@ static int commit_uncommitted(const struct taker *taker, const char *name, struc
 	const struct index *paths = &taker->checkout->uncommitted;
 	const char *parent = refs_head(&taker->checkout->guest);
 	struct git_call import = GIT("fast-import", "--quiet", "--force", "--date-format=now");
-	scoped_fd stream = import.input_file = store_nameless_file(e);
+	scoped_fd stream = import.input_file = store_temporary_file(e);
 	scoped_heap char *head =
 		xasprintf("commit %s\ncommitter wick <" COMMITTER "> now\ndata %zu\n%s%s%s\n", name,
 			  strlen(message), message, parent ? "from " : "deleteall", parent ?: "");
@@ -359,7 +359,7 @@ static int advance(const struct taker *taker, struct journal *journal, struct er
 	scoped_heap char *move = xasprintf("%s %s %s", name, old, tip->entry.target);
 	scoped_refs now = { 0 };
 
-	if (journal_add(journal, &(struct parcel_entry){ { JOURNAL_MOVE }, checkout->path, move },
+	if (journal_add(journal, &(struct archive_entry){ { JOURNAL_MOVE }, checkout->path, move },
 			-1, NO_VERSION) < 0 ||
 	    journal_sync(journal) < 0)
 		return fail_errno(e, "write to the journal");

@@ -22,7 +22,7 @@ void select_files(struct merge *merge, const struct checkout *checkout,
 	const struct file *end = top ? baseline_past(merge->baseline, top) : NULL;
 
 	for (struct file *file = top; file && file < end; file++) {
-		if (is_wanted(file) && !git_folder_end(file->path) &&
+		if (is_wanted(file) && !git_dir_end(file->path) &&
 		    checkout_of(merge, file->path) == checkout)
 			selection_add(selection, file);
 	}
@@ -67,7 +67,7 @@ int read_selected(struct merge *merge, const struct checkout *checkout, const ch
 		const struct file *file = selected(selection, i);
 		struct git_object *object = &selection->objects[i];
 
-		if (object->type == PARCEL_FILE && !has_same_content(file->base, object) &&
+		if (object->type == ARCHIVE_FILE && !has_same_content(file->base, object) &&
 		    !has_same_content(file->guest, object) && has_crlf(&merge->host, file->path))
 			give_crlf(merge, &object->blob);
 	}
@@ -76,7 +76,7 @@ int read_selected(struct merge *merge, const struct checkout *checkout, const ch
 
 bool has_same_content(struct version version, const struct git_object *object)
 {
-	if (version.type == PARCEL_FILE || version.type == PARCEL_SYMLINK)
-		return object->type == PARCEL_FILE && object->blob.hash == version.hash;
+	if (version.type == ARCHIVE_FILE || version.type == ARCHIVE_SYMLINK)
+		return object->type == ARCHIVE_FILE && object->blob.hash == version.hash;
 	return object->type == version.type;
 }

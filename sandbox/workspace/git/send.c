@@ -22,7 +22,7 @@
 
 static bool is_dot_git(const struct item *item)
 {
-	return strcmp(path_last_name(item->entry.path), GIT_FOLDER) == 0;
+	return strcmp(path_last_name(item->entry.path), GIT_DIR) == 0;
 }
 
 static bool open_at(const struct scan *scan, const char *path, struct repository *repository)
@@ -32,21 +32,21 @@ static bool open_at(const struct scan *scan, const char *path, struct repository
 	return repository_open(repository, work_tree, scan->root);
 }
 
-static const char *below(const char *path, const char *folder)
+static const char *below(const char *path, const char *dir)
 {
-	return strcmp(folder, PARCEL_ROOT) == 0 ? path : path + strlen(folder) + 1;
+	return strcmp(dir, ARCHIVE_ROOT) == 0 ? path : path + strlen(dir) + 1;
 }
 
 /* The ".git" of the nearest repository in the workspace that @path lies in; or NULL. */
 static struct item *nearest_dot_git(const struct scan *scan, const char *path)
 {
-	for (char *folder = path_parent(path);;) {
-		scoped_heap char *here = folder, *dot_git = path_join(here, GIT_FOLDER);
+	for (char *dir = path_parent(path);;) {
+		scoped_heap char *here = dir, *dot_git = path_join(here, GIT_DIR);
 		struct item *item = index_find(&scan->found, dot_git);
 
-		if (item || strcmp(here, PARCEL_ROOT) == 0)
+		if (item || strcmp(here, ARCHIVE_ROOT) == 0)
 			return item;
-		folder = path_parent(here);
+		dir = path_parent(here);
 	}
 }
 
@@ -54,9 +54,9 @@ static bool has_secret(const struct scan *scan, const struct git_object *object)
 {
 	scoped_fd copy = file_in_memory("", 0);
 
-	return object->type == PARCEL_FILE &&
+	return object->type == ARCHIVE_FILE &&
 	       (lseek(object->blob.fd, (off_t)object->blob.offset, SEEK_SET) < 0 ||
-		parcel_copy(object->blob.fd, copy, object->blob.size, NULL) < 0 ||
+		archive_copy(object->blob.fd, copy, object->blob.size, NULL) < 0 ||
 		secrets_are_in_file(scan->secrets, copy));
 }
 
@@ -91,7 +91,7 @@ static int weigh(struct scan *scan, struct item *dot_git, struct item **items, s
 		const struct git_object *staged = &objects[2 * i], *committed = staged + 1;
 
 		/* A guest can have a path tracked, but not with a content that it does not know. */
-		if (staged->type == PARCEL_FILE &&
+		if (staged->type == ARCHIVE_FILE &&
 		    staged->blob.hash == version_at(&scan->host, items[i]->entry.path).hash)
 			items[i]->flags &= ~SCAN_CREDENTIAL;
 		if (staged->type != ABSENT)
@@ -174,7 +174,7 @@ int git_send_hide_left_out(const struct scan *scan, const struct repository *rep
 
 		if (tab && tab[-1] == '0' &&
 		    (scan_is_left_out(scan, in_workspace) ||
-		     hashes_include(&filtered, parcel_hash(tab + 1))))
+		     hashes_include(&filtered, archive_hash(tab + 1))))
 			buffer_append(&hidden, tab + 1, strlen(tab + 1) + 1);
 	}
 	hide.input = &hidden;
@@ -184,7 +184,7 @@ int git_send_hide_left_out(const struct scan *scan, const struct repository *rep
 void git_send_list_refs(const struct refs *refs, bool has_head, struct buffer *to)
 {
 	for (size_t i = 0; i < index_count(&refs->all); i++) {
-		const struct parcel_entry *ref = &index_at(&refs->all, i)->entry;
+		const struct archive_entry *ref = &index_at(&refs->all, i)->entry;
 
 		if (has_head || strcmp(ref->path, GIT_HEAD) != 0)
 			buffer_printf(to, "%s %s\n", ref->target, ref->path);
@@ -202,7 +202,7 @@ static int add_bytes(const struct sender *sender, const char *name, const struct
 {
 	scoped_heap char *path = path_join(sender->dot_git, name);
 
-	if (parcel_excludes_within(sender->scan->excludes, path))
+	if (archive_excludes_within(sender->scan->excludes, path))
 		return 0;
 
 	struct item *item = scan_add_generated(sender->gits, path, bytes->bytes, bytes->len, e);
@@ -222,7 +222,7 @@ static int add_line(const struct sender *sender, const char *name, const char *p
 }
 
 /* With those that it lies in. The caller drops the repeats. */
-static void add_folders(const struct sender *sender, const char *name)
+static void add_dirs(const struct sender *sender, const char *name)
 {
 	scoped_heap char *names = xstrdup(name);
 
@@ -230,28 +230,26 @@ static void add_folders(const struct sender *sender, const char *name)
 		*end = '\0';
 
 		scoped_heap char *path = path_join(sender->dot_git, names);
-		if (!parcel_excludes_within(sender->scan->excludes, path))
-			scan_add_folder(sender->gits, path);
+		if (!archive_excludes_within(sender->scan->excludes, path))
+			scan_add_dir(sender->gits, path);
 	}
 }
 
-static int add_tree(const struct sender *sender, const char *folder, const char *name,
-		    struct err *e)
+static int add_tree(const struct sender *sender, const char *dir, const char *name, struct err *e)
 {
-	scoped_heap char *source = path_join(folder, name),
-			 *path = path_join(sender->dot_git, name);
+	scoped_heap char *source = path_join(dir, name), *path = path_join(sender->dot_git, name);
 
 	return scan_add_tree(sender->gits, source, path, e);
 }
 
-static int add_listed(const struct sender *sender, const char *folder, const char *const *patterns,
+static int add_listed(const struct sender *sender, const char *dir, const char *const *patterns,
 		      struct err *e)
 {
-	scoped_listing *listing = listing_open(AT_FDCWD, folder);
+	scoped_listing *listing = listing_open(AT_FDCWD, dir);
 
 	for (const char *name; (name = listing_next(listing));) {
 		if (matches_any(name, patterns, 0) && fnmatch("*.lock", name, 0) != 0 &&
-		    add_tree(sender, folder, name, e) < 0)
+		    add_tree(sender, dir, name, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -265,20 +263,20 @@ static int add_refs(const struct sender *sender, struct err *e)
 	if (refs_read_hosts(&refs, sender->repository, e) < 0)
 		return -1;
 	git_send_list_refs(&refs, false, &packed);
-	add_folders(sender, REFS_HEADS);
-	add_folders(sender, REFS_TAGS);
+	add_dirs(sender, REFS_HEADS);
+	add_dirs(sender, REFS_TAGS);
 
 	struct message rest = { .bytes = refs.symbolic.bytes, .len = refs.symbolic.len };
 	for (char *target; rest.len && (target = (char *)message_take_text(&rest));) {
 		const char *name = strsep(&target, " ");
-		scoped_heap char *folder = path_parent(name);
+		scoped_heap char *dir = path_parent(name);
 
-		add_folders(sender, folder);
+		add_dirs(sender, dir);
 		if (add_line(sender, name, "ref: ", target, e) < 0)
 			return -1;
 	}
 	if (refs_get(&refs, REFS_STASH)) {
-		add_folders(sender, "logs/refs");
+		add_dirs(sender, "logs/refs");
 		if (add_tree(sender, sender->repository->common, "logs/" REFS_STASH, e) < 0)
 			return -1;
 	}
@@ -342,7 +340,7 @@ static int add_info(const struct sender *sender, struct err *e)
 		if (file_read_at(AT_FDCWD, *path, PATTERNS_MAX, &file) == 0 && file.len)
 			buffer_printf(&patterns, "%s\n", file.bytes);
 	}
-	add_folders(sender, "info");
+	add_dirs(sender, "info");
 	if (add_tree(sender, repository->common, "info/attributes", e) < 0 ||
 	    add_tree(sender, repository->own, "info/sparse-checkout", e) < 0)
 		return -1;
@@ -350,34 +348,34 @@ static int add_info(const struct sender *sender, struct err *e)
 }
 
 /* The work trees of one repository share the objects of the first. */
-static int add_objects(const struct sender *sender, json_t *first_folders, struct err *e)
+static int add_objects(const struct sender *sender, json_t *first_dirs, struct err *e)
 {
 	const char *common = sender->repository->common;
-	const char *first = json_string_value(json_object_get(first_folders, common));
+	const char *first = json_string_value(json_object_get(first_dirs, common));
 	scoped_heap char *objects = xasprintf("%s/objects/.", common),
 			 *path = path_join(sender->dot_git, "objects");
 	scoped_buffer way_up = { 0 };
 
 	if (!first) {
-		json_object_set_new_nocheck(first_folders, common, json_string_nocheck(path));
+		json_object_set_new_nocheck(first_dirs, common, json_string_nocheck(path));
 		return scan_add_tree(sender->gits, objects, path, e);
 	}
 	for (const char *slash = path; slash; slash = strchr(slash + 1, '/'))
 		buffer_printf(&way_up, "../");
 	buffer_append_u8(&way_up, '\0');
-	add_folders(sender, "objects/info");
+	add_dirs(sender, "objects/info");
 	return add_line(sender, "objects/info/alternates", (char *)way_up.bytes, first, e);
 }
 
 /* The references come first, so that all of their objects are there. */
-static int add_repository(const struct sender *sender, json_t *first_folders, struct err *e)
+static int add_repository(const struct sender *sender, json_t *first_dirs, struct err *e)
 {
 	const struct repository *repository = sender->repository;
 
 	if (add_refs(sender, e) < 0 || add_index(sender, e) < 0 || add_settings(sender, e) < 0 ||
 	    add_info(sender, e) < 0 || add_listed(sender, repository->own, OF_WORK_TREE, e) < 0 ||
 	    add_listed(sender, repository->common, OF_REPOSITORY, e) < 0 ||
-	    add_objects(sender, first_folders, e) < 0) {
+	    add_objects(sender, first_dirs, e) < 0) {
 		(void)wrap(e, "read the repository in %s", repository->work_tree);
 		return e->errnum ? -1 : advise(e, "repair it, or give --exclude");
 	}
@@ -386,14 +384,13 @@ static int add_repository(const struct sender *sender, json_t *first_folders, st
 
 static bool is_settings_file(const struct scan *scan, const struct item *item)
 {
-	if (item->entry.header.type != PARCEL_FILE || item->flags ||
+	if (item->entry.header.type != ARCHIVE_FILE || item->flags ||
 	    !matches_any(path_last_name(item->entry.path),
 			 PATTERNS("config", "config.worktree", SETTINGS_OF_USER), 0))
 		return false;
 
-	scoped_heap char *folder = path_parent(item->entry.path),
-			 *head = path_join(folder, GIT_HEAD);
-	return git_folder_end(folder) ||
+	scoped_heap char *dir = path_parent(item->entry.path), *head = path_join(dir, GIT_HEAD);
+	return git_dir_end(dir) ||
 	       fnmatch(SETTINGS_OF_USER, path_last_name(item->entry.path), 0) == 0 ||
 	       index_find(&scan->found, head);
 }
@@ -411,8 +408,8 @@ static void check_settings(struct scan *scan, size_t at)
 		item->flags |= SCAN_CREDENTIAL;
 }
 
-static int add_dot_git(struct scan *scan, struct scan *gits, struct item *item,
-		       json_t *first_folders, struct err *e)
+static int add_dot_git(struct scan *scan, struct scan *gits, struct item *item, json_t *first_dirs,
+		       struct err *e)
 {
 	const char *path = item->entry.path;
 	const struct file *known = scan->is_first ? NULL : baseline_find(scan->baseline, path);
@@ -423,12 +420,12 @@ static int add_dot_git(struct scan *scan, struct scan *gits, struct item *item,
 	    (item->flags & SCAN_WITHHELD))
 		return 0;
 	if (open_at(scan, top, &repository)) {
-		item->entry.header = (struct parcel_header){ PARCEL_FOLDER, .mode = 0755 };
+		item->entry.header = (struct archive_header){ ARCHIVE_DIR, .mode = 0755 };
 		item->flags = SCAN_GENERATED;
-		return add_repository(&(struct sender){ scan, gits, &repository, path },
-				      first_folders, e);
+		return add_repository(&(struct sender){ scan, gits, &repository, path }, first_dirs,
+				      e);
 	}
-	if (item->entry.header.type != PARCEL_FOLDER)
+	if (item->entry.header.type != ARCHIVE_DIR)
 		return 0;
 
 	const size_t first = index_count(&gits->found);
@@ -441,7 +438,7 @@ static int add_dot_git(struct scan *scan, struct scan *gits, struct item *item,
 
 int git_send_repositories(struct scan *scan, struct scan *gits, struct err *e)
 {
-	json_auto_t *first_folders = json_object();
+	json_auto_t *first_dirs = json_object();
 	size_t count = 0;
 
 	for (size_t i = 0; i < index_count(&scan->found); i++) {
@@ -453,7 +450,7 @@ int git_send_repositories(struct scan *scan, struct scan *gits, struct err *e)
 		if (is_dot_git(item) && ++count > CHECKOUTS_MAX)
 			return fail(e, "there are over %d repositories; exclude some",
 				    CHECKOUTS_MAX);
-		if (is_dot_git(item) && add_dot_git(scan, gits, item, first_folders, e) < 0)
+		if (is_dot_git(item) && add_dot_git(scan, gits, item, first_dirs, e) < 0)
 			return -1;
 		if (!is_known)
 			check_settings(scan, i);

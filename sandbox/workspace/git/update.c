@@ -28,7 +28,7 @@ static void updater_free(struct updater *updater)
 
 static void expect_no_lock(struct updater *updater, const char *name)
 {
-	scoped_heap char *path = xasprintf("%s/%s.lock", updater->checkout->guest_folder, name);
+	scoped_heap char *path = xasprintf("%s/%s.lock", updater->checkout->guest_dir, name);
 
 	index_add_path(updater->locks, path);
 }
@@ -36,7 +36,7 @@ static void expect_no_lock(struct updater *updater, const char *name)
 static int add_state(struct updater *updater, const char *name, const void *bytes, size_t len,
 		     struct err *e)
 {
-	scoped_heap char *path = path_join(updater->checkout->guest_folder, name);
+	scoped_heap char *path = path_join(updater->checkout->guest_dir, name);
 	struct item *item = scan_add_generated(updater->gits, path, bytes, len, e);
 
 	if (!item)
@@ -58,14 +58,14 @@ static bool can_set(const struct updater *updater, const char *name)
 {
 	const struct refs *guest = &updater->checkout->guest;
 	const struct file *loose = checkout_find(updater->merge, updater->checkout, name);
-	scoped_heap char *folder = xstrdup(name);
+	scoped_heap char *dir = xstrdup(name);
 
-	for (char *slash; (slash = strrchr(folder, '/'));) {
+	for (char *slash; (slash = strrchr(dir, '/'));) {
 		*slash = '\0';
-		if (refs_get(guest, folder))
+		if (refs_get(guest, dir))
 			return false;
 	}
-	return !is_locked(updater, name) && (!loose || loose->guest.type != PARCEL_FOLDER);
+	return !is_locked(updater, name) && (!loose || loose->guest.type != ARCHIVE_DIR);
 }
 
 static int set_ref(struct updater *updater, const char *name, const char *object, const char *note,
@@ -127,7 +127,7 @@ static int update_refs(struct updater *updater, struct err *e)
 	const struct checkout *checkout = updater->checkout;
 
 	for (size_t i = 0; i < index_count(&checkout->host.all); i++) {
-		const struct parcel_entry *ref = &index_at(&checkout->host.all, i)->entry;
+		const struct archive_entry *ref = &index_at(&checkout->host.all, i)->entry;
 		const int has_it = ref_is_set_aside(updater->merge, ref->path) ?
 					   false :
 					   update_ref(updater, ref->path, ref->target, e);
@@ -256,8 +256,7 @@ static int add_objects(struct updater *updater, struct err *e)
 	scoped_listing *listing = listing_open(AT_FDCWD, checkout->scratch);
 	for (const char *name; (name = listing_next(listing));) {
 		scoped_heap char *source = path_join(checkout->scratch, name);
-		scoped_heap char *path = xasprintf("%s/objects/pack/%s", checkout->guest_folder,
-						   name);
+		scoped_heap char *path = xasprintf("%s/objects/pack/%s", checkout->guest_dir, name);
 
 		if (strncmp(name, "pack-", strlen("pack-")) == 0 &&
 		    scan_add_tree(updater->gits, source, path, e) < 0)
@@ -303,7 +302,7 @@ int git_update_prepare(struct merge *merge, struct checkout *checkout, const str
 	scoped(updater_free) struct updater updater = {
 		merge, checkout, scan, gits, locks, changes
 	};
-	scoped_heap char *dot_git = path_join(checkout->path, GIT_FOLDER);
+	scoped_heap char *dot_git = path_join(checkout->path, GIT_DIR);
 	const bool was_to_follow = checkout->guest_follows;
 	/* After the scan, so that the files are known to be of this commit. */
 	const int is_steady = read_host_again(merge, checkout, e);
@@ -334,19 +333,19 @@ int git_update_prepare(struct merge *merge, struct checkout *checkout, const str
 
 int git_update_remember(struct merge *merge, const struct checkout *checkout, struct err *e)
 {
-	scoped_heap char *path = path_join(checkout->guest_folder, "packed-refs");
+	scoped_heap char *path = path_join(checkout->guest_dir, "packed-refs");
 	scoped_buffer text = { 0 };
 
 	git_send_list_refs(&checkout->agreed, true, &text);
 
 	struct blob blob = { .size = text.len,
 			     .fd = blobs_own(merge->blobs, file_in_memory(text.bytes, text.len)) };
-	if (blob.fd < 0 || parcel_copy(blob.fd, -1, blob.size, &blob.hash) < 0)
+	if (blob.fd < 0 || archive_copy(blob.fd, -1, blob.size, &blob.hash) < 0)
 		return fail_errno(e, "list the host's references");
 	blobs_add(merge->blobs, blob);
 
 	struct file *file = baseline_get(merge->baseline, path);
-	file->base = (struct version){ PARCEL_FILE, 0644, blob.hash };
+	file->base = (struct version){ ARCHIVE_FILE, 0644, blob.hash };
 	file->stamp = 0;
 	baseline_sort(merge->baseline);
 	return 0;

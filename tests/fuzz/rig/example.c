@@ -5,7 +5,7 @@
 /* Any other string is "a", which makes ids agree with each other. */
 static const struct {
 	const char *field, *text;
-} texts[] = {
+} strings[] = {
 	{ "addr", "0x10a" },
 	{ "bitmap", "0b1x_0" },
 	{ "boot_args", "a=\"b -- c\" -- d" },
@@ -18,9 +18,9 @@ static const struct {
 
 static json_t *example_text(const struct field *field)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
-		if (strcmp(texts[i].field, field->name) == 0)
-			return json_string(texts[i].text);
+	for (size_t i = 0; i < ARRAY_SIZE(strings); i++) {
+		if (strcmp(strings[i].field, field->name) == 0)
+			return json_string(strings[i].text);
 	}
 	return json_string("a");
 }

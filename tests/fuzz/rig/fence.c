@@ -18,10 +18,10 @@ WRAP(int, open, const char *path, int flags, mode_t mode)
 
 static void require_in_scratch(const struct sockaddr_un *address)
 {
-	const size_t len = strlen(scratch_folder());
+	const size_t len = strlen(scratch_dir());
 
 	require(address->sun_family == AF_UNIX);
-	require(strncmp(address->sun_path, scratch_folder(), len) == 0);
+	require(strncmp(address->sun_path, scratch_dir(), len) == 0);
 	require(strrchr(address->sun_path, '/') == address->sun_path + len);
 }
 

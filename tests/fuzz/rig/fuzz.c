@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len);
 
 struct err last_error;
 
-static const char *seed_folder;
+static const char *seed_dir;
 static char *scratch;
 
 void report_finding(const char *file, int line, const char *claim)
@@ -43,13 +43,13 @@ bool is_explained_success(int result)
 void seed(const void *bytes, size_t len)
 {
 	static unsigned count;
-	scoped_heap char *path = xasprintf("%s/%03u", seed_folder, count++);
+	scoped_heap char *path = xasprintf("%s/%03u", seed_dir, count++);
 	FILE *file = fopen(path, "w");
 
 	require(file && fwrite(bytes, 1, len, file) == len && fclose(file) == 0);
 }
 
-const char *scratch_folder(void)
+const char *scratch_dir(void)
 {
 	return scratch;
 }
@@ -84,7 +84,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	(void)signal(SIGPIPE, SIG_IGN); /* as in the monitor */
 	log_init(-1, "fuzz");		/* lines are formatted, and then lost */
 	if (*argc == 2 && strncmp((*argv)[1], SEEDS_OPTION, strlen(SEEDS_OPTION)) == 0) {
-		seed_folder = (*argv)[1] + strlen(SEEDS_OPTION);
+		seed_dir = (*argv)[1] + strlen(SEEDS_OPTION);
 		write_seeds();
 		exit(0);
 	}

@@ -28,7 +28,7 @@ void forget_last_error(void);
 bool is_explained_success(int result);
 
 /* The process's own folder, and the only place where a socket may be named. */
-const char *scratch_folder(void);
+const char *scratch_dir(void);
 
 /* A file with no name. */
 int file_holding(const void *bytes, size_t len);

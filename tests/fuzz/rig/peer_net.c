@@ -41,7 +41,7 @@ static void check_frame(const uint8_t *bytes, size_t len)
 		require(bytes[i] == (uint8_t)(len + i));
 }
 
-static void open_wire(const void *config)
+static void open_relay_socket(const void *config)
 {
 	int pair[2];
 
@@ -102,7 +102,7 @@ static void answered(unsigned queue, const struct answer *answer)
 		check_frame(arriving.bytes, arriving.len);
 }
 
-static void drain_wire(void)
+static void drain_relay_socket(void)
 {
 	frames_are_known &= driver.is_honest;
 	for (ssize_t len; (len = recv(wire, frame, sizeof(frame), 0)) >= 0;)
@@ -120,7 +120,7 @@ static void act_as_host(struct input *in)
 		frames_are_known &= len <= FRAME_MAX; /* or it is cut short */
 		send(wire, frame, len, 0);
 	} else if (choice == 1) {
-		drain_wire();
+		drain_relay_socket();
 	} else {
 		struct net_patch patch = { 0 };
 
@@ -130,20 +130,20 @@ static void act_as_host(struct input *in)
 	}
 }
 
-static void close_wire(void)
+static void close_relay_socket(void)
 {
-	drain_wire();
+	drain_relay_socket();
 	fd_drop(&tap);
 	fd_drop(&wire);
 }
 
 const struct peer net_peer = {
-	.open = open_wire,
+	.open = open_relay_socket,
 	.create = create,
 	.request = request,
 	.answered_queues = BIT(TX),
 	.attached = attached,
 	.answered = answered,
 	.act_as_host = act_as_host,
-	.close = close_wire,
+	.close = close_relay_socket,
 };

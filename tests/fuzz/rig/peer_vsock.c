@@ -54,7 +54,7 @@ static void check(const struct connection *c, const uint8_t *bytes, size_t len, 
 
 static void open_service(const void *config)
 {
-	rig = (struct rig){ .path = xasprintf("%s/v", scratch_folder()),
+	rig = (struct rig){ .path = xasprintf("%s/v", scratch_dir()),
 			    .guest_cid = ((const struct vsock_config *)config)->guest_cid,
 			    .rx_buffer_size = HEADER_SIZE + 4 * KiB,
 			    .streams_are_known = true };

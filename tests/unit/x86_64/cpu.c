@@ -29,7 +29,7 @@ START_TEST(guest_may_use_only_offered_features)
 
 	if (guests[_i].error) {
 		assert_fails(cpuid_check_offered(&guest, &host, &last_error), guests[_i].error);
-		ck_assert_int_eq(last_error.kind, ERR_INCOMPATIBLE);
+		ck_assert_int_eq(last_error.code, ERR_INCOMPATIBLE);
 	} else {
 		assert_ok(cpuid_check_offered(&guest, &host, &last_error));
 	}
