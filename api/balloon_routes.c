@@ -3,14 +3,15 @@
 #include "vmm/live.h"
 
 const struct schema balloon_amount_schema = {
-	sizeof(struct balloon_config),
-	FIELDS(FIELD(balloon_config, amount_mib, FIELD_U32, .required = true, .max = UINT32_MAX)),
+	.size = sizeof(struct balloon_config),
+	.fields = FIELDS(
+		FIELD(balloon_config, amount_mib, FIELD_U32, .required = true, .max = UINT32_MAX)),
 };
 
 const struct schema balloon_interval_schema = {
-	sizeof(struct balloon_config),
-	FIELDS(FIELD(balloon_config, stats_polling_interval_s, FIELD_U32, .required = true,
-		     .max = UINT16_MAX)),
+	.size = sizeof(struct balloon_config),
+	.fields = FIELDS(FIELD(balloon_config, stats_polling_interval_s, FIELD_U32,
+			       .required = true, .max = UINT16_MAX)),
 };
 
 struct hinting_start {
@@ -18,8 +19,8 @@ struct hinting_start {
 };
 
 const struct schema hinting_start_schema = {
-	sizeof(struct hinting_start),
-	FIELDS(FIELD(hinting_start, acknowledge_on_stop, FIELD_MAYBE_BOOL)),
+	.size = sizeof(struct hinting_start),
+	.fields = FIELDS(FIELD(hinting_start, acknowledge_on_stop, FIELD_MAYBE_BOOL)),
 	.ignores_unknown = true,
 };
 

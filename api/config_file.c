@@ -18,12 +18,12 @@ struct process_config {
 };
 
 static const struct schema process_schema = {
-	sizeof(struct process_config),
-	FIELDS(FIELD(process_config, logger, FIELD_OBJECT, .nullable = true,
-		     .schema = &logger_schema),
-	       FIELD(process_config, metrics, FIELD_OBJECT, .nullable = true,
-		     .schema = &metrics_schema),
-	       UNSUPPORTED_FIELD("memory-hotplug")),
+	.size = sizeof(struct process_config),
+	.fields = FIELDS(FIELD(process_config, logger, FIELD_OBJECT, .nullable = true,
+			       .schema = &logger_schema),
+			 FIELD(process_config, metrics, FIELD_OBJECT, .nullable = true,
+			       .schema = &metrics_schema),
+			 UNSUPPORTED_FIELD("memory-hotplug")),
 	.ignores_unknown = true,
 };
 

@@ -7,13 +7,14 @@
 #include "base/log.h"
 
 const struct schema logger_schema = {
-	sizeof(struct logger_config),
-	FIELDS(FIELD(logger_config, log_path, FIELD_STRING, .nullable = true,
-		     .max = FIELD_PATH_MAX),
-	       FIELD(logger_config, level, FIELD_STRING, .nullable = true, .max = 16),
-	       FIELD(logger_config, show_level, FIELD_MAYBE_BOOL, .nullable = true),
-	       FIELD(logger_config, show_log_origin, FIELD_MAYBE_BOOL, .nullable = true),
-	       FIELD(logger_config, module, FIELD_STRING, .nullable = true, .max = LOG_MODULE_MAX)),
+	.size = sizeof(struct logger_config),
+	.fields = FIELDS(FIELD(logger_config, log_path, FIELD_STRING, .nullable = true,
+			       .max = FIELD_PATH_MAX),
+			 FIELD(logger_config, level, FIELD_STRING, .nullable = true, .max = 16),
+			 FIELD(logger_config, show_level, FIELD_MAYBE_BOOL, .nullable = true),
+			 FIELD(logger_config, show_log_origin, FIELD_MAYBE_BOOL, .nullable = true),
+			 FIELD(logger_config, module, FIELD_STRING, .nullable = true,
+			       .max = LOG_MODULE_MAX)),
 };
 
 int logger_apply(const struct logger_config *config, const struct passed_fds *passed, struct err *e)

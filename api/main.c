@@ -164,7 +164,8 @@ static int set_up(const struct options *options, struct err *e)
 	api.vmm.host.abandon = abandon;
 	api.vmm.mmds.size_max = options->mmds_size_max;
 	if (options->metrics_path &&
-	    metrics_sink_open(&(struct metrics_config){ (char *)options->metrics_path },
+	    metrics_sink_open(&(struct metrics_config){ .metrics_path =
+								(char *)options->metrics_path },
 			      options->id, &api.vmm, NULL, e) < 0)
 		return wrap(e, "metrics");
 	if (options->metadata && config_file_load_metadata(&api.vmm, options->metadata, e) < 0)

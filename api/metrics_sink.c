@@ -17,12 +17,12 @@
 #define COUNTERS_TEXT_MAX (128 * KiB)
 
 const struct schema metrics_schema = {
-	sizeof(struct metrics_config),
-	FIELDS(FIELD(metrics_config, metrics_path, FIELD_STRING, .required = true,
-		     .max = FIELD_PATH_MAX),
-	       FIELD(metrics_config, emit_id, FIELD_BOOL),
-	       FIELD(metrics_config, properties, FIELD_STRING_MAP, .nullable = true,
-		     .max = PROPERTIES_MAX)),
+	.size = sizeof(struct metrics_config),
+	.fields = FIELDS(FIELD(metrics_config, metrics_path, FIELD_STRING, .required = true,
+			       .max = FIELD_PATH_MAX),
+			 FIELD(metrics_config, emit_id, FIELD_BOOL),
+			 FIELD(metrics_config, properties, FIELD_STRING_MAP, .nullable = true,
+			       .max = PROPERTIES_MAX)),
 	.ignores_unknown = true,
 };
 

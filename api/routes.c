@@ -149,9 +149,9 @@ struct action {
 };
 
 static const struct schema action_schema = {
-	sizeof(struct action),
-	FIELDS(FIELD(action, action_type, FIELD_ENUM, .required = true,
-		     .names = NAMES("InstanceStart", "FlushMetrics", "SendCtrlAltDel"))),
+	.size = sizeof(struct action),
+	.fields = FIELDS(FIELD(action, action_type, FIELD_ENUM, .required = true,
+			       .names = NAMES("InstanceStart", "FlushMetrics", "SendCtrlAltDel"))),
 };
 
 static int put_action(struct call *call)

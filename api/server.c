@@ -51,9 +51,11 @@ static void refuse_and_close(struct client *client, const struct err *e)
 
 static void answer(struct client *client, const struct http_head *head)
 {
-	const struct request request = { head->method, head->path,
-					 (char *)client->input.bytes + head->len, head->body_len,
-					 &client->passed };
+	const struct request request = { .method = head->method,
+					 .path = head->path,
+					 .body = (char *)client->input.bytes + head->len,
+					 .body_len = head->body_len,
+					 .passed = &client->passed };
 
 	format_reply(&client->output, client->server->answer(client->server->context, &request),
 		     false);

@@ -13,9 +13,9 @@ struct vm_patch {
 };
 
 const struct schema vm_patch_schema = {
-	sizeof(struct vm_patch),
-	FIELDS(FIELD(vm_patch, state, FIELD_ENUM, .required = true,
-		     .names = NAMES("Paused", "Resumed"))),
+	.size = sizeof(struct vm_patch),
+	.fields = FIELDS(FIELD(vm_patch, state, FIELD_ENUM, .required = true,
+			       .names = NAMES("Paused", "Resumed"))),
 };
 
 int patch_vm(struct call *call)
@@ -63,9 +63,9 @@ struct working_set_request {
 };
 
 const struct schema working_set_schema = {
-	sizeof(struct working_set_request),
-	FIELDS(FIELD(working_set_request, working_set_path, FIELD_STRING, .required = true,
-		     .max = FIELD_PATH_MAX)),
+	.size = sizeof(struct working_set_request),
+	.fields = FIELDS(FIELD(working_set_request, working_set_path, FIELD_STRING,
+			       .required = true, .max = FIELD_PATH_MAX)),
 };
 
 int put_working_set(struct call *call)

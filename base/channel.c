@@ -16,7 +16,7 @@ void channel_clear(struct channel *channel)
 void channel_send(struct channel *channel, uint32_t type, const void *fixed, size_t len,
 		  const struct iov_cursor *rest)
 {
-	const struct message_header header = { type, len + (rest ? rest->len : 0) };
+	const struct message_header header = { .type = type, .len = len + (rest ? rest->len : 0) };
 
 	buffer_append(&channel->output, &header, sizeof(header));
 	buffer_append(&channel->output, fixed, len);

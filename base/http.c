@@ -29,7 +29,7 @@ static bool equals_any_case(struct http_text slice, const char *text)
 
 static struct http_text skip(struct http_text slice, size_t count)
 {
-	return (struct http_text){ slice.at + count, slice.len - count };
+	return (struct http_text){ .at = slice.at + count, .len = slice.len - count };
 }
 
 /* Moves what precedes @separator from @rest into @front, and drops the separator. */
@@ -39,7 +39,7 @@ static bool cut(struct http_text *rest, char separator, struct http_text *front)
 
 	if (!found)
 		return false;
-	*front = (struct http_text){ rest->at, found - rest->at };
+	*front = (struct http_text){ .at = rest->at, .len = found - rest->at };
 	*rest = skip(*rest, front->len + 1);
 	return true;
 }
@@ -56,7 +56,7 @@ static struct http_text trim(struct http_text slice)
 /* Returns 1 with a line, less its CRLF; 0 if the line is not complete; or -1. */
 static int next_line(struct http_text *rest, struct http_text *line, struct err *e)
 {
-	struct http_text window = { rest->at, min_u64(rest->len, HTTP_LINE_MAX) };
+	struct http_text window = { .at = rest->at, .len = min_u64(rest->len, HTTP_LINE_MAX) };
 
 	if (!cut(&window, '\n', line))
 		return rest->len < HTTP_LINE_MAX ?
@@ -83,7 +83,7 @@ static int parse_target(struct http_text target, struct http_head *head, struct 
 		while (path.len && path.at[0] != '/')
 			path = skip(path, 1);
 		if (path.len == 0)
-			path = (struct http_text){ "/", 1 };
+			path = (struct http_text){ .at = "/", .len = 1 };
 	}
 	if (path.len == 0 || path.at[0] != '/')
 		return fail(e, "target '%.*s' has no path; start it with '/'", SHOW(target));
@@ -144,7 +144,7 @@ static int parse_header(struct http_text line, size_t body_max, struct http_head
 int http_parse_head(const char *bytes, size_t len, size_t body_max, struct http_head *head,
 		    struct err *e)
 {
-	struct http_text rest = { bytes, min_u64(len, HTTP_HEAD_MAX) };
+	struct http_text rest = { .at = bytes, .len = min_u64(len, HTTP_HEAD_MAX) };
 	bool has_request_line = false, has_length = false;
 	struct http_text line;
 	int result;
@@ -171,7 +171,7 @@ int http_parse_head(const char *bytes, size_t len, size_t body_max, struct http_
 bool http_find_header(const char *bytes, const struct http_head *head, const char *name,
 		      struct http_text *value)
 {
-	struct http_text rest = { bytes, head->len }, line, found;
+	struct http_text rest = { .at = bytes, .len = head->len }, line, found;
 
 	/* What precedes a colon in the request line has a space in it, and so is no name. */
 	while (cut(&rest, '\n', &line)) {

@@ -13,7 +13,9 @@ static struct iov_cursor span(const struct ring *ring, uint64_t from, size_t len
 
 	storage[0] = (struct iovec){ ring->bytes + at, before_wrap };
 	storage[1] = (struct iovec){ ring->bytes, len - before_wrap };
-	return (struct iov_cursor){ storage, len > before_wrap ? 2 : 1, len };
+	return (struct iov_cursor){ .iov = storage,
+				    .count = len > before_wrap ? 2 : 1,
+				    .len = len };
 }
 
 static struct iov_cursor free_span(struct ring *ring, size_t limit, struct iovec storage[2])

@@ -253,7 +253,8 @@ uint64_t await_any_output(int fd)
 
 uint64_t run_in_guest(const char *vsock_path, char *const *arguments, struct buffer *output)
 {
-	const struct command_spec command = { arguments, (char *[]){ "PATH=/bin", NULL } };
+	const struct command_spec command = { .argv = arguments,
+					      .env = (char *[]){ "PATH=/bin", NULL } };
 	struct agent_connection link;
 	uint64_t first_output = 0;
 	struct err e;

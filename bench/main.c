@@ -26,7 +26,7 @@ static const struct row rows[] = {
 	{ "Cold boot, InstanceStart to init",
 	  "ms",
 	  time_cold_boot,
-	  { 128, INIT_PORT_WRITER },
+	  { .memory_mib = 128, .init = INIT_PORT_WRITER },
 	  IS_SLOW },
 	{ RELEASED, "ms", time_load, TALKER(128), NEW_SNAPSHOT },
 	{ RELEASED ", prepared", "ms", time_load, TALKER(128), PREPARED | WICK_ONLY },
@@ -227,8 +227,10 @@ static void print_all(json_t *report, const char *clock, bool has_peer)
 /* It keeps the rows that its JSON file has already. */
 int main(int argc, char **argv)
 {
-	const struct program wick = { "wick-vmm", "wick-jailer", true };
-	const struct program peer = { "firecracker", "jailer" };
+	const struct program wick = { .monitor = "wick-vmm",
+				      .jailer = "wick-jailer",
+				      .is_wick = true };
+	const struct program peer = { .monitor = "firecracker", .jailer = "jailer" };
 	const bool has_peer = access(peer.monitor, X_OK) == 0;
 
 	if (argc != 4)

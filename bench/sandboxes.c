@@ -19,7 +19,7 @@ static struct wick *library(void)
 	static struct wick *wick;
 
 	wick = wick  ?:
-		       wick_open(&(struct wick_options){ sizeof(struct wick_options),
+		       wick_open(&(struct wick_options){ .size = sizeof(struct wick_options),
 							 .programs = "." },
 				 &error);
 	if (!wick)
@@ -29,7 +29,7 @@ static struct wick *library(void)
 
 static struct wick_result finish(struct wick_job *job)
 {
-	struct wick_result result = { sizeof(result) };
+	struct wick_result result = { .size = sizeof(result) };
 
 	if (wick_wait(job, &result, &error) < 0 || result.exit_status)
 		errx(1, "a job failed with %d: %s", result.exit_status, error.message);
@@ -53,9 +53,9 @@ double time_wick_run(const struct program *program, const struct row *row)
 
 static double claim(bool until_output)
 {
-	const struct wick_spec spec = { sizeof(spec), .memory_mib = 128 };
-	const struct wick_command echo = { sizeof(echo),
-					   (const char *[]){ "echo", "hello", NULL } };
+	const struct wick_spec spec = { .size = sizeof(spec), .memory_mib = 128 };
+	const struct wick_command echo = { .size = sizeof(echo),
+					   .arguments = (const char *[]){ "echo", "hello", NULL } };
 	struct wick_pool *pool = wick_pool_open(library(), &spec, 1, &error);
 	int output[2];
 
@@ -113,8 +113,9 @@ static double read_pause(const char *id)
 
 static double fork_sandbox(const struct row *row, bool gives_pause)
 {
-	const struct wick_spec spec = { sizeof(spec), .memory_mib = row->guest.memory_mib };
-	const struct wick_command dirty = { sizeof(dirty), (const char *const *)DIRTY };
+	const struct wick_spec spec = { .size = sizeof(spec), .memory_mib = row->guest.memory_mib };
+	const struct wick_command dirty = { .size = sizeof(dirty),
+					    .arguments = (const char *const *)DIRTY };
 	struct wick_sandbox *original = finish(wick_create(library(), &spec)).sandbox;
 
 	finish(wick_exec(original, &dirty, NULL));

@@ -252,7 +252,7 @@ json_t *break_down_restore(const struct program *wick)
 	json_t *all = json_object(), *one;
 	const char *name;
 
-	take_snapshot(wick, (struct guest){ 128, INIT_AGENT });
+	take_snapshot(wick, (struct guest){ .memory_mib = 128, .init = INIT_AGENT });
 	json_object_set_new(all, "lazy", break_down(wick, false));
 	json_object_set_new(all, "with_working_set", break_down(wick, true));
 	json_object_foreach(all, name, one) {

@@ -53,7 +53,8 @@ static bool is_named(void *context, const char *path)
 static int take_held(const struct waiting *waiting, struct changes *changes, struct err *e)
 {
 	for (size_t i = 0; i < index_count(&waiting->dirs); i++) {
-		struct choice choice = { waiting, index_at(&waiting->dirs, i)->entry.path };
+		struct choice choice = { .waiting = waiting,
+					 .dir = index_at(&waiting->dirs, i)->entry.path };
 		scoped_fd dir = open(choice.dir, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 		if (dir >= 0 && (held_show(dir, choice.dir, mark_if_named, &choice, e) < 0 ||
@@ -76,8 +77,10 @@ static void forget_if_taken(struct changes *changes, struct choice *choice)
 
 static int apply_chosen(struct waiting *waiting, struct changes *changes, struct err *e)
 {
-	struct choice choice = { waiting, waiting->workspace.path };
-	const struct write_options options = { changes, is_chosen, &choice };
+	struct choice choice = { .waiting = waiting, .dir = waiting->workspace.path };
+	const struct write_options options = { .changes = changes,
+					       .wants = is_chosen,
+					       .context = &choice };
 
 	if (waiting->has_review &&
 	    stored_workspace_apply(&waiting->workspace, &waiting->sandbox.record, &options, e) < 0)
@@ -112,8 +115,8 @@ static int apply_all(struct waiting *waiting, struct changes *changes, struct er
 
 	if (!waiting->has_review)
 		return waiting_fail_for_none(waiting, e);
-	if (stored_workspace_apply(&waiting->workspace, record, &(struct write_options){ changes },
-				   e) < 0)
+	if (stored_workspace_apply(&waiting->workspace, record,
+				   &(struct write_options){ .changes = changes }, e) < 0)
 		return -1;
 	fd_drop(&waiting->workspace.lock); /* which remove_run() may take again */
 	if (flag_at(json_object_get(record->json, "workspace"), "of_run", false))

@@ -199,7 +199,7 @@ static int show_held(struct viewer *viewer, const char *path, struct err *e)
 static int diff(const struct options *options, struct err *e)
 {
 	scoped_waiting waiting = WAITING_INIT;
-	struct viewer viewer = { &waiting, options->text[OPTION_STAT] };
+	struct viewer viewer = { .waiting = &waiting, .only_counts = options->text[OPTION_STAT] };
 
 	if (waiting_open(&waiting, options, e) < 0 ||
 	    (waiting.has_review && show_review(&viewer, &waiting, e) < 0))

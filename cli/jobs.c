@@ -73,9 +73,9 @@ static json_t *describe(const struct agent_job *job, const char *note_text)
 /* Oldest first. */
 static json_t *list_jobs(const struct record *record, struct err *e)
 {
-	const struct command_spec builtin = { (char *[]){ BUILTIN_JOBS, NULL },
+	const struct command_spec builtin = { .argv = (char *[]){ BUILTIN_JOBS, NULL },
 					      .is_builtin = true };
-	scoped_talk talk = { { -1 }, monotonic_ns() + LIST_TIMEOUT_NS };
+	scoped_talk talk = { .cancel = { -1 }, .deadline = monotonic_ns() + LIST_TIMEOUT_NS };
 	json_auto_t *list = json_array();
 	struct message entry;
 	struct agent_job job;
@@ -142,11 +142,12 @@ static int logs(const struct options *options, struct err *e)
 	scoped_sandbox sandbox = SANDBOX_INIT;
 	json_auto_t *job = find_job(&sandbox, options, e);
 	const struct agent_attachment how = {
-		number_at(job, "job"),
-		ATTACHMENT_REPLAYS | (options->text[OPTION_FOLLOW] ? ATTACHMENT_FOLLOWS : 0)
+		.pid = number_at(job, "job"),
+		.flags = ATTACHMENT_REPLAYS |
+			 (options->text[OPTION_FOLLOW] ? ATTACHMENT_FOLLOWS : 0)
 	};
-	const struct exec_request request = { &(struct command_spec){ .tap = &how },
-					      { -1, STDOUT_FILENO, STDERR_FILENO },
+	const struct exec_request request = { .command = &(struct command_spec){ .tap = &how },
+					      .fds = { -1, STDOUT_FILENO, STDERR_FILENO },
 					      .signal_fd = -1 };
 	struct exec_result result;
 
@@ -158,7 +159,8 @@ static int attach(const struct options *options, struct err *e)
 {
 	scoped_sandbox sandbox = SANDBOX_INIT;
 	json_auto_t *job = find_job(&sandbox, options, e);
-	const struct agent_attachment how = { number_at(job, "job"), ATTACHMENT_FOLLOWS };
+	const struct agent_attachment how = { .pid = number_at(job, "job"),
+					      .flags = ATTACHMENT_FOLLOWS };
 	const struct command_spec tap = { .tap = &how,
 					  .wants_terminal = flag_at(job, "tty", false) };
 	scoped_fd signal_fd = job ? attend_signals(e) : -1;

@@ -111,8 +111,9 @@ static int resume_one(const struct options *options, struct err *e)
 
 static int make_copy(const struct options *options, bool is_snapshot, struct err *e)
 {
-	const struct copy_spec spec = { options->text[OPTION_NAME], options->lists[OPTION_LABEL],
-					is_snapshot };
+	const struct copy_spec spec = { .name = options->text[OPTION_NAME],
+					.labels = options->lists[OPTION_LABEL],
+					.is_snapshot = is_snapshot };
 	scoped_sandbox source = SANDBOX_INIT;
 	scoped_sandbox copy = SANDBOX_INIT;
 

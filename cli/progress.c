@@ -43,7 +43,11 @@ void steps_tell_ports(const struct sandbox *sandbox)
 
 void steps_begin(struct steps *steps, bool shows_timings)
 {
-	*steps = (struct steps){ { on_building, on_step_done, steps, STDERR_FILENO, on_waiting },
-				 shows_timings,
-				 monotonic_ns() };
+	*steps = (struct steps){ .progress = { .building = on_building,
+					       .step_done = on_step_done,
+					       .context = steps,
+					       .output_fd = STDERR_FILENO,
+					       .waiting = on_waiting },
+				 .shows_timings = shows_timings,
+				 .began = monotonic_ns() };
 }

@@ -221,8 +221,11 @@ static int open_workspace(struct run *run, struct err *e)
 
 static int run_once(const struct options *options, struct err *e)
 {
-	scoped(run_close) struct run run = { options, WORKSPACE_INIT, SANDBOX_INIT,
-					     RESULT_FILE_INIT, OUT_INIT };
+	scoped(run_close) struct run run = { .options = options,
+					     .workspace = WORKSPACE_INIT,
+					     .sandbox = SANDBOX_INIT,
+					     .file = RESULT_FILE_INIT,
+					     .out = OUT_INIT };
 
 	/* A fault of the workspace is a result too. */
 	const int opened = open_workspace(&run, e);

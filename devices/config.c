@@ -16,10 +16,10 @@ static bool limiter_is_void(const void *object)
 }
 
 static const struct schema bucket_schema = {
-	sizeof(struct bucket_config),
-	FIELDS(FIELD(bucket_config, size, FIELD_U64, .required = true),
-	       FIELD(bucket_config, one_time_burst, FIELD_U64, .nullable = true),
-	       FIELD(bucket_config, refill_time, FIELD_U64, .required = true)),
+	.size = sizeof(struct bucket_config),
+	.fields = FIELDS(FIELD(bucket_config, size, FIELD_U64, .required = true),
+			 FIELD(bucket_config, one_time_burst, FIELD_U64, .nullable = true),
+			 FIELD(bucket_config, refill_time, FIELD_U64, .required = true)),
 	.ignores_unknown = true,
 	.is_void = bucket_is_void,
 };
@@ -28,8 +28,9 @@ static const struct schema bucket_schema = {
 	FIELD(type, member, FIELD_OBJECT, .nullable = true, .schema = &bucket_schema)
 
 static const struct schema limiter_schema = {
-	sizeof(struct limiter_config),
-	FIELDS(BUCKET_FIELD(limiter_config, bandwidth), BUCKET_FIELD(limiter_config, ops)),
+	.size = sizeof(struct limiter_config),
+	.fields = FIELDS(BUCKET_FIELD(limiter_config, bandwidth),
+			 BUCKET_FIELD(limiter_config, ops)),
 	.is_void = limiter_is_void,
 };
 
@@ -39,103 +40,111 @@ static const struct schema limiter_schema = {
 	FIELD(type, member, FIELD_STRING, .required = true, .max = DEVICE_ID_MAX)
 
 const struct schema drive_schema = {
-	sizeof(struct drive_config),
-	FIELDS(ID_FIELD(drive_config, drive_id),
-	       FIELD(drive_config, partuuid, FIELD_STRING, .nullable = true, .max = DEVICE_ID_MAX),
-	       FIELD(drive_config, is_root_device, FIELD_BOOL, .required = true),
-	       FIELD(drive_config, cache_type, FIELD_ENUM, .names = NAMES("Unsafe", "Writeback")),
-	       FIELD(drive_config, is_read_only, FIELD_BOOL, .nullable = true),
-	       UNSUPPORTED_FIELD("socket"),
-	       FIELD(drive_config, path_on_host, FIELD_STRING, .required = true,
-		     .max = FIELD_PATH_MAX),
-	       FIELD(drive_config, io_engine, FIELD_ENUM, .nullable = true,
-		     .names = NAMES("Sync", "Async")),
-	       FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true,
-		     .unprinted_if_empty = true, .max = DRIVE_LAYERS_MAX),
-	       FIELD(drive_config, size_mib, FIELD_U32, .nullable = true,
-		     .unprinted_if_empty = true, .max = DRIVE_MIB_MAX),
-	       FIELD(drive_config, reserve_path, FIELD_STRING, .unprinted = true,
-		     .max = FIELD_PATH_MAX),
-	       FIELD(drive_config, skip_base_check, FIELD_BOOL, .unprinted = true),
-	       LIMITER_FIELD(drive_config, rate_limiter)),
+	.size = sizeof(struct drive_config),
+	.fields = FIELDS(
+		ID_FIELD(drive_config, drive_id),
+		FIELD(drive_config, partuuid, FIELD_STRING, .nullable = true, .max = DEVICE_ID_MAX),
+		FIELD(drive_config, is_root_device, FIELD_BOOL, .required = true),
+		FIELD(drive_config, cache_type, FIELD_ENUM, .names = NAMES("Unsafe", "Writeback")),
+		FIELD(drive_config, is_read_only, FIELD_BOOL, .nullable = true),
+		UNSUPPORTED_FIELD("socket"),
+		FIELD(drive_config, path_on_host, FIELD_STRING, .required = true,
+		      .max = FIELD_PATH_MAX),
+		FIELD(drive_config, io_engine, FIELD_ENUM, .nullable = true,
+		      .names = NAMES("Sync", "Async")),
+		FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true,
+		      .unprinted_if_empty = true, .max = DRIVE_LAYERS_MAX),
+		FIELD(drive_config, size_mib, FIELD_U32, .nullable = true,
+		      .unprinted_if_empty = true, .max = DRIVE_MIB_MAX),
+		FIELD(drive_config, reserve_path, FIELD_STRING, .unprinted = true,
+		      .max = FIELD_PATH_MAX),
+		FIELD(drive_config, skip_base_check, FIELD_BOOL, .unprinted = true),
+		LIMITER_FIELD(drive_config, rate_limiter)),
 };
 
 const struct schema drive_patch_schema = {
-	sizeof(struct drive_patch),
-	FIELDS(ID_FIELD(drive_patch, drive_id),
-	       FIELD(drive_patch, path_on_host, FIELD_STRING, .nullable = true,
-		     .max = FIELD_PATH_MAX),
-	       FIELD(drive_patch, layers, FIELD_STRINGS, .nullable = true, .max = DRIVE_LAYERS_MAX),
-	       FIELD(drive_patch, allowance_mib, FIELD_U32, .max = DRIVE_MIB_MAX),
-	       LIMITER_FIELD(drive_patch, rate_limiter)),
+	.size = sizeof(struct drive_patch),
+	.fields = FIELDS(ID_FIELD(drive_patch, drive_id),
+			 FIELD(drive_patch, path_on_host, FIELD_STRING, .nullable = true,
+			       .max = FIELD_PATH_MAX),
+			 FIELD(drive_patch, layers, FIELD_STRINGS, .nullable = true,
+			       .max = DRIVE_LAYERS_MAX),
+			 FIELD(drive_patch, allowance_mib, FIELD_U32, .max = DRIVE_MIB_MAX),
+			 LIMITER_FIELD(drive_patch, rate_limiter)),
 };
 
 const struct schema net_schema = {
-	sizeof(struct net_config),
-	FIELDS(ID_FIELD(net_config, iface_id), ID_FIELD(net_config, host_dev_name),
-	       FIELD(net_config, guest_mac, FIELD_STRING, .nullable = true, .max = DEVICE_ID_MAX),
-	       FIELD(net_config, mtu, FIELD_U32, .nullable = true, .min = 68, .max = UINT16_MAX),
-	       LIMITER_FIELD(net_config, rx_rate_limiter),
-	       LIMITER_FIELD(net_config, tx_rate_limiter)),
+	.size = sizeof(struct net_config),
+	.fields = FIELDS(
+		ID_FIELD(net_config, iface_id), ID_FIELD(net_config, host_dev_name),
+		FIELD(net_config, guest_mac, FIELD_STRING, .nullable = true, .max = DEVICE_ID_MAX),
+		FIELD(net_config, mtu, FIELD_U32, .nullable = true, .min = 68, .max = UINT16_MAX),
+		LIMITER_FIELD(net_config, rx_rate_limiter),
+		LIMITER_FIELD(net_config, tx_rate_limiter)),
 };
 
 const struct schema net_patch_schema = {
-	sizeof(struct net_patch),
-	FIELDS(ID_FIELD(net_patch, iface_id), LIMITER_FIELD(net_patch, rx_rate_limiter),
-	       LIMITER_FIELD(net_patch, tx_rate_limiter)),
+	.size = sizeof(struct net_patch),
+	.fields = FIELDS(ID_FIELD(net_patch, iface_id), LIMITER_FIELD(net_patch, rx_rate_limiter),
+			 LIMITER_FIELD(net_patch, tx_rate_limiter)),
 };
 
 const struct schema mmds_schema = {
-	sizeof(struct mmds_config),
-	FIELDS(FIELD(mmds_config, version, FIELD_ENUM, .names = NAMES("V1", "V2")),
-	       FIELD(mmds_config, network_interfaces, FIELD_STRINGS, .required = true, .max = 64),
-	       FIELD(mmds_config, ipv4_address, FIELD_STRING, .nullable = true, .max = 64),
-	       FIELD(mmds_config, imds_compat, FIELD_BOOL)),
+	.size = sizeof(struct mmds_config),
+	.fields = FIELDS(
+		FIELD(mmds_config, version, FIELD_ENUM, .names = NAMES("V1", "V2")),
+		FIELD(mmds_config, network_interfaces, FIELD_STRINGS, .required = true, .max = 64),
+		FIELD(mmds_config, ipv4_address, FIELD_STRING, .nullable = true, .max = 64),
+		FIELD(mmds_config, imds_compat, FIELD_BOOL)),
 };
 
 const struct schema pmem_schema = {
-	sizeof(struct pmem_config),
-	FIELDS(ID_FIELD(pmem_config, id),
-	       FIELD(pmem_config, path_on_host, FIELD_STRING, .required = true,
-		     .max = FIELD_PATH_MAX),
-	       FIELD(pmem_config, root_device, FIELD_BOOL),
-	       FIELD(pmem_config, read_only, FIELD_BOOL), LIMITER_FIELD(pmem_config, rate_limiter)),
+	.size = sizeof(struct pmem_config),
+	.fields = FIELDS(ID_FIELD(pmem_config, id),
+			 FIELD(pmem_config, path_on_host, FIELD_STRING, .required = true,
+			       .max = FIELD_PATH_MAX),
+			 FIELD(pmem_config, root_device, FIELD_BOOL),
+			 FIELD(pmem_config, read_only, FIELD_BOOL),
+			 LIMITER_FIELD(pmem_config, rate_limiter)),
 };
 
 const struct schema pmem_patch_schema = {
-	sizeof(struct pmem_patch),
-	FIELDS(ID_FIELD(pmem_patch, id), LIMITER_FIELD(pmem_patch, rate_limiter)),
+	.size = sizeof(struct pmem_patch),
+	.fields = FIELDS(ID_FIELD(pmem_patch, id), LIMITER_FIELD(pmem_patch, rate_limiter)),
 };
 
 const struct schema balloon_schema = {
-	sizeof(struct balloon_config),
-	FIELDS(FIELD(balloon_config, amount_mib, FIELD_U32, .required = true, .max = UINT32_MAX),
-	       FIELD(balloon_config, deflate_on_oom, FIELD_BOOL, .required = true),
-	       FIELD(balloon_config, stats_polling_interval_s, FIELD_U32, .max = UINT16_MAX),
-	       FIELD(balloon_config, free_page_hinting, FIELD_BOOL),
-	       FIELD(balloon_config, free_page_reporting, FIELD_BOOL)),
+	.size = sizeof(struct balloon_config),
+	.fields = FIELDS(
+		FIELD(balloon_config, amount_mib, FIELD_U32, .required = true, .max = UINT32_MAX),
+		FIELD(balloon_config, deflate_on_oom, FIELD_BOOL, .required = true),
+		FIELD(balloon_config, stats_polling_interval_s, FIELD_U32, .max = UINT16_MAX),
+		FIELD(balloon_config, free_page_hinting, FIELD_BOOL),
+		FIELD(balloon_config, free_page_reporting, FIELD_BOOL)),
 };
 
 const struct schema entropy_schema = {
-	sizeof(struct entropy_config),
-	FIELDS(LIMITER_FIELD(entropy_config, rate_limiter)),
+	.size = sizeof(struct entropy_config),
+	.fields = FIELDS(LIMITER_FIELD(entropy_config, rate_limiter)),
 };
 
 const struct schema serial_schema = {
-	sizeof(struct serial_config),
-	FIELDS(FIELD(serial_config, serial_out_path, FIELD_STRING, .nullable = true,
-		     .max = FIELD_PATH_MAX),
-	       BUCKET_FIELD(serial_config, rate_limiter)),
+	.size = sizeof(struct serial_config),
+	.fields = FIELDS(FIELD(serial_config, serial_out_path, FIELD_STRING, .nullable = true,
+			       .max = FIELD_PATH_MAX),
+			 BUCKET_FIELD(serial_config, rate_limiter)),
 };
 
 const struct schema vsock_schema = {
-	sizeof(struct vsock_config),
-	FIELDS(FIELD(vsock_config, guest_cid, FIELD_U32, .required = true, .max = UINT32_MAX),
-	       FIELD(vsock_config, uds_path, FIELD_STRING, .required = true, .max = FIELD_PATH_MAX),
-	       FIELD(vsock_config, calls_to, FIELD_STRING, .unprinted = true,
-		     .max = FIELD_PATH_MAX),
-	       FIELD(vsock_config, vsock_id, FIELD_STRING, .nullable = true, .unprinted = true,
-		     .max = DEVICE_ID_MAX)),
+	.size = sizeof(struct vsock_config),
+	.fields = FIELDS(FIELD(vsock_config, guest_cid, FIELD_U32, .required = true,
+			       .max = UINT32_MAX),
+			 FIELD(vsock_config, uds_path, FIELD_STRING, .required = true,
+			       .max = FIELD_PATH_MAX),
+			 FIELD(vsock_config, calls_to, FIELD_STRING, .unprinted = true,
+			       .max = FIELD_PATH_MAX),
+			 FIELD(vsock_config, vsock_id, FIELD_STRING, .nullable = true,
+			       .unprinted = true, .max = DEVICE_ID_MAX)),
 };
 
 static struct bucket_config *merge_bucket(struct bucket_config *old, struct bucket_config *patch)

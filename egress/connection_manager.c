@@ -28,7 +28,7 @@ struct line {
 
 static const struct policy *policy;
 static const struct secrets *secrets;
-static struct list lines = { &lines, &lines };
+static struct list lines = { .next = &lines, .prev = &lines };
 static size_t line_count, connection_count;
 static struct watch calls;
 static struct timer timer;

@@ -78,7 +78,7 @@ static void take_proxy_finding(struct dial *dial)
 static int keep_permitted(struct dial *dial)
 {
 	struct finding *finding = &dial->query.finding;
-	struct refusal first = { NOT_REFUSED }, later;
+	struct refusal first = { .outcome = NOT_REFUSED }, later;
 	size_t kept = 0;
 
 	for (size_t i = 0; i < finding->count; i++) {
@@ -200,7 +200,7 @@ static void on_socket(struct watch *watch, uint32_t events)
 /* A lookup does not know the port, so either proxy may be the one that knows the name. */
 static int find_chain(struct dial *dial, struct err *e)
 {
-	const struct target plain = { dial->target->host, CHAIN_PLAIN_PORT };
+	const struct target plain = { .host = dial->target->host, .port = CHAIN_PLAIN_PORT };
 
 	if (chain_find(&dial->chain, dial->target, e) < 0)
 		return -1;

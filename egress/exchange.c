@@ -47,7 +47,8 @@ static int find_path(struct exchange *exchange, struct refusal *refusal)
 	}
 	if (*text != '/' && (strcmp(text, "*") != 0 || exchange->proxy_headers))
 		return deny(refusal, "bad-request", "a request has no path");
-	exchange->line = (struct request_line){ llhttp_method_name(method), text };
+	exchange->line = (struct request_line){ .method = llhttp_method_name(method),
+						.path = text };
 	return 0;
 }
 

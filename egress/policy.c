@@ -121,7 +121,8 @@ static struct restriction restriction_of(const struct policy *policy, const stru
 
 	/* A range of the host's own network is not meant to include the host. */
 	if (!address_is_loopback(address) && policy->is_own(&reached))
-		return (struct restriction){ "an address of the host", ADDRESS_BITS };
+		return (struct restriction){ .kind = "an address of the host",
+					     .bits = ADDRESS_BITS };
 	return address_restriction(address);
 }
 
@@ -160,7 +161,7 @@ static int rank_of(const struct rule *rule, const struct search *search)
 
 static struct search search_rules(const struct policy *policy, const struct target *target)
 {
-	struct search search = { target, .best = NO_MATCH };
+	struct search search = { .target = target, .best = NO_MATCH };
 
 	if (target->host.is_address)
 		search.restriction = restriction_of(policy, &target->host.address);
@@ -248,8 +249,8 @@ int policy_check_address(const struct policy *policy, const struct target *targe
 {
 	const struct restriction restriction = restriction_of(policy, address);
 	const struct search search = search_rules(policy, target);
-	const struct target by_address = { { .is_address = true, .address = *address },
-					   target->port };
+	const struct target by_address = { .host = { .is_address = true, .address = *address },
+					   .port = target->port };
 	char text[INET6_ADDRSTRLEN], target_text[TARGET_TEXT_SIZE];
 
 	if (!is_excepted(policy, target) && check_denials(policy, &by_address, refusal) < 0)
@@ -356,7 +357,7 @@ int policy_check_request(const struct policy *policy, const struct target *targe
 			 const struct request_line *request, bool is_new, struct refusal *refusal)
 {
 	const struct search search = search_rules(policy, target);
-	struct refusal spent = { NOT_REFUSED };
+	struct refusal spent = { .outcome = NOT_REFUSED };
 
 	for_each_rule(entry, policy)
 	{

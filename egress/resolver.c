@@ -30,7 +30,7 @@ struct server_socket {
 
 static ares_channel channel;
 static struct timer timer;
-static struct list sockets = { &sockets, &sockets };
+static struct list sockets = { .next = &sockets, .prev = &sockets };
 static struct buffer hosts_file;
 static size_t pending_count;
 static struct cached {

@@ -26,7 +26,7 @@ static struct reader take(struct reader *reader, size_t len)
 	}
 	reader->at += len;
 	reader->left -= len;
-	return (struct reader){ reader->at - len, len };
+	return (struct reader){ .at = reader->at - len, .left = len };
 }
 
 static size_t take_number(struct reader *reader, size_t width)
@@ -93,7 +93,7 @@ static enum protocol sniff_tls(struct reader stream, char name[HOST_NAME_SIZE])
 			break;
 		buffer_append(&handshake, record.at, record.left);
 
-		struct reader message = { handshake.bytes, handshake.len };
+		struct reader message = { .at = handshake.bytes, .left = handshake.len };
 		if (take_number(&message, 1) != CLIENT_HELLO)
 			break;
 
@@ -136,10 +136,10 @@ enum protocol sniff(const uint8_t *bytes, size_t len, char server_name[HOST_NAME
 {
 	*server_name = '\0';
 
-	const enum protocol protocol = len && looks_like_tls(bytes, len) ?
-					       sniff_tls((struct reader){ bytes, len },
-							 server_name) :
-					       sniff_text(bytes, len);
+	const enum protocol protocol =
+		len && looks_like_tls(bytes, len) ?
+			sniff_tls((struct reader){ .at = bytes, .left = len }, server_name) :
+			sniff_text(bytes, len);
 	if (len >= SNIFF_MAX && protocol == PROTOCOL_TLS_BEGUN)
 		return PROTOCOL_BROKEN_TLS;
 	return len >= SNIFF_MAX && protocol == PROTOCOL_UNDECIDED ? PROTOCOL_OTHER : protocol;

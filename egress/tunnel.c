@@ -77,7 +77,7 @@ static int read_opening(struct tunnel *tunnel)
 		return deny(&tunnel->refusal, "bad-call", "the sandbox's agent broke the protocol");
 	if (host_parse(&host, opening.host, strnlen(opening.host, sizeof(opening.host)), &e) < 0)
 		return deny(&tunnel->refusal, "bad-call", "%s", e.text);
-	tunnel->target = (struct target){ host, opening.port };
+	tunnel->target = (struct target){ .host = host, .port = opening.port };
 	return 0;
 }
 
@@ -435,7 +435,7 @@ void tunnel_begin_outbound(struct tunnel *tunnel)
 
 void tunnel_begin_inbound(struct tunnel *tunnel, const struct publication *publication)
 {
-	const struct agent_arrival arrival = { publication->guest_port };
+	const struct agent_arrival arrival = { .port = publication->guest_port };
 	struct host *client = &tunnel->target.host;
 	union socket_address from = { 0 };
 	scoped_buffer greeting = { 0 };

@@ -15,7 +15,7 @@ int dir_open_given(struct dir *out, const char *path, struct err *e)
 
 	if (fd < 0)
 		return fail_errno(e, "open the folder %s", path);
-	*out = (struct dir){ fd, xstrdup(path) };
+	*out = (struct dir){ .fd = fd, .path = xstrdup(path) };
 	return 0;
 }
 
@@ -28,7 +28,7 @@ int dir_open(struct dir *out, const struct dir *parent, const char *name, struct
 		return e->errnum == ENOTDIR ? advise(e, "remove the link or file of that name") :
 					      -1;
 	}
-	*out = (struct dir){ fd, xasprintf("%s/%s", parent->path, name) };
+	*out = (struct dir){ .fd = fd, .path = xasprintf("%s/%s", parent->path, name) };
 	return 0;
 }
 

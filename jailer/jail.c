@@ -230,7 +230,7 @@ static int hand_over(struct builder *b, const struct dir *dir, struct err *e)
 int jail_build(struct jail *jail, const struct options *options, struct journal *journal,
 	       struct err *e)
 {
-	struct builder b = { jail, options, journal };
+	struct builder b = { .jail = jail, .options = options, .journal = journal };
 	struct stat st;
 	scoped_fd source = open_exec_file(options->exec_file, &st, e);
 

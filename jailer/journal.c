@@ -21,7 +21,9 @@ static struct change *record(struct journal *journal, enum change_kind kind, con
 {
 	struct change *change = xzalloc(sizeof(*change));
 
-	*change = (struct change){ journal->newest, kind, *dir, xstrdup(name) };
+	*change = (struct change){
+		.older = journal->newest, .kind = kind, .dir = *dir, .name = xstrdup(name)
+	};
 	journal->newest = change;
 	return change;
 }

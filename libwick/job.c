@@ -54,7 +54,7 @@ struct wick_job *wickp_start(struct wick *wick, struct request *request)
 		free(job);
 		return NULL;
 	}
-	*job = (struct wick_job){ wick, ends[0] };
+	*job = (struct wick_job){ .wick = wick, .socket = ends[0] };
 
 	const int cause = wickp_send(wick, request, ends[1]) < 0 ? errno : 0;
 	wickp_end(request);
@@ -151,7 +151,9 @@ int wickp_receive(struct wick *wick, int fd, struct wick_result *result, struct 
 	struct job_reply reply = { 0 };
 	int fds[REPLY_FDS_MAX] = { -1, -1 };
 	const ssize_t got = receive(fd, &reply, fds);
-	const struct wick_sandbox brought = { wick, fds[REPLY_DIR], fds[REPLY_LEASE] };
+	const struct wick_sandbox brought = { .wick = wick,
+					      .dir = fds[REPLY_DIR],
+					      .lease = fds[REPLY_LEASE] };
 	struct wick_sandbox *sandbox = got < 0 || brought.dir < 0 ? NULL : malloc(sizeof(brought));
 
 	if (got < 0 || (brought.dir >= 0 && !sandbox)) {
@@ -162,8 +164,8 @@ int wickp_receive(struct wick *wick, int fd, struct wick_result *result, struct 
 		*sandbox = brought;
 		memcpy(sandbox->id, reply.id, sizeof(reply.id));
 	}
-	*result = (struct wick_result){ sizeof(*result),
-					sandbox,
+	*result = (struct wick_result){ .size = sizeof(*result),
+					.sandbox = sandbox,
 					.exit_status = reply.exit_status,
 					.duration_us = reply.duration_us,
 					.peak_memory_bytes = reply.peak_memory_bytes,

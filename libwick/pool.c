@@ -52,7 +52,9 @@ struct wick_pool *wick_pool_open(struct wick *wick, const struct wick_spec *spec
 		free(pool);
 		return NULL;
 	}
-	*pool = (struct wick_pool){ wick, .claim_end = ends[0], .fill_end = ends[1], .events = -1 };
+	*pool = (struct wick_pool){
+		.wick = wick, .claim_end = ends[0], .fill_end = ends[1], .events = -1
+	};
 	wickp_begin(&pool->request, "warm");
 	wickp_spec(&pool->request, spec);
 	errno = EINVAL;

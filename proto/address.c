@@ -110,7 +110,8 @@ struct address range_first(const struct range *range)
 
 bool range_contains(const struct range *range, const struct address *address)
 {
-	const struct address first = range_first(&(struct range){ *address, range->bits });
+	const struct address first =
+		range_first(&(struct range){ .base = *address, .bits = range->bits });
 
 	return address_is_ipv4(address) == address_is_ipv4(&range->base) &&
 	       memcmp(&first, &range->base, sizeof(first)) == 0;
@@ -122,7 +123,8 @@ struct restriction address_restriction(const struct address *address)
 
 	for (size_t i = 0; i < ARRAY_SIZE(blocks); i++) {
 		if (range_contains(&blocks[i].range, &reached))
-			return (struct restriction){ blocks[i].kind, blocks[i].range.bits };
+			return (struct restriction){ .kind = blocks[i].kind,
+						     .bits = blocks[i].range.bits };
 	}
 	return (struct restriction){ 0 };
 }

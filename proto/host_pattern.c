@@ -102,7 +102,7 @@ int range_parse(struct range *range, const char *text, struct err *e)
 	if (text[len] && !parse_u64(text + len + 1, strlen(text + len + 1), most, &bits))
 		return fail(e, "'%s' is no prefix length; give one from 0 to %u", text + len + 1,
 			    most);
-	*range = (struct range){ host.address, ADDRESS_BITS - most + bits };
+	*range = (struct range){ .base = host.address, .bits = ADDRESS_BITS - most + bits };
 
 	const struct address first = range_first(range);
 	if (memcmp(&first, &range->base, sizeof(first)) != 0)
@@ -179,7 +179,7 @@ int pattern_parse(struct pattern *pattern, const char *text, struct err *e)
 	scoped_heap char *copy = xstrdup(text);
 	char *hosts = copy, *ports = split_off_ports(&hosts);
 
-	*pattern = (struct pattern){ PATTERN_PUBLIC };
+	*pattern = (struct pattern){ .kind = PATTERN_PUBLIC };
 	if (scheme_end)
 		return fail(e, "'%.*s://' belongs to a URL; give only the host, and perhaps a port",
 			    (int)(scheme_end - text), text);

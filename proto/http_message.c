@@ -162,6 +162,6 @@ bool http_message_next_header(const struct http_message *message, struct http_he
 
 	if (value >= message->headers.len)
 		return false;
-	*header = (struct http_header){ first + name, first + value };
+	*header = (struct http_header){ .name = first + name, .value = first + value };
 	return true;
 }

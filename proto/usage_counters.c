@@ -39,7 +39,8 @@ void usage_counters_unmap(struct usage_counters *usage_counters)
 
 void usage_counters_add_denial(struct usage_counters *usage_counters, const char *text)
 {
-	struct denial fresh = { usage_counters->last_notice + 1 }, *slot = usage_counters->notices;
+	struct denial fresh = { .number = usage_counters->last_notice + 1 },
+		      *slot = usage_counters->notices;
 
 	memcpy(fresh.text, text, strnlen(text, sizeof(fresh.text) - 1));
 	for (size_t i = 0; i < DENIALS_MAX; i++) {

@@ -157,8 +157,9 @@ static int clone_snapshot(struct sandbox *sandbox, const struct makings *makings
 	    record_link(record, RECORD_CA, snapshot, RECORD_CA, e) < 0 ||
 	    record_link(record, RECORD_WORKING_SET, snapshot, SNAPSHOT_WORKING_SET, e) < 0)
 		return -1;
-	*record = (struct record){ record->dir, .layers.count = 1, .memories.count = 1,
-				   .next_number = 1 };
+	*record = (struct record){
+		.dir = record->dir, .layers.count = 1, .memories.count = 1, .next_number = 1
+	};
 	record->seal = record_checksum(record);
 	return start_clone(sandbox, makings, identity,
 			   makings->spec->is_brief ? KEEPER_BRIEF_CLONE : KEEPER_CLONE, e);
@@ -205,8 +206,11 @@ static bool clone_workspace_cache(struct sandbox *sandbox, const struct makings 
 	start->basis = find_basis(makings, snapshot);
 	if (workspace_cache_load(start, &saved) == 0 && begin(sandbox, &identity, &ignored) == 0 &&
 	    record_link_files(&saved, record->dir, &ignored) == 0) {
-		*record = (struct record){ record->dir, .layers = saved.layers, saved.memories,
-					   saved.next_number, saved.seal };
+		*record = (struct record){ .dir = record->dir,
+					   .layers = saved.layers,
+					   .memories = saved.memories,
+					   .next_number = saved.next_number,
+					   .seal = saved.seal };
 		if (resume_workspace_cache(sandbox, makings, identity, &ignored) == 0)
 			return true;
 	}
@@ -218,7 +222,7 @@ static bool clone_workspace_cache(struct sandbox *sandbox, const struct makings 
 int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
 		   const struct progress *progress, struct err *e)
 {
-	scoped(makings_free) struct makings makings = { spec, BASE_INIT };
+	scoped(makings_free) struct makings makings = { .spec = spec, .base = BASE_INIT };
 	const struct base *base = &makings.base;
 
 	if (gather(&makings, e) < 0)

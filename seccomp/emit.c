@@ -169,7 +169,9 @@ static size_t list_unusual(const struct emitter *emitter, enum verdict usual, ui
 void policy_emit(const struct policy *policy, const struct policy *under, struct program *out)
 {
 	struct program backwards = { .count = 0 };
-	struct emitter emitter = { policy, under, &backwards, policy->otherwise };
+	struct emitter emitter = {
+		.policy = policy, .under = under, .out = &backwards, .usual = policy->otherwise
+	};
 	uint32_t numbers[SYSCALL_NUMBERS];
 	size_t count = list_unusual(&emitter, FORBIDDEN, numbers);
 

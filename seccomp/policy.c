@@ -20,7 +20,9 @@ void policy_set_default(struct policy *policy, uint32_t action)
 	const char *name = policy->name;
 
 	seccomp_release(policy->reference);
-	*policy = (struct policy){ name, .otherwise = action, .reference = seccomp_init(action) };
+	*policy = (struct policy){ .name = name,
+				   .otherwise = action,
+				   .reference = seccomp_init(action) };
 	check(policy->reference ? 0 : -ENOMEM, name);
 	check(seccomp_arch_remove(policy->reference, SCMP_ARCH_NATIVE), name);
 	check(seccomp_arch_add(policy->reference, TARGET_ARCH), name);
@@ -30,7 +32,7 @@ void policy_set_default(struct policy *policy, uint32_t action)
 
 void policy_init(struct policy *policy, const char *name)
 {
-	*policy = (struct policy){ name };
+	*policy = (struct policy){ .name = name };
 	policy_set_default(policy, SCMP_ACT_TRAP);
 }
 
@@ -73,7 +75,8 @@ static void add_tests(struct rule *rule, const struct scmp_arg_cmp *condition, c
 	check(is_masked || condition->op == SCMP_CMP_EQ ? 0 : -EOPNOTSUPP, call);
 	for (; mask; mask >>= 32, value >>= 32, offset += sizeof(uint32_t)) {
 		check(rule->count < TESTS_MAX ? 0 : -E2BIG, call);
-		rule->tests[rule->count++] = (struct test){ offset, mask, value };
+		rule->tests[rule->count++] =
+			(struct test){ .offset = offset, .mask = mask, .value = value };
 	}
 }
 
@@ -81,7 +84,7 @@ void policy_add(struct policy *policy, uint32_t action, const char *call,
 		const struct scmp_arg_cmp *conditions, unsigned count)
 {
 	const int number = seccomp_syscall_resolve_name_arch(TARGET_ARCH, call);
-	struct rule rule = { number, action };
+	struct rule rule = { .number = number, .action = action };
 	size_t kept = 0;
 
 	check(number == __NR_SCMP_ERROR || number >= SYSCALL_NUMBERS ? -ENOSYS : 0, call);

@@ -103,7 +103,7 @@ static void export_reference(const struct policy *policy, struct program *out)
 
 void policy_verify(const struct policy *policy, const struct policy *under)
 {
-	struct trial trial = { policy->name };
+	struct trial trial = { .name = policy->name };
 
 	export_reference(policy, &trial.reference);
 	policy_emit(policy, under, &trial.own);

@@ -7,7 +7,7 @@
 #include "sandbox/store/staging.h"
 
 pthread_mutex_t box_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list all = { &all, &all };
+static struct list all = { .next = &all, .prev = &all };
 static void *by_id;
 
 _Static_assert(offsetof(struct box, id) == 0, "a box is its own key");

@@ -72,7 +72,7 @@ char *env_expand(const char *text, json_t *defaults)
 	struct buffer plain = { 0 };
 	struct err ignored;
 
-	(void)!command_make(&command, &(struct command_spec){ (char *[]){ "", NULL } }, "",
+	(void)!command_make(&command, &(struct command_spec){ .argv = (char *[]){ "", NULL } }, "",
 			    defaults, &ignored);
 	while (*text && plain.len < EXPANDED_MAX) {
 		const bool has_braces = strncmp(text, "${", 2) == 0;

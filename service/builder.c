@@ -114,10 +114,13 @@ static int check_progress(struct build *build, struct err *e)
 /* @user NULL is the present one, and @input may be -1. */
 static int run(struct build *build, char *const *argv, const char *user, int input, struct err *e)
 {
-	const struct job_request job = { argv, user, text_or_null_at(build->settings, "workdir"),
+	const struct job_request job = { .argv = argv,
+					 .user = user,
+					 .dir = text_or_null_at(build->settings, "workdir"),
 					 .tap.flags = ATTACHMENT_FOLLOWS | ATTACHMENT_ENDS_INPUT,
 					 .has_input = input >= 0 };
-	scoped_talk talk = { { -1 }, monotonic_ns() + RECIPE_TIMEOUT_S * NS_PER_S };
+	scoped_talk talk = { .cancel = { -1 },
+			     .deadline = monotonic_ns() + RECIPE_TIMEOUT_S * NS_PER_S };
 	scoped_buffer output = { 0 };
 
 	if (shell_start(&talk, &build->machine.sandbox.record, &job,
@@ -252,7 +255,7 @@ static int start_machine(struct build *build, struct err *e)
 {
 	const char *template = build->source.id, *image = text_at(build->request, "fromImage");
 	struct sandbox *sandbox = &build->machine.sandbox;
-	struct vm_size own = { 1, IMAGE_BOOT_MIB };
+	struct vm_size own = { .cpus = 1, .memory_mib = IMAGE_BOOT_MIB };
 
 	if (build->source.snapshot.record.dir >= 0)
 		return boot_from_snapshot(build, e);
@@ -459,13 +462,14 @@ int builder_start(json_t *row, const char *tenant, json_t *request, struct err *
 	json_auto_t *facts = json_column(row, "facts");
 	struct build *build = xzalloc(sizeof(*build));
 
-	*build = (struct build){ xstrdup(text_at(row, "id")),
-				 xstrdup(tenant),
-				 xasprintf("tenant=%s", tenant),
-				 json_incref(request),
-				 { number_at(facts, "cpus"), number_at(facts, "memory_mib") },
-				 SOURCE_INIT,
-				 NEWBORN_INIT,
+	*build = (struct build){ .id = xstrdup(text_at(row, "id")),
+				 .tenant = xstrdup(tenant),
+				 .label = xasprintf("tenant=%s", tenant),
+				 .request = json_incref(request),
+				 .size = { .cpus = number_at(facts, "cpus"),
+					   .memory_mib = number_at(facts, "memory_mib") },
+				 .source = SOURCE_INIT,
+				 .machine = NEWBORN_INIT,
 				 .step = "base" };
 	if (admit(build, e) == 0)
 		return 0;

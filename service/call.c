@@ -102,7 +102,7 @@ void call_each_header(const struct call *call,
 		      void *context)
 {
 	MHD_get_connection_values(call->connection, MHD_HEADER_KIND, on_header,
-				  &(struct visitor){ visit, context });
+				  &(struct visitor){ .visit = visit, .context = context });
 }
 
 char *call_origin(const struct call *call)

@@ -38,7 +38,7 @@ struct account {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list accounts = { &accounts, &accounts }; /* which only grows */
+static struct list accounts = { .next = &accounts, .prev = &accounts }; /* which only grows */
 static int64_t host_mib, host_mib_max, host_sandboxes;
 static int64_t pools_mib, pools_sandboxes; /* their part of the host's */
 static uint64_t requests, requests_memory;
@@ -106,9 +106,11 @@ static struct share share_of(const char *tenant, enum share_state state, struct 
 {
 	const bool is_awake = state == SHARE_AWAKE;
 
-	return (struct share){ find_account(tenant), state != SHARE_NONE,
-			       state >= SHARE_ASLEEP ? size.memory_mib : 0,
-			       is_awake ? size.memory_mib : 0, is_awake ? size.cpus : 0 };
+	return (struct share){ .account = find_account(tenant),
+			       .sandboxes = state != SHARE_NONE,
+			       .promised_mib = state >= SHARE_ASLEEP ? size.memory_mib : 0,
+			       .awake_mib = is_awake ? size.memory_mib : 0,
+			       .cpus = is_awake ? size.cpus : 0 };
 }
 
 static void replace(struct share *share, struct share wanted)
@@ -172,8 +174,10 @@ static bool is_shared_with_fleet(const struct quota *quota)
 static struct holding holding_here(const struct account *account, json_int_t run_ms)
 {
 	hold(&lock);
-	return (struct holding){ account->sandboxes, account->promised_mib,
-				 (json_int_t)account->storage_bytes, run_ms };
+	return (struct holding){ .sandboxes = account->sandboxes,
+				 .memory_mib = account->promised_mib,
+				 .storage_bytes = (json_int_t)account->storage_bytes,
+				 .run_ms = run_ms };
 }
 
 static bool is_told(const struct account *account, struct holding here)
@@ -411,8 +415,10 @@ static void settle(struct account *account)
 
 	hold(&lock);
 	account->has_untold_usage = true;
-	*left = (struct use){ left->created - use.created, left->run_ms - use.run_ms,
-			      left->cpu_ms - use.cpu_ms, left->mib_ms - use.mib_ms };
+	*left = (struct use){ .created = left->created - use.created,
+			      .run_ms = left->run_ms - use.run_ms,
+			      .cpu_ms = left->cpu_ms - use.cpu_ms,
+			      .mib_ms = left->mib_ms - use.mib_ms };
 }
 
 static bool is_awake(const struct account *account)

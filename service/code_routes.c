@@ -21,7 +21,9 @@ static json_t *ask(struct call *call, json_t *head, json_t *code, struct err *e)
 	json_auto_t *owned = head;
 
 	call->free_state = free_interpreter;
-	*interpreter = (struct interpreter){ &call->talk, may_take, &call->burden };
+	*interpreter = (struct interpreter){ .talk = &call->talk,
+					     .may_take = may_take,
+					     .context = &call->burden };
 	if (!owned) {
 		(void)refuse(e, 404, "the context was not found");
 		return NULL;

@@ -31,7 +31,7 @@ struct connection {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct source sources[SOURCES];
 static uint8_t hash_key[crypto_shorthash_KEYBYTES];
-static struct list protected = { &protected, &protected };
+static struct list protected = { .next = &protected, .prev = &protected };
 static size_t open_count, open_max, slow_count;
 static json_t *public_counts; /* by sandbox */
 

@@ -23,7 +23,7 @@ int engine_open(struct err *e)
 
 	if (!programs)
 		return -1;
-	wick = wick_open(&(struct wick_options){ sizeof(struct wick_options),
+	wick = wick_open(&(struct wick_options){ .size = sizeof(struct wick_options),
 						 .programs = programs },
 			 &error);
 	return wick ? 0 : explain(&error, e);
@@ -36,12 +36,12 @@ int engine_fd(void)
 
 static struct wick_sandbox borrow(const struct record *record)
 {
-	return (struct wick_sandbox){ wick, record->dir, -1 };
+	return (struct wick_sandbox){ .wick = wick, .dir = record->dir, .lease = -1 };
 }
 
 static int finish(struct wick_job *job, struct sandbox *made, bool *has_booted, struct err *e)
 {
-	struct wick_result result = { sizeof(result) };
+	struct wick_result result = { .size = sizeof(result) };
 	struct wick_error error;
 
 	if (wick_wait(job, &result, &error) < 0)
@@ -64,8 +64,11 @@ static void make_id(char id[ID_SIZE])
 
 static struct wick_spec spec_of(const char *name, struct vm_size size)
 {
-	return (struct wick_spec){ sizeof(struct wick_spec), name, .cpus = size.cpus,
-				   .memory_mib = size.memory_mib, .disk_mib = size.disk_mib };
+	return (struct wick_spec){ .size = sizeof(struct wick_spec),
+				   .name = name,
+				   .cpus = size.cpus,
+				   .memory_mib = size.memory_mib,
+				   .disk_mib = size.disk_mib };
 }
 
 static void add_operators_limits(struct wick_spec *spec)
@@ -140,8 +143,11 @@ int engine_resume(const struct record *record, bool *has_booted, struct err *e)
 int engine_build(const struct template_spec *given, struct err *e)
 {
 	struct wick_spec spec = spec_of(given->name, given->size);
-	const struct wick_recipe recipe = { sizeof(recipe), (const char *const *)given->setup,
-					    given->start, given->ready, given->timeout_s };
+	const struct wick_recipe recipe = { .size = sizeof(recipe),
+					    .setup = (const char *const *)given->setup,
+					    .start = given->start,
+					    .ready = given->ready,
+					    .timeout_s = given->timeout_s };
 
 	spec.image = given->image;
 	spec.env = (const char *const *)given->defaults.env;

@@ -11,7 +11,7 @@ int files_start_builtin(struct call *call, const char *builtin, const char *path
 	scoped_heap char *user = call_user(call);
 	const char *argv[] = { builtin, *path ? path : text_at(defaults, "workdir"), second, third,
 			       NULL };
-	const struct command_spec command = { (char *const *)argv,
+	const struct command_spec command = { .argv = (char *const *)argv,
 					      .user = user ?: text_or_null_at(defaults, "user"),
 					      .is_builtin = true };
 

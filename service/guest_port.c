@@ -10,7 +10,7 @@ static int connect_to_guest(struct call *call, struct err *e)
 {
 	scoped_heap char *path = path_at_fd(call->stay.record.dir, KEEPER_VSOCK);
 	scoped_heap char *line = xasprintf("CONNECT %d\n", AGENT_INBOUND_PORT);
-	const struct agent_arrival arrival = { call->port };
+	const struct agent_arrival arrival = { .port = call->port };
 	struct passage *passage = call->state;
 	struct buffer *input = &passage->input;
 
@@ -60,7 +60,8 @@ static int begin(struct call *call, struct err *e)
 	scoped_buffer head = { 0 };
 
 	call->free_state = free_state;
-	*passage = (struct passage){ LINK_INIT, .title = "the sandbox's server",
+	*passage = (struct passage){ .link = LINK_INIT,
+				     .title = "the sandbox's server",
 				     .fault_status = 502 };
 	passage->silence = xasprintf(
 		"the sandbox's port is not open, or its server hung up: %u; start one there",

@@ -248,8 +248,10 @@ int life_copy(struct box *box, struct newborn *copy, bool is_snapshot, struct er
 
 static void fill_stay(struct stay *stay, struct box *box, bool is_activity)
 {
-	*stay = (struct stay){ box_share(box), box->sandbox.record, json_incref(box->now.private),
-			       is_activity };
+	*stay = (struct stay){ .box = box_share(box),
+			       .record = box->sandbox.record,
+			       .private = json_incref(box->now.private),
+			       .is_activity = is_activity };
 	json_incref(stay->record.json);
 	if (is_activity)
 		note_activity(box, 1);

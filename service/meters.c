@@ -28,7 +28,8 @@ static struct timings *timings_of(const char *route)
 {
 	for (size_t at = 0;; at += sizeof(struct timings)) {
 		if (at == routes.len)
-			buffer_append(&routes, &(struct timings){ route }, sizeof(struct timings));
+			buffer_append(&routes, &(struct timings){ .route = route },
+				      sizeof(struct timings));
 
 		struct timings *timings = (struct timings *)(routes.bytes + at);
 		if (strcmp(timings->route, route) == 0)

@@ -12,8 +12,10 @@ int page_begin(struct page *page, const struct call *call, struct err *e)
 		return refuse(e, 400, "'nextToken' is invalid; give that of the last page");
 	if (call_query_number(call, "limit", INT32_MAX, &limit, e) < 0)
 		return -1;
-	*page = (struct page){ min_u64(limit ?: PAGE_MAX, PAGE_MAX), is_ascending, (json_int_t)time,
-			       dot + (*dot != '\0') };
+	*page = (struct page){ .limit = min_u64(limit ?: PAGE_MAX, PAGE_MAX),
+			       .is_ascending = is_ascending,
+			       .time = (json_int_t)time,
+			       .id = dot + (*dot != '\0') };
 	return 0;
 }
 

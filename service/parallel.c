@@ -29,7 +29,7 @@ static void *take_items(void *context)
 int in_parallel(size_t count, size_t width, item_fn *work, void *context, struct err *e)
 {
 	scoped_heap pthread_t *threads = xzalloc(width * sizeof(*threads));
-	struct crew crew = { work, context, count, e };
+	struct crew crew = { .work = work, .context = context, .count = count, .failure = e };
 	struct err ignored; /* fewer threads only take longer */
 	size_t started = 0;
 

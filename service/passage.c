@@ -185,8 +185,10 @@ static void copy_header(void *context, const char *name, const char *value)
 int passage_begin_head(struct passage *passage, const struct call *call, const char *const *ours,
 		       struct buffer *head, struct err *e)
 {
-	struct copying copying = { ours, head,
-				   is_plain(call->method, "\t") && is_plain(call->target, " \t") };
+	struct copying copying = { .ours = ours,
+				   .head = head,
+				   .is_sound = is_plain(call->method, "\t") &&
+					       is_plain(call->target, " \t") };
 
 	passage->cancel = call->talk.cancel;
 	passage->answers_head = strcmp(call->method, "HEAD") == 0;

@@ -28,7 +28,7 @@ struct offer {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static struct list offers = { &offers, &offers }; /* fixed once the service runs */
+static struct list offers = { .next = &offers, .prev = &offers }; /* fixed once the service runs */
 static unsigned filling; /* how many have their share, and are not warm yet */
 
 static size_t warm_count(const struct offer *offer)

@@ -89,8 +89,8 @@ static int take_window(json_t *terminal, struct agent_window *window, struct err
 			  e) < 0)
 		return -1;
 	if (terminal)
-		*window = (struct agent_window){ number_at(size, "rows") ?: 24,
-						 number_at(size, "cols") ?: 80 };
+		*window = (struct agent_window){ .rows = number_at(size, "rows") ?: 24,
+						 .columns = number_at(size, "cols") ?: 80 };
 	return 0;
 }
 
@@ -150,7 +150,7 @@ static int start(struct call *call, struct err *e)
 
 static json_t *list_jobs(struct call *call, struct err *e)
 {
-	const struct command_spec builtin = { (char *[]){ BUILTIN_JOBS, NULL },
+	const struct command_spec builtin = { .argv = (char *[]){ BUILTIN_JOBS, NULL },
 					      .is_builtin = true };
 	json_auto_t *list = json_array();
 	struct message record;

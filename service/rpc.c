@@ -41,7 +41,7 @@ static void send_envelope(struct call *call, uint8_t flags, json_t *message)
 {
 	json_auto_t *owned = message;
 	const size_t at = call->reply.len;
-	struct envelope envelope = { flags };
+	struct envelope envelope = { .flags = flags };
 
 	buffer_append(&call->reply, &envelope, sizeof(envelope));
 	json_append(&call->reply, owned);

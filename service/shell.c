@@ -59,7 +59,9 @@ int shell_start(struct talk *talk, const struct record *record, const struct job
 	for (size_t i = 0; i < ARRAY_SIZE(request->env); i++)
 		words_add_env(&env, request->env[i]);
 
-	const struct command_spec given = { request->argv, words_list(&env), user,
+	const struct command_spec given = { .argv = request->argv,
+					    .env = words_list(&env),
+					    .user = user,
 					    .wants_terminal = request->window.columns };
 	if (command_make(&command, &given, "", defaults, e) < 0) {
 		e->errnum = EINVAL;
@@ -79,9 +81,10 @@ int shell_start(struct talk *talk, const struct record *record, const struct job
 
 static int run_to_end(const struct record *record, char *const *argv, struct err *e)
 {
-	const struct job_request request = { argv, .tap.flags = ATTACHMENT_FOLLOWS |
-								ATTACHMENT_ENDS_INPUT };
-	scoped_talk talk = { { -1 }, monotonic_ns() + TIMEOUT_NS };
+	const struct job_request request = {
+		.argv = argv, .tap.flags = ATTACHMENT_FOLLOWS | ATTACHMENT_ENDS_INPUT
+	};
+	scoped_talk talk = { .cancel = { -1 }, .deadline = monotonic_ns() + TIMEOUT_NS };
 	scoped_buffer output = { 0 };
 
 	if (shell_start(&talk, record, &request, NULL, e) < 0)

@@ -59,7 +59,7 @@ int step_discard(struct box *box, const char *reason, struct err *e)
 	if (sandbox_remove(&box->sandbox, e) < 0)
 		return -1;
 	/* A stalled request may hold the folder for long, and its files no longer count. */
-	record_remove_strays(&(struct record){ box->sandbox.record.dir });
+	record_remove_strays(&(struct record){ .dir = box->sandbox.record.dir });
 	step_forget(box, reason);
 	capacity_weigh(box->tenant);
 	return 0;

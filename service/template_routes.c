@@ -336,7 +336,7 @@ static int list_tags(struct call *call, struct err *e)
 					 "s", text_at(template, "id")) :
 			   NULL;
 
-	return page_reply(call, &(struct page){ INT32_MAX }, rows, describe_tag);
+	return page_reply(call, &(struct page){ .limit = INT32_MAX }, rows, describe_tag);
 }
 
 static int list_snapshots(struct call *call, struct err *e)

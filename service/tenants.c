@@ -207,8 +207,10 @@ int quota_get(const char *tenant, struct quota *quota, struct err *e)
 {
 	json_auto_t *row = database_row(e, "SELECT * FROM quotas WHERE tenant = ?", "s", tenant);
 
-	*quota = (struct quota){ number_at(row, "sandboxes"), number_at(row, "memory_mib"),
-				 number_at(row, "storage_mib"), number_at(row, "run_s") };
+	*quota = (struct quota){ .sandboxes = number_at(row, "sandboxes"),
+				 .memory_mib = number_at(row, "memory_mib"),
+				 .storage_mib = number_at(row, "storage_mib"),
+				 .run_s = number_at(row, "run_s") };
 	return row ? 0 : -1;
 }
 

@@ -134,7 +134,7 @@ static int begin_upload(struct call *call, struct err *e)
 	struct upload *upload = call->state = xzalloc(sizeof(*upload));
 
 	call->free_state = upload_free;
-	*upload = (struct upload){ call, e, .written = json_array() };
+	*upload = (struct upload){ .call = call, .e = e, .written = json_array() };
 	call_each_header(call, add_metadata, &upload->metadata);
 	if (upload->metadata.len > AGENT_METADATA_MAX)
 		return refuse(e, 400, "the metadata is over %d bytes; give less",

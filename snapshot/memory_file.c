@@ -116,8 +116,8 @@ bool page_run_next(struct page_run *run, const uint8_t *pages, uint64_t ram_size
 	const uint64_t size = getpagesize(), count = ram_size / size;
 	const uint64_t first = find_page(pages, (run->start + run->len) / size, count, true);
 
-	*run = (struct page_run){ first * size,
-				  (find_page(pages, first, count, false) - first) * size };
+	*run = (struct page_run){ .start = first * size,
+				  .len = (find_page(pages, first, count, false) - first) * size };
 	return run->len != 0;
 }
 

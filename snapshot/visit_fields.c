@@ -13,7 +13,7 @@ struct name {
 
 static struct name name_of(const char *text)
 {
-	return (struct name){ text, strlen(text) };
+	return (struct name){ .bytes = text, .len = strlen(text) };
 }
 
 static bool is_named(struct name name, const char *text)
@@ -59,7 +59,8 @@ static void visit_list(struct visitor *v, const struct field *field, struct fiel
 	visit_u32(v, &count);
 	require_valid(v, field, count <= field->max);
 	if (v->loading && !v->failed)
-		*list = (struct field_list){ xzalloc(count * field_item_size(field)), count };
+		*list = (struct field_list){ .items = xzalloc(count * field_item_size(field)),
+					     .count = count };
 	for (size_t i = 0; i < list->count && !v->failed; i++) {
 		if (field->kind == FIELD_STRINGS)
 			visit_string(v, field, FIELD_PATH_MAX, field_item(field, list, i));

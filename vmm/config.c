@@ -5,27 +5,27 @@
 #include <string.h>
 
 const struct schema machine_schema = {
-	sizeof(struct machine_config),
-	FIELDS(FIELD(machine_config, vcpu_count, FIELD_U32, .required = true, .min = 1,
-		     .max = VCPUS_MAX),
-	       FIELD(machine_config, mem_size_mib, FIELD_U32, .required = true, .min = 1,
-		     .max = MEMORY_MIB_MAX),
-	       FIELD(machine_config, smt, FIELD_BOOL),
-	       FIELD(machine_config, track_dirty_pages, FIELD_BOOL),
-	       FIELD(machine_config, huge_pages, FIELD_ENUM,
-		     .names = NAMES("None", "Transparent", "2M")),
-	       FIELD(machine_config, cpu_template, FIELD_ENUM, .nullable = true, .unprinted = true,
-		     .names = NAMES("None"))),
+	.size = sizeof(struct machine_config),
+	.fields = FIELDS(FIELD(machine_config, vcpu_count, FIELD_U32, .required = true, .min = 1,
+			       .max = VCPUS_MAX),
+			 FIELD(machine_config, mem_size_mib, FIELD_U32, .required = true, .min = 1,
+			       .max = MEMORY_MIB_MAX),
+			 FIELD(machine_config, smt, FIELD_BOOL),
+			 FIELD(machine_config, track_dirty_pages, FIELD_BOOL),
+			 FIELD(machine_config, huge_pages, FIELD_ENUM,
+			       .names = NAMES("None", "Transparent", "2M")),
+			 FIELD(machine_config, cpu_template, FIELD_ENUM, .nullable = true,
+			       .unprinted = true, .names = NAMES("None"))),
 };
 
 const struct schema boot_source_schema = {
-	sizeof(struct boot_source),
-	FIELDS(FIELD(boot_source, kernel_image_path, FIELD_STRING, .required = true,
-		     .max = FIELD_PATH_MAX),
-	       FIELD(boot_source, initrd_path, FIELD_STRING, .nullable = true,
-		     .max = FIELD_PATH_MAX),
-	       FIELD(boot_source, boot_args, FIELD_STRING, .nullable = true,
-		     .max = CMDLINE_MAX - 1)),
+	.size = sizeof(struct boot_source),
+	.fields = FIELDS(FIELD(boot_source, kernel_image_path, FIELD_STRING, .required = true,
+			       .max = FIELD_PATH_MAX),
+			 FIELD(boot_source, initrd_path, FIELD_STRING, .nullable = true,
+			       .max = FIELD_PATH_MAX),
+			 FIELD(boot_source, boot_args, FIELD_STRING, .nullable = true,
+			       .max = CMDLINE_MAX - 1)),
 };
 
 #define PART(json_name, member, field_kind, ...)        \
@@ -55,7 +55,9 @@ static const struct field vm_fields[] = {
 	{ 0 },
 };
 
-const struct schema vm_schema = { sizeof(struct vm_config), vm_fields, .ignores_unknown = true };
+const struct schema vm_schema = { .size = sizeof(struct vm_config),
+				  .fields = vm_fields,
+				  .ignores_unknown = true };
 
 static bool is_listed(enum device_kind kind)
 {
@@ -68,7 +70,7 @@ static struct field_list devices_of(const struct vm_config *config, enum device_
 	void *const *only = member;
 
 	return is_listed(kind) ? *(const struct field_list *)member :
-				 (struct field_list){ *only, *only != NULL };
+				 (struct field_list){ .items = *only, .count = *only != NULL };
 }
 
 void config_borrow_devices(struct vm_config *config, enum device_kind kind, void *devices,
@@ -77,7 +79,8 @@ void config_borrow_devices(struct vm_config *config, enum device_kind kind, void
 	void *member = (char *)config + vm_fields[kind].offset;
 
 	if (is_listed(kind))
-		*(struct field_list *)member = (struct field_list){ devices, count };
+		*(struct field_list *)member = (struct field_list){ .items = devices,
+								    .count = count };
 	else
 		*(void **)member = devices;
 }

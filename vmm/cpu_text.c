@@ -33,9 +33,9 @@ int cpu_parse_pattern(const char *text, unsigned width, struct bit_pattern *word
 		mask = mask << 1 | (*at != 'x');
 		value = value << 1 | (*at == '1');
 	}
-	words[0] = (struct bit_pattern){ mask, value };
+	words[0] = (struct bit_pattern){ .mask = mask, .value = value };
 	if (width > 64)
-		words[1] = (struct bit_pattern){ mask >> 64, value >> 64 };
+		words[1] = (struct bit_pattern){ .mask = mask >> 64, .value = value >> 64 };
 	return 0;
 }
 

@@ -207,8 +207,9 @@ static int add_slot(struct machine *machine, struct err *e)
 	int irq_fd = machine_irq_fd(machine, arch_virtio_irq + index, e);
 	if (irq_fd < 0)
 		return -1;
-	machine->slots[machine->slot_count++] = (struct virtio_slot){ fd_take(&kick_fd), irq_fd,
-								      NULL };
+	machine->slots[machine->slot_count++] = (struct virtio_slot){ .kick_fd = fd_take(&kick_fd),
+								      .irq_fd = irq_fd,
+								      .device = NULL };
 	return 0;
 }
 

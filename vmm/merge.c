@@ -11,7 +11,9 @@ int snapshot_merge(const char *output, char *const *paths, size_t count, bool fi
 	scoped_output out = OUTPUT_INIT;
 
 	for (size_t i = 0; i + 1 < count; i += 2) {
-		const struct snapshot_files_ref files = { paths[i], paths[i + 1], first_is_merged };
+		const struct snapshot_files_ref files = { .snapshot_path = paths[i],
+							  .mem_file_path = paths[i + 1],
+							  .is_merged = first_is_merged };
 
 		if (memory_chain_add_files(&chain, &files, OWN_MACHINE, NULL, e) < 0)
 			return -1;

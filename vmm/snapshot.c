@@ -20,21 +20,21 @@
 		PATH_FIELD(snapshot_create, mem_file_path, .required = true), \
 		FIELD(snapshot_create, snapshot_type, FIELD_ENUM, .names = NAMES("Full", "Diff"))
 
-const struct schema snapshot_create_schema = { sizeof(struct snapshot_create),
-					       FIELDS(SAVE_FIELDS) };
+const struct schema snapshot_create_schema = { .size = sizeof(struct snapshot_create),
+					       .fields = FIELDS(SAVE_FIELDS) };
 
 const struct schema snapshot_prepare_schema = {
-	sizeof(struct snapshot_prepare),
-	FIELDS(PATH_FIELD(snapshot_prepare, snapshot_path, .required = true),
-	       PATH_FIELD(snapshot_prepare, mem_file_path),
-	       PATH_FIELD(snapshot_prepare, working_set_path)),
+	.size = sizeof(struct snapshot_prepare),
+	.fields = FIELDS(PATH_FIELD(snapshot_prepare, snapshot_path, .required = true),
+			 PATH_FIELD(snapshot_prepare, mem_file_path),
+			 PATH_FIELD(snapshot_prepare, working_set_path)),
 };
 
 static const struct schema memory_backend_schema = {
-	sizeof(struct memory_backend),
-	FIELDS(FIELD(memory_backend, backend_type, FIELD_ENUM, .required = true,
-		     .names = NAMES("File", "Uffd")),
-	       PATH_FIELD(memory_backend, backend_path, .required = true)),
+	.size = sizeof(struct memory_backend),
+	.fields = FIELDS(FIELD(memory_backend, backend_type, FIELD_ENUM, .required = true,
+			       .names = NAMES("File", "Uffd")),
+			 PATH_FIELD(memory_backend, backend_path, .required = true)),
 };
 
 #define DRIVE_FILE_FIELDS                                                                      \
@@ -44,67 +44,68 @@ static const struct schema memory_backend_schema = {
 		      .max = DRIVE_LAYERS_MAX)
 
 static const struct schema drive_swap_schema = {
-	sizeof(struct drive_override),
-	FIELDS(DRIVE_FILE_FIELDS),
+	.size = sizeof(struct drive_override),
+	.fields = FIELDS(DRIVE_FILE_FIELDS),
 };
 
 static const struct schema drive_override_schema = {
-	sizeof(struct drive_override),
-	FIELDS(DRIVE_FILE_FIELDS, PATH_FIELD(drive_override, reserve_path),
-	       FIELD(drive_override, skip_base_check, FIELD_BOOL)),
+	.size = sizeof(struct drive_override),
+	.fields = FIELDS(DRIVE_FILE_FIELDS, PATH_FIELD(drive_override, reserve_path),
+			 FIELD(drive_override, skip_base_check, FIELD_BOOL)),
 };
 
 const struct schema snapshot_fork_schema = {
-	sizeof(struct snapshot_create),
-	FIELDS(SAVE_FIELDS, FIELD(snapshot_create, drive_overrides, FIELD_LIST,
-				  .max = VIRTIO_DEVICES_MAX, .schema = &drive_swap_schema)),
+	.size = sizeof(struct snapshot_create),
+	.fields = FIELDS(SAVE_FIELDS,
+			 FIELD(snapshot_create, drive_overrides, FIELD_LIST,
+			       .max = VIRTIO_DEVICES_MAX, .schema = &drive_swap_schema)),
 };
 
 static const struct schema network_override_schema = {
-	sizeof(struct network_override),
-	FIELDS(FIELD(network_override, iface_id, FIELD_STRING, .required = true,
-		     .max = DEVICE_ID_MAX),
-	       FIELD(network_override, host_dev_name, FIELD_STRING, .required = true,
-		     .max = DEVICE_ID_MAX)),
+	.size = sizeof(struct network_override),
+	.fields = FIELDS(FIELD(network_override, iface_id, FIELD_STRING, .required = true,
+			       .max = DEVICE_ID_MAX),
+			 FIELD(network_override, host_dev_name, FIELD_STRING, .required = true,
+			       .max = DEVICE_ID_MAX)),
 	.ignores_unknown = true,
 };
 
 static const struct schema vsock_override_schema = {
-	sizeof(struct vsock_override),
-	FIELDS(PATH_FIELD(vsock_override, uds_path, .required = true),
-	       PATH_FIELD(vsock_override, calls_to)),
+	.size = sizeof(struct vsock_override),
+	.fields = FIELDS(PATH_FIELD(vsock_override, uds_path, .required = true),
+			 PATH_FIELD(vsock_override, calls_to)),
 	.ignores_unknown = true,
 };
 
 static const struct schema parent_schema = {
-	sizeof(struct snapshot_files_ref),
-	FIELDS(PATH_FIELD(snapshot_files_ref, snapshot_path, .required = true),
-	       PATH_FIELD(snapshot_files_ref, mem_file_path, .required = true),
-	       FIELD(snapshot_files_ref, is_merged, FIELD_BOOL)),
+	.size = sizeof(struct snapshot_files_ref),
+	.fields = FIELDS(PATH_FIELD(snapshot_files_ref, snapshot_path, .required = true),
+			 PATH_FIELD(snapshot_files_ref, mem_file_path, .required = true),
+			 FIELD(snapshot_files_ref, is_merged, FIELD_BOOL)),
 };
 
 const struct schema snapshot_load_schema = {
-	sizeof(struct snapshot_load),
-	FIELDS(PATH_FIELD(snapshot_load, snapshot_path),
-	       FIELD(snapshot_load, mem_backend, FIELD_OBJECT, .nullable = true,
-		     .schema = &memory_backend_schema),
-	       PATH_FIELD(snapshot_load, mem_file_path, .nullable = true),
-	       FIELD(snapshot_load, track_dirty_pages, FIELD_BOOL),
-	       FIELD(snapshot_load, enable_diff_snapshots, FIELD_BOOL),
-	       FIELD(snapshot_load, resume_vm, FIELD_BOOL),
-	       FIELD(snapshot_load, parents, FIELD_LIST, .max = MEMORY_CHAIN_MAX,
-		     .schema = &parent_schema),
-	       PATH_FIELD(snapshot_load, working_set_path),
-	       FIELD(snapshot_load, record_working_set, FIELD_BOOL),
-	       FIELD(snapshot_load, clock_realtime, FIELD_BOOL),
-	       FIELD(snapshot_load, huge_pages, FIELD_ENUM,
-		     .names = NAMES("Snapshot", "None", "Transparent", "2M")),
-	       FIELD(snapshot_load, vsock_override, FIELD_OBJECT, .nullable = true,
-		     .schema = &vsock_override_schema),
-	       FIELD(snapshot_load, drive_overrides, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
-		     .schema = &drive_override_schema),
-	       FIELD(snapshot_load, network_overrides, FIELD_LIST, .max = VIRTIO_DEVICES_MAX,
-		     .schema = &network_override_schema)),
+	.size = sizeof(struct snapshot_load),
+	.fields = FIELDS(PATH_FIELD(snapshot_load, snapshot_path),
+			 FIELD(snapshot_load, mem_backend, FIELD_OBJECT, .nullable = true,
+			       .schema = &memory_backend_schema),
+			 PATH_FIELD(snapshot_load, mem_file_path, .nullable = true),
+			 FIELD(snapshot_load, track_dirty_pages, FIELD_BOOL),
+			 FIELD(snapshot_load, enable_diff_snapshots, FIELD_BOOL),
+			 FIELD(snapshot_load, resume_vm, FIELD_BOOL),
+			 FIELD(snapshot_load, parents, FIELD_LIST, .max = MEMORY_CHAIN_MAX,
+			       .schema = &parent_schema),
+			 PATH_FIELD(snapshot_load, working_set_path),
+			 FIELD(snapshot_load, record_working_set, FIELD_BOOL),
+			 FIELD(snapshot_load, clock_realtime, FIELD_BOOL),
+			 FIELD(snapshot_load, huge_pages, FIELD_ENUM,
+			       .names = NAMES("Snapshot", "None", "Transparent", "2M")),
+			 FIELD(snapshot_load, vsock_override, FIELD_OBJECT, .nullable = true,
+			       .schema = &vsock_override_schema),
+			 FIELD(snapshot_load, drive_overrides, FIELD_LIST,
+			       .max = VIRTIO_DEVICES_MAX, .schema = &drive_override_schema),
+			 FIELD(snapshot_load, network_overrides, FIELD_LIST,
+			       .max = VIRTIO_DEVICES_MAX, .schema = &network_override_schema)),
 };
 
 void snapshot_visit_config(struct visitor *v, struct vm_config *config)
@@ -202,7 +203,7 @@ static int map_files(struct vmm *vmm, const struct field_list *parent_list, cons
 {
 	const struct snapshot_files_ref *parents = parent_list->items;
 	struct guest_memory *memory = &vmm->machine->memory;
-	struct memory_chain chain = { memory->host, memory->size };
+	struct memory_chain chain = { .ram = memory->host, .size = memory->size };
 
 	for (size_t i = 0; i < parent_list->count; i++) {
 		if (memory_chain_add_files(&chain, &parents[i], OWN_MACHINE, passed, e) < 0)

@@ -158,7 +158,10 @@ static int publish(struct save *save, struct err *e)
 int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 		    const struct passed_fds *passed, struct err *e)
 {
-	scoped(save_close) struct save save = { vmm, request, passed, .state = OUTPUT_INIT,
+	scoped(save_close) struct save save = { .vmm = vmm,
+						.request = request,
+						.passed = passed,
+						.state = OUTPUT_INIT,
 						.memory = OUTPUT_INIT };
 
 	if (begin(&save, e) < 0 || capture(&save, e) < 0 || publish(&save, e) < 0)
@@ -218,7 +221,10 @@ static int change_drives(struct save *save, struct err *e)
 int snapshot_fork(struct vmm *vmm, const struct snapshot_create *request,
 		  const struct passed_fds *passed, uint64_t *paused_ns, struct err *e)
 {
-	scoped(save_close) struct save save = { vmm, request, passed, .state = OUTPUT_INIT,
+	scoped(save_close) struct save save = { .vmm = vmm,
+						.request = request,
+						.passed = passed,
+						.state = OUTPUT_INIT,
 						.memory = OUTPUT_INIT };
 	const bool was_running = vmm->state == VMM_RUNNING;
 

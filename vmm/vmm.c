@@ -31,7 +31,7 @@ int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct e
 		.host = { .console = console,
 			  .use_seccomp = use_seccomp,
 			  .serial_fd = -1,
-			  .next_vm = { -1, -1 } },
+			  .next_vm = { .kvm_fd = -1, .vm_fd = -1 } },
 		.config.machine = xzalloc(sizeof(struct machine_config)),
 		.boot_files = BOOT_FILES_INIT,
 	};

@@ -108,8 +108,8 @@ static bool map_for_guest(const struct machine *machine, uint64_t offset, uint64
 	for (; offset >= region->size; region++)
 		offset -= region->size;
 
-	struct kvm_pre_fault_memory range = { region->address + offset,
-					      min_u64(len, region->size - offset) };
+	struct kvm_pre_fault_memory range = { .gpa = region->address + offset,
+					      .size = min_u64(len, region->size - offset) };
 	return ioctl(machine->vcpus.all[0].fd, KVM_PRE_FAULT_MEMORY, &range) == 0;
 }
 
@@ -213,7 +213,8 @@ static uint32_t append_runs(struct buffer *file, const uint8_t *pages, uint64_t 
 
 	for (struct page_run run = { 0 }; count < RUNS_MAX && page_run_next(&run, pages, ram_size);
 	     count++)
-		buffer_append(file, &(struct run){ run.start / page, run.len / page },
+		buffer_append(file,
+			      &(struct run){ .first = run.start / page, .count = run.len / page },
 			      sizeof(struct run));
 	return count;
 }
@@ -222,7 +223,9 @@ int working_set_write(struct machine *machine, const char *ref, const struct pas
 		      struct err *e)
 {
 	const uint64_t size = machine->memory.size;
-	struct header header = { .version = WORKING_SET_VERSION, .page_size = getpagesize(), size };
+	struct header header = { .version = WORKING_SET_VERSION,
+				 .page_size = getpagesize(),
+				 .ram_size = size };
 	const size_t len = page_bitmap_words(size) * sizeof(uint64_t);
 	scoped_heap uint64_t *written = xzalloc(len);
 	scoped_output out = OUTPUT_INIT;

@@ -107,7 +107,8 @@ static void take_input(void)
 
 struct talk mcp_talk(uint64_t deadline)
 {
-	return (struct talk){ { input_has_ended ? -1 : STDIN_FILENO, POLLIN }, deadline };
+	return (struct talk){ .cancel = { input_has_ended ? -1 : STDIN_FILENO, POLLIN },
+			      .deadline = deadline };
 }
 
 bool mcp_goes_on(struct talk *talk, const struct err *e)

@@ -16,7 +16,7 @@ static void on_building(void *context, const char *title)
 	(void)fprintf(stderr, "wick: booting %s and saving it, once\n", title);
 }
 
-static const struct progress progress = { on_building, .output_fd = STDERR_FILENO };
+static const struct progress progress = { .building = on_building, .output_fd = STDERR_FILENO };
 
 static int build(const struct template_spec *spec, struct err *e)
 {
@@ -100,7 +100,10 @@ int desk_prepare(struct desk *desk, struct buffer *remarks, struct err *e)
 int desk_sync(struct desk *desk, struct buffer *remarks, struct err *e)
 {
 	scoped_changes changes = { 0 };
-	const struct sync_options how = { -1, SYNC_TIMEOUT_NS, &changes, .lets_run = true };
+	const struct sync_options how = { .signal_fd = -1,
+					  .timeout_ns = SYNC_TIMEOUT_NS,
+					  .changes = &changes,
+					  .lets_run = true };
 
 	if (!desk->workspace.path || !desk->sandbox.record.json)
 		return 0;

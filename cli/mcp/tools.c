@@ -66,7 +66,8 @@ static int explain_end(struct err *e)
 
 static int run_command(struct job *job, struct err *e)
 {
-	const struct command_spec given = { SHELL_ARGUMENTS(text_at(job->argv, "command")) };
+	const struct command_spec given = { .argv = SHELL_ARGUMENTS(
+						    text_at(job->argv, "command")) };
 	scoped_talk talk = timed_talk(job);
 	scoped_command command = { 0 };
 
@@ -136,8 +137,8 @@ static int run_code(struct job *job, struct err *e)
 				      json_object_get(job->argv, "code"), "variables", "defaults",
 				      default_env(job->defaults), "sandbox", job->record->id, "cwd",
 				      text_at(job->defaults, "workdir"));
-	scoped_talk talk = { { -1 }, timed_talk(job).deadline };
-	scoped_interpreter interpreter = { &talk };
+	scoped_talk talk = { .cancel = { -1 }, .deadline = timed_talk(job).deadline };
+	scoped_interpreter interpreter = { .talk = &talk };
 	json_auto_t *answer = interpreter_ask(&interpreter, job->record, head, code, AUDITED, e);
 
 	if (number_at(answer, "status") != 200)
@@ -161,11 +162,11 @@ static int start_builtin(struct job *job, struct talk *talk, char *name, char *s
 					 xstrdup(given) :
 					 xasprintf("%s/%s", text_at(job->defaults, "workdir"),
 						   given);
-	const struct command_spec builtin = { (char *[]){ name, path, second, third, NULL },
+	const struct command_spec builtin = { .argv = (char *[]){ name, path, second, third, NULL },
 					      .user = text_or_null_at(job->defaults, "user"),
 					      .is_builtin = true };
 
-	*talk = (struct talk){ { -1 }, monotonic_ns() + FILE_TIMEOUT_NS };
+	*talk = (struct talk){ .cancel = { -1 }, .deadline = monotonic_ns() + FILE_TIMEOUT_NS };
 	return talk_open(talk, job->record, &builtin, AUDITED, e);
 }
 
@@ -351,7 +352,9 @@ json_t *tools_call(struct desk *desk, const char *name, json_t *argv)
 			return NULL;
 	}
 
-	struct job job = { desk, &desk->sandbox.record, .argv = argv, .content = json_array() };
+	struct job job = {
+		.desk = desk, .record = &desk->sandbox.record, .argv = argv, .content = json_array()
+	};
 	scoped_buffer remarks = { 0 };
 	struct err e;
 	const bool has_failed = carry_out(tool, &job, &remarks, &e) < 0;

@@ -128,10 +128,12 @@ static int set_quota(const struct options *options, struct err *e)
 	if (open_books(e) < 0 || sync_books(tenant, e) < 0 || quota_get(tenant, &old, e) < 0)
 		return -1;
 
-	const struct quota new = { options_number(options, OPTION_MAX_SANDBOXES, old.sandboxes),
-				   options_number(options, OPTION_MAX_MEMORY, old.memory_mib),
-				   options_number(options, OPTION_MAX_STORAGE, old.storage_mib),
-				   options_number(options, OPTION_MAX_RUN_TIME, old.run_s) };
+	const struct quota new = {
+		.sandboxes = options_number(options, OPTION_MAX_SANDBOXES, old.sandboxes),
+		.memory_mib = options_number(options, OPTION_MAX_MEMORY, old.memory_mib),
+		.storage_mib = options_number(options, OPTION_MAX_STORAGE, old.storage_mib),
+		.run_s = options_number(options, OPTION_MAX_RUN_TIME, old.run_s)
+	};
 	if (quota_set(tenant, &new, e) < 0 || sync_books(tenant, e) < 0)
 		return -1;
 	return print_json(json_pack("{ss sI sI sI sI}", "tenant", tenant, "max_sandboxes",

@@ -65,7 +65,8 @@ static void queue_reset(struct mmds_port *port, const struct peer *peer, struct 
 {
 	segment.flags |= TH_RST;
 	if (port->reset_count < RESETS_MAX)
-		port->resets[port->reset_count++] = (struct reset){ *peer, segment };
+		port->resets[port->reset_count++] = (struct reset){ .peer = *peer,
+								    .segment = segment };
 }
 
 static void refuse(struct mmds_port *port, const struct peer *peer, const struct segment *in)

@@ -136,8 +136,9 @@ static void write_control(struct pit *pit, uint8_t value)
 			latch(c, false, true);
 		} else if (select == i) {
 			/* Modes 6 and 7 are 2 and 3. */
-			*c = (struct pit_channel){ mode > MODE_GATED_STROBE ? mode - 4 : mode,
-						   access };
+			*c = (struct pit_channel){ .mode = mode > MODE_GATED_STROBE ? mode - 4 :
+										      mode,
+						   .access = access };
 			set_counting(pit, c, false);
 		}
 	}

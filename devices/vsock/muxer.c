@@ -84,7 +84,8 @@ static void settle(struct vsock_conn *conn)
 		conn->state = VSOCK_CLOSED;
 	}
 	if (conn->owes_reset)
-		queue_reset(mux, (struct ports){ conn->host_port, conn->guest_port });
+		queue_reset(mux,
+			    (struct ports){ .host = conn->host_port, .guest = conn->guest_port });
 	conn->owes_reset = false;
 
 	if (conn->state == VSOCK_CLOSED) {
@@ -226,7 +227,7 @@ bool vsock_mux_accepts_packets(const struct vsock_mux *mux)
 void vsock_mux_from_guest(struct vsock_mux *mux, const struct virtio_vsock_hdr *packet,
 			  struct iov_cursor *payload)
 {
-	const struct ports ports = { packet->dst_port, packet->src_port };
+	const struct ports ports = { .host = packet->dst_port, .guest = packet->src_port };
 	const bool is_stream = packet->type == VIRTIO_VSOCK_TYPE_STREAM;
 	struct vsock_conn *conn = is_stream ? find(mux, ports) : NULL;
 

@@ -68,7 +68,7 @@ static int trust(char **arguments, const struct user *user, struct err *e)
 
 static int pack(char **arguments, const struct user *user, struct err *e)
 {
-	const struct pack_options options = { strtoull(arguments[1], NULL, 10) };
+	const struct pack_options options = { .size_max = strtoull(arguments[1], NULL, 10) };
 
 	return archive_pack(AT_FDCWD, arguments[0], STDOUT_FILENO, &options, e);
 }
@@ -76,7 +76,7 @@ static int pack(char **arguments, const struct user *user, struct err *e)
 static int unpack(char **arguments, const struct user *user, struct err *e)
 {
 	return archive_unpack(STDIN_FILENO, arguments[0], arguments[1],
-			      &(struct unpack_options){ user->uid, user->gid }, e);
+			      &(struct unpack_options){ .uid = user->uid, .gid = user->gid }, e);
 }
 
 static const struct {

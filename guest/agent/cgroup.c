@@ -111,13 +111,15 @@ void groups_prepare(struct loop *loop)
 		return;
 	spare = xzalloc(sizeof(*spare));
 	*spare = (struct group){
-		xstrdup(path),
-		dir,
-		open_file(dir, "pids.max", O_WRONLY),
-		open_file(dir, "memory.events", O_RDONLY),
-		open_file(dir, "memory.peak", O_RDONLY),
-		watch_make(loop, open_file(dir, "pids.events", O_RDONLY), on_process_event),
-		watch_make(loop, open_file(dir, "cgroup.events", O_RDONLY), on_population),
+		.path = xstrdup(path),
+		.dir = dir,
+		.process_max = open_file(dir, "pids.max", O_WRONLY),
+		.memory_events = open_file(dir, "memory.events", O_RDONLY),
+		.memory_peak = open_file(dir, "memory.peak", O_RDONLY),
+		.process_events = watch_make(loop, open_file(dir, "pids.events", O_RDONLY),
+					     on_process_event),
+		.population = watch_make(loop, open_file(dir, "cgroup.events", O_RDONLY),
+					 on_population),
 	};
 	watch_set(&spare->process_events, EPOLLPRI);
 }

@@ -16,7 +16,7 @@
 #define FULL_DISK_BYTES MiB
 #define REPORT_TIMEOUT_MS 10000
 
-static struct list all = { &all, &all };
+static struct list all = { .next = &all, .prev = &all };
 static size_t count; /* without the jobs */
 
 struct command *command_find(uint64_t id)
@@ -263,8 +263,9 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 	}
 
 	struct command *command = xzalloc(sizeof(*command));
-	const struct command_output output = { command, watch_make(loop, -1, on_output),
-					       STREAM_INIT };
+	const struct command_output output = { .command = command,
+					       .pipe = watch_make(loop, -1, on_output),
+					       .stream = STREAM_INIT };
 
 	*command = (struct command){
 		.id = id,

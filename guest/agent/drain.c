@@ -12,7 +12,7 @@ struct drain {
 	size_t keep;
 };
 
-static struct list drains = { &drains, &drains };
+static struct list drains = { .next = &drains, .prev = &drains };
 
 /* A pipe without a writer reads as empty, and such a terminal fails with EIO. */
 static bool read_some(const struct drain *drain)

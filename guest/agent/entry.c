@@ -10,7 +10,7 @@
 int record_write(const void *fixed, size_t len, const void *strings, size_t strings_len,
 		 struct err *e)
 {
-	const struct message_header header = { AGENT_RECORD, len + strings_len };
+	const struct message_header header = { .type = AGENT_RECORD, .len = len + strings_len };
 	scoped_buffer whole = { 0 };
 
 	buffer_append(&whole, &header, sizeof(header));
@@ -45,10 +45,12 @@ static void add_metadata(struct buffer *strings, const char *path)
 static int describe(enum agent_event event, const char *name, const char *path,
 		    const struct stat *st, struct err *e)
 {
-	struct agent_entry entry = {
-		event,	    st->st_mode, st->st_mode, st->st_mtim.tv_nsec, st->st_mtim.tv_sec,
-		st->st_size
-	};
+	struct agent_entry entry = { .event = event,
+				     .mode = st->st_mode,
+				     .target_mode = st->st_mode,
+				     .mtime_ns = st->st_mtim.tv_nsec,
+				     .mtime_s = st->st_mtim.tv_sec,
+				     .size = st->st_size };
 	char target[PATH_MAX] = "";
 	scoped_buffer strings = { 0 };
 	struct stat behind;

@@ -154,7 +154,7 @@ int files_read(char **arguments, const struct user *user, struct err *e)
 
 	/* The sizes in /proc and /sys are made up. */
 	const bool is_sized = st.st_blocks || st.st_size > 64 * 1024;
-	struct agent_extent extent = { AGENT_UNKNOWN_SIZE };
+	struct agent_extent extent = { .size = AGENT_UNKNOWN_SIZE };
 	if (is_sized) {
 		extent.size = st.st_size;
 		extent.offset = offset < 0 ? extent.size - min_u64(-offset, extent.size) :

@@ -34,7 +34,7 @@ struct tap {
 	uint64_t next[OUTPUTS], last[OUTPUTS]; /* what it takes of the job's output */
 };
 
-static struct list jobs = { &jobs, &jobs }; /* oldest first */
+static struct list jobs = { .next = &jobs, .prev = &jobs }; /* oldest first */
 /* Of forgotten jobs, since the host may ask late. */
 static struct agent_job_end old_ends[OLD_ENDS_MAX];
 static size_t forgotten_count;
@@ -221,7 +221,8 @@ struct command *tap_target(const struct tap *tap)
 
 struct agent_job_info tap_describe(const struct tap *tap)
 {
-	return (struct agent_job_info){ tap->job->pid, tap->job->has_terminal };
+	return (struct agent_job_info){ .pid = tap->job->pid,
+					.has_terminal = tap->job->has_terminal };
 }
 
 const struct agent_job_end *tap_job_end(const struct tap *tap)
@@ -385,9 +386,10 @@ struct command *tap_start(struct loop *loop, uint64_t id, const struct command_l
 int jobs_list(struct err *e)
 {
 	list_for_each(struct job, job, &jobs, in_all) {
-		const struct agent_job fixed = { { job->pid, job->has_terminal },
-						 is_over(job),
-						 job->command->result };
+		const struct agent_job fixed = { .process = { .pid = job->pid,
+							      .has_terminal = job->has_terminal },
+						 .is_over = is_over(job),
+						 .result = job->command->result };
 
 		if (record_write(&fixed, sizeof(fixed), job->note, strlen(job->note) + 1, e) < 0)
 			return -1;

@@ -168,7 +168,7 @@ static int steer_to(int listener, const struct own_address *own)
 int redirect_tcp(int family, struct err *e)
 {
 	const char *text = family == AF_INET ? REDIRECT_IPV4 : REDIRECT_IPV6;
-	struct own_address own = { family, family == AF_INET ? 4 : 16 };
+	struct own_address own = { .family = family, .len = family == AF_INET ? 4 : 16 };
 
 	inet_pton(family, text, &own.bytes);
 	if (add_routes(&own) < 0)

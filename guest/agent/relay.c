@@ -83,7 +83,9 @@ int relay_call_host(struct relay_socket *wire, enum agent_purpose purpose, const
 	const struct sockaddr_vm address = { AF_VSOCK, .svm_port = AGENT_OUTBOUND_PORT,
 					     .svm_cid = VMADDR_CID_HOST };
 	const struct timeval timeout = { CALL_TIMEOUT_S };
-	struct agent_opening opening = { AGENT_VERSION, purpose, port };
+	struct agent_opening opening = { .version = AGENT_VERSION,
+					 .purpose = purpose,
+					 .port = port };
 	const int fd = wire->socket.fd = socket(AF_VSOCK,
 						SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 

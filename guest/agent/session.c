@@ -82,7 +82,7 @@ static bool refuse(struct session *session, const struct err *e)
 
 static bool attach(struct session *session, struct command *command)
 {
-	const struct agent_attached attached = { command->signals_taken };
+	const struct agent_attached attached = { .signals_taken = command->signals_taken };
 
 	if (command->listener)
 		session_end(command->listener);
@@ -293,8 +293,9 @@ static void on_ready(struct watch *watch, uint32_t events)
 
 void session_start(struct loop *loop, int fd)
 {
-	const struct agent_hello hello = { AGENT_VERSION,
-					   AGENT_REPORTS_JOB_ENDS | AGENT_UPDATES_WORKSPACE };
+	const struct agent_hello hello = { .version = AGENT_VERSION,
+					   .features = AGENT_REPORTS_JOB_ENDS |
+						       AGENT_UPDATES_WORKSPACE };
 	struct session *session = xzalloc(sizeof(*session));
 
 	session->socket = watch_make(loop, fd, on_ready);

@@ -201,7 +201,7 @@ int system_sync(const struct agent_sync *sync, struct err *e)
 	struct {
 		int bits, len;
 		uint8_t bytes[sizeof(sync->entropy)];
-	} pool = { 8 * sizeof(pool.bytes), sizeof(pool.bytes) };
+	} pool = { .bits = 8 * sizeof(pool.bytes), .len = sizeof(pool.bytes) };
 
 	if (set_clock(sync->realtime_ns) < 0)
 		return fail_errno(e, "set the clock");

@@ -40,7 +40,10 @@ static int read_expectations(struct index *expected)
 	struct message rest = { .bytes = list.bytes + sizeof(len), .len = len };
 	for (const char *path;
 	     message_take(&rest, &next, sizeof(next)) && (path = message_take_text(&rest));) {
-		const struct archive_entry entry = { { next.type, .mode = next.mode }, path, "" };
+		const struct archive_entry entry = { .header = { .type = next.type,
+								 .mode = next.mode },
+						     .path = path,
+						     .target = "" };
 		struct item *item = index_add(expected, &entry);
 
 		item->hash = next.hash;
@@ -66,7 +69,7 @@ static void remove_paths(struct update *update)
 			continue;
 		if (holds(update, item) &&
 		    tree_remove(&update->tree, item->entry.path, is_dir) == 0) {
-			item->entry.header = (struct archive_header){ ABSENT };
+			item->entry.header = (struct archive_header){ .type = ABSENT };
 			item->hash = 0;
 		} else {
 			item->flags |= IS_LEFT_ALONE;
@@ -114,7 +117,7 @@ static int put(struct update *update, struct archive_entry *entry)
 
 static int put_all(struct update *update, struct err *e)
 {
-	struct archive_reader reader = { STDIN_FILENO };
+	struct archive_reader reader = { .fd = STDIN_FILENO };
 	struct archive_entry entry;
 	int result;
 
@@ -150,9 +153,10 @@ int update_apply(struct buffer *stamps, struct err *e)
 	if (root < 0 || fstat(root, &owner) < 0)
 		return fail_errno(e, "open " AGENT_WORKSPACE);
 
-	scoped(update_close) struct update update = { TREE_INIT(root, owner.st_uid, owner.st_gid),
+	scoped(update_close) struct update update = { .tree = TREE_INIT(root, owner.st_uid,
+									owner.st_gid),
 						      .mtime = to_timespec(realtime_ns() - TICK_NS),
-						      stamps };
+						      .stamps = stamps };
 	if (read_expectations(&update.expected) < 0)
 		return fail_errno(e, "read the list of changes");
 	if (!vital_ones_hold(&update))

@@ -87,7 +87,7 @@ struct last_name {
 static const char *remember(struct last_name *last, uint32_t id, const char *name)
 {
 	free(last->text);
-	*last = (struct last_name){ id, name ? xstrdup(name) : xasprintf("%u", id) };
+	*last = (struct last_name){ .id = id, .text = name ? xstrdup(name) : xasprintf("%u", id) };
 	return last->text;
 }
 

@@ -118,9 +118,10 @@ static int take_events(struct watcher *watcher, struct err *e)
 
 static int begin(struct watcher *watcher, char **arguments, const struct user *user, struct err *e)
 {
-	*watcher = (struct watcher){ inotify_init1(IN_CLOEXEC), path_resolve(arguments[0], user),
-				     strchr(arguments[1], WATCH_RECURSIVE),
-				     strchr(arguments[1], WATCH_ENTRIES) };
+	*watcher = (struct watcher){ .inotify = inotify_init1(IN_CLOEXEC),
+				     .root = path_resolve(arguments[0], user),
+				     .is_recursive = strchr(arguments[1], WATCH_RECURSIVE),
+				     .wants_entries = strchr(arguments[1], WATCH_ENTRIES) };
 	if (watcher->inotify < 0)
 		return fail_errno(e, "watch %s", watcher->root);
 	return add_dir(watcher, "", false, e);

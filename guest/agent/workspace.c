@@ -62,7 +62,9 @@ static int move_images_aside(struct err *e)
 int workspace_open(char **arguments, const struct user *user, struct err *e)
 {
 	scoped(stamps_free) struct stamps stamps = { 0 };
-	const struct unpack_options options = { user->uid, user->gid, add_stamp, &stamps };
+	const struct unpack_options options = {
+		.uid = user->uid, .gid = user->gid, .on_file = add_stamp, .context = &stamps
+	};
 
 	if (move_images_aside(e) < 0 ||
 	    archive_unpack(STDIN_FILENO, AGENT_WORKSPACE, ARCHIVE_ROOT, &options, e) < 0)
@@ -98,8 +100,11 @@ static void on_sent(void *context, const char *path, const struct stat *st, uint
 static int send_changes(char **arguments, struct err *e)
 {
 	scoped(stamps_free) struct stamps stamps = { .began = realtime_ns() };
-	struct pack_options options = { strtoull(arguments[0], NULL, 10), is_known, on_sent,
-					&stamps, arguments[3] };
+	struct pack_options options = { .size_max = strtoull(arguments[0], NULL, 10),
+					.is_unchanged = is_known,
+					.on_entry = on_sent,
+					.context = &stamps,
+					.excludes = arguments[3] };
 	scoped_heap char *last = xasprintf(STAMPS "/%s", arguments[1]);
 	struct err ignored; /* the next sync then sends all */
 

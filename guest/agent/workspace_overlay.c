@@ -44,8 +44,11 @@ static bool note_links(void *paths, const struct archive_entry *entry)
 int stock_add(char **arguments, const struct user *user, struct err *e)
 {
 	scoped_buffer linked = { 0 };
-	const struct unpack_options options = { user->uid, user->gid, .context = &linked,
-						.updates_dirs = true, note_links };
+	const struct unpack_options options = { .uid = user->uid,
+						.gid = user->gid,
+						.context = &linked,
+						.updates_dirs = true,
+						.wants = note_links };
 
 	mkdir(HOME, 0700);
 	if (archive_unpack(STDIN_FILENO, LOWER, ARCHIVE_ROOT, &options, e) < 0)

@@ -48,7 +48,8 @@ static void *take_clients(void *unused)
 
 int main(int argc, char **argv)
 {
-	const struct wick_spec spec = { sizeof(spec), .template_name = argc > 2 ? argv[2] : NULL };
+	const struct wick_spec spec = { .size = sizeof(spec),
+					.template_name = argc > 2 ? argv[2] : NULL };
 	struct sockaddr_un address = { AF_UNIX };
 	struct wick_error error;
 	struct wick *wick = wick_open(NULL, &error);

@@ -24,7 +24,7 @@ struct worker {
 	int socket;
 };
 
-static struct list workers = { &workers, &workers };
+static struct list workers = { .next = &workers, .prev = &workers };
 
 static void reply_failure(int socket, int code, const char *message)
 {

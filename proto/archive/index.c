@@ -16,7 +16,9 @@ void index_free(struct index *index)
 struct item *index_add(struct index *index, const struct archive_entry *entry)
 {
 	char *strings = xasprintf("%s%c%s", entry->path, '\0', entry->target);
-	const struct item item = { { entry->header, strings, strings + strlen(strings) + 1 } };
+	const struct item item = { .entry = { .header = entry->header,
+					      .path = strings,
+					      .target = strings + strlen(strings) + 1 } };
 
 	buffer_append(&index->items, &item, sizeof(item));
 	return index_at(index, index_count(index) - 1);
@@ -157,7 +159,7 @@ static bool follow_hard_link(const struct index *index, struct item *link)
 
 int index_read(struct index *index, int archive, uint64_t size_max, struct err *e)
 {
-	struct archive_reader reader = { archive };
+	struct archive_reader reader = { .fd = archive };
 	struct archive_entry entry;
 	uint64_t offset = 0, size = 0;
 	int result;

@@ -68,7 +68,9 @@ static void remember_links(struct packer *packer, const struct node *node, uint6
 	const size_t len = strlen(node->path) + 1;
 	struct linked_file *file = xzalloc(sizeof(*file) + len);
 
-	*file = (struct linked_file){ node->st.st_dev, node->st.st_ino, hash };
+	*file = (struct linked_file){ .device = node->st.st_dev,
+				      .inode = node->st.st_ino,
+				      .hash = hash };
 	memcpy(file->path, node->path, len);
 	tsearch(file, &packer->linked_files, compare_inodes);
 }
@@ -101,7 +103,7 @@ static int pack_content(struct packer *packer, const struct node *node, struct e
 static int pack_file(struct packer *packer, const struct node *node, struct err *e)
 {
 	const struct pack_options *options = packer->options;
-	const struct linked_file key = { node->st.st_dev, node->st.st_ino };
+	const struct linked_file key = { .device = node->st.st_dev, .inode = node->st.st_ino };
 	struct linked_file **first = tfind(&key, &packer->linked_files, compare_inodes);
 	int result;
 
@@ -144,8 +146,10 @@ static int pack_dir(struct packer *packer, const struct node *node, int depth, s
 		scoped_heap char *path = depth ? xasprintf("%s/%s", node->path, name) :
 						 xstrdup(name);
 
-		if (pack_node(packer, &(struct node){ listing_fd(listing), name, path }, depth + 1,
-			      e) < 0)
+		if (pack_node(packer,
+			      &(struct node){
+				      .parent = listing_fd(listing), .name = name, .path = path },
+			      depth + 1, e) < 0)
 			return -1;
 	}
 	return errno ? fail_errno(e, "list %s", node->path) : 0;
@@ -183,7 +187,7 @@ static int pack_node(struct packer *packer, struct node *node, int depth, struct
 
 int packer_add(struct packer *packer, int parent, const char *name, const char *path, struct err *e)
 {
-	struct node node = { parent, name, path };
+	struct node node = { .parent = parent, .name = name, .path = path };
 
 	if (fstatat(parent, name, &node.st, AT_SYMLINK_NOFOLLOW) < 0)
 		return errno == ENOENT ? 0 : fail_errno(e, "read %s", path);
@@ -210,7 +214,7 @@ int packer_add_entry(struct packer *packer, const struct archive_entry *entry, i
 
 int packer_finish(struct packer *packer, struct err *e)
 {
-	buffer_append(&packer->output, &(struct archive_header){ ARCHIVE_END },
+	buffer_append(&packer->output, &(struct archive_header){ .type = ARCHIVE_END },
 		      sizeof(struct archive_header));
 	return flush(packer) < 0 ? fail_errno(e, "end the list of files") : 0;
 }
@@ -224,9 +228,11 @@ void packer_free(struct packer *packer)
 int archive_pack(int parent, const char *path, int to, const struct pack_options *options,
 		 struct err *e)
 {
-	scoped_packer packer = { options, to };
+	scoped_packer packer = { .options = options, .to = to };
 
-	if (pack_node(&packer, &(struct node){ parent, path, ARCHIVE_ROOT }, 0, e) < 0)
+	if (pack_node(&packer,
+		      &(struct node){ .parent = parent, .name = path, .path = ARCHIVE_ROOT }, 0,
+		      e) < 0)
 		return -1;
 	return packer_finish(&packer, e);
 }

@@ -205,8 +205,11 @@ static int put_file(const struct tree *tree, const struct archive_entry *entry, 
 
 	scoped_heap char *link = xasprintf("/proc/self/fd/%d", fd);
 	return fill(tree, entry, from, fd) ?:
-		       publish(&(struct source){ false, AT_FDCWD, link, AT_SYMLINK_FOLLOW }, dir,
-			       name);
+					     publish(&(struct source){ .is_text = false,
+								       .dir = AT_FDCWD,
+								       .name = link,
+								       .flags = AT_SYMLINK_FOLLOW },
+						     dir, name);
 }
 
 static int put_hard_link(const struct tree *tree, const char *target, int dir, const char *name)
@@ -242,7 +245,7 @@ int tree_put(struct tree *tree, const struct archive_entry *entry, int from)
 	case ARCHIVE_FILE:
 		return put_file(tree, entry, from, dir, name);
 	case ARCHIVE_SYMLINK:
-		return publish(&(struct source){ true, .name = entry->target }, dir, name) ?:
+		return publish(&(struct source){ .is_text = true, .name = entry->target }, dir, name) ?:
 			       give_away(tree, dir, name);
 	case ARCHIVE_HARD_LINK:
 		return put_hard_link(tree, entry->target, dir, name);
@@ -262,7 +265,9 @@ int tree_remove(struct tree *tree, const char *path, bool is_dir)
 
 void tree_defer_mode(struct tree *tree, const struct archive_entry *dir)
 {
-	const struct due_mode due = { xstrdup(dir->path), dir->header.mode, mtime_of(dir) };
+	const struct due_mode due = { .path = xstrdup(dir->path),
+				      .mode = dir->header.mode,
+				      .mtime = mtime_of(dir) };
 
 	buffer_append(&tree->due_modes, &due, sizeof(due));
 }

@@ -14,9 +14,11 @@ static int put(struct tree *tree, const char *root, const struct archive_entry *
 	       const struct unpack_options *options, struct err *e)
 {
 	scoped_heap char *path = beneath(root, entry->path), *first = beneath(root, entry->target);
-	const struct archive_entry moved = {
-		entry->header, path, entry->header.type == ARCHIVE_HARD_LINK ? first : entry->target
-	};
+	const struct archive_entry moved = { .header = entry->header,
+					     .path = path,
+					     .target = entry->header.type == ARCHIVE_HARD_LINK ?
+							       first :
+							       entry->target };
 	struct stat st;
 
 	if (options->wants && !options->wants(options->context, entry))
@@ -51,7 +53,7 @@ int archive_unpack(int from, const char *destination, const char *name,
 		return fail_errno(e, "write %s", destination);
 
 	scoped_tree tree = TREE_INIT(dir, options->uid, options->gid);
-	struct archive_reader reader = { from };
+	struct archive_reader reader = { .fd = from };
 	struct archive_entry entry;
 	int result;
 

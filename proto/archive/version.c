@@ -13,11 +13,13 @@ enum archive_type version_type_of(const struct stat *st)
 struct version version_of(const struct item *item)
 {
 	if (!item)
-		return (struct version){ ABSENT };
+		return (struct version){ .type = ABSENT };
 
 	const struct archive_header *header = &item->entry.header;
-	return (struct version){ header->type == ARCHIVE_HARD_LINK ? ARCHIVE_FILE : header->type,
-				 header->mode, header->type == ARCHIVE_DIR ? 0 : item->hash };
+	return (struct version){ .type = header->type == ARCHIVE_HARD_LINK ? ARCHIVE_FILE :
+									     header->type,
+				 .mode = header->mode,
+				 .hash = header->type == ARCHIVE_DIR ? 0 : item->hash };
 }
 
 bool versions_match(struct version a, struct version b)
@@ -47,11 +49,12 @@ struct version version_in_tree(struct tree *tree, const char *path, uint64_t sta
 	struct stat st;
 
 	if (tree_stat(tree, path, &st) < 0)
-		return (struct version){ errno == EACCES || errno == EIO ? SPECIAL : ABSENT };
+		return (struct version){ .type = errno == EACCES || errno == EIO ? SPECIAL :
+										   ABSENT };
 	if (stamp && stamp == archive_stamp(path, &st))
 		return known;
 
-	struct version version = { version_type_of(&st), st.st_mode & ACCESSPERMS };
+	struct version version = { .type = version_type_of(&st), .mode = st.st_mode & ACCESSPERMS };
 	if ((S_ISREG(st.st_mode) || S_ISLNK(st.st_mode)) &&
 	    hash_content(tree, path, &st, &version.hash) < 0)
 		version.type = SPECIAL;

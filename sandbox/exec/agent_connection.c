@@ -125,7 +125,7 @@ static int breach(struct err *e)
 
 static int take_hello(struct agent_connection *link, struct message *message, struct err *e)
 {
-	const struct agent_attach attach = { link->id };
+	const struct agent_attach attach = { .id = link->id };
 	struct agent_hello hello;
 	struct agent_sync sync = { .identity = link->identity };
 
@@ -285,7 +285,9 @@ int agent_connection_receive(struct agent_connection *link, struct err *e)
 static void queue_news(struct agent_connection *link)
 {
 	while (link->signals_sent < link->signals.len) {
-		const struct agent_signal signal = { link->signals.bytes[link->signals_sent++] };
+		const struct agent_signal signal = {
+			.number = link->signals.bytes[link->signals_sent++]
+		};
 
 		channel_send(&link->channel, AGENT_SIGNAL, &signal, sizeof(signal), NULL);
 	}

@@ -61,7 +61,7 @@ static char *in_guest(const char *path)
 int transfer_in(struct record *record, const char *host_path, const char *guest_path, int signal_fd,
 		struct err *e)
 {
-	const struct pack_options options = { transfer_size_max(record->size) };
+	const struct pack_options options = { .size_max = transfer_size_max(record->size) };
 	scoped_heap char *name = name_of_copy(host_path), *destination = in_guest(guest_path);
 	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
 	const struct builtin unpack = {

@@ -62,8 +62,9 @@ static int send_line(struct talk *talk, json_t *json, struct err *e)
 json_t *interpreter_ask(struct interpreter *interpreter, const struct record *record, json_t *head,
 			json_t *code, char *const *labels, struct err *e)
 {
-	const struct command_spec dial = { (char *[]){ BUILTIN_DIAL, INTERPRETER_SOCKET, NULL },
-					   .is_builtin = true };
+	const struct command_spec dial = {
+		.argv = (char *[]){ BUILTIN_DIAL, INTERPRETER_SOCKET, NULL }, .is_builtin = true
+	};
 	struct talk *talk = interpreter->talk;
 	json_auto_t *answer = NULL;
 	int result = talk_open(talk, record, &dial, labels, e) ?: send_line(talk, head, e);

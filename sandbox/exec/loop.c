@@ -49,8 +49,9 @@ static struct endpoint open_endpoint(int fd, int access)
 	struct stat st;
 	bool never_blocks = reopened >= 0 || fd < 0 || (fstat(fd, &st) == 0 && S_ISREG(st.st_mode));
 
-	return (struct endpoint){ reopened >= 0 ? reopened : fd, reopened,
-				  never_blocks ? SIZE_MAX : PIPE_BUF };
+	return (struct endpoint){ .fd = reopened >= 0 ? reopened : fd,
+				  .reopened = reopened,
+				  .step = never_blocks ? SIZE_MAX : PIPE_BUF };
 }
 
 /* The first cause stands. A command that the agent cannot be told about is left as it is. */
@@ -58,7 +59,7 @@ static void kill_command(struct exec *exec, enum exec_end how, int code)
 {
 	if (exec->is_killing)
 		return;
-	exec->result = (struct exec_result){ how, code };
+	exec->result = (struct exec_result){ .how = how, .code = code };
 	exec->is_killing = true;
 	if (exec->request->command->tap && how == EXEC_ABANDONED) {
 		exec->is_over = true; /* and the job runs on */
@@ -144,9 +145,9 @@ static struct agent_window measure_window(const struct exec_request *request)
 		return request->command->window;
 	for (int stream = 0; request->command->wants_terminal && stream < AGENT_STREAMS; stream++) {
 		if (ioctl(request->fds[stream], TIOCGWINSZ, &size) == 0 && size.ws_col)
-			return (struct agent_window){ size.ws_row, size.ws_col };
+			return (struct agent_window){ .rows = size.ws_row, .columns = size.ws_col };
 	}
-	return (struct agent_window){ 24, 80 };
+	return (struct agent_window){ .rows = 24, .columns = 80 };
 }
 
 /* A command can ignore signals, so a user who insists ends the wait instead. */
@@ -273,9 +274,10 @@ static void check_for_end(struct exec *exec)
 	if (has_output && !exec->output_left)
 		kill_command(exec, EXEC_OUTPUT_LIMIT, 0);
 	if (!exec->is_killing && link->has_exited && !has_output) {
-		exec->result = (struct exec_result){ exited->signal ? EXEC_KILLED : EXEC_EXITED,
-						     (int)(exited->signal ?: exited->exit_code),
-						     .limit = exited->limit };
+		exec->result =
+			(struct exec_result){ .how = exited->signal ? EXEC_KILLED : EXEC_EXITED,
+					      .code = (int)(exited->signal ?: exited->exit_code),
+					      .limit = exited->limit };
 		exec->is_over = true;
 	} else if (!exec->paused_at && monotonic_ns() >= exec->deadline) {
 		exec->is_over |= exec->is_killing;
@@ -342,7 +344,8 @@ size_t exec_write(struct exec *exec, const void *bytes, size_t len)
 	len = min_u64(len, ring_room(ring));
 	if (len && ring_append(ring, bytes, len))
 		tap(exec, AGENT_STDIN,
-		    &(struct iov_cursor){ &(struct iovec){ (void *)bytes, len }, 1, len });
+		    &(struct iov_cursor){
+			    .iov = &(struct iovec){ (void *)bytes, len }, .count = 1, .len = len });
 	return len;
 }
 

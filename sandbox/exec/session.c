@@ -320,7 +320,7 @@ struct visit *visit_open(struct record *record, const struct command_spec *comma
 			 char *const *labels, struct exec **exec, struct err *e)
 {
 	const struct exec_request request = {
-		command, { -1, -1, -1 }, .is_manual = true, .signal_fd = -1
+		.command = command, .fds = { -1, -1, -1 }, .is_manual = true, .signal_fd = -1
 	};
 	/* The digests' states need more alignment than malloc() gives. */
 	struct visit *visit = aligned_alloc(_Alignof(struct visit), sizeof(*visit));
@@ -377,7 +377,8 @@ static int judge_builtin(const struct exec_result *result, struct buffer *compla
 int visit_builtin(struct record *record, const struct builtin *builtin, struct err *e)
 {
 	const struct exec_request request = {
-		.command = &(struct command_spec){ builtin->argv, .user = builtin->user,
+		.command = &(struct command_spec){ .argv = builtin->argv,
+						   .user = builtin->user,
 						   .is_builtin = true },
 		.fds = { builtin->input, builtin->output, -1 },
 		.signal_fd = builtin->signal_fd,
@@ -410,8 +411,11 @@ int visit_builtin(struct record *record, const struct builtin *builtin, struct e
 
 static int greet(struct record *record, char *name, struct err *e)
 {
-	const struct builtin builtin = { (char *[]){ name, NULL }, .input = -1, .output = -1,
-					 .signal_fd = -1, .timeout_ns = GREETING_TIMEOUT_NS };
+	const struct builtin builtin = { .argv = (char *[]){ name, NULL },
+					 .input = -1,
+					 .output = -1,
+					 .signal_fd = -1,
+					 .timeout_ns = GREETING_TIMEOUT_NS };
 
 	return visit_builtin(record, &builtin, e);
 }

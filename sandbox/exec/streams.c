@@ -31,7 +31,7 @@ void talk_close(struct talk *talk)
 		visit_close(talk->visit, talk->is_over);
 	json_decref(talk->record.json);
 	channel_clear(&talk->records);
-	*talk = (struct talk){ talk->cancel, talk->deadline };
+	*talk = (struct talk){ .cancel = talk->cancel, .deadline = talk->deadline };
 }
 
 int talk_wait(struct talk *talk, uint64_t until, struct err *e)

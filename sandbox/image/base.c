@@ -15,8 +15,14 @@ static const struct {
 	const char *noun, *shelf, *description;
 	int version;
 } kinds[] = {
-	[BASE_IMAGE] = { "image", "images", IMAGE_DESCRIPTION, IMAGE_VERSION },
-	[BASE_TEMPLATE] = { "template", "templates", "template.json", TEMPLATE_VERSION },
+	[BASE_IMAGE] = { .noun = "image",
+			 .shelf = "images",
+			 .description = IMAGE_DESCRIPTION,
+			 .version = IMAGE_VERSION },
+	[BASE_TEMPLATE] = { .noun = "template",
+			    .shelf = "templates",
+			    .description = "template.json",
+			    .version = TEMPLATE_VERSION },
 };
 
 const char *base_noun(enum base_kind kind)

@@ -27,7 +27,8 @@ static int run(const struct cook *cook, char *const *argv, struct exec_result *r
 {
 	scoped_command command = { 0 };
 
-	if (command_make(&command, &(struct command_spec){ argv }, "", cook->settings, e) < 0)
+	if (command_make(&command, &(struct command_spec){ .argv = argv }, "", cook->settings, e) <
+	    0)
 		return -1;
 
 	const struct exec_request request = {
@@ -41,7 +42,7 @@ static int run(const struct cook *cook, char *const *argv, struct exec_result *r
 
 int recipe_warm_up(struct vm *vm, struct err *e)
 {
-	const struct cook cook = { vm, .output_fd = -1, .timeout_s = RECIPE_TIMEOUT_S };
+	const struct cook cook = { .vm = vm, .output_fd = -1, .timeout_s = RECIPE_TIMEOUT_S };
 	struct exec_result ignored; /* an image need not have a shell */
 
 	return run(&cook, (char *[]){ "sh", "-c", "true", NULL }, &ignored, e);
@@ -68,7 +69,7 @@ static int run_step(const struct cook *cook, const char *script, const char *fir
 int recipe_trust(struct vm *vm, int certificates, struct err *e)
 {
 	const struct exec_request request = {
-		.command = &(struct command_spec){ (char *[]){ BUILTIN_TRUST, NULL },
+		.command = &(struct command_spec){ .argv = (char *[]){ BUILTIN_TRUST, NULL },
 						   .is_builtin = true },
 		.fds = { certificates, -1, -1 },
 		.signal_fd = -1,
@@ -88,8 +89,11 @@ bool recipe_has_commands(json_t *settings)
 
 int recipe_follow(struct vm *vm, json_t *settings, int certificates, int output_fd, struct err *e)
 {
-	const struct cook cook = { vm, settings, output_fd,
-				   json_integer_value(json_object_get(settings, "timeout_s")) };
+	const struct cook cook = { .vm = vm,
+				   .settings = settings,
+				   .output_fd = output_fd,
+				   .timeout_s = json_integer_value(
+					   json_object_get(settings, "timeout_s")) };
 	const char *start = json_string_value(json_object_get(settings, "start"));
 	const char *ready = json_string_value(json_object_get(settings, "ready"));
 	json_t *step;

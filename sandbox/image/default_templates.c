@@ -56,11 +56,11 @@ int template_provide_built_in(const char *name, const struct vm_size *asked,
 	const struct template_spec spec = {
 		.name = name,
 		.image = image,
-		.size = { size.cpus ?: 1,
-			  size.memory_mib    ?:
-				  interprets ? 1024 :
-					       512,
-			  size.disk_mib },
+		.size = { .cpus = size.cpus ?: 1,
+			  .memory_mib = size.memory_mib	   ?:
+						interprets ? 1024 :
+							     512,
+			  .disk_mib = size.disk_mib },
 		.defaults = { .env = (char *[]){ "LANG=C.UTF-8", NULL },
 			      .user = "user",
 			      .dir = "/home/user" },

@@ -54,9 +54,9 @@ struct vm_size snapshot_size(const struct base *base, struct vm_size size)
 	const uint32_t disk = DEFAULT_DISK_MIB + (used > DEFAULT_DISK_MIB / 2 ? used : 0);
 
 	return (struct vm_size){
-		choose(size.cpus, base, "cpus", DEFAULT_CPUS),
-		choose(size.memory_mib, base, "memory_mib", DEFAULT_MEMORY_MIB),
-		choose(size.disk_mib, base, "disk_mib", disk),
+		.cpus = choose(size.cpus, base, "cpus", DEFAULT_CPUS),
+		.memory_mib = choose(size.memory_mib, base, "memory_mib", DEFAULT_MEMORY_MIB),
+		.disk_mib = choose(size.disk_mib, base, "disk_mib", disk),
 	};
 }
 
@@ -163,7 +163,7 @@ static int boot_and_save(const struct snapshot *snapshot, int dir, const struct 
 	const bool has_recipe = recipe_has_commands(base->settings);
 	vm.identity = has_recipe ? IDENTITY_AT_BOOT : 0;
 
-	const struct vm_disk disk = { base->disk, { layer }, 1 };
+	const struct vm_disk disk = { .base = base->disk, .layers = { layer }, .layer_count = 1 };
 	scoped_fd vsock = store_temporary_socket(&vm.vsock_handle, e);
 	if (vsock < 0 || vm_configure(&vm, snapshot->size, &disk, vsock, e) < 0)
 		return wrap(e, "boot %s", base->title);
@@ -175,7 +175,8 @@ static int boot_and_save(const struct snapshot *snapshot, int dir, const struct 
 	vm.identity = has_recipe ? IDENTITY_OF_RECIPE : 0;
 	if (recipe_follow(&vm, base->settings, certificates, progress->output_fd, e) < 0)
 		return wrap(e, "build %s", base->title);
-	if (vm_pause(&vm, e) < 0 || vm_save(&vm, (struct vm_memory){ state, pages }, false, e) < 0)
+	if (vm_pause(&vm, e) < 0 ||
+	    vm_save(&vm, (struct vm_memory){ .state = state, .pages = pages }, false, e) < 0)
 		return wrap(e, "save %s in the store", base->title);
 	return 0;
 }
@@ -194,8 +195,13 @@ static int record_working_set(const struct snapshot *snapshot, int dir, struct e
 
 	scoped_fd top = store_temporary_file(e);
 	scoped_fd vsock = top < 0 ? -1 : store_temporary_socket(&vm.vsock_handle, e);
-	const struct vm_saved saved = { { { state, pages } }, 1, -1, .records_working_set = true };
-	const struct vm_disk disk = { snapshot->base->disk, { layer, top }, 2 };
+	const struct vm_saved saved = { .memories = { { state, pages } },
+					.count = 1,
+					.working_set = -1,
+					.records_working_set = true };
+	const struct vm_disk disk = { .base = snapshot->base->disk,
+				      .layers = { layer, top },
+				      .layer_count = 2 };
 	if (vsock < 0 || vm_load(&vm, &saved, &disk, vsock, e) < 0)
 		return -1;
 	fd_drop(&vsock);
@@ -228,7 +234,7 @@ static int build(const struct snapshot *snapshot, const struct progress *progres
 int snapshot_build(const struct base *base, struct vm_size size, const struct progress *progress,
 		   struct err *e)
 {
-	scoped(snapshot_close) struct snapshot snapshot = { base, size };
+	scoped(snapshot_close) struct snapshot snapshot = { .base = base, .size = size };
 	scoped_fd dir = list_sources(&snapshot, e) < 0 ? -1 : build(&snapshot, progress, e);
 
 	return dir < 0 ? -1 : 0;
@@ -237,7 +243,7 @@ int snapshot_build(const struct base *base, struct vm_size size, const struct pr
 int snapshot_hold(const struct base *base, struct vm_size size, int unusable,
 		  const struct progress *progress, struct err *e)
 {
-	scoped(snapshot_close) struct snapshot snapshot = { base, size };
+	scoped(snapshot_close) struct snapshot snapshot = { .base = base, .size = size };
 
 	if (list_sources(&snapshot, e) < 0)
 		return -1;

@@ -40,9 +40,10 @@ int steward_appoint(struct steward *steward, const struct base *base, int dir, i
 
 	if (!network) /* an image, which runs nothing */
 		return 0;
-	steward->record = (struct record){ dir,
-					   json_pack("{sO s{so}}", "network", network, "labels",
-						     "build", json_printable(base->title)),
+	steward->record = (struct record){ .dir = dir,
+					   .json = json_pack("{sO s{so}}", "network", network,
+							     "labels", "build",
+							     json_printable(base->title)),
 					   .id = AUDIT_BUILD_ID };
 	steward->output_fd = output_fd;
 	proxy->record = &steward->record;

@@ -71,8 +71,11 @@ int template_build(const struct template_spec *spec, const struct progress *prog
 		return -1;
 
 	scoped_heap char *title = xasprintf("template '%s'", spec->name);
-	const struct base borrowed = { title, staging.dir, image.disk, image.disk_is_built_in,
-				       settings };
+	const struct base borrowed = { .title = title,
+				       .dir = staging.dir,
+				       .disk = image.disk,
+				       .disk_is_built_in = image.disk_is_built_in,
+				       .settings = settings };
 	if (snapshot_build(&borrowed, size, progress, e) < 0)
 		return -1;
 	return base_commit(&staging, BASE_TEMPLATE, spec->name, e);

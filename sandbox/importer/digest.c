@@ -25,7 +25,8 @@ int digest_check_form(const char *digest, struct err *e)
 
 struct hasher hasher_make(const char *like)
 {
-	const struct hasher hasher = { EVP_MD_CTX_new(), is_sha512(like) ? "sha512" : "sha256" };
+	const struct hasher hasher = { .context = EVP_MD_CTX_new(),
+				       .algorithm = is_sha512(like) ? "sha512" : "sha256" };
 
 	if (!hasher.context ||
 	    !EVP_DigestInit(hasher.context, is_sha512(like) ? EVP_sha512() : EVP_sha256()))

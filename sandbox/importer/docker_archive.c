@@ -179,7 +179,7 @@ static int import_image(const struct saved *saved, json_t *image, struct err *e)
 
 int import_docker_archive(struct import *import, const char *path_and_tag, struct err *e)
 {
-	scoped(saved_drop) struct saved saved = { import, json_object() };
+	scoped(saved_drop) struct saved saved = { .import = import, .members = json_object() };
 	scoped_heap char *path = xstrdup(path_and_tag);
 	const char *tag = import_split_tag(path);
 

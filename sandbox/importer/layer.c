@@ -30,8 +30,8 @@ static int explain(const struct reader *reader, struct err *e)
 static int spool_piece(struct import *import, struct node *file, const void *bytes, size_t len,
 		       uint64_t offset, struct err *e)
 {
-	const struct run run = { ALIGN_DOWN(offset, BLOCK_SIZE),
-				 ALIGN_UP(offset + len, BLOCK_SIZE) };
+	const struct run run = { .start = ALIGN_DOWN(offset, BLOCK_SIZE),
+				 .end = ALIGN_UP(offset + len, BLOCK_SIZE) };
 	struct run *last = file->runs.len ? (struct run *)(file->runs.bytes + file->runs.len) - 1 :
 					    NULL;
 
@@ -186,7 +186,7 @@ int layer_apply(struct import *import, int fd, const char *diff_id, struct err *
 	struct archive_entry *entry;
 	scoped_tar tar;
 	int status = tar_open(&tar, import, fd, diff_id, &import->archive_size, e);
-	const struct reader reader = { import, tar.entries, &tar };
+	const struct reader reader = { .import = import, .archive = tar.entries, .tar = &tar };
 
 	import->tree.layer++;
 	while (status >= 0 && (status = tar_next(&tar, &entry, e)) > 0) {
@@ -228,7 +228,7 @@ static int add_from_disk(const struct reader *reader, struct archive_entry_linkr
 
 int import_dir(struct import *import, const char *path, struct err *e)
 {
-	const struct reader reader = { import, archive_read_disk_new() };
+	const struct reader reader = { .import = import, .archive = archive_read_disk_new() };
 	struct archive_entry_linkresolver *links = archive_entry_linkresolver_new();
 	struct archive_entry *entry;
 	int status;

@@ -85,7 +85,7 @@ int import_layout(struct import *import, const char *path_and_tag, struct err *e
 	scoped_heap char *path = xstrdup(path_and_tag);
 	const char *tag = import_split_tag(path);
 	scoped_fd dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct layout layout = { { open_blob }, dir };
+	struct layout layout = { .source = { .open = open_blob }, .dir = dir };
 
 	if (dir < 0)
 		return fail_errno(e, "open %s", path);

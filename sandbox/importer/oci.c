@@ -56,7 +56,8 @@ static int take_descriptor(json_t *json, struct descriptor *blob, struct err *e)
 {
 	json_t *size = json_object_get(json, "size");
 
-	*blob = (struct descriptor){ json_text(json, "digest"), json_integer_value(size) };
+	*blob = (struct descriptor){ .digest = json_text(json, "digest"),
+				     .size = json_integer_value(size) };
 	if (digest_check_form(blob->digest, e) < 0)
 		return -1;
 	if (!json_is_integer(size) || json_integer_value(size) < 0)

@@ -190,7 +190,7 @@ static int choose_origin(struct registry *registry, struct err *e)
 	const char *host = registry->reference.registry;
 	scoped_heap char *url = xasprintf("https://%s/v2/", host);
 	scoped_fd fd = import_scratch_file(registry->import, e);
-	struct download probe = { url, .fd = fd };
+	struct download probe = { .url = url, .fd = fd };
 
 	if (fd < 0)
 		return -1;
@@ -205,7 +205,8 @@ static int choose_origin(struct registry *registry, struct err *e)
 
 int import_registry(struct import *import, const char *text, struct err *e)
 {
-	scoped(registry_drop) struct registry registry = { { open_blob }, import };
+	scoped(registry_drop) struct registry registry = { .source = { .open = open_blob },
+							   .import = import };
 	const struct reference *reference = &registry.reference;
 
 	if (reference_parse(&registry.reference, text, e) < 0)

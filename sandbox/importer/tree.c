@@ -71,7 +71,8 @@ static int compare_names(const void *a, const void *b)
 
 static struct tree_entry *look_up(struct node *dir, const char *name)
 {
-	struct tree_entry **found = tfind(&(struct tree_entry){ name }, &dir->index, compare_names);
+	struct tree_entry **found = tfind(&(struct tree_entry){ .name = name }, &dir->index,
+					  compare_names);
 
 	return found ? *found : NULL;
 }
@@ -93,7 +94,7 @@ static int add_entry(struct tree *tree, struct node *dir, const char *name, stru
 		return -1;
 
 	struct tree_entry *entry = xzalloc(sizeof(*entry));
-	*entry = (struct tree_entry){ xstrdup(name), node, .layer = tree->layer };
+	*entry = (struct tree_entry){ .name = xstrdup(name), .node = node, .layer = tree->layer };
 	list_append(&dir->entries, &entry->in_dir);
 	node->parent = dir;
 	node->depth = dir->depth + 1;
@@ -159,7 +160,7 @@ struct place {
 static int locate(struct tree *tree, const char *path, bool creates, struct place *place,
 		  struct err *e)
 {
-	struct walk walk = { tree, tree->root, creates };
+	struct walk walk = { .tree = tree, .dir = tree->root, .creates = creates };
 	scoped_heap char *copy = xstrdup(path);
 	char *rest = copy;
 
@@ -194,7 +195,7 @@ struct node *tree_find(struct tree *tree, const char *path, struct err *e)
 
 struct node *tree_follow(struct tree *tree, const char *path)
 {
-	struct walk walk = { tree, tree->root };
+	struct walk walk = { .tree = tree, .dir = tree->root };
 	struct err ignored;
 
 	while (walk.links_followed++ < LINKS_FOLLOWED_MAX) {

@@ -146,8 +146,9 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 static bool ask(struct guest *guest, const char *builtin, uint64_t releases, int interruption)
 {
 	const struct exec_request request = {
-		.command = &(struct command_spec){ (char *[]){ (char *)builtin, NULL },
-						   .is_builtin = true, .releases = releases },
+		.command = &(struct command_spec){ .argv = (char *[]){ (char *)builtin, NULL },
+						   .is_builtin = true,
+						   .releases = releases },
 		.fds = { -1, -1, -1 },
 		.signal_fd = interruption,
 		.fails_if_writes_wait = true,

@@ -28,7 +28,9 @@
 static struct guest guest = { .record = RECORD_INIT, .vm = VM_INIT };
 static struct loop loop;
 static struct proxy proxy = PROXY_INIT;
-static struct ports ports = { { &ports.all, &ports.all }, &loop, &proxy };
+static struct ports ports = { .all = { .next = &ports.all, .prev = &ports.all },
+			      .loop = &loop,
+			      .proxy = &proxy };
 static struct job_watch jobs = { .guest = &guest, .loop = &loop };
 static struct watch listener, lease, monitor_end, signals;
 static struct timer lifetime, survey;

@@ -81,8 +81,8 @@ static int open_port(struct ports *ports, json_t *text, struct err *e)
 	scoped_heap char *chosen = publication_format(&publication);
 	struct port *port = xzalloc(sizeof(*port));
 	*port = (struct port){ .ports = ports,
-			       watch_make(ports->loop, fd, on_client),
-			       publication };
+			       .listener = watch_make(ports->loop, fd, on_client),
+			       .publication = publication };
 	list_append(&ports->all, &port->in_all);
 	json_string_set(text, chosen);
 	return watch_set(&port->listener, EPOLLIN) < 0 ? fail_errno(e, "watch %s", chosen) : 0;

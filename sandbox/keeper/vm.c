@@ -96,7 +96,7 @@ static int put_boot_source(struct vm *vm, struct err *e)
 {
 	scoped_fd kernel = installed_open(GUEST_KERNEL, e);
 	scoped_fd initrd = kernel < 0 ? -1 : installed_open("guest/initrd", e);
-	struct passed_fds passed = { { kernel, initrd }, 2 };
+	struct passed_fds passed = { .fds = { kernel, initrd }, .count = 2 };
 
 	if (initrd < 0)
 		return -1;

@@ -202,7 +202,7 @@ bool network_covers(json_t *network, const char *host)
 	if (pattern_parse(&wanted, host, &ignored) < 0)
 		return false;
 	if (wanted.kind == PATTERN_RANGE && !address_restriction(&wanted.range.base).kind &&
-	    names_host(rules, &(struct pattern){ PATTERN_PUBLIC }))
+	    names_host(rules, &(struct pattern){ .kind = PATTERN_PUBLIC }))
 		return true;
 	return names_host(rules, &wanted);
 }

@@ -95,7 +95,8 @@ static int await_fit(int fd, struct load wanted, struct load most, struct err *e
 
 int admission_await(struct vm_size size, const struct progress *progress, struct err *e)
 {
-	const struct load wanted = { size.cpus, size.memory_mib + GUEST_OVERHEAD_MIB };
+	const struct load wanted = { .cpus = size.cpus,
+				     .mib = size.memory_mib + GUEST_OVERHEAD_MIB };
 	struct load most = { 0 };
 
 	if (take_variable("WICK_MAX_CPUS", &most.cpus, e) < 0 ||

@@ -105,7 +105,7 @@ json_t *inventory_describe(const struct record *record, enum sandbox_state state
 
 static json_t *describe_sandbox(DIR *dir, const char *name)
 {
-	scoped_record record = { dup(listing_fd(dir)) };
+	scoped_record record = { .dir = dup(listing_fd(dir)) };
 	struct err e;
 	const int state = keeper_find_state(&record, &e);
 

@@ -121,7 +121,7 @@ int lifetime_end(const struct record *record, const char *reason, struct err *e)
 
 bool lifetime_rescue(int dir)
 {
-	scoped_record record = { fcntl(dir, F_DUPFD_CLOEXEC, 0) };
+	scoped_record record = { .dir = fcntl(dir, F_DUPFD_CLOEXEC, 0) };
 	struct err cause;
 
 	if (!record_has_flag(&record, RECORD_UNRETURNED) || record_load(&record, &cause) < 0)

@@ -73,7 +73,7 @@ static bool parse(struct record *record)
 
 int record_load(struct record *record, struct err *e)
 {
-	struct record fresh = { record->dir };
+	struct record fresh = { .dir = record->dir };
 
 	fresh.json = store_read_description(record->dir, RECORD_DESCRIPTION, RECORD_VERSION,
 					    REMOVER, e);

@@ -110,7 +110,7 @@ bool workspace_cache_can_be_erased(void)
 
 static int drop_memory(const struct staging *staging, struct err *e)
 {
-	scoped_record saved = { fcntl(staging->dir, F_DUPFD_CLOEXEC, 0) };
+	scoped_record saved = { .dir = fcntl(staging->dir, F_DUPFD_CLOEXEC, 0) };
 
 	if (record_load(&saved, e) < 0)
 		return -1;

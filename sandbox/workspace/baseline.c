@@ -50,8 +50,8 @@ struct file *baseline_find(const struct baseline *baseline, const char *path)
 	if (guess < count && strcmp(baseline_at(baseline, guess)->path, path) == 0)
 		found = baseline_at(baseline, guess);
 	else if (count)
-		found = bsearch(&(struct file){ (char *)path }, baseline->files.bytes, count,
-				sizeof(*found), compare);
+		found = bsearch(&(struct file){ .path = (char *)path }, baseline->files.bytes,
+				count, sizeof(*found), compare);
 	if (found)
 		((struct baseline *)baseline)->last_found = found - baseline_at(baseline, 0);
 	return found;
@@ -73,7 +73,8 @@ struct file *baseline_get(struct baseline *baseline, const char *path)
 
 	if (found)
 		return found;
-	buffer_append(&baseline->files, &(struct file){ xstrdup(path) }, sizeof(struct file));
+	buffer_append(&baseline->files, &(struct file){ .path = xstrdup(path) },
+		      sizeof(struct file));
 	return baseline_end(baseline) - 1;
 }
 
@@ -149,9 +150,15 @@ void baseline_end_sync(struct baseline *baseline)
 			continue;
 		}
 		*baseline_at(baseline, kept++) = (struct file){
-			file.path,     file.base,	  file.seen,
-			file.written,  file.stamp,	  file.is_written,
-			file.is_apart, file.has_conflict, file.is_secret,
+			.path = file.path,
+			.base = file.base,
+			.seen = file.seen,
+			.written = file.written,
+			.stamp = file.stamp,
+			.is_written = file.is_written,
+			.is_apart = file.is_apart,
+			.has_conflict = file.has_conflict,
+			.is_secret = file.is_secret,
 		};
 	}
 	baseline->files.len = kept * sizeof(struct file);
@@ -172,12 +179,14 @@ struct version file_on_host(const struct file *file, struct tree *host)
 
 static struct stored_version to_stored(struct version version, unsigned flags)
 {
-	return (struct stored_version){ version.type, flags, version.mode, version.hash };
+	return (struct stored_version){
+		.type = version.type, .flags = flags, .mode = version.mode, .hash = version.hash
+	};
 }
 
 static struct version from_stored(struct stored_version stored)
 {
-	return (struct version){ stored.type, stored.mode, stored.hash };
+	return (struct version){ .type = stored.type, .mode = stored.mode, .hash = stored.hash };
 }
 
 static void append_version(struct buffer *to, struct version version)
@@ -194,7 +203,8 @@ static void append_file(struct buffer *to, const struct file *file)
 			       (file->is_apart ? IS_APART : 0) |
 			       (file->has_conflict ? HAS_CONFLICT : 0) |
 			       (file->is_secret ? IS_SECRET : 0);
-	const struct stored_file stored = { to_stored(file->base, flags), file->stamp };
+	const struct stored_file stored = { .base = to_stored(file->base, flags),
+					    .stamp = file->stamp };
 
 	buffer_append(to, &stored, sizeof(stored));
 	buffer_append(to, file->path, strlen(file->path) + 1);
@@ -207,7 +217,9 @@ static void append_file(struct buffer *to, const struct file *file)
 int baseline_save(const struct baseline *baseline, int dir, const char *name,
 		  enum durability durability, struct err *e)
 {
-	const struct header header = { MAGIC, FORMAT_VERSION, baseline->sync_number };
+	const struct header header = { .magic = MAGIC,
+				       .version = FORMAT_VERSION,
+				       .sync_number = baseline->sync_number };
 	scoped_buffer bytes = { 0 };
 
 	buffer_append(&bytes, &header, sizeof(header));
@@ -237,11 +249,15 @@ static bool take_file(struct message *rest, struct baseline *baseline)
 		return false;
 
 	const struct file file = {
-		xstrdup(path),	   from_stored(stored.base),
-		from_stored(seen), from_stored(written),
-		stored.stamp,	   flags & HAS_WRITTEN,
-		flags & IS_APART,  flags & HAS_CONFLICT,
-		flags & IS_SECRET,
+		.path = xstrdup(path),
+		.base = from_stored(stored.base),
+		.seen = from_stored(seen),
+		.written = from_stored(written),
+		.stamp = stored.stamp,
+		.is_written = flags & HAS_WRITTEN,
+		.is_apart = flags & IS_APART,
+		.has_conflict = flags & HAS_CONFLICT,
+		.is_secret = flags & IS_SECRET,
 	};
 	buffer_append(&baseline->files, &file, sizeof(file));
 	return true;

@@ -33,7 +33,7 @@ void blobs_free(struct blobs *blobs)
 		fd_drop((int *)blobs->owned_fds.bytes + i);
 	buffer_free(&blobs->owned_fds);
 	buffer_free(&blobs->all);
-	*blobs = (struct blobs){ blobs->dir };
+	*blobs = (struct blobs){ .dir = blobs->dir };
 }
 
 void blobs_add(struct blobs *blobs, struct blob blob)
@@ -53,9 +53,13 @@ struct blob blob_of_item(const struct item *item, int archive)
 	const struct archive_header *header = &item->entry.header;
 
 	if (header->type == ARCHIVE_SYMLINK)
-		return (struct blob){ item->hash, item->offset - header->target_len,
-				      header->target_len, archive };
-	return (struct blob){ item->hash, item->offset, header->size, archive };
+		return (struct blob){ .hash = item->hash,
+				      .offset = item->offset - header->target_len,
+				      .size = header->target_len,
+				      .fd = archive };
+	return (struct blob){
+		.hash = item->hash, .offset = item->offset, .size = header->size, .fd = archive
+	};
 }
 
 static bool is_blob_file(const char *name)
@@ -79,7 +83,11 @@ static void read_dir(struct blobs *blobs)
 		for (uint64_t at = 0; pread_all(fd, &header, sizeof(header), (off_t)at) == 0 &&
 				      range_fits(at += sizeof(header), header.size, end);
 		     at += header.size)
-			blobs_add(blobs, (struct blob){ header.hash, at, header.size, fd, true });
+			blobs_add(blobs, (struct blob){ .hash = header.hash,
+							.offset = at,
+							.size = header.size,
+							.fd = fd,
+							.is_stored = true });
 	}
 }
 
@@ -106,8 +114,8 @@ static void sort(struct blobs *blobs)
 static const struct blob *look_up(struct blobs *blobs, uint64_t hash)
 {
 	sort(blobs);
-	return count_of(blobs) ? bsearch(&(struct blob){ hash }, blobs->all.bytes, count_of(blobs),
-					 sizeof(struct blob), compare_hashes) :
+	return count_of(blobs) ? bsearch(&(struct blob){ .hash = hash }, blobs->all.bytes,
+					 count_of(blobs), sizeof(struct blob), compare_hashes) :
 				 NULL;
 }
 
@@ -166,10 +174,12 @@ int blob_to_entry(struct blob blob, struct version version, const char *path,
 	const struct timespec now = to_timespec(realtime_ns());
 
 	*target = '\0';
-	*entry = (struct archive_entry){ { version.type, .mode = version.mode,
-					   .mtime_ns = now.tv_nsec, .mtime_s = now.tv_sec },
-					 path,
-					 target };
+	*entry = (struct archive_entry){ .header = { .type = version.type,
+						     .mode = version.mode,
+						     .mtime_ns = now.tv_nsec,
+						     .mtime_s = now.tv_sec },
+					 .path = path,
+					 .target = target };
 	if (version.type == ARCHIVE_FILE) {
 		entry->header.size = blob.size;
 		return lseek(blob.fd, (off_t)blob.offset, SEEK_SET) < 0 ? -1 : 0;
@@ -192,7 +202,7 @@ struct storing {
 
 static int append(struct storing *storing, const struct blob *blob)
 {
-	const struct blob_header header = { blob->hash, blob->size };
+	const struct blob_header header = { .hash = blob->hash, .size = blob->size };
 
 	if (storing->to < 0)
 		storing->to = openat(storing->blobs->dir, PART,
@@ -264,7 +274,9 @@ int blobs_store(struct blobs *blobs, const struct buffer *needed,
 		const struct buffer *needed_if_text, enum durability durability, struct err *e)
 {
 	scoped_heap char *name = xasprintf(RECORD_BLOBS "%016" PRIx64, store_random());
-	struct storing storing = { blobs, needed, needed_if_text, -1 };
+	struct storing storing = {
+		.blobs = blobs, .needed = needed, .needed_if_text = needed_if_text, .to = -1
+	};
 	ino_t oldest = 0;
 	const bool replaces_files = survey_files(blobs->dir, &oldest) >= FILES_MAX;
 

@@ -46,8 +46,9 @@ const char *change_name(enum change_kind kind)
 struct change *changes_add(struct changes *changes, enum change_kind kind, const char *path,
 			   bool is_dir, const char *saved_as)
 {
-	const struct change change = { kind, xasprintf("%s%s", path, is_dir ? "/" : ""),
-				       saved_as ? xstrdup(saved_as) : NULL };
+	const struct change change = { .kind = kind,
+				       .path = xasprintf("%s%s", path, is_dir ? "/" : ""),
+				       .saved_as = saved_as ? xstrdup(saved_as) : NULL };
 
 	buffer_append(&changes->all, &change, sizeof(change));
 	return changes_at(changes, changes_count(changes) - 1);
@@ -171,7 +172,7 @@ static void print_sum(const struct printer *printer, const struct change *const 
 void changes_describe(const struct changes *changes, const char *prefix, size_t most,
 		      struct buffer *lines)
 {
-	const struct printer printer = { changes, prefix, lines };
+	const struct printer printer = { .changes = changes, .prefix = prefix, .lines = lines };
 	scoped_heap const struct change **list = in_order(changes);
 	size_t shown[CHANGE_KINDS + 1] = { 0 }, left_out[CHANGE_KINDS + 1] = { 0 };
 

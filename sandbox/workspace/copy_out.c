@@ -38,14 +38,16 @@ static void find_place(struct copy *copy, const char *destination, const char *n
 static void list_as_changes(struct copy *copy)
 {
 	if (strcmp(copy->top, ARCHIVE_ROOT) != 0)
-		index_add(&copy->moved,
-			  &(struct archive_entry){ { ARCHIVE_DIR }, ARCHIVE_ROOT, "" });
+		index_add(&copy->moved, &(struct archive_entry){ .header = { .type = ARCHIVE_DIR },
+								 .path = ARCHIVE_ROOT,
+								 .target = "" });
 	for (size_t i = 0; i < index_count(&copy->arrived); i++) {
 		const struct item *item = index_at(&copy->arrived, i);
 		scoped_heap char *path = path_join(copy->top, item->entry.path);
-		struct item *moved = index_add(&copy->moved,
-					       &(struct archive_entry){ item->entry.header, path,
-									item->entry.target });
+		struct item *moved = index_add(
+			&copy->moved, &(struct archive_entry){ .header = item->entry.header,
+							       .path = path,
+							       .target = item->entry.target });
 
 		moved->hash = item->hash;
 		moved->offset = item->offset;
@@ -105,9 +107,13 @@ static int guard_copy(struct copy *copy, int archive, uint64_t size_max, struct 
 	const bool is_dir = index_at(&copy->arrived, 0)->entry.header.type == ARCHIVE_DIR;
 	scoped_fd dir = open(copy->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	scoped_tree host = TREE_INIT(dir, -1, -1);
-	scoped_blobs blobs = { -1 };
-	scoped_guard guard = { &host,		copy->root, is_dir ? copy->top : ARCHIVE_ROOT,
-			       &copy->baseline, &blobs,	    true };
+	scoped_blobs blobs = { .dir = -1 };
+	scoped_guard guard = { .host = &host,
+			       .root = copy->root,
+			       .top = is_dir ? copy->top : ARCHIVE_ROOT,
+			       .baseline = &copy->baseline,
+			       .blobs = &blobs,
+			       .is_for_copy = true };
 
 	if (dir < 0)
 		return fail_errno(e, "open %s", copy->root);
@@ -124,7 +130,9 @@ int copy_out_unpack(int archive, uint64_t size_max, const char *destination, con
 		    struct changes *changes, struct err *e)
 {
 	scoped(copy_free) struct copy copy = { 0 };
-	const struct unpack_options options = { -1, -1, .context = &copy, .wants = is_let_through };
+	const struct unpack_options options = {
+		.uid = -1, .gid = -1, .context = &copy, .wants = is_let_through
+	};
 
 	if (index_read(&copy.arrived, archive, size_max, e) < 0)
 		return -1;

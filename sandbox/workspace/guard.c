@@ -265,7 +265,7 @@ static bool follow(struct walk *walk, const char *target, bool is_guests)
 static bool leads_astray(const struct guard *guard, const struct file *link)
 {
 	scoped_heap char *target = guests_target(guard, link);
-	struct walk walk = { guard };
+	struct walk walk = { .guard = guard };
 	const bool is_harmless = follow_from_link(&walk, link->path, target, true);
 
 	free(walk.path);
@@ -408,8 +408,8 @@ int guard_hold_changes(struct guard *guard, struct err *e)
 int guard_judge(struct guard *guard, const char *path, enum archive_type type, const char *target,
 		struct err *e)
 {
-	const struct item item = { { .path = path, target } };
-	const struct file file = { (char *)path, .guest.type = type, .item = &item };
+	const struct item item = { .entry = { .path = path, .target = target } };
+	const struct file file = { .path = (char *)path, .guest.type = type, .item = &item };
 
 	return find_named(guard, e) < 0 ? -1 : (int)judge(guard, &file);
 }

@@ -42,7 +42,7 @@ static char *dir_of(const char *path)
 
 static void add(struct named *named, const char *absolute)
 {
-	struct archive_entry entry = { { ARCHIVE_FILE }, .target = "" };
+	struct archive_entry entry = { .header = { .type = ARCHIVE_FILE }, .target = "" };
 
 	if (strncmp(absolute, named->root, strlen(named->root)) != 0)
 		return;
@@ -185,7 +185,7 @@ static int take_settings(struct search *search, struct settings *settings, const
 			add_setting(search->named, work_tree, key, value);
 		} else {
 			index_add(&search->everywhere,
-				  &(struct archive_entry){ .path = key, value });
+				  &(struct archive_entry){ .path = key, .target = value });
 		}
 	}
 	return 0;
@@ -308,7 +308,7 @@ static void add_users_files(struct named *named)
 
 static int read_users_settings(struct search *search, struct tree *host, struct err *e)
 {
-	struct repository as_owner = { "/" };
+	struct repository as_owner = { .work_tree = "/" };
 	scoped_settings settings = { 0 };
 
 	if (fstat(host->root, &as_owner.owner) < 0)
@@ -339,7 +339,7 @@ static int search_all(struct search *search, struct tree *host, const struct bas
 int named_by_git(struct named *named, struct tree *host, const struct baseline *baseline,
 		 struct err *e)
 {
-	struct search search = { named };
+	struct search search = { .named = named };
 	const int result = search_all(&search, host, baseline, e);
 
 	index_free(&search.everywhere);

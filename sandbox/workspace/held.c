@@ -64,7 +64,10 @@ static int show_step(struct showing *showing, const struct item *step, int fd, s
 	    (version.type == ARCHIVE_DIR && hosts.type == ARCHIVE_DIR))
 		return 0;
 
-	const struct preview preview = { CHANGE_WITHHELD, path, version, blob_of_item(step, fd) };
+	const struct preview preview = { .kind = CHANGE_WITHHELD,
+					 .path = path,
+					 .version = version,
+					 .blob = blob_of_item(step, fd) };
 	return showing->show(showing->context, &preview, e);
 }
 
@@ -83,7 +86,10 @@ static int show_journal(struct showing *showing, int journals, const char *name,
 
 static int show_all(int dir, int journals, preview_fn *show, void *context, struct err *e)
 {
-	struct showing showing = { TREE_INIT(dir, -1, -1), json_object(), show, context };
+	struct showing showing = { .host = TREE_INIT(dir, -1, -1),
+				   .seen = json_object(),
+				   .show = show,
+				   .context = context };
 	scoped_buffer names = { 0 };
 	int result = 0;
 
@@ -202,7 +208,10 @@ static void mark_taken(struct taking *taking, size_t first_change)
 	for (size_t i = first_change; i < changes_count(taking->changes); i++) {
 		const char *path = changes_at(taking->changes, i)->path;
 
-		(void)!journal_add(&taking->taken, &(struct archive_entry){ { TAKEN }, path, "" },
+		(void)!journal_add(&taking->taken,
+				   &(struct archive_entry){ .header = { .type = TAKEN },
+							    .path = path,
+							    .target = "" },
 				   -1, NO_VERSION);
 	}
 	journal_finish(&taking->taken);
@@ -218,12 +227,13 @@ int held_take(int dir, const char *path, bool (*wants)(void *context, const char
 	if (journals < 0)
 		return e->errnum == ENOENT ? 0 : -1;
 
-	scoped(taking_close) struct taking taking = { merge_tree(dir),
-						      JOURNAL_INIT(journals, JOURNAL_WRITE),
-						      JOURNAL_INIT(journals, JOURNAL_HELD),
-						      wants,
-						      context,
-						      changes };
+	scoped(taking_close) struct taking taking = { .host = merge_tree(dir),
+						      .written = JOURNAL_INIT(journals,
+									      JOURNAL_WRITE),
+						      .taken = JOURNAL_INIT(journals, JOURNAL_HELD),
+						      .wants = wants,
+						      .context = context,
+						      .changes = changes };
 	if (show_all(dir, journals, choose_removal, &taking, e) < 0 ||
 	    remove_chosen(&taking, e) < 0 || show_all(dir, journals, note, &taking, e) < 0)
 		return -1;

@@ -150,7 +150,8 @@ void ignored_mark(struct merge *merge, struct changes *changes)
 		const char *below = merge->root + strlen(around.work_tree);
 		scoped_heap char *prefix = *below ? xasprintf("%s/", below + 1) : xstrdup("");
 
-		mark_within(changes, &around, (struct place){ ARCHIVE_ROOT, prefix });
+		mark_within(changes, &around,
+			    (struct place){ .top = ARCHIVE_ROOT, .prefix = prefix });
 	} else {
 		mark_usual(changes);
 	}
@@ -163,6 +164,7 @@ void ignored_mark(struct merge *merge, struct changes *changes)
 				 *work_tree = path_join(merge->root, top);
 		scoped_repository repository = { 0 };
 		if (repository_open(&repository, work_tree, merge->root))
-			mark_within(changes, &repository, (struct place){ top, "" });
+			mark_within(changes, &repository,
+				    (struct place){ .top = top, .prefix = "" });
 	}
 }

@@ -185,13 +185,16 @@ static bool read_step(struct journal_steps *steps, off_t size, bool hashes)
 	    (hashes && step.old.size && archive_copy(fd, -1, step.old.size, &hash) < 0))
 		return false;
 
-	struct item *old = index_add(&steps->olds,
-				     &(struct archive_entry){ step.old, path, target });
+	struct item *old = index_add(&steps->olds, &(struct archive_entry){ .header = step.old,
+									    .path = path,
+									    .target = target });
 	old->offset = offset;
 	old->hash = step.old.type == ABSENT ? 0 : hash;
 	steps->end = lseek(fd, offset + (off_t)step.old.size, SEEK_SET);
 	buffer_append(&steps->nexts,
-		      &(struct version){ step.next_type, step.next_mode, step.next_hash },
+		      &(struct version){ .type = step.next_type,
+					 .mode = step.next_mode,
+					 .hash = step.next_hash },
 		      sizeof(struct version));
 	return true;
 }
@@ -243,7 +246,7 @@ static bool resume(struct journal *journal)
 
 static int begin(struct journal *journal)
 {
-	const struct journal_header header = { MAGIC, FORMAT_VERSION };
+	const struct journal_header header = { .magic = MAGIC, .version = FORMAT_VERSION };
 
 	if (!resume(journal)) {
 		free(journal->name);
@@ -261,7 +264,10 @@ static int begin(struct journal *journal)
 int journal_add(struct journal *journal, const struct archive_entry *entry, int from,
 		struct version next)
 {
-	struct stored_step step = { entry->header, next.type, next.mode, next.hash };
+	struct stored_step step = { .old = entry->header,
+				    .next_type = next.type,
+				    .next_mode = next.mode,
+				    .next_hash = next.hash };
 	scoped_buffer head = { 0 };
 
 	if (journal->fd < 0 && begin(journal) < 0)
@@ -289,8 +295,11 @@ int journal_note(struct journal *journal, struct tree *host, const char *path, s
 	struct stat st;
 
 	if (tree_stat(host, path, &st) < 0)
-		return journal_add(journal, &(struct archive_entry){ { ABSENT }, path, "" }, -1,
-				   next);
+		return journal_add(journal,
+				   &(struct archive_entry){ .header = { .type = ABSENT },
+							    .path = path,
+							    .target = "" },
+				   -1, next);
 
 	scoped_fd content = S_ISREG(st.st_mode) ? tree_open(host, path) : -1;
 	scoped_heap char *target = S_ISLNK(st.st_mode) ? tree_read_link(host, path) : xstrdup("");
@@ -298,14 +307,17 @@ int journal_note(struct journal *journal, struct tree *host, const char *path, s
 		return -1;
 
 	const struct archive_header header = {
-		version_type_of(&st),
+		.type = version_type_of(&st),
 		.is_dense = st.st_blocks * S_BLKSIZE >= st.st_size,
 		.mode = st.st_mode & ACCESSPERMS,
 		.mtime_ns = st.st_mtim.tv_nsec,
 		.mtime_s = st.st_mtim.tv_sec,
 		.size = content < 0 ? 0 : st.st_size,
 	};
-	return journal_add(journal, &(struct archive_entry){ header, path, target }, content, next);
+	return journal_add(journal,
+			   &(struct archive_entry){
+				   .header = header, .path = path, .target = target },
+			   content, next);
 }
 
 int journal_sync(struct journal *journal)

@@ -99,7 +99,7 @@ static bool crosses(const struct file *file)
 
 struct step merge_clear(struct merge *merge, struct file *file)
 {
-	struct step step = { file, .kind = CHANGE_DELETED };
+	struct step step = { .file = file, .kind = CHANGE_DELETED };
 
 	look_at_host(merge, &step);
 	if (merge_changes_kind(file) && crosses(file) && versions_match(step.host, file->base))
@@ -156,7 +156,7 @@ static void find_copy(struct merge *merge, struct step *step)
 
 struct step merge_drop_copy(struct merge *merge, struct file *file)
 {
-	struct step step = { file, ACTION_DROP_COPY, CHANGE_DELETED };
+	struct step step = { .file = file, .action = ACTION_DROP_COPY, .kind = CHANGE_DELETED };
 
 	find_copy(merge, &step);
 	if (step.action == ACTION_FAIL || !versions_match(step.host, file->seen))
@@ -282,7 +282,7 @@ static void decide_apart(struct merge *merge, struct step *step)
 
 struct step merge_decide(struct merge *merge, struct file *file)
 {
-	struct step step = { file, .next = file->guest };
+	struct step step = { .file = file, .next = file->guest };
 	const bool is_new = !versions_match(file->guest, file->seen);
 
 	if (file->is_gits || file->is_put_off)
@@ -376,8 +376,12 @@ static int read_archive(struct merge *merge, struct err *e)
 int merge_open(struct merge *merge, struct err *e)
 {
 	merge->host = merge_tree(merge->dir);
-	merge->guard = (struct guard){ &merge->host,	merge->root,  ARCHIVE_ROOT,
-				       merge->baseline, merge->blobs, merge->is_for_copy };
+	merge->guard = (struct guard){ .host = &merge->host,
+				       .root = merge->root,
+				       .top = ARCHIVE_ROOT,
+				       .baseline = merge->baseline,
+				       .blobs = merge->blobs,
+				       .is_for_copy = merge->is_for_copy };
 	git_begin_job();
 	if (read_archive(merge, e) < 0)
 		return -1;

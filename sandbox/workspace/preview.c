@@ -46,8 +46,12 @@ static int preview_file(struct merge *merge, struct file *file, struct counter *
 	if (step.action == ACTION_FAIL)
 		return fail_for_content(file, e);
 	return count(counter,
-		     &(struct preview){ step.action == ACTION_COPY ? CHANGE_CONFLICT : step.kind,
-					file->path, step.next, step.blob, step.note },
+		     &(struct preview){ .kind = step.action == ACTION_COPY ? CHANGE_CONFLICT :
+									     step.kind,
+					.path = file->path,
+					.version = step.next,
+					.blob = step.blob,
+					.note = step.note },
 		     e);
 }
 
@@ -75,8 +79,10 @@ static int preview_uncommitted(struct merge *merge, const char *path, struct cou
 			       struct err *e)
 {
 	const struct file *file = baseline_find(merge->baseline, path);
-	struct preview preview = { file->guest.type == ABSENT ? CHANGE_DELETED : CHANGE_MODIFIED,
-				   path, file->guest,
+	struct preview preview = { .kind = file->guest.type == ABSENT ? CHANGE_DELETED :
+									CHANGE_MODIFIED,
+				   .path = path,
+				   .version = file->guest,
 				   .note = "on the sandbox's branch 'uncommitted'" };
 
 	if (!merge_find_blob(merge, file, &preview.blob))
@@ -105,7 +111,7 @@ static int preview_checkout(struct merge *merge, const struct checkout *checkout
 ssize_t preview_merge(struct merge *merge, preview_fn *show, void *context, struct err *e)
 {
 	const struct baseline *baseline = merge->baseline;
-	struct counter counter = { show, context };
+	struct counter counter = { .show = show, .context = context };
 
 	for (struct file *file = baseline_at(baseline, 1); file < baseline_end(baseline); file++) {
 		if (preview_file(merge, file, &counter, e) < 0)

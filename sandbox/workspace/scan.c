@@ -30,8 +30,11 @@ static int add_content(struct scan *scan, struct node dir, struct err *e)
 		scoped_heap char *source = dir.source ? path_join(dir.source, name) : NULL;
 
 		if (add_node(scan,
-			     (struct node){ listing_fd(listing), name, path, source,
-					    dir.depth + 1 },
+			     (struct node){ .parent = listing_fd(listing),
+					    .name = name,
+					    .path = path,
+					    .source = source,
+					    .depth = dir.depth + 1 },
 			     e) < 0)
 			return -1;
 	}
@@ -54,11 +57,13 @@ static int add_node(struct scan *scan, struct node node, struct err *e)
 	if (version_type_of(&st) == SPECIAL)
 		return 0;
 
-	const struct archive_header header = { version_type_of(&st),
+	const struct archive_header header = { .type = version_type_of(&st),
 					       .mode = st.st_mode & ACCESSPERMS,
 					       .size = S_ISREG(st.st_mode) ? st.st_size : 0 };
-	struct item *item = index_add(&scan->found, &(struct archive_entry){ header, node.path,
-									     node.source ?: "" });
+	struct item *item = index_add(&scan->found,
+				      &(struct archive_entry){ .header = header,
+							       .path = node.path,
+							       .target = node.source ?: "" });
 	item->stamp = archive_stamp(node.path, &st);
 	if (!S_ISDIR(st.st_mode) &&
 	    strncmp(node.name, ARCHIVE_PART_PREFIX, strlen(ARCHIVE_PART_PREFIX)) == 0)
@@ -70,12 +75,21 @@ static int add_node(struct scan *scan, struct node node, struct err *e)
 
 int scan_add_tree(struct scan *scan, const char *source, const char *path, struct err *e)
 {
-	return add_node(scan, (struct node){ AT_FDCWD, source, path, source, 1 }, e);
+	return add_node(scan,
+			(struct node){ .parent = AT_FDCWD,
+				       .name = source,
+				       .path = path,
+				       .source = source,
+				       .depth = 1 },
+			e);
 }
 
 void scan_add_dir(struct scan *scan, const char *path)
 {
-	index_add(&scan->found, &(struct archive_entry){ { ARCHIVE_DIR, .mode = 0755 }, path, "" })
+	index_add(&scan->found,
+		  &(struct archive_entry){ .header = { .type = ARCHIVE_DIR, .mode = 0755 },
+					   .path = path,
+					   .target = "" })
 		->flags = SCAN_GENERATED;
 }
 
@@ -97,8 +111,10 @@ struct item *scan_add_generated(struct scan *scan, const char *path, const void 
 	}
 
 	struct item *item = index_add(
-		&scan->found,
-		&(struct archive_entry){ { ARCHIVE_FILE, .mode = 0644, .size = len }, path, "" });
+		&scan->found, &(struct archive_entry){
+				      .header = { .type = ARCHIVE_FILE, .mode = 0644, .size = len },
+				      .path = path,
+				      .target = "" });
 	item->hash = hash;
 	item->offset = offset;
 	item->flags = SCAN_GENERATED;
@@ -167,7 +183,8 @@ static void mark_secrets(struct scan *scan, size_t first)
 int scan_dir(struct scan *scan, struct err *e)
 {
 	scan->host = (struct tree)TREE_INIT(scan->dir, -1, -1);
-	if (add_node(scan, (struct node){ scan->dir, ".", ARCHIVE_ROOT }, e) < 0)
+	if (add_node(scan, (struct node){ .parent = scan->dir, .name = ".", .path = ARCHIVE_ROOT },
+		     e) < 0)
 		return -1;
 	index_sort(&scan->found);
 	mark_secrets(scan, 0);
@@ -246,9 +263,11 @@ void scan_note_leftovers(const struct scan *scan, struct baseline *baseline)
 static void on_packed(void *context, const char *path, const struct stat *st, uint64_t hash)
 {
 	struct scan_packer *packer = context;
-	const struct archive_header header = { version_type_of(st),
+	const struct archive_header header = { .type = version_type_of(st),
 					       .mode = st->st_mode & ACCESSPERMS };
-	struct item *item = index_add(&packer->packed, &(struct archive_entry){ header, path, "" });
+	struct item *item =
+		index_add(&packer->packed,
+			  &(struct archive_entry){ .header = header, .path = path, .target = "" });
 
 	item->hash = hash;
 	item->stamp = archive_stamp_is_sure(st, packer->began) ? archive_stamp(path, st) : 0;
@@ -256,10 +275,12 @@ static void on_packed(void *context, const char *path, const struct stat *st, ui
 
 void scan_packer_begin(struct scan_packer *packer, struct scan *scan, int to, uint64_t size_max)
 {
-	*packer = (struct scan_packer){ scan,
-					{ size_max, .on_entry = on_packed, packer },
-					{ &packer->options, to },
-					realtime_ns() };
+	*packer = (struct scan_packer){
+		.scan = scan,
+		.options = { .size_max = size_max, .on_entry = on_packed, .context = packer },
+		.packer = { .options = &packer->options, .to = to },
+		.began = realtime_ns()
+	};
 }
 
 static int add_generated(struct scan_packer *packer, const struct item *item, struct err *e)
@@ -299,9 +320,11 @@ int scan_packer_add(struct scan_packer *packer, const struct item *item, struct 
 	if (packed && packed->entry.header.type == ARCHIVE_FILE &&
 	    (size || packed->hash == archive_hash("")))
 		blobs_add(packer->scan->blobs,
-			  (struct blob){ packed->hash,
-					 size ? lseek(packer->packer.to, 0, SEEK_CUR) - size : 0,
-					 size, packer->packer.to });
+			  (struct blob){
+				  .hash = packed->hash,
+				  .offset = size ? lseek(packer->packer.to, 0, SEEK_CUR) - size : 0,
+				  .size = size,
+				  .fd = packer->packer.to });
 	return 0;
 }
 

@@ -106,7 +106,7 @@ bool secrets_are_in_file(const struct secrets *secrets, int fd)
 
 static bool holds_key(struct tree *host, const char *path)
 {
-	const struct buffer mark = { (uint8_t *)KEY_MARK, sizeof(KEY_MARK) };
+	const struct buffer mark = { .bytes = (uint8_t *)KEY_MARK, .len = sizeof(KEY_MARK) };
 	scoped_fd fd = tree_open(host, path);
 
 	return has_any(&mark, fd);

@@ -148,7 +148,9 @@ void stored_workspace_note_undo(const struct record *record)
 
 static int check_returned(struct record *record, struct err *e)
 {
-	const struct sync_options how = { -1, CHECK_TIMEOUT_NS, .lets_run = true };
+	const struct sync_options how = { .signal_fd = -1,
+					  .timeout_ns = CHECK_TIMEOUT_NS,
+					  .lets_run = true };
 	scoped_workspace workspace = WORKSPACE_INIT;
 	const int state = keeper_find_state(record, e);
 

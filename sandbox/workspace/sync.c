@@ -15,8 +15,11 @@
 
 int workspace_sync_disk(struct record *record, const struct sync_options *how, struct err *e)
 {
-	const struct builtin sync = { (char *[]){ BUILTIN_SYNC, NULL }, .input = -1, .output = -1,
-				      .signal_fd = how->signal_fd, .timeout_ns = how->timeout_ns };
+	const struct builtin sync = { .argv = (char *[]){ BUILTIN_SYNC, NULL },
+				      .input = -1,
+				      .output = -1,
+				      .signal_fd = how->signal_fd,
+				      .timeout_ns = how->timeout_ns };
 
 	return visit_builtin(record, &sync, e);
 }
@@ -150,7 +153,8 @@ static int sync_once(struct workspace *workspace, struct record *record,
 	scoped_round round = ROUND_INIT(workspace, record, how, store_random());
 
 	if (round_open(&round, e) < 0 || write_back_settled(&round.merge, how->changes, e) < 0 ||
-	    (writes && write_round(&round, &(struct write_options){ how->changes }, e) < 0))
+	    (writes &&
+	     write_round(&round, &(struct write_options){ .changes = how->changes }, e) < 0))
 		return wrap(e,
 			    writes ? "bring the changes back to %s" : "compare the sandbox with %s",
 			    workspace->path);
@@ -243,7 +247,7 @@ static int write_elsewhere(struct workspace *workspace, const struct record *rec
 	merge.is_for_copy = merge.is_last = true;
 	if (merge_open(&merge, e) < 0)
 		return -1;
-	return write_back(&merge, &(struct write_options){ changes }, e);
+	return write_back(&merge, &(struct write_options){ .changes = changes }, e);
 }
 
 int workspace_export(struct workspace *workspace, struct record *record,

@@ -39,7 +39,7 @@ struct move {
 
 static struct move parse_move(const struct item *step)
 {
-	struct move move = { xstrdup(step->entry.target) };
+	struct move move = { .text = xstrdup(step->entry.target) };
 	char *rest = move.text;
 
 	move.name = strsep(&rest, " ");
@@ -62,8 +62,10 @@ static int note_reversal(struct undoing *undoing, const struct item *old)
 	scoped_heap char *text = move.text;
 	scoped_heap char *back = xasprintf("%s %s %s", move.name, move.new, move.old);
 	return journal_add(&undoing->journal,
-			   &(struct archive_entry){ { JOURNAL_MOVE }, old->entry.path, back }, -1,
-			   NO_VERSION);
+			   &(struct archive_entry){ .header = { .type = JOURNAL_MOVE },
+						    .path = old->entry.path,
+						    .target = back },
+			   -1, NO_VERSION);
 }
 
 /* Returns whether the branch is checked out, and still where the move has left it; or -1. */
@@ -126,7 +128,9 @@ static int move_back(struct undoing *undoing, const struct item *step, struct er
 
 static int put_back(struct undoing *undoing, const struct item *old, const char *path)
 {
-	const struct archive_entry entry = { old->entry.header, path, old->entry.target };
+	const struct archive_entry entry = { .header = old->entry.header,
+					     .path = path,
+					     .target = old->entry.target };
 
 	if (lseek(undoing->steps.fd, (off_t)old->offset, SEEK_SET) < 0)
 		return -1;
@@ -250,12 +254,12 @@ int undo_last(int dir, const char *path, bool redoes, struct changes *changes, s
 
 	const char *name = (char *)names.bytes;
 	scoped(undoing_close) struct undoing undoing = {
-		path,
-		merge_tree(dir),
-		JOURNAL_STEPS_INIT,
-		JOURNAL_INIT(journals, redoes ? JOURNAL_WRITE : JOURNAL_UNDO),
-		changes,
-		(uint32_t)store_random(),
+		.root = path,
+		.host = merge_tree(dir),
+		.steps = JOURNAL_STEPS_INIT,
+		.journal = JOURNAL_INIT(journals, redoes ? JOURNAL_WRITE : JOURNAL_UNDO),
+		.changes = changes,
+		.suffix = (uint32_t)store_random(),
 	};
 	git_begin_job();
 	if (journal_read(&undoing.steps, journals, name, true, e) < 0 || reverse(&undoing, e) < 0)

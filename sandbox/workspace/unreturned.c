@@ -34,8 +34,9 @@ static int fetch(const struct record *record, struct vm *vm, uint64_t sync_numbe
 	char *excludes = (char *)text_at(json_object_get(record->json, "workspace"), "excludes");
 	scoped_fd archive = store_temporary_file(e);
 	const struct exec_request request = {
-		.command = &(struct command_spec){ (char *[]){ BUILTIN_SYNC_WORKSPACE, size_max,
-							       from, to, excludes, NULL },
+		.command = &(struct command_spec){ .argv = (char *[]){ BUILTIN_SYNC_WORKSPACE,
+								       size_max, from, to, excludes,
+								       NULL },
 						   .is_builtin = true },
 		.fds = { -1, archive, -1 },
 		.signal_fd = -1,

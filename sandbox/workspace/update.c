@@ -31,8 +31,10 @@ static void expect(struct update *update, const char *path, unsigned flags)
 	const struct file *file = baseline_find(update->merge->baseline, path);
 	const struct version version = file ? file->guest : NO_VERSION;
 	struct item *item = index_add(&update->expected,
-				      &(struct archive_entry){
-					      { version.type, .mode = version.mode }, path, "" });
+				      &(struct archive_entry){ .header = { .type = version.type,
+									   .mode = version.mode },
+							       .path = path,
+							       .target = "" });
 
 	item->hash = version.hash;
 	item->flags = flags | (file && file->is_vital ? EXPECTATION_IS_VITAL : 0);
@@ -173,8 +175,9 @@ static int write_expectations(struct index *expected, int to)
 	index_drop_repeats(expected, ABSENT);
 	for (size_t i = 0; i < index_count(expected); i++) {
 		const struct item *item = index_at(expected, i);
-		const struct agent_expectation expectation = { item->entry.header.type, item->flags,
-							       item->entry.header.mode,
+		const struct agent_expectation expectation = { .type = item->entry.header.type,
+							       .flags = item->flags,
+							       .mode = item->entry.header.mode,
 							       .hash = item->hash };
 
 		buffer_append(&list, &expectation, sizeof(expectation));
@@ -288,7 +291,8 @@ enum update_result update_guest(struct workspace *workspace, struct record *reco
 				struct merge *merge, const struct sync_options *how, struct err *e)
 {
 	scoped_secrets secrets = { 0 };
-	scoped(update_free) struct update update = { merge, workspace_scan(workspace, &secrets) };
+	scoped(update_free) struct update update = { .merge = merge,
+						     .scan = workspace_scan(workspace, &secrets) };
 	enum update_result result = UPDATE_NOT_NEEDED;
 
 	secrets_of_sandbox(&secrets, record);

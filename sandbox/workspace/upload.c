@@ -14,8 +14,8 @@ struct amount {
 };
 
 /* Below these, a save takes longer than it spares. */
-static const struct amount worth_a_workspace_cache = { 1000, 16 * MiB },
-			   worth_another = { 100, 4 * MiB };
+static const struct amount worth_a_workspace_cache = { .entries = 1000, .bytes = 16 * MiB },
+			   worth_another = { .entries = 100, .bytes = 4 * MiB };
 
 static void forget_shipment(struct workspace *workspace)
 {
@@ -140,10 +140,14 @@ struct sending {
 static int ask(const struct sending *sending, char *name, int input, const char *event,
 	       struct err *e)
 {
-	const struct builtin builtin = {
-		(char *[]){ name, NULL }, sending->user,  input, -1, -1, .event = event,
-		sending->workspace->path, AGENT_WORKSPACE
-	};
+	const struct builtin builtin = { .argv = (char *[]){ name, NULL },
+					 .user = sending->user,
+					 .input = input,
+					 .output = -1,
+					 .signal_fd = -1,
+					 .event = event,
+					 .host_path = sending->workspace->path,
+					 .guest_path = AGENT_WORKSPACE };
 
 	if (input >= 0)
 		lseek(input, 0, SEEK_SET);
@@ -218,7 +222,9 @@ int upload_send(struct workspace *workspace, struct record *record, const char *
 		struct changes *changes, struct err *e)
 {
 	workspace->suffix = (uint32_t)record->identity;
-	if (pack_and_send(&(struct sending){ workspace, record, user }, e) < 0)
+	if (pack_and_send(
+		    &(struct sending){ .workspace = workspace, .record = record, .user = user },
+		    e) < 0)
 		return wrap(e, "send the workspace %s", workspace->path);
 	changes_move(changes, &workspace->shipment.not_sent);
 	return 0;

@@ -109,18 +109,26 @@ int workspace_reopen(struct workspace *workspace, json_t *description, struct er
 
 struct merge workspace_merge(struct workspace *workspace, const struct record *record, int archive)
 {
-	return (struct merge){ workspace->dir,	  archive,
-			       workspace->path,	  workspace->excludes,
-			       record->id,	  &workspace->baseline,
-			       &workspace->blobs, transfer_size_max(record->size),
-			       workspace->suffix };
+	return (struct merge){ .dir = workspace->dir,
+			       .archive = archive,
+			       .root = workspace->path,
+			       .excludes = workspace->excludes,
+			       .sandbox_id = record->id,
+			       .baseline = &workspace->baseline,
+			       .blobs = &workspace->blobs,
+			       .size_max = transfer_size_max(record->size),
+			       .suffix = workspace->suffix };
 }
 
 struct scan workspace_scan(struct workspace *workspace, const struct secrets *secrets)
 {
-	return (struct scan){ workspace->dir,	   workspace->path, workspace->excludes,
-			      workspace->includes, secrets,	    &workspace->baseline,
-			      &workspace->blobs };
+	return (struct scan){ .dir = workspace->dir,
+			      .root = workspace->path,
+			      .excludes = workspace->excludes,
+			      .includes = workspace->includes,
+			      .secrets = secrets,
+			      .baseline = &workspace->baseline,
+			      .blobs = &workspace->blobs };
 }
 
 static void add_hash(struct buffer *hashes, struct version version)

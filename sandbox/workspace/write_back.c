@@ -131,8 +131,9 @@ static int put(struct writer *writer, const struct step *step)
 
 	if (holder)
 		return tree_put(host,
-				&(struct archive_entry){
-					{ ARCHIVE_HARD_LINK }, path_of(step), holder },
+				&(struct archive_entry){ .header = { .type = ARCHIVE_HARD_LINK },
+							 .path = path_of(step),
+							 .target = holder },
 				-1);
 	if (blob_to_entry(step->blob, step->next, path_of(step), &entry, target) < 0)
 		return -1;
@@ -423,10 +424,11 @@ int write_back(struct merge *merge, const struct write_options *options, struct 
 	if (moves_refs && checkouts_take_commits(merge, options->changes, e) < 0)
 		return -1;
 
-	scoped(writer_close) struct writer writer = { merge,
-						      options,
-						      JOURNAL_INIT(journals, JOURNAL_WRITE),
-						      JOURNAL_INIT(journals, JOURNAL_HELD),
+	scoped(writer_close) struct writer writer = { .merge = merge,
+						      .options = options,
+						      .journal = JOURNAL_INIT(journals,
+									      JOURNAL_WRITE),
+						      .held = JOURNAL_INIT(journals, JOURNAL_HELD),
 						      .holders = json_object(),
 						      .first_failure = e };
 	write_files(&writer);

@@ -75,7 +75,8 @@ static int upload_pieces(struct transfer *transfer, struct chunk_hash *hash, str
 
 	for (off_t at = 0; (at = lseek(transfer->fd, at, SEEK_DATA)) >= 0; at += PIECE) {
 		at = ALIGN_DOWN(at, (off_t)PIECE);
-		buffer_append(&transfer->list, &(struct piece){ at }, sizeof(struct piece));
+		buffer_append(&transfer->list, &(struct piece){ .offset = at },
+			      sizeof(struct piece));
 	}
 	if (errno != ENXIO)
 		return fail_errno(e, "read it");
@@ -174,7 +175,11 @@ json_t *bundle_upload(int dir, const char *tenant, bool is_frozen, struct err *e
 	const json_int_t began = now_ms();
 	json_auto_t *bundle = json_pack("{sI s[]}", "day", began / DAY_MS, "files");
 
-	if (upload_dir(&(struct upload){ bundle, dir, tenant, is_frozen }, NULL, e) < 0 ||
+	if (upload_dir(&(struct upload){ .bundle = bundle,
+					 .dir = dir,
+					 .tenant = tenant,
+					 .is_frozen = is_frozen },
+		       NULL, e) < 0 ||
 	    (now_ms() - began > UPLOAD_MS_MAX &&
 	     fail(e, "the upload took over 12 hours; try again")))
 		return NULL;
@@ -210,8 +215,9 @@ static int fetch_list(struct transfer *transfer, json_t *file, struct err *e)
 
 static int fetch_content(json_int_t day, json_t *file, int dir, struct err *e)
 {
-	scoped_transfer transfer = { day, openat(dir, text_at(file, "name"),
-						 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) };
+	scoped_transfer transfer = { .day = day,
+				     .fd = openat(dir, text_at(file, "name"),
+						  O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) };
 
 	if (transfer.fd < 0 || ftruncate(transfer.fd, number_at(file, "size")) < 0)
 		return fail_errno(e, "write to the store");
@@ -264,7 +270,7 @@ int bundle_mark(json_t *bundle, json_t *names, struct err *e)
 	size_t i;
 
 	json_array_foreach(json_object_get(bundle, "files"), i, file) {
-		scoped_transfer transfer = { number_at(bundle, "day"), -1 };
+		scoped_transfer transfer = { .day = number_at(bundle, "day"), .fd = -1 };
 
 		if (mark(names, transfer.day, chunk_hash_parse(text_at(file, "list"))) &&
 		    fetch_list(&transfer, file, e) < 0)

@@ -79,7 +79,12 @@ static int reply_with_page(struct call *call, struct census *census)
 int census_list(struct call *call, struct err *e)
 {
 	json_auto_t *silent = json_array(), *nodes = roster_all(silent), *found = json_object();
-	struct census census = { call, nodes, { 0 }, PTHREAD_MUTEX_INITIALIZER, found, silent };
+	struct census census = { .call = call,
+				 .nodes = nodes,
+				 .page = { 0 },
+				 .lock = PTHREAD_MUTEX_INITIALIZER,
+				 .found = found,
+				 .silent = silent };
 
 	if (!json_array_size(nodes)) {
 		json_auto_t *any = roster_choose("", NULL, e);

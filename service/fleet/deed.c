@@ -35,7 +35,7 @@ static int load_title(struct title *title, const struct box *box, struct err *e)
 	json_auto_t *json = store_read_description(box->sandbox.record.dir, DEED_FILE,
 						   DEED_FILE_VERSION, "wick rm", e);
 
-	*title = (struct title){ box->id, .is_offered = flag_at(json, "is_offered", true) };
+	*title = (struct title){ .id = box->id, .is_offered = flag_at(json, "is_offered", true) };
 	*stpncpy(title->term, text_at(json, "term"), ID_SIZE - 1) = '\0';
 	return json ? 0 : wrap(e, "open sandbox '%s'", box->id);
 }
@@ -129,7 +129,7 @@ static int open_title(struct title *title, const struct box *box, struct err *e)
 {
 	if (deed_may_exist(box))
 		return load_title(title, box, e);
-	*title = (struct title){ box->id };
+	*title = (struct title){ .id = box->id };
 	random_id(title->term);
 	return save_title(title, false, box->sandbox.record.dir, e);
 }
@@ -197,7 +197,7 @@ json_t *deed_take(const char *id, int dir, struct err *e)
 {
 	scoped_document deed = document_at(DEEDS "%s", id);
 	json_auto_t *before = document_read(&deed, e) < 0 ? NULL : json_incref(deed.json);
-	struct title title = { id, .changes = before };
+	struct title title = { .id = id, .changes = before };
 	struct err ignored; /* a mark too many is cleared when it is found */
 
 	random_id(title.term);

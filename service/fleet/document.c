@@ -19,7 +19,7 @@ struct document document_at(const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	const struct document document = { xvasprintf(format, args) };
+	const struct document document = { .key = xvasprintf(format, args) };
 	va_end(args);
 	return document;
 }
@@ -141,7 +141,9 @@ static int read_one(void *context, size_t index, struct err *e)
 json_t *documents_read(const char *prefix, struct err *e)
 {
 	json_auto_t *names = bucket_list(prefix, e), *all = json_object();
-	struct reading reading = { prefix, names, all, PTHREAD_MUTEX_INITIALIZER };
+	struct reading reading = {
+		.prefix = prefix, .names = names, .all = all, .lock = PTHREAD_MUTEX_INITIALIZER
+	};
 
 	if (!names || in_parallel(json_array_size(names), READERS, read_one, &reading, e) < 0)
 		return NULL;

@@ -59,7 +59,7 @@ struct mirror {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list mirrors = { &mirrors, &mirrors }; /* which only grows */
+static struct list mirrors = { .next = &mirrors, .prev = &mirrors }; /* which only grows */
 
 static struct mirror *find_mirror(const char *tenant, uint64_t *exchanges)
 {
@@ -72,8 +72,8 @@ static struct mirror *find_mirror(const char *tenant, uint64_t *exchanges)
 
 	struct mirror *mirror = xzalloc(sizeof(*mirror));
 	*mirror = (struct mirror){ .tenant = xstrdup(tenant),
-				   PTHREAD_MUTEX_INITIALIZER,
-				   document_at(TENANTS "%s", tenant) };
+				   .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .document = document_at(TENANTS "%s", tenant) };
 	list_append(&mirrors, &mirror->in_all);
 	*exchanges = 0;
 	return mirror;
@@ -242,8 +242,8 @@ static int exchange(struct mirror *mirror, struct news *news, struct err *e)
 	if (!json_equal(ours, merged) &&
 	    database_end(database_begin(e) ?: import_rows(ours, merged, e), e) < 0)
 		return -1;
-	*news = (struct news){ table_differs(ours, merged, "secrets"),
-			       table_differs(ours, merged, "builds") };
+	*news = (struct news){ .of_secrets = table_differs(ours, merged, "secrets"),
+			       .of_builds = table_differs(ours, merged, "builds") };
 	json_incref(json_incref(merged));
 	json_decref(mirror->base);
 	json_decref(mirror->ours);

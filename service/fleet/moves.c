@@ -141,7 +141,9 @@ bool moves_evacuate(int signal_fd, uint64_t deadline)
 	failed = failed ?: json_object();
 	roster_await();
 
-	struct evacuation evacuation = { { signal_fd, POLLIN }, deadline, failed };
+	struct evacuation evacuation = { .signal = { signal_fd, POLLIN },
+					 .deadline = deadline,
+					 .failed = failed };
 	while ((evacuate_all(&evacuation, true) || evacuate_all(&evacuation, false)) &&
 	       !is_cut_short(&evacuation, USE_POLL_MS))
 		continue;
@@ -197,7 +199,7 @@ static int rescue_one(void *context, size_t index, struct err *e)
 static int rescue_from(const char *tag, json_t *addresses, struct err *e)
 {
 	json_auto_t *ids = deed_list_marks(tag, e);
-	struct rescue rescue = { tag, ids, addresses };
+	struct rescue rescue = { .tag = tag, .ids = ids, .addresses = addresses };
 
 	if (!ids || in_parallel(json_array_size(ids), MOVERS, rescue_one, &rescue, e) < 0)
 		return -1;

@@ -17,7 +17,7 @@ struct idle {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list idles = { &idles, &idles }; /* oldest first */
+static struct list idles = { .next = &idles, .prev = &idles }; /* oldest first */
 static size_t idle_count;
 
 static struct link take_out(struct idle *idle)
@@ -82,8 +82,8 @@ void peer_end(struct passage *passage, json_t *node)
 		struct idle *idle = xzalloc(sizeof(*idle));
 
 		*idle = (struct idle){ .address = xstrdup(text_at(node, "address")),
-				       link_take(&passage->link),
-				       monotonic_ns() };
+				       .link = link_take(&passage->link),
+				       .since = monotonic_ns() };
 		list_append(&idles, &idle->in_all);
 		idle_count++;
 	}

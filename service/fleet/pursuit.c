@@ -187,7 +187,8 @@ static int consult_deed(struct pursuit *pursuit, int outcome, struct err *e)
 int pursue(struct call *call, struct err *e)
 {
 	const struct relay *relay = call->state;
-	scoped(pursuit_free) struct pursuit pursuit = { call, relay->sandbox,
+	scoped(pursuit_free) struct pursuit pursuit = { .call = call,
+							.id = relay->sandbox,
 							.spent = json_object() };
 	struct err later;
 

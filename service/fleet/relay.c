@@ -21,7 +21,7 @@ struct relay *relay_begin(struct call *call, bool is_streamed)
 {
 	struct relay *relay = call->state = xzalloc(sizeof(*relay));
 
-	*relay = (struct relay){ PASSAGE_INIT, .is_streamed = is_streamed };
+	*relay = (struct relay){ .passage = PASSAGE_INIT, .is_streamed = is_streamed };
 	call->free_state = relay_free;
 	return relay;
 }

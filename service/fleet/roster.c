@@ -165,15 +165,18 @@ static struct choice judge(json_t *node, const char *template, const char *subje
 	char chance[ID_SIZE];
 
 	if (subject)
-		return (struct choice){ node, 0, roster_draw(subject, text_at(node, "tag")) };
+		return (struct choice){ .node = node,
+					.rank = 0,
+					.score = roster_draw(subject, text_at(node, "tag")) };
 	random_id(chance);
 
 	/* With this score, a node comes first in proportion to its weight. */
-	return (struct choice){ node,
-				2 * (number_at(json_object_get(node, "warm"), template) > 0) +
-					flag_at(node, "is_ready", false),
-				log(roster_draw(chance, "")) /
-					(double)(number_at(node, "free_mib") + 1) };
+	return (struct choice){
+		.node = node,
+		.rank = 2 * (number_at(json_object_get(node, "warm"), template) > 0) +
+			flag_at(node, "is_ready", false),
+		.score = log(roster_draw(chance, "")) / (double)(number_at(node, "free_mib") + 1)
+	};
 }
 
 static int compare_choices(const void *first, const void *second)

@@ -12,13 +12,23 @@
 static const struct {
 	const char *method, *verb, *permission;
 } actions[] = {
-	[S3_READ] = { "GET", "read",
-		      "s3:GetObject on its objects, and s3:ListBucket on the bucket" },
-	[S3_FIND] = { "HEAD", "find",
-		      "s3:GetObject on its objects, and s3:ListBucket on the bucket" },
-	[S3_WRITE] = { "PUT", "write", "s3:PutObject on its objects" },
-	[S3_REMOVE] = { "DELETE", "remove", "s3:DeleteObject on its objects" },
-	[S3_LIST] = { "GET", "list", "s3:ListBucket on the bucket" },
+	[S3_READ] = { .method = "GET",
+		      .verb = "read",
+		      .permission =
+			      "s3:GetObject on its objects, and s3:ListBucket on the bucket" },
+	[S3_FIND] = { .method = "HEAD",
+		      .verb = "find",
+		      .permission =
+			      "s3:GetObject on its objects, and s3:ListBucket on the bucket" },
+	[S3_WRITE] = { .method = "PUT",
+		       .verb = "write",
+		       .permission = "s3:PutObject on its objects" },
+	[S3_REMOVE] = { .method = "DELETE",
+			.verb = "remove",
+			.permission = "s3:DeleteObject on its objects" },
+	[S3_LIST] = { .method = "GET",
+		      .verb = "list",
+		      .permission = "s3:ListBucket on the bucket" },
 };
 
 static char *url, *region;

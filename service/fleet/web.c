@@ -82,7 +82,7 @@ static json_t *collect_headers(CURL *curl)
 
 int web_ask(const struct web_request *request, struct web_answer *answer, struct err *e)
 {
-	struct intake intake = { &answer->body, request->answer_max };
+	struct intake intake = { .to = &answer->body, .max = request->answer_max };
 	struct curl_slist *headers = NULL;
 	char cause[CURL_ERROR_SIZE] = "";
 	CURL *curl = take_handle();

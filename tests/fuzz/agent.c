@@ -28,15 +28,16 @@ static void compose(struct input *in, enum step step, struct channel *out)
 	const uint32_t type = step == RAW ? 0 : take_u8(in) % 32;
 
 	if (step == MARK) {
-		struct stream_mark mark = { take_u8(in) % 4 };
+		struct stream_mark mark = { .stream = take_u8(in) % 4 };
 
 		mark.is_last = take_u8(in) & 1;
 		mark.position = take_number(in);
 
 		const size_t len = take_number(in) % sizeof(filler);
 		channel_send(out, type, &mark, sizeof(mark),
-			     &(struct iov_cursor){ &(struct iovec){ (void *)filler, len }, 1,
-						   len });
+			     &(struct iov_cursor){ .iov = &(struct iovec){ (void *)filler, len },
+						   .count = 1,
+						   .len = len });
 		return;
 	}
 
@@ -88,7 +89,7 @@ static bool take_step(struct input *in)
 
 void fuzz_one(struct input *in)
 {
-	const struct command_spec command = { (char *[]){ "true", NULL }, .id = 1 };
+	const struct command_spec command = { .argv = (char *[]){ "true", NULL }, .id = 1 };
 
 	require_ok(
 		agent_connection_init(&link_, &command, (struct agent_window){ 0 }, &last_error));

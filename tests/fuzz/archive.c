@@ -28,14 +28,14 @@ static char *take_path(struct input *in)
 /* Sound entries, in which a byte may then be spoiled. */
 static void compose(struct input *in, struct buffer *archive)
 {
-	const struct archive_header root = { ARCHIVE_DIR, .mode = 0755, .path_len = 1 };
+	const struct archive_header root = { .type = ARCHIVE_DIR, .mode = 0755, .path_len = 1 };
 	const uint64_t spoiled = take_number(in);
 	const uint8_t flip = take_u8(in);
 
 	buffer_append(archive, &root, sizeof(root));
 	buffer_append_u8(archive, '.');
 	while (in->len) {
-		struct archive_header header = { 1 + take_u8(in) % ARCHIVE_UNCHANGED };
+		struct archive_header header = { .type = 1 + take_u8(in) % ARCHIVE_UNCHANGED };
 		const bool is_link = header.type == ARCHIVE_SYMLINK ||
 				     header.type == ARCHIVE_HARD_LINK;
 
@@ -50,7 +50,7 @@ static void compose(struct input *in, struct buffer *archive)
 		buffer_append(archive, &header, sizeof(header));
 		buffer_printf(archive, "%s%s", path, rest);
 	}
-	buffer_append(archive, &(struct archive_header){ ARCHIVE_END }, sizeof(root));
+	buffer_append(archive, &(struct archive_header){ .type = ARCHIVE_END }, sizeof(root));
 	archive->bytes[spoiled % archive->len] ^= flip;
 }
 
@@ -73,7 +73,7 @@ static void plant(int top)
 {
 	static const char *const files[] = { "here/a", "here/dir/a", "here/.git/HEAD" };
 	scoped_tree tree = TREE_INIT(top, -1, -1);
-	struct archive_entry entry = { { ARCHIVE_FILE, .mode = 0700 } };
+	struct archive_entry entry = { .header = { .type = ARCHIVE_FILE, .mode = 0700 } };
 
 	for (size_t i = 0; i < ARRAY_SIZE(files) + ARRAY_SIZE(guarded); i++) {
 		entry.path = i < ARRAY_SIZE(files) ? files[i] : guarded[i - ARRAY_SIZE(files)];
@@ -111,7 +111,9 @@ WRAP(int, git_read, const struct repository *repository, struct git_call call,
 
 static void note_sent(void *baseline, const char *path, const struct stat *st, uint64_t hash)
 {
-	const struct version version = { version_type_of(st), st->st_mode & ACCESSPERMS, hash };
+	const struct version version = { .type = version_type_of(st),
+					 .mode = st->st_mode & ACCESSPERMS,
+					 .hash = hash };
 
 	file_agree(baseline_get(baseline, path), version, 0);
 }
@@ -122,9 +124,16 @@ static void merge(int top, const char *root, int archive)
 	scoped_fd here = openat(top, "here", O_RDONLY);
 	scoped_fd sink = file_holding("", 0);
 	scoped_baseline baseline = { 0 };
-	scoped_blobs blobs = { -1 };
+	scoped_blobs blobs = { .dir = -1 };
 	scoped_changes changes = { 0 };
-	scoped_merge merge = { here, archive, root, "", "s", &baseline, &blobs, GiB };
+	scoped_merge merge = { .dir = here,
+			       .archive = archive,
+			       .root = root,
+			       .excludes = "",
+			       .sandbox_id = "s",
+			       .baseline = &baseline,
+			       .blobs = &blobs,
+			       .size_max = GiB };
 
 	require(here >= 0);
 	require_ok(archive_pack(here, ".", sink,

@@ -67,7 +67,7 @@ SSL *tls_reach(const struct host *host, struct err *e)
 /* Read again, each request is for our host, and within the rule. */
 static void check_requests(struct buffer *sent, uint64_t count)
 {
-	const struct host host = { NAME };
+	const struct host host = { .name = NAME };
 	struct http_message request = { 0 };
 
 	for (; count; count--) {
@@ -91,10 +91,14 @@ static void check_requests(struct buffer *sent, uint64_t count)
 /* Each part's first byte says who sends it. */
 static void fuzz_exchange(struct input *in)
 {
-	const struct target target = { { NAME }, 443 };
-	struct exchange exchange = { &policy, &target, &secrets, 1, true };
+	const struct target target = { .host = { .name = NAME }, .port = 443 };
+	struct exchange exchange = { .policy = &policy,
+				     .target = &target,
+				     .secrets = &secrets,
+				     .filled_in = 1,
+				     .checks_host = true };
 	scoped_buffer from_guest = { 0 }, from_server = { 0 }, to_guest = { 0 }, to_server = { 0 };
-	struct refusal refusal = { NOT_REFUSED };
+	struct refusal refusal = { .outcome = NOT_REFUSED };
 
 	exchange_begin(&exchange);
 	while (in->len) {
@@ -161,9 +165,14 @@ static void act(struct tunnel *tunnel, struct input part, int *guest_fd)
 
 static void fuzz_tunnel(struct input *in)
 {
-	struct tunnel tunnel = { &policy, &secrets, .outside.wire.socket.fd = -1,
+	struct tunnel tunnel = { .policy = &policy,
+				 .secrets = &secrets,
+				 .outside.wire.socket.fd = -1,
 				 .dial.socket.fd = -1 };
-	const struct agent_opening opening = { AGENT_VERSION, AGENT_CONNECT, take_u8(in), NAME };
+	const struct agent_opening opening = { .version = AGENT_VERSION,
+					       .purpose = AGENT_CONNECT,
+					       .port = take_u8(in),
+					       .host = NAME };
 	int ends[2];
 
 	require_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));

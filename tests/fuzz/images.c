@@ -73,7 +73,10 @@ static int transfer(struct disk *disk, void *bytes, uint64_t sector, uint64_t co
 {
 	struct iovec iov = { bytes, count * SECTOR_SIZE };
 
-	return disk_run_job(disk, &(struct disk_job){ { &iov, 1, iov.iov_len }, sector, writes });
+	return disk_run_job(disk, &(struct disk_job){
+					  .data = { .iov = &iov, .count = 1, .len = iov.iov_len },
+					  .sector = sector,
+					  .writes = writes });
 }
 
 /* The base is full of ones, and the layer of zeros. */
@@ -95,10 +98,12 @@ static int open_on_base(struct disk *disk, int layer_fd, bool is_read_only)
 	static uint8_t ones[SECTORS * SECTOR_SIZE];
 	scoped_fd base_fd = file_holding(memset(ones, 1, sizeof(ones)), sizeof(ones));
 	const struct drive_config config = { .path_on_host = "fd:0",
-					     .layers = { (char *[]){ "fd:1" }, 1 },
+					     .layers = { .items = (char *[]){ "fd:1" },
+							 .count = 1 },
 					     .is_read_only = is_read_only };
 
-	return disk_open(disk, &config, &(struct passed_fds){ { base_fd, layer_fd }, 2 },
+	return disk_open(disk, &config,
+			 &(struct passed_fds){ .fds = { base_fd, layer_fd }, .count = 2 },
 			 &last_error);
 }
 

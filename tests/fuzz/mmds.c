@@ -60,9 +60,11 @@ static void send_frame(uint8_t *frame, size_t len)
 
 	memcpy(head, frame, head_len);
 
-	const bool taken = mmds_port_from_guest(rig.port, head,
-						&(struct iov_cursor){ &(struct iovec){ rest, more },
-								      more != 0, more });
+	const bool taken =
+		mmds_port_from_guest(rig.port, head,
+				     &(struct iov_cursor){ .iov = &(struct iovec){ rest, more },
+							   .count = more != 0,
+							   .len = more });
 	require(taken || rig.has_spoiled);
 }
 
@@ -212,7 +214,7 @@ static void act(unsigned step, struct client *c, struct input *in)
 	} else if (step == PAD) {
 		const size_t len = take_number(in) % sizeof(padding);
 
-		send_text(c, (struct input){ memset(padding, 'a', len), len });
+		send_text(c, (struct input){ .at = memset(padding, 'a', len), .len = len });
 	} else if (step == ACKNOWLEDGE) {
 		c->window = take_number(in);
 		send_segment(c, TH_ACK, NULL, 0, 0);
@@ -236,7 +238,7 @@ static void act(unsigned step, struct client *c, struct input *in)
 		}
 	} else {
 		for (; c < rig.clients + CLIENTS; c++)
-			open_connection(c, &(struct input){ in->at, 0 });
+			open_connection(c, &(struct input){ .at = in->at, .len = 0 });
 	}
 }
 

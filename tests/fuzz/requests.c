@@ -178,7 +178,7 @@ static void use_config(const struct vm_config *config)
 			strlen((char *)cmdline.bytes) == cmdline.len - 1);
 	/* A template that passed the check can fail only for what the host lacks. */
 	if (config->cpu && cpu_template_apply(config->cpu, -1, &cpuid, &msrs, &last_error) < 0)
-		require(last_error.kind == ERR_INCOMPATIBLE);
+		require(last_error.code == ERR_INCOMPATIBLE);
 	for (size_t i = 0; config->mmds && i < config->mmds->network_interfaces.count; i++)
 		require(config_mmds_address(config,
 					    ((char **)config->mmds->network_interfaces.items)[i]));

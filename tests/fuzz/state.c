@@ -88,7 +88,7 @@ static void load_devices(struct visitor *v, const struct vm_config *config, stru
 	ports_begin();
 	ports_visit(v);
 	if (!v->failed)
-		ports_run((struct input){ script.at, min_u64(script.len, 32) });
+		ports_run((struct input){ .at = script.at, .len = min_u64(script.len, 32) });
 	ports_end();
 	for (enum device_kind kind = 0; kind < DEVICE_KINDS; kind++) {
 		for (size_t i = 0; !v->failed && i < config_count(config, kind); i++) {
@@ -135,16 +135,17 @@ static void save_specimen(struct visitor *v, const struct specimen *specimen)
 				      .page_size = PAGE,
 				      .is_diff = true,
 				      .pages = (uint8_t[32]){ 0, 0xff, 6 } };
-	struct vm_config config = { .machine = &(struct machine_config){ 1, 1 },
-				    .boot = &(struct boot_source){ "a" } };
+	struct vm_config config = { .machine = &(struct machine_config){ .vcpu_count = 1,
+									 .mem_size_mib = 1 },
+				    .boot = &(struct boot_source){ .kernel_image_path = "a" } };
 
 	config_borrow_devices(&config, specimen->kind, (void *)specimen->config, 1);
 	memory_info_visit(v, &memory);
 	snapshot_visit_config(v, &config);
 	ports_begin();
 	ports_run((struct input){
-		(uint8_t[]){ UART_TYPE, 64, KEYS_PRESS, 0, PIT_WRITE, 0, 9, PIT_WRITE, 0, 9 },
-		10 });
+		.at = (uint8_t[]){ UART_TYPE, 64, KEYS_PRESS, 0, PIT_WRITE, 0, 9, PIT_WRITE, 0, 9 },
+		.len = 10 });
 	ports_visit(v);
 	ports_end();
 	session_begin(specimen->kind, specimen->config);

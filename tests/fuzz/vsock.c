@@ -15,7 +15,7 @@ void fuzz_one(struct input *in)
 	static const struct vsock_config config = { .guest_cid = 3 };
 
 	session_begin(DEVICE_VSOCK, &config);
-	session_run((struct input){ start, sizeof(start) }, false);
+	session_run((struct input){ .at = start, .len = sizeof(start) }, false);
 	session_run(*in, false);
 	session_end();
 }

@@ -31,7 +31,7 @@ WRAP(int, sandbox_create, struct sandbox *sandbox, const struct sandbox_spec *sp
 		.dir = openat(shelf, spec->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
 		.json = json_pack("{sO}", "workspace", spec->workspace),
 		.identity = store_random(),
-		.size = { 1, 256, 1024 },
+		.size = { .cpus = 1, .memory_mib = 256, .disk_mib = 1024 },
 		.layers.count = 1,
 	};
 	(void)snprintf(record->id, sizeof(record->id), "%s", spec->name);

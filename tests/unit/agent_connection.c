@@ -12,7 +12,7 @@ static int listener, agent_fd;
 
 static void setup(void)
 {
-	const struct command_spec command = { (char *[]){ "echo", "hi", NULL } };
+	const struct command_spec command = { .argv = (char *[]){ "echo", "hi", NULL } };
 
 	listener = unix_listen("v", &last_error);
 	assert_ok(agent_connection_init(&host, &command, (struct agent_window){ 0 }, &last_error));
@@ -35,7 +35,9 @@ static int tell_output(uint32_t stream, uint64_t position, bool is_last, const c
 {
 	scoped_buffer body = { 0 };
 
-	buffer_append(&body, &(struct stream_mark){ stream, is_last, position },
+	buffer_append(&body,
+		      &(struct stream_mark){
+			      .stream = stream, .is_last = is_last, .position = position },
 		      sizeof(struct stream_mark));
 	buffer_append(&body, text, strlen(text));
 	return tell(MESSAGE_STREAM_DATA, body.bytes, body.len);
@@ -208,7 +210,8 @@ START_TEST(endless_greeting_is_a_breach)
 
 START_TEST(huge_message_is_a_breach_before_it_arrives)
 {
-	const struct message_header header = { MESSAGE_STREAM_DATA, AGENT_REPLY_MAX + 1 };
+	const struct message_header header = { .type = MESSAGE_STREAM_DATA,
+					       .len = AGENT_REPLY_MAX + 1 };
 
 	advance_to(LINK_UP);
 	ck_assert_int_eq(write_all(agent_fd, &header, sizeof(header)), 0);

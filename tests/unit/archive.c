@@ -15,8 +15,8 @@ static int pack(const char *path, int *archive)
 	*archive = open("parcel", O_RDWR | O_CREAT | O_TRUNC, 0600);
 	ck_assert_int_ge(*archive, 0);
 
-	const int result = archive_pack(AT_FDCWD, path, *archive, &(struct pack_options){ GiB },
-					&last_error);
+	const int result = archive_pack(AT_FDCWD, path, *archive,
+					&(struct pack_options){ .size_max = GiB }, &last_error);
 	lseek(*archive, 0, SEEK_SET);
 	return result;
 }

@@ -175,7 +175,9 @@ START_TEST(malformed_requests_are_answered)
 
 START_TEST(request_without_status_stops_the_device)
 {
-	driver_submit(&driver, 0, &(struct part){ header(VIRTIO_BLK_T_OUT, 0, 512), HEADER + 512 },
+	driver_submit(&driver, 0,
+		      &(struct part){ .bytes = header(VIRTIO_BLK_T_OUT, 0, 512),
+				      .len = HEADER + 512 },
 		      1);
 	board_settle();
 	ck_assert_uint_eq(driver_read(&driver, VIRTIO_MMIO_STATUS),

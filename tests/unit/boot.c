@@ -8,7 +8,9 @@
 static struct machine_config machine = { .vcpu_count = 1, .mem_size_mib = 128 };
 static struct boot_source boot = { .kernel_image_path = "k" };
 static struct drive_config drives[VIRTIO_DEVICES_MAX];
-static struct vm_config config = { .machine = &machine, .boot = &boot, .drives = { drives } };
+static struct vm_config config = { .machine = &machine,
+				   .boot = &boot,
+				   .drives = { .items = drives } };
 
 static void expect_cmdline(char *args, const char *expected)
 {

@@ -35,7 +35,8 @@ void card_plug(const struct net_config *config)
 	card.wire = pair[1];
 	card.offloads = ~0UL;
 	driver_plug(&card.driver,
-		    net_create(&named, &(struct passed_fds){ { pair[0] }, 1 }, NULL, &last_error));
+		    net_create(&named, &(struct passed_fds){ .fds = { pair[0] }, .count = 1 }, NULL,
+			       &last_error));
 	close(pair[0]);
 }
 
@@ -47,7 +48,7 @@ void card_unplug(void)
 
 void card_post_buffer(uint32_t len)
 {
-	const struct part part = { board_alloc(len), len, true };
+	const struct part part = { .bytes = board_alloc(len), .len = len, .is_writable = true };
 
 	card.buffers[driver_submit(&card.driver, RX, &part, 1)] = part.bytes;
 }

@@ -29,7 +29,9 @@ static void transfer(bool writes, uint8_t *bytes, uint64_t sector, uint64_t coun
 {
 	const size_t len = count * SECTOR_SIZE, cut = 1 + random_below(len - 1);
 	struct iovec iov[] = { { bytes, cut }, { bytes + cut, len - cut } };
-	struct disk_job job = { .data = { iov, 2, len }, .sector = sector, .writes = writes };
+	struct disk_job job = { .data = { .iov = iov, .count = 2, .len = len },
+				.sector = sector,
+				.writes = writes };
 
 	ck_assert_int_eq(disk_run_job(&disk, &job), 0);
 }
@@ -152,7 +154,7 @@ START_TEST(durable_layer_shows_new_sectors_only_once_they_are_synced)
 	char *layers[] = { "a" };
 	const struct drive_config config = { .path_on_host = "base",
 					     .cache_type = CACHE_WRITEBACK,
-					     .layers = { layers, 1 } };
+					     .layers = { .items = layers, .count = 1 } };
 
 	assert_ok(disk_open(&disk, &config, NULL, &last_error));
 	write_range(0, 3);

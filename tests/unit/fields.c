@@ -16,20 +16,21 @@ struct outer {
 };
 
 static const struct schema inner_schema = {
-	sizeof(struct inner),
-	FIELDS(FIELD(inner, name, FIELD_STRING, .required = true, .max = 8)),
+	.size = sizeof(struct inner),
+	.fields = FIELDS(FIELD(inner, name, FIELD_STRING, .required = true, .max = 8)),
 	.ignores_unknown = true,
 };
 
 static const struct schema outer_schema = {
-	sizeof(struct outer),
-	FIELDS(FIELD(outer, number, FIELD_U32, .min = 1, .max = 9), FIELD(outer, flag, FIELD_BOOL),
-	       FIELD(outer, hidden, FIELD_BOOL, .unprinted = true),
-	       FIELD(outer, text, FIELD_STRING, .nullable = true, .max = 3),
-	       FIELD(outer, colour, FIELD_ENUM, .names = NAMES("Red", "Green")),
-	       FIELD(outer, child, FIELD_OBJECT, .schema = &inner_schema),
-	       FIELD(outer, children, FIELD_LIST, .max = 2, .schema = &inner_schema),
-	       FIELD(outer, paths, FIELD_STRINGS, .max = 2), UNSUPPORTED_FIELD("old")),
+	.size = sizeof(struct outer),
+	.fields = FIELDS(FIELD(outer, number, FIELD_U32, .min = 1, .max = 9),
+			 FIELD(outer, flag, FIELD_BOOL),
+			 FIELD(outer, hidden, FIELD_BOOL, .unprinted = true),
+			 FIELD(outer, text, FIELD_STRING, .nullable = true, .max = 3),
+			 FIELD(outer, colour, FIELD_ENUM, .names = NAMES("Red", "Green")),
+			 FIELD(outer, child, FIELD_OBJECT, .schema = &inner_schema),
+			 FIELD(outer, children, FIELD_LIST, .max = 2, .schema = &inner_schema),
+			 FIELD(outer, paths, FIELD_STRINGS, .max = 2), UNSUPPORTED_FIELD("old")),
 };
 
 static void swap_quotes(char *text, char from, char to)

@@ -10,7 +10,7 @@ static struct iov_cursor scattered(void)
 	pieces[0] = (struct iovec){ bytes, 3 };
 	pieces[1] = (struct iovec){ bytes + 4, 1 };
 	pieces[2] = (struct iovec){ bytes + 6, 4 };
-	return (struct iov_cursor){ pieces, 3, 8 };
+	return (struct iov_cursor){ .iov = pieces, .count = 3, .len = 8 };
 }
 
 static void expect_content(struct iov_cursor cursor, const char *text, size_t len)
@@ -71,7 +71,9 @@ START_TEST(many_pieces_are_written_in_order)
 	scoped_fd fd = open("f", O_RDWR | O_CREAT, 0600);
 	uint8_t content[250][3];
 	struct iovec many[ARRAY_SIZE(content)];
-	struct iov_cursor cursor = { many, ARRAY_SIZE(many), sizeof(content) };
+	struct iov_cursor cursor = { .iov = many,
+				     .count = ARRAY_SIZE(many),
+				     .len = sizeof(content) };
 
 	random_fill(content, sizeof(content));
 	for (size_t i = 0; i < ARRAY_SIZE(many); i++)

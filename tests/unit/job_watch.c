@@ -61,7 +61,9 @@ static void say_hello(uint32_t len)
 		loop_turn(&loop, -1);
 	agent = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	put_text(agent, "OK 1\n");
-	tell(AGENT_HELLO, &(struct agent_hello){ AGENT_VERSION, AGENT_REPORTS_JOB_ENDS }, len);
+	tell(AGENT_HELLO,
+	     &(struct agent_hello){ .version = AGENT_VERSION, .features = AGENT_REPORTS_JOB_ENDS },
+	     len);
 }
 
 /* Lets the keeper call and ask. */

@@ -5,7 +5,10 @@ static struct bucket make(uint64_t size, uint64_t burst, uint64_t refill_ms)
 {
 	struct bucket bucket;
 
-	bucket_set(&bucket, &(struct bucket_config){ size, burst, refill_ms }, 0);
+	bucket_set(&bucket,
+		   &(struct bucket_config){
+			   .size = size, .one_time_burst = burst, .refill_time = refill_ms },
+		   0);
 	return bucket;
 }
 

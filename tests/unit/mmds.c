@@ -208,7 +208,8 @@ START_TEST(each_frame_leaves_others_a_turn)
 	memcpy((char *)frame + NET_HEADER, &syn, HEADERS);
 	board_settle();
 	for (int i = 0; i < 3; i++)
-		driver_submit(&card.driver, TX, &(struct part){ frame, NET_HEADER + HEADERS }, 1);
+		driver_submit(&card.driver, TX,
+			      &(struct part){ .bytes = frame, .len = NET_HEADER + HEADERS }, 1);
 	loop_turn(&board.io_loop, 0);
 	ck_assert_uint_eq(card.driver.queues[TX].ring.used->idx, 1);
 	board_settle();

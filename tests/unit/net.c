@@ -68,8 +68,8 @@ START_TEST(short_and_huge_frames_are_dropped)
 	uint8_t *bytes = board_alloc(MiB);
 
 	for (uint32_t len = 0; len < NET_HEADER; len++)
-		driver_submit(&card.driver, TX, &(struct part){ bytes, len }, 1);
-	driver_submit(&card.driver, TX, &(struct part){ bytes, MiB }, 1);
+		driver_submit(&card.driver, TX, &(struct part){ .bytes = bytes, .len = len }, 1);
+	driver_submit(&card.driver, TX, &(struct part){ .bytes = bytes, .len = MiB }, 1);
 	board_settle();
 	ck_assert_uint_eq(card.driver.queues[TX].ring.used->idx, NET_HEADER + 1);
 	expect_silence(card.wire);
@@ -108,8 +108,8 @@ START_TEST(full_wire_and_empty_ring_resume_with_buffers)
 	int waiting = 0;
 
 	if (_i)
-		restore(&(struct net_config){
-			.rx_rate_limiter = &(struct limiter_config){ 0, &slow } });
+		restore(&(struct net_config){ .rx_rate_limiter = &(struct limiter_config){
+						      .bandwidth = 0, .ops = &slow } });
 	while (waiting < 200 && arrive(waiting))
 		waiting++;
 	board_settle();
@@ -147,8 +147,8 @@ START_TEST(offloads_follow_the_driver_before_and_after_a_restore)
 START_TEST(queues_and_limiter_survive_a_round_trip)
 {
 	struct bucket_config two = { .size = 2, .refill_time = BIT(40) };
-	const struct net_config limited = { .rx_rate_limiter = &(struct limiter_config){ 0,
-											 &two } };
+	const struct net_config limited = { .rx_rate_limiter = &(struct limiter_config){
+						    .bandwidth = 0, .ops = &two } };
 	size_t len;
 
 	card_unplug();

@@ -25,10 +25,11 @@ static void expect_refusal(struct network_spec spec, const char *words)
 
 START_TEST(a_preset_gives_its_options_to_each_host)
 {
-	json_auto_t *apt = network_make(&(struct network_spec){ LIST("apt") }, &last_error);
+	json_auto_t *apt = network_make(&(struct network_spec){ .allow = LIST("apt") },
+					&last_error);
 
 	expect_list(
-		(struct network_spec){ LIST(" PyPI method=GET", "npm.") }, "allow",
+		(struct network_spec){ .allow = LIST(" PyPI method=GET", "npm.") }, "allow",
 		"[\"pypi.org:443 method=GET\",\"files.pythonhosted.org:443 method=GET\",\"npm.\"]");
 	ck_assert_str_eq(json_string_value(json_array_get(json_object_get(apt, "allow"), 0)),
 			 "deb.debian.org:80,443");
@@ -36,13 +37,16 @@ START_TEST(a_preset_gives_its_options_to_each_host)
 
 START_TEST(a_secret_allows_its_host_and_widens_no_rule)
 {
-	expect_list((struct network_spec){ NULL, LIST("KEY@a.test", "KEY@*.b.test:1", "KEY@::1") },
+	expect_list((struct network_spec){ .allow = NULL,
+					   .secrets = LIST("KEY@a.test", "KEY@*.b.test:1",
+							   "KEY@::1") },
 		    "allow", "[\"a.test:443\",\"*.b.test:1\",\"[::1]:443\"]");
-	expect_list((struct network_spec){ LIST("*.test count=1"),
-					   LIST("KEY@a.test", "KEY@*.b.test") },
+	expect_list((struct network_spec){ .allow = LIST("*.test count=1"),
+					   .secrets = LIST("KEY@a.test", "KEY@*.b.test") },
 		    "allow", "[\"*.test count=1\"]");
-	expect_list((struct network_spec){ LIST("*"), LIST("KEY@a.test", "KEY@10.0.0.1") }, "allow",
-		    "[\"*\",\"10.0.0.1:443\"]");
+	expect_list((struct network_spec){ .allow = LIST("*"),
+					   .secrets = LIST("KEY@a.test", "KEY@10.0.0.1") },
+		    "allow", "[\"*\",\"10.0.0.1:443\"]");
 }
 
 START_TEST(ports_are_published_on_loopback_unless_told_otherwise)
@@ -59,7 +63,7 @@ START_TEST(each_list_has_a_limit)
 
 	for (size_t i = 0; i <= RULES_MAX; i++)
 		strings[i] = "a.test";
-	expect_refusal((struct network_spec){ strings }, "over 1024 rules");
+	expect_refusal((struct network_spec){ .allow = strings }, "over 1024 rules");
 	for (size_t i = 0; i <= RULES_MAX; i++)
 		strings[i] = "KEY@a.test";
 	expect_refusal((struct network_spec){ .secrets = strings }, "over 64 secrets");

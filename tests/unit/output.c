@@ -81,7 +81,7 @@ START_TEST(passed_file_is_written_in_place_unless_claimed)
 	file_put("f", "older", 5);
 	scoped_fd fd = open("f", O_RDWR);
 	scoped_fd reader = open("f", O_RDONLY);
-	const struct passed_fds passed = { { fd }, 1 };
+	const struct passed_fds passed = { .fds = { fd }, .count = 1 };
 
 	assert_ok(output_claim_for_reading(reader, &last_error));
 	assert_fails(output_open(&out, "fd:0", &passed, &last_error), "a running VM");
@@ -99,7 +99,7 @@ START_TEST(file_being_written_cannot_be_claimed)
 	scoped_output out = OUTPUT_INIT;
 	scoped_fd fd = open("f", O_RDWR | O_CREAT, 0600);
 
-	write_new(&out, "fd:0", &(struct passed_fds){ { fd }, 1 });
+	write_new(&out, "fd:0", &(struct passed_fds){ .fds = { fd }, .count = 1 });
 	assert_fails(output_claim_for_reading(fd, &last_error), "cannot be locked");
 }
 

@@ -39,7 +39,7 @@ static bool allows(const char *host, uint16_t port)
 
 static bool lets_name_be_at(const char *text)
 {
-	const struct target target = { { "a.test" }, 443 };
+	const struct target target = { .host = { .name = "a.test" }, .port = 443 };
 	struct address address;
 
 	ck_assert(address_parse(&address, text));

@@ -50,13 +50,13 @@ static int64_t ask(unsigned queue, const struct part *parts, size_t count)
 
 static struct virtio_device *create_rng(void)
 {
-	return rng_create(&(struct entropy_config){ &two_requests });
+	return rng_create(&(struct entropy_config){ .rate_limiter = &two_requests });
 }
 
 START_TEST(entropy_is_capped_and_survives_a_round_trip)
 {
 	uint64_t *words = board_alloc(32 * MiB);
-	const struct part all = { words, 32 * MiB, true };
+	const struct part all = { .bytes = words, .len = 32 * MiB, .is_writable = true };
 
 	driver_plug(&driver, create_rng());
 	driver_start(&driver, MODERN | EVENT_IDX);
@@ -72,7 +72,9 @@ START_TEST(entropy_is_capped_and_survives_a_round_trip)
 
 static struct virtio_device *create_pmem(void)
 {
-	const struct pmem_config config = { "p", "file", .rate_limiter = &two_requests };
+	const struct pmem_config config = { .id = "p",
+					    .path_on_host = "file",
+					    .rate_limiter = &two_requests };
 
 	return pmem_create(&config, NULL, NULL, &last_error);
 }
@@ -161,8 +163,9 @@ START_TEST(released_pages_read_as_zero_and_spare_their_neighbours)
 	uint8_t *pages = fill_pages(_i);
 	const uint32_t first = address_of(pages) / PAGE;
 	const uint32_t numbers[] = { first + 2, first + 1, UINT32_MAX, RAM_SIZE / PAGE, first + 7 };
-	const struct part list = { memcpy(board_alloc(sizeof(numbers)), numbers, sizeof(numbers)),
-				   sizeof(numbers) };
+	const struct part list = { .bytes = memcpy(board_alloc(sizeof(numbers)), numbers,
+						   sizeof(numbers)),
+				   .len = sizeof(numbers) };
 
 	start_balloon();
 	for (int round = 0; round < 2; round++) {
@@ -179,7 +182,8 @@ START_TEST(hint_from_an_earlier_run_releases_nothing)
 {
 	uint8_t *pages = fill_pages(false);
 	uint32_t *id = board_alloc(sizeof(*id));
-	const struct part announce = { id, sizeof(*id) }, page = { pages, PAGE, true };
+	const struct part announce = { .bytes = id, .len = sizeof(*id) },
+			  page = { .bytes = pages, .len = PAGE, .is_writable = true };
 
 	start_balloon();
 	balloon_start_hinting(driver.dev, true);

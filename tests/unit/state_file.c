@@ -40,7 +40,13 @@ static int visit_sample(struct state_file *file, bool loading, struct sample *sa
 
 static void save(uint32_t version, uint32_t machine)
 {
-	struct sample sample = { 1, 0x0302, 0x07060504, 0x0f0e0d0c0b0a0908, true, "xyz", 3 };
+	struct sample sample = { .u8 = 1,
+				 .u16 = 0x0302,
+				 .u32 = 0x07060504,
+				 .u64 = 0x0f0e0d0c0b0a0908,
+				 .flag = true,
+				 .blob = "xyz",
+				 .blob_len = 3 };
 	scoped_state_file file = { .version = version, .machine = machine };
 	scoped_fd fd = open("state", O_WRONLY | O_CREAT | O_TRUNC, 0600);
 
@@ -68,7 +74,9 @@ static void expect_refusal(enum err_code kind, const char *words)
 /* The copy has no slack, so that ASan sees a read past its end. */
 static int load_body(const void *bytes, size_t len)
 {
-	scoped_state_file file = { .body = { memcpy(xzalloc(len), bytes, len), len, len } };
+	scoped_state_file file = {
+		.body = { .bytes = memcpy(xzalloc(len), bytes, len), .len = len, .capacity = len }
+	};
 
 	return visit_sample(&file, true, &loaded);
 }

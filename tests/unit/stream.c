@@ -75,7 +75,9 @@ START_TEST(stream_outlives_its_channels)
 
 static bool take(uint64_t position, size_t len, bool is_last)
 {
-	return stream_take_data(&receiver, &(struct stream_mark){ 0, is_last, position },
+	return stream_take_data(&receiver,
+				&(struct stream_mark){
+					.stream = 0, .is_last = is_last, .position = position },
 				&(struct message){ .bytes = data, .len = len });
 }
 

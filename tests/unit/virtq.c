@@ -28,7 +28,10 @@ static void activate(uint64_t features, uint16_t first_index)
 
 static uint16_t complete_one(void)
 {
-	uint16_t head = queue_add(&guest, &(struct part){ board.memory.host + DATA, 4, true }, 1);
+	uint16_t head = queue_add(
+		&guest,
+		&(struct part){ .bytes = board.memory.host + DATA, .len = 4, .is_writable = true },
+		1);
 
 	ck_assert(virtq_pop(&q, &chain));
 	virtq_push(&q, chain.head, 3);

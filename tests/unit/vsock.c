@@ -363,7 +363,8 @@ START_TEST(device_reset_drops_connections)
 
 static void offer_event_buffer(void)
 {
-	driver_submit(&guest.driver, EVENT, &(struct part){ board_alloc(4), 4, true }, 1);
+	driver_submit(&guest.driver, EVENT,
+		      &(struct part){ .bytes = board_alloc(4), .len = 4, .is_writable = true }, 1);
 	board_settle();
 }
 

@@ -57,7 +57,9 @@ void guest_send(uint16_t op, uint32_t flags, const void *payload, uint32_t len)
 bool guest_receive(void)
 {
 	struct driver_queue *q = &guest.driver.queues[RX];
-	const struct part room = { guest.got, sizeof(*guest.got) + RX_PAYLOAD_MAX, true };
+	const struct part room = { .bytes = guest.got,
+				   .len = sizeof(*guest.got) + RX_PAYLOAD_MAX,
+				   .is_writable = true };
 	struct vring_used_elem used;
 
 	if (q->ring.avail->idx == q->next_used)

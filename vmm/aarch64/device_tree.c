@@ -217,7 +217,7 @@ int device_tree_install(const struct machine *machine, const struct loaded_kerne
 			const char *cmdline, struct err *e)
 {
 	scoped_heap void *bytes = xzalloc(TREE_SIZE_MAX);
-	struct tree tree = { bytes, fdt_create(bytes, TREE_SIZE_MAX) };
+	struct tree tree = { .bytes = bytes, .error = fdt_create(bytes, TREE_SIZE_MAX) };
 
 	check(&tree, fdt_finish_reservemap(bytes));
 	begin(&tree, "");

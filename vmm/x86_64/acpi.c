@@ -253,7 +253,7 @@ static uint64_t add_madt(struct tables *tables, unsigned cpus)
 
 void acpi_install(const struct guest_memory *memory, unsigned cpus, unsigned virtio_slots)
 {
-	struct tables tables = { memory, ACPI_TABLES };
+	struct tables tables = { .memory = memory, .next = ACPI_TABLES };
 	struct rsdp rsdp = {
 		.signature = "RSD PTR ", .oem = OEM, .revision = 2, .len = sizeof(rsdp)
 	};

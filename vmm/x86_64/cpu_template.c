@@ -22,38 +22,38 @@ struct cpu_config {
 };
 
 static const struct schema register_schema = {
-	sizeof(struct register_change),
-	FIELDS({ .name = "register",
-		 .offset = offsetof(struct register_change, name),
-		 .kind = FIELD_ENUM,
-		 .required = true,
-		 .names = NAMES("eax", "ebx", "ecx", "edx") },
-	       CPU_TEXT_FIELD(register_change, bitmap)),
+	.size = sizeof(struct register_change),
+	.fields = FIELDS({ .name = "register",
+			   .offset = offsetof(struct register_change, name),
+			   .kind = FIELD_ENUM,
+			   .required = true,
+			   .names = NAMES("eax", "ebx", "ecx", "edx") },
+			 CPU_TEXT_FIELD(register_change, bitmap)),
 	.ignores_unknown = true,
 };
 
 static const struct schema leaf_schema = {
-	sizeof(struct leaf_change),
-	FIELDS(CPU_TEXT_FIELD(leaf_change, leaf), CPU_TEXT_FIELD(leaf_change, subleaf),
-	       FIELD(leaf_change, flags, FIELD_U32, .required = true, .max = UINT32_MAX),
-	       FIELD(leaf_change, modifiers, FIELD_LIST, .required = true,
-		     .max = REGISTER_CHANGES_MAX, .schema = &register_schema)),
+	.size = sizeof(struct leaf_change),
+	.fields = FIELDS(CPU_TEXT_FIELD(leaf_change, leaf), CPU_TEXT_FIELD(leaf_change, subleaf),
+			 FIELD(leaf_change, flags, FIELD_U32, .required = true, .max = UINT32_MAX),
+			 FIELD(leaf_change, modifiers, FIELD_LIST, .required = true,
+			       .max = REGISTER_CHANGES_MAX, .schema = &register_schema)),
 	.ignores_unknown = true,
 };
 
 static const struct schema msr_schema = {
-	sizeof(struct msr_change),
-	FIELDS(CPU_TEXT_FIELD(msr_change, addr), CPU_TEXT_FIELD(msr_change, bitmap)),
+	.size = sizeof(struct msr_change),
+	.fields = FIELDS(CPU_TEXT_FIELD(msr_change, addr), CPU_TEXT_FIELD(msr_change, bitmap)),
 	.ignores_unknown = true,
 };
 
 const struct schema cpu_schema = {
-	sizeof(struct cpu_config),
-	FIELDS(CPU_CAPABILITIES_FIELD,
-	       FIELD(cpu_config, cpuid_modifiers, FIELD_LIST, .max = CPUID_ENTRIES_MAX,
-		     .schema = &leaf_schema),
-	       FIELD(cpu_config, msr_modifiers, FIELD_LIST, .max = TEMPLATE_MSRS_MAX,
-		     .schema = &msr_schema)),
+	.size = sizeof(struct cpu_config),
+	.fields = FIELDS(CPU_CAPABILITIES_FIELD,
+			 FIELD(cpu_config, cpuid_modifiers, FIELD_LIST, .max = CPUID_ENTRIES_MAX,
+			       .schema = &leaf_schema),
+			 FIELD(cpu_config, msr_modifiers, FIELD_LIST, .max = TEMPLATE_MSRS_MAX,
+			       .schema = &msr_schema)),
 };
 
 const bool cpu_has_smt = true;

@@ -42,15 +42,17 @@ static size_t memory_map(const struct guest_memory *memory, struct map_entry *ma
 {
 	size_t count = 0;
 
-	map[count++] = (struct map_entry){ 0, FIRMWARE_START, E820_RAM };
-	map[count++] = (struct map_entry){ FIRMWARE_START, FIRMWARE_END - FIRMWARE_START,
-					   E820_RESERVED };
+	map[count++] = (struct map_entry){ .address = 0, .size = FIRMWARE_START, .type = E820_RAM };
+	map[count++] = (struct map_entry){ .address = FIRMWARE_START,
+					   .size = FIRMWARE_END - FIRMWARE_START,
+					   .type = E820_RESERVED };
 	for (size_t i = 0; i < memory->region_count; i++) {
 		const struct guest_region *region = &memory->regions[i];
 		uint64_t start = max_u64(region->address, KERNEL_MIN_ADDRESS);
 
-		map[count++] = (struct map_entry){ start, region->address + region->size - start,
-						   E820_RAM };
+		map[count++] = (struct map_entry){ .address = start,
+						   .size = region->address + region->size - start,
+						   .type = E820_RAM };
 	}
 	return count;
 }
@@ -58,7 +60,8 @@ static size_t memory_map(const struct guest_memory *memory, struct map_entry *ma
 static void write_pvh_info(const struct guest_memory *memory, const struct loaded_kernel *kernel)
 {
 	struct map_entry map[MAP_ENTRIES_MAX];
-	const struct pvh_module initrd = { kernel->initrd_address, kernel->initrd_size };
+	const struct pvh_module initrd = { .address = kernel->initrd_address,
+					   .size = kernel->initrd_size };
 	const struct pvh_start_info info = {
 		.magic = PVH_MAGIC,
 		.version = 1,
@@ -182,7 +185,7 @@ static int change_msr(int fd, uint32_t index, struct bit_pattern bits, struct er
 static int init_vcpu(struct vcpu *vcpu, struct err *e)
 {
 	const struct msr_patterns *template = &vcpu->machine->arch->template_msrs;
-	const struct bit_pattern fast_strings = { FAST_STRINGS, FAST_STRINGS };
+	const struct bit_pattern fast_strings = { .mask = FAST_STRINGS, .value = FAST_STRINGS };
 	struct cpuid cpuid = vcpu->machine->arch->cpuid;
 
 	cpuid_set_apic_id(&cpuid, &vcpu->machine->config, vcpu->index);

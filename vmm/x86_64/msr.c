@@ -155,7 +155,7 @@ struct one_msr {
 
 int msr_get(int vcpu_fd, uint32_t index, uint64_t *value, struct err *e)
 {
-	struct one_msr one = { 1, .entry = { index } };
+	struct one_msr one = { .count = 1, .entry = { index } };
 
 	if (check_all_moved(ioctl(vcpu_fd, KVM_GET_MSRS, &one), &one.entry, 1, "read", e) < 0)
 		return -1;
@@ -165,7 +165,7 @@ int msr_get(int vcpu_fd, uint32_t index, uint64_t *value, struct err *e)
 
 int msr_set(int vcpu_fd, uint32_t index, uint64_t value, struct err *e)
 {
-	const struct one_msr one = { 1, .entry = { index, .data = value } };
+	const struct one_msr one = { .count = 1, .entry = { index, .data = value } };
 
 	return check_all_moved(ioctl(vcpu_fd, KVM_SET_MSRS, &one), &one.entry, 1, "write", e);
 }

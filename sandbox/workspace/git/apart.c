@@ -30,8 +30,9 @@ static void rejoin_file(struct merge *merge, struct file *file, enum rejoin how,
 {
 	const struct version host = file_on_host(file, &merge->host);
 	const struct version own = how == REJOIN_HOST_MOVES ? host : file->guest;
-	struct version base = { object->type, own.mode,
-				object->type == ARCHIVE_FILE ? object->blob.hash : 0 };
+	struct version base = { .type = object->type,
+				.mode = own.mode,
+				.hash = object->type == ARCHIVE_FILE ? object->blob.hash : 0 };
 
 	if (versions_match(own, file->base) ||
 	    (how == REJOIN_NONE_MOVES && versions_match(host, file->base)))
@@ -161,15 +162,17 @@ static struct version committed_version(mode_t git_mode, struct version now,
 	const mode_t mode = now.type == ARCHIVE_FILE ? now.mode : 0644;
 
 	if (S_ISDIR(git_mode))
-		return now.type == ARCHIVE_DIR ? now : (struct version){ ARCHIVE_DIR, 0755 };
+		return now.type == ARCHIVE_DIR ?
+			       now :
+			       (struct version){ .type = ARCHIVE_DIR, .mode = 0755 };
 	if (!git_mode)
 		return NO_VERSION;
-	return (struct version){ S_ISLNK(git_mode) ? ARCHIVE_SYMLINK : ARCHIVE_FILE,
-				 (git_mode ^ mode) & S_IXUSR ?
-					 (mode & ~EXECUTABLE) |
-						 (git_mode & EXECUTABLE & mode >> 2) :
-					 mode,
-				 object->blob.hash };
+	return (struct version){ .type = S_ISLNK(git_mode) ? ARCHIVE_SYMLINK : ARCHIVE_FILE,
+				 .mode = (git_mode ^ mode) & S_IXUSR ?
+						 (mode & ~EXECUTABLE) |
+							 (git_mode & EXECUTABLE & mode >> 2) :
+						 mode,
+				 .hash = object->blob.hash };
 }
 
 /* By staging a file, the user has made it their own. */

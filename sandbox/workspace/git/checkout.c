@@ -160,7 +160,7 @@ static void read_stashes(struct reader *reader)
 		if (refs_add(reader->refs, name, object) && !reader->is_before)
 			index_add(&reader->checkout->stash_log,
 				  &(struct archive_entry){ .path = name,
-							   message ? message + 1 : "" });
+							   .target = message ? message + 1 : "" });
 	}
 }
 
@@ -223,13 +223,16 @@ static bool is_guest_busy(const struct merge *merge, const struct checkout *chec
 
 static int read_state(struct merge *merge, struct checkout *checkout, struct err *e)
 {
-	struct reader now = { merge, checkout, &checkout->guest };
+	struct reader now = { .merge = merge, .checkout = checkout, .refs = &checkout->guest };
 	const struct file *packed = checkout_find(merge, checkout, PACKED_REFS);
 	scoped_heap char *agreed =
 		packed ? merge_read_text(merge, packed, packed->base, PACKED_MAX) : NULL;
 
 	read_refs(&now);
-	read_refs(&(struct reader){ merge, checkout, &checkout->guest_before, .is_before = true });
+	read_refs(&(struct reader){ .merge = merge,
+				    .checkout = checkout,
+				    .refs = &checkout->guest_before,
+				    .is_before = true });
 	refs_parse(&checkout->agreed, agreed);
 	checkout->is_host_busy = repository_is_busy(&checkout->repository);
 	checkout->is_guest_busy = is_guest_busy(merge, checkout);

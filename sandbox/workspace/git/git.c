@@ -305,7 +305,7 @@ struct git_object *git_read_objects(const struct repository *repository, const s
 
 	const int answers = blobs_own(owner, git_run(repository, call, e));
 	for (size_t at = 0, len; answers >= 0 && at < names->len; at += len + 1) {
-		struct git_object object = { ABSENT };
+		struct git_object object = { .type = ABSENT };
 
 		len = (uint8_t *)memchr(names->bytes + at, '\n', names->len - at) - names->bytes -
 		      at;

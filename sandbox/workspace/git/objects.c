@@ -29,7 +29,8 @@ static int put_file(struct tree *tree, const char *dir, const char *name, struct
 	struct archive_entry entry;
 	char target[PATH_MAX];
 
-	if (blob_to_entry(blob, (struct version){ ARCHIVE_FILE, 0400 }, path, &entry, target) < 0)
+	if (blob_to_entry(blob, (struct version){ .type = ARCHIVE_FILE, .mode = 0400 }, path,
+			  &entry, target) < 0)
 		return -1;
 	return tree_put(tree, &entry, blob.fd);
 }

@@ -33,7 +33,7 @@ struct item *refs_add(struct refs *refs, const char *name, const char *text)
 
 	if ((len != SHA1_DIGITS && len != SHA256_DIGITS) || !is_one_word(name))
 		return NULL;
-	return index_add(&refs->all, &(struct archive_entry){ .path = name, object });
+	return index_add(&refs->all, &(struct archive_entry){ .path = name, .target = object });
 }
 
 void refs_parse(struct refs *refs, char *packed)

@@ -106,7 +106,7 @@ static bool find_dirs(struct repository *repository, const char *top)
 
 bool repository_open(struct repository *repository, const char *work_tree, const char *top)
 {
-	*repository = (struct repository){ xstrdup(work_tree) };
+	*repository = (struct repository){ .work_tree = xstrdup(work_tree) };
 	if (find_dirs(repository, top))
 		return true;
 	repository_close(repository);

@@ -326,7 +326,10 @@ static int update_uncommitted(const struct taker *taker, struct err *e)
 int checkouts_take_commits(struct merge *merge, struct changes *changes, struct err *e)
 {
 	for_each_checkout(checkout, merge) {
-		const struct taker taker = { merge, checkout, &checkout->repository, changes };
+		const struct taker taker = { .merge = merge,
+					     .checkout = checkout,
+					     .repository = &checkout->repository,
+					     .changes = changes };
 
 		if (git_objects_import(checkout, e) < 0 || take_named(&taker, e) < 0 ||
 		    take_unnamed(&taker, e) < 0 ||
@@ -359,7 +362,10 @@ static int advance(const struct taker *taker, struct journal *journal, struct er
 	scoped_heap char *move = xasprintf("%s %s %s", name, old, tip->entry.target);
 	scoped_refs now = { 0 };
 
-	if (journal_add(journal, &(struct archive_entry){ { JOURNAL_MOVE }, checkout->path, move },
+	if (journal_add(journal,
+			&(struct archive_entry){ .header = { .type = JOURNAL_MOVE },
+						 .path = checkout->path,
+						 .target = move },
 			-1, NO_VERSION) < 0 ||
 	    journal_sync(journal) < 0)
 		return fail_errno(e, "write to the journal");
@@ -379,7 +385,10 @@ int checkouts_finish(struct merge *merge, struct journal *journal, struct change
 		     struct err *e)
 {
 	for_each_checkout(checkout, merge) {
-		const struct taker taker = { merge, checkout, &checkout->repository, changes };
+		const struct taker taker = { .merge = merge,
+					     .checkout = checkout,
+					     .repository = &checkout->repository,
+					     .changes = changes };
 		const bool has_none_left = checkout->is_uncommitted_stale &&
 					   !index_count(&checkout->uncommitted);
 

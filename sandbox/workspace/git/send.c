@@ -420,10 +420,13 @@ static int add_dot_git(struct scan *scan, struct scan *gits, struct item *item, 
 	    (item->flags & SCAN_WITHHELD))
 		return 0;
 	if (open_at(scan, top, &repository)) {
-		item->entry.header = (struct archive_header){ ARCHIVE_DIR, .mode = 0755 };
+		item->entry.header = (struct archive_header){ .type = ARCHIVE_DIR, .mode = 0755 };
 		item->flags = SCAN_GENERATED;
-		return add_repository(&(struct sender){ scan, gits, &repository, path }, first_dirs,
-				      e);
+		return add_repository(&(struct sender){ .scan = scan,
+							.gits = gits,
+							.repository = &repository,
+							.dot_git = path },
+				      first_dirs, e);
 	}
 	if (item->entry.header.type != ARCHIVE_DIR)
 		return 0;

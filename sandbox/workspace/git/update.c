@@ -299,9 +299,12 @@ int git_update_prepare(struct merge *merge, struct checkout *checkout, const str
 		       struct scan *gits, struct index *locks, struct changes *changes,
 		       struct err *e)
 {
-	scoped(updater_free) struct updater updater = {
-		merge, checkout, scan, gits, locks, changes
-	};
+	scoped(updater_free) struct updater updater = { .merge = merge,
+							.checkout = checkout,
+							.scan = scan,
+							.gits = gits,
+							.locks = locks,
+							.changes = changes };
 	scoped_heap char *dot_git = path_join(checkout->path, GIT_DIR);
 	const bool was_to_follow = checkout->guest_follows;
 	/* After the scan, so that the files are known to be of this commit. */
@@ -345,7 +348,7 @@ int git_update_remember(struct merge *merge, const struct checkout *checkout, st
 	blobs_add(merge->blobs, blob);
 
 	struct file *file = baseline_get(merge->baseline, path);
-	file->base = (struct version){ ARCHIVE_FILE, 0644, blob.hash };
+	file->base = (struct version){ .type = ARCHIVE_FILE, .mode = 0644, .hash = blob.hash };
 	file->stamp = 0;
 	baseline_sort(merge->baseline);
 	return 0;

@@ -66,8 +66,10 @@ WRAP(int, timerfd_settime, int fd, int flags, const struct itimerspec *when, str
 {
 	const uint64_t value = from_timespec(when->it_value);
 
-	*find(fd) = (struct alarm){ fd, !value || (flags & TFD_TIMER_ABSTIME) ? value : now + value,
-				    from_timespec(when->it_interval) };
+	*find(fd) = (struct alarm){ .fd = fd,
+				    .due = !value || (flags & TFD_TIMER_ABSTIME) ? value :
+										   now + value,
+				    .period = from_timespec(when->it_interval) };
 	event_clear(fd);
 	clock_advance(0);
 	return 0;

@@ -118,7 +118,9 @@ static uint64_t allocate(struct driver_queue *q, size_t len)
 static struct cut_buffer add_buffer(struct driver_queue *q, struct chain *chain, uint32_t len,
 				    uint16_t flags)
 {
-	const struct cut_buffer b = { allocate(q, len), len, min_u64(driver.cut, len) };
+	const struct cut_buffer b = { .address = allocate(q, len),
+				      .len = len,
+				      .cut = min_u64(driver.cut, len) };
 
 	if (b.cut)
 		chain->descs[chain->count++] = (struct vring_desc){ b.address + len - b.cut, b.cut,
@@ -144,7 +146,7 @@ static void make_indirect(struct driver_queue *q, struct chain *chain)
 					  chain->count * sizeof(table), VRING_DESC_F_INDIRECT };
 
 	write_chain(chain, table.addr, 0);
-	*chain = (struct chain){ { table }, 1 };
+	*chain = (struct chain){ .descs = { table }, .count = 1 };
 }
 
 bool driver_offer(unsigned queue, const void *bytes, size_t len, size_t room)
@@ -176,7 +178,7 @@ bool driver_offer(unsigned queue, const void *bytes, size_t len, size_t room)
 	ram_lend(in.address, room);
 	write_chain(&chain, q->desc, head);
 	q->next_desc += chain.count;
-	q->offers[head] = (struct offer){ true, in };
+	q->offers[head] = (struct offer){ .is_pending = true, .room = in };
 	q->pending++;
 	driver_publish(queue, head);
 	return true;

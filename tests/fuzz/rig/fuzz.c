@@ -111,7 +111,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len)
 
 	clock_reset();
 	faults_reset();
-	fuzz_one(&(struct input){ bytes, len });
+	fuzz_one(&(struct input){ .at = bytes, .len = len });
 	require(count_open_fds() == fds_before);
 	return 0;
 }

@@ -4,7 +4,7 @@
 
 struct input take_bytes(struct input *in, size_t len)
 {
-	const struct input front = { in->at, min_u64(len, in->len) };
+	const struct input front = { .at = in->at, .len = min_u64(len, in->len) };
 
 	in->at += front.len;
 	in->len -= front.len;

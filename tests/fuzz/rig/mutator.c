@@ -145,7 +145,7 @@ size_t mutate_part(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
 	if (roll(&dice, 4) == 0)
 		return LLVMFuzzerMutate(bytes, len, len_max);
 
-	const struct input part = choose_part((struct input){ bytes, len }, &dice);
+	const struct input part = choose_part((struct input){ .at = bytes, .len = len }, &dice);
 	scoped_buffer out = { 0 };
 
 	buffer_append(&out, bytes, part.at - bytes);

@@ -25,7 +25,9 @@ static void add_layer(void)
 	const uint64_t first = 50 + 10 * ++drive.layers.count, count = 15;
 	struct iovec iov = { memset(model[first], -(int)first, count * SECTOR_SIZE),
 			     count * SECTOR_SIZE };
-	struct disk_job job = { { &iov, 1, iov.iov_len }, first, .writes = true };
+	struct disk_job job = { .data = { .iov = &iov, .count = 1, .len = iov.iov_len },
+				.sector = first,
+				.writes = true };
 	struct disk disk;
 
 	files.fds[files.count++] = file_holding("", 0);
@@ -42,10 +44,10 @@ static void open_files(const void *config)
 		memset(base[i], (int)i + 1, SECTOR_SIZE);
 	memcpy(model, base, sizeof(model));
 	model_holds = true;
-	files = (struct passed_fds){ { file_holding(base, sizeof(base)) }, 1 };
+	files = (struct passed_fds){ .fds = { file_holding(base, sizeof(base)) }, .count = 1 };
 	drive = *wanted;
 	drive.path_on_host = refs[0];
-	drive.layers = (struct field_list){ refs + 1, 0 };
+	drive.layers = (struct field_list){ .items = refs + 1, .count = 0 };
 	drive.is_read_only = false;
 	while (drive.layers.count < min_u64(wanted->layers.count, LAYERS_MAX))
 		add_layer();

@@ -56,7 +56,8 @@ static void open_relay_socket(const void *config)
 
 static struct virtio_device *create(struct virtio_device *replaced)
 {
-	return net_create(&card, &(struct passed_fds){ { tap }, 1 }, replaced, &last_error);
+	return net_create(&card, &(struct passed_fds){ .fds = { tap }, .count = 1 }, replaced,
+			  &last_error);
 }
 
 static void attached(void)

@@ -12,7 +12,7 @@ static void open_file(const void *config)
 {
 	pmem = *(const struct pmem_config *)config;
 	pmem.path_on_host = "fd:0";
-	file = (struct passed_fds){ { file_holding(content, sizeof(content)) }, 1 };
+	file = (struct passed_fds){ .fds = { file_holding(content, sizeof(content)) }, .count = 1 };
 }
 
 static struct virtio_device *create(struct virtio_device *replaced)

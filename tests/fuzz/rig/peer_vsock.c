@@ -66,14 +66,17 @@ static void open_service(const void *config)
 
 static struct virtio_device *create(struct virtio_device *replaced)
 {
-	return vsock_create(&(struct vsock_config){ rig.guest_cid, rig.path }, NULL, replaced,
-			    &last_error);
+	return vsock_create(&(struct vsock_config){ .guest_cid = rig.guest_cid,
+						    .uds_path = rig.path },
+			    NULL, replaced, &last_error);
 }
 
 static void renew(struct connection *c, struct input *in)
 {
 	fd_drop(&c->fd);
-	*c = (struct connection){ -1, ++rig.last_port, .window = take_number(in) };
+	*c = (struct connection){ .fd = -1,
+				  .guest_port = ++rig.last_port,
+				  .window = take_number(in) };
 }
 
 static void address_packet(const struct connection *c, uint16_t op, uint32_t len)

@@ -50,8 +50,9 @@ SCRIPT(vsock,
 	STEP_HOST, HOST_SEND, 0, 150);
 /* clang-format on */
 
-static struct bucket_config bytes = { 4096, 512, 100 }, ops = { 4, 0, 100 };
-static struct limiter_config limits = { &bytes, &ops };
+static struct bucket_config bytes = { .size = 4096, .one_time_burst = 512, .refill_time = 100 },
+			    ops = { .size = 4, .one_time_burst = 0, .refill_time = 100 };
+static struct limiter_config limits = { .bandwidth = &bytes, .ops = &ops };
 static char *layers[] = { "b", "c" };
 
 #define DRIVE(...)                                                                       \
@@ -65,16 +66,31 @@ const struct specimen specimens[] = {
 	DRIVE(.layers = { layers, 1 }, .is_read_only = true, .rate_limiter = &limits),
 	DRIVE(ASYNC, .layers = { layers, 2 }, .cache_type = CACHE_WRITEBACK),
 	DRIVE(ASYNC, .is_read_only = true, .cache_type = CACHE_WRITEBACK, .rate_limiter = &limits),
-	{ DEVICE_NET, &(struct net_config){ "a", "a" }, INPUT(net) },
-	{ DEVICE_NET, &(struct net_config){ "a", "a", "06:00:00:00:00:01", 1500, &limits, &limits },
+	{ DEVICE_NET, &(struct net_config){ .iface_id = "a", .host_dev_name = "a" }, INPUT(net) },
+	{ DEVICE_NET,
+	  &(struct net_config){ .iface_id = "a",
+				.host_dev_name = "a",
+				.guest_mac = "06:00:00:00:00:01",
+				.mtu = 1500,
+				.rx_rate_limiter = &limits,
+				.tx_rate_limiter = &limits },
 	  INPUT(net) },
-	{ DEVICE_BALLOON, &(struct balloon_config){ 1, true, 1, true, true }, INPUT(balloon) },
+	{ DEVICE_BALLOON,
+	  &(struct balloon_config){ .amount_mib = 1,
+				    .deflate_on_oom = true,
+				    .stats_polling_interval_s = 1,
+				    .free_page_hinting = true,
+				    .free_page_reporting = true },
+	  INPUT(balloon) },
 	{ DEVICE_BALLOON, &(struct balloon_config){ .free_page_reporting = true }, INPUT(balloon) },
-	{ DEVICE_PMEM, &(struct pmem_config){ "a", "a", .rate_limiter = &limits }, INPUT(pmem) },
-	{ DEVICE_PMEM, &(struct pmem_config){ "a", "a", .read_only = true }, INPUT(pmem) },
-	{ DEVICE_ENTROPY, &(struct entropy_config){ NULL }, INPUT(rng) },
-	{ DEVICE_ENTROPY, &(struct entropy_config){ &limits }, INPUT(rng) },
-	{ DEVICE_VSOCK, &(struct vsock_config){ 3, "a" }, INPUT(vsock) },
+	{ DEVICE_PMEM,
+	  &(struct pmem_config){ .id = "a", .path_on_host = "a", .rate_limiter = &limits },
+	  INPUT(pmem) },
+	{ DEVICE_PMEM, &(struct pmem_config){ .id = "a", .path_on_host = "a", .read_only = true },
+	  INPUT(pmem) },
+	{ DEVICE_ENTROPY, &(struct entropy_config){ .rate_limiter = NULL }, INPUT(rng) },
+	{ DEVICE_ENTROPY, &(struct entropy_config){ .rate_limiter = &limits }, INPUT(rng) },
+	{ DEVICE_VSOCK, &(struct vsock_config){ .guest_cid = 3, .uds_path = "a" }, INPUT(vsock) },
 };
 
 const size_t specimen_count = ARRAY_SIZE(specimens);

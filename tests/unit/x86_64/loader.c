@@ -57,8 +57,8 @@ static int load_file(typeof(load_kernel) *load)
 	scoped_fd fd = open("file", O_RDONLY);
 
 	ck_assert_int_ge(fd, 0);
-	return load(&board.memory, &(struct boot_file){ fd, lseek(fd, 0, SEEK_END) }, &kernel,
-		    &last_error);
+	return load(&board.memory, &(struct boot_file){ .fd = fd, .size = lseek(fd, 0, SEEK_END) },
+		    &kernel, &last_error);
 }
 
 static int load(const void *bytes, size_t len)
