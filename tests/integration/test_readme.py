@@ -1,4 +1,4 @@
-"""The README's examples for a checkout, as they are written. tests/package runs the others."""
+"""The README's demo and the monitor page's curl example. tests/package runs the others."""
 
 import re
 import subprocess
@@ -8,8 +8,8 @@ from harness import BUILD, KERNEL, PATIENCE, ROOT, examples
 
 
 def test_the_curl_example(tmp_path):
-    (script,) = (block for block in examples("README.md") if "curl" in block)
-    script = script.replace("vmlinux", KERNEL.name)  # as the README tells Arm's users to
+    script = examples("docs/monitor.md")[0]
+    script = script.replace("vmlinux", KERNEL.name)  # as the page tells Arm's users to
     (tmp_path / "build").symlink_to(BUILD)
     options = {"cwd": tmp_path, "stdin": subprocess.DEVNULL, "timeout": PATIENCE, "text": True}
     output = subprocess.check_output(["sh", "-ec", script], **options)

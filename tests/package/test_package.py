@@ -14,7 +14,7 @@ from harness import ARCH, BUILD, ROOT, examples
 HERE = Path(__file__).parent
 OTHER_ARCH = "aarch64" if ARCH == "x86_64" else "x86_64"
 FOLDERS = {ARCH: BUILD / "deb", OTHER_ARCH: BUILD / OTHER_ARCH / "deb"}
-INSTALL, USE, DEVELOP, CURL = examples("README.md")
+INSTALL, DEVELOP, USE = examples("README.md")
 AS_A_USER = "chmod 666 /dev/kvm; HOME=/tmp setpriv --reuid=1000 --regid=1000 --clear-groups"
 
 
@@ -69,7 +69,7 @@ def test_the_readme_works_on_a_debian_that_has_only_the_package(tmp_path):
     # What is left is how this test was started, and CI.
     assert re.findall(r"^make (\S+)", INSTALL + DEVELOP, re.MULTILINE) == ["deb", "demo", "test"]
     assert "make test\n" in (ROOT / ".ci/run").read_text()
-    *lines, serve = USE.splitlines()
+    *lines, serve = re.findall(r"^wick .*", INSTALL, re.MULTILINE) + USE.splitlines()
     script = f"""
         wick image import oci:build/debian:base debian:12; mkdir work; cd work
         {os.linesep.join(lines)}
