@@ -4,15 +4,16 @@ info:
   version: 0.2.0
   license: {name: Apache-2.0}
   description: |
-    HTTP on a Unix socket. `x-phase` says when an operation is taken:
+    wick-vmm runs one microVM, and serves this HTTP API on a Unix socket. `x-phase` says when it
+    accepts an operation:
 
     - `any`: always.
-    - `before-start`: until the microVM has started or been loaded.
-    - `before-boot`: the same, and it rules out a load.
+    - `before-start`: until the microVM has started or been loaded from a snapshot.
+    - `before-boot`: like `before-start`, but the monitor then refuses to load a snapshot.
     - `before-set-up`: until the first `before-boot` operation.
     - `after-start`: while the microVM is running or paused.
 
-    `x-wick` marks what Firecracker lacks. Each `maxLength` counts bytes.
+    `x-wick` marks Wick's additions to Firecracker's API. Each `maxLength` counts bytes.
 
 paths:
   /:
@@ -22,7 +23,7 @@ paths:
       x-phase: any
       responses:
         '200':
-          description: The answer
+          description: Success
           content: {application/json: {schema: {$ref: '#/components/schemas/Instance'}}}
         '400': {$ref: '#/components/responses/Refused'}
   /version:
@@ -32,17 +33,17 @@ paths:
       x-phase: any
       responses:
         '200':
-          description: The answer
+          description: Success
           content: {application/json: {schema: {$ref: '#/components/schemas/Version'}}}
         '400': {$ref: '#/components/responses/Refused'}
   /vm/config:
     get:
       operationId: getConfig
-      summary: Get the configuration, in the shape of a config file
+      summary: Get the configuration, structured like a config file
       x-phase: any
       responses:
         '200':
-          description: The answer
+          description: Success
           content: {application/json: {schema: {$ref: '#/components/schemas/Config'}}}
         '400': {$ref: '#/components/responses/Refused'}
   /machine-config:
@@ -52,12 +53,12 @@ paths:
       x-phase: any
       responses:
         '200':
-          description: The answer
+          description: Success
           content: {application/json: {schema: {$ref: '#/components/schemas/Machine'}}}
         '400': {$ref: '#/components/responses/Refused'}
     put:
       operationId: putMachine
-      summary: Set the vCPUs and RAM. What is left out returns to its default
+      summary: Set the vCPUs and RAM. Omitted fields return to their defaults
       x-phase: before-boot
       requestBody:
         required: true
@@ -67,7 +68,7 @@ paths:
         '400': {$ref: '#/components/responses/Refused'}
     patch:
       operationId: patchMachine
-      summary: Change at least one of the machine's fields
+      summary: Change one or more fields of the machine configuration
       x-phase: before-boot
       requestBody:
         required: true
@@ -85,7 +86,7 @@ paths:
   /boot-source:
     put:
       operationId: putBootSource
-      summary: Set the kernel
+      summary: Set the kernel, initrd and command line
       x-phase: before-boot
       requestBody:
         required: true
@@ -103,7 +104,7 @@ paths:
       responses: *done
     patch:
       operationId: patchDrive
-      summary: Swap a drive's file, or change its limits
+      summary: Swap a drive's file, or change its rate limits
       x-phase: after-start
       requestBody:
         required: true
@@ -121,7 +122,7 @@ paths:
       responses: *done
     patch:
       operationId: patchInterface
-      summary: Change an interface's limits
+      summary: Change a network interface's rate limits
       x-phase: after-start
       requestBody:
         required: true
@@ -139,7 +140,7 @@ paths:
       responses: *done
     patch:
       operationId: patchPmem
-      summary: Change a pmem device's limits
+      summary: Change a pmem device's rate limits
       x-phase: after-start
       requestBody:
         required: true
@@ -170,12 +171,12 @@ paths:
       x-phase: any
       responses:
         '200':
-          description: The answer
+          description: Success
           content: {application/json: {schema: {$ref: '#/components/schemas/Balloon'}}}
         '400': {$ref: '#/components/responses/Refused'}
     put:
       operationId: putBalloon
-      summary: Set the balloon
+      summary: Set the balloon device
       x-phase: before-boot
       requestBody:
         required: true
@@ -192,16 +193,16 @@ paths:
   /balloon/statistics:
     get:
       operationId: getBalloonStatistics
-      summary: Get the guest's last memory statistics
+      summary: Get the guest's latest memory statistics
       x-phase: after-start
       responses:
         '200':
-          description: The answer
+          description: Success
           content: {application/json: {schema: {$ref: '#/components/schemas/BalloonStatistics'}}}
         '400': {$ref: '#/components/responses/Refused'}
     patch:
       operationId: patchBalloonStatistics
-      summary: Change how often they are taken. They cannot be turned on or off
+      summary: Change the polling interval. This cannot turn statistics on or off
       x-phase: after-start
       requestBody:
         required: true
@@ -224,17 +225,17 @@ paths:
   /balloon/hinting/status:
     get:
       operationId: getHintingStatus
-      summary: Get the last hinting command of each side
+      summary: Get the latest hinting commands of the host and the guest
       x-phase: after-start
       responses:
         '200':
-          description: The answer
+          description: Success
           content: {application/json: {schema: {$ref: '#/components/schemas/HintingStatus'}}}
         '400': {$ref: '#/components/responses/Refused'}
   /serial:
     put:
       operationId: putSerial
-      summary: Redirect or limit the console's output
+      summary: Redirect or rate-limit the console's output
       x-phase: before-start
       requestBody:
         required: true
@@ -243,7 +244,7 @@ paths:
   /logger:
     put:
       operationId: putLogger
-      summary: Set up the log. What is left out is kept, except the level
+      summary: Set up the log. Omitted fields keep their values, except level
       x-phase: before-start
       requestBody:
         required: true
@@ -252,7 +253,7 @@ paths:
   /metrics:
     put:
       operationId: putMetrics
-      summary: Set up the metrics, once
+      summary: Set up the metrics. Only the first set-up is accepted
       x-phase: before-start
       requestBody:
         required: true
@@ -261,7 +262,7 @@ paths:
   /mmds/config:
     put:
       operationId: putMmdsConfig
-      summary: Offer the metadata to the guest
+      summary: Configure the metadata service that the guest reads
       x-phase: before-boot
       requestBody:
         required: true
@@ -274,7 +275,7 @@ paths:
       x-phase: any
       responses:
         '200':
-          description: The answer
+          description: Success
           content: {application/json: {schema: {$ref: '#/components/schemas/Metadata'}}}
         '400': {$ref: '#/components/responses/Refused'}
     put:
@@ -308,7 +309,7 @@ paths:
   /vm:
     patch:
       operationId: patchVm
-      summary: Pause or resume
+      summary: Pause or resume the microVM
       x-phase: after-start
       requestBody:
         required: true
@@ -317,7 +318,7 @@ paths:
   /snapshot/create:
     put:
       operationId: createSnapshot
-      summary: Save a paused microVM
+      summary: Save a snapshot of a paused microVM
       x-phase: after-start
       requestBody:
         required: true
@@ -326,7 +327,7 @@ paths:
   /snapshot/fork:
     put:
       operationId: forkSnapshot
-      summary: Save a microVM that runs on, with a short pause
+      summary: Save a snapshot of a running microVM, which pauses briefly and keeps running
       x-phase: after-start
       x-wick: true
       requestBody:
@@ -334,7 +335,7 @@ paths:
         content: {application/json: {schema: {$ref: '#/components/schemas/SnapshotFork'}}}
       responses:
         '200':
-          description: Done
+          description: Success. paused_us is how long the guest was paused
           content:
             application/json:
               schema: {type: object, properties: {paused_us: {$ref: '#/components/schemas/U63'}}}
@@ -342,7 +343,7 @@ paths:
   /snapshot/working-set:
     put:
       operationId: writeWorkingSet
-      summary: Write which pages the guest has touched since its load
+      summary: Save the list of pages that the guest has touched since it was loaded
       x-phase: after-start
       x-wick: true
       requestBody:
@@ -352,7 +353,7 @@ paths:
   /snapshot/prepare:
     put:
       operationId: prepareSnapshot
-      summary: Make the VM and its threads ahead of a load
+      summary: Create the VM and its threads ahead of a snapshot load
       x-phase: before-set-up
       x-wick: true
       requestBody:
@@ -362,7 +363,7 @@ paths:
   /snapshot/load:
     put:
       operationId: loadSnapshot
-      summary: Restore a microVM. A failure past the checks of the body ends the process
+      summary: Restore a microVM. A failure after the body has been validated ends the process
       x-phase: before-set-up
       requestBody:
         required: true
@@ -375,26 +376,26 @@ components:
       name: id
       in: path
       required: true
-      description: The same as the id in the body
+      description: Must match the id in the body
       schema: {type: string, pattern: '^[A-Za-z0-9_]+$', maxLength: 255}
 
   responses:
     Done:
-      description: Done
+      description: Success, with no body
       headers:
         Deprecation:
-          description: Present if the request used something deprecated
+          description: Present if the request used a deprecated feature
           schema: {type: string, enum: ['true']}
     Refused:
-      description: Refused, for any reason
+      description: The request was invalid, or failed
       content: {application/json: {schema: {$ref: '#/components/schemas/Fault'}}}
     TooLarge:
-      description: The metadata would exceed --mmds-size-limit, and is unchanged
+      description: The metadata would exceed --mmds-size-limit, so it was not changed
       content: {application/json: {schema: {$ref: '#/components/schemas/Fault'}}}
 
   schemas:
     Path:
-      description: A path, or fd:N for the Nth descriptor that was sent with the request
+      description: A path, or fd:N for the Nth file descriptor sent with the request, counted from 0
       type: string
       maxLength: 4095
     OptionalPath: {type: string, maxLength: 4095, nullable: true}
@@ -413,7 +414,7 @@ components:
           x-wick: true
           type: string
           enum: [corrupt, incompatible, host]
-        error: {type: string, description: In place of fault_message if the HTTP was malformed}
+        error: {type: string, description: Replaces fault_message for malformed HTTP}
     Instance:
       type: object
       additionalProperties: false
@@ -454,13 +455,13 @@ components:
       additionalProperties: false
       required: [vcpu_count, mem_size_mib]
       properties:
-        vcpu_count: {type: integer, minimum: 1, maximum: 32, description: 1 or even with smt}
-        mem_size_mib: {type: integer, minimum: 1, maximum: 1048576, description: Even on huge pages}
+        vcpu_count: {type: integer, minimum: 1, maximum: 32, description: 'With smt, must be 1 or even'}
+        mem_size_mib: {type: integer, minimum: 1, maximum: 1048576, description: Must be even with huge pages}
         smt: {type: boolean, default: false}
         track_dirty_pages: {type: boolean, default: false}
         huge_pages: {type: string, enum: [None, Transparent, 2M], default: None}
         cpu_template:
-          description: None removes a custom template
+          description: The value None removes a custom CPU template
           deprecated: true
           type: string
           nullable: true
@@ -476,12 +477,12 @@ components:
         huge_pages: {type: string, nullable: true, enum: [None, Transparent, 2M, null]}
         cpu_template: {type: string, nullable: true, enum: [None, null], deprecated: true}
     CpuTemplate:
-      description: cpuid_modifiers and msr_modifiers are for x86-64, and the last two for aarch64
+      description: x86-64 takes cpuid_modifiers and msr_modifiers. aarch64 takes reg_modifiers and vcpu_features
       type: object
       additionalProperties: false
       properties:
         kvm_capabilities:
-          description: Decimal numbers of the capabilities that the host must have
+          description: The decimal numbers of KVM capabilities that the host must have
           type: array
           maxItems: 256
           items: {type: string, maxLength: 4095}
@@ -515,9 +516,9 @@ components:
       properties:
         addr: {$ref: '#/components/schemas/Number'}
         bitmap: {$ref: '#/components/schemas/Bitmap'}
-    Number: {type: string, maxLength: 255, description: A number after 0x or 0b, example: '0x10a'}
+    Number: {type: string, maxLength: 255, description: A number that begins with 0x or 0b, example: '0x10a'}
     Bitmap:
-      description: Right-aligned bits, each 0, 1 or x to keep it. _ and a leading 0b are ignored
+      description: Right-aligned bits, each 0, 1 or x for unchanged. Underscores and a leading 0b are ignored
       type: string
       maxLength: 255
     BootSource:
@@ -530,7 +531,7 @@ components:
         boot_args: {type: string, nullable: true, maxLength: 2047}
 
     Bucket:
-      description: Gains size tokens in each refill_time ms. Zero for either means no limit
+      description: A token bucket that gains size tokens every refill_time ms. If either is zero, there is no limit
       nullable: true
       type: object
       required: [size, refill_time]
@@ -544,7 +545,7 @@ components:
           maximum: 9223372036854775807
         refill_time: {$ref: '#/components/schemas/U63'}
     RateLimiter:
-      description: A PATCH replaces the buckets that it gives
+      description: A PATCH replaces only the buckets that it includes
       nullable: true
       type: object
       additionalProperties: false
@@ -552,7 +553,7 @@ components:
         bandwidth: {$ref: '#/components/schemas/Bucket'}
         ops: {$ref: '#/components/schemas/Bucket'}
     Layers:
-      description: Files over path_on_host, from the base up. Only the last is written
+      description: Copy-on-write layers over path_on_host, lowest first. Writes go to the last layer
       x-wick: true
       type: array
       nullable: true
@@ -573,7 +574,7 @@ components:
         rate_limiter: {$ref: '#/components/schemas/RateLimiter'}
         layers: {$ref: '#/components/schemas/Layers'}
         size_mib:
-          description: The size of a drive with layers. By default that of its base
+          description: The size of a drive with layers. The default is the size of its base image
           x-wick: true
           type: integer
           nullable: true
@@ -592,18 +593,18 @@ components:
         rate_limiter: {$ref: '#/components/schemas/RateLimiter'}
         layers: {$ref: '#/components/schemas/Layers'}
         allowance_mib:
-          description: How much the drive may write in spite of its reserve
+          description: How much more the drive may write once the host's free space is down to the reserve
           x-wick: true
           type: integer
           minimum: 0
           maximum: 1048576
     ReservePath:
-      description: A file that says how much of the host's disk to leave free
+      description: A file that says how much disk space the drive must leave free on the host
       x-wick: true
       type: string
       maxLength: 4095
     SkipBaseCheck:
-      description: The lowest layer neither records nor checks the content of its base
+      description: If true, the lowest layer neither records nor checks the content of the base image
       x-wick: true
       type: boolean
       default: false
@@ -618,7 +619,7 @@ components:
         mtu: {type: integer, nullable: true, minimum: 68, maximum: 65535}
         rx_rate_limiter: {$ref: '#/components/schemas/RateLimiter'}
         tx_rate_limiter: {$ref: '#/components/schemas/RateLimiter'}
-    Tap: {type: string, maxLength: 255, description: 'A TAP device of 1 to 15 bytes, or fd:N'}
+    Tap: {type: string, maxLength: 255, description: 'A TAP device name of 1 to 15 bytes, or fd:N'}
     InterfacePatch:
       type: object
       additionalProperties: false
@@ -682,7 +683,7 @@ components:
       properties:
         stats_polling_interval_s: {type: integer, minimum: 0, maximum: 65535}
     BalloonStatistics:
-      description: The optional ones are present if the guest has reported them
+      description: An optional field is present if the guest has reported it
       type: object
       additionalProperties: false
       required: [target_pages, actual_pages, target_mib, actual_mib]
@@ -731,7 +732,7 @@ components:
       properties:
         log_path: {$ref: '#/components/schemas/OptionalPath'}
         level:
-          description: Off, Error, Warn, Warning, Info, Debug or Trace, in any case
+          description: Off, Error, Warn, Warning, Info, Debug or Trace, in upper or lower case
           type: string
           nullable: true
           maxLength: 16
@@ -746,7 +747,7 @@ components:
         metrics_path: {$ref: '#/components/schemas/Path'}
         emit_id: {type: boolean, default: false}
         properties:
-          description: Copied into each line. At most 16 KiB
+          description: Copied into each line of metrics. At most 16 KiB
           type: object
           nullable: true
           additionalProperties: {type: string}
@@ -756,13 +757,13 @@ components:
       required: [network_interfaces]
       properties:
         network_interfaces:
-          description: The ids of one or more interfaces
+          description: The ids of one or more network interfaces
           type: array
           maxItems: 64
           items: {type: string, maxLength: 4095}
         version: {type: string, enum: [V1, V2], default: V1, description: V1 is deprecated}
         ipv4_address:
-          description: From 169.254.1.0 to 169.254.254.255
+          description: An address from 169.254.1.0 to 169.254.254.255
           type: string
           nullable: true
           maxLength: 64
@@ -799,7 +800,7 @@ components:
         mem_file_path: {$ref: '#/components/schemas/Path'}
         snapshot_type: {type: string, enum: [Full, Diff], default: Full}
         drive_overrides:
-          description: What the drives become in the same pause
+          description: The files that the drives switch to during the fork's pause
           type: array
           maxItems: 17
           items: {$ref: '#/components/schemas/DriveSwap'}
@@ -819,8 +820,9 @@ components:
         working_set_path: {$ref: '#/components/schemas/Path'}
     SnapshotLoad:
       description: >
-        Needs snapshot_path, and exactly one of mem_backend and mem_file_path, but for what has been
-        prepared.
+        Needs snapshot_path, and exactly one of mem_backend and mem_file_path. After
+        PUT /snapshot/prepare, snapshot_path is optional. If that request also mapped the memory,
+        leave out all three.
       type: object
       additionalProperties: false
       properties:
@@ -845,7 +847,7 @@ components:
           maxItems: 17
           items: {$ref: '#/components/schemas/DriveOverride'}
         parents:
-          description: The snapshots under an unmerged diff, oldest first
+          description: The earlier snapshots that an unmerged diff builds on, oldest first
           x-wick: true
           type: array
           maxItems: 64
