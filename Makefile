@@ -128,7 +128,8 @@ $(B)/wick-import: STATIC := $(subst -static-pie,-pie,$(STATIC))
 $(B)/wick-import: $(call objects,$(call sources,sandbox/importer)) $(BASE)
 	$(call link,-larchive -lcom_err -lcrypto -lcurl -lext2fs -ljansson -lz)
 
-$(B)/wick-agent: $(call objects,$(call sources,guest/agent) $(ARCHIVE)) $(BASE)
+AGENT := $(call sources,guest/agent guest/agent/*) $(ARCHIVE)
+$(B)/wick-agent: $(call objects,$(AGENT)) $(BASE)
 	$(call link,-lxxhash)
 
 POLICIES := -Iseccomp/policies/$(ARCH)

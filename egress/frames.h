@@ -1,7 +1,7 @@
 /* Finds the payloads in a server's WebSocket frames, so that each is masked and passed on whole. */
 #pragma once
 
-#include "egress/mask.h"
+#include "egress/secret_mask.h"
 
 struct frames {
 	uint64_t left; /* of the present payload */

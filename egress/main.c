@@ -8,13 +8,13 @@
 #include "base/file.h"
 #include "base/unix_socket.h"
 #include "egress/ca.h"
-#include "egress/chain.h"
 #include "egress/confine.h"
 #include "egress/connection_manager.h"
-#include "egress/own.h"
+#include "egress/host_addresses.h"
 #include "egress/report.h"
 #include "egress/resolver.h"
-#include "egress/tls.h"
+#include "egress/tls_intercept.h"
+#include "egress/upstream_proxy.h"
 
 #define INPUT_MAX (32 * MiB)
 #define HEAP_KEPT (4 * MiB)

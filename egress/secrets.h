@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "egress/mask.h"
+#include "egress/secret_mask.h"
 #include "proto/rule.h"
 
 struct secrets {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/fd.h"
-#include "egress/tls.h"
+#include "egress/tls_intercept.h"
 #include "proto/agent.h"
 
 #define TIMEOUT_NS (120 * NS_PER_S) /* for each step before the data flows */

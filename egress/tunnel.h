@@ -1,10 +1,10 @@
 /* One connection between the guest and the outside, or one lookup. This decides what crosses it. */
 #pragma once
 
-#include "egress/dial.h"
-#include "egress/exchange.h"
-#include "egress/peer.h"
-#include "egress/sniff.h"
+#include "egress/dialer.h"
+#include "egress/http_filter.h"
+#include "egress/protocol_sniffer.h"
+#include "egress/tunnel_peer.h"
 
 enum tunnel_phase {
 	TUNNEL_OPENING,	 /* the guest has yet to say what it wants */

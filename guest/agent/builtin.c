@@ -6,15 +6,15 @@
 
 #include "base/fd.h"
 #include "base/unix_socket.h"
-#include "guest/agent/files.h"
-#include "guest/agent/identity.h"
+#include "guest/agent/builtins/ca_trust_store.h"
+#include "guest/agent/builtins/dir_watcher.h"
+#include "guest/agent/builtins/files.h"
+#include "guest/agent/builtins/pending_timers.h"
+#include "guest/agent/builtins/stats.h"
+#include "guest/agent/builtins/workspace.h"
+#include "guest/agent/builtins/workspace_overlay.h"
+#include "guest/agent/clone_refresh.h"
 #include "guest/agent/job.h"
-#include "guest/agent/stats.h"
-#include "guest/agent/timers.h"
-#include "guest/agent/trust.h"
-#include "guest/agent/watcher.h"
-#include "guest/agent/workspace.h"
-#include "guest/agent/workspace_overlay.h"
 #include "proto/archive/archive.h"
 
 static int do_nothing(char **arguments, const struct user *user, struct err *e)

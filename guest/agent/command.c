@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/fd.h"
-#include "guest/agent/drain.h"
+#include "guest/agent/background_output.h"
 #include "guest/agent/job.h"
 
 #define TERMINAL_HOLDS_MAX (128 * KiB)

@@ -4,7 +4,7 @@
 #include "base/list.h"
 #include "base/loop.h"
 #include "guest/agent/cgroup.h"
-#include "guest/agent/process.h"
+#include "guest/agent/command_exec.h"
 
 struct command_output {
 	struct command *command;

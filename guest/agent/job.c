@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/timer.h"
-#include "guest/agent/entry.h"
+#include "guest/agent/builtins/file_info.h"
 
 #define OUTPUTS 2
 #define OLD_ENDS_MAX 1024

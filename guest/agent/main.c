@@ -6,10 +6,10 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "guest/agent/boot.h"
 #include "guest/agent/command.h"
-#include "guest/agent/network.h"
+#include "guest/agent/network/network.h"
 #include "guest/agent/session.h"
-#include "guest/agent/system.h"
 
 static void on_connection(struct watch *watch, uint32_t events)
 {

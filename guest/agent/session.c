@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "guest/agent/identity.h"
+#include "guest/agent/boot.h"
+#include "guest/agent/clone_refresh.h"
 #include "guest/agent/job.h"
-#include "guest/agent/system.h"
 
 struct session {
 	struct watch socket;

@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "sandbox/importer/digest.h"
-#include "sandbox/importer/tree.h"
+#include "sandbox/importer/rootfs_tree.h"
 
 #define BLOCK_SIZE (4 * KiB)
 

@@ -2,11 +2,11 @@
 #include <string.h>
 
 #include "base/fd.h"
-#include "sandbox/importer/credentials.h"
 #include "sandbox/importer/download.h"
+#include "sandbox/importer/image_reference.h"
 #include "sandbox/importer/oci.h"
 #include "sandbox/importer/progress.h"
-#include "sandbox/importer/reference.h"
+#include "sandbox/importer/registry_credentials.h"
 
 #define MANIFEST_TYPES                                                                          \
 	"application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, " \

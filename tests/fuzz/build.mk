@@ -9,9 +9,9 @@ FUZZ_RIG := $(call sources,tests/fuzz/rig)
 FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sources,base)) $(B)/seccomp-filters.c
 FUZZ_OF_AGENT := $(ARCHIVE) $(WORKSPACE) sandbox/exec/agent_connection.c \
 	sandbox/store/staging.c sandbox/store/store.c
-FUZZ_OF_EGRESS := guest/agent/dns.c proto/http_message.c $(RULES) \
-	$(patsubst %,egress/%.c,exchange frames mask policy secrets sniff tunnel)
-FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/ca.c egress/peer.c $(LLHTTP_SOURCES)
+FUZZ_OF_EGRESS := guest/agent/network/dns_message.c proto/http_message.c $(RULES) \
+	$(patsubst %,egress/%.c,frames http_filter policy protocol_sniffer secret_mask secrets tunnel)
+FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/ca.c egress/tunnel_peer.c $(LLHTTP_SOURCES)
 FUZZ_MEASURED := $(DEVICES) $(addprefix base/,http.c fields.c) \
 	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c $(FUZZ_OF_EGRESS) \
 	$(addprefix vmm/,boot_file.c config.c cpu_text.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)

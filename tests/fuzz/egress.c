@@ -2,9 +2,9 @@
  * server. */
 #include <sys/socket.h>
 
-#include "egress/tls.h"
+#include "egress/tls_intercept.h"
 #include "egress/tunnel.h"
-#include "guest/agent/dns.h"
+#include "guest/agent/network/dns_message.h"
 #include "proto/agent.h"
 #include "tests/fuzz/rig/fuzz.h"
 

@@ -6,7 +6,7 @@ $(B)/tests/local-wick: $(call sanitized,tests/local/sandbox.c $(call sources,cli
 	$(Q)$(CC) $(SANITIZERS) $(LOCAL_WRAPPED:%=-Wl,--wrap=%) -o $@ $^ $(SANDBOX_LIBRARIES)
 
 $(B)/tests/local-builtin: $(call objects,tests/local/builtin.c \
-		$(filter-out guest/agent/main.c,$(call sources,guest/agent)) $(ARCHIVE)) $(BASE)
+		$(filter-out guest/agent/main.c,$(AGENT))) $(BASE)
 	$(call link,-Xlinker --wrap=sync -lxxhash)
 
 .PHONY: local-test local-soak

@@ -1,4 +1,4 @@
-#include "guest/agent/names.h"
+#include "guest/agent/network/dns_server.h"
 
 #include <arpa/inet.h>
 #include <arpa/nameser.h>
@@ -7,10 +7,10 @@
 #include <xxhash.h>
 
 #include "base/fd.h"
-#include "guest/agent/dns.h"
-#include "guest/agent/redirect.h"
-#include "guest/agent/relay.h"
-#include "guest/agent/system.h"
+#include "guest/agent/boot.h"
+#include "guest/agent/network/dns_message.h"
+#include "guest/agent/network/tcp_redirect.h"
+#include "guest/agent/network/tcp_relay.h"
 
 #define FIRST_ADDRESS (198u << 24 | 19u << 16)
 #define SLOTS 65536

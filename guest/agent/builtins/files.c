@@ -1,4 +1,4 @@
-#include "guest/agent/files.h"
+#include "guest/agent/builtins/files.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -10,7 +10,7 @@
 
 #include "base/dir.h"
 #include "base/fd.h"
-#include "guest/agent/entry.h"
+#include "guest/agent/builtins/file_info.h"
 #include "proto/archive/index.h"
 
 #define PIECE (128 * KiB)

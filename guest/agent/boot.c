@@ -1,4 +1,4 @@
-#include "guest/agent/system.h"
+#include "guest/agent/boot.h"
 
 #include <fcntl.h>
 #include <linux/random.h>
@@ -15,7 +15,7 @@
 #include <linux/vm_sockets.h>
 
 #include "base/fd.h"
-#include "guest/agent/workspace_overlay.h"
+#include "guest/agent/builtins/workspace_overlay.h"
 
 #define ROOT_DEVICE "/dev/vda"
 #define NEW_ROOT "/root"

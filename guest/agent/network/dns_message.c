@@ -1,4 +1,4 @@
-#include "guest/agent/dns.h"
+#include "guest/agent/network/dns_message.h"
 
 #include <arpa/nameser.h>
 #include <ctype.h>

@@ -1,4 +1,4 @@
-#include "guest/agent/relay.h"
+#include "guest/agent/network/tcp_relay.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

@@ -1,4 +1,4 @@
-#include "egress/mask.h"
+#include "egress/secret_mask.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "guest/agent/identity.h"
+#include "guest/agent/clone_refresh.h"
 
 #include <fcntl.h>
 #include <string.h>

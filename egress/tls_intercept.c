@@ -1,4 +1,4 @@
-#include "egress/tls.h"
+#include "egress/tls_intercept.h"
 
 #include <fcntl.h>
 #include <openssl/pem.h>

@@ -1,11 +1,11 @@
-#include "sandbox/importer/credentials.h"
+#include "sandbox/importer/registry_credentials.h"
 
 #include <fcntl.h>
 #include <string.h>
 
 #include "base/fd.h"
+#include "sandbox/importer/image_reference.h"
 #include "sandbox/importer/oci.h"
-#include "sandbox/importer/reference.h"
 
 #define BASE64 "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "egress/chain.h"
 #include "egress/policy.h"
 #include "egress/resolver.h"
+#include "egress/upstream_proxy.h"
 
 struct dial {
 	/* Set by the owner. */

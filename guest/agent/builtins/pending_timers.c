@@ -2,7 +2,7 @@
  * Whether any process would go on by itself if the guest were left alone. The monotonic clock
  * stands still while a guest is saved, so the host hibernates one only if none would.
  */
-#include "guest/agent/timers.h"
+#include "guest/agent/builtins/pending_timers.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "egress/peer.h"
+#include "egress/tunnel_peer.h"
 
 #include <openssl/err.h>
 

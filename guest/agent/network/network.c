@@ -1,12 +1,12 @@
-#include "guest/agent/network.h"
+#include "guest/agent/network/network.h"
 
 #include <arpa/inet.h>
 #include <string.h>
 
-#include "guest/agent/names.h"
-#include "guest/agent/redirect.h"
-#include "guest/agent/relay.h"
-#include "guest/agent/system.h"
+#include "guest/agent/boot.h"
+#include "guest/agent/network/dns_server.h"
+#include "guest/agent/network/tcp_redirect.h"
+#include "guest/agent/network/tcp_relay.h"
 
 static void on_outbound(struct watch *watch, uint32_t events)
 {

@@ -1,4 +1,4 @@
-#include "sandbox/importer/tree.h"
+#include "sandbox/importer/rootfs_tree.h"
 
 #include <inttypes.h>
 #include <limits.h>

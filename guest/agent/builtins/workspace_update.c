@@ -1,4 +1,4 @@
-#include "guest/agent/update.h"
+#include "guest/agent/builtins/workspace_update.h"
 
 #include <fcntl.h>
 

@@ -1,4 +1,4 @@
-#include "egress/own.h"
+#include "egress/host_addresses.h"
 
 #include "base/netlink.h"
 

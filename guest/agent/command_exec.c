@@ -1,4 +1,4 @@
-#include "guest/agent/process.h"
+#include "guest/agent/command_exec.h"
 
 #include <grp.h>
 #include <signal.h>
@@ -8,10 +8,10 @@
 
 #include "base/dir.h"
 #include "base/fd.h"
+#include "guest/agent/boot.h"
 #include "guest/agent/builtin.h"
-#include "guest/agent/entry.h"
-#include "guest/agent/system.h"
-#include "guest/agent/trust.h"
+#include "guest/agent/builtins/ca_trust_store.h"
+#include "guest/agent/builtins/file_info.h"
 
 #define EXIT_WICK_FAILED 125
 #define EXIT_CANNOT_RUN 126

@@ -1,4 +1,4 @@
-#include "guest/agent/entry.h"
+#include "guest/agent/builtins/file_info.h"
 
 #include <limits.h>
 #include <string.h>

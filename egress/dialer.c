@@ -1,4 +1,4 @@
-#include "egress/dial.h"
+#include "egress/dialer.h"
 
 #include <netinet/tcp.h>
 #include <string.h>

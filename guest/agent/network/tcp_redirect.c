@@ -1,4 +1,4 @@
-#include "guest/agent/redirect.h"
+#include "guest/agent/network/tcp_redirect.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* What the guest uses, and whether it has work. */
-#include "guest/agent/stats.h"
+#include "guest/agent/builtins/stats.h"
 
 #include <fcntl.h>
 #include <sys/statfs.h>
@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "guest/agent/cgroup.h"
-#include "guest/agent/relay.h"
+#include "guest/agent/network/tcp_relay.h"
 
 #define PROC_FILE_MAX MiB
 

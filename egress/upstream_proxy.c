@@ -1,4 +1,4 @@
-#include "egress/chain.h"
+#include "egress/upstream_proxy.h"
 
 #include <string.h>
 

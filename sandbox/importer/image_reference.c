@@ -1,4 +1,4 @@
-#include "sandbox/importer/reference.h"
+#include "sandbox/importer/image_reference.h"
 
 #include <regex.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "egress/sniff.h"
+#include "egress/protocol_sniffer.h"
 
 #include <ctype.h>
 #include <string.h>

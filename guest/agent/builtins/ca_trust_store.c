@@ -1,4 +1,4 @@
-#include "guest/agent/trust.h"
+#include "guest/agent/builtins/ca_trust_store.h"
 
 #include <fcntl.h>
 #include <libgen.h>

@@ -1,4 +1,4 @@
-#include "guest/agent/workspace.h"
+#include "guest/agent/builtins/workspace.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -7,9 +7,9 @@
 #include "base/dir.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "guest/agent/builtins/workspace_overlay.h"
+#include "guest/agent/builtins/workspace_update.h"
 #include "guest/agent/cgroup.h"
-#include "guest/agent/update.h"
-#include "guest/agent/workspace_overlay.h"
 #include "proto/archive/archive.h"
 
 /*

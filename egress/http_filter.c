@@ -1,4 +1,4 @@
-#include "egress/exchange.h"
+#include "egress/http_filter.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "guest/agent/drain.h"
+#include "guest/agent/background_output.h"
 
 #include <errno.h>
 

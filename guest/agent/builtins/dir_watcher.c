@@ -1,4 +1,4 @@
-#include "guest/agent/watcher.h"
+#include "guest/agent/builtins/dir_watcher.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -10,7 +10,7 @@
 #include "base/dir.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "guest/agent/entry.h"
+#include "guest/agent/builtins/file_info.h"
 #include "proto/archive/index.h"
 
 #define SPOOLS "/dev/.watchers"

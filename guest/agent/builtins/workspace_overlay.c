@@ -1,4 +1,4 @@
-#include "guest/agent/workspace_overlay.h"
+#include "guest/agent/builtins/workspace_overlay.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
