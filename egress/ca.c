@@ -5,7 +5,7 @@
 #include <openssl/x509v3.h>
 
 #define SERIAL_BITS 127
-#define AUTHORITY_DAYS (30 * 366) /* a paused sandbox cannot be given another */
+#define CA_DAYS (30 * 366) /* a paused sandbox cannot be given a new CA */
 #define SERVER_DAYS 30
 #define BACKDATED_DAYS 2
 
@@ -22,7 +22,7 @@ int openssl_fail(struct err *e, const char *action)
 	return fail(e, "%s: %s", action, cause ?: "OpenSSL gives no cause");
 }
 
-EVP_PKEY *authority_new_key(void)
+EVP_PKEY *ca_new_key(void)
 {
 	return EVP_EC_gen("P-256");
 }
@@ -40,35 +40,36 @@ static bool set_serial(X509 *certificate)
 
 static bool add_extensions(X509 *certificate, X509 *issuer, const struct extension *extensions)
 {
-	bool is_sound = true;
+	bool ok = true;
 	X509V3_CTX context;
 
 	X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
-	for (const struct extension *at = extensions; is_sound && at->value; at++) {
-		X509_EXTENSION *made = X509V3_EXT_conf_nid(NULL, &context, at->id, at->value);
+	for (const struct extension *at = extensions; ok && at->value; at++) {
+		X509_EXTENSION *extension = X509V3_EXT_conf_nid(NULL, &context, at->id, at->value);
 
-		is_sound = made && X509_add_ext(certificate, made, -1);
-		X509_EXTENSION_free(made);
+		ok = extension && X509_add_ext(certificate, extension, -1);
+		X509_EXTENSION_free(extension);
 	}
-	return is_sound;
+	return ok;
 }
 
-/* An authority without a certificate signs its own. */
-static X509 *sign(const struct authority *authority, const char *subject, EVP_PKEY *key, int days,
+/* A CA that has no certificate yet signs its own. */
+static X509 *sign(const struct ca *ca, const char *subject, EVP_PKEY *key, int days,
 		  const struct extension *extensions)
 {
-	X509 *made = X509_new(), *issuer = authority->certificate ?: made;
+	X509 *certificate = X509_new(), *issuer = ca->certificate ?: certificate;
 
-	if (made && X509_set_version(made, X509_VERSION_3) && set_serial(made) &&
-	    X509_time_adj_ex(X509_getm_notBefore(made), -BACKDATED_DAYS, 0, NULL) &&
-	    X509_time_adj_ex(X509_getm_notAfter(made), days, 0, NULL) &&
-	    X509_NAME_add_entry_by_txt(X509_get_subject_name(made), "O", MBSTRING_ASC,
+	if (key && certificate && X509_set_version(certificate, X509_VERSION_3) &&
+	    set_serial(certificate) &&
+	    X509_time_adj_ex(X509_getm_notBefore(certificate), -BACKDATED_DAYS, 0, NULL) &&
+	    X509_time_adj_ex(X509_getm_notAfter(certificate), days, 0, NULL) &&
+	    X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "O", MBSTRING_ASC,
 				       (const uint8_t *)subject, -1, -1, 0) &&
-	    X509_set_issuer_name(made, X509_get_subject_name(issuer)) &&
-	    X509_set_pubkey(made, key) && add_extensions(made, issuer, extensions) &&
-	    X509_sign(made, authority->key, EVP_sha256()))
-		return made;
-	X509_free(made);
+	    X509_set_issuer_name(certificate, X509_get_subject_name(issuer)) &&
+	    X509_set_pubkey(certificate, key) && add_extensions(certificate, issuer, extensions) &&
+	    X509_sign(certificate, ca->key, EVP_sha256()))
+		return certificate;
+	X509_free(certificate);
 	return NULL;
 }
 
@@ -83,7 +84,7 @@ static bool write_pem(int fd, X509 *certificate, EVP_PKEY *key)
 	return is_written;
 }
 
-int authority_create(int public_fd, int private_fd, struct err *e)
+int ca_create(int public_fd, int private_fd, struct err *e)
 {
 	static const struct extension extensions[] = {
 		{ NID_basic_constraints, "critical,CA:TRUE,pathlen:0" },
@@ -91,35 +92,29 @@ int authority_create(int public_fd, int private_fd, struct err *e)
 		{ NID_subject_key_identifier, "hash" },
 		{ 0 },
 	};
-	const struct authority own = { .key = authority_new_key() };
-	X509 *made = own.key ? sign(&own, "Wick sandbox authority", own.key, AUTHORITY_DAYS,
-				    extensions) :
-			       NULL;
-	const bool is_written = made && write_pem(public_fd, made, NULL) &&
-				write_pem(private_fd, made, own.key);
+	const struct ca ca = { .key = ca_new_key() };
+	X509 *certificate = sign(&ca, "Wick sandbox authority", ca.key, CA_DAYS, extensions);
+	const bool is_written = certificate && write_pem(public_fd, certificate, NULL) &&
+				write_pem(private_fd, certificate, ca.key);
 
-	X509_free(made);
-	EVP_PKEY_free(own.key);
+	X509_free(certificate);
+	EVP_PKEY_free(ca.key);
 	return is_written ? 0 : openssl_fail(e, "make a certificate authority");
 }
 
-int authority_read(struct authority *authority, const char *text, struct err *e)
+int ca_read(struct ca *ca, const char *pem, struct err *e)
 {
-	BIO *file = BIO_new_mem_buf(text, -1);
+	BIO *file = BIO_new_mem_buf(pem, -1);
+	const bool is_read = file && PEM_read_bio_X509(file, &ca->certificate, NULL, NULL) &&
+			     PEM_read_bio_PrivateKey(file, &ca->key, NULL, "");
 
-	authority->certificate = file ? PEM_read_bio_X509(file, NULL, NULL, NULL) : NULL;
-	authority->key = authority->certificate ? PEM_read_bio_PrivateKey(file, NULL, NULL, "") :
-						  NULL;
 	BIO_free(file);
-	if (authority->key)
-		return 0;
-	X509_free(authority->certificate);
-	return openssl_fail(e, "read the sandbox's certificate authority");
+	return is_read ? 0 : openssl_fail(e, "read the sandbox's certificate authority");
 }
 
-X509 *authority_certify(const struct authority *authority, const struct host *host, EVP_PKEY *key)
+X509 *ca_certify(const struct ca *ca, const struct host *host, EVP_PKEY *key)
 {
-	/* A host's name has no comma, which would begin another here. */
+	/* A comma would begin another name here, and host_parse() admits none. */
 	const bool is_literal = host->is_address && strcmp(host->name, HOST_LOOPBACK_NAME) != 0;
 	scoped_heap char *name = xasprintf("%s:%s", is_literal ? "IP" : "DNS", host->name);
 	const struct extension extensions[] = {
@@ -132,5 +127,5 @@ X509 *authority_certify(const struct authority *authority, const struct host *ho
 		{ 0 },
 	};
 
-	return sign(authority, "Wick's proxy", key, SERVER_DAYS, extensions);
+	return sign(ca, "Wick's proxy", key, SERVER_DAYS, extensions);
 }

@@ -5,18 +5,19 @@
 
 #include "proto/host_pattern.h"
 
-struct authority {
+struct ca {
 	X509 *certificate;
 	EVP_PKEY *key;
 };
 
-/* Writes the certificate to both, and the key to the second. */
-must_check int authority_create(int public_fd, int private_fd, struct err *e);
-must_check int authority_read(struct authority *authority, const char *text, struct err *e);
+/* Writes a new CA's certificate to both files, and its key to @private_fd. */
+must_check int ca_create(int public_fd, int private_fd, struct err *e);
+/* @ca must start out zeroed. */
+must_check int ca_read(struct ca *ca, const char *pem, struct err *e);
 
-EVP_PKEY *authority_new_key(void);
-/* NULL on failure. */
-X509 *authority_certify(const struct authority *authority, const struct host *host, EVP_PKEY *key);
+EVP_PKEY *ca_new_key(void);
+/* Issues a server certificate for @host. Returns NULL on failure, or if @key is NULL. */
+X509 *ca_certify(const struct ca *ca, const struct host *host, EVP_PKEY *key);
 
-/* Fails with @action and what OpenSSL has last complained of. */
+/* Fails with @action and the cause from OpenSSL's error queue. */
 int openssl_fail(struct err *e, const char *action);

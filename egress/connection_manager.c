@@ -4,46 +4,70 @@
 
 #include "base/fd.h"
 #include "base/list.h"
+#include "base/text.h"
 #include "base/timer.h"
 #include "base/unix_socket.h"
-#include "egress/report.h"
 #include "egress/tunnel.h"
 #include "proto/agent.h"
+#include "proto/egress.h"
 
 #define IDLE_NS (60 * NS_PER_S)
-#define LINES_MAX 1024	/* with lookups, and calls that have not said what they want */
-#define PIECES_PER_S 16 /* under a cap on the rate */
-/* Each call is a report to the keeper, so a flood of them has to wait. */
-#define CALLS_AT_ONCE 4000
-#define CALL_STEP_NS (5 * NS_PER_MS)
+#define TUNNELS_MAX 1024 /* including lookups, and tunnels whose target is not known yet */
+#define READS_PER_S 16	 /* under a bandwidth limit */
+/* Each call causes a report to the keeper, so calls are rate limited. */
+#define CALL_BURST 4000
+#define CALL_INTERVAL_NS (5 * NS_PER_MS)
 
-struct line {
+struct connection {
 	struct tunnel tunnel;
-	struct list in_all;
-	uint64_t began;
-	uint64_t resumes_at; /* when the rate's cap lets it read again; or 0 */
-	uint64_t id;	     /* once its opening has been reported; or 0 */
-	bool is_counted;
+	struct list link;
+	uint64_t started_at;
+	uint64_t resumes_at; /* when the bandwidth limit allows the next read; or 0 */
+	uint64_t id;	     /* 0 until the opening has been reported */
+	bool is_counted;     /* toward --max-connections */
 };
 
 static const struct policy *policy;
 static const struct secrets *secrets;
-static struct list lines = { .next = &lines, .prev = &lines };
-static size_t line_count, connection_count;
+static struct list connections = { .next = &connections, .prev = &connections };
+static size_t tunnel_count, counted_tunnels;
 static struct watch calls;
 static struct timer timer;
-static uint64_t idle_since, paid_until, calls_rest_at;
-static uint64_t last_id; /* begins at the time, so that the next proxy's differ */
+static uint64_t idle_since, bytes_paid_until, calls_paid_until;
+static uint64_t last_id; /* starts from the clock, so that the next proxy's ids differ */
 
-static json_t *describe_exchange(const struct exchange *exchange)
+/* Takes @owned. Blocks, and exits without a keeper, so that no traffic goes unrecorded. */
+static void send_to_keeper(json_t *owned)
+{
+	json_auto_t *json = owned;
+	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
+
+	if (!text || send(EGRESS_CONTROL_FD, text, strlen(text), MSG_NOSIGNAL) < 0)
+		exit(EXIT_FAILURE);
+}
+
+static void report_end(json_t *event, const struct refusal *refusal)
+{
+	static const char *const outcomes[] = { "allowed", "denied", "failed" };
+	scoped_heap char *error = xstrdup(refusal->outcome ? refusal->e.text : "");
+
+	text_sanitize(error, strlen(error));
+	json_object_set_new(event, "outcome", json_string(outcomes[refusal->outcome]));
+	if (refusal->outcome)
+		json_object_update_new(event, json_pack("{ss ss}", "reason", refusal->reason,
+							"error", error));
+	send_to_keeper(event);
+}
+
+static json_t *describe_requests(const struct http_filter *filter)
 {
 	json_t *names = json_array();
 
 	for (size_t i = 0; i < secrets->count; i++) {
-		if (exchange->secrets_used & BIT(i))
+		if (filter->secrets_used & BIT(i))
 			json_array_append_new(names, json_string(secrets->all[i].rule.name));
 	}
-	return json_pack("{sI so}", "requests", (json_int_t)exchange->request_count, "secrets",
+	return json_pack("{sI so}", "requests", (json_int_t)filter->request_count, "secrets",
 			 names);
 }
 
@@ -52,190 +76,196 @@ static const char *direction_of(const struct tunnel *tunnel)
 	return tunnel->is_inbound ? "inbound" : "outbound";
 }
 
-static json_t *describe_connection(const struct line *line, const char *kind)
+static json_t *describe_connection(const struct connection *conn, const char *kind)
 {
-	const struct tunnel *tunnel = &line->tunnel;
+	const struct tunnel *tunnel = &conn->tunnel;
 	char address[INET6_ADDRSTRLEN];
 
 	return json_pack("{ss ss si ss* so*}", "kind", kind, "host", tunnel->target.host.name,
 			 "port", tunnel->publication.guest_port ?: tunnel->target.port, "address",
-			 tunnel->dial.has_address ? address_format(&tunnel->dial.address, address) :
-						    NULL,
-			 "connection", line->id ? json_sprintf("%016" PRIx64, line->id) : NULL);
+			 tunnel->dialer.has_address ?
+				 address_format(&tunnel->dialer.address, address) :
+				 NULL,
+			 "connection", conn->id ? json_sprintf("%016" PRIx64, conn->id) : NULL);
 }
 
-static json_t *describe_end(const struct line *line)
+static json_t *describe_end(const struct connection *conn)
 {
-	const struct tunnel *tunnel = &line->tunnel;
-	const struct relay_socket *outside = &tunnel->outside.wire;
+	const struct tunnel *tunnel = &conn->tunnel;
+	const struct relay_socket *outside = &tunnel->outside.relay;
 
 	if (tunnel->is_lookup)
 		return json_pack("{ss ss}", "kind", "lookup", "host", tunnel->target.host.name);
 
-	json_t *event = describe_connection(line, direction_of(tunnel));
+	json_t *event = describe_connection(conn, direction_of(tunnel));
 	json_object_update_new(
 		event, json_pack("{sI sI sI}", "bytes_sent", (json_int_t)outside->sent,
 				 "bytes_received", (json_int_t)outside->received, "duration_us",
-				 (json_int_t)((monotonic_ns() - line->began) / 1000)));
-	if (tunnel->exchange.policy)
-		json_object_update_new(event, describe_exchange(&tunnel->exchange));
+				 (json_int_t)((monotonic_ns() - conn->started_at) / 1000)));
+	if (tunnel->http.policy)
+		json_object_update_new(event, describe_requests(&tunnel->http));
 	return event;
 }
 
-/* Before either side's data is read, so nothing crosses a connection that the keeper can miss. */
-static void report_if_opened(struct line *line)
+/* Runs before any data is read, so that none crosses a connection unknown to the keeper. */
+static void report_if_opened(struct connection *conn)
 {
-	const struct tunnel *tunnel = &line->tunnel;
+	const struct tunnel *tunnel = &conn->tunnel;
 
-	if (line->id || tunnel->outside.wire.socket.fd < 0)
+	if (conn->id || tunnel->outside.relay.socket.fd < 0)
 		return;
-	line->id = ++last_id;
+	conn->id = ++last_id;
 
-	json_t *event = describe_connection(line, "open");
+	json_t *event = describe_connection(conn, "open");
 	json_object_set_new(event, "direction", json_string(direction_of(tunnel)));
-	report_opening(event);
+	send_to_keeper(event);
 }
 
-static void hang_up(struct line *line)
+static void connection_close(struct connection *conn)
 {
-	struct tunnel *tunnel = &line->tunnel;
-	json_t *event = describe_end(line);
+	struct tunnel *tunnel = &conn->tunnel;
+	json_t *event = describe_end(conn);
 
 	tunnel_free(tunnel);
 	if (*tunnel->target.host.name || tunnel->refusal.outcome)
-		report_event(event, &tunnel->refusal);
+		report_end(event, &tunnel->refusal);
 	else
 		json_decref(event);
-	connection_count -= line->is_counted;
-	list_remove(&line->in_all);
-	free(line);
-	if (--line_count == 0) {
+	counted_tunnels -= conn->is_counted;
+	list_remove(&conn->link);
+	free(conn);
+	if (--tunnel_count == 0) {
 		idle_since = monotonic_ns();
 		timer_fire_by(&timer, idle_since + IDLE_NS);
 	}
 }
 
-static void watch_peer(struct line *line, struct peer *peer)
+static void watch_peer(struct connection *conn, struct peer *peer)
 {
 	if (!peer->input.len)
 		buffer_free(&peer->input);
-	relay_socket_watch(&peer->wire,
-			   !line->resumes_at && tunnel_wants_input(&line->tunnel, peer));
+	relay_socket_watch(&peer->relay,
+			   !conn->resumes_at && tunnel_wants_input(&conn->tunnel, peer));
 }
 
-/* Brings the watches and the timer in line with the tunnel, which may be freed. */
-static void settle(struct line *line)
+/* Advances the tunnel, and updates the watches and the timer. May free @conn. */
+static void connection_update(struct connection *conn)
 {
-	struct tunnel *tunnel = &line->tunnel;
+	struct tunnel *tunnel = &conn->tunnel;
 
-	tunnel->is_surplus = connection_count >= policy->connections_max;
-	if (tunnel->phase != TUNNEL_OPENING || !line->resumes_at) /* a name carries data too */
+	tunnel->is_over_limit = counted_tunnels >= policy->connections_max;
+	/* A host name can carry data too, so the bandwidth limit also delays an opening. */
+	if (tunnel->phase != TUNNEL_OPENING || !conn->resumes_at)
 		tunnel_advance(tunnel);
-	if (tunnel->phase == TUNNEL_OVER) {
-		hang_up(line);
+	if (tunnel->phase == TUNNEL_CLOSED) {
+		connection_close(conn);
 		return;
 	}
-	report_if_opened(line);
+	report_if_opened(conn);
 
-	const bool counts = tunnel->phase != TUNNEL_OPENING && tunnel->phase != TUNNEL_PARTING &&
+	const bool counts = tunnel->phase != TUNNEL_OPENING && tunnel->phase != TUNNEL_CLOSING &&
 			    !tunnel->is_lookup;
-	connection_count += counts - line->is_counted;
-	line->is_counted = counts;
-	watch_peer(line, &tunnel->guest);
-	watch_peer(line, &tunnel->outside);
+	counted_tunnels += counts - conn->is_counted;
+	conn->is_counted = counts;
+	watch_peer(conn, &tunnel->guest);
+	watch_peer(conn, &tunnel->outside);
 	timer_fire_by(&timer, tunnel->deadline);
-	timer_fire_by(&timer, line->resumes_at);
+	timer_fire_by(&timer, conn->resumes_at);
 }
 
-/* Each read is paid for afterwards, and behind the others, so all get their turn. */
-static void charge(struct line *line, uint64_t bytes)
+/* Each read is charged afterwards, behind all earlier reads, so tunnels share the bandwidth. */
+static void charge_bandwidth(struct connection *conn, uint64_t bytes)
 {
-	policy->usage_counters->traffic += bytes;
+	policy->usage->traffic += bytes;
 	if (!policy->bytes_per_s || !bytes)
 		return;
 
-	/* A timer that fires late is made up for. */
+	/* Some credit carries over, to make up for a timer that fires late. */
 	const uint64_t now = monotonic_ns();
-	paid_until = max_u64(paid_until, now - min_u64(now, NS_PER_S / PIECES_PER_S)) +
-		     bytes * NS_PER_S / policy->bytes_per_s;
-	line->resumes_at = paid_until > now ? paid_until : 0;
+	bytes_paid_until = max_u64(bytes_paid_until, now - min_u64(now, NS_PER_S / READS_PER_S)) +
+			   bytes * NS_PER_S / policy->bytes_per_s;
+	conn->resumes_at = bytes_paid_until > now ? bytes_paid_until : 0;
 }
 
-static int receive(struct line *line, struct peer *peer)
+static int receive(struct connection *conn, struct peer *peer)
 {
-	struct tunnel *tunnel = &line->tunnel;
-	const uint64_t before = peer->wire.received, traffic = policy->usage_counters->traffic;
-	size_t max = PEER_PIECE;
+	struct tunnel *tunnel = &conn->tunnel;
+	const uint64_t before = peer->relay.received, traffic = policy->usage->traffic;
+	size_t max = PEER_CHUNK_SIZE;
 	struct err e;
 
 	if (policy->bytes_per_s)
-		max = min_u64(max, DIV_ROUND_UP(policy->bytes_per_s, PIECES_PER_S));
+		max = min_u64(max, DIV_ROUND_UP(policy->bytes_per_s, READS_PER_S));
 	if (policy->traffic_max)
 		max = min_u64(max, policy->traffic_max - min_u64(traffic, policy->traffic_max));
 	if (tunnel->phase == TUNNEL_OPENING)
 		max = sizeof(struct agent_opening) - peer->input.len;
 	if (!max)
 		return policy_check_traffic(policy, &tunnel->refusal);
-	if (peer_receive(peer, max, &e) < 0)
-		return tunnel->refusal.outcome ? -1 :
-						 give_up(&tunnel->refusal, "tls", "%s", e.text);
-	charge(line, peer->wire.received - before);
+	if (peer_receive(peer, max, &e) < 0) {
+		if (tunnel->refusal.outcome)
+			return -1;
+		return fail_with(&tunnel->refusal, "tls", "%s", e.text);
+	}
+	charge_bandwidth(conn, peer->relay.received - before);
 	return 0;
 }
 
-static void serve(struct line *line, struct peer *peer, uint32_t events)
+static void handle_events(struct connection *conn, struct peer *peer, uint32_t events)
 {
-	relay_socket_attend(&peer->wire, events);
-	if ((events & ~EPOLLOUT) && (peer->wire.socket.events & EPOLLIN) && receive(line, peer) < 0)
-		tunnel_abort(&line->tunnel);
-	settle(line);
+	relay_socket_attend(&peer->relay, events);
+	if ((events & ~EPOLLOUT) && (peer->relay.socket.events & EPOLLIN) &&
+	    receive(conn, peer) < 0)
+		tunnel_abort(&conn->tunnel);
+	connection_update(conn);
 }
 
 static void on_guest(struct watch *watch, uint32_t events)
 {
-	struct line *line = container_of(watch, struct line, tunnel.guest.wire.socket);
+	struct connection *conn = container_of(watch, struct connection, tunnel.guest.relay.socket);
 
-	serve(line, &line->tunnel.guest, events);
+	handle_events(conn, &conn->tunnel.guest, events);
 }
 
 static void on_outside(struct watch *watch, uint32_t events)
 {
-	struct line *line = container_of(watch, struct line, tunnel.outside.wire.socket);
+	struct connection *conn = container_of(watch, struct connection,
+					       tunnel.outside.relay.socket);
 
-	serve(line, &line->tunnel.outside, events);
+	handle_events(conn, &conn->tunnel.outside, events);
 }
 
-static void on_dial(struct dial *dial)
+static void on_dialer_progress(struct dialer *dialer)
 {
-	settle(container_of(dial, struct line, tunnel.dial));
+	connection_update(container_of(dialer, struct connection, tunnel.dialer));
 }
 
-static struct line *line_make(int guest, int outside)
+static struct connection *connection_new(int guest, int outside)
 {
-	struct line *line = xzalloc(sizeof(*line));
-	struct tunnel *tunnel = &line->tunnel;
+	struct connection *conn = xzalloc(sizeof(*conn));
+	struct tunnel *tunnel = &conn->tunnel;
 
 	tunnel->policy = policy;
 	tunnel->secrets = secrets;
-	tunnel->guest.wire.socket = watch_make(calls.loop, guest, on_guest);
-	tunnel->outside.wire.socket = watch_make(calls.loop, outside, on_outside);
-	tunnel->dial.socket.fd = -1;
-	tunnel->dial.moved_on = on_dial;
-	tunnel->is_surplus = connection_count >= policy->connections_max;
-	line->began = monotonic_ns();
-	list_append(&lines, &line->in_all);
-	line_count++;
-	return line;
+	tunnel->guest.relay.socket = watch_make(calls.loop, guest, on_guest);
+	tunnel->outside.relay.socket = watch_make(calls.loop, outside, on_outside);
+	tunnel->dialer.socket.fd = -1;
+	tunnel->dialer.on_progress = on_dialer_progress;
+	tunnel->is_over_limit = counted_tunnels >= policy->connections_max;
+	conn->started_at = monotonic_ns();
+	list_append(&connections, &conn->link);
+	tunnel_count++;
+	return conn;
 }
 
-static void pace_calls(void)
+static void throttle_calls(void)
 {
-	const uint64_t credit = CALLS_AT_ONCE * CALL_STEP_NS;
-	const bool must_wait = calls_rest_at > monotonic_ns() + credit;
+	const uint64_t credit = CALL_BURST * CALL_INTERVAL_NS;
+	const bool must_wait = calls_paid_until > monotonic_ns() + credit;
 
 	watch_set(&calls, must_wait ? 0 : EPOLLIN);
 	if (must_wait)
-		timer_fire_by(&timer, calls_rest_at - credit);
+		timer_fire_by(&timer, calls_paid_until - credit);
 }
 
 static void on_call(struct watch *watch, uint32_t events)
@@ -248,19 +278,19 @@ static void on_call(struct watch *watch, uint32_t events)
 
 	if (got == 0 && (events & EPOLLHUP))
 		connection_manager_close();
-	calls_rest_at = max_u64(calls_rest_at, monotonic_ns()) + CALL_STEP_NS;
-	pace_calls();
-	if (line_count == LINES_MAX ||
+	calls_paid_until = max_u64(calls_paid_until, monotonic_ns()) + CALL_INTERVAL_NS;
+	throttle_calls();
+	if (tunnel_count == TUNNELS_MAX ||
 	    (!is_inbound && (call.vsock_port != AGENT_OUTBOUND_PORT || passed.count != 1)))
 		return;
 
-	struct line *line = line_make(fd_take(&passed.fds[0]),
-				      is_inbound ? fd_take(&passed.fds[1]) : -1);
+	struct connection *conn = connection_new(fd_take(&passed.fds[0]),
+						 is_inbound ? fd_take(&passed.fds[1]) : -1);
 	if (is_inbound)
-		tunnel_begin_inbound(&line->tunnel, publication);
+		tunnel_begin_inbound(&conn->tunnel, publication);
 	else
-		tunnel_begin_outbound(&line->tunnel);
-	settle(line);
+		tunnel_begin_outbound(&conn->tunnel);
+	connection_update(conn);
 }
 
 static void on_timer(struct watch *watch, uint32_t events)
@@ -268,24 +298,25 @@ static void on_timer(struct watch *watch, uint32_t events)
 	const uint64_t now = monotonic_ns();
 
 	(void)timer_expired(watch);
-	pace_calls();
-	list_for_each(struct line, line, &lines, in_all) {
-		const bool is_late = line->tunnel.deadline && line->tunnel.deadline <= now;
-		const bool resumes = line->resumes_at && line->resumes_at <= now;
+	throttle_calls();
+	list_for_each(struct connection, conn, &connections, link) {
+		const bool is_late = conn->tunnel.deadline && conn->tunnel.deadline <= now;
+		const bool resumes = conn->resumes_at && conn->resumes_at <= now;
 
 		if (is_late)
-			tunnel_time_out(&line->tunnel);
+			tunnel_time_out(&conn->tunnel);
 		if (resumes)
-			line->resumes_at = 0;
-		timer_fire_by(&timer, line->tunnel.deadline);
-		timer_fire_by(&timer, line->resumes_at);
+			conn->resumes_at = 0;
+		timer_fire_by(&timer, conn->tunnel.deadline);
+		timer_fire_by(&timer, conn->resumes_at);
 		if (is_late || resumes)
-			settle(line);
+			connection_update(conn);
 	}
-	if (!line_count && now >= idle_since + IDLE_NS)
+	if (tunnel_count)
+		return;
+	if (now >= idle_since + IDLE_NS)
 		connection_manager_close();
-	if (!line_count)
-		timer_fire_by(&timer, idle_since + IDLE_NS);
+	timer_fire_by(&timer, idle_since + IDLE_NS);
 }
 
 int connection_manager_open(struct loop *loop, const struct policy *given_policy,
@@ -303,17 +334,18 @@ int connection_manager_open(struct loop *loop, const struct policy *given_policy
 	return 0;
 }
 
-void connection_manager_review(void)
+void connection_manager_apply_policy(void)
 {
-	list_for_each(struct line, line, &lines, in_all) {
-		tunnel_review(&line->tunnel);
-		settle(line);
+	list_for_each(struct connection, conn, &connections, link) {
+		tunnel_recheck(&conn->tunnel);
+		connection_update(conn);
 	}
+	send_to_keeper(json_object());
 }
 
 void connection_manager_close(void)
 {
-	list_for_each(struct line, line, &lines, in_all)
-		hang_up(line);
+	list_for_each(struct connection, conn, &connections, link)
+		connection_close(conn);
 	_exit(EXIT_SUCCESS);
 }

@@ -1,14 +1,17 @@
-/* Runs all tunnels: their sockets, their deadlines, the caps that they share, and their reports. */
+/*
+ * Runs all tunnels: polls their sockets, enforces their deadlines and the shared limits, and
+ * reports each connection to the keeper for the audit trail.
+ */
 #pragma once
 
 #include "base/loop.h"
 #include "egress/policy.h"
 #include "egress/secrets.h"
 
-/* Takes calls from EGRESS_CALLS_FD. The process exits once it has long had none. */
+/* Accepts connections from EGRESS_CALLS_FD. The process exits after a minute without any. */
 must_check int connection_manager_open(struct loop *loop, const struct policy *policy,
 				       const struct secrets *secrets, struct err *e);
-/* Call this when the policy has changed. */
-void connection_manager_review(void);
+/* Closes the tunnels that a changed policy forbids, and then acknowledges the change. */
+void connection_manager_apply_policy(void);
 /* Ends and reports every tunnel, and exits. */
 _Noreturn void connection_manager_close(void);

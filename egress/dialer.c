@@ -5,155 +5,161 @@
 
 #include "base/fd.h"
 
-#define LAST_ADDRESS_NS (30 * NS_PER_S)
-#define OTHER_ADDRESS_NS (4 * NS_PER_S)
-#define SECOND_OPINION_NS (2 * NS_PER_S) /* where DNS for the outside may go unanswered */
+#define LAST_TRY_NS (30 * NS_PER_S)
+#define TRY_NS (4 * NS_PER_S)
+/* Behind a proxy, DNS for outside names may never answer. */
+#define OPTIONAL_LOOKUP_NS (2 * NS_PER_S)
 #define PROXY_REPLY_MAX (8 * KiB)
 #define KEEPALIVE_IDLE_S 60
 
-static void end(struct dial *dial)
+static void finish(struct dialer *dialer)
 {
-	dial->step = DIAL_OVER;
-	dial->deadline = 0;
-	watch_set(&dial->socket, 0);
-	buffer_free(&dial->reply);
+	dialer->step = DIALER_DONE;
+	dialer->deadline = 0;
+	watch_set(&dialer->socket, 0);
+	buffer_free(&dialer->reply);
 }
 
-static bool proxy_resolves(const struct dial *dial)
+static bool proxy_resolves(const struct dialer *dialer)
 {
-	return dial->chain.headers && dial->is_named;
+	return dialer->upstream.headers && dialer->is_named;
 }
 
-static int connect_to(struct dial *dial, const struct address *address)
+static int connect_to(struct dialer *dialer, const struct address *address)
 {
-	const struct target *next = dial->chain.headers ? &dial->chain.proxy : dial->target;
+	const struct target *next = dialer->upstream.headers ? &dialer->upstream.target :
+							       dialer->target;
 	union socket_address to;
 	const socklen_t len = address_to_socket(address, next->port, &to);
-	const int fd = dial->socket.fd = socket(to.any.sa_family,
-						SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	const int fd = socket(to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return -1;
+	dialer->socket.fd = fd;
 	setsockopt(fd, SOL_TCP, TCP_NODELAY, &(int){ true }, sizeof(int));
 	setsockopt(fd, SOL_TCP, TCP_KEEPIDLE, &(int){ KEEPALIVE_IDLE_S }, sizeof(int));
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ true }, sizeof(int));
 	if (connect(fd, &to.any, len) < 0 && errno != EINPROGRESS)
 		return -1;
-	return watch_set(&dial->socket, EPOLLOUT);
+	return watch_set(&dialer->socket, EPOLLOUT);
 }
 
-static void try_next_address(struct dial *dial, int cause)
+static void try_next_address(struct dialer *dialer, int cause)
 {
-	const struct finding *finding = &dial->query.finding;
+	const struct lookup_result *result = &dialer->query.result;
 
-	dial->step = DIAL_CONNECTING;
-	while (watch_close(&dial->socket), dial->tried < finding->count) {
-		const struct address *address = &finding->addresses[dial->tried++];
+	dialer->step = DIALER_CONNECTING;
+	while (watch_close(&dialer->socket), dialer->tried < result->count) {
+		const struct address *address = &result->addresses[dialer->tried++];
 
-		if (!dial->chain.headers)
-			dial->address = *address;
-		dial->deadline = monotonic_ns() + (dial->tried < finding->count ? OTHER_ADDRESS_NS :
-										  LAST_ADDRESS_NS);
-		if (connect_to(dial, address) == 0)
+		if (!dialer->upstream.headers)
+			dialer->address = *address;
+		dialer->deadline = monotonic_ns() +
+				   (dialer->tried < result->count ? TRY_NS : LAST_TRY_NS);
+		if (connect_to(dialer, address) == 0)
 			return;
-		cause = cause ?: errno; /* a host without IPv6 says less than the server did */
+		cause = cause ?: errno; /* "no IPv6" must not hide a server's refusal */
 	}
-	(void)give_up(dial->refusal, "connect", "%s%s",
-		      dial->chain.headers ? "the host's proxy: " : "", strerror(cause));
-	end(dial);
+	(void)fail_with(dialer->refusal, "connect", "%s%s",
+			dialer->upstream.headers ? "the host's proxy: " : "", strerror(cause));
+	finish(dialer);
 }
 
-static void take_proxy_finding(struct dial *dial)
+static void on_proxy_resolved(struct dialer *dialer)
 {
-	if (dial->query.finding.count) {
-		try_next_address(dial, 0);
+	if (dialer->query.result.count) {
+		try_next_address(dialer, 0);
 		return;
 	}
-	(void)give_up(dial->refusal, "proxy", "the host's proxy, %s: %s",
-		      dial->chain.proxy.host.name, dial->query.finding.why_none);
-	end(dial);
+	(void)fail_with(dialer->refusal, "proxy", "the host's proxy, %s: %s",
+			dialer->upstream.target.host.name, dialer->query.result.error);
+	finish(dialer);
 }
 
-/* Where a company's proxy chooses among the addresses, they must all pass. */
-static int keep_permitted(struct dial *dial)
+/* If the host's proxy will choose among the addresses, they must all pass. */
+static int filter_addresses(struct dialer *dialer)
 {
-	struct finding *finding = &dial->query.finding;
+	struct lookup_result *result = &dialer->query.result;
 	struct refusal first = { .outcome = NOT_REFUSED }, later;
 	size_t kept = 0;
 
-	for (size_t i = 0; i < finding->count; i++) {
-		if (dial->target->host.is_address ||
-		    policy_check_address(dial->policy, dial->target, &finding->addresses[i],
+	for (size_t i = 0; i < result->count; i++) {
+		if (dialer->target->host.is_address ||
+		    policy_check_address(dialer->policy, dialer->target, &result->addresses[i],
 					 first.outcome ? &later : &first) == 0)
-			finding->addresses[kept++] = finding->addresses[i];
+			result->addresses[kept++] = result->addresses[i];
 	}
-	finding->count = kept;
-	dial->address = finding->addresses[0];
-	dial->has_address = kept;
-	if (!first.outcome || (kept && !proxy_resolves(dial)))
+	result->count = kept;
+	dialer->address = result->addresses[0];
+	dialer->has_address = kept;
+	if (!first.outcome || (kept && !proxy_resolves(dialer)))
 		return 0;
-	*dial->refusal = first;
+	*dialer->refusal = first;
 	return -1;
 }
 
-static void take_finding(struct dial *dial)
+static void on_target_resolved(struct dialer *dialer)
 {
-	const struct finding *finding = &dial->query.finding;
+	const struct lookup_result *result = &dialer->query.result;
 
-	dial->deadline = 0;
-	/* Behind a company's proxy, it is often the only one that knows the outside's names. */
-	if (!finding->count && !proxy_resolves(dial)) {
-		dial->is_unknown = finding->is_unknown && !dial->chain.headers;
-		(void)give_up(dial->refusal, "lookup", "%s%s", finding->why_none,
-			      dial->chain.headers ?
-				      "; if the host's proxy knows it, give it a rule by name" :
-				      "");
-		end(dial);
-	} else if (!dial->target->port || keep_permitted(dial) < 0) {
-		end(dial);
-	} else if (!dial->chain.headers) {
-		try_next_address(dial, 0);
+	dialer->deadline = 0;
+	/* Often only the host's proxy can resolve outside names. */
+	if (!result->count && !proxy_resolves(dialer)) {
+		dialer->is_not_found = result->is_not_found && !dialer->upstream.headers;
+		(void)fail_with(dialer->refusal, "lookup", "%s%s", result->error,
+				dialer->upstream.headers ?
+					"; if the host's proxy knows it, give it a rule by name" :
+					"");
+		finish(dialer);
+	} else if (!dialer->target->port || filter_addresses(dialer) < 0) {
+		finish(dialer);
+	} else if (!dialer->upstream.headers) {
+		try_next_address(dialer, 0);
 	} else {
-		dial->step = DIAL_FINDING_PROXY;
-		resolver_ask(&dial->query, &dial->chain.proxy.host);
-		if (!dial->query.pending)
-			take_proxy_finding(dial);
+		dialer->step = DIALER_RESOLVING_PROXY;
+		resolver_lookup(&dialer->query, &dialer->upstream.target.host);
+		if (!dialer->query.pending)
+			on_proxy_resolved(dialer);
 	}
 }
 
 static void on_answer(struct query *query)
 {
-	struct dial *dial = container_of(query, struct dial, query);
+	struct dialer *dialer = container_of(query, struct dialer, query);
 
-	(dial->step == DIAL_FINDING ? take_finding : take_proxy_finding)(dial);
-	dial->moved_on(dial);
+	if (dialer->step == DIALER_RESOLVING)
+		on_target_resolved(dialer);
+	else
+		on_proxy_resolved(dialer);
+	dialer->on_progress(dialer);
 }
 
-static void take_connection(struct dial *dial)
+static void on_connected(struct dialer *dialer)
 {
-	struct target asked = *dial->target;
+	struct target requested = *dialer->target;
 	char buffer[TARGET_TEXT_SIZE];
 	int cause = 0;
 
-	getsockopt(dial->socket.fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof(cause) });
+	getsockopt(dialer->socket.fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof(cause) });
 	if (cause) {
-		try_next_address(dial, cause);
+		try_next_address(dialer, cause);
 		return;
 	}
-	if (!dial->chain.headers || dial_is_forwarded(dial)) {
-		end(dial);
+	if (!dialer->upstream.headers || dialer_is_forwarded(dialer)) {
+		finish(dialer);
 		return;
 	}
-	if (!dial->is_named)
-		address_format(&dial->address, asked.host.name);
+	if (!dialer->is_named)
+		address_format(&dialer->address, requested.host.name);
 
-	const char *authority = target_format(&asked, buffer);
+	const char *authority = target_format(&requested, buffer);
 	scoped_heap char *request = xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n",
-					      authority, authority, dial->chain.headers);
-	(void)send(dial->socket.fd, request, strlen(request), MSG_NOSIGNAL); /* the reply tells */
-	dial->step = DIAL_ASKING_PROXY;
-	dial->deadline = monotonic_ns() + LAST_ADDRESS_NS;
-	watch_set(&dial->socket, EPOLLIN);
+					      authority, authority, dialer->upstream.headers);
+	/* A failure shows when the reply is read. */
+	(void)send(dialer->socket.fd, request, strlen(request), MSG_NOSIGNAL);
+	dialer->step = DIALER_AWAITING_PROXY;
+	dialer->deadline = monotonic_ns() + LAST_TRY_NS;
+	watch_set(&dialer->socket, EPOLLIN);
 }
 
 static bool ends_with(const struct buffer *text, const char *tail)
@@ -163,15 +169,15 @@ static bool ends_with(const struct buffer *text, const char *tail)
 	return text->len >= len && memcmp(text->bytes + text->len - len, tail, len) == 0;
 }
 
-/* By the byte, since what follows it is the server's. */
-static void take_proxy_reply(struct dial *dial)
+/* Reads a byte at a time, since whatever follows the reply comes from the server. */
+static void read_proxy_reply(struct dialer *dialer)
 {
-	struct buffer *reply = &dial->reply;
+	struct buffer *reply = &dialer->reply;
 	bool is_whole = false;
 	ssize_t got;
 
 	while (!is_whole && reply->len < PROXY_REPLY_MAX &&
-	       (got = recv(dial->socket.fd, buffer_reserve(reply, 1), 1, 0))) {
+	       (got = recv(dialer->socket.fd, buffer_reserve(reply, 1), 1, 0))) {
 		if (got < 0 && errno == EAGAIN)
 			return;
 		if (got < 0)
@@ -184,77 +190,82 @@ static void take_proxy_reply(struct dial *dial)
 	const char *line = (char *)reply->bytes, *status = strchr(line, ' ');
 	if (!is_whole || strncmp(line, "HTTP/1.", strlen("HTTP/1.")) != 0 || !status ||
 	    status[1] != '2')
-		(void)give_up(dial->refusal, "proxy", "the host's proxy answered '%.*s'",
-			      (int)min_u64(strcspn(line, "\r\n"), 100), line);
-	end(dial);
+		(void)fail_with(dialer->refusal, "proxy", "the host's proxy answered '%.*s'",
+				(int)min_u64(strcspn(line, "\r\n"), 100), line);
+	finish(dialer);
 }
 
 static void on_socket(struct watch *watch, uint32_t events)
 {
-	struct dial *dial = container_of(watch, struct dial, socket);
+	struct dialer *dialer = container_of(watch, struct dialer, socket);
 
-	(dial->step == DIAL_CONNECTING ? take_connection : take_proxy_reply)(dial);
-	dial->moved_on(dial);
+	if (dialer->step == DIALER_CONNECTING)
+		on_connected(dialer);
+	else
+		read_proxy_reply(dialer);
+	dialer->on_progress(dialer);
 }
 
-/* A lookup does not know the port, so either proxy may be the one that knows the name. */
-static int find_chain(struct dial *dial, struct err *e)
+/* A lookup has no port, so either the HTTP or the HTTPS proxy may know the name. */
+static int find_upstream_proxy(struct dialer *dialer, struct err *e)
 {
-	const struct target plain = { .host = dial->target->host, .port = CHAIN_PLAIN_PORT };
+	const struct target plain = { .host = dialer->target->host, .port = HTTP_PORT };
 
-	if (chain_find(&dial->chain, dial->target, e) < 0)
+	if (upstream_proxy_find(&dialer->upstream, dialer->target, e) < 0)
 		return -1;
-	return dial->chain.headers || dial->target->port ? 0 : chain_find(&dial->chain, &plain, e);
+	if (dialer->upstream.headers || dialer->target->port)
+		return 0;
+	return upstream_proxy_find(&dialer->upstream, &plain, e);
 }
 
-void dial_begin(struct dial *dial, struct loop *loop)
+void dialer_start(struct dialer *dialer, struct loop *loop)
 {
 	struct err e;
 
-	dial->socket = watch_make(loop, -1, on_socket);
-	dial->query.answered = on_answer;
-	if (find_chain(dial, &e) < 0) {
-		(void)give_up(dial->refusal, "proxy", "%s", e.text);
-		end(dial);
-	} else if (proxy_resolves(dial) && !dial->target->port) {
-		end(dial);
+	dialer->socket = watch_make(loop, -1, on_socket);
+	dialer->query.on_done = on_answer;
+	if (find_upstream_proxy(dialer, &e) < 0) {
+		(void)fail_with(dialer->refusal, "proxy", "%s", e.text);
+		finish(dialer);
+	} else if (proxy_resolves(dialer) && !dialer->target->port) {
+		finish(dialer);
 	} else {
-		dial->deadline = proxy_resolves(dial) ? monotonic_ns() + SECOND_OPINION_NS : 0;
-		resolver_ask(&dial->query, &dial->target->host);
-		if (!dial->query.pending)
-			take_finding(dial);
+		dialer->deadline = proxy_resolves(dialer) ? monotonic_ns() + OPTIONAL_LOOKUP_NS : 0;
+		resolver_lookup(&dialer->query, &dialer->target->host);
+		if (!dialer->query.pending)
+			on_target_resolved(dialer);
 	}
 }
 
-void dial_time_out(struct dial *dial)
+void dialer_time_out(struct dialer *dialer)
 {
-	resolver_cancel(&dial->query);
-	buffer_free(&dial->reply);
-	if (dial->step == DIAL_FINDING)
-		take_finding(dial);
+	resolver_cancel(&dialer->query);
+	buffer_free(&dialer->reply);
+	if (dialer->step == DIALER_RESOLVING)
+		on_target_resolved(dialer);
 	else
-		try_next_address(dial, ETIMEDOUT);
+		try_next_address(dialer, ETIMEDOUT);
 }
 
-void dial_free(struct dial *dial)
+void dialer_free(struct dialer *dialer)
 {
-	resolver_cancel(&dial->query);
-	watch_close(&dial->socket);
-	buffer_free(&dial->reply);
-	free(dial->chain.headers);
+	resolver_cancel(&dialer->query);
+	watch_close(&dialer->socket);
+	buffer_free(&dialer->reply);
+	free(dialer->upstream.headers);
 }
 
-int dial_review(const struct dial *dial, struct refusal *refusal)
+int dialer_recheck(const struct dialer *dialer, struct refusal *refusal)
 {
-	const struct finding *finding = &dial->query.finding;
-	const bool is_choosing = dial->step == DIAL_CONNECTING && !dial->chain.headers;
+	const struct lookup_result *result = &dialer->query.result;
+	const bool is_choosing = dialer->step == DIALER_CONNECTING && !dialer->upstream.headers;
 
-	for (size_t i = dial->tried; is_choosing && i < finding->count; i++) {
-		if (policy_check_address(dial->policy, dial->target, &finding->addresses[i],
+	for (size_t i = dialer->tried; is_choosing && i < result->count; i++) {
+		if (policy_check_address(dialer->policy, dialer->target, &result->addresses[i],
 					 refusal) < 0)
 			return -1;
 	}
-	return dial->has_address ?
-		       policy_check_address(dial->policy, dial->target, &dial->address, refusal) :
-		       0;
+	if (!dialer->has_address)
+		return 0;
+	return policy_check_address(dialer->policy, dialer->target, &dialer->address, refusal);
 }

@@ -1,4 +1,7 @@
-/* Reaches a target: resolves its name, checks each address, and connects to one that passed. */
+/*
+ * Connects to a target: resolves its name, checks each address against the policy, and tries those
+ * that pass, directly or through the host's own proxy.
+ */
 #pragma once
 
 #include "base/buffer.h"
@@ -6,41 +9,41 @@
 #include "egress/resolver.h"
 #include "egress/upstream_proxy.h"
 
-struct dial {
+struct dialer {
 	/* Set by the owner. */
 	const struct policy *policy;
-	const struct target *target; /* without a port, it is only looked up */
-	bool is_named; /* by the user, so a company's proxy may be asked for it by that name */
+	const struct target *target; /* with port 0, the name is only resolved */
+	bool is_named; /* a rule names the target, so the host's proxy may resolve it */
 	struct refusal *refusal;
-	/* Is called after each later step, which may also have changed the deadline. */
-	void (*moved_on)(struct dial *dial);
+	/* Called after each asynchronous step, which may have changed the deadline. */
+	void (*on_progress)(struct dialer *dialer);
 
 	enum {
-		DIAL_FINDING,
-		DIAL_FINDING_PROXY,
-		DIAL_CONNECTING,
-		DIAL_ASKING_PROXY,
-		DIAL_OVER
+		DIALER_RESOLVING,
+		DIALER_RESOLVING_PROXY,
+		DIALER_CONNECTING,
+		DIALER_AWAITING_PROXY,
+		DIALER_DONE
 	} step;
-	struct watch socket; /* connected once it is over, unless it was refused */
+	struct watch socket; /* connected at DIALER_DONE, unless there is a refusal */
 	uint64_t deadline;   /* or 0 */
-	struct chain chain;
-	bool has_address, is_unknown;
+	struct upstream_proxy upstream;
+	bool has_address, is_not_found;
 	struct address address; /* of the target */
 
 	struct query query;
-	size_t tried;
-	struct buffer reply;
+	size_t tried;	     /* of the query's addresses */
+	struct buffer reply; /* to CONNECT */
 };
 
-void dial_begin(struct dial *dial, struct loop *loop);
-void dial_time_out(struct dial *dial);
-/* Checks again the addresses that it uses, or may yet. */
-must_check int dial_review(const struct dial *dial, struct refusal *refusal);
-void dial_free(struct dial *dial);
+void dialer_start(struct dialer *dialer, struct loop *loop);
+void dialer_time_out(struct dialer *dialer);
+/* Checks the address in use, and those still to be tried, against a changed policy. */
+must_check int dialer_recheck(const struct dialer *dialer, struct refusal *refusal);
+void dialer_free(struct dialer *dialer);
 
-/* Whether the socket leads to a proxy that takes whole URLs. */
-static inline bool dial_is_forwarded(const struct dial *dial)
+/* Whether the socket leads to a proxy that takes absolute URLs. */
+static inline bool dialer_is_forwarded(const struct dialer *dialer)
 {
-	return dial->chain.headers && dial->is_named && dial->target->port == CHAIN_PLAIN_PORT;
+	return dialer->upstream.headers && dialer->is_named && dialer->target->port == HTTP_PORT;
 }

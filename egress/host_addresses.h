@@ -1,9 +1,9 @@
-/* Whether an address is this host's, as its routing tables say at the moment. */
+/* Asks the routing tables whether an address belongs to this host. */
 #pragma once
 
 #include "base/err.h"
 #include "proto/address.h"
 
-must_check int own_addresses_open(struct err *e);
-/* Says yes if it cannot tell. Sends no packet. */
-bool address_is_own(const struct address *address);
+must_check int host_addresses_open(struct err *e);
+/* Returns true when in doubt. Sends no packet. */
+bool host_has_address(const struct address *address);

@@ -4,19 +4,14 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/json.h"
 #include "base/percent.h"
 #include "proto/egress.h"
 
 #define DECODINGS_MAX 3
 #define NO_MATCH (-1)
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
-#define for_each_rule(entry, policy)                            \
-	for (const struct policy_rule *entry = (policy)->rules; \
-	     entry != (policy)->rules + (policy)->rule_count; entry++)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-void policy_clear(struct policy *policy)
+static void policy_clear(struct policy *policy)
 {
 	while (policy->rule_count)
 		rule_free(&policy->rules[--policy->rule_count].rule);
@@ -27,36 +22,36 @@ void policy_clear(struct policy *policy)
 	buffer_free(&policy->excepted);
 }
 
-static struct usage_counter *find_counter(struct usage_counters *usage_counters, uint64_t key)
+static struct usage_counter *find_counter(struct usage_counters *usage, uint64_t key)
 {
 	for (size_t i = 0; i < USAGE_COUNTERS_MAX; i++) {
-		if (usage_counters->tallies[i].rule == key)
-			return &usage_counters->tallies[i];
+		if (usage->counters[i].rule_hash == key)
+			return &usage->counters[i];
 	}
 	return NULL;
 }
 
-/* A rule that stays keeps its count. There are as many tallies as there can be rules. */
-static void assign_tallies(struct policy *policy, const uint64_t *keys)
+/* An unchanged rule keeps its counter. There are as many counters as there can be rules. */
+static void assign_counters(struct policy *policy, const uint64_t *keys)
 {
-	for (struct usage_counter *tally = policy->usage_counters->tallies;
-	     tally < policy->usage_counters->tallies + USAGE_COUNTERS_MAX; tally++) {
-		size_t i = tally->rule ? 0 : policy->rule_count;
+	struct usage_counters *usage = policy->usage;
 
-		while (i < policy->rule_count && keys[i] != tally->rule)
+	for (size_t slot = 0; slot < USAGE_COUNTERS_MAX; slot++) {
+		struct usage_counter *counter = &usage->counters[slot];
+		size_t i = counter->rule_hash ? 0 : policy->rule_count;
+
+		while (i < policy->rule_count && keys[i] != counter->rule_hash)
 			i++;
-		if (i == policy->rule_count ||
-		    find_counter(policy->usage_counters, tally->rule) != tally)
-			*tally = (struct usage_counter){ 0 };
+		if (i == policy->rule_count || find_counter(usage, counter->rule_hash) != counter)
+			*counter = (struct usage_counter){ 0 };
 	}
 	for (size_t i = 0; i < policy->rule_count; i++) {
 		struct policy_rule *entry = &policy->rules[i];
 
 		if (!rule_has_limits(&entry->rule))
 			continue;
-		entry->tally = find_counter(policy->usage_counters, keys[i]) ?:
-				       find_counter(policy->usage_counters, 0);
-		entry->tally->rule = keys[i];
+		entry->counter = find_counter(usage, keys[i]) ?: find_counter(usage, 0);
+		entry->counter->rule_hash = keys[i];
 	}
 }
 
@@ -67,13 +62,13 @@ static int load_rules(struct policy *policy, json_t *strings, struct err *e)
 
 	policy->rules = xzalloc(count * sizeof(*policy->rules));
 	for (size_t i = 0; i < count; i++) {
-		const char *text = json_string_value(json_array_get(strings, i)) ?: "";
+		const char *text = text_in(strings, i);
 
 		keys[i] = XXH64(text, strlen(text), 0) ?: 1;
 		if (rule_parse(&policy->rules[policy->rule_count++].rule, text, e) < 0)
 			return wrap(e, "the rule '%.200s'", text);
 	}
-	assign_tallies(policy, keys);
+	assign_counters(policy, keys);
 	return 0;
 }
 
@@ -82,53 +77,54 @@ static int load_patterns(struct buffer *patterns, json_t *strings, struct err *e
 	for (size_t i = 0; i < min_u64(json_array_size(strings), RULES_MAX); i++) {
 		struct pattern pattern;
 
-		if (pattern_parse(&pattern, json_string_value(json_array_get(strings, i)) ?: "",
-				  e) < 0)
+		if (pattern_parse(&pattern, text_in(strings, i), e) < 0)
 			return -1;
 		buffer_append(patterns, &pattern, sizeof(pattern));
 	}
 	return 0;
 }
 
+static int load_publications(struct policy *policy, json_t *strings, struct err *e)
+{
+	for (size_t i = 0; i < min_u64(json_array_size(strings), PUBLICATIONS_MAX); i++) {
+		if (publication_parse(&policy->publications[i], text_in(strings, i), e) < 0)
+			return -1;
+		policy->publication_count++;
+	}
+	return 0;
+}
+
 int policy_load(struct policy *policy, json_t *network, struct err *e)
 {
-	json_t *published = json_object_get(network, "publish");
-	int result;
-
 	policy_clear(policy);
-	policy->connections_max = json_integer_value(json_object_get(network, "max_connections")) ?:
-					  EGRESS_CONNECTIONS_USUAL;
-	policy->bytes_per_s = json_integer_value(json_object_get(network, "bytes_per_s"));
-	policy->traffic_max = json_integer_value(json_object_get(network, "max_traffic"));
-	result = load_rules(policy, json_object_get(network, "allow"), e);
-	if (!result)
-		result = load_patterns(&policy->denied, json_object_get(network, "deny"), e) ?:
-				 load_patterns(&policy->excepted,
-					       json_object_get(network, "except"), e);
-	for (size_t i = 0; !result && i < min_u64(json_array_size(published), PUBLICATIONS_MAX);
-	     i++)
-		result = publication_parse(&policy->publications[policy->publication_count++],
-					   json_string_value(json_array_get(published, i)) ?: "",
-					   e);
-	if (result < 0)
+	policy->connections_max = number_at(network, "max_connections") ?:
+									  EGRESS_CONNECTIONS_DEFAULT;
+	policy->bytes_per_s = number_at(network, "bytes_per_s");
+	policy->traffic_max = number_at(network, "max_traffic");
+	if (load_rules(policy, json_object_get(network, "allow"), e) < 0 ||
+	    load_patterns(&policy->denied, json_object_get(network, "deny"), e) < 0 ||
+	    load_patterns(&policy->excepted, json_object_get(network, "except"), e) < 0 ||
+	    load_publications(policy, json_object_get(network, "publish"), e) < 0) {
 		policy_clear(policy);
-	return result;
+		return -1;
+	}
+	return 0;
 }
 
 static struct restriction restriction_of(const struct policy *policy, const struct address *address)
 {
 	const struct address reached = address_reached(address);
 
-	/* A range of the host's own network is not meant to include the host. */
-	if (!address_is_loopback(address) && policy->is_own(&reached))
+	/* A rule for the host's subnet is not meant to include the host itself. */
+	if (!address_is_loopback(address) && policy->is_host_address(&reached))
 		return (struct restriction){ .kind = "an address of the host",
 					     .bits = ADDRESS_BITS };
 	return address_restriction(address);
 }
 
-/* A wider range, such as 0.0.0.0/0, holds a restricted address but does not name it. */
-static bool names(const struct range *range, const struct address *address,
-		  struct restriction restriction)
+/* A wider range, such as 0.0.0.0/0, contains a restricted address but does not permit it. */
+static bool range_permits(const struct range *range, const struct address *address,
+			  struct restriction restriction)
 {
 	return range_contains(range, address) && range->bits >= restriction.bits;
 }
@@ -165,9 +161,8 @@ static struct search search_rules(const struct policy *policy, const struct targ
 
 	if (target->host.is_address)
 		search.restriction = restriction_of(policy, &target->host.address);
-	for_each_rule(entry, policy)
-	{
-		const int rank = rank_of(&entry->rule, &search);
+	for (size_t i = 0; i < policy->rule_count; i++) {
+		const int rank = rank_of(&policy->rules[i].rule, &search);
 
 		search.best = rank > search.best ? rank : search.best;
 	}
@@ -234,11 +229,12 @@ int policy_grant(const struct policy *policy, const struct target *target, struc
 				 .is_by_name = !target->host.is_address &&
 					       (search.best > 0 || is_excepted(policy, target)),
 				 .has_limits = true };
-	for_each_rule(entry, policy)
-	{
-		if (applies(&entry->rule, &search)) {
-			grant->has_limits &= rule_has_limits(&entry->rule);
-			grant->inspects |= entry->rule.inspects;
+	for (size_t i = 0; i < policy->rule_count; i++) {
+		const struct rule *rule = &policy->rules[i].rule;
+
+		if (applies(rule, &search)) {
+			grant->has_limits &= rule_has_limits(rule);
+			grant->inspects |= rule->inspects;
 		}
 	}
 	return 0;
@@ -257,17 +253,16 @@ int policy_check_address(const struct policy *policy, const struct target *targe
 		return -1;
 	if (!restriction.kind)
 		return 0;
-	for_each_rule(entry, policy)
-	{
-		const struct rule *rule = &entry->rule;
+	for (size_t i = 0; i < policy->rule_count; i++) {
+		const struct rule *rule = &policy->rules[i].rule;
 
-		if (rule->has_place && applies(rule, &search) &&
-		    names(&rule->place, address, restriction))
+		if (rule->has_at_range && applies(rule, &search) &&
+		    range_permits(&rule->at_range, address, restriction))
 			return 0;
-		/* A name must not be a way round the limits of its address. */
+		/* A name must not bypass the limits on its address. */
 		if (rule->pattern.kind == PATTERN_RANGE && !rule_has_limits(rule) &&
 		    pattern_has_port(&rule->pattern, target->port) &&
-		    names(&rule->pattern.range, address, restriction))
+		    range_permits(&rule->pattern.range, address, restriction))
 			return 0;
 	}
 	address_format(address, text);
@@ -279,7 +274,7 @@ int policy_check_address(const struct policy *policy, const struct target *targe
 		    text, restriction.kind, target_format(target, target_text), text);
 }
 
-/* A '*' ends an item that only has to begin the text. */
+/* An item that ends in '*' matches as a prefix. */
 static bool list_has(const char *list, const char *text, size_t len)
 {
 	for (const char *end; *list; list = end + (*end == ',')) {
@@ -293,17 +288,17 @@ static bool list_has(const char *list, const char *text, size_t len)
 	return false;
 }
 
-/* Whether any server might take it to lead out of the folder that it begins in. */
-static bool may_climb(const char *path, size_t len)
+/* Whether some server might find a ".." component in @path, after any decoding. */
+static bool may_traverse(const char *path, size_t len)
 {
-	scoped_heap char *plain = xasprintf("%.*s", (int)len, path);
+	scoped_heap char *decoded = xasprintf("%.*s", (int)len, path);
 
-	for (int round = 0; percent_decode(plain); round++) {
+	for (int round = 0; percent_decode(decoded); round++) {
 		if (round == DECODINGS_MAX)
 			return true;
 	}
-	for (const char *at = plain; (at = strstr(at, "..")); at++) {
-		if ((at == plain || at[-1] == '/' || at[-1] == '\\') &&
+	for (const char *at = decoded; (at = strstr(at, "..")); at++) {
+		if ((at == decoded || at[-1] == '/' || at[-1] == '\\') &&
 		    !isalnum((unsigned char)at[2]))
 			return true;
 	}
@@ -316,7 +311,7 @@ static const char *method_of(const struct request_line *request)
 	return request->offers_websocket ? "WEBSOCKET" : request->method;
 }
 
-static bool fits(const struct rule *rule, const struct request_line *request)
+static bool allows_request(const struct rule *rule, const struct request_line *request)
 {
 	const size_t len = strcspn(request->path, "?");
 
@@ -325,17 +320,17 @@ static bool fits(const struct rule *rule, const struct request_line *request)
 	     !list_has(rule->methods, method_of(request), strlen(method_of(request)))))
 		return false;
 	return !rule->paths ||
-	       (list_has(rule->paths, request->path, len) && !may_climb(request->path, len));
+	       (list_has(rule->paths, request->path, len) && !may_traverse(request->path, len));
 }
 
-/* A whole period's requests may come at once. */
-static int spend(const struct policy_rule *entry, struct refusal *refusal)
+/* The rate limit allows a burst of a whole period's requests. */
+static int count_request(const struct policy_rule *entry, struct refusal *refusal)
 {
 	const struct rule *rule = &entry->rule;
-	struct usage_counter *tally = entry->tally;
+	struct usage_counter *counter = entry->counter;
 	const uint64_t now = realtime_ns(), period = rule->rate_period_ns;
 
-	if (rule->count && tally->requests >= rule->count)
+	if (rule->count && counter->requests >= rule->count)
 		return deny(refusal, "count",
 			    "its rule's %" PRIu64 " requests are used up; raise its count=",
 			    rule->count);
@@ -343,13 +338,14 @@ static int spend(const struct policy_rule *entry, struct refusal *refusal)
 		const uint64_t step = period / rule->rate;
 
 		/* The upper bound is for a clock that has been set back. */
-		tally->rested_at = min_u64(max_u64(tally->rested_at, now), now + period);
-		if (tally->rested_at + step > now + period)
+		counter->rate_paid_until = min_u64(max_u64(counter->rate_paid_until, now),
+						   now + period);
+		if (counter->rate_paid_until + step > now + period)
 			return deny(refusal, "rate",
 				    "requests come faster than its rule allows; raise its rate=");
-		tally->rested_at += step;
+		counter->rate_paid_until += step;
 	}
-	tally->requests++;
+	counter->requests++;
 	return 0;
 }
 
@@ -357,16 +353,17 @@ int policy_check_request(const struct policy *policy, const struct target *targe
 			 const struct request_line *request, bool is_new, struct refusal *refusal)
 {
 	const struct search search = search_rules(policy, target);
-	struct refusal spent = { .outcome = NOT_REFUSED };
+	struct refusal over_limit = { .outcome = NOT_REFUSED };
 
-	for_each_rule(entry, policy)
-	{
-		if (applies(&entry->rule, &search) && fits(&entry->rule, request) &&
-		    (!is_new || !entry->tally || spend(entry, &spent) == 0))
+	for (size_t i = 0; i < policy->rule_count; i++) {
+		const struct policy_rule *entry = &policy->rules[i];
+
+		if (applies(&entry->rule, &search) && allows_request(&entry->rule, request) &&
+		    (!is_new || !entry->counter || count_request(entry, &over_limit) == 0))
 			return 0;
 	}
-	*refusal = spent;
-	if (spent.outcome)
+	*refusal = over_limit;
+	if (over_limit.outcome)
 		return -1;
 	return deny(refusal, "request",
 		    "no rule allows %s %.*s; add it to a rule's method= and path=",
@@ -376,7 +373,7 @@ int policy_check_request(const struct policy *policy, const struct target *targe
 
 int policy_check_traffic(const struct policy *policy, struct refusal *refusal)
 {
-	if (!policy->traffic_max || policy->usage_counters->traffic < policy->traffic_max)
+	if (!policy->traffic_max || policy->usage->traffic < policy->traffic_max)
 		return 0;
 	return deny(refusal, "max-traffic",
 		    "the sandbox has moved its %" PRIu64 " bytes; raise --max-traffic",

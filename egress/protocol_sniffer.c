@@ -11,7 +11,7 @@ enum { MAJOR_VERSION = 3, CLIENT_HELLO = 1, SERVER_NAME = 0, HOST_NAME = 0 };
 #define VERSION_AND_RANDOM_SIZE 34
 #define RECORDS_MAX 64
 
-/* One that has run out is marked, and gives nothing more. */
+/* A read past the end sets is_short, and all later reads return nothing. */
 struct reader {
 	const uint8_t *at;
 	size_t left;
@@ -44,7 +44,7 @@ static struct reader take_vector(struct reader *reader, size_t width)
 	return take(reader, take_number(reader, width));
 }
 
-/* With a second name, the server might read another than we do. */
+/* A second name is refused, since the server might choose it over the checked one. */
 static bool read_server_name(struct reader extension, char name[HOST_NAME_SIZE])
 {
 	struct reader list = take_vector(&extension, 2);
@@ -104,7 +104,7 @@ static enum protocol sniff_tls(struct reader stream, char name[HOST_NAME_SIZE])
 	return PROTOCOL_BROKEN_TLS;
 }
 
-/* Only what begins as a method does is waited for, since other clients may be waiting too. */
+/* Waits for more only after what looks like a method, since other clients may await a reply. */
 static enum protocol sniff_text(const uint8_t *bytes, size_t len)
 {
 	struct first_line line = { 0 };
@@ -127,19 +127,20 @@ static bool looks_like_tls(const uint8_t *bytes, size_t len)
 		return false;
 	if (len <= AT_CONTENT || bytes[AT_VERSION] == MAJOR_VERSION)
 		return true;
-	return bytes[0] == HANDSHAKE ?
-		       bytes[AT_CONTENT] == CLIENT_HELLO :
-		       bytes[0] == ALERT && memcmp(bytes + AT_LENGTH, "\0\2", 2) == 0;
+	if (bytes[0] == HANDSHAKE)
+		return bytes[AT_CONTENT] == CLIENT_HELLO;
+	return bytes[0] == ALERT && memcmp(bytes + AT_LENGTH, "\0\2", 2) == 0;
 }
 
 enum protocol sniff(const uint8_t *bytes, size_t len, char server_name[HOST_NAME_SIZE])
 {
-	*server_name = '\0';
+	enum protocol protocol;
 
-	const enum protocol protocol =
-		len && looks_like_tls(bytes, len) ?
-			sniff_tls((struct reader){ .at = bytes, .left = len }, server_name) :
-			sniff_text(bytes, len);
+	*server_name = '\0';
+	if (len && looks_like_tls(bytes, len))
+		protocol = sniff_tls((struct reader){ .at = bytes, .left = len }, server_name);
+	else
+		protocol = sniff_text(bytes, len);
 	if (len >= SNIFF_MAX && protocol == PROTOCOL_TLS_BEGUN)
 		return PROTOCOL_BROKEN_TLS;
 	return len >= SNIFF_MAX && protocol == PROTOCOL_UNDECIDED ? PROTOCOL_OTHER : protocol;

@@ -16,16 +16,16 @@
 #define CACHE_NS (5 * NS_PER_S)
 #define CACHE_SIZE 64
 
-/* c-ares cannot cancel a single query, so this outlives one that is given up. */
+/* c-ares cannot cancel a single query, so this struct outlives a cancelled query. */
 struct pending {
 	struct query *query;
-	bool is_awaited;
+	bool is_async; /* resolver_lookup() has returned */
 	char name[HOST_NAME_SIZE];
 };
 
 struct server_socket {
 	struct watch watch;
-	struct list in_all;
+	struct list link;
 };
 
 static ares_channel channel;
@@ -35,46 +35,46 @@ static struct buffer hosts_file;
 static size_t pending_count;
 static struct cached {
 	char name[HOST_NAME_SIZE];
-	struct finding finding;
+	struct lookup_result result;
 	uint64_t expiry;
 } cache[CACHE_SIZE];
 
-static void add_address(struct finding *finding, struct address address)
+static void add_address(struct lookup_result *result, struct address address)
 {
-	size_t at = finding->count;
+	size_t at = result->count;
 
-	while (at && address_is_ipv4(&address) && !address_is_ipv4(&finding->addresses[at - 1]))
+	while (at && address_is_ipv4(&address) && !address_is_ipv4(&result->addresses[at - 1]))
 		at--;
 	if (at == ADDRESSES_MAX)
 		return;
-	finding->count = min_u64(finding->count + 1, ADDRESSES_MAX);
-	memmove(finding->addresses + at + 1, finding->addresses + at,
-		(finding->count - at - 1) * sizeof(address));
-	finding->addresses[at] = address;
+	result->count = min_u64(result->count + 1, ADDRESSES_MAX);
+	memmove(result->addresses + at + 1, result->addresses + at,
+		(result->count - at - 1) * sizeof(address));
+	result->addresses[at] = address;
 }
 
-static void search_line(char *line, const char *name, struct finding *finding)
+static void search_line(char *line, const char *name, struct lookup_result *result)
 {
 	const char *blanks = " \t\r", *first = strtok_r(line, blanks, &line);
 	struct address address;
 
 	for (const char *word; first && (word = strtok_r(NULL, blanks, &line));) {
 		if (strcasecmp(word, name) == 0 && address_parse(&address, first))
-			add_address(finding, address);
+			add_address(result, address);
 	}
 }
 
-static void search_hosts_file(const char *name, struct finding *finding)
+static void search_hosts_file(const char *name, struct lookup_result *result)
 {
 	const char *text = hosts_file.len ? (char *)hosts_file.bytes : "";
 
-	text += strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+	text += strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; /* a byte order mark */
 	for (const char *at = text; (at = strcasestr(at, name)); at = strchrnul(at, '\n')) {
 		const char *before = memrchr(text, '\n', at - text),
 			   *start = before ? before + 1 : text;
 		scoped_heap char *line = xasprintf("%.*s", (int)strcspn(start, "#\n"), start);
 
-		search_line(line, name, finding);
+		search_line(line, name, result);
 	}
 }
 
@@ -87,27 +87,27 @@ static void on_answer(void *context, int status, int timeouts, struct ares_addri
 {
 	scoped_heap struct pending *pending = context;
 	struct cached *slot = cache_slot(pending->name);
-	struct finding finding = {
-		.is_unknown = status == ARES_ENOTFOUND || status == ARES_ENODATA || !status,
-		.why_none = ares_strerror(status ?: ARES_ENODATA),
+	struct lookup_result result = {
+		.is_not_found = status == ARES_ENOTFOUND || status == ARES_ENODATA || !status,
+		.error = ares_strerror(status ?: ARES_ENODATA),
 	};
 
 	for (const struct ares_addrinfo_node *node = answer ? answer->nodes : NULL; node;
 	     node = node->ai_next)
-		add_address(&finding, address_of_socket(node->ai_addr));
+		add_address(&result, address_of_socket(node->ai_addr));
 	if (answer)
 		ares_freeaddrinfo(answer);
-	if (finding.count) {
-		*slot = (struct cached){ .finding = finding, .expiry = monotonic_ns() + CACHE_NS };
+	if (result.count) {
+		*slot = (struct cached){ .result = result, .expiry = monotonic_ns() + CACHE_NS };
 		memcpy(slot->name, pending->name, sizeof(slot->name));
 	}
 	pending_count--;
 	if (!pending->query)
 		return;
-	pending->query->finding = finding;
+	pending->query->result = result;
 	pending->query->pending = NULL;
-	if (pending->is_awaited)
-		pending->query->answered(pending->query);
+	if (pending->is_async)
+		pending->query->on_done(pending->query);
 }
 
 static void set_timer(void)
@@ -119,19 +119,19 @@ static void set_timer(void)
 			      monotonic_ns() + left.tv_sec * NS_PER_S + left.tv_usec * 1000);
 }
 
-void resolver_ask(struct query *query, const struct host *host)
+void resolver_lookup(struct query *query, const struct host *host)
 {
 	const struct cached *slot = cache_slot(host->name);
-	struct finding *finding = &query->finding;
+	struct lookup_result *result = &query->result;
 
-	*finding = (struct finding){ .why_none = "Too many lookups are under way" };
+	*result = (struct lookup_result){ .error = "Too many lookups are under way" };
 	if (host->is_address)
-		add_address(finding, host->address);
+		add_address(result, host->address);
 	else if (strcmp(slot->name, host->name) == 0 && monotonic_ns() < slot->expiry)
-		*finding = slot->finding;
+		*result = slot->result;
 	else
-		search_hosts_file(host->name, finding);
-	if (finding->count || pending_count == PENDING_MAX)
+		search_hosts_file(host->name, result);
+	if (result->count || pending_count == PENDING_MAX)
 		return;
 
 	scoped_heap char *absolute = xasprintf("%s.", host->name);
@@ -143,7 +143,7 @@ void resolver_ask(struct query *query, const struct host *host)
 			 &(struct ares_addrinfo_hints){ .ai_flags = ARES_AI_NOSORT }, on_answer,
 			 query->pending);
 	if (query->pending)
-		query->pending->is_awaited = true;
+		query->pending->is_async = true;
 	set_timer();
 }
 
@@ -172,16 +172,16 @@ static void on_socket_change(void *loop, ares_socket_t fd, int reads, int writes
 {
 	struct server_socket *socket = NULL;
 
-	list_for_each(struct server_socket, known, &sockets, in_all)
+	list_for_each(struct server_socket, known, &sockets, link)
 		socket = known->watch.fd == fd ? known : socket;
 	if (!socket) {
 		socket = xzalloc(sizeof(*socket));
 		socket->watch = watch_make(loop, fd, on_ready);
-		list_append(&sockets, &socket->in_all);
+		list_append(&sockets, &socket->link);
 	}
 	watch_set(&socket->watch, (reads ? EPOLLIN : 0) | (writes ? EPOLLOUT : 0));
 	if (!reads && !writes) {
-		list_remove(&socket->in_all);
+		list_remove(&socket->link);
 		free(socket);
 	}
 }

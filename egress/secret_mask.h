@@ -1,6 +1,6 @@
 /*
- * Overwrites certain texts in a stream with as many '*'. The stream's last word is held back until
- * it has ended. Holding only what begins a secret would let a guest that has its guesses echoed
+ * Overwrites secrets in a stream with as many '*'. The stream's last word is always held back until
+ * it ends. If only a secret's prefix were held back, a guest that has its guesses echoed could
  * learn the secret a byte at a time.
  */
 #pragma once
@@ -13,14 +13,16 @@ struct needles {
 	bool have_punctuation; /* so only a control character ends a word */
 };
 
-/* Adds @text, and what it becomes in Base64 at each alignment. */
+/* Adds @text, and its Base64 encoding at each of the three alignments. */
 void needles_add(struct needles *needles, const char *text);
-void needles_free(struct needles *needles);
 
 struct mask {
 	const struct needles *needles; /* or NULL */
 	struct buffer held;
+	uint64_t frame_left; /* of the current WebSocket frame's payload */
 };
 
-/* Replaces @piece with what can be passed on now. After the last, the mask is as new. */
-void mask_apply(struct mask *mask, struct buffer *piece, bool is_last);
+/* Replaces @chunk with what can be forwarded now. After the last chunk, nothing is held back. */
+void mask_apply(struct mask *mask, struct buffer *chunk, bool is_last);
+/* Masks each frame's payload by itself. Leaves an incomplete frame header in @input. */
+void mask_websocket_frames(struct mask *mask, struct buffer *input, struct buffer *output);

@@ -4,18 +4,18 @@
 #include <string.h>
 
 #include "base/base64.h"
+#include "base/json.h"
 
 #define BASIC "Basic "
 
-_Static_assert(SECRETS_MAX <= 64, "a set is a word");
+_Static_assert(SECRETS_MAX <= 64, "a set of secrets is a uint64_t");
 
-int secrets_load(struct secrets *secrets, json_t *strings, struct err *e)
+static int load_placeholders(struct secrets *secrets, json_t *strings, struct err *e)
 {
 	for (size_t i = 0; i < min_u64(json_array_size(strings), SECRETS_MAX); i++) {
 		struct secret *secret = &secrets->all[i];
 
-		if (secret_rule_parse(&secret->rule,
-				      json_string_value(json_array_get(strings, i)) ?: "", e) < 0)
+		if (secret_rule_parse(&secret->rule, text_in(strings, i), e) < 0)
 			return -1;
 		secret->value = getenv(secret->rule.name);
 		if (!secret->value || strlen(secret->value) < SECRET_VALUE_MIN)
@@ -27,19 +27,19 @@ int secrets_load(struct secrets *secrets, json_t *strings, struct err *e)
 	return 0;
 }
 
-int secrets_load_headers(struct secrets *secrets, json_t *headers, struct err *e)
+static int load_headers(struct secrets *secrets, json_t *headers, struct err *e)
 {
-	secrets->headers = json_incref(headers);
 	for (size_t i = 0; i < json_array_size(headers) && secrets->count < SECRETS_MAX; i++) {
 		struct secret *secret = &secrets->all[secrets->count];
-		const char *host, *name;
+		const char *host, *name, *value;
 		json_t *masked;
 
 		if (json_unpack(json_array_get(headers, i), "{ss ss ss so}", "host", &host, "name",
-				&name, "value", &secret->value, "mask", &masked) < 0)
+				&name, "value", &value, "mask", &masked) < 0)
 			return fail(e, "a header's rule is malformed");
 		if (pattern_parse(&secret->rule.pattern, host, e) < 0)
 			return -1;
+		secret->value = xstrdup(value);
 		(void)snprintf(secret->rule.name, sizeof(secret->rule.name), "%s", name);
 		for (size_t k = 0; k < json_array_size(masked); k++)
 			needles_add(&secrets->needles,
@@ -49,12 +49,11 @@ int secrets_load_headers(struct secrets *secrets, json_t *headers, struct err *e
 	return 0;
 }
 
-void secrets_free(struct secrets *secrets)
+int secrets_load(struct secrets *secrets, json_t *network, struct err *e)
 {
-	while (secrets->count)
-		free(secrets->all[--secrets->count].placeholder);
-	needles_free(&secrets->needles);
-	json_decref(secrets->headers);
+	if (load_placeholders(secrets, json_object_get(network, "secrets"), e) < 0)
+		return -1;
+	return load_headers(secrets, json_object_get(network, "headers"), e);
 }
 
 uint64_t secrets_for(const struct secrets *secrets, const struct target *target)
@@ -138,31 +137,29 @@ static uint64_t replace(const struct secrets *secrets, uint64_t set, const char 
 	return used;
 }
 
-/* Appends nothing unless it has used a secret. */
-static uint64_t replace_in_basic(const struct secrets *secrets, uint64_t set, const char *encoded,
+/* Appends nothing unless @value is Basic credentials that contain a placeholder. */
+static uint64_t replace_in_basic(const struct secrets *secrets, uint64_t set, const char *value,
 				 struct buffer *to, size_t max)
 {
 	scoped_buffer plain = { 0 }, filled = { 0 };
 
-	if (!base64_decode(encoded, &plain))
+	if (strncasecmp(value, BASIC, strlen(BASIC)) != 0 ||
+	    !base64_decode(value + strlen(BASIC), &plain))
 		return 0;
 
 	const uint64_t used = replace(secrets, set, (char *)plain.bytes, plain.len, &filled, max);
 	if (used) {
-		scoped_heap char *again = base64_encode(filled.bytes, filled.len);
+		scoped_heap char *encoded = base64_encode(filled.bytes, filled.len);
 
-		buffer_printf(to, BASIC "%s", again);
+		buffer_printf(to, BASIC "%s", encoded);
 	}
 	return used;
 }
 
-uint64_t secrets_fill_in(const struct secrets *secrets, uint64_t set, const char *value,
-			 struct buffer *to, size_t max)
+uint64_t secrets_substitute(const struct secrets *secrets, uint64_t set, const char *value,
+			    struct buffer *to, size_t max)
 {
-	const uint64_t used = strncasecmp(value, BASIC, strlen(BASIC)) == 0 ?
-				      replace_in_basic(secrets, set, value + strlen(BASIC), to,
-						       max) :
-				      0;
+	const uint64_t used = replace_in_basic(secrets, set, value, to, max);
 
 	return used ?: replace(secrets, set, value, strlen(value), to, max);
 }

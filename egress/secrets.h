@@ -1,4 +1,4 @@
-/* The values that take their placeholders' place in requests. A set of them is a bit for each. */
+/* Substitutes secrets for their placeholders in requests. A set of secrets is a bit mask. */
 #pragma once
 
 #include <jansson.h>
@@ -9,31 +9,30 @@
 struct secrets {
 	struct secret {
 		struct secret_rule rule;
-		char *placeholder; /* NULL: it is the value of the header that its rule names */
+		char *placeholder; /* NULL for a secret that is sent as the header rule.name */
 		const char *value;
 	} all[SECRETS_MAX];
 	size_t count;
 	struct needles needles;
-	json_t *headers;
 };
 
-/* Takes each NAME@HOST's value from the environment. */
-must_check int secrets_load(struct secrets *secrets, json_t *strings, struct err *e);
-/* Adds objects with "host", "name", "value", and the texts to "mask". */
-must_check int secrets_load_headers(struct secrets *secrets, json_t *headers, struct err *e);
-void secrets_free(struct secrets *secrets);
+/*
+ * Loads two lists of a sandbox's "network". "secrets" has NAME@HOST, with the values in the
+ * environment. "headers" has objects with "host", "name", "value", and the strings to "mask".
+ */
+must_check int secrets_load(struct secrets *secrets, json_t *network, struct err *e);
 
-/* Of the headers, only those of the narrowest host that matches. */
+/* Returns the set for @target. Of the headers, it has only those of the narrowest pattern. */
 uint64_t secrets_for(const struct secrets *secrets, const struct target *target);
 
 /*
- * Appends a header's value, with the secrets of @set in it, also within Basic credentials. Returns
- * those that it used. It stops early once @to is longer than @max.
+ * Appends a header's value with the secrets of @set substituted, also within Basic credentials.
+ * Returns the set that was used. Stops early once @to is longer than @max.
  */
-uint64_t secrets_fill_in(const struct secrets *secrets, uint64_t set, const char *value,
-			 struct buffer *to, size_t max);
+uint64_t secrets_substitute(const struct secrets *secrets, uint64_t set, const char *value,
+			    struct buffer *to, size_t max);
 
-/* Whether one of @set takes the place of the header @name. */
+/* Whether a secret of @set replaces the header @name. */
 bool secrets_replace_header(const struct secrets *secrets, uint64_t set, const char *name);
-/* Appends the lines of those that are headers, and returns them. */
+/* Appends the secrets of @set that are headers, and returns that subset. */
 uint64_t secrets_add_headers(const struct secrets *secrets, uint64_t set, struct buffer *to);

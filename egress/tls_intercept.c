@@ -12,27 +12,27 @@
 #define PEM_MAX (8 * MiB)
 
 static const uint8_t protocols[] = "\x08http/1.1\x08http/1.0";
-static int roots_fd = -1, key_fd = -1;
-static struct authority authority;
+static int roots_fd = -1, ca_file = -1;
+static struct ca ca;
 static EVP_PKEY *server_key;
-static SSL_CTX *as_server, *as_client;
+static SSL_CTX *server_context, *client_context;
 
-void tls_prepare(int authority_fd)
+void tls_prepare(int ca_fd)
 {
-	static const char *const usual[] = { EGRESS_USUAL_ROOTS };
-	const char *named = getenv("SSL_CERT_FILE");
+	static const char *const defaults[] = { EGRESS_USUAL_ROOTS };
+	const char *configured = getenv("SSL_CERT_FILE");
 
-	key_fd = authority_fd;
-	for (size_t i = 0; roots_fd < 0 && i < ARRAY_SIZE(usual); i++)
-		roots_fd = open(named ?: usual[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	ca_file = ca_fd;
+	for (size_t i = 0; roots_fd < 0 && i < ARRAY_SIZE(defaults); i++)
+		roots_fd = open(configured ?: defaults[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 }
 
 static SSL_CTX *new_context(const SSL_METHOD *method)
 {
-	SSL_CTX *context = OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG, NULL) ?
-				   SSL_CTX_new(method) :
-				   NULL;
+	if (!OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG, NULL))
+		return NULL;
 
+	SSL_CTX *context = SSL_CTX_new(method);
 	if (!context)
 		return NULL;
 	SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
@@ -43,7 +43,7 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
 	return context;
 }
 
-static SSL *new_half(SSL_CTX *context)
+static SSL *new_session(SSL_CTX *context)
 {
 	SSL *tls = SSL_new(context);
 	BIO *from_peer = BIO_new(BIO_s_mem()), *to_peer = BIO_new(BIO_s_mem());
@@ -74,28 +74,28 @@ static int prepare_server(struct err *e)
 
 	if (!context)
 		return openssl_fail(e, "set up TLS");
-	if (file_read_whole(key_fd, PEM_MAX, &text) < 0 ||
-	    authority_read(&authority, (char *)text.bytes, e) < 0) {
+	if (file_read_whole(ca_file, PEM_MAX, &text) < 0 ||
+	    ca_read(&ca, (char *)text.bytes, e) < 0) {
 		SSL_CTX_free(context);
 		return fail(e,
 			    "the sandbox's certificate authority is damaged; make a new sandbox");
 	}
-	SSL_CTX_set_security_level(context, 0); /* nobody is in between, and BusyBox needs SHA-1 */
+	SSL_CTX_set_security_level(context, 0); /* vsock is private, and BusyBox needs SHA-1 */
 	SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
-	server_key = authority_new_key();
-	as_server = context;
+	server_key = ca_new_key();
+	server_context = context;
 	return 0;
 }
 
-SSL *tls_pose_as(const struct host *host, struct err *e)
+SSL *tls_new_server(const struct host *host, struct err *e)
 {
-	if (!as_server && prepare_server(e) < 0)
+	if (!server_context && prepare_server(e) < 0)
 		return NULL;
 
-	X509 *certificate = server_key ? authority_certify(&authority, host, server_key) : NULL;
-	SSL *tls = certificate ? new_half(as_server) : NULL;
+	X509 *certificate = ca_certify(&ca, host, server_key);
+	SSL *tls = new_session(server_context);
 
-	if (tls && SSL_use_cert_and_key(tls, certificate, server_key, NULL, true)) {
+	if (certificate && tls && SSL_use_cert_and_key(tls, certificate, server_key, NULL, true)) {
 		SSL_set_accept_state(tls);
 	} else {
 		openssl_fail(e, "make a certificate");
@@ -136,11 +136,11 @@ static int prepare_client(struct err *e)
 	}
 	SSL_CTX_set_security_level(context, 2);
 	SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
-	as_client = context;
+	client_context = context;
 	return 0;
 }
 
-static bool expect(SSL *tls, const struct host *host)
+static bool set_expected_host(SSL *tls, const struct host *host)
 {
 	char text[INET6_ADDRSTRLEN];
 
@@ -151,13 +151,13 @@ static bool expect(SSL *tls, const struct host *host)
 	return SSL_set1_host(tls, host->name) && SSL_set_tlsext_host_name(tls, host->name);
 }
 
-SSL *tls_reach(const struct host *host, struct err *e)
+SSL *tls_new_client(const struct host *host, struct err *e)
 {
-	if (!as_client && prepare_client(e) < 0)
+	if (!client_context && prepare_client(e) < 0)
 		return NULL;
 
-	SSL *tls = new_half(as_client);
-	if (tls && expect(tls, host)) {
+	SSL *tls = new_session(client_context);
+	if (tls && set_expected_host(tls, host)) {
 		SSL_set_connect_state(tls);
 		return tls;
 	}

@@ -6,16 +6,16 @@
 
 #define RECORD_MAX (16 * KiB)
 
-static uint8_t cipher_text[PEER_PIECE];
+static uint8_t cipher_text[PEER_CHUNK_SIZE];
 
 static void flush_tls(struct peer *peer)
 {
 	for (int len;
 	     (len = BIO_read(SSL_get_wbio(peer->tls), cipher_text, sizeof(cipher_text))) > 0;)
-		relay_socket_send(&peer->wire, cipher_text, len);
+		relay_socket_send(&peer->relay, cipher_text, len);
 }
 
-static int explain(const struct peer *peer, struct err *e)
+static int fail_tls(const struct peer *peer, struct err *e)
 {
 	const long verdict = SSL_get_verify_result(peer->tls);
 
@@ -40,21 +40,23 @@ static int decrypt(struct peer *peer, const void *bytes, size_t len, struct err 
 	const int status = SSL_get_error(peer->tls, got);
 	flush_tls(peer);
 	peer->tls_has_ended = status == SSL_ERROR_ZERO_RETURN;
-	return peer->tls_has_ended || status == SSL_ERROR_WANT_READ ? 0 : explain(peer, e);
+	return peer->tls_has_ended || status == SSL_ERROR_WANT_READ ? 0 : fail_tls(peer, e);
 }
 
 int peer_receive(struct peer *peer, size_t max, struct err *e)
 {
 	if (!peer->tls) {
-		void *room = buffer_reserve(&peer->input, max);
+		void *space = buffer_reserve(&peer->input, max);
 
-		peer->input.len += relay_socket_receive(&peer->wire, room, max);
+		peer->input.len += relay_socket_receive(&peer->relay, space, max);
 		return 0;
 	}
 
-	const size_t len = relay_socket_receive(&peer->wire, cipher_text,
+	const size_t len = relay_socket_receive(&peer->relay, cipher_text,
 						min_u64(max, sizeof(cipher_text)));
-	return len && !peer->tls_has_ended ? decrypt(peer, cipher_text, len, e) : 0;
+	if (!len || peer->tls_has_ended)
+		return 0;
+	return decrypt(peer, cipher_text, len, e);
 }
 
 int peer_start_tls(struct peer *peer, SSL *tls, struct err *e)
@@ -63,15 +65,17 @@ int peer_start_tls(struct peer *peer, SSL *tls, struct err *e)
 
 	peer->input = (struct buffer){ 0 };
 	peer->tls = tls;
-	return tls ? decrypt(peer, first.bytes, first.len, e) : -1;
+	if (!tls)
+		return -1;
+	return decrypt(peer, first.bytes, first.len, e);
 }
 
 void peer_send(struct peer *peer, struct buffer *bytes)
 {
 	if (!peer->tls) {
-		relay_socket_send(&peer->wire, bytes->bytes, bytes->len);
-	} else if (bytes->len && !peer->wire.wants_shut) {
-		peer->wire.is_broken |= SSL_write(peer->tls, bytes->bytes, (int)bytes->len) <= 0;
+		relay_socket_send(&peer->relay, bytes->bytes, bytes->len);
+	} else if (bytes->len && !peer->relay.wants_shut) {
+		peer->relay.is_broken |= SSL_write(peer->tls, bytes->bytes, (int)bytes->len) <= 0;
 		flush_tls(peer);
 	}
 	buffer_free(bytes);
@@ -79,16 +83,16 @@ void peer_send(struct peer *peer, struct buffer *bytes)
 
 void peer_shut(struct peer *peer, bool is_whole)
 {
-	if (peer->tls && is_whole && !peer->wire.wants_shut) {
+	if (peer->tls && is_whole && !peer->relay.wants_shut) {
 		SSL_shutdown(peer->tls);
 		flush_tls(peer);
 	}
-	relay_socket_shut(&peer->wire);
+	relay_socket_shut(&peer->relay);
 }
 
 void peer_close(struct peer *peer)
 {
-	relay_socket_close(&peer->wire);
+	relay_socket_close(&peer->relay);
 	buffer_free(&peer->input);
 	SSL_free(peer->tls);
 	peer->tls = NULL;

@@ -7,17 +7,8 @@
 
 #define SCHEME "http://"
 
-static const char *first_set(const char *const *names)
-{
-	for (; *names; names++) {
-		if (getenv_or_null(*names))
-			return *names;
-	}
-	return NULL;
-}
-
-/* A name there stands for its subdomains too. */
-static bool is_listed(const char *item, const struct target *target)
+/* A name in no_proxy stands for its subdomains too. */
+static bool no_proxy_item_matches(const char *item, const struct target *target)
 {
 	struct pattern pattern;
 	struct err ignored;
@@ -34,29 +25,28 @@ static bool is_listed(const char *item, const struct target *target)
 
 static bool is_exempt(const struct target *target)
 {
-	const char *variable = first_set((const char *[]){ "no_proxy", "NO_PROXY", NULL });
-	scoped_heap char *list = xstrdup(variable ? getenv(variable) : "");
+	scoped_heap char *list = xstrdup(getenv_or_null("no_proxy") ?: getenv("NO_PROXY") ?: "");
 
 	for (char *rest = list, *item; (item = strtok_r(rest, ", \t\r\n", &rest));) {
-		if (is_listed(item, target))
+		if (no_proxy_item_matches(item, target))
 			return true;
 	}
 	return target->host.is_address && address_is_loopback(&target->host.address);
 }
 
-static char *authorization(char *credentials)
+static char *authorization_header(char *credentials)
 {
 	percent_decode(credentials);
 
-	scoped_heap char *both = xasprintf("%s%s", credentials,
+	scoped_heap char *pair = xasprintf("%s%s", credentials,
 					   strchr(credentials, ':') ? "" : ":");
-	scoped_heap char *encoded = base64_encode(both, strlen(both));
+	scoped_heap char *encoded = base64_encode(pair, strlen(pair));
 	return xasprintf("Proxy-Authorization: Basic %s\r\n", encoded);
 }
 
-static bool parse_url(struct chain *chain, char *url)
+static bool parse_url(struct upstream_proxy *upstream, char *url)
 {
-	uint64_t port = CHAIN_PLAIN_PORT;
+	uint64_t port = HTTP_PORT;
 	struct err ignored;
 
 	url += strspn(url, " \t");
@@ -67,42 +57,43 @@ static bool parse_url(struct chain *chain, char *url)
 	char *at_sign = strrchr(url, '@'), *host = at_sign ? at_sign + 1 : url;
 	if (at_sign)
 		*at_sign = '\0';
-	chain->headers = at_sign ? authorization(url) : xstrdup("");
+	upstream->headers = at_sign ? authorization_header(url) : xstrdup("");
 	host[strcspn(host, "/ \t\r\n")] = '\0';
 
 	char *colon = strchr(strchr(host, ']') ?: host, ':');
 	if (colon && (!parse_u64(colon + 1, strlen(colon + 1), UINT16_MAX, &port) || !port))
 		return false;
-	chain->proxy.port = port;
-	return host_parse(&chain->proxy.host, host, colon ? (size_t)(colon - host) : strlen(host),
-			  &ignored) == 0;
+	upstream->target.port = port;
+	return host_parse(&upstream->target.host, host,
+			  colon ? (size_t)(colon - host) : strlen(host), &ignored) == 0;
 }
 
-char *chain_plain_credentials(void)
+char *upstream_proxy_http_credentials(void)
 {
 	const char *url = getenv("http_proxy") ?: "", *scheme_end = strstr(url, "://");
 	const char *start = scheme_end ? scheme_end + strlen("://") : url + strspn(url, " \t"),
 		   *end = strrchr(start, '@');
-	char *credentials = end ? xasprintf("%.*s", (int)(end - start), start) : NULL;
 
-	if (credentials)
-		percent_decode(credentials);
+	if (!end)
+		return NULL;
+
+	char *credentials = xasprintf("%.*s", (int)(end - start), start);
+	percent_decode(credentials);
 	return credentials;
 }
 
-int chain_find(struct chain *chain, const struct target *target, struct err *e)
+int upstream_proxy_find(struct upstream_proxy *upstream, const struct target *target, struct err *e)
 {
-	/* As in curl, HTTP_PROXY is left out: a CGI program gets it from a request's header. */
-	const char *variable =
-		first_set(target->port == CHAIN_PLAIN_PORT ?
-				  (const char *[]){ "http_proxy", NULL } :
-				  (const char *[]){ "https_proxy", "HTTPS_PROXY", NULL });
+	const char *variable = getenv_or_null("https_proxy") ? "https_proxy" : "HTTPS_PROXY";
 
-	if (!variable || is_exempt(target))
+	/* As in curl, HTTP_PROXY is ignored: a CGI program gets it from a request's header. */
+	if (target->port == HTTP_PORT)
+		variable = "http_proxy";
+	if (!getenv_or_null(variable) || is_exempt(target))
 		return 0;
 
 	scoped_heap char *url = xstrdup(getenv(variable));
-	if (!parse_url(chain, url))
+	if (!parse_url(upstream, url))
 		return fail(e,
 			    "the host's %s is not of the form http://[USER:PASSWORD@]HOST[:PORT]",
 			    variable);

@@ -1,16 +1,17 @@
-/* A company's HTTP proxy, as the usual variables name it. */
+/* Finds the host's own HTTP proxy, which http_proxy, https_proxy and no_proxy configure. */
 #pragma once
 
 #include "proto/host_pattern.h"
 
-#define CHAIN_PLAIN_PORT 80 /* which such proxies take requests for, and no CONNECT */
+#define HTTP_PORT 80 /* for this port, a proxy takes absolute URLs instead of CONNECT */
 
-struct chain {
-	struct target proxy;
-	char *headers; /* with its credentials; NULL if the way is direct */
+struct upstream_proxy {
+	struct target target;
+	char *headers; /* the credentials, or ""; NULL for a direct connection */
 };
 
-/* Free the headers whatever the result. No error repeats the credentials. */
-must_check int chain_find(struct chain *chain, const struct target *target, struct err *e);
-/* The USER:PASSWORD that goes with requests whose answers the guest sees; or NULL. */
-char *chain_plain_credentials(void);
+/* The caller frees the headers whatever the result. No error shows the credentials. */
+must_check int upstream_proxy_find(struct upstream_proxy *upstream, const struct target *target,
+				   struct err *e);
+/* Returns http_proxy's USER:PASSWORD, which a response could echo to the guest; or NULL. */
+char *upstream_proxy_http_credentials(void);

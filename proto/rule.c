@@ -59,12 +59,12 @@ static int parse_count(struct rule *rule, char *value, struct err *e)
 	return 0;
 }
 
-static int parse_place(struct rule *rule, char *value, struct err *e)
+static int parse_at(struct rule *rule, char *value, struct err *e)
 {
-	rule->has_place = true;
+	rule->has_at_range = true;
 	if (rule->pattern.kind != PATTERN_NAME && rule->pattern.kind != PATTERN_SUBDOMAINS)
 		return fail(e, "'at=' says where a name may be; leave it out");
-	return range_parse(&rule->place, value, e);
+	return range_parse(&rule->at_range, value, e);
 }
 
 static int parse_inspect(struct rule *rule, char *value, struct err *e)
@@ -81,7 +81,7 @@ static int parse_option(struct rule *rule, char *word, unsigned *seen, struct er
 	} options[] = {
 		{ "method=", parse_methods }, { "path=", parse_paths },
 		{ "rate=", parse_rate },      { "count=", parse_count },
-		{ "at=", parse_place },	      { "inspect", parse_inspect },
+		{ "at=", parse_at },	      { "inspect", parse_inspect },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
@@ -142,8 +142,8 @@ bool rules_are_equal(const struct rule *a, const struct rule *b)
 {
 	return rules_have_same_hosts(a, b) && a->pattern.port_count == b->pattern.port_count &&
 	       memcmp(a->pattern.ports, b->pattern.ports, sizeof(a->pattern.ports)) == 0 &&
-	       a->inspects == b->inspects && a->has_place == b->has_place &&
-	       (!a->has_place || ranges_are_equal(&a->place, &b->place)) &&
+	       a->inspects == b->inspects && a->has_at_range == b->has_at_range &&
+	       (!a->has_at_range || ranges_are_equal(&a->at_range, &b->at_range)) &&
 	       strcmp(a->methods ?: "", b->methods ?: "") == 0 &&
 	       strcmp(a->paths ?: "", b->paths ?: "") == 0 && a->rate == b->rate &&
 	       a->rate_period_ns == b->rate_period_ns && a->count == b->count;
@@ -154,7 +154,7 @@ int secret_rule_parse(struct secret_rule *rule, const char *text, struct err *e)
 	const size_t len = strspn(text, CAPITALS "abcdefghijklmnopqrstuvwxyz0123456789_");
 	const struct pattern *pattern = &rule->pattern;
 
-	/* What follows may be the value, so the text is not repeated. */
+	/* The text may hold the secret's value, so this error does not quote it. */
 	if (text[len] != '@' || !len || len > SECRET_NAME_MAX || isdigit((unsigned char)*text))
 		return fail(e, "a --secret does not begin with a variable's name and '@'; "
 			       "give NAME@HOST, and put the value in the environment");
@@ -168,7 +168,7 @@ int secret_rule_parse(struct secret_rule *rule, const char *text, struct err *e)
 	return 0;
 }
 
-/* Takes the last part off @text. */
+/* Parses the port at the end of @text, and shortens @len. Returns 1 if more comes before it. */
 static int take_port(const char *text, size_t *len, uint64_t lowest, uint16_t *port, struct err *e)
 {
 	const char *colon = memrchr(text, ':', *len), *digits = colon ? colon + 1 : text;

@@ -1,4 +1,4 @@
-/* The texts of --allow, --secret and --publish. docs/network.md gives their forms. */
+/* Parses the values of --allow, --secret and --publish. docs/network.md gives their syntax. */
 #pragma once
 
 #include "proto/host_pattern.h"
@@ -12,27 +12,27 @@
 #define SECRET_VALUE_MAX 16384
 #define PUBLICATIONS_MAX 64
 
-/* What the guest has in a secret's place. A template's processes keep it, so it never changes. */
+/* The guest sees this in place of a secret. Templates' processes keep it, so it never changes. */
 #define PLACEHOLDER_FORMAT "wick-secret-%s-placeholder"
 
 struct rule {
 	struct pattern pattern;
 	bool inspects;
-	bool has_place;
-	struct range place; /* where its names may be, although that is not public */
+	bool has_at_range;
+	struct range at_range; /* at=: the non-public addresses that the name may have */
 
-	/* These limit requests. The lists have commas. */
+	/* These limit HTTP requests. The lists are comma-separated. */
 	char *methods, *paths;
 	uint64_t rate, rate_period_ns, count;
 };
 
-/* These fail with the part that is wrong. Free the rule whatever the result. */
+/* An error quotes the part that is wrong. Free the rule whatever the result. */
 must_check int rule_parse(struct rule *rule, const char *text, struct err *e);
 void rule_free(struct rule *rule);
 
-/* Whether they name the same hosts, whatever their ports and options. */
+/* Whether the rules name the same hosts, whatever their ports and options. */
 bool rules_have_same_hosts(const struct rule *a, const struct rule *b);
-/* Whether they differ only in spelling. */
+/* Whether the rules differ only in spelling. */
 bool rules_are_equal(const struct rule *a, const struct rule *b);
 
 static inline bool rule_has_limits(const struct rule *rule)
@@ -40,7 +40,7 @@ static inline bool rule_has_limits(const struct rule *rule)
 	return rule->methods || rule->paths || rule->rate || rule->count;
 }
 
-/* Such as X-HTTP-Method-Override, with any punctuation, since CGI makes it all the same. */
+/* Matches X-HTTP-Method-Override and its like, with any punctuation, which CGI normalizes. */
 bool header_overrides_method(const char *name);
 
 struct secret_rule {
@@ -50,6 +50,7 @@ struct secret_rule {
 
 must_check int secret_rule_parse(struct secret_rule *rule, const char *text, struct err *e);
 
+/* A published port. */
 struct publication {
 	struct target outside; /* with port 0 until one has been chosen */
 	uint16_t guest_port;

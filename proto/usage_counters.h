@@ -1,4 +1,4 @@
-/* What a sandbox has used of its limits, and was last denied. It is a mapped file. */
+/* The mapped file that holds what a sandbox has used of its limits, and its latest denials. */
 #pragma once
 
 #include "base/err.h"
@@ -6,16 +6,16 @@
 #define DENIALS_MAX 32
 #define USAGE_COUNTERS_MAX 1024
 
-/* Why something was denied, for the user. A repeat only gets a new number. */
+/* Tells the user why something was denied. A repeated denial only gets a new number. */
 struct denial {
 	uint64_t number;
 	char text[760];
 };
 
 struct usage_counter {
-	uint64_t rule; /* the XXH64 of its text */
+	uint64_t rule_hash; /* the XXH64 of the rule's text */
 	uint64_t requests;
-	uint64_t rested_at; /* the Unix time, in ns, at which its rate has no debt */
+	uint64_t rate_paid_until; /* the Unix time, in ns, when a full burst is allowed again */
 };
 
 struct usage_counters {
@@ -24,11 +24,11 @@ struct usage_counters {
 	uint64_t traffic;
 	uint64_t last_notice;
 	struct denial notices[DENIALS_MAX];
-	struct usage_counter tallies[USAGE_COUNTERS_MAX];
+	struct usage_counter counters[USAGE_COUNTERS_MAX];
 };
 
-/* An empty file becomes a new ledger. NULL on failure. */
+/* Initializes the file if it is empty. Returns NULL on failure. */
 struct usage_counters *usage_counters_map(int fd, struct err *e);
-void usage_counters_unmap(struct usage_counters *usage_counters);
+void usage_counters_unmap(struct usage_counters *usage);
 
-void usage_counters_add_denial(struct usage_counters *usage_counters, const char *text);
+void usage_counters_add_denial(struct usage_counters *usage, const char *text);

@@ -10,7 +10,7 @@ FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sour
 FUZZ_OF_AGENT := $(ARCHIVE) $(WORKSPACE) sandbox/exec/agent_connection.c \
 	sandbox/store/staging.c sandbox/store/store.c
 FUZZ_OF_EGRESS := guest/agent/network/dns_message.c proto/http_message.c $(RULES) \
-	$(patsubst %,egress/%.c,frames http_filter policy protocol_sniffer secret_mask secrets tunnel)
+	$(patsubst %,egress/%.c,http_filter policy protocol_sniffer secret_mask secrets tunnel)
 FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/ca.c egress/tunnel_peer.c $(LLHTTP_SOURCES)
 FUZZ_MEASURED := $(DEVICES) $(addprefix base/,http.c fields.c) \
 	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c $(FUZZ_OF_EGRESS) \

@@ -1,5 +1,6 @@
-/* What a guest and a server send through the proxy, and what a command asks the agent's name
- * server. */
+/*
+ * Fuzzes what a guest and a server send through the proxy, and queries to the agent's DNS server.
+ */
 #include <sys/socket.h>
 
 #include "egress/tls_intercept.h"
@@ -10,61 +11,61 @@
 
 #define NAME "a.test"
 #define SECRET "sk-0123456789"
-#define HOLDER "wick-secret-KEY-placeholder"
+#define PLACEHOLDER "wick-secret-KEY-placeholder"
 #define BUFFERED_MAX (4 * HTTP_HEAD_MAX)
 
-enum subject { EXCHANGE, TUNNEL, HELLO, QUERY, SUBJECTS };
+enum subject { HTTP_FILTER, TUNNEL, HELLO, QUERY, SUBJECTS };
 
-static struct usage_counters usage_counters;
+static struct usage_counters usage;
 static struct secrets secrets;
 static int server_fd = -1;
 
-static bool is_own(const struct address *address)
+static bool is_host_address(const struct address *address)
 {
 	return false;
 }
 
-static struct policy policy = { .usage_counters = &usage_counters, .is_own = is_own };
+static struct policy policy = { .usage = &usage, .is_host_address = is_host_address };
 
-/* A dial only makes a pair of sockets, and TLS is never terminated. */
-void dial_begin(struct dial *dial, struct loop *loop)
+/* The dialer only makes a socket pair, and TLS is never intercepted. */
+void dialer_start(struct dialer *dialer, struct loop *loop)
 {
 	int ends[2];
 
-	require(strcmp(dial->target->host.name, NAME) == 0);
+	require(strcmp(dialer->target->host.name, NAME) == 0);
 	require_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
-	dial->socket.fd = ends[0];
-	dial->step = DIAL_OVER;
+	dialer->socket.fd = ends[0];
+	dialer->step = DIALER_DONE;
 	server_fd = ends[1];
 }
 
-void dial_free(struct dial *dial)
+void dialer_free(struct dialer *dialer)
 {
-	fd_drop(&dial->socket.fd);
+	fd_drop(&dialer->socket.fd);
 }
 
-void dial_time_out(struct dial *dial)
+void dialer_time_out(struct dialer *dialer)
 {
 	require(false);
 }
 
-int dial_review(const struct dial *dial, struct refusal *refusal)
+int dialer_recheck(const struct dialer *dialer, struct refusal *refusal)
 {
 	return 0;
 }
 
-SSL *tls_pose_as(const struct host *host, struct err *e)
+SSL *tls_new_server(const struct host *host, struct err *e)
 {
 	(void)fail(e, "no TLS here");
 	return NULL;
 }
 
-SSL *tls_reach(const struct host *host, struct err *e)
+SSL *tls_new_client(const struct host *host, struct err *e)
 {
-	return tls_pose_as(host, e);
+	return tls_new_server(host, e);
 }
 
-/* Read again, each request is for our host, and within the rule. */
+/* Parses the forwarded requests again: each must name the allowed host, and fit the rule. */
 static void check_requests(struct buffer *sent, uint64_t count)
 {
 	const struct host host = { .name = NAME };
@@ -89,55 +90,55 @@ static void check_requests(struct buffer *sent, uint64_t count)
 }
 
 /* Each part's first byte says who sends it. */
-static void fuzz_exchange(struct input *in)
+static void fuzz_http_filter(struct input *in)
 {
 	const struct target target = { .host = { .name = NAME }, .port = 443 };
-	struct exchange exchange = { .policy = &policy,
-				     .target = &target,
-				     .secrets = &secrets,
-				     .filled_in = 1,
-				     .checks_host = true };
+	struct http_filter filter = { .policy = &policy,
+				      .target = &target,
+				      .secrets = &secrets,
+				      .injected = 1,
+				      .checks_host = true };
 	scoped_buffer from_guest = { 0 }, from_server = { 0 }, to_guest = { 0 }, to_server = { 0 };
 	struct refusal refusal = { .outcome = NOT_REFUSED };
 
-	exchange_begin(&exchange);
+	http_filter_init(&filter);
 	while (in->len) {
 		struct input part = take_part(in);
 		struct buffer *from = take_u8(&part) & 1 ? &from_server : &from_guest;
 		scoped_buffer sent = { 0 };
 
 		buffer_append(from, part.at, part.len);
-		if (exchange_from_server(&exchange, &from_server, !in->len, &to_guest, &refusal) <
+		if (http_filter_responses(&filter, &from_server, !in->len, &to_guest, &refusal) <
 			    0 ||
-		    exchange_from_guest(&exchange, &from_guest, &sent, &refusal) < 0)
+		    http_filter_requests(&filter, &from_guest, &sent, &refusal) < 0)
 			break;
 		buffer_append(&to_server, sent.bytes, sent.len);
 	}
-	require(!to_guest.len || exchange.is_websocket ||
+	require(!to_guest.len || filter.is_websocket ||
 		!memmem(to_guest.bytes, to_guest.len, SECRET, strlen(SECRET)));
-	check_requests(&to_server, exchange.request_count);
-	require(!to_server.len || exchange.is_websocket);
+	check_requests(&to_server, filter.request_count);
+	require(!to_server.len || filter.is_websocket);
 	if (refusal.outcome)
-		(void)!exchange_explain(&exchange, &refusal, &to_guest);
-	exchange_free(&exchange);
+		(void)!http_filter_write_error(&filter, &refusal, &to_guest);
+	http_filter_free(&filter);
 }
 
-static void turn(struct tunnel *tunnel, struct peer *peer, int far_end)
+static void poll_peer(struct tunnel *tunnel, struct peer *peer, int far_end)
 {
-	static uint8_t sink[PEER_PIECE];
+	static uint8_t sink[PEER_CHUNK_SIZE];
 
-	if (peer->wire.socket.fd < 0)
+	if (peer->relay.socket.fd < 0)
 		return;
-	relay_socket_flush(&peer->wire);
-	if (!peer->wire.has_ended && tunnel_wants_input(tunnel, peer))
-		require_ok(peer_receive(peer, PEER_PIECE, &last_error));
+	relay_socket_flush(&peer->relay);
+	if (!peer->relay.has_ended && tunnel_wants_input(tunnel, peer))
+		require_ok(peer_receive(peer, PEER_CHUNK_SIZE, &last_error));
 	tunnel_advance(tunnel);
 	if (far_end >= 0)
 		(void)recv(far_end, sink, sizeof(sink), 0);
-	require(peer->input.len + peer->wire.unsent.len <= BUFFERED_MAX);
+	require(peer->input.len + peer->relay.unsent.len <= BUFFERED_MAX);
 }
 
-static void act(struct tunnel *tunnel, struct input part, int *guest_fd)
+static void apply_step(struct tunnel *tunnel, struct input part, int *guest_fd)
 {
 	const uint8_t step = take_u8(&part);
 	int *fd = step & 1 ? &server_fd : guest_fd;
@@ -156,7 +157,7 @@ static void act(struct tunnel *tunnel, struct input part, int *guest_fd)
 			tunnel_time_out(tunnel);
 		break;
 	case 4:
-		tunnel_review(tunnel);
+		tunnel_recheck(tunnel);
 		break;
 	default:
 		(void)send(*fd, part.at, part.len, MSG_NOSIGNAL);
@@ -167,8 +168,8 @@ static void fuzz_tunnel(struct input *in)
 {
 	struct tunnel tunnel = { .policy = &policy,
 				 .secrets = &secrets,
-				 .outside.wire.socket.fd = -1,
-				 .dial.socket.fd = -1 };
+				 .outside.relay.socket.fd = -1,
+				 .dialer.socket.fd = -1 };
 	const struct agent_opening opening = { .version = AGENT_VERSION,
 					       .purpose = AGENT_CONNECT,
 					       .port = take_u8(in),
@@ -176,29 +177,29 @@ static void fuzz_tunnel(struct input *in)
 	int ends[2];
 
 	require_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
-	tunnel.guest.wire.socket.fd = ends[0];
+	tunnel.guest.relay.socket.fd = ends[0];
 	tunnel_begin_outbound(&tunnel);
 	if (opening.port)
 		require_ok(write_all(ends[1], &opening, sizeof(opening)));
-	while (in->len && tunnel.phase != TUNNEL_OVER) {
-		act(&tunnel, take_part(in), &ends[1]);
-		turn(&tunnel, &tunnel.guest, ends[1]);
-		turn(&tunnel, &tunnel.outside, server_fd);
+	while (in->len && tunnel.phase != TUNNEL_CLOSED) {
+		apply_step(&tunnel, take_part(in), &ends[1]);
+		poll_peer(&tunnel, &tunnel.guest, ends[1]);
+		poll_peer(&tunnel, &tunnel.outside, server_fd);
 	}
 
-	/* Once both peers have gone, it ends. */
+	/* The tunnel must end once both peers have gone. */
 	fd_drop(&ends[1]);
-	for (int turns = 0; tunnel.phase != TUNNEL_OVER; turns++) {
-		require(turns < 1000);
+	for (int polls = 0; tunnel.phase != TUNNEL_CLOSED; polls++) {
+		require(polls < 1000);
 		fd_drop(&server_fd);
-		turn(&tunnel, &tunnel.guest, -1);
-		turn(&tunnel, &tunnel.outside, -1);
+		poll_peer(&tunnel, &tunnel.guest, -1);
+		poll_peer(&tunnel, &tunnel.outside, -1);
 	}
 	fd_drop(&server_fd);
 	tunnel_free(&tunnel);
 }
 
-/* More bytes never change what fewer have shown of TLS. */
+/* More bytes must never change a verdict about TLS. */
 static void fuzz_hello(struct input *in)
 {
 	const size_t cut = take_u8(in);
@@ -224,7 +225,7 @@ static void fuzz_query(struct input *in)
 
 void fuzz_one(struct input *in)
 {
-	static void (*const subjects[])(struct input *in) = { fuzz_exchange, fuzz_tunnel,
+	static void (*const subjects[])(struct input *in) = { fuzz_http_filter, fuzz_tunnel,
 							      fuzz_hello, fuzz_query };
 
 	if (!secrets.count) {
@@ -235,8 +236,7 @@ void fuzz_one(struct input *in)
 
 		setenv("KEY", SECRET, true);
 		require_ok(policy_load(&policy, network, &last_error));
-		require_ok(
-			secrets_load(&secrets, json_object_get(network, "secrets"), &last_error));
+		require_ok(secrets_load(&secrets, network, &last_error));
 	}
 	subjects[take_u8(in) % SUBJECTS](in);
 }
@@ -246,8 +246,8 @@ void fuzz_one(struct input *in)
 #define SERVER PART_SEPARATOR "1"
 #define CHUNKED "Transfer-Encoding: chunked\r\n\r\n"
 #define UPGRADE "Connection: upgrade\r\nUpgrade: websocket\r\n\r\n"
-#define TALK                                                                                      \
-	GUEST "POST /a%2e HTTP/1.1\r\nHost: A.test:1\r\nK: " HOLDER "\r\n" CHUNKED                \
+#define CONVERSATION                                                                              \
+	GUEST "POST /a%2e HTTP/1.1\r\nHost: A.test:1\r\nK: " PLACEHOLDER "\r\n" CHUNKED           \
 	      "1\r\nx\r\n0\r\n\r\n" SERVER "HTTP/1.1 100 Go\r\n\r\nHTTP/1.1 200 OK\r\nK: " SECRET \
 	      "\r\n" CHUNKED "6\r\nsk-012\r\n" SERVER "7\r\n3456789\r\n0\r\nT: 1\r\n\r\n" GUEST   \
 	      "HEAD http://a.test HTTP/1.0\r\nAuthorization: Basic "                              \
@@ -262,9 +262,9 @@ void fuzz_one(struct input *in)
 
 void write_seeds(void)
 {
-	SEED_TEXT("\0" TALK);
-	SEED_TEXT("\1\1" TALK);
-	SEED_TEXT("\1\xc8" TALK);
+	SEED_TEXT("\0" CONVERSATION);
+	SEED_TEXT("\1\1" CONVERSATION);
+	SEED_TEXT("\1\xc8" CONVERSATION);
 	SEED_TEXT("\1\1" GUEST TLS_HELLO SERVER "hi" PART_SEPARATOR "2" PART_SEPARATOR "8");
 	SEED_TEXT("\1\1" SERVER "220 hi\r\n" GUEST "EHLO" PART_SEPARATOR "6" GUEST " HTTP/");
 	SEED_TEXT("\2\x20" TLS_HELLO);

@@ -1,20 +1,20 @@
-/* What the rules allow. Nothing here has a socket. */
+/* Tests what the network rules allow. Nothing here has a socket. */
 #include "egress/policy.h"
 #include "tests/unit/subjects.h"
 
 #define OWN "11.0.0.1"
 
-static struct usage_counters usage_counters;
+static struct usage_counters usage;
 static struct refusal refusal;
 
-static bool is_own(const struct address *address)
+static bool is_host_address(const struct address *address)
 {
 	char text[INET6_ADDRSTRLEN];
 
 	return strcmp(address_format(address, text), OWN) == 0 || strcmp(text, "10.0.0.1") == 0;
 }
 
-static struct policy policy = { .usage_counters = &usage_counters, .is_own = is_own };
+static struct policy policy = { .usage = &usage, .is_host_address = is_host_address };
 
 /* The rules have '|' between them. */
 static void load(const char *rules)
@@ -37,7 +37,7 @@ static bool allows(const char *host, uint16_t port)
 	       policy_grant(&policy, &target, &grant, &refusal) == 0;
 }
 
-static bool lets_name_be_at(const char *text)
+static bool allows_name_at(const char *text)
 {
 	const struct target target = { .host = { .name = "a.test" }, .port = 443 };
 	struct address address;
@@ -99,12 +99,12 @@ START_TEST(only_a_rule_that_names_it_allows_an_address_that_is_not_public)
 	scoped_heap char *placed = xasprintf("a.test at=%s", address);
 
 	load("*|a.test at=0.0.0.0/0|a.test at=::/0|0.0.0.0/0|::/0|0.0.0.0/1|11.0.0.0/8|2000::/3");
-	ck_assert(!allows(address, 443) && !lets_name_be_at(address));
+	ck_assert(!allows(address, 443) && !allows_name_at(address));
 	ck_assert_str_eq(refusal.reason, "address");
 	load(beside);
-	ck_assert(allows(address, 443) && lets_name_be_at(address));
+	ck_assert(allows(address, 443) && allows_name_at(address));
 	load(placed);
-	ck_assert(!allows(address, 443) && lets_name_be_at(address));
+	ck_assert(!allows(address, 443) && allows_name_at(address));
 }
 
 static const char *const public[] = {
@@ -119,7 +119,7 @@ START_TEST(a_public_address_needs_a_rule_too)
 	load("*");
 	ck_assert(allows(public[_i], 1));
 	load("a.test");
-	ck_assert(!allows(public[_i], 443) && lets_name_be_at(public[_i]));
+	ck_assert(!allows(public[_i], 443) && allows_name_at(public[_i]));
 }
 
 START_TEST(other_spellings_of_an_address_are_no_names)
@@ -172,8 +172,8 @@ START_TEST(rules_match)
 START_TEST(a_name_is_no_way_round_the_ports_and_limits_of_an_address)
 {
 	load("a.test|10.0.0.2:80|10.0.0.3 method=GET|b.test at=10.0.0.4");
-	ck_assert(!lets_name_be_at("10.0.0.2") && !lets_name_be_at("10.0.0.3") &&
-		  !lets_name_be_at("10.0.0.4"));
+	ck_assert(!allows_name_at("10.0.0.2") && !allows_name_at("10.0.0.3") &&
+		  !allows_name_at("10.0.0.4"));
 }
 
 static const char *const malformed[][2] = {
