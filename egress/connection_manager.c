@@ -33,7 +33,7 @@ static struct list connections = { .next = &connections, .prev = &connections };
 static size_t tunnel_count, counted_tunnels;
 static struct watch calls;
 static struct timer timer;
-static uint64_t idle_since, bytes_paid_until, calls_paid_until;
+static uint64_t exit_at, bytes_paid_until, calls_paid_until;
 static uint64_t last_id; /* starts from the clock, so that the next proxy's ids differ */
 
 /* Takes @owned. Blocks, and exits without a keeper, so that no traffic goes unrecorded. */
@@ -79,13 +79,12 @@ static const char *direction_of(const struct tunnel *tunnel)
 static json_t *describe_connection(const struct connection *conn, const char *kind)
 {
 	const struct tunnel *tunnel = &conn->tunnel;
-	char address[INET6_ADDRSTRLEN];
+	const struct dialer *dialer = &tunnel->dialer;
+	char text[INET6_ADDRSTRLEN];
 
 	return json_pack("{ss ss si ss* so*}", "kind", kind, "host", tunnel->target.host.name,
 			 "port", tunnel->publication.guest_port ?: tunnel->target.port, "address",
-			 tunnel->dialer.has_address ?
-				 address_format(&tunnel->dialer.address, address) :
-				 NULL,
+			 dialer->has_address ? address_format(&dialer->address, text) : NULL,
 			 "connection", conn->id ? json_sprintf("%016" PRIx64, conn->id) : NULL);
 }
 
@@ -121,6 +120,12 @@ static void report_if_opened(struct connection *conn)
 	send_to_keeper(event);
 }
 
+static void start_idle_timer(void)
+{
+	exit_at = monotonic_ns() + IDLE_NS;
+	timer_fire_by(&timer, exit_at);
+}
+
 static void connection_close(struct connection *conn)
 {
 	struct tunnel *tunnel = &conn->tunnel;
@@ -134,10 +139,8 @@ static void connection_close(struct connection *conn)
 	counted_tunnels -= conn->is_counted;
 	list_remove(&conn->link);
 	free(conn);
-	if (--tunnel_count == 0) {
-		idle_since = monotonic_ns();
-		timer_fire_by(&timer, idle_since + IDLE_NS);
-	}
+	if (--tunnel_count == 0)
+		start_idle_timer();
 }
 
 static void watch_peer(struct connection *conn, struct peer *peer)
@@ -314,9 +317,9 @@ static void on_timer(struct watch *watch, uint32_t events)
 	}
 	if (tunnel_count)
 		return;
-	if (now >= idle_since + IDLE_NS)
+	if (now >= exit_at)
 		connection_manager_close();
-	timer_fire_by(&timer, idle_since + IDLE_NS);
+	timer_fire_by(&timer, exit_at);
 }
 
 int connection_manager_open(struct loop *loop, const struct policy *given_policy,
@@ -329,8 +332,7 @@ int connection_manager_open(struct loop *loop, const struct policy *given_policy
 	last_id = realtime_ns();
 	if (watch_set(&calls, EPOLLIN) < 0 || timer_open(&timer, loop, on_timer) < 0)
 		return fail_errno(e, "watch for calls");
-	idle_since = monotonic_ns();
-	timer_fire_by(&timer, idle_since + IDLE_NS);
+	start_idle_timer();
 	return 0;
 }
 

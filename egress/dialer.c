@@ -3,8 +3,6 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
-#include "base/fd.h"
-
 #define LAST_TRY_NS (30 * NS_PER_S)
 #define TRY_NS (4 * NS_PER_S)
 /* Behind a proxy, DNS for outside names may never answer. */
@@ -12,8 +10,13 @@
 #define PROXY_REPLY_MAX (8 * KiB)
 #define KEEPALIVE_IDLE_S 60
 
-static void finish(struct dialer *dialer)
+/* A step of the dialer returns one of these, or -1 with a refusal. */
+enum { IN_PROGRESS, SUCCEEDED };
+
+static void finish_if_done(struct dialer *dialer, int status)
 {
+	if (status == IN_PROGRESS)
+		return;
 	dialer->step = DIALER_DONE;
 	dialer->deadline = 0;
 	watch_set(&dialer->socket, 0);
@@ -44,7 +47,7 @@ static int connect_to(struct dialer *dialer, const struct address *address)
 	return watch_set(&dialer->socket, EPOLLOUT);
 }
 
-static void try_next_address(struct dialer *dialer, int cause)
+static int try_next_address(struct dialer *dialer, int cause)
 {
 	const struct lookup_result *result = &dialer->query.result;
 
@@ -57,23 +60,19 @@ static void try_next_address(struct dialer *dialer, int cause)
 		dialer->deadline = monotonic_ns() +
 				   (dialer->tried < result->count ? TRY_NS : LAST_TRY_NS);
 		if (connect_to(dialer, address) == 0)
-			return;
+			return IN_PROGRESS;
 		cause = cause ?: errno; /* "no IPv6" must not hide a server's refusal */
 	}
-	(void)fail_with(dialer->refusal, "connect", "%s%s",
-			dialer->upstream.headers ? "the host's proxy: " : "", strerror(cause));
-	finish(dialer);
+	return fail_with(dialer->refusal, "connect", "%s%s",
+			 dialer->upstream.headers ? "the host's proxy: " : "", strerror(cause));
 }
 
-static void on_proxy_resolved(struct dialer *dialer)
+static int on_proxy_resolved(struct dialer *dialer)
 {
-	if (dialer->query.result.count) {
-		try_next_address(dialer, 0);
-		return;
-	}
-	(void)fail_with(dialer->refusal, "proxy", "the host's proxy, %s: %s",
-			dialer->upstream.target.host.name, dialer->query.result.error);
-	finish(dialer);
+	if (dialer->query.result.count)
+		return try_next_address(dialer, 0);
+	return fail_with(dialer->refusal, "proxy", "the host's proxy, %s: %s",
+			 dialer->upstream.target.host.name, dialer->query.result.error);
 }
 
 /* If the host's proxy will choose among the addresses, they must all pass. */
@@ -98,29 +97,27 @@ static int filter_addresses(struct dialer *dialer)
 	return -1;
 }
 
-static void on_target_resolved(struct dialer *dialer)
+static int on_target_resolved(struct dialer *dialer)
 {
 	const struct lookup_result *result = &dialer->query.result;
+	const char *advice = "; if the host's proxy knows it, give it a rule by name";
 
 	dialer->deadline = 0;
 	/* Often only the host's proxy can resolve outside names. */
 	if (!result->count && !proxy_resolves(dialer)) {
 		dialer->is_not_found = result->is_not_found && !dialer->upstream.headers;
-		(void)fail_with(dialer->refusal, "lookup", "%s%s", result->error,
-				dialer->upstream.headers ?
-					"; if the host's proxy knows it, give it a rule by name" :
-					"");
-		finish(dialer);
-	} else if (!dialer->target->port || filter_addresses(dialer) < 0) {
-		finish(dialer);
-	} else if (!dialer->upstream.headers) {
-		try_next_address(dialer, 0);
-	} else {
-		dialer->step = DIALER_RESOLVING_PROXY;
-		resolver_lookup(&dialer->query, &dialer->upstream.target.host);
-		if (!dialer->query.pending)
-			on_proxy_resolved(dialer);
+		return fail_with(dialer->refusal, "lookup", "%s%s", result->error,
+				 dialer->upstream.headers ? advice : "");
 	}
+	if (!dialer->target->port)
+		return SUCCEEDED;
+	if (filter_addresses(dialer) < 0)
+		return -1;
+	if (!dialer->upstream.headers)
+		return try_next_address(dialer, 0);
+	dialer->step = DIALER_RESOLVING_PROXY;
+	resolver_lookup(&dialer->query, &dialer->upstream.target.host);
+	return dialer->query.pending ? IN_PROGRESS : on_proxy_resolved(dialer);
 }
 
 static void on_answer(struct query *query)
@@ -128,27 +125,23 @@ static void on_answer(struct query *query)
 	struct dialer *dialer = container_of(query, struct dialer, query);
 
 	if (dialer->step == DIALER_RESOLVING)
-		on_target_resolved(dialer);
+		finish_if_done(dialer, on_target_resolved(dialer));
 	else
-		on_proxy_resolved(dialer);
+		finish_if_done(dialer, on_proxy_resolved(dialer));
 	dialer->on_progress(dialer);
 }
 
-static void on_connected(struct dialer *dialer)
+static int on_connected(struct dialer *dialer)
 {
 	struct target requested = *dialer->target;
 	char buffer[TARGET_TEXT_SIZE];
 	int cause = 0;
 
 	getsockopt(dialer->socket.fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof(cause) });
-	if (cause) {
-		try_next_address(dialer, cause);
-		return;
-	}
-	if (!dialer->upstream.headers || dialer_is_forwarded(dialer)) {
-		finish(dialer);
-		return;
-	}
+	if (cause)
+		return try_next_address(dialer, cause);
+	if (!dialer->upstream.headers || dialer_is_forwarded(dialer))
+		return SUCCEEDED;
 	if (!dialer->is_named)
 		address_format(&dialer->address, requested.host.name);
 
@@ -160,6 +153,7 @@ static void on_connected(struct dialer *dialer)
 	dialer->step = DIALER_AWAITING_PROXY;
 	dialer->deadline = monotonic_ns() + LAST_TRY_NS;
 	watch_set(&dialer->socket, EPOLLIN);
+	return IN_PROGRESS;
 }
 
 static bool ends_with(const struct buffer *text, const char *tail)
@@ -170,7 +164,7 @@ static bool ends_with(const struct buffer *text, const char *tail)
 }
 
 /* Reads a byte at a time, since whatever follows the reply comes from the server. */
-static void read_proxy_reply(struct dialer *dialer)
+static int read_proxy_reply(struct dialer *dialer)
 {
 	struct buffer *reply = &dialer->reply;
 	bool is_whole = false;
@@ -179,7 +173,7 @@ static void read_proxy_reply(struct dialer *dialer)
 	while (!is_whole && reply->len < PROXY_REPLY_MAX &&
 	       (got = recv(dialer->socket.fd, buffer_reserve(reply, 1), 1, 0))) {
 		if (got < 0 && errno == EAGAIN)
-			return;
+			return IN_PROGRESS;
 		if (got < 0)
 			break;
 		reply->len++;
@@ -190,9 +184,9 @@ static void read_proxy_reply(struct dialer *dialer)
 	const char *line = (char *)reply->bytes, *status = strchr(line, ' ');
 	if (!is_whole || strncmp(line, "HTTP/1.", strlen("HTTP/1.")) != 0 || !status ||
 	    status[1] != '2')
-		(void)fail_with(dialer->refusal, "proxy", "the host's proxy answered '%.*s'",
-				(int)min_u64(strcspn(line, "\r\n"), 100), line);
-	finish(dialer);
+		return fail_with(dialer->refusal, "proxy", "the host's proxy answered '%.*s'",
+				 (int)min_u64(strcspn(line, "\r\n"), 100), line);
+	return SUCCEEDED;
 }
 
 static void on_socket(struct watch *watch, uint32_t events)
@@ -200,9 +194,9 @@ static void on_socket(struct watch *watch, uint32_t events)
 	struct dialer *dialer = container_of(watch, struct dialer, socket);
 
 	if (dialer->step == DIALER_CONNECTING)
-		on_connected(dialer);
+		finish_if_done(dialer, on_connected(dialer));
 	else
-		read_proxy_reply(dialer);
+		finish_if_done(dialer, read_proxy_reply(dialer));
 	dialer->on_progress(dialer);
 }
 
@@ -218,23 +212,24 @@ static int find_upstream_proxy(struct dialer *dialer, struct err *e)
 	return upstream_proxy_find(&dialer->upstream, &plain, e);
 }
 
-void dialer_start(struct dialer *dialer, struct loop *loop)
+static int resolve_target(struct dialer *dialer)
 {
 	struct err e;
 
+	if (find_upstream_proxy(dialer, &e) < 0)
+		return fail_with(dialer->refusal, "proxy", "%s", e.text);
+	if (proxy_resolves(dialer) && !dialer->target->port)
+		return SUCCEEDED;
+	dialer->deadline = proxy_resolves(dialer) ? monotonic_ns() + OPTIONAL_LOOKUP_NS : 0;
+	resolver_lookup(&dialer->query, &dialer->target->host);
+	return dialer->query.pending ? IN_PROGRESS : on_target_resolved(dialer);
+}
+
+void dialer_start(struct dialer *dialer, struct loop *loop)
+{
 	dialer->socket = watch_make(loop, -1, on_socket);
 	dialer->query.on_done = on_answer;
-	if (find_upstream_proxy(dialer, &e) < 0) {
-		(void)fail_with(dialer->refusal, "proxy", "%s", e.text);
-		finish(dialer);
-	} else if (proxy_resolves(dialer) && !dialer->target->port) {
-		finish(dialer);
-	} else {
-		dialer->deadline = proxy_resolves(dialer) ? monotonic_ns() + OPTIONAL_LOOKUP_NS : 0;
-		resolver_lookup(&dialer->query, &dialer->target->host);
-		if (!dialer->query.pending)
-			on_target_resolved(dialer);
-	}
+	finish_if_done(dialer, resolve_target(dialer));
 }
 
 void dialer_time_out(struct dialer *dialer)
@@ -242,9 +237,9 @@ void dialer_time_out(struct dialer *dialer)
 	resolver_cancel(&dialer->query);
 	buffer_free(&dialer->reply);
 	if (dialer->step == DIALER_RESOLVING)
-		on_target_resolved(dialer);
+		finish_if_done(dialer, on_target_resolved(dialer));
 	else
-		try_next_address(dialer, ETIMEDOUT);
+		finish_if_done(dialer, try_next_address(dialer, ETIMEDOUT));
 }
 
 void dialer_free(struct dialer *dialer)

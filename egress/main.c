@@ -122,10 +122,7 @@ static int serve(struct err *e)
 	control = watch_make(&loop, EGRESS_CONTROL_FD, on_control);
 	if (watch_set(&control, EPOLLIN) < 0)
 		return fail_errno(e, "watch the keeper");
-	/*
-	 * The filter leaves the proxy its descriptors and IP sockets: no files, programs or
-	 * processes.
-	 */
+	/* Seccomp leaves the proxy its descriptors and IP sockets, but no files or programs. */
 	if (drop_privileges(e) < 0 || host_addresses_open(e) < 0 ||
 	    connection_manager_open(&loop, &policy, &secrets, e) < 0 ||
 	    seccomp_install(&seccomp_egress, e) < 0 || receive_rules(true, e) < 0)

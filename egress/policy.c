@@ -147,9 +147,9 @@ static int rank_of(const struct rule *rule, const struct search *search)
 	case PATTERN_NAME:
 		return HOST_NAME_SIZE;
 	case PATTERN_RANGE:
-		return pattern->range.bits >= search->restriction.bits ?
-			       1 + (int)pattern->range.bits :
-			       NO_MATCH;
+		if (pattern->range.bits < search->restriction.bits)
+			return NO_MATCH;
+		return 1 + (int)pattern->range.bits;
 	default:
 		return search->restriction.kind ? NO_MATCH : 0;
 	}
@@ -174,27 +174,28 @@ static bool applies(const struct rule *rule, const struct search *search)
 	return search->best != NO_MATCH && rank_of(rule, search) == search->best;
 }
 
-static bool is_excepted(const struct policy *policy, const struct target *target)
+/* With @needs_all_ports, a pattern that names ports does not count. */
+static bool any_matches(const struct buffer *patterns, const struct target *target,
+			bool needs_all_ports)
 {
-	for (size_t at = 0; at < policy->excepted.len; at += sizeof(struct pattern)) {
-		const struct pattern *pattern = (const void *)(policy->excepted.bytes + at);
+	for (size_t at = 0; at < patterns->len; at += sizeof(struct pattern)) {
+		const struct pattern *pattern = (const void *)(patterns->bytes + at);
 
-		if (pattern_matches(pattern, target))
+		if (!(needs_all_ports && pattern->port_count) && pattern_matches(pattern, target))
 			return true;
 	}
 	return false;
 }
 
+static bool is_excepted(const struct policy *policy, const struct target *target)
+{
+	return any_matches(&policy->excepted, target, false);
+}
+
 /* A lookup has no port, and is denied only where all ports are. */
 static bool is_denied(const struct policy *policy, const struct target *target)
 {
-	for (size_t at = 0; at < policy->denied.len; at += sizeof(struct pattern)) {
-		const struct pattern *pattern = (const void *)(policy->denied.bytes + at);
-
-		if ((target->port || !pattern->port_count) && pattern_matches(pattern, target))
-			return true;
-	}
-	return false;
+	return any_matches(&policy->denied, target, !target->port);
 }
 
 static int check_denials(const struct policy *policy, const struct target *target,

@@ -4,7 +4,6 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include "base/fd.h"
 #include "base/file.h"
 #include "egress/ca.h"
 #include "proto/egress.h"
@@ -61,10 +60,10 @@ static SSL *new_session(SSL_CTX *context)
 static int choose_protocol(SSL *tls, const uint8_t **chosen, uint8_t *len, const uint8_t *offered,
 			   unsigned offered_len, void *context)
 {
-	return SSL_select_next_proto((uint8_t **)chosen, len, protocols, sizeof(protocols) - 1,
-				     offered, offered_len) == OPENSSL_NPN_NEGOTIATED ?
-		       SSL_TLSEXT_ERR_OK :
-		       SSL_TLSEXT_ERR_ALERT_FATAL;
+	const int status = SSL_select_next_proto((uint8_t **)chosen, len, protocols,
+						 sizeof(protocols) - 1, offered, offered_len);
+
+	return status == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
 static int prepare_server(struct err *e)

@@ -97,9 +97,7 @@ static int step_opening(struct tunnel *tunnel)
 		return tunnel->guest.relay.has_ended ? -1 : 0;
 	if (read_opening(tunnel) < 0)
 		return -1;
-	/*
-	 * A lookup of the host's loopback succeeds, and the connection is checked, with its port.
-	 */
+	/* The host's loopback name always resolves. Its connections are checked, by port. */
 	if ((tunnel->is_lookup && tunnel->target.host.is_address) ||
 	    policy_grant(tunnel->policy, &tunnel->target, &tunnel->grant, &tunnel->refusal) < 0 ||
 	    check_limits(tunnel) < 0)
@@ -119,11 +117,11 @@ static int step_accepting(struct tunnel *tunnel)
 	struct buffer *input = &tunnel->guest.input;
 	const uint8_t *newline = input->len ? memchr(input->bytes, '\n', input->len) : NULL;
 
-	if (!newline && (input->len >= OK_LINE_MAX || tunnel->guest.relay.has_ended))
-		return fail_with(&tunnel->refusal, "agent", "the sandbox's agent did not take it");
 	if (newline) {
 		buffer_consume(input, newline + 1 - input->bytes);
 		set_phase(tunnel, TUNNEL_COPYING, 0);
+	} else if (input->len >= OK_LINE_MAX || tunnel->guest.relay.has_ended) {
+		return fail_with(&tunnel->refusal, "agent", "the sandbox's agent did not take it");
 	}
 	return 0;
 }
@@ -222,9 +220,7 @@ static int on_protocol(struct tunnel *tunnel, enum protocol protocol, const char
 	if (tunnel->grant.has_limits)
 		return deny(&tunnel->refusal, "unseen",
 			    "its rule limits requests, and this is no HTTP");
-	/*
-	 * A TLS server might accept a handshake that sniff() does not know, with any server name.
-	 */
+	/* A TLS server might accept a hello that sniff() does not know, for any name. */
 	if (tunnel->grant.is_by_name && tunnel->target.port == HTTPS_PORT && input->len &&
 	    !is_ssh(input))
 		return deny(
@@ -252,22 +248,21 @@ static int step_sniffing(struct tunnel *tunnel)
 	const struct peer *guest = &tunnel->guest;
 	char server_name[HOST_NAME_SIZE];
 	const enum protocol protocol = sniff(guest->input.bytes, guest->input.len, server_name);
+	const bool is_undecided = protocol == PROTOCOL_UNDECIDED;
 
 	if (!must_be_http(tunnel)) /* in some protocols the server speaks first */
 		copy(&tunnel->outside, &tunnel->guest);
-	if (protocol != PROTOCOL_UNDECIDED && protocol != PROTOCOL_TLS_BEGUN)
+	if (!is_undecided && protocol != PROTOCOL_TLS_BEGUN)
 		return on_protocol(tunnel, protocol, server_name);
 	if (guest->relay.has_ended && !guest->input.len) {
 		set_phase(tunnel, must_be_http(tunnel) ? TUNNEL_CLOSED : TUNNEL_COPYING, 0);
 		return 0;
 	}
 	if (guest->relay.has_ended)
-		return on_protocol(tunnel,
-				   protocol == PROTOCOL_UNDECIDED ? PROTOCOL_OTHER : protocol, "");
+		return on_protocol(tunnel, is_undecided ? PROTOCOL_OTHER : protocol, "");
 	if (guest->input.len && !tunnel->deadline)
 		set_phase(tunnel, TUNNEL_SNIFFING,
-			  protocol == PROTOCOL_UNDECIDED && !must_be_http(tunnel) ? UNDECIDED_NS :
-										    TIMEOUT_NS);
+			  is_undecided && !must_be_http(tunnel) ? UNDECIDED_NS : TIMEOUT_NS);
 	return 0;
 }
 

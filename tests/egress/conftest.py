@@ -1,4 +1,4 @@
-"""wick-egress itself, without KVM. The test is its keeper, and an agent that keeps no rules."""
+"""Runs wick-egress without KVM. The test plays its keeper, and an agent that may misbehave."""
 
 import contextlib
 import fcntl
@@ -21,7 +21,7 @@ LOOK_UP, CONNECT = range(2)
 
 
 def spawn(command, fds):
-    """With these as its descriptors, from 3 on."""
+    """Passes fds as the descriptors from 3 on."""
     spares = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 100) for fd in fds]
     actions = [(os.POSIX_SPAWN_DUP2, fd, 3 + index) for index, fd in enumerate(spares)]
     pid = os.posix_spawnp(command[0], command, {"PATH": os.environ["PATH"]}, file_actions=actions)
@@ -37,16 +37,16 @@ def in_memory(content):
 
 
 class Proxy:
-    def __init__(self, outside, ledger, variables, network):
-        self.outside, self.ledger, self.network, self.events = outside, ledger, network, []
+    def __init__(self, outside, counters, env, network):
+        self.outside, self.counters, self.network, self.events = outside, counters, network, []
         self.openings = []
         self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._calls, calls = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._answers = threading.Semaphore(0)
         self._send_rules()
-        variables = {"SSL_CERT_FILE": outside.roots, **variables}
-        text = in_memory("".join(f"{name}={value}\0" for name, value in variables.items()))
-        with control, calls, text, ledger.open("a+b") as file, outside.key.open() as key:
+        env = {"SSL_CERT_FILE": outside.roots, **env}
+        text = in_memory("".join(f"{name}={value}\0" for name, value in env.items()))
+        with control, calls, text, counters.open("a+b") as file, outside.key.open() as key:
             command = [*outside.host.prefix, str(EGRESS), "serve"]
             self.pid = spawn(command, [control, calls, file, text, key])
         self._reader = threading.Thread(target=self._read_reports)
@@ -92,12 +92,12 @@ class Proxy:
         stream.sendall(struct.pack("BBH256s", 1, purpose, port, host.encode()))
         return stream
 
-    def knows(self, name):
+    def resolves(self, name):
         with self.call(name, 0, LOOK_UP) as stream:
             return {b"\1": True, b"\2": False, b"": None}[stream.recv(1)]
 
     def tls(self, host, port=443, name=None, roots=None):
-        """It trusts the sandbox's authority, unless told otherwise."""
+        """Trusts the sandbox's CA, unless told otherwise."""
         context = ssl.create_default_context(cafile=roots or self.outside.certificate)
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         return context.wrap_socket(self.call(host, port), server_hostname=name or host)
@@ -124,7 +124,7 @@ class Proxy:
         return answer
 
     def refusal(self):
-        """The report of the next one."""
+        """Returns the report of the next refusal."""
 
         def refusals():
             return [event for event in self.events if "reason" in event and "seen" not in event]
@@ -155,13 +155,11 @@ def outside(internet):
 
 @pytest.fixture
 def start(outside, tmp_path):
-    """All of a test's proxies have one ledger. Each must end well."""
+    """All of a test's proxies have one file of usage counters. Each must exit with 0."""
     with contextlib.ExitStack() as stack:
 
-        def start(*rules, variables=None, **network):
-            proxy = Proxy(
-                outside, tmp_path / "ledger", variables or {}, {"allow": rules, **network}
-            )
+        def start(*rules, env=None, **network):
+            proxy = Proxy(outside, tmp_path / "counters", env or {}, {"allow": rules, **network})
             stack.callback(proxy.stop)
             return proxy
 

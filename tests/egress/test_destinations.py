@@ -30,10 +30,10 @@ def in_records(hello, size):
 
 def test_only_allowed_names_are_looked_up(start, outside):
     proxy = start("API.test.:80", "*.wild.test", "gone.example", "single")
-    assert [proxy.knows(n) for n in ("api.test", "Api.Test.", "a.b.wild.test")] == [True] * 3
-    assert [proxy.knows(n) for n in ("gone.example", "single")] == [False] * 2
+    assert [proxy.resolves(n) for n in ("api.test", "Api.Test.", "a.b.wild.test")] == [True] * 3
+    assert [proxy.resolves(n) for n in ("gone.example", "single")] == [False] * 2
     for name in ("data.api.test", "wild.test", "xwild.test", "api.test.evil.test", "a b"):
-        assert proxy.knows(name) is False
+        assert proxy.resolves(name) is False
         assert proxy.send(name, 80, REQUEST) == b""
     assert {*outside.queries} == {"api.test", "a.b.wild.test", "gone.example", "single"}
     assert not outside.requests
@@ -245,7 +245,7 @@ def test_a_whole_response_arrives_though_stray_bytes_follow(start, outside):
 
 def test_denials_only_take_away_from_the_rules(start, outside):
     proxy = start("*", **{"deny": ["*"], "except": ["api.test", "host.wick.internal"]})
-    assert (proxy.get("api.test")[0], proxy.knows("other.test")) == (200, False)
+    assert (proxy.get("api.test")[0], proxy.resolves("other.test")) == (200, False)
     assert proxy.get("api.test", headers={"Host": "other.test"})[0] == 403
     assert proxy.send(FAR, 80, b"") == proxy.send("host.wick.internal", 80, b"") == b""
     proxy.stop()

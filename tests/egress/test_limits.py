@@ -55,16 +55,16 @@ def test_counts_and_rates_outlast_the_proxy_and_other_changes(start):
     wait_for(lambda: proxy.get("api.test")[0] == 200, "the rate's debt to be paid")
 
 
-def test_a_ledger_of_version_1_is_read(start, tmp_path):
+def test_usage_counters_of_version_1_are_read(start, tmp_path):
     """By the offsets in docs/formats.md."""
     rule = "api.test count=8"
     head = struct.pack("<8s3Q", b"WICKLEDG", 1, 5000, 41).ljust(24608, b"\0")
-    (tmp_path / "ledger").write_bytes(
+    (tmp_path / "counters").write_bytes(
         head + struct.pack("<3Q", xxh64(rule.encode(), len(rule), 0), 7, 0)
     )
     proxy = start(rule)
     assert [proxy.get("api.test")[0] for _ in range(2)] == [200, 429]
-    traffic, newest, number, text = struct.unpack_from("<3Q15s", proxy.ledger.read_bytes(), 16)
+    traffic, newest, number, text = struct.unpack_from("<3Q15s", proxy.counters.read_bytes(), 16)
     assert (5000 < traffic < 7000, newest, number, text) == (True, 42, 42, b"denied api.test")
 
 
@@ -73,7 +73,7 @@ def test_connections_are_capped(start, outside):
     with proxy.http("api.test") as first, proxy.http("api.test"):
         assert proxy.send("api.test", 80, b"") == b""
         assert "raise --max-connections" in proxy.refusal()["error"]
-        assert proxy.knows("api.test")
+        assert proxy.resolves("api.test")
         first.close()
         wait_for(lambda: len(proxy.events) == 3, "the first one's end")
         assert proxy.get("api.test")[0] == 200
@@ -81,7 +81,7 @@ def test_connections_are_capped(start, outside):
 
 def test_a_connection_is_reported_when_it_opens(start, outside):
     proxy = start("api.test")
-    assert (proxy.knows("api.test"), proxy.send("other.test", 80, b"")) == (True, b"")
+    assert (proxy.resolves("api.test"), proxy.send("other.test", 80, b"")) == (True, b"")
     with proxy.http("api.test"):
         (opening,) = wait_for(lambda: proxy.openings, "its opening")
         assert len(proxy.events) == 2
@@ -98,7 +98,7 @@ def test_bytes_are_counted_and_capped(start, outside):
     assert (event["bytes_sent"], event["bytes_received"]) == (len(request), len(whole))
     proxy = start(FAR, "api.test", max_traffic=300000)
     assert 99000 < len(proxy.send(FAR, 80, request)) < 100000
-    assert (proxy.send(FAR, 80, request), proxy.knows("api.test")) == (b"", False)
+    assert (proxy.send(FAR, 80, request), proxy.resolves("api.test")) == (b"", False)
     assert [proxy.refusal()["reason"] for _ in range(3)] == ["max-traffic"] * 3
 
 
@@ -167,14 +167,14 @@ def test_ends_and_resets_are_passed_on_as_such(start, outside):
 
 def test_a_flood_of_calls_is_slowed_and_all_of_it_listed(start):
     proxy, began = start(), time.monotonic()
-    assert not any(proxy.knows(f"name{number}.test") for number in range(4300))
+    assert not any(proxy.resolves(f"name{number}.test") for number in range(4300))
     assert time.monotonic() - began > 1.4
     assert len(proxy.stop()) == 4300
 
 
 def test_lookups_count_toward_the_rate(start):
     proxy, began = start("*.test", bytes_per_s=2600), time.monotonic()
-    assert all(proxy.knows(f"name{number}.test") for number in range(8))
+    assert all(proxy.resolves(f"name{number}.test") for number in range(8))
     assert time.monotonic() - began > 0.7
 
 
@@ -190,7 +190,7 @@ def test_a_guest_that_leaves_after_half_closing_frees_its_connection(start, outs
 
 
 def test_it_has_a_filter_no_privileges_and_no_secret_in_sight(start):
-    proxy = start("api.test", secrets=["KEY@api.test"], variables={"KEY": "the-value"})
+    proxy = start("api.test", secrets=["KEY@api.test"], env={"KEY": "the-value"})
     assert proxy.get("api.test", "/", 443)[0] == 200
     assert [proxy.status(key) for key in ("Seccomp", "NoNewPrivs", "Threads")] == ["2", "1", "1"]
     assert int(proxy.status("CapPrm"), 16) == 0

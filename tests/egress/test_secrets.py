@@ -21,9 +21,9 @@ def basic(text):
 @pytest.fixture
 def proxy(start):
     secrets = ["KEY@api.test", "KEY@*.wild.test", f"KEY@{FAR}", "KEY@odd.test", "KEY2@git.test"]
-    proxy = start("*.test", FAR, secrets=secrets, variables={"KEY": SECRET, "KEY2": OTHER})
+    proxy = start("*.test", FAR, secrets=secrets, env={"KEY": SECRET, "KEY2": OTHER})
     yield proxy
-    assert SECRET not in json.dumps(proxy.stop()) + proxy.ledger.read_bytes().decode("latin-1")
+    assert SECRET not in json.dumps(proxy.stop()) + proxy.counters.read_bytes().decode("latin-1")
 
 
 @pytest.mark.parametrize("host", ["api.test", "a.wild.test", FAR])
@@ -94,8 +94,8 @@ def test_the_server_is_verified(proxy, outside):
 
 
 def test_missing_roots_and_a_distrustful_client_are_explained(start, outside):
-    variables = {"KEY": SECRET, "SSL_CERT_FILE": "/nowhere"}
-    proxy = start("api.test", secrets=["KEY@api.test"], variables=variables)
+    env = {"KEY": SECRET, "SSL_CERT_FILE": "/nowhere"}
+    proxy = start("api.test", secrets=["KEY@api.test"], env=env)
     pytest.raises((ConnectionError, ssl.SSLError), proxy.get, "api.test", "/", 443)
     assert "no root certificate in /nowhere" in proxy.refusal()["error"]
     proxy = start("api.test inspect")
@@ -152,7 +152,7 @@ def test_large_bodies_cross_whole(proxy, outside):
 
 
 def test_placeholders_cannot_swell_a_request_without_bound(start):
-    proxy = start("api.test", secrets=["KEY@api.test"], variables={"KEY": "k" * 16384})
+    proxy = start("api.test", secrets=["KEY@api.test"], env={"KEY": "k" * 16384})
     with proxy.tls("api.test") as stream:
         stream.sendall(b"GET / HTTP/1.1\r\nA: %s\r\n\r\n" % (HOLDER.encode() * 4000))
         assert receive_exactly(stream, 12) == b"HTTP/1.1 400"

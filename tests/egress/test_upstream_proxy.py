@@ -1,4 +1,4 @@
-"""Through a company's proxy."""
+"""Connections through the host's own HTTP proxy."""
 
 import base64
 import socket
@@ -17,11 +17,11 @@ def pump(source, sink):
 
 
 @pytest.fixture
-def company(outside):
-    """Its URL, and the CONNECTs that it has seen. It answers plain requests itself."""
+def upstream(outside):
+    """Yields a proxy's URL, and the CONNECTs it has seen. It answers plain requests itself."""
     seen = []
 
-    class Company(Handler):
+    class Upstream(Handler):
         def do_CONNECT(self):
             seen.append(self.path)
             self.close_connection = True
@@ -33,16 +33,16 @@ def company(outside):
                 in_background(pump, server, self.connection)
                 pump(self.connection, server)
 
-    with serve(outside.host.listen(), lambda stream: Company(stream, None, outside)) as listener:
+    with serve(outside.host.listen(), lambda stream: Upstream(stream, None, outside)) as listener:
         yield f"http://me:p%40ss@local.test:{listener.getsockname()[1]}/", seen
 
 
-def test_tls_goes_through_connect_and_plain_http_as_whole_urls(start, outside, company):
-    url, seen = company
-    outside.names["other.test"] = []  # only the company's proxy knows it
-    variables = {"HTTPS_PROXY": url, "http_proxy": url, "KEY": "the-value"}
-    proxy = start("*.test", secrets=["KEY@api.test"], variables=variables)
-    assert proxy.knows("other.test")
+def test_tls_goes_through_connect_and_plain_http_as_whole_urls(start, outside, upstream):
+    url, seen = upstream
+    outside.names["other.test"] = []  # only the upstream proxy knows it
+    env = {"HTTPS_PROXY": url, "http_proxy": url, "KEY": "the-value"}
+    proxy = start("*.test", secrets=["KEY@api.test"], env=env)
+    assert proxy.resolves("other.test")
     assert proxy.get("other.test", "/", 443, roots=outside.roots) == OK
     assert proxy.get("api.test", "/", 443, headers={"A": "wick-secret-KEY-placeholder"}) == OK
     assert proxy.get("other.test", "/a", headers={"Proxy-Authorization": "mine"}) == OK
@@ -53,11 +53,11 @@ def test_tls_goes_through_connect_and_plain_http_as_whole_urls(start, outside, c
     assert plain.headers.get_all("Proxy-Authorization") == [CREDENTIALS]
 
 
-def test_the_rules_hold_and_no_proxy_is_followed(start, outside, company):
-    url, seen = company
+def test_the_rules_hold_and_no_proxy_is_followed(start, outside, upstream):
+    url, seen = upstream
     outside.names["corp.test"] = [FAR, PRIVATE]
-    variables = {"https_proxy": url, "no_proxy": "localhost, .wild.test,11.0.0.0/8"}
-    proxy = start("corp.test", "*.wild.test", FAR, variables=variables)
+    env = {"https_proxy": url, "no_proxy": "localhost, .wild.test,11.0.0.0/8"}
+    proxy = start("corp.test", "*.wild.test", FAR, env=env)
     assert proxy.send("corp.test", 443, b"") == proxy.send("api.test", 443, b"") == b""
     for host in ("a.wild.test", FAR):
         assert proxy.get(host, "/", 443, roots=outside.roots) == OK
@@ -66,36 +66,36 @@ def test_the_rules_hold_and_no_proxy_is_followed(start, outside, company):
 
 @pytest.mark.parametrize("narrowing", [{}, {"deny": ["*"], "except": ["api.test", "intranet"]}])
 def test_for_the_public_internet_it_gets_the_address_that_was_checked(
-    start, outside, company, narrowing
+    start, outside, upstream, narrowing
 ):
-    url, seen = company
-    proxy = start("*", variables={"https_proxy": url, "http_proxy": url}, **narrowing)
+    url, seen = upstream
+    proxy = start("*", env={"https_proxy": url, "http_proxy": url}, **narrowing)
     assert proxy.get("api.test", "/", 443, roots=outside.roots) == OK
     for name in ("localhost", "a.localhost", "intranet"):
         assert proxy.send(name, 443, b"") == proxy.send(name, 80, b"") == b""
     assert seen == [f"{FAR}:443"]
 
 
-def test_its_password_is_masked(start, company):
-    proxy = start("api.test", variables={"http_proxy": company[0]})
+def test_its_password_is_masked(start, upstream):
+    proxy = start("api.test", env={"http_proxy": upstream[0]})
     assert b'"Basic *********' in proxy.get("api.test", "/echo")[1]
     assert proxy.get("api.test", method="TRACE")[0] == 403
 
 
-def test_a_resolver_that_is_silent_holds_nothing_up_for_good(start, outside, company):
+def test_a_resolver_that_is_silent_holds_nothing_up_for_good(start, outside, upstream):
     outside.names["api.test"] = None
-    proxy = start("api.test", variables={"https_proxy": company[0]})
+    proxy = start("api.test", env={"https_proxy": upstream[0]})
     assert proxy.get("api.test", "/", 443, roots=outside.roots) == OK
 
 
-def test_its_failures_are_told_without_the_password(start, company):
+def test_its_failures_are_told_without_the_password(start, upstream):
     for url, cause in [
-        (company[0].replace("%40", "!"), "the host's proxy answered 'HTTP/1.1 407"),
+        (upstream[0].replace("%40", "!"), "the host's proxy answered 'HTTP/1.1 407"),
         ("socks5://me:p!ss@local.test", "https_proxy is not of the form"),
         ("me:p!ss@127.0.0.1:1", "the host's proxy: Connection refused"),
         ("http://me:p!ss@gone.example", "the host's proxy, gone.example: "),
     ]:
-        proxy = start("api.test", variables={"https_proxy": url})
+        proxy = start("api.test", env={"https_proxy": url})
         assert proxy.send("api.test", 443, b"") == b""
         error = proxy.refusal()["error"]
         assert (cause in error, "p!ss" in error) == (True, False), error
