@@ -128,7 +128,7 @@ $(B)/wick-import: STATIC := $(subst -static-pie,-pie,$(STATIC))
 $(B)/wick-import: $(call objects,$(call sources,sandbox/importer)) $(BASE)
 	$(call link,-larchive -lcom_err -lcrypto -lcurl -lext2fs -ljansson -lz)
 
-AGENT := $(call sources,guest/agent guest/agent/*) $(ARCHIVE)
+AGENT := $(call sources,guest/agent guest/agent/*) proto/address.c $(ARCHIVE)
 $(B)/wick-agent: $(call objects,$(AGENT)) $(BASE)
 	$(call link,-lxxhash)
 

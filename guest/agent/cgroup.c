@@ -15,34 +15,36 @@
 #include "base/fd.h"
 
 #define ROOT "/sys/fs/cgroup"
-#define OURS "wick"
-#define COMMANDS AGENT_CGROUPS
+#define PARENT_NAME "wick" /* of AGENT_CGROUPS */
 #define CONTROLLERS "+memory +pids"
 #define AGENT_RESERVE_MAX (16 * MiB)
 #define NUMBER_SIZE sizeof("18446744073709551615")
 
-struct group {
+struct cgroup {
 	char *path;
 	int dir, process_max, memory_events, memory_peak;
-	struct watch process_events, population;
+	struct watch process_events, cgroup_events;
 };
 
-static struct group *spare;
-static uint64_t made;
+static struct cgroup *spare;
+static uint64_t last_id;
 
-static void set(int dir, const char *name, const char *text)
+static void write_file(int dir, const char *name, const char *text)
 {
 	scoped_fd fd = openat(dir, name, O_WRONLY | O_CLOEXEC);
 
 	(void)!write(fd, text, strlen(text));
 }
 
-/* The number after @key. Reading a file also takes back its event. */
-static uint64_t number_in(int fd, const char *key)
+/* Returns the number after @key. Reading the file also clears its poll event. */
+static uint64_t read_number(int fd, const char *key)
 {
 	char text[256] = "";
-	const char *at = pread(fd, text, sizeof(text) - 1, 0) > 0 ? strstr(text, key) : NULL;
 
+	if (pread(fd, text, sizeof(text) - 1, 0) <= 0)
+		return 0;
+
+	const char *at = strstr(text, key);
 	return at ? strtoull(at + strlen(key), NULL, 10) : 0;
 }
 
@@ -56,41 +58,41 @@ static void make_parent(void)
 	scoped_heap char *limit =
 		xasprintf("%" PRIu64, free_bytes - min_u64(free_bytes / 8, AGENT_RESERVE_MAX));
 
-	set(AT_FDCWD, ROOT "/cgroup.subtree_control", CONTROLLERS);
-	mkdir(COMMANDS, 0755);
-	set(AT_FDCWD, COMMANDS "/cgroup.subtree_control", CONTROLLERS);
-	set(AT_FDCWD, COMMANDS "/memory.max", limit);
+	write_file(AT_FDCWD, ROOT "/cgroup.subtree_control", CONTROLLERS);
+	mkdir(AGENT_CGROUPS, 0755);
+	write_file(AT_FDCWD, AGENT_CGROUPS "/cgroup.subtree_control", CONTROLLERS);
+	write_file(AT_FDCWD, AGENT_CGROUPS "/memory.max", limit);
 }
 
-static void destroy(struct group *group)
+static void destroy(struct cgroup *cgroup)
 {
-	watch_close(&group->process_events);
-	watch_close(&group->population);
-	fd_drop(&group->dir);
-	rmdir(group->path);
-	free(group->path);
-	free(group);
+	watch_close(&cgroup->process_events);
+	watch_close(&cgroup->cgroup_events);
+	fd_drop(&cgroup->dir);
+	rmdir(cgroup->path);
+	free(cgroup->path);
+	free(cgroup);
 }
 
-static bool has_met_process_limit(const struct group *group)
+static bool hit_process_limit(const struct cgroup *cgroup)
 {
-	return number_in(group->process_events.fd, "max ") != 0;
+	return read_number(cgroup->process_events.fd, "max ") != 0;
 }
 
 static void on_process_event(struct watch *watch, uint32_t events)
 {
-	const struct group *group = container_of(watch, struct group, process_events);
+	const struct cgroup *cgroup = container_of(watch, struct cgroup, process_events);
 
-	if (has_met_process_limit(group))
-		group_kill(group);
-	else if (pread(watch->fd, &(char){ 0 }, 1, 0) < 0) /* a command has removed the group */
+	if (hit_process_limit(cgroup))
+		cgroup_kill(cgroup);
+	else if (pread(watch->fd, &(char){ 0 }, 1, 0) < 0) /* the cgroup was removed */
 		watch_close(watch);
 }
 
-static void on_population(struct watch *watch, uint32_t events)
+static void on_cgroup_event(struct watch *watch, uint32_t events)
 {
-	if (!number_in(watch->fd, "populated "))
-		destroy(container_of(watch, struct group, population));
+	if (!read_number(watch->fd, "populated "))
+		destroy(container_of(watch, struct cgroup, cgroup_events));
 }
 
 static int open_file(int dir, const char *name, int access)
@@ -98,19 +100,22 @@ static int open_file(int dir, const char *name, int access)
 	return openat(dir, name, access | O_CLOEXEC);
 }
 
-void groups_prepare(struct loop *loop)
+void cgroups_prepare(struct loop *loop)
 {
 	if (spare)
 		return;
-	if (!made)
+	if (!last_id)
 		make_parent();
 
-	scoped_heap char *path = xasprintf(COMMANDS "/%" PRIu64, ++made);
-	const int dir = mkdir(path, 0755) < 0 ? -1 : open_file(AT_FDCWD, path, O_RDONLY);
+	scoped_heap char *path = xasprintf(AGENT_CGROUPS "/%" PRIu64, ++last_id);
+	if (mkdir(path, 0755) < 0)
+		return;
+
+	const int dir = open_file(AT_FDCWD, path, O_RDONLY);
 	if (dir < 0)
 		return;
 	spare = xzalloc(sizeof(*spare));
-	*spare = (struct group){
+	*spare = (struct cgroup){
 		.path = xstrdup(path),
 		.dir = dir,
 		.process_max = open_file(dir, "pids.max", O_WRONLY),
@@ -118,8 +123,8 @@ void groups_prepare(struct loop *loop)
 		.memory_peak = open_file(dir, "memory.peak", O_RDONLY),
 		.process_events = watch_make(loop, open_file(dir, "pids.events", O_RDONLY),
 					     on_process_event),
-		.population = watch_make(loop, open_file(dir, "cgroup.events", O_RDONLY),
-					 on_population),
+		.cgroup_events = watch_make(loop, open_file(dir, "cgroup.events", O_RDONLY),
+					    on_cgroup_event),
 	};
 	watch_set(&spare->process_events, EPOLLPRI);
 }
@@ -128,13 +133,13 @@ static void kill_and_wait(int dir)
 {
 	scoped_fd events = open_file(dir, "cgroup.events", O_RDONLY);
 
-	while (number_in(events, "populated ")) {
-		set(dir, "cgroup.kill", "1");
+	while (read_number(events, "populated ")) {
+		write_file(dir, "cgroup.kill", "1");
 		poll(&(struct pollfd){ events, POLLPRI }, 1, -1);
 	}
 }
 
-static void kill_groups_in(const char *path, const char *spared)
+static void kill_children_of(const char *path, const char *spared)
 {
 	scoped_listing *all = listing_open(AT_FDCWD, path);
 
@@ -147,16 +152,16 @@ static void kill_groups_in(const char *path, const char *spared)
 }
 
 /*
- * One by one: in some kernels, whatever is later cloned into a killed group dies too. Containers
- * have groups beside ours, and go once their daemon cannot start them again.
+ * Kills each cgroup separately: some kernels also kill whatever is later cloned into a killed one.
+ * Containers have their own cgroups, and go last so that no daemon restarts them.
  */
-void groups_kill_all(void)
+void cgroups_kill_all(void)
 {
-	kill_groups_in(COMMANDS, "");
-	kill_groups_in(ROOT, OURS);
+	kill_children_of(AGENT_CGROUPS, "");
+	kill_children_of(ROOT, PARENT_NAME);
 }
 
-uint64_t groups_cpu_us(void)
+uint64_t cgroups_cpu_us(void)
 {
 	scoped_listing *all = listing_open(AT_FDCWD, ROOT);
 	uint64_t total = 0;
@@ -165,66 +170,67 @@ uint64_t groups_cpu_us(void)
 		scoped_heap char *path = xasprintf("%s/cpu.stat", name);
 		scoped_fd fd = open_file(listing_fd(all), path, O_RDONLY);
 
-		total += number_in(fd, "usage_usec ");
+		total += read_number(fd, "usage_usec ");
 	}
 	return total;
 }
 
-struct group *group_take(struct loop *loop, uint64_t process_max)
+struct cgroup *cgroup_take(struct loop *loop, uint64_t process_max)
 {
 	char text[NUMBER_SIZE];
 
-	groups_prepare(loop);
+	cgroups_prepare(loop);
 
-	struct group *group = spare;
+	struct cgroup *cgroup = spare;
 	spare = NULL;
-	if (group && process_max)
-		(void)!write(group->process_max, text,
+	if (cgroup && process_max)
+		(void)!write(cgroup->process_max, text,
 			     snprintf(text, sizeof(text), "%" PRIu64, process_max));
-	return group;
+	return cgroup;
 }
 
-/* Moving a process afterwards would wait for an RCU grace period. */
-pid_t group_fork(const struct group *group)
+/* Clones into the cgroup, since moving a process afterwards waits for an RCU grace period. */
+pid_t cgroup_fork(const struct cgroup *cgroup)
 {
-	if (!group)
+	if (!cgroup)
 		return fork();
 
-	struct clone_args arguments = { .flags = CLONE_INTO_CGROUP,
-					.exit_signal = SIGCHLD,
-					.cgroup = group->dir };
-	const pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
-
-	return pid >= 0 || errno == EAGAIN || errno == ENOMEM ? pid : fork();
+	struct clone_args args = { .flags = CLONE_INTO_CGROUP,
+				   .exit_signal = SIGCHLD,
+				   .cgroup = cgroup->dir };
+	const pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof(args));
+	if (pid < 0 && errno != EAGAIN && errno != ENOMEM)
+		return fork();
+	return pid;
 }
 
-void group_kill(const struct group *group)
+void cgroup_kill(const struct cgroup *cgroup)
 {
-	if (group)
-		set(group->dir, "cgroup.kill", "1");
+	if (cgroup)
+		write_file(cgroup->dir, "cgroup.kill", "1");
 }
 
-void group_report(const struct group *group, struct agent_exited *exited)
+void cgroup_report(const struct cgroup *cgroup, struct agent_exited *exited)
 {
-	if (!group)
+	if (!cgroup)
 		return;
-	exited->peak_memory = number_in(group->memory_peak, "");
+	exited->peak_memory = read_number(cgroup->memory_peak, "");
 	if (!exited->exit_code && !exited->signal)
 		return;
-	if (has_met_process_limit(group))
+	if (hit_process_limit(cgroup))
 		exited->limit = AGENT_PROCESSES;
-	else if (number_in(group->memory_events, "oom_kill "))
+	else if (read_number(cgroup->memory_events, "oom_kill "))
 		exited->limit = AGENT_MEMORY;
 }
 
-void group_release(struct group *group)
+void cgroup_release(struct cgroup *cgroup)
 {
-	if (!group)
+	if (!cgroup)
 		return;
-	/* Many groups may stay for their background processes, and these are of no further use. */
-	fd_drop(&group->process_max);
-	fd_drop(&group->memory_events);
-	fd_drop(&group->memory_peak);
-	watch_set(&group->population, EPOLLPRI);
-	on_population(&group->population, 0);
+	/* Many cgroups may outlive their commands, so close the files that are no longer needed. */
+	fd_drop(&cgroup->process_max);
+	fd_drop(&cgroup->memory_events);
+	fd_drop(&cgroup->memory_peak);
+	watch_set(&cgroup->cgroup_events, EPOLLPRI);
+	on_cgroup_event(&cgroup->cgroup_events, 0);
 }

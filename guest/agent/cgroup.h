@@ -1,6 +1,6 @@
 /*
- * A cgroup for each command, which holds all that it starts. Together they leave the agent some
- * memory. A kernel without cgroups gives no group, and NULL does for one everywhere.
+ * Gives each command a cgroup, which holds all its descendants. A shared limit reserves memory for
+ * the agent. Without kernel support a command's cgroup is NULL, which all functions accept.
  */
 #pragma once
 
@@ -9,20 +9,20 @@
 #include "base/loop.h"
 #include "proto/agent.h"
 
-struct group;
+struct cgroup;
 
-/* Makes the next command's group ahead of time, so that a clone need not. */
-void groups_prepare(struct loop *loop);
+/* Makes the next command's cgroup ahead of time, which speeds up a clone's first command. */
+void cgroups_prepare(struct loop *loop);
 /* Kills every command, and waits until they are gone. */
-void groups_kill_all(void);
+void cgroups_kill_all(void);
 
-uint64_t groups_cpu_us(void);
+uint64_t cgroups_cpu_us(void);
 
-/* All in the group are killed if they try to pass @process_max. */
-struct group *group_take(struct loop *loop, uint64_t process_max);
-pid_t group_fork(const struct group *group);
-void group_kill(const struct group *group);
-/* Fills in the peak, and the limit that a failed command has met. */
-void group_report(const struct group *group, struct agent_exited *exited);
-/* The group lasts until its last process has ended. */
-void group_release(struct group *group);
+/* All processes in the cgroup are killed if they try to exceed @process_max. */
+struct cgroup *cgroup_take(struct loop *loop, uint64_t process_max);
+pid_t cgroup_fork(const struct cgroup *cgroup);
+void cgroup_kill(const struct cgroup *cgroup);
+/* Fills in the peak memory use, and any limit that a failed command has hit. */
+void cgroup_report(const struct cgroup *cgroup, struct agent_exited *exited);
+/* The cgroup is removed once its last process has ended. */
+void cgroup_release(struct cgroup *cgroup);

@@ -1,9 +1,17 @@
-/* What tells a machine from its copies. */
+/* Makes a restored or forked guest a new machine, with its own clock, entropy and ids. */
 #pragma once
 
+#include "base/err.h"
+#include "proto/agent.h"
+
+must_check int clone_refresh_init(struct err *e);
+
+/* Takes the host's time, and reseeds the kernel's random generator with the host's entropy. */
+must_check int clone_sync(const struct agent_sync *sync, struct err *e);
+
 /*
- * Gives a copy its own boot id and, if its disk has one, its own machine id. Call it once the
- * kernel's generator has been reseeded. A guest that has taken /proc or /dev apart keeps its ids.
+ * Renews the boot id, and the machine id if the disk has one. Call these after clone_sync(). A
+ * guest that has taken /proc or /dev apart keeps its ids.
  */
-void identity_renew(void);
-void identity_renew_machine_id(void);
+void clone_renew_boot_id(void);
+void clone_renew_machine_id(void);

@@ -12,16 +12,16 @@
 #include "guest/agent/background_output.h"
 #include "guest/agent/job.h"
 
-#define TERMINAL_HOLDS_MAX (128 * KiB)
+#define PTY_BUFFER_MAX (128 * KiB)
 #define FULL_DISK_BYTES MiB
-#define REPORT_TIMEOUT_MS 10000
+#define EXEC_TIMEOUT_MS 10000
 
-static struct list all = { .next = &all, .prev = &all };
-static size_t count; /* without the jobs */
+static struct list commands = { .next = &commands, .prev = &commands };
+static size_t command_count; /* without the jobs */
 
 struct command *command_find(uint64_t id)
 {
-	list_for_each(struct command, command, &all, in_all) {
+	list_for_each(struct command, command, &commands, in_list) {
 		if (command->id == id && !command->is_job)
 			return command;
 	}
@@ -29,7 +29,7 @@ struct command *command_find(uint64_t id)
 }
 
 /* May free the command. */
-static void changed(struct command *command)
+static void on_change(struct command *command)
 {
 	for (size_t i = 0; command->is_disowned && i < ARRAY_SIZE(command->outputs); i++) {
 		struct ring *ring = &command->outputs[i].stream.ring;
@@ -37,36 +37,36 @@ static void changed(struct command *command)
 		ring->start = ring->end;
 	}
 	command_update(command);
-	if (command->listener)
-		command->notify(command->listener);
+	if (command->observer)
+		command->notify(command->observer);
 	else if (command->is_disowned && !command->pid)
 		command_release(command);
 }
 
-static void drop_listener(struct command *command)
+static void detach_observer(struct command *command)
 {
-	if (command->listener)
-		command->dismiss(command->listener);
+	if (command->observer)
+		command->detach(command->observer);
 }
 
 void commands_disown(void)
 {
-	list_for_each(struct command, command, &all, in_all) {
+	list_for_each(struct command, command, &commands, in_list) {
 		if (command->is_job)
 			continue;
-		drop_listener(command);
+		detach_observer(command);
 		command->is_disowned = true;
-		/* It would take the end of its input for the end of the file. */
+		/* An upload would mistake the end of its input for the end of the file. */
 		if (command->is_upload && !command->input.ended)
 			command_signal(command, SIGKILL);
 		command->input.ended |= command->terminal < 0;
-		changed(command);
+		on_change(command);
 	}
 }
 
 static void end_output(struct command_output *output)
 {
-	drain_start(&output->pipe, &output->stream.ring, output->command->backlog);
+	background_output_start(&output->pipe, &output->stream.ring, output->command->backlog);
 	output->stream.ended = true;
 }
 
@@ -90,15 +90,15 @@ static void on_output(struct watch *watch, uint32_t events)
 						!is_readable(watch->fd))))
 			end_output(output);
 	}
-	changed(output->command);
+	on_change(output->command);
 }
 
-static void on_input_room(struct watch *watch, uint32_t events)
+static void on_input_writable(struct watch *watch, uint32_t events)
 {
-	changed(container_of(watch, struct command, input_pipe));
+	on_change(container_of(watch, struct command, input_pipe));
 }
 
-/* A terminal has no end, only Ctrl-D: one to finish a line, and one after it. */
+/* A terminal has no EOF, only Ctrl-D. The first ends any partial line, and the second the input. */
 static void end_input(struct command *command)
 {
 	struct watch *pipe = &command->input_pipe;
@@ -127,8 +127,8 @@ static void feed_input(struct command *command)
 
 void command_update(struct command *command)
 {
-	if (command->tap)
-		tap_update(command->tap);
+	if (command->attachment)
+		attachment_update(command->attachment);
 	feed_input(command);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
 		struct command_output *output = &command->outputs[i];
@@ -145,7 +145,7 @@ static bool disk_is_full(void)
 	return statfs("/", &fs) == 0 && (fs.f_bavail * fs.f_bsize < FULL_DISK_BYTES || !fs.f_ffree);
 }
 
-/* A child left running may hold the pipes for ever, so the streams end with what they hold now. */
+/* A background process may hold the pipes for ever, so the streams end with what they hold now. */
 static void record_exit(struct command *command, int status)
 {
 	command->pid = 0;
@@ -153,13 +153,13 @@ static void record_exit(struct command *command, int status)
 		.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
 		.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
 	};
-	group_report(command->group, &command->result);
+	cgroup_report(command->cgroup, &command->result);
 	if (status && !command->result.limit && disk_is_full())
 		command->result.limit = AGENT_DISK;
 	watch_close(&command->input_pipe);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
 		struct command_output *output = &command->outputs[i];
-		int waiting = TERMINAL_HOLDS_MAX;
+		int waiting = PTY_BUFFER_MAX;
 
 		if (output->pipe.fd < 0 || !is_readable(output->pipe.fd) ||
 		    (command->terminal < 0 &&
@@ -167,7 +167,7 @@ static void record_exit(struct command *command, int status)
 			end_output(output);
 		output->left_after_exit = waiting;
 	}
-	changed(command);
+	on_change(command);
 }
 
 void commands_reap(void)
@@ -175,15 +175,18 @@ void commands_reap(void)
 	int status;
 
 	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-		list_for_each(struct command, command, &all, in_all) {
+		list_for_each(struct command, command, &commands, in_list) {
 			if (command->pid == pid)
 				record_exit(command, status);
 		}
 	}
 }
 
-static int open_pipes(struct watch *ours[AGENT_STREAMS], int child_ends[AGENT_STREAMS])
+static int open_pipes(struct command *command, int child_ends[AGENT_STREAMS])
 {
+	struct watch *ours[] = { &command->input_pipe, &command->outputs[0].pipe,
+				 &command->outputs[1].pipe };
+
 	for (int stream = 0; stream < AGENT_STREAMS; stream++) {
 		int ends[2];
 
@@ -198,7 +201,7 @@ static int open_pipes(struct watch *ours[AGENT_STREAMS], int child_ends[AGENT_ST
 
 void command_resize(struct command *command, struct agent_window window)
 {
-	command = tap_target(command->tap) ?: command;
+	command = command_target(command);
 	if (command->terminal >= 0)
 		ioctl(command->terminal, TIOCSWINSZ,
 		      &(struct winsize){ window.rows, window.columns });
@@ -221,34 +224,34 @@ static int open_terminal(struct command *command, struct agent_window window,
 	return child_ends[AGENT_STDERR] < 0 ? -1 : 0;
 }
 
-/* The pipe ends just before the exec, so the wait is short. */
-static int await_report(int fd, struct err *e)
+/* The child closes the pipe just before its exec, so the wait is short. */
+static int await_exec(int fd, struct err *e)
 {
-	const bool is_due = poll(&(struct pollfd){ fd, POLLIN }, 1, REPORT_TIMEOUT_MS) > 0;
+	const bool is_ready = poll(&(struct pollfd){ fd, POLLIN }, 1, EXEC_TIMEOUT_MS) > 0;
 
-	return is_due && read(fd, e, sizeof(*e)) == sizeof(*e) ? -1 : 0;
+	return is_ready && read(fd, e, sizeof(*e)) == sizeof(*e) ? -1 : 0;
 }
 
 static int spawn(struct command *command, const struct command_line *line, struct err *e)
 {
-	struct watch *ours[] = { &command->input_pipe, &command->outputs[0].pipe,
-				 &command->outputs[1].pipe };
-	int child_ends[] = { -1, -1, -1 }, report_ends[] = { -1, -1 };
+	int child_ends[] = { -1, -1, -1 }, error_pipe[] = { -1, -1 };
 	const int opened = line->wants_terminal ? open_terminal(command, line->window, child_ends) :
-						  open_pipes(ours, child_ends);
-	const bool is_ready = opened == 0 && (!line->is_job || pipe2(report_ends, O_CLOEXEC) == 0);
-	scoped_fd report = report_ends[0];
-	pid_t pid = is_ready ? group_fork(command->group) : -1;
+						  open_pipes(command, child_ends);
+	pid_t pid = -1;
 
+	if (opened == 0 && (!line->is_job || pipe2(error_pipe, O_CLOEXEC) == 0))
+		pid = cgroup_fork(command->cgroup);
 	if (pid == 0)
-		process_become(line, child_ends, report_ends[1]);
-	fd_drop(&report_ends[1]);
+		command_exec(line, child_ends, error_pipe[1]);
+
+	scoped_fd errors = error_pipe[0];
+	fd_drop(&error_pipe[1]);
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		fd_drop(&child_ends[stream]);
 	if (pid < 0)
-		return fail_errno(e, "start %s", line->arguments[0]);
+		return fail_errno(e, "start %s", line->argv[0]);
 	command->pid = pid;
-	return line->is_job ? await_report(report, e) : 0;
+	return line->is_job ? await_exec(errors, e) : 0;
 }
 
 struct command *command_start(struct loop *loop, uint64_t id, const struct command_line *line,
@@ -256,9 +259,9 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 {
 	const bool is_job = line && line->is_job;
 
-	if (!is_job && count == AGENT_COMMANDS_MAX) {
+	if (!is_job && command_count == AGENT_COMMANDS_MAX) {
 		(void)fail(e, "start %s: the sandbox already has %d commands; wait for one to end",
-			   line ? line->arguments[0] : "a command", AGENT_COMMANDS_MAX);
+			   line ? line->argv[0] : "a command", AGENT_COMMANDS_MAX);
 		return NULL;
 	}
 
@@ -269,17 +272,16 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 
 	*command = (struct command){
 		.id = id,
-		.group = !line || line->is_builtin ? NULL : group_take(loop, line->process_max),
+		.cgroup = !line || line->is_builtin ? NULL : cgroup_take(loop, line->process_max),
 		.is_job = is_job,
-		.is_upload = line && line->is_builtin &&
-			     strcmp(line->arguments[0], BUILTIN_WRITE) == 0,
+		.is_upload = line && line->is_builtin && strcmp(line->argv[0], BUILTIN_WRITE) == 0,
 		.terminal = -1,
-		.input_pipe = watch_make(loop, -1, on_input_room),
+		.input_pipe = watch_make(loop, -1, on_input_writable),
 		.input = STREAM_INIT,
 		.outputs = { output, output },
 	};
-	list_append(&all, &command->in_all);
-	count += !is_job;
+	list_append(&commands, &command->in_list);
+	command_count += !is_job;
 	if (line && spawn(command, line, e) < 0) {
 		command_release(command);
 		return NULL;
@@ -289,24 +291,24 @@ struct command *command_start(struct loop *loop, uint64_t id, const struct comma
 
 void command_signal(struct command *command, int signal)
 {
-	command = tap_target(command->tap) ?: command;
+	command = command_target(command);
 	if (command->pid && signal == SIGKILL)
-		group_kill(command->group);
-	/* Just after the fork, the process has no group of its own yet. */
+		cgroup_kill(command->cgroup);
+	/* Just after the fork, the child has no process group of its own yet. */
 	if (command->pid && kill(-command->pid, signal) < 0)
 		kill(command->pid, signal);
 }
 
 void command_retire(struct command *command)
 {
-	group_release(command->group);
-	command->group = NULL;
-	groups_prepare(command->input_pipe.loop);
+	cgroup_release(command->cgroup);
+	command->cgroup = NULL;
+	cgroups_prepare(command->input_pipe.loop);
 	watch_close(&command->input_pipe);
 	fd_drop(&command->terminal);
 	ring_free(&command->input.ring);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
-		drain_start(&command->outputs[i].pipe, NULL, 0);
+		background_output_start(&command->outputs[i].pipe, NULL, 0);
 		if (!ring_used(&command->outputs[i].stream.ring))
 			ring_free(&command->outputs[i].stream.ring);
 	}
@@ -314,17 +316,17 @@ void command_retire(struct command *command)
 
 void command_release(struct command *command)
 {
-	drop_listener(command);
-	if (command->tap)
-		tap_release(command->tap);
+	detach_observer(command);
+	if (command->attachment)
+		attachment_release(command->attachment);
 	else
 		command_signal(command, SIGKILL);
 	command_retire(command);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++) {
-		drain_forget_log(&command->outputs[i].stream.ring);
+		background_output_forget_log(&command->outputs[i].stream.ring);
 		ring_free(&command->outputs[i].stream.ring);
 	}
-	list_remove(&command->in_all);
-	count -= !command->is_job;
+	list_remove(&command->in_list);
+	command_count -= !command->is_job;
 	free(command);
 }

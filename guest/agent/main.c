@@ -7,21 +7,15 @@
 #include <unistd.h>
 
 #include "guest/agent/boot.h"
+#include "guest/agent/clone_refresh.h"
 #include "guest/agent/command.h"
 #include "guest/agent/network/network.h"
 #include "guest/agent/session.h"
-
-static void on_connection(struct watch *watch, uint32_t events)
-{
-	const int fd = system_accept_host(watch->fd);
-
-	if (fd >= 0)
-		session_start(watch->loop, fd);
-}
+#include "guest/agent/vsock_listener.h"
 
 static bool asks_to_stop(uint32_t signal)
 {
-	/* What BusyBox's halt, poweroff and reboot send to init, and what Ctrl-Alt-Del does. */
+	/* BusyBox's halt, poweroff and reboot send these to init, as does Ctrl-Alt-Del. */
 	return signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGTERM || signal == SIGINT;
 }
 
@@ -48,10 +42,26 @@ static int watch_signals(struct watch *watch, struct loop *loop, struct err *e)
 	return 0;
 }
 
+/* Returns only after a failure. */
+static int run(struct err *e)
+{
+	struct vsock_listener listener = { .on_connection = session_start };
+	struct watch signals;
+	struct loop loop;
+
+	if (boot_guest(e) < 0 || clone_refresh_init(e) < 0 || loop_init(&loop, e) < 0 ||
+	    watch_signals(&signals, &loop, e) < 0)
+		return -1;
+	if (getenv(AGENT_NETWORK) && network_start(&loop, e) < 0)
+		return -1;
+	if (vsock_listen(&listener, &loop, AGENT_PORT, e) < 0)
+		return -1;
+	cgroups_prepare(&loop);
+	loop_run(&loop);
+}
+
 int main(void)
 {
-	struct loop loop;
-	struct watch signals, listener = watch_make(&loop, -1, on_connection);
 	struct err e;
 
 	if (getpid() != 1) {
@@ -59,14 +69,7 @@ int main(void)
 			    stderr);
 		return 1;
 	}
-	if (system_boot(&e) == 0 && loop_init(&loop, &e) == 0 &&
-	    watch_signals(&signals, &loop, &e) == 0 &&
-	    (!getenv(AGENT_NETWORK) || network_start(&loop, &e) == 0) &&
-	    system_listen_for_host(&listener, AGENT_PORT, &e) == 0) {
-		groups_prepare(&loop);
-		loop_run(&loop);
-	}
-
+	run(&e);
 	(void)fprintf(stderr, "wick-agent: %s\n", e.text);
 	tcdrain(STDERR_FILENO);
 	return reboot(RB_POWER_OFF);

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "guest/agent/boot.h"
 #include "guest/agent/clone_refresh.h"
 #include "guest/agent/job.h"
 
@@ -15,12 +14,12 @@ struct session {
 
 static uint64_t identity;
 
-static void session_end(void *listener)
+static void session_end(void *observer)
 {
-	struct session *session = listener;
+	struct session *session = observer;
 
 	if (session->command)
-		session->command->listener = NULL;
+		session->command->observer = NULL;
 	if (session->awaits_jobs)
 		jobs_forget_waiter(session);
 	watch_close(&session->socket);
@@ -31,7 +30,7 @@ static void session_end(void *listener)
 static void queue_exit(struct session *session)
 {
 	const struct command *command = session->command;
-	const struct agent_job_end *end = tap_job_end(command->tap);
+	const struct agent_job_end *end = attachment_job_end(command->attachment);
 	struct iovec part = { .iov_base = (void *)end, .iov_len = sizeof(*end) };
 	const struct iov_cursor rest = { .iov = &part, .count = 1, .len = sizeof(*end) };
 
@@ -40,7 +39,7 @@ static void queue_exit(struct session *session)
 	session->exit_is_sent = true;
 }
 
-static void queue_news(struct session *session)
+static void queue_updates(struct session *session)
 {
 	struct command *command = session->command;
 	bool output_is_sent = true;
@@ -55,14 +54,14 @@ static void queue_news(struct session *session)
 }
 
 /* Sends until there is nothing more or the socket is full. May end the session. */
-static void send_news(void *listener)
+static void send_updates(void *observer)
 {
-	struct session *session = listener;
+	struct session *session = observer;
 	struct buffer *output = &session->channel.output;
 
 	do {
 		if (!output->len && session->command)
-			queue_news(session);
+			queue_updates(session);
 		if (!output->len)
 			break;
 		if (!channel_flush(&session->channel, session->socket.fd)) {
@@ -84,44 +83,45 @@ static bool attach(struct session *session, struct command *command)
 {
 	const struct agent_attached attached = { .signals_taken = command->signals_taken };
 
-	if (command->listener)
-		session_end(command->listener);
-	command->listener = session;
-	command->notify = send_news;
-	command->dismiss = session_end;
+	if (command->observer)
+		session_end(command->observer);
+	command->observer = session;
+	command->notify = send_updates;
+	command->detach = session_end;
 	session->command = command;
 	stream_resume_receiving(&command->input);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)
 		stream_resume_sending(&command->outputs[i].stream);
 	channel_send(&session->channel, AGENT_ATTACHED, &attached, sizeof(attached), NULL);
-	if (command->tap) {
-		const struct agent_job_info job_info = tap_describe(command->tap);
-
-		channel_send(&session->channel, AGENT_JOB_INFO, &job_info, sizeof(job_info), NULL);
-	}
+	if (command->attachment)
+		channel_send(&session->channel, AGENT_JOB_INFO,
+			     attachment_job_info(command->attachment),
+			     sizeof(struct agent_job_info), NULL);
 	return true;
 }
 
-static bool take_sync(struct session *session, struct message *message)
+static bool handle_sync(struct session *session, struct message *message)
 {
 	struct agent_sync sync;
 	struct err e;
 
 	if (!message_take(message, &sync, sizeof(sync)))
 		return false;
-	if (system_sync(&sync, &e) < 0)
+	if (clone_sync(&sync, &e) < 0)
 		return refuse(session, &e);
 	if (sync.identity != identity)
 		commands_disown();
 	/* A guest without an identity has just booted, and nothing has seen its ids. */
-	if (sync.identity != identity && identity)
-		identity_renew();
+	if (sync.identity != identity && identity) {
+		clone_renew_boot_id();
+		clone_renew_machine_id();
+	}
 	identity = sync.identity;
 	session->is_synced = true;
 	return true;
 }
 
-/* Returns a list, ended by NULL, of the message's next @count strings; or NULL if it has fewer. */
+/* Returns the message's next @count strings as a NULL-terminated array; or NULL if it has fewer. */
 static char **take_strings(struct message *message, uint32_t count)
 {
 	if (count > message->len)
@@ -138,27 +138,27 @@ static char **take_strings(struct message *message, uint32_t count)
 	return strings;
 }
 
-static bool take_start(struct session *session, struct message *message)
+static bool handle_start(struct session *session, struct message *message)
 {
 	struct agent_start start;
-	struct agent_attachment tap;
+	struct agent_attachment attachment;
 	struct err e;
 
 	if (!message_take(message, &start, sizeof(start)) ||
-	    (start.is_attachment && !message_take(message, &tap, sizeof(tap))))
+	    (start.is_attachment && !message_take(message, &attachment, sizeof(attachment))))
 		return false;
 
-	scoped_heap char **note = take_strings(message, start.is_attachment != 0);
-	scoped_heap char **place = take_strings(message, 2);
-	scoped_heap char **arguments = take_strings(message, start.argc);
+	const char *note = start.is_attachment ? message_take_text(message) : "";
+	const char *dir = message_take_text(message), *user = message_take_text(message);
+	scoped_heap char **argv = take_strings(message, start.argc);
 	scoped_heap char **env = take_strings(message, start.env_count);
-	if (!note || !place || !arguments || !env || !(arguments[0] || start.is_attachment))
+	if (!note || !dir || !user || !argv || !env || !(argv[0] || start.is_attachment))
 		return false;
 
 	const struct command_line line = {
-		.dir = place[0],
-		.user = place[1],
-		.arguments = arguments,
+		.dir = dir,
+		.user = user,
+		.argv = argv,
 		.env = env,
 		.wants_terminal = start.has_terminal,
 		.is_builtin = start.is_builtin,
@@ -172,14 +172,14 @@ static bool take_start(struct session *session, struct message *message)
 
 	struct loop *loop = session->socket.loop;
 	struct command *command = command_find(start.id);
-	if (!command)
-		command = start.is_attachment ?
-				  tap_start(loop, start.id, &line, &tap, note[0], &e) :
-				  command_start(loop, start.id, &line, &e);
+	if (!command && start.is_attachment)
+		command = attachment_start(loop, start.id, &line, &attachment, note, &e);
+	else if (!command)
+		command = command_start(loop, start.id, &line, &e);
 	return command ? attach(session, command) : refuse(session, &e);
 }
 
-static bool take_attach(struct session *session, struct message *message)
+static bool handle_attach(struct session *session, struct message *message)
 {
 	struct agent_attach request;
 	struct err e;
@@ -194,15 +194,15 @@ static bool take_attach(struct session *session, struct message *message)
 	return refuse(session, &e);
 }
 
-static void tell_job_end(void *waiter, const struct agent_job_end *end)
+static void on_job_end(void *waiter, const struct agent_job_end *end)
 {
 	struct session *session = waiter;
 
 	channel_send(&session->channel, AGENT_JOB_ENDED, end, sizeof(*end), NULL);
-	send_news(session);
+	send_updates(session);
 }
 
-static bool take_await_job(struct session *session, struct message *message)
+static bool handle_await_job(struct session *session, struct message *message)
 {
 	struct agent_await_job request;
 	struct agent_job_end end;
@@ -210,26 +210,28 @@ static bool take_await_job(struct session *session, struct message *message)
 	if (!message_take(message, &request, sizeof(request)))
 		return false;
 	session->awaits_jobs = true;
-	if (job_await(request.id, session, tell_job_end, &end))
+	if (job_await(request.id, session, on_job_end, &end))
 		channel_send(&session->channel, AGENT_JOB_ENDED, &end, sizeof(end), NULL);
 	return true;
 }
 
-static bool take_for_command(struct session *session, struct message *message)
+static bool handle_command_message(struct session *session, struct message *message)
 {
 	struct command *command = session->command;
 	struct agent_signal signal;
 	struct agent_window window;
-	struct stream_mark mark;
+	struct stream_mark header;
 
 	switch (message->type) {
 	case MESSAGE_STREAM_DATA:
-		return message_take(message, &mark, sizeof(mark)) && mark.stream == AGENT_STDIN &&
-		       stream_take_data(&command->input, &mark, message);
+		return message_take(message, &header, sizeof(header)) &&
+		       header.stream == AGENT_STDIN &&
+		       stream_take_data(&command->input, &header, message);
 	case MESSAGE_STREAM_ACK:
-		return message_take(message, &mark, sizeof(mark)) &&
-		       (mark.stream == AGENT_STDOUT || mark.stream == AGENT_STDERR) &&
-		       stream_take_ack(&command->outputs[mark.stream - AGENT_STDOUT].stream, &mark);
+		return message_take(message, &header, sizeof(header)) &&
+		       (header.stream == AGENT_STDOUT || header.stream == AGENT_STDERR) &&
+		       stream_take_ack(&command->outputs[header.stream - AGENT_STDOUT].stream,
+				       &header);
 	case AGENT_SIGNAL:
 		if (!message_take(message, &signal, sizeof(signal)))
 			return false;
@@ -243,7 +245,7 @@ static bool take_for_command(struct session *session, struct message *message)
 		return true;
 	case AGENT_RELEASE:
 		session->command = NULL;
-		command->listener = NULL;
+		command->observer = NULL;
 		command_release(command);
 		return false;
 	default:
@@ -251,17 +253,17 @@ static bool take_for_command(struct session *session, struct message *message)
 	}
 }
 
-static bool take(struct session *session, struct message *message)
+static bool handle_message(struct session *session, struct message *message)
 {
 	if (session->command)
-		return take_for_command(session, message);
+		return handle_command_message(session, message);
 	if (!session->is_synced)
-		return message->type == AGENT_SYNC && take_sync(session, message);
+		return message->type == AGENT_SYNC && handle_sync(session, message);
 	if (message->type == AGENT_AWAIT_JOB)
-		return take_await_job(session, message);
+		return handle_await_job(session, message);
 	if (message->type == AGENT_START)
-		return take_start(session, message);
-	return message->type == AGENT_ATTACH && take_attach(session, message);
+		return handle_start(session, message);
+	return message->type == AGENT_ATTACH && handle_attach(session, message);
 }
 
 static bool receive(struct session *session)
@@ -272,7 +274,7 @@ static bool receive(struct session *session)
 	if (!channel_receive(&session->channel, session->socket.fd))
 		return false;
 	while ((result = channel_next(&session->channel, &message)) > 0) {
-		if (!take(session, &message))
+		if (!handle_message(session, &message))
 			return false;
 	}
 	return result == 0;
@@ -281,12 +283,12 @@ static bool receive(struct session *session)
 static void on_ready(struct watch *watch, uint32_t events)
 {
 	struct session *session = container_of(watch, struct session, socket);
-	bool goes_on = receive(session);
+	bool is_open = receive(session);
 
 	if (session->command)
 		command_update(session->command);
-	if (goes_on)
-		send_news(session);
+	if (is_open)
+		send_updates(session);
 	else
 		session_end(session);
 }
@@ -301,5 +303,5 @@ void session_start(struct loop *loop, int fd)
 	session->socket = watch_make(loop, fd, on_ready);
 	session->channel.message_max = AGENT_START_MAX;
 	channel_send(&session->channel, AGENT_HELLO, &hello, sizeof(hello), NULL);
-	send_news(session);
+	send_updates(session);
 }

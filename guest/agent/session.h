@@ -1,4 +1,4 @@
-/* The agent's side of one connection from the host. */
+/* Serves the protocol of proto/agent.h on one connection from the host. */
 #pragma once
 
 #include "base/loop.h"

@@ -30,7 +30,7 @@ static const struct passwd *find_account(const char *name, const uid_t *uid)
 	return entry;
 }
 
-/* Takes the id of the group @name, or else the groups that list @member. */
+/* Sets the gid to that of the group @name, or else adds the groups that list @member. */
 static bool scan_groups(struct user *user, const char *name, const char *member)
 {
 	FILE *file = fopen("/etc/group", "re");
@@ -78,33 +78,33 @@ int user_find(struct user *user, const char *text, struct err *e)
 	return 0;
 }
 
-/* Most files of a listing have one owner. */
-struct last_name {
+/* Caches the last lookup, since most files of a listing have the same owner. */
+struct name_cache {
 	uint32_t id;
 	char *text;
 };
 
-static const char *remember(struct last_name *last, uint32_t id, const char *name)
+static const char *cache_name(struct name_cache *last, uint32_t id, const char *name)
 {
 	free(last->text);
-	*last = (struct last_name){ .id = id, .text = name ? xstrdup(name) : xasprintf("%u", id) };
+	*last = (struct name_cache){ .id = id, .text = name ? xstrdup(name) : xasprintf("%u", id) };
 	return last->text;
 }
 
 const char *user_name(uid_t uid)
 {
-	static struct last_name last;
+	static struct name_cache last;
 
 	if (last.text && last.id == uid)
 		return last.text;
 
 	const struct passwd *account = find_account(NULL, &uid);
-	return remember(&last, uid, account ? account->pw_name : NULL);
+	return cache_name(&last, uid, account ? account->pw_name : NULL);
 }
 
 const char *user_group_name(gid_t gid)
 {
-	static struct last_name last;
+	static struct name_cache last;
 	const struct group *entry = NULL;
 
 	if (last.text && last.id == gid)
@@ -115,5 +115,24 @@ const char *user_group_name(gid_t gid)
 		continue;
 	if (file)
 		(void)fclose(file);
-	return remember(&last, gid, entry ? entry->gr_name : NULL);
+	return cache_name(&last, gid, entry ? entry->gr_name : NULL);
+}
+
+char *user_resolve_path(const char *path, const struct user *user)
+{
+	const bool names_home = *path == '~' && (!path[1] || path[1] == '/');
+	scoped_heap char *whole = xasprintf("%s/%s", *path == '/' ? "" : user->home,
+					    path + names_home);
+	char *clean = xzalloc(strlen(whole) + sizeof("/")), *end = clean, *rest = whole;
+
+	for (const char *name; (name = strsep(&rest, "/"));) {
+		if (strcmp(name, "..") == 0)
+			end = memrchr(clean, '/', end - clean) ?: clean;
+		else if (*name && strcmp(name, ".") != 0)
+			end = stpcpy(stpcpy(end, "/"), name);
+	}
+	if (end == clean)
+		*end++ = '/';
+	*end = '\0';
+	return clean;
 }

@@ -64,7 +64,7 @@ def send(connection: socket.socket, message: Json) -> None:
 
 
 class Channel:
-    """Carries the events of the present execution, in order with what is written to 1 and 2."""
+    """Carries the events of the current execution, in order with its stdout and stderr."""
 
     def __init__(self) -> None:
         self.client: socket.socket | None = None
@@ -230,10 +230,10 @@ class Python:
         if "numpy" in sys.modules:
             sys.modules["numpy"].random.seed()
 
-    def run(self, code: str, variables: dict[str, str]) -> None:
-        before = {name: os.environ.get(name) for name in variables}
-        os.environ.update(variables)
-        importlib.invalidate_caches()  # of what was installed or uploaded meanwhile
+    def run(self, code: str, env: dict[str, str]) -> None:
+        before = {name: os.environ.get(name) for name in env}
+        os.environ.update(env)
+        importlib.invalidate_caches()  # modules may have been installed or uploaded meanwhile
         channel.interruptible = True
         try:
             self.shell.run_cell(code, store_history=True)
@@ -265,28 +265,28 @@ class Bash:
     def reseed(self) -> None:
         self.prelude = f"RANDOM={int.from_bytes(os.urandom(4), 'little')}; "
 
-    def run(self, code: str, variables: dict[str, str]) -> None:
+    def run(self, code: str, env: dict[str, str]) -> None:
         if not self.process or self.process.poll() is not None:
             self.process = self.start()
         with open(os.memfd_create("cell"), "w", errors="replace") as cell:
-            cell.writelines(f"export {shlex.quote(f'{k}={v}')}; " for k, v in variables.items())
+            cell.writelines(f"export {shlex.quote(f'{k}={v}')}; " for k, v in env.items())
             cell.write(code)
             cell.flush()
             restore = "".join(
                 f"export {shlex.quote(f'{name}={os.environ[name]}')}; "
                 if name in os.environ
                 else f"unset {shlex.quote(name)}; "
-                for name in variables
+                for name in env
             )
-            status = self.ask(f"{self.prelude}source /proc/{os.getpid()}/fd/{cell.fileno()}")
+            status = self.run_line(f"{self.prelude}source /proc/{os.getpid()}/fd/{cell.fileno()}")
         self.prelude = restore.replace("\n", "'$'\\n''")
         if status:
             channel.fail("CalledProcessError", f"the code exited with status {status}")
 
-    def ask(self, line: str) -> int:
+    def run_line(self, line: str) -> int:
         assert self.process
         self.ours.sendall(line.encode() + b"\n")
-        # What it leaves in the background holds the socket too, so its end is watched apart.
+        # Background processes hold the socket too, so the shell's exit needs a pidfd.
         with open(os.pidfd_open(self.process.pid)) as ended:
             ready = select.select([self.ours, ended], [], [])[0]
         answer = self.ours.recv(16) if self.ours in ready else b""
@@ -303,7 +303,7 @@ def serve_context(runner: Python | Bash, requests: socket.socket) -> None:
         with socket.socket(fileno=fds[0]) as client, client.makefile("rb") as lines:
             line = lines.readline()
             if not line.endswith(b"\n") or select.select([client], [], [], 0)[0]:
-                continue  # it left while it waited
+                continue  # the client disconnected while it was queued
             request = json.loads(line)
             if sandbox != request["sandbox"]:
                 with contextlib.suppress(OSError, KeyError):
@@ -318,7 +318,7 @@ def serve_context(runner: Python | Bash, requests: socket.socket) -> None:
                     runner.run(request["code"], request["variables"])
             send(client, {"type": "end_of_execution"})
             with contextlib.suppress(OSError):
-                client.shutdown(socket.SHUT_RDWR)  # which the code's forks hold too
+                client.shutdown(socket.SHUT_RDWR)  # the code's forks hold the socket too
 
 
 @dataclass
@@ -355,7 +355,7 @@ class Server:
         }
         self.contexts: dict[str, Context] = {}
         self.defaults: dict[str, Context] = {}
-        self.sockets = [socket.socket(socket.AF_UNIX)]  # which a context must not keep
+        self.sockets = [socket.socket(socket.AF_UNIX)]  # a context closes these
         self.default("python")
 
     def start(self, context: Context) -> socket.socket:
@@ -398,9 +398,9 @@ class Server:
             raise Refusal(404, f"context {name} was not found")
         return self.contexts[name]
 
-    def hand_over(self, context: Context, client: socket.socket) -> None:
+    def dispatch(self, context: Context, client: socket.socket) -> None:
         requests = context.requests
-        if not requests or select.select([requests], [], [], 0)[0]:  # it has died
+        if not requests or select.select([requests], [], [], 0)[0]:  # the context has died
             requests = self.start(context)
         if not select.select([], [requests], [], 0)[1]:
             raise Refusal(429, "too many executions wait for that context")
@@ -412,7 +412,7 @@ class Server:
         body: object = {}
         match head["do"]:
             case "execute":
-                return self.hand_over(self.find(name) if name else self.default(language), client)
+                return self.dispatch(self.find(name) if name else self.default(language), client)
             case "create":
                 body = self.create(language, head.get("cwd") or os.path.expanduser("~")).describe()
             case "list":

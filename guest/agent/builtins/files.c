@@ -1,5 +1,5 @@
-#include "guest/agent/builtins/files.h"
-
+/* The built-ins for single files. They run as root, and the user owns what they create. */
+#include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
@@ -8,19 +8,18 @@
 #include <sys/wait.h>
 #include <sys/xattr.h>
 
-#include "base/dir.h"
 #include "base/fd.h"
 #include "guest/agent/builtins/file_info.h"
 #include "proto/archive/index.h"
 
-#define PIECE (128 * KiB)
+#define CHUNK_SIZE (128 * KiB)
 #define OPEN_DIRS_MAX 64
 
-int files_stat(char **arguments, const struct user *user, struct err *e)
+int files_stat(char **argv, const struct user *user, struct err *e)
 {
-	scoped_heap char *path = path_resolve(arguments[0], user);
+	scoped_heap char *path = user_resolve_path(argv[0], user);
 
-	return entry_write(path, e);
+	return file_info_write(path, e);
 }
 
 static int is_child(const struct dirent *entry)
@@ -40,25 +39,27 @@ static int list(const char *dir, uint64_t depth, struct err *e)
 		scoped_heap char *path = path_join(dir, entries[i]->d_name);
 		const bool descends = depth > 1 && entries[i]->d_type == DT_DIR;
 
-		/* It may have been removed meanwhile. */
+		/* An entry may have been removed meanwhile. */
 		if (result == 0 &&
-		    (entry_write(path, e) < 0 || (descends && list(path, depth - 1, e))))
+		    (file_info_write(path, e) < 0 || (descends && list(path, depth - 1, e))))
 			result = e->errnum == ENOENT ? 0 : -1;
 	}
 	free(entries);
 	return result;
 }
 
-int files_list(char **arguments, const struct user *user, struct err *e)
+int files_list(char **argv, const struct user *user, struct err *e)
 {
-	scoped_heap char *path = path_resolve(arguments[0], user);
+	scoped_heap char *path = user_resolve_path(argv[0], user);
 
-	return list(path, strtoull(arguments[1], NULL, 10), e);
+	return list(path, strtoull(argv[1], NULL, 10), e);
 }
 
 static int make_dir(const char *path, const struct user *user)
 {
-	return mkdir(path, 0755) < 0 ? -1 : chown(path, user->uid, user->gid);
+	if (mkdir(path, 0755) < 0)
+		return -1;
+	return chown(path, user->uid, user->gid);
 }
 
 static int make_parents(char *path, const struct user *user, struct err *e)
@@ -71,55 +72,57 @@ static int make_parents(char *path, const struct user *user, struct err *e)
 	return 0;
 }
 
-int files_make_dir(char **arguments, const struct user *user, struct err *e)
+int files_make_dir(char **argv, const struct user *user, struct err *e)
 {
-	scoped_heap char *path = path_resolve(arguments[0], user);
+	scoped_heap char *path = user_resolve_path(argv[0], user);
 	struct stat st;
 
 	if (make_parents(path, user, e) < 0)
 		return -1;
 	if (make_dir(path, user) == 0)
-		return entry_write(path, e);
+		return file_info_write(path, e);
 	if (errno == EEXIST && stat(path, &st) == 0 && !S_ISDIR(st.st_mode))
 		errno = ENOTDIR;
 	return fail_errno(e, "create %s", path);
 }
 
-int files_move(char **arguments, const struct user *user, struct err *e)
+int files_move(char **argv, const struct user *user, struct err *e)
 {
-	scoped_heap char *from = path_resolve(arguments[0], user);
-	scoped_heap char *to = path_resolve(arguments[1], user);
+	scoped_heap char *from = user_resolve_path(argv[0], user);
+	scoped_heap char *to = user_resolve_path(argv[1], user);
 
 	if (lstat(from, &(struct stat){ 0 }) < 0)
 		return fail_errno(e, "move %s", from);
 	if (make_parents(to, user, e) < 0)
 		return -1;
-	return rename(from, to) < 0 ? fail_errno(e, "move %s to %s", from, to) : entry_write(to, e);
+	if (rename(from, to) < 0)
+		return fail_errno(e, "move %s to %s", from, to);
+	return file_info_write(to, e);
 }
 
-static int remove_one(const char *path, const struct stat *st, int type, struct FTW *place)
+static int remove_one(const char *path, const struct stat *st, int type, struct FTW *position)
 {
 	return remove(path) < 0 && errno != ENOENT ? -1 : 0;
 }
 
-int files_remove(char **arguments, const struct user *user, struct err *e)
+int files_remove(char **argv, const struct user *user, struct err *e)
 {
-	scoped_heap char *path = path_resolve(arguments[0], user);
+	scoped_heap char *path = user_resolve_path(argv[0], user);
 
 	if (nftw(path, remove_one, OPEN_DIRS_MAX, FTW_DEPTH | FTW_PHYS) < 0 && errno != ENOENT)
 		return fail_errno(e, "remove %s", path);
 	return 0;
 }
 
-static int copy(int from, int to, uint64_t most)
+static int copy(int from, int to, uint64_t max_len)
 {
-	scoped_heap char *piece = xrealloc(NULL, PIECE);
+	scoped_heap char *chunk = xrealloc(NULL, CHUNK_SIZE);
 
-	for (ssize_t got; most; most -= got) {
-		got = read(from, piece, min_u64(most, PIECE));
+	for (ssize_t got; max_len; max_len -= got) {
+		got = read(from, chunk, min_u64(max_len, CHUNK_SIZE));
 		if (got <= 0)
 			return (int)got;
-		if (write_all(to, piece, got) < 0)
+		if (write_all(to, chunk, got) < 0)
 			return -1;
 	}
 	return 0;
@@ -141,11 +144,11 @@ static int open_regular(const char *path, int flags, struct stat *st)
 	return fd_take(&fd);
 }
 
-int files_read(char **arguments, const struct user *user, struct err *e)
+int files_read(char **argv, const struct user *user, struct err *e)
 {
-	scoped_heap char *path = path_resolve(arguments[0], user);
-	const long long offset = strtoll(arguments[1], NULL, 10);
-	uint64_t most = strtoull(arguments[2], NULL, 10);
+	scoped_heap char *path = user_resolve_path(argv[0], user);
+	const long long offset = strtoll(argv[1], NULL, 10);
+	uint64_t max_len = strtoull(argv[2], NULL, 10);
 	struct stat st;
 	scoped_fd fd = open_regular(path, O_RDONLY, &st);
 
@@ -159,11 +162,11 @@ int files_read(char **arguments, const struct user *user, struct err *e)
 		extent.size = st.st_size;
 		extent.offset = offset < 0 ? extent.size - min_u64(-offset, extent.size) :
 					     min_u64(offset, extent.size);
-		extent.len = most = min_u64(most, extent.size - extent.offset);
+		extent.len = max_len = min_u64(max_len, extent.size - extent.offset);
 		lseek(fd, (off_t)extent.offset, SEEK_SET);
 	}
 	if (write_all(STDOUT_FILENO, &extent, sizeof(extent)) < 0 ||
-	    copy(fd, STDOUT_FILENO, is_sized ? most : UINT64_MAX) < 0)
+	    copy(fd, STDOUT_FILENO, is_sized ? max_len : UINT64_MAX) < 0)
 		return fail_errno(e, "read %s", path);
 	return 0;
 }
@@ -188,14 +191,14 @@ static int set_metadata(int fd, const char *lines)
 	return 0;
 }
 
-/* An upload collects in a spool file without a name, so one that is cut off changes nothing. */
+/* An upload goes to an unnamed spool file first, so an interrupted upload changes nothing. */
 struct upload {
 	const char *path, *metadata;
 	const struct user *user;
 	int spool;
 };
 
-/* Makes it in the nearest folder above @path that exists, so that it can be linked there. */
+/* Uses the nearest existing directory above @path, so that the spool can be linked there. */
 static int open_spool(const char *path)
 {
 	scoped_heap char *dir = realpath(path, NULL) ?: xstrdup(path);
@@ -207,13 +210,15 @@ static int open_spool(const char *path)
 		fd = open(*dir ? dir : "/", flags, 0644);
 	} while (fd < 0 && errno == ENOENT && *dir);
 
-	/* Such file systems as /proc and /sys have no nameless files. */
+	/* File systems such as /proc and /sys do not support O_TMPFILE. */
 	if (fd < 0)
 		fd = open("/", flags, 0644);
-	return fd < 0 ? memfd_create("upload", MFD_CLOEXEC) : fd;
+	if (fd < 0)
+		fd = memfd_create("upload", MFD_CLOEXEC);
+	return fd;
 }
 
-static void give_to_user(int fd, const struct user *user)
+static void chown_to_user(int fd, const struct user *user)
 {
 	(void)!fchown(fd, user->uid, user->gid); /* which /proc and /sys refuse */
 }
@@ -227,14 +232,14 @@ static void notify_watchers(const struct upload *upload)
 	if (fd < 0)
 		return;
 	if (upload->user->uid || upload->user->gid)
-		give_to_user(fd, upload->user);
+		chown_to_user(fd, upload->user);
 	futimens(fd, times);
 }
 
 /* Fails if the name is taken, or on another file system than the spool. */
 static int link_spool(const struct upload *upload)
 {
-	give_to_user(upload->spool, upload->user);
+	chown_to_user(upload->spool, upload->user);
 	if (linkat(upload->spool, "", AT_FDCWD, upload->path, AT_EMPTY_PATH) < 0)
 		return -1;
 	notify_watchers(upload);
@@ -253,7 +258,7 @@ static int copy_spool(const struct upload *upload)
 	if (size && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, size) < 0 && errno == ENOSPC)
 		return -1;
 	if (st.st_uid != upload->user->uid || st.st_gid != upload->user->gid)
-		give_to_user(fd, upload->user);
+		chown_to_user(fd, upload->user);
 	if (lseek(upload->spool, 0, SEEK_SET) < 0 || copy(upload->spool, fd, size) < 0)
 		return -1;
 	if (st.st_size > size && ftruncate(fd, size) < 0)
@@ -261,7 +266,7 @@ static int copy_spool(const struct upload *upload)
 	return set_metadata(fd, upload->metadata);
 }
 
-/* A client that leaves has our process group killed, which must not stop the copy halfway. */
+/* A client's disconnect kills this process group, which must not stop the copy halfway. */
 static int copy_spool_in_own_session(const struct upload *upload)
 {
 	const pid_t pid = fork();
@@ -282,9 +287,9 @@ static int copy_spool_in_own_session(const struct upload *upload)
 	return errno ? -1 : 0;
 }
 
-int files_write(char **arguments, const struct user *user, struct err *e)
+int files_write(char **argv, const struct user *user, struct err *e)
 {
-	scoped_heap char *path = path_resolve(arguments[0], user);
+	scoped_heap char *path = user_resolve_path(argv[0], user);
 	struct stat st;
 
 	/* A wrong path is refused before its content has been sent. */
@@ -293,7 +298,7 @@ int files_write(char **arguments, const struct user *user, struct err *e)
 
 	scoped_fd spool = open_spool(path);
 	const struct upload upload = {
-		.path = path, .metadata = arguments[1], .user = user, .spool = spool
+		.path = path, .metadata = argv[1], .user = user, .spool = spool
 	};
 	if (spool < 0 || copy(STDIN_FILENO, spool, UINT64_MAX) < 0)
 		return fail_errno(e, "write %s", path);
@@ -303,5 +308,5 @@ int files_write(char **arguments, const struct user *user, struct err *e)
 		return -1;
 	if (link_spool(&upload) < 0 && copy_spool_in_own_session(&upload) < 0)
 		return fail_errno(e, "write %s", path);
-	return entry_write(path, e);
+	return file_info_write(path, e);
 }

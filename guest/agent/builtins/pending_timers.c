@@ -1,9 +1,7 @@
 /*
- * Whether any process would go on by itself if the guest were left alone. The monotonic clock
- * stands still while a guest is saved, so the host hibernates one only if none would.
+ * BUILTIN_TIMERS: finds whether any process would run again without input from the host. The
+ * monotonic clock stops while a guest is saved, so the host hibernates a guest only if none would.
  */
-#include "guest/agent/builtins/pending_timers.h"
-
 #include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -13,6 +11,7 @@
 #include "base/dir.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "guest/agent/builtin.h"
 #include "guest/agent/cgroup.h"
 
 #define TIMER_LIST_MAX MiB
@@ -23,14 +22,14 @@
 /* Linux prints the list without holding its lock, and can skip a timer when another one fires. */
 #define TIMER_LIST_READS 3
 
-/* The callbacks of the timers that Linux sets for itself. Any other counts as a process's. */
+/* The callbacks of the kernel's own timers. Any other timer is taken to be a process's. */
 static const char *const kernel_callbacks[] = {
 	"tick_nohz_handler",	 "dl_task_timer",	   "inactive_task_timer",
 	"sched_rt_period_timer", "sched_cfs_period_timer", "sched_cfs_slack_timer",
 	"sync_timer_callback",
 };
 
-static bool is_kernels_own(const char *callback)
+static bool is_kernel_timer(const char *callback)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(kernel_callbacks); i++) {
 		const size_t len = strlen(kernel_callbacks[i]);
@@ -60,7 +59,7 @@ static bool has_high_resolution_timer(void)
 		at = strstr(callback, "[in ");
 		if (!at)
 			return true;
-		if (!is_kernels_own(callback) && strtoll(at + strlen("[in "), NULL, 10) < NEVER_NS)
+		if (!is_kernel_timer(callback) && strtoll(at + strlen("[in "), NULL, 10) < NEVER_NS)
 			return true;
 	}
 	return false;
@@ -97,8 +96,8 @@ static bool waits_on_descriptor_with_timeout(pid_t process, int thread)
 	if (argument > INT32_MAX)
 		return false;
 
-	scoped_fd handle = (int)syscall(SYS_pidfd_open, process, 0);
-	scoped_fd fd = (int)syscall(SYS_pidfd_getfd, handle, (int)argument, 0);
+	scoped_fd pidfd = (int)syscall(SYS_pidfd_open, process, 0);
+	scoped_fd fd = (int)syscall(SYS_pidfd_getfd, pidfd, (int)argument, 0);
 	return fd >= 0 && (has_socket_timeout(fd, SO_RCVTIMEO) ||
 			   has_socket_timeout(fd, SO_SNDTIMEO) || has_terminal_timeout(fd));
 }
@@ -109,7 +108,7 @@ static bool thread_will_run(pid_t process, int thread)
 	scoped_buffer stat = { 0 };
 
 	if (file_read_at(thread, "stat", THREAD_FILE_MAX, &stat) < 0)
-		return false; /* it has ended */
+		return false; /* the thread has ended */
 
 	const char *name_end = strrchr((char *)stat.bytes, ')');
 	if (!name_end || !name_end[1])
@@ -145,7 +144,7 @@ static bool process_will_run(pid_t process)
  */
 static bool anything_will_run(void)
 {
-	const uint64_t cpu_us = groups_cpu_us();
+	const uint64_t cpu_us = cgroups_cpu_us();
 
 	for (int i = 0; i < TIMER_LIST_READS; i++) {
 		if (has_high_resolution_timer())
@@ -159,12 +158,12 @@ static bool anything_will_run(void)
 		if (pid > 1 && pid != getpid() && process_will_run(pid))
 			return true;
 	}
-	return groups_cpu_us() != cpu_us;
+	return cgroups_cpu_us() != cpu_us;
 }
 
-int timers_check(char **arguments, const struct user *user, struct err *e)
+int timers_check(char **argv, const struct user *user, struct err *e)
 {
 	const struct agent_timers timers = { .are_pending = anything_will_run() };
 
-	return write_all(STDOUT_FILENO, &timers, sizeof(timers)) < 0 ? fail_errno(e, "reply") : 0;
+	return builtin_reply(&timers, sizeof(timers), e);
 }

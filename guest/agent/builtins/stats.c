@@ -1,11 +1,9 @@
-/* What the guest uses, and whether it has work. */
-#include "guest/agent/builtins/stats.h"
-
+/* BUILTIN_STATS: reports the guest's use of CPU, memory, disk and network. */
 #include <fcntl.h>
 #include <sys/statfs.h>
 
-#include "base/fd.h"
 #include "base/file.h"
+#include "guest/agent/builtin.h"
 #include "guest/agent/cgroup.h"
 #include "guest/agent/network/tcp_relay.h"
 
@@ -18,11 +16,10 @@ static uint64_t kib_after(const struct buffer *text, const char *key)
 	return at ? KiB * strtoull(at + strlen(key), NULL, 10) : 0;
 }
 
-int stats_read(char **arguments, const struct user *user, struct err *e)
+int stats_read(char **argv, const struct user *user, struct err *e)
 {
 	enum { USER, NICE, SYSTEM, IDLE, IOWAIT, IRQ, SOFTIRQ, STEAL, KINDS };
-	struct agent_stats stats = { .connections_open = relays_open(),
-				     .connections_made = relays_made() };
+	struct agent_stats stats = { 0 };
 	scoped_buffer times = { 0 }, memory = { 0 };
 	struct statfs fs;
 
@@ -38,11 +35,12 @@ int stats_read(char **arguments, const struct user *user, struct err *e)
 		stats.all_ticks += ticks;
 		stats.busy_ticks += kind == IDLE || kind == STEAL ? 0 : ticks;
 	}
-	stats.work_us = groups_cpu_us();
+	tcp_relay_get_stats(&stats);
+	stats.work_us = cgroups_cpu_us();
 	stats.memory = kib_after(&memory, "MemTotal:");
 	stats.memory_used = stats.memory - kib_after(&memory, "MemAvailable:");
 	stats.memory_cached = kib_after(&memory, "\nCached:");
 	stats.disk = fs.f_blocks * fs.f_bsize;
 	stats.disk_used = (fs.f_blocks - fs.f_bfree) * fs.f_bsize;
-	return write_all(STDOUT_FILENO, &stats, sizeof(stats)) < 0 ? fail_errno(e, "reply") : 0;
+	return builtin_reply(&stats, sizeof(stats), e);
 }

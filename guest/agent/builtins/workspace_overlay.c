@@ -1,4 +1,5 @@
-#include "guest/agent/builtins/workspace_overlay.h"
+/* Manages the overlay that holds a large workspace, and finds which of its paths have changed. */
+#include "guest/agent/builtins/workspace.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -6,22 +7,20 @@
 #include <sys/mount.h>
 #include <sys/statfs.h>
 #include <sys/xattr.h>
-/* Older C libraries clash with this unless it follows sys/mount.h. */
+/* With older C libraries, linux/fs.h must follow sys/mount.h. */
 #include <linux/fs.h>
 
-#include "base/channel.h"
 #include "base/dir.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "proto/agent.h"
 #include "proto/archive/tree.h"
 
-#define HOME "/.workspace"
-#define LOWER HOME "/lower"
-#define UPPER HOME "/upper"
-#define WORK HOME "/work"
-#define LINKED HOME "/linked" /* the paths that may be hard links, each with a NUL */
-/* Without the first a folder could not be renamed, and without the second a write parts links. */
+#define OVERLAY "/.workspace"
+#define LOWER OVERLAY "/lower"
+#define UPPER OVERLAY "/upper"
+#define WORK OVERLAY "/work"
+#define LINKED OVERLAY "/linked" /* the paths that may be hard links, each with a NUL */
+/* redirect_dir lets a directory be renamed, and index keeps hard links together on a write. */
 #define FEATURES "redirect_dir=on,index=on"
 #define OPTIONS "lowerdir=" LOWER ",upperdir=" UPPER ",workdir=" WORK "," FEATURES
 #define REDIRECT "trusted.overlay.redirect"
@@ -29,10 +28,10 @@
 #define EXT4_IOC_CHECKPOINT _IOW('f', 43, uint32_t)
 #define EXT4_IOC_CHECKPOINT_FLAG_ZEROOUT 2
 
-/* The hashes of the paths that have changed through another link, and of their folders. */
+/* The hashes of the paths that have changed through another hard link, and of their parents. */
 static struct buffer changed_links;
 
-static bool note_links(void *paths, const struct archive_entry *entry)
+static bool collect_hard_links(void *paths, const struct archive_entry *entry)
 {
 	if (entry->header.type == ARCHIVE_HARD_LINK) {
 		buffer_append(paths, entry->path, strlen(entry->path) + 1);
@@ -41,16 +40,16 @@ static bool note_links(void *paths, const struct archive_entry *entry)
 	return true;
 }
 
-int stock_add(char **arguments, const struct user *user, struct err *e)
+int overlay_add_to_lower(char **argv, const struct user *user, struct err *e)
 {
 	scoped_buffer linked = { 0 };
 	const struct unpack_options options = { .uid = user->uid,
 						.gid = user->gid,
 						.context = &linked,
 						.updates_dirs = true,
-						.wants = note_links };
+						.wants = collect_hard_links };
 
-	mkdir(HOME, 0700);
+	mkdir(OVERLAY, 0700);
 	if (archive_unpack(STDIN_FILENO, LOWER, ARCHIVE_ROOT, &options, e) < 0)
 		return -1;
 
@@ -76,9 +75,9 @@ static int forget_deleted_links(struct tree *lower)
 }
 
 /* Root can read the raw disk, so this zeroes the journal and every free block. */
-static int erase_what_is_deleted(struct err *e)
+static int erase_free_space(struct err *e)
 {
-	scoped_fd fd = open(HOME, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	scoped_fd fd = open(OVERLAY, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	if (fd < 0 || syncfs(fd) < 0 ||
 	    ioctl(fd, EXT4_IOC_CHECKPOINT, &(uint32_t){ EXT4_IOC_CHECKPOINT_FLAG_ZEROOUT }) < 0 ||
@@ -87,7 +86,7 @@ static int erase_what_is_deleted(struct err *e)
 	return 0;
 }
 
-int stock_remove(char **arguments, const struct user *user, struct err *e)
+int overlay_erase_from_lower(char **argv, const struct user *user, struct err *e)
 {
 	scoped_fd lower = open(LOWER, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	scoped_tree tree = TREE_INIT(lower, -1, -1);
@@ -104,20 +103,20 @@ int stock_remove(char **arguments, const struct user *user, struct err *e)
 	}
 	if (forget_deleted_links(&tree) < 0)
 		return fail_errno(e, "write to " LINKED);
-	return erase_what_is_deleted(e);
+	return erase_free_space(e);
 }
 
-int stock_begin_overlay(struct err *e)
+int overlay_create(struct err *e)
 {
 	struct stat st;
 
 	if (stat(LOWER, &st) < 0 || mkdir(WORK, 0700) < 0 || mkdir(UPPER, 0700) < 0 ||
 	    chown(UPPER, st.st_uid, st.st_gid) < 0 || chmod(UPPER, st.st_mode & ACCESSPERMS) < 0)
 		return fail_errno(e, "create " UPPER);
-	return stock_mount(e);
+	return overlay_mount(e);
 }
 
-int stock_mount(struct err *e)
+int overlay_mount(struct err *e)
 {
 	mkdir(AGENT_WORKSPACE, 0755);
 	if (mount("workspace", AGENT_WORKSPACE, "overlay", MS_NOATIME, OPTIONS) < 0)
@@ -125,12 +124,12 @@ int stock_mount(struct err *e)
 	return 0;
 }
 
-bool stock_has_overlay(void)
+bool overlay_exists(void)
 {
 	return access(UPPER, F_OK) == 0;
 }
 
-int stock_check_mounted(struct err *e)
+int overlay_check_mounted(struct err *e)
 {
 	struct statfs fs;
 
@@ -139,7 +138,7 @@ int stock_check_mounted(struct err *e)
 	return 0;
 }
 
-static bool differs_from_stock(const char *path)
+static bool differs_from_lower(const char *path)
 {
 	scoped_heap char *lower = xasprintf(LOWER "/%s", path);
 	scoped_heap char *merged = xasprintf(AGENT_WORKSPACE "/%s", path);
@@ -149,7 +148,7 @@ static bool differs_from_stock(const char *path)
 	       from_timespec(then.st_ctim) != from_timespec(now.st_ctim);
 }
 
-/* A write through one link changes the others, which leaves no mark on them in the upper folder. */
+/* A write through one hard link changes the others, which the upper directory does not show. */
 static void find_changed_links(void)
 {
 	scoped_listing *copied_up = listing_open(AT_FDCWD, WORK "/index");
@@ -161,7 +160,7 @@ static void find_changed_links(void)
 
 	struct message rest = { .bytes = linked.bytes, .len = linked.len };
 	for (char *path; (path = (char *)message_take_text(&rest));) {
-		if (!differs_from_stock(path))
+		if (!differs_from_lower(path))
 			continue;
 		for (char *end = strchr(path, '\0'); end; end = strrchr(path, '/')) {
 			*end = '\0';
@@ -172,11 +171,11 @@ static void find_changed_links(void)
 	hashes_sort(&changed_links);
 }
 
-bool stock_survey(void)
+bool overlay_scan(void)
 {
 	scoped_buffer mounts = { 0 };
 
-	if (!stock_has_overlay() ||
+	if (!overlay_exists() ||
 	    file_read_at(AT_FDCWD, "/proc/self/mounts", 16 * MiB, &mounts) < 0 ||
 	    strstr((char *)mounts.bytes, " " AGENT_WORKSPACE "/"))
 		return false;
@@ -184,8 +183,8 @@ bool stock_survey(void)
 	return true;
 }
 
-/* Nothing beneath a folder that has moved is where the stock has it. */
-bool stock_is_untouched(void *context, const char *path)
+/* Nothing beneath a renamed directory is at its path in the lower directory. */
+bool overlay_is_untouched(void *context, const char *path)
 {
 	scoped_heap char *upper = xasprintf(UPPER "/%s", path);
 

@@ -1,15 +1,14 @@
-#include "guest/agent/builtins/workspace_update.h"
+/* Applies the host's changes to the workspace, without overwriting any that a command has made. */
+#include "guest/agent/builtins/workspace.h"
 
 #include <fcntl.h>
 
-#include "base/channel.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "proto/agent.h"
 #include "proto/archive/version.h"
 
-#define IS_LEFT_ALONE 0x100	 /* beside the flags of an expectation */
-#define TICK_NS (20 * NS_PER_MS) /* of the clock that files' times come from, at most */
+#define IS_SKIPPED 0x100	 /* in addition to the EXPECTATION_ flags */
+#define TICK_NS (20 * NS_PER_MS) /* the longest tick of the clock for file times */
 
 struct update {
 	struct tree tree;
@@ -52,9 +51,9 @@ static int read_expectations(struct index *expected)
 	return 0;
 }
 
-static bool holds(struct update *update, const struct item *expected)
+static bool is_as_expected(struct update *update, const struct item *expected)
 {
-	return !(expected->flags & IS_LEFT_ALONE) &&
+	return !(expected->flags & IS_SKIPPED) &&
 	       versions_match(version_at(&update->tree, expected->entry.path),
 			      version_of(expected));
 }
@@ -67,27 +66,27 @@ static void remove_paths(struct update *update)
 
 		if (!(item->flags & EXPECTATION_REMOVES))
 			continue;
-		if (holds(update, item) &&
+		if (is_as_expected(update, item) &&
 		    tree_remove(&update->tree, item->entry.path, is_dir) == 0) {
 			item->entry.header = (struct archive_header){ .type = ABSENT };
 			item->hash = 0;
 		} else {
-			item->flags |= IS_LEFT_ALONE;
+			item->flags |= IS_SKIPPED;
 		}
 	}
 }
 
-static bool is_link_to_other_content(const struct update *update, const struct archive_entry *entry)
+static bool links_to_skipped_file(const struct update *update, const struct archive_entry *entry)
 {
-	const struct item *file = entry->header.type == ARCHIVE_HARD_LINK ?
-					  index_find(&update->expected, entry->target) :
-					  NULL;
+	if (entry->header.type != ARCHIVE_HARD_LINK)
+		return false;
 
-	return file && (file->flags & IS_LEFT_ALONE);
+	const struct item *file = index_find(&update->expected, entry->target);
+	return file && (file->flags & IS_SKIPPED);
 }
 
-/* A file has the present time, so that what was built from its old version is built again. */
-static int put(struct update *update, struct archive_entry *entry)
+/* A file gets the current time, so that build tools notice the change. */
+static int apply_entry(struct update *update, struct archive_entry *entry)
 {
 	struct item *expected = index_find(&update->expected, entry->path);
 	const char *name;
@@ -97,8 +96,9 @@ static int put(struct update *update, struct archive_entry *entry)
 		return 0;
 
 	const bool is_blocked = tree_find(&update->tree, entry->path, &name) < 0 && errno != ENOENT;
-	if (is_blocked || !holds(update, expected) || is_link_to_other_content(update, entry)) {
-		expected->flags |= IS_LEFT_ALONE;
+	if (is_blocked || !is_as_expected(update, expected) ||
+	    links_to_skipped_file(update, entry)) {
+		expected->flags |= IS_SKIPPED;
 		return archive_copy(STDIN_FILENO, -1, entry->header.size, NULL);
 	}
 	entry->header.mtime_s = update->mtime.tv_sec;
@@ -107,7 +107,7 @@ static int put(struct update *update, struct archive_entry *entry)
 		tree_defer_mode(&update->tree, entry);
 	if (tree_put(&update->tree, entry, STDIN_FILENO) < 0)
 		return -1;
-	/* With any other time, a command has written to it already. */
+	/* Any other time means that a command has written to the file already. */
 	if (entry->header.type == ARCHIVE_FILE && tree_stat(&update->tree, entry->path, &st) == 0 &&
 	    from_timespec(st.st_mtim) == from_timespec(update->mtime))
 		buffer_append(update->stamps, &(uint64_t){ archive_stamp(entry->path, &st) },
@@ -115,60 +115,58 @@ static int put(struct update *update, struct archive_entry *entry)
 	return 0;
 }
 
-static int put_all(struct update *update, struct err *e)
+static int apply_archive(struct update *update, struct err *e)
 {
 	struct archive_reader reader = { .fd = STDIN_FILENO };
 	struct archive_entry entry;
 	int result;
 
 	while ((result = archive_next(&reader, &entry, e)) > 0) {
-		if (put(update, &entry) < 0)
+		if (apply_entry(update, &entry) < 0)
 			return fail_errno(e, "write %s", entry.path);
 	}
-	return result < 0 ? -1 : tree_apply_modes(&update->tree, e);
+	if (result < 0)
+		return -1;
+	return tree_apply_modes(&update->tree, e);
 }
 
-static bool vital_ones_hold(struct update *update)
+static bool vital_paths_match(struct update *update)
 {
 	for (size_t i = 0; i < index_count(&update->expected); i++) {
 		const struct item *item = index_at(&update->expected, i);
 
-		if ((item->flags & EXPECTATION_IS_VITAL) && !holds(update, item))
+		if ((item->flags & EXPECTATION_IS_VITAL) && !is_as_expected(update, item))
 			return false;
 	}
 	return true;
 }
 
-static int answer(const void *paths, size_t len, struct err *e)
-{
-	return write_all(STDOUT_FILENO, paths, len) < 0 ? fail_errno(e, "answer the host") : 0;
-}
-
 int update_apply(struct buffer *stamps, struct err *e)
 {
 	scoped_fd root = open(AGENT_WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	scoped_buffer left_alone = { 0 };
+	scoped_buffer skipped = { 0 };
 	struct stat owner;
 
 	if (root < 0 || fstat(root, &owner) < 0)
 		return fail_errno(e, "open " AGENT_WORKSPACE);
 
-	scoped(update_close) struct update update = { .tree = TREE_INIT(root, owner.st_uid,
-									owner.st_gid),
-						      .mtime = to_timespec(realtime_ns() - TICK_NS),
-						      .stamps = stamps };
+	scoped(update_close) struct update update = {
+		.tree = TREE_INIT(root, owner.st_uid, owner.st_gid),
+		.mtime = to_timespec(realtime_ns() - TICK_NS),
+		.stamps = stamps,
+	};
 	if (read_expectations(&update.expected) < 0)
 		return fail_errno(e, "read the list of changes");
-	if (!vital_ones_hold(&update))
-		return answer(ARCHIVE_ROOT, sizeof(ARCHIVE_ROOT), e);
+	if (!vital_paths_match(&update))
+		return builtin_reply(ARCHIVE_ROOT, sizeof(ARCHIVE_ROOT), e);
 	remove_paths(&update);
-	if (put_all(&update, e) < 0)
+	if (apply_archive(&update, e) < 0)
 		return -1;
 	for (size_t i = 0; i < index_count(&update.expected); i++) {
 		const struct item *item = index_at(&update.expected, i);
 
-		if (item->flags & IS_LEFT_ALONE)
-			buffer_append(&left_alone, item->entry.path, strlen(item->entry.path) + 1);
+		if (item->flags & IS_SKIPPED)
+			buffer_append(&skipped, item->entry.path, strlen(item->entry.path) + 1);
 	}
-	return answer(left_alone.bytes, left_alone.len, e);
+	return builtin_reply(skipped.bytes, skipped.len, e);
 }

@@ -12,7 +12,7 @@
 
 enum { AT_FLAGS = 2, AT_OUTCOME = 3, AT_QUESTIONS = 4, AT_ANSWERS = 6 };
 
-/* Returns where the name ends, or 0. A query has no reason to compress it. */
+/* Returns where the name ends, or 0. Refuses compression, which a query never needs. */
 static size_t parse_name(struct dns_query *query)
 {
 	const uint8_t *message = query->message;
@@ -56,8 +56,7 @@ bool dns_parse(struct dns_query *query)
 void dns_answer(struct dns_query *query, enum dns_outcome outcome, const struct in_addr *address)
 {
 	static const uint8_t record[] = {
-		NS_CMPRSFLGS,	 DNS_HEADER_SIZE, 0, ns_t_a, 0, ns_c_in, 0, 0, 0, TTL_S, 0,
-		sizeof(*address)
+		NS_CMPRSFLGS, DNS_HEADER_SIZE, 0, ns_t_a, 0, ns_c_in, 0, 0, 0, TTL_S, 0, NS_INADDRSZ
 	};
 	uint8_t *message = query->message;
 

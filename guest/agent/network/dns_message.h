@@ -1,4 +1,4 @@
-/* The part of DNS that a stub resolver needs: one question, and at most one address. */
+/* Parses DNS queries and writes their answers: one question, and at most one address. */
 #pragma once
 
 #include <netinet/in.h>
@@ -14,11 +14,11 @@ enum dns_outcome { DNS_FOUND = 0, DNS_FAILED = 2, DNS_NO_SUCH_NAME = 3 };
 struct dns_query {
 	uint8_t message[DNS_MESSAGE_MAX];
 	size_t len;
-	char name[DNS_NAME_MAX + 1]; /* in lower case; empty if no host can have it */
+	char name[DNS_NAME_MAX + 1]; /* lower case; empty unless a valid host name */
 	bool wants_ipv4;
 };
 
-/* Reads the message. One that is no query gets no answer. */
+/* Returns false unless the message is a valid query. */
 must_check bool dns_parse(struct dns_query *query);
 /* Turns the message into its answer. @address may be NULL. */
 void dns_answer(struct dns_query *query, enum dns_outcome outcome, const struct in_addr *address);

@@ -28,7 +28,7 @@ static char *names[SLOTS];
 static struct watch server;
 static size_t lookup_count;
 
-/* Once a name's neighbourhood is full, it takes the place of another. */
+/* If all the slots that it probes are taken, the name evicts another. */
 static struct in_addr address_for(const char *name)
 {
 	const uint32_t hash = XXH32(name, strlen(name), 0);
@@ -42,7 +42,7 @@ static struct in_addr address_for(const char *name)
 	return (struct in_addr){ htonl(FIRST_ADDRESS + slot) };
 }
 
-const char *names_find(struct in_addr address)
+const char *dns_server_find_name(struct in_addr address)
 {
 	const uint32_t slot = ntohl(address.s_addr) - FIRST_ADDRESS;
 
@@ -56,7 +56,7 @@ static void answer(struct lookup *lookup, enum dns_outcome outcome, const struct
 		     (struct sockaddr *)&lookup->client, sizeof(lookup->client));
 }
 
-static void forget(struct lookup *lookup)
+static void lookup_free(struct lookup *lookup)
 {
 	relay_socket_close(&lookup->host);
 	free(lookup);
@@ -66,31 +66,31 @@ static void forget(struct lookup *lookup)
 static void on_host(struct watch *watch, uint32_t events)
 {
 	struct lookup *lookup = container_of(watch, struct lookup, host.socket);
-	uint8_t finding = 0;
+	uint8_t reply = 0;
 
 	relay_socket_flush(&lookup->host);
-	if (!relay_socket_receive(&lookup->host, &finding, 1) && !lookup->host.has_ended) {
+	if (!relay_socket_receive(&lookup->host, &reply, 1) && !lookup->host.has_ended) {
 		relay_socket_watch(&lookup->host, true);
 		return;
 	}
-	if (finding == AGENT_NAME_EXISTS) {
+	if (reply == AGENT_NAME_EXISTS) {
 		const struct in_addr address = address_for(lookup->query.name);
 
 		answer(lookup, DNS_FOUND, &address);
 	} else {
-		answer(lookup, finding == AGENT_NO_SUCH_NAME ? DNS_NO_SUCH_NAME : DNS_FAILED, NULL);
+		answer(lookup, reply == AGENT_NO_SUCH_NAME ? DNS_NO_SUCH_NAME : DNS_FAILED, NULL);
 	}
-	forget(lookup);
+	lookup_free(lookup);
 }
 
-static bool is_own_name(const char *name)
+static bool is_local_name(const char *name)
 {
 	const char *dot = strrchr(name, '.');
 
-	return strcmp(name, SYSTEM_HOSTNAME) == 0 || strcmp(dot ? dot + 1 : name, "localhost") == 0;
+	return strcmp(name, GUEST_HOSTNAME) == 0 || strcmp(dot ? dot + 1 : name, "localhost") == 0;
 }
 
-/* A name has no record but its IPv4 address. The host uses either family to reach it. */
+/* Returns whether the host was asked. Only A records exist: the host picks the real family. */
 static bool ask_host_or_answer(struct lookup *lookup)
 {
 	const struct dns_query *query = &lookup->query;
@@ -99,10 +99,10 @@ static bool ask_host_or_answer(struct lookup *lookup)
 		answer(lookup, DNS_NO_SUCH_NAME, NULL);
 	else if (!query->wants_ipv4)
 		answer(lookup, DNS_FOUND, NULL);
-	else if (is_own_name(query->name))
+	else if (is_local_name(query->name))
 		answer(lookup, DNS_FOUND, &(struct in_addr){ htonl(INADDR_LOOPBACK) });
 	else if (lookup_count > LOOKUPS_MAX ||
-		 relay_call_host(&lookup->host, AGENT_LOOK_UP, query->name, 0) < 0)
+		 tcp_relay_call_proxy(&lookup->host, AGENT_LOOK_UP, query->name, 0) < 0)
 		answer(lookup, DNS_FAILED, NULL);
 	else
 		return true;
@@ -120,10 +120,10 @@ static void on_query(struct watch *watch, uint32_t events)
 	lookup->host.socket = watch_make(watch->loop, -1, on_host);
 	lookup->query.len = got > 0 ? got : 0;
 	if (!dns_parse(&lookup->query) || !ask_host_or_answer(lookup))
-		forget(lookup);
+		lookup_free(lookup);
 }
 
-/* Whatever an image has there is from the machine that built it. A read-only one does without. */
+/* An image's own file describes the machine that built it. A read-only image does without. */
 static void provide_resolv_conf(void)
 {
 	static const char text[] = "nameserver " REDIRECT_IPV4 "\n";
@@ -134,7 +134,7 @@ static void provide_resolv_conf(void)
 	(void)!write(fd, text, strlen(text));
 }
 
-int names_serve(struct loop *loop, struct err *e)
+int dns_server_start(struct loop *loop, struct err *e)
 {
 	const struct sockaddr_in address = { AF_INET,
 					     htons(NS_DEFAULTPORT),

@@ -1,7 +1,7 @@
 /*
- * The guest's name server. It gives each name that the host allows an address in 198.19.0.0/16,
- * so that a connection to that address can be asked for by name. The table is in the guest, as are
- * the programs that remember the addresses, so a snapshot holds both.
+ * The guest's DNS server. It gives each name that the host allows a stand-in address in
+ * 198.19.0.0/16, so that the agent can ask the host for a connection by name. The table is in the
+ * guest, so a snapshot holds it together with the programs that have cached the addresses.
  */
 #pragma once
 
@@ -9,6 +9,6 @@
 
 #include "base/loop.h"
 
-must_check int names_serve(struct loop *loop, struct err *e);
-/* NULL if @address stands for no name. */
-const char *names_find(struct in_addr address);
+must_check int dns_server_start(struct loop *loop, struct err *e);
+/* Returns the name that @address stands for, or NULL. */
+const char *dns_server_find_name(struct in_addr address);

@@ -1,4 +1,4 @@
-/* A sandbox has no network card. Its names and TCP connections go to the host over vsock. */
+/* Starts the guest's network. There is no network card: DNS and TCP go to the host over vsock. */
 #pragma once
 
 #include "base/loop.h"

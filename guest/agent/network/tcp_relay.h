@@ -1,17 +1,15 @@
-/* Carries a TCP connection in the guest over vsock, in both directions. */
+/* Relays TCP connections between the guest and the host's proxy, over vsock. */
 #pragma once
 
 #include "base/relay_socket.h"
 #include "proto/agent.h"
 
 /* These take @fd, and the relay frees itself. @host is a name or an address. */
-void relay_outbound(struct loop *loop, int fd, const char *host, uint16_t port);
-void relay_inbound(struct loop *loop, int fd);
+void tcp_relay_outbound(struct loop *loop, int fd, const char *host, uint16_t port);
+void tcp_relay_inbound(struct loop *loop, int fd);
 
-/* Begins a call to the host on a wire without a descriptor. Its opening goes with the first flush.
- */
-must_check int relay_call_host(struct relay_socket *wire, enum agent_purpose purpose,
-			       const char *host, uint16_t port);
+/* Connects the unopened @proxy socket to the host, and queues the struct agent_opening. */
+must_check int tcp_relay_call_proxy(struct relay_socket *proxy, enum agent_purpose purpose,
+				    const char *host, uint16_t port);
 
-size_t relays_open(void);
-uint64_t relays_made(void);
+void tcp_relay_get_stats(struct agent_stats *stats);
