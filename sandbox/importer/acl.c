@@ -8,7 +8,7 @@
 
 #define ACCOUNTS_MAX (16 * MiB) /* of /etc/passwd or /etc/group */
 
-/* An entry whose id is still to be found. */
+/* An ACL entry whose name has yet to be resolved to an id. */
 struct named_entry {
 	struct named_entry *next;
 	uint8_t *id;
@@ -38,9 +38,9 @@ static bool has_attribute(const struct node *node, const char *name)
 static int append_entry(struct import *import, struct attribute *acl,
 			struct posix_acl_xattr_entry entry, const char *name, struct err *e)
 {
-	uint8_t *place = acl->value + acl->len;
+	uint8_t *slot = acl->value + acl->len;
 
-	memcpy(place, &entry, sizeof(entry));
+	memcpy(slot, &entry, sizeof(entry));
 	acl->len += sizeof(entry);
 	if ((entry.e_tag != ACL_USER && entry.e_tag != ACL_GROUP) ||
 	    entry.e_id != (uint32_t)ACL_UNDEFINED_ID)
@@ -48,7 +48,7 @@ static int append_entry(struct import *import, struct attribute *acl,
 
 	struct named_entry *named = xzalloc(sizeof(*named));
 	*named = (struct named_entry){ .next = acl->named_entries,
-				       .id = place + offsetof(typeof(entry), e_id),
+				       .id = slot + offsetof(typeof(entry), e_id),
 				       .name = xstrdup(name ?: ""),
 				       .is_group = entry.e_tag == ACL_GROUP };
 	acl->named_entries = named;
@@ -56,8 +56,8 @@ static int append_entry(struct import *import, struct attribute *acl,
 	return tree_charge(&import->tree, sizeof(*named) + strlen(named->name), e);
 }
 
-static int take_one(struct import *import, struct node *node, struct archive_entry *entry, int type,
-		    const char *attribute_name, struct err *e)
+static int convert_acl(struct import *import, struct node *node, struct archive_entry *entry,
+		       int type, const char *attribute_name, struct err *e)
 {
 	const struct posix_acl_xattr_header header = { .a_version = POSIX_ACL_XATTR_VERSION };
 	const size_t count = archive_entry_acl_reset(entry, type);
@@ -78,19 +78,19 @@ static int take_one(struct import *import, struct node *node, struct archive_ent
 		while (acl->len < size &&
 		       archive_entry_acl_next(entry, type, &found_type, &permissions, &tag, &id,
 					      &name) == 0) {
-			const struct posix_acl_xattr_entry made = { .e_tag = tags[i].in_linux,
-								    .e_perm = permissions,
-								    .e_id = id };
+			const struct posix_acl_xattr_entry converted = { .e_tag = tags[i].in_linux,
+									 .e_perm = permissions,
+									 .e_id = id };
 
 			if (tag == tags[i].in_archive &&
-			    append_entry(import, acl, made, name, e) < 0)
+			    append_entry(import, acl, converted, name, e) < 0)
 				return -1;
 		}
 	}
 	return 0;
 }
 
-/* With an ACL, Linux keeps the mask in the group's bits. libarchive puts the group's own there. */
+/* With an ACL, the mode's group bits hold the mask. libarchive puts the group's rights there. */
 static void put_mask_in_mode(struct node *node, struct archive_entry *entry)
 {
 	int type = ARCHIVE_ENTRY_ACL_TYPE_ACCESS, found_type, permissions, tag, id;
@@ -104,17 +104,18 @@ static void put_mask_in_mode(struct node *node, struct archive_entry *entry)
 	}
 }
 
-int acl_take(struct import *import, struct node *node, struct archive_entry *entry, struct err *e)
+int acl_convert(struct import *import, struct node *node, struct archive_entry *entry,
+		struct err *e)
 {
 	put_mask_in_mode(node, entry);
-	if (take_one(import, node, entry, ARCHIVE_ENTRY_ACL_TYPE_ACCESS, "system.posix_acl_access",
-		     e) < 0)
+	if (convert_acl(import, node, entry, ARCHIVE_ENTRY_ACL_TYPE_ACCESS,
+			"system.posix_acl_access", e) < 0)
 		return -1;
-	return take_one(import, node, entry, ARCHIVE_ENTRY_ACL_TYPE_DEFAULT,
-			"system.posix_acl_default", e);
+	return convert_acl(import, node, entry, ARCHIVE_ENTRY_ACL_TYPE_DEFAULT,
+			   "system.posix_acl_default", e);
 }
 
-/* The ids by name, from a file of lines that begin NAME:PASSWORD:ID. */
+/* Returns a map from names to ids, from a file whose lines begin with NAME:PASSWORD:ID. */
 static json_t *read_accounts(struct import *import, const char *path)
 {
 	const struct node *file = tree_follow(&import->tree, path);
@@ -136,7 +137,7 @@ static json_t *read_accounts(struct import *import, const char *path)
 	return ids;
 }
 
-static int resolve(struct attribute *acl, json_t *users, json_t *groups, struct err *e)
+static int resolve_acl(struct attribute *acl, json_t *users, json_t *groups, struct err *e)
 {
 	while (acl->named_entries) {
 		scoped_heap struct named_entry *entry = acl->named_entries;
@@ -156,14 +157,14 @@ static int resolve(struct attribute *acl, json_t *users, json_t *groups, struct 
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): the tree's depth is limited */
-static int resolve_under(struct node *node, json_t *users, json_t *groups, struct err *e)
+static int resolve_subtree(struct node *node, json_t *users, json_t *groups, struct err *e)
 {
 	for (struct attribute *at = node->attributes; at; at = at->next) {
-		if (resolve(at, users, groups, e) < 0)
+		if (resolve_acl(at, users, groups, e) < 0)
 			return -1;
 	}
 	list_for_each(struct tree_entry, entry, &node->entries, in_dir) {
-		if (resolve_under(entry->node, users, groups, e) < 0)
+		if (resolve_subtree(entry->node, users, groups, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -176,5 +177,5 @@ int acl_resolve_names(struct import *import, struct err *e)
 
 	json_auto_t *users = read_accounts(import, "/etc/passwd");
 	json_auto_t *groups = read_accounts(import, "/etc/group");
-	return resolve_under(import->tree.root, users, groups, e);
+	return resolve_subtree(import->tree.root, users, groups, e);
 }

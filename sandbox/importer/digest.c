@@ -30,7 +30,7 @@ struct hasher hasher_make(const char *like)
 
 	if (!hasher.context ||
 	    !EVP_DigestInit(hasher.context, is_sha512(like) ? EVP_sha512() : EVP_sha256()))
-		abort(); /* for want of memory */
+		abort(); /* out of memory */
 	return hasher;
 }
 
@@ -44,22 +44,16 @@ void hasher_add(struct hasher *hasher, const void *bytes, size_t len)
 	EVP_DigestUpdate(hasher->context, bytes, len);
 }
 
-void hasher_finish(struct hasher *hasher, char digest[DIGEST_SIZE])
+int hasher_verify(struct hasher *hasher, const char *expected, struct err *e)
 {
+	char actual[DIGEST_SIZE], *end = actual;
 	uint8_t bytes[EVP_MAX_MD_SIZE];
 	unsigned len = 0;
 
 	EVP_DigestFinal(hasher->context, bytes, &len);
-	digest += snprintf(digest, DIGEST_SIZE, "%s:", hasher->algorithm);
+	end += snprintf(end, DIGEST_SIZE, "%s:", hasher->algorithm);
 	for (unsigned i = 0; i < len; i++)
-		digest += snprintf(digest, sizeof("ff"), "%02x", bytes[i]);
-}
-
-int hasher_verify(struct hasher *hasher, const char *expected, struct err *e)
-{
-	char actual[DIGEST_SIZE];
-
-	hasher_finish(hasher, actual);
+		end += snprintf(end, sizeof("ff"), "%02x", bytes[i]);
 	if (strcmp(actual, expected) != 0)
 		return fail(e, "its digest is %s, not %s; it is damaged, so get a new copy", actual,
 			    expected);

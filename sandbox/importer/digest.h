@@ -1,4 +1,4 @@
-/* Digests as OCI writes them: "sha256:" or "sha512:", and lower-case hexadecimal. */
+/* Computes and checks OCI digests: "sha256:" or "sha512:", and lower-case hexadecimal. */
 #pragma once
 
 #include <openssl/evp.h>
@@ -21,5 +21,4 @@ void hasher_drop(struct hasher *hasher);
 #define scoped_hasher scoped(hasher_drop) struct hasher
 
 void hasher_add(struct hasher *hasher, const void *bytes, size_t len);
-void hasher_finish(struct hasher *hasher, char digest[DIGEST_SIZE]);
 must_check int hasher_verify(struct hasher *hasher, const char *expected, struct err *e);

@@ -11,7 +11,7 @@
 #define CONNECT_TIMEOUT_S 30L
 #define STALL_TIMEOUT_S 120L
 #define REDIRECTS_MAX 10L
-#define REFUSAL_MAX (64 * KiB) /* a refusal may be longer than the blob that was asked for */
+#define ERROR_BODY_MAX (64 * KiB) /* an error body may be longer than the blob */
 
 bool url_is_loopback(const char *url)
 {
@@ -29,57 +29,60 @@ bool url_is_loopback(const char *url)
 	return result;
 }
 
-static size_t take_bytes(char *bytes, size_t one, size_t len, void *context)
+static size_t on_data(char *bytes, size_t item_size, size_t len, void *context)
 {
-	struct download *job = context;
+	struct download *request = context;
 
-	if (job->size + len > max_u64(job->size_max, REFUSAL_MAX)) {
-		job->write_errno = EMSGSIZE;
+	if (request->size + len > max_u64(request->size_max, ERROR_BODY_MAX)) {
+		request->write_errno = EMSGSIZE;
 		return 0;
 	}
-	if (pwrite_all(job->fd, bytes, len, (off_t)job->size) < 0) {
-		job->write_errno = errno;
+	if (pwrite_all(request->fd, bytes, len, (off_t)request->size) < 0) {
+		request->write_errno = errno;
 		return 0;
 	}
-	job->size += len;
+	request->size += len;
 	progress_advance(len);
 	return len;
 }
 
 static struct curl_slist *add_header(struct curl_slist *list, const char *name, const char *value)
 {
-	scoped_heap char *line = value ? xasprintf("%s: %s", name, value) : NULL;
+	if (!value)
+		return list;
 
-	return line ? curl_slist_append(list, line) : list;
+	scoped_heap char *line = xasprintf("%s: %s", name, value);
+	return curl_slist_append(list, line);
 }
 
-static int explain(const struct download *job, CURLcode code, const char *detail, struct err *e)
+static int fail_download(const struct download *request, CURLcode code, const char *detail,
+			 struct err *e)
 {
-	errno = job->write_errno;
+	errno = request->write_errno;
 	if (errno == EMSGSIZE)
 		return fail(e, "the server sent more than the %" PRIu64 " bytes that it may",
-			    job->size_max);
+			    request->size_max);
 	if (errno)
 		return fail_errno(e, "write to the store");
-	return fail(e, "get %.*s: %s; %s", (int)strcspn(job->url, "?"), job->url,
+	return fail(e, "get %.*s: %s; %s", (int)strcspn(request->url, "?"), request->url,
 		    *detail ? detail : curl_easy_strerror(code),
-		    job->is_untrusted ? "set SSL_CERT_FILE to its authority's certificate" :
-					"check the address and the network");
+		    request->is_untrusted ? "set SSL_CERT_FILE to its CA's certificate" :
+					    "check the address and the network");
 }
 
-int download(CURL *curl, struct download *job, struct err *e)
+int download(CURL *curl, struct download *request, struct err *e)
 {
 	/* libcurl drops the Authorization header when a redirect leads to another host or port. */
-	struct curl_slist *headers = add_header(add_header(NULL, "Accept", job->accept),
-						"Authorization", job->authorization);
-	const char *authorities = getenv("SSL_CERT_FILE");
+	struct curl_slist *headers = add_header(add_header(NULL, "Accept", request->accept),
+						"Authorization", request->authorization);
+	const char *ca_file = getenv_or_null("SSL_CERT_FILE");
 	char detail[CURL_ERROR_SIZE] = "";
 
-	job->size = job->write_errno = 0;
+	request->size = request->write_errno = 0;
 	curl_easy_reset(curl);
-	curl_easy_setopt(curl, CURLOPT_URL, job->url);
+	curl_easy_setopt(curl, CURLOPT_URL, request->url);
 	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR,
-			 job->allows_plain_http ? "https,http" : "https");
+			 request->allows_plain_http ? "https,http" : "https");
 	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
 	curl_easy_setopt(curl, CURLOPT_USERAGENT, "wick/" WICK_VERSION);
 	curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
@@ -87,20 +90,22 @@ int download(CURL *curl, struct download *job, struct err *e)
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
 	curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
 	curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, STALL_TIMEOUT_S);
-	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_bytes);
-	curl_easy_setopt(curl, CURLOPT_WRITEDATA, job);
+	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
+	curl_easy_setopt(curl, CURLOPT_WRITEDATA, request);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
-	if (url_is_loopback(job->url)) /* a proxy would see what goes there without TLS */
+	if (url_is_loopback(request->url)) /* a proxy would see what goes there without TLS */
 		curl_easy_setopt(curl, CURLOPT_PROXY, "");
-	if (authorities && *authorities)
-		curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
+	if (ca_file)
+		curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
 
 	const CURLcode code = curl_easy_perform(curl);
-	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &job->status);
+	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &request->status);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);
 	curl_slist_free_all(headers);
-	job->is_untrusted = code == CURLE_PEER_FAILED_VERIFICATION;
+	request->is_untrusted = code == CURLE_PEER_FAILED_VERIFICATION;
 	if (code != CURLE_OK)
-		return explain(job, code, detail, e);
-	return ftruncate(job->fd, (off_t)job->size) < 0 ? fail_errno(e, "write to the store") : 0;
+		return fail_download(request, code, detail, e);
+	if (ftruncate(request->fd, (off_t)request->size) < 0)
+		return fail_errno(e, "write to the store");
+	return 0;
 }

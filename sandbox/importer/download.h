@@ -1,4 +1,4 @@
-/* HTTP GET into a file, with libcurl. */
+/* Downloads a URL into a file, with libcurl. */
 #pragma once
 
 #include <curl/curl.h>
@@ -15,10 +15,10 @@ struct download {
 	long status;
 	uint64_t size;
 	int write_errno;
-	bool is_untrusted; /* it failed on the server's certificate */
+	bool is_untrusted; /* the server's certificate failed verification */
 };
 
 bool url_is_loopback(const char *url);
 
 /* Any HTTP status is a success. The reply's headers can then be read from @curl. */
-must_check int download(CURL *curl, struct download *job, struct err *e);
+must_check int download(CURL *curl, struct download *request, struct err *e);

@@ -1,13 +1,23 @@
-#include "sandbox/importer/ext4.h"
-
+/* Writes the image's file tree into a new ext4 file system, with libext2fs. */
+#include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/sysmacros.h>
 
+#include <ext2fs/ext2fs.h>
+
 #include "base/fd.h"
-#include "sandbox/importer/ext4_format.h"
+#include "sandbox/importer/import.h"
 #include "sandbox/importer/progress.h"
 
+#define GROUP_BLOCKS (8 * BLOCK_SIZE)
+#define INODE_SIZE 256
+/* One inode per 16 KiB, as mke2fs gives. The groups that a guest adds get as many. */
+#define GROUP_INODES 8192
+#define GROUP_OVERHEAD_BLOCKS (GROUP_INODES * INODE_SIZE / BLOCK_SIZE + 256)
+#define JOURNAL_BLOCKS (32 * MiB / BLOCK_SIZE)
+#define JOURNAL_FLAGS (EXT2_MKJOURNAL_LAZYINIT | EXT2_MKJOURNAL_NO_MNT_CHECK)
 #define ENTRY_SIZE(name) ALIGN_UP(8 + strlen(name), 4)
 #define DOTS_SIZE 24 /* of the entries "." and ".." */
 #define SPARE_BLOCKS (8 * MiB / BLOCK_SIZE)
@@ -27,7 +37,62 @@ struct writer {
 	blk64_t next_block;
 };
 
-static struct ext2_inode *small(struct ext2_inode_large *inode)
+static struct ext2_super_block choose_geometry(uint64_t blocks, uint64_t inodes)
+{
+	const uint64_t groups =
+		max_u64(DIV_ROUND_UP(blocks + JOURNAL_BLOCKS, GROUP_BLOCKS - GROUP_OVERHEAD_BLOCKS),
+			DIV_ROUND_UP(inodes + EXT2_GOOD_OLD_FIRST_INO, GROUP_INODES));
+
+	return (struct ext2_super_block){
+		.s_rev_level = EXT2_DYNAMIC_REV,
+		.s_log_block_size = __builtin_ctzll(BLOCK_SIZE / EXT2_MIN_BLOCK_SIZE),
+		.s_blocks_count = groups * GROUP_BLOCKS,
+		.s_inodes_count = groups * GROUP_INODES,
+		.s_inode_size = INODE_SIZE,
+		.s_log_groups_per_flex = 4,
+		.s_feature_compat = EXT2_FEATURE_COMPAT_EXT_ATTR | EXT2_FEATURE_COMPAT_DIR_INDEX,
+		.s_feature_incompat = EXT2_FEATURE_INCOMPAT_FILETYPE |
+				      EXT3_FEATURE_INCOMPAT_EXTENTS | EXT4_FEATURE_INCOMPAT_FLEX_BG,
+		/* Group checksums let the tables of unused groups stay unwritten. */
+		.s_feature_ro_compat =
+			EXT4_FEATURE_RO_COMPAT_GDT_CSUM | EXT2_FEATURE_RO_COMPAT_SPARSE_SUPER |
+			EXT2_FEATURE_RO_COMPAT_LARGE_FILE | EXT4_FEATURE_RO_COMPAT_HUGE_FILE |
+			EXT4_FEATURE_RO_COMPAT_DIR_NLINK | EXT4_FEATURE_RO_COMPAT_EXTRA_ISIZE,
+	};
+}
+
+/* Does what mke2fs would to the empty file @fd, with at least this much free space and no root. */
+static errcode_t format(int fd, uint64_t blocks, uint64_t inodes, ext2_filsys *out)
+{
+	struct ext2_super_block wanted = choose_geometry(blocks, inodes);
+	scoped_heap char *path = xasprintf("/proc/self/fd/%d", fd);
+
+	if (ftruncate(fd, (off_t)(wanted.s_blocks_count * BLOCK_SIZE)) < 0)
+		return errno;
+	TRY(ext2fs_initialize(path, EXT2_FLAG_64BITS, &wanted, unix_io_manager, out));
+
+	ext2_filsys fs = *out;
+	if (getrandom(fs->super->s_uuid, sizeof(fs->super->s_uuid), 0) < 0 ||
+	    getrandom(fs->super->s_hash_seed, sizeof(fs->super->s_hash_seed), 0) < 0)
+		return errno;
+	fs->super->s_def_hash_version = EXT2_HASH_HALF_MD4;
+	fs->super->s_flags |= EXT2_FLAGS_SIGNED_HASH;
+	fs->super->s_max_mnt_count = -1;
+	TRY(ext2fs_allocate_tables(fs));
+
+	/* The file is sparse, so its inode tables read as zeros already. */
+	for (dgrp_t group = 0; group < fs->group_desc_count; group++) {
+		ext2fs_bg_flags_set(fs, group, EXT2_BG_INODE_ZEROED);
+		ext2fs_group_desc_csum_set(fs, group);
+	}
+	for (ext2_ino_t reserved = 1; reserved < EXT2_FIRST_INODE(fs->super); reserved++) {
+		if (reserved != EXT2_ROOT_INO)
+			ext2fs_inode_alloc_stats2(fs, reserved, +1, 0);
+	}
+	return 0;
+}
+
+static struct ext2_inode *base_inode(struct ext2_inode_large *inode)
 {
 	return (struct ext2_inode *)inode;
 }
@@ -49,7 +114,7 @@ static void measure(struct writer *writer, struct node *node)
 		measure(writer, entry->node);
 	}
 	node->names_size = names;
-	/* The blocks of an indexed folder may be under half full. */
+	/* The blocks of an indexed directory may be under half full. */
 	writer->blocks += 3 * names / BLOCK_SIZE + !S_ISREG(node->mode) +
 			  (node->attributes != NULL);
 }
@@ -111,8 +176,8 @@ static errcode_t create_file(struct writer *writer, const struct node *file,
 }
 
 /*
- * Without an index, adding names and finding them take time in proportion to a folder's size.
- * libext2fs can grow an index, but not begin one: a root after "..", with one empty leaf.
+ * Without an htree index, adding and finding a name take time linear in the directory's size.
+ * libext2fs can grow an index but not create one, so this writes a root with one empty leaf.
  */
 static errcode_t index_dir(ext2_filsys fs, ext2_ino_t number)
 {
@@ -125,7 +190,7 @@ static errcode_t index_dir(ext2_filsys fs, ext2_ino_t number)
 			uint32_t first_leaf;
 		};
 	} root;
-	const size_t room = BLOCK_SIZE - offsetof(typeof(root), entries);
+	const size_t space = BLOCK_SIZE - offsetof(typeof(root), entries);
 	struct ext2_inode inode;
 	blk64_t block;
 
@@ -135,7 +200,7 @@ static errcode_t index_dir(ext2_filsys fs, ext2_ino_t number)
 	TRY(ext2fs_read_dir_block4(fs, block, &root, 0, number));
 	root.info = (struct ext2_dx_root_info){ .hash_version = fs->super->s_def_hash_version,
 						.info_length = sizeof(root.info) };
-	root.entries = (struct ext2_dx_countlimit){ room / sizeof(struct ext2_dx_entry), 1 };
+	root.entries = (struct ext2_dx_countlimit){ space / sizeof(struct ext2_dx_entry), 1 };
 	root.first_leaf = 1;
 	TRY(ext2fs_write_dir_block4(fs, block, &root, 0, number));
 	inode.i_flags |= EXT2_INDEX_FL;
@@ -149,9 +214,9 @@ static errcode_t create_inode(struct writer *writer, const struct node *node)
 
 	if (S_ISDIR(node->mode)) {
 		TRY(ext2fs_mkdir(writer->fs, node->parent->number, node->number, NULL));
-		return DOTS_SIZE + node->names_size > BLOCK_SIZE ?
-			       index_dir(writer->fs, node->number) :
-			       0;
+		if (DOTS_SIZE + node->names_size > BLOCK_SIZE)
+			TRY(index_dir(writer->fs, node->number));
+		return 0;
 	}
 	if (S_ISLNK(node->mode))
 		return ext2fs_symlink(writer->fs, EXT2_ROOT_INO, node->number, NULL, node->target);
@@ -185,7 +250,7 @@ static errcode_t write_metadata(ext2_filsys fs, const struct node *node, uint32_
 			       (((uint64_t)seconds - (int32_t)seconds) >> 32 & 3);
 	struct ext2_inode_large inode;
 
-	TRY(ext2fs_read_inode_full(fs, node->number, small(&inode), sizeof(inode)));
+	TRY(ext2fs_read_inode_full(fs, node->number, base_inode(&inode), sizeof(inode)));
 	inode.i_mode = S_ISLNK(node->mode) ? S_IFLNK | ACCESSPERMS : node->mode;
 	inode.i_uid = node->uid;
 	inode.i_gid = node->gid;
@@ -194,20 +259,15 @@ static errcode_t write_metadata(ext2_filsys fs, const struct node *node, uint32_
 	inode.i_links_count = links;
 	inode.i_atime = inode.i_ctime = inode.i_mtime = seconds;
 	inode.i_atime_extra = inode.i_ctime_extra = inode.i_mtime_extra = extra;
-	TRY(ext2fs_write_inode_full(fs, node->number, small(&inode), sizeof(inode)));
+	TRY(ext2fs_write_inode_full(fs, node->number, base_inode(&inode), sizeof(inode)));
 	return node->attributes ? write_attributes(fs, node) : 0;
 }
 
-static int file_type(mode_t mode)
-{
-	return S_ISREG(mode)  ? EXT2_FT_REG_FILE :
-	       S_ISDIR(mode)  ? EXT2_FT_DIR :
-	       S_ISLNK(mode)  ? EXT2_FT_SYMLINK :
-	       S_ISCHR(mode)  ? EXT2_FT_CHRDEV :
-	       S_ISBLK(mode)  ? EXT2_FT_BLKDEV :
-	       S_ISFIFO(mode) ? EXT2_FT_FIFO :
-				EXT2_FT_SOCK;
-}
+static const uint8_t file_types[] = {
+	[DT_REG] = EXT2_FT_REG_FILE, [DT_DIR] = EXT2_FT_DIR,	[DT_LNK] = EXT2_FT_SYMLINK,
+	[DT_CHR] = EXT2_FT_CHRDEV,   [DT_BLK] = EXT2_FT_BLKDEV, [DT_FIFO] = EXT2_FT_FIFO,
+	[DT_SOCK] = EXT2_FT_SOCK,
+};
 
 static int check(errcode_t code, const char *name, struct err *e)
 {
@@ -238,21 +298,13 @@ static int write_node(struct writer *writer, struct node *node, const char *name
 				return -1;
 		}
 		if (check(ext2fs_link(writer->fs, node->number, entry->name, child->number,
-				      file_type(child->mode)),
+				      file_types[IFTODT(child->mode)]),
 			  entry->name, e) < 0)
 			return -1;
 		links += S_ISDIR(child->mode);
 	}
-	/* For a folder, 1 means too many to count. */
+	/* A directory's link count of 1 means too many to count. */
 	return check(write_metadata(writer->fs, node, links > EXT2_LINK_MAX ? 1 : links), name, e);
-}
-
-/* e2fsck wants this folder. */
-static int add_lost_and_found(struct tree *tree, struct err *e)
-{
-	struct node *dir = tree_new_node(tree, S_IFDIR | 0700, e);
-
-	return dir ? tree_put(tree, "lost+found", dir, e) : -1;
 }
 
 int ext4_write(struct import *import, const char *name, struct err *e)
@@ -263,19 +315,23 @@ int ext4_write(struct import *import, const char *name, struct err *e)
 
 	if (disk < 0 || ftruncate(import->spool, (off_t)import->spool_size) < 0)
 		return fail_errno(e, "create a file in the store");
-	if (add_lost_and_found(&import->tree, e) < 0)
+
+	struct node *lost_and_found = tree_new_node(&import->tree, S_IFDIR | 0700,
+						    e); /* for e2fsck */
+	if (!lost_and_found || tree_put(&import->tree, "lost+found", lost_and_found, e) < 0)
 		return -1;
 	initialize_ext2_error_table();
 	measure(&writer, root);
 	progress_begin(writer.bytes, "Writing the disk");
-	/* A hundredth more covers the trees of extents. */
-	if (check(ext4_format(disk, writer.blocks + writer.blocks / 100 + SPARE_BLOCKS,
-			      writer.inodes, &writer.fs),
+	/* 1% more covers the extent trees. */
+	if (check(format(disk, writer.blocks + writer.blocks / 100 + SPARE_BLOCKS, writer.inodes,
+			 &writer.fs),
 		  name, e) < 0)
 		return -1;
 	root->number = EXT2_ROOT_INO;
 	writer.next_inode = EXT2_FIRST_INODE(writer.fs->super);
-	if (check(ext4_add_journal(writer.fs), "the journal", e) < 0 ||
+	if (check(ext2fs_add_journal_inode(writer.fs, JOURNAL_BLOCKS, JOURNAL_FLAGS), "the journal",
+		  e) < 0 ||
 	    write_node(&writer, root, "/", e) < 0)
 		return -1;
 	return check(ext2fs_close_free(&writer.fs), name, e);

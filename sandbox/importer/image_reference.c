@@ -24,7 +24,7 @@ static bool matches(const char *pattern, const char *text)
 	return result;
 }
 
-/* Ends a text at @separator, and returns what followed. */
+/* Terminates a string at @separator, which may be NULL, and returns what followed. */
 static char *cut(char *separator)
 {
 	if (!separator)

@@ -1,4 +1,4 @@
-/* [REGISTRY/]REPOSITORY[:TAG][@DIGEST], read as Docker reads it. */
+/* Parses [REGISTRY/]REPOSITORY[:TAG][@DIGEST] as Docker does. */
 #pragma once
 
 #include "base/err.h"

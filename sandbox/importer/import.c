@@ -3,8 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-
-#include "base/fd.h"
+#include <unistd.h>
 
 int import_scratch_file(const struct import *import, struct err *e)
 {

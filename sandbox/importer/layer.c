@@ -1,5 +1,4 @@
-#include "sandbox/importer/layer.h"
-
+/* Adds the entries of a layer, a root tarball or a host directory to the image's file tree. */
 #include <archive_entry.h>
 #include <limits.h>
 #include <string.h>
@@ -16,18 +15,18 @@
 struct reader {
 	struct import *import;
 	struct archive *archive;
-	const struct tar *tar; /* NULL for a folder */
+	const struct tar *tar; /* NULL for a directory */
 };
 
-static int explain(const struct reader *reader, struct err *e)
+static int fail_read(const struct reader *reader, struct err *e)
 {
 	if (reader->tar)
-		return tar_explain(reader->tar, e);
+		return tar_fail(reader->tar, e);
 	errno = archive_errno(reader->archive) > 0 ? archive_errno(reader->archive) : 0;
 	return fail_errno(e, "%s", archive_error_string(reader->archive) ?: "read it");
 }
 
-static int spool_piece(struct import *import, struct node *file, const void *bytes, size_t len,
+static int spool_chunk(struct import *import, struct node *file, const void *bytes, size_t len,
 		       uint64_t offset, struct err *e)
 {
 	const struct run run = { .start = ALIGN_DOWN(offset, BLOCK_SIZE),
@@ -63,16 +62,16 @@ static int spool_content(const struct reader *reader, struct node *file, struct 
 	while ((status = archive_read_data_block(reader->archive, &bytes, &len, &offset)) ==
 	       ARCHIVE_OK) {
 		if (len && !is_zero(bytes, len) &&
-		    spool_piece(import, file, bytes, len, offset, e) < 0)
+		    spool_chunk(import, file, bytes, len, offset, e) < 0)
 			return -1;
 		if (!reader->tar)
 			progress_advance(len);
 	}
-	return status == ARCHIVE_EOF ? 0 : explain(reader, e);
+	return status == ARCHIVE_EOF ? 0 : fail_read(reader, e);
 }
 
-static int take_attributes(struct tree *tree, struct node *node, struct archive_entry *entry,
-			   struct err *e)
+static int copy_xattrs(struct tree *tree, struct node *node, struct archive_entry *entry,
+		       struct err *e)
 {
 	const char *name;
 	const void *value;
@@ -90,7 +89,7 @@ static int take_attributes(struct tree *tree, struct node *node, struct archive_
 	return 0;
 }
 
-static int take_target(struct tree *tree, struct node *link, const char *target, struct err *e)
+static int set_link_target(struct tree *tree, struct node *link, const char *target, struct err *e)
 {
 	if (!target || !*target || strlen(target) >= PATH_MAX)
 		return fail(e, "its target is empty, or longer than %d bytes", PATH_MAX - 1);
@@ -110,8 +109,8 @@ static int fill_node(const struct reader *reader, struct node *node, struct arch
 	node->gid = archive_entry_gid(entry);
 	node->mtime = (struct timespec){ archive_entry_mtime(entry),
 					 archive_entry_mtime_nsec(entry) };
-	if (take_attributes(tree, node, entry, e) < 0 ||
-	    acl_take(reader->import, node, entry, e) < 0)
+	if (copy_xattrs(tree, node, entry, e) < 0 ||
+	    acl_convert(reader->import, node, entry, e) < 0)
 		return -1;
 
 	switch (node->mode & S_IFMT) {
@@ -119,7 +118,7 @@ static int fill_node(const struct reader *reader, struct node *node, struct arch
 		node->size = archive_entry_size(entry);
 		return spool_content(reader, node, e);
 	case S_IFLNK:
-		return take_target(tree, node, archive_entry_symlink(entry), e);
+		return set_link_target(tree, node, archive_entry_symlink(entry), e);
 	case S_IFCHR:
 	case S_IFBLK:
 		node->device = archive_entry_rdev(entry);
@@ -133,13 +132,13 @@ static int fill_node(const struct reader *reader, struct node *node, struct arch
 	}
 }
 
-static bool names_root(const char *path)
+static bool is_root_path(const char *path)
 {
 	return !path[strspn(path, "./")] && !strstr(path, "..");
 }
 
-static int add(const struct reader *reader, struct archive_entry *entry, const char *path,
-	       struct err *e)
+static int add_entry(const struct reader *reader, struct archive_entry *entry, const char *path,
+		     struct err *e)
 {
 	struct tree *tree = &reader->import->tree;
 	const char *original = archive_entry_hardlink(entry);
@@ -156,8 +155,8 @@ static int add(const struct reader *reader, struct archive_entry *entry, const c
 		if (!node || fill_node(reader, node, entry, e) < 0)
 			return -1;
 	}
-	/* Like other runtimes, ignore the mode of whatever folder a layer was packed from. */
-	if (reader->tar && reader->tar->digest && S_ISDIR(node->mode) && names_root(path))
+	/* Like other runtimes, ignore the mode of the directory that a layer was packed from. */
+	if (reader->tar && reader->tar->digest && S_ISDIR(node->mode) && is_root_path(path))
 		return 0;
 	return tree_put(tree, path, node, e);
 }
@@ -165,7 +164,7 @@ static int add(const struct reader *reader, struct archive_entry *entry, const c
 /* Returns 1 if @path is a whiteout. */
 static int apply_whiteout(struct tree *tree, const char *path, struct err *e)
 {
-	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+	const char *name = basename(path);
 	scoped_heap char *dir = xasprintf("%.*s", (int)(name - path), path);
 
 	if (strncmp(name, WHITEOUT, strlen(WHITEOUT)) != 0)
@@ -193,13 +192,13 @@ int layer_apply(struct import *import, int fd, const char *diff_id, struct err *
 		const char *path = archive_entry_pathname(entry) ?: "";
 
 		status = diff_id ? apply_whiteout(&import->tree, path, e) : 0;
-		if (status < 0 || (status == 0 && add(&reader, entry, path, e) < 0))
+		if (status < 0 || (status == 0 && add_entry(&reader, entry, path, e) < 0))
 			return wrap(e, "unpack '%s'", path);
 	}
 	return status;
 }
 
-/* An archive of a whole root has no digest, and nothing below it to white out. */
+/* A root tarball has no digest, and no lower layer for a whiteout to hide. */
 int import_tarball(struct import *import, const char *path, struct err *e)
 {
 	int fd = import_open_input(path, e);
@@ -215,15 +214,15 @@ static int add_from_disk(const struct reader *reader, struct archive_entry_linkr
 			 struct archive_entry *entry, struct err *e)
 {
 	struct archive_entry *spare;
-	struct stat own;
+	struct stat store;
 
-	if (fstat(reader->import->dir, &own) == 0 && own.st_dev == archive_entry_dev(entry) &&
-	    own.st_ino == (ino_t)archive_entry_ino64(entry))
+	if (fstat(reader->import->dir, &store) == 0 && store.st_dev == archive_entry_dev(entry) &&
+	    store.st_ino == (ino_t)archive_entry_ino64(entry))
 		return fail(e, "it is in Wick's own store; set WICK_HOME to a folder outside");
 	if (archive_read_disk_descend(reader->archive) < 0)
-		return explain(reader, e);
+		return fail_read(reader, e);
 	archive_entry_linkify(links, &entry, &spare);
-	return add(reader, entry, archive_entry_pathname(entry), e);
+	return add_entry(reader, entry, archive_entry_pathname(entry), e);
 }
 
 int import_dir(struct import *import, const char *path, struct err *e)
@@ -242,10 +241,10 @@ int import_dir(struct import *import, const char *path, struct err *e)
 							       ARCHIVE_READDISK_NO_ACL |
 							       ARCHIVE_READDISK_NO_FFLAGS);
 	if (archive_read_disk_open(reader.archive, ".") < 0)
-		return explain(&reader, e);
+		return fail_read(&reader, e);
 	while ((status = archive_read_next_header(reader.archive, &entry)) == ARCHIVE_OK) {
 		if (add_from_disk(&reader, links, entry, e) < 0)
 			return wrap(e, "read '%s'", archive_entry_pathname(entry));
 	}
-	return status == ARCHIVE_EOF ? 0 : explain(&reader, e);
+	return status == ARCHIVE_EOF ? 0 : fail_read(&reader, e);
 }

@@ -13,8 +13,6 @@
 #include "base/file.h"
 #include "proto/importer.h"
 #include "sandbox/importer/acl.h"
-#include "sandbox/importer/ext4.h"
-#include "sandbox/importer/oci.h"
 #include "sandbox/importer/progress.h"
 
 #define DESCRIPTION_MAX MiB
@@ -25,7 +23,7 @@ static int read_source(struct import *import, const char *source, struct err *e)
 		const char *prefix;
 		int (*import)(struct import *import, const char *rest, struct err *e);
 	} kinds[] = {
-		{ "oci:", import_layout },
+		{ "oci:", import_oci_layout },
 		{ "docker-archive:", import_docker_archive },
 		{ "docker://", import_registry },
 	};
@@ -35,16 +33,16 @@ static int read_source(struct import *import, const char *source, struct err *e)
 		if (strncmp(source, kinds[i].prefix, strlen(kinds[i].prefix)) == 0)
 			return kinds[i].import(import, source + strlen(kinds[i].prefix), e);
 	}
-
-	const bool is_dir = stat(source, &st) == 0 && S_ISDIR(st.st_mode);
-	if ((is_dir ? import_dir : import_tarball)(import, source, e) < 0)
-		return e->errnum == ENOENT && !is_dir ?
-			       advise(e, "check the path, or put docker:// before a reference") :
-			       -1;
-	return 0;
+	if (stat(source, &st) == 0 && S_ISDIR(st.st_mode))
+		return import_dir(import, source, e);
+	if (import_tarball(import, source, e) == 0)
+		return 0;
+	if (e->errnum == ENOENT)
+		err_advise(e, "check the path, or put docker:// before a reference");
+	return -1;
 }
 
-/* These would become a root that holds nothing to run. */
+/* A saved image or a layout that is imported as a root would hold nothing to run. */
 static int refuse_wrapped_image(struct import *import, struct err *e)
 {
 	struct tree *tree = &import->tree;
@@ -58,7 +56,7 @@ static int refuse_wrapped_image(struct import *import, struct err *e)
 	return list_linked(&tree->root->entries) ? 0 : fail(e, "it holds no files");
 }
 
-/* A root archive or a folder does not say what it is for, but its shell does. */
+/* A root tarball or a directory does not state its architecture, but its shell does. */
 static int refuse_foreign_shell(struct import *import, struct err *e)
 {
 	const struct node *shell = tree_follow(&import->tree, "/bin/sh");
@@ -121,7 +119,6 @@ static int write_description(const struct import *import, struct err *e)
 	if (!text || strlen(text) > DESCRIPTION_MAX)
 		return fail(e, "its settings pass the limit of %" PRIu64 " MiB",
 			    DESCRIPTION_MAX / MiB);
-
 	if (file_create(import->dir, IMAGE_DESCRIPTION, text, strlen(text)) < 0)
 		return fail_errno(e, "write to the store");
 	return 0;

@@ -7,22 +7,21 @@
 #include "base/buffer.h"
 #include "base/fd.h"
 #include "base/fields.h"
-#include "sandbox/importer/layer.h"
 #include "sandbox/importer/progress.h"
 
 #define INDEX_DEPTH_MAX 4
 #define LAYERS_MAX 1024
 #define PLATFORMS_SHOWN 16
 
-static bool is_text(json_t *object, const char *key, const char *text)
+static bool member_equals(json_t *object, const char *key, const char *text)
 {
-	return strcmp(json_text(object, key) ?: "", text) == 0;
+	return strcmp(text_at(object, key), text) == 0;
 }
 
 static bool runs_here(json_t *platform)
 {
-	return is_text(platform, "os", "linux") &&
-	       is_text(platform, "architecture", OCI_ARCHITECTURE);
+	return member_equals(platform, "os", "linux") &&
+	       member_equals(platform, "architecture", OCI_ARCHITECTURE);
 }
 
 static int refuse_platforms(const char *offered, struct err *e)
@@ -52,11 +51,11 @@ json_t *oci_read_document(int fd, const char *digest, struct err *e)
 	return json_parse_with(text, st.st_size, JSON_ALLOW_NUL, e); /* as in a build's history */
 }
 
-static int take_descriptor(json_t *json, struct descriptor *blob, struct err *e)
+static int parse_descriptor(json_t *json, struct descriptor *blob, struct err *e)
 {
 	json_t *size = json_object_get(json, "size");
 
-	*blob = (struct descriptor){ .digest = json_text(json, "digest"),
+	*blob = (struct descriptor){ .digest = text_or_null_at(json, "digest"),
 				     .size = json_integer_value(size) };
 	if (digest_check_form(blob->digest, e) < 0)
 		return -1;
@@ -82,26 +81,32 @@ static int open_blob(struct blob_source *source, const struct descriptor *blob, 
 	return fd_take(&fd);
 }
 
+static int open_document(struct blob_source *source, json_t *descriptor, struct descriptor *blob,
+			 bool is_manifest, struct err *e)
+{
+	if (parse_descriptor(descriptor, blob, e) < 0)
+		return -1;
+	if (blob->size > DOCUMENT_MAX)
+		return fail(e, "it is larger than the limit of %" PRIu64 " MiB",
+			    DOCUMENT_MAX / MiB);
+	return open_blob(source, blob, is_manifest, e);
+}
+
 static json_t *fetch_document(struct blob_source *source, json_t *descriptor, bool is_manifest,
 			      struct err *e)
 {
 	struct descriptor blob;
+	scoped_fd fd = open_document(source, descriptor, &blob, is_manifest, e);
 	json_t *document = NULL;
 
-	if (take_descriptor(descriptor, &blob, e) == 0) {
-		scoped_fd fd = blob.size > DOCUMENT_MAX ?
-				       fail(e, "it is larger than the limit of %" PRIu64 " MiB",
-					    DOCUMENT_MAX / MiB) :
-				       open_blob(source, &blob, is_manifest, e);
-
-		document = fd < 0 ? NULL : oci_read_document(fd, blob.digest, e);
-	}
+	if (fd >= 0)
+		document = oci_read_document(fd, blob.digest, e);
 	if (!document)
 		err_prefix(e, "read its %s", is_manifest ? "manifest" : "configuration");
 	return document;
 }
 
-/* No byte of a layer is parsed before this has passed. */
+/* No byte of a layer is parsed before its digest has been verified. */
 static int verify_blob(int fd, const struct descriptor *blob, struct err *e)
 {
 	scoped_hasher hasher = hasher_make(blob->digest);
@@ -117,11 +122,11 @@ static int verify_blob(int fd, const struct descriptor *blob, struct err *e)
 	return hasher_verify(&hasher, blob->digest, e);
 }
 
-json_t *oci_take_config(struct import *import, json_t *config, size_t layer_count, struct err *e)
+json_t *oci_load_config(struct import *import, json_t *config, size_t layer_count, struct err *e)
 {
 	json_t *diff_ids = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
-	scoped_heap char *platform = xasprintf("%.32s/%.32s", json_text(config, "os") ?: "?",
-					       json_text(config, "architecture") ?: "?");
+	scoped_heap char *platform = xasprintf("%.32s/%.32s", text_or_null_at(config, "os") ?: "?",
+					       text_or_null_at(config, "architecture") ?: "?");
 
 	if (!json_object_get(config, "rootfs"))
 		(void)fail(e, "it has no root file system; name a container image");
@@ -157,7 +162,7 @@ static int import_layer(struct import *import, struct blob_source *source, json_
 {
 	struct descriptor blob;
 
-	if (take_descriptor(descriptor, &blob, e) < 0 ||
+	if (parse_descriptor(descriptor, &blob, e) < 0 ||
 	    import_check_size(import, blob.size, e) < 0)
 		return -1;
 	progress_begin(blob.size, "Fetching layer %zu of %zu", index + 1,
@@ -180,11 +185,13 @@ static int import_manifest(struct import *import, struct blob_source *source, js
 			       "push the image again with a current tool");
 
 	json_auto_t *config = fetch_document(source, descriptor, false, e);
-	json_t *diff_ids = config ? oci_take_config(import, config, json_array_size(layers), e) :
-				    NULL;
+	if (!config)
+		return -1;
+
+	json_t *diff_ids = oci_load_config(import, config, json_array_size(layers), e);
 	if (!diff_ids)
 		return -1;
-	(void)snprintf(import->digest, DIGEST_SIZE, "%s", json_text(descriptor, "digest"));
+	(void)snprintf(import->digest, DIGEST_SIZE, "%s", text_or_null_at(descriptor, "digest"));
 	for (size_t i = 0; i < json_array_size(layers); i++) {
 		if (import_layer(import, source, json_array_get(layers, i), diff_ids, i, e) < 0)
 			return wrap(e, "layer %zu of %zu", i + 1, json_array_size(layers));
@@ -192,7 +199,7 @@ static int import_manifest(struct import *import, struct blob_source *source, js
 	return 0;
 }
 
-/* An entry for a variant, such as amd64/v3, may need more than this CPU has, so it comes last. */
+/* A variant, such as amd64/v3, may need more than this CPU has, so it is only a fallback. */
 static json_t *choose_manifest(json_t *manifests, struct err *e)
 {
 	scoped_buffer offered = { 0 };
@@ -202,14 +209,14 @@ static json_t *choose_manifest(json_t *manifests, struct err *e)
 	json_array_foreach(manifests, i, entry) {
 		json_t *platform = json_object_get(entry, "platform");
 
-		if (runs_here(platform) && !json_text(platform, "variant"))
+		if (runs_here(platform) && !text_or_null_at(platform, "variant"))
 			return entry;
 		if (!platform || runs_here(platform))
 			fallback = fallback ?: entry;
-		else if (i < PLATFORMS_SHOWN && !is_text(platform, "os", "unknown"))
+		else if (i < PLATFORMS_SHOWN && !member_equals(platform, "os", "unknown"))
 			buffer_printf(&offered, "%s%.32s/%.32s", offered.len ? ", " : "",
-				      json_text(platform, "os") ?: "?",
-				      json_text(platform, "architecture") ?: "?");
+				      text_or_null_at(platform, "os") ?: "?",
+				      text_or_null_at(platform, "architecture") ?: "?");
 	}
 	buffer_append_u8(&offered, '\0');
 	if (!fallback)
@@ -222,10 +229,13 @@ int oci_import(struct import *import, struct blob_source *source, json_t *docume
 	json_auto_t *current = json_incref(document);
 
 	for (int depth = 0; json_object_get(current, "manifests"); depth++) {
-		json_auto_t *index = current;
-		json_t *entry = choose_manifest(json_object_get(index, "manifests"), e);
+		json_t *entry = choose_manifest(json_object_get(current, "manifests"), e);
 
-		current = entry ? fetch_document(source, entry, true, e) : NULL;
+		if (!entry)
+			return -1;
+
+		json_auto_t *index = current; /* owns the entry */
+		current = fetch_document(source, entry, true, e);
 		if (!current)
 			return -1;
 		if (depth == INDEX_DEPTH_MAX)

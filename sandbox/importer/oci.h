@@ -1,6 +1,7 @@
-/* OCI's and Docker's indexes, manifests and configurations, wherever their blobs come from. */
+/* Reads OCI and Docker indexes, manifests and configurations, from any source of blobs. */
 #pragma once
 
+#include "base/json.h"
 #include "sandbox/importer/import.h"
 
 #define DOCUMENT_MAX (16 * MiB)
@@ -24,13 +25,8 @@ must_check int oci_import(struct import *import, struct blob_source *source, jso
 			  struct err *e);
 
 /* Checks a configuration, keeps its settings, and returns the diff ids of its layers. */
-json_t *oci_take_config(struct import *import, json_t *config, size_t layer_count, struct err *e);
+json_t *oci_load_config(struct import *import, json_t *config, size_t layer_count, struct err *e);
 
 /* Takes @fd, which holds layer @index of those in @diff_ids. */
 must_check int oci_apply_layer(struct import *import, int fd, json_t *diff_ids, size_t index,
 			       struct err *e);
-
-static inline const char *json_text(json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key));
-}

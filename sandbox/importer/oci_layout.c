@@ -1,4 +1,4 @@
-/* oci:DIR[:TAG] */
+/* Imports oci:DIR[:TAG], an OCI image layout. */
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <string.h>
@@ -15,7 +15,7 @@ struct layout {
 	int dir;
 };
 
-/* A layout may have come out of somebody's archive, with links to the host's files. */
+/* An untrusted layout may have symbolic links to the host's files. */
 static int open_within(const struct layout *layout, const char *path, struct err *e)
 {
 	struct open_how how = { O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
@@ -39,8 +39,8 @@ static int open_blob(struct blob_source *source, const struct descriptor *blob, 
 	return open_within(container_of(source, struct layout, source), path, e);
 }
 
-/* Entries for different platforms are one image. */
-static bool are_rivals(json_t *a, json_t *b)
+/* Entries for different platforms belong to the same image. */
+static bool are_different_images(json_t *a, json_t *b)
 {
 	return a != b && !json_equal(json_object_get(a, "digest"), json_object_get(b, "digest")) &&
 	       (!json_object_get(b, "platform") ||
@@ -53,16 +53,16 @@ static int select_image(json_t *index, const char *tag, struct err *e)
 	json_t *entry, *chosen = json_array();
 	scoped_buffer tags = { 0 };
 	const char *first = NULL;
-	bool is_ambiguous = false, has_rivals = false;
+	bool is_ambiguous = false, has_several = false;
 	size_t i;
 
 	json_array_foreach(json_object_get(index, "manifests"), i, entry) {
-		const char *name = json_text(json_object_get(entry, "annotations"),
-					     "org.opencontainers.image.ref.name");
+		const char *name = text_or_null_at(json_object_get(entry, "annotations"),
+						   "org.opencontainers.image.ref.name");
 
 		if (!tag || (name && strcmp(name, tag) == 0)) {
 			json_array_append(chosen, entry);
-			has_rivals |= are_rivals(json_array_get(chosen, 0), entry);
+			has_several |= are_different_images(json_array_get(chosen, 0), entry);
 		}
 		if (name && i < TAGS_SHOWN)
 			buffer_printf(&tags, "%s%.128s", tags.len ? ", " : "", name);
@@ -77,10 +77,10 @@ static int select_image(json_t *index, const char *tag, struct err *e)
 		return fail(e, "it has %s; add ':' and one of: %.*s",
 			    is_missing ? "no such tag" : "several images", (int)tags.len,
 			    tags.bytes);
-	return has_rivals ? fail(e, "no tag tells its images apart; copy one out with skopeo") : 0;
+	return has_several ? fail(e, "no tag tells its images apart; copy one out with skopeo") : 0;
 }
 
-int import_layout(struct import *import, const char *path_and_tag, struct err *e)
+int import_oci_layout(struct import *import, const char *path_and_tag, struct err *e)
 {
 	scoped_heap char *path = xstrdup(path_and_tag);
 	const char *tag = import_split_tag(path);
@@ -97,5 +97,7 @@ int import_layout(struct import *import, const char *path_and_tag, struct err *e
 	json_auto_t *index = oci_read_document(fd, NULL, e);
 	if (!index)
 		return wrap(e, "read index.json");
-	return select_image(index, tag, e) < 0 ? -1 : oci_import(import, &layout.source, index, e);
+	if (select_image(index, tag, e) < 0)
+		return -1;
+	return oci_import(import, &layout.source, index, e);
 }

@@ -1,4 +1,4 @@
-/* One line on standard error, redrawn in place. Nothing is shown unless that is a terminal. */
+/* Shows progress on one line of standard error, if that is a terminal. */
 #pragma once
 
 #include "base/util.h"

@@ -1,4 +1,4 @@
-/* docker://REFERENCE, by the OCI distribution protocol */
+/* Imports docker://REFERENCE from a registry, by the OCI distribution protocol. */
 #include <string.h>
 
 #include "base/fd.h"
@@ -20,7 +20,7 @@ struct registry {
 	struct import *import;
 	struct reference reference;
 	CURL *curl;
-	bool is_local; /* only then may anything go without TLS */
+	bool is_local; /* only a local registry may be reached without TLS */
 	char *origin, *authorization;
 };
 
@@ -32,19 +32,19 @@ static void registry_drop(struct registry *registry)
 	free(registry->authorization);
 }
 
-static int explain_status(const struct registry *registry, const struct download *job,
-			  struct err *e)
+static int fail_status(const struct registry *registry, const struct download *request,
+		       struct err *e)
 {
-	json_auto_t *body = oci_read_document(job->fd, NULL, e);
-	const char *words = json_text(json_array_get(json_object_get(body, "errors"), 0),
-				      "message");
+	json_auto_t *body = oci_read_document(request->fd, NULL, e);
+	const char *message = text_or_null_at(json_array_get(json_object_get(body, "errors"), 0),
+					      "message");
 
-	(void)fail(e, "%s answered %ld%s%.200s", registry->reference.registry, job->status,
-		   words ? ", " : "", words ?: "");
-	if (job->status == STATUS_UNAUTHORIZED || job->status == STATUS_FORBIDDEN)
+	(void)fail(e, "%s answered %ld%s%.200s", registry->reference.registry, request->status,
+		   message ? ", " : "", message ?: "");
+	if (request->status == STATUS_UNAUTHORIZED || request->status == STATUS_FORBIDDEN)
 		return advise(e, "check the name, or log in with docker, podman or skopeo");
-	return advise(e, job->status == STATUS_NOT_FOUND ? "check the name and the tag" :
-							   "try again later");
+	return advise(e, request->status == STATUS_NOT_FOUND ? "check the name and the tag" :
+							       "try again later");
 }
 
 /* The value of @name in a challenge such as: Bearer realm="...",service="..." */
@@ -92,7 +92,7 @@ static int fetch_token(struct registry *registry, const char *challenge, const c
 		       struct err *e)
 {
 	scoped_heap char *url = token_url(registry, challenge);
-	struct download job = {
+	struct download request = {
 		.url = url,
 		.authorization = basic,
 		.allows_plain_http = registry->is_local && url && url_is_loopback(url),
@@ -102,13 +102,14 @@ static int fetch_token(struct registry *registry, const char *challenge, const c
 
 	if (!url)
 		return fail(e, "the registry does not say where to get one");
-	if (download(registry->curl, &job, e) < 0)
+	if (download(registry->curl, &request, e) < 0)
 		return -1;
-	if (job.status != STATUS_OK)
-		return explain_status(registry, &job, e);
+	if (request.status != STATUS_OK)
+		return fail_status(registry, &request, e);
 
 	json_auto_t *reply = oci_read_document(fd, NULL, e);
-	const char *token = json_text(reply, "token") ?: json_text(reply, "access_token");
+	const char *token = text_or_null_at(reply, "token") ?:
+							      text_or_null_at(reply, "access_token");
 	if (!token || !is_visible_ascii(token))
 		return fail(e, "the answer holds no valid token");
 	registry->authorization = xasprintf("Bearer %s", token);
@@ -155,7 +156,7 @@ static int fetch(struct registry *registry, bool is_manifest, const char *versio
 					  registry->reference.repository,
 					  is_manifest ? "manifests" : "blobs", version);
 	scoped_fd fd = import_scratch_file(registry->import, e);
-	struct download job = {
+	struct download request = {
 		.url = url,
 		.accept = is_manifest ? MANIFEST_TYPES : NULL,
 		.authorization = registry->authorization,
@@ -164,17 +165,17 @@ static int fetch(struct registry *registry, bool is_manifest, const char *versio
 		.fd = fd,
 	};
 
-	if (fd < 0 || download(registry->curl, &job, e) < 0)
+	if (fd < 0 || download(registry->curl, &request, e) < 0)
 		return -1;
 	/* A token can expire at any request. Only the registry itself may ask for credentials. */
-	if (job.status == STATUS_UNAUTHORIZED && !was_redirected(registry->curl)) {
+	if (request.status == STATUS_UNAUTHORIZED && !was_redirected(registry->curl)) {
 		if (authorize(registry, fd, e) < 0)
 			return -1;
-		job.authorization = registry->authorization;
-		if (download(registry->curl, &job, e) < 0)
+		request.authorization = registry->authorization;
+		if (download(registry->curl, &request, e) < 0)
 			return -1;
 	}
-	return job.status == STATUS_OK ? fd_take(&fd) : explain_status(registry, &job, e);
+	return request.status == STATUS_OK ? fd_take(&fd) : fail_status(registry, &request, e);
 }
 
 static int open_blob(struct blob_source *source, const struct descriptor *blob, bool is_manifest,

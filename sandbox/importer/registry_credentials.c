@@ -9,8 +9,8 @@
 
 #define BASE64 "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 
-/* A key is a host, or a URL of it. Docker Hub's is that of an API that it no longer has. */
-static bool names_registry(const char *key, const char *registry)
+/* A key is a host or a URL. Docker Hub's key is the URL of its old index.docker.io API. */
+static bool key_matches(const char *key, const char *registry)
 {
 	const char *scheme_end = strstr(key, "://");
 	const char *host = scheme_end ? scheme_end + strlen("://") : key;
@@ -32,9 +32,9 @@ static int search_file(const char *path, const char *registry, char **basic, str
 	if (!file)
 		return -1;
 	json_object_foreach(json_object_get(file, "auths"), key, entry) {
-		const char *value = json_text(entry, "auth");
+		const char *value = text_or_null_at(entry, "auth");
 
-		if (!value || !*value || !names_registry(key, registry))
+		if (!value || !*value || !key_matches(key, registry))
 			continue;
 		if (value[strspn(value, BASE64)])
 			return fail(e, "the entry for %s is not Base64; log in again", registry);
@@ -46,7 +46,7 @@ static int search_file(const char *path, const char *registry, char **basic, str
 
 int credentials_find(const char *registry, char **basic, struct err *e)
 {
-	static const char *const places[][2] = {
+	static const char *const locations[][2] = {
 		{ "REGISTRY_AUTH_FILE", "" },
 		{ "XDG_RUNTIME_DIR", "/containers/auth.json" },
 		{ "DOCKER_CONFIG", "/config.json" },
@@ -54,9 +54,9 @@ int credentials_find(const char *registry, char **basic, struct err *e)
 	};
 
 	*basic = NULL;
-	for (size_t i = 0; !*basic && i < ARRAY_SIZE(places); i++) {
-		const char *start = getenv(places[i][0]) ?: "";
-		scoped_heap char *path = xasprintf("%s%s", start, places[i][1]);
+	for (size_t i = 0; !*basic && i < ARRAY_SIZE(locations); i++) {
+		const char *start = getenv(locations[i][0]) ?: "";
+		scoped_heap char *path = xasprintf("%s%s", start, locations[i][1]);
 
 		if (*start && search_file(path, registry, basic, e) < 0)
 			return wrap(e, "read the credentials in %s", path);

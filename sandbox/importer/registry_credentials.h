@@ -1,4 +1,4 @@
-/* What "docker login", "podman login" or "skopeo login" stored. */
+/* Finds the credentials that "docker login", "podman login" or "skopeo login" has stored. */
 #pragma once
 
 #include "base/err.h"

@@ -10,7 +10,7 @@
 
 struct walk {
 	struct tree *tree;
-	struct node *dir; /* NULL once a folder is missing and was not to be made */
+	struct node *dir; /* NULL once a directory is missing, unless the walk creates it */
 	bool creates;
 	unsigned links_followed;
 };
@@ -48,7 +48,9 @@ static int count_entry(struct tree *tree, struct err *e)
 
 struct node *tree_new_node(struct tree *tree, mode_t mode, struct err *e)
 {
-	return tree_charge(tree, sizeof(struct node), e) < 0 ? NULL : make_node(mode);
+	if (tree_charge(tree, sizeof(struct node), e) < 0)
+		return NULL;
+	return make_node(mode);
 }
 
 struct attribute *tree_add_attribute(struct tree *tree, struct node *node, const char *name,
@@ -71,9 +73,11 @@ static int compare_names(const void *a, const void *b)
 
 static struct tree_entry *look_up(struct node *dir, const char *name)
 {
+	if (!dir)
+		return NULL;
+
 	struct tree_entry **found = tfind(&(struct tree_entry){ .name = name }, &dir->index,
 					  compare_names);
-
 	return found ? *found : NULL;
 }
 
@@ -151,13 +155,13 @@ static int walk_path(struct walk *walk, const char *path, struct err *e)
 	return 0;
 }
 
-/* Where a path leads: a name in a folder, or the root, whose name is empty. */
-struct place {
+/* Where a path leads: a name in a directory. The root has an empty name. */
+struct location {
 	struct node *dir;
 	char name[PATH_MAX];
 };
 
-static int locate(struct tree *tree, const char *path, bool creates, struct place *place,
+static int locate(struct tree *tree, const char *path, bool creates, struct location *location,
 		  struct err *e)
 {
 	struct walk walk = { .tree = tree, .dir = tree->root, .creates = creates };
@@ -166,28 +170,28 @@ static int locate(struct tree *tree, const char *path, bool creates, struct plac
 
 	if (strlen(path) >= PATH_MAX)
 		return fail(e, "its path is longer than %d bytes", PATH_MAX - 1);
-	place->name[0] = '\0';
+	location->name[0] = '\0';
 	for (const char *name; (name = strsep(&rest, "/"));) {
 		if (strcmp(name, "..") == 0)
 			return fail(e, "its path has '..' in it");
 		if (!*name || strcmp(name, ".") == 0)
 			continue;
-		if (place->name[0] && walk.dir && step(&walk, place->name, e) < 0)
+		if (location->name[0] && walk.dir && step(&walk, location->name, e) < 0)
 			return -1;
-		memcpy(place->name, name, strlen(name) + 1);
+		memcpy(location->name, name, strlen(name) + 1);
 	}
-	place->dir = walk.dir;
+	location->dir = walk.dir;
 	return 0;
 }
 
 struct node *tree_find(struct tree *tree, const char *path, struct err *e)
 {
-	struct place place;
+	struct location location;
 
-	if (locate(tree, path, false, &place, e) < 0)
+	if (locate(tree, path, false, &location, e) < 0)
 		return NULL;
 
-	const struct tree_entry *entry = place.dir ? look_up(place.dir, place.name) : NULL;
+	const struct tree_entry *entry = look_up(location.dir, location.name);
 	if (!entry)
 		(void)fail(e, "it is not in the image");
 	return entry ? entry->node : NULL;
@@ -203,7 +207,7 @@ struct node *tree_follow(struct tree *tree, const char *path)
 		scoped_heap char *dirs = xasprintf("%.*s", (int)(name - path), path);
 		const struct tree_entry *entry = NULL;
 
-		if (walk_path(&walk, dirs, &ignored) == 0 && walk.dir)
+		if (walk_path(&walk, dirs, &ignored) == 0)
 			entry = look_up(walk.dir, name);
 		if (!entry || !S_ISLNK(entry->node->mode))
 			return entry ? entry->node : NULL;
@@ -212,7 +216,7 @@ struct node *tree_follow(struct tree *tree, const char *path)
 	return NULL;
 }
 
-static void take_metadata(struct node *dir, const struct node *from)
+static void copy_metadata(struct node *dir, const struct node *from)
 {
 	dir->mode = from->mode;
 	dir->uid = from->uid;
@@ -223,26 +227,26 @@ static void take_metadata(struct node *dir, const struct node *from)
 
 int tree_put(struct tree *tree, const char *path, struct node *node, struct err *e)
 {
-	struct place place;
+	struct location location;
 
-	if (locate(tree, path, true, &place, e) < 0)
+	if (locate(tree, path, true, &location, e) < 0)
 		return -1;
-	if (!place.name[0]) {
+	if (!location.name[0]) {
 		if (!S_ISDIR(node->mode))
 			return fail(e, "the root must be a folder");
-		take_metadata(tree->root, node);
+		copy_metadata(tree->root, node);
 		return count_entry(tree, e);
 	}
 
-	struct tree_entry *old = look_up(place.dir, place.name);
+	struct tree_entry *old = look_up(location.dir, location.name);
 	if (old && S_ISDIR(old->node->mode) && S_ISDIR(node->mode)) {
-		take_metadata(old->node, node);
+		copy_metadata(old->node, node);
 		old->layer = tree->layer;
 		return count_entry(tree, e);
 	}
 	if (old)
-		remove_entry(place.dir, old);
-	return add_entry(tree, place.dir, place.name, node, e);
+		remove_entry(location.dir, old);
+	return add_entry(tree, location.dir, location.name, node, e);
 }
 
 static void hide_content(const struct tree *tree, struct node *dir);
@@ -267,24 +271,24 @@ static void hide_content(const struct tree *tree, struct node *dir)
 
 int tree_hide(struct tree *tree, const char *path, struct err *e)
 {
-	struct place place;
+	struct location location;
 
-	if (count_entry(tree, e) < 0 || locate(tree, path, false, &place, e) < 0)
+	if (count_entry(tree, e) < 0 || locate(tree, path, false, &location, e) < 0)
 		return -1;
 
-	struct tree_entry *entry = place.dir ? look_up(place.dir, place.name) : NULL;
+	struct tree_entry *entry = look_up(location.dir, location.name);
 	if (entry)
-		hide_entry(tree, place.dir, entry);
+		hide_entry(tree, location.dir, entry);
 	return 0;
 }
 
 int tree_hide_content(struct tree *tree, const char *path, struct err *e)
 {
 	scoped_heap char *inside = xasprintf("%s/-", path);
-	struct place place;
+	struct location location;
 
-	if (count_entry(tree, e) < 0 || locate(tree, inside, true, &place, e) < 0)
+	if (count_entry(tree, e) < 0 || locate(tree, inside, true, &location, e) < 0)
 		return -1;
-	hide_content(tree, place.dir);
+	hide_content(tree, location.dir);
 	return 0;
 }

@@ -1,6 +1,6 @@
 /*
- * The file tree of an image, in memory. Names from an archive are resolved here and nowhere else,
- * so none of them can reach a file of the host. It lasts as long as the process.
+ * An image's file tree, in memory. Paths from an archive are resolved here and nowhere else, so
+ * none can reach a file of the host. Nothing is freed before the process exits.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ struct attribute {
 	uint8_t value[];
 };
 
-/* Whole blocks of a file, in bytes from its start. What lies between two runs is zeros. */
+/* A range of whole blocks with data, in bytes from the file's start. Between runs are holes. */
 struct run {
 	uint64_t start, end;
 };
@@ -40,13 +40,13 @@ struct node {
 	uint64_t size, spool_offset;
 	struct buffer runs;
 
-	/* Of a folder */
+	/* Of a directory */
 	struct node *parent;
 	struct list entries;
 	void *index; /* the same entries, for tfind() */
 	unsigned depth, emptied_in;
 
-	/* For whoever writes the tree out */
+	/* For ext4.c */
 	uint32_t links, number;
 	uint64_t names_size;
 };
@@ -55,7 +55,7 @@ struct tree_entry {
 	const char *name;
 	struct node *node;
 	struct list in_dir;
-	unsigned layer; /* the last that named it, or anything under it */
+	unsigned layer; /* the last layer that wrote to this entry or beneath it */
 };
 
 struct tree {
@@ -69,16 +69,16 @@ void tree_init(struct tree *tree);
 struct node *tree_new_node(struct tree *tree, mode_t mode, struct err *e);
 /* Counts bytes of names, links and attributes against TREE_METADATA_MAX. */
 must_check int tree_charge(struct tree *tree, size_t len, struct err *e);
-/* Its value is @len zeros. */
+/* Adds an extended attribute whose value is @len zeros. */
 struct attribute *tree_add_attribute(struct tree *tree, struct node *node, const char *name,
 				     size_t len, struct err *e);
 
-/* Links in a path's folders are followed as they would be after chroot(); its last name is not. */
+/* Follows symbolic links as after chroot(), except in the last component. */
 struct node *tree_find(struct tree *tree, const char *path, struct err *e);
-/* Follows the last name too. Returns NULL if that leads nowhere. */
+/* Follows a link in the last component too. Returns NULL if there is no such file. */
 struct node *tree_follow(struct tree *tree, const char *path);
 
-/* Makes missing folders. Replaces what is there, but a folder keeps another's content. */
+/* Makes missing parents. Replaces any old entry, but merges a directory with a directory. */
 must_check int tree_put(struct tree *tree, const char *path, struct node *node, struct err *e);
 
 /* Removes what earlier layers put at @path, or only what they put under it. */

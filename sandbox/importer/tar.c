@@ -1,13 +1,12 @@
 #include "sandbox/importer/tar.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "sandbox/importer/progress.h"
 
 #define RECORD_SIZE 512
 
-static int damaged(const char *cause, struct err *e)
+static int fail_damaged(const char *cause, struct err *e)
 {
 	return fail(e, "the archive is damaged, or is not tar (%s); get a new copy",
 		    cause ?: "cut short");
@@ -22,7 +21,7 @@ static int fill_buffer(struct tar *tar)
 		tar->has_failed = true;
 		if (status == Z_ERRNO)
 			return fail_errno(&tar->failure, "read the archive");
-		return damaged(status == Z_BUF_ERROR ? NULL : "bad gzip data", &tar->failure);
+		return fail_damaged(status == Z_BUF_ERROR ? NULL : "bad gzip data", &tar->failure);
 	}
 
 	const z_off_t offset = gzoffset(tar->gzip); /* -1 on a pipe */
@@ -65,7 +64,7 @@ static int choose_decompressor(struct tar *tar)
 
 static la_ssize_t read_plain(struct archive *unused, void *context, const void **bytes)
 {
-	static const uint8_t ending[3 * RECORD_SIZE];
+	static const uint8_t padding[3 * RECORD_SIZE];
 	struct tar *tar = context;
 	la_int64_t offset;
 	size_t len = 0;
@@ -77,10 +76,10 @@ static la_ssize_t read_plain(struct archive *unused, void *context, const void *
 				   ARCHIVE_EOF :
 				   archive_read_data_block(tar->decompressor, bytes, &len, &offset);
 	if (status == ARCHIVE_EOF) {
-		/* Some tools leave out the last padding. With a digest, that can hide no damage. */
+		/* Some tools omit the final padding. A digest makes it safe to supply that. */
 		tar->has_ended = true;
-		*bytes = ending;
-		return tar->digest ? sizeof(ending) : 0;
+		*bytes = padding;
+		return tar->digest ? sizeof(padding) : 0;
 	}
 	*tar->size += len;
 	if (status == ARCHIVE_OK &&
@@ -90,22 +89,22 @@ static la_ssize_t read_plain(struct archive *unused, void *context, const void *
 		return (la_ssize_t)len;
 	}
 	if (status != ARCHIVE_OK && !tar->has_failed)
-		(void)damaged(archive_error_string(tar->decompressor), &tar->failure);
+		(void)fail_damaged(archive_error_string(tar->decompressor), &tar->failure);
 	tar->has_failed = true;
 	return -1;
 }
 
-static int explain(const struct tar *tar, struct archive *reader, struct err *e)
+static int fail_read(const struct tar *tar, struct archive *reader, struct err *e)
 {
 	if (!tar->has_failed)
-		return damaged(archive_error_string(reader), e);
+		return fail_damaged(archive_error_string(reader), e);
 	*e = tar->failure;
 	return -1;
 }
 
-int tar_explain(const struct tar *tar, struct err *e)
+int tar_fail(const struct tar *tar, struct err *e)
 {
-	return explain(tar, tar->entries, e);
+	return fail_read(tar, tar->entries, e);
 }
 
 int tar_open(struct tar *tar, struct import *import, int fd, const char *digest, uint64_t *size,
@@ -131,9 +130,9 @@ int tar_open(struct tar *tar, struct import *import, int fd, const char *digest,
 	if (choose_decompressor(tar) < 0 ||
 	    archive_read_open(tar->decompressor, tar, NULL, read_gzip, NULL) < 0 ||
 	    archive_read_next_header(tar->decompressor, &whole) < 0)
-		return explain(tar, tar->decompressor, e);
+		return fail_read(tar, tar->decompressor, e);
 	if (archive_read_open(tar->entries, tar, NULL, read_plain, NULL) < 0)
-		return tar_explain(tar, e);
+		return tar_fail(tar, e);
 	return 0;
 }
 
@@ -152,20 +151,20 @@ static int finish(struct tar *tar, struct err *e)
 
 	/* Nothing but the end marker tells a whole archive from one that stops between entries. */
 	if (archive_filter_bytes(tar->entries, 0) == archive_read_header_position(tar->entries))
-		return damaged(NULL, e);
+		return fail_damaged(NULL, e);
 	while (!tar->has_ended) {
 		if (read_plain(NULL, tar, &ignored) < 0)
-			return tar_explain(tar, e);
+			return tar_fail(tar, e);
 	}
 	return tar->digest ? hasher_verify(&tar->hasher, tar->digest, e) : 0;
 }
 
 int tar_next(struct tar *tar, struct archive_entry **entry, struct err *e)
 {
-	/* It warns of each name that is not ASCII, and passes it on unchanged. */
+	/* libarchive warns of each name that is not ASCII, and passes it on unchanged. */
 	const int status = archive_read_next_header(tar->entries, entry);
 
 	if (status == ARCHIVE_OK || status == ARCHIVE_WARN)
 		return 1;
-	return status == ARCHIVE_EOF ? finish(tar, e) : tar_explain(tar, e);
+	return status == ARCHIVE_EOF ? finish(tar, e) : tar_fail(tar, e);
 }

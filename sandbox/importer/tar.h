@@ -31,5 +31,5 @@ void tar_close(struct tar *tar);
 /* Returns 1 with the next entry, and 0 once the whole archive has been read and verified. */
 int tar_next(struct tar *tar, struct archive_entry **entry, struct err *e);
 
-/* Fails with the reason why a read from tar->entries did. */
-int tar_explain(const struct tar *tar, struct err *e);
+/* Fails with the cause of a failed read from tar->entries. */
+int tar_fail(const struct tar *tar, struct err *e);
