@@ -4,14 +4,14 @@
 #include <string.h>
 
 #define IPV4_AT 12
-#define V4(bits, ...) { { { [10] = 0xff, 0xff, __VA_ARGS__ } }, ADDRESS_BITS - IPV4_BITS + (bits) }
-#define V6(bits, ...) { { { __VA_ARGS__ } }, bits }
+#define V4(n, ...) V6(ADDRESS_BITS - IPV4_BITS + (n), [10] = 0xff, 0xff, __VA_ARGS__)
+#define V6(n, ...) { .base.bytes = { __VA_ARGS__ }, .bits = (n) }
 
 static const struct range all_ipv4 = V4(0, 0), nat64 = V6(96, 0, 0x64, 0xff, 0x9b);
 
 static const char loopback[] = "a loopback address";
 
-/* After IANA's registries of special-purpose addresses. The first match counts. */
+/* From IANA's registries of special-purpose addresses. The first match counts. */
 static const struct {
 	struct range range;
 	const char *kind;
@@ -59,9 +59,9 @@ bool address_is_ipv4(const struct address *address)
 
 const char *address_format(const struct address *address, char text[INET6_ADDRSTRLEN])
 {
-	return address_is_ipv4(address) ?
-		       inet_ntop(AF_INET, address->bytes + IPV4_AT, text, INET6_ADDRSTRLEN) :
-		       inet_ntop(AF_INET6, address->bytes, text, INET6_ADDRSTRLEN);
+	if (address_is_ipv4(address))
+		return inet_ntop(AF_INET, address->bytes + IPV4_AT, text, INET6_ADDRSTRLEN);
+	return inet_ntop(AF_INET6, address->bytes, text, INET6_ADDRSTRLEN);
 }
 
 struct address address_reached(const struct address *address)

@@ -1,4 +1,4 @@
-/* IP addresses, each with one form however it was spelled, and which of them are not public. */
+/* IP addresses in one canonical form, their ranges, and which of them are not public. */
 #pragma once
 
 #include <netinet/in.h>
@@ -24,11 +24,11 @@ union socket_address {
 	struct sockaddr_in6 v6;
 };
 
-/* Takes no octal, hexadecimal or shortened IPv4, and no zone. */
+/* Refuses octal, hexadecimal and shortened IPv4, and IPv6 zones. */
 must_check bool address_parse(struct address *address, const char *text);
 const char *address_format(const struct address *address, char text[INET6_ADDRSTRLEN]);
 bool address_is_ipv4(const struct address *address);
-/* The IPv4 address behind a NAT64 one, or else itself. */
+/* Returns the IPv4 address inside a NAT64 address, and any other address unchanged. */
 struct address address_reached(const struct address *address);
 
 struct address address_of_socket(const struct sockaddr *socket);
@@ -37,12 +37,12 @@ socklen_t address_to_socket(const struct address *address, uint16_t port,
 
 /* An IPv6 range holds no IPv4 address. */
 bool range_contains(const struct range *range, const struct address *address);
-/* With the bits past the prefix cleared. */
+/* Returns the base with the bits past the prefix cleared. */
 struct address range_first(const struct range *range);
 
-/* What keeps an address from being public, and how narrow a range must be to name it. */
+/* Why an address is not public, and the prefix length that a rule needs to permit it. */
 struct restriction {
-	const char *kind; /* NULL: it is public */
+	const char *kind; /* NULL for a public address */
 	unsigned bits;
 };
 

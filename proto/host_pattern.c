@@ -7,7 +7,7 @@
 #define NAME_MAX_LEN 253
 #define LABEL_MAX_LEN 63
 
-/* As inet_aton() and browsers would read it. */
+/* Whether inet_aton() and browsers would read @label as a number. */
 static bool is_number(const char *label)
 {
 	if (strncmp(label, "0x", 2) == 0)
@@ -29,13 +29,13 @@ static int check_name(const char *name, struct err *e)
 		if (len == 0 || len > LABEL_MAX_LEN)
 			return fail(e, "'%s' has a label that is empty or over %d bytes", name,
 				    LABEL_MAX_LEN);
+		if (!label[len] && is_number(label))
+			return fail(e,
+				    "'%s' is no IPv4 address; write four numbers "
+				    "from 0 to 255, without leading zeros",
+				    name);
 		if (!label[len])
-			return is_number(label) ?
-				       fail(e,
-					    "'%s' is no IPv4 address; write four numbers "
-					    "from 0 to 255, without leading zeros",
-					    name) :
-				       0;
+			return 0;
 		label += len;
 	}
 }
@@ -89,9 +89,9 @@ const char *target_format(const struct target *target, char text[TARGET_TEXT_SIZ
 int range_parse(struct range *range, const char *text, struct err *e)
 {
 	const size_t len = strcspn(text, "/");
-	const unsigned most = memchr(text, ':', len) ? ADDRESS_BITS : IPV4_BITS;
+	const unsigned max_bits = memchr(text, ':', len) ? ADDRESS_BITS : IPV4_BITS;
 	char first_text[INET6_ADDRSTRLEN];
-	uint64_t bits = most;
+	uint64_t bits = max_bits;
 	struct host host;
 
 	if (host_parse(&host, text, len, e) < 0)
@@ -99,10 +99,10 @@ int range_parse(struct range *range, const char *text, struct err *e)
 	if (!host.is_address)
 		return fail(e, "'%s' is no address%s", host.name,
 			    text[len] ? "; a path goes after a space, as in 'HOST path=/a/*'" : "");
-	if (text[len] && !parse_u64(text + len + 1, strlen(text + len + 1), most, &bits))
+	if (text[len] && !parse_u64(text + len + 1, strlen(text + len + 1), max_bits, &bits))
 		return fail(e, "'%s' is no prefix length; give one from 0 to %u", text + len + 1,
-			    most);
-	*range = (struct range){ .base = host.address, .bits = ADDRESS_BITS - most + bits };
+			    max_bits);
+	*range = (struct range){ .base = host.address, .bits = ADDRESS_BITS - max_bits + bits };
 
 	const struct address first = range_first(range);
 	if (memcmp(&first, &range->base, sizeof(first)) != 0)
@@ -167,10 +167,12 @@ static int parse_hosts(struct pattern *pattern, const char *text, struct err *e)
 		return fail(e,
 			    "'localhost' is the sandbox itself; the host is " HOST_LOOPBACK_NAME);
 	memcpy(pattern->name, host.name, sizeof(host.name));
-	pattern->kind = host.is_address ? PATTERN_RANGE :
-			wildcard	? PATTERN_SUBDOMAINS :
-					  PATTERN_NAME;
-	return host.is_address ? range_parse(&pattern->range, text, e) : 0;
+	if (host.is_address) {
+		pattern->kind = PATTERN_RANGE;
+		return range_parse(&pattern->range, text, e);
+	}
+	pattern->kind = wildcard ? PATTERN_SUBDOMAINS : PATTERN_NAME;
+	return 0;
 }
 
 int pattern_parse(struct pattern *pattern, const char *text, struct err *e)
@@ -183,7 +185,9 @@ int pattern_parse(struct pattern *pattern, const char *text, struct err *e)
 	if (scheme_end)
 		return fail(e, "'%.*s://' belongs to a URL; give only the host, and perhaps a port",
 			    (int)(scheme_end - text), text);
-	return parse_hosts(pattern, hosts, e) ?: parse_ports(pattern, ports, e);
+	if (parse_hosts(pattern, hosts, e) < 0)
+		return -1;
+	return parse_ports(pattern, ports, e);
 }
 
 bool pattern_has_port(const struct pattern *pattern, uint16_t port)

@@ -1,4 +1,4 @@
-/* What a guest asks to reach, and the patterns that users write for it. */
+/* Parses the hosts that a guest asks to reach, and the patterns that rules have for them. */
 #pragma once
 
 #include "base/err.h"
@@ -14,9 +14,9 @@ struct host {
 	struct address address;
 };
 
-/* An IPv6 address may have brackets. Fails with only what is wrong. */
+/* An IPv6 address may have brackets. The caller adds context to an error. */
 must_check int host_parse(struct host *host, const char *text, size_t len, struct err *e);
-/* Whether @text is this host, in any spelling, with or without a port. */
+/* Whether the URL authority @text names @host, in any spelling, with or without a port. */
 bool host_is_authority(const struct host *host, const char *text, size_t len);
 
 struct target {
@@ -25,7 +25,7 @@ struct target {
 };
 
 #define TARGET_TEXT_SIZE (HOST_NAME_SIZE + sizeof("[]:65535"))
-/* As a rule would have it. */
+/* Returns HOST:PORT as a rule would spell it. */
 const char *target_format(const struct target *target, char text[TARGET_TEXT_SIZE]);
 
 struct pattern {
@@ -38,10 +38,10 @@ struct pattern {
 	size_t port_count; /* 0: all */
 };
 
-/* HOST[:PORTS]. Fails with the part that is wrong. */
+/* Parses HOST[:PORTS]. An error quotes the part that is wrong. */
 must_check int pattern_parse(struct pattern *pattern, const char *text, struct err *e);
 must_check int range_parse(struct range *range, const char *text, struct err *e);
 
 bool pattern_has_port(const struct pattern *pattern, uint16_t port);
-/* Whether an address is public is not looked at here. */
+/* PATTERN_PUBLIC matches any host here: the caller must check that its address is public. */
 bool pattern_matches(const struct pattern *pattern, const struct target *target);

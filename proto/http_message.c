@@ -15,8 +15,9 @@ static int reject(llhttp_t *parser, const char *why)
 	return HPE_USER;
 }
 
-/* All that is kept is written out again, so no byte may end a line, or mean more to a server. */
-static int keep(llhttp_t *parser, struct buffer *to, const char *at, size_t len, int (*fits)(int))
+/* The head is serialized again, so none of its bytes may end a line or confuse a server. */
+static int append_to_head(llhttp_t *parser, struct buffer *to, const char *at, size_t len,
+			  int (*is_valid)(int))
 {
 	const struct http_message *message = message_of(parser);
 
@@ -25,46 +26,46 @@ static int keep(llhttp_t *parser, struct buffer *to, const char *at, size_t len,
 	if (message->text.len + message->headers.len + len > HTTP_HEAD_MAX)
 		return reject(parser, "Its head is over 128 KiB");
 	for (size_t i = 0; i < len; i++) {
-		if (!fits((unsigned char)at[i]))
+		if (!is_valid((unsigned char)at[i]))
 			return reject(parser, "Its head has a character that HTTP forbids there");
 	}
 	buffer_append(to, at, len);
 	return 0;
 }
 
-static int fits_text(int byte)
+static int is_text_byte(int byte)
 {
 	return byte == '\t' || !iscntrl(byte);
 }
 
-static int fits_target(int byte)
+static int is_target_byte(int byte)
 {
 	return !iscntrl(byte) && byte != ' ';
 }
 
-static int fits_name(int byte)
+static int is_token_byte(int byte)
 {
 	return isalnum(byte) || (byte && strchr("!#$%&'*+-.^_`|~", byte));
 }
 
 static int on_target(llhttp_t *parser, const char *at, size_t len)
 {
-	return keep(parser, &message_of(parser)->text, at, len, fits_target);
+	return append_to_head(parser, &message_of(parser)->text, at, len, is_target_byte);
 }
 
 static int on_reason(llhttp_t *parser, const char *at, size_t len)
 {
-	return keep(parser, &message_of(parser)->text, at, len, fits_text);
+	return append_to_head(parser, &message_of(parser)->text, at, len, is_text_byte);
 }
 
 static int on_name(llhttp_t *parser, const char *at, size_t len)
 {
-	return keep(parser, &message_of(parser)->headers, at, len, fits_name);
+	return append_to_head(parser, &message_of(parser)->headers, at, len, is_token_byte);
 }
 
 static int on_value(llhttp_t *parser, const char *at, size_t len)
 {
-	return keep(parser, &message_of(parser)->headers, at, len, fits_text);
+	return append_to_head(parser, &message_of(parser)->headers, at, len, is_text_byte);
 }
 
 static int on_part_end(llhttp_t *parser)

@@ -1,4 +1,4 @@
-/* One HTTP/1 request or response, as llhttp reads it, with stricter rules for its bytes. */
+/* Parses one HTTP/1 request or response with llhttp, and admits fewer bytes than llhttp does. */
 #pragma once
 
 #include <llhttp.h>
@@ -11,10 +11,10 @@
 
 struct http_message {
 	llhttp_t parser;
-	bool answers_head; /* set by the owner, for a response that has no body whatever it says */
+	bool answers_head; /* set by the owner: a response to HEAD has no body */
 
-	/* These hold once it has its head. */
-	struct buffer text;    /* the target or the reason */
+	/* These are valid once has_head is set. */
+	struct buffer text;    /* the request's target, or the reason phrase */
 	struct buffer headers; /* names and values, each ended by a NUL */
 	bool is_chunked, has_length;
 	uint64_t length;
@@ -23,7 +23,7 @@ struct http_message {
 	bool has_head, is_complete;
 };
 
-/* Makes a zeroed or used message ready for the next. */
+/* Prepares a zeroed or used struct for the next message. */
 void http_message_begin(struct http_message *message, llhttp_type_t type);
 void http_message_free(struct http_message *message);
 
@@ -34,7 +34,7 @@ struct http_header {
 	const char *name, *value;
 };
 
-/* Begin with a zeroed @header. */
+/* Iterates over the headers. Begin with a zeroed @header. */
 bool http_message_next_header(const struct http_message *message, struct http_header *header);
 
 static inline bool http_header_is(const struct http_header *header, const char *name)

@@ -3,8 +3,9 @@
  *
  *	wick-import SOURCE SIZE_MAX_IN_BYTES
  *
- * It fills an empty folder with an image's files, and exits with 0. Otherwise it writes the
- * reason to a pipe. Standard error is for progress, and standard input for the source "-".
+ * The importer fills the empty directory IMPORTER_DIR_FD with an image's files and exits with 0, or
+ * writes its error to IMPORTER_ERROR_FD. Standard error shows progress. SOURCE "-" is standard
+ * input.
  */
 #pragma once
 

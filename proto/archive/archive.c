@@ -48,7 +48,7 @@ static bool stays_beneath(const char *path)
 	return false;
 }
 
-static bool is_sound(const struct archive_entry *entry, bool is_first)
+static bool is_valid(const struct archive_entry *entry, bool is_first)
 {
 	const struct archive_header *header = &entry->header;
 	const bool is_link = header->type == ARCHIVE_SYMLINK || header->type == ARCHIVE_HARD_LINK;
@@ -75,7 +75,7 @@ int archive_next(struct archive_reader *reader, struct archive_entry *entry, str
 			    ARCHIVE_ENTRIES_MAX, ARCHIVE_NAMES_MAX / MiB);
 	if (header->type == ARCHIVE_END || !read_text(reader->fd, reader->path, header->path_len) ||
 	    !read_text(reader->fd, reader->target, header->target_len) ||
-	    !is_sound(entry, reader->entries == 0))
+	    !is_valid(entry, reader->entries == 0))
 		return fail(e, "entry %" PRIu64 " in the list of files is not valid",
 			    reader->entries + 1);
 	reader->entries++;
@@ -84,16 +84,16 @@ int archive_next(struct archive_reader *reader, struct archive_entry *entry, str
 
 int archive_copy(int from, int to, uint64_t size, uint64_t *hash)
 {
-	scoped_heap void *piece = xrealloc(NULL, min_u64(size, COPY_SIZE) + 1);
+	scoped_heap void *chunk = xrealloc(NULL, min_u64(size, COPY_SIZE) + 1);
 	XXH64_state_t state;
 
 	XXH64_reset(&state, 0);
 	for (size_t len; size; size -= len) {
 		len = min_u64(size, COPY_SIZE);
-		if (read_all(from, piece, len) < 0 || (to >= 0 && write_all(to, piece, len) < 0))
+		if (read_all(from, chunk, len) < 0 || (to >= 0 && write_all(to, chunk, len) < 0))
 			return -1;
 		if (hash)
-			XXH64_update(&state, piece, len);
+			XXH64_update(&state, chunk, len);
 	}
 	if (hash)
 		*hash = XXH64_digest(&state);
@@ -121,10 +121,10 @@ int archive_copy_sparse(int from, int to, uint64_t size)
 	if (size < HOLE_SIZE)
 		return archive_copy(from, to, size, NULL);
 
-	scoped_heap uint8_t *piece = xrealloc(NULL, min_u64(size, COPY_SIZE));
+	scoped_heap uint8_t *chunk = xrealloc(NULL, min_u64(size, COPY_SIZE));
 	for (size_t len; size; size -= len) {
 		len = min_u64(size, COPY_SIZE);
-		if (read_all(from, piece, len) < 0 || write_sparse(to, piece, len) < 0)
+		if (read_all(from, chunk, len) < 0 || write_sparse(to, chunk, len) < 0)
 			return -1;
 	}
 	return ftruncate(to, lseek(to, 0, SEEK_CUR));
@@ -138,8 +138,9 @@ bool archive_excludes(const char *patterns, const char *path)
 	if (!patterns || !*patterns)
 		return false;
 
-	/* There "db" would match some of the objects, and "build" a branch. */
-	const bool is_gits = strncmp(path, ".git/", strlen(".git/")) == 0 || strstr(path, "/.git/");
+	/* Inside ".git", "db" would match some of the objects, and "build" a branch. */
+	const bool is_in_git = strncmp(path, ".git/", strlen(".git/")) == 0 ||
+			       strstr(path, "/.git/");
 	for (const char *end; *patterns; patterns = end + (*end != '\0')) {
 		end = strchrnul(patterns, '\n');
 
@@ -150,7 +151,7 @@ bool archive_excludes(const char *patterns, const char *path)
 		const char *rooted = pattern + (*pattern == '/') +
 				     2 * (strncmp(pattern, "./", 2) == 0);
 		const bool is_for_name = !strchr(pattern, '/');
-		if (!(is_for_name && is_gits) &&
+		if (!(is_for_name && is_in_git) &&
 		    fnmatch(rooted, is_for_name && slash ? slash + 1 : path, FNM_PATHNAME) == 0)
 			return true;
 	}
@@ -178,19 +179,19 @@ uint64_t archive_hash(const char *text)
 
 uint64_t archive_stamp(const char *path, const struct stat *st)
 {
-	const uint64_t facts[] = { st->st_ino,	       st->st_mode,	    st->st_size,
-				   st->st_ctim.tv_sec, st->st_ctim.tv_nsec, st->st_mtim.tv_sec,
-				   st->st_mtim.tv_nsec };
+	const uint64_t metadata[] = { st->st_ino,	  st->st_mode,	       st->st_size,
+				      st->st_ctim.tv_sec, st->st_ctim.tv_nsec, st->st_mtim.tv_sec,
+				      st->st_mtim.tv_nsec };
 
-	return XXH64(facts, sizeof(facts), archive_hash(path));
+	return XXH64(metadata, sizeof(metadata), archive_hash(path));
 }
 
 bool archive_stamp_is_sure(const struct stat *st, uint64_t when_ns)
 {
-	/* The kernel's tick; or FAT's, where a file system has no fractions. */
-	const uint64_t grain_ns = st->st_ctim.tv_nsec ? 20 * NS_PER_MS : 2 * NS_PER_S;
+	/* The granularity is the kernel's tick, or FAT's where a file system has no fractions. */
+	const uint64_t granularity_ns = st->st_ctim.tv_nsec ? 20 * NS_PER_MS : 2 * NS_PER_S;
 
-	return from_timespec(st->st_ctim) + grain_ns < when_ns;
+	return from_timespec(st->st_ctim) + granularity_ns < when_ns;
 }
 
 static int compare_hashes(const void *a, const void *b)

@@ -1,6 +1,6 @@
 /*
- * An archive is a file tree as a stream, which host and guest both write and read. It is part of
- * the agent's protocol. Each entry is a header, its path, a link's target, and a file's content.
+ * An archive is a file tree as a stream, in which host and guest exchange files. It is part of the
+ * agent's protocol. Each entry is a header, a path, a link's target, and a file's content.
  */
 #pragma once
 
@@ -14,7 +14,7 @@
 #define ARCHIVE_NAMES_MAX (512 * MiB) /* all paths and targets together */
 #define ARCHIVE_DEPTH_MAX 512
 #define ARCHIVE_ROOT "."
-/* Begins the name under which a file waits to replace another. */
+/* The prefix of a temporary file that will be renamed over another. */
 #define ARCHIVE_PART_PREFIX ".wick-part-"
 
 enum archive_type {
@@ -24,7 +24,7 @@ enum archive_type {
 	ARCHIVE_SYMLINK,
 	ARCHIVE_HARD_LINK, /* whose target is the path of an earlier file */
 	ARCHIVE_UNCHANGED, /* a file that the reader has already */
-	ARCHIVE_UNTOUCHED, /* anything that it has already, with all beneath it */
+	ARCHIVE_UNTOUCHED, /* a whole subtree that the reader has already */
 };
 
 struct archive_header {
@@ -57,18 +57,18 @@ struct archive_reader {
 must_check int archive_next(struct archive_reader *reader, struct archive_entry *entry,
 			    struct err *e);
 
-/* Moves @size bytes. Either @to may be -1, or @hash NULL. Sets errno on failure. */
+/* Copies and hashes @size bytes. @to may be -1, and @hash NULL. Sets errno on failure. */
 must_check int archive_copy(int from, int to, uint64_t size, uint64_t *hash);
-/* The same to the end of a regular file, with holes in place of blocks of zeros. */
+/* Appends @size bytes to a regular file, with holes in place of blocks of zeros. */
 must_check int archive_copy_sparse(int from, int to, uint64_t size);
 uint64_t archive_hash(const char *text);
 
-/* Differs once the file at @path has been written, replaced or given another mode. */
+/* A stamp is a hash of @path and its metadata, so it changes with a write, a rename or a chmod. */
 uint64_t archive_stamp(const char *path, const struct stat *st);
-/* False for a file that, at @when_ns, could still change without a new stamp. */
+/* Returns false if, at @when_ns, the file was so new that a write might keep its stamp. */
 bool archive_stamp_is_sure(const struct stat *st, uint64_t when_ns);
 
-/* A set of hashes or stamps is a buffer of them. Sort it before a search. */
+/* A set of hashes or stamps is a buffer of uint64_t. Sort it before a search. */
 void hashes_sort(struct buffer *hashes);
 bool hashes_include(const struct buffer *hashes, uint64_t hash);
 
@@ -80,24 +80,23 @@ struct pack_options {
 	void (*on_entry)(void *context, const char *path, const struct stat *st, uint64_t hash);
 	void *context;
 	const char *excludes; /* for archive_excludes() */
-	/* Asked before a path is looked at. */
+	/* Called before a path is examined; true packs it as ARCHIVE_UNTOUCHED. */
 	bool (*is_untouched)(void *context, const char *path);
 };
 
 /*
- * @patterns is NULL, or lines of shell patterns. One with a '/' before its end is for the whole
- * path, and any other for the last name of a path that lies in no ".git".
+ * @patterns is NULL, or lines of shell patterns. A pattern with a '/' before its end matches the
+ * whole path. Any other matches the last component, except inside ".git".
  */
 bool archive_excludes(const char *patterns, const char *path);
-/* The same for the path or any folder that it lies in. */
+/* Whether @path or any of its ancestors is excluded. */
 bool archive_excludes_within(const char *patterns, const char *path);
 
 /* Follows no link in the tree. Leaves out devices, FIFOs and sockets. */
 must_check int archive_pack(int parent, const char *path, int to,
 			    const struct pack_options *options, struct err *e);
 
-/* Writes an archive entry by entry. It begins with ARCHIVE_ROOT, and a folder precedes its content.
- */
+/* Writes an archive entry by entry. ARCHIVE_ROOT comes first, and parents before children. */
 struct packer {
 	const struct pack_options *options;
 	int to;
@@ -106,7 +105,7 @@ struct packer {
 	void *linked_files;
 };
 
-/* Packs what is at @name as @path, and nothing beneath it. One that has gone is left out. */
+/* Packs @name as @path, without recursing. A file that no longer exists is left out. */
 must_check int packer_add(struct packer *packer, int parent, const char *name, const char *path,
 			  struct err *e);
 /* A file's content is read from @from. */
@@ -121,11 +120,11 @@ struct unpack_options {
 	gid_t gid;
 	void (*on_file)(void *context, uint64_t stamp); /* or NULL */
 	void *context;
-	bool updates_dirs; /* gives those that exist their modes and times too */
-	/* Is asked before each entry is written; or NULL. */
+	bool updates_dirs; /* set the modes and times of existing directories too */
+	/* Called before each entry is written; false skips the entry. May be NULL. */
 	bool (*wants)(void *context, const struct archive_entry *entry);
 };
 
-/* As cp does, makes @destination; or, if that is a folder, @name in it, which may be ".". */
+/* Like cp, creates @destination or, if that is a directory, @name in it. @name may be ".". */
 must_check int archive_unpack(int from, const char *destination, const char *name,
 			      const struct unpack_options *options, struct err *e);

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/fd.h"
-
 #define ENTRY_COST (4 * KiB)
 
 void index_free(struct index *index)
@@ -24,9 +22,12 @@ struct item *index_add(struct index *index, const struct archive_entry *entry)
 	return index_at(index, index_count(index) - 1);
 }
 
+/* '/' sorts before all other bytes, so that a directory's descendants stay together. */
 static int rank(unsigned char byte)
 {
-	return byte == '/' ? 1 : byte ? byte + 1 : 0;
+	if (byte == '/')
+		return 1;
+	return byte ? byte + 1 : 0;
 }
 
 int path_compare(const char *a, const char *b)
@@ -75,7 +76,7 @@ void index_drop_repeats(struct index *index, enum archive_type stronger)
 	index->items.len = kept * sizeof(struct item);
 }
 
-/* Most callers walk another index, so the answer is next to the last. */
+/* Most callers walk another index, so the match is usually next to the last one. */
 struct item *index_find(const struct index *index, const char *path)
 {
 	const size_t count = index_count(index), last = index->last_found;
@@ -136,7 +137,7 @@ static bool has_type(const struct item *item, enum archive_type type)
 	return item && item->entry.header.type == type;
 }
 
-static bool lies_in_dir(const struct index *index, const char *path)
+static bool has_parent_dir(const struct index *index, const char *path)
 {
 	scoped_heap char *dir = path_parent(path);
 
@@ -183,7 +184,7 @@ int index_read(struct index *index, int archive, uint64_t size_max, struct err *
 	for (size_t i = 1; i < index_count(index); i++) {
 		struct item *item = index_at(index, i);
 
-		if (compare(item - 1, item) == 0 || !lies_in_dir(index, item->entry.path) ||
+		if (compare(item - 1, item) == 0 || !has_parent_dir(index, item->entry.path) ||
 		    (has_type(item, ARCHIVE_HARD_LINK) && !follow_hard_link(index, item)))
 			return fail(e, "the list of files is no tree at %s", item->entry.path);
 	}

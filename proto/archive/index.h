@@ -1,4 +1,4 @@
-/* What a tree holds, in order: each folder is followed by all that lies beneath it. */
+/* A sorted list of a tree's entries, in which each directory is followed by its descendants. */
 #pragma once
 
 #include "base/buffer.h"
@@ -32,27 +32,26 @@ static inline struct item *index_at(const struct index *index, size_t at)
 
 /* Copies the entry. Sort the index before a search, which only one thread may do. */
 struct item *index_add(struct index *index, const struct archive_entry *entry);
-/* For a set of paths. */
+/* Adds only a path, for an index that serves as a set. */
 struct item *index_add_path(struct index *index, const char *path);
 void index_sort(struct index *index);
-/* Of a sorted one, since a search finds any of them. A path keeps the @stronger type if it had it.
- */
+/* Removes repeated paths from a sorted index. Among repeats, the @stronger type wins. */
 void index_drop_repeats(struct index *index, enum archive_type stronger);
 struct item *index_find(const struct index *index, const char *path);
 
 /*
- * Reads a whole archive from a file, and checks that it is a tree: no path is there twice, each
- * lies in a folder, and each hard link is to a file, whose size, place and hash it gets. It may
- * hold no more than a disk of @size_max bytes could.
+ * Reads a whole archive from a file, and checks that it is a tree: no path repeats, each has a
+ * parent directory, and each hard link is to a file, whose size, offset and hash it gets. The
+ * archive may hold no more than a disk of @size_max bytes could.
  */
 must_check int index_read(struct index *index, int archive, uint64_t size_max, struct err *e);
 
 /* The order of an index. */
 int path_compare(const char *a, const char *b);
 bool path_is_beneath(const char *path, const char *dir);
-/* Whether it is @dir, or lies beneath it. */
+/* Whether @path is @dir, or lies beneath it. */
 bool path_is_within(const char *path, const char *dir);
 const char *path_last_name(const char *path);
-/* These take and give ARCHIVE_ROOT for the top. */
+/* These take and return ARCHIVE_ROOT for the top directory. */
 char *path_parent(const char *path);
 char *path_join(const char *dir, const char *name);

@@ -1,3 +1,4 @@
+/* Writes a file tree as an archive. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <search.h>
@@ -17,7 +18,7 @@ struct linked_file {
 	char path[];
 };
 
-/* An entry of the tree: where it is now, and its path in the archive. */
+/* A file to pack: where it is on the disk, and its path in the archive. */
 struct node {
 	int parent;
 	const char *name, *path;
@@ -32,8 +33,8 @@ static int flush(struct packer *packer)
 	return write_all(packer->to, packer->output.bytes, len);
 }
 
-static int add(struct packer *packer, const struct node *node, enum archive_type type,
-	       const char *target)
+static int write_header(struct packer *packer, const struct node *node, enum archive_type type,
+			const char *target)
 {
 	const struct archive_header header = {
 		.type = type,
@@ -51,10 +52,20 @@ static int add(struct packer *packer, const struct node *node, enum archive_type
 	return header.size || packer->output.len >= FLUSH_SIZE ? flush(packer) : 0;
 }
 
-static int tell(const struct packer *packer, const struct node *node, uint64_t hash)
+static void notify(const struct packer *packer, const struct node *node, uint64_t hash)
 {
 	if (packer->options->on_entry)
 		packer->options->on_entry(packer->options->context, node->path, &node->st, hash);
+}
+
+/* Writes an entry that has no content. */
+static int pack_header(struct packer *packer, const struct node *node, enum archive_type type,
+		       const char *target, uint64_t hash, struct err *e)
+{
+	if (write_header(packer, node, type, target) < 0)
+		return fail_errno(e, "copy %s", node->path);
+	if (type != ARCHIVE_UNCHANGED && type != ARCHIVE_UNTOUCHED)
+		notify(packer, node, hash);
 	return 0;
 }
 
@@ -85,19 +96,21 @@ static int pack_content(struct packer *packer, const struct node *node, struct e
 			    node->path, size_max / MiB);
 	packer->size += node->st.st_size;
 
-	/* It may have become a FIFO since it was looked at. */
+	/* The file may have become a FIFO since it was examined. */
 	scoped_fd fd = openat(node->parent, node->name,
 			      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	if (fd < 0)
 		return fail_errno(e, "read %s", node->path);
-	if (add(packer, node, ARCHIVE_FILE, "") < 0 ||
-	    archive_copy(fd, packer->to, node->st.st_size, &hash) < 0)
-		return errno == ENODATA ?
-			       fail(e, "%s shrank while it was read; try again", node->path) :
-			       fail_errno(e, "copy %s", node->path);
+	if (write_header(packer, node, ARCHIVE_FILE, "") < 0 ||
+	    archive_copy(fd, packer->to, node->st.st_size, &hash) < 0) {
+		if (errno == ENODATA)
+			return fail(e, "%s shrank while it was read; try again", node->path);
+		return fail_errno(e, "copy %s", node->path);
+	}
 	if (node->st.st_nlink > 1)
 		remember_links(packer, node, hash);
-	return tell(packer, node, hash);
+	notify(packer, node, hash);
+	return 0;
 }
 
 static int pack_file(struct packer *packer, const struct node *node, struct err *e)
@@ -105,51 +118,42 @@ static int pack_file(struct packer *packer, const struct node *node, struct err 
 	const struct pack_options *options = packer->options;
 	const struct linked_file key = { .device = node->st.st_dev, .inode = node->st.st_ino };
 	struct linked_file **first = tfind(&key, &packer->linked_files, compare_inodes);
-	int result;
 
 	if (options->is_unchanged &&
 	    options->is_unchanged(options->context, archive_stamp(node->path, &node->st)))
-		result = add(packer, node, ARCHIVE_UNCHANGED, "");
-	else if (first)
-		result = add(packer, node, ARCHIVE_HARD_LINK, (*first)->path) ?:
-				 tell(packer, node, (*first)->hash);
-	else
-		return pack_content(packer, node, e);
-	return result < 0 ? fail_errno(e, "copy %s", node->path) : 0;
+		return pack_header(packer, node, ARCHIVE_UNCHANGED, "", 0, e);
+	if (first)
+		return pack_header(packer, node, ARCHIVE_HARD_LINK, (*first)->path, (*first)->hash,
+				   e);
+	return pack_content(packer, node, e);
 }
 
 static int pack_symlink(struct packer *packer, const struct node *node, struct err *e)
 {
 	scoped_heap char *target = xzalloc(PATH_MAX);
 
-	if (readlinkat(node->parent, node->name, target, PATH_MAX - 1) < 0 ||
-	    add(packer, node, ARCHIVE_SYMLINK, target) < 0)
+	if (readlinkat(node->parent, node->name, target, PATH_MAX - 1) < 0)
 		return fail_errno(e, "copy %s", node->path);
-	return tell(packer, node, archive_hash(target));
+	return pack_header(packer, node, ARCHIVE_SYMLINK, target, archive_hash(target), e);
 }
 
 static int pack_node(struct packer *packer, struct node *node, int depth, struct err *e);
-
-static int add_dir(struct packer *packer, const struct node *node)
-{
-	return add(packer, node, ARCHIVE_DIR, "") ?: tell(packer, node, 0);
-}
 
 static int pack_dir(struct packer *packer, const struct node *node, int depth, struct err *e)
 {
 	scoped_listing *listing = listing_open(node->parent, node->name);
 
-	if (!listing || add_dir(packer, node) < 0)
+	if (!listing)
 		return fail_errno(e, "copy %s", node->path);
+	if (pack_header(packer, node, ARCHIVE_DIR, "", 0, e) < 0)
+		return -1;
 	/* A listing that broke off would make the rest look deleted. */
 	for (const char *name; errno = 0, (name = listing_next(listing));) {
 		scoped_heap char *path = depth ? xasprintf("%s/%s", node->path, name) :
 						 xstrdup(name);
+		struct node child = { .parent = listing_fd(listing), .name = name, .path = path };
 
-		if (pack_node(packer,
-			      &(struct node){
-				      .parent = listing_fd(listing), .name = name, .path = path },
-			      depth + 1, e) < 0)
+		if (pack_node(packer, &child, depth + 1, e) < 0)
 			return -1;
 	}
 	return errno ? fail_errno(e, "list %s", node->path) : 0;
@@ -162,13 +166,12 @@ static int pack_node(struct packer *packer, struct node *node, int depth, struct
 	if (depth && archive_excludes(options->excludes, node->path))
 		return 0;
 	if (depth && options->is_untouched && options->is_untouched(options->context, node->path))
-		return add(packer, node, ARCHIVE_UNTOUCHED, "") < 0 ?
-			       fail_errno(e, "copy %s", node->path) :
-			       0;
-	if (fstatat(node->parent, node->name, &node->st, AT_SYMLINK_NOFOLLOW) < 0)
-		return depth && errno == ENOENT ?
-			       0 :
-			       fail_errno(e, "read %s", depth ? node->path : node->name);
+		return pack_header(packer, node, ARCHIVE_UNTOUCHED, "", 0, e);
+	if (fstatat(node->parent, node->name, &node->st, AT_SYMLINK_NOFOLLOW) < 0) {
+		if (depth && errno == ENOENT)
+			return 0;
+		return fail_errno(e, "read %s", depth ? node->path : node->name);
+	}
 	if (depth > ARCHIVE_DEPTH_MAX || strlen(node->path) >= PATH_MAX)
 		return fail(e, "%.200s... is over %d folders deep or %d bytes long; move it",
 			    node->path, ARCHIVE_DEPTH_MAX, PATH_MAX - 1);
@@ -192,7 +195,7 @@ int packer_add(struct packer *packer, int parent, const char *name, const char *
 	if (fstatat(parent, name, &node.st, AT_SYMLINK_NOFOLLOW) < 0)
 		return errno == ENOENT ? 0 : fail_errno(e, "read %s", path);
 	if (S_ISDIR(node.st.st_mode))
-		return add_dir(packer, &node) < 0 ? fail_errno(e, "copy %s", path) : 0;
+		return pack_header(packer, &node, ARCHIVE_DIR, "", 0, e);
 	if (S_ISREG(node.st.st_mode))
 		return pack_file(packer, &node, e);
 	return S_ISLNK(node.st.st_mode) ? pack_symlink(packer, &node, e) : 0;
@@ -206,7 +209,7 @@ int packer_add_entry(struct packer *packer, const struct archive_entry *entry, i
 					   .st_size = (off_t)entry->header.size,
 					   .st_mtim = to_timespec(realtime_ns()) } };
 
-	if (add(packer, &node, entry->header.type, "") < 0 ||
+	if (write_header(packer, &node, entry->header.type, "") < 0 ||
 	    archive_copy(from, packer->to, entry->header.size, NULL) < 0)
 		return fail_errno(e, "copy %s", entry->path);
 	return 0;
@@ -229,10 +232,9 @@ int archive_pack(int parent, const char *path, int to, const struct pack_options
 		 struct err *e)
 {
 	scoped_packer packer = { .options = options, .to = to };
+	struct node root = { .parent = parent, .name = path, .path = ARCHIVE_ROOT };
 
-	if (pack_node(&packer,
-		      &(struct node){ .parent = parent, .name = path, .path = ARCHIVE_ROOT }, 0,
-		      e) < 0)
+	if (pack_node(&packer, &root, 0, e) < 0)
 		return -1;
 	return packer_finish(&packer, e);
 }

@@ -1,3 +1,4 @@
+/* Unpacks an archive beneath a directory. */
 #include <fcntl.h>
 #include <libgen.h>
 #include <string.h>
@@ -5,26 +6,27 @@
 #include "base/fd.h"
 #include "proto/archive/tree.h"
 
-static char *beneath(const char *root, const char *path)
+static char *under_root(const char *root, const char *path)
 {
 	return strcmp(path, ARCHIVE_ROOT) == 0 ? xstrdup(root) : xasprintf("%s/%s", root, path);
 }
 
-static int put(struct tree *tree, const char *root, const struct archive_entry *entry, int from,
-	       const struct unpack_options *options, struct err *e)
+static int unpack_entry(struct tree *tree, const char *root, const struct archive_entry *entry,
+			int from, const struct unpack_options *options, struct err *e)
 {
-	scoped_heap char *path = beneath(root, entry->path), *first = beneath(root, entry->target);
+	const bool is_hard_link = entry->header.type == ARCHIVE_HARD_LINK;
+	scoped_heap char *path = under_root(root, entry->path),
+			 *linked = under_root(root, entry->target);
 	const struct archive_entry moved = { .header = entry->header,
 					     .path = path,
-					     .target = entry->header.type == ARCHIVE_HARD_LINK ?
-							       first :
-							       entry->target };
+					     .target = is_hard_link ? linked : entry->target };
 	struct stat st;
 
-	if (options->wants && !options->wants(options->context, entry))
-		return archive_copy(from, -1, entry->header.size, NULL) < 0 ?
-			       fail_errno(e, "pass over %s", path) :
-			       0;
+	if (options->wants && !options->wants(options->context, entry)) {
+		if (archive_copy(from, -1, entry->header.size, NULL) < 0)
+			return fail_errno(e, "pass over %s", path);
+		return 0;
+	}
 	if (options->updates_dirs && entry->header.type == ARCHIVE_DIR)
 		tree_defer_mode(tree, &moved);
 	if (tree_put(tree, &moved, from) < 0)
@@ -42,12 +44,10 @@ int archive_unpack(int from, const char *destination, const char *name,
 	scoped_fd dir = openat(AT_FDCWD, destination, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	bool must_be_dir = false;
 
-	if (dir < 0) {
-		must_be_dir = *destination && destination[strlen(destination) - 1] == '/';
+	if (dir < 0 && *destination) {
+		must_be_dir = destination[strlen(destination) - 1] == '/';
 		name = basename(for_name);
-		dir = *destination ?
-			      openat(AT_FDCWD, dirname(for_dir), O_PATH | O_DIRECTORY | O_CLOEXEC) :
-			      -1;
+		dir = openat(AT_FDCWD, dirname(for_dir), O_PATH | O_DIRECTORY | O_CLOEXEC);
 	}
 	if (dir < 0)
 		return fail_errno(e, "write %s", destination);
@@ -61,8 +61,10 @@ int archive_unpack(int from, const char *destination, const char *name,
 		if (must_be_dir && reader.entries == 1 && entry.header.type != ARCHIVE_DIR)
 			return fail(e, "write to %s: there is no such folder; make it first",
 				    destination);
-		if (put(&tree, name, &entry, from, options, e) < 0)
+		if (unpack_entry(&tree, name, &entry, from, options, e) < 0)
 			return -1;
 	}
-	return result < 0 ? -1 : tree_apply_modes(&tree, e);
+	if (result < 0)
+		return -1;
+	return tree_apply_modes(&tree, e);
 }

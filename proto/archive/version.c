@@ -4,22 +4,22 @@
 
 enum archive_type version_type_of(const struct stat *st)
 {
-	return S_ISDIR(st->st_mode) ? ARCHIVE_DIR :
-	       S_ISREG(st->st_mode) ? ARCHIVE_FILE :
-	       S_ISLNK(st->st_mode) ? ARCHIVE_SYMLINK :
-				      SPECIAL;
+	if (S_ISDIR(st->st_mode))
+		return ARCHIVE_DIR;
+	if (S_ISREG(st->st_mode))
+		return ARCHIVE_FILE;
+	return S_ISLNK(st->st_mode) ? ARCHIVE_SYMLINK : SPECIAL;
 }
 
 struct version version_of(const struct item *item)
 {
 	if (!item)
-		return (struct version){ .type = ABSENT };
+		return NO_VERSION;
 
-	const struct archive_header *header = &item->entry.header;
-	return (struct version){ .type = header->type == ARCHIVE_HARD_LINK ? ARCHIVE_FILE :
-									     header->type,
-				 .mode = header->mode,
-				 .hash = header->type == ARCHIVE_DIR ? 0 : item->hash };
+	const enum archive_type type = item->entry.header.type;
+	return (struct version){ .type = type == ARCHIVE_HARD_LINK ? ARCHIVE_FILE : type,
+				 .mode = item->entry.header.mode,
+				 .hash = type == ARCHIVE_DIR ? 0 : item->hash };
 }
 
 bool versions_match(struct version a, struct version b)
@@ -33,7 +33,9 @@ static int hash_content(struct tree *tree, const char *path, const struct stat *
 	if (S_ISREG(st->st_mode)) {
 		scoped_fd fd = tree_open(tree, path);
 
-		return fd < 0 ? -1 : archive_copy(fd, -1, st->st_size, hash);
+		if (fd < 0)
+			return -1;
+		return archive_copy(fd, -1, st->st_size, hash);
 	}
 
 	scoped_heap char *target = tree_read_link(tree, path);

@@ -1,11 +1,11 @@
-/* What a path holds, as far as a merge cares. */
+/* A path's type, mode and content hash, which is what a three-way merge compares. */
 #pragma once
 
 #include "proto/archive/index.h"
 #include "proto/archive/tree.h"
 
 #define ABSENT ARCHIVE_END
-#define SPECIAL ARCHIVE_UNCHANGED /* what no archive holds, or what cannot be read */
+#define SPECIAL ARCHIVE_UNCHANGED /* a device, FIFO or socket, or an unreadable file */
 
 struct version {
 	enum archive_type type;
@@ -13,12 +13,12 @@ struct version {
 	uint64_t hash; /* of the content or target */
 };
 
-#define NO_VERSION ((struct version){ ABSENT })
+#define NO_VERSION ((struct version){ .type = ABSENT })
 
 enum archive_type version_type_of(const struct stat *st);
 /* @item may be NULL. */
 struct version version_of(const struct item *item);
-/* The file is not read if it still has @stamp, with which it was @known. */
+/* Returns @known without reading the file, if the file still has @stamp. */
 struct version version_in_tree(struct tree *tree, const char *path, uint64_t stamp,
 			       struct version known);
 bool versions_match(struct version a, struct version b);

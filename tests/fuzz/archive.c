@@ -1,4 +1,4 @@
-/* File trees from a guest, merged into a workspace or unpacked, beside a canary. */
+/* Fuzzes archives from a guest, which are merged into a workspace or unpacked beside a canary. */
 #include <fcntl.h>
 
 #include "base/dir.h"
@@ -25,11 +25,11 @@ static char *take_path(struct input *in)
 	return (char *)path.bytes;
 }
 
-/* Sound entries, in which a byte may then be spoiled. */
+/* Builds valid entries, and may then corrupt one byte. */
 static void compose(struct input *in, struct buffer *archive)
 {
 	const struct archive_header root = { .type = ARCHIVE_DIR, .mode = 0755, .path_len = 1 };
-	const uint64_t spoiled = take_number(in);
+	const uint64_t corrupt_at = take_number(in);
 	const uint8_t flip = take_u8(in);
 
 	buffer_append(archive, &root, sizeof(root));
@@ -51,7 +51,7 @@ static void compose(struct input *in, struct buffer *archive)
 		buffer_printf(archive, "%s%s", path, rest);
 	}
 	buffer_append(archive, &(struct archive_header){ .type = ARCHIVE_END }, sizeof(root));
-	archive->bytes[spoiled % archive->len] ^= flip;
+	archive->bytes[corrupt_at % archive->len] ^= flip;
 }
 
 static size_t remove_all(int parent, const char *name)
@@ -69,7 +69,7 @@ static size_t remove_all(int parent, const char *name)
 	return count;
 }
 
-static void plant(int top)
+static void create_files(int top)
 {
 	static const char *const files[] = { "here/a", "here/dir/a", "here/.git/HEAD" };
 	scoped_tree tree = TREE_INIT(top, -1, -1);
@@ -109,7 +109,7 @@ WRAP(int, git_read, const struct repository *repository, struct git_call call,
 	return 0;
 }
 
-static void note_sent(void *baseline, const char *path, const struct stat *st, uint64_t hash)
+static void add_to_baseline(void *baseline, const char *path, const struct stat *st, uint64_t hash)
 {
 	const struct version version = { .type = version_type_of(st),
 					 .mode = st->st_mode & ACCESSPERMS,
@@ -134,15 +134,16 @@ static void merge(int top, const char *root, int archive)
 			       .baseline = &baseline,
 			       .blobs = &blobs,
 			       .size_max = GiB };
+	const struct pack_options pack = { .size_max = MiB,
+					   .on_entry = add_to_baseline,
+					   .context = &baseline };
 
 	require(here >= 0);
-	require_ok(archive_pack(here, ".", sink,
-				&(struct pack_options){ MiB, .on_entry = note_sent, &baseline },
-				&last_error));
+	require_ok(archive_pack(here, ".", sink, &pack, &last_error));
 	baseline_sort(&baseline);
-	(void)accepted(
-		merge_open(&merge, &last_error) ?:
-			write_back(&merge, &(struct write_options){ &changes }, &last_error));
+	if (accepted(merge_open(&merge, &last_error)))
+		(void)accepted(write_back(&merge, &(struct write_options){ .changes = &changes },
+					  &last_error));
 	require(faccessat(here, ".git/hooks/b", F_OK, AT_SYMLINK_NOFOLLOW) < 0);
 	dir_remove(AT_FDCWD, store, 4);
 }
@@ -152,12 +153,14 @@ void fuzz_one(struct input *in)
 	const bool merges = take_u8(in) % 4;
 	scoped_heap char *top_path = xasprintf("%s/top", scratch_dir());
 	scoped_heap char *here = xasprintf("%s/here", top_path);
-	scoped_fd top = mkdir(top_path, 0700) ?: openat(AT_FDCWD, top_path, O_RDONLY);
 	scoped_buffer bytes = { 0 };
 
+	require_ok(mkdir(top_path, 0700));
+
+	scoped_fd top = openat(AT_FDCWD, top_path, O_RDONLY);
 	require(top >= 0);
 	compose(in, &bytes);
-	plant(top);
+	create_files(top);
 
 	scoped_fd archive = file_holding(bytes.bytes, bytes.len);
 	const size_t guarded_count = merges ? ARRAY_SIZE(guarded) : 1;
@@ -166,7 +169,8 @@ void fuzz_one(struct input *in)
 		merge(top, here, archive);
 	else
 		(void)accepted(archive_unpack(archive, here, ARCHIVE_ROOT,
-					      &(struct unpack_options){ -1, -1 }, &last_error));
+					      &(struct unpack_options){ .uid = -1, .gid = -1 },
+					      &last_error));
 	require(stamp(top, guarded_count) == before);
 	(void)remove_all(top, "here");
 	require(remove_all(AT_FDCWD, top_path) == 3);
@@ -178,11 +182,11 @@ void write_seeds(void)
 {
 	for (uint8_t merges = 0; merges < 2; merges++) {
 		SEED(merges, 0, 0, ENTRY(FILE, 0, A, 0, B), ENTRY(HARD_LINK, 0, B, 0, A),
-		     ENTRY(DIRECTORY, 0, DIR_), ENTRY(UNCHANGED, 1, DIR_, A),
+		     ENTRY(DIR, 0, DIR_), ENTRY(UNCHANGED, 1, DIR_, A),
 		     ENTRY(SYMLINK, 1, DIR_, B, 2, UP, UP, OUTSIDE));
-		SEED(merges, 0, 0, ENTRY(DIRECTORY, 0, GIT), ENTRY(FILE, 1, GIT, CONFIG, 0, A),
-		     ENTRY(DIRECTORY, 1, GIT, HOOKS), ENTRY(FILE, 2, GIT, HOOKS, B, 0, A));
-		SEED(merges, 0, 0, ENTRY(DIRECTORY, 0, OUT), ENTRY(FILE, 1, OUT, CANARY, 0, A),
-		     ENTRY(FILE, 0, DIR_, 0, A), ENTRY(DIRECTORY, 0, A));
+		SEED(merges, 0, 0, ENTRY(DIR, 0, GIT), ENTRY(FILE, 1, GIT, CONFIG, 0, A),
+		     ENTRY(DIR, 1, GIT, HOOKS), ENTRY(FILE, 2, GIT, HOOKS, B, 0, A));
+		SEED(merges, 0, 0, ENTRY(DIR, 0, OUT), ENTRY(FILE, 1, OUT, CANARY, 0, A),
+		     ENTRY(FILE, 0, DIR_, 0, A), ENTRY(DIR, 0, A));
 	}
 }

@@ -1,3 +1,4 @@
+/* Tests the limits of packing and reading archives. */
 #include <sys/resource.h>
 
 #include "proto/archive/index.h"
@@ -12,7 +13,7 @@ static void count_file(void *count, uint64_t stamp)
 
 static int pack(const char *path, int *archive)
 {
-	*archive = open("parcel", O_RDWR | O_CREAT | O_TRUNC, 0600);
+	*archive = open("archive", O_RDWR | O_CREAT | O_TRUNC, 0600);
 	ck_assert_int_ge(*archive, 0);
 
 	const int result = archive_pack(AT_FDCWD, path, *archive,
@@ -43,9 +44,11 @@ START_TEST(many_files_need_few_descriptors)
 	assert_ok(pack("from", &archive));
 	assert_ok(index_read(&index, archive, 16 * GiB, &last_error));
 	lseek(archive, 0, SEEK_SET);
-	assert_ok(archive_unpack(archive, "to", ARCHIVE_ROOT,
-				 &(struct unpack_options){ -1, -1, count_file, &unpacked },
-				 &last_error));
+	assert_ok(archive_unpack(
+		archive, "to", ARCHIVE_ROOT,
+		&(struct unpack_options){
+			.uid = -1, .gid = -1, .on_file = count_file, .context = &unpacked },
+		&last_error));
 	ck_assert_uint_eq(unpacked, count);
 	ck_assert_uint_eq(index_count(&index), 1 + DIV_ROUND_UP(count, FILES_IN_DIR) + count);
 }
