@@ -100,14 +100,12 @@ endef
 # The jailer copies the monitor at each start, so every page of it costs time. The control code
 # runs too seldom to repay being large.
 $(call objects,$(call sources,api jailer vmm vmm/$(ARCH))): CFLAGS += -Os
-LEAN_LIBC := -Wl,-u,do_nothing,-u,untranslated,-T,base/lean_libc.ld,--no-eh-frame-hdr
-$(B)/wick-vmm $(B)/wick-jailer: .EXTRA_PREREQS := base/lean_libc.ld
 
 $(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
-	$(call link,$(LEAN_LIBC) $(MONITOR_LIBRARIES))
+	$(call link,$(MONITOR_LIBRARIES))
 
 $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
-	$(call link,$(LEAN_LIBC))
+	$(call link)
 
 RULES := $(patsubst %,proto/%.c,address host_pattern rule usage_counters)
 ARCHIVE := $(call sources,proto/archive)
