@@ -101,8 +101,10 @@ endef
 # runs too seldom to repay being large.
 $(call objects,$(call sources,api jailer vmm vmm/$(ARCH))): CFLAGS += -Os
 
+# No thread of the monitor is cancelled or calls pthread_exit(), so nothing in it unwinds a stack.
+# Without their index only a debugger reads the unwinding tables, and they can be stripped.
 $(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
-	$(call link,$(MONITOR_LIBRARIES))
+	$(call link,-Xlinker --no-eh-frame-hdr $(MONITOR_LIBRARIES))
 
 $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
 	$(call link)

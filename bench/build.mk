@@ -11,7 +11,7 @@ $(B)/bench/image.ext4: $(B)/tests/probe $(B)/bench/streamer tools/make-image | n
 # A jailer copies its monitor, so this is as small as it would be shipped.
 $(B)/bench/wick-vmm: $(B)/wick-vmm
 	$(call step,STRIP)
-	$(Q)$(CROSS)strip -R .eh_frame -o $@ $<
+	$(Q)$(CROSS)strip -R .eh_frame -R .gcc_except_table -o $@ $<
 
 BENCH_FILES := all guest $(B)/bench/wick-vmm $(B)/bench/bench $(B)/bench/image.ext4
 BENCH_FILES += $(B)/tests/built-in/images
