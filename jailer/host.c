@@ -1,11 +1,14 @@
 #include "jailer/host.h"
 
+#include <fcntl.h>
 #include <linux/landlock.h>
 #include <mntent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "base/file.h"
 
 // NOLINTBEGIN(clang-analyzer-unix.Stream): it does not see cleanup attributes
 static void stream_drop(FILE **stream)
@@ -17,16 +20,19 @@ static void stream_drop(FILE **stream)
 
 int host_misc_minor(const char *name)
 {
-	scoped_stream *devices = fopen("/proc/misc", "re");
-	char number[16], listed[256];
-	uint64_t minor;
+	scoped_heap char *ending = xasprintf(" %s\n", name);
+	scoped_buffer devices = { 0 };
 
-	while (devices && fscanf(devices, "%15s %255[^\n]", number, listed) == 2) {
-		if (strcmp(listed, name) == 0 &&
-		    parse_u64(number, strlen(number), INT32_MAX, &minor))
-			return (int)minor;
-	}
-	return -1;
+	if (file_read_at(AT_FDCWD, "/proc/misc", MiB, &devices) < 0)
+		return -1;
+
+	/* Each line is a number, padded to three columns, and a name. */
+	const char *const first = (char *)devices.bytes, *line = strstr(first, ending);
+	if (!line)
+		return -1;
+	while (line > first && line[-1] != '\n')
+		line--;
+	return (int)strtol(line, NULL, 10);
 }
 
 int host_landlock_abi(void)
