@@ -12,7 +12,7 @@
 
 #include "seccomp/policy.h"
 
-#define CHAIN_MAX 4 /* calls that are tried in turn, at the end of a binary search */
+#define CHAIN_MAX 7 /* ranges that are tried in turn, at the end of a binary search */
 
 _Static_assert(SECCOMP_STEPS_MAX <= UINT8_MAX + 1, "a jump has a byte for each distance");
 
@@ -21,7 +21,15 @@ typedef unsigned label;
 struct emitter {
 	const struct policy *policy, *under;
 	struct program *out;
-	uint32_t usual; /* the action for each call that is not looked for */
+};
+
+/* NEVER_SEEN: the filter under this one forbids the call, so any action will do. */
+enum verdict { NEVER_SEEN, PASSES, FORBIDDEN, DEPENDS };
+
+/* Neighbouring system call numbers that get the same action, or one whose arguments decide. */
+struct range {
+	uint32_t first, last;
+	enum verdict verdict;
 };
 
 static label put(struct program *out, struct sock_filter step)
@@ -36,7 +44,7 @@ static label load(struct program *out, uint32_t offset)
 	return put(out, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset));
 }
 
-static label give(struct program *out, uint32_t action)
+static label emit_return(struct program *out, uint32_t action)
 {
 	for (label at = out->count; at--;) {
 		if (out->steps[at].code == BPF_RET && out->steps[at].k == action)
@@ -53,7 +61,7 @@ static label jump(struct program *out, uint16_t comparison, uint32_t value, labe
 
 static label emit_rule(struct program *out, const struct rule *rule, bool is_loaded, label no)
 {
-	label yes = give(out, rule->action);
+	label yes = emit_return(out, rule->action);
 
 	for (size_t i = rule->count; i--;) {
 		const struct test *test = &rule->tests[i];
@@ -96,10 +104,9 @@ static size_t find_rules(const struct policy *policy, uint32_t number, struct ru
 	return count;
 }
 
-enum verdict { NEVER_SEEN, PASSES, FORBIDDEN, DEPENDS };
-
-static enum verdict judge(const struct emitter *emitter, uint32_t number)
+static enum verdict classify(const struct emitter *emitter, uint32_t number)
 {
+	const struct rule always = { .number = number, .action = SECCOMP_RET_ALLOW };
 	struct rule rules[RULES_MAX];
 
 	if (emitter->under) {
@@ -112,18 +119,42 @@ static enum verdict judge(const struct emitter *emitter, uint32_t number)
 		if (count == 0)
 			return PASSES;
 	}
+	if (policy_covers(emitter->policy, &always))
+		return PASSES;
 	return find_rules(emitter->policy, number, rules) ? DEPENDS : FORBIDDEN;
 }
 
-static label emit_call(const struct emitter *emitter, uint32_t number)
+static bool have_same_steps(const struct range *a, const struct range *b)
+{
+	return a->verdict == b->verdict && a->verdict != DEPENDS;
+}
+
+static size_t list_ranges(const struct emitter *emitter, struct range *ranges)
+{
+	size_t count = 0;
+
+	for (uint32_t number = 0; number < SYSCALL_NUMBERS; number++) {
+		const struct range call = { .first = number,
+					    .last = number,
+					    .verdict = classify(emitter, number) };
+
+		if (count && have_same_steps(&ranges[count - 1], &call))
+			ranges[count - 1].last = number;
+		else if (call.verdict != NEVER_SEEN)
+			ranges[count++] = call;
+	}
+	return count;
+}
+
+static label emit_range(const struct emitter *emitter, const struct range *range)
 {
 	struct rule rules[RULES_MAX];
 
-	if (judge(emitter, number) == PASSES)
-		return give(emitter->out, SECCOMP_RET_ALLOW);
+	if (range->verdict == PASSES)
+		return emit_return(emitter->out, SECCOMP_RET_ALLOW);
 
-	label next = give(emitter->out, emitter->policy->otherwise);
-	for (size_t i = find_rules(emitter->policy, number, rules); i--;) {
+	label next = emit_return(emitter->out, emitter->policy->otherwise);
+	for (size_t i = find_rules(emitter->policy, range->first, rules); i--;) {
 		const bool is_loaded = i > 0 && rules[i - 1].count == 1 &&
 				       rules[i - 1].tests->offset == rules[i].tests->offset &&
 				       rules[i - 1].tests->mask == rules[i].tests->mask;
@@ -133,58 +164,40 @@ static label emit_call(const struct emitter *emitter, uint32_t number)
 	return next;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): it halves @count
-static label emit_search(const struct emitter *emitter, const uint32_t *numbers, size_t count)
+/* The first range reaches down to 0, and the last up to the largest number. */
+// NOLINTNEXTLINE(misc-no-recursion): it shrinks @count
+static label emit_search(const struct emitter *emitter, const struct range *ranges, size_t count)
 {
-	if (count > CHAIN_MAX) {
-		const size_t half = count / 2;
-		const label high = emit_search(emitter, numbers + half, count - half);
-		const label low = emit_search(emitter, numbers, half);
+	if (count == 1)
+		return emit_range(emitter, ranges);
 
-		return jump(emitter->out, BPF_JGE, numbers[half], high, low);
+	/* A lone call between two like ranges takes one test, where its two ends would take two. */
+	if (count > 2 && count <= CHAIN_MAX && ranges[1].first == ranges[1].last &&
+	    have_same_steps(&ranges[0], &ranges[2])) {
+		const label others = emit_search(emitter, ranges + 2, count - 2);
+		const label found = emit_range(emitter, &ranges[1]);
+
+		return jump(emitter->out, BPF_JEQ, ranges[1].first, found, others);
 	}
 
-	label next = give(emitter->out, emitter->usual);
-	while (count--) {
-		const label found = emit_call(emitter, numbers[count]);
+	const size_t split = count <= CHAIN_MAX ? 1 : count / 2;
+	const label high = emit_search(emitter, ranges + split, count - split);
+	const label low = emit_search(emitter, ranges, split);
 
-		next = jump(emitter->out, BPF_JEQ, numbers[count], found, next);
-	}
-	return next;
-}
-
-static size_t list_unusual(const struct emitter *emitter, enum verdict usual, uint32_t *numbers)
-{
-	size_t count = 0;
-
-	for (uint32_t number = 0; number < SYSCALL_NUMBERS; number++) {
-		const enum verdict verdict = judge(emitter, number);
-
-		if (verdict != usual && verdict != NEVER_SEEN)
-			numbers[count++] = number;
-	}
-	return count;
+	return jump(emitter->out, BPF_JGE, ranges[split].first, high, low);
 }
 
 void policy_emit(const struct policy *policy, const struct policy *under, struct program *out)
 {
-	struct program backwards = { .count = 0 };
-	struct emitter emitter = {
-		.policy = policy, .under = under, .out = &backwards, .usual = policy->otherwise
-	};
-	uint32_t numbers[SYSCALL_NUMBERS];
-	size_t count = list_unusual(&emitter, FORBIDDEN, numbers);
+	struct program backwards = { 0 };
+	const struct emitter emitter = { .policy = policy, .under = under, .out = &backwards };
+	struct range ranges[SYSCALL_NUMBERS];
 
-	/* Where little is taken from what the filter under it allows, that is the shorter list. */
-	if (under && list_unusual(&emitter, PASSES, numbers) < count)
-		emitter.usual = SECCOMP_RET_ALLOW;
-	count = list_unusual(&emitter, emitter.usual == SECCOMP_RET_ALLOW ? PASSES : FORBIDDEN,
-			     numbers);
-	emit_search(&emitter, numbers, count);
+	emit_search(&emitter, ranges, list_ranges(&emitter, ranges));
 
 	const label native = load(&backwards, offsetof(struct seccomp_data, nr));
 	if (!under) {
-		const label foreign = give(&backwards, SECCOMP_RET_KILL_PROCESS);
+		const label foreign = emit_return(&backwards, SECCOMP_RET_KILL_PROCESS);
 
 		jump(&backwards, BPF_JEQ, TARGET_ARCH, native, foreign);
 		load(&backwards, offsetof(struct seccomp_data, arch));
