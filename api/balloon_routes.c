@@ -1,6 +1,6 @@
 #include "api/balloon_routes.h"
 
-#include "vmm/live.h"
+#include "vmm/device_update.h"
 
 const struct schema balloon_amount_schema = {
 	.size = sizeof(struct balloon_config),

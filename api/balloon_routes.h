@@ -1,7 +1,7 @@
 /* The handlers under /balloon. */
 #pragma once
 
-#include "api/call.h"
+#include "api/handlers.h"
 
 extern const struct schema balloon_amount_schema, balloon_interval_schema, hinting_start_schema;
 

@@ -6,7 +6,7 @@
 #include "api/logger.h"
 #include "api/metrics_sink.h"
 #include "base/fd.h"
-#include "vmm/live.h"
+#include "vmm/device_update.h"
 
 #define CONFIG_FILE_MAX (4 * MiB)
 #define READ_SIZE (16 * KiB)

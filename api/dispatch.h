@@ -1,7 +1,7 @@
 /* Takes a request to its route's handler, and turns the outcome into a reply. */
 #pragma once
 
-#include "api/server.h"
+#include "api/http_server.h"
 #include "vmm/vmm.h"
 
 struct api {

@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 
 #include "api/config_file.h"
-#include "api/end_report.h"
+#include "api/exit_report.h"
 #include "api/metrics_sink.h"
 #include "api/options.h"
 #include "api/signals.h"
@@ -18,7 +18,7 @@
 #include "base/thread.h"
 #include "base/version.h"
 #include "seccomp/install.h"
-#include "vmm/merge.h"
+#include "vmm/disk_layer_merge.h"
 #include "vmm/snapshot.h"
 
 #define EXIT_BAD_LEVEL 152

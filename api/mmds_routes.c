@@ -1,6 +1,6 @@
 #include "api/mmds_routes.h"
 
-#include "vmm/live.h"
+#include "vmm/device_update.h"
 
 static int need_service(struct call *call)
 {

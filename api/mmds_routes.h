@@ -1,7 +1,7 @@
 /* The handlers under /mmds. */
 #pragma once
 
-#include "api/call.h"
+#include "api/handlers.h"
 
 int get_mmds(struct call *call);
 int put_mmds(struct call *call);

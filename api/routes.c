@@ -7,7 +7,7 @@
 #include "api/mmds_routes.h"
 #include "api/snapshot_routes.h"
 #include "base/version.h"
-#include "vmm/live.h"
+#include "vmm/device_update.h"
 #include "vmm/snapshot.h"
 
 static int get_instance(struct call *call)

@@ -1,7 +1,7 @@
 /* Firecracker's API, and Wick's additions to it. */
 #pragma once
 
-#include "api/call.h"
+#include "api/handlers.h"
 
 struct route {
 	enum http_method method;

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "api/end_report.h"
+#include "api/exit_report.h"
 #include "api/metrics_sink.h"
 #include "base/child.h"
 #include "base/thread.h"

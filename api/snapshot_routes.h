@@ -1,7 +1,7 @@
 /* The handlers that pause, save and restore. */
 #pragma once
 
-#include "api/call.h"
+#include "api/handlers.h"
 
 extern const struct schema vm_patch_schema, working_set_schema;
 

@@ -37,7 +37,7 @@ sampler time_wick_run, time_claim, time_claim_to_echo, time_fork_pause, time_for
 /* service.c */
 sampler time_served_command, time_login_shell;
 
-/* crowd.c */
+/* density.c */
 sampler measure_private_memory, measure_clone_memory, measure_crowded_start;
 
 /* throughput.c */

@@ -8,7 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/text.h"
-#include "jailer/host.h"
+#include "jailer/host_features.h"
 
 #define LANDLOCK_ABI_WITH_SCOPES 6
 

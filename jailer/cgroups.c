@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 
 #include "base/fd.h"
-#include "jailer/host.h"
+#include "jailer/host_features.h"
 #include "jailer/report.h"
 
 #define CPU_LIST_MAX (64 * KiB)

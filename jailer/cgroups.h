@@ -1,8 +1,8 @@
 /* The jail's cgroup, PARENT/ID: one in v2, and in v1 one in each hierarchy that has a setting. */
 #pragma once
 
-#include "jailer/journal.h"
 #include "jailer/options.h"
+#include "jailer/undo_log.h"
 
 struct cgroup {
 	/* From the top of the hierarchy, or of its delegated part, down to the jail's own. */

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
-#include "jailer/journal.h"
+#include "jailer/undo_log.h"
 
 int dir_open_given(struct dir *out, const char *path, struct err *e)
 {

@@ -8,7 +8,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/fd.h"
-#include "jailer/host.h"
+#include "jailer/host_features.h"
 #include "jailer/report.h"
 
 #define KVM_MINOR 232

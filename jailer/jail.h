@@ -1,8 +1,8 @@
 /* The jail's folder, BASE/NAME/ID/root, and what the jailer puts in it. */
 #pragma once
 
-#include "jailer/journal.h"
 #include "jailer/options.h"
+#include "jailer/undo_log.h"
 
 #define JAIL_DEVICES_MAX 4
 

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 
 #include "base/fd.h"
-#include "jailer/host.h"
+#include "jailer/host_features.h"
 
 /* From Linux 6.12's header, which is newer than those that Wick builds with. */
 #define FS_TRUNCATE BIT(14)

@@ -1,7 +1,7 @@
 /* The memory file: guest RAM in address order, with no header and no gap for holes. */
 #pragma once
 
-#include "snapshot/output.h"
+#include "snapshot/output_file.h"
 
 /* What a page of RAM that is not resident may be. */
 enum absent_page {

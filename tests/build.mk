@@ -1,5 +1,5 @@
 UNIT := $(call sources,tests/unit tests/unit/$(ARCH) base snapshot) $(DEVICES) $(ARCHIVE) $(RULES) \
-	$(addprefix vmm/,boot.c boot_file.c config.c cpu_text.c) \
+	$(addprefix vmm/,boot.c boot_image.c config.c cpu_template_parse.c) \
 	$(addprefix vmm/$(ARCH)/,loader.c cpu_template.c platform.c) $(wildcard vmm/$(ARCH)/cpuid.c) \
 	egress/policy.c sandbox/network/config.c \
 	$(patsubst %,sandbox/audit/%.c,files limit writer) \

@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/unix_socket.h"
-#include "vmm/boot_file.h"
+#include "vmm/boot_image.h"
 #include "vmm/config.h"
 
 struct boot_files {

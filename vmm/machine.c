@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "devices/virtio/mmio.h"
 #include "vmm/arch.h"
-#include "vmm/phases.h"
+#include "vmm/restore_timing.h"
 
 #define BOOT_SIGNAL 123
 #define WINDOWS_START (512 * GiB)

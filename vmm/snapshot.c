@@ -7,8 +7,8 @@
 #include "snapshot/memory_file.h"
 #include "snapshot/visit_fields.h"
 #include "vmm/arch.h"
-#include "vmm/page_server.h"
-#include "vmm/phases.h"
+#include "vmm/restore_timing.h"
+#include "vmm/uffd_backend.h"
 #include "vmm/vmgenid.h"
 #include "vmm/working_set.h"
 

@@ -8,7 +8,7 @@
 
 #include "snapshot/memory_file.h"
 #include "vmm/arch.h"
-#include "vmm/live.h"
+#include "vmm/device_update.h"
 #include "vmm/snapshot.h"
 
 /* The second takes what changed during the first. More would only chase a busy guest. */

@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "base/file_ref.h"
 #include "base/log.h"
-#include "devices/net/mmds_port.h"
+#include "devices/net/mmds_netstack.h"
 #include "devices/net/tap.h"
 #include "devices/rate_limiter.h"
 

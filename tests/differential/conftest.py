@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import VMM
 from harness.network import Network
-from ledger import Ledger
+from differences import Ledger
 from pair import Pair, Side
 
 LEDGER = Ledger()
@@ -18,7 +18,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.name == "test_ledger.py")
+    items.sort(key=lambda item: item.path.name == "test_totals.py")
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import IMAGE, INITRD, KERNEL
 from harness.monitor import Monitor
 from harness.network import Network
-from ledger import brief
+from differences import brief
 
 FILE_SIZES = {"disk": 1 << 20, "disk2": 1 << 20, "pmem": 2 << 20, "pmem2": 2 << 20, "empty": 0}
 DEVICE_IDS = {"drives": "drive_id", "network-interfaces": "iface_id", "pmem": "id"}

@@ -25,7 +25,7 @@ from bodies import (
 )
 from harness import wait_for
 from harness.monitor import QUIET, connect, read_reply, request_bytes
-from ledger import brief
+from differences import brief
 from pair import describe, sort_devices
 
 SOCKET = "--api-sock api.sock"

@@ -2,7 +2,7 @@
 
 import json
 
-from ledger import ABSENT, brief
+from differences import ABSENT, brief
 
 WIDTHS = [8, 16, 32, 63, 64]
 BY_TYPE = {

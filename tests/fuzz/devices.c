@@ -1,12 +1,12 @@
 /* Each device, through its registers and rings. The first byte chooses it. */
 #include <linux/serial_reg.h>
 
+#include "tests/fuzz/rig/device_session.h"
 #include "tests/fuzz/rig/driver.h"
 #include "tests/fuzz/rig/fuzz.h"
-#include "tests/fuzz/rig/hostile.h"
-#include "tests/fuzz/rig/ports.h"
-#include "tests/fuzz/rig/session.h"
-#include "tests/fuzz/rig/specimens.h"
+#include "tests/fuzz/rig/hostile_driver.h"
+#include "tests/fuzz/rig/platform_devices.h"
+#include "tests/fuzz/rig/sample_devices.h"
 
 #define RECONFIGURED 0x80
 #define DESCRIPTOR(address, len, flags, steps_back) 0, address, len, flags, steps_back

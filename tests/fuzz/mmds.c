@@ -4,7 +4,7 @@
 #include <netinet/ip.h>
 #include <netinet/tcp.h>
 
-#include "devices/net/mmds_port.h"
+#include "devices/net/mmds_netstack.h"
 #include "tests/fuzz/rig/clock.h"
 #include "tests/fuzz/rig/fuzz.h"
 

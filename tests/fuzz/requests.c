@@ -3,9 +3,9 @@
  * which goes through the monitor's own parser, router and schemas.
  */
 #include "api/routes.h"
-#include "tests/fuzz/rig/example.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/mutator.h"
+#include "tests/fuzz/rig/request_seeds.h"
 #include "vmm/snapshot.h"
 #include "vmm/x86_64/cpu_template.h"
 

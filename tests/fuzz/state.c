@@ -6,12 +6,12 @@
 
 #include "devices/platform/vmclock.h"
 #include "snapshot/memory_file.h"
+#include "tests/fuzz/rig/device_session.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/mutator.h"
-#include "tests/fuzz/rig/ports.h"
+#include "tests/fuzz/rig/platform_devices.h"
 #include "tests/fuzz/rig/ram.h"
-#include "tests/fuzz/rig/session.h"
-#include "tests/fuzz/rig/specimens.h"
+#include "tests/fuzz/rig/sample_devices.h"
 #include "vmm/arch.h"
 #include "vmm/snapshot.h"
 

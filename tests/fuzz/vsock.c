@@ -1,9 +1,9 @@
 /* vsock's packets and host sockets, over rings that are always sound. */
 #include <linux/virtio_vsock.h>
 
+#include "tests/fuzz/rig/device_session.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/peer_vsock.h"
-#include "tests/fuzz/rig/session.h"
 
 #define GUEST(step, ...) STEP_REQUEST, GUEST_##step, __VA_ARGS__
 #define HOST(step, ...) STEP_HOST, HOST_##step, __VA_ARGS__

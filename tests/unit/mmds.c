@@ -4,7 +4,7 @@
 #include <netinet/ip.h>
 #include <netinet/tcp.h>
 
-#include "tests/unit/card.h"
+#include "tests/unit/net_guest.h"
 #include "tests/unit/subjects.h"
 
 #define ADDRESS 0xa9fe4d01

@@ -1,6 +1,6 @@
 #include <linux/if_tun.h>
 
-#include "tests/unit/card.h"
+#include "tests/unit/net_guest.h"
 #include "tests/unit/subjects.h"
 
 #define MERGED BIT(VIRTIO_NET_F_MRG_RXBUF)

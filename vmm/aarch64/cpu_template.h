@@ -1,7 +1,7 @@
 /* A custom CPU template: features and bits of registers that the guest is to see set or clear. */
 #pragma once
 
-#include "vmm/cpu_text.h"
+#include "vmm/cpu_template_parse.h"
 
 #define FEATURE_WORDS 7 /* of struct kvm_vcpu_init */
 

@@ -1,7 +1,7 @@
 /* Copies a kernel, an uncompressed Image, and its initrd into guest RAM. */
 #pragma once
 
-#include "vmm/boot_file.h"
+#include "vmm/boot_image.h"
 
 struct loaded_kernel {
 	uint64_t entry;

@@ -1,7 +1,7 @@
 /* A custom CPU template: bits of CPUID and of MSRs that the guest is to see set or clear. */
 #pragma once
 
-#include "vmm/cpu_text.h"
+#include "vmm/cpu_template_parse.h"
 #include "vmm/x86_64/cpuid.h"
 
 #define TEMPLATE_MSRS_MAX 64

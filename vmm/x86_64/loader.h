@@ -3,7 +3,7 @@
 
 #include <asm/bootparam.h>
 
-#include "vmm/boot_file.h"
+#include "vmm/boot_image.h"
 
 struct loaded_kernel {
 	bool is_pvh; /* entered in 32-bit mode, and otherwise in 64-bit mode */

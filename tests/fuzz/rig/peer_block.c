@@ -3,10 +3,10 @@
 
 #include "devices/block/block.h"
 #include "devices/block/disk.h"
+#include "tests/fuzz/rig/device_session.h"
 #include "tests/fuzz/rig/faults.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/peer.h"
-#include "tests/fuzz/rig/session.h"
 
 #define SECTORS 136 /* a layer's bitmap then has three words */
 #define LAYERS_MAX 2

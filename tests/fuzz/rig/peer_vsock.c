@@ -6,10 +6,10 @@
 
 #include "devices/vsock/muxer.h"
 #include "devices/vsock/vsock.h"
+#include "tests/fuzz/rig/device_session.h"
 #include "tests/fuzz/rig/faults.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/peer.h"
-#include "tests/fuzz/rig/session.h"
 
 #define CONNECTIONS 4
 #define SERVICE_PORT 52

@@ -1,10 +1,10 @@
-#include "tests/fuzz/rig/session.h"
+#include "tests/fuzz/rig/device_session.h"
 
 #include "snapshot/state_file.h"
 #include "tests/fuzz/rig/clock.h"
 #include "tests/fuzz/rig/faults.h"
 #include "tests/fuzz/rig/fuzz.h"
-#include "tests/fuzz/rig/hostile.h"
+#include "tests/fuzz/rig/hostile_driver.h"
 #include "tests/fuzz/rig/peer.h"
 #include "tests/fuzz/rig/wrap.h"
 

@@ -1,7 +1,7 @@
-#include "tests/fuzz/rig/specimens.h"
+#include "tests/fuzz/rig/sample_devices.h"
 
+#include "tests/fuzz/rig/device_session.h"
 #include "tests/fuzz/rig/peer_vsock.h"
-#include "tests/fuzz/rig/session.h"
 
 #define SCRIPT(name, ...) static const uint8_t name[] = { START, __VA_ARGS__ }
 #define INPUT(script) { script, sizeof(script) }

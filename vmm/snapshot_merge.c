@@ -1,4 +1,4 @@
-#include "vmm/merge.h"
+#include "vmm/disk_layer_merge.h"
 
 #include "snapshot/memory_chain.h"
 #include "snapshot/memory_file.h"

@@ -1,4 +1,4 @@
-#include "api/end_report.h"
+#include "api/exit_report.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "tests/fuzz/rig/hostile.h"
+#include "tests/fuzz/rig/hostile_driver.h"
 
 #include "tests/fuzz/rig/driver.h"
 #include "tests/fuzz/rig/fuzz.h"

@@ -1,4 +1,4 @@
-#include "tests/fuzz/rig/ports.h"
+#include "tests/fuzz/rig/platform_devices.h"
 
 #include <linux/serial_reg.h>
 #include <sys/socket.h>

@@ -1,4 +1,4 @@
-#include "vmm/phases.h"
+#include "vmm/restore_timing.h"
 
 #include <inttypes.h>
 

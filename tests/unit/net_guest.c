@@ -1,4 +1,4 @@
-#include "tests/unit/card.h"
+#include "tests/unit/net_guest.h"
 
 #include <net/if.h>
 #include <sys/ioctl.h>

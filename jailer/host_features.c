@@ -1,4 +1,4 @@
-#include "jailer/host.h"
+#include "jailer/host_features.h"
 
 #include <fcntl.h>
 #include <linux/landlock.h>

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/file_ref.h"
 #include "devices/block/disk.h"
-#include "vmm/merge.h"
+#include "vmm/disk_layer_merge.h"
 
 #define RUN_SECTORS (256 * KiB / SECTOR_SIZE)
 

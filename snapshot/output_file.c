@@ -1,4 +1,4 @@
-#include "snapshot/output.h"
+#include "snapshot/output_file.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

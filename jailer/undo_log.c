@@ -1,4 +1,4 @@
-#include "jailer/journal.h"
+#include "jailer/undo_log.h"
 
 #include <fcntl.h>
 #include <stdio.h>

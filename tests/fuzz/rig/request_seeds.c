@@ -1,4 +1,4 @@
-#include "tests/fuzz/rig/example.h"
+#include "tests/fuzz/rig/request_seeds.h"
 
 #include <string.h>
 

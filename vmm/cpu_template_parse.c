@@ -1,4 +1,4 @@
-#include "vmm/cpu_text.h"
+#include "vmm/cpu_template_parse.h"
 
 #include <errno.h>
 #include <linux/kvm.h>

@@ -1,4 +1,4 @@
-#include "vmm/boot_file.h"
+#include "vmm/boot_image.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "api/server.h"
+#include "api/http_server.h"
 
 #include <jansson.h>
 #include <string.h>

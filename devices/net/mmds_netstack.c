@@ -1,4 +1,4 @@
-#include "devices/net/mmds_port.h"
+#include "devices/net/mmds_netstack.h"
 
 #include <arpa/inet.h>
 #include <netinet/if_ether.h>

@@ -1,4 +1,4 @@
-#include "vmm/live.h"
+#include "vmm/device_update.h"
 
 #include "devices/block/block.h"
 #include "devices/memory/pmem.h"

@@ -1,4 +1,4 @@
-#include "vmm/page_server.h"
+#include "vmm/uffd_backend.h"
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>

@@ -2,7 +2,7 @@
 
 QEMU listens with a backlog of one, so of two handshakes at once, one can be reset.
 
-    usher.py PORT QEMU_ADDRESS READY_FILE
+    port_forwarder.py PORT QEMU_ADDRESS READY_FILE
 """
 
 import contextlib
