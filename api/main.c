@@ -245,7 +245,7 @@ int main(int argc, char **argv)
 		return merge(argc - 2, argv + 2);
 	if (argc > 1 && strcmp(argv[1], "--merge-layers") == 0)
 		return merge_layers(argc - 2, argv + 2);
-	if (options_parse(&options, argc, argv, &e) < 0)
+	if (options_parse(&options, argv, &e) < 0)
 		die(EXIT_BAD_ARGUMENTS, &e);
 	if (options.help)
 		return fputs(options_help, stdout) < 0;

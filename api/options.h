@@ -19,4 +19,4 @@ struct options {
 
 extern const char options_help[];
 
-must_check int options_parse(struct options *options, int argc, char **argv, struct err *e);
+must_check int options_parse(struct options *options, char **argv, struct err *e);

@@ -1,12 +1,12 @@
 #include "jailer/options.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
-#define ID_MAX 64
+#include "base/flags.h"
+
 #define CGROUP_SETTING_LEN_MAX 4096
 #define OPEN_FILES_DEFAULT 2048
 /* The kernel takes the next value to mean "leave it as it is", which here would be root. */
@@ -37,14 +37,6 @@ const char options_help[] =
 	"  --version               print the version\n"
 	"  --help                  print this text\n";
 
-/* A flag has one of these three: it takes one value, takes none, or may be repeated. */
-struct flag {
-	const char *name;
-	const char **value;
-	bool *is_set;
-	int (*add)(struct options *options, const char *value, struct err *e);
-};
-
 static int parse_number(const char *what, const char *text, uint64_t min, uint64_t max,
 			uint64_t *out, struct err *e)
 {
@@ -55,8 +47,9 @@ static int parse_number(const char *what, const char *text, uint64_t min, uint64
 }
 
 /* The value may hold further equals signs, as those of io.max do. */
-static int add_cgroup_setting(struct options *options, const char *text, struct err *e)
+static int add_cgroup_setting(void *context, const char *text, struct err *e)
 {
+	struct options *options = context;
 	const size_t controller_len = strcspn(text, ".=/"), file_len = strcspn(text, "=/");
 
 	if (options->setting_count == CGROUP_SETTINGS_MAX)
@@ -80,8 +73,9 @@ static const char *after_prefix(const char *text, const char *prefix)
 	return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
-static int add_resource_limit(struct options *options, const char *text, struct err *e)
+static int add_resource_limit(void *context, const char *text, struct err *e)
 {
+	struct options *options = context;
 	const char *files = after_prefix(text, "no-file="), *size = after_prefix(text, "fsize=");
 
 	if (files)
@@ -92,8 +86,9 @@ static int add_resource_limit(struct options *options, const char *text, struct 
 	return parse_number("fsize", size, 0, UINT64_MAX, &options->file_size_max, e);
 }
 
-static int add_kept_fd(struct options *options, const char *text, struct err *e)
+static int add_kept_fd(void *context, const char *text, struct err *e)
 {
+	struct options *options = context;
 	uint64_t fd = 0;
 
 	if (options->kept_fd_count == KEPT_FDS_MAX)
@@ -102,57 +97,6 @@ static int add_kept_fd(struct options *options, const char *text, struct err *e)
 		return -1;
 	options->kept_fds[options->kept_fd_count++] = (int)fd;
 	return 0;
-}
-
-/* Returns how many arguments the flag at the start of @argv has used, or -1. */
-static int take_flag(struct options *options, const struct flag *flag, char **argv, struct err *e)
-{
-	while (flag->name && strcmp(flag->name, argv[0]) != 0)
-		flag++;
-	if (!flag->name)
-		return fail(e, "unknown argument '%s'; see --help", argv[0]);
-	if ((flag->value && *flag->value) || (flag->is_set && *flag->is_set))
-		return fail(e, "%s is given twice; give it once", flag->name);
-	if (flag->is_set) {
-		*flag->is_set = true;
-		return 1;
-	}
-	if (!argv[1] || after_prefix(argv[1], "--"))
-		return fail(e, "%s has no value; put one after it", flag->name);
-	if (flag->add)
-		return flag->add(options, argv[1], e) < 0 ? -1 : 2;
-	*flag->value = argv[1];
-	return 2;
-}
-
-static int parse_flags(struct options *options, const struct flag *flags, char **argv,
-		       struct err *e)
-{
-	while (*argv && strcmp(*argv, "--") != 0) {
-		int used = take_flag(options, flags, argv, e);
-
-		if (used < 0)
-			return -1;
-		argv += used;
-	}
-	options->monitor_arguments = *argv ? argv + 1 : argv;
-	return 0;
-}
-
-static bool has_argument(char **argv, const char *name)
-{
-	while (*argv && strcmp(*argv, "--") != 0 && strcmp(*argv, name) != 0)
-		argv++;
-	return *argv && strcmp(*argv, name) == 0;
-}
-
-static bool is_instance_id(const char *id)
-{
-	size_t len = 0;
-
-	while (isalnum((unsigned char)id[len]) || id[len] == '-')
-		len++;
-	return !id[len] && len >= 1 && len <= ID_MAX;
 }
 
 /* Whether @path leads straight down, by 1 to @depth_max steps. */
@@ -215,11 +159,10 @@ static int choose_cgroup(struct options *options, const char *version_text, stru
 	options->cgroup_version = version;
 	options->parent_cgroup = options->parent_cgroup ?: options->name;
 	if (!is_descent(options->parent_cgroup, CGROUP_PARENT_DEPTH_MAX))
-		return fail(
-			e,
-			"--parent-cgroup '%s' is invalid; give a relative path of 1 to %d parts, "
-			"without '.' or '..'",
-			options->parent_cgroup, CGROUP_PARENT_DEPTH_MAX);
+		return fail(e,
+			    "--parent-cgroup '%s' is invalid; give a relative path of 1 to %d "
+			    "parts, without '.' or '..'",
+			    options->parent_cgroup, CGROUP_PARENT_DEPTH_MAX);
 	return 0;
 }
 
@@ -227,9 +170,8 @@ static int check(const struct options *options, struct err *e)
 {
 	if (!options->id || !options->exec_file)
 		return fail(e, "%s is missing; see --help", options->id ? "--exec-file" : "--id");
-	if (!is_instance_id(options->id))
-		return fail(e, "--id '%s' is invalid; use 1 to %d letters, digits and '-'",
-			    options->id, ID_MAX);
+	if (flags_check_id(options->id, e) < 0)
+		return -1;
 	if (options->netns && options->new_net_ns)
 		return fail(e, "--netns and --new-net-ns exclude each other; give one");
 	return 0;
@@ -238,7 +180,7 @@ static int check(const struct options *options, struct err *e)
 int options_parse(struct options *options, char **argv, struct err *e)
 {
 	const char *uid = NULL, *gid = NULL, *cgroup_version = NULL;
-	const struct flag flags[] = {
+	struct flag flags[] = {
 		{ "--id", .value = &options->id },
 		{ "--exec-file", .value = &options->exec_file },
 		{ "--uid", .value = &uid },
@@ -259,15 +201,15 @@ int options_parse(struct options *options, char **argv, struct err *e)
 		{ 0 },
 	};
 
-	argv += *argv != NULL;
 	*options = (struct options){
-		.help = has_argument(argv, "--help") || has_argument(argv, "-h"),
-		.version = has_argument(argv, "--version"),
+		.help = flags_contain(argv, "--help") || flags_contain(argv, "-h"),
+		.version = flags_contain(argv, "--version"),
 		.open_files_max = OPEN_FILES_DEFAULT,
 	};
 	if (options->help || options->version)
 		return 0;
-	if (parse_flags(options, flags, argv, e) < 0 || check(options, e) < 0 ||
+	options->monitor_arguments = flags_parse(flags, argv, options, e);
+	if (!options->monitor_arguments || check(options, e) < 0 ||
 	    choose_ids(options, uid, gid, e) < 0 || resolve_exec_file(options, e) < 0)
 		return -1;
 	options->base_dir = options->base_dir ?: "/srv/jailer";
