@@ -115,7 +115,7 @@ WORKSPACE := $(call sources,sandbox/workspace sandbox/workspace/git)
 SANDBOX := $(call sources,sandbox $(addprefix sandbox/,audit exec image network store)) \
 	$(patsubst %,sandbox/keeper/%.c,client monitor network_audit proxy vm) \
 	$(WORKSPACE) $(ARCHIVE) $(RULES) \
-	$(patsubst %,jailer/%.c,dir host_features landlock minimal_jail namespaces privileges report undo_log)
+	$(patsubst %,jailer/%.c,dir host_features landlock minimal_jail namespaces privileges undo_log)
 SANDBOX_LIBRARIES := -ljansson -lsodium -lxxhash
 $(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))

@@ -1,5 +1,5 @@
-#include "api/balloon_routes.h"
-
+/* The handlers under /balloon. */
+#include "api/routes.h"
 #include "vmm/device_update.h"
 
 const struct schema balloon_amount_schema = {
@@ -58,30 +58,20 @@ int get_balloon(struct call *call)
 	return 0;
 }
 
-int put_balloon(struct call *call)
-{
-	return vmm_set_device(call->vmm, DEVICE_BALLOON, call->body, call->passed, &call->e);
-}
-
+/* PATCH /balloon changes the amount, and PATCH /balloon/statistics the interval. */
 int patch_balloon(struct call *call)
 {
+	const struct balloon_config *patch = call->body;
+
 	if (need_balloon(call) < 0)
 		return -1;
 
 	struct balloon_config balloon = *call->vmm->config.balloon;
-	balloon.amount_mib = ((struct balloon_config *)call->body)->amount_mib;
-	return live_update_balloon(call->vmm, &balloon, &call->e);
-}
-
-int patch_balloon_statistics(struct call *call)
-{
-	if (need_balloon(call) < 0)
-		return -1;
-
-	struct balloon_config balloon = *call->vmm->config.balloon;
-	balloon.stats_polling_interval_s =
-		((struct balloon_config *)call->body)->stats_polling_interval_s;
-	return live_update_balloon(call->vmm, &balloon, &call->e);
+	if (call->route->schema == &balloon_amount_schema)
+		balloon.amount_mib = patch->amount_mib;
+	else
+		balloon.stats_polling_interval_s = patch->stats_polling_interval_s;
+	return vmm_update_balloon(call->vmm, &balloon, &call->e);
 }
 
 /* The guest chose the value, and the JSON library's integers are signed. */
@@ -98,7 +88,7 @@ int get_balloon_statistics(struct call *call)
 		return fail(&call->e,
 			    "statistics are off; set stats_polling_interval_s before the start");
 
-	const struct balloon_status status = live_balloon_status(call->vmm);
+	const struct balloon_status status = vmm_balloon_status(call->vmm);
 	call->result = json_object();
 	put_number(call->result, "target_pages", status.target_pages);
 	put_number(call->result, "actual_pages", status.actual_pages);
@@ -116,11 +106,10 @@ int get_hinting_status(struct call *call)
 	if (need_hinting(call) < 0)
 		return -1;
 
-	const struct balloon_status status = live_balloon_status(call->vmm);
-	call->result = json_pack("{sI so}", "host_cmd", (json_int_t)status.host_hint_id,
-				 "guest_cmd",
-				 status.guest_has_hinted ? json_integer(status.guest_hint_id) :
-							   json_null());
+	const struct balloon_status status = vmm_balloon_status(call->vmm);
+	json_t *guest_id = status.guest_has_hinted ? json_integer(status.guest_hint_id) : NULL;
+	call->result = json_pack("{sI so?}", "host_cmd", (json_int_t)status.host_hint_id,
+				 "guest_cmd", guest_id);
 	return 0;
 }
 
@@ -130,7 +119,7 @@ int patch_hinting_start(struct call *call)
 
 	if (need_hinting(call) < 0)
 		return -1;
-	live_start_hinting(call->vmm, !start || start->acknowledge_on_stop != MAYBE_FALSE);
+	vmm_start_hinting(call->vmm, !start || start->acknowledge_on_stop != MAYBE_FALSE);
 	return 0;
 }
 
@@ -138,6 +127,6 @@ int patch_hinting_stop(struct call *call)
 {
 	if (need_hinting(call) < 0)
 		return -1;
-	live_stop_hinting(call->vmm);
+	vmm_stop_hinting(call->vmm);
 	return 0;
 }

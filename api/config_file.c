@@ -6,10 +6,10 @@
 #include "api/logger.h"
 #include "api/metrics_sink.h"
 #include "base/fd.h"
+#include "base/file.h"
 #include "vmm/device_update.h"
 
 #define CONFIG_FILE_MAX (4 * MiB)
-#define READ_SIZE (16 * KiB)
 
 /* What a config file holds besides the configuration that a snapshot keeps. */
 struct process_config {
@@ -27,19 +27,15 @@ static const struct schema process_schema = {
 	.ignores_unknown = true,
 };
 
-/* It may be a pipe, as with a shell's process substitution. */
+/* The file may be a pipe, as with a shell's process substitution. */
 static json_t *read_json(const char *path, uint64_t size_max, struct err *e)
 {
 	scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 	scoped_buffer text = { 0 };
-	ssize_t got = -1;
 
-	while (fd >= 0 && text.len <= size_max &&
-	       (got = read(fd, buffer_reserve(&text, READ_SIZE), READ_SIZE)) > 0)
-		text.len += got;
-	if (got == 0)
+	if (fd >= 0 && file_read(fd, size_max, &text) == 0)
 		return json_parse(text.bytes, text.len, e);
-	if (got < 0)
+	if (errno != EFBIG)
 		(void)fail_errno(e, "read");
 	else
 		(void)fail(e, "it is over %" PRIu64 " MiB; check the path", size_max / MiB);
@@ -52,13 +48,13 @@ int config_file_load_metadata(struct vmm *vmm, const char *path, struct err *e)
 	json_auto_t *json = read_json(path, ALIGN_UP(4 * vmm->mmds.size_max, MiB) + CONFIG_FILE_MAX,
 				      e);
 
-	if (!json || live_change_metadata(vmm, json, false, e) < 0)
+	if (!json || vmm_change_metadata(vmm, json, false, e) < 0)
 		return wrap(e, "metadata file %s", path);
 	return 0;
 }
 
 /* The machine may be left out, and the CPU template may be in a file of its own. */
-static int complete(const struct vmm *vmm, json_t *json, struct err *e)
+static int fill_in_defaults(const struct vmm *vmm, json_t *json, struct err *e)
 {
 	json_t *machine = json_object_get(json, "machine-config");
 	const char *cpu_path = json_string_value(json_object_get(json, "cpu-config"));
@@ -101,7 +97,7 @@ int config_file_start(struct api *api, const char *path, struct err *e)
 	json_auto_t *json = read_json(path, CONFIG_FILE_MAX, e);
 	struct process_config process = { 0 };
 	struct vm_config config = { 0 };
-	const bool applied = json && complete(&api->vmm, json, e) == 0 &&
+	const bool applied = json && fill_in_defaults(&api->vmm, json, e) == 0 &&
 			     fields_parse(&vm_schema, json, &config, e) == 0 &&
 			     fields_parse(&process_schema, json, &process, e) == 0 &&
 			     apply(api, &config, &process, e) == 0;

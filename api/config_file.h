@@ -9,5 +9,5 @@ must_check int config_file_start(struct api *api, const char *path, struct err *
 /* Fills the metadata service from a file. */
 must_check int config_file_load_metadata(struct vmm *vmm, const char *path, struct err *e);
 
-/* The configuration in that shape, with every key. */
+/* Returns the configuration in the shape of a config file, with every key. */
 json_t *config_file_print(const struct vm_config *config);

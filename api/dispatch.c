@@ -43,7 +43,7 @@ static const char *match(const struct route *route, const char *path)
 	return route->is_exact && *path ? NULL : path;
 }
 
-/* The id is the first field of its body. */
+/* The id in the path must equal the first field of the body. */
 static int check_id(const struct route *route, const char *id, struct call *call)
 {
 	const struct field *field = &route->schema->fields[0];
@@ -85,21 +85,26 @@ static int parse_body(const struct route *route, const struct request *request, 
 	return takes_id(route) ? check_id(route, match(route, request->path), call) : 0;
 }
 
-static int follow(const struct route *route, const struct request *request, struct call *call)
+static int handle(const struct route *route, const struct request *request, struct call *call)
+{
+	if (parse_body(route, request, call) < 0 ||
+	    check_phase(call->vmm, route->phase, &call->e) < 0)
+		return -1;
+	if (route->phase == CONFIGURES)
+		call->vmm->state = VMM_CONFIGURING;
+	return route->handle(call);
+}
+
+static int run_route(const struct route *route, const struct request *request, struct call *call)
 {
 	const bool had_started = vmm_has_started(call->vmm);
 
 	call->action = route->action;
+	call->route = route;
 	if (route->calls)
 		metric_count(route->calls);
 
-	int result = parse_body(route, request, call);
-	if (result == 0)
-		result = check_phase(call->vmm, route->phase, &call->e);
-	if (result == 0 && route->phase == CONFIGURES)
-		call->vmm->state = VMM_CONFIGURING;
-	if (result == 0)
-		result = route->handle(call);
+	const int result = handle(route, request, call);
 	if (result < 0 && route->refusals)
 		metric_count(route->refusals);
 	if (call->deprecated)
@@ -134,7 +139,7 @@ static int dispatch(const struct request *request, struct call *call)
 	if (call->vmm->must_exit)
 		return fail(&call->e, "the monitor is ending; start a new one");
 	if (route)
-		return follow(route, request, call);
+		return run_route(route, request, call);
 
 	route = find_route(unsupported_routes, unsupported_route_count, request);
 	if (route)

@@ -12,7 +12,7 @@
 
 static int report_fd = -1;
 
-int end_report_open(const char *path, struct err *e)
+int exit_report_open(const char *path, struct err *e)
 {
 	report_fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
 			 0600);
@@ -48,7 +48,7 @@ static char *put_lines(char *at, char *text, size_t len)
 	return at;
 }
 
-void end_report_write(const char *reason, int exit_code, const struct vmm *vmm)
+void exit_report_write(const char *reason, int exit_code, const struct vmm *vmm)
 {
 	const struct serial *serial = vmm_has_started(vmm) ? &vmm->machine->serial : NULL;
 	const struct log_settings *log = log_settings();
@@ -62,10 +62,10 @@ void end_report_write(const char *reason, int exit_code, const struct vmm *vmm)
 	/* Where the log and the console are one, the lines stand just above. */
 	const bool log_lacks_console = serial && serial->output_fd != log->fd &&
 				       log->level >= LOG_INFO;
-	const int sinks[] = { report_fd, log_lacks_console ? log->fd : -1 };
 
-	for (size_t i = 0; i < ARRAY_SIZE(sinks); i++) {
-		ssize_t dropped_if_full = sinks[i] < 0 ? 0 : write(sinks[i], report, at - report);
-		(void)dropped_if_full;
-	}
+	/* A full pipe drops the report. */
+	if (report_fd >= 0)
+		(void)!write(report_fd, report, at - report);
+	if (log_lacks_console)
+		(void)!write(log->fd, report, at - report);
 }

@@ -3,8 +3,8 @@
 
 #include "vmm/vmm.h"
 
-/* The report goes to this file, and to the log if that does not hold the console already. */
-must_check int end_report_open(const char *path, struct err *e);
+/* The report goes to this file, and also to the log unless the console shares the log's file. */
+must_check int exit_report_open(const char *path, struct err *e);
 
 /* Takes no lock and allocates nothing, so a signal handler may call it. */
-void end_report_write(const char *reason, int exit_code, const struct vmm *vmm);
+void exit_report_write(const char *reason, int exit_code, const struct vmm *vmm);

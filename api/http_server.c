@@ -82,8 +82,8 @@ static bool receive_input(struct client *client)
 {
 	struct buffer *input = &client->input;
 	const size_t had = input->len;
-	void *room = buffer_reserve(input, READ_SIZE);
-	ssize_t len = recv(client->watch.fd, room, READ_SIZE, MSG_PEEK);
+	void *end = buffer_reserve(input, READ_SIZE);
+	ssize_t len = recv(client->watch.fd, end, READ_SIZE, MSG_PEEK);
 	struct http_head head;
 	struct err e;
 
@@ -95,7 +95,7 @@ static bool receive_input(struct client *client)
 					   client->server->body_max, &head, &e);
 	const size_t whole = parsed > 0 ? head.len + head.body_len : SIZE_MAX;
 
-	len = unix_receive(client->watch.fd, room, min_u64(len, whole - had), &client->passed);
+	len = unix_receive(client->watch.fd, end, min_u64(len, whole - had), &client->passed);
 	if (len <= 0)
 		return false;
 	input->len += len;
@@ -118,7 +118,7 @@ static bool serve(struct client *client)
 	       watch_set(&client->watch, client->output.len ? EPOLLOUT : EPOLLIN) == 0;
 }
 
-static void drop(struct client *client)
+static void close_client(struct client *client)
 {
 	struct server *server = client->server;
 
@@ -137,7 +137,7 @@ static void on_client_ready(struct watch *watch, uint32_t events)
 	struct client *client = container_of(watch, struct client, watch);
 
 	if (!serve(client))
-		drop(client);
+		close_client(client);
 }
 
 static void add_client(struct server *server, int fd)
@@ -148,10 +148,10 @@ static void add_client(struct server *server, int fd)
 	client->watch = watch_make(server->listener.loop, fd, on_client_ready);
 	server->client_count++;
 	if (watch_set(&client->watch, EPOLLIN) < 0)
-		drop(client);
+		close_client(client);
 }
 
-static void turn_away(int fd)
+static void refuse_connection(int fd)
 {
 	scoped_buffer output = { 0 };
 
@@ -170,10 +170,10 @@ static void on_connection(struct watch *watch, uint32_t events)
 		fd_drop(&server->spare_fd);
 		fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 		if (fd >= 0)
-			turn_away(fd);
+			refuse_connection(fd);
 		server->spare_fd = event_create();
 	} else if (fd >= 0 && server->client_count == CLIENTS_MAX) {
-		turn_away(fd);
+		refuse_connection(fd);
 	} else if (fd >= 0) {
 		add_client(server, fd);
 	}

@@ -14,7 +14,6 @@
 #include "api/signals.h"
 #include "base/fd.h"
 #include "base/log.h"
-#include "base/text.h"
 #include "base/thread.h"
 #include "base/version.h"
 #include "seccomp/install.h"
@@ -36,9 +35,8 @@ static pthread_barrier_t loops_are_filtered;
 
 static _Noreturn void die(int exit_code, struct err *e)
 {
-	text_sanitize(e->text, strlen(e->text));
-	(void)fprintf(stderr, "Error: %s\n", e->text);
-	end_report_write("start-failed", exit_code, &api.vmm);
+	log_to_stderr("Error", e);
+	exit_report_write("start-failed", exit_code, &api.vmm);
 	_exit(exit_code);
 }
 
@@ -54,7 +52,7 @@ static _Noreturn void finish(const char *reason, int exit_code)
 {
 	console_restore();
 	metrics_sink_flush_last();
-	end_report_write(reason, exit_code, &api.vmm);
+	exit_report_write(reason, exit_code, &api.vmm);
 	log_info("Wick is exiting. exit_code=%d", exit_code);
 	_exit(exit_code);
 }
@@ -65,7 +63,7 @@ static void abandon(const char *reason, const char *detail)
 	finish(reason, 1);
 }
 
-/* A client that takes its time finds the first steps done. One that is quick waits no longer. */
+/* Uses the first idle moment to make an empty VM. A client that is quick does not wait for it. */
 static void serve_before_start(struct vmm *vmm)
 {
 	static bool has_idled;
@@ -74,7 +72,7 @@ static void serve_before_start(struct vmm *vmm)
 		return;
 	has_idled = true;
 	if (!vmm->machine)
-		machine_anticipate(&vmm->host);
+		machine_precreate(&vmm->host);
 }
 
 static void *control_thread(void *argument)
@@ -139,11 +137,12 @@ static void record_start_up(const struct options *options)
 
 static int set_up(const struct options *options, struct err *e)
 {
+	const struct metrics_config sink = { .metrics_path = (char *)options->metrics_path };
 	size_t seed;
 
 	if (fd_reserve_stdio() < 0)
 		return fail_errno(e, "open /dev/null");
-	if (options->end_report && end_report_open(options->end_report, e) < 0)
+	if (options->end_report && exit_report_open(options->end_report, e) < 0)
 		return wrap(e, "end report");
 	if (getrandom(&seed, sizeof(seed), 0) < 0)
 		return fail_errno(e, "seed the JSON parser");
@@ -163,10 +162,7 @@ static int set_up(const struct options *options, struct err *e)
 	api.vmm.host.has_boot_timer = options->boot_timer;
 	api.vmm.host.abandon = abandon;
 	api.vmm.mmds.size_max = options->mmds_size_max;
-	if (options->metrics_path &&
-	    metrics_sink_open(&(struct metrics_config){ .metrics_path =
-								(char *)options->metrics_path },
-			      options->id, &api.vmm, NULL, e) < 0)
+	if (sink.metrics_path && metrics_sink_open(&sink, options->id, &api.vmm, NULL, e) < 0)
 		return wrap(e, "metrics");
 	if (options->metadata && config_file_load_metadata(&api.vmm, options->metadata, e) < 0)
 		return -1;
@@ -181,7 +177,7 @@ static int set_up(const struct options *options, struct err *e)
 	return server_start(&server, &api.vmm.host.control_loop, fd, e);
 }
 
-static int merge(int count, char **paths)
+static int merge_snapshots(int count, char **paths)
 {
 	const bool first_is_merged = count && strcmp(paths[0], "--first-is-merged") == 0;
 	struct err e;
@@ -215,7 +211,7 @@ static int merge_layers(int count, char **refs)
 
 		inherited.fds[fd] = fcntl(fd, F_GETFD) < 0 ? -1 : fd;
 	}
-	if (layers_merge(refs[0], refs + 1, count ? count - 1 : 0, &inherited, &e) < 0) {
+	if (disk_layers_merge(refs[0], refs + 1, count ? count - 1 : 0, &inherited, &e) < 0) {
 		(void)wrap(&e, "merge layers");
 		die(1, &e);
 	}
@@ -242,7 +238,7 @@ int main(int argc, char **argv)
 	struct err e;
 
 	if (argc > 1 && strcmp(argv[1], "--merge") == 0)
-		return merge(argc - 2, argv + 2);
+		return merge_snapshots(argc - 2, argv + 2);
 	if (argc > 1 && strcmp(argv[1], "--merge-layers") == 0)
 		return merge_layers(argc - 2, argv + 2);
 	if (options_parse(&options, argv, &e) < 0)

@@ -18,8 +18,7 @@
 
 const struct schema metrics_schema = {
 	.size = sizeof(struct metrics_config),
-	.fields = FIELDS(FIELD(metrics_config, metrics_path, FIELD_STRING, .required = true,
-			       .max = FIELD_PATH_MAX),
+	.fields = FIELDS(PATH_FIELD(metrics_config, metrics_path, .required = true),
 			 FIELD(metrics_config, emit_id, FIELD_BOOL),
 			 FIELD(metrics_config, properties, FIELD_STRING_MAP, .nullable = true,
 			       .max = PROPERTIES_MAX)),
@@ -53,10 +52,10 @@ static struct {
 	int fd;
 	struct vmm *vmm;
 	struct timer timer;
-	struct watch room; /* in a FIFO that took only a part of a line */
-	char *labels;	   /* the members that never change */
+	struct watch writable; /* for a FIFO that took only a part of a line */
+	char *labels;	       /* the members that never change */
 	char *device_names[ARRAY_SIZE(per_device)][VIRTIO_DEVICES_MAX + 1]; /* escaped */
-	bool is_claimed, has_failed;
+	bool is_locked, has_failed;
 	char *line, *unsent, *end;
 } sink = { .fd = -1 };
 
@@ -133,9 +132,8 @@ static char *put_line(char *at)
 
 static bool send_unsent(void)
 {
-	ssize_t sent = sink.unsent < sink.end ?
-			       write(sink.fd, sink.unsent, sink.end - sink.unsent) :
-			       0;
+	const size_t len = sink.end - sink.unsent;
+	const ssize_t sent = len ? write(sink.fd, sink.unsent, len) : 0;
 
 	sink.has_failed = sent < 0 && errno != EAGAIN;
 	metric_add(&metrics.logger.metrics_fails, sink.has_failed);
@@ -155,37 +153,37 @@ static void write_line(void)
 	}
 }
 
-static bool claim(void)
+static bool try_lock(void)
 {
-	return sink.fd >= 0 && !__atomic_exchange_n(&sink.is_claimed, true, __ATOMIC_ACQUIRE);
+	return sink.fd >= 0 && !__atomic_exchange_n(&sink.is_locked, true, __ATOMIC_ACQUIRE);
 }
 
-static void release(void)
+static void unlock(void)
 {
-	watch_set(&sink.room, sink.unsent < sink.end && !sink.has_failed ? EPOLLOUT : 0);
-	__atomic_store_n(&sink.is_claimed, false, __ATOMIC_RELEASE);
+	watch_set(&sink.writable, sink.unsent < sink.end && !sink.has_failed ? EPOLLOUT : 0);
+	__atomic_store_n(&sink.is_locked, false, __ATOMIC_RELEASE);
 }
 
 void metrics_sink_flush(void)
 {
-	if (!claim())
+	if (!try_lock())
 		return;
 	write_line();
-	release();
+	unlock();
 }
 
 void metrics_sink_flush_last(void)
 {
-	if (claim())
+	if (try_lock())
 		write_line();
 }
 
-static void on_room(struct watch *watch, uint32_t events)
+static void on_writable(struct watch *watch, uint32_t events)
 {
-	if (!claim())
+	if (!try_lock())
 		return;
 	send_unsent();
-	release();
+	unlock();
 }
 
 static void on_timer(struct watch *watch, uint32_t events)
@@ -240,7 +238,7 @@ int metrics_sink_open(const struct metrics_config *config, const char *instance_
 	sink.labels = xasprintf("%s%s", *labels ? "," : "", labels);
 	sink.line = sink.unsent = sink.end = xrealloc(NULL, strlen(labels) + COUNTERS_TEXT_MAX);
 	sink.vmm = vmm;
-	sink.room = watch_make(&vmm->host.control_loop, fd, on_room);
+	sink.writable = watch_make(&vmm->host.control_loop, fd, on_writable);
 	sink.fd = fd_take(&fd);
 	metrics.are_read = true;
 	return 0;

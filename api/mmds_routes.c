@@ -1,5 +1,5 @@
-#include "api/mmds_routes.h"
-
+/* The handlers under /mmds. */
+#include "api/routes.h"
 #include "vmm/device_update.h"
 
 static int need_service(struct call *call)
@@ -14,27 +14,19 @@ int get_mmds(struct call *call)
 {
 	if (need_service(call) < 0)
 		return -1;
-	call->result = live_copy_metadata(call->vmm);
+	call->result = vmm_copy_metadata(call->vmm);
 	return 0;
 }
 
-static int change(struct call *call, bool is_patch)
+int change_mmds(struct call *call)
 {
+	const bool is_patch = call->route->method == HTTP_PATCH;
+
 	if (need_service(call) == 0 &&
-	    live_change_metadata(call->vmm, call->json, is_patch, &call->e) == 0)
+	    vmm_change_metadata(call->vmm, call->json, is_patch, &call->e) == 0)
 		return 0;
-	call->is_too_large = call->e.errnum == E2BIG;
+	call->is_too_large = call->e.code == ERR_TOO_LARGE;
 	return -1;
-}
-
-int put_mmds(struct call *call)
-{
-	return change(call, false);
-}
-
-int patch_mmds(struct call *call)
-{
-	return change(call, true);
 }
 
 int put_mmds_config(struct call *call)

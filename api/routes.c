@@ -1,23 +1,19 @@
 #include "api/routes.h"
 
-#include "api/balloon_routes.h"
 #include "api/config_file.h"
 #include "api/logger.h"
 #include "api/metrics_sink.h"
-#include "api/mmds_routes.h"
-#include "api/snapshot_routes.h"
 #include "base/version.h"
+#include "vmm/arch.h"
 #include "vmm/device_update.h"
 #include "vmm/snapshot.h"
 
 static int get_instance(struct call *call)
 {
-	const enum vmm_state state = call->vmm->state;
+	static const char *const states[] = { [VMM_RUNNING] = "Running", [VMM_PAUSED] = "Paused" };
+	const char *state = states[call->vmm->state] ?: "Not started";
 
-	call->result = json_pack("{ss ss ss ss ss}", "id", call->api->instance_id, "state",
-				 state == VMM_RUNNING ? "Running" :
-				 state == VMM_PAUSED  ? "Paused" :
-							"Not started",
+	call->result = json_pack("{ss ss ss ss ss}", "id", call->api->instance_id, "state", state,
 				 "vmm_version", FIRECRACKER_API_LEVEL, "app_name", "Firecracker",
 				 "wick_version", WICK_VERSION);
 	return 0;
@@ -85,39 +81,30 @@ static int put_boot_source(struct call *call)
 	return vmm_set_boot_source(call->vmm, call->body, call->passed, &call->e);
 }
 
-static int put_drive(struct call *call)
+/* The route's schema tells the kind of device. */
+static int put_device(struct call *call)
 {
-	return vmm_set_device(call->vmm, DEVICE_DRIVE, call->body, call->passed, &call->e);
+	enum device_kind kind = 0;
+
+	while (config_device_schema(kind) != call->route->schema)
+		kind++;
+	call->deprecated = kind == DEVICE_VSOCK && ((struct vsock_config *)call->body)->vsock_id;
+	return vmm_set_device(call->vmm, kind, call->body, call->passed, &call->e);
 }
 
 static int patch_drive(struct call *call)
 {
-	return live_update_drive(call->vmm, call->body, call->passed, &call->e);
-}
-
-static int put_interface(struct call *call)
-{
-	return vmm_set_device(call->vmm, DEVICE_NET, call->body, call->passed, &call->e);
+	return vmm_update_drive(call->vmm, call->body, call->passed, &call->e);
 }
 
 static int patch_interface(struct call *call)
 {
-	return live_update_interface(call->vmm, call->body, &call->e);
-}
-
-static int put_pmem(struct call *call)
-{
-	return vmm_set_device(call->vmm, DEVICE_PMEM, call->body, call->passed, &call->e);
+	return vmm_update_interface(call->vmm, call->body, &call->e);
 }
 
 static int patch_pmem(struct call *call)
 {
-	return live_update_pmem(call->vmm, call->body, &call->e);
-}
-
-static int put_entropy(struct call *call)
-{
-	return vmm_set_device(call->vmm, DEVICE_ENTROPY, call->body, call->passed, &call->e);
+	return vmm_update_pmem(call->vmm, call->body, &call->e);
 }
 
 static int put_serial(struct call *call)
@@ -134,14 +121,6 @@ static int put_metrics(struct call *call)
 {
 	return metrics_sink_open(call->body, call->api->instance_id, call->vmm, call->passed,
 				 &call->e);
-}
-
-static int put_vsock(struct call *call)
-{
-	const struct vsock_config *vsock = call->body;
-
-	call->deprecated = vsock->vsock_id != NULL;
-	return vmm_set_device(call->vmm, DEVICE_VSOCK, vsock, call->passed, &call->e);
 }
 
 struct action {
@@ -166,7 +145,7 @@ static int put_action(struct call *call)
 	if (type == ACTION_START)
 		return vmm_start(call->vmm, &call->e);
 	if (type == ACTION_CTRL_ALT_DEL)
-		return vmm_press_ctrl_alt_del(call->vmm, &call->e);
+		return arch_press_ctrl_alt_del(call->vmm->machine, &call->e);
 	metrics_sink_flush();
 	return 0;
 }
@@ -191,14 +170,15 @@ const struct route routes[] = {
 	  PUTS(cpu_cfg) },
 	{ HTTP_PUT, CONFIGURES, "boot-source", &boot_source_schema, put_boot_source,
 	  "set the boot source", PUTS(boot_source) },
-	{ HTTP_PUT, CONFIGURES, "drives/", &drive_schema, put_drive, "set a drive", PUTS(drive) },
+	{ HTTP_PUT, CONFIGURES, "drives/", &drive_schema, put_device, "set a drive", PUTS(drive) },
 	{ HTTP_PATCH, AFTER_START, "drives/", &drive_patch_schema, patch_drive, "change a drive",
 	  PATCHES(drive) },
-	{ HTTP_PUT, CONFIGURES, "network-interfaces/", &net_schema, put_interface,
-	  "set an interface", PUTS(network) },
+	{ HTTP_PUT, CONFIGURES, "network-interfaces/", &net_schema, put_device, "set an interface",
+	  PUTS(network) },
 	{ HTTP_PATCH, AFTER_START, "network-interfaces/", &net_patch_schema, patch_interface,
 	  "change an interface", PATCHES(network) },
-	{ HTTP_PUT, CONFIGURES, "pmem/", &pmem_schema, put_pmem, "set a pmem device", PUTS(pmem) },
+	{ HTTP_PUT, CONFIGURES, "pmem/", &pmem_schema, put_device, "set a pmem device",
+	  PUTS(pmem) },
 	{ HTTP_PATCH, AFTER_START, "pmem/", &pmem_patch_schema, patch_pmem, "change a pmem device",
 	  PATCHES(pmem) },
 	{ HTTP_GET, AFTER_START, "balloon/statistics", NULL, get_balloon_statistics,
@@ -207,18 +187,18 @@ const struct route routes[] = {
 	  "get the balloon's hinting status" },
 	{ HTTP_GET, ANY_PHASE, "balloon", NULL, get_balloon, "describe the balloon",
 	  .is_exact = true },
-	{ HTTP_PUT, CONFIGURES, "balloon", &balloon_schema, put_balloon, "set the balloon" },
-	{ HTTP_PATCH, AFTER_START, "balloon/statistics", &balloon_interval_schema,
-	  patch_balloon_statistics, "change the balloon" },
+	{ HTTP_PUT, CONFIGURES, "balloon", &balloon_schema, put_device, "set the balloon" },
+	{ HTTP_PATCH, AFTER_START, "balloon/statistics", &balloon_interval_schema, patch_balloon,
+	  "change the balloon" },
 	{ HTTP_PATCH, AFTER_START, "balloon/hinting/start", &hinting_start_schema,
 	  patch_hinting_start, "start the balloon's hinting", .body_is_optional = true },
 	{ HTTP_PATCH, AFTER_START, "balloon/hinting/stop", NULL, patch_hinting_stop,
 	  "stop the balloon's hinting", .body_is_optional = true },
 	{ HTTP_PATCH, AFTER_START, "balloon", &balloon_amount_schema, patch_balloon,
 	  "change the balloon", .is_exact = true },
-	{ HTTP_PUT, CONFIGURES, "vsock", &vsock_schema, put_vsock, "set a socket device",
+	{ HTTP_PUT, CONFIGURES, "vsock", &vsock_schema, put_device, "set a socket device",
 	  PUTS(vsock) },
-	{ HTTP_PUT, CONFIGURES, "entropy", &entropy_schema, put_entropy, "set the entropy device" },
+	{ HTTP_PUT, CONFIGURES, "entropy", &entropy_schema, put_device, "set the entropy device" },
 	{ HTTP_PUT, BEFORE_START, "serial", &serial_schema, put_serial, "set up the serial port",
 	  PUTS(serial) },
 	{ HTTP_PUT, BEFORE_START, "logger", &logger_schema, put_logger, "set up the logger",
@@ -228,9 +208,9 @@ const struct route routes[] = {
 	{ HTTP_PUT, CONFIGURES, "mmds/config", &mmds_schema, put_mmds_config,
 	  "configure the metadata service", PUTS(mmds) },
 	{ HTTP_GET, ANY_PHASE, "mmds", NULL, get_mmds, "get the metadata", GETS(mmds) },
-	{ HTTP_PUT, ANY_PHASE, "mmds", NULL, put_mmds, "set the metadata", PUTS(mmds),
+	{ HTTP_PUT, ANY_PHASE, "mmds", NULL, change_mmds, "set the metadata", PUTS(mmds),
 	  .is_exact = true, .body_is_data = true },
-	{ HTTP_PATCH, ANY_PHASE, "mmds", NULL, patch_mmds, "change the metadata", PATCHES(mmds),
+	{ HTTP_PATCH, ANY_PHASE, "mmds", NULL, change_mmds, "change the metadata", PATCHES(mmds),
 	  .body_is_data = true },
 	{ HTTP_PUT, ANY_PHASE, "actions", &action_schema, put_action, "take an action",
 	  PUTS(actions) },

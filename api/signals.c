@@ -32,7 +32,7 @@ static const struct {
 static const struct vmm *watched;
 
 /* The handlers take no lock and allocate nothing, since they may have interrupted either. */
-static _Noreturn void end(int exit_code, const char *what, const char *detail)
+static _Noreturn void die_of_signal(int exit_code, const char *what, const char *detail)
 {
 	const char *parts[] = { "Error: thread '", thread_name(), "' ", what, detail, "\n" };
 	char line[256], *at = line;
@@ -41,10 +41,8 @@ static _Noreturn void end(int exit_code, const char *what, const char *detail)
 		at = mempcpy(at, parts[i], strnlen(parts[i], line + sizeof(line) - at));
 	console_restore();
 	metrics_sink_flush_last();
-	end_report_write("signal", exit_code, watched);
-
-	ssize_t ignored = write(STDERR_FILENO, line, at - line);
-	(void)ignored;
+	exit_report_write("signal", exit_code, watched);
+	(void)!write(STDERR_FILENO, line, at - line);
 	_exit(exit_code);
 }
 
@@ -52,15 +50,15 @@ static void on_fatal(int signal, siginfo_t *info, void *context)
 {
 	if (signal == SIGSYS && info->si_code == SENT_BY_SECCOMP) {
 		metric_count(&metrics.seccomp.num_faults);
-		end(148, "made a system call that its seccomp filter forbids: ",
-		    seccomp_syscall_name(info->si_syscall));
+		die_of_signal(148, "made a system call that its seccomp filter forbids: ",
+			      seccomp_syscall_name(info->si_syscall));
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(fatal); i++) {
 		if (fatal[i].signal != signal)
 			continue;
 		if (fatal[i].count)
 			metric_count(fatal[i].count);
-		end(fatal[i].exit_code, fatal[i].meaning, "");
+		die_of_signal(fatal[i].exit_code, fatal[i].meaning, "");
 	}
 }
 

@@ -1,3 +1,4 @@
+/* The monitor's signal handlers. */
 #pragma once
 
 #include "vmm/vmm.h"

@@ -1,9 +1,9 @@
-#include "api/snapshot_routes.h"
-
+/* The handlers that pause, save and restore. */
+#include "api/routes.h"
 #include "vmm/snapshot.h"
 #include "vmm/working_set.h"
 
-/* Firecracker times each of these in two threads. Here there is one. */
+/* Firecracker times each request in two threads. Wick has one, and so reports its time twice. */
 #define RECORD_LATENCY(name, start)                                                \
 	(metrics.latencies_us.name.value = metrics.latencies_us.vmm_##name.value = \
 		 (monotonic_ns() - (start)) / 1000)
@@ -64,8 +64,7 @@ struct working_set_request {
 
 const struct schema working_set_schema = {
 	.size = sizeof(struct working_set_request),
-	.fields = FIELDS(FIELD(working_set_request, working_set_path, FIELD_STRING,
-			       .required = true, .max = FIELD_PATH_MAX)),
+	.fields = FIELDS(PATH_FIELD(working_set_request, working_set_path, .required = true)),
 };
 
 int put_working_set(struct call *call)
@@ -79,13 +78,10 @@ int put_working_set(struct call *call)
 /* Tells a manager whether to discard the snapshot or to look at the host. */
 static int restore_failed(struct call *call)
 {
-	static const char *const codes[] = {
-		[ERR_OTHER] = "host",
-		[ERR_CORRUPT] = "corrupt",
-		[ERR_INCOMPATIBLE] = "incompatible",
-	};
-
-	call->fault_code = codes[call->e.code];
+	if (err_is_about_stored_file(&call->e))
+		call->fault_code = call->e.code == ERR_CORRUPT ? "corrupt" : "incompatible";
+	else
+		call->fault_code = "host";
 	return -1;
 }
 

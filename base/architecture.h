@@ -16,5 +16,7 @@
 
 static inline const char *machine_name(uint32_t machine)
 {
-	return machine == EM_X86_64 ? "x86-64" : machine == EM_AARCH64 ? "aarch64" : "another CPU";
+	if (machine == EM_X86_64)
+		return "x86-64";
+	return machine == EM_AARCH64 ? "aarch64" : "another CPU";
 }

@@ -1,3 +1,4 @@
+/* Base64, by libsodium. */
 #pragma once
 
 #include <sodium/utils.h>
@@ -15,13 +16,13 @@ static inline char *base64_encode(const void *bytes, size_t len)
 /* Appends to @to. Takes either alphabet, with or without padding. */
 must_check static inline bool base64_decode(const char *text, struct buffer *to)
 {
-	const size_t most = strlen(text);
+	const size_t text_len = strlen(text);
 	const int variant = strpbrk(text, "-_") ? sodium_base64_VARIANT_URLSAFE_NO_PADDING :
 						  sodium_base64_VARIANT_ORIGINAL_NO_PADDING;
 	size_t len;
 
-	if (sodium_base642bin(buffer_reserve(to, most), most, text, most, " =", &len, NULL,
-			      variant) < 0)
+	if (sodium_base642bin(buffer_reserve(to, text_len), text_len, text, text_len, " =", &len,
+			      NULL, variant) < 0)
 		return false;
 	to->len += len;
 	return true;

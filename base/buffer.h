@@ -1,4 +1,4 @@
-/* A byte buffer that grows. Its user bounds what goes in. A zeroed one is empty. */
+/* A byte buffer that grows. Its user bounds what goes in. A zeroed buffer is empty. */
 #pragma once
 
 #include "base/util.h"

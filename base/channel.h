@@ -37,5 +37,5 @@ int channel_next(struct channel *channel, struct message *message);
 
 /* Copies the next @len bytes out of a message, unless it has fewer. */
 must_check bool message_take(struct message *message, void *to, size_t len);
-/* Returns its next text, which a NUL ends; or NULL. */
+/* Returns a message's next NUL-terminated string, or NULL if there is none. */
 const char *message_take_text(struct message *message);

@@ -11,7 +11,7 @@
  * child also gets a session of its own, and no blocked signal. Sets errno on failure.
  */
 must_check int child_detach(const int *fds, size_t count);
-/* The same, but keeps @program open until the exec. Returns its new number, or -1. */
+/* As child_detach(), but keeps @program open until the exec. Returns its new number, or -1. */
 must_check int child_detach_for_exec(int program, const int *fds, size_t count);
 
 /*
@@ -25,5 +25,5 @@ int child_wait(int pid);
 
 /* Reaps the children that have ended, and has the kernel reap those that end from now on. */
 void children_reap_unasked(void);
-/* Undoes that, so that child_wait() works again. */
+/* Undoes children_reap_unasked(), so that child_wait() works again. */
 void children_keep_status(void);

@@ -25,8 +25,11 @@ int make_dirs(char *path, mode_t mode)
 DIR *listing_open(int parent, const char *path)
 {
 	scoped_fd fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	DIR *listing = fd < 0 ? NULL : fdopendir(fd);
 
+	if (fd < 0)
+		return NULL;
+
+	DIR *listing = fdopendir(fd);
 	if (listing)
 		fd_take(&fd);
 	return listing;

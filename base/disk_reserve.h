@@ -17,7 +17,7 @@ struct space {
 	uint64_t total, free, reserve, floor;
 };
 
-/* Of the file system that holds @fd. One that gives no figures counts as empty and endless. */
+/* Measures the file system that holds @fd. If it gives no figures, it counts as endless. */
 struct space reserve_measure(int reserve_fd, int fd);
 
 static inline struct flock reserve_lock_of(uint64_t inode, short type)

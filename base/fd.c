@@ -46,11 +46,11 @@ int write_all(int fd, const void *buffer, size_t len)
 
 int fd_punch_hole(int fd, uint64_t offset, uint64_t len)
 {
-	if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)len) ==
-	    0)
+	const int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+
+	if (fallocate(fd, mode, (off_t)offset, (off_t)len) == 0)
 		return 0;
-	if (errno ==
-	    EINVAL) /* a block device whose sectors are larger than the range's alignment */
+	if (errno == EINVAL) /* a block device's sectors are larger than the range's alignment */
 		errno = EOPNOTSUPP;
 	return -1;
 }
@@ -59,7 +59,9 @@ int fd_set_nonblocking(int fd)
 {
 	int flags = fcntl(fd, F_GETFL);
 
-	return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+	if (flags < 0)
+		return -1;
+	return fcntl(fd, F_SETFL, flags | O_NONBLOCK);
 }
 
 int fd_reserve_stdio(void)

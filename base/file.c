@@ -12,11 +12,11 @@
 int file_read(int fd, size_t max, struct buffer *to)
 {
 	for (size_t total = 0; total <= max;) {
-		uint8_t *room = buffer_reserve(to, READ_SIZE);
-		const ssize_t got = TEMP_FAILURE_RETRY(read(fd, room, READ_SIZE));
+		uint8_t *end = buffer_reserve(to, READ_SIZE);
+		const ssize_t got = TEMP_FAILURE_RETRY(read(fd, end, READ_SIZE));
 
 		if (got <= 0) {
-			*room = '\0';
+			*end = '\0';
 			return (int)got;
 		}
 		to->len += got;
@@ -28,14 +28,18 @@ int file_read(int fd, size_t max, struct buffer *to)
 
 int file_read_whole(int fd, size_t max, struct buffer *to)
 {
-	return lseek(fd, 0, SEEK_SET) < 0 ? -1 : file_read(fd, max, to);
+	if (lseek(fd, 0, SEEK_SET) < 0)
+		return -1;
+	return file_read(fd, max, to);
 }
 
 int file_read_at(int dir, const char *name, size_t max, struct buffer *to)
 {
 	scoped_fd fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
 
-	return fd < 0 ? -1 : file_read(fd, max, to);
+	if (fd < 0)
+		return -1;
+	return file_read(fd, max, to);
 }
 
 static int create(int dir, const char *name, mode_t mode, const void *bytes, size_t len,

@@ -13,7 +13,7 @@ static inline bool is_zero(const uint8_t *bytes, size_t len)
 
 /* Appends what is left of @fd, and a NUL that is not counted. Fails with EFBIG past @max bytes. */
 must_check int file_read(int fd, size_t max, struct buffer *to);
-/* The same from its start. */
+/* As file_read(), from the file's start. */
 must_check int file_read_whole(int fd, size_t max, struct buffer *to);
 must_check int file_read_at(int dir, const char *name, size_t max, struct buffer *to);
 

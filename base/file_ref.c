@@ -39,6 +39,9 @@ int file_ref_duplicate(const char *ref, const struct passed_fds *passed, struct 
 
 static int open_passed(const char *ref, const struct passed_fds *passed, int access, struct err *e)
 {
+	static const char *const purposes[] = {
+		[O_RDONLY] = "reading", [O_WRONLY] = "writing", [O_RDWR] = "reading and writing"
+	};
 	scoped_fd fd = file_ref_duplicate(ref, passed, e);
 
 	if (fd < 0)
@@ -46,19 +49,16 @@ static int open_passed(const char *ref, const struct passed_fds *passed, int acc
 
 	int flags = fcntl(fd, F_GETFL);
 	if ((flags & O_ACCMODE) != access && (flags & O_ACCMODE) != O_RDWR)
-		return fail(e, "use %s: it is not open for %s; reopen it", ref,
-			    access == O_RDONLY ? "reading" :
-			    access == O_WRONLY ? "writing" :
-						 "reading and writing");
+		return fail(e, "use %s: it is not open for %s; reopen it", ref, purposes[access]);
 	if (flags & (O_APPEND | O_PATH))
 		return fail(e, "use %s: it is open with O_APPEND or O_PATH; reopen it without",
 			    ref);
 	return fd_take(&fd);
 }
 
-static int open_path(const char *path, int access, struct err *e)
+static int open_path(const char *path, int flags, struct err *e)
 {
-	int fd = open(path, access | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+	int fd = open(path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
 
 	return fd < 0 ? fail_errno(e, "open %s", path) : fd;
 }
@@ -86,13 +86,8 @@ int file_ref_open(const char *ref, const struct passed_fds *passed, int access, 
 
 int file_ref_open_sink(const char *ref, const struct passed_fds *passed, struct err *e)
 {
-	const int flags = O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-
-	if (!file_ref_is_passed(ref)) {
-		int fd = open(ref, flags, 0666);
-
-		return fd < 0 ? fail_errno(e, "open %s", ref) : fd;
-	}
+	if (!file_ref_is_passed(ref))
+		return open_path(ref, O_RDWR | O_CREAT | O_APPEND, e);
 
 	scoped_fd fd = file_ref_duplicate(ref, passed, e);
 	if (fd >= 0 && fd_set_nonblocking(fd) < 0)

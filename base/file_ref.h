@@ -8,7 +8,7 @@
 
 bool file_ref_is_passed(const char *ref);
 
-/* For a passed descriptor of any kind. */
+/* Duplicates a passed descriptor of any kind. */
 int file_ref_duplicate(const char *ref, const struct passed_fds *passed, struct err *e);
 
 /*

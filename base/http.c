@@ -58,10 +58,11 @@ static int next_line(struct http_text *rest, struct http_text *line, struct err 
 {
 	struct http_text window = { .at = rest->at, .len = min_u64(rest->len, HTTP_LINE_MAX) };
 
-	if (!cut(&window, '\n', line))
-		return rest->len < HTTP_LINE_MAX ?
-			       0 :
-			       fail(e, "a line is over %d bytes; shorten it", HTTP_LINE_MAX);
+	if (!cut(&window, '\n', line)) {
+		if (rest->len < HTTP_LINE_MAX)
+			return 0;
+		return fail(e, "a line is over %d bytes; shorten it", HTTP_LINE_MAX);
+	}
 	*rest = skip(*rest, line->len + 1);
 	if (line->len == 0 || line->at[line->len - 1] != '\r')
 		return fail(e, "a line ends in a bare LF; end lines with CRLF");
@@ -158,8 +159,11 @@ int http_parse_head(const char *bytes, size_t len, size_t body_max, struct http_
 		}
 		if (line.len == 0) /* RFC 9112 allows empty lines before a request */
 			continue;
-		if ((has_request_line ? parse_header(line, body_max, head, &has_length, e) :
-					parse_request_line(line, head, e)) < 0)
+		if (has_request_line)
+			result = parse_header(line, body_max, head, &has_length, e);
+		else
+			result = parse_request_line(line, head, e);
+		if (result < 0)
 			return -1;
 		has_request_line = true;
 	}

@@ -29,10 +29,8 @@ static int explain_open_failure(struct err *e)
 	case ENOENT:
 	case ENODEV:
 	case ENXIO:
-		return advise(
-			e,
-			"enable virtualization in the firmware and, on x86-64, load kvm_intel or "
-			"kvm_amd; in a VM, enable nested virtualization");
+		return advise(e, "enable virtualization in the firmware and, on x86-64, load "
+				 "kvm_intel or kvm_amd; in a VM, enable nested virtualization");
 	default:
 		return -1;
 	}

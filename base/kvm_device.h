@@ -3,11 +3,11 @@
 
 #include "base/err.h"
 
-/* Of a guest's addresses. Only Arm must be told, and there more bits mean longer walks. */
+/* The width of guest addresses. Only Arm must be told, and there more bits mean longer walks. */
 #define KVM_ADDRESS_BITS_USUAL 40
 #define KVM_ADDRESS_BITS_MAX 42
 
-/* Does not touch the device. */
+/* Fails on a host whose KVM is backed by PVM. Does not touch the device. */
 must_check int kvm_device_refuse_pvm(struct err *e);
 
 /* Returns the device if it can run Wick's guests. A PVM-backed one is refused without opening. */

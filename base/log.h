@@ -1,7 +1,7 @@
 /* Log lines in Firecracker's format. Logging never blocks, and each call site has a quota. */
 #pragma once
 
-#include "base/util.h"
+#include "base/err.h"
 
 #define LOG_MODULE_MAX 127
 
@@ -33,10 +33,13 @@ must_check bool log_parse_level(const char *name, enum log_level *level);
 void log_write(struct log_site *site, enum log_level level, const char *format, ...)
 	printf_like(3, 4);
 
-#define log_at(level, ...)                                             \
-	do {                                                           \
-		static struct log_site site_ = { __FILE__, __LINE__ }; \
-		log_write(&site_, level, __VA_ARGS__);                 \
+/* Prints "@severity: text" on standard error. Sanitizes the text, which may quote a guest. */
+void log_to_stderr(const char *severity, struct err *e);
+
+#define log_at(level, ...)                                                             \
+	do {                                                                           \
+		static struct log_site site_ = { .file = __FILE__, .line = __LINE__ }; \
+		log_write(&site_, level, __VA_ARGS__);                                 \
 	} while (0)
 
 #define log_error(...) log_at(LOG_ERROR, __VA_ARGS__)

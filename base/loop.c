@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 
-#define EVENTS_PER_TURN 32
+#define EVENTS_MAX 32
 
 int loop_init(struct loop *loop, struct err *e)
 {
@@ -34,9 +34,9 @@ void loop_unlock(struct loop *loop)
 
 int loop_turn(struct loop *loop, int timeout_ms)
 {
-	struct epoll_event events[EVENTS_PER_TURN];
+	struct epoll_event events[EVENTS_MAX];
 	uint64_t removals = __atomic_load_n(&loop->removals, __ATOMIC_ACQUIRE);
-	int count = epoll_pwait(loop->epoll_fd, events, EVENTS_PER_TURN, timeout_ms, NULL);
+	int count = epoll_pwait(loop->epoll_fd, events, EVENTS_MAX, timeout_ms, NULL);
 
 	loop_lock(loop);
 	while (loop->paused)
@@ -66,7 +66,8 @@ void loop_set_paused(struct loop *loop, bool paused)
 int watch_set(struct watch *watch, uint32_t events)
 {
 	struct epoll_event event = { .events = events, .data.ptr = watch };
-	int operation = !watch->events ? EPOLL_CTL_ADD : events ? EPOLL_CTL_MOD : EPOLL_CTL_DEL;
+	const int change = events ? EPOLL_CTL_MOD : EPOLL_CTL_DEL;
+	const int operation = watch->events ? change : EPOLL_CTL_ADD;
 
 	if (events == watch->events)
 		return 0;

@@ -6,7 +6,7 @@
 
 #include "base/util.h"
 
-/* One whose name ends in "_agg" sums up durations, and alone has a least and a greatest. */
+/* A metric whose name ends in "_agg" sums up durations, and alone has a least and a greatest. */
 struct metric {
 	uint64_t value, least, greatest;
 };
@@ -57,7 +57,7 @@ struct metric {
 	      tx_queue_event_fails, ev_queue_event_fails, muxer_event_fails, conn_event_fails, \
 	      activate_fails, cfg_fails, killq_resync)
 
-/* So do these, which only aarch64 has. */
+/* Counted metrics that only aarch64 has. */
 #define RTC_METRICS(GROUP) GROUP(rtc, error_count, missed_read_count, missed_write_count)
 
 /* These keep their last value. */
@@ -121,5 +121,5 @@ static inline uint64_t metric_clock(void)
 
 void metric_add_duration(struct metric *metric, uint64_t start);
 
-/* Returns what it holds, and sets it back to zero. */
+/* Returns the metric's value, and resets it to zero. */
 struct metric metric_take(struct metric *metric);

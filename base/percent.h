@@ -1,3 +1,4 @@
+/* Decodes a URL's percent escapes. */
 #pragma once
 
 #include <ctype.h>
@@ -5,7 +6,7 @@
 
 #include "base/util.h"
 
-/* Decodes a URL's %XX in place, but for %00, and returns whether there was any. */
+/* Works in place, and leaves %00 as it is. Returns whether anything was decoded. */
 static inline bool percent_decode(char *text)
 {
 	char *to = text;

@@ -19,36 +19,36 @@ struct relay_socket {
 };
 
 /* Returns 0 if there is nothing to read, now or ever. */
-size_t relay_socket_receive(struct relay_socket *wire, void *buffer, size_t len);
-void relay_socket_send(struct relay_socket *wire, const void *bytes, size_t len);
-void relay_socket_flush(struct relay_socket *wire);
+size_t relay_socket_receive(struct relay_socket *end, void *buffer, size_t len);
+void relay_socket_send(struct relay_socket *end, const void *bytes, size_t len);
+void relay_socket_flush(struct relay_socket *end);
 /* Flushes, and notices a peer that has gone after it had finished sending. */
-void relay_socket_attend(struct relay_socket *wire, uint32_t events);
+void relay_socket_attend(struct relay_socket *end, uint32_t events);
 /* Half-closes, once all has been sent. */
-void relay_socket_shut(struct relay_socket *wire);
+void relay_socket_shut(struct relay_socket *end);
 
 /* Waits for room while there is something to send, and for input if that is wanted. */
-void relay_socket_watch(struct relay_socket *wire, bool wants_input);
+void relay_socket_watch(struct relay_socket *end, bool wants_input);
 /* Unless both directions have ended cleanly, the peer sees a reset. */
-void relay_socket_close(struct relay_socket *wire);
+void relay_socket_close(struct relay_socket *end);
 
 /* Handles the events of @ready, and passes on to @other what it has, through @piece. */
 void wires_relay(struct relay_socket *ready, struct relay_socket *other, uint32_t events,
 		 void *piece, size_t size);
 
-static inline bool relay_socket_is_lost(const struct relay_socket *wire)
+static inline bool relay_socket_is_lost(const struct relay_socket *end)
 {
-	return wire->has_ended && wire->is_broken;
+	return end->has_ended && end->is_broken;
 }
 
-static inline bool relay_socket_is_finished(const struct relay_socket *wire)
+static inline bool relay_socket_is_finished(const struct relay_socket *end)
 {
-	return wire->has_ended && wire->is_shut && !wire->is_broken;
+	return end->has_ended && end->is_shut && !end->is_broken;
 }
 
-static inline bool relay_socket_has_room(const struct relay_socket *wire)
+static inline bool relay_socket_has_room(const struct relay_socket *end)
 {
-	return !wire->unsent.len && !wire->is_broken;
+	return !end->unsent.len && !end->is_broken;
 }
 
 /* Whether a relay has nothing more to do. */

@@ -13,9 +13,7 @@ static struct iov_cursor span(const struct ring *ring, uint64_t from, size_t len
 
 	storage[0] = (struct iovec){ ring->bytes + at, before_wrap };
 	storage[1] = (struct iovec){ ring->bytes, len - before_wrap };
-	return (struct iov_cursor){ .iov = storage,
-				    .count = len > before_wrap ? 2 : 1,
-				    .len = len };
+	return (struct iov_cursor){ .iov = storage, .count = 1 + (len > before_wrap), .len = len };
 }
 
 static struct iov_cursor free_span(struct ring *ring, size_t limit, struct iovec storage[2])
@@ -41,9 +39,9 @@ struct iov_cursor ring_peek(const struct ring *ring, uint64_t from, struct iovec
 bool ring_append(struct ring *ring, const void *bytes, size_t len)
 {
 	struct iovec storage[2];
-	struct iov_cursor room = free_span(ring, len, storage);
+	struct iov_cursor space = free_span(ring, len, storage);
 
-	if (!iov_write(&room, bytes, len))
+	if (!iov_write(&space, bytes, len))
 		return false;
 	ring->end += len;
 	return true;
@@ -52,8 +50,8 @@ bool ring_append(struct ring *ring, const void *bytes, size_t len)
 ssize_t ring_fill(struct ring *ring, int fd, size_t limit)
 {
 	struct iovec storage[2];
-	struct iov_cursor room = free_span(ring, limit, storage);
-	ssize_t got = readv(fd, room.iov, room.count);
+	struct iov_cursor space = free_span(ring, limit, storage);
+	ssize_t got = readv(fd, space.iov, space.count);
 
 	if (got > 0)
 		ring->end += got;

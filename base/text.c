@@ -2,6 +2,19 @@
 
 #include <string.h>
 
+/* Returns the code point of a sequence of 2 to 4 bytes, or 0 if a continuation byte is wrong. */
+static uint32_t decode(const uint8_t *bytes, size_t len)
+{
+	uint32_t code = bytes[0] & (0xff >> (len + 1));
+
+	for (size_t i = 1; i < len; i++) {
+		if ((bytes[i] & 0xc0) != 0x80)
+			return 0;
+		code = code << 6 | (bytes[i] & 0x3f);
+	}
+	return code;
+}
+
 /* The length of the UTF-8 character at @bytes, or 0 if there is none or it is NUL. */
 static size_t character_length(const uint8_t *bytes, size_t left)
 {
@@ -10,16 +23,11 @@ static size_t character_length(const uint8_t *bytes, size_t left)
 	if (bytes[0] < 0x80)
 		return bytes[0] != 0;
 
-	size_t len = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
-	uint32_t code = bytes[0] & (0xff >> (len + 1));
-
+	size_t len = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
 	if (bytes[0] < 0xc0 || bytes[0] > 0xf4 || len > left)
 		return 0;
-	for (size_t i = 1; i < len; i++) {
-		if ((bytes[i] & 0xc0) != 0x80)
-			return 0;
-		code = code << 6 | (bytes[i] & 0x3f);
-	}
+
+	uint32_t code = decode(bytes, len);
 	bool surrogate = code >= 0xd800 && code <= 0xdfff;
 	return code >= lowest[len] && code <= 0x10ffff && !surrogate ? len : 0;
 }
@@ -29,18 +37,15 @@ static bool is_control(const uint8_t *bytes)
 	return bytes[0] < ' ' || bytes[0] == 0x7f || (bytes[0] == 0xc2 && bytes[1] < 0xa0);
 }
 
-/* Unicode's Bidi_Control property. The character is whole, and @len is its length. */
+/* Returns the code point of a whole character if it has Unicode's Bidi_Control property, or 0. */
 static uint32_t direction_control(const uint8_t *bytes, size_t len)
 {
-	const uint32_t code = len == 2 ? (bytes[0] & 0x1fU) << 6 | (bytes[1] & 0x3f) :
-			      len == 3 ? (bytes[0] & 0x0fU) << 12 | (bytes[1] & 0x3fU) << 6 |
-						 (bytes[2] & 0x3f) :
-					 0;
-	const bool is_one = code == 0x061c || code == 0x200e || code == 0x200f ||
-			    (code >= 0x202a && code <= 0x202e) ||
-			    (code >= 0x2066 && code <= 0x2069);
+	const uint32_t code = len > 1 ? decode(bytes, len) : 0;
+	const bool is_bidi = code == 0x061c || code == 0x200e || code == 0x200f ||
+			     (code >= 0x202a && code <= 0x202e) ||
+			     (code >= 0x2066 && code <= 0x2069);
 
-	return is_one ? code : 0;
+	return is_bidi ? code : 0;
 }
 
 bool text_is_utf8(const void *text, size_t len)

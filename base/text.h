@@ -1,15 +1,15 @@
-/* Text for logs and reports. */
+/* Makes untrusted text safe to show in logs and on terminals. */
 #pragma once
 
 #include "base/buffer.h"
 
-/* And without a NUL. */
+/* Whether @text is valid UTF-8 without a NUL. */
 bool text_is_utf8(const void *text, size_t len);
 /* Puts '?' for control characters, those that change the direction, and what is not UTF-8. */
 void text_sanitize(char *text, size_t len);
-/* The same, but for the control characters in @kept. */
+/* As text_sanitize(), but leaves the control characters in @kept. */
 void text_sanitize_lines(char *text, size_t len, const char *kept);
-/* Appends @text as the last does, but spells a change of direction out, as in "<U+202E>". */
+/* Appends sanitized lines, but spells a change of direction out, as in "<U+202E>". */
 void text_escape(struct buffer *to, const void *text, size_t len, const char *kept);
 
 /* Writes a number in decimal, with no NUL, and returns the end. Safe in a signal handler. */

@@ -1,3 +1,4 @@
+/* Starts and names threads. */
 #pragma once
 
 #include <pthread.h>

@@ -19,7 +19,7 @@ void passed_fds_close(struct passed_fds *passed);
 int unix_listen(const char *path, struct err *e);
 int unix_connect(const char *path, struct err *e);
 
-/* Such as SOCK_STREAM; or -1 if @fd is no Unix socket. */
+/* Returns a type such as SOCK_STREAM, or -1 if @fd is no Unix socket. */
 int unix_socket_type(int fd);
 /* Whether @fd is a Unix stream socket, and if so whether it listens. */
 bool unix_is_stream(int fd, bool *listening);

@@ -48,7 +48,10 @@ static inline void heap_drop(void *pointer_to_pointer)
 }
 #define scoped_heap scoped(heap_drop)
 
-/* Every allocation has a small, fixed bound, so these end the process rather than fail. */
+/*
+ * These end the process when memory runs out, so callers must bound the size. The service, which
+ * takes large bodies, charges them to a budget first.
+ */
 void *xzalloc(size_t size) __attribute__((malloc, returns_nonnull));
 void *xrealloc(void *old, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((malloc, returns_nonnull));
@@ -58,7 +61,7 @@ char *xasprintf(const char *format, ...) printf_like(1, 2) __attribute__((return
 /* Parses a decimal number with no sign, space or suffix. */
 must_check bool parse_u64(const char *text, size_t len, uint64_t max, uint64_t *out);
 
-/* NULL if it is empty or not set. */
+/* Returns NULL if the variable is empty or not set. */
 static inline const char *getenv_or_null(const char *name)
 {
 	const char *value = getenv(name);

@@ -1,3 +1,4 @@
+/* The version numbers that the programs report. */
 #pragma once
 
 #define WICK_VERSION "0.2.0"

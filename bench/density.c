@@ -44,7 +44,7 @@ double measure_private_memory(const struct program *program, const struct row *r
 		if (number_after(at, "Size:") != row->guest.memory_mib * 1024)
 			kib += number_after(at, "\nAnonymous:");
 	}
-	retire(&monitor);
+	stop_monitor(&monitor);
 	return kib;
 }
 
@@ -104,15 +104,15 @@ static void let_idle(struct crowd *crowd, unsigned us)
 
 static double time_one_start(struct crowd *crowd)
 {
-	double least = 0;
+	double fastest = 0;
 
 	for (int i = 0; i < STARTS; i++) {
 		const double ms = time_start_to_echo(crowd->program, &(struct row){ 0 });
 
-		least = i && least < ms ? least : ms;
+		fastest = i && fastest < ms ? fastest : ms;
 		let_idle(crowd, WATCH_US);
 	}
-	return least;
+	return fastest;
 }
 
 static double start_ratio;

@@ -129,7 +129,7 @@ void launch(struct monitor *monitor, const struct program *program)
 		  ".");
 }
 
-void retire(struct monitor *monitor)
+void stop_monitor(struct monitor *monitor)
 {
 	monitor_stop(monitor);
 	unlink(API_SOCKET);
@@ -198,7 +198,7 @@ static void record_working_set(const struct program *program)
 	set_state(&monitor, "Paused");
 	call(&monitor, "PUT", "/snapshot/working-set",
 	     json_pack("{ss}", "working_set_path", "working-set"));
-	retire(&monitor);
+	stop_monitor(&monitor);
 }
 
 void take_snapshot(const struct program *program, struct guest guest)
@@ -218,7 +218,7 @@ void take_snapshot(const struct program *program, struct guest guest)
 	set_state(&monitor, "Paused");
 	call(&monitor, "PUT", "/snapshot/create",
 	     json_pack("{ss ss}", "snapshot_path", "state", "mem_file_path", "memory"));
-	retire(&monitor);
+	stop_monitor(&monitor);
 	if (program->is_wick && guest.init == INIT_AGENT)
 		record_working_set(program);
 }

@@ -41,7 +41,7 @@ void spawn(struct monitor *monitor, char *const *arguments);
 void launch(struct monitor *monitor, const struct program *program);
 void launch_as(struct monitor *monitor, char *const *arguments, const char *dir);
 /* Ends the monitor, and settles. */
-void retire(struct monitor *monitor);
+void stop_monitor(struct monitor *monitor);
 
 void call(struct monitor *monitor, const char *method, const char *path, json_t *body);
 void configure(struct monitor *monitor, struct guest guest);

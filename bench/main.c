@@ -17,8 +17,8 @@
 
 #define RELEASED "Load request to vCPU released"
 #define EXECUTED "Load request to guest has executed"
-#define AGENT(mib) { mib, INIT_AGENT }
-#define TALKER(mib) { mib, INIT_TTY_WRITER }
+#define AGENT(mib) { .memory_mib = (mib), .init = INIT_AGENT }
+#define TTY_WRITER(mib) { .memory_mib = (mib), .init = INIT_TTY_WRITER }
 #define EGRESS (IS_SLOW | NEEDS_ROOT | WICK_ONLY)
 
 static const struct row rows[] = {
@@ -28,11 +28,11 @@ static const struct row rows[] = {
 	  time_cold_boot,
 	  { .memory_mib = 128, .init = INIT_PORT_WRITER },
 	  IS_SLOW },
-	{ RELEASED, "ms", time_load, TALKER(128), NEW_SNAPSHOT },
-	{ RELEASED ", prepared", "ms", time_load, TALKER(128), PREPARED | WICK_ONLY },
-	{ "Preparing for that", "ms", time_prepare, TALKER(128), WICK_ONLY },
-	{ EXECUTED, "ms", time_guest_byte, TALKER(128) },
-	{ RELEASED ", 4 GiB", "ms", time_load, TALKER(4096), NEW_SNAPSHOT },
+	{ RELEASED, "ms", time_load, TTY_WRITER(128), NEW_SNAPSHOT },
+	{ RELEASED ", prepared", "ms", time_load, TTY_WRITER(128), PREPARED | WICK_ONLY },
+	{ "Preparing for that", "ms", time_prepare, TTY_WRITER(128), WICK_ONLY },
+	{ EXECUTED, "ms", time_guest_byte, TTY_WRITER(128) },
+	{ RELEASED ", 4 GiB", "ms", time_load, TTY_WRITER(4096), NEW_SNAPSHOT },
 	{ "Process start to first output", "ms", time_start_to_echo, AGENT(128),
 	  NEW_SNAPSHOT | PREFAULTS },
 	{ "Process start to first output, no working set", "ms", time_start_to_echo, AGENT(128),
@@ -113,8 +113,8 @@ static double take_sample(const struct program *program, const struct row *row)
 /* The 99th percentile, by rank, is the worst of fewer than 100: for a rate, the lowest. */
 static json_t *measure(const struct program *program, const struct row *row)
 {
-	const size_t usual = row->flags & ONCE ? 1 : row->flags & IS_SLOW ? SLOW_SAMPLES : SAMPLES;
-	const size_t count = min_u64(usual, samples_max);
+	const size_t usual = row->flags & IS_SLOW ? SLOW_SAMPLES : SAMPLES;
+	const size_t count = row->flags & ONCE ? 1 : min_u64(usual, samples_max);
 	const bool is_rate = strchr(row->unit, '/');
 	double samples[SAMPLES];
 
@@ -180,21 +180,21 @@ static void measure_all(const struct program *program, json_t *report, const cha
 			const char *words)
 {
 	const char *key = program->is_wick ? "wick" : "peer";
-	const struct row *due_snapshot = NULL;
+	const struct row *next_snapshot = NULL;
 
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		const struct row *row = &rows[i];
 		json_t *result = json_array_get(json_object_get(report, "rows"), i);
 
 		if (row->flags & NEW_SNAPSHOT)
-			due_snapshot = row;
+			next_snapshot = row;
 		if (!is_wanted(program, row, words) || json_object_get(result, key))
 			continue;
-		if (due_snapshot) {
-			watch_for_stall(seconds_for(due_snapshot->guest));
-			take_snapshot(program, due_snapshot->guest);
+		if (next_snapshot) {
+			watch_for_stall(seconds_for(next_snapshot->guest));
+			take_snapshot(program, next_snapshot->guest);
 		}
-		due_snapshot = NULL;
+		next_snapshot = NULL;
 		json_object_set_new(result, key, measure(program, row));
 		warnx("%s: %s: %.2f", program->monitor, row->name, figure(result, key, "p50"));
 		save(report, path);

@@ -16,12 +16,11 @@ static struct wick_error error;
 
 static struct wick *library(void)
 {
+	const struct wick_options options = { .size = sizeof(options), .programs = "." };
 	static struct wick *wick;
 
-	wick = wick  ?:
-		       wick_open(&(struct wick_options){ .size = sizeof(struct wick_options),
-							 .programs = "." },
-				 &error);
+	if (!wick)
+		wick = wick_open(&options, &error);
 	if (!wick)
 		errx(1, "%s", error.message);
 	return wick;
@@ -47,7 +46,7 @@ double time_wick_run(const struct program *program, const struct row *row)
 	if (child_wait(wick.pid) != 0)
 		errx(1, "wick run failed");
 	wick.pid = 0;
-	retire(&wick);
+	stop_monitor(&wick);
 	return ms_between(began, ended);
 }
 
@@ -162,7 +161,7 @@ static double time_peers_diff(const struct program *program, const struct row *r
 
 	const double ms = ms_since(began);
 	unlink("diff.memory");
-	retire(&monitor);
+	stop_monitor(&monitor);
 	return ms;
 }
 

@@ -26,11 +26,12 @@ struct client {
 	struct buffer reply;
 };
 
-/* Returns where @mark begins. */
-static char *read_until(int fd, struct buffer *text, const char *mark)
+/* Returns where @needle begins. */
+static char *read_until(int fd, struct buffer *text, const char *needle)
 {
 	for (;;) {
-		char *found = text->len ? memmem(text->bytes, text->len, mark, strlen(mark)) : NULL;
+		char *found = text->len ? memmem(text->bytes, text->len, needle, strlen(needle)) :
+					  NULL;
 
 		if (found)
 			return found;
@@ -45,24 +46,24 @@ static char *read_until(int fd, struct buffer *text, const char *mark)
 }
 
 /* Takes @body. The reply is read up to @end. */
-static void ask(struct client *client, const char *line, const char *headers, json_t *body,
-		const char *end)
+static void request(struct client *client, const char *line, const char *headers, json_t *body,
+		    const char *end)
 {
 	const bool is_stream = strstr(line, "/process.");
 	json_auto_t *owned = body;
 	scoped_heap char *text = json_dumps(owned, JSON_COMPACT) ?: xstrdup("");
 	const uint32_t len = htonl(strlen(text));
-	scoped_buffer request = { 0 };
+	scoped_buffer message = { 0 };
 
-	buffer_printf(&request,
+	buffer_printf(&message,
 		      "%s HTTP/1.1\r\nHost: localhost\r\nX-API-Key: " KEY
 		      "\r\n%sContent-Length: %zu\r\n\r\n",
 		      line, headers, strlen(text) + (is_stream ? 1 + sizeof(len) : 0));
-	buffer_append(&request, "", is_stream);
-	buffer_append(&request, &len, is_stream ? sizeof(len) : 0);
-	buffer_printf(&request, "%s", text);
+	buffer_append(&message, "", is_stream);
+	buffer_append(&message, &len, is_stream ? sizeof(len) : 0);
+	buffer_printf(&message, "%s", text);
 	client->reply.len = 0;
-	if (write_all(client->fd, request.bytes, request.len) < 0)
+	if (write_all(client->fd, message.bytes, message.len) < 0)
 		err(1, "send to the service");
 	read_until(client->fd, &client->reply, end);
 }
@@ -71,7 +72,7 @@ static void await_warm_pool(struct client *client)
 {
 	do {
 		settle();
-		ask(client, "GET /metrics", "", NULL, "wick_memory_bytes");
+		request(client, "GET /metrics", "", NULL, "wick_memory_bytes");
 		settle();
 		while (recv(client->fd, (char[KiB]){ 0 }, KiB, MSG_DONTWAIT) > 0)
 			continue;
@@ -80,7 +81,7 @@ static void await_warm_pool(struct client *client)
 
 static json_t *create(struct client *client)
 {
-	ask(client, "POST /v2/sandboxes", "", json_pack("{ss}", "templateID", "base"), "}");
+	request(client, "POST /v2/sandboxes", "", json_pack("{ss}", "templateID", "base"), "}");
 
 	json_t *handle = json_loads(strchr((char *)client->reply.bytes, '{'), 0, NULL);
 	if (!json_object_get(handle, "sandboxID"))
@@ -94,10 +95,10 @@ static void run(struct client *client, json_t *handle, const char *script)
 					      text_at(handle, "sandboxID"),
 					      text_at(handle, "envdAccessToken"));
 
-	ask(client, "POST /process.Process/Start", headers,
-	    json_pack("{s{ss s[sss]} sb}", "process", "cmd", "/bin/bash", "args", "-l", "-c",
-		      script, "stdin", false),
-	    "\r\n0\r\n\r\n");
+	request(client, "POST /process.Process/Start", headers,
+		json_pack("{s{ss s[sss]} sb}", "process", "cmd", "/bin/bash", "args", "-l", "-c",
+			  script, "stdin", false),
+		"\r\n0\r\n\r\n");
 	if (!memmem(client->reply.bytes, client->reply.len, "exit status 0",
 		    strlen("exit status 0")))
 		errx(1, "a command failed in the service's sandbox");
@@ -107,7 +108,7 @@ static void kill_sandbox(struct client *client, json_t *handle)
 {
 	scoped_heap char *line = xasprintf("DELETE /sandboxes/%s", text_at(handle, "sandboxID"));
 
-	ask(client, line, "", NULL, "\r\n\r\n");
+	request(client, line, "", NULL, "\r\n\r\n");
 	json_decref(handle);
 }
 
@@ -149,7 +150,7 @@ static void end(struct client *client, json_t *handle)
 	kill(client->service.pid, SIGTERM);
 	child_wait(client->service.pid);
 	client->service.pid = 0;
-	retire(&client->service);
+	stop_monitor(&client->service);
 }
 
 double time_served_command(const struct program *program, const struct row *row)
@@ -169,7 +170,7 @@ double time_served_command(const struct program *program, const struct row *row)
 
 double time_login_shell(const struct program *program, const struct row *row)
 {
-	static const char mark[] = "\"stdout\":\"";
+	static const char needle[] = "\"stdout\":\"";
 	scoped_buffer us = { 0 };
 	struct client client;
 
@@ -179,7 +180,7 @@ double time_login_shell(const struct program *program, const struct row *row)
 	await_warm_pool(&client);
 	run(&client, handle, TIME_SHELLS(SHELLS));
 
-	char *encoded = read_until(client.fd, &client.reply, mark) + strlen(mark);
+	char *encoded = read_until(client.fd, &client.reply, needle) + strlen(needle);
 	if (!base64_decode(strsep(&encoded, "\""), &us))
 		errx(1, "the guest gave no time");
 	buffer_append_u8(&us, '\0');

@@ -20,9 +20,9 @@ static void launch_and_settle(struct monitor *monitor, const struct program *pro
 	settle();
 }
 
-static double retire_after(struct monitor *monitor, double ms)
+static double stop_after(struct monitor *monitor, double ms)
 {
-	retire(monitor);
+	stop_monitor(monitor);
 	return ms;
 }
 
@@ -33,7 +33,7 @@ double time_first_reply(const struct program *program, const struct row *row)
 
 	launch(&monitor, program);
 	call(&monitor, "GET", "/", NULL);
-	return retire_after(&monitor, ms_since(began));
+	return stop_after(&monitor, ms_since(began));
 }
 
 double time_cold_boot(const struct program *program, const struct row *row)
@@ -45,7 +45,7 @@ double time_cold_boot(const struct program *program, const struct row *row)
 
 	const uint64_t began = span_begin();
 	start(&monitor);
-	return retire_after(&monitor, ms_between(began, await_init(&monitor)));
+	return stop_after(&monitor, ms_between(began, await_init(&monitor)));
 }
 
 static void prepare(struct monitor *monitor, const struct row *row)
@@ -92,7 +92,7 @@ double time_load(const struct program *program, const struct row *row)
 	struct monitor monitor;
 	const uint64_t began = launch_and_load(&monitor, program, row);
 
-	return retire_after(&monitor, ms_since(began));
+	return stop_after(&monitor, ms_since(began));
 }
 
 double time_guest_byte(const struct program *program, const struct row *row)
@@ -100,7 +100,7 @@ double time_guest_byte(const struct program *program, const struct row *row)
 	struct monitor monitor;
 	const uint64_t began = launch_and_load(&monitor, program, row);
 
-	return retire_after(&monitor, ms_between(began, await_init(&monitor)));
+	return stop_after(&monitor, ms_between(began, await_init(&monitor)));
 }
 
 double time_prepare(const struct program *program, const struct row *row)
@@ -111,7 +111,7 @@ double time_prepare(const struct program *program, const struct row *row)
 
 	const uint64_t began = span_begin();
 	prepare(&monitor, row);
-	return retire_after(&monitor, ms_since(began));
+	return stop_after(&monitor, ms_since(began));
 }
 
 double time_start_to_echo(const struct program *program, const struct row *row)
@@ -121,7 +121,7 @@ double time_start_to_echo(const struct program *program, const struct row *row)
 
 	launch(&monitor, program);
 	call(&monitor, "PUT", "/snapshot/load", request_for(program, row));
-	return retire_after(&monitor, ms_between(began, run_echo(VSOCK_SOCKET)));
+	return stop_after(&monitor, ms_between(began, run_echo(VSOCK_SOCKET)));
 }
 
 static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *walk)
@@ -130,7 +130,7 @@ static int remove_entry(const char *path, const struct stat *st, int type, struc
 }
 
 /* Makes a jail's root afresh, with links to what the monitor needs, and returns its path. */
-static char *furnish_jail(const struct program *program)
+static char *populate_jail(const struct program *program)
 {
 	static const char *const files[] = { "state", "memory", "working-set", "guest/base.ext4",
 					     /* for a peer that is not static */
@@ -162,7 +162,7 @@ static void launch_jailed(struct monitor *monitor, const struct program *program
 
 double time_jail_to_echo(const struct program *program, const struct row *row)
 {
-	scoped_heap char *root = furnish_jail(program),
+	scoped_heap char *root = populate_jail(program),
 			 *vsock = xasprintf("%s/" VSOCK_SOCKET, root);
 	uint64_t began = row->flags & PREPARED ? 0 : span_begin();
 	struct monitor monitor;
@@ -174,18 +174,18 @@ double time_jail_to_echo(const struct program *program, const struct row *row)
 		began = span_begin();
 	}
 	call(&monitor, "PUT", "/snapshot/load", request_for(program, row));
-	return retire_after(&monitor, ms_between(began, run_echo(vsock)));
+	return stop_after(&monitor, ms_between(began, run_echo(vsock)));
 }
 
 double time_shell(const struct program *program, const struct row *row)
 {
-	scoped_heap char *root = furnish_jail(program);
+	scoped_heap char *root = populate_jail(program);
 	const uint64_t began = span_begin();
 	struct monitor monitor;
 
 	launch_jailed(&monitor, program, root);
 	prepare(&monitor, row);
-	return retire_after(&monitor, ms_since(began));
+	return stop_after(&monitor, ms_since(began));
 }
 
 static json_int_t count_faults(pid_t pid)
@@ -243,7 +243,7 @@ static json_t *break_down(const struct program *wick, bool prefaults)
 	json_t *json = json_pack("{so sI sI}", "microseconds", phases, "faults_in_load",
 				 loaded - before, "faults_after",
 				 count_faults(monitor.pid) - loaded);
-	retire(&monitor);
+	stop_monitor(&monitor);
 	return json;
 }
 

@@ -54,7 +54,7 @@ double measure_disk(const struct program *program, const struct row *row)
 		       "is_root_device", false, "is_read_only", false));
 
 	const double rate = stream(VSOCK_SOCKET, ":", "/dev/vdb", row);
-	retire(&monitor);
+	stop_monitor(&monitor);
 	return rate;
 }
 
@@ -104,7 +104,7 @@ static double stream_with(struct monitor *monitor, int listener, const char *set
 	const double rate = stream(VSOCK_SOCKET, set_up, target, row);
 
 	close(listener);
-	retire(monitor);
+	stop_monitor(monitor);
 	kill(server, SIGKILL);
 	child_wait(server);
 	return rate;
@@ -159,7 +159,7 @@ static void run_wick(char *const *arguments)
 	if (child_wait(wick.pid) != 0)
 		errx(1, "wick %s failed", arguments[1]);
 	wick.pid = 0;
-	retire(&wick);
+	stop_monitor(&wick);
 }
 
 double measure_egress(const struct program *program, const struct row *row)

@@ -48,16 +48,14 @@ const struct schema drive_schema = {
 		FIELD(drive_config, cache_type, FIELD_ENUM, .names = NAMES("Unsafe", "Writeback")),
 		FIELD(drive_config, is_read_only, FIELD_BOOL, .nullable = true),
 		UNSUPPORTED_FIELD("socket"),
-		FIELD(drive_config, path_on_host, FIELD_STRING, .required = true,
-		      .max = FIELD_PATH_MAX),
+		PATH_FIELD(drive_config, path_on_host, .required = true),
 		FIELD(drive_config, io_engine, FIELD_ENUM, .nullable = true,
 		      .names = NAMES("Sync", "Async")),
 		FIELD(drive_config, layers, FIELD_STRINGS, .nullable = true,
 		      .unprinted_if_empty = true, .max = DRIVE_LAYERS_MAX),
 		FIELD(drive_config, size_mib, FIELD_U32, .nullable = true,
 		      .unprinted_if_empty = true, .max = DRIVE_MIB_MAX),
-		FIELD(drive_config, reserve_path, FIELD_STRING, .unprinted = true,
-		      .max = FIELD_PATH_MAX),
+		PATH_FIELD(drive_config, reserve_path, .unprinted = true),
 		FIELD(drive_config, skip_base_check, FIELD_BOOL, .unprinted = true),
 		LIMITER_FIELD(drive_config, rate_limiter)),
 };
@@ -65,8 +63,7 @@ const struct schema drive_schema = {
 const struct schema drive_patch_schema = {
 	.size = sizeof(struct drive_patch),
 	.fields = FIELDS(ID_FIELD(drive_patch, drive_id),
-			 FIELD(drive_patch, path_on_host, FIELD_STRING, .nullable = true,
-			       .max = FIELD_PATH_MAX),
+			 PATH_FIELD(drive_patch, path_on_host, .nullable = true),
 			 FIELD(drive_patch, layers, FIELD_STRINGS, .nullable = true,
 			       .max = DRIVE_LAYERS_MAX),
 			 FIELD(drive_patch, allowance_mib, FIELD_U32, .max = DRIVE_MIB_MAX),
@@ -101,8 +98,7 @@ const struct schema mmds_schema = {
 const struct schema pmem_schema = {
 	.size = sizeof(struct pmem_config),
 	.fields = FIELDS(ID_FIELD(pmem_config, id),
-			 FIELD(pmem_config, path_on_host, FIELD_STRING, .required = true,
-			       .max = FIELD_PATH_MAX),
+			 PATH_FIELD(pmem_config, path_on_host, .required = true),
 			 FIELD(pmem_config, root_device, FIELD_BOOL),
 			 FIELD(pmem_config, read_only, FIELD_BOOL),
 			 LIMITER_FIELD(pmem_config, rate_limiter)),
@@ -130,8 +126,7 @@ const struct schema entropy_schema = {
 
 const struct schema serial_schema = {
 	.size = sizeof(struct serial_config),
-	.fields = FIELDS(FIELD(serial_config, serial_out_path, FIELD_STRING, .nullable = true,
-			       .max = FIELD_PATH_MAX),
+	.fields = FIELDS(PATH_FIELD(serial_config, serial_out_path, .nullable = true),
 			 BUCKET_FIELD(serial_config, rate_limiter)),
 };
 
@@ -139,10 +134,8 @@ const struct schema vsock_schema = {
 	.size = sizeof(struct vsock_config),
 	.fields = FIELDS(FIELD(vsock_config, guest_cid, FIELD_U32, .required = true,
 			       .max = UINT32_MAX),
-			 FIELD(vsock_config, uds_path, FIELD_STRING, .required = true,
-			       .max = FIELD_PATH_MAX),
-			 FIELD(vsock_config, calls_to, FIELD_STRING, .unprinted = true,
-			       .max = FIELD_PATH_MAX),
+			 PATH_FIELD(vsock_config, uds_path, .required = true),
+			 PATH_FIELD(vsock_config, calls_to, .unprinted = true),
 			 FIELD(vsock_config, vsock_id, FIELD_STRING, .nullable = true,
 			       .unprinted = true, .max = DEVICE_ID_MAX)),
 };

@@ -7,6 +7,9 @@
 #define DRIVE_LAYERS_MAX 32
 #define DEVICE_ID_MAX 255
 
+#define PATH_FIELD(type, member, ...) \
+	FIELD(type, member, FIELD_STRING, .max = FIELD_PATH_MAX, __VA_ARGS__)
+
 struct bucket_config {
 	uint64_t size;
 	uint64_t one_time_burst;
@@ -38,8 +41,7 @@ struct drive_config {
 	bool is_read_only;
 	char *path_on_host;
 	enum io_engine io_engine;
-	struct field_list
-		layers; /* paths, from the one on the base up to the one that is written */
+	struct field_list layers; /* paths, from the lowest up to the one that is written */
 	struct limiter_config *rate_limiter;
 	uint32_t size_mib; /* of a drive with layers, or 0 for that of its base */
 	/* These two are never saved. */

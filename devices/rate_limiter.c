@@ -27,16 +27,16 @@ void bucket_set(struct bucket *bucket, const struct bucket_config *config, uint6
 
 static void refill(struct bucket *bucket, uint64_t now)
 {
-	const uint64_t room = bucket->size - bucket->tokens, elapsed = now - bucket->refilled_at;
-	const uint64_t earned = scale(elapsed, bucket->size, bucket->refill_ns, room);
+	const uint64_t missing = bucket->size - bucket->tokens, elapsed = now - bucket->refilled_at;
+	const uint64_t earned = scale(elapsed, bucket->size, bucket->refill_ns, missing);
 
 	bucket->tokens += (int64_t)earned;
 	/* The time that did not come to a whole token is kept, unless the bucket is full. */
-	if (earned == room)
+	if (earned == missing)
 		bucket->refilled_at = now;
 	else if (earned)
-		bucket->refilled_at += scale(earned, bucket->refill_ns, bucket->size, elapsed - 1) +
-				       1;
+		bucket->refilled_at += 1 +
+				       scale(earned, bucket->refill_ns, bucket->size, elapsed - 1);
 }
 
 uint64_t bucket_wait_ns(struct bucket *bucket, uint64_t now)
@@ -47,8 +47,8 @@ uint64_t bucket_wait_ns(struct bucket *bucket, uint64_t now)
 	if (bucket->burst || bucket->tokens > 0)
 		return 0;
 
-	uint64_t due = scale(1 - bucket->tokens, bucket->refill_ns, bucket->size, BIT(62)) + 1;
-	return due - min_u64(now - bucket->refilled_at, due - 1);
+	uint64_t wait = scale(1 - bucket->tokens, bucket->refill_ns, bucket->size, BIT(62)) + 1;
+	return wait - min_u64(now - bucket->refilled_at, wait - 1);
 }
 
 void bucket_charge(struct bucket *bucket, uint64_t tokens)
@@ -84,8 +84,8 @@ static void on_timer(struct watch *watch, uint32_t events)
 {
 	struct limiter *limiter = container_of(timer_expired(watch), struct limiter, timer);
 
-	if (limiter->openings)
-		metric_count(limiter->openings);
+	if (limiter->released)
+		metric_count(limiter->released);
 	limiter->is_waiting = false;
 	event_signal(limiter->wake_fd);
 }
@@ -118,8 +118,8 @@ bool limiter_is_open(struct limiter *limiter)
 		return true;
 	timer_fire_by(&limiter->timer, now + wait);
 	limiter->is_waiting = true;
-	if (limiter->closings)
-		metric_count(limiter->closings);
+	if (limiter->throttled)
+		metric_count(limiter->throttled);
 	return false;
 }
 

@@ -30,7 +30,7 @@ struct limiter {
 	struct loop *loop;
 	int wake_fd;
 	bool is_waiting;
-	struct metric *closings, *openings; /* optional */
+	struct metric *throttled, *released; /* optional */
 };
 
 void limiter_init(struct limiter *limiter, const struct limiter_config *config);

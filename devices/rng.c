@@ -6,7 +6,7 @@
 #include "devices/rate_limiter.h"
 
 #define REQUEST_BYTES_MAX (64 * KiB)
-#define TURN_REQUESTS 16
+#define BATCH_REQUESTS 16
 
 struct rng {
 	struct virtio_device dev;
@@ -42,7 +42,7 @@ static void rng_process(struct virtio_device *dev)
 	struct virtq *q = &dev->queues[0];
 	struct virtq_chain chain;
 
-	for (int count = 0; count < TURN_REQUESTS; count++) {
+	for (int count = 0; count < BATCH_REQUESTS; count++) {
 		if (!limiter_is_open(limiter) || !virtq_pop(q, &chain))
 			return;
 
@@ -86,7 +86,7 @@ struct virtio_device *rng_create(const struct entropy_config *config)
 
 	virtio_init(&rng->dev, &rng_type, xstrdup("entropy"), 0);
 	limiter_init(&rng->limiter, config->rate_limiter);
-	rng->limiter.closings = &metrics.entropy.entropy_rate_limiter_throttled;
-	rng->limiter.openings = &metrics.entropy.rate_limiter_event_count;
+	rng->limiter.throttled = &metrics.entropy.entropy_rate_limiter_throttled;
+	rng->limiter.released = &metrics.entropy.rate_limiter_event_count;
 	return &rng->dev;
 }

@@ -7,10 +7,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
-#include "base/fd.h"
+#include "base/file.h"
+#include "base/log.h"
 #include "jailer/host_features.h"
-#include "jailer/report.h"
 
 #define CPU_LIST_MAX (64 * KiB)
 
@@ -24,7 +25,7 @@ static const char *members_file(const struct cgroups *cgroups)
 	return cgroups->version == 1 ? "tasks" : "cgroup.procs";
 }
 
-static int make_levels(struct cgroup *group, const struct options *options, struct journal *journal,
+static int make_levels(struct cgroup *group, const struct options *options, struct undo_log *undo,
 		       struct err *e)
 {
 	scoped_heap char *path = xasprintf("%s/%s", options->parent_cgroup, options->id);
@@ -34,7 +35,7 @@ static int make_levels(struct cgroup *group, const struct options *options, stru
 	for (const char *name; (name = strtok_r(rest, "/", &rest)); group->depth++) {
 		struct dir *next = &group->levels[group->depth + 1];
 
-		if (dir_make(next, leaf(group), name, 0755, journal, e) < 0)
+		if (dir_make(next, leaf(group), name, 0755, undo, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -42,7 +43,7 @@ static int make_levels(struct cgroup *group, const struct options *options, stru
 
 /* Controllers can share a hierarchy, so the cgroup under @top may have been made already. */
 static const struct cgroup *group_under(struct cgroups *cgroups, const char *top,
-					const struct options *options, struct journal *journal,
+					const struct options *options, struct undo_log *undo,
 					struct err *e)
 {
 	struct cgroup *group = cgroups->groups;
@@ -53,7 +54,7 @@ static const struct cgroup *group_under(struct cgroups *cgroups, const char *top
 	}
 	if (dir_open_given(&group->levels[0], top, e) < 0)
 		return NULL;
-	for (int attempt = 1; make_levels(group, options, journal, e) < 0; attempt++) {
+	for (int attempt = 1; make_levels(group, options, undo, e) < 0; attempt++) {
 		if (!dir_vanished(e) || attempt == DIR_ATTEMPTS_MAX)
 			return NULL;
 	}
@@ -71,15 +72,15 @@ static int apply(const struct cgroup *group, const struct cgroup_setting *settin
 /* A new v1 cpuset has no CPUs and no memory nodes, and takes no process until it has both. */
 static int inherit_where_empty(const struct cgroup *group, const char *file, struct err *e)
 {
-	scoped_heap char *inherited = xstrdup(""), *own = xzalloc(CPU_LIST_MAX + 1);
+	scoped_heap char *inherited = xstrdup("");
 
 	for (const struct dir *level = group->levels; level <= leaf(group); level++) {
-		scoped_fd fd = openat(level->fd, file, O_RDONLY | O_CLOEXEC);
-		ssize_t len = fd < 0 ? -1 : read(fd, own, CPU_LIST_MAX);
+		scoped_buffer text = { 0 };
 
-		if (len < 0)
+		if (file_read_at(level->fd, file, CPU_LIST_MAX, &text) < 0)
 			return fail_errno(e, "read %s/%s", level->path, file);
-		own[len] = '\0';
+
+		char *own = (char *)text.bytes;
 		own[strcspn(own, "\n")] = '\0';
 		if (*own) {
 			free(inherited);
@@ -91,7 +92,7 @@ static int inherit_where_empty(const struct cgroup *group, const char *file, str
 	return 0;
 }
 
-static int build_v1(struct cgroups *cgroups, const struct options *options, struct journal *journal,
+static int build_v1(struct cgroups *cgroups, const struct options *options, struct undo_log *undo,
 		    struct err *e)
 {
 	for (size_t i = 0; i < options->setting_count; i++) {
@@ -99,16 +100,15 @@ static int build_v1(struct cgroups *cgroups, const struct options *options, stru
 		scoped_heap char *top = host_cgroup1_mount(setting->controller);
 
 		if (!top)
-			return fail(
-				e,
-				"set %s: cgroup v1 has no controller '%s' mounted here; mount it, "
-				"or give --cgroup-version 2",
-				setting->file, setting->controller);
+			return fail(e,
+				    "set %s: cgroup v1 has no controller '%s' mounted here; mount "
+				    "it, or give --cgroup-version 2",
+				    setting->file, setting->controller);
 
-		const struct cgroup *group = group_under(cgroups, top, options, journal, e);
+		const struct cgroup *group = group_under(cgroups, top, options, undo, e);
 		if (!group)
 			return -1;
-		/* It need not be the controller that was named: they may share a hierarchy. */
+		/* cpuset need not be the controller that was named: they may share a hierarchy. */
 		if (faccessat(leaf(group)->fd, "cpuset.cpus", F_OK, 0) == 0 &&
 		    (inherit_where_empty(group, "cpuset.cpus", e) < 0 ||
 		     inherit_where_empty(group, "cpuset.mems", e) < 0))
@@ -119,7 +119,7 @@ static int build_v1(struct cgroups *cgroups, const struct options *options, stru
 	return 0;
 }
 
-/* This is never taken back: that would lift the limits of any jail that has started since. */
+/* A controller is never disabled again: that would lift the limits of later jails. */
 static int enable_controller(const struct cgroup *group, const char *controller, struct err *e)
 {
 	scoped_heap char *request = xasprintf("+%s", controller);
@@ -145,7 +145,7 @@ static char *top_of_v2(const struct options *options, struct err *e)
 	return top;
 }
 
-static int build_v2(struct cgroups *cgroups, const struct options *options, struct journal *journal,
+static int build_v2(struct cgroups *cgroups, const struct options *options, struct undo_log *undo,
 		    struct err *e)
 {
 	const struct cgroup_setting *const first = options->settings;
@@ -156,14 +156,13 @@ static int build_v2(struct cgroups *cgroups, const struct options *options, stru
 		return wrap(e, "set %s", first->file);
 	for (const struct cgroup_setting *setting = first; setting < end; setting++) {
 		if (!host_cgroup2_offers(top, setting->controller))
-			return fail(
-				e,
-				"set %s: the cgroup %s has no controller '%s'; use those in its "
-				"cgroup.controllers",
-				setting->file, top, setting->controller);
+			return fail(e,
+				    "set %s: the cgroup %s has no controller '%s'; use those in "
+				    "its cgroup.controllers",
+				    setting->file, top, setting->controller);
 	}
 
-	const struct cgroup *group = group_under(cgroups, top, options, journal, e);
+	const struct cgroup *group = group_under(cgroups, top, options, undo, e);
 	if (!group)
 		return -1;
 	for (const struct cgroup_setting *setting = first; setting < end; setting++) {
@@ -190,16 +189,16 @@ static int adopt_parent(struct cgroups *cgroups, const struct options *options, 
 	return 0;
 }
 
-int cgroups_build(struct cgroups *cgroups, const struct options *options, struct journal *journal,
+int cgroups_build(struct cgroups *cgroups, const struct options *options, struct undo_log *undo,
 		  struct err *e)
 {
 	cgroups->version = options->cgroup_version;
 	cgroups->count = 0;
-	cgroups->was_born_inside = false;
+	cgroups->started_inside = false;
 	if (cgroups->version == 1)
-		return build_v1(cgroups, options, journal, e);
+		return build_v1(cgroups, options, undo, e);
 	if (options->setting_count)
-		return build_v2(cgroups, options, journal, e);
+		return build_v2(cgroups, options, undo, e);
 	return adopt_parent(cgroups, options, e);
 }
 
@@ -219,13 +218,13 @@ pid_t cgroups_fork_into(struct cgroups *cgroups)
 	/* Containers filter clone3() out. If the cgroup is at fault, joining it will say so. */
 	if (child < 0)
 		return fork();
-	cgroups->was_born_inside = child == 0;
+	cgroups->started_inside = child == 0;
 	return child;
 }
 
 int cgroups_join(const struct cgroups *cgroups, struct err *e)
 {
-	if (cgroups->was_born_inside)
+	if (cgroups->started_inside)
 		return 0;
 	for (size_t i = 0; i < cgroups->count; i++) {
 		/* 0 means the writer, in any PID namespace. */
@@ -250,7 +249,7 @@ void cgroups_evict(const struct cgroups *cgroups, pid_t pid)
 
 		if ((origin && dir_open_given(&outside, origin, &e) < 0) ||
 		    dir_set(&outside, members_file(cgroups), number, &e) < 0)
-			report_warning(&e);
+			log_to_stderr("Warning", &e);
 	}
 }
 

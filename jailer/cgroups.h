@@ -14,17 +14,17 @@ struct cgroups {
 	unsigned version;
 	struct cgroup groups[CGROUP_SETTINGS_MAX];
 	size_t count;
-	bool was_born_inside;
+	bool started_inside;
 };
 
 /* Creates the cgroups, and writes their settings. */
 must_check int cgroups_build(struct cgroups *cgroups, const struct options *options,
-			     struct journal *journal, struct err *e);
+			     struct undo_log *undo, struct err *e);
 /* Like fork(), but where the kernel allows it the child begins inside. */
 pid_t cgroups_fork_into(struct cgroups *cgroups);
 /* Moves the caller in, unless it began there. */
 must_check int cgroups_join(const struct cgroups *cgroups, struct err *e);
-/* Moves a process out again, so that they can be removed. */
+/* Moves a process out again, so that the cgroups can be removed. */
 void cgroups_evict(const struct cgroups *cgroups, pid_t pid);
 
 /* Removes the jail's cgroups, of either version. Their parents stay. */

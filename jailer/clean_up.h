@@ -1,4 +1,4 @@
-/* --clean-up */
+/* Implements --clean-up, which removes a jail whose monitor has ended. */
 #pragma once
 
 #include "jailer/options.h"

@@ -1,11 +1,11 @@
 #include "jailer/descriptors.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/dir.h"
 #include "base/fd.h"
 
 #define NONE UINT_MAX
@@ -52,7 +52,7 @@ static int close_gaps(const struct options *options)
 /* For where close_range() is filtered out. Trying every number up to the limit can take minutes. */
 static int close_those_in_proc(const struct options *options)
 {
-	DIR *open_fds = opendir("/proc/self/fd");
+	scoped_listing *open_fds = opendir("/proc/self/fd");
 	const struct dirent *entry;
 	uint64_t fd;
 
@@ -63,11 +63,7 @@ static int close_those_in_proc(const struct options *options)
 		    (int)fd != dirfd(open_fds) && next_listed(options, fd) != fd)
 			close((int)fd);
 	}
-
-	const int errnum = errno;
-	closedir(open_fds);
-	errno = errnum;
-	return errnum ? -1 : 0;
+	return errno ? -1 : 0;
 }
 
 int descriptors_close_unlisted(const struct options *options, struct err *e)

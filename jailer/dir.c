@@ -25,18 +25,19 @@ int dir_open(struct dir *out, const struct dir *parent, const char *name, struct
 
 	if (fd < 0) {
 		(void)fail_errno(e, "open the folder %s/%s", parent->path, name);
-		return e->errnum == ENOTDIR ? advise(e, "remove the link or file of that name") :
-					      -1;
+		if (e->errnum != ENOTDIR)
+			return -1;
+		return advise(e, "remove the link or file of that name");
 	}
 	*out = (struct dir){ .fd = fd, .path = xasprintf("%s/%s", parent->path, name) };
 	return 0;
 }
 
 int dir_make(struct dir *out, const struct dir *parent, const char *name, mode_t mode,
-	     struct journal *journal, struct err *e)
+	     struct undo_log *undo, struct err *e)
 {
 	if (mkdirat(parent->fd, name, mode) == 0)
-		journal_made_dir(journal, parent, name);
+		undo_log_add(undo, MADE_DIR, parent, name);
 	else if (errno != EEXIST)
 		return fail_errno(e, "create the folder %s/%s", parent->path, name);
 	return dir_open(out, parent, name, e);
@@ -54,14 +55,14 @@ void dir_close(struct dir *dir)
 	dir->path = NULL;
 }
 
-int dir_create_file(const struct dir *dir, const char *name, mode_t mode, struct journal *journal,
+int dir_create_file(const struct dir *dir, const char *name, mode_t mode, struct undo_log *undo,
 		    struct err *e)
 {
 	int fd = openat(dir->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 
 	if (fd < 0)
 		return fail_errno(e, "create %s/%s", dir->path, name);
-	journal_made_file(journal, dir, name);
+	undo_log_add(undo, MADE_FILE, dir, name);
 	return fd;
 }
 

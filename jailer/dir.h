@@ -9,28 +9,28 @@
 #include "base/dir.h"
 #include "base/err.h"
 
-/* The folders of a start stay open until the process execs or ends: the journal refers to them. */
+/* The folders of a start stay open until the process execs or ends: the undo log uses them. */
 struct dir {
 	int fd;
 	char *path; /* only for messages */
 };
 
-struct journal;
+struct undo_log;
 
 /* Opens a path that the operator or the kernel gave. It may hold links. */
 must_check int dir_open_given(struct dir *out, const char *path, struct err *e);
 must_check int dir_open(struct dir *out, const struct dir *parent, const char *name, struct err *e);
 /* Opens the folder, after creating it if it is missing. */
 must_check int dir_make(struct dir *out, const struct dir *parent, const char *name, mode_t mode,
-			struct journal *journal, struct err *e);
+			struct undo_log *undo, struct err *e);
 /* Waits until no other jailer is working on the folder. */
 must_check int dir_lock(const struct dir *dir, struct err *e);
 void dir_close(struct dir *dir);
 
-/* Returns a file for writing. It is a new one, or this fails. */
+/* Creates a file for writing. Fails if the name exists. */
 must_check int dir_create_file(const struct dir *dir, const char *name, mode_t mode,
-			       struct journal *journal, struct err *e);
-/* Sets a file of the kernel's, which takes its value in one write. */
+			       struct undo_log *undo, struct err *e);
+/* Writes to a kernel attribute file, which takes its value in one write. */
 must_check int dir_set(const struct dir *dir, const char *name, const char *value, struct err *e);
 
 /*
@@ -44,5 +44,5 @@ static inline bool dir_vanished(const struct err *e)
 	return e->errnum == ENOENT || e->errnum == ENODEV; /* the latter from cgroupfs */
 }
 
-/* Fails if a process has @own's "root" as its root. */
+/* Fails if a process is running with the folder "root" in @own as its root. */
 must_check int dir_check_vacant(const struct dir *own, const char *action, struct err *e);

@@ -20,19 +20,19 @@ static void stream_drop(FILE **stream)
 
 int host_misc_minor(const char *name)
 {
-	scoped_heap char *ending = xasprintf(" %s\n", name);
 	scoped_buffer devices = { 0 };
 
 	if (file_read_at(AT_FDCWD, "/proc/misc", MiB, &devices) < 0)
 		return -1;
 
-	/* Each line is a number, padded to three columns, and a name. */
-	const char *const first = (char *)devices.bytes, *line = strstr(first, ending);
-	if (!line)
-		return -1;
-	while (line > first && line[-1] != '\n')
-		line--;
-	return (int)strtol(line, NULL, 10);
+	/* Each line is a number and a name. */
+	for (char *rest = (char *)devices.bytes, *line; (line = strsep(&rest, "\n"));) {
+		const long minor = strtol(line, &line, 10);
+
+		if (*line == ' ' && strcmp(line + 1, name) == 0)
+			return (int)minor;
+	}
+	return -1;
 }
 
 int host_landlock_abi(void)

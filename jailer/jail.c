@@ -8,8 +8,8 @@
 #include <sys/sysmacros.h>
 
 #include "base/fd.h"
+#include "base/log.h"
 #include "jailer/host_features.h"
-#include "jailer/report.h"
 
 #define KVM_MINOR 232
 #define TUN_MINOR 200
@@ -19,7 +19,7 @@
 struct builder {
 	struct jail *jail;
 	const struct options *options;
-	struct journal *journal;
+	struct undo_log *undo;
 	struct dir own, dev, net, run;
 	bool root_existed;
 };
@@ -44,17 +44,17 @@ static int refuse_mount_flag(const struct dir *dir, unsigned long flag, const ch
 	return 0;
 }
 
-static int claim_root(struct builder *b, const struct dir *base, struct err *e)
+static int make_and_lock_root(struct builder *b, const struct dir *base, struct err *e)
 {
 	struct dir jails;
 
 	/* Others may pass through the jail's own folder, but not open it and so hold its lock. */
-	if (dir_make(&jails, base, b->options->name, 0755, b->journal, e) < 0 ||
-	    dir_make(&b->own, &jails, b->options->id, 0711, b->journal, e) < 0 ||
+	if (dir_make(&jails, base, b->options->name, 0755, b->undo, e) < 0 ||
+	    dir_make(&b->own, &jails, b->options->id, 0711, b->undo, e) < 0 ||
 	    dir_lock(&b->own, e) < 0)
 		return -1;
 	b->root_existed = faccessat(b->own.fd, "root", F_OK, 0) == 0;
-	return dir_make(&b->jail->root, &b->own, "root", 0700, b->journal, e);
+	return dir_make(&b->jail->root, &b->own, "root", 0700, b->undo, e);
 }
 
 /*
@@ -78,15 +78,15 @@ static int make_jail_dirs(struct builder *b, struct err *e)
 
 	if (dir_open_given(&base, b->options->base_dir, e) < 0)
 		return e->errnum == ENOENT ? advise(e, "create it, or give --chroot-base-dir") : -1;
-	for (int attempt = 1; claim_root(b, &base, e) < 0; attempt++) {
+	for (int attempt = 1; make_and_lock_root(b, &base, e) < 0; attempt++) {
 		if (!dir_vanished(e) || attempt == DIR_ATTEMPTS_MAX)
 			return -1;
 	}
 	if (refuse_mount_flag(root, ST_NOEXEC, "noexec", e) < 0 ||
-	    dir_make(&b->dev, root, "dev", 0700, b->journal, e) < 0 ||
-	    dir_make(&b->net, &b->dev, "net", 0700, b->journal, e) < 0)
+	    dir_make(&b->dev, root, "dev", 0700, b->undo, e) < 0 ||
+	    dir_make(&b->net, &b->dev, "net", 0700, b->undo, e) < 0)
 		return -1;
-	return dir_make(&b->run, root, "run", 0700, b->journal, e);
+	return dir_make(&b->run, root, "run", 0700, b->undo, e);
 }
 
 static int make_node(struct builder *b, const struct dir *dir, const char *name, dev_t number,
@@ -96,7 +96,7 @@ static int make_node(struct builder *b, const struct dir *dir, const char *name,
 
 	if (mknodat(dir->fd, name, S_IFCHR | 0600, number) < 0)
 		return fail_errno(e, "create %s/%s", dir->path, name);
-	journal_made_file(b->journal, dir, name);
+	undo_log_add(b->undo, MADE_FILE, dir, name);
 
 	/* O_PATH pins what now has the name, without opening a device. */
 	scoped_fd node = openat(dir->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -117,7 +117,7 @@ static int make_mount_point(struct builder *b, const struct dir *dir, const char
 	if (access(path, F_OK) < 0)
 		return 0;
 
-	scoped_fd fd = dir_create_file(dir, basename(path), 0600, b->journal, e);
+	scoped_fd fd = dir_create_file(dir, basename(path), 0600, b->undo, e);
 	if (fd < 0)
 		return -1;
 	b->jail->devices_to_bind[b->jail->bind_count++] = path;
@@ -146,7 +146,7 @@ static int add_devices(struct builder *b, struct err *e)
 	if (add_device(b, &b->dev, "/dev/urandom", makedev(MEM_MAJOR, URANDOM_MINOR), e) < 0) {
 		if (e->errnum != EPERM)
 			return -1;
-		report_warning(e);
+		log_to_stderr("Warning", e);
 	}
 	if (userfaultfd < 0)
 		return 0;
@@ -161,15 +161,13 @@ static int open_exec_file(const char *path, struct stat *st, struct err *e)
 		return fail(e, "--exec-file %s is invalid; name a regular file of at most 1 GiB",
 			    path);
 
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0 || fstat(fd, st) < 0) {
-		fd_drop(&fd);
+	scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 || fstat(fd, st) < 0)
 		return fail_errno(e, "open --exec-file %s", path);
-	}
-	return fd;
+	return fd_take(&fd);
 }
 
-static int make_room_for_copy(struct builder *b, struct err *e)
+static int set_old_copy_aside(struct builder *b, struct err *e)
 {
 	const struct dir *root = &b->jail->root;
 	const char *name = b->options->name;
@@ -180,7 +178,7 @@ static int make_room_for_copy(struct builder *b, struct err *e)
 	if (!S_ISREG(st.st_mode) || st.st_nlink != 1)
 		return fail(e, "replace %s/%s: it is a link, or no regular file; remove it",
 			    root->path, name);
-	return journal_set_aside(b->journal, root, name, e);
+	return undo_log_set_aside(b->undo, root, name, e);
 }
 
 static int copy_contents(int to, int from, off_t size)
@@ -202,10 +200,10 @@ static int copy_exec_file(struct builder *b, int source, const struct stat *st, 
 	const struct options *options = b->options;
 	const struct dir *root = &b->jail->root;
 
-	if (make_room_for_copy(b, e) < 0)
+	if (set_old_copy_aside(b, e) < 0)
 		return -1;
 
-	scoped_fd copy = dir_create_file(root, options->name, 0600, b->journal, e);
+	scoped_fd copy = dir_create_file(root, options->name, 0600, b->undo, e);
 	if (copy < 0)
 		return -1;
 	if (copy_contents(copy, source, st->st_size) < 0 ||
@@ -215,22 +213,22 @@ static int copy_exec_file(struct builder *b, int source, const struct stat *st, 
 	return 0;
 }
 
-static int hand_over(struct builder *b, const struct dir *dir, struct err *e)
+static int change_owner(struct builder *b, const struct dir *dir, struct err *e)
 {
 	struct stat before;
 
 	if (fstat(dir->fd, &before) < 0)
 		return fail_errno(e, "examine %s", dir->path);
-	journal_handed_over(b->journal, dir, &before);
+	undo_log_add(b->undo, CHANGED_OWNER, dir, ".")->before = before;
 	if (fchown(dir->fd, b->options->uid, b->options->gid) < 0 || fchmod(dir->fd, 0700) < 0)
 		return fail_errno(e, "change the owner and mode of %s", dir->path);
 	return 0;
 }
 
-int jail_build(struct jail *jail, const struct options *options, struct journal *journal,
+int jail_build(struct jail *jail, const struct options *options, struct undo_log *undo,
 	       struct err *e)
 {
-	struct builder b = { .jail = jail, .options = options, .journal = journal };
+	struct builder b = { .jail = jail, .options = options, .undo = undo };
 	struct stat st;
 	scoped_fd source = open_exec_file(options->exec_file, &st, e);
 
@@ -239,17 +237,17 @@ int jail_build(struct jail *jail, const struct options *options, struct journal 
 	if (source < 0 || make_jail_dirs(&b, e) < 0 || add_devices(&b, e) < 0 ||
 	    check_unused(&b, e) < 0 || copy_exec_file(&b, source, &st, e) < 0)
 		return -1;
-	if (hand_over(&b, &b.net, e) < 0 || hand_over(&b, &b.dev, e) < 0 ||
-	    hand_over(&b, &b.run, e) < 0)
+	if (change_owner(&b, &b.net, e) < 0 || change_owner(&b, &b.dev, e) < 0 ||
+	    change_owner(&b, &b.run, e) < 0)
 		return -1;
-	return hand_over(&b, &jail->root, e);
+	return change_owner(&b, &jail->root, e);
 }
 
 int jail_write_pid(const struct jail *jail, const struct options *options, pid_t pid,
-		   struct journal *journal, struct err *e)
+		   struct undo_log *undo, struct err *e)
 {
 	scoped_heap char *name = xasprintf("%s.pid", options->name), *text = xasprintf("%d", pid);
-	scoped_fd fd = dir_create_file(&jail->root, name, 0644, journal, e);
+	scoped_fd fd = dir_create_file(&jail->root, name, 0644, undo, e);
 
 	if (fd < 0)
 		return explain_reuse(e);

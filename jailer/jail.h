@@ -14,7 +14,7 @@ struct jail {
 };
 
 /* Other jailers keep off this jail from now until the process execs or ends. */
-must_check int jail_build(struct jail *jail, const struct options *options, struct journal *journal,
+must_check int jail_build(struct jail *jail, const struct options *options, struct undo_log *undo,
 			  struct err *e);
 must_check int jail_write_pid(const struct jail *jail, const struct options *options, pid_t pid,
-			      struct journal *journal, struct err *e);
+			      struct undo_log *undo, struct err *e);

@@ -1,4 +1,4 @@
-/* Landlock: a second wall around the jail's files, which holds where a path leads out of it. */
+/* Landlock rules, which confine the monitor even where a path leads out of the jail. */
 #pragma once
 
 #include "base/err.h"

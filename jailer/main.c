@@ -1,13 +1,13 @@
-/* wick-jailer */
+/* wick-jailer: checks its caller and flags, and then starts a monitor in a jail or removes one. */
 #include <stdio.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
 #include "base/kvm_device.h"
+#include "base/log.h"
 #include "base/version.h"
 #include "jailer/clean_up.h"
 #include "jailer/descriptors.h"
-#include "jailer/report.h"
 #include "jailer/start.h"
 
 static int check_caller(const struct options *options, struct err *e)
@@ -37,7 +37,7 @@ static int check_start(const struct options *options, struct err *e)
 
 static int failure(struct err *e)
 {
-	report_error(e);
+	log_to_stderr("Error", e);
 	return EXIT_FAILURE;
 }
 

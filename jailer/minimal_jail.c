@@ -13,15 +13,16 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/kvm_device.h"
+#include "base/log.h"
 #include "jailer/landlock.h"
 #include "jailer/namespaces.h"
 #include "jailer/privileges.h"
-#include "jailer/report.h"
 
 #define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+#define ROOT_MOUNT_FLAGS (MS_RDONLY | MS_NOSUID | MS_NOEXEC)
 #define KVM_PATH "/dev/kvm"
 #define OPEN_FILES_MAX 2048
-/* Above those of users and containers. A PID is added, so that no two owners' cells share one. */
+/* Above the ids of users and containers. Adding the owner's PID keeps owners apart. */
 #define FIRST_ID 0x70000000
 
 /* Root in a container's user namespace has too few ids, and cannot make a device node. */
@@ -41,9 +42,11 @@ static int add_kvm(int root, const struct options *options)
 
 	if (stat(KVM_PATH, &st) < 0 || mkdirat(root, "dev", 0755) < 0)
 		return -1;
-	if (!options->rootless)
-		return mknodat(root, name, S_IFCHR | 0600, st.st_rdev) ?:
-			       fchownat(root, name, options->uid, options->gid, 0);
+	if (!options->rootless) {
+		if (mknodat(root, name, S_IFCHR | 0600, st.st_rdev) < 0)
+			return -1;
+		return fchownat(root, name, options->uid, options->gid, 0);
+	}
 
 	scoped_fd node = open_tree(AT_FDCWD, KVM_PATH, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 	if (node < 0 || mknodat(root, name, S_IFREG | 0600, 0) < 0)
@@ -75,14 +78,14 @@ static int enter_root(const struct options *options, struct err *e)
 		return fail_errno(e, "put " KVM_PATH " in the jail");
 	if (fchdir(root) < 0 || namespaces_pivot("the jail's tmpfs", e) < 0)
 		return -1;
-	if (mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC, NULL) <
-	    0)
+	if (mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | ROOT_MOUNT_FLAGS, NULL) < 0)
 		return fail_errno(e, "make the jail's root read-only");
 	return 0;
 }
 
 /* Returns only if it fails. */
-static int become(int program, char *const *arguments, const struct options *options, struct err *e)
+static int enter_and_exec(int program, char *const *arguments, const struct options *options,
+			  struct err *e)
 {
 	if ((options->rootless && namespaces_map_ids(options, e) < 0) ||
 	    enter_root(options, e) < 0 || landlock_confine(program, e) < 0 ||
@@ -100,7 +103,7 @@ pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, si
 	const bool rootless = !is_hosts_root();
 	struct rlimit files = { .rlim_max = OPEN_FILES_MAX };
 
-	/* The monitor makes this check too, but a cell has no /sys. */
+	/* The monitor makes this check too, but the jail has no /sys. */
 	if (kvm_device_refuse_pvm(e) < 0)
 		return -1;
 	getrlimit(RLIMIT_NOFILE, &files);
@@ -111,9 +114,8 @@ pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, si
 		.gid = rootless ? getegid() : FIRST_ID + (gid_t)getpid(),
 		.open_files_max = min_u64(files.rlim_max, OPEN_FILES_MAX),
 	};
-	const pid_t pid = (pid_t)syscall(SYS_clone,
-					 NAMESPACES | (rootless ? CLONE_NEWUSER : 0) | SIGCHLD, 0,
-					 0, 0, 0);
+	const int flags = NAMESPACES | (rootless ? CLONE_NEWUSER : 0) | SIGCHLD;
+	const pid_t pid = (pid_t)syscall(SYS_clone, flags, 0, 0, 0, 0);
 
 	if (pid < 0) {
 		(void)fail_errno(e, "create the jail's namespaces");
@@ -121,8 +123,8 @@ pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, si
 	}
 	if (pid == 0) {
 		program = child_detach_for_exec(program, fds, fd_count);
-		if (program >= 0 && become(program, arguments, &options, e) < 0)
-			report_error(e);
+		if (program >= 0 && enter_and_exec(program, arguments, &options, e) < 0)
+			log_to_stderr("Error", e);
 		_exit(EXIT_FAILURE);
 	}
 	return pid;

@@ -1,6 +1,6 @@
 /*
- * A cell is a jail with no folder, for a monitor that is passed every file. Its root is a private
- * tmpfs that holds only /dev/kvm, so it leaves nothing on the host, and it ends with its parent.
+ * A jail with no folder, for a monitor that is passed every file. Its root is a private tmpfs that
+ * holds only /dev/kvm, so it leaves nothing on the host, and it ends with its parent.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 /*
  * Runs a static program, in namespaces of its own, with @fds as its descriptors from 0 on, and
- * returns its PID. A failure inside the cell is printed on its standard error. The caller has one
+ * returns its PID. A failure inside the jail is printed on its standard error. The caller has one
  * thread.
  */
 pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, size_t fd_count,

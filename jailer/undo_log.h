@@ -1,21 +1,27 @@
-/* What a start has changed on the host, so that one that fails can take it all back. */
+/* Records what a start changes on the host, so that a failed start can be rolled back. */
 #pragma once
 
 #include "jailer/dir.h"
 
-/* A zeroed one is empty. */
-struct journal {
+/* A zeroed log is empty. */
+struct undo_log {
 	struct change *newest;
 };
 
-void journal_made_file(struct journal *journal, const struct dir *dir, const char *name);
-void journal_made_dir(struct journal *journal, const struct dir *parent, const char *name);
-/* The folder's owner and mode are about to change from those in @before. */
-void journal_handed_over(struct journal *journal, const struct dir *dir, const struct stat *before);
+struct change {
+	struct change *older;
+	enum change_kind { MADE_FILE, MADE_DIR, SET_ASIDE, CHANGED_OWNER } kind;
+	struct dir dir;
+	const char *name;
+	struct stat before; /* for CHANGED_OWNER: the caller puts the old owner and mode here */
+};
+
+struct change *undo_log_add(struct undo_log *undo, enum change_kind kind, const struct dir *dir,
+			    const char *name);
 /* Moves a file out of the way. A roll-back returns it, and a commit removes it. */
-must_check int journal_set_aside(struct journal *journal, const struct dir *dir, const char *name,
-				 struct err *e);
+must_check int undo_log_set_aside(struct undo_log *undo, const struct dir *dir, const char *name,
+				  struct err *e);
 
 /* These two do all that they can, and warn of the rest. */
-void journal_commit(const struct journal *journal);
-void journal_roll_back(const struct journal *journal);
+void undo_log_commit(const struct undo_log *undo);
+void undo_log_roll_back(const struct undo_log *undo);

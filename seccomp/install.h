@@ -18,11 +18,10 @@ struct seccomp_filter {
 extern const struct seccomp_filter seccomp_setup, seccomp_control, seccomp_io, seccomp_disk,
 	seccomp_pages, seccomp_vcpu, seccomp_egress;
 
-/* Filters the calling thread, and those that it starts. In the monitor, a forbidden call raises
- * SIGSYS. */
+/* Filters the caller and the threads it starts. In the monitor, a forbidden call raises SIGSYS. */
 must_check int seccomp_install(const struct seccomp_filter *filter, struct err *e);
 
 /* Safe in a signal handler. */
 const char *seccomp_syscall_name(int number);
-/* In the order of their numbers, each with its NUL, and then an empty one. */
+/* The names in the order of their numbers, each with its NUL, and then an empty name. */
 extern const char seccomp_syscall_names[];

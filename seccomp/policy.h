@@ -13,7 +13,7 @@
 #define RULES_MAX 256
 #define TESTS_MAX 4
 
-/* Of one 32-bit word of struct seccomp_data. */
+/* Tests one 32-bit word of struct seccomp_data. */
 struct test {
 	uint32_t offset, mask, value;
 };
@@ -41,7 +41,7 @@ struct program {
 void check(int result, const char *object);
 
 void policy_init(struct policy *policy, const char *name);
-/* In place of SIGSYS, before any rule. Only for a filter with no other under or over it. */
+/* Replaces SIGSYS. Call it before any rule, and only for a filter that is not stacked. */
 void policy_set_default(struct policy *policy, uint32_t action);
 void policy_add(struct policy *policy, uint32_t action, const char *call,
 		const struct scmp_arg_cmp *conditions, unsigned count);

@@ -56,7 +56,7 @@ static int apply_diff(struct memory_chain *chain, const struct memory_info *info
 		return fail_as(e, ERR_INCOMPATIBLE,
 			       "its host had %u-byte pages; merge the chain there",
 			       info->page_size);
-	if (memory_file_claim(fd, file_size, chain->size, e) < 0)
+	if (memory_file_lock(fd, file_size, chain->size, e) < 0)
 		return -1;
 	while (page_run_next(&run, info->pages, chain->size)) {
 		if (apply_run(chain, fd, run.start, run.len) < 0)
@@ -110,18 +110,22 @@ int memory_chain_add(struct memory_chain *chain, const struct memory_info *info,
 {
 	uint64_t file_size;
 	scoped_fd fd = file_ref_open(memory_ref, passed, O_RDONLY, &file_size, e);
+	int result;
 
 	if (fd < 0)
 		return wrap(e, "memory file");
 	if (info->size != chain->size)
-		return fail(
-			e,
-			"memory file %s: it is for another size of RAM; give snapshots of one VM",
-			memory_ref);
-	if ((chain->length ? apply_diff(chain, info, fd, file_size, e) :
-			     map_first(chain, info, fd, file_size, e)) < 0)
+		return fail(e,
+			    "memory file %s: it is for another size of RAM; give snapshots "
+			    "of one VM",
+			    memory_ref);
+	if (chain->length)
+		result = apply_diff(chain, info, fd, file_size, e);
+	else
+		result = map_first(chain, info, fd, file_size, e);
+	if (result < 0)
 		return wrap(e, "memory file %s", memory_ref);
-	fd_take(&fd); /* it holds the claim */
+	fd_take(&fd); /* it holds the lock */
 	chain->last = info->id;
 	chain->length++;
 	return 0;

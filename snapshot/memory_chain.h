@@ -43,7 +43,7 @@ struct memory_chain {
 must_check int memory_chain_add(struct memory_chain *chain, const struct memory_info *info,
 				const char *memory_ref, const struct passed_fds *passed,
 				struct err *e);
-/* The same, reading the state file. If the chain has no RAM yet, this maps some. */
+/* As memory_chain_add(), from a state file. If the chain has no RAM yet, this maps some. */
 must_check int memory_chain_add_files(struct memory_chain *chain,
 				      const struct snapshot_files_ref *files, uint32_t machine,
 				      const struct passed_fds *passed, struct err *e);

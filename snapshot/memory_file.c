@@ -135,9 +135,9 @@ int memory_file_write_pages(struct output *out, const uint8_t *ram, uint64_t siz
 	return 0;
 }
 
-int memory_file_claim(int fd, uint64_t file_size, uint64_t size, struct err *e)
+int memory_file_lock(int fd, uint64_t file_size, uint64_t size, struct err *e)
 {
-	if (output_claim_for_reading(fd, e) < 0)
+	if (output_lock_for_reading(fd, e) < 0)
 		return -1;
 	if (file_size < size)
 		return fail_as(e, ERR_CORRUPT,
@@ -158,7 +158,7 @@ int memory_file_map_range(int fd, uint8_t *ram, uint64_t start, uint64_t len)
 
 int memory_file_map(int fd, uint64_t file_size, uint8_t *ram, uint64_t size, struct err *e)
 {
-	if (memory_file_claim(fd, file_size, size, e) < 0)
+	if (memory_file_lock(fd, file_size, size, e) < 0)
 		return -1;
 	return memory_file_map_range(fd, ram, 0, size) < 0 ? fail_errno(e, "map") : 0;
 }

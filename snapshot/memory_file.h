@@ -22,14 +22,14 @@ must_check int memory_file_write_pages(struct output *out, const uint8_t *ram, u
 uint8_t *memory_pages_in_use(const uint8_t *ram, uint64_t size, bool can_be_swapped);
 
 /* Checks a file's size, and keeps it from being overwritten for as long as @fd is open. */
-must_check int memory_file_claim(int fd, uint64_t file_size, uint64_t size, struct err *e);
+must_check int memory_file_lock(int fd, uint64_t file_size, uint64_t size, struct err *e);
 /* Maps part of the file over the same part of @ram, privately and lazily. Sets errno on failure. */
 must_check int memory_file_map_range(int fd, uint8_t *ram, uint64_t start, uint64_t len);
-/* Both, for all of it. */
+/* Locks the file and maps all of it. */
 must_check int memory_file_map(int fd, uint64_t file_size, uint8_t *ram, uint64_t size,
 			       struct err *e);
 
-/* In bytes. Start from a zeroed one. */
+/* A range of RAM, in bytes. Start from a zeroed run. */
 struct page_run {
 	uint64_t start, len;
 };

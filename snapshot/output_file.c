@@ -11,7 +11,7 @@
 #include "base/fd.h"
 #include "base/file_ref.h"
 
-int output_claim_for_reading(int fd, struct err *e)
+int output_lock_for_reading(int fd, struct err *e)
 {
 	if (fd_lock(fd, F_RDLCK, LOCK_SNAPSHOT) < 0)
 		return fail(e, "it cannot be locked, as while a snapshot is being written to it; "
@@ -107,7 +107,7 @@ int output_open(struct output *out, const char *ref, const struct passed_fds *pa
 
 	/* A symbolic link stays, and its target is replaced. */
 	scoped_heap char *resolved = realpath(ref, NULL);
-	int result = open_beside(out, resolved ? resolved : ref, e);
+	int result = open_beside(out, resolved ?: ref, e);
 
 	if (result == 0)
 		return open_in_place(out, ref, passed, e);

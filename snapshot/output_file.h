@@ -1,6 +1,6 @@
 /*
  * A file that a snapshot writes. It is written under a temporary name and renamed into place. One
- * that cannot be replaced so is written in place, unless a running VM has claimed it.
+ * that cannot be replaced that way is written in place, unless a running VM has locked it.
  */
 #pragma once
 
@@ -27,7 +27,7 @@ void output_close(struct output *out);
 /* Opening changes nothing that exists. */
 must_check int output_open(struct output *out, const char *ref, const struct passed_fds *passed,
 			   struct err *e);
-/* The same, but a file that has @size bytes already is written in place, to be merged into. */
+/* As output_open(), but a file that has @size bytes already is merged into, in place. */
 must_check int output_open_to_merge(struct output *out, const char *ref,
 				    const struct passed_fds *passed, uint64_t size, struct err *e);
 
@@ -46,4 +46,4 @@ must_check int output_sync(struct output *out, struct err *e);
 must_check int output_publish(struct output *out, struct err *e);
 
 /* Keeps a file from being written in place for as long as @fd is open. */
-must_check int output_claim_for_reading(int fd, struct err *e);
+must_check int output_lock_for_reading(int fd, struct err *e);

@@ -10,6 +10,8 @@
 #include "base/fd.h"
 #include "base/file_ref.h"
 
+#define MAGIC "WICKSNAP"
+
 /* This layout holds for every version, so that any release can say what a file is. */
 struct header {
 	char magic[8];
@@ -19,8 +21,6 @@ struct header {
 	uint64_t checksum;
 };
 _Static_assert(sizeof(struct header) == 32, "the header has no padding");
-
-static const char magic[8] = { 'W', 'I', 'C', 'K', 'S', 'N', 'A', 'P' };
 
 void state_file_free(struct state_file *file)
 {
@@ -46,7 +46,7 @@ static int read_header(struct header *header, int fd, uint64_t size, struct err 
 		return fail_as(e, ERR_INCOMPATIBLE,
 			       "Firecracker wrote it, in a format that Wick does not read; "
 			       "boot the guest under Wick and take a new snapshot");
-	if (memcmp(header->magic, magic, min_u64(size, sizeof(magic))) != 0)
+	if (memcmp(header->magic, MAGIC, min_u64(size, strlen(MAGIC))) != 0)
 		return fail_as(e, ERR_CORRUPT,
 			       "not a Wick state file; give the snapshot_path of a snapshot");
 	if (size < sizeof(*header) || header->body_len > size - sizeof(*header))
@@ -78,10 +78,10 @@ int state_file_read(struct state_file *file, int fd, uint64_t size, uint32_t mac
 			       "its checksum does not match, so it was altered; "
 			       "copy it again or take a new snapshot");
 	if (header.version == 0 || header.version > STATE_VERSION)
-		return fail_as(
-			e, ERR_INCOMPATIBLE,
-			"it has format version %u, and this release reads up to %u; upgrade Wick",
-			header.version, STATE_VERSION);
+		return fail_as(e, ERR_INCOMPATIBLE,
+			       "it has format version %u, and this release reads up to %u; "
+			       "upgrade Wick",
+			       header.version, STATE_VERSION);
 	if (header.machine != machine)
 		return fail_as(e, ERR_INCOMPATIBLE,
 			       "it was taken on %s, and this host is %s; take a new snapshot here",
@@ -103,12 +103,12 @@ int state_file_open(struct state_file *file, const char *ref, const struct passe
 int state_file_write(const struct state_file *file, int fd, struct err *e)
 {
 	struct header header = {
+		.magic = MAGIC,
 		.version = file->version,
 		.machine = file->machine,
 		.body_len = file->body.len,
 	};
 
-	memcpy(header.magic, magic, sizeof(magic));
 	header.checksum = checksum(&header, &file->body);
 	if (pwrite_all(fd, &header, sizeof(header), 0) < 0 ||
 	    pwrite_all(fd, file->body.bytes, file->body.len, sizeof(header)) < 0)

@@ -27,7 +27,7 @@ bool visit_check(struct visitor *v, int result)
 
 static const void *take(struct visitor *v, size_t len)
 {
-	if (!visit_require(v, len <= v->section_mark - v->at, "it ends early"))
+	if (!visit_require(v, len <= v->section_bound - v->at, "it ends early"))
 		return NULL;
 	v->at += len;
 	return v->body->bytes + v->at - len;
@@ -47,7 +47,7 @@ void visit_bytes(struct visitor *v, void *bytes, size_t len)
 
 bool visit_optional(struct visitor *v, bool is_needed)
 {
-	return v->loading ? !v->failed && v->at < v->section_mark : is_needed;
+	return v->loading ? !v->failed && v->at < v->section_bound : is_needed;
 }
 
 void visit_u8(struct visitor *v, uint8_t *value)
@@ -94,30 +94,29 @@ void visit_begin(struct visitor *v, const char *tag)
 	uint32_t len = 0;
 
 	v->tag = tag;
-	v->section_mark = v->body->len;
+	v->section_bound = v->body->len;
 	memcpy(found, tag, TAG_LEN);
 	visit_bytes(v, found, TAG_LEN);
 	visit_u32(v, &len);
 	if (v->loading && visit_require(v, memcmp(found, tag, TAG_LEN) == 0, "it is missing") &&
 	    visit_require(v, len <= v->body->len - v->at, "it runs past the end of the file"))
-		v->section_mark = v->at + len;
+		v->section_bound = v->at + len;
 }
 
 void visit_end(struct visitor *v)
 {
 	if (v->loading) {
-		visit_require(v, v->at == v->section_mark, "it is too long");
+		visit_require(v, v->at == v->section_bound, "it is too long");
 	} else {
-		uint32_t len = v->body->len - v->section_mark - TAG_LEN - sizeof(len);
+		uint32_t len = v->body->len - v->section_bound - TAG_LEN - sizeof(len);
 
-		memcpy(v->body->bytes + v->section_mark + TAG_LEN, &len, sizeof(len));
+		memcpy(v->body->bytes + v->section_bound + TAG_LEN, &len, sizeof(len));
 	}
 	v->tag = NULL;
 }
 
 int visit_finish(struct visitor *v)
 {
-	return visit_require(v, !v->loading || v->at == v->body->len, "it goes on past its end") ?
-		       0 :
-		       -1;
+	visit_require(v, !v->loading || v->at == v->body->len, "it goes on past its end");
+	return v->failed ? -1 : 0;
 }

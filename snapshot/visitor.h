@@ -12,8 +12,8 @@ struct visitor {
 	bool failed;
 	uint32_t version; /* of the file's format */
 	struct buffer *body;
-	size_t at;	     /* loading: the next byte */
-	size_t section_mark; /* loading: where the section ends; saving: where it began */
+	size_t at;	      /* loading: the next byte */
+	size_t section_bound; /* loading: where the section ends; saving: where it began */
 	const char *tag;
 	struct err *e;
 };

@@ -23,12 +23,12 @@ void arch_describe_devices(const char *args, unsigned virtio_slots, struct buffe
 must_check int arch_create_early(struct machine *machine, const struct cpu_config *template,
 				 struct err *e);
 must_check int arch_create_late(struct machine *machine, struct err *e);
-/* Settles whatever decides the shape of the second-stage page tables. */
+/* Sets whatever decides the shape of the second-stage page tables. */
 must_check int arch_prepare_to_prefault(struct machine *machine, struct err *e);
 void arch_destroy(struct machine *machine);
 
 /* Loads the kernel and readies the vCPUs to enter it. */
-must_check int arch_boot(struct machine *machine, const struct boot_files *files,
+must_check int arch_boot(struct machine *machine, const struct boot_images *files,
 			 const struct boot_source *names, const char *cmdline, struct err *e);
 
 /* Returns false for an exit that it does not know. */

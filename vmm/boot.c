@@ -12,15 +12,15 @@
 	"reboot=k panic=1 nomodule 8250.nr_uarts=0 i8042.noaux i8042.nomux " \
 	"i8042.dumbkbd swiotlb=noforce"
 
-static int open_file(struct boot_file *file, const char *ref, const struct passed_fds *passed,
+static int open_file(struct boot_image *file, const char *ref, const struct passed_fds *passed,
 		     struct err *e)
 {
 	file->fd = file_ref_open(ref, passed, O_RDONLY, &file->size, e);
 	return file->fd < 0 ? -1 : 0;
 }
 
-int boot_files_open(struct boot_files *files, const struct boot_source *source,
-		    const struct passed_fds *passed, struct err *e)
+int boot_images_open(struct boot_images *files, const struct boot_source *source,
+		     const struct passed_fds *passed, struct err *e)
 {
 	if (open_file(&files->kernel, source->kernel_image_path, passed, e) < 0)
 		return wrap(e, "kernel");
@@ -29,7 +29,7 @@ int boot_files_open(struct boot_files *files, const struct boot_source *source,
 	return 0;
 }
 
-void boot_files_close(struct boot_files *files)
+void boot_images_close(struct boot_images *files)
 {
 	fd_drop(&files->kernel.fd);
 	fd_drop(&files->initrd.fd);
@@ -70,7 +70,7 @@ static void describe_root(const struct vm_config *config, struct buffer *cmdline
 
 int boot_cmdline(const struct vm_config *config, struct buffer *cmdline, struct err *e)
 {
-	const char *args = config->boot->boot_args ? config->boot->boot_args : DEFAULT_ARGS;
+	const char *args = config->boot->boot_args ?: DEFAULT_ARGS;
 	const size_t split = kernel_part_length(args);
 
 	buffer_append(cmdline, args, split);

@@ -6,16 +6,16 @@
 #include "vmm/boot_image.h"
 #include "vmm/config.h"
 
-struct boot_files {
-	struct boot_file kernel, initrd;
+struct boot_images {
+	struct boot_image kernel, initrd;
 };
 
-#define BOOT_FILES_INIT { .kernel.fd = -1, .initrd.fd = -1 }
+#define BOOT_IMAGES_INIT { .kernel.fd = -1, .initrd.fd = -1 }
 
 /* Close the files whatever the result. */
-must_check int boot_files_open(struct boot_files *files, const struct boot_source *source,
-			       const struct passed_fds *passed, struct err *e);
-void boot_files_close(struct boot_files *files);
+must_check int boot_images_open(struct boot_images *files, const struct boot_source *source,
+				const struct passed_fds *passed, struct err *e);
+void boot_images_close(struct boot_images *files);
 
 /* The user's arguments and what the devices add, with a NUL. */
 must_check int boot_cmdline(const struct vm_config *config, struct buffer *cmdline, struct err *e);

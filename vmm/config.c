@@ -20,10 +20,8 @@ const struct schema machine_schema = {
 
 const struct schema boot_source_schema = {
 	.size = sizeof(struct boot_source),
-	.fields = FIELDS(FIELD(boot_source, kernel_image_path, FIELD_STRING, .required = true,
-			       .max = FIELD_PATH_MAX),
-			 FIELD(boot_source, initrd_path, FIELD_STRING, .nullable = true,
-			       .max = FIELD_PATH_MAX),
+	.fields = FIELDS(PATH_FIELD(boot_source, kernel_image_path, .required = true),
+			 PATH_FIELD(boot_source, initrd_path, .nullable = true),
 			 FIELD(boot_source, boot_args, FIELD_STRING, .nullable = true,
 			       .max = CMDLINE_MAX - 1)),
 };
@@ -180,16 +178,16 @@ static int check_pmem(const struct vm_config *config, struct err *e)
 		if (config_find(config, DEVICE_PMEM, pmem->id) != i)
 			return fail(e, "pmem '%s': its id is taken; choose another", pmem->id);
 		if (pmem->root_device && has_root)
-			return fail(
-				e,
-				"pmem '%s': there is a root device already; make only one the root",
-				pmem->id);
+			return fail(e,
+				    "pmem '%s': there is a root device already; make only one "
+				    "the root",
+				    pmem->id);
 		has_root |= pmem->root_device;
 	}
 	return 0;
 }
 
-/* Returns 0 unless it is link-local, and outside the blocks that RFC 3927 reserves. */
+/* Returns 0 unless the address is link-local, and outside the blocks that RFC 3927 reserves. */
 static uint32_t parse_mmds_address(const struct mmds_config *mmds)
 {
 	uint32_t address;
@@ -252,10 +250,10 @@ int config_check(const struct vm_config *config, struct err *e)
 			return wrap(e, "drive '%s'", config_drive(config, i)->drive_id);
 	}
 	for (size_t i = 0; i < config->interfaces.count; i++) {
+		const struct net_config *net = config_device(config, DEVICE_NET, i);
+
 		if (check_interface(config, i, e) < 0)
-			return wrap(e, "interface '%s'",
-				    config_device_id(DEVICE_NET,
-						     config_device(config, DEVICE_NET, i)));
+			return wrap(e, "interface '%s'", net->iface_id);
 	}
 	if (config->balloon && config->balloon->amount_mib > machine->mem_size_mib)
 		return fail(e, "the balloon's %u MiB exceed the %u MiB of RAM; make it smaller",

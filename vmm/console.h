@@ -10,5 +10,5 @@ struct console console_open(void);
 
 /* Lets every key, Ctrl-C included, through to the guest. */
 void console_make_raw(const struct console *console);
-/* Undoes that. Safe in a signal handler. */
+/* Undoes console_make_raw(). Safe in a signal handler. */
 void console_restore(void);

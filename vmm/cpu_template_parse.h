@@ -1,4 +1,4 @@
-/* The parts of a custom CPU template that both architectures write in the same way. */
+/* Parses the parts of a custom CPU template that both architectures write in the same way. */
 #pragma once
 
 #include "base/fields.h"

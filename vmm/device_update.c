@@ -13,8 +13,8 @@ static int find_device(const struct vmm *vmm, enum device_kind kind, const char 
 	return 0;
 }
 
-int live_update_drive(struct vmm *vmm, const struct drive_patch *patch,
-		      const struct passed_fds *passed, struct err *e)
+int vmm_update_drive(struct vmm *vmm, const struct drive_patch *patch,
+		     const struct passed_fds *passed, struct err *e)
 {
 	struct limiter_config limits;
 	size_t index;
@@ -44,7 +44,7 @@ int live_update_drive(struct vmm *vmm, const struct drive_patch *patch,
 	return result;
 }
 
-int live_update_interface(struct vmm *vmm, const struct net_patch *patch, struct err *e)
+int vmm_update_interface(struct vmm *vmm, const struct net_patch *patch, struct err *e)
 {
 	struct limiter_config rx, tx;
 	size_t index;
@@ -52,8 +52,7 @@ int live_update_interface(struct vmm *vmm, const struct net_patch *patch, struct
 	if (find_device(vmm, DEVICE_NET, patch->iface_id, &index, e) < 0)
 		return -1;
 
-	struct net_config net = *(struct net_config *)config_device(&vmm->config, DEVICE_NET,
-								    index);
+	struct net_config net = ((struct net_config *)vmm->config.interfaces.items)[index];
 	net.rx_rate_limiter = limiter_config_merge(net.rx_rate_limiter, patch->rx_rate_limiter,
 						   &rx);
 	net.tx_rate_limiter = limiter_config_merge(net.tx_rate_limiter, patch->tx_rate_limiter,
@@ -67,7 +66,7 @@ int live_update_interface(struct vmm *vmm, const struct net_patch *patch, struct
 	return result;
 }
 
-int live_update_pmem(struct vmm *vmm, const struct pmem_patch *patch, struct err *e)
+int vmm_update_pmem(struct vmm *vmm, const struct pmem_patch *patch, struct err *e)
 {
 	struct limiter_config limits;
 	size_t index;
@@ -75,8 +74,7 @@ int live_update_pmem(struct vmm *vmm, const struct pmem_patch *patch, struct err
 	if (find_device(vmm, DEVICE_PMEM, patch->id, &index, e) < 0)
 		return -1;
 
-	struct pmem_config pmem = *(struct pmem_config *)config_device(&vmm->config, DEVICE_PMEM,
-								       index);
+	struct pmem_config pmem = ((struct pmem_config *)vmm->config.pmem.items)[index];
 	pmem.rate_limiter = limiter_config_merge(pmem.rate_limiter, patch->rate_limiter, &limits);
 
 	loop_lock(&vmm->host.disk_loop);
@@ -87,7 +85,7 @@ int live_update_pmem(struct vmm *vmm, const struct pmem_patch *patch, struct err
 	return result;
 }
 
-int live_update_balloon(struct vmm *vmm, const struct balloon_config *balloon, struct err *e)
+int vmm_update_balloon(struct vmm *vmm, const struct balloon_config *balloon, struct err *e)
 {
 	struct vm_config draft = vmm->config;
 
@@ -103,7 +101,7 @@ int live_update_balloon(struct vmm *vmm, const struct balloon_config *balloon, s
 	return result;
 }
 
-struct balloon_status live_balloon_status(struct vmm *vmm)
+struct balloon_status vmm_balloon_status(struct vmm *vmm)
 {
 	loop_lock(&vmm->host.io_loop);
 	struct balloon_status status = balloon_get_status(vmm->devices[DEVICE_BALLOON][0]);
@@ -111,21 +109,21 @@ struct balloon_status live_balloon_status(struct vmm *vmm)
 	return status;
 }
 
-void live_start_hinting(struct vmm *vmm, bool acknowledge_on_stop)
+void vmm_start_hinting(struct vmm *vmm, bool acknowledge_on_stop)
 {
 	loop_lock(&vmm->host.io_loop);
 	balloon_start_hinting(vmm->devices[DEVICE_BALLOON][0], acknowledge_on_stop);
 	loop_unlock(&vmm->host.io_loop);
 }
 
-void live_stop_hinting(struct vmm *vmm)
+void vmm_stop_hinting(struct vmm *vmm)
 {
 	loop_lock(&vmm->host.io_loop);
 	balloon_stop_hinting(vmm->devices[DEVICE_BALLOON][0]);
 	loop_unlock(&vmm->host.io_loop);
 }
 
-int live_change_metadata(struct vmm *vmm, json_t *json, bool is_patch, struct err *e)
+int vmm_change_metadata(struct vmm *vmm, json_t *json, bool is_patch, struct err *e)
 {
 	loop_lock(&vmm->host.io_loop);
 	int result = (is_patch ? mmds_patch : mmds_put)(&vmm->mmds, json, e);
@@ -133,7 +131,7 @@ int live_change_metadata(struct vmm *vmm, json_t *json, bool is_patch, struct er
 	return result;
 }
 
-json_t *live_copy_metadata(struct vmm *vmm)
+json_t *vmm_copy_metadata(struct vmm *vmm)
 {
 	loop_lock(&vmm->host.io_loop);
 	json_t *copy = json_deep_copy(vmm->mmds.data);

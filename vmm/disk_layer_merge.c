@@ -1,10 +1,11 @@
+#include "vmm/disk_layer_merge.h"
+
 #include <fcntl.h>
 
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/file_ref.h"
 #include "devices/block/disk.h"
-#include "vmm/disk_layer_merge.h"
 
 #define RUN_SECTORS (256 * KiB / SECTOR_SIZE)
 
@@ -51,8 +52,8 @@ static int copy_sectors(const struct disk *disk, struct disk_layer *to)
 	return 0;
 }
 
-int layers_merge(const char *output, char *const *refs, size_t count,
-		 const struct passed_fds *passed, struct err *e)
+int disk_layers_merge(const char *output, char *const *refs, size_t count,
+		      const struct passed_fds *passed, struct err *e)
 {
 	scoped(disk_close) struct disk disk = { .base_fd = -1 };
 	scoped(disk_layer_close) struct disk_layer merged = { .fd = -1 };

@@ -30,20 +30,20 @@ static int ensure_vm(struct empty_vm *vm, unsigned address_bits, struct err *e)
 	return vm->vm_fd < 0 ? -1 : 0;
 }
 
-void machine_anticipate(struct machine_host *host)
+void machine_precreate(struct machine_host *host)
 {
-	struct err met_again_later;
+	struct err ignored; /* machine_create() meets the same error again, and reports it */
 
-	if (ensure_vm(&host->next_vm, KVM_ADDRESS_BITS_USUAL, &met_again_later) == 0)
-		(void)!vcpu_threads_resize(host, 1, &met_again_later);
+	if (ensure_vm(&host->next_vm, KVM_ADDRESS_BITS_USUAL, &ignored) == 0)
+		(void)!vcpu_threads_resize(host, 1, &ignored);
 }
 
 static int create_vm(struct machine *machine, struct err *e)
 {
 	struct empty_vm *vm = &machine->host->next_vm;
-	const bool is_vast = machine->config.mem_size_mib * MiB > WINDOWS_START;
+	const bool is_large = machine->config.mem_size_mib * MiB > WINDOWS_START;
 
-	if (ensure_vm(vm, is_vast ? KVM_ADDRESS_BITS_MAX : KVM_ADDRESS_BITS_USUAL, e) < 0)
+	if (ensure_vm(vm, is_large ? KVM_ADDRESS_BITS_MAX : KVM_ADDRESS_BITS_USUAL, e) < 0)
 		return -1;
 	machine->kvm_fd = fd_take(&vm->kvm_fd);
 	machine->vm_fd = fd_take(&vm->vm_fd);
@@ -99,18 +99,18 @@ size_t page_bitmap_words(uint64_t size)
 	return DIV_ROUND_UP(size / getpagesize(), 64);
 }
 
-/* A device marks a buffer before it fills it, so none may be at work while the marks are taken. */
-static void take_devices_marks(struct machine *machine, uint64_t *pages)
+/* A device marks a buffer dirty before it fills it, so none may work while the bits are taken. */
+static void take_device_dirty_bits(struct machine *machine, uint64_t *pages)
 {
-	uint64_t *marks = machine->memory.dirty;
+	uint64_t *dirty = machine->memory.dirty;
 
 	loop_lock(&machine->host->io_loop);
 	loop_lock(&machine->host->disk_loop);
 	for (unsigned i = 0; i < machine->slot_count; i++)
 		virtio_drain(machine->slots[i].device);
 	for (size_t i = 0, words = page_bitmap_words(machine->memory.size); i < words; i++) {
-		if (__atomic_load_n(&marks[i], __ATOMIC_RELAXED))
-			pages[i] |= __atomic_exchange_n(&marks[i], 0, __ATOMIC_RELAXED);
+		if (__atomic_load_n(&dirty[i], __ATOMIC_RELAXED))
+			pages[i] |= __atomic_exchange_n(&dirty[i], 0, __ATOMIC_RELAXED);
 	}
 	loop_unlock(&machine->host->disk_loop);
 	loop_unlock(&machine->host->io_loop);
@@ -130,7 +130,7 @@ int machine_take_dirty_pages(struct machine *machine, uint64_t *pages, struct er
 			return -1;
 		}
 	}
-	take_devices_marks(machine, pages);
+	take_device_dirty_bits(machine, pages);
 	return 0;
 }
 
@@ -176,9 +176,9 @@ static int map_window(struct machine *machine, struct virtio_device *dev, struct
 	if (add_memory_slot(machine, &dev->window, dev->window_is_read_only) == 0)
 		return 0;
 	(void)fail_errno(e, "give KVM the memory of %s", dev->name);
-	return e->errnum == EFAULT ?
-		       advise(e, "a guest's addresses end too low here; use a drive") :
-		       -1;
+	if (e->errnum != EFAULT)
+		return -1;
+	return advise(e, "a guest's addresses end too low here; use a drive");
 }
 
 int machine_irq_fd(struct machine *machine, uint32_t irq, struct err *e)
@@ -208,8 +208,7 @@ static int add_slot(struct machine *machine, struct err *e)
 	if (irq_fd < 0)
 		return -1;
 	machine->slots[machine->slot_count++] = (struct virtio_slot){ .kick_fd = fd_take(&kick_fd),
-								      .irq_fd = irq_fd,
-								      .device = NULL };
+								      .irq_fd = irq_fd };
 	return 0;
 }
 
@@ -221,13 +220,13 @@ static int build(struct machine *machine, const struct vm_config *config, struct
 {
 	if (create_vm(machine, e) < 0 || create_memory(machine, e) < 0)
 		return -1;
-	phase_end(PHASE_VM);
+	restore_phase_end(PHASE_VM);
 	if (arch_create_early(machine, config->cpu, e) < 0)
 		return -1;
-	phase_end(PHASE_IRQCHIP);
+	restore_phase_end(PHASE_IRQCHIP);
 	if (vcpus_create(machine, e) < 0)
 		return -1;
-	phase_end(PHASE_VCPUS);
+	restore_phase_end(PHASE_VCPUS);
 	if (arch_create_late(machine, e) < 0)
 		return -1;
 	machine->serial.irq_fd = machine_irq_fd(machine, arch_serial_irq, e);
@@ -237,10 +236,10 @@ static int build(struct machine *machine, const struct vm_config *config, struct
 		if (add_slot(machine, e) < 0)
 			return -1;
 	}
-	phase_end(PHASE_EVENTFDS);
+	restore_phase_end(PHASE_EVENTFDS);
 	if (vcpu_threads_resize(machine->host, machine->vcpus.count, e) < 0)
 		return -1;
-	phase_end(PHASE_THREADS);
+	restore_phase_end(PHASE_THREADS);
 	return 0;
 }
 
@@ -409,7 +408,7 @@ void machine_mmio(struct machine *machine, uint64_t address, void *data, size_t 
 }
 
 /* What follows a panic is for the guest's panic= setting to decide. */
-void machine_note_panic(struct machine *machine)
+void machine_record_panic(struct machine *machine)
 {
 	if (!__atomic_exchange_n(&machine->has_panicked, true, __ATOMIC_RELAXED))
 		log_error("The guest's kernel has panicked");

@@ -55,11 +55,11 @@ struct machine {
 };
 
 /* Makes what every machine begins with: an empty VM, and the first vCPU's thread. */
-void machine_anticipate(struct machine_host *host);
+void machine_precreate(struct machine_host *host);
 /* The vCPU threads are left parked. */
 struct machine *machine_create(struct machine_host *host, const struct vm_config *config,
 			       struct err *e);
-/* For a machine that never ran. */
+/* Only a machine that never ran can be destroyed. */
 void machine_destroy(struct machine *machine);
 
 /* Fills the slots. The machine is then paused. */
@@ -77,7 +77,7 @@ must_check int machine_track_dirty_pages(struct machine *machine, struct err *e)
 size_t page_bitmap_words(uint64_t size);
 /* Gives the pages that have changed since the last call, as a bitmap. The guest may be running. */
 must_check int machine_take_dirty_pages(struct machine *machine, uint64_t *pages, struct err *e);
-/* Has them count as changed again. */
+/* Marks @pages as dirty again. */
 void machine_return_dirty_pages(struct machine *machine, const uint64_t *pages);
 must_check int machine_sync(struct machine *machine, struct err *e);
 void machine_before_exit(struct machine *machine);
@@ -92,7 +92,7 @@ void machine_mmio(struct machine *machine, uint64_t address, void *data, size_t 
 
 /* What the guest writes to the pvpanic device. */
 #define PANIC_EVENT 0x01
-void machine_note_panic(struct machine *machine);
+void machine_record_panic(struct machine *machine);
 
 enum machine_end { END_POWER_OFF, END_REBOOT, END_TRIPLE_FAULT, END_ERROR };
 

@@ -8,12 +8,12 @@
 static uint64_t last_ns; /* 0 unless a load is being timed */
 static uint64_t spent_ns[PHASE_COUNT];
 
-void phases_begin(void)
+void restore_timing_begin(void)
 {
 	last_ns = log_settings()->level >= LOG_DEBUG ? monotonic_ns() : 0;
 }
 
-void phase_end(enum phase_of_load phase)
+void restore_phase_end(enum restore_phase phase)
 {
 	if (!last_ns)
 		return;
@@ -23,7 +23,7 @@ void phase_end(enum phase_of_load phase)
 	last_ns = now;
 }
 
-void phases_log(void)
+void restore_timing_log(void)
 {
 	static const char *const names[PHASE_COUNT] = { "read",	    "vm",      "irqchip", "vcpus",
 							"eventfds", "threads", "memory",  "devices",
@@ -32,7 +32,7 @@ void phases_log(void)
 
 	if (!last_ns)
 		return;
-	for (enum phase_of_load phase = 0; phase < PHASE_COUNT; phase++)
+	for (enum restore_phase phase = 0; phase < PHASE_COUNT; phase++)
 		buffer_printf(&line, " %s=%" PRIu64, names[phase], spent_ns[phase] / 1000);
 	log_debug("Phases in microseconds:%.*s", (int)line.len, line.bytes);
 }

@@ -1,7 +1,7 @@
-/* Where the time of a load goes, for the log's Debug level. Only the control thread calls these. */
+/* Times the phases of a restore, for the log's Debug level. Only the control thread calls these. */
 #pragma once
 
-enum phase_of_load {
+enum restore_phase {
 	PHASE_READ,
 	PHASE_VM,
 	PHASE_IRQCHIP,
@@ -15,6 +15,6 @@ enum phase_of_load {
 	PHASE_COUNT,
 };
 
-void phases_begin(void);
-void phase_end(enum phase_of_load phase);
-void phases_log(void);
+void restore_timing_begin(void);
+void restore_phase_end(enum restore_phase phase);
+void restore_timing_log(void);

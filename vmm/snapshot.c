@@ -4,16 +4,12 @@
 
 #include "base/fd.h"
 #include "base/file_ref.h"
-#include "snapshot/memory_file.h"
 #include "snapshot/visit_fields.h"
 #include "vmm/arch.h"
 #include "vmm/restore_timing.h"
 #include "vmm/uffd_backend.h"
 #include "vmm/vmgenid.h"
 #include "vmm/working_set.h"
-
-#define PATH_FIELD(type, member, ...) \
-	FIELD(type, member, FIELD_STRING, .max = FIELD_PATH_MAX, __VA_ARGS__)
 
 #define SAVE_FIELDS                                                           \
 	PATH_FIELD(snapshot_create, snapshot_path, .required = true),         \
@@ -154,7 +150,7 @@ static int read_state(const char *ref, const struct passed_fds *passed, struct s
 	*v = state_file_visitor(file, true, e);
 	memory_info_visit(v, memory);
 	snapshot_visit_config(v, config);
-	phase_end(PHASE_READ);
+	restore_phase_end(PHASE_READ);
 	return v->failed ? wrap(e, "state file %s", ref) : 0;
 }
 
@@ -221,9 +217,8 @@ int snapshot_prepare(struct vmm *vmm, const struct snapshot_prepare *request,
 	scoped_working_set set = { 0 };
 
 	if (vmm->is_restored)
-		return fail(
-			e,
-			"its memory has been prepared already; load it, or start another monitor");
+		return fail(e, "its memory has been prepared already; load it, or start another "
+			       "monitor");
 	if (request->working_set_path && !request->mem_file_path)
 		return fail(e, "working_set_path needs mem_file_path; give both");
 	if (working_set_read(&set, request->working_set_path, passed, e) < 0 ||
@@ -259,7 +254,7 @@ static int map_memory(struct vmm *vmm, const struct snapshot_load *request,
 	vmm->last_snapshot = vmm->prepared_memory.id;
 	if (request->record_working_set)
 		working_set_begin_recording(machine);
-	phase_end(PHASE_MEMORY);
+	restore_phase_end(PHASE_MEMORY);
 	return config->track_dirty_pages ? machine_track_dirty_pages(machine, e) : 0;
 }
 
@@ -267,7 +262,7 @@ static int apply_state(struct vmm *vmm, const struct snapshot_load *request, str
 {
 	struct visitor v = state_file_visitor(&vmm->prepared, true, e);
 
-	phase_end(PHASE_DEVICES);
+	restore_phase_end(PHASE_DEVICES);
 	v.at = vmm->prepared_at;
 	vmm->machine->advance_clock = request->clock_realtime;
 	machine_visit(&v, vmm->machine);
@@ -286,7 +281,7 @@ int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
 {
 	scoped_working_set set = { 0 };
 
-	phases_begin();
+	restore_timing_begin();
 	if (working_set_read(&set, request->working_set_path, passed, e) < 0 ||
 	    (request->snapshot_path &&
 	     prepare_machine(vmm, request->snapshot_path, passed, e) < 0) ||
@@ -301,12 +296,12 @@ int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
 			unlink(vmm->config.vsock->uds_path);
 		return -1;
 	}
-	phase_end(PHASE_STATE);
+	restore_phase_end(PHASE_STATE);
 	working_set_prefault(&set, vmm->machine);
-	phase_end(PHASE_PREFAULT);
+	restore_phase_end(PHASE_PREFAULT);
 	vmm->state = VMM_PAUSED;
 	if (request->resume_vm)
 		vmm_resume(vmm);
-	phases_log();
+	restore_timing_log();
 	return 0;
 }

@@ -72,7 +72,7 @@ must_check int snapshot_describe(const char *path, uint32_t *version, struct err
 must_check int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 			       const struct passed_fds *passed, struct err *e);
 
-/* Pauses it only for the end, and changes its drives in the same pause. */
+/* Saves a running microVM, pausing it only for the last changes and to swap its drives. */
 must_check int snapshot_fork(struct vmm *vmm, const struct snapshot_create *request,
 			     const struct passed_fds *passed, uint64_t *paused_ns, struct err *e);
 
@@ -83,6 +83,10 @@ must_check int snapshot_prepare(struct vmm *vmm, const struct snapshot_prepare *
 /* Prepares unless that was done, maps RAM and applies the state. A failure cannot be undone. */
 must_check int snapshot_load(struct vmm *vmm, const struct snapshot_load *request,
 			     const struct passed_fds *passed, struct err *e);
+
+/* Writes the memory file of a chain's last snapshot. @paths alternate state and memory files. */
+must_check int snapshot_merge(const char *output, char *const *paths, size_t count,
+			      bool first_is_merged, struct err *e);
 
 must_check int snapshot_override(struct vm_config *config, const struct snapshot_load *request,
 				 struct err *e);

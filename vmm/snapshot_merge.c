@@ -1,8 +1,8 @@
-#include "vmm/disk_layer_merge.h"
-
+/* Merges a snapshot and its diffs into one memory file, for wick-vmm --merge. */
 #include "snapshot/memory_chain.h"
 #include "snapshot/memory_file.h"
 #include "vmm/arch.h"
+#include "vmm/snapshot.h"
 
 int snapshot_merge(const char *output, char *const *paths, size_t count, bool first_is_merged,
 		   struct err *e)

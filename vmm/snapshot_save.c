@@ -11,7 +11,7 @@
 #include "vmm/device_update.h"
 #include "vmm/snapshot.h"
 
-/* The second takes what changed during the first. More would only chase a busy guest. */
+/* The second round copies what changed during the first. More would chase a busy guest. */
 #define EARLY_ROUNDS 2
 
 struct save {
@@ -21,12 +21,15 @@ struct save {
 	struct memory_info info;
 	struct state_file file;
 	struct output state, memory;
-	/* These are NULL without dirty tracking. */
+	/* The next two are NULL without dirty tracking. */
 	uint64_t *changed; /* since the last snapshot; ours until this one is whole */
 	uint64_t *round;   /* since the last copy */
-	uint8_t *guessed;
+	uint8_t *guessed;  /* the pages in use, for a diff that has no dirty log */
 	bool has_copied;
 };
+
+#define SAVE_INIT(v, r, p) \
+	{ .vmm = (v), .request = (r), .passed = (p), .state = OUTPUT_INIT, .memory = OUTPUT_INIT }
 
 static void save_close(struct save *save)
 {
@@ -43,13 +46,16 @@ static void save_close(struct save *save)
 static int open_outputs(struct save *save, struct err *e)
 {
 	const struct snapshot_create *request = save->request;
+	const char *ref = request->mem_file_path;
+	int result;
 
 	if (output_open(&save->state, request->snapshot_path, save->passed, e) < 0)
 		return wrap(e, "state file");
-	if ((save->info.is_diff ?
-		     output_open_to_merge(&save->memory, request->mem_file_path, save->passed,
-					  save->info.size, e) :
-		     output_open(&save->memory, request->mem_file_path, save->passed, e)) < 0)
+	if (save->info.is_diff)
+		result = output_open_to_merge(&save->memory, ref, save->passed, save->info.size, e);
+	else
+		result = output_open(&save->memory, ref, save->passed, e);
+	if (result < 0)
 		return wrap(e, "memory file");
 	if (output_same(&save->state, &save->memory))
 		return fail(e, "snapshot_path and mem_file_path are both %s; give two files",
@@ -62,11 +68,12 @@ static int begin(struct save *save, struct err *e)
 	const struct guest_memory *memory = &save->vmm->machine->memory;
 
 	save->file = (struct state_file){ .version = STATE_VERSION, .machine = OWN_MACHINE };
-	save->info = (struct memory_info){ .parent = save->vmm->last_snapshot,
-					   .size = memory->size,
-					   .page_size = getpagesize(),
-					   .is_diff = save->request->snapshot_type ==
-						      SNAPSHOT_DIFF };
+	save->info = (struct memory_info){
+		.parent = save->vmm->last_snapshot,
+		.size = memory->size,
+		.page_size = getpagesize(),
+		.is_diff = save->request->snapshot_type == SNAPSHOT_DIFF,
+	};
 	if (memory->dirty) {
 		save->changed = xzalloc(page_bitmap_words(memory->size) * sizeof(uint64_t));
 		save->round = xzalloc(page_bitmap_words(memory->size) * sizeof(uint64_t));
@@ -98,18 +105,21 @@ static int copy_changes(struct save *save, struct err *e)
 {
 	const struct guest_memory *memory = &save->vmm->machine->memory;
 	const uint8_t *pages = save->guessed ?: (uint8_t *)save->round;
-	const enum absent_page absent = save->vmm->is_restored ? ABSENT_UNKNOWN :
-					memory->page_size == HUGE_PAGE_SIZE ?
-								 ABSENT_ZERO :
-								 ABSENT_ZERO_OR_SWAPPED;
+	const enum absent_page if_booted = memory->page_size == HUGE_PAGE_SIZE ?
+						   ABSENT_ZERO :
+						   ABSENT_ZERO_OR_SWAPPED;
+	const enum absent_page absent = save->vmm->is_restored ? ABSENT_UNKNOWN : if_booted;
 	struct output *out = &save->memory;
+	int result;
 
 	/* No state file, old or new, may be there to load half-written RAM. */
 	if (!save->has_copied && output_is_in_place(out) && output_discard_old(&save->state, e) < 0)
 		return wrap(e, "state file %s", save->request->snapshot_path);
-	if ((save->info.is_diff || save->has_copied ?
-		     memory_file_write_pages(out, memory->host, memory->size, pages, absent, e) :
-		     memory_file_write(out, memory->host, memory->size, absent, e)) < 0)
+	if (save->info.is_diff || save->has_copied)
+		result = memory_file_write_pages(out, memory->host, memory->size, pages, absent, e);
+	else
+		result = memory_file_write(out, memory->host, memory->size, absent, e);
+	if (result < 0)
 		return wrap(e, "memory file %s", save->request->mem_file_path);
 	out->old_size = memory->size;
 	save->has_copied = true;
@@ -132,7 +142,9 @@ static int capture(struct save *save, struct err *e)
 	v = state_file_visitor(&save->file, false, e);
 	memory_info_visit(&v, &save->info);
 	buffer_append(&save->file.body, rest.body.bytes, rest.body.len);
-	return visit_finish(&v) < 0 ? -1 : copy_changes(save, e);
+	if (visit_finish(&v) < 0)
+		return -1;
+	return copy_changes(save, e);
 }
 
 static int publish(struct save *save, struct err *e)
@@ -158,11 +170,7 @@ static int publish(struct save *save, struct err *e)
 int snapshot_create(struct vmm *vmm, const struct snapshot_create *request,
 		    const struct passed_fds *passed, struct err *e)
 {
-	scoped(save_close) struct save save = { .vmm = vmm,
-						.request = request,
-						.passed = passed,
-						.state = OUTPUT_INIT,
-						.memory = OUTPUT_INIT };
+	scoped(save_close) struct save save = SAVE_INIT(vmm, request, passed);
 
 	if (begin(&save, e) < 0 || capture(&save, e) < 0 || publish(&save, e) < 0)
 		return -1;
@@ -212,7 +220,7 @@ static int change_drives(struct save *save, struct err *e)
 						   .path_on_host = drive->path_on_host,
 						   .layers = drive->layers };
 
-		if (live_update_drive(save->vmm, &patch, save->passed, e) < 0)
+		if (vmm_update_drive(save->vmm, &patch, save->passed, e) < 0)
 			return wrap(e, "drive_overrides");
 	}
 	return 0;
@@ -221,11 +229,7 @@ static int change_drives(struct save *save, struct err *e)
 int snapshot_fork(struct vmm *vmm, const struct snapshot_create *request,
 		  const struct passed_fds *passed, uint64_t *paused_ns, struct err *e)
 {
-	scoped(save_close) struct save save = { .vmm = vmm,
-						.request = request,
-						.passed = passed,
-						.state = OUTPUT_INIT,
-						.memory = OUTPUT_INIT };
+	scoped(save_close) struct save save = SAVE_INIT(vmm, request, passed);
 	const bool was_running = vmm->state == VMM_RUNNING;
 
 	if (check_drives(&save, e) < 0 || begin(&save, e) < 0 || copy_early(&save, e) < 0)
@@ -242,5 +246,7 @@ int snapshot_fork(struct vmm *vmm, const struct snapshot_create *request,
 	if (was_running)
 		vmm_resume(vmm);
 	*paused_ns = monotonic_ns() - paused_at;
-	return result < 0 ? -1 : publish(&save, e);
+	if (result < 0)
+		return -1;
+	return publish(&save, e);
 }

@@ -94,8 +94,8 @@ static void await(int fd, short events)
 }
 
 /*
- * A thread of its own, since any other may be stuck on a page. Neither sign is enough alone: some
- * servers close the socket after the handshake, and some leave the work to a child.
+ * Has a thread of its own, since any other may be stuck on a page. Both the socket and the process
+ * must end: some servers close the socket after the handshake, and some leave the work to a child.
  */
 static void *watch_server(void *unused)
 {
@@ -121,8 +121,7 @@ static int start_watching(const struct machine_host *host, struct err *e)
 	server.process_fd = open_peer_process(server.socket_fd, &has_ended);
 	if (server.process_fd < 0 && !has_ended) {
 		log_warn("The page server's process cannot be watched from this PID namespace "
-			 "before "
-			 "Linux 6.5; if it ends, the microVM will hang");
+			 "before Linux 6.5; if it ends, the microVM will hang");
 		return 0;
 	}
 	pthread_barrier_init(&server.filtered, NULL, 2);

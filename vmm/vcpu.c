@@ -19,7 +19,7 @@ void vcpu_threads_init(struct vcpu_threads *threads)
 {
 	*threads = (struct vcpu_threads){
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.order_changed = PTHREAD_COND_INITIALIZER,
+		.target_changed = PTHREAD_COND_INITIALIZER,
 		.all_parked = PTHREAD_COND_INITIALIZER,
 	};
 	sigaction(SIGRTMIN, &(struct sigaction){ .sa_handler = on_kick }, NULL);
@@ -82,7 +82,7 @@ static void run_until_kicked(struct vcpu *vcpu)
 }
 
 /* Returns the vCPU to run, or NULL when the thread is to end. */
-static struct vcpu *await_order(struct vcpu_threads *threads, unsigned index)
+static struct vcpu *await_run(struct vcpu_threads *threads, unsigned index)
 {
 	struct vcpu *vcpu = NULL;
 
@@ -90,7 +90,7 @@ static struct vcpu *await_order(struct vcpu_threads *threads, unsigned index)
 	threads->parked++;
 	pthread_cond_signal(&threads->all_parked);
 	while (index < threads->count && (!threads->running || machine_has_ended(threads->running)))
-		pthread_cond_wait(&threads->order_changed, &threads->lock);
+		pthread_cond_wait(&threads->target_changed, &threads->lock);
 	threads->parked--;
 	if (index < threads->count) {
 		vcpu = &threads->running->vcpus.all[index];
@@ -109,18 +109,18 @@ static void *vcpu_thread(void *argument)
 	thread_set_name(self->name);
 	if (self->host->use_seccomp && seccomp_install(&seccomp_vcpu, &e) < 0)
 		self->host->abandon("error", e.text);
-	for (struct vcpu *vcpu; (vcpu = await_order(threads, self - threads->all));)
+	for (struct vcpu *vcpu; (vcpu = await_run(threads, self - threads->all));)
 		run_until_kicked(vcpu);
 	return NULL;
 }
 
-static void give_order(struct vcpu_threads *threads, struct machine *running, unsigned count)
+static void set_target(struct vcpu_threads *threads, struct machine *running, unsigned count)
 {
 	pthread_mutex_lock(&threads->lock);
 	threads->running = running;
 	threads->count = count;
 	pthread_mutex_unlock(&threads->lock);
-	pthread_cond_broadcast(&threads->order_changed);
+	pthread_cond_broadcast(&threads->target_changed);
 }
 
 int vcpu_threads_resize(struct machine_host *host, unsigned count, struct err *e)
@@ -129,7 +129,7 @@ int vcpu_threads_resize(struct machine_host *host, unsigned count, struct err *e
 	const unsigned before = threads->count;
 
 	if (count != before)
-		give_order(threads, NULL, count);
+		set_target(threads, NULL, count);
 	for (unsigned i = count; i < before; i++)
 		pthread_join(threads->all[i].id, NULL);
 	for (unsigned i = before; i < count; i++) {
@@ -138,7 +138,7 @@ int vcpu_threads_resize(struct machine_host *host, unsigned count, struct err *e
 		thread->host = host;
 		(void)snprintf(thread->name, sizeof(thread->name), "fc_vcpu %u", i % VCPUS_MAX);
 		if (thread_start(&thread->id, vcpu_thread, thread, e) < 0) {
-			give_order(threads, NULL, i);
+			set_target(threads, NULL, i);
 			return wrap(e, "vCPU %u", i);
 		}
 	}
@@ -176,7 +176,7 @@ int vcpus_create(struct machine *machine, struct err *e)
 
 void vcpus_run(struct machine *machine)
 {
-	give_order(&machine->host->vcpu_threads, machine, machine->vcpus.count);
+	set_target(&machine->host->vcpu_threads, machine, machine->vcpus.count);
 }
 
 void vcpus_park(struct vcpu_threads *threads)

@@ -22,7 +22,7 @@ struct vcpus {
 	size_t run_size;
 };
 
-/* They belong to the process, so the first can be started before there is a machine. */
+/* The threads belong to the process, so the first can start before there is a machine. */
 struct vcpu_threads {
 	struct vcpu_thread {
 		struct machine_host *host;
@@ -32,7 +32,7 @@ struct vcpu_threads {
 	unsigned count;
 
 	pthread_mutex_t lock;
-	pthread_cond_t order_changed, all_parked;
+	pthread_cond_t target_changed, all_parked;
 	struct machine *running; /* NULL while they are to stay parked */
 	unsigned parked;
 };

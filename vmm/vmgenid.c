@@ -24,7 +24,7 @@ int vmgenid_install(const struct guest_memory *memory, struct err *e)
 
 int vmgenid_renew(const struct guest_memory *memory, struct err *e)
 {
-	if (!vmclock_note_restore(memory, arch_vmclock_address))
+	if (!vmclock_record_restore(memory, arch_vmclock_address))
 		return fail(e, "tell the guest of the restore: its VMClock page is not in RAM");
 	return draw_generation_id(memory, e);
 }

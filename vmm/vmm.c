@@ -33,7 +33,7 @@ int vmm_init(struct vmm *vmm, struct console console, bool use_seccomp, struct e
 			  .serial_fd = -1,
 			  .next_vm = { .kvm_fd = -1, .vm_fd = -1 } },
 		.config.machine = xzalloc(sizeof(struct machine_config)),
-		.boot_files = BOOT_FILES_INIT,
+		.boot_images = BOOT_IMAGES_INIT,
 	};
 	*vmm->config.machine = (struct machine_config){ .vcpu_count = 1, .mem_size_mib = 128 };
 	vcpu_threads_init(&vmm->host.vcpu_threads);
@@ -99,16 +99,16 @@ int vmm_set_mmds(struct vmm *vmm, const struct mmds_config *mmds, struct err *e)
 int vmm_set_boot_source(struct vmm *vmm, const struct boot_source *source,
 			const struct passed_fds *passed, struct err *e)
 {
-	struct boot_files files = BOOT_FILES_INIT;
+	struct boot_images files = BOOT_IMAGES_INIT;
 	struct vm_config draft = vmm->config;
 
 	draft.boot = (struct boot_source *)source;
-	if (config_check(&draft, e) < 0 || boot_files_open(&files, source, passed, e) < 0) {
-		boot_files_close(&files);
+	if (config_check(&draft, e) < 0 || boot_images_open(&files, source, passed, e) < 0) {
+		boot_images_close(&files);
 		return -1;
 	}
-	boot_files_close(&vmm->boot_files);
-	vmm->boot_files = files;
+	boot_images_close(&vmm->boot_images);
+	vmm->boot_images = files;
 	commit(vmm, &draft);
 	return 0;
 }
@@ -146,8 +146,8 @@ static struct virtio_device *create_device(enum device_kind kind, const void *co
 static char *draft_with(struct vm_config *draft, const struct vmm *vmm, enum device_kind kind,
 			size_t index, const void *device)
 {
-	const size_t size = config_device_schema(kind)->size,
-		     count = config_count(&vmm->config, kind);
+	const size_t size = config_device_schema(kind)->size;
+	const size_t count = config_count(&vmm->config, kind);
 	char *list = xzalloc((count + 1) * size);
 
 	if (count)
@@ -213,9 +213,9 @@ int vmm_create_devices(struct vmm *vmm, const struct passed_fds *passed, struct 
 {
 	for (enum device_kind kind = 0; kind < DEVICE_KINDS; kind++) {
 		for (size_t i = 0; i < config_count(&vmm->config, kind); i++) {
-			vmm->devices[kind][i] = create_device(kind,
-							      config_device(&vmm->config, kind, i),
-							      passed, NULL, e);
+			const void *config = config_device(&vmm->config, kind, i);
+
+			vmm->devices[kind][i] = create_device(kind, config, passed, NULL, e);
 			if (!vmm->devices[kind][i])
 				return -1;
 		}
@@ -251,7 +251,9 @@ int vmm_plug_devices(struct vmm *vmm, struct err *e)
 		for (size_t i = 0; i < config_count(&vmm->config, kind); i++)
 			devices[count++] = vmm->devices[kind][i];
 	}
-	return machine_plug(vmm->machine, devices, e) < 0 ? -1 : serve_metadata(vmm, e);
+	if (machine_plug(vmm->machine, devices, e) < 0)
+		return -1;
+	return serve_metadata(vmm, e);
 }
 
 int vmm_start(struct vmm *vmm, struct err *e)
@@ -271,13 +273,14 @@ int vmm_start(struct vmm *vmm, struct err *e)
 	if (machine_set_huge_pages(vmm->machine, config->machine->huge_pages, e) < 0 ||
 	    (config->machine->track_dirty_pages &&
 	     machine_track_dirty_pages(vmm->machine, e) < 0) ||
-	    arch_boot(vmm->machine, &vmm->boot_files, config->boot, (char *)cmdline.bytes, e) < 0 ||
+	    arch_boot(vmm->machine, &vmm->boot_images, config->boot, (char *)cmdline.bytes, e) <
+		    0 ||
 	    vmm_plug_devices(vmm, e) < 0) {
 		machine_destroy(vmm->machine);
 		vmm->machine = NULL;
 		return -1;
 	}
-	boot_files_close(&vmm->boot_files);
+	boot_images_close(&vmm->boot_images);
 	vmm->state = VMM_PAUSED;
 	vmm_resume(vmm);
 	return 0;
@@ -297,9 +300,4 @@ void vmm_resume(struct vmm *vmm)
 		return;
 	machine_resume(vmm->machine);
 	vmm->state = VMM_RUNNING;
-}
-
-int vmm_press_ctrl_alt_del(struct vmm *vmm, struct err *e)
-{
-	return arch_press_ctrl_alt_del(vmm->machine, e);
 }

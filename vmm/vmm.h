@@ -1,4 +1,4 @@
-/* One microVM's life: configuring, starting and pausing it. Only the control thread calls these. */
+/* Configures, starts and pauses one microVM. Only the control thread calls these. */
 #pragma once
 
 #include "devices/net/mmds.h"
@@ -21,7 +21,7 @@ struct vmm {
 	struct vm_config config;
 
 	/* What the configuration names, opened. */
-	struct boot_files boot_files;
+	struct boot_images boot_images;
 	struct virtio_device *devices[DEVICE_KINDS][VIRTIO_DEVICES_MAX + 1];
 	struct mmds mmds;
 
@@ -65,7 +65,6 @@ void vmm_record_device(struct vmm *vmm, enum device_kind kind, size_t index, con
 must_check int vmm_start(struct vmm *vmm, struct err *e);
 void vmm_pause(struct vmm *vmm);
 void vmm_resume(struct vmm *vmm);
-must_check int vmm_press_ctrl_alt_del(struct vmm *vmm, struct err *e);
 
 /* Opens what a loaded configuration names. */
 must_check int vmm_create_devices(struct vmm *vmm, const struct passed_fds *passed, struct err *e);

@@ -17,6 +17,7 @@
 #define PIECES_MAX 16384 /* a quarter of the mappings that a process may have */
 #define BATCH_PAGES 1024
 #define WORTH_A_HUGE_PAGE 8 /* small ones, that are only read */
+#define MAGIC "WICKWSET"
 
 struct header {
 	char magic[8];
@@ -29,8 +30,6 @@ struct run {
 	uint32_t first, count;
 };
 
-static const char magic[8] = { 'W', 'I', 'C', 'K', 'W', 'S', 'E', 'T' };
-
 static const struct run *end_of(const struct buffer *runs)
 {
 	return runs->len ? (const void *)(runs->bytes + runs->len) : (const void *)runs->bytes;
@@ -42,7 +41,7 @@ void working_set_free(struct working_set *set)
 	buffer_free(&set->touched);
 }
 
-/* They ascend, so together they are no larger than RAM. */
+/* The runs must ascend, so together they are no larger than RAM. */
 static bool read_runs(struct buffer *runs, uint32_t count, int fd, off_t offset, uint64_t pages)
 {
 	const size_t len = count * sizeof(struct run);
@@ -73,12 +72,13 @@ int working_set_read(struct working_set *set, const char *ref, const struct pass
 		return wrap(e, "working set");
 
 	const bool is_ours = pread_all(fd, &header, sizeof(header), 0) == 0 &&
-			     memcmp(header.magic, magic, sizeof(magic)) == 0;
+			     memcmp(header.magic, MAGIC, strlen(MAGIC)) == 0;
 	if (is_ours &&
 	    (header.version != WORKING_SET_VERSION || header.page_size != (uint32_t)getpagesize()))
-		return fail_as(
-			e, ERR_INCOMPATIBLE,
-			"working set %s: it is from another release or host; record it again", ref);
+		return fail_as(e, ERR_INCOMPATIBLE,
+			       "working set %s: it is from another release or host; record it "
+			       "again",
+			       ref);
 
 	const uint64_t pages = header.ram_size / getpagesize();
 	if (!is_ours ||
@@ -94,13 +94,12 @@ int working_set_read(struct working_set *set, const char *ref, const struct pass
 int working_set_check(const struct working_set *set, const struct machine *machine, struct err *e)
 {
 	if (set->ram_size && set->ram_size != machine->memory.size)
-		return fail(
-			e,
-			"working set: it is for another size of RAM; record one for this snapshot");
+		return fail(e, "working set: it is for another size of RAM; record one for this "
+			       "snapshot");
 	return 0;
 }
 
-/* Returns false if this KVM cannot. */
+/* Returns false if this KVM cannot prefault. */
 static bool map_for_guest(const struct machine *machine, uint64_t offset, uint64_t len)
 {
 	const struct guest_region *region = machine->memory.regions;
@@ -147,8 +146,7 @@ void working_set_begin_recording(struct machine *machine)
 	const uint64_t piece = ALIGN_UP(cached_size / PIECES_MAX + 1, (uint64_t)getpagesize());
 	uint64_t at = 0;
 
-	/* The pieces can be joined again only if their mapping had a private page when it was cut.
-	 */
+	/* The pieces can be joined again only if the mapping had a private page before the cuts. */
 	madvise(memory->host, getpagesize(), MADV_POPULATE_WRITE);
 	for (struct page_run run = { 0 }; page_run_next(&run, cached, memory->size);) {
 		for (at = max_u64(at, run.start); at < run.start + run.len; at += 2 * piece)
@@ -223,7 +221,8 @@ int working_set_write(struct machine *machine, const char *ref, const struct pas
 		      struct err *e)
 {
 	const uint64_t size = machine->memory.size;
-	struct header header = { .version = WORKING_SET_VERSION,
+	struct header header = { .magic = MAGIC,
+				 .version = WORKING_SET_VERSION,
 				 .page_size = getpagesize(),
 				 .ram_size = size };
 	const size_t len = page_bitmap_words(size) * sizeof(uint64_t);
@@ -244,7 +243,6 @@ int working_set_write(struct machine *machine, const char *ref, const struct pas
 	gather_huge_pages(&machine->memory, (uint8_t *)written, touched);
 	header.written_count = append_runs(&file, (uint8_t *)written, size);
 	header.touched_count = append_runs(&file, touched, size);
-	memcpy(header.magic, magic, sizeof(magic));
 	memcpy(file.bytes, &header, sizeof(header));
 	if (output_reset(&out, 0, e) < 0)
 		return wrap(e, "%s", ref);

@@ -8,7 +8,7 @@
 #include "base/unix_socket.h"
 #include "vmm/machine.h"
 
-/* A zeroed one is empty. */
+/* A zeroed set is empty. */
 struct working_set {
 	uint64_t ram_size;
 	struct buffer written, touched; /* of runs of pages */

@@ -123,7 +123,8 @@ static int compare(const void *a, const void *b)
 
 static double median(const struct row *row)
 {
-	const size_t samples = row->parallel == 1 ? SAMPLES_MAX : row->parallel <= 10 ? 3 : 1;
+	const size_t parallel_samples = row->parallel <= 10 ? 3 : 1;
+	const size_t samples = row->parallel == 1 ? SAMPLES_MAX : parallel_samples;
 	double ms[SAMPLES_MAX];
 
 	if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){ row->fd_limit, 1 << 20 }) < 0)

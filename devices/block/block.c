@@ -14,27 +14,12 @@
 #define SEGMENTS_MAX (VIRTQ_SIZE_MAX - 2) /* the header and the status take a descriptor each */
 #define SEGMENT_BYTES_MAX (128 * KiB)
 
-static struct block *to_block(struct virtio_device *dev)
-{
-	return container_of(dev, struct block, dev);
-}
-
-static void block_process(struct virtio_device *dev)
-{
-	block_serve(to_block(dev));
-}
-
-static void finish_requests(struct virtio_device *dev)
-{
-	block_drain(to_block(dev));
-}
-
 static void block_stop(struct virtio_device *dev)
 {
 	struct block *block = to_block(dev);
 
-	block_drain(block);
-	block->waiting_count = block->retries_due = 0;
+	block_drain(dev);
+	block->waiting_count = block->retries_left = 0;
 	disk_space_show_waiting(&block->space, &block->disk, false);
 }
 
@@ -81,7 +66,7 @@ static void block_before_exit(struct virtio_device *dev)
 		log_error("sync %s: %s", dev->name, strerrordesc_np(errno));
 }
 
-/* Their chains are still in the guest's RAM, and are checked anew when they are tried. */
+/* The chains of waiting requests are still in guest RAM, and each retry checks them again. */
 static void visit_waiting(struct visitor *v, struct block *block)
 {
 	uint16_t count = block->waiting_count;
@@ -91,7 +76,7 @@ static void visit_waiting(struct visitor *v, struct block *block)
 		return;
 	visit_bytes(v, block->waiting, count * sizeof(block->waiting[0]));
 	if (v->loading)
-		block->waiting_count = block->retries_due = count;
+		block->waiting_count = block->retries_left = count;
 }
 
 /* The guest has read the serial number, so it outlasts the file that it came from. */
@@ -115,7 +100,7 @@ static void block_destroy(struct virtio_device *dev)
 	struct block *block = to_block(dev);
 
 	dev->started = false;
-	block_drain(block);
+	block_drain(dev);
 	watch_set(&block->completions, 0);
 	disk_ring_destroy(block->ring);
 	limiter_destroy(&block->limiter);
@@ -131,11 +116,11 @@ static const struct virtio_type block_type = {
 	.id = VIRTIO_ID_BLOCK,
 	.queue_count = 1,
 	.waits_for_disk = true,
-	.process = block_process,
+	.process = block_serve,
 	.destroy = block_destroy,
 	.attach = block_attach,
 	.stop = block_stop,
-	.drain = finish_requests,
+	.drain = block_drain,
 	.sync = block_sync,
 	.before_exit = block_before_exit,
 	.visit = block_visit,
@@ -222,8 +207,8 @@ struct virtio_device *block_create(const struct drive_config *config,
 			    (config->is_read_only ? BIT(VIRTIO_BLK_F_RO) : writing) |
 			    (block->is_durable ? BIT(VIRTIO_BLK_F_FLUSH) : 0));
 	limiter_init(&block->limiter, config->rate_limiter);
-	block->limiter.closings = &block->metrics.rate_limiter_throttled_events;
-	block->limiter.openings = &block->metrics.rate_limiter_event_count;
+	block->limiter.throttled = &block->metrics.rate_limiter_throttled_events;
+	block->limiter.released = &block->metrics.rate_limiter_event_count;
 	describe_disk(block);
 	block->dev.config = &block->config;
 	block->dev.config_size = sizeof(block->config);
@@ -239,14 +224,10 @@ static int swap_disk(struct block *block, const struct drive_config *config,
 
 	virtio_drain(&block->dev);
 	/* The guest's next flush would no longer reach what it wrote to the old file. */
-	if (block->is_durable && disk_flush(&block->disk) < 0) {
-		metric_count(&block->metrics.update_fails);
+	if (block->is_durable && disk_flush(&block->disk) < 0)
 		return fail_errno(e, "sync %s", block->dev.name);
-	}
-	if (open_instead(block, &disk, &block->disk, config, passed, e) < 0) {
-		metric_count(&block->metrics.update_fails);
+	if (open_instead(block, &disk, &block->disk, config, passed, e) < 0)
 		return -1;
-	}
 	disk_space_forget(&block->space, &block->disk);
 	disk_close(&block->disk);
 	block->disk = disk;
@@ -261,9 +242,12 @@ int block_update(struct virtio_device *dev, const struct drive_config *config,
 {
 	struct block *block = to_block(dev);
 
-	if (limiter_prepare_update(&block->limiter, e) < 0 ||
-	    (patch->path_on_host && swap_disk(block, config, passed, e) < 0))
+	if (limiter_prepare_update(&block->limiter, e) < 0)
 		return -1;
+	if (patch->path_on_host && swap_disk(block, config, passed, e) < 0) {
+		metric_count(&block->metrics.update_fails);
+		return -1;
+	}
 	limiter_update(&block->limiter, patch->rate_limiter);
 	if (patch->allowance_mib)
 		disk_space_allow(&block->space, &block->disk, patch->allowance_mib * MiB);

@@ -10,6 +10,12 @@
 /* Bounds the bitmap scans that a fragmented layer can cause. */
 #define RUN_MAX_SECTORS (MiB / SECTOR_SIZE)
 
+/* Returns NULL for a plain image. */
+static struct disk_layer *top_layer(struct disk *disk)
+{
+	return disk->layer_count ? &disk->layers[disk->layer_count - 1] : NULL;
+}
+
 static int open_locked(const char *ref, const struct passed_fds *passed, short lock, uint64_t *size,
 		       struct err *e)
 {
@@ -109,8 +115,8 @@ void disk_close(struct disk *disk)
 
 void disk_forked(struct disk *disk)
 {
-	if (disk->layer_count)
-		disk->layers[disk->layer_count - 1].id_is_fresh = false;
+	if (top_layer(disk))
+		top_layer(disk)->id_is_fresh = false;
 }
 
 static int check_range(const struct disk *disk, uint64_t sector, uint64_t count, bool writes)
@@ -152,19 +158,6 @@ static uint64_t offset_in(const struct disk *disk, size_t level, uint64_t sector
 	return level ? disk_layer_offset(&disk->layers[level - 1], sector) : sector * SECTOR_SIZE;
 }
 
-static int begin_change(struct disk *disk)
-{
-	return disk->layer_count ? disk_layer_begin_change(&disk->layers[disk->layer_count - 1]) :
-				   0;
-}
-
-static int end_change(struct disk *disk, uint64_t sector, uint64_t count)
-{
-	return disk->layer_count ?
-		       disk_layer_hold(&disk->layers[disk->layer_count - 1], sector, count) :
-		       0;
-}
-
 int disk_begin_run(struct disk *disk, const struct disk_job *job, struct disk_run *run)
 {
 	uint64_t count = job->data.len / SECTOR_SIZE;
@@ -172,7 +165,7 @@ int disk_begin_run(struct disk *disk, const struct disk_job *job, struct disk_ru
 	run->level = job->writes ? disk->layer_count : find_holder(disk, job->sector, &count);
 	run->offset = offset_in(disk, run->level, job->sector);
 	run->len = count * SECTOR_SIZE;
-	return job->writes ? begin_change(disk) : 0;
+	return job->writes && top_layer(disk) ? disk_layer_begin_change(top_layer(disk)) : 0;
 }
 
 int disk_end_run(struct disk *disk, struct disk_job *job, const struct disk_run *run)
@@ -180,7 +173,7 @@ int disk_end_run(struct disk *disk, struct disk_job *job, const struct disk_run 
 	const uint64_t first = job->sector, count = run->len / SECTOR_SIZE;
 
 	job->sector += count;
-	return job->writes ? end_change(disk, first, count) : 0;
+	return job->writes && top_layer(disk) ? disk_layer_hold(top_layer(disk), first, count) : 0;
 }
 
 int disk_run_job(struct disk *disk, struct disk_job *job)
@@ -213,11 +206,11 @@ int disk_zero(struct disk *disk, uint64_t sector, uint64_t count)
 		return -1;
 	if (count == 0)
 		return 0;
-	if (begin_change(disk) < 0 ||
+	if ((top && disk_layer_begin_change(top_layer(disk)) < 0) ||
 	    fd_punch_hole(disk_level_fd(disk, top), offset_in(disk, top, sector),
 			  count * SECTOR_SIZE) < 0)
 		return -1;
-	return end_change(disk, sector, count);
+	return top ? disk_layer_hold(top_layer(disk), sector, count) : 0;
 }
 
 bool disk_has_unsaved_bits(const struct disk *disk)
@@ -244,7 +237,7 @@ int disk_flush(struct disk *disk)
 		return -1;
 	if (!disk_has_unsaved_bits(disk))
 		return 0;
-	if (disk_layer_save_bits(&disk->layers[disk->layer_count - 1]) < 0)
+	if (disk_layer_save_bits(top_layer(disk)) < 0)
 		return -1;
 	return disk_sync_file(disk);
 }

@@ -43,12 +43,12 @@ struct disk_run {
 /* Everything below sets errno if it returns -1. */
 must_check int disk_run_job(struct disk *disk, struct disk_job *job);
 
-/* That function's steps, for an engine that moves the data itself. The last advances the sector. */
+/* The steps of a job, for an engine that moves the data itself. The last advances the sector. */
 must_check int disk_check(const struct disk *disk, const struct disk_job *job);
 must_check int disk_begin_run(struct disk *disk, const struct disk_job *job, struct disk_run *run);
 must_check int disk_end_run(struct disk *disk, struct disk_job *job, const struct disk_run *run);
 
-/* Frees the space too. Fails with EOPNOTSUPP on a file system that has no holes. */
+/* Zeroes sectors and frees their space. Fails with EOPNOTSUPP where files cannot have holes. */
 must_check int disk_zero(struct disk *disk, uint64_t sector, uint64_t count);
 must_check int disk_flush(struct disk *disk);
 /* The first step of a flush, which another thread may take while the disk is in use. */

@@ -20,11 +20,11 @@ static uint64_t stamp_of(int fd)
 	    !S_ISREG(file.stx_mode))
 		return 0;
 
-	const uint64_t facts[] = {
+	const uint64_t identity[] = {
 		file.stx_ino,		file.stx_size,	       file.stx_mtime.tv_sec,
 		file.stx_mtime.tv_nsec, file.stx_btime.tv_sec, file.stx_btime.tv_nsec,
 	};
-	return XXH64(facts, sizeof(facts), 0) | 1;
+	return XXH64(identity, sizeof(identity), 0) | 1;
 }
 
 /* Pieces of zeros count for nothing, so a copy that fills or adds holes has the same digest. */

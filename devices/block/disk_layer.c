@@ -12,6 +12,7 @@
 #define SECTORS_MAX (INT64_MAX / 2 / SECTOR_SIZE)
 #define BITMAP_OFFSET PART_ALIGNMENT
 #define BITMAP_PIECE (4 * KiB)
+#define MAGIC "WICKLAYR"
 
 struct header {
 	char magic[8];
@@ -20,8 +21,6 @@ struct header {
 	struct layer_id id, parent;
 	struct base_identity base;
 };
-
-static const char magic[8] = { 'W', 'I', 'C', 'K', 'L', 'A', 'Y', 'R' };
 
 uint64_t disk_layer_offset(const struct disk_layer *layer, uint64_t sector)
 {
@@ -35,9 +34,10 @@ static int choose_id(struct layer_id *id)
 
 static int format(struct disk_layer *layer, uint64_t sectors, struct layer_id parent, struct err *e)
 {
-	struct header header = { .version = LAYER_VERSION, .sectors = sectors, .parent = parent };
+	struct header header = {
+		.magic = MAGIC, .version = LAYER_VERSION, .sectors = sectors, .parent = parent
+	};
 
-	memcpy(header.magic, magic, sizeof(magic));
 	if (choose_id(&header.id) < 0 ||
 	    ftruncate(layer->fd, (off_t)disk_layer_offset(layer, sectors)) < 0 ||
 	    pwrite_all(layer->fd, &header, sizeof(header), 0) < 0) {
@@ -57,10 +57,10 @@ static int check(struct disk_layer *layer, uint64_t file_size, uint64_t sectors,
 
 	if (pread_all(layer->fd, &header, min_u64(file_size, sizeof(header)), 0) < 0)
 		return fail_errno(e, "read");
-	if (memcmp(header.magic, magic, sizeof(magic)) != 0)
-		return fail_as(
-			e, ERR_CORRUPT,
-			"not a Wick disk layer; give one, or an empty file as a writable top");
+	if (memcmp(header.magic, MAGIC, strlen(MAGIC)) != 0)
+		return fail_as(e, ERR_CORRUPT,
+			       "not a Wick disk layer; give one, or an empty file as a "
+			       "writable top");
 	if (header.version != LAYER_VERSION)
 		return fail_as(e, ERR_INCOMPATIBLE,
 			       "it has format version %" PRIu64
@@ -72,9 +72,8 @@ static int check(struct disk_layer *layer, uint64_t file_size, uint64_t sectors,
 			    "; give the base that it was made on",
 			    header.sectors, sectors);
 	if (memcmp(&header.parent, &parent, sizeof(parent)) != 0)
-		return fail(
-			e, "it was not made on what lies below it, or that has been written since; "
-			   "give the original layers, lowest first");
+		return fail(e, "it was not made on what lies below it, or that has been written "
+			       "since; give the original layers, lowest first");
 	if (file_size < disk_layer_offset(layer, sectors))
 		return fail_as(e, ERR_CORRUPT, "truncated after %" PRIu64 " bytes; copy it again",
 			       file_size);
@@ -106,7 +105,7 @@ int disk_layer_peek(int fd, uint64_t *sectors, struct layer_id *parent, struct e
 	struct header header;
 
 	if (pread_all(fd, &header, sizeof(header), 0) < 0 ||
-	    memcmp(header.magic, magic, sizeof(magic)) != 0 || header.sectors > SECTORS_MAX)
+	    memcmp(header.magic, MAGIC, strlen(MAGIC)) != 0 || header.sectors > SECTORS_MAX)
 		return fail_as(e, ERR_CORRUPT, "not a Wick disk layer; give one");
 	*sectors = header.sectors;
 	*parent = header.parent;

@@ -15,7 +15,7 @@ struct disk_ring {
 };
 
 /* A job has one entry in the ring at a time: a run of its data, or at last its flush. */
-struct flight {
+struct ring_op {
 	void *owner;
 	struct disk_job job; /* what no run has taken yet */
 	struct disk_run run; /* advances with @part */
@@ -69,9 +69,8 @@ struct disk_ring *disk_ring_create(struct disk *disk, struct err *e)
 	ring->disk = disk;
 	if (check(io_uring_queue_init(VIRTQ_SIZE_MAX, &ring->uring, IORING_SETUP_R_DISABLED),
 		  "set up", e) < 0) {
-		err_advise(
-			e,
-			"allow it in the sysctl kernel.io_uring_disabled, or use io_engine Sync");
+		err_advise(e, "allow it in the sysctl kernel.io_uring_disabled, or use "
+			      "io_engine Sync");
 		free(ring);
 		return NULL;
 	}
@@ -111,55 +110,57 @@ int disk_ring_fd(const struct disk_ring *ring)
 	return ring->uring.ring_fd;
 }
 
-static void enqueue(struct disk_ring *ring, struct flight *flight)
+static void enqueue(struct disk_ring *ring, struct ring_op *op)
 {
 	struct io_uring_sqe *entry = io_uring_get_sqe(&ring->uring);
-	const struct iov_cursor *part = &flight->part;
-	const struct disk_run *run = &flight->run;
+	const struct iov_cursor *part = &op->part;
+	const struct disk_run *run = &op->run;
 
 	assert(entry);
 	if (!part->len)
 		io_uring_prep_fsync(entry, (int)ring->disk->layer_count, IORING_FSYNC_DATASYNC);
-	else if (flight->job.writes)
+	else if (op->job.writes)
 		io_uring_prep_writev(entry, (int)run->level, part->iov, part->count, run->offset);
 	else
 		io_uring_prep_readv(entry, (int)run->level, part->iov, part->count, run->offset);
 	io_uring_sqe_set_flags(entry, IOSQE_FIXED_FILE);
-	io_uring_sqe_set_data(entry, flight);
+	io_uring_sqe_set_data(entry, op);
 }
 
 /* Returns 1 if the job has a next step, which is now in the ring; 0 if it is done; or -1. */
-static int advance(struct disk_ring *ring, struct flight *flight)
+static int advance(struct disk_ring *ring, struct ring_op *op)
 {
-	struct disk_job *job = &flight->job;
+	struct disk_job *job = &op->job;
 
-	if (!flight->part.len && job->data.len) {
-		if (disk_begin_run(ring->disk, job, &flight->run) < 0)
+	if (!op->part.len && job->data.len) {
+		if (disk_begin_run(ring->disk, job, &op->run) < 0)
 			return -1;
-		flight->part = iov_split(&job->data, flight->run.len, flight->part_storage);
+		op->part = iov_split(&job->data, op->run.len, op->part_storage);
 	}
-	if (!flight->part.len && (!job->flushes || ring->disk->read_only))
+	if (!op->part.len && (!job->flushes || ring->disk->read_only))
 		return 0;
-	enqueue(ring, flight);
+	enqueue(ring, op);
 	return 1;
 }
 
-static int take_result(struct disk_ring *ring, struct flight *flight, int result)
+static int take_result(struct disk_ring *ring, struct ring_op *op, int result)
 {
 	if (result == -EINTR)
-		return advance(ring, flight);
-	if (result < 0 || (result == 0 && flight->part.len)) {
-		errno = !result ? ENODATA : flight->part.len ? -result : disk_flush_error(-result);
+		return advance(ring, op);
+	if (result == 0 && op->part.len)
+		result = -ENODATA;
+	if (result < 0) {
+		errno = op->part.len ? -result : disk_flush_error(-result);
 		return -1;
 	}
 	/* The ring has synced most of the sectors, but not those that were written meanwhile. */
-	if (!flight->part.len)
+	if (!op->part.len)
 		return disk_has_unsaved_bits(ring->disk) ? disk_flush(ring->disk) : 0;
-	iov_skip(&flight->part, result);
-	flight->run.offset += result;
-	if (!flight->part.len && disk_end_run(ring->disk, &flight->job, &flight->run) < 0)
+	iov_skip(&op->part, result);
+	op->run.offset += result;
+	if (!op->part.len && disk_end_run(ring->disk, &op->job, &op->run) < 0)
 		return -1;
-	return advance(ring, flight);
+	return advance(ring, op);
 }
 
 int disk_ring_start(struct disk_ring *ring, const struct disk_job *job, void *owner)
@@ -169,17 +170,17 @@ int disk_ring_start(struct disk_ring *ring, const struct disk_job *job, void *ow
 	if (disk_check(ring->disk, job) < 0)
 		return -1;
 
-	struct flight *flight = xzalloc(sizeof(*flight) + 2 * count * sizeof(struct iovec));
-	flight->owner = owner;
-	flight->job = *job;
-	flight->job.data.iov = flight->storage;
-	flight->part_storage = flight->storage + count;
+	struct ring_op *op = xzalloc(sizeof(*op) + 2 * count * sizeof(struct iovec));
+	op->owner = owner;
+	op->job = *job;
+	op->job.data.iov = op->storage;
+	op->part_storage = op->storage + count;
 	for (size_t i = 0; i < count; i++)
-		flight->storage[i] = job->data.iov[i];
+		op->storage[i] = job->data.iov[i];
 
-	const int result = advance(ring, flight);
+	const int result = advance(ring, op);
 	if (result <= 0)
-		free(flight);
+		free(op);
 	return result;
 }
 
@@ -195,14 +196,14 @@ void *disk_ring_reap(struct disk_ring *ring, int *error)
 	struct io_uring_cqe *completion;
 
 	while (io_uring_peek_cqe(&ring->uring, &completion) == 0) {
-		struct flight *flight = io_uring_cqe_get_data(completion);
-		const int step = take_result(ring, flight, completion->res);
-		void *owner = flight->owner;
+		struct ring_op *op = io_uring_cqe_get_data(completion);
+		const int step = take_result(ring, op, completion->res);
+		void *owner = op->owner;
 
 		*error = step < 0 ? errno : 0;
 		io_uring_cqe_seen(&ring->uring, completion);
 		if (step <= 0) {
-			free(flight);
+			free(op);
 			return owner;
 		}
 	}

@@ -9,7 +9,7 @@
 struct disk_ring;
 
 struct disk_ring *disk_ring_create(struct disk *disk, struct err *e);
-/* Every job must have been reaped. So too for the next function. */
+/* Every job must have been reaped before either of these. */
 void disk_ring_destroy(struct disk_ring *ring);
 /* Turns the ring to the files of a disk that is about to take the place of its own. */
 must_check int disk_ring_use_files(struct disk_ring *ring, const struct disk *disk, struct err *e);

@@ -10,8 +10,8 @@
 #define RETRY_NS (250 * NS_PER_MS)
 
 /* How much to do before other drives get a turn. */
-#define TURN_REQUESTS VIRTQ_SIZE_MAX
-#define TURN_BYTES (4 * MiB)
+#define BATCH_REQUESTS VIRTQ_SIZE_MAX
+#define BATCH_BYTES (4 * MiB)
 
 static int refuse(struct block *block, int status)
 {
@@ -34,18 +34,18 @@ static void count_success(struct block_metrics *counts, const struct block_reque
 	}
 }
 
-static void on_retry_due(struct watch *watch, uint32_t events)
+static void on_retry_timer(struct watch *watch, uint32_t events)
 {
 	struct block *block = container_of(timer_expired(watch), struct block, retry);
 
-	block->retries_due = block->waiting_count;
+	block->retries_left = block->waiting_count;
 	virtio_kick(&block->dev);
 }
 
-/* Not before the last round is over, so that new requests get their turn between two. */
+/* A round of retries waits until the last is over, so that new requests are served between. */
 static void plan_retry(struct block *block)
 {
-	if (block->waiting_count && !block->retries_due)
+	if (block->waiting_count && !block->retries_left)
 		timer_fire_by(&block->retry, monotonic_ns() + RETRY_NS);
 }
 
@@ -58,22 +58,29 @@ static int wait_for_space(struct block *block, const struct block_request *reque
 		q->fault = "a request was offered again before it was answered";
 		return STATUS_LATER;
 	}
-	if (timer_open(&block->retry, block->dev.wiring.io_loop, on_retry_due) < 0) {
+	if (timer_open(&block->retry, block->dev.wiring.io_loop, on_retry_timer) < 0) {
 		log_warn("%s: create a timer: %s", block->dev.name, strerrordesc_np(errno));
 		return VIRTIO_BLK_S_IOERR;
 	}
-	if (!block->has_told_of_wait)
+	if (!block->has_logged_wait)
 		log_warn("%s: writes wait until the host has space", block->dev.name);
-	block->has_told_of_wait = true;
+	block->has_logged_wait = true;
 	block->waiting[block->waiting_count++] = request->head;
 	plan_retry(block);
 	return STATUS_LATER;
 }
 
+static const char *verb_of(uint32_t type)
+{
+	if (type == VIRTIO_BLK_T_IN)
+		return "read";
+	if (type == VIRTIO_BLK_T_OUT)
+		return "write";
+	return type == VIRTIO_BLK_T_FLUSH ? "flush" : "zero";
+}
+
 static int status_of(struct block *block, const struct block_request *request, int error)
 {
-	const uint32_t type = request->header.type;
-
 	if (!error) {
 		count_success(&block->metrics, request);
 		return VIRTIO_BLK_S_OK;
@@ -81,11 +88,7 @@ static int status_of(struct block *block, const struct block_request *request, i
 	if ((error == ENOSPC || error == EDQUOT) && block->dev.started)
 		return wait_for_space(block, request);
 	metric_count(&block->metrics.execute_fails);
-	log_warn("%s: %s at sector %" PRIu64 ": %s", block->dev.name,
-		 type == VIRTIO_BLK_T_IN    ? "read" :
-		 type == VIRTIO_BLK_T_OUT   ? "write" :
-		 type == VIRTIO_BLK_T_FLUSH ? "flush" :
-					      "zero",
+	log_warn("%s: %s at sector %" PRIu64 ": %s", block->dev.name, verb_of(request->header.type),
 		 (uint64_t)request->header.sector, strerrordesc_np(error));
 	return VIRTIO_BLK_S_IOERR;
 }
@@ -95,7 +98,7 @@ static int run_job(struct block *block, const struct block_request *request, str
 	job.sector = request->header.sector;
 	job.flushes &= block->is_durable;
 	if (!block->ring) {
-		block->turn_bytes += job.flushes ? TURN_BYTES : 0; /* it waits for the disk */
+		block->batch_bytes += job.flushes ? BATCH_BYTES : 0; /* it waits for the disk */
 		return status_of(block, request, disk_run_job(&block->disk, &job) < 0 ? errno : 0);
 	}
 
@@ -129,7 +132,7 @@ static int zero_range(struct block *block, struct block_request *request, struct
 		return refuse(block, VIRTIO_BLK_S_IOERR);
 	if (range.flags & ~(is_discard ? 0U : VIRTIO_BLK_WRITE_ZEROES_FLAG_UNMAP))
 		return refuse(block, VIRTIO_BLK_S_UNSUPP);
-	block->turn_bytes += (uint64_t)range.num_sectors * SECTOR_SIZE;
+	block->batch_bytes += (uint64_t)range.num_sectors * SECTOR_SIZE;
 	if (!is_discard)
 		bucket_charge(&block->limiter.bytes, (uint64_t)range.num_sectors * SECTOR_SIZE);
 
@@ -233,41 +236,44 @@ static bool take_request(struct block *block, struct virtq *q, struct virtq_chai
 {
 	if (!limiter_is_open(&block->limiter))
 		return false;
-	if (!block->retries_due)
+	if (!block->retries_left)
 		return virtq_pop(q, chain);
 
 	const uint16_t head = block->waiting[0];
-	block->retries_due--;
+	block->retries_left--;
 	block->waiting_count--;
 	memmove(block->waiting, block->waiting + 1, block->waiting_count * sizeof(head));
 	return virtq_reread(q, head, chain);
 }
 
-void block_serve(struct block *block)
+void block_serve(struct virtio_device *dev)
 {
-	struct virtq *q = &block->dev.queues[0];
+	struct block *block = to_block(dev);
+	struct virtq *q = &dev->queues[0];
 	struct virtq_chain chain;
 	bool has_more = true;
 
 	reap(block);
-	block->turn_bytes = 0;
-	for (int count = 0; count < TURN_REQUESTS && block->turn_bytes < TURN_BYTES; count++) {
+	block->batch_bytes = 0;
+	for (int count = 0; count < BATCH_REQUESTS && block->batch_bytes < BATCH_BYTES; count++) {
 		has_more = take_request(block, q, &chain);
 		if (!has_more)
 			break;
-		block->turn_bytes += chain.readable.len + chain.writable.len;
+		block->batch_bytes += chain.readable.len + chain.writable.len;
 		serve(block, q, &chain);
 	}
 	plan_retry(block);
-	block->has_told_of_wait &= block->waiting_count || block->dev.requests_in_flight;
+	block->has_logged_wait &= block->waiting_count || block->dev.requests_in_flight;
 	disk_space_show_waiting(&block->space, &block->disk, block->waiting_count > 0);
 	has_more |= block->ring && !disk_ring_submit(block->ring);
 	if (has_more)
-		virtio_kick(&block->dev);
+		virtio_kick(dev);
 }
 
-void block_drain(struct block *block)
+void block_drain(struct virtio_device *dev)
 {
-	for (reap(block); block->dev.requests_in_flight; reap(block))
+	struct block *block = to_block(dev);
+
+	for (reap(block); dev->requests_in_flight; reap(block))
 		disk_ring_wait(block->ring);
 }

@@ -24,7 +24,7 @@ struct block {
 	struct virtio_device dev;
 	struct virtio_blk_config config;
 	bool is_durable;
-	uint64_t turn_bytes;
+	uint64_t batch_bytes;
 	char serial[VIRTIO_BLK_ID_BYTES];
 	struct limiter limiter;
 	struct block_metrics metrics;
@@ -34,8 +34,8 @@ struct block {
 	/* Requests that the host has no room for. Others pass them, so the guest can still read. */
 	uint16_t waiting[VIRTQ_SIZE_MAX]; /* their heads, oldest first */
 	uint16_t waiting_count;
-	uint16_t retries_due; /* for so many of the oldest */
-	bool has_told_of_wait;
+	uint16_t retries_left; /* for so many of the oldest */
+	bool has_logged_wait;
 	struct timer retry;
 
 	/* Only with the Async engine. */
@@ -44,8 +44,13 @@ struct block {
 	struct block_request *in_flight; /* by head */
 };
 
-/* Takes requests until the queue is empty or the turn is used up. */
-void block_serve(struct block *block);
+static inline struct block *to_block(struct virtio_device *dev)
+{
+	return container_of(dev, struct block, dev);
+}
+
+/* Takes requests until the queue is empty or the batch is full. */
+void block_serve(struct virtio_device *dev);
 
 /* Waits for the Async engine's requests. They are answered only if the queue is still in use. */
-void block_drain(struct block *block);
+void block_drain(struct virtio_device *dev);

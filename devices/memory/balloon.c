@@ -12,8 +12,8 @@
 /* Linux stays within the first two. What a request has beyond them is ignored. */
 #define REQUEST_PAGES_MAX 256
 #define REQUEST_STATISTICS_MAX 64
-#define TURN_REQUESTS 16
-#define TURN_BYTES (256 * MiB) /* of hints or reports */
+#define BATCH_REQUESTS 16
+#define BATCH_BYTES (256 * MiB) /* of hints or reports */
 
 #define QUEUES_MAX 5
 
@@ -25,7 +25,7 @@ struct balloon {
 	/* We keep the statistics buffer, and hand it back to ask for new ones. */
 	struct timer timer;
 	uint32_t interval_s;
-	bool holds_buffer, statistics_are_due;
+	bool holds_buffer, wants_statistics;
 	uint16_t held_head;
 
 	uint32_t last_hint_id;
@@ -166,25 +166,25 @@ static void balloon_process(struct virtio_device *dev)
 
 		if (!is_negotiated(dev, i))
 			continue;
-		for (; served < TURN_REQUESTS && bytes < TURN_BYTES && virtq_pop(q, &chain);
+		for (; served < BATCH_REQUESTS && bytes < BATCH_BYTES && virtq_pop(q, &chain);
 		     served++) {
 			bytes += chain.writable.len;
 			queues[i].serve(balloon, q, &chain);
 		}
-		if (served == TURN_REQUESTS || bytes >= TURN_BYTES)
+		if (served == BATCH_REQUESTS || bytes >= BATCH_BYTES)
 			virtio_kick(dev);
-		if (queues[i].serve == take_statistics && balloon->statistics_are_due)
+		if (queues[i].serve == take_statistics && balloon->wants_statistics)
 			return_statistics_buffer(balloon, q);
 		q++;
 	}
-	balloon->statistics_are_due = false;
+	balloon->wants_statistics = false;
 }
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
 	struct balloon *balloon = container_of(timer_expired(watch), struct balloon, timer);
 
-	balloon->statistics_are_due = true;
+	balloon->wants_statistics = true;
 	virtio_process(&balloon->dev);
 }
 
@@ -253,13 +253,13 @@ static const struct virtio_type balloon_type = {
 struct virtio_device *balloon_create(const struct balloon_config *config)
 {
 	struct balloon *balloon = xzalloc(sizeof(*balloon));
+	const uint64_t features =
+		(config->deflate_on_oom ? BIT(VIRTIO_BALLOON_F_DEFLATE_ON_OOM) : 0) |
+		(config->stats_polling_interval_s ? BIT(VIRTIO_BALLOON_F_STATS_VQ) : 0) |
+		(config->free_page_hinting ? BIT(VIRTIO_BALLOON_F_FREE_PAGE_HINT) : 0) |
+		(config->free_page_reporting ? BIT(VIRTIO_BALLOON_F_REPORTING) : 0);
 
-	virtio_init(&balloon->dev, &balloon_type, xstrdup("balloon"),
-		    (config->deflate_on_oom ? BIT(VIRTIO_BALLOON_F_DEFLATE_ON_OOM) : 0) |
-			    (config->stats_polling_interval_s ? BIT(VIRTIO_BALLOON_F_STATS_VQ) :
-								0) |
-			    (config->free_page_hinting ? BIT(VIRTIO_BALLOON_F_FREE_PAGE_HINT) : 0) |
-			    (config->free_page_reporting ? BIT(VIRTIO_BALLOON_F_REPORTING) : 0));
+	virtio_init(&balloon->dev, &balloon_type, xstrdup("balloon"), features);
 	balloon->timer = TIMER_INIT;
 	balloon->interval_s = config->stats_polling_interval_s;
 	balloon->config.num_pages = config->amount_mib * BALLOON_PAGES_PER_MIB;

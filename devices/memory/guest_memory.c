@@ -8,7 +8,7 @@
 /* Also the alignment of RAM, which lets KVM map the host's huge pages whole. */
 #define GUARD_SIZE HUGE_PAGE_SIZE
 
-/* Each may split a mapping in three, and a process may have 65,530 by default. */
+/* Each detached range may split a mapping in three, and a process may have 65,530 by default. */
 #define DETACHED_MAPPINGS_MAX 16384
 
 struct detached_pages {
@@ -56,7 +56,7 @@ void guest_memory_unmap(struct guest_memory *memory)
 int guest_memory_use_huge_pages(struct guest_memory *memory, struct err *e)
 {
 	const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_HUGE_2MB;
-	/* RAM reserves none, so that hosts can overcommit. This one finds an empty pool early. */
+	/* RAM reserves no pages, so that hosts can overcommit. A trial finds an empty pool. */
 	void *trial = mmap(NULL, HUGE_PAGE_SIZE, PROT_NONE, flags, -1, 0);
 
 	if (trial == MAP_FAILED || munmap(trial, HUGE_PAGE_SIZE) < 0 ||

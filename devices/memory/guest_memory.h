@@ -28,9 +28,9 @@ struct guest_memory {
 must_check int guest_memory_map(struct guest_memory *memory, struct err *e);
 void guest_memory_unmap(struct guest_memory *memory);
 
-/* Maps it afresh, from the host's pool of huge pages. */
+/* Maps RAM afresh, from the host's pool of huge pages. */
 must_check int guest_memory_use_huge_pages(struct guest_memory *memory, struct err *e);
-/* Says that files have been mapped over it. */
+/* Records that files have been mapped over RAM. */
 void guest_memory_set_file_backed(struct guest_memory *memory);
 
 /*

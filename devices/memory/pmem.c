@@ -65,7 +65,7 @@ static void pmem_before_exit(struct virtio_device *dev)
 		log_error("write %s: %s", dev->name, strerrordesc_np(errno));
 }
 
-/* One request a turn, since each waits for the disk. */
+/* Serves one request at a time, since each waits for the disk. */
 static void pmem_process(struct virtio_device *dev)
 {
 	struct pmem *pmem = to_pmem(dev);
@@ -161,8 +161,8 @@ struct virtio_device *pmem_create(const struct pmem_config *config, const struct
 
 	virtio_init(&pmem->dev, &pmem_type, xasprintf("pmem '%s'", config->id), 0);
 	limiter_init(&pmem->limiter, config->rate_limiter);
-	pmem->limiter.closings = &pmem->metrics.rate_limiter_throttled_events;
-	pmem->limiter.openings = &pmem->metrics.rate_limiter_event_count;
+	pmem->limiter.throttled = &pmem->metrics.rate_limiter_throttled_events;
+	pmem->limiter.released = &pmem->metrics.rate_limiter_event_count;
 	pmem->dev.metrics = (struct metric *)&pmem->metrics;
 	pmem->dev.kicks = &pmem->metrics.queue_event_count;
 	pmem->dev.config = &pmem->config;

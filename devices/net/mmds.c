@@ -34,14 +34,11 @@ static int replace(struct mmds *mmds, json_t *data, struct err *e)
 {
 	const size_t size = json_dumpb(data, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY);
 
-	if (size > mmds->size_max) {
-		(void)fail(e,
-			   "it would have %zu bytes, and the limit is %" PRIu64
-			   "; store less, or raise --mmds-size-limit",
-			   size, mmds->size_max);
-		e->errnum = E2BIG;
-		return -1;
-	}
+	if (size > mmds->size_max)
+		return fail_as(e, ERR_TOO_LARGE,
+			       "it would have %zu bytes, and the limit is %" PRIu64
+			       "; store less, or raise --mmds-size-limit",
+			       size, mmds->size_max);
 	json_decref(mmds->data);
 	mmds->data = json_incref(data);
 	return 0;
@@ -49,7 +46,9 @@ static int replace(struct mmds *mmds, json_t *data, struct err *e)
 
 int mmds_put(struct mmds *mmds, json_t *data, struct err *e)
 {
-	return check_depth(data, e) < 0 ? -1 : replace(mmds, data, e);
+	if (check_depth(data, e) < 0)
+		return -1;
+	return replace(mmds, data, e);
 }
 
 /* Returns a new value, which shares with @target and @patch what it does not change. */
@@ -88,10 +87,11 @@ static json_t *find_child(json_t *parent, const char *segment, size_t len)
 	scoped_heap char *name = xzalloc(len + 1);
 	uint64_t index;
 
-	if (json_is_array(parent))
-		return parse_u64(segment, len, SIZE_MAX, &index) && (len == 1 || *segment != '0') ?
-			       json_array_get(parent, index) :
-			       NULL;
+	if (json_is_array(parent)) {
+		if (!parse_u64(segment, len, SIZE_MAX, &index) || (len > 1 && *segment == '0'))
+			return NULL;
+		return json_array_get(parent, index);
+	}
 	for (size_t from = 0, to = 0; from < len; from++, to++) {
 		name[to] = segment[from];
 		if (segment[from] == '~' && (segment[from + 1] == '0' || segment[from + 1] == '1'))

@@ -19,12 +19,12 @@ struct mmds {
 	struct mmds_key key;
 };
 
-/* Both leave the data as it was if they fail. Going over the size sets e->errnum to E2BIG. */
+/* Both leave the data as it was if they fail. Going over the size is ERR_TOO_LARGE. */
 must_check int mmds_put(struct mmds *mmds, json_t *data, struct err *e);
 /* A merge patch (RFC 7396). */
 must_check int mmds_patch(struct mmds *mmds, json_t *patch, struct err *e);
 
-/* Follows a JSON pointer (RFC 6901), in which empty segments don't count. Returns NULL if lost. */
+/* Follows a JSON pointer (RFC 6901), in which empty segments don't count. NULL: no such value. */
 json_t *mmds_find(const struct mmds *mmds, const char *path);
 
 /*

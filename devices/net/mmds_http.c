@@ -155,8 +155,8 @@ int mmds_answer(const struct mmds *mmds, const char *bytes, size_t len, struct b
 	if (parsed < 0)
 		text_sanitize(e.text, strlen(e.text));
 
-	const int status = parsed > 0 ? handle(&x) :
-					refuse(&x, x.head.is_unsupported ? 501 : 400, e.text);
+	const int refusal = x.head.is_unsupported ? 501 : 400;
+	const int status = parsed > 0 ? handle(&x) : refuse(&x, refusal, e.text);
 	buffer_printf(reply, "HTTP/1.%d %d \r\nServer: Firecracker API\r\nConnection: %s\r\n",
 		      !x.head.is_version_1_0, status, parsed > 0 ? "keep-alive" : "close");
 	buffer_append(reply, x.headers.bytes, x.headers.len);

@@ -27,18 +27,18 @@ struct peer {
 
 struct client {
 	struct peer peer;
-	uint64_t heard_at; /* by the port's count of segments */
+	uint64_t last_active; /* by the stack's count of segments */
 	struct mmds_conn conn;
 };
 
-struct mmds_port {
+struct mmds_netstack {
 	const struct mmds *mmds;
 	uint32_t address;
 	struct timer timer;
 	int wake_fd;
 
-	bool owes_arp_reply;
-	struct peer arp_asker;
+	bool arp_reply_pending;
+	struct peer arp_requester;
 	struct reset {
 		struct peer peer;
 		struct segment segment;
@@ -60,62 +60,64 @@ static void drop(struct client **client)
 	metric_count(&metrics.mmds.connections_destroyed);
 }
 
-/* One that does not fit is lost, and the guest's next segment earns another. */
-static void queue_reset(struct mmds_port *port, const struct peer *peer, struct segment segment)
+/* A reset that does not fit is lost, and the guest's next segment causes another. */
+static void queue_reset(struct mmds_netstack *stack, const struct peer *peer,
+			struct segment segment)
 {
 	segment.flags |= TH_RST;
-	if (port->reset_count < RESETS_MAX)
-		port->resets[port->reset_count++] = (struct reset){ .peer = *peer,
-								    .segment = segment };
+	if (stack->reset_count < RESETS_MAX)
+		stack->resets[stack->reset_count++] = (struct reset){ .peer = *peer,
+								      .segment = segment };
 }
 
-static void refuse(struct mmds_port *port, const struct peer *peer, const struct segment *in)
+static void refuse(struct mmds_netstack *stack, const struct peer *peer, const struct segment *in)
 {
 	const uint32_t end = in->sequence + in->len + !!(in->flags & (TH_SYN | TH_FIN));
 
 	if (!(in->flags & TH_RST))
-		queue_reset(port, peer,
+		queue_reset(stack, peer,
 			    in->flags & TH_ACK ? (struct segment){ .sequence = in->ack } :
 						 (struct segment){ .ack = end, .flags = TH_ACK });
 }
 
-static struct client **find(struct mmds_port *port, const struct peer *peer)
+static struct client **find(struct mmds_netstack *stack, const struct peer *peer)
 {
 	for (size_t i = 0; i < CONNECTIONS_MAX; i++) {
-		const struct client *client = port->clients[i];
+		const struct client *client = stack->clients[i];
 
 		if (client && client->peer.address == peer->address &&
 		    client->peer.port == peer->port)
-			return &port->clients[i];
+			return &stack->clients[i];
 	}
 	return NULL;
 }
 
 /* A full table gives up the connection that has been silent longest. */
-static struct client **make_room(struct mmds_port *port)
+static struct client **free_slot(struct mmds_netstack *stack)
 {
-	struct client **oldest = port->clients;
+	struct client **oldest = stack->clients;
 
 	for (size_t i = 0; i < CONNECTIONS_MAX; i++) {
-		if (!port->clients[i])
-			return &port->clients[i];
-		if (port->clients[i]->heard_at < (*oldest)->heard_at)
-			oldest = &port->clients[i];
+		if (!stack->clients[i])
+			return &stack->clients[i];
+		if (stack->clients[i]->last_active < (*oldest)->last_active)
+			oldest = &stack->clients[i];
 	}
 
 	const struct mmds_conn *conn = &(*oldest)->conn;
-	queue_reset(port, &(*oldest)->peer,
-		    (struct segment){ .sequence = conn->acknowledged + conn->most_sent });
+	queue_reset(stack, &(*oldest)->peer,
+		    (struct segment){ .sequence = conn->acknowledged + conn->sent_max });
 	return oldest;
 }
 
-static void take_segment(struct mmds_port *port, const struct peer *peer, const struct segment *in)
+static void take_segment(struct mmds_netstack *stack, const struct peer *peer,
+			 const struct segment *in)
 {
 	const bool is_ours = peer->own_port == htons(HTTP_PORT);
-	struct client **client = is_ours ? find(port, peer) : NULL;
+	struct client **client = is_ours ? find(stack, peer) : NULL;
 
 	if (is_ours && (in->flags & (TH_SYN | TH_ACK | TH_RST)) == TH_SYN) {
-		client = client ?: make_room(port);
+		client = client ?: free_slot(stack);
 		drop(client);
 		*client = xzalloc(sizeof(**client));
 		(*client)->peer = *peer;
@@ -123,12 +125,12 @@ static void take_segment(struct mmds_port *port, const struct peer *peer, const 
 		mmds_conn_open(&(*client)->conn, in, in->sequence);
 		metric_count(&metrics.mmds.connections_created);
 	} else if (client) {
-		mmds_conn_receive(&(*client)->conn, port->mmds, in);
+		mmds_conn_receive(&(*client)->conn, stack->mmds, in);
 	} else {
-		refuse(port, peer, in);
+		refuse(stack, peer, in);
 		return;
 	}
-	(*client)->heard_at = port->segment_count++;
+	(*client)->last_active = stack->segment_count++;
 	if ((*client)->conn.state == CONN_CLOSED)
 		drop(client);
 }
@@ -144,7 +146,8 @@ static uint16_t find_size_option(const uint8_t *options, size_t len)
 }
 
 /* Checksums are not checked: a driver with offloads leaves them unfinished. */
-static bool take_packet(struct mmds_port *port, struct peer *peer, const uint8_t *bytes, size_t len)
+static bool take_packet(struct mmds_netstack *stack, struct peer *peer, const uint8_t *bytes,
+			size_t len)
 {
 	struct iphdr ip;
 	struct tcphdr tcp;
@@ -177,25 +180,25 @@ static bool take_packet(struct mmds_port *port, struct peer *peer, const uint8_t
 	peer->address = ip.saddr;
 	peer->port = tcp.th_sport;
 	peer->own_port = tcp.th_dport;
-	take_segment(port, peer, &in);
+	take_segment(stack, peer, &in);
 	metric_count(&metrics.mmds.rx_count);
 	return true;
 }
 
-static void take_arp(struct mmds_port *port, const uint8_t *bytes)
+static void take_arp(struct mmds_netstack *stack, const uint8_t *bytes)
 {
 	struct ether_arp arp;
 
 	memcpy(&arp, bytes, sizeof(arp));
 	if (arp.arp_op != htons(ARPOP_REQUEST))
 		return;
-	memcpy(port->arp_asker.mac, arp.arp_sha, sizeof(arp.arp_sha));
-	memcpy(&port->arp_asker.address, arp.arp_spa, sizeof(arp.arp_spa));
-	port->owes_arp_reply = true;
+	memcpy(stack->arp_requester.mac, arp.arp_sha, sizeof(arp.arp_sha));
+	memcpy(&stack->arp_requester.address, arp.arp_spa, sizeof(arp.arp_spa));
+	stack->arp_reply_pending = true;
 }
 
-bool mmds_port_from_guest(struct mmds_port *port, const uint8_t head[MMDS_HEAD_SIZE],
-			  struct iov_cursor *rest)
+bool mmds_netstack_from_guest(struct mmds_netstack *stack, const uint8_t head[MMDS_HEAD_SIZE],
+			      struct iov_cursor *rest)
 {
 	const uint8_t *payload = head + ETH_HLEN;
 	const size_t had = MMDS_HEAD_SIZE - ETH_HLEN;
@@ -208,11 +211,11 @@ bool mmds_port_from_guest(struct mmds_port *port, const uint8_t head[MMDS_HEAD_S
 	const size_t target_at = is_arp ? offsetof(struct ether_arp, arp_tpa) :
 					  offsetof(struct iphdr, daddr);
 	if ((!is_arp && ether.ether_type != htons(ETHERTYPE_IP)) ||
-	    memcmp(payload + target_at, &port->address, sizeof(port->address)) != 0)
+	    memcmp(payload + target_at, &stack->address, sizeof(stack->address)) != 0)
 		return false;
 	metric_count(&metrics.mmds.rx_accepted);
 	if (is_arp) {
-		take_arp(port, payload);
+		take_arp(stack, payload);
 		return true;
 	}
 
@@ -222,7 +225,7 @@ bool mmds_port_from_guest(struct mmds_port *port, const uint8_t head[MMDS_HEAD_S
 
 	memcpy(packet, payload, had);
 	memcpy(peer.mac, ether.ether_shost, sizeof(peer.mac));
-	if (!iov_read(rest, packet + had, more) || !take_packet(port, &peer, packet, had + more))
+	if (!iov_read(rest, packet + had, more) || !take_packet(stack, &peer, packet, had + more))
 		metric_count(&metrics.mmds.rx_accepted_err);
 	return true;
 }
@@ -237,14 +240,14 @@ static uint8_t *put_ethernet(uint8_t *frame, const struct peer *peer, uint16_t t
 	return mempcpy(frame, &ether, sizeof(ether));
 }
 
-static size_t put_arp_reply(const struct mmds_port *port, uint8_t *frame)
+static size_t put_arp_reply(const struct mmds_netstack *stack, uint8_t *frame)
 {
-	const struct peer *peer = &port->arp_asker;
+	const struct peer *peer = &stack->arp_requester;
 	struct ether_arp arp = { .ea_hdr = { htons(ARPHRD_ETHER), htons(ETHERTYPE_IP), ETH_ALEN,
-					     sizeof(port->address), htons(ARPOP_REPLY) } };
+					     sizeof(stack->address), htons(ARPOP_REPLY) } };
 
 	memcpy(arp.arp_sha, own_mac, sizeof(arp.arp_sha));
-	memcpy(arp.arp_spa, &port->address, sizeof(arp.arp_spa));
+	memcpy(arp.arp_spa, &stack->address, sizeof(arp.arp_spa));
 	memcpy(arp.arp_tha, peer->mac, sizeof(arp.arp_tha));
 	memcpy(arp.arp_tpa, &peer->address, sizeof(arp.arp_tpa));
 	memcpy(put_ethernet(frame, peer, ETHERTYPE_ARP), &arp, sizeof(arp));
@@ -265,7 +268,7 @@ static uint16_t checksum(const void *bytes, size_t len, uint32_t sum)
 	return htons(~sum);
 }
 
-static size_t put_segment(const struct mmds_port *port, const struct peer *peer,
+static size_t put_segment(const struct mmds_netstack *stack, const struct peer *peer,
 			  const struct segment *out, uint8_t *frame)
 {
 	const uint8_t option[] = { TCPOPT_MAXSEG, TCPOLEN_MAXSEG, out->size_max >> 8,
@@ -285,7 +288,7 @@ static size_t put_segment(const struct mmds_port *port, const struct peer *peer,
 			    .tot_len = htons(sizeof(ip) + len),
 			    .ttl = 1,
 			    .protocol = IPPROTO_TCP,
-			    .saddr = port->address,
+			    .saddr = stack->address,
 			    .daddr = peer->address };
 	const uint32_t from = ntohl(ip.saddr), to = ntohl(ip.daddr);
 	const uint32_t pseudo_header = (from >> 16) + (from & UINT16_MAX) + (to >> 16) +
@@ -302,36 +305,36 @@ static size_t put_segment(const struct mmds_port *port, const struct peer *peer,
 	return at + len - frame;
 }
 
-static size_t next_frame(struct mmds_port *port, uint8_t *frame)
+static size_t next_frame(struct mmds_netstack *stack, uint8_t *frame)
 {
 	struct segment out;
 
-	if (port->owes_arp_reply) {
-		port->owes_arp_reply = false;
-		return put_arp_reply(port, frame);
+	if (stack->arp_reply_pending) {
+		stack->arp_reply_pending = false;
+		return put_arp_reply(stack, frame);
 	}
-	if (port->reset_count) {
-		const struct reset *reset = &port->resets[--port->reset_count];
+	if (stack->reset_count) {
+		const struct reset *reset = &stack->resets[--stack->reset_count];
 
-		return put_segment(port, &reset->peer, &reset->segment, frame);
+		return put_segment(stack, &reset->peer, &reset->segment, frame);
 	}
 	for (size_t tries = 0; tries < CONNECTIONS_MAX; tries++) {
-		struct client *client = port->clients[port->next_to_send++ % CONNECTIONS_MAX];
+		struct client *client = stack->clients[stack->next_to_send++ % CONNECTIONS_MAX];
 
 		if (!client)
 			continue;
 
 		const bool has_segment = mmds_conn_send(&client->conn, &out, monotonic_ns());
-		timer_fire_by(&port->timer, client->conn.deadline);
+		timer_fire_by(&stack->timer, client->conn.deadline);
 		if (has_segment)
-			return put_segment(port, &client->peer, &out, frame);
+			return put_segment(stack, &client->peer, &out, frame);
 	}
 	return 0;
 }
 
-size_t mmds_port_to_guest(struct mmds_port *port, uint8_t frame[MMDS_FRAME_MAX])
+size_t mmds_netstack_to_guest(struct mmds_netstack *stack, uint8_t frame[MMDS_FRAME_MAX])
 {
-	const size_t len = next_frame(port, frame);
+	const size_t len = next_frame(stack, frame);
 
 	if (len) {
 		metric_count(&metrics.mmds.tx_count);
@@ -343,49 +346,50 @@ size_t mmds_port_to_guest(struct mmds_port *port, uint8_t frame[MMDS_FRAME_MAX])
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
-	struct mmds_port *port = container_of(timer_expired(watch), struct mmds_port, timer);
+	struct mmds_netstack *stack = container_of(timer_expired(watch), struct mmds_netstack,
+						   timer);
 	const uint64_t now = monotonic_ns();
 
 	for (size_t i = 0; i < CONNECTIONS_MAX; i++) {
-		struct mmds_conn *conn = port->clients[i] ? &port->clients[i]->conn : NULL;
+		struct mmds_conn *conn = stack->clients[i] ? &stack->clients[i]->conn : NULL;
 
 		if (conn && conn->deadline && conn->deadline <= now)
 			mmds_conn_time_out(conn);
 		if (conn && conn->state == CONN_CLOSED)
-			drop(&port->clients[i]);
+			drop(&stack->clients[i]);
 	}
-	event_signal(port->wake_fd);
+	event_signal(stack->wake_fd);
 }
 
-struct mmds_port *mmds_port_create(const struct mmds *mmds, uint32_t address, struct loop *loop,
-				   int wake_fd, struct err *e)
+struct mmds_netstack *mmds_netstack_create(const struct mmds *mmds, uint32_t address,
+					   struct loop *loop, int wake_fd, struct err *e)
 {
-	struct mmds_port *port = xzalloc(sizeof(*port));
+	struct mmds_netstack *stack = xzalloc(sizeof(*stack));
 
-	port->mmds = mmds;
-	port->address = address;
-	port->wake_fd = wake_fd;
-	port->timer = TIMER_INIT;
-	if (timer_open(&port->timer, loop, on_timer) == 0)
-		return port;
+	stack->mmds = mmds;
+	stack->address = address;
+	stack->wake_fd = wake_fd;
+	stack->timer = TIMER_INIT;
+	if (timer_open(&stack->timer, loop, on_timer) == 0)
+		return stack;
 	(void)fail_errno(e, "create the metadata service's timer");
-	mmds_port_destroy(port);
+	mmds_netstack_destroy(stack);
 	return NULL;
 }
 
-void mmds_port_reset(struct mmds_port *port)
+void mmds_netstack_reset(struct mmds_netstack *stack)
 {
 	for (size_t i = 0; i < CONNECTIONS_MAX; i++)
-		drop(&port->clients[i]);
-	port->owes_arp_reply = false;
-	port->reset_count = 0;
+		drop(&stack->clients[i]);
+	stack->arp_reply_pending = false;
+	stack->reset_count = 0;
 }
 
-void mmds_port_destroy(struct mmds_port *port)
+void mmds_netstack_destroy(struct mmds_netstack *stack)
 {
-	if (!port)
+	if (!stack)
 		return;
-	mmds_port_reset(port);
-	timer_close(&port->timer);
-	free(port);
+	mmds_netstack_reset(stack);
+	timer_close(&stack->timer);
+	free(stack);
 }

@@ -26,7 +26,7 @@ static size_t reply_left(const struct mmds_conn *conn)
 	return conn->reply.len - conn->reply_at;
 }
 
-static size_t room(const struct mmds_conn *conn)
+static size_t receive_window(const struct mmds_conn *conn)
 {
 	return sizeof(conn->request) - conn->request_len;
 }
@@ -36,14 +36,14 @@ static void take_ack(struct mmds_conn *conn, const struct segment *in)
 {
 	const uint32_t count = in->ack - conn->acknowledged;
 
-	if (count > conn->most_sent)
+	if (count > conn->sent_max)
 		return;
 	conn->window = in->window;
 	conn->timeouts = 0;
 	if (count == 0)
 		return;
 	conn->acknowledged += count;
-	conn->most_sent -= count;
+	conn->sent_max -= count;
 	conn->sent -= min_u64(conn->sent, count);
 	conn->deadline = 0;
 	if (conn->state == CONN_OPENING)
@@ -58,11 +58,11 @@ static void take_data(struct mmds_conn *conn, const struct segment *in)
 {
 	const uint32_t seen = conn->expected - in->sequence;
 
-	conn->owes_ack |= in->len || seen || (in->flags & TH_FIN);
+	conn->ack_pending |= in->len || seen || (in->flags & TH_FIN);
 	if (seen > in->len || conn->guest_has_finished)
 		return;
 
-	const size_t len = min_u64(in->len - seen, room(conn));
+	const size_t len = min_u64(in->len - seen, receive_window(conn));
 	memcpy(conn->request + conn->request_len, in->data + seen, len);
 	conn->request_len += len;
 	conn->expected += len;
@@ -92,7 +92,7 @@ static void serve(struct mmds_conn *conn, const struct mmds *mmds)
 void mmds_conn_receive(struct mmds_conn *conn, const struct mmds *mmds, const struct segment *in)
 {
 	if (in->flags & TH_RST) {
-		if (in->sequence - conn->expected <= room(conn))
+		if (in->sequence - conn->expected <= receive_window(conn))
 			conn->state = CONN_CLOSED;
 		return;
 	}
@@ -123,7 +123,7 @@ bool mmds_conn_send(struct mmds_conn *conn, struct segment *out, uint64_t now)
 {
 	*out = (struct segment){ .sequence = conn->acknowledged + conn->sent,
 				 .ack = conn->expected,
-				 .window = room(conn),
+				 .window = receive_window(conn),
 				 .flags = TH_ACK };
 	if (conn->state != CONN_OPENING) {
 		fill_with_reply(conn, out);
@@ -133,11 +133,11 @@ bool mmds_conn_send(struct mmds_conn *conn, struct segment *out, uint64_t now)
 	}
 
 	const size_t count = out->len + !!(out->flags & (TH_SYN | TH_FIN));
-	const bool must_send = count || conn->owes_ack;
+	const bool must_send = count || conn->ack_pending;
 
 	conn->sent += count;
-	conn->most_sent = max_u64(conn->most_sent, conn->sent);
-	conn->owes_ack = false;
+	conn->sent_max = max_u64(conn->sent_max, conn->sent);
+	conn->ack_pending = false;
 	if (!conn->deadline && (conn->sent || reply_left(conn)))
 		conn->deadline = now + TIMEOUT_NS;
 	return must_send;

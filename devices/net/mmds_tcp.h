@@ -22,12 +22,12 @@ struct mmds_conn {
 	enum { CONN_OPENING, CONN_OPEN, CONN_CLOSING, CONN_CLOSED } state;
 
 	uint32_t expected; /* the guest's next sequence number */
-	bool guest_has_finished, owes_ack;
+	bool guest_has_finished, ack_pending;
 	size_t request_len;
 	char request[MMDS_REQUEST_MAX];
 
-	uint32_t acknowledged;	  /* our first sequence number that the guest has not had */
-	uint32_t sent, most_sent; /* how far past it we are, and ever were */
+	uint32_t acknowledged;	 /* our first sequence number that the guest has not had */
+	uint32_t sent, sent_max; /* how far past it we are, and ever were */
 	uint16_t window, size_max;
 	struct buffer reply;
 	size_t reply_at; /* the byte that @acknowledged stands for */

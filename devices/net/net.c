@@ -13,7 +13,7 @@
 
 #define HEADER_SIZE sizeof(struct virtio_net_hdr_v1)
 #define FRAME_MAX 65566 /* the header, Ethernet's with a VLAN tag, and the largest IP packet */
-#define TURN_FRAMES 64
+#define BATCH_FRAMES 64
 
 #define FEATURES                                                                              \
 	(BIT(VIRTIO_NET_F_CSUM) | BIT(VIRTIO_NET_F_HOST_TSO4) | BIT(VIRTIO_NET_F_HOST_TSO6) | \
@@ -30,9 +30,9 @@ struct net {
 	struct watch tap;
 	bool tap_is_readable, tap_is_gone;
 	struct limiter limiters[QUEUE_COUNT];
-	unsigned frames_sent; /* in this turn */
+	unsigned frames_sent; /* in this batch */
 	struct net_metrics metrics;
-	struct mmds_port *mmds; /* NULL unless this card reaches the metadata service */
+	struct mmds_netstack *mmds; /* NULL unless this card reaches the metadata service */
 
 	/* A frame that waits for the guest's buffers. A snapshot drops it, as a wire might. */
 	size_t frame_len;
@@ -54,8 +54,8 @@ static void send_frame(struct net *net, struct iov_cursor *frame)
 	iov[0] = (struct iovec){ head, min_u64(len, sizeof(head)) };
 	if (!iov_read(frame, head, iov[0].iov_len))
 		return;
-	if (net->mmds && mmds_port_from_guest(net->mmds, head + HEADER_SIZE, frame)) {
-		net->frames_sent = TURN_FRAMES; /* an answer can cost as much as the whole store */
+	if (net->mmds && mmds_netstack_from_guest(net->mmds, head + HEADER_SIZE, frame)) {
+		net->frames_sent = BATCH_FRAMES; /* an answer can cost as much as the whole store */
 		return;
 	}
 	if ((net->dev.offered_features & BIT(VIRTIO_NET_F_MAC)) &&
@@ -97,7 +97,8 @@ static bool transmit(struct net *net, struct virtq_chain *chain)
 
 static bool fetch_metadata_frame(struct net *net)
 {
-	const size_t len = net->mmds ? mmds_port_to_guest(net->mmds, net->frame + HEADER_SIZE) : 0;
+	const size_t len = net->mmds ? mmds_netstack_to_guest(net->mmds, net->frame + HEADER_SIZE) :
+				       0;
 
 	if (!len)
 		return false;
@@ -134,7 +135,7 @@ static bool deliver_frame(struct net *net, struct virtq_chain *chain)
 	const size_t chains_max = net->dev.features & BIT(VIRTIO_NET_F_MRG_RXBUF) ? q->size : 1;
 	struct virtio_net_hdr_v1 header;
 	struct iovec storage[HEADER_SIZE];
-	struct iov_cursor header_room = { 0 };
+	struct iov_cursor header_space = { 0 };
 	uint16_t count = 0;
 	size_t done = 0;
 
@@ -147,7 +148,7 @@ static bool deliver_frame(struct net *net, struct virtq_chain *chain)
 			return false;
 		}
 		if (skipped)
-			header_room = iov_split(&chain->writable, skipped, storage);
+			header_space = iov_split(&chain->writable, skipped, storage);
 		if (iov_write(&chain->writable, net->frame + done + skipped, len - skipped))
 			virtq_stage(q, count, chain->head, len);
 		done += len;
@@ -155,7 +156,7 @@ static bool deliver_frame(struct net *net, struct virtq_chain *chain)
 
 	memcpy(&header, net->frame, sizeof(header));
 	header.num_buffers = count;
-	if (done == net->frame_len && iov_write(&header_room, &header, sizeof(header))) {
+	if (done == net->frame_len && iov_write(&header_space, &header, sizeof(header))) {
 		virtq_publish(q, count);
 		metric_count(&net->metrics.rx_count);
 		metric_count(&net->metrics.rx_packets_count);
@@ -186,11 +187,11 @@ static void net_process(struct virtio_device *dev)
 	int received = 0;
 
 	net->frames_sent = 0;
-	while (net->frames_sent < TURN_FRAMES && transmit(net, &chain))
+	while (net->frames_sent < BATCH_FRAMES && transmit(net, &chain))
 		net->frames_sent++;
-	while (received < TURN_FRAMES && receive(net, &chain))
+	while (received < BATCH_FRAMES && receive(net, &chain))
 		received++;
-	if (net->frames_sent >= TURN_FRAMES || received == TURN_FRAMES)
+	if (net->frames_sent >= BATCH_FRAMES || received == BATCH_FRAMES)
 		virtio_kick(dev);
 	/* Frames that wait are let through by a kick: new buffers, or the limiter's timer. */
 	watch_set(&net->tap, net->tap_is_readable || net->tap_is_gone ? 0 : EPOLLIN);
@@ -210,12 +211,9 @@ static int net_attach(struct virtio_device *dev, struct err *e)
 	struct net *net = to_net(dev);
 
 	net->tap = watch_make(dev->wiring.io_loop, net->tap.fd, on_tap);
-	for (int i = 0; i < QUEUE_COUNT; i++) {
-		if (limiter_attach(&net->limiters[i], dev->wiring.io_loop, dev->wiring.kick_fd, e) <
-		    0)
-			return -1;
-	}
-	return 0;
+	if (limiter_attach(&net->limiters[RX], dev->wiring.io_loop, dev->wiring.kick_fd, e) < 0)
+		return -1;
+	return limiter_attach(&net->limiters[TX], dev->wiring.io_loop, dev->wiring.kick_fd, e);
 }
 
 static void net_start(struct virtio_device *dev)
@@ -234,7 +232,7 @@ static void net_stop(struct virtio_device *dev)
 	watch_set(&net->tap, 0);
 	net->frame_len = 0;
 	if (net->mmds)
-		mmds_port_reset(net->mmds);
+		mmds_netstack_reset(net->mmds);
 }
 
 static void net_visit(struct visitor *v, struct virtio_device *dev)
@@ -249,7 +247,7 @@ static void net_destroy(struct virtio_device *dev)
 
 	for (int i = 0; i < QUEUE_COUNT; i++)
 		limiter_destroy(&net->limiters[i]);
-	mmds_port_destroy(net->mmds);
+	mmds_netstack_destroy(net->mmds);
 	watch_close(&net->tap);
 	free(net->tap_name);
 	free(net->frame);
@@ -293,10 +291,10 @@ struct virtio_device *net_create(const struct net_config *config, const struct p
 			    (config->mtu ? BIT(VIRTIO_NET_F_MTU) : 0));
 	limiter_init(&net->limiters[RX], config->rx_rate_limiter);
 	limiter_init(&net->limiters[TX], config->tx_rate_limiter);
-	net->limiters[RX].closings = &net->metrics.rx_rate_limiter_throttled;
-	net->limiters[RX].openings = &net->metrics.rx_event_rate_limiter_count;
-	net->limiters[TX].closings = &net->metrics.tx_rate_limiter_throttled;
-	net->limiters[TX].openings = &net->metrics.tx_rate_limiter_event_count;
+	net->limiters[RX].throttled = &net->metrics.rx_rate_limiter_throttled;
+	net->limiters[RX].released = &net->metrics.rx_event_rate_limiter_count;
+	net->limiters[TX].throttled = &net->metrics.tx_rate_limiter_throttled;
+	net->limiters[TX].released = &net->metrics.tx_rate_limiter_event_count;
 	net->dev.metrics = (struct metric *)&net->metrics;
 	net->dev.kicks = &net->metrics.tx_queue_event_count;
 	net->tap.fd = fd;
@@ -313,11 +311,13 @@ int net_serve_metadata(struct virtio_device *dev, const struct mmds *mmds, uint3
 {
 	struct net *net = to_net(dev);
 
-	mmds_port_destroy(net->mmds);
-	net->mmds = mmds ? mmds_port_create(mmds, address, dev->wiring.io_loop, dev->wiring.kick_fd,
-					    e) :
-			   NULL;
-	return mmds && !net->mmds ? -1 : 0;
+	mmds_netstack_destroy(net->mmds);
+	net->mmds = NULL;
+	if (!mmds)
+		return 0;
+	net->mmds = mmds_netstack_create(mmds, address, dev->wiring.io_loop, dev->wiring.kick_fd,
+					 e);
+	return net->mmds ? 0 : -1;
 }
 
 int net_update(struct virtio_device *dev, const struct net_patch *patch, struct err *e)

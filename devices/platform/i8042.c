@@ -33,7 +33,7 @@ void i8042_init(struct i8042 *i8042, int irq_fd)
 	};
 }
 
-static void announce(const struct i8042 *i8042)
+static void update_interrupt(const struct i8042 *i8042)
 {
 	if (i8042->buffer_len && (i8042->control & CONTROL_INTERRUPTS))
 		event_signal(i8042->irq_fd);
@@ -45,7 +45,7 @@ static bool queue(struct i8042 *i8042, const uint8_t *bytes, size_t len)
 		return false;
 	memcpy(i8042->buffer + i8042->buffer_len, bytes, len);
 	i8042->buffer_len += len;
-	announce(i8042);
+	update_interrupt(i8042);
 	return true;
 }
 
@@ -69,7 +69,7 @@ uint8_t i8042_read_data(struct i8042 *i8042)
 	if (i8042->buffer_len) {
 		data = i8042->buffer[0];
 		memmove(i8042->buffer, i8042->buffer + 1, --i8042->buffer_len);
-		announce(i8042);
+		update_interrupt(i8042);
 	}
 	pthread_mutex_unlock(&i8042->lock);
 	return data;
@@ -103,10 +103,9 @@ void i8042_write_data(struct i8042 *i8042, uint8_t data)
 	pthread_mutex_lock(&i8042->lock);
 	if (i8042->command == WRITE_CONTROL) {
 		i8042->control = data;
-		announce(i8042);
+		update_interrupt(i8042);
 	} else if (i8042->command == ECHO_AS_MOUSE) {
-		QUEUE(i8042,
-		      MOUSE_LINE_STUCK); /* Linux reads this as the result of its next test */
+		QUEUE(i8042, MOUSE_LINE_STUCK); /* Linux reads this as its next test's result */
 	} else if (!i8042->command && data == KEYBOARD_IDENTIFY) {
 		QUEUE(i8042, KEYBOARD_ACK, 0xab, 0x83);
 	} else if (!i8042->command && data == KEYBOARD_RESET) {
@@ -124,10 +123,10 @@ int i8042_press_ctrl_alt_del(struct i8042 *i8042, struct err *e)
 	bool pressed = QUEUE(i8042, 0x14, 0x11, 0xe0, 0x71); /* in scan code set 2 */
 	pthread_mutex_unlock(&i8042->lock);
 
-	return pressed ? 0 :
-			 fail(e,
-			      "the guest has not read the earlier key presses; give its kernel the "
-			      "i8042 and AT keyboard drivers");
+	if (pressed)
+		return 0;
+	return fail(e, "the guest has not read the earlier key presses; give its kernel the i8042 "
+		       "and AT keyboard drivers");
 }
 
 void i8042_visit(struct visitor *v, struct i8042 *i8042)
@@ -140,5 +139,5 @@ void i8042_visit(struct visitor *v, struct i8042 *i8042)
 		visit_bytes(v, i8042->buffer, i8042->buffer_len);
 	visit_end(v);
 	if (v->loading && !v->failed)
-		announce(i8042);
+		update_interrupt(i8042);
 }

@@ -31,14 +31,19 @@ static uint64_t period_of(const struct pit_channel *c)
 
 static uint64_t ticks_of(const struct pit_channel *c)
 {
-	return c->is_counting ? (unsigned __int128)(monotonic_ns() - c->started_at) * TICKS_PER_S /
-					NS_PER_S :
-				0;
+	if (!c->is_counting)
+		return 0;
+	return (unsigned __int128)(monotonic_ns() - c->started_at) * TICKS_PER_S / NS_PER_S;
+}
+
+static bool is_periodic(const struct pit_channel *c)
+{
+	return c->mode == MODE_RATE || c->mode == MODE_SQUARE;
 }
 
 static uint16_t count_now(const struct pit_channel *c)
 {
-	if (c->mode == MODE_RATE || c->mode == MODE_SQUARE)
+	if (is_periodic(c))
 		return period_of(c) - ticks_of(c) * (c->mode == MODE_SQUARE ? 2 : 1) % period_of(c);
 	return period_of(c) - ticks_of(c);
 }
@@ -64,7 +69,7 @@ static uint64_t interval_ns(const struct pit_channel *c)
 {
 	const uint64_t ns = period_of(c) * NS_PER_S / TICKS_PER_S;
 
-	return c->mode == MODE_RATE || c->mode == MODE_SQUARE ? max_u64(ns, PERIOD_MIN_NS) : ns;
+	return is_periodic(c) ? max_u64(ns, PERIOD_MIN_NS) : ns;
 }
 
 /* Ticks that the host was too slow for are dropped, as they are with interrupts masked. */
@@ -76,13 +81,13 @@ static void on_timer(struct watch *watch, uint32_t events)
 
 	pthread_mutex_lock(&pit->lock);
 	(void)timer_expired(watch);
-	if (pit->due && pit->due <= now) {
+	if (pit->deadline && pit->deadline <= now) {
+		const uint64_t next = now + interval_ns(c) - (now - pit->deadline) % interval_ns(c);
+
 		event_signal(pit->irq_fd);
-		pit->due = c->mode == MODE_RATE || c->mode == MODE_SQUARE ?
-				   now + interval_ns(c) - (now - pit->due) % interval_ns(c) :
-				   0;
+		pit->deadline = is_periodic(c) ? next : 0;
 	}
-	timer_fire_by(&pit->timer, pit->due);
+	timer_fire_by(&pit->timer, pit->deadline);
 	pthread_mutex_unlock(&pit->lock);
 }
 
@@ -103,8 +108,8 @@ static void set_counting(struct pit *pit, struct pit_channel *c, bool is_countin
 	c->started_at = monotonic_ns();
 	if (c != &pit->channels[0])
 		return;
-	pit->due = is_counting ? c->started_at + interval_ns(c) : 0;
-	timer_fire_by(&pit->timer, pit->due);
+	pit->deadline = is_counting ? c->started_at + interval_ns(c) : 0;
+	timer_fire_by(&pit->timer, pit->deadline);
 }
 
 /* What has been latched stays until it is read. */
@@ -124,7 +129,8 @@ static void latch(struct pit_channel *c, bool status, bool count)
 
 static void write_control(struct pit *pit, uint8_t value)
 {
-	const unsigned select = value >> 6, access = value >> 4 & 3, mode = value >> 1 & 7;
+	const unsigned select = value >> 6, access = value >> 4 & 3, bits = value >> 1 & 7;
+	const unsigned mode = bits > MODE_GATED_STROBE ? bits - 4 : bits; /* 6 and 7 are 2 and 3 */
 
 	for (size_t i = 0; i < PIT_CHANNELS; i++) {
 		struct pit_channel *c = &pit->channels[i];
@@ -135,10 +141,7 @@ static void write_control(struct pit *pit, uint8_t value)
 		} else if (select == i && access == ACCESS_LATCH) {
 			latch(c, false, true);
 		} else if (select == i) {
-			/* Modes 6 and 7 are 2 and 3. */
-			*c = (struct pit_channel){ .mode = mode > MODE_GATED_STROBE ? mode - 4 :
-										      mode,
-						   .access = access };
+			*c = (struct pit_channel){ .mode = mode, .access = access };
 			set_counting(pit, c, false);
 		}
 	}
@@ -231,7 +234,7 @@ static void channel_visit(struct visitor *v, struct pit_channel *c, uint64_t now
 void pit_visit(struct visitor *v, struct pit *pit)
 {
 	const uint64_t now = monotonic_ns();
-	uint32_t wait = !pit->due ? 0 : pit->due > now ? pit->due - now : 1;
+	uint32_t wait = pit->deadline ? max_u64(pit->deadline, now + 1) - now : 0;
 
 	visit_begin(v, "PIT ");
 	for (size_t i = 0; i < PIT_CHANNELS; i++)
@@ -240,7 +243,7 @@ void pit_visit(struct visitor *v, struct pit *pit)
 	visit_u32(v, &wait);
 	visit_end(v);
 	if (v->loading && !v->failed && wait) {
-		pit->due = now + wait;
-		timer_fire_by(&pit->timer, pit->due);
+		pit->deadline = now + wait;
+		timer_fire_by(&pit->timer, pit->deadline);
 	}
 }

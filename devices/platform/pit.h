@@ -23,7 +23,7 @@ struct pit {
 	pthread_mutex_t lock;
 	int irq_fd; /* borrowed */
 	struct timer timer;
-	uint64_t due; /* of channel 0's next interrupt, or 0 */
+	uint64_t deadline; /* of channel 0's next interrupt, or 0 */
 	struct pit_channel channels[PIT_CHANNELS];
 	uint8_t speaker; /* the PC's port 0x61, which gates channel 2 */
 };

@@ -17,7 +17,7 @@ void serial_init(struct serial *serial, int irq_fd, int output_fd)
 		.irq_fd = irq_fd,
 		.output_fd = output_fd,
 		.input.fd = -1,
-		.room.fd = -1,
+		.fifo_emptied.fd = -1,
 		.lcr = UART_LCR_WLEN8,
 		.mcr = UART_MCR_OUT2,
 		.divisor_low = DIVISOR_9600_BAUD,
@@ -48,19 +48,19 @@ static void finish_access(struct serial *serial)
 	update_interrupt(serial);
 	if (serial->input_stalled && serial->fifo_len == 0 && !(serial->mcr & UART_MCR_LOOP)) {
 		serial->input_stalled = false;
-		event_signal(serial->room.fd);
+		event_signal(serial->fifo_emptied.fd);
 	}
 	pthread_mutex_unlock(&serial->lock);
 }
 
 static uint8_t take_received(struct serial *serial)
 {
-	uint8_t byte = serial->fifo_len ? serial->fifo[0] : 0;
+	const uint8_t byte = serial->fifo[0];
 
-	if (serial->fifo_len) {
-		memmove(serial->fifo, serial->fifo + 1, --serial->fifo_len);
-		metric_count(&metrics.uart.read_count);
-	}
+	if (!serial->fifo_len)
+		return 0;
+	memmove(serial->fifo, serial->fifo + 1, --serial->fifo_len);
+	metric_count(&metrics.uart.read_count);
 	return byte;
 }
 
@@ -201,17 +201,17 @@ static void on_input(struct watch *watch, uint32_t events)
 	finish_access(serial);
 }
 
-static void on_room(struct watch *watch, uint32_t events)
+static void on_fifo_emptied(struct watch *watch, uint32_t events)
 {
 	event_clear(watch->fd);
-	watch_set(&container_of(watch, struct serial, room)->input, EPOLLIN);
+	watch_set(&container_of(watch, struct serial, fifo_emptied)->input, EPOLLIN);
 }
 
 int serial_attach_input(struct serial *serial, struct loop *loop, int fd, struct err *e)
 {
 	serial->input = watch_make(loop, fd, on_input);
-	serial->room = watch_make(loop, event_create(), on_room);
-	if (serial->room.fd < 0 || watch_set(&serial->room, EPOLLIN) < 0 ||
+	serial->fifo_emptied = watch_make(loop, event_create(), on_fifo_emptied);
+	if (serial->fifo_emptied.fd < 0 || watch_set(&serial->fifo_emptied, EPOLLIN) < 0 ||
 	    watch_set(&serial->input, EPOLLIN) < 0)
 		return fail_errno(e, "watch the console's input");
 	return 0;
@@ -220,7 +220,7 @@ int serial_attach_input(struct serial *serial, struct loop *loop, int fd, struct
 void serial_detach_input(struct serial *serial)
 {
 	watch_set(&serial->input, 0);
-	watch_close(&serial->room);
+	watch_close(&serial->fifo_emptied);
 }
 
 void serial_visit(struct visitor *v, struct serial *serial)

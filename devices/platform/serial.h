@@ -12,7 +12,7 @@ struct serial {
 	pthread_mutex_t lock; /* its own, so that the console never waits for a disk */
 	int irq_fd, output_fd;
 	struct watch input;
-	struct watch room; /* an eventfd: the guest has emptied the FIFO */
+	struct watch fifo_emptied; /* an eventfd */
 	bool input_stalled;
 	bool irq_raised;
 	struct bucket output_limit; /* what is over it is dropped */

@@ -27,7 +27,7 @@ bool vmclock_install(const struct guest_memory *memory, uint64_t address)
 	return guest_write(memory, address, &clock, sizeof(clock));
 }
 
-bool vmclock_note_restore(const struct guest_memory *memory, uint64_t address)
+bool vmclock_record_restore(const struct guest_memory *memory, uint64_t address)
 {
 	struct vmclock *clock = guest_span(memory, address, sizeof(*clock));
 

@@ -10,4 +10,4 @@
 
 /* Both need a guest that is not running, and return false if the page is not in RAM. */
 must_check bool vmclock_install(const struct guest_memory *memory, uint64_t address);
-must_check bool vmclock_note_restore(const struct guest_memory *memory, uint64_t address);
+must_check bool vmclock_record_restore(const struct guest_memory *memory, uint64_t address);

@@ -141,7 +141,7 @@ static bool features_are_valid(const struct virtio_device *dev)
 }
 
 /* The device would take its own answers for new requests, and never go idle. */
-static bool is_fed_by_answers(const struct virtio_device *dev, const struct virtq *q)
+static bool avail_overlaps_used(const struct virtio_device *dev, const struct virtq *q)
 {
 	const uint64_t index_address = q->avail_address + offsetof(struct vring_avail, idx);
 
@@ -168,7 +168,7 @@ static int activate_queues(struct virtio_device *dev)
 			return (int)i;
 	}
 	for (unsigned i = 0; i < queues_in_use(dev); i++) {
-		if (is_fed_by_answers(dev, &dev->queues[i])) {
+		if (avail_overlaps_used(dev, &dev->queues[i])) {
 			dev->queues[i].fault = "its available ring lies in a used ring";
 			return (int)i;
 		}

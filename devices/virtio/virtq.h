@@ -48,7 +48,7 @@ void virtq_unpop(struct virtq *q, uint16_t count);
 /* For chains that the driver must see together: stage each, from position 0, then publish them. */
 void virtq_stage(struct virtq *q, uint16_t position, uint16_t head, uint32_t written);
 void virtq_publish(struct virtq *q, uint16_t count);
-/* Both, for one chain. */
+/* Stages and publishes one chain. */
 void virtq_push(struct virtq *q, uint16_t head, uint32_t written);
 
 /* Whether the driver wants an interrupt for what was pushed since the last call. */

@@ -13,9 +13,9 @@
 
 #define SHUTDOWN_BOTH (VIRTIO_VSOCK_SHUTDOWN_RCV | VIRTIO_VSOCK_SHUTDOWN_SEND)
 
-static void owe(struct vsock_conn *conn, enum virtio_vsock_op op)
+static void queue_op(struct vsock_conn *conn, enum virtio_vsock_op op)
 {
-	conn->owed_ops |= BIT(op);
+	conn->pending_ops |= BIT(op);
 }
 
 static void await_answer(struct vsock_conn *conn)
@@ -23,7 +23,7 @@ static void await_answer(struct vsock_conn *conn)
 	conn->deadline = monotonic_ns() + ANSWER_TIMEOUT_NS;
 }
 
-void vsock_conn_leave(struct vsock_conn *conn)
+void vsock_conn_disconnect(struct vsock_conn *conn)
 {
 	conn->state = ring_used(&conn->backlog) ? VSOCK_DRAINING : VSOCK_CLOSED;
 	conn->deadline = 0;
@@ -34,8 +34,8 @@ void vsock_conn_leave(struct vsock_conn *conn)
 
 void vsock_conn_abort(struct vsock_conn *conn)
 {
-	conn->owes_reset = !(conn->owed_ops & BIT(VIRTIO_VSOCK_OP_REQUEST));
-	vsock_conn_leave(conn);
+	conn->reset_pending = !(conn->pending_ops & BIT(VIRTIO_VSOCK_OP_REQUEST));
+	vsock_conn_disconnect(conn);
 }
 
 static void announce_shutdown(struct vsock_conn *conn, uint32_t directions)
@@ -43,10 +43,10 @@ static void announce_shutdown(struct vsock_conn *conn, uint32_t directions)
 	if (!(directions & ~conn->host_shutdown))
 		return;
 	conn->host_shutdown |= directions;
-	owe(conn, VIRTIO_VSOCK_OP_SHUTDOWN);
+	queue_op(conn, VIRTIO_VSOCK_OP_SHUTDOWN);
 }
 
-static bool parse_greeting(const char *line, size_t len, uint32_t *port)
+static bool parse_handshake(const char *line, size_t len, uint32_t *port)
 {
 	size_t at = strlen("CONNECT ");
 	uint64_t value;
@@ -64,10 +64,11 @@ static bool parse_greeting(const char *line, size_t len, uint32_t *port)
 }
 
 /* Peeks first, since what follows the newline is payload. Only an out-of-band byte gives EAGAIN. */
-static void read_greeting(struct vsock_conn *conn)
+static void read_handshake(struct vsock_conn *conn)
 {
-	char *rest = conn->greeting + conn->greeting_len;
-	ssize_t len = recv(conn->host.fd, rest, VSOCK_GREETING_MAX - conn->greeting_len, MSG_PEEK);
+	char *rest = conn->handshake + conn->handshake_len;
+	ssize_t len = recv(conn->host.fd, rest, VSOCK_HANDSHAKE_MAX - conn->handshake_len,
+			   MSG_PEEK);
 
 	const char *newline = len > 0 ? memchr(rest, '\n', len) : NULL;
 	if (newline)
@@ -76,11 +77,12 @@ static void read_greeting(struct vsock_conn *conn)
 		conn->state = VSOCK_CLOSED;
 		return;
 	}
-	conn->greeting_len += len;
-	if (newline && parse_greeting(conn->greeting, conn->greeting_len - 1, &conn->guest_port)) {
+	conn->handshake_len += len;
+	if (newline &&
+	    parse_handshake(conn->handshake, conn->handshake_len - 1, &conn->guest_port)) {
 		conn->state = VSOCK_CALLING;
-		owe(conn, VIRTIO_VSOCK_OP_REQUEST);
-	} else if (newline || conn->greeting_len == VSOCK_GREETING_MAX) {
+		queue_op(conn, VIRTIO_VSOCK_OP_REQUEST);
+	} else if (newline || conn->handshake_len == VSOCK_HANDSHAKE_MAX) {
 		conn->state = VSOCK_CLOSED;
 	}
 }
@@ -88,8 +90,8 @@ static void read_greeting(struct vsock_conn *conn)
 static void count_forwarded(struct vsock_conn *conn, size_t len)
 {
 	conn->forwarded += len;
-	if (conn->forwarded - conn->forwarded_as_told >= CREDIT_UPDATE_BYTES)
-		owe(conn, VIRTIO_VSOCK_OP_CREDIT_UPDATE);
+	if (conn->forwarded - conn->forwarded_reported >= CREDIT_UPDATE_BYTES)
+		queue_op(conn, VIRTIO_VSOCK_OP_CREDIT_UPDATE);
 }
 
 /* Writes what the host will take. Once it has stopped listening, the bytes are dropped. */
@@ -133,8 +135,8 @@ void vsock_conn_host_ready(struct vsock_conn *conn, uint32_t events)
 {
 	bool hung_up = events & (EPOLLHUP | EPOLLERR);
 
-	if (conn->state == VSOCK_GREETING) {
-		read_greeting(conn);
+	if (conn->state == VSOCK_HANDSHAKE) {
+		read_handshake(conn);
 		return;
 	}
 	conn->host_hung_up |= hung_up;
@@ -147,7 +149,7 @@ void vsock_conn_host_ready(struct vsock_conn *conn, uint32_t events)
 
 uint32_t vsock_conn_host_events(const struct vsock_conn *conn)
 {
-	if (conn->state == VSOCK_GREETING)
+	if (conn->state == VSOCK_HANDSHAKE)
 		return EPOLLIN;
 	if (conn->host_hung_up || (conn->state != VSOCK_OPEN && conn->state != VSOCK_DRAINING))
 		return 0;
@@ -163,7 +165,7 @@ void vsock_conn_dialed(struct vsock_conn *conn, int fd)
 	}
 	conn->host.fd = fd;
 	conn->state = VSOCK_OPEN;
-	owe(conn, VIRTIO_VSOCK_OP_RESPONSE);
+	queue_op(conn, VIRTIO_VSOCK_OP_RESPONSE);
 }
 
 static void take_response(struct vsock_conn *conn)
@@ -215,7 +217,7 @@ void vsock_conn_from_guest(struct vsock_conn *conn, const struct virtio_vsock_hd
 	conn->guest_consumed = packet->fwd_cnt;
 
 	if (packet->op == VIRTIO_VSOCK_OP_RST)
-		vsock_conn_leave(conn);
+		vsock_conn_disconnect(conn);
 	else if (packet->op == VIRTIO_VSOCK_OP_RESPONSE && was_called)
 		take_response(conn);
 	else if (packet->op == VIRTIO_VSOCK_OP_RW && is_open)
@@ -223,7 +225,7 @@ void vsock_conn_from_guest(struct vsock_conn *conn, const struct virtio_vsock_hd
 	else if (packet->op == VIRTIO_VSOCK_OP_SHUTDOWN && is_open)
 		take_shutdown(conn, packet->flags);
 	else if (packet->op == VIRTIO_VSOCK_OP_CREDIT_REQUEST && is_open)
-		owe(conn, VIRTIO_VSOCK_OP_CREDIT_UPDATE);
+		queue_op(conn, VIRTIO_VSOCK_OP_CREDIT_UPDATE);
 	else if (packet->op != VIRTIO_VSOCK_OP_CREDIT_UPDATE)
 		vsock_conn_abort(conn);
 }
@@ -244,19 +246,19 @@ static bool has_data(const struct vsock_conn *conn)
 bool vsock_conn_has_packet(const struct vsock_conn *conn)
 {
 	return (conn->state == VSOCK_CALLING || conn->state == VSOCK_OPEN) &&
-	       (conn->owed_ops || has_data(conn));
+	       (conn->pending_ops || has_data(conn));
 }
 
-static size_t read_from_host(struct vsock_conn *conn, struct iov_cursor *room)
+static size_t read_from_host(struct vsock_conn *conn, struct iov_cursor *payload)
 {
 	if (guest_credit(conn) == 0) {
 		conn->asked_for_credit = true;
-		owe(conn, VIRTIO_VSOCK_OP_CREDIT_REQUEST);
+		queue_op(conn, VIRTIO_VSOCK_OP_CREDIT_REQUEST);
 		return 0;
 	}
-	iov_limit(room, min_u64(guest_credit(conn), VSOCK_PACKET_MAX));
+	iov_limit(payload, min_u64(guest_credit(conn), VSOCK_PACKET_MAX));
 
-	ssize_t got = readv(conn->host.fd, room->iov, room->count);
+	ssize_t got = readv(conn->host.fd, payload->iov, payload->count);
 	if (got < 0 && errno == EAGAIN) {
 		conn->host_readable = false;
 		return 0;
@@ -268,29 +270,29 @@ static size_t read_from_host(struct vsock_conn *conn, struct iov_cursor *room)
 		return 0;
 	}
 	/* After a short read the loop reports any more, unless a hang-up ended the watch. */
-	conn->host_readable = (size_t)got == room->len || conn->host_hung_up;
+	conn->host_readable = (size_t)got == payload->len || conn->host_hung_up;
 	conn->sent_to_guest += got;
 	conn->asked_for_credit = false;
 	return got;
 }
 
 bool vsock_conn_to_guest(struct vsock_conn *conn, struct virtio_vsock_hdr *packet,
-			 struct iov_cursor *room)
+			 struct iov_cursor *payload)
 {
 	/* Every packet carries our credit, so an update goes alone only as a last resort. */
-	uint32_t urgent = conn->owed_ops & ~BIT(VIRTIO_VSOCK_OP_CREDIT_UPDATE);
+	uint32_t urgent = conn->pending_ops & ~BIT(VIRTIO_VSOCK_OP_CREDIT_UPDATE);
 
 	if (!urgent && has_data(conn))
-		packet->len = read_from_host(conn, room);
-	if (!packet->len && !conn->owed_ops)
+		packet->len = read_from_host(conn, payload);
+	if (!packet->len && !conn->pending_ops)
 		return false;
 
-	packet->op = packet->len ? VIRTIO_VSOCK_OP_RW : __builtin_ctz(conn->owed_ops);
+	packet->op = packet->len ? VIRTIO_VSOCK_OP_RW : __builtin_ctz(conn->pending_ops);
 	packet->src_port = conn->host_port;
 	packet->dst_port = conn->guest_port;
 	packet->buf_alloc = conn->backlog.capacity;
-	packet->fwd_cnt = conn->forwarded_as_told = conn->forwarded;
-	conn->owed_ops &= ~(BIT(packet->op) | BIT(VIRTIO_VSOCK_OP_CREDIT_UPDATE));
+	packet->fwd_cnt = conn->forwarded_reported = conn->forwarded;
+	conn->pending_ops &= ~(BIT(packet->op) | BIT(VIRTIO_VSOCK_OP_CREDIT_UPDATE));
 
 	if (packet->op == VIRTIO_VSOCK_OP_SHUTDOWN)
 		packet->flags = conn->host_shutdown;

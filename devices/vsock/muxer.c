@@ -13,7 +13,7 @@
 #define FDS_RESERVED 128
 #define ACCEPT_RETRY_NS (100 * NS_PER_MS)
 
-/* The guest is held back at the first figure. The second leaves each connection room for one. */
+/* The guest stalls at the first count. The second leaves space for a reset of each connection. */
 #define RESETS_TO_STALL 256
 #define RESETS_MAX (RESETS_TO_STALL + VSOCK_CONNECTIONS_MAX)
 
@@ -35,7 +35,7 @@ static struct vsock_conn *find(struct vsock_mux *mux, struct ports ports)
 	return NULL;
 }
 
-static void enter(struct vsock_conn *conn, struct ports ports)
+static void assign_ports(struct vsock_conn *conn, struct ports ports)
 {
 	conn->host_port = ports.host;
 	conn->guest_port = ports.guest;
@@ -65,28 +65,28 @@ static void destroy(struct vsock_conn *conn)
 	conn->mux->count--;
 	list_remove(&conn->in_all);
 	list_remove(&conn->in_bucket);
-	list_remove(&conn->in_line);
+	list_remove(&conn->in_queue);
 	watch_close(&conn->host);
 	ring_free(&conn->backlog);
 	free(conn);
 }
 
 /* Brings the lists, the watch and the timer in line with a connection, which may be freed. */
-static void settle(struct vsock_conn *conn)
+static void update_connection(struct vsock_conn *conn)
 {
 	struct vsock_mux *mux = conn->mux;
 
 	if (conn->state == VSOCK_CALLING && !list_linked(&conn->in_bucket))
-		enter(conn, unused_ports(mux, conn->guest_port));
+		assign_ports(conn, unused_ports(mux, conn->guest_port));
 	if (conn->state != VSOCK_CLOSED &&
 	    watch_set(&conn->host, vsock_conn_host_events(conn)) < 0) {
-		conn->owes_reset = list_linked(&conn->in_bucket);
+		conn->reset_pending = list_linked(&conn->in_bucket);
 		conn->state = VSOCK_CLOSED;
 	}
-	if (conn->owes_reset)
+	if (conn->reset_pending)
 		queue_reset(mux,
 			    (struct ports){ .host = conn->host_port, .guest = conn->guest_port });
-	conn->owes_reset = false;
+	conn->reset_pending = false;
 
 	if (conn->state == VSOCK_CLOSED) {
 		destroy(conn);
@@ -95,10 +95,10 @@ static void settle(struct vsock_conn *conn)
 	if (conn->state == VSOCK_DRAINING)
 		list_remove(&conn->in_bucket);
 	if (conn->state != VSOCK_DIALING && !vsock_conn_has_packet(conn))
-		list_remove(&conn->in_line);
-	else if (!list_linked(&conn->in_line))
+		list_remove(&conn->in_queue);
+	else if (!list_linked(&conn->in_queue))
 		list_append(conn->state == VSOCK_DIALING ? &mux->to_dial : &mux->to_serve,
-			    &conn->in_line);
+			    &conn->in_queue);
 	timer_fire_by(&mux->timer, conn->deadline);
 }
 
@@ -110,10 +110,10 @@ static void on_host_ready(struct watch *watch, uint32_t events)
 	vsock_conn_host_ready(conn, events);
 	/* Hand the data over first: that usually leaves the watch as it is. */
 	if (conn->state == VSOCK_OPEN && vsock_conn_has_packet(conn) &&
-	    !list_linked(&conn->in_line)) {
-		list_append(&mux->to_serve, &conn->in_line);
+	    !list_linked(&conn->in_queue)) {
+		list_append(&mux->to_serve, &conn->in_queue);
 	} else {
-		settle(conn);
+		update_connection(conn);
 	}
 	mux->wake(mux);
 }
@@ -127,7 +127,7 @@ static struct vsock_conn *create(struct vsock_mux *mux, enum vsock_state state, 
 	conn->host = watch_make(mux->listener.loop, fd, on_host_ready);
 	conn->backlog.capacity = mux->count < VSOCK_WIDE_MAX ? VSOCK_WIDE_WINDOW : VSOCK_WINDOW;
 	list_init(&conn->in_bucket);
-	list_init(&conn->in_line);
+	list_init(&conn->in_queue);
 	list_append(&mux->all, &conn->in_all);
 	mux->count++;
 	metric_count(&metrics.vsock.conns_added);
@@ -146,7 +146,7 @@ static void on_client(struct watch *watch, uint32_t events)
 	} else if (fd >= 0 && (mux->count == VSOCK_CONNECTIONS_MAX || fd >= mux->fd_ceiling)) {
 		close(fd);
 	} else if (fd >= 0) {
-		settle(create(mux, VSOCK_GREETING, fd));
+		update_connection(create(mux, VSOCK_HANDSHAKE, fd));
 	}
 }
 
@@ -160,7 +160,7 @@ static void on_timer(struct watch *watch, uint32_t events)
 			metric_count(&metrics.vsock.conns_killed);
 			vsock_conn_abort(conn);
 		}
-		settle(conn);
+		update_connection(conn);
 	}
 	vsock_mux_set_running(mux, mux->running);
 	mux->wake(mux);
@@ -194,28 +194,28 @@ static void on_dial(struct watch *watch, uint32_t events)
 
 	event_clear(watch->fd);
 	loop_lock(mux->listener.loop);
-	list_for_each(struct vsock_conn, conn, &mux->to_dial, in_line) {
+	list_for_each(struct vsock_conn, conn, &mux->to_dial, in_queue) {
 		int fd = (mux->calls >= 0 ? pass_call : dial_path)(mux, conn->host_port);
 
 		if (fd >= mux->fd_ceiling)
 			fd_drop(&fd);
-		list_remove(&conn->in_line);
+		list_remove(&conn->in_queue);
 		vsock_conn_dialed(conn, fd);
-		settle(conn);
+		update_connection(conn);
 	}
 	timer_fire_by(&mux->timer, 1);
 	loop_unlock(mux->listener.loop);
 }
 
-static void take_call(struct vsock_mux *mux, struct ports ports,
-		      const struct virtio_vsock_hdr *packet)
+static void accept_guest_request(struct vsock_mux *mux, struct ports ports,
+				 const struct virtio_vsock_hdr *packet)
 {
 	struct vsock_conn *conn = create(mux, VSOCK_DIALING, -1);
 
 	conn->guest_buffer_size = packet->buf_alloc;
 	conn->guest_consumed = packet->fwd_cnt;
-	enter(conn, ports);
-	settle(conn);
+	assign_ports(conn, ports);
+	update_connection(conn);
 	event_signal(mux->dialer.fd);
 }
 
@@ -233,10 +233,10 @@ void vsock_mux_from_guest(struct vsock_mux *mux, const struct virtio_vsock_hdr *
 
 	if (conn) {
 		vsock_conn_from_guest(conn, packet, payload);
-		settle(conn);
+		update_connection(conn);
 	} else if (is_stream && packet->op == VIRTIO_VSOCK_OP_REQUEST &&
 		   (mux->calls >= 0 || mux->path) && mux->count < VSOCK_CONNECTIONS_MAX) {
-		take_call(mux, ports, packet);
+		accept_guest_request(mux, ports, packet);
 	} else if (packet->op != VIRTIO_VSOCK_OP_RST) {
 		queue_reset(mux, ports);
 	}
@@ -248,7 +248,7 @@ bool vsock_mux_has_packet(const struct vsock_mux *mux)
 }
 
 bool vsock_mux_to_guest(struct vsock_mux *mux, struct virtio_vsock_hdr *packet,
-			struct iov_cursor *room)
+			struct iov_cursor *payload)
 {
 	struct iovec storage[2];
 	struct iov_cursor resets = ring_peek(&mux->resets, mux->resets.start, storage);
@@ -262,11 +262,11 @@ bool vsock_mux_to_guest(struct vsock_mux *mux, struct virtio_vsock_hdr *packet,
 		return true;
 	}
 
-	struct vsock_conn *conn = container_of(mux->to_serve.next, struct vsock_conn, in_line);
-	bool filled = vsock_conn_to_guest(conn, packet, room);
+	struct vsock_conn *conn = container_of(mux->to_serve.next, struct vsock_conn, in_queue);
+	bool filled = vsock_conn_to_guest(conn, packet, payload);
 
-	list_remove(&conn->in_line);
-	settle(conn);
+	list_remove(&conn->in_queue);
+	update_connection(conn);
 	return filled;
 }
 
@@ -280,8 +280,8 @@ void vsock_mux_set_running(struct vsock_mux *mux, bool running)
 void vsock_mux_drop_all(struct vsock_mux *mux)
 {
 	list_for_each(struct vsock_conn, conn, &mux->all, in_all) {
-		vsock_conn_leave(conn);
-		settle(conn);
+		vsock_conn_disconnect(conn);
+		update_connection(conn);
 	}
 	ring_free(&mux->resets);
 }

@@ -14,8 +14,7 @@
 #define VSOCK_WIDE_MAX 16
 
 struct vsock_mux {
-	/* The guest's calls are passed over this socket, or go to "<path>_<port>", or are refused.
-	 */
+	/* The guest's connections go over this socket, or to "<path>_<port>", or are refused. */
 	int calls;
 	char *path;
 	uint32_t last_host_port;
@@ -53,4 +52,4 @@ void vsock_mux_from_guest(struct vsock_mux *mux, const struct virtio_vsock_hdr *
 bool vsock_mux_has_packet(const struct vsock_mux *mux);
 /* As vsock_conn_to_guest(), for whichever connection is next. */
 bool vsock_mux_to_guest(struct vsock_mux *mux, struct virtio_vsock_hdr *packet,
-			struct iov_cursor *room);
+			struct iov_cursor *payload);

@@ -9,7 +9,7 @@
 #include "base/metrics.h"
 #include "devices/vsock/muxer.h"
 
-#define TURN_PACKETS 64
+#define BATCH_PACKETS 64
 
 enum { RX, TX, EVENT, QUEUE_COUNT };
 
@@ -111,13 +111,13 @@ static void vsock_process(struct virtio_device *dev)
 
 	if (vsock->reset_step != RESET_NONE)
 		advance_reset(vsock);
-	while (sent < TURN_PACKETS && transmit(vsock, &chain))
+	while (sent < BATCH_PACKETS && transmit(vsock, &chain))
 		sent++;
 
 	bool was_stalled = !vsock_mux_accepts_packets(&vsock->mux);
-	while (received < TURN_PACKETS && receive(vsock, &chain))
+	while (received < BATCH_PACKETS && receive(vsock, &chain))
 		received++;
-	if (sent == TURN_PACKETS || received == TURN_PACKETS || (was_stalled && received))
+	if (sent == BATCH_PACKETS || received == BATCH_PACKETS || (was_stalled && received))
 		virtio_kick(dev);
 }
 
@@ -197,7 +197,7 @@ static int listen_instead(const char *ref, const struct passed_fds *passed, stru
 	return fd;
 }
 
-static int take_call_socket(const char *ref, const struct passed_fds *passed, struct err *e)
+static int open_calls_socket(const char *ref, const struct passed_fds *passed, struct err *e)
 {
 	scoped_fd fd = file_ref_duplicate(ref, passed, e);
 
@@ -213,7 +213,7 @@ struct virtio_device *vsock_create(const struct vsock_config *config,
 				   struct err *e)
 {
 	const char *ref = config->uds_path;
-	scoped_fd calls = config->calls_to ? take_call_socket(config->calls_to, passed, e) : -1;
+	scoped_fd calls = config->calls_to ? open_calls_socket(config->calls_to, passed, e) : -1;
 
 	if (config->calls_to && calls < 0) {
 		(void)wrap(e, "vsock: calls_to");

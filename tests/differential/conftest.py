@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from differences import DifferenceLog
 from harness import VMM
 from harness.network import Network
-from differences import Ledger
 from pair import Pair, Side
 
-LEDGER = Ledger()
+DIFFERENCE_LOG = DifferenceLog()
 
 
 def pytest_addoption(parser):
@@ -24,22 +24,22 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(hookwrapper=True)
 def pytest_pyfunc_call():
     """A test runs to its end, and then fails with all its differences."""
-    LEDGER.undeclared.clear()
+    DIFFERENCE_LOG.undeclared.clear()
     outcome = yield
-    if LEDGER.undeclared and not outcome.excinfo:
-        lines = ["Not in allowed.txt (Firecracker -> Wick):", *LEDGER.undeclared]
+    if DIFFERENCE_LOG.undeclared and not outcome.excinfo:
+        lines = ["Not in allowed.txt (Firecracker -> Wick):", *DIFFERENCE_LOG.undeclared]
         pytest.fail("\n".join(lines), pytrace=False)
-    print(*LEDGER.undeclared, sep="\n")
+    print(*DIFFERENCE_LOG.undeclared, sep="\n")
 
 
 def pytest_terminal_summary(terminalreporter):
-    counts = ", ".join(f"{count} {kind}" for kind, count in LEDGER.compared.most_common())
+    counts = ", ".join(f"{count} {kind}" for kind, count in DIFFERENCE_LOG.compared.most_common())
     terminalreporter.write_line(f"Compared {counts or 'nothing'}.")
 
 
 @pytest.fixture
-def ledger():
-    return LEDGER
+def difference_log():
+    return DIFFERENCE_LOG
 
 
 @pytest.fixture(scope="session")
@@ -53,6 +53,6 @@ def sides(request):
 def pair(sides):
     """Nothing runs until its launch()."""
     with tempfile.TemporaryDirectory() as parent:
-        pair = Pair(sides, LEDGER, parent)
+        pair = Pair(sides, DIFFERENCE_LOG, parent)
         yield pair
         pair.kill()

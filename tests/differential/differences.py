@@ -45,7 +45,7 @@ def read_allowed():
     return topics
 
 
-class Ledger:
+class DifferenceLog:
     def __init__(self):
         self.topics = read_allowed()
         self.compared = Counter()

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
 
+from differences import brief
 from harness import IMAGE, INITRD, KERNEL
 from harness.monitor import Monitor
 from harness.network import Network
-from differences import brief
 
 FILE_SIZES = {"disk": 1 << 20, "disk2": 1 << 20, "pmem": 2 << 20, "pmem2": 2 << 20, "empty": 0}
 DEVICE_IDS = {"drives": "drive_id", "network-interfaces": "iface_id", "pmem": "id"}
@@ -65,8 +65,8 @@ def ask(monitor, method, path, body):
 class Pair:
     """Everything here comes in twos: Firecracker's first, then Wick's."""
 
-    def __init__(self, sides, ledger, parent):
-        self.sides, self.ledger = sides, ledger
+    def __init__(self, sides, difference_log, parent):
+        self.sides, self.difference_log = sides, difference_log
         self.folders = [side.new_folder(parent) for side in sides]
         self.monitors = []
 
@@ -91,7 +91,7 @@ class Pair:
     def observe(self, label, look, kind="observations"):
         """Compares what look() finds of each monitor."""
         found = [look(monitor) for monitor in self.monitors]
-        self.ledger.compare(kind, label, *found)
+        self.difference_log.compare(kind, label, *found)
         return found
 
     def send(self, method, path, body=None, label=None):

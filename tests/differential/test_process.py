@@ -23,9 +23,9 @@ from bodies import (
     VSOCK,
     boot,
 )
+from differences import brief
 from harness import wait_for
 from harness.monitor import QUIET, connect, read_reply, request_bytes
-from differences import brief
 from pair import describe, sort_devices
 
 SOCKET = "--api-sock api.sock"
@@ -62,7 +62,7 @@ def run(pair, flags, label=None, path="/"):
     sides = zip(pair.sides, pair.folders, strict=True)
     outcomes = [outcome(side, folder, shlex.split(flags), path) for side, folder in sides]
     label = label or "flags " + brief(flags.removeprefix(f"{SOCKET} "))[1:-1]
-    pair.ledger.compare("command lines", label, *outcomes)
+    pair.difference_log.compare("command lines", label, *outcomes)
 
 
 FLAGS = [

@@ -1,9 +1,10 @@
-"""These judge the whole run, and so come last."""
+"""These tests check the whole run, and so come last."""
 
 
-def test_enough_was_compared(ledger):
-    assert ledger.compared["requests"] >= 300
+def test_enough_was_compared(difference_log):
+    assert difference_log.compared["requests"] >= 300
 
 
-def test_each_declared_difference_was_seen(ledger):
-    assert not ledger.unused, "stale in allowed.txt:\n" + "\n".join(sorted(ledger.unused))
+def test_each_declared_difference_was_seen(difference_log):
+    unused = sorted(difference_log.unused)
+    assert not unused, "stale in allowed.txt:\n" + "\n".join(unused)

@@ -43,7 +43,7 @@ static void load_initrd_of(uint64_t size, struct loaded_kernel *kernel)
 	scoped_fd fd = file_holding("initrd", 6);
 
 	require_ok(ftruncate(fd, (off_t)size));
-	if (!accepted(load_initrd(&ram, &(struct boot_file){ fd, size }, kernel, &last_error)))
+	if (!accepted(load_initrd(&ram, &(struct boot_image){ fd, size }, kernel, &last_error)))
 		return;
 	require(kernel->initrd_size == size && kernel->initrd_address % PAGE == 0);
 	require(kernel->initrd_address >= kernel->end);
@@ -61,7 +61,8 @@ static void fuzz_kernel(struct input *in)
 	if (!ram.host)
 		require_ok(guest_memory_map(&ram, &last_error));
 	ram.dirty = dirty;
-	if (accepted(load_kernel(&ram, &(struct boot_file){ fd, in->len }, &kernel, &last_error))) {
+	if (accepted(
+		    load_kernel(&ram, &(struct boot_image){ fd, in->len }, &kernel, &last_error))) {
 		require(kernel.entry >= KERNEL_MIN_ADDRESS && kernel.entry < kernel.end);
 		require(kernel.end <= RAM_SIZE);
 		load_initrd_of(initrd_size, &kernel);

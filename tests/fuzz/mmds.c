@@ -29,7 +29,7 @@ struct tcp_frame {
 static struct rig {
 	struct mmds mmds;
 	struct loop loop;
-	struct mmds_port *port;
+	struct mmds_netstack *port;
 	bool gave_token, has_spoiled;
 	int8_t sequence_skew, ack_skew; /* for the next segment */
 	struct input spoiling;		/* pairs of an offset and a byte, for the next frame */
@@ -61,10 +61,10 @@ static void send_frame(uint8_t *frame, size_t len)
 	memcpy(head, frame, head_len);
 
 	const bool taken =
-		mmds_port_from_guest(rig.port, head,
-				     &(struct iov_cursor){ .iov = &(struct iovec){ rest, more },
-							   .count = more != 0,
-							   .len = more });
+		mmds_netstack_from_guest(rig.port, head,
+					 &(struct iov_cursor){ .iov = &(struct iovec){ rest, more },
+							       .count = more != 0,
+							       .len = more });
 	require(taken || rig.has_spoiled);
 }
 
@@ -197,7 +197,7 @@ static void collect(void)
 	scoped_heap uint8_t *frame = xzalloc(MMDS_FRAME_MAX);
 	size_t len;
 
-	for (int count = 0; (len = mmds_port_to_guest(rig.port, frame)); count++) {
+	for (int count = 0; (len = mmds_netstack_to_guest(rig.port, frame)); count++) {
 		require(count < FRAMES_MAX);
 		take_frame(frame, len);
 	}
@@ -265,8 +265,8 @@ void fuzz_one(struct input *in)
 				      .imds_compat = options & 2 } };
 	require_ok(mmds_key_make(&rig.mmds.key, monotonic_ns(), &last_error));
 	require_ok(loop_init(&rig.loop, &last_error));
-	rig.port = mmds_port_create(&rig.mmds, inet_addr(MMDS_DEFAULT_ADDRESS), &rig.loop, wake_fd,
-				    &last_error);
+	rig.port = mmds_netstack_create(&rig.mmds, inet_addr(MMDS_DEFAULT_ADDRESS), &rig.loop,
+					wake_fd, &last_error);
 	require(rig.port);
 	for (int steps = 0; in->len && steps < STEPS_MAX; steps++) {
 		const uint8_t step = take_u8(in);
@@ -280,7 +280,7 @@ void fuzz_one(struct input *in)
 			require(memcmp(c->reply.bytes, "HTTP/1.", min_u64(c->reply.len, 7)) == 0);
 		buffer_free(&c->reply);
 	}
-	mmds_port_destroy(rig.port);
+	mmds_netstack_destroy(rig.port);
 	loop_destroy(&rig.loop);
 }
 

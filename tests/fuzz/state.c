@@ -79,7 +79,7 @@ static void announce_clone(struct input script)
 	require(vmclock_install(&ram, RAM_SPARE));
 	ram_audit(false);
 	ram_put(RAM_SPARE, script.at, min_u64(script.len, VMCLOCK_SIZE));
-	require(vmclock_note_restore(&ram, RAM_SPARE));
+	require(vmclock_record_restore(&ram, RAM_SPARE));
 	ram_audit(false);
 }
 
@@ -129,7 +129,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t len, size_t len_max, unsig
 	return mutate_part(bytes, len, len_max, dice);
 }
 
-static void save_specimen(struct visitor *v, const struct specimen *specimen)
+static void save_sample(struct visitor *v, const struct sample_device *sample_device)
 {
 	struct memory_info memory = { .size = MiB,
 				      .page_size = PAGE,
@@ -139,7 +139,7 @@ static void save_specimen(struct visitor *v, const struct specimen *specimen)
 									 .mem_size_mib = 1 },
 				    .boot = &(struct boot_source){ .kernel_image_path = "a" } };
 
-	config_borrow_devices(&config, specimen->kind, (void *)specimen->config, 1);
+	config_borrow_devices(&config, sample_device->kind, (void *)sample_device->config, 1);
 	memory_info_visit(v, &memory);
 	snapshot_visit_config(v, &config);
 	ports_begin();
@@ -148,24 +148,24 @@ static void save_specimen(struct visitor *v, const struct specimen *specimen)
 		.len = 10 });
 	ports_visit(v);
 	ports_end();
-	session_begin(specimen->kind, specimen->config);
-	session_run(specimen->script, false);
+	session_begin(sample_device->kind, sample_device->config);
+	session_run(sample_device->script, false);
 	session_save(v);
 	session_end();
 }
 
-static void seed_specimen(const struct specimen *specimen)
+static void seed_sample(const struct sample_device *sample_device)
 {
 	const size_t start_len = sizeof((uint8_t[]){ START });
 	scoped_buffer body = { 0 };
 	scoped_buffer input = { 0 };
 	uint32_t len;
 
-	save_specimen(
-		&(struct visitor){ .version = STATE_VERSION, .body = &body, .e = &last_error },
-		specimen);
+	save_sample(&(struct visitor){ .version = STATE_VERSION, .body = &body, .e = &last_error },
+		    sample_device);
 	buffer_append_u8(&input, 0);
-	buffer_append(&input, specimen->script.at + start_len, specimen->script.len - start_len);
+	buffer_append(&input, sample_device->script.at + start_len,
+		      sample_device->script.len - start_len);
 	for (size_t at = 0; at < body.len; at += SECTION_HEADER_SIZE + len) {
 		memcpy(&len, body.bytes + at + SECTION_HEADER_SIZE - sizeof(len), sizeof(len));
 		buffer_printf(&input, PART_SEPARATOR);
@@ -176,7 +176,7 @@ static void seed_specimen(const struct specimen *specimen)
 
 void write_seeds(void)
 {
-	for (size_t i = 0; i < specimen_count; i++)
-		seed_specimen(&specimens[i]);
+	for (size_t i = 0; i < sample_device_count; i++)
+		seed_sample(&sample_devices[i]);
 	SEED(3, 8, 1, STATE_VERSION + 1); /* damage to the header of an empty file */
 }

@@ -20,8 +20,12 @@ static void make_noise(void)
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
 	volatile uint32_t *words = (uint32_t *)DATA;
 
-	for (size_t i = 0; i < NOISE_SIZE / sizeof(*words); i++)
-		words[i] = draw(2) ? 0 : draw(2) ? draw(14) : draw(UINT32_MAX) | 0x80808080;
+	for (size_t i = 0; i < NOISE_SIZE / sizeof(*words); i++) {
+		if (draw(2))
+			words[i] = 0;
+		else
+			words[i] = draw(2) ? draw(14) : draw(UINT32_MAX) | 0x80808080;
+	}
 }
 
 static void offer_noise(struct device *dev, unsigned queue)

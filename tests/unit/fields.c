@@ -131,7 +131,7 @@ static int load(const struct buffer *saved, struct outer *out)
 {
 	struct visitor v = { .loading = true,
 			     .body = (struct buffer *)saved,
-			     .section_mark = saved->len,
+			     .section_bound = saved->len,
 			     .e = &last_error };
 
 	visit_fields(&v, &outer_schema, out);

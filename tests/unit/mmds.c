@@ -19,7 +19,7 @@ struct __attribute__((packed)) frame {
 #define HEADERS offsetof(struct frame, data)
 
 static struct mmds mmds;
-static struct frame heard;
+static struct frame received;
 static size_t heard_len;
 static uint16_t port, window;
 static uint32_t sequence, ack;
@@ -76,7 +76,7 @@ static struct frame make_frame(uint8_t flags, const char *data, size_t len)
 	return frame;
 }
 
-static void say(uint8_t flags, const char *data, size_t len)
+static void send_to_service(uint8_t flags, const char *data, size_t len)
 {
 	const struct frame frame = make_frame(flags, data, len);
 
@@ -84,60 +84,61 @@ static void say(uint8_t flags, const char *data, size_t len)
 	sequence += len + !!(flags & (TH_SYN | TH_FIN));
 }
 
-static bool hear(void)
+static bool receive_segment(void)
 {
 	size_t len;
 	const uint8_t *bytes = card_take_buffer(&len);
 
 	if (!bytes)
 		return false;
-	heard = (struct frame){ 0 };
-	memcpy(&heard, bytes + NET_HEADER, len - NET_HEADER);
-	heard_len = len - NET_HEADER - HEADERS - (heard.tcp.th_off - 5) * sizeof(uint32_t);
+	received = (struct frame){ 0 };
+	memcpy(&received, bytes + NET_HEADER, len - NET_HEADER);
+	heard_len = len - NET_HEADER - HEADERS - (received.tcp.th_off - 5) * sizeof(uint32_t);
 	card_post_buffer(2048);
 	return true;
 }
 
 static void await_segment(void)
 {
-	while (!hear())
+	while (!receive_segment())
 		loop_turn(&board.io_loop, -1);
 }
 
-static void accept_heard(void)
+static void acknowledge_segment(void)
 {
-	ack = ntohl(heard.tcp.th_seq) + heard_len + !!(heard.tcp.th_flags & (TH_SYN | TH_FIN));
-	say(TH_ACK, "", 0);
+	ack = ntohl(received.tcp.th_seq) + heard_len +
+	      !!(received.tcp.th_flags & (TH_SYN | TH_FIN));
+	send_to_service(TH_ACK, "", 0);
 }
 
 static void open_connection(void)
 {
-	say(TH_SYN, "", 0);
-	ck_assert(hear());
-	ck_assert_uint_eq(heard.tcp.th_flags, TH_SYN | TH_ACK);
-	accept_heard();
+	send_to_service(TH_SYN, "", 0);
+	ck_assert(receive_segment());
+	ck_assert_uint_eq(received.tcp.th_flags, TH_SYN | TH_ACK);
+	acknowledge_segment();
 }
 
 static void expect_answer(void)
 {
 	do
-		ck_assert(hear());
+		ck_assert(receive_segment());
 	while (!heard_len);
-	ck_assert_str_eq(strstr(heard.data, "\r\n\r\n"), "\r\n\r\nwick");
+	ck_assert_str_eq(strstr(received.data, "\r\n\r\n"), "\r\n\r\nwick");
 }
 
 START_TEST(request_may_be_split_at_any_byte)
 {
 	open_connection();
 	for (size_t cut = 0; cut < strlen(REQUEST); cut++) {
-		say(TH_ACK, REQUEST, cut);
-		say(TH_ACK, &REQUEST[cut], strlen(REQUEST) - cut);
+		send_to_service(TH_ACK, REQUEST, cut);
+		send_to_service(TH_ACK, &REQUEST[cut], strlen(REQUEST) - cut);
 		expect_answer();
-		accept_heard();
+		acknowledge_segment();
 	}
-	say(TH_ACK | TH_FIN, "", 0);
-	ck_assert(hear() && (heard.tcp.th_flags & TH_FIN));
-	accept_heard();
+	send_to_service(TH_ACK | TH_FIN, "", 0);
+	ck_assert(receive_segment() && (received.tcp.th_flags & TH_FIN));
+	acknowledge_segment();
 	ck_assert_uint_eq(metrics.mmds.connections_destroyed.value, 1);
 	expect_silence(card.wire);
 }
@@ -145,38 +146,38 @@ START_TEST(request_may_be_split_at_any_byte)
 START_TEST(repeated_and_early_segments_change_nothing)
 {
 	open_connection();
-	say(TH_ACK, "GET /na", 7);
+	send_to_service(TH_ACK, "GET /na", 7);
 	sequence += 2;
-	say(TH_ACK, "lost", 4);
+	send_to_service(TH_ACK, "lost", 4);
 	sequence -= 4 + 2 + 3;
-	say(TH_ACK, &REQUEST[4], strlen(REQUEST) - 4);
+	send_to_service(TH_ACK, &REQUEST[4], strlen(REQUEST) - 4);
 	expect_answer();
 }
 
 START_TEST(lost_answer_is_sent_again)
 {
 	open_connection();
-	say(TH_ACK, REQUEST, strlen(REQUEST));
+	send_to_service(TH_ACK, REQUEST, strlen(REQUEST));
 	expect_answer();
 
-	const uint32_t first = heard.tcp.th_seq;
+	const uint32_t first = received.tcp.th_seq;
 	await_segment();
-	ck_assert_uint_eq(heard.tcp.th_seq, first);
-	ck_assert_ptr_nonnull(strstr(heard.data, "wick"));
+	ck_assert_uint_eq(received.tcp.th_seq, first);
+	ck_assert_ptr_nonnull(strstr(received.data, "wick"));
 }
 
 START_TEST(closed_window_is_probed)
 {
 	window = 0;
 	open_connection();
-	say(TH_ACK, REQUEST, strlen(REQUEST));
-	ck_assert(hear() && heard_len == 0);
+	send_to_service(TH_ACK, REQUEST, strlen(REQUEST));
+	ck_assert(receive_segment() && heard_len == 0);
 	await_segment();
-	ck_assert_str_eq(heard.data, "H");
+	ck_assert_str_eq(received.data, "H");
 	window = 7;
-	accept_heard();
-	ck_assert(hear());
-	ck_assert_str_eq(heard.data, "TTP/1.1");
+	acknowledge_segment();
+	ck_assert(receive_segment());
+	ck_assert_str_eq(received.data, "TTP/1.1");
 }
 
 START_TEST(huge_request_is_refused_and_closed)
@@ -185,19 +186,19 @@ START_TEST(huge_request_is_refused_and_closed)
 
 	memset(line, 'x', sizeof(line));
 	open_connection();
-	say(TH_ACK, line, sizeof(line));
-	ck_assert(hear() && (heard.tcp.th_flags & TH_FIN));
-	ck_assert_ptr_nonnull(strstr(heard.data, "HTTP/1.1 400"));
+	send_to_service(TH_ACK, line, sizeof(line));
+	ck_assert(receive_segment() && (received.tcp.th_flags & TH_FIN));
+	ck_assert_ptr_nonnull(strstr(received.data, "HTTP/1.1 400"));
 }
 
 START_TEST(thirty_first_connection_resets_the_quietest)
 {
 	for (; port < 1030; port++)
 		open_connection();
-	say(TH_SYN, "", 0);
-	ck_assert(hear() && heard.tcp.th_flags == TH_RST);
-	ck_assert_uint_eq(ntohs(heard.tcp.th_dport), 1000);
-	ck_assert(hear() && heard.tcp.th_flags == (TH_SYN | TH_ACK));
+	send_to_service(TH_SYN, "", 0);
+	ck_assert(receive_segment() && received.tcp.th_flags == TH_RST);
+	ck_assert_uint_eq(ntohs(received.tcp.th_dport), 1000);
+	ck_assert(receive_segment() && received.tcp.th_flags == (TH_SYN | TH_ACK));
 }
 
 START_TEST(each_frame_leaves_others_a_turn)
@@ -219,10 +220,11 @@ START_TEST(each_frame_leaves_others_a_turn)
 START_TEST(stray_segment_is_reset)
 {
 	ack = 77;
-	say(TH_ACK, "x", 1);
-	ck_assert(hear() && heard.tcp.th_flags == TH_RST && ntohl(heard.tcp.th_seq) == 77);
-	say(TH_RST, "", 0);
-	ck_assert(!hear());
+	send_to_service(TH_ACK, "x", 1);
+	ck_assert(receive_segment() && received.tcp.th_flags == TH_RST &&
+		  ntohl(received.tcp.th_seq) == 77);
+	send_to_service(TH_RST, "", 0);
+	ck_assert(!receive_segment());
 }
 
 START_TEST(nothing_for_the_service_reaches_the_wire)
@@ -231,7 +233,7 @@ START_TEST(nothing_for_the_service_reaches_the_wire)
 
 	for (size_t len = offsetof(struct frame, tcp); len < HEADERS; len++)
 		card_send(&whole, len, 0);
-	ck_assert(!hear());
+	ck_assert(!receive_segment());
 	for (size_t at = ETH_HLEN; at < HEADERS; at++) {
 		struct frame frame = whole;
 

@@ -31,7 +31,7 @@ static void restore(const struct net_config *config)
 	virtio_forked(card.driver.dev);
 }
 
-static bool arrive(uint8_t number)
+static bool send_from_host(uint8_t number)
 {
 	uint8_t frame[NET_HEADER + FRAME_SIZE] = { 0 };
 
@@ -79,7 +79,7 @@ START_TEST(frame_waits_until_merged_buffers_hold_all_of_it)
 {
 	size_t len;
 
-	ck_assert(arrive(7));
+	ck_assert(send_from_host(7));
 	for (int i = 0; i < 3; i++) {
 		ck_assert_ptr_null(card_take_buffer(&len));
 		card_post_buffer(40);
@@ -97,7 +97,7 @@ START_TEST(without_merging_a_frame_that_does_not_fit_is_dropped)
 	driver_start(&card.driver, MODERN);
 	card_post_buffer(40);
 	card_post_buffer(200);
-	ck_assert(arrive(1));
+	ck_assert(send_from_host(1));
 	ck_assert_ptr_null(card_take_buffer(&len));
 }
 
@@ -108,9 +108,9 @@ START_TEST(full_wire_and_empty_ring_resume_with_buffers)
 	int waiting = 0;
 
 	if (_i)
-		restore(&(struct net_config){ .rx_rate_limiter = &(struct limiter_config){
-						      .bandwidth = 0, .ops = &slow } });
-	while (waiting < 200 && arrive(waiting))
+		restore(&(struct net_config){
+			.rx_rate_limiter = &(struct limiter_config){ .ops = &slow } });
+	while (waiting < 200 && send_from_host(waiting))
 		waiting++;
 	board_settle();
 	for (int i = 0; i < waiting; i++) {
@@ -147,8 +147,8 @@ START_TEST(offloads_follow_the_driver_before_and_after_a_restore)
 START_TEST(queues_and_limiter_survive_a_round_trip)
 {
 	struct bucket_config two = { .size = 2, .refill_time = BIT(40) };
-	const struct net_config limited = { .rx_rate_limiter = &(struct limiter_config){
-						    .bandwidth = 0, .ops = &two } };
+	const struct net_config limited = { .rx_rate_limiter =
+						    &(struct limiter_config){ .ops = &two } };
 	size_t len;
 
 	card_unplug();
@@ -156,10 +156,10 @@ START_TEST(queues_and_limiter_survive_a_round_trip)
 	driver_start(&card.driver, MODERN | EVENT_IDX | MERGED);
 	for (int i = 0; i < 3; i++)
 		card_post_buffer(200);
-	ck_assert(arrive(1));
+	ck_assert(send_from_host(1));
 	expect_frame(1);
 	restore(&limited);
-	ck_assert(arrive(2) && arrive(3));
+	ck_assert(send_from_host(2) && send_from_host(3));
 	expect_frame(2);
 	ck_assert_ptr_null(card_take_buffer(&len));
 }

@@ -39,7 +39,7 @@ START_TEST(file_is_replaced_at_once_and_keeps_its_mode)
 	umask(022);
 	ck_assert_int_eq(chmod("f", 0640), 0);
 	scoped_fd reader = open("f", O_RDONLY);
-	assert_ok(output_claim_for_reading(reader, &last_error));
+	assert_ok(output_lock_for_reading(reader, &last_error));
 	write_new(&out, "f", NULL);
 	assert_file_holds("f", "older", 5);
 	assert_ok(output_publish(&out, &last_error));
@@ -83,14 +83,14 @@ START_TEST(passed_file_is_written_in_place_unless_claimed)
 	scoped_fd reader = open("f", O_RDONLY);
 	const struct passed_fds passed = { .fds = { fd }, .count = 1 };
 
-	assert_ok(output_claim_for_reading(reader, &last_error));
+	assert_ok(output_lock_for_reading(reader, &last_error));
 	assert_fails(output_open(&out, "fd:0", &passed, &last_error), "a running VM");
 	assert_file_holds("f", "older", 5);
 	fd_drop(&reader);
 	replace("fd:0", &passed);
 	assert_file_holds("f", "new", 3);
 
-	assert_ok(output_claim_for_reading(fd, &last_error));
+	assert_ok(output_lock_for_reading(fd, &last_error));
 	assert_fails(output_open(&out, "fd:0", &passed, &last_error), "a running VM");
 }
 
@@ -100,7 +100,7 @@ START_TEST(file_being_written_cannot_be_claimed)
 	scoped_fd fd = open("f", O_RDWR | O_CREAT, 0600);
 
 	write_new(&out, "fd:0", &(struct passed_fds){ .fds = { fd }, .count = 1 });
-	assert_fails(output_claim_for_reading(fd, &last_error), "cannot be locked");
+	assert_fails(output_lock_for_reading(fd, &last_error), "cannot be locked");
 }
 
 START_TEST(bad_destinations_are_refused)

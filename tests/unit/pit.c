@@ -44,7 +44,7 @@ START_TEST(one_shot_fires_once_and_never_early)
 	program(0, 4, 11932);
 	await_interrupt();
 	ck_assert_uint_ge(monotonic_ns() - began, 10 * NS_PER_MS);
-	ck_assert(pit.due == 0 && pit.timer.deadline == 0);
+	ck_assert(pit.deadline == 0 && pit.timer.deadline == 0);
 }
 
 START_TEST(fastest_rate_is_held_to_five_kilohertz)
@@ -57,7 +57,7 @@ START_TEST(fastest_rate_is_held_to_five_kilohertz)
 	ck_assert_uint_ge(monotonic_ns() - began, 10 * NS_PER_MS);
 	pit_write(&pit, CONTROL, WORD_IN_MODE(0, 0));
 	board_settle();
-	ck_assert(!event_fired(irq_fd) && pit.due == 0);
+	ck_assert(!event_fired(irq_fd) && pit.deadline == 0);
 }
 
 START_TEST(channel_2_shows_at_the_speaker_port)

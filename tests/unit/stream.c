@@ -7,7 +7,7 @@ static struct channel near = { .message_max = 64 * KiB }, far = { .message_max =
 static uint8_t data[3 * MiB];
 
 /* Carries some bytes, so that a message is often left half delivered. */
-static void carry(struct channel *from, struct channel *to, size_t limit)
+static void transfer(struct channel *from, struct channel *to, size_t limit)
 {
 	const size_t len = min_u64(from->output.len, random_below(limit));
 	struct message message;
@@ -56,10 +56,10 @@ START_TEST(stream_outlives_its_channels)
 	for (int step = 0; step < 20000 && !stream_is_drained(&receiver); step++) {
 		produce();
 		stream_send(&sender, 5, &near);
-		carry(&near, &far, 100000);
+		transfer(&near, &far, 100000);
 		consume();
 		stream_acknowledge(&receiver, 5, &far);
-		carry(&far, &near, 40);
+		transfer(&far, &near, 40);
 		if (random_below(cut_periods[_i]) == 0) {
 			channel_clear(&near);
 			channel_clear(&far);
@@ -76,8 +76,7 @@ START_TEST(stream_outlives_its_channels)
 static bool take(uint64_t position, size_t len, bool is_last)
 {
 	return stream_take_data(&receiver,
-				&(struct stream_mark){
-					.stream = 0, .is_last = is_last, .position = position },
+				&(struct stream_mark){ .is_last = is_last, .position = position },
 				&(struct message){ .bytes = data, .len = len });
 }
 

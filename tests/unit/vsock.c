@@ -20,7 +20,7 @@ enum { NO_RCV = VIRTIO_VSOCK_SHUTDOWN_RCV, NO_SEND = VIRTIO_VSOCK_SHUTDOWN_SEND 
 
 static uint8_t stream[2 * MiB];
 
-static void say(uint16_t op, uint32_t flags)
+static void send_op(uint16_t op, uint32_t flags)
 {
 	guest_send(op, flags, "", 0);
 }
@@ -48,7 +48,7 @@ static void accept_call(int fd, uint32_t host_port, uint32_t guest_port)
 
 	expect_call(host_port, guest_port);
 	expect_silence(fd);
-	say(RESPONSE, 0);
+	send_op(RESPONSE, 0);
 	expect_text(fd, ok);
 }
 
@@ -86,16 +86,16 @@ START_TEST(guest_calls_the_host)
 
 	guest.header.src_port = 1234;
 	guest.header.dst_port = 81;
-	say(REQUEST, 0);
+	send_op(REQUEST, 0);
 	guest_expect(RST, 0, "");
 
 	guest.header.dst_port = 80;
-	say(REQUEST, 0);
+	send_op(REQUEST, 0);
 	guest_expect(RESPONSE, 0, "");
 	ck_assert_uint_eq(guest.got->buf_alloc, VSOCK_WIDE_WINDOW);
 	scoped_fd fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
 	exchange(fd);
-	say(SHUTDOWN, NO_RCV | NO_SEND);
+	send_op(SHUTDOWN, NO_RCV | NO_SEND);
 	guest_expect(RST, 0, "");
 	expect_end(fd);
 }
@@ -157,7 +157,7 @@ START_TEST(payload_outlasts_a_client_that_left)
 {
 	close(dial("CONNECT 52\nbye"));
 	expect_call(FIRST_PORT, 52);
-	say(RESPONSE, 0);
+	send_op(RESPONSE, 0);
 	guest_expect(SHUTDOWN, NO_RCV, "");
 	guest_expect(RW, 0, "bye");
 	guest_expect(SHUTDOWN, NO_RCV | NO_SEND, "");
@@ -168,7 +168,7 @@ START_TEST(refused_call_closes_the_socket)
 	scoped_fd fd = dial("CONNECT 52\n");
 
 	expect_call(FIRST_PORT, 52);
-	say(RST, 0);
+	send_op(RST, 0);
 	expect_end(fd);
 	ck_assert(!guest_receive());
 }
@@ -201,7 +201,7 @@ START_TEST(host_keeps_within_the_guests_credit)
 		ck_assert(received == total || guest.got->op == CREDIT_REQUEST);
 		ck_assert(!guest_receive());
 		guest.header.fwd_cnt += 1 + random_below(received - guest.header.fwd_cnt);
-		say(CREDIT_UPDATE, 0);
+		send_op(CREDIT_UPDATE, 0);
 	}
 }
 
@@ -231,7 +231,7 @@ START_TEST(guest_within_its_credit_loses_nothing)
 			forwarded = guest.got->fwd_cnt;
 		}
 	}
-	say(SHUTDOWN, NO_RCV | NO_SEND);
+	send_op(SHUTDOWN, NO_RCV | NO_SEND);
 	ck_assert_uint_gt(stalls, 0);
 	ck_assert_uint_eq(read_stream(fd, arrived), sizeof(stream));
 	expect_end(fd);
@@ -269,7 +269,7 @@ START_TEST(credit_request_is_answered)
 	scoped_fd fd = open_connection();
 
 	exchange(fd);
-	say(CREDIT_REQUEST, 0);
+	send_op(CREDIT_REQUEST, 0);
 	guest_expect(CREDIT_UPDATE, 0, "");
 	ck_assert_uint_eq(guest.got->fwd_cnt, 4);
 }
@@ -293,7 +293,7 @@ START_TEST(guest_half_closes)
 	scoped_fd fd = open_connection();
 
 	guest_send(RW, 0, "last", 4);
-	say(SHUTDOWN, NO_SEND);
+	send_op(SHUTDOWN, NO_SEND);
 	expect_text(fd, "last");
 	expect_end(fd);
 	put_text(fd, "reply");
@@ -306,7 +306,7 @@ START_TEST(guest_stops_listening)
 {
 	scoped_fd fd = open_connection();
 
-	say(SHUTDOWN, NO_RCV);
+	send_op(SHUTDOWN, NO_RCV);
 	ck_assert(write(fd, "x", 1) == -1 && errno == EPIPE);
 	guest_send(RW, 0, "still", 5);
 	expect_text(fd, "still");
@@ -317,7 +317,7 @@ START_TEST(unknown_connection_is_reset)
 	guest.header.src_port = 7;
 	guest.header.dst_port = 8;
 	for (uint16_t op = 0; op < 10; op++) {
-		say(op, 0);
+		send_op(op, 0);
 		if (op != RST)
 			guest_expect(RST, 0, "");
 		ck_assert(!guest_receive());
@@ -343,7 +343,7 @@ START_TEST(uncollected_resets_stall_the_guest)
 	const struct vring_used *used = guest.driver.queues[TX].ring.used;
 
 	for (guest.header.src_port = 0; guest.header.src_port < 300; guest.header.src_port++)
-		say(RW, 0);
+		send_op(RW, 0);
 	ck_assert_uint_eq(used->idx, 256);
 	for (guest.header.src_port = 0; guest.header.src_port < 300; guest.header.src_port++) {
 		guest_expect(RST, 0, "");

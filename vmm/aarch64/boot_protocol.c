@@ -3,7 +3,7 @@
 #include "vmm/aarch64/platform.h"
 #include "vmm/vmgenid.h"
 
-int arch_boot(struct machine *machine, const struct boot_files *files,
+int arch_boot(struct machine *machine, const struct boot_images *files,
 	      const struct boot_source *names, const char *cmdline, struct err *e)
 {
 	const struct guest_memory *memory = &machine->memory;

@@ -6,7 +6,7 @@
 #include "vmm/aarch64/cpu.h"
 #include "vmm/machine.h"
 
-/* KVM cannot stop it. It is read here, and set back before the guest can look again. */
+/* KVM cannot stop the counter. It is read here, and set back before the guest runs again. */
 void counter_stop(struct counter *counter, const struct machine *machine)
 {
 	struct err e;

@@ -7,7 +7,7 @@ struct machine;
 
 struct counter {
 	bool is_stopped;
-	uint64_t ticks, realtime_ns; /* when it was */
+	uint64_t ticks, realtime_ns; /* when it stopped */
 };
 
 void counter_stop(struct counter *counter, const struct machine *machine);

@@ -53,7 +53,7 @@ int cpu_choose(struct cpu_model *model, const struct machine *machine,
 	return template ? cpu_template_apply(template, machine->kvm_fd, model, e) : 0;
 }
 
-static int settle_vectors(const struct vcpu *vcpu, const uint64_t *lengths, struct err *e)
+static int finalize_sve(const struct vcpu *vcpu, const uint64_t *lengths, struct err *e)
 {
 	if (lengths && register_set(vcpu, KVM_REG_ARM64_SVE_VLS, lengths, e) < 0)
 		return fail_as(e, ERR_INCOMPATIBLE,
@@ -85,7 +85,7 @@ int cpus_reset(struct machine *machine, const uint64_t *vector_lengths, struct e
 		memcpy(init.features, model->features, sizeof(init.features));
 		init.features[0] |= i ? BIT(KVM_ARM_VCPU_POWER_OFF) : 0;
 		if (kvm_call(vcpu->fd, KVM_ARM_VCPU_INIT, &init, e) < 0 ||
-		    (has_sve && settle_vectors(vcpu, vector_lengths, e) < 0) ||
+		    (has_sve && finalize_sve(vcpu, vector_lengths, e) < 0) ||
 		    (has_stolen_time && report_stolen_time(vcpu, e) < 0))
 			return wrap(e, "set up vCPU %u", i);
 	}

@@ -19,25 +19,27 @@ struct cpu_config {
 };
 
 static const struct schema register_schema = {
-	sizeof(struct register_text),
-	FIELDS(CPU_TEXT_FIELD(register_text, addr), CPU_TEXT_FIELD(register_text, bitmap)),
+	.size = sizeof(struct register_text),
+	.fields = FIELDS(CPU_TEXT_FIELD(register_text, addr),
+			 CPU_TEXT_FIELD(register_text, bitmap)),
 	.ignores_unknown = true,
 };
 
 static const struct schema feature_schema = {
-	sizeof(struct feature_text),
-	FIELDS(FIELD(feature_text, index, FIELD_U32, .required = true, .max = FEATURE_WORDS - 1),
-	       CPU_TEXT_FIELD(feature_text, bitmap)),
+	.size = sizeof(struct feature_text),
+	.fields = FIELDS(FIELD(feature_text, index, FIELD_U32, .required = true,
+			       .max = FEATURE_WORDS - 1),
+			 CPU_TEXT_FIELD(feature_text, bitmap)),
 	.ignores_unknown = true,
 };
 
 const struct schema cpu_schema = {
-	sizeof(struct cpu_config),
-	FIELDS(CPU_CAPABILITIES_FIELD,
-	       FIELD(cpu_config, vcpu_features, FIELD_LIST, .max = FEATURE_WORDS,
-		     .schema = &feature_schema),
-	       FIELD(cpu_config, reg_modifiers, FIELD_LIST, .max = REGISTER_CHANGES_MAX,
-		     .schema = &register_schema)),
+	.size = sizeof(struct cpu_config),
+	.fields = FIELDS(CPU_CAPABILITIES_FIELD,
+			 FIELD(cpu_config, vcpu_features, FIELD_LIST, .max = FEATURE_WORDS,
+			       .schema = &feature_schema),
+			 FIELD(cpu_config, reg_modifiers, FIELD_LIST, .max = REGISTER_CHANGES_MAX,
+			       .schema = &register_schema)),
 };
 
 const bool cpu_has_smt = false;

@@ -8,8 +8,7 @@
 /* A run of 32-bit registers. */
 struct bank {
 	uint32_t group, offset, words;
-	uint32_t
-		clearing; /* if writes only set bits: the offset of the registers that clear them */
+	uint32_t clearing; /* if writes only set bits: the offset of the registers to clear them */
 };
 
 #define DISTRIBUTOR KVM_DEV_ARM_VGIC_GRP_DIST_REGS
@@ -121,9 +120,10 @@ int gic_create(struct gic *gic, const struct machine *machine, struct err *e)
 	const uint64_t size = is_v3 ? 2 * V3_FRAME_SIZE * machine->vcpus.count :
 				      KVM_VGIC_V2_CPU_SIZE;
 
-	gic->distributor = (struct gic_frame){ GIC_DISTRIBUTOR,
-					       is_v3 ? V3_FRAME_SIZE : KVM_VGIC_V2_DIST_SIZE };
-	gic->per_cpu = (struct gic_frame){ GIC_DISTRIBUTOR - ALIGN_UP(size, V3_FRAME_SIZE), size };
+	gic->distributor.address = GIC_DISTRIBUTOR;
+	gic->distributor.size = is_v3 ? V3_FRAME_SIZE : KVM_VGIC_V2_DIST_SIZE;
+	gic->per_cpu.address = GIC_DISTRIBUTOR - ALIGN_UP(size, V3_FRAME_SIZE);
+	gic->per_cpu.size = size;
 	if (access_attribute(gic->fd, true, KVM_DEV_ARM_VGIC_GRP_ADDR,
 			     is_v3 ? KVM_VGIC_V3_ADDR_TYPE_DIST : KVM_VGIC_V2_ADDR_TYPE_DIST,
 			     &gic->distributor.address, e) < 0 ||

@@ -27,7 +27,7 @@
 
 /* The device tree ends RAM, or the span within which Linux wants its kernel and initrd. */
 #define BOOT_SPAN (32 * GiB)
-#define DEVICE_TREE_ROOM (2 * MiB)
+#define DEVICE_TREE_SPACE (2 * MiB)
 
 /* Shared interrupts. KVM's irqfds and the device tree both count them from 0. */
 #define VIRTIO_IRQ 0

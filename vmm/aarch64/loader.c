@@ -18,20 +18,20 @@ struct image_header {
 	uint32_t magic, pe_header;
 };
 
-int load_kernel(const struct guest_memory *memory, const struct boot_file *file,
+int load_kernel(const struct guest_memory *memory, const struct boot_image *file,
 		struct loaded_kernel *kernel, struct err *e)
 {
-	uint8_t head[BOOT_FILE_HEAD_SIZE] = { 0 };
+	uint8_t head[BOOT_IMAGE_HEAD_SIZE] = { 0 };
 	struct image_header header;
 
-	if (boot_file_read(file, head, 0, min_u64(file->size, sizeof(head)), e) < 0)
+	if (boot_image_read(file, head, 0, min_u64(file->size, sizeof(head)), e) < 0)
 		return -1;
 	memcpy(&header, head, sizeof(header));
 	if (header.magic != IMAGE_MAGIC) {
-		boot_file_refuse(file, head,
-				 memcmp(head, ELFMAG, SELFMAG) == 0 ? "an ELF file" :
-								      "not an Image",
-				 e);
+		boot_image_refuse(file, head,
+				  memcmp(head, ELFMAG, SELFMAG) == 0 ? "an ELF file" :
+								       "not an Image",
+				  e);
 		return advise(e, WANTED);
 	}
 	if (header.flags & IMAGE_IS_BIG_ENDIAN)
@@ -45,16 +45,16 @@ int load_kernel(const struct guest_memory *memory, const struct boot_file *file,
 	const uint64_t top = RAM_START + min_u64(memory->regions[0].size, BOOT_SPAN);
 	*kernel = (struct loaded_kernel){ .entry = KERNEL_BASE + offset,
 					  .end = KERNEL_BASE + offset + size,
-					  .device_tree = top - DEVICE_TREE_ROOM };
-	return boot_file_place(file, memory, 0, file->size, kernel->entry, size + DEVICE_TREE_ROOM,
-			       e);
+					  .device_tree = top - DEVICE_TREE_SPACE };
+	return boot_image_place(file, memory, 0, file->size, kernel->entry,
+				size + DEVICE_TREE_SPACE, e);
 }
 
-int load_initrd(const struct guest_memory *memory, const struct boot_file *file,
+int load_initrd(const struct guest_memory *memory, const struct boot_image *file,
 		struct loaded_kernel *kernel, struct err *e)
 {
 	kernel->initrd_size = file->size;
-	kernel->initrd_address = boot_file_place_initrd(file, memory, kernel->end,
-							kernel->device_tree, e);
+	kernel->initrd_address = boot_image_place_initrd(file, memory, kernel->end,
+							 kernel->device_tree, e);
 	return kernel->initrd_address ? 0 : -1;
 }

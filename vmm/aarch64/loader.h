@@ -10,7 +10,7 @@ struct loaded_kernel {
 	uint64_t initrd_address, initrd_size;
 };
 
-must_check int load_kernel(const struct guest_memory *memory, const struct boot_file *file,
+must_check int load_kernel(const struct guest_memory *memory, const struct boot_image *file,
 			   struct loaded_kernel *kernel, struct err *e);
-must_check int load_initrd(const struct guest_memory *memory, const struct boot_file *file,
+must_check int load_initrd(const struct guest_memory *memory, const struct boot_image *file,
 			   struct loaded_kernel *kernel, struct err *e);

@@ -51,7 +51,7 @@ int arch_create_late(struct machine *machine, struct err *e)
 
 int arch_prepare_to_prefault(struct machine *machine, struct err *e)
 {
-	return 0; /* the VM's type has settled it */
+	return 0; /* the VM's type decides the page tables */
 }
 
 void arch_destroy(struct machine *machine)
@@ -102,7 +102,7 @@ static void write_register(struct machine *machine, uint64_t address, uint32_t v
 	else if (address - RTC_ADDRESS < DEVICE_WINDOW)
 		pl031_write(&machine->arch->rtc, address - RTC_ADDRESS, value);
 	else if (address == PANIC_ADDRESS && (value & PANIC_EVENT))
-		machine_note_panic(machine);
+		machine_record_panic(machine);
 }
 
 void arch_mmio(struct machine *machine, uint64_t address, void *data, size_t len, bool is_write)

@@ -16,10 +16,10 @@ static bool is_id_register(uint64_t id)
 
 static int lacks(const char *feature, struct err *e)
 {
-	return fail_as(
-		e, ERR_INCOMPATIBLE,
-		"the guest has a CPU feature that this host lacks (%s); take a new snapshot here",
-		feature);
+	return fail_as(e, ERR_INCOMPATIBLE,
+		       "the guest has a CPU feature that this host lacks (%s); take a new "
+		       "snapshot here",
+		       feature);
 }
 
 static int adopt_features(struct machine *machine, uint32_t features, const uint64_t *lengths,
@@ -28,18 +28,17 @@ static int adopt_features(struct machine *machine, uint32_t features, const uint
 	struct cpu_model *model = &machine->arch->cpu;
 	const uint32_t lacking = features & ~model->features[0];
 
+	if (lacking & BIT(KVM_ARM_VCPU_SVE))
+		return lacks("SVE", e);
+	if (lacking & POINTER_AUTHENTICATION)
+		return lacks("pointer authentication", e);
 	if (lacking)
-		return lacks(lacking & BIT(KVM_ARM_VCPU_SVE) ?
-				     "SVE" :
-			     lacking & POINTER_AUTHENTICATION ?
-				     "pointer authentication" :
-				     "one that this release does not know",
-			     e);
+		return lacks("one that this release does not know", e);
 	model->features[0] = features;
 	return cpus_reset(machine, lengths, e) < 0 ? kvm_refused_state(e) : 0;
 }
 
-/* KVM wants these before any register, and for good. */
+/* KVM needs the features before any register, and they cannot change afterwards. */
 static void visit_features(struct visitor *v, struct machine *machine)
 {
 	uint32_t features = machine->arch->cpu.features[0];
@@ -115,8 +114,9 @@ static void visit_vcpu(struct visitor *v, const struct vcpu *vcpu)
 	visit_begin(v, "VCPU");
 	visit_registers(v, vcpu);
 	if (!v->loading && !v->failed)
-		visit_check(v, kvm_call(vcpu->fd, KVM_GET_MP_STATE, &power, v->e) ?:
-				       kvm_call(vcpu->fd, KVM_GET_VCPU_EVENTS, &events, v->e));
+		visit_check(v, kvm_call(vcpu->fd, KVM_GET_MP_STATE, &power, v->e));
+	if (!v->loading && !v->failed)
+		visit_check(v, kvm_call(vcpu->fd, KVM_GET_VCPU_EVENTS, &events, v->e));
 	visit_u32(v, &power.mp_state);
 	visit_bytes(v, &events, sizeof(events));
 	visit_end(v);

@@ -171,7 +171,7 @@ static void describe_vmclock(struct buffer *aml)
 	aml_end(aml, device);
 }
 
-/* Those two have no interrupt of their own: a generic event device notifies them. */
+/* VMGenID and VMClock have no interrupt of their own: a generic event device notifies them. */
 static void describe_clone_event(struct buffer *aml)
 {
 	size_t device = aml_device(aml, "GED_");

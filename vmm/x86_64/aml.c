@@ -47,21 +47,21 @@ static size_t begin(struct buffer *aml, uint8_t op)
 	return aml->len - 3;
 }
 
-void aml_end(struct buffer *aml, size_t mark)
+void aml_end(struct buffer *aml, size_t length_at)
 {
-	size_t len = aml->len - mark;
+	size_t len = aml->len - length_at;
 
-	aml->bytes[mark] = 2 << 6 | (len & 0xf);
-	aml->bytes[mark + 1] = len >> 4;
-	aml->bytes[mark + 2] = len >> 12;
+	aml->bytes[length_at] = 2 << 6 | (len & 0xf);
+	aml->bytes[length_at + 1] = len >> 4;
+	aml->bytes[length_at + 2] = len >> 12;
 }
 
 static size_t begin_named(struct buffer *aml, uint8_t op, const char *name)
 {
-	size_t mark = begin(aml, op);
+	size_t length_at = begin(aml, op);
 
 	put_name(aml, name);
-	return mark;
+	return length_at;
 }
 
 size_t aml_scope(struct buffer *aml, const char *path)
@@ -77,19 +77,19 @@ size_t aml_device(struct buffer *aml, const char *name)
 
 size_t aml_method(struct buffer *aml, const char *name, unsigned argc)
 {
-	size_t mark = begin_named(aml, OP_METHOD, name);
+	size_t length_at = begin_named(aml, OP_METHOD, name);
 
 	BYTES(aml, argc);
-	return mark;
+	return length_at;
 }
 
 size_t aml_if_argument_is(struct buffer *aml, uint32_t value)
 {
-	size_t mark = begin(aml, OP_IF);
+	size_t length_at = begin(aml, OP_IF);
 
 	BYTES(aml, OP_EQUAL, OP_ARGUMENT_0);
 	put_integer(aml, value);
-	return mark;
+	return length_at;
 }
 
 static void declare(struct buffer *aml, const char *name)

@@ -3,12 +3,12 @@
 
 #include "base/buffer.h"
 
-/* Each of these opens a block, and returns the mark that aml_end() closes it by. */
+/* Each of these opens a block, and returns where its length goes, for aml_end(). */
 size_t aml_scope(struct buffer *aml, const char *path);
 size_t aml_device(struct buffer *aml, const char *name);
 size_t aml_method(struct buffer *aml, const char *name, unsigned argc);
 size_t aml_if_argument_is(struct buffer *aml, uint32_t value);
-void aml_end(struct buffer *aml, size_t mark);
+void aml_end(struct buffer *aml, size_t length_at);
 
 void aml_name_integer(struct buffer *aml, const char *name, uint32_t value);
 void aml_name_string(struct buffer *aml, const char *name, const char *value);

@@ -42,7 +42,7 @@ static size_t memory_map(const struct guest_memory *memory, struct map_entry *ma
 {
 	size_t count = 0;
 
-	map[count++] = (struct map_entry){ .address = 0, .size = FIRMWARE_START, .type = E820_RAM };
+	map[count++] = (struct map_entry){ .size = FIRMWARE_START, .type = E820_RAM };
 	map[count++] = (struct map_entry){ .address = FIRMWARE_START,
 					   .size = FIRMWARE_END - FIRMWARE_START,
 					   .type = E820_RESERVED };
@@ -195,14 +195,15 @@ static int init_vcpu(struct vcpu *vcpu, struct err *e)
 	    msr_set(vcpu->fd, MSR_MTRR_DEFAULT_TYPE, MTRRS_ON_WRITE_BACK, e) < 0)
 		return -1;
 	for (size_t i = 0; i < template->count; i++) {
-		if (change_msr(vcpu->fd, template->entries[i].index, template->entries[i].bits, e) <
-		    0)
+		const struct msr_pattern *msr = &template->entries[i];
+
+		if (change_msr(vcpu->fd, msr->index, msr->bits, e) < 0)
 			return advise(e, "take it out of the CPU template");
 	}
 	return 0;
 }
 
-int arch_boot(struct machine *machine, const struct boot_files *files,
+int arch_boot(struct machine *machine, const struct boot_images *files,
 	      const struct boot_source *names, const char *cmdline, struct err *e)
 {
 	const struct guest_memory *memory = &machine->memory;
@@ -219,5 +220,7 @@ int arch_boot(struct machine *machine, const struct boot_files *files,
 		if (init_vcpu(&machine->vcpus.all[i], e) < 0)
 			return wrap(e, "set up vCPU %u", i);
 	}
-	return vmgenid_install(memory, e) < 0 ? -1 : enter_kernel(machine, &kernel, e);
+	if (vmgenid_install(memory, e) < 0)
+		return -1;
+	return enter_kernel(machine, &kernel, e);
 }

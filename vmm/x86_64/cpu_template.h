@@ -8,7 +8,7 @@
 
 struct msr_patterns {
 	size_t count;
-	struct {
+	struct msr_pattern {
 		uint32_t index;
 		struct bit_pattern bits;
 	} entries[TEMPLATE_MSRS_MAX];

@@ -1,7 +1,6 @@
 #include "vmm/x86_64/cpuid.h"
 
 #include <string.h>
-#include <sys/ioctl.h>
 
 #define LEAF_VENDOR 0
 #define LEAF_FEATURES 1
@@ -217,16 +216,6 @@ void cpuid_normalize(struct cpuid *cpuid, const struct machine_config *config)
 	put_brand(cpuid, intel ? "Intel(R) Xeon(R) Processor" : "AMD EPYC");
 }
 
-int cpuid_for_guest(struct cpuid *cpuid, int kvm_fd, const struct machine_config *config,
-		    struct err *e)
-{
-	cpuid->count = CPUID_ENTRIES_MAX;
-	if (ioctl(kvm_fd, KVM_GET_SUPPORTED_CPUID, cpuid) < 0)
-		return fail_errno(e, "ask KVM for the CPU's features");
-	cpuid_normalize(cpuid, config);
-	return 0;
-}
-
 void cpuid_drop_empty(struct cpuid *cpuid)
 {
 	uint32_t kept = 0;
@@ -277,11 +266,10 @@ int cpuid_check_offered(const struct cpuid *guest, const struct cpuid *offered, 
 				   ~get(offered, b->leaf, b->subleaf, b->reg);
 
 		if (lacking)
-			return fail_as(
-				e, ERR_INCOMPATIBLE,
-				"the guest has a CPU feature that this host lacks (CPUID %#x.%u, "
-				"%s bit %d); take a new snapshot here",
-				b->leaf, b->subleaf, names[b->reg], __builtin_ctz(lacking));
+			return fail_as(e, ERR_INCOMPATIBLE,
+				       "the guest has a CPU feature that this host lacks (CPUID "
+				       "%#x.%u, %s bit %d); take a new snapshot here",
+				       b->leaf, b->subleaf, names[b->reg], __builtin_ctz(lacking));
 	}
 	return 0;
 }

@@ -20,8 +20,6 @@ uint32_t *cpuid_register_of(struct kvm_cpuid_entry2 *entry, enum cpuid_register 
 
 /* Hides what a snapshot cannot hold, and describes the machine's own topology. */
 void cpuid_normalize(struct cpuid *cpuid, const struct machine_config *config);
-must_check int cpuid_for_guest(struct cpuid *cpuid, int kvm_fd, const struct machine_config *config,
-			       struct err *e);
 /* A leaf that is left out reads as zeros too, and KVM searches the list hundreds of times. */
 void cpuid_drop_empty(struct cpuid *cpuid);
 void cpuid_set_apic_id(struct cpuid *cpuid, const struct machine_config *config, unsigned id);

@@ -5,7 +5,7 @@
 
 void firmware_install(const struct guest_memory *memory, unsigned cpus, unsigned virtio_slots);
 
-/* For the first megabyte, which every machine has. */
+/* Writes only within the first megabyte, which every machine has. */
 void firmware_write(const struct guest_memory *memory, uint64_t address, const void *bytes,
 		    size_t len);
 /* The byte that makes @bytes add up to zero. */

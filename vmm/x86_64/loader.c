@@ -18,7 +18,7 @@
 
 #define WANTED "give an uncompressed x86-64 vmlinux, or a bzImage"
 
-static int place(const struct guest_memory *memory, const struct boot_file *file, uint64_t offset,
+static int place(const struct guest_memory *memory, const struct boot_image *file, uint64_t offset,
 		 uint64_t len, uint64_t address, uint64_t size, struct loaded_kernel *kernel,
 		 struct err *e)
 {
@@ -26,7 +26,7 @@ static int place(const struct guest_memory *memory, const struct boot_file *file
 	    !range_fits(address, size, BOOT_MAPPED_SIZE))
 		return fail(e, "a part of it is not between 1 MiB and 1 GiB; " WANTED);
 	kernel->end = max_u64(kernel->end, address + size);
-	return boot_file_place(file, memory, offset, len, address, size, e);
+	return boot_image_place(file, memory, offset, len, address, size, e);
 }
 
 static bool note_is(const Elf64_Nhdr *note, const uint8_t *name, const char *owner, uint32_t type)
@@ -35,14 +35,14 @@ static bool note_is(const Elf64_Nhdr *note, const uint8_t *name, const char *own
 	       memcmp(name, owner, note->n_namesz) == 0;
 }
 
-static int read_notes(const struct boot_file *file, const Elf64_Phdr *segment,
+static int read_notes(const struct boot_image *file, const Elf64_Phdr *segment,
 		      struct loaded_kernel *kernel, struct err *e)
 {
 	const uint64_t size = min_u64(segment->p_filesz, NOTES_MAX);
 	scoped_heap uint8_t *notes = xzalloc(size);
 	Elf64_Nhdr note;
 
-	if (boot_file_read(file, notes, segment->p_offset, size, e) < 0)
+	if (boot_image_read(file, notes, segment->p_offset, size, e) < 0)
 		return -1;
 	for (uint64_t at = 0; range_fits(at, sizeof(note), size);) {
 		memcpy(&note, notes + at, sizeof(note));
@@ -81,15 +81,15 @@ static int check_elf_header(const Elf64_Ehdr *elf, struct err *e)
 	return 0;
 }
 
-static int load_elf(const struct guest_memory *memory, const struct boot_file *file,
+static int load_elf(const struct guest_memory *memory, const struct boot_image *file,
 		    struct loaded_kernel *kernel, struct err *e)
 {
 	Elf64_Phdr segments[SEGMENTS_MAX];
 	Elf64_Ehdr elf;
 	bool entry_is_loaded = false;
 
-	if (boot_file_read(file, &elf, 0, sizeof(elf), e) < 0 || check_elf_header(&elf, e) < 0 ||
-	    boot_file_read(file, segments, elf.e_phoff, elf.e_phnum * sizeof(segments[0]), e) < 0)
+	if (boot_image_read(file, &elf, 0, sizeof(elf), e) < 0 || check_elf_header(&elf, e) < 0 ||
+	    boot_image_read(file, segments, elf.e_phoff, elf.e_phnum * sizeof(segments[0]), e) < 0)
 		return -1;
 
 	kernel->entry = elf.e_entry;
@@ -118,7 +118,7 @@ static int load_elf(const struct guest_memory *memory, const struct boot_file *f
 	return 0;
 }
 
-static int load_bzimage(const struct guest_memory *memory, const struct boot_file *file,
+static int load_bzimage(const struct guest_memory *memory, const struct boot_image *file,
 			struct loaded_kernel *kernel, struct err *e)
 {
 	const struct setup_header *header = &kernel->header;
@@ -141,31 +141,31 @@ static int load_bzimage(const struct guest_memory *memory, const struct boot_fil
 		     max_u64(header->init_size, len), kernel, e);
 }
 
-int load_kernel(const struct guest_memory *memory, const struct boot_file *file,
+int load_kernel(const struct guest_memory *memory, const struct boot_image *file,
 		struct loaded_kernel *kernel, struct err *e)
 {
 	struct boot_params start = { 0 };
 
 	*kernel = (struct loaded_kernel){ 0 };
-	if (boot_file_read(file, &start, 0, min_u64(file->size, sizeof(start)), e) < 0)
+	if (boot_image_read(file, &start, 0, min_u64(file->size, sizeof(start)), e) < 0)
 		return -1;
 	if (memcmp(&start, ELFMAG, SELFMAG) == 0)
 		return load_elf(memory, file, kernel, e);
 	if (start.hdr.header != HEADER_MAGIC) {
-		boot_file_refuse(file, (uint8_t *)&start, "neither an ELF file nor a bzImage", e);
+		boot_image_refuse(file, (uint8_t *)&start, "neither an ELF file nor a bzImage", e);
 		return advise(e, WANTED);
 	}
 	kernel->header = start.hdr;
 	return load_bzimage(memory, file, kernel, e);
 }
 
-int load_initrd(const struct guest_memory *memory, const struct boot_file *file,
+int load_initrd(const struct guest_memory *memory, const struct boot_image *file,
 		struct loaded_kernel *kernel, struct err *e)
 {
 	const uint64_t top = min_u64(memory->regions[0].size,
 				     (uint64_t)kernel->header.initrd_addr_max + 1);
 
 	kernel->initrd_size = file->size;
-	kernel->initrd_address = boot_file_place_initrd(file, memory, kernel->end, top, e);
+	kernel->initrd_address = boot_image_place_initrd(file, memory, kernel->end, top, e);
 	return kernel->initrd_address ? 0 : -1;
 }

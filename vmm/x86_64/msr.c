@@ -101,7 +101,7 @@ static bool resets_to_zero(uint32_t index)
 	return index == MSR_DEBUG_CONTROL;
 }
 
-void msrs_drop_needless(struct msrs *msrs)
+void msrs_drop_defaults(struct msrs *msrs)
 {
 	uint32_t kept = 0;
 

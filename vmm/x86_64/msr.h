@@ -18,11 +18,11 @@ struct msrs {
 	struct kvm_msr_entry entries[MSRS_MAX];
 };
 
-/* Lists those to save on this host, in an order that is safe to restore. The TSC is not one. */
+/* Lists the MSRs to save on this host, but for the TSC, in an order that is safe to restore. */
 must_check int msrs_list_saved(struct msrs *msrs, int kvm_fd, const struct msr_patterns *template,
 			       struct err *e);
 /* Leaves out what a new vCPU has anyway. AMD's KVM logs each write of one of these. */
-void msrs_drop_needless(struct msrs *msrs);
+void msrs_drop_defaults(struct msrs *msrs);
 bool msr_is_saved(uint32_t index, const struct msr_patterns *template);
 
 /* KVM stops at the first register that it refuses. These make that an error. */

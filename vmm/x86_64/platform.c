@@ -31,17 +31,19 @@ void arch_describe_devices(const char *args, unsigned virtio_slots, struct buffe
 			      VIRTIO_ADDRESS + slot * VIRTIO_MMIO_WINDOW, VIRTIO_IRQ + slot);
 }
 
-/* A template has the first word, and what Wick needs of CPUID the last. */
+/* CPUID is normalized again after the template, which cannot override what Wick needs. */
 static int choose_cpu(struct machine *machine, const struct cpu_config *template, struct err *e)
 {
 	struct arch *arch = machine->arch;
+	const int kvm_fd = machine->kvm_fd;
 
-	if (cpuid_for_guest(&arch->cpuid, machine->kvm_fd, &machine->config, e) < 0)
-		return -1;
+	arch->cpuid.count = CPUID_ENTRIES_MAX;
+	if (ioctl(kvm_fd, KVM_GET_SUPPORTED_CPUID, &arch->cpuid) < 0)
+		return fail_errno(e, "ask KVM for the CPU's features");
+	cpuid_normalize(&arch->cpuid, &machine->config);
 	if (!template)
 		return 0;
-	if (cpu_template_apply(template, machine->kvm_fd, &arch->cpuid, &arch->template_msrs, e) <
-	    0)
+	if (cpu_template_apply(template, kvm_fd, &arch->cpuid, &arch->template_msrs, e) < 0)
 		return -1;
 	cpuid_normalize(&arch->cpuid, &machine->config);
 	return 0;
@@ -164,7 +166,7 @@ static void write_port(struct machine *machine, uint16_t port, uint8_t value)
 	else if (port == SLEEP_PORT && value == (SLEEP_TYPE_OFF << 2 | SLEEP_ENABLE))
 		machine_end(machine, END_POWER_OFF, "the guest powered off");
 	else if (port == PANIC_PORT && (value & PANIC_EVENT))
-		machine_note_panic(machine);
+		machine_record_panic(machine);
 }
 
 /* Every port is a byte wide. A string instruction brings many accesses in one exit. */

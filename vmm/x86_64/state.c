@@ -77,16 +77,16 @@ static int align_kvmclock(struct machine *machine, const struct clocks *saved, s
 		if (read_clocks(machine, &now, e) < 0)
 			return -1;
 
-		const uint64_t due = saved->kvmclock.clock +
-				     ticks_to_ns(now.tsc - saved->tsc, saved->tsc_khz);
-		const uint64_t lag = due - now.kvmclock.clock;
+		const uint64_t expected = saved->kvmclock.clock +
+					  ticks_to_ns(now.tsc - saved->tsc, saved->tsc_khz);
+		const uint64_t lag = expected - now.kvmclock.clock;
 
 		if (tries && min_u64(lag, -lag) <= tries * CLOCK_STEP_NS)
 			break;
 		/* The first try is slow for being the first, and teaches nothing. */
 		latency = tries > 1 ? latency + lag : 0;
 		if (kvm_call(machine->vm_fd, KVM_SET_CLOCK,
-			     &(struct kvm_clock_data){ .clock = due + latency }, e) < 0)
+			     &(struct kvm_clock_data){ .clock = expected + latency }, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -135,6 +135,13 @@ static int set_tsc(struct machine *machine, const struct clocks *saved, struct e
 	return 0;
 }
 
+static int get_xsave(int fd, struct vcpu_state *s, struct err *e)
+{
+	if (s->xsave_size > sizeof(struct kvm_xsave))
+		return kvm_call(fd, KVM_GET_XSAVE2, s->xsave, e);
+	return kvm_call(fd, KVM_GET_XSAVE, s->xsave, e);
+}
+
 /* MP state comes first, since reading it can change the LAPIC. Pending events come last. */
 static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struct err *e)
 {
@@ -145,10 +152,7 @@ static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struc
 	s->xsave_size = machine->arch->xsave_size;
 	if (kvm_call(fd, KVM_GET_MP_STATE, &s->mp_state, e) < 0 ||
 	    kvm_call(fd, KVM_GET_REGS, &s->regs, e) < 0 ||
-	    kvm_call(fd, KVM_GET_SREGS, &s->sregs, e) < 0 ||
-	    (s->xsave_size > sizeof(struct kvm_xsave) ?
-		     kvm_call(fd, KVM_GET_XSAVE2, s->xsave, e) :
-		     kvm_call(fd, KVM_GET_XSAVE, s->xsave, e)) < 0 ||
+	    kvm_call(fd, KVM_GET_SREGS, &s->sregs, e) < 0 || get_xsave(fd, s, e) < 0 ||
 	    kvm_call(fd, KVM_GET_XCRS, &s->xcrs, e) < 0 ||
 	    kvm_call(fd, KVM_GET_DEBUGREGS, &s->debugregs, e) < 0 ||
 	    kvm_call(fd, KVM_GET_LAPIC, &s->lapic, e) < 0 ||
@@ -157,7 +161,7 @@ static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struc
 	    msrs_get(fd, &s->msrs, e) < 0 || kvm_call(fd, KVM_GET_VCPU_EVENTS, &s->events, e) < 0)
 		return -1;
 
-	msrs_drop_needless(&s->msrs);
+	msrs_drop_defaults(&s->msrs);
 
 	/* Older kernels leave the count as it was. No leaf but the first is number zero. */
 	while (s->cpuid.count > 1 && s->cpuid.entries[s->cpuid.count - 1].function == 0)

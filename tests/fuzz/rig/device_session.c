@@ -70,7 +70,7 @@ void session_reconfigure(void)
 	guest_memory_set_file_backed(&ram);
 }
 
-static bool turn(int timeout_ms)
+static bool run_loops_once(int timeout_ms)
 {
 	faults_enable(true);
 
@@ -85,7 +85,7 @@ WRAP(int, pthread_cond_wait, pthread_cond_t *condition, pthread_mutex_t *lock)
 {
 	require(condition == &driver.dev->stopped);
 	pthread_mutex_unlock(lock);
-	turn(-1);
+	run_loops_once(-1);
 	return pthread_mutex_lock(lock);
 }
 
@@ -93,7 +93,7 @@ void session_settle(void)
 {
 	const unsigned *in_flight = &driver.dev->requests_in_flight;
 
-	for (int turns = 0; turn(*in_flight ? -1 : 0) || *in_flight;)
+	for (int turns = 0; run_loops_once(*in_flight ? -1 : 0) || *in_flight;)
 		require(++turns < TURNS_MAX);
 }
 
@@ -229,7 +229,7 @@ static void step(struct input *in)
 	if (!(byte & AT_ONCE))
 		catch_up();
 	else if ((byte & AFTER_A_TURN) == AFTER_A_TURN)
-		turn(0);
+		run_loops_once(0);
 }
 
 void session_run(struct input script, bool may_misbehave)

@@ -33,7 +33,7 @@ struct driver_queue {
 
 extern struct driver {
 	struct virtio_device *dev;
-	bool is_honest; /* it has broken no rule of the transport, so it can judge the answers */
+	bool is_honest; /* it has broken no rule of the transport, so it can check the answers */
 	uint64_t features;
 	uint32_t cut; /* where the next buffers are split into two descriptors */
 	bool uses_indirect;

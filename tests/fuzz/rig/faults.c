@@ -35,7 +35,7 @@ bool faults_have_struck(void)
 	return plan.has_struck;
 }
 
-static bool strikes(void)
+static bool should_fail(void)
 {
 	if (!plan.is_enabled || !plan.calls_left)
 		return false;
@@ -48,42 +48,42 @@ static bool strikes(void)
 
 WRAP(int, fallocate, int fd, int mode, off_t offset, off_t len)
 {
-	return strikes() ? -1 : REAL(fallocate)(fd, mode, offset, len);
+	return should_fail() ? -1 : REAL(fallocate)(fd, mode, offset, len);
 }
 
 WRAP(int, fdatasync, int fd)
 {
-	return strikes() ? -1 : REAL(fdatasync)(fd);
+	return should_fail() ? -1 : REAL(fdatasync)(fd);
 }
 
 WRAP(ssize_t, getrandom, void *bytes, size_t len, unsigned flags)
 {
-	return strikes() ? -1 : REAL(getrandom)(bytes, len, flags);
+	return should_fail() ? -1 : REAL(getrandom)(bytes, len, flags);
 }
 
 WRAP(ssize_t, preadv, int fd, const struct iovec *iov, int count, off_t offset)
 {
-	return strikes() ? -1 : REAL(preadv)(fd, iov, count, offset);
+	return should_fail() ? -1 : REAL(preadv)(fd, iov, count, offset);
 }
 
 WRAP(ssize_t, pwrite, int fd, const void *bytes, size_t len, off_t offset)
 {
-	return strikes() ? -1 : REAL(pwrite)(fd, bytes, len, offset);
+	return should_fail() ? -1 : REAL(pwrite)(fd, bytes, len, offset);
 }
 
 WRAP(ssize_t, pwritev, int fd, const struct iovec *iov, int count, off_t offset)
 {
-	return strikes() ? -1 : REAL(pwritev)(fd, iov, count, offset);
+	return should_fail() ? -1 : REAL(pwritev)(fd, iov, count, offset);
 }
 
 WRAP(ssize_t, read, int fd, void *bytes, size_t len)
 {
-	return strikes() ? -1 : REAL(read)(fd, bytes, len);
+	return should_fail() ? -1 : REAL(read)(fd, bytes, len);
 }
 
 WRAP(ssize_t, writev, int fd, const struct iovec *iov, int count)
 {
-	return strikes() ? -1 : REAL(writev)(fd, iov, count);
+	return should_fail() ? -1 : REAL(writev)(fd, iov, count);
 }
 
 void shrink_send_buffer(int fd)
@@ -93,7 +93,7 @@ void shrink_send_buffer(int fd)
 
 WRAP(int, accept4, int listener, struct sockaddr *address, socklen_t *len, int flags)
 {
-	const int fd = strikes() ? -1 : REAL(accept4)(listener, address, len, flags);
+	const int fd = should_fail() ? -1 : REAL(accept4)(listener, address, len, flags);
 
 	if (fd >= 0)
 		shrink_send_buffer(fd);

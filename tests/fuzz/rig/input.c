@@ -35,7 +35,10 @@ uint64_t take_number(struct input *in)
 
 		return (power < 64 ? BIT(power) : 0) + form % 4 - 2;
 	}
-	take_into(in, &number, form < 0xf8 ? 2 : form < 0xfc ? 4 : 8);
+	if (form < 0xf8)
+		take_into(in, &number, 2);
+	else
+		take_into(in, &number, form < 0xfc ? 4 : 8);
 	return number;
 }
 

@@ -9,9 +9,9 @@
 
 size_t LLVMFuzzerMutate(uint8_t *bytes, size_t len, size_t len_max);
 
-static size_t roll(unsigned *dice, size_t sides)
+static size_t random_below(unsigned *seed, size_t limit)
 {
-	return rand_r(dice) % sides;
+	return rand_r(seed) % limit;
 }
 
 static json_t *edit_string(json_t *old)
@@ -24,71 +24,74 @@ static json_t *edit_string(json_t *old)
 		       json_string("fd:0");
 }
 
-static json_t *bury(json_t *json, size_t depth)
+static json_t *nest(json_t *json, size_t depth)
 {
 	for (json = json_incref(json); depth; depth--)
 		json = depth % 2 ? json_pack("[o]", json) : json_pack("{so}", "a", json);
 	return json;
 }
 
-static json_t *another_value(json_t *old, unsigned *dice)
+static json_t *another_value(json_t *old, unsigned *seed)
 {
 	static const char *const values[] = {
 		"null", "true", "0", "-1", "0.5", "\"\"", "[]", "{}"
 	};
-	const uint64_t edge = BIT(roll(dice, 64)) + roll(dice, 3) - 1;
+	const uint64_t edge = BIT(random_below(seed, 64)) + random_below(seed, 3) - 1;
 
-	if (roll(dice, 32) == 0)
-		return bury(old, roll(dice, 200));
-	if (roll(dice, 4) == 0)
-		return json_loads(values[roll(dice, ARRAY_SIZE(values))], JSON_DECODE_ANY, NULL);
+	if (random_below(seed, 32) == 0)
+		return nest(old, random_below(seed, 200));
+	if (random_below(seed, 4) == 0)
+		return json_loads(values[random_below(seed, ARRAY_SIZE(values))], JSON_DECODE_ANY,
+				  NULL);
 	if (json_is_string(old))
 		return edit_string(old);
 	if (json_is_integer(old))
-		return json_integer((json_int_t)(roll(dice, 2) ? edge : roll(dice, 8)));
+		return json_integer(
+			(json_int_t)(random_below(seed, 2) ? edge : random_below(seed, 8)));
 	return json_is_boolean(old) ? json_boolean(json_is_false(old)) : json_null();
 }
 
-static json_t *mutate(json_t *json, unsigned *dice);
+static json_t *mutate(json_t *json, unsigned *seed);
 
-static void mutate_object(json_t *object, unsigned *dice)
+static void mutate_object(json_t *object, unsigned *seed)
 {
 	void *member = json_object_iter(object);
 
-	for (size_t skipped = roll(dice, json_object_size(object)); skipped; skipped--)
+	for (size_t skipped = random_below(seed, json_object_size(object)); skipped; skipped--)
 		member = json_object_iter_next(object, member);
-	if (roll(dice, 8) == 0)
+	if (random_below(seed, 8) == 0)
 		json_object_del(object, json_object_iter_key(member));
 	else
 		json_object_iter_set_new(object, member,
-					 mutate(json_object_iter_value(member), dice));
+					 mutate(json_object_iter_value(member), seed));
 }
 
-static void mutate_array(json_t *array, unsigned *dice)
+static void mutate_array(json_t *array, unsigned *seed)
 {
-	const size_t index = roll(dice, json_array_size(array));
+	const size_t index = random_below(seed, json_array_size(array));
 	json_t *item = json_array_get(array, index);
 
-	if (roll(dice, 8) == 0)
+	if (random_below(seed, 8) == 0)
 		json_array_remove(array, index);
-	else if (roll(dice, 4) != 0)
-		json_array_set_new(array, index, mutate(item, dice));
+	else if (random_below(seed, 4) != 0)
+		json_array_set_new(array, index, mutate(item, seed));
 	else
-		for (size_t copies = roll(dice, 4) ? 1 : roll(dice, 20); copies; copies--)
+		for (size_t copies = random_below(seed, 4) ? 1 : random_below(seed, 20); copies;
+		     copies--)
 			json_array_append_new(array, json_deep_copy(item));
 }
 
 /* Returns a new reference. */
-static json_t *mutate(json_t *json, unsigned *dice)
+static json_t *mutate(json_t *json, unsigned *seed)
 {
-	if (json_object_size(json) + json_array_size(json) == 0 || roll(dice, 16) == 0)
-		return another_value(json, dice);
-	(json_is_object(json) ? mutate_object : mutate_array)(json, dice);
+	if (json_object_size(json) + json_array_size(json) == 0 || random_below(seed, 16) == 0)
+		return another_value(json, seed);
+	(json_is_object(json) ? mutate_object : mutate_array)(json, seed);
 	return json_incref(json);
 }
 
 /* The JSON is what follows the first brace. Returns false if there is none. */
-static bool edit_json(struct input part, struct buffer *out, unsigned *dice)
+static bool edit_json(struct input part, struct buffer *out, unsigned *seed)
 {
 	const uint8_t *brace = memchr(part.at, '{', part.len) ?: part.at;
 	const struct input before = take_bytes(&part, brace - part.at);
@@ -97,7 +100,7 @@ static bool edit_json(struct input part, struct buffer *out, unsigned *dice)
 	if (!json)
 		return false;
 
-	json_auto_t *mutated = mutate(json, dice);
+	json_auto_t *mutated = mutate(json, seed);
 	scoped_heap char *text = json_dumps(mutated, JSON_COMPACT | JSON_ENCODE_ANY);
 
 	buffer_append(out, before.at, before.len);
@@ -106,9 +109,9 @@ static bool edit_json(struct input part, struct buffer *out, unsigned *dice)
 }
 
 /* A section of a state file is refused unless it keeps its length. */
-static void edit_bytes(struct input part, struct buffer *out, unsigned *dice)
+static void edit_bytes(struct input part, struct buffer *out, unsigned *seed)
 {
-	const size_t len_max = part.len + (part.len && roll(dice, 2) ? 0 : GROWTH_MAX);
+	const size_t len_max = part.len + (part.len && random_below(seed, 2) ? 0 : GROWTH_MAX);
 	uint8_t *bytes = memcpy(buffer_reserve(out, len_max), part.at, part.len);
 	const size_t len = LLVMFuzzerMutate(bytes, part.len, len_max);
 
@@ -116,41 +119,42 @@ static void edit_bytes(struct input part, struct buffer *out, unsigned *dice)
 }
 
 /* Checks go wrong next to a power of two, and next to its negative. */
-static void plant_edge(struct input part, struct buffer *out, unsigned *dice)
+static void plant_edge(struct input part, struct buffer *out, unsigned *seed)
 {
-	const size_t width = min_u64(BIT(roll(dice, 4)), part.len);
-	const uint64_t edge = width ? BIT(roll(dice, 8 * width)) + roll(dice, 3) - 1 : 0;
-	const size_t at = out->len + roll(dice, part.len - width + 1);
+	const size_t width = min_u64(BIT(random_below(seed, 4)), part.len);
+	const uint64_t edge =
+		width ? BIT(random_below(seed, 8 * width)) + random_below(seed, 3) - 1 : 0;
+	const size_t at = out->len + random_below(seed, part.len - width + 1);
 
 	buffer_append(out, part.at, part.len);
 	if (width)
-		memcpy(out->bytes + at, &(uint64_t){ roll(dice, 4) ? edge : -edge }, width);
+		memcpy(out->bytes + at, &(uint64_t){ random_below(seed, 4) ? edge : -edge }, width);
 }
 
-static struct input choose_part(struct input in, unsigned *dice)
+static struct input choose_part(struct input in, unsigned *seed)
 {
 	struct input chosen = in;
 
 	for (size_t count = 1; in.len; count++) {
 		const struct input part = take_part(&in);
 
-		if (roll(dice, count) == 0)
+		if (random_below(seed, count) == 0)
 			chosen = part;
 	}
 	return chosen;
 }
 
-size_t mutate_part(uint8_t *bytes, size_t len, size_t len_max, unsigned dice)
+size_t mutate_part(uint8_t *bytes, size_t len, size_t len_max, unsigned seed)
 {
-	if (roll(&dice, 4) == 0)
+	if (random_below(&seed, 4) == 0)
 		return LLVMFuzzerMutate(bytes, len, len_max);
 
-	const struct input part = choose_part((struct input){ .at = bytes, .len = len }, &dice);
+	const struct input part = choose_part((struct input){ .at = bytes, .len = len }, &seed);
 	scoped_buffer out = { 0 };
 
 	buffer_append(&out, bytes, part.at - bytes);
-	if (roll(&dice, 4) == 0 || !edit_json(part, &out, &dice))
-		(roll(&dice, 3) ? edit_bytes : plant_edge)(part, &out, &dice);
+	if (random_below(&seed, 4) == 0 || !edit_json(part, &out, &seed))
+		(random_below(&seed, 3) ? edit_bytes : plant_edge)(part, &out, &seed);
 	buffer_append(&out, part.at + part.len, bytes + len - (part.at + part.len));
 	if (out.len)
 		memcpy(bytes, out.bytes, min_u64(out.len, len_max));

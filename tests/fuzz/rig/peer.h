@@ -5,8 +5,7 @@
 #include "vmm/config.h"
 
 struct peer {
-	/* Copies @config, and puts files and sockets of the rig's own in place of those it names.
-	 */
+	/* Copies @config, and replaces the files and sockets that it names with the rig's. */
 	void (*open)(const void *config);
 	struct virtio_device *(*create)(struct virtio_device *replaced);
 	void (*request)(struct input *in);

@@ -74,7 +74,7 @@ static bool zeroes(uint32_t type)
 	return type == VIRTIO_BLK_T_DISCARD || type == VIRTIO_BLK_T_WRITE_ZEROES;
 }
 
-static void judge(const struct request *request, uint64_t count, const struct answer *answer)
+static void check_answer(const struct request *request, uint64_t count, const struct answer *answer)
 {
 	const uint32_t type = request->header.type;
 	const uint64_t sector = request->header.sector, len = count * SECTOR_SIZE;
@@ -135,7 +135,7 @@ static void request(struct input *in)
 
 	const struct answer *answer = is_judged ? driver_take(0) : NULL;
 	if (answer && !faults_have_struck())
-		judge(&request, count, answer);
+		check_answer(&request, count, answer);
 	else if (type == VIRTIO_BLK_T_OUT || zeroes(type))
 		model_holds = false;
 }

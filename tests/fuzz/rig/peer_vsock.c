@@ -216,7 +216,7 @@ static void call_guest(struct connection *c, struct input *in)
 	send(c->fd, line, strlen(line), 0);
 }
 
-static void greet(struct connection *c, struct input *in)
+static void send_handshake(struct connection *c, struct input *in)
 {
 	if (c->fd < 0)
 		connect_to_device(c, in);
@@ -264,7 +264,7 @@ static void act_as_host(struct input *in)
 		[HOST_RECEIVE] = receive_from_guest,
 		[HOST_SHUT_DOWN] = shut_down,
 		[HOST_CLOSE] = hang_up,
-		[HOST_GREET] = greet,
+		[HOST_GREET] = send_handshake,
 	};
 	const uint8_t step = take_u8(in) % HOST_STEPS;
 

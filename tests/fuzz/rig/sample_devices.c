@@ -8,8 +8,8 @@
 
 /* The bytes are what each peer_*.c takes, in its order. */
 enum { READ, WRITE, FLUSH, GET_ID, DISCARD };
-#define JUDGED(type, sector, count) STEP_REQUEST, 0, type, sector, count
-#define UNJUDGED(type, sector, count) STEP_REQUEST, 0x80, type, sector, count
+#define CHECKED(type, sector, count) STEP_REQUEST, 0, type, sector, count
+#define UNCHECKED(type, sector, count) STEP_REQUEST, 0x80, type, sector, count
 #define TRUNCATE(sectors) STEP_HOST, 3, sectors
 
 #define OFFER_BUFFER(len) STEP_REQUEST, 0, len
@@ -29,12 +29,12 @@ enum { READ, WRITE, FLUSH, GET_ID, DISCARD };
 
 /* clang-format off */
 SCRIPT(block,
-	JUDGED(WRITE, 62, 4), JUDGED(DISCARD, 63, 2), JUDGED(FLUSH, 0, 0),
+	CHECKED(WRITE, 62, 4), CHECKED(DISCARD, 63, 2), CHECKED(FLUSH, 0, 0),
 	STEP_SNAPSHOT, true,
-	JUDGED(READ, 55, 40), JUDGED(GET_ID, 0, 1),
-	AT_ONCE | UNJUDGED(READ, 0, 100), TRUNCATE(70),
-	AFTER_A_TURN | UNJUDGED(WRITE, 0, 8), STEP_SNAPSHOT, false,
-	AFTER_A_TURN | UNJUDGED(WRITE, 0, 8), START);
+	CHECKED(READ, 55, 40), CHECKED(GET_ID, 0, 1),
+	AT_ONCE | UNCHECKED(READ, 0, 100), TRUNCATE(70),
+	AFTER_A_TURN | UNCHECKED(WRITE, 0, 8), STEP_SNAPSHOT, false,
+	AFTER_A_TURN | UNCHECKED(WRITE, 0, 8), START);
 SCRIPT(net,
 	STEP_REPEAT, 3, OFFER_BUFFER(100), FRAME_ARRIVES(150),
 	STEP_REPEAT, 70, AT_ONCE | SEND_FRAME(80),
@@ -51,16 +51,17 @@ SCRIPT(vsock,
 /* clang-format on */
 
 static struct bucket_config bytes = { .size = 4096, .one_time_burst = 512, .refill_time = 100 },
-			    ops = { .size = 4, .one_time_burst = 0, .refill_time = 100 };
+			    ops = { .size = 4, .refill_time = 100 };
 static struct limiter_config limits = { .bandwidth = &bytes, .ops = &ops };
 static char *layers[] = { "b", "c" };
 
-#define DRIVE(...)                                                                       \
-	{ DEVICE_DRIVE, &(struct drive_config){ "a", .path_on_host = "a", __VA_ARGS__ }, \
+#define DRIVE(...)                                                                     \
+	{ DEVICE_DRIVE,                                                                \
+	  &(struct drive_config){ .drive_id = "a", .path_on_host = "a", __VA_ARGS__ }, \
 	  INPUT(block) }
 #define ASYNC .io_engine = IO_ENGINE_ASYNC
 
-const struct specimen specimens[] = {
+const struct sample_device sample_devices[] = {
 	DRIVE(.cache_type = CACHE_WRITEBACK),
 	DRIVE(.layers = { layers, 2 }),
 	DRIVE(.layers = { layers, 1 }, .is_read_only = true, .rate_limiter = &limits),
@@ -88,9 +89,9 @@ const struct specimen specimens[] = {
 	  INPUT(pmem) },
 	{ DEVICE_PMEM, &(struct pmem_config){ .id = "a", .path_on_host = "a", .read_only = true },
 	  INPUT(pmem) },
-	{ DEVICE_ENTROPY, &(struct entropy_config){ .rate_limiter = NULL }, INPUT(rng) },
+	{ DEVICE_ENTROPY, &(struct entropy_config){ 0 }, INPUT(rng) },
 	{ DEVICE_ENTROPY, &(struct entropy_config){ .rate_limiter = &limits }, INPUT(rng) },
 	{ DEVICE_VSOCK, &(struct vsock_config){ .guest_cid = 3, .uds_path = "a" }, INPUT(vsock) },
 };
 
-const size_t specimen_count = ARRAY_SIZE(specimens);
+const size_t sample_device_count = ARRAY_SIZE(sample_devices);

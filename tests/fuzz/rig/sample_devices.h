@@ -4,11 +4,11 @@
 #include "tests/fuzz/rig/input.h"
 #include "vmm/config.h"
 
-struct specimen {
+struct sample_device {
 	enum device_kind kind;
 	const void *config;
 	struct input script;
 };
 
-extern const struct specimen specimens[];
-extern const size_t specimen_count;
+extern const struct sample_device sample_devices[];
+extern const size_t sample_device_count;

@@ -11,19 +11,19 @@
 static struct guest_memory memory;
 static struct loaded_kernel kernel;
 
-static struct boot_file file_of(const void *bytes, size_t len, uint64_t size)
+static struct boot_image file_of(const void *bytes, size_t len, uint64_t size)
 {
 	const int fd = memfd_create("file", 0);
 
 	assert_ok(write_all(fd, bytes, len));
 	assert_ok(ftruncate(fd, (off_t)size));
-	return (struct boot_file){ fd, size };
+	return (struct boot_image){ fd, size };
 }
 
 static int load(uint64_t text_offset, uint64_t image_size)
 {
 	const uint64_t header[8] = { 0, text_offset, image_size, [7] = 0x644d5241 };
-	const struct boot_file file = file_of(header, sizeof(header), 4 * KiB);
+	const struct boot_image file = file_of(header, sizeof(header), 4 * KiB);
 
 	guest_memory_unmap(&memory);
 	memory = (struct guest_memory){ .regions = { { RAM_START, RAM_SIZE } }, .region_count = 1 };
@@ -42,7 +42,8 @@ START_TEST(an_image_goes_where_its_header_says)
 
 START_TEST(kernel_initrd_and_device_tree_never_overlap)
 {
-	const struct boot_file fits = file_of("", 0, 2 * MiB), larger = file_of("", 0, 2 * MiB + 1);
+	const struct boot_image fits = file_of("", 0, 2 * MiB),
+				larger = file_of("", 0, 2 * MiB + 1);
 
 	assert_ok(load(0, 12 * MiB));
 	ck_assert_uint_eq(kernel.end, kernel.device_tree);

@@ -57,7 +57,7 @@ static int load_file(typeof(load_kernel) *load)
 	scoped_fd fd = open("file", O_RDONLY);
 
 	ck_assert_int_ge(fd, 0);
-	return load(&board.memory, &(struct boot_file){ .fd = fd, .size = lseek(fd, 0, SEEK_END) },
+	return load(&board.memory, &(struct boot_image){ .fd = fd, .size = lseek(fd, 0, SEEK_END) },
 		    &kernel, &last_error);
 }
 
