@@ -14,6 +14,7 @@
 #include "api/signals.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "base/version.h"
 #include "seccomp/install.h"
@@ -35,7 +36,7 @@ static pthread_barrier_t loops_are_filtered;
 
 static _Noreturn void die(int exit_code, struct err *e)
 {
-	log_to_stderr("Error", e);
+	text_print_err("Error", e);
 	exit_report_write("start-failed", exit_code, &api.vmm);
 	_exit(exit_code);
 }

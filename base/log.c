@@ -94,9 +94,3 @@ void log_write(struct log_site *site, enum log_level level, const char *format, 
 	if (write(settings.fd, line, len) < 0)
 		metric_count(&metrics.logger.missed_log_count);
 }
-
-void log_to_stderr(const char *severity, struct err *e)
-{
-	text_sanitize(e->text, strlen(e->text));
-	(void)fprintf(stderr, "%s: %s\n", severity, e->text);
-}

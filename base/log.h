@@ -1,7 +1,7 @@
 /* Log lines in Firecracker's format. Logging never blocks, and each call site has a quota. */
 #pragma once
 
-#include "base/err.h"
+#include "base/util.h"
 
 #define LOG_MODULE_MAX 127
 
@@ -32,9 +32,6 @@ must_check bool log_parse_level(const char *name, enum log_level *level);
 
 void log_write(struct log_site *site, enum log_level level, const char *format, ...)
 	printf_like(3, 4);
-
-/* Prints "@severity: text" on standard error. Sanitizes the text, which may quote a guest. */
-void log_to_stderr(const char *severity, struct err *e);
 
 #define log_at(level, ...)                                                             \
 	do {                                                                           \

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* Returns the code point of a sequence of 2 to 4 bytes, or 0 if a continuation byte is wrong. */
@@ -97,6 +98,12 @@ void text_escape(struct buffer *to, const void *text, size_t len, const char *ke
 	}
 	if (len)
 		text_sanitize_lines((char *)to->bytes + start, to->len - start, kept);
+}
+
+void text_print_err(const char *severity, struct err *e)
+{
+	text_sanitize(e->text, strlen(e->text));
+	(void)fprintf(stderr, "%s: %s\n", severity, e->text);
 }
 
 char *text_put_number(char *at, uint64_t number)

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/log.h"
+#include "base/text.h"
 #include "jailer/host_features.h"
 
 #define CPU_LIST_MAX (64 * KiB)
@@ -249,7 +249,7 @@ void cgroups_evict(const struct cgroups *cgroups, pid_t pid)
 
 		if ((origin && dir_open_given(&outside, origin, &e) < 0) ||
 		    dir_set(&outside, members_file(cgroups), number, &e) < 0)
-			log_to_stderr("Warning", &e);
+			text_print_err("Warning", &e);
 	}
 }
 

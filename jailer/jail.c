@@ -8,7 +8,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/fd.h"
-#include "base/log.h"
+#include "base/text.h"
 #include "jailer/host_features.h"
 
 #define KVM_MINOR 232
@@ -146,7 +146,7 @@ static int add_devices(struct builder *b, struct err *e)
 	if (add_device(b, &b->dev, "/dev/urandom", makedev(MEM_MAJOR, URANDOM_MINOR), e) < 0) {
 		if (e->errnum != EPERM)
 			return -1;
-		log_to_stderr("Warning", e);
+		text_print_err("Warning", e);
 	}
 	if (userfaultfd < 0)
 		return 0;

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/kvm_device.h"
-#include "base/log.h"
+#include "base/text.h"
 #include "base/version.h"
 #include "jailer/clean_up.h"
 #include "jailer/descriptors.h"
@@ -37,7 +37,7 @@ static int check_start(const struct options *options, struct err *e)
 
 static int failure(struct err *e)
 {
-	log_to_stderr("Error", e);
+	text_print_err("Error", e);
 	return EXIT_FAILURE;
 }
 

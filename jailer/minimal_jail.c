@@ -13,7 +13,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/kvm_device.h"
-#include "base/log.h"
+#include "base/text.h"
 #include "jailer/landlock.h"
 #include "jailer/namespaces.h"
 #include "jailer/privileges.h"
@@ -124,7 +124,7 @@ pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, si
 	if (pid == 0) {
 		program = child_detach_for_exec(program, fds, fd_count);
 		if (program >= 0 && enter_and_exec(program, arguments, &options, e) < 0)
-			log_to_stderr("Error", e);
+			text_print_err("Error", e);
 		_exit(EXIT_FAILURE);
 	}
 	return pid;

@@ -20,7 +20,7 @@
 #include <sys/wait.h>
 
 #include "base/fd.h"
-#include "base/log.h"
+#include "base/text.h"
 #include "jailer/cgroups.h"
 #include "jailer/descriptors.h"
 #include "jailer/jail.h"
@@ -243,7 +243,7 @@ int start_monitor(const struct options *options)
 		undo_log_commit(&start.undo);
 		return EXIT_SUCCESS;
 	}
-	log_to_stderr("Error", &e);
+	text_print_err("Error", &e);
 	undo_log_roll_back(&start.undo);
 	return EXIT_FAILURE;
 }

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/log.h"
+#include "base/text.h"
 
 #define ASIDE ".wick-replaced"
 
@@ -34,7 +34,7 @@ static void warn_of(const char *action, const struct change *change)
 	struct err e;
 
 	(void)fail_errno(&e, "%s %s/%s", action, change->dir.path, change->name);
-	log_to_stderr("Warning", &e);
+	text_print_err("Warning", &e);
 }
 
 void undo_log_commit(const struct undo_log *undo)
