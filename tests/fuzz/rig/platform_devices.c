@@ -171,7 +171,7 @@ static void check_state(void)
 	require(keyboard->buffer_len <= I8042_BUFFER_SIZE);
 	for (size_t i = 0; i < PIT_CHANNELS; i++)
 		require(pit->channels[i].latched_len <= sizeof(pit->channels[i].latched));
-	require(!pit->due || (pit->due > monotonic_ns() && clock_has_alarm()));
+	require(!pit->deadline || (pit->deadline > monotonic_ns() && clock_has_alarm()));
 }
 
 void ports_run(struct input script)
