@@ -12,7 +12,7 @@
 
 #include "base/child.h"
 #include "base/fd.h"
-#include "service/http.h"
+#include "service/http/server.h"
 
 #define DRAIN_POLL_MS 20
 #define HEAP_KEPT (8 * MiB)

@@ -1,7 +1,7 @@
 /* What a service and a gateway do as processes. */
 #pragma once
 
-#include "service/common.h"
+#include "service/util.h"
 
 /* Before any thread. Returns a descriptor for the signals that ask us to stop. */
 int daemon_prepare(struct err *e);

@@ -1,7 +1,7 @@
 /* Checks a request's JSON in place, and refuses by name what is unknown or not supported. */
 #pragma once
 
-#include "service/common.h"
+#include "service/util.h"
 
 enum member_kind {
 	MEMBER_TEXT,   /* of at most max bytes */

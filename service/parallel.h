@@ -1,6 +1,6 @@
 #pragma once
 
-#include "service/common.h"
+#include "service/util.h"
 
 typedef int item_fn(void *context, size_t index, struct err *e);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "service/common.h"
+#include "service/util.h"
 
 /* Opens what is stored, for the commands that manage keys too. */
 must_check int service_open_store(struct err *e);

@@ -6,7 +6,7 @@
 #include "sandbox/workspace/rollback.h"
 #include "sandbox/workspace/stored.h"
 #include "sandbox/workspace/upload.h"
-#include "service/shell.h"
+#include "service/core/shell.h"
 
 #define CHANGES_LISTED_MAX 50
 #define SYNC_TIMEOUT_NS (600 * NS_PER_S)

@@ -3,7 +3,7 @@
 
 #include "sandbox/exec/streams.h"
 #include "sandbox/workspace/workspace.h"
-#include "service/common.h"
+#include "service/util.h"
 
 #define DESK_SNAPSHOTS_MAX 32
 

@@ -10,8 +10,8 @@
 #include "sandbox/exec/interpreter.h"
 #include "sandbox/exec/result.h"
 #include "sandbox/network/denials.h"
+#include "service/core/shell.h"
 #include "service/members.h"
-#include "service/shell.h"
 
 #define DEFAULT_TIMEOUT_S 120
 #define FILE_TIMEOUT_NS (600 * NS_PER_S)

@@ -3,10 +3,10 @@
 
 #include "cli/print.h"
 #include "cli/service/commands.h"
-#include "service/fleet/document.h"
-#include "service/fleet/gateway.h"
-#include "service/fleet/shelf.h"
-#include "service/fleet/sweep.h"
+#include "service/fleet/bucket/document.h"
+#include "service/fleet/bucket_sweep.h"
+#include "service/fleet/gateway/gateway.h"
+#include "service/fleet/template_store.h"
 
 static int serve_fleet(const struct options *options, struct err *e)
 {

@@ -1,16 +1,16 @@
 /* wick key, wick quota and wick usage */
-#include "service/tenants.h"
+#include "service/tenants/api_keys.h"
 
 #include <signal.h>
 #include <stdio.h>
 
 #include "cli/print.h"
 #include "cli/service/commands.h"
-#include "service/database.h"
-#include "service/fleet/keys.h"
-#include "service/fleet/mirror.h"
+#include "service/fleet/gateway/key_cache.h"
+#include "service/fleet/replication.h"
 #include "service/fleet/usage.h"
 #include "service/serve.h"
+#include "service/tenants/database.h"
 
 static bool is_for_fleet(void)
 {

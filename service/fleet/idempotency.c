@@ -2,9 +2,9 @@
 
 #include "base/fd.h"
 #include "sandbox/store/store.h"
-#include "service/fleet/card.h"
-#include "service/fleet/chunk.h"
-#include "service/fleet/deed.h"
+#include "service/fleet/bucket/chunk.h"
+#include "service/fleet/node_record.h"
+#include "service/fleet/ownership.h"
 
 /* The key's name, as a sandbox's facts have it. NULL if the call has no key. */
 static char *name_of_call(const struct call *call)

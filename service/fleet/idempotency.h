@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "service/box.h"
-#include "service/call.h"
+#include "service/core/instance.h"
+#include "service/http/request.h"
 
 #define IDEMPOTENCY "idempotency/" /* then DAY/HASH */
 

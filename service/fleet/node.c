@@ -1,17 +1,17 @@
 #include "service/fleet/node.h"
 
-#include "service/fleet/cache.h"
-#include "service/fleet/card.h"
-#include "service/fleet/deed.h"
+#include "service/core/warm_pool.h"
+#include "service/e2b/router.h"
+#include "service/fleet/bucket/file_cache.h"
 #include "service/fleet/idempotency.h"
-#include "service/fleet/mirror.h"
-#include "service/fleet/moves.h"
+#include "service/fleet/migration.h"
+#include "service/fleet/node_record.h"
 #include "service/fleet/nomad.h"
+#include "service/fleet/ownership.h"
 #include "service/fleet/peer.h"
-#include "service/fleet/trust.h"
-#include "service/pool.h"
-#include "service/router.h"
-#include "service/tenants.h"
+#include "service/fleet/peer_auth.h"
+#include "service/fleet/replication.h"
+#include "service/tenants/api_keys.h"
 
 #define RESCUE_PERIOD_S 10
 #define TIDY_PERIOD_NS (3600 * NS_PER_S)

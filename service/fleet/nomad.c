@@ -1,7 +1,7 @@
 #include "service/fleet/nomad.h"
 
 #include "base/fields.h"
-#include "service/fleet/web.h"
+#include "service/fleet/bucket/http_client.h"
 
 #define SERVICE_NAME "wick-node"
 #define UNIX_SCHEME "unix://"

@@ -1,7 +1,7 @@
 /* Who is in the fleet: the addresses in Nomad's service registry. */
 #pragma once
 
-#include "service/common.h"
+#include "service/util.h"
 
 /* Follows the registry from now on. While Nomad cannot be reached, the last list stands. */
 must_check int nomad_start(struct err *e);

@@ -2,7 +2,7 @@
 
 #include "base/fields.h"
 #include "base/list.h"
-#include "service/fleet/trust.h"
+#include "service/fleet/peer_auth.h"
 
 #define IDLE_LIFE_NS (20 * NS_PER_S) /* a node hangs up after 30 s */
 #define IDLE_MAX 2048

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "service/passage.h"
+#include "service/http/upstream.h"
 
 #define TENANT_HEADER FLEET_HEADER "Tenant" /* whose key the gateway takes it for */
 #define ERRAND_HEADER FLEET_HEADER "Errand" /* marks a call that is no client's */

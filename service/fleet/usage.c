@@ -1,8 +1,8 @@
 #include "service/fleet/usage.h"
 
-#include "service/fleet/document.h"
+#include "service/fleet/bucket/document.h"
 #include "service/fleet/nomad.h"
-#include "service/tenants.h"
+#include "service/tenants/api_keys.h"
 
 #define USAGE "usage/"
 

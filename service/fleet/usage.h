@@ -1,7 +1,7 @@
 /* What a tenant holds and has used on all nodes together. */
 #pragma once
 
-#include "service/common.h"
+#include "service/util.h"
 
 struct holding {
 	json_int_t sandboxes, memory_mib, storage_bytes;

@@ -31,7 +31,7 @@ $(B)/fleet-tools/bin:
 
 # Always on the emulated host, since Nomad wants root and takes over cgroups.
 THROUGH_GATEWAY := commands files life_cycle network tenants revocation host_header javascript interpreter
-THROUGH_GATEWAY += fleet_set_up fleet_gateway fleet_moves fleet_bucket
+THROUGH_GATEWAY += fleet_set_up fleet_gateway fleet_migration fleet_bucket
 ON_FLEET = WICK_EMULATE=1 $(SDK)/bin/python -B -m pytest --fleet=$(FLEET_TOOLS) $(PYTEST_ARGS)
 .PHONY: test-fleet bench-fleet
 test-fleet: $(SERVICE_FILES) | needs-test $(FLEET_TOOLS)

@@ -92,8 +92,8 @@ const parts = {
     await assert.rejects(sandbox.commands.run(script), CommandExitError);
 
     const listening = awaited();
-    await sandbox.files.write("web.py", fs.readFileSync(`${__dirname}/web.py`, "utf8"));
-    await sandbox.commands.run("python3 web.py 8000", { background: true, onStdout: listening.resolve });
+    await sandbox.files.write("echo_server.py", fs.readFileSync(`${__dirname}/echo_server.py`, "utf8"));
+    await sandbox.commands.run("python3 echo_server.py 8000", { background: true, onStdout: listening.resolve });
     await listening.promise;
     const headers = { Host: sandbox.getHost(8000), "E2B-Traffic-Access-Token": sandbox.trafficAccessToken };
     const reply = await new Promise((resolve) => http.get(`${process.env.E2B_API_URL}/teapot`, { headers }, resolve));
@@ -101,10 +101,10 @@ const parts = {
   },
 
   async template() {
-    const template = Template({ fileContextPath: __dirname }).fromBaseImage().copy("web.py", "/opt/").runCmd("touch built");
+    const template = Template({ fileContextPath: __dirname }).fromBaseImage().copy("echo_server.py", "/opt/").runCmd("touch built");
     await Template.build(template, "scripted", { cpuCount: 1, memoryMB: 512 });
     const sandbox = await Sandbox.create("scripted", patience);
-    assert.ok((await sandbox.files.exists("/opt/web.py")) && (await sandbox.files.exists("built")));
+    assert.ok((await sandbox.files.exists("/opt/echo_server.py")) && (await sandbox.files.exists("built")));
     assert.ok(await Sandbox.deleteSnapshot("scripted"));
   },
 

@@ -1,10 +1,10 @@
 import contextlib
 
-import crowd_rig
+import flood_harness
 import pytest
 from e2b import Sandbox
-from fleet_rig import Fleet, Grounds
-from rig import HERE, PATIENCE, Host, Machine, Service, wait_for
+from fleet_harness import Fleet, Grounds
+from service_harness import HERE, PATIENCE, Host, Machine, Service, wait_for
 
 MAKE_CERTIFICATE = """
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
@@ -116,7 +116,7 @@ def second_gateway(service):
     gateway = Service(service.machine, service.grounds.second_gateway_port)
     service.point_clients_here()
     nomad = f"NOMAD_ADDR={service.nomad.url} NOMAD_TOKEN={service.nomad.token}"
-    script = f"echo $$; exec env {nomad} {crowd_rig.FEW_FILES} "
+    script = f"echo $$; exec env {nomad} {flood_harness.FEW_FILES} "
     script += f"wick gateway --listen {gateway.address} 2>>log"
     with contextlib.closing(gateway):
         gateway.link = service.machine.attach(script).makefile()
@@ -136,6 +136,6 @@ def upstream(machine):
     """The ports of three servers on the machine's loopback, of which the first has TLS."""
     with contextlib.ExitStack() as stack:
         for port, identity in zip(machine.spare_ports, ["identity", "", ""], strict=True):
-            script = f"/usr/bin/python3 {HERE}/web.py {port} {identity} 2>&1 & read -r _ || kill $!"
+            script = f"/usr/bin/python3 {HERE}/echo_server.py {port} {identity} 2>&1 & read -r _ || kill $!"
             assert stack.enter_context(machine.attach(script)).recv(10) == b"listening\n"
         yield machine.spare_ports

@@ -3,7 +3,7 @@
 import statistics
 import time
 
-from rig import PATIENCE
+from service_harness import PATIENCE
 
 COUNT = 8
 QUIET_S = 60

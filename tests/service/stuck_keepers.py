@@ -28,7 +28,7 @@ SODIUM = ctypes.CDLL(ctypes.util.find_library("sodium"))
 
 
 def seal(value, owner):
-    """As service/vault.c does."""
+    """As service/tenants/master_key.c does."""
     master = hashlib.blake2b((STORE / "service/master-key").read_bytes(), digest_size=32).digest()
     key = hashlib.blake2b(key=master, salt=b"\1", person=b"wick-svc", digest_size=32).digest()
     plain, nonce, size = json.dumps(value).encode(), os.urandom(24), ctypes.c_ulonglong

@@ -5,7 +5,7 @@ import json
 import e2b_code_interpreter
 import pytest
 from e2b import CommandExitException, PtySize, TimeoutException
-from rig import wait_for
+from service_harness import wait_for
 
 # It logs each request before it answers.
 SERVE = "python3 -m http.server &"

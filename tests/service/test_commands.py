@@ -14,7 +14,7 @@ from e2b import (
     Sandbox,
     TimeoutException,
 )
-from rig import PATIENCE, wait_for
+from service_harness import PATIENCE, wait_for
 
 
 def envelope(message):

@@ -5,7 +5,7 @@ import textwrap
 
 import httpx
 import pytest
-from crowd_rig import (
+from flood_harness import (
     FEW_FILES,
     ROOM,
     SHARE,
@@ -16,7 +16,7 @@ from crowd_rig import (
     to_port,
     unfinished,
 )
-from rig import KEY, PATIENCE, USUAL_VARIABLES, wait_for
+from service_harness import KEY, PATIENCE, USUAL_VARIABLES, wait_for
 from test_network import serve_in
 
 WEBSOCKET = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key": "a"}

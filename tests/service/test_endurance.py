@@ -6,7 +6,7 @@ import time
 import httpx
 import pytest
 from e2b import Sandbox
-from rig import PATIENCE, wait_for
+from service_harness import PATIENCE, wait_for
 
 TRIM_PERIOD_S = 5  # how often the service gives free memory back to the system
 

@@ -7,7 +7,7 @@ import socket
 import httpx
 import pytest
 from e2b import FileNotFoundException, FileType, InvalidArgumentException, NotEnoughSpaceException
-from rig import wait_for
+from service_harness import wait_for
 
 ODD = 'a "quoted" näme; $(id) & <b>'
 HALF = "x" * 300_000  # more than the service holds back, so that some reaches the guest

@@ -3,8 +3,8 @@
 import hashlib
 import json
 
-from fleet_rig import NODES, connect, cut_off, derive, fill
-from rig import PATIENCE, wait_for
+from fleet_harness import NODES, connect, cut_off, derive, fill
+from service_harness import PATIENCE, wait_for
 from test_revocation import add_key, revoke
 
 

@@ -2,10 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import crowd_rig
+import flood_harness
 from e2b import Sandbox, Template
-from fleet_rig import IN_MEMORY, NODES, connect, cut_off, fill
-from rig import KEY, PATIENCE, wait_for
+from fleet_harness import IN_MEMORY, NODES, connect, cut_off, fill
+from service_harness import KEY, PATIENCE, wait_for
 from test_revocation import add_key, revoke
 
 STAT = "/filesystem.Filesystem/Stat"
@@ -78,12 +78,12 @@ def test_killing_a_gateway_loses_nothing(service, create, second_gateway):
 
 def test_neither_a_flood_nor_greedy_tenants_fill_a_gateway(service, create, second_gateway):
     keys = [service.add_tenant()[1] for _ in range(3)]
-    crowd_rig.check_that_floods_give_way(second_gateway, KEY, ["GET /"])
+    flood_harness.check_that_floods_give_way(second_gateway, KEY, ["GET /"])
     sandbox = create(api_key=keys[0])
-    headers = crowd_rig.to_port(sandbox, 49983) | {"X-Access-Token": sandbox._envd_access_token}
-    requests = [crowd_rig.unfinished(headers, STAT)]
-    requests += [crowd_rig.unfinished({"X-API-Key": key}) for key in keys[1:]]
-    crowd_rig.check_that_greedy_tenants_leave_room(second_gateway, requests, KEY)
+    headers = flood_harness.to_port(sandbox, 49983) | {"X-Access-Token": sandbox._envd_access_token}
+    requests = [flood_harness.unfinished(headers, STAT)]
+    requests += [flood_harness.unfinished({"X-API-Key": key}) for key in keys[1:]]
+    flood_harness.check_that_greedy_tenants_leave_room(second_gateway, requests, KEY)
 
 
 def test_a_gateway_holds_nothing_open_for_a_revoked_key(service, create, second_gateway):
@@ -91,16 +91,16 @@ def test_a_gateway_holds_nothing_open_for_a_revoked_key(service, create, second_
     sandbox, keys = create(api_key=kept_key), [add_key(service, tenant) for _ in range(2)]
     # The gateway under test learns of the second key only through its token.
     token = connect(second_gateway, sandbox, keys[1]).json()["envdAccessToken"]
-    headers = crowd_rig.to_port(sandbox, 49983) | {"X-Access-Token": token}
-    request = crowd_rig.unfinished({"X-API-Key": keys[0]})
+    headers = flood_harness.to_port(sandbox, 49983) | {"X-Access-Token": token}
+    request = flood_harness.unfinished({"X-API-Key": keys[0]})
     with (
-        crowd_rig.Crowd(service, 1, request) as by_key,
-        crowd_rig.Crowd(service, 1, crowd_rig.unfinished(headers, STAT)) as by_token,
+        flood_harness.Crowd(service, 1, request) as by_key,
+        flood_harness.Crowd(service, 1, flood_harness.unfinished(headers, STAT)) as by_token,
     ):
         for key in keys:
             revoke(service, key)
         wait_for(lambda: by_key.count_open() + by_token.count_open() == 0, "the hang-ups")
-    with crowd_rig.Crowd(service, 1, request) as after:
+    with flood_harness.Crowd(service, 1, request) as after:
         statuses = [crowd.statuses for crowd in (by_key, by_token, after)]
         assert statuses == [{"100": 1}, {"100": 1}, {"401": 1}]
 

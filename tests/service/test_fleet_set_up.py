@@ -4,10 +4,10 @@ import json
 import secrets
 
 import pytest
-from bucket_rig import NEXT_KEYS
+from bucket_harness import NEXT_KEYS
 from e2b import Sandbox
-from fleet_rig import NODES, derive
-from rig import HERE, PATIENCE, free_ports, wait_for
+from fleet_harness import NODES, derive
+from service_harness import HERE, PATIENCE, free_ports, wait_for
 
 
 def test_nodes_run_where_the_survey_found_kvm_and_lists_span_them(service, create_on):
@@ -37,7 +37,7 @@ def test_nodes_and_gateways_accept_only_each_other(service):
     answer = f"HTTP/1.0 200 OK\r\nX-Nomad-Index: 1\r\n\r\n{listing}"
     machine.sh("cat >listing", answer.encode())
     said = machine.sh(f"""
-        /usr/bin/python3 {HERE}/web.py {impostor} identity >heard 2>&1 & pids=$!
+        /usr/bin/python3 {HERE}/echo_server.py {impostor} identity >heard 2>&1 & pids=$!
         socat TCP-LISTEN:{registry},bind=127.0.0.1,fork,reuseaddr \\
             SYSTEM:'sed -n /^.$/q; cat listing' >/dev/null 2>&1 & pids="$pids $!"
         until grep -qs listening heard; do sleep 0.1; done

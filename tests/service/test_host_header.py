@@ -2,7 +2,7 @@
 
 import httpx
 import pytest
-from rig import KEY, PATIENCE
+from service_harness import KEY, PATIENCE
 
 FOREIGN = ["rebound.example", "rebound.example:3000", "localhost.example", "notlocalhost"]
 FOREIGN += ["127.0.0.1.example", f"8000-{'a' * 20}.rebound.example"]

@@ -4,7 +4,7 @@ import shlex
 import socket
 
 import pytest
-from rig import HERE, wait_for
+from service_harness import HERE, wait_for
 
 pytestmark = pytest.mark.alone
 

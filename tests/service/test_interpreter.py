@@ -3,7 +3,7 @@ import base64
 import pytest
 from e2b import TimeoutException
 from e2b_code_interpreter import Sandbox
-from rig import wait_for
+from service_harness import wait_for
 
 DRAW = "import numpy, random; (random.random(), numpy.random.random())"
 

@@ -2,7 +2,7 @@ import os
 import subprocess
 
 from harness import BUILD
-from rig import HERE, PATIENCE
+from service_harness import HERE, PATIENCE
 
 
 def run(*arguments):

@@ -2,7 +2,7 @@ import datetime
 
 import pytest
 from e2b import Sandbox, SandboxNotFoundException, SandboxQuery, SandboxState, TimeoutException
-from rig import KEY, PATIENCE, wait_for
+from service_harness import KEY, PATIENCE, wait_for
 
 IN_MEMORY = "/dev/shm/mark"
 

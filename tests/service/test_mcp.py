@@ -7,7 +7,7 @@ import sysconfig
 import pytest
 from harness import examples
 from mcp import Client, StdioServerParameters
-from rig import wait_for
+from service_harness import wait_for
 from test_background import FETCH
 
 HOST = "host.wick.internal"

@@ -6,7 +6,7 @@ import ssl
 import httpx
 import pytest
 from e2b import SandboxException, Secret
-from rig import HERE, wait_for
+from service_harness import HERE, wait_for
 from websockets.sync.client import connect
 
 HOST = "host.wick.internal"
@@ -20,8 +20,8 @@ def reaches(sandbox, *ports):
 
 
 def serve_in(sandbox):
-    sandbox.files.write("web.py", (HERE / "web.py").read_text())
-    server = sandbox.commands.run("python3 web.py 8000", background=True, timeout=0)
+    sandbox.files.write("echo_server.py", (HERE / "echo_server.py").read_text())
+    server = sandbox.commands.run("python3 echo_server.py 8000", background=True, timeout=0)
     assert next(iter(server))[0].startswith("listening")
     server.disconnect()
 

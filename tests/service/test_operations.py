@@ -5,7 +5,7 @@ import socket
 import pytest
 from harness import ROOT
 from prometheus_client.parser import text_string_to_metric_families
-from rig import HERE, KEY, PATIENCE, wait_for
+from service_harness import HERE, KEY, PATIENCE, wait_for
 
 HOSTILE = 'x"\n{"level":"forged"}\x1b[2J\' OR 1=1 --'
 

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 from e2b import Sandbox
-from fleet_rig import derive
-from rig import KEY, PATIENCE
+from fleet_harness import derive
+from service_harness import KEY, PATIENCE
 from test_network import serve_in
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect

@@ -5,12 +5,12 @@ import re
 import pytest
 from e2b import AuthenticationException, RateLimitException, Sandbox, Secret
 from harness import ROOT
-from rig import wait_for
+from service_harness import wait_for
 
 
 def routes_in(*names):
     """From the source, so that a new one cannot be forgotten here."""
-    text = "".join((ROOT / "service" / f"{name}_routes.c").read_text() for name in names)
+    text = "".join((ROOT / "service/e2b" / f"{name}_routes.c").read_text() for name in names)
     return re.findall(r'\{\s*"(GET|POST|PUT|DELETE)",\s*"(/[^"]*)"', text)
 
 
@@ -26,7 +26,7 @@ def test_one_tenants_key_reaches_nothing_of_anothers_on_any_route(service, creat
         "/sandboxes": {"templateID": "private"},
         "/templates/tags": {"tags": ["default"]},
     }
-    control = routes_in("sandbox", "template", "secret", "operation")
+    control = routes_in("sandbox", "template", "secret", "monitoring")
     assert len(control) > 30
     for method, pattern in control:
         if (method, pattern) in (("POST", "/v3/templates"), ("POST", "/secrets")):
@@ -46,8 +46,8 @@ def test_one_tenants_key_reaches_nothing_of_anothers_on_any_route(service, creat
     theirs = {"E2b-Sandbox-Id": victim.sandbox_id, "X-API-Key": key}
     theirs["E2B-Traffic-Access-Token"] = own.traffic_access_token
     planes = {
-        49983: routes_in("process", "file", "transfer"),
-        49999: routes_in("code"),
+        49983: routes_in("process", "file", "file_transfer"),
+        49999: routes_in("interpreter"),
         80: [("GET", "/")],
     }
     for port, routes in planes.items():

@@ -1,0 +1,262 @@
+#include "service/core/network_policy.h"
+
+#include <ctype.h>
+
+#include "proto/rule.h"
+#include "service/members.h"
+#include "service/tenants/database.h"
+#include "service/tenants/master_key.h"
+
+#define SECRET_OPENING "${e2b.secrets."
+#define HEADER_NAME_PUNCTUATION "!#$%&'*+-.^_`|~"
+#define CREDENTIAL_MIN 8
+
+static const char *const credential_words[] = { "auth", "cookie", "credential", "key",
+						"pass", "secret", "session",	"token" };
+static const char *const caps[] = { "max_connections", "bytes_per_s", "max_traffic" };
+static const char *const reserved_headers[] = { "Host",
+						"Connection",
+						"Content-Length",
+						"Transfer-Encoding",
+						"Upgrade",
+						"Accept-Encoding",
+						"TE",
+						"Sec-WebSocket-Extensions" };
+
+static bool is_everything(const char *text)
+{
+	return strcmp(text, "0.0.0.0/0") == 0 || strcmp(text, "*") == 0;
+}
+
+static int check_patterns(json_t *network, const char *key, struct err *e)
+{
+	const bool allows = strcmp(key, "allowOut") == 0;
+	struct pattern pattern;
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(json_object_get(network, key), i, item) {
+		const char *text = json_string_value(item);
+
+		if (strlen(text) > 2 * HOST_NAME_SIZE)
+			return refuse(e, 400, "%s '%.200s...' is too long; shorten it", key, text);
+		if (pattern_parse(&pattern, text, e) < 0)
+			return refuse(e, 400, "%s '%.200s': %.500s", key, text, e->text);
+		if (!allows && (pattern.kind == PATTERN_NAME || pattern.kind == PATTERN_SUBDOMAINS))
+			return refuse(e, 400,
+				      "denyOut '%.200s': a server has other names too; deny its "
+				      "addresses, or deny all and allow names",
+				      text);
+		if (allows && !is_everything(text) && !network_covers(network_policy, text))
+			return refuse(e, 403,
+				      "allowOut '%.200s': the operator's policy does not "
+				      "grant it; ask for 'wick serve --allow'",
+				      text);
+	}
+	return 0;
+}
+
+static json_t *read_secret(const char *tenant, const char *name, size_t len, struct err *e)
+{
+	scoped_heap char *copy = xasprintf("%.*s", (int)len, name);
+	json_auto_t *row =
+		database_row(e, "SELECT * FROM secrets WHERE tenant = ? AND name = lower(?)", "ss",
+			     tenant, copy);
+
+	if (row && !json_object_size(row))
+		(void)refuse(e, 400, "there is no secret '%.200s'; create it first", copy);
+	return json_object_size(row) ? vault_unseal(text_at(row, "sealed"), text_at(row, "id"), e) :
+				       NULL;
+}
+
+/*
+ * Masking every value would damage responses, since values such as "application/json" occur in
+ * them. So this goes by the header's name, and leaves out a scheme such as "Bearer".
+ */
+static void mask_credential(json_t *masked, const char *name, const char *text)
+{
+	const char *space = strchr(text, ' ');
+	const char *credential = space && strcasestr(name, "authorization") ? space + 1 : text;
+	bool is_credential = false;
+
+	for (size_t i = 0; i < ARRAY_SIZE(credential_words); i++)
+		is_credential |= strcasestr(name, credential_words[i]) != NULL;
+	if (is_credential && strlen(credential) >= CREDENTIAL_MIN)
+		json_array_append_new(masked, json_string(credential));
+}
+
+/* Returns the header in the proxy's form. */
+static json_t *fill_in(const char *tenant, const char *host, const char *name, const char *text,
+		       struct err *e)
+{
+	json_auto_t *masked = json_array();
+	scoped_buffer value = { 0 };
+
+	for (const char *at, *end; value.len <= SECRET_VALUE_MAX &&
+				   (at = strstr(text, SECRET_OPENING)) && (end = strchr(at, '}'));
+	     text = end + 1) {
+		const char *secret_name = at + strlen(SECRET_OPENING);
+		json_t *secret = read_secret(tenant, secret_name, end - secret_name, e);
+
+		if (!secret)
+			return NULL;
+		buffer_printf(&value, "%.*s%s", (int)(at - text), text, json_string_value(secret));
+		json_array_append_new(masked, secret);
+	}
+	buffer_printf(&value, "%s", text);
+	if (!json_array_size(masked))
+		mask_credential(masked, name, text);
+	if (value.len > SECRET_VALUE_MAX) {
+		(void)refuse(e, 400, "the header %s is over %d bytes; shorten it", name,
+			     SECRET_VALUE_MAX);
+		return NULL;
+	}
+	return json_pack("{ss ss ss# sO}", "host", host, "name", name, "value",
+			 value.len ? (char *)value.bytes : "", (int)value.len, "mask", masked);
+}
+
+static int check_header(const char *name, const char *value, struct err *e)
+{
+	bool is_valid = *name && strlen(name) <= SECRET_NAME_MAX;
+
+	for (const char *at = name; *at; at++)
+		is_valid &= isalnum((unsigned char)*at) || strchr(HEADER_NAME_PUNCTUATION, *at);
+	for (size_t i = 0; i < ARRAY_SIZE(reserved_headers); i++)
+		is_valid &= strcasecmp(name, reserved_headers[i]) != 0;
+	if (!is_valid || header_overrides_method(name))
+		return refuse(e, 400, "the header '%.200s' cannot be set; choose another", name);
+	if (strstr(value, "${e2b.identity."))
+		return refuse(e, 400, "Wick does not support identity tokens; leave them out");
+	for (; *value; value++) {
+		if (iscntrl((unsigned char)*value))
+			return refuse(e, 400, "the header %s has a control character; remove it",
+				      name);
+	}
+	return 0;
+}
+
+/* Unless it @is_strict, a header whose secret has been deleted is left out. */
+static int add_headers(json_t *headers, const char *tenant, const char *host, json_t *rule,
+		       bool is_strict, struct err *e)
+{
+	json_t *transform = json_object_get(rule, "transform"), *value;
+	const char *name;
+
+	if (is_strict &&
+	    (members_check(rule, MEMBERS({ "transform", MEMBER_OBJECT }), e) < 0 ||
+	     members_check(json_object_get(rule, "transform"),
+			   MEMBERS({ "headers", MEMBER_MAP, 2 * SECRET_VALUE_MAX }), e) < 0))
+		return -1;
+	json_object_foreach(json_object_get(transform, "headers"), name, value) {
+		if (json_array_size(headers) == SECRETS_MAX)
+			return refuse(e, 400, "the rules have over %d headers; give fewer",
+				      SECRETS_MAX);
+		if (check_header(name, json_string_value(value), e) < 0 ||
+		    (json_array_append_new(headers, fill_in(tenant, host, name,
+							    json_string_value(value), e)) < 0 &&
+		     (is_strict || e->errnum != 400)))
+			return -1;
+	}
+	return 0;
+}
+
+static json_t *make_headers(json_t *network, const char *tenant, bool is_strict, struct err *e)
+{
+	json_auto_t *headers = json_array();
+	struct pattern pattern;
+	const char *host;
+	json_t *rules;
+	size_t count = 0;
+
+	json_object_foreach(json_object_get(network, "rules"), host, rules) {
+		count += max_u64(json_array_size(rules), 1);
+		if (count > SECRETS_MAX) {
+			(void)refuse(e, 400, "there are over %d rules; give fewer", SECRETS_MAX);
+			return NULL;
+		}
+		if (pattern_parse(&pattern, host, e) < 0 || !json_is_array(rules) ||
+		    pattern.kind == PATTERN_PUBLIC) {
+			(void)refuse(e, 400,
+				     "rules '%.200s' is invalid; give a name or *.DOMAIN, "
+				     "and a list for it",
+				     host);
+			return NULL;
+		}
+		for (size_t i = 0; i < json_array_size(rules); i++) {
+			if (add_headers(headers, tenant, host, json_array_get(rules, i), is_strict,
+					e) < 0)
+				return NULL;
+		}
+	}
+	return json_incref(headers);
+}
+
+int fence_check(json_t *network, const char *tenant, struct err *e)
+{
+	if (check_patterns(network, "allowOut", e) < 0 || check_patterns(network, "denyOut", e) < 0)
+		return -1;
+
+	json_auto_t *headers = make_headers(network, tenant, true, e);
+	return headers ? 0 : -1;
+}
+
+/* Wick's "*" has the names too. */
+static json_t *translate(json_t *patterns)
+{
+	json_t *list = json_array(), *item;
+	size_t i;
+
+	json_array_foreach(patterns, i, item)
+		json_array_append_new(list, is_everything(json_string_value(item)) ?
+						    json_string("*") :
+						    json_incref(item));
+	return list;
+}
+
+static bool is_blank(json_t *value)
+{
+	return !json_array_size(value) && !json_integer_value(value) && !json_is_true(value);
+}
+
+static bool differs(json_t *stored, json_t *wanted)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(wanted, key, value) {
+		json_t *old = json_object_get(stored, key);
+
+		if (!json_equal(old, value) && !(is_blank(old) && is_blank(value)))
+			return true;
+	}
+	return false;
+}
+
+int fence_apply(struct sandbox *sandbox, const char *tenant, json_t *network, struct err *e)
+{
+	json_auto_t *headers = make_headers(network, tenant, false, e);
+	json_t *denied = flag_at(network, "allow_internet_access", true) ?
+				 translate(json_object_get(network, "denyOut")) :
+				 json_pack("[s]", "*");
+	json_auto_t *wanted = json_pack("{sO so so sb}", "allow",
+					json_object_get(network_policy, "allow"), "deny", denied,
+					"except", translate(json_object_get(network, "allowOut")),
+					NETWORK_IS_INCOMPLETE, json_array_size(headers) != 0);
+
+	if (!headers)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(caps); i++)
+		json_object_set_new(wanted, caps[i],
+				    json_integer(number_at(network_policy, caps[i])));
+	if (!json_array_size(headers) &&
+	    !differs(json_object_get(sandbox->record.json, "network"), wanted))
+		return 0;
+	return sandbox_change_network(sandbox, wanted, headers, e);
+}
+
+void fence_close(struct record *record)
+{
+	json_object_set_new(record->json, "network",
+			    json_pack("{s[] s[] s[] sb}", "allow", "secrets", "publish",
+				      NETWORK_IS_INCOMPLETE, true));
+}

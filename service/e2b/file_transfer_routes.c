@@ -1,0 +1,287 @@
+/* Uploads and downloads, which pass through a piece at a time. */
+#include <ctype.h>
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <zlib.h>
+
+#include "service/e2b/guest_command.h"
+#include "service/e2b/router.h"
+
+#define METADATA_HEADER "X-Metadata-"
+#define PARTS_MAX 10000
+#define PIECE (64 * KiB)
+#define GZIP_WINDOW_BITS (MAX_WBITS + 16)
+
+struct upload {
+	struct call *call;
+	struct err *e;
+	struct buffer metadata;
+	json_t *written;
+	uint64_t cost; /* of that */
+	char *path;    /* of the file that is being written */
+	uint64_t len;
+
+	struct MHD_PostProcessor *parts;
+	bool part_has_failed;
+	bool is_compressed, stream_has_ended;
+	z_stream inflater;
+};
+
+static void upload_free(void *state)
+{
+	struct upload *upload = state;
+
+	upload->part_has_failed = true;
+	if (upload->parts)
+		MHD_destroy_post_processor(upload->parts);
+	if (upload->is_compressed)
+		inflateEnd(&upload->inflater);
+	buffer_free(&upload->metadata);
+	json_decref(upload->written);
+	free(upload->path);
+}
+
+static int end_file(struct upload *upload, struct err *e)
+{
+	json_auto_t *entry = upload->path ? files_take_entry(upload->call, e) : NULL;
+
+	if (!entry)
+		return upload->path ? -1 : 0;
+
+	scoped_heap char *text = json_dumps(entry, 0);
+	upload->cost += json_cost((uint8_t *)text, strlen(text));
+	if (burden_take_memory(&upload->call->burden, upload->cost, e) < 0)
+		return -1;
+	return json_array_append_new(upload->written,
+				     json_pack("{ss ss ss sO}", "name", text_at(entry, "name"),
+					       "path", text_at(entry, "path"), "type", "file",
+					       "metadata", json_object_get(entry, "metadata")));
+}
+
+static int begin_file(struct upload *upload, const char *path, struct err *e)
+{
+	if (end_file(upload, e) < 0)
+		return -1;
+	if (!path || !*path)
+		return refuse(e, 400, "a file has no path; give 'path', or a filename");
+	if (json_array_size(upload->written) == PARTS_MAX)
+		return refuse(e, 413, "there are over %d files; send fewer at once", PARTS_MAX);
+	free(upload->path);
+	upload->path = xstrdup(path);
+	upload->len = 0;
+	return files_start_builtin(upload->call, BUILTIN_WRITE, path,
+				   (char *)upload->metadata.bytes, NULL, true, e);
+}
+
+static int add_to_file(struct upload *upload, const void *bytes, size_t len, struct err *e)
+{
+	upload->len += len;
+	return talk_send(&upload->call->talk, bytes, len, e) < 0 ?
+		       call_blame_guest(upload->call, e) :
+		       0;
+}
+
+/* Forms escape only these. */
+static char *unescape_name(const char *name)
+{
+	char *plain = xstrdup(name), *to = plain;
+
+	for (; *name; name++) {
+		const char *known = strncmp(name, "%22", 3) == 0     ? "\"" :
+				    strncasecmp(name, "%0A", 3) == 0 ? "\n" :
+				    strncasecmp(name, "%0D", 3) == 0 ? "\r" :
+								       NULL;
+
+		*to++ = *(known ?: name);
+		name += known ? 2 : 0;
+	}
+	*to = '\0';
+	return plain;
+}
+
+static enum MHD_Result on_part(void *context, enum MHD_ValueKind kind, const char *key,
+			       const char *filename, const char *type, const char *encoding,
+			       const char *bytes, uint64_t offset, size_t len)
+{
+	struct upload *upload = context;
+
+	if (upload->part_has_failed || !key || strcmp(key, "file") != 0)
+		return upload->part_has_failed ? MHD_NO : MHD_YES;
+
+	scoped_heap char *named = unescape_name(filename ?: "");
+	const char *path = call_query(upload->call, "path") ?: named;
+	/* A part may begin with a piece of no length. */
+	const bool is_new = !upload->path ||
+			    (!offset && (upload->len || strcmp(path, upload->path) != 0));
+	upload->part_has_failed = (is_new && begin_file(upload, path, upload->e) < 0) ||
+				  add_to_file(upload, bytes, len, upload->e) < 0;
+	return upload->part_has_failed ? MHD_NO : MHD_YES;
+}
+
+static void add_metadata(void *metadata, const char *name, const char *value)
+{
+	if (strncasecmp(name, METADATA_HEADER, strlen(METADATA_HEADER)) != 0)
+		return;
+	for (name += strlen(METADATA_HEADER); *name; name++)
+		buffer_append_u8(metadata, tolower((unsigned char)*name));
+	buffer_printf(metadata, ":%s\n", value);
+}
+
+static int begin_upload(struct call *call, struct err *e)
+{
+	const char *encoding = call_header(call, "Content-Encoding") ?: "identity";
+	const char *type = call_header(call, "Content-Type") ?: "";
+	struct upload *upload = call->state = xzalloc(sizeof(*upload));
+
+	call->free_state = upload_free;
+	*upload = (struct upload){ .call = call, .e = e, .written = json_array() };
+	call_each_header(call, add_metadata, &upload->metadata);
+	if (upload->metadata.len > AGENT_METADATA_MAX)
+		return refuse(e, 400, "the metadata is over %d bytes; give less",
+			      AGENT_METADATA_MAX);
+	buffer_append_u8(&upload->metadata, '\0');
+	upload->is_compressed = strcasecmp(encoding, "gzip") == 0 &&
+				inflateInit2(&upload->inflater, GZIP_WINDOW_BITS) == Z_OK;
+	if (!upload->is_compressed && strcasecmp(encoding, "identity") != 0)
+		return refuse(e, 400,
+			      "Wick does not support the encoding '%.50s'; use gzip or none",
+			      encoding);
+	if (strncasecmp(type, "multipart/form-data", strlen("multipart/form-data")) != 0)
+		return begin_file(upload, call_query(call, "path"), e);
+	upload->parts = MHD_create_post_processor(call->connection, PIECE, on_part, upload);
+	return upload->parts ?
+		       0 :
+		       refuse(e, 400,
+			      "the multipart body has no boundary; name it in Content-Type");
+}
+
+static int refuse_parts(const struct upload *upload, struct err *e)
+{
+	return upload->part_has_failed ?
+		       -1 :
+		       refuse(e, 400, "the multipart body is malformed or cut short");
+}
+
+static int take_plain(struct upload *upload, const void *bytes, size_t len, struct err *e)
+{
+	if (!upload->parts)
+		return add_to_file(upload, bytes, len, e);
+	return MHD_post_process(upload->parts, bytes, len) == MHD_YES ? 0 : refuse_parts(upload, e);
+}
+
+static int receive(struct call *call, const void *bytes, size_t len, struct err *e)
+{
+	struct upload *upload = call->state;
+	z_stream *inflater = &upload->inflater;
+	uint8_t piece[PIECE];
+
+	if (!upload->is_compressed)
+		return take_plain(upload, bytes, len, e);
+	inflater->next_in = (Bytef *)bytes;
+	inflater->avail_in = len;
+	do {
+		if (upload->stream_has_ended) /* and another follows */
+			inflateReset(inflater);
+		inflater->next_out = piece;
+		inflater->avail_out = sizeof(piece);
+
+		const int result = inflate(inflater, Z_NO_FLUSH);
+		if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
+			return refuse(e, 400, "the body is not gzip; drop its Content-Encoding");
+		upload->stream_has_ended = result == Z_STREAM_END;
+		if (take_plain(upload, piece, sizeof(piece) - inflater->avail_out, e) < 0)
+			return -1;
+	} while (inflater->avail_in || (!inflater->avail_out && !upload->stream_has_ended));
+	return 0;
+}
+
+static int end_upload(struct call *call, struct err *e)
+{
+	struct upload *upload = call->state;
+	struct MHD_PostProcessor *parts = upload->parts;
+
+	upload->parts = NULL;
+	if (parts && MHD_destroy_post_processor(parts) != MHD_YES)
+		return refuse_parts(upload, e);
+	if (upload->is_compressed && !upload->stream_has_ended)
+		return refuse(e, 400, "the gzip body was cut short; send it again");
+	if (!upload->path)
+		return refuse(e, 400, "the body has no part named 'file'; add one");
+	return end_file(upload, e) ?: reply_json(call, 200, json_incref(upload->written));
+}
+
+static int send_piece(struct call *call, struct err *e)
+{
+	const ssize_t got = talk_receive(&call->talk, &call->reply, PIECE, 0, e);
+
+	return got < 0 ? call_blame_guest(call, e) : got > 0;
+}
+
+/* One range of bytes. Any other is ignored, as HTTP allows. */
+static bool parse_range(const char *text, int64_t *offset, uint64_t *most)
+{
+	uint64_t first = 0, last = INT64_MAX;
+
+	if (!text || strncmp(text, "bytes=", strlen("bytes=")) != 0)
+		return false;
+	text += strlen("bytes=");
+
+	const char *dash = strchr(text, '-');
+	if (!dash || (dash > text && !parse_u64(text, dash - text, INT64_MAX, &first)) ||
+	    ((dash[1] || dash == text) &&
+	     !parse_u64(dash + 1, strlen(dash + 1), INT64_MAX, &last)) ||
+	    last < first)
+		return false;
+	*offset = dash > text ? (int64_t)first : -(int64_t)last;
+	*most = dash > text ? last - first + 1 : last;
+	return true;
+}
+
+static int download(struct call *call, struct err *e)
+{
+	int64_t offset = 0;
+	uint64_t most = UINT64_MAX;
+	const bool has_range = parse_range(call_header(call, "Range"), &offset, &most);
+	scoped_heap char *from = xasprintf("%" PRId64, offset), *len = xasprintf("%" PRIu64, most);
+	struct agent_extent extent;
+
+	if (files_start_builtin(call, BUILTIN_READ, call_query(call, "path") ?: "", from, len, true,
+				e) < 0)
+		return -1;
+	while (call->reply.len < sizeof(extent)) {
+		const int result = send_piece(call, e);
+
+		if (result <= 0)
+			return result ?: fail(e, "the sandbox's agent broke the protocol");
+	}
+	memcpy(&extent, call->reply.bytes, sizeof(extent));
+	buffer_consume(&call->reply, sizeof(extent));
+
+	const bool is_sized = extent.size != AGENT_UNKNOWN_SIZE, is_partial = has_range && is_sized;
+	if (is_partial && !extent.len)
+		return refuse(e, 416, "the range begins past the file's %" PRIu64 " bytes",
+			      extent.size);
+	if (is_partial)
+		reply_header(call, "Content-Range", "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64,
+			     extent.offset, extent.offset + extent.len - 1, extent.size);
+	call->length = is_sized ? extent.len : UNKNOWN_LENGTH;
+	/* A browser must not run a guest's file as a page of ours. */
+	reply_header(call, "X-Content-Type-Options", "nosniff");
+	return reply_stream(call, is_partial ? 206 : 200, "application/octet-stream", send_piece);
+}
+
+static int health(struct call *call, struct err *e)
+{
+	return reply_json(call, 204, NULL);
+}
+
+static int env(struct call *call, struct err *e)
+{
+	return reply_json(call, 200, json_incref(json_object_get(call->stay.private, "env")));
+}
+
+const struct route *const transfer_routes =
+	ROUTES({ "GET", "/files", download, .is_public = true },
+	       { "POST", "/files", end_upload, .is_public = true, .begin = begin_upload,
+		 .receive = receive },
+	       { "GET", "/health", health }, { "GET", "/envs", env });

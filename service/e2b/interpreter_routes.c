@@ -1,0 +1,139 @@
+#include "sandbox/exec/interpreter.h"
+#include "service/e2b/router.h"
+#include "service/members.h"
+
+#define KEEPALIVE_NS (5 * NS_PER_S)
+
+static void free_interpreter(void *state)
+{
+	interpreter_free(state);
+}
+
+static int may_take(void *burden, uint64_t bytes, struct err *e)
+{
+	return burden_take_memory(burden, bytes, e);
+}
+
+/* Takes @head. Returns the answer's body, or null. */
+static json_t *ask(struct call *call, json_t *head, json_t *code, struct err *e)
+{
+	struct interpreter *interpreter = call->state = xzalloc(sizeof(*interpreter));
+	json_auto_t *owned = head;
+
+	call->free_state = free_interpreter;
+	*interpreter = (struct interpreter){ .talk = &call->talk,
+					     .may_take = may_take,
+					     .context = &call->burden };
+	if (!owned) {
+		(void)refuse(e, 404, "the context was not found");
+		return NULL;
+	}
+
+	json_auto_t *answer = interpreter_ask(interpreter, &call->stay.record, owned, code,
+					      code ? CALL_LABELS(call) : NULL, e);
+	const json_int_t status = number_at(answer, "status");
+	if (status == 200)
+		return json_incref(json_object_get(answer, "body")) ?: json_null();
+	if (answer)
+		(void)refuse(e, status >= 400 && status <= 501 ? status : 500, "%.900s",
+			     text_at(answer, "body"));
+	else if (e->errnum == ECONNREFUSED)
+		e->errnum = 502;
+	else
+		call_blame_guest(call, e);
+	return NULL;
+}
+
+static int ask_and_reply(struct call *call, json_t *head, struct err *e)
+{
+	json_t *body = ask(call, head, NULL, e);
+
+	return body ? reply_json(call, 200, body) : -1;
+}
+
+static int send_event(struct call *call, struct err *e)
+{
+	struct interpreter *interpreter = call->state;
+	json_auto_t *event = NULL;
+	const int result = interpreter_next(interpreter, &event, monotonic_ns() + KEEPALIVE_NS, e);
+
+	if (result < 0)
+		return call_blame_guest(call, e);
+	if (!result && interpreter->has_ended) {
+		call->talk.is_over = true;
+		return 0;
+	}
+	event = event ?: json_pack("{ss}", "type", "keepalive");
+	json_append(&call->reply, event);
+	buffer_append_u8(&call->reply, '\n');
+	return 1;
+}
+
+static int execute(struct call *call, struct err *e)
+{
+	json_t *body = call->json;
+
+	if (members_check(body,
+			  MEMBERS({ "code", MEMBER_TEXT, JSON_BODY_MAX, true },
+				  { "context_id", MEMBER_TEXT, 255 },
+				  { "language", MEMBER_TEXT, 255 },
+				  { "env_vars", MEMBER_ENV, MiB }),
+			  e) < 0)
+		return -1;
+	if (json_object_get(body, "context_id") && json_object_get(body, "language"))
+		return refuse(e, 400,
+			      "a context has its own language; give 'context_id' or 'language'");
+
+	json_auto_t *defaults = json_pack("{ss ss}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID",
+					  call->box->id);
+	json_object_update(defaults, json_object_get(call->stay.private, "env"));
+
+	json_auto_t *code =
+		json_pack("{sO so sO ss}", "code", json_object_get(body, "code"), "variables",
+			  json_incref(json_object_get(body, "env_vars")) ?: json_object(),
+			  "defaults", defaults, "sandbox", call->box->id);
+	json_auto_t *accepted = ask(call,
+				    json_pack("{ss ss ss}", "do", "execute", "context",
+					      text_at(body, "context_id"), "language",
+					      text_at(body, "language")),
+				    code, e);
+	return accepted ? reply_stream(call, 200, "application/json", send_event) : -1;
+}
+
+static int create(struct call *call, struct err *e)
+{
+	json_t *body = call->json;
+
+	if (members_check(body,
+			  MEMBERS({ "language", MEMBER_TEXT, 255 }, { "cwd", MEMBER_TEXT, 2048 }),
+			  e) < 0)
+		return -1;
+	return ask_and_reply(call,
+			     json_pack("{ss ss ss}", "do", "create", "language",
+				       text_at(body, "language"), "cwd", text_at(body, "cwd")),
+			     e);
+}
+
+static int list(struct call *call, struct err *e)
+{
+	return ask_and_reply(call, json_pack("{ss}", "do", "list"), e);
+}
+
+static int restart(struct call *call, struct err *e)
+{
+	return ask_and_reply(call, json_pack("{ss ss}", "do", "restart", "context", call->names[0]),
+			     e);
+}
+
+static int remove_context(struct call *call, struct err *e)
+{
+	return ask_and_reply(call, json_pack("{ss ss}", "do", "remove", "context", call->names[0]),
+			     e);
+}
+
+const struct route *const code_routes =
+	ROUTES({ "POST", "/execute", execute, DIALECT_TEXT },
+	       { "POST", "/contexts", create, DIALECT_TEXT },
+	       { "GET", "/contexts", list, DIALECT_TEXT },
+	       { "POST", "/contexts/*/restart", restart, DIALECT_TEXT },
+	       { "DELETE", "/contexts/*", remove_context, DIALECT_TEXT });

@@ -1,0 +1,206 @@
+/* The calls that make sandboxes. */
+#include "service/e2b/sandbox_creation.h"
+
+#include <ctype.h>
+#include <xxhash.h>
+
+#include "sandbox/exec/result.h"
+#include "service/core/network_policy.h"
+#include "service/core/template_catalog.h"
+#include "service/e2b/access_tokens.h"
+#include "service/e2b/sandbox_info.h"
+#include "service/members.h"
+
+#define FIRST_API_TIMEOUT_S 15
+#define FORKS_MAX 100
+#define IDEMPOTENCY_KEY_MAX 255
+
+json_int_t timeout_of(json_t *request, json_int_t otherwise)
+{
+	return json_object_get(request, "timeout") ? number_at(request, "timeout") : otherwise;
+}
+
+static int check_request(struct call *call, struct err *e)
+{
+	json_t *body = call->json;
+
+	if (is_draining)
+		return refuse(e, 503, "the service is stopping; try again");
+	if (members_check(
+		    body,
+		    MEMBERS({ "templateID", MEMBER_TEXT, 512, true }, TIMEOUT_MEMBER,
+			    { "metadata", MEMBER_MAP, 64 * KiB }, { "envVars", MEMBER_ENV, MiB },
+			    { "cpuCount", MEMBER_NUMBER, SANDBOX_CPUS_MAX },
+			    { "memoryMB", MEMBER_NUMBER, SANDBOX_MIB_MAX },
+			    { "allow_internet_access", MEMBER_FLAG }, { "network", MEMBER_OBJECT },
+			    { "autoPause", MEMBER_FLAG }, { "autoPauseMemory", MEMBER_FLAG },
+			    { "autoResume", MEMBER_OBJECT }, { "secure", MEMBER_FLAG },
+			    { "volumeMounts", MEMBER_UNSUPPORTED }, { "iam", MEMBER_UNSUPPORTED }),
+		    e) < 0 ||
+	    members_check(json_object_get(body, "autoResume"), MEMBERS({ "enabled", MEMBER_FLAG }),
+			  e) < 0)
+		return -1;
+
+	json_t *network = json_object_get(body, "network");
+	if (members_check(network,
+			  MEMBERS(RULE_MEMBERS, { "allowPublicTraffic", MEMBER_FLAG },
+				  { "maskRequestHost", MEMBER_TEXT, 255 },
+				  { "httpsPorts", MEMBER_UNSUPPORTED },
+				  { "exposeLocalhostPorts", MEMBER_FLAG }),
+			  e) < 0)
+		return -1;
+	if (!flag_at(network, "exposeLocalhostPorts", true))
+		return refuse(
+			e, 400,
+			"Wick does not support 'exposeLocalhostPorts' as false; leave it out");
+	for (const char *at = text_at(network, "maskRequestHost"); *at; at++) {
+		if (!isgraph((unsigned char)*at))
+			return refuse(
+				e, 400,
+				"'maskRequestHost' is invalid; give a host, and perhaps a port");
+	}
+	return fence_check(network, call->tenant, e);
+}
+
+static json_t *make_facts(const struct call *call, const struct source *source,
+			  json_int_t timeout_s)
+{
+	json_t *body = call->json;
+
+	return json_pack("{ss ss* sO* sI sb sb s{ss sb}}", "templateID", source->id, "alias",
+			 source->name, "metadata", json_object_get(body, "metadata"), "timeout",
+			 timeout_s, "autoPauseMemory", flag_at(body, "autoPauseMemory", true),
+			 SHARED_TOKENS, false, "lifecycle", "onTimeout",
+			 flag_at(body, "autoPause", false) ? "pause" : "kill", "autoResume",
+			 flag_at(json_object_get(body, "autoResume"), "enabled", false));
+}
+
+static json_t *make_private(json_t *body, const struct source *source)
+{
+	json_t *env = json_copy(source->env) ?: json_object();
+	json_t *network = json_copy(json_object_get(body, "network")) ?: json_object();
+
+	json_object_update(env, json_object_get(body, "envVars"));
+	json_object_set_new(env, "E2B_TEMPLATE_ID", json_string(source->id));
+	json_object_set(network, "allow_internet_access",
+			json_object_get(body, "allow_internet_access"));
+	return json_pack("{so so}", "env", env, "network", network);
+}
+
+/* @attempt is added to its facts. */
+static int create(struct call *call, json_t *attempt, struct err *e)
+{
+	const bool is_first_api = strcmp(call->route->path, "/sandboxes") == 0;
+	const json_int_t timeout_s = timeout_of(call->json, is_first_api ? FIRST_API_TIMEOUT_S :
+									   DEFAULT_TIMEOUT_S);
+	const struct vm_size asked = { .cpus = number_at(call->json, "cpuCount"),
+				       .memory_mib = number_at(call->json, "memoryMB") };
+	scoped_source source = SOURCE_INIT;
+	scoped_newborn newborn = NEWBORN_INIT;
+
+	if (catalog_find(&source, call->tenant, text_at(call->json, "templateID"), e) < 0 ||
+	    catalog_clone(&source, call->tenant, asked, &newborn, e) < 0)
+		return -1;
+
+	json_auto_t *facts = make_facts(call, &source, timeout_s),
+		    *private = make_private(call->json, &source);
+	json_object_set(facts, "attempt", attempt);
+	call->box = life_begin(&newborn, call->tenant, facts, private, timeout_s, e);
+	return call->box ? reply_json(call, 201, describe_handle(call, call->box)) : -1;
+}
+
+static bool is_from_attempt(struct box *box, void *attempt)
+{
+	return json_equal(json_array_get(json_object_get(box->facts, "attempt"), 0),
+			  json_array_get(attempt, 0));
+}
+
+/* Returns false if it is so already. */
+static bool mark_attempt(const char *name, bool is_under_way)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static json_t *under_way;
+
+	hold(&lock);
+	under_way = under_way ?: json_object();
+	if (!is_under_way)
+		return json_object_del(under_way, name) == 0;
+	return !json_object_get(under_way, name) &&
+	       json_object_set(under_way, name, json_null()) == 0;
+}
+
+static int create_once(struct call *call, json_t *attempt, struct err *e)
+{
+	scoped_boxes earlier = boxes_select(is_from_attempt, attempt);
+
+	for_each_box(at, earlier) {
+		if (json_equal(json_object_get((*at)->facts, "attempt"), attempt))
+			return reply_json(call, 201, describe_handle(call, *at));
+		return refuse(e, 409,
+			      "the Idempotency-Key was used for another request; choose a new one");
+	}
+	return create(call, attempt, e);
+}
+
+int creation_create(struct call *call, struct err *e)
+{
+	const char *key = call_header(call, "Idempotency-Key");
+
+	if (check_request(call, e) < 0)
+		return -1;
+	if (!key)
+		return create(call, NULL, e);
+
+	scoped_heap char *name = xasprintf("%s %s", call->tenant, key);
+	scoped_heap char *body = json_dumps(call->json, JSON_SORT_KEYS);
+	json_auto_t *attempt = json_pack("[s I]", name,
+					 (json_int_t)(XXH64(body, strlen(body), 0) >> 32));
+	if (!attempt || strlen(key) > IDEMPOTENCY_KEY_MAX)
+		return refuse(e, 400, "the Idempotency-Key is invalid; give up to %d bytes of text",
+			      IDEMPOTENCY_KEY_MAX);
+	if (!mark_attempt(name, true))
+		return refuse(e, 409,
+			      "a request with that Idempotency-Key is under way; try again");
+
+	const int result = create_once(call, attempt, e);
+	mark_attempt(name, false);
+	return result;
+}
+
+static json_t *fork_once(struct call *call, struct err *e)
+{
+	const json_int_t timeout_s = timeout_of(call->json, DEFAULT_TIMEOUT_S);
+	json_auto_t *facts = json_copy(call->box->facts);
+	scoped_view view = box_view(call->box);
+	scoped_newborn newborn = NEWBORN_INIT;
+
+	json_object_del(facts, "attempt");
+	json_object_set(facts, SHARED_TOKENS, json_false());
+	json_object_set_new(facts, "timeout", json_integer(timeout_s));
+
+	scoped_box *copy = life_copy(call->box, &newborn, false, e) < 0 ?
+				   NULL :
+				   life_begin(&newborn, call->tenant, facts, view.private,
+					      timeout_s, e);
+	return copy ? json_pack("{so}", "sandbox", describe_handle(call, copy)) : NULL;
+}
+
+int creation_fork(struct call *call, struct err *e)
+{
+	if (members_check(call->json,
+			  MEMBERS(TIMEOUT_MEMBER, { "count", MEMBER_NUMBER, FORKS_MAX }), e) < 0)
+		return -1;
+
+	json_auto_t *results = json_array();
+	for (json_int_t i = 0; i < (number_at(call->json, "count") ?: 1); i++) {
+		json_t *result = fork_once(call, e);
+
+		if (!result && !i)
+			return -1;
+		json_array_append_new(results,
+				      result ?:
+					       json_pack("{s{si so}}", "error", "code", status_of(e),
+							 "message", json_printable(e->text)));
+	}
+	return reply_json(call, 201, json_incref(results));
+}

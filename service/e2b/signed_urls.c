@@ -1,0 +1,119 @@
+#include "service/e2b/signed_urls.h"
+
+#include <sodium/crypto_hash_sha256.h>
+
+#include "base/base64.h"
+#include "service/e2b/access_tokens.h"
+
+#define VERSION_PREFIX "v1_"
+
+/* What precedes the token is hashed once, however many tokens are tried. */
+struct signature {
+	crypto_hash_sha256_state start;
+	char *end;
+	struct buffer digest;
+};
+
+static void signature_free(struct signature *signature)
+{
+	free(signature->end);
+	buffer_free(&signature->digest);
+}
+
+static int refuse_signature(struct err *e)
+{
+	return refuse(e, 401,
+		      "the URL's signature is missing, wrong or revoked; make the URL anew");
+}
+
+static int parse(struct signature *signature, const struct call *call, struct err *e)
+{
+	const char *text = call_query(call, "signature") ?: "";
+	const char *expiry = call_query(call, "signature_expiration");
+	scoped_heap char *start = xasprintf("%s:%s:%s:", call_query(call, "path") ?: "",
+					    strcmp(call->method, "GET") == 0 ? "read" : "write",
+					    call_query(call, "username") ?: "");
+	uint64_t expiry_s = UINT64_MAX;
+
+	if (strncmp(text, VERSION_PREFIX, strlen(VERSION_PREFIX)) != 0 ||
+	    !base64_decode(text + strlen(VERSION_PREFIX), &signature->digest) ||
+	    signature->digest.len != crypto_hash_sha256_BYTES || (expiry && strlen(expiry) > 20))
+		return refuse_signature(e);
+	if (call_query_number(call, "signature_expiration", INT64_MAX, &expiry_s, e) < 0 ||
+	    expiry_s < (uint64_t)now_ms() / 1000)
+		return refuse(e, 401, "the URL's signature has expired; make the URL anew");
+	crypto_hash_sha256_init(&signature->start);
+	crypto_hash_sha256_update(&signature->start, (uint8_t *)start, strlen(start));
+	signature->end = xasprintf("%s%s", expiry ? ":" : "", expiry ?: "");
+	return 0;
+}
+
+static bool is_made_with(const struct signature *signature, const char *token)
+{
+	crypto_hash_sha256_state state = signature->start;
+	uint8_t digest[crypto_hash_sha256_BYTES];
+
+	crypto_hash_sha256_update(&state, (uint8_t *)token, strlen(token));
+	crypto_hash_sha256_update(&state, (uint8_t *)signature->end, strlen(signature->end));
+	crypto_hash_sha256_final(&state, digest);
+	return sodium_memcmp(digest, signature->digest.bytes, sizeof(digest)) == 0;
+}
+
+/* Finds the box's token that it was made with. @keys is from keys_list_tags(). */
+static bool find_token(const struct signature *signature, const struct box *box, json_t *keys,
+		       char token[TOKEN_SIZE])
+{
+	json_t *tags = json_object_get(keys, box->tenant);
+
+	for (size_t i = 0; i < json_array_size(tags); i++) {
+		token_make(token, ACCESS_TOKEN, box->id, box->tenant, text_in(tags, i));
+		if (is_made_with(signature, token))
+			return true;
+	}
+	return shared_token(token, ACCESS_TOKEN, box) && is_made_with(signature, token);
+}
+
+int signature_check(struct call *call, struct err *e)
+{
+	scoped(signature_free) struct signature signature = { 0 };
+	char token[TOKEN_SIZE];
+
+	if (parse(&signature, call, e) < 0)
+		return -1;
+
+	json_auto_t *keys = keys_list_tags(e);
+	if (!keys)
+		return -1;
+	if (!find_token(&signature, call->box, keys, token))
+		return refuse_signature(e);
+
+	const int opens = token_check(call, token, ACCESS_TOKEN, e);
+	if (opens == 0)
+		return refuse_signature(e);
+	return opens < 0 ? -1 : 0;
+}
+
+/* One at a time, since anyone can have us try every token of every sandbox. */
+struct box *signature_find_box(const struct call *call, struct err *e)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	scoped_slow_work work = { 0 };
+	scoped(signature_free) struct signature signature = { 0 };
+	char token[TOKEN_SIZE];
+
+	if (parse(&signature, call, e) < 0 || slow_work_begin(&work, call->client, e) < 0)
+		return NULL;
+
+	hold(&lock);
+	json_auto_t *keys = keys_list_tags(e);
+	if (!keys)
+		return NULL;
+
+	scoped_boxes all = boxes_select(NULL, NULL);
+	for_each_box(at, all) {
+		if (find_token(&signature, *at, keys, token))
+			return box_share(*at);
+	}
+	refuse_signature(e);
+	return NULL;
+}

@@ -1,0 +1,34 @@
+/* What requests to S3, STS and the metadata services share: signing, and trying again. */
+#pragma once
+
+#include "service/fleet/bucket/http_client.h"
+
+/*
+ * Credentials are an object that is never changed, with AWS's own names for the members. Temporary
+ * ones have the last two. The time is in RFC 3339's form.
+ */
+#define CREDENTIAL_KEY_ID "AccessKeyId"
+#define CREDENTIAL_SECRET "SecretAccessKey"
+#define CREDENTIAL_TOKEN "Token"
+#define CREDENTIAL_EXPIRY "Expiration"
+#define CREDENTIAL_ORIGIN "Origin" /* Wick's own: where they are from, for messages */
+
+struct aws_signer {
+	const char *service, *region;
+	json_t *credentials;
+};
+
+/*
+ * Like web_ask(), but signs the request if there is a @signer, and repeats it with back-off while
+ * the server is throttling, failing or out of reach. So the request may take effect more than once.
+ */
+must_check int aws_ask(const struct web_request *request, const struct aws_signer *signer,
+		       struct web_answer *answer, struct err *e);
+
+/* Whether an error's code is one of @codes, which end with NULL. */
+bool aws_error_is(const struct web_answer *answer, const char *const *codes);
+/* Whether the same request may succeed later. A negative @status means that no answer came. */
+bool aws_is_transient(int status, const struct web_answer *answer);
+
+/* Appends NAME=VALUE to a query or a form, and a NUL that is not counted. Skips a NULL @value. */
+void aws_add_parameter(struct buffer *to, const char *name, const char *value);

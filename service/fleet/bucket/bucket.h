@@ -1,0 +1,49 @@
+/*
+ * The fleet's shared storage: an S3 bucket, whose conditional writes are all the agreement that
+ * nodes have. A key has only letters, digits and "._-/". Failures have the status 503.
+ */
+#pragma once
+
+#include "service/fleet/bucket/s3.h"
+
+#define ETAG_SIZE 256
+
+enum { OBJECT_MISSING, OBJECT_FOUND, OBJECT_UNCHANGED };
+
+/* @known is the ETag of a copy, or empty. */
+must_check int bucket_get(const char *key, const char *known, struct web_answer *answer,
+			  struct err *e);
+/* Without an @answer, the ETag is empty. */
+void bucket_copy_etag(char etag[ETAG_SIZE], const struct web_answer *answer);
+must_check int bucket_has(const char *key, struct err *e);
+must_check int bucket_put(const char *key, const void *bytes, size_t len, struct err *e);
+must_check int bucket_delete(const char *key, struct err *e);
+
+enum {
+	SWAP_DONE,
+	SWAP_REFUSED, /* another write came first; it may have been an earlier attempt of this one
+		       */
+	SWAP_UNKNOWN, /* the write may have taken effect, or may yet */
+};
+
+/*
+ * Writes only over the object that has @etag, or if that is empty over none. With SWAP_DONE it
+ * gives the new ETag, and otherwise says why in @e.
+ */
+must_check int bucket_swap(const char *key, char etag[ETAG_SIZE], const char *text, struct err *e);
+
+/* What follows @prefix in the keys that have it. */
+json_t *bucket_list(const char *prefix, struct err *e);
+
+/* The same, a page at a time. Set only the prefix. */
+struct bucket_listing {
+	const char *prefix;
+	char *continuation;
+	bool is_complete;
+};
+
+void bucket_listing_free(struct bucket_listing *listing);
+#define scoped_bucket_listing scoped(bucket_listing_free) struct bucket_listing
+
+/* Any page may be empty, so go on until the listing is complete. */
+json_t *bucket_list_page(struct bucket_listing *listing, struct err *e);

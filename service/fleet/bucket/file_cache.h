@@ -1,0 +1,21 @@
+/*
+ * A node's files that never change and that the bucket has too, above all those of templates. Each
+ * is a hard link, named by the hash of its list of chunks, so it costs nothing while it is in use.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "service/util.h"
+
+/* Until this is called, it is empty and stays so. */
+must_check int cache_open(struct err *e);
+
+/* The name of this very file; or NULL. */
+char *cache_find(const struct stat *st);
+/* Returns whether it had the file. */
+bool cache_link(const char *hash, int dir, const char *name);
+void cache_add(const char *hash, int dir, const char *name);
+void cache_remove(const char *hash);
+/* Removes what nothing has used for a day. */
+void cache_sweep(void);

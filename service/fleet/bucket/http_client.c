@@ -1,0 +1,112 @@
+#include "service/fleet/bucket/http_client.h"
+
+#include <ctype.h>
+
+#define CONNECT_TIMEOUT_S 5L
+#define IDLE_HANDLES_MAX 64
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CURL *idle[IDLE_HANDLES_MAX];
+static size_t idle_count;
+
+void web_answer_free(struct web_answer *answer)
+{
+	buffer_free(&answer->body);
+	json_decref(answer->headers);
+}
+
+static CURL *take_handle(void)
+{
+	hold(&lock); /* the first also sets the library up */
+	return idle_count ? idle[--idle_count] : curl_easy_init();
+}
+
+static void give_back(CURL *curl)
+{
+	curl_easy_reset(curl);
+
+	hold(&lock);
+	if (idle_count < IDLE_HANDLES_MAX)
+		idle[idle_count++] = curl;
+	else
+		curl_easy_cleanup(curl);
+}
+
+struct intake {
+	struct buffer *to;
+	size_t max;
+};
+
+static size_t take_in(char *bytes, size_t one, size_t len, void *context)
+{
+	const struct intake *intake = context;
+
+	if (!range_fits(intake->to->len, len, intake->max))
+		return 0;
+	buffer_append(intake->to, bytes, len);
+	return len;
+}
+
+static void set_up(CURL *curl, const struct web_request *request)
+{
+	curl_easy_setopt(curl, CURLOPT_URL, request->url);
+	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
+	curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+	curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, request->silence_max_s);
+	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+	curl_easy_setopt(curl, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
+	if (request->body) {
+		curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
+		curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_len);
+	}
+	if (request->configure)
+		request->configure(curl, request->context);
+}
+
+static json_t *collect_headers(CURL *curl)
+{
+	json_t *headers = json_object();
+	struct curl_header *header = NULL;
+
+	while ((header = curl_easy_nextheader(curl, CURLH_HEADER, -1, header))) {
+		scoped_heap char *name = xstrdup(header->name);
+
+		for (char *at = name; *at; at++)
+			*at = (char)tolower((unsigned char)*at);
+		json_object_set_new(headers, name, json_string(header->value));
+	}
+	return headers;
+}
+
+int web_ask(const struct web_request *request, struct web_answer *answer, struct err *e)
+{
+	struct intake intake = { .to = &answer->body, .max = request->answer_max };
+	struct curl_slist *headers = NULL;
+	char cause[CURL_ERROR_SIZE] = "";
+	CURL *curl = take_handle();
+	long status = 0;
+
+	if (!curl)
+		return fail(e, "libcurl does not start");
+	for (const char *const *line = request->headers; line && *line; line++)
+		headers = curl_slist_append(headers, *line);
+	set_up(curl, request);
+	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_in);
+	curl_easy_setopt(curl, CURLOPT_WRITEDATA, &intake);
+	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, cause);
+	answer->body.len = 0;
+
+	const CURLcode result = curl_easy_perform(curl);
+	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+	json_decref(answer->headers);
+	answer->headers = collect_headers(curl);
+	*(char *)buffer_reserve(&answer->body, 1) = '\0';
+	give_back(curl);
+	curl_slist_free_all(headers);
+	if (result == CURLE_WRITE_ERROR)
+		return fail(e, "its answer is over %zu bytes", request->answer_max);
+	return result ? fail(e, "%s", *cause ? cause : curl_easy_strerror(result)) : (int)status;
+}

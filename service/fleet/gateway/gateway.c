@@ -1,0 +1,265 @@
+#include "service/fleet/gateway/gateway.h"
+
+#include "service/daemon.h"
+#include "service/e2b/router.h"
+#include "service/fleet/gateway/fan_out.h"
+#include "service/fleet/gateway/key_cache.h"
+#include "service/fleet/gateway/locate.h"
+#include "service/fleet/gateway/relay.h"
+#include "service/fleet/idempotency.h"
+#include "service/fleet/membership.h"
+#include "service/fleet/nomad.h"
+#include "service/fleet/peer_auth.h"
+#include "service/http/metrics.h"
+#include "service/http/server.h"
+
+#define NODES_TRIED_MAX 8
+
+/* Tries @nodes in turn while they are not reached, or fail in a way that the next may not. */
+static int try_each(struct call *call, json_t *nodes, size_t most, bool (*goes_on)(int outcome),
+		    struct err *e)
+{
+	int outcome = -1;
+
+	for (size_t i = 0; i < min_u64(json_array_size(nodes), most); i++) {
+		outcome = relay_try(call, json_array_get(nodes, i), e);
+		if (outcome != OUTCOME_UNREACHED && !goes_on(outcome))
+			break;
+	}
+	return outcome < 0 || outcome == OUTCOME_UNREACHED ? -1 : 0;
+}
+
+static int create(struct call *call, struct err *e)
+{
+	const char *attempt = call_header(call, "Idempotency-Key");
+	json_auto_t *body = call->body.len ? call_parse(call, call->body.bytes, call->body.len, e) :
+					     json_object();
+	json_auto_t *nodes = body ? roster_choose(text_at(body, "templateID"), attempt, e) : NULL;
+
+	if (!nodes || idempotency_sort_nodes(call, nodes, e) < 0)
+		return -1;
+	if (try_each(call, nodes, NODES_TRIED_MAX, outcome_is_nodes_fault, e) < 0)
+		return -1;
+	return relay_reply(call, e);
+}
+
+static int to_sandbox(struct call *call, struct err *e)
+{
+	((struct relay *)call->state)->sandbox = xstrdup(call->names[0]);
+	return pursue(call, e) ?: relay_reply(call, e);
+}
+
+static bool is_never(int outcome)
+{
+	return false;
+}
+
+/* A build and its uploads are on one node until it is ready, so each tenant has a home. */
+static int try_home(struct call *call, const char *tenant, bool (*goes_on)(int outcome),
+		    struct err *e)
+{
+	json_auto_t *nodes = roster_choose("", tenant, e);
+
+	return try_each(call, nodes, NODES_TRIED_MAX, goes_on, e);
+}
+
+static int to_home(struct call *call, struct err *e)
+{
+	return try_home(call, call->tenant, is_never, e) ?: relay_reply(call, e);
+}
+
+static bool is_absent(int outcome)
+{
+	return outcome == OUTCOME_ABSENT;
+}
+
+/* A node that has joined since the build began may be the home now. */
+static int to_build(struct call *call, struct err *e)
+{
+	return try_home(call, call->tenant, is_absent, e) ?: relay_reply(call, e);
+}
+
+static int change_secret(struct call *call, struct err *e)
+{
+	if (to_home(call, e) < 0)
+		return -1;
+	if (call->status >= 300)
+		return 0;
+
+	json_auto_t *nodes = roster_all(NULL);
+	json_decref(census_refresh(nodes, call->tenant));
+	return 0;
+}
+
+static int begin_upload(struct call *call, struct err *e)
+{
+	relay_begin(call, true);
+	return try_home(call, call->names[0], is_never, e);
+}
+
+static bool is_not_signer(int outcome)
+{
+	return outcome == 401;
+}
+
+static const char *find_token(const struct call *call, const char *sandbox)
+{
+	const char *access = call_header(call, ACCESS_TOKEN_HEADER);
+	const char *traffic = call_header(call, TRAFFIC_TOKEN_HEADER);
+
+	if (token_is_authentic(access, ACCESS_TOKEN, sandbox))
+		return access;
+	return token_is_authentic(traffic, TRAFFIC_TOKEN, sandbox) ? traffic : NULL;
+}
+
+/*
+ * Only a node can tell whose a shared token or a signature is, so those are charged to nobody. Nor
+ * is a revoked token, whose holder may still call a public port.
+ */
+static int charge_token(struct call *call, const char *sandbox, struct err *e)
+{
+	const char *token = find_token(call, sandbox);
+	char tag[TAG_SIZE];
+
+	if (!token || fleet_key_is_known_revoked(token_key_tag(token, call->credential)))
+		return 0;
+	return call_charge(call, token_tenant_tag(token, tag), e);
+}
+
+static int begin_with_id(struct call *call, const char *sandbox, struct err *e)
+{
+	if (charge_token(call, sandbox, e) < 0)
+		return -1;
+
+	const int result = pursue(call, e);
+	/* The token may be revoked, and then its holder must not use up the tenant's requests. */
+	if (!call->is_vouched_for)
+		call_discharge(call);
+	return result;
+}
+
+static int begin_in_sandbox(struct call *call, struct err *e)
+{
+	struct relay *relay = relay_begin(call, true);
+	uint64_t port;
+
+	relay->sandbox = router_find_sandbox(call, &port);
+	if (relay->sandbox)
+		return begin_with_id(call, relay->sandbox, e);
+
+	/* Only a node can tell whose signature it is. */
+	json_auto_t *nodes = roster_all(NULL);
+	(void)refuse(e, 503, "no node answers; try again");
+	return try_each(call, nodes, SIZE_MAX, is_not_signer, e);
+}
+
+static int readiness(struct call *call, struct err *e)
+{
+	json_auto_t *nodes = roster_choose("", NULL, e);
+
+	if (is_draining)
+		return refuse(e, 503, "the gateway is stopping");
+	return nodes ? reply_json(call, 200, json_pack("{ss}", "status", "ready")) : -1;
+}
+
+static json_t *count_warm(json_t *nodes)
+{
+	json_t *sums = json_object(), *count;
+	const char *template;
+
+	for (size_t i = 0; i < json_array_size(nodes); i++) {
+		json_object_foreach(json_object_get(json_array_get(nodes, i), "warm"), template,
+				    count)
+			json_object_set_new(sums, template,
+					    json_integer(number_at(sums, template) +
+							 json_integer_value(count)));
+	}
+	return sums;
+}
+
+static int metrics(struct call *call, struct err *e)
+{
+	json_auto_t *silent = json_array(), *all = roster_all(silent),
+		    *taking = roster_choose("", NULL, e);
+	json_auto_t *states = json_pack("{si si si}", "taking", (int)json_array_size(taking),
+					"draining",
+					(int)(json_array_size(all) - json_array_size(taking)),
+					"silent", (int)json_array_size(silent));
+	json_auto_t *warm = count_warm(taking);
+
+	meters_print_nodes(&call->reply, states, warm);
+	meters_print_requests(&call->reply);
+	return reply_stream(call, 200, "text/plain; version=0.0.4", NULL);
+}
+
+#define STREAMED .answer = relay_reply, .receive = relay_receive
+
+static const struct route *const own_routes =
+	ROUTES({ "GET", "/health", route_health, .is_routine = true },
+	       { "GET", "/ready", readiness, .is_routine = true }, { "GET", "/metrics", metrics },
+	       { "PUT", "/uploads/*/*", STREAMED, .begin = begin_upload });
+static const struct route in_sandbox = { .path = "sandbox", STREAMED, .begin = begin_in_sandbox };
+
+/* By the service's own tables, so that a new route there needs nothing here. */
+static call_fn *find_way(struct call *call)
+{
+	if (router_find(call, sandbox_routes))
+		return call->names[0]			? to_sandbox :
+		       strcmp(call->method, "GET") == 0 ? census_list :
+							  create;
+	if (router_find(call, template_routes))
+		return call->names[1] ? to_build : to_home;
+	if (router_find(call, secret_routes))
+		return strcmp(call->method, "GET") == 0 ? to_home : change_secret;
+	router_find(call, operation_routes);
+	return to_home;
+}
+
+static int admit_key(struct call *call, struct err *e)
+{
+	char tag[TAG_SIZE];
+
+	if (fleet_key_admit(call, e) < 0)
+		return -1;
+	return call_charge(call, tenant_tag(call->tenant, tag), e);
+}
+
+static int admit(struct call *call, struct err *e)
+{
+	uint64_t port;
+	scoped_heap char *id = router_find_sandbox(call, &port);
+
+	if (id || router_is_signed_only(call))
+		call->route = &in_sandbox;
+	if (router_find(call, own_routes))
+		return 0;
+
+	call_fn *way = find_way(call);
+	struct relay *relay = relay_begin(call, false);
+	relay->route = (struct route){ .path = call->route ? call->route->path : "unknown",
+				       .answer = way };
+	call->route = &relay->route;
+	return admit_key(call, e);
+}
+
+static int answer(struct call *call, struct err *e)
+{
+	return call->route->answer(call, e);
+}
+
+int gateway_run(struct err *e)
+{
+	const struct front front = { .admit = admit,
+				     .answer = answer,
+				     .is_revoked = fleet_key_is_revoked };
+	const int signal_fd = daemon_prepare(e);
+	const int listener = signal_fd < 0 ? -1 : http_listen(e);
+
+	if (listener < 0 || fleet_open(e) < 0 || trust_open(e) < 0 || nomad_start(e) < 0 ||
+	    roster_start(e) < 0 || http_start(listener, front, e) < 0)
+		return -1;
+	daemon_announce(json_object());
+	poll_until(&(struct pollfd){ signal_fd, POLLIN }, 1, 0);
+	daemon_await_calls(signal_fd, daemon_begin_drain(signal_fd));
+	daemon_exit(EXIT_SUCCESS);
+}

@@ -1,0 +1,169 @@
+#include "service/fleet/gateway/key_cache.h"
+
+#include "service/fleet/gateway/fan_out.h"
+#include "service/fleet/node_record.h"
+#include "service/fleet/peer_auth.h"
+#include "service/fleet/replication.h"
+#include "service/tenants/api_keys.h"
+
+#define POINTERS "keys/" /* by a key's hash: its "tenant" */
+#define FRESH_NS (10 * NS_PER_S)
+#define CARD_LIFE_MS (3LL * 3600 * 1000) /* a node that runs renews its card each hour */
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* By tag: "hash", "tenant", "is_revoked", the "etag" of the tenant's document, and "stale_at". */
+static json_t *known;
+
+int fleet_key_announce(const char *key, const char *tenant, struct err *e)
+{
+	char hash[TOKEN_SIZE];
+	scoped_document pointer = document_at(POINTERS "%s", key_hash(key, hash));
+	json_auto_t *json = json_pack("{ss}", "tenant", tenant);
+
+	return document_write(&pointer, json, e);
+}
+
+/* Returns a copy, or NULL. */
+static json_t *recall(const char *tag)
+{
+	hold(&lock);
+	return json_copy(json_object_get(known, tag));
+}
+
+/* Takes @members. */
+static void remember(const char *tag, json_t *members)
+{
+	hold(&lock);
+	known = known ?: json_object();
+	if (json_object_get(known, tag))
+		json_object_update_new(json_object_get(known, tag), members);
+	else
+		json_object_set_new(known, tag, members);
+}
+
+/* A key never changes its tenant, so its pointer is read once. */
+static void remember_pointer(const char *hash, json_t *pointer)
+{
+	char tag[TAG_SIZE];
+
+	remember(tag_copy(tag, hash),
+		 json_pack("{ss ss}", "hash", hash, "tenant", text_at(pointer, "tenant")));
+}
+
+/* A token has only the start of its key's hash. $WICK_API_KEY has no pointer. */
+static void look_up_tag(const char *tag)
+{
+	scoped_heap char *prefix = xasprintf(POINTERS "%s", tag);
+	struct err ignored;
+	json_auto_t *pointers = documents_read(prefix, &ignored);
+	const char *rest;
+	json_t *pointer;
+
+	if (pointers)
+		remember(tag, json_object());
+	json_object_foreach(pointers, rest, pointer) {
+		scoped_heap char *hash = xasprintf("%s%s", tag, rest);
+
+		remember_pointer(hash, pointer);
+	}
+}
+
+/* Says yes to one caller in each period, so that the others do not wait for the bucket. */
+static bool is_due(const char *tag)
+{
+	const json_int_t now = (json_int_t)monotonic_ns();
+
+	hold(&lock);
+	json_t *entry = json_object_get(known, tag);
+	if (!json_object_get(entry, "tenant") || now < number_at(entry, "stale_at"))
+		return false;
+	json_object_set_new(entry, "stale_at", json_integer(now + (json_int_t)FRESH_NS));
+	return true;
+}
+
+/* While the bucket is out of reach, the last answer stands. */
+static void refresh(const char *tag)
+{
+	json_auto_t *entry = recall(tag);
+	scoped_document tenant = document_at(TENANTS "%s", text_at(entry, "tenant"));
+	struct err ignored;
+
+	*stpncpy(tenant.etag, text_at(entry, "etag"), sizeof(tenant.etag) - 1) = '\0';
+	if (document_read(&tenant, &ignored) < 0 || !tenant.json)
+		return;
+
+	json_t *row = json_object_get(json_object_get(tenant.json, "keys"), text_at(entry, "hash"));
+	remember(tag, json_pack("{sb ss}", "is_revoked", number_at(row, "revoked") != 0, "etag",
+				tenant.etag));
+}
+
+bool fleet_key_is_known_revoked(const char *tag)
+{
+	json_auto_t *entry = recall(tag);
+
+	return flag_at(entry, "is_revoked", false);
+}
+
+bool fleet_key_is_revoked(const char *tag)
+{
+	json_auto_t *entry = recall(tag);
+
+	if (!entry)
+		look_up_tag(tag);
+	if (is_due(tag))
+		refresh(tag);
+	return fleet_key_is_known_revoked(tag);
+}
+
+static int look_up_hash(const struct call *call, const char *hash, struct err *e)
+{
+	scoped_document pointer = document_at(POINTERS "%s", hash);
+	scoped_slow_work work = { 0 };
+
+	if (slow_work_begin(&work, call->client, e) < 0 || document_read(&pointer, e) < 0)
+		return -1;
+	if (!json_object_size(pointer.json))
+		return key_refuse(e);
+	remember_pointer(hash, pointer.json);
+	return 0;
+}
+
+int fleet_key_admit(struct call *call, struct err *e)
+{
+	const char *key = call_header(call, "X-API-Key");
+	char hash[TOKEN_SIZE];
+
+	if (key_is_ours(key)) {
+		call->tenant = xstrdup(DEFAULT_TENANT);
+		return 0;
+	}
+	if (!key || strlen(key) != KEY_SIZE - 1)
+		return key_refuse(e);
+
+	const char *tag = tag_copy(call->credential, key_hash(key, hash));
+	json_auto_t *before = recall(tag);
+	if (!strings_match(text_at(before, "hash"), hash) && look_up_hash(call, hash, e) < 0)
+		return -1;
+	if (fleet_key_is_revoked(tag))
+		return key_refuse(e);
+
+	json_auto_t *entry = recall(tag);
+	call->tenant = xstrdup(text_at(entry, "tenant"));
+	return 0;
+}
+
+/* The cards say where the nodes are, so this needs no access to Nomad. */
+json_t *fleet_keys_tell_nodes(const char *tenant, struct err *e)
+{
+	json_auto_t *cards = documents_read(CARDS, e), *nodes = json_array();
+	const char *tag;
+	json_t *card;
+
+	if (!cards || trust_open(e) < 0)
+		return NULL;
+	json_object_foreach(cards, tag, card) {
+		if (number_at(card, "renewed") + CARD_LIFE_MS > now_ms())
+			json_array_append(nodes, card);
+	}
+	return census_refresh(nodes, tenant);
+}

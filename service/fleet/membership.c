@@ -1,0 +1,226 @@
+#include "service/fleet/membership.h"
+
+#include <math.h>
+#include <xxhash.h>
+
+#include "base/buffer.h"
+#include "service/fleet/node_record.h"
+#include "service/fleet/nomad.h"
+#include "service/fleet/peer.h"
+
+#define PERIOD_US 1000000
+#define TICK_US 100000
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* By address: the node; or false if it is silent; or null before it has been asked. */
+static json_t *nodes;
+
+/* Returns whether it is still to be watched. */
+static bool take_note(const char *address, json_t *node, const struct err *e)
+{
+	const bool is_expected = nomad_lists(address);
+
+	hold(&lock);
+	json_t *before = json_object_get(nodes, address);
+	if (node && !json_is_object(before))
+		note("info", "node", json_copy(node));
+	if (!node && !json_is_false(before) && is_expected)
+		note_failure("node", NULL, e);
+	if (node || is_expected)
+		return json_object_set(nodes, address, node ?: json_false()) == 0;
+	json_object_del(nodes, address);
+	return false;
+}
+
+static void *watch_node(void *context)
+{
+	json_auto_t *last = context;
+
+	for (;; usleep(PERIOD_US)) {
+		struct err e;
+		json_auto_t *node = peer_probe(last, &e);
+
+		if (!take_note(text_at(last, "address"), node, &e))
+			return NULL;
+		json_object_set(last, "name", json_object_get(node, "name"));
+	}
+}
+
+static void watch(const char *address)
+{
+	struct err e;
+
+	hold(&lock);
+	if (json_object_get(nodes, address))
+		return;
+
+	json_t *node = json_pack("{ss}", "address", address);
+	if (start_thread(watch_node, node, &e) == 0)
+		json_object_set(nodes, address, json_null());
+	else
+		json_decref(node);
+}
+
+static void watch_listed(void)
+{
+	struct err ignored;
+	json_auto_t *listed = nomad_addresses(&ignored);
+	const char *address;
+	json_t *unused;
+
+	json_object_foreach(listed, address, unused)
+		watch(address);
+}
+
+static void *follow_nomad(void *unused)
+{
+	for (;; usleep(PERIOD_US))
+		watch_listed();
+	return NULL;
+}
+
+int roster_start(struct err *e)
+{
+	nodes = json_object();
+	return start_thread(follow_nomad, NULL, e);
+}
+
+static bool has_asked_all(void)
+{
+	const char *address;
+	json_t *node;
+
+	hold(&lock);
+	json_object_foreach(nodes, address, node) {
+		if (json_is_null(node))
+			return false;
+	}
+	return true;
+}
+
+void roster_await(void)
+{
+	for (watch_listed(); !has_asked_all();)
+		usleep(TICK_US);
+}
+
+json_t *roster_find_known(const char *tag)
+{
+	const char *address;
+	json_t *node;
+
+	hold(&lock);
+	json_object_foreach(nodes, address, node) {
+		if (strcmp(text_at(node, "tag"), tag) == 0)
+			return json_incref(node);
+	}
+	return NULL;
+}
+
+json_t *roster_find(const char *tag, struct err *e)
+{
+	json_t *node = roster_find_known(tag);
+
+	if (node)
+		return node;
+
+	json_auto_t *card = card_read(tag, e);
+	node = card ? card_reach(card, tag, e) : NULL;
+	if (node)
+		watch(text_at(node, "address"));
+	return node;
+}
+
+json_t *roster_all(json_t *silent)
+{
+	json_t *all = json_array(), *node;
+	const char *address;
+
+	hold(&lock);
+	json_object_foreach(nodes, address, node) {
+		if (json_is_object(node))
+			json_array_append(all, node);
+		else
+			json_array_append_new(silent, json_string(address));
+	}
+	return all;
+}
+
+double roster_draw(const char *subject, const char *candidate)
+{
+	const uint64_t hash = XXH64(candidate, strlen(candidate),
+				    XXH64(subject, strlen(subject), 0));
+
+	return ((double)(uint32_t)hash + 1) / ((double)UINT32_MAX + 1);
+}
+
+struct choice {
+	json_t *node;
+	int rank;
+	double score;
+};
+
+static struct choice judge(json_t *node, const char *template, const char *subject)
+{
+	char chance[ID_SIZE];
+
+	if (subject)
+		return (struct choice){ .node = node,
+					.rank = 0,
+					.score = roster_draw(subject, text_at(node, "tag")) };
+	random_id(chance);
+
+	/* With this score, a node comes first in proportion to its weight. */
+	return (struct choice){
+		.node = node,
+		.rank = 2 * (number_at(json_object_get(node, "warm"), template) > 0) +
+			flag_at(node, "is_ready", false),
+		.score = log(roster_draw(chance, "")) / (double)(number_at(node, "free_mib") + 1)
+	};
+}
+
+static int compare_choices(const void *first, const void *second)
+{
+	const struct choice *a = first, *b = second;
+
+	return b->rank - a->rank ?: (b->score > a->score) - (b->score < a->score);
+}
+
+static void explain_none(json_t *silent, struct err *e)
+{
+	json_auto_t *listed = nomad_addresses(e);
+
+	if (listed && json_array_size(silent))
+		(void)refuse(e, 503,
+			     "no node takes sandboxes, and the one at %s does not answer; "
+			     "try again",
+			     text_in(silent, 0));
+	else if (listed)
+		(void)refuse(e, 503,
+			     "Nomad lists no node that takes sandboxes; see 'nomad job "
+			     "status wick-node'");
+}
+
+json_t *roster_choose(const char *template, const char *subject, struct err *e)
+{
+	json_auto_t *silent = json_array(), *all = roster_all(silent);
+	scoped_heap struct choice *choices = xzalloc((json_array_size(all) + 1) * sizeof(*choices));
+	size_t i, count = 0;
+	json_t *node;
+
+	json_array_foreach(all, i, node) {
+		if (!flag_at(node, "is_draining", true) && nomad_lists(text_at(node, "address")) &&
+		    strcmp(text_at(node, "tag"), settings.tag) != 0)
+			choices[count++] = judge(node, template, subject);
+	}
+	if (!count) {
+		explain_none(silent, e);
+		return NULL;
+	}
+	qsort(choices, count, sizeof(*choices), compare_choices);
+
+	json_t *chosen = json_array();
+	for (i = 0; i < count; i++)
+		json_array_append(chosen, choices[i].node);
+	return chosen;
+}

@@ -1,7 +1,0 @@
-/* Finds the node that has a call's sandbox, and moves the sandbox if that node cannot serve it. */
-#pragma once
-
-#include "service/call.h"
-
-/* Leaves the relay with the best answer that there is. */
-must_check int pursue(struct call *call, struct err *e);

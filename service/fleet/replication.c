@@ -1,0 +1,318 @@
+#include "service/fleet/replication.h"
+
+#include "base/list.h"
+#include "service/core/template_catalog.h"
+#include "service/tenants/api_keys.h"
+#include "service/tenants/database.h"
+
+/* A row's "key" is what two nodes must not both add. The other statements are given the row. */
+static const struct table {
+	const char *name, *select, *put, *remove;
+} tables[] = {
+	{ "keys", "SELECT hash AS key, * FROM keys WHERE tenant = ?",
+	  "REPLACE INTO keys VALUES (?1->>'hash', ?1->>'id', ?1->>'tenant', ?1->>'created', "
+	  "?1->>'revoked')",
+	  "DELETE FROM keys WHERE hash = ?->>'hash'" },
+	{ "quotas", "SELECT tenant AS key, * FROM quotas WHERE tenant = ?",
+	  "REPLACE INTO quotas VALUES (?1->>'tenant', ?1->>'sandboxes', ?1->>'memory_mib', "
+	  "?1->>'storage_mib', ?1->>'run_s')",
+	  "DELETE FROM quotas WHERE tenant = ?->>'tenant'" },
+	{ "secrets", "SELECT name AS key, * FROM secrets WHERE tenant = ?",
+	  "REPLACE INTO secrets VALUES (?1->>'id', ?1->>'tenant', ?1->>'name', ?1->>'version', "
+	  "?1->>'created', ?1->>'updated', ?1->>'metadata', ?1->>'sealed')",
+	  "DELETE FROM secrets WHERE id = ?->>'id'" },
+	{ "templates",
+	  "SELECT id AS key, * FROM templates t WHERE tenant = ? AND EXISTS "
+	  "(SELECT 1 FROM builds WHERE template = t.id AND status = 'ready')",
+	  "REPLACE INTO templates VALUES (?1->>'id', ?1->>'tenant', ?1->>'name', ?1->>'created')",
+	  "DELETE FROM templates WHERE id = ?->>'id' AND NOT EXISTS (SELECT 1 FROM builds "
+	  "WHERE template = templates.id AND status NOT IN ('unused', 'error'))" },
+	{ "builds",
+	  "SELECT b.id AS key, b.* FROM builds b JOIN templates t ON template = t.id "
+	  "WHERE tenant = ? AND status = 'ready'",
+	  "REPLACE INTO builds VALUES (?1->>'id', ?1->>'template', 'ready', ?1->>'snapshot', "
+	  "?1->>'of_sandbox', ?1->>'created', ?1->>'facts', ?1->>'sealed')",
+	  "UPDATE builds SET status = 'unused' WHERE id = ?->>'id'" },
+	{ "tags",
+	  "SELECT template || ':' || tag AS key, tags.* FROM tags JOIN templates t "
+	  "ON template = t.id WHERE tenant = ?",
+	  "REPLACE INTO tags VALUES (?1->>'template', ?1->>'tag', ?1->>'build', ?1->>'created')",
+	  "DELETE FROM tags WHERE template = ?1->>'template' AND tag = ?1->>'tag'" },
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
+#define for_each_table(table) \
+	for (const struct table *table = tables; table < tables + ARRAY_SIZE(tables); table++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+struct mirror {
+	struct list in_all;
+	char *tenant;
+
+	pthread_mutex_t lock;
+	struct document document;
+	uint64_t exchanges; /* that have begun; guarded by the list's lock too */
+	struct err failure; /* of the last of them; or an empty text */
+	json_t *base;	    /* our rows when they last agreed with the document */
+	json_t *ours;	    /* and now */
+	uint64_t edition;   /* of the database, for the latter */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list mirrors = { .next = &mirrors, .prev = &mirrors }; /* which only grows */
+
+static struct mirror *find_mirror(const char *tenant, uint64_t *exchanges)
+{
+	hold(&lock);
+	list_for_each(struct mirror, mirror, &mirrors, in_all) {
+		*exchanges = mirror->exchanges;
+		if (strcmp(mirror->tenant, tenant) == 0)
+			return mirror;
+	}
+
+	struct mirror *mirror = xzalloc(sizeof(*mirror));
+	*mirror = (struct mirror){ .tenant = xstrdup(tenant),
+				   .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .document = document_at(TENANTS "%s", tenant) };
+	list_append(&mirrors, &mirror->in_all);
+	*exchanges = 0;
+	return mirror;
+}
+
+/* An object for each table that has rows. */
+static int export_rows(const char *tenant, json_t *to, struct err *e)
+{
+	for_each_table(table)
+	{
+		json_auto_t *rows = database_rows(e, table->select, "s", tenant),
+			    *keyed = json_object();
+		json_t *row;
+		size_t i;
+
+		if (!rows)
+			return -1;
+		json_array_foreach(rows, i, row)
+			json_object_set(keyed, text_at(row, "key"), row);
+		if (json_object_size(keyed))
+			json_object_set(to, table->name, keyed);
+	}
+	return 0;
+}
+
+static int look_here(struct mirror *mirror, struct err *e)
+{
+	const uint64_t edition = database_edition();
+	json_auto_t *rows = json_object();
+
+	if (mirror->ours && mirror->edition == edition)
+		return 0;
+	if (database_end(database_begin(e) ?: export_rows(mirror->tenant, rows, e), e) < 0)
+		return -1;
+	json_decref(mirror->ours);
+	mirror->base = mirror->base ?: json_incref(rows);
+	mirror->ours = json_incref(json_equal(rows, mirror->base) ? mirror->base : rows);
+	mirror->edition = edition;
+	return 0;
+}
+
+/* The rows of @after that are new or changed; with @only_new, just the former. */
+static json_t *differences(json_t *before, json_t *after, const char *table, bool only_new)
+{
+	json_t *found = json_object(), *row;
+	const char *key;
+
+	json_object_foreach(json_object_get(after, table), key, row) {
+		json_t *old = json_object_get(json_object_get(before, table), key);
+
+		if (only_new ? !old : !json_equal(old, row))
+			json_object_set(found, key, row);
+	}
+	return found;
+}
+
+static json_t *row_of(json_t *rows, const char *table, const char *key)
+{
+	return json_object_get(json_object_get(rows, table), key);
+}
+
+/* A change whose push has failed was never acknowledged, and gives way to any that was. */
+static bool gives_way(const struct mirror *mirror, const char *table, const char *key)
+{
+	json_t *theirs = row_of(mirror->document.json, table, key),
+	       *base = row_of(mirror->base, table, key);
+
+	return mirror->failure.text[0] && theirs != base && !json_equal(theirs, base);
+}
+
+static json_t *merge_table(const struct mirror *mirror, json_t *theirs, const char *table)
+{
+	json_t *rows = json_copy(json_object_get(theirs, table)) ?: json_object(), *row;
+	json_auto_t *removed = differences(mirror->ours, mirror->base, table, true);
+	json_auto_t *changed = differences(mirror->base, mirror->ours, table, false);
+	const char *key;
+
+	json_object_foreach(removed, key, row) {
+		if (!gives_way(mirror, table, key))
+			json_object_del(rows, key);
+	}
+	json_object_foreach(changed, key, row) {
+		if (!gives_way(mirror, table, key))
+			json_object_set(rows, key, row);
+	}
+	return rows;
+}
+
+/* One node may remove a template with its last build, while another adds the next. */
+static void keep_templates(const struct mirror *mirror, json_t *merged)
+{
+	json_t *templates = json_object_get(merged, "templates"), *build;
+	const char *id;
+
+	json_object_foreach(json_object_get(merged, "builds"), id, build) {
+		const char *template = text_at(build, "template");
+
+		if (!json_object_get(templates, template))
+			json_object_set(templates, template,
+					row_of(mirror->ours, "templates", template) ?:
+						row_of(mirror->base, "templates", template));
+	}
+}
+
+static int merge(json_t *theirs, void *context, struct err *e)
+{
+	const struct mirror *mirror = context;
+
+	if (mirror->ours == mirror->base)
+		return 0;
+	for_each_table(table)
+		json_object_set_new(theirs, table->name, merge_table(mirror, theirs, table->name));
+	keep_templates(mirror, theirs);
+	for_each_table(table)
+	{
+		if (!json_object_size(json_object_get(theirs, table->name)))
+			json_object_del(theirs, table->name);
+	}
+	return 0;
+}
+
+static int run_for_each(const char *sql, json_t *owned_rows, struct err *e)
+{
+	json_auto_t *rows = owned_rows;
+	const char *key;
+	json_t *row;
+
+	json_object_foreach(rows, key, row) {
+		if (database_do(e, sql, "j", row) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* From the last table, so that a template's builds have gone when it is judged. */
+static int import_rows(json_t *ours, json_t *merged, struct err *e)
+{
+	for (size_t i = ARRAY_SIZE(tables); i--;) {
+		const struct table *table = &tables[i];
+
+		if (run_for_each(table->remove, differences(merged, ours, table->name, true), e) <
+			    0 ||
+		    run_for_each(table->put, differences(ours, merged, table->name, false), e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static bool table_differs(json_t *a, json_t *b, const char *table)
+{
+	json_t *first = json_object_get(a, table), *second = json_object_get(b, table);
+
+	return first != second && !json_equal(first, second);
+}
+
+struct news {
+	bool of_secrets, of_builds;
+};
+
+static int exchange(struct mirror *mirror, struct news *news, struct err *e)
+{
+	if (document_change(&mirror->document, merge, mirror, e) < 0)
+		return -1;
+
+	json_t *merged = mirror->document.json, *ours = mirror->ours;
+	if (!json_equal(ours, merged) &&
+	    database_end(database_begin(e) ?: import_rows(ours, merged, e), e) < 0)
+		return -1;
+	*news = (struct news){ .of_secrets = table_differs(ours, merged, "secrets"),
+			       .of_builds = table_differs(ours, merged, "builds") };
+	json_incref(json_incref(merged));
+	json_decref(mirror->base);
+	json_decref(mirror->ours);
+	mirror->base = mirror->ours = merged;
+	return 0;
+}
+
+static void count_exchange(struct mirror *mirror)
+{
+	hold(&lock);
+	mirror->exchanges++;
+}
+
+/* An exchange that began after we came serves us too, so a burst of requests makes only two. */
+static int take_turn(const char *tenant, bool pulls, struct news *news, struct err *e)
+{
+	uint64_t before;
+	struct mirror *mirror = find_mirror(tenant, &before);
+
+	hold(&mirror->lock);
+	if (mirror->exchanges != before && mirror->failure.text[0]) {
+		*e = mirror->failure;
+		return -1;
+	}
+	if (look_here(mirror, e) < 0)
+		return -1;
+	if (mirror->ours == mirror->base && (!pulls || mirror->exchanges != before))
+		return 0;
+	count_exchange(mirror);
+
+	const int result = exchange(mirror, news, e);
+	mirror->failure = result < 0 ? *e : (struct err){ 0 };
+	return result;
+}
+
+static int sync_tenant(const char *tenant, bool pulls, struct err *e)
+{
+	struct news news = { 0 };
+
+	if (tenant_check_name(tenant, e) < 0 || take_turn(tenant, pulls, &news, e) < 0)
+		return -1;
+	if (news.of_secrets && settings.node)
+		life_renew_secrets(tenant);
+	if (news.of_builds && settings.node)
+		catalog_collect();
+	return 0;
+}
+
+int mirror_pull(const char *tenant, struct err *e)
+{
+	return sync_tenant(tenant, true, e);
+}
+
+int mirror_push(const char *tenant, struct err *e)
+{
+	return sync_tenant(tenant, false, e);
+}
+
+int mirror_pull_all(bool are_known_here, struct err *e)
+{
+	json_auto_t *all = are_known_here ?
+				   database_rows(e, "SELECT DISTINCT tenant FROM templates", "") :
+				   bucket_list(TENANTS, e);
+
+	for (size_t i = 0; i < json_array_size(all); i++) {
+		if (mirror_pull(text_or_null_at(json_array_get(all, i), "tenant") ?:
+										    text_in(all, i),
+				e) < 0)
+			return -1;
+	}
+	return all ? 0 : -1;
+}

@@ -1,0 +1,124 @@
+#include "service/http/connect_rpc.h"
+
+#include <arpa/inet.h>
+#include <inttypes.h>
+
+#include "sandbox/exec/result.h"
+
+#define STREAM_TYPE "application/connect+json"
+#define KEEPALIVE_MAX_S 50
+
+enum { ENVELOPE_MESSAGE = 0, ENVELOPE_END = 2 };
+
+struct envelope {
+	uint8_t flags;
+	uint32_t len; /* big-endian */
+} __attribute__((packed));
+
+int rpc_take_envelope(struct call *call, json_t **message, struct err *e)
+{
+	struct buffer *input = &call->body;
+	struct envelope envelope;
+
+	if (input->len < sizeof(envelope))
+		return 0;
+	memcpy(&envelope, input->bytes, sizeof(envelope));
+
+	const size_t len = ntohl(envelope.len);
+	if (envelope.flags != ENVELOPE_MESSAGE)
+		return refuse(e, 501, "Wick does not support compressed messages; turn that off");
+	if (len > JSON_BODY_MAX)
+		return refuse(e, 413, "a message is over %" PRIu64 " MiB; split it",
+			      JSON_BODY_MAX / MiB);
+	if (input->len - sizeof(envelope) < len)
+		return burden_take_memory(&call->burden, 2 * input->len, e);
+	*message = call_parse(call, input->bytes + sizeof(envelope), len, e);
+	buffer_consume(input, sizeof(envelope) + len);
+	return *message ? 1 : -1;
+}
+
+static void send_envelope(struct call *call, uint8_t flags, json_t *message)
+{
+	json_auto_t *owned = message;
+	const size_t at = call->reply.len;
+	struct envelope envelope = { .flags = flags };
+
+	buffer_append(&call->reply, &envelope, sizeof(envelope));
+	json_append(&call->reply, owned);
+	envelope.len = htonl(call->reply.len - at - sizeof(envelope));
+	memcpy(call->reply.bytes + at, &envelope, sizeof(envelope));
+}
+
+void rpc_send(struct call *call, json_t *message)
+{
+	send_envelope(call, ENVELOPE_MESSAGE, message);
+}
+
+int rpc_reply_stream(struct call *call, call_fn *produce)
+{
+	if (!produce)
+		rpc_end_stream(call, NULL);
+	return reply_stream(call, 200, STREAM_TYPE, produce);
+}
+
+static json_t *error_of(int *status, json_t *message)
+{
+	static const struct {
+		int status, unary_status;
+		const char *code;
+	} codes[] = {
+		{ 400, 400, "invalid_argument" },  { 401, 401, "unauthenticated" },
+		{ 403, 403, "permission_denied" }, { 404, 404, "not_found" },
+		{ 409, 409, "already_exists" },	   { 412, 400, "failed_precondition" },
+		{ 413, 400, "invalid_argument" },  { 429, 429, "resource_exhausted" },
+		{ 499, 499, "canceled" },	   { 501, 501, "unimplemented" },
+		{ 502, 503, "unavailable" },	   { 503, 503, "unavailable" },
+		{ 504, 504, "deadline_exceeded" }, { 0, 500, "internal" },
+	};
+	size_t i = 0;
+
+	while (codes[i].status && codes[i].status != *status)
+		i++;
+	*status = codes[i].unary_status;
+	return json_pack("{ss so}", "code", codes[i].code, "message", message);
+}
+
+void rpc_reply_failure(struct call *call, int status, json_t *message)
+{
+	json_t *error = error_of(&status, message);
+
+	if (call->route->dialect == DIALECT_RPC) {
+		reply_json(call, status, error);
+		return;
+	}
+	send_envelope(call, ENVELOPE_END, json_pack("{so}", "error", error));
+	reply_stream(call, 200, STREAM_TYPE, NULL);
+}
+
+void rpc_end_stream(struct call *call, const struct err *e)
+{
+	send_envelope(call, ENVELOPE_END,
+		      json_pack("{so*}", "error",
+				e ? error_of(&(int){ status_of(e) }, json_printable(e->text)) :
+				    NULL));
+}
+
+static uint64_t number_in_header(const struct call *call, const char *name, uint64_t max)
+{
+	const char *text = call_header(call, name) ?: "";
+	uint64_t number;
+
+	return parse_u64(text, strlen(text), max, &number) ? number : 0;
+}
+
+uint64_t rpc_timeout_ms(const struct call *call)
+{
+	return number_in_header(call, "Connect-Timeout-Ms", SANDBOX_SECONDS_MAX * UINT64_C(1000));
+}
+
+uint64_t rpc_next_keepalive(const struct call *call)
+{
+	return monotonic_ns() +
+	       NS_PER_S * (number_in_header(call, "Keepalive-Ping-Interval", KEEPALIVE_MAX_S) ?:
+				   KEEPALIVE_MAX_S);
+}

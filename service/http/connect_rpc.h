@@ -1,0 +1,21 @@
+/* The Connect protocol, with JSON. */
+#pragma once
+
+#include "service/http/request.h"
+
+/* Returns 1 with the next message of the body, and removes it; or 0 if it has not all come. */
+must_check int rpc_take_envelope(struct call *call, json_t **message, struct err *e);
+
+/* Begins a stream. @produce's end or failure becomes its last envelope. */
+int rpc_reply_stream(struct call *call, call_fn *produce);
+/* Takes @message. */
+void rpc_send(struct call *call, json_t *message);
+/* Takes @message. */
+void rpc_reply_failure(struct call *call, int status, json_t *message);
+/* @e is NULL for success. */
+void rpc_end_stream(struct call *call, const struct err *e);
+
+/* The client's limit for the whole call; or 0. */
+uint64_t rpc_timeout_ms(const struct call *call);
+/* When a stream that stays silent from now on must say that it is alive. */
+uint64_t rpc_next_keepalive(const struct call *call);

@@ -1,0 +1,276 @@
+#include "service/http/connections.h"
+
+#include <netinet/in.h>
+#include <sodium.h>
+#include <sys/resource.h>
+
+#include "base/list.h"
+
+#define CONNECTIONS_MAX 10240
+#define FILES_PER_CONNECTION 2 /* the client's, and one to a guest or a node */
+#define SOURCES 1024
+#define IPV6_PREFIX_SIZE 8 /* one client has at least a /64 */
+#define PUBLIC_MAX 750	   /* of a guest's 1,023 connections; the rest are for its tenant */
+#define WATCH_PERIOD_US 250000
+
+/* The clients whose addresses have the same hash. */
+struct source {
+	struct list unprotected; /* least recently used first */
+	size_t count;		 /* of those */
+};
+
+struct connection {
+	struct list in_list; /* its source's, or that of the protected; none once it is closing */
+	struct source *source;
+	int socket;
+	bool is_protected;
+	char *credential;
+	char *public_sandbox;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct source sources[SOURCES];
+static uint8_t hash_key[crypto_shorthash_KEYBYTES];
+static struct list protected = { .next = &protected, .prev = &protected };
+static size_t open_count, open_max, slow_count;
+static json_t *public_counts; /* by sandbox */
+
+static void set_up(void)
+{
+	struct rlimit files = { .rlim_cur = RLIM_INFINITY };
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	open_max = min_u64(CONNECTIONS_MAX, files.rlim_cur / FILES_PER_CONNECTION);
+	crypto_shorthash_keygen(hash_key);
+	public_counts = json_object();
+	for (size_t i = 0; i < SOURCES; i++)
+		list_init(&sources[i].unprotected);
+}
+
+size_t connections_max(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, set_up);
+	return open_max;
+}
+
+static struct source *source_of(const struct sockaddr *peer)
+{
+	const void *address = &((const struct sockaddr_in *)peer)->sin_addr;
+	size_t size = sizeof(struct in_addr);
+	uint64_t hash;
+
+	if (peer->sa_family == AF_INET6) {
+		const struct in6_addr *ip = &((const struct sockaddr_in6 *)peer)->sin6_addr;
+
+		address = ip;
+		size = IN6_IS_ADDR_V4MAPPED(ip) ? sizeof(*ip) : IPV6_PREFIX_SIZE;
+	}
+	crypto_shorthash((uint8_t *)&hash, address, size, hash_key);
+	return &sources[hash % SOURCES];
+}
+
+static void enlist(struct connection *connection, bool is_protected)
+{
+	list_append(is_protected ? &protected : &connection->source->unprotected,
+		    &connection->in_list);
+	connection->is_protected = is_protected;
+	connection->source->count += !is_protected;
+	open_count++;
+}
+
+/* Returns false if it is closing already. */
+static bool delist(struct connection *connection)
+{
+	if (!list_linked(&connection->in_list))
+		return false;
+	list_remove(&connection->in_list);
+	connection->source->count -= !connection->is_protected;
+	open_count--;
+	return true;
+}
+
+/* Its thread sees that as a hang-up, whatever it waits for. */
+static void shut_down(struct connection *connection)
+{
+	delist(connection);
+	shutdown(connection->socket, SHUT_RDWR);
+}
+
+/* A flood from a few addresses then closes only its own connections. */
+static void make_room(void)
+{
+	struct source *largest = sources;
+
+	for (size_t i = 1; i < SOURCES; i++) {
+		if (sources[i].count > largest->count)
+			largest = &sources[i];
+	}
+	if (largest->count)
+		shut_down(container_of(largest->unprotected.next, struct connection, in_list));
+}
+
+struct connection *connection_add(int socket, const struct sockaddr *peer)
+{
+	const size_t max = connections_max();
+	struct connection *connection = xzalloc(sizeof(*connection));
+
+	*connection = (struct connection){ .source = source_of(peer), .socket = socket };
+
+	hold(&lock);
+	if (open_count >= max)
+		make_room();
+	enlist(connection, false);
+	return connection;
+}
+
+static void add_public(const char *sandbox, json_int_t change)
+{
+	const json_int_t count = number_at(public_counts, sandbox) + change;
+
+	if (count)
+		json_object_set_new(public_counts, sandbox, json_integer(count));
+	else
+		json_object_del(public_counts, sandbox);
+}
+
+static void forget_request(struct connection *connection)
+{
+	if (connection->public_sandbox)
+		add_public(connection->public_sandbox, -1);
+	free(connection->public_sandbox);
+	free(connection->credential);
+	connection->public_sandbox = connection->credential = NULL;
+}
+
+void connection_remove(struct connection *connection)
+{
+	hold(&lock);
+	delist(connection);
+	forget_request(connection);
+	free(connection);
+}
+
+void connection_protect(struct connection *connection, const char *credential)
+{
+	hold(&lock);
+	forget_request(connection);
+	connection->credential = credential ? xstrdup(credential) : NULL;
+	if (delist(connection))
+		enlist(connection, true);
+}
+
+int connection_count_public(struct connection *connection, const char *sandbox, struct err *e)
+{
+	hold(&lock);
+	if (number_at(public_counts, sandbox) >= PUBLIC_MAX)
+		return refuse(e, 429, "the sandbox's public ports have %d connections; try again",
+			      PUBLIC_MAX);
+	connection->public_sandbox = xstrdup(sandbox);
+	add_public(sandbox, 1);
+	return 0;
+}
+
+void connection_release(struct connection *connection)
+{
+	hold(&lock);
+	forget_request(connection);
+	if (delist(connection))
+		enlist(connection, false);
+}
+
+void connection_touch(struct connection *connection)
+{
+	/* Only the caller changes this, so a tenant's stream needs no lock. */
+	if (connection->is_protected)
+		return;
+
+	hold(&lock);
+	if (delist(connection))
+		enlist(connection, false);
+}
+
+/* That is half of the room which the server keeps for connections that are closing. */
+static size_t slow_max(void)
+{
+	return open_max / 20;
+}
+
+int slow_work_begin(struct slow_work *work, const struct connection *connection, struct err *e)
+{
+	if (connection->is_protected)
+		return 0;
+
+	hold(&lock);
+	if (slow_count >= slow_max())
+		return refuse(
+			e, 503,
+			"too many unknown keys, ids and signatures are being looked up; try again");
+	slow_count++;
+	work->is_counted = true;
+	return 0;
+}
+
+void slow_work_end(struct slow_work *work)
+{
+	if (!work->is_counted)
+		return;
+
+	hold(&lock);
+	slow_count--;
+}
+
+/* An object whose keys are the credentials in use. */
+static json_t *list_credentials(void)
+{
+	json_t *credentials = json_object();
+
+	hold(&lock);
+	list_for_each(struct connection, connection, &protected, in_list) {
+		if (connection->credential)
+			json_object_set(credentials, connection->credential, json_null());
+	}
+	return credentials;
+}
+
+/* Returns how many there were. */
+static int close_users_of(const char *credential)
+{
+	int count = 0;
+
+	hold(&lock);
+	list_for_each(struct connection, connection, &protected, in_list) {
+		if (connection->credential && strcmp(connection->credential, credential) == 0) {
+			shut_down(connection);
+			count++;
+		}
+	}
+	return count;
+}
+
+/* It polls, since another process revokes keys, and in a fleet another machine. */
+static void *watch(void *context)
+{
+	revoked_fn *is_revoked = context;
+
+	for (;; usleep(WATCH_PERIOD_US)) {
+		json_auto_t *credentials = list_credentials();
+		const char *credential;
+		json_t *unused;
+
+		json_object_foreach(credentials, credential, unused) {
+			if (!is_revoked(credential))
+				continue;
+
+			const int count = close_users_of(credential);
+			note("info", "revoke", json_pack("{si}", "connections", count));
+		}
+	}
+	return NULL;
+}
+
+int connections_watch(revoked_fn *is_revoked, struct err *e)
+{
+	return start_thread(watch, is_revoked, e);
+}

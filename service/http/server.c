@@ -1,0 +1,390 @@
+#include "service/http/server.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <semaphore.h>
+
+#include "base/fd.h"
+#include "sandbox/exec/result.h"
+#include "service/http/allowed_hosts.h"
+#include "service/http/connect_rpc.h"
+#include "service/http/metrics.h"
+
+#define CONNECTION_MEMORY (64 * KiB) /* which a request's head must fit in */
+#define STACK_SIZE (512 * KiB)
+#define SILENCE_MAX_S 600 /* longer than the SDKs keep an unused connection */
+#define STRANGERS_SILENCE_MAX_S 30
+#define PIECE (64 * KiB)
+#define PEM_MAX MiB
+#define ACCEPT_RETRY_US 10000
+
+static struct front served;
+static struct MHD_Daemon *server;
+static sem_t free_slots; /* a connection holds one from accept() until its thread has ended */
+static _Atomic size_t calls_open;
+
+size_t http_calls_open(void)
+{
+	return calls_open;
+}
+
+/* The time that we take is not the client's silence. */
+static void set_timeout(struct MHD_Connection *connection, unsigned seconds)
+{
+	MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
+}
+
+#define INFO_OF(connection, name) MHD_get_connection_info(connection, MHD_CONNECTION_INFO_##name)
+
+/* The library closes the socket only after it has told us. */
+static void on_connection(void *unused, struct MHD_Connection *connection, void **client,
+			  enum MHD_ConnectionNotificationCode event)
+{
+	if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+		*client = connection_add(INFO_OF(connection, CONNECTION_FD)->connect_fd,
+					 INFO_OF(connection, CLIENT_ADDRESS)->client_addr);
+	} else {
+		connection_remove(*client);
+		sem_post(&free_slots);
+	}
+}
+
+static void *on_target(void *unused, const char *target, struct MHD_Connection *connection)
+{
+	const int socket = INFO_OF(connection, CONNECTION_FD)->connect_fd;
+	struct call *call = xzalloc(sizeof(*call));
+
+	*call = (struct call){ .connection = connection,
+			       .client = INFO_OF(connection, SOCKET_CONTEXT)->socket_context,
+			       .target = xstrdup(target ?: ""),
+			       .began = monotonic_ns(),
+			       .talk.cancel = { socket, POLLRDHUP },
+			       .length = UNKNOWN_LENGTH };
+	return call;
+}
+
+/* Neither the query nor a guest's path is told, since they may hold tokens. */
+static void tell(const struct call *call)
+{
+	const uint64_t us = (monotonic_ns() - call->began) / 1000;
+	const int status = call->has_failed ? status_of(&call->failure) :
+			   call->status	    ?:
+					      STATUS_CALLER_GONE;
+	const char *route = call->route ? call->route->path : "unknown";
+
+	meters_count_request(route, status, us);
+	if (call->route && call->route->is_routine && !call->has_failed)
+		return;
+	note(status == 500 ? "error" : "info", "request",
+	     json_pack("{so ss si sI ss* ss* so*}", "method", json_printable(call->method), "route",
+		       route, "status", status, "duration_us", (json_int_t)us, "tenant",
+		       call->box ? call->box->tenant : call->tenant, "sandbox",
+		       call->box ? call->box->id : NULL, "error",
+		       call->has_failed ? json_printable(call->failure.text) : NULL));
+}
+
+static void on_end(void *unused, struct MHD_Connection *connection, void **context,
+		   enum MHD_RequestTerminationCode why)
+{
+	struct call *call = *context;
+
+	if (!call)
+		return;
+	if (call->method) {
+		tell(call);
+		calls_open--;
+	}
+	if (!call->upgrade)
+		connection_release(call->client);
+	call_free(call);
+	*context = NULL;
+}
+
+static void produce(struct call *call)
+{
+	set_timeout(call->connection, 0);
+
+	const int result = call->produce(call, &call->failure);
+	set_timeout(call->connection, SILENCE_MAX_S);
+	if (result > 0)
+		return;
+	call->produce = NULL;
+	call->has_failed = result < 0;
+	if (call->route->dialect == DIALECT_RPC_STREAM)
+		rpc_end_stream(call, call->has_failed ? &call->failure : NULL);
+}
+
+static ssize_t on_room(void *context, uint64_t position, char *to, size_t room)
+{
+	struct call *call = context;
+
+	connection_touch(call->client);
+	while (!call->reply.len && call->produce)
+		produce(call);
+	if (!call->reply.len)
+		return call->has_failed && call->route->dialect != DIALECT_RPC_STREAM ?
+			       MHD_CONTENT_READER_END_WITH_ERROR :
+			       MHD_CONTENT_READER_END_OF_STREAM;
+
+	const size_t len = min_u64(call->reply.len - call->reply_sent, room);
+	memcpy(to, call->reply.bytes + call->reply_sent, len);
+	call->reply_sent += len;
+	if (call->reply_sent == call->reply.len)
+		call->reply_sent = call->reply.len = 0;
+	return (ssize_t)len;
+}
+
+static void on_upgrade(void *context, struct MHD_Connection *connection, void *unused,
+		       const char *early, size_t early_len, MHD_socket socket,
+		       struct MHD_UpgradeResponseHandle *handle)
+{
+	struct call *call = context;
+
+	call->upgrade(call, socket, early, early_len, handle);
+}
+
+void http_end_upgrade(void *handle)
+{
+	MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
+}
+
+static enum MHD_Result respond(struct call *call)
+{
+	if (call->has_failed)
+		reply_failure(call, &call->failure);
+	if (call->has_failed && served.add_to_failure)
+		served.add_to_failure(call);
+
+	struct MHD_Response *response =
+		call->upgrade ? MHD_create_response_for_upgrade(on_upgrade, call) :
+		call->produce ? MHD_create_response_from_callback(call->length, PIECE, on_room,
+								  call, NULL) :
+				MHD_create_response_from_buffer(call->reply.len, call->reply.bytes,
+								MHD_RESPMEM_PERSISTENT);
+	if (!response)
+		return MHD_NO;
+	/* One with a line break, or with no value, is dropped. */
+	for (size_t at = 0; at < call->headers.len;) {
+		const char *name = (char *)call->headers.bytes + at,
+			   *value = name + strlen(name) + 1;
+
+		MHD_add_response_header(response, name, value);
+		at += strlen(name) + strlen(value) + 2;
+	}
+
+	const enum MHD_Result result = MHD_queue_response(call->connection, call->status, response);
+	MHD_destroy_response(response);
+	return result;
+}
+
+static uint64_t body_max(const struct call *call)
+{
+	if (call->route->receive)
+		return UPLOAD_MAX;
+	return call->burden.account ? JSON_BODY_MAX : 0;
+}
+
+static int refuse_size(struct call *call)
+{
+	return refuse(&call->failure, 413, "the body is over %" PRIu64 " MiB; send less",
+		      body_max(call) / MiB);
+}
+
+static int admit(struct call *call, uint64_t length, struct err *e)
+{
+	if (allowed_hosts_check(call_header(call, "Host"), e) < 0)
+		return -1;
+	if (served.admit(call, e) < 0)
+		return -1;
+	if (length > body_max(call))
+		return refuse_size(call);
+	return call->route->begin ? call->route->begin(call, e) : 0;
+}
+
+static enum MHD_Result take_head(struct call *call, const char *method)
+{
+	const char *text = call_header(call, "Content-Length") ?: "0";
+	uint64_t length = UINT64_MAX;
+
+	calls_open++;
+	call->method = method;
+	(void)!parse_u64(text, strlen(text), UINT64_MAX, &length);
+	call->has_failed = admit(call, length, &call->failure) < 0;
+	return call->has_failed && (length > DISCARDED_MAX || call_header(call, "Expect")) ?
+		       respond(call) :
+		       MHD_YES;
+}
+
+static enum MHD_Result take_body(struct call *call, const char *bytes, size_t len)
+{
+	call->received += len;
+	if (call->has_failed)
+		return call->received > DISCARDED_MAX ? MHD_NO : MHD_YES;
+	connection_touch(call->client);
+	if (call->received > body_max(call))
+		call->has_failed = refuse_size(call) < 0;
+	else if (call->route->receive)
+		call->has_failed = call->route->receive(call, bytes, len, &call->failure) < 0;
+	else if (burden_take_memory(&call->burden, 2 * call->received, &call->failure) < 0)
+		call->has_failed = true;
+	else
+		buffer_append(&call->body, bytes, len);
+	if (call->has_failed)
+		call->received = 0;
+	return MHD_YES;
+}
+
+static enum MHD_Result on_request(void *unused, struct MHD_Connection *connection, const char *path,
+				  const char *method, const char *version, const char *bytes,
+				  size_t *len, void **context)
+{
+	struct call *call = *context;
+	enum MHD_Result result;
+
+	set_timeout(connection, 0);
+	if (!call->method) {
+		result = take_head(call, method);
+	} else if (*len) {
+		result = take_body(call, bytes, *len);
+		*len = 0;
+	} else {
+		call->has_failed = call->has_failed || served.answer(call, &call->failure) < 0;
+		result = respond(call);
+	}
+	set_timeout(connection, call->tenant || call->box || call->is_vouched_for ?
+					SILENCE_MAX_S :
+					STRANGERS_SILENCE_MAX_S);
+	return result;
+}
+
+struct addrinfo *address_resolve(const char *address)
+{
+	const struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+	const char *colon = strrchr(address, ':') ?: address;
+	const bool has_brackets = *address == '[' && colon > address + 1;
+	scoped_heap char *host = xasprintf("%.*s", (int)(colon - address) - 2 * has_brackets,
+					   address + has_brackets);
+	struct addrinfo *found;
+	uint64_t port;
+
+	if (!*host || !parse_u64(colon + 1, strlen(colon + 1), UINT16_MAX, &port) ||
+	    getaddrinfo(host, colon + 1, &hints, &found))
+		return NULL;
+	return found;
+}
+
+void addresses_drop(struct addrinfo **addresses)
+{
+	if (*addresses)
+		freeaddrinfo(*addresses);
+}
+
+int http_listen(struct err *e)
+{
+	const char *address = settings.listen;
+	scoped_addresses *found = address_resolve(address);
+	struct sockaddr_in6 own = { 0 };
+
+	if (!settings.certificate != !settings.private_key)
+		return fail(e,
+			    "TLS needs a certificate and its key; give --tls-cert and --tls-key");
+	if (!found)
+		return fail(e,
+			    "--listen '%s' is invalid; give ADDRESS:PORT, such as 127.0.0.1:3000",
+			    address);
+	if (allowed_hosts_open(found->ai_addr, e) < 0)
+		return -1;
+
+	scoped_fd fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ true }, sizeof(int)) < 0 ||
+	    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ true }, sizeof(int)) < 0 ||
+	    bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, (struct sockaddr *)&own, &(socklen_t){ sizeof(own) }) < 0) {
+		(void)fail_errno(e, "listen on %s", address);
+		return advise(e, "choose another address or port with --listen");
+	}
+	settings.address = xasprintf("%.*s:%u", (int)(strrchr(address, ':') - address), address,
+				     ntohs(own.sin6_port));
+	return fd_take(&fd);
+}
+
+static int read_pem(const char *path, struct buffer *text, struct err *e)
+{
+	if (file_read_at(AT_FDCWD, path, PEM_MAX, text) < 0)
+		return fail_errno(e, "read %s", path);
+	return strstr((char *)text->bytes, "-----BEGIN ") ?
+		       0 :
+		       fail(e, "read %s: it is not PEM; convert it with openssl", path);
+}
+
+/* Returns whether the server has taken a connection. */
+static bool accept_connection(int listener)
+{
+	struct sockaddr_storage peer;
+	socklen_t size = sizeof(peer);
+	const int fd = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC);
+
+	return fd >= 0 && MHD_add_connection(server, fd, (struct sockaddr *)&peer, size) == MHD_YES;
+}
+
+/*
+ * A flood can arrive faster than the threads of the connections that it displaces can end. The
+ * library would then drop new connections, a tenant's too. Here they wait in the listen queue.
+ */
+static void *accept_connections(void *listener)
+{
+	for (;;) {
+		TEMP_FAILURE_RETRY(sem_wait(&free_slots));
+		while (!accept_connection((int)(intptr_t)listener))
+			usleep(ACCEPT_RETRY_US); /* descriptors or memory are short */
+	}
+	return NULL;
+}
+
+int http_start(int listener, struct front front, struct err *e)
+{
+	static struct buffer certificate, key;
+	const bool is_secure = settings.certificate || front.identity;
+
+	served = front;
+	if (connections_watch(front.is_revoked, e) < 0)
+		return -1;
+	if (settings.certificate && (read_pem(settings.certificate, &certificate, e) < 0 ||
+				     read_pem(settings.private_key, &key, e) < 0))
+		return -1;
+	if (settings.certificate)
+		allowed_hosts_add_certificate((char *)certificate.bytes);
+
+	/* The extra slots are for connections that we have closed, until their threads end. */
+	sem_init(&free_slots, false, connections_max() + connections_max() / 10);
+
+	const struct MHD_OptionItem tls[] = {
+		{ MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)front.identity ?: certificate.bytes },
+		{ MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)front.identity ?: key.bytes },
+		{ MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
+		{ MHD_OPTION_END },
+	};
+	server = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
+					  MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_UPGRADE |
+					  MHD_USE_ITC | (is_secure ? MHD_USE_TLS : 0),
+				  0, NULL, NULL, on_request, NULL, MHD_OPTION_URI_LOG_CALLBACK,
+				  on_target, NULL, MHD_OPTION_NOTIFY_COMPLETED, on_end, NULL,
+				  MHD_OPTION_CONNECTION_LIMIT, UINT_MAX,
+				  MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
+				  MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
+				  MHD_OPTION_CONNECTION_TIMEOUT, STRANGERS_SILENCE_MAX_S,
+				  MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_SIZE,
+				  MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1, MHD_OPTION_ARRAY,
+				  is_secure ? tls : tls + ARRAY_SIZE(tls) - 1, MHD_OPTION_END);
+	if (server)
+		return start_thread(accept_connections, (void *)(intptr_t)listener, e);
+	if (settings.certificate)
+		return fail(e,
+			    "use %s and %s: they are no certificate and its unencrypted key; check "
+			    "both",
+			    settings.certificate, settings.private_key);
+	return fail_errno(e, "start the server");
+}

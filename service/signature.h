@@ -1,9 +1,0 @@
-/* Signed URLs for /files, which the SDKs make from a sandbox's access token. */
-#pragma once
-
-#include "service/call.h"
-
-/* Sets the call's credential. */
-must_check int signature_check(struct call *call, struct err *e);
-/* With one URL for all sandboxes, only the signature says which is meant. */
-struct box *signature_find_box(const struct call *call, struct err *e);
