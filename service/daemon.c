@@ -84,7 +84,7 @@ void daemon_announce(json_t *details)
 		printf("export E2B_API_URL=%s E2B_SANDBOX_URL=%s\n", url, url);
 	(void)fflush(stdout);
 	json_object_set_new(details, "url", json_string(url));
-	note("info", "listen", details);
+	log_event("info", "listen", details);
 	tell_systemd("READY=1");
 }
 
@@ -98,7 +98,7 @@ uint64_t daemon_begin_drain(int signal_fd)
 	(void)!read(signal_fd, &(struct signalfd_siginfo){ 0 }, sizeof(struct signalfd_siginfo));
 	is_draining = true;
 	tell_systemd("STOPPING=1");
-	note("info", "drain", count_requests());
+	log_event("info", "drain", count_requests());
 	return monotonic_ns() + settings.drain_s * NS_PER_S;
 }
 
@@ -111,6 +111,6 @@ void daemon_await_calls(int signal_fd, uint64_t deadline)
 
 void daemon_exit(int status)
 {
-	note("info", "stop", count_requests());
+	log_event("info", "stop", count_requests());
 	_exit(status);
 }

@@ -26,7 +26,7 @@ static void *take_items(void *context)
 	return NULL;
 }
 
-int in_parallel(size_t count, size_t width, item_fn *work, void *context, struct err *e)
+int parallel_for(size_t count, size_t width, item_fn *work, void *context, struct err *e)
 {
 	scoped_heap pthread_t *threads = xzalloc(width * sizeof(*threads));
 	struct crew crew = { .work = work, .context = context, .count = count, .failure = e };

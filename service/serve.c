@@ -74,11 +74,11 @@ static int add_first_key(struct err *e)
 /* A key that could not be saved is not stored either, so the next start makes another. */
 static int provide_first_key(struct err *e)
 {
-	int result = database_begin(e);
+	int result = db_begin(e);
 
 	if (result == 0)
 		result = add_first_key(e);
-	return database_end(result, e);
+	return db_end(result, e);
 }
 
 static int start(struct err *e)
@@ -91,7 +91,7 @@ static int start(struct err *e)
 
 	const int listener = !network_policy || be_the_only_one(e) < 0 ? -1 : http_listen(e);
 	if (listener < 0 || service_open_store(e) < 0 ||
-	    (settings.node ? node_open(&front, e) : vault_open(e)) < 0)
+	    (settings.node ? node_open(&front, e) : master_key_open(e)) < 0)
 		return -1;
 	/* Browsers and curl take any name under localhost for this machine. */
 	settings.domain = settings.domain ?:
@@ -121,18 +121,19 @@ int service_run(struct err *e)
 	struct pollfd fds[] = { { signal_fd, POLLIN }, { engine_fd() } };
 	poll_until(fds, ARRAY_SIZE(fds), 0);
 	if (!fds[0].revents)
-		note("error", "helper",
-		     json_pack("{ss}", "error", "wick-keeper has ended; start the service again"));
+		log_event("error", "helper",
+			  json_pack("{ss}", "error",
+				    "wick-keeper has ended; start the service again"));
 
 	/* What is under way may finish, and sandboxes can still be used. */
 	const uint64_t deadline = daemon_begin_drain(signal_fd);
 	pools_close();
 	if (settings.node)
-		moves_evacuate(signal_fd, deadline);
+		migration_evacuate(signal_fd, deadline);
 	daemon_await_calls(signal_fd, deadline);
 
 	/* A create that was under way may have added one since. */
-	const bool are_safe = !settings.node || moves_evacuate(signal_fd, monotonic_ns());
+	const bool are_safe = !settings.node || migration_evacuate(signal_fd, monotonic_ns());
 	capacity_settle();
 	daemon_exit(fds[0].revents && are_safe ? EXIT_SUCCESS : EXIT_FAILURE);
 }

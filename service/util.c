@@ -11,7 +11,7 @@ struct service_settings settings;
 json_t *network_policy;
 _Atomic bool is_draining;
 
-void note(const char *level, const char *event, json_t *details)
+void log_event(const char *level, const char *event, json_t *details)
 {
 	json_auto_t *json = json_pack("{so ss ss}", "time", json_time(now_ms()), "level", level,
 				      "event", event);
@@ -22,10 +22,10 @@ void note(const char *level, const char *event, json_t *details)
 	(void)fprintf(stderr, "%s\n", line);
 }
 
-void note_failure(const char *event, const char *sandbox, const struct err *e)
+void log_failure(const char *event, const char *sandbox, const struct err *e)
 {
-	note("error", event,
-	     json_pack("{ss* so}", "sandbox", sandbox, "error", json_printable(e->text)));
+	log_event("error", event,
+		  json_pack("{ss* so}", "sandbox", sandbox, "error", json_printable(e->text)));
 }
 
 json_int_t now_ms(void)
@@ -68,7 +68,7 @@ void random_id(char id[ID_SIZE])
 	id[ID_SIZE - 1] = '\0';
 }
 
-bool id_is_possible(const char *id)
+bool id_is_valid(const char *id)
 {
 	return strlen(id) == ID_SIZE - 1 && strspn(id, ID_LETTERS) == ID_SIZE - 1;
 }
@@ -80,7 +80,7 @@ int start_thread(void *(*run)(void *), void *argument, struct err *e)
 	return thread_start(&thread, run, argument, e) ?: pthread_detach(thread);
 }
 
-bool await_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline)
+bool cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline)
 {
 	const struct timespec until = to_timespec(deadline);
 

@@ -53,19 +53,19 @@ static inline int status_of(const struct err *e)
 }
 
 /* A line of JSON on standard error. Takes @details, which may be NULL. */
-void note(const char *level, const char *event, json_t *details);
-void note_failure(const char *event, const char *sandbox, const struct err *e);
+void log_event(const char *level, const char *event, json_t *details);
+void log_failure(const char *event, const char *sandbox, const struct err *e);
 
 json_int_t now_ms(void);
 json_t *json_time(json_int_t unix_ms);
 /* From a time such as json_time() gives. */
 must_check bool time_parse(const char *text, json_int_t *unix_ms);
 void random_id(char id[ID_SIZE]);
-bool id_is_possible(const char *id);
+bool id_is_valid(const char *id);
 
 must_check int start_thread(void *(*run)(void *), void *argument, struct err *e);
 /* Returns false at @deadline, which is on the monotonic clock. */
-bool await_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
+bool cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
 /* Like poll(). A @deadline of 0 is none. */
 int poll_until(struct pollfd *fds, size_t count, uint64_t deadline);
 
@@ -81,5 +81,5 @@ static inline pthread_mutex_t *locked(pthread_mutex_t *lock)
 }
 
 /* Holds @lock until the end of the scope. */
-#define hold(lock) \
+#define scoped_lock(lock) \
 	scoped(unlock_at_end) __attribute__((unused)) pthread_mutex_t *held_ = locked(lock)

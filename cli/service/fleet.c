@@ -43,7 +43,7 @@ static int push_templates(const struct options *options, struct err *e)
 	if (fleet_open(e) < 0)
 		return -1;
 	for (char **name = options->operands; *name; name++) {
-		if (shelf_push_template(*name, e) < 0)
+		if (template_store_push(*name, e) < 0)
 			return -1;
 	}
 	return 0;

@@ -27,7 +27,7 @@ static int sync_books(const char *tenant, struct err *e)
 {
 	if (!is_for_fleet())
 		return 0;
-	return tenant ? mirror_pull(tenant, e) : mirror_pull_all(false, e);
+	return tenant ? replica_pull(tenant, e) : replica_pull_all(false, e);
 }
 
 static int add_key(const struct options *options, struct err *e)

@@ -25,7 +25,7 @@ struct account {
 	char *tenant;
 	int64_t sandboxes, promised_mib, awake, awake_mib, cpus;
 	uint64_t storage_bytes, requests;
-	struct burden burdens; /* their sum */
+	struct budget burdens; /* their sum */
 	struct use unsettled;
 	uint64_t counted_until_ms;
 
@@ -78,64 +78,65 @@ static void count_use(struct account *account)
 	account->counted_until_ms = now;
 }
 
-static int64_t cost_mib(const struct share *share)
+static int64_t cost_mib(const struct reservation *reservation)
 {
-	return share->awake_mib ? share->awake_mib + GUEST_OVERHEAD_MIB : 0;
+	return reservation->awake_mib ? reservation->awake_mib + GUEST_OVERHEAD_MIB : 0;
 }
 
-static void add(const struct share *share, int64_t sign)
+static void add(const struct reservation *reservation, int64_t sign)
 {
-	struct account *account = share->account;
+	struct account *account = reservation->account;
 
-	host_mib += sign * cost_mib(share);
-	host_sandboxes += sign * share->sandboxes;
+	host_mib += sign * cost_mib(reservation);
+	host_sandboxes += sign * reservation->sandboxes;
 	if (!account) {
-		pools_mib += sign * cost_mib(share);
-		pools_sandboxes += sign * share->sandboxes;
+		pools_mib += sign * cost_mib(reservation);
+		pools_sandboxes += sign * reservation->sandboxes;
 		return;
 	}
 	count_use(account);
-	account->sandboxes += sign * share->sandboxes;
-	account->promised_mib += sign * share->promised_mib;
-	account->awake += sign * (share->awake_mib != 0);
-	account->awake_mib += sign * share->awake_mib;
-	account->cpus += sign * share->cpus;
+	account->sandboxes += sign * reservation->sandboxes;
+	account->promised_mib += sign * reservation->promised_mib;
+	account->awake += sign * (reservation->awake_mib != 0);
+	account->awake_mib += sign * reservation->awake_mib;
+	account->cpus += sign * reservation->cpus;
 }
 
-static struct share share_of(const char *tenant, enum share_state state, struct vm_size size)
+static struct reservation share_of(const char *tenant, enum share_state state, struct vm_size size)
 {
-	const bool is_awake = state == SHARE_AWAKE;
+	const bool is_awake = state == RESERVED_AWAKE;
 
-	return (struct share){ .account = find_account(tenant),
-			       .sandboxes = state != SHARE_NONE,
-			       .promised_mib = state >= SHARE_ASLEEP ? size.memory_mib : 0,
-			       .awake_mib = is_awake ? size.memory_mib : 0,
-			       .cpus = is_awake ? size.cpus : 0 };
+	return (struct reservation){ .account = find_account(tenant),
+				     .sandboxes = state != SHARE_NONE,
+				     .promised_mib = state >= SHARE_ASLEEP ? size.memory_mib : 0,
+				     .awake_mib = is_awake ? size.memory_mib : 0,
+				     .cpus = is_awake ? size.cpus : 0 };
 }
 
-static void replace(struct share *share, struct share wanted)
+static void replace(struct reservation *reservation, struct reservation wanted)
 {
-	add(share, -1);
+	add(reservation, -1);
 	add(&wanted, 1);
-	*share = wanted;
+	*reservation = wanted;
 }
 
-void share_set(struct share *share, const char *tenant, enum share_state state, struct vm_size size)
+void reservation_set(struct reservation *reservation, const char *tenant, enum share_state state,
+		     struct vm_size size)
 {
-	hold(&lock);
-	replace(share, share_of(tenant, state, size));
+	scoped_lock(&lock);
+	replace(reservation, share_of(tenant, state, size));
 }
 
-void share_drop(struct share *share)
+void reservation_drop(struct reservation *reservation)
 {
-	share_set(share, NULL, SHARE_NONE, (struct vm_size){ 0 });
+	reservation_set(reservation, NULL, SHARE_NONE, (struct vm_size){ 0 });
 }
 
-static int check_growth(const struct share *held, const struct share *wanted,
+static int check_growth(const struct reservation *held, const struct reservation *wanted,
 			const struct quota *quota, struct err *e)
 {
 	const struct account *account = wanted->account;
-	const struct share none = { 0 }, *own = held->account == account ? held : &none;
+	const struct reservation none = { 0 }, *own = held->account == account ? held : &none;
 	const int64_t more_mib = (int64_t)wanted->promised_mib - own->promised_mib;
 	const int64_t more_cost = cost_mib(wanted) - cost_mib(held);
 	const int64_t taken_mib = host_mib - (account ? pools_mib : 0);
@@ -161,7 +162,7 @@ static int check_growth(const struct share *held, const struct share *wanted,
 
 static struct account *account_of(const char *tenant)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	return find_account(tenant);
 }
 
@@ -173,7 +174,7 @@ static bool is_shared_with_fleet(const struct quota *quota)
 
 static struct holding holding_here(const struct account *account, json_int_t run_ms)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	return (struct holding){ .sandboxes = account->sandboxes,
 				 .memory_mib = account->promised_mib,
 				 .storage_bytes = (json_int_t)account->storage_bytes,
@@ -197,35 +198,36 @@ static int exchange(struct account *account, bool listens, struct err *e)
 		return -1;
 	account->told = here;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	account->elsewhere = elsewhere;
 	return 0;
 }
 
-static void restore(struct share *share, struct share held)
+static void restore(struct reservation *reservation, struct reservation held)
 {
-	hold(&lock);
-	replace(share, held);
+	scoped_lock(&lock);
+	replace(reservation, held);
 }
 
 /* Goes from @held to the state asked for, or stays with @held. */
-static int grow(struct share *share, struct share held, const char *tenant, enum share_state state,
-		struct vm_size size, const struct quota *quota, struct err *e)
+static int grow(struct reservation *reservation, struct reservation held, const char *tenant,
+		enum share_state state, struct vm_size size, const struct quota *quota,
+		struct err *e)
 {
-	hold(&lock);
-	const struct share wanted = share_of(tenant, state, size);
+	scoped_lock(&lock);
+	const struct reservation wanted = share_of(tenant, state, size);
 
-	replace(share, held);
-	if (check_growth(share, &wanted, quota, e) < 0)
+	replace(reservation, held);
+	if (check_growth(reservation, &wanted, quota, e) < 0)
 		return -1;
-	replace(share, wanted);
+	replace(reservation, wanted);
 	return 0;
 }
 
-int share_ask(struct share *share, const char *tenant, enum share_state state, struct vm_size size,
-	      struct err *e)
+int share_ask(struct reservation *reservation, const char *tenant, enum share_state state,
+	      struct vm_size size, struct err *e)
 {
-	const struct share held = *share;
+	const struct reservation held = *reservation;
 	struct quota quota = { 0 };
 	struct err ignored; /* the next settling says it again */
 
@@ -233,18 +235,18 @@ int share_ask(struct share *share, const char *tenant, enum share_state state, s
 		return -1;
 	if (!is_shared_with_fleet(&quota))
 		return (tenant ? capacity_check_spending(tenant, e) : 0) ?:
-			       grow(share, held, tenant, state, size, &quota, e);
+			       grow(reservation, held, tenant, state, size, &quota, e);
 
 	/* It is checked once more when the other nodes can see it. */
 	struct account *account = account_of(tenant);
-	hold(&account->lock);
+	scoped_lock(&account->lock);
 	if (exchange(account, true, e) < 0 || capacity_check_spending(tenant, e) < 0 ||
-	    grow(share, held, tenant, state, size, &quota, e) < 0)
+	    grow(reservation, held, tenant, state, size, &quota, e) < 0)
 		return -1;
 	if (exchange(account, false, e) == 0 &&
-	    grow(share, held, tenant, state, size, &quota, e) == 0)
+	    grow(reservation, held, tenant, state, size, &quota, e) == 0)
 		return 0;
-	restore(share, held);
+	restore(reservation, held);
 	(void)!exchange(account, false, &ignored);
 	return -1;
 }
@@ -259,7 +261,7 @@ int capacity_tell_fleet(const char *tenant, bool listens, struct err *e)
 	if (!is_shared_with_fleet(&quota))
 		return 0;
 
-	hold(&account->lock);
+	scoped_lock(&account->lock);
 	return exchange(account, listens, e);
 }
 
@@ -281,9 +283,9 @@ static bool may_open_request(const struct account *account)
 	       (account->requests < FEW_REQUESTS && requests < 9 * tenth);
 }
 
-int burden_begin(struct burden *burden, const char *tenant, struct err *e)
+int budget_begin(struct budget *budget, const char *tenant, struct err *e)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	struct account *account = find_account(tenant);
 
 	if (!may_open_request(account))
@@ -293,47 +295,47 @@ int burden_begin(struct burden *burden, const char *tenant, struct err *e)
 			      account->requests);
 	account->requests++;
 	requests++;
-	burden->account = account;
+	budget->account = account;
 	return 0;
 }
 
-int burden_take_memory(struct burden *burden, uint64_t bytes, struct err *e)
+int budget_take_memory(struct budget *budget, uint64_t bytes, struct err *e)
 {
-	if (bytes <= max_u64(burden->memory, FREE_MEMORY))
+	if (bytes <= max_u64(budget->memory, FREE_MEMORY))
 		return 0;
 
-	hold(&lock);
-	const uint64_t more = bytes - burden->memory, held = burden->account->burdens.memory;
+	scoped_lock(&lock);
+	const uint64_t more = bytes - budget->memory, held = budget->account->burdens.memory;
 	if (!is_fair(held + more, requests_memory - held, REQUESTS_MEMORY_MAX))
 		return refuse(e, 503,
 			      "too many large requests and answers are under way; try again");
-	burden->account->burdens.memory += more;
+	budget->account->burdens.memory += more;
 	requests_memory += more;
-	burden->memory = bytes;
+	budget->memory = bytes;
 	return 0;
 }
 
-void burden_set_storage(struct burden *burden, uint64_t bytes)
+void budget_set_storage(struct budget *budget, uint64_t bytes)
 {
-	hold(&lock);
-	burden->account->burdens.storage += bytes - burden->storage;
-	burden->storage = bytes;
+	scoped_lock(&lock);
+	budget->account->burdens.storage += bytes - budget->storage;
+	budget->storage = bytes;
 }
 
-void burden_end(struct burden *burden)
+void budget_end(struct budget *budget)
 {
-	struct account *account = burden->account;
+	struct account *account = budget->account;
 
 	if (!account)
 		return;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	account->requests--;
 	requests--;
-	account->burdens.memory -= burden->memory;
-	account->burdens.storage -= burden->storage;
-	requests_memory -= burden->memory;
-	*burden = (struct burden){ 0 };
+	account->burdens.memory -= budget->memory;
+	account->burdens.storage -= budget->storage;
+	requests_memory -= budget->memory;
+	*budget = (struct budget){ 0 };
 }
 
 int capacity_check_spending(const char *tenant, struct err *e)
@@ -347,14 +349,14 @@ int capacity_check_spending(const char *tenant, struct err *e)
 
 	const json_int_t run_ms = quota.run_s ? usage_run_ms(tenant, e) : 0;
 	const uint64_t shared_bytes = quota.storage_mib && settings.node ?
-					      storage_of_builds(tenant) :
+					      disk_usage_of_builds(tenant) :
 					      0;
 	if (run_ms < 0)
 		return -1;
 	if (statvfs(home, &fs) == 0 && fs.f_bavail * fs.f_frsize < DISK_RESERVE)
 		return refuse(e, 503, "the host's disk is full; try again later");
 
-	hold(&lock);
+	scoped_lock(&lock);
 	struct account *account = find_account(tenant);
 	count_use(account);
 	if (quota.run_s &&
@@ -375,13 +377,13 @@ int capacity_check_spending(const char *tenant, struct err *e)
 
 static void weigh(const char *tenant)
 {
-	const uint64_t bytes = storage_measure(tenant);
+	const uint64_t bytes = disk_usage_of_tenant(tenant);
 
-	hold(&lock);
+	scoped_lock(&lock);
 	find_account(tenant)->storage_bytes = bytes;
 }
 
-void capacity_weigh(const char *tenant)
+void capacity_measure_storage(const char *tenant)
 {
 	struct quota quota;
 	struct err ignored;
@@ -392,7 +394,7 @@ void capacity_weigh(const char *tenant)
 
 void capacity_count_creation(const char *tenant)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	find_account(tenant)->unsettled.created++;
 }
 
@@ -409,11 +411,11 @@ static void settle(struct account *account)
 	if (!use.created && !use.run_ms)
 		return;
 	if (usage_add(account->tenant, &use, &e) < 0) {
-		note_failure("usage", NULL, &e);
+		log_failure("usage", NULL, &e);
 		return;
 	}
 
-	hold(&lock);
+	scoped_lock(&lock);
 	account->has_untold_usage = true;
 	*left = (struct use){ .created = left->created - use.created,
 			      .run_ms = left->run_ms - use.run_ms,
@@ -423,14 +425,14 @@ static void settle(struct account *account)
 
 static bool is_awake(const struct account *account)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	return account->awake;
 }
 
 /* Where nothing of a tenant's runs, no new quota is heard of. So that node tells without one. */
 static int leave_word(struct account *account, struct err *e)
 {
-	hold(&account->lock);
+	scoped_lock(&account->lock);
 	if (monotonic_ns() < account->word_left_at + USAGE_PERIOD_NS ||
 	    is_told(account, holding_here(account, usage_run_ms(account->tenant, e))))
 		return 0;
@@ -444,7 +446,7 @@ static int settle_with_fleet(struct account *account, struct err *e)
 {
 	const bool listens = is_awake(account);
 
-	if ((listens ? mirror_pull(account->tenant, e) : leave_word(account, e)) < 0 ||
+	if ((listens ? replica_pull(account->tenant, e) : leave_word(account, e)) < 0 ||
 	    capacity_tell_fleet(account->tenant, listens, e) < 0)
 		return -1;
 	if (!account->has_untold_usage ||
@@ -459,7 +461,7 @@ static int settle_with_fleet(struct account *account, struct err *e)
 
 static struct list *next_account(const struct list *at)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	return at->next;
 }
 
@@ -469,15 +471,15 @@ void capacity_settle(void)
 	bool reaches_bucket = settings.node;
 	struct err e;
 
-	hold(&settling);
+	scoped_lock(&settling);
 	for (struct list *at = &accounts; (at = next_account(at)) != &accounts;) {
 		struct account *account = container_of(at, struct account, in_all);
 
 		settle(account);
-		capacity_weigh(account->tenant);
+		capacity_measure_storage(account->tenant);
 		/* After one failure, the others would only wait for the same. */
 		if (reaches_bucket && settle_with_fleet(account, &e) < 0) {
-			note_failure("usage", NULL, &e);
+			log_failure("usage", NULL, &e);
 			reaches_bucket = e.errnum != 503;
 		}
 	}
@@ -485,13 +487,13 @@ void capacity_settle(void)
 
 bool capacity_is_exceeded(void)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	return host_mib > host_mib_max;
 }
 
 uint64_t capacity_used_mib(void)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	return host_mib;
 }
 

@@ -4,14 +4,14 @@
 #include "service/util.h"
 
 /* A zeroed one holds nothing. */
-struct share {
+struct reservation {
 	struct account *account; /* NULL: a pool's */
 	uint32_t sandboxes;
 	uint32_t promised_mib;	  /* counts for the tenant, also while it hibernates */
 	uint32_t awake_mib, cpus; /* count for the host, and as use */
 };
 
-enum share_state { SHARE_NONE, SHARE_PAUSED, SHARE_ASLEEP, SHARE_AWAKE };
+enum share_state { SHARE_NONE, SHARE_PAUSED, SHARE_ASLEEP, RESERVED_AWAKE };
 
 void capacity_open(void);
 
@@ -19,31 +19,31 @@ void capacity_open(void);
  * Refuses with 429 for a quota and 503 for the host, if it grows. @tenant is NULL for a pool. A
  * tenant may be granted memory that the pools hold, which pools_make_room() then frees.
  */
-must_check int share_ask(struct share *share, const char *tenant, enum share_state state,
-			 struct vm_size size, struct err *e);
+must_check int share_ask(struct reservation *reservation, const char *tenant,
+			 enum share_state state, struct vm_size size, struct err *e);
 /* For what is so already. */
-void share_set(struct share *share, const char *tenant, enum share_state state,
-	       struct vm_size size);
-void share_drop(struct share *share);
-#define scoped_share scoped(share_drop) struct share
+void reservation_set(struct reservation *reservation, const char *tenant, enum share_state state,
+		     struct vm_size size);
+void reservation_drop(struct reservation *reservation);
+#define scoped_share scoped(reservation_drop) struct reservation
 
 /* What a request or a build holds while it lasts. A zeroed one is nothing. */
-struct burden {
+struct budget {
 	struct account *account;
-	uint64_t memory, storage; /* the latter is what storage_measure() cannot see */
+	uint64_t memory, storage; /* the latter is what disk_usage_of_tenant() cannot see */
 };
 
 /* These refuse with 429 or 503. */
-must_check int burden_begin(struct burden *burden, const char *tenant, struct err *e);
+must_check int budget_begin(struct budget *budget, const char *tenant, struct err *e);
 /* For the service's own memory that a tenant or a guest makes it take. Only ever raises it. */
-must_check int burden_take_memory(struct burden *burden, uint64_t bytes, struct err *e);
-void burden_set_storage(struct burden *burden, uint64_t bytes);
-void burden_end(struct burden *burden);
+must_check int budget_take_memory(struct budget *budget, uint64_t bytes, struct err *e);
+void budget_set_storage(struct budget *budget, uint64_t bytes);
+void budget_end(struct budget *budget);
 
 /* Whether the tenant has storage and run time left, and the host some disk. */
 must_check int capacity_check_spending(const char *tenant, struct err *e);
 /* Measures the tenant's storage again, if it has a quota on that. */
-void capacity_weigh(const char *tenant);
+void capacity_measure_storage(const char *tenant);
 void capacity_count_creation(const char *tenant);
 /* Tells the other nodes of a change that its quota counts. If it @listens, it hears theirs anyway.
  */

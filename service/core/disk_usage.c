@@ -40,7 +40,7 @@ static uint64_t measure_dir(const char *shelf, const char *name, void **seen)
 	return bytes;
 }
 
-uint64_t storage_measure_top(const struct record *record)
+uint64_t disk_usage_of_top_layer(const struct record *record)
 {
 	scoped_heap char *name = xasprintf(RECORD_LAYER ".%u",
 					   record->layers.numbers[record->layers.count - 1]);
@@ -49,15 +49,15 @@ uint64_t storage_measure_top(const struct record *record)
 	return fstatat(record->dir, name, &st, 0) < 0 ? 0 : st.st_blocks * BLOCK;
 }
 
-uint64_t storage_measure(const char *tenant)
+uint64_t disk_usage_of_tenant(const char *tenant)
 {
 	struct err ignored;
 	json_auto_t *rows =
-		database_rows(&ignored,
-			      "SELECT id FROM sandboxes WHERE tenant = ?1 UNION ALL "
-			      "SELECT snapshot FROM builds JOIN templates ON template = "
-			      "templates.id WHERE tenant = ?1 AND snapshot IS NOT NULL AND NOT ?2",
-			      "sI", tenant, (json_int_t)(settings.node != NULL));
+		db_rows(&ignored,
+			"SELECT id FROM sandboxes WHERE tenant = ?1 UNION ALL "
+			"SELECT snapshot FROM builds JOIN templates ON template = "
+			"templates.id WHERE tenant = ?1 AND snapshot IS NOT NULL AND NOT ?2",
+			"sI", tenant, (json_int_t)(settings.node != NULL));
 	void *seen = NULL;
 	uint64_t bytes = measure_dir(UPLOADS, tenant, &seen);
 
@@ -68,7 +68,7 @@ uint64_t storage_measure(const char *tenant)
 	return bytes;
 }
 
-uint64_t storage_measure_sandbox(const char *id)
+uint64_t disk_usage_of_sandbox(const char *id)
 {
 	void *seen = NULL;
 	const uint64_t bytes = measure_dir(STORE_SANDBOXES, id, &seen);
@@ -77,26 +77,26 @@ uint64_t storage_measure_sandbox(const char *id)
 	return bytes;
 }
 
-uint64_t storage_of_builds(const char *tenant)
+uint64_t disk_usage_of_builds(const char *tenant)
 {
 	struct err ignored;
 	json_auto_t *row =
-		database_row(&ignored,
-			     "SELECT sum(facts->>'bytes') AS bytes FROM builds JOIN templates "
-			     "ON template = templates.id WHERE tenant = ? AND status = 'ready'",
-			     "s", tenant);
+		db_row(&ignored,
+		       "SELECT sum(facts->>'bytes') AS bytes FROM builds JOIN templates "
+		       "ON template = templates.id WHERE tenant = ? AND status = 'ready'",
+		       "s", tenant);
 
 	return number_at(row, "bytes");
 }
 
-int storage_open_uploads(const char *tenant, struct err *e)
+int uploads_open(const char *tenant, struct err *e)
 {
 	scoped_heap char *name = xasprintf(UPLOADS "/%s", tenant);
 
 	return store_open(name, e);
 }
 
-void storage_sweep_uploads(void)
+void uploads_sweep(void)
 {
 	scoped_heap char *path = store_path(UPLOADS);
 	scoped_listing *tenants = listing_open(AT_FDCWD, path);

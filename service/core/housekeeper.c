@@ -25,7 +25,7 @@
 #define WAKE_RETRY_S 30
 #define WORK_US_PER_MS 10 /* a hundredth of one CPU */
 
-static unsigned shared_threads; /* guarded by box_lock */
+static unsigned shared_threads; /* guarded by instances_lock */
 
 static bool shows_work(const struct sample *last, const struct sample *new)
 {
@@ -35,20 +35,20 @@ static bool shows_work(const struct sample *last, const struct sample *new)
 		       (uint64_t)(new->time_ms - last->time_ms) * WORK_US_PER_MS;
 }
 
-static void mark_active(struct box *box)
+static void mark_active(struct instance *inst)
 {
-	hold(&box_lock);
-	box->now.active_ms = now_ms();
+	scoped_lock(&instances_lock);
+	inst->state.active_ms = now_ms();
 }
 
-static void add_sample(struct box *box, const struct sample *sample)
+static void add_sample(struct instance *inst, const struct sample *sample)
 {
-	struct buffer *samples = &box->samples;
+	struct buffer *samples = &inst->samples;
 
-	hold(&box_lock);
+	scoped_lock(&instances_lock);
 	if (!samples->len ||
 	    shows_work((struct sample *)(samples->bytes + samples->len) - 1, sample))
-		box->now.active_ms = now_ms();
+		inst->state.active_ms = now_ms();
 	if (samples->len == SAMPLES_MAX * sizeof(*sample))
 		buffer_consume(samples, sizeof(*sample));
 	buffer_append(samples, sample, sizeof(*sample));
@@ -56,7 +56,7 @@ static void add_sample(struct box *box, const struct sample *sample)
 
 /* Returns false if the guest sleeps, is too busy to answer, or has an agent without that builtin.
  */
-static bool ask_guest(struct box *box, const char *builtin, void *answer, size_t len)
+static bool ask_guest(struct instance *inst, const char *builtin, void *answer, size_t len)
 {
 	const struct command_spec command = { .argv = (char *[]){ (char *)builtin, NULL },
 					      .is_builtin = true };
@@ -65,7 +65,7 @@ static bool ask_guest(struct box *box, const char *builtin, void *answer, size_t
 	scoped_buffer output = { 0 };
 	struct err ignored;
 
-	if (!stay_peek(&stay, box))
+	if (!stay_peek(&stay, inst))
 		return false;
 	talk.deadline = monotonic_ns() + GUEST_TIMEOUT_NS;
 	if (talk_open(&talk, &stay.record, &command, NULL, &ignored) < 0 ||
@@ -75,30 +75,30 @@ static bool ask_guest(struct box *box, const char *builtin, void *answer, size_t
 	return true;
 }
 
-void housekeeper_sample(struct box *box)
+void housekeeper_sample(struct instance *inst)
 {
 	struct sample sample;
 
-	if (!ask_guest(box, BUILTIN_STATS, &sample.stats, sizeof(sample.stats))) {
-		mark_active(box);
+	if (!ask_guest(inst, BUILTIN_STATS, &sample.stats, sizeof(sample.stats))) {
+		mark_active(inst);
 		return;
 	}
 	sample.time_ms = now_ms();
-	add_sample(box, &sample);
+	add_sample(inst, &sample);
 }
 
 /* A guest that cannot say that it has no timer stays awake. */
-static void hibernate_if_idle(struct box *box)
+static void hibernate_if_idle(struct instance *inst)
 {
-	scoped_view view = box_view(box);
+	scoped_instance_state view = instance_state(inst);
 	struct agent_timers timers;
 
 	if (!settings.idle_s || view.users || now_ms() - view.active_ms < settings.idle_s * 1000LL)
 		return;
-	if (ask_guest(box, BUILTIN_TIMERS, &timers, sizeof(timers)) && !timers.are_pending)
-		life_hibernate(box, view.active_ms);
+	if (ask_guest(inst, BUILTIN_TIMERS, &timers, sizeof(timers)) && !timers.are_pending)
+		lifecycle_hibernate(inst, view.active_ms);
 	else
-		mark_active(box);
+		mark_active(inst);
 }
 
 static bool has_passed(json_int_t period_ms, json_int_t since_ms, json_int_t now)
@@ -106,83 +106,83 @@ static bool has_passed(json_int_t period_ms, json_int_t since_ms, json_int_t now
 	return now < since_ms || now - since_ms >= period_ms; /* the clock may have been set back */
 }
 
-static bool begin_sampling(struct box *box, void *now)
+static bool begin_sampling(struct instance *inst, void *now)
 {
-	if (box->is_sampled || !box->now.is_awake ||
-	    !has_passed(AWAKE_PERIOD_MS, box->now.sampled_ms, *(json_int_t *)now))
+	if (inst->is_sampled || !inst->state.is_awake ||
+	    !has_passed(AWAKE_PERIOD_MS, inst->state.sampled_ms, *(json_int_t *)now))
 		return false;
-	box->is_sampled = true;
+	inst->is_sampled = true;
 	return true;
 }
 
-static void end_sampling(struct box *box)
+static void end_sampling(struct instance *inst)
 {
-	hold(&box_lock);
-	box->now.sampled_ms = now_ms();
-	box->is_sampled = false;
+	scoped_lock(&instances_lock);
+	inst->state.sampled_ms = now_ms();
+	inst->is_sampled = false;
 }
 
 static void *sample_box(void *reference)
 {
-	scoped_box *box = reference;
+	scoped_instance *inst = reference;
 
-	housekeeper_sample(box);
-	hibernate_if_idle(box);
-	end_sampling(box);
+	housekeeper_sample(inst);
+	hibernate_if_idle(inst);
+	end_sampling(inst);
 	return NULL;
 }
 
-static bool begin_tending(struct box *box, void *context)
+static bool begin_tending(struct instance *inst, void *context)
 {
 	const json_int_t now = *(json_int_t *)context;
-	const bool has_expired = !box->now.is_paused && now >= box->now.ends_ms;
-	const json_int_t usual_period = box->now.is_awake ? AWAKE_PERIOD_MS : ASLEEP_PERIOD_MS;
+	const bool has_expired = !inst->state.is_paused && now >= inst->state.ends_ms;
+	const json_int_t usual_period = inst->state.is_awake ? AWAKE_PERIOD_MS : ASLEEP_PERIOD_MS;
 	const unsigned threads_max = has_expired ? SHARED_THREADS_MAX : SHARED_THREADS_MAX / 2;
 
-	if (box->is_tended ||
-	    !has_passed(has_expired ? EXPIRED_PERIOD_MS : usual_period, box->now.tended_ms, now))
+	if (inst->is_tended ||
+	    !has_passed(has_expired ? EXPIRED_PERIOD_MS : usual_period, inst->state.tended_ms, now))
 		return false;
-	if (!box->now.is_awake && shared_threads >= threads_max)
+	if (!inst->state.is_awake && shared_threads >= threads_max)
 		return false;
-	box->is_tended = true;
-	box->has_shared_thread = !box->now.is_awake;
-	shared_threads += box->has_shared_thread;
+	inst->is_tended = true;
+	inst->has_shared_thread = !inst->state.is_awake;
+	shared_threads += inst->has_shared_thread;
 	return true;
 }
 
-static void end_tending(struct box *box)
+static void end_tending(struct instance *inst)
 {
-	hold(&box_lock);
-	box->now.tended_ms = now_ms();
-	box->is_tended = false;
-	shared_threads -= box->has_shared_thread;
+	scoped_lock(&instances_lock);
+	inst->state.tended_ms = now_ms();
+	inst->is_tended = false;
+	shared_threads -= inst->has_shared_thread;
 }
 
 static void *tend_box(void *reference)
 {
-	scoped_box *box = reference;
+	scoped_instance *inst = reference;
 
-	if (box->has_shared_thread)
-		life_tend_if_asleep(box);
+	if (inst->has_shared_thread)
+		lifecycle_reconcile_if_asleep(inst);
 	else
-		life_tend(box);
-	end_tending(box);
+		lifecycle_reconcile(inst);
+	end_tending(inst);
 	return NULL;
 }
 
-/* Calls @run on a new thread for each box that @begin chooses. */
-static void start_threads(bool (*begin)(struct box *box, void *now), void *(*run)(void *box),
-			  void (*end)(struct box *box))
+/* Calls @run on a new thread for each instance that @begin chooses. */
+static void start_threads(bool (*begin)(struct instance *inst, void *now), void *(*run)(void *inst),
+			  void (*end)(struct instance *inst))
 {
-	scoped_boxes due = boxes_select(begin, &(json_int_t){ now_ms() });
+	scoped_instances due = instances_select(begin, &(json_int_t){ now_ms() });
 	struct err e;
 
-	for_each_box(at, due) {
+	for_each_instance(at, due) {
 		if (start_thread(run, *at, &e) == 0) {
 			*at = NULL;
 			continue;
 		}
-		note_failure("tend", (*at)->id, &e);
+		log_failure("tend", (*at)->id, &e);
 		end(*at);
 	}
 }
@@ -197,43 +197,43 @@ static void *watch_boxes(void *unused)
 	return NULL;
 }
 
-/* Takes the box out of the list, unless it must be tried again. */
-static int wake_box(void *boxes, size_t index, struct err *e)
+/* Takes the instance out of the list, unless it must be tried again. */
+static int wake_box(void *instances, size_t index, struct err *e)
 {
-	struct box **box = (struct box **)boxes + index;
+	struct instance **inst = (struct instance **)instances + index;
 
-	if (!*box || is_draining)
+	if (!*inst || is_draining)
 		return 0;
-	if (life_wake_if_interrupted(*box, e) == 0 || e->errnum == 404)
-		box_drop(box);
+	if (lifecycle_wake_if_interrupted(*inst, e) == 0 || e->errnum == 404)
+		instance_unref(inst);
 	else
-		note_failure("wake", (*box)->id, e);
+		log_failure("wake", (*inst)->id, e);
 	return 0;
 }
 
-static bool has_any(const struct buffer *boxes)
+static bool has_any(const struct buffer *instances)
 {
-	for_each_box(at, *boxes) {
+	for_each_instance(at, *instances) {
 		if (*at)
 			return true;
 	}
 	return false;
 }
 
-static bool is_asleep(struct box *box, void *unused)
+static bool is_asleep(struct instance *inst, void *unused)
 {
-	return !box->now.is_awake && !box->now.is_paused;
+	return !inst->state.is_awake && !inst->state.is_paused;
 }
 
 static void *wake_interrupted_boxes(void *unused)
 {
-	scoped_boxes asleep = boxes_select(is_asleep, NULL);
+	scoped_instances asleep = instances_select(is_asleep, NULL);
 	struct err ignored;
 
 	for (unsigned rest_s = 0; !is_draining && has_any(&asleep); rest_s = WAKE_RETRY_S) {
 		sleep(rest_s);
-		(void)!in_parallel(asleep.len / sizeof(struct box *), WAKES_AT_ONCE, wake_box,
-				   asleep.bytes, &ignored);
+		(void)!parallel_for(asleep.len / sizeof(struct instance *), WAKES_AT_ONCE, wake_box,
+				    asleep.bytes, &ignored);
 	}
 	return NULL;
 }
@@ -244,7 +244,7 @@ static void *keep_books(void *unused)
 		capacity_settle();
 		(void)malloc_trim(0); /* or the heap stays as large as at its busiest */
 		if (seconds % SWEEP_PERIOD_S == 0) {
-			storage_sweep_uploads();
+			uploads_sweep();
 			catalog_collect();
 		}
 		sleep(SETTLE_PERIOD_S);

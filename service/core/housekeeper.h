@@ -1,4 +1,4 @@
-/* Looks after every box in the background. */
+/* Looks after every instance in the background. */
 #pragma once
 
 #include "service/core/instance.h"
@@ -6,4 +6,4 @@
 must_check int housekeeper_start(struct err *e);
 
 /* Asks an awake guest what it uses, and adds that to its samples. */
-void housekeeper_sample(struct box *box);
+void housekeeper_sample(struct instance *inst);

@@ -6,60 +6,61 @@
 #include "base/fd.h"
 #include "sandbox/store/staging.h"
 
-pthread_mutex_t box_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t instances_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list all = { .next = &all, .prev = &all };
 static void *by_id;
 
-_Static_assert(offsetof(struct box, id) == 0, "a box is its own key");
+_Static_assert(offsetof(struct instance, id) == 0, "a box is its own key");
 
 static int compare_ids(const void *a, const void *b)
 {
 	return strcmp(a, b);
 }
 
-struct box *box_make(const char *id, const char *tenant, json_t *facts, json_t *private)
+struct instance *instance_new(const char *id, const char *tenant, json_t *metadata, json_t *secrets)
 {
-	struct box *box = xzalloc(sizeof(*box));
+	struct instance *inst = xzalloc(sizeof(*inst));
 
-	*box = (struct box){ .tenant = xstrdup(tenant),
-			     .label = xasprintf("tenant=%s", tenant),
-			     .facts = json_incref(facts),
-			     .references = 1,
-			     .now = { .private = json_incref(private), .active_ms = now_ms() },
-			     .lock = PTHREAD_MUTEX_INITIALIZER,
-			     .sandbox = SANDBOX_INIT,
-			     .keeper = -1 };
-	(void)snprintf(box->id, sizeof(box->id), "%s", id);
-	list_init(&box->in_all);
-	return box;
+	*inst = (struct instance){ .tenant = xstrdup(tenant),
+				   .label = xasprintf("tenant=%s", tenant),
+				   .metadata = json_incref(metadata),
+				   .references = 1,
+				   .state = { .secrets = json_incref(secrets),
+					      .active_ms = now_ms() },
+				   .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .sandbox = SANDBOX_INIT,
+				   .keeper = -1 };
+	(void)snprintf(inst->id, sizeof(inst->id), "%s", id);
+	list_init(&inst->in_all);
+	return inst;
 }
 
-void box_register(struct box *box)
+void instance_register(struct instance *inst)
 {
-	hold(&box_lock);
-	box->references++;
-	list_append(&all, &box->in_all);
-	if (!tsearch(box, &by_id, compare_ids))
+	scoped_lock(&instances_lock);
+	inst->references++;
+	list_append(&all, &inst->in_all);
+	if (!tsearch(inst, &by_id, compare_ids))
 		abort();
 }
 
 /* The caller has a reference, so ours is not the last. */
-void box_unregister(struct box *box)
+void instance_unregister(struct instance *inst)
 {
-	hold(&box_lock);
-	box->now.is_gone = true;
-	box->now.is_awake = false;
-	if (!list_linked(&box->in_all))
+	scoped_lock(&instances_lock);
+	inst->state.is_gone = true;
+	inst->state.is_awake = false;
+	if (!list_linked(&inst->in_all))
 		return;
-	list_remove(&box->in_all);
-	tdelete(box, &by_id, compare_ids);
-	box->references--;
+	list_remove(&inst->in_all);
+	tdelete(inst, &by_id, compare_ids);
+	inst->references--;
 }
 
-struct box *box_find(const char *id, const char *tenant, struct err *e)
+struct instance *instance_find(const char *id, const char *tenant, struct err *e)
 {
-	hold(&box_lock);
-	struct box **found = tfind(id, &by_id, compare_ids);
+	scoped_lock(&instances_lock);
+	struct instance **found = tfind(id, &by_id, compare_ids);
 
 	if (!found || (tenant && strcmp((*found)->tenant, tenant) != 0)) {
 		(void)refuse(e, 404, "sandbox %.100s was not found; it may have timed out", id);
@@ -69,67 +70,67 @@ struct box *box_find(const char *id, const char *tenant, struct err *e)
 	return *found;
 }
 
-struct buffer boxes_select(bool (*wants)(struct box *box, void *context), void *context)
+struct buffer instances_select(bool (*wants)(struct instance *inst, void *context), void *context)
 {
 	struct buffer chosen = { 0 };
 
-	hold(&box_lock);
-	list_for_each(struct box, box, &all, in_all) {
-		if (wants && !wants(box, context))
+	scoped_lock(&instances_lock);
+	list_for_each(struct instance, inst, &all, in_all) {
+		if (wants && !wants(inst, context))
 			continue;
-		box->references++;
-		buffer_append(&chosen, &box, sizeof(struct box *));
+		inst->references++;
+		buffer_append(&chosen, &inst, sizeof(struct instance *));
 	}
 	return chosen;
 }
 
-void boxes_drop(struct buffer *boxes)
+void instances_unref(struct buffer *instances)
 {
-	for_each_box(at, *boxes)
-		box_drop(at);
-	buffer_free(boxes);
+	for_each_instance(at, *instances)
+		instance_unref(at);
+	buffer_free(instances);
 }
 
-struct box *box_share(struct box *box)
+struct instance *instance_ref(struct instance *inst)
 {
-	hold(&box_lock);
-	box->references++;
-	return box;
+	scoped_lock(&instances_lock);
+	inst->references++;
+	return inst;
 }
 
-static bool was_last_reference(struct box *box)
+static bool was_last_reference(struct instance *inst)
 {
-	hold(&box_lock);
-	return --box->references == 0;
+	scoped_lock(&instances_lock);
+	return --inst->references == 0;
 }
 
-void box_drop(struct box **reference)
+void instance_unref(struct instance **reference)
 {
-	struct box *box = *reference;
+	struct instance *inst = *reference;
 
 	*reference = NULL;
-	if (!box || !was_last_reference(box))
+	if (!inst || !was_last_reference(inst))
 		return;
-	fd_drop(&box->keeper);
-	sandbox_close(&box->sandbox);
+	fd_drop(&inst->keeper);
+	sandbox_close(&inst->sandbox);
 	store_collect_garbage();
-	share_drop(&box->share);
-	box_view_free(&box->now);
-	buffer_free(&box->samples);
-	json_decref(box->facts);
-	free(box->tenant);
-	free(box->label);
-	free(box);
+	reservation_drop(&inst->reservation);
+	instance_state_free(&inst->state);
+	buffer_free(&inst->samples);
+	json_decref(inst->metadata);
+	free(inst->tenant);
+	free(inst->label);
+	free(inst);
 }
 
-struct box_view box_view(struct box *box)
+struct instance_state instance_state(struct instance *inst)
 {
-	hold(&box_lock);
-	json_incref(box->now.private);
-	return box->now;
+	scoped_lock(&instances_lock);
+	json_incref(inst->state.secrets);
+	return inst->state;
 }
 
-void box_view_free(struct box_view *view)
+void instance_state_free(struct instance_state *view)
 {
-	json_decref(view->private);
+	json_decref(view->secrets);
 }

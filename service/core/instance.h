@@ -17,62 +17,65 @@ struct sample {
 	struct agent_stats stats;
 };
 
-/* What may change. A copy holds references, which box_view_free() drops. */
-struct box_view {
+/* What may change. A copy holds references, which instance_state_free() drops. */
+struct instance_state {
 	bool is_paused, is_awake, is_gone;
 	json_int_t started_ms, ends_ms, active_ms, tended_ms, sampled_ms;
 	unsigned users;
-	json_t *private; /* "env", and the "network" as the tenant gave it */
+	json_t *secrets; /* "env", and the "network" as the tenant gave it */
 };
 
-struct box {
+struct instance {
 	char id[ID_SIZE];
 	char *tenant, *label; /* the latter for the audit trail */
-	json_t *facts;	      /* the members of the API's descriptions that never change */
+	json_t *metadata;     /* the members of the API's descriptions that never change */
 	struct vm_size size;
 
 	_Atomic bool has_stale_secrets; /* so its keeper needs its rules again */
 
-	/* These are guarded by box_lock. */
+	/* These are guarded by instances_lock. */
 	struct list in_all;
 	unsigned references;
 	bool is_tended, has_shared_thread, is_sampled; /* by the housekeeper */
-	struct box_view now;
+	struct instance_state state;
 	struct buffer samples;
 
 	/* Held through each change of state, and guards the rest. */
 	pthread_mutex_t lock;
 	struct sandbox sandbox;
-	struct share share;
+	struct reservation reservation;
 	int keeper;	       /* a connection that ends with it; or -1 */
 	bool has_rules;	       /* its keeper has had them since it started */
 	bool was_awake;	       /* when its node began to hand it over */
-	json_int_t offered_ms; /* when its deed was last known to offer it as it is; or 0 */
+	json_int_t offered_ms; /* when its ownership record was last known to offer it as it is; or
+				  0 */
 };
 
-extern pthread_mutex_t box_lock;
+extern pthread_mutex_t instances_lock;
 
 /* Borrows the JSON. Its sandbox and share are yet to be filled in. */
-struct box *box_make(const char *id, const char *tenant, json_t *facts, json_t *private);
-void box_register(struct box *box);
-void box_unregister(struct box *box);
+struct instance *instance_new(const char *id, const char *tenant, json_t *metadata,
+			      json_t *secrets);
+void instance_register(struct instance *inst);
+void instance_unregister(struct instance *inst);
 
 /* These return references. @tenant may be NULL, for any. Fails with 404. */
-struct box *box_find(const char *id, const char *tenant, struct err *e);
-/* Pointers to those for which @wants, called under box_lock, says yes; or all. */
-struct buffer boxes_select(bool (*wants)(struct box *box, void *context), void *context);
-void boxes_drop(struct buffer *boxes);
-#define scoped_boxes scoped(boxes_drop) struct buffer
+struct instance *instance_find(const char *id, const char *tenant, struct err *e);
+/* Pointers to those for which @wants, called under instances_lock, says yes; or all. */
+struct buffer instances_select(bool (*wants)(struct instance *inst, void *context), void *context);
+void instances_unref(struct buffer *instances);
+#define scoped_instances scoped(instances_unref) struct buffer
 /* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
-#define for_each_box(at, boxes)                              \
-	for (struct box **at = (struct box **)(boxes).bytes; \
-	     (boxes).len && at != (struct box **)((boxes).bytes + (boxes).len); at++)
+#define for_each_instance(at, instances)                                                         \
+	for (struct instance **at = (struct instance **)(instances).bytes;                       \
+	     (instances).len && at != (struct instance **)((instances).bytes + (instances).len); \
+	     at++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-struct box *box_share(struct box *box);
-void box_drop(struct box **box);
-#define scoped_box scoped(box_drop) struct box
+struct instance *instance_ref(struct instance *inst);
+void instance_unref(struct instance **inst);
+#define scoped_instance scoped(instance_unref) struct instance
 
-struct box_view box_view(struct box *box);
-void box_view_free(struct box_view *view);
-#define scoped_view scoped(box_view_free) struct box_view
+struct instance_state instance_state(struct instance *inst);
+void instance_state_free(struct instance_state *view);
+#define scoped_instance_state scoped(instance_state_free) struct instance_state

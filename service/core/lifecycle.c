@@ -12,406 +12,411 @@
 #define OFFER_PERIOD_MS (10 * 60 * 1000LL) /* in case we were not told that it was taken */
 #define RENEWAL_TIMEOUT_NS NS_PER_S
 
-void newborn_discard(struct newborn *newborn)
+void unassigned_discard(struct unassigned *unassigned)
 {
-	fd_drop(&newborn->keeper);
-	engine_discard(&newborn->sandbox);
-	share_drop(&newborn->share);
+	fd_drop(&unassigned->keeper);
+	engine_discard(&unassigned->sandbox);
+	reservation_drop(&unassigned->reservation);
 }
 
-static int enrol(struct box *box, bool has_booted, json_int_t timeout_s, struct err *e)
+static int enrol(struct instance *inst, bool has_booted, json_int_t timeout_s, struct err *e)
 {
-	scoped_heap char *sealed = vault_seal(box->now.private, box->id);
+	scoped_heap char *encrypted = master_key_encrypt(inst->state.secrets, inst->id);
 
 	if (steps_check_open(e) < 0)
 		return -1;
-	if (box->keeper < 0)
-		box->keeper = keeper_connect(&box->sandbox.record, e);
-	if (box->keeper < 0 || step_give_rules(box, e) < 0)
+	if (inst->keeper < 0)
+		inst->keeper = keeper_connect(&inst->sandbox.record, e);
+	if (inst->keeper < 0 || step_give_rules(inst, e) < 0)
 		return -1;
 	if (has_booted)
-		step_restart_services(box);
-	box->now.started_ms = box->now.active_ms = now_ms();
-	box->now.tended_ms = box->now.sampled_ms = box->now.started_ms;
-	box->now.ends_ms = box->now.started_ms + timeout_s * 1000;
-	box->now.is_awake = true;
-	record_set_flag(&box->sandbox.record, AWAKE_FILE);
-	if (database_do(e, "INSERT INTO sandboxes VALUES (?, ?, 0, ?, ?, ?, ?)", "ssIIjs", box->id,
-			box->tenant, box->now.started_ms, box->now.ends_ms, box->facts, sealed) < 0)
+		step_restart_services(inst);
+	inst->state.started_ms = inst->state.active_ms = now_ms();
+	inst->state.tended_ms = inst->state.sampled_ms = inst->state.started_ms;
+	inst->state.ends_ms = inst->state.started_ms + timeout_s * 1000;
+	inst->state.is_awake = true;
+	record_set_flag(&inst->sandbox.record, AWAKE_FILE);
+	if (db_exec(e, "INSERT INTO sandboxes VALUES (?, ?, 0, ?, ?, ?, ?)", "ssIIjs", inst->id,
+		    inst->tenant, inst->state.started_ms, inst->state.ends_ms, inst->metadata,
+		    encrypted) < 0)
 		return -1;
-	return sandbox_keep(&box->sandbox, e);
+	return sandbox_keep(&inst->sandbox, e);
 }
 
-struct box *life_begin(struct newborn *newborn, const char *tenant, json_t *facts, json_t *private,
-		       json_int_t timeout_s, struct err *e)
+struct instance *lifecycle_assign(struct unassigned *unassigned, const char *tenant,
+				  json_t *metadata, json_t *secrets, json_int_t timeout_s,
+				  struct err *e)
 {
-	struct box *box = box_make(newborn->sandbox.record.id, tenant, facts, private);
-	const bool has_booted = newborn->has_booted;
+	struct instance *inst = instance_new(unassigned->sandbox.record.id, tenant, metadata,
+					     secrets);
+	const bool has_booted = unassigned->has_booted;
 	struct err ignored;
 
-	box->sandbox = newborn->sandbox;
-	box->share = newborn->share;
-	box->keeper = newborn->keeper;
-	box->size = box->sandbox.record.size;
-	*newborn = (struct newborn)NEWBORN_INIT;
-	if (enrol(box, has_booted, timeout_s, e) < 0) {
-		(void)!sandbox_remove(&box->sandbox, &ignored);
-		step_forget(box, "failed");
-		box_drop(&box);
+	inst->sandbox = unassigned->sandbox;
+	inst->reservation = unassigned->reservation;
+	inst->keeper = unassigned->keeper;
+	inst->size = inst->sandbox.record.size;
+	*unassigned = (struct unassigned)UNASSIGNED_INIT;
+	if (enrol(inst, has_booted, timeout_s, e) < 0) {
+		(void)!sandbox_remove(&inst->sandbox, &ignored);
+		step_forget(inst, "failed");
+		instance_unref(&inst);
 		return NULL;
 	}
 	/* Its lease ends later, since that would wake the keeper just now. */
-	box_register(box);
+	instance_register(inst);
 	capacity_count_creation(tenant);
-	audit_note(&box->sandbox.record, "assign", json_pack("{ss}", "tenant", tenant));
-	step_tell(box, "create", NULL);
-	return box;
+	audit_note(&inst->sandbox.record, "assign", json_pack("{ss}", "tenant", tenant));
+	step_tell(inst, "create", NULL);
+	return inst;
 }
 
-static int store(struct box *box, bool is_paused, json_int_t ends_ms, struct err *e)
+static int store(struct instance *inst, bool is_paused, json_int_t ends_ms, struct err *e)
 {
-	if (database_do(e, "UPDATE sandboxes SET is_paused = ?, ends = ? WHERE id = ?", "IIs",
-			(json_int_t)is_paused, ends_ms, box->id) < 0)
+	if (db_exec(e, "UPDATE sandboxes SET is_paused = ?, ends = ? WHERE id = ?", "IIs",
+		    (json_int_t)is_paused, ends_ms, inst->id) < 0)
 		return -1;
 
-	hold(&box_lock);
-	box->now.is_paused = is_paused;
-	box->now.ends_ms = ends_ms;
+	scoped_lock(&instances_lock);
+	inst->state.is_paused = is_paused;
+	inst->state.ends_ms = ends_ms;
 	return 0;
 }
 
-static int kill_now(struct box *box, const char *reason, struct err *e)
+static int kill_now(struct instance *inst, const char *reason, struct err *e)
 {
-	const bool has_deed = deed_may_exist(box);
+	const bool has_deed = deed_may_exist(inst);
 
-	if (step_withdraw(box, e) < 0 || step_discard(box, reason, e) < 0)
+	if (step_withdraw(inst, e) < 0 || step_discard(inst, reason, e) < 0)
 		return -1;
-	if (has_deed && deed_destroy(box->id, e) < 0)
-		note_failure("kill", box->id, e); /* its mark has it tried again */
+	if (has_deed && deed_destroy(inst->id, e) < 0)
+		log_failure("kill", inst->id, e); /* its mark has it tried again */
 	return 0;
 }
 
-int life_kill(struct box *box, const char *reason, struct err *e)
+int lifecycle_kill(struct instance *inst, const char *reason, struct err *e)
 {
-	hold(&box->lock);
-	return step_observe(box, e) < 0 && e->errnum == 404 ? -1 : kill_now(box, reason, e);
+	scoped_lock(&inst->lock);
+	return step_observe(inst, e) < 0 && e->errnum == 404 ? -1 : kill_now(inst, reason, e);
 }
 
-static int refuse_paused(const struct box *box, struct err *e)
+static int refuse_paused(const struct instance *inst, struct err *e)
 {
-	return refuse(e, 409, "sandbox %s is paused; connect to it first", box->id);
+	return refuse(e, 409, "sandbox %s is paused; connect to it first", inst->id);
 }
 
-static int pause_now(struct box *box, bool keeps_memory, const char *reason, struct err *e)
+static int pause_now(struct instance *inst, bool keeps_memory, const char *reason, struct err *e)
 {
-	const json_int_t ends_ms = box->now.ends_ms;
+	const json_int_t ends_ms = inst->state.ends_ms;
 	struct err ignored;
 
 	/* Only a guest that runs can sync again. */
-	if (!keeps_memory && flag_at(box->sandbox.record.json, RECORD_IS_UNSYNCED, false) &&
-	    step_wake(box, e) < 0)
+	if (!keeps_memory && flag_at(inst->sandbox.record.json, RECORD_IS_UNSYNCED, false) &&
+	    step_wake(inst, e) < 0)
 		return -1;
-	if (store(box, true, now_ms(), e) < 0)
+	if (store(inst, true, now_ms(), e) < 0)
 		return -1;
-	if (step_sleep(box, e) < 0 ||
-	    (!keeps_memory && sandbox_drop_memory(&box->sandbox, (struct vm_size){ 0 }, e) < 0)) {
-		(void)!store(box, false, ends_ms, &ignored);
+	if (step_sleep(inst, e) < 0 ||
+	    (!keeps_memory && sandbox_drop_memory(&inst->sandbox, (struct vm_size){ 0 }, e) < 0)) {
+		(void)!store(inst, false, ends_ms, &ignored);
 		return -1;
 	}
-	capacity_weigh(box->tenant);
-	step_tell(box, "pause", reason);
+	capacity_measure_storage(inst->tenant);
+	step_tell(inst, "pause", reason);
 	return 0;
 }
 
-int life_pause(struct box *box, bool keeps_memory, const char *reason, struct err *e)
+int lifecycle_pause(struct instance *inst, bool keeps_memory, const char *reason, struct err *e)
 {
-	hold(&box->lock);
-	if (step_observe(box, e) < 0)
+	scoped_lock(&inst->lock);
+	if (step_observe(inst, e) < 0)
 		return -1;
-	if ((box->now.is_paused ? refuse_paused(box, e) : pause_now(box, keeps_memory, reason, e)) <
-	    0)
+	if ((inst->state.is_paused ? refuse_paused(inst, e) :
+				     pause_now(inst, keeps_memory, reason, e)) < 0)
 		return -1;
-	if (step_offer(box, e) < 0)
-		return wrap(e, "sandbox %s is paused, but only on node '%s' so far", box->id,
+	if (step_offer(inst, e) < 0)
+		return wrap(e, "sandbox %s is paused, but only on node '%s' so far", inst->id,
 			    settings.node);
 	return 0;
 }
 
-static void note_activity(struct box *box, int users)
+static void note_activity(struct instance *inst, int users)
 {
-	hold(&box_lock);
-	box->now.active_ms = now_ms();
-	box->now.users += users;
+	scoped_lock(&instances_lock);
+	inst->state.active_ms = now_ms();
+	inst->state.users += users;
 }
 
-static int resume_now(struct box *box, json_int_t timeout_s, struct err *e)
+static int resume_now(struct instance *inst, json_int_t timeout_s, struct err *e)
 {
-	const bool was_paused = box->now.is_paused;
+	const bool was_paused = inst->state.is_paused;
 
-	if (was_paused && step_wake(box, e) < 0)
+	if (was_paused && step_wake(inst, e) < 0)
 		return -1;
-	note_activity(box, 0);
+	note_activity(inst, 0);
 
 	const json_int_t ends_ms = now_ms() + timeout_s * 1000;
-	if ((was_paused || ends_ms > box->now.ends_ms) && store(box, false, ends_ms, e) < 0)
+	if ((was_paused || ends_ms > inst->state.ends_ms) && store(inst, false, ends_ms, e) < 0)
 		return -1;
-	return step_offer(box, e) ?: was_paused;
+	return step_offer(inst, e) ?: was_paused;
 }
 
-int life_resume(struct box *box, json_int_t timeout_s, bool keeps_memory, struct err *e)
+int lifecycle_resume(struct instance *inst, json_int_t timeout_s, bool keeps_memory, struct err *e)
 {
-	hold(&box->lock);
-	if (step_observe(box, e) < 0 ||
-	    (box->now.is_paused && !keeps_memory &&
-	     (step_sleep(box, e) < 0 || sandbox_force_boot(&box->sandbox, e) < 0)))
+	scoped_lock(&inst->lock);
+	if (step_observe(inst, e) < 0 ||
+	    (inst->state.is_paused && !keeps_memory &&
+	     (step_sleep(inst, e) < 0 || sandbox_force_boot(&inst->sandbox, e) < 0)))
 		return -1;
-	return resume_now(box, timeout_s, e);
+	return resume_now(inst, timeout_s, e);
 }
 
-int life_set_timeout(struct box *box, json_int_t timeout_s, struct err *e)
+int lifecycle_set_timeout(struct instance *inst, json_int_t timeout_s, struct err *e)
 {
-	hold(&box->lock);
-	if (step_observe(box, e) < 0)
+	scoped_lock(&inst->lock);
+	if (step_observe(inst, e) < 0)
 		return -1;
-	if (box->now.is_paused)
-		return refuse_paused(box, e);
-	return store(box, false, now_ms() + timeout_s * 1000, e) ?: step_offer(box, e);
+	if (inst->state.is_paused)
+		return refuse_paused(inst, e);
+	return store(inst, false, now_ms() + timeout_s * 1000, e) ?: step_offer(inst, e);
 }
 
-static int store_network(struct box *box, json_t *network, struct err *e)
+static int store_network(struct instance *inst, json_t *network, struct err *e)
 {
-	json_auto_t *private = json_copy(box->now.private);
+	json_auto_t *secrets = json_copy(inst->state.secrets);
 
-	json_object_set(private, "network", network);
+	json_object_set(secrets, "network", network);
 
-	scoped_heap char *sealed = vault_seal(private, box->id);
-	if (database_do(e, "UPDATE sandboxes SET sealed = ? WHERE id = ?", "ss", sealed, box->id) <
+	scoped_heap char *encrypted = master_key_encrypt(secrets, inst->id);
+	if (db_exec(e, "UPDATE sandboxes SET sealed = ? WHERE id = ?", "ss", encrypted, inst->id) <
 	    0)
 		return -1;
 
-	hold(&box_lock);
-	json_decref(box->now.private);
-	box->now.private = json_incref(private);
+	scoped_lock(&instances_lock);
+	json_decref(inst->state.secrets);
+	inst->state.secrets = json_incref(secrets);
 	return 0;
 }
 
-int life_set_network(struct box *box, json_t *network, struct err *e)
+int lifecycle_set_network(struct instance *inst, json_t *network, struct err *e)
 {
-	hold(&box->lock);
-	if (step_observe(box, e) < 0 || store_network(box, network, e) < 0)
+	scoped_lock(&inst->lock);
+	if (step_observe(inst, e) < 0 || store_network(inst, network, e) < 0)
 		return -1;
-	box->has_rules = false;
-	return step_give_rules(box, e) ?: step_offer(box, e);
+	inst->has_rules = false;
+	return step_give_rules(inst, e) ?: step_offer(inst, e);
 }
 
-static bool has_rules(struct box *box, void *tenant)
+static bool has_rules(struct instance *inst, void *tenant)
 {
-	return strcmp(box->tenant, tenant) == 0 && box->now.is_awake &&
+	return strcmp(inst->tenant, tenant) == 0 && inst->state.is_awake &&
 	       json_object_size(
-		       json_object_get(json_object_get(box->now.private, "network"), "rules"));
+		       json_object_get(json_object_get(inst->state.secrets, "network"), "rules"));
 }
 
 /* A turn that is not free soon may be waiting for its guest. Its next holder gives the rules. */
-void life_renew_secrets(const char *tenant)
+void lifecycle_renew_secrets(const char *tenant)
 {
 	const struct timespec deadline = to_timespec(monotonic_ns() + RENEWAL_TIMEOUT_NS);
-	scoped_boxes users = boxes_select(has_rules, (void *)tenant);
+	scoped_instances users = instances_select(has_rules, (void *)tenant);
 	struct err e;
 
-	for_each_box(at, users) {
-		struct box *box = *at;
+	for_each_instance(at, users) {
+		struct instance *inst = *at;
 
-		box->has_stale_secrets = true;
-		if (pthread_mutex_clocklock(&box->lock, CLOCK_MONOTONIC, &deadline) != 0)
+		inst->has_stale_secrets = true;
+		if (pthread_mutex_clocklock(&inst->lock, CLOCK_MONOTONIC, &deadline) != 0)
 			continue;
-		if ((step_observe(box, &e) < 0 || step_give_rules(box, &e) < 0) && e.errnum != 404)
-			note_failure("secret", box->id, &e);
-		pthread_mutex_unlock(&box->lock);
+		if ((step_observe(inst, &e) < 0 || step_give_rules(inst, &e) < 0) &&
+		    e.errnum != 404)
+			log_failure("secret", inst->id, &e);
+		pthread_mutex_unlock(&inst->lock);
 	}
 }
 
-int life_copy(struct box *box, struct newborn *copy, bool is_snapshot, struct err *e)
+int lifecycle_copy(struct instance *inst, struct unassigned *copy, bool is_snapshot, struct err *e)
 {
-	const struct record *record = &box->sandbox.record;
+	const struct record *record = &inst->sandbox.record;
 
-	hold(&box->lock);
-	if (step_observe(box, e) < 0 || step_give_rules(box, e) < 0)
+	scoped_lock(&inst->lock);
+	if (step_observe(inst, e) < 0 || step_give_rules(inst, e) < 0)
 		return -1;
 	if (is_snapshot)
-		return capacity_check_spending(box->tenant, e) ?:
+		return capacity_check_spending(inst->tenant, e) ?:
 			       engine_snapshot(&copy->sandbox, record, e);
-	if (box->now.is_paused)
-		return refuse_paused(box, e);
-	return pools_make_room(&copy->share, box->tenant, box->size, e) ?:
+	if (inst->state.is_paused)
+		return refuse_paused(inst, e);
+	return pools_make_room(&copy->reservation, inst->tenant, inst->size, e) ?:
 		       engine_fork(&copy->sandbox, record, &copy->has_booted, e);
 }
 
-static void fill_stay(struct stay *stay, struct box *box, bool is_activity)
+static void fill_stay(struct stay *stay, struct instance *inst, bool is_activity)
 {
-	*stay = (struct stay){ .box = box_share(box),
-			       .record = box->sandbox.record,
-			       .private = json_incref(box->now.private),
+	*stay = (struct stay){ .inst = instance_ref(inst),
+			       .record = inst->sandbox.record,
+			       .secrets = json_incref(inst->state.secrets),
 			       .is_activity = is_activity };
 	json_incref(stay->record.json);
 	if (is_activity)
-		note_activity(box, 1);
+		note_activity(inst, 1);
 }
 
-static int confirm(struct box *box, struct err *e)
+static int confirm(struct instance *inst, struct err *e)
 {
-	return step_observe(box, e)				   ?:
-		       box->keeper < 0 && deed_may_be_offered(box) ? step_offer(box, e) :
-								     0;
+	return step_observe(inst, e)				     ?:
+		       inst->keeper < 0 && deed_may_be_offered(inst) ? step_offer(inst, e) :
+								       0;
 }
 
-int life_confirm(struct box *box, struct err *e)
+int lifecycle_check_owner(struct instance *inst, struct err *e)
 {
-	hold(&box->lock);
-	return confirm(box, e);
+	scoped_lock(&inst->lock);
+	return confirm(inst, e);
 }
 
-static int rouse(struct box *box, struct err *e)
+static int rouse(struct instance *inst, struct err *e)
 {
-	if (step_observe(box, e) < 0)
+	if (step_observe(inst, e) < 0)
 		return -1;
-	if (!box->now.is_paused)
-		return step_wake(box, e);
-	if (flag_at(json_object_get(box->facts, "lifecycle"), "autoResume", false))
-		return resume_now(box, number_at(box->facts, "timeout"), e);
-	return confirm(box, e) ?:
-				 refuse(e, 502,
-					"sandbox %s was not found running: it is paused; connect to it",
-					box->id);
+	if (!inst->state.is_paused)
+		return step_wake(inst, e);
+	if (flag_at(json_object_get(inst->metadata, "lifecycle"), "autoResume", false))
+		return resume_now(inst, number_at(inst->metadata, "timeout"), e);
+	return confirm(inst, e) ?:
+				  refuse(e, 502,
+					 "sandbox %s was not found running: it is paused; connect to it",
+					 inst->id);
 }
 
-int stay_begin(struct stay *stay, struct box *box, struct err *e)
+int stay_begin(struct stay *stay, struct instance *inst, struct err *e)
 {
-	hold(&box->lock);
-	if (rouse(box, e) < 0) {
+	scoped_lock(&inst->lock);
+	if (rouse(inst, e) < 0) {
 		e->errnum = e->errnum == 404 ? 502 : e->errnum;
 		return -1;
 	}
-	fill_stay(stay, box, true);
+	fill_stay(stay, inst, true);
 	return 0;
 }
 
-bool stay_peek(struct stay *stay, struct box *box)
+bool stay_peek(struct stay *stay, struct instance *inst)
 {
 	struct err ignored;
 
-	hold(&box->lock);
-	if (step_observe(box, &ignored) < 0 || box->keeper < 0)
+	scoped_lock(&inst->lock);
+	if (step_observe(inst, &ignored) < 0 || inst->keeper < 0)
 		return false;
-	fill_stay(stay, box, false);
+	fill_stay(stay, inst, false);
 	return true;
 }
 
 void stay_end(struct stay *stay)
 {
 	if (stay->is_activity)
-		note_activity(stay->box, -1);
+		note_activity(stay->inst, -1);
 	json_decref(stay->record.json);
-	json_decref(stay->private);
-	box_drop(&stay->box);
+	json_decref(stay->secrets);
+	instance_unref(&stay->inst);
 	*stay = (struct stay){ 0 };
 }
 
-static bool is_unused_since(struct box *box, json_int_t active_ms)
+static bool is_unused_since(struct instance *inst, json_int_t active_ms)
 {
-	hold(&box_lock);
-	return !box->now.users && box->now.active_ms == active_ms;
+	scoped_lock(&instances_lock);
+	return !inst->state.users && inst->state.active_ms == active_ms;
 }
 
-void life_hibernate(struct box *box, json_int_t active_ms)
+void lifecycle_hibernate(struct instance *inst, json_int_t active_ms)
 {
 	struct err e;
 
-	hold(&box->lock);
-	if (box->keeper < 0 || !is_unused_since(box, active_ms))
+	scoped_lock(&inst->lock);
+	if (inst->keeper < 0 || !is_unused_since(inst, active_ms))
 		return;
-	note_activity(box, 0); /* so that a failure is not tried again at once */
+	note_activity(inst, 0); /* so that a failure is not tried again at once */
 
-	int result = step_sleep(box, &e);
+	int result = step_sleep(inst, &e);
 	if (result == 0) {
-		step_tell(box, "hibernate", NULL);
-		result = step_offer(box, &e);
+		step_tell(inst, "hibernate", NULL);
+		result = step_offer(inst, &e);
 	}
 	if (result < 0 && e.errnum != 404)
-		note_failure("tend", box->id, &e);
+		log_failure("tend", inst->id, &e);
 }
 
-int life_wake_if_interrupted(struct box *box, struct err *e)
+int lifecycle_wake_if_interrupted(struct instance *inst, struct err *e)
 {
-	const struct record *record = &box->sandbox.record;
+	const struct record *record = &inst->sandbox.record;
 
-	hold(&box->lock);
-	if (box->keeper >= 0 || box->now.is_gone || box->now.is_paused ||
-	    now_ms() >= box->now.ends_ms)
+	scoped_lock(&inst->lock);
+	if (inst->keeper >= 0 || inst->state.is_gone || inst->state.is_paused ||
+	    now_ms() >= inst->state.ends_ms)
 		return 0;
 	if (record->state != RECORD_PAUSED || !record_has_flag(record, AWAKE_FILE))
 		return 0;
-	note_activity(box, 0);
-	if (step_observe(box, e) < 0)
+	note_activity(inst, 0);
+	if (step_observe(inst, e) < 0)
 		return -1;
-	return step_wake(box, e);
+	return step_wake(inst, e);
 }
 
 /* One that cannot be saved is stopped, since it must not run on. */
-static int pause_by_force(struct box *box, const char *reason, struct err *e)
+static int pause_by_force(struct instance *inst, const char *reason, struct err *e)
 {
-	const bool keeps_memory = flag_at(box->facts, "autoPauseMemory", true);
+	const bool keeps_memory = flag_at(inst->metadata, "autoPauseMemory", true);
 
-	if (pause_now(box, keeps_memory, reason, e) == 0)
+	if (pause_now(inst, keeps_memory, reason, e) == 0)
 		return 0;
-	note_failure("pause", box->id, e);
-	return keeper_ask(&box->sandbox.record, KEEPER_STOP, -1, e) < 0 ?
+	log_failure("pause", inst->id, e);
+	return keeper_ask(&inst->sandbox.record, KEEPER_STOP, -1, e) < 0 ?
 		       -1 :
-		       pause_now(box, true, reason, e);
+		       pause_now(inst, true, reason, e);
 }
 
-static int tend(struct box *box, struct err *e)
+static int tend(struct instance *inst, struct err *e)
 {
-	const bool pauses = strcmp(text_at(json_object_get(box->facts, "lifecycle"), "onTimeout"),
-				   "pause") == 0;
+	const bool pauses =
+		strcmp(text_at(json_object_get(inst->metadata, "lifecycle"), "onTimeout"),
+		       "pause") == 0;
 
-	if (step_observe(box, e) < 0)
+	if (step_observe(inst, e) < 0)
 		return -1;
-	if (!box->now.is_paused && now_ms() >= box->now.ends_ms)
-		return pauses ? pause_by_force(box, "timeout", e) : kill_now(box, "timeout", e);
-	if (box->keeper < 0)
+	if (!inst->state.is_paused && now_ms() >= inst->state.ends_ms)
+		return pauses ? pause_by_force(inst, "timeout", e) : kill_now(inst, "timeout", e);
+	if (inst->keeper < 0)
 		return 0;
 
-	if (box->now.is_paused)
-		return step_sleep(box, e);
-	if (capacity_check_spending(box->tenant, e) < 0 && e->errnum == 429)
-		return pause_by_force(box, "quota", e);
-	return step_give_rules(box, e);
+	if (inst->state.is_paused)
+		return step_sleep(inst, e);
+	if (capacity_check_spending(inst->tenant, e) < 0 && e->errnum == 429)
+		return pause_by_force(inst, "quota", e);
+	return step_give_rules(inst, e);
 }
 
-static void tend_in_turn(struct box *box)
+static void tend_in_turn(struct instance *inst)
 {
 	struct err e;
 
-	fd_drop(&box->sandbox.lease);
+	fd_drop(&inst->sandbox.lease);
 
-	const int result = tend(box, &e);
-	const bool is_due = !box->now.is_gone && now_ms() - box->offered_ms > OFFER_PERIOD_MS;
-	if ((result < 0 || (is_due && step_offer(box, &e) < 0)) && e.errnum != 404)
-		note_failure("tend", box->id, &e);
+	const int result = tend(inst, &e);
+	const bool is_due = !inst->state.is_gone && now_ms() - inst->offered_ms > OFFER_PERIOD_MS;
+	if ((result < 0 || (is_due && step_offer(inst, &e) < 0)) && e.errnum != 404)
+		log_failure("tend", inst->id, &e);
 }
 
-void life_tend(struct box *box)
+void lifecycle_reconcile(struct instance *inst)
 {
-	hold(&box->lock);
-	tend_in_turn(box);
+	scoped_lock(&inst->lock);
+	tend_in_turn(inst);
 }
 
-void life_tend_if_asleep(struct box *box)
+void lifecycle_reconcile_if_asleep(struct instance *inst)
 {
 	/* Whoever has the turn may be waking a guest that does not answer. */
-	if (pthread_mutex_trylock(&box->lock) != 0)
+	if (pthread_mutex_trylock(&inst->lock) != 0)
 		return;
-	if (box->keeper < 0)
-		tend_in_turn(box);
-	pthread_mutex_unlock(&box->lock);
+	if (inst->keeper < 0)
+		tend_in_turn(inst);
+	pthread_mutex_unlock(&inst->lock);
 }

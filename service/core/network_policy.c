@@ -59,14 +59,14 @@ static int check_patterns(json_t *network, const char *key, struct err *e)
 static json_t *read_secret(const char *tenant, const char *name, size_t len, struct err *e)
 {
 	scoped_heap char *copy = xasprintf("%.*s", (int)len, name);
-	json_auto_t *row =
-		database_row(e, "SELECT * FROM secrets WHERE tenant = ? AND name = lower(?)", "ss",
-			     tenant, copy);
+	json_auto_t *row = db_row(e, "SELECT * FROM secrets WHERE tenant = ? AND name = lower(?)",
+				  "ss", tenant, copy);
 
 	if (row && !json_object_size(row))
 		(void)refuse(e, 400, "there is no secret '%.200s'; create it first", copy);
-	return json_object_size(row) ? vault_unseal(text_at(row, "sealed"), text_at(row, "id"), e) :
-				       NULL;
+	return json_object_size(row) ?
+		       master_key_decrypt(text_at(row, "sealed"), text_at(row, "id"), e) :
+		       NULL;
 }
 
 /*
@@ -191,7 +191,7 @@ static json_t *make_headers(json_t *network, const char *tenant, bool is_strict,
 	return json_incref(headers);
 }
 
-int fence_check(json_t *network, const char *tenant, struct err *e)
+int network_policy_check(json_t *network, const char *tenant, struct err *e)
 {
 	if (check_patterns(network, "allowOut", e) < 0 || check_patterns(network, "denyOut", e) < 0)
 		return -1;
@@ -232,7 +232,8 @@ static bool differs(json_t *stored, json_t *wanted)
 	return false;
 }
 
-int fence_apply(struct sandbox *sandbox, const char *tenant, json_t *network, struct err *e)
+int network_policy_apply(struct sandbox *sandbox, const char *tenant, json_t *network,
+			 struct err *e)
 {
 	json_auto_t *headers = make_headers(network, tenant, false, e);
 	json_t *denied = flag_at(network, "allow_internet_access", true) ?
@@ -254,7 +255,7 @@ int fence_apply(struct sandbox *sandbox, const char *tenant, json_t *network, st
 	return sandbox_change_network(sandbox, wanted, headers, e);
 }
 
-void fence_close(struct record *record)
+void network_policy_deny_all(struct record *record)
 {
 	json_object_set_new(record->json, "network",
 			    json_pack("{s[] s[] s[] sb}", "allow", "secrets", "publish",

@@ -34,9 +34,9 @@ struct build {
 	json_t *request;
 	struct vm_size size;
 	struct source source; /* unless it is from an image */
-	struct newborn machine;
+	struct unassigned machine;
 	json_t *settings; /* the machine's */
-	struct burden burden;
+	struct budget budget;
 	json_int_t line_count;
 	size_t log_size, env_size;
 	char step[sizeof("finalize")];
@@ -44,8 +44,8 @@ struct build {
 
 static void build_free(struct build *build)
 {
-	newborn_discard(&build->machine);
-	burden_end(&build->burden);
+	unassigned_discard(&build->machine);
+	budget_end(&build->budget);
 	source_free(&build->source);
 	json_decref(build->request);
 	free(build->id);
@@ -65,7 +65,7 @@ static void log_lines(struct build *build, struct buffer *text, bool is_last)
 		return;
 	}
 
-	int result = database_begin(&e);
+	int result = db_begin(&e);
 	for (size_t len; at < text->len && build->log_size <= LOG_MAX;
 	     at += len + (at + len < text->len && text->bytes[at + len] == '\n')) {
 		const size_t most = min_u64(text->len - at, LINE_MAX_LEN);
@@ -79,15 +79,15 @@ static void log_lines(struct build *build, struct buffer *text, bool is_last)
 		scoped_heap char *line = xasprintf("%.*s", (int)len, (char *)text->bytes + at);
 		build->log_size += len + LINE_COST;
 		if (result >= 0)
-			result = database_do(&e, "INSERT INTO build_lines VALUES (?, ?, ?, ?)",
-					     "sIIs", build->id, build->line_count++, now_ms(),
-					     build->log_size > LOG_MAX ?
-						     "(the rest of the log is left out)" :
-						     line);
+			result = db_exec(&e, "INSERT INTO build_lines VALUES (?, ?, ?, ?)", "sIIs",
+					 build->id, build->line_count++, now_ms(),
+					 build->log_size > LOG_MAX ?
+						 "(the rest of the log is left out)" :
+						 line);
 	}
 	buffer_consume(text, at);
-	if (database_end(result, &e) < 0)
-		note_failure("build", NULL, &e);
+	if (db_end(result, &e) < 0)
+		log_failure("build", NULL, &e);
 }
 
 static int feed(struct talk *talk, int input, struct err *e)
@@ -107,7 +107,7 @@ static int feed(struct talk *talk, int input, struct err *e)
 
 static int check_progress(struct build *build, struct err *e)
 {
-	burden_set_storage(&build->burden, storage_measure_top(&build->machine.sandbox.record));
+	budget_set_storage(&build->budget, disk_usage_of_top_layer(&build->machine.sandbox.record));
 	return capacity_check_spending(build->tenant, e) ?: catalog_check_build(build->id, e);
 }
 
@@ -213,7 +213,7 @@ static int do_copy(struct build *build, json_t *step, struct err *e)
 		"/bin/sh",	   "-ec", (char *)script_copy, "-", argument(step, 0),
 		argument(step, 1), owner, argument(step, 3),   NULL
 	};
-	scoped_fd uploads = storage_open_uploads(build->tenant, e);
+	scoped_fd uploads = uploads_open(build->tenant, e);
 	scoped_fd archive = openat(uploads, text_at(step, "filesHash"), O_RDONLY | O_CLOEXEC);
 
 	if (archive < 0)
@@ -262,7 +262,7 @@ static int start_machine(struct build *build, struct err *e)
 	if (template && pools_prepare(template, RECIPE_TIMEOUT_S * NS_PER_S, &own, e) < 0)
 		return -1;
 	if (own.memory_mib > build->size.memory_mib &&
-	    pools_make_room(&build->machine.share, build->tenant, own, e) < 0)
+	    pools_make_room(&build->machine.reservation, build->tenant, own, e) < 0)
 		return -1;
 	return engine_create(sandbox, template, template ? NULL : image, own, e);
 }
@@ -290,9 +290,9 @@ static int prepare(struct build *build, struct err *e)
 	struct sandbox *sandbox = &build->machine.sandbox;
 
 	if (start_machine(build, e) < 0 || resize_machine(build, e) < 0 ||
-	    fence_apply(sandbox, build->tenant, NULL, e) < 0)
+	    network_policy_apply(sandbox, build->tenant, NULL, e) < 0)
 		return -1;
-	share_set(&build->machine.share, build->tenant, SHARE_AWAKE, build->size);
+	reservation_set(&build->machine.reservation, build->tenant, RESERVED_AWAKE, build->size);
 	build->settings = json_object_get(sandbox->record.json, "settings");
 
 	scoped_heap char *inherited = json_dumps(build->settings, 0);
@@ -327,7 +327,7 @@ static int finish(struct build *build, struct err *e)
 		return -1;
 	json_object_set(snapshot.record.json, "settings", build->settings);
 	engine_discard(&build->machine.sandbox);
-	share_drop(&build->machine.share);
+	reservation_drop(&build->machine.reservation);
 	return catalog_end_build(build->id, &snapshot, env, e);
 }
 
@@ -359,12 +359,12 @@ static void *work(void *context)
 	struct err e;
 
 	if (carry_out(build, &e) < 0) {
-		newborn_discard(&build->machine);
+		unassigned_discard(&build->machine);
 		catalog_fail_build(build->id, build->step, &e);
 	}
-	if (settings.node && mirror_push(build->tenant, &e) < 0)
-		note_failure("build", NULL, &e); /* the next call for its status tries again */
-	capacity_weigh(build->tenant);
+	if (settings.node && replica_push(build->tenant, &e) < 0)
+		log_failure("build", NULL, &e); /* the next call for its status tries again */
+	capacity_measure_storage(build->tenant);
 	build_free(build);
 	return NULL;
 }
@@ -439,13 +439,14 @@ static int refuse_started(struct err *e)
 static int admit(struct build *build, struct err *e)
 {
 	if (check_request(build->request, e) < 0 || find_source(build, e) < 0 ||
-	    burden_begin(&build->burden, build->tenant, e) < 0 ||
-	    pools_make_room(&build->machine.share, build->tenant, build->size, e) < 0)
+	    budget_begin(&build->budget, build->tenant, e) < 0 ||
+	    pools_make_room(&build->machine.reservation, build->tenant, build->size, e) < 0)
 		return -1;
 
-	const int changed = database_do(
-		e, "UPDATE builds SET status = 'building' WHERE id = ? AND status = 'waiting'", "s",
-		build->id);
+	const int changed =
+		db_exec(e,
+			"UPDATE builds SET status = 'building' WHERE id = ? AND status = 'waiting'",
+			"s", build->id);
 	if (changed <= 0)
 		return changed < 0 ? -1 : refuse_started(e);
 	if (start_thread(work, build, e) == 0)
@@ -459,17 +460,17 @@ int builder_start(json_t *row, const char *tenant, json_t *request, struct err *
 	if (strcmp(text_at(row, "status"), "waiting") != 0)
 		return refuse_started(e);
 
-	json_auto_t *facts = json_column(row, "facts");
+	json_auto_t *metadata = json_column(row, "facts");
 	struct build *build = xzalloc(sizeof(*build));
 
 	*build = (struct build){ .id = xstrdup(text_at(row, "id")),
 				 .tenant = xstrdup(tenant),
 				 .label = xasprintf("tenant=%s", tenant),
 				 .request = json_incref(request),
-				 .size = { .cpus = number_at(facts, "cpus"),
-					   .memory_mib = number_at(facts, "memory_mib") },
+				 .size = { .cpus = number_at(metadata, "cpus"),
+					   .memory_mib = number_at(metadata, "memory_mib") },
 				 .source = SOURCE_INIT,
-				 .machine = NEWBORN_INIT,
+				 .machine = UNASSIGNED_INIT,
 				 .step = "base" };
 	if (admit(build, e) == 0)
 		return 0;

@@ -61,9 +61,8 @@ int reference_parse(struct reference *reference, const char *text, struct err *e
 json_t *catalog_find_template(const char *tenant, const char *name, struct err *e)
 {
 	json_auto_t *row =
-		database_row(e,
-			     "SELECT * FROM templates WHERE tenant = ?1 AND (id = ?2 OR name = ?2)",
-			     "ss", tenant, name);
+		db_row(e, "SELECT * FROM templates WHERE tenant = ?1 AND (id = ?2 OR name = ?2)",
+		       "ss", tenant, name);
 
 	if (row && !json_object_size(row))
 		(void)refuse(e, 404, "template '%.200s' was not found", name);
@@ -72,11 +71,11 @@ json_t *catalog_find_template(const char *tenant, const char *name, struct err *
 
 json_t *catalog_find_build(json_t *template, const char *tag, struct err *e)
 {
-	json_auto_t *row = database_row(
-		e,
-		"SELECT * FROM builds WHERE template = ?1 AND status = 'ready' AND id IN "
-		"(?2, (SELECT build FROM tags WHERE template = ?1 AND tag = ?2))",
-		"ss", text_at(template, "id"), tag ?: DEFAULT_TAG);
+	json_auto_t *row =
+		db_row(e,
+		       "SELECT * FROM builds WHERE template = ?1 AND status = 'ready' AND id IN "
+		       "(?2, (SELECT build FROM tags WHERE template = ?1 AND tag = ?2))",
+		       "ss", text_at(template, "id"), tag ?: DEFAULT_TAG);
 
 	if (row && !json_object_size(row))
 		(void)refuse(e, 404, "the tag '%s' of template '%s' was not found; build it",
@@ -93,7 +92,7 @@ int catalog_find(struct source *source, const char *tenant, const char *text, st
 					catalog_find_template(tenant, reference.name, e);
 	json_auto_t *build = template ? catalog_find_build(template, reference.tag, e) : NULL;
 
-	if (!build && e->errnum < 500 && pools_offer(text)) {
+	if (!build && e->errnum < 500 && pools_have_template(text)) {
 		source->id = xstrdup(text);
 		source->name = xstrdup(text);
 		return 0;
@@ -103,7 +102,7 @@ int catalog_find(struct source *source, const char *tenant, const char *text, st
 	source->id = xstrdup(text_at(template, "id"));
 	source->name = json_object_get(template, "name") ? xstrdup(text_at(template, "name")) :
 							   NULL;
-	source->env = vault_unseal(text_at(build, "sealed"), text_at(build, "id"), e);
+	source->env = master_key_decrypt(text_at(build, "sealed"), text_at(build, "id"), e);
 	if (!source->env ||
 	    (settings.node ? shelf_open_build : sandbox_open)(&source->snapshot,
 							      text_at(build, "snapshot"), e) == 0)
@@ -115,16 +114,16 @@ int catalog_find(struct source *source, const char *tenant, const char *text, st
 }
 
 int catalog_clone(const struct source *source, const char *tenant, struct vm_size asked,
-		  struct newborn *newborn, struct err *e)
+		  struct unassigned *unassigned, struct err *e)
 {
 	const struct record *snapshot = &source->snapshot.record;
 
 	if (snapshot->dir < 0)
-		return pools_take(newborn, source->id, tenant, asked, e);
+		return pools_take(unassigned, source->id, tenant, asked, e);
 	if (pools_check_size(asked, snapshot->size, e) < 0 ||
-	    pools_make_room(&newborn->share, tenant, snapshot->size, e) < 0)
+	    pools_make_room(&unassigned->reservation, tenant, snapshot->size, e) < 0)
 		return -1;
-	return engine_fork(&newborn->sandbox, snapshot, &newborn->has_booted, e);
+	return engine_fork(&unassigned->sandbox, snapshot, &unassigned->has_booted, e);
 }
 
 static void make_uuid(char id[BUILD_ID_SIZE])
@@ -144,17 +143,17 @@ static void make_template_id(char id[ID_SIZE], const char *tenant, const char *n
 
 	random_id(id);
 	if (settings.node && name)
-		memcpy(id, vault_token(token, "template-id", both), ID_SIZE - 1);
+		memcpy(id, master_key_token(token, "template-id", both), ID_SIZE - 1);
 }
 
 static json_t *add_build(const char *tenant, const char *name, const char *of_sandbox,
-			 json_t *facts, const char *id, struct err *e)
+			 json_t *metadata, const char *id, struct err *e)
 {
 	json_auto_t *held =
-		database_row(e,
-			     "SELECT count(*) AS builds FROM builds JOIN templates ON template = "
-			     "templates.id WHERE tenant = ?",
-			     "s", tenant);
+		db_row(e,
+		       "SELECT count(*) AS builds FROM builds JOIN templates ON template = "
+		       "templates.id WHERE tenant = ?",
+		       "s", tenant);
 	json_auto_t *template = held && name ? catalog_find_template(tenant, name, e) : NULL;
 	char new_id[ID_SIZE];
 
@@ -163,25 +162,25 @@ static json_t *add_build(const char *tenant, const char *name, const char *of_sa
 	     refuse(e, 429, "there are %d builds and snapshots; delete some", BUILDS_PER_TENANT)))
 		return NULL;
 	make_template_id(new_id, tenant, name);
-	if (!template && database_do(e, "INSERT INTO templates VALUES (?, ?, ?, ?)", "sssI", new_id,
-				     tenant, name, now_ms()) > 0)
+	if (!template && db_exec(e, "INSERT INTO templates VALUES (?, ?, ?, ?)", "sssI", new_id,
+				 tenant, name, now_ms()) > 0)
 		template = catalog_find_template(tenant, new_id, e);
 	if (!template ||
-	    database_do(e, "INSERT INTO builds VALUES (?, ?, 'waiting', NULL, ?, ?, ?, NULL)",
-			"sssIj", id, text_at(template, "id"), of_sandbox, now_ms(), facts) < 0)
+	    db_exec(e, "INSERT INTO builds VALUES (?, ?, 'waiting', NULL, ?, ?, ?, NULL)", "sssIj",
+		    id, text_at(template, "id"), of_sandbox, now_ms(), metadata) < 0)
 		return NULL;
 	return json_incref(template);
 }
 
 json_t *catalog_begin_build(const char *tenant, const char *name, const char *of_sandbox,
-			    json_t *facts, char id[BUILD_ID_SIZE], struct err *e)
+			    json_t *metadata, char id[BUILD_ID_SIZE], struct err *e)
 {
 	make_uuid(id);
 
-	json_auto_t *template = database_begin(e) < 0 ?
+	json_auto_t *template = db_begin(e) < 0 ?
 					NULL :
-					add_build(tenant, name, of_sandbox, facts, id, e);
-	return database_end(template ? 0 : -1, e) < 0 ? NULL : json_incref(template);
+					add_build(tenant, name, of_sandbox, metadata, id, e);
+	return db_end(template ? 0 : -1, e) < 0 ? NULL : json_incref(template);
 }
 
 static int refuse_deleted(struct err *e)
@@ -191,11 +190,10 @@ static int refuse_deleted(struct err *e)
 
 int catalog_check_build(const char *id, struct err *e)
 {
-	json_auto_t *row =
-		database_row(e,
-			     "SELECT 1 FROM builds JOIN templates ON template = templates.id "
-			     "WHERE builds.id = ?",
-			     "s", id);
+	json_auto_t *row = db_row(e,
+				  "SELECT 1 FROM builds JOIN templates ON template = templates.id "
+				  "WHERE builds.id = ?",
+				  "s", id);
 
 	return !row ? -1 : json_object_size(row) ? 0 : refuse_deleted(e);
 }
@@ -203,28 +201,28 @@ int catalog_check_build(const char *id, struct err *e)
 static int publish(const char *id, struct err *e)
 {
 	const int changed =
-		database_do(e,
-			    "UPDATE builds SET status = 'ready' WHERE id = ? AND template IN "
-			    "(SELECT id FROM templates)",
-			    "s", id);
+		db_exec(e,
+			"UPDATE builds SET status = 'ready' WHERE id = ? AND template IN "
+			"(SELECT id FROM templates)",
+			"s", id);
 
 	if (changed <= 0)
 		return changed ?: refuse_deleted(e);
-	return database_do(e,
-			   "REPLACE INTO tags SELECT template, value, builds.id, ?2 FROM builds, "
-			   "json_each(facts, '$.tags') WHERE builds.id = ?1",
-			   "sI", id, now_ms());
+	return db_exec(e,
+		       "REPLACE INTO tags SELECT template, value, builds.id, ?2 FROM builds, "
+		       "json_each(facts, '$.tags') WHERE builds.id = ?1",
+		       "sI", id, now_ms());
 }
 
 /* A node that cannot load a snapshot's memory must refuse it. A template may boot there. */
 static int share_with_fleet(const char *id, struct record *snapshot, struct err *e)
 {
 	json_auto_t *row =
-		database_row(e,
-			     "UPDATE builds SET facts = json_set(facts, '$.bytes', ?) WHERE id = ? "
-			     "RETURNING of_sandbox, (SELECT tenant FROM templates WHERE "
-			     "templates.id = template) AS tenant",
-			     "Is", (json_int_t)storage_measure_sandbox(snapshot->id), id);
+		db_row(e,
+		       "UPDATE builds SET facts = json_set(facts, '$.bytes', ?) WHERE id = ? "
+		       "RETURNING of_sandbox, (SELECT tenant FROM templates WHERE "
+		       "templates.id = template) AS tenant",
+		       "Is", (json_int_t)disk_usage_of_sandbox(snapshot->id), id);
 
 	if (!row || (json_object_get(row, "of_sandbox") && record_require_memory(snapshot, e) < 0))
 		return -1;
@@ -233,19 +231,19 @@ static int share_with_fleet(const char *id, struct record *snapshot, struct err 
 
 int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *env, struct err *e)
 {
-	scoped_heap char *sealed = vault_seal(env, id);
+	scoped_heap char *encrypted = master_key_encrypt(env, id);
 	const int changed =
-		database_do(e,
-			    "UPDATE builds SET status = 'building', snapshot = ?, sealed = ? "
-			    "WHERE id = ? AND status IN ('waiting', 'building')",
-			    "sss", snapshot->record.id, sealed, id);
+		db_exec(e,
+			"UPDATE builds SET status = 'building', snapshot = ?, sealed = ? "
+			"WHERE id = ? AND status IN ('waiting', 'building')",
+			"sss", snapshot->record.id, encrypted, id);
 
 	if (changed <= 0)
 		return changed ?: refuse_deleted(e);
-	fence_close(&snapshot->record);
+	network_policy_deny_all(&snapshot->record);
 	if (record_save(&snapshot->record, IN_CACHE, e) < 0 || sandbox_keep(snapshot, e) < 0 ||
 	    (settings.node && share_with_fleet(id, &snapshot->record, e) < 0) ||
-	    database_end(database_begin(e) ?: publish(id, e), e) < 0)
+	    db_end(db_begin(e) ?: publish(id, e), e) < 0)
 		return -1;
 	catalog_collect();
 	return 0;
@@ -257,12 +255,12 @@ void catalog_fail_build(const char *id, const char *step, const struct err *why)
 					step);
 	struct err e;
 
-	if (database_do(&e,
-			"UPDATE builds SET status = 'error', facts = json_set(facts, '$.reason', "
-			"json(?)) "
-			"WHERE id = ?",
-			"js", reason, id) < 0)
-		note_failure("build", NULL, &e);
+	if (db_exec(&e,
+		    "UPDATE builds SET status = 'error', facts = json_set(facts, '$.reason', "
+		    "json(?)) "
+		    "WHERE id = ?",
+		    "js", reason, id) < 0)
+		log_failure("build", NULL, &e);
 	catalog_collect();
 }
 
@@ -275,28 +273,30 @@ json_t *catalog_describe_snapshot(json_t *row)
 			 name ? json_pack("[O]", full) : json_array());
 }
 
-json_t *catalog_add_snapshot(struct box *box, const char *name, bool keeps_memory, struct err *e)
+json_t *catalog_add_snapshot(struct instance *inst, const char *name, bool keeps_memory,
+			     struct err *e)
 {
 	scoped_reference reference = { 0 };
-	scoped_newborn copy = NEWBORN_INIT;
-	scoped_view view = box_view(box);
+	scoped_unassigned copy = UNASSIGNED_INIT;
+	scoped_instance_state view = instance_state(inst);
 	char id[BUILD_ID_SIZE];
 
 	if ((name && reference_parse(&reference, name, e) < 0) ||
-	    life_copy(box, &copy, true, e) < 0 ||
+	    lifecycle_copy(inst, &copy, true, e) < 0 ||
 	    (!keeps_memory && sandbox_drop_memory(&copy.sandbox, (struct vm_size){ 0 }, e) < 0))
 		return NULL;
 
 	const char *tag = reference.tag ?: DEFAULT_TAG;
-	json_auto_t *facts = json_pack("{s[s]}", "tags", tag);
-	json_auto_t *row = catalog_begin_build(box->tenant, reference.name, box->id, facts, id, e);
+	json_auto_t *metadata = json_pack("{s[s]}", "tags", tag);
+	json_auto_t *row = catalog_begin_build(inst->tenant, reference.name, inst->id, metadata, id,
+					       e);
 	if (!row)
 		return NULL;
-	if (catalog_end_build(id, &copy.sandbox, json_object_get(view.private, "env"), e) < 0) {
+	if (catalog_end_build(id, &copy.sandbox, json_object_get(view.secrets, "env"), e) < 0) {
 		catalog_fail_build(id, NULL, e);
 		return NULL;
 	}
-	capacity_weigh(box->tenant);
+	capacity_measure_storage(inst->tenant);
 	json_object_update_new(row, json_pack("{sO ss}", "template", json_object_get(row, "id"),
 					      "tag", tag));
 	return catalog_describe_snapshot(row);
@@ -305,15 +305,14 @@ json_t *catalog_add_snapshot(struct box *box, const char *name, bool keeps_memor
 int catalog_delete(json_t *template, struct err *e)
 {
 	const char *id = text_at(template, "id");
-	const bool has_failed = database_begin(e) < 0 ||
-				database_do(e, "DELETE FROM tags WHERE template = ?", "s", id) <
-					0 ||
-				database_do(e, "DELETE FROM templates WHERE id = ?", "s", id) < 0;
+	const bool has_failed = db_begin(e) < 0 ||
+				db_exec(e, "DELETE FROM tags WHERE template = ?", "s", id) < 0 ||
+				db_exec(e, "DELETE FROM templates WHERE id = ?", "s", id) < 0;
 
-	if (database_end(has_failed ? -1 : 0, e) < 0)
+	if (db_end(has_failed ? -1 : 0, e) < 0)
 		return -1;
 	catalog_collect();
-	capacity_weigh(text_at(template, "tenant"));
+	capacity_measure_storage(text_at(template, "tenant"));
 	return 0;
 }
 
@@ -321,15 +320,14 @@ int catalog_delete(json_t *template, struct err *e)
 static int collect(struct err *e)
 {
 	json_auto_t *rows =
-		database_do(e,
-			    "UPDATE builds SET status = 'unused' WHERE CASE status "
-			    "WHEN 'ready' THEN id NOT IN (SELECT build FROM tags) "
-			    "WHEN 'building' THEN 0 "
-			    "ELSE created < ? OR template NOT IN (SELECT id FROM templates) END",
-			    "I", now_ms() - FAILED_BUILD_LIFE_MS) < 0 ?
+		db_exec(e,
+			"UPDATE builds SET status = 'unused' WHERE CASE status "
+			"WHEN 'ready' THEN id NOT IN (SELECT build FROM tags) "
+			"WHEN 'building' THEN 0 "
+			"ELSE created < ? OR template NOT IN (SELECT id FROM templates) END",
+			"I", now_ms() - FAILED_BUILD_LIFE_MS) < 0 ?
 			NULL :
-			database_rows(
-				e,
+			db_rows(e,
 				"SELECT id, snapshot FROM builds WHERE snapshot IS NOT NULL AND "
 				"status IN ('unused', 'error')",
 				"");
@@ -339,17 +337,16 @@ static int collect(struct err *e)
 
 		if ((sandbox_remove_by_id(text_at(row, "snapshot"), e) < 0 &&
 		     e->errnum != ENOENT) ||
-		    database_do(e, "UPDATE builds SET snapshot = NULL WHERE id = ?", "s",
-				text_at(row, "id")) < 0)
+		    db_exec(e, "UPDATE builds SET snapshot = NULL WHERE id = ?", "s",
+			    text_at(row, "id")) < 0)
 			return -1;
 	}
 	store_collect_garbage();
 	if (!rows ||
-	    database_do(e, "DELETE FROM builds WHERE status = 'unused' AND snapshot IS NULL", "") <
-		    0)
+	    db_exec(e, "DELETE FROM builds WHERE status = 'unused' AND snapshot IS NULL", "") < 0)
 		return -1;
-	return database_do(e, "DELETE FROM templates WHERE id NOT IN (SELECT template FROM builds)",
-			   "");
+	return db_exec(e, "DELETE FROM templates WHERE id NOT IN (SELECT template FROM builds)",
+		       "");
 }
 
 void catalog_collect(void)
@@ -357,18 +354,18 @@ void catalog_collect(void)
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	struct err e;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	if (collect(&e) < 0)
-		note_failure("collect", NULL, &e);
+		log_failure("collect", NULL, &e);
 }
 
 int catalog_recover(struct err *e)
 {
-	if (database_do(e,
-			"UPDATE builds SET status = 'error', facts = json_set(facts, '$.reason', "
-			"json_object('message', 'the service was restarted; build again')) "
-			"WHERE status = 'building'",
-			"") < 0)
+	if (db_exec(e,
+		    "UPDATE builds SET status = 'error', facts = json_set(facts, '$.reason', "
+		    "json_object('message', 'the service was restarted; build again')) "
+		    "WHERE status = 'building'",
+		    "") < 0)
 		return -1;
 	catalog_collect();
 	return 0;

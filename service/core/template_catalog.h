@@ -35,7 +35,7 @@ must_check int catalog_find(struct source *source, const char *tenant, const cha
 			    struct err *e);
 /* @asked has the CPUs and memory that the source must have, or 0 for any. */
 must_check int catalog_clone(const struct source *source, const char *tenant, struct vm_size asked,
-			     struct newborn *newborn, struct err *e);
+			     struct unassigned *unassigned, struct err *e);
 
 /* Returns its row. Fails with 404. */
 json_t *catalog_find_template(const char *tenant, const char *name, struct err *e);
@@ -43,7 +43,7 @@ json_t *catalog_find_template(const char *tenant, const char *name, struct err *
 json_t *catalog_find_build(json_t *template, const char *tag, struct err *e);
 /* Makes the template too if it is new. @name may be NULL. Returns the template's row. */
 json_t *catalog_begin_build(const char *tenant, const char *name, const char *of_sandbox,
-			    json_t *facts, char id[BUILD_ID_SIZE], struct err *e);
+			    json_t *metadata, char id[BUILD_ID_SIZE], struct err *e);
 /* Fails if its template has been deleted. */
 must_check int catalog_check_build(const char *id, struct err *e);
 /* Keeps @snapshot as the build, and gives it the "tags" of its facts. */
@@ -52,7 +52,8 @@ must_check int catalog_end_build(const char *id, struct sandbox *snapshot, json_
 void catalog_fail_build(const char *id, const char *step, const struct err *why);
 
 /* Returns what the API says of it. */
-json_t *catalog_add_snapshot(struct box *box, const char *name, bool keeps_memory, struct err *e);
+json_t *catalog_add_snapshot(struct instance *inst, const char *name, bool keeps_memory,
+			     struct err *e);
 json_t *catalog_describe_snapshot(json_t *row);
 
 must_check int catalog_delete(json_t *template, struct err *e);

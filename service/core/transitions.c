@@ -15,124 +15,130 @@
 
 static _Atomic bool is_closed;
 
-void step_tell(const struct box *box, const char *event, const char *reason)
+void step_tell(const struct instance *inst, const char *event, const char *reason)
 {
-	meters_count_event(event);
-	note("info", event,
-	     json_pack("{ss ss ss*}", "sandbox", box->id, "tenant", box->tenant, "reason", reason));
+	metrics_count_event(event);
+	log_event("info", event,
+		  json_pack("{ss ss ss*}", "sandbox", inst->id, "tenant", inst->tenant, "reason",
+			    reason));
 }
 
-static enum share_state share_state(const struct box *box)
+static enum share_state share_state(const struct instance *inst)
 {
-	return box->keeper >= 0 ? SHARE_AWAKE : box->now.is_paused ? SHARE_PAUSED : SHARE_ASLEEP;
+	return inst->keeper >= 0     ? RESERVED_AWAKE :
+	       inst->state.is_paused ? SHARE_PAUSED :
+				       SHARE_ASLEEP;
 }
 
-static void publish_state(struct box *box)
+static void publish_state(struct instance *inst)
 {
-	share_set(&box->share, box->tenant, share_state(box), box->size);
+	reservation_set(&inst->reservation, inst->tenant, share_state(inst), inst->size);
 
-	hold(&box_lock);
-	box->now.is_awake = box->keeper >= 0;
+	scoped_lock(&instances_lock);
+	inst->state.is_awake = inst->keeper >= 0;
 }
 
-void step_forget(struct box *box, const char *reason)
+void step_forget(struct instance *inst, const char *reason)
 {
 	struct err e;
 
-	if (database_do(&e, "DELETE FROM sandboxes WHERE id = ?", "s", box->id) < 0)
-		note_failure("kill", box->id, &e); /* the next start does it */
-	box_unregister(box);
-	fd_drop(&box->keeper);
-	share_drop(&box->share);
-	step_tell(box, strcmp(reason, REASON_MOVED) ? "kill" : "leave", reason);
+	if (db_exec(&e, "DELETE FROM sandboxes WHERE id = ?", "s", inst->id) < 0)
+		log_failure("kill", inst->id, &e); /* the next start does it */
+	instance_unregister(inst);
+	fd_drop(&inst->keeper);
+	reservation_drop(&inst->reservation);
+	step_tell(inst, strcmp(reason, REASON_MOVED) ? "kill" : "leave", reason);
 }
 
-static int refuse_gone(const struct box *box, struct err *e)
+static int refuse_gone(const struct instance *inst, struct err *e)
 {
-	return refuse(e, 404, "sandbox %s was not found; it may have timed out", box->id);
+	return refuse(e, 404, "sandbox %s was not found; it may have timed out", inst->id);
 }
 
-int step_discard(struct box *box, const char *reason, struct err *e)
+int step_discard(struct instance *inst, const char *reason, struct err *e)
 {
 	if (strcmp(reason, REASON_MOVED) == 0)
-		job_files_remove_all(&box->sandbox.record);
-	if (sandbox_remove(&box->sandbox, e) < 0)
+		job_files_remove_all(&inst->sandbox.record);
+	if (sandbox_remove(&inst->sandbox, e) < 0)
 		return -1;
 	/* A stalled request may hold the folder for long, and its files no longer count. */
-	record_remove_strays(&(struct record){ .dir = box->sandbox.record.dir });
-	step_forget(box, reason);
-	capacity_weigh(box->tenant);
+	record_remove_strays(&(struct record){ .dir = inst->sandbox.record.dir });
+	step_forget(inst, reason);
+	capacity_measure_storage(inst->tenant);
 	return 0;
 }
 
-/* Takes the result of a change to its deed. Our copy goes if another node has taken the sandbox. */
-static int heed(struct box *box, int result, struct err *e)
+/* Takes the result of a change to its ownership record. Our copy goes if another node has taken the
+ * sandbox. */
+static int heed(struct instance *inst, int result, struct err *e)
 {
 	if (result == 0 || e->errnum != STATUS_TAKEN)
 		return result;
-	return step_discard(box, REASON_MOVED, e) ?: refuse_gone(box, e);
+	return step_discard(inst, REASON_MOVED, e) ?: refuse_gone(inst, e);
 }
 
-int step_offer(struct box *box, struct err *e)
+int step_offer(struct instance *inst, struct err *e)
 {
-	if (!settings.node || box->keeper >= 0)
+	if (!settings.node || inst->keeper >= 0)
 		return 0;
 
-	const int result = heed(box, deed_offer(box, e), e);
-	box->offered_ms = result < 0 ? 0 : now_ms();
+	const int result = heed(inst, deed_offer(inst, e), e);
+	inst->offered_ms = result < 0 ? 0 : now_ms();
 	return result;
 }
 
-int step_withdraw(struct box *box, struct err *e)
+int step_withdraw(struct instance *inst, struct err *e)
 {
-	box->offered_ms = 0;
-	return heed(box, deed_withdraw(box, e), e);
+	inst->offered_ms = 0;
+	return heed(inst, deed_withdraw(inst, e), e);
 }
 
-int step_observe(struct box *box, struct err *e)
+int step_observe(struct instance *inst, struct err *e)
 {
-	struct record *record = &box->sandbox.record;
+	struct record *record = &inst->sandbox.record;
 
-	if (!box->now.is_gone && box->keeper >= 0 &&
-	    poll(&(struct pollfd){ box->keeper, POLLIN }, 1, 0) == 0)
+	if (!inst->state.is_gone && inst->keeper >= 0 &&
+	    poll(&(struct pollfd){ inst->keeper, POLLIN }, 1, 0) == 0)
 		return 0;
-	fd_drop(&box->keeper);
-	box->has_rules = false;
+	fd_drop(&inst->keeper);
+	inst->has_rules = false;
 
-	const int state = box->now.is_gone ? SANDBOX_REMOVED : keeper_find_state(record, e);
+	const int state = inst->state.is_gone ? SANDBOX_REMOVED : keeper_find_state(record, e);
 	if (state == SANDBOX_REMOVED) {
-		if (!box->now.is_gone)
-			step_forget(box, "removed");
-		return refuse_gone(box, e);
+		if (!inst->state.is_gone)
+			step_forget(inst, "removed");
+		return refuse_gone(inst, e);
 	}
 	if (state == SANDBOX_RUNNING)
-		box->keeper = keeper_connect(record, e);
-	if (box->keeper >= 0)
+		inst->keeper = keeper_connect(record, e);
+	if (inst->keeper >= 0)
 		record_set_flag(record, AWAKE_FILE);
-	publish_state(box);
+	publish_state(inst);
 	return state < 0 ? -1 : 0;
 }
 
-/* A keeper that lacks them may be one that the operator has started behind the deed's back. */
-int step_give_rules(struct box *box, struct err *e)
+/* A keeper that lacks them may be one that the operator has started behind the ownership record's
+ * back. */
+int step_give_rules(struct instance *inst, struct err *e)
 {
-	if (atomic_exchange(&box->has_stale_secrets, false))
-		box->has_rules = false;
-	if (!box->has_rules && box->keeper >= 0 && step_withdraw(box, e) < 0)
+	if (atomic_exchange(&inst->has_stale_secrets, false))
+		inst->has_rules = false;
+	if (!inst->has_rules && inst->keeper >= 0 && step_withdraw(inst, e) < 0)
 		return -1;
-	if (!box->has_rules && fence_apply(&box->sandbox, box->tenant,
-					   json_object_get(box->now.private, "network"), e) < 0)
+	if (!inst->has_rules &&
+	    network_policy_apply(&inst->sandbox, inst->tenant,
+				 json_object_get(inst->state.secrets, "network"), e) < 0)
 		return -1;
-	box->has_rules = box->keeper >= 0;
+	inst->has_rules = inst->keeper >= 0;
 	return 0;
 }
 
-void step_restart_services(struct box *box)
+void step_restart_services(struct instance *inst)
 {
 	struct err e;
 
-	if (shell_start_services(&box->sandbox.record, &e) < 0)
-		note_failure("start", box->id, &e);
+	if (shell_start_services(&inst->sandbox.record, &e) < 0)
+		log_failure("start", inst->id, &e);
 }
 
 void steps_close(void)
@@ -146,42 +152,43 @@ int steps_check_open(struct err *e)
 }
 
 /* The rules are given before too, since the operator's may have narrowed meanwhile. */
-static int start_guest(struct box *box, bool *has_booted, struct err *e)
+static int start_guest(struct instance *inst, bool *has_booted, struct err *e)
 {
-	return step_withdraw(box, e)	       ?:
-		       step_give_rules(box, e) ?:
-						 engine_resume(&box->sandbox.record, has_booted, e);
+	return step_withdraw(inst, e)		?:
+		       step_give_rules(inst, e) ?:
+						  engine_resume(&inst->sandbox.record, has_booted, e);
 }
 
-int step_wake(struct box *box, struct err *e)
+int step_wake(struct instance *inst, struct err *e)
 {
 	bool has_booted = false;
 	struct err later;
 
-	if (box->keeper >= 0)
-		return step_give_rules(box, e);
-	if (steps_check_open(e) < 0 || pools_make_room(&box->share, box->tenant, box->size, e) < 0)
+	if (inst->keeper >= 0)
+		return step_give_rules(inst, e);
+	if (steps_check_open(e) < 0 ||
+	    pools_make_room(&inst->reservation, inst->tenant, inst->size, e) < 0)
 		return -1;
-	if (start_guest(box, &has_booted, e) < 0) {
-		(void)!(step_observe(box, &later) ?: step_offer(box, &later));
+	if (start_guest(inst, &has_booted, e) < 0) {
+		(void)!(step_observe(inst, &later) ?: step_offer(inst, &later));
 		return settings.node && e->errnum >= 500 ? wrap(e, "node '%s'", settings.node) : -1;
 	}
-	if (step_observe(box, e) < 0 || step_give_rules(box, e) < 0)
+	if (step_observe(inst, e) < 0 || step_give_rules(inst, e) < 0)
 		return -1;
 	if (has_booted)
-		step_restart_services(box);
-	step_tell(box, box->now.is_paused ? "resume" : "wake", has_booted ? "booted" : NULL);
+		step_restart_services(inst);
+	step_tell(inst, inst->state.is_paused ? "resume" : "wake", has_booted ? "booted" : NULL);
 	return 0;
 }
 
-int step_sleep(struct box *box, struct err *e)
+int step_sleep(struct instance *inst, struct err *e)
 {
 	struct err later;
-	const int result = box->keeper < 0 ? 0 : sandbox_pause(&box->sandbox, e);
+	const int result = inst->keeper < 0 ? 0 : sandbox_pause(&inst->sandbox, e);
 
 	if (result == 0)
-		unlinkat(box->sandbox.record.dir, AWAKE_FILE, 0);
-	box->offered_ms = 0;
-	fd_drop(&box->keeper);
-	return step_observe(box, result < 0 ? &later : e) ?: result;
+		unlinkat(inst->sandbox.record.dir, AWAKE_FILE, 0);
+	inst->offered_ms = 0;
+	fd_drop(&inst->keeper);
+	return step_observe(inst, result < 0 ? &later : e) ?: result;
 }

@@ -19,7 +19,7 @@ struct offer {
 	char *template;
 	size_t wanted;
 
-	struct buffer warm; /* of struct newborn, oldest first */
+	struct buffer warm; /* of struct unassigned, oldest first */
 	uint64_t refill_at;
 	bool has_settled;
 	enum { UNCHECKED, BUILDING, BUILT, FAILED } build;
@@ -33,7 +33,7 @@ static unsigned filling; /* how many have their share, and are not warm yet */
 
 static size_t warm_count(const struct offer *offer)
 {
-	return offer->warm.len / sizeof(struct newborn);
+	return offer->warm.len / sizeof(struct unassigned);
 }
 
 static struct offer *find_offer(const char *template)
@@ -87,14 +87,14 @@ int pools_open(struct err *e)
 	return 0;
 }
 
-bool pools_offer(const char *template)
+bool pools_have_template(const char *template)
 {
 	return find_offer(template);
 }
 
 static int build_and_tell(const struct template_spec *spec, struct err *e)
 {
-	note("info", "build", json_pack("{ss}", "template", spec->name));
+	log_event("info", "build", json_pack("{ss}", "template", spec->name));
 	return engine_build(spec, e);
 }
 
@@ -106,9 +106,9 @@ static void *build(void *context)
 						     build_and_tell, &e);
 
 	if (result < 0)
-		note_failure("build", NULL, &e);
+		log_failure("build", NULL, &e);
 
-	hold(&lock);
+	scoped_lock(&lock);
 	offer->build = result < 0 ? FAILED : BUILT;
 	offer->failure = e;
 	pthread_cond_broadcast(&changed);
@@ -120,14 +120,14 @@ static int await_build(struct offer *offer, uint64_t timeout_ns, struct err *e)
 {
 	const uint64_t deadline = monotonic_ns() + timeout_ns;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	if (offer->build == UNCHECKED) {
 		if (start_thread(build, offer, e) < 0)
 			return -1;
 		offer->build = BUILDING;
 	}
 	while (offer->build == BUILDING) {
-		if (!await_until(&changed, &lock, deadline))
+		if (!cond_wait_until(&changed, &lock, deadline))
 			return refuse(e, 503,
 				      "the template '%s' is being built, which takes some "
 				      "minutes, once; try again then",
@@ -147,7 +147,7 @@ int pools_prepare(const char *template, uint64_t timeout_ns, struct vm_size *siz
 	if (await_build(offer, timeout_ns, e) < 0)
 		return -1;
 	if (base_open(&origin, BASE_TEMPLATE, template, e) < 0) {
-		hold(&lock);
+		scoped_lock(&lock);
 		if (template_is_built_in(template) && offer->build == BUILT)
 			offer->build = UNCHECKED; /* the operator has removed it */
 		return -1;
@@ -156,13 +156,13 @@ int pools_prepare(const char *template, uint64_t timeout_ns, struct vm_size *siz
 	return 0;
 }
 
-static bool pop(struct offer *offer, struct newborn *newborn, uint64_t rest_ns)
+static bool pop(struct offer *offer, struct unassigned *unassigned, uint64_t rest_ns)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	if (!warm_count(offer))
 		return false;
-	memcpy(newborn, offer->warm.bytes, sizeof(*newborn));
-	buffer_consume(&offer->warm, sizeof(*newborn));
+	memcpy(unassigned, offer->warm.bytes, sizeof(*unassigned));
+	buffer_consume(&offer->warm, sizeof(*unassigned));
 	/* A refill that is put off by each claim would never come under load. */
 	if (warm_count(offer) + 1 == offer->wanted || rest_ns > QUIET_NS)
 		offer->refill_at = monotonic_ns() + rest_ns;
@@ -170,20 +170,20 @@ static bool pop(struct offer *offer, struct newborn *newborn, uint64_t rest_ns)
 	return true;
 }
 
-static void push(struct offer *offer, struct newborn *newborn)
+static void push(struct offer *offer, struct unassigned *unassigned)
 {
-	hold(&lock);
-	buffer_append(&offer->warm, newborn, sizeof(*newborn));
-	*newborn = (struct newborn)NEWBORN_INIT;
+	scoped_lock(&lock);
+	buffer_append(&offer->warm, unassigned, sizeof(*unassigned));
+	*unassigned = (struct unassigned)UNASSIGNED_INIT;
 	offer->has_settled |= warm_count(offer) == offer->wanted;
 }
 
 static bool evict(void)
 {
 	list_for_each(struct offer, offer, &offers, in_all) {
-		scoped_newborn newborn = NEWBORN_INIT;
+		scoped_unassigned unassigned = UNASSIGNED_INIT;
 
-		if (pop(offer, &newborn, REST_NS))
+		if (pop(offer, &unassigned, REST_NS))
 			return true;
 	}
 	return false;
@@ -192,7 +192,7 @@ static bool evict(void)
 /* Returns whether one was on its way, which has its room already and can then be evicted. */
 static bool await_filling(void)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	if (!filling)
 		return false;
 	pthread_cond_wait(&changed, &lock);
@@ -200,9 +200,10 @@ static bool await_filling(void)
 }
 
 /* The share is granted first, so that no warm sandbox ends for a request that is refused. */
-int pools_make_room(struct share *share, const char *tenant, struct vm_size size, struct err *e)
+int pools_make_room(struct reservation *reservation, const char *tenant, struct vm_size size,
+		    struct err *e)
 {
-	if (share_ask(share, tenant, SHARE_AWAKE, size, e) < 0)
+	if (share_ask(reservation, tenant, RESERVED_AWAKE, size, e) < 0)
 		return -1;
 	while (capacity_is_exceeded() && (evict() || await_filling() || evict()))
 		continue;
@@ -222,17 +223,17 @@ int pools_check_size(struct vm_size asked, struct vm_size size, struct err *e)
 /* Gives the size of the next warm sandbox. Returns false if there is none. */
 static bool peek_size(const struct offer *offer, struct vm_size *size)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	if (!warm_count(offer))
 		return false;
-	*size = ((const struct newborn *)offer->warm.bytes)->sandbox.record.size;
+	*size = ((const struct unassigned *)offer->warm.bytes)->sandbox.record.size;
 	return true;
 }
 
-/* Puts a warm sandbox into @newborn, whose share is already of @size. */
-static bool claim(struct offer *offer, struct newborn *newborn, struct vm_size size)
+/* Puts a warm sandbox into @unassigned, whose share is already of @size. */
+static bool claim(struct offer *offer, struct unassigned *unassigned, struct vm_size size)
 {
-	scoped_newborn warm = NEWBORN_INIT;
+	scoped_unassigned warm = UNASSIGNED_INIT;
 
 	if (!pop(offer, &warm, QUIET_NS))
 		return false;
@@ -241,14 +242,14 @@ static bool claim(struct offer *offer, struct newborn *newborn, struct vm_size s
 	if (poll(&(struct pollfd){ .fd = warm.keeper, .events = POLLIN }, 1, 0) != 0 ||
 	    memcmp(&warm.sandbox.record.size, &size, sizeof(size)) != 0)
 		return false;
-	newborn->sandbox = warm.sandbox;
-	newborn->keeper = fd_take(&warm.keeper);
+	unassigned->sandbox = warm.sandbox;
+	unassigned->keeper = fd_take(&warm.keeper);
 	warm.sandbox = (struct sandbox)SANDBOX_INIT;
-	meters_count_event("claim");
+	metrics_count_event("claim");
 	return true;
 }
 
-int pools_take(struct newborn *newborn, const char *template, const char *tenant,
+int pools_take(struct unassigned *unassigned, const char *template, const char *tenant,
 	       struct vm_size asked, struct err *e)
 {
 	struct offer *offer = find_offer(template);
@@ -256,38 +257,38 @@ int pools_take(struct newborn *newborn, const char *template, const char *tenant
 
 	while (peek_size(offer, &size)) {
 		if (pools_check_size(asked, size, e) < 0 ||
-		    share_ask(&newborn->share, tenant, SHARE_AWAKE, size, e) < 0)
+		    share_ask(&unassigned->reservation, tenant, RESERVED_AWAKE, size, e) < 0)
 			return -1;
-		if (claim(offer, newborn, size))
+		if (claim(offer, unassigned, size))
 			return 0;
 	}
 	if (pools_prepare(template, BUILD_TIMEOUT_NS, &size, e) < 0 ||
 	    pools_check_size(asked, size, e) < 0 ||
-	    pools_make_room(&newborn->share, tenant, size, e) < 0)
+	    pools_make_room(&unassigned->reservation, tenant, size, e) < 0)
 		return -1;
-	return engine_create(&newborn->sandbox, template, NULL, size, e);
+	return engine_create(&unassigned->sandbox, template, NULL, size, e);
 }
 
 /* A login shell is run once, so that the first command finds its pages mapped. */
 static int warm_up(struct offer *offer, struct vm_size size, struct err *e)
 {
-	scoped_newborn newborn = NEWBORN_INIT;
-	const struct record *record = &newborn.sandbox.record;
+	scoped_unassigned unassigned = UNASSIGNED_INIT;
+	const struct record *record = &unassigned.sandbox.record;
 
-	if (share_ask(&newborn.share, NULL, SHARE_AWAKE, size, e) < 0 ||
-	    engine_create(&newborn.sandbox, offer->template, NULL, size, e) < 0 ||
+	if (share_ask(&unassigned.reservation, NULL, RESERVED_AWAKE, size, e) < 0 ||
+	    engine_create(&unassigned.sandbox, offer->template, NULL, size, e) < 0 ||
 	    shell_warm_up(record, e) < 0)
 		return -1;
-	newborn.keeper = keeper_connect(record, e);
-	if (newborn.keeper < 0)
+	unassigned.keeper = keeper_connect(record, e);
+	if (unassigned.keeper < 0)
 		return -1;
-	push(offer, &newborn);
+	push(offer, &unassigned);
 	return 0;
 }
 
 static void count_filling(int change)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	filling += change;
 	pthread_cond_broadcast(&changed);
 }
@@ -307,11 +308,11 @@ static int add_one(struct offer *offer, struct err *e)
 
 static bool await_need(struct offer *offer)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	while (!is_draining) {
 		if (warm_count(offer) >= offer->wanted)
 			pthread_cond_wait(&changed, &lock);
-		else if (!await_until(&changed, &lock, offer->refill_at))
+		else if (!cond_wait_until(&changed, &lock, offer->refill_at))
 			return true;
 	}
 	return false;
@@ -328,11 +329,11 @@ static void *refill(void *context)
 			continue;
 		}
 		if (e.errnum != 503) {
-			note_failure("pool", NULL, &e);
+			log_failure("pool", NULL, &e);
 			rest_ns = min_u64(2 * rest_ns, 100 * REST_NS);
 		}
 
-		hold(&lock);
+		scoped_lock(&lock);
 		offer->refill_at = monotonic_ns() + rest_ns;
 		offer->has_settled = true;
 	}
@@ -358,7 +359,7 @@ bool pools_are_ready(void)
 {
 	bool are_ready = true;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	list_for_each(struct offer, offer, &offers, in_all)
 		are_ready &= offer->has_settled;
 	return are_ready;
@@ -368,7 +369,7 @@ json_t *pools_count(void)
 {
 	json_t *counts = json_object();
 
-	hold(&lock);
+	scoped_lock(&lock);
 	list_for_each(struct offer, offer, &offers, in_all)
 		json_object_set_new(counts, offer->template,
 				    json_integer((json_int_t)warm_count(offer)));

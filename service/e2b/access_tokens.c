@@ -11,7 +11,7 @@ const char *tenant_tag(const char *tenant, char tag[TAG_SIZE])
 {
 	char digest[TOKEN_SIZE];
 
-	return tag_copy(tag, vault_token(digest, "tenant", tenant));
+	return tag_copy(tag, master_key_token(digest, "tenant", tenant));
 }
 
 /* Completes a token that has its tags. */
@@ -20,7 +20,7 @@ static const char *sign(char token[TOKEN_SIZE], const char *purpose, const char 
 	scoped_heap char *words = xasprintf("%s %.*s", subject, (int)MAC_OFFSET, token);
 	char mac[TOKEN_SIZE];
 
-	vault_token(mac, purpose, words);
+	master_key_token(mac, purpose, words);
 	memcpy(token + MAC_OFFSET, mac + MAC_OFFSET, TOKEN_SIZE - MAC_OFFSET);
 	return token;
 }
@@ -57,25 +57,25 @@ json_t *shared_tokens_record(void)
 {
 	char tag[TAG_SIZE];
 
-	return json_pack("{sI ss*}", "until", now_ms(), "ownKey", key_own_tag(tag));
+	return json_pack("{sI ss*}", "until", now_ms(), "ownKey", key_operators_tag(tag));
 }
 
-const char *shared_token(char token[TOKEN_SIZE], const char *purpose, const struct box *box)
+const char *shared_token(char token[TOKEN_SIZE], const char *purpose, const struct instance *inst)
 {
-	if (!json_is_object(json_object_get(box->facts, SHARED_TOKENS)))
+	if (!json_is_object(json_object_get(inst->metadata, SHARED_TOKENS)))
 		return NULL;
-	return vault_token(token, purpose, box->id);
+	return master_key_token(token, purpose, inst->id);
 }
 
-static int shared_tokens_are_valid(struct box *box, struct err *e)
+static int shared_tokens_are_valid(struct instance *inst, struct err *e)
 {
-	json_t *record = json_object_get(box->facts, SHARED_TOKENS);
+	json_t *record = json_object_get(inst->metadata, SHARED_TOKENS);
 	const char *own_key = text_or_null_at(record, "ownKey");
-	scoped_view view = box_view(box);
-	const int valid = keys_are_all_valid(box->tenant, view.started_ms,
+	scoped_instance_state view = instance_state(inst);
+	const int valid = keys_are_all_valid(inst->tenant, view.started_ms,
 					     number_at(record, "until"), e);
 
-	if (valid <= 0 || !own_key || strcmp(box->tenant, DEFAULT_TENANT) != 0)
+	if (valid <= 0 || !own_key || strcmp(inst->tenant, DEFAULT_TENANT) != 0)
 		return valid;
 	return key_is_valid(own_key, e);
 }
@@ -85,8 +85,8 @@ static int credential_is_valid(const char *credential, struct err *e)
 	if (strlen(credential) == TAG_LEN)
 		return key_is_valid(credential, e);
 
-	scoped_box *box = box_find(credential, NULL, e);
-	return box ? shared_tokens_are_valid(box, e) : -1;
+	scoped_instance *inst = instance_find(credential, NULL, e);
+	return inst ? shared_tokens_are_valid(inst, e) : -1;
 }
 
 bool credential_is_revoked(const char *credential)
@@ -97,25 +97,25 @@ bool credential_is_revoked(const char *credential)
 }
 
 /* A node keeps its copy of a tenant's keys fresh only while it runs one of their sandboxes. */
-static int refresh_keys(struct box *box, struct err *e)
+static int refresh_keys(struct instance *inst, struct err *e)
 {
-	scoped_view view = box_view(box);
+	scoped_instance_state view = instance_state(inst);
 
-	return settings.node && !view.is_awake ? mirror_pull(box->tenant, e) : 0;
+	return settings.node && !view.is_awake ? replica_pull(inst->tenant, e) : 0;
 }
 
-int token_check(struct call *call, const char *token, const char *purpose, struct err *e)
+int token_check(struct request *req, const char *token, const char *purpose, struct err *e)
 {
-	struct box *box = call->box;
+	struct instance *inst = req->instance;
 	char shared[TOKEN_SIZE];
 
-	if (token_is_authentic(token, purpose, box->id))
-		token_key_tag(token, call->credential);
-	else if (shared_token(shared, purpose, box) && strings_match(token, shared))
-		memcpy(call->credential, box->id, ID_SIZE);
+	if (token_is_authentic(token, purpose, inst->id))
+		token_key_tag(token, req->credential);
+	else if (shared_token(shared, purpose, inst) && strings_match(token, shared))
+		memcpy(req->credential, inst->id, ID_SIZE);
 	else
 		return 0;
-	if (refresh_keys(box, e) < 0)
+	if (refresh_keys(inst, e) < 0)
 		return -1;
-	return credential_is_valid(call->credential, e);
+	return credential_is_valid(req->credential, e);
 }

@@ -29,15 +29,16 @@ bool token_is_authentic(const char *token, const char *purpose, const char *subj
 const char *token_tenant_tag(const char *token, char tag[TAG_SIZE]);
 const char *token_key_tag(const char *token, char tag[TAG_SIZE]);
 
-/* Returns 1, and sets the call's credential, if it opens the call's box; or 0 if it does not. */
-must_check int token_check(struct call *call, const char *token, const char *purpose,
+/* Returns 1, and sets the call's credential, if it opens the call's instance; or 0 if it does not.
+ */
+must_check int token_check(struct request *req, const char *token, const char *purpose,
 			   struct err *e);
 /* For the watch over open connections. */
 bool credential_is_revoked(const char *credential);
 
-/* A member of a box's facts. It is false for one that never had shared tokens. */
+/* A member of an instance's facts. It is false for one that never had shared tokens. */
 #define SHARED_TOKENS "sharedTokens"
-/* Its value for a box that lacks it, and so comes from 0.1.0 just now. */
+/* Its value for an instance that lacks it, and so comes from 0.1.0 just now. */
 json_t *shared_tokens_record(void);
-/* Returns NULL if the box has none. */
-const char *shared_token(char token[TOKEN_SIZE], const char *purpose, const struct box *box);
+/* Returns NULL if the instance has none. */
+const char *shared_token(char token[TOKEN_SIZE], const char *purpose, const struct instance *inst);

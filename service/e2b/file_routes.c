@@ -8,71 +8,71 @@
 #define LISTING_MAX (64 * MiB)
 #define PATH_MEMBER(name) { name, MEMBER_TEXT, PATH_MAX - 1 }
 
-static int reply_entry(struct call *call, struct err *e)
+static int reply_entry(struct request *req, struct err *e)
 {
-	json_t *entry = files_take_entry(call, e);
+	json_t *entry = guest_read_entry(req, e);
 
-	return entry ? reply_json(call, 200, json_pack("{so}", "entry", entry)) : -1;
+	return entry ? reply_json(req, 200, json_pack("{so}", "entry", entry)) : -1;
 }
 
-static int reply_when_done(struct call *call, json_t *reply, struct err *e)
+static int reply_when_done(struct request *req, json_t *reply, struct err *e)
 {
 	scoped_buffer none = { 0 };
 
-	reply_json(call, 200, reply);
-	return talk_finish(&call->talk, &none, 0, e) < 0 ? call_blame_guest(call, e) : 0;
+	reply_json(req, 200, reply);
+	return talk_finish(&req->talk, &none, 0, e) < 0 ? guest_fail(req, e) : 0;
 }
 
-static int start_on_path(struct call *call, const char *builtin, bool is_audited, struct err *e)
+static int start_on_path(struct request *req, const char *builtin, bool is_audited, struct err *e)
 {
-	return members_check(call->json, MEMBERS(PATH_MEMBER("path")), e) ?:
-		       files_start_builtin(call, builtin, text_at(call->json, "path"), NULL, NULL,
+	return members_check(req->json, MEMBERS(PATH_MEMBER("path")), e) ?:
+		       guest_start_on_file(req, builtin, text_at(req->json, "path"), NULL, NULL,
 					   is_audited, e);
 }
 
-static int stat_path(struct call *call, struct err *e)
+static int stat_path(struct request *req, struct err *e)
 {
-	if (start_on_path(call, BUILTIN_STAT, false, e) < 0)
+	if (start_on_path(req, BUILTIN_STAT, false, e) < 0)
 		return -1;
-	if (reply_entry(call, e) == 0)
+	if (reply_entry(req, e) == 0)
 		return 0;
 	/* What lies beneath a file does not exist either. */
-	if (call->talk.link->exited.exit_code == ENOTDIR)
+	if (req->talk.link->exited.exit_code == ENOTDIR)
 		e->errnum = 404;
 	return -1;
 }
 
-static int make_dir(struct call *call, struct err *e)
+static int make_dir(struct request *req, struct err *e)
 {
-	return start_on_path(call, BUILTIN_MAKE_DIR, true, e) ?: reply_entry(call, e);
+	return start_on_path(req, BUILTIN_MAKE_DIR, true, e) ?: reply_entry(req, e);
 }
 
-static int remove_path(struct call *call, struct err *e)
+static int remove_path(struct request *req, struct err *e)
 {
-	if (!*text_at(call->json, "path"))
+	if (!*text_at(req->json, "path"))
 		return refuse(e, 400, "'path' is missing; give it");
-	return start_on_path(call, BUILTIN_REMOVE, true, e) ?:
-							      reply_when_done(call, json_object(), e);
+	return start_on_path(req, BUILTIN_REMOVE, true, e) ?:
+							     reply_when_done(req, json_object(), e);
 }
 
-static int move(struct call *call, struct err *e)
+static int move(struct request *req, struct err *e)
 {
-	json_t *body = call->json;
+	json_t *body = req->json;
 
 	if (members_check(body,
 			  MEMBERS({ "source", MEMBER_TEXT, PATH_MAX - 1, true },
 				  { "destination", MEMBER_TEXT, PATH_MAX - 1, true }),
 			  e) < 0 ||
-	    files_start_builtin(call, BUILTIN_MOVE, text_at(body, "source"),
+	    guest_start_on_file(req, BUILTIN_MOVE, text_at(body, "source"),
 				text_at(body, "destination"), NULL, true, e) < 0)
 		return -1;
-	return reply_entry(call, e);
+	return reply_entry(req, e);
 }
 
 static json_t *parse_entry(struct message *record, struct err *e)
 {
 	json_auto_t *name = NULL;
-	json_t *entry = files_parse_entry(record, &(enum agent_event){ 0 }, &name);
+	json_t *entry = guest_parse_entry(record, &(enum agent_event){ 0 }, &name);
 
 	if (!entry)
 		(void)fail(e, "the sandbox's agent broke the protocol");
@@ -86,7 +86,7 @@ static json_t *parse_event(struct message *record, struct err *e)
 	};
 	json_auto_t *name = NULL;
 	enum agent_event event;
-	json_auto_t *entry = files_parse_entry(record, &event, &name);
+	json_auto_t *entry = guest_parse_entry(record, &event, &name);
 
 	if (event >= ARRAY_SIZE(types) || !types[event]) {
 		(void)refuse(e, 429,
@@ -98,113 +98,112 @@ static json_t *parse_event(struct message *record, struct err *e)
 }
 
 /* As text at once, which takes a tenth of the memory. */
-static int reply_records(struct call *call, const char *key,
+static int reply_records(struct request *req, const char *key,
 			 json_t *(*parse)(struct message *record, struct err *e), struct err *e)
 {
 	struct message record;
 	int result;
 
-	buffer_printf(&call->reply, "{\"%s\":[", key);
-	for (size_t count = 0; (result = talk_receive_record(&call->talk, &record, 0, e)) > 0;
+	buffer_printf(&req->reply, "{\"%s\":[", key);
+	for (size_t count = 0; (result = talk_receive_record(&req->talk, &record, 0, e)) > 0;
 	     count++) {
 		json_auto_t *item = parse(&record, e);
 
 		if (!item)
 			return -1;
-		if (call->reply.len > LISTING_MAX)
+		if (req->reply.len > LISTING_MAX)
 			return refuse(e, 429, "the list is over %" PRIu64 " MiB; lower the depth",
 				      LISTING_MAX / MiB);
-		if (burden_take_memory(&call->burden, call->reply.capacity, e) < 0)
+		if (budget_take_memory(&req->budget, req->reply.capacity, e) < 0)
 			return -1;
-		buffer_append(&call->reply, ",", count != 0);
-		json_append(&call->reply, item);
+		buffer_append(&req->reply, ",", count != 0);
+		json_append(&req->reply, item);
 	}
-	buffer_printf(&call->reply, "]}");
-	return result < 0 ? call_blame_guest(call, e) :
-			    reply_stream(call, 200, "application/json", NULL);
+	buffer_printf(&req->reply, "]}");
+	return result < 0 ? guest_fail(req, e) : reply_stream(req, 200, "application/json", NULL);
 }
 
-static int list(struct call *call, struct err *e)
+static int list(struct request *req, struct err *e)
 {
-	if (members_check(call->json,
+	if (members_check(req->json,
 			  MEMBERS(PATH_MEMBER("path"), { "depth", MEMBER_NUMBER, UINT32_MAX }),
 			  e) < 0)
 		return -1;
 
-	scoped_heap char *depth = xasprintf("%lld", number_at(call->json, "depth"));
-	return files_start_builtin(call, BUILTIN_LIST, text_at(call->json, "path"), depth, NULL, false, e) ?:
-		       reply_records(call, "entries", parse_entry, e);
+	scoped_heap char *depth = xasprintf("%lld", number_at(req->json, "depth"));
+	return guest_start_on_file(req, BUILTIN_LIST, text_at(req->json, "path"), depth, NULL, false, e) ?:
+		       reply_records(req, "entries", parse_entry, e);
 }
 
-static int start_watching(struct call *call, const char *builtin, const char *name, struct err *e)
+static int start_watching(struct request *req, const char *builtin, const char *name, struct err *e)
 {
-	json_t *body = call->json;
+	json_t *body = req->json;
 	const char flags[] = { flag_at(body, "recursive", false) ? WATCH_RECURSIVE : '-',
 			       flag_at(body, "includeEntry", false) ? WATCH_ENTRIES : '-', '\0' };
 
 	return members_check(body, MEMBERS(PATH_MEMBER("path"), { "recursive", MEMBER_FLAG }, { "includeEntry", MEMBER_FLAG }, { "allowNetworkMounts", MEMBER_FLAG }), e) ?:
-		       files_start_builtin(call, builtin, text_at(body, "path"), flags, name, false,
+		       guest_start_on_file(req, builtin, text_at(body, "path"), flags, name, false,
 					   e);
 }
 
-static int send_change(struct call *call, struct err *e)
+static int send_change(struct request *req, struct err *e)
 {
 	struct message record;
-	const int result = talk_receive_record(&call->talk, &record, rpc_next_keepalive(call), e);
+	const int result = talk_receive_record(&req->talk, &record, rpc_next_keepalive(req), e);
 	json_t *event = result > 0 ? parse_event(&record, e) : json_object();
 
 	if (!event)
 		return -1;
-	if (result < 0 || (!result && call->talk.is_over)) {
+	if (result < 0 || (!result && req->talk.is_over)) {
 		json_decref(event);
-		return result < 0 ? call_blame_guest(call, e) : 0;
+		return result < 0 ? guest_fail(req, e) : 0;
 	}
-	rpc_send(call, json_pack("{so}", result ? "filesystem" : "keepalive", event));
+	rpc_send(req, json_pack("{so}", result ? "filesystem" : "keepalive", event));
 	return 1;
 }
 
-static int watch(struct call *call, struct err *e)
+static int watch(struct request *req, struct err *e)
 {
 	struct message first;
 
-	if (rpc_timeout_ms(call))
-		call->talk.deadline = monotonic_ns() + rpc_timeout_ms(call) * NS_PER_MS;
-	if (start_watching(call, BUILTIN_WATCH, NULL, e) < 0)
+	if (rpc_timeout_ms(req))
+		req->talk.deadline = monotonic_ns() + rpc_timeout_ms(req) * NS_PER_MS;
+	if (start_watching(req, BUILTIN_WATCH, NULL, e) < 0)
 		return -1;
-	if (talk_receive_record(&call->talk, &first, 0, e) < 0)
-		return call_blame_guest(call, e);
-	rpc_send(call, json_pack("{s{}}", "start"));
-	return rpc_reply_stream(call, send_change);
+	if (talk_receive_record(&req->talk, &first, 0, e) < 0)
+		return guest_fail(req, e);
+	rpc_send(req, json_pack("{s{}}", "start"));
+	return rpc_reply_stream(req, send_change);
 }
 
-static int create_watcher(struct call *call, struct err *e)
+static int create_watcher(struct request *req, struct err *e)
 {
 	char id[ID_SIZE];
 
 	random_id(id);
-	return start_watching(call, BUILTIN_START_WATCHER, id, e) ?:
-		       reply_when_done(call, json_pack("{ss}", "watcherId", id), e);
+	return start_watching(req, BUILTIN_START_WATCHER, id, e) ?:
+		       reply_when_done(req, json_pack("{ss}", "watcherId", id), e);
 }
 
-static int start_on_watcher(struct call *call, const char *builtin, struct err *e)
+static int start_on_watcher(struct request *req, const char *builtin, struct err *e)
 {
-	const char *id = text_at(call->json, "watcherId");
+	const char *id = text_at(req->json, "watcherId");
 
 	if (strlen(id) != ID_SIZE - 1 || strpbrk(id, "./"))
 		return refuse(e, 404, "watcher %.100s was not found", id);
-	return files_start_builtin(call, builtin, id, NULL, NULL, false, e);
+	return guest_start_on_file(req, builtin, id, NULL, NULL, false, e);
 }
 
-static int take_events(struct call *call, struct err *e)
+static int take_events(struct request *req, struct err *e)
 {
-	return start_on_watcher(call, BUILTIN_TAKE_EVENTS, e) ?:
-		       reply_records(call, "events", parse_event, e);
+	return start_on_watcher(req, BUILTIN_TAKE_EVENTS, e) ?:
+		       reply_records(req, "events", parse_event, e);
 }
 
-static int remove_watcher(struct call *call, struct err *e)
+static int remove_watcher(struct request *req, struct err *e)
 {
-	return start_on_watcher(call, BUILTIN_STOP_WATCHER, e) ?:
-		       reply_when_done(call, json_object(), e);
+	return start_on_watcher(req, BUILTIN_STOP_WATCHER, e) ?:
+		       reply_when_done(req, json_object(), e);
 }
 
 const struct route *const file_routes =

@@ -13,7 +13,7 @@
 #define GZIP_WINDOW_BITS (MAX_WBITS + 16)
 
 struct upload {
-	struct call *call;
+	struct request *req;
 	struct err *e;
 	struct buffer metadata;
 	json_t *written;
@@ -43,14 +43,14 @@ static void upload_free(void *state)
 
 static int end_file(struct upload *upload, struct err *e)
 {
-	json_auto_t *entry = upload->path ? files_take_entry(upload->call, e) : NULL;
+	json_auto_t *entry = upload->path ? guest_read_entry(upload->req, e) : NULL;
 
 	if (!entry)
 		return upload->path ? -1 : 0;
 
 	scoped_heap char *text = json_dumps(entry, 0);
 	upload->cost += json_cost((uint8_t *)text, strlen(text));
-	if (burden_take_memory(&upload->call->burden, upload->cost, e) < 0)
+	if (budget_take_memory(&upload->req->budget, upload->cost, e) < 0)
 		return -1;
 	return json_array_append_new(upload->written,
 				     json_pack("{ss ss ss sO}", "name", text_at(entry, "name"),
@@ -69,16 +69,14 @@ static int begin_file(struct upload *upload, const char *path, struct err *e)
 	free(upload->path);
 	upload->path = xstrdup(path);
 	upload->len = 0;
-	return files_start_builtin(upload->call, BUILTIN_WRITE, path,
-				   (char *)upload->metadata.bytes, NULL, true, e);
+	return guest_start_on_file(upload->req, BUILTIN_WRITE, path, (char *)upload->metadata.bytes,
+				   NULL, true, e);
 }
 
 static int add_to_file(struct upload *upload, const void *bytes, size_t len, struct err *e)
 {
 	upload->len += len;
-	return talk_send(&upload->call->talk, bytes, len, e) < 0 ?
-		       call_blame_guest(upload->call, e) :
-		       0;
+	return talk_send(&upload->req->talk, bytes, len, e) < 0 ? guest_fail(upload->req, e) : 0;
 }
 
 /* Forms escape only these. */
@@ -109,7 +107,7 @@ static enum MHD_Result on_part(void *context, enum MHD_ValueKind kind, const cha
 		return upload->part_has_failed ? MHD_NO : MHD_YES;
 
 	scoped_heap char *named = unescape_name(filename ?: "");
-	const char *path = call_query(upload->call, "path") ?: named;
+	const char *path = request_query(upload->req, "path") ?: named;
 	/* A part may begin with a piece of no length. */
 	const bool is_new = !upload->path ||
 			    (!offset && (upload->len || strcmp(path, upload->path) != 0));
@@ -127,15 +125,15 @@ static void add_metadata(void *metadata, const char *name, const char *value)
 	buffer_printf(metadata, ":%s\n", value);
 }
 
-static int begin_upload(struct call *call, struct err *e)
+static int begin_upload(struct request *req, struct err *e)
 {
-	const char *encoding = call_header(call, "Content-Encoding") ?: "identity";
-	const char *type = call_header(call, "Content-Type") ?: "";
-	struct upload *upload = call->state = xzalloc(sizeof(*upload));
+	const char *encoding = request_header(req, "Content-Encoding") ?: "identity";
+	const char *type = request_header(req, "Content-Type") ?: "";
+	struct upload *upload = req->state = xzalloc(sizeof(*upload));
 
-	call->free_state = upload_free;
-	*upload = (struct upload){ .call = call, .e = e, .written = json_array() };
-	call_each_header(call, add_metadata, &upload->metadata);
+	req->free_state = upload_free;
+	*upload = (struct upload){ .req = req, .e = e, .written = json_array() };
+	request_each_header(req, add_metadata, &upload->metadata);
 	if (upload->metadata.len > AGENT_METADATA_MAX)
 		return refuse(e, 400, "the metadata is over %d bytes; give less",
 			      AGENT_METADATA_MAX);
@@ -147,8 +145,8 @@ static int begin_upload(struct call *call, struct err *e)
 			      "Wick does not support the encoding '%.50s'; use gzip or none",
 			      encoding);
 	if (strncasecmp(type, "multipart/form-data", strlen("multipart/form-data")) != 0)
-		return begin_file(upload, call_query(call, "path"), e);
-	upload->parts = MHD_create_post_processor(call->connection, PIECE, on_part, upload);
+		return begin_file(upload, request_query(req, "path"), e);
+	upload->parts = MHD_create_post_processor(req->connection, PIECE, on_part, upload);
 	return upload->parts ?
 		       0 :
 		       refuse(e, 400,
@@ -169,9 +167,9 @@ static int take_plain(struct upload *upload, const void *bytes, size_t len, stru
 	return MHD_post_process(upload->parts, bytes, len) == MHD_YES ? 0 : refuse_parts(upload, e);
 }
 
-static int receive(struct call *call, const void *bytes, size_t len, struct err *e)
+static int receive(struct request *req, const void *bytes, size_t len, struct err *e)
 {
-	struct upload *upload = call->state;
+	struct upload *upload = req->state;
 	z_stream *inflater = &upload->inflater;
 	uint8_t piece[PIECE];
 
@@ -195,9 +193,9 @@ static int receive(struct call *call, const void *bytes, size_t len, struct err 
 	return 0;
 }
 
-static int end_upload(struct call *call, struct err *e)
+static int end_upload(struct request *req, struct err *e)
 {
-	struct upload *upload = call->state;
+	struct upload *upload = req->state;
 	struct MHD_PostProcessor *parts = upload->parts;
 
 	upload->parts = NULL;
@@ -207,14 +205,14 @@ static int end_upload(struct call *call, struct err *e)
 		return refuse(e, 400, "the gzip body was cut short; send it again");
 	if (!upload->path)
 		return refuse(e, 400, "the body has no part named 'file'; add one");
-	return end_file(upload, e) ?: reply_json(call, 200, json_incref(upload->written));
+	return end_file(upload, e) ?: reply_json(req, 200, json_incref(upload->written));
 }
 
-static int send_piece(struct call *call, struct err *e)
+static int send_piece(struct request *req, struct err *e)
 {
-	const ssize_t got = talk_receive(&call->talk, &call->reply, PIECE, 0, e);
+	const ssize_t got = talk_receive(&req->talk, &req->reply, PIECE, 0, e);
 
-	return got < 0 ? call_blame_guest(call, e) : got > 0;
+	return got < 0 ? guest_fail(req, e) : got > 0;
 }
 
 /* One range of bytes. Any other is ignored, as HTTP allows. */
@@ -237,47 +235,47 @@ static bool parse_range(const char *text, int64_t *offset, uint64_t *most)
 	return true;
 }
 
-static int download(struct call *call, struct err *e)
+static int download(struct request *req, struct err *e)
 {
 	int64_t offset = 0;
 	uint64_t most = UINT64_MAX;
-	const bool has_range = parse_range(call_header(call, "Range"), &offset, &most);
+	const bool has_range = parse_range(request_header(req, "Range"), &offset, &most);
 	scoped_heap char *from = xasprintf("%" PRId64, offset), *len = xasprintf("%" PRIu64, most);
 	struct agent_extent extent;
 
-	if (files_start_builtin(call, BUILTIN_READ, call_query(call, "path") ?: "", from, len, true,
-				e) < 0)
+	if (guest_start_on_file(req, BUILTIN_READ, request_query(req, "path") ?: "", from, len,
+				true, e) < 0)
 		return -1;
-	while (call->reply.len < sizeof(extent)) {
-		const int result = send_piece(call, e);
+	while (req->reply.len < sizeof(extent)) {
+		const int result = send_piece(req, e);
 
 		if (result <= 0)
 			return result ?: fail(e, "the sandbox's agent broke the protocol");
 	}
-	memcpy(&extent, call->reply.bytes, sizeof(extent));
-	buffer_consume(&call->reply, sizeof(extent));
+	memcpy(&extent, req->reply.bytes, sizeof(extent));
+	buffer_consume(&req->reply, sizeof(extent));
 
 	const bool is_sized = extent.size != AGENT_UNKNOWN_SIZE, is_partial = has_range && is_sized;
 	if (is_partial && !extent.len)
 		return refuse(e, 416, "the range begins past the file's %" PRIu64 " bytes",
 			      extent.size);
 	if (is_partial)
-		reply_header(call, "Content-Range", "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64,
+		reply_header(req, "Content-Range", "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64,
 			     extent.offset, extent.offset + extent.len - 1, extent.size);
-	call->length = is_sized ? extent.len : UNKNOWN_LENGTH;
+	req->length = is_sized ? extent.len : UNKNOWN_LENGTH;
 	/* A browser must not run a guest's file as a page of ours. */
-	reply_header(call, "X-Content-Type-Options", "nosniff");
-	return reply_stream(call, is_partial ? 206 : 200, "application/octet-stream", send_piece);
+	reply_header(req, "X-Content-Type-Options", "nosniff");
+	return reply_stream(req, is_partial ? 206 : 200, "application/octet-stream", send_piece);
 }
 
-static int health(struct call *call, struct err *e)
+static int health(struct request *req, struct err *e)
 {
-	return reply_json(call, 204, NULL);
+	return reply_json(req, 204, NULL);
 }
 
-static int env(struct call *call, struct err *e)
+static int env(struct request *req, struct err *e)
 {
-	return reply_json(call, 200, json_incref(json_object_get(call->stay.private, "env")));
+	return reply_json(req, 200, json_incref(json_object_get(req->stay.secrets, "env")));
 }
 
 const struct route *const transfer_routes =

@@ -4,11 +4,11 @@
 
 #include "sandbox/exec/result.h"
 
-int files_start_builtin(struct call *call, const char *builtin, const char *path,
+int guest_start_on_file(struct request *req, const char *builtin, const char *path,
 			const char *second, const char *third, bool is_audited, struct err *e)
 {
-	json_t *defaults = json_object_get(call->stay.record.json, "settings");
-	scoped_heap char *user = call_user(call);
+	json_t *defaults = json_object_get(req->stay.record.json, "settings");
+	scoped_heap char *user = guest_user(req);
 	const char *argv[] = { builtin, *path ? path : text_at(defaults, "workdir"), second, third,
 			       NULL };
 	const struct command_spec command = { .argv = (char *const *)argv,
@@ -17,7 +17,7 @@ int files_start_builtin(struct call *call, const char *builtin, const char *path
 
 	if (strlen(path) >= PATH_MAX)
 		return refuse(e, 400, "the path is over %d bytes; shorten it", PATH_MAX - 1);
-	return call_talk(call, &command, is_audited, e);
+	return guest_start(req, &command, is_audited, e);
 }
 
 /* A name that is not UTF-8 is shown, although it cannot be used. */
@@ -38,7 +38,7 @@ static json_t *describe_permissions(uint32_t mode)
 	return json_string(text);
 }
 
-json_t *files_parse_entry(struct message *record, enum agent_event *event, json_t **name)
+json_t *guest_parse_entry(struct message *record, enum agent_event *event, json_t **name)
 {
 	static const char *const keys[] = { "name", "path", "owner", "group", "symlinkTarget" };
 	json_auto_t *json = json_object(), *metadata = json_object();
@@ -78,21 +78,21 @@ json_t *files_parse_entry(struct message *record, enum agent_event *event, json_
 	return json_incref(json);
 }
 
-json_t *files_take_entry(struct call *call, struct err *e)
+json_t *guest_read_entry(struct request *req, struct err *e)
 {
 	scoped_buffer output = { 0 };
 	json_auto_t *name = NULL;
 	enum agent_event event;
 
-	if (talk_finish(&call->talk, &output, AGENT_REPLY_MAX, e) < 0) {
-		call_blame_guest(call, e);
+	if (talk_finish(&req->talk, &output, AGENT_REPLY_MAX, e) < 0) {
+		guest_fail(req, e);
 		return NULL;
 	}
 
 	struct message record = { .bytes = output.bytes, .len = output.len };
 	json_t *entry = message_take(&record, &(struct message_header){ 0 },
 				     sizeof(struct message_header)) ?
-				files_parse_entry(&record, &event, &name) :
+				guest_parse_entry(&record, &event, &name) :
 				NULL;
 	if (!entry)
 		(void)fail(e, "the sandbox's agent broke the protocol");

@@ -9,28 +9,28 @@ static void free_interpreter(void *state)
 	interpreter_free(state);
 }
 
-static int may_take(void *burden, uint64_t bytes, struct err *e)
+static int may_take(void *budget, uint64_t bytes, struct err *e)
 {
-	return burden_take_memory(burden, bytes, e);
+	return budget_take_memory(budget, bytes, e);
 }
 
 /* Takes @head. Returns the answer's body, or null. */
-static json_t *ask(struct call *call, json_t *head, json_t *code, struct err *e)
+static json_t *ask(struct request *req, json_t *head, json_t *code, struct err *e)
 {
-	struct interpreter *interpreter = call->state = xzalloc(sizeof(*interpreter));
+	struct interpreter *interpreter = req->state = xzalloc(sizeof(*interpreter));
 	json_auto_t *owned = head;
 
-	call->free_state = free_interpreter;
-	*interpreter = (struct interpreter){ .talk = &call->talk,
+	req->free_state = free_interpreter;
+	*interpreter = (struct interpreter){ .talk = &req->talk,
 					     .may_take = may_take,
-					     .context = &call->burden };
+					     .context = &req->budget };
 	if (!owned) {
 		(void)refuse(e, 404, "the context was not found");
 		return NULL;
 	}
 
-	json_auto_t *answer = interpreter_ask(interpreter, &call->stay.record, owned, code,
-					      code ? CALL_LABELS(call) : NULL, e);
+	json_auto_t *answer = interpreter_ask(interpreter, &req->stay.record, owned, code,
+					      code ? AUDIT_LABELS(req) : NULL, e);
 	const json_int_t status = number_at(answer, "status");
 	if (status == 200)
 		return json_incref(json_object_get(answer, "body")) ?: json_null();
@@ -40,38 +40,38 @@ static json_t *ask(struct call *call, json_t *head, json_t *code, struct err *e)
 	else if (e->errnum == ECONNREFUSED)
 		e->errnum = 502;
 	else
-		call_blame_guest(call, e);
+		guest_fail(req, e);
 	return NULL;
 }
 
-static int ask_and_reply(struct call *call, json_t *head, struct err *e)
+static int ask_and_reply(struct request *req, json_t *head, struct err *e)
 {
-	json_t *body = ask(call, head, NULL, e);
+	json_t *body = ask(req, head, NULL, e);
 
-	return body ? reply_json(call, 200, body) : -1;
+	return body ? reply_json(req, 200, body) : -1;
 }
 
-static int send_event(struct call *call, struct err *e)
+static int send_event(struct request *req, struct err *e)
 {
-	struct interpreter *interpreter = call->state;
+	struct interpreter *interpreter = req->state;
 	json_auto_t *event = NULL;
 	const int result = interpreter_next(interpreter, &event, monotonic_ns() + KEEPALIVE_NS, e);
 
 	if (result < 0)
-		return call_blame_guest(call, e);
+		return guest_fail(req, e);
 	if (!result && interpreter->has_ended) {
-		call->talk.is_over = true;
+		req->talk.is_over = true;
 		return 0;
 	}
 	event = event ?: json_pack("{ss}", "type", "keepalive");
-	json_append(&call->reply, event);
-	buffer_append_u8(&call->reply, '\n');
+	json_append(&req->reply, event);
+	buffer_append_u8(&req->reply, '\n');
 	return 1;
 }
 
-static int execute(struct call *call, struct err *e)
+static int execute(struct request *req, struct err *e)
 {
-	json_t *body = call->json;
+	json_t *body = req->json;
 
 	if (members_check(body,
 			  MEMBERS({ "code", MEMBER_TEXT, JSON_BODY_MAX, true },
@@ -85,49 +85,49 @@ static int execute(struct call *call, struct err *e)
 			      "a context has its own language; give 'context_id' or 'language'");
 
 	json_auto_t *defaults = json_pack("{ss ss}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID",
-					  call->box->id);
-	json_object_update(defaults, json_object_get(call->stay.private, "env"));
+					  req->instance->id);
+	json_object_update(defaults, json_object_get(req->stay.secrets, "env"));
 
 	json_auto_t *code =
 		json_pack("{sO so sO ss}", "code", json_object_get(body, "code"), "variables",
 			  json_incref(json_object_get(body, "env_vars")) ?: json_object(),
-			  "defaults", defaults, "sandbox", call->box->id);
-	json_auto_t *accepted = ask(call,
+			  "defaults", defaults, "sandbox", req->instance->id);
+	json_auto_t *accepted = ask(req,
 				    json_pack("{ss ss ss}", "do", "execute", "context",
 					      text_at(body, "context_id"), "language",
 					      text_at(body, "language")),
 				    code, e);
-	return accepted ? reply_stream(call, 200, "application/json", send_event) : -1;
+	return accepted ? reply_stream(req, 200, "application/json", send_event) : -1;
 }
 
-static int create(struct call *call, struct err *e)
+static int create(struct request *req, struct err *e)
 {
-	json_t *body = call->json;
+	json_t *body = req->json;
 
 	if (members_check(body,
 			  MEMBERS({ "language", MEMBER_TEXT, 255 }, { "cwd", MEMBER_TEXT, 2048 }),
 			  e) < 0)
 		return -1;
-	return ask_and_reply(call,
+	return ask_and_reply(req,
 			     json_pack("{ss ss ss}", "do", "create", "language",
 				       text_at(body, "language"), "cwd", text_at(body, "cwd")),
 			     e);
 }
 
-static int list(struct call *call, struct err *e)
+static int list(struct request *req, struct err *e)
 {
-	return ask_and_reply(call, json_pack("{ss}", "do", "list"), e);
+	return ask_and_reply(req, json_pack("{ss}", "do", "list"), e);
 }
 
-static int restart(struct call *call, struct err *e)
+static int restart(struct request *req, struct err *e)
 {
-	return ask_and_reply(call, json_pack("{ss ss}", "do", "restart", "context", call->names[0]),
+	return ask_and_reply(req, json_pack("{ss ss}", "do", "restart", "context", req->params[0]),
 			     e);
 }
 
-static int remove_context(struct call *call, struct err *e)
+static int remove_context(struct request *req, struct err *e)
 {
-	return ask_and_reply(call, json_pack("{ss ss}", "do", "remove", "context", call->names[0]),
+	return ask_and_reply(req, json_pack("{ss ss}", "do", "remove", "context", req->params[0]),
 			     e);
 }
 

@@ -4,31 +4,31 @@
 #include "service/http/metrics.h"
 #include "service/tenants/api_keys.h"
 
-int route_health(struct call *call, struct err *e)
+int route_health(struct request *req, struct err *e)
 {
-	return reply_json(call, 200, json_pack("{ss}", "status", "alive"));
+	return reply_json(req, 200, json_pack("{ss}", "status", "alive"));
 }
 
-static int readiness(struct call *call, struct err *e)
+static int readiness(struct request *req, struct err *e)
 {
 	if (is_draining || !pools_are_ready())
 		return refuse(e, 503,
 			      is_draining ? "the service is stopping" : "the pools are filling");
-	return reply_json(call, 200, json_pack("{ss}", "status", "ready"));
+	return reply_json(req, 200, json_pack("{ss}", "status", "ready"));
 }
 
-static int metrics(struct call *call, struct err *e)
+static int metrics(struct request *req, struct err *e)
 {
-	meters_print(&call->reply);
-	return reply_stream(call, 200, "text/plain; version=0.0.4", NULL);
+	metrics_print(&req->reply);
+	return reply_stream(req, 200, "text/plain; version=0.0.4", NULL);
 }
 
-static int usage(struct call *call, struct err *e)
+static int usage(struct request *req, struct err *e)
 {
-	json_auto_t *rows = (settings.node ? fleet_usage_rows : usage_rows)(call->tenant, e);
-	json_t *days = usage_add_up(rows, call_query(call, "since"), e);
+	json_auto_t *rows = (settings.node ? fleet_usage_rows : usage_rows)(req->tenant, e);
+	json_t *days = usage_add_up(rows, request_query(req, "since"), e);
 
-	return days ? reply_json(call, 200, days) : -1;
+	return days ? reply_json(req, 200, days) : -1;
 }
 
 const struct route *const operation_routes =

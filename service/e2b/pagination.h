@@ -12,9 +12,9 @@ struct page {
 };
 
 /* From the query's "limit", "nextToken" and "order". */
-must_check int page_begin(struct page *page, const struct call *call, struct err *e);
+must_check int page_begin(struct page *page, const struct request *req, struct err *e);
 /* Tells the client that more follows this item. */
-void page_continue(struct call *call, json_int_t time, const char *id);
+void page_continue(struct request *req, json_int_t time, const char *id);
 /* Answers with @rows, which have "created" and "id", and one over the limit if there are more. */
-int page_reply(struct call *call, const struct page *page, json_t *rows,
+int page_reply(struct request *req, const struct page *page, json_t *rows,
 	       json_t *(*describe)(json_t *row));

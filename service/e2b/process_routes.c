@@ -12,9 +12,9 @@
 #define OUTPUT_PIECE (32 * KiB)
 #define SELECTOR { "process", MEMBER_OBJECT, .is_required = true }
 
-static void send_event(struct call *call, const char *kind, json_t *content)
+static void send_event(struct request *req, const char *kind, json_t *content)
 {
-	rpc_send(call, json_pack("{s{so}}", "event", kind, content));
+	rpc_send(req, json_pack("{s{so}}", "event", kind, content));
 }
 
 static json_t *describe_end(const struct agent_exited *exited)
@@ -31,52 +31,52 @@ static json_t *describe_end(const struct agent_exited *exited)
 			 exited->signal || exited->exit_code ? status : NULL);
 }
 
-static bool send_output(struct call *call, int stream, const char *name)
+static bool send_output(struct request *req, int stream, const char *name)
 {
 	scoped_buffer piece = { 0 };
 
-	if (!exec_read(call->talk.exec, stream, &piece, OUTPUT_PIECE))
+	if (!exec_read(req->talk.exec, stream, &piece, OUTPUT_PIECE))
 		return false;
 
 	scoped_heap char *text = base64_encode(piece.bytes, piece.len);
-	send_event(call, "data", json_pack("{ss}", name, text));
+	send_event(req, "data", json_pack("{ss}", name, text));
 	return true;
 }
 
-static int follow(struct call *call, struct err *e)
+static int follow(struct request *req, struct err *e)
 {
-	const uint64_t keepalive = rpc_next_keepalive(call);
-	struct talk *talk = &call->talk;
+	const uint64_t keepalive = rpc_next_keepalive(req);
+	struct talk *talk = &req->talk;
 
 	/* A reader that is always behind would otherwise never come to the deadline's check. */
 	for (uint64_t until = 1; monotonic_ns() < keepalive; until = keepalive) {
 		if (talk_wait(talk, until, e) < 0)
-			return call_blame_guest(call, e);
+			return guest_fail(req, e);
 
-		const bool has_stdout = send_output(call, AGENT_STDOUT,
+		const bool has_stdout = send_output(req, AGENT_STDOUT,
 						    talk->link->job_info.has_terminal ? "pty" :
 											"stdout");
-		if (send_output(call, AGENT_STDERR, "stderr") || has_stdout)
+		if (send_output(req, AGENT_STDERR, "stderr") || has_stdout)
 			return 1;
 		if (talk->is_over) {
-			send_event(call, "end", describe_end(&talk->link->exited));
+			send_event(req, "end", describe_end(&talk->link->exited));
 			return 0;
 		}
 	}
-	send_event(call, "keepalive", json_object());
+	send_event(req, "keepalive", json_object());
 	return 1;
 }
 
-static int reply_events(struct call *call)
+static int reply_events(struct request *req)
 {
-	send_event(call, "start", json_pack("{si}", "pid", call->talk.link->job_info.pid));
-	return rpc_reply_stream(call, follow);
+	send_event(req, "start", json_pack("{si}", "pid", req->talk.link->job_info.pid));
+	return rpc_reply_stream(req, follow);
 }
 
-static void set_deadline(struct call *call)
+static void set_deadline(struct request *req)
 {
-	if (rpc_timeout_ms(call))
-		call->talk.deadline = monotonic_ns() + rpc_timeout_ms(call) * NS_PER_MS;
+	if (rpc_timeout_ms(req))
+		req->talk.deadline = monotonic_ns() + rpc_timeout_ms(req) * NS_PER_MS;
 }
 
 static int take_window(json_t *terminal, struct agent_window *window, struct err *e)
@@ -109,9 +109,9 @@ static char *make_note(json_t *body)
 	return json_dumps(brief, JSON_COMPACT);
 }
 
-static int start(struct call *call, struct err *e)
+static int start(struct request *req, struct err *e)
 {
-	json_t *body = call->json;
+	json_t *body = req->json;
 
 	if (members_check(body,
 			  MEMBERS(SELECTOR, { "pty", MEMBER_OBJECT }, { "tag", MEMBER_TEXT, 255 },
@@ -121,7 +121,7 @@ static int start(struct call *call, struct err *e)
 
 	json_t *config = json_object_get(body, "process"), *terminal = json_object_get(body, "pty");
 	struct job_request job = { .tap = { .flags = ATTACHMENT_FOLLOWS,
-					    .timeout_ms = rpc_timeout_ms(call) } };
+					    .timeout_ms = rpc_timeout_ms(req) } };
 	if (members_check(config,
 			  MEMBERS({ "cmd", MEMBER_TEXT, 4095, true },
 				  { "args", MEMBER_STRINGS, ARGUMENTS_MAX },
@@ -130,25 +130,25 @@ static int start(struct call *call, struct err *e)
 	    take_window(terminal, &job.window, e) < 0)
 		return -1;
 
-	scoped_heap char *user = call_user(call), *note_text = make_note(body);
+	scoped_heap char *user = guest_user(req), *note_text = make_note(body);
 	scoped_words argv = { 0 };
 	words_add(&argv, "%s", text_at(config, "cmd"));
 	words_add_array(&argv, json_object_get(config, "args"));
 	job.argv = words_list(&argv);
 	job.user = user;
 	job.dir = *text_at(config, "cwd") ? text_at(config, "cwd") : NULL;
-	job.env[0] = json_object_get(call->stay.private, "env");
+	job.env[0] = json_object_get(req->stay.secrets, "env");
 	job.env[1] = json_object_get(config, "envs");
 	job.note = note_text;
 	job.tap.flags |= terminal || flag_at(body, "stdin", true) ? 0 : ATTACHMENT_ENDS_INPUT;
-	set_deadline(call);
-	if (shell_start(&call->talk, &call->stay.record, &job, CALL_LABELS(call), e) == 0)
-		return reply_events(call);
+	set_deadline(req);
+	if (shell_start(&req->talk, &req->stay.record, &job, AUDIT_LABELS(req), e) == 0)
+		return reply_events(req);
 	e->errnum = e->errnum == ENOENT ? EINVAL : e->errnum;
-	return call_blame_guest(call, e);
+	return guest_fail(req, e);
 }
 
-static json_t *list_jobs(struct call *call, struct err *e)
+static json_t *list_jobs(struct request *req, struct err *e)
 {
 	const struct command_spec builtin = { .argv = (char *[]){ BUILTIN_JOBS, NULL },
 					      .is_builtin = true };
@@ -156,15 +156,15 @@ static json_t *list_jobs(struct call *call, struct err *e)
 	struct message record;
 	struct agent_job job;
 	uint64_t cost = 0;
-	int result = call_talk(call, &builtin, false, e) ?: 1;
+	int result = guest_start(req, &builtin, false, e) ?: 1;
 
-	while (result > 0 && (result = talk_receive_record(&call->talk, &record, 0, e)) > 0 &&
+	while (result > 0 && (result = talk_receive_record(&req->talk, &record, 0, e)) > 0 &&
 	       json_array_size(list) < AGENT_COMMANDS_MAX) {
 		if (!message_take(&record, &job, sizeof(job)) || job.is_over)
 			continue;
 
 		cost += json_cost(record.bytes, record.len);
-		if (burden_take_memory(&call->burden, cost, e) < 0)
+		if (budget_take_memory(&req->budget, cost, e) < 0)
 			return NULL;
 
 		json_auto_t *noted = json_loads(message_take_text(&record) ?: "", 0, NULL);
@@ -174,17 +174,17 @@ static json_t *list_jobs(struct call *call, struct err *e)
 							json_object(),
 						"tag", json_object_get(noted, "tag")));
 	}
-	return result < 0 && call_blame_guest(call, e) ? NULL : json_incref(list);
+	return result < 0 && guest_fail(req, e) ? NULL : json_incref(list);
 }
 
-static int list(struct call *call, struct err *e)
+static int list(struct request *req, struct err *e)
 {
-	json_t *jobs = list_jobs(call, e);
+	json_t *jobs = list_jobs(req, e);
 
-	return jobs ? reply_json(call, 200, json_pack("{so}", "processes", jobs)) : -1;
+	return jobs ? reply_json(req, 200, json_pack("{so}", "processes", jobs)) : -1;
 }
 
-static int find_pid(struct call *call, json_t *selector, uint32_t *pid, struct err *e)
+static int find_pid(struct request *req, json_t *selector, uint32_t *pid, struct err *e)
 {
 	if (members_check(selector,
 			  MEMBERS({ "pid", MEMBER_NUMBER, UINT32_MAX },
@@ -195,7 +195,7 @@ static int find_pid(struct call *call, json_t *selector, uint32_t *pid, struct e
 	if (!json_object_get(selector, "tag"))
 		return 0;
 
-	json_auto_t *jobs = list_jobs(call, e);
+	json_auto_t *jobs = list_jobs(req, e);
 	for (size_t i = 0; i < json_array_size(jobs); i++) {
 		if (json_equal(json_object_get(json_array_get(jobs, i), "tag"),
 			       json_object_get(selector, "tag")))
@@ -207,7 +207,7 @@ static int find_pid(struct call *call, json_t *selector, uint32_t *pid, struct e
 }
 
 /* Taps the process that @request selects. @window may be zero. */
-static int tap(struct call *call, json_t *request, uint32_t flags, struct agent_window window,
+static int tap(struct request *req, json_t *request, uint32_t flags, struct agent_window window,
 	       struct err *e)
 {
 	struct agent_attachment how = { .flags = flags };
@@ -215,116 +215,115 @@ static int tap(struct call *call, json_t *request, uint32_t flags, struct agent_
 					      .wants_terminal = window.columns,
 					      .window = window };
 
-	if (find_pid(call, json_object_get(request, "process"), &how.pid, e) < 0)
+	if (find_pid(req, json_object_get(request, "process"), &how.pid, e) < 0)
 		return -1;
-	return call_talk(call, &command, !window.columns, e);
+	return guest_start(req, &command, !window.columns, e);
 }
 
-static int end_tap(struct call *call, struct err *e)
+static int end_tap(struct request *req, struct err *e)
 {
 	scoped_buffer none = { 0 };
 
-	return talk_finish(&call->talk, &none, 0, e) < 0 ? call_blame_guest(call, e) : 0;
+	return talk_finish(&req->talk, &none, 0, e) < 0 ? guest_fail(req, e) : 0;
 }
 
-static int end_tap_and_reply(struct call *call, struct err *e)
+static int end_tap_and_reply(struct request *req, struct err *e)
 {
-	return end_tap(call, e) ?: reply_json(call, 200, json_object());
+	return end_tap(req, e) ?: reply_json(req, 200, json_object());
 }
 
-static int connect_to(struct call *call, struct err *e)
+static int connect_to(struct request *req, struct err *e)
 {
-	set_deadline(call);
-	if (tap(call, call->json, ATTACHMENT_FOLLOWS, (struct agent_window){ 0 }, e) < 0)
+	set_deadline(req);
+	if (tap(req, req->json, ATTACHMENT_FOLLOWS, (struct agent_window){ 0 }, e) < 0)
 		return -1;
-	return talk_await_job(&call->talk, e) < 0 ? call_blame_guest(call, e) : reply_events(call);
+	return talk_await_job(&req->talk, e) < 0 ? guest_fail(req, e) : reply_events(req);
 }
 
-static int feed(struct call *call, json_t *request, struct err *e)
+static int feed(struct request *req, json_t *request, struct err *e)
 {
 	json_t *input = json_object_get(request, "input");
 	scoped_buffer bytes = { 0 };
 
 	if (!base64_decode(text_or_null_at(input, "stdin") ?: text_at(input, "pty"), &bytes))
 		return refuse(e, 400, "the input is not Base64; encode it");
-	return talk_send(&call->talk, bytes.bytes, bytes.len, e) < 0 ? call_blame_guest(call, e) :
-								       0;
+	return talk_send(&req->talk, bytes.bytes, bytes.len, e) < 0 ? guest_fail(req, e) : 0;
 }
 
-static int send_input(struct call *call, struct err *e)
+static int send_input(struct request *req, struct err *e)
 {
-	if (tap(call, call->json, 0, (struct agent_window){ 0 }, e) < 0 ||
-	    feed(call, call->json, e) < 0)
+	if (tap(req, req->json, 0, (struct agent_window){ 0 }, e) < 0 ||
+	    feed(req, req->json, e) < 0)
 		return -1;
-	return end_tap_and_reply(call, e);
+	return end_tap_and_reply(req, e);
 }
 
-static int take_input_message(struct call *call, json_t *message, struct err *e)
+static int take_input_message(struct request *req, json_t *message, struct err *e)
 {
 	json_t *first = json_object_get(message, "start"), *data = json_object_get(message, "data");
 
-	if (call->talk.visit ? first != NULL : data != NULL)
+	if (req->talk.visit ? first != NULL : data != NULL)
 		return refuse(e, 400, "the stream must begin with its one 'start'");
 	if (first)
-		return tap(call, first, 0, (struct agent_window){ 0 }, e);
-	return data ? feed(call, data, e) : 0;
+		return tap(req, first, 0, (struct agent_window){ 0 }, e);
+	return data ? feed(req, data, e) : 0;
 }
 
-static int receive_input(struct call *call, const void *bytes, size_t len, struct err *e)
+static int receive_input(struct request *req, const void *bytes, size_t len, struct err *e)
 {
-	buffer_append(&call->body, bytes, len);
+	buffer_append(&req->body, bytes, len);
 	for (;;) {
 		json_auto_t *message = NULL;
-		const int result = rpc_take_envelope(call, &message, e);
+		const int result = rpc_take_envelope(req, &message, e);
 
 		if (result <= 0)
 			return result;
-		if (take_input_message(call, message, e) < 0)
+		if (take_input_message(req, message, e) < 0)
 			return -1;
 	}
 }
 
-static int end_input_stream(struct call *call, struct err *e)
+static int end_input_stream(struct request *req, struct err *e)
 {
-	if (!call->talk.visit || call->body.len)
+	if (!req->talk.visit || req->body.len)
 		return refuse(e, 400, "the stream has no 'start', or was cut short");
-	if (end_tap(call, e) < 0)
+	if (end_tap(req, e) < 0)
 		return -1;
-	rpc_send(call, json_object());
-	return rpc_reply_stream(call, NULL);
+	rpc_send(req, json_object());
+	return rpc_reply_stream(req, NULL);
 }
 
-static int close_input(struct call *call, struct err *e)
+static int close_input(struct request *req, struct err *e)
 {
-	return tap(call, call->json, ATTACHMENT_ENDS_INPUT, (struct agent_window){ 0 }, e) ?:
-		       end_tap_and_reply(call, e);
+	return tap(req, req->json, ATTACHMENT_ENDS_INPUT, (struct agent_window){ 0 }, e) ?:
+		       end_tap_and_reply(req, e);
 }
 
-static int send_signal(struct call *call, struct err *e)
+static int send_signal(struct request *req, struct err *e)
 {
-	const char *name = text_at(call->json, "signal");
+	const char *name = text_at(req->json, "signal");
 	const json_int_t number = strcmp(name, "SIGNAL_SIGKILL") == 0 ?
 					  SIGKILL :
 				  strcmp(name, "SIGNAL_SIGTERM") == 0 ?
 					  SIGTERM :
-					  number_at(call->json, "signal");
+					  number_at(req->json, "signal");
 
 	if (number != SIGKILL && number != SIGTERM)
 		return refuse(e, 400, "'signal' is invalid; give SIGNAL_SIGKILL or SIGNAL_SIGTERM");
-	if (tap(call, call->json, 0, (struct agent_window){ 0 }, e) < 0)
+	if (tap(req, req->json, 0, (struct agent_window){ 0 }, e) < 0)
 		return -1;
-	buffer_append_u8(&call->talk.link->signals, number);
-	return end_tap_and_reply(call, e);
+	buffer_append_u8(&req->talk.link->signals, number);
+	return end_tap_and_reply(req, e);
 }
 
-static int update(struct call *call, struct err *e)
+static int update(struct request *req, struct err *e)
 {
 	struct agent_window window = { 0 };
 
-	if (take_window(json_object_get(call->json, "pty"), &window, e) < 0 ||
-	    tap(call, call->json, 0, window, e) < 0)
+	if (take_window(json_object_get(req->json, "pty"), &window, e) < 0 ||
+	    tap(req, req->json, 0, window, e) < 0)
 		return -1;
-	return end_tap_and_reply(call, e);
+	return end_tap_and_reply(req, e);
 }
 
 const struct route *const process_routes =

@@ -4,9 +4,9 @@
 #include "service/e2b/signed_urls.h"
 #include "service/http/connect_rpc.h"
 
-static bool matches(struct call *call, const char *pattern)
+static bool matches(struct request *req, const char *pattern)
 {
-	const char *at = call->target, *names[ARRAY_SIZE(call->names)];
+	const char *at = req->target, *names[ARRAY_SIZE(req->params)];
 	size_t count = 0;
 
 	for (; *pattern; pattern++) {
@@ -20,127 +20,126 @@ static bool matches(struct call *call, const char *pattern)
 	if (*at && *at != '?')
 		return false;
 	while (count--) {
-		call->names[count] = strndup(names[count], strcspn(names[count], "/?"));
-		percent_decode(call->names[count]);
+		req->params[count] = strndup(names[count], strcspn(names[count], "/?"));
+		percent_decode(req->params[count]);
 	}
 	return true;
 }
 
-bool router_find(struct call *call, const struct route *routes)
+bool router_find(struct request *req, const struct route *routes)
 {
-	for (; routes->path && !call->route; routes++) {
-		if (strcmp(routes->method, call->method) == 0 && matches(call, routes->path))
-			call->route = routes;
+	for (; routes->path && !req->route; routes++) {
+		if (strcmp(routes->method, req->method) == 0 && matches(req, routes->path))
+			req->route = routes;
 	}
-	return call->route;
+	return req->route;
 }
 
-static int refuse_route(const struct call *call, struct err *e)
+static int refuse_route(const struct request *req, struct err *e)
 {
 	return refuse(e, 501,
 		      "Wick does not support %.20s %.*s; its docs/service.md lists what it does",
-		      call->method, (int)min_u64(strcspn(call->target, "?"), 200), call->target);
+		      req->method, (int)min_u64(strcspn(req->target, "?"), 200), req->target);
 }
 
-static int admit_to_control(struct call *call, struct err *e)
+static int admit_to_control(struct request *req, struct err *e)
 {
-	const bool is_known = router_find(call, sandbox_routes) ||
-			      router_find(call, template_routes) ||
-			      router_find(call, secret_routes) ||
-			      router_find(call, operation_routes);
+	const bool is_known = router_find(req, sandbox_routes) ||
+			      router_find(req, template_routes) ||
+			      router_find(req, secret_routes) || router_find(req, operation_routes);
 
-	if (is_known && call->route->is_public)
+	if (is_known && req->route->is_public)
 		return 0;
-	call->tenant = key_find_tenant(call_header(call, "X-API-Key"), call->credential, e);
-	if (!call->tenant)
+	req->tenant = key_find_tenant(request_header(req, "X-API-Key"), req->credential, e);
+	if (!req->tenant)
 		return -1;
-	return is_known ? call_charge(call, call->tenant, e) : refuse_route(call, e);
+	return is_known ? request_charge(req, req->tenant, e) : refuse_route(req, e);
 }
 
-static bool has_public_ports(struct box *box)
+static bool has_public_ports(struct instance *inst)
 {
-	scoped_view view = box_view(box);
+	scoped_instance_state view = instance_state(inst);
 
-	return flag_at(json_object_get(view.private, "network"), "allowPublicTraffic", false);
+	return flag_at(json_object_get(view.secrets, "network"), "allowPublicTraffic", false);
 }
 
-static int check_envd_access(struct call *call, struct err *e)
+static int check_envd_access(struct request *req, struct err *e)
 {
-	const char *token = call_header(call, ACCESS_TOKEN_HEADER);
-	const int opens = token_check(call, token, ACCESS_TOKEN, e);
+	const char *token = request_header(req, ACCESS_TOKEN_HEADER);
+	const int opens = token_check(req, token, ACCESS_TOKEN, e);
 
 	if (opens != 0)
 		return opens < 0 ? -1 : 0;
-	call->is_signed = !token && call_query(call, "signature");
-	if (call->is_signed && call->route && call->route->is_public)
-		return signature_check(call, e);
+	req->is_signed = !token && request_query(req, "signature");
+	if (req->is_signed && req->route && req->route->is_public)
+		return signature_check(req, e);
 	return refuse(
 		e, 401,
 		"the sandbox's access token is missing, wrong or revoked; connect to it again");
 }
 
 /* Leaves the call without a credential if it is let in only because the port is public. */
-static int check_port_access(struct call *call, struct err *e)
+static int check_port_access(struct request *req, struct err *e)
 {
-	int opens = token_check(call, call_header(call, ACCESS_TOKEN_HEADER), ACCESS_TOKEN, e);
+	int opens = token_check(req, request_header(req, ACCESS_TOKEN_HEADER), ACCESS_TOKEN, e);
 
 	if (opens == 0)
-		opens = token_check(call, call_header(call, TRAFFIC_TOKEN_HEADER), TRAFFIC_TOKEN,
+		opens = token_check(req, request_header(req, TRAFFIC_TOKEN_HEADER), TRAFFIC_TOKEN,
 				    e);
 	if (opens != 0)
 		return opens < 0 ? -1 : 0;
-	*call->credential = '\0';
+	*req->credential = '\0';
 	/* The interpreter is never public. */
-	if (call->port != INTERPRETER_PORT && has_public_ports(call->box))
+	if (req->port != INTERPRETER_PORT && has_public_ports(req->instance))
 		return 0;
 	return refuse(e, 403,
 		      "the sandbox's traffic token is missing, wrong or revoked; send it "
 		      "as " TRAFFIC_TOKEN_HEADER);
 }
 
-static int check_access(struct call *call, struct err *e)
+static int check_access(struct request *req, struct err *e)
 {
-	return call->port == ENVD_PORT ? check_envd_access(call, e) : check_port_access(call, e);
+	return req->port == ENVD_PORT ? check_envd_access(req, e) : check_port_access(req, e);
 }
 
 /* Anyone may call a public port, so that must not use up the tenant's requests. */
-static int count_request(struct call *call, struct err *e)
+static int count_request(struct request *req, struct err *e)
 {
-	if (*call->credential)
-		return call_charge(call, call->box->tenant, e);
-	return connection_count_public(call->client, call->box->id, e);
+	if (*req->credential)
+		return request_charge(req, req->instance->tenant, e);
+	return connection_count_public(req->client, req->instance->id, e);
 }
 
-static int admit_to_sandbox(struct call *call, const char *id, struct err *e)
+static int admit_to_sandbox(struct request *req, const char *id, struct err *e)
 {
-	if (call->port == INTERPRETER_PORT)
-		router_find(call, code_routes);
-	else if (call->port != ENVD_PORT)
-		call->route = &guest_port_route;
-	else if (!router_find(call, process_routes) && !router_find(call, file_routes))
-		router_find(call, transfer_routes);
-	call->box = id ? box_find(id, NULL, e) : signature_find_box(call, e);
-	if (!call->box) {
+	if (req->port == INTERPRETER_PORT)
+		router_find(req, code_routes);
+	else if (req->port != ENVD_PORT)
+		req->route = &guest_port_route;
+	else if (!router_find(req, process_routes) && !router_find(req, file_routes))
+		router_find(req, transfer_routes);
+	req->instance = id ? instance_find(id, NULL, e) : signature_find_box(req, e);
+	if (!req->instance) {
 		e->errnum = e->errnum == 404 ? 502 : e->errnum;
 		return -1;
 	}
-	if (check_access(call, e) < 0) {
-		box_drop(&call->box); /* or the log would charge it to the tenant */
+	if (check_access(req, e) < 0) {
+		instance_unref(&req->instance); /* or the log would charge it to the tenant */
 		return -1;
 	}
-	if (!call->route)
-		return refuse_route(call, e);
-	if (count_request(call, e) < 0)
+	if (!req->route)
+		return refuse_route(req, e);
+	if (count_request(req, e) < 0)
 		return -1;
-	return stay_begin(&call->stay, call->box, e);
+	return stay_begin(&req->stay, req->instance, e);
 }
 
-char *router_find_sandbox(const struct call *call, uint64_t *port)
+char *router_find_sandbox(const struct request *req, uint64_t *port)
 {
-	const char *host = call_header(call, "Host") ?: "",
-		   *id = call_header(call, "E2b-Sandbox-Id");
+	const char *host = request_header(req, "Host") ?: "",
+		   *id = request_header(req, "E2b-Sandbox-Id");
 	const char *dash = host + strcspn(host, "-.:"),
-		   *text = call_header(call, "E2b-Sandbox-Port");
+		   *text = request_header(req, "E2b-Sandbox-Port");
 
 	if (*dash == '-' && strcspn(dash + 1, "-.:") == ID_SIZE - 1 &&
 	    parse_u64(host, dash - host, UINT16_MAX, port))
@@ -151,58 +150,58 @@ char *router_find_sandbox(const struct call *call, uint64_t *port)
 	return id ? xstrdup(id) : NULL;
 }
 
-bool router_is_signed_only(const struct call *call)
+bool router_is_signed_only(const struct request *req)
 {
-	return strncmp(call->target, "/files?", strlen("/files?")) == 0;
+	return strncmp(req->target, "/files?", strlen("/files?")) == 0;
 }
 
-int router_admit(struct call *call, struct err *e)
+int router_admit(struct request *req, struct err *e)
 {
 	uint64_t port;
-	scoped_heap char *id = router_find_sandbox(call, &port);
+	scoped_heap char *id = router_find_sandbox(req, &port);
 	const bool is_for_guest = id && port != ENVD_PORT && port != INTERPRETER_PORT;
 
-	if (!is_for_guest && strstr(call->target, "%00"))
+	if (!is_for_guest && strstr(req->target, "%00"))
 		return refuse(e, 400, "the URL has a NUL; remove it");
-	if (!id && !router_is_signed_only(call))
-		return admit_to_control(call, e);
+	if (!id && !router_is_signed_only(req))
+		return admit_to_control(req, e);
 	if (!port)
 		return refuse(e, 400, "the sandbox's port is invalid; give one from 1 to 65535");
-	call->port = id ? port : ENVD_PORT;
-	return admit_to_sandbox(call, id, e);
+	req->port = id ? port : ENVD_PORT;
+	return admit_to_sandbox(req, id, e);
 }
 
-static int parse_body(struct call *call, struct err *e)
+static int parse_body(struct request *req, struct err *e)
 {
-	const char *encoding = call_header(call, "Content-Encoding") ?: "identity";
+	const char *encoding = request_header(req, "Content-Encoding") ?: "identity";
 
-	if (strstr(call_header(call, "Content-Type") ?: "", "proto") ||
+	if (strstr(request_header(req, "Content-Type") ?: "", "proto") ||
 	    strcmp(encoding, "identity") != 0)
 		return refuse(
 			e, 501,
 			"Wick does not support protobuf or compression here; send plain JSON");
-	if (call->route->dialect == DIALECT_RPC_STREAM) {
-		const int result = rpc_take_envelope(call, &call->json, e);
+	if (req->route->dialect == DIALECT_RPC_STREAM) {
+		const int result = rpc_take_envelope(req, &req->json, e);
 
 		if (result <= 0)
 			return result ?:
 					refuse(e, 400,
 					       "the message was cut short; send one envelope");
 	} else {
-		call->json = call->body.len ?
-				     call_parse(call, call->body.bytes, call->body.len, e) :
-				     json_object();
-		if (!call->json)
+		req->json = req->body.len ?
+				    request_parse_json(req, req->body.bytes, req->body.len, e) :
+				    json_object();
+		if (!req->json)
 			return -1;
 	}
-	buffer_free(&call->body);
-	return json_is_object(call->json) ? 0 :
-					    refuse(e, 400, "the body is no JSON object; send one");
+	buffer_free(&req->body);
+	return json_is_object(req->json) ? 0 :
+					   refuse(e, 400, "the body is no JSON object; send one");
 }
 
-int router_answer(struct call *call, struct err *e)
+int router_answer(struct request *req, struct err *e)
 {
-	if (!call->route->receive && parse_body(call, e) < 0)
+	if (!req->route->receive && parse_body(req, e) < 0)
 		return -1;
-	return call->route->answer(call, e);
+	return req->route->answer(req, e);
 }

@@ -20,9 +20,9 @@ json_int_t timeout_of(json_t *request, json_int_t otherwise)
 	return json_object_get(request, "timeout") ? number_at(request, "timeout") : otherwise;
 }
 
-static int check_request(struct call *call, struct err *e)
+static int check_request(struct request *req, struct err *e)
 {
-	json_t *body = call->json;
+	json_t *body = req->json;
 
 	if (is_draining)
 		return refuse(e, 503, "the service is stopping; try again");
@@ -59,13 +59,13 @@ static int check_request(struct call *call, struct err *e)
 				e, 400,
 				"'maskRequestHost' is invalid; give a host, and perhaps a port");
 	}
-	return fence_check(network, call->tenant, e);
+	return network_policy_check(network, req->tenant, e);
 }
 
-static json_t *make_facts(const struct call *call, const struct source *source,
+static json_t *make_facts(const struct request *req, const struct source *source,
 			  json_int_t timeout_s)
 {
-	json_t *body = call->json;
+	json_t *body = req->json;
 
 	return json_pack("{ss ss* sO* sI sb sb s{ss sb}}", "templateID", source->id, "alias",
 			 source->name, "metadata", json_object_get(body, "metadata"), "timeout",
@@ -88,30 +88,30 @@ static json_t *make_private(json_t *body, const struct source *source)
 }
 
 /* @attempt is added to its facts. */
-static int create(struct call *call, json_t *attempt, struct err *e)
+static int create(struct request *req, json_t *attempt, struct err *e)
 {
-	const bool is_first_api = strcmp(call->route->path, "/sandboxes") == 0;
-	const json_int_t timeout_s = timeout_of(call->json, is_first_api ? FIRST_API_TIMEOUT_S :
-									   DEFAULT_TIMEOUT_S);
-	const struct vm_size asked = { .cpus = number_at(call->json, "cpuCount"),
-				       .memory_mib = number_at(call->json, "memoryMB") };
+	const bool is_first_api = strcmp(req->route->path, "/sandboxes") == 0;
+	const json_int_t timeout_s = timeout_of(req->json, is_first_api ? FIRST_API_TIMEOUT_S :
+									  DEFAULT_TIMEOUT_S);
+	const struct vm_size asked = { .cpus = number_at(req->json, "cpuCount"),
+				       .memory_mib = number_at(req->json, "memoryMB") };
 	scoped_source source = SOURCE_INIT;
-	scoped_newborn newborn = NEWBORN_INIT;
+	scoped_unassigned unassigned = UNASSIGNED_INIT;
 
-	if (catalog_find(&source, call->tenant, text_at(call->json, "templateID"), e) < 0 ||
-	    catalog_clone(&source, call->tenant, asked, &newborn, e) < 0)
+	if (catalog_find(&source, req->tenant, text_at(req->json, "templateID"), e) < 0 ||
+	    catalog_clone(&source, req->tenant, asked, &unassigned, e) < 0)
 		return -1;
 
-	json_auto_t *facts = make_facts(call, &source, timeout_s),
-		    *private = make_private(call->json, &source);
-	json_object_set(facts, "attempt", attempt);
-	call->box = life_begin(&newborn, call->tenant, facts, private, timeout_s, e);
-	return call->box ? reply_json(call, 201, describe_handle(call, call->box)) : -1;
+	json_auto_t *metadata = make_facts(req, &source, timeout_s),
+		    *secrets = make_private(req->json, &source);
+	json_object_set(metadata, "attempt", attempt);
+	req->instance = lifecycle_assign(&unassigned, req->tenant, metadata, secrets, timeout_s, e);
+	return req->instance ? reply_json(req, 201, describe_handle(req, req->instance)) : -1;
 }
 
-static bool is_from_attempt(struct box *box, void *attempt)
+static bool is_from_attempt(struct instance *inst, void *attempt)
 {
-	return json_equal(json_array_get(json_object_get(box->facts, "attempt"), 0),
+	return json_equal(json_array_get(json_object_get(inst->metadata, "attempt"), 0),
 			  json_array_get(attempt, 0));
 }
 
@@ -121,7 +121,7 @@ static bool mark_attempt(const char *name, bool is_under_way)
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static json_t *under_way;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	under_way = under_way ?: json_object();
 	if (!is_under_way)
 		return json_object_del(under_way, name) == 0;
@@ -129,30 +129,30 @@ static bool mark_attempt(const char *name, bool is_under_way)
 	       json_object_set(under_way, name, json_null()) == 0;
 }
 
-static int create_once(struct call *call, json_t *attempt, struct err *e)
+static int create_once(struct request *req, json_t *attempt, struct err *e)
 {
-	scoped_boxes earlier = boxes_select(is_from_attempt, attempt);
+	scoped_instances earlier = instances_select(is_from_attempt, attempt);
 
-	for_each_box(at, earlier) {
-		if (json_equal(json_object_get((*at)->facts, "attempt"), attempt))
-			return reply_json(call, 201, describe_handle(call, *at));
+	for_each_instance(at, earlier) {
+		if (json_equal(json_object_get((*at)->metadata, "attempt"), attempt))
+			return reply_json(req, 201, describe_handle(req, *at));
 		return refuse(e, 409,
 			      "the Idempotency-Key was used for another request; choose a new one");
 	}
-	return create(call, attempt, e);
+	return create(req, attempt, e);
 }
 
-int creation_create(struct call *call, struct err *e)
+int creation_create(struct request *req, struct err *e)
 {
-	const char *key = call_header(call, "Idempotency-Key");
+	const char *key = request_header(req, "Idempotency-Key");
 
-	if (check_request(call, e) < 0)
+	if (check_request(req, e) < 0)
 		return -1;
 	if (!key)
-		return create(call, NULL, e);
+		return create(req, NULL, e);
 
-	scoped_heap char *name = xasprintf("%s %s", call->tenant, key);
-	scoped_heap char *body = json_dumps(call->json, JSON_SORT_KEYS);
+	scoped_heap char *name = xasprintf("%s %s", req->tenant, key);
+	scoped_heap char *body = json_dumps(req->json, JSON_SORT_KEYS);
 	json_auto_t *attempt = json_pack("[s I]", name,
 					 (json_int_t)(XXH64(body, strlen(body), 0) >> 32));
 	if (!attempt || strlen(key) > IDEMPOTENCY_KEY_MAX)
@@ -162,38 +162,38 @@ int creation_create(struct call *call, struct err *e)
 		return refuse(e, 409,
 			      "a request with that Idempotency-Key is under way; try again");
 
-	const int result = create_once(call, attempt, e);
+	const int result = create_once(req, attempt, e);
 	mark_attempt(name, false);
 	return result;
 }
 
-static json_t *fork_once(struct call *call, struct err *e)
+static json_t *fork_once(struct request *req, struct err *e)
 {
-	const json_int_t timeout_s = timeout_of(call->json, DEFAULT_TIMEOUT_S);
-	json_auto_t *facts = json_copy(call->box->facts);
-	scoped_view view = box_view(call->box);
-	scoped_newborn newborn = NEWBORN_INIT;
+	const json_int_t timeout_s = timeout_of(req->json, DEFAULT_TIMEOUT_S);
+	json_auto_t *metadata = json_copy(req->instance->metadata);
+	scoped_instance_state view = instance_state(req->instance);
+	scoped_unassigned unassigned = UNASSIGNED_INIT;
 
-	json_object_del(facts, "attempt");
-	json_object_set(facts, SHARED_TOKENS, json_false());
-	json_object_set_new(facts, "timeout", json_integer(timeout_s));
+	json_object_del(metadata, "attempt");
+	json_object_set(metadata, SHARED_TOKENS, json_false());
+	json_object_set_new(metadata, "timeout", json_integer(timeout_s));
 
-	scoped_box *copy = life_copy(call->box, &newborn, false, e) < 0 ?
-				   NULL :
-				   life_begin(&newborn, call->tenant, facts, view.private,
-					      timeout_s, e);
-	return copy ? json_pack("{so}", "sandbox", describe_handle(call, copy)) : NULL;
+	scoped_instance *copy = lifecycle_copy(req->instance, &unassigned, false, e) < 0 ?
+					NULL :
+					lifecycle_assign(&unassigned, req->tenant, metadata,
+							 view.secrets, timeout_s, e);
+	return copy ? json_pack("{so}", "sandbox", describe_handle(req, copy)) : NULL;
 }
 
-int creation_fork(struct call *call, struct err *e)
+int creation_fork(struct request *req, struct err *e)
 {
-	if (members_check(call->json,
-			  MEMBERS(TIMEOUT_MEMBER, { "count", MEMBER_NUMBER, FORKS_MAX }), e) < 0)
+	if (members_check(req->json, MEMBERS(TIMEOUT_MEMBER, { "count", MEMBER_NUMBER, FORKS_MAX }),
+			  e) < 0)
 		return -1;
 
 	json_auto_t *results = json_array();
-	for (json_int_t i = 0; i < (number_at(call->json, "count") ?: 1); i++) {
-		json_t *result = fork_once(call, e);
+	for (json_int_t i = 0; i < (number_at(req->json, "count") ?: 1); i++) {
+		json_t *result = fork_once(req, e);
 
 		if (!result && !i)
 			return -1;
@@ -202,5 +202,5 @@ int creation_fork(struct call *call, struct err *e)
 					       json_pack("{s{si so}}", "error", "code", status_of(e),
 							 "message", json_printable(e->text)));
 	}
-	return reply_json(call, 201, json_incref(results));
+	return reply_json(req, 201, json_incref(results));
 }

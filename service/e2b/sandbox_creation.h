@@ -15,4 +15,4 @@
 
 json_int_t timeout_of(json_t *request, json_int_t otherwise);
 
-call_fn creation_create, creation_fork;
+request_fn creation_create, creation_fork;

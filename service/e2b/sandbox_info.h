@@ -4,9 +4,9 @@
 #include "service/http/request.h"
 
 /* What a client needs to use it. Its tokens are those of the call's key. */
-json_t *describe_handle(const struct call *call, struct box *box);
-json_t *describe_detail(const struct call *call, struct box *box);
+json_t *describe_handle(const struct request *req, struct instance *inst);
+json_t *describe_detail(const struct request *req, struct instance *inst);
 
 /* These answer a call. */
-must_check int describe_list(struct call *call, struct err *e);
-must_check int describe_metrics(struct call *call, struct err *e);
+must_check int describe_list(struct request *req, struct err *e);
+must_check int describe_metrics(struct request *req, struct err *e);

@@ -5,94 +5,94 @@
 #include "service/e2b/sandbox_info.h"
 #include "service/members.h"
 
-static int find(struct call *call, struct err *e)
+static int find(struct request *req, struct err *e)
 {
-	call->box = box_find(call->names[0], call->tenant, e);
-	return call->box ? 0 : -1;
+	req->instance = instance_find(req->params[0], req->tenant, e);
+	return req->instance ? 0 : -1;
 }
 
-static int get(struct call *call, struct err *e)
+static int get(struct request *req, struct err *e)
 {
 	scoped_stay stay = { 0 };
 
-	stay_peek(&stay, call->box); /* which notices one that `wick rm` has removed */
+	stay_peek(&stay, req->instance); /* which notices one that `wick rm` has removed */
 
-	scoped_box *still_there = box_find(call->box->id, call->tenant, e);
-	return still_there ? reply_json(call, 200, describe_detail(call, call->box)) : -1;
+	scoped_instance *still_there = instance_find(req->instance->id, req->tenant, e);
+	return still_there ? reply_json(req, 200, describe_detail(req, req->instance)) : -1;
 }
 
-static int kill_sandbox(struct call *call, struct err *e)
+static int kill_sandbox(struct request *req, struct err *e)
 {
-	if (life_kill(call->box, "asked", e) < 0)
+	if (lifecycle_kill(req->instance, "asked", e) < 0)
 		return -1;
-	box_drop(&call->box); /* so that its files have gone when the client hears */
-	return reply_json(call, 204, NULL);
+	instance_unref(&req->instance); /* so that its files have gone when the client hears */
+	return reply_json(req, 204, NULL);
 }
 
-static int connect_to(struct call *call, struct err *e)
+static int connect_to(struct request *req, struct err *e)
 {
 	const int was_paused =
-		members_check(call->json, MEMBERS(TIMEOUT_MEMBER, { "memory", MEMBER_FLAG }), e) ?:
-			life_resume(call->box, timeout_of(call->json, DEFAULT_TIMEOUT_S),
-				    flag_at(call->json, "memory", true), e);
+		members_check(req->json, MEMBERS(TIMEOUT_MEMBER, { "memory", MEMBER_FLAG }), e) ?:
+			lifecycle_resume(req->instance, timeout_of(req->json, DEFAULT_TIMEOUT_S),
+					 flag_at(req->json, "memory", true), e);
 
 	return was_paused < 0 ?
 		       -1 :
-		       reply_json(call, was_paused ? 201 : 200, describe_handle(call, call->box));
+		       reply_json(req, was_paused ? 201 : 200, describe_handle(req, req->instance));
 }
 
-static int resume(struct call *call, struct err *e)
+static int resume(struct request *req, struct err *e)
 {
-	if (members_check(call->json, MEMBERS(TIMEOUT_MEMBER, { "autoPause", MEMBER_UNSUPPORTED }),
+	if (members_check(req->json, MEMBERS(TIMEOUT_MEMBER, { "autoPause", MEMBER_UNSUPPORTED }),
 			  e) < 0 ||
-	    life_resume(call->box, timeout_of(call->json, DEFAULT_TIMEOUT_S), true, e) < 0)
+	    lifecycle_resume(req->instance, timeout_of(req->json, DEFAULT_TIMEOUT_S), true, e) < 0)
 		return -1;
-	return reply_json(call, 201, describe_handle(call, call->box));
+	return reply_json(req, 201, describe_handle(req, req->instance));
 }
 
-static int set_timeout(struct call *call, struct err *e)
+static int set_timeout(struct request *req, struct err *e)
 {
-	if (members_check(call->json,
+	if (members_check(req->json,
 			  MEMBERS({ "timeout", MEMBER_NUMBER, SANDBOX_SECONDS_MAX, true }),
 			  e) < 0 ||
-	    life_set_timeout(call->box, number_at(call->json, "timeout"), e) < 0)
+	    lifecycle_set_timeout(req->instance, number_at(req->json, "timeout"), e) < 0)
 		return -1;
-	return reply_json(call, 204, NULL);
+	return reply_json(req, 204, NULL);
 }
 
-static int pause_sandbox(struct call *call, struct err *e)
+static int pause_sandbox(struct request *req, struct err *e)
 {
-	if (members_check(call->json, MEMBERS({ "memory", MEMBER_FLAG }), e) < 0 ||
-	    life_pause(call->box, flag_at(call->json, "memory", true), "asked", e) < 0)
+	if (members_check(req->json, MEMBERS({ "memory", MEMBER_FLAG }), e) < 0 ||
+	    lifecycle_pause(req->instance, flag_at(req->json, "memory", true), "asked", e) < 0)
 		return -1;
-	return reply_json(call, 204, NULL);
+	return reply_json(req, 204, NULL);
 }
 
-static int set_network(struct call *call, struct err *e)
+static int set_network(struct request *req, struct err *e)
 {
 	static const char *const lasting[] = { "allowPublicTraffic", "maskRequestHost" };
-	scoped_view view = box_view(call->box);
+	scoped_instance_state view = instance_state(req->instance);
 
-	if (members_check(call->json,
+	if (members_check(req->json,
 			  MEMBERS(RULE_MEMBERS, { "allow_internet_access", MEMBER_FLAG }), e) < 0 ||
-	    fence_check(call->json, call->tenant, e) < 0)
+	    network_policy_check(req->json, req->tenant, e) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(lasting); i++)
-		json_object_set(call->json, lasting[i],
-				json_object_get(json_object_get(view.private, "network"),
+		json_object_set(req->json, lasting[i],
+				json_object_get(json_object_get(view.secrets, "network"),
 						lasting[i]));
-	return life_set_network(call->box, call->json, e) ?: reply_json(call, 204, NULL);
+	return lifecycle_set_network(req->instance, req->json, e) ?: reply_json(req, 204, NULL);
 }
 
-static int snapshot(struct call *call, struct err *e)
+static int snapshot(struct request *req, struct err *e)
 {
-	if (members_check(call->json,
+	if (members_check(req->json,
 			  MEMBERS({ "name", MEMBER_TEXT, 512 }, { "memory", MEMBER_FLAG }), e) < 0)
 		return -1;
 
-	json_t *made = catalog_add_snapshot(call->box, text_or_null_at(call->json, "name"),
-					    flag_at(call->json, "memory", true), e);
-	return made ? reply_json(call, 201, made) : -1;
+	json_t *made = catalog_add_snapshot(req->instance, text_or_null_at(req->json, "name"),
+					    flag_at(req->json, "memory", true), e);
+	return made ? reply_json(req, 201, made) : -1;
 }
 
 const struct route *const sandbox_routes =

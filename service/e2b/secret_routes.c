@@ -26,22 +26,23 @@ static json_t *describe(json_t *row)
 			 "placeholder", json_sprintf("${e2b.secrets.%s}", text_at(row, "name")));
 }
 
-static json_t *find(const struct call *call, const char *name, struct err *e)
+static json_t *find(const struct request *req, const char *name, struct err *e)
 {
-	json_auto_t *row = database_row(
-		e, "SELECT * FROM secrets WHERE tenant = ?1 AND (id = ?2 OR name = lower(?2))",
-		"ss", call->tenant, name);
+	json_auto_t *row =
+		db_row(e,
+		       "SELECT * FROM secrets WHERE tenant = ?1 AND (id = ?2 OR name = lower(?2))",
+		       "ss", req->tenant, name);
 
 	if (row && !json_object_size(row))
 		(void)refuse(e, 404, "secret %.200s was not found", name);
 	return json_object_size(row) ? json_incref(row) : NULL;
 }
 
-static int reply_with(struct call *call, int status, const char *name, struct err *e)
+static int reply_with(struct request *req, int status, const char *name, struct err *e)
 {
-	json_auto_t *row = find(call, name, e);
+	json_auto_t *row = find(req, name, e);
 
-	return row ? reply_json(call, status, describe(row)) : -1;
+	return row ? reply_json(req, status, describe(row)) : -1;
 }
 
 static int check_value(const char *value, struct err *e)
@@ -58,18 +59,18 @@ static int check_value(const char *value, struct err *e)
 		      SECRET_VALUE_MIN);
 }
 
-static int create(struct call *call, struct err *e)
+static int create(struct request *req, struct err *e)
 {
 	char random[ID_SIZE];
 
-	if (members_check(call->json,
+	if (members_check(req->json,
 			  MEMBERS({ "name", MEMBER_TEXT, SECRET_NAME_MAX, true }, VALUE_MEMBERS,
 				  { "randomizedPlaceholder", MEMBER_UNSUPPORTED }),
 			  e) < 0 ||
-	    check_value(text_at(call->json, "value"), e) < 0)
+	    check_value(text_at(req->json, "value"), e) < 0)
 		return -1;
 
-	const char *name = text_at(call->json, "name");
+	const char *name = text_at(req->json, "name");
 	bool is_valid = *name && strncasecmp(name, ID_PREFIX, strlen(ID_PREFIX)) != 0;
 	for (const char *at = name; *at; at++)
 		is_valid &= isalnum((unsigned char)*at) || strchr("._-", *at);
@@ -81,13 +82,14 @@ static int create(struct call *call, struct err *e)
 	random_id(random);
 
 	scoped_heap char *id = xasprintf(ID_PREFIX "%s", random);
-	scoped_heap char *sealed = vault_seal(json_object_get(call->json, "value"), id);
-	const int added = database_do(
-		e,
-		"INSERT OR IGNORE INTO secrets SELECT ?1, ?2, lower(?3), 1, ?4, ?4, ?5, ?6 "
-		"WHERE (SELECT count(*) FROM secrets WHERE tenant = ?2) < ?7",
-		"sssIjsI", id, call->tenant, name, now_ms(),
-		json_object_get(call->json, "metadata"), sealed, (json_int_t)SECRETS_PER_TENANT);
+	scoped_heap char *encrypted = master_key_encrypt(json_object_get(req->json, "value"), id);
+	const int added =
+		db_exec(e,
+			"INSERT OR IGNORE INTO secrets SELECT ?1, ?2, lower(?3), 1, ?4, ?4, ?5, ?6 "
+			"WHERE (SELECT count(*) FROM secrets WHERE tenant = ?2) < ?7",
+			"sssIjsI", id, req->tenant, name, now_ms(),
+			json_object_get(req->json, "metadata"), encrypted,
+			(json_int_t)SECRETS_PER_TENANT);
 	if (added == 0)
 		return refuse(
 			e, 409,
@@ -95,57 +97,57 @@ static int create(struct call *call, struct err *e)
 			name, SECRETS_PER_TENANT);
 	if (added < 0)
 		return -1;
-	life_renew_secrets(call->tenant);
-	return reply_with(call, 201, id, e);
+	lifecycle_renew_secrets(req->tenant);
+	return reply_with(req, 201, id, e);
 }
 
-static int update(struct call *call, struct err *e)
+static int update(struct request *req, struct err *e)
 {
-	json_auto_t *row = find(call, call->names[0], e);
+	json_auto_t *row = find(req, req->params[0], e);
 	const char *id = text_at(row, "id");
 
-	if (!row || members_check(call->json, MEMBERS(VALUE_MEMBERS), e) < 0 ||
-	    check_value(text_at(call->json, "value"), e) < 0)
+	if (!row || members_check(req->json, MEMBERS(VALUE_MEMBERS), e) < 0 ||
+	    check_value(text_at(req->json, "value"), e) < 0)
 		return -1;
 
-	scoped_heap char *sealed = vault_seal(json_object_get(call->json, "value"), id);
-	if (database_do(e,
-			"UPDATE secrets SET version = version + 1, updated = ?, sealed = ?, "
-			"metadata = coalesce(?, metadata) WHERE id = ?",
-			"Isjs", now_ms(), sealed, json_object_get(call->json, "metadata"), id) < 0)
+	scoped_heap char *encrypted = master_key_encrypt(json_object_get(req->json, "value"), id);
+	if (db_exec(e,
+		    "UPDATE secrets SET version = version + 1, updated = ?, sealed = ?, "
+		    "metadata = coalesce(?, metadata) WHERE id = ?",
+		    "Isjs", now_ms(), encrypted, json_object_get(req->json, "metadata"), id) < 0)
 		return -1;
-	life_renew_secrets(call->tenant);
-	return reply_with(call, 200, id, e);
+	lifecycle_renew_secrets(req->tenant);
+	return reply_with(req, 200, id, e);
 }
 
-static int get(struct call *call, struct err *e)
+static int get(struct request *req, struct err *e)
 {
-	return reply_with(call, 200, call->names[0], e);
+	return reply_with(req, 200, req->params[0], e);
 }
 
-static int delete(struct call *call, struct err *e)
+static int delete(struct request *req, struct err *e)
 {
-	json_auto_t *row = find(call, call->names[0], e);
+	json_auto_t *row = find(req, req->params[0], e);
 
-	if (!row || database_do(e, "DELETE FROM secrets WHERE id = ?", "s", text_at(row, "id")) < 0)
+	if (!row || db_exec(e, "DELETE FROM secrets WHERE id = ?", "s", text_at(row, "id")) < 0)
 		return -1;
-	life_renew_secrets(call->tenant);
-	return reply_json(call, 204, NULL);
+	lifecycle_renew_secrets(req->tenant);
+	return reply_json(req, 204, NULL);
 }
 
-static int list(struct call *call, struct err *e)
+static int list(struct request *req, struct err *e)
 {
 	struct page page;
 
-	if (page_begin(&page, call, e) < 0)
+	if (page_begin(&page, req, e) < 0)
 		return -1;
 
 	json_auto_t *rows =
-		database_rows(e,
-			      "SELECT * FROM secrets WHERE tenant = ? AND (created, id) < (?, ?) "
-			      "ORDER BY created DESC, id DESC LIMIT ? + 1",
-			      "sIsI", call->tenant, page.time, page.id, (json_int_t)page.limit);
-	return page_reply(call, &page, rows, describe);
+		db_rows(e,
+			"SELECT * FROM secrets WHERE tenant = ? AND (created, id) < (?, ?) "
+			"ORDER BY created DESC, id DESC LIMIT ? + 1",
+			"sIsI", req->tenant, page.time, page.id, (json_int_t)page.limit);
+	return page_reply(req, &page, rows, describe);
 }
 
 const struct route *const secret_routes =

@@ -26,20 +26,20 @@ static int refuse_signature(struct err *e)
 		      "the URL's signature is missing, wrong or revoked; make the URL anew");
 }
 
-static int parse(struct signature *signature, const struct call *call, struct err *e)
+static int parse(struct signature *signature, const struct request *req, struct err *e)
 {
-	const char *text = call_query(call, "signature") ?: "";
-	const char *expiry = call_query(call, "signature_expiration");
-	scoped_heap char *start = xasprintf("%s:%s:%s:", call_query(call, "path") ?: "",
-					    strcmp(call->method, "GET") == 0 ? "read" : "write",
-					    call_query(call, "username") ?: "");
+	const char *text = request_query(req, "signature") ?: "";
+	const char *expiry = request_query(req, "signature_expiration");
+	scoped_heap char *start = xasprintf("%s:%s:%s:", request_query(req, "path") ?: "",
+					    strcmp(req->method, "GET") == 0 ? "read" : "write",
+					    request_query(req, "username") ?: "");
 	uint64_t expiry_s = UINT64_MAX;
 
 	if (strncmp(text, VERSION_PREFIX, strlen(VERSION_PREFIX)) != 0 ||
 	    !base64_decode(text + strlen(VERSION_PREFIX), &signature->digest) ||
 	    signature->digest.len != crypto_hash_sha256_BYTES || (expiry && strlen(expiry) > 20))
 		return refuse_signature(e);
-	if (call_query_number(call, "signature_expiration", INT64_MAX, &expiry_s, e) < 0 ||
+	if (request_query_number(req, "signature_expiration", INT64_MAX, &expiry_s, e) < 0 ||
 	    expiry_s < (uint64_t)now_ms() / 1000)
 		return refuse(e, 401, "the URL's signature has expired; make the URL anew");
 	crypto_hash_sha256_init(&signature->start);
@@ -59,60 +59,60 @@ static bool is_made_with(const struct signature *signature, const char *token)
 	return sodium_memcmp(digest, signature->digest.bytes, sizeof(digest)) == 0;
 }
 
-/* Finds the box's token that it was made with. @keys is from keys_list_tags(). */
-static bool find_token(const struct signature *signature, const struct box *box, json_t *keys,
+/* Finds the instance's token that it was made with. @keys is from keys_list_tags(). */
+static bool find_token(const struct signature *signature, const struct instance *inst, json_t *keys,
 		       char token[TOKEN_SIZE])
 {
-	json_t *tags = json_object_get(keys, box->tenant);
+	json_t *tags = json_object_get(keys, inst->tenant);
 
 	for (size_t i = 0; i < json_array_size(tags); i++) {
-		token_make(token, ACCESS_TOKEN, box->id, box->tenant, text_in(tags, i));
+		token_make(token, ACCESS_TOKEN, inst->id, inst->tenant, text_in(tags, i));
 		if (is_made_with(signature, token))
 			return true;
 	}
-	return shared_token(token, ACCESS_TOKEN, box) && is_made_with(signature, token);
+	return shared_token(token, ACCESS_TOKEN, inst) && is_made_with(signature, token);
 }
 
-int signature_check(struct call *call, struct err *e)
+int signature_check(struct request *req, struct err *e)
 {
 	scoped(signature_free) struct signature signature = { 0 };
 	char token[TOKEN_SIZE];
 
-	if (parse(&signature, call, e) < 0)
+	if (parse(&signature, req, e) < 0)
 		return -1;
 
 	json_auto_t *keys = keys_list_tags(e);
 	if (!keys)
 		return -1;
-	if (!find_token(&signature, call->box, keys, token))
+	if (!find_token(&signature, req->instance, keys, token))
 		return refuse_signature(e);
 
-	const int opens = token_check(call, token, ACCESS_TOKEN, e);
+	const int opens = token_check(req, token, ACCESS_TOKEN, e);
 	if (opens == 0)
 		return refuse_signature(e);
 	return opens < 0 ? -1 : 0;
 }
 
 /* One at a time, since anyone can have us try every token of every sandbox. */
-struct box *signature_find_box(const struct call *call, struct err *e)
+struct instance *signature_find_box(const struct request *req, struct err *e)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	scoped_slow_work work = { 0 };
 	scoped(signature_free) struct signature signature = { 0 };
 	char token[TOKEN_SIZE];
 
-	if (parse(&signature, call, e) < 0 || slow_work_begin(&work, call->client, e) < 0)
+	if (parse(&signature, req, e) < 0 || slow_work_begin(&work, req->client, e) < 0)
 		return NULL;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	json_auto_t *keys = keys_list_tags(e);
 	if (!keys)
 		return NULL;
 
-	scoped_boxes all = boxes_select(NULL, NULL);
-	for_each_box(at, all) {
+	scoped_instances all = instances_select(NULL, NULL);
+	for_each_instance(at, all) {
 		if (find_token(&signature, *at, keys, token))
-			return box_share(*at);
+			return instance_ref(*at);
 	}
 	refuse_signature(e);
 	return NULL;

@@ -4,6 +4,6 @@
 #include "service/http/request.h"
 
 /* Sets the call's credential. */
-must_check int signature_check(struct call *call, struct err *e);
+must_check int signature_check(struct request *req, struct err *e);
 /* With one URL for all sandboxes, only the signature says which is meant. */
-struct box *signature_find_box(const struct call *call, struct err *e);
+struct instance *signature_find_box(const struct request *req, struct err *e);

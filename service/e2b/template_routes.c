@@ -27,9 +27,9 @@ static int check_tags(json_t *tags, struct err *e)
 	return 0;
 }
 
-static int request_build(struct call *call, struct err *e)
+static int request_build(struct request *req, struct err *e)
 {
-	json_t *body = call->json;
+	json_t *body = req->json;
 	scoped_reference reference = { 0 };
 	char id[BUILD_ID_SIZE];
 
@@ -48,60 +48,60 @@ static int request_build(struct call *call, struct err *e)
 	if (reference.tag || !json_array_size(tags))
 		json_array_insert_new(tags, 0, json_string(reference.tag ?: DEFAULT_TAG));
 
-	json_auto_t *facts =
+	json_auto_t *metadata =
 		json_pack("{sO sI sI}", "tags", tags, "cpus", number_at(body, "cpuCount") ?: 1,
 			  "memory_mib",
 			  (json_int_t)max_u64(number_at(body, "memoryMB") ?: DEFAULT_BUILD_MIB,
 					      SANDBOX_MEMORY_MIB_MIN));
-	json_auto_t *template = catalog_begin_build(call->tenant, reference.name, NULL, facts, id,
+	json_auto_t *template = catalog_begin_build(req->tenant, reference.name, NULL, metadata, id,
 						    e);
 	if (!template)
 		return -1;
-	return reply_json(call, 202,
+	return reply_json(req, 202,
 			  json_pack("{ss ss sb s[s] s[s] sO}", "templateID",
 				    text_at(template, "id"), "buildID", id, "public", false,
 				    "names", reference.name, "aliases", reference.name, "tags",
 				    tags));
 }
 
-static json_t *find_build(const struct call *call, struct err *e)
+static json_t *find_build(const struct request *req, struct err *e)
 {
-	json_auto_t *template = catalog_find_template(call->tenant, call->names[0], e);
-	json_auto_t *row = template ? database_row(e,
-						   "SELECT * FROM builds WHERE template = ? AND id "
-						   "= ? AND status != 'unused'",
-						   "ss", text_at(template, "id"), call->names[1]) :
+	json_auto_t *template = catalog_find_template(req->tenant, req->params[0], e);
+	json_auto_t *row = template ? db_row(e,
+					     "SELECT * FROM builds WHERE template = ? AND id "
+					     "= ? AND status != 'unused'",
+					     "ss", text_at(template, "id"), req->params[1]) :
 				      NULL;
 
 	if (row && !json_object_size(row))
-		(void)refuse(e, 404, "build %.100s was not found", call->names[1]);
+		(void)refuse(e, 404, "build %.100s was not found", req->params[1]);
 	return json_object_size(row) ? json_incref(row) : NULL;
 }
 
-static int start_build(struct call *call, struct err *e)
+static int start_build(struct request *req, struct err *e)
 {
-	json_auto_t *build = find_build(call, e);
+	json_auto_t *build = find_build(req, e);
 
 	if (build && is_draining)
 		return refuse(e, 503, "the service is stopping; try again");
-	return !build || builder_start(build, call->tenant, call->json, e) < 0 ?
+	return !build || builder_start(build, req->tenant, req->json, e) < 0 ?
 		       -1 :
-		       reply_json(call, 202, NULL);
+		       reply_json(req, 202, NULL);
 }
 
-static int build_status(struct call *call, struct err *e)
+static int build_status(struct request *req, struct err *e)
 {
-	json_auto_t *build = find_build(call, e), *facts = json_column(build, "facts");
+	json_auto_t *build = find_build(req, e), *metadata = json_column(build, "facts");
 	uint64_t offset = 0;
 
-	if (!build || call_query_number(call, "logsOffset", INT64_MAX, &offset, e) < 0)
+	if (!build || request_query_number(req, "logsOffset", INT64_MAX, &offset, e) < 0)
 		return -1;
 
-	json_auto_t *lines = database_rows(
-		e,
-		"SELECT time, message, 'info' AS level FROM build_lines WHERE build = ? "
-		"AND number >= ? ORDER BY number LIMIT ?",
-		"sII", call->names[1], (json_int_t)offset, (json_int_t)BUILD_LINES_PAGE);
+	json_auto_t *lines =
+		db_rows(e,
+			"SELECT time, message, 'info' AS level FROM build_lines WHERE build = ? "
+			"AND number >= ? ORDER BY number LIMIT ?",
+			"sII", req->params[1], (json_int_t)offset, (json_int_t)BUILD_LINES_PAGE);
 	for (size_t i = 0; i < json_array_size(lines); i++) {
 		json_t *line = json_array_get(lines, i);
 
@@ -109,12 +109,12 @@ static int build_status(struct call *call, struct err *e)
 		json_object_del(line, "time");
 	}
 	return !lines ? -1 :
-			reply_json(call, 200,
+			reply_json(req, 200,
 				   json_pack("{ss ss ss s[] sO sO*}", "templateID",
 					     text_at(build, "template"), "buildID",
 					     text_at(build, "id"), "status",
 					     text_at(build, "status"), "logs", "logEntries", lines,
-					     "reason", json_object_get(facts, "reason")));
+					     "reason", json_object_get(metadata, "reason")));
 }
 
 static char *upload_subject(const char *tenant, const char *hash, uint64_t expiry)
@@ -122,11 +122,11 @@ static char *upload_subject(const char *tenant, const char *hash, uint64_t expir
 	return xasprintf("%s/%s/%" PRIu64, tenant, hash, expiry);
 }
 
-static int offer_upload(struct call *call, struct err *e)
+static int offer_upload(struct request *req, struct err *e)
 {
 	const uint64_t expiry = now_ms() / 1000 + UPLOAD_URL_LIFE_S;
-	json_auto_t *template = catalog_find_template(call->tenant, call->names[0], e);
-	const char *hash = call->names[1];
+	json_auto_t *template = catalog_find_template(req->tenant, req->params[0], e);
+	const char *hash = req->params[1];
 	char token[TOKEN_SIZE];
 
 	if (!template)
@@ -134,16 +134,16 @@ static int offer_upload(struct call *call, struct err *e)
 	if (!files_hash_is_valid(hash))
 		return refuse(e, 400, "the files' hash is invalid; give its SHA-256");
 
-	scoped_fd uploads = storage_open_uploads(call->tenant, e);
+	scoped_fd uploads = uploads_open(req->tenant, e);
 	if (uploads < 0)
 		return -1;
 
-	scoped_heap char *origin = call_origin(call);
-	scoped_heap char *subject = upload_subject(call->tenant, hash, expiry);
+	scoped_heap char *origin = request_origin(req);
+	scoped_heap char *subject = upload_subject(req->tenant, hash, expiry);
 	json_t *url = json_sprintf(
-		"%s/uploads/%s/%s?expiry=%" PRIu64 "&token=%s", origin, call->tenant, hash, expiry,
-		token_make(token, UPLOAD_TOKEN, subject, call->tenant, call->credential));
-	return reply_json(call, 201,
+		"%s/uploads/%s/%s?expiry=%" PRIu64 "&token=%s", origin, req->tenant, hash, expiry,
+		token_make(token, UPLOAD_TOKEN, subject, req->tenant, req->credential));
+	return reply_json(req, 201,
 			  json_pack("{sb so*}", "present", utimensat(uploads, hash, NULL, 0) == 0,
 				    "url", url));
 }
@@ -158,102 +158,101 @@ static int refuse_upload(struct err *e)
 	return refuse(e, 401, "the upload's URL is wrong, revoked or has expired; build again");
 }
 
-static int check_upload_token(struct call *call, struct err *e)
+static int check_upload_token(struct request *req, struct err *e)
 {
-	const char *tenant = call->names[0], *hash = call->names[1],
-		   *token = call_query(call, "token");
+	const char *tenant = req->params[0], *hash = req->params[1],
+		   *token = request_query(req, "token");
 	uint64_t expiry = 0;
 
-	if (call_query_number(call, "expiry", INT64_MAX, &expiry, e) < 0 ||
+	if (request_query_number(req, "expiry", INT64_MAX, &expiry, e) < 0 ||
 	    expiry < (uint64_t)now_ms() / 1000 || !files_hash_is_valid(hash))
 		return refuse_upload(e);
 
 	scoped_heap char *subject = upload_subject(tenant, hash, expiry);
 	if (!token_is_authentic(token, UPLOAD_TOKEN, subject))
 		return refuse_upload(e);
-	if (settings.node && mirror_pull(tenant, e) < 0)
+	if (settings.node && replica_pull(tenant, e) < 0)
 		return -1;
 
-	const int valid = key_is_valid(token_key_tag(token, call->credential), e);
+	const int valid = key_is_valid(token_key_tag(token, req->credential), e);
 	if (valid == 0)
 		return refuse_upload(e);
 	return valid < 0 ? -1 : 0;
 }
 
-static int begin_upload(struct call *call, struct err *e)
+static int begin_upload(struct request *req, struct err *e)
 {
-	if (check_upload_token(call, e) < 0)
+	if (check_upload_token(req, e) < 0)
 		return -1;
-	call->tenant = xstrdup(call->names[0]);
-	if (call_charge(call, call->tenant, e) < 0 || capacity_check_spending(call->tenant, e) < 0)
+	req->tenant = xstrdup(req->params[0]);
+	if (request_charge(req, req->tenant, e) < 0 || capacity_check_spending(req->tenant, e) < 0)
 		return -1;
 
-	scoped_fd uploads = storage_open_uploads(call->tenant, e);
+	scoped_fd uploads = uploads_open(req->tenant, e);
 	if (uploads < 0)
 		return -1;
 
-	int *file = call->state = xzalloc(sizeof(*file));
-	call->free_state = close_file;
+	int *file = req->state = xzalloc(sizeof(*file));
+	req->free_state = close_file;
 	*file = openat(uploads, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
 	return *file < 0 ? fail_errno(e, "create a file in the store") : 0;
 }
 
-static int receive_upload(struct call *call, const void *bytes, size_t len, struct err *e)
+static int receive_upload(struct request *req, const void *bytes, size_t len, struct err *e)
 {
-	const bool passes_mark = call->received / MiB != (call->received - len) / MiB;
+	const bool passes_mark = req->received / MiB != (req->received - len) / MiB;
 
-	if (call->received > ARCHIVE_MAX)
+	if (req->received > ARCHIVE_MAX)
 		return refuse(e, 413, "the files are over %" PRIu64 " GiB; copy fewer",
 			      ARCHIVE_MAX / GiB);
-	burden_set_storage(&call->burden, call->received);
-	if (passes_mark && capacity_check_spending(call->tenant, e) < 0)
+	budget_set_storage(&req->budget, req->received);
+	if (passes_mark && capacity_check_spending(req->tenant, e) < 0)
 		return -1;
-	return write_all(*(int *)call->state, bytes, len) < 0 ?
-		       fail_errno(e, "write to the store") :
-		       0;
+	return write_all(*(int *)req->state, bytes, len) < 0 ? fail_errno(e, "write to the store") :
+							       0;
 }
 
-static int end_upload(struct call *call, struct err *e)
+static int end_upload(struct request *req, struct err *e)
 {
-	scoped_heap char *path = xasprintf("/proc/self/fd/%d", *(int *)call->state);
-	scoped_fd uploads = storage_open_uploads(call->tenant, e);
+	scoped_heap char *path = xasprintf("/proc/self/fd/%d", *(int *)req->state);
+	scoped_fd uploads = uploads_open(req->tenant, e);
 
 	if (uploads < 0)
 		return -1;
-	unlinkat(uploads, call->names[1], 0);
-	if (fsync(*(int *)call->state) < 0 ||
-	    (linkat(AT_FDCWD, path, uploads, call->names[1], AT_SYMLINK_FOLLOW) < 0 &&
+	unlinkat(uploads, req->params[1], 0);
+	if (fsync(*(int *)req->state) < 0 ||
+	    (linkat(AT_FDCWD, path, uploads, req->params[1], AT_SYMLINK_FOLLOW) < 0 &&
 	     errno != EEXIST))
 		return fail_errno(e, "write to the store");
-	burden_set_storage(&call->burden, 0);
-	capacity_weigh(call->tenant);
-	return reply_json(call, 200, NULL);
+	budget_set_storage(&req->budget, 0);
+	capacity_measure_storage(req->tenant);
+	return reply_json(req, 200, NULL);
 }
 
-static json_t *find_named(const struct call *call, struct reference *reference, const char *text,
+static json_t *find_named(const struct request *req, struct reference *reference, const char *text,
 			  struct err *e)
 {
 	return reference_parse(reference, text, e) < 0 ?
 		       NULL :
-		       catalog_find_template(call->tenant, reference->name, e);
+		       catalog_find_template(req->tenant, reference->name, e);
 }
 
-static int find_alias(struct call *call, struct err *e)
+static int find_alias(struct request *req, struct err *e)
 {
 	scoped_reference reference = { 0 };
-	json_auto_t *template = find_named(call, &reference, call->names[0], e);
+	json_auto_t *template = find_named(req, &reference, req->params[0], e);
 
-	if (!template && !pools_offer(call->names[0]))
+	if (!template && !pools_have_template(req->params[0]))
 		return -1;
-	return reply_json(call, 200,
+	return reply_json(req, 200,
 			  json_pack("{ss sb}", "templateID",
-				    template ? text_at(template, "id") : call->names[0], "public",
+				    template ? text_at(template, "id") : req->params[0], "public",
 				    !template));
 }
 
 static int remove_tags(json_t *template, json_t *tags, struct err *e)
 {
-	const int removed = database_do(
+	const int removed = db_exec(
 		e,
 		"DELETE FROM tags WHERE template = ? AND tag IN (SELECT value FROM json_each(?))",
 		"sj", text_at(template, "id"), tags);
@@ -261,63 +260,63 @@ static int remove_tags(json_t *template, json_t *tags, struct err *e)
 	if (removed == 0)
 		return refuse(e, 404, "the tag was not found");
 	catalog_collect();
-	capacity_weigh(text_at(template, "tenant"));
+	capacity_measure_storage(text_at(template, "tenant"));
 	return removed < 0 ? -1 : 0;
 }
 
 /* With a tag, only that goes. */
-static int delete(struct call *call, struct err *e)
+static int delete(struct request *req, struct err *e)
 {
 	scoped_reference reference = { 0 };
-	json_auto_t *template = find_named(call, &reference, call->names[0], e);
+	json_auto_t *template = find_named(req, &reference, req->params[0], e);
 	json_auto_t *tags = json_pack("[s*]", reference.tag);
 
 	if (!template ||
 	    (reference.tag ? remove_tags(template, tags, e) : catalog_delete(template, e)) < 0)
 		return -1;
-	return reply_json(call, 204, NULL);
+	return reply_json(req, 204, NULL);
 }
 
-static int delete_tags(struct call *call, struct err *e)
+static int delete_tags(struct request *req, struct err *e)
 {
 	scoped_reference reference = { 0 };
 
-	if (members_check(call->json,
+	if (members_check(req->json,
 			  MEMBERS({ "name", MEMBER_TEXT, 512, true },
 				  { "tags", MEMBER_STRINGS, TAGS_MAX, true }),
 			  e) < 0)
 		return -1;
 
-	json_auto_t *template = find_named(call, &reference, text_at(call->json, "name"), e);
-	return !template || remove_tags(template, json_object_get(call->json, "tags"), e) < 0 ?
+	json_auto_t *template = find_named(req, &reference, text_at(req->json, "name"), e);
+	return !template || remove_tags(template, json_object_get(req->json, "tags"), e) < 0 ?
 		       -1 :
-		       reply_json(call, 204, NULL);
+		       reply_json(req, 204, NULL);
 }
 
-static int assign_tags(struct call *call, struct err *e)
+static int assign_tags(struct request *req, struct err *e)
 {
 	scoped_reference reference = { 0 };
 
-	if (members_check(call->json,
+	if (members_check(req->json,
 			  MEMBERS({ "target", MEMBER_TEXT, 512, true },
 				  { "tags", MEMBER_STRINGS, TAGS_MAX, true }),
 			  e) < 0)
 		return -1;
 
-	json_t *tags = json_object_get(call->json, "tags");
+	json_t *tags = json_object_get(req->json, "tags");
 	json_auto_t *template = check_tags(tags, e) < 0 ?
 					NULL :
-					find_named(call, &reference, text_at(call->json, "target"),
+					find_named(req, &reference, text_at(req->json, "target"),
 						   e);
 	json_auto_t *build = template ? catalog_find_build(template, reference.tag, e) : NULL;
-	if (!build || database_do(e,
-				  "REPLACE INTO tags SELECT template, value, builds.id, ? FROM "
-				  "builds, json_each(?) "
-				  "WHERE builds.id = ? AND status = 'ready'",
-				  "Ijs", now_ms(), tags, text_at(build, "id")) < 0)
+	if (!build || db_exec(e,
+			      "REPLACE INTO tags SELECT template, value, builds.id, ? FROM "
+			      "builds, json_each(?) "
+			      "WHERE builds.id = ? AND status = 'ready'",
+			      "Ijs", now_ms(), tags, text_at(build, "id")) < 0)
 		return -1;
 	catalog_collect();
-	return reply_json(call, 201,
+	return reply_json(req, 201,
 			  json_pack("{ss sO}", "buildID", text_at(build, "id"), "tags", tags));
 }
 
@@ -327,40 +326,39 @@ static json_t *describe_tag(json_t *row)
 			 "createdAt", json_time(number_at(row, "created")));
 }
 
-static int list_tags(struct call *call, struct err *e)
+static int list_tags(struct request *req, struct err *e)
 {
 	scoped_reference reference = { 0 };
-	json_auto_t *template = find_named(call, &reference, call->names[0], e);
-	json_auto_t *rows =
-		template ? database_rows(e, "SELECT * FROM tags WHERE template = ? ORDER BY tag",
-					 "s", text_at(template, "id")) :
-			   NULL;
+	json_auto_t *template = find_named(req, &reference, req->params[0], e);
+	json_auto_t *rows = template ?
+				    db_rows(e, "SELECT * FROM tags WHERE template = ? ORDER BY tag",
+					    "s", text_at(template, "id")) :
+				    NULL;
 
-	return page_reply(call, &(struct page){ .limit = INT32_MAX }, rows, describe_tag);
+	return page_reply(req, &(struct page){ .limit = INT32_MAX }, rows, describe_tag);
 }
 
-static int list_snapshots(struct call *call, struct err *e)
+static int list_snapshots(struct request *req, struct err *e)
 {
-	const char *name = call_query(call, "name");
+	const char *name = request_query(req, "name");
 	scoped_reference reference = { 0 };
 	struct page page;
 
-	if (page_begin(&page, call, e) < 0 || (name && reference_parse(&reference, name, e) < 0))
+	if (page_begin(&page, req, e) < 0 || (name && reference_parse(&reference, name, e) < 0))
 		return -1;
 
 	json_auto_t *rows =
-		database_rows(e,
-			      "SELECT b.id, b.created, b.template, name, min(tag) AS tag FROM "
-			      "builds b JOIN templates t ON "
-			      "b.template = t.id JOIN tags ON build = b.id WHERE tenant = ?1 AND "
-			      "of_sandbox = coalesce(?2, of_sandbox) "
-			      "AND (?3 IS NULL OR ?3 IN (name, t.id)) AND tag = coalesce(?4, tag) "
-			      "AND (b.created, b.id) < (?5, ?6) "
-			      "GROUP BY b.id ORDER BY b.created DESC, b.id DESC LIMIT ?7 + 1",
-			      "ssssIsI", call->tenant, call_query(call, "sandboxID"),
-			      reference.name, reference.tag, page.time, page.id,
-			      (json_int_t)page.limit);
-	return page_reply(call, &page, rows, catalog_describe_snapshot);
+		db_rows(e,
+			"SELECT b.id, b.created, b.template, name, min(tag) AS tag FROM "
+			"builds b JOIN templates t ON "
+			"b.template = t.id JOIN tags ON build = b.id WHERE tenant = ?1 AND "
+			"of_sandbox = coalesce(?2, of_sandbox) "
+			"AND (?3 IS NULL OR ?3 IN (name, t.id)) AND tag = coalesce(?4, tag) "
+			"AND (b.created, b.id) < (?5, ?6) "
+			"GROUP BY b.id ORDER BY b.created DESC, b.id DESC LIMIT ?7 + 1",
+			"ssssIsI", req->tenant, request_query(req, "sandboxID"), reference.name,
+			reference.tag, page.time, page.id, (json_int_t)page.limit);
+	return page_reply(req, &page, rows, catalog_describe_snapshot);
 }
 
 const struct route *const template_routes = ROUTES(

@@ -46,15 +46,15 @@ static int remove_all(const char *prefix, json_t *names, struct err *e)
 {
 	struct removal removal = { .prefix = prefix, .names = names };
 
-	return in_parallel(json_array_size(names), WIDTH, remove_one, &removal, e);
+	return parallel_for(json_array_size(names), WIDTH, remove_one, &removal, e);
 }
 
-/* A node would take a missing deed to mean that its own, sound copy had been killed. */
+/* A node would take a missing ownership record to mean that its own, sound copy had been killed. */
 static void advise_on_damage(const char *prefix, const char *name, json_t *json, struct err *e)
 {
-	if (strcmp(prefix, DEEDS) == 0)
+	if (strcmp(prefix, OWNERSHIP_RECORDS) == 0)
 		err_advise(e, "or else connect to sandbox %s and pause it again, or kill it", name);
-	else if (strcmp(prefix, SHELF_TEMPLATES) == 0)
+	else if (strcmp(prefix, STORED_TEMPLATES) == 0)
 		err_advise(e, "or else push template '%s' again", text_at(json, "name"));
 	else
 		err_advise(e, "or else delete that snapshot or build through the API");
@@ -78,7 +78,7 @@ static int mark_documents(struct sweep *sweep, const char *prefix, judge_fn *is_
 		if (is_garbage && is_garbage(sweep, name, json)) {
 			json_array_append_new(garbage, json_string(name));
 		} else if (number_at(bundle, "day") < sweep->first_new_day &&
-			   bundle_mark(bundle, sweep->needed_chunks, e) < 0) {
+			   bundle_add_chunk_names(bundle, sweep->needed_chunks, e) < 0) {
 			if (e->code == ERR_CORRUPT)
 				advise_on_damage(prefix, name, json, e);
 			return wrap(e, "find the chunks of %s%s", prefix, name);
@@ -123,12 +123,12 @@ static int find_needed_builds(struct sweep *sweep, struct err *e)
 static int mark(struct sweep *sweep, struct err *e)
 {
 	if (find_needed_builds(sweep, e) < 0 ||
-	    mark_documents(sweep, SHELF_TEMPLATES, NULL, NULL, e) < 0 ||
-	    mark_documents(sweep, SHELF_BUILDS, is_deleted_build, sweep->dead_builds, e) < 0)
+	    mark_documents(sweep, STORED_TEMPLATES, NULL, NULL, e) < 0 ||
+	    mark_documents(sweep, STORED_BUILDS, is_deleted_build, sweep->dead_builds, e) < 0)
 		return -1;
 
 	/* These come last, to give a lost node the least time to return before it is forgotten. */
-	sweep->cards = documents_read(CARDS, e);
+	sweep->cards = documents_read(NODE_RECORDS, e);
 	if (!sweep->cards)
 		return -1;
 
@@ -138,7 +138,7 @@ static int mark(struct sweep *sweep, struct err *e)
 		if (is_long_lost(card))
 			json_array_append_new(sweep->dead_nodes, json_string(tag));
 	}
-	return mark_documents(sweep, DEEDS, is_forfeit, sweep->dead_deeds, e);
+	return mark_documents(sweep, OWNERSHIP_RECORDS, is_forfeit, sweep->dead_deeds, e);
 }
 
 static bool is_from_old_day(const struct sweep *sweep, const char *name)
@@ -191,9 +191,9 @@ json_t *sweep_bucket(bool takes_new, struct err *e)
 	}
 
 	/* A document goes before its chunks, so that an interrupted sweep leaves none damaged. */
-	if (remove_all(DEEDS, sweep.dead_deeds, e) < 0 ||
-	    remove_all(CARDS, sweep.dead_nodes, e) < 0 ||
-	    remove_all(SHELF_BUILDS, sweep.dead_builds, e) < 0)
+	if (remove_all(OWNERSHIP_RECORDS, sweep.dead_deeds, e) < 0 ||
+	    remove_all(NODE_RECORDS, sweep.dead_nodes, e) < 0 ||
+	    remove_all(STORED_BUILDS, sweep.dead_builds, e) < 0)
 		return NULL;
 
 	const json_int_t chunk_count = remove_old(&sweep, CHUNKS, sweep.needed_chunks, e);

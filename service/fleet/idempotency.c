@@ -7,16 +7,16 @@
 #include "service/fleet/ownership.h"
 
 /* The key's name, as a sandbox's facts have it. NULL if the call has no key. */
-static char *name_of_call(const struct call *call)
+static char *name_of_call(const struct request *req)
 {
-	const char *key = call_header(call, "Idempotency-Key");
+	const char *key = request_header(req, "Idempotency-Key");
 
-	return key ? xasprintf("%s %s", call->tenant, key) : NULL;
+	return key ? xasprintf("%s %s", req->tenant, key) : NULL;
 }
 
-static const char *name_of_box(const struct box *box)
+static const char *name_of_box(const struct instance *inst)
 {
-	return text_in(json_object_get(box->facts, "attempt"), 0);
+	return text_in(json_object_get(inst->metadata, "attempt"), 0);
 }
 
 /* Records lie under the day of their writing, so that a sweep need not read them. */
@@ -24,7 +24,7 @@ static struct document record_of(const char *name, json_int_t day)
 {
 	char hash[TOKEN_SIZE];
 
-	return document_at(IDEMPOTENCY "%lld/%s", day, vault_token(hash, "idempotency", name));
+	return document_at(IDEMPOTENCY "%lld/%s", day, master_key_token(hash, "idempotency", name));
 }
 
 /* Returns the tag of the node that answers for a key, or an empty one. @today has been read. */
@@ -39,9 +39,9 @@ static char *find_holder(const char *name, json_t *today, struct err *e)
 	return xstrdup(text_at(yesterday.json, "node"));
 }
 
-int idempotency_sort_nodes(const struct call *call, json_t *nodes, struct err *e)
+int idempotency_sort_nodes(const struct request *req, json_t *nodes, struct err *e)
 {
-	scoped_heap char *name = name_of_call(call);
+	scoped_heap char *name = name_of_call(req);
 
 	if (!name)
 		return 0;
@@ -106,47 +106,47 @@ static int release_key(json_t *record, void *unused, struct err *e)
 	return 0;
 }
 
-static bool is_made_with(struct box *box, void *name)
+static bool is_made_with(struct instance *inst, void *name)
 {
-	return strcmp(name_of_box(box), name) == 0;
+	return strcmp(name_of_box(inst), name) == 0;
 }
 
 static bool has_sandbox(const char *name)
 {
-	scoped_boxes made = boxes_select(is_made_with, (void *)name);
+	scoped_instances made = instances_select(is_made_with, (void *)name);
 
 	return made.len;
 }
 
-int idempotency_create(struct call *call, call_fn *create, struct err *e)
+int idempotency_create(struct request *req, request_fn *create, struct err *e)
 {
-	scoped_heap char *name = name_of_call(call);
+	scoped_heap char *name = name_of_call(req);
 
 	if (!name)
-		return create(call, e);
+		return create(req, e);
 
 	/* Repeats take turns, so that one which fails cannot release the key under another. */
 	scoped_document record = record_of(name, now_ms() / DAY_MS);
 	scoped_fd lock = store_lock(record.key, e);
 	if (lock < 0 || document_change(&record, claim_key, name, e) < 0)
 		return -1;
-	if (create(call, e) == 0)
+	if (create(req, e) == 0)
 		return 0;
 
 	/* After a fault of ours the gateway asks the next node, which needs the key. */
 	struct err later;
 	if (status_of(e) >= 500 && !has_sandbox(name) &&
 	    document_change(&record, release_key, NULL, &later) < 0)
-		note_failure("create", NULL, &later);
+		log_failure("create", NULL, &later);
 	return -1;
 }
 
-int idempotency_adopt(const struct box *box, struct err *e)
+int idempotency_adopt(const struct instance *inst, struct err *e)
 {
-	if (!*name_of_box(box))
+	if (!*name_of_box(inst))
 		return 0;
 
-	scoped_document record = record_of(name_of_box(box), now_ms() / DAY_MS);
+	scoped_document record = record_of(name_of_box(inst), now_ms() / DAY_MS);
 	json_auto_t *json = json_pack("{ss}", "node", settings.tag);
 	return document_write(&record, json, e);
 }

@@ -20,12 +20,12 @@ static bool take_note(const char *address, json_t *node, const struct err *e)
 {
 	const bool is_expected = nomad_lists(address);
 
-	hold(&lock);
+	scoped_lock(&lock);
 	json_t *before = json_object_get(nodes, address);
 	if (node && !json_is_object(before))
-		note("info", "node", json_copy(node));
+		log_event("info", "node", json_copy(node));
 	if (!node && !json_is_false(before) && is_expected)
-		note_failure("node", NULL, e);
+		log_failure("node", NULL, e);
 	if (node || is_expected)
 		return json_object_set(nodes, address, node ?: json_false()) == 0;
 	json_object_del(nodes, address);
@@ -50,7 +50,7 @@ static void watch(const char *address)
 {
 	struct err e;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	if (json_object_get(nodes, address))
 		return;
 
@@ -79,7 +79,7 @@ static void *follow_nomad(void *unused)
 	return NULL;
 }
 
-int roster_start(struct err *e)
+int membership_start(struct err *e)
 {
 	nodes = json_object();
 	return start_thread(follow_nomad, NULL, e);
@@ -90,7 +90,7 @@ static bool has_asked_all(void)
 	const char *address;
 	json_t *node;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	json_object_foreach(nodes, address, node) {
 		if (json_is_null(node))
 			return false;
@@ -98,18 +98,18 @@ static bool has_asked_all(void)
 	return true;
 }
 
-void roster_await(void)
+void membership_await(void)
 {
 	for (watch_listed(); !has_asked_all();)
 		usleep(TICK_US);
 }
 
-json_t *roster_find_known(const char *tag)
+json_t *membership_find_known(const char *tag)
 {
 	const char *address;
 	json_t *node;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	json_object_foreach(nodes, address, node) {
 		if (strcmp(text_at(node, "tag"), tag) == 0)
 			return json_incref(node);
@@ -117,9 +117,9 @@ json_t *roster_find_known(const char *tag)
 	return NULL;
 }
 
-json_t *roster_find(const char *tag, struct err *e)
+json_t *membership_find(const char *tag, struct err *e)
 {
-	json_t *node = roster_find_known(tag);
+	json_t *node = membership_find_known(tag);
 
 	if (node)
 		return node;
@@ -131,12 +131,12 @@ json_t *roster_find(const char *tag, struct err *e)
 	return node;
 }
 
-json_t *roster_all(json_t *silent)
+json_t *membership_all(json_t *silent)
 {
 	json_t *all = json_array(), *node;
 	const char *address;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	json_object_foreach(nodes, address, node) {
 		if (json_is_object(node))
 			json_array_append(all, node);
@@ -146,7 +146,7 @@ json_t *roster_all(json_t *silent)
 	return all;
 }
 
-double roster_draw(const char *subject, const char *candidate)
+double rendezvous_score(const char *subject, const char *candidate)
 {
 	const uint64_t hash = XXH64(candidate, strlen(candidate),
 				    XXH64(subject, strlen(subject), 0));
@@ -167,16 +167,16 @@ static struct choice judge(json_t *node, const char *template, const char *subje
 	if (subject)
 		return (struct choice){ .node = node,
 					.rank = 0,
-					.score = roster_draw(subject, text_at(node, "tag")) };
+					.score = rendezvous_score(subject, text_at(node, "tag")) };
 	random_id(chance);
 
 	/* With this score, a node comes first in proportion to its weight. */
-	return (struct choice){
-		.node = node,
-		.rank = 2 * (number_at(json_object_get(node, "warm"), template) > 0) +
-			flag_at(node, "is_ready", false),
-		.score = log(roster_draw(chance, "")) / (double)(number_at(node, "free_mib") + 1)
-	};
+	return (struct choice){ .node = node,
+				.rank = 2 * (number_at(json_object_get(node, "warm"), template) >
+					     0) +
+					flag_at(node, "is_ready", false),
+				.score = log(rendezvous_score(chance, "")) /
+					 (double)(number_at(node, "free_mib") + 1) };
 }
 
 static int compare_choices(const void *first, const void *second)
@@ -201,9 +201,9 @@ static void explain_none(json_t *silent, struct err *e)
 			     "status wick-node'");
 }
 
-json_t *roster_choose(const char *template, const char *subject, struct err *e)
+json_t *membership_choose(const char *template, const char *subject, struct err *e)
 {
-	json_auto_t *silent = json_array(), *all = roster_all(silent);
+	json_auto_t *silent = json_array(), *all = membership_all(silent);
 	scoped_heap struct choice *choices = xzalloc((json_array_size(all) + 1) * sizeof(*choices));
 	size_t i, count = 0;
 	json_t *node;

@@ -26,26 +26,26 @@ static int await_turn(const char *id, struct err *e)
 	return store_lock(job, e);
 }
 
-struct box *moves_adopt(const char *id, struct err *e)
+struct instance *migration_adopt(const char *id, struct err *e)
 {
 	scoped_fd lock = await_turn(id, e);
-	scoped_box *box = lock < 0 ? NULL : box_find(id, NULL, e);
+	scoped_instance *inst = lock < 0 ? NULL : instance_find(id, NULL, e);
 
 	/* Ours may be a copy from before another node had it. */
-	if (box && life_confirm(box, e) == 0)
-		return box_share(box);
+	if (inst && lifecycle_check_owner(inst, e) == 0)
+		return instance_ref(inst);
 	if (e->errnum != 404)
 		return NULL;
 
-	json_auto_t *deed = deed_read(id, e);
+	json_auto_t *deed = ownership_read(id, e);
 	const char *tenant = text_or_null_at(json_object_get(deed, "row"), "tenant");
-	struct box *adopted = !deed || (tenant && mirror_pull(tenant, e) < 0) ?
-				      NULL :
-				      custody_adopt(id, e);
+	struct instance *adopted = !deed || (tenant && replica_pull(tenant, e) < 0) ?
+					   NULL :
+					   custody_adopt(id, e);
 	if (!adopted)
 		(void)wrap(e, "move sandbox %s to node '%s'", id, settings.node);
 	else if (idempotency_adopt(adopted, e) < 0)
-		note_failure("adopt", id, e);
+		log_failure("adopt", id, e);
 	return adopted;
 }
 
@@ -53,17 +53,17 @@ struct box *moves_adopt(const char *id, struct err *e)
 static int find_taker(const char *id, bool was_awake, struct err *e)
 {
 	scoped_heap char *path = xasprintf("/deeds/%s/take%s", id, was_awake ? "?wake=1" : "");
-	json_auto_t *nodes = roster_choose("", NULL, e);
+	json_auto_t *nodes = membership_choose("", NULL, e);
 	json_t *taker = NULL;
 
 	for (size_t i = 0; i < min_u64(json_array_size(nodes), TAKERS_MAX); i++) {
-		json_auto_t *taken = peer_ask(json_array_get(nodes, i), "POST", path,
-					      TAKE_TIMEOUT_NS, e);
+		json_auto_t *taken = peer_request(json_array_get(nodes, i), "POST", path,
+						  TAKE_TIMEOUT_NS, e);
 
 		if (!taken)
 			continue;
 		if (taker)
-			peer_tell_taken(taker, id);
+			peer_notify_moved(taker, id);
 		taker = json_array_get(nodes, i);
 		if (!was_awake || flag_at(taken, "is_awake", false))
 			break;
@@ -74,8 +74,8 @@ static int find_taker(const char *id, bool was_awake, struct err *e)
 struct evacuation {
 	struct pollfd signal;
 	uint64_t deadline;
-	json_t *failed; /* their ids; guarded by box_lock */
-	struct buffer boxes;
+	json_t *failed; /* their ids; guarded by instances_lock */
+	struct buffer instances;
 	bool wants_awake;
 };
 
@@ -89,30 +89,30 @@ static bool is_cut_short(const struct evacuation *evacuation, int wait_ms)
 static int evacuate_one(void *context, size_t index, struct err *e)
 {
 	struct evacuation *evacuation = context;
-	struct box *box = ((struct box **)evacuation->boxes.bytes)[index];
+	struct instance *inst = ((struct instance **)evacuation->instances.bytes)[index];
 
 	if (is_cut_short(evacuation, 0) ||
-	    custody_hand_over(box, monotonic_ns() >= evacuation->deadline, find_taker, e) >= 0)
+	    custody_hand_over(inst, monotonic_ns() >= evacuation->deadline, find_taker, e) >= 0)
 		return 0;
 	if (e->errnum != 404)
-		note_failure("leave", box->id, e);
+		log_failure("leave", inst->id, e);
 
-	if (!custody_is_safe(box) && e->errnum == 503 &&
+	if (!custody_is_safe(inst) && e->errnum == 503 &&
 	    monotonic_ns() < evacuation->deadline + OUTAGE_TIMEOUT_NS) {
 		is_cut_short(evacuation, OUTAGE_POLL_MS);
 		return 0;
 	}
 
-	hold(&box_lock);
-	return json_object_set(evacuation->failed, box->id, json_null());
+	scoped_lock(&instances_lock);
+	return json_object_set(evacuation->failed, inst->id, json_null());
 }
 
-static bool is_left(struct box *box, void *context)
+static bool is_left(struct instance *inst, void *context)
 {
 	const struct evacuation *evacuation = context;
 
-	return box->now.is_awake == evacuation->wants_awake &&
-	       !json_object_get(evacuation->failed, box->id);
+	return inst->state.is_awake == evacuation->wants_awake &&
+	       !json_object_get(evacuation->failed, inst->id);
 }
 
 /* Returns whether there was any. */
@@ -122,24 +122,24 @@ static bool evacuate_all(struct evacuation *evacuation, bool wants_awake)
 
 	evacuation->wants_awake = wants_awake;
 
-	scoped_boxes boxes = evacuation->boxes = boxes_select(is_left, evacuation);
-	(void)!in_parallel(boxes.len / sizeof(struct box *), MOVERS, evacuate_one, evacuation,
-			   &ignored);
-	return boxes.len;
+	scoped_instances instances = evacuation->instances = instances_select(is_left, evacuation);
+	(void)!parallel_for(instances.len / sizeof(struct instance *), MOVERS, evacuate_one,
+			    evacuation, &ignored);
+	return instances.len;
 }
 
 /* Those that run go first, since the bucket has the others already. */
-bool moves_evacuate(int signal_fd, uint64_t deadline)
+bool migration_evacuate(int signal_fd, uint64_t deadline)
 {
 	static json_t *failed;
 	bool are_safe = true;
 	struct err e;
 
 	steps_close();
-	if (!failed && roster_start(&e) < 0)
-		note_failure("leave", NULL, &e);
+	if (!failed && membership_start(&e) < 0)
+		log_failure("leave", NULL, &e);
 	failed = failed ?: json_object();
-	roster_await();
+	membership_await();
 
 	struct evacuation evacuation = { .signal = { signal_fd, POLLIN },
 					 .deadline = deadline,
@@ -148,20 +148,20 @@ bool moves_evacuate(int signal_fd, uint64_t deadline)
 	       !is_cut_short(&evacuation, USE_POLL_MS))
 		continue;
 
-	scoped_boxes left = boxes_select(NULL, NULL);
-	for_each_box(at, left)
+	scoped_instances left = instances_select(NULL, NULL);
+	for_each_instance(at, left)
 		are_safe &= custody_is_safe(*at);
 	return are_safe;
 }
 
 static bool is_our_part(const char *id, json_t *addresses)
 {
-	const double ours = roster_draw(id, settings.address);
+	const double ours = rendezvous_score(id, settings.address);
 	const char *address;
 	json_t *unused;
 
 	json_object_foreach(addresses, address, unused) {
-		if (roster_draw(id, address) > ours)
+		if (rendezvous_score(id, address) > ours)
 			return false;
 	}
 	return true;
@@ -172,25 +172,26 @@ struct rescue {
 	json_t *ids, *addresses;
 };
 
-/* A deed that is not on offer stays, since its node may come back with the sandbox's disk. */
+/* An ownership record that is not on offer stays, since its node may come back with the sandbox's
+ * disk. */
 static int rescue_one(void *context, size_t index, struct err *e)
 {
 	const struct rescue *rescue = context;
 	const char *id = text_in(rescue->ids, index);
 
-	if (!id_is_possible(id) || !is_our_part(id, rescue->addresses))
+	if (!id_is_valid(id) || !is_our_part(id, rescue->addresses))
 		return 0;
 
-	json_auto_t *deed = deed_read(id, e);
+	json_auto_t *deed = ownership_read(id, e);
 	if (!deed)
 		return -1;
 	if (!flag_at(deed, "is_offered", false) || strcmp(text_at(deed, "node"), rescue->tag) != 0)
 		return deed_unmark(rescue->tag, id, e);
 
-	scoped_box *box = moves_adopt(id, e);
-	if (box)
+	scoped_instance *inst = migration_adopt(id, e);
+	if (inst)
 		return 0;
-	note_failure("adopt", id, e);
+	log_failure("adopt", id, e);
 	/* Fetching it again and again mends nothing. A call for it still tries. */
 	return e->code == ERR_CORRUPT ? deed_unmark(rescue->tag, id, e) : 0;
 }
@@ -201,7 +202,7 @@ static int rescue_from(const char *tag, json_t *addresses, struct err *e)
 	json_auto_t *ids = deed_list_marks(tag, e);
 	struct rescue rescue = { .tag = tag, .ids = ids, .addresses = addresses };
 
-	if (!ids || in_parallel(json_array_size(ids), MOVERS, rescue_one, &rescue, e) < 0)
+	if (!ids || parallel_for(json_array_size(ids), MOVERS, rescue_one, &rescue, e) < 0)
 		return -1;
 	return !json_array_size(ids);
 }
@@ -244,14 +245,14 @@ static json_t *find_listed(json_t *addresses)
 	return listed;
 }
 
-int moves_rescue(struct err *e)
+int migration_rescue(struct err *e)
 {
 	json_auto_t *addresses = nomad_addresses(e);
 
 	if (!json_object_get(addresses, settings.address))
 		return 0;
 
-	json_auto_t *tags = bucket_list(CARDS, e), *listed = find_listed(addresses);
+	json_auto_t *tags = bucket_list(NODE_RECORDS, e), *listed = find_listed(addresses);
 	for (size_t i = 0; i < json_array_size(tags); i++) {
 		const char *tag = text_in(tags, i);
 
@@ -262,13 +263,13 @@ int moves_rescue(struct err *e)
 	return tags ? 0 : -1;
 }
 
-static bool lacks_mark(struct box *box, void *marks)
+static bool lacks_mark(struct instance *inst, void *marks)
 {
-	return !box->now.is_awake && !json_object_get(marks, box->id);
+	return !inst->state.is_awake && !json_object_get(marks, inst->id);
 }
 
 /* A taker removes our mark, so this finds what was taken while we were cut off. */
-int moves_notice(struct err *e)
+int migration_notice(struct err *e)
 {
 	json_auto_t *ids = deed_list_marks(settings.tag, e), *marks = json_object();
 
@@ -277,9 +278,9 @@ int moves_notice(struct err *e)
 	for (size_t i = 0; i < json_array_size(ids); i++)
 		json_object_set(marks, text_in(ids, i), json_null());
 
-	scoped_boxes unmarked = boxes_select(lacks_mark, marks);
-	for_each_box(at, unmarked) {
-		if (life_confirm(*at, e) < 0 && e->errnum != 404)
+	scoped_instances unmarked = instances_select(lacks_mark, marks);
+	for_each_instance(at, unmarked) {
+		if (lifecycle_check_owner(*at, e) < 0 && e->errnum != 404)
 			return -1;
 	}
 	return 0;
@@ -294,24 +295,24 @@ static int settle_mark(const char *id, struct err *e)
 	if (lock < 0 || sandbox_open(&stored, id, e) == 0 || e->errnum != ENOENT)
 		return lock < 0 ? -1 : 0;
 
-	json_auto_t *deed = deed_read(id, e);
+	json_auto_t *deed = ownership_read(id, e);
 	if (!deed || strcmp(text_at(deed, "node"), settings.tag) != 0)
 		return deed ? deed_unmark(settings.tag, id, e) : -1;
 	return flag_at(deed, "is_offered", false) ? 1 : deed_destroy(id, e);
 }
 
-int moves_tidy(struct err *e)
+int migration_tidy(struct err *e)
 {
 	json_auto_t *ids = deed_list_marks(settings.tag, e);
 
 	json_object_clear(done_with);
 	for (size_t i = 0; i < json_array_size(ids); i++) {
 		const char *id = text_in(ids, i);
-		const int is_due = id_is_possible(id) ? settle_mark(id, e) : 0;
-		scoped_box *box = is_due > 0 ? moves_adopt(id, e) : NULL;
+		const int is_due = id_is_valid(id) ? settle_mark(id, e) : 0;
+		scoped_instance *inst = is_due > 0 ? migration_adopt(id, e) : NULL;
 
-		if (is_due && !box)
-			note_failure("adopt", id, e);
+		if (is_due && !inst)
+			log_failure("adopt", id, e);
 	}
 	return ids ? 0 : -1;
 }

@@ -16,11 +16,11 @@
 #define RESCUE_PERIOD_S 10
 #define TIDY_PERIOD_NS (3600 * NS_PER_S)
 
-static int status(struct call *call, struct err *e)
+static int status(struct request *req, struct err *e)
 {
 	const uint64_t free_mib = capacity_mib() - min_u64(capacity_used_mib(), capacity_mib());
 
-	return reply_json(call, 200,
+	return reply_json(req, 200,
 			  json_pack("{ss ss sb sb sI so}", "name", settings.node, "tag",
 				    settings.tag, "is_ready", pools_are_ready(), "is_draining",
 				    (bool)is_draining, "free_mib", (json_int_t)free_mib, "warm",
@@ -28,117 +28,117 @@ static int status(struct call *call, struct err *e)
 }
 
 /* One that was at work goes on with it. If there is no room for that, it is still safe here. */
-static int take(struct call *call, struct err *e)
+static int take(struct request *req, struct err *e)
 {
 	scoped_stay stay = { 0 };
 
-	if (!id_is_possible(call->names[0]))
+	if (!id_is_valid(req->params[0]))
 		return refuse(e, 400, "the sandbox's id is invalid");
-	call->box = moves_adopt(call->names[0], e);
-	if (!call->box)
+	req->instance = migration_adopt(req->params[0], e);
+	if (!req->instance)
 		return -1;
-	if (call_query(call, "wake") && stay_begin(&stay, call->box, e) < 0)
-		note_failure("wake", call->box->id, e);
-	if (capacity_tell_fleet(call->box->tenant, false, e) < 0)
-		note_failure("usage", NULL, e);
-	return reply_json(call, 200, json_pack("{sb}", "is_awake", stay.box != NULL));
+	if (request_query(req, "wake") && stay_begin(&stay, req->instance, e) < 0)
+		log_failure("wake", req->instance->id, e);
+	if (capacity_tell_fleet(req->instance->tenant, false, e) < 0)
+		log_failure("usage", NULL, e);
+	return reply_json(req, 200, json_pack("{sb}", "is_awake", stay.inst != NULL));
 }
 
-static int check(struct call *call, struct err *e)
+static int check(struct request *req, struct err *e)
 {
-	call->box = box_find(call->names[0], NULL, e);
-	if ((!call->box || life_confirm(call->box, e) < 0) && e->errnum != 404)
+	req->instance = instance_find(req->params[0], NULL, e);
+	if ((!req->instance || lifecycle_check_owner(req->instance, e) < 0) && e->errnum != 404)
 		return -1;
-	if (call->box && capacity_tell_fleet(call->box->tenant, false, e) < 0)
+	if (req->instance && capacity_tell_fleet(req->instance->tenant, false, e) < 0)
 		return -1;
-	return reply_json(call, 200, json_object());
+	return reply_json(req, 200, json_object());
 }
 
-static int refresh(struct call *call, struct err *e)
+static int refresh(struct request *req, struct err *e)
 {
-	return mirror_pull(call->names[0], e) ?: reply_json(call, 200, json_object());
+	return replica_pull(req->params[0], e) ?: reply_json(req, 200, json_object());
 }
 
 static const struct route *const errands =
 	ROUTES({ "GET", "/status", status, .is_routine = true }, { "POST", "/deeds/*/take", take },
 	       { "POST", "/deeds/*/check", check }, { "POST", "/tenants/*/refresh", refresh });
 
-static int kill_in_bucket(struct call *call, struct err *e)
+static int kill_in_bucket(struct request *req, struct err *e)
 {
-	if (deed_kill_offered(call->names[0], call->tenant, e) < 0)
+	if (deed_kill_offered(req->params[0], req->tenant, e) < 0)
 		return -1;
-	note("info", "kill",
-	     json_pack("{ss ss ss}", "sandbox", call->names[0], "tenant", call->tenant, "reason",
-		       "asked"));
-	return reply_json(call, 204, NULL);
+	log_event("info", "kill",
+		  json_pack("{ss ss ss}", "sandbox", req->params[0], "tenant", req->tenant,
+			    "reason", "asked"));
+	return reply_json(req, 204, NULL);
 }
 
 static const struct route in_bucket = { .method = "DELETE",
 					.path = "/sandboxes/*",
 					.answer = kill_in_bucket };
 
-static int admit(struct call *call, struct err *e)
+static int admit(struct request *req, struct err *e)
 {
-	const char *tenant = call_header(call, TENANT_HEADER);
+	const char *tenant = request_header(req, TENANT_HEADER);
 
-	if (!strings_match(call_header(call, TOKEN_HEADER), trust_token())) {
-		if (router_find(call, operation_routes) && call->route->is_public)
+	if (!strings_match(request_header(req, TOKEN_HEADER), peer_auth_token())) {
+		if (router_find(req, operation_routes) && req->route->is_public)
 			return 0;
 		return refuse(e, 403, "this is a node of a fleet; send the request to its gateway");
 	}
-	if (tenant || call_header(call, ERRAND_HEADER))
-		connection_protect(call->client, NULL);
-	if (call_header(call, ERRAND_HEADER))
-		return router_find(call, errands) ?
+	if (tenant || request_header(req, INTERNAL_HEADER))
+		connection_protect(req->client, NULL);
+	if (request_header(req, INTERNAL_HEADER))
+		return router_find(req, errands) ?
 			       0 :
 			       refuse(e, 501, "node '%s' lacks that errand; upgrade it",
 				      settings.node);
-	if (tenant && mirror_pull(tenant, e) < 0)
+	if (tenant && replica_pull(tenant, e) < 0)
 		return -1;
-	if (router_admit(call, e) < 0)
+	if (router_admit(req, e) < 0)
 		return -1;
-	if (call_header(call, IN_BUCKET_HEADER) && call->tenant && call->names[0])
-		call->route = &in_bucket;
+	if (request_header(req, IN_BUCKET_HEADER) && req->tenant && req->params[0])
+		req->route = &in_bucket;
 	return 0;
 }
 
 /* What a client has been told holds on every node. */
-static int answer(struct call *call, struct err *e)
+static int answer(struct request *req, struct err *e)
 {
-	if (!call->tenant)
-		return router_answer(call, e);
-	if (call->box && life_confirm(call->box, e) < 0)
+	if (!req->tenant)
+		return router_answer(req, e);
+	if (req->instance && lifecycle_check_owner(req->instance, e) < 0)
 		return -1;
 
-	const bool is_create = call->route->is_creation && !call->box; /* and no fork */
-	if ((is_create ? idempotency_create(call, router_answer, e) : router_answer(call, e)) < 0)
+	const bool is_create = req->route->is_creation && !req->instance; /* and no fork */
+	if ((is_create ? idempotency_create(req, router_answer, e) : router_answer(req, e)) < 0)
 		return -1;
 
 	/* It has been carried out here, so its status must not send a gateway to another node. */
-	if (!call->route->is_creation && mirror_push(call->tenant, e) < 0)
+	if (!req->route->is_creation && replica_push(req->tenant, e) < 0)
 		return refuse(e, 504, "the call may yet take effect: %.900s", e->text);
-	if (capacity_tell_fleet(call->tenant, false, e) < 0)
-		note_failure("usage", NULL, e); /* the next settling tries again */
+	if (capacity_tell_fleet(req->tenant, false, e) < 0)
+		log_failure("usage", NULL, e); /* the next settling tries again */
 	return 0;
 }
 
-static bool lacks_sandbox(const struct call *call, int status)
+static bool lacks_sandbox(const struct request *req, int status)
 {
-	if (!call->box)
-		return status == (call->port ? 502 : 404);
+	if (!req->instance)
+		return status == (req->port ? 502 : 404);
 
-	scoped_view view = box_view(call->box);
-	return view.is_gone && !call->stay.box; /* so nothing has been done */
+	scoped_instance_state view = instance_state(req->instance);
+	return view.is_gone && !req->stay.inst; /* so nothing has been done */
 }
 
-static void add_to_failure(struct call *call)
+static void add_to_failure(struct request *req)
 {
-	const int status = status_of(&call->failure);
+	const int status = status_of(&req->failure);
 
-	if (lacks_sandbox(call, status))
-		reply_header(call, FAULT_HEADER, FAULT_ABSENT);
+	if (lacks_sandbox(req, status))
+		reply_header(req, FAULT_HEADER, FAULT_ABSENT);
 	else
-		reply_header(call, FAULT_HEADER, "%d", status);
+		reply_header(req, FAULT_HEADER, "%d", status);
 }
 
 static bool is_any_address(const char *address)
@@ -159,19 +159,20 @@ int node_open(struct front *front, struct err *e)
 	if (is_any_address(settings.address))
 		return fail(e, "a node must listen on the address that Nomad lists; give that to "
 			       "--listen");
-	if (fleet_open(e) < 0 || trust_open(e) < 0 || card_join(e) < 0 || cache_open(e) < 0)
+	if (fleet_open(e) < 0 || peer_auth_open(e) < 0 || card_join(e) < 0 ||
+	    file_cache_open(e) < 0)
 		return -1;
 	front->admit = admit;
 	front->answer = answer;
 	front->add_to_failure = add_to_failure;
-	front->identity = trust_identity();
+	front->identity = peer_auth_identity();
 	return nomad_start(e);
 }
 
 static int tidy(struct err *e)
 {
-	cache_sweep();
-	return card_renew(e) ?: moves_tidy(e) ?: mirror_pull_all(true, e);
+	file_cache_sweep();
+	return card_renew(e) ?: migration_tidy(e) ?: replica_pull_all(true, e);
 }
 
 static void *keep_in_step(void *unused)
@@ -183,11 +184,11 @@ static void *keep_in_step(void *unused)
 			const bool has_failed = tidy(&e) < 0;
 
 			if (has_failed)
-				note_failure("tidy", NULL, &e);
+				log_failure("tidy", NULL, &e);
 			tidy_at = monotonic_ns() + TIDY_PERIOD_NS / (has_failed ? 60 : 1);
 		}
-		if (moves_notice(&e) < 0 || moves_rescue(&e) < 0)
-			note_failure("rescue", NULL, &e);
+		if (migration_notice(&e) < 0 || migration_rescue(&e) < 0)
+			log_failure("rescue", NULL, &e);
 	}
 	return NULL;
 }

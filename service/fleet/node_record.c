@@ -38,7 +38,7 @@ static int choose_tag(struct err *e)
 		random_id(id);
 		memcpy(settings.tag, id, NODE_TAG_LEN);
 
-		scoped_document card = document_at(CARDS "%s", settings.tag);
+		scoped_document card = document_at(NODE_RECORDS "%s", settings.tag);
 		if (document_change(&card, take_if_free, ours, e) < 0)
 			return -1;
 		if (json_equal(card.json, ours))
@@ -49,12 +49,11 @@ static int choose_tag(struct err *e)
 /* The fleet's keys, secrets and templates would replace those that a store has from elsewhere. */
 static int enlist(int dir, struct err *e)
 {
-	json_auto_t *used =
-		database_row(e,
-			     "SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM secrets "
-			     "UNION ALL SELECT 1 FROM builds UNION ALL SELECT 1 FROM keys "
-			     "UNION ALL SELECT 1 FROM quotas LIMIT 1",
-			     "");
+	json_auto_t *used = db_row(e,
+				   "SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM secrets "
+				   "UNION ALL SELECT 1 FROM builds UNION ALL SELECT 1 FROM keys "
+				   "UNION ALL SELECT 1 FROM quotas LIMIT 1",
+				   "");
 
 	if (json_object_size(used))
 		return fail(e,
@@ -81,7 +80,8 @@ int card_join(struct err *e)
 						   e);
 	if (!json)
 		return wrap(e, "open the node's store");
-	/* Another bucket has none of its deeds, as if every paused sandbox had been killed. */
+	/* Another bucket has none of its ownership records, as if every paused sandbox had been
+	 * killed. */
 	if (strcmp(text_at(json, "fleet"), fleet_id()) != 0)
 		return fail(e,
 			    "this store is a node's of another fleet than that in %s; "
@@ -93,7 +93,7 @@ int card_join(struct err *e)
 
 int card_renew(struct err *e)
 {
-	scoped_document card = document_at(CARDS "%s", settings.tag);
+	scoped_document card = document_at(NODE_RECORDS "%s", settings.tag);
 	json_auto_t *ours = describe_self();
 
 	return document_write(&card, ours, e);
@@ -101,7 +101,7 @@ int card_renew(struct err *e)
 
 json_t *card_read(const char *tag, struct err *e)
 {
-	scoped_document card = document_at(CARDS "%s", tag);
+	scoped_document card = document_at(NODE_RECORDS "%s", tag);
 
 	return document_read(&card, e) < 0 ? NULL : json_incref(card.json);
 }

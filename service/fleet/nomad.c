@@ -7,7 +7,7 @@
 #define UNIX_SCHEME "unix://"
 #define WAIT_S 60
 #define REST_S 1
-#define ANSWER_MAX (64 * MiB)
+#define RESPONSE_MAX (64 * MiB)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static json_t *addresses;
@@ -58,25 +58,25 @@ static json_t *await_change(uint64_t *index, struct err *e)
 		xasprintf("%s/v1/service/" SERVICE_NAME "?namespace=%s&index=%ju&wait=%ds",
 			  socket_path() ? "http://localhost" : agent(),
 			  getenv_or_null("NOMAD_NAMESPACE") ?: "wick", (uintmax_t)*index, WAIT_S);
-	const struct web_request request = {
+	const struct fetch_request request = {
 		.method = "GET",
 		.url = url,
 		.headers = (const char *[]){ header, NULL },
-		.answer_max = ANSWER_MAX,
+		.response_max = RESPONSE_MAX,
 		.silence_max_s = 2L * WAIT_S,
 		.configure = configure,
 	};
-	scoped_answer answer = { 0 };
-	const int status = web_ask(&request, &answer, e);
-	json_auto_t *list = status == 200 ? json_parse(answer.body.bytes, answer.body.len, e) :
+	scoped_response response = { 0 };
+	const int status = http_fetch(&request, &response, e);
+	json_auto_t *list = status == 200 ? json_parse(response.body.bytes, response.body.len, e) :
 					    NULL;
-	const char *new_index = text_at(answer.headers, "x-nomad-index");
+	const char *new_index = text_at(response.headers, "x-nomad-index");
 
 	*index = 0;
 	if (json_is_array(list) && parse_u64(new_index, strlen(new_index), INT64_MAX, index))
 		return take_addresses(list);
 	if (status >= 0)
-		(void)fail(e, "it answers %d %.100s", status, (char *)answer.body.bytes);
+		(void)fail(e, "it answers %d %.100s", status, (char *)response.body.bytes);
 	(void)refuse(e, 503,
 		     "ask Nomad at %s for the nodes: %.300s; check NOMAD_ADDR and NOMAD_TOKEN",
 		     agent(), e->text);
@@ -85,7 +85,7 @@ static json_t *await_change(uint64_t *index, struct err *e)
 
 static void take_note(json_t *found, const struct err *e)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	if (found) {
 		json_decref(addresses);
 		addresses = found;
@@ -103,7 +103,7 @@ static void *follow(void *unused)
 		json_t *found = await_change(&index, &e);
 
 		if (!found && was_well)
-			note_failure("nomad", NULL, &e);
+			log_failure("nomad", NULL, &e);
 		was_well = found;
 		take_note(found, &e);
 	}
@@ -118,7 +118,7 @@ int nomad_start(struct err *e)
 
 json_t *nomad_addresses(struct err *e)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	if (!addresses)
 		*e = failure;
 	return json_incref(addresses);
@@ -126,6 +126,6 @@ json_t *nomad_addresses(struct err *e)
 
 bool nomad_lists(const char *address)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	return !addresses || json_object_get(addresses, address);
 }

@@ -51,12 +51,12 @@ static int has_our_key(X509_STORE_CTX *chain, void *unused)
 	return false;
 }
 
-int trust_open(struct err *e)
+int peer_auth_open(struct err *e)
 {
 	uint8_t seed[DERIVED_KEY_SIZE];
 
-	vault_derive(seed, "key", "nodes");
-	vault_token(token, "key", "callers");
+	master_key_derive(seed, "key", "nodes");
+	master_key_token(token, "key", "callers");
 	key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, seed, sizeof(seed));
 	identity = key ? make_identity() : NULL;
 	client = SSL_CTX_new(TLS_client_method());
@@ -70,17 +70,17 @@ int trust_open(struct err *e)
 	return 0;
 }
 
-const char *trust_identity(void)
+const char *peer_auth_identity(void)
 {
 	return identity;
 }
 
-const char *trust_token(void)
+const char *peer_auth_token(void)
 {
 	return token;
 }
 
-static int open_socket(struct link *link, const char *address, struct err *e)
+static int open_socket(struct tls_socket *sock, const char *address, struct err *e)
 {
 	static const int options[][3] = { { SOL_SOCKET, SO_KEEPALIVE, true },
 					  { IPPROTO_TCP, TCP_NODELAY, true },
@@ -91,27 +91,27 @@ static int open_socket(struct link *link, const char *address, struct err *e)
 
 	if (!found)
 		return fail(e, "there is no such address");
-	link->fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	for (size_t i = 0; link->fd >= 0 && i < ARRAY_SIZE(options); i++)
-		setsockopt(link->fd, options[i][0], options[i][1], &options[i][2], sizeof(int));
-	if (link->fd < 0 ||
-	    (connect(link->fd, found->ai_addr, found->ai_addrlen) < 0 && errno != EINPROGRESS))
+	sock->fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	for (size_t i = 0; sock->fd >= 0 && i < ARRAY_SIZE(options); i++)
+		setsockopt(sock->fd, options[i][0], options[i][1], &options[i][2], sizeof(int));
+	if (sock->fd < 0 ||
+	    (connect(sock->fd, found->ai_addr, found->ai_addrlen) < 0 && errno != EINPROGRESS))
 		return fail(e, "%s", strerror(errno));
 	return 0;
 }
 
-int trust_connect(struct link *link, const char *address, struct err *e)
+int peer_auth_connect(struct tls_socket *sock, const char *address, struct err *e)
 {
 	const uint64_t deadline = monotonic_ns() + CONNECT_TIMEOUT_NS;
 
-	if (open_socket(link, address, e) < 0)
+	if (open_socket(sock, address, e) < 0)
 		return -1;
-	link->tls = SSL_new(client);
-	if (!link->tls || !SSL_set_fd(link->tls, link->fd))
+	sock->tls = SSL_new(client);
+	if (!sock->tls || !SSL_set_fd(sock->tls, sock->fd))
 		return fail(e, "OpenSSL is out of memory");
-	for (int result; (result = SSL_connect(link->tls)) <= 0;) {
-		const int errnum = errno, why = SSL_get_error(link->tls, result);
-		struct pollfd ready = { link->fd, why == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT };
+	for (int result; (result = SSL_connect(sock->tls)) <= 0;) {
+		const int errnum = errno, why = SSL_get_error(sock->tls, result);
+		struct pollfd ready = { sock->fd, why == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT };
 
 		ERR_clear_error();
 		if (why == SSL_ERROR_SYSCALL)

@@ -9,10 +9,10 @@
 
 #define TOKEN_HEADER FLEET_HEADER "Token"
 
-must_check int trust_open(struct err *e);
+must_check int peer_auth_open(struct err *e);
 /* For a node to serve with: a certificate and its key, as PEM. */
-const char *trust_identity(void);
-const char *trust_token(void);
+const char *peer_auth_identity(void);
+const char *peer_auth_token(void);
 
 /* Returns once the other end has proved itself. */
-must_check int trust_connect(struct link *link, const char *address, struct err *e);
+must_check int peer_auth_connect(struct tls_socket *sock, const char *address, struct err *e);

@@ -45,7 +45,7 @@ static const struct table {
 	for (const struct table *table = tables; table < tables + ARRAY_SIZE(tables); table++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-struct mirror {
+struct replica {
 	struct list in_all;
 	char *tenant;
 
@@ -61,31 +61,29 @@ struct mirror {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list mirrors = { .next = &mirrors, .prev = &mirrors }; /* which only grows */
 
-static struct mirror *find_mirror(const char *tenant, uint64_t *exchanges)
+static struct replica *find_replica(const char *tenant, uint64_t *exchanges)
 {
-	hold(&lock);
-	list_for_each(struct mirror, mirror, &mirrors, in_all) {
-		*exchanges = mirror->exchanges;
-		if (strcmp(mirror->tenant, tenant) == 0)
-			return mirror;
+	scoped_lock(&lock);
+	list_for_each(struct replica, replica, &mirrors, in_all) {
+		*exchanges = replica->exchanges;
+		if (strcmp(replica->tenant, tenant) == 0)
+			return replica;
 	}
 
-	struct mirror *mirror = xzalloc(sizeof(*mirror));
-	*mirror = (struct mirror){ .tenant = xstrdup(tenant),
-				   .lock = PTHREAD_MUTEX_INITIALIZER,
-				   .document = document_at(TENANTS "%s", tenant) };
-	list_append(&mirrors, &mirror->in_all);
+	struct replica *replica = xzalloc(sizeof(*replica));
+	*replica = (struct replica){ .tenant = xstrdup(tenant),
+				     .lock = PTHREAD_MUTEX_INITIALIZER,
+				     .document = document_at(TENANTS "%s", tenant) };
+	list_append(&mirrors, &replica->in_all);
 	*exchanges = 0;
-	return mirror;
+	return replica;
 }
 
 /* An object for each table that has rows. */
 static int export_rows(const char *tenant, json_t *to, struct err *e)
 {
-	for_each_table(table)
-	{
-		json_auto_t *rows = database_rows(e, table->select, "s", tenant),
-			    *keyed = json_object();
+	for_each_table(table) {
+		json_auto_t *rows = db_rows(e, table->select, "s", tenant), *keyed = json_object();
 		json_t *row;
 		size_t i;
 
@@ -99,19 +97,19 @@ static int export_rows(const char *tenant, json_t *to, struct err *e)
 	return 0;
 }
 
-static int look_here(struct mirror *mirror, struct err *e)
+static int look_here(struct replica *replica, struct err *e)
 {
 	const uint64_t edition = database_edition();
 	json_auto_t *rows = json_object();
 
-	if (mirror->ours && mirror->edition == edition)
+	if (replica->ours && replica->edition == edition)
 		return 0;
-	if (database_end(database_begin(e) ?: export_rows(mirror->tenant, rows, e), e) < 0)
+	if (db_end(db_begin(e) ?: export_rows(replica->tenant, rows, e), e) < 0)
 		return -1;
-	json_decref(mirror->ours);
-	mirror->base = mirror->base ?: json_incref(rows);
-	mirror->ours = json_incref(json_equal(rows, mirror->base) ? mirror->base : rows);
-	mirror->edition = edition;
+	json_decref(replica->ours);
+	replica->base = replica->base ?: json_incref(rows);
+	replica->ours = json_incref(json_equal(rows, replica->base) ? replica->base : rows);
+	replica->edition = edition;
 	return 0;
 }
 
@@ -136,34 +134,34 @@ static json_t *row_of(json_t *rows, const char *table, const char *key)
 }
 
 /* A change whose push has failed was never acknowledged, and gives way to any that was. */
-static bool gives_way(const struct mirror *mirror, const char *table, const char *key)
+static bool gives_way(const struct replica *replica, const char *table, const char *key)
 {
-	json_t *theirs = row_of(mirror->document.json, table, key),
-	       *base = row_of(mirror->base, table, key);
+	json_t *theirs = row_of(replica->document.json, table, key),
+	       *base = row_of(replica->base, table, key);
 
-	return mirror->failure.text[0] && theirs != base && !json_equal(theirs, base);
+	return replica->failure.text[0] && theirs != base && !json_equal(theirs, base);
 }
 
-static json_t *merge_table(const struct mirror *mirror, json_t *theirs, const char *table)
+static json_t *merge_table(const struct replica *replica, json_t *theirs, const char *table)
 {
 	json_t *rows = json_copy(json_object_get(theirs, table)) ?: json_object(), *row;
-	json_auto_t *removed = differences(mirror->ours, mirror->base, table, true);
-	json_auto_t *changed = differences(mirror->base, mirror->ours, table, false);
+	json_auto_t *removed = differences(replica->ours, replica->base, table, true);
+	json_auto_t *changed = differences(replica->base, replica->ours, table, false);
 	const char *key;
 
 	json_object_foreach(removed, key, row) {
-		if (!gives_way(mirror, table, key))
+		if (!gives_way(replica, table, key))
 			json_object_del(rows, key);
 	}
 	json_object_foreach(changed, key, row) {
-		if (!gives_way(mirror, table, key))
+		if (!gives_way(replica, table, key))
 			json_object_set(rows, key, row);
 	}
 	return rows;
 }
 
 /* One node may remove a template with its last build, while another adds the next. */
-static void keep_templates(const struct mirror *mirror, json_t *merged)
+static void keep_templates(const struct replica *replica, json_t *merged)
 {
 	json_t *templates = json_object_get(merged, "templates"), *build;
 	const char *id;
@@ -173,22 +171,21 @@ static void keep_templates(const struct mirror *mirror, json_t *merged)
 
 		if (!json_object_get(templates, template))
 			json_object_set(templates, template,
-					row_of(mirror->ours, "templates", template) ?:
-						row_of(mirror->base, "templates", template));
+					row_of(replica->ours, "templates", template) ?:
+						row_of(replica->base, "templates", template));
 	}
 }
 
 static int merge(json_t *theirs, void *context, struct err *e)
 {
-	const struct mirror *mirror = context;
+	const struct replica *replica = context;
 
-	if (mirror->ours == mirror->base)
+	if (replica->ours == replica->base)
 		return 0;
 	for_each_table(table)
-		json_object_set_new(theirs, table->name, merge_table(mirror, theirs, table->name));
-	keep_templates(mirror, theirs);
-	for_each_table(table)
-	{
+		json_object_set_new(theirs, table->name, merge_table(replica, theirs, table->name));
+	keep_templates(replica, theirs);
+	for_each_table(table) {
 		if (!json_object_size(json_object_get(theirs, table->name)))
 			json_object_del(theirs, table->name);
 	}
@@ -202,7 +199,7 @@ static int run_for_each(const char *sql, json_t *owned_rows, struct err *e)
 	json_t *row;
 
 	json_object_foreach(rows, key, row) {
-		if (database_do(e, sql, "j", row) < 0)
+		if (db_exec(e, sql, "j", row) < 0)
 			return -1;
 	}
 	return 0;
@@ -233,49 +230,48 @@ struct news {
 	bool of_secrets, of_builds;
 };
 
-static int exchange(struct mirror *mirror, struct news *news, struct err *e)
+static int exchange(struct replica *replica, struct news *news, struct err *e)
 {
-	if (document_change(&mirror->document, merge, mirror, e) < 0)
+	if (document_change(&replica->document, merge, replica, e) < 0)
 		return -1;
 
-	json_t *merged = mirror->document.json, *ours = mirror->ours;
-	if (!json_equal(ours, merged) &&
-	    database_end(database_begin(e) ?: import_rows(ours, merged, e), e) < 0)
+	json_t *merged = replica->document.json, *ours = replica->ours;
+	if (!json_equal(ours, merged) && db_end(db_begin(e) ?: import_rows(ours, merged, e), e) < 0)
 		return -1;
 	*news = (struct news){ .of_secrets = table_differs(ours, merged, "secrets"),
 			       .of_builds = table_differs(ours, merged, "builds") };
 	json_incref(json_incref(merged));
-	json_decref(mirror->base);
-	json_decref(mirror->ours);
-	mirror->base = mirror->ours = merged;
+	json_decref(replica->base);
+	json_decref(replica->ours);
+	replica->base = replica->ours = merged;
 	return 0;
 }
 
-static void count_exchange(struct mirror *mirror)
+static void count_exchange(struct replica *replica)
 {
-	hold(&lock);
-	mirror->exchanges++;
+	scoped_lock(&lock);
+	replica->exchanges++;
 }
 
 /* An exchange that began after we came serves us too, so a burst of requests makes only two. */
 static int take_turn(const char *tenant, bool pulls, struct news *news, struct err *e)
 {
 	uint64_t before;
-	struct mirror *mirror = find_mirror(tenant, &before);
+	struct replica *replica = find_replica(tenant, &before);
 
-	hold(&mirror->lock);
-	if (mirror->exchanges != before && mirror->failure.text[0]) {
-		*e = mirror->failure;
+	scoped_lock(&replica->lock);
+	if (replica->exchanges != before && replica->failure.text[0]) {
+		*e = replica->failure;
 		return -1;
 	}
-	if (look_here(mirror, e) < 0)
+	if (look_here(replica, e) < 0)
 		return -1;
-	if (mirror->ours == mirror->base && (!pulls || mirror->exchanges != before))
+	if (replica->ours == replica->base && (!pulls || replica->exchanges != before))
 		return 0;
-	count_exchange(mirror);
+	count_exchange(replica);
 
-	const int result = exchange(mirror, news, e);
-	mirror->failure = result < 0 ? *e : (struct err){ 0 };
+	const int result = exchange(replica, news, e);
+	replica->failure = result < 0 ? *e : (struct err){ 0 };
 	return result;
 }
 
@@ -286,32 +282,32 @@ static int sync_tenant(const char *tenant, bool pulls, struct err *e)
 	if (tenant_check_name(tenant, e) < 0 || take_turn(tenant, pulls, &news, e) < 0)
 		return -1;
 	if (news.of_secrets && settings.node)
-		life_renew_secrets(tenant);
+		lifecycle_renew_secrets(tenant);
 	if (news.of_builds && settings.node)
 		catalog_collect();
 	return 0;
 }
 
-int mirror_pull(const char *tenant, struct err *e)
+int replica_pull(const char *tenant, struct err *e)
 {
 	return sync_tenant(tenant, true, e);
 }
 
-int mirror_push(const char *tenant, struct err *e)
+int replica_push(const char *tenant, struct err *e)
 {
 	return sync_tenant(tenant, false, e);
 }
 
-int mirror_pull_all(bool are_known_here, struct err *e)
+int replica_pull_all(bool are_known_here, struct err *e)
 {
 	json_auto_t *all = are_known_here ?
-				   database_rows(e, "SELECT DISTINCT tenant FROM templates", "") :
+				   db_rows(e, "SELECT DISTINCT tenant FROM templates", "") :
 				   bucket_list(TENANTS, e);
 
 	for (size_t i = 0; i < json_array_size(all); i++) {
-		if (mirror_pull(text_or_null_at(json_array_get(all, i), "tenant") ?:
-										    text_in(all, i),
-				e) < 0)
+		if (replica_pull(text_or_null_at(json_array_get(all, i), "tenant") ?:
+										     text_in(all, i),
+				 e) < 0)
 			return -1;
 	}
 	return all ? 0 : -1;

@@ -10,8 +10,8 @@
 #define TENANTS "tenants/"
 
 /* Both ways. */
-must_check int mirror_pull(const char *tenant, struct err *e);
+must_check int replica_pull(const char *tenant, struct err *e);
 /* The same, but only if something has changed here. */
-must_check int mirror_push(const char *tenant, struct err *e);
+must_check int replica_push(const char *tenant, struct err *e);
 /* Of each tenant in the bucket; or if @are_known_here, in the database. */
-must_check int mirror_pull_all(bool are_known_here, struct err *e);
+must_check int replica_pull_all(bool are_known_here, struct err *e);

@@ -25,7 +25,7 @@ static int push(const struct document *document, const char *name, int dir, cons
 
 int shelf_push_build(const struct record *snapshot, const char *tenant, struct err *e)
 {
-	scoped_document document = document_at(SHELF_BUILDS "%s", snapshot->id);
+	scoped_document document = document_at(STORED_BUILDS "%s", snapshot->id);
 
 	return push(&document, snapshot->id, snapshot->dir, tenant, e);
 }
@@ -41,7 +41,7 @@ int shelf_open_build(struct sandbox *snapshot, const char *id, struct err *e)
 	if (sandbox_open(snapshot, id, e) == 0 || e->errnum != ENOENT)
 		return snapshot->record.json ? 0 : -1;
 
-	scoped_document document = document_at(SHELF_BUILDS "%s", id);
+	scoped_document document = document_at(STORED_BUILDS "%s", id);
 	scoped_fd lock = store_lock(document.key, e);
 	scoped_fd shelf = lock < 0 ? -1 : store_open(STORE_SANDBOXES, e);
 	scoped_staging staging = STAGING_INIT;
@@ -60,10 +60,10 @@ static struct document document_of(const char *template)
 {
 	char hash[TOKEN_SIZE];
 
-	return document_at(SHELF_TEMPLATES "%s", vault_token(hash, "template", template));
+	return document_at(STORED_TEMPLATES "%s", master_key_token(hash, "template", template));
 }
 
-int shelf_push_template(const char *name, struct err *e)
+int template_store_push(const char *name, struct err *e)
 {
 	scoped_document document = document_of(name);
 	scoped_base template = BASE_INIT;

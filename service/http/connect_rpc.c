@@ -15,9 +15,9 @@ struct envelope {
 	uint32_t len; /* big-endian */
 } __attribute__((packed));
 
-int rpc_take_envelope(struct call *call, json_t **message, struct err *e)
+int rpc_take_envelope(struct request *req, json_t **message, struct err *e)
 {
-	struct buffer *input = &call->body;
+	struct buffer *input = &req->body;
 	struct envelope envelope;
 
 	if (input->len < sizeof(envelope))
@@ -31,34 +31,34 @@ int rpc_take_envelope(struct call *call, json_t **message, struct err *e)
 		return refuse(e, 413, "a message is over %" PRIu64 " MiB; split it",
 			      JSON_BODY_MAX / MiB);
 	if (input->len - sizeof(envelope) < len)
-		return burden_take_memory(&call->burden, 2 * input->len, e);
-	*message = call_parse(call, input->bytes + sizeof(envelope), len, e);
+		return budget_take_memory(&req->budget, 2 * input->len, e);
+	*message = request_parse_json(req, input->bytes + sizeof(envelope), len, e);
 	buffer_consume(input, sizeof(envelope) + len);
 	return *message ? 1 : -1;
 }
 
-static void send_envelope(struct call *call, uint8_t flags, json_t *message)
+static void send_envelope(struct request *req, uint8_t flags, json_t *message)
 {
 	json_auto_t *owned = message;
-	const size_t at = call->reply.len;
+	const size_t at = req->reply.len;
 	struct envelope envelope = { .flags = flags };
 
-	buffer_append(&call->reply, &envelope, sizeof(envelope));
-	json_append(&call->reply, owned);
-	envelope.len = htonl(call->reply.len - at - sizeof(envelope));
-	memcpy(call->reply.bytes + at, &envelope, sizeof(envelope));
+	buffer_append(&req->reply, &envelope, sizeof(envelope));
+	json_append(&req->reply, owned);
+	envelope.len = htonl(req->reply.len - at - sizeof(envelope));
+	memcpy(req->reply.bytes + at, &envelope, sizeof(envelope));
 }
 
-void rpc_send(struct call *call, json_t *message)
+void rpc_send(struct request *req, json_t *message)
 {
-	send_envelope(call, ENVELOPE_MESSAGE, message);
+	send_envelope(req, ENVELOPE_MESSAGE, message);
 }
 
-int rpc_reply_stream(struct call *call, call_fn *produce)
+int rpc_reply_stream(struct request *req, request_fn *produce)
 {
 	if (!produce)
-		rpc_end_stream(call, NULL);
-	return reply_stream(call, 200, STREAM_TYPE, produce);
+		rpc_end_stream(req, NULL);
+	return reply_stream(req, 200, STREAM_TYPE, produce);
 }
 
 static json_t *error_of(int *status, json_t *message)
@@ -83,42 +83,42 @@ static json_t *error_of(int *status, json_t *message)
 	return json_pack("{ss so}", "code", codes[i].code, "message", message);
 }
 
-void rpc_reply_failure(struct call *call, int status, json_t *message)
+void rpc_reply_failure(struct request *req, int status, json_t *message)
 {
 	json_t *error = error_of(&status, message);
 
-	if (call->route->dialect == DIALECT_RPC) {
-		reply_json(call, status, error);
+	if (req->route->dialect == DIALECT_RPC) {
+		reply_json(req, status, error);
 		return;
 	}
-	send_envelope(call, ENVELOPE_END, json_pack("{so}", "error", error));
-	reply_stream(call, 200, STREAM_TYPE, NULL);
+	send_envelope(req, ENVELOPE_END, json_pack("{so}", "error", error));
+	reply_stream(req, 200, STREAM_TYPE, NULL);
 }
 
-void rpc_end_stream(struct call *call, const struct err *e)
+void rpc_end_stream(struct request *req, const struct err *e)
 {
-	send_envelope(call, ENVELOPE_END,
+	send_envelope(req, ENVELOPE_END,
 		      json_pack("{so*}", "error",
 				e ? error_of(&(int){ status_of(e) }, json_printable(e->text)) :
 				    NULL));
 }
 
-static uint64_t number_in_header(const struct call *call, const char *name, uint64_t max)
+static uint64_t number_in_header(const struct request *req, const char *name, uint64_t max)
 {
-	const char *text = call_header(call, name) ?: "";
+	const char *text = request_header(req, name) ?: "";
 	uint64_t number;
 
 	return parse_u64(text, strlen(text), max, &number) ? number : 0;
 }
 
-uint64_t rpc_timeout_ms(const struct call *call)
+uint64_t rpc_timeout_ms(const struct request *req)
 {
-	return number_in_header(call, "Connect-Timeout-Ms", SANDBOX_SECONDS_MAX * UINT64_C(1000));
+	return number_in_header(req, "Connect-Timeout-Ms", SANDBOX_SECONDS_MAX * UINT64_C(1000));
 }
 
-uint64_t rpc_next_keepalive(const struct call *call)
+uint64_t rpc_next_keepalive(const struct request *req)
 {
 	return monotonic_ns() +
-	       NS_PER_S * (number_in_header(call, "Keepalive-Ping-Interval", KEEPALIVE_MAX_S) ?:
+	       NS_PER_S * (number_in_header(req, "Keepalive-Ping-Interval", KEEPALIVE_MAX_S) ?:
 				   KEEPALIVE_MAX_S);
 }

@@ -4,18 +4,18 @@
 #include "service/http/request.h"
 
 /* Returns 1 with the next message of the body, and removes it; or 0 if it has not all come. */
-must_check int rpc_take_envelope(struct call *call, json_t **message, struct err *e);
+must_check int rpc_take_envelope(struct request *req, json_t **message, struct err *e);
 
 /* Begins a stream. @produce's end or failure becomes its last envelope. */
-int rpc_reply_stream(struct call *call, call_fn *produce);
+int rpc_reply_stream(struct request *req, request_fn *produce);
 /* Takes @message. */
-void rpc_send(struct call *call, json_t *message);
+void rpc_send(struct request *req, json_t *message);
 /* Takes @message. */
-void rpc_reply_failure(struct call *call, int status, json_t *message);
+void rpc_reply_failure(struct request *req, int status, json_t *message);
 /* @e is NULL for success. */
-void rpc_end_stream(struct call *call, const struct err *e);
+void rpc_end_stream(struct request *req, const struct err *e);
 
 /* The client's limit for the whole call; or 0. */
-uint64_t rpc_timeout_ms(const struct call *call);
+uint64_t rpc_timeout_ms(const struct request *req);
 /* When a stream that stays silent from now on must say that it is alive. */
-uint64_t rpc_next_keepalive(const struct call *call);
+uint64_t rpc_next_keepalive(const struct request *req);

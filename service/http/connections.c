@@ -118,7 +118,7 @@ struct connection *connection_add(int socket, const struct sockaddr *peer)
 
 	*connection = (struct connection){ .source = source_of(peer), .socket = socket };
 
-	hold(&lock);
+	scoped_lock(&lock);
 	if (open_count >= max)
 		make_room();
 	enlist(connection, false);
@@ -146,7 +146,7 @@ static void forget_request(struct connection *connection)
 
 void connection_remove(struct connection *connection)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	delist(connection);
 	forget_request(connection);
 	free(connection);
@@ -154,7 +154,7 @@ void connection_remove(struct connection *connection)
 
 void connection_protect(struct connection *connection, const char *credential)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	forget_request(connection);
 	connection->credential = credential ? xstrdup(credential) : NULL;
 	if (delist(connection))
@@ -163,7 +163,7 @@ void connection_protect(struct connection *connection, const char *credential)
 
 int connection_count_public(struct connection *connection, const char *sandbox, struct err *e)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	if (number_at(public_counts, sandbox) >= PUBLIC_MAX)
 		return refuse(e, 429, "the sandbox's public ports have %d connections; try again",
 			      PUBLIC_MAX);
@@ -174,7 +174,7 @@ int connection_count_public(struct connection *connection, const char *sandbox, 
 
 void connection_release(struct connection *connection)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	forget_request(connection);
 	if (delist(connection))
 		enlist(connection, false);
@@ -186,7 +186,7 @@ void connection_touch(struct connection *connection)
 	if (connection->is_protected)
 		return;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	if (delist(connection))
 		enlist(connection, false);
 }
@@ -202,7 +202,7 @@ int slow_work_begin(struct slow_work *work, const struct connection *connection,
 	if (connection->is_protected)
 		return 0;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	if (slow_count >= slow_max())
 		return refuse(
 			e, 503,
@@ -217,7 +217,7 @@ void slow_work_end(struct slow_work *work)
 	if (!work->is_counted)
 		return;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	slow_count--;
 }
 
@@ -226,7 +226,7 @@ static json_t *list_credentials(void)
 {
 	json_t *credentials = json_object();
 
-	hold(&lock);
+	scoped_lock(&lock);
 	list_for_each(struct connection, connection, &protected, in_list) {
 		if (connection->credential)
 			json_object_set(credentials, connection->credential, json_null());
@@ -239,7 +239,7 @@ static int close_users_of(const char *credential)
 {
 	int count = 0;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	list_for_each(struct connection, connection, &protected, in_list) {
 		if (connection->credential && strcmp(connection->credential, credential) == 0) {
 			shut_down(connection);
@@ -264,7 +264,7 @@ static void *watch(void *context)
 				continue;
 
 			const int count = close_users_of(credential);
-			note("info", "revoke", json_pack("{si}", "connections", count));
+			log_event("info", "revoke", json_pack("{si}", "connections", count));
 		}
 	}
 	return NULL;

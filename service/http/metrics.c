@@ -37,11 +37,11 @@ static struct timings *timings_of(const char *route)
 	}
 }
 
-void meters_count_request(const char *route, int status, uint64_t us)
+void metrics_count_request(const char *route, int status, uint64_t us)
 {
 	scoped_heap char *labels = xasprintf("route=\"%s\",status=\"%d\"", route, status);
 
-	hold(&lock);
+	scoped_lock(&lock);
 	count(&requests, labels);
 
 	struct timings *timings = timings_of(route);
@@ -51,9 +51,9 @@ void meters_count_request(const char *route, int status, uint64_t us)
 		timings->within[i] += us <= bounds_us[i];
 }
 
-void meters_count_event(const char *event)
+void metrics_count_event(const char *event)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	count(&events, event);
 }
 
@@ -106,17 +106,19 @@ static void print_timings(struct buffer *to)
 	}
 }
 
-static bool count_state(struct box *box, void *states)
+static bool count_state(struct instance *inst, void *states)
 {
-	count(states, box->now.is_paused ? "paused" : box->now.is_awake ? "running" : "hibernated");
+	count(states, inst->state.is_paused ? "paused" :
+		      inst->state.is_awake  ? "running" :
+					      "hibernated");
 	return false;
 }
 
-void meters_print_requests(struct buffer *to)
+void metrics_print_requests(struct buffer *to)
 {
 	print_stats(to, "wick_requests_open", "Requests and streams under way.", http_calls_open());
 
-	hold(&lock);
+	scoped_lock(&lock);
 	print_family(to, "wick_requests_total", "counter", "Requests that have ended.", NULL,
 		     requests);
 	print_timings(to);
@@ -127,17 +129,17 @@ static void print_warm(struct buffer *to, json_t *warm)
 	print_family(to, "wick_pool_sandboxes", "gauge", "Those that wait warm.", "template", warm);
 }
 
-void meters_print_nodes(struct buffer *to, json_t *states, json_t *warm)
+void metrics_print_nodes(struct buffer *to, json_t *states, json_t *warm)
 {
 	print_warm(to, warm);
 	print_family(to, "wick_nodes", "gauge", "The fleet's nodes.", "state", states);
 }
 
-void meters_print(struct buffer *to)
+void metrics_print(struct buffer *to)
 {
 	json_auto_t *states = json_pack("{si si si}", "running", 0, "hibernated", 0, "paused", 0);
 	json_auto_t *warm = pools_count();
-	scoped_boxes none = boxes_select(count_state, &states);
+	scoped_instances none = instances_select(count_state, &states);
 
 	print_family(to, "wick_sandboxes", "gauge", "The tenants' sandboxes.", "state", states);
 	print_warm(to, warm);
@@ -145,9 +147,9 @@ void meters_print(struct buffer *to)
 		    capacity_used_mib() * MiB);
 	print_stats(to, "wick_memory_limit_bytes", "The most that is admitted.",
 		    capacity_mib() * MiB);
-	meters_print_requests(to);
+	metrics_print_requests(to);
 
-	hold(&lock);
+	scoped_lock(&lock);
 	print_family(to, "wick_sandbox_events_total", "counter", "Changes of state.", "event",
 		     events);
 }

@@ -3,9 +3,9 @@
 
 #include "service/util.h"
 
-void meters_count_request(const char *route, int status, uint64_t us);
-void meters_count_event(const char *event);
-void meters_print(struct buffer *to);
+void metrics_count_request(const char *route, int status, uint64_t us);
+void metrics_count_event(const char *event);
+void metrics_print(struct buffer *to);
 /* A gateway has only these. */
-void meters_print_requests(struct buffer *to);
-void meters_print_nodes(struct buffer *to, json_t *states, json_t *warm);
+void metrics_print_requests(struct buffer *to);
+void metrics_print_nodes(struct buffer *to, json_t *states, json_t *warm);

@@ -11,41 +11,41 @@
 #define BASIC "Basic "
 #define JSON_COST_MAX (64 * MiB)
 
-void call_free(struct call *call)
+void request_unref(struct request *req)
 {
-	if (call->state && call->free_state)
-		call->free_state(call->state);
-	free(call->state);
-	talk_close(&call->talk);
-	stay_end(&call->stay);
-	burden_end(&call->burden);
-	box_drop(&call->box);
-	json_decref(call->json);
-	buffer_free(&call->body);
-	buffer_free(&call->headers);
-	buffer_free(&call->reply);
-	for (size_t i = 0; i < ARRAY_SIZE(call->names); i++)
-		free(call->names[i]);
-	free(call->tenant);
-	free(call->target);
-	free(call);
+	if (req->state && req->free_state)
+		req->free_state(req->state);
+	free(req->state);
+	talk_close(&req->talk);
+	stay_end(&req->stay);
+	budget_end(&req->budget);
+	instance_unref(&req->instance);
+	json_decref(req->json);
+	buffer_free(&req->body);
+	buffer_free(&req->headers);
+	buffer_free(&req->reply);
+	for (size_t i = 0; i < ARRAY_SIZE(req->params); i++)
+		free(req->params[i]);
+	free(req->tenant);
+	free(req->target);
+	free(req);
 }
 
-int call_charge(struct call *call, const char *account, struct err *e)
+int request_charge(struct request *req, const char *account, struct err *e)
 {
-	if (burden_begin(&call->burden, account, e) < 0)
+	if (budget_begin(&req->budget, account, e) < 0)
 		return -1;
-	connection_protect(call->client, *call->credential ? call->credential : NULL);
+	connection_protect(req->client, *req->credential ? req->credential : NULL);
 	return 0;
 }
 
-void call_discharge(struct call *call)
+void request_uncharge(struct request *req)
 {
-	burden_end(&call->burden);
-	connection_release(call->client);
+	budget_end(&req->budget);
+	connection_release(req->client);
 }
 
-json_t *call_parse(struct call *call, const uint8_t *text, size_t len, struct err *e)
+json_t *request_parse_json(struct request *req, const uint8_t *text, size_t len, struct err *e)
 {
 	const uint64_t cost = json_cost(text, len);
 
@@ -53,7 +53,7 @@ json_t *call_parse(struct call *call, const uint8_t *text, size_t len, struct er
 		(void)refuse(e, 413, "the JSON has too many values; send under 100,000");
 		return NULL;
 	}
-	if (burden_take_memory(&call->burden, cost, e) < 0)
+	if (budget_take_memory(&req->budget, cost, e) < 0)
 		return NULL;
 
 	json_t *json = json_parse(text, len, e);
@@ -62,20 +62,20 @@ json_t *call_parse(struct call *call, const uint8_t *text, size_t len, struct er
 	return json;
 }
 
-const char *call_header(const struct call *call, const char *name)
+const char *request_header(const struct request *req, const char *name)
 {
-	return MHD_lookup_connection_value(call->connection, MHD_HEADER_KIND, name);
+	return MHD_lookup_connection_value(req->connection, MHD_HEADER_KIND, name);
 }
 
-const char *call_query(const struct call *call, const char *name)
+const char *request_query(const struct request *req, const char *name)
 {
-	return MHD_lookup_connection_value(call->connection, MHD_GET_ARGUMENT_KIND, name);
+	return MHD_lookup_connection_value(req->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
-int call_query_number(const struct call *call, const char *name, uint64_t max, uint64_t *number,
-		      struct err *e)
+int request_query_number(const struct request *req, const char *name, uint64_t max,
+			 uint64_t *number, struct err *e)
 {
-	const char *text = call_query(call, name);
+	const char *text = request_query(req, name);
 
 	if (text && !parse_u64(text, strlen(text), max, number))
 		return refuse(e, 400, "'%s' is invalid; give a whole number up to %" PRIu64, name,
@@ -97,32 +97,32 @@ static enum MHD_Result on_header(void *context, enum MHD_ValueKind kind, const c
 	return MHD_YES;
 }
 
-void call_each_header(const struct call *call,
-		      void (*visit)(void *context, const char *name, const char *value),
-		      void *context)
+void request_each_header(const struct request *req,
+			 void (*visit)(void *context, const char *name, const char *value),
+			 void *context)
 {
-	MHD_get_connection_values(call->connection, MHD_HEADER_KIND, on_header,
+	MHD_get_connection_values(req->connection, MHD_HEADER_KIND, on_header,
 				  &(struct visitor){ .visit = visit, .context = context });
 }
 
-char *call_origin(const struct call *call)
+char *request_origin(const struct request *req)
 {
 	const bool is_secure = settings.certificate ||
-			       strcmp(call_header(call, "X-Forwarded-Proto") ?: "", "https") == 0;
+			       strcmp(request_header(req, "X-Forwarded-Proto") ?: "", "https") == 0;
 
 	return xasprintf("http%s://%s", is_secure ? "s" : "",
-			 call_header(call, "Host") ?: settings.domain);
+			 request_header(req, "Host") ?: settings.domain);
 }
 
-void reply_header(struct call *call, const char *name, const char *format, ...)
+void reply_header(struct request *req, const char *name, const char *format, ...)
 {
 	va_list args;
 
 	va_start(args, format);
 	scoped_heap char *value = xvasprintf(format, args);
 	va_end(args);
-	buffer_append(&call->headers, name, strlen(name) + 1);
-	buffer_append(&call->headers, value, strlen(value) + 1);
+	buffer_append(&req->headers, name, strlen(name) + 1);
+	buffer_append(&req->headers, value, strlen(value) + 1);
 }
 
 static int append_piece(const char *bytes, size_t len, void *to)
@@ -136,50 +136,50 @@ void json_append(struct buffer *to, json_t *json)
 	json_dump_callback(json, append_piece, to, JSON_COMPACT | JSON_ENSURE_ASCII);
 }
 
-int reply_json(struct call *call, int status, json_t *json)
+int reply_json(struct request *req, int status, json_t *json)
 {
 	json_auto_t *owned = json;
 
-	call->status = status;
+	req->status = status;
 	if (owned) {
-		reply_header(call, "Content-Type", "application/json");
-		json_append(&call->reply, owned);
+		reply_header(req, "Content-Type", "application/json");
+		json_append(&req->reply, owned);
 	}
 	return 0;
 }
 
-int reply_stream(struct call *call, int status, const char *type, call_fn *produce)
+int reply_stream(struct request *req, int status, const char *type, request_fn *produce)
 {
 	if (type)
-		reply_header(call, "Content-Type", "%s", type);
-	call->status = status;
-	call->produce = produce;
+		reply_header(req, "Content-Type", "%s", type);
+	req->status = status;
+	req->produce = produce;
 	return 0;
 }
 
-void reply_failure(struct call *call, const struct err *e)
+void reply_failure(struct request *req, const struct err *e)
 {
 	const int status = status_of(e);
 	/* The SDKs know a sandbox that is gone by a bare 502. */
-	const enum dialect dialect = call->route && status != 502 ? call->route->dialect :
-								    DIALECT_API;
+	const enum dialect dialect = req->route && status != 502 ? req->route->dialect :
+								   DIALECT_API;
 	json_t *message = json_printable(e->text);
 
-	call->headers.len = call->reply.len = 0;
-	call->produce = NULL;
-	call->upgrade = NULL;
+	req->headers.len = req->reply.len = 0;
+	req->produce = NULL;
+	req->upgrade = NULL;
 	if (dialect == DIALECT_API) {
-		reply_json(call, status, json_pack("{si so}", "code", status, "message", message));
+		reply_json(req, status, json_pack("{si so}", "code", status, "message", message));
 	} else if (dialect == DIALECT_TEXT) {
-		reply_stream(call, status, "text/plain; charset=utf-8", NULL);
-		buffer_printf(&call->reply, "%s", json_string_value(message));
+		reply_stream(req, status, "text/plain; charset=utf-8", NULL);
+		buffer_printf(&req->reply, "%s", json_string_value(message));
 		json_decref(message);
 	} else {
-		rpc_reply_failure(call, status, message);
+		rpc_reply_failure(req, status, message);
 	}
 }
 
-int call_blame_guest(const struct call *call, struct err *e)
+int guest_fail(const struct request *req, struct err *e)
 {
 	static const struct {
 		int errnum, status;
@@ -195,7 +195,7 @@ int call_blame_guest(const struct call *call, struct err *e)
 		{ ENOSPC, 507 },    { ECANCELED, STATUS_CALLER_GONE },
 		{ ETIMEDOUT, 504 }, { AGENT_NO_SUCH_USER, 401 },
 	};
-	struct record record = call->stay.record;
+	struct record record = req->stay.record;
 	struct err ignored;
 
 	for (size_t i = 0; i < ARRAY_SIZE(statuses); i++) {
@@ -210,29 +210,30 @@ int call_blame_guest(const struct call *call, struct err *e)
 	json_decref(record.json);
 	if (state == SANDBOX_RUNNING)
 		return -1;
-	return refuse(e, 502, "sandbox %s was not found running: it was %s", call->box->id,
+	return refuse(e, 502, "sandbox %s was not found running: it was %s", req->instance->id,
 		      state == SANDBOX_PAUSED  ? "paused" :
 		      state == SANDBOX_STOPPED ? "stopped" :
 						 "killed");
 }
 
-int call_talk(struct call *call, const struct command_spec *command, bool is_audited, struct err *e)
+int guest_start(struct request *req, const struct command_spec *command, bool is_audited,
+		struct err *e)
 {
-	talk_close(&call->talk);
-	if (talk_open(&call->talk, &call->stay.record, command,
-		      is_audited ? CALL_LABELS(call) : NULL, e) < 0)
-		return call_blame_guest(call, e);
+	talk_close(&req->talk);
+	if (talk_open(&req->talk, &req->stay.record, command, is_audited ? AUDIT_LABELS(req) : NULL,
+		      e) < 0)
+		return guest_fail(req, e);
 	return 0;
 }
 
-char *call_user(const struct call *call)
+char *guest_user(const struct request *req)
 {
-	const char *named = call_query(call, "username"),
-		   *header = call_header(call, "Authorization");
+	const char *named = request_query(req, "username"),
+		   *header = request_header(req, "Authorization");
 
 	if (named && *named)
 		return xstrdup(named);
-	if (!header || call->is_signed || strncasecmp(header, BASIC, strlen(BASIC)) != 0)
+	if (!header || req->is_signed || strncasecmp(header, BASIC, strlen(BASIC)) != 0)
 		return NULL;
 
 	scoped_buffer plain = { 0 };

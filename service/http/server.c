@@ -55,85 +55,85 @@ static void on_connection(void *unused, struct MHD_Connection *connection, void 
 static void *on_target(void *unused, const char *target, struct MHD_Connection *connection)
 {
 	const int socket = INFO_OF(connection, CONNECTION_FD)->connect_fd;
-	struct call *call = xzalloc(sizeof(*call));
+	struct request *req = xzalloc(sizeof(*req));
 
-	*call = (struct call){ .connection = connection,
-			       .client = INFO_OF(connection, SOCKET_CONTEXT)->socket_context,
-			       .target = xstrdup(target ?: ""),
-			       .began = monotonic_ns(),
-			       .talk.cancel = { socket, POLLRDHUP },
-			       .length = UNKNOWN_LENGTH };
-	return call;
+	*req = (struct request){ .connection = connection,
+				 .client = INFO_OF(connection, SOCKET_CONTEXT)->socket_context,
+				 .target = xstrdup(target ?: ""),
+				 .began = monotonic_ns(),
+				 .talk.cancel = { socket, POLLRDHUP },
+				 .length = UNKNOWN_LENGTH };
+	return req;
 }
 
 /* Neither the query nor a guest's path is told, since they may hold tokens. */
-static void tell(const struct call *call)
+static void tell(const struct request *req)
 {
-	const uint64_t us = (monotonic_ns() - call->began) / 1000;
-	const int status = call->has_failed ? status_of(&call->failure) :
-			   call->status	    ?:
-					      STATUS_CALLER_GONE;
-	const char *route = call->route ? call->route->path : "unknown";
+	const uint64_t us = (monotonic_ns() - req->began) / 1000;
+	const int status = req->has_failed ? status_of(&req->failure) :
+			   req->status	   ?:
+					     STATUS_CALLER_GONE;
+	const char *route = req->route ? req->route->path : "unknown";
 
-	meters_count_request(route, status, us);
-	if (call->route && call->route->is_routine && !call->has_failed)
+	metrics_count_request(route, status, us);
+	if (req->route && req->route->is_routine && !req->has_failed)
 		return;
-	note(status == 500 ? "error" : "info", "request",
-	     json_pack("{so ss si sI ss* ss* so*}", "method", json_printable(call->method), "route",
-		       route, "status", status, "duration_us", (json_int_t)us, "tenant",
-		       call->box ? call->box->tenant : call->tenant, "sandbox",
-		       call->box ? call->box->id : NULL, "error",
-		       call->has_failed ? json_printable(call->failure.text) : NULL));
+	log_event(status == 500 ? "error" : "info", "request",
+		  json_pack("{so ss si sI ss* ss* so*}", "method", json_printable(req->method),
+			    "route", route, "status", status, "duration_us", (json_int_t)us,
+			    "tenant", req->instance ? req->instance->tenant : req->tenant,
+			    "sandbox", req->instance ? req->instance->id : NULL, "error",
+			    req->has_failed ? json_printable(req->failure.text) : NULL));
 }
 
 static void on_end(void *unused, struct MHD_Connection *connection, void **context,
 		   enum MHD_RequestTerminationCode why)
 {
-	struct call *call = *context;
+	struct request *req = *context;
 
-	if (!call)
+	if (!req)
 		return;
-	if (call->method) {
-		tell(call);
+	if (req->method) {
+		tell(req);
 		calls_open--;
 	}
-	if (!call->upgrade)
-		connection_release(call->client);
-	call_free(call);
+	if (!req->upgrade)
+		connection_release(req->client);
+	request_unref(req);
 	*context = NULL;
 }
 
-static void produce(struct call *call)
+static void produce(struct request *req)
 {
-	set_timeout(call->connection, 0);
+	set_timeout(req->connection, 0);
 
-	const int result = call->produce(call, &call->failure);
-	set_timeout(call->connection, SILENCE_MAX_S);
+	const int result = req->produce(req, &req->failure);
+	set_timeout(req->connection, SILENCE_MAX_S);
 	if (result > 0)
 		return;
-	call->produce = NULL;
-	call->has_failed = result < 0;
-	if (call->route->dialect == DIALECT_RPC_STREAM)
-		rpc_end_stream(call, call->has_failed ? &call->failure : NULL);
+	req->produce = NULL;
+	req->has_failed = result < 0;
+	if (req->route->dialect == DIALECT_RPC_STREAM)
+		rpc_end_stream(req, req->has_failed ? &req->failure : NULL);
 }
 
 static ssize_t on_room(void *context, uint64_t position, char *to, size_t room)
 {
-	struct call *call = context;
+	struct request *req = context;
 
-	connection_touch(call->client);
-	while (!call->reply.len && call->produce)
-		produce(call);
-	if (!call->reply.len)
-		return call->has_failed && call->route->dialect != DIALECT_RPC_STREAM ?
+	connection_touch(req->client);
+	while (!req->reply.len && req->produce)
+		produce(req);
+	if (!req->reply.len)
+		return req->has_failed && req->route->dialect != DIALECT_RPC_STREAM ?
 			       MHD_CONTENT_READER_END_WITH_ERROR :
 			       MHD_CONTENT_READER_END_OF_STREAM;
 
-	const size_t len = min_u64(call->reply.len - call->reply_sent, room);
-	memcpy(to, call->reply.bytes + call->reply_sent, len);
-	call->reply_sent += len;
-	if (call->reply_sent == call->reply.len)
-		call->reply_sent = call->reply.len = 0;
+	const size_t len = min_u64(req->reply.len - req->reply_sent, room);
+	memcpy(to, req->reply.bytes + req->reply_sent, len);
+	req->reply_sent += len;
+	if (req->reply_sent == req->reply.len)
+		req->reply_sent = req->reply.len = 0;
 	return (ssize_t)len;
 }
 
@@ -141,9 +141,9 @@ static void on_upgrade(void *context, struct MHD_Connection *connection, void *u
 		       const char *early, size_t early_len, MHD_socket socket,
 		       struct MHD_UpgradeResponseHandle *handle)
 {
-	struct call *call = context;
+	struct request *req = context;
 
-	call->upgrade(call, socket, early, early_len, handle);
+	req->upgrade(req, socket, early, early_len, handle);
 }
 
 void http_end_upgrade(void *handle)
@@ -151,89 +151,90 @@ void http_end_upgrade(void *handle)
 	MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
 }
 
-static enum MHD_Result respond(struct call *call)
+static enum MHD_Result respond(struct request *req)
 {
-	if (call->has_failed)
-		reply_failure(call, &call->failure);
-	if (call->has_failed && served.add_to_failure)
-		served.add_to_failure(call);
+	if (req->has_failed)
+		reply_failure(req, &req->failure);
+	if (req->has_failed && served.add_to_failure)
+		served.add_to_failure(req);
 
 	struct MHD_Response *response =
-		call->upgrade ? MHD_create_response_for_upgrade(on_upgrade, call) :
-		call->produce ? MHD_create_response_from_callback(call->length, PIECE, on_room,
-								  call, NULL) :
-				MHD_create_response_from_buffer(call->reply.len, call->reply.bytes,
-								MHD_RESPMEM_PERSISTENT);
+		req->upgrade ?
+			MHD_create_response_for_upgrade(on_upgrade, req) :
+		req->produce ?
+			MHD_create_response_from_callback(req->length, PIECE, on_room, req, NULL) :
+			MHD_create_response_from_buffer(req->reply.len, req->reply.bytes,
+							MHD_RESPMEM_PERSISTENT);
 	if (!response)
 		return MHD_NO;
 	/* One with a line break, or with no value, is dropped. */
-	for (size_t at = 0; at < call->headers.len;) {
-		const char *name = (char *)call->headers.bytes + at,
+	for (size_t at = 0; at < req->headers.len;) {
+		const char *name = (char *)req->headers.bytes + at,
 			   *value = name + strlen(name) + 1;
 
 		MHD_add_response_header(response, name, value);
 		at += strlen(name) + strlen(value) + 2;
 	}
 
-	const enum MHD_Result result = MHD_queue_response(call->connection, call->status, response);
+	const enum MHD_Result result = MHD_queue_response(req->connection, req->status, response);
 	MHD_destroy_response(response);
 	return result;
 }
 
-static uint64_t body_max(const struct call *call)
+static uint64_t body_max(const struct request *req)
 {
-	if (call->route->receive)
+	if (req->route->receive)
 		return UPLOAD_MAX;
-	return call->burden.account ? JSON_BODY_MAX : 0;
+	return req->budget.account ? JSON_BODY_MAX : 0;
 }
 
-static int refuse_size(struct call *call)
+static int refuse_size(struct request *req)
 {
-	return refuse(&call->failure, 413, "the body is over %" PRIu64 " MiB; send less",
-		      body_max(call) / MiB);
+	return refuse(&req->failure, 413, "the body is over %" PRIu64 " MiB; send less",
+		      body_max(req) / MiB);
 }
 
-static int admit(struct call *call, uint64_t length, struct err *e)
+static int admit(struct request *req, uint64_t length, struct err *e)
 {
-	if (allowed_hosts_check(call_header(call, "Host"), e) < 0)
+	if (allowed_hosts_check(request_header(req, "Host"), e) < 0)
 		return -1;
-	if (served.admit(call, e) < 0)
+	if (served.admit(req, e) < 0)
 		return -1;
-	if (length > body_max(call))
-		return refuse_size(call);
-	return call->route->begin ? call->route->begin(call, e) : 0;
+	if (length > body_max(req))
+		return refuse_size(req);
+	return req->route->begin ? req->route->begin(req, e) : 0;
 }
 
-static enum MHD_Result take_head(struct call *call, const char *method)
+static enum MHD_Result take_head(struct request *req, const char *method)
 {
-	const char *text = call_header(call, "Content-Length") ?: "0";
+	const char *text = request_header(req, "Content-Length") ?: "0";
 	uint64_t length = UINT64_MAX;
 
 	calls_open++;
-	call->method = method;
+	req->method = method;
 	(void)!parse_u64(text, strlen(text), UINT64_MAX, &length);
-	call->has_failed = admit(call, length, &call->failure) < 0;
-	return call->has_failed && (length > DISCARDED_MAX || call_header(call, "Expect")) ?
-		       respond(call) :
+	req->has_failed = admit(req, length, &req->failure) < 0;
+	return req->has_failed && (length > DISCARDED_MAX || request_header(req, "Expect")) ?
+		       respond(req) :
 		       MHD_YES;
 }
 
-static enum MHD_Result take_body(struct call *call, const char *bytes, size_t len)
+static enum MHD_Result take_body(struct request *req, const char *bytes, size_t len)
 {
-	call->received += len;
-	if (call->has_failed)
-		return call->received > DISCARDED_MAX ? MHD_NO : MHD_YES;
-	connection_touch(call->client);
-	if (call->received > body_max(call))
-		call->has_failed = refuse_size(call) < 0;
-	else if (call->route->receive)
-		call->has_failed = call->route->receive(call, bytes, len, &call->failure) < 0;
-	else if (burden_take_memory(&call->burden, 2 * call->received, &call->failure) < 0)
-		call->has_failed = true;
+	req->received += len;
+	if (req->has_failed)
+		return req->received > DISCARDED_MAX ? MHD_NO : MHD_YES;
+	connection_touch(req->client);
+	if (req->received > body_max(req))
+		req->has_failed = refuse_size(req) < 0;
+	else if (req->route->receive)
+		req->has_failed = req->route->receive(req, bytes, len, &req->failure) < 0;
+	else if (budget_take_memory(&req->budget, 2 * req->received, &req->failure) < 0)
+		req->has_failed = true;
 	else
-		buffer_append(&call->body, bytes, len);
-	if (call->has_failed)
-		call->received = 0;
+		buffer_append(&req->body, bytes, len);
+	if (req->has_failed)
+		req->received = 0;
 	return MHD_YES;
 }
 
@@ -241,20 +242,20 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
 				  const char *method, const char *version, const char *bytes,
 				  size_t *len, void **context)
 {
-	struct call *call = *context;
+	struct request *req = *context;
 	enum MHD_Result result;
 
 	set_timeout(connection, 0);
-	if (!call->method) {
-		result = take_head(call, method);
+	if (!req->method) {
+		result = take_head(req, method);
 	} else if (*len) {
-		result = take_body(call, bytes, *len);
+		result = take_body(req, bytes, *len);
 		*len = 0;
 	} else {
-		call->has_failed = call->has_failed || served.answer(call, &call->failure) < 0;
-		result = respond(call);
+		req->has_failed = req->has_failed || served.answer(req, &req->failure) < 0;
+		result = respond(req);
 	}
-	set_timeout(connection, call->tenant || call->box || call->is_vouched_for ?
+	set_timeout(connection, req->tenant || req->instance || req->is_authorized_upstream ?
 					SILENCE_MAX_S :
 					STRANGERS_SILENCE_MAX_S);
 	return result;

@@ -5,11 +5,11 @@
 
 /* What is served: a lone service, a fleet's node, or its gateway. */
 struct front {
-	call_fn *admit;		/* once the head has come; sets the route */
-	call_fn *answer;	/* once the body has */
+	request_fn *admit;	/* once the head has come; sets the route */
+	request_fn *answer;	/* once the body has */
 	revoked_fn *is_revoked; /* of a call's credential */
 	/* These may be NULL. */
-	void (*add_to_failure)(struct call *call);
+	void (*add_to_failure)(struct request *req);
 	const char *identity; /* a certificate and its key, in place of the settings' files */
 };
 

@@ -11,9 +11,9 @@ static ssize_t of_socket(ssize_t result)
 	return result > 0 ? result : result < 0 && errno == EAGAIN ? 0 : -1;
 }
 
-static ssize_t of_tls(const struct link *link, int result)
+static ssize_t of_tls(const struct tls_socket *sock, int result)
 {
-	const int why = SSL_get_error(link->tls, result);
+	const int why = SSL_get_error(sock->tls, result);
 
 	ERR_clear_error();
 	if (result > 0)
@@ -21,29 +21,29 @@ static ssize_t of_tls(const struct link *link, int result)
 	return why == SSL_ERROR_WANT_READ || why == SSL_ERROR_WANT_WRITE ? 0 : -1;
 }
 
-ssize_t link_read(struct link *link, void *to, size_t len)
+ssize_t tls_socket_read(struct tls_socket *sock, void *to, size_t len)
 {
-	return link->tls ? of_tls(link, SSL_read(link->tls, to, (int)len)) :
-			   of_socket(read(link->fd, to, len));
+	return sock->tls ? of_tls(sock, SSL_read(sock->tls, to, (int)len)) :
+			   of_socket(read(sock->fd, to, len));
 }
 
-ssize_t link_write(struct link *link, const void *bytes, size_t len)
+ssize_t tls_socket_write(struct tls_socket *sock, const void *bytes, size_t len)
 {
-	return link->tls ? of_tls(link, SSL_write(link->tls, bytes, (int)len)) :
-			   of_socket(send(link->fd, bytes, len, MSG_NOSIGNAL));
+	return sock->tls ? of_tls(sock, SSL_write(sock->tls, bytes, (int)len)) :
+			   of_socket(send(sock->fd, bytes, len, MSG_NOSIGNAL));
 }
 
-struct link link_take(struct link *link)
+struct tls_socket tls_socket_take(struct tls_socket *sock)
 {
-	const struct link owned = *link;
+	const struct tls_socket owned = *sock;
 
-	*link = (struct link)LINK_INIT;
+	*sock = (struct tls_socket)TLS_SOCKET_INIT;
 	return owned;
 }
 
-void link_close(struct link *link)
+void tls_socket_close(struct tls_socket *sock)
 {
-	SSL_free(link->tls);
-	link->tls = NULL;
-	fd_drop(&link->fd);
+	SSL_free(sock->tls);
+	sock->tls = NULL;
+	fd_drop(&sock->fd);
 }

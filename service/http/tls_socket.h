@@ -6,19 +6,19 @@
 #include "base/util.h"
 
 /* Read at least this much at a time, so that poll() knows of all that is left. */
-#define LINK_PIECE (64 * KiB)
+#define TLS_SOCKET_READ_SIZE (64 * KiB)
 
-struct link {
+struct tls_socket {
 	int fd;
 	struct ssl_st *tls; /* or NULL */
 };
 
-#define LINK_INIT { .fd = -1 }
+#define TLS_SOCKET_INIT { .fd = -1 }
 
 /* These return how many bytes have moved, which may be none; or -1 once no more can. */
-ssize_t link_read(struct link *link, void *to, size_t len);
-ssize_t link_write(struct link *link, const void *bytes, size_t len);
+ssize_t tls_socket_read(struct tls_socket *sock, void *to, size_t len);
+ssize_t tls_socket_write(struct tls_socket *sock, const void *bytes, size_t len);
 
-struct link link_take(struct link *link);
-void link_close(struct link *link);
-#define scoped_link scoped(link_close) struct link
+struct tls_socket tls_socket_take(struct tls_socket *sock);
+void tls_socket_close(struct tls_socket *sock);
+#define scoped_tls_socket scoped(tls_socket_close) struct tls_socket

@@ -9,9 +9,9 @@ static void end(struct splice *splice)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(splice->unsent); i++)
 		buffer_free(&splice->unsent[i]);
-	link_close(&splice->links[1]);
+	tls_socket_close(&splice->links[1]);
 	stay_end(&splice->stay);
-	burden_end(&splice->burden);
+	budget_end(&splice->budget);
 	http_end_upgrade(splice->handle);
 	free(splice);
 }
@@ -19,19 +19,20 @@ static void end(struct splice *splice)
 /* Moves a piece toward one side, and says what the next one waits for. False at the end. */
 static bool carry(struct splice *splice, size_t to, struct pollfd *waits_for)
 {
-	struct link *source = &splice->links[!to], *sink = &splice->links[to];
+	struct tls_socket *source = &splice->links[!to], *sink = &splice->links[to];
 	struct buffer *unsent = &splice->unsent[to];
 
 	if (!unsent->len) {
-		const ssize_t got = link_read(source, buffer_reserve(unsent, LINK_PIECE),
-					      LINK_PIECE);
+		const ssize_t got = tls_socket_read(source,
+						    buffer_reserve(unsent, TLS_SOCKET_READ_SIZE),
+						    TLS_SOCKET_READ_SIZE);
 
 		if (got < 0)
 			return false;
 		unsent->len = got;
 	}
 
-	const ssize_t sent = unsent->len ? link_write(sink, unsent->bytes, unsent->len) : 0;
+	const ssize_t sent = unsent->len ? tls_socket_write(sink, unsent->bytes, unsent->len) : 0;
 	if (sent < 0)
 		return false;
 	buffer_consume(unsent, sent);

@@ -6,11 +6,11 @@
 #include "service/http/tls_socket.h"
 
 struct splice {
-	struct link links[2];	 /* the client's, which is borrowed, and the server's */
-	struct buffer unsent[2]; /* for each */
+	struct tls_socket links[2]; /* the client's, which is borrowed, and the server's */
+	struct buffer unsent[2];    /* for each */
 	struct connection *client;
 	int client_socket; /* borrowed; under TLS, the first link only leads to the library */
-	struct burden burden;
+	struct budget budget;
 	struct stay stay;
 	void *handle; /* for http_end_upgrade() */
 };

@@ -7,105 +7,106 @@
 #define HEADS_MAX 16
 #define EARLY_ANSWER_MAX (256 * KiB)
 
-void passage_free(struct passage *passage)
+void upstream_free(struct upstream *upstream)
 {
-	link_close(&passage->link);
-	free(passage->silence);
-	buffer_free(&passage->input);
-	http_message_free(&passage->response);
-	*passage = (struct passage)PASSAGE_INIT;
+	tls_socket_close(&upstream->socket);
+	free(upstream->silence);
+	buffer_free(&upstream->input);
+	http_message_free(&upstream->response);
+	*upstream = (struct upstream)UPSTREAM_INIT;
 }
 
-int passage_refuse_silent(const struct passage *passage, struct err *e)
+int upstream_fail_silent(const struct upstream *upstream, struct err *e)
 {
-	return refuse(e, passage->fault_status, "%s", passage->silence);
+	return refuse(e, upstream->fault_status, "%s", upstream->silence);
 }
 
 /* Returns the server's events. */
-static int await_server(const struct passage *passage, short events, struct err *e)
+static int await_server(const struct upstream *upstream, short events, struct err *e)
 {
-	struct pollfd fds[] = { { passage->link.fd, events }, passage->cancel };
-	const int ready = poll_until(fds, ARRAY_SIZE(fds), passage->deadline);
+	struct pollfd fds[] = { { upstream->socket.fd, events }, upstream->cancel };
+	const int ready = poll_until(fds, ARRAY_SIZE(fds), upstream->deadline);
 
 	if (ready < 0 || fds[1].revents)
 		return refuse(e, STATUS_CALLER_GONE, "the caller has gone");
-	return ready ? fds[0].revents : passage_refuse_silent(passage, e);
+	return ready ? fds[0].revents : upstream_fail_silent(upstream, e);
 }
 
-static void read_some(struct passage *passage)
+static void read_some(struct upstream *upstream)
 {
-	const ssize_t got = link_read(&passage->link, buffer_reserve(&passage->input, LINK_PIECE),
-				      LINK_PIECE);
+	const ssize_t got = tls_socket_read(&upstream->socket,
+					    buffer_reserve(&upstream->input, TLS_SOCKET_READ_SIZE),
+					    TLS_SOCKET_READ_SIZE);
 
-	passage->input.len += got > 0 ? got : 0;
-	passage->has_ended = got < 0;
+	upstream->input.len += got > 0 ? got : 0;
+	upstream->has_ended = got < 0;
 }
 
-int passage_await_input(struct passage *passage, struct err *e)
+int upstream_await_input(struct upstream *upstream, struct err *e)
 {
-	if (await_server(passage, POLLIN, e) < 0)
+	if (await_server(upstream, POLLIN, e) < 0)
 		return -1;
-	read_some(passage);
+	read_some(upstream);
 	return 0;
 }
 
 /* A server may answer before it has read all. Some of that is taken in, so that neither stalls. */
-int passage_send(struct passage *passage, const void *bytes, size_t len, struct err *e)
+int upstream_send(struct upstream *upstream, const void *bytes, size_t len, struct err *e)
 {
-	for (size_t done = 0; done < len && !passage->stops_sending;) {
-		const ssize_t sent = link_write(&passage->link, (const char *)bytes + done,
-						len - done);
+	for (size_t done = 0; done < len && !upstream->stops_sending;) {
+		const ssize_t sent = tls_socket_write(&upstream->socket, (const char *)bytes + done,
+						      len - done);
 
 		done += sent > 0 ? sent : 0;
-		passage->stops_sending = sent < 0 || passage->has_ended ||
-					 passage->input.len > EARLY_ANSWER_MAX;
+		upstream->stops_sending = sent < 0 || upstream->has_ended ||
+					  upstream->input.len > EARLY_ANSWER_MAX;
 
-		const int events = !sent && !passage->stops_sending ?
-					   await_server(passage, POLLIN | POLLOUT, e) :
+		const int events = !sent && !upstream->stops_sending ?
+					   await_server(upstream, POLLIN | POLLOUT, e) :
 					   0;
 		if (events < 0)
 			return -1;
 		if (events & POLLIN)
-			read_some(passage);
+			read_some(upstream);
 	}
 	return 0;
 }
 
-int passage_send_body(struct passage *passage, const void *bytes, size_t len, struct err *e)
+int upstream_send_body(struct upstream *upstream, const void *bytes, size_t len, struct err *e)
 {
 	scoped_buffer chunk = { 0 };
 
-	if (!passage->is_chunked)
-		return passage_send(passage, bytes, len, e);
+	if (!upstream->is_chunked)
+		return upstream_send(upstream, bytes, len, e);
 	buffer_printf(&chunk, "%zx\r\n", len);
 	buffer_append(&chunk, bytes, len);
 	buffer_printf(&chunk, "\r\n");
-	return passage_send(passage, chunk.bytes, chunk.len, e);
+	return upstream_send(upstream, chunk.bytes, chunk.len, e);
 }
 
-static int parse_input(struct passage *passage, struct err *e)
+static int parse_input(struct upstream *upstream, struct err *e)
 {
-	if (http_message_feed(&passage->response, &passage->input, e) < 0)
-		return refuse(e, passage->fault_status, "%s does not speak HTTP/1: %.200s",
-			      passage->title, e->text);
+	if (http_message_feed(&upstream->response, &upstream->input, e) < 0)
+		return refuse(e, upstream->fault_status, "%s does not speak HTTP/1: %.200s",
+			      upstream->title, e->text);
 	return 0;
 }
 
-int passage_await_head(struct passage *passage, bool is_expected, struct err *e)
+int upstream_await_head(struct upstream *upstream, bool is_expected, struct err *e)
 {
-	struct http_message *response = &passage->response;
+	struct http_message *response = &upstream->response;
 
 	for (size_t heads = 0; heads < HEADS_MAX; heads++) {
 		http_message_begin(response, HTTP_RESPONSE);
-		response->answers_head = passage->answers_head;
+		response->answers_head = upstream->answers_head;
 		for (;;) {
-			if (parse_input(passage, e) < 0)
+			if (parse_input(upstream, e) < 0)
 				return -1;
 			if (response->has_head)
 				break;
-			if (passage->has_ended)
-				return passage_refuse_silent(passage, e);
-			if (passage_await_input(passage, e) < 0)
+			if (upstream->has_ended)
+				return upstream_fail_silent(upstream, e);
+			if (upstream_await_input(upstream, e) < 0)
 				return -1;
 		}
 
@@ -114,29 +115,29 @@ int passage_await_head(struct passage *passage, bool is_expected, struct err *e)
 		    (status == HTTP_STATUS_CONTINUE && is_expected))
 			return status;
 	}
-	return refuse(e, passage->fault_status, "%s gives only interim answers", passage->title);
+	return refuse(e, upstream->fault_status, "%s gives only interim answers", upstream->title);
 }
 
-const char *passage_header(const struct passage *passage, const char *name)
+const char *upstream_header(const struct upstream *upstream, const char *name)
 {
-	for (struct http_header at = { 0 }; http_message_next_header(&passage->response, &at);) {
+	for (struct http_header at = { 0 }; http_message_next_header(&upstream->response, &at);) {
 		if (http_header_is(&at, name))
 			return at.value;
 	}
 	return NULL;
 }
 
-int passage_await_body(struct passage *passage, struct err *e)
+int upstream_await_body(struct upstream *upstream, struct err *e)
 {
-	const struct http_message *response = &passage->response;
+	const struct http_message *response = &upstream->response;
 
 	for (const size_t had = response->body.len;
 	     response->body.len == had && !response->is_complete;) {
-		if (passage->has_ended)
+		if (upstream->has_ended)
 			return response->is_chunked || response->has_length ?
-				       passage_refuse_silent(passage, e) :
+				       upstream_fail_silent(upstream, e) :
 				       0;
-		if (passage_await_input(passage, e) < 0 || parse_input(passage, e) < 0)
+		if (upstream_await_input(upstream, e) < 0 || parse_input(upstream, e) < 0)
 			return -1;
 	}
 	return !response->is_complete;
@@ -182,84 +183,84 @@ static void copy_header(void *context, const char *name, const char *value)
 		buffer_printf(copying->head, "%s: %s\r\n", name, value);
 }
 
-int passage_begin_head(struct passage *passage, const struct call *call, const char *const *ours,
-		       struct buffer *head, struct err *e)
+int upstream_begin_head(struct upstream *upstream, const struct request *req,
+			const char *const *ours, struct buffer *head, struct err *e)
 {
 	struct copying copying = { .ours = ours,
 				   .head = head,
-				   .is_sound = is_plain(call->method, "\t") &&
-					       is_plain(call->target, " \t") };
+				   .is_sound = is_plain(req->method, "\t") &&
+					       is_plain(req->target, " \t") };
 
-	passage->cancel = call->talk.cancel;
-	passage->answers_head = strcmp(call->method, "HEAD") == 0;
-	buffer_printf(head, "%s %s HTTP/1.1\r\n", call->method, call->target);
-	call_each_header(call, copy_header, &copying);
+	upstream->cancel = req->talk.cancel;
+	upstream->answers_head = strcmp(req->method, "HEAD") == 0;
+	buffer_printf(head, "%s %s HTTP/1.1\r\n", req->method, req->target);
+	request_each_header(req, copy_header, &copying);
 	if (copying.is_sound)
 		return 0;
 	return refuse(e, 400,
 		      "the request's head has a control character or a stray space; remove it");
 }
 
-void passage_frame_body(struct passage *passage, const struct call *call, struct buffer *head)
+void upstream_frame_body(struct upstream *upstream, const struct request *req, struct buffer *head)
 {
-	const char *length = call_header(call, "Content-Length");
+	const char *length = request_header(req, "Content-Length");
 
-	passage->is_chunked = call_header(call, "Transfer-Encoding");
-	if (passage->is_chunked)
+	upstream->is_chunked = request_header(req, "Transfer-Encoding");
+	if (upstream->is_chunked)
 		buffer_printf(head, "Transfer-Encoding: chunked\r\n");
 	else if (length)
 		buffer_printf(head, "Content-Length: %s\r\n", length);
 }
 
-static int pass_body(struct call *call, struct err *e)
+static int pass_body(struct request *req, struct err *e)
 {
-	struct passage *passage = call->state;
-	struct buffer *body = &passage->response.body;
-	const int result = body->len ? !passage->response.is_complete :
-				       passage_await_body(passage, e);
+	struct upstream *upstream = req->state;
+	struct buffer *body = &upstream->response.body;
+	const int result = body->len ? !upstream->response.is_complete :
+				       upstream_await_body(upstream, e);
 
-	buffer_append(&call->reply, body->bytes, body->len);
+	buffer_append(&req->reply, body->bytes, body->len);
 	body->len = 0;
 	return result;
 }
 
-static void upgrade(struct call *call, int socket, const char *early, size_t early_len,
+static void upgrade(struct request *req, int socket, const char *early, size_t early_len,
 		    void *handle)
 {
-	struct passage *passage = call->state;
+	struct upstream *upstream = req->state;
 	struct splice *splice = xzalloc(sizeof(*splice));
 
 	*splice = (struct splice){
-		.links = { { .fd = socket }, link_take(&passage->link) },
-		.unsent = { passage->input },
-		.client = call->client,
-		.client_socket = call->talk.cancel.fd,
-		.burden = call->burden,
-		.stay = call->stay,
+		.links = { { .fd = socket }, tls_socket_take(&upstream->socket) },
+		.unsent = { upstream->input },
+		.client = req->client,
+		.client_socket = req->talk.cancel.fd,
+		.budget = req->budget,
+		.stay = req->stay,
 		.handle = handle,
 	};
 	buffer_append(&splice->unsent[1], early, early_len);
-	passage->input = (struct buffer){ 0 };
-	call->burden = (struct burden){ 0 };
-	call->stay = (struct stay){ 0 };
+	upstream->input = (struct buffer){ 0 };
+	req->budget = (struct budget){ 0 };
+	req->stay = (struct stay){ 0 };
 	splice_start(splice);
 }
 
-int passage_reply(struct call *call, struct err *e)
+int upstream_reply(struct request *req, struct err *e)
 {
-	const struct passage *passage = call->state;
-	const struct http_message *response = &passage->response;
+	const struct upstream *upstream = req->state;
+	const struct http_message *response = &upstream->response;
 	const int status = response->parser.status_code;
 	const bool switches = status == HTTP_STATUS_SWITCHING_PROTOCOLS;
 
-	if ((switches && !call_header(call, "Upgrade")) || status > 599)
-		return refuse(e, passage->fault_status, "%s gave the status %d unasked",
-			      passage->title, status);
+	if ((switches && !request_header(req, "Upgrade")) || status > 599)
+		return refuse(e, upstream->fault_status, "%s gave the status %d unasked",
+			      upstream->title, status);
 	for (struct http_header header = { 0 }; http_message_next_header(response, &header);) {
 		if (!is_for_one_hop(header.name))
-			reply_header(call, header.name, "%s", header.value);
+			reply_header(req, header.name, "%s", header.value);
 	}
-	call->upgrade = switches ? upgrade : NULL;
-	call->length = response->has_length ? response->length : UNKNOWN_LENGTH;
-	return reply_stream(call, status, NULL, pass_body);
+	req->upgrade = switches ? upgrade : NULL;
+	req->length = response->has_length ? response->length : UNKNOWN_LENGTH;
+	return reply_stream(req, status, NULL, pass_body);
 }

@@ -41,8 +41,8 @@ int key_add(const char *tenant, char key[KEY_SIZE], struct err *e)
 
 	scoped_heap char *id = xasprintf("%.*s", KEY_ID_LEN, key);
 	if (tenant_check_name(tenant, e) < 0 ||
-	    database_do(e, "INSERT INTO keys VALUES (?, ?, ?, ?, NULL)", "sssI",
-			key_hash(key, hash), id, tenant, now_ms()) < 0)
+	    db_exec(e, "INSERT INTO keys VALUES (?, ?, ?, ?, NULL)", "sssI", key_hash(key, hash),
+		    id, tenant, now_ms()) < 0)
 		return -1;
 	return 0;
 }
@@ -50,11 +50,11 @@ int key_add(const char *tenant, char key[KEY_SIZE], struct err *e)
 char *key_revoke(const char *id, struct err *e)
 {
 	char hash[TOKEN_SIZE];
-	json_auto_t *row = database_row(
-		e,
-		"UPDATE keys SET revoked = coalesce(revoked, ?) WHERE id = ? OR hash = ? "
-		"RETURNING tenant",
-		"Iss", now_ms(), id, key_hash(id, hash));
+	json_auto_t *row =
+		db_row(e,
+		       "UPDATE keys SET revoked = coalesce(revoked, ?) WHERE id = ? OR hash = ? "
+		       "RETURNING tenant",
+		       "Iss", now_ms(), id, key_hash(id, hash));
 
 	if (json_object_size(row))
 		return xstrdup(text_at(row, "tenant"));
@@ -65,20 +65,20 @@ char *key_revoke(const char *id, struct err *e)
 
 json_t *keys_list(struct err *e)
 {
-	return database_rows(e,
-			     "SELECT id, tenant, created / 1000 AS created, revoked / 1000 AS "
-			     "revoked FROM keys ORDER BY tenant, keys.created",
-			     "");
+	return db_rows(e,
+		       "SELECT id, tenant, created / 1000 AS created, revoked / 1000 AS "
+		       "revoked FROM keys ORDER BY tenant, keys.created",
+		       "");
 }
 
-bool key_is_ours(const char *key)
+bool key_is_operators(const char *key)
 {
 	const char *own = getenv_or_null("WICK_API_KEY");
 
 	return own && strings_match(key, own);
 }
 
-int key_refuse(struct err *e)
+int key_fail_invalid(struct err *e)
 {
 	return refuse(e, 401,
 		      "the API key is missing, wrong or revoked; set E2B_API_KEY to one from "
@@ -93,18 +93,18 @@ const char *tag_copy(char tag[TAG_SIZE], const char *digest)
 
 /* Other keys' tags begin their hashes. The operator chooses this key, so its hash might give it
  * away. */
-const char *key_own_tag(char tag[TAG_SIZE])
+const char *key_operators_tag(char tag[TAG_SIZE])
 {
 	const char *own = getenv_or_null("WICK_API_KEY");
 	char digest[TOKEN_SIZE];
 
-	return own ? tag_copy(tag, vault_token(digest, "own-key", own)) : NULL;
+	return own ? tag_copy(tag, master_key_token(digest, "own-key", own)) : NULL;
 }
 
 /* Returns the row of the key whose hash begins so, or an empty object. */
 static json_t *find_key(const char *hash_start, struct err *e)
 {
-	json_auto_t *rows = database_committed_rows(
+	json_auto_t *rows = db_committed_rows(
 		e, "SELECT tenant, revoked FROM keys WHERE hash BETWEEN ?1 AND ?1 || 'g'", "s",
 		hash_start);
 
@@ -115,16 +115,16 @@ char *key_find_tenant(const char *key, char tag[TAG_SIZE], struct err *e)
 {
 	char hash[TOKEN_SIZE];
 	json_auto_t *row = find_key(key_hash(key ?: "", hash), e);
-	const bool is_ours = key_is_ours(key);
+	const bool is_ours = key_is_operators(key);
 
 	if (!row)
 		return NULL;
 	if (json_object_get(row, "revoked") || (!json_object_size(row) && !is_ours)) {
-		key_refuse(e);
+		key_fail_invalid(e);
 		return NULL;
 	}
 	if (is_ours) {
-		key_own_tag(tag);
+		key_operators_tag(tag);
 		return xstrdup(DEFAULT_TENANT);
 	}
 	tag_copy(tag, hash);
@@ -136,7 +136,7 @@ int key_is_valid(const char *tag, struct err *e)
 {
 	const char *own = getenv_or_null("WICK_API_KEY");
 	char own_tag[TAG_SIZE], hash[TOKEN_SIZE];
-	const bool is_ours = own && strings_match(key_own_tag(own_tag), tag);
+	const bool is_ours = own && strings_match(key_operators_tag(own_tag), tag);
 	json_auto_t *row = find_key(is_ours ? key_hash(own, hash) : tag, e);
 
 	if (!row)
@@ -146,7 +146,7 @@ int key_is_valid(const char *tag, struct err *e)
 
 int keys_are_all_valid(const char *tenant, json_int_t from_ms, json_int_t until_ms, struct err *e)
 {
-	json_auto_t *revoked = database_committed_rows(
+	json_auto_t *revoked = db_committed_rows(
 		e, "SELECT 1 FROM keys WHERE tenant = ? AND revoked >= ? AND created <= ? LIMIT 1",
 		"sII", tenant, from_ms, until_ms);
 
@@ -162,8 +162,8 @@ static void add_tag(json_t *tags, const char *tenant, const char *tag)
 
 static json_t *read_tags(struct err *e)
 {
-	json_auto_t *rows = database_committed_rows(
-		e, "SELECT tenant, hash FROM keys WHERE revoked IS NULL", "");
+	json_auto_t *rows =
+		db_committed_rows(e, "SELECT tenant, hash FROM keys WHERE revoked IS NULL", "");
 	char tag[TAG_SIZE];
 	json_t *row;
 	size_t i;
@@ -174,7 +174,7 @@ static json_t *read_tags(struct err *e)
 	json_t *tags = json_object();
 	json_array_foreach(rows, i, row)
 		add_tag(tags, text_at(row, "tenant"), tag_copy(tag, text_at(row, "hash")));
-	if (key_own_tag(tag))
+	if (key_operators_tag(tag))
 		add_tag(tags, DEFAULT_TENANT, tag);
 	return tags;
 }
@@ -185,8 +185,8 @@ json_t *keys_list_tags(struct err *e)
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static json_t *tags, *newest_then;
 
-	hold(&lock);
-	json_auto_t *newest = database_committed_rows(
+	scoped_lock(&lock);
+	json_auto_t *newest = db_committed_rows(
 		e, "SELECT rowid, hash FROM keys ORDER BY rowid DESC LIMIT 1", "");
 	if (!newest)
 		return NULL;
@@ -205,7 +205,7 @@ json_t *keys_list_tags(struct err *e)
 
 int quota_get(const char *tenant, struct quota *quota, struct err *e)
 {
-	json_auto_t *row = database_row(e, "SELECT * FROM quotas WHERE tenant = ?", "s", tenant);
+	json_auto_t *row = db_row(e, "SELECT * FROM quotas WHERE tenant = ?", "s", tenant);
 
 	*quota = (struct quota){ .sandboxes = number_at(row, "sandboxes"),
 				 .memory_mib = number_at(row, "memory_mib"),
@@ -217,46 +217,46 @@ int quota_get(const char *tenant, struct quota *quota, struct err *e)
 int quota_set(const char *tenant, const struct quota *quota, struct err *e)
 {
 	if (tenant_check_name(tenant, e) < 0 ||
-	    database_do(e, "REPLACE INTO quotas VALUES (?, ?, ?, ?, ?)", "sIIII", tenant,
-			quota->sandboxes, quota->memory_mib, quota->storage_mib, quota->run_s) < 0)
+	    db_exec(e, "REPLACE INTO quotas VALUES (?, ?, ?, ?, ?)", "sIIII", tenant,
+		    quota->sandboxes, quota->memory_mib, quota->storage_mib, quota->run_s) < 0)
 		return -1;
 	return 0;
 }
 
 int usage_add(const char *tenant, const struct use *use, struct err *e)
 {
-	return database_do(e,
-			   "INSERT INTO usage VALUES (?1, date(), ?2, ?3, ?4, ?5) ON CONFLICT DO "
-			   "UPDATE SET created = created + ?2, run_ms = run_ms + ?3, "
-			   "cpu_ms = cpu_ms + ?4, mib_ms = mib_ms + ?5",
-			   "sIIII", tenant, use->created, use->run_ms, use->cpu_ms, use->mib_ms);
+	return db_exec(e,
+		       "INSERT INTO usage VALUES (?1, date(), ?2, ?3, ?4, ?5) ON CONFLICT DO "
+		       "UPDATE SET created = created + ?2, run_ms = run_ms + ?3, "
+		       "cpu_ms = cpu_ms + ?4, mib_ms = mib_ms + ?5",
+		       "sIIII", tenant, use->created, use->run_ms, use->cpu_ms, use->mib_ms);
 }
 
 json_int_t usage_run_ms(const char *tenant, struct err *e)
 {
-	json_auto_t *row = database_row(e,
-					"SELECT sum(run_ms) AS ms FROM usage WHERE tenant = ? AND "
-					"day >= date('now', 'start of month')",
-					"s", tenant);
+	json_auto_t *row = db_row(e,
+				  "SELECT sum(run_ms) AS ms FROM usage WHERE tenant = ? AND "
+				  "day >= date('now', 'start of month')",
+				  "s", tenant);
 
 	return row ? number_at(row, "ms") : -1;
 }
 
 json_t *usage_rows(const char *tenant, struct err *e)
 {
-	return database_rows(e, "SELECT * FROM usage WHERE ?1 IS NULL OR tenant = ?1", "s", tenant);
+	return db_rows(e, "SELECT * FROM usage WHERE ?1 IS NULL OR tenant = ?1", "s", tenant);
 }
 
 json_t *usage_add_up(json_t *rows, const char *since_day, struct err *e)
 {
 	if (!rows)
 		return NULL;
-	return database_rows(e,
-			     "SELECT value->>'tenant' AS tenant, value->>'day' AS day, "
-			     "sum(value->>'created') AS sandboxes_created, "
-			     "sum(value->>'run_ms') / 1000 AS run_s, "
-			     "sum(value->>'cpu_ms') / 1000 AS vcpu_s, "
-			     "sum(value->>'mib_ms') / 1000 AS memory_mib_s FROM json_each(?) "
-			     "WHERE day >= ? GROUP BY day, tenant ORDER BY day, tenant",
-			     "js", rows, since_day ?: "");
+	return db_rows(e,
+		       "SELECT value->>'tenant' AS tenant, value->>'day' AS day, "
+		       "sum(value->>'created') AS sandboxes_created, "
+		       "sum(value->>'run_ms') / 1000 AS run_s, "
+		       "sum(value->>'cpu_ms') / 1000 AS vcpu_s, "
+		       "sum(value->>'mib_ms') / 1000 AS memory_mib_s FROM json_each(?) "
+		       "WHERE day >= ? GROUP BY day, tenant ORDER BY day, tenant",
+		       "js", rows, since_day ?: "");
 }

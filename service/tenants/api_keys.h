@@ -18,12 +18,12 @@ must_check int key_add(const char *tenant, char key[KEY_SIZE], struct err *e);
 char *key_revoke(const char *id, struct err *e);
 json_t *keys_list(struct err *e);
 /* $WICK_API_KEY is a key too, of the default tenant. */
-bool key_is_ours(const char *key);
-int key_refuse(struct err *e);
+bool key_is_operators(const char *key);
+int key_fail_invalid(struct err *e);
 /* Returns the tenant's name, and sets the tag that stands for the key in its tokens. */
 char *key_find_tenant(const char *key, char tag[TAG_SIZE], struct err *e);
 /* That of $WICK_API_KEY; or NULL. */
-const char *key_own_tag(char tag[TAG_SIZE]);
+const char *key_operators_tag(char tag[TAG_SIZE]);
 
 /* Returns 1 if the key with that tag is there and not revoked, and otherwise 0. */
 must_check int key_is_valid(const char *tag, struct err *e);

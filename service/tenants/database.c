@@ -106,7 +106,7 @@ static json_t *take_row(sqlite3_stmt *statement)
 static int run(struct session *session, json_t *rows, const char *sql, const char *types,
 	       va_list values, struct err *e)
 {
-	hold(&session->lock);
+	scoped_lock(&session->lock);
 	sqlite3 *database = session->database;
 	sqlite3_stmt *statement = prepare(session, sql);
 	int result;
@@ -130,7 +130,7 @@ static json_t *select_rows(struct session *session, const char *sql, const char 
 	return run(session, rows, sql, types, values, e) < 0 ? NULL : json_incref(rows);
 }
 
-json_t *database_rows(struct err *e, const char *sql, const char *types, ...)
+json_t *db_rows(struct err *e, const char *sql, const char *types, ...)
 {
 	va_list values;
 
@@ -140,7 +140,7 @@ json_t *database_rows(struct err *e, const char *sql, const char *types, ...)
 	return rows;
 }
 
-json_t *database_committed_rows(struct err *e, const char *sql, const char *types, ...)
+json_t *db_committed_rows(struct err *e, const char *sql, const char *types, ...)
 {
 	va_list values;
 
@@ -150,7 +150,7 @@ json_t *database_committed_rows(struct err *e, const char *sql, const char *type
 	return rows;
 }
 
-json_t *database_row(struct err *e, const char *sql, const char *types, ...)
+json_t *db_row(struct err *e, const char *sql, const char *types, ...)
 {
 	va_list values;
 
@@ -160,7 +160,7 @@ json_t *database_row(struct err *e, const char *sql, const char *types, ...)
 	return !rows ? NULL : json_incref(json_array_get(rows, 0)) ?: json_object();
 }
 
-int database_do(struct err *e, const char *sql, const char *types, ...)
+int db_exec(struct err *e, const char *sql, const char *types, ...)
 {
 	va_list values;
 
@@ -170,15 +170,15 @@ int database_do(struct err *e, const char *sql, const char *types, ...)
 	return result;
 }
 
-int database_begin(struct err *e)
+int db_begin(struct err *e)
 {
 	pthread_mutex_lock(&writer.lock);
-	return database_do(e, "BEGIN IMMEDIATE", "") < 0 ? -1 : 0;
+	return db_exec(e, "BEGIN IMMEDIATE", "") < 0 ? -1 : 0;
 }
 
-int database_end(int result, struct err *e)
+int db_end(int result, struct err *e)
 {
-	if (result >= 0 && database_do(e, "COMMIT", "") < 0)
+	if (result >= 0 && db_exec(e, "COMMIT", "") < 0)
 		result = -1;
 	if (result < 0)
 		sqlite3_exec(writer.database, "ROLLBACK", NULL, NULL, NULL);
@@ -188,7 +188,7 @@ int database_end(int result, struct err *e)
 
 static int set_up(struct err *e)
 {
-	json_auto_t *row = database_row(e, "PRAGMA user_version", "");
+	json_auto_t *row = db_row(e, "PRAGMA user_version", "");
 	const json_int_t version = number_at(row, "user_version");
 
 	if (version > DATABASE_VERSION)
@@ -233,7 +233,7 @@ static int open_writer(const char *path, struct err *e)
 	if (open_session(&writer, path, e) < 0)
 		return -1;
 	sqlite3_update_hook(writer.database, count_change, NULL);
-	return database_end(database_begin(e) ?: set_up(e), e);
+	return db_end(db_begin(e) ?: set_up(e), e);
 }
 
 int database_open(struct err *e)

@@ -15,17 +15,17 @@ must_check int database_open_in_memory(struct err *e);
 uint64_t database_edition(void);
 
 /* An array of objects, without the columns that are NULL. */
-json_t *database_rows(struct err *e, const char *sql, const char *types, ...);
+json_t *db_rows(struct err *e, const char *sql, const char *types, ...);
 /* The same without waiting for a transaction or its sync. Not for a database in memory. */
-json_t *database_committed_rows(struct err *e, const char *sql, const char *types, ...);
+json_t *db_committed_rows(struct err *e, const char *sql, const char *types, ...);
 /* The first of them, or an empty object. */
-json_t *database_row(struct err *e, const char *sql, const char *types, ...);
+json_t *db_row(struct err *e, const char *sql, const char *types, ...);
 /* Returns how many rows it has changed. */
-must_check int database_do(struct err *e, const char *sql, const char *types, ...);
+must_check int db_exec(struct err *e, const char *sql, const char *types, ...);
 
 /* Other threads wait meanwhile. The end commits unless @result is -1, and is due in any case. */
-must_check int database_begin(struct err *e);
-must_check int database_end(int result, struct err *e);
+must_check int db_begin(struct err *e);
+must_check int db_end(int result, struct err *e);
 
 /* A column that was stored as JSON. */
 json_t *json_column(json_t *row, const char *name);

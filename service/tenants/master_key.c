@@ -21,10 +21,10 @@ static uint8_t signing_key[crypto_generichash_KEYBYTES];
 /* A new key would lose what the old one has sealed. */
 static int make_key(int dir, struct err *e)
 {
-	json_auto_t *row = database_row(e,
-					"SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM secrets "
-					"UNION ALL SELECT 1 FROM builds LIMIT 1",
-					"");
+	json_auto_t *row = db_row(e,
+				  "SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM secrets "
+				  "UNION ALL SELECT 1 FROM builds LIMIT 1",
+				  "");
 	uint8_t random[KEY_FILE_MIN];
 	char text[2 * sizeof(random) + 1];
 
@@ -66,7 +66,7 @@ static int read_key(int dir, const char *name, struct err *e)
 	return 0;
 }
 
-int vault_open(struct err *e)
+int master_key_open(struct err *e)
 {
 	if (getenv(MASTER_KEY_VARIABLE))
 		return read_key(AT_FDCWD, getenv(MASTER_KEY_VARIABLE), e);
@@ -77,29 +77,28 @@ int vault_open(struct err *e)
 	return read_key(dir, KEY_FILE, e);
 }
 
-char *vault_seal(json_t *json, const char *owner)
+char *master_key_encrypt(json_t *json, const char *owner)
 {
 	scoped_heap char *plain = json_dumps(json, JSON_COMPACT | JSON_ENCODE_ANY);
 	const size_t len = NONCE_SIZE + strlen(plain) + TAG_SIZE;
-	scoped_heap uint8_t *sealed = xzalloc(len);
+	scoped_heap uint8_t *encrypted = xzalloc(len);
 
-	randombytes_buf(sealed, NONCE_SIZE);
-	crypto_aead_xchacha20poly1305_ietf_encrypt(sealed + NONCE_SIZE, NULL, (uint8_t *)plain,
+	randombytes_buf(encrypted, NONCE_SIZE);
+	crypto_aead_xchacha20poly1305_ietf_encrypt(encrypted + NONCE_SIZE, NULL, (uint8_t *)plain,
 						   strlen(plain), (const uint8_t *)owner,
-						   strlen(owner), NULL, sealed, sealing_key);
-	return base64_encode(sealed, len);
+						   strlen(owner), NULL, encrypted, sealing_key);
+	return base64_encode(encrypted, len);
 }
 
-json_t *vault_unseal(const char *text, const char *owner, struct err *e)
+json_t *master_key_decrypt(const char *text, const char *owner, struct err *e)
 {
 	scoped_heap uint8_t *plain = xzalloc(strlen(text) + 1);
-	scoped_buffer sealed = { 0 };
+	scoped_buffer encrypted = { 0 };
 
-	if (!base64_decode(text, &sealed) || sealed.len < NONCE_SIZE ||
-	    crypto_aead_xchacha20poly1305_ietf_decrypt(plain, NULL, NULL, sealed.bytes + NONCE_SIZE,
-						       sealed.len - NONCE_SIZE,
-						       (const uint8_t *)owner, strlen(owner),
-						       sealed.bytes, sealing_key) < 0) {
+	if (!base64_decode(text, &encrypted) || encrypted.len < NONCE_SIZE ||
+	    crypto_aead_xchacha20poly1305_ietf_decrypt(
+		    plain, NULL, NULL, encrypted.bytes + NONCE_SIZE, encrypted.len - NONCE_SIZE,
+		    (const uint8_t *)owner, strlen(owner), encrypted.bytes, sealing_key) < 0) {
 		(void)fail(e,
 			   "decrypt what is stored of %s: the master key is another; put the "
 			   "old one back",
@@ -109,7 +108,7 @@ json_t *vault_unseal(const char *text, const char *owner, struct err *e)
 	return json_loads((char *)plain, JSON_DECODE_ANY, NULL);
 }
 
-void vault_derive(uint8_t key[DERIVED_KEY_SIZE], const char *purpose, const char *subject)
+void master_key_derive(uint8_t key[DERIVED_KEY_SIZE], const char *purpose, const char *subject)
 {
 	scoped_heap char *words = xasprintf("%s %s", purpose, subject);
 
@@ -117,11 +116,11 @@ void vault_derive(uint8_t key[DERIVED_KEY_SIZE], const char *purpose, const char
 			   sizeof(signing_key));
 }
 
-const char *vault_token(char token[TOKEN_SIZE], const char *purpose, const char *subject)
+const char *master_key_token(char token[TOKEN_SIZE], const char *purpose, const char *subject)
 {
 	uint8_t digest[DERIVED_KEY_SIZE];
 
-	vault_derive(digest, purpose, subject);
+	master_key_derive(digest, purpose, subject);
 	return sodium_bin2hex(token, TOKEN_SIZE, digest, sizeof(digest));
 }
 

@@ -11,9 +11,9 @@
 #define BACKOFF_MS_MAX 4000
 #define HEADERS_MAX 8
 
-bool aws_error_is(const struct web_answer *answer, const char *const *codes)
+bool aws_error_is(const struct fetch_response *response, const char *const *codes)
 {
-	json_auto_t *xml = xml_parse(&answer->body);
+	json_auto_t *xml = xml_parse(&response->body);
 
 	for (; *codes; codes++) {
 		if (strcmp(xml_text(xml, "Code"), *codes) == 0)
@@ -22,14 +22,14 @@ bool aws_error_is(const struct web_answer *answer, const char *const *codes)
 	return false;
 }
 
-bool aws_is_transient(int status, const struct web_answer *answer)
+bool aws_is_transient(int status, const struct fetch_response *response)
 {
 	if (status < 0 || status == 408 || status == 429)
 		return true;
 	if (status >= 500)
 		return status != 501;
 	return status >= 400 &&
-	       aws_error_is(answer,
+	       aws_error_is(response,
 			    NAMES("RequestTimeout", "SlowDown", "Throttling", "ThrottlingException",
 				  "RequestLimitExceeded", "ConditionalRequestConflict",
 				  "OperationAborted", "IDPCommunicationError"));
@@ -45,13 +45,13 @@ static void sign(CURL *curl, const void *context)
 	curl_easy_setopt(curl, CURLOPT_PASSWORD, text_at(signer->credentials, CREDENTIAL_SECRET));
 }
 
-static int ask_signed(const struct web_request *request, const struct aws_signer *signer,
-		      struct web_answer *answer, struct err *e)
+static int ask_signed(const struct fetch_request *request, const struct aws_signer *signer,
+		      struct fetch_response *response, struct err *e)
 {
 	const char *token = text_at(signer->credentials, CREDENTIAL_TOKEN);
 	scoped_heap char *token_header = xasprintf("x-amz-security-token: %s", token);
 	const char *headers[HEADERS_MAX + 2] = { 0 };
-	struct web_request signed_request = *request;
+	struct fetch_request signed_request = *request;
 	size_t count = 0;
 
 	for (; count < HEADERS_MAX && request->headers && request->headers[count]; count++)
@@ -61,35 +61,35 @@ static int ask_signed(const struct web_request *request, const struct aws_signer
 	signed_request.headers = headers;
 	signed_request.configure = sign;
 	signed_request.context = signer;
-	return web_ask(&signed_request, answer, e);
+	return http_fetch(&signed_request, response, e);
 }
 
 /* Retry-After may also be a date, which is left to the usual back-off. */
-static uint64_t retry_after_ms(const struct web_answer *answer)
+static uint64_t retry_after_ms(const struct fetch_response *response)
 {
-	const char *text = text_at(answer->headers, "retry-after");
+	const char *text = text_at(response->headers, "retry-after");
 	uint64_t seconds;
 
 	return parse_u64(text, strlen(text), UINT32_MAX, &seconds) ? seconds * 1000 : 0;
 }
 
-int aws_ask(const struct web_request *request, const struct aws_signer *signer,
-	    struct web_answer *answer, struct err *e)
+int aws_send(const struct fetch_request *request, const struct aws_signer *signer,
+	     struct fetch_response *response, struct err *e)
 {
 	uint64_t deadline = 0; /* counts from the first failure, which may have taken long */
 	uint32_t backoff_ms = BACKOFF_MS_MIN;
 
 	for (int unanswered = 0;; backoff_ms = min_u64(2ULL * backoff_ms, BACKOFF_MS_MAX)) {
-		const int status = signer ? ask_signed(request, signer, answer, e) :
-					    web_ask(request, answer, e);
+		const int status = signer ? ask_signed(request, signer, response, e) :
+					    http_fetch(request, response, e);
 
-		if (!aws_is_transient(status, answer))
+		if (!aws_is_transient(status, response))
 			return status;
 		if (status < 0 && ++unanswered == UNANSWERED_ATTEMPTS)
 			return status;
 
 		/* The jitter keeps callers that were throttled together from returning together. */
-		const uint64_t wait_ms = max_u64(backoff_ms / 2, retry_after_ms(answer)) +
+		const uint64_t wait_ms = max_u64(backoff_ms / 2, retry_after_ms(response)) +
 					 randombytes_uniform(backoff_ms / 2);
 		if (!deadline)
 			deadline = monotonic_ns() + RETRY_TIMEOUT_MS * NS_PER_MS;

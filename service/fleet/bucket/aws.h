@@ -19,16 +19,17 @@ struct aws_signer {
 };
 
 /*
- * Like web_ask(), but signs the request if there is a @signer, and repeats it with back-off while
- * the server is throttling, failing or out of reach. So the request may take effect more than once.
+ * Like http_fetch(), but signs the request if there is a @signer, and repeats it with back-off
+ * while the server is throttling, failing or out of reach. So the request may take effect more than
+ * once.
  */
-must_check int aws_ask(const struct web_request *request, const struct aws_signer *signer,
-		       struct web_answer *answer, struct err *e);
+must_check int aws_send(const struct fetch_request *request, const struct aws_signer *signer,
+			struct fetch_response *response, struct err *e);
 
 /* Whether an error's code is one of @codes, which end with NULL. */
-bool aws_error_is(const struct web_answer *answer, const char *const *codes);
+bool aws_error_is(const struct fetch_response *response, const char *const *codes);
 /* Whether the same request may succeed later. A negative @status means that no answer came. */
-bool aws_is_transient(int status, const struct web_answer *answer);
+bool aws_is_transient(int status, const struct fetch_response *response);
 
 /* Appends NAME=VALUE to a query or a form, and a NUL that is not counted. Skips a NULL @value. */
 void aws_add_parameter(struct buffer *to, const char *name, const char *value);

@@ -5,44 +5,44 @@
 #include "service/fleet/bucket/xml.h"
 
 /* A missing bucket, or another server's 404, must never pass for a missing object. */
-static bool lacks_key(int status, const struct web_answer *answer)
+static bool lacks_key(int status, const struct fetch_response *response)
 {
-	return status == 404 && aws_error_is(answer, NAMES("NoSuchKey"));
+	return status == 404 && aws_error_is(response, NAMES("NoSuchKey"));
 }
 
-int bucket_get(const char *key, const char *known, struct web_answer *answer, struct err *e)
+int bucket_get(const char *key, const char *known, struct fetch_response *response, struct err *e)
 {
 	scoped_heap char *condition = *known ? xasprintf("If-None-Match: %s", known) : NULL;
 	const struct s3_request request = { .action = S3_READ, .key = key, .condition = condition };
-	const int status = s3_ask(&request, answer, e);
+	const int status = s3_send(&request, response, e);
 
 	if (status == 200)
 		return OBJECT_FOUND;
 	if (status == 304)
 		return OBJECT_UNCHANGED;
-	if (lacks_key(status, answer))
+	if (lacks_key(status, response))
 		return OBJECT_MISSING;
-	return s3_explain(&request, status, answer, e);
+	return s3_explain(&request, status, response, e);
 }
 
-void bucket_copy_etag(char etag[ETAG_SIZE], const struct web_answer *answer)
+void bucket_copy_etag(char etag[ETAG_SIZE], const struct fetch_response *response)
 {
-	*stpncpy(etag, answer ? text_at(answer->headers, "etag") : "", ETAG_SIZE - 1) = '\0';
+	*stpncpy(etag, response ? text_at(response->headers, "etag") : "", ETAG_SIZE - 1) = '\0';
 }
 
 int bucket_has(const char *key, struct err *e)
 {
 	const struct s3_request request = { .action = S3_FIND, .key = key };
-	scoped_answer answer = { 0 };
-	const int status = s3_ask(&request, &answer, e);
+	scoped_response response = { 0 };
+	const int status = s3_send(&request, &response, e);
 
 	if (status == 200 || status == 404)
 		return status == 200;
-	if (aws_is_transient(status, &answer))
-		return s3_explain(&request, status, &answer, e);
+	if (aws_is_transient(status, &response))
+		return s3_explain(&request, status, &response, e);
 
 	/* An answer to HEAD has no body, so only a GET tells an expired token from other errors. */
-	const int found = bucket_get(key, "", &answer, e);
+	const int found = bucket_get(key, "", &response, e);
 	return found < 0 ? -1 : found == OBJECT_FOUND;
 }
 
@@ -52,21 +52,21 @@ int bucket_put(const char *key, const void *bytes, size_t len, struct err *e)
 	const struct s3_request request = {
 		.action = S3_WRITE, .key = key, .body = bytes ?: "", .len = len
 	};
-	scoped_answer answer = { 0 };
-	const int status = s3_ask(&request, &answer, e);
+	scoped_response response = { 0 };
+	const int status = s3_send(&request, &response, e);
 
-	return status == 200 ? 0 : s3_explain(&request, status, &answer, e);
+	return status == 200 ? 0 : s3_explain(&request, status, &response, e);
 }
 
 int bucket_delete(const char *key, struct err *e)
 {
 	const struct s3_request request = { .action = S3_REMOVE, .key = key };
-	scoped_answer answer = { 0 };
-	const int status = s3_ask(&request, &answer, e);
+	scoped_response response = { 0 };
+	const int status = s3_send(&request, &response, e);
 
-	if (status / 100 == 2 || lacks_key(status, &answer))
+	if (status / 100 == 2 || lacks_key(status, &response))
 		return 0;
-	return s3_explain(&request, status, &answer, e);
+	return s3_explain(&request, status, &response, e);
 }
 
 /* Repeating it is safe: once one attempt has taken effect, the condition stops the others. */
@@ -81,15 +81,15 @@ int bucket_swap(const char *key, char etag[ETAG_SIZE], const char *text, struct 
 		.body = text,
 		.len = strlen(text),
 	};
-	scoped_answer answer = { 0 };
-	const int status = s3_ask(&request, &answer, e);
+	scoped_response response = { 0 };
+	const int status = s3_send(&request, &response, e);
 
 	if (status == 200) {
-		bucket_copy_etag(etag, &answer);
+		bucket_copy_etag(etag, &response);
 		return SWAP_DONE;
 	}
-	s3_explain(&request, status, &answer, e);
-	if (status == 412 || lacks_key(status, &answer))
+	s3_explain(&request, status, &response, e);
+	if (status == 412 || lacks_key(status, &response))
 		return SWAP_REFUSED;
 	return status < 0 || status == 409 ? SWAP_UNKNOWN : -1;
 }
@@ -144,11 +144,11 @@ json_t *bucket_list_page(struct bucket_listing *listing, struct err *e)
 	const struct s3_request request = { .action = S3_LIST,
 					    .key = listing->prefix,
 					    .query = (char *)query.bytes };
-	scoped_answer answer = { 0 };
-	const int status = s3_ask(&request, &answer, e);
-	json_auto_t *page = status == 200 ? xml_parse(&answer.body) : NULL;
+	scoped_response response = { 0 };
+	const int status = s3_send(&request, &response, e);
+	json_auto_t *page = status == 200 ? xml_parse(&response.body) : NULL;
 	if (!json_object_get(page, "ListBucketResult")) {
-		s3_explain(&request, status, &answer, e);
+		s3_explain(&request, status, &response, e);
 		return NULL;
 	}
 	if (turn_page(listing, page, e) < 0) {

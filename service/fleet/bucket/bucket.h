@@ -11,10 +11,10 @@
 enum { OBJECT_MISSING, OBJECT_FOUND, OBJECT_UNCHANGED };
 
 /* @known is the ETag of a copy, or empty. */
-must_check int bucket_get(const char *key, const char *known, struct web_answer *answer,
+must_check int bucket_get(const char *key, const char *known, struct fetch_response *response,
 			  struct err *e);
-/* Without an @answer, the ETag is empty. */
-void bucket_copy_etag(char etag[ETAG_SIZE], const struct web_answer *answer);
+/* Without an @response, the ETag is empty. */
+void bucket_copy_etag(char etag[ETAG_SIZE], const struct fetch_response *response);
 must_check int bucket_has(const char *key, struct err *e);
 must_check int bucket_put(const char *key, const void *bytes, size_t len, struct err *e);
 must_check int bucket_delete(const char *key, struct err *e);

@@ -82,7 +82,7 @@ static int upload_pieces(struct transfer *transfer, struct chunk_hash *hash, str
 		return fail_errno(e, "read it");
 	if (transfer->list.len > CHUNK_MAX)
 		return fail(e, "it holds over a TiB; keep less in it");
-	if (in_parallel(count_pieces(transfer), TRANSFERS, upload_piece, transfer, e) < 0)
+	if (parallel_for(count_pieces(transfer), TRANSFERS, upload_piece, transfer, e) < 0)
 		return -1;
 	for (size_t i = 0; i < count_pieces(transfer); i++) {
 		if (!is_zero(pieces_of(transfer)[i].hash.bytes, sizeof(struct chunk_hash)))
@@ -99,7 +99,7 @@ static int upload_shared(struct transfer *transfer, const struct stat *st, struc
 {
 	scoped_heap char *job = xasprintf("upload %ju", (uintmax_t)st->st_ino);
 	scoped_fd lock = store_lock(job, e);
-	scoped_heap char *known = cache_find(st);
+	scoped_heap char *known = file_cache_find(st);
 	char text[TOKEN_SIZE];
 
 	*hash = chunk_hash_parse(known ?: "");
@@ -111,7 +111,7 @@ static int upload_shared(struct transfer *transfer, const struct stat *st, struc
 		return -1;
 	/* Its list had been named with another key. With two names, it would never be swept. */
 	if (known && strcmp(known, chunk_hash_print(*hash, text)) != 0)
-		cache_remove(known);
+		file_cache_remove(known);
 	return 0;
 }
 
@@ -135,7 +135,7 @@ static int upload_file(const struct upload *upload, const char *name, const stru
 		return wrap(e, "upload %s", name);
 	chunk_hash_print(hash, text);
 	if (is_shared)
-		cache_add(text, upload->dir, name);
+		file_cache_add(text, upload->dir, name);
 	return json_array_append_new(json_object_get(upload->bundle, "files"),
 				     json_pack("{ss sI ss sb}", "name", name, "size",
 					       (json_int_t)st->st_size, "list", text, "is_shared",
@@ -144,8 +144,8 @@ static int upload_file(const struct upload *upload, const char *name, const stru
 
 static bool stays_here(const char *name)
 {
-	return strcmp(name, DEED_FILE) == 0 || strncmp(name, "command.", strlen("command.")) == 0 ||
-	       strstr(name, ".part");
+	return strcmp(name, OWNERSHIP_FILE) == 0 ||
+	       strncmp(name, "command.", strlen("command.")) == 0 || strstr(name, ".part");
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a template's snapshots are one level down */
@@ -222,7 +222,7 @@ static int fetch_content(json_int_t day, json_t *file, int dir, struct err *e)
 	if (transfer.fd < 0 || ftruncate(transfer.fd, number_at(file, "size")) < 0)
 		return fail_errno(e, "write to the store");
 	if (fetch_list(&transfer, file, e) < 0 ||
-	    in_parallel(count_pieces(&transfer), TRANSFERS, fetch_piece, &transfer, e) < 0)
+	    parallel_for(count_pieces(&transfer), TRANSFERS, fetch_piece, &transfer, e) < 0)
 		return -1;
 	return fsync(transfer.fd) < 0 ? fail_errno(e, "write to the store") : 0;
 }
@@ -238,9 +238,9 @@ static int fetch_file(json_int_t day, json_t *file, int dir, struct err *e)
 		return fetch_content(day, file, dir, e);
 
 	scoped_fd lock = store_lock(hash, e);
-	if (lock < 0 || (!cache_link(hash, dir, name) && fetch_content(day, file, dir, e) < 0))
+	if (lock < 0 || (!file_cache_link(hash, dir, name) && fetch_content(day, file, dir, e) < 0))
 		return -1;
-	cache_add(hash, dir, name);
+	file_cache_add(hash, dir, name);
 	return 0;
 }
 
@@ -264,7 +264,7 @@ static bool mark(json_t *names, json_int_t day, struct chunk_hash hash)
 	return !json_object_get(names, name) && json_object_set(names, name, json_null()) == 0;
 }
 
-int bundle_mark(json_t *bundle, json_t *names, struct err *e)
+int bundle_add_chunk_names(json_t *bundle, json_t *names, struct err *e)
 {
 	json_t *file;
 	size_t i;

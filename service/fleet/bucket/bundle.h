@@ -14,4 +14,4 @@ json_t *bundle_upload(int dir, const char *tenant, bool is_frozen, struct err *e
 /* Fills an empty folder, and syncs the files. */
 must_check int bundle_fetch(json_t *bundle, int dir, struct err *e);
 /* Makes the chunk_name() of each that it needs a key of @names. */
-must_check int bundle_mark(json_t *bundle, json_t *names, struct err *e);
+must_check int bundle_add_chunk_names(json_t *bundle, json_t *names, struct err *e);

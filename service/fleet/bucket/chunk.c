@@ -18,7 +18,7 @@ struct chunk_hash chunk_hash(const char *tenant, const void *bytes, size_t len)
 	uint8_t key[DERIVED_KEY_SIZE];
 	struct chunk_hash hash;
 
-	vault_derive(key, tenant ? "chunk names of" : "key", tenant ?: "chunk names");
+	master_key_derive(key, tenant ? "chunk names of" : "key", tenant ?: "chunk names");
 	crypto_generichash(hash.bytes, sizeof(hash), bytes, len, key, sizeof(key));
 	return hash;
 }
@@ -74,7 +74,7 @@ int chunk_upload(json_int_t day, struct chunk_hash hash, const void *bytes, size
 		return fail(e, "compress %s: %s", key, ZSTD_getErrorName(packed));
 	header->version = CHUNK_VERSION;
 	randombytes_buf(header->nonce, sizeof(header->nonce));
-	vault_derive(secret, "key", "chunks");
+	master_key_derive(secret, "key", "chunks");
 	crypto_aead_xchacha20poly1305_ietf_encrypt(body, NULL, body, packed, hash.bytes,
 						   sizeof(hash), NULL, header->nonce, secret);
 	return bucket_put(key, header, sizeof(*header) + packed + TAG_SIZE, e);
@@ -87,7 +87,7 @@ static bool unpack(struct buffer *stored, struct chunk_hash hash, struct buffer 
 	uint8_t *body = stored->bytes + sizeof(*header), secret[DERIVED_KEY_SIZE];
 	unsigned long long packed;
 
-	vault_derive(secret, "key", "chunks");
+	master_key_derive(secret, "key", "chunks");
 	if (stored->len < sizeof(*header) || header->version != CHUNK_VERSION ||
 	    crypto_aead_xchacha20poly1305_ietf_decrypt(body, &packed, NULL, body,
 						       stored->len - sizeof(*header), hash.bytes,
@@ -105,10 +105,10 @@ static bool unpack(struct buffer *stored, struct chunk_hash hash, struct buffer 
 int chunk_fetch(json_int_t day, struct chunk_hash hash, struct buffer *to, struct err *e)
 {
 	scoped_heap char *key = key_of(day, hash);
-	scoped_answer answer = { 0 };
-	const int found = bucket_get(key, "", &answer, e);
+	scoped_response response = { 0 };
+	const int found = bucket_get(key, "", &response, e);
 
-	if (found < 0 || (found && unpack(&answer.body, hash, to)))
+	if (found < 0 || (found && unpack(&response.body, hash, to)))
 		return found < 0 ? -1 : 0;
 	return fail_as(e, ERR_CORRUPT, "%s in the bucket %s is %s; restore it from a backup", key,
 		       bucket_url(), found ? "damaged" : "missing");

@@ -11,7 +11,7 @@
 #include "service/fleet/bucket/xml.h"
 
 #define CREDENTIAL_MAX (32 * KiB)
-#define ANSWER_MAX (256 * KiB)
+#define RESPONSE_MAX (256 * KiB)
 #define SILENCE_MAX_S 10
 #define ROLES_MAX 8 /* in a chain of source_profile */
 
@@ -131,24 +131,24 @@ static int assume_role(json_t **credentials, const struct role *role, struct err
 	if (write_sts_form(&form, role, e) < 0)
 		return wrap(e, "assume %s", origin);
 
-	const struct web_request request = {
+	const struct fetch_request request = {
 		.method = "POST",
 		.url = url,
 		.headers = NAMES("Content-Type: application/x-www-form-urlencoded"),
 		.body = form.bytes,
 		.body_len = form.len,
-		.answer_max = ANSWER_MAX,
+		.response_max = RESPONSE_MAX,
 		.silence_max_s = SILENCE_MAX_S,
 	};
 	const struct aws_signer signer = { .service = "sts",
 					   .region = region,
 					   .credentials = role->source };
-	scoped_answer answer = { 0 };
-	const int status = aws_ask(&request, role->source ? &signer : NULL, &answer, e);
+	scoped_response response = { 0 };
+	const int status = aws_send(&request, role->source ? &signer : NULL, &response, e);
 	if (status < 0)
 		return wrap(e, "assume %s at %s", origin, url);
 
-	json_auto_t *xml = xml_parse(&answer.body);
+	json_auto_t *xml = xml_parse(&response.body);
 	if (status != 200) {
 		err_set(e, ERR_OTHER, 0,
 			"assume %s at %s: it answers %d %.60s (%.300s); check the role's trust "
@@ -278,18 +278,18 @@ static void go_direct(CURL *curl, const void *unused)
 	curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
 }
 
-static int ask_metadata(const char *url, const char *header, struct web_answer *answer,
+static int ask_metadata(const char *url, const char *header, struct fetch_response *response,
 			struct err *e)
 {
-	const struct web_request request = {
+	const struct fetch_request request = {
 		.method = "GET",
 		.url = url,
 		.headers = NAMES(header),
-		.answer_max = ANSWER_MAX,
+		.response_max = RESPONSE_MAX,
 		.silence_max_s = SILENCE_MAX_S,
 		.configure = go_direct,
 	};
-	const int status = aws_ask(&request, NULL, answer, e);
+	const int status = aws_send(&request, NULL, response, e);
 
 	if (status < 0)
 		return wrap(e, "get credentials from %s", url);
@@ -304,13 +304,13 @@ static int ask_metadata(const char *url, const char *header, struct web_answer *
 static int fetch_json(json_t **credentials, const char *url, const char *header, const char *origin,
 		      struct err *e)
 {
-	scoped_answer answer = { 0 };
+	scoped_response response = { 0 };
 
-	if (ask_metadata(url, header, &answer, e) < 0)
+	if (ask_metadata(url, header, &response, e) < 0)
 		return -1;
 
 	/* The parser's own message would quote the text. */
-	json_auto_t *json = json_parse(answer.body.bytes, answer.body.len, e);
+	json_auto_t *json = json_parse(response.body.bytes, response.body.len, e);
 	if (!json)
 		return fail(e, "get credentials from %s: its answer is no JSON; check the URL",
 			    url);
@@ -409,23 +409,23 @@ static void go_direct_briefly(CURL *curl, const void *unused)
 static int begin_instance_session(char **header, struct err *e)
 {
 	scoped_heap char *url = instance_url("api/token");
-	const struct web_request request = {
+	const struct fetch_request request = {
 		.method = "PUT",
 		.url = url,
 		.headers = NAMES("X-aws-ec2-metadata-token-ttl-seconds: 300"),
 		.body = "",
-		.answer_max = CREDENTIAL_MAX,
+		.response_max = CREDENTIAL_MAX,
 		.silence_max_s = 1,
 		.configure = go_direct_briefly,
 	};
-	scoped_answer answer = { 0 };
-	int status = web_ask(&request, &answer, e);
+	scoped_response response = { 0 };
+	int status = http_fetch(&request, &response, e);
 
-	if (status >= 0 && aws_is_transient(status, &answer))
-		status = aws_ask(&request, NULL, &answer, e);
-	if (status != 200 || !fits_header((char *)answer.body.bytes))
+	if (status >= 0 && aws_is_transient(status, &response))
+		status = aws_send(&request, NULL, &response, e);
+	if (status != 200 || !fits_header((char *)response.body.bytes))
 		return 0;
-	*header = xasprintf("X-aws-ec2-metadata-token: %s", (char *)answer.body.bytes);
+	*header = xasprintf("X-aws-ec2-metadata-token: %s", (char *)response.body.bytes);
 	return 1;
 }
 
@@ -437,7 +437,7 @@ int credentials_from_instance(json_t **credentials, struct err *e)
 		return 0;
 
 	scoped_heap char *roles_url = instance_url("meta-data/iam/security-credentials/");
-	scoped_answer roles = { 0 };
+	scoped_response roles = { 0 };
 	if (ask_metadata(roles_url, header, &roles, e) < 0)
 		return -1;
 

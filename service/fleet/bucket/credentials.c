@@ -30,7 +30,7 @@ static struct {
 
 static json_t *share_current(void)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	return json_incref(current);
 }
 
@@ -47,7 +47,7 @@ static void install(json_t *credentials)
 	}
 	renewal.due_ms = now_ms() + wait_ms;
 
-	hold(&lock);
+	scoped_lock(&lock);
 	json_decref(current);
 	current = json_incref(credentials);
 }
@@ -69,7 +69,7 @@ static void renew(void)
 		(void)fail(&e, "no credentials come from %s any more; restore them",
 			   text_at(current, CREDENTIAL_ORIGIN));
 	if (!renewal.failure.text[0])
-		note_failure("credentials", NULL, &e);
+		log_failure("credentials", NULL, &e);
 	renewal.failure = e;
 	renewal.due_ms = now_ms() + REREAD_MS;
 }
@@ -109,7 +109,7 @@ int credentials_replace(json_t *refused, struct err *e)
 	const uint64_t arrival_ns = monotonic_ns();
 
 	/* A renewal that ended while we waited serves us too, so a burst of refusals makes one. */
-	hold(&renewal_lock);
+	scoped_lock(&renewal_lock);
 	if (json_equal(current, refused) && renewal.ended_ns < arrival_ns)
 		renew();
 	if (!json_equal(current, refused))

@@ -34,12 +34,12 @@ static char *seal(const struct document *document, json_t *json)
 {
 	json_auto_t *wrapped = json_pack("{si sO}", "version", DOCUMENT_VERSION, "content", json);
 
-	return vault_seal(wrapped, document->key);
+	return master_key_encrypt(wrapped, document->key);
 }
 
 static json_t *unseal(const struct document *document, const char *text, struct err *e)
 {
-	json_auto_t *wrapped = vault_unseal(text, document->key, e);
+	json_auto_t *wrapped = master_key_decrypt(text, document->key, e);
 
 	if (!wrapped)
 		(void)fail(e,
@@ -59,18 +59,18 @@ static json_t *unseal(const struct document *document, const char *text, struct 
 
 int document_read(struct document *document, struct err *e)
 {
-	scoped_answer answer = { 0 };
-	const int found = bucket_get(document->key, document->etag, &answer, e);
+	scoped_response response = { 0 };
+	const int found = bucket_get(document->key, document->etag, &response, e);
 
 	if (found < 0 || found == OBJECT_UNCHANGED)
 		return found < 0 ? -1 : 0;
 
-	json_t *json = found ? unseal(document, (char *)answer.body.bytes, e) : json_object();
+	json_t *json = found ? unseal(document, (char *)response.body.bytes, e) : json_object();
 	if (!json)
 		return -1;
 	json_decref(document->json);
 	document->json = json;
-	bucket_copy_etag(document->etag, found ? &answer : NULL);
+	bucket_copy_etag(document->etag, found ? &response : NULL);
 	return 0;
 }
 
@@ -132,7 +132,7 @@ static int read_one(void *context, size_t index, struct err *e)
 	if (document_read(&document, e) < 0)
 		return -1;
 
-	hold(&reading->lock);
+	scoped_lock(&reading->lock);
 	if (json_object_size(document.json))
 		json_object_set(reading->all, name, document.json);
 	return 0;
@@ -145,7 +145,7 @@ json_t *documents_read(const char *prefix, struct err *e)
 		.prefix = prefix, .names = names, .all = all, .lock = PTHREAD_MUTEX_INITIALIZER
 	};
 
-	if (!names || in_parallel(json_array_size(names), READERS, read_one, &reading, e) < 0)
+	if (!names || parallel_for(json_array_size(names), READERS, read_one, &reading, e) < 0)
 		return NULL;
 	return json_incref(all);
 }
@@ -167,12 +167,12 @@ int fleet_open(struct err *e)
 			    "a fleet shares one master key; make it with 'openssl rand -hex 32', "
 			    "and name its file in " MASTER_KEY_VARIABLE);
 	founding = document_at("fleet");
-	if (bucket_open(e) < 0 || vault_open(e) < 0 || probe_listing(e) < 0 ||
+	if (bucket_open(e) < 0 || master_key_open(e) < 0 || self_test_listing(e) < 0 ||
 	    document_read(&founding, e) < 0)
 		return -1;
 
 	const bool is_new = !json_object_size(founding.json);
-	if ((is_new || settings.listen) && probe_conditional_writes(e) < 0)
+	if ((is_new || settings.listen) && self_test_conditional_writes(e) < 0)
 		return -1;
 	return is_new ? document_change(&founding, found_fleet, NULL, e) : 0;
 }

@@ -9,13 +9,13 @@
 
 static int cache = -1;
 
-int cache_open(struct err *e)
+int file_cache_open(struct err *e)
 {
 	cache = store_open(SERVICE_DIR "/cache", e);
 	return cache < 0 ? -1 : 0;
 }
 
-char *cache_find(const struct stat *st)
+char *file_cache_find(const struct stat *st)
 {
 	scoped_listing *listing = listing_open(cache, ".");
 	struct stat cached;
@@ -28,23 +28,23 @@ char *cache_find(const struct stat *st)
 	return NULL;
 }
 
-bool cache_link(const char *hash, int dir, const char *name)
+bool file_cache_link(const char *hash, int dir, const char *name)
 {
 	return hard_link(cache, hash, dir, name) == 0;
 }
 
-void cache_add(const char *hash, int dir, const char *name)
+void file_cache_add(const char *hash, int dir, const char *name)
 {
 	(void)!linkat(dir, name, cache, hash, AT_SYMLINK_FOLLOW);
 }
 
-void cache_remove(const char *hash)
+void file_cache_remove(const char *hash)
 {
 	unlinkat(cache, hash, 0);
 }
 
 /* Losing a link sets a file's ctime. */
-void cache_sweep(void)
+void file_cache_sweep(void)
 {
 	scoped_listing *listing = listing_open(cache, ".");
 	struct stat st;

@@ -9,13 +9,13 @@
 #include "service/util.h"
 
 /* Until this is called, it is empty and stays so. */
-must_check int cache_open(struct err *e);
+must_check int file_cache_open(struct err *e);
 
 /* The name of this very file; or NULL. */
-char *cache_find(const struct stat *st);
+char *file_cache_find(const struct stat *st);
 /* Returns whether it had the file. */
-bool cache_link(const char *hash, int dir, const char *name);
-void cache_add(const char *hash, int dir, const char *name);
-void cache_remove(const char *hash);
+bool file_cache_link(const char *hash, int dir, const char *name);
+void file_cache_add(const char *hash, int dir, const char *name);
+void file_cache_remove(const char *hash);
 /* Removes what nothing has used for a day. */
-void cache_sweep(void);
+void file_cache_sweep(void);

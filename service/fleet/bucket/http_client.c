@@ -9,15 +9,15 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CURL *idle[IDLE_HANDLES_MAX];
 static size_t idle_count;
 
-void web_answer_free(struct web_answer *answer)
+void fetch_response_free(struct fetch_response *response)
 {
-	buffer_free(&answer->body);
-	json_decref(answer->headers);
+	buffer_free(&response->body);
+	json_decref(response->headers);
 }
 
 static CURL *take_handle(void)
 {
-	hold(&lock); /* the first also sets the library up */
+	scoped_lock(&lock); /* the first also sets the library up */
 	return idle_count ? idle[--idle_count] : curl_easy_init();
 }
 
@@ -25,7 +25,7 @@ static void give_back(CURL *curl)
 {
 	curl_easy_reset(curl);
 
-	hold(&lock);
+	scoped_lock(&lock);
 	if (idle_count < IDLE_HANDLES_MAX)
 		idle[idle_count++] = curl;
 	else
@@ -47,7 +47,7 @@ static size_t take_in(char *bytes, size_t one, size_t len, void *context)
 	return len;
 }
 
-static void set_up(CURL *curl, const struct web_request *request)
+static void set_up(CURL *curl, const struct fetch_request *request)
 {
 	curl_easy_setopt(curl, CURLOPT_URL, request->url);
 	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -80,9 +80,9 @@ static json_t *collect_headers(CURL *curl)
 	return headers;
 }
 
-int web_ask(const struct web_request *request, struct web_answer *answer, struct err *e)
+int http_fetch(const struct fetch_request *request, struct fetch_response *response, struct err *e)
 {
-	struct intake intake = { .to = &answer->body, .max = request->answer_max };
+	struct intake intake = { .to = &response->body, .max = request->response_max };
 	struct curl_slist *headers = NULL;
 	char cause[CURL_ERROR_SIZE] = "";
 	CURL *curl = take_handle();
@@ -97,16 +97,16 @@ int web_ask(const struct web_request *request, struct web_answer *answer, struct
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_in);
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, &intake);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, cause);
-	answer->body.len = 0;
+	response->body.len = 0;
 
 	const CURLcode result = curl_easy_perform(curl);
 	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-	json_decref(answer->headers);
-	answer->headers = collect_headers(curl);
-	*(char *)buffer_reserve(&answer->body, 1) = '\0';
+	json_decref(response->headers);
+	response->headers = collect_headers(curl);
+	*(char *)buffer_reserve(&response->body, 1) = '\0';
 	give_back(curl);
 	curl_slist_free_all(headers);
 	if (result == CURLE_WRITE_ERROR)
-		return fail(e, "its answer is over %zu bytes", request->answer_max);
+		return fail(e, "its answer is over %zu bytes", request->response_max);
 	return result ? fail(e, "%s", *cause ? cause : curl_easy_strerror(result)) : (int)status;
 }

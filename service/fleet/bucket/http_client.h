@@ -6,23 +6,24 @@
 #include "base/buffer.h"
 #include "service/util.h"
 
-struct web_request {
+struct fetch_request {
 	const char *method, *url;
 	const char *const *headers; /* ends with NULL; or is NULL */
 	const void *body;
-	size_t body_len, answer_max;
+	size_t body_len, response_max;
 	long silence_max_s;
 	void (*configure)(CURL *curl, const void *context); /* may be NULL */
 	const void *context;
 };
 
-struct web_answer {
+struct fetch_response {
 	struct buffer body; /* with a NUL that is not counted */
 	json_t *headers;    /* by their names in lower case */
 };
 
-void web_answer_free(struct web_answer *answer);
-#define scoped_answer scoped(web_answer_free) struct web_answer
+void fetch_response_free(struct fetch_response *response);
+#define scoped_response scoped(fetch_response_free) struct fetch_response
 
 /* Returns the status. */
-must_check int web_ask(const struct web_request *request, struct web_answer *answer, struct err *e);
+must_check int http_fetch(const struct fetch_request *request, struct fetch_response *response,
+			  struct err *e);

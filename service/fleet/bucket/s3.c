@@ -56,8 +56,8 @@ const char *bucket_url(void)
 }
 
 /* The body need not be signed: all that we store authenticates itself. */
-static int ask_as(json_t *credentials, const struct s3_request *request, struct web_answer *answer,
-		  struct err *e)
+static int ask_as(json_t *credentials, const struct s3_request *request,
+		  struct fetch_response *response, struct err *e)
 {
 	const char *headers[4] = { "x-amz-content-sha256: UNSIGNED-PAYLOAD" }, **next = headers + 1;
 	scoped_heap char *whole = request->query ? xasprintf("%s/?%s", url, request->query) :
@@ -67,47 +67,47 @@ static int ask_as(json_t *credentials, const struct s3_request *request, struct 
 		*next++ = "Content-Type: application/octet-stream";
 	*next = request->condition;
 
-	const struct web_request web = {
+	const struct fetch_request web = {
 		.method = actions[request->action].method,
 		.url = whole,
 		.headers = headers,
 		.body = request->body,
 		.body_len = request->len,
-		.answer_max = OBJECT_MAX,
+		.response_max = OBJECT_MAX,
 		.silence_max_s = SILENCE_MAX_S,
 	};
 	const struct aws_signer signer = { .service = "s3",
 					   .region = region,
 					   .credentials = credentials };
-	const int status = aws_ask(&web, &signer, answer, e);
+	const int status = aws_send(&web, &signer, response, e);
 	if (status < 0)
 		return fail(e, "%.300s; check that it can be reached", e->text);
 	return status;
 }
 
-static bool has_expired(const struct web_answer *answer)
+static bool has_expired(const struct fetch_response *response)
 {
-	return aws_error_is(answer, NAMES("ExpiredToken", "TokenRefreshRequired"));
+	return aws_error_is(response, NAMES("ExpiredToken", "TokenRefreshRequired"));
 }
 
-static bool refuses_credentials(int status, const struct web_answer *answer)
+static bool refuses_credentials(int status, const struct fetch_response *response)
 {
 	return status == 401 || status == 403 ||
 	       (status == 400 &&
-		(has_expired(answer) || aws_error_is(answer, NAMES("InvalidToken"))));
+		(has_expired(response) || aws_error_is(response, NAMES("InvalidToken"))));
 }
 
-int s3_ask(const struct s3_request *request, struct web_answer *answer, struct err *e)
+int s3_send(const struct s3_request *request, struct fetch_response *response, struct err *e)
 {
 	json_auto_t *credentials = credentials_get();
-	const int status = ask_as(credentials, request, answer, e);
+	const int status = ask_as(credentials, request, response, e);
 
-	if (!refuses_credentials(status, answer))
+	if (!refuses_credentials(status, response))
 		return status;
 
 	const int has_others = credentials_replace(credentials, e);
 	if (has_others < 0) {
-		json_auto_t *xml = xml_parse(&answer->body);
+		json_auto_t *xml = xml_parse(&response->body);
 
 		return wrap(e, "it answers %d %.60s, and the credentials cannot be renewed", status,
 			    xml_text(xml, "Code"));
@@ -116,13 +116,13 @@ int s3_ask(const struct s3_request *request, struct web_answer *answer, struct e
 		return status;
 
 	json_auto_t *others = credentials_get();
-	return ask_as(others, request, answer, e);
+	return ask_as(others, request, response, e);
 }
 
 /* Returns NULL if the region is not the trouble. */
-static char *advise_on_region(int status, const struct web_answer *answer, json_t *xml)
+static char *advise_on_region(int status, const struct fetch_response *response, json_t *xml)
 {
-	const char *actual = text_or_null_at(answer->headers, "x-amz-bucket-region") ?:
+	const char *actual = text_or_null_at(response->headers, "x-amz-bucket-region") ?:
 				     xml_text(xml, "Region");
 	const char *endpoint = xml_text(xml, "Endpoint");
 	const bool differs = *actual && strcmp(actual, region) != 0;
@@ -131,8 +131,9 @@ static char *advise_on_region(int status, const struct web_answer *answer, json_
 		return xasprintf("the bucket is in another region; give its endpoint%s%.200s "
 				 "in " BUCKET_VARIABLE ", and set AWS_REGION%s%.60s",
 				 *endpoint ? " " : "", endpoint, *actual ? "=" : "", actual);
-	if (!aws_error_is(answer, NAMES("AuthorizationHeaderMalformed", "InvalidRegion",
-					"InvalidRegionName", "IllegalLocationConstraintException")))
+	if (!aws_error_is(response,
+			  NAMES("AuthorizationHeaderMalformed", "InvalidRegion",
+				"InvalidRegionName", "IllegalLocationConstraintException")))
 		return NULL;
 	if (differs)
 		return xasprintf("the bucket is not in the region %s; set AWS_REGION=%.60s", region,
@@ -143,20 +144,20 @@ static char *advise_on_region(int status, const struct web_answer *answer, json_
 
 /* Returns NULL if the credentials are not the trouble. */
 static char *advise_on_access(const struct s3_request *request, int status,
-			      const struct web_answer *answer)
+			      const struct fetch_response *response)
 {
-	if (!refuses_credentials(status, answer))
+	if (!refuses_credentials(status, response))
 		return NULL;
 
 	json_auto_t *credentials = credentials_get();
 	const char *origin = text_at(credentials, CREDENTIAL_ORIGIN);
-	if (has_expired(answer))
+	if (has_expired(response))
 		return xasprintf("the session token from %s has expired; renew it", origin);
-	if (aws_error_is(answer, NAMES("RequestTimeTooSkewed")))
+	if (aws_error_is(response, NAMES("RequestTimeTooSkewed")))
 		return xstrdup("this machine's clock is wrong; set it");
-	if (aws_error_is(answer, NAMES("SignatureDoesNotMatch")))
+	if (aws_error_is(response, NAMES("SignatureDoesNotMatch")))
 		return xasprintf("the secret key from %s is wrong; mend it", origin);
-	if (status != 403 || aws_error_is(answer, NAMES("InvalidAccessKeyId", "InvalidToken")))
+	if (status != 403 || aws_error_is(response, NAMES("InvalidAccessKeyId", "InvalidToken")))
 		return xasprintf(
 			"it does not know the access key or session token from %s; mend that",
 			origin);
@@ -165,40 +166,41 @@ static char *advise_on_access(const struct s3_request *request, int status,
 }
 
 static char *advise_otherwise(const struct s3_request *request, int status,
-			      const struct web_answer *answer, json_t *xml)
+			      const struct fetch_response *response, json_t *xml)
 {
-	if (aws_error_is(answer, NAMES("NoSuchBucket")))
+	if (aws_error_is(response, NAMES("NoSuchBucket")))
 		return xstrdup("create the bucket, or mend " BUCKET_VARIABLE);
 	/* A store takes a listing of BUCKET/PREFIX for a read of the object PREFIX/. */
 	if (request->action == S3_LIST && (status == 200 || status == 404))
 		return xstrdup("that is no listing; " BUCKET_VARIABLE
 			       " must name a whole bucket, as in "
 			       "https://HOST/BUCKET, with no prefix after it");
-	if (request->condition && (status == 501 || aws_error_is(answer, NAMES("NotImplemented"))))
+	if (request->condition &&
+	    (status == 501 || aws_error_is(response, NAMES("NotImplemented"))))
 		return xstrdup("use a store that has conditional writes");
 	if (request->condition && (status == 409 || status == 412))
 		return xstrdup("others keep changing it; try again");
-	if (status == 429 || aws_error_is(answer, NAMES("SlowDown")))
+	if (status == 429 || aws_error_is(response, NAMES("SlowDown")))
 		return xstrdup("it keeps throttling requests; try again later");
-	if (aws_is_transient(status, answer))
+	if (aws_is_transient(status, response))
 		return xstrdup("it keeps failing; try again later");
 	if (*xml_text(xml, "Message"))
 		return xasprintf("it says \"%.300s\"", xml_text(xml, "Message"));
 	return xstrdup("check that " BUCKET_VARIABLE " leads to an S3 store");
 }
 
-int s3_explain(const struct s3_request *request, int status, const struct web_answer *answer,
+int s3_explain(const struct s3_request *request, int status, const struct fetch_response *response,
 	       struct err *e)
 {
 	if (status >= 0) {
-		json_auto_t *xml = xml_parse(&answer->body);
+		json_auto_t *xml = xml_parse(&response->body);
 		const char *code = xml_text(xml, "Code");
-		scoped_heap char *advice = advise_on_region(status, answer, xml);
+		scoped_heap char *advice = advise_on_region(status, response, xml);
 
 		if (!advice)
-			advice = advise_on_access(request, status, answer);
+			advice = advise_on_access(request, status, response);
 		if (!advice)
-			advice = advise_otherwise(request, status, answer, xml);
+			advice = advise_otherwise(request, status, response, xml);
 		(void)fail(e, "it answers %d%s%.60s; %s", status, *code ? " " : "", code, advice);
 	}
 	err_prefix(e, "%s %s in the bucket %s", actions[request->action].verb, request->key, url);

@@ -21,8 +21,9 @@ struct s3_request {
 	size_t len;
 };
 
-/* Returns the status. Tries again as aws_ask() does, and with new credentials if it is refused. */
-must_check int s3_ask(const struct s3_request *request, struct web_answer *answer, struct err *e);
-/* Fails with the cause of an unwanted result of s3_ask(), and the remedy. */
-int s3_explain(const struct s3_request *request, int status, const struct web_answer *answer,
+/* Returns the status. Tries again as aws_send() does, and with new credentials if it is refused. */
+must_check int s3_send(const struct s3_request *request, struct fetch_response *response,
+		       struct err *e);
+/* Fails with the cause of an unwanted result of s3_send(), and the remedy. */
+int s3_explain(const struct s3_request *request, int status, const struct fetch_response *response,
 	       struct err *e);

@@ -3,7 +3,7 @@
 #include "service/fleet/bucket/bucket.h"
 #include "service/fleet/bucket/chunk.h"
 
-int probe_listing(struct err *e)
+int self_test_listing(struct err *e)
 {
 	scoped_bucket_listing listing = { .prefix = PROBES };
 	json_auto_t *page = bucket_list_page(&listing, e);
@@ -20,7 +20,7 @@ static int reject_store(const char *fault, const char *etag, struct err *e)
 /* Gives the new ETag as a read does, since that is where the fleet's conditions come from. */
 static int expect_success(const char *key, char etag[ETAG_SIZE], const char *text, struct err *e)
 {
-	scoped_answer answer = { 0 };
+	scoped_response response = { 0 };
 	char written[ETAG_SIZE];
 
 	memcpy(written, etag, ETAG_SIZE);
@@ -30,12 +30,12 @@ static int expect_success(const char *key, char etag[ETAG_SIZE], const char *tex
 		return -1;
 
 	/* The content decides, since a repeat is refused if the first answer was only lost. */
-	const int found = bucket_get(key, "", &answer, e);
+	const int found = bucket_get(key, "", &response, e);
 	if (found < 0)
 		return -1;
-	if (found != OBJECT_FOUND || strcmp((char *)answer.body.bytes, text) != 0)
+	if (found != OBJECT_FOUND || strcmp((char *)response.body.bytes, text) != 0)
 		return reject_store("does not honour a correct", etag, e);
-	bucket_copy_etag(etag, &answer);
+	bucket_copy_etag(etag, &response);
 	return 0;
 }
 
@@ -68,7 +68,7 @@ static int try_conditions(const char *key, struct err *e)
 }
 
 /* The object is this process's own, so nodes that start together do not disturb each other. */
-int probe_conditional_writes(struct err *e)
+int self_test_conditional_writes(struct err *e)
 {
 	char id[ID_SIZE];
 	struct err ignored; /* a sweep removes what is left */

@@ -6,6 +6,6 @@
 #define PROBES "probes/" /* then DAY/ID: an object that lasts only while it is being tried */
 
 /* It writes nothing, and finds most mistakes in the bucket's URL, region and credentials. */
-must_check int probe_listing(struct err *e);
+must_check int self_test_listing(struct err *e);
 /* A store that ignored conditions would let two nodes wake one sandbox. */
-must_check int probe_conditional_writes(struct err *e);
+must_check int self_test_conditional_writes(struct err *e);

@@ -9,8 +9,8 @@
 #define ASKERS 32
 #define REFRESH_TIMEOUT_NS (10 * NS_PER_S)
 
-struct census {
-	const struct call *call;
+struct fan_out {
+	const struct request *req;
 	json_t *nodes;
 	struct page page;
 
@@ -22,22 +22,22 @@ struct census {
 
 static int ask_for_page(void *context, size_t index, struct err *e)
 {
-	struct census *census = context;
-	json_t *node = json_array_get(census->nodes, index), *item;
+	struct fan_out *fan_out = context;
+	json_t *node = json_array_get(fan_out->nodes, index), *item;
 	json_auto_t *items = NULL;
 	bool has_more;
-	const int outcome = relay_ask(census->call, node, &items, &has_more, e);
+	const int outcome = relay_ask(fan_out->req, node, &items, &has_more, e);
 	size_t i;
 
 	if (outcome < 0)
 		return -1;
 
-	hold(&census->lock);
+	scoped_lock(&fan_out->lock);
 	if (!items)
-		json_array_append(census->silent, json_object_get(node, "address"));
+		json_array_append(fan_out->silent, json_object_get(node, "address"));
 	json_array_foreach(items, i, item)
-		json_object_set(census->found, text_at(item, "sandboxID"), item);
-	census->has_more |= has_more;
+		json_object_set(fan_out->found, text_at(item, "sandboxID"), item);
+	fan_out->has_more |= has_more;
 	return 0;
 }
 
@@ -51,50 +51,50 @@ static int compare_items(const void *first, const void *second, void *page)
 	return ((struct page *)page)->is_ascending ? order : -order;
 }
 
-static int reply_with_page(struct call *call, struct census *census)
+static int reply_with_page(struct request *req, struct fan_out *fan_out)
 {
 	scoped_heap json_t **items =
-		xzalloc((json_object_size(census->found) + 1) * sizeof(json_t *));
+		xzalloc((json_object_size(fan_out->found) + 1) * sizeof(json_t *));
 	json_t *list = json_array(), *item;
 	size_t count = 0;
 	const char *id;
 	json_int_t time;
 
-	json_object_foreach(census->found, id, item)
+	json_object_foreach(fan_out->found, id, item)
 		items[count++] = item;
-	qsort_r(items, count, sizeof(json_t *), compare_items, &census->page);
-	for (size_t i = 0; i < min_u64(count, census->page.limit); i++)
+	qsort_r(items, count, sizeof(json_t *), compare_items, &fan_out->page);
+	for (size_t i = 0; i < min_u64(count, fan_out->page.limit); i++)
 		json_array_append(list, items[i]);
 
 	json_t *last = json_array_get(list, json_array_size(list) - 1);
-	if ((census->has_more || count > census->page.limit) &&
+	if ((fan_out->has_more || count > fan_out->page.limit) &&
 	    time_parse(text_at(last, "startedAt"), &time))
-		page_continue(call, time, text_at(last, "sandboxID"));
-	for (size_t i = 0; i < json_array_size(census->silent); i++)
-		reply_header(call, "Wick-Silent-Node", "%s", text_in(census->silent, i));
-	return reply_json(call, 200, list);
+		page_continue(req, time, text_at(last, "sandboxID"));
+	for (size_t i = 0; i < json_array_size(fan_out->silent); i++)
+		reply_header(req, "Wick-Silent-Node", "%s", text_in(fan_out->silent, i));
+	return reply_json(req, 200, list);
 }
 
 /* One node that restarts must not end listing for the whole fleet. */
-int census_list(struct call *call, struct err *e)
+int fan_out_list(struct request *req, struct err *e)
 {
-	json_auto_t *silent = json_array(), *nodes = roster_all(silent), *found = json_object();
-	struct census census = { .call = call,
-				 .nodes = nodes,
-				 .page = { 0 },
-				 .lock = PTHREAD_MUTEX_INITIALIZER,
-				 .found = found,
-				 .silent = silent };
+	json_auto_t *silent = json_array(), *nodes = membership_all(silent), *found = json_object();
+	struct fan_out fan_out = { .req = req,
+				   .nodes = nodes,
+				   .page = { 0 },
+				   .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .found = found,
+				   .silent = silent };
 
 	if (!json_array_size(nodes)) {
-		json_auto_t *any = roster_choose("", NULL, e);
+		json_auto_t *any = membership_choose("", NULL, e);
 
 		return any ? refuse(e, 503, "the first node has only just come; try again") : -1;
 	}
-	if (page_begin(&census.page, call, e) < 0 ||
-	    in_parallel(json_array_size(nodes), ASKERS, ask_for_page, &census, e) < 0)
+	if (page_begin(&fan_out.page, req, e) < 0 ||
+	    parallel_for(json_array_size(nodes), ASKERS, ask_for_page, &fan_out, e) < 0)
 		return -1;
-	return reply_with_page(call, &census);
+	return reply_with_page(req, &fan_out);
 }
 
 struct refresh {
@@ -107,16 +107,16 @@ struct refresh {
 static int refresh_one(void *context, size_t index, struct err *e)
 {
 	struct refresh *refresh = context;
-	json_auto_t *answer = peer_ask(json_array_get(refresh->nodes, index), "POST", refresh->path,
-				       REFRESH_TIMEOUT_NS, e);
+	json_auto_t *answer = peer_request(json_array_get(refresh->nodes, index), "POST",
+					   refresh->path, REFRESH_TIMEOUT_NS, e);
 
-	hold(&refresh->lock);
+	scoped_lock(&refresh->lock);
 	if (!answer)
 		json_array_append_new(refresh->failures, json_printable(e->text));
 	return 0;
 }
 
-json_t *census_refresh(json_t *nodes, const char *tenant)
+json_t *fan_out_refresh(json_t *nodes, const char *tenant)
 {
 	scoped_heap char *path = xasprintf("/tenants/%s/refresh", tenant);
 	struct refresh refresh = { .nodes = nodes,
@@ -125,6 +125,6 @@ json_t *census_refresh(json_t *nodes, const char *tenant)
 				   .failures = json_array() };
 	struct err ignored;
 
-	(void)!in_parallel(json_array_size(nodes), ASKERS, refresh_one, &refresh, &ignored);
+	(void)!parallel_for(json_array_size(nodes), ASKERS, refresh_one, &refresh, &ignored);
 	return refresh.failures;
 }

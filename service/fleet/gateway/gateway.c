@@ -16,37 +16,39 @@
 #define NODES_TRIED_MAX 8
 
 /* Tries @nodes in turn while they are not reached, or fail in a way that the next may not. */
-static int try_each(struct call *call, json_t *nodes, size_t most, bool (*goes_on)(int outcome),
+static int try_each(struct request *req, json_t *nodes, size_t most, bool (*goes_on)(int outcome),
 		    struct err *e)
 {
 	int outcome = -1;
 
 	for (size_t i = 0; i < min_u64(json_array_size(nodes), most); i++) {
-		outcome = relay_try(call, json_array_get(nodes, i), e);
+		outcome = relay_try(req, json_array_get(nodes, i), e);
 		if (outcome != OUTCOME_UNREACHED && !goes_on(outcome))
 			break;
 	}
 	return outcome < 0 || outcome == OUTCOME_UNREACHED ? -1 : 0;
 }
 
-static int create(struct call *call, struct err *e)
+static int create(struct request *req, struct err *e)
 {
-	const char *attempt = call_header(call, "Idempotency-Key");
-	json_auto_t *body = call->body.len ? call_parse(call, call->body.bytes, call->body.len, e) :
-					     json_object();
-	json_auto_t *nodes = body ? roster_choose(text_at(body, "templateID"), attempt, e) : NULL;
+	const char *attempt = request_header(req, "Idempotency-Key");
+	json_auto_t *body = req->body.len ?
+				    request_parse_json(req, req->body.bytes, req->body.len, e) :
+				    json_object();
+	json_auto_t *nodes = body ? membership_choose(text_at(body, "templateID"), attempt, e) :
+				    NULL;
 
-	if (!nodes || idempotency_sort_nodes(call, nodes, e) < 0)
+	if (!nodes || idempotency_sort_nodes(req, nodes, e) < 0)
 		return -1;
-	if (try_each(call, nodes, NODES_TRIED_MAX, outcome_is_nodes_fault, e) < 0)
+	if (try_each(req, nodes, NODES_TRIED_MAX, outcome_is_nodes_fault, e) < 0)
 		return -1;
-	return relay_reply(call, e);
+	return relay_reply(req, e);
 }
 
-static int to_sandbox(struct call *call, struct err *e)
+static int to_sandbox(struct request *req, struct err *e)
 {
-	((struct relay *)call->state)->sandbox = xstrdup(call->names[0]);
-	return pursue(call, e) ?: relay_reply(call, e);
+	((struct relay *)req->state)->sandbox = xstrdup(req->params[0]);
+	return locate_and_relay(req, e) ?: relay_reply(req, e);
 }
 
 static bool is_never(int outcome)
@@ -55,17 +57,17 @@ static bool is_never(int outcome)
 }
 
 /* A build and its uploads are on one node until it is ready, so each tenant has a home. */
-static int try_home(struct call *call, const char *tenant, bool (*goes_on)(int outcome),
+static int try_home(struct request *req, const char *tenant, bool (*goes_on)(int outcome),
 		    struct err *e)
 {
-	json_auto_t *nodes = roster_choose("", tenant, e);
+	json_auto_t *nodes = membership_choose("", tenant, e);
 
-	return try_each(call, nodes, NODES_TRIED_MAX, goes_on, e);
+	return try_each(req, nodes, NODES_TRIED_MAX, goes_on, e);
 }
 
-static int to_home(struct call *call, struct err *e)
+static int to_home(struct request *req, struct err *e)
 {
-	return try_home(call, call->tenant, is_never, e) ?: relay_reply(call, e);
+	return try_home(req, req->tenant, is_never, e) ?: relay_reply(req, e);
 }
 
 static bool is_absent(int outcome)
@@ -74,27 +76,27 @@ static bool is_absent(int outcome)
 }
 
 /* A node that has joined since the build began may be the home now. */
-static int to_build(struct call *call, struct err *e)
+static int to_build(struct request *req, struct err *e)
 {
-	return try_home(call, call->tenant, is_absent, e) ?: relay_reply(call, e);
+	return try_home(req, req->tenant, is_absent, e) ?: relay_reply(req, e);
 }
 
-static int change_secret(struct call *call, struct err *e)
+static int change_secret(struct request *req, struct err *e)
 {
-	if (to_home(call, e) < 0)
+	if (to_home(req, e) < 0)
 		return -1;
-	if (call->status >= 300)
+	if (req->status >= 300)
 		return 0;
 
-	json_auto_t *nodes = roster_all(NULL);
-	json_decref(census_refresh(nodes, call->tenant));
+	json_auto_t *nodes = membership_all(NULL);
+	json_decref(fan_out_refresh(nodes, req->tenant));
 	return 0;
 }
 
-static int begin_upload(struct call *call, struct err *e)
+static int begin_upload(struct request *req, struct err *e)
 {
-	relay_begin(call, true);
-	return try_home(call, call->names[0], is_never, e);
+	relay_begin(req, true);
+	return try_home(req, req->params[0], is_never, e);
 }
 
 static bool is_not_signer(int outcome)
@@ -102,10 +104,10 @@ static bool is_not_signer(int outcome)
 	return outcome == 401;
 }
 
-static const char *find_token(const struct call *call, const char *sandbox)
+static const char *find_token(const struct request *req, const char *sandbox)
 {
-	const char *access = call_header(call, ACCESS_TOKEN_HEADER);
-	const char *traffic = call_header(call, TRAFFIC_TOKEN_HEADER);
+	const char *access = request_header(req, ACCESS_TOKEN_HEADER);
+	const char *traffic = request_header(req, TRAFFIC_TOKEN_HEADER);
 
 	if (token_is_authentic(access, ACCESS_TOKEN, sandbox))
 		return access;
@@ -116,50 +118,50 @@ static const char *find_token(const struct call *call, const char *sandbox)
  * Only a node can tell whose a shared token or a signature is, so those are charged to nobody. Nor
  * is a revoked token, whose holder may still call a public port.
  */
-static int charge_token(struct call *call, const char *sandbox, struct err *e)
+static int charge_token(struct request *req, const char *sandbox, struct err *e)
 {
-	const char *token = find_token(call, sandbox);
+	const char *token = find_token(req, sandbox);
 	char tag[TAG_SIZE];
 
-	if (!token || fleet_key_is_known_revoked(token_key_tag(token, call->credential)))
+	if (!token || fleet_key_is_known_revoked(token_key_tag(token, req->credential)))
 		return 0;
-	return call_charge(call, token_tenant_tag(token, tag), e);
+	return request_charge(req, token_tenant_tag(token, tag), e);
 }
 
-static int begin_with_id(struct call *call, const char *sandbox, struct err *e)
+static int begin_with_id(struct request *req, const char *sandbox, struct err *e)
 {
-	if (charge_token(call, sandbox, e) < 0)
+	if (charge_token(req, sandbox, e) < 0)
 		return -1;
 
-	const int result = pursue(call, e);
+	const int result = locate_and_relay(req, e);
 	/* The token may be revoked, and then its holder must not use up the tenant's requests. */
-	if (!call->is_vouched_for)
-		call_discharge(call);
+	if (!req->is_authorized_upstream)
+		request_uncharge(req);
 	return result;
 }
 
-static int begin_in_sandbox(struct call *call, struct err *e)
+static int begin_in_sandbox(struct request *req, struct err *e)
 {
-	struct relay *relay = relay_begin(call, true);
+	struct relay *relay = relay_begin(req, true);
 	uint64_t port;
 
-	relay->sandbox = router_find_sandbox(call, &port);
+	relay->sandbox = router_find_sandbox(req, &port);
 	if (relay->sandbox)
-		return begin_with_id(call, relay->sandbox, e);
+		return begin_with_id(req, relay->sandbox, e);
 
 	/* Only a node can tell whose signature it is. */
-	json_auto_t *nodes = roster_all(NULL);
+	json_auto_t *nodes = membership_all(NULL);
 	(void)refuse(e, 503, "no node answers; try again");
-	return try_each(call, nodes, SIZE_MAX, is_not_signer, e);
+	return try_each(req, nodes, SIZE_MAX, is_not_signer, e);
 }
 
-static int readiness(struct call *call, struct err *e)
+static int readiness(struct request *req, struct err *e)
 {
-	json_auto_t *nodes = roster_choose("", NULL, e);
+	json_auto_t *nodes = membership_choose("", NULL, e);
 
 	if (is_draining)
 		return refuse(e, 503, "the gateway is stopping");
-	return nodes ? reply_json(call, 200, json_pack("{ss}", "status", "ready")) : -1;
+	return nodes ? reply_json(req, 200, json_pack("{ss}", "status", "ready")) : -1;
 }
 
 static json_t *count_warm(json_t *nodes)
@@ -177,19 +179,19 @@ static json_t *count_warm(json_t *nodes)
 	return sums;
 }
 
-static int metrics(struct call *call, struct err *e)
+static int metrics(struct request *req, struct err *e)
 {
-	json_auto_t *silent = json_array(), *all = roster_all(silent),
-		    *taking = roster_choose("", NULL, e);
+	json_auto_t *silent = json_array(), *all = membership_all(silent),
+		    *taking = membership_choose("", NULL, e);
 	json_auto_t *states = json_pack("{si si si}", "taking", (int)json_array_size(taking),
 					"draining",
 					(int)(json_array_size(all) - json_array_size(taking)),
 					"silent", (int)json_array_size(silent));
 	json_auto_t *warm = count_warm(taking);
 
-	meters_print_nodes(&call->reply, states, warm);
-	meters_print_requests(&call->reply);
-	return reply_stream(call, 200, "text/plain; version=0.0.4", NULL);
+	metrics_print_nodes(&req->reply, states, warm);
+	metrics_print_requests(&req->reply);
+	return reply_stream(req, 200, "text/plain; version=0.0.4", NULL);
 }
 
 #define STREAMED .answer = relay_reply, .receive = relay_receive
@@ -201,50 +203,50 @@ static const struct route *const own_routes =
 static const struct route in_sandbox = { .path = "sandbox", STREAMED, .begin = begin_in_sandbox };
 
 /* By the service's own tables, so that a new route there needs nothing here. */
-static call_fn *find_way(struct call *call)
+static request_fn *find_way(struct request *req)
 {
-	if (router_find(call, sandbox_routes))
-		return call->names[0]			? to_sandbox :
-		       strcmp(call->method, "GET") == 0 ? census_list :
-							  create;
-	if (router_find(call, template_routes))
-		return call->names[1] ? to_build : to_home;
-	if (router_find(call, secret_routes))
-		return strcmp(call->method, "GET") == 0 ? to_home : change_secret;
-	router_find(call, operation_routes);
+	if (router_find(req, sandbox_routes))
+		return req->params[0]		       ? to_sandbox :
+		       strcmp(req->method, "GET") == 0 ? fan_out_list :
+							 create;
+	if (router_find(req, template_routes))
+		return req->params[1] ? to_build : to_home;
+	if (router_find(req, secret_routes))
+		return strcmp(req->method, "GET") == 0 ? to_home : change_secret;
+	router_find(req, operation_routes);
 	return to_home;
 }
 
-static int admit_key(struct call *call, struct err *e)
+static int admit_key(struct request *req, struct err *e)
 {
 	char tag[TAG_SIZE];
 
-	if (fleet_key_admit(call, e) < 0)
+	if (fleet_key_admit(req, e) < 0)
 		return -1;
-	return call_charge(call, tenant_tag(call->tenant, tag), e);
+	return request_charge(req, tenant_tag(req->tenant, tag), e);
 }
 
-static int admit(struct call *call, struct err *e)
+static int admit(struct request *req, struct err *e)
 {
 	uint64_t port;
-	scoped_heap char *id = router_find_sandbox(call, &port);
+	scoped_heap char *id = router_find_sandbox(req, &port);
 
-	if (id || router_is_signed_only(call))
-		call->route = &in_sandbox;
-	if (router_find(call, own_routes))
+	if (id || router_is_signed_only(req))
+		req->route = &in_sandbox;
+	if (router_find(req, own_routes))
 		return 0;
 
-	call_fn *way = find_way(call);
-	struct relay *relay = relay_begin(call, false);
-	relay->route = (struct route){ .path = call->route ? call->route->path : "unknown",
+	request_fn *way = find_way(req);
+	struct relay *relay = relay_begin(req, false);
+	relay->route = (struct route){ .path = req->route ? req->route->path : "unknown",
 				       .answer = way };
-	call->route = &relay->route;
-	return admit_key(call, e);
+	req->route = &relay->route;
+	return admit_key(req, e);
 }
 
-static int answer(struct call *call, struct err *e)
+static int answer(struct request *req, struct err *e)
 {
-	return call->route->answer(call, e);
+	return req->route->answer(req, e);
 }
 
 int gateway_run(struct err *e)
@@ -255,8 +257,8 @@ int gateway_run(struct err *e)
 	const int signal_fd = daemon_prepare(e);
 	const int listener = signal_fd < 0 ? -1 : http_listen(e);
 
-	if (listener < 0 || fleet_open(e) < 0 || trust_open(e) < 0 || nomad_start(e) < 0 ||
-	    roster_start(e) < 0 || http_start(listener, front, e) < 0)
+	if (listener < 0 || fleet_open(e) < 0 || peer_auth_open(e) < 0 || nomad_start(e) < 0 ||
+	    membership_start(e) < 0 || http_start(listener, front, e) < 0)
 		return -1;
 	daemon_announce(json_object());
 	poll_until(&(struct pollfd){ signal_fd, POLLIN }, 1, 0);

@@ -8,7 +8,7 @@
 
 #define POINTERS "keys/" /* by a key's hash: its "tenant" */
 #define FRESH_NS (10 * NS_PER_S)
-#define CARD_LIFE_MS (3LL * 3600 * 1000) /* a node that runs renews its card each hour */
+#define CARD_LIFE_MS (3LL * 3600 * 1000) /* a node that runs renews its node record each hour */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* By tag: "hash", "tenant", "is_revoked", the "etag" of the tenant's document, and "stale_at". */
@@ -26,14 +26,14 @@ int fleet_key_announce(const char *key, const char *tenant, struct err *e)
 /* Returns a copy, or NULL. */
 static json_t *recall(const char *tag)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	return json_copy(json_object_get(known, tag));
 }
 
 /* Takes @members. */
 static void remember(const char *tag, json_t *members)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	known = known ?: json_object();
 	if (json_object_get(known, tag))
 		json_object_update_new(json_object_get(known, tag), members);
@@ -73,7 +73,7 @@ static bool is_due(const char *tag)
 {
 	const json_int_t now = (json_int_t)monotonic_ns();
 
-	hold(&lock);
+	scoped_lock(&lock);
 	json_t *entry = json_object_get(known, tag);
 	if (!json_object_get(entry, "tenant") || now < number_at(entry, "stale_at"))
 		return false;
@@ -115,55 +115,55 @@ bool fleet_key_is_revoked(const char *tag)
 	return fleet_key_is_known_revoked(tag);
 }
 
-static int look_up_hash(const struct call *call, const char *hash, struct err *e)
+static int look_up_hash(const struct request *req, const char *hash, struct err *e)
 {
 	scoped_document pointer = document_at(POINTERS "%s", hash);
 	scoped_slow_work work = { 0 };
 
-	if (slow_work_begin(&work, call->client, e) < 0 || document_read(&pointer, e) < 0)
+	if (slow_work_begin(&work, req->client, e) < 0 || document_read(&pointer, e) < 0)
 		return -1;
 	if (!json_object_size(pointer.json))
-		return key_refuse(e);
+		return key_fail_invalid(e);
 	remember_pointer(hash, pointer.json);
 	return 0;
 }
 
-int fleet_key_admit(struct call *call, struct err *e)
+int fleet_key_admit(struct request *req, struct err *e)
 {
-	const char *key = call_header(call, "X-API-Key");
+	const char *key = request_header(req, "X-API-Key");
 	char hash[TOKEN_SIZE];
 
-	if (key_is_ours(key)) {
-		call->tenant = xstrdup(DEFAULT_TENANT);
+	if (key_is_operators(key)) {
+		req->tenant = xstrdup(DEFAULT_TENANT);
 		return 0;
 	}
 	if (!key || strlen(key) != KEY_SIZE - 1)
-		return key_refuse(e);
+		return key_fail_invalid(e);
 
-	const char *tag = tag_copy(call->credential, key_hash(key, hash));
+	const char *tag = tag_copy(req->credential, key_hash(key, hash));
 	json_auto_t *before = recall(tag);
-	if (!strings_match(text_at(before, "hash"), hash) && look_up_hash(call, hash, e) < 0)
+	if (!strings_match(text_at(before, "hash"), hash) && look_up_hash(req, hash, e) < 0)
 		return -1;
 	if (fleet_key_is_revoked(tag))
-		return key_refuse(e);
+		return key_fail_invalid(e);
 
 	json_auto_t *entry = recall(tag);
-	call->tenant = xstrdup(text_at(entry, "tenant"));
+	req->tenant = xstrdup(text_at(entry, "tenant"));
 	return 0;
 }
 
-/* The cards say where the nodes are, so this needs no access to Nomad. */
+/* The node records say where the nodes are, so this needs no access to Nomad. */
 json_t *fleet_keys_tell_nodes(const char *tenant, struct err *e)
 {
-	json_auto_t *cards = documents_read(CARDS, e), *nodes = json_array();
+	json_auto_t *cards = documents_read(NODE_RECORDS, e), *nodes = json_array();
 	const char *tag;
 	json_t *card;
 
-	if (!cards || trust_open(e) < 0)
+	if (!cards || peer_auth_open(e) < 0)
 		return NULL;
 	json_object_foreach(cards, tag, card) {
 		if (number_at(card, "renewed") + CARD_LIFE_MS > now_ms())
 			json_array_append(nodes, card);
 	}
-	return census_refresh(nodes, tenant);
+	return fan_out_refresh(nodes, tenant);
 }

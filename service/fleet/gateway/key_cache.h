@@ -12,7 +12,7 @@ must_check int fleet_key_announce(const char *key, const char *tenant, struct er
  */
 
 /* Sets the call's tenant and credential from its API key. Fails with 401. */
-must_check int fleet_key_admit(struct call *call, struct err *e);
+must_check int fleet_key_admit(struct request *req, struct err *e);
 bool fleet_key_is_revoked(const char *tag);
 /* The same without asking the bucket. */
 bool fleet_key_is_known_revoked(const char *tag);

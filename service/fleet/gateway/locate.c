@@ -9,7 +9,7 @@
 #define REMEMBERED_MAX 250000
 
 struct pursuit {
-	struct call *call;
+	struct request *req;
 	const char *id;
 	char tag[NODE_TAG_LEN + 1]; /* of the node to try */
 	json_t *deed;		    /* as it was last read */
@@ -34,7 +34,7 @@ static void aim(struct pursuit *pursuit, const char *tag)
 
 static void recall(struct pursuit *pursuit)
 {
-	hold(&lock);
+	scoped_lock(&lock);
 	aim(pursuit, text_or_null_at(moved, pursuit->id) ?: pursuit->id);
 }
 
@@ -42,7 +42,7 @@ static void remember(struct pursuit *pursuit, const char *tag)
 {
 	aim(pursuit, tag);
 
-	hold(&lock);
+	scoped_lock(&lock);
 	moved = moved ?: json_object();
 	if (json_object_size(moved) == REMEMBERED_MAX)
 		json_object_clear(moved);
@@ -52,7 +52,7 @@ static void remember(struct pursuit *pursuit, const char *tag)
 static int refuse_gone(const struct pursuit *pursuit, const char *why, struct err *e)
 {
 	/* The SDKs know a sandbox that is gone by a bare 502, except on the control plane. */
-	return refuse(e, pursuit->call->tenant ? 404 : 502, "sandbox %.100s was not found; %.300s",
+	return refuse(e, pursuit->req->tenant ? 404 : 502, "sandbox %.100s was not found; %.300s",
 		      pursuit->id, why);
 }
 
@@ -63,12 +63,12 @@ static bool is_final(int outcome)
 
 static json_t *find_node(const struct pursuit *pursuit, struct err *e)
 {
-	json_t *node = roster_find_known(pursuit->tag);
+	json_t *node = membership_find_known(pursuit->tag);
 	scoped_slow_work work = { 0 };
 
-	if (node || slow_work_begin(&work, pursuit->call->client, e) < 0)
+	if (node || slow_work_begin(&work, pursuit->req->client, e) < 0)
 		return node;
-	return roster_find(pursuit->tag, e);
+	return membership_find(pursuit->tag, e);
 }
 
 static int visit(const struct pursuit *pursuit, struct err *e)
@@ -76,7 +76,7 @@ static int visit(const struct pursuit *pursuit, struct err *e)
 	json_auto_t *node = find_node(pursuit, e);
 
 	if (node)
-		return relay_try(pursuit->call, node, e);
+		return relay_try(pursuit->req, node, e);
 	if (e->errnum == 404)
 		refuse_gone(pursuit, e->text, e);
 	return OUTCOME_UNREACHED;
@@ -85,10 +85,10 @@ static int visit(const struct pursuit *pursuit, struct err *e)
 static void tell_former(const struct pursuit *pursuit)
 {
 	struct err ignored;
-	json_auto_t *former = roster_find(pursuit->tag, &ignored);
+	json_auto_t *former = membership_find(pursuit->tag, &ignored);
 
 	if (former)
-		peer_tell_taken(former, pursuit->id);
+		peer_notify_moved(former, pursuit->id);
 }
 
 static json_t *choose_taker(const struct pursuit *pursuit, json_t *nodes)
@@ -106,11 +106,11 @@ static json_t *choose_taker(const struct pursuit *pursuit, json_t *nodes)
 /* A kill needs none of the sandbox's files, which may be large or damaged. */
 static int kill_in_bucket(struct pursuit *pursuit, json_t *node, struct err *e)
 {
-	struct relay *relay = pursuit->call->state;
+	struct relay *relay = pursuit->req->state;
 
 	relay->is_in_bucket = true;
 
-	const int outcome = relay_try(pursuit->call, node, e);
+	const int outcome = relay_try(pursuit->req, node, e);
 	relay->is_in_bucket = false;
 	pursuit->is_answered = is_final(outcome);
 	return outcome < 0 ? -1 : 0;
@@ -121,8 +121,8 @@ static int move(struct pursuit *pursuit, bool was_reached, struct err *e)
 {
 	scoped_heap char *path = xasprintf("/deeds/%s/take", pursuit->id);
 	/* Every gateway asks the same node first, so that they do not take it from each other. */
-	json_auto_t *nodes = roster_choose("", pursuit->takers ? NULL : pursuit->id, e);
-	const bool is_kill = pursuit->call->tenant && strcmp(pursuit->call->method, "DELETE") == 0;
+	json_auto_t *nodes = membership_choose("", pursuit->takers ? NULL : pursuit->id, e);
+	const bool is_kill = pursuit->req->tenant && strcmp(pursuit->req->method, "DELETE") == 0;
 	int result = nodes || was_reached ? 0 : -1;
 
 	for (json_t *taker; (taker = choose_taker(pursuit, nodes)); result = -1) {
@@ -134,7 +134,7 @@ static int move(struct pursuit *pursuit, bool was_reached, struct err *e)
 			return 0;
 		}
 
-		json_auto_t *taken = peer_ask(taker, "POST", path, TAKE_TIMEOUT_NS, e);
+		json_auto_t *taken = peer_request(taker, "POST", path, TAKE_TIMEOUT_NS, e);
 		pursuit->takers++;
 		if (taken && was_reached)
 			tell_former(pursuit);
@@ -151,7 +151,7 @@ static bool is_anothers(const struct pursuit *pursuit)
 {
 	const char *tenant = text_or_null_at(json_object_get(pursuit->deed, "row"), "tenant");
 
-	return pursuit->call->tenant && tenant && strcmp(tenant, pursuit->call->tenant) != 0;
+	return pursuit->req->tenant && tenant && strcmp(tenant, pursuit->req->tenant) != 0;
 }
 
 /* Returns 1 if it is worth another try, and 0 if the last outcome stands. */
@@ -159,11 +159,11 @@ static int consult_deed(struct pursuit *pursuit, int outcome, struct err *e)
 {
 	scoped_slow_work work = { 0 };
 
-	if (slow_work_begin(&work, pursuit->call->client, e) < 0)
+	if (slow_work_begin(&work, pursuit->req->client, e) < 0)
 		return -1;
 
 	json_auto_t *before = pursuit->deed;
-	pursuit->deed = deed_read(pursuit->id, e);
+	pursuit->deed = ownership_read(pursuit->id, e);
 	if (!pursuit->deed)
 		return outcome >= 500 ? 0 : -1;
 	if (!json_object_size(pursuit->deed))
@@ -184,15 +184,15 @@ static int consult_deed(struct pursuit *pursuit, int outcome, struct err *e)
 	return move(pursuit, outcome != OUTCOME_UNREACHED, e);
 }
 
-int pursue(struct call *call, struct err *e)
+int locate_and_relay(struct request *req, struct err *e)
 {
-	const struct relay *relay = call->state;
-	scoped(pursuit_free) struct pursuit pursuit = { .call = call,
+	const struct relay *relay = req->state;
+	scoped(pursuit_free) struct pursuit pursuit = { .req = req,
 							.id = relay->sandbox,
 							.spent = json_object() };
 	struct err later;
 
-	if (!id_is_possible(pursuit.id))
+	if (!id_is_valid(pursuit.id))
 		return refuse_gone(&pursuit, "it may have timed out", e);
 	recall(&pursuit);
 	for (size_t tries = 0; tries < TRIES_MAX; tries++) {

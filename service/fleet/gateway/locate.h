@@ -4,4 +4,4 @@
 #include "service/http/request.h"
 
 /* Leaves the relay with the best answer that there is. */
-must_check int pursue(struct call *call, struct err *e);
+must_check int locate_and_relay(struct request *req, struct err *e);

@@ -4,7 +4,7 @@
 
 static void end_try(struct relay *relay)
 {
-	peer_end(&relay->passage, relay->node);
+	peer_end(&relay->upstream, relay->node);
 	json_decref(relay->node);
 	relay->node = NULL;
 }
@@ -17,39 +17,39 @@ static void relay_free(void *state)
 	free(relay->sandbox);
 }
 
-struct relay *relay_begin(struct call *call, bool is_streamed)
+struct relay *relay_begin(struct request *req, bool is_streamed)
 {
-	struct relay *relay = call->state = xzalloc(sizeof(*relay));
+	struct relay *relay = req->state = xzalloc(sizeof(*relay));
 
-	*relay = (struct relay){ .passage = PASSAGE_INIT, .is_streamed = is_streamed };
-	call->free_state = relay_free;
+	*relay = (struct relay){ .upstream = UPSTREAM_INIT, .is_streamed = is_streamed };
+	req->free_state = relay_free;
 	return relay;
 }
 
-static int begin_head(struct passage *passage, const struct call *call, struct buffer *head,
+static int begin_head(struct upstream *upstream, const struct request *req, struct buffer *head,
 		      struct err *e)
 {
 	const char *const ours[] = { settings.certificate ? "X-Forwarded-Proto" : NULL, NULL };
 
-	if (passage_begin_head(passage, call, ours, head, e) < 0)
+	if (upstream_begin_head(upstream, req, ours, head, e) < 0)
 		return -1;
 	if (settings.certificate)
 		buffer_printf(head, "X-Forwarded-Proto: https\r\n");
-	if (call->tenant)
-		buffer_printf(head, TENANT_HEADER ": %s\r\n", call->tenant);
+	if (req->tenant)
+		buffer_printf(head, TENANT_HEADER ": %s\r\n", req->tenant);
 	return 0;
 }
 
-static bool has_body(const struct call *call)
+static bool has_body(const struct request *req)
 {
-	const char *length = call_header(call, "Content-Length") ?: "";
+	const char *length = request_header(req, "Content-Length") ?: "";
 
-	return call_header(call, "Transfer-Encoding") || length[strspn(length, "0")];
+	return request_header(req, "Transfer-Encoding") || length[strspn(length, "0")];
 }
 
-static int outcome_of(const struct passage *passage)
+static int outcome_of(const struct upstream *upstream)
 {
-	const char *fault = passage_header(passage, FAULT_HEADER);
+	const char *fault = upstream_header(upstream, FAULT_HEADER);
 	uint64_t status;
 
 	if (fault && parse_u64(fault, strlen(fault), 599, &status))
@@ -58,86 +58,86 @@ static int outcome_of(const struct passage *passage)
 }
 
 /* A streamed body cannot be sent twice, so the node is asked first whether it wants it. */
-int relay_try(struct call *call, json_t *node, struct err *e)
+int relay_try(struct request *req, json_t *node, struct err *e)
 {
-	struct relay *relay = call->state;
-	struct passage *passage = &relay->passage;
-	const bool asks_first = relay->is_streamed && has_body(call);
+	struct relay *relay = req->state;
+	struct upstream *upstream = &relay->upstream;
+	const bool asks_first = relay->is_streamed && has_body(req);
 	scoped_buffer head = { 0 };
 
 	end_try(relay);
 	relay->node = json_incref(node);
-	if (begin_head(passage, call, &head, e) < 0)
+	if (begin_head(upstream, req, &head, e) < 0)
 		return -1;
 	if (asks_first) {
-		passage_frame_body(passage, call, &head);
+		upstream_frame_body(upstream, req, &head);
 		buffer_printf(&head, "Expect: 100-continue\r\n");
-	} else if (call_header(call, "Content-Length") || call->body.len) {
-		buffer_printf(&head, "Content-Length: %zu\r\n", call->body.len);
+	} else if (request_header(req, "Content-Length") || req->body.len) {
+		buffer_printf(&head, "Content-Length: %zu\r\n", req->body.len);
 	}
 	if (relay->is_in_bucket)
 		buffer_printf(&head, IN_BUCKET_HEADER ": 1\r\n");
-	if (call_header(call, "Upgrade"))
+	if (request_header(req, "Upgrade"))
 		buffer_printf(&head, "Connection: Upgrade\r\n");
 
-	if (peer_begin(passage, node, &head, e) < 0) {
+	if (peer_begin(upstream, node, &head, e) < 0) {
 		end_try(relay);
 		return e->errnum == STATUS_CALLER_GONE ? -1 : OUTCOME_UNREACHED;
 	}
 
-	const int status = passage_send(passage, call->body.bytes, call->body.len, e) ?:
-				   passage_await_head(passage, asks_first, e);
+	const int status = upstream_send(upstream, req->body.bytes, req->body.len, e) ?:
+				   upstream_await_head(upstream, asks_first, e);
 	if (status < 0) {
 		/* The node may have carried it out before it went. */
-		const bool can_repeat = asks_first || strcmp(call->method, "GET") == 0;
+		const bool can_repeat = asks_first || strcmp(req->method, "GET") == 0;
 
 		end_try(relay);
 		return can_repeat && e->errnum != STATUS_CALLER_GONE ? OUTCOME_UNREACHED : -1;
 	}
 	relay->is_answered = status != HTTP_STATUS_CONTINUE;
-	passage->stops_sending |= asks_first && relay->is_answered;
+	upstream->stops_sending |= asks_first && relay->is_answered;
 
-	const int outcome = outcome_of(passage);
-	call->is_vouched_for = outcome == OUTCOME_TAKEN;
+	const int outcome = outcome_of(upstream);
+	req->is_authorized_upstream = outcome == OUTCOME_TAKEN;
 	return outcome;
 }
 
-int relay_ask(const struct call *call, json_t *node, json_t **page, bool *has_more, struct err *e)
+int relay_ask(const struct request *req, json_t *node, json_t **page, bool *has_more, struct err *e)
 {
-	struct passage passage = PASSAGE_INIT;
+	struct upstream upstream = UPSTREAM_INIT;
 	scoped_buffer head = { 0 };
 
-	passage.deadline = monotonic_ns() + ASK_TIMEOUT_NS;
-	if (begin_head(&passage, call, &head, e) < 0)
+	upstream.deadline = monotonic_ns() + ASK_TIMEOUT_NS;
+	if (begin_head(&upstream, req, &head, e) < 0)
 		return -1;
-	*page = peer_begin(&passage, node, &head, e) < 0 ? NULL : peer_take_json(&passage, e);
-	*has_more = passage_header(&passage, "X-Next-Token");
+	*page = peer_begin(&upstream, node, &head, e) < 0 ? NULL : peer_take_json(&upstream, e);
+	*has_more = upstream_header(&upstream, "X-Next-Token");
 
-	const int outcome = *page				   ? OUTCOME_TAKEN :
-			    passage_header(&passage, FAULT_HEADER) ? -1 :
-								     OUTCOME_UNREACHED;
-	peer_end(&passage, node);
+	const int outcome = *page				     ? OUTCOME_TAKEN :
+			    upstream_header(&upstream, FAULT_HEADER) ? -1 :
+								       OUTCOME_UNREACHED;
+	peer_end(&upstream, node);
 	return outcome;
 }
 
-int relay_receive(struct call *call, const void *bytes, size_t len, struct err *e)
+int relay_receive(struct request *req, const void *bytes, size_t len, struct err *e)
 {
-	struct relay *relay = call->state;
+	struct relay *relay = req->state;
 
-	if (relay->is_answered && call->received > DISCARDED_MAX)
+	if (relay->is_answered && req->received > DISCARDED_MAX)
 		return refuse(e, 413, "the node has refused the request; send no more of it");
 	/* The node has hung up, as it does when a key is revoked. */
-	if (relay->passage.stops_sending)
-		call_discharge(call);
-	return passage_send_body(&relay->passage, bytes, len, e);
+	if (relay->upstream.stops_sending)
+		request_uncharge(req);
+	return upstream_send_body(&relay->upstream, bytes, len, e);
 }
 
-int relay_reply(struct call *call, struct err *e)
+int relay_reply(struct request *req, struct err *e)
 {
-	struct relay *relay = call->state;
+	struct relay *relay = req->state;
 
-	if (!relay->is_answered && (passage_send_body(&relay->passage, "", 0, e) < 0 ||
-				    passage_await_head(&relay->passage, false, e) < 0))
+	if (!relay->is_answered && (upstream_send_body(&relay->upstream, "", 0, e) < 0 ||
+				    upstream_await_head(&relay->upstream, false, e) < 0))
 		return -1;
-	return passage_reply(call, e);
+	return upstream_reply(req, e);
 }

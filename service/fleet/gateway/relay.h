@@ -5,16 +5,16 @@
 
 /* The call's state. */
 struct relay {
-	struct passage passage; /* to the node of the last try */
+	struct upstream upstream; /* to the node of the last try */
 	json_t *node;
 	struct route route; /* of a call with a key: the service's path, and our way with it */
 	bool is_streamed;   /* or else the call's body has all of it */
-	bool is_answered;   /* the passage has a final head; otherwise the node awaits the body */
+	bool is_answered;   /* the upstream has a final head; otherwise the node awaits the body */
 	bool is_in_bucket;  /* the try has IN_BUCKET_HEADER */
 	char *sandbox;	    /* that the call names; or NULL */
 };
 
-struct relay *relay_begin(struct call *call, bool is_streamed);
+struct relay *relay_begin(struct request *req, bool is_streamed);
 
 /* Besides these, an outcome is the status of a failure of the node's own. */
 enum { OUTCOME_TAKEN = 0, OUTCOME_ABSENT, OUTCOME_UNREACHED };
@@ -26,11 +26,11 @@ static inline bool outcome_is_nodes_fault(int outcome)
 }
 
 /* Returns the outcome, or -1 if no other node would do better. @e says why it was not reached. */
-must_check int relay_try(struct call *call, json_t *node, struct err *e);
+must_check int relay_try(struct request *req, json_t *node, struct err *e);
 /* Sends the same request, without a body, for a page. A node's refusal is a failure. */
-must_check int relay_ask(const struct call *call, json_t *node, json_t **page, bool *has_more,
+must_check int relay_ask(const struct request *req, json_t *node, json_t **page, bool *has_more,
 			 struct err *e);
 
 receive_fn relay_receive;
 /* Gives the client the last try's answer. */
-call_fn relay_reply;
+request_fn relay_reply;
