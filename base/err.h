@@ -21,6 +21,16 @@ enum err_code {
 	ERR_CANCELLED,
 	ERR_UNREACHABLE, /* the sandbox does not run, or does not answer */
 	ERR_GUEST,	 /* the guest refused it, and errnum is the guest's */
+	ERR_UNAUTHENTICATED,
+	ERR_DENIED,
+	ERR_OVER_QUOTA,
+	ERR_UNAVAILABLE, /* the host, a node or the bucket cannot serve now; a later try may succeed
+			  */
+	ERR_UNSUPPORTED,
+	ERR_MOVED,	  /* another node has taken the sandbox */
+	ERR_PRECONDITION, /* such as input for a process that has closed its end */
+	ERR_OUT_OF_RANGE,
+	ERR_NO_SPACE,
 };
 
 struct err {
@@ -45,8 +55,17 @@ static inline int err_failed(void)
 	return -1;
 }
 
+/* Gives an error another code, which takes the place of its errno too. */
+static inline int reclassify(struct err *e, enum err_code code)
+{
+	e->code = code;
+	e->errnum = 0;
+	return -1;
+}
+
 #define fail(e, ...) (err_set(e, ERR_OTHER, 0, __VA_ARGS__), err_failed())
 #define fail_as(e, code, ...) (err_set(e, code, 0, __VA_ARGS__), err_failed())
+#define fail_null(e, code, ...) (err_set(e, code, 0, __VA_ARGS__), NULL)
 #define fail_errno(e, ...) (err_set(e, ERR_OTHER, errno, __VA_ARGS__), err_failed())
 #define wrap(e, ...) (err_prefix(e, __VA_ARGS__), err_failed())
 #define advise(e, ...) (err_advise(e, __VA_ARGS__), err_failed())

@@ -69,18 +69,19 @@ static int check(json_t *value, const struct member *member, struct err *e)
 
 	if (!value)
 		return member->is_required ?
-			       refuse(e, 400, "'%s' is missing; give it", member->name) :
+			       fail_as(e, ERR_INVALID, "'%s' is missing; give it", member->name) :
 			       0;
 	if (fits(value, member))
 		return 0;
 	if (member->kind == MEMBER_UNSUPPORTED)
-		return refuse(e, 400, "Wick does not support '%s'; leave it out", member->name);
+		return fail_as(e, ERR_INVALID, "Wick does not support '%s'; leave it out",
+			       member->name);
 
 	const char *const *words = wanted[member->kind];
 	if (!words[1])
-		return refuse(e, 400, "'%s' is invalid; give %s", member->name, words[0]);
-	return refuse(e, 400, "'%s' is invalid; give %s%" PRIu64 "%s", member->name, words[0],
-		      member->max, words[1]);
+		return fail_as(e, ERR_INVALID, "'%s' is invalid; give %s", member->name, words[0]);
+	return fail_as(e, ERR_INVALID, "'%s' is invalid; give %s%" PRIu64 "%s", member->name,
+		       words[0], member->max, words[1]);
 }
 
 int members_check(json_t *object, const struct member *known, struct err *e)
@@ -90,8 +91,8 @@ int members_check(json_t *object, const struct member *known, struct err *e)
 	void *next;
 
 	if (object && !json_is_object(object))
-		return refuse(e, 400, "an object was expected, with members such as '%s'",
-			      known->name);
+		return fail_as(e, ERR_INVALID, "an object was expected, with members such as '%s'",
+			       known->name);
 	json_object_foreach_safe(object, next, name, value) {
 		const struct member *member = known;
 
@@ -100,7 +101,8 @@ int members_check(json_t *object, const struct member *known, struct err *e)
 		if (json_is_null(value))
 			json_object_del(object, name);
 		else if (!member->name)
-			return refuse(e, 400, "Wick does not support '%.100s'; leave it out", name);
+			return fail_as(e, ERR_INVALID,
+				       "Wick does not support '%.100s'; leave it out", name);
 	}
 	for (; known->name; known++) {
 		if (check(json_object_get(object, known->name), known, e) < 0)

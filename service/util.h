@@ -14,7 +14,6 @@
 #define ID_SIZE 21
 #define ID_LETTERS "abcdefghijklmnopqrstuvwxyz234567"
 #define NODE_TAG_LEN 6
-#define STATUS_CALLER_GONE 499
 
 /* The lists end with NULL. */
 struct service_settings {
@@ -38,18 +37,12 @@ extern struct service_settings settings;
 extern json_t *network_policy;
 extern _Atomic bool is_draining;
 
-/* An error that is the caller's to mend has its HTTP status in the place of an errno. */
-#define refuse(e, status, ...) (err_set(e, ERR_OTHER, 0, __VA_ARGS__), with_status(e, status))
-
-static inline int with_status(struct err *e, int status)
+/* Whether a failure is not the client's to mend. Their HTTP statuses are those from 500 up. */
+static inline bool err_is_server_fault(const struct err *e)
 {
-	e->errnum = status;
-	return -1;
-}
-
-static inline int status_of(const struct err *e)
-{
-	return e->errnum >= 400 ? e->errnum : 500;
+	return BIT(e->code) & (BIT(ERR_OTHER) | BIT(ERR_CORRUPT) | BIT(ERR_INCOMPATIBLE) |
+			       BIT(ERR_GUEST) | BIT(ERR_UNSUPPORTED) | BIT(ERR_UNREACHABLE) |
+			       BIT(ERR_UNAVAILABLE) | BIT(ERR_TIMED_OUT) | BIT(ERR_NO_SPACE));
 }
 
 /* A line of JSON on standard error. Takes @details, which may be NULL. */

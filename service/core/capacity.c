@@ -144,19 +144,20 @@ static int check_growth(const struct reservation *held, const struct reservation
 
 	if (account && quota->sandboxes && !own->sandboxes &&
 	    account->sandboxes + account->elsewhere.sandboxes >= quota->sandboxes)
-		return refuse(e, 429, "the quota of %lld sandboxes is used up; kill one",
-			      quota->sandboxes);
+		return fail_as(e, ERR_OVER_QUOTA,
+			       "the quota of %lld sandboxes is used up; kill one",
+			       quota->sandboxes);
 	if (account && quota->memory_mib && more_mib > 0 &&
 	    account->promised_mib + account->elsewhere.memory_mib + more_mib > quota->memory_mib)
-		return refuse(e, 429,
-			      "%" PRId64 " MiB more would pass the quota of %lld MiB of "
-			      "memory; pause or kill a sandbox",
-			      more_mib, quota->memory_mib);
+		return fail_as(e, ERR_OVER_QUOTA,
+			       "%" PRId64 " MiB more would pass the quota of %lld MiB of "
+			       "memory; pause or kill a sandbox",
+			       more_mib, quota->memory_mib);
 	if ((more_cost > 0 && taken_mib + more_cost > host_mib_max) ||
 	    (!held->sandboxes && taken_sandboxes >= SANDBOXES_MAX))
-		return refuse(e, 503,
-			      "the host has no room for a sandbox of %u MiB; try again later",
-			      wanted->awake_mib);
+		return fail_as(e, ERR_UNAVAILABLE,
+			       "the host has no room for a sandbox of %u MiB; try again later",
+			       wanted->awake_mib);
 	return 0;
 }
 
@@ -289,10 +290,10 @@ int budget_begin(struct budget *budget, const char *tenant, struct err *e)
 	struct account *account = find_account(tenant);
 
 	if (!may_open_request(account))
-		return refuse(e, 429,
-			      "%" PRIu64 " requests and streams are open, which is all of the "
-			      "tenant's share; end some",
-			      account->requests);
+		return fail_as(e, ERR_OVER_QUOTA,
+			       "%" PRIu64 " requests and streams are open, which is all of the "
+			       "tenant's share; end some",
+			       account->requests);
 	account->requests++;
 	requests++;
 	budget->account = account;
@@ -307,8 +308,8 @@ int budget_take_memory(struct budget *budget, uint64_t bytes, struct err *e)
 	scoped_lock(&lock);
 	const uint64_t more = bytes - budget->memory, held = budget->account->burdens.memory;
 	if (!is_fair(held + more, requests_memory - held, REQUESTS_MEMORY_MAX))
-		return refuse(e, 503,
-			      "too many large requests and answers are under way; try again");
+		return fail_as(e, ERR_UNAVAILABLE,
+			       "too many large requests and answers are under way; try again");
 	budget->account->burdens.memory += more;
 	requests_memory += more;
 	budget->memory = bytes;
@@ -354,24 +355,24 @@ int capacity_check_spending(const char *tenant, struct err *e)
 	if (run_ms < 0)
 		return -1;
 	if (statvfs(home, &fs) == 0 && fs.f_bavail * fs.f_frsize < DISK_RESERVE)
-		return refuse(e, 503, "the host's disk is full; try again later");
+		return fail_as(e, ERR_UNAVAILABLE, "the host's disk is full; try again later");
 
 	scoped_lock(&lock);
 	struct account *account = find_account(tenant);
 	count_use(account);
 	if (quota.run_s &&
 	    run_ms + account->unsettled.run_ms + account->elsewhere.run_ms >= quota.run_s * 1000)
-		return refuse(e, 429,
-			      "this month's quota of %lld s of run time is used up; ask "
-			      "the operator for more",
-			      quota.run_s);
+		return fail_as(e, ERR_OVER_QUOTA,
+			       "this month's quota of %lld s of run time is used up; ask "
+			       "the operator for more",
+			       quota.run_s);
 	if (quota.storage_mib && account->storage_bytes + account->burdens.storage +
 						 account->elsewhere.storage_bytes + shared_bytes >=
 					 quota.storage_mib * MiB)
-		return refuse(e, 429,
-			      "the quota of %lld MiB of storage is used up; kill a sandbox, "
-			      "or delete a snapshot or template",
-			      quota.storage_mib);
+		return fail_as(e, ERR_OVER_QUOTA,
+			       "the quota of %lld MiB of storage is used up; kill a sandbox, "
+			       "or delete a snapshot or template",
+			       quota.storage_mib);
 	return 0;
 }
 
@@ -480,7 +481,7 @@ void capacity_settle(void)
 		/* After one failure, the others would only wait for the same. */
 		if (reaches_bucket && settle_with_fleet(account, &e) < 0) {
 			log_failure("usage", NULL, &e);
-			reaches_bucket = e.errnum != 503;
+			reaches_bucket = e.code != ERR_UNAVAILABLE;
 		}
 	}
 }

@@ -13,7 +13,7 @@ static int explain(const struct wick_error *error, struct err *e)
 	const int code = error->code;
 	const bool is_short = code == ENOSPC || code == ENOMEM || code == EMFILE || code == EAGAIN;
 
-	return refuse(e, is_short ? 503 : 500, "%s", error->message);
+	return fail_as(e, is_short ? ERR_UNAVAILABLE : ERR_OTHER, "%s", error->message);
 }
 
 int engine_open(struct err *e)

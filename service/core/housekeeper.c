@@ -204,7 +204,7 @@ static int wake_box(void *instances, size_t index, struct err *e)
 
 	if (!*inst || is_draining)
 		return 0;
-	if (lifecycle_wake_if_interrupted(*inst, e) == 0 || e->errnum == 404)
+	if (lifecycle_wake_if_interrupted(*inst, e) == 0 || e->code == ERR_NOT_FOUND)
 		instance_unref(inst);
 	else
 		log_failure("wake", (*inst)->id, e);

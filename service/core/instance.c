@@ -62,10 +62,9 @@ struct instance *instance_find(const char *id, const char *tenant, struct err *e
 	scoped_lock(&instances_lock);
 	struct instance **found = tfind(id, &by_id, compare_ids);
 
-	if (!found || (tenant && strcmp((*found)->tenant, tenant) != 0)) {
-		(void)refuse(e, 404, "sandbox %.100s was not found; it may have timed out", id);
-		return NULL;
-	}
+	if (!found || (tenant && strcmp((*found)->tenant, tenant) != 0))
+		return fail_null(e, ERR_NOT_FOUND,
+				 "sandbox %.100s was not found; it may have timed out", id);
 	(*found)->references++;
 	return *found;
 }

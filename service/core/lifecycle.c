@@ -97,12 +97,13 @@ static int kill_now(struct instance *inst, const char *reason, struct err *e)
 int lifecycle_kill(struct instance *inst, const char *reason, struct err *e)
 {
 	scoped_lock(&inst->lock);
-	return step_observe(inst, e) < 0 && e->errnum == 404 ? -1 : kill_now(inst, reason, e);
+	return step_observe(inst, e) < 0 && e->code == ERR_NOT_FOUND ? -1 :
+								       kill_now(inst, reason, e);
 }
 
-static int refuse_paused(const struct instance *inst, struct err *e)
+static int fail_paused(const struct instance *inst, struct err *e)
 {
-	return refuse(e, 409, "sandbox %s is paused; connect to it first", inst->id);
+	return fail_as(e, ERR_CONFLICT, "sandbox %s is paused; connect to it first", inst->id);
 }
 
 static int pause_now(struct instance *inst, bool keeps_memory, const char *reason, struct err *e)
@@ -131,7 +132,7 @@ int lifecycle_pause(struct instance *inst, bool keeps_memory, const char *reason
 	scoped_lock(&inst->lock);
 	if (step_observe(inst, e) < 0)
 		return -1;
-	if ((inst->state.is_paused ? refuse_paused(inst, e) :
+	if ((inst->state.is_paused ? fail_paused(inst, e) :
 				     pause_now(inst, keeps_memory, reason, e)) < 0)
 		return -1;
 	if (step_offer(inst, e) < 0)
@@ -177,7 +178,7 @@ int lifecycle_set_timeout(struct instance *inst, json_int_t timeout_s, struct er
 	if (step_observe(inst, e) < 0)
 		return -1;
 	if (inst->state.is_paused)
-		return refuse_paused(inst, e);
+		return fail_paused(inst, e);
 	return store(inst, false, now_ms() + timeout_s * 1000, e) ?: step_offer(inst, e);
 }
 
@@ -228,7 +229,7 @@ void lifecycle_renew_secrets(const char *tenant)
 		if (pthread_mutex_clocklock(&inst->lock, CLOCK_MONOTONIC, &deadline) != 0)
 			continue;
 		if ((step_observe(inst, &e) < 0 || step_give_rules(inst, &e) < 0) &&
-		    e.errnum != 404)
+		    e.code != ERR_NOT_FOUND)
 			log_failure("secret", inst->id, &e);
 		pthread_mutex_unlock(&inst->lock);
 	}
@@ -245,7 +246,7 @@ int lifecycle_copy(struct instance *inst, struct unassigned *copy, bool is_snaps
 		return capacity_check_spending(inst->tenant, e) ?:
 			       engine_snapshot(&copy->sandbox, record, e);
 	if (inst->state.is_paused)
-		return refuse_paused(inst, e);
+		return fail_paused(inst, e);
 	return pools_make_room(&copy->reservation, inst->tenant, inst->size, e) ?:
 		       engine_fork(&copy->sandbox, record, &copy->has_booted, e);
 }
@@ -283,17 +284,16 @@ static int rouse(struct instance *inst, struct err *e)
 	if (flag_at(json_object_get(inst->metadata, "lifecycle"), "autoResume", false))
 		return resume_now(inst, number_at(inst->metadata, "timeout"), e);
 	return confirm(inst, e) ?:
-				  refuse(e, 502,
-					 "sandbox %s was not found running: it is paused; connect to it",
-					 inst->id);
+				  fail_as(e, ERR_UNREACHABLE,
+					  "sandbox %s was not found running: it is paused; connect to it",
+					  inst->id);
 }
 
 int stay_begin(struct stay *stay, struct instance *inst, struct err *e)
 {
 	scoped_lock(&inst->lock);
 	if (rouse(inst, e) < 0) {
-		e->errnum = e->errnum == 404 ? 502 : e->errnum;
-		return -1;
+		return e->code == ERR_NOT_FOUND ? reclassify(e, ERR_UNREACHABLE) : -1;
 	}
 	fill_stay(stay, inst, true);
 	return 0;
@@ -340,7 +340,7 @@ void lifecycle_hibernate(struct instance *inst, json_int_t active_ms)
 		step_tell(inst, "hibernate", NULL);
 		result = step_offer(inst, &e);
 	}
-	if (result < 0 && e.errnum != 404)
+	if (result < 0 && e.code != ERR_NOT_FOUND)
 		log_failure("tend", inst->id, &e);
 }
 
@@ -388,7 +388,7 @@ static int tend(struct instance *inst, struct err *e)
 
 	if (inst->state.is_paused)
 		return step_sleep(inst, e);
-	if (capacity_check_spending(inst->tenant, e) < 0 && e->errnum == 429)
+	if (capacity_check_spending(inst->tenant, e) < 0 && e->code == ERR_OVER_QUOTA)
 		return pause_by_force(inst, "quota", e);
 	return step_give_rules(inst, e);
 }
@@ -401,7 +401,7 @@ static void tend_in_turn(struct instance *inst)
 
 	const int result = tend(inst, &e);
 	const bool is_due = !inst->state.is_gone && now_ms() - inst->offered_ms > OFFER_PERIOD_MS;
-	if ((result < 0 || (is_due && step_offer(inst, &e) < 0)) && e.errnum != 404)
+	if ((result < 0 || (is_due && step_offer(inst, &e) < 0)) && e.code != ERR_NOT_FOUND)
 		log_failure("tend", inst->id, &e);
 }
 

@@ -39,19 +39,20 @@ static int check_patterns(json_t *network, const char *key, struct err *e)
 		const char *text = json_string_value(item);
 
 		if (strlen(text) > 2 * HOST_NAME_SIZE)
-			return refuse(e, 400, "%s '%.200s...' is too long; shorten it", key, text);
+			return fail_as(e, ERR_INVALID, "%s '%.200s...' is too long; shorten it",
+				       key, text);
 		if (pattern_parse(&pattern, text, e) < 0)
-			return refuse(e, 400, "%s '%.200s': %.500s", key, text, e->text);
+			return fail_as(e, ERR_INVALID, "%s '%.200s': %.500s", key, text, e->text);
 		if (!allows && (pattern.kind == PATTERN_NAME || pattern.kind == PATTERN_SUBDOMAINS))
-			return refuse(e, 400,
-				      "denyOut '%.200s': a server has other names too; deny its "
-				      "addresses, or deny all and allow names",
-				      text);
+			return fail_as(e, ERR_INVALID,
+				       "denyOut '%.200s': a server has other names too; deny its "
+				       "addresses, or deny all and allow names",
+				       text);
 		if (allows && !is_everything(text) && !network_covers(network_policy, text))
-			return refuse(e, 403,
-				      "allowOut '%.200s': the operator's policy does not "
-				      "grant it; ask for 'wick serve --allow'",
-				      text);
+			return fail_as(e, ERR_DENIED,
+				       "allowOut '%.200s': the operator's policy does not "
+				       "grant it; ask for 'wick serve --allow'",
+				       text);
 	}
 	return 0;
 }
@@ -63,7 +64,7 @@ static json_t *read_secret(const char *tenant, const char *name, size_t len, str
 				  "ss", tenant, copy);
 
 	if (row && !json_object_size(row))
-		(void)refuse(e, 400, "there is no secret '%.200s'; create it first", copy);
+		(void)fail_as(e, ERR_INVALID, "there is no secret '%.200s'; create it first", copy);
 	return json_object_size(row) ?
 		       master_key_decrypt(text_at(row, "sealed"), text_at(row, "id"), e) :
 		       NULL;
@@ -106,11 +107,9 @@ static json_t *fill_in(const char *tenant, const char *host, const char *name, c
 	buffer_printf(&value, "%s", text);
 	if (!json_array_size(masked))
 		mask_credential(masked, name, text);
-	if (value.len > SECRET_VALUE_MAX) {
-		(void)refuse(e, 400, "the header %s is over %d bytes; shorten it", name,
-			     SECRET_VALUE_MAX);
-		return NULL;
-	}
+	if (value.len > SECRET_VALUE_MAX)
+		return fail_null(e, ERR_INVALID, "the header %s is over %d bytes; shorten it", name,
+				 SECRET_VALUE_MAX);
 	return json_pack("{ss ss ss# sO}", "host", host, "name", name, "value",
 			 value.len ? (char *)value.bytes : "", (int)value.len, "mask", masked);
 }
@@ -124,13 +123,15 @@ static int check_header(const char *name, const char *value, struct err *e)
 	for (size_t i = 0; i < ARRAY_SIZE(reserved_headers); i++)
 		is_valid &= strcasecmp(name, reserved_headers[i]) != 0;
 	if (!is_valid || header_overrides_method(name))
-		return refuse(e, 400, "the header '%.200s' cannot be set; choose another", name);
+		return fail_as(e, ERR_INVALID, "the header '%.200s' cannot be set; choose another",
+			       name);
 	if (strstr(value, "${e2b.identity."))
-		return refuse(e, 400, "Wick does not support identity tokens; leave them out");
+		return fail_as(e, ERR_INVALID,
+			       "Wick does not support identity tokens; leave them out");
 	for (; *value; value++) {
 		if (iscntrl((unsigned char)*value))
-			return refuse(e, 400, "the header %s has a control character; remove it",
-				      name);
+			return fail_as(e, ERR_INVALID,
+				       "the header %s has a control character; remove it", name);
 	}
 	return 0;
 }
@@ -149,12 +150,12 @@ static int add_headers(json_t *headers, const char *tenant, const char *host, js
 		return -1;
 	json_object_foreach(json_object_get(transform, "headers"), name, value) {
 		if (json_array_size(headers) == SECRETS_MAX)
-			return refuse(e, 400, "the rules have over %d headers; give fewer",
-				      SECRETS_MAX);
+			return fail_as(e, ERR_INVALID, "the rules have over %d headers; give fewer",
+				       SECRETS_MAX);
 		if (check_header(name, json_string_value(value), e) < 0 ||
 		    (json_array_append_new(headers, fill_in(tenant, host, name,
 							    json_string_value(value), e)) < 0 &&
-		     (is_strict || e->errnum != 400)))
+		     (is_strict || e->code != ERR_INVALID)))
 			return -1;
 	}
 	return 0;
@@ -170,18 +171,15 @@ static json_t *make_headers(json_t *network, const char *tenant, bool is_strict,
 
 	json_object_foreach(json_object_get(network, "rules"), host, rules) {
 		count += max_u64(json_array_size(rules), 1);
-		if (count > SECRETS_MAX) {
-			(void)refuse(e, 400, "there are over %d rules; give fewer", SECRETS_MAX);
-			return NULL;
-		}
+		if (count > SECRETS_MAX)
+			return fail_null(e, ERR_INVALID, "there are over %d rules; give fewer",
+					 SECRETS_MAX);
 		if (pattern_parse(&pattern, host, e) < 0 || !json_is_array(rules) ||
-		    pattern.kind == PATTERN_PUBLIC) {
-			(void)refuse(e, 400,
-				     "rules '%.200s' is invalid; give a name or *.DOMAIN, "
-				     "and a list for it",
-				     host);
-			return NULL;
-		}
+		    pattern.kind == PATTERN_PUBLIC)
+			return fail_null(e, ERR_INVALID,
+					 "rules '%.200s' is invalid; give a name or *.DOMAIN, "
+					 "and a list for it",
+					 host);
 		for (size_t i = 0; i < json_array_size(rules); i++) {
 			if (add_headers(headers, tenant, host, json_array_get(rules, i), is_strict,
 					e) < 0)

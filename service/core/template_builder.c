@@ -400,12 +400,14 @@ static int check_request(json_t *request, struct err *e)
 				  e) < 0)
 			return -1;
 		if (!kind_of(step))
-			return refuse(e, 400, "Wick does not support the step '%s'; leave it out",
-				      text_at(step, "type"));
+			return fail_as(e, ERR_INVALID,
+				       "Wick does not support the step '%s'; leave it out",
+				       text_at(step, "type"));
 		if (kind_of(step)->run == do_copy &&
 		    !files_hash_is_valid(text_at(step, "filesHash")))
-			return refuse(e, 400, "step %zu has no valid 'filesHash'; give its SHA-256",
-				      i + 1);
+			return fail_as(e, ERR_INVALID,
+				       "step %zu has no valid 'filesHash'; give its SHA-256",
+				       i + 1);
 	}
 	return 0;
 }
@@ -425,15 +427,15 @@ static int find_source(struct build *build, struct err *e)
 		if (fnmatch(*pattern, image, FNM_PATHNAME) == 0)
 			return 0;
 	}
-	return refuse(
-		e, 403,
+	return fail_as(
+		e, ERR_DENIED,
 		"the operator does not offer the image '%s'; ask for 'wick serve --offer-image'",
 		image);
 }
 
-static int refuse_started(struct err *e)
+static int fail_started(struct err *e)
 {
-	return refuse(e, 409, "the build has been started already; request another");
+	return fail_as(e, ERR_CONFLICT, "the build has been started already; request another");
 }
 
 static int admit(struct build *build, struct err *e)
@@ -448,7 +450,7 @@ static int admit(struct build *build, struct err *e)
 			"UPDATE builds SET status = 'building' WHERE id = ? AND status = 'waiting'",
 			"s", build->id);
 	if (changed <= 0)
-		return changed < 0 ? -1 : refuse_started(e);
+		return changed < 0 ? -1 : fail_started(e);
 	if (start_thread(work, build, e) == 0)
 		return 0;
 	catalog_fail_build(build->id, NULL, e);
@@ -458,7 +460,7 @@ static int admit(struct build *build, struct err *e)
 int builder_start(json_t *row, const char *tenant, json_t *request, struct err *e)
 {
 	if (strcmp(text_at(row, "status"), "waiting") != 0)
-		return refuse_started(e);
+		return fail_started(e);
 
 	json_auto_t *metadata = json_column(row, "facts");
 	struct build *build = xzalloc(sizeof(*build));

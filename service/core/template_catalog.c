@@ -38,8 +38,9 @@ static int check_word(const char *word, const char *what, struct err *e)
 		is_valid &= isalnum((unsigned char)*at) || strchr("._-", *at);
 	if (is_valid)
 		return 0;
-	return refuse(e, 400, "'%.200s' cannot be a %s; use up to %d letters, digits and ._-", word,
-		      what, NAME_MAX_LEN);
+	return fail_as(e, ERR_INVALID,
+		       "'%.200s' cannot be a %s; use up to %d letters, digits and ._-", word, what,
+		       NAME_MAX_LEN);
 }
 
 int tag_check(const char *tag, struct err *e)
@@ -65,7 +66,7 @@ json_t *catalog_find_template(const char *tenant, const char *name, struct err *
 		       "ss", tenant, name);
 
 	if (row && !json_object_size(row))
-		(void)refuse(e, 404, "template '%.200s' was not found", name);
+		(void)fail_as(e, ERR_NOT_FOUND, "template '%.200s' was not found", name);
 	return json_object_size(row) ? json_incref(row) : NULL;
 }
 
@@ -78,9 +79,10 @@ json_t *catalog_find_build(json_t *template, const char *tag, struct err *e)
 		       "ss", text_at(template, "id"), tag ?: DEFAULT_TAG);
 
 	if (row && !json_object_size(row))
-		(void)refuse(e, 404, "the tag '%s' of template '%s' was not found; build it",
-			     tag ?: DEFAULT_TAG,
-			     text_or_null_at(template, "name") ?: text_at(template, "id"));
+		(void)fail_as(e, ERR_NOT_FOUND,
+			      "the tag '%s' of template '%s' was not found; build it",
+			      tag ?: DEFAULT_TAG,
+			      text_or_null_at(template, "name") ?: text_at(template, "id"));
 	return json_object_size(row) ? json_incref(row) : NULL;
 }
 
@@ -92,7 +94,7 @@ int catalog_find(struct source *source, const char *tenant, const char *text, st
 					catalog_find_template(tenant, reference.name, e);
 	json_auto_t *build = template ? catalog_find_build(template, reference.tag, e) : NULL;
 
-	if (!build && e->errnum < 500 && pools_have_template(text)) {
+	if (!build && !err_is_server_fault(e) && pools_have_template(text)) {
 		source->id = xstrdup(text);
 		source->name = xstrdup(text);
 		return 0;
@@ -108,8 +110,8 @@ int catalog_find(struct source *source, const char *tenant, const char *text, st
 							      text_at(build, "snapshot"), e) == 0)
 		return source->env ? 0 : -1;
 	return e->errnum == ENOENT ?
-		       refuse(e, 404, "template '%s' was not found in the store; build it again",
-			      text) :
+		       fail_as(e, ERR_NOT_FOUND,
+			       "template '%s' was not found in the store; build it again", text) :
 		       -1;
 }
 
@@ -157,9 +159,9 @@ static json_t *add_build(const char *tenant, const char *name, const char *of_sa
 	json_auto_t *template = held && name ? catalog_find_template(tenant, name, e) : NULL;
 	char new_id[ID_SIZE];
 
-	if (!held ||
-	    (number_at(held, "builds") >= BUILDS_PER_TENANT &&
-	     refuse(e, 429, "there are %d builds and snapshots; delete some", BUILDS_PER_TENANT)))
+	if (!held || (number_at(held, "builds") >= BUILDS_PER_TENANT &&
+		      fail_as(e, ERR_OVER_QUOTA, "there are %d builds and snapshots; delete some",
+			      BUILDS_PER_TENANT)))
 		return NULL;
 	make_template_id(new_id, tenant, name);
 	if (!template && db_exec(e, "INSERT INTO templates VALUES (?, ?, ?, ?)", "sssI", new_id,
@@ -183,9 +185,9 @@ json_t *catalog_begin_build(const char *tenant, const char *name, const char *of
 	return db_end(template ? 0 : -1, e) < 0 ? NULL : json_incref(template);
 }
 
-static int refuse_deleted(struct err *e)
+static int fail_deleted(struct err *e)
 {
-	return refuse(e, 404, "the template was deleted meanwhile");
+	return fail_as(e, ERR_NOT_FOUND, "the template was deleted meanwhile");
 }
 
 int catalog_check_build(const char *id, struct err *e)
@@ -195,7 +197,7 @@ int catalog_check_build(const char *id, struct err *e)
 				  "WHERE builds.id = ?",
 				  "s", id);
 
-	return !row ? -1 : json_object_size(row) ? 0 : refuse_deleted(e);
+	return !row ? -1 : json_object_size(row) ? 0 : fail_deleted(e);
 }
 
 static int publish(const char *id, struct err *e)
@@ -207,7 +209,7 @@ static int publish(const char *id, struct err *e)
 			"s", id);
 
 	if (changed <= 0)
-		return changed ?: refuse_deleted(e);
+		return changed ?: fail_deleted(e);
 	return db_exec(e,
 		       "REPLACE INTO tags SELECT template, value, builds.id, ?2 FROM builds, "
 		       "json_each(facts, '$.tags') WHERE builds.id = ?1",
@@ -239,7 +241,7 @@ int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *env, str
 			"sss", snapshot->record.id, encrypted, id);
 
 	if (changed <= 0)
-		return changed ?: refuse_deleted(e);
+		return changed ?: fail_deleted(e);
 	network_policy_deny_all(&snapshot->record);
 	if (record_save(&snapshot->record, IN_CACHE, e) < 0 || sandbox_keep(snapshot, e) < 0 ||
 	    (settings.node && share_with_fleet(id, &snapshot->record, e) < 0) ||

@@ -50,9 +50,10 @@ void step_forget(struct instance *inst, const char *reason)
 	step_tell(inst, strcmp(reason, REASON_MOVED) ? "kill" : "leave", reason);
 }
 
-static int refuse_gone(const struct instance *inst, struct err *e)
+static int fail_gone(const struct instance *inst, struct err *e)
 {
-	return refuse(e, 404, "sandbox %s was not found; it may have timed out", inst->id);
+	return fail_as(e, ERR_NOT_FOUND, "sandbox %s was not found; it may have timed out",
+		       inst->id);
 }
 
 int step_discard(struct instance *inst, const char *reason, struct err *e)
@@ -72,9 +73,9 @@ int step_discard(struct instance *inst, const char *reason, struct err *e)
  * sandbox. */
 static int heed(struct instance *inst, int result, struct err *e)
 {
-	if (result == 0 || e->errnum != STATUS_TAKEN)
+	if (result == 0 || e->code != ERR_MOVED)
 		return result;
-	return step_discard(inst, REASON_MOVED, e) ?: refuse_gone(inst, e);
+	return step_discard(inst, REASON_MOVED, e) ?: fail_gone(inst, e);
 }
 
 int step_offer(struct instance *inst, struct err *e)
@@ -107,7 +108,7 @@ int step_observe(struct instance *inst, struct err *e)
 	if (state == SANDBOX_REMOVED) {
 		if (!inst->state.is_gone)
 			step_forget(inst, "removed");
-		return refuse_gone(inst, e);
+		return fail_gone(inst, e);
 	}
 	if (state == SANDBOX_RUNNING)
 		inst->keeper = keeper_connect(record, e);
@@ -148,7 +149,9 @@ void steps_close(void)
 
 int steps_check_open(struct err *e)
 {
-	return is_closed ? refuse(e, 503, "node '%s' is stopping; try again", settings.node) : 0;
+	return is_closed ? fail_as(e, ERR_UNAVAILABLE, "node '%s' is stopping; try again",
+				   settings.node) :
+			   0;
 }
 
 /* The rules are given before too, since the operator's may have narrowed meanwhile. */
@@ -171,7 +174,9 @@ int step_wake(struct instance *inst, struct err *e)
 		return -1;
 	if (start_guest(inst, &has_booted, e) < 0) {
 		(void)!(step_observe(inst, &later) ?: step_offer(inst, &later));
-		return settings.node && e->errnum >= 500 ? wrap(e, "node '%s'", settings.node) : -1;
+		return settings.node && err_is_server_fault(e) ?
+			       wrap(e, "node '%s'", settings.node) :
+			       -1;
 	}
 	if (step_observe(inst, e) < 0 || step_give_rules(inst, e) < 0)
 		return -1;

@@ -128,15 +128,15 @@ static int await_build(struct offer *offer, uint64_t timeout_ns, struct err *e)
 	}
 	while (offer->build == BUILDING) {
 		if (!cond_wait_until(&changed, &lock, deadline))
-			return refuse(e, 503,
-				      "the template '%s' is being built, which takes some "
-				      "minutes, once; try again then",
-				      offer->template);
+			return fail_as(e, ERR_UNAVAILABLE,
+				       "the template '%s' is being built, which takes some "
+				       "minutes, once; try again then",
+				       offer->template);
 	}
 	if (offer->build == BUILT)
 		return 0;
 	offer->build = UNCHECKED;
-	return refuse(e, 500, "%s", offer->failure.text);
+	return fail_as(e, ERR_OTHER, "%s", offer->failure.text);
 }
 
 int pools_prepare(const char *template, uint64_t timeout_ns, struct vm_size *size, struct err *e)
@@ -215,9 +215,9 @@ int pools_check_size(struct vm_size asked, struct vm_size size, struct err *e)
 	if ((asked.cpus ?: size.cpus) == size.cpus &&
 	    (asked.memory_mib ?: size.memory_mib) == size.memory_mib)
 		return 0;
-	return refuse(e, 400,
-		      "Wick does not support another 'cpuCount' or 'memoryMB' than the "
-		      "template's; build one of that size");
+	return fail_as(e, ERR_INVALID,
+		       "Wick does not support another 'cpuCount' or 'memoryMB' than the "
+		       "template's; build one of that size");
 }
 
 /* Gives the size of the next warm sandbox. Returns false if there is none. */
@@ -328,7 +328,7 @@ static void *refill(void *context)
 			rest_ns = REST_NS;
 			continue;
 		}
-		if (e.errnum != 503) {
+		if (e.code != ERR_UNAVAILABLE) {
 			log_failure("pool", NULL, &e);
 			rest_ns = min_u64(2 * rest_ns, 100 * REST_NS);
 		}

@@ -38,7 +38,7 @@ static int stat_path(struct request *req, struct err *e)
 		return 0;
 	/* What lies beneath a file does not exist either. */
 	if (req->talk.link->exited.exit_code == ENOTDIR)
-		e->errnum = 404;
+		return reclassify(e, ERR_NOT_FOUND);
 	return -1;
 }
 
@@ -50,7 +50,7 @@ static int make_dir(struct request *req, struct err *e)
 static int remove_path(struct request *req, struct err *e)
 {
 	if (!*text_at(req->json, "path"))
-		return refuse(e, 400, "'path' is missing; give it");
+		return fail_as(e, ERR_INVALID, "'path' is missing; give it");
 	return start_on_path(req, BUILTIN_REMOVE, true, e) ?:
 							     reply_when_done(req, json_object(), e);
 }
@@ -88,11 +88,10 @@ static json_t *parse_event(struct message *record, struct err *e)
 	enum agent_event event;
 	json_auto_t *entry = guest_parse_entry(record, &event, &name);
 
-	if (event >= ARRAY_SIZE(types) || !types[event]) {
-		(void)refuse(e, 429,
-			     "the folder changed faster than its events were read; watch it anew");
-		return NULL;
-	}
+	if (event >= ARRAY_SIZE(types) || !types[event])
+		return fail_null(
+			e, ERR_OVER_QUOTA,
+			"the folder changed faster than its events were read; watch it anew");
 	return json_pack("{sO ss+ sO*}", "name", name, "type", "EVENT_TYPE_", types[event], "entry",
 			 entry);
 }
@@ -112,8 +111,9 @@ static int reply_records(struct request *req, const char *key,
 		if (!item)
 			return -1;
 		if (req->reply.len > LISTING_MAX)
-			return refuse(e, 429, "the list is over %" PRIu64 " MiB; lower the depth",
-				      LISTING_MAX / MiB);
+			return fail_as(e, ERR_OVER_QUOTA,
+				       "the list is over %" PRIu64 " MiB; lower the depth",
+				       LISTING_MAX / MiB);
 		if (budget_take_memory(&req->budget, req->reply.capacity, e) < 0)
 			return -1;
 		buffer_append(&req->reply, ",", count != 0);
@@ -190,7 +190,7 @@ static int start_on_watcher(struct request *req, const char *builtin, struct err
 	const char *id = text_at(req->json, "watcherId");
 
 	if (strlen(id) != ID_SIZE - 1 || strpbrk(id, "./"))
-		return refuse(e, 404, "watcher %.100s was not found", id);
+		return fail_as(e, ERR_NOT_FOUND, "watcher %.100s was not found", id);
 	return guest_start_on_file(req, builtin, id, NULL, NULL, false, e);
 }
 

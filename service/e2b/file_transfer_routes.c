@@ -63,9 +63,10 @@ static int begin_file(struct upload *upload, const char *path, struct err *e)
 	if (end_file(upload, e) < 0)
 		return -1;
 	if (!path || !*path)
-		return refuse(e, 400, "a file has no path; give 'path', or a filename");
+		return fail_as(e, ERR_INVALID, "a file has no path; give 'path', or a filename");
 	if (json_array_size(upload->written) == PARTS_MAX)
-		return refuse(e, 413, "there are over %d files; send fewer at once", PARTS_MAX);
+		return fail_as(e, ERR_TOO_LARGE, "there are over %d files; send fewer at once",
+			       PARTS_MAX);
 	free(upload->path);
 	upload->path = xstrdup(path);
 	upload->len = 0;
@@ -135,36 +136,36 @@ static int begin_upload(struct request *req, struct err *e)
 	*upload = (struct upload){ .req = req, .e = e, .written = json_array() };
 	request_each_header(req, add_metadata, &upload->metadata);
 	if (upload->metadata.len > AGENT_METADATA_MAX)
-		return refuse(e, 400, "the metadata is over %d bytes; give less",
-			      AGENT_METADATA_MAX);
+		return fail_as(e, ERR_INVALID, "the metadata is over %d bytes; give less",
+			       AGENT_METADATA_MAX);
 	buffer_append_u8(&upload->metadata, '\0');
 	upload->is_compressed = strcasecmp(encoding, "gzip") == 0 &&
 				inflateInit2(&upload->inflater, GZIP_WINDOW_BITS) == Z_OK;
 	if (!upload->is_compressed && strcasecmp(encoding, "identity") != 0)
-		return refuse(e, 400,
-			      "Wick does not support the encoding '%.50s'; use gzip or none",
-			      encoding);
+		return fail_as(e, ERR_INVALID,
+			       "Wick does not support the encoding '%.50s'; use gzip or none",
+			       encoding);
 	if (strncasecmp(type, "multipart/form-data", strlen("multipart/form-data")) != 0)
 		return begin_file(upload, request_query(req, "path"), e);
 	upload->parts = MHD_create_post_processor(req->connection, PIECE, on_part, upload);
 	return upload->parts ?
 		       0 :
-		       refuse(e, 400,
-			      "the multipart body has no boundary; name it in Content-Type");
+		       fail_as(e, ERR_INVALID,
+			       "the multipart body has no boundary; name it in Content-Type");
 }
 
-static int refuse_parts(const struct upload *upload, struct err *e)
+static int fail_parts(const struct upload *upload, struct err *e)
 {
 	return upload->part_has_failed ?
 		       -1 :
-		       refuse(e, 400, "the multipart body is malformed or cut short");
+		       fail_as(e, ERR_INVALID, "the multipart body is malformed or cut short");
 }
 
 static int take_plain(struct upload *upload, const void *bytes, size_t len, struct err *e)
 {
 	if (!upload->parts)
 		return add_to_file(upload, bytes, len, e);
-	return MHD_post_process(upload->parts, bytes, len) == MHD_YES ? 0 : refuse_parts(upload, e);
+	return MHD_post_process(upload->parts, bytes, len) == MHD_YES ? 0 : fail_parts(upload, e);
 }
 
 static int receive(struct request *req, const void *bytes, size_t len, struct err *e)
@@ -185,7 +186,8 @@ static int receive(struct request *req, const void *bytes, size_t len, struct er
 
 		const int result = inflate(inflater, Z_NO_FLUSH);
 		if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
-			return refuse(e, 400, "the body is not gzip; drop its Content-Encoding");
+			return fail_as(e, ERR_INVALID,
+				       "the body is not gzip; drop its Content-Encoding");
 		upload->stream_has_ended = result == Z_STREAM_END;
 		if (take_plain(upload, piece, sizeof(piece) - inflater->avail_out, e) < 0)
 			return -1;
@@ -200,11 +202,11 @@ static int end_upload(struct request *req, struct err *e)
 
 	upload->parts = NULL;
 	if (parts && MHD_destroy_post_processor(parts) != MHD_YES)
-		return refuse_parts(upload, e);
+		return fail_parts(upload, e);
 	if (upload->is_compressed && !upload->stream_has_ended)
-		return refuse(e, 400, "the gzip body was cut short; send it again");
+		return fail_as(e, ERR_INVALID, "the gzip body was cut short; send it again");
 	if (!upload->path)
-		return refuse(e, 400, "the body has no part named 'file'; add one");
+		return fail_as(e, ERR_INVALID, "the body has no part named 'file'; add one");
 	return end_file(upload, e) ?: reply_json(req, 200, json_incref(upload->written));
 }
 
@@ -257,8 +259,8 @@ static int download(struct request *req, struct err *e)
 
 	const bool is_sized = extent.size != AGENT_UNKNOWN_SIZE, is_partial = has_range && is_sized;
 	if (is_partial && !extent.len)
-		return refuse(e, 416, "the range begins past the file's %" PRIu64 " bytes",
-			      extent.size);
+		return fail_as(e, ERR_OUT_OF_RANGE,
+			       "the range begins past the file's %" PRIu64 " bytes", extent.size);
 	if (is_partial)
 		reply_header(req, "Content-Range", "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64,
 			     extent.offset, extent.offset + extent.len - 1, extent.size);

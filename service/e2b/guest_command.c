@@ -16,7 +16,8 @@ int guest_start_on_file(struct request *req, const char *builtin, const char *pa
 					      .is_builtin = true };
 
 	if (strlen(path) >= PATH_MAX)
-		return refuse(e, 400, "the path is over %d bytes; shorten it", PATH_MAX - 1);
+		return fail_as(e, ERR_INVALID, "the path is over %d bytes; shorten it",
+			       PATH_MAX - 1);
 	return guest_start(req, &command, is_audited, e);
 }
 

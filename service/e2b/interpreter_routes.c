@@ -9,9 +9,13 @@ static void free_interpreter(void *state)
 	interpreter_free(state);
 }
 
+/* interpreter_next() turns a failure without an errno into an event, and this one must end it. */
 static int may_take(void *budget, uint64_t bytes, struct err *e)
 {
-	return budget_take_memory(budget, bytes, e);
+	if (budget_take_memory(budget, bytes, e) == 0)
+		return 0;
+	e->errnum = ENOMEM;
+	return -1;
 }
 
 /* Takes @head. Returns the answer's body, or null. */
@@ -24,10 +28,8 @@ static json_t *ask(struct request *req, json_t *head, json_t *code, struct err *
 	*interpreter = (struct interpreter){ .talk = &req->talk,
 					     .may_take = may_take,
 					     .context = &req->budget };
-	if (!owned) {
-		(void)refuse(e, 404, "the context was not found");
-		return NULL;
-	}
+	if (!owned)
+		return fail_null(e, ERR_NOT_FOUND, "the context was not found");
 
 	json_auto_t *answer = interpreter_ask(interpreter, &req->stay.record, owned, code,
 					      code ? AUDIT_LABELS(req) : NULL, e);
@@ -35,10 +37,10 @@ static json_t *ask(struct request *req, json_t *head, json_t *code, struct err *
 	if (status == 200)
 		return json_incref(json_object_get(answer, "body")) ?: json_null();
 	if (answer)
-		(void)refuse(e, status >= 400 && status <= 501 ? status : 500, "%.900s",
-			     text_at(answer, "body"));
+		(void)fail_as(e, status <= 501 ? err_code_of_status(status) : ERR_OTHER, "%.900s",
+			      text_at(answer, "body"));
 	else if (e->errnum == ECONNREFUSED)
-		e->errnum = 502;
+		reclassify(e, ERR_UNREACHABLE);
 	else
 		guest_fail(req, e);
 	return NULL;
@@ -81,8 +83,8 @@ static int execute(struct request *req, struct err *e)
 			  e) < 0)
 		return -1;
 	if (json_object_get(body, "context_id") && json_object_get(body, "language"))
-		return refuse(e, 400,
-			      "a context has its own language; give 'context_id' or 'language'");
+		return fail_as(e, ERR_INVALID,
+			       "a context has its own language; give 'context_id' or 'language'");
 
 	json_auto_t *defaults = json_pack("{ss ss}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID",
 					  req->instance->id);

@@ -12,8 +12,8 @@ int route_health(struct request *req, struct err *e)
 static int readiness(struct request *req, struct err *e)
 {
 	if (is_draining || !pools_are_ready())
-		return refuse(e, 503,
-			      is_draining ? "the service is stopping" : "the pools are filling");
+		return fail_as(e, ERR_UNAVAILABLE,
+			       is_draining ? "the service is stopping" : "the pools are filling");
 	return reply_json(req, 200, json_pack("{ss}", "status", "ready"));
 }
 

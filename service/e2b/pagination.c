@@ -9,7 +9,8 @@ int page_begin(struct page *page, const struct request *req, struct err *e)
 	uint64_t time = is_ascending ? 0 : INT64_MAX, limit = 0;
 
 	if (*token && (!*dot || !parse_u64(token, dot - token, INT64_MAX, &time)))
-		return refuse(e, 400, "'nextToken' is invalid; give that of the last page");
+		return fail_as(e, ERR_INVALID,
+			       "'nextToken' is invalid; give that of the last page");
 	if (request_query_number(req, "limit", INT32_MAX, &limit, e) < 0)
 		return -1;
 	*page = (struct page){ .limit = min_u64(limit ?: PAGE_MAX, PAGE_MAX),

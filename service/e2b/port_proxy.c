@@ -16,8 +16,9 @@ static int connect_to_guest(struct request *req, struct err *e)
 
 	upstream->socket.fd = unix_connect(path, e);
 	if (upstream->socket.fd < 0)
-		return refuse(e, 502, "sandbox %s takes no connection just now; try again",
-			      req->instance->id);
+		return fail_as(e, ERR_UNREACHABLE,
+			       "sandbox %s takes no connection just now; try again",
+			       req->instance->id);
 	if (upstream_send(upstream, line, strlen(line), e) < 0)
 		return -1;
 	/* The monitor answers with a line, and the guest says nothing before it has the port. */
@@ -62,7 +63,7 @@ static int begin(struct request *req, struct err *e)
 	req->free_state = free_state;
 	*upstream = (struct upstream){ .socket = TLS_SOCKET_INIT,
 				       .title = "the sandbox's server",
-				       .fault_status = 502 };
+				       .fault_code = ERR_UNREACHABLE };
 	upstream->silence = xasprintf(
 		"the sandbox's port is not open, or its server hung up: %u; start one there",
 		req->port);

@@ -203,7 +203,8 @@ static int find_pid(struct request *req, json_t *selector, uint32_t *pid, struct
 	}
 	return !jobs ? -1 :
 	       *pid  ? 0 :
-		       refuse(e, 404, "no process has the tag '%s'", text_at(selector, "tag"));
+		       fail_as(e, ERR_NOT_FOUND, "no process has the tag '%s'",
+			       text_at(selector, "tag"));
 }
 
 /* Taps the process that @request selects. @window may be zero. */
@@ -246,7 +247,7 @@ static int feed(struct request *req, json_t *request, struct err *e)
 	scoped_buffer bytes = { 0 };
 
 	if (!base64_decode(text_or_null_at(input, "stdin") ?: text_at(input, "pty"), &bytes))
-		return refuse(e, 400, "the input is not Base64; encode it");
+		return fail_as(e, ERR_INVALID, "the input is not Base64; encode it");
 	return talk_send(&req->talk, bytes.bytes, bytes.len, e) < 0 ? guest_fail(req, e) : 0;
 }
 
@@ -263,7 +264,7 @@ static int take_input_message(struct request *req, json_t *message, struct err *
 	json_t *first = json_object_get(message, "start"), *data = json_object_get(message, "data");
 
 	if (req->talk.visit ? first != NULL : data != NULL)
-		return refuse(e, 400, "the stream must begin with its one 'start'");
+		return fail_as(e, ERR_INVALID, "the stream must begin with its one 'start'");
 	if (first)
 		return tap(req, first, 0, (struct agent_window){ 0 }, e);
 	return data ? feed(req, data, e) : 0;
@@ -286,7 +287,7 @@ static int receive_input(struct request *req, const void *bytes, size_t len, str
 static int end_input_stream(struct request *req, struct err *e)
 {
 	if (!req->talk.visit || req->body.len)
-		return refuse(e, 400, "the stream has no 'start', or was cut short");
+		return fail_as(e, ERR_INVALID, "the stream has no 'start', or was cut short");
 	if (end_tap(req, e) < 0)
 		return -1;
 	rpc_send(req, json_object());
@@ -309,7 +310,8 @@ static int send_signal(struct request *req, struct err *e)
 					  number_at(req->json, "signal");
 
 	if (number != SIGKILL && number != SIGTERM)
-		return refuse(e, 400, "'signal' is invalid; give SIGNAL_SIGKILL or SIGNAL_SIGTERM");
+		return fail_as(e, ERR_INVALID,
+			       "'signal' is invalid; give SIGNAL_SIGKILL or SIGNAL_SIGTERM");
 	if (tap(req, req->json, 0, (struct agent_window){ 0 }, e) < 0)
 		return -1;
 	buffer_append_u8(&req->talk.link->signals, number);

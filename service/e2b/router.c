@@ -35,11 +35,11 @@ bool router_find(struct request *req, const struct route *routes)
 	return req->route;
 }
 
-static int refuse_route(const struct request *req, struct err *e)
+static int fail_route(const struct request *req, struct err *e)
 {
-	return refuse(e, 501,
-		      "Wick does not support %.20s %.*s; its docs/service.md lists what it does",
-		      req->method, (int)min_u64(strcspn(req->target, "?"), 200), req->target);
+	return fail_as(e, ERR_UNSUPPORTED,
+		       "Wick does not support %.20s %.*s; its docs/service.md lists what it does",
+		       req->method, (int)min_u64(strcspn(req->target, "?"), 200), req->target);
 }
 
 static int admit_to_control(struct request *req, struct err *e)
@@ -53,7 +53,7 @@ static int admit_to_control(struct request *req, struct err *e)
 	req->tenant = key_find_tenant(request_header(req, "X-API-Key"), req->credential, e);
 	if (!req->tenant)
 		return -1;
-	return is_known ? request_charge(req, req->tenant, e) : refuse_route(req, e);
+	return is_known ? request_charge(req, req->tenant, e) : fail_route(req, e);
 }
 
 static bool has_public_ports(struct instance *inst)
@@ -73,8 +73,8 @@ static int check_envd_access(struct request *req, struct err *e)
 	req->is_signed = !token && request_query(req, "signature");
 	if (req->is_signed && req->route && req->route->is_public)
 		return signature_check(req, e);
-	return refuse(
-		e, 401,
+	return fail_as(
+		e, ERR_UNAUTHENTICATED,
 		"the sandbox's access token is missing, wrong or revoked; connect to it again");
 }
 
@@ -92,9 +92,9 @@ static int check_port_access(struct request *req, struct err *e)
 	/* The interpreter is never public. */
 	if (req->port != INTERPRETER_PORT && has_public_ports(req->instance))
 		return 0;
-	return refuse(e, 403,
-		      "the sandbox's traffic token is missing, wrong or revoked; send it "
-		      "as " TRAFFIC_TOKEN_HEADER);
+	return fail_as(e, ERR_DENIED,
+		       "the sandbox's traffic token is missing, wrong or revoked; send it "
+		       "as " TRAFFIC_TOKEN_HEADER);
 }
 
 static int check_access(struct request *req, struct err *e)
@@ -120,15 +120,14 @@ static int admit_to_sandbox(struct request *req, const char *id, struct err *e)
 		router_find(req, transfer_routes);
 	req->instance = id ? instance_find(id, NULL, e) : signature_find_box(req, e);
 	if (!req->instance) {
-		e->errnum = e->errnum == 404 ? 502 : e->errnum;
-		return -1;
+		return e->code == ERR_NOT_FOUND ? reclassify(e, ERR_UNREACHABLE) : -1;
 	}
 	if (check_access(req, e) < 0) {
 		instance_unref(&req->instance); /* or the log would charge it to the tenant */
 		return -1;
 	}
 	if (!req->route)
-		return refuse_route(req, e);
+		return fail_route(req, e);
 	if (count_request(req, e) < 0)
 		return -1;
 	return stay_begin(&req->stay, req->instance, e);
@@ -162,11 +161,12 @@ int router_admit(struct request *req, struct err *e)
 	const bool is_for_guest = id && port != ENVD_PORT && port != INTERPRETER_PORT;
 
 	if (!is_for_guest && strstr(req->target, "%00"))
-		return refuse(e, 400, "the URL has a NUL; remove it");
+		return fail_as(e, ERR_INVALID, "the URL has a NUL; remove it");
 	if (!id && !router_is_signed_only(req))
 		return admit_to_control(req, e);
 	if (!port)
-		return refuse(e, 400, "the sandbox's port is invalid; give one from 1 to 65535");
+		return fail_as(e, ERR_INVALID,
+			       "the sandbox's port is invalid; give one from 1 to 65535");
 	req->port = id ? port : ENVD_PORT;
 	return admit_to_sandbox(req, id, e);
 }
@@ -177,16 +177,16 @@ static int parse_body(struct request *req, struct err *e)
 
 	if (strstr(request_header(req, "Content-Type") ?: "", "proto") ||
 	    strcmp(encoding, "identity") != 0)
-		return refuse(
-			e, 501,
+		return fail_as(
+			e, ERR_UNSUPPORTED,
 			"Wick does not support protobuf or compression here; send plain JSON");
 	if (req->route->dialect == DIALECT_RPC_STREAM) {
 		const int result = rpc_take_envelope(req, &req->json, e);
 
 		if (result <= 0)
 			return result ?:
-					refuse(e, 400,
-					       "the message was cut short; send one envelope");
+					fail_as(e, ERR_INVALID,
+						"the message was cut short; send one envelope");
 	} else {
 		req->json = req->body.len ?
 				    request_parse_json(req, req->body.bytes, req->body.len, e) :
@@ -195,8 +195,9 @@ static int parse_body(struct request *req, struct err *e)
 			return -1;
 	}
 	buffer_free(&req->body);
-	return json_is_object(req->json) ? 0 :
-					   refuse(e, 400, "the body is no JSON object; send one");
+	return json_is_object(req->json) ?
+		       0 :
+		       fail_as(e, ERR_INVALID, "the body is no JSON object; send one");
 }
 
 int router_answer(struct request *req, struct err *e)

@@ -25,7 +25,7 @@ static int check_request(struct request *req, struct err *e)
 	json_t *body = req->json;
 
 	if (is_draining)
-		return refuse(e, 503, "the service is stopping; try again");
+		return fail_as(e, ERR_UNAVAILABLE, "the service is stopping; try again");
 	if (members_check(
 		    body,
 		    MEMBERS({ "templateID", MEMBER_TEXT, 512, true }, TIMEOUT_MEMBER,
@@ -50,13 +50,13 @@ static int check_request(struct request *req, struct err *e)
 			  e) < 0)
 		return -1;
 	if (!flag_at(network, "exposeLocalhostPorts", true))
-		return refuse(
-			e, 400,
+		return fail_as(
+			e, ERR_INVALID,
 			"Wick does not support 'exposeLocalhostPorts' as false; leave it out");
 	for (const char *at = text_at(network, "maskRequestHost"); *at; at++) {
 		if (!isgraph((unsigned char)*at))
-			return refuse(
-				e, 400,
+			return fail_as(
+				e, ERR_INVALID,
 				"'maskRequestHost' is invalid; give a host, and perhaps a port");
 	}
 	return network_policy_check(network, req->tenant, e);
@@ -136,8 +136,9 @@ static int create_once(struct request *req, json_t *attempt, struct err *e)
 	for_each_instance(at, earlier) {
 		if (json_equal(json_object_get((*at)->metadata, "attempt"), attempt))
 			return reply_json(req, 201, describe_handle(req, *at));
-		return refuse(e, 409,
-			      "the Idempotency-Key was used for another request; choose a new one");
+		return fail_as(
+			e, ERR_CONFLICT,
+			"the Idempotency-Key was used for another request; choose a new one");
 	}
 	return create(req, attempt, e);
 }
@@ -156,11 +157,12 @@ int creation_create(struct request *req, struct err *e)
 	json_auto_t *attempt = json_pack("[s I]", name,
 					 (json_int_t)(XXH64(body, strlen(body), 0) >> 32));
 	if (!attempt || strlen(key) > IDEMPOTENCY_KEY_MAX)
-		return refuse(e, 400, "the Idempotency-Key is invalid; give up to %d bytes of text",
-			      IDEMPOTENCY_KEY_MAX);
+		return fail_as(e, ERR_INVALID,
+			       "the Idempotency-Key is invalid; give up to %d bytes of text",
+			       IDEMPOTENCY_KEY_MAX);
 	if (!mark_attempt(name, true))
-		return refuse(e, 409,
-			      "a request with that Idempotency-Key is under way; try again");
+		return fail_as(e, ERR_CONFLICT,
+			       "a request with that Idempotency-Key is under way; try again");
 
 	const int result = create_once(req, attempt, e);
 	mark_attempt(name, false);
@@ -197,10 +199,10 @@ int creation_fork(struct request *req, struct err *e)
 
 		if (!result && !i)
 			return -1;
-		json_array_append_new(results,
-				      result ?:
-					       json_pack("{s{si so}}", "error", "code", status_of(e),
-							 "message", json_printable(e->text)));
+		json_array_append_new(results, result ?:
+							json_pack("{s{si so}}", "error", "code",
+								  http_status_of(e), "message",
+								  json_printable(e->text)));
 	}
 	return reply_json(req, 201, json_incref(results));
 }

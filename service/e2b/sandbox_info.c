@@ -144,8 +144,8 @@ int describe_list(struct request *req, struct err *e)
 	if (page_begin(&filter.page, req, e) < 0)
 		return -1;
 	if (after && !time_parse(after, &filter.started_after))
-		return refuse(
-			e, 400,
+		return fail_as(
+			e, ERR_INVALID,
 			"'startedAfter' is invalid; give a time such as 2026-01-31T12:00:00Z");
 
 	scoped_instances found = instances_select(passes, &filter);

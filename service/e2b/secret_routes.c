@@ -34,7 +34,7 @@ static json_t *find(const struct request *req, const char *name, struct err *e)
 		       "ss", req->tenant, name);
 
 	if (row && !json_object_size(row))
-		(void)refuse(e, 404, "secret %.200s was not found", name);
+		(void)fail_as(e, ERR_NOT_FOUND, "secret %.200s was not found", name);
 	return json_object_size(row) ? json_incref(row) : NULL;
 }
 
@@ -53,10 +53,10 @@ static int check_value(const char *value, struct err *e)
 		is_valid &= !iscntrl((unsigned char)*value);
 	if (is_valid)
 		return 0;
-	return refuse(e, 400,
-		      "the value is under %d bytes, or has a line break or another control "
-		      "character, which no header can carry; remove that",
-		      SECRET_VALUE_MIN);
+	return fail_as(e, ERR_INVALID,
+		       "the value is under %d bytes, or has a line break or another control "
+		       "character, which no header can carry; remove that",
+		       SECRET_VALUE_MIN);
 }
 
 static int create(struct request *req, struct err *e)
@@ -75,10 +75,10 @@ static int create(struct request *req, struct err *e)
 	for (const char *at = name; *at; at++)
 		is_valid &= isalnum((unsigned char)*at) || strchr("._-", *at);
 	if (!is_valid)
-		return refuse(e, 400,
-			      "'%s' cannot name a secret; use letters, digits and ._-, and "
-			      "don't begin with " ID_PREFIX,
-			      name);
+		return fail_as(e, ERR_INVALID,
+			       "'%s' cannot name a secret; use letters, digits and ._-, and "
+			       "don't begin with " ID_PREFIX,
+			       name);
 	random_id(random);
 
 	scoped_heap char *id = xasprintf(ID_PREFIX "%s", random);
@@ -91,8 +91,8 @@ static int create(struct request *req, struct err *e)
 			json_object_get(req->json, "metadata"), encrypted,
 			(json_int_t)SECRETS_PER_TENANT);
 	if (added == 0)
-		return refuse(
-			e, 409,
+		return fail_as(
+			e, ERR_CONFLICT,
 			"there is a secret '%s' already, or there are %d; update or delete one",
 			name, SECRETS_PER_TENANT);
 	if (added < 0)

@@ -20,10 +20,10 @@ static void signature_free(struct signature *signature)
 	buffer_free(&signature->digest);
 }
 
-static int refuse_signature(struct err *e)
+static int fail_signature(struct err *e)
 {
-	return refuse(e, 401,
-		      "the URL's signature is missing, wrong or revoked; make the URL anew");
+	return fail_as(e, ERR_UNAUTHENTICATED,
+		       "the URL's signature is missing, wrong or revoked; make the URL anew");
 }
 
 static int parse(struct signature *signature, const struct request *req, struct err *e)
@@ -38,10 +38,11 @@ static int parse(struct signature *signature, const struct request *req, struct 
 	if (strncmp(text, VERSION_PREFIX, strlen(VERSION_PREFIX)) != 0 ||
 	    !base64_decode(text + strlen(VERSION_PREFIX), &signature->digest) ||
 	    signature->digest.len != crypto_hash_sha256_BYTES || (expiry && strlen(expiry) > 20))
-		return refuse_signature(e);
+		return fail_signature(e);
 	if (request_query_number(req, "signature_expiration", INT64_MAX, &expiry_s, e) < 0 ||
 	    expiry_s < (uint64_t)now_ms() / 1000)
-		return refuse(e, 401, "the URL's signature has expired; make the URL anew");
+		return fail_as(e, ERR_UNAUTHENTICATED,
+			       "the URL's signature has expired; make the URL anew");
 	crypto_hash_sha256_init(&signature->start);
 	crypto_hash_sha256_update(&signature->start, (uint8_t *)start, strlen(start));
 	signature->end = xasprintf("%s%s", expiry ? ":" : "", expiry ?: "");
@@ -85,11 +86,11 @@ int signature_check(struct request *req, struct err *e)
 	if (!keys)
 		return -1;
 	if (!find_token(&signature, req->instance, keys, token))
-		return refuse_signature(e);
+		return fail_signature(e);
 
 	const int opens = token_check(req, token, ACCESS_TOKEN, e);
 	if (opens == 0)
-		return refuse_signature(e);
+		return fail_signature(e);
 	return opens < 0 ? -1 : 0;
 }
 
@@ -114,6 +115,6 @@ struct instance *signature_find_box(const struct request *req, struct err *e)
 		if (find_token(&signature, *at, keys, token))
 			return instance_ref(*at);
 	}
-	refuse_signature(e);
+	fail_signature(e);
 	return NULL;
 }

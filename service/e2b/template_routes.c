@@ -74,7 +74,7 @@ static json_t *find_build(const struct request *req, struct err *e)
 				      NULL;
 
 	if (row && !json_object_size(row))
-		(void)refuse(e, 404, "build %.100s was not found", req->params[1]);
+		(void)fail_as(e, ERR_NOT_FOUND, "build %.100s was not found", req->params[1]);
 	return json_object_size(row) ? json_incref(row) : NULL;
 }
 
@@ -83,7 +83,7 @@ static int start_build(struct request *req, struct err *e)
 	json_auto_t *build = find_build(req, e);
 
 	if (build && is_draining)
-		return refuse(e, 503, "the service is stopping; try again");
+		return fail_as(e, ERR_UNAVAILABLE, "the service is stopping; try again");
 	return !build || builder_start(build, req->tenant, req->json, e) < 0 ?
 		       -1 :
 		       reply_json(req, 202, NULL);
@@ -132,7 +132,7 @@ static int offer_upload(struct request *req, struct err *e)
 	if (!template)
 		return -1;
 	if (!files_hash_is_valid(hash))
-		return refuse(e, 400, "the files' hash is invalid; give its SHA-256");
+		return fail_as(e, ERR_INVALID, "the files' hash is invalid; give its SHA-256");
 
 	scoped_fd uploads = uploads_open(req->tenant, e);
 	if (uploads < 0)
@@ -153,9 +153,10 @@ static void close_file(void *state)
 	fd_drop(state);
 }
 
-static int refuse_upload(struct err *e)
+static int fail_upload(struct err *e)
 {
-	return refuse(e, 401, "the upload's URL is wrong, revoked or has expired; build again");
+	return fail_as(e, ERR_UNAUTHENTICATED,
+		       "the upload's URL is wrong, revoked or has expired; build again");
 }
 
 static int check_upload_token(struct request *req, struct err *e)
@@ -166,17 +167,17 @@ static int check_upload_token(struct request *req, struct err *e)
 
 	if (request_query_number(req, "expiry", INT64_MAX, &expiry, e) < 0 ||
 	    expiry < (uint64_t)now_ms() / 1000 || !files_hash_is_valid(hash))
-		return refuse_upload(e);
+		return fail_upload(e);
 
 	scoped_heap char *subject = upload_subject(tenant, hash, expiry);
 	if (!token_is_authentic(token, UPLOAD_TOKEN, subject))
-		return refuse_upload(e);
+		return fail_upload(e);
 	if (settings.node && replica_pull(tenant, e) < 0)
 		return -1;
 
 	const int valid = key_is_valid(token_key_tag(token, req->credential), e);
 	if (valid == 0)
-		return refuse_upload(e);
+		return fail_upload(e);
 	return valid < 0 ? -1 : 0;
 }
 
@@ -203,8 +204,8 @@ static int receive_upload(struct request *req, const void *bytes, size_t len, st
 	const bool passes_mark = req->received / MiB != (req->received - len) / MiB;
 
 	if (req->received > ARCHIVE_MAX)
-		return refuse(e, 413, "the files are over %" PRIu64 " GiB; copy fewer",
-			      ARCHIVE_MAX / GiB);
+		return fail_as(e, ERR_TOO_LARGE, "the files are over %" PRIu64 " GiB; copy fewer",
+			       ARCHIVE_MAX / GiB);
 	budget_set_storage(&req->budget, req->received);
 	if (passes_mark && capacity_check_spending(req->tenant, e) < 0)
 		return -1;
@@ -258,7 +259,7 @@ static int remove_tags(json_t *template, json_t *tags, struct err *e)
 		"sj", text_at(template, "id"), tags);
 
 	if (removed == 0)
-		return refuse(e, 404, "the tag was not found");
+		return fail_as(e, ERR_NOT_FOUND, "the tag was not found");
 	catalog_collect();
 	capacity_measure_storage(text_at(template, "tenant"));
 	return removed < 0 ? -1 : 0;

@@ -73,7 +73,7 @@ static int check_holder_is_gone(const char *tag, struct err *e)
 		return -1;
 
 	json_auto_t *node = card_reach(card, tag, e);
-	if (!node && e->errnum == 404) {
+	if (!node && e->code == ERR_NOT_FOUND) {
 		json_auto_t *left = deed_list_marks(tag, e);
 
 		if (!left)
@@ -81,8 +81,8 @@ static int check_holder_is_gone(const char *tag, struct err *e)
 		if (!json_array_size(left))
 			return 0;
 	}
-	return refuse(
-		e, 503,
+	return fail_as(
+		e, ERR_UNAVAILABLE,
 		"a request with that Idempotency-Key went to node '%s', which cannot repeat its "
 		"answer now; try again",
 		text_at(card, "name"));
@@ -135,7 +135,7 @@ int idempotency_create(struct request *req, request_fn *create, struct err *e)
 
 	/* After a fault of ours the gateway asks the next node, which needs the key. */
 	struct err later;
-	if (status_of(e) >= 500 && !has_sandbox(name) &&
+	if (err_is_server_fault(e) && !has_sandbox(name) &&
 	    document_change(&record, release_key, NULL, &later) < 0)
 		log_failure("create", NULL, &later);
 	return -1;

@@ -191,14 +191,14 @@ static void explain_none(json_t *silent, struct err *e)
 	json_auto_t *listed = nomad_addresses(e);
 
 	if (listed && json_array_size(silent))
-		(void)refuse(e, 503,
-			     "no node takes sandboxes, and the one at %s does not answer; "
-			     "try again",
-			     text_in(silent, 0));
+		(void)fail_as(e, ERR_UNAVAILABLE,
+			      "no node takes sandboxes, and the one at %s does not answer; "
+			      "try again",
+			      text_in(silent, 0));
 	else if (listed)
-		(void)refuse(e, 503,
-			     "Nomad lists no node that takes sandboxes; see 'nomad job "
-			     "status wick-node'");
+		(void)fail_as(e, ERR_UNAVAILABLE,
+			      "Nomad lists no node that takes sandboxes; see 'nomad job "
+			      "status wick-node'");
 }
 
 json_t *membership_choose(const char *template, const char *subject, struct err *e)

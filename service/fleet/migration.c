@@ -34,7 +34,7 @@ struct instance *migration_adopt(const char *id, struct err *e)
 	/* Ours may be a copy from before another node had it. */
 	if (inst && lifecycle_check_owner(inst, e) == 0)
 		return instance_ref(inst);
-	if (e->errnum != 404)
+	if (e->code != ERR_NOT_FOUND)
 		return NULL;
 
 	json_auto_t *deed = ownership_read(id, e);
@@ -94,10 +94,10 @@ static int evacuate_one(void *context, size_t index, struct err *e)
 	if (is_cut_short(evacuation, 0) ||
 	    custody_hand_over(inst, monotonic_ns() >= evacuation->deadline, find_taker, e) >= 0)
 		return 0;
-	if (e->errnum != 404)
+	if (e->code != ERR_NOT_FOUND)
 		log_failure("leave", inst->id, e);
 
-	if (!custody_is_safe(inst) && e->errnum == 503 &&
+	if (!custody_is_safe(inst) && e->code == ERR_UNAVAILABLE &&
 	    monotonic_ns() < evacuation->deadline + OUTAGE_TIMEOUT_NS) {
 		is_cut_short(evacuation, OUTAGE_POLL_MS);
 		return 0;
@@ -217,7 +217,7 @@ static int look_at(const char *tag, json_t *addresses, struct err *e)
 
 	if (node)
 		return json_object_set_new(tags_at, text_at(node, "address"), json_string(tag));
-	if (!card || e->errnum != 404)
+	if (!card || e->code != ERR_NOT_FOUND)
 		return card ? 0 : -1;
 
 	const int is_done = rescue_from(tag, addresses, e);
@@ -280,7 +280,7 @@ int migration_notice(struct err *e)
 
 	scoped_instances unmarked = instances_select(lacks_mark, marks);
 	for_each_instance(at, unmarked) {
-		if (lifecycle_check_owner(*at, e) < 0 && e->errnum != 404)
+		if (lifecycle_check_owner(*at, e) < 0 && e->code != ERR_NOT_FOUND)
 			return -1;
 	}
 	return 0;

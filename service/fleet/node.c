@@ -33,7 +33,7 @@ static int take(struct request *req, struct err *e)
 	scoped_stay stay = { 0 };
 
 	if (!id_is_valid(req->params[0]))
-		return refuse(e, 400, "the sandbox's id is invalid");
+		return fail_as(e, ERR_INVALID, "the sandbox's id is invalid");
 	req->instance = migration_adopt(req->params[0], e);
 	if (!req->instance)
 		return -1;
@@ -47,7 +47,8 @@ static int take(struct request *req, struct err *e)
 static int check(struct request *req, struct err *e)
 {
 	req->instance = instance_find(req->params[0], NULL, e);
-	if ((!req->instance || lifecycle_check_owner(req->instance, e) < 0) && e->errnum != 404)
+	if ((!req->instance || lifecycle_check_owner(req->instance, e) < 0) &&
+	    e->code != ERR_NOT_FOUND)
 		return -1;
 	if (req->instance && capacity_tell_fleet(req->instance->tenant, false, e) < 0)
 		return -1;
@@ -84,15 +85,16 @@ static int admit(struct request *req, struct err *e)
 	if (!strings_match(request_header(req, TOKEN_HEADER), peer_auth_token())) {
 		if (router_find(req, operation_routes) && req->route->is_public)
 			return 0;
-		return refuse(e, 403, "this is a node of a fleet; send the request to its gateway");
+		return fail_as(e, ERR_DENIED,
+			       "this is a node of a fleet; send the request to its gateway");
 	}
 	if (tenant || request_header(req, INTERNAL_HEADER))
 		connection_protect(req->client, NULL);
 	if (request_header(req, INTERNAL_HEADER))
 		return router_find(req, errands) ?
 			       0 :
-			       refuse(e, 501, "node '%s' lacks that errand; upgrade it",
-				      settings.node);
+			       fail_as(e, ERR_UNSUPPORTED,
+				       "node '%s' lacks that errand; upgrade it", settings.node);
 	if (tenant && replica_pull(tenant, e) < 0)
 		return -1;
 	if (router_admit(req, e) < 0)
@@ -116,16 +118,16 @@ static int answer(struct request *req, struct err *e)
 
 	/* It has been carried out here, so its status must not send a gateway to another node. */
 	if (!req->route->is_creation && replica_push(req->tenant, e) < 0)
-		return refuse(e, 504, "the call may yet take effect: %.900s", e->text);
+		return fail_as(e, ERR_TIMED_OUT, "the call may yet take effect: %.900s", e->text);
 	if (capacity_tell_fleet(req->tenant, false, e) < 0)
 		log_failure("usage", NULL, e); /* the next settling tries again */
 	return 0;
 }
 
-static bool lacks_sandbox(const struct request *req, int status)
+static bool lacks_sandbox(const struct request *req)
 {
 	if (!req->instance)
-		return status == (req->port ? 502 : 404);
+		return req->failure.code == (req->port ? ERR_UNREACHABLE : ERR_NOT_FOUND);
 
 	scoped_instance_state view = instance_state(req->instance);
 	return view.is_gone && !req->stay.inst; /* so nothing has been done */
@@ -133,12 +135,10 @@ static bool lacks_sandbox(const struct request *req, int status)
 
 static void add_to_failure(struct request *req)
 {
-	const int status = status_of(&req->failure);
-
-	if (lacks_sandbox(req, status))
+	if (lacks_sandbox(req))
 		reply_header(req, FAULT_HEADER, FAULT_ABSENT);
 	else
-		reply_header(req, FAULT_HEADER, "%d", status);
+		reply_header(req, FAULT_HEADER, "%d", http_status_of(&req->failure));
 }
 
 static bool is_any_address(const char *address)

@@ -113,8 +113,8 @@ json_t *card_reach(json_t *card, const char *tag, struct err *e)
 	if (node && strcmp(text_at(node, "tag"), tag) == 0)
 		return json_incref(node);
 	if (!json_object_size(card))
-		(void)refuse(e, 404, "it may have timed out");
+		(void)fail_as(e, ERR_NOT_FOUND, "it may have timed out");
 	else if (node || !nomad_lists(text_at(card, "address")))
-		(void)refuse(e, 404, "its node '%s' is gone", text_at(card, "name"));
+		return fail_null(e, ERR_NOT_FOUND, "its node '%s' is gone", text_at(card, "name"));
 	return NULL;
 }

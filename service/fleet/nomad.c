@@ -77,10 +77,9 @@ static json_t *await_change(uint64_t *index, struct err *e)
 		return take_addresses(list);
 	if (status >= 0)
 		(void)fail(e, "it answers %d %.100s", status, (char *)response.body.bytes);
-	(void)refuse(e, 503,
-		     "ask Nomad at %s for the nodes: %.300s; check NOMAD_ADDR and NOMAD_TOKEN",
-		     agent(), e->text);
-	return NULL;
+	return fail_null(e, ERR_UNAVAILABLE,
+			 "ask Nomad at %s for the nodes: %.300s; check NOMAD_ADDR and NOMAD_TOKEN",
+			 agent(), e->text);
 }
 
 static void take_note(json_t *found, const struct err *e)
@@ -112,7 +111,8 @@ static void *follow(void *unused)
 
 int nomad_start(struct err *e)
 {
-	(void)refuse(&failure, 503, "Nomad at %s has not named the nodes yet; try again", agent());
+	(void)fail_as(&failure, ERR_UNAVAILABLE,
+		      "Nomad at %s has not named the nodes yet; try again", agent());
 	return start_thread(follow, NULL, e);
 }
 

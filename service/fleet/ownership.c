@@ -70,7 +70,7 @@ static int amend(json_t *deed, void *context, struct err *e)
 		json_object_update_new(deed, json_pack("{ss ss}", "node", settings.tag, "term",
 						       title->term));
 	if (strcmp(text_at(deed, "term"), title->term) != 0)
-		return refuse(e, STATUS_TAKEN, "another node has taken sandbox %s", title->id);
+		return fail_as(e, ERR_MOVED, "another node has taken sandbox %s", title->id);
 	json_object_update(deed, title->changes);
 	return 0;
 }
@@ -176,7 +176,8 @@ static int check_offer(json_t *deed, const char *id, struct err *e)
 {
 	if (flag_at(deed, "is_offered", false))
 		return 0;
-	return refuse(e, 409, "sandbox %s has been woken or killed meanwhile; try again", id);
+	return fail_as(e, ERR_CONFLICT, "sandbox %s has been woken or killed meanwhile; try again",
+		       id);
 }
 
 /* The title's changes are the ownership record as it was fetched. */
@@ -189,7 +190,8 @@ static int seize(json_t *deed, void *context, struct err *e)
 	if (strcmp(text_at(deed, "term"), title->term) == 0)
 		return 0;
 	if (!json_equal(deed, title->changes))
-		return refuse(e, 409, "sandbox %s has changed meanwhile; try again", title->id);
+		return fail_as(e, ERR_CONFLICT, "sandbox %s has changed meanwhile; try again",
+			       title->id);
 	return json_object_update_new(deed, json_pack("{ss ss}", "node", settings.tag, "term",
 						      title->term));
 }
@@ -226,8 +228,8 @@ static int cancel(json_t *deed, void *context, struct err *e)
 		return 0;
 	if (!flag_at(deed, "is_offered", false) ||
 	    strcmp(text_at(json_object_get(deed, "row"), "tenant"), killing->tenant) != 0)
-		return refuse(e, 404, "sandbox %s was not found; it may have timed out",
-			      killing->id);
+		return fail_as(e, ERR_NOT_FOUND, "sandbox %s was not found; it may have timed out",
+			       killing->id);
 	return json_object_update_new(deed, json_pack("{ss sb}", "term", killing->term,
 						      "is_offered", false));
 }
@@ -235,7 +237,7 @@ static int cancel(json_t *deed, void *context, struct err *e)
 int deed_kill_offered(const char *id, const char *tenant, struct err *e)
 {
 	if (!id_is_valid(id))
-		return refuse(e, 400, "the sandbox's id is invalid");
+		return fail_as(e, ERR_INVALID, "the sandbox's id is invalid");
 
 	scoped_document deed = document_at(OWNERSHIP_RECORDS "%s", id);
 	struct killing killing = { .id = id, .tenant = tenant };

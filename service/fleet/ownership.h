@@ -15,13 +15,12 @@
 #define OWNERSHIP_RECORDS "deeds/"
 #define OWNERSHIP_FILE \
 	"deed" /* in the sandbox's folder: its term, and whether it may be on offer */
-#define STATUS_TAKEN 410
 
 /* "node", "term", "is_offered", "row", "stamp" and "bundle"; or an empty object. */
 json_t *ownership_read(const char *id, struct err *e);
 
 /*
- * These are called in the instance's turn, and fail with STATUS_TAKEN if it is no longer ours. An
+ * These are called in the instance's turn, and fail with ERR_MOVED if it is no longer ours. An
  * offer uploads the sandbox if it has changed.
  */
 must_check int deed_offer(struct instance *inst, struct err *e);

@@ -63,10 +63,11 @@ int peer_begin(struct upstream *upstream, json_t *node, struct buffer *head, str
 					 xasprintf("the node at %s", address);
 
 	upstream->title = "a node";
-	upstream->fault_status = 503;
+	upstream->fault_code = ERR_UNAVAILABLE;
 	upstream->silence = xasprintf("%s has hung up, or is silent; try again", title);
 	if (connect_to(&upstream->socket, address, e) < 0)
-		return refuse(e, 503, "%s does not answer: %.300s; try again", title, e->text);
+		return fail_as(e, ERR_UNAVAILABLE, "%s does not answer: %.300s; try again", title,
+			       e->text);
 	buffer_printf(head, TOKEN_HEADER ": %s\r\n\r\n", peer_auth_token());
 	return upstream_send(upstream, head->bytes, head->len, e);
 }
@@ -102,7 +103,7 @@ json_t *peer_take_json(struct upstream *upstream, struct err *e)
 
 	json_auto_t *json = more < 0 ? NULL : json_parse(body->bytes, body->len, e);
 	if (json && status >= 400)
-		(void)refuse(e, status, "%s", text_at(json, "message"));
+		(void)fail_as(e, err_code_of_status(status), "%s", text_at(json, "message"));
 	return status < 400 ? json_incref(json) : NULL;
 }
 

@@ -97,8 +97,8 @@ int allowed_hosts_check(const char *host, struct err *e)
 	scoped_heap char *name = name_of(host);
 	if (is_allowed(name))
 		return 0;
-	return refuse(e, 403,
-		      "the Host '%.*s' is not this server's; use its address, or start it with "
-		      "--allow-host",
-		      NAME_LEN_MAX, name);
+	return fail_as(e, ERR_DENIED,
+		       "the Host '%.*s' is not this server's; use its address, or start it with "
+		       "--allow-host",
+		       NAME_LEN_MAX, name);
 }

@@ -26,10 +26,11 @@ int rpc_take_envelope(struct request *req, json_t **message, struct err *e)
 
 	const size_t len = ntohl(envelope.len);
 	if (envelope.flags != ENVELOPE_MESSAGE)
-		return refuse(e, 501, "Wick does not support compressed messages; turn that off");
+		return fail_as(e, ERR_UNSUPPORTED,
+			       "Wick does not support compressed messages; turn that off");
 	if (len > JSON_BODY_MAX)
-		return refuse(e, 413, "a message is over %" PRIu64 " MiB; split it",
-			      JSON_BODY_MAX / MiB);
+		return fail_as(e, ERR_TOO_LARGE, "a message is over %" PRIu64 " MiB; split it",
+			       JSON_BODY_MAX / MiB);
 	if (input->len - sizeof(envelope) < len)
 		return budget_take_memory(&req->budget, 2 * input->len, e);
 	*message = request_parse_json(req, input->bytes + sizeof(envelope), len, e);
@@ -61,46 +62,31 @@ int rpc_reply_stream(struct request *req, request_fn *produce)
 	return reply_stream(req, 200, STREAM_TYPE, produce);
 }
 
-static json_t *error_of(int *status, json_t *message)
+static json_t *describe_error(const struct err *e, int *status)
 {
-	static const struct {
-		int status, unary_status;
-		const char *code;
-	} codes[] = {
-		{ 400, 400, "invalid_argument" },  { 401, 401, "unauthenticated" },
-		{ 403, 403, "permission_denied" }, { 404, 404, "not_found" },
-		{ 409, 409, "already_exists" },	   { 412, 400, "failed_precondition" },
-		{ 413, 400, "invalid_argument" },  { 429, 429, "resource_exhausted" },
-		{ 499, 499, "canceled" },	   { 501, 501, "unimplemented" },
-		{ 502, 503, "unavailable" },	   { 503, 503, "unavailable" },
-		{ 504, 504, "deadline_exceeded" }, { 0, 500, "internal" },
-	};
-	size_t i = 0;
-
-	while (codes[i].status && codes[i].status != *status)
-		i++;
-	*status = codes[i].unary_status;
-	return json_pack("{ss so}", "code", codes[i].code, "message", message);
+	return json_pack("{ss so}", "code", connect_code_of(e, status), "message",
+			 json_printable(e->text));
 }
 
-void rpc_reply_failure(struct request *req, int status, json_t *message)
+void rpc_reply_failure(struct request *req, const struct err *e)
 {
-	json_t *error = error_of(&status, message);
+	int status;
 
 	if (req->route->dialect == DIALECT_RPC) {
+		json_t *error = describe_error(e, &status);
+
 		reply_json(req, status, error);
-		return;
+	} else {
+		rpc_end_stream(req, e);
+		reply_stream(req, 200, STREAM_TYPE, NULL);
 	}
-	send_envelope(req, ENVELOPE_END, json_pack("{so}", "error", error));
-	reply_stream(req, 200, STREAM_TYPE, NULL);
 }
 
 void rpc_end_stream(struct request *req, const struct err *e)
 {
-	send_envelope(req, ENVELOPE_END,
-		      json_pack("{so*}", "error",
-				e ? error_of(&(int){ status_of(e) }, json_printable(e->text)) :
-				    NULL));
+	json_t *error = e ? describe_error(e, &(int){ 0 }) : NULL;
+
+	send_envelope(req, ENVELOPE_END, json_pack("{so*}", "error", error));
 }
 
 static uint64_t number_in_header(const struct request *req, const char *name, uint64_t max)

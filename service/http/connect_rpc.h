@@ -10,8 +10,7 @@ must_check int rpc_take_envelope(struct request *req, json_t **message, struct e
 int rpc_reply_stream(struct request *req, request_fn *produce);
 /* Takes @message. */
 void rpc_send(struct request *req, json_t *message);
-/* Takes @message. */
-void rpc_reply_failure(struct request *req, int status, json_t *message);
+void rpc_reply_failure(struct request *req, const struct err *e);
 /* @e is NULL for success. */
 void rpc_end_stream(struct request *req, const struct err *e);
 

@@ -165,8 +165,9 @@ int connection_count_public(struct connection *connection, const char *sandbox, 
 {
 	scoped_lock(&lock);
 	if (number_at(public_counts, sandbox) >= PUBLIC_MAX)
-		return refuse(e, 429, "the sandbox's public ports have %d connections; try again",
-			      PUBLIC_MAX);
+		return fail_as(e, ERR_OVER_QUOTA,
+			       "the sandbox's public ports have %d connections; try again",
+			       PUBLIC_MAX);
 	connection->public_sandbox = xstrdup(sandbox);
 	add_public(sandbox, 1);
 	return 0;
@@ -204,8 +205,8 @@ int slow_work_begin(struct slow_work *work, const struct connection *connection,
 
 	scoped_lock(&lock);
 	if (slow_count >= slow_max())
-		return refuse(
-			e, 503,
+		return fail_as(
+			e, ERR_UNAVAILABLE,
 			"too many unknown keys, ids and signatures are being looked up; try again");
 	slow_count++;
 	work->is_counted = true;

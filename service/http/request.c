@@ -5,6 +5,7 @@
 
 #include "base/base64.h"
 #include "base/fields.h"
+#include "base/text.h"
 #include "sandbox/exec/result.h"
 #include "service/http/connect_rpc.h"
 
@@ -49,16 +50,15 @@ json_t *request_parse_json(struct request *req, const uint8_t *text, size_t len,
 {
 	const uint64_t cost = json_cost(text, len);
 
-	if (cost > JSON_COST_MAX) {
-		(void)refuse(e, 413, "the JSON has too many values; send under 100,000");
-		return NULL;
-	}
+	if (cost > JSON_COST_MAX)
+		return fail_null(e, ERR_TOO_LARGE,
+				 "the JSON has too many values; send under 100,000");
 	if (budget_take_memory(&req->budget, cost, e) < 0)
 		return NULL;
 
 	json_t *json = json_parse(text, len, e);
 	if (!json)
-		(void)refuse(e, 400, "read the body: %s", e->text);
+		(void)fail_as(e, ERR_INVALID, "read the body: %s", e->text);
 	return json;
 }
 
@@ -78,8 +78,8 @@ int request_query_number(const struct request *req, const char *name, uint64_t m
 	const char *text = request_query(req, name);
 
 	if (text && !parse_u64(text, strlen(text), max, number))
-		return refuse(e, 400, "'%s' is invalid; give a whole number up to %" PRIu64, name,
-			      max);
+		return fail_as(e, ERR_INVALID,
+			       "'%s' is invalid; give a whole number up to %" PRIu64, name, max);
 	return 0;
 }
 
@@ -159,48 +159,49 @@ int reply_stream(struct request *req, int status, const char *type, request_fn *
 
 void reply_failure(struct request *req, const struct err *e)
 {
-	const int status = status_of(e);
-	/* The SDKs know a sandbox that is gone by a bare 502. */
-	const enum dialect dialect = req->route && status != 502 ? req->route->dialect :
-								   DIALECT_API;
-	json_t *message = json_printable(e->text);
+	const int status = http_status_of(e);
+	/* The SDKs recognize a sandbox that is gone by a bare 502. */
+	const bool is_bare = !req->route || e->code == ERR_UNREACHABLE;
 
 	req->headers.len = req->reply.len = 0;
 	req->produce = NULL;
 	req->upgrade = NULL;
-	if (dialect == DIALECT_API) {
-		reply_json(req, status, json_pack("{si so}", "code", status, "message", message));
-	} else if (dialect == DIALECT_TEXT) {
+	if (is_bare || req->route->dialect == DIALECT_API) {
+		reply_json(req, status,
+			   json_pack("{si so}", "code", status, "message",
+				     json_printable(e->text)));
+	} else if (req->route->dialect == DIALECT_TEXT) {
+		buffer_printf(&req->reply, "%s", e->text);
+		text_sanitize((char *)req->reply.bytes, req->reply.len);
 		reply_stream(req, status, "text/plain; charset=utf-8", NULL);
-		buffer_printf(&req->reply, "%s", json_string_value(message));
-		json_decref(message);
 	} else {
-		rpc_reply_failure(req, status, message);
+		rpc_reply_failure(req, e);
 	}
 }
 
 int guest_fail(const struct request *req, struct err *e)
 {
 	static const struct {
-		int errnum, status;
+		int errnum;
+		enum err_code code;
 	} statuses[] = {
-		{ ENOENT, 404 },    { ESRCH, 404 },
-		{ EEXIST, 409 },    { ENOTDIR, 400 },
-		{ EISDIR, 400 },    { EINVAL, 400 },
-		{ ENOTEMPTY, 400 }, { ENAMETOOLONG, 400 },
-		{ ELOOP, 400 },	    { EXDEV, 400 },
-		{ EACCES, 403 },    { EPERM, 403 },
-		{ EROFS, 403 },	    { EPIPE, 412 },
-		{ EAGAIN, 429 },    { EFBIG, 429 },
-		{ ENOSPC, 507 },    { ECANCELED, STATUS_CALLER_GONE },
-		{ ETIMEDOUT, 504 }, { AGENT_NO_SUCH_USER, 401 },
+		{ ENOENT, ERR_NOT_FOUND },    { ESRCH, ERR_NOT_FOUND },
+		{ EEXIST, ERR_CONFLICT },     { ENOTDIR, ERR_INVALID },
+		{ EISDIR, ERR_INVALID },      { EINVAL, ERR_INVALID },
+		{ ENOTEMPTY, ERR_INVALID },   { ENAMETOOLONG, ERR_INVALID },
+		{ ELOOP, ERR_INVALID },	      { EXDEV, ERR_INVALID },
+		{ EACCES, ERR_DENIED },	      { EPERM, ERR_DENIED },
+		{ EROFS, ERR_DENIED },	      { EPIPE, ERR_PRECONDITION },
+		{ EAGAIN, ERR_OVER_QUOTA },   { EFBIG, ERR_OVER_QUOTA },
+		{ ENOSPC, ERR_NO_SPACE },     { ECANCELED, ERR_CANCELLED },
+		{ ETIMEDOUT, ERR_TIMED_OUT }, { AGENT_NO_SUCH_USER, ERR_UNAUTHENTICATED },
 	};
 	struct record record = req->stay.record;
 	struct err ignored;
 
 	for (size_t i = 0; i < ARRAY_SIZE(statuses); i++) {
 		if (statuses[i].errnum == e->errnum)
-			e->errnum = statuses[i].status;
+			return reclassify(e, statuses[i].code);
 	}
 	if (e->errnum != EHOSTDOWN)
 		return -1;
@@ -210,10 +211,11 @@ int guest_fail(const struct request *req, struct err *e)
 	json_decref(record.json);
 	if (state == SANDBOX_RUNNING)
 		return -1;
-	return refuse(e, 502, "sandbox %s was not found running: it was %s", req->instance->id,
-		      state == SANDBOX_PAUSED  ? "paused" :
-		      state == SANDBOX_STOPPED ? "stopped" :
-						 "killed");
+	return fail_as(e, ERR_UNREACHABLE, "sandbox %s was not found running: it was %s",
+		       req->instance->id,
+		       state == SANDBOX_PAUSED	? "paused" :
+		       state == SANDBOX_STOPPED ? "stopped" :
+						  "killed");
 }
 
 int guest_start(struct request *req, const struct command_spec *command, bool is_audited,

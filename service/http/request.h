@@ -4,6 +4,7 @@
 #include "sandbox/exec/streams.h"
 #include "service/core/lifecycle.h"
 #include "service/http/connections.h"
+#include "service/http/status.h"
 
 #define JSON_BODY_MAX (8 * MiB)
 #define UPLOAD_MAX (64 * GiB)

@@ -70,7 +70,7 @@ static void *on_target(void *unused, const char *target, struct MHD_Connection *
 static void tell(const struct request *req)
 {
 	const uint64_t us = (monotonic_ns() - req->began) / 1000;
-	const int status = req->has_failed ? status_of(&req->failure) :
+	const int status = req->has_failed ? http_status_of(&req->failure) :
 			   req->status	   ?:
 					     STATUS_CALLER_GONE;
 	const char *route = req->route ? req->route->path : "unknown";
@@ -188,10 +188,10 @@ static uint64_t body_max(const struct request *req)
 	return req->budget.account ? JSON_BODY_MAX : 0;
 }
 
-static int refuse_size(struct request *req)
+static int fail_size(struct request *req)
 {
-	return refuse(&req->failure, 413, "the body is over %" PRIu64 " MiB; send less",
-		      body_max(req) / MiB);
+	return fail_as(&req->failure, ERR_TOO_LARGE, "the body is over %" PRIu64 " MiB; send less",
+		       body_max(req) / MiB);
 }
 
 static int admit(struct request *req, uint64_t length, struct err *e)
@@ -201,7 +201,7 @@ static int admit(struct request *req, uint64_t length, struct err *e)
 	if (served.admit(req, e) < 0)
 		return -1;
 	if (length > body_max(req))
-		return refuse_size(req);
+		return fail_size(req);
 	return req->route->begin ? req->route->begin(req, e) : 0;
 }
 
@@ -226,7 +226,7 @@ static enum MHD_Result take_body(struct request *req, const char *bytes, size_t 
 		return req->received > DISCARDED_MAX ? MHD_NO : MHD_YES;
 	connection_touch(req->client);
 	if (req->received > body_max(req))
-		req->has_failed = refuse_size(req) < 0;
+		req->has_failed = fail_size(req) < 0;
 	else if (req->route->receive)
 		req->has_failed = req->route->receive(req, bytes, len, &req->failure) < 0;
 	else if (budget_take_memory(&req->budget, 2 * req->received, &req->failure) < 0)

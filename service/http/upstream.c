@@ -18,7 +18,7 @@ void upstream_free(struct upstream *upstream)
 
 int upstream_fail_silent(const struct upstream *upstream, struct err *e)
 {
-	return refuse(e, upstream->fault_status, "%s", upstream->silence);
+	return fail_as(e, upstream->fault_code, "%s", upstream->silence);
 }
 
 /* Returns the server's events. */
@@ -28,7 +28,7 @@ static int await_server(const struct upstream *upstream, short events, struct er
 	const int ready = poll_until(fds, ARRAY_SIZE(fds), upstream->deadline);
 
 	if (ready < 0 || fds[1].revents)
-		return refuse(e, STATUS_CALLER_GONE, "the caller has gone");
+		return fail_as(e, ERR_CANCELLED, "the caller has gone");
 	return ready ? fds[0].revents : upstream_fail_silent(upstream, e);
 }
 
@@ -87,8 +87,8 @@ int upstream_send_body(struct upstream *upstream, const void *bytes, size_t len,
 static int parse_input(struct upstream *upstream, struct err *e)
 {
 	if (http_message_feed(&upstream->response, &upstream->input, e) < 0)
-		return refuse(e, upstream->fault_status, "%s does not speak HTTP/1: %.200s",
-			      upstream->title, e->text);
+		return fail_as(e, upstream->fault_code, "%s does not speak HTTP/1: %.200s",
+			       upstream->title, e->text);
 	return 0;
 }
 
@@ -115,7 +115,7 @@ int upstream_await_head(struct upstream *upstream, bool is_expected, struct err 
 		    (status == HTTP_STATUS_CONTINUE && is_expected))
 			return status;
 	}
-	return refuse(e, upstream->fault_status, "%s gives only interim answers", upstream->title);
+	return fail_as(e, upstream->fault_code, "%s gives only interim answers", upstream->title);
 }
 
 const char *upstream_header(const struct upstream *upstream, const char *name)
@@ -197,8 +197,8 @@ int upstream_begin_head(struct upstream *upstream, const struct request *req,
 	request_each_header(req, copy_header, &copying);
 	if (copying.is_sound)
 		return 0;
-	return refuse(e, 400,
-		      "the request's head has a control character or a stray space; remove it");
+	return fail_as(e, ERR_INVALID,
+		       "the request's head has a control character or a stray space; remove it");
 }
 
 void upstream_frame_body(struct upstream *upstream, const struct request *req, struct buffer *head)
@@ -254,8 +254,8 @@ int upstream_reply(struct request *req, struct err *e)
 	const bool switches = status == HTTP_STATUS_SWITCHING_PROTOCOLS;
 
 	if ((switches && !request_header(req, "Upgrade")) || status > 599)
-		return refuse(e, upstream->fault_status, "%s gave the status %d unasked",
-			      upstream->title, status);
+		return fail_as(e, upstream->fault_code, "%s gave the status %d unasked",
+			       upstream->title, status);
 	for (struct http_header header = { 0 }; http_message_next_header(response, &header);) {
 		if (!is_for_one_hop(header.name))
 			reply_header(req, header.name, "%s", header.value);

@@ -11,7 +11,7 @@ struct upstream {
 	uint64_t deadline; /* or 0 */
 	const char *title; /* of the server */
 	char *silence;	   /* what to say if it hangs up */
-	int fault_status;
+	enum err_code fault_code;
 
 	bool is_chunked, answers_head, stops_sending, has_ended;
 	struct buffer input;

@@ -80,9 +80,9 @@ bool key_is_operators(const char *key)
 
 int key_fail_invalid(struct err *e)
 {
-	return refuse(e, 401,
-		      "the API key is missing, wrong or revoked; set E2B_API_KEY to one from "
-		      "'wick key add'");
+	return fail_as(e, ERR_UNAUTHENTICATED,
+		       "the API key is missing, wrong or revoked; set E2B_API_KEY to one from "
+		       "'wick key add'");
 }
 
 const char *tag_copy(char tag[TAG_SIZE], const char *digest)

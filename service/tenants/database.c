@@ -54,8 +54,8 @@ static int explain(sqlite3 *database, struct err *e)
 {
 	const bool is_full = sqlite3_errcode(database) == SQLITE_FULL;
 
-	return refuse(e, is_full ? 503 : 500, "use the store's " FILE_NAME ": %s",
-		      sqlite3_errmsg(database));
+	return fail_as(e, is_full ? ERR_UNAVAILABLE : ERR_OTHER,
+		       "use the store's " FILE_NAME ": %s", sqlite3_errmsg(database));
 }
 
 static sqlite3_stmt *prepare(struct session *session, const char *sql)

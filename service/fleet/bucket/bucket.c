@@ -151,12 +151,10 @@ json_t *bucket_list_page(struct bucket_listing *listing, struct err *e)
 		s3_explain(&request, status, &response, e);
 		return NULL;
 	}
-	if (turn_page(listing, page, e) < 0) {
-		(void)refuse(e, 503,
-			     "list %s in the bucket %s: %s; use a store that has ListObjectsV2",
-			     listing->prefix, bucket_url(), e->text);
-		return NULL;
-	}
+	if (turn_page(listing, page, e) < 0)
+		return fail_null(e, ERR_UNAVAILABLE,
+				 "list %s in the bucket %s: %s; use a store that has ListObjectsV2",
+				 listing->prefix, bucket_url(), e->text);
 	return names_under(listing->prefix, json_object_get(page, "Key"));
 }
 

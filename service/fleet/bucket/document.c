@@ -93,8 +93,9 @@ static int change_once(struct document *document, change_fn *change, void *conte
 
 	scoped_heap char *text = seal(document, json);
 	if (strlen(text) > OBJECT_MAX)
-		return refuse(e, 429, "%s would be over 64 MiB; delete secrets or snapshots",
-			      document->key);
+		return fail_as(e, ERR_OVER_QUOTA,
+			       "%s would be over 64 MiB; delete secrets or snapshots",
+			       document->key);
 
 	const int result = bucket_swap(document->key, document->etag, text, e);
 	if (result != SWAP_DONE)

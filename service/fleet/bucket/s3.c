@@ -205,5 +205,5 @@ int s3_explain(const struct s3_request *request, int status, const struct fetch_
 	}
 	err_prefix(e, "%s %s in the bucket %s", actions[request->action].verb, request->key, url);
 	text_sanitize(e->text, strlen(e->text));
-	return with_status(e, 503);
+	return reclassify(e, ERR_UNAVAILABLE);
 }

@@ -89,7 +89,9 @@ int fan_out_list(struct request *req, struct err *e)
 	if (!json_array_size(nodes)) {
 		json_auto_t *any = membership_choose("", NULL, e);
 
-		return any ? refuse(e, 503, "the first node has only just come; try again") : -1;
+		return any ? fail_as(e, ERR_UNAVAILABLE,
+				     "the first node has only just come; try again") :
+			     -1;
 	}
 	if (page_begin(&fan_out.page, req, e) < 0 ||
 	    parallel_for(json_array_size(nodes), ASKERS, ask_for_page, &fan_out, e) < 0)

@@ -16,14 +16,14 @@
 #define NODES_TRIED_MAX 8
 
 /* Tries @nodes in turn while they are not reached, or fail in a way that the next may not. */
-static int try_each(struct request *req, json_t *nodes, size_t most, bool (*goes_on)(int outcome),
+static int try_each(struct request *req, json_t *nodes, size_t most, enum outcome passed_over,
 		    struct err *e)
 {
 	int outcome = -1;
 
 	for (size_t i = 0; i < min_u64(json_array_size(nodes), most); i++) {
 		outcome = relay_try(req, json_array_get(nodes, i), e);
-		if (outcome != OUTCOME_UNREACHED && !goes_on(outcome))
+		if (outcome != OUTCOME_UNREACHED && outcome != (int)passed_over)
 			break;
 	}
 	return outcome < 0 || outcome == OUTCOME_UNREACHED ? -1 : 0;
@@ -40,7 +40,7 @@ static int create(struct request *req, struct err *e)
 
 	if (!nodes || idempotency_sort_nodes(req, nodes, e) < 0)
 		return -1;
-	if (try_each(req, nodes, NODES_TRIED_MAX, outcome_is_nodes_fault, e) < 0)
+	if (try_each(req, nodes, NODES_TRIED_MAX, OUTCOME_NODE_FAULT, e) < 0)
 		return -1;
 	return relay_reply(req, e);
 }
@@ -51,34 +51,24 @@ static int to_sandbox(struct request *req, struct err *e)
 	return locate_and_relay(req, e) ?: relay_reply(req, e);
 }
 
-static bool is_never(int outcome)
-{
-	return false;
-}
-
 /* A build and its uploads are on one node until it is ready, so each tenant has a home. */
-static int try_home(struct request *req, const char *tenant, bool (*goes_on)(int outcome),
+static int try_home(struct request *req, const char *tenant, enum outcome passed_over,
 		    struct err *e)
 {
 	json_auto_t *nodes = membership_choose("", tenant, e);
 
-	return try_each(req, nodes, NODES_TRIED_MAX, goes_on, e);
+	return try_each(req, nodes, NODES_TRIED_MAX, passed_over, e);
 }
 
 static int to_home(struct request *req, struct err *e)
 {
-	return try_home(req, req->tenant, is_never, e) ?: relay_reply(req, e);
-}
-
-static bool is_absent(int outcome)
-{
-	return outcome == OUTCOME_ABSENT;
+	return try_home(req, req->tenant, OUTCOME_UNREACHED, e) ?: relay_reply(req, e);
 }
 
 /* A node that has joined since the build began may be the home now. */
 static int to_build(struct request *req, struct err *e)
 {
-	return try_home(req, req->tenant, is_absent, e) ?: relay_reply(req, e);
+	return try_home(req, req->tenant, OUTCOME_ABSENT, e) ?: relay_reply(req, e);
 }
 
 static int change_secret(struct request *req, struct err *e)
@@ -96,12 +86,7 @@ static int change_secret(struct request *req, struct err *e)
 static int begin_upload(struct request *req, struct err *e)
 {
 	relay_begin(req, true);
-	return try_home(req, req->params[0], is_never, e);
-}
-
-static bool is_not_signer(int outcome)
-{
-	return outcome == 401;
+	return try_home(req, req->params[0], OUTCOME_UNREACHED, e);
 }
 
 static const char *find_token(const struct request *req, const char *sandbox)
@@ -151,8 +136,8 @@ static int begin_in_sandbox(struct request *req, struct err *e)
 
 	/* Only a node can tell whose signature it is. */
 	json_auto_t *nodes = membership_all(NULL);
-	(void)refuse(e, 503, "no node answers; try again");
-	return try_each(req, nodes, SIZE_MAX, is_not_signer, e);
+	(void)fail_as(e, ERR_UNAVAILABLE, "no node answers; try again");
+	return try_each(req, nodes, SIZE_MAX, OUTCOME_UNAUTHENTICATED, e);
 }
 
 static int readiness(struct request *req, struct err *e)
@@ -160,7 +145,7 @@ static int readiness(struct request *req, struct err *e)
 	json_auto_t *nodes = membership_choose("", NULL, e);
 
 	if (is_draining)
-		return refuse(e, 503, "the gateway is stopping");
+		return fail_as(e, ERR_UNAVAILABLE, "the gateway is stopping");
 	return nodes ? reply_json(req, 200, json_pack("{ss}", "status", "ready")) : -1;
 }
 

@@ -49,16 +49,17 @@ static void remember(struct pursuit *pursuit, const char *tag)
 	json_object_set_new(moved, pursuit->id, json_string(tag));
 }
 
-static int refuse_gone(const struct pursuit *pursuit, const char *why, struct err *e)
+static int fail_gone(const struct pursuit *pursuit, const char *why, struct err *e)
 {
 	/* The SDKs know a sandbox that is gone by a bare 502, except on the control plane. */
-	return refuse(e, pursuit->req->tenant ? 404 : 502, "sandbox %.100s was not found; %.300s",
-		      pursuit->id, why);
+	return fail_as(e, pursuit->req->tenant ? ERR_NOT_FOUND : ERR_UNREACHABLE,
+		       "sandbox %.100s was not found; %.300s", pursuit->id, why);
 }
 
 static bool is_final(int outcome)
 {
-	return outcome == OUTCOME_TAKEN || (outcome >= 400 && !outcome_is_nodes_fault(outcome));
+	return outcome == OUTCOME_TAKEN || outcome == OUTCOME_REFUSED ||
+	       outcome == OUTCOME_UNAUTHENTICATED;
 }
 
 static json_t *find_node(const struct pursuit *pursuit, struct err *e)
@@ -77,8 +78,8 @@ static int visit(const struct pursuit *pursuit, struct err *e)
 
 	if (node)
 		return relay_try(pursuit->req, node, e);
-	if (e->errnum == 404)
-		refuse_gone(pursuit, e->text, e);
+	if (e->code == ERR_NOT_FOUND)
+		fail_gone(pursuit, e->text, e);
 	return OUTCOME_UNREACHED;
 }
 
@@ -140,7 +141,7 @@ static int move(struct pursuit *pursuit, bool was_reached, struct err *e)
 			tell_former(pursuit);
 		if (taken)
 			remember(pursuit, text_at(taker, "tag"));
-		if (taken || e->errnum == 409)
+		if (taken || e->code == ERR_CONFLICT)
 			return 1;
 		json_object_set(pursuit->spent, text_at(taker, "tag"), json_null());
 	}
@@ -165,11 +166,11 @@ static int consult_deed(struct pursuit *pursuit, int outcome, struct err *e)
 	json_auto_t *before = pursuit->deed;
 	pursuit->deed = ownership_read(pursuit->id, e);
 	if (!pursuit->deed)
-		return outcome >= 500 ? 0 : -1;
+		return outcome == OUTCOME_NODE_FAULT ? 0 : -1;
 	if (!json_object_size(pursuit->deed))
 		return 0;
 	if (is_anothers(pursuit))
-		return refuse_gone(pursuit, "it may have timed out", e);
+		return fail_gone(pursuit, "it may have timed out", e);
 	if (strcmp(text_at(pursuit->deed, "node"), pursuit->tag) != 0) {
 		remember(pursuit, text_at(pursuit->deed, "node"));
 		return 1;
@@ -193,7 +194,7 @@ int locate_and_relay(struct request *req, struct err *e)
 	struct err later;
 
 	if (!id_is_valid(pursuit.id))
-		return refuse_gone(&pursuit, "it may have timed out", e);
+		return fail_gone(&pursuit, "it may have timed out", e);
 	recall(&pursuit);
 	for (size_t tries = 0; tries < TRIES_MAX; tries++) {
 		const int outcome = visit(&pursuit, e);
@@ -209,5 +210,6 @@ int locate_and_relay(struct request *req, struct err *e)
 		if (goes_on <= 0)
 			return goes_on < 0 || outcome == OUTCOME_UNREACHED ? -1 : 0;
 	}
-	return refuse(e, 503, "sandbox %s keeps changing its node; try again", pursuit.id);
+	return fail_as(e, ERR_UNAVAILABLE, "sandbox %s keeps changing its node; try again",
+		       pursuit.id);
 }

@@ -47,14 +47,20 @@ static bool has_body(const struct request *req)
 	return request_header(req, "Transfer-Encoding") || length[strspn(length, "0")];
 }
 
-static int outcome_of(const struct upstream *upstream)
+static enum outcome outcome_of(const struct upstream *upstream)
 {
 	const char *fault = upstream_header(upstream, FAULT_HEADER);
 	uint64_t status;
 
-	if (fault && parse_u64(fault, strlen(fault), 599, &status))
-		return (int)status;
-	return fault ? OUTCOME_ABSENT : OUTCOME_TAKEN;
+	if (!fault)
+		return OUTCOME_TAKEN;
+	if (!parse_u64(fault, strlen(fault), 599, &status))
+		return OUTCOME_ABSENT;
+
+	const enum err_code code = err_code_of_status((json_int_t)status);
+	if (code == ERR_OTHER || code == ERR_UNAVAILABLE)
+		return OUTCOME_NODE_FAULT;
+	return code == ERR_UNAUTHENTICATED ? OUTCOME_UNAUTHENTICATED : OUTCOME_REFUSED;
 }
 
 /* A streamed body cannot be sent twice, so the node is asked first whether it wants it. */
@@ -82,7 +88,7 @@ int relay_try(struct request *req, json_t *node, struct err *e)
 
 	if (peer_begin(upstream, node, &head, e) < 0) {
 		end_try(relay);
-		return e->errnum == STATUS_CALLER_GONE ? -1 : OUTCOME_UNREACHED;
+		return e->code == ERR_CANCELLED ? -1 : OUTCOME_UNREACHED;
 	}
 
 	const int status = upstream_send(upstream, req->body.bytes, req->body.len, e) ?:
@@ -92,7 +98,7 @@ int relay_try(struct request *req, json_t *node, struct err *e)
 		const bool can_repeat = asks_first || strcmp(req->method, "GET") == 0;
 
 		end_try(relay);
-		return can_repeat && e->errnum != STATUS_CALLER_GONE ? OUTCOME_UNREACHED : -1;
+		return can_repeat && e->code != ERR_CANCELLED ? OUTCOME_UNREACHED : -1;
 	}
 	relay->is_answered = status != HTTP_STATUS_CONTINUE;
 	upstream->stops_sending |= asks_first && relay->is_answered;
@@ -125,7 +131,8 @@ int relay_receive(struct request *req, const void *bytes, size_t len, struct err
 	struct relay *relay = req->state;
 
 	if (relay->is_answered && req->received > DISCARDED_MAX)
-		return refuse(e, 413, "the node has refused the request; send no more of it");
+		return fail_as(e, ERR_TOO_LARGE,
+			       "the node has refused the request; send no more of it");
 	/* The node has hung up, as it does when a key is revoked. */
 	if (relay->upstream.stops_sending)
 		request_uncharge(req);

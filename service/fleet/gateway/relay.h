@@ -16,14 +16,14 @@ struct relay {
 
 struct relay *relay_begin(struct request *req, bool is_streamed);
 
-/* Besides these, an outcome is the status of a failure of the node's own. */
-enum { OUTCOME_TAKEN = 0, OUTCOME_ABSENT, OUTCOME_UNREACHED };
-
-/* Another node may do better: this one has no room, say, or cannot load the template. */
-static inline bool outcome_is_nodes_fault(int outcome)
-{
-	return outcome == 500 || outcome == 503;
-}
+enum outcome {
+	OUTCOME_TAKEN,		 /* whatever the status, which may be a guest's */
+	OUTCOME_REFUSED,	 /* and any other node would refuse it too */
+	OUTCOME_UNAUTHENTICATED, /* likewise, unless only a signature names the sandbox */
+	OUTCOME_NODE_FAULT,	 /* another node may have room, or be able to load the template */
+	OUTCOME_ABSENT,		 /* the node does not have the sandbox or the build */
+	OUTCOME_UNREACHED,
+};
 
 /* Returns the outcome, or -1 if no other node would do better. @e says why it was not reached. */
 must_check int relay_try(struct request *req, json_t *node, struct err *e);
