@@ -1,8 +1,12 @@
 #include "base/fields.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/buffer.h"
+
+#define CHECKED_MAP_SIZE_MAX 4096
+#define CHECKED_U64_MAX ((uint64_t)INT64_MAX / 2) /* so that a sum of two cannot overflow */
 
 /* The functions here recurse as deep as the tables nest, which the input cannot influence. */
 
@@ -29,19 +33,35 @@ json_t *json_parse_with(const void *text, size_t len, size_t flags, struct err *
 	return json;
 }
 
-static int parse_u32(const struct field *field, json_t *json, uint32_t *out, struct err *e)
+/* Whether @json has the field's type, and is within its bounds. Does not look into containers. */
+static bool fits(const struct field *field, json_t *json)
 {
-	json_int_t value = json_integer_value(json);
+	const json_int_t number = json_is_integer(json) ? json_integer_value(json) : -1;
 
-	if (!json_is_integer(json) || value < field->min || value > field->max)
-		return fail(e, "must be an integer from %u to %u", field->min, field->max);
-	*out = value;
-	return 0;
+	switch (field->kind) {
+	case FIELD_BOOL:
+	case FIELD_MAYBE_BOOL:
+		return json_is_boolean(json);
+	case FIELD_U64:
+		return number >= 0;
+	case FIELD_U32:
+		return number >= field->min && number <= field->max;
+	case FIELD_STRING:
+		return json_is_string(json) && json_string_length(json) <= field->max;
+	case FIELD_LIST:
+	case FIELD_STRINGS:
+		return json_is_array(json) && json_array_size(json) <= field->max;
+	case FIELD_OBJECT:
+	case FIELD_STRING_MAP:
+		return json_is_object(json);
+	default:
+		return json_is_null(json);
+	}
 }
 
 static int parse_string(json_t *json, size_t max, char **out, struct err *e)
 {
-	if (!json_is_string(json) || json_string_length(json) > max)
+	if (!fits(&(struct field){ .kind = FIELD_STRING, .max = max }, json))
 		return fail(e, "must be a string of at most %zu bytes", max);
 	*out = xstrdup(json_string_value(json));
 	return 0;
@@ -65,7 +85,7 @@ static int parse_enum(const struct field *field, json_t *json, unsigned *out, st
 static int parse_list(const struct field *field, json_t *json, struct field_list *out,
 		      struct err *e)
 {
-	if (!json_is_array(json) || json_array_size(json) > field->max)
+	if (!fits(field, json))
 		return fail(e, "must be a list of at most %u items", field->max);
 
 	out->count = json_array_size(json);
@@ -99,20 +119,23 @@ static int parse_string_map(const struct field *field, json_t *json, json_t **ou
 
 static int parse_value(const struct field *field, json_t *json, void *out, struct err *e)
 {
+	const bool is_valid = fits(field, json);
+
 	switch (field->kind) {
 	case FIELD_BOOL:
 		*(bool *)out = json_is_true(json);
-		return json_is_boolean(json) ? 0 : fail(e, "must be true or false");
+		return is_valid ? 0 : fail(e, "must be true or false");
 	case FIELD_MAYBE_BOOL:
 		*(enum maybe_bool *)out = json_is_true(json) ? MAYBE_TRUE : MAYBE_FALSE;
-		return json_is_boolean(json) ? 0 : fail(e, "must be true or false");
+		return is_valid ? 0 : fail(e, "must be true or false");
 	case FIELD_U64:
 		*(uint64_t *)out = json_integer_value(json);
-		return json_is_integer(json) && json_integer_value(json) >= 0 ?
-			       0 :
-			       fail(e, "must be an integer, and not negative");
+		return is_valid ? 0 : fail(e, "must be an integer, and not negative");
 	case FIELD_U32:
-		return parse_u32(field, json, out, e);
+		if (!is_valid)
+			return fail(e, "must be an integer from %u to %u", field->min, field->max);
+		*(uint32_t *)out = json_integer_value(json);
+		return 0;
 	case FIELD_STRING:
 		return parse_string(json, field->max, out, e);
 	case FIELD_ENUM:
@@ -128,16 +151,14 @@ static int parse_value(const struct field *field, json_t *json, void *out, struc
 	case FIELD_UNSUPPORTED:
 		break;
 	}
-	return json_is_null(json) ? 0 : fail(e, "Wick does not support this; leave it out");
+	return is_valid ? 0 : fail(e, "Wick does not support this; leave it out");
 }
 
-static bool has_field(const struct schema *schema, const char *name)
+static bool has_field(const struct field *field, const char *name)
 {
-	for_each_field(field, schema) {
-		if (strcmp(field->name, name) == 0)
-			return true;
-	}
-	return false;
+	while (field->name && strcmp(field->name, name) != 0)
+		field++;
+	return field->name;
 }
 
 static int refuse_unknown(const struct schema *schema, const char *name, struct err *e)
@@ -160,7 +181,7 @@ int fields_parse(const struct schema *schema, json_t *json, void *out, struct er
 	if (!json_is_object(json))
 		return fail(e, "must be a JSON object");
 	json_object_foreach(json, name, value) {
-		if (!schema->ignores_unknown && !has_field(schema, name))
+		if (!schema->ignores_unknown && !has_field(schema->fields, name))
 			return refuse_unknown(schema, name, e);
 	}
 	for_each_field(field, schema) {
@@ -173,6 +194,105 @@ int fields_parse(const struct schema *schema, json_t *json, void *out, struct er
 			return wrap(e, "field '%s'", field->name);
 	}
 	return 0;
+}
+
+static bool is_valid_map(const struct field *field, json_t *json)
+{
+	const char *name;
+	json_t *value;
+	size_t size = 0;
+
+	json_object_foreach(json, name, value) {
+		if (!json_is_string(value) || (field->is_env && (!*name || strchr(name, '='))))
+			return false;
+		size += strlen(name) + json_string_length(value) + 1;
+	}
+	return size <= field->max && json_object_size(json) <= CHECKED_MAP_SIZE_MAX;
+}
+
+static bool is_valid_in_place(const struct field *field, json_t *json)
+{
+	/* The SDKs send features that they don't use as false or empty. */
+	if (field->kind == FIELD_UNSUPPORTED)
+		return json_is_false(json) || (json_is_array(json) && !json_array_size(json)) ||
+		       (json_is_object(json) && !json_object_size(json));
+	for (size_t i = 0; field->kind == FIELD_STRINGS && i < json_array_size(json); i++) {
+		if (!json_is_string(json_array_get(json, i)))
+			return false;
+	}
+	return fits(field, json) && (uint64_t)json_integer_value(json) <= CHECKED_U64_MAX &&
+	       (field->kind != FIELD_STRING_MAP || is_valid_map(field, json));
+}
+
+static int fail_invalid(const struct field *field, struct err *e)
+{
+	/* The text before the field's maximum, and any after it. */
+	static const char *const wanted[][2] = {
+		[FIELD_BOOL] = { "true or false" },
+		[FIELD_U64] = { "a whole number from 0 to ", "" },
+		[FIELD_U32] = { "a whole number from 0 to ", "" },
+		[FIELD_STRING] = { "a text of at most ", " bytes" },
+		[FIELD_OBJECT] = { "an object" },
+		[FIELD_LIST] = { "a list of at most ", " items" },
+		[FIELD_STRINGS] = { "a list of at most ", " texts" },
+		[FIELD_STRING_MAP] = { "an object of up to 4096 texts, of at most ", " bytes" },
+	};
+
+	if (field->kind == FIELD_UNSUPPORTED)
+		return fail_as(e, ERR_INVALID, "Wick does not support '%s'; leave it out",
+			       field->name);
+
+	const char *const *text = wanted[field->kind];
+	if (!text[1])
+		return fail_as(e, ERR_INVALID, "'%s' is invalid; give %s", field->name, text[0]);
+	return fail_as(e, ERR_INVALID, "'%s' is invalid; give %s%" PRIu64 "%s%s", field->name,
+		       text[0], field->kind == FIELD_U64 ? CHECKED_U64_MAX : field->max, text[1],
+		       field->is_env ? ", with no '=' in a name" : "");
+}
+
+int fields_check_table(json_t *json, const struct field *fields, struct err *e)
+{
+	const char *name;
+	json_t *value;
+	void *next;
+
+	if (json && !json_is_object(json))
+		return fail_as(e, ERR_INVALID, "an object was expected, with members such as '%s'",
+			       fields->name);
+	json_object_foreach_safe(json, next, name, value) {
+		if (json_is_null(value))
+			json_object_del(json, name);
+		else if (!has_field(fields, name))
+			return fail_as(e, ERR_INVALID,
+				       "Wick does not support '%.100s'; leave it out", name);
+	}
+	for (const struct field *field = fields; field->name; field++) {
+		value = json_object_get(json, field->name);
+		if (!value && field->required)
+			return fail_as(e, ERR_INVALID, "'%s' is missing; give it", field->name);
+		if (value && !is_valid_in_place(field, value))
+			return fail_invalid(field, e);
+	}
+	return 0;
+}
+
+json_t *fields_json_schema(const struct field *fields)
+{
+	static const char *const types[] = { [FIELD_BOOL] = "boolean",
+					     [FIELD_U64] = "integer",
+					     [FIELD_U32] = "integer",
+					     [FIELD_STRING] = "string" };
+	json_t *properties = json_object(), *required = json_array();
+
+	for (const struct field *field = fields; field->name; field++) {
+		json_object_set_new(properties, field->name,
+				    json_pack("{ss ss}", "type", types[field->kind], "description",
+					      field->about));
+		if (field->required)
+			json_array_append_new(required, json_string(field->name));
+	}
+	return json_pack("{ss so so}", "type", "object", "properties", properties, "required",
+			 required);
 }
 
 static json_t *print_list(const struct field *field, const struct field_list *list)

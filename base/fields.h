@@ -1,6 +1,7 @@
 /*
- * Tables that map JSON objects onto structs. One parser refuses unknown, missing, mistyped and
- * out-of-range fields by name, and the same table prints, copies and frees the struct.
+ * Tables that describe JSON objects. The parser refuses unknown, missing, mistyped and out-of-range
+ * fields by name and fills a struct, which the same table prints, copies and frees. A table without
+ * offsets can check an object in place, and give its JSON Schema.
  */
 #pragma once
 
@@ -31,16 +32,17 @@ struct field_list {
 
 struct field {
 	const char *name;
-	size_t offset;
 	enum field_kind kind;
+	uint32_t max;
 	bool required;
 	bool nullable;	/* null counts as absent, and a number that is zero prints as null */
 	bool unprinted; /* accepted, and left out of the output */
-	bool unprinted_if_empty; /* for a list or a FIELD_U32 that Firecracker would refuse as
-				    unknown */
-	uint32_t min, max;
+	bool unprinted_if_empty; /* for a field that Firecracker would refuse as unknown */
+	bool is_env;		 /* a FIELD_STRING_MAP whose names must suit an environment */
+	uint32_t min, offset;
 	const char *const *names; /* ends with NULL */
 	const struct schema *schema;
+	const char *about; /* for the JSON Schema */
 };
 
 struct schema {
@@ -95,3 +97,12 @@ must_check int fields_parse(const struct schema *schema, json_t *json, void *out
 json_t *fields_print(const struct schema *schema, const void *in);
 void fields_copy(const struct schema *schema, void *to, const void *from);
 void fields_free(const struct schema *schema, void *object);
+
+/*
+ * Checks a request in place, and removes its members that are null. A NULL @json is an empty
+ * object. The caller checks what a FIELD_OBJECT or a FIELD_LIST holds. Fails with ERR_INVALID.
+ */
+must_check int fields_check_table(json_t *json, const struct field *fields, struct err *e);
+#define fields_check(json, e, ...) fields_check_table(json, FIELDS(__VA_ARGS__), e)
+/* For a table of strings, numbers and booleans. */
+json_t *fields_json_schema(const struct field *fields);

@@ -11,7 +11,6 @@
 #include <sys/un.h>
 
 #include "base/child.h"
-#include "base/fd.h"
 #include "service/http/server.h"
 
 #define DRAIN_POLL_MS 20

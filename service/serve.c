@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-#include "base/fd.h"
 #include "sandbox/store/store.h"
 #include "service/core/engine.h"
 #include "service/core/housekeeper.h"

@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "base/fd.h"
+#include "base/fields.h"
 #include "base/json.h"
 #include "sandbox/sandbox.h"
 

@@ -4,6 +4,7 @@
 
 #include "base/base64.h"
 #include "base/fd.h"
+#include "base/fields.h"
 #include "base/text.h"
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/server.h"
@@ -11,7 +12,6 @@
 #include "sandbox/exec/result.h"
 #include "sandbox/network/denials.h"
 #include "service/core/shell.h"
-#include "service/members.h"
 
 #define DEFAULT_TIMEOUT_S 120
 #define FILE_TIMEOUT_NS (600 * NS_PER_S)
@@ -253,41 +253,42 @@ static int roll_back(struct job *job, struct err *e)
 	return 0;
 }
 
-#define TIMEOUT \
-	{ "timeout", MEMBER_NUMBER, SANDBOX_SECONDS_MAX, .about = "In seconds; 120 by default" }
-#define PATH { "path", MEMBER_TEXT, PATH_MAX - 1, true, "Absolute, or from the working folder" }
-#define NAME { "name", MEMBER_TEXT, 255, .about = "'default' by default" }
+#define TIMEOUT { "timeout", FIELD_U32, SANDBOX_SECONDS_MAX, .about = "In seconds; 120 by default" }
+#define PATH                                        \
+	{ "path", FIELD_STRING, PATH_MAX - 1, true, \
+	  .about = "Absolute, or from the working folder" }
+#define NAME { "name", FIELD_STRING, 255, .about = "'default' by default" }
 
 static const struct tool {
 	const char *name;
 	int (*run)(struct job *job, struct err *e);
 	const char *about;
-	const struct member *parameters;
+	const struct field *parameters;
 } tools[] = {
 	{ "run_command", run_command,
 	  "Run a shell command in the sandbox, and get its output. Each has a new shell. To leave "
 	  "a server running, end the command with '&'. To read what it prints later, send that to "
 	  "a file.",
-	  MEMBERS({ "command", MEMBER_TEXT, 100 * KiB, true, "For Bash, if the sandbox has it" },
-		  TIMEOUT) },
+	  FIELDS({ "command", FIELD_STRING, 100 * KiB, true,
+		   .about = "For Bash, if the sandbox has it" },
+		 TIMEOUT) },
 	{ "run_code", run_code,
 	  "Run code as in a notebook: variables last between calls, and the last expression's "
 	  "value and matplotlib's charts come back. pandas and numpy are there.",
-	  MEMBERS({ "code", MEMBER_TEXT, 8 * MiB, true, "One cell" },
-		  { "language", MEMBER_TEXT, 64, .about = "python, the default, or bash" },
-		  TIMEOUT) },
+	  FIELDS({ "code", FIELD_STRING, 8 * MiB, true, .about = "One cell" },
+		 { "language", FIELD_STRING, 64, .about = "python, the default, or bash" },
+		 TIMEOUT) },
 	{ "read_file", read_file, "Read a text file, or see a PNG or JPEG image, from the sandbox.",
-	  MEMBERS(PATH, { "offset", MEMBER_NUMBER, INT64_MAX / 2,
-			  .about = "In bytes, for a long file" }) },
+	  FIELDS(PATH, { "offset", FIELD_U64, .about = "In bytes, for a long file" }) },
 	{ "write_file", write_file,
 	  "Create or replace a file in the sandbox, with any missing folders.",
-	  MEMBERS(PATH, { "content", MEMBER_TEXT, 48 * MiB, true, "All of the file" },
-		  { "base64", MEMBER_FLAG, .about = "Whether the content is so encoded" }) },
+	  FIELDS(PATH, { "content", FIELD_STRING, 48 * MiB, true, .about = "All of the file" },
+		 { "base64", FIELD_BOOL, .about = "Whether the content is so encoded" }) },
 	{ "snapshot", snapshot,
-	  "Save the sandbox's files, processes and variables, to roll back to.", MEMBERS(NAME) },
+	  "Save the sandbox's files, processes and variables, to roll back to.", FIELDS(NAME) },
 	{ "rollback", roll_back,
 	  "Put the sandbox back as it was at a snapshot. All that came later is undone.",
-	  MEMBERS(NAME) },
+	  FIELDS(NAME) },
 };
 
 static bool is_offered(const struct tool *tool, const struct desk *desk)
@@ -304,7 +305,7 @@ json_t *tools_list(const struct desk *desk)
 			json_array_append_new(
 				list, json_pack("{ss ss so s{sb}}", "name", tool->name,
 						"description", tool->about, "inputSchema",
-						members_schema(tool->parameters), "annotations",
+						fields_json_schema(tool->parameters), "annotations",
 						"readOnlyHint", tool->run == read_file));
 	}
 	return list;
@@ -323,7 +324,7 @@ static void sync_workspace(struct desk *desk, struct buffer *remarks)
 static int carry_out(const struct tool *tool, struct job *job, struct buffer *remarks,
 		     struct err *e)
 {
-	if (members_check(job->argv, tool->parameters, e) < 0 ||
+	if (fields_check_table(job->argv, tool->parameters, e) < 0 ||
 	    desk_prepare(job->desk, remarks, e) < 0)
 		return -1;
 	sync_workspace(job->desk, remarks);

@@ -1,6 +1,5 @@
 #include "service/core/engine.h"
 
-#include "base/fd.h"
 #include "libwick/job.h"
 #include "sandbox/store/lifetime.h"
 #include "sandbox/store/store.h"

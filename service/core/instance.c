@@ -3,7 +3,6 @@
 #include <search.h>
 #include <stdio.h>
 
-#include "base/fd.h"
 #include "sandbox/store/staging.h"
 
 pthread_mutex_t instances_lock = PTHREAD_MUTEX_INITIALIZER;

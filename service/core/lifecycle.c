@@ -1,6 +1,5 @@
 #include "service/core/lifecycle.h"
 
-#include "base/fd.h"
 #include "sandbox/audit/writer.h"
 #include "service/core/engine.h"
 #include "service/core/transitions.h"

@@ -3,7 +3,6 @@
 #include <ctype.h>
 
 #include "proto/rule.h"
-#include "service/members.h"
 #include "service/tenants/database.h"
 #include "service/tenants/master_key.h"
 
@@ -143,10 +142,9 @@ static int add_headers(json_t *headers, const char *tenant, const char *host, js
 	json_t *transform = json_object_get(rule, "transform"), *value;
 	const char *name;
 
-	if (is_strict &&
-	    (members_check(rule, MEMBERS({ "transform", MEMBER_OBJECT }), e) < 0 ||
-	     members_check(json_object_get(rule, "transform"),
-			   MEMBERS({ "headers", MEMBER_MAP, 2 * SECRET_VALUE_MAX }), e) < 0))
+	if (is_strict && (fields_check(rule, e, { "transform", FIELD_OBJECT }) < 0 ||
+			  fields_check(json_object_get(rule, "transform"), e,
+				       { "headers", FIELD_STRING_MAP, 2 * SECRET_VALUE_MAX }) < 0))
 		return -1;
 	json_object_foreach(json_object_get(transform, "headers"), name, value) {
 		if (json_array_size(headers) == SECRETS_MAX)

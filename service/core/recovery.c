@@ -1,6 +1,5 @@
 #include "service/core/recovery.h"
 
-#include "base/fd.h"
 #include "sandbox/store/store.h"
 #include "service/core/transitions.h"
 #include "service/e2b/access_tokens.h"

@@ -4,7 +4,6 @@
 #include <fnmatch.h>
 #include <sys/stat.h>
 
-#include "base/fd.h"
 #include "base/text.h"
 #include "sandbox/image/builder.h"
 #include "sandbox/image/default_templates.h"
@@ -15,7 +14,6 @@
 #include "service/core/shell.h"
 #include "service/core/warm_pool.h"
 #include "service/fleet/replication.h"
-#include "service/members.h"
 #include "service/tenants/database.h"
 
 #define STEPS_MAX 1000
@@ -379,25 +377,19 @@ static int check_request(json_t *request, struct err *e)
 	json_t *step;
 	size_t i;
 
-	if (members_check(request,
-			  MEMBERS({ "fromImage", MEMBER_TEXT, BASE_NAME_MAX },
-				  { "fromTemplate", MEMBER_TEXT, 512 },
-				  { "fromImageRegistry", MEMBER_UNSUPPORTED },
-				  { "force", MEMBER_FLAG },
-				  { "startCmd", MEMBER_TEXT, SCRIPT_MAX / 4 },
-				  { "readyCmd", MEMBER_TEXT, SCRIPT_MAX / 4 },
-				  { "steps", MEMBER_LIST, STEPS_MAX }),
-			  e) < 0)
+	if (fields_check(request, e, { "fromImage", FIELD_STRING, BASE_NAME_MAX },
+			 { "fromTemplate", FIELD_STRING, 512 },
+			 { "fromImageRegistry", FIELD_UNSUPPORTED }, { "force", FIELD_BOOL },
+			 { "startCmd", FIELD_STRING, SCRIPT_MAX / 4 },
+			 { "readyCmd", FIELD_STRING, SCRIPT_MAX / 4 },
+			 { "steps", FIELD_LIST, STEPS_MAX }) < 0)
 		return -1;
 	json_array_foreach(json_object_get(request, "steps"), i, step) {
-		if (members_check(step,
-				  MEMBERS({ "type", MEMBER_TEXT, 64, true },
-					  { "args", MEMBER_STRINGS, 2048, true },
-					  { "force", MEMBER_FLAG }, { "forceUpload", MEMBER_FLAG },
-					  { "resolveSymlinks", MEMBER_FLAG },
-					  { "gzip", MEMBER_FLAG },
-					  { "filesHash", MEMBER_TEXT, FILES_HASH_LEN }),
-				  e) < 0)
+		if (fields_check(step, e, { "type", FIELD_STRING, 64, true },
+				 { "args", FIELD_STRINGS, 2048, true }, { "force", FIELD_BOOL },
+				 { "forceUpload", FIELD_BOOL }, { "resolveSymlinks", FIELD_BOOL },
+				 { "gzip", FIELD_BOOL },
+				 { "filesHash", FIELD_STRING, FILES_HASH_LEN }) < 0)
 			return -1;
 		if (!kind_of(step))
 			return fail_as(e, ERR_INVALID,

@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <stdatomic.h>
 
-#include "base/fd.h"
 #include "sandbox/exec/job_file.h"
 #include "service/core/engine.h"
 #include "service/core/network_policy.h"

@@ -2,7 +2,6 @@
 
 #include <poll.h>
 
-#include "base/fd.h"
 #include "sandbox/image/default_templates.h"
 #include "service/core/engine.h"
 #include "service/core/shell.h"

@@ -3,10 +3,9 @@
 #include "service/e2b/guest_command.h"
 #include "service/e2b/router.h"
 #include "service/http/connect_rpc.h"
-#include "service/members.h"
 
 #define LISTING_MAX (64 * MiB)
-#define PATH_MEMBER(name) { name, MEMBER_TEXT, PATH_MAX - 1 }
+#define PATH_FIELD(name) { name, FIELD_STRING, PATH_MAX - 1 }
 
 static int reply_entry(struct request *req, struct err *e)
 {
@@ -25,7 +24,7 @@ static int reply_when_done(struct request *req, json_t *reply, struct err *e)
 
 static int start_on_path(struct request *req, const char *builtin, bool is_audited, struct err *e)
 {
-	return members_check(req->json, MEMBERS(PATH_MEMBER("path")), e) ?:
+	return fields_check(req->json, e, PATH_FIELD("path")) ?:
 		       guest_start_on_file(req, builtin, text_at(req->json, "path"), NULL, NULL,
 					   is_audited, e);
 }
@@ -59,10 +58,8 @@ static int move(struct request *req, struct err *e)
 {
 	json_t *body = req->json;
 
-	if (members_check(body,
-			  MEMBERS({ "source", MEMBER_TEXT, PATH_MAX - 1, true },
-				  { "destination", MEMBER_TEXT, PATH_MAX - 1, true }),
-			  e) < 0 ||
+	if (fields_check(body, e, { "source", FIELD_STRING, PATH_MAX - 1, true },
+			 { "destination", FIELD_STRING, PATH_MAX - 1, true }) < 0 ||
 	    guest_start_on_file(req, BUILTIN_MOVE, text_at(body, "source"),
 				text_at(body, "destination"), NULL, true, e) < 0)
 		return -1;
@@ -125,9 +122,7 @@ static int reply_records(struct request *req, const char *key,
 
 static int list(struct request *req, struct err *e)
 {
-	if (members_check(req->json,
-			  MEMBERS(PATH_MEMBER("path"), { "depth", MEMBER_NUMBER, UINT32_MAX }),
-			  e) < 0)
+	if (fields_check(req->json, e, PATH_FIELD("path"), { "depth", FIELD_U32, UINT32_MAX }) < 0)
 		return -1;
 
 	scoped_heap char *depth = xasprintf("%lld", number_at(req->json, "depth"));
@@ -141,7 +136,7 @@ static int start_watching(struct request *req, const char *builtin, const char *
 	const char flags[] = { flag_at(body, "recursive", false) ? WATCH_RECURSIVE : '-',
 			       flag_at(body, "includeEntry", false) ? WATCH_ENTRIES : '-', '\0' };
 
-	return members_check(body, MEMBERS(PATH_MEMBER("path"), { "recursive", MEMBER_FLAG }, { "includeEntry", MEMBER_FLAG }, { "allowNetworkMounts", MEMBER_FLAG }), e) ?:
+	return fields_check(body, e, PATH_FIELD("path"), { "recursive", FIELD_BOOL }, { "includeEntry", FIELD_BOOL }, { "allowNetworkMounts", FIELD_BOOL }) ?:
 		       guest_start_on_file(req, builtin, text_at(body, "path"), flags, name, false,
 					   e);
 }

@@ -1,6 +1,5 @@
 #include "sandbox/exec/interpreter.h"
 #include "service/e2b/router.h"
-#include "service/members.h"
 
 #define KEEPALIVE_NS (5 * NS_PER_S)
 
@@ -75,12 +74,9 @@ static int execute(struct request *req, struct err *e)
 {
 	json_t *body = req->json;
 
-	if (members_check(body,
-			  MEMBERS({ "code", MEMBER_TEXT, JSON_BODY_MAX, true },
-				  { "context_id", MEMBER_TEXT, 255 },
-				  { "language", MEMBER_TEXT, 255 },
-				  { "env_vars", MEMBER_ENV, MiB }),
-			  e) < 0)
+	if (fields_check(body, e, { "code", FIELD_STRING, JSON_BODY_MAX, true },
+			 { "context_id", FIELD_STRING, 255 }, { "language", FIELD_STRING, 255 },
+			 { "env_vars", FIELD_STRING_MAP, MiB, .is_env = true }) < 0)
 		return -1;
 	if (json_object_get(body, "context_id") && json_object_get(body, "language"))
 		return fail_as(e, ERR_INVALID,
@@ -106,9 +102,8 @@ static int create(struct request *req, struct err *e)
 {
 	json_t *body = req->json;
 
-	if (members_check(body,
-			  MEMBERS({ "language", MEMBER_TEXT, 255 }, { "cwd", MEMBER_TEXT, 2048 }),
-			  e) < 0)
+	if (fields_check(body, e, { "language", FIELD_STRING, 255 },
+			 { "cwd", FIELD_STRING, 2048 }) < 0)
 		return -1;
 	return ask_and_reply(req,
 			     json_pack("{ss ss ss}", "do", "create", "language",

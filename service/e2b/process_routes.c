@@ -6,11 +6,10 @@
 #include "service/core/shell.h"
 #include "service/e2b/router.h"
 #include "service/http/connect_rpc.h"
-#include "service/members.h"
 
 #define ARGUMENTS_MAX 65536
 #define OUTPUT_PIECE (32 * KiB)
-#define SELECTOR { "process", MEMBER_OBJECT, .is_required = true }
+#define SELECTOR { "process", FIELD_OBJECT, .required = true }
 
 static void send_event(struct request *req, const char *kind, json_t *content)
 {
@@ -83,10 +82,8 @@ static int take_window(json_t *terminal, struct agent_window *window, struct err
 {
 	json_t *size = json_object_get(terminal, "size");
 
-	if (members_check(size,
-			  MEMBERS({ "cols", MEMBER_NUMBER, UINT16_MAX },
-				  { "rows", MEMBER_NUMBER, UINT16_MAX }),
-			  e) < 0)
+	if (fields_check(size, e, { "cols", FIELD_U32, UINT16_MAX },
+			 { "rows", FIELD_U32, UINT16_MAX }) < 0)
 		return -1;
 	if (terminal)
 		*window = (struct agent_window){ .rows = number_at(size, "rows") ?: 24,
@@ -113,20 +110,17 @@ static int start(struct request *req, struct err *e)
 {
 	json_t *body = req->json;
 
-	if (members_check(body,
-			  MEMBERS(SELECTOR, { "pty", MEMBER_OBJECT }, { "tag", MEMBER_TEXT, 255 },
-				  { "stdin", MEMBER_FLAG }),
-			  e) < 0)
+	if (fields_check(body, e, SELECTOR, { "pty", FIELD_OBJECT }, { "tag", FIELD_STRING, 255 },
+			 { "stdin", FIELD_BOOL }) < 0)
 		return -1;
 
 	json_t *config = json_object_get(body, "process"), *terminal = json_object_get(body, "pty");
 	struct job_request job = { .tap = { .flags = ATTACHMENT_FOLLOWS,
 					    .timeout_ms = rpc_timeout_ms(req) } };
-	if (members_check(config,
-			  MEMBERS({ "cmd", MEMBER_TEXT, 4095, true },
-				  { "args", MEMBER_STRINGS, ARGUMENTS_MAX },
-				  { "envs", MEMBER_ENV, MiB }, { "cwd", MEMBER_TEXT, 4095 }),
-			  e) < 0 ||
+	if (fields_check(config, e, { "cmd", FIELD_STRING, 4095, true },
+			 { "args", FIELD_STRINGS, ARGUMENTS_MAX },
+			 { "envs", FIELD_STRING_MAP, MiB, .is_env = true },
+			 { "cwd", FIELD_STRING, 4095 }) < 0 ||
 	    take_window(terminal, &job.window, e) < 0)
 		return -1;
 
@@ -186,10 +180,8 @@ static int list(struct request *req, struct err *e)
 
 static int find_pid(struct request *req, json_t *selector, uint32_t *pid, struct err *e)
 {
-	if (members_check(selector,
-			  MEMBERS({ "pid", MEMBER_NUMBER, UINT32_MAX },
-				  { "tag", MEMBER_TEXT, 255 }),
-			  e) < 0)
+	if (fields_check(selector, e, { "pid", FIELD_U32, UINT32_MAX },
+			 { "tag", FIELD_STRING, 255 }) < 0)
 		return -1;
 	*pid = number_at(selector, "pid");
 	if (!json_object_get(selector, "tag"))

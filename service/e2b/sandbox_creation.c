@@ -9,7 +9,6 @@
 #include "service/core/template_catalog.h"
 #include "service/e2b/access_tokens.h"
 #include "service/e2b/sandbox_info.h"
-#include "service/members.h"
 
 #define FIRST_API_TIMEOUT_S 15
 #define FORKS_MAX 100
@@ -26,28 +25,23 @@ static int check_request(struct request *req, struct err *e)
 
 	if (is_draining)
 		return fail_as(e, ERR_UNAVAILABLE, "the service is stopping; try again");
-	if (members_check(
-		    body,
-		    MEMBERS({ "templateID", MEMBER_TEXT, 512, true }, TIMEOUT_MEMBER,
-			    { "metadata", MEMBER_MAP, 64 * KiB }, { "envVars", MEMBER_ENV, MiB },
-			    { "cpuCount", MEMBER_NUMBER, SANDBOX_CPUS_MAX },
-			    { "memoryMB", MEMBER_NUMBER, SANDBOX_MIB_MAX },
-			    { "allow_internet_access", MEMBER_FLAG }, { "network", MEMBER_OBJECT },
-			    { "autoPause", MEMBER_FLAG }, { "autoPauseMemory", MEMBER_FLAG },
-			    { "autoResume", MEMBER_OBJECT }, { "secure", MEMBER_FLAG },
-			    { "volumeMounts", MEMBER_UNSUPPORTED }, { "iam", MEMBER_UNSUPPORTED }),
-		    e) < 0 ||
-	    members_check(json_object_get(body, "autoResume"), MEMBERS({ "enabled", MEMBER_FLAG }),
-			  e) < 0)
+	if (fields_check(body, e, { "templateID", FIELD_STRING, 512, true }, TIMEOUT_FIELD,
+			 { "metadata", FIELD_STRING_MAP, 64 * KiB },
+			 { "envVars", FIELD_STRING_MAP, MiB, .is_env = true },
+			 { "cpuCount", FIELD_U32, SANDBOX_CPUS_MAX },
+			 { "memoryMB", FIELD_U32, SANDBOX_MIB_MAX },
+			 { "allow_internet_access", FIELD_BOOL }, { "network", FIELD_OBJECT },
+			 { "autoPause", FIELD_BOOL }, { "autoPauseMemory", FIELD_BOOL },
+			 { "autoResume", FIELD_OBJECT }, { "secure", FIELD_BOOL },
+			 { "volumeMounts", FIELD_UNSUPPORTED }, { "iam", FIELD_UNSUPPORTED }) < 0 ||
+	    fields_check(json_object_get(body, "autoResume"), e, { "enabled", FIELD_BOOL }) < 0)
 		return -1;
 
 	json_t *network = json_object_get(body, "network");
-	if (members_check(network,
-			  MEMBERS(RULE_MEMBERS, { "allowPublicTraffic", MEMBER_FLAG },
-				  { "maskRequestHost", MEMBER_TEXT, 255 },
-				  { "httpsPorts", MEMBER_UNSUPPORTED },
-				  { "exposeLocalhostPorts", MEMBER_FLAG }),
-			  e) < 0)
+	if (fields_check(network, e, RULE_FIELDS, { "allowPublicTraffic", FIELD_BOOL },
+			 { "maskRequestHost", FIELD_STRING, 255 },
+			 { "httpsPorts", FIELD_UNSUPPORTED },
+			 { "exposeLocalhostPorts", FIELD_BOOL }) < 0)
 		return -1;
 	if (!flag_at(network, "exposeLocalhostPorts", true))
 		return fail_as(
@@ -189,8 +183,7 @@ static json_t *fork_once(struct request *req, struct err *e)
 
 int creation_fork(struct request *req, struct err *e)
 {
-	if (members_check(req->json, MEMBERS(TIMEOUT_MEMBER, { "count", MEMBER_NUMBER, FORKS_MAX }),
-			  e) < 0)
+	if (fields_check(req->json, e, TIMEOUT_FIELD, { "count", FIELD_U32, FORKS_MAX }) < 0)
 		return -1;
 
 	json_auto_t *results = json_array();

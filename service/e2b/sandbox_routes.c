@@ -3,7 +3,6 @@
 #include "service/e2b/router.h"
 #include "service/e2b/sandbox_creation.h"
 #include "service/e2b/sandbox_info.h"
-#include "service/members.h"
 
 static int find(struct request *req, struct err *e)
 {
@@ -32,7 +31,7 @@ static int kill_sandbox(struct request *req, struct err *e)
 static int connect_to(struct request *req, struct err *e)
 {
 	const int was_paused =
-		members_check(req->json, MEMBERS(TIMEOUT_MEMBER, { "memory", MEMBER_FLAG }), e) ?:
+		fields_check(req->json, e, TIMEOUT_FIELD, { "memory", FIELD_BOOL }) ?:
 			lifecycle_resume(req->instance, timeout_of(req->json, DEFAULT_TIMEOUT_S),
 					 flag_at(req->json, "memory", true), e);
 
@@ -43,8 +42,7 @@ static int connect_to(struct request *req, struct err *e)
 
 static int resume(struct request *req, struct err *e)
 {
-	if (members_check(req->json, MEMBERS(TIMEOUT_MEMBER, { "autoPause", MEMBER_UNSUPPORTED }),
-			  e) < 0 ||
+	if (fields_check(req->json, e, TIMEOUT_FIELD, { "autoPause", FIELD_UNSUPPORTED }) < 0 ||
 	    lifecycle_resume(req->instance, timeout_of(req->json, DEFAULT_TIMEOUT_S), true, e) < 0)
 		return -1;
 	return reply_json(req, 201, describe_handle(req, req->instance));
@@ -52,9 +50,7 @@ static int resume(struct request *req, struct err *e)
 
 static int set_timeout(struct request *req, struct err *e)
 {
-	if (members_check(req->json,
-			  MEMBERS({ "timeout", MEMBER_NUMBER, SANDBOX_SECONDS_MAX, true }),
-			  e) < 0 ||
+	if (fields_check(req->json, e, { "timeout", FIELD_U32, SANDBOX_SECONDS_MAX, true }) < 0 ||
 	    lifecycle_set_timeout(req->instance, number_at(req->json, "timeout"), e) < 0)
 		return -1;
 	return reply_json(req, 204, NULL);
@@ -62,7 +58,7 @@ static int set_timeout(struct request *req, struct err *e)
 
 static int pause_sandbox(struct request *req, struct err *e)
 {
-	if (members_check(req->json, MEMBERS({ "memory", MEMBER_FLAG }), e) < 0 ||
+	if (fields_check(req->json, e, { "memory", FIELD_BOOL }) < 0 ||
 	    lifecycle_pause(req->instance, flag_at(req->json, "memory", true), "asked", e) < 0)
 		return -1;
 	return reply_json(req, 204, NULL);
@@ -73,8 +69,7 @@ static int set_network(struct request *req, struct err *e)
 	static const char *const lasting[] = { "allowPublicTraffic", "maskRequestHost" };
 	scoped_instance_state view = instance_state(req->instance);
 
-	if (members_check(req->json,
-			  MEMBERS(RULE_MEMBERS, { "allow_internet_access", MEMBER_FLAG }), e) < 0 ||
+	if (fields_check(req->json, e, RULE_FIELDS, { "allow_internet_access", FIELD_BOOL }) < 0 ||
 	    network_policy_check(req->json, req->tenant, e) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(lasting); i++)
@@ -86,8 +81,7 @@ static int set_network(struct request *req, struct err *e)
 
 static int snapshot(struct request *req, struct err *e)
 {
-	if (members_check(req->json,
-			  MEMBERS({ "name", MEMBER_TEXT, 512 }, { "memory", MEMBER_FLAG }), e) < 0)
+	if (fields_check(req->json, e, { "name", FIELD_STRING, 512 }, { "memory", FIELD_BOOL }) < 0)
 		return -1;
 
 	json_t *made = catalog_add_snapshot(req->instance, text_or_null_at(req->json, "name"),

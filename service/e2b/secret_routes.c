@@ -4,16 +4,15 @@
 #include "proto/rule.h"
 #include "service/e2b/pagination.h"
 #include "service/e2b/router.h"
-#include "service/members.h"
 #include "service/tenants/database.h"
 #include "service/tenants/master_key.h"
 
 #define ID_PREFIX "sec_"
 #define SECRETS_PER_TENANT 1000
-#define VALUE_MEMBERS                                     \
-	{ "value", MEMBER_TEXT, SECRET_VALUE_MAX, true }, \
-	{                                                 \
-		"metadata", MEMBER_MAP, 8 * KiB           \
+#define VALUE_FIELDS                                       \
+	{ "value", FIELD_STRING, SECRET_VALUE_MAX, true }, \
+	{                                                  \
+		"metadata", FIELD_STRING_MAP, 8 * KiB      \
 	}
 
 static json_t *describe(json_t *row)
@@ -63,10 +62,8 @@ static int create(struct request *req, struct err *e)
 {
 	char random[ID_SIZE];
 
-	if (members_check(req->json,
-			  MEMBERS({ "name", MEMBER_TEXT, SECRET_NAME_MAX, true }, VALUE_MEMBERS,
-				  { "randomizedPlaceholder", MEMBER_UNSUPPORTED }),
-			  e) < 0 ||
+	if (fields_check(req->json, e, { "name", FIELD_STRING, SECRET_NAME_MAX, true },
+			 VALUE_FIELDS, { "randomizedPlaceholder", FIELD_UNSUPPORTED }) < 0 ||
 	    check_value(text_at(req->json, "value"), e) < 0)
 		return -1;
 
@@ -106,7 +103,7 @@ static int update(struct request *req, struct err *e)
 	json_auto_t *row = find(req, req->params[0], e);
 	const char *id = text_at(row, "id");
 
-	if (!row || members_check(req->json, MEMBERS(VALUE_MEMBERS), e) < 0 ||
+	if (!row || fields_check(req->json, e, VALUE_FIELDS) < 0 ||
 	    check_value(text_at(req->json, "value"), e) < 0)
 		return -1;
 

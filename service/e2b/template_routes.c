@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#include "base/fd.h"
 #include "sandbox/store/store.h"
 #include "service/core/disk_usage.h"
 #include "service/core/template_builder.h"
@@ -10,7 +9,6 @@
 #include "service/e2b/pagination.h"
 #include "service/e2b/router.h"
 #include "service/fleet/replication.h"
-#include "service/members.h"
 #include "service/tenants/database.h"
 
 #define TAGS_MAX 64
@@ -33,12 +31,10 @@ static int request_build(struct request *req, struct err *e)
 	scoped_reference reference = { 0 };
 	char id[BUILD_ID_SIZE];
 
-	if (members_check(body,
-			  MEMBERS({ "name", MEMBER_TEXT, 512 }, { "alias", MEMBER_TEXT, 512 },
-				  { "tags", MEMBER_STRINGS, TAGS_MAX },
-				  { "cpuCount", MEMBER_NUMBER, SANDBOX_CPUS_MAX },
-				  { "memoryMB", MEMBER_NUMBER, SANDBOX_MIB_MAX }),
-			  e) < 0 ||
+	if (fields_check(body, e, { "name", FIELD_STRING, 512 }, { "alias", FIELD_STRING, 512 },
+			 { "tags", FIELD_STRINGS, TAGS_MAX },
+			 { "cpuCount", FIELD_U32, SANDBOX_CPUS_MAX },
+			 { "memoryMB", FIELD_U32, SANDBOX_MIB_MAX }) < 0 ||
 	    reference_parse(&reference, text_or_null_at(body, "name") ?: text_at(body, "alias"),
 			    e) < 0 ||
 	    check_tags(json_object_get(body, "tags"), e) < 0)
@@ -282,10 +278,8 @@ static int delete_tags(struct request *req, struct err *e)
 {
 	scoped_reference reference = { 0 };
 
-	if (members_check(req->json,
-			  MEMBERS({ "name", MEMBER_TEXT, 512, true },
-				  { "tags", MEMBER_STRINGS, TAGS_MAX, true }),
-			  e) < 0)
+	if (fields_check(req->json, e, { "name", FIELD_STRING, 512, true },
+			 { "tags", FIELD_STRINGS, TAGS_MAX, true }) < 0)
 		return -1;
 
 	json_auto_t *template = find_named(req, &reference, text_at(req->json, "name"), e);
@@ -298,10 +292,8 @@ static int assign_tags(struct request *req, struct err *e)
 {
 	scoped_reference reference = { 0 };
 
-	if (members_check(req->json,
-			  MEMBERS({ "target", MEMBER_TEXT, 512, true },
-				  { "tags", MEMBER_STRINGS, TAGS_MAX, true }),
-			  e) < 0)
+	if (fields_check(req->json, e, { "target", FIELD_STRING, 512, true },
+			 { "tags", FIELD_STRINGS, TAGS_MAX, true }) < 0)
 		return -1;
 
 	json_t *tags = json_object_get(req->json, "tags");

@@ -1,6 +1,5 @@
 #include "service/fleet/idempotency.h"
 
-#include "base/fd.h"
 #include "sandbox/store/store.h"
 #include "service/fleet/bucket/chunk.h"
 #include "service/fleet/node_record.h"

@@ -1,6 +1,5 @@
 #include "service/fleet/migration.h"
 
-#include "base/fd.h"
 #include "sandbox/store/store.h"
 #include "service/core/recovery.h"
 #include "service/core/transitions.h"

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "base/fd.h"
 #include "sandbox/store/store.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer.h"

@@ -1,6 +1,5 @@
 #include "service/fleet/nomad.h"
 
-#include "base/fields.h"
 #include "service/fleet/bucket/http_client.h"
 
 #define SERVICE_NAME "wick-node"

@@ -1,6 +1,5 @@
 #include "service/fleet/peer.h"
 
-#include "base/fields.h"
 #include "base/list.h"
 #include "service/fleet/peer_auth.h"
 

@@ -4,7 +4,6 @@
 #include <microhttpd.h>
 
 #include "base/base64.h"
-#include "base/fields.h"
 #include "base/text.h"
 #include "sandbox/exec/result.h"
 #include "service/http/connect_rpc.h"

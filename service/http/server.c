@@ -7,7 +7,6 @@
 #include <netinet/tcp.h>
 #include <semaphore.h>
 
-#include "base/fd.h"
 #include "sandbox/exec/result.h"
 #include "service/http/allowed_hosts.h"
 #include "service/http/connect_rpc.h"

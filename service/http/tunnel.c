@@ -2,7 +2,6 @@
 
 #include <poll.h>
 
-#include "base/fd.h"
 #include "service/http/server.h"
 
 static void end(struct splice *splice)

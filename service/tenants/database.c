@@ -4,7 +4,6 @@
 #include <sqlite3.h>
 #include <sys/stat.h>
 
-#include "base/fd.h"
 #include "sandbox/store/store.h"
 
 #define FILE_NAME SERVICE_DIR "/service.db"

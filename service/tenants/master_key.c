@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include "base/base64.h"
-#include "base/fd.h"
 #include "sandbox/store/store.h"
 #include "service/tenants/database.h"
 

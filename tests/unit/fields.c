@@ -170,8 +170,75 @@ START_TEST(what_loads_from_a_state_file_would_also_parse)
 	fields_free(&outer_schema, &saved);
 }
 
+static const struct field *const request_fields =
+	FIELDS({ "name", FIELD_STRING, 3, true, .about = "Its name" }, { "count", FIELD_U32, 9 },
+	       { "offset", FIELD_U64 }, { "flag", FIELD_BOOL }, { "args", FIELD_STRINGS, 2 },
+	       { "steps", FIELD_LIST, 1 }, { "child", FIELD_OBJECT },
+	       { "labels", FIELD_STRING_MAP, 8 }, { "env", FIELD_STRING_MAP, 8, .is_env = true },
+	       { "old", FIELD_UNSUPPORTED });
+
+static json_t *load_quoted(const char *text)
+{
+	scoped_heap char *copy = xstrdup(text);
+
+	swap_quotes(copy, '\'', '"');
+	return json_loads(copy, 0, NULL);
+}
+
+START_TEST(a_check_in_place_drops_nulls_and_keeps_the_rest)
+{
+	json_auto_t *json = load_quoted(
+		"{'name':'abc','count':9,'offset':4611686018427387903,'flag':null,'x':null,"
+		"'args':['a','b'],'steps':[1],'child':{'y':1},'labels':{'a=':'bcdef'},'old':[]}");
+
+	assert_ok(fields_check_table(json, request_fields, &last_error));
+	ck_assert_uint_eq(json_object_size(json), 8);
+	ck_assert_ptr_null(json_object_get(json, "flag"));
+}
+
+static const char *const refused_in_place[][2] = {
+	{ "[]", "an object was expected, with members such as 'name'" },
+	{ "{'name':null}", "'name' is missing; give it" },
+	{ "{'name':'abcd'}", "'name' is invalid; give a text of at most 3 bytes" },
+	{ "{'x':1}", "Wick does not support 'x'; leave it out" },
+	{ "{'name':'','old':[1]}", "Wick does not support 'old'; leave it out" },
+	{ "{'name':'','count':-1}", "give a whole number from 0 to 9" },
+	{ "{'name':'','count':10}", "give a whole number from 0 to 9" },
+	{ "{'name':'','offset':4611686018427387904}", "from 0 to 4611686018427387903" },
+	{ "{'name':'','flag':1}", "'flag' is invalid; give true or false" },
+	{ "{'name':'','args':['a',1]}", "give a list of at most 2 texts" },
+	{ "{'name':'','steps':[1,2]}", "give a list of at most 1 items" },
+	{ "{'name':'','child':[]}", "'child' is invalid; give an object" },
+	{ "{'name':'','labels':{'a':1}}", "up to 4096 texts, of at most 8 bytes" },
+	{ "{'name':'','labels':{'a':'1234567'}}", "up to 4096 texts, of at most 8 bytes" },
+	{ "{'name':'','env':{'a=':''}}", "8 bytes, with no '=' in a name" },
+};
+
+START_TEST(a_check_in_place_refuses_by_name)
+{
+	json_auto_t *json = load_quoted(refused_in_place[_i][0]);
+
+	assert_fails(fields_check_table(json, request_fields, &last_error),
+		     refused_in_place[_i][1]);
+	ck_assert_int_eq(last_error.code, ERR_INVALID);
+}
+
+START_TEST(a_table_gives_its_json_schema)
+{
+	json_auto_t *schema =
+		fields_json_schema(FIELDS(request_fields[0], { "n", FIELD_U64, .about = "N" }));
+	json_auto_t *expected = load_quoted("{'type':'object','required':['name'],'properties':{"
+					    "'name':{'type':'string','description':'Its name'},"
+					    "'n':{'type':'integer','description':'N'}}}");
+
+	ck_assert(json_equal(schema, expected));
+}
+
 void fields_tests(TCase *tests)
 {
+	tcase_add_test(tests, a_check_in_place_drops_nulls_and_keeps_the_rest);
+	add_table_test(tests, a_check_in_place_refuses_by_name, refused_in_place);
+	tcase_add_test(tests, a_table_gives_its_json_schema);
 	tcase_add_test(tests, what_loads_from_a_state_file_would_also_parse);
 	tcase_add_test(tests, every_kind_is_parsed_copied_and_printed);
 	tcase_add_test(tests, lenient_forms_are_accepted);

@@ -2,7 +2,6 @@
 
 #include <sodium/randombytes.h>
 
-#include "base/fields.h"
 #include "service/fleet/bucket/xml.h"
 
 #define RETRY_TIMEOUT_MS 20000 /* S3 goes on throttling while it splits a busy prefix */

@@ -1,6 +1,5 @@
 #include "service/fleet/bucket/bucket.h"
 
-#include "base/fields.h"
 #include "service/fleet/bucket/aws.h"
 #include "service/fleet/bucket/xml.h"
 

@@ -4,7 +4,6 @@
 #include <ctype.h>
 #include <fcntl.h>
 
-#include "base/fields.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "service/fleet/bucket/aws_config.h"

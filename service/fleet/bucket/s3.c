@@ -1,6 +1,5 @@
 #include "service/fleet/bucket/s3.h"
 
-#include "base/fields.h"
 #include "base/text.h"
 #include "service/fleet/bucket/aws.h"
 #include "service/fleet/bucket/aws_config.h"
