@@ -1,6 +1,5 @@
 #include "service/daemon.h"
 
-#include <inttypes.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
@@ -11,12 +10,11 @@
 #include <sys/un.h>
 
 #include "base/child.h"
-#include "service/http/server.h"
 
 #define DRAIN_POLL_MS 20
 #define HEAP_KEPT (8 * MiB)
 
-static void tell_systemd(const char *state)
+static void notify_systemd(const char *state)
 {
 	const char *path = getenv("NOTIFY_SOCKET") ?: "";
 	struct sockaddr_un address = { AF_UNIX };
@@ -58,6 +56,7 @@ int daemon_prepare(struct err *e)
 	mallopt(M_ARENA_MAX, 1);	/* malloc_trim() leaves the top of any other arena */
 	mallopt(M_MMAP_THRESHOLD, MiB); /* a stream's windows must not cost system calls */
 	mallopt(M_TRIM_THRESHOLD, HEAP_KEPT);
+	json_set_alloc_funcs(xzalloc, free); /* or each json_pack() could fail */
 	json_object_seed(0);
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
@@ -73,43 +72,37 @@ int daemon_prepare(struct err *e)
 	return fd < 0 ? fail_errno(e, "watch for signals") : fd;
 }
 
-void daemon_announce(json_t *details)
+void daemon_announce(const struct http_server *server, json_t *details)
 {
-	scoped_heap char *url = xasprintf("http%s://%s",
-					  settings.certificate || settings.node ? "s" : "",
-					  settings.address);
+	const bool has_tls = server->certificate || server->identity;
+	scoped_heap char *url = xasprintf("http%s://%s", has_tls ? "s" : "", server->address);
 
-	if (!settings.node)
+	if (!server->identity)
 		printf("export E2B_API_URL=%s E2B_SANDBOX_URL=%s\n", url, url);
 	(void)fflush(stdout);
 	json_object_set_new(details, "url", json_string(url));
 	log_event("info", "listen", details);
-	tell_systemd("READY=1");
+	notify_systemd("READY=1");
 }
 
-static json_t *count_requests(void)
-{
-	return json_pack("{sI}", "requests", (json_int_t)http_calls_open());
-}
-
-uint64_t daemon_begin_drain(int signal_fd)
+uint64_t daemon_begin_drain(struct http_server *server, int signal_fd)
 {
 	(void)!read(signal_fd, &(struct signalfd_siginfo){ 0 }, sizeof(struct signalfd_siginfo));
-	is_draining = true;
-	tell_systemd("STOPPING=1");
-	log_event("info", "drain", count_requests());
-	return monotonic_ns() + settings.drain_s * NS_PER_S;
+	server->is_draining = true;
+	notify_systemd("STOPPING=1");
+	log_event("info", "drain", json_pack("{si}", "requests", (int)server->open_requests));
+	return monotonic_ns() + server->drain_s * NS_PER_S;
 }
 
-void daemon_await_calls(int signal_fd, uint64_t deadline)
+void daemon_await_requests(const struct http_server *server, int signal_fd, uint64_t deadline)
 {
-	while (http_calls_open() && monotonic_ns() < deadline &&
+	while (server->open_requests && monotonic_ns() < deadline &&
 	       poll(&(struct pollfd){ signal_fd, POLLIN }, 1, DRAIN_POLL_MS) == 0)
 		continue;
 }
 
-void daemon_exit(int status)
+void daemon_exit(const struct http_server *server, int status)
 {
-	log_event("info", "stop", count_requests());
+	log_event("info", "stop", json_pack("{si}", "requests", (int)server->open_requests));
 	_exit(status);
 }

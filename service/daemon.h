@@ -1,17 +1,17 @@
-/* What a service and a gateway do as processes. */
+/* What the service and the gateway do as processes: signals, systemd, draining and exit. */
 #pragma once
 
-#include "service/util.h"
+#include "service/http/server.h"
 
-/* Before any thread. Returns a descriptor for the signals that ask us to stop. */
+/* Call this before any thread starts. Returns a signalfd for the signals that stop the process. */
 int daemon_prepare(struct err *e);
-/* Whether systemd runs it as a service, whose standard output others may read in the journal. */
+/* Under systemd, others may read standard output in the journal. */
 bool daemon_is_under_systemd(void);
-/* Tells the operator and systemd that it serves. Takes @details, for the log. */
-void daemon_announce(json_t *details);
-/* Takes the signal, if one has come, and returns the deadline for what is under way. */
-uint64_t daemon_begin_drain(int signal_fd);
-/* A second signal cuts it short. */
-void daemon_await_calls(int signal_fd, uint64_t deadline);
+/* Tells the operator and systemd that the server is ready. Takes @details, for the log. */
+void daemon_announce(const struct http_server *server, json_t *details);
+/* Consumes any pending signal, and returns the deadline for the open requests. */
+uint64_t daemon_begin_drain(struct http_server *server, int signal_fd);
+/* A second signal ends the wait. */
+void daemon_await_requests(const struct http_server *server, int signal_fd, uint64_t deadline);
 /* Other threads still run, so nothing is torn down. */
-_Noreturn void daemon_exit(int status);
+_Noreturn void daemon_exit(const struct http_server *server, int status);

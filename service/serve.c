@@ -13,25 +13,22 @@
 #include "service/daemon.h"
 #include "service/e2b/router.h"
 #include "service/fleet/migration.h"
-#include "service/fleet/node.h"
 #include "service/fleet/node_record.h"
-#include "service/tenants/api_keys.h"
-#include "service/tenants/database.h"
-#include "service/tenants/master_key.h"
 
 #define FIRST_KEY_FILE "first-key"
 
-int service_open_store(struct err *e)
+struct database *service_open_store(bool is_node, struct err *e)
 {
 	if (sodium_init() < 0)
-		return fail(e, "start libsodium; check /dev/urandom");
-	if (!settings.node && card_is_in_store())
-		return fail(e, "this store is a fleet node's; serve it with --node, and set "
-			       "WICK_BUCKET for the fleet's keys, or set another WICK_HOME");
-	return database_open(e);
+		return fail_null(e, ERR_OTHER, "start libsodium; check /dev/urandom");
+	if (!is_node && store_is_of_node())
+		return fail_null(e, ERR_OTHER,
+				 "this store is a fleet node's; serve it with --node, and set "
+				 "WICK_BUCKET for the fleet's keys, or set another WICK_HOME");
+	return db_open(e);
 }
 
-static int be_the_only_one(struct err *e)
+static int lock_store(struct err *e)
 {
 	const int dir = store_open(SERVICE_DIR, e); /* held until the end */
 
@@ -55,14 +52,14 @@ static int save_first_key(const char *key, struct err *e)
 	return 0;
 }
 
-static int add_first_key(struct err *e)
+static int add_first_key(struct database *db, struct err *e)
 {
-	json_auto_t *keys = keys_list(e);
+	json_auto_t *keys = keys_list(db, e);
 	char key[KEY_SIZE];
 
 	if (!keys || json_array_size(keys) || getenv_or_null("WICK_API_KEY"))
 		return keys ? 0 : -1;
-	if (key_add(DEFAULT_TENANT, key, e) < 0)
+	if (key_add(db, DEFAULT_TENANT, key, e) < 0)
 		return -1;
 	if (daemon_is_under_systemd())
 		return save_first_key(key, e);
@@ -71,52 +68,55 @@ static int add_first_key(struct err *e)
 }
 
 /* A key that could not be saved is not stored either, so the next start makes another. */
-static int provide_first_key(struct err *e)
+static int provide_first_key(struct database *db, struct err *e)
 {
-	int result = db_begin(e);
-
-	if (result == 0)
-		result = add_first_key(e);
-	return db_end(result, e);
+	if (db_begin(db, e) < 0)
+		return -1;
+	return db_end(db, add_first_key(db, e), e);
 }
 
-static int start(struct err *e)
+static int start(struct service *service, struct http_server *server, const char *node_name,
+		 struct err *e)
 {
-	struct front front = { .admit = router_admit,
-			       .answer = router_answer,
-			       .is_revoked = credential_is_revoked };
-
-	network_policy = network_make(&settings.network, e);
-
-	const int listener = !network_policy || be_the_only_one(e) < 0 ? -1 : http_listen(e);
-	if (listener < 0 || service_open_store(e) < 0 ||
-	    (settings.node ? node_open(&front, e) : master_key_open(e)) < 0)
+	if (lock_store(e) < 0 || http_listen(server, e) < 0)
+		return -1;
+	router_install(server, service);
+	service->accounts.connections_max = connections_max();
+	service->db = service_open_store(node_name, e);
+	if (!service->db || (node_name ? node_open(service, server, node_name, e) :
+					 master_key_open(service->db, e)) < 0)
 		return -1;
 	/* Browsers and curl take any name under localhost for this machine. */
-	settings.domain = settings.domain ?:
-					    xasprintf("localhost%s", strrchr(settings.address, ':'));
-	capacity_open();
-	if (pools_open(e) < 0 || engine_open(e) < 0 || custody_recover(e) < 0 ||
-	    catalog_recover(e) < 0)
+	if (!server->domain)
+		server->domain = xasprintf("localhost%s", strrchr(server->address, ':'));
+	if (pools_open(service, e) < 0 || engine_open(e) < 0 || recovery_run(service, e) < 0 ||
+	    catalog_recover(service, e) < 0)
 		return -1;
-	if (settings.node)
-		capacity_settle(); /* which learns of the keys that were revoked while it was down
-				    */
-	if (http_start(listener, front, e) < 0 ||
-	    (settings.node ? node_start(e) : provide_first_key(e)) < 0 ||
-	    housekeeper_start(e) < 0 || pools_start(e) < 0)
+
+	struct node *node = service->fleet.node;
+	if (node)
+		capacity_flush(service); /* which learns of the keys that were revoked meanwhile */
+	if (http_start(server, e) < 0 ||
+	    (node ? node_start(node, e) : provide_first_key(service->db, e)) < 0 ||
+	    housekeeper_start(service, e) < 0 || pools_start(service, e) < 0)
 		return -1;
-	daemon_announce(json_pack("{sI}", "memory_mib", (json_int_t)capacity_mib()));
+	daemon_announce(server, json_pack("{sI}", "memory_mib", (json_int_t)service->host.max_mib));
 	return 0;
 }
 
-int service_run(struct err *e)
+int service_run(const struct service_settings *settings, struct http_server *server,
+		const char *node_name, struct err *e)
 {
 	const int signal_fd = daemon_prepare(e);
 
-	if (signal_fd < 0 || start(e) < 0)
+	if (signal_fd < 0)
 		return -1;
 
+	struct service *service = service_new(settings, e);
+	if (!service || start(service, server, node_name, e) < 0)
+		return -1;
+
+	struct node *node = service->fleet.node;
 	struct pollfd fds[] = { { signal_fd, POLLIN }, { engine_fd() } };
 	poll_until(fds, ARRAY_SIZE(fds), 0);
 	if (!fds[0].revents)
@@ -124,15 +124,17 @@ int service_run(struct err *e)
 			  json_pack("{ss}", "error",
 				    "wick-keeper has ended; start the service again"));
 
-	/* What is under way may finish, and sandboxes can still be used. */
-	const uint64_t deadline = daemon_begin_drain(signal_fd);
-	pools_close();
-	if (settings.node)
-		migration_evacuate(signal_fd, deadline);
-	daemon_await_calls(signal_fd, deadline);
+	/* Open requests may finish, and sandboxes can still be used. */
+	service->is_draining = true;
 
-	/* A create that was under way may have added one since. */
-	const bool are_safe = !settings.node || migration_evacuate(signal_fd, monotonic_ns());
-	capacity_settle();
-	daemon_exit(fds[0].revents && are_safe ? EXIT_SUCCESS : EXIT_FAILURE);
+	const uint64_t deadline = daemon_begin_drain(server, signal_fd);
+	pools_close(service);
+	if (node)
+		migration_evacuate(node, signal_fd, deadline);
+	daemon_await_requests(server, signal_fd, deadline);
+
+	/* A request that was open may have added a sandbox since. */
+	const bool are_safe = !node || migration_evacuate(node, signal_fd, monotonic_ns());
+	capacity_flush(service);
+	daemon_exit(server, fds[0].revents && are_safe ? EXIT_SUCCESS : EXIT_FAILURE);
 }

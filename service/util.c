@@ -1,15 +1,13 @@
 #include "service/util.h"
 
+#include <ctype.h>
 #include <sodium/randombytes.h>
 #include <stdio.h>
 
 #include "base/thread.h"
 #include "sandbox/audit/writer.h"
-#include "sandbox/exec/result.h"
 
-struct service_settings settings;
-json_t *network_policy;
-_Atomic bool is_draining;
+#define ID_LETTERS "abcdefghijklmnopqrstuvwxyz234567"
 
 void log_event(const char *level, const char *event, json_t *details)
 {
@@ -73,11 +71,35 @@ bool id_is_valid(const char *id)
 	return strlen(id) == ID_SIZE - 1 && strspn(id, ID_LETTERS) == ID_SIZE - 1;
 }
 
+bool is_alnum_or(const char *text, const char *punctuation)
+{
+	while (*text && (isalnum((unsigned char)*text) || strchr(punctuation, *text)))
+		text++;
+	return !*text;
+}
+
+bool has_control_character(const char *text)
+{
+	while (*text && !iscntrl((unsigned char)*text))
+		text++;
+	return *text;
+}
+
+json_int_t counter_add(json_t *counters, const char *key, json_int_t change)
+{
+	const json_int_t sum = number_at(counters, key) + change;
+
+	json_object_set_new(counters, key, json_integer(sum));
+	return sum;
+}
+
 int start_thread(void *(*run)(void *), void *argument, struct err *e)
 {
 	pthread_t thread;
 
-	return thread_start(&thread, run, argument, e) ?: pthread_detach(thread);
+	if (thread_start(&thread, run, argument, e) < 0)
+		return -1;
+	return pthread_detach(thread);
 }
 
 bool cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline)

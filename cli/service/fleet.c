@@ -1,23 +1,22 @@
 /* wick gateway, wick template push and wick sweep */
-#include <stdio.h>
-
 #include "cli/print.h"
 #include "cli/service/commands.h"
-#include "service/fleet/bucket/document.h"
 #include "service/fleet/bucket_sweep.h"
 #include "service/fleet/gateway/gateway.h"
 #include "service/fleet/template_store.h"
 
 static int serve_fleet(const struct options *options, struct err *e)
 {
-	settings = (struct service_settings){
+	static struct http_server server; /* its threads outlive a failed start */
+
+	server = (struct http_server){
 		.listen = options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN,
 		.certificate = options->text[OPTION_TLS_CERT],
 		.private_key = options->text[OPTION_TLS_KEY],
 		.allowed_hosts = options->lists[OPTION_ALLOW_HOST],
 		.drain_s = options_number(options, OPTION_DRAIN, DEFAULT_DRAIN_S),
 	};
-	return gateway_run(e);
+	return gateway_run(&server, e);
 }
 
 const struct subcommand gateway_command = {
@@ -40,7 +39,7 @@ static int push_templates(const struct options *options, struct err *e)
 		if (base_check_exists(BASE_TEMPLATE, *name, e) < 0)
 			return -1;
 	}
-	if (fleet_open(e) < 0)
+	if (fleet_open(false, e) < 0)
 		return -1;
 	for (char **name = options->operands; *name; name++) {
 		if (template_store_push(*name, e) < 0)
@@ -63,9 +62,13 @@ const struct subcommand template_push_command = {
 
 static int sweep(const struct options *options, struct err *e)
 {
-	json_t *counts = fleet_open(e) < 0 ? NULL : sweep_bucket(options->text[OPTION_ALL], e);
+	if (fleet_open(false, e) < 0)
+		return -1;
 
-	return counts ? print_json(counts) : -1;
+	json_t *counts = sweep_bucket(options->text[OPTION_ALL], e);
+	if (!counts)
+		return -1;
+	return print_json(counts);
 }
 
 const struct subcommand sweep_command = {

@@ -29,12 +29,7 @@ static const char help[] =
 
 static int serve(const struct options *options, struct err *e)
 {
-	settings = (struct service_settings){
-		.listen = options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN,
-		.domain = options->text[OPTION_DOMAIN],
-		.certificate = options->text[OPTION_TLS_CERT],
-		.private_key = options->text[OPTION_TLS_KEY],
-		.allowed_hosts = options->lists[OPTION_ALLOW_HOST],
+	const struct service_settings settings = {
 		.pools = options->lists[OPTION_POOL],
 		.templates = options->lists[OPTION_OFFER_TEMPLATE],
 		.images = options->lists[OPTION_OFFER_IMAGE],
@@ -42,17 +37,25 @@ static int serve(const struct options *options, struct err *e)
 		.limits = options->limits,
 		.network = options->network,
 		.idle_s = options_number(options, OPTION_IDLE, DEFAULT_IDLE_S),
-		.drain_s = options_number(options, OPTION_DRAIN, DEFAULT_DRAIN_S),
 		.memory_mib = options_number(options, OPTION_MAX_MEMORY, 0),
-		.node = options->text[OPTION_NODE],
 	};
-	if (settings.domain &&
-	    settings.domain[strspn(settings.domain, "abcdefghijklmnopqrstuvwxyz0123456789.-:")])
+	static struct http_server server; /* its threads outlive a failed start */
+
+	server = (struct http_server){
+		.listen = options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN,
+		.domain = options->text[OPTION_DOMAIN],
+		.certificate = options->text[OPTION_TLS_CERT],
+		.private_key = options->text[OPTION_TLS_KEY],
+		.allowed_hosts = options->lists[OPTION_ALLOW_HOST],
+		.drain_s = options_number(options, OPTION_DRAIN, DEFAULT_DRAIN_S),
+	};
+	if (server.domain &&
+	    server.domain[strspn(server.domain, "abcdefghijklmnopqrstuvwxyz0123456789.-:")])
 		return fail(
 			e,
 			"--domain '%s' is invalid; give a name in lower case, and perhaps a port",
-			settings.domain);
-	return service_run(e);
+			server.domain);
+	return service_run(&settings, &server, options->text[OPTION_NODE], e);
 }
 
 const struct subcommand serve_command = {

@@ -1,42 +1,53 @@
 /* wick key, wick quota and wick usage */
-#include "service/tenants/api_keys.h"
-
 #include <signal.h>
 #include <stdio.h>
 
 #include "cli/print.h"
 #include "cli/service/commands.h"
 #include "service/fleet/gateway/key_cache.h"
-#include "service/fleet/replication.h"
 #include "service/fleet/usage.h"
 #include "service/serve.h"
-#include "service/tenants/database.h"
 
 static bool is_for_fleet(void)
 {
 	return getenv_or_null(BUCKET_VARIABLE);
 }
 
-static int open_books(struct err *e)
-{
-	return is_for_fleet() ? fleet_open(e) ?: database_open_in_memory(e) : service_open_store(e);
-}
-
-/* Before a change and after it. @tenant may be NULL, for all. */
-static int sync_books(const char *tenant, struct err *e)
+/* Pushes a change to any fleet, or pulls before a change. A NULL @tenant stands for all. */
+static int sync_tenant(struct replicas *store, const char *tenant, struct err *e)
 {
 	if (!is_for_fleet())
 		return 0;
-	return tenant ? replica_pull(tenant, e) : replica_pull_all(false, e);
+	if (tenant)
+		return replica_sync(store, tenant, true, e);
+
+	json_auto_t *all = bucket_list(TENANTS, e);
+	for (size_t i = 0; i < json_array_size(all); i++) {
+		if (replica_sync(store, text_in(all, i), true, e) < 0)
+			return -1;
+	}
+	return all ? 0 : -1;
+}
+
+/* For a fleet, the database is an empty replica in memory. */
+static int open_store(struct replicas *store, struct err *e)
+{
+	if (is_for_fleet() && fleet_open(false, e) < 0)
+		return -1;
+	store->db = is_for_fleet() ? db_open_in_memory(e) : service_open_store(false, e);
+	return store->db ? 0 : -1;
 }
 
 static int add_key(const struct options *options, struct err *e)
 {
 	const char *tenant = options->operands[0] ?: DEFAULT_TENANT;
+	struct replicas store = { 0 };
 	char key[KEY_SIZE];
 
-	if (open_books(e) < 0 || sync_books(tenant, e) < 0 || key_add(tenant, key, e) < 0 ||
-	    (is_for_fleet() && fleet_key_announce(key, tenant, e) < 0) || sync_books(tenant, e) < 0)
+	if (open_store(&store, e) < 0 || sync_tenant(&store, tenant, e) < 0 ||
+	    key_add(store.db, tenant, key, e) < 0 ||
+	    (is_for_fleet() && fleet_key_announce(key, tenant, e) < 0) ||
+	    sync_tenant(&store, tenant, e) < 0)
 		return -1;
 	return puts(key) < 0;
 }
@@ -54,10 +65,16 @@ const struct subcommand key_add_command = {
 
 static int list_keys(const struct options *options, struct err *e)
 {
-	json_auto_t *keys = open_books(e) < 0 || sync_books(NULL, e) < 0 ? NULL : keys_list(e);
+	struct replicas store = { 0 };
 
-	if (!keys || options->text[OPTION_JSON])
-		return keys ? print_json(json_incref(keys)) : -1;
+	if (open_store(&store, e) < 0 || sync_tenant(&store, NULL, e) < 0)
+		return -1;
+
+	json_auto_t *keys = keys_list(store.db, e);
+	if (!keys)
+		return -1;
+	if (options->text[OPTION_JSON])
+		return print_json(json_incref(keys));
 	printf("%-12s  %-16s  %-16s  %s\n", "KEY", "CREATED", "REVOKED", "TENANT");
 	for (size_t i = 0; i < json_array_size(keys); i++) {
 		json_t *key = json_array_get(keys, i);
@@ -78,13 +95,13 @@ const struct subcommand key_ls_command = {
 };
 
 /* A node that is not reached reads the bucket by itself, so the key is revoked in any case. */
-static void tell_nodes(const char *tenant)
+static void notify_nodes(const char *tenant)
 {
 	struct err e;
 
 	(void)signal(SIGPIPE, SIG_IGN);
 
-	json_auto_t *failures = fleet_keys_tell_nodes(tenant, &e);
+	json_auto_t *failures = fleet_keys_notify_nodes(tenant, &e);
 	if (failures && !json_array_size(failures))
 		return;
 	say("the key is revoked, but its tokens work on some nodes until those next read the "
@@ -97,14 +114,16 @@ static void tell_nodes(const char *tenant)
 
 static int revoke_key(const struct options *options, struct err *e)
 {
-	if (open_books(e) < 0 || sync_books(NULL, e) < 0)
+	struct replicas store = { 0 };
+
+	if (open_store(&store, e) < 0 || sync_tenant(&store, NULL, e) < 0)
 		return -1;
 
-	scoped_heap char *tenant = key_revoke(options->operands[0], e);
-	if (!tenant || sync_books(tenant, e) < 0)
+	scoped_heap char *tenant = key_revoke(store.db, options->operands[0], e);
+	if (!tenant || sync_tenant(&store, tenant, e) < 0)
 		return -1;
 	if (is_for_fleet())
-		tell_nodes(tenant);
+		notify_nodes(tenant);
 	return 0;
 }
 
@@ -123,9 +142,11 @@ const struct subcommand key_rm_command = {
 static int set_quota(const struct options *options, struct err *e)
 {
 	const char *tenant = options->operands[0];
+	struct replicas store = { 0 };
 	struct quota old;
 
-	if (open_books(e) < 0 || sync_books(tenant, e) < 0 || quota_get(tenant, &old, e) < 0)
+	if (open_store(&store, e) < 0 || sync_tenant(&store, tenant, e) < 0 ||
+	    quota_get(store.db, tenant, &old, e) < 0)
 		return -1;
 
 	const struct quota new = {
@@ -134,7 +155,7 @@ static int set_quota(const struct options *options, struct err *e)
 		.storage_mib = options_number(options, OPTION_MAX_STORAGE, old.storage_mib),
 		.run_s = options_number(options, OPTION_MAX_RUN_TIME, old.run_s)
 	};
-	if (quota_set(tenant, &new, e) < 0 || sync_books(tenant, e) < 0)
+	if (quota_set(store.db, tenant, &new, e) < 0 || sync_tenant(&store, tenant, e) < 0)
 		return -1;
 	return print_json(json_pack("{ss sI sI sI sI}", "tenant", tenant, "max_sandboxes",
 				    new.sandboxes, "max_memory_mib", new.memory_mib,
@@ -160,19 +181,22 @@ const struct subcommand quota_command = {
 
 static int export_usage(const struct options *options, struct err *e)
 {
-	const char *since = options->text[OPTION_SINCE];
+	const char *since = options->text[OPTION_SINCE], *tenant = options->operands[0];
+	struct replicas store = { 0 };
 
 	if (since &&
 	    (strlen(since) != strlen("2000-01-01") || !strptime(since, "%F", &(struct tm){ 0 })))
 		return fail(e, "--since '%s' is invalid; give a day, such as 2026-01-31", since);
+	if (open_store(&store, e) < 0)
+		return -1;
 
-	json_auto_t *rows = open_books(e) < 0 ?
-				    NULL :
-				    (is_for_fleet() ? fleet_usage_rows :
-						      usage_rows)(options->operands[0], e);
-	json_auto_t *days = usage_add_up(rows, since, e);
-	if (!days || options->text[OPTION_JSON])
-		return days ? print_json(json_incref(days)) : -1;
+	json_auto_t *rows = is_for_fleet() ? fleet_usage_rows(NULL, tenant, e) :
+					     usage_rows(store.db, tenant, e);
+	json_auto_t *days = usage_add_up(store.db, rows, since, e);
+	if (!days)
+		return -1;
+	if (options->text[OPTION_JSON])
+		return print_json(json_incref(days));
 	puts("day,tenant,sandboxes_created,run_s,vcpu_s,memory_mib_s");
 	for (size_t i = 0; i < json_array_size(days); i++) {
 		json_t *day = json_array_get(days, i);

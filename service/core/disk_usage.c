@@ -1,11 +1,9 @@
 #include "service/core/disk_usage.h"
 
-#include <fcntl.h>
 #include <search.h>
 #include <sys/stat.h>
 
 #include "sandbox/store/store.h"
-#include "service/tenants/database.h"
 
 #define UPLOADS SERVICE_DIR "/uploads"
 #define UPLOAD_LIFE_S (24 * 3600)
@@ -21,9 +19,9 @@ static bool is_inherited(const char *name)
 	return strcmp(name, RECORD_DISK) == 0 || strcmp(strchrnul(name, '.'), ".0") == 0;
 }
 
-static uint64_t measure_dir(const char *shelf, const char *name, void **seen)
+static uint64_t measure_dir(const char *parent, const char *name, void **seen)
 {
-	scoped_heap char *in_store = xasprintf("%s/%s", shelf, name), *path = store_path(in_store);
+	scoped_heap char *in_store = xasprintf("%s/%s", parent, name), *path = store_path(in_store);
 	scoped_listing *listing = listing_open(AT_FDCWD, path);
 	uint64_t bytes = 0;
 	struct stat st;
@@ -49,15 +47,15 @@ uint64_t disk_usage_of_top_layer(const struct record *record)
 	return fstatat(record->dir, name, &st, 0) < 0 ? 0 : st.st_blocks * BLOCK;
 }
 
-uint64_t disk_usage_of_tenant(const char *tenant)
+uint64_t disk_usage_of_tenant(struct service *service, const char *tenant)
 {
 	struct err ignored;
 	json_auto_t *rows =
-		db_rows(&ignored,
+		db_rows(service->db, &ignored,
 			"SELECT id FROM sandboxes WHERE tenant = ?1 UNION ALL "
 			"SELECT snapshot FROM builds JOIN templates ON template = "
 			"templates.id WHERE tenant = ?1 AND snapshot IS NOT NULL AND NOT ?2",
-			"sI", tenant, (json_int_t)(settings.node != NULL));
+			"sI", tenant, (json_int_t)service->fleet.shares_builds);
 	void *seen = NULL;
 	uint64_t bytes = measure_dir(UPLOADS, tenant, &seen);
 
@@ -77,15 +75,18 @@ uint64_t disk_usage_of_sandbox(const char *id)
 	return bytes;
 }
 
-uint64_t disk_usage_of_builds(const char *tenant)
+uint64_t disk_usage_of_shared_builds(struct service *service, const char *tenant)
 {
 	struct err ignored;
+
+	if (!service->fleet.shares_builds)
+		return 0;
+
 	json_auto_t *row =
-		db_row(&ignored,
+		db_row(service->db, &ignored,
 		       "SELECT sum(facts->>'bytes') AS bytes FROM builds JOIN templates "
 		       "ON template = templates.id WHERE tenant = ? AND status = 'ready'",
 		       "s", tenant);
-
 	return number_at(row, "bytes");
 }
 

@@ -1,18 +1,17 @@
-/* The files that a tenant has in the store. */
+/* Measures what tenants have in the store, and keeps the files that they upload for builds. */
 #pragma once
 
-#include "service/util.h"
+#include "service/core/service.h"
 
-/* What they share counts once, and what came with an image or the operator's template not at all.
- */
-uint64_t disk_usage_of_tenant(const char *tenant);
-/* A node leaves out builds, of which it has only copies. Each counts as it was when it was made. */
-uint64_t disk_usage_of_builds(const char *tenant);
+/* A shared file counts once, and what came with an image or the operator's template not at all. */
+uint64_t disk_usage_of_tenant(struct service *service, const char *tenant);
+/* The builds that a fleet keeps, which the above leaves out. Each counts as when it was made. */
+uint64_t disk_usage_of_shared_builds(struct service *service, const char *tenant);
 uint64_t disk_usage_of_sandbox(const char *id);
 /* What a sandbox has written since it was started. */
 uint64_t disk_usage_of_top_layer(const struct record *record);
 
-/* The folder of the archives that it has uploaded for builds. */
+/* Opens the folder of the tenant's uploads. */
 int uploads_open(const char *tenant, struct err *e);
-/* Removes those that no build has used for a day. */
+/* Removes the uploads that no build has used for a day. */
 void uploads_sweep(void);

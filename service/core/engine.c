@@ -55,10 +55,10 @@ static int finish(struct wick_job *job, struct sandbox *made, bool *has_booted, 
 	return record_load(&made->record, e);
 }
 
-static void make_id(char id[ID_SIZE])
+static void make_id(const struct service *service, char id[ID_SIZE])
 {
 	random_id(id);
-	memcpy(id, settings.tag, strnlen(settings.tag, NODE_TAG_LEN));
+	memcpy(id, service->id_prefix, strnlen(service->id_prefix, NODE_TAG_LEN));
 }
 
 static struct wick_spec spec_of(const char *name, struct vm_size size)
@@ -70,31 +70,31 @@ static struct wick_spec spec_of(const char *name, struct vm_size size)
 				   .disk_mib = size.disk_mib };
 }
 
-static void add_operators_limits(struct wick_spec *spec)
+static void add_operators_limits(const struct service *service, struct wick_spec *spec)
 {
-	spec->max_processes = settings.limits.processes;
-	spec->io_mib_per_s = settings.limits.io_mib_per_s;
-	spec->iops = settings.limits.iops;
-	spec->audit_bytes = settings.limits.audit_bytes;
+	spec->max_processes = service->settings.limits.processes;
+	spec->io_mib_per_s = service->settings.limits.io_mib_per_s;
+	spec->iops = service->settings.limits.iops;
+	spec->audit_bytes = service->settings.limits.audit_bytes;
 }
 
-int engine_create(struct sandbox *made, const char *template, const char *image,
-		  struct vm_size size, struct err *e)
+int engine_create(struct service *service, struct sandbox *made, const char *template,
+		  const char *image, struct vm_size size, struct err *e)
 {
 	char id[ID_SIZE];
 	struct wick_spec spec = spec_of(id, size);
 
-	make_id(id);
+	make_id(service, id);
 	spec.template_name = template;
 	spec.image = image;
-	add_operators_limits(&spec);
-	spec.allow = (const char *const *)settings.network.allow;
-	spec.max_connections = settings.network.max_connections;
-	spec.net_bytes_per_s = settings.network.bytes_per_s;
-	spec.max_traffic = settings.network.max_traffic;
+	add_operators_limits(service, &spec);
+	spec.allow = (const char *const *)service->settings.network.allow;
+	spec.max_connections = service->settings.network.max_connections;
+	spec.net_bytes_per_s = service->settings.network.bytes_per_s;
+	spec.max_traffic = service->settings.network.max_traffic;
 	if (finish(wick_create(wick, &spec), made, NULL, e) < 0)
 		return -1;
-	return settings.limits.processes ? shell_limit_processes(&made->record, e) : 0;
+	return service->settings.limits.processes ? shell_limit_processes(&made->record, e) : 0;
 }
 
 /* Like wick_fork(), whose copy would have its source's limits. */
@@ -109,26 +109,29 @@ static struct wick_job *fork_with_limits(const struct record *source, const stru
 	return wickp_start(wick, &request);
 }
 
-int engine_fork(struct sandbox *made, const struct record *source, bool *has_booted, struct err *e)
+int engine_fork(struct service *service, struct sandbox *made, const struct record *source,
+		bool *has_booted, struct err *e)
 {
 	char id[ID_SIZE];
 	struct wick_spec spec = spec_of(id, (struct vm_size){ 0 });
 
-	make_id(id);
-	add_operators_limits(&spec);
+	make_id(service, id);
+	add_operators_limits(service, &spec);
 	if (finish(fork_with_limits(source, &spec), made, has_booted, e) < 0)
 		return -1;
-	if (!settings.limits.processes && made->record.limits.processes == source->limits.processes)
+	if (!service->settings.limits.processes &&
+	    made->record.limits.processes == source->limits.processes)
 		return 0;
 	return shell_limit_processes(&made->record, e);
 }
 
-int engine_snapshot(struct sandbox *made, const struct record *source, struct err *e)
+int engine_snapshot(struct service *service, struct sandbox *made, const struct record *source,
+		    struct err *e)
 {
 	struct wick_sandbox handle = borrow(source);
 	char id[ID_SIZE];
 
-	make_id(id);
+	make_id(service, id);
 	return finish(wick_snapshot(&handle, id), made, NULL, e);
 }
 

@@ -1,31 +1,28 @@
 /*
  * Any work on an awake sandbox may wait for its guest, for as long as that guest likes. So each has
- * threads of its own, one to enforce its time-out and quotas and one to sample it, and the host's
- * memory bounds their number. Only the work on sleeping sandboxes shares a limited set of threads.
+ * threads of its own, one to reconcile it and one to sample it, and the host's memory bounds their
+ * number. Only the work on sleeping sandboxes shares a limited set of threads.
  */
 #include "service/core/housekeeper.h"
 
 #include <malloc.h>
 
-#include "sandbox/exec/streams.h"
 #include "service/core/disk_usage.h"
-#include "service/core/lifecycle.h"
 #include "service/core/template_catalog.h"
 #include "service/parallel.h"
 
+#define SAMPLES_MAX 360
 #define TICK_US 250000
 #define EXPIRED_PERIOD_MS 1000
 #define AWAKE_PERIOD_MS 5000
 #define ASLEEP_PERIOD_MS 60000
-#define SETTLE_PERIOD_S 5
+#define FLUSH_PERIOD_S 5
 #define SWEEP_PERIOD_S 3600
 #define GUEST_TIMEOUT_NS (10 * NS_PER_S)
 #define SHARED_THREADS_MAX 512 /* half of which are kept for sandboxes that have expired */
 #define WAKES_AT_ONCE 16
 #define WAKE_RETRY_S 30
 #define WORK_US_PER_MS 10 /* a hundredth of one CPU */
-
-static unsigned shared_threads; /* guarded by instances_lock */
 
 static bool shows_work(const struct sample *last, const struct sample *new)
 {
@@ -35,17 +32,11 @@ static bool shows_work(const struct sample *last, const struct sample *new)
 		       (uint64_t)(new->time_ms - last->time_ms) * WORK_US_PER_MS;
 }
 
-static void mark_active(struct instance *inst)
-{
-	scoped_lock(&instances_lock);
-	inst->state.active_ms = now_ms();
-}
-
 static void add_sample(struct instance *inst, const struct sample *sample)
 {
 	struct buffer *samples = &inst->samples;
 
-	scoped_lock(&instances_lock);
+	scoped_lock(&inst->service->lock);
 	if (!samples->len ||
 	    shows_work((struct sample *)(samples->bytes + samples->len) - 1, sample))
 		inst->state.active_ms = now_ms();
@@ -54,22 +45,20 @@ static void add_sample(struct instance *inst, const struct sample *sample)
 	buffer_append(samples, sample, sizeof(*sample));
 }
 
-/* Returns false if the guest sleeps, is too busy to answer, or has an agent without that builtin.
- */
-static bool ask_guest(struct instance *inst, const char *builtin, void *answer, size_t len)
+/* Returns false if the guest sleeps, is too busy to answer, or has an agent without @builtin. */
+static bool query_guest(struct instance *inst, char *builtin, void *answer, size_t len)
 {
-	const struct command_spec command = { .argv = (char *[]){ (char *)builtin, NULL },
+	const struct command_spec command = { .argv = (char *[]){ builtin, NULL },
 					      .is_builtin = true };
-	scoped_stay stay = { 0 };
-	scoped_talk talk = TALK_INIT;
+	scoped_guest_ref *guest = guest_ref_peek(inst);
 	scoped_buffer output = { 0 };
 	struct err ignored;
 
-	if (!stay_peek(&stay, inst))
+	if (!guest)
 		return false;
-	talk.deadline = monotonic_ns() + GUEST_TIMEOUT_NS;
-	if (talk_open(&talk, &stay.record, &command, NULL, &ignored) < 0 ||
-	    talk_finish(&talk, &output, len, &ignored) < 0 || output.len != len)
+	guest->talk.deadline = monotonic_ns() + GUEST_TIMEOUT_NS;
+	if (talk_open(&guest->talk, &guest->record, &command, NULL, &ignored) < 0 ||
+	    talk_finish(&guest->talk, &output, len, &ignored) < 0 || output.len != len)
 		return false;
 	memcpy(answer, output.bytes, len);
 	return true;
@@ -79,8 +68,8 @@ void housekeeper_sample(struct instance *inst)
 {
 	struct sample sample;
 
-	if (!ask_guest(inst, BUILTIN_STATS, &sample.stats, sizeof(sample.stats))) {
-		mark_active(inst);
+	if (!query_guest(inst, BUILTIN_STATS, &sample.stats, sizeof(sample.stats))) {
+		instance_touch(inst, 0);
 		return;
 	}
 	sample.time_ms = now_ms();
@@ -90,15 +79,16 @@ void housekeeper_sample(struct instance *inst)
 /* A guest that cannot say that it has no timer stays awake. */
 static void hibernate_if_idle(struct instance *inst)
 {
-	scoped_instance_state view = instance_state(inst);
+	scoped_instance_state state = instance_state(inst);
+	const json_int_t idle_ms = inst->service->settings.idle_s * 1000LL;
 	struct agent_timers timers;
 
-	if (!settings.idle_s || view.users || now_ms() - view.active_ms < settings.idle_s * 1000LL)
+	if (!idle_ms || state.users || now_ms() - state.active_ms < idle_ms)
 		return;
-	if (ask_guest(inst, BUILTIN_TIMERS, &timers, sizeof(timers)) && !timers.are_pending)
-		lifecycle_hibernate(inst, view.active_ms);
+	if (query_guest(inst, BUILTIN_TIMERS, &timers, sizeof(timers)) && !timers.are_pending)
+		lifecycle_hibernate(inst, state.active_ms);
 	else
-		mark_active(inst);
+		instance_touch(inst, 0);
 }
 
 static bool has_passed(json_int_t period_ms, json_int_t since_ms, json_int_t now)
@@ -108,21 +98,21 @@ static bool has_passed(json_int_t period_ms, json_int_t since_ms, json_int_t now
 
 static bool begin_sampling(struct instance *inst, void *now)
 {
-	if (inst->is_sampled || !inst->state.is_awake ||
+	if (inst->is_sampling || !inst->state.is_awake ||
 	    !has_passed(AWAKE_PERIOD_MS, inst->state.sampled_ms, *(json_int_t *)now))
 		return false;
-	inst->is_sampled = true;
+	inst->is_sampling = true;
 	return true;
 }
 
 static void end_sampling(struct instance *inst)
 {
-	scoped_lock(&instances_lock);
+	scoped_lock(&inst->service->lock);
 	inst->state.sampled_ms = now_ms();
-	inst->is_sampled = false;
+	inst->is_sampling = false;
 }
 
-static void *sample_box(void *reference)
+static void *sample_instance(void *reference)
 {
 	scoped_instance *inst = reference;
 
@@ -132,77 +122,73 @@ static void *sample_box(void *reference)
 	return NULL;
 }
 
-static bool begin_tending(struct instance *inst, void *context)
+static bool begin_reconciling(struct instance *inst, void *context)
 {
 	const json_int_t now = *(json_int_t *)context;
 	const bool has_expired = !inst->state.is_paused && now >= inst->state.ends_ms;
 	const json_int_t usual_period = inst->state.is_awake ? AWAKE_PERIOD_MS : ASLEEP_PERIOD_MS;
 	const unsigned threads_max = has_expired ? SHARED_THREADS_MAX : SHARED_THREADS_MAX / 2;
 
-	if (inst->is_tended ||
-	    !has_passed(has_expired ? EXPIRED_PERIOD_MS : usual_period, inst->state.tended_ms, now))
+	if (inst->is_reconciling || !has_passed(has_expired ? EXPIRED_PERIOD_MS : usual_period,
+						inst->state.reconciled_ms, now))
 		return false;
-	if (!inst->state.is_awake && shared_threads >= threads_max)
+	if (!inst->state.is_awake && inst->service->shared_threads >= threads_max)
 		return false;
-	inst->is_tended = true;
+	inst->is_reconciling = true;
 	inst->has_shared_thread = !inst->state.is_awake;
-	shared_threads += inst->has_shared_thread;
+	inst->service->shared_threads += inst->has_shared_thread;
 	return true;
 }
 
-static void end_tending(struct instance *inst)
+static void end_reconciling(struct instance *inst)
 {
-	scoped_lock(&instances_lock);
-	inst->state.tended_ms = now_ms();
-	inst->is_tended = false;
-	shared_threads -= inst->has_shared_thread;
+	scoped_lock(&inst->service->lock);
+	inst->state.reconciled_ms = now_ms();
+	inst->is_reconciling = false;
+	inst->service->shared_threads -= inst->has_shared_thread;
 }
 
-static void *tend_box(void *reference)
+static void *reconcile_instance(void *reference)
 {
 	scoped_instance *inst = reference;
 
-	if (inst->has_shared_thread)
-		lifecycle_reconcile_if_asleep(inst);
-	else
-		lifecycle_reconcile(inst);
-	end_tending(inst);
+	lifecycle_reconcile(inst, inst->has_shared_thread);
+	end_reconciling(inst);
 	return NULL;
 }
 
 /* Calls @run on a new thread for each instance that @begin chooses. */
-static void start_threads(bool (*begin)(struct instance *inst, void *now), void *(*run)(void *inst),
+static void start_threads(struct service *service, instance_filter *begin, void *(*run)(void *inst),
 			  void (*end)(struct instance *inst))
 {
-	scoped_instances due = instances_select(begin, &(json_int_t){ now_ms() });
+	scoped_instances chosen = instances_select(service, begin, &(json_int_t){ now_ms() });
 	struct err e;
 
-	for_each_instance(at, due) {
-		if (start_thread(run, *at, &e) == 0) {
-			*at = NULL;
+	for (size_t i = 0; i < chosen.count; i++) {
+		if (start_thread(run, chosen.items[i], &e) == 0) {
+			chosen.items[i] = NULL;
 			continue;
 		}
-		log_failure("tend", (*at)->id, &e);
-		end(*at);
+		log_failure(EVENT_RECONCILE, chosen.items[i]->id, &e);
+		end(chosen.items[i]);
 	}
 }
 
-static void *watch_boxes(void *unused)
+static void *watch_instances(void *context)
 {
-	while (!is_draining) {
-		start_threads(begin_tending, tend_box, end_tending);
-		start_threads(begin_sampling, sample_box, end_sampling);
-		usleep(TICK_US);
+	for (struct service *service = context; !service->is_draining; usleep(TICK_US)) {
+		start_threads(service, begin_reconciling, reconcile_instance, end_reconciling);
+		start_threads(service, begin_sampling, sample_instance, end_sampling);
 	}
 	return NULL;
 }
 
 /* Takes the instance out of the list, unless it must be tried again. */
-static int wake_box(void *instances, size_t index, struct err *e)
+static int wake_instance(void *items, size_t index, struct err *e)
 {
-	struct instance **inst = (struct instance **)instances + index;
+	struct instance **inst = (struct instance **)items + index;
 
-	if (!*inst || is_draining)
+	if (!*inst || (*inst)->service->is_draining)
 		return 0;
 	if (lifecycle_wake_if_interrupted(*inst, e) == 0 || e->code == ERR_NOT_FOUND)
 		instance_unref(inst);
@@ -211,50 +197,47 @@ static int wake_box(void *instances, size_t index, struct err *e)
 	return 0;
 }
 
-static bool has_any(const struct buffer *instances)
-{
-	for_each_instance(at, *instances) {
-		if (*at)
-			return true;
-	}
-	return false;
-}
-
 static bool is_asleep(struct instance *inst, void *unused)
 {
 	return !inst->state.is_awake && !inst->state.is_paused;
 }
 
-static void *wake_interrupted_boxes(void *unused)
+static void *wake_interrupted_instances(void *context)
 {
-	scoped_instances asleep = instances_select(is_asleep, NULL);
+	struct service *service = context;
+	scoped_instances asleep = instances_select(service, is_asleep, NULL);
 	struct err ignored;
 
-	for (unsigned rest_s = 0; !is_draining && has_any(&asleep); rest_s = WAKE_RETRY_S) {
-		sleep(rest_s);
-		(void)!parallel_for(asleep.len / sizeof(struct instance *), WAKES_AT_ONCE, wake_box,
-				    asleep.bytes, &ignored);
+	for (unsigned delay_s = 0; !service->is_draining && asleep.count; delay_s = WAKE_RETRY_S) {
+		sleep(delay_s);
+		(void)!parallel_for(asleep.count, WAKES_AT_ONCE, wake_instance, asleep.items,
+				    &ignored);
+		while (asleep.count && !asleep.items[asleep.count - 1])
+			asleep.count--;
 	}
 	return NULL;
 }
 
-static void *keep_books(void *unused)
+static void *flush_and_sweep(void *context)
 {
-	for (uint64_t seconds = 0; !is_draining; seconds += SETTLE_PERIOD_S) {
-		capacity_settle();
+	struct service *service = context;
+
+	for (uint64_t seconds = 0; !service->is_draining; seconds += FLUSH_PERIOD_S) {
+		capacity_flush(service);
 		(void)malloc_trim(0); /* or the heap stays as large as at its busiest */
 		if (seconds % SWEEP_PERIOD_S == 0) {
 			uploads_sweep();
-			catalog_collect();
+			catalog_collect(service);
 		}
-		sleep(SETTLE_PERIOD_S);
+		sleep(FLUSH_PERIOD_S);
 	}
 	return NULL;
 }
 
-int housekeeper_start(struct err *e)
+int housekeeper_start(struct service *service, struct err *e)
 {
-	if (start_thread(watch_boxes, NULL, e) < 0 || start_thread(keep_books, NULL, e) < 0)
+	if (start_thread(watch_instances, service, e) < 0 ||
+	    start_thread(flush_and_sweep, service, e) < 0)
 		return -1;
-	return start_thread(wake_interrupted_boxes, NULL, e);
+	return start_thread(wake_interrupted_instances, service, e);
 }

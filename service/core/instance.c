@@ -1,26 +1,23 @@
 #include "service/core/instance.h"
 
 #include <search.h>
-#include <stdio.h>
 
 #include "sandbox/store/staging.h"
 
-pthread_mutex_t instances_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list all = { .next = &all, .prev = &all };
-static void *by_id;
-
-_Static_assert(offsetof(struct instance, id) == 0, "a box is its own key");
+_Static_assert(offsetof(struct instance, id) == 0, "an instance is its own key");
 
 static int compare_ids(const void *a, const void *b)
 {
 	return strcmp(a, b);
 }
 
-struct instance *instance_new(const char *id, const char *tenant, json_t *metadata, json_t *secrets)
+struct instance *instance_new(struct service *service, const char *id, const char *tenant,
+			      json_t *metadata, json_t *secrets)
 {
 	struct instance *inst = xzalloc(sizeof(*inst));
 
-	*inst = (struct instance){ .tenant = xstrdup(tenant),
+	*inst = (struct instance){ .service = service,
+				   .tenant = xstrdup(tenant),
 				   .label = xasprintf("tenant=%s", tenant),
 				   .metadata = json_incref(metadata),
 				   .references = 1,
@@ -29,77 +26,37 @@ struct instance *instance_new(const char *id, const char *tenant, json_t *metada
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
 				   .sandbox = SANDBOX_INIT,
 				   .keeper = -1 };
-	(void)snprintf(inst->id, sizeof(inst->id), "%s", id);
-	list_init(&inst->in_all);
+	memcpy(inst->id, id, strnlen(id, ID_SIZE - 1));
+	list_init(&inst->in_service);
 	return inst;
 }
 
 void instance_register(struct instance *inst)
 {
-	scoped_lock(&instances_lock);
+	scoped_lock(&inst->service->lock);
 	inst->references++;
-	list_append(&all, &inst->in_all);
-	if (!tsearch(inst, &by_id, compare_ids))
+	list_append(&inst->service->instances, &inst->in_service);
+	if (!tsearch(inst, &inst->service->instances_by_id, compare_ids))
 		abort();
 }
 
-/* The caller has a reference, so ours is not the last. */
+/* The caller has a reference, so the service's is not the last. */
 void instance_unregister(struct instance *inst)
 {
-	scoped_lock(&instances_lock);
+	scoped_lock(&inst->service->lock);
 	inst->state.is_gone = true;
 	inst->state.is_awake = false;
-	if (!list_linked(&inst->in_all))
+	if (!list_linked(&inst->in_service))
 		return;
-	list_remove(&inst->in_all);
-	tdelete(inst, &by_id, compare_ids);
+	list_remove(&inst->in_service);
+	tdelete(inst, &inst->service->instances_by_id, compare_ids);
 	inst->references--;
-}
-
-struct instance *instance_find(const char *id, const char *tenant, struct err *e)
-{
-	scoped_lock(&instances_lock);
-	struct instance **found = tfind(id, &by_id, compare_ids);
-
-	if (!found || (tenant && strcmp((*found)->tenant, tenant) != 0))
-		return fail_null(e, ERR_NOT_FOUND,
-				 "sandbox %.100s was not found; it may have timed out", id);
-	(*found)->references++;
-	return *found;
-}
-
-struct buffer instances_select(bool (*wants)(struct instance *inst, void *context), void *context)
-{
-	struct buffer chosen = { 0 };
-
-	scoped_lock(&instances_lock);
-	list_for_each(struct instance, inst, &all, in_all) {
-		if (wants && !wants(inst, context))
-			continue;
-		inst->references++;
-		buffer_append(&chosen, &inst, sizeof(struct instance *));
-	}
-	return chosen;
-}
-
-void instances_unref(struct buffer *instances)
-{
-	for_each_instance(at, *instances)
-		instance_unref(at);
-	buffer_free(instances);
 }
 
 struct instance *instance_ref(struct instance *inst)
 {
-	scoped_lock(&instances_lock);
 	inst->references++;
 	return inst;
-}
-
-static bool was_last_reference(struct instance *inst)
-{
-	scoped_lock(&instances_lock);
-	return --inst->references == 0;
 }
 
 void instance_unref(struct instance **reference)
@@ -107,7 +64,7 @@ void instance_unref(struct instance **reference)
 	struct instance *inst = *reference;
 
 	*reference = NULL;
-	if (!inst || !was_last_reference(inst))
+	if (!inst || --inst->references)
 		return;
 	fd_drop(&inst->keeper);
 	sandbox_close(&inst->sandbox);
@@ -121,14 +78,63 @@ void instance_unref(struct instance **reference)
 	free(inst);
 }
 
+int instance_fail_not_found(const char *id, struct err *e)
+{
+	return fail_as(e, ERR_NOT_FOUND, "sandbox %.100s was not found; it may have timed out", id);
+}
+
+struct instance *instance_find(struct service *service, const char *id, const char *tenant,
+			       struct err *e)
+{
+	scoped_lock(&service->lock);
+	struct instance **found = tfind(id, &service->instances_by_id, compare_ids);
+
+	if (found && (!tenant || strcmp((*found)->tenant, tenant) == 0))
+		return instance_ref(*found);
+	instance_fail_not_found(id, e);
+	return NULL;
+}
+
+struct instances instances_select(struct service *service, instance_filter *filter, void *context)
+{
+	struct buffer chosen = { 0 };
+
+	scoped_lock(&service->lock);
+	list_for_each(struct instance, inst, &service->instances, in_service) {
+		if (!filter || filter(inst, context))
+			buffer_append(&chosen, &(void *){ instance_ref(inst) }, sizeof(void *));
+	}
+	return (struct instances){ .items = (void *)chosen.bytes,
+				   .count = chosen.len / sizeof(void *) };
+}
+
+void instances_unref(struct instances *instances)
+{
+	for (size_t i = 0; i < instances->count; i++)
+		instance_unref(&instances->items[i]);
+	free(instances->items);
+}
+
+bool instance_has_idempotency_key(struct instance *inst, void *name)
+{
+	return strcmp(text_in(json_object_get(inst->metadata, "attempt"), 0), name) == 0;
+}
+
+void instance_touch(struct instance *inst, int more_users)
+{
+	scoped_lock(&inst->service->lock);
+	inst->state.active_ms = now_ms();
+	inst->state.users += more_users;
+}
+
 struct instance_state instance_state(struct instance *inst)
 {
-	scoped_lock(&instances_lock);
+	scoped_lock(&inst->service->lock);
 	json_incref(inst->state.secrets);
 	return inst->state;
 }
 
-void instance_state_free(struct instance_state *view)
+void instance_state_free(struct instance_state *state)
 {
-	json_decref(view->secrets);
+	json_decref(state->secrets);
 }

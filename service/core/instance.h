@@ -1,81 +1,84 @@
 /*
- * A tenant's sandbox. The database says whether it should run, and the store whether it does: one
- * that should and does not is asleep, and wakes when it is needed.
+ * An instance is a sandbox that the service manages for a tenant. The database says whether it
+ * should run, and the store whether it does. An instance that should run and does not is asleep,
+ * and wakes when it is needed.
  *
- * It is in the database before it is kept, and removed from the store before it leaves the
- * database. So after a crash there can be a row without a sandbox, and never the reverse.
+ * The row is written before the sandbox is kept, and deleted after the sandbox is removed. So a
+ * crash can leave a row without a sandbox, and never the reverse.
  */
 #pragma once
 
-#include "base/list.h"
 #include "service/core/capacity.h"
-
-#define SAMPLES_MAX 360
 
 struct sample {
 	json_int_t time_ms;
 	struct agent_stats stats;
 };
 
-/* What may change. A copy holds references, which instance_state_free() drops. */
 struct instance_state {
 	bool is_paused, is_awake, is_gone;
-	json_int_t started_ms, ends_ms, active_ms, tended_ms, sampled_ms;
+	json_int_t started_ms, ends_ms, active_ms, reconciled_ms, sampled_ms;
 	unsigned users;
-	json_t *secrets; /* "env", and the "network" as the tenant gave it */
+	json_t *secrets; /* stored encrypted: "env", and the "network" as the tenant gave it */
 };
 
 struct instance {
 	char id[ID_SIZE];
+	struct service *service;
 	char *tenant, *label; /* the latter for the audit trail */
 	json_t *metadata;     /* the members of the API's descriptions that never change */
 	struct vm_size size;
-
+	_Atomic unsigned references;
 	_Atomic bool has_stale_secrets; /* so its keeper needs its rules again */
 
-	/* These are guarded by instances_lock. */
-	struct list in_all;
-	unsigned references;
-	bool is_tended, has_shared_thread, is_sampled; /* by the housekeeper */
+	/* The service's lock guards these. */
+	struct list in_service;
+	bool is_reconciling, has_shared_thread, is_sampling; /* the housekeeper's */
 	struct instance_state state;
 	struct buffer samples;
 
-	/* Held through each change of state, and guards the rest. */
+	/* This lock is held through each transition, and guards the rest. */
 	pthread_mutex_t lock;
 	struct sandbox sandbox;
 	struct reservation reservation;
-	int keeper;	       /* a connection that ends with it; or -1 */
-	bool has_rules;	       /* its keeper has had them since it started */
-	bool was_awake;	       /* when its node began to hand it over */
-	json_int_t offered_ms; /* when its ownership record was last known to offer it as it is; or
-				  0 */
+	int keeper;		/* a connection that ends with the keeper; or -1 */
+	bool has_rules;		/* the keeper has got the network rules since it started */
+	bool was_awake;		/* when its node began to hand it over */
+	json_int_t released_ms; /* when the fleet was last known to have its present state; or 0 */
 };
 
-extern pthread_mutex_t instances_lock;
-
-/* Borrows the JSON. Its sandbox and share are yet to be filled in. */
-struct instance *instance_new(const char *id, const char *tenant, json_t *metadata,
-			      json_t *secrets);
+/* Borrows the JSON. The caller fills in the sandbox and the reservation. */
+struct instance *instance_new(struct service *service, const char *id, const char *tenant,
+			      json_t *metadata, json_t *secrets);
 void instance_register(struct instance *inst);
 void instance_unregister(struct instance *inst);
-
-/* These return references. @tenant may be NULL, for any. Fails with 404. */
-struct instance *instance_find(const char *id, const char *tenant, struct err *e);
-/* Pointers to those for which @wants, called under instances_lock, says yes; or all. */
-struct buffer instances_select(bool (*wants)(struct instance *inst, void *context), void *context);
-void instances_unref(struct buffer *instances);
-#define scoped_instances scoped(instances_unref) struct buffer
-/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot be put in parentheses */
-#define for_each_instance(at, instances)                                                         \
-	for (struct instance **at = (struct instance **)(instances).bytes;                       \
-	     (instances).len && at != (struct instance **)((instances).bytes + (instances).len); \
-	     at++)
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct instance *instance_ref(struct instance *inst);
 void instance_unref(struct instance **inst);
 #define scoped_instance scoped(instance_unref) struct instance
 
+/* Returns a reference. A NULL @tenant stands for any. */
+struct instance *instance_find(struct service *service, const char *id, const char *tenant,
+			       struct err *e);
+int instance_fail_not_found(const char *id, struct err *e);
+
+struct instances {
+	struct instance **items;
+	size_t count;
+};
+
+/* Returns references to all that pass @filter, which runs under the service's lock; or to all. */
+typedef bool instance_filter(struct instance *inst, void *context);
+struct instances instances_select(struct service *service, instance_filter *filter, void *context);
+void instances_unref(struct instances *instances);
+#define scoped_instances scoped(instances_unref) struct instances
+
+/* A filter. @name is the tenant, a space and the Idempotency-Key that created the instance. */
+bool instance_has_idempotency_key(struct instance *inst, void *name);
+
+/* Records activity, which puts off hibernation. */
+void instance_touch(struct instance *inst, int more_users);
+/* Returns a copy. */
 struct instance_state instance_state(struct instance *inst);
-void instance_state_free(struct instance_state *view);
+void instance_state_free(struct instance_state *state);
 #define scoped_instance_state scoped(instance_state_free) struct instance_state

@@ -1,33 +1,39 @@
 #include "service/core/network_policy.h"
 
-#include <ctype.h>
-
 #include "proto/rule.h"
-#include "service/tenants/database.h"
-#include "service/tenants/master_key.h"
 
-#define SECRET_OPENING "${e2b.secrets."
+#define SECRET_PREFIX "${e2b.secrets."
 #define HEADER_NAME_PUNCTUATION "!#$%&'*+-.^_`|~"
 #define CREDENTIAL_MIN 8
 
 static const char *const credential_words[] = { "auth", "cookie", "credential", "key",
 						"pass", "secret", "session",	"token" };
 static const char *const caps[] = { "max_connections", "bytes_per_s", "max_traffic" };
-static const char *const reserved_headers[] = { "Host",
-						"Connection",
-						"Content-Length",
-						"Transfer-Encoding",
-						"Upgrade",
-						"Accept-Encoding",
-						"TE",
-						"Sec-WebSocket-Extensions" };
+static const char *const reserved_headers[] = {
+	"Host",
+	"Connection",
+	"Content-Length",
+	"Transfer-Encoding",
+	"Upgrade",
+	"Accept-Encoding",
+	"TE",
+	"Sec-WebSocket-Extensions",
+};
+
+/* Collects the headers that rules add to requests. */
+struct header_list {
+	struct database *db;
+	const char *tenant;
+	bool is_strict; /* otherwise a header whose secret has been deleted is left out */
+	json_t *headers;
+};
 
 static bool is_everything(const char *text)
 {
 	return strcmp(text, "0.0.0.0/0") == 0 || strcmp(text, "*") == 0;
 }
 
-static int check_patterns(json_t *network, const char *key, struct err *e)
+static int check_patterns(json_t *policy, json_t *network, const char *key, struct err *e)
 {
 	const bool allows = strcmp(key, "allowOut") == 0;
 	struct pattern pattern;
@@ -47,7 +53,7 @@ static int check_patterns(json_t *network, const char *key, struct err *e)
 				       "denyOut '%.200s': a server has other names too; deny its "
 				       "addresses, or deny all and allow names",
 				       text);
-		if (allows && !is_everything(text) && !network_covers(network_policy, text))
+		if (allows && !is_everything(text) && !network_covers(policy, text))
 			return fail_as(e, ERR_DENIED,
 				       "allowOut '%.200s': the operator's policy does not "
 				       "grant it; ask for 'wick serve --allow'",
@@ -56,17 +62,20 @@ static int check_patterns(json_t *network, const char *key, struct err *e)
 	return 0;
 }
 
-static json_t *read_secret(const char *tenant, const char *name, size_t len, struct err *e)
+static json_t *read_secret(const struct header_list *list, const char *name, size_t len,
+			   struct err *e)
 {
 	scoped_heap char *copy = xasprintf("%.*s", (int)len, name);
-	json_auto_t *row = db_row(e, "SELECT * FROM secrets WHERE tenant = ? AND name = lower(?)",
-				  "ss", tenant, copy);
+	json_auto_t *row = db_row(list->db, e,
+				  "SELECT * FROM secrets WHERE tenant = ? AND name = lower(?)",
+				  "ss", list->tenant, copy);
 
-	if (row && !json_object_size(row))
-		(void)fail_as(e, ERR_INVALID, "there is no secret '%.200s'; create it first", copy);
-	return json_object_size(row) ?
-		       master_key_decrypt(text_at(row, "sealed"), text_at(row, "id"), e) :
-		       NULL;
+	if (!row)
+		return NULL;
+	if (json_is_null(row))
+		return fail_null(e, ERR_INVALID, "there is no secret '%.200s'; create it first",
+				 copy);
+	return master_key_decrypt(text_at(row, "sealed"), text_at(row, "id"), e);
 }
 
 /*
@@ -85,18 +94,18 @@ static void mask_credential(json_t *masked, const char *name, const char *text)
 		json_array_append_new(masked, json_string(credential));
 }
 
-/* Returns the header in the proxy's form. */
-static json_t *fill_in(const char *tenant, const char *host, const char *name, const char *text,
-		       struct err *e)
+/* Replaces the secrets' placeholders, and returns the header in the proxy's form. */
+static json_t *expand_header(const struct header_list *list, const char *host, const char *name,
+			     const char *text, struct err *e)
 {
 	json_auto_t *masked = json_array();
 	scoped_buffer value = { 0 };
 
 	for (const char *at, *end; value.len <= SECRET_VALUE_MAX &&
-				   (at = strstr(text, SECRET_OPENING)) && (end = strchr(at, '}'));
+				   (at = strstr(text, SECRET_PREFIX)) && (end = strchr(at, '}'));
 	     text = end + 1) {
-		const char *secret_name = at + strlen(SECRET_OPENING);
-		json_t *secret = read_secret(tenant, secret_name, end - secret_name, e);
+		const char *secret_name = at + strlen(SECRET_PREFIX);
+		json_t *secret = read_secret(list, secret_name, end - secret_name, e);
 
 		if (!secret)
 			return NULL;
@@ -115,10 +124,9 @@ static json_t *fill_in(const char *tenant, const char *host, const char *name, c
 
 static int check_header(const char *name, const char *value, struct err *e)
 {
-	bool is_valid = *name && strlen(name) <= SECRET_NAME_MAX;
+	bool is_valid = *name && strlen(name) <= SECRET_NAME_MAX &&
+			is_alnum_or(name, HEADER_NAME_PUNCTUATION);
 
-	for (const char *at = name; *at; at++)
-		is_valid &= isalnum((unsigned char)*at) || strchr(HEADER_NAME_PUNCTUATION, *at);
 	for (size_t i = 0; i < ARRAY_SIZE(reserved_headers); i++)
 		is_valid &= strcasecmp(name, reserved_headers[i]) != 0;
 	if (!is_valid || header_overrides_method(name))
@@ -127,41 +135,47 @@ static int check_header(const char *name, const char *value, struct err *e)
 	if (strstr(value, "${e2b.identity."))
 		return fail_as(e, ERR_INVALID,
 			       "Wick does not support identity tokens; leave them out");
-	for (; *value; value++) {
-		if (iscntrl((unsigned char)*value))
-			return fail_as(e, ERR_INVALID,
-				       "the header %s has a control character; remove it", name);
-	}
+	if (has_control_character(value))
+		return fail_as(e, ERR_INVALID, "the header %s has a control character; remove it",
+			       name);
 	return 0;
 }
 
-/* Unless it @is_strict, a header whose secret has been deleted is left out. */
-static int add_headers(json_t *headers, const char *tenant, const char *host, json_t *rule,
-		       bool is_strict, struct err *e)
+static int add_headers(const struct header_list *list, const char *host, json_t *rule,
+		       struct err *e)
 {
-	json_t *transform = json_object_get(rule, "transform"), *value;
+	json_t *value;
 	const char *name;
 
-	if (is_strict && (fields_check(rule, e, { "transform", FIELD_OBJECT }) < 0 ||
-			  fields_check(json_object_get(rule, "transform"), e,
-				       { "headers", FIELD_STRING_MAP, 2 * SECRET_VALUE_MAX }) < 0))
+	if (list->is_strict && fields_check(rule, e, { "transform", FIELD_OBJECT }) < 0)
+		return -1;
+
+	json_t *transform = json_object_get(rule, "transform");
+	if (list->is_strict &&
+	    fields_check(transform, e, { "headers", FIELD_STRING_MAP, 2 * SECRET_VALUE_MAX }) < 0)
 		return -1;
 	json_object_foreach(json_object_get(transform, "headers"), name, value) {
-		if (json_array_size(headers) == SECRETS_MAX)
+		if (json_array_size(list->headers) == SECRETS_MAX)
 			return fail_as(e, ERR_INVALID, "the rules have over %d headers; give fewer",
 				       SECRETS_MAX);
-		if (check_header(name, json_string_value(value), e) < 0 ||
-		    (json_array_append_new(headers, fill_in(tenant, host, name,
-							    json_string_value(value), e)) < 0 &&
-		     (is_strict || e->code != ERR_INVALID)))
+		if (check_header(name, json_string_value(value), e) < 0)
 			return -1;
+
+		json_t *header = expand_header(list, host, name, json_string_value(value), e);
+		if (!header && (list->is_strict || e->code != ERR_INVALID))
+			return -1;
+		json_array_append_new(list->headers, header);
 	}
 	return 0;
 }
 
-static json_t *make_headers(json_t *network, const char *tenant, bool is_strict, struct err *e)
+static json_t *make_headers(struct database *db, const char *tenant, json_t *network,
+			    bool is_strict, struct err *e)
 {
 	json_auto_t *headers = json_array();
+	const struct header_list list = {
+		.db = db, .tenant = tenant, .is_strict = is_strict, .headers = headers
+	};
 	struct pattern pattern;
 	const char *host;
 	json_t *rules;
@@ -179,25 +193,26 @@ static json_t *make_headers(json_t *network, const char *tenant, bool is_strict,
 					 "and a list for it",
 					 host);
 		for (size_t i = 0; i < json_array_size(rules); i++) {
-			if (add_headers(headers, tenant, host, json_array_get(rules, i), is_strict,
-					e) < 0)
+			if (add_headers(&list, host, json_array_get(rules, i), e) < 0)
 				return NULL;
 		}
 	}
 	return json_incref(headers);
 }
 
-int network_policy_check(json_t *network, const char *tenant, struct err *e)
+int network_policy_check(struct service *service, const char *tenant, json_t *network,
+			 struct err *e)
 {
-	if (check_patterns(network, "allowOut", e) < 0 || check_patterns(network, "denyOut", e) < 0)
+	if (check_patterns(service->network_policy, network, "allowOut", e) < 0 ||
+	    check_patterns(service->network_policy, network, "denyOut", e) < 0)
 		return -1;
 
-	json_auto_t *headers = make_headers(network, tenant, true, e);
+	json_auto_t *headers = make_headers(service->db, tenant, network, true, e);
 	return headers ? 0 : -1;
 }
 
-/* Wick's "*" has the names too. */
-static json_t *translate(json_t *patterns)
+/* E2B's 0.0.0.0/0 covers names too, as Wick's "*" does. */
+static json_t *translate_patterns(json_t *patterns)
 {
 	json_t *list = json_array(), *item;
 	size_t i;
@@ -228,23 +243,24 @@ static bool differs(json_t *stored, json_t *wanted)
 	return false;
 }
 
-int network_policy_apply(struct sandbox *sandbox, const char *tenant, json_t *network,
-			 struct err *e)
+int network_policy_apply(struct service *service, struct sandbox *sandbox, const char *tenant,
+			 json_t *network, struct err *e)
 {
-	json_auto_t *headers = make_headers(network, tenant, false, e);
+	json_auto_t *headers = make_headers(service->db, tenant, network, false, e);
 	json_t *denied = flag_at(network, "allow_internet_access", true) ?
-				 translate(json_object_get(network, "denyOut")) :
+				 translate_patterns(json_object_get(network, "denyOut")) :
 				 json_pack("[s]", "*");
 	json_auto_t *wanted = json_pack("{sO so so sb}", "allow",
-					json_object_get(network_policy, "allow"), "deny", denied,
-					"except", translate(json_object_get(network, "allowOut")),
+					json_object_get(service->network_policy, "allow"), "deny",
+					denied, "except",
+					translate_patterns(json_object_get(network, "allowOut")),
 					NETWORK_IS_INCOMPLETE, json_array_size(headers) != 0);
 
 	if (!headers)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(caps); i++)
 		json_object_set_new(wanted, caps[i],
-				    json_integer(number_at(network_policy, caps[i])));
+				    json_integer(number_at(service->network_policy, caps[i])));
 	if (!json_array_size(headers) &&
 	    !differs(json_object_get(sandbox->record.json, "network"), wanted))
 		return 0;

@@ -1,15 +1,16 @@
 /*
- * A tenant's network settings. The proxy always has the operator's rules, and these can only take
- * away from them, or put headers in what they allow.
+ * A tenant's network policy for a sandbox. The proxy always has the operator's rules. A tenant can
+ * only narrow them, or add headers to the requests that they allow.
  */
 #pragma once
 
-#include "service/util.h"
+#include "service/core/service.h"
 
-/* Checks "allowOut", "denyOut" and "rules", in @network's other members' company. */
-must_check int network_policy_check(json_t *network, const char *tenant, struct err *e);
-/* Changes the sandbox if it must. The headers last until its keeper ends. */
-must_check int network_policy_apply(struct sandbox *sandbox, const char *tenant, json_t *network,
+/* Checks the members "allowOut", "denyOut" and "rules" of @network. */
+must_check int network_policy_check(struct service *service, const char *tenant, json_t *network,
 				    struct err *e);
-/* For a snapshot, whose clones then have no network until they are given one. */
+/* Changes the sandbox's rules if they differ. The headers last until its keeper ends. */
+must_check int network_policy_apply(struct service *service, struct sandbox *sandbox,
+				    const char *tenant, json_t *network, struct err *e);
+/* For a snapshot, whose clones then have no network until they are given a policy. */
 void network_policy_deny_all(struct record *record);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sandbox/exec/streams.h"
+#include "sandbox/sandbox.h"
 #include "service/util.h"
 
 /* A list of texts that owns them, and ends with NULL. */

@@ -1,8 +1,6 @@
 #include "service/core/template_builder.h"
 
-#include <fcntl.h>
 #include <fnmatch.h>
-#include <sys/stat.h>
 
 #include "base/text.h"
 #include "sandbox/image/builder.h"
@@ -13,8 +11,6 @@
 #include "service/core/network_policy.h"
 #include "service/core/shell.h"
 #include "service/core/warm_pool.h"
-#include "service/fleet/replication.h"
-#include "service/tenants/database.h"
 
 #define STEPS_MAX 1000
 #define LOG_MAX (2 * MiB)
@@ -28,6 +24,7 @@
 #define E2B_BASE_IMAGE "e2bdev/base"
 
 struct build {
+	struct service *service;
 	char *id, *tenant, *label;
 	json_t *request;
 	struct vm_size size;
@@ -52,7 +49,7 @@ static void build_free(struct build *build)
 	free(build);
 }
 
-/* Each whole line, or all if it @is_last, in one transaction. */
+/* Stores each whole line, or all of @text if it @is_last, in one transaction. */
 static void log_lines(struct build *build, struct buffer *text, bool is_last)
 {
 	struct err e;
@@ -63,7 +60,9 @@ static void log_lines(struct build *build, struct buffer *text, bool is_last)
 		return;
 	}
 
-	int result = db_begin(&e);
+	struct database *db = build->service->db;
+	const bool has_begun = db_begin(db, &e) == 0;
+	int result = has_begun ? 0 : -1;
 	for (size_t len; at < text->len && build->log_size <= LOG_MAX;
 	     at += len + (at + len < text->len && text->bytes[at + len] == '\n')) {
 		const size_t most = min_u64(text->len - at, LINE_MAX_LEN);
@@ -77,14 +76,14 @@ static void log_lines(struct build *build, struct buffer *text, bool is_last)
 		scoped_heap char *line = xasprintf("%.*s", (int)len, (char *)text->bytes + at);
 		build->log_size += len + LINE_COST;
 		if (result >= 0)
-			result = db_exec(&e, "INSERT INTO build_lines VALUES (?, ?, ?, ?)", "sIIs",
-					 build->id, build->line_count++, now_ms(),
+			result = db_exec(db, &e, "INSERT INTO build_lines VALUES (?, ?, ?, ?)",
+					 "sIIs", build->id, build->line_count++, now_ms(),
 					 build->log_size > LOG_MAX ?
 						 "(the rest of the log is left out)" :
 						 line);
 	}
 	buffer_consume(text, at);
-	if (db_end(result, &e) < 0)
+	if (!has_begun || db_end(db, result, &e) < 0)
 		log_failure("build", NULL, &e);
 }
 
@@ -106,10 +105,12 @@ static int feed(struct talk *talk, int input, struct err *e)
 static int check_progress(struct build *build, struct err *e)
 {
 	budget_set_storage(&build->budget, disk_usage_of_top_layer(&build->machine.sandbox.record));
-	return capacity_check_spending(build->tenant, e) ?: catalog_check_build(build->id, e);
+	if (capacity_check_spending(build->service, build->tenant, e) < 0)
+		return -1;
+	return catalog_check_build(build->service->db, build->id, e);
 }
 
-/* @user NULL is the present one, and @input may be -1. */
+/* A NULL @user is the build's present user. @input may be -1. */
 static int run(struct build *build, char *const *argv, const char *user, int input, struct err *e)
 {
 	const struct job_request job = { .argv = argv,
@@ -147,8 +148,7 @@ static int run(struct build *build, char *const *argv, const char *user, int inp
 
 static char *argument(json_t *step, size_t index)
 {
-	return (char *)json_string_value(json_array_get(json_object_get(step, "args"), index)) ?:
-												 "";
+	return (char *)text_in(json_object_get(step, "args"), index);
 }
 
 static int run_script(struct build *build, const char *script, const char *first,
@@ -168,8 +168,9 @@ static int do_run(struct build *build, json_t *step, struct err *e)
 
 static int do_user(struct build *build, json_t *step, struct err *e)
 {
-	return run_script(build, script_add_user, argument(step, 0), NULL, e) ?:
-		       settings_set(build->settings, "user", argument(step, 0), e);
+	if (run_script(build, script_add_user, argument(step, 0), NULL, e) < 0)
+		return -1;
+	return settings_set(build->settings, "user", argument(step, 0), e);
 }
 
 static int do_workdir(struct build *build, json_t *step, struct err *e)
@@ -179,8 +180,9 @@ static int do_workdir(struct build *build, json_t *step, struct err *e)
 		*given == '/' ? xstrdup(given) :
 				xasprintf("%s/%s", text_at(build->settings, "workdir"), given);
 
-	return run_script(build, script_make_dir, path, text_at(build->settings, "user"), e) ?:
-		       settings_set(build->settings, "workdir", path, e);
+	if (run_script(build, script_make_dir, path, text_at(build->settings, "user"), e) < 0)
+		return -1;
+	return settings_set(build->settings, "workdir", path, e);
 }
 
 /* A value may name earlier variables, as in "/opt/bin:$PATH". */
@@ -237,16 +239,15 @@ static const struct step_kind {
 	return NULL;
 }
 
-/* A snapshot's memory has its size, and its processes are not the new template's, so it is booted.
- */
+/* A snapshot's memory has a fixed size and foreign processes, so only its disk is used. */
 static int boot_from_snapshot(struct build *build, struct err *e)
 {
 	scoped_temporary_sandbox disk = SANDBOX_INIT;
 
-	if (engine_snapshot(&disk, &build->source.snapshot.record, e) < 0 ||
+	if (engine_snapshot(build->service, &disk, &build->source.snapshot.record, e) < 0 ||
 	    sandbox_drop_memory(&disk, build->size, e) < 0)
 		return -1;
-	return engine_fork(&build->machine.sandbox, &disk.record, NULL, e);
+	return engine_fork(build->service, &build->machine.sandbox, &disk.record, NULL, e);
 }
 
 static int start_machine(struct build *build, struct err *e)
@@ -257,12 +258,12 @@ static int start_machine(struct build *build, struct err *e)
 
 	if (build->source.snapshot.record.dir >= 0)
 		return boot_from_snapshot(build, e);
-	if (template && pools_prepare(template, RECIPE_TIMEOUT_S * NS_PER_S, &own, e) < 0)
+	if (template && pool_prepare(build->source.pool, RECIPE_TIMEOUT_S * NS_PER_S, &own, e) < 0)
 		return -1;
 	if (own.memory_mib > build->size.memory_mib &&
-	    pools_make_room(&build->machine.reservation, build->tenant, own, e) < 0)
+	    pools_make_room(build->service, &build->machine.reservation, build->tenant, own, e) < 0)
 		return -1;
-	return engine_create(sandbox, template, template ? NULL : image, own, e);
+	return engine_create(build->service, sandbox, template, template ? NULL : image, own, e);
 }
 
 /* The store would keep a snapshot of an image for each size that is asked of it. */
@@ -288,9 +289,10 @@ static int prepare(struct build *build, struct err *e)
 	struct sandbox *sandbox = &build->machine.sandbox;
 
 	if (start_machine(build, e) < 0 || resize_machine(build, e) < 0 ||
-	    network_policy_apply(sandbox, build->tenant, NULL, e) < 0)
+	    network_policy_apply(build->service, sandbox, build->tenant, NULL, e) < 0)
 		return -1;
-	reservation_set(&build->machine.reservation, build->tenant, RESERVED_AWAKE, build->size);
+	reservation_set(build->service, &build->machine.reservation, build->tenant, RESERVED_AWAKE,
+			build->size);
 	build->settings = json_object_get(sandbox->record.json, "settings");
 
 	scoped_heap char *inherited = json_dumps(build->settings, 0);
@@ -321,15 +323,16 @@ static int finish(struct build *build, struct err *e)
 				       json_pack("{ss ss}", "start", first, "ready", probe));
 	}
 	if (shell_start_services(record, e) < 0 || shell_warm_up(record, e) < 0 ||
-	    check_progress(build, e) < 0 || engine_snapshot(&snapshot, record, e) < 0)
+	    check_progress(build, e) < 0 ||
+	    engine_snapshot(build->service, &snapshot, record, e) < 0)
 		return -1;
 	json_object_set(snapshot.record.json, "settings", build->settings);
 	engine_discard(&build->machine.sandbox);
 	reservation_drop(&build->machine.reservation);
-	return catalog_end_build(build->id, &snapshot, env, e);
+	return catalog_end_build(build->service, build->id, &snapshot, env, e);
 }
 
-static int carry_out(struct build *build, struct err *e)
+static int run_steps(struct build *build, struct err *e)
 {
 	json_t *step;
 	size_t i;
@@ -351,18 +354,18 @@ static int carry_out(struct build *build, struct err *e)
 	return finish(build, e);
 }
 
-static void *work(void *context)
+static void *run_build(void *context)
 {
 	struct build *build = context;
 	struct err e;
 
-	if (carry_out(build, &e) < 0) {
+	if (run_steps(build, &e) < 0) {
 		unassigned_discard(&build->machine);
-		catalog_fail_build(build->id, build->step, &e);
+		catalog_fail_build(build->service, build->id, build->step, &e);
 	}
-	if (settings.node && replica_push(build->tenant, &e) < 0)
-		log_failure("build", NULL, &e); /* the next call for its status tries again */
-	capacity_measure_storage(build->tenant);
+	if (call_hook(build->service, push_tenant, build->tenant, &e) < 0)
+		log_failure("build", NULL, &e); /* the next status request tries again */
+	capacity_update_storage(build->service, build->tenant);
 	build_free(build);
 	return NULL;
 }
@@ -407,15 +410,13 @@ static int check_request(json_t *request, struct err *e)
 static int find_source(struct build *build, struct err *e)
 {
 	const char *image = text_or_null_at(build->request, "fromImage");
+	const char *template = text_or_null_at(build->request, "fromTemplate") ?: TEMPLATE_BASE;
 
 	if (!image || strcmp(image, E2B_BASE_IMAGE) == 0 ||
 	    strcmp(image, E2B_BASE_IMAGE ":latest") == 0)
-		return catalog_find(&build->source, build->tenant,
-				    text_or_null_at(build->request, "fromTemplate") ?:
-										      TEMPLATE_BASE,
-				    e);
+		return catalog_find(build->service, &build->source, build->tenant, template, e);
 	/* A '*' stops at a '/', so that "*" cannot name another registry. */
-	for (char *const *pattern = settings.images; *pattern; pattern++) {
+	for (char *const *pattern = build->service->settings.images; *pattern; pattern++) {
 		if (fnmatch(*pattern, image, FNM_PATHNAME) == 0)
 			return 0;
 	}
@@ -433,23 +434,25 @@ static int fail_started(struct err *e)
 static int admit(struct build *build, struct err *e)
 {
 	if (check_request(build->request, e) < 0 || find_source(build, e) < 0 ||
-	    budget_begin(&build->budget, build->tenant, e) < 0 ||
-	    pools_make_room(&build->machine.reservation, build->tenant, build->size, e) < 0)
+	    budget_begin(&build->budget, &build->service->accounts, build->tenant, e) < 0 ||
+	    pools_make_room(build->service, &build->machine.reservation, build->tenant, build->size,
+			    e) < 0)
 		return -1;
 
 	const int changed =
-		db_exec(e,
+		db_exec(build->service->db, e,
 			"UPDATE builds SET status = 'building' WHERE id = ? AND status = 'waiting'",
 			"s", build->id);
 	if (changed <= 0)
 		return changed < 0 ? -1 : fail_started(e);
-	if (start_thread(work, build, e) == 0)
+	if (start_thread(run_build, build, e) == 0)
 		return 0;
-	catalog_fail_build(build->id, NULL, e);
+	catalog_fail_build(build->service, build->id, NULL, e);
 	return -1;
 }
 
-int builder_start(json_t *row, const char *tenant, json_t *request, struct err *e)
+int builder_start(struct service *service, json_t *row, const char *tenant, json_t *request,
+		  struct err *e)
 {
 	if (strcmp(text_at(row, "status"), "waiting") != 0)
 		return fail_started(e);
@@ -457,7 +460,8 @@ int builder_start(json_t *row, const char *tenant, json_t *request, struct err *
 	json_auto_t *metadata = json_column(row, "facts");
 	struct build *build = xzalloc(sizeof(*build));
 
-	*build = (struct build){ .id = xstrdup(text_at(row, "id")),
+	*build = (struct build){ .service = service,
+				 .id = xstrdup(text_at(row, "id")),
 				 .tenant = xstrdup(tenant),
 				 .label = xasprintf("tenant=%s", tenant),
 				 .request = json_incref(request),

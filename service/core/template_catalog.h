@@ -1,6 +1,6 @@
 /*
- * A tenant's templates and snapshots. Each has builds, which tags name. A build is a snapshot in
- * the store, and goes when it has no tag. Its row names that snapshot before it is kept.
+ * The tenants' templates and snapshots. Each has builds, which tags name. A build is a snapshot in
+ * the store, and is removed when it has no tag. Its row names the snapshot before that is kept.
  */
 #pragma once
 
@@ -9,10 +9,11 @@
 #define DEFAULT_TAG "default"
 #define BUILD_ID_SIZE sizeof("01234567-0123-0123-0123-0123456789ab")
 
-/* What a sandbox is made from. */
+/* What a sandbox is made from: one of the operator's templates, or a tenant's build. */
 struct source {
 	char *id, *name;	 /* the latter may be NULL */
-	struct sandbox snapshot; /* without a folder for one of the operator's templates */
+	struct pool *pool;	 /* of the operator's template; or NULL */
+	struct sandbox snapshot; /* of the build */
 	json_t *env;		 /* or NULL */
 };
 
@@ -28,36 +29,43 @@ struct reference {
 void reference_free(struct reference *reference);
 #define scoped_reference scoped(reference_free) struct reference
 must_check int reference_parse(struct reference *reference, const char *text, struct err *e);
-must_check int tag_check(const char *tag, struct err *e);
+/* @what is "tag", for example. */
+must_check int catalog_check_name(const char *name, const char *what, struct err *e);
 
-/* The tenant's own come before the operator's. */
-must_check int catalog_find(struct source *source, const char *tenant, const char *text,
-			    struct err *e);
+/* The tenant's own templates come before the operator's. */
+must_check int catalog_find(struct service *service, struct source *source, const char *tenant,
+			    const char *text, struct err *e);
 /* @asked has the CPUs and memory that the source must have, or 0 for any. */
-must_check int catalog_clone(const struct source *source, const char *tenant, struct vm_size asked,
-			     struct unassigned *unassigned, struct err *e);
+must_check int catalog_clone(struct service *service, const struct source *source,
+			     const char *tenant, struct vm_size asked, struct unassigned *made,
+			     struct err *e);
 
-/* Returns its row. Fails with 404. */
-json_t *catalog_find_template(const char *tenant, const char *name, struct err *e);
-/* The row of the build that a tag names. */
-json_t *catalog_find_build(json_t *template, const char *tag, struct err *e);
-/* Makes the template too if it is new. @name may be NULL. Returns the template's row. */
-json_t *catalog_begin_build(const char *tenant, const char *name, const char *of_sandbox,
-			    json_t *metadata, char id[BUILD_ID_SIZE], struct err *e);
-/* Fails if its template has been deleted. */
-must_check int catalog_check_build(const char *id, struct err *e);
-/* Keeps @snapshot as the build, and gives it the "tags" of its facts. */
-must_check int catalog_end_build(const char *id, struct sandbox *snapshot, json_t *env,
-				 struct err *e);
-void catalog_fail_build(const char *id, const char *step, const struct err *why);
+/* These return rows. */
+json_t *catalog_find_template(struct service *service, const char *tenant, const char *name,
+			      struct err *e);
+json_t *catalog_find_build(struct database *db, json_t *template, const char *tag, struct err *e);
 
-/* Returns what the API says of it. */
+struct new_build {
+	const char *tenant, *name, *of_sandbox; /* the last two may be NULL */
+	json_t *metadata;			/* has the "tags" that it will get */
+	char id[BUILD_ID_SIZE];
+};
+
+/* Sets the build's id, and adds its template if that is new. Returns the template's row. */
+json_t *catalog_begin_build(struct service *service, struct new_build *build, struct err *e);
+/* Fails if the build's template has been deleted. */
+must_check int catalog_check_build(struct database *db, const char *id, struct err *e);
+/* Keeps @snapshot as the build, and gives it its tags. */
+must_check int catalog_end_build(struct service *service, const char *id, struct sandbox *snapshot,
+				 json_t *env, struct err *e);
+void catalog_fail_build(struct service *service, const char *id, const char *step,
+			const struct err *why);
+/* Returns an object with the "template", the "tag" and any "name". @name may be NULL. */
 json_t *catalog_add_snapshot(struct instance *inst, const char *name, bool keeps_memory,
 			     struct err *e);
-json_t *catalog_describe_snapshot(json_t *row);
 
-must_check int catalog_delete(json_t *template, struct err *e);
-/* Removes the builds that nothing names. */
-void catalog_collect(void);
-/* Fails the builds that an earlier run left unfinished. */
-must_check int catalog_recover(struct err *e);
+must_check int catalog_delete(struct service *service, json_t *template, struct err *e);
+/* Removes the builds that no tag names. */
+void catalog_collect(struct service *service);
+/* Fails the builds that the service's last run left unfinished. */
+must_check int catalog_recover(struct service *service, struct err *e);

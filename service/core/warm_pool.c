@@ -1,77 +1,70 @@
 #include "service/core/warm_pool.h"
 
-#include <poll.h>
-
 #include "sandbox/image/default_templates.h"
 #include "service/core/engine.h"
 #include "service/core/shell.h"
-#include "service/fleet/template_store.h"
-#include "service/http/metrics.h"
 
 #define POOL_SIZE_MAX 1024
 #define BUILD_TIMEOUT_NS (45 * NS_PER_S) /* within the SDKs' limit for a request */
-#define QUIET_NS (50 * NS_PER_MS)	 /* the claimant's first command goes first */
-#define REST_NS (5 * NS_PER_S)
+#define REFILL_DELAY_NS (50 * NS_PER_MS) /* so that the claimant's first command goes first */
+#define RETRY_DELAY_NS (5 * NS_PER_S)
 
-struct offer {
-	struct list in_all;
+struct pool {
+	struct list in_service;
+	struct service *service;
 	char *template;
 	size_t wanted;
 
 	struct buffer warm; /* of struct unassigned, oldest first */
 	uint64_t refill_at;
-	bool has_settled;
+	bool is_ready;
 	enum { UNCHECKED, BUILDING, BUILT, FAILED } build;
 	struct err failure;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static struct list offers = { .next = &offers, .prev = &offers }; /* fixed once the service runs */
-static unsigned filling; /* how many have their share, and are not warm yet */
-
-static size_t warm_count(const struct offer *offer)
+static size_t warm_count(const struct pool *pool)
 {
-	return offer->warm.len / sizeof(struct unassigned);
+	return pool->warm.len / sizeof(struct unassigned);
 }
 
-static struct offer *find_offer(const char *template)
+struct pool *pool_find(struct service *service, const char *template)
 {
-	list_for_each(struct offer, offer, &offers, in_all) {
-		if (strcmp(offer->template, template) == 0)
-			return offer;
+	list_for_each(struct pool, pool, &service->pools.all, in_service) {
+		if (strcmp(pool->template, template) == 0)
+			return pool;
 	}
 	return NULL;
 }
 
-static int add_offer(const char *template, size_t wanted, struct err *e)
+static int add_pool(struct service *service, const char *template, size_t wanted, struct err *e)
 {
-	struct offer *offer = find_offer(template);
+	struct pool *pool = pool_find(service, template);
 
-	if (settings.node && shelf_pull_template(template, e) < 0)
+	if (call_hook(service, fetch_template, template, e) < 0)
 		return -1;
 	if (!template_is_built_in(template) && base_check_exists(BASE_TEMPLATE, template, e) < 0)
 		return -1;
-	if (!offer) {
-		offer = xzalloc(sizeof(*offer));
-		offer->template = xstrdup(template);
-		offer->build = template_is_built_in(template) ? UNCHECKED : BUILT;
-		list_append(&offers, &offer->in_all);
+	if (!pool) {
+		pool = xzalloc(sizeof(*pool));
+		*pool = (struct pool){ .service = service, .template = xstrdup(template) };
+		pool->build = template_is_built_in(template) ? UNCHECKED : BUILT;
+		list_append(&service->pools.all, &pool->in_service);
 	}
-	offer->wanted = wanted;
-	offer->has_settled = !wanted;
+	pool->wanted = wanted;
+	pool->is_ready = !wanted;
 	return 0;
 }
 
-int pools_open(struct err *e)
+int pools_open(struct service *service, struct err *e)
 {
-	if (add_offer(TEMPLATE_BASE, 0, e) < 0 || add_offer(TEMPLATE_INTERPRETER, 0, e) < 0)
+	if (add_pool(service, TEMPLATE_BASE, 0, e) < 0 ||
+	    add_pool(service, TEMPLATE_INTERPRETER, 0, e) < 0)
 		return -1;
-	for (char *const *name = settings.templates; *name; name++) {
-		if (add_offer(*name, 0, e) < 0)
+	for (char *const *name = service->settings.templates; *name; name++) {
+		if (add_pool(service, *name, 0, e) < 0)
 			return -1;
 	}
-	for (char *const *text = settings.pools; *text; text++) {
+	for (char *const *text = service->settings.pools; *text; text++) {
 		const char *count = strrchr(*text, '=');
 		uint64_t wanted;
 
@@ -80,18 +73,13 @@ int pools_open(struct err *e)
 				    *text, POOL_SIZE_MAX);
 
 		scoped_heap char *name = xasprintf("%.*s", (int)(count - *text), *text);
-		if (add_offer(name, wanted, e) < 0)
+		if (add_pool(service, name, wanted, e) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-bool pools_have_template(const char *template)
-{
-	return find_offer(template);
-}
-
-static int build_and_tell(const struct template_spec *spec, struct err *e)
+static int log_and_build(const struct template_spec *spec, struct err *e)
 {
 	log_event("info", "build", json_pack("{ss}", "template", spec->name));
 	return engine_build(spec, e);
@@ -99,112 +87,104 @@ static int build_and_tell(const struct template_spec *spec, struct err *e)
 
 static void *build(void *context)
 {
-	struct offer *offer = context;
+	struct pool *pool = context;
 	struct err e = { 0 };
-	const int result = template_provide_built_in(offer->template, &settings.size,
-						     build_and_tell, &e);
+	const int result = template_provide_built_in(pool->template, &pool->service->settings.size,
+						     log_and_build, &e);
 
 	if (result < 0)
 		log_failure("build", NULL, &e);
 
-	scoped_lock(&lock);
-	offer->build = result < 0 ? FAILED : BUILT;
-	offer->failure = e;
-	pthread_cond_broadcast(&changed);
+	scoped_lock(&pool->service->pools.lock);
+	pool->build = result < 0 ? FAILED : BUILT;
+	pool->failure = e;
+	pthread_cond_broadcast(&pool->service->pools.changed);
 	return NULL;
 }
 
-/* A failure is told once, to those who wait or to the next, and is then tried again. */
-static int await_build(struct offer *offer, uint64_t timeout_ns, struct err *e)
+/* A failure is reported once, to the waiters or the next caller. Then the build is retried. */
+static int await_build(struct pool *pool, uint64_t deadline, struct err *e)
 {
-	const uint64_t deadline = monotonic_ns() + timeout_ns;
+	struct service *service = pool->service;
 
-	scoped_lock(&lock);
-	if (offer->build == UNCHECKED) {
-		if (start_thread(build, offer, e) < 0)
+	scoped_lock(&service->pools.lock);
+	if (pool->build == UNCHECKED) {
+		if (start_thread(build, pool, e) < 0)
 			return -1;
-		offer->build = BUILDING;
+		pool->build = BUILDING;
 	}
-	while (offer->build == BUILDING) {
-		if (!cond_wait_until(&changed, &lock, deadline))
+	while (pool->build == BUILDING) {
+		if (!cond_wait_until(&service->pools.changed, &service->pools.lock, deadline))
 			return fail_as(e, ERR_UNAVAILABLE,
 				       "the template '%s' is being built, which takes some "
 				       "minutes, once; try again then",
-				       offer->template);
+				       pool->template);
 	}
-	if (offer->build == BUILT)
+	if (pool->build == BUILT)
 		return 0;
-	offer->build = UNCHECKED;
-	return fail_as(e, ERR_OTHER, "%s", offer->failure.text);
+	pool->build = UNCHECKED;
+	return fail(e, "%s", pool->failure.text);
 }
 
-int pools_prepare(const char *template, uint64_t timeout_ns, struct vm_size *size, struct err *e)
+int pool_prepare(struct pool *pool, uint64_t timeout_ns, struct vm_size *size, struct err *e)
 {
-	struct offer *offer = find_offer(template);
-	scoped_base origin = BASE_INIT;
+	scoped_base base = BASE_INIT;
 
-	if (await_build(offer, timeout_ns, e) < 0)
+	if (await_build(pool, monotonic_ns() + timeout_ns, e) < 0)
 		return -1;
-	if (base_open(&origin, BASE_TEMPLATE, template, e) < 0) {
-		scoped_lock(&lock);
-		if (template_is_built_in(template) && offer->build == BUILT)
-			offer->build = UNCHECKED; /* the operator has removed it */
+	if (base_open(&base, BASE_TEMPLATE, pool->template, e) < 0) {
+		scoped_lock(&pool->service->pools.lock);
+		if (template_is_built_in(pool->template) && pool->build == BUILT)
+			pool->build = UNCHECKED; /* the operator has removed the template */
 		return -1;
 	}
-	*size = snapshot_size(&origin, (struct vm_size){ 0 });
+	*size = snapshot_size(&base, (struct vm_size){ 0 });
 	return 0;
 }
 
-static bool pop(struct offer *offer, struct unassigned *unassigned, uint64_t rest_ns)
+static bool pop(struct pool *pool, struct unassigned *warm, uint64_t delay_ns)
 {
-	scoped_lock(&lock);
-	if (!warm_count(offer))
+	scoped_lock(&pool->service->pools.lock);
+	if (!warm_count(pool))
 		return false;
-	memcpy(unassigned, offer->warm.bytes, sizeof(*unassigned));
-	buffer_consume(&offer->warm, sizeof(*unassigned));
-	/* A refill that is put off by each claim would never come under load. */
-	if (warm_count(offer) + 1 == offer->wanted || rest_ns > QUIET_NS)
-		offer->refill_at = monotonic_ns() + rest_ns;
-	pthread_cond_broadcast(&changed);
+	memcpy(warm, pool->warm.bytes, sizeof(*warm));
+	buffer_consume(&pool->warm, sizeof(*warm));
+	/* If each claim delayed the refill, it would never come under load. */
+	if (warm_count(pool) + 1 == pool->wanted || delay_ns > REFILL_DELAY_NS)
+		pool->refill_at = monotonic_ns() + delay_ns;
+	pthread_cond_broadcast(&pool->service->pools.changed);
 	return true;
 }
 
-static void push(struct offer *offer, struct unassigned *unassigned)
+static bool evict(struct service *service)
 {
-	scoped_lock(&lock);
-	buffer_append(&offer->warm, unassigned, sizeof(*unassigned));
-	*unassigned = (struct unassigned)UNASSIGNED_INIT;
-	offer->has_settled |= warm_count(offer) == offer->wanted;
-}
+	list_for_each(struct pool, pool, &service->pools.all, in_service) {
+		scoped_unassigned warm = UNASSIGNED_INIT;
 
-static bool evict(void)
-{
-	list_for_each(struct offer, offer, &offers, in_all) {
-		scoped_unassigned unassigned = UNASSIGNED_INIT;
-
-		if (pop(offer, &unassigned, REST_NS))
+		if (pop(pool, &warm, RETRY_DELAY_NS))
 			return true;
 	}
 	return false;
 }
 
-/* Returns whether one was on its way, which has its room already and can then be evicted. */
-static bool await_filling(void)
+/* Returns whether a sandbox was warming up. It has a reservation, and can be evicted afterwards. */
+static bool await_filling(struct service *service)
 {
-	scoped_lock(&lock);
-	if (!filling)
+	scoped_lock(&service->pools.lock);
+	if (!service->pools.filling)
 		return false;
-	pthread_cond_wait(&changed, &lock);
+	pthread_cond_wait(&service->pools.changed, &service->pools.lock);
 	return true;
 }
 
-/* The share is granted first, so that no warm sandbox ends for a request that is refused. */
-int pools_make_room(struct reservation *reservation, const char *tenant, struct vm_size size,
-		    struct err *e)
+/* The reservation comes first, so that no warm sandbox ends for a request that is refused. */
+int pools_make_room(struct service *service, struct reservation *reservation, const char *tenant,
+		    struct vm_size size, struct err *e)
 {
-	if (share_ask(reservation, tenant, RESERVED_AWAKE, size, e) < 0)
+	if (reservation_request(service, reservation, tenant, size, e) < 0)
 		return -1;
-	while (capacity_is_exceeded() && (evict() || await_filling() || evict()))
+	while (capacity_used_mib(service) > service->host.max_mib &&
+	       (evict(service) || await_filling(service) || evict(service)))
 		continue;
 	return 0;
 }
@@ -220,98 +200,101 @@ int pools_check_size(struct vm_size asked, struct vm_size size, struct err *e)
 }
 
 /* Gives the size of the next warm sandbox. Returns false if there is none. */
-static bool peek_size(const struct offer *offer, struct vm_size *size)
+static bool peek_size(const struct pool *pool, struct vm_size *size)
 {
-	scoped_lock(&lock);
-	if (!warm_count(offer))
+	scoped_lock(&pool->service->pools.lock);
+	if (!warm_count(pool))
 		return false;
-	*size = ((const struct unassigned *)offer->warm.bytes)->sandbox.record.size;
+	*size = ((const struct unassigned *)pool->warm.bytes)->sandbox.record.size;
 	return true;
 }
 
-/* Puts a warm sandbox into @unassigned, whose share is already of @size. */
-static bool claim(struct offer *offer, struct unassigned *unassigned, struct vm_size size)
+/* Moves a warm sandbox into @made, which has a reservation of @size already. */
+static bool claim(struct pool *pool, struct unassigned *made, struct vm_size size)
 {
 	scoped_unassigned warm = UNASSIGNED_INIT;
 
-	if (!pop(offer, &warm, QUIET_NS))
-		return false;
-
-	/* It may have crashed, or be another than we saw, from a template that was rebuilt. */
-	if (poll(&(struct pollfd){ .fd = warm.keeper, .events = POLLIN }, 1, 0) != 0 ||
+	/* The sandbox may have crashed, or be from a template that was rebuilt at another size. */
+	if (!pop(pool, &warm, REFILL_DELAY_NS) ||
+	    poll(&(struct pollfd){ .fd = warm.keeper, .events = POLLIN }, 1, 0) != 0 ||
 	    memcmp(&warm.sandbox.record.size, &size, sizeof(size)) != 0)
 		return false;
-	unassigned->sandbox = warm.sandbox;
-	unassigned->keeper = fd_take(&warm.keeper);
+	made->sandbox = warm.sandbox;
+	made->keeper = fd_take(&warm.keeper);
 	warm.sandbox = (struct sandbox)SANDBOX_INIT;
-	metrics_count_event("claim");
+	service_count_event(pool->service, "claim");
 	return true;
 }
 
-int pools_take(struct unassigned *unassigned, const char *template, const char *tenant,
-	       struct vm_size asked, struct err *e)
+int pool_take(struct pool *pool, struct unassigned *made, const char *tenant, struct vm_size asked,
+	      struct err *e)
 {
-	struct offer *offer = find_offer(template);
 	struct vm_size size;
 
-	while (peek_size(offer, &size)) {
+	while (peek_size(pool, &size)) {
 		if (pools_check_size(asked, size, e) < 0 ||
-		    share_ask(&unassigned->reservation, tenant, RESERVED_AWAKE, size, e) < 0)
+		    reservation_request(pool->service, &made->reservation, tenant, size, e) < 0)
 			return -1;
-		if (claim(offer, unassigned, size))
+		if (claim(pool, made, size))
 			return 0;
 	}
-	if (pools_prepare(template, BUILD_TIMEOUT_NS, &size, e) < 0 ||
+	if (pool_prepare(pool, BUILD_TIMEOUT_NS, &size, e) < 0 ||
 	    pools_check_size(asked, size, e) < 0 ||
-	    pools_make_room(&unassigned->reservation, tenant, size, e) < 0)
+	    pools_make_room(pool->service, &made->reservation, tenant, size, e) < 0)
 		return -1;
-	return engine_create(&unassigned->sandbox, template, NULL, size, e);
+	return engine_create(pool->service, &made->sandbox, pool->template, NULL, size, e);
 }
 
-/* A login shell is run once, so that the first command finds its pages mapped. */
-static int warm_up(struct offer *offer, struct vm_size size, struct err *e)
+/* A login shell runs once, so that the first command finds its pages mapped. */
+static int warm_up(struct pool *pool, struct vm_size size, struct err *e)
 {
-	scoped_unassigned unassigned = UNASSIGNED_INIT;
-	const struct record *record = &unassigned.sandbox.record;
+	scoped_unassigned warm = UNASSIGNED_INIT;
 
-	if (share_ask(&unassigned.reservation, NULL, RESERVED_AWAKE, size, e) < 0 ||
-	    engine_create(&unassigned.sandbox, offer->template, NULL, size, e) < 0 ||
-	    shell_warm_up(record, e) < 0)
+	if (reservation_request(pool->service, &warm.reservation, NULL, size, e) < 0 ||
+	    engine_create(pool->service, &warm.sandbox, pool->template, NULL, size, e) < 0 ||
+	    shell_warm_up(&warm.sandbox.record, e) < 0)
 		return -1;
-	unassigned.keeper = keeper_connect(record, e);
-	if (unassigned.keeper < 0)
+	warm.keeper = keeper_connect(&warm.sandbox.record, e);
+	if (warm.keeper < 0)
 		return -1;
-	push(offer, &unassigned);
+
+	scoped_lock(&pool->service->pools.lock);
+	buffer_append(&pool->warm, &warm, sizeof(warm));
+	warm = (struct unassigned)UNASSIGNED_INIT;
+	pool->is_ready |= warm_count(pool) == pool->wanted;
 	return 0;
 }
 
-static void count_filling(int change)
+static void count_filling(struct service *service, int change)
 {
-	scoped_lock(&lock);
-	filling += change;
-	pthread_cond_broadcast(&changed);
+	scoped_lock(&service->pools.lock);
+	service->pools.filling += change;
+	pthread_cond_broadcast(&service->pools.changed);
 }
 
-static int add_one(struct offer *offer, struct err *e)
+static int add_warm_sandbox(struct pool *pool, struct err *e)
 {
 	struct vm_size size;
 
-	if (pools_prepare(offer->template, SANDBOX_SECONDS_MAX * NS_PER_S, &size, e) < 0)
+	if (pool_prepare(pool, SANDBOX_SECONDS_MAX * NS_PER_S, &size, e) < 0)
 		return -1;
-	count_filling(1);
+	count_filling(pool->service, 1);
 
-	const int result = warm_up(offer, size, e);
-	count_filling(-1);
+	const int result = warm_up(pool, size, e);
+	count_filling(pool->service, -1);
 	return result;
 }
 
-static bool await_need(struct offer *offer)
+/* Returns false once the service drains. */
+static bool await_vacancy(struct pool *pool)
 {
-	scoped_lock(&lock);
-	while (!is_draining) {
-		if (warm_count(offer) >= offer->wanted)
-			pthread_cond_wait(&changed, &lock);
-		else if (!cond_wait_until(&changed, &lock, offer->refill_at))
+	struct pools *pools = &pool->service->pools;
+
+	scoped_lock(&pools->lock);
+	while (!pool->service->is_draining) {
+		if (warm_count(pool) >= pool->wanted)
+			pthread_cond_wait(&pools->changed, &pools->lock);
+		else if (!cond_wait_until(&pools->changed, &pools->lock, pool->refill_at))
 			return true;
 	}
 	return false;
@@ -319,58 +302,57 @@ static bool await_need(struct offer *offer)
 
 static void *refill(void *context)
 {
-	struct offer *offer = context;
+	struct pool *pool = context;
 	struct err e;
 
-	for (uint64_t rest_ns = REST_NS; await_need(offer);) {
-		if (add_one(offer, &e) == 0) {
-			rest_ns = REST_NS;
+	for (uint64_t delay_ns = RETRY_DELAY_NS; await_vacancy(pool);) {
+		if (add_warm_sandbox(pool, &e) == 0) {
+			delay_ns = RETRY_DELAY_NS;
 			continue;
 		}
 		if (e.code != ERR_UNAVAILABLE) {
 			log_failure("pool", NULL, &e);
-			rest_ns = min_u64(2 * rest_ns, 100 * REST_NS);
+			delay_ns = min_u64(2 * delay_ns, 100 * RETRY_DELAY_NS);
 		}
 
-		scoped_lock(&lock);
-		offer->refill_at = monotonic_ns() + rest_ns;
-		offer->has_settled = true;
+		scoped_lock(&pool->service->pools.lock);
+		pool->refill_at = monotonic_ns() + delay_ns;
+		pool->is_ready = true;
 	}
 	return NULL;
 }
 
-int pools_start(struct err *e)
+int pools_start(struct service *service, struct err *e)
 {
-	list_for_each(struct offer, offer, &offers, in_all) {
-		if (offer->wanted && start_thread(refill, offer, e) < 0)
+	list_for_each(struct pool, pool, &service->pools.all, in_service) {
+		if (pool->wanted && start_thread(refill, pool, e) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-void pools_close(void)
+void pools_close(struct service *service)
 {
-	while (evict())
+	while (evict(service))
 		continue;
 }
 
-bool pools_are_ready(void)
+bool pools_are_ready(struct service *service)
 {
 	bool are_ready = true;
 
-	scoped_lock(&lock);
-	list_for_each(struct offer, offer, &offers, in_all)
-		are_ready &= offer->has_settled;
+	scoped_lock(&service->pools.lock);
+	list_for_each(struct pool, pool, &service->pools.all, in_service)
+		are_ready &= pool->is_ready;
 	return are_ready;
 }
 
-json_t *pools_count(void)
+json_t *pools_count(struct service *service)
 {
 	json_t *counts = json_object();
 
-	scoped_lock(&lock);
-	list_for_each(struct offer, offer, &offers, in_all)
-		json_object_set_new(counts, offer->template,
-				    json_integer((json_int_t)warm_count(offer)));
+	scoped_lock(&service->pools.lock);
+	list_for_each(struct pool, pool, &service->pools.all, in_service)
+		counter_add(counts, pool->template, (json_int_t)warm_count(pool));
 	return counts;
 }

@@ -1,7 +1,5 @@
 #include "service/e2b/access_tokens.h"
 
-#include "service/fleet/replication.h"
-
 #define TAG_LEN (TAG_SIZE - 1)
 #define MAC_OFFSET (2 * TAG_LEN)
 
@@ -17,19 +15,19 @@ const char *tenant_tag(const char *tenant, char tag[TAG_SIZE])
 /* Completes a token that has its tags. */
 static const char *sign(char token[TOKEN_SIZE], const char *purpose, const char *subject)
 {
-	scoped_heap char *words = xasprintf("%s %.*s", subject, (int)MAC_OFFSET, token);
+	scoped_heap char *message = xasprintf("%s %.*s", subject, (int)MAC_OFFSET, token);
 	char mac[TOKEN_SIZE];
 
-	master_key_token(mac, purpose, words);
+	master_key_token(mac, purpose, message);
 	memcpy(token + MAC_OFFSET, mac + MAC_OFFSET, TOKEN_SIZE - MAC_OFFSET);
 	return token;
 }
 
 const char *token_make(char token[TOKEN_SIZE], const char *purpose, const char *subject,
-		       const char *tenant, const char *key)
+		       const char *tenant, const char *key_tag)
 {
 	tenant_tag(tenant, token);
-	tag_copy(token + TAG_LEN, key);
+	tag_copy(token + TAG_LEN, key_tag);
 	return sign(token, purpose, subject);
 }
 
@@ -43,21 +41,9 @@ bool token_is_authentic(const char *token, const char *purpose, const char *subj
 	return strings_match(token, sign(expected, purpose, subject));
 }
 
-const char *token_tenant_tag(const char *token, char tag[TAG_SIZE])
-{
-	return tag_copy(tag, token);
-}
-
 const char *token_key_tag(const char *token, char tag[TAG_SIZE])
 {
 	return tag_copy(tag, token + TAG_LEN);
-}
-
-json_t *shared_tokens_record(void)
-{
-	char tag[TAG_SIZE];
-
-	return json_pack("{sI ss*}", "until", now_ms(), "ownKey", key_operators_tag(tag));
 }
 
 const char *shared_token(char token[TOKEN_SIZE], const char *purpose, const struct instance *inst)
@@ -67,41 +53,23 @@ const char *shared_token(char token[TOKEN_SIZE], const char *purpose, const stru
 	return master_key_token(token, purpose, inst->id);
 }
 
-static int shared_tokens_are_valid(struct instance *inst, struct err *e)
-{
-	json_t *record = json_object_get(inst->metadata, SHARED_TOKENS);
-	const char *own_key = text_or_null_at(record, "ownKey");
-	scoped_instance_state view = instance_state(inst);
-	const int valid = keys_are_all_valid(inst->tenant, view.started_ms,
-					     number_at(record, "until"), e);
-
-	if (valid <= 0 || !own_key || strcmp(inst->tenant, DEFAULT_TENANT) != 0)
-		return valid;
-	return key_is_valid(own_key, e);
-}
-
-static int credential_is_valid(const char *credential, struct err *e)
+static int credential_is_valid(struct service *service, const char *credential, struct err *e)
 {
 	if (strlen(credential) == TAG_LEN)
-		return key_is_valid(credential, e);
+		return key_is_valid(service->db, credential, e);
 
-	scoped_instance *inst = instance_find(credential, NULL, e);
-	return inst ? shared_tokens_are_valid(inst, e) : -1;
+	scoped_instance *inst = instance_find(service, credential, NULL, e);
+	if (!inst)
+		return -1;
+	return shared_tokens_are_valid(service->db, inst->tenant, inst->state.started_ms,
+				       json_object_get(inst->metadata, SHARED_TOKENS), e);
 }
 
-bool credential_is_revoked(const char *credential)
+bool credential_is_revoked(struct service *service, const char *credential)
 {
 	struct err ignored;
 
-	return credential_is_valid(credential, &ignored) == 0;
-}
-
-/* A node keeps its copy of a tenant's keys fresh only while it runs one of their sandboxes. */
-static int refresh_keys(struct instance *inst, struct err *e)
-{
-	scoped_instance_state view = instance_state(inst);
-
-	return settings.node && !view.is_awake ? replica_pull(inst->tenant, e) : 0;
+	return credential_is_valid(service, credential, &ignored) == 0;
 }
 
 int token_check(struct request *req, const char *token, const char *purpose, struct err *e)
@@ -115,7 +83,10 @@ int token_check(struct request *req, const char *token, const char *purpose, str
 		memcpy(req->credential, inst->id, ID_SIZE);
 	else
 		return 0;
-	if (refresh_keys(inst, e) < 0)
+
+	/* A node keeps a tenant's keys fresh only while it runs one of their sandboxes. */
+	scoped_instance_state state = instance_state(inst);
+	if (!state.is_awake && call_hook(req->service, pull_tenant, inst->tenant, e) < 0)
 		return -1;
-	return credential_is_valid(req->credential, e);
+	return credential_is_valid(req->service, req->credential, e);
 }

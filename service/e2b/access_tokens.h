@@ -1,15 +1,12 @@
 /*
- * What a key is given in place of itself: a sandbox's tokens, and those of upload links. A token
- * is the tag of its tenant, the tag of that key, and a MAC. So none is stored, a gateway can tell
- * whose it is, and it ends with its key.
- *
- * Release 0.1.0 gave all keys the same tokens. A sandbox from then keeps these shared tokens until
- * a key that could have got them is revoked.
+ * The tokens that a key's holder gets for a sandbox or an upload. A token is the tag of its tenant,
+ * the tag of that key, and a MAC. So none is stored, a gateway can tell whose it is, and revoking
+ * the key ends it. api_keys.h explains the shared tokens of release 0.1.0.
  */
 #pragma once
 
-#include "service/http/request.h"
-#include "service/tenants/api_keys.h"
+#include "service/core/lifecycle.h"
+#include "service/http/server.h"
 
 #define ACCESS_TOKEN "access"
 #define ACCESS_TOKEN_HEADER "X-Access-Token"
@@ -20,25 +17,21 @@
 /* Stands for the tenant, and does not give its name away. */
 const char *tenant_tag(const char *tenant, char tag[TAG_SIZE]);
 
-/* @key is a key's tag. */
 const char *token_make(char token[TOKEN_SIZE], const char *purpose, const char *subject,
-		       const char *tenant, const char *key);
-/* Whether token_make() has made it; its key may have been revoked since. @token may be NULL. */
+		       const char *tenant, const char *key_tag);
+/* Whether token_make() has made @token, which may be NULL. Its key may have been revoked since. */
 bool token_is_authentic(const char *token, const char *purpose, const char *subject);
-/* These are for an authentic one. */
-const char *token_tenant_tag(const char *token, char tag[TAG_SIZE]);
+/* Gives the key's tag in an authentic token. The tenant's tag is the token's start. */
 const char *token_key_tag(const char *token, char tag[TAG_SIZE]);
+/* Returns NULL if the instance has no shared tokens. */
+const char *shared_token(char token[TOKEN_SIZE], const char *purpose, const struct instance *inst);
 
-/* Returns 1, and sets the call's credential, if it opens the call's instance; or 0 if it does not.
- */
+/* Returns 1, and sets the request's credential, if @token opens its instance; or else 0. */
 must_check int token_check(struct request *req, const char *token, const char *purpose,
 			   struct err *e);
-/* For the watch over open connections. */
-bool credential_is_revoked(const char *credential);
+bool credential_is_revoked(struct service *service, const char *credential);
 
-/* A member of an instance's facts. It is false for one that never had shared tokens. */
-#define SHARED_TOKENS "sharedTokens"
-/* Its value for an instance that lacks it, and so comes from 0.1.0 just now. */
-json_t *shared_tokens_record(void);
-/* Returns NULL if the instance has none. */
-const char *shared_token(char token[TOKEN_SIZE], const char *purpose, const struct instance *inst);
+/* In signed_urls.c. The first sets the request's credential. */
+must_check int signed_url_check(struct request *req, struct err *e);
+/* Where one URL serves all sandboxes, only the signature says which is meant. */
+struct instance *signed_url_find_instance(const struct request *req, struct err *e);

@@ -1,32 +1,20 @@
-#include <inttypes.h>
-
+/* E2B's Filesystem service: stat, list, move, remove and watch a guest's files. */
 #include "service/e2b/guest_command.h"
-#include "service/e2b/router.h"
-#include "service/http/connect_rpc.h"
 
 #define LISTING_MAX (64 * MiB)
-#define PATH_FIELD(name) { name, FIELD_STRING, PATH_MAX - 1 }
+#define PATH_FIELD { "path", FIELD_STRING, PATH_MAX - 1 }
 
 static int reply_entry(struct request *req, struct err *e)
 {
-	json_t *entry = guest_read_entry(req, e);
-
-	return entry ? reply_json(req, 200, json_pack("{so}", "entry", entry)) : -1;
-}
-
-static int reply_when_done(struct request *req, json_t *reply, struct err *e)
-{
-	scoped_buffer none = { 0 };
-
-	reply_json(req, 200, reply);
-	return talk_finish(&req->talk, &none, 0, e) < 0 ? guest_fail(req, e) : 0;
+	return reply_result(req, 200, json_pack("{so}", "entry", guest_read_entry(req, e)));
 }
 
 static int start_on_path(struct request *req, const char *builtin, bool is_audited, struct err *e)
 {
-	return fields_check(req->json, e, PATH_FIELD("path")) ?:
-		       guest_start_on_file(req, builtin, text_at(req->json, "path"), NULL, NULL,
-					   is_audited, e);
+	if (fields_check(req->json, e, PATH_FIELD) < 0)
+		return -1;
+	return guest_start_on_file(req, builtin, text_at(req->json, "path"), NULL, NULL, is_audited,
+				   e);
 }
 
 static int stat_path(struct request *req, struct err *e)
@@ -36,22 +24,25 @@ static int stat_path(struct request *req, struct err *e)
 	if (reply_entry(req, e) == 0)
 		return 0;
 	/* What lies beneath a file does not exist either. */
-	if (req->talk.link->exited.exit_code == ENOTDIR)
-		return reclassify(e, ERR_NOT_FOUND);
+	if (req->guest->talk.link->exited.exit_code == ENOTDIR)
+		reclassify(e, ERR_NOT_FOUND);
 	return -1;
 }
 
 static int make_dir(struct request *req, struct err *e)
 {
-	return start_on_path(req, BUILTIN_MAKE_DIR, true, e) ?: reply_entry(req, e);
+	if (start_on_path(req, BUILTIN_MAKE_DIR, true, e) < 0)
+		return -1;
+	return reply_entry(req, e);
 }
 
 static int remove_path(struct request *req, struct err *e)
 {
 	if (!*text_at(req->json, "path"))
 		return fail_as(e, ERR_INVALID, "'path' is missing; give it");
-	return start_on_path(req, BUILTIN_REMOVE, true, e) ?:
-							     reply_when_done(req, json_object(), e);
+	if (start_on_path(req, BUILTIN_REMOVE, true, e) < 0)
+		return -1;
+	return guest_finish(req, e);
 }
 
 static int move(struct request *req, struct err *e)
@@ -71,9 +62,7 @@ static json_t *parse_entry(struct message *record, struct err *e)
 	json_auto_t *name = NULL;
 	json_t *entry = guest_parse_entry(record, &(enum agent_event){ 0 }, &name);
 
-	if (!entry)
-		(void)fail(e, "the sandbox's agent broke the protocol");
-	return entry;
+	return entry ?: fail_null(e, ERR_OTHER, "the sandbox's agent broke the protocol");
 }
 
 static json_t *parse_event(struct message *record, struct err *e)
@@ -93,7 +82,7 @@ static json_t *parse_event(struct message *record, struct err *e)
 			 entry);
 }
 
-/* As text at once, which takes a tenth of the memory. */
+/* Prints each record at once, which takes a tenth of the memory of a JSON array. */
 static int reply_records(struct request *req, const char *key,
 			 json_t *(*parse)(struct message *record, struct err *e), struct err *e)
 {
@@ -101,7 +90,7 @@ static int reply_records(struct request *req, const char *key,
 	int result;
 
 	buffer_printf(&req->reply, "{\"%s\":[", key);
-	for (size_t count = 0; (result = talk_receive_record(&req->talk, &record, 0, e)) > 0;
+	for (size_t count = 0; (result = talk_receive_record(&req->guest->talk, &record, 0, e)) > 0;
 	     count++) {
 		json_auto_t *item = parse(&record, e);
 
@@ -117,17 +106,21 @@ static int reply_records(struct request *req, const char *key,
 		json_append(&req->reply, item);
 	}
 	buffer_printf(&req->reply, "]}");
-	return result < 0 ? guest_fail(req, e) : reply_stream(req, 200, "application/json", NULL);
+	if (result < 0)
+		return guest_fail(req, e);
+	return reply_stream(req, 200, "application/json", NULL);
 }
 
 static int list(struct request *req, struct err *e)
 {
-	if (fields_check(req->json, e, PATH_FIELD("path"), { "depth", FIELD_U32, UINT32_MAX }) < 0)
+	if (fields_check(req->json, e, PATH_FIELD, { "depth", FIELD_U32, UINT32_MAX }) < 0)
 		return -1;
 
 	scoped_heap char *depth = xasprintf("%lld", number_at(req->json, "depth"));
-	return guest_start_on_file(req, BUILTIN_LIST, text_at(req->json, "path"), depth, NULL, false, e) ?:
-		       reply_records(req, "entries", parse_entry, e);
+	if (guest_start_on_file(req, BUILTIN_LIST, text_at(req->json, "path"), depth, NULL, false,
+				e) < 0)
+		return -1;
+	return reply_records(req, "entries", parse_entry, e);
 }
 
 static int start_watching(struct request *req, const char *builtin, const char *name, struct err *e)
@@ -136,23 +129,26 @@ static int start_watching(struct request *req, const char *builtin, const char *
 	const char flags[] = { flag_at(body, "recursive", false) ? WATCH_RECURSIVE : '-',
 			       flag_at(body, "includeEntry", false) ? WATCH_ENTRIES : '-', '\0' };
 
-	return fields_check(body, e, PATH_FIELD("path"), { "recursive", FIELD_BOOL }, { "includeEntry", FIELD_BOOL }, { "allowNetworkMounts", FIELD_BOOL }) ?:
-		       guest_start_on_file(req, builtin, text_at(body, "path"), flags, name, false,
-					   e);
+	if (fields_check(body, e, PATH_FIELD, { "recursive", FIELD_BOOL },
+			 { "includeEntry", FIELD_BOOL }, { "allowNetworkMounts", FIELD_BOOL }) < 0)
+		return -1;
+	return guest_start_on_file(req, builtin, text_at(body, "path"), flags, name, false, e);
 }
 
 static int send_change(struct request *req, struct err *e)
 {
+	struct talk *talk = &req->guest->talk;
 	struct message record;
-	const int result = talk_receive_record(&req->talk, &record, rpc_next_keepalive(req), e);
-	json_t *event = result > 0 ? parse_event(&record, e) : json_object();
+	const int result = talk_receive_record(talk, &record, rpc_next_keepalive(req), e);
 
+	if (result < 0)
+		return guest_fail(req, e);
+	if (!result && talk->is_over)
+		return 0;
+
+	json_t *event = result ? parse_event(&record, e) : json_object();
 	if (!event)
 		return -1;
-	if (result < 0 || (!result && req->talk.is_over)) {
-		json_decref(event);
-		return result < 0 ? guest_fail(req, e) : 0;
-	}
 	rpc_send(req, json_pack("{so}", result ? "filesystem" : "keepalive", event));
 	return 1;
 }
@@ -161,11 +157,10 @@ static int watch(struct request *req, struct err *e)
 {
 	struct message first;
 
-	if (rpc_timeout_ms(req))
-		req->talk.deadline = monotonic_ns() + rpc_timeout_ms(req) * NS_PER_MS;
+	guest_set_deadline(req);
 	if (start_watching(req, BUILTIN_WATCH, NULL, e) < 0)
 		return -1;
-	if (talk_receive_record(&req->talk, &first, 0, e) < 0)
+	if (talk_receive_record(&req->guest->talk, &first, 0, e) < 0)
 		return guest_fail(req, e);
 	rpc_send(req, json_pack("{s{}}", "start"));
 	return rpc_reply_stream(req, send_change);
@@ -176,8 +171,9 @@ static int create_watcher(struct request *req, struct err *e)
 	char id[ID_SIZE];
 
 	random_id(id);
-	return start_watching(req, BUILTIN_START_WATCHER, id, e) ?:
-		       reply_when_done(req, json_pack("{ss}", "watcherId", id), e);
+	if (start_watching(req, BUILTIN_START_WATCHER, id, e) < 0 || guest_finish(req, e) < 0)
+		return -1;
+	return reply_json(req, 200, json_pack("{ss}", "watcherId", id));
 }
 
 static int start_on_watcher(struct request *req, const char *builtin, struct err *e)
@@ -191,14 +187,16 @@ static int start_on_watcher(struct request *req, const char *builtin, struct err
 
 static int take_events(struct request *req, struct err *e)
 {
-	return start_on_watcher(req, BUILTIN_TAKE_EVENTS, e) ?:
-		       reply_records(req, "events", parse_event, e);
+	if (start_on_watcher(req, BUILTIN_TAKE_EVENTS, e) < 0)
+		return -1;
+	return reply_records(req, "events", parse_event, e);
 }
 
 static int remove_watcher(struct request *req, struct err *e)
 {
-	return start_on_watcher(req, BUILTIN_STOP_WATCHER, e) ?:
-		       reply_when_done(req, json_object(), e);
+	if (start_on_watcher(req, BUILTIN_STOP_WATCHER, e) < 0)
+		return -1;
+	return guest_finish(req, e);
 }
 
 const struct route *const file_routes =

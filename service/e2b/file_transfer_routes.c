@@ -1,11 +1,8 @@
-/* Uploads and downloads, which pass through a piece at a time. */
+/* Uploads to a guest and downloads from it, which pass through a piece at a time. */
 #include <ctype.h>
-#include <inttypes.h>
-#include <microhttpd.h>
 #include <zlib.h>
 
 #include "service/e2b/guest_command.h"
-#include "service/e2b/router.h"
 
 #define METADATA_HEADER "X-Metadata-"
 #define PARTS_MAX 10000
@@ -17,7 +14,7 @@ struct upload {
 	struct err *e;
 	struct buffer metadata;
 	json_t *written;
-	uint64_t cost; /* of that */
+	uint64_t cost; /* of that, in memory */
 	char *path;    /* of the file that is being written */
 	uint64_t len;
 
@@ -43,10 +40,12 @@ static void upload_free(void *state)
 
 static int end_file(struct upload *upload, struct err *e)
 {
-	json_auto_t *entry = upload->path ? guest_read_entry(upload->req, e) : NULL;
+	if (!upload->path)
+		return 0;
 
+	json_auto_t *entry = guest_read_entry(upload->req, e);
 	if (!entry)
-		return upload->path ? -1 : 0;
+		return -1;
 
 	scoped_heap char *text = json_dumps(entry, 0);
 	upload->cost += json_cost((uint8_t *)text, strlen(text));
@@ -77,22 +76,22 @@ static int begin_file(struct upload *upload, const char *path, struct err *e)
 static int add_to_file(struct upload *upload, const void *bytes, size_t len, struct err *e)
 {
 	upload->len += len;
-	return talk_send(&upload->req->talk, bytes, len, e) < 0 ? guest_fail(upload->req, e) : 0;
+	return guest_send(upload->req, bytes, len, e);
 }
 
-/* Forms escape only these. */
+/* Forms escape only a quotation mark and line breaks. */
 static char *unescape_name(const char *name)
 {
 	char *plain = xstrdup(name), *to = plain;
 
 	for (; *name; name++) {
-		const char *known = strncmp(name, "%22", 3) == 0     ? "\"" :
-				    strncasecmp(name, "%0A", 3) == 0 ? "\n" :
-				    strncasecmp(name, "%0D", 3) == 0 ? "\r" :
-								       NULL;
+		const bool is_escape = has_prefix(name, "%22") ||
+				       strncasecmp(name, "%0A", 3) == 0 ||
+				       strncasecmp(name, "%0D", 3) == 0;
 
-		*to++ = *(known ?: name);
-		name += known ? 2 : 0;
+		*to++ = (char)(is_escape ? strtol((char[]){ name[1], name[2], 0 }, NULL, 16) :
+					   *name);
+		name += is_escape ? 2 : 0;
 	}
 	*to = '\0';
 	return plain;
@@ -117,13 +116,15 @@ static enum MHD_Result on_part(void *context, enum MHD_ValueKind kind, const cha
 	return upload->part_has_failed ? MHD_NO : MHD_YES;
 }
 
-static void add_metadata(void *metadata, const char *name, const char *value)
+static enum MHD_Result add_metadata(void *metadata, enum MHD_ValueKind kind, const char *name,
+				    const char *value)
 {
 	if (strncasecmp(name, METADATA_HEADER, strlen(METADATA_HEADER)) != 0)
-		return;
+		return MHD_YES;
 	for (name += strlen(METADATA_HEADER); *name; name++)
 		buffer_append_u8(metadata, tolower((unsigned char)*name));
-	buffer_printf(metadata, ":%s\n", value);
+	buffer_printf(metadata, ":%s\n", value ?: "");
+	return MHD_YES;
 }
 
 static int begin_upload(struct request *req, struct err *e)
@@ -134,7 +135,8 @@ static int begin_upload(struct request *req, struct err *e)
 
 	req->free_state = upload_free;
 	*upload = (struct upload){ .req = req, .e = e, .written = json_array() };
-	request_each_header(req, add_metadata, &upload->metadata);
+	MHD_get_connection_values(req->connection, MHD_HEADER_KIND, add_metadata,
+				  &upload->metadata);
 	if (upload->metadata.len > AGENT_METADATA_MAX)
 		return fail_as(e, ERR_INVALID, "the metadata is over %d bytes; give less",
 			       AGENT_METADATA_MAX);
@@ -148,20 +150,20 @@ static int begin_upload(struct request *req, struct err *e)
 	if (strncasecmp(type, "multipart/form-data", strlen("multipart/form-data")) != 0)
 		return begin_file(upload, request_query(req, "path"), e);
 	upload->parts = MHD_create_post_processor(req->connection, PIECE, on_part, upload);
-	return upload->parts ?
-		       0 :
-		       fail_as(e, ERR_INVALID,
-			       "the multipart body has no boundary; name it in Content-Type");
+	if (upload->parts)
+		return 0;
+	return fail_as(e, ERR_INVALID,
+		       "the multipart body has no boundary; name it in Content-Type");
 }
 
 static int fail_parts(const struct upload *upload, struct err *e)
 {
-	return upload->part_has_failed ?
-		       -1 :
-		       fail_as(e, ERR_INVALID, "the multipart body is malformed or cut short");
+	if (upload->part_has_failed)
+		return -1;
+	return fail_as(e, ERR_INVALID, "the multipart body is malformed or cut short");
 }
 
-static int take_plain(struct upload *upload, const void *bytes, size_t len, struct err *e)
+static int receive_plain(struct upload *upload, const void *bytes, size_t len, struct err *e)
 {
 	if (!upload->parts)
 		return add_to_file(upload, bytes, len, e);
@@ -175,7 +177,7 @@ static int receive(struct request *req, const void *bytes, size_t len, struct er
 	uint8_t piece[PIECE];
 
 	if (!upload->is_compressed)
-		return take_plain(upload, bytes, len, e);
+		return receive_plain(upload, bytes, len, e);
 	inflater->next_in = (Bytef *)bytes;
 	inflater->avail_in = len;
 	do {
@@ -189,7 +191,7 @@ static int receive(struct request *req, const void *bytes, size_t len, struct er
 			return fail_as(e, ERR_INVALID,
 				       "the body is not gzip; drop its Content-Encoding");
 		upload->stream_has_ended = result == Z_STREAM_END;
-		if (take_plain(upload, piece, sizeof(piece) - inflater->avail_out, e) < 0)
+		if (receive_plain(upload, piece, sizeof(piece) - inflater->avail_out, e) < 0)
 			return -1;
 	} while (inflater->avail_in || (!inflater->avail_out && !upload->stream_has_ended));
 	return 0;
@@ -207,22 +209,24 @@ static int end_upload(struct request *req, struct err *e)
 		return fail_as(e, ERR_INVALID, "the gzip body was cut short; send it again");
 	if (!upload->path)
 		return fail_as(e, ERR_INVALID, "the body has no part named 'file'; add one");
-	return end_file(upload, e) ?: reply_json(req, 200, json_incref(upload->written));
+	if (end_file(upload, e) < 0)
+		return -1;
+	return reply_json(req, 200, json_incref(upload->written));
 }
 
 static int send_piece(struct request *req, struct err *e)
 {
-	const ssize_t got = talk_receive(&req->talk, &req->reply, PIECE, 0, e);
+	const ssize_t got = talk_receive(&req->guest->talk, &req->reply, PIECE, 0, e);
 
 	return got < 0 ? guest_fail(req, e) : got > 0;
 }
 
-/* One range of bytes. Any other is ignored, as HTTP allows. */
-static bool parse_range(const char *text, int64_t *offset, uint64_t *most)
+/* Parses a single range of bytes. Any other is ignored, as HTTP allows. */
+static bool parse_range(const char *text, int64_t *offset, uint64_t *max_len)
 {
 	uint64_t first = 0, last = INT64_MAX;
 
-	if (!text || strncmp(text, "bytes=", strlen("bytes=")) != 0)
+	if (!text || !has_prefix(text, "bytes="))
 		return false;
 	text += strlen("bytes=");
 
@@ -233,16 +237,17 @@ static bool parse_range(const char *text, int64_t *offset, uint64_t *most)
 	    last < first)
 		return false;
 	*offset = dash > text ? (int64_t)first : -(int64_t)last;
-	*most = dash > text ? last - first + 1 : last;
+	*max_len = dash > text ? last - first + 1 : last;
 	return true;
 }
 
 static int download(struct request *req, struct err *e)
 {
 	int64_t offset = 0;
-	uint64_t most = UINT64_MAX;
-	const bool has_range = parse_range(request_header(req, "Range"), &offset, &most);
-	scoped_heap char *from = xasprintf("%" PRId64, offset), *len = xasprintf("%" PRIu64, most);
+	uint64_t max_len = UINT64_MAX;
+	const bool has_range = parse_range(request_header(req, "Range"), &offset, &max_len);
+	scoped_heap char *from = xasprintf("%" PRId64, offset),
+			 *len = xasprintf("%" PRIu64, max_len);
 	struct agent_extent extent;
 
 	if (guest_start_on_file(req, BUILTIN_READ, request_query(req, "path") ?: "", from, len,
@@ -277,10 +282,10 @@ static int health(struct request *req, struct err *e)
 
 static int env(struct request *req, struct err *e)
 {
-	return reply_json(req, 200, json_incref(json_object_get(req->stay.secrets, "env")));
+	return reply_json(req, 200, json_incref(json_object_get(req->guest->secrets, "env")));
 }
 
-const struct route *const transfer_routes =
+const struct route *const file_transfer_routes =
 	ROUTES({ "GET", "/files", download, .is_public = true },
 	       { "POST", "/files", end_upload, .is_public = true, .begin = begin_upload,
 		 .receive = receive },

@@ -2,12 +2,93 @@
 
 #include <sys/stat.h>
 
-#include "sandbox/exec/result.h"
+#include "base/base64.h"
+
+#define BASIC "Basic "
+
+int guest_fail(const struct request *req, struct err *e)
+{
+	static const enum err_code codes[] = {
+		[ENOENT] = ERR_NOT_FOUND,    [ESRCH] = ERR_NOT_FOUND,
+		[EEXIST] = ERR_CONFLICT,     [ENOTDIR] = ERR_INVALID,
+		[EISDIR] = ERR_INVALID,	     [EINVAL] = ERR_INVALID,
+		[ENOTEMPTY] = ERR_INVALID,   [ENAMETOOLONG] = ERR_INVALID,
+		[ELOOP] = ERR_INVALID,	     [EXDEV] = ERR_INVALID,
+		[EACCES] = ERR_DENIED,	     [EPERM] = ERR_DENIED,
+		[EROFS] = ERR_DENIED,	     [EPIPE] = ERR_PRECONDITION,
+		[EAGAIN] = ERR_OVER_QUOTA,   [EFBIG] = ERR_OVER_QUOTA,
+		[ENOSPC] = ERR_NO_SPACE,     [ECANCELED] = ERR_CANCELLED,
+		[ETIMEDOUT] = ERR_TIMED_OUT, [AGENT_NO_SUCH_USER] = ERR_UNAUTHENTICATED,
+	};
+	struct record record = req->guest->record;
+	struct err ignored;
+
+	if ((size_t)e->errnum < ARRAY_SIZE(codes) && codes[e->errnum])
+		return reclassify(e, codes[e->errnum]);
+	if (e->errnum != EHOSTDOWN)
+		return -1;
+	record.json = NULL;
+
+	const int state = keeper_find_state(&record, &ignored);
+	const bool is_stored = state == SANDBOX_PAUSED || state == SANDBOX_STOPPED;
+	json_decref(record.json);
+	if (state == SANDBOX_RUNNING)
+		return -1;
+	return fail_as(e, ERR_UNREACHABLE, "sandbox %s was not found running: it was %s",
+		       req->instance->id, is_stored ? sandbox_state_name(state) : "killed");
+}
+
+int guest_start(struct request *req, const struct command_spec *command, bool is_audited,
+		struct err *e)
+{
+	talk_close(&req->guest->talk);
+	if (talk_open(&req->guest->talk, &req->guest->record, command,
+		      is_audited ? AUDIT_LABELS(req) : NULL, e) < 0)
+		return guest_fail(req, e);
+	return 0;
+}
+
+char *guest_user(const struct request *req)
+{
+	const char *named = request_query(req, "username"),
+		   *header = request_header(req, "Authorization");
+
+	if (named && *named)
+		return xstrdup(named);
+	if (!header || req->is_signed || strncasecmp(header, BASIC, strlen(BASIC)) != 0)
+		return NULL;
+
+	scoped_buffer plain = { 0 };
+	if (!base64_decode(header + strlen(BASIC), &plain))
+		return xstrdup(header); /* which names nobody */
+	buffer_append_u8(&plain, '\0');
+
+	const int len = (int)strcspn((char *)plain.bytes, ":");
+	return len ? xasprintf("%.*s", len, (char *)plain.bytes) : NULL;
+}
+
+void guest_set_deadline(struct request *req)
+{
+	if (rpc_timeout_ms(req))
+		req->guest->talk.deadline = monotonic_ns() + rpc_timeout_ms(req) * NS_PER_MS;
+}
+
+int guest_send(struct request *req, const void *bytes, size_t len, struct err *e)
+{
+	return talk_send(&req->guest->talk, bytes, len, e) < 0 ? guest_fail(req, e) : 0;
+}
+
+int guest_finish(struct request *req, struct err *e)
+{
+	scoped_buffer none = { 0 };
+
+	return talk_finish(&req->guest->talk, &none, 0, e) < 0 ? guest_fail(req, e) : 0;
+}
 
 int guest_start_on_file(struct request *req, const char *builtin, const char *path,
 			const char *second, const char *third, bool is_audited, struct err *e)
 {
-	json_t *defaults = json_object_get(req->stay.record.json, "settings");
+	json_t *defaults = json_object_get(req->guest->record.json, "settings");
 	scoped_heap char *user = guest_user(req);
 	const char *argv[] = { builtin, *path ? path : text_at(defaults, "workdir"), second, third,
 			       NULL };
@@ -26,17 +107,27 @@ static json_t *take_text(struct message *record)
 {
 	const char *text = message_take_text(record);
 
-	return text ? json_string(text) ?: json_printable(text) : NULL;
+	if (!text)
+		return NULL;
+	return json_string(text) ?: json_printable(text);
 }
 
 static json_t *describe_permissions(uint32_t mode)
 {
 	char text[] = "-rwxrwxrwx";
 
-	text[0] = S_ISDIR(mode) ? 'd' : S_ISLNK(mode) ? 'L' : '-';
+	if (S_ISDIR(mode) || S_ISLNK(mode))
+		text[0] = S_ISDIR(mode) ? 'd' : 'L';
 	for (int i = 1; text[i]; i++)
 		text[i] = mode & BIT(9 - i) ? text[i] : '-';
 	return json_string(text);
+}
+
+static const char *describe_type(uint32_t mode)
+{
+	if (S_ISDIR(mode))
+		return "FILE_TYPE_DIRECTORY";
+	return S_ISLNK(mode) ? "FILE_TYPE_SYMLINK" : "FILE_TYPE_FILE";
 }
 
 json_t *guest_parse_entry(struct message *record, enum agent_event *event, json_t **name)
@@ -56,22 +147,17 @@ json_t *guest_parse_entry(struct message *record, enum agent_event *event, json_
 		json_object_set_new(metadata, key, take_text(record));
 
 	const char *path = text_at(json, "path"), *slash = strrchr(path, '/');
-	const bool is_sane = entry.mtime_s > 0 && entry.mtime_s < INT64_MAX / (int64_t)NS_PER_S;
-	json_object_update_new(
-		json,
-		json_pack("{ss ss so si so so sO}", "name", slash && slash[1] ? slash + 1 : path,
-			  "type",
-			  S_ISDIR(entry.target_mode) ? "FILE_TYPE_DIRECTORY" :
-			  S_ISLNK(entry.target_mode) ? "FILE_TYPE_SYMLINK" :
-						       "FILE_TYPE_FILE",
-			  "size",
-			  json_sprintf("%llu", (unsigned long long)min_u64(entry.size, INT64_MAX)),
-			  "mode", entry.target_mode & ACCESSPERMS, "permissions",
-			  describe_permissions(entry.mode), "modifiedTime",
-			  json_time(is_sane ? entry.mtime_s * 1000 +
-						      entry.mtime_ns % NS_PER_S / NS_PER_MS :
-					      0),
-			  "metadata", metadata));
+	const bool has_time = entry.mtime_s > 0 && entry.mtime_s < INT64_MAX / (int64_t)NS_PER_S;
+	const json_int_t mtime_ms =
+		has_time ? entry.mtime_s * 1000 + entry.mtime_ns % NS_PER_S / NS_PER_MS : 0;
+	json_t *size = json_sprintf("%" PRIu64, min_u64(entry.size, INT64_MAX));
+	json_object_update_new(json,
+			       json_pack("{ss ss so si so so sO}", "name",
+					 slash && slash[1] ? slash + 1 : path, "type",
+					 describe_type(entry.target_mode), "size", size, "mode",
+					 entry.target_mode & ACCESSPERMS, "permissions",
+					 describe_permissions(entry.mode), "modifiedTime",
+					 json_time(mtime_ms), "metadata", metadata));
 	if (S_ISLNK(entry.mode))
 		json_object_set_new(json, "isSymlink", json_true());
 	else
@@ -85,17 +171,14 @@ json_t *guest_read_entry(struct request *req, struct err *e)
 	json_auto_t *name = NULL;
 	enum agent_event event;
 
-	if (talk_finish(&req->talk, &output, AGENT_REPLY_MAX, e) < 0) {
+	if (talk_finish(&req->guest->talk, &output, AGENT_REPLY_MAX, e) < 0) {
 		guest_fail(req, e);
 		return NULL;
 	}
 
 	struct message record = { .bytes = output.bytes, .len = output.len };
-	json_t *entry = message_take(&record, &(struct message_header){ 0 },
-				     sizeof(struct message_header)) ?
-				guest_parse_entry(&record, &event, &name) :
-				NULL;
-	if (!entry)
-		(void)fail(e, "the sandbox's agent broke the protocol");
-	return entry;
+	json_t *entry = NULL;
+	if (message_take(&record, &(struct message_header){ 0 }, sizeof(struct message_header)))
+		entry = guest_parse_entry(&record, &event, &name);
+	return entry ?: fail_null(e, ERR_OTHER, "the sandbox's agent broke the protocol");
 }

@@ -1,14 +1,29 @@
-/* What the routes for files share. */
+/* Runs commands and the agent's builtins in a request's guest. */
 #pragma once
 
-#include "service/http/request.h"
+#include "service/e2b/router.h"
+#include "service/http/connect_rpc.h"
 
-/* Starts a builtin as the call's user. An empty @path stands for the working folder. */
+/* The labels of a request's commands in the audit trail. They last as long as the block. */
+#define AUDIT_LABELS(req) ((char *[]){ (req)->instance->label, NULL })
+
+/* Returns the user in the query's "username" or in Basic credentials; or NULL. */
+char *guest_user(const struct request *req);
+/* Limits the commands from now on to the time-out of the client's RPC. */
+void guest_set_deadline(struct request *req);
+must_check int guest_start(struct request *req, const struct command_spec *command, bool is_audited,
+			   struct err *e);
+/* Starts a builtin as the request's user. An empty @path stands for the working folder. */
 must_check int guest_start_on_file(struct request *req, const char *builtin, const char *path,
 				   const char *second, const char *third, bool is_audited,
 				   struct err *e);
-/* Ends the builtin's input, and returns the one entry that it writes. */
+must_check int guest_send(struct request *req, const void *bytes, size_t len, struct err *e);
+/* Ends the command's input, and waits for its end. It may write nothing. */
+must_check int guest_finish(struct request *req, struct err *e);
+/* The same for a builtin that writes one file's entry, which this returns. */
 json_t *guest_read_entry(struct request *req, struct err *e);
+/* Gives a command's failure the code that its errno calls for, and returns -1. */
+int guest_fail(const struct request *req, struct err *e);
 
-/* An EntryInfo of a struct agent_entry's record, or NULL. Gives the event's kind and name too. */
+/* Turns a struct agent_entry into an EntryInfo, or NULL. Gives its event's kind and name too. */
 json_t *guest_parse_entry(struct message *record, enum agent_event *event, json_t **name);

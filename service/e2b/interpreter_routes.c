@@ -1,5 +1,6 @@
+/* E2B's code interpreter: runs cells, and manages their contexts. */
 #include "sandbox/exec/interpreter.h"
-#include "service/e2b/router.h"
+#include "service/e2b/guest_command.h"
 
 #define KEEPALIVE_NS (5 * NS_PER_S)
 
@@ -8,8 +9,8 @@ static void free_interpreter(void *state)
 	interpreter_free(state);
 }
 
-/* interpreter_next() turns a failure without an errno into an event, and this one must end it. */
-static int may_take(void *budget, uint64_t bytes, struct err *e)
+/* Without an errno, interpreter_next() would report the failure as an event of the cell. */
+static int take_memory(void *budget, uint64_t bytes, struct err *e)
 {
 	if (budget_take_memory(budget, bytes, e) == 0)
 		return 0;
@@ -18,19 +19,19 @@ static int may_take(void *budget, uint64_t bytes, struct err *e)
 }
 
 /* Takes @head. Returns the answer's body, or null. */
-static json_t *ask(struct request *req, json_t *head, json_t *code, struct err *e)
+static json_t *call_interpreter(struct request *req, json_t *head, json_t *code, struct err *e)
 {
 	struct interpreter *interpreter = req->state = xzalloc(sizeof(*interpreter));
 	json_auto_t *owned = head;
 
 	req->free_state = free_interpreter;
-	*interpreter = (struct interpreter){ .talk = &req->talk,
-					     .may_take = may_take,
+	*interpreter = (struct interpreter){ .talk = &req->guest->talk,
+					     .may_take = take_memory,
 					     .context = &req->budget };
 	if (!owned)
 		return fail_null(e, ERR_NOT_FOUND, "the context was not found");
 
-	json_auto_t *answer = interpreter_ask(interpreter, &req->stay.record, owned, code,
+	json_auto_t *answer = interpreter_ask(interpreter, &req->guest->record, owned, code,
 					      code ? AUDIT_LABELS(req) : NULL, e);
 	const json_int_t status = number_at(answer, "status");
 	if (status == 200)
@@ -45,11 +46,10 @@ static json_t *ask(struct request *req, json_t *head, json_t *code, struct err *
 	return NULL;
 }
 
-static int ask_and_reply(struct request *req, json_t *head, struct err *e)
+/* Takes @head. */
+static int manage_context(struct request *req, json_t *head, struct err *e)
 {
-	json_t *body = ask(req, head, NULL, e);
-
-	return body ? reply_json(req, 200, body) : -1;
+	return reply_result(req, 200, call_interpreter(req, head, NULL, e));
 }
 
 static int send_event(struct request *req, struct err *e)
@@ -61,7 +61,7 @@ static int send_event(struct request *req, struct err *e)
 	if (result < 0)
 		return guest_fail(req, e);
 	if (!result && interpreter->has_ended) {
-		req->talk.is_over = true;
+		req->guest->talk.is_over = true;
 		return 0;
 	}
 	event = event ?: json_pack("{ss}", "type", "keepalive");
@@ -84,18 +84,19 @@ static int execute(struct request *req, struct err *e)
 
 	json_auto_t *defaults = json_pack("{ss ss}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID",
 					  req->instance->id);
-	json_object_update(defaults, json_object_get(req->stay.secrets, "env"));
+	json_object_update(defaults, json_object_get(req->guest->secrets, "env"));
 
 	json_auto_t *code =
 		json_pack("{sO so sO ss}", "code", json_object_get(body, "code"), "variables",
 			  json_incref(json_object_get(body, "env_vars")) ?: json_object(),
 			  "defaults", defaults, "sandbox", req->instance->id);
-	json_auto_t *accepted = ask(req,
-				    json_pack("{ss ss ss}", "do", "execute", "context",
-					      text_at(body, "context_id"), "language",
-					      text_at(body, "language")),
-				    code, e);
-	return accepted ? reply_stream(req, 200, "application/json", send_event) : -1;
+	json_t *head = json_pack("{ss ss ss}", "do", "execute", "context",
+				 text_at(body, "context_id"), "language",
+				 text_at(body, "language"));
+	json_auto_t *accepted = call_interpreter(req, head, code, e);
+	if (!accepted)
+		return -1;
+	return reply_stream(req, 200, "application/json", send_event);
 }
 
 static int create(struct request *req, struct err *e)
@@ -105,32 +106,28 @@ static int create(struct request *req, struct err *e)
 	if (fields_check(body, e, { "language", FIELD_STRING, 255 },
 			 { "cwd", FIELD_STRING, 2048 }) < 0)
 		return -1;
-	return ask_and_reply(req,
-			     json_pack("{ss ss ss}", "do", "create", "language",
-				       text_at(body, "language"), "cwd", text_at(body, "cwd")),
-			     e);
+	return manage_context(req,
+			      json_pack("{ss ss ss}", "do", "create", "language",
+					text_at(body, "language"), "cwd", text_at(body, "cwd")),
+			      e);
 }
 
 static int list(struct request *req, struct err *e)
 {
-	return ask_and_reply(req, json_pack("{ss}", "do", "list"), e);
+	return manage_context(req, json_pack("{ss}", "do", "list"), e);
 }
 
-static int restart(struct request *req, struct err *e)
+static int restart_or_remove(struct request *req, struct err *e)
 {
-	return ask_and_reply(req, json_pack("{ss ss}", "do", "restart", "context", req->params[0]),
-			     e);
+	const char *action = strcmp(req->method, "DELETE") == 0 ? "remove" : "restart";
+
+	return manage_context(req, json_pack("{ss ss}", "do", action, "context", req->params[0]),
+			      e);
 }
 
-static int remove_context(struct request *req, struct err *e)
-{
-	return ask_and_reply(req, json_pack("{ss ss}", "do", "remove", "context", req->params[0]),
-			     e);
-}
-
-const struct route *const code_routes =
+const struct route *const interpreter_routes =
 	ROUTES({ "POST", "/execute", execute, DIALECT_TEXT },
 	       { "POST", "/contexts", create, DIALECT_TEXT },
 	       { "GET", "/contexts", list, DIALECT_TEXT },
-	       { "POST", "/contexts/*/restart", restart, DIALECT_TEXT },
-	       { "DELETE", "/contexts/*", remove_context, DIALECT_TEXT });
+	       { "POST", "/contexts/*/restart", restart_or_remove, DIALECT_TEXT },
+	       { "DELETE", "/contexts/*", restart_or_remove, DIALECT_TEXT });

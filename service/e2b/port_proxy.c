@@ -8,7 +8,7 @@
 
 static int connect_to_guest(struct request *req, struct err *e)
 {
-	scoped_heap char *path = path_at_fd(req->stay.record.dir, KEEPER_VSOCK);
+	scoped_heap char *path = path_at_fd(req->guest->record.dir, KEEPER_VSOCK);
 	scoped_heap char *line = xasprintf("CONNECT %d\n", AGENT_INBOUND_PORT);
 	const struct agent_arrival arrival = { .port = req->port };
 	struct upstream *upstream = req->state;
@@ -35,7 +35,7 @@ static int connect_to_guest(struct request *req, struct err *e)
 static void write_host(const struct request *req, struct buffer *head)
 {
 	const char *host = request_header(req, "Host") ?: "localhost";
-	const char *mask = text_at(json_object_get(req->stay.secrets, "network"),
+	const char *mask = text_at(json_object_get(req->guest->secrets, "network"),
 				   "maskRequestHost");
 	const char *variable = strstr(mask, PORT_VARIABLE);
 
@@ -55,8 +55,8 @@ static void free_state(void *upstream)
 
 static int begin(struct request *req, struct err *e)
 {
-	static const char *const ours[] = { "Host", "X-Access-Token", TRAFFIC_TOKEN_HEADER,
-					    "X-API-Key", NULL };
+	static const char *const omitted[] = { "Host", "X-Access-Token", TRAFFIC_TOKEN_HEADER,
+					       "X-API-Key", NULL };
 	struct upstream *upstream = req->state = xzalloc(sizeof(*upstream));
 	scoped_buffer head = { 0 };
 
@@ -64,16 +64,18 @@ static int begin(struct request *req, struct err *e)
 	*upstream = (struct upstream){ .socket = TLS_SOCKET_INIT,
 				       .title = "the sandbox's server",
 				       .fault_code = ERR_UNREACHABLE };
-	upstream->silence = xasprintf(
+	upstream->hangup_message = xasprintf(
 		"the sandbox's port is not open, or its server hung up: %u; start one there",
 		req->port);
-	if (upstream_begin_head(upstream, req, ours, &head, e) < 0)
+	if (upstream_begin_head(upstream, req, omitted, &head, e) < 0)
 		return -1;
 	write_host(req, &head);
 	upstream_frame_body(upstream, req, &head);
 	buffer_printf(&head, "Connection: %s\r\n\r\n",
 		      request_header(req, "Upgrade") ? "Upgrade" : "close");
-	return connect_to_guest(req, e) ?: upstream_send(upstream, head.bytes, head.len, e);
+	if (connect_to_guest(req, e) < 0)
+		return -1;
+	return upstream_send(upstream, head.bytes, head.len, e);
 }
 
 static int receive(struct request *req, const void *bytes, size_t len, struct err *e)
@@ -81,13 +83,13 @@ static int receive(struct request *req, const void *bytes, size_t len, struct er
 	return upstream_send_body(req->state, bytes, len, e);
 }
 
-static int answer(struct request *req, struct err *e)
+static int handle(struct request *req, struct err *e)
 {
 	if (receive(req, "", 0, e) < 0 || upstream_await_head(req->state, false, e) < 0)
 		return -1;
 	return upstream_reply(req, e);
 }
 
-const struct route guest_port_route = {
-	.path = "port", .answer = answer, .begin = begin, .receive = receive
+const struct route port_proxy_route = {
+	.path = "port", .handle = handle, .begin = begin, .receive = receive
 };

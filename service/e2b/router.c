@@ -1,39 +1,6 @@
 #include "service/e2b/router.h"
 
-#include "base/percent.h"
-#include "service/e2b/signed_urls.h"
 #include "service/http/connect_rpc.h"
-
-static bool matches(struct request *req, const char *pattern)
-{
-	const char *at = req->target, *names[ARRAY_SIZE(req->params)];
-	size_t count = 0;
-
-	for (; *pattern; pattern++) {
-		if (*pattern == '*' && strcspn(at, "/?")) {
-			names[count++] = at;
-			at += strcspn(at, "/?");
-		} else if (*at++ != *pattern) {
-			return false;
-		}
-	}
-	if (*at && *at != '?')
-		return false;
-	while (count--) {
-		req->params[count] = strndup(names[count], strcspn(names[count], "/?"));
-		percent_decode(req->params[count]);
-	}
-	return true;
-}
-
-bool router_find(struct request *req, const struct route *routes)
-{
-	for (; routes->path && !req->route; routes++) {
-		if (strcmp(routes->method, req->method) == 0 && matches(req, routes->path))
-			req->route = routes;
-	}
-	return req->route;
-}
 
 static int fail_route(const struct request *req, struct err *e)
 {
@@ -44,13 +11,15 @@ static int fail_route(const struct request *req, struct err *e)
 
 static int admit_to_control(struct request *req, struct err *e)
 {
-	const bool is_known = router_find(req, sandbox_routes) ||
-			      router_find(req, template_routes) ||
-			      router_find(req, secret_routes) || router_find(req, operation_routes);
+	const bool is_known = request_match(req, sandbox_routes) ||
+			      request_match(req, template_routes) ||
+			      request_match(req, secret_routes) ||
+			      request_match(req, monitoring_routes);
 
 	if (is_known && req->route->is_public)
 		return 0;
-	req->tenant = key_find_tenant(request_header(req, "X-API-Key"), req->credential, e);
+	req->tenant = key_find_tenant(req->service->db, request_header(req, "X-API-Key"),
+				      req->credential, e);
 	if (!req->tenant)
 		return -1;
 	return is_known ? request_charge(req, req->tenant, e) : fail_route(req, e);
@@ -58,36 +27,36 @@ static int admit_to_control(struct request *req, struct err *e)
 
 static bool has_public_ports(struct instance *inst)
 {
-	scoped_instance_state view = instance_state(inst);
+	scoped_instance_state state = instance_state(inst);
 
-	return flag_at(json_object_get(view.secrets, "network"), "allowPublicTraffic", false);
+	return flag_at(json_object_get(state.secrets, "network"), "allowPublicTraffic", false);
 }
 
 static int check_envd_access(struct request *req, struct err *e)
 {
 	const char *token = request_header(req, ACCESS_TOKEN_HEADER);
-	const int opens = token_check(req, token, ACCESS_TOKEN, e);
+	const int is_valid = token_check(req, token, ACCESS_TOKEN, e);
 
-	if (opens != 0)
-		return opens < 0 ? -1 : 0;
+	if (is_valid != 0)
+		return is_valid < 0 ? -1 : 0;
 	req->is_signed = !token && request_query(req, "signature");
 	if (req->is_signed && req->route && req->route->is_public)
-		return signature_check(req, e);
+		return signed_url_check(req, e);
 	return fail_as(
 		e, ERR_UNAUTHENTICATED,
 		"the sandbox's access token is missing, wrong or revoked; connect to it again");
 }
 
-/* Leaves the call without a credential if it is let in only because the port is public. */
+/* Leaves the request without a credential if only the port's being public admits it. */
 static int check_port_access(struct request *req, struct err *e)
 {
-	int opens = token_check(req, request_header(req, ACCESS_TOKEN_HEADER), ACCESS_TOKEN, e);
+	int is_valid = token_check(req, request_header(req, ACCESS_TOKEN_HEADER), ACCESS_TOKEN, e);
 
-	if (opens == 0)
-		opens = token_check(req, request_header(req, TRAFFIC_TOKEN_HEADER), TRAFFIC_TOKEN,
-				    e);
-	if (opens != 0)
-		return opens < 0 ? -1 : 0;
+	if (is_valid == 0)
+		is_valid = token_check(req, request_header(req, TRAFFIC_TOKEN_HEADER),
+				       TRAFFIC_TOKEN, e);
+	if (is_valid != 0)
+		return is_valid < 0 ? -1 : 0;
 	*req->credential = '\0';
 	/* The interpreter is never public. */
 	if (req->port != INTERPRETER_PORT && has_public_ports(req->instance))
@@ -95,11 +64,6 @@ static int check_port_access(struct request *req, struct err *e)
 	return fail_as(e, ERR_DENIED,
 		       "the sandbox's traffic token is missing, wrong or revoked; send it "
 		       "as " TRAFFIC_TOKEN_HEADER);
-}
-
-static int check_access(struct request *req, struct err *e)
-{
-	return req->port == ENVD_PORT ? check_envd_access(req, e) : check_port_access(req, e);
 }
 
 /* Anyone may call a public port, so that must not use up the tenant's requests. */
@@ -113,24 +77,28 @@ static int count_request(struct request *req, struct err *e)
 static int admit_to_sandbox(struct request *req, const char *id, struct err *e)
 {
 	if (req->port == INTERPRETER_PORT)
-		router_find(req, code_routes);
+		request_match(req, interpreter_routes);
 	else if (req->port != ENVD_PORT)
-		req->route = &guest_port_route;
-	else if (!router_find(req, process_routes) && !router_find(req, file_routes))
-		router_find(req, transfer_routes);
-	req->instance = id ? instance_find(id, NULL, e) : signature_find_box(req, e);
-	if (!req->instance) {
+		req->route = &port_proxy_route;
+	else if (!request_match(req, process_routes) && !request_match(req, file_routes))
+		request_match(req, file_transfer_routes);
+	req->instance = id ? instance_find(req->service, id, NULL, e) :
+			     signed_url_find_instance(req, e);
+	if (!req->instance)
 		return e->code == ERR_NOT_FOUND ? reclassify(e, ERR_UNREACHABLE) : -1;
-	}
-	if (check_access(req, e) < 0) {
-		instance_unref(&req->instance); /* or the log would charge it to the tenant */
+	if ((req->port == ENVD_PORT ? check_envd_access(req, e) : check_port_access(req, e)) < 0) {
+		instance_unref(&req->instance); /* or the log would blame the tenant */
 		return -1;
 	}
 	if (!req->route)
 		return fail_route(req, e);
 	if (count_request(req, e) < 0)
 		return -1;
-	return stay_begin(&req->stay, req->instance, e);
+	req->guest = guest_ref_take(req->instance, e);
+	if (!req->guest)
+		return -1;
+	req->guest->talk.cancel = req->hangup;
+	return 0;
 }
 
 char *router_find_sandbox(const struct request *req, uint64_t *port)
@@ -151,7 +119,7 @@ char *router_find_sandbox(const struct request *req, uint64_t *port)
 
 bool router_is_signed_only(const struct request *req)
 {
-	return strncmp(req->target, "/files?", strlen("/files?")) == 0;
+	return has_prefix(req->target, "/files?");
 }
 
 int router_admit(struct request *req, struct err *e)
@@ -180,29 +148,48 @@ static int parse_body(struct request *req, struct err *e)
 		return fail_as(
 			e, ERR_UNSUPPORTED,
 			"Wick does not support protobuf or compression here; send plain JSON");
-	if (req->route->dialect == DIALECT_RPC_STREAM) {
-		const int result = rpc_take_envelope(req, &req->json, e);
-
-		if (result <= 0)
-			return result ?:
-					fail_as(e, ERR_INVALID,
-						"the message was cut short; send one envelope");
-	} else {
-		req->json = req->body.len ?
-				    request_parse_json(req, req->body.bytes, req->body.len, e) :
-				    json_object();
-		if (!req->json)
-			return -1;
-	}
+	if (req->route->dialect != DIALECT_RPC_STREAM)
+		req->json = request_parse_body(req, e);
+	else if (rpc_take_envelope(req, &req->json, e) == 0)
+		return fail_as(e, ERR_INVALID, "the message was cut short; send one envelope");
+	if (!req->json)
+		return -1;
+	if (!json_is_object(req->json))
+		return fail_as(e, ERR_INVALID, "the body is no JSON object; send one");
 	buffer_free(&req->body);
-	return json_is_object(req->json) ?
-		       0 :
-		       fail_as(e, ERR_INVALID, "the body is no JSON object; send one");
+	return 0;
 }
 
-int router_answer(struct request *req, struct err *e)
+int router_handle(struct request *req, struct err *e)
 {
-	if (!req->route->receive && parse_body(req, e) < 0)
+	if ((!req->route->receive && parse_body(req, e) < 0) || req->route->handle(req, e) < 0)
 		return -1;
-	return req->route->answer(req, e);
+	if (req->status)
+		return 0;
+	return req->route->dialect == DIALECT_RPC ? reply_json(req, 200, json_object()) :
+						    reply_json(req, 204, NULL);
+}
+
+static void add_to_log(const struct request *req, json_t *entry)
+{
+	if (req->instance)
+		json_object_update_new(entry, json_pack("{ss ss}", "tenant", req->instance->tenant,
+							"sandbox", req->instance->id));
+}
+
+static void release(struct request *req)
+{
+	guest_ref_drop(&req->guest);
+	instance_unref(&req->instance);
+}
+
+void router_install(struct http_server *server, struct service *service)
+{
+	server->service = service;
+	server->accounts = &service->accounts;
+	server->admit = router_admit;
+	server->handle = router_handle;
+	server->is_revoked = credential_is_revoked;
+	server->add_to_log = add_to_log;
+	server->release = release;
 }

@@ -2,10 +2,9 @@
 
 #include "base/percent.h"
 #include "service/core/housekeeper.h"
-#include "service/e2b/access_tokens.h"
 #include "service/e2b/pagination.h"
 
-#define ENVD_VERSION "0.6.4" /* whose features we have, and by which the SDKs go */
+#define ENVD_VERSION "0.6.4" /* the SDKs choose features by this */
 #define FRESH_MS 1000
 
 static json_t *describe_basics(const struct instance *inst)
@@ -27,7 +26,7 @@ static json_t *describe_token(const struct request *req, const struct instance *
 
 static json_t *with_access(json_t *json, const struct request *req, const struct instance *inst)
 {
-	json_object_set_new(json, "domain", json_string(settings.domain));
+	json_object_set_new(json, "domain", json_string(req->server->domain));
 	json_object_set_new(json, "envdAccessToken", describe_token(req, inst, ACCESS_TOKEN));
 	return json;
 }
@@ -40,15 +39,15 @@ json_t *describe_handle(const struct request *req, struct instance *inst)
 	return json;
 }
 
-static json_t *describe_listed(struct instance *inst, const struct instance_state *view)
+static json_t *describe_listed(struct instance *inst, const struct instance_state *state)
 {
 	json_t *json = describe_basics(inst);
 
 	json_object_update_new(
 		json,
-		json_pack("{so so si ss sO* s[] sn sn}", "startedAt", json_time(view->started_ms),
-			  "endAt", json_time(view->ends_ms), "diskSizeMB", inst->size.disk_mib,
-			  "state", view->is_paused ? "paused" : "running", "metadata",
+		json_pack("{so so si ss sO* s[] sn sn}", "startedAt", json_time(state->started_ms),
+			  "endAt", json_time(state->ends_ms), "diskSizeMB", inst->size.disk_mib,
+			  "state", state->is_paused ? "paused" : "running", "metadata",
 			  json_object_get(inst->metadata, "metadata"), "volumeMounts",
 			  "pausedRetentionSeconds", "expiresAt"));
 	return json;
@@ -56,9 +55,9 @@ static json_t *describe_listed(struct instance *inst, const struct instance_stat
 
 json_t *describe_detail(const struct request *req, struct instance *inst)
 {
-	scoped_instance_state view = instance_state(inst);
-	json_t *json = with_access(describe_listed(inst, &view), req, inst);
-	json_t *network = json_copy(json_object_get(view.secrets, "network"));
+	scoped_instance_state state = instance_state(inst);
+	json_t *json = with_access(describe_listed(inst, &state), req, inst);
+	json_t *network = json_copy(json_object_get(state.secrets, "network"));
 
 	json_object_set(json, "allowInternetAccess",
 			json_object_get(network, "allow_internet_access"));
@@ -67,6 +66,15 @@ json_t *describe_detail(const struct request *req, struct instance *inst)
 	json_object_set_new(json, "network", network);
 	json_object_set(json, "lifecycle", json_object_get(inst->metadata, "lifecycle"));
 	return json;
+}
+
+json_t *describe_snapshot(json_t *row)
+{
+	const char *name = text_or_null_at(row, "name");
+	json_t *full = json_sprintf("%s:%s", name ?: text_at(row, "template"), text_at(row, "tag"));
+
+	return json_pack("{so so}", "snapshotID", full, "names",
+			 name ? json_pack("[O]", full) : json_array());
 }
 
 struct filter {
@@ -97,11 +105,12 @@ static json_t *parse_metadata(const char *text)
 
 static int compare(json_int_t time, const char *id, const struct instance *inst)
 {
-	return time != inst->state.started_ms ? (time < inst->state.started_ms ? -1 : 1) :
-						strcmp(id, inst->id);
+	if (time == inst->state.started_ms)
+		return strcmp(id, inst->id);
+	return time < inst->state.started_ms ? -1 : 1;
 }
 
-static int compare_boxes(const void *a, const void *b, void *is_ascending)
+static int compare_instances(const void *a, const void *b, void *is_ascending)
 {
 	const struct instance *first = *(struct instance *const *)a;
 
@@ -109,7 +118,7 @@ static int compare_boxes(const void *a, const void *b, void *is_ascending)
 	       compare(first->state.started_ms, first->id, *(struct instance *const *)b);
 }
 
-static bool passes(struct instance *inst, void *context)
+static bool passes_filter(struct instance *inst, void *context)
 {
 	const struct filter *filter = context;
 	const int order = compare(filter->page.time, filter->page.id, inst);
@@ -132,7 +141,7 @@ static bool passes(struct instance *inst, void *context)
 	return true;
 }
 
-int describe_list(struct request *req, struct err *e)
+int route_list_sandboxes(struct request *req, struct err *e)
 {
 	json_auto_t *metadata = parse_metadata(request_query(req, "metadata"));
 	const char *after = request_query(req, "startedAfter");
@@ -148,21 +157,19 @@ int describe_list(struct request *req, struct err *e)
 			e, ERR_INVALID,
 			"'startedAfter' is invalid; give a time such as 2026-01-31T12:00:00Z");
 
-	scoped_instances found = instances_select(passes, &filter);
-	struct instance **instances = (struct instance **)found.bytes;
-	const size_t count = found.len / sizeof(struct instance *),
-		     shown = min_u64(count, filter.page.limit);
+	scoped_instances found = instances_select(req->service, passes_filter, &filter);
+	const size_t shown = min_u64(found.count, filter.page.limit);
 	json_t *list = json_array();
 
-	if (count)
-		qsort_r(instances, count, sizeof(struct instance *), compare_boxes,
+	if (found.count)
+		qsort_r(found.items, found.count, sizeof(void *), compare_instances,
 			&filter.page.is_ascending);
 	for (size_t i = 0; i < shown; i++) {
-		scoped_instance_state view = instance_state(instances[i]);
+		scoped_instance_state state = instance_state(found.items[i]);
 
-		json_array_append_new(list, describe_listed(instances[i], &view));
-		if (i + 1 == shown && shown < count)
-			page_continue(req, view.started_ms, instances[i]->id);
+		json_array_append_new(list, describe_listed(found.items[i], &state));
+		if (i + 1 == shown && shown < found.count)
+			page_continue(req, state.started_ms, found.items[i]->id);
 	}
 	return reply_json(req, 200, list);
 }
@@ -184,13 +191,13 @@ static json_t *describe_sample(const struct instance *inst, const struct sample 
 
 static bool has_fresh_sample(struct instance *inst)
 {
-	scoped_lock(&instances_lock);
+	scoped_lock(&inst->service->lock);
 	return inst->samples.len &&
 	       ((struct sample *)(inst->samples.bytes + inst->samples.len))[-1].time_ms + FRESH_MS >
 		       now_ms();
 }
 
-int describe_metrics(struct request *req, struct err *e)
+int route_sandbox_metrics(struct request *req, struct err *e)
 {
 	struct instance *inst = req->instance;
 	uint64_t start = 0, end = INT64_MAX;
@@ -201,7 +208,7 @@ int describe_metrics(struct request *req, struct err *e)
 	if (!has_fresh_sample(inst))
 		housekeeper_sample(inst);
 
-	scoped_lock(&instances_lock);
+	scoped_lock(&inst->service->lock);
 	const struct sample *samples = (struct sample *)inst->samples.bytes;
 	json_t *list = json_array();
 	for (size_t i = 0; i < inst->samples.len / sizeof(*samples); i++) {

@@ -1,12 +1,12 @@
-/* Sandboxes in the API's words. */
+/* Describes sandboxes, their metrics and their snapshots in E2B's JSON. */
 #pragma once
 
-#include "service/http/request.h"
+#include "service/e2b/access_tokens.h"
 
-/* What a client needs to use it. Its tokens are those of the call's key. */
+/* What a client needs to use the sandbox. The tokens are those of the request's key. */
 json_t *describe_handle(const struct request *req, struct instance *inst);
 json_t *describe_detail(const struct request *req, struct instance *inst);
+/* @row has the "template", the "tag" and any "name". */
+json_t *describe_snapshot(json_t *row);
 
-/* These answer a call. */
-must_check int describe_list(struct request *req, struct err *e);
-must_check int describe_metrics(struct request *req, struct err *e);
+request_fn route_list_sandboxes, route_sandbox_metrics;

@@ -1,5 +1,4 @@
-#include "service/e2b/signed_urls.h"
-
+/* Signed URLs for /files, which the SDKs make from a sandbox's access token. */
 #include <sodium/crypto_hash_sha256.h>
 
 #include "base/base64.h"
@@ -35,7 +34,7 @@ static int parse(struct signature *signature, const struct request *req, struct 
 					    request_query(req, "username") ?: "");
 	uint64_t expiry_s = UINT64_MAX;
 
-	if (strncmp(text, VERSION_PREFIX, strlen(VERSION_PREFIX)) != 0 ||
+	if (!has_prefix(text, VERSION_PREFIX) ||
 	    !base64_decode(text + strlen(VERSION_PREFIX), &signature->digest) ||
 	    signature->digest.len != crypto_hash_sha256_BYTES || (expiry && strlen(expiry) > 20))
 		return fail_signature(e);
@@ -60,7 +59,7 @@ static bool is_made_with(const struct signature *signature, const char *token)
 	return sodium_memcmp(digest, signature->digest.bytes, sizeof(digest)) == 0;
 }
 
-/* Finds the instance's token that it was made with. @keys is from keys_list_tags(). */
+/* Finds the instance's token that made the signature. @keys is from keys_list_tags(). */
 static bool find_token(const struct signature *signature, const struct instance *inst, json_t *keys,
 		       char token[TOKEN_SIZE])
 {
@@ -74,7 +73,7 @@ static bool find_token(const struct signature *signature, const struct instance 
 	return shared_token(token, ACCESS_TOKEN, inst) && is_made_with(signature, token);
 }
 
-int signature_check(struct request *req, struct err *e)
+int signed_url_check(struct request *req, struct err *e)
 {
 	scoped(signature_free) struct signature signature = { 0 };
 	char token[TOKEN_SIZE];
@@ -82,20 +81,20 @@ int signature_check(struct request *req, struct err *e)
 	if (parse(&signature, req, e) < 0)
 		return -1;
 
-	json_auto_t *keys = keys_list_tags(e);
+	json_auto_t *keys = keys_list_tags(req->service->db, &req->service->key_tags, e);
 	if (!keys)
 		return -1;
 	if (!find_token(&signature, req->instance, keys, token))
 		return fail_signature(e);
 
-	const int opens = token_check(req, token, ACCESS_TOKEN, e);
-	if (opens == 0)
+	const int is_valid = token_check(req, token, ACCESS_TOKEN, e);
+	if (is_valid == 0)
 		return fail_signature(e);
-	return opens < 0 ? -1 : 0;
+	return is_valid < 0 ? -1 : 0;
 }
 
-/* One at a time, since anyone can have us try every token of every sandbox. */
-struct instance *signature_find_box(const struct request *req, struct err *e)
+/* Anyone can make the process try every token of every sandbox, so searches run one at a time. */
+struct instance *signed_url_find_instance(const struct request *req, struct err *e)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	scoped_slow_work work = { 0 };
@@ -106,14 +105,14 @@ struct instance *signature_find_box(const struct request *req, struct err *e)
 		return NULL;
 
 	scoped_lock(&lock);
-	json_auto_t *keys = keys_list_tags(e);
+	json_auto_t *keys = keys_list_tags(req->service->db, &req->service->key_tags, e);
 	if (!keys)
 		return NULL;
 
-	scoped_instances all = instances_select(NULL, NULL);
-	for_each_instance(at, all) {
-		if (find_token(&signature, *at, keys, token))
-			return instance_ref(*at);
+	scoped_instances all = instances_select(req->service, NULL, NULL);
+	for (size_t i = 0; i < all.count; i++) {
+		if (find_token(&signature, all.items[i], keys, token))
+			return instance_ref(all.items[i]);
 	}
 	fail_signature(e);
 	return NULL;

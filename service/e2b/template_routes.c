@@ -1,17 +1,15 @@
-#include <fcntl.h>
-#include <inttypes.h>
+/* The routes for templates, their builds, uploads and tags, and for snapshots. */
 #include <sys/stat.h>
 
-#include "sandbox/store/store.h"
 #include "service/core/disk_usage.h"
 #include "service/core/template_builder.h"
 #include "service/core/warm_pool.h"
 #include "service/e2b/pagination.h"
 #include "service/e2b/router.h"
-#include "service/fleet/replication.h"
-#include "service/tenants/database.h"
+#include "service/e2b/sandbox_info.h"
 
 #define TAGS_MAX 64
+#define BUILD_LINES_PAGE 1000
 #define DEFAULT_BUILD_MIB 1024
 #define ARCHIVE_MAX (10 * GiB)
 #define UPLOAD_URL_LIFE_S 3600
@@ -19,7 +17,7 @@
 static int check_tags(json_t *tags, struct err *e)
 {
 	for (size_t i = 0; i < json_array_size(tags); i++) {
-		if (tag_check(json_string_value(json_array_get(tags, i)), e) < 0)
+		if (catalog_check_name(text_in(tags, i), "tag", e) < 0)
 			return -1;
 	}
 	return 0;
@@ -29,7 +27,6 @@ static int request_build(struct request *req, struct err *e)
 {
 	json_t *body = req->json;
 	scoped_reference reference = { 0 };
-	char id[BUILD_ID_SIZE];
 
 	if (fields_check(body, e, { "name", FIELD_STRING, 512 }, { "alias", FIELD_STRING, 512 },
 			 { "tags", FIELD_STRINGS, TAGS_MAX },
@@ -49,40 +46,44 @@ static int request_build(struct request *req, struct err *e)
 			  "memory_mib",
 			  (json_int_t)max_u64(number_at(body, "memoryMB") ?: DEFAULT_BUILD_MIB,
 					      SANDBOX_MEMORY_MIB_MIN));
-	json_auto_t *template = catalog_begin_build(req->tenant, reference.name, NULL, metadata, id,
-						    e);
+	struct new_build build = { .tenant = req->tenant,
+				   .name = reference.name,
+				   .metadata = metadata };
+	json_auto_t *template = catalog_begin_build(req->service, &build, e);
 	if (!template)
 		return -1;
 	return reply_json(req, 202,
 			  json_pack("{ss ss sb s[s] s[s] sO}", "templateID",
-				    text_at(template, "id"), "buildID", id, "public", false,
+				    text_at(template, "id"), "buildID", build.id, "public", false,
 				    "names", reference.name, "aliases", reference.name, "tags",
 				    tags));
 }
 
 static json_t *find_build(const struct request *req, struct err *e)
 {
-	json_auto_t *template = catalog_find_template(req->tenant, req->params[0], e);
-	json_auto_t *row = template ? db_row(e,
-					     "SELECT * FROM builds WHERE template = ? AND id "
-					     "= ? AND status != 'unused'",
-					     "ss", text_at(template, "id"), req->params[1]) :
-				      NULL;
+	json_auto_t *template = catalog_find_template(req->service, req->tenant, req->params[0], e);
 
-	if (row && !json_object_size(row))
-		(void)fail_as(e, ERR_NOT_FOUND, "build %.100s was not found", req->params[1]);
-	return json_object_size(row) ? json_incref(row) : NULL;
+	if (!template)
+		return NULL;
+
+	json_t *row =
+		db_row(req->service->db, e,
+		       "SELECT * FROM builds WHERE template = ? AND id = ? AND status != 'unused'",
+		       "ss", text_at(template, "id"), req->params[1]);
+	if (json_is_null(row))
+		return fail_null(e, ERR_NOT_FOUND, "build %.100s was not found", req->params[1]);
+	return row;
 }
 
 static int start_build(struct request *req, struct err *e)
 {
 	json_auto_t *build = find_build(req, e);
 
-	if (build && is_draining)
+	if (build && req->service->is_draining)
 		return fail_as(e, ERR_UNAVAILABLE, "the service is stopping; try again");
-	return !build || builder_start(build, req->tenant, req->json, e) < 0 ?
-		       -1 :
-		       reply_json(req, 202, NULL);
+	if (!build || builder_start(req->service, build, req->tenant, req->json, e) < 0)
+		return -1;
+	return reply_json(req, 202, NULL);
 }
 
 static int build_status(struct request *req, struct err *e)
@@ -94,7 +95,7 @@ static int build_status(struct request *req, struct err *e)
 		return -1;
 
 	json_auto_t *lines =
-		db_rows(e,
+		db_rows(req->service->db, e,
 			"SELECT time, message, 'info' AS level FROM build_lines WHERE build = ? "
 			"AND number >= ? ORDER BY number LIMIT ?",
 			"sII", req->params[1], (json_int_t)offset, (json_int_t)BUILD_LINES_PAGE);
@@ -104,13 +105,13 @@ static int build_status(struct request *req, struct err *e)
 		json_object_set_new(line, "timestamp", json_time(number_at(line, "time")));
 		json_object_del(line, "time");
 	}
-	return !lines ? -1 :
-			reply_json(req, 200,
-				   json_pack("{ss ss ss s[] sO sO*}", "templateID",
-					     text_at(build, "template"), "buildID",
-					     text_at(build, "id"), "status",
-					     text_at(build, "status"), "logs", "logEntries", lines,
-					     "reason", json_object_get(metadata, "reason")));
+	if (!lines)
+		return -1;
+	return reply_json(req, 200,
+			  json_pack("{ss ss ss s[] sO sO*}", "templateID",
+				    text_at(build, "template"), "buildID", text_at(build, "id"),
+				    "status", text_at(build, "status"), "logs", "logEntries", lines,
+				    "reason", json_object_get(metadata, "reason")));
 }
 
 static char *upload_subject(const char *tenant, const char *hash, uint64_t expiry)
@@ -118,10 +119,10 @@ static char *upload_subject(const char *tenant, const char *hash, uint64_t expir
 	return xasprintf("%s/%s/%" PRIu64, tenant, hash, expiry);
 }
 
-static int offer_upload(struct request *req, struct err *e)
+static int create_upload_url(struct request *req, struct err *e)
 {
 	const uint64_t expiry = now_ms() / 1000 + UPLOAD_URL_LIFE_S;
-	json_auto_t *template = catalog_find_template(req->tenant, req->params[0], e);
+	json_auto_t *template = catalog_find_template(req->service, req->tenant, req->params[0], e);
 	const char *hash = req->params[1];
 	char token[TOKEN_SIZE];
 
@@ -168,10 +169,10 @@ static int check_upload_token(struct request *req, struct err *e)
 	scoped_heap char *subject = upload_subject(tenant, hash, expiry);
 	if (!token_is_authentic(token, UPLOAD_TOKEN, subject))
 		return fail_upload(e);
-	if (settings.node && replica_pull(tenant, e) < 0)
+	if (call_hook(req->service, pull_tenant, tenant, e) < 0)
 		return -1;
 
-	const int valid = key_is_valid(token_key_tag(token, req->credential), e);
+	const int valid = key_is_valid(req->service->db, token_key_tag(token, req->credential), e);
 	if (valid == 0)
 		return fail_upload(e);
 	return valid < 0 ? -1 : 0;
@@ -182,7 +183,8 @@ static int begin_upload(struct request *req, struct err *e)
 	if (check_upload_token(req, e) < 0)
 		return -1;
 	req->tenant = xstrdup(req->params[0]);
-	if (request_charge(req, req->tenant, e) < 0 || capacity_check_spending(req->tenant, e) < 0)
+	if (request_charge(req, req->tenant, e) < 0 ||
+	    capacity_check_spending(req->service, req->tenant, e) < 0)
 		return -1;
 
 	scoped_fd uploads = uploads_open(req->tenant, e);
@@ -197,16 +199,17 @@ static int begin_upload(struct request *req, struct err *e)
 
 static int receive_upload(struct request *req, const void *bytes, size_t len, struct err *e)
 {
-	const bool passes_mark = req->received / MiB != (req->received - len) / MiB;
+	const bool is_next_mib = req->received / MiB != (req->received - len) / MiB;
 
 	if (req->received > ARCHIVE_MAX)
 		return fail_as(e, ERR_TOO_LARGE, "the files are over %" PRIu64 " GiB; copy fewer",
 			       ARCHIVE_MAX / GiB);
 	budget_set_storage(&req->budget, req->received);
-	if (passes_mark && capacity_check_spending(req->tenant, e) < 0)
+	if (is_next_mib && capacity_check_spending(req->service, req->tenant, e) < 0)
 		return -1;
-	return write_all(*(int *)req->state, bytes, len) < 0 ? fail_errno(e, "write to the store") :
-							       0;
+	if (write_all(*(int *)req->state, bytes, len) < 0)
+		return fail_errno(e, "write to the store");
+	return 0;
 }
 
 static int end_upload(struct request *req, struct err *e)
@@ -222,16 +225,16 @@ static int end_upload(struct request *req, struct err *e)
 	     errno != EEXIST))
 		return fail_errno(e, "write to the store");
 	budget_set_storage(&req->budget, 0);
-	capacity_measure_storage(req->tenant);
+	capacity_update_storage(req->service, req->tenant);
 	return reply_json(req, 200, NULL);
 }
 
 static json_t *find_named(const struct request *req, struct reference *reference, const char *text,
 			  struct err *e)
 {
-	return reference_parse(reference, text, e) < 0 ?
-		       NULL :
-		       catalog_find_template(req->tenant, reference->name, e);
+	if (reference_parse(reference, text, e) < 0)
+		return NULL;
+	return catalog_find_template(req->service, req->tenant, reference->name, e);
 }
 
 static int find_alias(struct request *req, struct err *e)
@@ -239,7 +242,7 @@ static int find_alias(struct request *req, struct err *e)
 	scoped_reference reference = { 0 };
 	json_auto_t *template = find_named(req, &reference, req->params[0], e);
 
-	if (!template && !pools_have_template(req->params[0]))
+	if (!template && !pool_find(req->service, req->params[0]))
 		return -1;
 	return reply_json(req, 200,
 			  json_pack("{ss sb}", "templateID",
@@ -247,31 +250,32 @@ static int find_alias(struct request *req, struct err *e)
 				    !template));
 }
 
-static int remove_tags(json_t *template, json_t *tags, struct err *e)
+static int remove_tags(const struct request *req, json_t *template, json_t *tags, struct err *e)
 {
 	const int removed = db_exec(
-		e,
+		req->service->db, e,
 		"DELETE FROM tags WHERE template = ? AND tag IN (SELECT value FROM json_each(?))",
 		"sj", text_at(template, "id"), tags);
 
 	if (removed == 0)
 		return fail_as(e, ERR_NOT_FOUND, "the tag was not found");
-	catalog_collect();
-	capacity_measure_storage(text_at(template, "tenant"));
+	catalog_collect(req->service);
+	capacity_update_storage(req->service, text_at(template, "tenant"));
 	return removed < 0 ? -1 : 0;
 }
 
-/* With a tag, only that goes. */
+/* If the name has a tag, only that tag is deleted. */
 static int delete(struct request *req, struct err *e)
 {
 	scoped_reference reference = { 0 };
 	json_auto_t *template = find_named(req, &reference, req->params[0], e);
 	json_auto_t *tags = json_pack("[s*]", reference.tag);
 
-	if (!template ||
-	    (reference.tag ? remove_tags(template, tags, e) : catalog_delete(template, e)) < 0)
+	if (!template)
 		return -1;
-	return reply_json(req, 204, NULL);
+	if (!reference.tag)
+		return catalog_delete(req->service, template, e);
+	return remove_tags(req, template, tags, e);
 }
 
 static int delete_tags(struct request *req, struct err *e)
@@ -283,9 +287,9 @@ static int delete_tags(struct request *req, struct err *e)
 		return -1;
 
 	json_auto_t *template = find_named(req, &reference, text_at(req->json, "name"), e);
-	return !template || remove_tags(template, json_object_get(req->json, "tags"), e) < 0 ?
-		       -1 :
-		       reply_json(req, 204, NULL);
+	if (!template)
+		return -1;
+	return remove_tags(req, template, json_object_get(req->json, "tags"), e);
 }
 
 static int assign_tags(struct request *req, struct err *e)
@@ -293,22 +297,22 @@ static int assign_tags(struct request *req, struct err *e)
 	scoped_reference reference = { 0 };
 
 	if (fields_check(req->json, e, { "target", FIELD_STRING, 512, true },
-			 { "tags", FIELD_STRINGS, TAGS_MAX, true }) < 0)
+			 { "tags", FIELD_STRINGS, TAGS_MAX, true }) < 0 ||
+	    check_tags(json_object_get(req->json, "tags"), e) < 0)
+		return -1;
+
+	json_auto_t *template = find_named(req, &reference, text_at(req->json, "target"), e);
+	if (!template)
 		return -1;
 
 	json_t *tags = json_object_get(req->json, "tags");
-	json_auto_t *template = check_tags(tags, e) < 0 ?
-					NULL :
-					find_named(req, &reference, text_at(req->json, "target"),
-						   e);
-	json_auto_t *build = template ? catalog_find_build(template, reference.tag, e) : NULL;
-	if (!build || db_exec(e,
-			      "REPLACE INTO tags SELECT template, value, builds.id, ? FROM "
-			      "builds, json_each(?) "
-			      "WHERE builds.id = ? AND status = 'ready'",
+	json_auto_t *build = catalog_find_build(req->service->db, template, reference.tag, e);
+	if (!build || db_exec(req->service->db, e,
+			      "REPLACE INTO tags SELECT template, value, builds.id, ? FROM builds, "
+			      "json_each(?) WHERE builds.id = ? AND status = 'ready'",
 			      "Ijs", now_ms(), tags, text_at(build, "id")) < 0)
 		return -1;
-	catalog_collect();
+	catalog_collect(req->service);
 	return reply_json(req, 201,
 			  json_pack("{ss sO}", "buildID", text_at(build, "id"), "tags", tags));
 }
@@ -323,11 +327,13 @@ static int list_tags(struct request *req, struct err *e)
 {
 	scoped_reference reference = { 0 };
 	json_auto_t *template = find_named(req, &reference, req->params[0], e);
-	json_auto_t *rows = template ?
-				    db_rows(e, "SELECT * FROM tags WHERE template = ? ORDER BY tag",
-					    "s", text_at(template, "id")) :
-				    NULL;
 
+	if (!template)
+		return -1;
+
+	json_auto_t *rows = db_rows(req->service->db, e,
+				    "SELECT * FROM tags WHERE template = ? ORDER BY tag", "s",
+				    text_at(template, "id"));
 	return page_reply(req, &(struct page){ .limit = INT32_MAX }, rows, describe_tag);
 }
 
@@ -340,25 +346,23 @@ static int list_snapshots(struct request *req, struct err *e)
 	if (page_begin(&page, req, e) < 0 || (name && reference_parse(&reference, name, e) < 0))
 		return -1;
 
-	json_auto_t *rows =
-		db_rows(e,
-			"SELECT b.id, b.created, b.template, name, min(tag) AS tag FROM "
-			"builds b JOIN templates t ON "
-			"b.template = t.id JOIN tags ON build = b.id WHERE tenant = ?1 AND "
-			"of_sandbox = coalesce(?2, of_sandbox) "
-			"AND (?3 IS NULL OR ?3 IN (name, t.id)) AND tag = coalesce(?4, tag) "
-			"AND (b.created, b.id) < (?5, ?6) "
-			"GROUP BY b.id ORDER BY b.created DESC, b.id DESC LIMIT ?7 + 1",
-			"ssssIsI", req->tenant, request_query(req, "sandboxID"), reference.name,
-			reference.tag, page.time, page.id, (json_int_t)page.limit);
-	return page_reply(req, &page, rows, catalog_describe_snapshot);
+	json_auto_t *rows = db_rows(
+		req->service->db, e,
+		"SELECT b.id, b.created, b.template, name, min(tag) AS tag FROM builds b "
+		"JOIN templates t ON b.template = t.id JOIN tags ON build = b.id "
+		"WHERE tenant = ?1 AND of_sandbox = coalesce(?2, of_sandbox) AND (?3 IS NULL OR "
+		"?3 IN (name, t.id)) AND tag = coalesce(?4, tag) AND (b.created, b.id) < (?5, ?6) "
+		"GROUP BY b.id ORDER BY b.created DESC, b.id DESC LIMIT ?7 + 1",
+		"ssssIsI", req->tenant, request_query(req, "sandboxID"), reference.name,
+		reference.tag, page.time, page.id, (json_int_t)page.limit);
+	return page_reply(req, &page, rows, describe_snapshot);
 }
 
 const struct route *const template_routes = ROUTES(
 	{ "POST", "/v3/templates", request_build },
 	{ "POST", "/v2/templates/*/builds/*", start_build },
 	{ "GET", "/templates/*/builds/*/status", build_status },
-	{ "GET", "/templates/*/files/*", offer_upload },
+	{ "GET", "/templates/*/files/*", create_upload_url },
 	{ "PUT", "/uploads/*/*", end_upload, .is_public = true, .begin = begin_upload,
 	  .receive = receive_upload },
 	{ "GET", "/templates/aliases/*", find_alias }, { "POST", "/templates/tags", assign_tags },

@@ -5,51 +5,41 @@
 #include "service/fleet/bucket/self_test.h"
 #include "service/fleet/idempotency.h"
 #include "service/fleet/node_record.h"
-#include "service/fleet/ownership.h"
-#include "service/fleet/replication.h"
 #include "service/fleet/template_store.h"
 #include "service/parallel.h"
 
 #define LOST_NODE_LIFE_MS (30 * DAY_MS)
-#define WIDTH 16
+#define DELETES_AT_ONCE 16
 
 struct sweep {
 	json_int_t first_new_day;
-	json_t *cards, *needed_chunks, *needed_builds;
-	json_t *dead_deeds, *dead_builds, *dead_nodes; /* lists of names */
+	json_t *nodes, *needed_chunks, *needed_builds;
+	json_t *dead_records, *dead_builds, *dead_nodes; /* lists of names */
 };
 
 static void sweep_free(struct sweep *sweep)
 {
-	json_decref(sweep->cards);
+	json_decref(sweep->nodes);
 	json_decref(sweep->needed_chunks);
 	json_decref(sweep->needed_builds);
-	json_decref(sweep->dead_deeds);
+	json_decref(sweep->dead_records);
 	json_decref(sweep->dead_builds);
 	json_decref(sweep->dead_nodes);
 }
 
-struct removal {
-	const char *prefix;
-	json_t *names;
-};
-
-static int remove_one(void *context, size_t index, struct err *e)
+static json_t *remove_one(const void *prefix, json_t *name, struct err *e)
 {
-	const struct removal *removal = context;
-	scoped_heap char *key = xasprintf("%s%s", removal->prefix, text_in(removal->names, index));
-
-	return bucket_delete(key, e);
+	return bucket_delete(prefix, json_string_value(name), e) < 0 ? NULL : json_true();
 }
 
 static int remove_all(const char *prefix, json_t *names, struct err *e)
 {
-	struct removal removal = { .prefix = prefix, .names = names };
+	json_auto_t *results = parallel_map(names, DELETES_AT_ONCE, remove_one, prefix, e);
 
-	return parallel_for(json_array_size(names), WIDTH, remove_one, &removal, e);
+	return results ? 0 : -1;
 }
 
-/* A node would take a missing ownership record to mean that its own, sound copy had been killed. */
+/* Deleting the record is no remedy: a node would conclude that its sound copy was killed. */
 static void advise_on_damage(const char *prefix, const char *name, json_t *json, struct err *e)
 {
 	if (strcmp(prefix, OWNERSHIP_RECORDS) == 0)
@@ -60,13 +50,13 @@ static void advise_on_damage(const char *prefix, const char *name, json_t *json,
 		err_advise(e, "or else delete that snapshot or build through the API");
 }
 
-typedef bool judge_fn(const struct sweep *sweep, const char *name, json_t *json);
+typedef bool garbage_fn(const struct sweep *sweep, const char *name, json_t *json);
 
 /* Marks the chunks of the documents that are needed, and adds the others' names to @garbage. */
-static int mark_documents(struct sweep *sweep, const char *prefix, judge_fn *is_garbage,
+static int mark_documents(struct sweep *sweep, const char *prefix, garbage_fn *is_garbage,
 			  json_t *garbage, struct err *e)
 {
-	json_auto_t *all = documents_read(prefix, e);
+	json_auto_t *all = documents_get_all(prefix, e);
 	const char *name;
 	json_t *json;
 
@@ -87,16 +77,16 @@ static int mark_documents(struct sweep *sweep, const char *prefix, judge_fn *is_
 	return 0;
 }
 
-static bool is_long_lost(json_t *card)
+static bool is_long_lost(json_t *node)
 {
-	return card && number_at(card, "renewed") + LOST_NODE_LIFE_MS < now_ms();
+	return node && number_at(node, "renewed") + LOST_NODE_LIFE_MS < now_ms();
 }
 
-/* It ran on a node that has not come back. */
-static bool is_forfeit(const struct sweep *sweep, const char *id, json_t *deed)
+/* Whether the sandbox was running on a node that has not come back. */
+static bool is_abandoned(const struct sweep *sweep, const char *id, json_t *record)
 {
-	return !flag_at(deed, "is_offered", false) &&
-	       is_long_lost(json_object_get(sweep->cards, text_at(deed, "node")));
+	return !flag_at(record, IS_RELEASED, false) &&
+	       is_long_lost(json_object_get(sweep->nodes, text_at(record, "node")));
 }
 
 static bool is_deleted_build(const struct sweep *sweep, const char *id, json_t *json)
@@ -107,7 +97,7 @@ static bool is_deleted_build(const struct sweep *sweep, const char *id, json_t *
 
 static int find_needed_builds(struct sweep *sweep, struct err *e)
 {
-	json_auto_t *tenants = documents_read(TENANTS, e);
+	json_auto_t *tenants = documents_get_all(TENANTS, e);
 	json_t *tenant, *build;
 	const char *name, *id;
 
@@ -119,7 +109,7 @@ static int find_needed_builds(struct sweep *sweep, struct err *e)
 	return tenants ? 0 : -1;
 }
 
-/* Reads every reference, and changes nothing. */
+/* The mark phase: reads every reference, and changes nothing. */
 static int mark(struct sweep *sweep, struct err *e)
 {
 	if (find_needed_builds(sweep, e) < 0 ||
@@ -128,17 +118,17 @@ static int mark(struct sweep *sweep, struct err *e)
 		return -1;
 
 	/* These come last, to give a lost node the least time to return before it is forgotten. */
-	sweep->cards = documents_read(NODE_RECORDS, e);
-	if (!sweep->cards)
+	sweep->nodes = documents_get_all(NODE_RECORDS, e);
+	if (!sweep->nodes)
 		return -1;
 
 	const char *tag;
-	json_t *card;
-	json_object_foreach(sweep->cards, tag, card) {
-		if (is_long_lost(card))
+	json_t *node;
+	json_object_foreach(sweep->nodes, tag, node) {
+		if (is_long_lost(node))
 			json_array_append_new(sweep->dead_nodes, json_string(tag));
 	}
-	return mark_documents(sweep, OWNERSHIP_RECORDS, is_forfeit, sweep->dead_deeds, e);
+	return mark_documents(sweep, OWNERSHIP_RECORDS, is_abandoned, sweep->dead_records, e);
 }
 
 static bool is_from_old_day(const struct sweep *sweep, const char *name)
@@ -180,7 +170,7 @@ json_t *sweep_bucket(bool takes_new, struct err *e)
 		.first_new_day = takes_new ? INT64_MAX : now_ms() / DAY_MS - 1,
 		.needed_chunks = json_object(),
 		.needed_builds = json_object(),
-		.dead_deeds = json_array(),
+		.dead_records = json_array(),
 		.dead_builds = json_array(),
 		.dead_nodes = json_array(),
 	};
@@ -191,7 +181,7 @@ json_t *sweep_bucket(bool takes_new, struct err *e)
 	}
 
 	/* A document goes before its chunks, so that an interrupted sweep leaves none damaged. */
-	if (remove_all(OWNERSHIP_RECORDS, sweep.dead_deeds, e) < 0 ||
+	if (remove_all(OWNERSHIP_RECORDS, sweep.dead_records, e) < 0 ||
 	    remove_all(NODE_RECORDS, sweep.dead_nodes, e) < 0 ||
 	    remove_all(STORED_BUILDS, sweep.dead_builds, e) < 0)
 		return NULL;

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <xxhash.h>
 
-#include "base/buffer.h"
 #include "service/fleet/node_record.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer.h"
@@ -12,11 +11,12 @@
 #define TICK_US 100000
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* By address: the node; or false if it is silent; or null before it has been asked. */
+/* By address: the peer; or false if it is silent; or null before it has been asked. */
 static json_t *nodes;
+static const char *excluded_tag;
 
-/* Returns whether it is still to be watched. */
-static bool take_note(const char *address, json_t *node, const struct err *e)
+/* Returns whether the address is still to be watched. */
+static bool record_probe(const char *address, json_t *node, const struct err *e)
 {
 	const bool is_expected = nomad_lists(address);
 
@@ -40,7 +40,7 @@ static void *watch_node(void *context)
 		struct err e;
 		json_auto_t *node = peer_probe(last, &e);
 
-		if (!take_note(text_at(last, "address"), node, &e))
+		if (!record_probe(text_at(last, "address"), node, &e))
 			return NULL;
 		json_object_set(last, "name", json_object_get(node, "name"));
 	}
@@ -79,8 +79,9 @@ static void *follow_nomad(void *unused)
 	return NULL;
 }
 
-int membership_start(struct err *e)
+int membership_start(const char *own_tag, struct err *e)
 {
+	excluded_tag = own_tag;
 	nodes = json_object();
 	return start_thread(follow_nomad, NULL, e);
 }
@@ -124,8 +125,9 @@ json_t *membership_find(const char *tag, struct err *e)
 	if (node)
 		return node;
 
-	json_auto_t *card = card_read(tag, e);
-	node = card ? card_reach(card, tag, e) : NULL;
+	json_auto_t *record = document_get(NODE_RECORDS, tag, e);
+	if (record)
+		node = node_record_reach(record, tag, e);
 	if (node)
 		watch(text_at(node, "address"));
 	return node;
@@ -160,22 +162,22 @@ struct choice {
 	double score;
 };
 
-static struct choice judge(json_t *node, const char *template, const char *subject)
+static struct choice rate(json_t *node, const char *template, const char *subject)
 {
-	char chance[ID_SIZE];
+	char random[ID_SIZE];
 
 	if (subject)
 		return (struct choice){ .node = node,
-					.rank = 0,
+
 					.score = rendezvous_score(subject, text_at(node, "tag")) };
-	random_id(chance);
+	random_id(random);
 
 	/* With this score, a node comes first in proportion to its weight. */
 	return (struct choice){ .node = node,
 				.rank = 2 * (number_at(json_object_get(node, "warm"), template) >
 					     0) +
 					flag_at(node, "is_ready", false),
-				.score = log(rendezvous_score(chance, "")) /
+				.score = log(rendezvous_score(random, "")) /
 					 (double)(number_at(node, "free_mib") + 1) };
 }
 
@@ -186,19 +188,20 @@ static int compare_choices(const void *first, const void *second)
 	return b->rank - a->rank ?: (b->score > a->score) - (b->score < a->score);
 }
 
-static void explain_none(json_t *silent, struct err *e)
+static json_t *fail_no_node(json_t *silent, struct err *e)
 {
 	json_auto_t *listed = nomad_addresses(e);
 
-	if (listed && json_array_size(silent))
-		(void)fail_as(e, ERR_UNAVAILABLE,
-			      "no node takes sandboxes, and the one at %s does not answer; "
-			      "try again",
-			      text_in(silent, 0));
-	else if (listed)
-		(void)fail_as(e, ERR_UNAVAILABLE,
-			      "Nomad lists no node that takes sandboxes; see 'nomad job "
-			      "status wick-node'");
+	if (!listed)
+		return NULL;
+	if (json_array_size(silent))
+		return fail_null(
+			e, ERR_UNAVAILABLE,
+			"no node takes sandboxes, and the one at %s does not answer; try again",
+			text_in(silent, 0));
+	return fail_null(
+		e, ERR_UNAVAILABLE,
+		"Nomad lists no node that takes sandboxes; see 'nomad job status wick-node'");
 }
 
 json_t *membership_choose(const char *template, const char *subject, struct err *e)
@@ -210,13 +213,11 @@ json_t *membership_choose(const char *template, const char *subject, struct err 
 
 	json_array_foreach(all, i, node) {
 		if (!flag_at(node, "is_draining", true) && nomad_lists(text_at(node, "address")) &&
-		    strcmp(text_at(node, "tag"), settings.tag) != 0)
-			choices[count++] = judge(node, template, subject);
+		    strcmp(text_at(node, "tag"), excluded_tag) != 0)
+			choices[count++] = rate(node, template, subject);
 	}
-	if (!count) {
-		explain_none(silent, e);
-		return NULL;
-	}
+	if (!count)
+		return fail_no_node(silent, e);
 	qsort(choices, count, sizeof(*choices), compare_choices);
 
 	json_t *chosen = json_array();

@@ -1,25 +1,25 @@
-/* The nodes as they are now, for a gateway, and for a node that drains. peer.h has their form. */
+/* Watches which nodes answer, for a gateway or a draining node. peer.h gives a peer's form. */
 #pragma once
 
 #include "service/util.h"
 
-/* From now on, asks each for its status every second. */
-must_check int membership_start(struct err *e);
+/* From now on, asks each node for its status every second. @own_tag is empty for a gateway. */
+must_check int membership_start(const char *own_tag, struct err *e);
 /* Waits until each node that Nomad lists has been asked once. */
 void membership_await(void);
 
-/* Of those that answer; or NULL. */
+/* Looks only among the nodes that answer. */
 json_t *membership_find_known(const char *tag);
-/* Also asks the bucket. Fails as card_reach() does. */
+/* Also asks the bucket. Fails as node_record_reach() does. */
 json_t *membership_find(const char *tag, struct err *e);
-/* An array of those that answer. Adds the addresses of the others to @silent, unless that is NULL.
- */
+/* Returns the nodes that answer. Adds the others' addresses to @silent, unless that is NULL. */
 json_t *membership_all(json_t *silent);
 
 /*
- * The others that take sandboxes, best first; or NULL if there is none. Those with a warm @template
- * lead, and the rest is by chance, weighted by room. With a @subject it is the same order for all.
+ * Returns the other nodes that take sandboxes, best first; or fails if there is none. Those with a
+ * warm @template lead, and the rest is random, weighted by free memory. With a @subject, every
+ * caller gets the same order.
  */
 json_t *membership_choose(const char *template, const char *subject, struct err *e);
-/* A number above 0 and up to 1. Whoever draws the highest for a subject is in charge of it. */
+/* Rendezvous hashing: the candidate with the highest score, in (0, 1], has the subject. */
 double rendezvous_score(const char *subject, const char *candidate);

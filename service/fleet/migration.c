@@ -1,316 +1,375 @@
 #include "service/fleet/migration.h"
 
 #include "sandbox/store/store.h"
+#include "service/core/lifecycle.h"
 #include "service/core/recovery.h"
 #include "service/core/transitions.h"
 #include "service/fleet/idempotency.h"
 #include "service/fleet/membership.h"
 #include "service/fleet/node_record.h"
 #include "service/fleet/nomad.h"
-#include "service/fleet/ownership.h"
 #include "service/fleet/peer.h"
-#include "service/fleet/replication.h"
 #include "service/parallel.h"
 
-#define MOVERS 8
+#define MOVES_AT_ONCE 8
 #define TAKERS_MAX 3
 #define USE_POLL_MS 100
 #define OUTAGE_TIMEOUT_NS (1200 * NS_PER_S) /* within the node job's kill_timeout */
 #define OUTAGE_POLL_MS 2000
 
-static int await_turn(const char *id, struct err *e)
+int migration_check_open(struct node *node, struct err *e)
+{
+	if (node->is_closed)
+		return fail_as(e, ERR_UNAVAILABLE, "node '%s' is stopping; try again", node->name);
+	return 0;
+}
+
+static int lock_adoption(const char *id, struct err *e)
 {
 	scoped_heap char *job = xasprintf("adopt %s", id);
 
 	return store_lock(job, e);
 }
 
-struct instance *migration_adopt(const char *id, struct err *e)
+static struct instance *fetch_and_store(struct node *node, const char *id, struct err *e)
 {
-	scoped_fd lock = await_turn(id, e);
-	scoped_instance *inst = lock < 0 ? NULL : instance_find(id, NULL, e);
+	scoped_staging staging = STAGING_INIT;
+	scoped_fd parent = store_open(STORE_SANDBOXES, e);
 
-	/* Ours may be a copy from before another node had it. */
-	if (inst && lifecycle_check_owner(inst, e) == 0)
-		return instance_ref(inst);
+	if (parent < 0 || migration_check_open(node, e) < 0 || staging_begin(&staging, e) < 0)
+		return NULL;
+
+	json_auto_t *row = ownership_take(node, id, staging.dir, e);
+	if (!row)
+		return NULL;
+
+	scoped_instance *inst = recovery_read_row(node->service, row, e);
+	if (!inst)
+		return NULL;
+	if (!json_object_get(inst->metadata, SHARED_TOKENS))
+		json_object_set_new(inst->metadata, SHARED_TOKENS, shared_tokens_record());
+	if (db_exec(node->service->db, e, "REPLACE INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?)",
+		    "ssIIIjs", id, inst->tenant, number_at(row, "is_paused"),
+		    inst->state.started_ms, inst->state.ends_ms, inst->metadata,
+		    text_at(row, "sealed")) < 0 ||
+	    staging_commit(&staging, parent, id, e) < 0)
+		return NULL;
+
+	scoped_lock(&inst->lock);
+	inst->released_ms = now_ms();
+	if (recovery_attach(inst, e) < 0)
+		return NULL;
+	transition_log(inst, "adopt", NULL);
+	return instance_ref(inst);
+}
+
+struct instance *migration_adopt(struct node *node, const char *id, struct err *e)
+{
+	scoped_fd lock = lock_adoption(id, e);
+
+	if (lock < 0)
+		return NULL;
+
+	/* The local copy may be from before another node had the sandbox. */
+	scoped_instance *local = instance_find(node->service, id, NULL, e);
+	if (local && lifecycle_check_owner(local, e) == 0)
+		return instance_ref(local);
 	if (e->code != ERR_NOT_FOUND)
 		return NULL;
 
-	json_auto_t *deed = ownership_read(id, e);
-	const char *tenant = text_or_null_at(json_object_get(deed, "row"), "tenant");
-	struct instance *adopted = !deed || (tenant && replica_pull(tenant, e) < 0) ?
-					   NULL :
-					   custody_adopt(id, e);
+	json_auto_t *record = document_get(OWNERSHIP_RECORDS, id, e);
+	const char *tenant = text_or_null_at(json_object_get(record, "row"), "tenant");
+	struct instance *adopted = NULL;
+	if (record && (!tenant || replica_sync(&node->replicas, tenant, true, e) == 0))
+		adopted = fetch_and_store(node, id, e);
 	if (!adopted)
-		(void)wrap(e, "move sandbox %s to node '%s'", id, settings.node);
-	else if (idempotency_adopt(adopted, e) < 0)
+		err_prefix(e, "move sandbox %s to node '%s'", id, node->name);
+	else if (idempotency_adopt(node, adopted, e) < 0)
 		log_failure("adopt", id, e);
 	return adopted;
 }
 
-/* If none can wake one that was awake, the last that took it keeps it asleep. */
+/* If no node can wake a sandbox that was awake, the last that took it keeps it asleep. */
 static int find_taker(const char *id, bool was_awake, struct err *e)
 {
-	scoped_heap char *path = xasprintf("/deeds/%s/take%s", id, was_awake ? "?wake=1" : "");
-	json_auto_t *nodes = membership_choose("", NULL, e);
+	scoped_heap char *path = xasprintf(TAKE_PATH("%s") "%s", id, was_awake ? "?wake=1" : "");
+	json_auto_t *peers = membership_choose("", NULL, e);
 	json_t *taker = NULL;
 
-	for (size_t i = 0; i < min_u64(json_array_size(nodes), TAKERS_MAX); i++) {
-		json_auto_t *taken = peer_request(json_array_get(nodes, i), "POST", path,
+	for (size_t i = 0; i < min_u64(json_array_size(peers), TAKERS_MAX); i++) {
+		json_auto_t *taken = peer_request(json_array_get(peers, i), "POST", path,
 						  TAKE_TIMEOUT_NS, e);
 
 		if (!taken)
 			continue;
 		if (taker)
 			peer_notify_moved(taker, id);
-		taker = json_array_get(nodes, i);
+		taker = json_array_get(peers, i);
 		if (!was_awake || flag_at(taken, "is_awake", false))
 			break;
 	}
 	return taker ? 0 : wrap(e, "it stays in the bucket");
 }
 
+/* Does nothing to a sandbox that is in use, unless the call @interrupts. */
+static int hand_over(struct node *node, struct instance *inst, bool interrupts, struct err *e)
+{
+	scoped_lock(&inst->lock);
+	if (transition_refresh(inst, e) < 0)
+		return -1;
+
+	scoped_instance_state state = instance_state(inst);
+	if (state.users && !interrupts)
+		return 0;
+	inst->was_awake |= inst->keeper >= 0;
+	if (transition_sleep(inst, e) < 0 || ownership_release(node, inst, e) < 0 ||
+	    find_taker(inst->id, inst->was_awake, e) < 0)
+		return -1;
+	return transition_discard(inst, REASON_MOVED, e);
+}
+
+/* Whether losing this node would lose nothing of the sandbox. */
+static bool is_safe(struct instance *inst)
+{
+	scoped_lock(&inst->lock);
+	return inst->state.is_gone || inst->released_ms;
+}
+
 struct evacuation {
-	struct pollfd signal;
+	struct node *node;
+	int signal_fd;
 	uint64_t deadline;
-	json_t *failed; /* their ids; guarded by instances_lock */
-	struct buffer instances;
+	struct instances batch;
 	bool wants_awake;
 };
 
 static bool is_cut_short(const struct evacuation *evacuation, int wait_ms)
 {
-	struct pollfd signal = evacuation->signal;
-
-	return poll(&signal, 1, wait_ms) != 0;
+	return poll(&(struct pollfd){ evacuation->signal_fd, POLLIN }, 1, wait_ms) != 0;
 }
 
 static int evacuate_one(void *context, size_t index, struct err *e)
 {
 	struct evacuation *evacuation = context;
-	struct instance *inst = ((struct instance **)evacuation->instances.bytes)[index];
+	struct instance *inst = evacuation->batch.items[index];
 
 	if (is_cut_short(evacuation, 0) ||
-	    custody_hand_over(inst, monotonic_ns() >= evacuation->deadline, find_taker, e) >= 0)
+	    hand_over(evacuation->node, inst, monotonic_ns() >= evacuation->deadline, e) == 0)
 		return 0;
 	if (e->code != ERR_NOT_FOUND)
 		log_failure("leave", inst->id, e);
-
-	if (!custody_is_safe(inst) && e->code == ERR_UNAVAILABLE &&
+	if (!is_safe(inst) && e->code == ERR_UNAVAILABLE &&
 	    monotonic_ns() < evacuation->deadline + OUTAGE_TIMEOUT_NS) {
 		is_cut_short(evacuation, OUTAGE_POLL_MS);
 		return 0;
 	}
 
-	scoped_lock(&instances_lock);
-	return json_object_set(evacuation->failed, inst->id, json_null());
+	scoped_lock(&inst->service->lock);
+	return json_object_set(evacuation->node->stranded, inst->id, json_null());
 }
 
-static bool is_left(struct instance *inst, void *context)
+static bool is_in_batch(struct instance *inst, void *context)
 {
 	const struct evacuation *evacuation = context;
 
 	return inst->state.is_awake == evacuation->wants_awake &&
-	       !json_object_get(evacuation->failed, inst->id);
+	       !json_object_get(evacuation->node->stranded, inst->id);
 }
 
-/* Returns whether there was any. */
-static bool evacuate_all(struct evacuation *evacuation, bool wants_awake)
+/* Returns whether the batch had any sandbox. */
+static bool evacuate_batch(struct evacuation *evacuation, bool wants_awake)
 {
 	struct err ignored;
 
 	evacuation->wants_awake = wants_awake;
 
-	scoped_instances instances = evacuation->instances = instances_select(is_left, evacuation);
-	(void)!parallel_for(instances.len / sizeof(struct instance *), MOVERS, evacuate_one,
-			    evacuation, &ignored);
-	return instances.len;
+	scoped_instances batch = evacuation->batch = instances_select(evacuation->node->service,
+								      is_in_batch, evacuation);
+	(void)!parallel_for(batch.count, MOVES_AT_ONCE, evacuate_one, evacuation, &ignored);
+	return batch.count;
 }
 
-/* Those that run go first, since the bucket has the others already. */
-bool migration_evacuate(int signal_fd, uint64_t deadline)
+/* Running sandboxes go first, since the bucket has the others already. */
+bool migration_evacuate(struct node *node, int signal_fd, uint64_t deadline)
 {
-	static json_t *failed;
+	struct evacuation evacuation = { .node = node,
+					 .signal_fd = signal_fd,
+					 .deadline = deadline };
 	bool are_safe = true;
 	struct err e;
 
-	steps_close();
-	if (!failed && membership_start(&e) < 0)
+	node->is_closed = true;
+	if (!node->stranded && membership_start(node->tag, &e) < 0)
 		log_failure("leave", NULL, &e);
-	failed = failed ?: json_object();
+	node->stranded = node->stranded ?: json_object();
 	membership_await();
-
-	struct evacuation evacuation = { .signal = { signal_fd, POLLIN },
-					 .deadline = deadline,
-					 .failed = failed };
-	while ((evacuate_all(&evacuation, true) || evacuate_all(&evacuation, false)) &&
+	while ((evacuate_batch(&evacuation, true) || evacuate_batch(&evacuation, false)) &&
 	       !is_cut_short(&evacuation, USE_POLL_MS))
 		continue;
 
-	scoped_instances left = instances_select(NULL, NULL);
-	for_each_instance(at, left)
-		are_safe &= custody_is_safe(*at);
+	scoped_instances left = instances_select(node->service, NULL, NULL);
+	for (size_t i = 0; i < left.count; i++)
+		are_safe &= is_safe(left.items[i]);
 	return are_safe;
 }
 
-static bool is_our_part(const char *id, json_t *addresses)
+struct rescue {
+	struct node *node;
+	json_t *addresses; /* of the listed nodes */
+	const char *tag;   /* of the lost node */
+	json_t *ids;	   /* in its index */
+};
+
+static bool is_our_share(const struct rescue *rescue, const char *id)
 {
-	const double ours = rendezvous_score(id, settings.address);
+	const double ours = rendezvous_score(id, rescue->node->address);
 	const char *address;
 	json_t *unused;
 
-	json_object_foreach(addresses, address, unused) {
+	json_object_foreach(rescue->addresses, address, unused) {
 		if (rendezvous_score(id, address) > ours)
 			return false;
 	}
 	return true;
 }
 
-struct rescue {
-	const char *tag;
-	json_t *ids, *addresses;
-};
-
-/* An ownership record that is not on offer stays, since its node may come back with the sandbox's
- * disk. */
+/* A record that is not released stays, since its node may come back with the sandbox's disk. */
 static int rescue_one(void *context, size_t index, struct err *e)
 {
 	const struct rescue *rescue = context;
 	const char *id = text_in(rescue->ids, index);
 
-	if (!id_is_valid(id) || !is_our_part(id, rescue->addresses))
+	if (!id_is_valid(id) || !is_our_share(rescue, id))
 		return 0;
 
-	json_auto_t *deed = ownership_read(id, e);
-	if (!deed)
+	json_auto_t *record = document_get(OWNERSHIP_RECORDS, id, e);
+	if (!record)
 		return -1;
-	if (!flag_at(deed, "is_offered", false) || strcmp(text_at(deed, "node"), rescue->tag) != 0)
-		return deed_unmark(rescue->tag, id, e);
+	if (!flag_at(record, IS_RELEASED, false) ||
+	    strcmp(text_at(record, "node"), rescue->tag) != 0)
+		return owner_index_remove(rescue->tag, id, e);
 
-	scoped_instance *inst = migration_adopt(id, e);
+	scoped_instance *inst = migration_adopt(rescue->node, id, e);
 	if (inst)
 		return 0;
 	log_failure("adopt", id, e);
-	/* Fetching it again and again mends nothing. A call for it still tries. */
-	return e->code == ERR_CORRUPT ? deed_unmark(rescue->tag, id, e) : 0;
+	/* Fetching a damaged sandbox again would not help. A request for it still tries. */
+	return e->code == ERR_CORRUPT ? owner_index_remove(rescue->tag, id, e) : 0;
 }
 
-/* Returns 1 if the node has nothing left. */
-static int rescue_from(const char *tag, json_t *addresses, struct err *e)
+static int rescue_if_lost(struct node *node, const char *tag, json_t *addresses, struct err *e)
 {
-	json_auto_t *ids = deed_list_marks(tag, e);
-	struct rescue rescue = { .tag = tag, .ids = ids, .addresses = addresses };
+	json_auto_t *record = document_get(NODE_RECORDS, tag, e);
 
-	if (!ids || parallel_for(json_array_size(ids), MOVERS, rescue_one, &rescue, e) < 0)
+	if (!record)
 		return -1;
-	return !json_array_size(ids);
+
+	json_auto_t *peer = node_record_reach(record, tag, e);
+	if (peer)
+		return json_object_set_new(node->tags_at, text_at(peer, "address"),
+					   json_string(tag));
+	if (e->code != ERR_NOT_FOUND)
+		return 0;
+
+	json_auto_t *ids = owner_index_list(tag, e);
+	struct rescue rescue = { .node = node, .addresses = addresses, .tag = tag, .ids = ids };
+	if (!ids || parallel_for(json_array_size(ids), MOVES_AT_ONCE, rescue_one, &rescue, e) < 0)
+		return -1;
+	return json_array_size(ids) ? 0 : json_object_set(node->empty_nodes, tag, json_null());
 }
 
-/* So that a fleet at rest costs one request a round. Only the rescuing thread has these. */
-static json_t *tags_at;	  /* by address, the node that has last answered there */
-static json_t *done_with; /* the tags of lost nodes that have nothing left */
-
-static int look_at(const char *tag, json_t *addresses, struct err *e)
+/* Returns the set of tags that are known to be at @addresses. */
+static json_t *find_listed_tags(struct node *node, json_t *addresses)
 {
-	json_auto_t *card = card_read(tag, e), *node = card ? card_reach(card, tag, e) : NULL;
-
-	if (node)
-		return json_object_set_new(tags_at, text_at(node, "address"), json_string(tag));
-	if (!card || e->code != ERR_NOT_FOUND)
-		return card ? 0 : -1;
-
-	const int is_done = rescue_from(tag, addresses, e);
-	return is_done > 0 ? json_object_set(done_with, tag, json_null()) : is_done;
-}
-
-/* Returns their tags. An address that none has answered at may be a lost node's that is back. */
-static json_t *find_listed(json_t *addresses)
-{
-	json_t *listed = json_object(), *unused;
+	json_t *listed = json_object(), *tag;
 	const char *address;
 	void *next;
 
-	tags_at = tags_at ?: json_object();
-	done_with = done_with ?: json_object();
-	json_object_set_new(tags_at, settings.address, json_string(settings.tag));
-	json_object_foreach_safe(tags_at, next, address, unused) {
+	json_object_set_new(node->tags_at, node->address, json_string(node->tag));
+	json_object_foreach_safe(node->tags_at, next, address, tag) {
 		if (json_object_get(addresses, address))
-			json_object_set(listed, text_at(tags_at, address), json_null());
+			json_object_set(listed, json_string_value(tag), json_null());
 		else
-			json_object_del(tags_at, address);
+			json_object_del(node->tags_at, address);
 	}
-	if (json_object_size(tags_at) < json_object_size(addresses))
-		json_object_clear(done_with);
+	/* An address where no node has answered yet may be that of a lost node which is back. */
+	if (json_object_size(node->tags_at) < json_object_size(addresses))
+		json_object_clear(node->empty_nodes);
 	return listed;
 }
 
-int migration_rescue(struct err *e)
+int migration_rescue(struct node *node, struct err *e)
 {
 	json_auto_t *addresses = nomad_addresses(e);
 
-	if (!json_object_get(addresses, settings.address))
+	if (!json_object_get(addresses, node->address))
 		return 0;
 
-	json_auto_t *tags = bucket_list(NODE_RECORDS, e), *listed = find_listed(addresses);
+	json_auto_t *tags = bucket_list(NODE_RECORDS, e),
+		    *listed = find_listed_tags(node, addresses);
 	for (size_t i = 0; i < json_array_size(tags); i++) {
 		const char *tag = text_in(tags, i);
 
-		if (!json_object_get(listed, tag) && !json_object_get(done_with, tag) &&
-		    look_at(tag, addresses, e) < 0)
+		if (!json_object_get(listed, tag) && !json_object_get(node->empty_nodes, tag) &&
+		    rescue_if_lost(node, tag, addresses, e) < 0)
 			return -1;
 	}
 	return tags ? 0 : -1;
 }
 
-static bool lacks_mark(struct instance *inst, void *marks)
+static bool is_unindexed(struct instance *inst, void *index)
 {
-	return !inst->state.is_awake && !json_object_get(marks, inst->id);
+	return !inst->state.is_awake && !json_object_get(index, inst->id);
 }
 
-/* A taker removes our mark, so this finds what was taken while we were cut off. */
-int migration_notice(struct err *e)
+/* A taker removes the sandbox from our index, so this finds what was taken during a partition. */
+int migration_drop_taken(struct node *node, struct err *e)
 {
-	json_auto_t *ids = deed_list_marks(settings.tag, e), *marks = json_object();
+	json_auto_t *ids = owner_index_list(node->tag, e), *index = json_object();
 
 	if (!ids)
 		return -1;
 	for (size_t i = 0; i < json_array_size(ids); i++)
-		json_object_set(marks, text_in(ids, i), json_null());
+		json_object_set(index, text_in(ids, i), json_null());
 
-	scoped_instances unmarked = instances_select(lacks_mark, marks);
-	for_each_instance(at, unmarked) {
-		if (lifecycle_check_owner(*at, e) < 0 && e->code != ERR_NOT_FOUND)
+	scoped_instances unindexed = instances_select(node->service, is_unindexed, index);
+	for (size_t i = 0; i < unindexed.count; i++) {
+		if (lifecycle_check_owner(unindexed.items[i], e) < 0 && e->code != ERR_NOT_FOUND)
 			return -1;
 	}
 	return 0;
 }
 
-/* Returns 1 if it is to be adopted. */
-static int settle_mark(const char *id, struct err *e)
+/* Returns 1 if the sandbox is to be adopted. */
+static int resolve_index_entry(struct node *node, const char *id, struct err *e)
 {
-	scoped_fd lock = await_turn(id, e);
+	scoped_fd lock = lock_adoption(id, e);
 	scoped_sandbox stored = SANDBOX_INIT;
 
-	if (lock < 0 || sandbox_open(&stored, id, e) == 0 || e->errnum != ENOENT)
-		return lock < 0 ? -1 : 0;
+	if (lock < 0)
+		return -1;
+	if (sandbox_open(&stored, id, e) == 0 || e->errnum != ENOENT)
+		return 0;
 
-	json_auto_t *deed = ownership_read(id, e);
-	if (!deed || strcmp(text_at(deed, "node"), settings.tag) != 0)
-		return deed ? deed_unmark(settings.tag, id, e) : -1;
-	return flag_at(deed, "is_offered", false) ? 1 : deed_destroy(id, e);
+	json_auto_t *record = document_get(OWNERSHIP_RECORDS, id, e);
+	if (!record)
+		return -1;
+	if (strcmp(text_at(record, "node"), node->tag) != 0)
+		return owner_index_remove(node->tag, id, e);
+	return flag_at(record, IS_RELEASED, false) ? 1 : ownership_destroy(node, id, e);
 }
 
-int migration_tidy(struct err *e)
+int migration_clean_up(struct node *node, struct err *e)
 {
-	json_auto_t *ids = deed_list_marks(settings.tag, e);
+	json_auto_t *ids = owner_index_list(node->tag, e);
 
-	json_object_clear(done_with);
+	json_object_clear(node->empty_nodes);
 	for (size_t i = 0; i < json_array_size(ids); i++) {
 		const char *id = text_in(ids, i);
-		const int is_due = id_is_valid(id) ? settle_mark(id, e) : 0;
-		scoped_instance *inst = is_due > 0 ? migration_adopt(id, e) : NULL;
+		const int result = id_is_valid(id) ? resolve_index_entry(node, id, e) : 0;
+		scoped_instance *inst = result > 0 ? migration_adopt(node, id, e) : NULL;
 
-		if (is_due && !inst)
+		if (result && !inst)
 			log_failure("adopt", id, e);
 	}
 	return ids ? 0 : -1;

@@ -1,20 +1,19 @@
 /*
- * A node is a store, and a tag that is never used again. Its node record in the bucket gives the
- * tag's name and address, so that it can be reached while it drains, and named once it is lost.
+ * A node's record in the bucket gives the name and the address that belong to its tag. So the node
+ * can be reached while it drains, and named once it is lost.
  */
 #pragma once
 
-#include "service/fleet/bucket/document.h"
+#include "service/fleet/node.h"
 
-#define NODE_RECORDS "nodes/"
+#define NODE_RECORDS "nodes/" /* then TAG: "name", "address" and "renewed" */
 
-bool card_is_in_store(void);
-/* Sets settings.tag, which the first start chooses. */
-must_check int card_join(struct err *e);
-must_check int card_renew(struct err *e);
-
-/* "name", "address" and "renewed"; or an empty object. */
-json_t *card_read(const char *tag, struct err *e);
-/* Returns the node record's node. Fails with 503 while Nomad expects it to answer, and then with
- * 404. */
-json_t *card_reach(json_t *card, const char *tag, struct err *e);
+bool store_is_of_node(void);
+/* Sets the node's tag, which the store's first start chooses. */
+must_check int node_record_join(struct node *node, struct err *e);
+must_check int node_record_renew(const struct node *node, struct err *e);
+/*
+ * Returns the record's node as a peer. Fails with ERR_UNAVAILABLE while Nomad expects the node to
+ * answer, and then with ERR_NOT_FOUND.
+ */
+json_t *node_record_reach(json_t *record, const char *tag, struct err *e);

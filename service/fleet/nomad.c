@@ -5,7 +5,7 @@
 #define SERVICE_NAME "wick-node"
 #define UNIX_SCHEME "unix://"
 #define WAIT_S 60
-#define REST_S 1
+#define POLL_DELAY_S 1
 #define RESPONSE_MAX (64 * MiB)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -19,8 +19,7 @@ static const char *agent(void)
 
 static const char *socket_path(void)
 {
-	return strncmp(agent(), UNIX_SCHEME, strlen(UNIX_SCHEME)) ? NULL :
-								    agent() + strlen(UNIX_SCHEME);
+	return has_prefix(agent(), UNIX_SCHEME) ? agent() + strlen(UNIX_SCHEME) : NULL;
 }
 
 static void configure(CURL *curl, const void *unused)
@@ -33,7 +32,7 @@ static void configure(CURL *curl, const void *unused)
 		curl_easy_setopt(curl, CURLOPT_CAINFO, getenv_or_null("NOMAD_CACERT"));
 }
 
-static json_t *take_addresses(json_t *registrations)
+static json_t *parse_addresses(json_t *registrations)
 {
 	json_t *found = json_object(), *item;
 	size_t i;
@@ -60,7 +59,7 @@ static json_t *await_change(uint64_t *index, struct err *e)
 	const struct fetch_request request = {
 		.method = "GET",
 		.url = url,
-		.headers = (const char *[]){ header, NULL },
+		.extra_header = header,
 		.response_max = RESPONSE_MAX,
 		.silence_max_s = 2L * WAIT_S,
 		.configure = configure,
@@ -73,7 +72,7 @@ static json_t *await_change(uint64_t *index, struct err *e)
 
 	*index = 0;
 	if (json_is_array(list) && parse_u64(new_index, strlen(new_index), INT64_MAX, index))
-		return take_addresses(list);
+		return parse_addresses(list);
 	if (status >= 0)
 		(void)fail(e, "it answers %d %.100s", status, (char *)response.body.bytes);
 	return fail_null(e, ERR_UNAVAILABLE,
@@ -81,29 +80,25 @@ static json_t *await_change(uint64_t *index, struct err *e)
 			 agent(), e->text);
 }
 
-static void take_note(json_t *found, const struct err *e)
-{
-	scoped_lock(&lock);
-	if (found) {
-		json_decref(addresses);
-		addresses = found;
-	} else {
-		failure = *e;
-	}
-}
-
 static void *follow(void *unused)
 {
 	uint64_t index = 0;
 	struct err e;
 
-	for (bool was_well = true;; sleep(REST_S)) {
+	for (bool was_reachable = true;; sleep(POLL_DELAY_S)) {
 		json_t *found = await_change(&index, &e);
 
-		if (!found && was_well)
+		if (!found && was_reachable)
 			log_failure("nomad", NULL, &e);
-		was_well = found;
-		take_note(found, &e);
+		was_reachable = found;
+
+		scoped_lock(&lock);
+		if (found) {
+			json_decref(addresses);
+			addresses = found;
+		} else {
+			failure = e;
+		}
 	}
 	return NULL;
 }

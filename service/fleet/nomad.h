@@ -1,4 +1,4 @@
-/* Who is in the fleet: the addresses in Nomad's service registry. */
+/* Finds the fleet's nodes: the addresses in Nomad's service registry. */
 #pragma once
 
 #include "service/util.h"
@@ -6,7 +6,7 @@
 /* Follows the registry from now on. While Nomad cannot be reached, the last list stands. */
 must_check int nomad_start(struct err *e);
 
-/* An object with a key for each; or NULL, with why, until Nomad has first answered. */
+/* Returns an object with a key for each address. Fails until Nomad has first answered. */
 json_t *nomad_addresses(struct err *e);
-/* Says yes if it cannot tell. */
+/* Returns true until Nomad has first answered. */
 bool nomad_lists(const char *address);

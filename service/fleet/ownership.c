@@ -1,259 +1,270 @@
 #include "service/fleet/ownership.h"
 
-#include <fcntl.h>
 #include <xxhash.h>
 
 #include "sandbox/store/store.h"
+#include "service/core/transitions.h"
 #include "service/fleet/bucket/bundle.h"
-#include "service/tenants/database.h"
 
-#define DEED_FILE_VERSION 1
-#define HELD "held/" /* then TAG/ID: a mark, which is an empty object */
+#define OWNERSHIP_FILE_VERSION 1
+#define OWNER_INDEX "held/%s/" /* of a tag; then ID: an empty object */
 
-/* Our side of an ownership record. It says "offered" before the bucket does, and after. */
-struct title {
-	const char *id;
+/* This node's claim, as OWNERSHIP_FILE has it. It says "released" whenever the bucket might. */
+struct claim {
+	const char *id, *tag;
 	char term[ID_SIZE];
-	bool is_offered;
-	json_t *changes; /* for the ownership record */
+	bool is_released;
+	json_t *changes; /* for the record */
 };
 
-json_t *ownership_read(const char *id, struct err *e)
+static int owner_index_add(const char *tag, const char *id, struct err *e)
 {
-	scoped_document deed = document_at(OWNERSHIP_RECORDS "%s", id);
-
-	return document_read(&deed, e) < 0 ? NULL : json_incref(deed.json);
-}
-
-bool deed_may_exist(const struct instance *inst)
-{
-	return settings.node && faccessat(inst->sandbox.record.dir, OWNERSHIP_FILE, F_OK, 0) == 0;
-}
-
-static int load_title(struct title *title, const struct instance *inst, struct err *e)
-{
-	json_auto_t *json = store_read_description(inst->sandbox.record.dir, OWNERSHIP_FILE,
-						   DEED_FILE_VERSION, "wick rm", e);
-
-	*title = (struct title){ .id = inst->id, .is_offered = flag_at(json, "is_offered", true) };
-	*stpncpy(title->term, text_at(json, "term"), ID_SIZE - 1) = '\0';
-	return json ? 0 : wrap(e, "open sandbox '%s'", inst->id);
-}
-
-static int save_title(struct title *title, bool is_offered, int dir, struct err *e)
-{
-	json_auto_t *json = json_pack("{si ss sb}", "version", DEED_FILE_VERSION, "term",
-				      title->term, "is_offered", is_offered);
-	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
-
-	title->is_offered = is_offered;
-	if (file_replace(dir, OWNERSHIP_FILE, text, strlen(text), ON_DISK) < 0)
-		return fail_errno(e, "write a deed to the store");
-	return 0;
-}
-
-bool deed_may_be_offered(const struct instance *inst)
-{
-	struct title title;
-	struct err ignored;
-
-	return deed_may_exist(inst) && (load_title(&title, inst, &ignored) < 0 || title.is_offered);
-}
-
-/* An ownership record is made before it is offered. So if an offered one is missing, its taker has
- * killed it. */
-static int amend(json_t *deed, void *context, struct err *e)
-{
-	const struct title *title = context;
-
-	if (!json_object_size(deed) && !title->is_offered)
-		json_object_update_new(deed, json_pack("{ss ss}", "node", settings.tag, "term",
-						       title->term));
-	if (strcmp(text_at(deed, "term"), title->term) != 0)
-		return fail_as(e, ERR_MOVED, "another node has taken sandbox %s", title->id);
-	json_object_update(deed, title->changes);
-	return 0;
-}
-
-static int mark(const char *id, struct err *e)
-{
-	scoped_heap char *key = xasprintf(HELD "%s/%s", settings.tag, id);
+	scoped_heap char *key = xasprintf(OWNER_INDEX "%s", tag, id);
 
 	return bucket_put(key, "", 0, e);
 }
 
-json_t *deed_list_marks(const char *tag, struct err *e)
+json_t *owner_index_list(const char *tag, struct err *e)
 {
-	scoped_heap char *prefix = xasprintf(HELD "%s/", tag);
+	scoped_heap char *prefix = xasprintf(OWNER_INDEX, tag);
 
 	return bucket_list(prefix, e);
 }
 
-int deed_unmark(const char *tag, const char *id, struct err *e)
+int owner_index_remove(const char *tag, const char *id, struct err *e)
 {
-	scoped_heap char *key = xasprintf(HELD "%s/%s", tag, id);
+	scoped_heap char *prefix = xasprintf(OWNER_INDEX, tag);
 
-	return bucket_delete(key, e);
+	return bucket_delete(prefix, id, e);
 }
 
-/* Any save or write changes it. */
-static json_t *stamp(const struct record *record)
+static int load_claim(struct claim *claim, int dir, struct err *e)
 {
-	json_auto_t *json = record_print(record);
+	json_auto_t *json = store_read_description(dir, OWNERSHIP_FILE, OWNERSHIP_FILE_VERSION,
+						   "wick rm", e);
+
+	claim->is_released = flag_at(json, IS_RELEASED, true);
+	*stpncpy(claim->term, text_at(json, "term"), ID_SIZE - 1) = '\0';
+	return json ? 0 : wrap(e, "open sandbox '%s'", claim->id);
+}
+
+static int save_claim(struct claim *claim, bool is_released, int dir, struct err *e)
+{
+	json_auto_t *json = json_pack("{si ss sb}", "version", OWNERSHIP_FILE_VERSION, "term",
+				      claim->term, IS_RELEASED, is_released);
+	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
+
+	claim->is_released = is_released;
+	if (file_replace(dir, OWNERSHIP_FILE, text, strlen(text), ON_DISK) < 0)
+		return fail_errno(e, "write a sandbox's ownership to the store");
+	return 0;
+}
+
+static int set_owner(json_t *record, const struct claim *claim)
+{
+	return json_object_update_new(record, json_pack("{ss ss}", "node", claim->tag, "term",
+							claim->term));
+}
+
+/* A record exists before its release. So if a released one is missing, its taker has killed it. */
+static int update_if_ours(json_t *record, void *context, struct err *e)
+{
+	const struct claim *claim = context;
+
+	if (!json_object_size(record) && !claim->is_released)
+		set_owner(record, claim);
+	if (strcmp(text_at(record, "term"), claim->term) != 0)
+		return fail_as(e, ERR_MOVED, "another node has taken sandbox %s", claim->id);
+	json_object_update(record, claim->changes);
+	return 0;
+}
+
+/* Follows a failed update. The local copy goes if another node has taken the sandbox. */
+static int discard_if_moved(struct instance *inst, struct err *e)
+{
+	if (e->code != ERR_MOVED || transition_discard(inst, REASON_MOVED, e) < 0)
+		return -1;
+	return instance_fail_not_found(inst->id, e);
+}
+
+/* Any save of the sandbox, and any write to its disk, changes the stamp. */
+static json_t *make_stamp(const struct record *stored)
+{
+	json_auto_t *json = record_print(stored);
 	scoped_heap char *text = json_dumps(json, JSON_SORT_KEYS);
 
 	return json_sprintf("%016jx",
-			    (uintmax_t)XXH64(text, strlen(text), record_checksum(record)));
+			    (uintmax_t)XXH64(text, strlen(text), record_checksum(stored)));
 }
 
-/* What the ownership record is to say of the sandbox as it lies in the store. */
-static json_t *describe(struct instance *inst, json_t *deed, struct err *e)
+/* Uploads the sandbox unless @record has it already. Returns the members that release it. */
+static json_t *upload(struct instance *inst, json_t *record, struct err *e)
 {
-	struct record *record = &inst->sandbox.record;
-	json_auto_t *row = db_row(e, "SELECT * FROM sandboxes WHERE id = ?", "s", inst->id);
+	struct record *stored = &inst->sandbox.record;
+	json_auto_t *row = db_row(inst->service->db, e, "SELECT * FROM sandboxes WHERE id = ?", "s",
+				  inst->id);
 
-	if (!row || record_require_memory(record, e) < 0)
+	if (!row || record_require_memory(stored, e) < 0)
 		return NULL;
-	if (record->state == RECORD_RUNNING)
-		record_await_last_write(record);
+	if (stored->state == RECORD_RUNNING)
+		record_await_last_write(stored);
 
-	json_auto_t *now = stamp(record);
-	json_t *bundle = json_equal(now, json_object_get(deed, "stamp")) ?
-				 json_incref(json_object_get(deed, "bundle")) :
-				 bundle_upload(record->dir, inst->tenant, false, e);
-	return bundle ? json_pack("{sb sO sO so}", "is_offered", true, "row", row, "stamp", now,
-				  "bundle", bundle) :
-			NULL;
+	json_auto_t *stamp = make_stamp(stored);
+	json_t *bundle = json_equal(stamp, json_object_get(record, "stamp")) ?
+				 json_incref(json_object_get(record, "bundle")) :
+				 bundle_upload(stored->dir, inst->tenant, false, e);
+	if (!bundle)
+		return NULL;
+	return json_pack("{sb sO sO so}", IS_RELEASED, true, "row", row, "stamp", stamp, "bundle",
+			 bundle);
 }
 
-static int open_title(struct title *title, const struct instance *inst, struct err *e)
+static bool has_claim(const struct instance *inst)
 {
-	if (deed_may_exist(inst))
-		return load_title(title, inst, e);
-	*title = (struct title){ .id = inst->id };
-	random_id(title->term);
-	return save_title(title, false, inst->sandbox.record.dir, e);
+	return record_has_flag(&inst->sandbox.record, OWNERSHIP_FILE);
 }
 
-int deed_offer(struct instance *inst, struct err *e)
+int ownership_release(struct node *node, struct instance *inst, struct err *e)
 {
-	scoped_document deed = document_at(OWNERSHIP_RECORDS "%s", inst->id);
-	struct title title;
+	if (inst->keeper >= 0)
+		return 0;
 
-	if (open_title(&title, inst, e) < 0 || (!title.is_offered && mark(inst->id, e) < 0) ||
-	    document_change(&deed, amend, &title, e) < 0)
-		return -1;
+	scoped_document record = document_at(OWNERSHIP_RECORDS, inst->id);
+	struct claim claim = { .id = inst->id, .tag = node->tag };
+	const int dir = inst->sandbox.record.dir;
+	inst->released_ms = 0;
+	random_id(claim.term);
+	if ((has_claim(inst) ? load_claim(&claim, dir, e) : save_claim(&claim, false, dir, e)) <
+		    0 ||
+	    (!claim.is_released && owner_index_add(node->tag, inst->id, e) < 0) ||
+	    document_change(&record, update_if_ours, &claim, e) < 0)
+		return discard_if_moved(inst, e);
 
-	json_auto_t *changes = title.changes = describe(inst, deed.json, e);
-	if (!changes ||
-	    (!title.is_offered && save_title(&title, true, inst->sandbox.record.dir, e) < 0))
-		return -1;
-	return document_change(&deed, amend, &title, e);
+	json_auto_t *changes = claim.changes = upload(inst, record.json, e);
+	if (!changes || (!claim.is_released && save_claim(&claim, true, dir, e) < 0) ||
+	    document_change(&record, update_if_ours, &claim, e) < 0)
+		return discard_if_moved(inst, e);
+	inst->released_ms = now_ms();
+	return 0;
+}
+
+int ownership_confirm(struct node *node, struct instance *inst, struct err *e)
+{
+	struct claim claim = { .id = inst->id };
+
+	if (inst->keeper >= 0 || !has_claim(inst))
+		return 0;
+	if (load_claim(&claim, inst->sandbox.record.dir, e) == 0 && !claim.is_released)
+		return 0;
+	return ownership_release(node, inst, e);
 }
 
 /*
- * It always writes, so that an offer which is still on its way can no longer land. The bundle stays
- * in the ownership record, so that no sweep comes between this and the same offer again.
+ * The nonce forces a write, so that a release which is still on its way can no longer land. The
+ * bundle stays in the record, so that a sweep spares its chunks for the next release.
  */
-int deed_withdraw(struct instance *inst, struct err *e)
+int ownership_withdraw(struct node *node, struct instance *inst, struct err *e)
 {
-	if (!deed_may_be_offered(inst))
+	inst->released_ms = 0;
+	if (!has_claim(inst))
 		return 0;
 
-	scoped_document deed = document_at(OWNERSHIP_RECORDS "%s", inst->id);
-	json_auto_t *changes = json_pack("{sb sI}", "is_offered", false, "nonce",
+	scoped_document record = document_at(OWNERSHIP_RECORDS, inst->id);
+	json_auto_t *changes = json_pack("{sb sI}", IS_RELEASED, false, "nonce",
 					 (json_int_t)store_random());
-	struct title title;
-	if (load_title(&title, inst, e) < 0)
+	struct claim claim = { .id = inst->id, .tag = node->tag, .changes = changes };
+	if (load_claim(&claim, inst->sandbox.record.dir, e) < 0)
 		return -1;
-	title.changes = changes;
-	if (document_change(&deed, amend, &title, e) < 0)
-		return -1;
-	return save_title(&title, false, inst->sandbox.record.dir, e);
+	if (claim.is_released && (document_change(&record, update_if_ours, &claim, e) < 0 ||
+				  save_claim(&claim, false, inst->sandbox.record.dir, e) < 0))
+		return discard_if_moved(inst, e);
+	return 1;
 }
 
-static int check_offer(json_t *deed, const char *id, struct err *e)
+int ownership_destroy(struct node *node, const char *id, struct err *e)
 {
-	if (flag_at(deed, "is_offered", false))
+	if (bucket_delete(OWNERSHIP_RECORDS, id, e) < 0)
+		return -1;
+	return owner_index_remove(node->tag, id, e);
+}
+
+static int check_released(json_t *record, const char *id, struct err *e)
+{
+	if (flag_at(record, IS_RELEASED, false))
 		return 0;
 	return fail_as(e, ERR_CONFLICT, "sandbox %s has been woken or killed meanwhile; try again",
 		       id);
 }
 
-/* The title's changes are the ownership record as it was fetched. */
-static int seize(json_t *deed, void *context, struct err *e)
+/* Here the claim's changes are the record as it was when the sandbox was fetched. */
+static int take_if_unchanged(json_t *record, void *context, struct err *e)
 {
-	const struct title *title = context;
+	const struct claim *claim = context;
 
-	if (check_offer(deed, title->id, e) < 0)
+	if (check_released(record, claim->id, e) < 0)
 		return -1;
-	if (strcmp(text_at(deed, "term"), title->term) == 0)
+	if (strcmp(text_at(record, "term"), claim->term) == 0)
 		return 0;
-	if (!json_equal(deed, title->changes))
+	if (!json_equal(record, claim->changes))
 		return fail_as(e, ERR_CONFLICT, "sandbox %s has changed meanwhile; try again",
-			       title->id);
-	return json_object_update_new(deed, json_pack("{ss ss}", "node", settings.tag, "term",
-						      title->term));
+			       claim->id);
+	return set_owner(record, claim);
 }
 
-json_t *deed_take(const char *id, int dir, struct err *e)
+json_t *ownership_take(struct node *node, const char *id, int dir, struct err *e)
 {
-	scoped_document deed = document_at(OWNERSHIP_RECORDS "%s", id);
-	json_auto_t *before = document_read(&deed, e) < 0 ? NULL : json_incref(deed.json);
-	struct title title = { .id = id, .changes = before };
-	struct err ignored; /* a mark too many is cleared when it is found */
+	scoped_document record = document_at(OWNERSHIP_RECORDS, id);
+	struct err ignored; /* a stale entry in an index is removed when it is found */
 
-	random_id(title.term);
-	if (!before || check_offer(before, id, e) < 0 ||
-	    bundle_fetch(json_object_get(before, "bundle"), dir, e) < 0 ||
-	    save_title(&title, true, dir, e) < 0 || mark(id, e) < 0 ||
-	    document_change(&deed, seize, &title, e) < 0)
+	if (document_read(&record, e) < 0)
 		return NULL;
-	if (strcmp(text_at(before, "node"), settings.tag) != 0)
-		(void)!deed_unmark(text_at(before, "node"), id, &ignored);
+
+	json_auto_t *before = json_incref(record.json);
+	struct claim claim = { .id = id, .tag = node->tag, .changes = before };
+	random_id(claim.term);
+	if (check_released(before, id, e) < 0 ||
+	    bundle_fetch(json_object_get(before, "bundle"), dir, e) < 0 ||
+	    save_claim(&claim, true, dir, e) < 0 || owner_index_add(node->tag, id, e) < 0 ||
+	    document_change(&record, take_if_unchanged, &claim, e) < 0)
+		return NULL;
+	if (strcmp(text_at(before, "node"), node->tag) != 0)
+		(void)!owner_index_remove(text_at(before, "node"), id, &ignored);
 	return json_incref(json_object_get(before, "row"));
 }
 
-struct killing {
+struct kill {
 	const char *id, *tenant;
 	char term[ID_SIZE];
 };
 
 /* No node has the new term, so none can wake the sandbox or take it. */
-static int cancel(json_t *deed, void *context, struct err *e)
+static int revoke_if_released(json_t *record, void *context, struct err *e)
 {
-	const struct killing *killing = context;
+	const struct kill *kill = context;
 
-	if (strcmp(text_at(deed, "term"), killing->term) == 0)
+	if (strcmp(text_at(record, "term"), kill->term) == 0)
 		return 0;
-	if (!flag_at(deed, "is_offered", false) ||
-	    strcmp(text_at(json_object_get(deed, "row"), "tenant"), killing->tenant) != 0)
-		return fail_as(e, ERR_NOT_FOUND, "sandbox %s was not found; it may have timed out",
-			       killing->id);
-	return json_object_update_new(deed, json_pack("{ss sb}", "term", killing->term,
-						      "is_offered", false));
+	if (!flag_at(record, IS_RELEASED, false) ||
+	    strcmp(text_at(json_object_get(record, "row"), "tenant"), kill->tenant) != 0)
+		return instance_fail_not_found(kill->id, e);
+	return json_object_update_new(record,
+				      json_pack("{ss sb}", "term", kill->term, IS_RELEASED, false));
 }
 
-int deed_kill_offered(const char *id, const char *tenant, struct err *e)
+int ownership_kill_released(const char *id, const char *tenant, struct err *e)
 {
 	if (!id_is_valid(id))
 		return fail_as(e, ERR_INVALID, "the sandbox's id is invalid");
 
-	scoped_document deed = document_at(OWNERSHIP_RECORDS "%s", id);
-	struct killing killing = { .id = id, .tenant = tenant };
-	random_id(killing.term);
-	if (document_change(&deed, cancel, &killing, e) < 0)
+	scoped_document record = document_at(OWNERSHIP_RECORDS, id);
+	struct kill kill = { .id = id, .tenant = tenant };
+	random_id(kill.term);
+	if (document_change(&record, revoke_if_released, &kill, e) < 0)
 		return -1;
 
-	/* It has ended. Its node or a sweep removes whatever is left now. */
-	if (bucket_delete(deed.key, e) < 0 || deed_unmark(text_at(deed.json, "node"), id, e) < 0)
+	/* The sandbox has ended. Its node or a sweep removes whatever these leave. */
+	if (bucket_delete(OWNERSHIP_RECORDS, id, e) < 0 ||
+	    owner_index_remove(text_at(record.json, "node"), id, e) < 0)
 		log_failure("kill", id, e);
 	return 0;
-}
-
-int deed_destroy(const char *id, struct err *e)
-{
-	scoped_heap char *key = xasprintf(OWNERSHIP_RECORDS "%s", id);
-
-	return bucket_delete(key, e) ?: deed_unmark(settings.tag, id, e);
 }

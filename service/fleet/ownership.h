@@ -1,40 +1,30 @@
 /*
- * Which node may run a sandbox. One that has never slept has no ownership record, and is where its
- * id says.
+ * Which node may run a sandbox. A sandbox that has never slept has no ownership record, and is on
+ * the node that its id names.
  *
- * While a sandbox sleeps, its ownership record offers it, and any node may take it by setting a new
- * term. Its holder withdraws the offer before it wakes the sandbox. Both are conditional writes to
- * one object, so only one succeeds. No clock plays a part, and no verdict on whether a node is
- * dead.
+ * While a sandbox sleeps, its record says that it is released, and any node may take it by setting
+ * a new term. The owner withdraws the release before it wakes the sandbox. Both are conditional
+ * writes to one object, so only one succeeds. Neither clocks nor failure detection play a part.
  */
 #pragma once
 
 #include "service/core/instance.h"
-#include "service/fleet/bucket/document.h"
+#include "service/fleet/node.h"
 
-#define OWNERSHIP_RECORDS "deeds/"
-#define OWNERSHIP_FILE \
-	"deed" /* in the sandbox's folder: its term, and whether it may be on offer */
+#define OWNERSHIP_RECORDS "deeds/" /* then ID: "node", "term", IS_RELEASED, "row" and "bundle" */
+#define IS_RELEASED "is_offered"
 
-/* "node", "term", "is_offered", "row", "stamp" and "bundle"; or an empty object. */
-json_t *ownership_read(const char *id, struct err *e);
+/* These are hooks, which core/service.h describes. A release uploads what has changed. */
+must_check int ownership_release(struct node *node, struct instance *inst, struct err *e);
+must_check int ownership_confirm(struct node *node, struct instance *inst, struct err *e);
+must_check int ownership_withdraw(struct node *node, struct instance *inst, struct err *e);
+must_check int ownership_destroy(struct node *node, const char *id, struct err *e);
 
-/*
- * These are called in the instance's turn, and fail with ERR_MOVED if it is no longer ours. An
- * offer uploads the sandbox if it has changed.
- */
-must_check int deed_offer(struct instance *inst, struct err *e);
-must_check int deed_withdraw(struct instance *inst, struct err *e);
-bool deed_may_be_offered(const struct instance *inst);
-bool deed_may_exist(const struct instance *inst);
+/* Fetches a released sandbox into the empty @dir, and makes it @node's. Returns its row. */
+json_t *ownership_take(struct node *node, const char *id, int dir, struct err *e);
+/* Ends a released sandbox of @tenant's, whichever node has it; or fails with ERR_NOT_FOUND. */
+must_check int ownership_kill_released(const char *id, const char *tenant, struct err *e);
 
-/* Fetches a sandbox into the empty @dir, and makes it ours. Returns its row. */
-json_t *deed_take(const char *id, int dir, struct err *e);
-/* Ends a sandbox of @tenant's that is on offer, whichever node has it; or fails with 404. */
-must_check int deed_kill_offered(const char *id, const char *tenant, struct err *e);
-/* Only if it is ours, and not on offer. */
-must_check int deed_destroy(const char *id, struct err *e);
-
-/* A node has a mark for each ownership record that may be its own. Returns their ids. */
-json_t *deed_list_marks(const char *tag, struct err *e);
-must_check int deed_unmark(const char *tag, const char *id, struct err *e);
+/* Each node has an index in the bucket, of the ids of the sandboxes that it may own. */
+json_t *owner_index_list(const char *tag, struct err *e);
+must_check int owner_index_remove(const char *tag, const char *id, struct err *e);

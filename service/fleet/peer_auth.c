@@ -5,9 +5,6 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include "service/http/server.h"
-#include "service/tenants/master_key.h"
-
 #define CONNECT_TIMEOUT_NS (10 * NS_PER_S)
 #define PROBE_PERIOD_S 10 /* so that a machine which has lost power is noticed */
 #define SILENCE_MAX_MS 60000
@@ -16,7 +13,7 @@ static EVP_PKEY *key;
 static SSL_CTX *client;
 static char *identity, token[TOKEN_SIZE];
 
-/* Only its key counts, so it has no host's name and never expires. */
+/* Only the certificate's key counts, so it has no host's name and never expires. */
 static char *make_identity(void)
 {
 	X509 *certificate = X509_new();

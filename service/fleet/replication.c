@@ -1,9 +1,6 @@
 #include "service/fleet/replication.h"
 
-#include "base/list.h"
 #include "service/core/template_catalog.h"
-#include "service/tenants/api_keys.h"
-#include "service/tenants/database.h"
 
 /* A row's "key" is what two nodes must not both add. The other statements are given the row. */
 static const struct table {
@@ -46,44 +43,43 @@ static const struct table {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 struct replica {
-	struct list in_all;
+	struct replica *next;
+	struct database *db;
 	char *tenant;
 
 	pthread_mutex_t lock;
 	struct document document;
-	uint64_t exchanges; /* that have begun; guarded by the list's lock too */
-	struct err failure; /* of the last of them; or an empty text */
-	json_t *base;	    /* our rows when they last agreed with the document */
-	json_t *ours;	    /* and now */
-	uint64_t edition;   /* of the database, for the latter */
+	_Atomic uint64_t exchanges; /* that have begun */
+	struct err failure;	    /* of the last exchange; or an empty text */
+	json_t *base;		    /* our rows when they last agreed with the document */
+	json_t *ours;		    /* our rows now */
+	uint64_t generation;	    /* of the database, when those were read */
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list mirrors = { .next = &mirrors, .prev = &mirrors }; /* which only grows */
-
-static struct replica *find_replica(const char *tenant, uint64_t *exchanges)
+static struct replica *find_replica(struct replicas *replicas, const char *tenant)
 {
-	scoped_lock(&lock);
-	list_for_each(struct replica, replica, &mirrors, in_all) {
-		*exchanges = replica->exchanges;
+	scoped_lock(&replicas->lock);
+	for (struct replica *replica = replicas->first; replica; replica = replica->next) {
 		if (strcmp(replica->tenant, tenant) == 0)
 			return replica;
 	}
 
 	struct replica *replica = xzalloc(sizeof(*replica));
-	*replica = (struct replica){ .tenant = xstrdup(tenant),
+	*replica = (struct replica){ .next = replicas->first,
+				     .db = replicas->db,
+				     .tenant = xstrdup(tenant),
 				     .lock = PTHREAD_MUTEX_INITIALIZER,
-				     .document = document_at(TENANTS "%s", tenant) };
-	list_append(&mirrors, &replica->in_all);
-	*exchanges = 0;
+				     .document = document_at(TENANTS, tenant) };
+	replicas->first = replica;
 	return replica;
 }
 
-/* An object for each table that has rows. */
-static int export_rows(const char *tenant, json_t *to, struct err *e)
+/* Adds an object to @to for each table that has rows. */
+static int export_rows(struct database *db, const char *tenant, json_t *to, struct err *e)
 {
 	for_each_table(table) {
-		json_auto_t *rows = db_rows(e, table->select, "s", tenant), *keyed = json_object();
+		json_auto_t *rows = db_rows(db, e, table->select, "s", tenant),
+			    *keyed = json_object();
 		json_t *row;
 		size_t i;
 
@@ -97,23 +93,24 @@ static int export_rows(const char *tenant, json_t *to, struct err *e)
 	return 0;
 }
 
-static int look_here(struct replica *replica, struct err *e)
+static int read_local_rows(struct replica *replica, struct err *e)
 {
-	const uint64_t edition = database_edition();
+	const uint64_t generation = db_generation(replica->db);
 	json_auto_t *rows = json_object();
 
-	if (replica->ours && replica->edition == edition)
+	if (replica->ours && replica->generation == generation)
 		return 0;
-	if (db_end(db_begin(e) ?: export_rows(replica->tenant, rows, e), e) < 0)
+	if (db_begin(replica->db, e) < 0 ||
+	    db_end(replica->db, export_rows(replica->db, replica->tenant, rows, e), e) < 0)
 		return -1;
 	json_decref(replica->ours);
 	replica->base = replica->base ?: json_incref(rows);
 	replica->ours = json_incref(json_equal(rows, replica->base) ? replica->base : rows);
-	replica->edition = edition;
+	replica->generation = generation;
 	return 0;
 }
 
-/* The rows of @after that are new or changed; with @only_new, just the former. */
+/* Returns the rows of @after that are new or changed; with @only_new, just the former. */
 static json_t *differences(json_t *before, json_t *after, const char *table, bool only_new)
 {
 	json_t *found = json_object(), *row;
@@ -134,7 +131,7 @@ static json_t *row_of(json_t *rows, const char *table, const char *key)
 }
 
 /* A change whose push has failed was never acknowledged, and gives way to any that was. */
-static bool gives_way(const struct replica *replica, const char *table, const char *key)
+static bool is_overridden(const struct replica *replica, const char *table, const char *key)
 {
 	json_t *theirs = row_of(replica->document.json, table, key),
 	       *base = row_of(replica->base, table, key);
@@ -150,11 +147,11 @@ static json_t *merge_table(const struct replica *replica, json_t *theirs, const 
 	const char *key;
 
 	json_object_foreach(removed, key, row) {
-		if (!gives_way(replica, table, key))
+		if (!is_overridden(replica, table, key))
 			json_object_del(rows, key);
 	}
 	json_object_foreach(changed, key, row) {
-		if (!gives_way(replica, table, key))
+		if (!is_overridden(replica, table, key))
 			json_object_set(rows, key, row);
 	}
 	return rows;
@@ -192,54 +189,47 @@ static int merge(json_t *theirs, void *context, struct err *e)
 	return 0;
 }
 
-static int run_for_each(const char *sql, json_t *owned_rows, struct err *e)
+static int run_for_each(struct database *db, const char *sql, json_t *rows, struct err *e)
 {
-	json_auto_t *rows = owned_rows;
 	const char *key;
 	json_t *row;
 
 	json_object_foreach(rows, key, row) {
-		if (db_exec(e, sql, "j", row) < 0)
+		if (db_exec(db, e, sql, "j", row) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-/* From the last table, so that a template's builds have gone when it is judged. */
-static int import_rows(json_t *ours, json_t *merged, struct err *e)
+/* Begins with the last table, so that a template's builds are gone before its own removal. */
+static int import_rows(struct database *db, json_t *ours, json_t *merged, struct err *e)
 {
 	for (size_t i = ARRAY_SIZE(tables); i--;) {
-		const struct table *table = &tables[i];
+		json_auto_t *removed = differences(merged, ours, tables[i].name, true);
+		json_auto_t *changed = differences(ours, merged, tables[i].name, false);
 
-		if (run_for_each(table->remove, differences(merged, ours, table->name, true), e) <
-			    0 ||
-		    run_for_each(table->put, differences(ours, merged, table->name, false), e) < 0)
+		if (run_for_each(db, tables[i].remove, removed, e) < 0 ||
+		    run_for_each(db, tables[i].put, changed, e) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-static bool table_differs(json_t *a, json_t *b, const char *table)
-{
-	json_t *first = json_object_get(a, table), *second = json_object_get(b, table);
-
-	return first != second && !json_equal(first, second);
-}
-
-struct news {
-	bool of_secrets, of_builds;
-};
-
-static int exchange(struct replica *replica, struct news *news, struct err *e)
+static int exchange(struct replica *replica, json_t *changed, struct err *e)
 {
 	if (document_change(&replica->document, merge, replica, e) < 0)
 		return -1;
 
 	json_t *merged = replica->document.json, *ours = replica->ours;
-	if (!json_equal(ours, merged) && db_end(db_begin(e) ?: import_rows(ours, merged, e), e) < 0)
+	if (!json_equal(ours, merged) &&
+	    (db_begin(replica->db, e) < 0 ||
+	     db_end(replica->db, import_rows(replica->db, ours, merged, e), e) < 0))
 		return -1;
-	*news = (struct news){ .of_secrets = table_differs(ours, merged, "secrets"),
-			       .of_builds = table_differs(ours, merged, "builds") };
+	for (const char *const *table = NAMES("secrets", "builds"); *table; table++) {
+		json_t *old = json_object_get(ours, *table), *new = json_object_get(merged, *table);
+
+		json_object_set(changed, *table, json_boolean(old != new && !json_equal(old, new)));
+	}
 	json_incref(json_incref(merged));
 	json_decref(replica->base);
 	json_decref(replica->ours);
@@ -247,68 +237,48 @@ static int exchange(struct replica *replica, struct news *news, struct err *e)
 	return 0;
 }
 
-static void count_exchange(struct replica *replica)
+/* An exchange that began after this call serves it too, so a burst of calls makes only two. */
+static int sync_once(struct replica *replica, bool pulls, json_t *changed, struct err *e)
 {
-	scoped_lock(&lock);
-	replica->exchanges++;
-}
-
-/* An exchange that began after we came serves us too, so a burst of requests makes only two. */
-static int take_turn(const char *tenant, bool pulls, struct news *news, struct err *e)
-{
-	uint64_t before;
-	struct replica *replica = find_replica(tenant, &before);
+	const uint64_t before = replica->exchanges;
 
 	scoped_lock(&replica->lock);
 	if (replica->exchanges != before && replica->failure.text[0]) {
 		*e = replica->failure;
 		return -1;
 	}
-	if (look_here(replica, e) < 0)
+	if (read_local_rows(replica, e) < 0)
 		return -1;
 	if (replica->ours == replica->base && (!pulls || replica->exchanges != before))
 		return 0;
-	count_exchange(replica);
+	replica->exchanges++;
 
-	const int result = exchange(replica, news, e);
+	const int result = exchange(replica, changed, e);
 	replica->failure = result < 0 ? *e : (struct err){ 0 };
 	return result;
 }
 
-static int sync_tenant(const char *tenant, bool pulls, struct err *e)
+int replica_sync(struct replicas *replicas, const char *tenant, bool pulls, struct err *e)
 {
-	struct news news = { 0 };
+	json_auto_t *changed = json_object(); /* by table */
 
-	if (tenant_check_name(tenant, e) < 0 || take_turn(tenant, pulls, &news, e) < 0)
+	if (tenant_check_name(tenant, e) < 0 ||
+	    sync_once(find_replica(replicas, tenant), pulls, changed, e) < 0)
 		return -1;
-	if (news.of_secrets && settings.node)
-		lifecycle_renew_secrets(tenant);
-	if (news.of_builds && settings.node)
-		catalog_collect();
+	if (flag_at(changed, "secrets", false) && replicas->service)
+		lifecycle_renew_secrets(replicas->service, tenant);
+	if (flag_at(changed, "builds", false) && replicas->service)
+		catalog_collect(replicas->service);
 	return 0;
 }
 
-int replica_pull(const char *tenant, struct err *e)
+int replica_pull_known(struct replicas *replicas, struct err *e)
 {
-	return sync_tenant(tenant, true, e);
-}
+	json_auto_t *rows = db_rows(replicas->db, e, "SELECT DISTINCT tenant FROM templates", "");
 
-int replica_push(const char *tenant, struct err *e)
-{
-	return sync_tenant(tenant, false, e);
-}
-
-int replica_pull_all(bool are_known_here, struct err *e)
-{
-	json_auto_t *all = are_known_here ?
-				   db_rows(e, "SELECT DISTINCT tenant FROM templates", "") :
-				   bucket_list(TENANTS, e);
-
-	for (size_t i = 0; i < json_array_size(all); i++) {
-		if (replica_pull(text_or_null_at(json_array_get(all, i), "tenant") ?:
-										     text_in(all, i),
-				 e) < 0)
+	for (size_t i = 0; i < json_array_size(rows); i++) {
+		if (replica_sync(replicas, text_at(json_array_get(rows, i), "tenant"), true, e) < 0)
 			return -1;
 	}
-	return all ? 0 : -1;
+	return rows ? 0 : -1;
 }

@@ -1,77 +1,85 @@
 #include "service/fleet/template_store.h"
 
-#include <fcntl.h>
-
 #include "sandbox/store/store.h"
+#include "service/core/disk_usage.h"
 #include "service/fleet/bucket/bundle.h"
-#include "service/fleet/bucket/document.h"
-#include "service/tenants/master_key.h"
 
-#define EDITION_FILE "edition" /* in a template that was fetched */
+#define EDITION_FILE "edition" /* in a fetched template: the random id of its upload */
 
-static int push(const struct document *document, const char *name, int dir, const char *tenant,
-		struct err *e)
+/* Takes @bundle, which is NULL if the upload has failed. */
+static int put(const char *prefix, const char *key, const char *name, json_t *bundle, struct err *e)
 {
-	json_t *bundle = bundle_upload(dir, tenant, true, e);
 	char edition[ID_SIZE];
 
-	random_id(edition);
-
-	json_auto_t *json = json_pack("{ss ss so}", "name", name, "edition", edition, "bundle",
-				      bundle);
-	return json ? document_write(document, json, e) : -1;
-}
-
-int shelf_push_build(const struct record *snapshot, const char *tenant, struct err *e)
-{
-	scoped_document document = document_at(STORED_BUILDS "%s", snapshot->id);
-
-	return push(&document, snapshot->id, snapshot->dir, tenant, e);
-}
-
-static int fetch(const struct document *document, struct staging *staging, struct err *e)
-{
-	return staging_begin(staging, e) ?:
-		       bundle_fetch(json_object_get(document->json, "bundle"), staging->dir, e);
-}
-
-int shelf_open_build(struct sandbox *snapshot, const char *id, struct err *e)
-{
-	if (sandbox_open(snapshot, id, e) == 0 || e->errnum != ENOENT)
-		return snapshot->record.json ? 0 : -1;
-
-	scoped_document document = document_at(STORED_BUILDS "%s", id);
-	scoped_fd lock = store_lock(document.key, e);
-	scoped_fd shelf = lock < 0 ? -1 : store_open(STORE_SANDBOXES, e);
-	scoped_staging staging = STAGING_INIT;
-	if (shelf < 0)
+	if (!bundle)
 		return -1;
-	if (faccessat(shelf, id, F_OK, 0) < 0 &&
-	    (document_read(&document, e) < 0 ||
-	     (json_object_size(document.json) &&
-	      (fetch(&document, &staging, e) < 0 || staging_commit(&staging, shelf, id, e) < 0))))
-		return wrap(e, "fetch the template to node '%s'", settings.node);
-	return sandbox_open(snapshot, id, e);
+	random_id(edition);
+	return document_put(
+		prefix, key,
+		json_pack("{ss ss so}", "name", name, "edition", edition, "bundle", bundle), e);
+}
+
+static int fetch(json_t *document, struct staging *staging, struct err *e)
+{
+	if (staging_begin(staging, e) < 0)
+		return -1;
+	return bundle_fetch(json_object_get(document, "bundle"), staging->dir, e);
+}
+
+/* A node that cannot load a sandbox's snapshot must refuse it, whereas a template may boot. */
+int template_store_upload_build(struct node *node, const char *id, struct record *snapshot,
+				struct err *e)
+{
+	json_auto_t *row =
+		db_row(node->service->db, e,
+		       "UPDATE builds SET facts = json_set(facts, '$.bytes', ?) WHERE id = ? "
+		       "RETURNING of_sandbox, (SELECT tenant FROM templates WHERE "
+		       "templates.id = template) AS tenant",
+		       "Is", (json_int_t)disk_usage_of_sandbox(snapshot->id), id);
+
+	if (!row || (json_object_get(row, "of_sandbox") && record_require_memory(snapshot, e) < 0))
+		return -1;
+	return put(STORED_BUILDS, snapshot->id, snapshot->id,
+		   bundle_upload(snapshot->dir, text_at(row, "tenant"), true, e), e);
+}
+
+int template_store_fetch_build(struct node *node, const char *id, struct err *e)
+{
+	scoped_document document = document_at(STORED_BUILDS, id);
+	scoped_fd parent = store_open(STORE_SANDBOXES, e);
+
+	if (parent < 0)
+		return -1;
+
+	scoped_fd lock = store_lock(document.key, e);
+	scoped_staging staging = STAGING_INIT;
+	if (lock < 0 || faccessat(parent, id, F_OK, 0) == 0)
+		return lock < 0 ? -1 : 0;
+	if (document_read(&document, e) < 0 ||
+	    (json_object_size(document.json) && (fetch(document.json, &staging, e) < 0 ||
+						 staging_commit(&staging, parent, id, e) < 0)))
+		return wrap(e, "fetch the template to node '%s'", node->name);
+	return 0;
 }
 
 /* A template's name may have characters that a key may not. */
-static struct document document_of(const char *template)
+static const char *key_of(char hash[TOKEN_SIZE], const char *name)
 {
-	char hash[TOKEN_SIZE];
-
-	return document_at(STORED_TEMPLATES "%s", master_key_token(hash, "template", template));
+	return master_key_token(hash, "template", name);
 }
 
 int template_store_push(const char *name, struct err *e)
 {
-	scoped_document document = document_of(name);
 	scoped_base template = BASE_INIT;
+	char hash[TOKEN_SIZE];
 
 	if (base_open(&template, BASE_TEMPLATE, name, e) < 0)
 		return -1;
-	return push(&document, name, template.dir, NULL, e) < 0 ?
-		       wrap(e, "push %s", template.title) :
-		       0;
+
+	json_t *bundle = bundle_upload(template.dir, NULL, true, e);
+	if (put(STORED_TEMPLATES, key_of(hash, name), name, bundle, e) < 0)
+		return wrap(e, "push %s", template.title);
+	return 0;
 }
 
 static bool has_edition(const char *name, const char *edition)
@@ -85,18 +93,16 @@ static bool has_edition(const char *name, const char *edition)
 	       strcmp((char *)ours.bytes, edition) == 0;
 }
 
-int shelf_pull_template(const char *name, struct err *e)
+int template_store_fetch(struct node *node, const char *name, struct err *e)
 {
-	scoped_document document = document_of(name);
+	char hash[TOKEN_SIZE];
+	json_auto_t *document = document_get(STORED_TEMPLATES, key_of(hash, name), e);
+	const char *edition = text_at(document, "edition");
 	scoped_staging staging = STAGING_INIT;
 
-	if (document_read(&document, e) < 0)
-		return -1;
-
-	const char *edition = text_at(document.json, "edition");
 	if (!*edition || has_edition(name, edition))
-		return 0;
-	if (fetch(&document, &staging, e) < 0 ||
+		return document ? 0 : -1;
+	if (fetch(document, &staging, e) < 0 ||
 	    (file_replace(staging.dir, EDITION_FILE, edition, strlen(edition), ON_DISK) < 0 &&
 	     fail_errno(e, "write to the store")))
 		return wrap(e, "fetch template '%s'", name);

@@ -1,17 +1,17 @@
-/* What nodes make sandboxes from, in the bucket: tenants' builds, and the operator's templates. */
+/* Keeps the tenants' builds and the operator's templates in the bucket, for every node to fetch. */
 #pragma once
 
-#include "service/util.h"
+#include "service/fleet/node.h"
 
-/* Each has a "bundle". */
+/* Each document under these has a "bundle". */
 #define STORED_BUILDS "builds/"
 #define STORED_TEMPLATES "templates/"
 
-must_check int shelf_push_build(const struct record *snapshot, const char *tenant, struct err *e);
-/* Opens our copy, and first fetches it if there is none. */
-must_check int shelf_open_build(struct sandbox *snapshot, const char *id, struct err *e);
-
-/* In place of any of that name, once it is whole. */
+/* Replaces any template of that name, once the upload is complete. */
 must_check int template_store_push(const char *name, struct err *e);
-/* Makes the store's template the bucket's, if that has one. */
-must_check int shelf_pull_template(const char *name, struct err *e);
+
+/* These are hooks. */
+must_check int template_store_fetch(struct node *node, const char *name, struct err *e);
+must_check int template_store_upload_build(struct node *node, const char *id,
+					   struct record *snapshot, struct err *e);
+must_check int template_store_fetch_build(struct node *node, const char *id, struct err *e);

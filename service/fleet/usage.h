@@ -1,20 +1,18 @@
-/* What a tenant holds and has used on all nodes together. */
+/* Enforces a tenant's quota across all nodes, and gathers its usage from them. */
 #pragma once
 
-#include "service/util.h"
-
-struct holding {
-	json_int_t sandboxes, memory_mib, storage_bytes;
-	json_int_t run_ms; /* in this month */
-};
+#include "service/core/capacity.h"
+#include "service/fleet/node.h"
 
 /*
- * Says what the tenant holds here, and in the same step learns what it holds elsewhere. So of two
- * nodes that grow at once, one sees the other. Calls for one tenant must take turns.
+ * If the tenant has a quota, tells the other nodes of any change in what it holds here. If the call
+ * @listens, it learns what the tenant holds elsewhere even when nothing has changed here.
  */
-must_check int holding_exchange(const char *tenant, struct holding here, struct holding *elsewhere,
-				struct err *e);
+must_check int fleet_usage_publish(struct node *node, const char *tenant, bool listens,
+				   struct err *e);
 
-must_check int fleet_usage_publish(const char *tenant, struct err *e);
-/* Like usage_rows(), from every node that there has been. */
-json_t *fleet_usage_rows(const char *tenant, struct err *e);
+/* These are hooks. The last is like usage_rows() for every node so far, and ignores @node. */
+must_check int fleet_usage_reserve(struct node *node, const struct reservation_change *change,
+				   struct err *e);
+must_check int fleet_usage_sync(struct node *node, struct account *account, struct err *e);
+json_t *fleet_usage_rows(struct node *node, const char *tenant, struct err *e);

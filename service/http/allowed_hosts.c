@@ -1,14 +1,15 @@
-#include "service/http/allowed_hosts.h"
-
+/*
+ * Checks a request's Host header against DNS rebinding: any web page can make its own name resolve
+ * to 127.0.0.1 and then read from a server there, but its Host gives it away.
+ */
 #include <arpa/inet.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
+#include "service/http/server.h"
+
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 #define NAME_LEN_MAX 253
-
-static bool is_enforced;
-static X509 *certificate;
 
 static bool is_loopback(const struct sockaddr *address)
 {
@@ -21,7 +22,7 @@ static bool is_loopback(const struct sockaddr *address)
 	       (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
 }
 
-/* Of NAME[:PORT] or [ADDRESS][:PORT], without a final dot. */
+/* Returns the name in NAME[:PORT] or [ADDRESS][:PORT], without a final dot. */
 static char *name_of(const char *host)
 {
 	if (*host == '[')
@@ -31,9 +32,9 @@ static char *name_of(const char *host)
 	return xasprintf("%.*s", (int)len - (len && host[len - 1] == '.'), host);
 }
 
-int allowed_hosts_open(const struct sockaddr *listening, struct err *e)
+int allowed_hosts_open(struct http_server *server, const struct sockaddr *listening, struct err *e)
 {
-	for (char *const *host = settings.allowed_hosts; *host; host++) {
+	for (char *const *host = server->allowed_hosts; *host; host++) {
 		const size_t len = strspn(*host, NAME_LETTERS);
 
 		if (!len || len > NAME_LEN_MAX || (*host)[len] || **host == '.')
@@ -42,17 +43,15 @@ int allowed_hosts_open(const struct sockaddr *listening, struct err *e)
 				    "which covers those under it too",
 				    *host);
 	}
-	if (settings.node && *settings.allowed_hosts)
-		return fail(e, "a node serves only gateways; give --allow-host to those");
-	is_enforced = *settings.allowed_hosts || (is_loopback(listening) && !settings.node);
+	server->is_on_loopback = is_loopback(listening);
 	return 0;
 }
 
-void allowed_hosts_add_certificate(const char *pem)
+void allowed_hosts_add_certificate(struct http_server *server, const char *pem)
 {
 	BIO *text = BIO_new_mem_buf(pem, -1);
 
-	certificate = PEM_read_bio_X509(text, NULL, NULL, NULL);
+	server->parsed_certificate = PEM_read_bio_X509(text, NULL, NULL, NULL);
 	BIO_free(text);
 }
 
@@ -67,7 +66,7 @@ static bool is_within(const char *name, const char *host)
 	return strcasecmp(end, domain) == 0 && (end == name || end[-1] == '.');
 }
 
-/* No name server has a say in where one leads. */
+/* An address cannot be rebound, since no name server is asked. */
 static bool is_address(const char *name)
 {
 	struct in6_addr ip;
@@ -75,27 +74,31 @@ static bool is_address(const char *name)
 	return inet_pton(AF_INET, name, &ip) == 1 || inet_pton(AF_INET6, name, &ip) == 1;
 }
 
-static bool is_allowed(const char *name)
+static bool is_allowed(const struct http_server *server, const char *name)
 {
-	if (is_address(name) || is_within(name, "localhost") || is_within(name, settings.listen))
+	if (is_address(name) || is_within(name, "localhost") || is_within(name, server->listen))
 		return true;
-	if (settings.domain && is_within(name, settings.domain))
+	if (server->domain && is_within(name, server->domain))
 		return true;
-	for (char *const *host = settings.allowed_hosts; *host; host++) {
+	for (char *const *host = server->allowed_hosts; *host; host++) {
 		if (is_within(name, *host))
 			return true;
 	}
-	return certificate && X509_check_host(certificate, name, 0, 0, NULL) == 1;
+	return server->parsed_certificate &&
+	       X509_check_host(server->parsed_certificate, name, 0, 0, NULL) == 1;
 }
 
 /* A browser always sends the header. */
-int allowed_hosts_check(const char *host, struct err *e)
+int allowed_hosts_check(const struct http_server *server, const char *host, struct err *e)
 {
+	const bool is_enforced = *server->allowed_hosts ||
+				 (server->is_on_loopback && !server->identity);
+
 	if (!is_enforced || !host)
 		return 0;
 
 	scoped_heap char *name = name_of(host);
-	if (is_allowed(name))
+	if (is_allowed(server, name))
 		return 0;
 	return fail_as(e, ERR_DENIED,
 		       "the Host '%.*s' is not this server's; use its address, or start it with "

@@ -1,9 +1,6 @@
 #include "service/http/connect_rpc.h"
 
 #include <arpa/inet.h>
-#include <inttypes.h>
-
-#include "sandbox/exec/result.h"
 
 #define STREAM_TYPE "application/connect+json"
 #define KEEPALIVE_MAX_S 50
@@ -99,12 +96,12 @@ static uint64_t number_in_header(const struct request *req, const char *name, ui
 
 uint64_t rpc_timeout_ms(const struct request *req)
 {
-	return number_in_header(req, "Connect-Timeout-Ms", SANDBOX_SECONDS_MAX * UINT64_C(1000));
+	return number_in_header(req, "Connect-Timeout-Ms", 366 * DAY_MS);
 }
 
 uint64_t rpc_next_keepalive(const struct request *req)
 {
-	return monotonic_ns() +
-	       NS_PER_S * (number_in_header(req, "Keepalive-Ping-Interval", KEEPALIVE_MAX_S) ?:
-				   KEEPALIVE_MAX_S);
+	const uint64_t asked_s = number_in_header(req, "Keepalive-Ping-Interval", KEEPALIVE_MAX_S);
+
+	return monotonic_ns() + (asked_s ?: KEEPALIVE_MAX_S) * NS_PER_S;
 }

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "base/list.h"
+#include "service/http/server.h"
 
 #define CONNECTIONS_MAX 10240
 #define FILES_PER_CONNECTION 2 /* the client's, and one to a guest or a node */
@@ -16,11 +17,11 @@
 /* The clients whose addresses have the same hash. */
 struct source {
 	struct list unprotected; /* least recently used first */
-	size_t count;		 /* of those */
+	size_t count;
 };
 
 struct connection {
-	struct list in_list; /* its source's, or that of the protected; none once it is closing */
+	struct list in_list; /* its source's or the protected list; none once it is closing */
 	struct source *source;
 	int socket;
 	bool is_protected;
@@ -71,7 +72,7 @@ static struct source *source_of(const struct sockaddr *peer)
 	return &sources[hash % SOURCES];
 }
 
-static void enlist(struct connection *connection, bool is_protected)
+static void link_connection(struct connection *connection, bool is_protected)
 {
 	list_append(is_protected ? &protected : &connection->source->unprotected,
 		    &connection->in_list);
@@ -80,8 +81,8 @@ static void enlist(struct connection *connection, bool is_protected)
 	open_count++;
 }
 
-/* Returns false if it is closing already. */
-static bool delist(struct connection *connection)
+/* Returns false if the connection is closing already. */
+static bool unlink_connection(struct connection *connection)
 {
 	if (!list_linked(&connection->in_list))
 		return false;
@@ -91,15 +92,15 @@ static bool delist(struct connection *connection)
 	return true;
 }
 
-/* Its thread sees that as a hang-up, whatever it waits for. */
+/* The connection's thread sees a hang-up, whatever it is waiting for. */
 static void shut_down(struct connection *connection)
 {
-	delist(connection);
+	unlink_connection(connection);
 	shutdown(connection->socket, SHUT_RDWR);
 }
 
-/* A flood from a few addresses then closes only its own connections. */
-static void make_room(void)
+/* Picks from the largest source, so a flood from a few addresses displaces only itself. */
+static void displace_one(void)
 {
 	struct source *largest = sources;
 
@@ -120,25 +121,16 @@ struct connection *connection_add(int socket, const struct sockaddr *peer)
 
 	scoped_lock(&lock);
 	if (open_count >= max)
-		make_room();
-	enlist(connection, false);
+		displace_one();
+	link_connection(connection, false);
 	return connection;
 }
 
-static void add_public(const char *sandbox, json_int_t change)
+static void clear_request(struct connection *connection)
 {
-	const json_int_t count = number_at(public_counts, sandbox) + change;
-
-	if (count)
-		json_object_set_new(public_counts, sandbox, json_integer(count));
-	else
-		json_object_del(public_counts, sandbox);
-}
-
-static void forget_request(struct connection *connection)
-{
-	if (connection->public_sandbox)
-		add_public(connection->public_sandbox, -1);
+	if (connection->public_sandbox &&
+	    !counter_add(public_counts, connection->public_sandbox, -1))
+		json_object_del(public_counts, connection->public_sandbox);
 	free(connection->public_sandbox);
 	free(connection->credential);
 	connection->public_sandbox = connection->credential = NULL;
@@ -147,18 +139,18 @@ static void forget_request(struct connection *connection)
 void connection_remove(struct connection *connection)
 {
 	scoped_lock(&lock);
-	delist(connection);
-	forget_request(connection);
+	unlink_connection(connection);
+	clear_request(connection);
 	free(connection);
 }
 
 void connection_protect(struct connection *connection, const char *credential)
 {
 	scoped_lock(&lock);
-	forget_request(connection);
+	clear_request(connection);
 	connection->credential = credential ? xstrdup(credential) : NULL;
-	if (delist(connection))
-		enlist(connection, true);
+	if (unlink_connection(connection))
+		link_connection(connection, true);
 }
 
 int connection_count_public(struct connection *connection, const char *sandbox, struct err *e)
@@ -169,16 +161,16 @@ int connection_count_public(struct connection *connection, const char *sandbox, 
 			       "the sandbox's public ports have %d connections; try again",
 			       PUBLIC_MAX);
 	connection->public_sandbox = xstrdup(sandbox);
-	add_public(sandbox, 1);
+	counter_add(public_counts, sandbox, 1);
 	return 0;
 }
 
 void connection_release(struct connection *connection)
 {
 	scoped_lock(&lock);
-	forget_request(connection);
-	if (delist(connection))
-		enlist(connection, false);
+	clear_request(connection);
+	if (unlink_connection(connection))
+		link_connection(connection, false);
 }
 
 void connection_touch(struct connection *connection)
@@ -188,14 +180,8 @@ void connection_touch(struct connection *connection)
 		return;
 
 	scoped_lock(&lock);
-	if (delist(connection))
-		enlist(connection, false);
-}
-
-/* That is half of the room which the server keeps for connections that are closing. */
-static size_t slow_max(void)
-{
-	return open_max / 20;
+	if (unlink_connection(connection))
+		link_connection(connection, false);
 }
 
 int slow_work_begin(struct slow_work *work, const struct connection *connection, struct err *e)
@@ -204,7 +190,7 @@ int slow_work_begin(struct slow_work *work, const struct connection *connection,
 		return 0;
 
 	scoped_lock(&lock);
-	if (slow_count >= slow_max())
+	if (slow_count >= open_max / 20) /* half of the slots for closing connections */
 		return fail_as(
 			e, ERR_UNAVAILABLE,
 			"too many unknown keys, ids and signatures are being looked up; try again");
@@ -222,7 +208,7 @@ void slow_work_end(struct slow_work *work)
 	slow_count--;
 }
 
-/* An object whose keys are the credentials in use. */
+/* Returns an object whose keys are the credentials in use. */
 static json_t *list_credentials(void)
 {
 	json_t *credentials = json_object();
@@ -235,7 +221,7 @@ static json_t *list_credentials(void)
 	return credentials;
 }
 
-/* Returns how many there were. */
+/* Returns how many connections it has closed. */
 static int close_users_of(const char *credential)
 {
 	int count = 0;
@@ -250,10 +236,10 @@ static int close_users_of(const char *credential)
 	return count;
 }
 
-/* It polls, since another process revokes keys, and in a fleet another machine. */
+/* Polls, since keys are revoked by another process, and in a fleet on another machine. */
 static void *watch(void *context)
 {
-	revoked_fn *is_revoked = context;
+	const struct http_server *server = context;
 
 	for (;; usleep(WATCH_PERIOD_US)) {
 		json_auto_t *credentials = list_credentials();
@@ -261,7 +247,7 @@ static void *watch(void *context)
 		json_t *unused;
 
 		json_object_foreach(credentials, credential, unused) {
-			if (!is_revoked(credential))
+			if (!server->is_revoked(server->service, credential))
 				continue;
 
 			const int count = close_users_of(credential);
@@ -271,7 +257,7 @@ static void *watch(void *context)
 	return NULL;
 }
 
-int connections_watch(revoked_fn *is_revoked, struct err *e)
+int connections_watch(struct http_server *server, struct err *e)
 {
-	return start_thread(watch, is_revoked, e);
+	return start_thread(watch, server, e);
 }

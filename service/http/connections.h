@@ -1,6 +1,6 @@
 /*
- * The clients' connections. One that serves a tenant's request is protected. Any other may use
- * the room that is free, and is closed when a new one needs it.
+ * Shares the process's connection slots. A connection that serves a tenant's request is protected.
+ * Any other may use a free slot, and is closed when a new connection needs that slot.
  */
 #pragma once
 
@@ -8,29 +8,29 @@
 
 #include "service/util.h"
 
-struct connection;
+struct http_server;
 
 /* 10,240, or less if the limit on open files is low. */
 size_t connections_max(void);
+/* From now on, closes each connection soon after its credential has been revoked. */
+must_check int connections_watch(struct http_server *server, struct err *e);
 
-/* Borrows @socket until connection_remove(). If there is no room, closes another connection. */
+/* Borrows @socket until connection_remove(). If no slot is free, closes another connection. */
 struct connection *connection_add(int socket, const struct sockaddr *peer);
 void connection_remove(struct connection *connection);
-
-/* It is closed only if @credential, which may be NULL, is revoked. */
+/* The connection is then closed only if @credential, which may be NULL, is revoked. */
 void connection_protect(struct connection *connection, const char *credential);
-/* Counts it as one to a public port of the sandbox. Fails with 429. */
+/* Counts the connection against the limit of a sandbox's public ports. */
 must_check int connection_count_public(struct connection *connection, const char *sandbox,
 				       struct err *e);
 /* Undoes both, at a request's end. */
 void connection_release(struct connection *connection);
-/* Makes it the last of its address's to be closed for room. */
+/* Makes the connection the last from its address to be displaced. */
 void connection_touch(struct connection *connection);
 
 /*
- * Comes before slow work that a hang-up does not end, such as reading the bucket. A closed
- * connection holds its thread meanwhile, so only a few that are not protected may do any at once.
- * Fails with 503.
+ * Guards slow work that a hang-up does not end, such as reading the bucket. A closed connection
+ * holds its thread meanwhile, so only a few unprotected connections may do such work at once.
  */
 struct slow_work {
 	bool is_counted;
@@ -40,7 +40,3 @@ must_check int slow_work_begin(struct slow_work *work, const struct connection *
 			       struct err *e);
 void slow_work_end(struct slow_work *work);
 #define scoped_slow_work scoped(slow_work_end) struct slow_work
-
-/* From now on, closes each connection soon after its credential has been revoked. */
-typedef bool revoked_fn(const char *credential);
-must_check int connections_watch(revoked_fn *is_revoked, struct err *e);

@@ -1,25 +1,22 @@
 #include "service/http/request.h"
 
-#include <inttypes.h>
-#include <microhttpd.h>
-
-#include "base/base64.h"
+#include "base/percent.h"
 #include "base/text.h"
-#include "sandbox/exec/result.h"
 #include "service/http/connect_rpc.h"
+#include "service/http/server.h"
 
-#define BASIC "Basic "
 #define JSON_COST_MAX (64 * MiB)
 
 void request_unref(struct request *req)
 {
-	if (req->state && req->free_state)
+	if (--req->references)
+		return;
+	if (req->free_state)
 		req->free_state(req->state);
 	free(req->state);
-	talk_close(&req->talk);
-	stay_end(&req->stay);
 	budget_end(&req->budget);
-	instance_unref(&req->instance);
+	if (req->server->release)
+		req->server->release(req);
 	json_decref(req->json);
 	buffer_free(&req->body);
 	buffer_free(&req->headers);
@@ -31,9 +28,40 @@ void request_unref(struct request *req)
 	free(req);
 }
 
+static bool match_path(struct request *req, const char *pattern)
+{
+	const char *at = req->target, *params[ARRAY_SIZE(req->params)];
+	size_t count = 0;
+
+	for (; *pattern; pattern++) {
+		if (*pattern == '*' && strcspn(at, "/?")) {
+			params[count++] = at;
+			at += strcspn(at, "/?");
+		} else if (*at++ != *pattern) {
+			return false;
+		}
+	}
+	if (*at && *at != '?')
+		return false;
+	while (count--) {
+		req->params[count] = strndup(params[count], strcspn(params[count], "/?"));
+		percent_decode(req->params[count]);
+	}
+	return true;
+}
+
+bool request_match(struct request *req, const struct route *routes)
+{
+	for (; routes->path && !req->route; routes++) {
+		if (strcmp(routes->method, req->method) == 0 && match_path(req, routes->path))
+			req->route = routes;
+	}
+	return req->route;
+}
+
 int request_charge(struct request *req, const char *account, struct err *e)
 {
-	if (budget_begin(&req->budget, account, e) < 0)
+	if (budget_begin(&req->budget, req->server->accounts, account, e) < 0)
 		return -1;
 	connection_protect(req->client, *req->credential ? req->credential : NULL);
 	return 0;
@@ -56,9 +84,14 @@ json_t *request_parse_json(struct request *req, const uint8_t *text, size_t len,
 		return NULL;
 
 	json_t *json = json_parse(text, len, e);
-	if (!json)
-		(void)fail_as(e, ERR_INVALID, "read the body: %s", e->text);
-	return json;
+	return json ?: fail_null(e, ERR_INVALID, "read the body: %s", e->text);
+}
+
+json_t *request_parse_body(struct request *req, struct err *e)
+{
+	if (!req->body.len)
+		return json_object();
+	return request_parse_json(req, req->body.bytes, req->body.len, e);
 }
 
 const char *request_header(const struct request *req, const char *name)
@@ -82,35 +115,13 @@ int request_query_number(const struct request *req, const char *name, uint64_t m
 	return 0;
 }
 
-struct visitor {
-	void (*visit)(void *context, const char *name, const char *value);
-	void *context;
-};
-
-static enum MHD_Result on_header(void *context, enum MHD_ValueKind kind, const char *name,
-				 const char *value)
-{
-	const struct visitor *visitor = context;
-
-	visitor->visit(visitor->context, name, value ?: "");
-	return MHD_YES;
-}
-
-void request_each_header(const struct request *req,
-			 void (*visit)(void *context, const char *name, const char *value),
-			 void *context)
-{
-	MHD_get_connection_values(req->connection, MHD_HEADER_KIND, on_header,
-				  &(struct visitor){ .visit = visit, .context = context });
-}
-
 char *request_origin(const struct request *req)
 {
-	const bool is_secure = settings.certificate ||
+	const bool is_secure = req->server->certificate ||
 			       strcmp(request_header(req, "X-Forwarded-Proto") ?: "", "https") == 0;
 
 	return xasprintf("http%s://%s", is_secure ? "s" : "",
-			 request_header(req, "Host") ?: settings.domain);
+			 request_header(req, "Host") ?: req->server->domain);
 }
 
 void reply_header(struct request *req, const char *name, const char *format, ...)
@@ -147,6 +158,11 @@ int reply_json(struct request *req, int status, json_t *json)
 	return 0;
 }
 
+int reply_result(struct request *req, int status, json_t *json)
+{
+	return json ? reply_json(req, status, json) : -1;
+}
+
 int reply_stream(struct request *req, int status, const char *type, request_fn *produce)
 {
 	if (type)
@@ -176,72 +192,4 @@ void reply_failure(struct request *req, const struct err *e)
 	} else {
 		rpc_reply_failure(req, e);
 	}
-}
-
-int guest_fail(const struct request *req, struct err *e)
-{
-	static const struct {
-		int errnum;
-		enum err_code code;
-	} statuses[] = {
-		{ ENOENT, ERR_NOT_FOUND },    { ESRCH, ERR_NOT_FOUND },
-		{ EEXIST, ERR_CONFLICT },     { ENOTDIR, ERR_INVALID },
-		{ EISDIR, ERR_INVALID },      { EINVAL, ERR_INVALID },
-		{ ENOTEMPTY, ERR_INVALID },   { ENAMETOOLONG, ERR_INVALID },
-		{ ELOOP, ERR_INVALID },	      { EXDEV, ERR_INVALID },
-		{ EACCES, ERR_DENIED },	      { EPERM, ERR_DENIED },
-		{ EROFS, ERR_DENIED },	      { EPIPE, ERR_PRECONDITION },
-		{ EAGAIN, ERR_OVER_QUOTA },   { EFBIG, ERR_OVER_QUOTA },
-		{ ENOSPC, ERR_NO_SPACE },     { ECANCELED, ERR_CANCELLED },
-		{ ETIMEDOUT, ERR_TIMED_OUT }, { AGENT_NO_SUCH_USER, ERR_UNAUTHENTICATED },
-	};
-	struct record record = req->stay.record;
-	struct err ignored;
-
-	for (size_t i = 0; i < ARRAY_SIZE(statuses); i++) {
-		if (statuses[i].errnum == e->errnum)
-			return reclassify(e, statuses[i].code);
-	}
-	if (e->errnum != EHOSTDOWN)
-		return -1;
-	record.json = NULL;
-
-	const int state = keeper_find_state(&record, &ignored);
-	json_decref(record.json);
-	if (state == SANDBOX_RUNNING)
-		return -1;
-	return fail_as(e, ERR_UNREACHABLE, "sandbox %s was not found running: it was %s",
-		       req->instance->id,
-		       state == SANDBOX_PAUSED	? "paused" :
-		       state == SANDBOX_STOPPED ? "stopped" :
-						  "killed");
-}
-
-int guest_start(struct request *req, const struct command_spec *command, bool is_audited,
-		struct err *e)
-{
-	talk_close(&req->talk);
-	if (talk_open(&req->talk, &req->stay.record, command, is_audited ? AUDIT_LABELS(req) : NULL,
-		      e) < 0)
-		return guest_fail(req, e);
-	return 0;
-}
-
-char *guest_user(const struct request *req)
-{
-	const char *named = request_query(req, "username"),
-		   *header = request_header(req, "Authorization");
-
-	if (named && *named)
-		return xstrdup(named);
-	if (!header || req->is_signed || strncasecmp(header, BASIC, strlen(BASIC)) != 0)
-		return NULL;
-
-	scoped_buffer plain = { 0 };
-	if (!base64_decode(header + strlen(BASIC), &plain))
-		return xstrdup(header); /* which names nobody */
-	buffer_append_u8(&plain, '\0');
-
-	const int len = (int)strcspn((char *)plain.bytes, ":");
-	return len ? xasprintf("%.*s", len, (char *)plain.bytes) : NULL;
 }

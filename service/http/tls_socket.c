@@ -4,14 +4,14 @@
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 
-#include "base/fd.h"
-
-static ssize_t of_socket(ssize_t result)
+static ssize_t socket_result(ssize_t result)
 {
-	return result > 0 ? result : result < 0 && errno == EAGAIN ? 0 : -1;
+	if (result > 0)
+		return result;
+	return result < 0 && errno == EAGAIN ? 0 : -1;
 }
 
-static ssize_t of_tls(const struct tls_socket *sock, int result)
+static ssize_t tls_result(const struct tls_socket *sock, int result)
 {
 	const int why = SSL_get_error(sock->tls, result);
 
@@ -21,16 +21,21 @@ static ssize_t of_tls(const struct tls_socket *sock, int result)
 	return why == SSL_ERROR_WANT_READ || why == SSL_ERROR_WANT_WRITE ? 0 : -1;
 }
 
-ssize_t tls_socket_read(struct tls_socket *sock, void *to, size_t len)
+bool tls_socket_read(struct tls_socket *sock, struct buffer *to)
 {
-	return sock->tls ? of_tls(sock, SSL_read(sock->tls, to, (int)len)) :
-			   of_socket(read(sock->fd, to, len));
+	void *space = buffer_reserve(to, TLS_SOCKET_READ_SIZE);
+	const ssize_t got =
+		sock->tls ? tls_result(sock, SSL_read(sock->tls, space, TLS_SOCKET_READ_SIZE)) :
+			    socket_result(read(sock->fd, space, TLS_SOCKET_READ_SIZE));
+
+	to->len += got > 0 ? got : 0;
+	return got >= 0;
 }
 
 ssize_t tls_socket_write(struct tls_socket *sock, const void *bytes, size_t len)
 {
-	return sock->tls ? of_tls(sock, SSL_write(sock->tls, bytes, (int)len)) :
-			   of_socket(send(sock->fd, bytes, len, MSG_NOSIGNAL));
+	return sock->tls ? tls_result(sock, SSL_write(sock->tls, bytes, (int)len)) :
+			   socket_result(send(sock->fd, bytes, len, MSG_NOSIGNAL));
 }
 
 struct tls_socket tls_socket_take(struct tls_socket *sock)

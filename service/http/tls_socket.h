@@ -1,11 +1,9 @@
 /* A non-blocking stream socket, with or without TLS. */
 #pragma once
 
-#include <sys/types.h>
+#include "service/util.h"
 
-#include "base/util.h"
-
-/* Read at least this much at a time, so that poll() knows of all that is left. */
+/* A read takes a whole TLS record, so that poll() knows of all that is left. */
 #define TLS_SOCKET_READ_SIZE (64 * KiB)
 
 struct tls_socket {
@@ -15,8 +13,9 @@ struct tls_socket {
 
 #define TLS_SOCKET_INIT { .fd = -1 }
 
-/* These return how many bytes have moved, which may be none; or -1 once no more can. */
-ssize_t tls_socket_read(struct tls_socket *sock, void *to, size_t len);
+/* Appends what has arrived, possibly nothing. Returns false at the stream's end. */
+bool tls_socket_read(struct tls_socket *sock, struct buffer *to);
+/* Returns how many bytes it has sent, possibly none; or -1 at the stream's end. */
 ssize_t tls_socket_write(struct tls_socket *sock, const void *bytes, size_t len);
 
 struct tls_socket tls_socket_take(struct tls_socket *sock);

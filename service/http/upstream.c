@@ -2,15 +2,13 @@
 
 #include <ctype.h>
 
-#include "service/http/tunnel.h"
-
 #define HEADS_MAX 16
 #define EARLY_ANSWER_MAX (256 * KiB)
 
 void upstream_free(struct upstream *upstream)
 {
 	tls_socket_close(&upstream->socket);
-	free(upstream->silence);
+	free(upstream->hangup_message);
 	buffer_free(&upstream->input);
 	http_message_free(&upstream->response);
 	*upstream = (struct upstream)UPSTREAM_INIT;
@@ -18,10 +16,10 @@ void upstream_free(struct upstream *upstream)
 
 int upstream_fail_silent(const struct upstream *upstream, struct err *e)
 {
-	return fail_as(e, upstream->fault_code, "%s", upstream->silence);
+	return fail_as(e, upstream->fault_code, "%s", upstream->hangup_message);
 }
 
-/* Returns the server's events. */
+/* Returns the events on the server's socket. */
 static int await_server(const struct upstream *upstream, short events, struct err *e)
 {
 	struct pollfd fds[] = { { upstream->socket.fd, events }, upstream->cancel };
@@ -32,25 +30,15 @@ static int await_server(const struct upstream *upstream, short events, struct er
 	return ready ? fds[0].revents : upstream_fail_silent(upstream, e);
 }
 
-static void read_some(struct upstream *upstream)
-{
-	const ssize_t got = tls_socket_read(&upstream->socket,
-					    buffer_reserve(&upstream->input, TLS_SOCKET_READ_SIZE),
-					    TLS_SOCKET_READ_SIZE);
-
-	upstream->input.len += got > 0 ? got : 0;
-	upstream->has_ended = got < 0;
-}
-
 int upstream_await_input(struct upstream *upstream, struct err *e)
 {
 	if (await_server(upstream, POLLIN, e) < 0)
 		return -1;
-	read_some(upstream);
+	upstream->has_ended = !tls_socket_read(&upstream->socket, &upstream->input);
 	return 0;
 }
 
-/* A server may answer before it has read all. Some of that is taken in, so that neither stalls. */
+/* A server may answer before it has read the request. Reading some of that avoids a deadlock. */
 int upstream_send(struct upstream *upstream, const void *bytes, size_t len, struct err *e)
 {
 	for (size_t done = 0; done < len && !upstream->stops_sending;) {
@@ -60,14 +48,14 @@ int upstream_send(struct upstream *upstream, const void *bytes, size_t len, stru
 		done += sent > 0 ? sent : 0;
 		upstream->stops_sending = sent < 0 || upstream->has_ended ||
 					  upstream->input.len > EARLY_ANSWER_MAX;
+		if (sent || upstream->stops_sending)
+			continue;
 
-		const int events = !sent && !upstream->stops_sending ?
-					   await_server(upstream, POLLIN | POLLOUT, e) :
-					   0;
+		const int events = await_server(upstream, POLLIN | POLLOUT, e);
 		if (events < 0)
 			return -1;
 		if (events & POLLIN)
-			read_some(upstream);
+			upstream->has_ended = !tls_socket_read(&upstream->socket, &upstream->input);
 	}
 	return 0;
 }
@@ -151,7 +139,7 @@ static bool is_among(const char *name, const char *const *names)
 }
 
 /* Neither a client nor a guest may read or forge what a gateway and a node tell each other. */
-static bool is_for_one_hop(const char *name)
+static bool is_hop_by_hop(const char *name)
 {
 	return strncasecmp(name, FLEET_HEADER, strlen(FLEET_HEADER)) == 0 ||
 	       is_among(name, (const char *[]){ "Connection", "Keep-Alive", "Transfer-Encoding",
@@ -159,7 +147,7 @@ static bool is_for_one_hop(const char *name)
 						"Proxy-Authorization", NULL });
 }
 
-static bool is_plain(const char *text, const char *forbidden)
+static bool is_header_safe(const char *text, const char *forbidden)
 {
 	for (; *text; text++) {
 		if ((iscntrl((unsigned char)*text) && *text != '\t') || strchr(forbidden, *text))
@@ -168,34 +156,36 @@ static bool is_plain(const char *text, const char *forbidden)
 	return true;
 }
 
-struct copying {
-	const char *const *ours;
+struct header_copy {
+	const char *const *omitted;
 	struct buffer *head;
-	bool is_sound;
+	bool is_valid;
 };
 
-static void copy_header(void *context, const char *name, const char *value)
+static enum MHD_Result copy_header(void *context, enum MHD_ValueKind kind, const char *name,
+				   const char *value)
 {
-	struct copying *copying = context;
+	struct header_copy *copy = context;
 
-	copying->is_sound &= *name && is_plain(name, " \t") && is_plain(value, "");
-	if (!is_for_one_hop(name) && !is_among(name, copying->ours))
-		buffer_printf(copying->head, "%s: %s\r\n", name, value);
+	copy->is_valid &= *name && is_header_safe(name, " \t") && is_header_safe(value ?: "", "");
+	if (!is_hop_by_hop(name) && !is_among(name, copy->omitted))
+		buffer_printf(copy->head, "%s: %s\r\n", name, value ?: "");
+	return MHD_YES;
 }
 
 int upstream_begin_head(struct upstream *upstream, const struct request *req,
-			const char *const *ours, struct buffer *head, struct err *e)
+			const char *const *omitted, struct buffer *head, struct err *e)
 {
-	struct copying copying = { .ours = ours,
-				   .head = head,
-				   .is_sound = is_plain(req->method, "\t") &&
-					       is_plain(req->target, " \t") };
+	struct header_copy copy = { .omitted = omitted,
+				    .head = head,
+				    .is_valid = is_header_safe(req->method, "\t") &&
+						is_header_safe(req->target, " \t") };
 
-	upstream->cancel = req->talk.cancel;
+	upstream->cancel = req->hangup;
 	upstream->answers_head = strcmp(req->method, "HEAD") == 0;
 	buffer_printf(head, "%s %s HTTP/1.1\r\n", req->method, req->target);
-	request_each_header(req, copy_header, &copying);
-	if (copying.is_sound)
+	MHD_get_connection_values(req->connection, MHD_HEADER_KIND, copy_header, &copy);
+	if (copy.is_valid)
 		return 0;
 	return fail_as(e, ERR_INVALID,
 		       "the request's head has a control character or a stray space; remove it");
@@ -224,26 +214,79 @@ static int pass_body(struct request *req, struct err *e)
 	return result;
 }
 
-static void upgrade(struct request *req, int socket, const char *early, size_t early_len,
-		    void *handle)
-{
-	struct upstream *upstream = req->state;
-	struct splice *splice = xzalloc(sizeof(*splice));
+/* Joins the client to the server once they have switched protocols, as for a WebSocket. */
+struct tunnel {
+	struct request *req;	      /* a reference, so that its budget and its guest stay held */
+	struct tls_socket sockets[2]; /* the client's, which is borrowed, and the server's */
+	struct buffer unsent[2];      /* for each */
+	struct MHD_UpgradeResponseHandle *handle;
+};
 
-	*splice = (struct splice){
-		.links = { { .fd = socket }, tls_socket_take(&upstream->socket) },
-		.unsent = { upstream->input },
-		.client = req->client,
-		.client_socket = req->talk.cancel.fd,
-		.budget = req->budget,
-		.stay = req->stay,
-		.handle = handle,
-	};
-	buffer_append(&splice->unsent[1], early, early_len);
+static void end_tunnel(struct tunnel *tunnel)
+{
+	buffer_free(&tunnel->unsent[0]);
+	buffer_free(&tunnel->unsent[1]);
+	tls_socket_close(&tunnel->sockets[1]);
+	request_unref(tunnel->req);
+	MHD_upgrade_action(tunnel->handle, MHD_UPGRADE_ACTION_CLOSE);
+	free(tunnel);
+}
+
+/* Moves some bytes toward one side, and says what to wait for next. Returns false at the end. */
+static bool pump(struct tunnel *tunnel, size_t to, struct pollfd *waits_for)
+{
+	struct tls_socket *source = &tunnel->sockets[!to], *sink = &tunnel->sockets[to];
+	struct buffer *unsent = &tunnel->unsent[to];
+
+	if (!unsent->len && !tls_socket_read(source, unsent))
+		return false;
+
+	const ssize_t sent = unsent->len ? tls_socket_write(sink, unsent->bytes, unsent->len) : 0;
+	if (sent < 0)
+		return false;
+	buffer_consume(unsent, sent);
+	*waits_for = unsent->len ? (struct pollfd){ sink->fd, POLLOUT } :
+				   (struct pollfd){ source->fd, POLLIN };
+	return true;
+}
+
+/* A WebSocket has no use for a half-close, and TLS cannot pass one on. */
+static void *run_tunnel(void *context)
+{
+	struct tunnel *tunnel = context;
+	/* Under TLS the first socket only leads to the library. The third sees the client's end. */
+	struct pollfd fds[3] = { [2] = { .fd = tunnel->req->hangup.fd } };
+
+	fd_set_nonblocking(tunnel->sockets[0].fd);
+	while (pump(tunnel, 0, &fds[0]) && pump(tunnel, 1, &fds[1])) {
+		connection_touch(tunnel->req->client);
+		if (poll(fds, ARRAY_SIZE(fds), -1) == 1 && fds[2].revents)
+			break;
+	}
+	end_tunnel(tunnel);
+	return NULL;
+}
+
+/* The tunnel needs its own thread, since the connection's thread may have TLS to do. */
+static void upgrade(void *context, struct MHD_Connection *connection, void *unused,
+		    const char *early, size_t early_len, MHD_socket socket,
+		    struct MHD_UpgradeResponseHandle *handle)
+{
+	struct request *req = context;
+	struct upstream *upstream = req->state;
+	struct tunnel *tunnel = xzalloc(sizeof(*tunnel));
+	struct err ignored;
+
+	req->references++;
+	*tunnel = (struct tunnel){ .req = req,
+				   .sockets = { { .fd = socket },
+						tls_socket_take(&upstream->socket) },
+				   .unsent = { upstream->input },
+				   .handle = handle };
 	upstream->input = (struct buffer){ 0 };
-	req->budget = (struct budget){ 0 };
-	req->stay = (struct stay){ 0 };
-	splice_start(splice);
+	buffer_append(&tunnel->unsent[1], early, early_len);
+	if (start_thread(run_tunnel, tunnel, &ignored) < 0)
+		end_tunnel(tunnel);
 }
 
 int upstream_reply(struct request *req, struct err *e)
@@ -257,7 +300,7 @@ int upstream_reply(struct request *req, struct err *e)
 		return fail_as(e, upstream->fault_code, "%s gave the status %d unasked",
 			       upstream->title, status);
 	for (struct http_header header = { 0 }; http_message_next_header(response, &header);) {
-		if (!is_for_one_hop(header.name))
+		if (!is_hop_by_hop(header.name))
 			reply_header(req, header.name, "%s", header.value);
 	}
 	req->upgrade = switches ? upgrade : NULL;

@@ -1,6 +1,5 @@
 #include "service/tenants/database.h"
 
-#include <fcntl.h>
 #include <sqlite3.h>
 #include <sys/stat.h>
 
@@ -10,7 +9,7 @@
 #define BUSY_TIMEOUT_MS 30000 /* for `wick key`, beside a running service */
 #define STATEMENTS_MAX 128
 
-/* docs/formats.md explains it. Times are milliseconds since 1970. */
+/* docs/formats.md explains the tables. Times are milliseconds since 1970. */
 static const char schema[] =
 	"CREATE TABLE keys (hash TEXT PRIMARY KEY, id TEXT UNIQUE, tenant TEXT, created INT,"
 	"  revoked INT);"
@@ -36,20 +35,21 @@ static const char schema[] =
 	"PRAGMA user_version = 1;";
 
 /* A connection to the file, and its prepared statements. */
-struct session {
+struct handle {
 	pthread_mutex_t lock;
-	sqlite3 *database;
+	sqlite3 *sqlite;
 	struct {
 		const char *sql;
 		sqlite3_stmt *statement;
-	} known[STATEMENTS_MAX];
+	} cache[STATEMENTS_MAX];
 };
 
-static struct session writer = { .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
-static struct session reader = { .lock = PTHREAD_MUTEX_INITIALIZER };
-static _Atomic uint64_t edition;
+struct database {
+	struct handle writer, reader;
+	_Atomic uint64_t generation;
+};
 
-static int explain(sqlite3 *database, struct err *e)
+static int fail_sqlite(sqlite3 *database, struct err *e)
 {
 	const bool is_full = sqlite3_errcode(database) == SQLITE_FULL;
 
@@ -57,15 +57,15 @@ static int explain(sqlite3 *database, struct err *e)
 		       "use the store's " FILE_NAME ": %s", sqlite3_errmsg(database));
 }
 
-static sqlite3_stmt *prepare(struct session *session, const char *sql)
+static sqlite3_stmt *prepare(struct handle *handle, const char *sql)
 {
-	typeof(&session->known[0]) at = session->known;
+	typeof(&handle->cache[0]) at = handle->cache;
 
-	while (at->sql && at->sql != sql && at + 1 < session->known + STATEMENTS_MAX)
+	while (at->sql && at->sql != sql && at + 1 < handle->cache + STATEMENTS_MAX)
 		at++;
 	if (at->sql != sql) {
 		sqlite3_finalize(at->statement);
-		sqlite3_prepare_v2(session->database, sql, -1, &at->statement, NULL);
+		sqlite3_prepare_v2(handle->sqlite, sql, -1, &at->statement, NULL);
 		at->sql = at->statement ? sql : NULL;
 	}
 	return at->statement;
@@ -85,172 +85,168 @@ static void bind_all(sqlite3_stmt *statement, const char *types, va_list values)
 	}
 }
 
-static json_t *take_row(sqlite3_stmt *statement)
+static json_t *read_row(sqlite3_stmt *statement)
 {
 	json_t *row = json_object();
 
 	for (int i = 0; i < sqlite3_column_count(statement); i++) {
-		const int type = sqlite3_column_type(statement, i);
-
-		if (type != SQLITE_NULL)
-			json_object_set_new(
-				row, sqlite3_column_name(statement, i),
-				type == SQLITE_INTEGER ?
+		json_t *value = sqlite3_column_type(statement, i) == SQLITE_INTEGER ?
 					json_integer(sqlite3_column_int64(statement, i)) :
-					json_string((char *)sqlite3_column_text(statement, i)));
+					json_string((char *)sqlite3_column_text(statement, i));
+
+		json_object_set_new(row, sqlite3_column_name(statement, i),
+				    value); /* unless NULL */
 	}
 	return row;
 }
 
-static int run(struct session *session, json_t *rows, const char *sql, const char *types,
+static int run(struct handle *handle, json_t *rows, const char *sql, const char *types,
 	       va_list values, struct err *e)
 {
-	scoped_lock(&session->lock);
-	sqlite3 *database = session->database;
-	sqlite3_stmt *statement = prepare(session, sql);
+	scoped_lock(&handle->lock);
+
+	sqlite3_stmt *statement = prepare(handle, sql);
 	int result;
 
 	if (!statement)
-		return explain(database, e);
+		return fail_sqlite(handle->sqlite, e);
 	bind_all(statement, types, values);
 	while ((result = sqlite3_step(statement)) == SQLITE_ROW)
-		json_array_append_new(rows, take_row(statement));
-	result = result == SQLITE_DONE ? sqlite3_changes(database) : explain(database, e);
+		json_array_append_new(rows, read_row(statement));
+	result = result == SQLITE_DONE ? sqlite3_changes(handle->sqlite) :
+					 fail_sqlite(handle->sqlite, e);
 	sqlite3_reset(statement);
 	sqlite3_clear_bindings(statement);
 	return result;
 }
 
-static json_t *select_rows(struct session *session, const char *sql, const char *types,
-			   va_list values, struct err *e)
+json_t *db_select(struct database *db, int flags, struct err *e, const char *sql, const char *types,
+		  ...)
 {
 	json_auto_t *rows = json_array();
-
-	return run(session, rows, sql, types, values, e) < 0 ? NULL : json_incref(rows);
-}
-
-json_t *db_rows(struct err *e, const char *sql, const char *types, ...)
-{
 	va_list values;
 
 	va_start(values, types);
-	json_t *rows = select_rows(&writer, sql, types, values, e);
+	const int result = run(flags & DB_COMMITTED ? &db->reader : &db->writer, rows, sql, types,
+			       values, e);
 	va_end(values);
-	return rows;
+	if (result < 0)
+		return NULL;
+	return json_incref(flags & DB_FIRST_ROW ? json_array_get(rows, 0) : rows) ?: json_null();
 }
 
-json_t *db_committed_rows(struct err *e, const char *sql, const char *types, ...)
+int db_exec(struct database *db, struct err *e, const char *sql, const char *types, ...)
 {
 	va_list values;
 
 	va_start(values, types);
-	json_t *rows = select_rows(&reader, sql, types, values, e);
-	va_end(values);
-	return rows;
-}
-
-json_t *db_row(struct err *e, const char *sql, const char *types, ...)
-{
-	va_list values;
-
-	va_start(values, types);
-	json_auto_t *rows = select_rows(&writer, sql, types, values, e);
-	va_end(values);
-	return !rows ? NULL : json_incref(json_array_get(rows, 0)) ?: json_object();
-}
-
-int db_exec(struct err *e, const char *sql, const char *types, ...)
-{
-	va_list values;
-
-	va_start(values, types);
-	const int result = run(&writer, NULL, sql, types, values, e);
+	const int result = run(&db->writer, NULL, sql, types, values, e);
 	va_end(values);
 	return result;
 }
 
-int db_begin(struct err *e)
+int db_begin(struct database *db, struct err *e)
 {
-	pthread_mutex_lock(&writer.lock);
-	return db_exec(e, "BEGIN IMMEDIATE", "") < 0 ? -1 : 0;
+	pthread_mutex_lock(&db->writer.lock);
+	return db_exec(db, e, "BEGIN IMMEDIATE", "") < 0 ? db_end(db, -1, e) : 0;
 }
 
-int db_end(int result, struct err *e)
+int db_end(struct database *db, int result, struct err *e)
 {
-	if (result >= 0 && db_exec(e, "COMMIT", "") < 0)
+	if (result >= 0 && db_exec(db, e, "COMMIT", "") < 0)
 		result = -1;
 	if (result < 0)
-		sqlite3_exec(writer.database, "ROLLBACK", NULL, NULL, NULL);
-	pthread_mutex_unlock(&writer.lock);
+		sqlite3_exec(db->writer.sqlite, "ROLLBACK", NULL, NULL, NULL);
+	pthread_mutex_unlock(&db->writer.lock);
 	return result;
 }
 
-static int set_up(struct err *e)
+static int set_up(struct database *db, struct err *e)
 {
-	json_auto_t *row = db_row(e, "PRAGMA user_version", "");
+	json_auto_t *row = db_row(db, e, "PRAGMA user_version", "");
 	const json_int_t version = number_at(row, "user_version");
 
-	if (version > DATABASE_VERSION)
+	if (version > 1)
 		return fail(e,
 			    "open " FILE_NAME ": its format is version %lld, and this release "
 			    "reads up to %d; upgrade Wick",
-			    version, DATABASE_VERSION);
+			    version, 1);
 	if (!row || version)
 		return row ? 0 : -1;
-	if (sqlite3_exec(writer.database, schema, NULL, NULL, NULL) != SQLITE_OK)
-		return explain(writer.database, e);
+	if (sqlite3_exec(db->writer.sqlite, schema, NULL, NULL, NULL) != SQLITE_OK)
+		return fail_sqlite(db->writer.sqlite, e);
 	return 0;
 }
 
-static void count_change(void *unused, int kind, const char *schema_name, const char *table,
+static void count_change(void *context, int kind, const char *file, const char *table,
 			 sqlite3_int64 row)
 {
-	edition += strcmp(table, "sandboxes") != 0 && strcmp(table, "usage") != 0 &&
-		   strcmp(table, "build_lines") != 0;
+	struct database *db = context;
+
+	db->generation += strcmp(table, "sandboxes") != 0 && strcmp(table, "usage") != 0 &&
+			  strcmp(table, "build_lines") != 0;
 }
 
-uint64_t database_edition(void)
+uint64_t db_generation(const struct database *db)
 {
-	return edition;
+	return db->generation;
 }
 
-static int open_session(struct session *session, const char *path, struct err *e)
+static int open_handle(struct handle *handle, const char *path, struct err *e)
 {
 	static const char modes[] =
 		"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
 
-	if (sqlite3_open_v2(path, &session->database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
+	handle->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+	if (sqlite3_open_v2(path, &handle->sqlite, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
 			    NULL) ||
-	    sqlite3_busy_timeout(session->database, BUSY_TIMEOUT_MS) ||
-	    sqlite3_exec(session->database, modes, NULL, NULL, NULL))
-		return explain(session->database, e);
+	    sqlite3_busy_timeout(handle->sqlite, BUSY_TIMEOUT_MS) ||
+	    sqlite3_exec(handle->sqlite, modes, NULL, NULL, NULL))
+		return fail_sqlite(handle->sqlite, e);
 	return 0;
 }
 
-static int open_writer(const char *path, struct err *e)
+static void close_handle(struct handle *handle)
 {
-	if (open_session(&writer, path, e) < 0)
-		return -1;
-	sqlite3_update_hook(writer.database, count_change, NULL);
-	return db_end(db_begin(e) ?: set_up(e), e);
+	for (size_t i = 0; i < STATEMENTS_MAX; i++)
+		sqlite3_finalize(handle->cache[i].statement);
+	sqlite3_close(handle->sqlite);
 }
 
-int database_open(struct err *e)
+void db_close(struct database **db)
+{
+	close_handle(&(*db)->reader);
+	close_handle(&(*db)->writer);
+	free(*db);
+	*db = NULL;
+}
+
+static struct database *db_open_file(const char *path, struct err *e)
+{
+	struct database *db = xzalloc(sizeof(*db));
+
+	if (open_handle(&db->writer, path, e) < 0 || db_begin(db, e) < 0 ||
+	    db_end(db, set_up(db, e), e) < 0 || open_handle(&db->reader, path, e) < 0)
+		db_close(&db);
+	else
+		sqlite3_update_hook(db->writer.sqlite, count_change, db);
+	return db;
+}
+
+struct database *db_open(struct err *e)
 {
 	scoped_fd dir = store_open(SERVICE_DIR, e);
 	scoped_heap char *path = store_path(FILE_NAME);
 
 	if (dir < 0)
-		return -1;
-	mknod(path, S_IFREG | 0600, 0); /* SQLite would let anyone read it */
-	if (open_writer(path, e) < 0)
-		return -1;
-	return open_session(&reader, path, e);
+		return NULL;
+	mknod(path, S_IFREG | 0600, 0); /* SQLite would let anyone read the file */
+	return db_open_file(path, e);
 }
 
-int database_open_in_memory(struct err *e)
+struct database *db_open_in_memory(struct err *e)
 {
-	return open_writer(":memory:", e);
+	return db_open_file(":memory:", e);
 }
 
 json_t *json_column(json_t *row, const char *name)

@@ -1,5 +1,5 @@
 /*
- * The service's SQLite file. Values reach a statement only as parameters, whose @types are
+ * The service's SQLite database. Values reach a statement only as parameters, whose @types are
  * s (text, or NULL), I (json_int_t) and j (JSON, stored as text). A statement's text must be a
  * literal, since it is prepared once.
  */
@@ -7,25 +7,32 @@
 
 #include "service/util.h"
 
-#define DATABASE_VERSION 1
+struct database;
 
-must_check int database_open(struct err *e);
-must_check int database_open_in_memory(struct err *e);
+/* Opens the store's database, and creates it if it is missing. */
+struct database *db_open(struct err *e);
+struct database *db_open_in_memory(struct err *e);
+void db_close(struct database **db);
 /* Grows with each change to keys, quotas, secrets or the catalog. */
-uint64_t database_edition(void);
+uint64_t db_generation(const struct database *db);
 
-/* An array of objects, without the columns that are NULL. */
-json_t *db_rows(struct err *e, const char *sql, const char *types, ...);
-/* The same without waiting for a transaction or its sync. Not for a database in memory. */
-json_t *db_committed_rows(struct err *e, const char *sql, const char *types, ...);
-/* The first of them, or an empty object. */
-json_t *db_row(struct err *e, const char *sql, const char *types, ...);
-/* Returns how many rows it has changed. */
-must_check int db_exec(struct err *e, const char *sql, const char *types, ...);
+enum {
+	DB_FIRST_ROW = 1, /* in place of an array; JSON's null if there is no row */
+	DB_COMMITTED = 2, /* waits for no transaction or sync; not for a database in memory */
+};
 
-/* Other threads wait meanwhile. The end commits unless @result is -1, and is due in any case. */
-must_check int db_begin(struct err *e);
-must_check int db_end(int result, struct err *e);
+/* Returns an array with an object for each row, without the columns that are NULL. */
+json_t *db_select(struct database *db, int flags, struct err *e, const char *sql, const char *types,
+		  ...);
+#define db_rows(db, ...) db_select(db, 0, __VA_ARGS__)
+#define db_row(db, ...) db_select(db, DB_FIRST_ROW, __VA_ARGS__)
+#define db_committed_row(db, ...) db_select(db, DB_COMMITTED | DB_FIRST_ROW, __VA_ARGS__)
+/* Returns how many rows the statement has changed. */
+must_check int db_exec(struct database *db, struct err *e, const char *sql, const char *types, ...);
 
-/* A column that was stored as JSON. */
+/* A transaction keeps other threads waiting. Its end commits unless @result is -1. */
+must_check int db_begin(struct database *db, struct err *e);
+must_check int db_end(struct database *db, int result, struct err *e);
+
+/* Parses a column that was stored as JSON. */
 json_t *json_column(json_t *row, const char *name);

@@ -1,26 +1,24 @@
 #include "service/tenants/master_key.h"
 
-#include <fcntl.h>
 #include <sodium.h>
 #include <sys/stat.h>
 
 #include "base/base64.h"
 #include "sandbox/store/store.h"
-#include "service/tenants/database.h"
 
 #define KEY_FILE "master-key"
 #define KEY_FILE_MIN 32
 #define KEY_FILE_MAX 4096
 #define NONCE_SIZE crypto_aead_xchacha20poly1305_ietf_NPUBBYTES
-#define TAG_SIZE crypto_aead_xchacha20poly1305_ietf_ABYTES
+#define MAC_SIZE crypto_aead_xchacha20poly1305_ietf_ABYTES
 
-static uint8_t sealing_key[crypto_aead_xchacha20poly1305_ietf_KEYBYTES];
+static uint8_t encryption_key[crypto_aead_xchacha20poly1305_ietf_KEYBYTES];
 static uint8_t signing_key[crypto_generichash_KEYBYTES];
 
-/* A new key would lose what the old one has sealed. */
-static int make_key(int dir, struct err *e)
+/* A new key would lose what the old key has encrypted. */
+static int generate_key(struct database *db, int dir, struct err *e)
 {
-	json_auto_t *row = db_row(e,
+	json_auto_t *row = db_row(db, e,
 				  "SELECT 1 FROM sandboxes UNION ALL SELECT 1 FROM secrets "
 				  "UNION ALL SELECT 1 FROM builds LIMIT 1",
 				  "");
@@ -60,18 +58,18 @@ static int read_key(int dir, const char *name, struct err *e)
 			    "rand -hex 32'",
 			    KEY_FILE_MIN);
 	crypto_generichash(master, sizeof(master), text.bytes, len, NULL, 0);
-	crypto_kdf_derive_from_key(sealing_key, sizeof(sealing_key), 1, "wick-svc", master);
+	crypto_kdf_derive_from_key(encryption_key, sizeof(encryption_key), 1, "wick-svc", master);
 	crypto_kdf_derive_from_key(signing_key, sizeof(signing_key), 2, "wick-svc", master);
 	return 0;
 }
 
-int master_key_open(struct err *e)
+int master_key_open(struct database *db, struct err *e)
 {
 	if (getenv(MASTER_KEY_VARIABLE))
 		return read_key(AT_FDCWD, getenv(MASTER_KEY_VARIABLE), e);
 
 	scoped_fd dir = store_open(SERVICE_DIR, e);
-	if (dir < 0 || (faccessat(dir, KEY_FILE, F_OK, 0) < 0 && make_key(dir, e) < 0))
+	if (dir < 0 || (faccessat(dir, KEY_FILE, F_OK, 0) < 0 && generate_key(db, dir, e) < 0))
 		return -1;
 	return read_key(dir, KEY_FILE, e);
 }
@@ -79,13 +77,13 @@ int master_key_open(struct err *e)
 char *master_key_encrypt(json_t *json, const char *owner)
 {
 	scoped_heap char *plain = json_dumps(json, JSON_COMPACT | JSON_ENCODE_ANY);
-	const size_t len = NONCE_SIZE + strlen(plain) + TAG_SIZE;
+	const size_t len = NONCE_SIZE + strlen(plain) + MAC_SIZE;
 	scoped_heap uint8_t *encrypted = xzalloc(len);
 
 	randombytes_buf(encrypted, NONCE_SIZE);
 	crypto_aead_xchacha20poly1305_ietf_encrypt(encrypted + NONCE_SIZE, NULL, (uint8_t *)plain,
 						   strlen(plain), (const uint8_t *)owner,
-						   strlen(owner), NULL, encrypted, sealing_key);
+						   strlen(owner), NULL, encrypted, encryption_key);
 	return base64_encode(encrypted, len);
 }
 
@@ -97,21 +95,19 @@ json_t *master_key_decrypt(const char *text, const char *owner, struct err *e)
 	if (!base64_decode(text, &encrypted) || encrypted.len < NONCE_SIZE ||
 	    crypto_aead_xchacha20poly1305_ietf_decrypt(
 		    plain, NULL, NULL, encrypted.bytes + NONCE_SIZE, encrypted.len - NONCE_SIZE,
-		    (const uint8_t *)owner, strlen(owner), encrypted.bytes, sealing_key) < 0) {
-		(void)fail(e,
-			   "decrypt what is stored of %s: the master key is another; put the "
-			   "old one back",
-			   owner);
-		return NULL;
-	}
+		    (const uint8_t *)owner, strlen(owner), encrypted.bytes, encryption_key) < 0)
+		return fail_null(e, ERR_OTHER,
+				 "decrypt what is stored of %s: the master key is another; put the "
+				 "old one back",
+				 owner);
 	return json_loads((char *)plain, JSON_DECODE_ANY, NULL);
 }
 
 void master_key_derive(uint8_t key[DERIVED_KEY_SIZE], const char *purpose, const char *subject)
 {
-	scoped_heap char *words = xasprintf("%s %s", purpose, subject);
+	scoped_heap char *message = xasprintf("%s %s", purpose, subject);
 
-	crypto_generichash(key, DERIVED_KEY_SIZE, (uint8_t *)words, strlen(words), signing_key,
+	crypto_generichash(key, DERIVED_KEY_SIZE, (uint8_t *)message, strlen(message), signing_key,
 			   sizeof(signing_key));
 }
 

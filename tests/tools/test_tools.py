@@ -61,11 +61,24 @@ def test_a_missing_kernel_source_is_named(tmp_path):
         ("api/a.c", '"devices/block/block.h"', False),
         ("vmm/a.c", '"vmm/x86_64/layout.h"', False),
         ("sandbox/a.h", '"guest/agent/command.h"', False),
+        ("service/tenants/a.c", '"service/core/service.h"', False),
+        ("service/tenants/a.c", '"service/fleet/node.h"', False),
+        ("service/core/a.c", '"service/tenants/accounts.h"', True),
+        ("service/core/a.c", '"service/fleet/node.h"', False),
+        ("service/core/a.c", '"service/http/status.h"', False),
+        ("service/core/a.c", '"service/e2b/router.h"', False),
+        ("service/http/a.c", '"service/core/instance.h"', False),
+        ("service/http/a.c", '"sandbox/sandbox.h"', False),
+        ("service/e2b/a.c", '"service/core/instance.h"', True),
+        ("service/e2b/a.c", '"service/fleet/node.h"', False),
+        ("service/fleet/a.c", '"service/core/instance.h"', True),
+        ("service/fleet/bucket/a.c", '"service/fleet/node.h"', False),
+        ("service/util.h", '"service/fleet/node.h"', False),
         ("newcomer/a.c", '"base/err.h"', False),
     ],
 )
 def test_the_include_rule(tmp_path, file, header, is_allowed):
-    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text(f"#include {header}\n")
     done = run(ROOT / "tools/check-includes", tmp_path)
     assert (done.returncode == 0, file in done.stdout) == (is_allowed, not is_allowed)

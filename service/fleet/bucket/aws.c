@@ -8,7 +8,6 @@
 #define UNANSWERED_ATTEMPTS 4  /* few, so that callers soon learn of an outage */
 #define BACKOFF_MS_MIN 200
 #define BACKOFF_MS_MAX 4000
-#define HEADERS_MAX 8
 
 bool aws_error_is(const struct fetch_response *response, const char *const *codes)
 {
@@ -44,20 +43,14 @@ static void sign(CURL *curl, const void *context)
 	curl_easy_setopt(curl, CURLOPT_PASSWORD, text_at(signer->credentials, CREDENTIAL_SECRET));
 }
 
-static int ask_signed(const struct fetch_request *request, const struct aws_signer *signer,
-		      struct fetch_response *response, struct err *e)
+static int send_signed(const struct fetch_request *request, const struct aws_signer *signer,
+		       struct fetch_response *response, struct err *e)
 {
 	const char *token = text_at(signer->credentials, CREDENTIAL_TOKEN);
 	scoped_heap char *token_header = xasprintf("x-amz-security-token: %s", token);
-	const char *headers[HEADERS_MAX + 2] = { 0 };
 	struct fetch_request signed_request = *request;
-	size_t count = 0;
 
-	for (; count < HEADERS_MAX && request->headers && request->headers[count]; count++)
-		headers[count] = request->headers[count];
-	if (*token)
-		headers[count] = token_header;
-	signed_request.headers = headers;
+	signed_request.extra_header = *token ? token_header : NULL;
 	signed_request.configure = sign;
 	signed_request.context = signer;
 	return http_fetch(&signed_request, response, e);
@@ -79,7 +72,7 @@ int aws_send(const struct fetch_request *request, const struct aws_signer *signe
 	uint32_t backoff_ms = BACKOFF_MS_MIN;
 
 	for (int unanswered = 0;; backoff_ms = min_u64(2ULL * backoff_ms, BACKOFF_MS_MAX)) {
-		const int status = signer ? ask_signed(request, signer, response, e) :
+		const int status = signer ? send_signed(request, signer, response, e) :
 					    http_fetch(request, response, e);
 
 		if (!aws_is_transient(status, response))

@@ -1,17 +1,17 @@
-/* What requests to S3, STS and the metadata services share: signing, and trying again. */
+/* What requests to S3, STS and the metadata services share: signing and retries. */
 #pragma once
 
 #include "service/fleet/bucket/http_client.h"
 
 /*
- * Credentials are an object that is never changed, with AWS's own names for the members. Temporary
- * ones have the last two. The time is in RFC 3339's form.
+ * Credentials are a read-only object, with AWS's own names for the members. Only temporary
+ * credentials have a token and an expiry, which is in RFC 3339's form.
  */
 #define CREDENTIAL_KEY_ID "AccessKeyId"
 #define CREDENTIAL_SECRET "SecretAccessKey"
 #define CREDENTIAL_TOKEN "Token"
 #define CREDENTIAL_EXPIRY "Expiration"
-#define CREDENTIAL_ORIGIN "Origin" /* Wick's own: where they are from, for messages */
+#define CREDENTIAL_ORIGIN "Origin" /* Wick's own: their source, for messages */
 
 struct aws_signer {
 	const char *service, *region;

@@ -1,9 +1,6 @@
 #include "service/fleet/bucket/aws_config.h"
 
 #include <ctype.h>
-#include <fcntl.h>
-
-#include "base/file.h"
 
 #define FILE_MAX MiB
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -11,8 +8,8 @@
 struct parser {
 	bool is_config; /* whose sections are "[profile NAME]", and not "[NAME]" */
 	json_t *profiles;
-	json_t *section; /* NULL in one that is no profile */
-	size_t indent;	 /* of the last setting; a deeper line belongs to that */
+	json_t *section; /* NULL in a section that is no profile */
+	size_t indent;	 /* of the last setting; a deeper line continues that */
 };
 
 static char *trim(char *text)
@@ -38,7 +35,7 @@ static bool begin_section(struct parser *parser, char *line)
 	if (parser->is_config && strcmp(name, "default") != 0) {
 		const size_t len = strcspn(name, " \t");
 
-		if (len != strlen("profile") || strncmp(name, "profile", len) != 0)
+		if (len != strlen("profile") || !has_prefix(name, "profile"))
 			return true;
 		name = trim(name + len);
 	}
@@ -97,7 +94,7 @@ static int parse_file(struct parser *parser, const char *path, struct err *e)
 	char *rest = (char *)content.bytes;
 	if (strlen(rest) != content.len)
 		return fail(e, "read %s: it has NUL bytes, as UTF-16 does; save it as UTF-8", path);
-	if (strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+	if (has_prefix(rest, BYTE_ORDER_MARK))
 		rest += strlen(BYTE_ORDER_MARK);
 	for (size_t number = 1; rest; number++) {
 		if (!parse_line(parser, strsep(&rest, "\n")))
@@ -112,9 +109,10 @@ static int read_file(json_t *profiles, bool is_config, struct err *e)
 {
 	const char *given = getenv_or_null(is_config ? "AWS_CONFIG_FILE" :
 						       "AWS_SHARED_CREDENTIALS_FILE");
-	const char *name = given ?: is_config ? "~/.aws/config" : "~/.aws/credentials";
+	const char *usual = is_config ? "~/.aws/config" : "~/.aws/credentials",
+		   *name = given ?: usual;
 	const char *home = getenv_or_null("HOME");
-	const bool is_in_home = strncmp(name, "~/", 2) == 0;
+	const bool is_in_home = has_prefix(name, "~/");
 
 	if (is_in_home && !home)
 		return 0;

@@ -1,9 +1,9 @@
-/* AWS's shared "config" and "credentials" files. */
+/* Reads AWS's shared "config" and "credentials" files. */
 #pragma once
 
 #include "service/util.h"
 
-/* Reads both. Returns each profile's settings, by its name. A missing file has none. */
+/* Returns each profile's settings, by its name. A missing file has none. */
 json_t *aws_config_read(struct err *e);
 /* The profile that AWS_PROFILE names, or "default". */
 const char *aws_profile_name(void);

@@ -57,8 +57,9 @@ int bucket_put(const char *key, const void *bytes, size_t len, struct err *e)
 	return status == 200 ? 0 : s3_explain(&request, status, &response, e);
 }
 
-int bucket_delete(const char *key, struct err *e)
+int bucket_delete(const char *prefix, const char *name, struct err *e)
 {
+	scoped_heap char *key = xasprintf("%s%s", prefix, name);
 	const struct s3_request request = { .action = S3_REMOVE, .key = key };
 	scoped_response response = { 0 };
 	const int status = s3_send(&request, &response, e);
@@ -68,7 +69,7 @@ int bucket_delete(const char *key, struct err *e)
 	return s3_explain(&request, status, &response, e);
 }
 
-/* Repeating it is safe: once one attempt has taken effect, the condition stops the others. */
+/* A retry is safe: once one attempt has taken effect, the condition stops the others. */
 int bucket_swap(const char *key, char etag[ETAG_SIZE], const char *text, struct err *e)
 {
 	scoped_heap char *condition = *etag ? xasprintf("If-Match: %s", etag) :
@@ -99,7 +100,7 @@ void bucket_listing_free(struct bucket_listing *listing)
 }
 
 /* Only IsTruncated tells the end. A guess would hide documents, whose chunks a sweep removes. */
-static int turn_page(struct bucket_listing *listing, json_t *page, struct err *e)
+static int advance_listing(struct bucket_listing *listing, json_t *page, struct err *e)
 {
 	const char *is_truncated = xml_text(page, "IsTruncated");
 	const char *next = xml_text(page, "NextContinuationToken");
@@ -150,7 +151,7 @@ json_t *bucket_list_page(struct bucket_listing *listing, struct err *e)
 		s3_explain(&request, status, &response, e);
 		return NULL;
 	}
-	if (turn_page(listing, page, e) < 0)
+	if (advance_listing(listing, page, e) < 0)
 		return fail_null(e, ERR_UNAVAILABLE,
 				 "list %s in the bucket %s: %s; use a store that has ListObjectsV2",
 				 listing->prefix, bucket_url(), e->text);

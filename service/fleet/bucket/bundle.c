@@ -1,12 +1,9 @@
 #include "service/fleet/bucket/bundle.h"
 
-#include <fcntl.h>
-
 #include "sandbox/store/record.h"
 #include "sandbox/store/store.h"
 #include "service/fleet/bucket/chunk.h"
 #include "service/fleet/bucket/file_cache.h"
-#include "service/fleet/ownership.h"
 #include "service/parallel.h"
 
 #define PIECE MiB
@@ -14,7 +11,7 @@
 #define TRANSFERS 8
 #define UPLOAD_MS_MAX (DAY_MS / 2) /* a sweep leaves a day alone until the next has ended */
 
-/* A file's list is these, for each piece that is not all zeros. It is a chunk too. */
+/* A file's list has an entry for each piece that is not all zeros. The list is a chunk too. */
 struct piece {
 	uint64_t offset;
 	struct chunk_hash hash;
@@ -24,7 +21,7 @@ struct transfer {
 	json_int_t day;
 	int fd;
 	uint64_t size;
-	struct buffer list;
+	struct buffer list; /* of struct piece */
 	const char *tenant; /* of an upload, as chunk_hash() takes it */
 };
 
@@ -41,16 +38,8 @@ static void transfer_free(struct transfer *transfer)
 	buffer_free(&transfer->list);
 }
 #define scoped_transfer scoped(transfer_free) struct transfer
-
-static struct piece *pieces_of(const struct transfer *transfer)
-{
-	return (struct piece *)transfer->list.bytes;
-}
-
-static size_t count_pieces(const struct transfer *transfer)
-{
-	return transfer->list.len / sizeof(struct piece);
-}
+#define pieces_of(transfer) ((struct piece *)(transfer)->list.bytes)
+#define count_pieces(transfer) ((transfer)->list.len / sizeof(struct piece))
 
 static int upload_piece(void *context, size_t index, struct err *e)
 {
@@ -67,7 +56,7 @@ static int upload_piece(void *context, size_t index, struct err *e)
 	return chunk_upload(transfer->day, piece->hash, bytes, len, e);
 }
 
-/* The list goes last, so one that is there has all its pieces. */
+/* The list goes last, so a list in the bucket has all its pieces there. */
 static int upload_pieces(struct transfer *transfer, struct chunk_hash *hash, struct err *e)
 {
 	size_t kept = 0;
@@ -92,7 +81,7 @@ static int upload_pieces(struct transfer *transfer, struct chunk_hash *hash, str
 	return chunk_upload(transfer->day, *hash, transfer->list.bytes, transfer->list.len, e);
 }
 
-/* Those who share a file take turns, so that it is read once in a day. */
+/* Uploads of a shared file run one at a time, so that it is read once in a day. */
 static int upload_shared(struct transfer *transfer, const struct stat *st, struct chunk_hash *hash,
 			 struct err *e)
 {
@@ -101,14 +90,16 @@ static int upload_shared(struct transfer *transfer, const struct stat *st, struc
 	scoped_heap char *known = file_cache_find(st);
 	char text[TOKEN_SIZE];
 
+	if (lock < 0)
+		return -1;
 	*hash = chunk_hash_parse(known ?: "");
 
-	const int exists = lock < 0 ? -1 : known ? chunk_exists(transfer->day, *hash, e) : 0;
+	const int exists = known ? chunk_exists(transfer->day, *hash, e) : 0;
 	if (exists)
 		return exists < 0 ? -1 : 0;
 	if (upload_pieces(transfer, hash, e) < 0)
 		return -1;
-	/* Its list had been named with another key. With two names, it would never be swept. */
+	/* The list's old name was from another key. A file with two names is never swept. */
 	if (known && strcmp(known, chunk_hash_print(*hash, text)) != 0)
 		file_cache_remove(known);
 	return 0;
@@ -141,10 +132,10 @@ static int upload_file(const struct upload *upload, const char *name, const stru
 					       is_shared));
 }
 
-static bool stays_here(const char *name)
+static bool is_local_only(const char *name)
 {
-	return strcmp(name, OWNERSHIP_FILE) == 0 ||
-	       strncmp(name, "command.", strlen("command.")) == 0 || strstr(name, ".part");
+	return strcmp(name, OWNERSHIP_FILE) == 0 || has_prefix(name, "command.") ||
+	       strstr(name, ".part");
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a template's snapshots are one level down */
@@ -158,7 +149,7 @@ static int upload_dir(const struct upload *upload, const char *path, struct err 
 	for (const char *entry; (entry = listing_next(listing));) {
 		scoped_heap char *name = path ? xasprintf("%s/%s", path, entry) : xstrdup(entry);
 
-		if (stays_here(entry))
+		if (is_local_only(entry))
 			continue;
 		if (fstatat(upload->dir, name, &st, 0) < 0)
 			return fail_errno(e, "find %s", name);
@@ -173,15 +164,14 @@ json_t *bundle_upload(int dir, const char *tenant, bool is_frozen, struct err *e
 {
 	const json_int_t began = now_ms();
 	json_auto_t *bundle = json_pack("{sI s[]}", "day", began / DAY_MS, "files");
+	const struct upload upload = {
+		.bundle = bundle, .dir = dir, .tenant = tenant, .is_frozen = is_frozen
+	};
 
-	if (upload_dir(&(struct upload){ .bundle = bundle,
-					 .dir = dir,
-					 .tenant = tenant,
-					 .is_frozen = is_frozen },
-		       NULL, e) < 0 ||
-	    (now_ms() - began > UPLOAD_MS_MAX &&
-	     fail(e, "the upload took over 12 hours; try again")))
+	if (upload_dir(&upload, NULL, e) < 0)
 		return NULL;
+	if (now_ms() - began > UPLOAD_MS_MAX)
+		return fail_null(e, ERR_OTHER, "the upload took over 12 hours; try again");
 	return json_incref(bundle);
 }
 
@@ -255,10 +245,11 @@ int bundle_fetch(json_t *bundle, int dir, struct err *e)
 	return 0;
 }
 
-/* Returns whether it is new. */
-static bool mark(json_t *names, json_int_t day, struct chunk_hash hash)
+/* Returns whether the name is new. */
+static bool add_name(json_t *names, json_int_t day, struct chunk_hash hash)
 {
-	scoped_heap char *name = chunk_name(day, hash);
+	scoped_heap char *key = chunk_key(day, hash);
+	const char *name = key + strlen(CHUNKS);
 
 	return !json_object_get(names, name) && json_object_set(names, name, json_null()) == 0;
 }
@@ -271,11 +262,11 @@ int bundle_add_chunk_names(json_t *bundle, json_t *names, struct err *e)
 	json_array_foreach(json_object_get(bundle, "files"), i, file) {
 		scoped_transfer transfer = { .day = number_at(bundle, "day"), .fd = -1 };
 
-		if (mark(names, transfer.day, chunk_hash_parse(text_at(file, "list"))) &&
+		if (add_name(names, transfer.day, chunk_hash_parse(text_at(file, "list"))) &&
 		    fetch_list(&transfer, file, e) < 0)
 			return -1;
 		for (size_t k = 0; k < count_pieces(&transfer); k++)
-			mark(names, transfer.day, pieces_of(&transfer)[k].hash);
+			add_name(names, transfer.day, pieces_of(&transfer)[k].hash);
 	}
 	return 0;
 }

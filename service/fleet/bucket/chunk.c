@@ -7,7 +7,7 @@
 
 #define CHUNK_VERSION 1
 #define COMPRESSION_LEVEL 1
-#define TAG_SIZE crypto_aead_xchacha20poly1305_ietf_ABYTES
+#define MAC_SIZE crypto_aead_xchacha20poly1305_ietf_ABYTES
 
 struct header {
 	uint8_t version, nonce[crypto_aead_xchacha20poly1305_ietf_NPUBBYTES];
@@ -36,23 +36,16 @@ struct chunk_hash chunk_hash_parse(const char *text)
 	return hash;
 }
 
-char *chunk_name(json_int_t day, struct chunk_hash hash)
+char *chunk_key(json_int_t day, struct chunk_hash hash)
 {
 	char text[TOKEN_SIZE];
 
-	return xasprintf("%lld/%s", day, chunk_hash_print(hash, text));
-}
-
-static char *key_of(json_int_t day, struct chunk_hash hash)
-{
-	scoped_heap char *name = chunk_name(day, hash);
-
-	return xasprintf(CHUNKS "%s", name);
+	return xasprintf(CHUNKS "%lld/%s", day, chunk_hash_print(hash, text));
 }
 
 int chunk_exists(json_int_t day, struct chunk_hash hash, struct err *e)
 {
-	scoped_heap char *key = key_of(day, hash);
+	scoped_heap char *key = chunk_key(day, hash);
 
 	return bucket_has(key, e);
 }
@@ -65,11 +58,11 @@ int chunk_upload(json_int_t day, struct chunk_hash hash, const void *bytes, size
 	if (exists)
 		return exists < 0 ? -1 : 0;
 
-	const size_t room = ZSTD_compressBound(len);
-	scoped_heap struct header *header = xzalloc(sizeof(*header) + room + TAG_SIZE);
-	scoped_heap char *key = key_of(day, hash);
+	const size_t bound = ZSTD_compressBound(len);
+	scoped_heap struct header *header = xzalloc(sizeof(*header) + bound + MAC_SIZE);
+	scoped_heap char *key = chunk_key(day, hash);
 	uint8_t *body = (uint8_t *)(header + 1), secret[DERIVED_KEY_SIZE];
-	const size_t packed = ZSTD_compress(body, room, bytes, len, COMPRESSION_LEVEL);
+	const size_t packed = ZSTD_compress(body, bound, bytes, len, COMPRESSION_LEVEL);
 	if (ZSTD_isError(packed))
 		return fail(e, "compress %s: %s", key, ZSTD_getErrorName(packed));
 	header->version = CHUNK_VERSION;
@@ -77,10 +70,10 @@ int chunk_upload(json_int_t day, struct chunk_hash hash, const void *bytes, size
 	master_key_derive(secret, "key", "chunks");
 	crypto_aead_xchacha20poly1305_ietf_encrypt(body, NULL, body, packed, hash.bytes,
 						   sizeof(hash), NULL, header->nonce, secret);
-	return bucket_put(key, header, sizeof(*header) + packed + TAG_SIZE, e);
+	return bucket_put(key, header, sizeof(*header) + packed + MAC_SIZE, e);
 }
 
-/* The cipher ties it to its name, so the content need not be hashed again. */
+/* The cipher ties a chunk to its name, so the content need not be hashed again. */
 static bool unpack(struct buffer *stored, struct chunk_hash hash, struct buffer *to)
 {
 	const struct header *header = (struct header *)stored->bytes;
@@ -104,7 +97,7 @@ static bool unpack(struct buffer *stored, struct chunk_hash hash, struct buffer 
 
 int chunk_fetch(json_int_t day, struct chunk_hash hash, struct buffer *to, struct err *e)
 {
-	scoped_heap char *key = key_of(day, hash);
+	scoped_heap char *key = chunk_key(day, hash);
 	scoped_response response = { 0 };
 	const int found = bucket_get(key, "", &response, e);
 

@@ -6,12 +6,10 @@
  */
 #pragma once
 
-#include "base/buffer.h"
 #include "service/tenants/master_key.h"
 
 #define CHUNKS "chunks/"
 #define CHUNK_MAX (48 * MiB)
-#define DAY_MS (24 * 3600 * 1000LL)
 
 struct chunk_hash {
 	uint8_t bytes[DERIVED_KEY_SIZE];
@@ -19,16 +17,15 @@ struct chunk_hash {
 
 /*
  * Equal chunks are stored once, which the time of an upload would give away. So each @tenant has
- * its own names. It is NULL for what the operator has provided.
+ * its own names. @tenant is NULL for what the operator has provided.
  */
 struct chunk_hash chunk_hash(const char *tenant, const void *bytes, size_t len);
 const char *chunk_hash_print(struct chunk_hash hash, char text[TOKEN_SIZE]);
 struct chunk_hash chunk_hash_parse(const char *text);
-/* What follows CHUNKS in its key. */
-char *chunk_name(json_int_t day, struct chunk_hash hash);
+char *chunk_key(json_int_t day, struct chunk_hash hash);
 
 must_check int chunk_exists(json_int_t day, struct chunk_hash hash, struct err *e);
-/* Unless it is there. */
+/* Does nothing if the bucket has the chunk. */
 must_check int chunk_upload(json_int_t day, struct chunk_hash hash, const void *bytes, size_t len,
 			    struct err *e);
 must_check int chunk_fetch(json_int_t day, struct chunk_hash hash, struct buffer *to,

@@ -2,9 +2,7 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <fcntl.h>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "service/fleet/bucket/aws_config.h"
 #include "service/fleet/bucket/xml.h"
@@ -19,14 +17,10 @@
 #define INSTANCE_ENDPOINT_IPV6 "http://[fd00:ec2::254]"
 #define INSTANCE_CONNECT_TIMEOUT_MS 1000L /* since most machines have no such service */
 
-/* These go into headers, where a line break would begin another. */
+/* Credentials go into headers, where a line break would begin another header. */
 static bool fits_header(const char *text)
 {
-	for (const char *at = text; *at; at++) {
-		if (iscntrl((unsigned char)*at))
-			return false;
-	}
-	return strlen(text) <= CREDENTIAL_MAX;
+	return !has_control_character(text) && strlen(text) <= CREDENTIAL_MAX;
 }
 
 /* Any text may be NULL. */
@@ -34,7 +28,8 @@ struct parts {
 	const char *key_id, *secret, *token, *expiry;
 };
 
-static int assemble(json_t **credentials, struct parts parts, const char *origin, struct err *e)
+static int make_credentials(json_t **credentials, struct parts parts, const char *origin,
+			    struct err *e)
 {
 	const char *names[] = { CREDENTIAL_KEY_ID, CREDENTIAL_SECRET, CREDENTIAL_TOKEN,
 				CREDENTIAL_EXPIRY, CREDENTIAL_ORIGIN };
@@ -60,7 +55,7 @@ static int assemble(json_t **credentials, struct parts parts, const char *origin
 	return 1;
 }
 
-/* Its issuer replaces the file before the token expires, so it is read for each use. */
+/* The issuer replaces the file before the token expires, so it is read for each use. */
 static char *read_token(const char *path, struct err *e)
 {
 	scoped_buffer content = { 0 };
@@ -84,7 +79,8 @@ int credentials_from_environment(json_t **credentials, struct err *e)
 
 	if (!parts.key_id && !parts.secret)
 		return 0;
-	return assemble(credentials, parts, "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", e);
+	return make_credentials(credentials, parts, "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+				e);
 }
 
 /* A role is assumed with either a web identity's token or other credentials. */
@@ -102,7 +98,7 @@ static char *sts_url(const char *region)
 	if (given)
 		return xstrdup(given);
 	return xasprintf("https://sts.%s.amazonaws.com%s/", region,
-			 strncmp(region, "cn-", strlen("cn-")) == 0 ? ".cn" : "");
+			 has_prefix(region, "cn-") ? ".cn" : "");
 }
 
 static int write_sts_form(struct buffer *form, const struct role *role, struct err *e)
@@ -163,7 +159,7 @@ static int assume_role(json_t **credentials, const struct role *role, struct err
 		.token = xml_text(xml, "SessionToken"),
 		.expiry = xml_text(xml, "Expiration"),
 	};
-	return assemble(credentials, parts, origin, e);
+	return make_credentials(credentials, parts, origin, e);
 }
 
 int credentials_from_web_identity(json_t **credentials, struct err *e)
@@ -192,7 +188,7 @@ static int read_keys(json_t **credentials, json_t *profile, const char *name, st
 	};
 
 	if (parts.key_id || parts.secret)
-		return assemble(credentials, parts, origin, e);
+		return make_credentials(credentials, parts, origin, e);
 
 	/* Going on down the chain would act as someone whom the user has not chosen. */
 	for (const char *const *key = NAMES("credential_process", "sso_session", "sso_start_url");
@@ -272,21 +268,21 @@ int credentials_from_profile(json_t **credentials, struct err *e)
 }
 
 /* A proxy would see the credentials, or fetch those of its own machine. */
-static void go_direct(CURL *curl, const void *unused)
+static void bypass_proxy(CURL *curl, const void *unused)
 {
 	curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
 }
 
-static int ask_metadata(const char *url, const char *header, struct fetch_response *response,
-			struct err *e)
+static int fetch_metadata(const char *url, const char *header, struct fetch_response *response,
+			  struct err *e)
 {
 	const struct fetch_request request = {
 		.method = "GET",
 		.url = url,
-		.headers = NAMES(header),
+		.extra_header = header,
 		.response_max = RESPONSE_MAX,
 		.silence_max_s = SILENCE_MAX_S,
-		.configure = go_direct,
+		.configure = bypass_proxy,
 	};
 	const int status = aws_send(&request, NULL, response, e);
 
@@ -305,7 +301,7 @@ static int fetch_json(json_t **credentials, const char *url, const char *header,
 {
 	scoped_response response = { 0 };
 
-	if (ask_metadata(url, header, &response, e) < 0)
+	if (fetch_metadata(url, header, &response, e) < 0)
 		return -1;
 
 	/* The parser's own message would quote the text. */
@@ -320,7 +316,7 @@ static int fetch_json(json_t **credentials, const char *url, const char *header,
 		.token = text_at(json, CREDENTIAL_TOKEN),
 		.expiry = text_at(json, CREDENTIAL_EXPIRY),
 	};
-	return assemble(credentials, parts, origin, e);
+	return make_credentials(credentials, parts, origin, e);
 }
 
 /* Loopback, and the addresses of ECS's and EKS's agents. */
@@ -344,8 +340,7 @@ static bool is_private_channel(const char *url)
 	char *host = NULL;
 	const bool is_private = curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
 				curl_url_get(parsed, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
-				(strncmp(url, "https://", strlen("https://")) == 0 ||
-				 is_local_host(host));
+				(has_prefix(url, "https://") || is_local_host(host));
 
 	curl_free(host);
 	curl_url_cleanup(parsed);
@@ -398,9 +393,9 @@ static char *instance_url(const char *path)
 	return xasprintf("%.*s/latest/%s", (int)len - (endpoint[len - 1] == '/'), endpoint, path);
 }
 
-static void go_direct_briefly(CURL *curl, const void *unused)
+static void bypass_proxy_briefly(CURL *curl, const void *unused)
 {
-	go_direct(curl, unused);
+	bypass_proxy(curl, unused);
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, INSTANCE_CONNECT_TIMEOUT_MS);
 }
 
@@ -415,7 +410,7 @@ static int begin_instance_session(char **header, struct err *e)
 		.body = "",
 		.response_max = CREDENTIAL_MAX,
 		.silence_max_s = 1,
-		.configure = go_direct_briefly,
+		.configure = bypass_proxy_briefly,
 	};
 	scoped_response response = { 0 };
 	int status = http_fetch(&request, &response, e);
@@ -437,7 +432,7 @@ int credentials_from_instance(json_t **credentials, struct err *e)
 
 	scoped_heap char *roles_url = instance_url("meta-data/iam/security-credentials/");
 	scoped_response roles = { 0 };
-	if (ask_metadata(roles_url, header, &roles, e) < 0)
+	if (fetch_metadata(roles_url, header, &roles, e) < 0)
 		return -1;
 
 	const char *role = (char *)roles.body.bytes;

@@ -1,4 +1,4 @@
-/* The links of AWS's usual credential chain. */
+/* The sources in AWS's usual credential chain. */
 #pragma once
 
 #include "service/fleet/bucket/aws.h"

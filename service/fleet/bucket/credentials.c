@@ -2,7 +2,7 @@
 
 #include "service/fleet/bucket/credential_sources.h"
 
-#define EXPIRY_MARGIN_MS (5 * 60 * 1000LL) /* an instance has its next ones so long before */
+#define EXPIRY_MARGIN_MS (5 * 60 * 1000LL) /* EC2 has the next ones this long before */
 #define REREAD_MS 10000LL		   /* for those without an expiry, and after a failure */
 #define RENEWAL_INTERVAL_MS_MIN 1000LL
 
@@ -23,16 +23,10 @@ static json_t *current;
 /* One thread renews, while the others go on with the current credentials. */
 static pthread_mutex_t renewal_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
-	json_int_t due_ms;
+	json_int_t next_ms;
 	uint64_t ended_ns;
-	struct err failure; /* of the last one; or an empty text */
+	struct err failure; /* of the last renewal; or an empty text */
 } renewal;
-
-static json_t *share_current(void)
-{
-	scoped_lock(&lock);
-	return json_incref(current);
-}
 
 static void install(json_t *credentials)
 {
@@ -45,7 +39,7 @@ static void install(json_t *credentials)
 		if (wait_ms < RENEWAL_INTERVAL_MS_MIN)
 			wait_ms = RENEWAL_INTERVAL_MS_MIN;
 	}
-	renewal.due_ms = now_ms() + wait_ms;
+	renewal.next_ms = now_ms() + wait_ms;
 
 	scoped_lock(&lock);
 	json_decref(current);
@@ -71,7 +65,7 @@ static void renew(void)
 	if (!renewal.failure.text[0])
 		log_failure("credentials", NULL, &e);
 	renewal.failure = e;
-	renewal.due_ms = now_ms() + REREAD_MS;
+	renewal.next_ms = now_ms() + REREAD_MS;
 }
 
 int credentials_open(struct err *e)
@@ -97,11 +91,13 @@ int credentials_open(struct err *e)
 json_t *credentials_get(void)
 {
 	if (pthread_mutex_trylock(&renewal_lock) == 0) {
-		if (now_ms() >= renewal.due_ms)
+		if (now_ms() >= renewal.next_ms)
 			renew();
 		pthread_mutex_unlock(&renewal_lock);
 	}
-	return share_current();
+
+	scoped_lock(&lock);
+	return json_incref(current);
 }
 
 int credentials_replace(json_t *refused, struct err *e)

@@ -1,7 +1,5 @@
 #include "service/fleet/bucket/file_cache.h"
 
-#include <fcntl.h>
-
 #include "sandbox/store/hard_link.h"
 #include "sandbox/store/store.h"
 

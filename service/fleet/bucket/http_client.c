@@ -17,11 +17,11 @@ void fetch_response_free(struct fetch_response *response)
 
 static CURL *take_handle(void)
 {
-	scoped_lock(&lock); /* the first also sets the library up */
+	scoped_lock(&lock); /* the first call also initializes the library */
 	return idle_count ? idle[--idle_count] : curl_easy_init();
 }
 
-static void give_back(CURL *curl)
+static void return_handle(CURL *curl)
 {
 	curl_easy_reset(curl);
 
@@ -32,22 +32,22 @@ static void give_back(CURL *curl)
 		curl_easy_cleanup(curl);
 }
 
-struct intake {
+struct sink {
 	struct buffer *to;
 	size_t max;
 };
 
-static size_t take_in(char *bytes, size_t one, size_t len, void *context)
+static size_t on_body(char *bytes, size_t one, size_t len, void *context)
 {
-	const struct intake *intake = context;
+	const struct sink *sink = context;
 
-	if (!range_fits(intake->to->len, len, intake->max))
+	if (!range_fits(sink->to->len, len, sink->max))
 		return 0;
-	buffer_append(intake->to, bytes, len);
+	buffer_append(sink->to, bytes, len);
 	return len;
 }
 
-static void set_up(CURL *curl, const struct fetch_request *request)
+static void set_options(CURL *curl, const struct fetch_request *request)
 {
 	curl_easy_setopt(curl, CURLOPT_URL, request->url);
 	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -82,7 +82,7 @@ static json_t *collect_headers(CURL *curl)
 
 int http_fetch(const struct fetch_request *request, struct fetch_response *response, struct err *e)
 {
-	struct intake intake = { .to = &response->body, .max = request->response_max };
+	struct sink sink = { .to = &response->body, .max = request->response_max };
 	struct curl_slist *headers = NULL;
 	char cause[CURL_ERROR_SIZE] = "";
 	CURL *curl = take_handle();
@@ -92,10 +92,12 @@ int http_fetch(const struct fetch_request *request, struct fetch_response *respo
 		return fail(e, "libcurl does not start");
 	for (const char *const *line = request->headers; line && *line; line++)
 		headers = curl_slist_append(headers, *line);
-	set_up(curl, request);
+	if (request->extra_header)
+		headers = curl_slist_append(headers, request->extra_header);
+	set_options(curl, request);
 	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
-	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_in);
-	curl_easy_setopt(curl, CURLOPT_WRITEDATA, &intake);
+	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+	curl_easy_setopt(curl, CURLOPT_WRITEDATA, &sink);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, cause);
 	response->body.len = 0;
 
@@ -104,7 +106,7 @@ int http_fetch(const struct fetch_request *request, struct fetch_response *respo
 	json_decref(response->headers);
 	response->headers = collect_headers(curl);
 	*(char *)buffer_reserve(&response->body, 1) = '\0';
-	give_back(curl);
+	return_handle(curl);
 	curl_slist_free_all(headers);
 	if (result == CURLE_WRITE_ERROR)
 		return fail(e, "its answer is over %zu bytes", request->response_max);

@@ -1,14 +1,14 @@
-/* One request with libcurl, on a connection that is kept for the next. */
+/* Sends one HTTP request with libcurl, on a connection that is kept for the next. */
 #pragma once
 
 #include <curl/curl.h>
 
-#include "base/buffer.h"
 #include "service/util.h"
 
 struct fetch_request {
 	const char *method, *url;
 	const char *const *headers; /* ends with NULL; or is NULL */
+	const char *extra_header;   /* or NULL */
 	const void *body;
 	size_t body_len, response_max;
 	long silence_max_s;

@@ -7,27 +7,16 @@
 #include "service/fleet/bucket/xml.h"
 
 #define SILENCE_MAX_S 20
+#define READ_PERMISSIONS "s3:GetObject on its objects, and s3:ListBucket on the bucket"
 
 static const struct {
 	const char *method, *verb, *permission;
 } actions[] = {
-	[S3_READ] = { .method = "GET",
-		      .verb = "read",
-		      .permission =
-			      "s3:GetObject on its objects, and s3:ListBucket on the bucket" },
-	[S3_FIND] = { .method = "HEAD",
-		      .verb = "find",
-		      .permission =
-			      "s3:GetObject on its objects, and s3:ListBucket on the bucket" },
-	[S3_WRITE] = { .method = "PUT",
-		       .verb = "write",
-		       .permission = "s3:PutObject on its objects" },
-	[S3_REMOVE] = { .method = "DELETE",
-			.verb = "remove",
-			.permission = "s3:DeleteObject on its objects" },
-	[S3_LIST] = { .method = "GET",
-		      .verb = "list",
-		      .permission = "s3:ListBucket on the bucket" },
+	[S3_READ] = { "GET", "read", READ_PERMISSIONS },
+	[S3_FIND] = { "HEAD", "find", READ_PERMISSIONS },
+	[S3_WRITE] = { "PUT", "write", "s3:PutObject on its objects" },
+	[S3_REMOVE] = { "DELETE", "remove", "s3:DeleteObject on its objects" },
+	[S3_LIST] = { "GET", "list", "s3:ListBucket on the bucket" },
 };
 
 static char *url, *region;
@@ -36,14 +25,13 @@ int bucket_open(struct err *e)
 {
 	const char *given = getenv_or_null(BUCKET_VARIABLE) ?: "";
 
-	if ((strncmp(given, "http://", 7) != 0 && strncmp(given, "https://", 8) != 0) ||
+	if ((!has_prefix(given, "http://") && !has_prefix(given, "https://")) ||
 	    strpbrk(given, "@?# \t\r\n"))
 		return fail(e, BUCKET_VARIABLE " is missing or invalid; set it to a URL such as "
 					       "https://HOST/BUCKET, with no credentials in it");
 	url = xasprintf("%.*s", (int)strlen(given) - (given[strlen(given) - 1] == '/'), given);
 	region = aws_region();
-	if (region[strspn(region, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
-				  "-")])
+	if (!is_alnum_or(region, "._-"))
 		return fail(e, "the bucket's region has other characters than letters, digits and "
 			       "._-; set AWS_REGION to a name such as eu-west-1");
 	return credentials_open(e);
@@ -55,8 +43,8 @@ const char *bucket_url(void)
 }
 
 /* The body need not be signed: all that we store authenticates itself. */
-static int ask_as(json_t *credentials, const struct s3_request *request,
-		  struct fetch_response *response, struct err *e)
+static int send_as(json_t *credentials, const struct s3_request *request,
+		   struct fetch_response *response, struct err *e)
 {
 	const char *headers[4] = { "x-amz-content-sha256: UNSIGNED-PAYLOAD" }, **next = headers + 1;
 	scoped_heap char *whole = request->query ? xasprintf("%s/?%s", url, request->query) :
@@ -66,7 +54,7 @@ static int ask_as(json_t *credentials, const struct s3_request *request,
 		*next++ = "Content-Type: application/octet-stream";
 	*next = request->condition;
 
-	const struct fetch_request web = {
+	const struct fetch_request fetch = {
 		.method = actions[request->action].method,
 		.url = whole,
 		.headers = headers,
@@ -78,7 +66,7 @@ static int ask_as(json_t *credentials, const struct s3_request *request,
 	const struct aws_signer signer = { .service = "s3",
 					   .region = region,
 					   .credentials = credentials };
-	const int status = aws_send(&web, &signer, response, e);
+	const int status = aws_send(&fetch, &signer, response, e);
 	if (status < 0)
 		return fail(e, "%.300s; check that it can be reached", e->text);
 	return status;
@@ -99,7 +87,7 @@ static bool refuses_credentials(int status, const struct fetch_response *respons
 int s3_send(const struct s3_request *request, struct fetch_response *response, struct err *e)
 {
 	json_auto_t *credentials = credentials_get();
-	const int status = ask_as(credentials, request, response, e);
+	const int status = send_as(credentials, request, response, e);
 
 	if (!refuses_credentials(status, response))
 		return status;
@@ -115,7 +103,7 @@ int s3_send(const struct s3_request *request, struct fetch_response *response, s
 		return status;
 
 	json_auto_t *others = credentials_get();
-	return ask_as(others, request, response, e);
+	return send_as(others, request, response, e);
 }
 
 /* Returns NULL if the region is not the trouble. */

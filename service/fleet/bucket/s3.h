@@ -6,7 +6,7 @@
 #define BUCKET_VARIABLE "WICK_BUCKET"
 #define OBJECT_MAX (64 * MiB)
 
-/* From the environment. It finds credentials, and asks nothing of the bucket. */
+/* Reads the environment and finds credentials, but sends nothing to the bucket. */
 must_check int bucket_open(struct err *e);
 const char *bucket_url(void);
 
@@ -21,7 +21,7 @@ struct s3_request {
 	size_t len;
 };
 
-/* Returns the status. Tries again as aws_send() does, and with new credentials if it is refused. */
+/* Returns the status. Retries as aws_send() does, and with new credentials after a refusal. */
 must_check int s3_send(const struct s3_request *request, struct fetch_response *response,
 		       struct err *e);
 /* Fails with the cause of an unwanted result of s3_send(), and the remedy. */

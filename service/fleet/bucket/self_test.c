@@ -1,7 +1,6 @@
 #include "service/fleet/bucket/self_test.h"
 
 #include "service/fleet/bucket/bucket.h"
-#include "service/fleet/bucket/chunk.h"
 
 int self_test_listing(struct err *e)
 {
@@ -60,9 +59,7 @@ static int try_conditions(const char *key, struct err *e)
 	if (expect_success(key, first, "first", e) < 0)
 		return -1;
 	memcpy(second, first, ETAG_SIZE);
-	if (expect_success(key, second, "second", e) < 0)
-		return -1;
-	if (expect_refusal(key, first, e) < 0)
+	if (expect_success(key, second, "second", e) < 0 || expect_refusal(key, first, e) < 0)
 		return -1;
 	return expect_refusal(key, none, e);
 }
@@ -77,8 +74,8 @@ int self_test_conditional_writes(struct err *e)
 
 	scoped_heap char *key = xasprintf(PROBES "%lld/%s", now_ms() / DAY_MS, id);
 	if (try_conditions(key, e) < 0) {
-		(void)!bucket_delete(key, &ignored);
+		(void)!bucket_delete(key, "", &ignored);
 		return -1;
 	}
-	return bucket_delete(key, e);
+	return bucket_delete(key, "", e);
 }

@@ -1,10 +1,10 @@
-/* The small, flat XML replies of S3 and STS. */
+/* Parses the small, flat XML replies of S3 and STS. */
 #pragma once
 
 #include "base/buffer.h"
 #include "base/json.h"
 
-/* For each element's name, a list of the texts of all that have it; or NULL if it is no XML. */
+/* Returns a list of texts for each element's name; or NULL if @text is no XML. */
 json_t *xml_parse(const struct buffer *text);
 
 /* The text of the first element with that name, or an empty one. */

@@ -1,47 +1,14 @@
 #include "service/fleet/gateway/fan_out.h"
 
-#include "sandbox/exec/result.h"
 #include "service/e2b/pagination.h"
 #include "service/fleet/gateway/relay.h"
 #include "service/fleet/membership.h"
 #include "service/parallel.h"
 
-#define ASKERS 32
+#define REQUESTS_AT_ONCE 32
 #define REFRESH_TIMEOUT_NS (10 * NS_PER_S)
 
-struct fan_out {
-	const struct request *req;
-	json_t *nodes;
-	struct page page;
-
-	pthread_mutex_t lock;
-	json_t *found;	/* by id, since one that has just moved may be on two nodes */
-	json_t *silent; /* addresses */
-	bool has_more;
-};
-
-static int ask_for_page(void *context, size_t index, struct err *e)
-{
-	struct fan_out *fan_out = context;
-	json_t *node = json_array_get(fan_out->nodes, index), *item;
-	json_auto_t *items = NULL;
-	bool has_more;
-	const int outcome = relay_ask(fan_out->req, node, &items, &has_more, e);
-	size_t i;
-
-	if (outcome < 0)
-		return -1;
-
-	scoped_lock(&fan_out->lock);
-	if (!items)
-		json_array_append(fan_out->silent, json_object_get(node, "address"));
-	json_array_foreach(items, i, item)
-		json_object_set(fan_out->found, text_at(item, "sandboxID"), item);
-	fan_out->has_more |= has_more;
-	return 0;
-}
-
-/* The times have one form, so their texts are in their order. */
+/* The times all have one format, so their texts sort in their order. */
 static int compare_items(const void *first, const void *second, void *page)
 {
 	json_t *a = *(json_t *const *)first, *b = *(json_t *const *)second;
@@ -51,40 +18,34 @@ static int compare_items(const void *first, const void *second, void *page)
 	return ((struct page *)page)->is_ascending ? order : -order;
 }
 
-static int reply_with_page(struct request *req, struct fan_out *fan_out)
+static int reply_with_page(struct request *req, struct page *page, json_t *found, bool has_more)
 {
-	scoped_heap json_t **items =
-		xzalloc((json_object_size(fan_out->found) + 1) * sizeof(json_t *));
+	scoped_heap json_t **items = xzalloc(json_object_size(found) * sizeof(json_t *));
 	json_t *list = json_array(), *item;
 	size_t count = 0;
 	const char *id;
 	json_int_t time;
 
-	json_object_foreach(fan_out->found, id, item)
+	json_object_foreach(found, id, item)
 		items[count++] = item;
-	qsort_r(items, count, sizeof(json_t *), compare_items, &fan_out->page);
-	for (size_t i = 0; i < min_u64(count, fan_out->page.limit); i++)
+	qsort_r(items, count, sizeof(json_t *), compare_items, page);
+	for (size_t i = 0; i < min_u64(count, page->limit); i++)
 		json_array_append(list, items[i]);
 
 	json_t *last = json_array_get(list, json_array_size(list) - 1);
-	if ((fan_out->has_more || count > fan_out->page.limit) &&
-	    time_parse(text_at(last, "startedAt"), &time))
+	if ((has_more || count > page->limit) && time_parse(text_at(last, "startedAt"), &time))
 		page_continue(req, time, text_at(last, "sandboxID"));
-	for (size_t i = 0; i < json_array_size(fan_out->silent); i++)
-		reply_header(req, "Wick-Silent-Node", "%s", text_in(fan_out->silent, i));
 	return reply_json(req, 200, list);
 }
 
-/* One node that restarts must not end listing for the whole fleet. */
+/* One node that restarts must not break listing for the whole fleet. */
 int fan_out_list(struct request *req, struct err *e)
 {
-	json_auto_t *silent = json_array(), *nodes = membership_all(silent), *found = json_object();
-	struct fan_out fan_out = { .req = req,
-				   .nodes = nodes,
-				   .page = { 0 },
-				   .lock = PTHREAD_MUTEX_INITIALIZER,
-				   .found = found,
-				   .silent = silent };
+	json_auto_t *silent = json_array(), *nodes = membership_all(silent);
+	json_auto_t *found =
+		json_object(); /* by id, since a sandbox that moves may be on two nodes */
+	bool has_more = false;
+	struct page page;
 
 	if (!json_array_size(nodes)) {
 		json_auto_t *any = membership_choose("", NULL, e);
@@ -93,40 +54,44 @@ int fan_out_list(struct request *req, struct err *e)
 				     "the first node has only just come; try again") :
 			     -1;
 	}
-	if (page_begin(&fan_out.page, req, e) < 0 ||
-	    parallel_for(json_array_size(nodes), ASKERS, ask_for_page, &fan_out, e) < 0)
+	if (page_begin(&page, req, e) < 0)
 		return -1;
-	return reply_with_page(req, &fan_out);
+
+	json_auto_t *pages = parallel_map(nodes, REQUESTS_AT_ONCE, relay_fetch_page, req, e);
+	if (!pages)
+		return -1;
+	for (size_t i = 0; i < json_array_size(pages); i++) {
+		json_t *items = json_object_get(json_array_get(pages, i), "items"), *item;
+		size_t k;
+
+		if (!items)
+			json_array_append(silent,
+					  json_object_get(json_array_get(nodes, i), "address"));
+		json_array_foreach(items, k, item)
+			json_object_set(found, text_at(item, "sandboxID"), item);
+		has_more |= flag_at(json_array_get(pages, i), "has_more", false);
+	}
+	for (size_t i = 0; i < json_array_size(silent); i++)
+		reply_header(req, "Wick-Silent-Node", "%s", text_in(silent, i));
+	return reply_with_page(req, &page, found, has_more);
 }
 
-struct refresh {
-	json_t *nodes;
-	const char *path;
-	pthread_mutex_t lock;
-	json_t *failures;
-};
-
-static int refresh_one(void *context, size_t index, struct err *e)
+static json_t *refresh_one(const void *path, json_t *node, struct err *e)
 {
-	struct refresh *refresh = context;
-	json_auto_t *answer = peer_request(json_array_get(refresh->nodes, index), "POST",
-					   refresh->path, REFRESH_TIMEOUT_NS, e);
+	json_auto_t *answer = peer_request(node, "POST", path, REFRESH_TIMEOUT_NS, e);
 
-	scoped_lock(&refresh->lock);
-	if (!answer)
-		json_array_append_new(refresh->failures, json_printable(e->text));
-	return 0;
+	return answer ? json_null() : json_printable(e->text);
 }
 
 json_t *fan_out_refresh(json_t *nodes, const char *tenant)
 {
 	scoped_heap char *path = xasprintf("/tenants/%s/refresh", tenant);
-	struct refresh refresh = { .nodes = nodes,
-				   .path = path,
-				   .lock = PTHREAD_MUTEX_INITIALIZER,
-				   .failures = json_array() };
 	struct err ignored;
+	json_t *failures = parallel_map(nodes, REQUESTS_AT_ONCE, refresh_one, path, &ignored);
 
-	(void)!parallel_for(json_array_size(nodes), ASKERS, refresh_one, &refresh, &ignored);
-	return refresh.failures;
+	for (size_t i = json_array_size(failures); i--;) {
+		if (json_is_null(json_array_get(failures, i)))
+			json_array_remove(failures, i);
+	}
+	return failures;
 }

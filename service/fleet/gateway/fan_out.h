@@ -1,12 +1,9 @@
-/* What a gateway asks of every node. */
+/* Sends one request to every node. */
 #pragma once
 
 #include "service/http/request.h"
 
-/* Answers with a page of the tenant's sandboxes. */
+/* Replies with a page of the tenant's sandboxes, merged from all nodes. */
 request_fn fan_out_list;
-/*
- * Has @nodes read the tenant's document now, and not within some seconds. Returns why some did not,
- * as an array of texts.
- */
+/* Has @nodes pull the tenant's document now. Returns the messages of those that failed. */
 json_t *fan_out_refresh(json_t *nodes, const char *tenant);

@@ -11,17 +11,16 @@
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer_auth.h"
 #include "service/http/metrics.h"
-#include "service/http/server.h"
 
 #define NODES_TRIED_MAX 8
 
-/* Tries @nodes in turn while they are not reached, or fail in a way that the next may not. */
-static int try_each(struct request *req, json_t *nodes, size_t most, enum outcome passed_over,
+/* Tries @nodes in order while they are unreachable or the outcome is @passed_over. */
+static int try_each(struct request *req, json_t *nodes, size_t tries_max, enum outcome passed_over,
 		    struct err *e)
 {
 	int outcome = -1;
 
-	for (size_t i = 0; i < min_u64(json_array_size(nodes), most); i++) {
+	for (size_t i = 0; i < min_u64(json_array_size(nodes), tries_max); i++) {
 		outcome = relay_try(req, json_array_get(nodes, i), e);
 		if (outcome != OUTCOME_UNREACHED && outcome != (int)passed_over)
 			break;
@@ -31,27 +30,25 @@ static int try_each(struct request *req, json_t *nodes, size_t most, enum outcom
 
 static int create(struct request *req, struct err *e)
 {
-	const char *attempt = request_header(req, "Idempotency-Key");
-	json_auto_t *body = req->body.len ?
-				    request_parse_json(req, req->body.bytes, req->body.len, e) :
-				    json_object();
-	json_auto_t *nodes = body ? membership_choose(text_at(body, "templateID"), attempt, e) :
-				    NULL;
+	const char *key = request_header(req, "Idempotency-Key");
+	json_auto_t *body = request_parse_body(req, e);
 
+	if (!body)
+		return -1;
+
+	json_auto_t *nodes = membership_choose(text_at(body, "templateID"), key, e);
 	if (!nodes || idempotency_sort_nodes(req, nodes, e) < 0)
 		return -1;
-	if (try_each(req, nodes, NODES_TRIED_MAX, OUTCOME_NODE_FAULT, e) < 0)
-		return -1;
-	return relay_reply(req, e);
+	return try_each(req, nodes, NODES_TRIED_MAX, OUTCOME_NODE_FAULT, e);
 }
 
-static int to_sandbox(struct request *req, struct err *e)
+static int relay_to_sandbox(struct request *req, struct err *e)
 {
 	((struct relay *)req->state)->sandbox = xstrdup(req->params[0]);
-	return locate_and_relay(req, e) ?: relay_reply(req, e);
+	return locate_and_relay(req, e);
 }
 
-/* A build and its uploads are on one node until it is ready, so each tenant has a home. */
+/* A build and its uploads stay on one node until it is ready, so each tenant has a home node. */
 static int try_home(struct request *req, const char *tenant, enum outcome passed_over,
 		    struct err *e)
 {
@@ -60,20 +57,20 @@ static int try_home(struct request *req, const char *tenant, enum outcome passed
 	return try_each(req, nodes, NODES_TRIED_MAX, passed_over, e);
 }
 
-static int to_home(struct request *req, struct err *e)
+static int relay_to_home(struct request *req, struct err *e)
 {
-	return try_home(req, req->tenant, OUTCOME_UNREACHED, e) ?: relay_reply(req, e);
+	return try_home(req, req->tenant, OUTCOME_UNREACHED, e);
 }
 
 /* A node that has joined since the build began may be the home now. */
-static int to_build(struct request *req, struct err *e)
+static int relay_to_build(struct request *req, struct err *e)
 {
-	return try_home(req, req->tenant, OUTCOME_ABSENT, e) ?: relay_reply(req, e);
+	return try_home(req, req->tenant, OUTCOME_ABSENT, e);
 }
 
 static int change_secret(struct request *req, struct err *e)
 {
-	if (to_home(req, e) < 0)
+	if (relay_to_home(req, e) < 0 || relay_reply(req, e) < 0)
 		return -1;
 	if (req->status >= 300)
 		return 0;
@@ -110,7 +107,7 @@ static int charge_token(struct request *req, const char *sandbox, struct err *e)
 
 	if (!token || fleet_key_is_known_revoked(token_key_tag(token, req->credential)))
 		return 0;
-	return request_charge(req, token_tenant_tag(token, tag), e);
+	return request_charge(req, tag_copy(tag, token), e);
 }
 
 static int begin_with_id(struct request *req, const char *sandbox, struct err *e)
@@ -144,9 +141,11 @@ static int readiness(struct request *req, struct err *e)
 {
 	json_auto_t *nodes = membership_choose("", NULL, e);
 
-	if (is_draining)
+	if (req->server->is_draining)
 		return fail_as(e, ERR_UNAVAILABLE, "the gateway is stopping");
-	return nodes ? reply_json(req, 200, json_pack("{ss}", "status", "ready")) : -1;
+	if (!nodes)
+		return -1;
+	return reply_json(req, 200, json_pack("{ss}", "status", "ready"));
 }
 
 static json_t *count_warm(json_t *nodes)
@@ -157,9 +156,7 @@ static json_t *count_warm(json_t *nodes)
 	for (size_t i = 0; i < json_array_size(nodes); i++) {
 		json_object_foreach(json_object_get(json_array_get(nodes, i), "warm"), template,
 				    count)
-			json_object_set_new(sums, template,
-					    json_integer(number_at(sums, template) +
-							 json_integer_value(count)));
+			counter_add(sums, template, json_integer_value(count));
 	}
 	return sums;
 }
@@ -174,79 +171,80 @@ static int metrics(struct request *req, struct err *e)
 					"silent", (int)json_array_size(silent));
 	json_auto_t *warm = count_warm(taking);
 
-	metrics_print_nodes(&req->reply, states, warm);
-	metrics_print_requests(&req->reply);
-	return reply_stream(req, 200, "text/plain; version=0.0.4", NULL);
+	metrics_print_family(&req->reply, "wick_pool_sandboxes", "gauge", "Those that wait warm.",
+			     "template", warm);
+	metrics_print_family(&req->reply, "wick_nodes", "gauge", "The fleet's nodes.", "state",
+			     states);
+	return metrics_reply(req);
 }
 
-#define STREAMED .answer = relay_reply, .receive = relay_receive
+#define STREAMED .handle = relay_reply, .receive = relay_receive
 
 static const struct route *const own_routes =
-	ROUTES({ "GET", "/health", route_health, .is_routine = true },
-	       { "GET", "/ready", readiness, .is_routine = true }, { "GET", "/metrics", metrics },
+	ROUTES({ "GET", "/health", route_health, .is_quiet = true },
+	       { "GET", "/ready", readiness, .is_quiet = true }, { "GET", "/metrics", metrics },
 	       { "PUT", "/uploads/*/*", STREAMED, .begin = begin_upload });
 static const struct route in_sandbox = { .path = "sandbox", STREAMED, .begin = begin_in_sandbox };
 
-/* By the service's own tables, so that a new route there needs nothing here. */
-static request_fn *find_way(struct request *req)
+/* Goes by the service's own tables, so that a new route there needs nothing here. */
+static request_fn *choose_handler(struct request *req)
 {
-	if (router_find(req, sandbox_routes))
-		return req->params[0]		       ? to_sandbox :
-		       strcmp(req->method, "GET") == 0 ? fan_out_list :
-							 create;
-	if (router_find(req, template_routes))
-		return req->params[1] ? to_build : to_home;
-	if (router_find(req, secret_routes))
-		return strcmp(req->method, "GET") == 0 ? to_home : change_secret;
-	router_find(req, operation_routes);
-	return to_home;
-}
-
-static int admit_key(struct request *req, struct err *e)
-{
-	char tag[TAG_SIZE];
-
-	if (fleet_key_admit(req, e) < 0)
-		return -1;
-	return request_charge(req, tenant_tag(req->tenant, tag), e);
+	if (request_match(req, sandbox_routes) && req->params[0])
+		return relay_to_sandbox;
+	if (req->route)
+		return strcmp(req->method, "GET") == 0 ? fan_out_list : create;
+	if (request_match(req, template_routes))
+		return req->params[1] ? relay_to_build : relay_to_home;
+	if (request_match(req, secret_routes))
+		return strcmp(req->method, "GET") == 0 ? relay_to_home : change_secret;
+	request_match(req, monitoring_routes);
+	return relay_to_home;
 }
 
 static int admit(struct request *req, struct err *e)
 {
+	char tag[TAG_SIZE];
 	uint64_t port;
 	scoped_heap char *id = router_find_sandbox(req, &port);
 
 	if (id || router_is_signed_only(req))
 		req->route = &in_sandbox;
-	if (router_find(req, own_routes))
+	if (request_match(req, own_routes))
 		return 0;
 
-	request_fn *way = find_way(req);
+	request_fn *handler = choose_handler(req);
 	struct relay *relay = relay_begin(req, false);
 	relay->route = (struct route){ .path = req->route ? req->route->path : "unknown",
-				       .answer = way };
+				       .handle = handler };
 	req->route = &relay->route;
-	return admit_key(req, e);
-}
-
-static int answer(struct request *req, struct err *e)
-{
-	return req->route->answer(req, e);
-}
-
-int gateway_run(struct err *e)
-{
-	const struct front front = { .admit = admit,
-				     .answer = answer,
-				     .is_revoked = fleet_key_is_revoked };
-	const int signal_fd = daemon_prepare(e);
-	const int listener = signal_fd < 0 ? -1 : http_listen(e);
-
-	if (listener < 0 || fleet_open(e) < 0 || peer_auth_open(e) < 0 || nomad_start(e) < 0 ||
-	    membership_start(e) < 0 || http_start(listener, front, e) < 0)
+	if (fleet_key_admit(req, e) < 0)
 		return -1;
-	daemon_announce(json_object());
+	return request_charge(req, tenant_tag(req->tenant, tag), e);
+}
+
+/* A handler that has not replied has left a node's response in the relay. */
+static int handle(struct request *req, struct err *e)
+{
+	if (req->route->handle(req, e) < 0)
+		return -1;
+	return req->status ? 0 : relay_reply(req, e);
+}
+
+int gateway_run(struct http_server *server, struct err *e)
+{
+	const int signal_fd = daemon_prepare(e);
+
+	server->accounts = xzalloc(sizeof(*server->accounts));
+	server->accounts->connections_max = connections_max();
+	server->admit = admit;
+	server->handle = handle;
+	server->is_revoked = fleet_key_is_revoked;
+	if (signal_fd < 0 || http_listen(server, e) < 0 || fleet_open(true, e) < 0 ||
+	    peer_auth_open(e) < 0 || nomad_start(e) < 0 || membership_start("", e) < 0 ||
+	    http_start(server, e) < 0)
+		return -1;
+	daemon_announce(server, json_object());
 	poll_until(&(struct pollfd){ signal_fd, POLLIN }, 1, 0);
-	daemon_await_calls(signal_fd, daemon_begin_drain(signal_fd));
-	daemon_exit(EXIT_SUCCESS);
+	daemon_await_requests(server, signal_fd, daemon_begin_drain(server, signal_fd));
+	daemon_exit(server, EXIT_SUCCESS);
 }

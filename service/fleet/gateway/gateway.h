@@ -1,7 +1,7 @@
-/* `wick gateway`: the fleet's front. All that it keeps can be asked for again. */
+/* `wick gateway`: passes the clients' requests to a fleet's nodes. Its only state is caches. */
 #pragma once
 
-#include "service/util.h"
+#include "service/http/server.h"
 
-/* Serves with the global settings, and exits after SIGTERM or SIGINT. Returns only a failure. */
-must_check int gateway_run(struct err *e);
+/* Serves until SIGTERM or SIGINT, and exits. Returns only a failure. */
+must_check int gateway_run(struct http_server *server, struct err *e);

@@ -1,7 +1,7 @@
-/* Finds the node that has a call's sandbox, and moves the sandbox if that node cannot serve it. */
+/* Finds the node that has a request's sandbox, and moves the sandbox if that node cannot serve. */
 #pragma once
 
 #include "service/http/request.h"
 
-/* Leaves the relay with the best answer that there is. */
+/* Leaves the request's relay with the best response that any node has given. */
 must_check int locate_and_relay(struct request *req, struct err *e);

@@ -1,6 +1,6 @@
 #include "service/fleet/gateway/relay.h"
 
-#define ASK_TIMEOUT_NS (30 * NS_PER_S)
+#define PAGE_TIMEOUT_NS (30 * NS_PER_S)
 
 static void end_try(struct relay *relay)
 {
@@ -29,11 +29,12 @@ struct relay *relay_begin(struct request *req, bool is_streamed)
 static int begin_head(struct upstream *upstream, const struct request *req, struct buffer *head,
 		      struct err *e)
 {
-	const char *const ours[] = { settings.certificate ? "X-Forwarded-Proto" : NULL, NULL };
+	const char *const omitted[] = { req->server->certificate ? "X-Forwarded-Proto" : NULL,
+					NULL };
 
-	if (upstream_begin_head(upstream, req, ours, head, e) < 0)
+	if (upstream_begin_head(upstream, req, omitted, head, e) < 0)
 		return -1;
-	if (settings.certificate)
+	if (req->server->certificate)
 		buffer_printf(head, "X-Forwarded-Proto: https\r\n");
 	if (req->tenant)
 		buffer_printf(head, TENANT_HEADER ": %s\r\n", req->tenant);
@@ -68,14 +69,14 @@ int relay_try(struct request *req, json_t *node, struct err *e)
 {
 	struct relay *relay = req->state;
 	struct upstream *upstream = &relay->upstream;
-	const bool asks_first = relay->is_streamed && has_body(req);
+	const bool expects_continue = relay->is_streamed && has_body(req);
 	scoped_buffer head = { 0 };
 
 	end_try(relay);
 	relay->node = json_incref(node);
 	if (begin_head(upstream, req, &head, e) < 0)
 		return -1;
-	if (asks_first) {
+	if (expects_continue) {
 		upstream_frame_body(upstream, req, &head);
 		buffer_printf(&head, "Expect: 100-continue\r\n");
 	} else if (request_header(req, "Content-Length") || req->body.len) {
@@ -91,39 +92,38 @@ int relay_try(struct request *req, json_t *node, struct err *e)
 		return e->code == ERR_CANCELLED ? -1 : OUTCOME_UNREACHED;
 	}
 
-	const int status = upstream_send(upstream, req->body.bytes, req->body.len, e) ?:
-				   upstream_await_head(upstream, asks_first, e);
+	int status = upstream_send(upstream, req->body.bytes, req->body.len, e);
+	if (status == 0)
+		status = upstream_await_head(upstream, expects_continue, e);
 	if (status < 0) {
-		/* The node may have carried it out before it went. */
-		const bool can_repeat = asks_first || strcmp(req->method, "GET") == 0;
+		/* The node may have carried the request out before it went silent. */
+		const bool can_repeat = expects_continue || strcmp(req->method, "GET") == 0;
 
 		end_try(relay);
 		return can_repeat && e->code != ERR_CANCELLED ? OUTCOME_UNREACHED : -1;
 	}
 	relay->is_answered = status != HTTP_STATUS_CONTINUE;
-	upstream->stops_sending |= asks_first && relay->is_answered;
+	upstream->stops_sending |= expects_continue && relay->is_answered;
 
 	const int outcome = outcome_of(upstream);
 	req->is_authorized_upstream = outcome == OUTCOME_TAKEN;
 	return outcome;
 }
 
-int relay_ask(const struct request *req, json_t *node, json_t **page, bool *has_more, struct err *e)
+json_t *relay_fetch_page(const void *req, json_t *node, struct err *e)
 {
 	struct upstream upstream = UPSTREAM_INIT;
 	scoped_buffer head = { 0 };
 
-	upstream.deadline = monotonic_ns() + ASK_TIMEOUT_NS;
+	upstream.deadline = monotonic_ns() + PAGE_TIMEOUT_NS;
 	if (begin_head(&upstream, req, &head, e) < 0)
-		return -1;
-	*page = peer_begin(&upstream, node, &head, e) < 0 ? NULL : peer_take_json(&upstream, e);
-	*has_more = upstream_header(&upstream, "X-Next-Token");
+		return NULL;
 
-	const int outcome = *page				     ? OUTCOME_TAKEN :
-			    upstream_header(&upstream, FAULT_HEADER) ? -1 :
-								       OUTCOME_UNREACHED;
+	json_t *items = peer_fetch_json(&upstream, node, &head, e);
+	const bool has_more = upstream_header(&upstream, "X-Next-Token");
+	const bool is_refused = !items && upstream_header(&upstream, FAULT_HEADER);
 	peer_end(&upstream, node);
-	return outcome;
+	return is_refused ? NULL : json_pack("{so* sb}", "items", items, "has_more", has_more);
 }
 
 int relay_receive(struct request *req, const void *bytes, size_t len, struct err *e)

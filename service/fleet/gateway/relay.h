@@ -1,17 +1,17 @@
-/* A client's call at a gateway, which nodes are tried with until one takes it. */
+/* Relays a client's request to one node after another, until a node takes it. */
 #pragma once
 
 #include "service/fleet/peer.h"
 
-/* The call's state. */
+/* The request's state. */
 struct relay {
 	struct upstream upstream; /* to the node of the last try */
 	json_t *node;
-	struct route route; /* of a call with a key: the service's path, and our way with it */
-	bool is_streamed;   /* or else the call's body has all of it */
-	bool is_answered;   /* the upstream has a final head; otherwise the node awaits the body */
+	struct route route; /* of a request with a key: the service's path, and our handler */
+	bool is_streamed;   /* or else the request's buffer has the whole body */
+	bool is_answered;   /* the node has sent a final head; otherwise it awaits the body */
 	bool is_in_bucket;  /* the try has IN_BUCKET_HEADER */
-	char *sandbox;	    /* that the call names; or NULL */
+	char *sandbox;	    /* that the request names; or NULL */
 };
 
 struct relay *relay_begin(struct request *req, bool is_streamed);
@@ -25,11 +25,13 @@ enum outcome {
 	OUTCOME_UNREACHED,
 };
 
-/* Returns the outcome, or -1 if no other node would do better. @e says why it was not reached. */
+/* Returns the outcome, or -1 if no other node would do better. @e says why one was unreached. */
 must_check int relay_try(struct request *req, json_t *node, struct err *e);
-/* Sends the same request, without a body, for a page. A node's refusal is a failure. */
-must_check int relay_ask(const struct request *req, json_t *node, json_t **page, bool *has_more,
-			 struct err *e);
+/*
+ * Sends @req, without a body, to @node. Returns an object with "has_more" and, unless the node is
+ * silent, its "items". A node's refusal is a failure.
+ */
+json_t *relay_fetch_page(const void *req, json_t *node, struct err *e);
 
 receive_fn relay_receive;
 /* Gives the client the last try's answer. */
