@@ -7,7 +7,7 @@ import pytest
 from harness.mock_aws import S3, Reply, error
 
 OLD_OBJECTS = [f"chunks/1/{'0' * 64}", "probes/1/left", "idempotency/1/key"]
-GARBAGE = {*OLD_OBJECTS, "deeds/forfeit", "builds/deleted", "nodes/lost"}
+GARBAGE = {*OLD_OBJECTS, "deeds/abandoned", "builds/deleted", "nodes/lost"}
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def live(fleet, s3):
     needed = s3.keys("")
 
     fleet.put_document("nodes/lost", {"renewed": 1})
-    fleet.put_document("deeds/forfeit", {"node": "lost", "is_offered": False})
+    fleet.put_document("deeds/abandoned", {"node": "lost", "is_offered": False})
     fleet.put_document("builds/deleted", {"bundle": {"day": 1, "files": []}})
     s3.objects |= dict.fromkeys(OLD_OBJECTS, b"")
     return needed
@@ -86,13 +86,13 @@ def test_nothing_goes_while_a_list_of_chunks_is_damaged(fleet, s3, live):
     assert not s3.keys("") & GARBAGE
 
 
-def test_a_sandbox_that_lacks_a_list_is_not_to_lose_its_deed(fleet, s3, live):
+def test_a_sandbox_that_lacks_a_list_is_not_to_lose_its_ownership_record(fleet, s3, live):
     bundle = {"day": 1, "files": [{"list": "1" * 64}]}
     fleet.put_document("deeds/hurt", {"node": "living", "is_offered": True, "bundle": bundle})
     assert "connect to sandbox hurt and pause it again, or kill it" in fleet.refuse("sweep")
 
 
-def test_a_lost_node_that_returns_while_chunks_go_keeps_its_card(fleet, s3, live):
+def test_a_lost_node_that_returns_while_chunks_go_keeps_its_record(fleet, s3, live):
     def come_back(request):
         if request.query.get("prefix") == "chunks/":
             fleet.put_document("nodes/lost", {"renewed": int(time.time() * 1000)})

@@ -20,7 +20,7 @@ SIGNER = re.compile(rb"Credential=([\w-]+)/")
 
 
 class Relay(socketserver.BaseRequestHandler):
-    def hold_back(self, request):
+    def intercept(self, request):
         stream = self.request.makefile("rb")
         while b"\r\n\r\n" not in request:
             request += stream.read1()
@@ -31,12 +31,12 @@ class Relay(socketserver.BaseRequestHandler):
             b"HTTP/1.1 %d Held\r\nContent-Length: 0\r\n\r\n" % self.server.bucket.trap_status
         )
 
-    def carry(self, source, sink, is_upload):
+    def pump(self, source, sink, is_upload):
         bucket = self.server.bucket
         with contextlib.suppress(OSError):
             while (piece := source.recv(1 << 18)) and bucket.allowance > 0:
                 if is_upload and bucket.trap and piece.startswith(bucket.trap):
-                    self.hold_back(piece)
+                    self.intercept(piece)
                     break
                 bucket.allowance -= len(piece) * is_upload
                 bucket.bytes_up += len(piece) * is_upload
@@ -52,10 +52,10 @@ class Relay(socketserver.BaseRequestHandler):
         with socket.create_connection(("127.0.0.1", self.server.bucket.own_port)) as store:
             for end in (store, self.request):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            back = threading.Thread(target=self.carry, args=(store, self.request, False))
+            back = threading.Thread(target=self.pump, args=(store, self.request, False))
             back.daemon = True
             back.start()
-            self.carry(self.request, store, True)
+            self.pump(self.request, store, True)
             back.join()
 
 
@@ -132,7 +132,7 @@ class Bucket:
             self.allowance = float("inf")
 
     @contextlib.contextmanager
-    def holding_back(self, start, status=400):
+    def intercepting(self, start, status=400):
         """Gives the list of the requests that begin so, and have not reached the store.
 
         After a refusal, the caller is like one that gave up on a write which is still on its way.

@@ -3,8 +3,8 @@ import contextlib
 import flood_harness
 import pytest
 from e2b import Sandbox
-from fleet_harness import Fleet, Grounds
-from service_harness import HERE, PATIENCE, Host, Machine, Service, wait_for
+from fleet_harness import ExternalServices, Fleet
+from service_harness import HERE, TIMEOUT, Host, Machine, Service, wait_for
 
 MAKE_CERTIFICATE = """
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
@@ -21,15 +21,15 @@ def pytest_configure(config):
         return
     options = []
     if config.option.fleet:
-        config.grounds = Grounds(config.option.fleet)
-        config.add_cleanup(config.grounds.close)
-        options = config.grounds.host_options
+        config.external = ExternalServices(config.option.fleet)
+        config.add_cleanup(config.external.close)
+        options = config.external.host_options
     config.host = Host(config.option.numprocesses or 1, options)
     config.add_cleanup(config.host.close)
 
 
 def pytest_configure_node(node):
-    node.workerinput["seat"] = node.config.host.seats.pop()
+    node.workerinput["slot"] = node.config.host.slots.pop()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -44,7 +44,7 @@ def pytest_collection_modifyitems(items):
 def machine(pytestconfig):
     given = getattr(pytestconfig, "workerinput", None)
     with contextlib.closing(
-        Machine(given["seat"] if given else pytestconfig.host.seats[0])
+        Machine(given["slot"] if given else pytestconfig.host.slots[0])
     ) as machine:
         machine.sh(MAKE_CERTIFICATE)
         yield machine
@@ -53,7 +53,7 @@ def machine(pytestconfig):
 @pytest.fixture(scope="session")
 def only_service(machine, pytestconfig):
     service = (
-        Fleet(machine, pytestconfig.grounds) if pytestconfig.option.fleet else Service(machine)
+        Fleet(machine, pytestconfig.external) if pytestconfig.option.fleet else Service(machine)
     )
     with contextlib.closing(service):
         service.open()
@@ -65,7 +65,7 @@ def service(only_service):
     """It has no options, and the sandboxes that the test leaves go afterwards."""
     only_service.machine.sh(": >log")
     yield only_service
-    print(only_service.last_words())
+    print(only_service.log_tail())
     if not only_service.is_usual:
         only_service.start()
     for name in only_service.ids():
@@ -83,7 +83,7 @@ def create(service):
     made = []
 
     def create(*arguments, kind=Sandbox, **options):
-        options = {"timeout": PATIENCE, "request_timeout": PATIENCE, **options}
+        options = {"timeout": TIMEOUT, "request_timeout": TIMEOUT, **options}
         made.append((kind.create(*arguments, **options), options.get("api_key")))
         return made[-1][0]
 
@@ -113,7 +113,7 @@ def create_on(service, create):
 
 @pytest.fixture
 def second_gateway(service):
-    gateway = Service(service.machine, service.grounds.second_gateway_port)
+    gateway = Service(service.machine, service.external.second_gateway_port)
     service.point_clients_here()
     nomad = f"NOMAD_ADDR={service.nomad.url} NOMAD_TOKEN={service.nomad.token}"
     script = f"echo $$; exec env {nomad} {flood_harness.FEW_FILES} "

@@ -1,4 +1,4 @@
-"""A server for both sides of a sandbox's wall.
+"""A server for both sides of a sandbox's network boundary.
 
 echo_server.py PORT [CERTIFICATE_AND_KEY]
 """

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 from bucket_harness import ACCESS_KEY, SECRET_KEY, Bucket
 from harness import ROOT
-from service_harness import KEY, PATIENCE, Service, free_ports, wait_for
+from service_harness import KEY, TIMEOUT, Service, free_ports, wait_for
 
 JOBS = ROOT / "packaging/nomad"
 NODES = ("a", "b")
@@ -19,7 +19,7 @@ MASTER_KEY = secrets.token_hex(32)
 IN_MEMORY = "/dev/shm/mark"
 
 
-class Grounds:
+class ExternalServices:
     """What is outside the machine that has KVM."""
 
     def __init__(self, tools):
@@ -43,15 +43,15 @@ def derive(words, master_key=MASTER_KEY):
 
 
 class Nomad:
-    def __init__(self, machine, grounds):
-        self.machine, self.tools, self.links = machine, grounds.tools, {}
-        self.url, self.token = f"http://127.0.0.1:{grounds.nomad_port}", ""
+    def __init__(self, machine, external):
+        self.machine, self.tools, self.links = machine, external.tools, {}
+        self.url, self.token = f"http://127.0.0.1:{external.nomad_port}", ""
         self.rpc, serf, *others = free_ports(4)
-        self.ports = {"front": {"http": grounds.nomad_port, "rpc": self.rpc, "serf": serf}}
+        self.ports = {"front": {"http": external.nomad_port, "rpc": self.rpc, "serf": serf}}
         self.ports |= {name: {"http": port} for name, port in zip(NODES, others, strict=True)}
         self.http = httpx.Client(
             base_url=f"{self.url}/v1",
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             trust_env=False,
             params={"namespace": "wick"},
         )
@@ -141,10 +141,10 @@ class Nomad:
 class Fleet(Service):
     """Its URL is that of the gateway which Nomad runs."""
 
-    def __init__(self, machine, grounds):
+    def __init__(self, machine, external):
         super().__init__(machine)
-        self.grounds, self.bucket, self.options = grounds, grounds.bucket, None
-        self.nomad = Nomad(machine, grounds)
+        self.external, self.bucket, self.options = external, external.bucket, None
+        self.nomad = Nomad(machine, external)
         self.roots = {"SSL_CERT_FILE": f"{machine.folder}/roots"}
         self.secrets = {"WICK_BUCKET": self.bucket.url, "AWS_ACCESS_KEY_ID": ACCESS_KEY}
         self.secrets |= {"AWS_SECRET_ACCESS_KEY": SECRET_KEY, "WICK_API_KEY": KEY}
@@ -185,7 +185,7 @@ class Fleet(Service):
     def push(self, template):
         """A lone service builds it, as an operator would."""
         self.machine.variables = ""
-        with contextlib.closing(Service(self.machine, self.grounds.second_gateway_port)) as lone:
+        with contextlib.closing(Service(self.machine, self.external.second_gateway_port)) as lone:
             lone.start()
             lone.prepare(template)
         self.point_clients_here()
@@ -222,7 +222,7 @@ class Fleet(Service):
         try:
             wait_for(are_there, "the nodes")
         except AssertionError as error:
-            error.add_note(self.last_words())
+            error.add_note(self.log_tail())
             raise
 
     def count_nodes(self):
@@ -232,7 +232,7 @@ class Fleet(Service):
         except httpx.TransportError:
             return None
 
-    def last_words(self):
+    def log_tail(self):
         return self.machine.sh(
             "cat [abf]/alloc/*/alloc/logs/[sg][ea]*.stderr.0 | grep -v /metrics | sort | tail -n 60"
         )
@@ -314,7 +314,7 @@ def fill(sandbox):
     process.disconnect()
 
     def check():
-        seen = sandbox.commands.run(f"md5sum <data; cat {IN_MEMORY}", request_timeout=PATIENCE)
+        seen = sandbox.commands.run(f"md5sum <data; cat {IN_MEMORY}", request_timeout=TIMEOUT)
         assert seen.stdout == digest + sandbox.sandbox_id
         assert [listed.pid for listed in sandbox.commands.list()] == [process.pid]
 
@@ -323,4 +323,4 @@ def fill(sandbox):
 
 def connect(gateway, sandbox, key=KEY, **body):
     path = f"/sandboxes/{sandbox.sandbox_id}/connect"
-    return gateway("POST", path, key, json={"timeout": PATIENCE, **body})
+    return gateway("POST", path, key, json={"timeout": TIMEOUT, **body})

@@ -1,4 +1,4 @@
-"""Crowds of clients on the service's machine, and the checks that a gateway must pass too."""
+"""Floods of clients on the service's machine, and the checks that a gateway must pass too."""
 
 import contextlib
 import json
@@ -6,14 +6,16 @@ import json
 from service_harness import HERE, wait_for
 
 # A server takes half as many connections as it may open files. One tenant gets two fifths of them.
-FEW_FILES, ROOM, SHARE = "prlimit --nofile=200", 100, 40
+FEW_FILES, CAPACITY, SHARE = "prlimit --nofile=200", 100, 40
 
 
-class Crowd:
+class Clients:
     def __init__(self, server, count, text, *, source="127.0.0.1", body=0, awaits_answer=True):
         port = server.address.split(":")[1]
         words = f"{port} {source} {count} '{text.encode().hex()}' {body} {awaits_answer}"
-        self.link = server.machine.attach(f"exec /usr/bin/python3 -IS {HERE}/hold_connections.py {words}")
+        self.link = server.machine.attach(
+            f"exec /usr/bin/python3 -IS {HERE}/hold_connections.py {words}"
+        )
         self.lines = self.link.makefile()
         self.statuses = json.loads(self.lines.readline())
 
@@ -43,29 +45,29 @@ def to_port(sandbox, port):
     return {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": port}
 
 
-def check_that_floods_give_way(server, key, texts):
+def check_that_floods_are_displaced(server, key, texts):
     """They must spare open requests, new ones, and the connections of another address."""
     with (
-        Crowd(server, 3, unfinished({"X-API-Key": key})) as requests,
-        Crowd(server, 3, "", source="127.0.0.3", awaits_answer=False) as neighbours,
+        Clients(server, 3, unfinished({"X-API-Key": key})) as requests,
+        Clients(server, 3, "", source="127.0.0.3", awaits_answer=False) as neighbours,
     ):
         for text in texts:
-            with Crowd(server, 2 * ROOM, text, awaits_answer=False) as flood:
+            with Clients(server, 2 * CAPACITY, text, awaits_answer=False) as flood:
                 assert server("GET", "/secrets", key).status_code == 200, text
-                wait_for(lambda: flood.count_open() < ROOM, "the flood's oldest to be closed")
+                wait_for(lambda: flood.count_open() < CAPACITY, "the flood's oldest to be closed")
         assert (requests.count_open(), neighbours.count_open()) == (3, 3)
 
 
 def check_that_greedy_tenants_leave_room(server, requests, key):
     """Each of the three requests is a tenant's, which it makes as often as it can."""
     with contextlib.ExitStack() as stack:
-        crowds = [stack.enter_context(Crowd(server, SHARE + 1, text)) for text in requests]
-        assert [SHARE + 1 - crowd.statuses["429"] for crowd in crowds] == [SHARE, SHARE // 2, 16]
+        groups = [stack.enter_context(Clients(server, SHARE + 1, text)) for text in requests]
+        assert [SHARE + 1 - group.statuses["429"] for group in groups] == [SHARE, SHARE // 2, 16]
         assert server("GET", "/secrets", key).status_code == 200
     wait_for(lambda: server.metric("wick_requests_open") == 1, "their end")
 
     def has_whole_share():
-        with Crowd(server, SHARE, requests[0]) as crowd:
-            return "429" not in crowd.statuses
+        with Clients(server, SHARE, requests[0]) as group:
+            return "429" not in group.statuses
 
     wait_for(has_whole_share, "the share to be given back")

@@ -3,7 +3,7 @@
 import statistics
 import time
 
-from service_harness import PATIENCE
+from service_harness import TIMEOUT
 
 COUNT = 8
 QUIET_S = 60
@@ -45,7 +45,7 @@ def gateway_kib(service):
 
 def test_costs(service, create):
     def pause(sandbox):
-        sandbox.pause(request_timeout=PATIENCE)
+        sandbox.pause(request_timeout=TIMEOUT)
 
     def run(script):
         return lambda sandbox: sandbox.commands.run(script, timeout=0)

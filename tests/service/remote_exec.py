@@ -1,6 +1,6 @@
 """Runs programs for tests that are outside the machine that has KVM.
 
-    remote_exec.py PORT TOKEN          serves until the connection that said "stay" ends
+    remote_exec.py PORT TOKEN          serves until the connection that said "keepalive" ends
     remote_exec.py PORT TOKEN JSON     runs one there, on this process's standard input and output
 
 A request is a line of JSON. With "input", the answer is one too, once the program has ended.
@@ -25,7 +25,7 @@ class Handler(socketserver.StreamRequestHandler):
         request = json.loads(self.connection.recv(length, socket.MSG_WAITALL) or "{}")
         if request.get("token") != sys.argv[2]:
             return
-        if "stay" in request:
+        if "keepalive" in request:
             self.wfile.write(b"here\n")
             self.rfile.read()
             self.server.shutdown()

@@ -12,12 +12,12 @@ import sys
 import time
 from pathlib import Path
 
-import remote_exec
 import httpx
+import remote_exec
 from harness import BUILD, KERNEL, ROOT
 
 HERE = Path(__file__).parent
-PATIENCE = 600  # which only turns a hang into a failure
+TIMEOUT = 600  # which only turns a hang into a failure
 KEY = "e2b_" + "0" * 40
 USUAL_VARIABLES = f"WICK_API_KEY={KEY}"
 INSTALLED = ["wick", "wick-service", "wick-keeper", "wick-vmm", "wick-egress", "wick-import"]
@@ -25,7 +25,7 @@ INSTALLED += [f"guest/{name}" for name in (KERNEL.name, "initrd", "base.ext4", "
 
 
 def wait_for(condition, what):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.1)
@@ -39,12 +39,12 @@ def free_ports(count):
 
 
 class Host:
-    """This machine, or the emulated one, with a remote_exec."""
+    """This machine, or the emulated one, running remote_exec.py."""
 
     def __init__(self, workers, more_options=()):
         port, *others = free_ports(1 + 4 * workers)
         token = secrets.token_hex()
-        self.seats = [[port, token, *others[n::workers]] for n in range(workers)]
+        self.slots = [[port, token, *others[n::workers]] for n in range(workers)]
         options = ["--memory", "12288", "--timeout", "14400", *more_options]
         options += [word for at in (port, *others[:workers]) for word in ("--publish", str(at))]
         command = ["/usr/bin/python3", "-B", HERE / "remote_exec.py", str(port), token]
@@ -52,20 +52,20 @@ class Host:
             [ROOT / "tools/with-kvm", *options, "--", *command], stdout=subprocess.PIPE
         )
         assert self.process.stdout.readline() == b"listening\n"
-        self.tether = remote_exec.send(port, token, stay=True)
-        self.tether.settimeout(60)
-        assert self.tether.recv(5) == b"here\n"
+        self.keepalive = remote_exec.send(port, token, keepalive=True)
+        self.keepalive.settimeout(60)
+        assert self.keepalive.recv(5) == b"here\n"
 
     def close(self):
-        self.tether.close()
+        self.keepalive.close()
         self.process.communicate()
 
 
 class Machine:
     """One worker's part of the host: an installed Wick, whose store has the built-in images."""
 
-    def __init__(self, seat):
-        self.port, self.token, self.service_port, *self.spare_ports = seat
+    def __init__(self, slot):
+        self.port, self.token, self.service_port, *self.spare_ports = slot
         self.folder, self.variables = "/", ""
         self.folder = self.sh("mktemp -d")
         self.install()
@@ -86,8 +86,10 @@ class Machine:
 
     def run(self, script, input=b""):
         given = base64.b64encode(input).decode()
-        with remote_exec.send(self.port, self.token, arguments=self.shell(script), input=given) as peer:
-            peer.settimeout(PATIENCE)
+        with remote_exec.send(
+            self.port, self.token, arguments=self.shell(script), input=given
+        ) as peer:
+            peer.settimeout(TIMEOUT)
             return subprocess.CompletedProcess(script, *json.loads(peer.makefile().readline()))
 
     def sh(self, script, input=b""):
@@ -127,7 +129,7 @@ class Service:
         self.url = f"http://{self.address}"
         self.http = httpx.Client(
             base_url=self.url,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             trust_env=False,
             limits=httpx.Limits(max_keepalive_connections=0),
         )
@@ -144,7 +146,7 @@ class Service:
     def close(self):
         self.stop()
 
-    def last_words(self):
+    def log_tail(self):
         return self.machine.sh("tail -n 30 log")
 
     def start(self, *options, variables=USUAL_VARIABLES):

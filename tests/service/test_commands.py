@@ -14,7 +14,7 @@ from e2b import (
     Sandbox,
     TimeoutException,
 )
-from service_harness import PATIENCE, wait_for
+from service_harness import TIMEOUT, wait_for
 
 
 def envelope(message):
@@ -124,7 +124,7 @@ def test_a_stream_loses_nothing_to_a_snapshot_and_a_slow_one_slows_only_itself(s
 
 def test_the_asynchronous_client_runs_commands_at_once_and_streams_a_watch(service):
     async def use():
-        sandbox, events = await AsyncSandbox.create(timeout=PATIENCE), asyncio.Queue()
+        sandbox, events = await AsyncSandbox.create(timeout=TIMEOUT), asyncio.Queue()
         runs = await asyncio.gather(*(sandbox.commands.run(f"echo {n}") for n in range(4)))
         assert [run.stdout for run in runs] == [f"{n}\n" for n in range(4)]
         watch = await sandbox.files.watch_dir("~", events.put, include_entry=True, timeout=0)

@@ -6,17 +6,17 @@ import textwrap
 import httpx
 import pytest
 from flood_harness import (
+    CAPACITY,
     FEW_FILES,
-    ROOM,
     SHARE,
-    Crowd,
-    check_that_floods_give_way,
+    Clients,
+    check_that_floods_are_displaced,
     check_that_greedy_tenants_leave_room,
     head,
     to_port,
     unfinished,
 )
-from service_harness import KEY, PATIENCE, USUAL_VARIABLES, wait_for
+from service_harness import KEY, TIMEOUT, USUAL_VARIABLES, wait_for
 from test_network import serve_in
 
 WEBSOCKET = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key": "a"}
@@ -35,7 +35,7 @@ def restart_small(service, *options):
 
 def test_idle_connections_give_way_to_tenants(service):
     restart_small(service)
-    check_that_floods_give_way(service, service.add_tenant()[1], FLOODS)
+    check_that_floods_are_displaced(service, service.add_tenant()[1], FLOODS)
 
 
 def test_a_burst_waits_for_the_threads_of_closed_connections(service):
@@ -50,11 +50,11 @@ def test_a_burst_waits_for_the_threads_of_closed_connections(service):
                 if (task / "comm").read_text() == "MHD-connection\\n":
                     os.sched_setscheduler(int(task.name), os.SCHED_IDLE, os.sched_param(0))
                     print(task.name)"""
-    with Crowd(service, ROOM, head("GET /health", {})):
+    with Clients(service, CAPACITY, head("GET /health", {})):
         starved = service.machine.sh("python3 -IS", textwrap.dedent(starve).encode())
-        assert len(starved.split()) == ROOM
+        assert len(starved.split()) == CAPACITY
         service.signal("STOP")
-        with Crowd(service, SHARE, unfinished({"X-API-Key": KEY}), awaits_answer=False) as burst:
+        with Clients(service, SHARE, unfinished({"X-API-Key": KEY}), awaits_answer=False) as burst:
             service.signal("CONT")
             assert service("GET", "/secrets", other_key).status_code == 200
             assert burst.count_open() == SHARE
@@ -64,8 +64,8 @@ def test_unfinished_tls_handshakes_give_way_to_tenants(service):
     restart_small(service, "--tls-cert", "roots", "--tls-key", "key")
     roots = ssl.create_default_context(cadata=service.machine.sh("cat roots"))
     with (
-        Crowd(service, 2 * ROOM, "\x16\x03\x01\x02\x00\x01", awaits_answer=False) as flood,
-        httpx.Client(verify=roots, trust_env=False, timeout=PATIENCE) as client,
+        Clients(service, 2 * CAPACITY, "\x16\x03\x01\x02\x00\x01", awaits_answer=False) as flood,
+        httpx.Client(verify=roots, trust_env=False, timeout=TIMEOUT) as client,
     ):
         reply = client.get(f"https://{service.address}/secrets", headers={"X-API-Key": KEY})
         assert reply.status_code == 200
@@ -87,9 +87,9 @@ def test_callers_of_a_public_port_use_none_of_its_tenants_requests(service, crea
     sandbox = create(network={"allow_public_traffic": True})
     serve_in(sandbox)
     restart_small(service)
-    with Crowd(service, SHARE + 1, unfinished(to_port(sandbox, 8000))) as callers:
+    with Clients(service, SHARE + 1, unfinished(to_port(sandbox, 8000))) as callers:
         assert callers.statuses == {"100": SHARE + 1}
-        with Crowd(service, SHARE, unfinished({"X-API-Key": KEY})) as own:
+        with Clients(service, SHARE, unfinished({"X-API-Key": KEY})) as own:
             assert own.statuses == {"100": SHARE}
 
 
@@ -100,7 +100,7 @@ def test_callers_of_a_public_port_leave_the_sandbox_room_for_commands(service, c
     hoard += "all = [s.accept() for _ in range(2000)]"
     server = sandbox.commands.run(f'python3 -c "{hoard}"', background=True, timeout=0)
     next(iter(server))
-    with Crowd(service, 1030, unfinished(to_port(sandbox, 8000))) as callers:
+    with Clients(service, 1030, unfinished(to_port(sandbox, 8000))) as callers:
         assert callers.statuses == {"100": 750, "429": 280}
         assert sandbox.commands.run("echo served").stdout == "served\n"
 
@@ -110,7 +110,7 @@ def test_two_tenants_leave_memory_for_a_thirds_large_request(service):
     def hoard():
         headers = {"X-API-Key": service.add_tenant()[1], "Content-Length": 8 << 20}
         text = head("POST /secrets", headers)
-        return Crowd(service, 32, text, body=(8 << 20) - 1, awaits_answer=False)
+        return Clients(service, 32, text, body=(8 << 20) - 1, awaits_answer=False)
 
     def unread():
         sockets = f"ss -Htn state established '( sport = :{port} or dport = :{port} )'"

@@ -6,7 +6,7 @@ import time
 import httpx
 import pytest
 from e2b import Sandbox
-from service_harness import PATIENCE, wait_for
+from service_harness import TIMEOUT, wait_for
 
 TRIM_PERIOD_S = 5  # how often the service gives free memory back to the system
 
@@ -17,9 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from e2b import Sandbox
 
 def use(number):
-    sandbox = Sandbox.create(timeout={PATIENCE}, request_timeout={PATIENCE})
+    sandbox = Sandbox.create(timeout={TIMEOUT}, request_timeout={TIMEOUT})
     sandbox.files.write("number", str(number))
-    assert sandbox.commands.run("cat number", timeout={PATIENCE}).stdout == str(number)
+    assert sandbox.commands.run("cat number", timeout={TIMEOUT}).stdout == str(number)
     assert sandbox.kill()
 
 count, at_once = map(int, sys.argv[1:])
@@ -58,11 +58,11 @@ def test_many_sandboxes_come_and_go_and_leave_nothing(service):
     assert all(line["level"] == "info" and line.get("status", 0) < 400 for line in service.log())
 
 
-class Story:
+class Scenario:
     """A sandbox's life, with what the service has acknowledged of it."""
 
     def __init__(self, service):
-        self.service, self.alive, self.snapshots, self.doubtful = service, {}, set(), None
+        self.service, self.alive, self.snapshots, self.uncertain = service, {}, set(), None
 
     def call(self, method, path, **body):
         reply = self.service(method, path, json=body)
@@ -70,12 +70,12 @@ class Story:
         return reply.json() if reply.content else None
 
     def change(self, name, verb, state):
-        self.doubtful = name
+        self.uncertain = name
         self.call("POST", f"/sandboxes/{name}/{verb}")
-        self.alive[name], self.doubtful = state, None
+        self.alive[name], self.uncertain = state, None
 
-    def tell(self):
-        first = self.call("POST", "/v2/sandboxes", templateID="base", timeout=PATIENCE)["sandboxID"]
+    def run(self):
+        first = self.call("POST", "/v2/sandboxes", templateID="base", timeout=TIMEOUT)["sandboxID"]
         self.alive[first] = "running"
         self.change(first, "pause", "paused")
         self.change(first, "connect", "running")
@@ -83,7 +83,7 @@ class Story:
             "running"
         )
         self.snapshots.add(self.call("POST", f"/sandboxes/{first}/snapshots")["snapshotID"])
-        self.doubtful = first
+        self.uncertain = first
         self.call("DELETE", f"/sandboxes/{first}")
         del self.alive[first]
 
@@ -93,7 +93,9 @@ class Story:
         snapshots = {item["snapshotID"] for item in self.call("GET", "/snapshots")}
         assert self.snapshots <= snapshots
         assert all(
-            listed.get(name) == state for name, state in self.alive.items() if name != self.doubtful
+            listed.get(name) == state
+            for name, state in self.alive.items()
+            if name != self.uncertain
         )
         assert len(set(listed) - set(self.alive)) + len(snapshots - self.snapshots) <= 1
         stored = self.service.machine.sandboxes()
@@ -118,24 +120,24 @@ def kill_at(service, call, number):
 @pytest.mark.soak
 @pytest.mark.parametrize("call", ["fsync,fdatasync", "sendmsg", "renameat"])
 def test_sigkill_at_each_step_keeps_what_was_acknowledged_and_nothing_else(service, call):
-    # On one connection, one thread does all, so the count goes through the whole story.
+    # On one connection, one thread does all, so the count goes through the whole scenario.
     service.http, usual = (
-        httpx.Client(base_url=service.url, timeout=PATIENCE, trust_env=False),
+        httpx.Client(base_url=service.url, timeout=TIMEOUT, trust_env=False),
         service.http,
     )
     try:
         for number in range(1, 99):
-            story, has_ended = Story(service), False
+            scenario, has_ended = Scenario(service), False
             service.start("--idle", "0")
             with kill_at(service, call, number):
                 with contextlib.suppress(httpx.TransportError):
-                    story.tell()
+                    scenario.run()
                     has_ended = True
                 if has_ended:
                     service.signal("KILL")
                 service.await_end()
             service.start("--idle", "0")
-            story.check()
+            scenario.check()
             if has_ended:
                 break
     finally:

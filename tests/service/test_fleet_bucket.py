@@ -4,14 +4,14 @@ import hashlib
 import json
 
 from fleet_harness import NODES, connect, cut_off, derive, fill
-from service_harness import PATIENCE, wait_for
+from service_harness import TIMEOUT, wait_for
 from test_revocation import add_key, revoke
 
 
 def test_a_change_that_failed_gives_way_to_a_later_one(service):
     name, key = service.add_tenant()
     service("POST", "/secrets", key, json={"name": "s", "value": "first"}).raise_for_status()
-    with service.bucket.holding_back(f"PUT /fleet/tenants/{name} "):
+    with service.bucket.intercepting(f"PUT /fleet/tenants/{name} "):
         refusal = service("POST", "/secrets/s", key, json={"value": "second"})
     assert (refusal.status_code, "may yet take effect" in refusal.text) == (504, True)
     asked = f"select version from secrets where tenant = '{name}'"
@@ -52,7 +52,7 @@ def test_nothing_half_uploaded_is_visible_and_a_sweep_removes_it(service, create
         service.ask_node(service.nomad.addresses()["b"], "POST", take, derive("key callers"))[0]
         == 409
     )
-    sandbox.connect().pause(request_timeout=PATIENCE)
+    sandbox.connect().pause(request_timeout=TIMEOUT)
 
     # An old day's garbage goes by itself, and the rest only when asked.
     bucket.put(old := f"chunks/1/{'0' * 64}", b"garbage")
@@ -72,10 +72,10 @@ def test_nothing_half_uploaded_is_visible_and_a_sweep_removes_it(service, create
 
 def test_a_damaged_chunk_is_named_and_takes_nothing(service, create_on):
     sandbox, bucket = create_on("a"), service.bucket
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.pause(request_timeout=TIMEOUT)
     check = fill(sandbox.connect())
     before = bucket.keys("chunks/")
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.pause(request_timeout=TIMEOUT)
     new = {key: bucket.get(key) for key in bucket.keys("chunks/") - before}
 
     # A sweep that cannot read a list removes nothing.
@@ -109,10 +109,10 @@ def test_a_sandbox_with_damaged_chunks_can_be_killed_without_its_node(service, c
     sandbox, revoked = create_on("a", api_key=key), add_key(service, tenant)
     name = sandbox.sandbox_id
     revoke(service, revoked)
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.pause(request_timeout=TIMEOUT)
     fill(sandbox.connect())
     before = bucket.keys("chunks/")
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.pause(request_timeout=TIMEOUT)
     new = {chunk: bucket.get(chunk) for chunk in bucket.keys("chunks/") - before}
     for chunk in new:
         bucket.put(chunk, b"damage")
@@ -144,7 +144,7 @@ def test_tenants_share_no_chunk_of_their_own(service, create):
     for tenant, key in service.add_tenant(), service.add_tenant():
         sandbox = create(api_key=key)
         sandbox.commands.run(write)
-        sandbox.pause(request_timeout=PATIENCE)
+        sandbox.pause(request_timeout=TIMEOUT)
         assert is_stored(f"chunk names of {tenant}")
     assert not is_stored("key chunk names")
 
@@ -154,7 +154,7 @@ def test_a_cached_file_whose_hash_changes_keeps_one_name(service, create_on):
     find = f"find home-a/service/cache -samefile home-a/sandboxes/{sandbox.sandbox_id}/state.0"
     name = service.machine.sh(find)
     service.machine.sh(f"mv {name} home-a/service/cache/{'f' * 64}")
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.pause(request_timeout=TIMEOUT)
     assert service.machine.sh(find) == name
 
 
@@ -163,7 +163,7 @@ def test_a_copy_of_the_bucket_restores_a_fleet_on_empty_nodes(service, create):
     _, key = service.add_tenant()
     sandbox = create(api_key=key)
     check = fill(sandbox)
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.pause(request_timeout=TIMEOUT)
     backup = {name: bucket.get(name) for name in bucket.keys("") - bucket.keys("chunks/")}
     backup |= {name: bucket.get(name) for name in bucket.keys("chunks/")}
 
@@ -177,5 +177,5 @@ def test_a_copy_of_the_bucket_restores_a_fleet_on_empty_nodes(service, create):
     for name, content in backup.items():
         bucket.put(name, content)
     service.run_jobs()
-    sandbox.connect(request_timeout=PATIENCE)
+    sandbox.connect(request_timeout=TIMEOUT)
     check()

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import flood_harness
 from e2b import Sandbox, Template
 from fleet_harness import IN_MEMORY, NODES, connect, cut_off, fill
-from service_harness import KEY, PATIENCE, wait_for
+from service_harness import KEY, TIMEOUT, wait_for
 from test_revocation import add_key, revoke
 
 STAT = "/filesystem.Filesystem/Stat"
@@ -15,7 +15,7 @@ def test_a_quota_holds_against_creates_on_both_nodes_at_once(service):
     _, key = service.add_tenant("--max-sandboxes", "2")
 
     def post(attempt):
-        body, headers = {"templateID": "base", "timeout": PATIENCE}, {"Idempotency-Key": attempt}
+        body, headers = {"templateID": "base", "timeout": TIMEOUT}, {"Idempotency-Key": attempt}
         return service("POST", "/sandboxes", key, headers, json=body).status_code
 
     with ThreadPoolExecutor(8) as pool:
@@ -32,7 +32,7 @@ def test_a_quota_holds_against_creates_on_both_nodes_at_once(service):
 def test_a_new_quota_counts_what_sleeps_on_a_node_that_gets_no_call(service, create):
     name, key = service.add_tenant()
     sandbox = create(api_key=key)
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.pause(request_timeout=TIMEOUT)
     wait_for(lambda: service.bucket.keys(f"holdings/{name}"), "the node to say what it holds")
     with cut_off(service, next(n for n in NODES if sandbox.sandbox_id.startswith(service.tag(n)))):
         for option, wanted in ("sandboxes", "1 sandboxes"), ("storage", "1 MiB of storage"):
@@ -78,7 +78,7 @@ def test_killing_a_gateway_loses_nothing(service, create, second_gateway):
 
 def test_neither_a_flood_nor_greedy_tenants_fill_a_gateway(service, create, second_gateway):
     keys = [service.add_tenant()[1] for _ in range(3)]
-    flood_harness.check_that_floods_give_way(second_gateway, KEY, ["GET /"])
+    flood_harness.check_that_floods_are_displaced(second_gateway, KEY, ["GET /"])
     sandbox = create(api_key=keys[0])
     headers = flood_harness.to_port(sandbox, 49983) | {"X-Access-Token": sandbox._envd_access_token}
     requests = [flood_harness.unfinished(headers, STAT)]
@@ -94,14 +94,14 @@ def test_a_gateway_holds_nothing_open_for_a_revoked_key(service, create, second_
     headers = flood_harness.to_port(sandbox, 49983) | {"X-Access-Token": token}
     request = flood_harness.unfinished({"X-API-Key": keys[0]})
     with (
-        flood_harness.Crowd(service, 1, request) as by_key,
-        flood_harness.Crowd(service, 1, flood_harness.unfinished(headers, STAT)) as by_token,
+        flood_harness.Clients(service, 1, request) as by_key,
+        flood_harness.Clients(service, 1, flood_harness.unfinished(headers, STAT)) as by_token,
     ):
         for key in keys:
             revoke(service, key)
         wait_for(lambda: by_key.count_open() + by_token.count_open() == 0, "the hang-ups")
-    with flood_harness.Crowd(service, 1, request) as after:
-        statuses = [crowd.statuses for crowd in (by_key, by_token, after)]
+    with flood_harness.Clients(service, 1, request) as after:
+        statuses = [group.statuses for group in (by_key, by_token, after)]
         assert statuses == [{"100": 1}, {"100": 1}, {"401": 1}]
 
 
@@ -120,7 +120,7 @@ def test_a_node_that_missed_a_revocation_wakes_nothing_for_its_tokens(service, c
 
 def test_a_repeated_create_finds_its_sandbox_wherever_that_is(service):
     def post():
-        body, headers = {"templateID": "base", "timeout": PATIENCE}, {"Idempotency-Key": "moving"}
+        body, headers = {"templateID": "base", "timeout": TIMEOUT}, {"Idempotency-Key": "moving"}
         return service("POST", "/sandboxes", KEY, headers, json=body)
 
     name = post().json()["sandboxID"]
@@ -129,7 +129,7 @@ def test_a_repeated_create_finds_its_sandbox_wherever_that_is(service):
     with cut_off(service, first):
         refusal = post()
         assert (refusal.status_code, f"node '{first}'" in refusal.text) == (503, True), refusal.text
-        service("POST", f"/sandboxes/{name}/connect", json={"timeout": PATIENCE}).raise_for_status()
+        service("POST", f"/sandboxes/{name}/connect", json={"timeout": TIMEOUT}).raise_for_status()
     wait_for(lambda: name not in service.stored(first), "the old node to notice")
     assert post().json()["sandboxID"] == name
     assert service.states() == service.stored(second) == {name: "running"}
@@ -165,7 +165,7 @@ def test_creates_go_where_a_sandbox_is_warm_and_there_is_room(service, create_on
     for node in NODES:
         victim = next(name for name in service.ids() if name.startswith(service.tag(node)))
         service("DELETE", f"/sandboxes/{victim}").raise_for_status()
-        body, headers = {"templateID": "base", "timeout": PATIENCE}, {"Idempotency-Key": "full"}
+        body, headers = {"templateID": "base", "timeout": TIMEOUT}, {"Idempotency-Key": "full"}
         made = [service("POST", "/sandboxes", KEY, headers, json=body).json() for _ in range(2)]
         assert made[0]["sandboxID"] == made[1]["sandboxID"]
         assert made[0]["sandboxID"].startswith(service.tag(node))

@@ -7,7 +7,7 @@ import pytest
 from e2b import SandboxException, SandboxNotFoundException
 from fleet_harness import NODES, connect, cut_off, derive, fill
 from harness import ROOT
-from service_harness import PATIENCE, wait_for
+from service_harness import TIMEOUT, wait_for
 from test_revocation import AS_RELEASED, add_key, revoke, with_shared_tokens
 
 FROM_ANOTHER_CPU = """
@@ -73,7 +73,7 @@ def test_two_nodes_that_race_for_a_sandbox_never_both_wake_it(service, create):
         )
 
     for turn in range(4):
-        sandbox.pause(request_timeout=PATIENCE)
+        sandbox.pause(request_timeout=TIMEOUT)
         other = "b" if service.stored("a").get(name) else "a"
         with ThreadPoolExecutor() as pool:
             # On odd turns the holder is asked only once the other has had time to take it.
@@ -86,12 +86,12 @@ def test_two_nodes_that_race_for_a_sandbox_never_both_wake_it(service, create):
             service.ask_node(addresses[node], "POST", f"/deeds/{name}/check", derive("key callers"))
 
 
-def test_an_offer_that_lands_late_offers_nothing(service, create_on):
+def test_a_release_that_lands_late_releases_nothing(service, create_on):
     sandbox, bucket = create_on("a"), service.bucket
-    deed = f"deeds/{sandbox.sandbox_id}"
-    sandbox.pause(request_timeout=PATIENCE)
+    record = f"deeds/{sandbox.sandbox_id}"
+    sandbox.pause(request_timeout=TIMEOUT)
     sandbox.connect()
-    with bucket.holding_back(f"PUT /fleet/{deed} ") as held:
+    with bucket.intercepting(f"PUT /fleet/{record} ") as held:
         assert service("POST", f"/sandboxes/{sandbox.sandbox_id}/pause").status_code == 503
     sandbox.connect()
     assert bucket.deliver(held[0]) == 412
@@ -100,13 +100,13 @@ def test_an_offer_that_lands_late_offers_nothing(service, create_on):
 def test_an_incompatible_cpu_is_named_and_the_memory_is_not_dropped_unasked(service, create_on):
     sandbox = create_on("a")
     sandbox.commands.run("echo kept >file; sync")
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.pause(request_timeout=TIMEOUT)
     service.machine.sh(
         f"PYTHONPATH={ROOT}/tests/integration /usr/bin/python3 -B "
         f"-c {shlex.quote(FROM_ANOTHER_CPU)} home-a/sandboxes/{sandbox.sandbox_id}"
     )
     with pytest.raises(SandboxException, match=r"node 'b'.*CPU"):
-        sandbox.connect(request_timeout=PATIENCE)
+        sandbox.connect(request_timeout=TIMEOUT)
     assert sandbox.get_info().state == "paused"
     assert connect(service, sandbox, memory=False).status_code == 201
     assert sandbox.files.read("file") == "kept\n"
@@ -115,7 +115,7 @@ def test_an_incompatible_cpu_is_named_and_the_memory_is_not_dropped_unasked(serv
 def test_draining_a_node_moves_its_sandboxes_with_memory_and_files(service, create_on, create):
     running, paused = create_on("b"), create_on("b")
     checks = [fill(running), fill(paused)]
-    paused.pause(request_timeout=PATIENCE)
+    paused.pause(request_timeout=TIMEOUT)
     node = service.nomad.clients()["b"]
     try:
         # The store fails during the first try.
@@ -126,7 +126,7 @@ def test_draining_a_node_moves_its_sandboxes_with_memory_and_files(service, crea
         assert service.stored("b") == {}
         assert service.stored("a") == {running.sandbox_id: "running", paused.sandbox_id: "paused"}
         assert sorted(service.ids()) == sorted(service.stored("a"))
-        paused.connect(request_timeout=PATIENCE)
+        paused.connect(request_timeout=TIMEOUT)
         for check in checks:
             check()
         assert create().sandbox_id.startswith(service.tag("a"))
@@ -140,13 +140,13 @@ def test_killing_a_node_loses_only_its_running_sandboxes(service, create_on, cre
     survivor = create_on("a")
     checks = [fill(sandbox) for sandbox in (asked_for, left_alone, survivor)]
     for sandbox in (asked_for, left_alone):
-        sandbox.pause(request_timeout=PATIENCE)
+        sandbox.pause(request_timeout=TIMEOUT)
     service.kill_node("b")
     try:
         assert service.stored("b")[lost.sandbox_id] == "stopped"
         for _ in range(2):
             assert create().kill()
-        asked_for.connect(request_timeout=PATIENCE)
+        asked_for.connect(request_timeout=TIMEOUT)
         wait_for(lambda: left_alone.sandbox_id in service.ids(), "the rescue")
         service.await_nodes(1)
         with pytest.raises(SandboxNotFoundException):
@@ -154,7 +154,7 @@ def test_killing_a_node_loses_only_its_running_sandboxes(service, create_on, cre
         assert "its node 'b' is gone" in service("GET", f"/sandboxes/{lost.sandbox_id}").text
         assert not lost.is_running()
         assert lost.sandbox_id not in service.ids()
-        left_alone.connect(request_timeout=PATIENCE)
+        left_alone.connect(request_timeout=TIMEOUT)
         for check in checks:
             check()
     finally:

@@ -7,7 +7,7 @@ import pytest
 from bucket_harness import NEXT_KEYS
 from e2b import Sandbox
 from fleet_harness import NODES, derive
-from service_harness import HERE, PATIENCE, free_ports, wait_for
+from service_harness import HERE, TIMEOUT, free_ports, wait_for
 
 
 def test_nodes_run_where_the_survey_found_kvm_and_lists_span_them(service, create_on):
@@ -90,7 +90,7 @@ def test_rotating_the_buckets_key_restarts_nothing(service, create_on):
     before, sandbox = processes(), create_on("a")
     service.put_variables(**NEXT_KEYS)
     wait_for(lambda: keys_in_use() == {NEXT_KEYS["AWS_ACCESS_KEY_ID"]}, "the new key")
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.pause(request_timeout=TIMEOUT)
     assert sandbox.connect().is_running()
     assert processes() == before
     for job in ("wick-node", "wick-gateway"):

@@ -2,7 +2,7 @@
 
 import httpx
 import pytest
-from service_harness import KEY, PATIENCE
+from service_harness import KEY, TIMEOUT
 
 FOREIGN = ["rebound.example", "rebound.example:3000", "localhost.example", "notlocalhost"]
 FOREIGN += ["127.0.0.1.example", f"8000-{'a' * 20}.rebound.example"]
@@ -26,5 +26,5 @@ def test_the_domain_a_proxys_name_and_the_certificates_are_served(service):
     service.start(*options.split())
     named = ["boxes.test", "api.boxes.test", "proxy.test:443", "a.proxy.test", "host.wick.internal"]
     url = f"https://{service.address}"
-    with httpx.Client(base_url=url, verify=False, trust_env=False, timeout=PATIENCE) as client:
+    with httpx.Client(base_url=url, verify=False, trust_env=False, timeout=TIMEOUT) as client:
         assert served(client, [*named, *FOREIGN, "myproxy.test", "test"]) == named

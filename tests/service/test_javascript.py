@@ -2,13 +2,13 @@ import os
 import subprocess
 
 from harness import BUILD
-from service_harness import HERE, PATIENCE
+from service_harness import HERE, TIMEOUT
 
 
 def run(*arguments):
     variables = os.environ | {"NODE_PATH": str(BUILD / "venv/sdk/node_modules")}
     command = ["node", HERE / "client.cjs", *arguments]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=TIMEOUT)
     assert done.stdout == "done\n", done.stderr
 
 

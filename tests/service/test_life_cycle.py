@@ -2,7 +2,7 @@ import datetime
 
 import pytest
 from e2b import Sandbox, SandboxNotFoundException, SandboxQuery, SandboxState, TimeoutException
-from service_harness import KEY, PATIENCE, wait_for
+from service_harness import KEY, TIMEOUT, wait_for
 
 IN_MEMORY = "/dev/shm/mark"
 
@@ -13,7 +13,7 @@ def test_sandboxes_are_described_listed_and_killed_and_wick_sees_them(service, c
     first, second, third = create(metadata=odd), create(), create()
     info = first.get_info()
     assert (info.metadata, info.state, info.name, info.memory_mb) == (odd, "running", "base", 512)
-    assert info.end_at - info.started_at == datetime.timedelta(seconds=PATIENCE)
+    assert info.end_at - info.started_at == datetime.timedelta(seconds=TIMEOUT)
 
     def listed(limit=None, **query):
         pages, found = Sandbox.list(SandboxQuery(**query), limit), []
@@ -55,7 +55,7 @@ def test_a_pause_keeps_processes_or_only_the_disk(sandbox):
     assert (sandbox.pause(), sandbox.pause(), sandbox.is_running()) == (True, False, False)
     with pytest.raises(TimeoutException):
         process.wait()
-    again = Sandbox.connect(sandbox.sandbox_id, PATIENCE)
+    again = Sandbox.connect(sandbox.sandbox_id, TIMEOUT)
     follower = again.commands.connect(process.pid)
     sandbox.commands.send_stdin(process.pid, "still here")
     sandbox.commands.close_stdin(process.pid)
@@ -72,13 +72,13 @@ def test_a_guest_that_did_not_sync_syncs_again_unless_a_reboot_is_asked_for(serv
     record = f"$WICK_HOME/sandboxes/{sandbox.sandbox_id}/sandbox.json"
     mark_unsynced = f"""sed -i '1s/^{{/{{"is_unsynced": true,/' {record}"""
     service.machine.sh(f"wick pause {sandbox.sandbox_id}; {mark_unsynced}")
-    sandbox.pause(keep_memory=False, request_timeout=PATIENCE)
+    sandbox.pause(keep_memory=False, request_timeout=TIMEOUT)
     assert "is_unsynced" not in service.machine.sh(f"cat {record}")
 
-    sandbox.connect(request_timeout=PATIENCE).files.write(IN_MEMORY, "x")
-    sandbox.pause(request_timeout=PATIENCE)
+    sandbox.connect(request_timeout=TIMEOUT).files.write(IN_MEMORY, "x")
+    sandbox.pause(request_timeout=TIMEOUT)
     service.machine.sh(f"{mark_unsynced}; grep -q is_unsynced {record}")
-    assert not sandbox.connect(on_resume="reboot", request_timeout=PATIENCE).files.exists(IN_MEMORY)
+    assert not sandbox.connect(on_resume="reboot", request_timeout=TIMEOUT).files.exists(IN_MEMORY)
 
 
 def test_a_time_out_kills_or_pauses_and_traffic_can_resume(service, create):
@@ -210,5 +210,5 @@ def test_a_repeated_create_makes_one_sandbox(service):
         body["templateID"] = "base"
         return service("POST", "/sandboxes", headers={"Idempotency-Key": "once"}, json=body)
 
-    assert post(timeout=PATIENCE).json() == post(timeout=PATIENCE).json()
+    assert post(timeout=TIMEOUT).json() == post(timeout=TIMEOUT).json()
     assert (post(timeout=1).status_code, len(service.ids())) == (409, 1)

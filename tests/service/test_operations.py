@@ -5,7 +5,7 @@ import socket
 import pytest
 from harness import ROOT
 from prometheus_client.parser import text_string_to_metric_families
-from service_harness import HERE, KEY, PATIENCE, wait_for
+from service_harness import HERE, KEY, TIMEOUT, wait_for
 
 HOSTILE = 'x"\n{"level":"forged"}\x1b[2J\' OR 1=1 --'
 
@@ -127,7 +127,7 @@ def test_a_backup_made_as_the_manual_says_restores_the_store(service, create):
     service.machine.sh(f"""wick pause {sandbox.sandbox_id}; {back_up}
         wick rm {sandbox.sandbox_id}; mkdir restored; tar -C restored -xf FILE; rm FILE""")
     service.start(variables="WICK_HOME=$PWD/restored")
-    seen = sandbox.commands.run("cat /dev/shm/a b", request_timeout=PATIENCE)
+    seen = sandbox.commands.run("cat /dev/shm/a b", request_timeout=TIMEOUT)
     assert seen.stdout == "memory\ndisk\n"
     assert sandbox.kill()
     assert create(api_key=key).commands.run("echo new").stdout == "new\n"

@@ -6,7 +6,7 @@ import socket
 import pytest
 from e2b import Sandbox
 from fleet_harness import derive
-from service_harness import KEY, PATIENCE
+from service_harness import KEY, TIMEOUT
 from test_network import serve_in
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
@@ -66,7 +66,7 @@ def revoke(service, key):
 def test_revoking_a_key_ends_its_tokens_and_streams_and_spares_the_other_keys(service, create):
     tenant, kept_key = service.add_tenant()
     kept, lost_key = create(api_key=kept_key), add_key(service, tenant)
-    lost = Sandbox.connect(kept.sandbox_id, timeout=PATIENCE, api_key=lost_key)
+    lost = Sandbox.connect(kept.sandbox_id, timeout=TIMEOUT, api_key=lost_key)
     serve_in(lost)
     links = [upload_link(service, key) for key in (lost_key, kept_key)]
     assert try_tokens(service, lost) == OPEN
@@ -83,7 +83,7 @@ def test_revoking_a_key_ends_its_tokens_and_streams_and_spares_the_other_keys(se
         uploads = [service.http.put(link, content=b"files") for link in links]
         assert [upload.status_code for upload in uploads] == [401, 200]
         with pytest.raises(ConnectionClosed):
-            lost_peer.recv(PATIENCE)
+            lost_peer.recv(TIMEOUT)
         kept_peer.send("echo")
         assert kept_peer.recv() == "echo"
     kept.commands.send_stdin(process.pid, "secret\n")
@@ -118,7 +118,7 @@ def test_a_token_cannot_be_passed_off_as_another_keys(service, create):
 def test_a_revocation_holds_across_a_restart_and_so_does_a_change_of_the_variable(service, create):
     stored_key = add_key(service, "default")
     by_variable = create()
-    by_stored = Sandbox.connect(by_variable.sandbox_id, timeout=PATIENCE, api_key=stored_key)
+    by_stored = Sandbox.connect(by_variable.sandbox_id, timeout=TIMEOUT, api_key=stored_key)
     serve_in(by_variable)
     service.start(variables=f"WICK_API_KEY={stored_key}")
     assert (try_tokens(service, by_variable), try_tokens(service, by_stored)) == (SHUT, OPEN)
@@ -151,5 +151,5 @@ def test_released_tokens_last_until_a_key_that_could_have_got_them_is_revoked(se
         revoke(service, bystander_key)
         assert try_tokens(service, sandbox) == SHUT
         with pytest.raises(ConnectionClosed):
-            peer.recv(PATIENCE)
+            peer.recv(TIMEOUT)
     assert try_tokens(service, Sandbox.connect(sandbox.sandbox_id, api_key=owner_key)) == OPEN
