@@ -10,7 +10,7 @@
 #define STATEMENTS_MAX 128
 
 /* docs/formats.md explains the tables. Times are milliseconds since 1970. */
-static const char schema[] =
+static const char version_1[] =
 	"CREATE TABLE keys (hash TEXT PRIMARY KEY, id TEXT UNIQUE, tenant TEXT, created INT,"
 	"  revoked INT);"
 	"CREATE TABLE quotas (tenant TEXT PRIMARY KEY, sandboxes INT, memory_mib INT,"
@@ -31,8 +31,10 @@ static const char schema[] =
 	"CREATE TABLE build_lines (build TEXT REFERENCES builds ON DELETE CASCADE, number INT,"
 	"  time INT, message TEXT, PRIMARY KEY (build, number));"
 	"CREATE TABLE secrets (id TEXT PRIMARY KEY, tenant TEXT, name TEXT, version INT,"
-	"  created INT, updated INT, metadata TEXT, sealed TEXT, UNIQUE (tenant, name));"
-	"PRAGMA user_version = 1;";
+	"  created INT, updated INT, metadata TEXT, sealed TEXT, UNIQUE (tenant, name));";
+
+/* Released migrations never change. A new version adds one at the end. */
+static const char *const store_migrations[] = { version_1, NULL };
 
 /* A connection to the file, and its prepared statements. */
 struct handle {
@@ -161,20 +163,28 @@ int db_end(struct database *db, int result, struct err *e)
 	return result;
 }
 
-static int set_up(struct database *db, struct err *e)
+static int migrate(struct database *db, const char *const *migrations, struct err *e)
 {
 	json_auto_t *row = db_row(db, e, "PRAGMA user_version", "");
-	const json_int_t version = number_at(row, "user_version");
+	const uint32_t stored = number_at(row, "user_version");
+	uint32_t newest = 0;
 
-	if (version > 1)
+	while (migrations[newest])
+		newest++;
+	if (!row)
+		return -1;
+	if (stored > newest)
 		return fail(e,
-			    "open " FILE_NAME ": its format is version %lld, and this release "
-			    "reads up to %d; upgrade Wick",
-			    version, 1);
-	if (!row || version)
-		return row ? 0 : -1;
-	if (sqlite3_exec(db->writer.sqlite, schema, NULL, NULL, NULL) != SQLITE_OK)
-		return fail_sqlite(db->writer.sqlite, e);
+			    "open " FILE_NAME ": its format is version %u, and this release "
+			    "reads up to %u; upgrade Wick",
+			    stored, newest);
+	for (uint32_t version = stored + 1; version <= newest; version++) {
+		scoped_heap char *sql = xasprintf("%s; PRAGMA user_version = %u",
+						  migrations[version - 1], version);
+
+		if (sqlite3_exec(db->writer.sqlite, sql, NULL, NULL, NULL) != SQLITE_OK)
+			return fail_sqlite(db->writer.sqlite, e);
+	}
 	return 0;
 }
 
@@ -221,12 +231,12 @@ void db_close(struct database **db)
 	*db = NULL;
 }
 
-static struct database *db_open_file(const char *path, struct err *e)
+struct database *db_open_file(const char *path, const char *const *migrations, struct err *e)
 {
 	struct database *db = xzalloc(sizeof(*db));
 
 	if (open_handle(&db->writer, path, e) < 0 || db_begin(db, e) < 0 ||
-	    db_end(db, set_up(db, e), e) < 0 || open_handle(&db->reader, path, e) < 0)
+	    db_end(db, migrate(db, migrations, e), e) < 0 || open_handle(&db->reader, path, e) < 0)
 		db_close(&db);
 	else
 		sqlite3_update_hook(db->writer.sqlite, count_change, db);
@@ -241,12 +251,12 @@ struct database *db_open(struct err *e)
 	if (dir < 0)
 		return NULL;
 	mknod(path, S_IFREG | 0600, 0); /* SQLite would let anyone read the file */
-	return db_open_file(path, e);
+	return db_open_file(path, store_migrations, e);
 }
 
 struct database *db_open_in_memory(struct err *e)
 {
-	return db_open_file(":memory:", e);
+	return db_open_file(":memory:", store_migrations, e);
 }
 
 json_t *json_column(json_t *row, const char *name)

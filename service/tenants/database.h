@@ -12,6 +12,11 @@ struct database;
 /* Opens the store's database, and creates it if it is missing. */
 struct database *db_open(struct err *e);
 struct database *db_open_in_memory(struct err *e);
+/*
+ * Opens an existing file, and runs the migrations that it lacks in one transaction. The list ends
+ * with NULL, and its nth item is the SQL that turns version n - 1 into version n.
+ */
+struct database *db_open_file(const char *path, const char *const *migrations, struct err *e);
 void db_close(struct database **db);
 /* Grows with each change to keys, quotas, secrets or the catalog. */
 uint64_t db_generation(const struct database *db);
