@@ -25,5 +25,5 @@ unit-test: $(B)/tests/unit
 
 include tests/integration/build.mk tests/egress/build.mk tests/differential/build.mk tests/images/build.mk
 include tests/service/build.mk tests/package/build.mk tests/upgrade/build.mk tests/bucket/build.mk
-include tests/local/build.mk
+include tests/local/build.mk tests/unit/service/build.mk
 include $(wildcard tests/fuzz/build.mk tests/proof/build.mk)

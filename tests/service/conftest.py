@@ -136,6 +136,7 @@ def upstream(machine):
     """The ports of three servers on the machine's loopback, of which the first has TLS."""
     with contextlib.ExitStack() as stack:
         for port, identity in zip(machine.spare_ports, ["identity", "", ""], strict=True):
-            script = f"/usr/bin/python3 {HERE}/echo_server.py {port} {identity} 2>&1 & read -r _ || kill $!"
+            script = f"/usr/bin/python3 {HERE}/echo_server.py {port} {identity} 2>&1 &"
+            script += " read -r _ || kill $!"
             assert stack.enter_context(machine.attach(script)).recv(10) == b"listening\n"
         yield machine.spare_ports
