@@ -11,9 +11,9 @@
 #include "cli/print.h"
 #include "sandbox/audit/limit.h"
 #include "sandbox/audit/trim.h"
+#include "sandbox/store.h"
 #include "sandbox/store/labels.h"
 #include "sandbox/store/staging.h"
-#include "sandbox/store/store.h"
 
 #define READ_SIZE (256 * KiB)
 #define FOLLOW_INTERVAL_MS 100

@@ -3,7 +3,7 @@
 #include "cli/progress.h"
 #include "sandbox/image/builder.h"
 #include "sandbox/image/import.h"
-#include "sandbox/image/template.h"
+#include "sandbox/template.h"
 
 static int import(const struct options *options, struct err *e)
 {

@@ -10,8 +10,8 @@
 #include "cli/emulate.h"
 #include "cli/print.h"
 #include "sandbox/exec/result.h"
+#include "sandbox/store.h"
 #include "sandbox/store/staging.h"
-#include "sandbox/store/store.h"
 
 static const struct subcommand *const *subcommands;
 

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/isolation_checks.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 static const char help[] =
 	"Usage: wick doctor\n"

@@ -10,8 +10,8 @@
 #include "cli/print.h"
 #include "proto/rule.h"
 #include "sandbox/image/import.h"
+#include "sandbox/store.h"
 #include "sandbox/store/host_memory.h"
-#include "sandbox/store/store.h"
 #include "sandbox/workspace/git/repository.h"
 #include "sandbox/workspace/workspace.h"
 

@@ -1,7 +1,7 @@
 /* The file that --result names. */
 #pragma once
 
-#include "sandbox/exec/loop.h"
+#include "sandbox/exec.h"
 
 struct result_file {
 	const char *path; /* or NULL */

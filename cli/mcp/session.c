@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "sandbox/image/default_templates.h"
+#include "sandbox/image/built_in_templates.h"
 #include "sandbox/workspace/rollback.h"
 #include "sandbox/workspace/stored.h"
 #include "sandbox/workspace/upload.h"

@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/server.h"
-#include "sandbox/exec/interpreter.h"
 #include "sandbox/exec/result.h"
+#include "sandbox/interpreter.h"
 #include "sandbox/network/denials.h"
 #include "service/core/shell.h"
 

@@ -3,7 +3,7 @@
 
 #include "cli/mcp/server.h"
 #include "cli/service/commands.h"
-#include "sandbox/image/default_templates.h"
+#include "sandbox/image/built_in_templates.h"
 
 static int serve(const struct options *options, struct err *e)
 {

@@ -11,8 +11,8 @@
 #include "sandbox/exec/result.h"
 #include "sandbox/image/builder.h"
 #include "sandbox/image/import.h"
-#include "sandbox/image/template.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/template.h"
 
 #define SOCKET (WORKER_FIRST_FD + JOB_SOCKET)
 #define REFILL_DELAY_US 5000 /* on a busy host, the claimant's first command goes first */

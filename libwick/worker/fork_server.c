@@ -14,8 +14,8 @@
 #include "base/list.h"
 #include "base/unix_socket.h"
 #include "libwick/worker/actions.h"
+#include "sandbox/store.h"
 #include "sandbox/store/staging.h"
-#include "sandbox/store/store.h"
 
 /* The job's socket is held until the worker has ended, so that we can reply for one that died. */
 struct worker {

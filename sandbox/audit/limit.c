@@ -9,7 +9,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 /* Hidden, so that a script can still read all of the folder as lines. */
 #define LIMIT_FILE ".limit"

@@ -12,7 +12,7 @@
 #include "sandbox/audit/trim_plan.h"
 #include "sandbox/audit/writer.h"
 #include "sandbox/exec/result.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define ROUNDS_MAX 8
 #define SPACE_MARGIN (64 * MiB)

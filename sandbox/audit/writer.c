@@ -7,8 +7,8 @@
 
 #include "base/fd.h"
 #include "sandbox/audit/limit.h"
+#include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
-#include "sandbox/store/store.h"
 
 #define DIGEST_SIZE 32
 

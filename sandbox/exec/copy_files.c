@@ -5,7 +5,7 @@
 #include <libgen.h>
 
 #include "base/fd.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/copy_out.h"
 
 #define LIST_SIZE_MAX \

@@ -1,9 +1,9 @@
-#include "sandbox/exec/interpreter.h"
+#include "sandbox/interpreter.h"
 
 #include <inttypes.h>
 
 #include "base/json.h"
-#include "sandbox/image/default_templates.h"
+#include "sandbox/image/built_in_templates.h"
 
 #define COST_MAX (300 * MiB)
 

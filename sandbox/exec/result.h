@@ -1,7 +1,7 @@
 /* How a command ended, in the terms that users get. */
 #pragma once
 
-#include "sandbox/exec/loop.h"
+#include "sandbox/exec.h"
 
 #define EXIT_TIMED_OUT 124
 #define EXIT_WICK_FAILED 125

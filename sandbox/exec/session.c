@@ -7,15 +7,15 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "sandbox/audit/writer.h"
+#include "sandbox/exec/command_lock.h"
 #include "sandbox/exec/job_file.h"
-#include "sandbox/exec/lock.h"
 #include "sandbox/exec/result.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/network/config.h"
+#include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/labels.h"
 #include "sandbox/store/lifetime.h"
-#include "sandbox/store/store.h"
 
 #define AUDITED_WORDS_MAX (256 * KiB)
 #define COMPLAINT_MAX 512

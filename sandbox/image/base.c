@@ -6,7 +6,7 @@
 
 #include "base/fd.h"
 #include "proto/importer.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define NAME_PUNCTUATION "._-:/@[]"
 #define SLASH_IN_DIR '%'

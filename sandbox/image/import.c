@@ -11,7 +11,7 @@
 #include "base/child.h"
 #include "base/fd.h"
 #include "proto/importer.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define REGISTRY_PREFIX "docker://"
 #define LOG_TAIL 500

@@ -11,7 +11,7 @@
 #include "proto/importer.h"
 #include "sandbox/image/builder.h"
 #include "sandbox/image/steward.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define SNAPSHOT_VERSION 1
 #define SOURCES_FILE "sources"

@@ -1,4 +1,4 @@
-#include "sandbox/image/template.h"
+#include "sandbox/template.h"
 
 #include <fcntl.h>
 #include <string.h>

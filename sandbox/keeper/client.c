@@ -8,9 +8,9 @@
 #include "base/child.h"
 #include "base/fd.h"
 #include "sandbox/network/config.h"
+#include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/lifetime.h"
-#include "sandbox/store/store.h"
 
 int keeper_lock(const struct record *record, struct err *e)
 {

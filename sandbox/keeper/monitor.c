@@ -13,7 +13,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "jailer/minimal_jail.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define FIRST_FD 3
 #define REPLY_MAX (64 * KiB)

@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "proto/rule.h"
 #include "sandbox/keeper/client.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define KEEPALIVE_IDLE_S 60
 

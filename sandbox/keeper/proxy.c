@@ -15,7 +15,7 @@
 #include "sandbox/exec/result.h"
 #include "sandbox/network/config.h"
 #include "sandbox/network/denials.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define TIMEOUT_NS (30 * NS_PER_S)
 #define REST_NS NS_PER_S

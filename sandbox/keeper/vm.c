@@ -5,8 +5,8 @@
 
 #include "base/architecture.h"
 #include "base/fd.h"
+#include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
-#include "sandbox/store/store.h"
 
 #define GUEST_CID 3
 /* The console is quiet, and there only to say why a guest died. */

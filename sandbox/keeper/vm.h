@@ -1,7 +1,7 @@
 /* A microVM with the agent in it, in a monitor of ours. Every descriptor here is borrowed. */
 #pragma once
 
-#include "sandbox/exec/loop.h"
+#include "sandbox/exec.h"
 #include "sandbox/keeper/monitor.h"
 
 #define VM_LAYERS_MAX 32  /* the monitor's limit */

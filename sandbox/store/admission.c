@@ -9,8 +9,8 @@
 #include <string.h>
 
 #include "base/fd.h"
+#include "sandbox/store.h"
 #include "sandbox/store/host_memory.h"
-#include "sandbox/store/store.h"
 
 #define QUEUE "queue for room"
 #define STALLED "lack of room"

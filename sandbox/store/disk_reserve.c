@@ -4,8 +4,8 @@
 
 #include "base/disk_reserve.h"
 #include "base/fd.h"
+#include "sandbox/store.h"
 #include "sandbox/store/host_memory.h"
-#include "sandbox/store/store.h"
 
 #define RESERVE_FILE "reserve"
 #define HEADER_SIZE (4 * KiB)

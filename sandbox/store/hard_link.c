@@ -6,8 +6,8 @@
 
 #include "base/fd.h"
 #include "base/file.h"
+#include "sandbox/store.h"
 #include "sandbox/store/staging.h"
-#include "sandbox/store/store.h"
 
 #define COPIES "copies"
 

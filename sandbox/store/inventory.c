@@ -9,9 +9,9 @@
 #include "base/fd.h"
 #include "proto/importer.h"
 #include "sandbox/exec/result.h"
+#include "sandbox/store.h"
 #include "sandbox/store/hard_link.h"
 #include "sandbox/store/lifetime.h"
-#include "sandbox/store/store.h"
 
 #define STAT_BLOCK_SIZE 512
 

@@ -8,8 +8,8 @@
 #include "base/fd.h"
 #include "sandbox/audit/writer.h"
 #include "sandbox/exec/job_file.h"
+#include "sandbox/store.h"
 #include "sandbox/store/staging.h"
-#include "sandbox/store/store.h"
 
 #define LEASE "lease"
 #define ID_PUNCTUATION "._-"

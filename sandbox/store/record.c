@@ -8,9 +8,9 @@
 
 #include "base/fd.h"
 #include "sandbox/exec/job_file.h"
+#include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/hard_link.h"
-#include "sandbox/store/store.h"
 
 #define REMOVER "wick rm"
 #define HEADER_SIZE 64 /* covers a state file's checksum and a layer's id */

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
+#include "sandbox/store.h"
 #include "sandbox/store/lifetime.h"
-#include "sandbox/store/store.h"
 
 #define DEPTH_MAX 4 /* Wick makes nothing deeper */
 

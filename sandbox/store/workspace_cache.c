@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define BASIS "basis"
 #define KEPT_MAX 8

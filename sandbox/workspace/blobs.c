@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "base/fd.h"
+#include "sandbox/store.h"
 #include "sandbox/store/record.h"
-#include "sandbox/store/store.h"
 
 #define PART "blobs-part"
 #define FILES_MAX 8

@@ -4,7 +4,7 @@
 #include <libgen.h>
 
 #include "base/fd.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/git.h"
 #include "sandbox/workspace/held.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/channel.h"
 #include "base/fd.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/git.h"
 
 #define TAKEN SPECIAL /* the type of a step that ends a path's earlier ones */

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/fd.h"
+#include "sandbox/store.h"
 #include "sandbox/store/staging.h"
-#include "sandbox/store/store.h"
 
 #define MAGIC "WICKUNDO"
 #define FORMAT_VERSION 2

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/fd.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/plan.h"
 
 #define COPY_MARK ".wick-"

@@ -1,6 +1,6 @@
 #include "sandbox/workspace/rollback.h"
 
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/git.h"
 
 void rollback_note_sent(json_t *sent, const struct changes *changes)

@@ -4,7 +4,7 @@
 
 #include "base/dir.h"
 #include "base/fd.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/send.h"
 #include "sandbox/workspace/merge.h"
 

@@ -6,7 +6,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define CHECK_TIMEOUT_NS (600 * NS_PER_S)
 

@@ -6,8 +6,8 @@
 
 #include "base/fd.h"
 #include "sandbox/exec/copy_files.h"
+#include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
-#include "sandbox/store/store.h"
 #include "sandbox/workspace/update.h"
 
 #define SYNC_ROOM (16 * MiB) /* for the changes, the journal and the baseline */

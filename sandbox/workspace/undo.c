@@ -6,7 +6,7 @@
 #include "base/channel.h"
 #include "base/fd.h"
 #include "sandbox/exec/result.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/difference.h"
 #include "sandbox/workspace/git/refs.h"
 #include "sandbox/workspace/journal.h"

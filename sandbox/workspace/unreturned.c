@@ -6,7 +6,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/exec/copy_files.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/baseline.h"
 #include "sandbox/workspace/git/git.h"
 

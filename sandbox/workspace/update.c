@@ -5,7 +5,7 @@
 #include "base/channel.h"
 #include "base/fd.h"
 #include "sandbox/exec/session.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/update.h"
 
 #define IS_LEFT_ALONE 0x100 /* beside the flags of an expectation */

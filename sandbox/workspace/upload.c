@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "sandbox/exec/copy_files.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/git.h"
 
 #define BASELINE "baseline" /* in a workspace cache's folder */

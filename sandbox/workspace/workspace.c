@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/exec/copy_files.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/checkout.h"
 
 #define READ_ONLY ":ro"

@@ -4,7 +4,7 @@
 #include "base/dir.h"
 #include "base/file.h"
 #include "proto/archive/tree.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/git.h"
 #include "sandbox/workspace/write_back.h"
 #include "tests/fuzz/rig/fuzz.h"

@@ -11,7 +11,7 @@
 #include "base/child.h"
 #include "base/fd.h"
 #include "sandbox/exec/session.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "tests/fuzz/rig/wrap.h"
 
 WRAP(int, kvm_device_open, struct err *e)

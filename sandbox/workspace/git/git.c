@@ -11,7 +11,7 @@
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 #include "sandbox/workspace/git/repository.h"
 
 #define OUTPUT_MAX (512 * MiB)

@@ -1,7 +1,7 @@
 #include "service/fleet/bucket/file_cache.h"
 
+#include "sandbox/store.h"
 #include "sandbox/store/hard_link.h"
-#include "sandbox/store/store.h"
 
 #define UNUSED_LIFE_S (24 * 3600)
 

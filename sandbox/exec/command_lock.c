@@ -1,4 +1,4 @@
-#include "sandbox/exec/lock.h"
+#include "sandbox/exec/command_lock.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -6,7 +6,7 @@
 
 #include "base/fd.h"
 #include "sandbox/exec/job_file.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define PREFIX "command."
 

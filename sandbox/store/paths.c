@@ -1,4 +1,4 @@
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,11 +1,11 @@
-#include "sandbox/image/default_templates.h"
+#include "sandbox/image/built_in_templates.h"
 
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "sandbox/image/builder.h"
 #include "sandbox/image/import.h"
-#include "sandbox/store/store.h"
+#include "sandbox/store.h"
 
 #define INTERPRETER "/usr/local/lib/wick-interpreter.py"
 #define SOURCE_MAX (100 * KiB) /* it is one argument */

@@ -1,7 +1,7 @@
 /* The templates that come with Wick, and are built from Debian's packages on first use. */
 #pragma once
 
-#include "sandbox/image/template.h"
+#include "sandbox/template.h"
 
 #define TEMPLATE_BASE "base"
 #define TEMPLATE_INTERPRETER "code-interpreter-v1"

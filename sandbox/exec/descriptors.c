@@ -1,4 +1,4 @@
-#include "sandbox/exec/loop.h"
+#include "sandbox/exec.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
