@@ -113,14 +113,13 @@ RULES := $(patsubst %,proto/%.c,address host_pattern rule usage_counters)
 ARCHIVE := $(call sources,proto/archive)
 WORKSPACE := $(call sources,sandbox/workspace sandbox/workspace/git)
 SANDBOX := $(call sources,sandbox $(addprefix sandbox/,audit exec image network store)) \
-	$(patsubst %,sandbox/keeper/%.c,client monitor network_audit proxy vm) \
-	$(WORKSPACE) $(ARCHIVE) $(RULES) \
-	$(patsubst %,jailer/%.c,dir host_features landlock minimal_jail namespaces privileges undo_log)
+	sandbox/keeper/client.c $(WORKSPACE) $(ARCHIVE) $(RULES)
+JAIL := $(patsubst %,jailer/%.c,dir host_features landlock minimal_jail namespaces privileges undo_log)
 SANDBOX_LIBRARIES := -ljansson -lsodium -lxxhash
-$(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX)) $(BASE)
+$(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX) $(JAIL)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
 
-$(B)/wick-keeper: $(call objects,$(call sources,sandbox/keeper libwick/worker) $(SANDBOX)) $(BASE)
+$(B)/wick-keeper: $(call objects,$(call sources,sandbox/keeper libwick/worker) $(SANDBOX) $(JAIL)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
 
 # This and wick-egress have shared libraries: they need the system's TLS and name service.

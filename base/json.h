@@ -2,7 +2,9 @@
 #pragma once
 
 #include <jansson.h>
+#include <string.h>
 
+#include "base/text.h"
 #include "base/util.h"
 
 static inline json_int_t number_at(json_t *object, const char *key)
@@ -23,6 +25,15 @@ static inline const char *text_at(json_t *object, const char *key)
 static inline const char *text_in(json_t *array, size_t index)
 {
 	return json_string_value(json_array_get(array, index)) ?: "";
+}
+
+/* A JSON string of any bytes: what is not printable UTF-8 becomes '?'. */
+static inline json_t *json_printable(const char *text)
+{
+	scoped_heap char *copy = xstrdup(text);
+
+	text_sanitize(copy, strlen(copy));
+	return json_string(copy);
 }
 
 static inline bool flag_at(json_t *object, const char *key, bool otherwise)

@@ -83,7 +83,7 @@ static int apply_chosen(struct waiting *waiting, struct changes *changes, struct
 					       .context = &choice };
 
 	if (waiting->has_review &&
-	    stored_workspace_apply(&waiting->workspace, &waiting->sandbox.record, &options, e) < 0)
+	    stored_workspace_apply(&waiting->workspace, &waiting->sandbox->record, &options, e) < 0)
 		return -1;
 	if (take_held(waiting, changes, e) < 0)
 		return -1;
@@ -111,16 +111,16 @@ static int remove_run(struct sandbox *sandbox, struct err *e)
 
 static int apply_all(struct waiting *waiting, struct changes *changes, struct err *e)
 {
-	struct record *record = &waiting->sandbox.record;
-
 	if (!waiting->has_review)
 		return waiting_fail_for_none(waiting, e);
+
+	struct record *record = &waiting->sandbox->record;
 	if (stored_workspace_apply(&waiting->workspace, record,
 				   &(struct write_options){ .changes = changes }, e) < 0)
 		return -1;
 	fd_drop(&waiting->workspace.lock); /* which remove_run() may take again */
 	if (flag_at(json_object_get(record->json, "workspace"), "of_run", false))
-		return remove_run(&waiting->sandbox, e);
+		return remove_run(waiting->sandbox, e);
 	return 0;
 }
 
@@ -145,7 +145,7 @@ const struct subcommand apply_command = {
 		"Without SANDBOX, it is the one whose changes wait for the present folder.\n"
 		"With paths, write only those, and no commit. What is withheld is written only if\n"
 		"a path names it.\n",
-	.options = TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_JSON),
 	.operands_max = SIZE_MAX,
 	.run = apply,
 };

@@ -1,14 +1,12 @@
 /* wick image import, and wick template build */
 #include "cli/commands.h"
 #include "cli/progress.h"
-#include "sandbox/image/builder.h"
-#include "sandbox/image/import.h"
 #include "sandbox/template.h"
 
 static int import(const struct options *options, struct err *e)
 {
 	return image_import(options->operands[0], options->operands[1],
-			    options->max_size_mib ?: IMAGE_SIZE_MAX_MIB, e);
+			    options_number(options, OPTION_MAX_SIZE, IMAGE_SIZE_MAX_MIB), e);
 }
 
 const struct subcommand image_import_command = {
@@ -25,7 +23,7 @@ const struct subcommand image_import_command = {
 		"  builtin:NAME               base or code-interpreter-v1, from Debian's packages\n"
 		"\n"
 		"  --max-size MIB  refuse one that expands past this (default 131072)\n",
-	.options = TAKES(OPTION_MAX_SIZE),
+	.options = OPTIONS(OPTION_MAX_SIZE),
 	.operands_min = 2,
 	.operands_max = 2,
 	.run = import,
@@ -34,25 +32,22 @@ const struct subcommand image_import_command = {
 static int build(const struct options *options, struct err *e)
 {
 	const uint32_t whole_s = (uint32_t)options->timeout_s;
-	const struct template_spec spec = {
-		.name = options->operands[0],
-		.image = options->text[OPTION_IMAGE],
-		.size = options->size,
-		.defaults = options_command(options, 0),
+	const struct recipe recipe = {
 		.setup = options->lists[OPTION_SETUP],
 		.start = options->text[OPTION_START],
 		.ready = options->text[OPTION_READY],
-		.network = options->network,
 		.timeout_s = options->text[OPTION_TIMEOUT] ?
 				     whole_s + (whole_s < options->timeout_s) :
-				     RECIPE_TIMEOUT_S,
+				     TEMPLATE_TIMEOUT_S,
 	};
+	struct sandbox_spec spec = options->spec;
 	struct steps steps;
 
-	if (spec.ready && !spec.start)
+	if (recipe.ready && !recipe.start)
 		return fail(e, "--ready has nothing to wait for; give --start too");
 	steps_begin(&steps, options->text[OPTION_TIMINGS]);
-	return template_build(&spec, &steps.progress, e);
+	spec.name = options->operands[0];
+	return template_build(&spec, &recipe, &steps.progress, e);
 }
 
 const struct subcommand template_build_command = {
@@ -63,7 +58,7 @@ const struct subcommand template_build_command = {
 		"\n"
 		"  --image NAME     start from this image (default: the built-in BusyBox)\n"
 		"  --setup COMMAND  run this to its end; repeatable\n"
-		"  --start COMMAND  then leave this running, with its output in " RECIPE_START_LOG
+		"  --start COMMAND  then leave this running, with its output in " TEMPLATE_START_LOG
 		"\n"
 		"  --ready COMMAND  and save once this succeeds (default: at once)\n"
 		"  --timeout S      the limit for each of those (default 3600; 0: none)\n"
@@ -72,9 +67,10 @@ const struct subcommand template_build_command = {
 		"become the defaults of the template's runs. So is --timings. --allow, --secret "
 		"and\n"
 		"the network's caps hold for the build alone.\n",
-	.options = TAKES(OPTION_IMAGE) | SIZE_OPTIONS | SETTING_OPTIONS | TAKES(OPTION_SETUP) |
-		   TAKES(OPTION_START) | TAKES(OPTION_READY) | TAKES(OPTION_TIMEOUT) |
-		   TAKES(OPTION_TIMINGS) | NETWORK_OPTIONS,
+	.options = OPTIONS(OPTION_SETUP, OPTION_START, OPTION_READY, OPTION_TIMEOUT,
+			   OPTION_TIMINGS),
+	.settings = SETTINGS_IMAGE | SETTINGS_SIZE | SETTINGS_DEFAULTS | SETTINGS_RULES |
+		    SETTINGS_SECRETS | SETTINGS_CAPS,
 	.operands_min = 1,
 	.operands_max = 1,
 	.needs_kvm = true,

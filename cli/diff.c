@@ -176,7 +176,7 @@ static int show_review(struct viewer *viewer, struct waiting *waiting, struct er
 	viewer->dir = waiting->workspace.path;
 	viewer->host = (struct tree)TREE_INIT(waiting->workspace.dir, -1, -1);
 
-	const int result = stored_workspace_preview(&waiting->workspace, &waiting->sandbox.record,
+	const int result = stored_workspace_preview(&waiting->workspace, &waiting->sandbox->record,
 						    show, viewer, e);
 	tree_close(&viewer->host);
 	return result;
@@ -226,7 +226,7 @@ const struct subcommand diff_command = {
 		"folder.\n"
 		"\n"
 		"  --stat  count each file's changed lines, and leave the lines out\n",
-	.options = TAKES(OPTION_STAT),
+	.options = OPTIONS(OPTION_STAT),
 	.operands_max = SIZE_MAX,
 	.run = diff,
 };

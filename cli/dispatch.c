@@ -9,9 +9,7 @@
 #include "base/version.h"
 #include "cli/emulate.h"
 #include "cli/print.h"
-#include "sandbox/exec/result.h"
 #include "sandbox/store.h"
-#include "sandbox/store/staging.h"
 
 static const struct subcommand *const *subcommands;
 
@@ -36,8 +34,10 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 
 	if (options_parse(&options, subcommand, argc, argv, e) < 0)
 		return -1;
-	if (options.text[OPTION_HELP])
-		return fputs(subcommand->help, stdout) < 0;
+	if (options.text[OPTION_HELP]) {
+		subcommand_print_help(subcommand);
+		return 0;
+	}
 	if (emulation_is_due(&options))
 		return emulate_subcommand(subcommand, &options, argv, e);
 
@@ -45,8 +45,9 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 	scoped_fd kvm_fd = subcommand->needs_kvm ? kvm_device_open(e) : -1;
 	if (subcommand->needs_kvm && kvm_fd < 0) {
 		e->errnum = 0; /* so that its own remedy stays */
-		return subcommand->options & TAKES(OPTION_EMULATE) ? advise(e, "or try --emulate") :
-								     -1;
+		return subcommand_takes(subcommand, OPTION_EMULATE) ?
+			       advise(e, "or try --emulate") :
+			       -1;
 	}
 
 	const int status = subcommand->run(&options, e);
@@ -54,7 +55,7 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 	return status;
 }
 
-static int hand_over(const char *program, char **argv, struct err *e)
+static int exec_program(const char *program, char **argv, struct err *e)
 {
 	scoped_heap char *path = installed_path(program, e);
 
@@ -75,10 +76,10 @@ static int dispatch(int argc, char **argv, struct err *e)
 		return puts("wick " WICK_VERSION) < 0;
 	for (size_t i = 0; subcommands[i]; i++) {
 		const char *name = subcommands[i]->name;
-		const int words = strcmp(name, first) == 0 ? 1 : strcmp(name, both) == 0 ? 2 : 0;
+		const int words = (strcmp(name, first) == 0) + 2 * (strcmp(name, both) == 0);
 
 		if (words && subcommands[i]->program)
-			return hand_over(subcommands[i]->program, argv, e);
+			return exec_program(subcommands[i]->program, argv, e);
 		if (words)
 			return run_subcommand(subcommands[i], argc - words, argv + words, e);
 		is_group |= strncmp(name, both, strlen(first) + 1) == 0;

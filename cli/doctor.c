@@ -18,7 +18,7 @@ static const char help[] =
 	"Usage: wick doctor\n"
 	"Say whether this host can run microVMs, and what to do if not.\n"
 	"The exit status is 0 if it can, and 1 if it cannot.\n"
-	"Also say which of wick-jailer's walls are missing, and how to get them.\n";
+	"Also say which of wick-jailer's protections are missing, and how to get them.\n";
 
 static int check_kvm(struct err *e)
 {
@@ -60,15 +60,6 @@ static int check_files(struct err *e)
 	return 0;
 }
 
-static int check_store(struct err *e)
-{
-	scoped_fd file = store_temporary_file(e);
-	scoped_fd handle = -1;
-	scoped_fd socket = file < 0 ? -1 : store_temporary_socket(&handle, e);
-
-	return socket < 0 ? -1 : 0;
-}
-
 static const struct {
 	const char *name;
 	int (*check)(struct err *e);
@@ -77,7 +68,7 @@ static const struct {
 	{ "KVM", check_kvm, "/dev/kvm creates virtual machines" },
 	{ "seccomp", check_seccomp, "system calls can be filtered" },
 	{ "files", check_files, "the monitor, guest kernel, agent and image are in place" },
-	{ "store", check_store, "the data folder can be written" },
+	{ "store", store_check, "the data folder can be written" },
 };
 
 static const char ways_to_kvm[] =
@@ -104,7 +95,7 @@ static int examine(const struct options *options, struct err *e)
 		all_well &= well;
 		has_kvm &= well || checks[i].check != check_kvm;
 	}
-	walls_print();
+	isolation_checks_print();
 	if (!has_kvm)
 		(void)fputs(ways_to_kvm, stdout);
 	printf("\nThis host %s run microVMs.\n", all_well ? "can" : "cannot yet");

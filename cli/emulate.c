@@ -9,31 +9,30 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "proto/rule.h"
-#include "sandbox/image/import.h"
 #include "sandbox/store.h"
-#include "sandbox/store/host_memory.h"
+#include "sandbox/template.h"
 #include "sandbox/workspace/git/repository.h"
 #include "sandbox/workspace/workspace.h"
 
-#define TURN "emulate"
+#define LOCK_NAME "emulate"
 #define LOOPBACK "127.0.0.1"
 #define MEMORY_MIB_MIN 1024
 #define HOST_RESERVE_MIB 512
 
-/* The words are those of the command that we become, and are never freed. */
-static void add(struct buffer *words, const char *word)
+/* The arguments are those of the command that we become, and are never freed. */
+static void add(struct buffer *args, const char *word)
 {
-	buffer_append(words, &word, sizeof(word));
+	buffer_append(args, &word, sizeof(word));
 }
 
-static void add_pair(struct buffer *words, const char *option, const char *value)
+static void add_pair(struct buffer *args, const char *option, const char *value)
 {
-	add(words, option);
-	add(words, value);
+	add(args, option);
+	add(args, value);
 }
 
 /* If @path is yet to be made, that is its nearest folder. */
-static int let_write(struct buffer *words, const char *path, struct err *e)
+static int let_write(struct buffer *args, const char *path, struct err *e)
 {
 	scoped_heap char *copy = xstrdup(path);
 	char *dir = copy;
@@ -45,23 +44,23 @@ static int let_write(struct buffer *words, const char *path, struct err *e)
 	char *real = realpath(dir, NULL);
 	if (!real)
 		return fail_errno(e, "find %s", dir);
-	add_pair(words, "--rw", real);
+	add_pair(args, "--rw", real);
 	if (strcmp(real, "/") == 0 || strcmp(real, "/dev") == 0 || path_is_beneath(real, "/proc"))
 		return fail(e, "the emulated host cannot write to '%s'; use another folder", path);
 	return 0;
 }
 
-static int let_write_work_tree(struct buffer *words, const char *path, struct err *e)
+static int let_write_work_tree(struct buffer *args, const char *path, struct err *e)
 {
 	scoped_repository repository = { 0 };
 
 	if (repository_open(&repository, path, path) && !path_is_beneath(repository.common, path) &&
-	    let_write(words, repository.common, e) < 0)
+	    let_write(args, repository.common, e) < 0)
 		return -1;
-	return let_write(words, path, e);
+	return let_write(args, path, e);
 }
 
-static int let_write_workspace(struct buffer *words, const struct options *options, struct err *e)
+static int let_write_workspace(struct buffer *args, const struct options *options, struct err *e)
 {
 	scoped_workspace workspace = WORKSPACE_INIT;
 
@@ -69,20 +68,20 @@ static int let_write_workspace(struct buffer *words, const struct options *optio
 	if (workspace_open(&workspace, options->text[OPTION_WORKSPACE],
 			   options->lists[OPTION_EXCLUDE], NULL, e) < 0)
 		return -1;
-	return let_write_work_tree(words, workspace.path, e);
+	return let_write_work_tree(args, workspace.path, e);
 }
 
-static int add_dirs(struct buffer *words, const struct options *options, struct err *e)
+static int add_dirs(struct buffer *args, const struct options *options, struct err *e)
 {
 	const char *const *text = options->text;
 
-	if ((text[OPTION_WORKSPACE] && let_write_workspace(words, options, e) < 0) ||
-	    (text[OPTION_OUT] && let_write(words, text[OPTION_OUT], e) < 0))
+	if ((text[OPTION_WORKSPACE] && let_write_workspace(args, options, e) < 0) ||
+	    (text[OPTION_OUT] && let_write(args, text[OPTION_OUT], e) < 0))
 		return -1;
-	return text[OPTION_RESULT] ? let_write(words, text[OPTION_RESULT], e) : 0;
+	return text[OPTION_RESULT] ? let_write(args, text[OPTION_RESULT], e) : 0;
 }
 
-static int add_port(struct buffer *words, const char *option, const char *text, struct err *e)
+static int add_port(struct buffer *args, const char *option, const char *text, struct err *e)
 {
 	struct publication port;
 
@@ -91,61 +90,61 @@ static int add_port(struct buffer *words, const char *option, const char *text, 
 	if (strcmp(port.outside.host.name, LOOPBACK) != 0 || !port.outside.port)
 		return fail(e, "with --emulate, %s needs " LOOPBACK " and a port other than 0",
 			    option);
-	add_pair(words, "--publish", xasprintf("%u", port.outside.port));
+	add_pair(args, "--publish", xasprintf("%u", port.outside.port));
 	return 0;
 }
 
-static int add_ports(struct buffer *words, const struct subcommand *subcommand,
+static int add_ports(struct buffer *args, const struct subcommand *subcommand,
 		     const struct options *options, struct err *e)
 {
 	/* Read as a publication, whose guest port is of no use. */
 	scoped_heap char *listen = xasprintf("%s:1",
 					     options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN);
 
-	for (char **text = options->lists[OPTION_PUBLISH]; *text; text++) {
-		if (add_port(words, "--publish", *text, e) < 0)
+	for (char *const *text = options->spec.network.publish; *text; text++) {
+		if (add_port(args, "--publish", *text, e) < 0)
 			return -1;
 	}
-	return subcommand->options & TAKES(OPTION_LISTEN) ? add_port(words, "--listen", listen, e) :
-							    0;
+	return subcommand_takes(subcommand, OPTION_LISTEN) ? add_port(args, "--listen", listen, e) :
+							     0;
 }
 
-static void add_shelf(struct buffer *words, enum base_kind kind)
+static void add_bases(struct buffer *args, enum base_kind kind)
 {
 	scoped_heap char *path = store_path(base_store_dir(kind));
-	scoped_listing *shelf = listing_open(AT_FDCWD, path);
+	scoped_listing *bases = listing_open(AT_FDCWD, path);
 
-	for (const char *name; (name = listing_next(shelf));)
-		add(words, xasprintf("%s/%s", base_store_dir(kind), name));
+	for (const char *name; (name = listing_next(bases));)
+		add(args, xasprintf("%s/%s", base_store_dir(kind), name));
 }
 
-static int add_machine(struct buffer *words, const struct options *options, struct err *e)
+static int add_machine(struct buffer *args, const struct options *options, struct err *e)
 {
 	static const char *const shared[] = { STORE_AUDIT, STORE_JOURNALS };
 	const uint64_t memory_mib = max_u64(max_u64(host_memory_mib() / 2, MEMORY_MIB_MIN),
-					    options->size.memory_mib + HOST_RESERVE_MIB);
+					    options->spec.size.memory_mib + HOST_RESERVE_MIB);
 
 	for (size_t i = 0; i < ARRAY_SIZE(shared); i++) {
 		scoped_fd dir = store_open(shared[i], e);
 		scoped_heap char *path = store_path(shared[i]);
 
-		if (dir < 0 || let_write(words, path, e) < 0)
+		if (dir < 0 || let_write(args, path, e) < 0)
 			return -1;
 	}
-	add_pair(words, "--scratch", store_path(STORE_EMULATED));
-	add_pair(words, "--memory", xasprintf("%" PRIu64, memory_mib));
-	add_pair(words, "--timeout", "9999999");
-	add_pair(words, "--attend", "--online");
+	add_pair(args, "--scratch", store_path(STORE_EMULATED));
+	add_pair(args, "--memory", xasprintf("%" PRIu64, memory_mib));
+	add_pair(args, "--timeout", "9999999");
+	add_pair(args, "--attend", "--online");
 	if (options->text[OPTION_TTY])
-		add(words, "--raw");
+		add(args, "--raw");
 	return 0;
 }
 
-static int begin(struct buffer *words, struct err *e)
+static int begin(struct buffer *args, struct err *e)
 {
 	const char *script = installed_path("emulator/kvm-host", e);
 
-	add(words, script);
+	add(args, script);
 	if (script && access(script, X_OK) < 0) {
 		(void)fail_errno(e, "start %s", script);
 		return advise(e, "run 'make guest'");
@@ -154,32 +153,32 @@ static int begin(struct buffer *words, struct err *e)
 }
 
 /* @command runs with a store of the machine's own, to which our images and templates are copied. */
-static int finish(struct buffer *words, const struct options *options, char *const *command,
+static int finish(struct buffer *args, const struct options *options, char *const *command,
 		  struct err *e)
 {
-	if (add_machine(words, options, e) < 0)
+	if (add_machine(args, options, e) < 0)
 		return -1;
-	add_pair(words, "--", installed_path("emulator/emulated-host/enter", e));
-	add_pair(words, installed_path("", e), store_path(""));
-	add_shelf(words, BASE_IMAGE);
-	add_shelf(words, BASE_TEMPLATE);
-	add(words, "--");
+	add_pair(args, "--", installed_path("emulator/emulated-host/enter", e));
+	add_pair(args, installed_path("", e), store_path(""));
+	add_bases(args, BASE_IMAGE);
+	add_bases(args, BASE_TEMPLATE);
+	add(args, "--");
 	do
-		add(words, *command);
+		add(args, *command);
 	while (*command++);
 
 	say("emulating a host with KVM, which is many times slower, and meant for trying Wick out");
-	if (store_is_locked(TURN))
+	if (store_is_locked(LOCK_NAME))
 		say("waiting for the store's other emulated host to end");
 
-	scoped_fd lock = store_lock(TURN, e);
+	scoped_fd lock = store_lock(LOCK_NAME, e);
 	if (lock < 0)
 		return -1;
 
-	char **argv = (char **)words->bytes;
+	char **list = (char **)args->bytes;
 	if (fcntl(lock, F_SETFD, 0) == 0 && unsetenv("WICK_ARCH") == 0)
-		execv(argv[0], argv);
-	return fail_errno(e, "start %s", argv[0]);
+		execv(list[0], list);
+	return fail_errno(e, "start %s", list[0]);
 }
 
 bool emulation_is_due(const struct options *options)
@@ -190,30 +189,28 @@ bool emulation_is_due(const struct options *options)
 int emulate_subcommand(const struct subcommand *subcommand, const struct options *options,
 		       char *const *argv, struct err *e)
 {
-	struct buffer words = { 0 }, command = { 0 };
-	scoped_base image = BASE_INIT;
+	struct buffer args = { 0 }, command = { 0 };
+	const char *image = options->spec.image;
 
 	/* A pull is far quicker out here. */
-	if (begin(&words, e) < 0 || add_dirs(&words, options, e) < 0 ||
-	    add_ports(&words, subcommand, options, e) < 0 ||
-	    (options->text[OPTION_IMAGE] &&
-	     image_obtain(&image, options->text[OPTION_IMAGE], e) < 0))
+	if (begin(&args, e) < 0 || add_dirs(&args, options, e) < 0 ||
+	    add_ports(&args, subcommand, options, e) < 0 || (image && image_pull(image, e) < 0))
 		return -1;
 	add(&command, "wick");
 	do
 		add(&command, *argv);
 	while (*argv++);
-	return finish(&words, options, (char **)command.bytes, e);
+	return finish(&args, options, (char **)command.bytes, e);
 }
 
 static int emulate_script(const struct options *options, struct err *e)
 {
-	struct buffer words = { 0 };
+	struct buffer args = { 0 };
 	scoped_heap char *here = realpath(".", NULL);
 
-	if (begin(&words, e) < 0 || let_write_work_tree(&words, here ?: ".", e) < 0)
+	if (begin(&args, e) < 0 || let_write_work_tree(&args, here ?: ".", e) < 0)
 		return -1;
-	return finish(&words, options, (char *[]){ "sh", "-c", options->operands[0], NULL }, e);
+	return finish(&args, options, (char *[]){ "sh", "-c", options->operands[0], NULL }, e);
 }
 
 const struct subcommand emulate_command = {
@@ -226,7 +223,7 @@ const struct subcommand emulate_command = {
 		"those in the present folder. At its end, the sandboxes are paused.\n"
 		"\n"
 		"  -t, --tty  pass on every key of the terminal\n",
-	.options = TAKES(OPTION_TTY),
+	.options = OPTIONS(OPTION_TTY),
 	.operands_min = 1,
 	.operands_max = 1,
 	.run = emulate_script,

@@ -7,11 +7,9 @@
 #include <unistd.h>
 
 #include "cli/print.h"
-#include "sandbox/exec/session.h"
-#include "sandbox/network/denials.h"
 
 /* A signal that our caller had us ignore, as nohup does, stays ignored. */
-int attend_signals(struct err *e)
+int foreground_catch_signals(struct err *e)
 {
 	static const int passed_on[] = { SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
 					 SIGUSR1, SIGUSR2, SIGWINCH };
@@ -32,47 +30,45 @@ int attend_signals(struct err *e)
 	return fd < 0 ? fail_errno(e, "watch for signals") : fd;
 }
 
-static void tell_of_limit(const struct record *record, const struct options *options,
+static void explain_limit(struct sandbox *sandbox, const struct exec_io *io,
 			  const struct exec_result *result)
 {
 	if (result->how == EXEC_TIMED_OUT)
-		say("the command ran for %g s and was ended; raise --timeout", options->timeout_s);
+		say("the command ran for %g s and was ended; raise --timeout",
+		    (double)(io->timeout_ns - 1) / NS_PER_S);
 	else if (result->how == EXEC_OUTPUT_LIMIT)
 		say("the command printed over %" PRIu64 " bytes and was ended; raise --max-output",
-		    options->output_max);
+		    io->output_max);
 	else if (result->limit == AGENT_PROCESSES)
 		say("the command wanted over %u processes and was ended; raise --max-processes",
-		    record->limits.processes);
+		    sandbox_limits(sandbox).processes);
 	else if (result->limit == AGENT_MEMORY)
 		say("the command ran out of the sandbox's %u MiB of memory; raise --memory",
-		    record->size.memory_mib);
+		    sandbox_size(sandbox).memory_mib);
 	else if (result->limit == AGENT_DISK)
 		say("the command failed with the sandbox's disk of %u MiB full; raise --disk",
-		    record->size.disk_mib);
+		    sandbox_size(sandbox).disk_mib);
 }
 
-struct exec_request attend_request(const struct command_spec *command,
-				   const struct options *options, int signal_fd)
+struct exec_io foreground_io(const struct options *options, int signal_fd)
 {
-	return (struct exec_request){
-		.command = command,
+	return (struct exec_io){
 		.fds = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO },
 		.signal_fd = signal_fd,
 		.is_from_user = true,
-		.timeout_ns =
-			options->timeout_s > 0 ? (uint64_t)(options->timeout_s * NS_PER_S) + 1 : 0,
-		.output_max = options->output_max,
+		/* Rounded up, so that a tiny one is not none. */
+		.timeout_ns = (uint64_t)(options->timeout_s * NS_PER_S) + (options->timeout_s > 0),
+		.output_max = options->numbers[OPTION_MAX_OUTPUT],
 	};
 }
 
-int attend_command(struct record *record, struct exec_request request,
-		   const struct options *options, char *const *labels, struct exec_result *result,
-		   struct err *e)
+int foreground_run(struct sandbox *sandbox, const struct command_spec *command,
+		   const struct exec_io *io, struct exec_result *result, struct err *e)
 {
 	struct termios saved, raw;
 	/* The guest's terminal does the echoing and the signals, so ours must pass every key on. */
-	const bool goes_raw = request.command->wants_terminal &&
-			      tcgetattr(STDIN_FILENO, &saved) == 0;
+	const bool goes_raw = command->wants_terminal && tcgetattr(STDIN_FILENO, &saved) == 0;
+	const uint64_t cursor = sandbox_denials_cursor(sandbox);
 
 	if (goes_raw) {
 		raw = saved;
@@ -80,12 +76,11 @@ int attend_command(struct record *record, struct exec_request request,
 		tcsetattr(STDIN_FILENO, TCSANOW, &raw);
 	}
 
-	const uint64_t mark = denials_cursor(record);
-	const int status = visit_exec(record, &request, labels, result, e);
+	const int status = sandbox_exec(sandbox, command, io, result, e);
 	if (goes_raw)
 		tcsetattr(STDIN_FILENO, TCSANOW, &saved);
-	denials_print(record, mark, STDERR_FILENO);
+	sandbox_print_denials(sandbox, cursor, STDERR_FILENO);
 	if (status == 0)
-		tell_of_limit(record, options, result);
+		explain_limit(sandbox, io, result);
 	return status;
 }

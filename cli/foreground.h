@@ -3,11 +3,9 @@
 
 #include "cli/options.h"
 
-/* Returns a signalfd. From here on, those signals no longer end us. */
-int attend_signals(struct err *e);
-
-struct exec_request attend_request(const struct command_spec *command,
-				   const struct options *options, int signal_fd);
-must_check int attend_command(struct record *record, struct exec_request request,
-			      const struct options *options, char *const *labels,
-			      struct exec_result *result, struct err *e);
+/* Returns a signalfd. From here on, the signals that are passed on no longer end us. */
+int foreground_catch_signals(struct err *e);
+/* With our standard streams, and the limits in @options. */
+struct exec_io foreground_io(const struct options *options, int signal_fd);
+must_check int foreground_run(struct sandbox *sandbox, const struct command_spec *command,
+			      const struct exec_io *io, struct exec_result *result, struct err *e);

@@ -112,7 +112,7 @@ static const struct {
 	{ "Landlock", check_landlock, "files, TCP, signals and abstract sockets are confined" },
 };
 
-void walls_print(void)
+void isolation_checks_print(void)
 {
 	printf("\nThe walls of a jail that this user starts with wick-jailer:\n");
 	for (size_t i = 0; i < ARRAY_SIZE(walls); i++) {

@@ -2,4 +2,4 @@
 #pragma once
 
 /* Says which walls a jail that this user starts would have, and how to get the others. */
-void walls_print(void);
+void isolation_checks_print(void);

@@ -8,8 +8,6 @@
 #include "cli/commands.h"
 #include "cli/foreground.h"
 #include "cli/print.h"
-#include "sandbox/exec/result.h"
-#include "sandbox/exec/streams.h"
 
 #define NOTED_WORDS_MAX 16
 #define NOTED_WORD_MAX 200
@@ -33,26 +31,28 @@ static char *make_note(char *const *argv)
 	return json_dumps(note, JSON_COMPACT);
 }
 
-int jobs_start(const struct record *record, const struct command_spec *command,
+int jobs_start(struct sandbox *sandbox, const struct command_spec *given,
 	       const struct options *options, struct err *e)
 {
-	const struct agent_attachment how = { .timeout_ms = (uint64_t)(options->timeout_s * 1000) +
-							    (options->timeout_s > 0),
-					      .backlog = AGENT_BACKLOG_MAX };
-	scoped_heap char *note = make_note(command->argv);
-	struct command_spec job = *command;
+	const struct agent_attachment job = {
+		.timeout_ms = (uint64_t)(options->timeout_s * 1000) + (options->timeout_s > 0),
+		.backlog = AGENT_BACKLOG_MAX,
+	};
+	const struct cancellation never = { 0 };
+	scoped_heap char *note = make_note(given->argv);
+	struct command_spec command = *given;
 	scoped_buffer none = { 0 };
-	scoped_talk talk = TALK_INIT;
 
-	if (options->text[OPTION_RESULT] || options->output_max)
+	if (options->text[OPTION_RESULT] || options->numbers[OPTION_MAX_OUTPUT])
 		return fail(e, "a detached command has no --result or --max-output; see 'wick ps' "
 			       "and 'wick logs'");
-	job.tap = &how;
-	job.note = note;
-	if (talk_open(&talk, record, &job, options->lists[OPTION_LABEL], e) < 0 ||
-	    talk_await_job(&talk, e) < 0 || talk_finish(&talk, &none, 0, e) < 0)
+	command.job = &job;
+	command.job_note = note;
+
+	scoped_exec *session = exec_open(sandbox, &command, &never, e);
+	if (!session || exec_await_job(session, e) < 0 || exec_finish(session, &none, 0, e) < 0)
 		return -1;
-	printf("%u\n", talk.link->job_info.pid);
+	printf("%u\n", exec_job(session).pid);
 	return 0;
 }
 
@@ -70,20 +70,25 @@ static json_t *describe(const struct agent_job *job, const char *note_text)
 			 job->is_over ? json_integer(status & UINT8_MAX) : NULL, "command", words);
 }
 
-/* Oldest first. */
-static json_t *list_jobs(const struct record *record, struct err *e)
+/* Oldest first. @sandbox is NULL if it could not be opened. */
+static json_t *list_jobs(struct sandbox *sandbox, struct err *e)
 {
-	const struct command_spec builtin = { .argv = (char *[]){ BUILTIN_JOBS, NULL },
-					      .is_builtin = true };
-	scoped_talk talk = { .cancel = { -1 }, .deadline = monotonic_ns() + LIST_TIMEOUT_NS };
+	const struct command_spec command = { .argv = (char *[]){ BUILTIN_JOBS, NULL },
+					      .is_builtin = true,
+					      .skips_audit = true };
+	const struct cancellation limit = { .deadline = monotonic_ns() + LIST_TIMEOUT_NS };
 	json_auto_t *list = json_array();
 	struct message entry;
 	struct agent_job job;
-	int result = talk_open(&talk, record, &builtin, NULL, e) ?: 1;
 
-	while (result > 0 && json_array_size(list) < JOBS_MAX &&
-	       (result = talk_receive_record(&talk, &entry, 0, e)) > 0) {
-		if (message_take(&entry, &job, sizeof(job)))
+	if (!sandbox)
+		return NULL;
+
+	scoped_exec *session = exec_open(sandbox, &command, &limit, e);
+	int result = session ? 1 : -1;
+	while (result > 0 && json_array_size(list) < JOBS_MAX) {
+		result = exec_receive_record(session, &entry, 0, e);
+		if (result > 0 && message_take(&entry, &job, sizeof(job)))
 			json_array_append_new(list, describe(&job, message_take_text(&entry)));
 	}
 	return result < 0 ? NULL : json_incref(list);
@@ -91,13 +96,13 @@ static json_t *list_jobs(const struct record *record, struct err *e)
 
 static int list(const struct options *options, struct err *e)
 {
-	scoped_sandbox sandbox = SANDBOX_INIT;
-	json_auto_t *jobs = sandbox_open(&sandbox, options->operands[0], e) < 0 ?
-				    NULL :
-				    list_jobs(&sandbox.record, e);
+	scoped_sandbox *sandbox = sandbox_open(options->operands[0], e);
+	json_auto_t *jobs = list_jobs(sandbox, e);
 
-	if (!jobs || options->text[OPTION_JSON])
-		return jobs ? print_json(json_incref(jobs)) : -1;
+	if (!jobs)
+		return -1;
+	if (options->text[OPTION_JSON])
+		return print_json(json_incref(jobs));
 	puts("    JOB  STATE       COMMAND");
 	for (size_t i = 0; i < json_array_size(jobs); i++) {
 		json_t *job = json_array_get(jobs, i), *words = json_object_get(job, "command");
@@ -118,9 +123,7 @@ static int list(const struct options *options, struct err *e)
 
 static json_t *find_job(struct sandbox *sandbox, const struct options *options, struct err *e)
 {
-	json_auto_t *jobs = sandbox_open(sandbox, options->operands[0], e) < 0 ?
-				    NULL :
-				    list_jobs(&sandbox->record, e);
+	json_auto_t *jobs = list_jobs(sandbox, e);
 	const char *wanted = options->operands[1];
 	uint64_t number = 0;
 
@@ -133,46 +136,51 @@ static json_t *find_job(struct sandbox *sandbox, const struct options *options, 
 		(void)fail(e,
 			   "sandbox '%s' has no job%s%s; see 'wick ps %s', or start one with 'wick "
 			   "exec -d'",
-			   sandbox->record.id, wanted ? " " : "", wanted ?: "", sandbox->record.id);
+			   sandbox_id(sandbox), wanted ? " " : "", wanted ?: "",
+			   sandbox_id(sandbox));
 	return NULL;
 }
 
 static int logs(const struct options *options, struct err *e)
 {
-	scoped_sandbox sandbox = SANDBOX_INIT;
-	json_auto_t *job = find_job(&sandbox, options, e);
-	const struct agent_attachment how = {
+	scoped_sandbox *sandbox = sandbox_open(options->operands[0], e);
+	json_auto_t *job = find_job(sandbox, options, e);
+	const struct agent_attachment attachment = {
 		.pid = number_at(job, "job"),
 		.flags = ATTACHMENT_REPLAYS |
-			 (options->text[OPTION_FOLLOW] ? ATTACHMENT_FOLLOWS : 0)
+			 (options->text[OPTION_FOLLOW] ? ATTACHMENT_FOLLOWS : 0),
 	};
-	const struct exec_request request = { .command = &(struct command_spec){ .tap = &how },
-					      .fds = { -1, STDOUT_FILENO, STDERR_FILENO },
-					      .signal_fd = -1 };
+	const struct command_spec command = { .job = &attachment };
+	const struct exec_io io = { .fds = { -1, STDOUT_FILENO, STDERR_FILENO }, .signal_fd = -1 };
 	struct exec_result result;
 
+	if (!job)
+		return -1;
 	(void)signal(SIGPIPE, SIG_IGN);
-	return !job ? -1 : visit_exec(&sandbox.record, &request, NULL, &result, e);
+	return sandbox_exec(sandbox, &command, &io, &result, e);
 }
 
 static int attach(const struct options *options, struct err *e)
 {
-	scoped_sandbox sandbox = SANDBOX_INIT;
-	json_auto_t *job = find_job(&sandbox, options, e);
-	const struct agent_attachment how = { .pid = number_at(job, "job"),
-					      .flags = ATTACHMENT_FOLLOWS };
-	const struct command_spec tap = { .tap = &how,
-					  .wants_terminal = flag_at(job, "tty", false) };
-	scoped_fd signal_fd = job ? attend_signals(e) : -1;
+	scoped_sandbox *sandbox = sandbox_open(options->operands[0], e);
+	json_auto_t *job = find_job(sandbox, options, e);
+	const struct agent_attachment attachment = { .pid = number_at(job, "job"),
+						     .flags = ATTACHMENT_FOLLOWS };
+	const struct command_spec command = { .job = &attachment,
+					      .wants_terminal = flag_at(job, "tty", false) };
 	struct exec_result result;
 
-	if (signal_fd < 0 ||
-	    attend_command(&sandbox.record, attend_request(&tap, options, signal_fd), options, NULL,
-			   &result, e) < 0)
+	if (!job)
+		return -1;
+
+	scoped_fd signal_fd = foreground_catch_signals(e);
+	const struct exec_io io = foreground_io(options, signal_fd);
+	if (signal_fd < 0 || foreground_run(sandbox, &command, &io, &result, e) < 0)
 		return -1;
 	if (result.how != EXEC_ABANDONED)
-		return outcome_status(&result);
-	say("job %u runs on; return with 'wick attach %s %u'", how.pid, sandbox.record.id, how.pid);
+		return exec_result_status(&result);
+	say("job %u runs on; return with 'wick attach %s %u'", attachment.pid, sandbox_id(sandbox),
+	    attachment.pid);
 	return 0;
 }
 
@@ -181,7 +189,7 @@ const struct subcommand ps_command = {
 	.summary = "list a sandbox's detached commands",
 	.help = "Usage: wick ps [--json] SANDBOX\n"
 		"List the jobs that run, and the last 32 that have ended.\n",
-	.options = TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_JSON),
 	.operands_min = 1,
 	.operands_max = 1,
 	.run = list,
@@ -194,7 +202,7 @@ const struct subcommand logs_command = {
 		"Print the last 4 MiB of each output of a job, by default the newest.\n"
 		"\n"
 		"  -f, --follow  go on until it ends\n",
-	.options = TAKES(OPTION_FOLLOW),
+	.options = OPTIONS(OPTION_FOLLOW),
 	.operands_min = 1,
 	.operands_max = 2,
 	.run = logs,

@@ -4,5 +4,5 @@
 #include "cli/options.h"
 
 /* Prints the job's number. */
-must_check int jobs_start(const struct record *record, const struct command_spec *command,
+must_check int jobs_start(struct sandbox *sandbox, const struct command_spec *command,
 			  const struct options *options, struct err *e);

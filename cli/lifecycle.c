@@ -7,35 +7,42 @@
 #include "cli/print.h"
 #include "cli/progress.h"
 #include "cli/sync.h"
-#include "sandbox/exec/session.h"
-#include "sandbox/store/inventory.h"
-#include "sandbox/store/labels.h"
-#include "sandbox/store/lifetime.h"
+#include "sandbox/handle.h"
 
-#define COPY_OPTIONS (TAKES(OPTION_NAME) | TAKES(OPTION_LABEL) | TAKES(OPTION_JSON))
-#define NAME_HELP                                                   \
-	"  --name NAME            its id (default: a random one)\n" \
-	"  --json                 print its description, and not only its id\n"
-#define COPY_HELP NAME_HELP "  --label KEY=VALUE      added to the original's; repeatable\n"
+#define JSON_HELP "  --json                 print its description, and not only its id\n"
+#define COPY_HELP                                                             \
+	"  --name NAME            its id (default: a random one)\n" JSON_HELP \
+	"  --label KEY=VALUE      added to the original's; repeatable\n"
 
-static int report(struct sandbox *sandbox, const struct options *options, bool prints_id,
+/* @has_booted is the result of a start, with its reason in @e. */
+static int report(struct sandbox *sandbox, const struct options *options, bool has_booted,
 		  struct err *e)
 {
-	const char *why_booted = sandbox->note.text;
-
-	if (*why_booted)
+	if (has_booted)
 		say("sandbox '%s' has booted from its disk, without its memory and processes: %s",
-		    sandbox->record.id, why_booted);
+		    sandbox_id(sandbox), e->text);
 	if (!options->text[OPTION_JSON])
-		return prints_id && puts(sandbox->record.id) < 0;
+		return 0;
 
-	const int state = keeper_find_state(&sandbox->record, e);
-	if (state < 0)
+	json_t *json = sandbox_describe(sandbox, e);
+	if (!json)
 		return -1;
-
-	json_t *json = inventory_describe(&sandbox->record, state);
-	json_object_set_new(json, "booted", json_boolean(*why_booted));
+	json_object_set_new(json, "booted", json_boolean(has_booted));
 	return print_json(json);
+}
+
+static int keep_and_report(struct sandbox *sandbox, const struct options *options, bool has_booted,
+			   struct err *e)
+{
+	struct err why_booted = *e;
+
+	if (sandbox_keep(sandbox, e) < 0)
+		return -1;
+	*e = why_booted;
+	steps_tell_ports(sandbox);
+	if (!options->text[OPTION_JSON])
+		puts(sandbox_id(sandbox));
+	return report(sandbox, options, has_booted, e);
 }
 
 static int send_workspace(struct workspace *workspace, struct record *record, struct err *e)
@@ -50,9 +57,8 @@ static int send_workspace(struct workspace *workspace, struct record *record, st
 
 static int create(const struct options *options, struct err *e)
 {
-	struct sandbox_spec spec = options_sandbox(options);
+	struct sandbox_spec spec = options->spec;
 	scoped_workspace workspace = WORKSPACE_INIT;
-	scoped_sandbox sandbox = SANDBOX_INIT;
 	json_auto_t *description = NULL;
 	struct steps steps;
 
@@ -64,28 +70,33 @@ static int create(const struct options *options, struct err *e)
 			return -1;
 	}
 	spec.workspace = description;
-	spec.defaults = options_command(options, 0);
 	if (workspace.path && !spec.defaults.dir)
 		spec.defaults.dir = AGENT_WORKSPACE;
 	steps_begin(&steps, options->text[OPTION_TIMINGS]);
 	upload_prepare(&workspace, &spec, spec.defaults.user);
-	if (sandbox_create(&sandbox, &spec, &steps.progress, e) < 0 ||
-	    (workspace.path ? send_workspace(&workspace, &sandbox.record, e) :
-			      visit_greet(&sandbox.record, e)) < 0 ||
-	    sandbox_keep(&sandbox, e) < 0)
+
+	scoped_sandbox *sandbox = sandbox_create(&spec, &steps.progress, e);
+	if (!sandbox || sandbox_start(sandbox, e) < 0)
 		return -1;
-	steps_tell_ports(&sandbox);
-	return report(&sandbox, options, true, e);
+	if (workspace.path && send_workspace(&workspace, &sandbox->record, e) < 0)
+		return -1;
+	if (!workspace.path && sandbox_await_ready(sandbox, e) < 0)
+		return -1;
+	return keep_and_report(sandbox, options, false, e);
 }
 
 static int change_state(const struct options *options,
 			int (*change)(struct sandbox *, struct err *), struct err *e)
 {
-	scoped_sandbox sandbox = SANDBOX_INIT;
+	scoped_sandbox *sandbox = sandbox_open(options->operands[0], e);
 
-	if (sandbox_open(&sandbox, options->operands[0], e) < 0 || change(&sandbox, e) < 0)
+	if (!sandbox)
 		return -1;
-	return report(&sandbox, options, false, e);
+
+	const int has_booted = change(sandbox, e);
+	if (has_booted < 0)
+		return -1;
+	return report(sandbox, options, has_booted, e);
 }
 
 static int pause_chosen(const struct options *options, struct err *e)
@@ -101,7 +112,9 @@ static int pause_chosen(const struct options *options, struct err *e)
 
 static int boot(struct sandbox *sandbox, struct err *e)
 {
-	return sandbox_force_boot(sandbox, e) ?: sandbox_resume(sandbox, e);
+	if (sandbox_force_boot(sandbox, e) < 0)
+		return -1;
+	return sandbox_resume(sandbox, e);
 }
 
 static int resume_one(const struct options *options, struct err *e)
@@ -111,16 +124,22 @@ static int resume_one(const struct options *options, struct err *e)
 
 static int make_copy(const struct options *options, bool is_snapshot, struct err *e)
 {
-	const struct copy_spec spec = { .name = options->text[OPTION_NAME],
-					.labels = options->lists[OPTION_LABEL],
+	const struct copy_spec spec = { .name = options->spec.name,
+					.labels = options->spec.labels,
 					.is_snapshot = is_snapshot };
-	scoped_sandbox source = SANDBOX_INIT;
-	scoped_sandbox copy = SANDBOX_INIT;
+	scoped_sandbox *source = sandbox_open(options->operands[0], e);
 
-	if (sandbox_open(&source, options->operands[0], e) < 0 ||
-	    sandbox_copy(&copy, &source, &spec, e) < 0 || sandbox_keep(&copy, e) < 0)
+	if (!source)
 		return -1;
-	return report(&copy, options, true, e);
+
+	scoped_sandbox *copy = sandbox_copy(source, &spec, e);
+	if (!copy)
+		return -1;
+
+	const int has_booted = is_snapshot ? 0 : sandbox_start(copy, e);
+	if (has_booted < 0)
+		return -1;
+	return keep_and_report(copy, options, has_booted, e);
 }
 
 static int snapshot_one(const struct options *options, struct err *e)
@@ -133,37 +152,24 @@ static int fork_one(const struct options *options, struct err *e)
 	return make_copy(options, false, e);
 }
 
-static json_t *list_labelled(const struct options *options, struct err *e)
-{
-	json_auto_t *wanted = labels_make(NULL, options->lists[OPTION_LABEL], e);
-	json_auto_t *all = wanted ? inventory_list_sandboxes(e) : NULL;
-	json_t *items = all ? json_array() : NULL, *item;
-	size_t i;
-
-	json_array_foreach(all, i, item) {
-		if (labels_include(json_object_get(item, "labels"), wanted))
-			json_array_append(items, item);
-	}
-	return items;
-}
-
-/* One whose description cannot be read may go. */
+/* A sandbox whose description cannot be read may go. */
 static int check_removal(const char *id, bool is_forced, struct err *e)
 {
-	scoped_sandbox sandbox = SANDBOX_INIT;
+	scoped_sandbox *sandbox = sandbox_open(id, e);
 
-	if (sandbox_open(&sandbox, id, e) < 0)
-		return sandbox.record.dir < 0 ? -1 : 0;
-	return is_forced ? 0 : stored_workspace_check_returned(&sandbox.record, e);
+	if (!sandbox)
+		return e->code == ERR_CORRUPT ? 0 : -1;
+	return is_forced ? 0 : stored_workspace_check_returned(&sandbox->record, e);
 }
 
-/* One that is refused removes nothing. */
+/* If any is refused, nothing is removed. */
 static int remove_all(const struct options *options, struct err *e)
 {
-	if (!options->operand_count == !options->text[OPTION_LABEL])
+	if (!options->operand_count == !*options->spec.labels)
 		return fail(e, "name the sandboxes, or else give --label; see 'wick rm --help'");
 
-	json_auto_t *labelled = options->operand_count ? json_array() : list_labelled(options, e);
+	json_auto_t *labelled = options->operand_count ? json_array() :
+							 sandbox_list(options->spec.labels, e);
 	json_auto_t *removed = json_array();
 	const size_t count = options->operand_count + json_array_size(labelled);
 	scoped_heap const char **ids = xzalloc((count + 1) * sizeof(*ids));
@@ -177,7 +183,7 @@ static int remove_all(const struct options *options, struct err *e)
 			return -1;
 	}
 	for (const char **id = ids; *id; id++) {
-		if (sandbox_remove_by_id(*id, e) < 0 && e->errnum != ENOENT)
+		if (sandbox_remove_by_id(*id, e) < 0 && e->code != ERR_NOT_FOUND)
 			return -1;
 		json_array_append_new(removed, json_pack("{ss ss}", "id", *id, "state",
 							 sandbox_state_name(SANDBOX_REMOVED)));
@@ -207,7 +213,7 @@ static void print_row(json_t *item, int id_width)
 
 static int list(const struct options *options, struct err *e)
 {
-	json_auto_t *items = list_labelled(options, e);
+	json_auto_t *items = sandbox_list(options->spec.labels, e);
 	size_t i, width = strlen("ID");
 	json_t *item;
 
@@ -229,13 +235,11 @@ const struct subcommand create_command = {
 	.help = "Usage: wick create [OPTION]...\n"
 		"Start a sandbox, and print its id. The settings are the defaults of its "
 		"commands.\n"
-		"\n" NAME_HELP "  --lifetime S           remove it once it has run this long "
-		"without a pause;\n"
-		"                         one with changes for its workspace is paused instead\n"
+		"\n" JSON_HELP
 		"  --workspace DIR[:ro]   copy DIR to /workspace, for 'wick sync' to keep the two "
-		"alike\n" WORKSPACE_HELP SANDBOX_HELP SETTING_HELP,
-	.options = SANDBOX_OPTIONS | SETTING_OPTIONS | COPY_OPTIONS | TAKES(OPTION_LIFETIME) |
-		   WORKSPACE_OPTIONS,
+		"alike\n" WORKSPACE_HELP SETTINGS_HELP TIMINGS_HELP,
+	.options = OPTIONS(WORKSPACE_OPTIONS, OPTION_REVIEW, OPTION_TIMINGS, OPTION_JSON),
+	.settings = SETTINGS_ALL,
 	.needs_kvm = true,
 	.run = create,
 };
@@ -245,7 +249,8 @@ const struct subcommand ls_command = {
 	.summary = "list the sandboxes and their snapshots",
 	.help = "Usage: wick ls [--json] [--label KEY=VALUE]...\n"
 		"List the sandboxes and snapshots, or those that have all these labels.\n",
-	.options = TAKES(OPTION_JSON) | TAKES(OPTION_LABEL),
+	.options = OPTIONS(OPTION_JSON),
+	.settings = SETTINGS_LABELS,
 	.run = list,
 };
 
@@ -258,7 +263,7 @@ const struct subcommand pause_command = {
 		"reboot.\n"
 		"\n"
 		"  -a, --all  every sandbox that runs\n",
-	.options = TAKES(OPTION_JSON) | TAKES(OPTION_ALL),
+	.options = OPTIONS(OPTION_JSON, OPTION_ALL),
 	.operands_max = 1,
 	.run = pause_chosen,
 };
@@ -270,7 +275,7 @@ const struct subcommand resume_command = {
 		"Restore a sandbox. If its memory cannot be restored, boot its disk, and say so.\n"
 		"\n"
 		"  --boot  give up its memory, and whatever it had not written to its disk\n",
-	.options = TAKES(OPTION_BOOT) | TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_BOOT, OPTION_JSON),
 	.operands_min = 1,
 	.operands_max = 1,
 	.needs_kvm = true,
@@ -283,7 +288,8 @@ const struct subcommand snapshot_command = {
 	.help = "Usage: wick snapshot [OPTION]... SANDBOX\n"
 		"Keep a copy of a sandbox's memory and disk that never changes, and print its id.\n"
 		"\n" COPY_HELP,
-	.options = COPY_OPTIONS,
+	.options = OPTIONS(OPTION_JSON),
+	.settings = SETTINGS_NAME | SETTINGS_LABELS,
 	.operands_min = 1,
 	.operands_max = 1,
 	.run = snapshot_one,
@@ -295,7 +301,8 @@ const struct subcommand fork_command = {
 	.help = "Usage: wick fork [OPTION]... SANDBOX|SNAPSHOT\n"
 		"Start a new sandbox with the same memory, processes and disk, and print its id.\n"
 		"\n" COPY_HELP,
-	.options = COPY_OPTIONS,
+	.options = OPTIONS(OPTION_JSON),
+	.settings = SETTINGS_NAME | SETTINGS_LABELS,
 	.operands_min = 1,
 	.operands_max = 1,
 	.needs_kvm = true,
@@ -311,7 +318,8 @@ const struct subcommand rm_command = {
 		"working.\n"
 		"\n"
 		"  --force  also one whose workspace has changes that have not come back\n",
-	.options = TAKES(OPTION_JSON) | TAKES(OPTION_FORCE) | TAKES(OPTION_LABEL),
+	.options = OPTIONS(OPTION_JSON, OPTION_FORCE),
+	.settings = SETTINGS_LABELS,
 	.operands_max = SIZE_MAX,
 	.run = remove_all,
 };

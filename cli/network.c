@@ -4,17 +4,11 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 
-static int print_network(const struct sandbox *sandbox)
-{
-	return print_json(json_incref(json_object_get(sandbox->record.json, "network")));
-}
-
 static int allow(const struct options *options, struct err *e)
 {
 	const bool edits = options->text[OPTION_ADD] || options->text[OPTION_REMOVE];
 	char *const *unwanted = edits ? options->lists[OPTION_REMOVE] : NULL;
-	struct network_spec spec = options->network;
-	scoped_sandbox sandbox = SANDBOX_INIT;
+	struct network_spec spec = options->spec.network;
 	json_auto_t *lost = NULL;
 
 	if (edits && options->operands[1])
@@ -22,21 +16,21 @@ static int allow(const struct options *options, struct err *e)
 			    "'%.200s' is neither added nor removed; put it after --add or --remove",
 			    options->operands[1]);
 	spec.allow = edits ? options->lists[OPTION_ADD] : options->operands + 1;
-	if (sandbox_open(&sandbox, options->operands[0], e) < 0 ||
-	    sandbox_change_rules(&sandbox, &spec, unwanted, &lost, e) < 0)
+
+	scoped_sandbox *sandbox = sandbox_open(options->operands[0], e);
+	if (!sandbox || sandbox_change_rules(sandbox, &spec, unwanted, &lost, e) < 0)
 		return -1;
 	for (size_t i = 0; i < json_array_size(lost); i++)
 		say("removed the rule '%s'", text_in(lost, i));
 	if (json_array_size(lost) && !edits)
 		say("to keep the rules that a sandbox has, use 'wick allow --add'");
-	return options->text[OPTION_JSON] ? print_network(&sandbox) : 0;
+	return options->text[OPTION_JSON] ? print_json(sandbox_network(sandbox)) : 0;
 }
 
 static int publish(const struct options *options, struct err *e)
 {
 	char *const *wanted = options->operands + 1;
 	char *const *unwanted = options->lists[OPTION_REMOVE];
-	scoped_sandbox sandbox = SANDBOX_INIT;
 	json_t *text;
 	size_t i;
 
@@ -44,15 +38,19 @@ static int publish(const struct options *options, struct err *e)
 		return fail(
 			e, "'%.200s' comes before --remove; put it after, or publish it separately",
 			*wanted);
-	if (sandbox_open(&sandbox, options->operands[0], e) < 0)
+
+	scoped_sandbox *sandbox = sandbox_open(options->operands[0], e);
+	if (!sandbox)
 		return -1;
-	if (*wanted && sandbox_publish(&sandbox, wanted, e) < 0)
+	if (*wanted && sandbox_publish(sandbox, wanted, e) < 0)
 		return -1;
-	if (*unwanted && sandbox_unpublish(&sandbox, unwanted, e) < 0)
+	if (*unwanted && sandbox_unpublish(sandbox, unwanted, e) < 0)
 		return -1;
 	if (options->text[OPTION_JSON])
-		return print_network(&sandbox);
-	json_array_foreach(sandbox_published(&sandbox), i, text)
+		return print_json(sandbox_network(sandbox));
+
+	json_auto_t *network = sandbox_network(sandbox);
+	json_array_foreach(json_object_get(network, "publish"), i, text)
 		puts(json_string_value(text) ?: "");
 	return 0;
 }
@@ -65,11 +63,18 @@ const struct subcommand allow_command = {
 		"Replace a sandbox's rules, or change some, and close the connections that\n"
 		"they no longer allow. It names the rules that are gone. With no rule a\n"
 		"sandbox has no network. A cap that is not given stays as it is.\n"
-		"\n" RULE_HELP "\n"
+		"\n"
+		"A RULE is HOST[:PORTS], where HOST is a name, *.DOMAIN, an address, a CIDR range, "
+		"'*'\n"
+		"for the public internet, or npm, pypi or apt. After spaces it may have "
+		"method=GET,HEAD,\n"
+		"path=/a/*, rate=60/m, count=N, at=RANGE and inspect.\n"
+		"\n"
 		"  --add RULE...          add these, and keep the others\n"
 		"  --remove RULE...       remove these; a HOST alone removes every rule for "
-		"it\n" CAP_HELP "  --json                 print the result\n",
-	.options = CAP_OPTIONS | TAKES(OPTION_ADD) | TAKES(OPTION_REMOVE) | TAKES(OPTION_JSON),
+		"it\n" SETTINGS_HELP "  --json                 print the result\n",
+	.options = OPTIONS(OPTION_ADD, OPTION_REMOVE, OPTION_JSON),
+	.settings = SETTINGS_CAPS,
 	.operands_min = 1,
 	.operands_max = SIZE_MAX,
 	.run = allow,
@@ -82,7 +87,7 @@ const struct subcommand publish_command = {
 		"       wick publish [--json] --remove SANDBOX HOST_PORT...\n"
 		"Publish ports, and print all that are. ADDRESS is 127.0.0.1 unless it is given,\n"
 		"and HOST_PORT 0 takes any free one.\n",
-	.options = TAKES(OPTION_REMOVE) | TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_REMOVE, OPTION_JSON),
 	.operands_min = 1,
 	.operands_max = SIZE_MAX,
 	.run = publish,

@@ -1,228 +1,148 @@
 #include "cli/options.h"
 
-#include <ctype.h>
 #include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "sandbox/audit/writer.h"
-
 #define FIRST_VALUE 256 /* of getopt_long(), past those of the letters */
+#define HELP_COLUMN 25
 
-static const struct {
-	const char *name;
-	bool has_value;
-	char letter;
-	bool is_list, is_number;
-	bool has_keys;	     /* a list of KEY=VALUE, in which a key has one value */
-	bool takes_operands; /* a list of the operands that follow it, but for the first of all */
-} known[OPTION_COUNT] = {
-	[OPTION_ADD] = { .name = "add", .is_list = true, .takes_operands = true },
-	[OPTION_ALL] = { .name = "all", .has_value = false, .letter = 'a' },
-	[OPTION_ALLOW] = { .name = "allow", .has_value = true, .is_list = true },
-	[OPTION_ALLOW_HOST] = { .name = "allow-host", .has_value = true, .is_list = true },
-	[OPTION_AS_WORKSPACE] = { .name = "as-workspace" },
-	[OPTION_AUDIT_BYTES] = { .name = "audit-bytes", .has_value = true },
-	[OPTION_BOOT] = { .name = "boot" },
-	[OPTION_CPUS] = { .name = "cpus", .has_value = true },
-	[OPTION_DETACH] = { .name = "detach", .has_value = false, .letter = 'd' },
-	[OPTION_DISK] = { .name = "disk", .has_value = true },
-	[OPTION_DOMAIN] = { .name = "domain", .has_value = true },
-	[OPTION_DRAIN] = { .name = "drain", .has_value = true, .is_number = true },
-	[OPTION_EMULATE] = { .name = "emulate" },
-	[OPTION_ENTRYPOINT] = { .name = "entrypoint", .has_value = true },
-	[OPTION_ENV] = { .name = "env",
-			 .has_value = true,
-			 .letter = 'e',
-			 .is_list = true,
-			 .has_keys = true },
-	[OPTION_EVENT] = { .name = "event", .has_value = true, .is_list = true },
-	[OPTION_EXCLUDE] = { .name = "exclude", .has_value = true, .is_list = true },
-	[OPTION_FOLLOW] = { .name = "follow", .has_value = false, .letter = 'f' },
-	[OPTION_FORCE] = { .name = "force" },
-	[OPTION_HELP] = { .name = "help", .has_value = false, .letter = 'h' },
-	[OPTION_IDLE] = { .name = "idle", .has_value = true, .is_number = true },
-	[OPTION_IMAGE] = { .name = "image", .has_value = true },
-	[OPTION_INCLUDE] = { .name = "include", .has_value = true, .is_list = true },
-	[OPTION_INTERACTIVE] = { .name = "interactive", .has_value = false, .letter = 'i' },
-	[OPTION_IOPS] = { .name = "iops", .has_value = true },
-	[OPTION_IO_RATE] = { .name = "io-rate", .has_value = true },
-	[OPTION_JSON] = { .name = "json" },
-	[OPTION_LABEL] = { .name = "label", .has_value = true, .is_list = true, .has_keys = true },
-	[OPTION_LIFETIME] = { .name = "lifetime", .has_value = true },
-	[OPTION_LIST] = { .name = "list" },
-	[OPTION_LISTEN] = { .name = "listen", .has_value = true },
-	[OPTION_MAX_CONNECTIONS] = { .name = "max-connections", .has_value = true },
-	[OPTION_MAX_MEMORY] = { .name = "max-memory", .has_value = true, .is_number = true },
-	[OPTION_MAX_OUTPUT] = { .name = "max-output", .has_value = true },
-	[OPTION_MAX_PROCESSES] = { .name = "max-processes", .has_value = true },
-	[OPTION_MAX_RUN_TIME] = { .name = "max-run-time", .has_value = true, .is_number = true },
-	[OPTION_MAX_SANDBOXES] = { .name = "max-sandboxes", .has_value = true, .is_number = true },
-	[OPTION_MAX_SIZE] = { .name = "max-size", .has_value = true },
-	[OPTION_MAX_STORAGE] = { .name = "max-storage", .has_value = true, .is_number = true },
-	[OPTION_MAX_TRAFFIC] = { .name = "max-traffic", .has_value = true },
-	[OPTION_MEMORY] = { .name = "memory", .has_value = true },
-	[OPTION_NAME] = { .name = "name", .has_value = true },
-	[OPTION_NET_RATE] = { .name = "net-rate", .has_value = true },
-	[OPTION_NODE] = { .name = "node", .has_value = true },
-	[OPTION_OFFER_IMAGE] = { .name = "offer-image", .has_value = true, .is_list = true },
-	[OPTION_OFFER_TEMPLATE] = { .name = "offer-template", .has_value = true, .is_list = true },
-	[OPTION_OUT] = { .name = "out", .has_value = true },
-	[OPTION_POOL] = { .name = "pool", .has_value = true, .is_list = true, .has_keys = true },
-	[OPTION_PUBLISH] = { .name = "publish", .has_value = true, .letter = 'p', .is_list = true },
-	[OPTION_READY] = { .name = "ready", .has_value = true },
-	[OPTION_REDO] = { .name = "redo" },
-	[OPTION_REMOVE] = { .name = "remove", .is_list = true, .takes_operands = true },
-	[OPTION_RESULT] = { .name = "result", .has_value = true },
-	[OPTION_REVIEW] = { .name = "review" },
-	[OPTION_SECRET] = { .name = "secret", .has_value = true, .is_list = true },
-	[OPTION_SETUP] = { .name = "setup", .has_value = true, .is_list = true },
-	[OPTION_SINCE] = { .name = "since", .has_value = true },
-	[OPTION_START] = { .name = "start", .has_value = true },
-	[OPTION_STAT] = { .name = "stat" },
-	[OPTION_TEMPLATE] = { .name = "template", .has_value = true },
-	[OPTION_TIMEOUT] = { .name = "timeout", .has_value = true },
-	[OPTION_TIMINGS] = { .name = "timings" },
-	[OPTION_TLS_CERT] = { .name = "tls-cert", .has_value = true },
-	[OPTION_TLS_KEY] = { .name = "tls-key", .has_value = true },
-	[OPTION_TTY] = { .name = "tty", .has_value = false, .letter = 't' },
-	[OPTION_USER] = { .name = "user", .has_value = true, .letter = 'u' },
-	[OPTION_WORKDIR] = { .name = "workdir", .has_value = true, .letter = 'w' },
-	[OPTION_WORKSPACE] = { .name = "workspace", .has_value = true },
+static const struct setting own_options[OPTION_COUNT] = {
+	[OPTION_ADD] = { "add", SETTING_LIST },
+	[OPTION_ALL] = { "all", SETTING_SWITCH, 'a' },
+	[OPTION_ALLOW_HOST] = { "allow-host", SETTING_LIST },
+	[OPTION_AS_WORKSPACE] = { "as-workspace", SETTING_SWITCH },
+	[OPTION_BOOT] = { "boot", SETTING_SWITCH },
+	[OPTION_DETACH] = { "detach", SETTING_SWITCH, 'd' },
+	[OPTION_DOMAIN] = { "domain", SETTING_TEXT },
+	[OPTION_DRAIN] = { "drain", SETTING_COUNT, .max = UINT32_MAX },
+	[OPTION_EMULATE] = { "emulate", SETTING_SWITCH },
+	[OPTION_ENTRYPOINT] = { "entrypoint", SETTING_TEXT },
+	[OPTION_EVENT] = { "event", SETTING_LIST },
+	[OPTION_EXCLUDE] = { "exclude", SETTING_LIST },
+	[OPTION_FOLLOW] = { "follow", SETTING_SWITCH, 'f' },
+	[OPTION_FORCE] = { "force", SETTING_SWITCH },
+	[OPTION_HELP] = { "help", SETTING_SWITCH, 'h' },
+	[OPTION_IDLE] = { "idle", SETTING_COUNT, .max = UINT32_MAX },
+	[OPTION_INCLUDE] = { "include", SETTING_LIST },
+	[OPTION_INTERACTIVE] = { "interactive", SETTING_SWITCH, 'i' },
+	[OPTION_JSON] = { "json", SETTING_SWITCH },
+	[OPTION_LIST] = { "list", SETTING_SWITCH },
+	[OPTION_LISTEN] = { "listen", SETTING_TEXT },
+	[OPTION_MAX_MEMORY] = { "max-memory", SETTING_COUNT, .max = UINT32_MAX },
+	[OPTION_MAX_OUTPUT] = { "max-output", SETTING_COUNT, .max = INT64_MAX },
+	[OPTION_MAX_RUN_TIME] = { "max-run-time", SETTING_COUNT, .max = UINT32_MAX },
+	[OPTION_MAX_SANDBOXES] = { "max-sandboxes", SETTING_COUNT, .max = UINT32_MAX },
+	[OPTION_MAX_SIZE] = { "max-size", SETTING_COUNT, .min = 1, .max = SANDBOX_MIB_MAX / 2 },
+	[OPTION_MAX_STORAGE] = { "max-storage", SETTING_COUNT, .max = UINT32_MAX },
+	[OPTION_NODE] = { "node", SETTING_TEXT },
+	[OPTION_OFFER_IMAGE] = { "offer-image", SETTING_LIST },
+	[OPTION_OFFER_TEMPLATE] = { "offer-template", SETTING_LIST },
+	[OPTION_OUT] = { "out", SETTING_TEXT },
+	[OPTION_POOL] = { "pool", SETTING_PAIRS },
+	[OPTION_READY] = { "ready", SETTING_TEXT },
+	[OPTION_REDO] = { "redo", SETTING_SWITCH },
+	[OPTION_REMOVE] = { "remove", SETTING_LIST },
+	[OPTION_RESULT] = { "result", SETTING_TEXT },
+	[OPTION_REVIEW] = { "review", SETTING_SWITCH },
+	[OPTION_SETUP] = { "setup", SETTING_LIST },
+	[OPTION_SINCE] = { "since", SETTING_TEXT },
+	[OPTION_START] = { "start", SETTING_TEXT },
+	[OPTION_STAT] = { "stat", SETTING_SWITCH },
+	[OPTION_TIMEOUT] = { "timeout", SETTING_TEXT },
+	[OPTION_TIMINGS] = { "timings", SETTING_SWITCH },
+	[OPTION_TLS_CERT] = { "tls-cert", SETTING_TEXT },
+	[OPTION_TLS_KEY] = { "tls-key", SETTING_TEXT },
+	[OPTION_TTY] = { "tty", SETTING_SWITCH, 't' },
+	[OPTION_WORKSPACE] = { "workspace", SETTING_TEXT },
 };
 
-static int parse_count(enum option_id id, uint32_t min, uint32_t max, uint32_t *out, struct err *e)
-{
-	uint64_t value;
+/* An option that the subcommand takes, and what has been given for it. */
+struct flag {
+	const struct setting *setting;
+	enum option_id id; /* or 0, for a setting of the sandbox */
+	char **values;
+	size_t count;
+};
 
-	if (!parse_u64(optarg, strlen(optarg), max, &value) || value < min)
-		return fail(e, "--%s '%s' is invalid; give a whole number from %u to %u",
-			    known[id].name, optarg, min, max);
-	*out = value;
-	return 0;
+static bool takes_operands(const struct flag *flag)
+{
+	return flag->id == OPTION_ADD || flag->id == OPTION_REMOVE;
 }
 
-static int parse_timeout(double *out, struct err *e)
+static int parse_timeout(const char *text, double *seconds, struct err *e)
 {
 	char *end;
 
-	*out = strtod(optarg, &end);
-	if (end == optarg || *end || !(*out >= 0 && *out <= SANDBOX_SECONDS_MAX))
-		return fail(e, "--timeout '%s' is invalid; give seconds, from 0 to %d", optarg,
+	*seconds = strtod(text, &end);
+	if (end == text || *end || !(*seconds >= 0 && *seconds <= SANDBOX_SECONDS_MAX))
+		return fail(e, "--timeout '%s' is invalid; give seconds, from 0 to %d", text,
 			    SANDBOX_SECONDS_MAX);
 	return 0;
 }
 
-static int parse_bytes(enum option_id id, uint64_t *out, struct err *e)
-{
-	static const char units[] = "KMGT";
-	const size_t len = strspn(optarg, "0123456789");
-	const char *unit = optarg[len] && !optarg[len + 1] ?
-				   strchr(units, toupper((unsigned char)optarg[len])) :
-				   NULL;
-	const int shift = unit ? 10 * (int)(unit - units + 1) : 0;
-
-	if ((optarg[len] && !unit) || !parse_u64(optarg, len, INT64_MAX >> shift, out) || !*out)
-		return fail(e,
-			    "--%s '%s' is invalid; give a number of bytes from 1, perhaps with K, "
-			    "M, G or T",
-			    known[id].name, optarg);
-	*out <<= shift;
-	return 0;
-}
-
 /* A name alone takes the host's value, if there is one. */
-static int parse_variable(char ***end, struct err *e)
+static int add_variable(struct flag *flag, char *text, struct err *e)
 {
-	if (!*optarg || *optarg == '=')
-		return fail(e, "--env '%s' has no name; give NAME=VALUE, or NAME", optarg);
-	if (strchr(optarg, '='))
-		*(*end)++ = optarg;
-	else if (getenv(optarg))
-		*(*end)++ = xasprintf("%s=%s", optarg, getenv(optarg));
+	if (!*text || *text == '=')
+		return fail(e, "--env '%s' has no name; give NAME=VALUE, or NAME", text);
+	if (strchr(text, '='))
+		flag->values[flag->count++] = text;
+	else if (getenv(text))
+		flag->values[flag->count++] = xasprintf("%s=%s", text, getenv(text));
 	return 0;
 }
 
-/* @end is where the option's list ends so far. */
-static int take(struct options *options, enum option_id id, char ***end, struct err *e)
+/* @text is NULL for an option without a value. */
+static int take(struct options *options, struct flag *flag, char *text, struct err *e)
 {
-	const char *earlier = options->text[id];
+	const struct setting *setting = flag->setting;
+	const bool repeats = setting->kind == SETTING_LIST || setting->kind == SETTING_PAIRS;
+	uint64_t number;
 
-	if (earlier && known[id].has_value && !known[id].is_list && strcmp(earlier, optarg) != 0)
-		return fail(e, "--%s is given twice, as '%.200s' and '%.200s'; give it once",
-			    known[id].name, earlier, optarg);
-	options->text[id] = known[id].has_value ? optarg : "";
-	switch (id) {
-	case OPTION_CPUS:
-		return parse_count(id, 1, SANDBOX_CPUS_MAX, &options->size.cpus, e);
-	case OPTION_MEMORY:
-		return parse_count(id, SANDBOX_MEMORY_MIB_MIN, SANDBOX_MIB_MAX,
-				   &options->size.memory_mib, e);
-	case OPTION_DISK:
-		return parse_count(id, 1, SANDBOX_MIB_MAX, &options->size.disk_mib, e);
-	case OPTION_MAX_SIZE:
-		return parse_count(id, 1, SANDBOX_MIB_MAX / 2, &options->max_size_mib, e);
-	case OPTION_IO_RATE:
-		return parse_count(id, 0, SANDBOX_MIB_MAX, &options->limits.io_mib_per_s, e);
-	case OPTION_IOPS:
-		return parse_count(id, 0, UINT32_MAX, &options->limits.iops, e);
-	case OPTION_MAX_PROCESSES:
-		return parse_count(id, 1, SANDBOX_PROCESSES_MAX, &options->limits.processes, e);
-	case OPTION_LIFETIME:
-		return parse_count(id, 0, SANDBOX_SECONDS_MAX, &options->limits.lifetime_s, e);
-	case OPTION_AUDIT_BYTES:
-		return parse_count(id, 0, AUDIT_BYTES_MAX, &options->limits.audit_bytes, e);
-	case OPTION_MAX_OUTPUT:
-		return parse_u64(optarg, strlen(optarg), INT64_MAX, &options->output_max) ?
-			       0 :
-			       fail(e, "--max-output '%s' is invalid; give a number of bytes",
-				    optarg);
-	case OPTION_MAX_CONNECTIONS:
-		return parse_count(id, 1, SANDBOX_CONNECTIONS_MAX,
-				   &options->network.max_connections, e);
-	case OPTION_NET_RATE:
-		return parse_bytes(id, &options->network.bytes_per_s, e);
-	case OPTION_MAX_TRAFFIC:
-		return parse_bytes(id, &options->network.max_traffic, e);
-	case OPTION_TIMEOUT:
-		return parse_timeout(&options->timeout_s, e);
-	case OPTION_ENV:
-		return parse_variable(end, e);
-	case OPTION_WORKDIR:
-		return *optarg == '/' ?
-			       0 :
-			       fail(e, "--workdir '%s' is relative; begin it with '/'", optarg);
-	default:
-		if (known[id].is_number)
-			return parse_count(id, 0, UINT32_MAX, &options->numbers[id], e);
-		if (known[id].is_list && optarg)
-			*(*end)++ = optarg;
+	if (flag->id)
+		options->text[flag->id] = text ?: "";
+	if (!text)
 		return 0;
-	}
+	if (!repeats && flag->count && strcmp(flag->values[0], text) != 0)
+		return fail(e, "--%s is given twice, as '%.200s' and '%.200s'; give it once",
+			    setting->flag, flag->values[0], text);
+	if (strcmp(setting->flag, "env") == 0)
+		return add_variable(flag, text, e);
+	if (strcmp(setting->flag, "workdir") == 0 && *text != '/')
+		return fail(e, "--workdir '%s' is relative; begin it with '/'", text);
+	flag->values[flag->count++] = text;
+	if (flag->id == OPTION_TIMEOUT)
+		return parse_timeout(text, &options->timeout_s, e);
+	if (flag->id == OPTION_MAX_OUTPUT && !parse_u64(text, strlen(text), setting->max, &number))
+		return fail(e, "--max-output '%s' is invalid; give a number of bytes", text);
+	if (!setting_is_number(setting))
+		return 0;
+	if (setting_parse_number(setting, text, &number, e) < 0)
+		return -1;
+	if (flag->id)
+		options->numbers[flag->id] = number;
+	else
+		setting_set_number(setting, &options->spec, number);
+	return 0;
 }
 
-static int value_of(enum option_id id)
+/* The message leaves the values out, since a variable's may be a secret. */
+static int check_keys(const struct flag *flag, struct err *e)
 {
-	return known[id].letter ?: FIRST_VALUE + (int)id;
-}
+	json_auto_t *values = json_object();
 
-static void make_tables(const struct subcommand *subcommand, struct option *words,
-			struct buffer *letters)
-{
-	buffer_printf(letters, "%c:", subcommand->takes_command ? '+' : '-');
-	for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-		if (id != OPTION_HELP && !(subcommand->options & TAKES(id)))
-			continue;
-		*words++ = (struct option){
-			.name = known[id].name,
-			.has_arg = known[id].takes_operands ? optional_argument :
-							      known[id].has_value,
-			.val = value_of(id),
-		};
-		if (known[id].letter)
-			buffer_printf(letters, "%c%s", known[id].letter,
-				      known[id].has_value ? ":" : "");
+	for (char **text = flag->values; *text; text++) {
+		const size_t len = strcspn(*text, "=");
+		const char *earlier = json_string_value(json_object_getn(values, *text, len));
+
+		if (earlier && strcmp(earlier, *text) != 0)
+			return fail(e, "--%s gives '%.*s' two values; give it one",
+				    flag->setting->flag, (int)min_u64(len, 200), *text);
+		json_object_setn_new_nocheck(values, *text, len, json_string_nocheck(*text));
 	}
-	buffer_append_u8(letters, '\0');
+	return 0;
 }
 
 static int check_operands(const struct options *options, const struct subcommand *subcommand,
@@ -236,49 +156,76 @@ static int check_operands(const struct options *options, const struct subcommand
 	return 0;
 }
 
-/* The message leaves the values out, since a variable's may be a secret. */
-static int check_keys(const struct options *options, enum option_id id, struct err *e)
+/* After --add or --remove, which is then @list, any but the first operand belongs to that. */
+static void add_operand(struct options *options, struct flag *list, char *operand)
 {
-	json_auto_t *values = json_object();
-
-	for (char **text = options->lists[id]; *text; text++) {
-		const size_t len = strcspn(*text, "=");
-		const char *earlier = json_string_value(json_object_getn(values, *text, len));
-
-		if (earlier && strcmp(earlier, *text) != 0)
-			return fail(e, "--%s gives '%.*s' two values; give it one", known[id].name,
-				    (int)min_u64(len, 200), *text);
-		json_object_setn_new_nocheck(values, *text, len, json_string_nocheck(*text));
-	}
-	return 0;
-}
-
-/* @taker is the end of the list that takes operands by now, or NULL. */
-static void add_operand(struct options *options, char ***taker, char *operand)
-{
-	if (taker && options->operand_count)
-		*(*taker)++ = operand;
+	if (list && options->operand_count)
+		list->values[list->count++] = operand;
 	else
 		options->operands[options->operand_count++] = operand;
 }
 
-int options_parse(struct options *options, const struct subcommand *subcommand, int argc,
-		  char **argv, struct err *e)
+/* Returns the values of a new struct flag in @flags if it @is_taken, and otherwise an empty list.
+ */
+static char **add_flag(struct buffer *flags, struct flag flag, bool is_taken, int argc)
 {
-	struct option words[OPTION_COUNT + 1] = { 0 };
-	scoped_buffer letters = { 0 };
-	char **ends[OPTION_COUNT], ***taker = NULL;
+	static char *none[1];
 
-	*options = (struct options){ .operands = xzalloc(argc * sizeof(char *)) };
-	for (enum option_id id = 0; id < OPTION_COUNT; id++)
-		ends[id] = options->lists[id] =
-			xzalloc((known[id].is_list ? argc : 1) * sizeof(char *));
-	options->network.allow = options->lists[OPTION_ALLOW];
-	options->network.secrets = options->lists[OPTION_SECRET];
-	options->network.publish = options->lists[OPTION_PUBLISH];
-	make_tables(subcommand, words, &letters);
+	if (!is_taken)
+		return none;
+	flag.values = xzalloc(argc * sizeof(char *));
+	buffer_append(flags, &flag, sizeof(flag));
+	return flag.values;
+}
+
+static void list_flags(struct buffer *flags, struct options *options,
+		       const struct subcommand *subcommand, int argc)
+{
+	for (enum option_id id = 1; id < OPTION_COUNT; id++)
+		options->lists[id] =
+			add_flag(flags, (struct flag){ .setting = &own_options[id], .id = id },
+				 id == OPTION_HELP || subcommand_takes(subcommand, id), argc);
+	for (const struct setting *setting = sandbox_settings; setting->flag; setting++) {
+		char **values = add_flag(flags, (struct flag){ .setting = setting },
+					 subcommand->settings & setting->group, argc);
+
+		if (!setting_is_number(setting))
+			setting_set_strings(setting, &options->spec, values);
+	}
+}
+
+/* Returns the table for getopt_long(), in which an option's value gives its flag's index. */
+static struct option *describe_flags(const struct flag *flags, size_t count, struct buffer *letters)
+{
+	struct option *table = xzalloc((count + 1) * sizeof(*table));
+
+	for (size_t i = 0; i < count; i++) {
+		const struct setting *setting = flags[i].setting;
+		const bool has_value = setting->kind != SETTING_SWITCH;
+
+		table[i] = (struct option){
+			.name = setting->flag,
+			.has_arg = takes_operands(&flags[i]) ? optional_argument : has_value,
+			.val = setting->letter ?: FIRST_VALUE + (int)i,
+		};
+		if (setting->letter)
+			buffer_printf(letters, "%c%s", setting->letter, has_value ? ":" : "");
+	}
+	buffer_append_u8(letters, '\0');
+	return table;
+}
+
+static int read_argv(struct options *options, const struct subcommand *subcommand,
+		     struct flag *flags, size_t count, int argc, char **argv, struct err *e)
+{
+	scoped_buffer letters = { 0 };
+	struct flag *list = NULL;
+
+	buffer_printf(&letters, "%c:", subcommand->takes_command ? '+' : '-');
+
+	scoped_heap struct option *table = describe_flags(flags, count, &letters);
 	for (int at = optind, value;
-	     (value = getopt_long(argc, argv, (char *)letters.bytes, words, NULL)) >= 0;
+	     (value = getopt_long(argc, argv, (char *)letters.bytes, table, NULL)) >= 0;
 	     at = optind) {
 		if (value == ':')
 			return fail(e, "%s has no value; put one after it", argv[at]);
@@ -286,21 +233,36 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 			return fail(e, "unknown option '%s'; see 'wick %s --help'", argv[at],
 				    subcommand->name);
 		if (value == 1)
-			add_operand(options, taker, optarg);
-		for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-			if (value != value_of(id))
-				continue;
-			if (take(options, id, &ends[id], e) < 0)
+			add_operand(options, list, optarg);
+		for (size_t i = 0; i < count; i++) {
+			if (value == table[i].val && take(options, &flags[i], optarg, e) < 0)
 				return -1;
-			if (known[id].takes_operands)
-				taker = &ends[id];
+			if (value == table[i].val && takes_operands(&flags[i]))
+				list = &flags[i];
 		}
 	}
 	while (optind < argc)
-		add_operand(options, taker, argv[optind++]);
-	for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-		if (known[id].has_keys && check_keys(options, id, e) < 0)
+		add_operand(options, list, argv[optind++]);
+	return 0;
+}
+
+int options_parse(struct options *options, const struct subcommand *subcommand, int argc,
+		  char **argv, struct err *e)
+{
+	scoped_buffer all = { 0 };
+
+	*options = (struct options){ .operands = xzalloc(argc * sizeof(char *)) };
+	list_flags(&all, options, subcommand, argc);
+
+	struct flag *flags = (struct flag *)all.bytes;
+	const size_t count = all.len / sizeof(*flags);
+	if (read_argv(options, subcommand, flags, count, argc, argv, e) < 0)
+		return -1;
+	for (const struct flag *flag = flags; flag < flags + count; flag++) {
+		if (flag->setting->kind == SETTING_PAIRS && check_keys(flag, e) < 0)
 			return -1;
+		if (flag->setting->kind == SETTING_TEXT && !flag->id)
+			setting_set_strings(flag->setting, &options->spec, flag->values);
 	}
 	return options->text[OPTION_HELP] ? 0 : check_operands(options, subcommand, e);
 }
@@ -314,22 +276,49 @@ struct command_spec options_command(const struct options *options, size_t first)
 {
 	return (struct command_spec){
 		.argv = options->operands + first,
-		.env = options->lists[OPTION_ENV],
-		.user = options->text[OPTION_USER],
-		.dir = options->text[OPTION_WORKDIR],
+		.env = options->spec.defaults.env,
+		.user = options->spec.defaults.user,
+		.dir = options->spec.defaults.dir,
 		.wants_terminal = options->text[OPTION_TTY] != NULL,
 	};
 }
 
-struct sandbox_spec options_sandbox(const struct options *options)
+bool subcommand_takes(const struct subcommand *subcommand, enum option_id id)
 {
-	return (struct sandbox_spec){
-		.name = options->text[OPTION_NAME],
-		.image = options->text[OPTION_IMAGE],
-		.template = options->text[OPTION_TEMPLATE],
-		.size = options->size,
-		.limits = options->limits,
-		.network = options->network,
-		.labels = options->lists[OPTION_LABEL],
-	};
+	for (const enum option_id *taken = subcommand->options; taken && *taken; taken++) {
+		if (*taken == id)
+			return true;
+	}
+	return false;
+}
+
+static void print_setting(const struct setting *setting)
+{
+	int column = printf("  ");
+
+	if (setting->letter)
+		column += printf("-%c, ", setting->letter);
+	column += printf("--%s %s", setting->flag, setting->value_name);
+	if (column >= HELP_COLUMN)
+		column = printf("\n") - 1;
+	for (const char *line = setting->help; *line; line += *line == '\n', column = 0) {
+		const int len = (int)strcspn(line, "\n");
+
+		printf("%*s%.*s\n", HELP_COLUMN - column, "", len, line);
+		line += len;
+	}
+}
+
+void subcommand_print_help(const struct subcommand *subcommand)
+{
+	const char *rest = strchrnul(subcommand->help, *SETTINGS_HELP);
+
+	printf("%.*s", (int)(rest - subcommand->help), subcommand->help);
+	if (!*rest)
+		return;
+	for (const struct setting *setting = sandbox_settings; setting->flag; setting++) {
+		if (subcommand->settings & setting->group)
+			print_setting(setting);
+	}
+	printf("%s", rest + 1);
 }

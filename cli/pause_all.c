@@ -5,20 +5,19 @@
 
 #include "cli/print.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/store/inventory.h"
 
 #define PAUSES_AT_ONCE 32 /* a guest that does not answer holds its pause up for a minute */
 
 static int pause_if_running(const char *id, struct err *e)
 {
-	scoped_sandbox sandbox = SANDBOX_INIT;
+	scoped_sandbox *sandbox = sandbox_open(id, e);
 	struct err ignored;
 
-	if (sandbox_open(&sandbox, id, e) < 0)
-		return e->errnum == ENOENT ? 0 : -1;
-	if (sandbox_pause(&sandbox, e) == 0)
+	if (!sandbox)
+		return e->code == ERR_NOT_FOUND ? 0 : -1;
+	if (sandbox_pause(sandbox, e) == 0)
 		return 0;
-	return keeper_find_state(&sandbox.record, &ignored) == SANDBOX_REMOVED ? 0 : -1;
+	return sandbox_state(sandbox, &ignored) == SANDBOX_REMOVED ? 0 : -1;
 }
 
 /* Returns whether a child has begun on it. */
@@ -49,7 +48,7 @@ static bool await_any_pause(void)
 
 int pause_all(struct err *e)
 {
-	json_auto_t *items = inventory_list_sandboxes(e);
+	json_auto_t *items = sandbox_list(NULL, e);
 	size_t i, under_way = 0, failures = 0;
 	json_t *item;
 

@@ -1,7 +1,6 @@
 #include "cli/pending_changes.h"
 
 #include "base/dir.h"
-#include "sandbox/store/inventory.h"
 
 void waiting_close(struct waiting *waiting)
 {
@@ -36,16 +35,16 @@ static char *make_absolute(const struct waiting *waiting, const char *here, cons
 
 static int open_named_sandbox(struct waiting *waiting, const char *operand, struct err *e)
 {
-	if (operand && !strchr(operand, '/') && sandbox_open(&waiting->sandbox, operand, e) == 0)
-		return stored_workspace_open(&waiting->workspace, &waiting->sandbox.record, e);
-	sandbox_close(&waiting->sandbox);
-	waiting->sandbox = (struct sandbox)SANDBOX_INIT;
-	return 0;
+	if (operand && !strchr(operand, '/'))
+		waiting->sandbox = sandbox_open(operand, e);
+	if (!waiting->sandbox)
+		return 0;
+	return stored_workspace_open(&waiting->workspace, &waiting->sandbox->record, e);
 }
 
 static int open_nearest_review(struct waiting *waiting, struct err *e)
 {
-	json_auto_t *all = inventory_list_sandboxes(e);
+	json_auto_t *all = sandbox_list(NULL, e);
 
 	if (!all)
 		return -1;
@@ -56,7 +55,7 @@ static int open_nearest_review(struct waiting *waiting, struct err *e)
 		if (is_found)
 			return is_found < 0 ? -1 :
 					      stored_workspace_open(&waiting->workspace,
-								    &waiting->sandbox.record, e);
+								    &waiting->sandbox->record, e);
 	}
 	return 0;
 }
@@ -84,7 +83,7 @@ int waiting_open(struct waiting *waiting, const struct options *options, struct 
 		index_add_path(&waiting->paths, waiting->workspace.path ?: here);
 	index_sort(&waiting->paths);
 	waiting->has_review = waiting->workspace.path &&
-			      stored_workspace_awaits_review(&waiting->sandbox.record);
+			      stored_workspace_awaits_review(&waiting->sandbox->record);
 	return 0;
 }
 
@@ -112,6 +111,6 @@ int waiting_fail_for_none(const struct waiting *waiting, struct err *e)
 	if (waiting->workspace.path)
 		return fail(e,
 			    "no changes of sandbox '%s' wait; fetch them with 'wick sync --review'",
-			    waiting->sandbox.record.id);
+			    waiting->sandbox->record.id);
 	return fail(e, "no sandbox has changes that wait for this folder; name one");
 }

@@ -4,7 +4,7 @@
 #include "cli/sync.h"
 
 struct waiting {
-	struct sandbox sandbox;	    /* without a description if there is none */
+	struct sandbox *sandbox;    /* or NULL */
 	struct workspace workspace; /* the sandbox's */
 	bool has_review;
 	bool has_paths;	    /* or else the one path is the workspace or the present folder */
@@ -12,7 +12,7 @@ struct waiting {
 	struct index dirs;  /* for which something may be held: those at or above the paths */
 };
 
-#define WAITING_INIT { SANDBOX_INIT, WORKSPACE_INIT }
+#define WAITING_INIT { .workspace = WORKSPACE_INIT }
 
 /* The operands are [SANDBOX] [PATH]... */
 must_check int waiting_open(struct waiting *waiting, const struct options *options, struct err *e);

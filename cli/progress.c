@@ -32,12 +32,13 @@ static void on_step_done(void *context, const char *step)
 	steps_note(context, step);
 }
 
-void steps_tell_ports(const struct sandbox *sandbox)
+void steps_tell_ports(struct sandbox *sandbox)
 {
+	json_auto_t *network = sandbox_network(sandbox);
 	json_t *text;
 	size_t i;
 
-	json_array_foreach(sandbox_published(sandbox), i, text)
+	json_array_foreach(json_object_get(network, "publish"), i, text)
 		say("published %s", json_string_value(text));
 }
 

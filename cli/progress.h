@@ -11,4 +11,4 @@ struct steps {
 
 void steps_begin(struct steps *steps, bool shows_timings);
 void steps_note(struct steps *steps, const char *step);
-void steps_tell_ports(const struct sandbox *sandbox);
+void steps_tell_ports(struct sandbox *sandbox);

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
-#include "sandbox/exec/result.h"
 
 void result_close(struct result_file *file)
 {
@@ -60,10 +59,10 @@ static int write_result(struct result_file *file, const json_t *json)
 
 int result_finish(struct result_file *file, int status, struct err *e)
 {
-	json_auto_t *json = outcome_json(&file->result, status < 0 ? e : NULL);
+	json_auto_t *json = exec_result_json(&file->result, status < 0 ? e : NULL);
 
 	json_object_update(json, file->more);
 	if (file->path && write_result(file, json) < 0 && status == 0)
 		return fail_errno(e, "write --result '%s'", file->path);
-	return status < 0 ? -1 : outcome_status(&file->result);
+	return status < 0 ? -1 : exec_result_status(&file->result);
 }

@@ -8,7 +8,8 @@
 #include "cli/progress.h"
 #include "cli/result_file.h"
 #include "cli/sync.h"
-#include "sandbox/exec/result.h"
+#include "sandbox/handle.h"
+#include "sandbox/keeper/client.h"
 #include "sandbox/workspace/unreturned.h"
 
 #define RETURN_TIMEOUT_MIN_S 600
@@ -19,7 +20,8 @@ static const char help[] =
 	"While other runs fill the host, it waits.\n"
 	"\n"
 	"  --workspace DIR[:ro]   copy DIR to /workspace, start there, and bring the changes\n"
-	"                         back; with :ro, bring nothing back\n" WORKSPACE_HELP SANDBOX_HELP
+	"                         back; with :ro, bring nothing back\n" WORKSPACE_HELP
+		SETTINGS_HELP TIMINGS_HELP
 	"  --entrypoint PROGRAM   replace the image's; '' drops it\n"
 	"  --out DIR              put stdout, stderr, result.json and the workspace's changed\n"
 	"                         files in a new folder, and leave the workspace as it "
@@ -28,7 +30,7 @@ static const char help[] =
 struct run {
 	const struct options *options;
 	struct workspace workspace;
-	struct sandbox sandbox;
+	struct sandbox *sandbox;
 	struct result_file file;
 	struct out out;
 	json_t *description; /* of a workspace whose changes come back; or NULL */
@@ -39,12 +41,12 @@ struct run {
 /* Only the changes are needed, so the guest is not saved. */
 static int stop_and_keep(struct run *run, const struct sync_options *how, struct err *e)
 {
-	struct record *record = &run->sandbox.record;
+	struct record *record = &run->sandbox->record;
 
 	if (workspace_sync_disk(record, how, e) < 0)
 		return -1;
 	unreturned_note_synced(record);
-	if (sandbox_keep(&run->sandbox, e) < 0)
+	if (sandbox_keep(run->sandbox, e) < 0)
 		return -1;
 	record_set_flag(record, RECORD_FETCHED);
 	if (keeper_ask(record, KEEPER_STOP, -1, e) < 0)
@@ -56,7 +58,7 @@ static int stop_and_keep(struct run *run, const struct sync_options *how, struct
 
 static int keep_for_review(struct run *run, const struct sync_options *how, struct err *e)
 {
-	struct record *record = &run->sandbox.record;
+	struct record *record = &run->sandbox->record;
 	const ssize_t count = stored_workspace_fetch(&run->workspace, record, how, e);
 
 	if (count < 0 || (count && stop_and_keep(run, how, e) < 0))
@@ -67,7 +69,7 @@ static int keep_for_review(struct run *run, const struct sync_options *how, stru
 
 static int return_changes(struct run *run, const struct sync_options *how, struct err *e)
 {
-	struct record *record = &run->sandbox.record;
+	struct record *record = &run->sandbox->record;
 
 	if (run->options->text[OPTION_REVIEW])
 		return keep_for_review(run, how, e);
@@ -99,7 +101,7 @@ static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 	if (result == 0)
 		return status;
 	*e = cause;
-	run->is_kept = stored_workspace_keep_sandbox(&run->sandbox, e);
+	run->is_kept = stored_workspace_keep_sandbox(run->sandbox, e);
 	if (run->is_kept) {
 		scoped_heap char *both = xasprintf("%s; %s", cause.text, e->text);
 
@@ -112,7 +114,7 @@ static int bring_back(struct run *run, int status, int signal_fd, struct err *e)
 /* From the mark on, the sandbox outlives us if it has changes. */
 static int send_workspace(struct run *run, const char *user, struct err *e)
 {
-	struct record *record = &run->sandbox.record;
+	struct record *record = &run->sandbox->record;
 
 	if (sync_send(&run->workspace, record, user, run->file.more, e) < 0)
 		return -1;
@@ -127,41 +129,39 @@ static int send_workspace(struct run *run, const char *user, struct err *e)
 static int use_sandbox(struct run *run, struct err *e)
 {
 	const struct options *options = run->options;
-	struct command_spec given = options_command(options, 0);
-	struct record *record = &run->sandbox.record;
-	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
+	struct command_spec command = options_command(options, 0);
 	const bool has_workspace = run->workspace.path;
-	scoped_command command = { 0 };
 
-	json_object_set_new(run->file.more, "sandbox", json_string(record->id));
-	if (has_workspace && !given.dir)
-		given.dir = AGENT_WORKSPACE;
-	if (command_make(&command, &given, options->text[OPTION_ENTRYPOINT], settings, e) < 0 ||
-	    (has_workspace && send_workspace(run, command.spec.user, e) < 0))
-		return -1;
-	if (has_workspace)
+	json_object_set_new(run->file.more, "sandbox", json_string(sandbox_id(run->sandbox)));
+	command.uses_entrypoint = true;
+	command.entrypoint = options->text[OPTION_ENTRYPOINT];
+	if (has_workspace) {
+		command.dir = command.dir ?: AGENT_WORKSPACE;
+		if (send_workspace(run, command.user ?: sandbox_user(run->sandbox), e) < 0)
+			return -1;
 		steps_note(&run->steps, "send");
+	}
 
-	scoped_fd signal_fd = attend_signals(e);
+	scoped_fd signal_fd = foreground_catch_signals(e);
 	if (signal_fd < 0)
 		return -1;
 
-	struct exec_request request = attend_request(&command.spec, options, signal_fd);
+	struct exec_io io = foreground_io(options, signal_fd);
 	if (run->out.dir >= 0)
-		memcpy(&request.fds[STDOUT_FILENO], run->out.streams, sizeof(run->out.streams));
+		memcpy(&io.fds[STDOUT_FILENO], run->out.streams, sizeof(run->out.streams));
 
-	const int status = attend_command(record, request, options, NULL, &run->file.result, e);
+	const int status = foreground_run(run->sandbox, &command, &io, &run->file.result, e);
 	if (status == 0)
 		steps_note(&run->steps, "command");
-	return has_workspace && !run->workspace.is_read_only ?
-		       bring_back(run, status, signal_fd, e) :
-		       status;
+	if (!has_workspace || run->workspace.is_read_only)
+		return status;
+	return bring_back(run, status, signal_fd, e);
 }
 
 static int run_in_new_sandbox(struct run *run, struct err *e)
 {
 	const struct options *options = run->options;
-	struct sandbox_spec spec = options_sandbox(options);
+	struct sandbox_spec spec = options->spec;
 	struct err ignored; /* the lease's end removes it too */
 
 	spec.is_brief = spec.waits_for_admission = true;
@@ -170,15 +170,17 @@ static int run_in_new_sandbox(struct run *run, struct err *e)
 		return fail(e, "there is no command to run; give one after '--'");
 	steps_begin(&run->steps, options->text[OPTION_TIMINGS]);
 	spec.workspace = run->description;
-	spec.defaults.dir = run->description ? AGENT_WORKSPACE : NULL;
-	upload_prepare(&run->workspace, &spec, options->text[OPTION_USER]);
-	if (sandbox_create(&run->sandbox, &spec, &run->steps.progress, e) < 0)
+	spec.defaults = (struct command_defaults){ .dir = run->description ? AGENT_WORKSPACE :
+									     NULL };
+	upload_prepare(&run->workspace, &spec, options->spec.defaults.user);
+	run->sandbox = sandbox_create(&spec, &run->steps.progress, e);
+	if (!run->sandbox || sandbox_start(run->sandbox, e) < 0)
 		return -1;
-	steps_tell_ports(&run->sandbox);
+	steps_tell_ports(run->sandbox);
 
 	const int status = use_sandbox(run, e);
 	if (!run->is_kept)
-		(void)!sandbox_remove(&run->sandbox, &ignored);
+		(void)!sandbox_remove(run->sandbox, &ignored);
 	return status;
 }
 
@@ -223,7 +225,6 @@ static int run_once(const struct options *options, struct err *e)
 {
 	scoped(run_close) struct run run = { .options = options,
 					     .workspace = WORKSPACE_INIT,
-					     .sandbox = SANDBOX_INIT,
 					     .file = RESULT_FILE_INIT,
 					     .out = OUT_INIT };
 
@@ -239,8 +240,9 @@ const struct subcommand run_command = {
 	.name = "run",
 	.summary = "run a command in a fresh sandbox",
 	.help = help,
-	.options = SANDBOX_OPTIONS | COMMAND_OPTIONS | TAKES(OPTION_ENTRYPOINT) |
-		   WORKSPACE_OPTIONS | TAKES(OPTION_OUT) | TAKES(OPTION_EMULATE),
+	.options = OPTIONS(COMMAND_OPTIONS, WORKSPACE_OPTIONS, OPTION_REVIEW, OPTION_TIMINGS,
+			   OPTION_ENTRYPOINT, OPTION_OUT, OPTION_EMULATE),
+	.settings = SETTINGS_ALL & ~(SETTINGS_NAME | SETTINGS_LIFETIME),
 	.operands_max = SIZE_MAX,
 	.takes_command = true,
 	.needs_kvm = true,

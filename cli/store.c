@@ -5,7 +5,8 @@
 
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "sandbox/store/inventory.h"
+#include "sandbox/store.h"
+#include "sandbox/template.h"
 
 static void print_row(json_t *item, enum base_kind kind, int name_width)
 {
@@ -24,7 +25,7 @@ static void print_row(json_t *item, enum base_kind kind, int name_width)
 
 static int list(const struct options *options, enum base_kind kind, struct err *e)
 {
-	json_auto_t *items = inventory_list(kind, e);
+	json_auto_t *items = base_list(kind, e);
 	size_t i, width = strlen("NAME");
 	json_t *item;
 
@@ -49,7 +50,7 @@ static int remove_all(const struct options *options, enum base_kind kind, struct
 			return -1;
 	}
 	for (char **name = options->operands; *name; name++) {
-		if (base_remove(kind, *name, e) < 0 && e->errnum != ENOENT)
+		if (base_remove(kind, *name, e) < 0 && e->code != ERR_NOT_FOUND)
 			return -1;
 	}
 	return 0;
@@ -77,23 +78,21 @@ static int remove_templates(const struct options *options, struct err *e)
 
 static int show_usage(const struct options *options, struct err *e)
 {
-	struct inventory inventory;
-
-	inventory_take(&inventory);
+	const struct store_usage all = store_measure();
 
 	const struct {
 		const char *name;
-		struct usage usage;
-	} rows[] = { { "images", inventory.images },
-		     { "templates", inventory.templates },
-		     { "snapshots", inventory.snapshots },
-		     { "sandboxes", inventory.sandboxes } };
+		struct store_part usage;
+	} rows[] = { { "images", all.images },
+		     { "templates", all.templates },
+		     { "snapshots", all.snapshots },
+		     { "sandboxes", all.sandboxes } };
 	json_t *json = options->text[OPTION_JSON] ? json_object() : NULL;
 
 	if (!json)
 		printf("%-9s  %5s  %9s\n", "KIND", "COUNT", "MiB");
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		const struct usage usage = rows[i].usage;
+		const struct store_part usage = rows[i].usage;
 
 		if (json)
 			json_object_set_new(json, rows[i].name,
@@ -108,18 +107,16 @@ static int show_usage(const struct options *options, struct err *e)
 
 static int64_t total_bytes(void)
 {
-	struct inventory inventory;
-
-	inventory_take(&inventory);
-	return (int64_t)(inventory.images.bytes + inventory.templates.bytes +
-			 inventory.snapshots.bytes + inventory.sandboxes.bytes);
+	const struct store_usage all = store_measure();
+	return (int64_t)(all.images.bytes + all.templates.bytes + all.snapshots.bytes +
+			 all.sandboxes.bytes);
 }
 
 static int prune(const struct options *options, struct err *e)
 {
 	const int64_t before = total_bytes();
 
-	if (inventory_prune(options->text[OPTION_ALL], e) < 0)
+	if (store_prune(options->text[OPTION_ALL], e) < 0)
 		return -1;
 
 	const int64_t freed = before - total_bytes();
@@ -131,7 +128,7 @@ const struct subcommand image_ls_command = {
 	.summary = "list the images",
 	.help = "Usage: wick image ls [--json]\nList the images. The JSON has their settings "
 		"too.\n",
-	.options = TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_JSON),
 	.run = list_images,
 };
 
@@ -140,7 +137,7 @@ const struct subcommand template_ls_command = {
 	.summary = "list the templates",
 	.help = "Usage: wick template ls [--json]\n"
 		"List the templates. The JSON has their settings and commands too.\n",
-	.options = TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_JSON),
 	.run = list_templates,
 };
 
@@ -170,7 +167,7 @@ const struct subcommand df_command = {
 	.summary = "show the space that the store takes",
 	.help = "Usage: wick df [--json]\n"
 		"Show the space that images, templates, snapshots of images and sandboxes take.\n",
-	.options = TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_JSON),
 	.run = show_usage,
 };
 
@@ -182,6 +179,6 @@ const struct subcommand prune_command = {
 		"Templates stay.\n"
 		"\n"
 		"  -a, --all  also remove the images that no template or sandbox uses\n",
-	.options = TAKES(OPTION_ALL),
+	.options = OPTIONS(OPTION_ALL),
 	.run = prune,
 };

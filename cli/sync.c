@@ -4,7 +4,6 @@
 #include "cli/changes.h"
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "sandbox/store/inventory.h"
 
 int sync_take_options(struct workspace *workspace, const struct options *options, struct err *e)
 {
@@ -63,24 +62,24 @@ json_t *sync_list_sandboxes(json_t *all, const char *dir)
 	return ids;
 }
 
-int sync_find_sandbox(struct sandbox *sandbox, json_t *all, const char *dir, bool awaits_review,
+int sync_find_sandbox(struct sandbox **sandbox, json_t *all, const char *dir, bool awaits_review,
 		      struct err *e)
 {
 	json_auto_t *ids = sync_list_sandboxes(all, dir);
 
 	for (size_t i = 0; i < json_array_size(ids); i++) {
-		scoped_sandbox candidate = SANDBOX_INIT;
+		scoped_sandbox *candidate = sandbox_open(text_in(ids, i), e);
 
-		if (sandbox_open(&candidate, json_string_value(json_array_get(ids, i)), e) < 0 ||
-		    (awaits_review && !stored_workspace_awaits_review(&candidate.record)))
+		if (!candidate ||
+		    (awaits_review && !stored_workspace_awaits_review(&candidate->record)))
 			continue;
-		if (sandbox->record.json)
+		if (*sandbox)
 			return fail(e, "both '%s' and '%s' have this folder; name one",
-				    sandbox->record.id, candidate.record.id);
+				    sandbox_id(*sandbox), sandbox_id(candidate));
 		*sandbox = candidate;
-		candidate = (struct sandbox)SANDBOX_INIT;
+		candidate = NULL;
 	}
-	return sandbox->record.json != NULL;
+	return *sandbox != NULL;
 }
 
 int sync_conclude(int result, const struct changes *changes, json_t *report, const char *dir,
@@ -92,12 +91,14 @@ int sync_conclude(int result, const struct changes *changes, json_t *report, con
 	return options->text[OPTION_JSON] ? print_json(json_incref(report)) : 0;
 }
 
-static int open_sandbox(struct sandbox *sandbox, const char *id, struct err *e)
+static int open_sandbox(struct sandbox **sandbox, const char *id, struct err *e)
 {
-	if (id)
-		return sandbox_open(sandbox, id, e);
+	if (id) {
+		*sandbox = sandbox_open(id, e);
+		return *sandbox ? 0 : -1;
+	}
 
-	json_auto_t *all = inventory_list_sandboxes(e);
+	json_auto_t *all = sandbox_list(NULL, e);
 	if (!all)
 		return -1;
 
@@ -110,15 +111,17 @@ static int open_sandbox(struct sandbox *sandbox, const char *id, struct err *e)
 
 static int sync_one(const struct options *options, struct err *e)
 {
-	scoped_sandbox sandbox = SANDBOX_INIT;
+	scoped_sandbox *sandbox = NULL;
 	scoped_workspace workspace = WORKSPACE_INIT;
 	scoped_changes changes = { 0 };
 	json_auto_t *report = json_object();
 	const struct sync_options how = { .signal_fd = -1, .changes = &changes, .lets_run = true };
-	struct record *record = &sandbox.record;
 
-	if (open_sandbox(&sandbox, options->operands[0], e) < 0 ||
-	    stored_workspace_open(&workspace, record, e) < 0)
+	if (open_sandbox(&sandbox, options->operands[0], e) < 0)
+		return -1;
+
+	struct record *record = &sandbox->record;
+	if (stored_workspace_open(&workspace, record, e) < 0)
 		return -1;
 	if (!options->text[OPTION_REVIEW] &&
 	    !flag_at(json_object_get(record->json, "workspace"), "review", false))
@@ -144,7 +147,7 @@ const struct subcommand sync_command = {
 		"the present folder.\n"
 		"\n"
 		"  --review  let the sandbox's changes wait for 'wick diff' and 'wick apply'\n",
-	.options = TAKES(OPTION_REVIEW) | TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_REVIEW, OPTION_JSON),
 	.operands_max = 1,
 	.run = sync_one,
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
+#include "sandbox/handle.h"
 #include "sandbox/workspace/stored.h"
 #include "sandbox/workspace/upload.h"
 
@@ -19,7 +20,7 @@ void sync_tell_of_review(const struct record *record, size_t count);
 /* The ids of the sandboxes whose workspace is @dir. @all is from inventory_list_sandboxes(). */
 json_t *sync_list_sandboxes(json_t *all, const char *dir);
 /* Opens the only such sandbox. Returns whether there is one, or -1. */
-must_check int sync_find_sandbox(struct sandbox *sandbox, json_t *all, const char *dir,
+must_check int sync_find_sandbox(struct sandbox **sandbox, json_t *all, const char *dir,
 				 bool awaits_review, struct err *e);
 /* Lists the changes, and prints @report for --json. Returns an exit status, or -1. */
 must_check int sync_conclude(int result, const struct changes *changes, json_t *report,

@@ -6,7 +6,6 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/sync.h"
-#include "sandbox/store/inventory.h"
 
 static void print_row(size_t number, json_t *item)
 {
@@ -40,15 +39,14 @@ static int list(const char *dir, const struct options *options, struct err *e)
 static void tell_sandboxes(const char *dir)
 {
 	struct err ignored;
-	json_auto_t *all = inventory_list_sandboxes(&ignored);
+	json_auto_t *all = sandbox_list(NULL, &ignored);
 	json_auto_t *ids = sync_list_sandboxes(all, dir);
 
 	for (size_t i = 0; i < json_array_size(ids); i++) {
-		scoped_sandbox sandbox = SANDBOX_INIT;
+		scoped_sandbox *sandbox = sandbox_open(text_in(ids, i), &ignored);
 
-		if (sandbox_open(&sandbox, json_string_value(json_array_get(ids, i)), &ignored) ==
-		    0)
-			stored_workspace_note_undo(&sandbox.record);
+		if (sandbox)
+			stored_workspace_note_undo(&sandbox->record);
 	}
 }
 
@@ -81,7 +79,7 @@ const struct subcommand undo_command = {
 		"\n"
 		"  --list  show the write-backs that can be undone, newest first\n"
 		"  --redo  reverse the last undo\n",
-	.options = TAKES(OPTION_JSON) | TAKES(OPTION_LIST) | TAKES(OPTION_REDO),
+	.options = OPTIONS(OPTION_JSON, OPTION_LIST, OPTION_REDO),
 	.operands_max = 1,
 	.run = undo,
 };

@@ -22,8 +22,9 @@ static int spawn(const char *program, const char *home, int socket)
 
 	if (error)
 		return error;
-	error = posix_spawn_file_actions_adddup2(&actions, socket, FORK_SERVER_FD) ?:
-			posix_spawn(&pid, program, &actions, NULL, arguments, environ);
+	error = posix_spawn_file_actions_adddup2(&actions, socket, FORK_SERVER_FD);
+	if (!error)
+		error = posix_spawn(&pid, program, &actions, NULL, arguments, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	if (!error)
 		TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));

@@ -1,90 +1,148 @@
-/* A sandbox's life cycle, as its clients see it. Close a sandbox whatever the result. */
+/*
+ * The one API for sandboxes, which the command line, MCP, libwick and the service all call.
+ *
+ * A sandbox's state is in the store, where other processes may change it too. A handle keeps its
+ * files open, and remembers the description that it last read. Any number of threads may use a
+ * handle at once, except before sandbox_start() has returned and while it is closed. No call leaves
+ * a child process to wait for, unless the sandbox is brief. A call that fails returns -1 or NULL,
+ * with a code of base/err.h.
+ */
 #pragma once
 
-#include "sandbox/image/snapshot.h"
-#include "sandbox/keeper/client.h"
-#include "sandbox/network/config.h"
-#include "sandbox/store/workspace_cache.h"
+#include "sandbox/exec.h"
+#include "sandbox/settings.h"
 
-#define SANDBOX_CPUS_MAX 32
-#define SANDBOX_MEMORY_MIB_MIN 64
-#define SANDBOX_MIB_MAX (1024 * 1024)
-#define SANDBOX_PROCESSES_MAX 16384
-#define SANDBOX_CONNECTIONS_MAX 512 /* with 256 commands, within the monitor's limit */
-#define SANDBOX_SECONDS_MAX (366 * 24 * 3600)
+#define SANDBOX_ID_MAX 63
 
-struct sandbox {
-	struct record record;
-	int lease;	 /* of one that we made; closing it ends the sandbox unless it is kept */
-	int place;	 /* from admission_await() */
-	struct err note; /* why it was booted and not restored; or an empty text */
+enum sandbox_state {
+	SANDBOX_RUNNING,
+	SANDBOX_PAUSED,
+	SANDBOX_STOPPED, /* it has its disk, and no memory */
+	SANDBOX_SNAPSHOT,
+	SANDBOX_REMOVED,
 };
 
-#define SANDBOX_INIT { .record = RECORD_INIT, .lease = -1, .place = -1 }
-
-void sandbox_close(struct sandbox *sandbox);
-#define scoped_sandbox scoped(sandbox_close) struct sandbox
-
-/* NULL and zero stand for the defaults. */
-struct sandbox_spec {
-	const char *name, *image, *template;
-	struct vm_size size;
-	struct sandbox_limits limits;
-	struct network_spec network;
-	struct command_spec defaults; /* its variables, user and folder */
-	char *const *labels;
-	json_t *workspace; /* workspace_describe(), if it is to be remembered */
-	bool is_brief;	   /* so it is not likely to be saved */
-	bool waits_for_admission;
-	struct workspace_cache
-		*workspace_cache; /* is discarded unless the sandbox is a clone of it */
+/* Reports on slow work. The functions may be NULL. */
+struct progress {
+	void (*building)(void *context, const char *title);
+	void (*waiting)(void *context);
+	void (*step_done)(void *context, const char *step);
+	void *context;
+	int output_fd; /* for what a template's commands print; or -1 */
 };
 
-/* The guest runs on return, and has not been greeted. */
-must_check int sandbox_create(struct sandbox *sandbox, const struct sandbox_spec *spec,
-			      const struct progress *progress, struct err *e);
-must_check int sandbox_open(struct sandbox *sandbox, const char *id, struct err *e);
+/* Making and ending. A new sandbox ends with its handle, unless it has been kept. */
 
-/* These two do nothing to a sandbox that is so already. */
-must_check int sandbox_pause(struct sandbox *sandbox, struct err *e);
-must_check int sandbox_resume(struct sandbox *sandbox, struct err *e);
-
-/* One that does not run then boots from its disk, with any CPUs and memory that @size gives. */
-must_check int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err *e);
-/* The same, even if that loses files which the guest had not synced. */
-must_check int sandbox_force_boot(struct sandbox *sandbox, struct err *e);
-
-/* These hold on return, or for a paused sandbox from its resume on. network.h has their forms. */
-must_check int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec,
-			     struct err *e);
-/*
- * The same if @unwanted is NULL, and otherwise as network_edit(). @lost, unless NULL, gets the list
- * of the rules that are gone.
- */
-must_check int sandbox_change_rules(struct sandbox *sandbox, const struct network_spec *spec,
-				    char *const *unwanted, json_t **lost, struct err *e);
-must_check int sandbox_publish(struct sandbox *sandbox, char *const *strings, struct err *e);
-must_check int sandbox_unpublish(struct sandbox *sandbox, char *const *strings, struct err *e);
-/* Sets each member of @changes, and the proxy's @headers (egress/secrets.h), which may be NULL. */
-must_check int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *headers,
-				      struct err *e);
-/* Texts of the form ADDRESS:HOST_PORT:GUEST_PORT. */
-json_t *sandbox_published(const struct sandbox *sandbox);
+/* Pulls and boots its image first if it must. It does not run yet. @progress may be NULL. */
+struct sandbox *sandbox_create(const struct sandbox_spec *spec, const struct progress *progress,
+			       struct err *e);
 
 struct copy_spec {
 	const char *name;
-	char *const *labels; /* which add to the source's */
-	bool is_snapshot;
+	char *const *labels;		     /* which add to the source's */
 	const struct sandbox_limits *limits; /* in place of the source's; or NULL */
+	bool is_snapshot;		     /* which never runs; or else a fork */
 };
 
-/* The source may be in any state, and stays in it. The copy has its rules, and no published port.
+/*
+ * The source may be in any state, and stays in it. The copy has the source's rules, and no
+ * published port. A fork does not run yet.
  */
-must_check int sandbox_copy(struct sandbox *copy, struct sandbox *source,
-			    const struct copy_spec *spec, struct err *e);
-
+struct sandbox *sandbox_copy(struct sandbox *source, const struct copy_spec *spec, struct err *e);
+/* Lets a new sandbox or a fork run. Returns as sandbox_resume() does. */
+must_check int sandbox_start(struct sandbox *sandbox, struct err *e);
+/* Waits until a started sandbox's agent answers. A first command would do that too. */
+must_check int sandbox_await_ready(struct sandbox *sandbox, struct err *e);
+/*
+ * Starts a new sandbox or a fork for a pool, and waits until it is ready. If it @warms_shell, a
+ * login shell's files are then in memory. Returns as sandbox_resume() does.
+ */
+must_check int sandbox_start_warm(struct sandbox *sandbox, bool warms_shell, struct err *e);
+/* Makes a started sandbox, or a snapshot, last until it is removed. sandbox_open() then finds it.
+ */
 must_check int sandbox_keep(struct sandbox *sandbox, struct err *e);
-/* Its processes are gone on return. */
+/* Its processes are gone on return, and its files once every handle is closed. */
 must_check int sandbox_remove(struct sandbox *sandbox, struct err *e);
-/* The same for a kept one, even if its description cannot be read. */
+/* The same for a kept sandbox, even if its description cannot be read. */
 must_check int sandbox_remove_by_id(const char *id, struct err *e);
+
+/* Handles */
+
+/* Fails with ERR_NOT_FOUND, or with ERR_CORRUPT if its description cannot be read. */
+struct sandbox *sandbox_open(const char *id, struct err *e);
+/* Takes a descriptor of a sandbox's folder, which may have come from another process. */
+struct sandbox *sandbox_open_dir(int dir, struct err *e);
+/* These two set the pointer to NULL, and do nothing if it is so already. */
+void sandbox_close(struct sandbox **sandbox);
+#define scoped_sandbox scoped(sandbox_close) struct sandbox
+/* Also waits until a sandbox that has not been kept is gone, with its files. */
+void sandbox_discard(struct sandbox **sandbox);
+
+/* These results last as long as the handle. */
+const char *sandbox_id(const struct sandbox *sandbox);
+int sandbox_dir(const struct sandbox *sandbox);
+/* A sandbox that has not been kept lives while any copy of this is open. It may be -1. */
+int sandbox_lease(const struct sandbox *sandbox);
+/* Its commands' defaults; or NULL. */
+const char *sandbox_user(const struct sandbox *sandbox);
+const char *sandbox_workdir(const struct sandbox *sandbox);
+/* Its default variables, as a new object. */
+json_t *sandbox_env(const struct sandbox *sandbox);
+
+struct vm_size sandbox_size(struct sandbox *sandbox);
+struct sandbox_limits sandbox_limits(struct sandbox *sandbox);
+
+/* States */
+
+/* Returns an enum sandbox_state as it is now, or -1. */
+must_check int sandbox_state(struct sandbox *sandbox, struct err *e);
+const char *sandbox_state_name(enum sandbox_state state);
+/* As `wick ls --json` gives it. */
+json_t *sandbox_describe(struct sandbox *sandbox, struct err *e);
+/* The same for each kept sandbox that has all these @labels, by id. A damaged one has "error". */
+json_t *sandbox_list(char *const *labels, struct err *e);
+
+/* Does nothing to a sandbox that is paused already. */
+must_check int sandbox_pause(struct sandbox *sandbox, struct err *e);
+/* Likewise. Returns 1, with the reason in @e, if the sandbox had to boot from its disk. */
+must_check int sandbox_resume(struct sandbox *sandbox, struct err *e);
+/* A sandbox that does not run then boots at its resume, with any CPUs and memory in @size. */
+must_check int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err *e);
+/* The same, even if that loses files which the guest had not synced. */
+must_check int sandbox_force_boot(struct sandbox *sandbox, struct err *e);
+/* After a boot, runs its template's start command again, and waits until that is ready. */
+must_check int sandbox_start_services(struct sandbox *sandbox, struct err *e);
+/* Applies its limit on processes to the commands that it has inherited from its source. */
+must_check int sandbox_limit_inherited_commands(struct sandbox *sandbox, struct err *e);
+
+/* The network. A change holds on return, or for a paused sandbox from its resume on. */
+
+/* Checks every part, and that the secrets are in our environment. */
+must_check int network_spec_check(const struct network_spec *spec, struct err *e);
+/* Returns a reference to its "network" object, which docs/formats.md describes. Never change it. */
+json_t *sandbox_network(struct sandbox *sandbox);
+/*
+ * Sets the caps that @spec gives. If @unwanted is NULL, the rules of @spec replace the present
+ * ones; otherwise they are added, and those in @unwanted are removed. @lost, unless it is NULL,
+ * gets a list of the rules that are gone.
+ */
+must_check int sandbox_change_rules(struct sandbox *sandbox, const struct network_spec *spec,
+				    char *const *unwanted, json_t **lost, struct err *e);
+/* Sets each member of @changes, and the proxy's @headers (egress/secrets.h), which may be NULL. */
+must_check int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *headers,
+				      struct err *e);
+must_check int sandbox_publish(struct sandbox *sandbox, char *const *ports, struct err *e);
+must_check int sandbox_unpublish(struct sandbox *sandbox, char *const *ports, struct err *e);
+/* The proxy's recent denials. The second prints a line for each since the first was called. */
+uint64_t sandbox_denials_cursor(struct sandbox *sandbox);
+void sandbox_print_denials(struct sandbox *sandbox, uint64_t cursor, int fd);
+
+/* Files. Both copies follow `docker cp`. @signal_fd is as in struct exec_io. */
+
+must_check int sandbox_copy_in(struct sandbox *sandbox, const char *host_path,
+			       const char *guest_path, int signal_fd, struct err *e);
+/* Nothing is written until all has arrived and been checked. @withheld gets what is left out. */
+struct changes;
+must_check int sandbox_copy_out(struct sandbox *sandbox, const char *guest_path,
+				const char *host_path, int signal_fd, struct changes *withheld,
+				struct err *e);

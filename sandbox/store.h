@@ -1,4 +1,4 @@
-/* Where Wick's own files and its stored state are. */
+/* The store, which is the folder that has all of Wick's state, and the host around it. */
 #pragma once
 
 #include <jansson.h>
@@ -17,39 +17,41 @@
 char *installed_path(const char *name, struct err *e);
 int installed_open(const char *name, struct err *e);
 
-enum helper { HELPER_VMM, HELPER_EGRESS, HELPER_COUNT };
-
-/*
- * Returns a borrowed descriptor for execveat(). It stays open, so a process goes on with the helper
- * of its own release after an upgrade has replaced the file.
- */
-int installed_helper(enum helper helper, struct err *e);
-
 /* A path under WICK_HOME. It is NULL, with ENOENT, if no variable says where that is. */
 char *store_path(const char *name);
 /* Opens a folder under WICK_HOME, and makes it if it is missing. */
 int store_open(const char *name, struct err *e);
-/* Opens tmp/, which is not swept until this is closed or unlocked. */
-int store_enter_tmp(struct err *e);
-
+/* Waits until no other process or thread holds the lock of this name. Closing the result unlocks.
+ */
+int store_lock(const char *name, struct err *e);
+/* Says yes if it cannot tell. */
+bool store_is_locked(const char *name);
+/* Has no name, so the system frees it however its user ends. */
+int store_temporary_file(struct err *e);
+/* Fails unless files and sockets can be made in the store. */
+must_check int store_check(struct err *e);
 /* For names and ids. */
 uint64_t store_random(void);
 /* A path that fits in a socket's address, wherever the folder is. */
 char *path_at_fd(int dir, const char *name);
 
-/* Waits until no other process does @job. Closing the result ends our turn. */
-int store_lock(const char *job, struct err *e);
-/* Says yes if it cannot tell. */
-bool store_is_locked(const char *job);
+struct store_usage {
+	/* A disk that several share counts once. A template's own snapshots count as the template.
+	 */
+	struct store_part {
+		uint64_t count, bytes;
+	} images, templates, snapshots, sandboxes;
+};
 
-/* Gives @add the length of each lock that others hold on @fd, from @from up to @to. */
-void each_lock(int fd, off_t from, off_t to, void (*add)(void *sum, uint64_t len), void *sum);
+struct store_usage store_measure(void);
+/* Removes the workspace caches, the snapshots of images and, if asked, the unused images. */
+must_check int store_prune(bool removes_images, struct err *e);
+/* Removes the files of what has ended, unless some process still holds them. */
+void store_collect_garbage(void);
 
-/* These leave no name behind, so the system frees them however their users end. */
-int store_temporary_file(struct err *e);
-/* Returns a listening socket. @handle, opened as /proc/self/fd/N, connects to it. */
-int store_temporary_socket(int *handle, struct err *e);
-
-/* Reads an object that has a "version". @remover is the command that removes a damaged one. */
-json_t *store_read_description(int dir, const char *name, int version_max, const char *remover,
-			       struct err *e);
+/* What a guest's monitor, keeper, proxy and page tables take besides its RAM. */
+#define GUEST_OVERHEAD_MIB 8
+/* All of the host's memory, or the least limit of our cgroup and those above. */
+uint64_t host_memory_mib(void);
+/* What could be had now without swapping. */
+uint64_t host_memory_available_mib(void);

@@ -86,10 +86,11 @@ static int run_command(struct job *job, struct err *e)
 	}
 
 	const struct exec_result *result = exec_outcome(talk.exec);
-	job->has_failed = outcome_status(result) != 0;
+	job->has_failed = exec_result_status(result) != 0;
 	if (job->has_failed || !job->text.kept.len)
-		say(job, "[exit status %d%s%s]", outcome_status(result),
-		    result->limit ? "; out of " : "", result->limit ? outcome_reason(result) : "");
+		say(job, "[exit status %d%s%s]", exec_result_status(result),
+		    result->limit ? "; out of " : "",
+		    result->limit ? exec_result_reason(result) : "");
 	return 0;
 }
 

@@ -43,9 +43,8 @@ const struct subcommand mcp_command = {
 		"--image, --exclude, --include, --allow, --secret, --env and the size and limits "
 		"are\n"
 		"as for 'wick run'.\n",
-	.options = (SANDBOX_OPTIONS & ~TAKES(OPTION_PUBLISH) & ~TAKES(OPTION_TIMINGS)) |
-		   SETTING_OPTIONS | TAKES(OPTION_LABEL) | TAKES(OPTION_WORKSPACE) |
-		   TAKES(OPTION_EXCLUDE) | TAKES(OPTION_INCLUDE),
+	.options = OPTIONS(WORKSPACE_OPTIONS),
+	.settings = SETTINGS_ALL & ~(SETTINGS_NAME | SETTINGS_LIFETIME | SETTINGS_PORTS),
 	.needs_kvm = true,
 	.run = serve,
 };

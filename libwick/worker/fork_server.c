@@ -15,7 +15,6 @@
 #include "base/unix_socket.h"
 #include "libwick/worker/actions.h"
 #include "sandbox/store.h"
-#include "sandbox/store/staging.h"
 
 /* The job's socket is held until the worker has ended, so that we can reply for one that died. */
 struct worker {

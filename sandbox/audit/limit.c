@@ -1,7 +1,6 @@
 #include "sandbox/audit/limit.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -9,7 +8,8 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "sandbox/store.h"
+#include "sandbox/store/paths.h"
+#include "sandbox/store/programs.h"
 
 /* Hidden, so that a script can still read all of the folder as lines. */
 #define LIMIT_FILE ".limit"
@@ -147,13 +147,9 @@ bool audit_trim_is_due(size_t more)
 void audit_trim_spawn(void)
 {
 	struct err ignored;
-	scoped_heap char *program = installed_path("wick-keeper", &ignored);
-	scoped_heap char *home = store_path(".");
-	scoped_heap char *variable = xasprintf("WICK_HOME=%s", home ?: "");
-	char *const argv[] = { "wick-keeper", AUDIT_TRIM_MODE, NULL }, *const env[] = { variable,
-											NULL };
-	pid_t pid;
+	const pid_t pid = installed_spawn((char *[]){ "wick-keeper", AUDIT_TRIM_MODE, NULL },
+					  (int[]){ -1, -1, -1 }, 3, true, &ignored);
 
-	if (program && posix_spawn(&pid, program, NULL, NULL, argv, env) == 0)
+	if (pid > 0)
 		child_wait(pid); /* it forks, and exits at once */
 }

@@ -3,10 +3,10 @@
 
 #include <jansson.h>
 
+#include "sandbox/audit.h"
 #include "sandbox/audit/files.h"
 
 #define AUDIT_LIMIT_DEFAULT_MIB 1024
-#define AUDIT_LIMIT_MAX_MIB (1024 * 1024)
 /* The size is looked at whenever a file grows past a multiple of this. */
 #define AUDIT_CHECK_STEP (64 * KiB)
 #define AUDIT_TRIM_MODE "trim-audit" /* of wick-keeper */
@@ -32,10 +32,6 @@ must_check int audit_limit_set(int dir, uint32_t mib, struct err *e);
 uint64_t audit_limit_exempts(const struct audit_limit *limit, const struct audit_files *files,
 			     size_t index);
 
-struct audit_usage {
-	uint64_t counted, exempt;
-};
-
 struct audit_usage audit_limit_measure(const struct audit_limit *limit, int dir,
 				       const struct audit_files *files);
 bool audit_limit_is_near(const struct audit_limit *limit, struct audit_usage usage);
@@ -44,3 +40,5 @@ bool audit_limit_is_near(const struct audit_limit *limit, struct audit_usage usa
 bool audit_trim_is_due(size_t more);
 /* Leaves it to a wick-keeper, even from a thread. After a failure the next check tries again. */
 void audit_trim_spawn(void);
+/* In that wick-keeper: takes the lock, trims, and records a failure in the trail. */
+void audit_trim_unattended(void);

@@ -1,5 +1,4 @@
-#include "sandbox/audit/trim.h"
-
+/* Drops lines from an audit trail that nears its limit, and records in it what was dropped. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,7 +10,6 @@
 #include "sandbox/audit/limit.h"
 #include "sandbox/audit/trim_plan.h"
 #include "sandbox/audit/writer.h"
-#include "sandbox/exec/result.h"
 #include "sandbox/store.h"
 
 #define ROUNDS_MAX 8
@@ -323,7 +321,7 @@ static int trim_once(int dir, struct err *e)
 }
 
 /* Writers go on meanwhile, and start no other trim while we have the lock. */
-int audit_trim(int dir, struct err *e)
+static int audit_trim(int dir, struct err *e)
 {
 	int result = 1;
 
@@ -340,5 +338,22 @@ void audit_trim_unattended(void)
 	scoped_fd dir = audit_lock(&e);
 
 	if (dir >= 0 && audit_trim(dir, &e) < 0)
-		audit_note(&trail, "trim", json_pack("{so}", "error", json_printable(e.text)));
+		audit_try_write(&trail, "trim", json_pack("{so}", "error", json_printable(e.text)));
+}
+
+int audit_measure(uint32_t new_mib, struct audit_usage *usage, struct err *e)
+{
+	scoped_audit_limit limit = { 0 };
+	scoped_audit_files files = { 0 };
+	scoped_fd dir = audit_lock(e);
+
+	if (dir < 0)
+		return -1;
+	if (new_mib && (audit_limit_set(dir, new_mib, e) < 0 || audit_trim(dir, e) < 0))
+		return -1;
+	if (audit_limit_load(dir, &limit, e) < 0 || audit_files_list(dir, &files, e) < 0)
+		return -1;
+	*usage = audit_limit_measure(&limit, dir, &files);
+	usage->max_bytes = limit.max_bytes;
+	return 0;
 }

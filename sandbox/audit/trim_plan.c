@@ -134,10 +134,10 @@ static uint64_t bytes_within(const struct buffer *usages, uint64_t cap)
 	return sum;
 }
 
-/* The highest cap that leaves at most @target, but no lower one than @share. */
-static uint64_t find_cap(const struct buffer *usages, uint64_t share, uint64_t target)
+/* The highest cap that leaves at most @target, but no lower one than @fork_guest. */
+static uint64_t find_cap(const struct buffer *usages, uint64_t fork_guest, uint64_t target)
 {
-	uint64_t low = share, high = bytes_within(usages, UINT64_MAX);
+	uint64_t low = fork_guest, high = bytes_within(usages, UINT64_MAX);
 
 	while (low < high) {
 		const uint64_t middle = high - (high - low) / 2;
@@ -189,18 +189,18 @@ static void add_up_tenants(const struct buffer *sandboxes, uint64_t cap, struct 
 /* The later steps free little, so that a flood which sets off a trim costs the others little. */
 void audit_plan_finish(struct audit_plan *plan, uint64_t max_bytes, bool is_short_of_space)
 {
-	const uint64_t share = max_bytes / SHARES, later_target = max_bytes / 10 * 9;
+	const uint64_t fork_guest = max_bytes / SHARES, later_target = max_bytes / 10 * 9;
 	scoped_buffer tenants = { 0 };
 	struct buffer cuts = { 0 };
 
 	plan->merged_count = merge_usages(&plan->usages);
 
-	const uint64_t cap = find_cap(&plan->usages, share,
+	const uint64_t cap = find_cap(&plan->usages, fork_guest,
 				      is_short_of_space ? 0 : max_bytes / 4 * 3);
 	add_cuts(&cuts, CUT_SANDBOX, &plan->usages, cap);
 	add_up_tenants(&plan->usages, cap, &tenants);
 
-	const uint64_t tenant_cap = find_cap(&tenants, share, later_target);
+	const uint64_t tenant_cap = find_cap(&tenants, fork_guest, later_target);
 	add_cuts(&cuts, CUT_TENANT, &tenants, tenant_cap);
 
 	const struct audit_cut last = { .owner = UINT64_MAX,

@@ -27,9 +27,12 @@ void audit_format_time(char text[AUDIT_TIME_SIZE], uint64_t unix_ns)
  */
 static int append_line(int fd, const char *line, bool *needs_trim)
 {
-	const off_t end = TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0 ? -1 : lseek(fd, 0, SEEK_END);
 	char last = '\n';
 
+	if (TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0)
+		return -1;
+
+	const off_t end = lseek(fd, 0, SEEK_END);
 	if (end < 0 || (end && pread_all(fd, &last, 1, end - 1) < 0))
 		return -1;
 
@@ -69,6 +72,11 @@ int audit_write(const struct record *record, const char *event, json_t *details,
 {
 	char time[AUDIT_TIME_SIZE];
 
+	/* Of a template's build, the trail has only what went to the network. */
+	if (strcmp(record->id, AUDIT_BUILD_ID) == 0 && strcmp(event, "network") != 0) {
+		json_decref(details);
+		return 0;
+	}
 	audit_format_time(time, realtime_ns());
 
 	json_auto_t *json = json_pack("{si ss ss ss sO*}", "version", AUDIT_VERSION, "time", time,
@@ -83,29 +91,30 @@ int audit_write(const struct record *record, const char *event, json_t *details,
 		return 0;
 	if (e->errnum != ENOSPC)
 		return -1;
-	reserve_draw(RESERVE_SMALL_NEED + strlen(line));
+	reserve_release_spare(RESERVE_SMALL_NEED + strlen(line));
 	return append_to_file(name, line, e);
 }
 
-void audit_note(const struct record *record, const char *event, json_t *details)
+void audit_try_write(const struct record *record, const char *event, json_t *details)
 {
 	struct err ignored;
 
 	(void)!audit_write(record, event, details, &ignored);
 }
 
-void tally_begin(struct tally *tally, size_t keep_max)
+void stream_digest_begin(struct stream_digest *digest, size_t keep_max)
 {
-	*tally = (struct tally){ .keep_max = keep_max };
-	crypto_generichash_init(&tally->digest, NULL, 0, DIGEST_SIZE);
+	*digest = (struct stream_digest){ .keep_max = keep_max };
+	crypto_generichash_init(&digest->state, NULL, 0, DIGEST_SIZE);
 }
 
-void tally_add(struct tally *tally, const void *bytes, size_t len)
+void stream_digest_add(struct stream_digest *digest, const void *bytes, size_t len)
 {
-	crypto_generichash_update(&tally->digest, bytes, len);
-	tally->len += len;
-	if (tally->kept.len < tally->keep_max)
-		buffer_append(&tally->kept, bytes, min_u64(len, tally->keep_max - tally->kept.len));
+	crypto_generichash_update(&digest->state, bytes, len);
+	digest->len += len;
+	if (digest->kept.len < digest->keep_max)
+		buffer_append(&digest->kept, bytes,
+			      min_u64(len, digest->keep_max - digest->kept.len));
 }
 
 static void add_content(json_t *json, const struct buffer *kept)
@@ -120,17 +129,17 @@ static void add_content(json_t *json, const struct buffer *kept)
 								  kept->len, variant)));
 }
 
-json_t *tally_end(struct tally *tally)
+json_t *stream_digest_end(struct stream_digest *digest)
 {
-	uint8_t digest[DIGEST_SIZE];
+	uint8_t hash[DIGEST_SIZE];
 	char hex[2 * DIGEST_SIZE + 1];
 
-	crypto_generichash_final(&tally->digest, digest, sizeof(digest));
+	crypto_generichash_final(&digest->state, hash, sizeof(hash));
 
-	json_t *json = json_pack("{sI ss}", "bytes", (json_int_t)tally->len, "blake2b_256",
-				 sodium_bin2hex(hex, sizeof(hex), digest, sizeof(digest)));
-	if (tally->kept.len)
-		add_content(json, &tally->kept);
-	buffer_free(&tally->kept);
+	json_t *json = json_pack("{sI ss}", "bytes", (json_int_t)digest->len, "blake2b_256",
+				 sodium_bin2hex(hex, sizeof(hex), hash, sizeof(hash)));
+	if (digest->kept.len)
+		add_content(json, &digest->kept);
+	buffer_free(&digest->kept);
 	return json;
 }

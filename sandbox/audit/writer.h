@@ -7,7 +7,8 @@
 
 #define AUDIT_VERSION 1
 #define AUDIT_TIME_SIZE sizeof("2000-01-01T00:00:00.000000Z")
-#define AUDIT_BYTES_MAX MiB
+#define AUDIT_KEY_BUILTIN "chore"
+#define AUDIT_KEY_ARCHIVE "parcel"
 /* In place of a sandbox's id: a template's build, and the trail itself. */
 #define AUDIT_BUILD_ID "(build)"
 #define AUDIT_TRAIL_ID "(audit)"
@@ -16,18 +17,18 @@
 must_check int audit_write(const struct record *record, const char *event, json_t *details,
 			   struct err *e);
 /* For what has happened already, or must work on a full disk. */
-void audit_note(const struct record *record, const char *event, json_t *details);
+void audit_try_write(const struct record *record, const char *event, json_t *details);
 
 void audit_format_time(char text[AUDIT_TIME_SIZE], uint64_t unix_ns);
 
 /* A stream's length and digest, and its first bytes. */
-struct tally {
-	crypto_generichash_state digest;
+struct stream_digest {
+	crypto_generichash_state state;
 	uint64_t len, keep_max;
 	struct buffer kept;
 };
 
-void tally_begin(struct tally *tally, size_t keep_max);
-void tally_add(struct tally *tally, const void *bytes, size_t len);
+void stream_digest_begin(struct stream_digest *digest, size_t keep_max);
+void stream_digest_add(struct stream_digest *digest, const void *bytes, size_t len);
 /* Frees the tally. */
-json_t *tally_end(struct tally *tally);
+json_t *stream_digest_end(struct stream_digest *digest);

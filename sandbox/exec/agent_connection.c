@@ -20,49 +20,41 @@ static uint32_t append_strings(struct buffer *buffer, char *const *strings)
 	return count;
 }
 
-int agent_connection_init(struct agent_connection *link, const struct command_spec *command,
-			  struct agent_window window, struct err *e)
+int agent_connection_init(struct agent_connection *agent, const struct command_spec *command,
+			  struct agent_start start, struct err *e)
 {
-	struct agent_start start = {
-		.has_terminal = command->wants_terminal,
-		.is_builtin = command->is_builtin,
-		.is_attachment = command->tap != NULL,
-		.window = window,
-		.process_max = command->process_max,
-		.releases = command->releases,
-	};
-	const char *place[] = { command->dir ?: "/", command->user ?: "", NULL };
+	const char *dir_and_user[] = { command->dir ?: "/", command->user ?: "", NULL };
 
-	*link = (struct agent_connection){
+	*agent = (struct agent_connection){
 		.fd = -1,
-		.id = command->id,
+		.id = start.id,
 		.channel.message_max = AGENT_REPLY_MAX,
-		.window = window,
+		.window = start.window,
 		.has_terminal = command->wants_terminal,
 		.input = STREAM_INIT,
 		.outputs = { STREAM_INIT, STREAM_INIT },
 	};
-	if (!link->id && getrandom(&link->id, sizeof(link->id), 0) < 0)
-		return fail_errno(e, "choose an id for the command");
-	buffer_append(&link->start, &start, sizeof(start));
-	if (command->tap) {
-		buffer_append(&link->start, command->tap, sizeof(*command->tap));
-		append_strings(&link->start, (char *[]){ (char *)command->note ?: "", NULL });
+	start.has_terminal = command->wants_terminal;
+	start.is_builtin = command->is_builtin;
+	start.is_attachment = command->job != NULL;
+	buffer_append(&agent->start, &start, sizeof(start));
+	if (command->job) {
+		buffer_append(&agent->start, command->job, sizeof(*command->job));
+		append_strings(&agent->start, (char *[]){ (char *)command->job_note ?: "", NULL });
 	}
-	append_strings(&link->start, (char *const *)place);
-	start.id = link->id;
-	start.argc = append_strings(&link->start, command->argv);
-	start.env_count = append_strings(&link->start, command->env);
-	memcpy(link->start.bytes, &start, sizeof(start));
-	if (link->start.len > AGENT_START_MAX)
+	append_strings(&agent->start, (char *const *)dir_and_user);
+	start.argc = append_strings(&agent->start, command->argv);
+	start.env_count = append_strings(&agent->start, command->env);
+	memcpy(agent->start.bytes, &start, sizeof(start));
+	if (agent->start.len > AGENT_START_MAX)
 		return fail(e, "the command line is over %" PRIu64 " MiB; send the data on stdin",
 			    AGENT_START_MAX / MiB);
 	return 0;
 }
 
-void agent_connection_init_for_jobs(struct agent_connection *link, uint64_t identity)
+void agent_connection_init_for_jobs(struct agent_connection *agent, uint64_t identity)
 {
-	*link = (struct agent_connection){
+	*agent = (struct agent_connection){
 		.fd = -1,
 		.identity = identity,
 		.channel.message_max = AGENT_REPLY_MAX,
@@ -70,90 +62,96 @@ void agent_connection_init_for_jobs(struct agent_connection *link, uint64_t iden
 	};
 }
 
-void agent_connection_await_job(struct agent_connection *link, uint64_t id)
+void agent_connection_await_job(struct agent_connection *agent, uint64_t id)
 {
 	const struct agent_await_job request = { .id = id };
 
-	channel_send(&link->channel, AGENT_AWAIT_JOB, &request, sizeof(request), NULL);
+	channel_send(&agent->channel, AGENT_AWAIT_JOB, &request, sizeof(request), NULL);
 }
 
-static void go_down(struct agent_connection *link)
+static void hang_up(struct agent_connection *agent)
 {
-	link->state = LINK_DOWN;
-	fd_drop(&link->fd);
-	channel_clear(&link->channel);
+	agent->state = CONNECTION_DOWN;
+	fd_drop(&agent->fd);
+	channel_clear(&agent->channel);
 }
 
-static void flush(struct agent_connection *link)
+static void flush(struct agent_connection *agent)
 {
 	/* What the agent sent before it left is still to be read; the next read then fails. */
-	if (!channel_flush(&link->channel, link->fd))
-		link->channel.output.len = 0;
+	if (!channel_flush(&agent->channel, agent->fd))
+		agent->channel.output.len = 0;
 }
 
-void agent_connection_free(struct agent_connection *link)
+void agent_connection_release(struct agent_connection *agent)
 {
-	if (link->state == LINK_UP && !link->is_for_jobs) {
-		channel_send(&link->channel, AGENT_RELEASE, NULL, 0, NULL);
-		flush(link);
+	if (agent->state == CONNECTION_UP && !agent->is_for_jobs) {
+		channel_send(&agent->channel, AGENT_RELEASE, NULL, 0, NULL);
+		flush(agent);
 	}
-	go_down(link);
-	buffer_free(&link->start);
-	buffer_free(&link->signals);
-	buffer_free(&link->job_ends);
-	ring_free(&link->input.ring);
-	for (size_t i = 0; i < ARRAY_SIZE(link->outputs); i++)
-		ring_free(&link->outputs[i].ring);
+	hang_up(agent);
 }
 
-void agent_connection_connect(struct agent_connection *link, const char *vsock_path)
+void agent_connection_free(struct agent_connection *agent)
+{
+	agent_connection_release(agent);
+	buffer_free(&agent->start);
+	buffer_free(&agent->signals);
+	buffer_free(&agent->job_ends);
+	ring_free(&agent->input.ring);
+	for (size_t i = 0; i < ARRAY_SIZE(agent->outputs); i++)
+		ring_free(&agent->outputs[i].ring);
+}
+
+void agent_connection_connect(struct agent_connection *agent, const char *vsock_path)
 {
 	struct err ignored;
 
-	link->fd = unix_connect(vsock_path, &ignored);
-	if (link->fd < 0)
+	agent->fd = unix_connect(vsock_path, &ignored);
+	if (agent->fd < 0)
 		return;
-	link->state = LINK_CONNECTING;
-	buffer_printf(&link->channel.output, "CONNECT %d\n", AGENT_PORT);
+	agent->state = CONNECTION_CONNECTING;
+	buffer_printf(&agent->channel.output, "CONNECT %d\n", AGENT_PORT);
 }
 
-static int breach(struct err *e)
+static int fail_protocol(struct err *e)
 {
 	return fail(
 		e, "the sandbox's agent broke the protocol; the command may have tampered with it");
 }
 
-static int take_hello(struct agent_connection *link, struct message *message, struct err *e)
+static int take_hello(struct agent_connection *agent, struct message *message, struct err *e)
 {
-	const struct agent_attach attach = { .id = link->id };
+	const struct agent_attach attach = { .id = agent->id };
 	struct agent_hello hello;
-	struct agent_sync sync = { .identity = link->identity };
+	struct agent_sync sync = { .identity = agent->identity };
 
 	if (message->type != AGENT_HELLO ||
 	    !message_take(message, &hello.version, sizeof(hello.version)))
-		return breach(e);
+		return fail_protocol(e);
 	if (hello.version != AGENT_VERSION)
 		return fail(
 			e,
 			"the sandbox's agent speaks version %u, and this release %d; upgrade Wick",
 			hello.version, AGENT_VERSION);
-	link->features = message_take(message, &hello.features, sizeof(hello.features)) ?
-				 hello.features :
-				 0;
+	agent->features = message_take(message, &hello.features, sizeof(hello.features)) ?
+				  hello.features :
+				  0;
 	if (getrandom(sync.entropy, sizeof(sync.entropy), 0) < 0)
 		return fail_errno(e, "draw entropy for the sandbox");
 	sync.realtime_ns = realtime_ns();
 
-	channel_send(&link->channel, AGENT_SYNC, &sync, sizeof(sync), NULL);
-	if (link->is_for_jobs) {
-		link->state = LINK_UP;
+	channel_send(&agent->channel, AGENT_SYNC, &sync, sizeof(sync), NULL);
+	if (agent->is_for_jobs) {
+		agent->state = CONNECTION_UP;
 		return 0;
 	}
-	if (link->start.len)
-		channel_send(&link->channel, AGENT_START, link->start.bytes, link->start.len, NULL);
+	if (agent->start.len)
+		channel_send(&agent->channel, AGENT_START, agent->start.bytes, agent->start.len,
+			     NULL);
 	else
-		channel_send(&link->channel, AGENT_ATTACH, &attach, sizeof(attach), NULL);
-	link->state = LINK_ATTACHING;
+		channel_send(&agent->channel, AGENT_ATTACH, &attach, sizeof(attach), NULL);
+	agent->state = CONNECTION_ATTACHING;
 	return 0;
 }
 
@@ -167,7 +165,7 @@ static int take_refusal(const struct message *message, struct err *e)
 	return fail(e, "the sandbox's agent refused: %.*s", (int)len, reason);
 }
 
-static int take_attached(struct agent_connection *link, struct message *message, struct err *e)
+static int take_attached(struct agent_connection *agent, struct message *message, struct err *e)
 {
 	struct agent_attached attached;
 
@@ -175,15 +173,15 @@ static int take_attached(struct agent_connection *link, struct message *message,
 		return take_refusal(message, e);
 	if (message->type != AGENT_ATTACHED ||
 	    !message_take(message, &attached, sizeof(attached)) ||
-	    attached.signals_taken > link->signals.len)
-		return breach(e);
-	buffer_free(&link->start);
-	link->signals_sent = attached.signals_taken;
-	link->window_is_due = link->has_terminal;
-	stream_resume_sending(&link->input);
-	for (size_t i = 0; i < ARRAY_SIZE(link->outputs); i++)
-		stream_resume_receiving(&link->outputs[i]);
-	link->state = LINK_UP;
+	    attached.signals_taken > agent->signals.len)
+		return fail_protocol(e);
+	buffer_free(&agent->start);
+	agent->signals_sent = attached.signals_taken;
+	agent->window_is_due = agent->has_terminal;
+	stream_resume_sending(&agent->input);
+	for (size_t i = 0; i < ARRAY_SIZE(agent->outputs); i++)
+		stream_resume_receiving(&agent->outputs[i]);
+	agent->state = CONNECTION_UP;
 	return 0;
 }
 
@@ -193,122 +191,123 @@ static bool is_possible(const struct agent_exited *exited)
 	       exited->limit < AGENT_LIMITS && exited->peak_memory <= INT64_MAX;
 }
 
-static bool take_job_end(struct agent_connection *link, struct message *message)
+static bool take_job_end(struct agent_connection *agent, struct message *message)
 {
 	struct agent_job_end end;
 
 	if (!message_take(message, &end, sizeof(end)) || !is_possible(&end.result))
 		return false;
-	buffer_append(&link->job_ends, &end, sizeof(end));
+	buffer_append(&agent->job_ends, &end, sizeof(end));
 	return true;
 }
 
-static bool take_exit(struct agent_connection *link, struct message *message)
+static bool take_exit(struct agent_connection *agent, struct message *message)
 {
 	struct agent_exited exited;
 
 	if (!message_take(message, &exited, sizeof(exited)) || !is_possible(&exited) ||
-	    !link->outputs[0].ended || !link->outputs[1].ended)
+	    !agent->outputs[0].ended || !agent->outputs[1].ended)
 		return false;
-	link->job_ends.len = 0; /* or a guest that repeats the message would fill our memory */
-	if (message->len >= sizeof(struct agent_job_end) && !take_job_end(link, message))
+	agent->job_ends.len = 0; /* or a guest that repeats the message would fill our memory */
+	if (message->len >= sizeof(struct agent_job_end) && !take_job_end(agent, message))
 		return false;
-	link->exited = exited;
-	link->has_exited = true;
+	agent->exited = exited;
+	agent->has_exited = true;
 	return true;
 }
 
-static bool take_news(struct agent_connection *link, struct message *message)
+static bool take_update(struct agent_connection *agent, struct message *message)
 {
 	struct stream_mark mark;
 
-	if (link->is_for_jobs)
-		return message->type == AGENT_JOB_ENDED && take_job_end(link, message);
+	if (agent->is_for_jobs)
+		return message->type == AGENT_JOB_ENDED && take_job_end(agent, message);
 	switch (message->type) {
 	case MESSAGE_STREAM_DATA:
 		return message_take(message, &mark, sizeof(mark)) &&
 		       (mark.stream == AGENT_STDOUT || mark.stream == AGENT_STDERR) &&
-		       stream_take_data(&link->outputs[mark.stream - AGENT_STDOUT], &mark, message);
+		       stream_take_data(&agent->outputs[mark.stream - AGENT_STDOUT], &mark,
+					message);
 	case MESSAGE_STREAM_ACK:
 		return message_take(message, &mark, sizeof(mark)) && mark.stream == AGENT_STDIN &&
-		       stream_take_ack(&link->input, &mark);
+		       stream_take_ack(&agent->input, &mark);
 	case AGENT_JOB_INFO:
-		return message_take(message, &link->job_info, sizeof(link->job_info));
+		return message_take(message, &agent->job_info, sizeof(agent->job_info));
 	case AGENT_EXITED:
-		return take_exit(link, message);
+		return take_exit(agent, message);
 	default:
 		return false;
 	}
 }
 
-static int take(struct agent_connection *link, struct message *message, struct err *e)
+static int take(struct agent_connection *agent, struct message *message, struct err *e)
 {
-	if (link->state == LINK_AWAITING_HELLO)
-		return take_hello(link, message, e);
-	if (link->state == LINK_ATTACHING)
-		return take_attached(link, message, e);
-	return take_news(link, message) ? 0 : breach(e);
+	if (agent->state == CONNECTION_AWAITING_HELLO)
+		return take_hello(agent, message, e);
+	if (agent->state == CONNECTION_ATTACHING)
+		return take_attached(agent, message, e);
+	return take_update(agent, message) ? 0 : fail_protocol(e);
 }
 
 /* The monitor says "OK <port>\n" once the guest has accepted. */
-static int take_ok_line(struct agent_connection *link, struct err *e)
+static int take_ok_line(struct agent_connection *agent, struct err *e)
 {
-	const struct buffer *input = &link->channel.input;
+	const struct buffer *input = &agent->channel.input;
 	const uint8_t *newline = memchr(input->bytes, '\n', input->len);
 
 	if (!newline)
-		return input->len < OK_LINE_MAX ? 0 : breach(e);
-	link->channel.input_used = newline + 1 - input->bytes;
-	link->state = LINK_AWAITING_HELLO;
+		return input->len < OK_LINE_MAX ? 0 : fail_protocol(e);
+	agent->channel.input_used = newline + 1 - input->bytes;
+	agent->state = CONNECTION_AWAITING_HELLO;
 	return 0;
 }
 
-int agent_connection_receive(struct agent_connection *link, struct err *e)
+int agent_connection_receive(struct agent_connection *agent, struct err *e)
 {
 	struct message message;
 	int result = 0;
 
-	if (!channel_receive(&link->channel, link->fd)) {
-		go_down(link);
+	if (!channel_receive(&agent->channel, agent->fd)) {
+		hang_up(agent);
 		return 0;
 	}
-	if (link->state == LINK_CONNECTING && take_ok_line(link, e) < 0)
+	if (agent->state == CONNECTION_CONNECTING && take_ok_line(agent, e) < 0)
 		return -1;
-	while (link->state != LINK_CONNECTING &&
-	       (result = channel_next(&link->channel, &message)) > 0) {
-		if (take(link, &message, e) < 0)
+	while (agent->state != CONNECTION_CONNECTING &&
+	       (result = channel_next(&agent->channel, &message)) > 0) {
+		if (take(agent, &message, e) < 0)
 			return -1;
 	}
-	return result < 0 ? breach(e) : 0;
+	return result < 0 ? fail_protocol(e) : 0;
 }
 
-static void queue_news(struct agent_connection *link)
+static void queue_updates(struct agent_connection *agent)
 {
-	while (link->signals_sent < link->signals.len) {
+	while (agent->signals_sent < agent->signals.len) {
 		const struct agent_signal signal = {
-			.number = link->signals.bytes[link->signals_sent++]
+			.number = agent->signals.bytes[agent->signals_sent++]
 		};
 
-		channel_send(&link->channel, AGENT_SIGNAL, &signal, sizeof(signal), NULL);
+		channel_send(&agent->channel, AGENT_SIGNAL, &signal, sizeof(signal), NULL);
 	}
-	if (link->window_is_due)
-		channel_send(&link->channel, AGENT_RESIZE, &link->window, sizeof(link->window),
+	if (agent->window_is_due)
+		channel_send(&agent->channel, AGENT_RESIZE, &agent->window, sizeof(agent->window),
 			     NULL);
-	link->window_is_due = false;
-	for (uint32_t i = 0; i < ARRAY_SIZE(link->outputs); i++)
-		stream_acknowledge(&link->outputs[i], AGENT_STDOUT + i, &link->channel);
-	stream_send(&link->input, AGENT_STDIN, &link->channel);
+	agent->window_is_due = false;
+	for (uint32_t i = 0; i < ARRAY_SIZE(agent->outputs); i++)
+		stream_acknowledge(&agent->outputs[i], AGENT_STDOUT + i, &agent->channel);
+	stream_send(&agent->input, AGENT_STDIN, &agent->channel);
 }
 
-void agent_connection_send(struct agent_connection *link)
+void agent_connection_send(struct agent_connection *agent)
 {
-	const struct buffer *output = &link->channel.output;
+	const struct buffer *output = &agent->channel.output;
 
 	do {
-		if (!output->len && link->state == LINK_UP)
-			queue_news(link);
+		if (!output->len && agent->state == CONNECTION_UP)
+			queue_updates(agent);
 		if (!output->len)
 			return;
-		flush(link);
+		flush(agent);
 	} while (!output->len);
 }

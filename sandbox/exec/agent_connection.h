@@ -1,49 +1,56 @@
-/* The host's side of the agent's protocol for one command, across any number of connections. */
+/* The host's side of the agent's protocol for one command, across any number of sockets. */
 #pragma once
 
-#include "proto/agent.h"
-#include "sandbox/exec/command.h"
+#include <poll.h>
 
-enum link_state { LINK_DOWN, LINK_CONNECTING, LINK_AWAITING_HELLO, LINK_ATTACHING, LINK_UP };
+#include "sandbox/exec.h"
 
 struct agent_connection {
-	enum link_state state;
+	enum connection_state {
+		CONNECTION_DOWN,
+		CONNECTION_CONNECTING,
+		CONNECTION_AWAITING_HELLO,
+		CONNECTION_ATTACHING,
+		CONNECTION_UP,
+	} state;
 	int fd;
 	struct channel channel;
-
 	uint64_t id, identity;
+	uint32_t features;     /* known once the agent has said hello */
 	struct buffer start;   /* the START message, until the agent is known to have it */
-	struct buffer signals; /* every one so far, a byte each */
+	struct buffer signals; /* every signal so far, a byte each */
 	size_t signals_sent;
 	struct agent_window window;
 	bool has_terminal, window_is_due;
-
 	struct stream_sender input;
 	struct stream_receiver outputs[2];
 	struct agent_job_info job_info;
 	bool has_exited;
 	struct agent_exited exited;
-	uint32_t features; /* known once the agent has said hello */
-
 	bool is_for_jobs;
-	struct buffer job_ends; /* a struct agent_job_end for each that the agent has told of */
+	struct buffer job_ends; /* a struct agent_job_end for each that the agent has reported */
 };
 
-/* Free the link whatever the result. */
-must_check int agent_connection_init(struct agent_connection *link,
-				     const struct command_spec *command, struct agent_window window,
+/* @start has the id, the window, and any limit or release. Free the connection in any case. */
+must_check int agent_connection_init(struct agent_connection *agent,
+				     const struct command_spec *command, struct agent_start start,
 				     struct err *e);
-/* Makes one that has no command, for agent_connection_await_job(). */
-void agent_connection_init_for_jobs(struct agent_connection *link, uint64_t identity);
-/* Releases the command too, if the link is up. */
-void agent_connection_free(struct agent_connection *link);
+/* Makes a connection without a command, for agent_connection_await_job(). */
+void agent_connection_init_for_jobs(struct agent_connection *agent, uint64_t identity);
+/* Has the agent kill and forget the command, if the connection is up, and then hangs up. */
+void agent_connection_release(struct agent_connection *agent);
+/* Releases the command too. */
+void agent_connection_free(struct agent_connection *agent);
 
-/* The link stays down if the socket takes no connection. */
-void agent_connection_connect(struct agent_connection *link, const char *vsock_path);
+/* The connection stays down if the socket refuses. */
+void agent_connection_connect(struct agent_connection *agent, const char *vsock_path);
+/* A lost socket only takes the connection down. A breach of the protocol is an error. */
+must_check int agent_connection_receive(struct agent_connection *agent, struct err *e);
+void agent_connection_send(struct agent_connection *agent);
+/* Asks for a job's end, on a connection that is up. The question is lost with the socket. */
+void agent_connection_await_job(struct agent_connection *agent, uint64_t id);
 
-/* A lost connection takes the link down, and is no error. A breach of the protocol is one. */
-must_check int agent_connection_receive(struct agent_connection *link, struct err *e);
-void agent_connection_send(struct agent_connection *link);
-
-/* For a link that is up. The question is lost with the connection. */
-void agent_connection_await_job(struct agent_connection *link, uint64_t id);
+static inline short agent_connection_events(const struct agent_connection *agent)
+{
+	return POLLIN | (agent->channel.output.len ? POLLOUT : 0);
+}

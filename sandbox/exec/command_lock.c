@@ -15,7 +15,7 @@ static char *name_of(uint64_t command_id)
 	return xasprintf(PREFIX "%016" PRIx64, command_id);
 }
 
-int claim_make(const struct record *record, uint64_t command_id, struct err *e)
+int command_lock_take(const struct record *record, uint64_t command_id, struct err *e)
 {
 	scoped_heap char *name = name_of(command_id);
 	scoped_fd lock = store_lock(name, e);
@@ -25,26 +25,26 @@ int claim_make(const struct record *record, uint64_t command_id, struct err *e)
 	return fd_take(&lock);
 }
 
-void claim_remove(const struct record *record, uint64_t command_id)
+void command_lock_remove(const struct record *record, uint64_t command_id)
 {
 	scoped_heap char *name = name_of(command_id);
 
 	unlinkat(record->dir, name, 0);
 }
 
-struct claims claims_survey(const struct record *record)
+struct command_locks command_locks_scan(const struct record *record)
 {
 	scoped_listing *listing = listing_open(record->dir, ".");
-	struct claims claims = { 0 };
+	struct command_locks locks = { 0 };
 
 	for (const char *name; (name = listing_next(listing));) {
-		claims.has_jobs |= strncmp(name, JOB_FILE_PREFIX, strlen(JOB_FILE_PREFIX)) == 0;
+		locks.has_jobs |= strncmp(name, JOB_FILE_PREFIX, strlen(JOB_FILE_PREFIX)) == 0;
 		if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
 			continue;
 		if (store_is_locked(name))
-			claims.held++;
+			locks.held++;
 		else if (record_has_flag(record, name)) /* or it has just ended */
-			claims.orphan = strtoull(name + strlen(PREFIX), NULL, 16);
+			locks.orphan = strtoull(name + strlen(PREFIX), NULL, 16);
 	}
-	return claims;
+	return locks;
 }

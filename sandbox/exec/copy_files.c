@@ -5,7 +5,8 @@
 #include <libgen.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
+#include "base/json.h"
+#include "sandbox/handle.h"
 #include "sandbox/workspace/copy_out.h"
 
 #define LIST_SIZE_MAX \
@@ -16,7 +17,7 @@ uint64_t transfer_size_max(struct vm_size size)
 	return size.disk_mib * MiB;
 }
 
-static int transfer_send(struct record *record, int parent, const char *path,
+static int transfer_send(const struct record *record, int parent, const char *path,
 			 const struct pack_options *options, struct builtin builtin, struct err *e)
 {
 	scoped_fd archive = store_temporary_file(e);
@@ -27,10 +28,10 @@ static int transfer_send(struct record *record, int parent, const char *path,
 	if (archive < 0 || archive_pack(parent, path, archive, options, e) < 0 ||
 	    lseek(archive, 0, SEEK_SET) < 0)
 		return -1;
-	return visit_builtin(record, &builtin, e);
+	return builtin_run(record, &builtin, e);
 }
 
-int transfer_fetch(struct record *record, struct builtin builtin, struct err *e)
+int transfer_fetch(const struct record *record, struct builtin builtin, struct err *e)
 {
 	scoped_fd archive = store_temporary_file(e);
 
@@ -38,7 +39,7 @@ int transfer_fetch(struct record *record, struct builtin builtin, struct err *e)
 	builtin.input = -1;
 	builtin.output = archive;
 	builtin.output_max = transfer_size_max(record->size) + LIST_SIZE_MAX;
-	if (archive < 0 || visit_builtin(record, &builtin, e) < 0)
+	if (archive < 0 || builtin_run(record, &builtin, e) < 0)
 		return -1;
 	lseek(archive, 0, SEEK_SET);
 	return fd_take(&archive);
@@ -58,26 +59,26 @@ static char *in_guest(const char *path)
 	return xasprintf("%s%s", *path == '/' ? "" : "/", path);
 }
 
-int transfer_in(struct record *record, const char *host_path, const char *guest_path, int signal_fd,
-		struct err *e)
+int sandbox_copy_in(struct sandbox *sandbox, const char *host_path, const char *guest_path,
+		    int signal_fd, struct err *e)
 {
-	const struct pack_options options = { .size_max = transfer_size_max(record->size) };
+	scoped_record_copy record = sandbox_record(sandbox);
+	const struct pack_options options = { .size_max = transfer_size_max(record.size) };
 	scoped_heap char *name = name_of_copy(host_path), *destination = in_guest(guest_path);
-	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
 	const struct builtin unpack = {
 		.argv = (char *[]){ BUILTIN_UNPACK, destination, name, NULL },
-		.user = json_string_value(json_object_get(settings, "user")),
+		.user = sandbox_user(sandbox),
 		.signal_fd = signal_fd,
 		.host_path = host_path,
 		.guest_path = destination,
 	};
 
-	if (transfer_send(record, AT_FDCWD, host_path, &options, unpack, e) < 0)
-		return wrap(e, "copy %s to %s:%s", host_path, record->id, destination);
+	if (transfer_send(&record, AT_FDCWD, host_path, &options, unpack, e) < 0)
+		return wrap(e, "copy %s to %s:%s", host_path, record.id, destination);
 	return 0;
 }
 
-int transfer_pack(struct record *record, const char *guest_path, const char *host_path,
+int transfer_pack(const struct record *record, const char *guest_path, const char *host_path,
 		  int signal_fd, struct err *e)
 {
 	scoped_heap char *source = in_guest(guest_path);
@@ -103,14 +104,16 @@ static int refuse_link_to_dir(const char *path, struct err *e)
 	return 0;
 }
 
-int transfer_out(struct record *record, const char *guest_path, const char *host_path,
-		 int signal_fd, struct changes *held, struct err *e)
+int sandbox_copy_out(struct sandbox *sandbox, const char *guest_path, const char *host_path,
+		     int signal_fd, struct changes *withheld, struct err *e)
 {
+	scoped_record_copy record = sandbox_record(sandbox);
 	scoped_heap char *name = name_of_copy(guest_path);
-	scoped_fd archive = transfer_pack(record, guest_path, host_path, signal_fd, e);
+	scoped_fd archive = transfer_pack(&record, guest_path, host_path, signal_fd, e);
 
 	if (archive < 0 || refuse_link_to_dir(host_path, e) < 0 ||
-	    copy_out_unpack(archive, transfer_size_max(record->size), host_path, name, held, e) < 0)
-		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
+	    copy_out_unpack(archive, transfer_size_max(record.size), host_path, name, withheld, e) <
+		    0)
+		return wrap(e, "copy %s:%s to %s", record.id, guest_path, host_path);
 	return 0;
 }

@@ -3,16 +3,19 @@
 #include <inttypes.h>
 
 #include "base/json.h"
-#include "sandbox/image/built_in_templates.h"
+#include "sandbox/exec/session.h"
+#include "sandbox/template.h"
 
+#define INTERPRETER_LINE_MAX (64 * MiB)
 #define COST_MAX (300 * MiB)
 
 void interpreter_free(struct interpreter *interpreter)
 {
+	exec_close(&interpreter->session);
 	buffer_free(&interpreter->input);
 }
 
-static int afford(const struct interpreter *interpreter, uint64_t cost, struct err *e)
+static int reserve_memory(const struct interpreter *interpreter, uint64_t cost, struct err *e)
 {
 	if (interpreter->input.len > INTERPRETER_LINE_MAX || cost > COST_MAX)
 		return fail(e,
@@ -33,15 +36,15 @@ static int next_line(struct interpreter *interpreter, json_t **object, uint64_t 
 	       !(end = memchr(input->bytes + interpreter->searched, '\n',
 			      input->len - interpreter->searched))) {
 		interpreter->searched = input->len;
-		if (afford(interpreter, input->capacity, e) < 0)
+		if (reserve_memory(interpreter, input->capacity, e) < 0)
 			return -1;
 
-		const ssize_t got = talk_receive(interpreter->talk, input, AGENT_REPLY_MAX, until,
-						 e);
+		const ssize_t got = exec_receive(interpreter->session, input, AGENT_REPLY_MAX,
+						 until, e);
 		if (got <= 0)
 			return (int)got;
 	}
-	if (afford(interpreter, json_cost(input->bytes, end - input->bytes), e) < 0)
+	if (reserve_memory(interpreter, json_cost(input->bytes, end - input->bytes), e) < 0)
 		return -1;
 	*object = json_loadb((char *)input->bytes, end - input->bytes, JSON_ALLOW_NUL, NULL);
 	buffer_consume(input, end + 1 - input->bytes);
@@ -50,33 +53,48 @@ static int next_line(struct interpreter *interpreter, json_t **object, uint64_t 
 					 fail(e, "the sandbox's interpreter broke the protocol");
 }
 
-static int send_line(struct talk *talk, json_t *json, struct err *e)
+static int send_line(struct exec_session *session, json_t *json, struct err *e)
 {
 	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
 	const size_t len = strlen(text);
 
 	text[len] = '\n';
-	return talk_send(talk, text, len + 1, e);
+	return exec_send(session, text, len + 1, e);
 }
 
-json_t *interpreter_ask(struct interpreter *interpreter, const struct record *record, json_t *head,
-			json_t *code, char *const *labels, struct err *e)
+/* Returns as next_line() does. */
+static int ask(struct interpreter *interpreter, json_t *head, json_t *code, json_t **answer,
+	       struct err *e)
+{
+	if (send_line(interpreter->session, head, e) < 0)
+		return -1;
+	if (code && send_line(interpreter->session, code, e) < 0)
+		return -1;
+	return next_line(interpreter, answer, 0, e);
+}
+
+json_t *interpreter_ask(struct interpreter *interpreter, struct sandbox *sandbox, json_t *head,
+			json_t *code, struct err *e)
 {
 	const struct command_spec dial = {
-		.argv = (char *[]){ BUILTIN_DIAL, INTERPRETER_SOCKET, NULL }, .is_builtin = true
+		.argv = (char *[]){ BUILTIN_DIAL, INTERPRETER_SOCKET, NULL },
+		.is_builtin = true,
+		.labels = interpreter->labels,
+		.skips_audit = interpreter->skips_audit,
 	};
-	struct talk *talk = interpreter->talk;
 	json_auto_t *answer = NULL;
-	int result = talk_open(talk, record, &dial, labels, e) ?: send_line(talk, head, e);
 
-	if (result == 0 && code)
-		result = send_line(talk, code, e);
-	if (result == 0)
-		result = next_line(interpreter, &answer, 0, e);
+	interpreter->session = exec_open(sandbox, &dial, interpreter->cancellation, e);
+	if (!interpreter->session)
+		return NULL;
+
+	const int result = ask(interpreter, head, code, &answer, e);
 	if (result > 0)
 		return json_incref(answer);
-	if (result == 0 || e->errnum == ENOENT || e->errnum == ECONNREFUSED) {
-		(void)fail(e, "the interpreter's port is not open; use the "
+	if (result == 0 ||
+	    (e->code == ERR_GUEST && (e->errnum == ENOENT || e->errnum == ECONNREFUSED))) {
+		(void)fail_as(e, ERR_GUEST,
+			      "the interpreter's port is not open; use the "
 			      "template " TEMPLATE_INTERPRETER);
 		e->errnum = ECONNREFUSED;
 	}
@@ -91,15 +109,19 @@ static json_t *error_event(const char *name, const char *value)
 
 int interpreter_next(struct interpreter *interpreter, json_t **event, uint64_t until, struct err *e)
 {
-	const int result = interpreter->has_ended ? 0 : next_line(interpreter, event, until, e);
+	if (interpreter->has_ended) {
+		interpreter->session->is_over = true; /* so the trail does not call it abandoned */
+		return 0;
+	}
 
+	const int result = next_line(interpreter, event, until, e);
 	if (result > 0) {
 		interpreter->has_ended = strcmp(text_at(*event, "type"), "end_of_execution") == 0;
 		return 1;
 	}
-	if (interpreter->has_ended || (result == 0 && !interpreter->talk->is_over))
+	if (result == 0 && !exec_is_over(interpreter->session))
 		return 0;
-	if (result < 0 && e->errnum)
+	if (result < 0 && e->code != ERR_OTHER)
 		return -1;
 	json_decref(*event);
 	*event = result < 0 ? error_event("ResultError", e->text) :

@@ -89,7 +89,7 @@ static int open_file(const struct record *record, uint64_t id)
 }
 
 /* Returns -1 if another holds the file, or has removed it. */
-static int take(const struct record *record, uint64_t id)
+static int try_lock(const struct record *record, uint64_t id)
 {
 	scoped_fd fd = open_file(record, id);
 	struct stat st;
@@ -115,7 +115,7 @@ size_t job_files_list(const struct record *record, struct buffer *ids)
 	size_t held = 0;
 
 	for (uint64_t id; (id = next_id(listing));) {
-		scoped_fd fd = take(record, id);
+		scoped_fd fd = try_lock(record, id);
 
 		if (fd >= 0)
 			buffer_append(ids, &id, sizeof(id));
@@ -156,22 +156,6 @@ void job_files_remove_all(const struct record *record)
 		job_file_remove(record, id);
 }
 
-struct exec_result job_result(const struct agent_job_end *end)
-{
-	const struct agent_exited *exited = &end->result;
-	struct exec_result result = {
-		.how = exited->signal ? EXEC_KILLED : EXEC_EXITED,
-		.code = (int)(exited->signal ?: exited->exit_code),
-		.duration_ns = end->duration_ns,
-		.limit = end->has_timed_out ? AGENT_NO_LIMIT : exited->limit,
-		.peak_memory = exited->peak_memory,
-	};
-
-	if (end->has_timed_out)
-		result.how = EXEC_TIMED_OUT;
-	return result;
-}
-
 /* Takes @details. */
 static int write_event(const struct record *record, uint64_t id, json_t *content, const char *event,
 		       json_t *details)
@@ -188,14 +172,14 @@ static int write_event(const struct record *record, uint64_t id, json_t *content
 
 static int write_end(const struct record *record, json_t *content, const struct agent_job_end *end)
 {
-	const struct exec_result result = job_result(end);
+	const struct exec_result result = exec_result_of_job(end);
 
-	if (outcome_is_limit(&result) &&
+	if (exec_result_is_limit(&result) &&
 	    write_event(record, end->id, content, "limit",
-			json_pack("{ss}", "limit", outcome_reason(&result))) < 0)
+			json_pack("{ss}", "limit", exec_result_reason(&result))) < 0)
 		return -1;
 
-	json_t *details = outcome_json(&result, NULL);
+	json_t *details = exec_result_json(&result, NULL);
 	json_object_set_new(details, "job", json_integer(end->pid));
 	return write_event(record, end->id, content, "exit", details);
 }
@@ -208,19 +192,20 @@ static int write_unknown_end(const struct record *record, json_t *content, uint6
 	if (flag_at(content, "inherited", false))
 		return 0;
 	(void)fail(&e, "the sandbox has no such process; it may never have started");
-	return write_event(record, id, content, "exit", outcome_json(NULL, &e));
+	return write_event(record, id, content, "exit", exec_result_json(NULL, &e));
 }
 
 bool job_record_end(const struct record *record, const struct agent_job_end *end)
 {
-	scoped_fd fd = take(record, end->id);
+	scoped_fd fd = try_lock(record, end->id);
 
 	if (fd < 0)
 		return true;
 
 	json_auto_t *content = read_content(fd);
-	if ((end->pid ? write_end(record, content, end) :
-			write_unknown_end(record, content, end->id)) < 0)
+	const int result = end->pid ? write_end(record, content, end) :
+				      write_unknown_end(record, content, end->id);
+	if (result < 0)
 		return false;
 	job_file_remove(record, end->id);
 	return true;
@@ -233,7 +218,7 @@ void jobs_record_killed(const struct record *record, const char *reason)
 
 	scoped_listing *listing = listing_open(record->dir, ".");
 	for (uint64_t id; (id = next_id(listing));) {
-		scoped_fd fd = take(record, id);
+		scoped_fd fd = try_lock(record, id);
 
 		if (fd < 0)
 			continue;

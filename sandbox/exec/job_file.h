@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "proto/agent.h"
 #include "sandbox/store/record.h"
 
 #define JOB_FILE_PREFIX "job."
@@ -31,5 +32,3 @@ void job_files_remove_all(const struct record *record);
 bool job_record_end(const struct record *record, const struct agent_job_end *end);
 /* For the jobs that nobody holds, when they have ended with their sandbox. */
 void jobs_record_killed(const struct record *record, const char *reason);
-
-struct exec_result job_result(const struct agent_job_end *end);

@@ -3,9 +3,31 @@
 #include <signal.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/json.h"
 
-const char *outcome_reason(const struct exec_result *result)
+struct exec_result exec_result_of(const struct agent_exited *exited)
+{
+	return (struct exec_result){
+		.how = exited->signal ? EXEC_KILLED : EXEC_EXITED,
+		.code = (int)(exited->signal ?: exited->exit_code),
+		.limit = exited->limit,
+		.peak_memory = exited->peak_memory,
+	};
+}
+
+struct exec_result exec_result_of_job(const struct agent_job_end *end)
+{
+	struct exec_result result = exec_result_of(&end->result);
+
+	result.duration_ns = end->duration_ns;
+	if (end->has_timed_out) {
+		result.how = EXEC_TIMED_OUT;
+		result.limit = AGENT_NO_LIMIT;
+	}
+	return result;
+}
+
+const char *exec_result_reason(const struct exec_result *result)
 {
 	static const char *const ends[] = {
 		[EXEC_EXITED] = "exited",	[EXEC_KILLED] = "signal",
@@ -21,12 +43,12 @@ const char *outcome_reason(const struct exec_result *result)
 	return limits[result->limit] ?: ends[result->how];
 }
 
-bool outcome_is_limit(const struct exec_result *result)
+bool exec_result_is_limit(const struct exec_result *result)
 {
 	return result->limit || result->how == EXEC_TIMED_OUT || result->how == EXEC_OUTPUT_LIMIT;
 }
 
-int outcome_status(const struct exec_result *result)
+int exec_result_status(const struct exec_result *result)
 {
 	switch (result->how) {
 	case EXEC_EXITED:
@@ -40,21 +62,13 @@ int outcome_status(const struct exec_result *result)
 	}
 }
 
-json_t *json_printable(const char *text)
-{
-	scoped_heap char *copy = xstrdup(text);
-
-	text_sanitize(copy, strlen(copy));
-	return json_string(copy);
-}
-
-json_t *outcome_json(const struct exec_result *result, const struct err *failure)
+json_t *exec_result_json(const struct exec_result *result, const struct err *failure)
 {
 	if (failure)
 		return json_pack("{ss si so}", "reason", "error", "exit_status", EXIT_WICK_FAILED,
 				 "error", json_printable(failure->text));
-	return json_pack("{ss si sI sI}", "reason", outcome_reason(result), "exit_status",
-			 outcome_status(result), "duration_us",
+	return json_pack("{ss si sI sI}", "reason", exec_result_reason(result), "exit_status",
+			 exec_result_status(result), "duration_us",
 			 (json_int_t)(result->duration_ns / 1000), "peak_memory_bytes",
 			 (json_int_t)result->peak_memory);
 }

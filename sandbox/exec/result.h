@@ -1,19 +1,8 @@
-/* How a command ended, in the terms that users get. */
+/* Turns the agent's report of a command's end into a result. sandbox/exec.h has the rest. */
 #pragma once
 
 #include "sandbox/exec.h"
 
-#define EXIT_TIMED_OUT 124
-#define EXIT_WICK_FAILED 125
-
-/* One word, such as "exited" or "memory". */
-const char *outcome_reason(const struct exec_result *result);
-bool outcome_is_limit(const struct exec_result *result);
-/* As a shell would give it. */
-int outcome_status(const struct exec_result *result);
-
-/* If @failure is not NULL, the result is not looked at. */
-json_t *outcome_json(const struct exec_result *result, const struct err *failure);
-
-/* A JSON string of any bytes: what is not printable UTF-8 becomes '?'. */
-json_t *json_printable(const char *text);
+struct exec_result exec_result_of(const struct agent_exited *exited);
+struct exec_result exec_result_of_job(const struct agent_job_end *end);
+bool exec_result_is_limit(const struct exec_result *result);

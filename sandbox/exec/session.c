@@ -1,431 +1,372 @@
 #include "sandbox/exec/session.h"
 
 #include <inttypes.h>
-#include <poll.h>
+#include <limits.h>
 #include <signal.h>
+#include <stdio.h>
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "sandbox/audit/writer.h"
+#include "sandbox/exec/audit_events.h"
 #include "sandbox/exec/command_lock.h"
+#include "sandbox/exec/descriptors.h"
 #include "sandbox/exec/job_file.h"
 #include "sandbox/exec/result.h"
 #include "sandbox/keeper/client.h"
-#include "sandbox/network/config.h"
-#include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
-#include "sandbox/store/labels.h"
-#include "sandbox/store/lifetime.h"
 
-#define AUDITED_WORDS_MAX (256 * KiB)
-#define COMPLAINT_MAX 512
-#define GREETING_TIMEOUT_NS (300 * NS_PER_S)
-
-struct visit {
-	struct record *record;
-	uint64_t command_id;
-	int keeper, claim;
-	int job_file; /* while the end of the job that it starts is ours to record */
-	struct tally tallies[AGENT_STREAMS];
-	json_t *labels; /* of one that is in the audit trail */
-
-	char *vsock_path;
-	struct command_spec command; /* what it points to is the caller's, and may be gone */
-	uint32_t tap_flags;
-	struct exec_request request;
-	struct exec_guest guest;
-	struct exec *exec;
-
-	/* What the agent has said, for the audit trail. */
-	uint32_t job;
-	uint32_t features;
-	bool has_exited;
-	struct agent_job_end job_end;
-};
-
-static void visit_end(struct visit *visit)
-{
-	if (visit->job_file >= 0)
-		job_file_remove(visit->record, visit->command_id);
-	fd_drop(&visit->job_file);
-	fd_drop(&visit->claim);
-	fd_drop(&visit->keeper);
-	for (int stream = 0; stream < AGENT_STREAMS; stream++)
-		buffer_free(&visit->tallies[stream].kept);
-	json_decref(visit->labels);
-	free(visit->vsock_path);
-}
-#define scoped_visit scoped(visit_end) struct visit
-#define VISIT_INIT(of)                      \
-	{ .record = (of),                   \
-	  .command_id = store_random() | 1, \
-	  .keeper = -1,                     \
-	  .claim = -1,                      \
-	  .job_file = -1 }
+#define REDIAL_NS (5 * NS_PER_MS)
+#define PAUSED_REDIAL_NS (50 * NS_PER_MS)
+#define KILL_TIMEOUT_NS (2 * NS_PER_S)	  /* for the report of a command that we have killed */
+#define AGENT_TIMEOUT_NS (300 * NS_PER_S) /* enough for 32 vCPUs to boot under emulation */
+#define SPACE_CHECK_NS (3 * NS_PER_S)
 
 /* Returns the sandbox's state, or -1. If it runs, we have a connection to its keeper. */
-static int reach_keeper(struct visit *visit, struct err *e)
+static int find_state(struct exec_session *session, struct err *e)
 {
-	while (visit->keeper < 0 || poll(&(struct pollfd){ visit->keeper, POLLIN }, 1, 0) > 0) {
-		fd_drop(&visit->keeper);
-		visit->keeper = keeper_connect(visit->record, e);
-
-		const int state = visit->keeper >= 0 ? SANDBOX_RUNNING :
-						       keeper_find_state(visit->record, e);
-		if (state != SANDBOX_RUNNING)
-			return state;
+	if (session->monitor >= 0) {
+		if (poll(&(struct pollfd){ session->monitor }, 1, 0) > 0)
+			return fail(e, "the sandbox's monitor has ended");
+		return SANDBOX_RUNNING;
 	}
-	return SANDBOX_RUNNING;
+	return keeper_watch_state(&session->record, &session->keeper, e);
 }
 
-static enum presence find_presence(void *context, struct err *e)
+void session_kill(struct exec_session *session, enum exec_end how, int code)
 {
-	struct visit *visit = context;
-	const int state = reach_keeper(visit, e);
-
-	if (state == SANDBOX_RUNNING || (state == SANDBOX_PAUSED && !visit->request.is_manual))
-		return state == SANDBOX_RUNNING ? GUEST_RUNS : GUEST_IS_PAUSED;
-	if (state >= 0)
-		keeper_explain_state(visit->record, state, e);
-	return GUEST_IS_GONE;
+	if (session->is_killing)
+		return;
+	session->result = (struct exec_result){ .how = how, .code = code };
+	session->is_killing = true;
+	if (session->is_attachment && how == EXEC_ABANDONED) {
+		session->is_over = true; /* and the job runs on */
+		return;
+	}
+	session->is_over = session->agent.state < CONNECTION_ATTACHING;
+	session->deadline = monotonic_ns() + KILL_TIMEOUT_NS;
+	exec_signal(session, SIGKILL);
 }
 
-/* A fork since the command began has given the sandbox another top layer. */
-static bool waits_for_space(void *context)
+void session_observe(struct exec_session *session, int stream, const struct iov_cursor *bytes)
 {
-	const struct visit *visit = context;
-	struct err ignored;
+	struct buffer *text = &session->error_text;
 
-	if (!reserve_is_reached())
-		return false;
-
-	scoped_record now = { .dir = dup(visit->record->dir) };
-	return record_load(&now, &ignored) == 0 && record_waits_for_space(&now);
+	for (const struct iovec *iov = bytes->iov; iov < bytes->iov + bytes->count; iov++) {
+		stream_digest_add(&session->digests[stream], iov->iov_base, iov->iov_len);
+		if (stream == AGENT_STDERR)
+			buffer_append(text, iov->iov_base,
+				      min_u64(iov->iov_len, EXEC_ERROR_TEXT_MAX - text->len));
+	}
 }
 
-static int arrive(struct visit *visit, size_t kept_bytes, struct err *e)
+static int dial(struct exec_session *session, uint64_t now, struct err *e)
 {
-	const int state = reach_keeper(visit, e);
+	const int state = find_state(session, e);
+	const bool waits_out_pause = state == SANDBOX_PAUSED && !session->cancellation;
 
-	for (int stream = 0; stream < AGENT_STREAMS; stream++)
-		tally_begin(&visit->tallies[stream], kept_bytes);
-	if (state != SANDBOX_RUNNING)
-		return state < 0 ? -1 : keeper_explain_state(visit->record, state, e);
+	if (state < 0)
+		return -1;
+	if (state != SANDBOX_RUNNING && !waits_out_pause)
+		return keeper_explain_state(&session->record, state, e);
+	if (session->paused_at) {
+		if (session->deadline != UINT64_MAX)
+			session->deadline += now - session->paused_at;
+		session->last_contact = now;
+	}
+	session->paused_at = waits_out_pause ? now : 0;
+	session->next_dial = now + (waits_out_pause ? PAUSED_REDIAL_NS : REDIAL_NS);
+	if (!waits_out_pause) {
+		scoped_heap char *path = path_at_fd(session->record.dir, KEEPER_VSOCK);
+		agent_connection_connect(&session->agent, path);
+	}
 	return 0;
 }
 
-static void tap(void *context, int stream, const void *bytes, size_t len)
+static int keep_connected(struct exec_session *session, uint64_t now, struct err *e)
 {
-	tally_add(&((struct visit *)context)->tallies[stream], bytes, len);
-}
+	const struct agent_connection *agent = &session->agent;
 
-static int begin(struct visit *visit, const struct exec_request *request, struct err *e)
-{
-	const struct record *record = visit->record;
-
-	visit->vsock_path = path_at_fd(record->dir, KEEPER_VSOCK);
-	visit->guest = (struct exec_guest){
-		.vsock_path = visit->vsock_path,
-		.identity = record->identity,
-		.find_presence = find_presence,
-		.context = visit,
-		.waits_for_space = waits_for_space,
-	};
-	visit->command = *request->command;
-	visit->tap_flags = visit->command.tap ? visit->command.tap->flags : 0;
-	visit->command.id = visit->command_id;
-	visit->command.process_max = record->limits.processes;
-	visit->request = *request;
-	visit->request.command = &visit->command;
-	visit->request.tap = tap;
-	visit->request.context = visit;
-	visit->claim = claim_make(record, visit->command_id, e);
-	return visit->claim < 0 ? -1 : exec_begin(&visit->exec, &visit->guest, &visit->request, e);
-}
-
-static struct exec_result finish(struct visit *visit)
-{
-	if (!visit->exec)
-		return (struct exec_result){ 0 };
-
-	const struct agent_connection *link = exec_link(visit->exec);
-	visit->job = link->job_info.pid;
-	visit->has_exited = link->has_exited;
-	visit->features = link->features;
-	if (link->job_ends.len)
-		memcpy(&visit->job_end, link->job_ends.bytes, sizeof(visit->job_end));
-
-	const struct exec_result result = exec_end(visit->exec);
-	if (result.is_released)
-		claim_remove(visit->record, visit->command_id);
-	return result;
-}
-
-static int run(struct visit *visit, const struct exec_request *request, struct exec_result *result,
-	       struct err *e)
-{
-	int status = begin(visit, request, e);
-
-	while (status == 0)
-		status = exec_turn(visit->exec, NULL, -1, e);
-	*result = finish(visit);
-	return status < 0 ? -1 : 0;
-}
-
-/* The words up to the limit, each cut at any of @ends, and a digest of them all. */
-static void add_words(json_t *details, const char *key, char *const *words, const char *ends)
-{
-	json_t *list = json_array();
-	struct tally tally;
-
-	tally_begin(&tally, 0);
-	for (; words && *words; words++) {
-		scoped_heap char *word = xasprintf("%.*s", (int)strcspn(*words, ends), *words);
-
-		tally_add(&tally, word, strlen(word) + 1);
-		if (tally.len <= AUDITED_WORDS_MAX)
-			json_array_append_new(list, json_string(word) ?: json_printable(word));
-	}
-	json_object_set_new(details, key, list);
-	if (tally.len > AUDITED_WORDS_MAX) {
-		scoped_heap char *all_key = xasprintf("all_%s", key);
-
-		json_object_set_new(details, all_key, tally_end(&tally));
-	}
-}
-
-static json_t *about(const struct visit *visit, json_t *more)
-{
-	json_t *details = json_pack("{so sO}", "command",
-				    json_sprintf("%016" PRIx64, visit->command_id), "labels",
-				    visit->labels);
-
-	json_object_update_new(details, more);
-	return details;
-}
-
-static json_t *describe(const struct command_spec *command)
-{
-	json_t *details = json_pack("{so so sb}", "user", json_printable(command->user ?: ""),
-				    "workdir", json_printable(command->dir ?: "/"), "tty",
-				    command->wants_terminal);
-
-	if (command->is_builtin)
-		json_object_set_new(details, "chore", json_true());
-	if (command->tap && command->tap->pid)
-		json_object_set_new(details, "job", json_integer(command->tap->pid));
-	add_words(details, "arguments", command->argv, "");
-	add_words(details, "variables", command->env, "="); /* a value may be a secret */
-	return details;
-}
-
-static int announce(struct visit *visit, const struct command_spec *command,
-		    char *const *label_strings, struct err *e)
-{
-	const struct record *record = visit->record;
-	json_t *network = json_object_get(record->json, "network");
-
-	visit->labels = labels_make(json_object_get(record->json, "labels"), label_strings, e);
-	if (!visit->labels || network_guard_secrets(network, command->argv, e) < 0 ||
-	    network_guard_secrets(network, command->env, e) < 0 ||
-	    arrive(visit, record->limits.audit_bytes, e) < 0)
+	if (agent->state == CONNECTION_UP)
+		session->last_contact = now;
+	if (agent->has_exited || agent->state == CONNECTION_UP)
+		return 0;
+	if (agent->state == CONNECTION_DOWN && now >= session->next_dial &&
+	    dial(session, now, e) < 0)
 		return -1;
-	if (command->tap && command->argv && command->argv[0]) {
-		json_auto_t *own_labels = labels_make(NULL, label_strings, e);
-
-		visit->job_file = job_file_create(record, visit->command_id, own_labels, e);
-		if (visit->job_file < 0)
-			return -1;
-	}
-	return audit_write(record, "exec", about(visit, describe(command)), e);
+	if (now - session->last_contact >= AGENT_TIMEOUT_NS)
+		return fail(e,
+			    "the sandbox's agent has not answered for %" PRIu64 " s; "
+			    "give the sandbox more memory, or check the host's load",
+			    AGENT_TIMEOUT_NS / NS_PER_S);
+	return 0;
 }
 
-static void note_with_tallies(struct visit *visit, const char *event, json_t *details)
-{
-	static const char *const stream_names[] = { "stdin", "stdout", "stderr" };
-
-	if (visit->job)
-		json_object_set_new(details, "job", json_integer(visit->job));
-	for (int stream = 0; stream < AGENT_STREAMS; stream++)
-		json_object_set_new(details, stream_names[stream],
-				    tally_end(&visit->tallies[stream]));
-	audit_note(visit->record, event, about(visit, details));
-}
-
-static void report_exit(struct visit *visit, const struct exec_result *result,
-			const struct err *failure)
-{
-	if (!failure && outcome_is_limit(result))
-		audit_note(visit->record, "limit",
-			   about(visit, json_pack("{ss}", "limit", outcome_reason(result))));
-	note_with_tallies(visit, "exit", outcome_json(result, failure));
-}
-
-/* The keeper passes over a job that we hold, so if it has gone meanwhile the end is still ours. */
-static void leave_job_to_keeper(struct visit *visit)
+/* A fork since the command began has given the sandbox another top layer, so this reads afresh. */
+static bool writes_wait_for_space(struct record *record)
 {
 	struct err ignored;
 
-	fd_drop(&visit->job_file);
-	if (lifetime_has_ended(visit->record))
-		jobs_record_killed(visit->record, JOB_REMOVED);
-	else if (reach_keeper(visit, &ignored) == SANDBOX_STOPPED)
-		jobs_record_killed(visit->record, JOB_STOPPED);
+	return reserve_is_reached() && record_load(record, &ignored) == 0 &&
+	       record_waits_for_space(record);
 }
 
-/* A job has one "exit", under the command that started it. Any other tap ends with "detach". */
-static void report_tap(struct visit *visit, const struct exec_result *result,
-		       const struct err *failure)
+/* Tells the user once, since the command would otherwise seem to hang. */
+static int check_space(struct exec_session *session, uint64_t now, struct err *e)
 {
-	const bool has_started_job = visit->job_file >= 0;
-	const bool has_no_job = visit->has_exited && !visit->job;
-	const bool has_followed = visit->has_exited && (visit->tap_flags & ATTACHMENT_FOLLOWS);
+	if (now < session->next_space_check)
+		return 0;
+	session->next_space_check = now + SPACE_CHECK_NS;
+	if (!writes_wait_for_space(&session->record))
+		return 0;
 
-	if (has_started_job && visit->job_end.pid) {
-		const struct exec_result end = job_result(&visit->job_end);
-
-		report_exit(visit, &end, NULL);
-	} else if (has_no_job || (has_started_job && has_followed)) {
-		report_exit(visit, result, failure);
-	} else {
-		note_with_tallies(visit, "detach", json_object());
-		/* An agent that cannot report the end may have a keeper that never asks. */
-		if (has_started_job && ((visit->features & AGENT_REPORTS_JOB_ENDS) || !visit->job))
-			leave_job_to_keeper(visit);
-	}
-}
-
-static void report(struct visit *visit, const struct exec_result *result, const struct err *failure)
-{
-	if (visit->command.tap)
-		report_tap(visit, result, failure);
-	else
-		report_exit(visit, result, failure);
-}
-
-int visit_exec(struct record *record, const struct exec_request *request, char *const *labels,
-	       struct exec_result *result, struct err *e)
-{
-	scoped_visit visit = VISIT_INIT(record);
-
-	if (announce(&visit, request->command, labels, e) < 0)
+	(void)fail(e, "the sandbox's writes wait, since the store's disk is nearly full; free some "
+		      "space");
+	e->errnum = ENOSPC;
+	if (session->io.fails_if_writes_wait)
 		return -1;
-
-	const int status = run(&visit, request, result, e);
-	report(&visit, result, status < 0 ? e : NULL);
-	return status;
+	session->next_space_check = UINT64_MAX;
+	dprintf(STDERR_FILENO, "wick: %s\n", e->text);
+	return 0;
 }
 
-struct visit *visit_open(struct record *record, const struct command_spec *command,
-			 char *const *labels, struct exec **exec, struct err *e)
+static void check_for_end(struct exec_session *session)
 {
-	const struct exec_request request = {
-		.command = command, .fds = { -1, -1, -1 }, .is_manual = true, .signal_fd = -1
-	};
-	/* The digests' states need more alignment than malloc() gives. */
-	struct visit *visit = aligned_alloc(_Alignof(struct visit), sizeof(*visit));
+	const struct agent_connection *agent = &session->agent;
+	struct ring *out = session_output(session, AGENT_STDOUT);
+	struct ring *err = session_output(session, AGENT_STDERR);
+	const bool has_output = ring_used(out) || ring_used(err);
 
-	if (!visit)
-		abort();
-	*visit = (struct visit)VISIT_INIT(record);
-	if ((labels ? announce(visit, command, labels, e) : arrive(visit, 0, e)) < 0 ||
-	    begin(visit, &request, e) < 0) {
-		json_decref(visit->labels);
-		visit->labels = NULL;
-		visit_close(visit, false);
-		return NULL;
+	if (has_output && !session->output_left)
+		session_kill(session, EXEC_OUTPUT_LIMIT, 0);
+	if (!session->is_killing && agent->has_exited)
+		session->result = exec_result_of(&agent->exited);
+	if (!session->is_killing && agent->has_exited && !has_output) {
+		session->is_over = true;
+	} else if (!session->paused_at && monotonic_ns() >= session->deadline) {
+		session->is_over |= session->is_killing;
+		session_kill(session, EXEC_TIMED_OUT, 0);
 	}
-	*exec = visit->exec;
-	return visit;
-}
-
-void visit_close(struct visit *visit, bool is_over)
-{
-	struct exec_result result = finish(visit);
-
-	if (!is_over) {
-		result.how = EXEC_ABANDONED;
-		result.code = SIGHUP;
+	if (session->is_killing) {
+		out->start = out->end;
+		err->start = err->end;
+		session->is_over |= agent->has_exited || agent->state == CONNECTION_DOWN;
 	}
-	if (visit->labels)
-		report(visit, &result, NULL);
-	visit_end(visit);
-	free(visit);
 }
 
-static int judge_builtin(const struct exec_result *result, struct buffer *complaint, struct err *e)
+static int poll_timeout_ms(const struct exec_session *session, uint64_t now, uint64_t until)
 {
-	text_sanitize((char *)complaint->bytes, complaint->len);
+	const struct agent_connection *agent = &session->agent;
+
+	until = min_u64(until, session->next_space_check);
+	if (!session->paused_at)
+		until = min_u64(until, session->deadline);
+	if (!agent->has_exited && agent->state == CONNECTION_DOWN)
+		until = min_u64(until, session->next_dial);
+	else if (!agent->has_exited && agent->state != CONNECTION_UP)
+		until = min_u64(until, session->last_contact + AGENT_TIMEOUT_NS);
+	return until <= now ? 0 : (int)min_u64((until - now) / NS_PER_MS + 1, INT_MAX);
+}
+
+/* Waits for one of @fds, of which the agent's is set here, and moves what can be moved. */
+static int poll_once(struct exec_session *session, struct pollfd *fds, uint64_t until,
+		     struct err *e)
+{
+	struct agent_connection *agent = &session->agent;
+	const uint64_t now = monotonic_ns();
+
+	if (keep_connected(session, now, e) < 0 || check_space(session, now, e) < 0)
+		return -1;
+	agent_connection_send(agent);
+	fds[POLL_AGENT] = (struct pollfd){ agent->fd, agent_connection_events(agent) };
+	if (!session->cancellation)
+		descriptors_choose_events(session, fds);
+	if (poll(fds, POLL_COUNT, poll_timeout_ms(session, now, until)) < 0 && errno != EINTR)
+		return fail_errno(e, "wait for the command");
+	if (agent->state == CONNECTION_UP)
+		session->last_contact = monotonic_ns();
+
+	if (!session->cancellation && descriptors_read(session, fds, e) < 0)
+		return -1;
+	if ((fds[POLL_AGENT].revents & ~POLLOUT) && agent_connection_receive(agent, e) < 0)
+		return -1;
+	if (!session->cancellation && descriptors_write(session, fds, e) < 0)
+		return -1;
+	check_for_end(session);
+	return 0;
+}
+
+int exec_wait(struct exec_session *session, uint64_t until, struct err *e)
+{
+	const struct cancellation *cancellation = session->cancellation;
+	const uint64_t deadline = cancellation ? cancellation->deadline : 0;
+	struct pollfd fds[POLL_COUNT] = { [0 ... POLL_COUNT - 1] = { .fd = -1 } };
+
+	if (deadline && monotonic_ns() >= deadline)
+		return fail_as(e, ERR_TIMED_OUT, "the sandbox has not finished in time");
+	if (cancellation && !session->is_over)
+		check_for_end(session); /* the caller may have read the last output */
+	if (session->is_over)
+		return 1;
+	if (cancellation && cancellation->events)
+		fds[POLL_INTERRUPTION] = (struct pollfd){ cancellation->fd, cancellation->events };
+	if (poll_once(session, fds, min_u64(until ?: UINT64_MAX, deadline ?: UINT64_MAX), e) < 0) {
+		e->code = ERR_UNREACHABLE;
+		return -1;
+	}
+	if (cancellation && !session->is_over && fds[POLL_INTERRUPTION].revents)
+		return fail_as(e, ERR_CANCELLED, "the caller has gone");
+	return session->is_over;
+}
+
+int session_run(struct exec_session *session, struct err *e)
+{
+	while (!session->is_over) {
+		if (exec_wait(session, 0, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int session_check_success(struct exec_session *session, struct err *e)
+{
+	const struct exec_result *result = &session->result;
+	const struct buffer *text = &session->error_text;
+
 	switch (result->how) {
 	case EXEC_EXITED:
 		if (!result->code)
 			return 0;
-		return fail(e, "in the sandbox: %.*s", (int)complaint->len,
-			    complaint->len ? (char *)complaint->bytes : "");
+		text_sanitize((char *)text->bytes, text->len);
+		(void)fail_as(e, ERR_GUEST, "%.*s", (int)text->len, (char *)text->bytes ?: "");
+		e->errnum = result->code;
+		return -1;
 	case EXEC_KILLED:
-		return fail(e, "in the sandbox: signal %d ended it; raise --memory", result->code);
+		(void)fail_as(e, ERR_GUEST, "signal %d ended it; give the sandbox more memory",
+			      result->code);
+		e->errnum = ENOMEM;
+		return -1;
 	case EXEC_TIMED_OUT:
-		return fail(e, "the sandbox took over %" PRIu64 " s",
-			    result->duration_ns / NS_PER_S);
+		return fail_as(e, ERR_TIMED_OUT, "the sandbox took over %" PRIu64 " s",
+			       (monotonic_ns() - session->began) / NS_PER_S);
 	case EXEC_OUTPUT_LIMIT:
-		return fail(e, "the sandbox sent more than it was asked for");
+		return fail_as(e, ERR_TOO_LARGE, "the sandbox sent more than it was asked for");
 	default:
-		return fail(e, "it was interrupted");
+		return fail_as(e, ERR_CANCELLED, "it was interrupted");
 	}
 }
 
-int visit_builtin(struct record *record, const struct builtin *builtin, struct err *e)
+static int start(struct exec_session *session, const struct command_spec *command,
+		 uint64_t releases, struct err *e)
 {
-	const struct exec_request request = {
-		.command = &(struct command_spec){ .argv = builtin->argv,
-						   .user = builtin->user,
-						   .is_builtin = true },
-		.fds = { builtin->input, builtin->output, -1 },
-		.signal_fd = builtin->signal_fd,
-		.is_from_user = true,
-		.fails_if_writes_wait = builtin->fails_if_writes_wait,
-		.timeout_ns = builtin->timeout_ns,
-		.output_max = builtin->output_max + sizeof(e->text),
+	const struct record *record = &session->record;
+	const bool is_keepers = session->monitor >= 0;
+	const struct agent_start header = {
+		.id = session->command_id,
+		.window = command->window.columns ? command->window : descriptors_window(session),
+		.process_max = is_keepers ? 0 : record->limits.processes,
+		.releases = releases,
 	};
-	scoped_visit visit = VISIT_INIT(record);
-	struct exec_result result = { 0 };
 
-	if (arrive(&visit, 0, e) < 0)
+	if (!is_keepers) {
+		session->command_lock = command_lock_take(record, session->command_id, e);
+		if (session->command_lock < 0)
+			return -1;
+	}
+	if (agent_connection_init(&session->agent, command, header, e) < 0)
 		return -1;
-	visit.tallies[AGENT_STDERR].keep_max = COMPLAINT_MAX;
-
-	const int status = run(&visit, &request, &result, e) ?:
-				   judge_builtin(&result, &visit.tallies[AGENT_STDERR].kept, e);
-	if (builtin->features)
-		*builtin->features = visit.features;
-	if (builtin->event)
-		audit_note(record, builtin->event,
-			   json_pack("{so so sI so so*}", "host_path",
-				     json_printable(builtin->host_path), "guest_path",
-				     json_printable(builtin->guest_path), "duration_us",
-				     (json_int_t)(result.duration_ns / 1000), "parcel",
-				     tally_end(&visit.tallies[builtin->input < 0]), "error",
-				     status < 0 ? json_printable(e->text) : NULL));
-	return status;
+	session->agent.identity = record->identity;
+	session->began = session->last_contact = monotonic_ns();
+	if (session->io.timeout_ns)
+		session->deadline = session->began + session->io.timeout_ns;
+	if (session->cancellation)
+		return 0;
+	if (!session->io.on_output)
+		session->next_space_check = session->began + SPACE_CHECK_NS;
+	descriptors_open(session);
+	return 0;
 }
 
-static int greet(struct record *record, char *name, struct err *e)
+static int check_and_start(struct exec_session *session, const struct command_spec *command,
+			   uint64_t releases, struct err *e)
 {
-	const struct builtin builtin = { .argv = (char *[]){ name, NULL },
-					 .input = -1,
-					 .output = -1,
-					 .signal_fd = -1,
-					 .timeout_ns = GREETING_TIMEOUT_NS };
+	const int state = find_state(session, e);
 
-	return visit_builtin(record, &builtin, e);
+	if (state < 0)
+		return -1;
+	if (state != SANDBOX_RUNNING)
+		return keeper_explain_state(&session->record, state, e);
+	if (!command->skips_audit && audit_command_start(session, command, e) < 0)
+		return -1;
+	return start(session, command, releases, e);
 }
 
-int visit_greet(struct record *record, struct err *e)
+struct exec_session *session_open(const struct record *record, const struct command_spec *command,
+				  const struct cancellation *cancellation, const struct exec_io *io,
+				  const struct keeper_exec *keeper, struct err *e)
 {
-	return greet(record, BUILTIN_NOTHING, e);
+	/* The digests' states need more alignment than malloc() gives. */
+	struct exec_session *session = aligned_alloc(_Alignof(struct exec_session),
+						     sizeof(*session));
+
+	if (!session)
+		abort();
+	*session = (struct exec_session){
+		.record = record_copy(record),
+		.agent = { .fd = -1, .has_terminal = command->wants_terminal },
+		.command_id = store_random() | 1,
+		.keeper = -1,
+		.monitor = keeper ? keeper->monitor : -1,
+		.command_lock = -1,
+		.is_attachment = command->job,
+		.follows_job = command->job && (command->job->flags & ATTACHMENT_FOLLOWS),
+		.cancellation = cancellation,
+		.records.message_max = AGENT_REPLY_MAX,
+		.io = io ? *io : (struct exec_io){ .fds = { -1, -1, -1 } },
+		.endpoints = { [0 ... AGENT_STREAMS - 1] = { .reopened = -1 } },
+		.output_left = io && io->output_max ? io->output_max : UINT64_MAX,
+		.deadline = UINT64_MAX,
+		.next_space_check = UINT64_MAX,
+		.job_file = -1,
+	};
+	for (int stream = 0; stream < AGENT_STREAMS; stream++)
+		stream_digest_begin(&session->digests[stream],
+				    command->skips_audit ? 0 : record->limits.audit_bytes);
+	if (check_and_start(session, command, keeper ? keeper->releases : 0, e) == 0)
+		return session;
+	session_close(session, e);
+	e->code = ERR_UNREACHABLE;
+	return NULL;
 }
 
-int visit_greet_booted_fork(struct record *record, struct err *e)
+struct exec_result session_close(struct exec_session *session, const struct err *failure)
 {
-	return greet(record, BUILTIN_NEW_MACHINE_ID, e);
+	struct exec_result result = session->result;
+	const bool is_released = session->agent.state == CONNECTION_UP;
+
+	if (!session->is_over)
+		result = (struct exec_result){ .how = EXEC_ABANDONED, .code = SIGHUP };
+	result.duration_ns = monotonic_ns() - session->began;
+	result.peak_memory = session->agent.exited.peak_memory;
+	agent_connection_release(&session->agent);
+	if (is_released && session->command_lock >= 0)
+		command_lock_remove(&session->record, session->command_id);
+	if (session->labels)
+		audit_command_end(session, &result, failure);
+	if (session->job_file >= 0)
+		job_file_remove(&session->record, session->command_id);
+
+	for (int stream = 0; stream < AGENT_STREAMS; stream++) {
+		fd_drop(&session->endpoints[stream].reopened);
+		buffer_free(&session->digests[stream].kept);
+	}
+	fd_drop(&session->job_file);
+	fd_drop(&session->command_lock);
+	fd_drop(&session->keeper);
+	agent_connection_free(&session->agent);
+	channel_clear(&session->records);
+	buffer_free(&session->error_text);
+	json_decref(session->labels);
+	record_copy_free(&session->record);
+	free(session);
+	return result;
 }

@@ -1,36 +1,71 @@
-/* Runs a command in a sandbox, across pauses, and puts it in the audit trail. */
+/* One command, from its start to its end, across pauses and lost connections. */
 #pragma once
 
-#include "sandbox/store/record.h"
+#include <poll.h>
 
-/* @labels are KEY=VALUE, and end with NULL; or NULL. */
-must_check int visit_exec(struct record *record, const struct exec_request *request,
-			  char *const *labels, struct exec_result *result, struct err *e);
+#include "sandbox/audit/writer.h"
+#include "sandbox/exec/agent_connection.h"
 
-/*
- * The same for a caller that turns @exec and moves its bytes, and for whom a pause is the end.
- * Without @labels it stays out of the audit trail.
- */
-struct visit *visit_open(struct record *record, const struct command_spec *command,
-			 char *const *labels, struct exec **exec, struct err *e);
-void visit_close(struct visit *visit, bool is_over);
+#define EXEC_ERROR_TEXT_MAX 900
 
-/* One of the agent's own commands. */
-struct builtin {
-	char *const *argv;
-	const char *user;
-	int input, output, signal_fd; /* or -1 */
-	uint64_t output_max, timeout_ns;
-	bool fails_if_writes_wait;
-	const char *event; /* NULL keeps it out of the audit trail */
-	const char *host_path, *guest_path;
-	uint32_t *features; /* gets the agent's; or NULL */
+enum { POLL_AGENT = AGENT_STREAMS, POLL_INTERRUPTION, POLL_COUNT };
+
+/* One of the descriptors that a command is joined to. */
+struct endpoint {
+	int fd, reopened;
+	size_t step; /* how much can be moved without blocking once poll() says so */
 };
 
-/* Any end but success is an error. */
-must_check int visit_builtin(struct record *record, const struct builtin *builtin, struct err *e);
+struct exec_session {
+	struct stream_digest digests[AGENT_STREAMS];
+	struct record record; /* borrows its folder */
+	struct agent_connection agent;
+	uint64_t command_id;
+	int keeper;  /* a connection that ends when the guest stops */
+	int monitor; /* borrowed, in its place, if this process is the keeper; or -1 */
+	int command_lock;
+	bool is_attachment, follows_job;
 
-/* Waits for the agent, which so gets the time, entropy and its identity. */
-must_check int visit_greet(struct record *record, struct err *e);
-/* Its agent cannot tell that it is a copy, so this also asks for a new machine id. */
-must_check int visit_greet_booted_fork(struct record *record, struct err *e);
+	/* A session has either a cancellation and a caller who moves its bytes, or descriptors. */
+	const struct cancellation *cancellation;
+	struct channel records;
+	struct exec_io io;
+	struct endpoint endpoints[AGENT_STREAMS];
+	uint64_t output_left;
+	int stop_requests;
+
+	uint64_t began, deadline, next_dial, last_contact, paused_at;
+	uint64_t next_space_check; /* or UINT64_MAX */
+	bool is_killing, is_over;
+	struct exec_result result;
+	struct buffer error_text; /* the start of a standard error that nobody else has taken */
+
+	json_t *labels; /* once its start is in the audit trail */
+	int job_file;	/* while the end of the job that it starts is ours to record */
+};
+
+/* What only the keeper gives, for its own builtins. They take no lock. */
+struct keeper_exec {
+	int monitor;	   /* hangs up when the monitor ends */
+	uint64_t releases; /* the id of a command to kill and forget first; or 0 */
+};
+
+/* For a @command that has its defaults. Give @cancellation or @io. @keeper may be NULL. */
+struct exec_session *session_open(const struct record *record, const struct command_spec *command,
+				  const struct cancellation *cancellation, const struct exec_io *io,
+				  const struct keeper_exec *keeper, struct err *e);
+/* Waits until it is over. */
+must_check int session_run(struct exec_session *session, struct err *e);
+/* Releases the command, and puts its end, or any @failure, in the audit trail. */
+struct exec_result session_close(struct exec_session *session, const struct err *failure);
+/* The first cause stands. A command that the agent cannot be told about is left as it is. */
+void session_kill(struct exec_session *session, enum exec_end how, int code);
+/* Takes bytes of a stream into its digest, and into the error text. */
+void session_observe(struct exec_session *session, int stream, const struct iov_cursor *bytes);
+/* For a builtin that has ended: returns 0 if it has succeeded, and otherwise why it has not. */
+must_check int session_check_success(struct exec_session *session, struct err *e);
+
+static inline struct ring *session_output(struct exec_session *session, int stream)
+{
+	return &session->agent.outputs[stream - AGENT_STDOUT].ring;
+}

@@ -1,124 +1,111 @@
-#include "sandbox/exec/streams.h"
+/* The calls of sandbox/exec.h for a caller who moves a command's bytes. */
+#include "sandbox/exec/session.h"
 
-#include <limits.h>
-
-#include "base/text.h"
-
-#define COMPLAINT_MAX 900
-
-static int as_errno(struct err *e, int errnum)
+void exec_close(struct exec_session **session)
 {
-	e->errnum = errnum;
-	return -1;
+	if (*session)
+		session_close(*session, NULL);
+	*session = NULL;
 }
 
-int talk_open(struct talk *talk, const struct record *record, const struct command_spec *command,
-	      char *const *labels, struct err *e)
+bool exec_is_over(const struct exec_session *session)
 {
-	talk->record = *record;
-	json_incref(record->json);
-	talk->records.message_max = AGENT_REPLY_MAX;
-	talk->visit = visit_open(&talk->record, command, labels, &talk->exec, e);
-	if (!talk->visit)
-		return as_errno(e, EHOSTDOWN);
-	talk->link = exec_link(talk->exec);
-	return 0;
+	return session->is_over;
 }
 
-void talk_close(struct talk *talk)
+const struct exec_result *exec_result(const struct exec_session *session)
 {
-	if (talk->visit)
-		visit_close(talk->visit, talk->is_over);
-	json_decref(talk->record.json);
-	channel_clear(&talk->records);
-	*talk = (struct talk){ .cancel = talk->cancel, .deadline = talk->deadline };
+	return session->agent.has_exited ? &session->result : NULL;
 }
 
-int talk_wait(struct talk *talk, uint64_t until, struct err *e)
+struct agent_job_info exec_job(const struct exec_session *session)
 {
-	const uint64_t now = monotonic_ns();
-	const uint64_t end = min_u64(until ?: UINT64_MAX, talk->deadline ?: UINT64_MAX);
-	const int timeout_ms = end <= now ? 0 : (int)min_u64((end - now) / NS_PER_MS + 1, INT_MAX);
-
-	if (talk->deadline && now >= talk->deadline) {
-		(void)fail(e, "the sandbox has not finished in time");
-		return as_errno(e, ETIMEDOUT);
-	}
-	talk->cancel.revents = 0;
-
-	const int result = exec_turn(talk->exec, &talk->cancel, timeout_ms, e);
-	talk->is_over = result > 0;
-	if (result < 0)
-		return as_errno(e, EHOSTDOWN);
-	if (!result && talk->cancel.revents) {
-		(void)fail(e, "the caller has gone");
-		return as_errno(e, ECANCELED);
-	}
-	return result;
+	return session->agent.job_info;
 }
 
-/* For one that has exited. */
-static int judge(struct talk *talk, struct err *e)
+size_t exec_read(struct exec_session *session, int stream, struct buffer *to, size_t max)
 {
-	const struct agent_exited *exited = &talk->link->exited;
-	scoped_buffer complaint = { 0 };
-	struct err ignored;
+	struct ring *ring = session_output(session, stream);
+	struct iovec storage[2];
+	struct iov_cursor bytes = ring_peek(ring, ring->start, storage);
 
-	exec_read(talk->exec, AGENT_STDERR, &complaint, SIZE_MAX);
-	(void)!talk_wait(talk, 1, &ignored);
-	talk->is_over = true;
-	if (exited->signal) {
-		(void)fail(e, "signal %u ended it in the sandbox, which may need more memory",
-			   exited->signal);
-		return as_errno(e, ENOMEM);
-	}
-	if (!exited->exit_code)
-		return 0;
-	complaint.len = min_u64(complaint.len, COMPLAINT_MAX);
-	text_sanitize((char *)complaint.bytes, complaint.len);
-	(void)fail(e, "%.*s", (int)complaint.len, complaint.len ? (char *)complaint.bytes : "");
-	return as_errno(e, (int)exited->exit_code);
+	iov_limit(&bytes, max);
+	session_observe(session, stream, &bytes);
+	for (int i = 0; i < bytes.count; i++)
+		buffer_append(to, bytes.iov[i].iov_base, bytes.iov[i].iov_len);
+	ring->start += bytes.len;
+	return bytes.len;
 }
 
-int talk_send(struct talk *talk, const void *bytes, size_t len, struct err *e)
+void exec_end_input(struct exec_session *session)
 {
+	session->agent.input.ended = true;
+}
+
+void exec_signal(struct exec_session *session, int signal)
+{
+	buffer_append_u8(&session->agent.signals, signal);
+}
+
+/* For a command that has exited. */
+static int conclude(struct exec_session *session, struct err *e)
+{
+	scoped_buffer discarded = { 0 };
+
+	exec_read(session, AGENT_STDERR, &discarded, SIZE_MAX);
+	session->is_over = true;
+	return session_check_success(session, e);
+}
+
+int exec_send(struct exec_session *session, const void *bytes, size_t len, struct err *e)
+{
+	struct ring *ring = &session->agent.input.ring;
+
 	for (size_t done = 0; done < len;) {
-		if (talk->link->has_exited)
-			return judge(talk, e);
-		done += exec_write(talk->exec, (const char *)bytes + done, len - done);
-		if (talk_wait(talk, done == len, e) < 0)
+		const char *next = (const char *)bytes + done;
+		const size_t step = min_u64(len - done, ring_room(ring));
+
+		if (session->agent.has_exited)
+			return conclude(session, e);
+		if (step && ring_append(ring, next, step))
+			stream_digest_add(&session->digests[AGENT_STDIN], next, step);
+		done += step;
+		/* A time in the past sends the last bytes without waiting. */
+		if (exec_wait(session, done == len, e) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-ssize_t talk_receive(struct talk *talk, struct buffer *to, size_t most, uint64_t until,
+ssize_t exec_receive(struct exec_session *session, struct buffer *to, size_t max, uint64_t until,
 		     struct err *e)
 {
 	for (;;) {
-		const size_t got = exec_read(talk->exec, AGENT_STDOUT, to, most);
+		const size_t got = exec_read(session, AGENT_STDOUT, to, max);
 
 		if (got)
 			return (ssize_t)got;
-		if (talk->link->has_exited)
-			return judge(talk, e);
+		if (session->agent.has_exited)
+			return conclude(session, e);
 		if (until && monotonic_ns() >= until)
 			return 0;
-		if (talk_wait(talk, until, e) < 0)
+		if (exec_wait(session, until, e) < 0)
 			return -1;
 	}
 }
 
-int talk_receive_record(struct talk *talk, struct message *record, uint64_t until, struct err *e)
+int exec_receive_record(struct exec_session *session, struct message *record, uint64_t until,
+			struct err *e)
 {
-	struct channel *records = &talk->records;
+	struct channel *records = &session->records;
 	int result;
 
 	while ((result = channel_next(records, record)) == 0) {
 		buffer_consume(&records->input, records->input_used);
 		records->input_used = 0;
 
-		const ssize_t got = talk_receive(talk, &records->input, AGENT_REPLY_MAX, until, e);
+		const ssize_t got = exec_receive(session, &records->input, AGENT_REPLY_MAX, until,
+						 e);
 		if (got <= 0)
 			return (int)got;
 	}
@@ -127,27 +114,28 @@ int talk_receive_record(struct talk *talk, struct message *record, uint64_t unti
 	return 1;
 }
 
-int talk_finish(struct talk *talk, struct buffer *to, size_t most, struct err *e)
+int exec_finish(struct exec_session *session, struct buffer *to, size_t max, struct err *e)
 {
 	ssize_t got;
 
-	talk->link->input.ended = true;
-	while ((got = talk_receive(talk, to, STREAM_WINDOW, 0, e)) > 0) {
-		if (to->len > most) {
-			(void)fail(e, "the sandbox's answer is over %zu bytes; ask for less", most);
-			return as_errno(e, EFBIG);
-		}
+	exec_end_input(session);
+	while ((got = exec_receive(session, to, STREAM_WINDOW, 0, e)) > 0) {
+		if (to->len > max)
+			return fail_as(e, ERR_TOO_LARGE,
+				       "the sandbox's answer is over %zu bytes; ask for less", max);
 	}
 	return (int)got;
 }
 
-int talk_await_job(struct talk *talk, struct err *e)
+int exec_await_job(struct exec_session *session, struct err *e)
 {
-	while (!talk->link->job_info.pid) {
-		if (talk->link->has_exited)
-			return judge(talk, e) ?: fail(e, "the sandbox's agent broke the protocol");
-		if (talk_wait(talk, 0, e) < 0)
+	while (!session->agent.job_info.pid && !session->agent.has_exited) {
+		if (exec_wait(session, 0, e) < 0)
 			return -1;
 	}
-	return 0;
+	if (session->agent.job_info.pid)
+		return 0;
+	if (conclude(session, e) < 0)
+		return -1;
+	return fail(e, "the sandbox's agent broke the protocol");
 }

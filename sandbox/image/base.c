@@ -5,34 +5,34 @@
 #include <string.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "proto/importer.h"
-#include "sandbox/store.h"
 
 #define NAME_PUNCTUATION "._-:/@[]"
 #define SLASH_IN_DIR '%'
 
 static const struct {
-	const char *noun, *shelf, *description;
+	const char *noun, *parent, *description;
 	int version;
 } kinds[] = {
 	[BASE_IMAGE] = { .noun = "image",
-			 .shelf = "images",
+			 .parent = "images",
 			 .description = IMAGE_DESCRIPTION,
 			 .version = IMAGE_VERSION },
 	[BASE_TEMPLATE] = { .noun = "template",
-			    .shelf = "templates",
+			    .parent = "templates",
 			    .description = "template.json",
 			    .version = TEMPLATE_VERSION },
 };
 
-const char *base_noun(enum base_kind kind)
+static const char *base_noun(enum base_kind kind)
 {
 	return kinds[kind].noun;
 }
 
 const char *base_store_dir(enum base_kind kind)
 {
-	return kinds[kind].shelf;
+	return kinds[kind].parent;
 }
 
 const char *base_description(enum base_kind kind)
@@ -69,12 +69,19 @@ char *base_name_of_dir(const char *dir_name)
 	return translated(dir_name, SLASH_IN_DIR, '/');
 }
 
-static int base_missing(enum base_kind kind, const char *name, struct err *e)
+static int fail_missing(enum base_kind kind, const char *name, struct err *e)
 {
-	(void)fail(e, "there is no %s '%s'; see 'wick %s ls'", base_noun(kind), name,
-		   base_noun(kind));
-	e->errnum = ENOENT;
-	return -1;
+	return fail_not_found(e, "there is no %s '%s'; see 'wick %s ls'", base_noun(kind), name,
+			      base_noun(kind));
+}
+
+/* Returns the store's folder for this kind, and sets the name that the base has in it. */
+static int open_parent(enum base_kind kind, const char *name, char **dir_name, struct err *e)
+{
+	*dir_name = base_dir_name(kind, name, e);
+	if (!*dir_name)
+		return -1;
+	return store_open(base_store_dir(kind), e);
 }
 
 int base_check_exists(enum base_kind kind, const char *name, struct err *e)
@@ -83,7 +90,7 @@ int base_check_exists(enum base_kind kind, const char *name, struct err *e)
 	scoped_heap char *in_store = xasprintf("%s/%s", base_store_dir(kind), dir_name ?: "");
 	scoped_heap char *path = store_path(in_store);
 
-	return dir_name && path && access(path, F_OK) == 0 ? 0 : base_missing(kind, name, e);
+	return dir_name && path && access(path, F_OK) == 0 ? 0 : fail_missing(kind, name, e);
 }
 
 json_t *base_read_description(int dir, enum base_kind kind, struct err *e)
@@ -107,14 +114,14 @@ static int open_disk(struct base *base, struct err *e)
 
 int base_open(struct base *base, enum base_kind kind, const char *name, struct err *e)
 {
-	scoped_heap char *dir_name = base_dir_name(kind, name, e);
-	scoped_fd shelf = dir_name ? store_open(base_store_dir(kind), e) : -1;
+	scoped_heap char *dir_name = NULL;
+	scoped_fd parent = open_parent(kind, name, &dir_name, e);
 
-	if (shelf < 0)
+	if (parent < 0)
 		return -1;
-	base->dir = store_dir_hold(shelf, dir_name);
+	base->dir = store_dir_hold(parent, dir_name);
 	if (base->dir < 0)
-		return errno == ENOENT ? base_missing(kind, name, e) :
+		return errno == ENOENT ? fail_missing(kind, name, e) :
 					 fail_errno(e, "open %s '%s'", base_noun(kind), name);
 	base->title = xasprintf("%s '%s'", base_noun(kind), name);
 	base->settings = base_read_description(base->dir, kind, e);
@@ -129,7 +136,9 @@ int base_open_built_in(struct base *base, struct err *e)
 	base->title = xstrdup("the built-in image");
 	base->disk_is_built_in = true;
 	base->dir = store_open(STORE_BUILT_IN, e);
-	return base->dir < 0 ? -1 : open_disk(base, e);
+	if (base->dir < 0)
+		return -1;
+	return open_disk(base, e);
 }
 
 void base_close(struct base *base)
@@ -143,16 +152,26 @@ void base_close(struct base *base)
 
 int base_commit(struct staging *staging, enum base_kind kind, const char *name, struct err *e)
 {
-	scoped_heap char *dir_name = base_dir_name(kind, name, e);
-	scoped_fd shelf = dir_name ? store_open(base_store_dir(kind), e) : -1;
+	scoped_heap char *dir_name = NULL;
+	scoped_fd parent = open_parent(kind, name, &dir_name, e);
 
-	return shelf < 0 ? -1 : staging_commit(staging, shelf, dir_name, e);
+	if (parent < 0)
+		return -1;
+	return staging_commit(staging, parent, dir_name, e);
 }
 
 int base_remove(enum base_kind kind, const char *name, struct err *e)
 {
-	scoped_heap char *dir_name = base_dir_name(kind, name, e);
-	scoped_fd shelf = dir_name ? store_open(base_store_dir(kind), e) : -1;
+	scoped_heap char *dir_name = NULL;
+	scoped_fd parent = open_parent(kind, name, &dir_name, e);
 
-	return shelf < 0 ? -1 : store_dir_retire(shelf, dir_name, e);
+	if (parent < 0)
+		return -1;
+	return store_dir_remove(parent, dir_name, e);
+}
+
+bool base_has_commands(const struct base *base)
+{
+	return json_array_size(json_object_get(base->settings, "setup")) ||
+	       text_or_null_at(base->settings, "start");
 }

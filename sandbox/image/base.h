@@ -4,14 +4,12 @@
  */
 #pragma once
 
-#include <jansson.h>
-
 #include "sandbox/store/staging.h"
+#include "sandbox/template.h"
 
-#define BASE_NAME_MAX 255
 #define TEMPLATE_VERSION 1
-
-enum base_kind { BASE_IMAGE, BASE_TEMPLATE };
+/* Begins the source, and the usual name, of an image that is made from Debian's packages. */
+#define IMAGE_BUILT_IN "builtin:"
 
 struct base {
 	char *title; /* for messages */
@@ -22,26 +20,24 @@ struct base {
 
 #define BASE_INIT { .dir = -1, .disk = -1 }
 
-const char *base_noun(enum base_kind kind);
-/* The store's folder for this kind, and the file that describes one. */
-const char *base_store_dir(enum base_kind kind);
+/* The name of the file that describes a base of this kind. */
 const char *base_description(enum base_kind kind);
 
 /* Checks a name, and returns that of its folder. */
 char *base_dir_name(enum base_kind kind, const char *name, struct err *e);
 char *base_name_of_dir(const char *dir_name);
 
-/* Fails with ENOENT if there is none of that name. Close the origin whatever the result. */
+/* Fails with ERR_NOT_FOUND if there is none of that name. Close the base whatever the result. */
 must_check int base_open(struct base *base, enum base_kind kind, const char *name, struct err *e);
 must_check int base_open_built_in(struct base *base, struct err *e);
+/* Opens an image, or pulls the name from a registry. NULL means the built-in image. */
+must_check int base_open_or_pull(struct base *base, const char *name, struct err *e);
 void base_close(struct base *base);
 #define scoped_base scoped(base_close) struct base
-
-must_check int base_check_exists(enum base_kind kind, const char *name, struct err *e);
 
 json_t *base_read_description(int dir, enum base_kind kind, struct err *e);
 
 must_check int base_commit(struct staging *staging, enum base_kind kind, const char *name,
 			   struct err *e);
-/* Its disk lives on for the templates and sandboxes that use it. */
-must_check int base_remove(enum base_kind kind, const char *name, struct err *e);
+/* Whether a template runs commands before it is saved. An image has none. */
+bool base_has_commands(const struct base *base);

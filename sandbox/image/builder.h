@@ -1,21 +1,24 @@
-/* The commands that run in a guest before it is saved. */
+/* Runs the commands that prepare a template, whoever builds it. */
 #pragma once
 
-#include "sandbox/keeper/vm.h"
+#include "sandbox/store/record.h"
+#include "sandbox/template.h"
 
-#define RECIPE_START_LOG "/tmp/wick-start.log"
-#define RECIPE_TIMEOUT_S 3600
+struct builder {
+	struct sandbox *sandbox;
+	struct record record; /* a copy, with JSON of its own, whose settings the steps change */
+	json_t *settings;     /* borrowed from that */
+	struct build_options options;
+	size_t env_size;
+};
 
-/* For /bin/sh: starts $0 in the background, and waits until $1 succeeds. */
-extern const char recipe_start_script[];
-
+/* @user NULL is the present one, and @input may be -1. */
+must_check int builder_exec(struct builder *builder, char *const *argv, const char *user, int input,
+			    struct err *e);
+/* Runs the "start" command of the settings, if any, and waits until "ready" succeeds. */
+must_check int builder_start_services(struct builder *builder, struct err *e);
 /* Waits for the agent, and leaves what most commands need in the page cache. */
-must_check int recipe_warm_up(struct vm *vm, struct err *e);
-
-/* Has the guest trust the file @certificates. */
-must_check int recipe_trust(struct vm *vm, int certificates, struct err *e);
-
-bool recipe_has_commands(json_t *settings);
-/* Runs a template's "setup", "start" and "ready". An image has none. */
-must_check int recipe_follow(struct vm *vm, json_t *settings, int certificates, int output_fd,
-			     struct err *e);
+must_check int builder_warm_up(const struct record *record, bool is_login, struct err *e);
+/* Starts a clone of @saved, and writes the pages that a command's start touches to @dir. */
+must_check int builder_record_working_set(const struct record *saved, bool is_login, int dir,
+					  struct err *e);

@@ -1,11 +1,9 @@
-#include "sandbox/image/built_in_templates.h"
-
+/* The templates that come with Wick, and are built from Debian's packages on first use. */
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "sandbox/image/builder.h"
-#include "sandbox/image/import.h"
-#include "sandbox/store.h"
+#include "sandbox/image/snapshot.h"
+#include "sandbox/interpreter.h"
 
 #define INTERPRETER "/usr/local/lib/wick-interpreter.py"
 #define SOURCE_MAX (100 * KiB) /* it is one argument */
@@ -21,15 +19,18 @@ static char *interpreter_setup(struct err *e)
 	scoped_fd fd = installed_open("guest/interpreter.py", e);
 	scoped_buffer source = { 0 };
 
-	if (fd < 0 ||
-	    (file_read(fd, SOURCE_MAX, &source) < 0 && fail_errno(e, "read interpreter.py")))
+	if (fd < 0)
 		return NULL;
+	if (file_read(fd, SOURCE_MAX, &source) < 0) {
+		(void)fail_errno(e, "read interpreter.py");
+		return NULL;
+	}
 	return xasprintf(WARM_SHELL " && sudo tee " INTERPRETER " >/dev/null <<'END_OF_SOURCE'\n"
 				    "%sEND_OF_SOURCE\n",
 			 (char *)source.bytes);
 }
 
-static bool is_current(const struct template_spec *spec, bool size_matters)
+static bool is_current(const struct sandbox_spec *spec, const char *wanted_setup, bool size_matters)
 {
 	scoped_base stored = BASE_INIT;
 	struct err ignored;
@@ -42,37 +43,53 @@ static bool is_current(const struct template_spec *spec, bool size_matters)
 			     wanted = snapshot_size(&stored, size_matters ? spec->size : size);
 	const char *text = json_string_value(setup) ?: "";
 	return strncmp(text, WARM_SHELL, strlen(WARM_SHELL)) != 0 ||
-	       (strcmp(text, spec->setup[0]) == 0 && memcmp(&size, &wanted, sizeof(size)) == 0);
+	       (strcmp(text, wanted_setup) == 0 && memcmp(&size, &wanted, sizeof(size)) == 0);
 }
 
-int template_provide_built_in(const char *name, const struct vm_size *asked,
-			      int (*build)(const struct template_spec *spec, struct err *e),
-			      struct err *e)
+static int provide(const char *name, const struct vm_size *asked,
+		   void (*announce)(const char *name), const struct progress *progress,
+		   struct err *e)
 {
 	const struct vm_size size = asked ? *asked : (struct vm_size){ 0 };
 	const bool interprets = strcmp(name, TEMPLATE_INTERPRETER) == 0;
+	const uint32_t usual_mib = interprets ? 1024 : 512;
 	scoped_heap char *image = xasprintf(IMAGE_BUILT_IN "%s", name);
 	scoped_heap char *setup = interprets ? interpreter_setup(e) : xstrdup(WARM_SHELL);
-	const struct template_spec spec = {
+	const struct sandbox_spec spec = {
 		.name = name,
 		.image = image,
 		.size = { .cpus = size.cpus ?: 1,
-			  .memory_mib = size.memory_mib	   ?:
-						interprets ? 1024 :
-							     512,
+			  .memory_mib = size.memory_mib ?: usual_mib,
 			  .disk_mib = size.disk_mib },
 		.defaults = { .env = (char *[]){ "LANG=C.UTF-8", NULL },
 			      .user = "user",
 			      .dir = "/home/user" },
+	};
+	const struct recipe recipe = {
 		.setup = (char *[]){ setup, NULL },
 		.start = interprets ? "exec python3 " INTERPRETER : NULL,
 		.ready = interprets ? "test -S " INTERPRETER_SOCKET : NULL,
-		.timeout_s = RECIPE_TIMEOUT_S,
+		.timeout_s = TEMPLATE_TIMEOUT_S,
 	};
 
-	/* Those who find none take turns: the first builds, and the others share. */
-	scoped_fd lock = setup ? store_lock(name, e) : -1;
-	if (lock < 0 || (!is_current(&spec, asked) && build(&spec, e) < 0))
+	if (!setup)
+		return -1;
+
+	/* Of those who find it missing, the first builds it and the others wait. */
+	scoped_fd lock = store_lock(name, e);
+	if (lock < 0)
+		return -1;
+	if (is_current(&spec, setup, asked))
+		return 0;
+	announce(name);
+	return template_build(&spec, &recipe, progress, e);
+}
+
+int template_provide_built_in(const char *name, const struct vm_size *size,
+			      void (*announce)(const char *name), const struct progress *progress,
+			      struct err *e)
+{
+	if (provide(name, size, announce, progress, e) < 0)
 		return wrap(e, "build the template '%s'", name);
 	return 0;
 }

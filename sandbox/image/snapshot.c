@@ -8,10 +8,12 @@
 #include "base/architecture.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "proto/importer.h"
+#include "sandbox/exec/builtin.h"
+#include "sandbox/handle.h"
 #include "sandbox/image/builder.h"
-#include "sandbox/image/steward.h"
-#include "sandbox/store.h"
+#include "sandbox/keeper/client.h"
 
 #define SNAPSHOT_VERSION 1
 #define SOURCES_FILE "sources"
@@ -20,7 +22,7 @@
 #define DEFAULT_MEMORY_MIB 256
 #define DEFAULT_DISK_MIB (10 * 1024)
 
-enum { IDENTITY_AT_BOOT = 1, IDENTITY_OF_RECIPE, IDENTITY_OF_TRIAL };
+enum { IDENTITY_AT_BOOT = 1, IDENTITY_OF_RECIPE };
 
 struct snapshot {
 	const struct base *base;
@@ -29,7 +31,7 @@ struct snapshot {
 	struct buffer sources; /* the identity of every installed file that it depends on */
 };
 
-void progress_note(const struct progress *progress, const char *step)
+void progress_step_done(const struct progress *progress, const char *step)
 {
 	if (progress->step_done)
 		progress->step_done(progress->context, step);
@@ -86,8 +88,8 @@ static int list_sources(struct snapshot *snapshot, struct err *e)
 	snapshot->name = xasprintf("%ucpu-%umib-%umib", size.cpus, size.memory_mib, size.disk_mib);
 
 	scoped_fd kernel = installed_open(GUEST_KERNEL, e);
-	scoped_fd initrd = kernel < 0 ? -1 : installed_open("guest/initrd", e);
-	if (initrd < 0)
+	scoped_fd initrd = installed_open("guest/initrd", e);
+	if (kernel < 0 || initrd < 0)
 		return -1;
 	buffer_printf(&snapshot->sources, "wick snapshot %d\n", SNAPSHOT_VERSION);
 	add_source(snapshot, "kernel", kernel);
@@ -115,100 +117,169 @@ static int create(int dir, const char *name)
 	return openat(dir, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 }
 
+/* An upgrade would replace the built-in image, so its snapshots have a copy. */
+static int link_disk(const struct base *base, int snapshot, int dir, struct err *e)
+{
+	return record_link_file(base->disk_is_built_in ? snapshot : base->dir, IMAGE_DISK, dir,
+				RECORD_DISK, e);
+}
+
+int snapshot_link(const struct base *base, int snapshot, struct record *record, struct err *e)
+{
+	static const char *const names[][2] = {
+		{ SNAPSHOT_LAYER, RECORD_LAYER ".0" },	    { SNAPSHOT_STATE, RECORD_STATE ".0" },
+		{ SNAPSHOT_MEMORY, RECORD_MEMORY ".0" },    { RECORD_CA, RECORD_CA },
+		{ RECORD_WORKING_SET, RECORD_WORKING_SET },
+	};
+
+	if (link_disk(base, snapshot, record->dir, e) < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (record_link_file(snapshot, names[i][0], record->dir, names[i][1], e) < 0)
+			return -1;
+	}
+	record->layers = record->memories = (struct chain){ .count = 1 };
+	record->next_number = 1;
+	record->checksum = record_checksum(record);
+	return 0;
+}
+
 static int copy_disk(int from, int dir)
 {
 	scoped_fd to = create(dir, IMAGE_DISK);
 
-	return to < 0 || file_copy_sparse(from, to) < 0 ? -1 : fsync(to);
+	if (to < 0 || file_copy_sparse(from, to) < 0)
+		return -1;
+	return fsync(to);
+}
+
+/* Boots a temporary sandbox from the base's disk. @dir is the future snapshot's. */
+static int start_sandbox(struct sandbox *sandbox, const struct snapshot *snapshot, int dir,
+			 struct err *e)
+{
+	const struct base *base = snapshot->base;
+	struct record *record = &sandbox->record;
+
+	strcpy(record->id, AUDIT_BUILD_ID);
+	if (sandbox_make_dir(sandbox, e) < 0)
+		return -1;
+
+	scoped_fd layer = create(record->dir, RECORD_LAYER ".0");
+	if (layer < 0 || (base->disk_is_built_in && copy_disk(base->disk, dir) < 0))
+		return fail_errno(e, "create a file in the store");
+	record->json = json_pack("{sO* sO* s{so}}", "settings", base->settings, "network",
+				 json_object_get(base->settings, "network"), "labels", "build",
+				 json_printable(base->title));
+	record->identity = base_has_commands(base) ? IDENTITY_OF_RECIPE : 0;
+	record->size = snapshot->size;
+	record->state = RECORD_PAUSED;
+	record->layers.count = record->next_number = 1;
+	if (link_disk(base, dir, record->dir, e) < 0 || record_save(record, IN_CACHE, e) < 0)
+		return -1;
+	return keeper_start(record, KEEPER_BUILD, e) < 0 ? -1 : 0;
+}
+
+/* An image with no place for certificates is still of use, so the guest may refuse. */
+static int install_ca(const struct record *record, struct err *e)
+{
+	scoped_fd certificates = openat(record->dir, KEEPER_CERTIFICATES, O_RDONLY | O_CLOEXEC);
+	const struct builtin trust = { .argv = (char *[]){ BUILTIN_TRUST, NULL },
+				       .input = certificates,
+				       .output = -1,
+				       .signal_fd = -1,
+				       .timeout_ns = TEMPLATE_TIMEOUT_S * NS_PER_S };
+
+	if (certificates < 0)
+		return fail_errno(e, "open a file in the store");
+	return builtin_run(record, &trust, e) < 0 && e->code != ERR_GUEST ? -1 : 0;
 }
 
 /*
  * What is left undone here, each clone would do. Linux moves a page to its active list only at its
- * second use, and finishes booting in the background.
+ * second use, and finishes booting in the background. A recipe may read the boot id, which the
+ * agent renews only when it leaves an identity, and the first renewal is the slow one.
  */
-static int warm_up_and_settle(struct vm *vm, struct err *e)
+static int finish_boot(const struct record *record, struct err *e)
 {
 	enum { WARM_UPS = 2, SETTLE_US = 100000 };
+	scoped_record_copy copy = record_copy(record);
 
+	copy.identity = record->identity ? IDENTITY_AT_BOOT : 0;
+	if (install_ca(&copy, e) < 0)
+		return -1;
 	for (int i = 0; i < WARM_UPS; i++) {
-		if (recipe_warm_up(vm, e) < 0)
+		if (builder_warm_up(&copy, false, e) < 0)
 			return -1;
 	}
 	usleep(SETTLE_US);
 	return 0;
 }
 
-static int boot_and_save(const struct snapshot *snapshot, int dir, const struct progress *progress,
-			 struct err *e)
+static int explain_timeout(struct err *e)
 {
-	const struct base *base = snapshot->base;
-	scoped_fd layer = create(dir, SNAPSHOT_LAYER);
-	scoped_fd state = create(dir, SNAPSHOT_STATE);
-	scoped_fd pages = create(dir, SNAPSHOT_MEMORY);
-	scoped_steward steward = STEWARD_INIT;
-	scoped_vm vm = VM_INIT;
+	return e->code == ERR_TIMED_OUT ? advise(e, "raise --timeout") : -1;
+}
 
-	if (layer < 0 || state < 0 || pages < 0 ||
-	    (base->disk_is_built_in && copy_disk(base->disk, dir) < 0))
-		return fail_errno(e, "create a file in the store");
+static int follow_recipe(struct sandbox *sandbox, json_t *settings, int output_fd, struct err *e)
+{
+	const struct build_options options = { .timeout_s = number_at(settings, "timeout_s"),
+					       .output_fd = output_fd };
+	scoped(builder_close) struct builder *builder = builder_open(sandbox, &options);
+	json_t *setup = json_object_get(settings, "setup");
 
-	scoped_fd certificates = proxy_make_ca(dir, e);
-	if (certificates < 0 || steward_appoint(&steward, base, dir, progress->output_fd, e) < 0)
-		return wrap(e, "build %s", base->title);
-	vm.calls = steward.proxy.callers_end;
-	/*
-	 * A recipe may read the boot id, and the agent renews that only when it leaves an identity.
-	 * The first renewal is the slow one, so it is done here too.
-	 */
-	const bool has_recipe = recipe_has_commands(base->settings);
-	vm.identity = has_recipe ? IDENTITY_AT_BOOT : 0;
+	for (size_t i = 0; i < json_array_size(setup); i++) {
+		const struct build_step step = { .kind = STEP_RUN, .subject = text_in(setup, i) };
 
-	const struct vm_disk disk = { .base = base->disk, .layers = { layer }, .layer_count = 1 };
-	scoped_fd vsock = store_temporary_socket(&vm.vsock_handle, e);
-	if (vsock < 0 || vm_configure(&vm, snapshot->size, &disk, vsock, e) < 0)
-		return wrap(e, "boot %s", base->title);
-	fd_drop(&vsock); /* or connections would wait on it after the monitor's end */
-	if (vm_boot(&vm, e) < 0 || recipe_trust(&vm, certificates, e) < 0 ||
-	    warm_up_and_settle(&vm, e) < 0)
-		return wrap(e, "boot %s in %u MiB", base->title, snapshot->size.memory_mib);
-	progress_note(progress, "boot");
-	vm.identity = has_recipe ? IDENTITY_OF_RECIPE : 0;
-	if (recipe_follow(&vm, base->settings, certificates, progress->output_fd, e) < 0)
-		return wrap(e, "build %s", base->title);
-	if (vm_pause(&vm, e) < 0 ||
-	    vm_save(&vm, (struct vm_memory){ .state = state, .pages = pages }, false, e) < 0)
-		return wrap(e, "save %s in the store", base->title);
+		if (builder_run(builder, &step, e) < 0) {
+			err_prefix(e, "set-up command %zu, '%.200s'", i + 1, step.subject);
+			return explain_timeout(e);
+		}
+	}
+	/* They may have brought new roots. */
+	if (json_array_size(setup) && install_ca(&sandbox->record, e) < 0)
+		return -1;
+	return builder_start_services(builder, e) < 0 ? explain_timeout(e) : 0;
+}
+
+static int save(struct record *record, int dir, struct err *e)
+{
+	static const char *const names[][2] = {
+		{ RECORD_LAYER ".0", SNAPSHOT_LAYER },
+		{ RECORD_STATE ".1", SNAPSHOT_STATE },
+		{ RECORD_MEMORY ".1", SNAPSHOT_MEMORY },
+		{ RECORD_CA, RECORD_CA },
+	};
+
+	if (keeper_require(record, KEEPER_PAUSE, -1, e) < 0 || record_load(record, e) < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (record_link_file(record->dir, names[i][0], dir, names[i][1], e) < 0)
+			return -1;
+	}
 	return 0;
 }
 
-/* A trial clone shows which pages the start of a command touches. */
-static int record_working_set(const struct snapshot *snapshot, int dir, struct err *e)
+static int fill(const struct snapshot *snapshot, int dir, const struct progress *progress,
+		struct err *e)
 {
-	scoped_fd layer = openat(dir, SNAPSHOT_LAYER, O_RDONLY | O_CLOEXEC);
-	scoped_fd state = openat(dir, SNAPSHOT_STATE, O_RDONLY | O_CLOEXEC);
-	scoped_fd pages = openat(dir, SNAPSHOT_MEMORY, O_RDONLY | O_CLOEXEC);
-	scoped_fd to = create(dir, SNAPSHOT_WORKING_SET);
-	scoped_vm vm = VM_INIT;
+	scoped(sandbox_discard) struct sandbox *sandbox = sandbox_new();
+	const struct base *base = snapshot->base;
 
-	if (layer < 0 || state < 0 || pages < 0 || to < 0)
-		return fail_errno(e, "open a file in the store");
+	if (start_sandbox(sandbox, snapshot, dir, e) < 0)
+		return wrap(e, "boot %s", base->title);
+	if (finish_boot(&sandbox->record, e) < 0)
+		return wrap(e, "boot %s in %u MiB", base->title, snapshot->size.memory_mib);
+	progress_step_done(progress, "boot");
 
-	scoped_fd top = store_temporary_file(e);
-	scoped_fd vsock = top < 0 ? -1 : store_temporary_socket(&vm.vsock_handle, e);
-	const struct vm_saved saved = { .memories = { { state, pages } },
-					.count = 1,
-					.working_set = -1,
-					.records_working_set = true };
-	const struct vm_disk disk = { .base = snapshot->base->disk,
-				      .layers = { layer, top },
-				      .layer_count = 2 };
-	if (vsock < 0 || vm_load(&vm, &saved, &disk, vsock, e) < 0)
-		return -1;
-	fd_drop(&vsock);
-	vm.identity = IDENTITY_OF_TRIAL; /* as any clone has a new one */
-	if (vm_resume(&vm, e) < 0 || recipe_warm_up(&vm, e) < 0 || vm_pause(&vm, e) < 0)
-		return -1;
-	return vm_save_working_set(&vm, to, e);
+	const int result = follow_recipe(sandbox, base->settings, progress->output_fd, e);
+	sandbox_print_denials(sandbox, 0, progress->output_fd);
+	if (result < 0)
+		return wrap(e, "build %s", base->title);
+	if (save(&sandbox->record, dir, e) < 0)
+		return wrap(e, "save %s in the store", base->title);
+	if (builder_record_working_set(&sandbox->record, false, dir, e) < 0)
+		return wrap(e, "try a clone of %s", base->title);
+	return 0;
 }
 
 /* Returns the new folder, held. */
@@ -218,16 +289,14 @@ static int build(const struct snapshot *snapshot, const struct progress *progres
 
 	if (progress->building)
 		progress->building(progress->context, snapshot->base->title);
-	if (staging_begin(&staging, e) < 0 || boot_and_save(snapshot, staging.dir, progress, e) < 0)
+	if (staging_begin(&staging, e) < 0 || fill(snapshot, staging.dir, progress, e) < 0)
 		return -1;
-	if (record_working_set(snapshot, staging.dir, e) < 0)
-		return wrap(e, "try a clone of %s", snapshot->base->title);
 	if (file_create(staging.dir, SOURCES_FILE, snapshot->sources.bytes, snapshot->sources.len) <
 	    0)
 		return fail_errno(e, "write to the store");
 	if (staging_commit(&staging, snapshot->base->dir, snapshot->name, e) < 0)
 		return -1;
-	progress_note(progress, "snapshot");
+	progress_step_done(progress, "snapshot");
 	return fd_take(&staging.dir);
 }
 
@@ -235,8 +304,11 @@ int snapshot_build(const struct base *base, struct vm_size size, const struct pr
 		   struct err *e)
 {
 	scoped(snapshot_close) struct snapshot snapshot = { .base = base, .size = size };
-	scoped_fd dir = list_sources(&snapshot, e) < 0 ? -1 : build(&snapshot, progress, e);
 
+	if (list_sources(&snapshot, e) < 0)
+		return -1;
+
+	scoped_fd dir = build(&snapshot, progress, e);
 	return dir < 0 ? -1 : 0;
 }
 
@@ -252,9 +324,9 @@ int snapshot_hold(const struct base *base, struct vm_size size, int unusable,
 	if (dir >= 0)
 		return dir;
 
-	/* Those who find none take turns: the first builds, and the others share. */
-	scoped_heap char *job = xasprintf("%s %s", base->title, snapshot.name);
-	scoped_fd lock = store_lock(job, e);
+	/* Of those who find it missing, the first builds it and the others wait. */
+	scoped_heap char *lock_name = xasprintf("%s %s", base->title, snapshot.name);
+	scoped_fd lock = store_lock(lock_name, e);
 	if (lock < 0)
 		return -1;
 	dir = hold_if_current(&snapshot, unusable);

@@ -1,40 +1,42 @@
-#include "sandbox/template.h"
-
+/* Stores a named template: its description, a link to its image's disk, and a first snapshot. */
 #include <fcntl.h>
 #include <string.h>
 
 #include "base/fd.h"
 #include "base/file.h"
 #include "proto/importer.h"
-#include "sandbox/image/import.h"
+#include "sandbox/exec/command.h"
+#include "sandbox/image/snapshot.h"
+#include "sandbox/network/config.h"
 #include "sandbox/store/hard_link.h"
 
 /* Turns an image's settings into the template's. */
-static int describe(json_t *settings, const struct template_spec *spec, struct vm_size size,
-		    json_t *network, struct err *e)
+static int describe(json_t *settings, const struct sandbox_spec *spec, const struct recipe *recipe,
+		    struct vm_size size, json_t *network, struct err *e)
 {
 	json_object_del(settings, "imported");
-	json_object_update_new(
-		settings, json_pack("{si sI ss? si si si si}", "version", TEMPLATE_VERSION, "built",
-				    (json_int_t)(realtime_ns() / NS_PER_S), "image", spec->image,
-				    "cpus", size.cpus, "memory_mib", size.memory_mib, "disk_mib",
-				    size.disk_mib, "timeout_s", spec->timeout_s));
+	json_object_update_new(settings,
+			       json_pack("{si sI ss? si}", "version", TEMPLATE_VERSION, "built",
+					 (json_int_t)(realtime_ns() / NS_PER_S), "image",
+					 spec->image, "timeout_s", recipe->timeout_s));
+	settings_store(&(struct sandbox_spec){ .size = size }, SETTINGS_SIZE, settings);
 	if (settings_add(settings, &spec->defaults, e) < 0 ||
-	    settings_extend(settings, "setup", spec->setup, e) < 0 ||
-	    settings_set(settings, "start", spec->start, e) < 0)
+	    settings_extend(settings, "setup", recipe->setup, e) < 0 ||
+	    settings_set(settings, "start", recipe->start, e) < 0)
 		return -1;
 	json_object_set(settings, "network", network);
 	network_add_placeholders(network, settings);
-	return settings_set(settings, "ready", spec->ready, e);
+	return settings_set(settings, "ready", recipe->ready, e);
 }
 
-static json_t *make_network(const struct template_spec *spec, struct err *e)
+static json_t *make_network(const struct sandbox_spec *spec, const struct recipe *recipe,
+			    struct err *e)
 {
 	json_auto_t *network = network_make(&spec->network, e);
-	char *const scripts[] = { (char *)spec->start, (char *)spec->ready, NULL };
+	char *const scripts[] = { (char *)recipe->start, (char *)recipe->ready, NULL };
 
 	if (!network || network_guard_secrets(network, spec->defaults.env, e) < 0 ||
-	    network_guard_secrets(network, spec->setup, e) < 0 ||
+	    network_guard_secrets(network, recipe->setup, e) < 0 ||
 	    network_guard_secrets(network, scripts, e) < 0)
 		return NULL;
 	return json_incref(network);
@@ -54,20 +56,24 @@ static int fill(const struct staging *staging, const struct base *image, json_t 
 	return 0;
 }
 
-int template_build(const struct template_spec *spec, const struct progress *progress, struct err *e)
+int template_build(const struct sandbox_spec *spec, const struct recipe *recipe,
+		   const struct progress *progress, struct err *e)
 {
 	scoped_heap char *dir_name = base_dir_name(BASE_TEMPLATE, spec->name, e);
-	json_auto_t *network = dir_name ? make_network(spec, e) : NULL;
 	scoped_base image = BASE_INIT;
 	scoped_staging staging = STAGING_INIT;
 
-	if (!network || image_obtain(&image, spec->image, e) < 0)
+	if (!dir_name)
+		return -1;
+
+	json_auto_t *network = make_network(spec, recipe, e);
+	if (!network || base_open_or_pull(&image, spec->image, e) < 0)
 		return -1;
 
 	const struct vm_size size = snapshot_size(&image, spec->size);
 	json_auto_t *settings = json_deep_copy(image.settings) ?: json_object();
-	if (describe(settings, spec, size, network, e) < 0 || staging_begin(&staging, e) < 0 ||
-	    fill(&staging, &image, settings, e) < 0)
+	if (describe(settings, spec, recipe, size, network, e) < 0 ||
+	    staging_begin(&staging, e) < 0 || fill(&staging, &image, settings, e) < 0)
 		return -1;
 
 	scoped_heap char *title = xasprintf("template '%s'", spec->name);
@@ -76,7 +82,8 @@ int template_build(const struct template_spec *spec, const struct progress *prog
 				       .disk = image.disk,
 				       .disk_is_built_in = image.disk_is_built_in,
 				       .settings = settings };
-	if (snapshot_build(&borrowed, size, progress, e) < 0)
+	if (snapshot_build(&borrowed, size, progress ?: &(struct progress){ .output_fd = -1 }, e) <
+	    0)
 		return -1;
 	return base_commit(&staging, BASE_TEMPLATE, spec->name, e);
 }

@@ -7,17 +7,28 @@
 
 #include "base/child.h"
 #include "base/fd.h"
+#include "base/unix_socket.h"
 #include "sandbox/network/config.h"
-#include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/lifetime.h"
+#include "sandbox/store/programs.h"
 
 int keeper_lock(const struct record *record, struct err *e)
 {
-	scoped_heap char *job = xasprintf("sandbox %jx", (uintmax_t)record->identity);
+	scoped_heap char *name = xasprintf("sandbox %jx", (uintmax_t)record->identity);
 
-	reserve_draw(RESERVE_SMALL_NEED); /* since every change of state writes something */
-	return store_lock(job, e);
+	reserve_release_spare(
+		RESERVE_SMALL_NEED); /* since every change of state writes something */
+	return store_lock(name, e);
+}
+
+int keeper_lock_when_idle(const struct record *record, struct err *e)
+{
+	scoped_fd lock = keeper_lock(record, e);
+
+	if (lock < 0 || keeper_ask(record, KEEPER_NOTHING, -1, e) < 0)
+		return -1;
+	return fd_take(&lock);
 }
 
 int keeper_listen(const struct record *record, const char *name, struct err *e)
@@ -30,7 +41,8 @@ int keeper_listen(const struct record *record, const char *name, struct err *e)
 	return fd < 0 ? wrap(e, "create a socket in the store") : fd;
 }
 
-int keeper_connect(const struct record *record, struct err *e)
+/* Returns -1 with ESRCH if there is no keeper. */
+static int keeper_connect(const struct record *record, struct err *e)
 {
 	scoped_heap char *path = path_at_fd(record->dir, KEEPER_CONTROL);
 	const int fd = unix_connect(path, e);
@@ -53,57 +65,40 @@ static int receive_reply(int fd, struct err *e)
 		got = read(fd, reply + len, sizeof(reply) - 1 - len);
 	}
 	err_set(e, reply[0] == KEEPER_CANNOT_RESTORE ? ERR_CORRUPT : ERR_OTHER, 0, "%s", reply + 1);
-	return !len ? 0 : reply[0] == KEEPER_DONE ? 1 : -1;
+	if (!len)
+		return 0;
+	return reply[0] == KEEPER_DONE ? 1 : -1;
 }
 
-/* The keeper leaves our folder, and our variables, which may hold secrets. */
-static _Noreturn void become_keeper(const char *program, const char *mode, const int *fds)
+int keeper_start(const struct record *record, const char *mode, struct err *e)
 {
-	scoped_heap char *home = store_path(".");
-	char *variable = xasprintf("WICK_HOME=%s", realpath(home, NULL));
-
-	if (child_detach(fds, KEEPER_ENV_FD + 1) == 0 && chdir("/") == 0) {
-		execve(program, (char *[]){ "wick-keeper", (char *)mode, NULL },
-		       (char *[]){ variable, NULL });
-		dprintf(KEEPER_STARTER_FD, "%cstart %s: %s; run 'make all'", KEEPER_FAILED, program,
-			strerror(errno));
-	}
-	_exit(EXIT_FAILURE);
-}
-
-int keeper_start(const struct record *record, const char *mode, struct err *note, struct err *e)
-{
-	scoped_heap char *program = installed_path("wick-keeper", e);
 	scoped_fd env = -1;
 	int ends[2];
 
-	if (!program || network_proxy_env(json_object_get(record->json, "network"), &env, e) < 0)
+	if (network_proxy_env(json_object_get(record->json, "network"), &env, e) < 0)
 		return -1;
 
 	scoped_fd listener = keeper_listen(record, KEEPER_CONTROL, e);
 	if (listener < 0)
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-		return fail_errno(e, "start %s", program);
+		return fail_errno(e, "start wick-keeper");
 
 	scoped_fd ours = ends[0];
-	const pid_t pid = fork();
-	if (pid == 0)
-		become_keeper(program, mode,
-			      (int[]){ -1, -1, -1, record->dir, listener, ends[1], env });
+	const int fds[] = { -1, -1, -1, record->dir, listener, ends[1], env };
+	const pid_t pid = installed_spawn((char *[]){ "wick-keeper", (char *)mode, NULL }, fds,
+					  ARRAY_SIZE(fds), true, e);
 	fd_drop(&ends[1]);
 	fd_drop(&listener);
 	if (pid < 0)
-		return fail_errno(e, "start %s", program);
+		return -1;
 
 	const int result = receive_reply(ours, e);
-	if (result > 0) {
-		*note = *e;
-		return 0;
-	}
-	child_wait(pid);
-	return result < 0 ? -1 :
-			    fail(e, "its keeper ended without a word; see whether it was killed");
+	if (result <= 0 || keeper_detaches(mode))
+		child_wait(pid);
+	if (!result)
+		return fail(e, "its keeper ended without a word; see whether it was killed");
+	return result < 0 ? -1 : e->text[0] != '\0';
 }
 
 int keeper_ask(const struct record *record, enum keeper_request request, int file, struct err *e)
@@ -115,6 +110,19 @@ int keeper_ask(const struct record *record, enum keeper_request request, int fil
 	if (unix_send(fd, &(char){ request }, 1, &file, file >= 0) < 0)
 		return errno == EPIPE || errno == ECONNRESET ? 0 : fail_errno(e, "ask its keeper");
 	return receive_reply(fd, e);
+}
+
+int keeper_require(struct record *record, enum keeper_request request, int file, struct err *e)
+{
+	const int asked = keeper_ask(record, request, file, e);
+
+	if (asked)
+		return asked < 0 ? -1 : 0;
+
+	const int state = keeper_find_state(record, e);
+	if (state < 0)
+		return -1;
+	return keeper_explain_state(record, state, e);
 }
 
 const char *sandbox_state_name(enum sandbox_state state)
@@ -143,21 +151,39 @@ int keeper_find_state(struct record *record, struct err *e)
 	return SANDBOX_STOPPED;
 }
 
+int keeper_watch_state(struct record *record, int *connection, struct err *e)
+{
+	while (*connection < 0 || poll(&(struct pollfd){ *connection, POLLIN }, 1, 0) > 0) {
+		fd_drop(connection);
+		*connection = keeper_connect(record, e);
+		if (*connection >= 0)
+			continue;
+
+		const int state = keeper_find_state(record, e);
+		if (state != SANDBOX_RUNNING)
+			return state;
+	}
+	return SANDBOX_RUNNING;
+}
+
 int keeper_explain_state(const struct record *record, enum sandbox_state state, struct err *e)
 {
 	const char *id = record->id;
 	const char *ending = json_string_value(json_object_get(record->json, "ending"));
 
 	if (state == SANDBOX_PAUSED)
-		return fail(e, "sandbox '%s' is paused; run 'wick resume %s'", id, id);
+		return fail_as(e, ERR_CONFLICT, "sandbox '%s' is paused; run 'wick resume %s'", id,
+			       id);
 	if (state == SANDBOX_SNAPSHOT)
-		return fail(
-			e, "'%s' is a snapshot, which never runs; start a copy with 'wick fork %s'",
+		return fail_as(
+			e, ERR_CONFLICT,
+			"'%s' is a snapshot, which never runs; start a copy with 'wick fork %s'",
 			id, id);
 	if (state == SANDBOX_REMOVED)
-		return fail(e, "sandbox '%s' was removed%s%s", id, ending ? ": " : "",
-			    ending ?: "");
-	(void)fail(e, "%s", ending ?: "the sandbox's keeper was killed, or the host went down");
+		return fail_as(e, ERR_CONFLICT, "sandbox '%s' was removed%s%s", id,
+			       ending ? ": " : "", ending ?: "");
+	(void)fail_as(e, ERR_CONFLICT, "%s",
+		      ending ?: "the sandbox's keeper was killed, or the host went down");
 	return lifetime_is_kept(record) ? advise(e, "'wick resume %s' boots it from its disk", id) :
 					  -1;
 }

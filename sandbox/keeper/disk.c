@@ -48,7 +48,7 @@ void disk_close_chain(struct vm_disk *disk)
 		fd_drop(&disk->layers[--disk->layer_count]);
 }
 
-static struct stat examine(const struct record *record, size_t level)
+static struct stat stat_layer(const struct record *record, size_t level)
 {
 	struct stat st = { 0 };
 	struct err ignored;
@@ -58,9 +58,9 @@ static struct stat examine(const struct record *record, size_t level)
 	return st;
 }
 
-struct stat disk_examine_top(const struct record *record)
+struct stat disk_stat_top(const struct record *record)
 {
-	return examine(record, record->layers.count - 1);
+	return stat_layer(record, record->layers.count - 1);
 }
 
 bool disk_top_is_blank(const struct record *record)
@@ -79,7 +79,7 @@ int disk_unshare_top(struct record *record, struct err *e)
 	/* A crash came before its header reached the disk, and so before any flush by the guest. */
 	while (layers->count > 1 && disk_top_is_blank(record))
 		layers->count--;
-	return disk_examine_top(record).st_nlink > 1 ? disk_add_top(record, e) : 0;
+	return disk_stat_top(record).st_nlink > 1 ? disk_add_top(record, e) : 0;
 }
 
 int disk_add_top(struct record *record, struct err *e)
@@ -107,9 +107,9 @@ static size_t first_to_merge(const struct record *record, size_t top)
 	size_t first = 1;
 
 	for (size_t level = first; level < top; level++)
-		above += examine(record, level).st_blocks;
+		above += stat_layer(record, level).st_blocks;
 	for (; top - first > MERGED_MIN; first++) {
-		const uint64_t own = examine(record, first).st_blocks;
+		const uint64_t own = stat_layer(record, first).st_blocks;
 
 		above -= own;
 		if (own <= above)

@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "sandbox/store/record.h"
+#include "sandbox/keeper/vm.h"
 
 #define DISK_INIT { .base = -1 }
 
@@ -13,7 +13,7 @@ void disk_close_chain(struct vm_disk *disk);
 #define scoped_disk scoped(disk_close_chain) struct vm_disk
 
 bool disk_top_is_blank(const struct record *record);
-struct stat disk_examine_top(const struct record *record);
+struct stat disk_stat_top(const struct record *record);
 
 /* These make a file, and change @record only in memory. */
 must_check int disk_add_top(struct record *record, struct err *e);

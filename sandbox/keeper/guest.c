@@ -5,6 +5,7 @@
 
 #include "base/fd.h"
 #include "base/json.h"
+#include "sandbox/exec/builtin.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/keeper/disk.h"
 #include "sandbox/store/disk_reserve.h"
@@ -31,7 +32,9 @@ static int open_memory(struct vm_saved *saved, const struct record *record, uint
 	struct vm_memory *files = &saved->memories[saved->count++];
 
 	files->state = record_open(record, RECORD_STATE, number, flags, e);
-	files->pages = files->state < 0 ? -1 : record_open(record, RECORD_MEMORY, number, flags, e);
+	files->pages = -1;
+	if (files->state >= 0)
+		files->pages = record_open(record, RECORD_MEMORY, number, flags, e);
 	return files->pages < 0 ? -1 : 0;
 }
 
@@ -68,23 +71,26 @@ static int open_saved(struct vm_saved *saved, const struct record *record, struc
 		if (open_memory(saved, record, record->memories.numbers[i], O_RDONLY, e) < 0)
 			return -1;
 	}
-	if (record_checksum(record) != record->seal)
+	if (record_checksum(record) != record->checksum)
 		return fail_as(e, ERR_CORRUPT, "its disk and its memory are not from one pause");
 	return 0;
 }
 
-static int load(struct guest *guest, const struct record *next, bool prefaults, struct err *e)
+static int load(struct guest *guest, const struct record *next, struct err *e)
 {
 	scoped_saved saved = SAVED_INIT;
 	scoped_disk disk = DISK_INIT;
 
 	if (open_saved(&saved, &guest->record, e) < 0 || disk_open_chain(&disk, next, e) < 0)
 		return -1;
-	if (prefaults)
+	saved.records_working_set = guest->mode->records_working_set;
+	if (guest->mode->prefaults)
 		saved.working_set = openat(next->dir, RECORD_WORKING_SET, O_RDONLY | O_CLOEXEC);
 
 	scoped_fd vsock = listen_for_vsock(guest, e);
-	return vsock < 0 ? -1 : vm_load(&guest->vm, &saved, &disk, vsock, e);
+	if (vsock < 0)
+		return -1;
+	return vm_load(&guest->vm, &saved, &disk, vsock, e);
 }
 
 /* The disk is opened afresh, since the locks of a failed load stay with its descriptors. */
@@ -94,8 +100,13 @@ static int configure(struct guest *guest, const struct record *next, struct err 
 
 	vm_destroy(&guest->vm);
 
-	scoped_fd vsock = disk_open_chain(&disk, next, e) < 0 ? -1 : listen_for_vsock(guest, e);
-	return vsock < 0 ? -1 : vm_configure(&guest->vm, next->size, &disk, vsock, e);
+	if (disk_open_chain(&disk, next, e) < 0)
+		return -1;
+
+	scoped_fd vsock = listen_for_vsock(guest, e);
+	if (vsock < 0)
+		return -1;
+	return vm_configure(&guest->vm, next->size, &disk, vsock, e);
 }
 
 /* @e says why the memory did not load. Memory that another host can load may be worth keeping. */
@@ -110,22 +121,23 @@ static int check_boot(const struct record *record, struct err *e)
 	return flag_at(record->json, RECORD_NEEDS_MEMORY, false) ? -1 : 0;
 }
 
-int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err *e)
+int guest_start(struct guest *guest, struct err *why_booted, struct err *e)
 {
 	const struct sandbox_limits limits = guest->record.limits;
+	const bool may_boot = guest->mode->may_boot;
 	struct record next = guest->record;
 
-	guest->vm.identity = next.identity;
+	guest->vm.tracks_dirty_pages = !guest->mode->is_brief;
 	if (next.state == RECORD_RUNNING)
 		record_await_last_write(&next);
 	if (disk_unshare_top(&next, e) < 0)
 		return -1;
 
-	const bool boots = load(guest, &next, !may_boot, e) < 0;
+	const bool boots = load(guest, &next, e) < 0;
 	if (boots) {
 		if (!may_boot || check_boot(&next, e) < 0)
 			return -1;
-		*note = *e;
+		*why_booted = *e;
 		next.memories.count = 0;
 		if (configure(guest, &next, e) < 0)
 			return -1;
@@ -138,26 +150,29 @@ int guest_start(struct guest *guest, bool may_boot, struct err *note, struct err
 		return -1;
 	guest->can_diff = !boots && guest->vm.tracks_dirty_pages;
 	/* A fork's memory holds its source's rates, and a template's holds none. */
-	if (!may_boot && !limits.io_mib_per_s && !limits.iops)
-		return 0;
-	return vm_limit_disk(&guest->vm, limits.io_mib_per_s * MiB, limits.iops, e);
+	const bool may_have_rates = may_boot && !guest->mode->is_build;
+	if ((may_have_rates || limits.io_mib_per_s || limits.iops) &&
+	    vm_limit_disk(&guest->vm, limits.io_mib_per_s * MiB, limits.iops, e) < 0)
+		return -1;
+	return boots;
 }
 
-static bool ask(struct guest *guest, const char *builtin, uint64_t releases, int interruption)
+static bool run_builtin(struct guest *guest, char *name, uint64_t releases, int interruption)
 {
-	const struct exec_request request = {
-		.command = &(struct command_spec){ .argv = (char *[]){ (char *)builtin, NULL },
-						   .is_builtin = true,
-						   .releases = releases },
-		.fds = { -1, -1, -1 },
+	const struct keeper_exec keeper = { .monitor = guest->vm.monitor.api_fd,
+					    .releases = releases };
+	const struct builtin builtin = {
+		.argv = (char *[]){ name, NULL },
+		.input = -1,
+		.output = -1,
 		.signal_fd = interruption,
-		.fails_if_writes_wait = true,
 		.timeout_ns = BUILTIN_TIMEOUT_NS,
+		.fails_if_writes_wait = true,
+		.keeper = &keeper,
 	};
-	struct exec_result result;
 	struct err ignored;
 
-	return vm_exec(&guest->vm, &request, &result, &ignored) == 0 && result.how == EXEC_EXITED;
+	return builtin_run(&guest->record, &builtin, &ignored) == 0;
 }
 
 /*
@@ -166,7 +181,7 @@ static bool ask(struct guest *guest, const char *builtin, uint64_t releases, int
  */
 int guest_allow_sync(struct guest *guest, struct err *e)
 {
-	const struct stat top = disk_examine_top(&guest->record);
+	const struct stat top = disk_stat_top(&guest->record);
 	const struct space space = reserve_space();
 	struct stat *first = &guest->top_when_low;
 
@@ -189,7 +204,7 @@ void guest_sync(struct guest *guest)
 {
 	struct record *record = &guest->record;
 
-	if (record_waits_for_space(record) || !ask(guest, BUILTIN_SYNC, 0, -1))
+	if (record_waits_for_space(record) || !run_builtin(guest, BUILTIN_SYNC, 0, -1))
 		json_object_set_new(record->json, RECORD_IS_UNSYNCED, json_true());
 	else
 		json_object_del(record->json, RECORD_IS_UNSYNCED);
@@ -197,14 +212,16 @@ void guest_sync(struct guest *guest)
 
 bool guest_release(struct guest *guest, uint64_t command_id, int interruption)
 {
-	return ask(guest, BUILTIN_NOTHING, command_id, interruption);
+	return run_builtin(guest, BUILTIN_NOTHING, command_id, interruption);
 }
 
 static int change_disk(struct guest *guest, const struct record *next, struct err *e)
 {
 	scoped_disk disk = DISK_INIT;
 
-	return disk_open_chain(&disk, next, e) < 0 ? -1 : vm_change_disk(&guest->vm, &disk, e);
+	if (disk_open_chain(&disk, next, e) < 0)
+		return -1;
+	return vm_change_disk(&guest->vm, &disk, e);
 }
 
 /* While the guest runs. Both chains read the same, so a failure at any point loses nothing. */
@@ -242,7 +259,7 @@ static int save_paused(struct guest *guest, struct err *e)
 	    vm_save(&guest->vm, files.memories[0], next.memories.count > 1, e) < 0)
 		return -1;
 	next.state = RECORD_PAUSED;
-	next.seal = record_checksum(&next);
+	next.checksum = record_checksum(&next);
 	return commit(guest, &next, e);
 }
 
@@ -252,7 +269,7 @@ int guest_save(struct guest *guest, struct err *e)
 
 	/* Only another program takes the disk below the floor, and the spare space is for that. */
 	if (space.free < space.floor)
-		reserve_draw(guest->record.size.memory_mib * MiB);
+		reserve_release_spare(guest->record.size.memory_mib * MiB);
 
 	const int result = save_paused(guest, e);
 	struct err ignored;
@@ -297,16 +314,17 @@ static int save_running(struct guest *guest, struct record *saved, uint64_t *pau
 	}
 	guest->can_diff = guest->vm.tracks_dirty_pages;
 	saved->state = RECORD_PAUSED;
-	saved->seal = record_checksum(saved);
+	saved->checksum = record_checksum(saved);
 	return 0;
 }
 
-int guest_share(struct guest *guest, int dir, uint64_t *paused_us, struct err *e)
+int guest_fork(struct guest *guest, int dir, uint64_t *paused_us, struct err *e)
 {
 	struct record saved;
-	const int result = save_running(guest, &saved, paused_us, e) ?:
-				   record_link_files(&saved, dir, e);
+	int result = save_running(guest, &saved, paused_us, e);
 
+	if (result == 0)
+		result = record_link_files(&saved, dir, e);
 	record_remove_strays(&guest->record);
 	return result;
 }

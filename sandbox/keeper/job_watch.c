@@ -44,7 +44,7 @@ static void await(struct job_watch *watch, uint64_t id)
 static void hang_up(struct job_watch *watch)
 {
 	watch_set(&watch->socket, 0);
-	agent_connection_free(&watch->link);
+	agent_connection_free(&watch->agent);
 	watch->asked = 0;
 }
 
@@ -54,9 +54,9 @@ static void dial(struct job_watch *watch)
 	scoped_heap char *path = xasprintf("/proc/self/fd/%d", vm->vsock_handle);
 
 	hang_up(watch);
-	agent_connection_init_for_jobs(&watch->link, vm->identity);
-	agent_connection_connect(&watch->link, path);
-	watch->socket.fd = watch->link.fd;
+	agent_connection_init_for_jobs(&watch->agent, watch->guest->record.identity);
+	agent_connection_connect(&watch->agent, path);
+	watch->socket.fd = watch->agent.fd;
 	watch->next_dial = monotonic_ns() + watch->backoff_ns;
 	watch->backoff_ns = min_u64(2 * watch->backoff_ns, BACKOFF_MAX_NS);
 }
@@ -89,31 +89,27 @@ static void give_up(struct job_watch *watch)
 
 static void receive(struct job_watch *watch)
 {
-	struct buffer *ends = &watch->link.job_ends;
+	struct buffer *ends = &watch->agent.job_ends;
 	struct err ignored;
 
 	watch_set(&watch->socket, 0); /* since the link closes a socket that has ended */
 
-	bool is_sound = agent_connection_receive(&watch->link, &ignored) == 0;
+	bool is_sound = agent_connection_receive(&watch->agent, &ignored) == 0;
 	for (size_t at = 0; is_sound && at < ends->len; at += sizeof(struct agent_job_end))
 		is_sound = take_end(watch, (struct agent_job_end *)(ends->bytes + at));
 	ends->len = 0;
 	if (!is_sound)
 		hang_up(watch);
-	else if (watch->link.state == LINK_UP && !(watch->link.features & AGENT_REPORTS_JOB_ENDS))
+	else if (watch->agent.state == CONNECTION_UP &&
+		 !(watch->agent.features & AGENT_REPORTS_JOB_ENDS))
 		give_up(watch);
 }
 
 static void send_questions(struct job_watch *watch)
 {
-	while (watch->link.state == LINK_UP && watch->asked < count_awaited(watch))
-		agent_connection_await_job(&watch->link, awaited_ids(watch)[watch->asked++]);
-	agent_connection_send(&watch->link);
-}
-
-static short wanted_events(const struct job_watch *watch)
-{
-	return POLLIN | (watch->link.channel.output.len ? POLLOUT : 0);
+	while (watch->agent.state == CONNECTION_UP && watch->asked < count_awaited(watch))
+		agent_connection_await_job(&watch->agent, awaited_ids(watch)[watch->asked++]);
+	agent_connection_send(&watch->agent);
 }
 
 /* Leaves the loop waiting for what comes next. */
@@ -123,14 +119,14 @@ static void advance(struct job_watch *watch)
 		hang_up(watch);
 		return;
 	}
-	if (watch->link.state == LINK_DOWN && monotonic_ns() >= watch->next_dial)
+	if (watch->agent.state == CONNECTION_DOWN && monotonic_ns() >= watch->next_dial)
 		dial(watch);
-	if (watch->link.state == LINK_DOWN) {
+	if (watch->agent.state == CONNECTION_DOWN) {
 		timer_fire_by(&watch->timer, watch->next_dial);
 		return;
 	}
 	send_questions(watch);
-	watch_set(&watch->socket, wanted_events(watch));
+	watch_set(&watch->socket, agent_connection_events(&watch->agent));
 }
 
 static void on_socket(struct watch *socket, uint32_t events)
@@ -165,7 +161,7 @@ static bool open_watch(struct job_watch *watch)
 	watch->timer = TIMER_INIT;
 	watch->socket = watch_make(watch->loop, -1, on_socket);
 	watch->backoff_ns = BACKOFF_MIN_NS;
-	agent_connection_init_for_jobs(&watch->link, 0);
+	agent_connection_init_for_jobs(&watch->agent, 0);
 	watch->is_open = timer_open(&watch->timer, watch->loop, on_timer) == 0;
 	return watch->is_open;
 }
@@ -189,13 +185,14 @@ void job_watch_flush(struct job_watch *watch)
 		return;
 	await(watch, BARRIER_ID);
 	for (uint64_t now; is_awaited(watch, BARRIER_ID) && (now = monotonic_ns()) < deadline;) {
-		if (watch->link.state == LINK_DOWN && dials++ < FLUSH_DIALS_MAX)
+		if (watch->agent.state == CONNECTION_DOWN && dials++ < FLUSH_DIALS_MAX)
 			dial(watch);
-		if (watch->link.state == LINK_DOWN)
+		if (watch->agent.state == CONNECTION_DOWN)
 			break;
 		send_questions(watch);
 
-		struct pollfd socket = { .fd = watch->link.fd, .events = wanted_events(watch) };
+		struct pollfd socket = { .fd = watch->agent.fd,
+					 .events = agent_connection_events(&watch->agent) };
 		if (poll(&socket, 1, (int)((deadline - now) / NS_PER_MS) + 1) > 0)
 			receive(watch);
 	}

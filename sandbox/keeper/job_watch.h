@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/timer.h"
+#include "sandbox/exec/agent_connection.h"
 #include "sandbox/keeper/guest.h"
 
 struct job_watch {
@@ -15,7 +16,7 @@ struct job_watch {
 	bool is_open;
 	struct buffer awaited; /* uint64_t ids */
 	size_t asked;	       /* how many of them the present connection knows */
-	struct agent_connection link;
+	struct agent_connection agent;
 	struct watch socket;
 	struct timer timer;
 	uint64_t next_dial, backoff_ns;

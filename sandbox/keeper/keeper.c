@@ -6,11 +6,11 @@
 #include <sys/socket.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "base/timer.h"
 #include "sandbox/audit/writer.h"
 #include "sandbox/exec/command_lock.h"
 #include "sandbox/exec/job_file.h"
-#include "sandbox/exec/result.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/keeper/guest.h"
 #include "sandbox/keeper/job_watch.h"
@@ -22,8 +22,17 @@
 #include "sandbox/workspace/secrets.h"
 #include "sandbox/workspace/unreturned.h"
 
-#define SURVEY_DELAY_NS NS_PER_S
+#define SCAN_DELAY_NS NS_PER_S
 #define NETWORK_MAX (32 * MiB)
+
+static const struct keeper_mode modes[] = {
+	{ KEEPER_RESUME, .may_boot = true },
+	{ KEEPER_FIRST_RESUME, .may_boot = true, .prefaults = true },
+	{ KEEPER_CLONE, .prefaults = true },
+	{ KEEPER_BRIEF_CLONE, .prefaults = true, .is_brief = true },
+	{ KEEPER_BUILD, .may_boot = true, .is_brief = true, .is_build = true },
+	{ KEEPER_TRIAL, .is_brief = true, .records_working_set = true },
+};
 
 static struct guest guest = { .record = RECORD_INIT, .vm = VM_INIT };
 static struct loop loop;
@@ -33,18 +42,18 @@ static struct ports ports = { .all = { .next = &ports.all, .prev = &ports.all },
 			      .proxy = &proxy };
 static struct job_watch jobs = { .guest = &guest, .loop = &loop };
 static struct watch listener, lease, monitor_end, signals;
-static struct timer lifetime, survey;
+static struct timer lifetime, scan_timer;
 static size_t client_count;
 
-static void reply(int fd, enum keeper_reply verdict, const char *text)
+static void reply(int fd, enum keeper_reply status, const char *text)
 {
-	scoped_heap char *message = xasprintf("%c%s", verdict, text);
+	scoped_heap char *message = xasprintf("%c%s", status, text);
 
 	(void)send(fd, message, strlen(message), MSG_NOSIGNAL);
 }
 
 /* A client learns of this from its connection's end, and then finds the folder at rest. */
-static _Noreturn void leave(void)
+static _Noreturn void clean_up_and_exit(void)
 {
 	ports_close_others(&ports, NULL);
 	vm_destroy(&guest.vm);
@@ -80,8 +89,8 @@ static _Noreturn void stop_with(const char *why, json_t *details)
 	record_ending(why);
 	job_watch_flush(&jobs);
 	jobs_record_killed(&guest.record, JOB_STOPPED);
-	audit_note(&guest.record, "stop", details);
-	leave();
+	audit_try_write(&guest.record, "stop", details);
+	clean_up_and_exit();
 }
 
 static _Noreturn void stop(const char *why)
@@ -98,15 +107,16 @@ static void on_monitor_end(struct watch *watch, uint32_t events)
 }
 
 /* The sync is for a later boot from the disk, so a guest that refuses it is paused anyway. */
-static int pause_for_good(struct err *e)
+static int save_guest(struct err *e)
 {
-	guest_sync(&guest);
+	if (!guest.mode->is_build)
+		guest_sync(&guest);
 	unreturned_note_synced(&guest.record);
 	job_watch_flush(&jobs);
 	if (guest_save(&guest, e) < 0)
 		return -1;
 	proxy_stop(&proxy);
-	audit_note(&guest.record, "pause", NULL);
+	audit_try_write(&guest.record, "pause", NULL);
 	return 0;
 }
 
@@ -115,9 +125,9 @@ static _Noreturn void keep_and_pause(void)
 {
 	struct err e;
 
-	if (lifetime_keep(&guest.record, &e) < 0 || pause_for_good(&e) < 0)
+	if (lifetime_keep(&guest.record, &e) < 0 || save_guest(&e) < 0)
 		stop(e.text);
-	leave();
+	clean_up_and_exit();
 }
 
 /* A run has this mark from when its command may begin. */
@@ -132,10 +142,10 @@ static void on_lease_end(struct watch *watch, uint32_t events)
 		watch_close(&lease);
 		return;
 	}
-	if (is_unreturned_run() && unreturned_exist(&guest.record, &guest.vm))
+	if (is_unreturned_run() && unreturned_exist(&guest.record, guest.vm.monitor.api_fd))
 		keep_and_pause();
 	end_lifetime("closed");
-	leave();
+	clean_up_and_exit();
 }
 
 static void on_lifetime_over(struct watch *watch, uint32_t events)
@@ -143,12 +153,13 @@ static void on_lifetime_over(struct watch *watch, uint32_t events)
 	scoped_heap char *text = xasprintf("it had run for %u s; raise --lifetime",
 					   guest.record.limits.lifetime_s);
 
-	audit_note(&guest.record, "limit", json_pack("{ss}", "limit", "lifetime"));
-	if (unreturned_may_exist(&guest.record) && unreturned_exist(&guest.record, &guest.vm))
+	audit_try_write(&guest.record, "limit", json_pack("{ss}", "limit", "lifetime"));
+	if (unreturned_may_exist(&guest.record) &&
+	    unreturned_exist(&guest.record, guest.vm.monitor.api_fd))
 		keep_and_pause();
 	record_ending(text);
 	end_lifetime("lifetime");
-	leave();
+	clean_up_and_exit();
 }
 
 /* As when the host shuts down. */
@@ -162,37 +173,38 @@ static void on_signal(struct watch *watch, uint32_t events)
 /* Any other work comes first, so a guest that does not answer holds nothing up. */
 static void release_orphans(void)
 {
-	struct claims claims = claims_survey(&guest.record);
+	struct command_locks locks = command_locks_scan(&guest.record);
 
-	while (claims.orphan && guest_release(&guest, claims.orphan, loop.epoll_fd)) {
-		claim_remove(&guest.record, claims.orphan);
-		audit_note(&guest.record, "release",
-			   json_pack("{so}", "command",
-				     json_sprintf("%016" PRIx64, claims.orphan)));
-		claims = claims_survey(&guest.record);
+	while (locks.orphan && guest_release(&guest, locks.orphan, loop.epoll_fd)) {
+		command_lock_remove(&guest.record, locks.orphan);
+		audit_try_write(&guest.record, "release",
+				json_pack("{so}", "command",
+					  json_sprintf("%016" PRIx64, locks.orphan)));
+		locks = command_locks_scan(&guest.record);
 	}
-	if (claims.has_jobs)
+	if (locks.has_jobs)
 		job_watch_update(&jobs);
 	/* A client that is not connected may die unseen, or be dying now. */
-	if (claims.orphan || claims.held > client_count)
-		timer_fire_by(&survey, monotonic_ns() + SURVEY_DELAY_NS);
+	if (locks.orphan || locks.held > client_count)
+		timer_fire_by(&scan_timer, monotonic_ns() + SCAN_DELAY_NS);
 }
 
-static void on_survey_due(struct watch *watch, uint32_t events)
+static void on_scan_due(struct watch *watch, uint32_t events)
 {
 	(void)timer_expired(watch);
 	reserve_claim(guest.record.size.memory_mib);
 	release_orphans();
 }
 
-static int share(int dir, struct err *e)
+static int fork_guest(int dir, struct err *e)
 {
 	uint64_t paused_us;
 
 	job_watch_flush(&jobs);
-	if (guest_share(&guest, dir, &paused_us, e) < 0)
+	if (guest_fork(&guest, dir, &paused_us, e) < 0)
 		return -1;
-	audit_note(&guest.record, "save", json_pack("{sI}", "paused_us", (json_int_t)paused_us));
+	audit_try_write(&guest.record, "save",
+			json_pack("{sI}", "paused_us", (json_int_t)paused_us));
 	return 0;
 }
 
@@ -201,19 +213,19 @@ static int change_network(int file, struct err *e)
 	json_t *description = guest.record.json;
 	json_auto_t *old = json_incref(json_object_get(description, "network"));
 	scoped_buffer text = { 0 };
-	json_t *new = file_read(file, NETWORK_MAX, &text) < 0 ?
-			      NULL :
-			      json_loadb((char *)text.bytes, text.len, 0, NULL);
+	json_t *new = NULL;
 
+	if (file_read(file, NETWORK_MAX, &text) == 0)
+		new = json_loadb((char *)text.bytes, text.len, 0, NULL);
 	if (json_object_set_new(description, "network", new) < 0)
 		return fail(e, "its keeper could not read the rules");
 
 	json_auto_t *headers = json_incref(json_object_get(new, "headers"));
 	json_object_del(new, "headers");
 
-	const int result = ports_open(&ports, new, e) ?:
-				   record_save(&guest.record, lifetime_durability(&guest.record),
-					       e);
+	int result = ports_open(&ports, new, e);
+	if (result == 0)
+		result = record_save(&guest.record, lifetime_durability(&guest.record), e);
 	if (result < 0)
 		json_object_set(description, "network", old);
 	ports_close_others(&ports, json_object_get(description, "network"));
@@ -231,19 +243,19 @@ static int check_file(int file, struct err *e)
 	return secrets_are_in_file(&secrets, file) ? fail(e, "it holds a secret's value") : 0;
 }
 
-static int carry_out(enum keeper_request request, const struct passed_fds *passed, struct err *e)
+static int handle_request(enum keeper_request request, int file, struct err *e)
 {
 	switch (request) {
-	case KEEPER_SETTLE:
+	case KEEPER_NOTHING:
 		return 0;
 	case KEEPER_PAUSE:
-		return pause_for_good(e);
+		return save_guest(e);
 	case KEEPER_STOP:
 		if (record_has_flag(&guest.record, RECORD_FETCHED))
 			stop_with("its run has ended, and its changes wait for review", NULL);
 		stop("it was stopped, as it could not be paused");
 	case KEEPER_CHECK_FILE:
-		return check_file(passed->count ? passed->fds[0] : -1, e);
+		return check_file(file, e);
 	case KEEPER_REMOVE:
 		proxy_stop(&proxy);
 		job_watch_flush(&jobs);
@@ -251,12 +263,16 @@ static int carry_out(enum keeper_request request, const struct passed_fds *passe
 	case KEEPER_ALLOW_SYNC:
 		return guest_allow_sync(&guest, e);
 	case KEEPER_NETWORK:
-		return change_network(passed->count ? passed->fds[0] : -1, e);
+		return change_network(file, e);
+	case KEEPER_SAVE_WORKING_SET:
+		if (vm_pause(&guest.vm, e) < 0)
+			return -1;
+		return vm_save_working_set(&guest.vm, file, e);
 	case KEEPER_SNAPSHOT:
 		guest_sync(&guest);
 		__attribute__((fallthrough));
 	case KEEPER_FORK:
-		return share(passed->count ? passed->fds[0] : -1, e);
+		return fork_guest(file, e);
 	default:
 		return fail(e, "its keeper is from an older release; pause and resume it");
 	}
@@ -272,12 +288,13 @@ static void on_client(struct watch *watch, uint32_t events)
 	if (got < 0 && errno == EAGAIN)
 		return;
 	if (got > 0) {
-		const bool is_done = carry_out(request, &passed, &e) == 0;
+		const bool is_done = handle_request(request, passed.count ? passed.fds[0] : -1,
+						    &e) == 0;
 
 		passed_fds_close(&passed);
 		reply(watch->fd, is_done ? KEEPER_DONE : KEEPER_FAILED, is_done ? "" : e.text);
 		if (is_done && (request == KEEPER_PAUSE || request == KEEPER_REMOVE))
-			leave();
+			clean_up_and_exit();
 	}
 	watch_close(watch);
 	free(watch);
@@ -307,14 +324,17 @@ static int start_watch(struct watch *watch, int fd, uint32_t events, watch_fn *r
 /* Before the guest starts, so that a port that is taken changes nothing. */
 static int prepare_network(struct err *e)
 {
+	json_t *network = json_object_get(guest.record.json, "network");
+
 	proxy.record = &guest.record;
 	proxy.env = KEEPER_ENV_FD;
-	if (loop_init(&loop, e) < 0 || proxy_open(&proxy, e) < 0 ||
-	    proxy_watch(&proxy, &loop, e) < 0)
+	if (guest.mode->is_build && proxy_make_ca(guest.record.dir, e) < 0)
+		return -1;
+	if (!network && strcmp(guest.record.id, AUDIT_BUILD_ID) == 0)
+		return 0; /* so the monitor refuses the guest's calls */
+	if (proxy_open(&proxy, e) < 0 || proxy_watch(&proxy, &loop, e) < 0)
 		return -1;
 	guest.vm.calls = proxy.callers_end;
-
-	json_t *network = json_object_get(guest.record.json, "network");
 	if (json_is_true(json_object_get(network, NETWORK_IS_INCOMPLETE)))
 		proxy_hold(&proxy);
 	return ports_open(&ports, network, e);
@@ -325,13 +345,13 @@ static int start_watching(const sigset_t *stop_signals, struct err *e)
 	const uint64_t lifetime_ns = guest.record.limits.lifetime_s * NS_PER_S;
 	const int lease_fd = lifetime_watch_lease(&guest.record);
 
-	lifetime = survey = TIMER_INIT;
+	lifetime = scan_timer = TIMER_INIT;
 	if (start_watch(&listener, KEEPER_LISTENER_FD, EPOLLIN, on_connection) < 0 ||
 	    start_watch(&monitor_end, guest.vm.monitor.api_fd, EPOLLHUP, on_monitor_end) < 0 ||
 	    start_watch(&signals, signalfd(-1, stop_signals, SFD_CLOEXEC), EPOLLIN, on_signal) <
 		    0 ||
 	    (lease_fd >= 0 && start_watch(&lease, lease_fd, EPOLLHUP, on_lease_end) < 0) ||
-	    timer_open(&survey, &loop, on_survey_due) < 0 ||
+	    timer_open(&scan_timer, &loop, on_scan_due) < 0 ||
 	    timer_open(&lifetime, &loop, on_lifetime_over) < 0)
 		return fail_errno(e, "watch the sandbox");
 	if (lifetime_ns)
@@ -340,10 +360,9 @@ static int start_watching(const sigset_t *stop_signals, struct err *e)
 								  0;
 }
 
-void keeper_run(const char *mode)
+/* Returns as guest_start() does. */
+static int start(struct err *why_booted, struct err *e)
 {
-	const bool is_brief = strcmp(mode, KEEPER_BRIEF_CLONE) == 0;
-	struct err note = { 0 }, e;
 	sigset_t stop_signals;
 
 	sigemptyset(&stop_signals);
@@ -351,31 +370,52 @@ void keeper_run(const char *mode)
 	sigaddset(&stop_signals, SIGINT);
 	sigaddset(&stop_signals, SIGHUP);
 	sigprocmask(SIG_BLOCK, &stop_signals, NULL);
-	guest.record.dir = KEEPER_DIR_FD;
-	guest.vm.tracks_dirty_pages = !is_brief;
 
-	const bool is_loaded = record_load(&guest.record, &e) == 0;
-	if (is_loaded)
-		record_remove_strays(&guest.record);
-	if (!is_loaded || prepare_network(&e) < 0 ||
-	    guest_start(&guest, strcmp(mode, KEEPER_RESUME) == 0, &note, &e) < 0 ||
-	    start_watching(&stop_signals, &e) < 0) {
+	guest.record.dir = KEEPER_DIR_FD;
+	if (record_load(&guest.record, e) < 0)
+		return -1;
+	record_remove_strays(&guest.record);
+	if (loop_init(&loop, e) < 0 || prepare_network(e) < 0)
+		return -1;
+
+	const int has_booted = guest_start(&guest, why_booted, e);
+	if (has_booted < 0 || start_watching(&stop_signals, e) < 0)
+		return -1;
+	return has_booted;
+}
+
+const struct keeper_mode *keeper_find_mode(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(modes); i++) {
+		if (strcmp(name, modes[i].name) == 0)
+			return &modes[i];
+	}
+	return NULL;
+}
+
+void keeper_run(const struct keeper_mode *mode)
+{
+	struct err why_booted = { 0 }, e;
+
+	guest.mode = mode;
+
+	const int has_booted = start(&why_booted, &e);
+	if (has_booted < 0) {
 		reply(KEEPER_STARTER_FD,
 		      err_is_about_stored_file(&e) ? KEEPER_CANNOT_RESTORE : KEEPER_FAILED, e.text);
-		leave();
+		clean_up_and_exit();
 	}
-
-	const bool has_booted = note.text[0];
 	if (has_booted)
 		jobs_record_killed(&guest.record, JOB_STOPPED);
-	reply(KEEPER_STARTER_FD, KEEPER_DONE, note.text);
+	reply(KEEPER_STARTER_FD, KEEPER_DONE, why_booted.text);
 	shutdown(KEEPER_STARTER_FD, SHUT_WR);
 	close(KEEPER_STARTER_FD);
 	if (has_booted)
 		record_remove_strays(&guest.record);
-	/* Most brief ones have ended before the survey, and never need room for a pause. */
-	if (is_brief)
-		timer_fire_by(&survey, monotonic_ns() + SURVEY_DELAY_NS);
+
+	/* Most brief sandboxes have ended before the scan, and never need space for a pause. */
+	if (mode->is_brief)
+		timer_fire_by(&scan_timer, monotonic_ns() + SCAN_DELAY_NS);
 	else
 		reserve_claim(guest.record.size.memory_mib);
 	release_orphans();

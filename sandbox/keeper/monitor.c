@@ -13,7 +13,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "jailer/minimal_jail.h"
-#include "sandbox/store.h"
+#include "sandbox/store/programs.h"
 
 #define FIRST_FD 3
 #define REPLY_MAX (64 * KiB)
@@ -175,11 +175,12 @@ static int take_fault(const char *body, struct err *e)
 	const char *text = json_string_value(json_object_get(json, "fault_message"));
 	const char *code = json_string_value(json_object_get(json, "fault_code")) ?: "";
 
-	return fail_as(e,
-		       strcmp(code, "corrupt") == 0	 ? ERR_CORRUPT :
-		       strcmp(code, "incompatible") == 0 ? ERR_INCOMPATIBLE :
-							   ERR_OTHER,
-		       "%s", text ? text : "the monitor gave an answer that makes no sense");
+	(void)fail(e, "%s", text ?: "the monitor gave an answer that makes no sense");
+	if (strcmp(code, "corrupt") == 0)
+		e->code = ERR_CORRUPT;
+	if (strcmp(code, "incompatible") == 0)
+		e->code = ERR_INCOMPATIBLE;
+	return -1;
 }
 
 static int receive_reply(struct monitor *monitor, json_t **result, struct err *e)
@@ -220,6 +221,7 @@ int monitor_ask(struct monitor *monitor, const char *method, const char *path, j
 	json_decref(body);
 	buffer_printf(&request, "%s %s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", method, path,
 		      text ? strlen(text) : 0, text ? text : "");
-	return send_request(monitor, &request, passed, e) < 0 ? -1 :
-								receive_reply(monitor, result, e);
+	if (send_request(monitor, &request, passed, e) < 0)
+		return -1;
+	return receive_reply(monitor, result, e);
 }

@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 
 #include "base/fd.h"
+#include "base/unix_socket.h"
 #include "proto/rule.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/store.h"
@@ -23,8 +24,11 @@ static void on_client(struct watch *watch, uint32_t events)
 	scoped_heap char *path = path_at_fd(proxy->record->dir, KEEPER_VSOCK);
 	struct err ignored;
 	scoped_fd client = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-	scoped_fd vsock = client < 0 ? -1 : unix_connect(path, &ignored);
 
+	if (client < 0)
+		return;
+
+	scoped_fd vsock = unix_connect(path, &ignored);
 	if (vsock >= 0)
 		proxy_admit(proxy, client, port->publication.outside.port, vsock);
 }
@@ -73,8 +77,10 @@ static int open_port(struct ports *ports, json_t *text, struct err *e)
 			return 0;
 	}
 
-	const int fd = publication_parse(&publication, json_string_value(text) ?: "", e) ?:
-			       listen_on(&publication.outside, e);
+	if (publication_parse(&publication, json_string_value(text) ?: "", e) < 0)
+		return -1;
+
+	const int fd = listen_on(&publication.outside, e);
 	if (fd < 0)
 		return -1;
 

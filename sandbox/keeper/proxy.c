@@ -9,22 +9,24 @@
 
 #include "base/child.h"
 #include "base/fd.h"
+#include "base/json.h"
 #include "base/text.h"
+#include "base/unix_socket.h"
 #include "proto/egress.h"
 #include "sandbox/audit/writer.h"
-#include "sandbox/exec/result.h"
+#include "sandbox/keeper/client.h"
 #include "sandbox/network/config.h"
 #include "sandbox/network/denials.h"
-#include "sandbox/store.h"
+#include "sandbox/store/programs.h"
 
 #define TIMEOUT_NS (30 * NS_PER_S)
-#define REST_NS NS_PER_S
+#define BACKOFF_NS NS_PER_S
 #define HOLD_NS (10 * NS_PER_S)
 #define CALLS_BUFFER MiB /* as far as the host allows; a call takes under 1 KiB */
 #define ROOTS_MAX (4 * MiB)
 
-/* Its standard error goes to @complaints. */
-static pid_t spawn(const char *mode, int *fds, size_t count, int *complaints, struct err *e)
+/* Its standard error goes to @stderr_fd. */
+static pid_t spawn(const char *mode, int *fds, size_t count, int *stderr_fd, struct err *e)
 {
 	int program = installed_helper(HELPER_EGRESS, e);
 	int ends[2];
@@ -33,7 +35,7 @@ static pid_t spawn(const char *mode, int *fds, size_t count, int *complaints, st
 		return -1;
 	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
 		return fail_errno(e, "start wick-egress");
-	*complaints = ends[0];
+	*stderr_fd = ends[0];
 
 	scoped_fd theirs = fds[STDERR_FILENO] = ends[1];
 	const pid_t pid = fork();
@@ -49,14 +51,14 @@ static pid_t spawn(const char *mode, int *fds, size_t count, int *complaints, st
 	return pid < 0 ? fail_errno(e, "start wick-egress") : pid;
 }
 
-static int await_end(pid_t pid, int complaints, struct err *e)
+static int await_end(pid_t pid, int stderr_fd, struct err *e)
 {
 	const int status = child_wait(pid);
 	char text[sizeof(e->text) / 2] = "";
 
 	if (!status)
 		return 0;
-	(void)!read(complaints, text, sizeof(text) - 1);
+	(void)!read(stderr_fd, text, sizeof(text) - 1);
 	text[strcspn(text, "\n")] = '\0';
 	text_sanitize(text, strlen(text));
 	if (*text)
@@ -70,16 +72,17 @@ int proxy_make_ca(int dir, struct err *e)
 {
 	static const char *const roots[] = { EGRESS_USUAL_ROOTS };
 	scoped_fd key = openat(dir, RECORD_CA, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	scoped_fd public = file_in_memory("", 0);
-	scoped_fd complaints = -1;
+	scoped_fd public = openat(dir, KEEPER_CERTIFICATES, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+				  0600);
+	scoped_fd stderr_fd = -1;
 	scoped_buffer text = { 0 };
 	int fds[] = { -1, public, [EGRESS_KEY_FD] = key };
 
 	if (key < 0 || public < 0)
 		return fail_errno(e, "create a file in the store");
 
-	const pid_t pid = spawn(EGRESS_MAKE_CA, fds, ARRAY_SIZE(fds), &complaints, e);
-	if (pid < 0 || await_end(pid, complaints, e) < 0)
+	const pid_t pid = spawn(EGRESS_MAKE_CA, fds, ARRAY_SIZE(fds), &stderr_fd, e);
+	if (pid < 0 || await_end(pid, stderr_fd, e) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(roots) && !text.len; i++) {
 		if (file_read_at(AT_FDCWD, roots[i], ROOTS_MAX, &text) < 0)
@@ -87,45 +90,45 @@ int proxy_make_ca(int dir, struct err *e)
 	}
 	if (fsync(key) < 0 || write_all(public, text.bytes, text.len) < 0)
 		return fail_errno(e, "write to the store");
-	return fd_take(&public);
+	return 0;
 }
 
-static void rest(struct proxy *proxy, uint64_t ns)
+static void back_off(struct proxy *proxy, uint64_t ns)
 {
-	if (timer_open(&proxy->rest, proxy->calls.loop, proxy->rest.watch.ready) == 0) {
+	if (timer_open(&proxy->back_off, proxy->calls.loop, proxy->back_off.watch.ready) == 0) {
 		watch_set(&proxy->calls, 0);
-		timer_fire_by(&proxy->rest, monotonic_ns() + ns);
+		timer_fire_by(&proxy->back_off, monotonic_ns() + ns);
 	}
 }
 
 void proxy_hold(struct proxy *proxy)
 {
-	rest(proxy, HOLD_NS);
+	back_off(proxy, HOLD_NS);
 }
 
 /* Those who wait are refused, and the next call starts it again. */
-static void note_failure(struct proxy *proxy, struct err *e)
+static void report_failure(struct proxy *proxy, struct err *e)
 {
 	struct passed_fds passed = { 0 };
 	struct egress_call call;
 
 	(void)wrap(e, "the sandbox's proxy failed");
 	denials_add(proxy->record, e->text);
-	audit_note(proxy->record, "network",
-		   json_pack("{ss so}", "kind", "proxy", "error", json_printable(e->text)));
+	audit_try_write(proxy->record, "network",
+			json_pack("{ss so}", "kind", "proxy", "error", json_printable(e->text)));
 	while (unix_receive(proxy->calls.fd, &call, sizeof(call), &passed) > 0)
 		passed_fds_close(&passed);
-	rest(proxy, REST_NS);
+	back_off(proxy, BACKOFF_NS);
 }
 
-static void on_rested(struct watch *watch, uint32_t events)
+static void on_backoff_end(struct watch *watch, uint32_t events)
 {
-	watch_set(&container_of(timer_expired(watch), struct proxy, rest)->calls, EPOLLIN);
+	watch_set(&container_of(timer_expired(watch), struct proxy, back_off)->calls, EPOLLIN);
 }
 
 static void reap(struct proxy *proxy)
 {
-	scoped_fd complaints = fd_take(&proxy->complaints);
+	scoped_fd stderr_fd = fd_take(&proxy->stderr_fd);
 	const pid_t pid = proxy->pid;
 	struct err e;
 
@@ -133,8 +136,8 @@ static void reap(struct proxy *proxy)
 	proxy->pid = 0;
 	watch_close(&proxy->control);
 	watch_set(&proxy->calls, EPOLLIN);
-	if (await_end(pid, complaints, &e) < 0)
-		note_failure(proxy, &e);
+	if (await_end(pid, stderr_fd, &e) < 0)
+		report_failure(proxy, &e);
 }
 
 static void flush_later(struct proxy *proxy)
@@ -208,7 +211,7 @@ static int send_rules(struct proxy *proxy, struct err *e)
 
 static int start(struct proxy *proxy, struct err *e)
 {
-	scoped_fd authority = openat(proxy->record->dir, RECORD_CA, O_RDONLY | O_CLOEXEC);
+	scoped_fd ca = openat(proxy->record->dir, RECORD_CA, O_RDONLY | O_CLOEXEC);
 	scoped_fd usage_counters = denials_open_counters(proxy->record, e);
 	int ends[2];
 
@@ -225,12 +228,13 @@ static int start(struct proxy *proxy, struct err *e)
 				     [EGRESS_CALLS_FD] = proxy->calls.fd,
 				     [EGRESS_USAGE_COUNTERS_FD] = usage_counters,
 				     [EGRESS_ENV_FD] = proxy->env,
-				     [EGRESS_CA_FD] = authority };
+				     [EGRESS_CA_FD] = ca };
 	proxy->control = watch_make(proxy->calls.loop, ends[0], on_report);
 	if (fd_set_nonblocking(ends[0]) < 0 || watch_set(&proxy->control, EPOLLIN) < 0)
 		return fail_errno(e, "start it");
-	return send_rules(proxy, e) ?:
-		       spawn(EGRESS_SERVE, fds, ARRAY_SIZE(fds), &proxy->complaints, e);
+	if (send_rules(proxy, e) < 0)
+		return -1;
+	return spawn(EGRESS_SERVE, fds, ARRAY_SIZE(fds), &proxy->stderr_fd, e);
 }
 
 static void on_call(struct watch *watch, uint32_t events)
@@ -245,8 +249,8 @@ static void on_call(struct watch *watch, uint32_t events)
 		return;
 	}
 	watch_close(&proxy->control);
-	fd_drop(&proxy->complaints);
-	note_failure(proxy, &e);
+	fd_drop(&proxy->stderr_fd);
+	report_failure(proxy, &e);
 }
 
 int proxy_open(struct proxy *proxy, struct err *e)
@@ -266,7 +270,7 @@ int proxy_open(struct proxy *proxy, struct err *e)
 int proxy_watch(struct proxy *proxy, struct loop *loop, struct err *e)
 {
 	proxy->calls = watch_make(loop, proxy->calls.fd, on_call);
-	proxy->rest.watch.ready = on_rested;
+	proxy->back_off.watch.ready = on_backoff_end;
 	return watch_set(&proxy->calls, EPOLLIN) < 0 ? fail_errno(e, "watch the guest's calls") : 0;
 }
 
@@ -281,18 +285,6 @@ void proxy_stop(struct proxy *proxy)
 	network_audit_flush(&proxy->audit, proxy->record);
 }
 
-void proxy_close(struct proxy *proxy)
-{
-	proxy_stop(proxy);
-	watch_close(&proxy->calls);
-	timer_close(&proxy->rest);
-	timer_close(&proxy->flush);
-	network_audit_free(&proxy->audit);
-	fd_drop(&proxy->callers_end);
-	fd_drop(&proxy->env);
-	json_decref(proxy->headers);
-}
-
 void proxy_update(struct proxy *proxy, json_t *headers)
 {
 	struct err ignored;
@@ -303,8 +295,8 @@ void proxy_update(struct proxy *proxy, json_t *headers)
 		json_decref(proxy->headers);
 		proxy->headers = json_incref(headers);
 	}
-	if (proxy->rest.deadline) {
-		timer_close(&proxy->rest);
+	if (proxy->back_off.deadline) {
+		timer_close(&proxy->back_off);
 		watch_set(&proxy->calls, EPOLLIN);
 	}
 	if (proxy->pid && send_rules(proxy, &ignored) == 0)

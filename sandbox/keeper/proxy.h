@@ -1,5 +1,4 @@
-/* Keeps a guest's wick-egress: starts it when a call waits, and puts its reports in the audit
- * trail. */
+/* Supervises a guest's wick-egress: starts it when a call waits, and audits its reports. */
 #pragma once
 
 #include "base/timer.h"
@@ -11,11 +10,11 @@ struct proxy {
 	json_t *headers;	     /* owned, and never stored; or NULL */
 	int callers_end;	     /* for the monitor's calls_to */
 	struct watch calls, control;
-	struct timer rest; /* after a failure */
+	struct timer back_off; /* after a failure */
 	struct network_audit audit;
 	struct timer flush; /* of the audit's sums */
 	pid_t pid;
-	int complaints;
+	int stderr_fd;
 };
 
 #define PROXY_INIT              \
@@ -23,15 +22,14 @@ struct proxy {
 	  .callers_end = -1,    \
 	  .calls.fd = -1,       \
 	  .control.fd = -1,     \
-	  .complaints = -1,     \
+	  .stderr_fd = -1,      \
 	  .flush.watch.fd = -1, \
-	  .rest.watch.fd = -1 }
+	  .back_off.watch.fd = -1 }
 
 must_check int proxy_open(struct proxy *proxy, struct err *e);
 must_check int proxy_watch(struct proxy *proxy, struct loop *loop, struct err *e);
 /* Returns once every connection is in the audit trail. */
 void proxy_stop(struct proxy *proxy);
-void proxy_close(struct proxy *proxy);
 
 /*
  * Returns once the record's "network" holds for every connection. @headers, unless NULL, replace
@@ -43,6 +41,5 @@ void proxy_hold(struct proxy *proxy);
 /* Hands it a client of a published port, and a connection to the monitor's vsock socket. */
 void proxy_admit(struct proxy *proxy, int client, uint16_t host_port, int vsock);
 
-/* Makes @dir's RECORD_CA. Returns a file with what BUILTIN_TRUST reads, which has no key.
- */
-int proxy_make_ca(int dir, struct err *e);
+/* Makes RECORD_CA in @dir, and KEEPER_CERTIFICATES, which has no key. */
+must_check int proxy_make_ca(int dir, struct err *e);

@@ -1,8 +1,5 @@
 #include "sandbox/keeper/vm.h"
 
-#include <poll.h>
-#include <sys/stat.h>
-
 #include "base/architecture.h"
 #include "base/fd.h"
 #include "sandbox/store.h"
@@ -73,14 +70,6 @@ static json_t *pass_first_disk(struct passed_fds *passed, const struct vm_disk *
 	return drive;
 }
 
-static void note_top_layer(struct vm *vm, const struct vm_disk *disk)
-{
-	struct stat top = { 0 };
-
-	fstat(disk->layers[disk->layer_count - 1], &top);
-	vm->top_layer_inode = top.st_ino;
-}
-
 /* Empties @passed for the next request. */
 static int call(struct vm *vm, const char *method, const char *path, json_t *body,
 		struct passed_fds *passed, struct err *e)
@@ -95,10 +84,10 @@ static int call(struct vm *vm, const char *method, const char *path, json_t *bod
 static int put_boot_source(struct vm *vm, struct err *e)
 {
 	scoped_fd kernel = installed_open(GUEST_KERNEL, e);
-	scoped_fd initrd = kernel < 0 ? -1 : installed_open("guest/initrd", e);
+	scoped_fd initrd = installed_open("guest/initrd", e);
 	struct passed_fds passed = { .fds = { kernel, initrd }, .count = 2 };
 
-	if (initrd < 0)
+	if (kernel < 0 || initrd < 0)
 		return -1;
 	return call(vm, "PUT", "/boot-source",
 		    json_pack("{ss ss ss}", "kernel_image_path", "fd:0", "initrd_path", "fd:1",
@@ -120,7 +109,6 @@ int vm_configure(struct vm *vm, struct vm_size size, const struct vm_disk *disk,
 		return -1;
 
 	scoped_fd reserve = reserve_open();
-	note_top_layer(vm, disk);
 
 	/* With flushes, the guest's journal keeps the disk sound through a power loss. */
 	json_t *drive = with(pass_first_disk(&passed, disk, reserve),
@@ -140,8 +128,6 @@ int vm_load(struct vm *vm, const struct vm_saved *saved, const struct vm_disk *d
 
 	if (monitor_start(&vm->monitor, e) < 0)
 		return -1;
-
-	note_top_layer(vm, disk);
 
 	scoped_fd reserve = reserve_open();
 	json_t *request = pass_memory(&passed, saved->memories[saved->count - 1]),
@@ -199,7 +185,6 @@ int vm_fork(struct vm *vm, struct vm_memory to, bool is_diff, const struct vm_di
 	json_object_set_new(request, "drive_overrides", json_pack("[o]", pass_disk(&passed, next)));
 	if (monitor_ask(&vm->monitor, "PUT", "/snapshot/fork", request, &passed, &reply, e) < 0)
 		return -1;
-	note_top_layer(vm, next);
 	*paused_us = json_integer_value(json_object_get(reply, "paused_us"));
 	return 0;
 }
@@ -236,34 +221,4 @@ int vm_limit_disk(struct vm *vm, uint64_t bytes_per_s, uint64_t requests_per_s, 
 		    json_pack("{ss s{so so}}", "drive_id", "root", "rate_limiter", "bandwidth",
 			      bucket(bytes_per_s), "ops", bucket(requests_per_s)),
 		    NULL, e);
-}
-
-static bool waits_for_space(void *vm)
-{
-	return reserve_holds_up(((struct vm *)vm)->top_layer_inode);
-}
-
-static enum presence find_presence(void *vm, struct err *e)
-{
-	struct monitor *monitor = &((struct vm *)vm)->monitor;
-
-	if (poll(&(struct pollfd){ monitor->api_fd }, 1, 0) <= 0)
-		return GUEST_RUNS;
-	monitor_explain_end(monitor, e);
-	return GUEST_IS_GONE;
-}
-
-int vm_exec(struct vm *vm, const struct exec_request *request, struct exec_result *result,
-	    struct err *e)
-{
-	scoped_heap char *vsock_path = xasprintf("/proc/self/fd/%d", vm->vsock_handle);
-	const struct exec_guest guest = {
-		.vsock_path = vsock_path,
-		.identity = vm->identity,
-		.find_presence = find_presence,
-		.context = vm,
-		.waits_for_space = waits_for_space,
-	};
-
-	return exec_command(&guest, request, result, e);
 }

@@ -1,15 +1,8 @@
 /* A microVM with the agent in it, in a monitor of ours. Every descriptor here is borrowed. */
 #pragma once
 
-#include "sandbox/exec.h"
 #include "sandbox/keeper/monitor.h"
-
-#define VM_LAYERS_MAX 32  /* the monitor's limit */
-#define VM_MEMORIES_MAX 8 /* a load reads the short runs of every diff */
-
-struct vm_size {
-	uint32_t cpus, memory_mib, disk_mib;
-};
+#include "sandbox/store/record.h"
 
 struct vm_disk {
 	int base, layers[VM_LAYERS_MAX];
@@ -31,8 +24,6 @@ struct vm {
 	struct monitor monitor;
 	int vsock_handle; /* opened as /proc/self/fd/N, it connects to the guest */
 	int calls;	  /* borrowed, for the guest's calls; or -1 to refuse them */
-	uint64_t identity;
-	uint64_t top_layer_inode; /* to see whether its writes wait */
 	bool tracks_dirty_pages;
 };
 
@@ -61,6 +52,3 @@ must_check int vm_allow_writes(struct vm *vm, uint32_t mib, struct err *e);
 /* Zero is no limit. */
 must_check int vm_limit_disk(struct vm *vm, uint64_t bytes_per_s, uint64_t requests_per_s,
 			     struct err *e);
-
-must_check int vm_exec(struct vm *vm, const struct exec_request *request,
-		       struct exec_result *result, struct err *e);

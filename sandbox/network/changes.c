@@ -1,103 +1,124 @@
 /* Changes to what a sandbox may reach, and to what reaches it. */
 #include "base/fd.h"
 #include "sandbox/audit/writer.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/handle.h"
+#include "sandbox/keeper/client.h"
+#include "sandbox/network/config.h"
 #include "sandbox/store/lifetime.h"
+
+struct change {
+	struct sandbox *sandbox;
+	struct record record;
+	json_t *network; /* a copy of the record's, to edit */
+	int lock;
+};
+
+static void change_free(struct change *change)
+{
+	record_copy_free(&change->record);
+	json_decref(change->network);
+	fd_drop(&change->lock);
+}
+#define scoped_change scoped(change_free) struct change
+
+/* Its network is NULL after a failure. */
+static struct change begin_change(struct sandbox *sandbox, struct err *e)
+{
+	struct change change = { .sandbox = sandbox, .record = sandbox_record(sandbox) };
+
+	change.lock = keeper_lock_when_idle(&change.record, e);
+	if (change.lock >= 0 && record_load(&change.record, e) == 0)
+		change.network = json_deep_copy(json_object_get(change.record.json, "network")) ?:
+					 json_object();
+	return change;
+}
 
 /* Without a keeper, the description is ours to write. */
 static int apply(struct record *record, json_t *network, struct err *e)
 {
 	scoped_fd file = network_to_file(network, e);
-	const int asked = file < 0 ? -1 : keeper_ask(record, KEEPER_NETWORK, file, e);
 
-	json_object_del(network, "headers");
+	if (file < 0)
+		return -1;
+
+	const int asked = keeper_ask(record, KEEPER_NETWORK, file, e);
+	if (asked < 0)
+		return -1;
 	if (asked)
-		return asked < 0 ? -1 : record_load(record, e);
+		return record_load(record, e);
 
 	const int state = keeper_find_state(record, e);
+	if (state < 0)
+		return -1;
 	if (state == SANDBOX_SNAPSHOT || state == SANDBOX_REMOVED)
 		return keeper_explain_state(record, state, e);
+	json_object_del(network, "headers");
 	json_object_set(record->json, "network", network);
-	return state < 0 ? -1 : record_save(record, lifetime_durability(record), e);
+	return record_save(record, lifetime_durability(record), e);
 }
 
-/* Returns a copy of the present network. Closing @lock lets others change it again. */
-static json_t *begin_change(struct record *record, int *lock, struct err *e)
+static int commit_change(struct change *change, const char *event, struct err *e)
 {
-	*lock = keeper_lock(record, e);
-	/* A keeper may still be doing what a client that was killed asked of it. */
-	if (*lock < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0 || record_load(record, e) < 0)
-		return NULL;
-	return json_deep_copy(json_object_get(record->json, "network")) ?: json_object();
-}
+	struct record *record = &change->record;
 
-static int end_change(struct record *record, json_t *network, const char *event, struct err *e)
-{
-	if (apply(record, network, e) < 0)
+	if (apply(record, change->network, e) < 0)
 		return -1;
-	audit_note(record, event,
-		   json_pack("{sO}", "network", json_object_get(record->json, "network")));
+	sandbox_remember(change->sandbox, record);
+	audit_try_write(record, event,
+			json_pack("{sO}", "network", json_object_get(record->json, "network")));
 	return 0;
 }
 
 int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *headers, struct err *e)
 {
-	scoped_fd lock = -1;
-	json_auto_t *network = begin_change(&sandbox->record, &lock, e);
+	scoped_change change = begin_change(sandbox, e);
 
-	if (!network)
+	if (!change.network)
 		return -1;
-	json_object_update(network, changes);
-	json_object_set(network, "headers", headers);
-	return end_change(&sandbox->record, network, "allow", e);
+	json_object_update(change.network, changes);
+	json_object_set(change.network, "headers", headers);
+	return commit_change(&change, "allow", e);
 }
 
 int sandbox_change_rules(struct sandbox *sandbox, const struct network_spec *spec,
 			 char *const *unwanted, json_t **lost, struct err *e)
 {
-	scoped_fd lock = -1;
-	json_auto_t *network = begin_change(&sandbox->record, &lock, e);
+	scoped_change change = begin_change(sandbox, e);
 
-	if (!network)
+	if (!change.network)
 		return -1;
 
-	json_auto_t *before = json_copy(network);
-	const int result = unwanted ? network_edit(network, spec, unwanted, e) :
-				      network_allow(network, spec, e);
-	if (result < 0 || end_change(&sandbox->record, network, "allow", e) < 0)
+	json_auto_t *before = json_copy(change.network);
+	const int result = unwanted ? network_edit(change.network, spec, unwanted, e) :
+				      network_allow(change.network, spec, e);
+	if (result < 0 || commit_change(&change, "allow", e) < 0)
 		return -1;
 	if (lost)
-		*lost = network_lost_rules(before, network);
+		*lost = network_lost_rules(before, change.network);
 	return 0;
 }
 
-int sandbox_allow(struct sandbox *sandbox, const struct network_spec *spec, struct err *e)
+int sandbox_publish(struct sandbox *sandbox, char *const *ports, struct err *e)
 {
-	return sandbox_change_rules(sandbox, spec, NULL, NULL, e);
-}
+	scoped_change change = begin_change(sandbox, e);
 
-static int change_ports(struct record *record, typeof(network_publish) *change,
-			char *const *strings, struct err *e)
-{
-	scoped_fd lock = -1;
-	json_auto_t *network = begin_change(record, &lock, e);
-
-	if (!network || change(network, strings, e) < 0)
+	if (!change.network || network_publish(change.network, ports, e) < 0)
 		return -1;
-	return end_change(record, network, "publish", e);
+	return commit_change(&change, "publish", e);
 }
 
-int sandbox_publish(struct sandbox *sandbox, char *const *strings, struct err *e)
+int sandbox_unpublish(struct sandbox *sandbox, char *const *ports, struct err *e)
 {
-	return change_ports(&sandbox->record, network_publish, strings, e);
+	scoped_change change = begin_change(sandbox, e);
+
+	if (!change.network || network_unpublish(change.network, ports, e) < 0)
+		return -1;
+	return commit_change(&change, "publish", e);
 }
 
-int sandbox_unpublish(struct sandbox *sandbox, char *const *strings, struct err *e)
+json_t *sandbox_network(struct sandbox *sandbox)
 {
-	return change_ports(&sandbox->record, network_unpublish, strings, e);
-}
+	scoped_record_copy record = sandbox_record(sandbox);
 
-json_t *sandbox_published(const struct sandbox *sandbox)
-{
-	return json_object_get(json_object_get(sandbox->record.json, "network"), "publish");
+	return json_incref(json_object_get(record.json, "network"));
 }

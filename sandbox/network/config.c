@@ -52,17 +52,9 @@ static int add_rule_or_preset(json_t *rules, const char *text, struct err *e)
 	return add_rule(rules, text, "", e);
 }
 
-static void set_cap(json_t *network, const char *key, uint64_t value)
-{
-	if (value)
-		json_object_set_new(network, key, json_integer((json_int_t)value));
-}
-
 static void set_caps(json_t *network, const struct network_spec *spec)
 {
-	set_cap(network, "max_connections", spec->max_connections);
-	set_cap(network, "bytes_per_s", spec->bytes_per_s);
-	set_cap(network, "max_traffic", spec->max_traffic);
+	settings_store(&(struct sandbox_spec){ .network = *spec }, SETTINGS_CAPS, network);
 }
 
 int network_allow(json_t *network, const struct network_spec *spec, struct err *e)
@@ -246,9 +238,16 @@ json_t *network_make(const struct network_spec *spec, struct err *e)
 		if (add_rule(rules, text_in(implied, i), "", e) < 0)
 			return NULL;
 	}
-	return spec->secrets && *spec->secrets && network_proxy_env(network, &env, e) < 0 ?
-		       NULL :
-		       json_incref(network);
+	if (spec->secrets && *spec->secrets && network_proxy_env(network, &env, e) < 0)
+		return NULL;
+	return json_incref(network);
+}
+
+int network_spec_check(const struct network_spec *spec, struct err *e)
+{
+	json_auto_t *network = network_make(spec, e);
+
+	return network ? 0 : -1;
 }
 
 static int add_publication(json_t *published, const char *text, struct err *e)

@@ -5,17 +5,10 @@
  */
 #pragma once
 
-#include "sandbox/exec/command.h"
+#include "sandbox/sandbox.h"
 
 /* True if more is to be given after each start, for which the guest's calls then wait. */
 #define NETWORK_IS_INCOMPLETE "incomplete"
-
-/* The lists end with NULL, or are NULL. Zero is the default. */
-struct network_spec {
-	char *const *allow, *const *secrets, *const *publish;
-	uint32_t max_connections;
-	uint64_t bytes_per_s, max_traffic;
-};
 
 /* Checks every part, and that the secrets are in our environment. NULL on failure. */
 json_t *network_make(const struct network_spec *spec, struct err *e);

@@ -8,20 +8,20 @@
 #include "proto/usage_counters.h"
 
 /* There is none until the guest has made its first call. */
-static bool read_part(const struct record *record, size_t offset, void *to, size_t len)
+static bool read_part(const struct sandbox *sandbox, size_t offset, void *to, size_t len)
 {
-	scoped_fd fd = openat(record->dir, RECORD_USAGE_COUNTERS, O_RDONLY | O_CLOEXEC);
+	scoped_fd fd = openat(sandbox_dir(sandbox), RECORD_USAGE_COUNTERS, O_RDONLY | O_CLOEXEC);
 
 	return fd >= 0 && pread_all(fd, to, len, (off_t)offset) == 0;
 }
 
-uint64_t denials_cursor(const struct record *record)
+uint64_t sandbox_denials_cursor(struct sandbox *sandbox)
 {
-	uint64_t mark;
+	uint64_t cursor;
 
-	return read_part(record, offsetof(struct usage_counters, last_notice), &mark,
-			 sizeof(mark)) ?
-		       mark :
+	return read_part(sandbox, offsetof(struct usage_counters, last_notice), &cursor,
+			 sizeof(cursor)) ?
+		       cursor :
 		       0;
 }
 
@@ -32,22 +32,22 @@ static int compare_numbers(const void *a, const void *b)
 	return (first->number > second->number) - (first->number < second->number);
 }
 
-void denials_print(const struct record *record, uint64_t mark, int fd)
+void sandbox_print_denials(struct sandbox *sandbox, uint64_t cursor, int fd)
 {
 	const size_t size = DENIALS_MAX * sizeof(struct denial);
 	scoped_heap struct denial *notices = xrealloc(NULL, size);
 
-	if (!read_part(record, offsetof(struct usage_counters, notices), notices, size))
+	if (!read_part(sandbox, offsetof(struct usage_counters, notices), notices, size))
 		return;
 	qsort(notices, DENIALS_MAX, sizeof(*notices), compare_numbers);
 	for (struct denial *notice = notices; notice < notices + DENIALS_MAX; notice++) {
 		const size_t len = strnlen(notice->text, sizeof(notice->text));
 
 		text_sanitize(notice->text, len);
-		if (notice->number > mark)
+		if (notice->number > cursor)
 			dprintf(fd, "wick: %.*s\n", (int)len, notice->text);
 	}
-	if (notices[0].number > mark + 1)
+	if (notices[0].number > cursor + 1)
 		dprintf(fd, "wick: those were the latest; 'wick audit --event network' has more\n");
 }
 
@@ -56,7 +56,7 @@ int denials_open_counters(const struct record *record, struct err *e)
 	const int fd = openat(record->dir, RECORD_USAGE_COUNTERS, O_RDWR | O_CREAT | O_CLOEXEC,
 			      0600);
 
-	return fd < 0 ? fail_errno(e, "open the sandbox's ledger") : fd;
+	return fd < 0 ? fail_errno(e, "open the sandbox's usage counters") : fd;
 }
 
 void denials_add(const struct record *record, const char *text)

@@ -9,8 +9,7 @@
 #include <string.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
-#include "sandbox/store/host_memory.h"
+#include "sandbox/image/snapshot.h"
 
 #define QUEUE "queue for room"
 #define STALLED "lack of room"
@@ -122,6 +121,6 @@ int admission_await(struct vm_size size, const struct progress *progress, struct
 	if (take_place(fd, wanted) < 0)
 		return fail_errno(e, "lock the store");
 	if (waits)
-		progress_note(progress, "wait");
+		progress_step_done(progress, "wait");
 	return fd_take(&fd);
 }

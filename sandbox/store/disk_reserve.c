@@ -4,8 +4,7 @@
 
 #include "base/disk_reserve.h"
 #include "base/fd.h"
-#include "sandbox/store.h"
-#include "sandbox/store/host_memory.h"
+#include "sandbox/store/paths.h"
 
 #define RESERVE_FILE "reserve"
 #define HEADER_SIZE (4 * KiB)
@@ -109,7 +108,7 @@ void reserve_release(void)
 	fd_drop(&claim_fd);
 }
 
-void reserve_draw(uint64_t bytes)
+void reserve_release_spare(uint64_t bytes)
 {
 	scoped_fd fd = open_file(O_RDWR);
 	const uint64_t free = reserve_measure(fd, fd).free;
@@ -136,7 +135,7 @@ bool reserve_is_reached(void)
 	return space.free < space.reserve;
 }
 
-bool reserve_holds_up(uint64_t inode)
+bool reserve_blocks_writes(uint64_t inode)
 {
 	struct flock lock = reserve_lock_of(inode, F_WRLCK);
 	scoped_fd fd = open_file(O_RDONLY);

@@ -17,10 +17,10 @@ void reserve_claim(uint32_t memory_mib);
 void reserve_release(void);
 
 /* Gives back what is missing for @bytes to be free, as far as there is any left. */
-void reserve_draw(uint64_t bytes);
+void reserve_release_spare(uint64_t bytes);
 
 struct space reserve_space(void);
 /* Whether the free space is below the reserve. */
 bool reserve_is_reached(void);
 /* Whether a monitor's writes to the file with this inode number wait for space. */
-bool reserve_holds_up(uint64_t inode);
+bool reserve_blocks_writes(uint64_t inode);

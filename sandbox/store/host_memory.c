@@ -1,9 +1,9 @@
-#include "sandbox/store/host_memory.h"
-
+/* How much memory the host has for us. */
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "sandbox/store.h"
 
 /* Or UINT64_MAX. */
 static uint64_t number_in_file(const char *path)

@@ -1,5 +1,4 @@
-#include "sandbox/store/inventory.h"
-
+/* Lists and measures what the store holds, and removes what it can do without. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
@@ -7,8 +6,11 @@
 
 #include "base/buffer.h"
 #include "base/fd.h"
+#include "base/json.h"
 #include "proto/importer.h"
-#include "sandbox/exec/result.h"
+#include "sandbox/handle.h"
+#include "sandbox/image/base.h"
+#include "sandbox/keeper/client.h"
 #include "sandbox/store.h"
 #include "sandbox/store/hard_link.h"
 #include "sandbox/store/lifetime.h"
@@ -46,7 +48,7 @@ static uint64_t file_bytes(DIR *listing, const char *name, json_t *seen)
 }
 
 /* Returns the size of an origin's own files, and adds its snapshots to @snapshots. */
-static uint64_t measure(DIR *base, json_t *seen, struct usage *snapshots)
+static uint64_t measure(DIR *base, json_t *seen, struct store_part *snapshots)
 {
 	uint64_t bytes = 0;
 
@@ -66,7 +68,7 @@ static json_t *describe_base(DIR *dir, enum base_kind kind, const char *dir_name
 {
 	scoped_heap char *name = base_name_of_dir(dir_name);
 	json_auto_t *seen = json_object();
-	struct usage snapshots = { 0 };
+	struct store_part snapshots = { 0 };
 	struct err e;
 
 	json_t *settings = base_read_description(listing_fd(dir), kind, &e);
@@ -89,7 +91,7 @@ static json_t *describe_template(DIR *dir, const char *name)
 	return describe_base(dir, BASE_TEMPLATE, name);
 }
 
-json_t *inventory_describe(const struct record *record, enum sandbox_state state)
+static json_t *describe_record(const struct record *record, enum sandbox_state state)
 {
 	static const char *const private[] = { "version",  "identity",	  "seal",    "layers",
 					       "memories", "next_number", "settings" };
@@ -103,6 +105,14 @@ json_t *inventory_describe(const struct record *record, enum sandbox_state state
 	return item;
 }
 
+json_t *sandbox_describe(struct sandbox *sandbox, struct err *e)
+{
+	scoped_record_copy record = sandbox_record(sandbox);
+	const int state = keeper_find_state(&record, e);
+
+	return state < 0 ? NULL : describe_record(&record, state);
+}
+
 static json_t *describe_sandbox(DIR *dir, const char *name)
 {
 	scoped_record record = { .dir = dup(listing_fd(dir)) };
@@ -110,7 +120,7 @@ static json_t *describe_sandbox(DIR *dir, const char *name)
 	const int state = keeper_find_state(&record, &e);
 
 	if (state >= 0)
-		return state == SANDBOX_REMOVED ? NULL : inventory_describe(&record, state);
+		return state == SANDBOX_REMOVED ? NULL : describe_record(&record, state);
 	(void)snprintf(record.id, sizeof(record.id), "%s", name);
 	if (!lifetime_is_kept(&record))
 		return NULL;
@@ -129,18 +139,18 @@ static int compare_names(const void *a, const void *b)
 	return strcmp(name_of(a), name_of(b));
 }
 
-static json_t *list_shelf(const char *shelf_name, json_t *(*describe)(DIR *, const char *),
-			  struct err *e)
+static json_t *list_all(const char *parent_name, json_t *(*describe)(DIR *, const char *),
+			struct err *e)
 {
-	scoped_listing *shelf = list_store(shelf_name);
+	scoped_listing *parent = list_store(parent_name);
 	scoped_buffer found = { 0 };
 
-	if (!shelf && errno != ENOENT) {
-		(void)fail_errno(e, "list the store's %s", shelf_name);
+	if (!parent && errno != ENOENT) {
+		(void)fail_errno(e, "list the store's %s", parent_name);
 		return NULL;
 	}
-	for (const char *name; (name = listing_next(shelf));) {
-		scoped_listing *dir = listing_open(listing_fd(shelf), name);
+	for (const char *name; (name = listing_next(parent));) {
+		scoped_listing *dir = listing_open(listing_fd(parent), name);
 		json_t *item = dir ? describe(dir, name) : NULL;
 
 		if (item)
@@ -156,56 +166,67 @@ static json_t *list_shelf(const char *shelf_name, json_t *(*describe)(DIR *, con
 	return list;
 }
 
-json_t *inventory_list(enum base_kind kind, struct err *e)
+json_t *base_list(enum base_kind kind, struct err *e)
 {
-	return list_shelf(base_store_dir(kind),
-			  kind == BASE_IMAGE ? describe_image : describe_template, e);
+	return list_all(base_store_dir(kind),
+			kind == BASE_IMAGE ? describe_image : describe_template, e);
 }
 
-json_t *inventory_list_sandboxes(struct err *e)
+json_t *sandbox_list(char *const *labels, struct err *e)
 {
+	json_auto_t *wanted = labels_make(NULL, labels, e);
+
+	if (!wanted)
+		return NULL;
 	store_collect_garbage(); /* which finds the runs whose keeper has died */
-	return list_shelf(STORE_SANDBOXES, describe_sandbox, e);
+
+	json_t *items = list_all(STORE_SANDBOXES, describe_sandbox, e);
+	for (size_t i = json_array_size(items); i--;) {
+		if (!labels_include(json_object_get(json_array_get(items, i), "labels"), wanted))
+			json_array_remove(items, i);
+	}
+	return items;
 }
 
-static void measure_shelf(const char *shelf_name, json_t *seen, struct usage *own,
-			  struct usage *snapshots)
+static void measure_all(const char *parent_name, json_t *seen, struct store_part *own,
+			struct store_part *snapshots)
 {
-	scoped_listing *shelf = list_store(shelf_name);
+	scoped_listing *parent = list_store(parent_name);
 
-	for (const char *name; (name = listing_next(shelf));) {
-		scoped_listing *dir = listing_open(listing_fd(shelf), name);
+	for (const char *name; (name = listing_next(parent));) {
+		scoped_listing *dir = listing_open(listing_fd(parent), name);
 
 		own->count += dir != NULL;
 		own->bytes += measure(dir, seen, snapshots);
 	}
 }
 
-void inventory_take(struct inventory *inventory)
+struct store_usage store_measure(void)
 {
 	scoped_listing *built_in = list_store(STORE_BUILT_IN);
 	json_auto_t *seen = json_object();
-	struct usage of_templates = { 0 };
+	struct store_part of_templates = { 0 };
+	struct store_usage total = { 0 };
 
-	*inventory = (struct inventory){ 0 };
-	measure(built_in, seen, &inventory->snapshots);
-	measure_shelf(base_store_dir(BASE_IMAGE), seen, &inventory->images, &inventory->snapshots);
-	measure_shelf(base_store_dir(BASE_TEMPLATE), seen, &inventory->templates, &of_templates);
-	inventory->templates.bytes += of_templates.bytes;
-	measure_shelf(STORE_WORKSPACE_CACHES, seen, &inventory->snapshots, &of_templates);
-	measure_shelf(STORE_SANDBOXES, seen, &inventory->sandboxes, &of_templates);
+	measure(built_in, seen, &total.snapshots);
+	measure_all(base_store_dir(BASE_IMAGE), seen, &total.images, &total.snapshots);
+	measure_all(base_store_dir(BASE_TEMPLATE), seen, &total.templates, &of_templates);
+	total.templates.bytes += of_templates.bytes;
+	measure_all(STORE_WORKSPACE_CACHES, seen, &total.snapshots, &of_templates);
+	measure_all(STORE_SANDBOXES, seen, &total.sandboxes, &of_templates);
+	return total;
 }
 
 /* Another prune may have been quicker. */
-static int retire(DIR *parent, const char *name, struct err *e)
+static int remove_dir(DIR *parent, const char *name, struct err *e)
 {
-	return store_dir_retire(listing_fd(parent), name, e) < 0 && e->errnum != ENOENT ? -1 : 0;
+	return store_dir_remove(listing_fd(parent), name, e) < 0 && e->errnum != ENOENT ? -1 : 0;
 }
 
 static int remove_snapshots(DIR *base, struct err *e)
 {
 	for (const char *name; (name = listing_next(base));) {
-		if (is_dir(base, name) && retire(base, name, e) < 0)
+		if (is_dir(base, name) && remove_dir(base, name, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -218,22 +239,25 @@ static bool is_unused(DIR *image)
 	       !hard_link_is_shared(listing_fd(image), IMAGE_DISK);
 }
 
-static int prune_image(DIR *shelf, const char *name, bool may_remove, struct err *e)
+static int prune_image(DIR *parent, const char *name, bool may_remove, struct err *e)
 {
-	scoped_listing *image = listing_open(listing_fd(shelf), name);
+	scoped_listing *image = listing_open(listing_fd(parent), name);
 
-	return image && may_remove && is_unused(image) ? retire(shelf, name, e) :
+	return image && may_remove && is_unused(image) ? remove_dir(parent, name, e) :
 							 remove_snapshots(image, e);
 }
 
-int inventory_prune(bool removes_images, struct err *e)
+int store_prune(bool removes_images, struct err *e)
 {
 	scoped_listing *built_in = list_store(STORE_BUILT_IN);
-	scoped_listing *shelf = list_store(base_store_dir(BASE_IMAGE));
+	scoped_listing *parent = list_store(base_store_dir(BASE_IMAGE));
 	scoped_listing *workspace_caches = list_store(STORE_WORKSPACE_CACHES);
-	int status = remove_snapshots(workspace_caches, e) ?: remove_snapshots(built_in, e);
 
-	for (const char *name; status == 0 && (name = listing_next(shelf));)
-		status = prune_image(shelf, name, removes_images, e);
-	return status ?: hard_links_prune(e);
+	if (remove_snapshots(workspace_caches, e) < 0 || remove_snapshots(built_in, e) < 0)
+		return -1;
+	for (const char *name; (name = listing_next(parent));) {
+		if (prune_image(parent, name, removes_images, e) < 0)
+			return -1;
+	}
+	return hard_links_prune(e);
 }

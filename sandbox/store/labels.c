@@ -2,20 +2,20 @@
 
 #include <string.h>
 
-json_t *labels_make(json_t *inherited, char *const *strings, struct err *e)
+json_t *labels_make(json_t *inherited, char *const *pairs, struct err *e)
 {
 	json_auto_t *labels = json_copy(inherited) ?: json_object();
 
-	for (; strings && *strings; strings++) {
-		const size_t key_len = strcspn(*strings, "=");
-		const char *value = *strings + key_len;
+	for (; pairs && *pairs; pairs++) {
+		const size_t key_len = strcspn(*pairs, "=");
+		const char *value = *pairs + key_len;
 
-		if (!key_len || !*value || strlen(*strings) > LABEL_SIZE_MAX ||
-		    json_object_setn_new(labels, *strings, key_len, json_string(value + 1)) < 0) {
+		if (!key_len || !*value || strlen(*pairs) > LABEL_SIZE_MAX ||
+		    json_object_setn_new(labels, *pairs, key_len, json_string(value + 1)) < 0) {
 			(void)fail(e,
 				   "--label '%.200s' is invalid; give KEY=VALUE, in up to %d "
 				   "bytes of UTF-8",
-				   *strings, LABEL_SIZE_MAX);
+				   *pairs, LABEL_SIZE_MAX);
 			return NULL;
 		}
 		if (json_object_size(labels) > LABELS_MAX) {

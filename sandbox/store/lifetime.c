@@ -16,11 +16,11 @@
 
 int lifetime_lease(const struct record *record, struct err *e)
 {
-	const int fd = mkfifoat(record->dir, LEASE, 0600) < 0 ?
-			       -1 :
-			       openat(record->dir, LEASE, O_RDWR | O_CLOEXEC);
+	if (mkfifoat(record->dir, LEASE, 0600) < 0)
+		return fail_errno(e, "create a FIFO in the store");
 
-	return fd < 0 ? fail_errno(e, "create a FIFO in the store") : fd;
+	const int fd = openat(record->dir, LEASE, O_RDWR | O_CLOEXEC);
+	return fd < 0 ? fail_errno(e, "open a FIFO in the store") : fd;
 }
 
 int lifetime_watch_lease(const struct record *record)
@@ -31,7 +31,7 @@ int lifetime_watch_lease(const struct record *record)
 	return fd >= 0 && read(fd, &(char){ 0 }, 1) < 0 ? fd_take(&fd) : -1;
 }
 
-static char *shelf_path(const char *id)
+static char *kept_path(const char *id)
 {
 	scoped_heap char *name = xasprintf(STORE_SANDBOXES "/%s", id);
 
@@ -40,7 +40,7 @@ static char *shelf_path(const char *id)
 
 bool lifetime_is_kept(const struct record *record)
 {
-	scoped_heap char *path = shelf_path(record->id);
+	scoped_heap char *path = kept_path(record->id);
 
 	return dir_has_name(record->dir, AT_FDCWD, path);
 }
@@ -69,35 +69,38 @@ static bool is_possible(const char *id)
 
 static int taken(const char *id, struct err *e)
 {
-	return fail(e, "there is a sandbox '%s' already; choose another name, or remove it", id);
+	return fail_as(e, ERR_CONFLICT,
+		       "there is a sandbox '%s' already; choose another name, or remove it", id);
 }
 
 int lifetime_check_id(const char *id, struct err *e)
 {
-	scoped_heap char *path = shelf_path(id);
+	scoped_heap char *path = kept_path(id);
 
 	if (!is_possible(id))
-		return fail(e,
-			    "'%.200s' cannot name a sandbox; use up to %d letters, digits and %s, "
-			    "first a letter",
-			    id, SANDBOX_ID_MAX, ID_PUNCTUATION);
+		return fail_as(
+			e, ERR_INVALID,
+			"'%.200s' cannot name a sandbox; use up to %d letters, digits and %s, "
+			"first a letter",
+			id, SANDBOX_ID_MAX, ID_PUNCTUATION);
 	return access(path, F_OK) == 0 ? taken(id, e) : 0;
 }
 
 int lifetime_keep(const struct record *record, struct err *e)
 {
-	scoped_fd description = openat(record->dir, RECORD_DESCRIPTION, O_RDONLY | O_CLOEXEC);
-	scoped_fd tmp = store_open("tmp", e);
-	scoped_fd shelf = tmp < 0 ? -1 : store_open(STORE_SANDBOXES, e);
 	char staging[STAGING_NAME_SIZE];
 
-	if (shelf < 0)
-		return -1;
 	if (lifetime_is_kept(record))
 		return 0;
+
+	scoped_fd description = openat(record->dir, RECORD_DESCRIPTION, O_RDONLY | O_CLOEXEC);
+	scoped_fd tmp = store_open("tmp", e);
+	scoped_fd parent = store_open(STORE_SANDBOXES, e);
+	if (tmp < 0 || parent < 0)
+		return -1;
 	staging_name(staging, record->identity);
 	if (fsync(description) < 0 || fsync(record->dir) < 0 ||
-	    renameat(tmp, staging, shelf, record->id) < 0 || fsync(shelf) < 0)
+	    renameat(tmp, staging, parent, record->id) < 0 || fsync(parent) < 0)
 		return errno == ENOTEMPTY || errno == EEXIST ?
 			       taken(record->id, e) :
 			       fail_errno(e, "put sandbox '%s' in the store", record->id);
@@ -109,13 +112,13 @@ int lifetime_end(const struct record *record, const char *reason, struct err *e)
 	unlinkat(record->dir, RECORD_UNRETURNED, 0);
 	unlinkat(record->dir, LEASE, 0);
 	if (lifetime_is_kept(record)) {
-		scoped_fd shelf = store_open(STORE_SANDBOXES, e);
+		scoped_fd parent = store_open(STORE_SANDBOXES, e);
 
-		if (shelf < 0 || store_dir_retire(shelf, record->id, e) < 0)
+		if (parent < 0 || store_dir_remove(parent, record->id, e) < 0)
 			return -1;
 	}
 	jobs_record_killed(record, JOB_REMOVED);
-	audit_note(record, "remove", json_pack("{ss}", "reason", reason));
+	audit_try_write(record, "remove", json_pack("{ss}", "reason", reason));
 	return 0;
 }
 
@@ -133,14 +136,15 @@ bool lifetime_rescue(int dir)
 
 int lifetime_find(const char *id, struct err *e)
 {
-	scoped_heap char *path = shelf_path(id);
-	const int dir = is_possible(id) ? store_dir_hold(AT_FDCWD, path) : -1;
+	scoped_heap char *path = kept_path(id);
 
-	if (dir >= 0)
-		return dir;
-	if (is_possible(id) && errno != ENOENT)
-		return fail_errno(e, "open sandbox '%s'", id);
-	(void)fail(e, "there is no sandbox '%.200s'; see 'wick ls'", id);
-	e->errnum = ENOENT;
-	return -1;
+	if (is_possible(id)) {
+		const int dir = store_dir_hold(AT_FDCWD, path);
+
+		if (dir >= 0)
+			return dir;
+		if (errno != ENOENT)
+			return fail_errno(e, "open sandbox '%s'", id);
+	}
+	return fail_not_found(e, "there is no sandbox '%.200s'; see 'wick ls'", id);
 }

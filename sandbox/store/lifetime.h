@@ -1,6 +1,6 @@
 /*
- * Why a sandbox exists. It begins as a draft with a lease: a FIFO that its maker keeps open, and
- * whose end ends the sandbox, however the maker went. Keeping it moves it to the store's shelf,
+ * How long a sandbox lasts. It begins in the store's tmp/ with a lease: a FIFO that its maker keeps
+ * open, and whose end ends the sandbox, however the maker went. Keeping it moves it to sandboxes/,
  * where it stays until it is removed.
  */
 #pragma once

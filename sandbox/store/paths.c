@@ -1,9 +1,7 @@
-#include "sandbox/store.h"
+#include "sandbox/store/paths.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/random.h>
@@ -14,48 +12,6 @@
 #include "base/unix_socket.h"
 
 #define DESCRIPTION_MAX (64 * MiB) /* above an image's settings and a command line together */
-
-char *installed_path(const char *name, struct err *e)
-{
-	char self[PATH_MAX] = "";
-
-	/* After an upgrade this is "FOLDER/NAME (deleted)", which realpath() would not find. */
-	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0) {
-		(void)fail_errno(e, "find Wick's files through /proc/self/exe");
-		(void)advise(e, "mount /proc");
-		return NULL;
-	}
-	return xasprintf("%s/%s", dirname(self), name);
-}
-
-int installed_open(const char *name, struct err *e)
-{
-	scoped_heap char *path = installed_path(name, e);
-	int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-
-	if (fd >= 0 || !path)
-		return fd;
-	(void)fail_errno(e, "open %s", path);
-	return e->errnum == ENOENT ? advise(e, "build it with 'make guest'") : -1;
-}
-
-int installed_helper(enum helper helper, struct err *e)
-{
-	static const char *const names[] = { "wick-vmm", "wick-egress" };
-	static int fds[HELPER_COUNT] = { -1, -1 };
-
-	if (fds[helper] >= 0)
-		return fds[helper];
-
-	scoped_heap char *path = installed_path(names[helper], e);
-	if (!path)
-		return -1;
-	fds[helper] = open(path, O_PATH | O_CLOEXEC);
-	if (fds[helper] >= 0)
-		return fds[helper];
-	(void)fail_errno(e, "open %s", path);
-	return e->errnum == ENOENT ? advise(e, "build it with 'make all'") : -1;
-}
 
 char *store_path(const char *name)
 {
@@ -93,17 +49,17 @@ int store_enter_tmp(struct err *e)
 	return fd_take(&tmp);
 }
 
-/* Each job has a byte of one empty file, so no lock leaves a name behind. */
-static struct flock lock_of(const char *job)
+/* Each lock is a byte of one empty file, so none leaves a file behind. */
+static struct flock lock_of(const char *name)
 {
 	return (struct flock){ .l_type = F_WRLCK,
-			       .l_start = (off_t)(XXH64(job, strlen(job), 0) >> 2),
+			       .l_start = (off_t)(XXH64(name, strlen(name), 0) >> 2),
 			       .l_len = 1 };
 }
 
-int store_lock(const char *job, struct err *e)
+int store_lock(const char *name, struct err *e)
 {
-	struct flock lock = lock_of(job);
+	struct flock lock = lock_of(name);
 	scoped_fd home = store_open(".", e);
 
 	if (home < 0)
@@ -115,9 +71,9 @@ int store_lock(const char *job, struct err *e)
 	return fd_take(&fd);
 }
 
-bool store_is_locked(const char *job)
+bool store_is_locked(const char *name)
 {
-	struct flock lock = lock_of(job);
+	struct flock lock = lock_of(name);
 	scoped_heap char *path = store_path("lock");
 	scoped_fd fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 
@@ -177,33 +133,30 @@ int store_temporary_file(struct err *e)
 	return fd < 0 ? fail_errno(e, "create a file in the store") : fd;
 }
 
-int store_temporary_socket(int *handle, struct err *e)
+int store_check(struct err *e)
 {
+	scoped_fd file = store_temporary_file(e);
 	scoped_fd tmp = store_enter_tmp(e);
 
-	if (tmp < 0)
+	if (file < 0 || tmp < 0)
 		return -1;
 
 	scoped_heap char *path = temporary_path(tmp);
-	scoped_fd fd = unix_listen(path, e);
-	if (fd < 0)
-		return wrap(e, "create a socket in the store");
-	*handle = open(path, O_PATH | O_CLOEXEC);
-
-	int result = *handle < 0 ? fail_errno(e, "open a socket in the store") : fd_take(&fd);
+	scoped_fd socket = unix_listen(path, e);
 	unlink(path);
-	return result;
+	return socket < 0 ? wrap(e, "create a socket in the store") : 0;
 }
 
 json_t *store_read_description(int dir, const char *name, int version_max, const char *remover,
 			       struct err *e)
 {
 	scoped_buffer text = { 0 };
-	json_auto_t *json = file_read_at(dir, name, DESCRIPTION_MAX, &text) < 0 ?
-				    NULL :
-				    json_loadb((char *)text.bytes, text.len, 0, NULL);
-	const json_int_t version = json_integer_value(json_object_get(json, "version"));
+	json_auto_t *json = NULL;
 
+	if (file_read_at(dir, name, DESCRIPTION_MAX, &text) == 0)
+		json = json_loadb((char *)text.bytes, text.len, 0, NULL);
+
+	const json_int_t version = json_integer_value(json_object_get(json, "version"));
 	if (version > version_max)
 		(void)fail(
 			e,

@@ -7,8 +7,8 @@
 #include <xxhash.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "sandbox/exec/job_file.h"
-#include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/hard_link.h"
 
@@ -17,27 +17,24 @@
 
 static const char *const state_names[] = { "running", "paused", "snapshot" };
 
-#define NUMBER(name, member) { name, offsetof(struct record, member) }
-static const struct {
-	const char *name;
-	size_t offset; /* of a uint32_t */
-} numbers[] = {
-	NUMBER("cpus", size.cpus),
-	NUMBER("memory_mib", size.memory_mib),
-	NUMBER("disk_mib", size.disk_mib),
-	NUMBER("max_processes", limits.processes),
-	NUMBER("io_mib_per_s", limits.io_mib_per_s),
-	NUMBER("iops", limits.iops),
-	NUMBER("lifetime_s", limits.lifetime_s),
-	NUMBER("audit_bytes", limits.audit_bytes),
-	NUMBER("next_number", next_number),
-};
+#define STORED_SETTINGS (SETTINGS_SIZE | SETTINGS_LIMITS | SETTINGS_LIFETIME)
 
 void record_close(struct record *record)
 {
 	fd_drop(&record->dir);
 	json_decref(record->json);
 	record->json = NULL;
+}
+
+struct record record_copy(const struct record *record)
+{
+	json_incref(record->json);
+	return *record;
+}
+
+void record_copy_free(struct record *copy)
+{
+	json_decref(copy->json);
 }
 
 static bool parse_chain(struct chain *chain, json_t *list, size_t max)
@@ -50,19 +47,21 @@ static bool parse_chain(struct chain *chain, json_t *list, size_t max)
 
 static bool parse(struct record *record)
 {
-	const char *id, *identity, *state, *seal;
+	const char *id, *identity, *state, *checksum;
 	json_t *layers, *memories;
+	struct sandbox_spec spec;
 
 	if (json_unpack(record->json, "{ss ss ss ss so so}", "id", &id, "identity", &identity,
-			"state", &state, "seal", &seal, "layers", &layers, "memories",
+			"state", &state, "seal", &checksum, "layers", &layers, "memories",
 			&memories) < 0 ||
 	    snprintf(record->id, sizeof(record->id), "%s", id) > SANDBOX_ID_MAX)
 		return false;
 	record->identity = strtoull(identity, NULL, 16);
-	record->seal = strtoull(seal, NULL, 16);
-	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
-		*(uint32_t *)((char *)record + numbers[i].offset) =
-			json_integer_value(json_object_get(record->json, numbers[i].name));
+	record->checksum = strtoull(checksum, NULL, 16);
+	record->next_number = number_at(record->json, "next_number");
+	settings_load(&spec, STORED_SETTINGS, record->json);
+	record->size = spec.size;
+	record->limits = spec.limits;
 	for (record->state = 0; strcmp(state, state_names[record->state]) != 0; record->state++) {
 		if (record->state == RECORD_SNAPSHOT)
 			return false;
@@ -103,14 +102,13 @@ json_t *record_print(const struct record *record)
 	json_t *json = json_pack("{si ss ss so so so so}", "version", RECORD_VERSION, "id",
 				 record->id, "state", state_names[record->state], "identity",
 				 json_sprintf("%016" PRIx64, record->identity), "seal",
-				 json_sprintf("%016" PRIx64, record->seal), "layers",
+				 json_sprintf("%016" PRIx64, record->checksum), "layers",
 				 print_chain(&record->layers), "memories",
 				 print_chain(&record->memories));
 
-	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
-		json_object_set_new(json, numbers[i].name,
-				    json_integer(
-					    *(uint32_t *)((char *)record + numbers[i].offset)));
+	settings_store(&(struct sandbox_spec){ .size = record->size, .limits = record->limits },
+		       STORED_SETTINGS, json);
+	json_object_set_new(json, "next_number", json_integer(record->next_number));
 	json_object_update_missing(json, record->json);
 	return json;
 }
@@ -155,7 +153,7 @@ int record_open(const struct record *record, const char *kind, uint32_t number, 
 	return fail_errno(e, "open its file %s", name);
 }
 
-static int link_file(int from_dir, const char *from_name, int dir, const char *name, struct err *e)
+int record_link_file(int from_dir, const char *from_name, int dir, const char *name, struct err *e)
 {
 	if (hard_link(from_dir, from_name, dir, name) == 0)
 		return 0;
@@ -164,22 +162,17 @@ static int link_file(int from_dir, const char *from_name, int dir, const char *n
 	return fail_errno(e, "link to %s in the store", from_name);
 }
 
-int record_link(const struct record *record, const char *name, int from_dir, const char *from_name,
-		struct err *e)
-{
-	return link_file(from_dir, from_name, record->dir, name, e);
-}
-
 static uint64_t hash_header(const struct record *record, const char *kind,
 			    const struct chain *chain, uint64_t seed)
 {
 	uint8_t header[HEADER_SIZE] = { 0 };
 	struct err ignored;
-	scoped_fd fd = chain->count ? record_open(record, kind, chain->numbers[chain->count - 1],
-						  O_RDONLY, &ignored) :
-				      -1;
 
-	(void)!read(fd, header, sizeof(header));
+	if (chain->count) {
+		scoped_fd fd = record_open(record, kind, chain->numbers[chain->count - 1], O_RDONLY,
+					   &ignored);
+		(void)!read(fd, header, sizeof(header));
+	}
 	return XXH64(header, sizeof(header), seed);
 }
 
@@ -195,7 +188,7 @@ bool record_waits_for_space(const struct record *record)
 	scoped_heap char *top = file_name(RECORD_LAYER, layers->numbers[layers->count - 1]);
 	struct stat st;
 
-	return fstatat(record->dir, top, &st, 0) == 0 && reserve_holds_up(st.st_ino);
+	return fstatat(record->dir, top, &st, 0) == 0 && reserve_blocks_writes(st.st_ino);
 }
 
 /* During a fork, the monitor still writes to the layer below the top. */
@@ -214,13 +207,13 @@ void record_await_last_write(const struct record *record)
 	}
 }
 
-static int share_chain(const struct record *record, const char *kind, const struct chain *chain,
-		       int dir, struct err *e)
+static int link_chain(const struct record *record, const char *kind, const struct chain *chain,
+		      int dir, struct err *e)
 {
 	for (size_t i = 0; i < chain->count; i++) {
 		scoped_heap char *name = file_name(kind, chain->numbers[i]);
 
-		if (link_file(record->dir, name, dir, name, e) < 0)
+		if (record_link_file(record->dir, name, dir, name, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -244,11 +237,11 @@ int record_link_files(const struct record *record, int dir, struct err *e)
 	struct record copy = *record;
 
 	copy.dir = dir;
-	if (link_file(record->dir, RECORD_DISK, dir, RECORD_DISK, e) < 0 ||
-	    link_file(record->dir, RECORD_CA, dir, RECORD_CA, e) < 0 ||
-	    share_chain(record, RECORD_LAYER, &record->layers, dir, e) < 0 ||
-	    share_chain(record, RECORD_STATE, &record->memories, dir, e) < 0 ||
-	    share_chain(record, RECORD_MEMORY, &record->memories, dir, e) < 0)
+	if (record_link_file(record->dir, RECORD_DISK, dir, RECORD_DISK, e) < 0 ||
+	    record_link_file(record->dir, RECORD_CA, dir, RECORD_CA, e) < 0 ||
+	    link_chain(record, RECORD_LAYER, &record->layers, dir, e) < 0 ||
+	    link_chain(record, RECORD_STATE, &record->memories, dir, e) < 0 ||
+	    link_chain(record, RECORD_MEMORY, &record->memories, dir, e) < 0)
 		return -1;
 	if (hard_link(record->dir, RECORD_WORKSPACE, dir, RECORD_WORKSPACE) < 0 && errno != ENOENT)
 		return fail_errno(e, "link to " RECORD_WORKSPACE " in the store");

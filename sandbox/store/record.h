@@ -6,10 +6,13 @@
 #pragma once
 
 #include "base/file.h"
-#include "sandbox/keeper/vm.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/store/labels.h"
+#include "sandbox/store/paths.h"
 
 #define RECORD_VERSION 1
-#define SANDBOX_ID_MAX 63
+#define VM_LAYERS_MAX 32  /* the monitor's limit */
+#define VM_MEMORIES_MAX 8 /* a load reads the short runs of every diff */
 
 #define RECORD_NEEDS_MEMORY "needs_memory"
 #define RECORD_IS_UNSYNCED "is_unsynced" /* the guest's sync before the save did not finish */
@@ -33,21 +36,12 @@
 
 enum record_state { RECORD_RUNNING, RECORD_PAUSED, RECORD_SNAPSHOT };
 
-/* Zero is no limit. */
-struct sandbox_limits {
-	uint32_t processes; /* of each command */
-	uint32_t io_mib_per_s, iops;
-	uint32_t lifetime_s;
-	uint32_t audit_bytes; /* of each stream; zero records none */
-};
-
 /* The files are KIND.NUMBER, oldest first. */
 struct chain {
 	uint32_t numbers[VM_LAYERS_MAX];
 	size_t count;
 };
 
-/* A plain copy borrows the folder and the JSON. */
 struct record {
 	int dir;      /* held */
 	json_t *json; /* for "from", "created", "labels", "settings", "network" and "ending" */
@@ -59,13 +53,18 @@ struct record {
 	enum record_state state; /* RECORD_RUNNING: the disk has moved on from the memory */
 	struct chain layers, memories;
 	uint32_t next_number;
-	uint64_t seal; /* record_checksum(), when the memory was saved */
+	uint64_t checksum; /* record_checksum(), when the memory was saved */
 };
 
 #define RECORD_INIT { .dir = -1 }
 
 void record_close(struct record *record);
 #define scoped_record scoped(record_close) struct record
+
+/* Borrows the folder, and shares the JSON until record_load() gives the copy its own. */
+struct record record_copy(const struct record *record);
+void record_copy_free(struct record *copy);
+#define scoped_record_copy scoped(record_copy_free) struct record
 
 /* Reads the folder's description, afresh. */
 must_check int record_load(struct record *record, struct err *e);
@@ -78,9 +77,9 @@ json_t *record_print(const struct record *record);
 
 int record_open(const struct record *record, const char *kind, uint32_t number, int flags,
 		struct err *e);
-/* Gives it a file of the store under @name. */
-must_check int record_link(const struct record *record, const char *name, int from_dir,
-			   const char *from_name, struct err *e);
+/* Fails with ERR_CORRUPT if the file is missing. */
+must_check int record_link_file(int from_dir, const char *from_name, int dir, const char *name,
+				struct err *e);
 /* Identifies the newest state file and top layer. Another save, or a write, changes it. */
 uint64_t record_checksum(const struct record *record);
 

@@ -57,7 +57,7 @@ int staging_commit(struct staging *staging, int parent, const char *name, struct
 			break;
 		if (!is_taken || (errno != ENOENT && errno != EINVAL))
 			result = -1;
-		else if (errno == EINVAL && store_dir_retire(parent, name, e) < 0) /* as on NFS */
+		else if (errno == EINVAL && store_dir_remove(parent, name, e) < 0) /* as on NFS */
 			return -1;
 	}
 	return result < 0 || fsync(parent) < 0 ? fail_errno(e, "put %s in the store", name) : 0;
@@ -93,7 +93,7 @@ int store_dir_hold(int parent, const char *name)
 	}
 }
 
-int store_dir_retire(int parent, const char *name, struct err *e)
+int store_dir_remove(int parent, const char *name, struct err *e)
 {
 	scoped_staging staging = STAGING_INIT;
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/err.h"
+#include "sandbox/store/paths.h"
 
 #define STAGING_NAME_SIZE sizeof("0123456789abcdef")
 
@@ -28,7 +28,4 @@ void staging_end(struct staging *staging);
 int store_dir_hold(int parent, const char *name);
 bool dir_has_name(int fd, int parent, const char *name);
 /* Takes its name away at once, and its files when nobody holds it. */
-must_check int store_dir_retire(int parent, const char *name, struct err *e);
-
-/* Removes the garbage. */
-void store_collect_garbage(void);
+must_check int store_dir_remove(int parent, const char *name, struct err *e);

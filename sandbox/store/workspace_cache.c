@@ -12,7 +12,7 @@
 #define KEPT_MAX 8
 #define LIFE_S (30 * 24 * 3600)
 
-static int open_shelf(void)
+static int open_parent(void)
 {
 	scoped_heap char *path = store_path(STORE_WORKSPACE_CACHES);
 
@@ -20,70 +20,70 @@ static int open_shelf(void)
 }
 
 /* The subject has secrets' values, which the name must not give away. */
-void workspace_cache_name(struct workspace_cache *start, const struct buffer *subject)
+void workspace_cache_name(struct workspace_cache *cache, const struct buffer *subject)
 {
 	uint64_t digest[crypto_generichash_BYTES / sizeof(uint64_t)];
 
 	crypto_generichash((uint8_t *)digest, sizeof(digest), subject->bytes, subject->len, NULL,
 			   0);
-	staging_name(start->name, digest[0]);
+	staging_name(cache->name, digest[0]);
 }
 
-void workspace_cache_hold(struct workspace_cache *start)
+void workspace_cache_hold(struct workspace_cache *cache)
 {
-	scoped_fd shelf = open_shelf();
+	scoped_fd parent = open_parent();
 
-	fd_drop(&start->dir);
-	start->dir = store_dir_hold(shelf, start->name);
-	futimens(start->dir, NULL);
+	fd_drop(&cache->dir);
+	cache->dir = store_dir_hold(parent, cache->name);
+	futimens(cache->dir, NULL);
 }
 
-int workspace_cache_load(const struct workspace_cache *start, struct record *saved)
+int workspace_cache_load(const struct workspace_cache *cache, struct record *saved)
 {
 	scoped_buffer basis = { 0 };
 
-	if (file_read_at(start->dir, BASIS, sizeof(start->basis), &basis) < 0 ||
-	    basis.len != sizeof(start->basis) || memcmp(basis.bytes, &start->basis, basis.len) != 0)
+	if (file_read_at(cache->dir, BASIS, sizeof(cache->basis), &basis) < 0 ||
+	    basis.len != sizeof(cache->basis) || memcmp(basis.bytes, &cache->basis, basis.len) != 0)
 		return -1;
-	saved->dir = fcntl(start->dir, F_DUPFD_CLOEXEC, 0);
+	saved->dir = fcntl(cache->dir, F_DUPFD_CLOEXEC, 0);
 	return record_load(saved, &(struct err){ 0 });
 }
 
-bool workspace_cache_is_stored(const struct workspace_cache *start)
+bool workspace_cache_is_stored(const struct workspace_cache *cache)
 {
-	scoped_fd shelf = open_shelf();
+	scoped_fd parent = open_parent();
 
-	return dir_has_name(start->dir, shelf, start->name);
+	return dir_has_name(cache->dir, parent, cache->name);
 }
 
-void workspace_cache_discard(struct workspace_cache *start)
+void workspace_cache_discard(struct workspace_cache *cache)
 {
-	scoped_fd shelf = open_shelf();
-	const bool is_stored = workspace_cache_is_stored(start);
+	scoped_fd parent = open_parent();
+	const bool is_stored = workspace_cache_is_stored(cache);
 
-	fd_drop(&start->dir);
+	fd_drop(&cache->dir);
 	if (is_stored)
-		(void)!store_dir_retire(shelf, start->name, &(struct err){ 0 });
+		(void)!store_dir_remove(parent, cache->name, &(struct err){ 0 });
 }
 
 /* Returns whether there was one too many. */
-static bool retire_oldest(int shelf)
+static bool remove_oldest(int parent)
 {
-	scoped_listing *listing = listing_open(shelf, ".");
+	scoped_listing *listing = listing_open(parent, ".");
 	scoped_heap char *oldest = NULL;
 	uint64_t oldest_ns = UINT64_MAX;
 	size_t count = 0;
 	struct stat st;
 
 	for (const char *name; (name = listing_next(listing)); count++) {
-		if (fstatat(shelf, name, &st, 0) < 0 || from_timespec(st.st_mtim) >= oldest_ns)
+		if (fstatat(parent, name, &st, 0) < 0 || from_timespec(st.st_mtim) >= oldest_ns)
 			continue;
 		free(oldest);
 		oldest = xstrdup(name);
 		oldest_ns = from_timespec(st.st_mtim);
 	}
 	return oldest && (count > KEPT_MAX || oldest_ns + LIFE_S * NS_PER_S < realtime_ns()) &&
-	       store_dir_retire(shelf, oldest, &(struct err){ 0 }) == 0;
+	       store_dir_remove(parent, oldest, &(struct err){ 0 }) == 0;
 }
 
 /* After a crash, a file that was lost in the cache would look like one that the guest has changed.
@@ -123,19 +123,19 @@ static int drop_memory(const struct staging *staging, struct err *e)
 	return 0;
 }
 
-int workspace_cache_commit(const struct workspace_cache *start, struct staging *staging,
+int workspace_cache_commit(const struct workspace_cache *cache, struct staging *staging,
 			   struct err *e)
 {
-	scoped_fd shelf = store_open(STORE_WORKSPACE_CACHES, e);
+	scoped_fd parent = store_open(STORE_WORKSPACE_CACHES, e);
 
-	if (shelf < 0 || (!start->has_memory && drop_memory(staging, e) < 0))
+	if (parent < 0 || (!cache->has_memory && drop_memory(staging, e) < 0))
 		return -1;
-	if (file_create(staging->dir, BASIS, &start->basis, sizeof(start->basis)) < 0 ||
+	if (file_create(staging->dir, BASIS, &cache->basis, sizeof(cache->basis)) < 0 ||
 	    sync_files(staging->dir) < 0)
 		return fail_errno(e, "write to the store");
-	if (staging_commit(staging, shelf, start->name, e) < 0)
+	if (staging_commit(staging, parent, cache->name, e) < 0)
 		return -1;
-	while (retire_oldest(shelf))
+	while (remove_oldest(parent))
 		;
 	return 0;
 }

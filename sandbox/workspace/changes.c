@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/json.h"
 #include "base/text.h"
-#include "sandbox/exec/result.h"
 
 #define REPORTED_MAX 100000
 #define SENT_SHOWN_MAX 10

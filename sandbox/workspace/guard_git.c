@@ -166,7 +166,7 @@ static int read_file(struct search *search, const char *path, const char *work_t
 static int take_settings(struct search *search, struct settings *settings, const char *work_tree,
 			 int depth, struct err *e)
 {
-	for (struct setting setting; settings_next(settings, &setting);) {
+	for (struct git_setting setting; settings_next(settings, &setting);) {
 		const char *key = setting.key, *value = setting.value;
 
 		if (!work_tree)

@@ -21,7 +21,7 @@ int workspace_sync_disk(struct record *record, const struct sync_options *how, s
 				      .signal_fd = how->signal_fd,
 				      .timeout_ns = how->timeout_ns };
 
-	return visit_builtin(record, &sync, e);
+	return builtin_run(record, &sync, e);
 }
 
 int workspace_fetch(struct workspace *workspace, struct record *record,
@@ -44,7 +44,7 @@ int workspace_fetch(struct workspace *workspace, struct record *record,
 
 	/* The guest syncs its disk afterwards. */
 	if (how->lets_run && reserve_is_reached()) {
-		reserve_draw(SYNC_ROOM);
+		reserve_release_spare(SYNC_ROOM);
 		(void)!keeper_ask(record, KEEPER_ALLOW_SYNC, -1, e);
 	}
 	return transfer_fetch(record, pack, e);

@@ -5,7 +5,7 @@
 
 #include "base/channel.h"
 #include "base/fd.h"
-#include "sandbox/exec/result.h"
+#include "base/json.h"
 #include "sandbox/store.h"
 #include "sandbox/workspace/git/difference.h"
 #include "sandbox/workspace/git/refs.h"

@@ -26,28 +26,25 @@ void unreturned_note_synced(const struct record *record)
 			       RECORD_WORKSPACE);
 }
 
-static int fetch(const struct record *record, struct vm *vm, uint64_t sync_number, struct err *e)
+static int fetch(const struct record *record, int monitor, uint64_t sync_number, struct err *e)
 {
 	scoped_heap char *size_max = xasprintf("%" PRIu64, transfer_size_max(record->size));
 	scoped_heap char *from = xasprintf("%" PRIx64, sync_number),
 			 *to = xasprintf("%" PRIx64, store_random());
 	char *excludes = (char *)text_at(json_object_get(record->json, "workspace"), "excludes");
 	scoped_fd archive = store_temporary_file(e);
-	const struct exec_request request = {
-		.command = &(struct command_spec){ .argv = (char *[]){ BUILTIN_SYNC_WORKSPACE,
-								       size_max, from, to, excludes,
-								       NULL },
-						   .is_builtin = true },
-		.fds = { -1, archive, -1 },
+	const struct builtin builtin = {
+		.argv = (char *[]){ BUILTIN_SYNC_WORKSPACE, size_max, from, to, excludes, NULL },
+		.input = -1,
+		.output = archive,
 		.signal_fd = -1,
 		.fails_if_writes_wait = true,
 		.timeout_ns = TIMEOUT_NS,
 		.output_max = ARCHIVE_MAX,
+		.keeper = &(struct keeper_exec){ .monitor = monitor },
 	};
-	struct exec_result result;
 
-	if (archive < 0 || vm_exec(vm, &request, &result, e) < 0 || result.how != EXEC_EXITED ||
-	    result.code != 0)
+	if (archive < 0 || builtin_run(record, &builtin, e) < 0)
 		return -1;
 	lseek(archive, 0, SEEK_SET);
 	return fd_take(&archive);
@@ -64,7 +61,7 @@ static bool has_changes(const struct baseline *baseline)
 	return false;
 }
 
-bool unreturned_exist(const struct record *record, struct vm *vm)
+bool unreturned_exist(const struct record *record, int monitor)
 {
 	const char *name = record_has_flag(record, RECORD_WORKSPACE) ? RECORD_WORKSPACE :
 								       RECORD_UNSYNCED_WORKSPACE;
@@ -76,7 +73,7 @@ bool unreturned_exist(const struct record *record, struct vm *vm)
 	    baseline_load(&baseline, record->dir, name, &ignored) < 0)
 		return true;
 
-	scoped_fd archive = fetch(record, vm, baseline.sync_number, &ignored);
+	scoped_fd archive = fetch(record, monitor, baseline.sync_number, &ignored);
 	if (archive < 0 ||
 	    index_read(&arrived, archive, transfer_size_max(record->size), &ignored) < 0)
 		return true;

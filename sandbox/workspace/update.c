@@ -4,7 +4,7 @@
 
 #include "base/channel.h"
 #include "base/fd.h"
-#include "sandbox/exec/session.h"
+#include "sandbox/exec/builtin.h"
 #include "sandbox/store.h"
 #include "sandbox/workspace/git/update.h"
 
@@ -229,7 +229,7 @@ static int deliver(struct update *update, struct record *record, int input,
 	scoped_buffer paths = { 0 };
 
 	lseek(input, 0, SEEK_SET);
-	if (output < 0 || visit_builtin(record, &builtin, e) < 0)
+	if (output < 0 || builtin_run(record, &builtin, e) < 0)
 		return -1;
 	if (file_read_whole(output, ARCHIVE_NAMES_MAX, &paths) < 0)
 		return fail_errno(e, "read the sandbox's answer");

@@ -151,7 +151,7 @@ static int ask(const struct sending *sending, char *name, int input, const char 
 
 	if (input >= 0)
 		lseek(input, 0, SEEK_SET);
-	return visit_builtin(sending->record, &builtin, e);
+	return builtin_run(sending->record, &builtin, e);
 }
 
 static int remove_what_is_gone(const struct sending *sending, struct err *e)

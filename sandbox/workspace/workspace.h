@@ -1,7 +1,9 @@
 /* A folder of the host that is copied to /workspace, and what is remembered of the two. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/handle.h"
+#include "sandbox/keeper/client.h"
+#include "sandbox/store/workspace_cache.h"
 #include "sandbox/workspace/merge.h"
 #include "sandbox/workspace/scan.h"
 

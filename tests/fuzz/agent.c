@@ -18,7 +18,7 @@ static void reconnect(void)
 	fd_drop(&agent_fd);
 	require_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
 	link_.fd = ends[0];
-	link_.state = LINK_CONNECTING;
+	link_.state = CONNECTION_CONNECTING;
 	agent_fd = ends[1];
 }
 
@@ -76,7 +76,7 @@ static bool take_step(struct input *in)
 		buffer_append_u8(&link_.signals, take_u8(in));
 	} else if (step == HANG_UP) {
 		fd_drop(&agent_fd);
-		while (link_.state != LINK_DOWN) {
+		while (link_.state != CONNECTION_DOWN) {
 			if (!accepted(agent_connection_receive(&link_, &last_error)))
 				return false;
 		}
@@ -91,8 +91,8 @@ void fuzz_one(struct input *in)
 {
 	const struct command_spec command = { .argv = (char *[]){ "true", NULL }, .id = 1 };
 
-	require_ok(
-		agent_connection_init(&link_, &command, (struct agent_window){ 0 }, &last_error));
+	require_ok(agent_connection_init(&link_, &command, (struct agent_start){ .id = 1 },
+					 &last_error));
 	reconnect();
 	while (in->len && take_step(in)) {
 		agent_connection_send(&link_);

@@ -2,16 +2,14 @@
  * Linked into `wick`, this puts a folder in the place of each microVM, so that a test can go
  * through thousands of syncs. Both ends of a sync are the product's own code.
  */
-#include "sandbox/sandbox.h"
-
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/child.h"
 #include "base/fd.h"
-#include "sandbox/exec/session.h"
-#include "sandbox/store.h"
+#include "sandbox/exec/builtin.h"
+#include "sandbox/handle.h"
 #include "tests/fuzz/rig/wrap.h"
 
 WRAP(int, kvm_device_open, struct err *e)
@@ -19,23 +17,33 @@ WRAP(int, kvm_device_open, struct err *e)
 	return open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
-WRAP(int, sandbox_create, struct sandbox *sandbox, const struct sandbox_spec *spec,
+WRAP(struct sandbox *, sandbox_create, const struct sandbox_spec *spec,
      const struct progress *progress, struct err *e)
 {
-	struct record *record = &sandbox->record;
-	scoped_fd shelf = store_open(STORE_SANDBOXES, e);
+	scoped_fd parent = store_open(STORE_SANDBOXES, e);
+	json_auto_t *settings = json_pack("{sO}", "workspace", spec->workspace);
 
-	if (shelf < 0 || mkdirat(shelf, spec->name, 0700) < 0)
-		return fail_errno(e, "make the sandbox");
-	*record = (struct record){
-		.dir = openat(shelf, spec->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-		.json = json_pack("{sO}", "workspace", spec->workspace),
+	if (parent < 0 || mkdirat(parent, spec->name, 0700) < 0) {
+		(void)fail_errno(e, "make the sandbox");
+		return NULL;
+	}
+
+	struct record record = {
+		.dir = openat(parent, spec->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+		.json = settings,
 		.identity = store_random(),
 		.size = { .cpus = 1, .memory_mib = 256, .disk_mib = 1024 },
 		.layers.count = 1,
 	};
-	(void)snprintf(record->id, sizeof(record->id), "%s", spec->name);
-	return record_save(record, IN_CACHE, e);
+	(void)snprintf(record.id, sizeof(record.id), "%s", spec->name);
+	if (record_save(&record, IN_CACHE, e) < 0)
+		return NULL;
+	return sandbox_open_dir(record.dir, e);
+}
+
+WRAP(int, sandbox_start, struct sandbox *sandbox, struct err *e)
+{
+	return 0;
 }
 
 WRAP(int, sandbox_keep, struct sandbox *sandbox, struct err *e)
@@ -48,7 +56,7 @@ WRAP(int, keeper_find_state, struct record *record, struct err *e)
 	return record_load(record, e) < 0 ? -1 : SANDBOX_RUNNING;
 }
 
-WRAP(int, visit_builtin, struct record *record, const struct builtin *builtin, struct err *e)
+WRAP(int, builtin_run, const struct record *record, const struct builtin *builtin, struct err *e)
 {
 	scoped_heap char *program = installed_path("local-builtin", e);
 	const pid_t pid = fork();

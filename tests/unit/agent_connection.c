@@ -15,7 +15,8 @@ static void setup(void)
 	const struct command_spec command = { .argv = (char *[]){ "echo", "hi", NULL } };
 
 	listener = unix_listen("v", &last_error);
-	assert_ok(agent_connection_init(&host, &command, (struct agent_window){ 0 }, &last_error));
+	assert_ok(agent_connection_init(&host, &command, (struct agent_start){ .id = 1 },
+					&last_error));
 }
 
 static void teardown(void)
@@ -54,24 +55,24 @@ static struct message hear(uint32_t type)
 	return message;
 }
 
-static void advance_to(enum link_state state)
+static void advance_to(enum connection_state state)
 {
-	if (host.state == LINK_DOWN) {
+	if (host.state == CONNECTION_DOWN) {
 		agent_connection_connect(&host, "v");
 		agent_connection_send(&host);
 		agent_fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
 		channel_clear(&heard);
 		expect_text(agent_fd, "CONNECT 52\n");
 	}
-	if (host.state == LINK_CONNECTING && state > host.state) {
+	if (host.state == CONNECTION_CONNECTING && state > host.state) {
 		put_text(agent_fd, "OK 1073741824\n");
 		assert_ok(agent_connection_receive(&host, &last_error));
 	}
-	if (host.state == LINK_AWAITING_HELLO && state > host.state) {
+	if (host.state == CONNECTION_AWAITING_HELLO && state > host.state) {
 		assert_ok(tell(AGENT_HELLO, &(uint32_t){ AGENT_VERSION }, 4));
 		ck_assert_uint_eq(hear(AGENT_SYNC).len, sizeof(struct agent_sync));
 	}
-	if (host.state == LINK_ATTACHING && state > host.state) {
+	if (host.state == CONNECTION_ATTACHING && state > host.state) {
 		hear(AGENT_START);
 		assert_ok(tell(AGENT_ATTACHED, &(uint64_t){ 0 }, 8));
 	}
@@ -82,7 +83,7 @@ static void hang_up(void)
 {
 	fd_drop(&agent_fd);
 	assert_ok(agent_connection_receive(&host, &last_error));
-	ck_assert_int_eq(host.state, LINK_DOWN);
+	ck_assert_int_eq(host.state, CONNECTION_DOWN);
 }
 
 static void end_outputs(void)
@@ -96,9 +97,9 @@ START_TEST(command_runs_to_its_end)
 	static const char strings[] = "/\0\0echo\0hi";
 	struct agent_start start;
 
-	advance_to(LINK_ATTACHING);
+	advance_to(CONNECTION_ATTACHING);
 	hang_up(); /* START may not have arrived, so it must come again */
-	advance_to(LINK_ATTACHING);
+	advance_to(CONNECTION_ATTACHING);
 	struct message message = hear(AGENT_START);
 	ck_assert(message_take(&message, &start, sizeof(start)));
 	ck_assert(start.id == host.id && start.argc == 2);
@@ -115,14 +116,14 @@ START_TEST(command_runs_to_its_end)
 
 START_TEST(new_connection_loses_and_repeats_nothing)
 {
-	advance_to(LINK_UP);
+	advance_to(CONNECTION_UP);
 	assert_ok(tell_output(AGENT_STDOUT, 0, false, "ab"));
 	buffer_append(&host.signals, (uint8_t[]){ SIGINT, SIGTERM }, 2);
 	ck_assert(ring_append(&host.input.ring, "in", 2));
 	agent_connection_send(&host);
 	hang_up();
 
-	advance_to(LINK_ATTACHING);
+	advance_to(CONNECTION_ATTACHING);
 	ck_assert_mem_eq(hear(AGENT_ATTACH).bytes, &host.id, sizeof(host.id));
 	assert_ok(tell(AGENT_ATTACHED, &(uint64_t){ 1 }, 8));
 	ck_assert_uint_eq(hear(AGENT_SIGNAL).bytes[0], SIGTERM);
@@ -133,29 +134,29 @@ START_TEST(new_connection_loses_and_repeats_nothing)
 }
 
 static const struct {
-	enum link_state state;
+	enum connection_state state;
 	uint32_t type, len, words[6];
 	bool outputs_ended;
 } breaches[] = {
-	{ LINK_AWAITING_HELLO, AGENT_ATTACHED, 8, { AGENT_VERSION } },
-	{ LINK_AWAITING_HELLO, AGENT_HELLO, 3, { AGENT_VERSION } },
-	{ LINK_ATTACHING, AGENT_EXITED, 8 },
-	{ LINK_ATTACHING, AGENT_ATTACHED, 7 },
-	{ LINK_ATTACHING, AGENT_ATTACHED, 8, { 1 } }, /* a signal that was never sent */
-	{ LINK_UP, AGENT_HELLO, 4, { AGENT_VERSION } },
-	{ LINK_UP, MESSAGE_STREAM_DATA, 15, { AGENT_STDOUT } },
-	{ LINK_UP, MESSAGE_STREAM_DATA, 16, { AGENT_STDIN } },
-	{ LINK_UP, MESSAGE_STREAM_DATA, 16, { AGENT_STREAMS } },
-	{ LINK_UP, MESSAGE_STREAM_DATA, 16, { AGENT_STDOUT, 0, 1 } },
-	{ LINK_UP, MESSAGE_STREAM_ACK, 16, { AGENT_STDOUT } },
-	{ LINK_UP, MESSAGE_STREAM_ACK, 16, { AGENT_STDIN, 0, 1 } },
-	{ LINK_UP, AGENT_JOB_ENDED, 24 },
-	{ LINK_UP, AGENT_EXITED, 24 },
-	{ LINK_UP, AGENT_EXITED, 23, { 0 }, true },
-	{ LINK_UP, AGENT_EXITED, 24, { 256 }, true },
-	{ LINK_UP, AGENT_EXITED, 24, { 0, 128 }, true },
-	{ LINK_UP, AGENT_EXITED, 24, { 1, 0, AGENT_LIMITS }, true },
-	{ LINK_UP, AGENT_EXITED, 24, { [5] = UINT32_MAX }, true },
+	{ CONNECTION_AWAITING_HELLO, AGENT_ATTACHED, 8, { AGENT_VERSION } },
+	{ CONNECTION_AWAITING_HELLO, AGENT_HELLO, 3, { AGENT_VERSION } },
+	{ CONNECTION_ATTACHING, AGENT_EXITED, 8 },
+	{ CONNECTION_ATTACHING, AGENT_ATTACHED, 7 },
+	{ CONNECTION_ATTACHING, AGENT_ATTACHED, 8, { 1 } }, /* a signal that was never sent */
+	{ CONNECTION_UP, AGENT_HELLO, 4, { AGENT_VERSION } },
+	{ CONNECTION_UP, MESSAGE_STREAM_DATA, 15, { AGENT_STDOUT } },
+	{ CONNECTION_UP, MESSAGE_STREAM_DATA, 16, { AGENT_STDIN } },
+	{ CONNECTION_UP, MESSAGE_STREAM_DATA, 16, { AGENT_STREAMS } },
+	{ CONNECTION_UP, MESSAGE_STREAM_DATA, 16, { AGENT_STDOUT, 0, 1 } },
+	{ CONNECTION_UP, MESSAGE_STREAM_ACK, 16, { AGENT_STDOUT } },
+	{ CONNECTION_UP, MESSAGE_STREAM_ACK, 16, { AGENT_STDIN, 0, 1 } },
+	{ CONNECTION_UP, AGENT_JOB_ENDED, 24 },
+	{ CONNECTION_UP, AGENT_EXITED, 24 },
+	{ CONNECTION_UP, AGENT_EXITED, 23, { 0 }, true },
+	{ CONNECTION_UP, AGENT_EXITED, 24, { 256 }, true },
+	{ CONNECTION_UP, AGENT_EXITED, 24, { 0, 128 }, true },
+	{ CONNECTION_UP, AGENT_EXITED, 24, { 1, 0, AGENT_LIMITS }, true },
+	{ CONNECTION_UP, AGENT_EXITED, 24, { [5] = UINT32_MAX }, true },
 };
 
 START_TEST(bad_message_is_a_breach)
@@ -171,7 +172,7 @@ static void watch_for_jobs(void)
 {
 	agent_connection_free(&host);
 	agent_connection_init_for_jobs(&host, 1);
-	advance_to(LINK_UP);
+	advance_to(CONNECTION_UP);
 }
 
 START_TEST(link_for_jobs_takes_their_ends)
@@ -203,7 +204,7 @@ START_TEST(output_on_a_link_for_jobs_is_a_breach)
 
 START_TEST(endless_greeting_is_a_breach)
 {
-	advance_to(LINK_CONNECTING);
+	advance_to(CONNECTION_CONNECTING);
 	put_text(agent_fd, "OK 11111111111111111111111111111");
 	assert_fails(agent_connection_receive(&host, &last_error), "broke the protocol");
 }
@@ -213,7 +214,7 @@ START_TEST(huge_message_is_a_breach_before_it_arrives)
 	const struct message_header header = { .type = MESSAGE_STREAM_DATA,
 					       .len = AGENT_REPLY_MAX + 1 };
 
-	advance_to(LINK_UP);
+	advance_to(CONNECTION_UP);
 	ck_assert_int_eq(write_all(agent_fd, &header, sizeof(header)), 0);
 	assert_fails(agent_connection_receive(&host, &last_error), "broke the protocol");
 }
@@ -222,7 +223,7 @@ START_TEST(output_past_the_window_is_a_breach)
 {
 	scoped_heap char *page = xasprintf("%4096s", "");
 
-	advance_to(LINK_UP);
+	advance_to(CONNECTION_UP);
 	for (uint64_t at = 0; at < STREAM_WINDOW; at += 4096)
 		assert_ok(tell_output(AGENT_STDERR, at, false, page));
 	assert_fails(tell_output(AGENT_STDERR, STREAM_WINDOW, false, "x"), "broke the protocol");
@@ -230,7 +231,7 @@ START_TEST(output_past_the_window_is_a_breach)
 
 START_TEST(newer_agent_is_refused)
 {
-	advance_to(LINK_AWAITING_HELLO);
+	advance_to(CONNECTION_AWAITING_HELLO);
 	assert_fails(tell(AGENT_HELLO, &(uint32_t){ AGENT_VERSION + 1 }, 4), "upgrade Wick");
 }
 
@@ -238,7 +239,7 @@ START_TEST(refusal_is_cut_short_and_made_safe)
 {
 	scoped_heap char *reason = xasprintf("\x1b[2J\nno%4000s", "");
 
-	advance_to(LINK_ATTACHING);
+	advance_to(CONNECTION_ATTACHING);
 	assert_fails(tell(AGENT_REFUSED, reason, strlen(reason)), "refused: ?[2J?no ");
 	ck_assert_uint_eq(strlen(strchr(last_error.text, '?')), 512);
 }

@@ -108,7 +108,7 @@ START_TEST(job_is_left_to_its_client_while_that_lives)
 	tell_end(JOB, 4);
 	loop_turn(&loop, -1);
 	assert_only_end_is(4);
-	ck_assert_int_eq(watch.link.state, LINK_DOWN);
+	ck_assert_int_eq(watch.agent.state, CONNECTION_DOWN);
 }
 
 START_TEST(repeated_and_invented_ends_are_not_recorded)
@@ -116,7 +116,7 @@ START_TEST(repeated_and_invented_ends_are_not_recorded)
 	watch_a_job();
 	tell_end(JOB + 1, 1);
 	loop_turn(&loop, -1);
-	ck_assert(watch.link.state == LINK_DOWN && trail_is_empty());
+	ck_assert(watch.agent.state == CONNECTION_DOWN && trail_is_empty());
 	answer_call();
 	for (uint32_t exit_code = 2; exit_code < 10; exit_code++)
 		tell_end(JOB, exit_code);
@@ -152,7 +152,7 @@ START_TEST(released_agent_is_not_asked_and_no_end_is_invented)
 	close(start_job());
 	job_watch_update(&watch);
 	say_hello(offsetof(struct agent_hello, features));
-	while (watch.link.state != LINK_DOWN)
+	while (watch.agent.state != CONNECTION_DOWN)
 		loop_turn(&loop, -1);
 	jobs_record_killed(&guest.record, JOB_REMOVED);
 	ck_assert(!watch.awaited.len && trail_is_empty());

@@ -49,7 +49,7 @@ int settings_read(struct settings *settings, const struct repository *repository
 }
 
 /* Each is its origin, a NUL, its key, a line break and its value if it has one, and a NUL. */
-bool settings_next(struct settings *settings, struct setting *setting)
+bool settings_next(struct settings *settings, struct git_setting *setting)
 {
 	while (settings->taken < settings->text.len) {
 		char *origin = (char *)settings->text.bytes + settings->taken;
@@ -148,7 +148,7 @@ static bool append_all(struct buffer *to, struct settings *settings, bool sends_
 	scoped_heap char *section = NULL;
 	bool has_credentials = false;
 
-	for (struct setting setting; settings_next(settings, &setting);) {
+	for (struct git_setting setting; settings_next(settings, &setting);) {
 		if (matches_any(setting.key, LAYOUT, 0))
 			continue;
 		if (sends_all) {

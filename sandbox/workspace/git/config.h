@@ -3,7 +3,7 @@
 
 #include "sandbox/workspace/git/git.h"
 
-struct setting {
+struct git_setting {
 	const char *file;  /* that has it */
 	const char *key;   /* as in "remote.Origin.url": only a subsection keeps its case */
 	const char *value; /* NULL for a key that stands alone */
@@ -23,7 +23,7 @@ void settings_free(struct settings *settings);
  */
 must_check int settings_read(struct settings *settings, const struct repository *repository,
 			     const char *file, struct err *e);
-bool settings_next(struct settings *settings, struct setting *setting);
+bool settings_next(struct settings *settings, struct git_setting *setting);
 
 /* Returns whether @file has a password or a token, or -1. */
 must_check int settings_have_credentials(const char *file, struct err *e);

@@ -1,0 +1,41 @@
+/* What a struct sandbox is. Only sandbox/ may know. */
+#pragma once
+
+#include <pthread.h>
+
+#include "sandbox/store/record.h"
+
+/* What sandbox_start() needs of a new sandbox or fork. */
+struct pending_start {
+	int (*start)(struct sandbox *sandbox, struct pending_start *pending, struct err *e);
+	void (*free)(struct pending_start *pending);
+};
+
+struct sandbox {
+	char id[SANDBOX_ID_MAX + 1];
+	json_t *settings; /* the record's, which never change */
+	int dir, lease;
+	int slot; /* from admission_await() */
+	struct pending_start *pending;
+
+	pthread_mutex_t lock; /* guards the record */
+	struct record record; /* threads share its JSON, so that is replaced and never changed */
+};
+
+/* Has no folder yet. */
+struct sandbox *sandbox_new(void);
+/* Gives it an empty folder, an identity and a lease, in place of any that it has. */
+must_check int sandbox_make_dir(struct sandbox *sandbox, struct err *e);
+/* Completes a new sandbox's record, and stores it. NULL and zero stand for the defaults. */
+must_check int sandbox_save_new(struct sandbox *sandbox, const char *name, json_t *labels,
+				const struct sandbox_limits *limits, struct err *e);
+/* What the audit trail says of a new sandbox. */
+json_t *sandbox_audit_details(const struct record *record);
+
+/* A copy for the calling thread, to be kept in a scoped_record_copy. */
+struct record sandbox_record(struct sandbox *sandbox);
+/* Shares a record that has been loaded or saved. Its JSON must not change from then on. */
+void sandbox_remember(struct sandbox *sandbox, const struct record *record);
+/* Starts a keeper that may boot, and records @event. Takes @details. Returns 1 if it has booted. */
+must_check int sandbox_restore(const struct record *record, const char *mode, const char *event,
+			       json_t *details, struct err *why_booted, struct err *e);

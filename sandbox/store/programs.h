@@ -1,0 +1,21 @@
+/* Starts the helper programs that were installed with this one. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/err.h"
+
+enum helper { HELPER_VMM, HELPER_EGRESS, HELPER_COUNT };
+/*
+ * For the keeper. Returns a borrowed descriptor for execveat(). It stays open, so the keeper goes
+ * on with the helper of its own release after an upgrade has replaced the file.
+ */
+int installed_helper(enum helper helper, struct err *e);
+
+/*
+ * Starts the installed program @argv[0], which is safe in a program with threads. Each of @fds gets
+ * its index as its number, with /dev/null for -1, and the program has no others. If it
+ * @is_detached, it leaves our session, our folder and our variables, which may hold secrets.
+ */
+pid_t installed_spawn(char *const *argv, const int *fds, int count, bool is_detached,
+		      struct err *e);
