@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "sandbox/keeper/monitor.h"
+#include "sandbox/keeper/monitor_process.h"
 
 #define API_SOCKET "api.sock"
 #define VSOCK_SOCKET "vsock.sock"

@@ -1,5 +1,5 @@
 /* A request for each call. libwick/worker/actions.c carries them out. */
-#include "libwick/job.h"
+#include "libwick/internal.h"
 
 struct wick_job *wick_import(struct wick *wick, const char *source, const char *name)
 {

@@ -1,5 +1,5 @@
 /* Starts jobs, and takes their replies. */
-#include "libwick/job.h"
+#include "libwick/internal.h"
 
 #include <errno.h>
 #include <poll.h>

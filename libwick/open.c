@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "libwick/job.h"
+#include "libwick/internal.h"
 
 /* Returns an errno. What it starts forks and exits, so that the fork server is no child of ours. */
 static int spawn(const char *program, const char *home, int socket)

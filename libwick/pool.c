@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "libwick/job.h"
+#include "libwick/internal.h"
 
 struct wick_pool {
 	struct wick *wick;

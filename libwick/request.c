@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "libwick/job.h"
+#include "libwick/internal.h"
 
 static void note(struct request *request, int result)
 {

@@ -4,7 +4,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/exec/builtin.h"
-#include "sandbox/exec/services.h"
+#include "sandbox/exec/internal_commands.h"
 #include "sandbox/handle.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/store/lifetime.h"

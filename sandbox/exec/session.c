@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "sandbox/exec/audit_events.h"
 #include "sandbox/exec/command_lock.h"
-#include "sandbox/exec/descriptors.h"
+#include "sandbox/exec/descriptor_io.h"
 #include "sandbox/exec/job_file.h"
 #include "sandbox/exec/result.h"
 #include "sandbox/keeper/client.h"

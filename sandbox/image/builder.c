@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/exec/command.h"
-#include "sandbox/exec/services.h"
+#include "sandbox/exec/internal_commands.h"
 #include "sandbox/handle.h"
 #include "sandbox/keeper/client.h"
 

@@ -10,7 +10,7 @@
 #include "base/fd.h"
 #include "proto/importer.h"
 #include "sandbox/image/base.h"
-#include "sandbox/store/programs.h"
+#include "sandbox/store/installed_programs.h"
 
 #define REGISTRY_PREFIX "docker://"
 #define LOG_TAIL 500

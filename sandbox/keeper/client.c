@@ -11,7 +11,7 @@
 #include "sandbox/network/config.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/lifetime.h"
-#include "sandbox/store/programs.h"
+#include "sandbox/store/installed_programs.h"
 
 int keeper_lock(const struct record *record, struct err *e)
 {

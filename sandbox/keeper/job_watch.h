@@ -6,7 +6,7 @@
 
 #include "base/timer.h"
 #include "sandbox/exec/agent_connection.h"
-#include "sandbox/keeper/guest.h"
+#include "sandbox/keeper/save_restore.h"
 
 struct job_watch {
 	/* The caller sets these, and leaves the rest zero. */

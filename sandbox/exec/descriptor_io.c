@@ -1,4 +1,4 @@
-#include "sandbox/exec/descriptors.h"
+#include "sandbox/exec/descriptor_io.h"
 
 #include <fcntl.h>
 #include <limits.h>

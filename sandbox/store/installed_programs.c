@@ -1,4 +1,4 @@
-#include "sandbox/store/programs.h"
+#include "sandbox/store/installed_programs.h"
 
 #include <fcntl.h>
 #include <libgen.h>

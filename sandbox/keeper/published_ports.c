@@ -1,4 +1,4 @@
-#include "sandbox/keeper/ports.h"
+#include "sandbox/keeper/published_ports.h"
 
 #include <netinet/tcp.h>
 

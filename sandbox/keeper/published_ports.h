@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "sandbox/keeper/proxy.h"
+#include "sandbox/keeper/proxy_process.h"
 
 struct ports {
 	struct list all;

@@ -1,4 +1,4 @@
-#include "sandbox/exec/services.h"
+#include "sandbox/exec/internal_commands.h"
 
 #include "base/json.h"
 #include "sandbox/exec/command.h"

@@ -1,4 +1,4 @@
-#include "sandbox/keeper/proxy.h"
+#include "sandbox/keeper/proxy_process.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -17,7 +17,7 @@
 #include "sandbox/keeper/client.h"
 #include "sandbox/network/config.h"
 #include "sandbox/network/denials.h"
-#include "sandbox/store/programs.h"
+#include "sandbox/store/installed_programs.h"
 
 #define TIMEOUT_NS (30 * NS_PER_S)
 #define BACKOFF_NS NS_PER_S

@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "sandbox/keeper/vm.h"
+#include "sandbox/keeper/vm_requests.h"
 
 /* How a keeper starts and saves its guest. */
 struct keeper_mode {

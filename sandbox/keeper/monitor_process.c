@@ -1,4 +1,4 @@
-#include "sandbox/keeper/monitor.h"
+#include "sandbox/keeper/monitor_process.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -13,7 +13,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "jailer/minimal_jail.h"
-#include "sandbox/store/programs.h"
+#include "sandbox/store/installed_programs.h"
 
 #define FIRST_FD 3
 #define REPLY_MAX (64 * KiB)

@@ -1,4 +1,4 @@
-#include "sandbox/keeper/vm.h"
+#include "sandbox/keeper/vm_requests.h"
 
 #include "base/architecture.h"
 #include "base/fd.h"

@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "sandbox/keeper/vm.h"
+#include "sandbox/keeper/vm_requests.h"
 
 #define DISK_INIT { .base = -1 }
 

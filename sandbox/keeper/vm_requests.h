@@ -1,7 +1,7 @@
 /* A microVM with the agent in it, in a monitor of ours. Every descriptor here is borrowed. */
 #pragma once
 
-#include "sandbox/keeper/monitor.h"
+#include "sandbox/keeper/monitor_process.h"
 #include "sandbox/store/record.h"
 
 struct vm_disk {

@@ -1,4 +1,4 @@
-#include "sandbox/keeper/disk.h"
+#include "sandbox/keeper/disk_layers.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "sandbox/keeper/guest.h"
+#include "sandbox/keeper/save_restore.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "sandbox/exec/builtin.h"
 #include "sandbox/keeper/client.h"
-#include "sandbox/keeper/disk.h"
+#include "sandbox/keeper/disk_layers.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/lifetime.h"
 
