@@ -97,7 +97,7 @@ struct cancellation {
 
 /* A session fails with ERR_UNREACHABLE if the sandbox is paused or does not answer. */
 struct exec_session;
-/* Borrows @cancellation. */
+/* Borrows @cancellation, which may be NULL. */
 struct exec_session *exec_open(struct sandbox *sandbox, const struct command_spec *command,
 			       const struct cancellation *cancellation, struct err *e);
 /* Kills a command that still runs, but leaves a job running. Sets the pointer to NULL. */

@@ -93,10 +93,10 @@ int sandbox_save_new(struct sandbox *sandbox, const char *name, json_t *labels,
 
 json_t *sandbox_audit_details(const struct record *record)
 {
-	json_t *details = json_pack("{sO sO*}", "from", json_object_get(record->json, "from"),
-				    "network", json_object_get(record->json, "network"));
+	json_t *details = json_pack("{sO}", "from", json_object_get(record->json, "from"));
 
 	settings_store(&(struct sandbox_spec){ .size = record->size }, SETTINGS_SIZE, details);
+	json_object_set(details, "network", json_object_get(record->json, "network"));
 	return details;
 }
 
@@ -135,11 +135,13 @@ struct record sandbox_record(struct sandbox *sandbox)
 	return copy;
 }
 
-void sandbox_remember(struct sandbox *sandbox, const struct record *record)
+void sandbox_remember(struct sandbox *sandbox, const struct record *record, const json_t *if_still)
 {
 	pthread_mutex_lock(&sandbox->lock);
-	scoped_record_copy old = sandbox->record;
-	sandbox->record = record_copy(record);
+	if (!if_still || if_still == sandbox->record.json) {
+		json_decref(sandbox->record.json);
+		sandbox->record = record_copy(record);
+	}
 	pthread_mutex_unlock(&sandbox->lock);
 }
 

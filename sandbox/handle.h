@@ -34,8 +34,11 @@ json_t *sandbox_audit_details(const struct record *record);
 
 /* A copy for the calling thread, to be kept in a scoped_record_copy. */
 struct record sandbox_record(struct sandbox *sandbox);
-/* Shares a record that has been loaded or saved. Its JSON must not change from then on. */
-void sandbox_remember(struct sandbox *sandbox, const struct record *record);
+/*
+ * Shares a record, whose JSON must not change again. A caller without keeper_lock() may have read
+ * an outdated record, and so passes the handle's JSON from before its read as @if_still.
+ */
+void sandbox_remember(struct sandbox *sandbox, const struct record *record, const json_t *if_still);
 /* Starts a keeper that may boot, and records @event. Takes @details. Returns 1 if it has booted. */
 must_check int sandbox_restore(const struct record *record, const char *mode, const char *event,
 			       json_t *details, struct err *why_booted, struct err *e);

@@ -9,19 +9,6 @@
 #include "sandbox/keeper/client.h"
 #include "sandbox/store/lifetime.h"
 
-int sandbox_start(struct sandbox *sandbox, struct err *e)
-{
-	struct pending_start *pending = sandbox->pending;
-
-	if (!pending)
-		return sandbox_resume(sandbox, e);
-	sandbox->pending = NULL;
-
-	const int result = pending->start(sandbox, pending, e);
-	pending->free(pending);
-	return result;
-}
-
 int sandbox_await_ready(struct sandbox *sandbox, struct err *e)
 {
 	scoped_record_copy record = sandbox_record(sandbox);
@@ -44,10 +31,11 @@ int sandbox_start_warm(struct sandbox *sandbox, bool warms_shell, struct err *e)
 
 int sandbox_state(struct sandbox *sandbox, struct err *e)
 {
-	scoped_record_copy record = sandbox_record(sandbox);
+	scoped_record_copy before = sandbox_record(sandbox);
+	scoped_record_copy record = record_copy(&before);
 	const int state = keeper_find_state(&record, e);
 
-	sandbox_remember(sandbox, &record);
+	sandbox_remember(sandbox, &record, before.json);
 	return state;
 }
 
@@ -62,7 +50,7 @@ int sandbox_pause(struct sandbox *sandbox, struct err *e)
 	const int state = keeper_find_state(&record, e);
 	if (state < 0)
 		return -1;
-	sandbox_remember(sandbox, &record);
+	sandbox_remember(sandbox, &record, NULL);
 	return state == SANDBOX_PAUSED ? 0 : keeper_explain_state(&record, state, e);
 }
 
@@ -97,7 +85,7 @@ static int drop_memory(struct sandbox *sandbox, struct vm_size size, bool is_for
 	if (record_save(&record, lifetime_durability(&record), e) < 0)
 		return -1;
 	record_remove_strays(&record);
-	sandbox_remember(sandbox, &record);
+	sandbox_remember(sandbox, &record, NULL);
 	return 0;
 }
 
@@ -127,7 +115,7 @@ int sandbox_restore(const struct record *record, const char *mode, const char *e
 	return has_booted;
 }
 
-int sandbox_resume(struct sandbox *sandbox, struct err *e)
+static int resume(struct sandbox *sandbox, struct err *e)
 {
 	scoped_record_copy record = sandbox_record(sandbox);
 	scoped_fd lock = keeper_lock_when_idle(&record, e);
@@ -147,12 +135,31 @@ int sandbox_resume(struct sandbox *sandbox, struct err *e)
 					     &why_booted, e);
 	if (state < 0 || has_booted < 0)
 		return wrap(e, "resume sandbox '%s'", record.id);
-	sandbox_remember(sandbox, &record);
+	sandbox_remember(sandbox, &record, NULL);
 	fd_drop(&lock);
 	if (builtin_handshake(&record, false, e) < 0)
 		return -1;
 	*e = why_booted;
 	return has_booted;
+}
+
+int sandbox_start(struct sandbox *sandbox, struct err *e)
+{
+	struct pending_start *pending = sandbox->pending;
+
+	if (!pending)
+		return resume(sandbox, e);
+	sandbox->pending = NULL;
+
+	const int result = pending->start(sandbox, pending, e);
+	pending->free(pending);
+	return result;
+}
+
+/* Only the first start is audited as the creation, and gives a booted fork its machine id. */
+int sandbox_resume(struct sandbox *sandbox, struct err *e)
+{
+	return sandbox_start(sandbox, e);
 }
 
 /* A fork that boots must get its own machine id, which only its start gives it. */
@@ -206,7 +213,7 @@ void sandbox_discard(struct sandbox **sandbox)
 	const bool is_temporary = *sandbox && !lifetime_is_kept(&(*sandbox)->record);
 	struct err ignored; /* the lease's end removes it too, but later */
 
-	if (is_temporary)
+	if (is_temporary && !(*sandbox)->pending)
 		(void)!sandbox_remove(*sandbox, &ignored);
 	sandbox_close(sandbox);
 	if (is_temporary)

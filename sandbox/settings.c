@@ -127,7 +127,7 @@ void setting_set_strings(const struct setting *setting, struct sandbox_spec *spe
 void settings_store(const struct sandbox_spec *spec, unsigned groups, json_t *object)
 {
 	for (const struct setting *setting = sandbox_settings; setting->flag; setting++) {
-		if (!(setting->group & groups))
+		if (!(setting->group & groups) || !setting_is_number(setting))
 			continue;
 
 		const void *member = member_of(setting, spec);
@@ -142,7 +142,7 @@ void settings_store(const struct sandbox_spec *spec, unsigned groups, json_t *ob
 void settings_load(struct sandbox_spec *spec, unsigned groups, json_t *object)
 {
 	for (const struct setting *setting = sandbox_settings; setting->flag; setting++) {
-		if (setting->group & groups)
+		if ((setting->group & groups) && setting_is_number(setting))
 			setting_set_number(setting, spec,
 					   number_at(object, setting->stored_key ?: setting->key));
 	}

@@ -8,8 +8,8 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "sandbox/store/paths.h"
 #include "sandbox/store/installed_programs.h"
+#include "sandbox/store/paths.h"
 
 /* Hidden, so that a script can still read all of the folder as lines. */
 #define LIMIT_FILE ".limit"
@@ -148,7 +148,7 @@ void audit_trim_spawn(void)
 {
 	struct err ignored;
 	const pid_t pid = installed_spawn((char *[]){ "wick-keeper", AUDIT_TRIM_MODE, NULL },
-					  (int[]){ -1, -1, -1 }, 3, true, &ignored);
+					  (int[]){ -1, -1, -1 }, 3, SPAWN_DETACHED, &ignored);
 
 	if (pid > 0)
 		child_wait(pid); /* it forks, and exits at once */

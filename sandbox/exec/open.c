@@ -17,9 +17,10 @@ struct exec_session *command_open(const struct record *record, const struct comm
 struct exec_session *exec_open(struct sandbox *sandbox, const struct command_spec *command,
 			       const struct cancellation *cancellation, struct err *e)
 {
+	static const struct cancellation never;
 	scoped_record_copy record = sandbox_record(sandbox);
 
-	return command_open(&record, command, cancellation, NULL, e);
+	return command_open(&record, command, cancellation ?: &never, NULL, e);
 }
 
 int sandbox_exec(struct sandbox *sandbox, const struct command_spec *command,

@@ -334,7 +334,8 @@ struct exec_session *session_open(const struct record *record, const struct comm
 	if (check_and_start(session, command, keeper ? keeper->releases : 0, e) == 0)
 		return session;
 	session_close(session, e);
-	e->code = ERR_UNREACHABLE;
+	if (e->code != ERR_INVALID)
+		e->code = ERR_UNREACHABLE;
 	return NULL;
 }
 

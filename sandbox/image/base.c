@@ -58,9 +58,10 @@ char *base_dir_name(enum base_kind kind, const char *name, struct err *e)
 		is_valid &= isalnum((unsigned char)*at) || strchr(NAME_PUNCTUATION, *at);
 	if (is_valid)
 		return translated(name, '/', SLASH_IN_DIR);
-	(void)fail(e, "'%s' cannot name %s; use up to %d letters, digits and %s, first a letter",
-		   name, kind == BASE_IMAGE ? "an image" : "a template", BASE_NAME_MAX,
-		   NAME_PUNCTUATION);
+	(void)fail_as(e, ERR_INVALID,
+		      "'%s' cannot name %s; use up to %d letters, digits and %s, first a letter",
+		      name, kind == BASE_IMAGE ? "an image" : "a template", BASE_NAME_MAX,
+		      NAME_PUNCTUATION);
 	return NULL;
 }
 
@@ -167,7 +168,9 @@ int base_remove(enum base_kind kind, const char *name, struct err *e)
 
 	if (parent < 0)
 		return -1;
-	return store_dir_remove(parent, dir_name, e);
+	if (store_dir_remove(parent, dir_name, e) == 0)
+		return 0;
+	return e->errnum == ENOENT ? fail_missing(kind, name, e) : -1;
 }
 
 bool base_has_commands(const struct base *base)

@@ -15,6 +15,11 @@
 #define REGISTRY_PREFIX "docker://"
 #define LOG_TAIL 500
 
+static bool begins_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 static int run_importer(const char *source, int input, uint64_t size_max_mib, int dir,
 			struct err *e)
 {
@@ -29,7 +34,9 @@ static int run_importer(const char *source, int input, uint64_t size_max_mib, in
 	scoped_fd reader = ends[0];
 	const int fds[] = { input, STDOUT_FILENO,
 			    STDERR_FILENO, [IMPORTER_DIR_FD] = dir, [IMPORTER_ERROR_FD] = ends[1] };
-	const pid_t pid = installed_spawn(argv, fds, ARRAY_SIZE(fds), false, e);
+	const bool is_path = !begins_with(source, REGISTRY_PREFIX) && strcmp(source, "-") != 0;
+	const pid_t pid = installed_spawn(argv, fds, ARRAY_SIZE(fds),
+					  is_path ? SPAWN_INHERITS_FDS : SPAWN_CLOSES_FDS, e);
 	close(ends[1]);
 	if (pid < 0)
 		return -1;
@@ -88,7 +95,7 @@ static int import_into(struct staging *staging, const char *source, const char *
 	if (!dir_name)
 		return -1;
 
-	const bool is_built_in = strncmp(source, IMAGE_BUILT_IN, strlen(IMAGE_BUILT_IN)) == 0;
+	const bool is_built_in = begins_with(source, IMAGE_BUILT_IN);
 	scoped_fd archive = is_built_in ? make_built_in(source + strlen(IMAGE_BUILT_IN), e) : -1;
 	if ((is_built_in && archive < 0) || staging_begin(staging, e) < 0 ||
 	    run_importer(is_built_in ? "-" : source, is_built_in ? archive : STDIN_FILENO,
@@ -109,7 +116,7 @@ int base_open_or_pull(struct base *image, const char *name, struct err *e)
 {
 	if (!name)
 		return base_open_built_in(image, e);
-	if (strncmp(name, REGISTRY_PREFIX, strlen(REGISTRY_PREFIX)) == 0)
+	if (begins_with(name, REGISTRY_PREFIX))
 		name += strlen(REGISTRY_PREFIX);
 	if (base_open(image, BASE_IMAGE, name, e) == 0)
 		return 0;
@@ -117,7 +124,7 @@ int base_open_or_pull(struct base *image, const char *name, struct err *e)
 		return -1;
 
 	/* Of those who find it missing, the first pulls it and the others wait. */
-	const bool is_built_in = strncmp(name, IMAGE_BUILT_IN, strlen(IMAGE_BUILT_IN)) == 0;
+	const bool is_built_in = begins_with(name, IMAGE_BUILT_IN);
 	scoped_heap char *source = xasprintf("%s%s", is_built_in ? "" : REGISTRY_PREFIX, name);
 	scoped_fd lock = store_lock(source, e);
 	scoped_staging staging = STAGING_INIT; /* which keeps a prune off until the image is open */

@@ -10,8 +10,8 @@
 #include "base/unix_socket.h"
 #include "sandbox/network/config.h"
 #include "sandbox/store/disk_reserve.h"
-#include "sandbox/store/lifetime.h"
 #include "sandbox/store/installed_programs.h"
+#include "sandbox/store/lifetime.h"
 
 int keeper_lock(const struct record *record, struct err *e)
 {
@@ -87,7 +87,7 @@ int keeper_start(const struct record *record, const char *mode, struct err *e)
 	scoped_fd ours = ends[0];
 	const int fds[] = { -1, -1, -1, record->dir, listener, ends[1], env };
 	const pid_t pid = installed_spawn((char *[]){ "wick-keeper", (char *)mode, NULL }, fds,
-					  ARRAY_SIZE(fds), true, e);
+					  ARRAY_SIZE(fds), SPAWN_DETACHED, e);
 	fd_drop(&ends[1]);
 	fd_drop(&listener);
 	if (pid < 0)

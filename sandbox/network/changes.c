@@ -63,7 +63,7 @@ static int commit_change(struct change *change, const char *event, struct err *e
 
 	if (apply(record, change->network, e) < 0)
 		return -1;
-	sandbox_remember(change->sandbox, record);
+	sandbox_remember(change->sandbox, record, NULL);
 	audit_try_write(record, event,
 			json_pack("{sO}", "network", json_object_get(record->json, "network")));
 	return 0;
@@ -75,7 +75,7 @@ int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *hea
 
 	if (!change.network)
 		return -1;
-	json_object_update(change.network, changes);
+	json_object_update_new(change.network, json_deep_copy(changes));
 	json_object_set(change.network, "headers", headers);
 	return commit_change(&change, "allow", e);
 }

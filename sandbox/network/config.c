@@ -22,6 +22,13 @@ static const struct {
 	    "ports.ubuntu.com:80,443" } },
 };
 
+/* Names the @text that has failed, after @flag. */
+static int wrap_invalid(const char *flag, const char *text, struct err *e)
+{
+	e->code = ERR_INVALID;
+	return wrap(e, "%s'%.200s'", flag, text);
+}
+
 static int add_rule(json_t *rules, const char *host, const char *options, struct err *e)
 {
 	scoped_heap char *text = xasprintf("%s%s", host, options);
@@ -67,7 +74,7 @@ int network_allow(json_t *network, const struct network_spec *spec, struct err *
 	json_object_del(network, NETWORK_IS_INCOMPLETE);
 	for (char *const *text = spec->allow; text && *text; text++) {
 		if (add_rule_or_preset(rules, *text, e) < 0)
-			return wrap(e, "--allow '%.200s'", *text);
+			return wrap_invalid("--allow ", *text, e);
 	}
 	set_caps(network, spec);
 	return 0;
@@ -142,11 +149,11 @@ int network_edit(json_t *network, const struct network_spec *spec, char *const *
 	json_object_set_new(network, "allow", rules);
 	for (char *const *text = unwanted; text && *text; text++) {
 		if (remove_rule_or_preset(rules, original, *text, e) < 0)
-			return wrap(e, "--remove '%.200s'", *text);
+			return wrap_invalid("--remove ", *text, e);
 	}
 	for (char *const *text = spec->allow; text && *text; text++) {
 		if (add_missing_rules(rules, *text, e) < 0)
-			return wrap(e, "--add '%.200s'", *text);
+			return wrap_invalid("--add ", *text, e);
 	}
 	set_caps(network, spec);
 	return 0;
@@ -229,8 +236,10 @@ json_t *network_make(const struct network_spec *spec, struct err *e)
 	if (network_allow(network, spec, e) < 0 || network_publish(network, spec->publish, e) < 0)
 		return NULL;
 	for (char *const *text = spec->secrets; text && *text; text++) {
-		if (add_secret(network, *text, implied, e) < 0)
+		if (add_secret(network, *text, implied, e) < 0) {
+			e->code = ERR_INVALID;
 			return NULL;
+		}
 	}
 
 	json_t *rules = json_object_get(network, "allow");
@@ -283,7 +292,7 @@ int network_publish(json_t *network, char *const *strings, struct err *e)
 {
 	for (; strings && *strings; strings++) {
 		if (add_publication(published_of(network), *strings, e) < 0)
-			return wrap(e, "--publish '%.200s'", *strings);
+			return wrap_invalid("--publish ", *strings, e);
 	}
 	return 0;
 }
@@ -297,15 +306,16 @@ int network_unpublish(json_t *network, char *const *strings, struct err *e)
 		const size_t before = json_array_size(published);
 
 		if (publication_parse(&unwanted, *strings, e) < 0)
-			return wrap(e, "'%.200s'", *strings);
+			return wrap_invalid("", *strings, e);
 		for (size_t i = before; i--;) {
 			if (publication_parse(&other, text_in(published, i), e) == 0 &&
 			    other.outside.port == unwanted.outside.port)
 				json_array_remove(published, i);
 		}
 		if (json_array_size(published) == before)
-			return fail(e, "the host's port %u is not published; see 'wick ls --json'",
-				    unwanted.outside.port);
+			return fail_as(e, ERR_INVALID,
+				       "the host's port %u is not published; see 'wick ls --json'",
+				       unwanted.outside.port);
 	}
 	return 0;
 }

@@ -12,10 +12,15 @@ enum helper { HELPER_VMM, HELPER_EGRESS, HELPER_COUNT };
  */
 int installed_helper(enum helper helper, struct err *e);
 
+enum spawn_mode {
+	SPAWN_INHERITS_FDS, /* that lack FD_CLOEXEC, for a path such as /dev/fd/63 */
+	SPAWN_CLOSES_FDS,
+	SPAWN_DETACHED, /* also leaves our session, folder and variables, which may hold secrets */
+};
+
 /*
  * Starts the installed program @argv[0], which is safe in a program with threads. Each of @fds gets
- * its index as its number, with /dev/null for -1, and the program has no others. If it
- * @is_detached, it leaves our session, our folder and our variables, which may hold secrets.
+ * its index as its number, with /dev/null for -1.
  */
-pid_t installed_spawn(char *const *argv, const int *fds, int count, bool is_detached,
+pid_t installed_spawn(char *const *argv, const int *fds, int count, enum spawn_mode mode,
 		      struct err *e);

@@ -115,7 +115,7 @@ json_t *sandbox_describe(struct sandbox *sandbox, struct err *e)
 
 static json_t *describe_sandbox(DIR *dir, const char *name)
 {
-	scoped_record record = { .dir = dup(listing_fd(dir)) };
+	scoped_record record = { .dir = fcntl(listing_fd(dir), F_DUPFD_CLOEXEC, 0) };
 	struct err e;
 	const int state = keeper_find_state(&record, &e);
 

@@ -12,6 +12,7 @@ $(B)/tests/pandas.tar: $(addprefix tests/images/,make-pandas extract-debian) | n
 	$(Q)tests/images/make-pandas $@
 
 .PHONY: image-test
+image-test: $(B)/tests/sandbox-api
 image-test: all $(B)/tests/docker-registry $(B)/tests/debian/index.json | needs-test needs-guest needs-images
 	$(Q)$(PYTEST) tests/images
 

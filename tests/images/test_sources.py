@@ -82,6 +82,12 @@ def test_a_tarball_that_is_whole_cut_short_or_altered(store, tmp_path, compresso
     assert "damaged" in store.refuse(path)
 
 
+def test_a_tarball_on_an_inherited_descriptor(store, tmp_path):
+    (path := tmp_path / "root.tar").write_bytes(FILES)
+    script = ["sh", "-c", 'exec "$@" 9<"$0"', path]
+    assert store.add("/dev/fd/9", prefix=script).read("hello") == b"world"
+
+
 def test_a_folder(store, tmp_path):
     (root := tmp_path / "root/sub").mkdir(parents=True)
     (root / "file").write_text("text")

@@ -8,6 +8,9 @@ $(B)/tests/print-routes: $(call objects,tests/print_routes.c $(filter-out api/ma
 		$(B)/seccomp-filters.c) $(BASE)
 	$(call link,$(MONITOR_LIBRARIES))
 
+$(B)/tests/sandbox-api: $(call objects,tests/sandbox_api.c $(SANDBOX)) $(BASE)
+	$(call link,$(SANDBOX_LIBRARIES))
+
 $(B)/tests/probe.ext4: $(B)/tests/probe tools/make-image | needs-build needs-guest
 	$(call step,MKFS)
 	$(Q)tools/make-image 1G $@ $<
@@ -29,7 +32,7 @@ $(B)/tests/bytecode: $(wildcard tests/integration/*.py tests/integration/harness
 
 TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
 TEST_FILES += $(B)/tests/pool-example $(B)/tests/print-routes $(B)/tests/debian/index.json
-TEST_FILES += $(B)/tests/bytecode $(if $(CROSS),,$(B)/tests/built-in/images)
+TEST_FILES += $(B)/tests/sandbox-api $(B)/tests/bytecode $(if $(CROSS),,$(B)/tests/built-in/images)
 include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 
