@@ -1,4 +1,4 @@
-/* A request for each call. libwick/worker/actions.c carries them out. */
+/* Turns each call of wick.h into a request, for libwick/worker/actions.c. */
 #include "libwick/internal.h"
 
 struct wick_job *wick_import(struct wick *wick, const char *source, const char *name)
@@ -20,7 +20,7 @@ struct wick_job *wick_build_template(struct wick *wick, const struct wick_spec *
 
 	wickp_begin(&request, "build");
 	wickp_spec(&request, spec);
-	wickp_take_struct(&request, &recipe, sizeof(recipe), given);
+	wickp_copy_struct(&request, &recipe, sizeof(recipe), given);
 	wickp_list(&request, "setup", recipe.setup);
 	wickp_text(&request, "start", recipe.start);
 	wickp_text(&request, "ready", recipe.ready);
@@ -138,7 +138,7 @@ struct wick_job *wick_exec(struct wick_sandbox *sandbox, const struct wick_comma
 	struct request request;
 
 	begin_on(&request, "exec", sandbox);
-	wickp_take_struct(&request, &command, sizeof(command), given);
+	wickp_copy_struct(&request, &command, sizeof(command), given);
 	wickp_list(&request, "argument", command.arguments);
 	wickp_list(&request, "env", command.env);
 	wickp_list(&request, "label", command.labels);

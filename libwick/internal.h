@@ -1,4 +1,4 @@
-/* Inside the library. It uses nothing of base/, whose allocators exit. */
+/* What the library's files share. They use nothing of base/, whose allocators exit. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,11 +13,11 @@ struct wick {
 struct wick_sandbox {
 	struct wick *wick;
 	int dir, lease;
-	char id[sizeof(((struct job_reply *)NULL)->id)];
+	char id[sizeof(((struct reply *)NULL)->id)];
 };
 
 struct request {
-	int fds[JOB_FDS_MAX]; /* borrowed, but for JOB_REQUEST and the working folder */
+	int fds[REQUEST_FDS_MAX]; /* borrowed, but for REQUEST_FILE and the working folder */
 	size_t fd_count;
 	int working_dir;
 	int error; /* the first errno; later calls then do nothing */
@@ -32,15 +32,15 @@ void wickp_fd(struct request *request, const char *key, int fd);
 void wickp_working_dir(struct request *request);
 void wickp_spec(struct request *request, const struct wick_spec *given);
 /* Copies a caller's struct, which may be NULL or of another release, into a zeroed one of ours. */
-void wickp_take_struct(struct request *request, void *ours, size_t size, const void *theirs);
+void wickp_copy_struct(struct request *request, void *ours, size_t size, const void *theirs);
 void wickp_end(struct request *request);
 
-/* The reply will come from @job_socket. Sets errno on failure. */
-int wickp_send(struct wick *wick, const struct request *request, int job_socket);
+/* The reply will come from @reply_socket. Sets errno on failure. */
+int wickp_send(struct wick *wick, const struct request *request, int reply_socket);
 /* Ends the request. */
 struct wick_job *wickp_start(struct wick *wick, struct request *request);
 
-/* Returns 1 with a reply that says it went well, 0 if none has come yet, and else -1. */
+/* Returns 1 for a reply of success, 0 if no reply has come yet, and otherwise -1. */
 int wickp_receive(struct wick *wick, int fd, struct wick_result *result, struct wick_error *error);
 /* Returns -1. The cause is errno. */
 int wickp_fail(struct wick_error *error, const char *action);

@@ -1,4 +1,4 @@
-/* Starts jobs, and takes their replies. */
+/* Starts, signals and waits for a struct wick_job, which is a request that has been sent. */
 #include "libwick/internal.h"
 
 #include <errno.h>
@@ -100,7 +100,7 @@ int wick_resize(struct wick_job *job, uint16_t rows, uint16_t columns)
 }
 
 /* A worker that left signals unread causes one ECONNRESET, ahead of its reply. */
-static ssize_t receive(int fd, struct job_reply *reply, int fds[REPLY_FDS_MAX])
+static ssize_t receive(int fd, struct reply *reply, int fds[REPLY_FDS_MAX])
 {
 	union {
 		char bytes[CMSG_SPACE(REPLY_FDS_MAX * sizeof(int))];
@@ -126,7 +126,7 @@ static void close_sandbox(const struct wick_sandbox *sandbox)
 {
 	const int saved_errno = errno;
 
-	/* The folder first, so that the keeper finds nobody holding it, and sweeps it. */
+	/* The folder is closed first, so that the keeper finds it unlocked and removes it. */
 	if (sandbox->dir >= 0)
 		close(sandbox->dir);
 	if (sandbox->lease >= 0)
@@ -148,20 +148,22 @@ void wick_sandbox_close(struct wick_sandbox *sandbox)
 
 int wickp_receive(struct wick *wick, int fd, struct wick_result *result, struct wick_error *error)
 {
-	struct job_reply reply = { 0 };
+	struct reply reply = { 0 };
 	int fds[REPLY_FDS_MAX] = { -1, -1 };
 	const ssize_t got = receive(fd, &reply, fds);
-	const struct wick_sandbox brought = { .wick = wick,
-					      .dir = fds[REPLY_DIR],
-					      .lease = fds[REPLY_LEASE] };
-	struct wick_sandbox *sandbox = got < 0 || brought.dir < 0 ? NULL : malloc(sizeof(brought));
+	const struct wick_sandbox received = { .wick = wick,
+					       .dir = fds[REPLY_DIR],
+					       .lease = fds[REPLY_LEASE] };
+	struct wick_sandbox *sandbox = NULL;
 
-	if (got < 0 || (brought.dir >= 0 && !sandbox)) {
-		close_sandbox(&brought);
+	if (got >= 0 && received.dir >= 0)
+		sandbox = malloc(sizeof(received));
+	if (got < 0 || (received.dir >= 0 && !sandbox)) {
+		close_sandbox(&received);
 		return errno == EAGAIN ? 0 : wickp_fail(error, "take a job's reply");
 	}
 	if (sandbox) {
-		*sandbox = brought;
+		*sandbox = received;
 		memcpy(sandbox->id, reply.id, sizeof(reply.id));
 	}
 	*result = (struct wick_result){ .size = sizeof(*result),
@@ -185,16 +187,16 @@ int wickp_receive(struct wick *wick, int fd, struct wick_result *result, struct 
 int wick_wait(struct wick_job *job, struct wick_result *theirs, struct wick_error *error)
 {
 	struct wick_result result = { 0 };
-	int verdict = job ? 0 : wickp_fail(error, "start a job");
+	int status = job ? 0 : wickp_fail(error, "start a job");
 
 	if (theirs && theirs->size < offsetof(struct wick_result, reason)) {
 		errno = EINVAL;
-		verdict = wickp_fail(error, "give a job's result");
+		status = wickp_fail(error, "give a job's result");
 		theirs = NULL;
 	}
-	while (verdict == 0) {
+	while (status == 0) {
 		poll(&(struct pollfd){ job->socket, POLLIN }, 1, -1);
-		verdict = wickp_receive(job->wick, job->socket, &result, error);
+		status = wickp_receive(job->wick, job->socket, &result, error);
 	}
 	wick_cancel(job);
 	if (theirs) {
@@ -205,5 +207,5 @@ int wick_wait(struct wick_job *job, struct wick_result *theirs, struct wick_erro
 	} else {
 		wick_sandbox_close(result.sandbox);
 	}
-	return verdict < 0 ? -1 : 0;
+	return status < 0 ? -1 : 0;
 }

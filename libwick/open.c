@@ -1,8 +1,6 @@
 /* Starts the fork server. */
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +10,7 @@
 
 #include "libwick/internal.h"
 
-/* Returns an errno. What it starts forks and exits, so that the fork server is no child of ours. */
+/* Returns an errno. The program forks and exits, so the fork server is no child of ours. */
 static int spawn(const char *program, const char *home, int socket)
 {
 	char *const arguments[] = { "wick-keeper", FORK_SERVER_MODE, (char *)home, NULL };
@@ -39,7 +37,7 @@ struct wick *wick_open(const struct wick_options *given, struct wick_error *erro
 	struct wick_options options;
 	int ends[2];
 
-	wickp_take_struct(&check, &options, sizeof(options), given);
+	wickp_copy_struct(&check, &options, sizeof(options), given);
 	(void)snprintf(action, sizeof(action), "start %s/wick-keeper",
 		       options.programs ? options.programs : WICK_PROGRAMS);
 	if (check.error) {

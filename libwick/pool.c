@@ -1,6 +1,6 @@
 /*
- * A pool is a socket on which many jobs reply, each with a sandbox. The kernel's queue holds the
- * warm ones, hands each to one claimant, and drops their leases when the socket is closed.
+ * A pool is a socket on which many workers reply, each with a sandbox. The kernel's queue holds the
+ * warm sandboxes, hands each to one caller, and drops their leases when the socket is closed.
  */
 #include <errno.h>
 #include <poll.h>
@@ -16,15 +16,16 @@ struct wick_pool {
 	struct wick *wick;
 	struct request request;
 	int claim_end, fill_end;
-	int events;    /* an epoll of claim_end, and of the fork server's death */
-	unsigned owed; /* refills that could not be asked for yet */
+	int events;		 /* an epoll of claim_end, and of the fork server's death */
+	unsigned missed_refills; /* refills that could not be asked for yet */
 };
 
 static int refill(struct wick_pool *pool, unsigned count)
 {
-	for (count += __atomic_exchange_n(&pool->owed, 0, __ATOMIC_RELAXED); count; count--) {
+	for (count += __atomic_exchange_n(&pool->missed_refills, 0, __ATOMIC_RELAXED); count;
+	     count--) {
 		if (wickp_send(pool->wick, &pool->request, pool->fill_end) < 0) {
-			__atomic_add_fetch(&pool->owed, count, __ATOMIC_RELAXED);
+			__atomic_add_fetch(&pool->missed_refills, count, __ATOMIC_RELAXED);
 			return -1;
 		}
 	}

@@ -1,4 +1,4 @@
-/* Writes what a job is to do. */
+/* Writes a request, and sends it to the fork server. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,7 +10,7 @@
 
 #include "libwick/internal.h"
 
-static void note(struct request *request, int result)
+static void keep_first_error(struct request *request, int result)
 {
 	if (result < 0 && !request->error)
 		request->error = errno;
@@ -18,9 +18,9 @@ static void note(struct request *request, int result)
 
 void wickp_begin(struct request *request, const char *action)
 {
-	*request = (struct request){ .fd_count = JOB_REQUEST + 1, .working_dir = -1 };
-	request->fds[JOB_REQUEST] = memfd_create("wick-request", MFD_CLOEXEC);
-	note(request, request->fds[JOB_REQUEST]);
+	*request = (struct request){ .fd_count = REQUEST_FILE + 1, .working_dir = -1 };
+	request->fds[REQUEST_FILE] = memfd_create("wick-request", MFD_CLOEXEC);
+	keep_first_error(request, request->fds[REQUEST_FILE]);
 	wickp_text(request, "action", action);
 }
 
@@ -28,8 +28,8 @@ void wickp_end(struct request *request)
 {
 	const int saved_errno = errno;
 
-	if (request->fds[JOB_REQUEST] >= 0)
-		close(request->fds[JOB_REQUEST]);
+	if (request->fds[REQUEST_FILE] >= 0)
+		close(request->fds[REQUEST_FILE]);
 	if (request->working_dir >= 0)
 		close(request->working_dir);
 	errno = saved_errno;
@@ -38,7 +38,8 @@ void wickp_end(struct request *request)
 void wickp_text(struct request *request, const char *key, const char *text)
 {
 	if (text && !request->error)
-		note(request, dprintf(request->fds[JOB_REQUEST], "%s=%s%c", key, text, '\0'));
+		keep_first_error(request,
+				 dprintf(request->fds[REQUEST_FILE], "%s=%s%c", key, text, '\0'));
 }
 
 void wickp_list(struct request *request, const char *key, const char *const *strings)
@@ -50,8 +51,8 @@ void wickp_list(struct request *request, const char *key, const char *const *str
 void wickp_number(struct request *request, const char *key, uint64_t number)
 {
 	if (number && !request->error)
-		note(request,
-		     dprintf(request->fds[JOB_REQUEST], "%s=%" PRIu64 "%c", key, number, '\0'));
+		keep_first_error(request, dprintf(request->fds[REQUEST_FILE], "%s=%" PRIu64 "%c",
+						  key, number, '\0'));
 }
 
 void wickp_fd(struct request *request, const char *key, int fd)
@@ -68,7 +69,7 @@ void wickp_working_dir(struct request *request)
 	wickp_fd(request, "cwd", request->working_dir);
 }
 
-void wickp_take_struct(struct request *request, void *ours, size_t size, const void *theirs)
+void wickp_copy_struct(struct request *request, void *ours, size_t size, const void *theirs)
 {
 	const size_t their_size = theirs ? *(const size_t *)theirs : 0;
 
@@ -87,7 +88,7 @@ void wickp_spec(struct request *request, const struct wick_spec *given)
 {
 	struct wick_spec spec;
 
-	wickp_take_struct(request, &spec, sizeof(spec), given);
+	wickp_copy_struct(request, &spec, sizeof(spec), given);
 	wickp_text(request, "name", spec.name);
 	wickp_text(request, "image", spec.image);
 	wickp_text(request, "template", spec.template_name);
@@ -111,7 +112,7 @@ void wickp_spec(struct request *request, const struct wick_spec *given)
 	wickp_number(request, "max_traffic", spec.max_traffic);
 }
 
-int wickp_send(struct wick *wick, const struct request *request, int job_socket)
+int wickp_send(struct wick *wick, const struct request *request, int reply_socket)
 {
 	const size_t fds_size = request->fd_count * sizeof(int);
 	union {
@@ -129,6 +130,6 @@ int wickp_send(struct wick *wick, const struct request *request, int job_socket)
 	}
 	control.header = (struct cmsghdr){ CMSG_LEN(fds_size), SOL_SOCKET, SCM_RIGHTS };
 	memcpy(&control.bytes[CMSG_LEN(0)], request->fds, fds_size);
-	memcpy(&control.bytes[CMSG_LEN(JOB_SOCKET * sizeof(int))], &job_socket, sizeof(int));
+	memcpy(&control.bytes[CMSG_LEN(REQUEST_SOCKET * sizeof(int))], &reply_socket, sizeof(int));
 	return TEMP_FAILURE_RETRY(sendmsg(wick->fork_server, &message, MSG_NOSIGNAL)) < 0 ? -1 : 0;
 }

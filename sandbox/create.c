@@ -141,7 +141,9 @@ static int link_or_rebuild_snapshot(struct sandbox *sandbox, struct creation *cr
 {
 	if (link_snapshot(sandbox, creation, e) == 0)
 		return 0;
-	return err_is_about_stored_file(e) ? rebuild_and_link_snapshot(sandbox, creation, e) : -1;
+	if (!err_is_about_stored_file(e))
+		return -1;
+	return rebuild_and_link_snapshot(sandbox, creation, e);
 }
 
 /* A resume also sets the disk's rates, of which the cached memory has another run's. */

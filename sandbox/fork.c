@@ -1,6 +1,4 @@
 /* Copies a sandbox, as a fork or as a snapshot. */
-#include <fcntl.h>
-
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/exec/builtin.h"
@@ -9,31 +7,6 @@
 #include "sandbox/network/config.h"
 #include "sandbox/store/hard_link.h"
 #include "sandbox/store/lifetime.h"
-
-struct pending_fork {
-	struct pending_start pending;
-	bool is_unsynced; /* its memory has files that its disk lacks */
-};
-
-/* A fork then boots from the disk, and gives the missing file as the reason. */
-static void forget_memory_if_missing(struct record *source)
-{
-	static const char *const kinds[] = { RECORD_STATE, RECORD_MEMORY };
-	struct err cause;
-
-	for (size_t i = 0; i < source->memories.count; i++) {
-		for (size_t k = 0; k < ARRAY_SIZE(kinds); k++) {
-			scoped_fd fd = record_open(source, kinds[k], source->memories.numbers[i],
-						   O_PATH, &cause);
-
-			if (fd >= 0 || cause.code != ERR_CORRUPT)
-				continue;
-			json_object_set_new(source->json, "ending", json_printable(cause.text));
-			source->memories.count = 0;
-			return;
-		}
-	}
-}
 
 /* A running source's keeper saves it into @dir. Any other source's files are linked there. */
 static int copy_files(struct record *source, bool is_snapshot, int dir, struct err *e)
@@ -55,8 +28,11 @@ static int copy_files(struct record *source, bool is_snapshot, int dir, struct e
 	if (state == SANDBOX_STOPPED) {
 		record_await_last_write(source);
 		source->memories.count = 0;
-	} else if (!is_snapshot) {
-		forget_memory_if_missing(source);
+	} else if (!is_snapshot && record_check_memory_files(source, e) < 0 &&
+		   e->code == ERR_CORRUPT) {
+		/* The fork then boots from the disk, and gives the missing file as the reason. */
+		json_object_set_new(source->json, "ending", json_printable(e->text));
+		source->memories.count = 0;
 	}
 	/* A snapshot has a working set if it is a built template. The fork can do without. */
 	if (state == SANDBOX_SNAPSHOT && !is_snapshot)
@@ -67,34 +43,20 @@ static int copy_files(struct record *source, bool is_snapshot, int dir, struct e
 static int start(struct sandbox *fork, struct pending_start *pending, struct err *e)
 {
 	const struct record *record = &fork->record;
-	struct err why_booted;
 	const int has_booted = sandbox_restore(record, KEEPER_FIRST_RESUME, "fork",
-					       sandbox_audit_details(record), &why_booted, e);
+					       sandbox_audit_details(record), e);
 
 	if (has_booted < 0 || builtin_handshake(record, has_booted, e) < 0)
 		return wrap(e, "fork sandbox '%s'",
 			    text_at(json_object_get(record->json, "from"), "sandbox"));
-	if (!has_booted)
-		return 0;
-	*e = why_booted;
-	if (container_of(pending, struct pending_fork, pending)->is_unsynced)
+	if (has_booted && pending->is_unsynced)
 		err_prefix(e, "it also lacks the files that were only there");
-	return 1;
+	return has_booted;
 }
 
 static void free_pending(struct pending_start *pending)
 {
-	free(container_of(pending, struct pending_fork, pending));
-}
-
-/* The source keeps its memory, so a fork may boot even if its disk lacks some files. */
-static void prepare_start(struct sandbox *fork)
-{
-	struct pending_fork *pending = xzalloc(sizeof(*pending));
-
-	pending->pending = (struct pending_start){ .start = start, .free = free_pending };
-	pending->is_unsynced = json_object_del(fork->record.json, RECORD_IS_UNSYNCED) == 0;
-	fork->pending = &pending->pending;
+	free(pending);
 }
 
 static int copy_into(struct sandbox *copy, struct record *source, const struct copy_spec *spec,
@@ -117,8 +79,12 @@ static int copy_into(struct sandbox *copy, struct record *source, const struct c
 	record->state = spec->is_snapshot ? RECORD_SNAPSHOT : RECORD_PAUSED;
 	json_object_set_new(record->json, "from", json_pack("{ss}", "sandbox", source->id));
 	json_array_clear(json_object_get(json_object_get(record->json, "network"), "publish"));
-	if (!spec->is_snapshot)
-		prepare_start(copy);
+	if (!spec->is_snapshot) {
+		copy->pending = xzalloc(sizeof(*copy->pending));
+		*copy->pending = (struct pending_start){ .start = start, .free = free_pending };
+		/* The source keeps its memory, so a fork may boot even if its disk lacks files. */
+		copy->pending->is_unsynced = json_object_del(record->json, RECORD_IS_UNSYNCED) == 0;
+	}
 	if (sandbox_save_new(copy, spec->name, labels, spec->limits, e) < 0)
 		return -1;
 	if (!spec->is_snapshot)

@@ -24,7 +24,7 @@ struct sandbox *sandbox_new(void)
 	return sandbox;
 }
 
-/* The folder first, so that the keeper finds nobody holding it, and removes it. */
+/* The folder is closed first, so that the keeper finds it unlocked and removes it. */
 static void release_dir(struct sandbox *sandbox)
 {
 	fd_drop(&sandbox->dir);
@@ -62,7 +62,7 @@ int sandbox_make_dir(struct sandbox *sandbox, struct err *e)
 	return sandbox->lease < 0 ? -1 : 0;
 }
 
-static void take_constants(struct sandbox *sandbox)
+static void cache_constants(struct sandbox *sandbox)
 {
 	memcpy(sandbox->id, sandbox->record.id, sizeof(sandbox->id));
 	sandbox->settings = json_incref(json_object_get(sandbox->record.json, "settings"));
@@ -87,7 +87,7 @@ int sandbox_save_new(struct sandbox *sandbox, const char *name, json_t *labels,
 	json_object_update_new(record->json,
 			       json_pack("{sI sO}", "created",
 					 (json_int_t)(realtime_ns() / NS_PER_S), "labels", labels));
-	take_constants(sandbox);
+	cache_constants(sandbox);
 	return record_save(record, IN_CACHE, e);
 }
 
@@ -106,7 +106,7 @@ struct sandbox *sandbox_open_dir(int dir, struct err *e)
 
 	sandbox->record.dir = sandbox->dir = dir;
 	if (record_load(&sandbox->record, e) == 0) {
-		take_constants(sandbox);
+		cache_constants(sandbox);
 		return sandbox;
 	}
 	e->code = ERR_CORRUPT;

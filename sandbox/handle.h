@@ -1,4 +1,4 @@
-/* What a struct sandbox is. Only sandbox/ may know. */
+/* The inside of a sandbox's handle, which only sandbox/ may use. */
 #pragma once
 
 #include <pthread.h>
@@ -9,6 +9,7 @@
 struct pending_start {
 	int (*start)(struct sandbox *sandbox, struct pending_start *pending, struct err *e);
 	void (*free)(struct pending_start *pending);
+	bool is_unsynced; /* a fork's memory has files that its disk lacks */
 };
 
 struct sandbox {
@@ -22,9 +23,9 @@ struct sandbox {
 	struct record record; /* threads share its JSON, so that is replaced and never changed */
 };
 
-/* Has no folder yet. */
+/* The result has no folder yet. */
 struct sandbox *sandbox_new(void);
-/* Gives it an empty folder, an identity and a lease, in place of any that it has. */
+/* Gives the sandbox an empty folder, an identity and a lease, in place of any that it has. */
 must_check int sandbox_make_dir(struct sandbox *sandbox, struct err *e);
 /* Completes a new sandbox's record, and stores it. NULL and zero stand for the defaults. */
 must_check int sandbox_save_new(struct sandbox *sandbox, const char *name, json_t *labels,
@@ -39,6 +40,6 @@ struct record sandbox_record(struct sandbox *sandbox);
  * an outdated record, and so passes the handle's JSON from before its read as @if_still.
  */
 void sandbox_remember(struct sandbox *sandbox, const struct record *record, const json_t *if_still);
-/* Starts a keeper that may boot, and records @event. Takes @details. Returns 1 if it has booted. */
+/* Starts a keeper that may boot, and audits @event. Takes @details. Returns as keeper_start(). */
 must_check int sandbox_restore(const struct record *record, const char *mode, const char *event,
-			       json_t *details, struct err *why_booted, struct err *e);
+			       json_t *details, struct err *e);

@@ -8,7 +8,7 @@
 struct interpreter {
 	/* The caller sets these, and leaves the rest zero. */
 	const struct cancellation *cancellation;
-	/* Asked before memory is taken for the guest's words; or NULL. */
+	/* Asked before memory is taken for the guest's output; or NULL. */
 	int (*may_take)(void *context, uint64_t bytes, struct err *e);
 	void *context;
 	char *const *labels;
@@ -17,7 +17,7 @@ struct interpreter {
 	struct exec_session *session;
 	struct buffer input;
 	size_t searched;
-	bool has_ended; /* the execution has, one way or another */
+	bool has_ended; /* the execution, with or without an error */
 };
 
 void interpreter_free(struct interpreter *interpreter);

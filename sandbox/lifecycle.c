@@ -4,7 +4,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/exec/builtin.h"
-#include "sandbox/exec/internal_commands.h"
+#include "sandbox/exec/command.h"
 #include "sandbox/handle.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/store/lifetime.h"
@@ -19,11 +19,11 @@ int sandbox_await_ready(struct sandbox *sandbox, struct err *e)
 int sandbox_start_warm(struct sandbox *sandbox, bool warms_shell, struct err *e)
 {
 	const int has_booted = sandbox_start(sandbox, e);
-	const struct err why_booted = has_booted > 0 ? *e : (struct err){ 0 };
+	const struct err why_booted = *e;
+	scoped_record_copy record = sandbox_record(sandbox);
 
-	if (has_booted < 0 || sandbox_await_ready(sandbox, e) < 0)
-		return -1;
-	if (warms_shell && services_warm_shell(&sandbox->record, e) < 0)
+	if (has_booted < 0 || builtin_handshake(&record, false, e) < 0 ||
+	    (warms_shell && command_warm_up(&record, true, e) < 0))
 		return -1;
 	*e = why_booted;
 	return has_booted;
@@ -100,18 +100,15 @@ int sandbox_force_boot(struct sandbox *sandbox, struct err *e)
 }
 
 int sandbox_restore(const struct record *record, const char *mode, const char *event,
-		    json_t *details, struct err *why_booted, struct err *e)
+		    json_t *details, struct err *e)
 {
 	json_auto_t *owned = details;
 	const int has_booted = keeper_start(record, mode, e);
 
-	if (has_booted < 0)
-		return -1;
-	if (has_booted) {
-		*why_booted = *e;
+	if (has_booted > 0)
 		json_object_set_new(owned, "booted_because", json_printable(e->text));
-	}
-	audit_try_write(record, event, json_incref(owned));
+	if (has_booted >= 0)
+		audit_try_write(record, event, json_incref(owned));
 	return has_booted;
 }
 
@@ -119,7 +116,6 @@ static int resume(struct sandbox *sandbox, struct err *e)
 {
 	scoped_record_copy record = sandbox_record(sandbox);
 	scoped_fd lock = keeper_lock_when_idle(&record, e);
-	struct err why_booted = { 0 };
 	int has_booted = 0;
 
 	if (lock < 0)
@@ -131,16 +127,12 @@ static int resume(struct sandbox *sandbox, struct err *e)
 	if (state == SANDBOX_STOPPED)
 		unlinkat(record.dir, RECORD_FETCHED, 0);
 	if (state == SANDBOX_STOPPED || state == SANDBOX_PAUSED)
-		has_booted = sandbox_restore(&record, KEEPER_RESUME, "resume", json_object(),
-					     &why_booted, e);
+		has_booted = sandbox_restore(&record, KEEPER_RESUME, "resume", json_object(), e);
 	if (state < 0 || has_booted < 0)
 		return wrap(e, "resume sandbox '%s'", record.id);
 	sandbox_remember(sandbox, &record, NULL);
 	fd_drop(&lock);
-	if (builtin_handshake(&record, false, e) < 0)
-		return -1;
-	*e = why_booted;
-	return has_booted;
+	return builtin_handshake(&record, false, e) < 0 ? -1 : has_booted;
 }
 
 int sandbox_start(struct sandbox *sandbox, struct err *e)

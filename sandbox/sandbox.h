@@ -58,8 +58,7 @@ must_check int sandbox_await_ready(struct sandbox *sandbox, struct err *e);
  * login shell's files are then in memory. Returns as sandbox_resume() does.
  */
 must_check int sandbox_start_warm(struct sandbox *sandbox, bool warms_shell, struct err *e);
-/* Makes a started sandbox, or a snapshot, last until it is removed. sandbox_open() then finds it.
- */
+/* Makes a started sandbox or a snapshot last until it is removed, and sandbox_open() find it. */
 must_check int sandbox_keep(struct sandbox *sandbox, struct err *e);
 /* Its processes are gone on return, and its files once every handle is closed. */
 must_check int sandbox_remove(struct sandbox *sandbox, struct err *e);

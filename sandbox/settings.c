@@ -130,9 +130,9 @@ void settings_store(const struct sandbox_spec *spec, unsigned groups, json_t *ob
 		if (!(setting->group & groups) || !setting_is_number(setting))
 			continue;
 
-		const void *member = member_of(setting, spec);
-		const uint64_t number = setting->kind == SETTING_BYTES ? *(const uint64_t *)member :
-									 *(const uint32_t *)member;
+		void *member = member_of(setting, spec);
+		const bool is_wide = setting->kind == SETTING_BYTES;
+		const uint64_t number = is_wide ? *(uint64_t *)member : *(uint32_t *)member;
 		if (number || setting->group != SETTINGS_CAPS)
 			json_object_set_new(object, setting->stored_key ?: setting->key,
 					    json_integer((json_int_t)number));

@@ -52,8 +52,7 @@ struct sandbox_spec {
 	bool is_brief;		  /* starts sooner, saves slower, and its keeper stays our child */
 	bool waits_for_admission; /* until it fits the host beside the store's other sandboxes */
 	json_t *workspace;	  /* workspace_describe(), if it is to be remembered */
-	struct workspace_cache
-		*workspace_cache; /* is discarded unless the sandbox starts from it */
+	struct workspace_cache *workspace_cache; /* discarded unless it is used */
 };
 
 enum setting_kind {

@@ -21,12 +21,11 @@ int installed_open(const char *name, struct err *e);
 char *store_path(const char *name);
 /* Opens a folder under WICK_HOME, and makes it if it is missing. */
 int store_open(const char *name, struct err *e);
-/* Waits until no other process or thread holds the lock of this name. Closing the result unlocks.
- */
+/* Waits until no other process or thread holds the named lock. Closing the result unlocks. */
 int store_lock(const char *name, struct err *e);
-/* Says yes if it cannot tell. */
+/* Returns true if it cannot tell. */
 bool store_is_locked(const char *name);
-/* Has no name, so the system frees it however its user ends. */
+/* The file has no name, so the system frees it however its user ends. */
 int store_temporary_file(struct err *e);
 /* Fails unless files and sockets can be made in the store. */
 must_check int store_check(struct err *e);
@@ -36,8 +35,7 @@ uint64_t store_random(void);
 char *path_at_fd(int dir, const char *name);
 
 struct store_usage {
-	/* A disk that several share counts once. A template's own snapshots count as the template.
-	 */
+	/* A shared disk counts once. A template's own snapshots count as the template. */
 	struct store_part {
 		uint64_t count, bytes;
 	} images, templates, snapshots, sandboxes;

@@ -14,7 +14,7 @@
 #define TEMPLATE_BASE "base"
 #define TEMPLATE_INTERPRETER "code-interpreter-v1"
 
-/* An image or a template is a sandbox's base. */
+/* A sandbox's base is the image or template that it starts from. */
 enum base_kind { BASE_IMAGE, BASE_TEMPLATE };
 
 /* Returns an array, by name, of descriptions with "name" and "bytes". A damaged one has "error". */
@@ -85,6 +85,8 @@ struct builder *builder_open(struct sandbox *sandbox, const struct build_options
 void builder_close(struct builder **builder);
 /* A command that the guest has killed for lack of memory gives ERR_GUEST with ENOMEM. */
 must_check int builder_run(struct builder *builder, const struct build_step *step, struct err *e);
+/* Runs the sandbox's start command, if any, and waits until that is ready. */
+must_check int builder_start_services(struct builder *builder, struct err *e);
 /* Makes "user", with sudo, the default, as in the built-in templates. */
 must_check int builder_add_default_user(struct builder *builder, struct err *e);
 /*

@@ -13,10 +13,10 @@
 #include "base/fd.h"
 #include "base/list.h"
 #include "base/unix_socket.h"
-#include "libwick/worker/actions.h"
+#include "libwick/protocol.h"
 #include "sandbox/store.h"
 
-/* The job's socket is held until the worker has ended, so that we can reply for one that died. */
+/* The request's socket is held until the worker has ended, so that we can reply if it dies. */
 struct worker {
 	struct list in_all;
 	pid_t pid;
@@ -27,13 +27,13 @@ static struct list workers = { .next = &workers, .prev = &workers };
 
 static void reply_failure(int socket, int code, const char *message)
 {
-	struct job_reply reply = { .has_failed = true, .error_code = code };
+	struct reply reply = { .has_failed = true, .error_code = code };
 
 	(void)snprintf(reply.message, sizeof(reply.message), "%s", message);
 	(void)send(socket, &reply, sizeof(reply), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-static _Noreturn void work(const struct passed_fds *passed)
+static _Noreturn void run_worker(const struct passed_fds *passed)
 {
 	int fds[WORKER_FIRST_FD + PASSED_FDS_MAX] = { -1, -1, -1 };
 
@@ -42,12 +42,12 @@ static _Noreturn void work(const struct passed_fds *passed)
 		_exit(EXIT_FAILURE);
 	for (size_t i = 0; i < passed->count; i++)
 		fcntl(WORKER_FIRST_FD + (int)i, F_SETFD, FD_CLOEXEC);
-	actions_serve();
+	worker_run_action();
 	_exit(EXIT_SUCCESS);
 }
 
 /* Returns false once the program has gone. */
-static bool take_job(void)
+static bool start_worker(void)
 {
 	scoped(passed_fds_close) struct passed_fds passed = { 0 };
 
@@ -57,22 +57,24 @@ static bool take_job(void)
 		store_collect_garbage();
 		return true;
 	}
-	errno = EMFILE;
 
-	const pid_t pid = passed.overflowed ? -1 : fork();
+	pid_t pid = -1;
+	errno = EMFILE;
+	if (!passed.overflowed)
+		pid = fork();
 	if (pid == 0)
-		work(&passed);
+		run_worker(&passed);
 	if (pid < 0) {
 		struct err e;
 
 		(void)fail_errno(&e, "start a job's worker");
-		reply_failure(passed.fds[JOB_SOCKET], e.errnum, e.text);
+		reply_failure(passed.fds[REQUEST_SOCKET], e.errnum, e.text);
 		return true;
 	}
 
 	struct worker *worker = xzalloc(sizeof(*worker));
 	worker->pid = pid;
-	worker->socket = fd_take(&passed.fds[JOB_SOCKET]);
+	worker->socket = fd_take(&passed.fds[REQUEST_SOCKET]);
 	list_append(&workers, &worker->in_all);
 	return true;
 }
@@ -96,8 +98,8 @@ static void reap(int signal_fd)
 	}
 }
 
-/* The program may change its folder later, and we hold on to none. */
-static int settle_home(const char *home)
+/* The program may change its folder later, and we must not keep any in use. */
+static int make_home_absolute(const char *home)
 {
 	if (home)
 		setenv("WICK_HOME", home, true);
@@ -119,7 +121,7 @@ int fork_server_run(const char *home)
 	if (pid != 0)
 		return pid < 0;
 	if (child_detach((int[]){ -1, -1, -1, FORK_SERVER_FD }, FORK_SERVER_FD + 1) < 0 ||
-	    settle_home(home) < 0)
+	    make_home_absolute(home) < 0)
 		return EXIT_FAILURE;
 	sigemptyset(&child_ends);
 	sigaddset(&child_ends, SIGCHLD);
@@ -128,7 +130,7 @@ int fork_server_run(const char *home)
 	struct pollfd fds[] = { { FORK_SERVER_FD, POLLIN },
 				{ signalfd(-1, &child_ends, SFD_CLOEXEC), POLLIN } };
 	while (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) > 0) {
-		if (fds[0].revents && !take_job())
+		if (fds[0].revents && !start_worker())
 			break;
 		if (fds[1].revents)
 			reap(fds[1].fd);

@@ -30,16 +30,12 @@ static bool parse_name(const char *name, struct audit_file *file)
 	return true;
 }
 
-int audit_file_compare(const struct audit_file *a, const struct audit_file *b)
+int audit_file_compare(const void *first, const void *second)
 {
+	const struct audit_file *a = first, *b = second;
 	const int order = strcmp(a->day, b->day);
 
-	return order ? order : (a->number > b->number) - (a->number < b->number);
-}
-
-static int compare_files(const void *a, const void *b)
-{
-	return audit_file_compare(a, b);
+	return order ?: (a->number > b->number) - (a->number < b->number);
 }
 
 int audit_files_list(int dir, struct audit_files *files, struct err *e)
@@ -58,7 +54,7 @@ int audit_files_list(int dir, struct audit_files *files, struct err *e)
 	struct audit_file *all = (struct audit_file *)found.bytes;
 	*files = (struct audit_files){ .all = all, .count = found.len / sizeof(file) };
 	if (files->count)
-		qsort(all, files->count, sizeof(file), compare_files);
+		qsort(all, files->count, sizeof(file), audit_file_compare);
 	for (size_t i = 0; i < files->count; i++) {
 		const bool is_first = !i || strcmp(all[i - 1].day, all[i].day) != 0;
 
@@ -92,8 +88,8 @@ int audit_file_rotate(int dir, struct audit_file *file, struct err *e)
 }
 
 /*
- * A read lease is refused while anyone has the file open for writing. Unlike their lock, that also
- * shows the writers who have yet to take it.
+ * A read lease is refused while anyone has the file open for writing. Unlike the writers' lock,
+ * the lease also reveals those that have not locked the file yet.
  */
 void audit_file_await_writers(int fd)
 {

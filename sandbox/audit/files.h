@@ -13,9 +13,9 @@
 struct audit_file {
 	char name[sizeof("2000-01-01.4294967295" AUDIT_SUFFIX)];
 	char day[AUDIT_DATE_LEN + 1];
-	uint32_t
-		number; /* from 1 in each day; for DATE.jsonl, the one that rotation will give it */
+	uint32_t number; /* from 1 in each day; DATE.jsonl has the number that it will get */
 	bool is_rotated;
+	uint64_t exempt; /* its first bytes, which audit_limit_measure() does not count */
 };
 
 struct audit_files {
@@ -28,9 +28,9 @@ void audit_files_free(struct audit_files *files);
 #define scoped_audit_files scoped(audit_files_free) struct audit_files
 
 /* Orders files by day and number, which rotation does not change. */
-int audit_file_compare(const struct audit_file *a, const struct audit_file *b);
+int audit_file_compare(const void *first, const void *second);
 
-/* Gives DATE.jsonl its number, and begins a new one. */
+/* Gives DATE.jsonl its number, and begins a new file. */
 must_check int audit_file_rotate(int dir, struct audit_file *file, struct err *e);
-/* Waits for those who opened the file before it was rotated, or before its day ended. */
+/* Waits for the writers that opened the file before it was rotated, or before its day ended. */
 void audit_file_await_writers(int fd);

@@ -14,25 +14,15 @@
 /* Hidden, so that a script can still read all of the folder as lines. */
 #define LIMIT_FILE ".limit"
 #define LIMIT_VERSION 1
+#define DEFAULT_MIB 1024
 
-void audit_limit_free(struct audit_limit *limit)
-{
-	json_decref(limit->exempt);
-	*limit = (struct audit_limit){ 0 };
-}
-
-static int lock_dir(int flags, struct err *e)
+int audit_lock(int flags, struct err *e)
 {
 	scoped_fd dir = store_open(STORE_AUDIT, e);
 
 	if (dir >= 0 && TEMP_FAILURE_RETRY(flock(dir, LOCK_EX | flags)) < 0)
 		return fail_errno(e, "lock the audit trail");
 	return fd_take(&dir);
-}
-
-int audit_lock(struct err *e)
-{
-	return lock_dir(0, e);
 }
 
 static uint64_t size_of(int dir, const struct audit_file *file)
@@ -52,16 +42,13 @@ static int save(int dir, const char *key, json_t *value, struct err *e)
 	return 0;
 }
 
-static int exempt_present_files(int dir, struct err *e)
+/* Stores, for each day, how many of its first bytes are exempt. */
+static int exempt_present_files(int dir, const struct audit_files *files, struct err *e)
 {
-	scoped_audit_files files = { 0 };
-
-	if (audit_files_list(dir, &files, e) < 0)
-		return -1;
-
 	json_t *exempt = json_object();
-	for (size_t i = 0; i < files.count; i++) {
-		const struct audit_file *file = &files.all[i];
+
+	for (size_t i = 0; i < files->count; i++) {
+		const struct audit_file *file = &files->all[i];
 		const uint64_t size = size_of(dir, file);
 
 		if (size && !json_object_get(exempt, file->day))
@@ -70,11 +57,13 @@ static int exempt_present_files(int dir, struct err *e)
 	return save(dir, "exempt", exempt, e);
 }
 
-int audit_limit_load(int dir, struct audit_limit *limit, struct err *e)
+int audit_limit_measure(int dir, struct audit_files *files, struct audit_usage *usage,
+			struct err *e)
 {
 	const bool is_new = faccessat(dir, LIMIT_FILE, F_OK, 0) < 0 && errno == ENOENT;
 
-	if (is_new && exempt_present_files(dir, e) < 0)
+	if (audit_files_list(dir, files, e) < 0 ||
+	    (is_new && exempt_present_files(dir, files, e) < 0))
 		return -1;
 
 	json_auto_t *json = store_read_description(dir, LIMIT_FILE, LIMIT_VERSION,
@@ -83,11 +72,17 @@ int audit_limit_load(int dir, struct audit_limit *limit, struct err *e)
 		return wrap(e, "read the audit trail's limit");
 
 	const json_int_t mib = number_at(json, "max_mib");
-	*limit = (struct audit_limit){
-		.max_bytes = MiB * (mib > 0 ? min_u64(mib, AUDIT_LIMIT_MAX_MIB) :
-					      AUDIT_LIMIT_DEFAULT_MIB),
-		.exempt = json_incref(json_object_get(json, "exempt")),
-	};
+	const uint64_t max_mib = mib > 0 ? min_u64(mib, AUDIT_LIMIT_MAX_MIB) : DEFAULT_MIB;
+	*usage = (struct audit_usage){ .max_bytes = max_mib * MiB };
+	for (size_t i = 0; i < files->count; i++) {
+		struct audit_file *file = &files->all[i];
+		const uint64_t size = size_of(dir, file);
+
+		if (!i || strcmp(file[-1].day, file->day) != 0)
+			file->exempt = number_at(json_object_get(json, "exempt"), file->day);
+		usage->exempt += min_u64(size, file->exempt);
+		usage->counted += size - min_u64(size, file->exempt);
+	}
 	return 0;
 }
 
@@ -96,52 +91,25 @@ int audit_limit_set(int dir, uint32_t mib, struct err *e)
 	return save(dir, "max_mib", json_integer(mib), e);
 }
 
-uint64_t audit_limit_exempts(const struct audit_limit *limit, const struct audit_files *files,
-			     size_t index)
-{
-	const char *day = files->all[index].day;
-
-	if (index && strcmp(files->all[index - 1].day, day) == 0)
-		return 0;
-	return number_at(limit->exempt, day);
-}
-
-struct audit_usage audit_limit_measure(const struct audit_limit *limit, int dir,
-				       const struct audit_files *files)
-{
-	struct audit_usage usage = { 0 };
-
-	for (size_t i = 0; i < files->count; i++) {
-		const uint64_t size = size_of(dir, &files->all[i]);
-		const uint64_t exempt = min_u64(size, audit_limit_exempts(limit, files, i));
-
-		usage.exempt += exempt;
-		usage.counted += size - exempt;
-	}
-	return usage;
-}
-
 /* The last sixteenth is for what is written until the next check, and during the trim. */
-bool audit_limit_is_near(const struct audit_limit *limit, struct audit_usage usage)
+bool audit_limit_is_near(struct audit_usage usage)
 {
-	return usage.counted > limit->max_bytes - limit->max_bytes / 16;
+	return usage.counted > usage.max_bytes - usage.max_bytes / 16;
 }
 
-bool audit_trim_is_due(size_t more)
+bool audit_needs_trim(size_t more)
 {
-	scoped_audit_limit limit = { 0 };
 	scoped_audit_files files = { 0 };
-	struct err e;
-	scoped_fd dir = lock_dir(LOCK_NB, &e);
+	struct audit_usage usage;
+	struct err ignored;
+	scoped_fd dir = audit_lock(LOCK_NB, &ignored);
 
 	if (dir < 0)
 		return false;
-	if (audit_limit_load(dir, &limit, &e) < 0 || audit_files_list(dir, &files, &e) < 0)
+	if (audit_limit_measure(dir, &files, &usage, &ignored) < 0)
 		return true; /* the trim will meet the same error, and record it */
-
-	struct audit_usage usage = audit_limit_measure(&limit, dir, &files);
 	usage.counted += more;
-	return audit_limit_is_near(&limit, usage);
+	return audit_limit_is_near(usage);
 }
 
 void audit_trim_spawn(void)

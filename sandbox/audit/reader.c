@@ -20,7 +20,7 @@ struct filter {
 	char since[AUDIT_TIME_SIZE];
 };
 
-/* Where the reading stands. The file stays open, since it may be rotated or replaced. */
+/* The reader's position. The file stays open, since it may be rotated or replaced. */
 struct cursor {
 	struct audit_file file;
 	int fd;
@@ -43,7 +43,7 @@ static bool parse_age(const char *text, char since[AUDIT_TIME_SIZE])
 	return true;
 }
 
-/* Times in the trail's own form compare as text, and so does any beginning of one. */
+/* Times in the trail's own form compare as text, and so do their prefixes. */
 static bool parse_time(const char *text, char since[AUDIT_TIME_SIZE])
 {
 	size_t len = strlen(text);
@@ -60,17 +60,12 @@ static bool parse_time(const char *text, char since[AUDIT_TIME_SIZE])
 	return true;
 }
 
-static bool has(json_t *entry, const char *key, const char *wanted)
-{
-	return !wanted || strcmp(text_or_null_at(entry, key) ?: "", wanted) == 0;
-}
-
 static bool has_any(json_t *entry, const char *key, char *const *wanted)
 {
 	bool is_found = !wanted || !*wanted;
 
 	for (; !is_found && *wanted; wanted++)
-		is_found |= has(entry, key, *wanted);
+		is_found = strcmp(text_at(entry, key), *wanted) == 0;
 	return is_found;
 }
 
@@ -80,7 +75,7 @@ static void print_if_wanted(const struct filter *filter, const char *line, size_
 	const char *time = text_or_null_at(entry, "time");
 
 	if (time && strcmp(time, filter->since) >= 0 &&
-	    has(entry, "sandbox", filter->query->sandbox) &&
+	    has_any(entry, "sandbox", (char *[]){ (char *)filter->query->sandbox, NULL }) &&
 	    has_any(entry, "event", filter->query->events) &&
 	    labels_include(json_object_get(entry, "labels"), filter->labels))
 		(void)fwrite(line, 1, len, filter->to);
@@ -147,10 +142,11 @@ static void cursor_close(struct cursor *cursor)
 static int print_trail(const struct filter *filter, int dir, struct err *e)
 {
 	scoped(cursor_close) struct cursor cursor = { .fd = -1 };
+	struct pollfd output = { .fd = fileno(filter->to) }; /* which reports a hang-up */
 
 	memcpy(cursor.file.day, filter->since, AUDIT_DATE_LEN);
 	for (;;) {
-		/* Looked for first, so that the present file is read to its end. */
+		/* The next file is looked for first, so that the present one is read to its end. */
 		struct audit_file next;
 		const int has_next = find_next(dir, &cursor, &next, e);
 
@@ -158,14 +154,11 @@ static int print_trail(const struct filter *filter, int dir, struct err *e)
 			audit_file_await_writers(cursor.fd);
 		if (has_next < 0 || print_new_lines(filter, &cursor, e) < 0)
 			return -1;
-		if (has_next) {
-			if (advance(dir, &cursor, &next, e) < 0)
-				return -1;
-		} else if (!filter->query->follows || fflush(filter->to) != 0 ||
-			   poll(&(struct pollfd){ fileno(filter->to) }, 1, FOLLOW_INTERVAL_MS) >
-				   0) {
+		if (has_next && advance(dir, &cursor, &next, e) < 0)
+			return -1;
+		if (!has_next && (!filter->query->follows || fflush(filter->to) != 0 ||
+				  poll(&output, 1, FOLLOW_INTERVAL_MS) > 0))
 			return 0;
-		}
 	}
 }
 

@@ -17,7 +17,7 @@
 #define PART_PREFIX ".part-"
 #define CLOCK_MARGIN_NS (60 * NS_PER_S)
 
-/* What a cut has taken of the present file. */
+/* The lines that a quota has dropped from the present file. */
 struct loss {
 	uint64_t lines, bytes;
 	struct buffer first_line, last_line;
@@ -25,10 +25,10 @@ struct loss {
 
 struct trim {
 	int dir;
-	struct audit_limit limit;
 	struct audit_files files;
+	struct audit_usage usage;
 	struct audit_plan plan;
-	struct loss *losses; /* one for each of the plan's cuts */
+	struct loss *losses; /* one for each of the plan's quotas */
 };
 
 struct reader {
@@ -36,7 +36,7 @@ struct reader {
 	uint64_t exempt, offset;
 	char *line;
 	size_t len, capacity;
-	bool is_exempt; /* the line */
+	bool line_is_exempt;
 };
 
 static void reader_close(struct reader *reader)
@@ -52,25 +52,26 @@ static int reader_open(struct reader *reader, const struct trim *trim, size_t in
 	const char *name = trim->files.all[index].name;
 	scoped_heap char *path = path_at_fd(trim->dir, name);
 
-	reader->exempt = audit_limit_exempts(&trim->limit, &trim->files, index);
+	reader->exempt = trim->files.all[index].exempt;
 	reader->file = fopen(path, "re");
 	return reader->file || errno == ENOENT ? 0 : fail_errno(e, "read %s", name);
 }
 
 static bool reader_next(struct reader *reader)
 {
-	const ssize_t len = reader->file ? getline(&reader->line, &reader->capacity, reader->file) :
-					   -1;
+	if (!reader->file)
+		return false;
 
+	const ssize_t len = getline(&reader->line, &reader->capacity, reader->file);
 	if (len < 0)
 		return false;
-	reader->is_exempt = reader->offset < reader->exempt;
+	reader->line_is_exempt = reader->offset < reader->exempt;
 	reader->len = len;
 	reader->offset += len;
 	return true;
 }
 
-/* For a pass that copies nothing. It may begin within a line, which then counts as nobody's. */
+/* For a pass that copies nothing. The pass may begin within a line, which then has no owner. */
 static void reader_skip_exempt(struct reader *reader)
 {
 	if (reader->file && fseeko(reader->file, (off_t)reader->exempt, SEEK_SET) == 0)
@@ -98,23 +99,24 @@ static int make_plan(struct trim *trim, struct err *e)
 		if (reader.offset > reader.exempt)
 			largest = max_u64(largest, reader.offset);
 	}
-	audit_plan_finish(&trim->plan, trim->limit.max_bytes,
+	audit_plan_finish(&trim->plan, trim->usage.max_bytes,
 			  free_space(trim->dir) < largest + SPACE_MARGIN);
-	trim->losses = xzalloc(trim->plan.cut_count * sizeof(*trim->losses));
+	trim->losses = xzalloc(trim->plan.quota_count * sizeof(*trim->losses));
 	return 0;
 }
 
-/* Returns how many bytes the plan would take of the reader's file, and leaves the plan as it is. */
-static uint64_t foresee_loss(const struct trim *trim, struct reader *reader)
+/* Returns how many bytes the plan would drop from the reader's file, and leaves the plan as it is.
+ */
+static uint64_t count_bytes_to_drop(const struct trim *trim, struct reader *reader)
 {
-	const size_t size = trim->plan.cut_count * sizeof(*trim->plan.cuts);
-	scoped_heap struct audit_cut *cuts = memcpy(xzalloc(size), trim->plan.cuts, size);
+	const size_t size = trim->plan.quota_count * sizeof(*trim->plan.quotas);
+	scoped_heap struct drop_quota *quotas = memcpy(xzalloc(size), trim->plan.quotas, size);
 	struct audit_plan trial = trim->plan;
 	uint64_t bytes = 0;
 
-	trial.cuts = cuts;
+	trial.quotas = quotas;
 	for (reader_skip_exempt(reader); reader_next(reader);) {
-		if (audit_plan_take(&trial, reader->line, reader->len))
+		if (audit_plan_drop(&trial, reader->line, reader->len))
 			bytes += reader->len;
 	}
 	return bytes;
@@ -143,10 +145,10 @@ static json_t *parse_line(const struct buffer *line)
 }
 
 /* A sandbox's loss has its name and labels, so that a query for its lines finds it. */
-static int record_loss(const struct loss *loss, enum cut_scope scope, struct err *e)
+static int record_loss(const struct loss *loss, enum quota_scope scope, struct err *e)
 {
 	json_auto_t *first = parse_line(&loss->first_line), *last = parse_line(&loss->last_line);
-	const bool is_share = scope == CUT_SANDBOX;
+	const bool is_share = scope == QUOTA_OF_SANDBOX;
 	const bool is_network = strcmp(text_at(first, "event"), "network") == 0;
 	const char *sandbox = is_share ? text_or_null_at(first, "sandbox") : NULL;
 	struct record record = { .dir = -1, .json = is_share ? first : NULL };
@@ -162,10 +164,10 @@ static int record_loss(const struct loss *loss, enum cut_scope scope, struct err
 
 static int record_losses(struct trim *trim, struct err *e)
 {
-	for (size_t i = 0; i < trim->plan.cut_count; i++) {
+	for (size_t i = 0; i < trim->plan.quota_count; i++) {
 		struct loss *loss = &trim->losses[i];
 
-		if (loss->lines && record_loss(loss, trim->plan.cuts[i].scope, e) < 0)
+		if (loss->lines && record_loss(loss, trim->plan.quotas[i].scope, e) < 0)
 			return -1;
 		loss_clear(loss);
 	}
@@ -182,12 +184,12 @@ static off_t copy_kept_lines(struct trim *trim, struct reader *reader, const cha
 	if (to < 0)
 		return fail_errno(e, "create a copy");
 	while (reader_next(reader)) {
-		const struct audit_cut *cut =
-			reader->is_exempt ? NULL :
-					    audit_plan_take(&trim->plan, reader->line, reader->len);
+		const struct drop_quota *quota = NULL;
 
-		if (cut)
-			loss_add(&trim->losses[cut - trim->plan.cuts], reader);
+		if (!reader->line_is_exempt)
+			quota = audit_plan_drop(&trim->plan, reader->line, reader->len);
+		if (quota)
+			loss_add(&trim->losses[quota - trim->plan.quotas], reader);
 		else
 			buffer_append(&kept, reader->line, reader->len);
 		if (kept.len < MiB)
@@ -243,7 +245,7 @@ static int trim_file(struct trim *trim, size_t index, struct err *e)
 	if (reader_open(&reader, trim, index, e) < 0)
 		return -1;
 
-	const uint64_t lost = foresee_loss(trim, &reader), kept = reader.offset - lost;
+	const uint64_t lost = count_bytes_to_drop(trim, &reader), kept = reader.offset - lost;
 	if (!lost)
 		return 0;
 	if (kept > free_space(trim->dir))
@@ -264,7 +266,7 @@ static int trim_file(struct trim *trim, size_t index, struct err *e)
 	return result < 0 ? wrap(e, "%s", file->name) : 0;
 }
 
-/* What a trim that was killed has left. */
+/* Removes the copies that a killed trim has left. */
 static void remove_parts(int dir)
 {
 	scoped_listing *listing = listing_open(dir, ".");
@@ -294,22 +296,21 @@ static int remove_empty_files(int dir, struct err *e)
 
 static void trim_free(struct trim *trim)
 {
-	for (size_t i = 0; trim->losses && i < trim->plan.cut_count; i++)
+	for (size_t i = 0; trim->losses && i < trim->plan.quota_count; i++)
 		loss_clear(&trim->losses[i]);
 	free(trim->losses);
 	audit_plan_free(&trim->plan);
 	audit_files_free(&trim->files);
-	audit_limit_free(&trim->limit);
 }
 
-/* Returns whether it had to. */
+/* Returns 1 if the trail needed a trim. */
 static int trim_once(int dir, struct err *e)
 {
 	scoped(trim_free) struct trim trim = { .dir = dir, .plan.seed = store_random() };
 
-	if (audit_limit_load(dir, &trim.limit, e) < 0 || audit_files_list(dir, &trim.files, e) < 0)
+	if (audit_limit_measure(dir, &trim.files, &trim.usage, e) < 0)
 		return -1;
-	if (!audit_limit_is_near(&trim.limit, audit_limit_measure(&trim.limit, dir, &trim.files)))
+	if (!audit_limit_is_near(trim.usage))
 		return 0;
 	if (make_plan(&trim, e) < 0)
 		return -1;
@@ -335,7 +336,7 @@ void audit_trim_unattended(void)
 {
 	const struct record trail = { .dir = -1, .id = AUDIT_TRAIL_ID };
 	struct err e;
-	scoped_fd dir = audit_lock(&e);
+	scoped_fd dir = audit_lock(0, &e);
 
 	if (dir >= 0 && audit_trim(dir, &e) < 0)
 		audit_try_write(&trail, "trim", json_pack("{so}", "error", json_printable(e.text)));
@@ -343,17 +344,12 @@ void audit_trim_unattended(void)
 
 int audit_measure(uint32_t new_mib, struct audit_usage *usage, struct err *e)
 {
-	scoped_audit_limit limit = { 0 };
 	scoped_audit_files files = { 0 };
-	scoped_fd dir = audit_lock(e);
+	scoped_fd dir = audit_lock(0, e);
 
 	if (dir < 0)
 		return -1;
 	if (new_mib && (audit_limit_set(dir, new_mib, e) < 0 || audit_trim(dir, e) < 0))
 		return -1;
-	if (audit_limit_load(dir, &limit, e) < 0 || audit_files_list(dir, &files, e) < 0)
-		return -1;
-	*usage = audit_limit_measure(&limit, dir, &files);
-	usage->max_bytes = limit.max_bytes;
-	return 0;
+	return audit_limit_measure(dir, &files, usage, e);
 }

@@ -8,7 +8,7 @@
 #define SHARES 64	/* in the limit */
 #define USAGES_MIN 4096 /* before the first merge */
 
-/* Of a sandbox or a tenant. A sandbox's network events have a share of their own. */
+/* The bytes of a sandbox or a tenant. A sandbox's network events have their own share. */
 struct usage {
 	uint64_t owner;
 	uint64_t tenant;   /* of a sandbox; or 0 */
@@ -23,7 +23,7 @@ struct span {
 void audit_plan_free(struct audit_plan *plan)
 {
 	buffer_free(&plan->usages);
-	free(plan->cuts);
+	free(plan->quotas);
 }
 
 /*
@@ -63,7 +63,7 @@ static uint64_t sandbox_of(const struct audit_plan *plan, const char *line)
 	return XXH64(build.text, build.len, hash);
 }
 
-/* For both a usage and a cut, which begin with their owner. */
+/* For both a usage and a quota, which begin with their owner. */
 static int compare_owners(const void *a, const void *b)
 {
 	const uint64_t *first = a, *second = b;
@@ -77,7 +77,7 @@ static struct usage *usages_in(const struct buffer *buffer, size_t *count)
 	return (struct usage *)buffer->bytes;
 }
 
-/* Leaves one for each owner, in order. Returns how many that is. */
+/* Leaves one usage for each owner, in order, and returns how many there are. */
 static size_t merge_usages(struct buffer *buffer)
 {
 	size_t count, merged = 0;
@@ -102,7 +102,7 @@ static size_t merge_usages(struct buffer *buffer)
 
 /*
  * A trail can have a million sandboxes, for which an array takes far less memory than a table. Any
- * line that names a sandbox's tenant does so for all its lines, since those of its keeper cannot.
+ * line that names a sandbox's tenant does so for all its lines, since its keeper's lines name none.
  */
 void audit_plan_count(struct audit_plan *plan, const char *line, size_t len)
 {
@@ -117,12 +117,12 @@ void audit_plan_count(struct audit_plan *plan, const char *line, size_t len)
 		plan->merged_count = merge_usages(&plan->usages);
 }
 
-static uint64_t above(uint64_t bytes, uint64_t cap)
+static uint64_t excess(uint64_t bytes, uint64_t cap)
 {
 	return bytes - min_u64(bytes, cap);
 }
 
-/* What is left if nobody keeps more than @cap. */
+/* How many bytes are left if no owner keeps more than @cap. */
 static uint64_t bytes_within(const struct buffer *usages, uint64_t cap)
 {
 	size_t count;
@@ -134,10 +134,10 @@ static uint64_t bytes_within(const struct buffer *usages, uint64_t cap)
 	return sum;
 }
 
-/* The highest cap that leaves at most @target, but no lower one than @fork_guest. */
-static uint64_t find_cap(const struct buffer *usages, uint64_t fork_guest, uint64_t target)
+/* The highest cap that leaves at most @target, but not below @share. */
+static uint64_t find_cap(const struct buffer *usages, uint64_t share, uint64_t target)
 {
-	uint64_t low = fork_guest, high = bytes_within(usages, UINT64_MAX);
+	uint64_t low = share, high = bytes_within(usages, UINT64_MAX);
 
 	while (low < high) {
 		const uint64_t middle = high - (high - low) / 2;
@@ -150,26 +150,27 @@ static uint64_t find_cap(const struct buffer *usages, uint64_t fork_guest, uint6
 	return low;
 }
 
-static void add_cuts(struct buffer *cuts, enum cut_scope scope, const struct buffer *usages,
-		     uint64_t cap)
+static void add_quotas(struct buffer *quotas, enum quota_scope scope, const struct buffer *usages,
+		       uint64_t cap)
 {
 	size_t count;
 	const struct usage *all = usages_in(usages, &count);
 
 	for (size_t i = 0; i < count; i++) {
 		for (size_t is_network = 0; is_network < 2; is_network++) {
-			const struct audit_cut cut = { .owner = all[i].owner + is_network,
-						       .scope = scope,
-						       .bytes_due = above(all[i].bytes[is_network],
-									  cap) };
+			const struct drop_quota quota = {
+				.owner = all[i].owner + is_network,
+				.scope = scope,
+				.bytes_left = excess(all[i].bytes[is_network], cap)
+			};
 
-			if (cut.bytes_due)
-				buffer_append(cuts, &cut, sizeof(cut));
+			if (quota.bytes_left)
+				buffer_append(quotas, &quota, sizeof(quota));
 		}
 	}
 }
 
-/* Sandboxes without a tenant count as one more. */
+/* Sandboxes without a tenant count as one more tenant. */
 static void add_up_tenants(const struct buffer *sandboxes, uint64_t cap, struct buffer *tenants)
 {
 	size_t count;
@@ -189,47 +190,48 @@ static void add_up_tenants(const struct buffer *sandboxes, uint64_t cap, struct 
 /* The later steps free little, so that a flood which sets off a trim costs the others little. */
 void audit_plan_finish(struct audit_plan *plan, uint64_t max_bytes, bool is_short_of_space)
 {
-	const uint64_t fork_guest = max_bytes / SHARES, later_target = max_bytes / 10 * 9;
+	const uint64_t share = max_bytes / SHARES, later_target = max_bytes / 10 * 9;
 	scoped_buffer tenants = { 0 };
-	struct buffer cuts = { 0 };
+	struct buffer quotas = { 0 };
 
 	plan->merged_count = merge_usages(&plan->usages);
 
-	const uint64_t cap = find_cap(&plan->usages, fork_guest,
+	const uint64_t cap = find_cap(&plan->usages, share,
 				      is_short_of_space ? 0 : max_bytes / 4 * 3);
-	add_cuts(&cuts, CUT_SANDBOX, &plan->usages, cap);
+	add_quotas(&quotas, QUOTA_OF_SANDBOX, &plan->usages, cap);
 	add_up_tenants(&plan->usages, cap, &tenants);
 
-	const uint64_t tenant_cap = find_cap(&tenants, fork_guest, later_target);
-	add_cuts(&cuts, CUT_TENANT, &tenants, tenant_cap);
+	const uint64_t tenant_cap = find_cap(&tenants, share, later_target);
+	add_quotas(&quotas, QUOTA_OF_TENANT, &tenants, tenant_cap);
 
-	const struct audit_cut last = { .owner = UINT64_MAX,
-					.scope = CUT_ALL,
-					.bytes_due = above(bytes_within(&tenants, tenant_cap),
-							   later_target) };
-	buffer_append(&cuts, &last, sizeof(last));
-	plan->cuts = (struct audit_cut *)cuts.bytes;
-	plan->cut_count = cuts.len / sizeof(last);
-	qsort(plan->cuts, plan->cut_count, sizeof(last), compare_owners);
+	const struct drop_quota last = { .owner = UINT64_MAX,
+					 .scope = QUOTA_OF_ALL,
+					 .bytes_left = excess(bytes_within(&tenants, tenant_cap),
+							      later_target) };
+	buffer_append(&quotas, &last, sizeof(last));
+	plan->quotas = (struct drop_quota *)quotas.bytes;
+	plan->quota_count = quotas.len / sizeof(last);
+	qsort(plan->quotas, plan->quota_count, sizeof(last), compare_owners);
 }
 
-struct audit_cut *audit_plan_take(struct audit_plan *plan, const char *line, size_t len)
+struct drop_quota *audit_plan_drop(struct audit_plan *plan, const char *line, size_t len)
 {
 	const uint64_t sandbox = sandbox_of(plan, line);
-	const struct usage *usage = plan->merged_count ? bsearch(&sandbox, plan->usages.bytes,
-								 plan->merged_count, sizeof(*usage),
-								 compare_owners) :
-							 NULL;
+	const struct usage *usage = NULL;
+
+	if (plan->merged_count)
+		usage = bsearch(&sandbox, plan->usages.bytes, plan->merged_count, sizeof(*usage),
+				compare_owners);
+
 	const uint64_t owners[] = { sandbox + is_network_event(line),
 				    usage ? usage->tenant : UINT64_MAX, UINT64_MAX };
-
 	for (size_t i = 0; i < ARRAY_SIZE(owners); i++) {
-		struct audit_cut *cut = bsearch(&owners[i], plan->cuts, plan->cut_count,
-						sizeof(*cut), compare_owners);
+		struct drop_quota *quota = bsearch(&owners[i], plan->quotas, plan->quota_count,
+						   sizeof(*quota), compare_owners);
 
-		if (cut && cut->bytes_due) {
-			cut->bytes_due = above(cut->bytes_due, len);
-			return cut;
+		if (quota && quota->bytes_left) {
+			quota->bytes_left = excess(quota->bytes_left, len);
+			return quota;
 		}
 	}
 	return NULL;
@@ -237,8 +239,8 @@ struct audit_cut *audit_plan_take(struct audit_plan *plan, const char *line, siz
 
 bool audit_plan_is_done(const struct audit_plan *plan)
 {
-	for (size_t i = 0; i < plan->cut_count; i++) {
-		if (plan->cuts[i].bytes_due)
+	for (size_t i = 0; i < plan->quota_count; i++) {
+		if (plan->quotas[i].bytes_left)
 			return false;
 	}
 	return true;

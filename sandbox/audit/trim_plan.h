@@ -7,29 +7,30 @@
 
 #include "base/buffer.h"
 
-enum cut_scope { CUT_SANDBOX, CUT_TENANT, CUT_ALL };
+enum quota_scope { QUOTA_OF_SANDBOX, QUOTA_OF_TENANT, QUOTA_OF_ALL };
 
-struct audit_cut {
+/* How much of one owner's lines is still to be dropped. */
+struct drop_quota {
 	uint64_t owner; /* a hash */
-	enum cut_scope scope;
-	uint64_t bytes_due;
+	enum quota_scope scope;
+	uint64_t bytes_left;
 };
 
-/* A zeroed one with a random seed is empty. */
+/* Begins zeroed, with a random seed. */
 struct audit_plan {
 	uint64_t seed;
 	struct buffer usages;
 	size_t merged_count;
-	struct audit_cut *cuts;
-	size_t cut_count;
+	struct drop_quota *quotas;
+	size_t quota_count;
 };
 
 void audit_plan_free(struct audit_plan *plan);
 
-/* Takes each line that counts toward the limit. @line ends with a NUL. */
+/* Call this for each line that counts toward the limit. @line ends with a NUL. */
 void audit_plan_count(struct audit_plan *plan, const char *line, size_t len);
-/* Makes the cuts. If @is_short_of_space, no sandbox keeps more than its share. */
+/* Sets the quotas. If @is_short_of_space, no sandbox keeps more than its share. */
 void audit_plan_finish(struct audit_plan *plan, uint64_t max_bytes, bool is_short_of_space);
-/* Returns the cut that takes this line, and has that much less due; or NULL. Go oldest first. */
-struct audit_cut *audit_plan_take(struct audit_plan *plan, const char *line, size_t len);
+/* Charges a line to the quota that drops it, and returns that; or NULL. Go oldest first. */
+struct drop_quota *audit_plan_drop(struct audit_plan *plan, const char *line, size_t len);
 bool audit_plan_is_done(const struct audit_plan *plan);

@@ -1,6 +1,7 @@
 #include "sandbox/audit/writer.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sodium/utils.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -10,7 +11,10 @@
 #include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
 
+#define AUDIT_VERSION 1
 #define DIGEST_SIZE 32
+/* The trail's size is checked whenever a file grows past a multiple of this. */
+#define CHECK_STEP (64 * KiB)
 
 void audit_format_time(char text[AUDIT_TIME_SIZE], uint64_t unix_ns)
 {
@@ -21,10 +25,7 @@ void audit_format_time(char text[AUDIT_TIME_SIZE], uint64_t unix_ns)
 	(void)snprintf(text + len, AUDIT_TIME_SIZE - len, ".%06ldZ", time.tv_nsec / 1000);
 }
 
-/*
- * A full disk leaves no half line, and one that a killed writer left spoils no other. The trail's
- * size is checked for a file's first line, and then only now and then.
- */
+/* A full disk leaves no half line, and the half line of a killed writer spoils no other. */
 static int append_line(int fd, const char *line, bool *needs_trim)
 {
 	char last = '\n';
@@ -38,8 +39,8 @@ static int append_line(int fd, const char *line, bool *needs_trim)
 
 	scoped_heap char *text = xasprintf("%s%s\n", last == '\n' ? "" : "\n", line);
 	const size_t len = strlen(text);
-	if (!end || end % AUDIT_CHECK_STEP + len >= AUDIT_CHECK_STEP)
-		*needs_trim = audit_trim_is_due(len);
+	if (!end || end % CHECK_STEP + len >= CHECK_STEP)
+		*needs_trim = audit_needs_trim(len);
 	if (write_all(fd, text, len) == 0)
 		return 0;
 
@@ -100,6 +101,15 @@ void audit_try_write(const struct record *record, const char *event, json_t *det
 	struct err ignored;
 
 	(void)!audit_write(record, event, details, &ignored);
+}
+
+json_t *audit_command_details(uint64_t id, json_t *labels, json_t *more)
+{
+	json_t *details = json_pack("{so sO*}", "command", json_sprintf("%016" PRIx64, id),
+				    "labels", labels);
+
+	json_object_update_new(details, more);
+	return details;
 }
 
 void stream_digest_begin(struct stream_digest *digest, size_t keep_max)

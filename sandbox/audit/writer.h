@@ -1,11 +1,10 @@
-/* The audit trail: a file of JSON Lines for each day, which only the host writes. */
+/* Appends to the audit trail: a file of JSON Lines for each day, which only the host writes. */
 #pragma once
 
 #include <sodium/crypto_generichash.h>
 
 #include "sandbox/store/record.h"
 
-#define AUDIT_VERSION 1
 #define AUDIT_TIME_SIZE sizeof("2000-01-01T00:00:00.000000Z")
 #define AUDIT_KEY_BUILTIN "chore"
 #define AUDIT_KEY_ARCHIVE "parcel"
@@ -13,11 +12,14 @@
 #define AUDIT_BUILD_ID "(build)"
 #define AUDIT_TRAIL_ID "(audit)"
 
-/* Takes @details, which may be NULL. What cannot be recorded must not be started. */
+/* Takes @details, which may be NULL. An action that cannot be recorded must not start. */
 must_check int audit_write(const struct record *record, const char *event, json_t *details,
 			   struct err *e);
-/* For what has happened already, or must work on a full disk. */
+/* For an action that has happened already, or that must work on a full disk. */
 void audit_try_write(const struct record *record, const char *event, json_t *details);
+
+/* What a line says of a command: its id, any @labels, and @more, which this takes. */
+json_t *audit_command_details(uint64_t id, json_t *labels, json_t *more);
 
 void audit_format_time(char text[AUDIT_TIME_SIZE], uint64_t unix_ns);
 
@@ -30,5 +32,5 @@ struct stream_digest {
 
 void stream_digest_begin(struct stream_digest *digest, size_t keep_max);
 void stream_digest_add(struct stream_digest *digest, const void *bytes, size_t len);
-/* Frees the tally. */
+/* Frees the bytes that were kept. */
 json_t *stream_digest_end(struct stream_digest *digest);

@@ -69,7 +69,7 @@ void agent_connection_await_job(struct agent_connection *agent, uint64_t id)
 	channel_send(&agent->channel, AGENT_AWAIT_JOB, &request, sizeof(request), NULL);
 }
 
-static void hang_up(struct agent_connection *agent)
+static void disconnect(struct agent_connection *agent)
 {
 	agent->state = CONNECTION_DOWN;
 	fd_drop(&agent->fd);
@@ -78,7 +78,7 @@ static void hang_up(struct agent_connection *agent)
 
 static void flush(struct agent_connection *agent)
 {
-	/* What the agent sent before it left is still to be read; the next read then fails. */
+	/* What the agent sent before it closed is still to be read; the next read then fails. */
 	if (!channel_flush(&agent->channel, agent->fd))
 		agent->channel.output.len = 0;
 }
@@ -89,7 +89,7 @@ void agent_connection_release(struct agent_connection *agent)
 		channel_send(&agent->channel, AGENT_RELEASE, NULL, 0, NULL);
 		flush(agent);
 	}
-	hang_up(agent);
+	disconnect(agent);
 }
 
 void agent_connection_free(struct agent_connection *agent)
@@ -120,7 +120,7 @@ static int fail_protocol(struct err *e)
 		e, "the sandbox's agent broke the protocol; the command may have tampered with it");
 }
 
-static int take_hello(struct agent_connection *agent, struct message *message, struct err *e)
+static int handle_hello(struct agent_connection *agent, struct message *message, struct err *e)
 {
 	const struct agent_attach attach = { .id = agent->id };
 	struct agent_hello hello;
@@ -134,9 +134,8 @@ static int take_hello(struct agent_connection *agent, struct message *message, s
 			e,
 			"the sandbox's agent speaks version %u, and this release %d; upgrade Wick",
 			hello.version, AGENT_VERSION);
-	agent->features = message_take(message, &hello.features, sizeof(hello.features)) ?
-				  hello.features :
-				  0;
+	if (!message_take(message, &agent->features, sizeof(agent->features)))
+		agent->features = 0; /* from an agent that predates them */
 	if (getrandom(sync.entropy, sizeof(sync.entropy), 0) < 0)
 		return fail_errno(e, "draw entropy for the sandbox");
 	sync.realtime_ns = realtime_ns();
@@ -155,7 +154,7 @@ static int take_hello(struct agent_connection *agent, struct message *message, s
 	return 0;
 }
 
-static int take_refusal(const struct message *message, struct err *e)
+static int fail_with_refusal(const struct message *message, struct err *e)
 {
 	char reason[REASON_MAX];
 	size_t len = min_u64(message->len, sizeof(reason));
@@ -165,12 +164,12 @@ static int take_refusal(const struct message *message, struct err *e)
 	return fail(e, "the sandbox's agent refused: %.*s", (int)len, reason);
 }
 
-static int take_attached(struct agent_connection *agent, struct message *message, struct err *e)
+static int handle_attached(struct agent_connection *agent, struct message *message, struct err *e)
 {
 	struct agent_attached attached;
 
 	if (message->type == AGENT_REFUSED)
-		return take_refusal(message, e);
+		return fail_with_refusal(message, e);
 	if (message->type != AGENT_ATTACHED ||
 	    !message_take(message, &attached, sizeof(attached)) ||
 	    attached.signals_taken > agent->signals.len)
@@ -185,43 +184,43 @@ static int take_attached(struct agent_connection *agent, struct message *message
 	return 0;
 }
 
-static bool is_possible(const struct agent_exited *exited)
+static bool is_valid_exit(const struct agent_exited *exited)
 {
 	return exited->exit_code <= UINT8_MAX && exited->signal <= INT8_MAX &&
 	       exited->limit < AGENT_LIMITS && exited->peak_memory <= INT64_MAX;
 }
 
-static bool take_job_end(struct agent_connection *agent, struct message *message)
+static bool handle_job_end(struct agent_connection *agent, struct message *message)
 {
 	struct agent_job_end end;
 
-	if (!message_take(message, &end, sizeof(end)) || !is_possible(&end.result))
+	if (!message_take(message, &end, sizeof(end)) || !is_valid_exit(&end.result))
 		return false;
 	buffer_append(&agent->job_ends, &end, sizeof(end));
 	return true;
 }
 
-static bool take_exit(struct agent_connection *agent, struct message *message)
+static bool handle_exit(struct agent_connection *agent, struct message *message)
 {
 	struct agent_exited exited;
 
-	if (!message_take(message, &exited, sizeof(exited)) || !is_possible(&exited) ||
+	if (!message_take(message, &exited, sizeof(exited)) || !is_valid_exit(&exited) ||
 	    !agent->outputs[0].ended || !agent->outputs[1].ended)
 		return false;
 	agent->job_ends.len = 0; /* or a guest that repeats the message would fill our memory */
-	if (message->len >= sizeof(struct agent_job_end) && !take_job_end(agent, message))
+	if (message->len >= sizeof(struct agent_job_end) && !handle_job_end(agent, message))
 		return false;
 	agent->exited = exited;
 	agent->has_exited = true;
 	return true;
 }
 
-static bool take_update(struct agent_connection *agent, struct message *message)
+static bool handle_update(struct agent_connection *agent, struct message *message)
 {
 	struct stream_mark mark;
 
 	if (agent->is_for_jobs)
-		return message->type == AGENT_JOB_ENDED && take_job_end(agent, message);
+		return message->type == AGENT_JOB_ENDED && handle_job_end(agent, message);
 	switch (message->type) {
 	case MESSAGE_STREAM_DATA:
 		return message_take(message, &mark, sizeof(mark)) &&
@@ -234,23 +233,23 @@ static bool take_update(struct agent_connection *agent, struct message *message)
 	case AGENT_JOB_INFO:
 		return message_take(message, &agent->job_info, sizeof(agent->job_info));
 	case AGENT_EXITED:
-		return take_exit(agent, message);
+		return handle_exit(agent, message);
 	default:
 		return false;
 	}
 }
 
-static int take(struct agent_connection *agent, struct message *message, struct err *e)
+static int handle_message(struct agent_connection *agent, struct message *message, struct err *e)
 {
 	if (agent->state == CONNECTION_AWAITING_HELLO)
-		return take_hello(agent, message, e);
+		return handle_hello(agent, message, e);
 	if (agent->state == CONNECTION_ATTACHING)
-		return take_attached(agent, message, e);
-	return take_update(agent, message) ? 0 : fail_protocol(e);
+		return handle_attached(agent, message, e);
+	return handle_update(agent, message) ? 0 : fail_protocol(e);
 }
 
 /* The monitor says "OK <port>\n" once the guest has accepted. */
-static int take_ok_line(struct agent_connection *agent, struct err *e)
+static int skip_ok_line(struct agent_connection *agent, struct err *e)
 {
 	const struct buffer *input = &agent->channel.input;
 	const uint8_t *newline = memchr(input->bytes, '\n', input->len);
@@ -268,14 +267,14 @@ int agent_connection_receive(struct agent_connection *agent, struct err *e)
 	int result = 0;
 
 	if (!channel_receive(&agent->channel, agent->fd)) {
-		hang_up(agent);
+		disconnect(agent);
 		return 0;
 	}
-	if (agent->state == CONNECTION_CONNECTING && take_ok_line(agent, e) < 0)
+	if (agent->state == CONNECTION_CONNECTING && skip_ok_line(agent, e) < 0)
 		return -1;
 	while (agent->state != CONNECTION_CONNECTING &&
 	       (result = channel_next(&agent->channel, &message)) > 0) {
-		if (take(agent, &message, e) < 0)
+		if (handle_message(agent, &message, e) < 0)
 			return -1;
 	}
 	return result < 0 ? fail_protocol(e) : 0;

@@ -37,7 +37,7 @@ must_check int agent_connection_init(struct agent_connection *agent,
 				     struct err *e);
 /* Makes a connection without a command, for agent_connection_await_job(). */
 void agent_connection_init_for_jobs(struct agent_connection *agent, uint64_t identity);
-/* Has the agent kill and forget the command, if the connection is up, and then hangs up. */
+/* Has the agent kill and forget the command, if the connection is up, and then disconnects. */
 void agent_connection_release(struct agent_connection *agent);
 /* Releases the command too. */
 void agent_connection_free(struct agent_connection *agent);

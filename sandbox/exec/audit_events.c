@@ -1,19 +1,16 @@
-#include "sandbox/exec/audit_events.h"
-
-#include <inttypes.h>
-#include <string.h>
-
+/* Puts the start and the end of a command in the audit trail. */
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/exec/job_file.h"
 #include "sandbox/exec/result.h"
+#include "sandbox/exec/session.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/network/config.h"
 #include "sandbox/store/lifetime.h"
 
 #define AUDITED_STRINGS_MAX (256 * KiB)
 
-/* The strings up to the limit, each cut at any of @ends, and beyond it a digest of them all. */
+/* Adds the strings, each cut at any of @ends. Past the limit, a digest stands for them all. */
 static void add_strings(json_t *details, const char *key, char *const *strings, const char *ends)
 {
 	json_t *list = json_array();
@@ -32,17 +29,6 @@ static void add_strings(json_t *details, const char *key, char *const *strings, 
 		scoped_heap char *all_key = xasprintf("all_%s", key);
 		json_object_set_new(details, all_key, stream_digest_end(&digest));
 	}
-}
-
-/* Takes @more. */
-static json_t *with_id(const struct exec_session *session, json_t *labels, json_t *more)
-{
-	json_t *details = json_pack("{so sO}", "command",
-				    json_sprintf("%016" PRIx64, session->command_id), "labels",
-				    labels);
-
-	json_object_update_new(details, more);
-	return details;
 }
 
 static json_t *describe(const struct command_spec *command)
@@ -78,7 +64,9 @@ int audit_command_start(struct exec_session *session, const struct command_spec 
 		if (session->job_file < 0)
 			return -1;
 	}
-	if (audit_write(record, "exec", with_id(session, labels, describe(command)), e) < 0)
+
+	json_t *details = audit_command_details(session->command_id, labels, describe(command));
+	if (audit_write(record, "exec", details, e) < 0)
 		return -1;
 	session->labels = json_incref(labels);
 	return 0;
@@ -93,21 +81,22 @@ static void record_with_digests(struct exec_session *session, const char *event,
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		json_object_set_new(details, names[stream],
 				    stream_digest_end(&session->digests[stream]));
-	audit_try_write(&session->record, event, with_id(session, session->labels, details));
+	audit_try_write(&session->record, event,
+			audit_command_details(session->command_id, session->labels, details));
 }
 
 static void record_exit(struct exec_session *session, const struct exec_result *result,
 			const struct err *failure)
 {
-	if (!failure && exec_result_is_limit(result)) {
-		json_t *limit = json_pack("{ss}", "limit", exec_result_reason(result));
+	json_t *limit = failure ? NULL : exec_result_limit(result);
+
+	if (limit)
 		audit_try_write(&session->record, "limit",
-				with_id(session, session->labels, limit));
-	}
+				audit_command_details(session->command_id, session->labels, limit));
 	record_with_digests(session, "exit", exec_result_json(result, failure));
 }
 
-/* The keeper passes over a job that we hold, so if it has gone meanwhile the end is still ours. */
+/* A keeper skips a job whose file we hold. If it has exited meanwhile, we must record the end. */
 static void leave_job_to_keeper(struct exec_session *session)
 {
 	struct record *record = &session->record;

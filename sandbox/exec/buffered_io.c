@@ -1,4 +1,4 @@
-/* The calls of sandbox/exec.h for a caller who moves a command's bytes. */
+/* The calls of sandbox/exec.h that read and write a command's streams through buffers. */
 #include "sandbox/exec/session.h"
 
 void exec_close(struct exec_session **session)
@@ -47,8 +47,8 @@ void exec_signal(struct exec_session *session, int signal)
 	buffer_append_u8(&session->agent.signals, signal);
 }
 
-/* For a command that has exited. */
-static int conclude(struct exec_session *session, struct err *e)
+/* Ends the session of a command that has exited, and fails unless it has succeeded. */
+static int check_exit(struct exec_session *session, struct err *e)
 {
 	scoped_buffer discarded = { 0 };
 
@@ -66,7 +66,7 @@ int exec_send(struct exec_session *session, const void *bytes, size_t len, struc
 		const size_t step = min_u64(len - done, ring_room(ring));
 
 		if (session->agent.has_exited)
-			return conclude(session, e);
+			return check_exit(session, e);
 		if (step && ring_append(ring, next, step))
 			stream_digest_add(&session->digests[AGENT_STDIN], next, step);
 		done += step;
@@ -86,7 +86,7 @@ ssize_t exec_receive(struct exec_session *session, struct buffer *to, size_t max
 		if (got)
 			return (ssize_t)got;
 		if (session->agent.has_exited)
-			return conclude(session, e);
+			return check_exit(session, e);
 		if (until && monotonic_ns() >= until)
 			return 0;
 		if (exec_wait(session, until, e) < 0)
@@ -135,7 +135,7 @@ int exec_await_job(struct exec_session *session, struct err *e)
 	}
 	if (session->agent.job_info.pid)
 		return 0;
-	if (conclude(session, e) < 0)
+	if (check_exit(session, e) < 0)
 		return -1;
 	return fail(e, "the sandbox's agent broke the protocol");
 }

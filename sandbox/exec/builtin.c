@@ -18,16 +18,6 @@ static void record_transfer(struct exec_session *session, const struct builtin *
 				  "error", failure ? json_printable(failure->text) : NULL));
 }
 
-static int run(struct exec_session *session, struct err *e)
-{
-	if (session_run(session, e) < 0)
-		return -1;
-	if (session_check_success(session, e) == 0)
-		return 0;
-	e->errnum = 0; /* callers would take the guest's for the host's */
-	return e->code == ERR_GUEST ? wrap(e, "in the sandbox") : -1;
-}
-
 int builtin_run(const struct record *record, const struct builtin *builtin, struct err *e)
 {
 	const struct command_spec command = { .argv = builtin->argv,
@@ -48,7 +38,11 @@ int builtin_run(const struct record *record, const struct builtin *builtin, stru
 	if (!session)
 		return -1;
 
-	const int status = run(session, e);
+	int status = session_run(session, e);
+	if (status == 0 && session_check_success(session, e) < 0) {
+		e->errnum = 0; /* or callers would take the guest's errno for the host's */
+		status = e->code == ERR_GUEST ? wrap(e, "in the sandbox") : -1;
+	}
 	if (builtin->features)
 		*builtin->features = session->agent.features;
 	if (builtin->event)
@@ -67,6 +61,10 @@ int builtin_handshake(const struct record *record, bool needs_machine_id, struct
 		.signal_fd = -1,
 		.timeout_ns = HANDSHAKE_TIMEOUT_NS,
 	};
+	struct err cause;
 
-	return builtin_run(record, &builtin, e);
+	if (builtin_run(record, &builtin, &cause) == 0)
+		return 0;
+	*e = cause;
+	return -1;
 }

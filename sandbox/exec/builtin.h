@@ -19,7 +19,7 @@ struct builtin {
 must_check int builtin_run(const struct record *record, const struct builtin *builtin,
 			   struct err *e);
 /*
- * Waits for the agent, and gives it the time, entropy and its identity. The agent of a copy that
- * has booted cannot tell that it is a copy, so that one @needs_machine_id.
+ * Waits for the agent, and gives it the time, entropy and its identity. A copy that has booted
+ * cannot tell that it is a copy, and so @needs_machine_id. Success leaves @e alone.
  */
 must_check int builtin_handshake(const struct record *record, bool needs_machine_id, struct err *e);

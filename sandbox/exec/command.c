@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "sandbox/handle.h"
 
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_TERM "TERM=xterm"
@@ -21,18 +22,17 @@ static void add_all(struct buffer *list, char *const *strings)
 
 static void add_setting(struct buffer *list, json_t *settings, const char *key)
 {
-	json_t *item;
-	size_t i;
+	json_t *strings = json_object_get(settings, key);
 
-	json_array_foreach(json_object_get(settings, key), i, item)
-		add(list, json_string_value(item) ?: "");
+	for (size_t i = 0; i < json_array_size(strings); i++)
+		add(list, text_in(strings, i));
 }
 
 static int compare_names(const void *a, const void *b)
 {
 	const size_t a_len = strcspn(a, "="), b_len = strcspn(b, "=");
 
-	return a_len == b_len ? memcmp(a, b, a_len) : a_len < b_len ? -1 : 1;
+	return (a_len > b_len) - (a_len < b_len) ?: memcmp(a, b, a_len);
 }
 
 static void free_nothing(void *borrowed)
@@ -88,58 +88,90 @@ static char **resolve_argv(const struct command_spec *given, json_t *settings)
 	return (char **)argv.bytes;
 }
 
-/* E2B's clients expect these variables, and their commands' folders. */
-static void log_in(struct command *command, struct buffer *env, const char *default_user,
-		   const char *id)
+/* E2B's clients expect these variables. @strings gets those that the caller must free. */
+static void add_login_env(struct buffer *env, char *strings[3], const char *user, const char *id)
 {
-	const char *user = command->spec.user ?: "", *name = *user ? user : "root";
-
-	command->login_env[0] = xasprintf("USER=%s", name);
-	command->login_env[1] = xasprintf("LOGNAME=%s", name);
-	command->login_env[2] = xasprintf("E2B_SANDBOX_ID=%s", id);
-	add_all(env, (char *[]){ command->login_env[0], command->login_env[1], "E2B_SANDBOX=true",
-				 command->login_env[2], NULL });
-	if (!command->spec.dir && strcmp(user, default_user) != 0)
-		command->spec.dir = "~";
+	strings[0] = xasprintf("USER=%s", *user ? user : "root");
+	strings[1] = xasprintf("LOGNAME=%s", *user ? user : "root");
+	strings[2] = xasprintf("E2B_SANDBOX_ID=%s", id);
+	add_all(env, (char *[]){ strings[0], strings[1], "E2B_SANDBOX=true", strings[2], NULL });
 }
 
-int command_resolve(struct command *command, const struct command_spec *given, json_t *settings,
-		    const char *id, struct err *e)
+struct exec_session *command_open(const struct record *record, const struct command_spec *given,
+				  const struct cancellation *cancellation, const struct exec_io *io,
+				  struct err *e)
 {
-	struct command_spec *spec = &command->spec;
-	struct buffer env = { 0 };
+	json_t *settings = json_object_get(record->json, "settings");
+	const char *workdir = text_or_null_at(settings, "workdir");
+	struct command_spec command = *given;
+	scoped_buffer env = { 0 };
+	char *login_env[3] = { NULL };
 
-	*spec = *given;
 	if (given->is_builtin || !given->argv)
-		return 0;
+		return session_open(record, given, cancellation, io, NULL, e);
 	if (check(given->env, given->is_login ? NULL : given->dir, e) < 0)
-		return -1;
-	spec->argv = command->argv = resolve_argv(given, settings);
-	spec->user = given->user ?: text_or_null_at(settings, "user");
+		return NULL;
+
+	scoped_heap char **argv = resolve_argv(given, settings);
+	if (!argv[0]) {
+		(void)fail_as(e, ERR_INVALID, "there is no command to run; give one after '--'");
+		return NULL;
+	}
+	command.argv = argv;
+	command.user = given->user ?: text_at(settings, "user");
+	if (given->is_login && (!workdir || strcmp(command.user, text_at(settings, "user")) != 0))
+		workdir = "~";
+	command.dir = given->dir ?: workdir;
 
 	add(&env, DEFAULT_PATH);
 	if (given->wants_terminal)
 		add(&env, DEFAULT_TERM);
 	add_setting(&env, settings, "env");
 	if (given->is_login)
-		log_in(command, &env, text_at(settings, "user"), id);
+		add_login_env(&env, login_env, command.user, record->id);
 	add_all(&env, given->env);
-	spec->env = command->env = without_repeats(&env);
+	command.env = without_repeats(&env);
 
-	spec->dir = spec->dir ?: text_or_null_at(settings, "workdir");
-	if (!spec->dir && given->is_login)
-		spec->dir = "~";
-	if (!spec->argv[0])
-		return fail_as(e, ERR_INVALID, "there is no command to run; give one after '--'");
-	return 0;
+	struct exec_session *session = session_open(record, &command, cancellation, io, NULL, e);
+	for (size_t i = 0; i < ARRAY_SIZE(login_env); i++)
+		free(login_env[i]);
+	return session;
 }
 
-void command_free(struct command *command)
+struct exec_session *exec_open(struct sandbox *sandbox, const struct command_spec *command,
+			       const struct cancellation *cancellation, struct err *e)
 {
-	free(command->argv);
-	free(command->env);
-	for (size_t i = 0; i < ARRAY_SIZE(command->login_env); i++)
-		free(command->login_env[i]);
+	static const struct cancellation never;
+	scoped_record_copy record = sandbox_record(sandbox);
+
+	return command_open(&record, command, cancellation ?: &never, NULL, e);
+}
+
+int sandbox_exec(struct sandbox *sandbox, const struct command_spec *command,
+		 const struct exec_io *io, struct exec_result *result, struct err *e)
+{
+	scoped_record_copy record = sandbox_record(sandbox);
+	struct exec_session *session = command_open(&record, command, NULL, io, e);
+
+	if (!session)
+		return -1;
+
+	const int status = session_run(session, e);
+	*result = session_close(session, status < 0 ? e : NULL);
+	return status;
+}
+
+const char *settings_getenv(json_t *settings, const char *name, size_t len)
+{
+	json_t *env = json_object_get(settings, "env");
+
+	for (size_t i = json_array_size(env) + 1; i--;) {
+		const char *text = i ? text_in(env, i - 1) : DEFAULT_PATH;
+
+		if (strncmp(text, name, len) == 0 && text[len] == '=')
+			return text + len + 1;
+	}
+	return "";
 }
 
 static int refuse_encoding(const char *text, struct err *e)

@@ -1,8 +1,6 @@
 #include "sandbox/exec/command_lock.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 
 #include "base/fd.h"
 #include "sandbox/exec/job_file.h"
@@ -10,14 +8,14 @@
 
 #define PREFIX "command."
 
-static char *name_of(uint64_t command_id)
+static char *file_name(uint64_t command_id)
 {
 	return xasprintf(PREFIX "%016" PRIx64, command_id);
 }
 
 int command_lock_take(const struct record *record, uint64_t command_id, struct err *e)
 {
-	scoped_heap char *name = name_of(command_id);
+	scoped_heap char *name = file_name(command_id);
 	scoped_fd lock = store_lock(name, e);
 
 	if (lock >= 0 && record_set_flag(record, name) < 0)
@@ -27,7 +25,7 @@ int command_lock_take(const struct record *record, uint64_t command_id, struct e
 
 void command_lock_remove(const struct record *record, uint64_t command_id)
 {
-	scoped_heap char *name = name_of(command_id);
+	scoped_heap char *name = file_name(command_id);
 
 	unlinkat(record->dir, name, 0);
 }

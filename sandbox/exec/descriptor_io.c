@@ -1,5 +1,4 @@
-#include "sandbox/exec/descriptor_io.h"
-
+/* Moves a command's streams and signals between its session and the caller's descriptors. */
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
@@ -9,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
+#include "sandbox/exec/session.h"
 
 #define STOP_REQUESTS_TO_ABANDON 3
 #define DETACH_KEY 0x1d /* Ctrl-] */
@@ -52,7 +52,7 @@ void descriptors_choose_events(struct exec_session *session, struct pollfd *fds)
 {
 	const struct agent_connection *agent = &session->agent;
 
-	/* The original: a FIFO that was opened after its writer had left never reports that. */
+	/* This polls the original, since a FIFO reopened after its writer's exit never hangs up. */
 	if (!agent->input.ended && ring_room(&agent->input.ring) && !agent->has_exited &&
 	    !session->is_killing)
 		fds[AGENT_STDIN] = (struct pollfd){ session->io.fds[AGENT_STDIN], POLLIN };
@@ -65,7 +65,7 @@ void descriptors_choose_events(struct exec_session *session, struct pollfd *fds)
 }
 
 /* A command can ignore signals, so a user who insists ends the wait instead. */
-static void pass_on_signal(struct exec_session *session)
+static void forward_signal(struct exec_session *session)
 {
 	struct agent_connection *agent = &session->agent;
 	struct signalfd_siginfo info;
@@ -128,7 +128,7 @@ static int read_input(struct exec_session *session, struct err *e)
 int descriptors_read(struct exec_session *session, const struct pollfd *fds, struct err *e)
 {
 	if (fds[POLL_INTERRUPTION].revents)
-		pass_on_signal(session);
+		forward_signal(session);
 	return fds[AGENT_STDIN].revents ? read_input(session, e) : 0;
 }
 
@@ -144,8 +144,9 @@ static int write_output(struct exec_session *session, int stream, struct err *e)
 	for (int i = 0; to->fd < 0 && io->on_output && i < bytes.count; i++)
 		io->on_output(io->context, bytes.iov[i].iov_base, bytes.iov[i].iov_len);
 
-	const ssize_t sent = to->fd < 0 ? (ssize_t)bytes.len :
-					  writev(to->fd, bytes.iov, bytes.count);
+	ssize_t sent = (ssize_t)bytes.len;
+	if (to->fd >= 0)
+		sent = writev(to->fd, bytes.iov, bytes.count);
 	if (sent >= 0) {
 		iov_limit(&bytes, sent);
 		session_observe(session, stream, &bytes);
@@ -163,9 +164,9 @@ static int write_output(struct exec_session *session, int stream, struct err *e)
 int descriptors_write(struct exec_session *session, const struct pollfd *fds, struct err *e)
 {
 	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS && !session->is_killing; stream++) {
-		const bool has_room = fds[stream].revents || session->endpoints[stream].fd < 0;
+		const bool is_writable = fds[stream].revents || session->endpoints[stream].fd < 0;
 
-		if (has_room && write_output(session, stream, e) < 0)
+		if (is_writable && write_output(session, stream, e) < 0)
 			return -1;
 	}
 	return 0;

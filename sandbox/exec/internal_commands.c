@@ -1,5 +1,4 @@
-#include "sandbox/exec/internal_commands.h"
-
+/* The commands that Wick itself runs in a sandbox, outside the audit trail. */
 #include "base/json.h"
 #include "sandbox/exec/command.h"
 #include "sandbox/handle.h"
@@ -10,7 +9,7 @@
 #define OUTPUT_MAX MiB
 
 /* The start command may well end, as a daemon's parent does. */
-const char services_start_script[] =
+const char command_start_script[] =
 	"log=" TEMPLATE_START_LOG "; mkdir -p /tmp && : >$log || exit\n"
 	"/bin/sh -c \"$0\" </dev/null >>$log 2>&1 & pid=$!\n"
 	"until /bin/sh -c \"$1\" >/dev/null 2>&1; do\n"
@@ -44,17 +43,32 @@ static int run_as_job(const struct record *record, char *const *argv, struct err
 		    (int)output.len, (char *)output.bytes ?: "");
 }
 
-int services_warm_shell(const struct record *record, struct err *e)
+int command_warm_up(const struct record *record, bool is_login, struct err *e)
 {
-	return run_as_job(record, SHELL_ARGV("exit 0"), e);
+	const struct command_spec command = { .argv = (char *[]){ "sh", "-c", "true", NULL },
+					      .skips_audit = true };
+	const struct exec_io io = { .fds = { -1, -1, -1 },
+				    .signal_fd = -1,
+				    .timeout_ns = TEMPLATE_TIMEOUT_S * NS_PER_S };
+	struct record without_defaults = *record;
+
+	if (is_login)
+		return run_as_job(record, SHELL_ARGV("exit 0"), e);
+	without_defaults.json = NULL;
+
+	/* The result does not matter, since an image need not have a shell. */
+	scoped_exec *session = command_open(&without_defaults, &command, NULL, &io, e);
+	if (!session)
+		return -1;
+	return session_run(session, e);
 }
 
-int services_start(const struct record *record, struct err *e)
+int command_start_services(const struct record *record, struct err *e)
 {
 	json_t *settings = json_object_get(record->json, "settings");
 	char *start = (char *)text_or_null_at(settings, "start");
 	char *ready = (char *)text_or_null_at(settings, "ready") ?: "true";
-	char *const argv[] = { "/bin/sh", "-c", (char *)services_start_script, start, ready, NULL };
+	char *const argv[] = { "/bin/sh", "-c", (char *)command_start_script, start, ready, NULL };
 
 	if (start && run_as_job(record, argv, e) < 0)
 		return wrap(e, "start '%.200s'", start);
@@ -65,7 +79,7 @@ int sandbox_start_services(struct sandbox *sandbox, struct err *e)
 {
 	scoped_record_copy record = sandbox_record(sandbox);
 
-	return services_start(&record, e);
+	return command_start_services(&record, e);
 }
 
 /* A script does it, so that it also works in the snapshots that hold older agents. */

@@ -49,8 +49,9 @@ static int next_line(struct interpreter *interpreter, json_t **object, uint64_t 
 	*object = json_loadb((char *)input->bytes, end - input->bytes, JSON_ALLOW_NUL, NULL);
 	buffer_consume(input, end + 1 - input->bytes);
 	interpreter->searched = 0;
-	return json_is_object(*object) ? 1 :
-					 fail(e, "the sandbox's interpreter broke the protocol");
+	if (!json_is_object(*object))
+		return fail(e, "the sandbox's interpreter broke the protocol");
+	return 1;
 }
 
 static int send_line(struct exec_session *session, json_t *json, struct err *e)
@@ -60,17 +61,6 @@ static int send_line(struct exec_session *session, json_t *json, struct err *e)
 
 	text[len] = '\n';
 	return exec_send(session, text, len + 1, e);
-}
-
-/* Returns as next_line() does. */
-static int ask(struct interpreter *interpreter, json_t *head, json_t *code, json_t **answer,
-	       struct err *e)
-{
-	if (send_line(interpreter->session, head, e) < 0)
-		return -1;
-	if (code && send_line(interpreter->session, code, e) < 0)
-		return -1;
-	return next_line(interpreter, answer, 0, e);
 }
 
 json_t *interpreter_ask(struct interpreter *interpreter, struct sandbox *sandbox, json_t *head,
@@ -88,7 +78,11 @@ json_t *interpreter_ask(struct interpreter *interpreter, struct sandbox *sandbox
 	if (!interpreter->session)
 		return NULL;
 
-	const int result = ask(interpreter, head, code, &answer, e);
+	int result = send_line(interpreter->session, head, e);
+	if (result == 0 && code)
+		result = send_line(interpreter->session, code, e);
+	if (result == 0)
+		result = next_line(interpreter, &answer, 0, e);
 	if (result > 0)
 		return json_incref(answer);
 	if (result == 0 ||

@@ -16,10 +16,10 @@
 #define JOB_FILE_VERSION 1
 #define JOB_FILE_MAX MiB
 #define ID_DIGITS 16
-/* An honest agent runs far fewer, and tells of each end. */
+/* An honest agent runs far fewer, and reports each end. */
 #define JOB_FILES_MAX (4 * AGENT_COMMANDS_MAX)
 
-static char *name_of(uint64_t id)
+static char *file_name(uint64_t id)
 {
 	return xasprintf(JOB_FILE_PREFIX "%016" PRIx64, id);
 }
@@ -37,10 +37,10 @@ static uint64_t next_id(DIR *listing)
 	return 0;
 }
 
-/* It gets its name only once it is locked and whole. */
-static int create(int dir, uint64_t id, json_t *content, struct err *e)
+/* The file gets its name only once it is locked and whole. */
+static int create_file(int dir, uint64_t id, json_t *content, struct err *e)
 {
-	scoped_heap char *name = name_of(id), *part = xasprintf("%s.part", name);
+	scoped_heap char *name = file_name(id), *part = xasprintf("%s.part", name);
 	scoped_heap char *text = json_dumps(content, JSON_COMPACT);
 	scoped_fd fd = openat(dir, part, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
@@ -52,43 +52,37 @@ static int create(int dir, uint64_t id, json_t *content, struct err *e)
 	return -1;
 }
 
-static size_t count_files(const struct record *record)
+int job_file_create(const struct record *record, uint64_t id, json_t *labels, struct err *e)
 {
+	json_auto_t *content = json_pack("{si sO}", "version", JOB_FILE_VERSION, "labels", labels);
 	scoped_listing *listing = listing_open(record->dir, ".");
 	size_t count = 0;
 
 	while (next_id(listing))
 		count++;
-	return count;
-}
-
-int job_file_create(const struct record *record, uint64_t id, json_t *labels, struct err *e)
-{
-	json_auto_t *content = json_pack("{si sO}", "version", JOB_FILE_VERSION, "labels", labels);
-
-	if (count_files(record) >= JOB_FILES_MAX)
+	if (count >= JOB_FILES_MAX)
 		return fail(e,
 			    "start another job: the sandbox has not told how %d others ended; boot "
 			    "it again",
 			    JOB_FILES_MAX);
-	return create(record->dir, id, content, e);
+	return create_file(record->dir, id, content, e);
 }
 
 void job_file_remove(const struct record *record, uint64_t id)
 {
-	scoped_heap char *name = name_of(id);
+	scoped_heap char *name = file_name(id);
 
 	unlinkat(record->dir, name, 0);
 }
 
 static int open_file(const struct record *record, uint64_t id)
 {
-	scoped_heap char *name = name_of(id);
+	scoped_heap char *name = file_name(id);
 
 	return openat(record->dir, name, O_RDWR | O_CLOEXEC);
 }
 
-/* Returns -1 if another holds the file, or has removed it. */
+/* Returns -1 if another process holds the file, or has removed it. */
 static int try_lock(const struct record *record, uint64_t id)
 {
 	scoped_fd fd = open_file(record, id);
@@ -99,7 +93,7 @@ static int try_lock(const struct record *record, uint64_t id)
 	return fd_take(&fd);
 }
 
-/* A power loss may have emptied it, which costs only the labels. */
+/* A power loss may have emptied the file, which costs only the labels. */
 static json_t *read_content(int fd)
 {
 	scoped_buffer text = { 0 };
@@ -125,7 +119,7 @@ size_t job_files_list(const struct record *record, struct buffer *ids)
 	return held;
 }
 
-/* A link would share its lock with the original. */
+/* A hard link would share its lock with the original. */
 int job_files_copy(const struct record *record, int dir, struct err *e)
 {
 	scoped_listing *listing = listing_open(record->dir, ".");
@@ -141,7 +135,7 @@ int job_files_copy(const struct record *record, int dir, struct err *e)
 		json_auto_t *content = read_content(original);
 		json_object_set(content, "inherited", json_true());
 
-		scoped_fd copy = create(dir, id, content, e);
+		scoped_fd copy = create_file(dir, id, content, e);
 		if (copy < 0)
 			return -1;
 	}
@@ -160,23 +154,19 @@ void job_files_remove_all(const struct record *record)
 static int write_event(const struct record *record, uint64_t id, json_t *content, const char *event,
 		       json_t *details)
 {
-	json_t *labels = json_copy(json_object_get(record->json, "labels")) ?: json_object();
-	json_t *all = json_pack("{so so}", "command", json_sprintf("%016" PRIx64, id), "labels",
-				labels);
+	json_auto_t *labels = json_copy(json_object_get(record->json, "labels")) ?: json_object();
 	struct err ignored;
 
 	json_object_update(labels, json_object_get(content, "labels"));
-	json_object_update_new(all, details);
-	return audit_write(record, event, all, &ignored);
+	return audit_write(record, event, audit_command_details(id, labels, details), &ignored);
 }
 
 static int write_end(const struct record *record, json_t *content, const struct agent_job_end *end)
 {
 	const struct exec_result result = exec_result_of_job(end);
+	json_t *limit = exec_result_limit(&result);
 
-	if (exec_result_is_limit(&result) &&
-	    write_event(record, end->id, content, "limit",
-			json_pack("{ss}", "limit", exec_result_reason(&result))) < 0)
+	if (limit && write_event(record, end->id, content, "limit", limit) < 0)
 		return -1;
 
 	json_t *details = exec_result_json(&result, NULL);
@@ -188,7 +178,7 @@ static int write_unknown_end(const struct record *record, json_t *content, uint6
 {
 	struct err e;
 
-	/* The original started it just after its memory had been saved for this copy. */
+	/* The source started the job just after its memory had been saved for this copy. */
 	if (flag_at(content, "inherited", false))
 		return 0;
 	(void)fail(&e, "the sandbox has no such process; it may never have started");

@@ -1,7 +1,6 @@
 #include "sandbox/exec/result.h"
 
 #include <signal.h>
-#include <string.h>
 
 #include "base/json.h"
 
@@ -43,9 +42,11 @@ const char *exec_result_reason(const struct exec_result *result)
 	return limits[result->limit] ?: ends[result->how];
 }
 
-bool exec_result_is_limit(const struct exec_result *result)
+json_t *exec_result_limit(const struct exec_result *result)
 {
-	return result->limit || result->how == EXEC_TIMED_OUT || result->how == EXEC_OUTPUT_LIMIT;
+	if (!result->limit && result->how != EXEC_TIMED_OUT && result->how != EXEC_OUTPUT_LIMIT)
+		return NULL;
+	return json_pack("{ss}", "limit", exec_result_reason(result));
 }
 
 int exec_result_status(const struct exec_result *result)

@@ -5,4 +5,5 @@
 
 struct exec_result exec_result_of(const struct agent_exited *exited);
 struct exec_result exec_result_of_job(const struct agent_job_end *end);
-bool exec_result_is_limit(const struct exec_result *result);
+/* The details of a "limit" line for the audit trail; or NULL if the command has met none. */
+json_t *exec_result_limit(const struct exec_result *result);

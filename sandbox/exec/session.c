@@ -7,9 +7,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "sandbox/exec/audit_events.h"
 #include "sandbox/exec/command_lock.h"
-#include "sandbox/exec/descriptor_io.h"
 #include "sandbox/exec/job_file.h"
 #include "sandbox/exec/result.h"
 #include "sandbox/keeper/client.h"
@@ -20,16 +18,16 @@
 #define KILL_TIMEOUT_NS (2 * NS_PER_S)	  /* for the report of a command that we have killed */
 #define AGENT_TIMEOUT_NS (300 * NS_PER_S) /* enough for 32 vCPUs to boot under emulation */
 #define SPACE_CHECK_NS (3 * NS_PER_S)
+#define ERROR_TEXT_MAX 900
 
 /* Returns the sandbox's state, or -1. If it runs, we have a connection to its keeper. */
 static int find_state(struct exec_session *session, struct err *e)
 {
-	if (session->monitor >= 0) {
-		if (poll(&(struct pollfd){ session->monitor }, 1, 0) > 0)
-			return fail(e, "the sandbox's monitor has ended");
-		return SANDBOX_RUNNING;
-	}
-	return keeper_watch_state(&session->record, &session->keeper, e);
+	if (session->monitor < 0)
+		return keeper_watch_state(&session->record, &session->keeper, e);
+	if (poll(&(struct pollfd){ session->monitor }, 1, 0) > 0)
+		return fail(e, "the sandbox's monitor has ended");
+	return SANDBOX_RUNNING;
 }
 
 void session_kill(struct exec_session *session, enum exec_end how, int code)
@@ -55,7 +53,7 @@ void session_observe(struct exec_session *session, int stream, const struct iov_
 		stream_digest_add(&session->digests[stream], iov->iov_base, iov->iov_len);
 		if (stream == AGENT_STDERR)
 			buffer_append(text, iov->iov_base,
-				      min_u64(iov->iov_len, EXEC_ERROR_TEXT_MAX - text->len));
+				      min_u64(iov->iov_len, ERROR_TEXT_MAX - text->len));
 	}
 }
 
@@ -101,22 +99,15 @@ static int keep_connected(struct exec_session *session, uint64_t now, struct err
 	return 0;
 }
 
-/* A fork since the command began has given the sandbox another top layer, so this reads afresh. */
-static bool writes_wait_for_space(struct record *record)
-{
-	struct err ignored;
-
-	return reserve_is_reached() && record_load(record, &ignored) == 0 &&
-	       record_waits_for_space(record);
-}
-
 /* Tells the user once, since the command would otherwise seem to hang. */
 static int check_space(struct exec_session *session, uint64_t now, struct err *e)
 {
 	if (now < session->next_space_check)
 		return 0;
 	session->next_space_check = now + SPACE_CHECK_NS;
-	if (!writes_wait_for_space(&session->record))
+	/* A fork since the command began has added a top layer, so the record is read afresh. */
+	if (!reserve_is_reached() || record_load(&session->record, e) < 0 ||
+	    !record_waits_for_space(&session->record))
 		return 0;
 
 	(void)fail(e, "the sandbox's writes wait, since the store's disk is nearly full; free some "
@@ -266,7 +257,14 @@ static int start(struct exec_session *session, const struct command_spec *comman
 		.process_max = is_keepers ? 0 : record->limits.processes,
 		.releases = releases,
 	};
+	const int state = find_state(session, e);
 
+	if (state < 0)
+		return -1;
+	if (state != SANDBOX_RUNNING)
+		return keeper_explain_state(record, state, e);
+	if (!command->skips_audit && audit_command_start(session, command, e) < 0)
+		return -1;
 	if (!is_keepers) {
 		session->command_lock = command_lock_take(record, session->command_id, e);
 		if (session->command_lock < 0)
@@ -284,20 +282,6 @@ static int start(struct exec_session *session, const struct command_spec *comman
 		session->next_space_check = session->began + SPACE_CHECK_NS;
 	descriptors_open(session);
 	return 0;
-}
-
-static int check_and_start(struct exec_session *session, const struct command_spec *command,
-			   uint64_t releases, struct err *e)
-{
-	const int state = find_state(session, e);
-
-	if (state < 0)
-		return -1;
-	if (state != SANDBOX_RUNNING)
-		return keeper_explain_state(&session->record, state, e);
-	if (!command->skips_audit && audit_command_start(session, command, e) < 0)
-		return -1;
-	return start(session, command, releases, e);
 }
 
 struct exec_session *session_open(const struct record *record, const struct command_spec *command,
@@ -331,7 +315,7 @@ struct exec_session *session_open(const struct record *record, const struct comm
 	for (int stream = 0; stream < AGENT_STREAMS; stream++)
 		stream_digest_begin(&session->digests[stream],
 				    command->skips_audit ? 0 : record->limits.audit_bytes);
-	if (check_and_start(session, command, keeper ? keeper->releases : 0, e) == 0)
+	if (start(session, command, keeper ? keeper->releases : 0, e) == 0)
 		return session;
 	session_close(session, e);
 	if (e->code != ERR_INVALID)

@@ -1,12 +1,8 @@
-/* One command, from its start to its end, across pauses and lost connections. */
+/* A session runs one command from its start to its end, across pauses and lost connections. */
 #pragma once
-
-#include <poll.h>
 
 #include "sandbox/audit/writer.h"
 #include "sandbox/exec/agent_connection.h"
-
-#define EXEC_ERROR_TEXT_MAX 900
 
 enum { POLL_AGENT = AGENT_STREAMS, POLL_INTERRUPTION, POLL_COUNT };
 
@@ -22,7 +18,7 @@ struct exec_session {
 	struct agent_connection agent;
 	uint64_t command_id;
 	int keeper;  /* a connection that ends when the guest stops */
-	int monitor; /* borrowed, in its place, if this process is the keeper; or -1 */
+	int monitor; /* borrowed, and used instead if this process is the keeper; or -1 */
 	int command_lock;
 	bool is_attachment, follows_job;
 
@@ -54,16 +50,33 @@ struct keeper_exec {
 struct exec_session *session_open(const struct record *record, const struct command_spec *command,
 				  const struct cancellation *cancellation, const struct exec_io *io,
 				  const struct keeper_exec *keeper, struct err *e);
-/* Waits until it is over. */
+/* Waits until the session is over. */
 must_check int session_run(struct exec_session *session, struct err *e);
 /* Releases the command, and puts its end, or any @failure, in the audit trail. */
 struct exec_result session_close(struct exec_session *session, const struct err *failure);
-/* The first cause stands. A command that the agent cannot be told about is left as it is. */
+/* Only the first cause counts. A command that the agent cannot be told about is left as it is. */
 void session_kill(struct exec_session *session, enum exec_end how, int code);
-/* Takes bytes of a stream into its digest, and into the error text. */
+/* Adds bytes to their stream's digest, and those of standard error to the error text. */
 void session_observe(struct exec_session *session, int stream, const struct iov_cursor *bytes);
-/* For a builtin that has ended: returns 0 if it has succeeded, and otherwise why it has not. */
+/* Fails, with the reason, unless a builtin that has ended has succeeded. */
 must_check int session_check_success(struct exec_session *session, struct err *e);
+
+/* descriptor_io.c moves the streams and signals of a session that has descriptors. */
+void descriptors_open(struct exec_session *session);
+/* The size of the first descriptor that is a terminal, if the command wants a terminal. */
+struct agent_window descriptors_window(const struct exec_session *session);
+/* Sets the streams' entries and POLL_INTERRUPTION, for the two functions that follow. */
+void descriptors_choose_events(struct exec_session *session, struct pollfd *fds);
+must_check int descriptors_read(struct exec_session *session, const struct pollfd *fds,
+				struct err *e);
+must_check int descriptors_write(struct exec_session *session, const struct pollfd *fds,
+				 struct err *e);
+
+/* These are in audit_events.c. The first also refuses a command that holds a secret's value. */
+must_check int audit_command_start(struct exec_session *session, const struct command_spec *command,
+				   struct err *e);
+void audit_command_end(struct exec_session *session, const struct exec_result *result,
+		       const struct err *failure);
 
 static inline struct ring *session_output(struct exec_session *session, int stream)
 {

@@ -15,32 +15,16 @@ static const struct {
 	const char *noun, *parent, *description;
 	int version;
 } kinds[] = {
-	[BASE_IMAGE] = { .noun = "image",
-			 .parent = "images",
-			 .description = IMAGE_DESCRIPTION,
-			 .version = IMAGE_VERSION },
-	[BASE_TEMPLATE] = { .noun = "template",
-			    .parent = "templates",
-			    .description = "template.json",
-			    .version = TEMPLATE_VERSION },
+	[BASE_IMAGE] = { "image", "images", IMAGE_DESCRIPTION, IMAGE_VERSION },
+	[BASE_TEMPLATE] = { "template", "templates", TEMPLATE_DESCRIPTION, TEMPLATE_VERSION },
 };
-
-static const char *base_noun(enum base_kind kind)
-{
-	return kinds[kind].noun;
-}
 
 const char *base_store_dir(enum base_kind kind)
 {
 	return kinds[kind].parent;
 }
 
-const char *base_description(enum base_kind kind)
-{
-	return kinds[kind].description;
-}
-
-static char *translated(const char *text, char from, char to)
+static char *replace_char(const char *text, char from, char to)
 {
 	char *copy = xstrdup(text);
 
@@ -57,7 +41,7 @@ char *base_dir_name(enum base_kind kind, const char *name, struct err *e)
 	for (const char *at = name; *at; at++)
 		is_valid &= isalnum((unsigned char)*at) || strchr(NAME_PUNCTUATION, *at);
 	if (is_valid)
-		return translated(name, '/', SLASH_IN_DIR);
+		return replace_char(name, '/', SLASH_IN_DIR);
 	(void)fail_as(e, ERR_INVALID,
 		      "'%s' cannot name %s; use up to %d letters, digits and %s, first a letter",
 		      name, kind == BASE_IMAGE ? "an image" : "a template", BASE_NAME_MAX,
@@ -67,13 +51,13 @@ char *base_dir_name(enum base_kind kind, const char *name, struct err *e)
 
 char *base_name_of_dir(const char *dir_name)
 {
-	return translated(dir_name, SLASH_IN_DIR, '/');
+	return replace_char(dir_name, SLASH_IN_DIR, '/');
 }
 
 static int fail_missing(enum base_kind kind, const char *name, struct err *e)
 {
-	return fail_not_found(e, "there is no %s '%s'; see 'wick %s ls'", base_noun(kind), name,
-			      base_noun(kind));
+	return fail_not_found(e, "there is no %s '%s'; see 'wick %s ls'", kinds[kind].noun, name,
+			      kinds[kind].noun);
 }
 
 /* Returns the store's folder for this kind, and sets the name that the base has in it. */
@@ -96,9 +80,10 @@ int base_check_exists(enum base_kind kind, const char *name, struct err *e)
 
 json_t *base_read_description(int dir, enum base_kind kind, struct err *e)
 {
-	scoped_heap char *remover = xasprintf("wick %s rm", base_noun(kind));
+	scoped_heap char *remover = xasprintf("wick %s rm", kinds[kind].noun);
 
-	return store_read_description(dir, base_description(kind), kinds[kind].version, remover, e);
+	return store_read_description(dir, kinds[kind].description, kinds[kind].version, remover,
+				      e);
 }
 
 static int open_disk(struct base *base, struct err *e)
@@ -108,9 +93,10 @@ static int open_disk(struct base *base, struct err *e)
 		return base->disk < 0 ? -1 : 0;
 	}
 	base->disk = openat(base->dir, IMAGE_DISK, O_RDONLY | O_CLOEXEC);
-	return base->disk < 0 ? fail(e, "open the disk of %s: %s; make it again", base->title,
-				     strerror(errno)) :
-				0;
+	if (base->disk < 0)
+		return fail(e, "open the disk of %s: %s; make it again", base->title,
+			    strerror(errno));
+	return 0;
 }
 
 int base_open(struct base *base, enum base_kind kind, const char *name, struct err *e)
@@ -121,10 +107,11 @@ int base_open(struct base *base, enum base_kind kind, const char *name, struct e
 	if (parent < 0)
 		return -1;
 	base->dir = store_dir_hold(parent, dir_name);
+	if (base->dir < 0 && errno == ENOENT)
+		return fail_missing(kind, name, e);
 	if (base->dir < 0)
-		return errno == ENOENT ? fail_missing(kind, name, e) :
-					 fail_errno(e, "open %s '%s'", base_noun(kind), name);
-	base->title = xasprintf("%s '%s'", base_noun(kind), name);
+		return fail_errno(e, "open %s '%s'", kinds[kind].noun, name);
+	base->title = xasprintf("%s '%s'", kinds[kind].noun, name);
 	base->settings = base_read_description(base->dir, kind, e);
 	if (!base->settings)
 		return wrap(e, "open %s", base->title);

@@ -7,6 +7,7 @@
 #include "sandbox/store/staging.h"
 #include "sandbox/template.h"
 
+#define TEMPLATE_DESCRIPTION "template.json"
 #define TEMPLATE_VERSION 1
 /* Begins the source, and the usual name, of an image that is made from Debian's packages. */
 #define IMAGE_BUILT_IN "builtin:"
@@ -20,10 +21,7 @@ struct base {
 
 #define BASE_INIT { .dir = -1, .disk = -1 }
 
-/* The name of the file that describes a base of this kind. */
-const char *base_description(enum base_kind kind);
-
-/* Checks a name, and returns that of its folder. */
+/* Checks a name, and returns its folder's name. */
 char *base_dir_name(enum base_kind kind, const char *name, struct err *e);
 char *base_name_of_dir(const char *dir_name);
 

@@ -1,17 +1,67 @@
-#include "sandbox/image/builder.h"
-
-#include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
-
-#include "base/fd.h"
+/*
+ * Runs the steps that prepare a template, whoever builds it. The steps are those of a Dockerfile,
+ * and their scripts need only sh, and for a copy tar and gzip.
+ */
 #include "base/json.h"
 #include "sandbox/exec/command.h"
-#include "sandbox/exec/internal_commands.h"
 #include "sandbox/handle.h"
-#include "sandbox/keeper/client.h"
+#include "sandbox/image/snapshot.h"
 
 #define CHECK_PERIOD_NS (5 * NS_PER_S)
+#define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
+#define VARIABLE_MAX (100 * KiB)
+#define VARIABLE_OVERHEAD 64
+#define ENV_MAX MiB
+
+/* NAME [sudo] */
+static const char add_user_script[] =
+	"name=${1%%:*} id=1000 shell=/bin/sh\n"
+	"case $name in *[!0-9]*) ;; *) exit ;; esac\n"
+	"touch /etc/passwd /etc/group\n"
+	"if [ \"$name\" != root ] && ! grep -q \"^$name:\" /etc/passwd; then\n"
+	"	while grep -q \":$id:\" /etc/passwd /etc/group; do id=$((id + 1)); done\n"
+	"	[ ! -x /bin/bash ] || shell=/bin/bash\n"
+	"	echo \"$name:x:$id:$id::/home/$name:$shell\" >>/etc/passwd\n"
+	"	echo \"$name:x:$id:\" >>/etc/group\n"
+	"	[ ! -f /etc/shadow ] || echo \"$name:*:19000:0:99999:7:::\" >>/etc/shadow\n"
+	"	mkdir -p \"/home/$name\" && chown $id:$id \"/home/$name\"\n"
+	"fi\n"
+	"[ -z \"$2\" ] || { mkdir -p /etc/sudoers.d; echo \"$name ALL=(ALL) NOPASSWD: ALL\" "
+	">/etc/sudoers.d/$name; }";
+
+/* PATH OWNER */
+static const char make_dir_script[] =
+	"[ -d \"$1\" ] || { mkdir -p \"$1\" && chown \"${2:-0}\" \"$1\"; }";
+
+/* SOURCE DESTINATION OWNER MODE: reads an archive of SOURCE, and copies it as Docker would. */
+static const char copy_script[] =
+	"work=$(mktemp -d) && trap 'rm -rf \"$work\"' EXIT && cat >\"$work/archive\"\n"
+	"mkdir \"$work/files\" && tar -xf \"$work/archive\" -C \"$work/files\"\n"
+	"case ${3:-0} in *:*) owner=$3 ;; *) owner=${3:-0}:$(id -g \"${3:-0}\" 2>/dev/null || echo "
+	"0) ;; esac\n"
+	"chown -hR \"$owner\" \"$work/files\"\n"
+	"case $2 in ''|*/|.) into=1 ;; *) into= ;; esac\n"
+	"source=$work/files/$1\n"
+	/* Of a pattern, all beneath its fixed part. */
+	"[ -e \"$source\" ] || [ -L \"$source\" ] || source=$(dirname \"${source%%[*?[{]*}x\")\n"
+	"[ -z \"$4\" ] || chmod -R \"$4\" \"$source\"\n"
+	"make() { [ -d \"$1\" ] || { make \"$(dirname \"$1\")\" && mkdir \"$1\" && chown "
+	"\"$owner\" \"$1\"; }; }\n"
+	"if [ -d \"$source\" ] && [ ! -L \"$source\" ]; then\n"
+	"	make \"${2:-.}\" && find \"$source\" -mindepth 1 -maxdepth 1 -exec cp -a {} "
+	"\"${2:-.}/\" \\;\n"
+	"else\n"
+	"	if [ -n \"$into\" ]; then make \"${2:-.}\"; else make \"$(dirname \"$2\")\"; fi\n"
+	"	cp -a \"$source\" \"${2:-.}\"\n"
+	"fi";
+
+struct builder {
+	struct sandbox *sandbox;
+	struct record record; /* a copy with JSON of its own, whose settings the steps change */
+	json_t *settings;     /* the record's */
+	struct build_options options;
+	size_t env_size;
+};
 
 struct builder *builder_open(struct sandbox *sandbox, const struct build_options *options)
 {
@@ -62,8 +112,9 @@ static int await_end(const struct builder *builder, struct exec_session *session
 	return -1;
 }
 
-int builder_exec(struct builder *builder, char *const *argv, const char *user, int input,
-		 struct err *e)
+/* @user NULL is the present one, and @input may be -1. */
+static int run_command(struct builder *builder, char *const *argv, const char *user, int input,
+		       struct err *e)
 {
 	const struct build_options *options = &builder->options;
 	const struct agent_attachment job = { .flags = ATTACHMENT_FOLLOWS | ATTACHMENT_ENDS_INPUT };
@@ -85,62 +136,120 @@ int builder_exec(struct builder *builder, char *const *argv, const char *user, i
 	};
 	scoped_exec *session = command_open(&builder->record, &command, NULL, &io, e);
 
-	return session ? await_end(builder, session, e) : -1;
+	if (!session)
+		return -1;
+	return await_end(builder, session, e);
+}
+
+static int run_script(struct builder *builder, const char *script, const char *first,
+		      const char *second, struct err *e)
+{
+	const char *argv[] = { "/bin/sh", "-ec", script, "-", first, second, NULL };
+
+	return run_command(builder, (char *const *)argv, "root", -1, e);
+}
+
+static int run(struct builder *builder, const struct build_step *step, struct err *e)
+{
+	char *const *plain = (char *[]){ "/bin/sh", "-c", (char *)step->subject, NULL };
+
+	return run_command(builder, builder->options.is_login ? SHELL_ARGV(step->subject) : plain,
+			   step->user, -1, e);
+}
+
+static int copy(struct builder *builder, const struct build_step *step, struct err *e)
+{
+	const char *owner = step->user ?: text_at(builder->settings, "user");
+	const char *argv[] = { "/bin/sh",   "-ec", copy_script, "-", step->subject,
+			       step->value, owner, step->mode,	NULL };
+
+	return run_command(builder, (char *const *)argv, "root", step->archive, e);
+}
+
+/* Appends @text, with $NAME and ${NAME} filled in, and a NUL. */
+static void expand(struct buffer *to, const char *text, json_t *settings)
+{
+	while (*text && to->len <= VARIABLE_MAX) {
+		const bool has_braces = strncmp(text, "${", 2) == 0;
+		const char *name = text + 1 + has_braces;
+		const size_t len = *text == '$' ? strspn(name, NAME_LETTERS) : 0;
+
+		if (!len || (has_braces && name[len] != '}')) {
+			text += strncmp(text, "\\$", 2) == 0;
+			buffer_append_u8(to, *text++);
+			continue;
+		}
+		buffer_printf(to, "%s", settings_getenv(settings, name, len));
+		text = name + len + has_braces;
+	}
+	buffer_append_u8(to, '\0');
+}
+
+static int set_variable(struct builder *builder, const struct build_step *step, struct err *e)
+{
+	scoped_buffer text = { 0 };
+
+	buffer_printf(&text, "%s=", step->subject);
+	expand(&text, step->value, builder->settings);
+	builder->env_size += text.len + VARIABLE_OVERHEAD;
+	if (text.len - 1 > VARIABLE_MAX || builder->env_size > ENV_MAX)
+		return fail(
+			e, "the variable %.200s is over 100 KiB, or all are over 1 MiB; use a file",
+			step->subject);
+
+	const struct command_defaults defaults = { .env = (char *[]){ (char *)text.bytes, NULL } };
+	return settings_add(builder->settings, &defaults, e);
+}
+
+static int set_user(struct builder *builder, const struct build_step *step, struct err *e)
+{
+	if (run_script(builder, add_user_script, step->subject, NULL, e) < 0)
+		return -1;
+	return settings_set(builder->settings, "user", step->subject, e);
+}
+
+static int set_workdir(struct builder *builder, const struct build_step *step, struct err *e)
+{
+	json_t *settings = builder->settings;
+	scoped_heap char *joined = xasprintf("%s/%s", text_at(settings, "workdir"), step->subject);
+	const char *path = *step->subject == '/' ? step->subject : joined;
+
+	if (run_script(builder, make_dir_script, path, text_at(settings, "user"), e) < 0)
+		return -1;
+	return settings_set(settings, "workdir", path, e);
+}
+
+int builder_run(struct builder *builder, const struct build_step *step, struct err *e)
+{
+	static typeof(builder_run) *const runners[] = {
+		[STEP_RUN] = run,	[STEP_COPY] = copy,	      [STEP_ENV] = set_variable,
+		[STEP_USER] = set_user, [STEP_WORKDIR] = set_workdir,
+	};
+
+	return runners[step->kind](builder, step, e);
+}
+
+int builder_add_default_user(struct builder *builder, struct err *e)
+{
+	const struct command_defaults defaults = { .user = "user", .dir = "/home/user" };
+
+	json_object_del(builder->settings, "workdir"); /* the image's folder may not exist */
+	if (run_script(builder, add_user_script, defaults.user, "sudo", e) < 0)
+		return wrap(e, "add the account 'user'");
+	return settings_add(builder->settings, &defaults, e);
 }
 
 int builder_start_services(struct builder *builder, struct err *e)
 {
 	char *start = (char *)text_or_null_at(builder->settings, "start");
 	char *ready = (char *)text_or_null_at(builder->settings, "ready") ?: "true";
-	char *const argv[] = { "/bin/sh", "-c", (char *)services_start_script, start, ready, NULL };
+	char *const argv[] = { "/bin/sh", "-c", (char *)command_start_script, start, ready, NULL };
 
 	if (builder->options.is_login)
-		return services_start(&builder->record, e);
-	if (start && builder_exec(builder, argv, NULL, -1, e) < 0)
+		return command_start_services(&builder->record, e);
+	if (start && run_command(builder, argv, NULL, -1, e) < 0)
 		return wrap(e, "start '%.200s'", start);
 	return 0;
-}
-
-int builder_warm_up(const struct record *record, bool is_login, struct err *e)
-{
-	const struct command_spec given = { .argv = (char *[]){ "sh", "-c", "true", NULL },
-					    .skips_audit = true };
-	const struct exec_io io = { .fds = { -1, -1, -1 },
-				    .signal_fd = -1,
-				    .timeout_ns = TEMPLATE_TIMEOUT_S * NS_PER_S };
-	scoped_command command = { 0 };
-
-	if (is_login)
-		return services_warm_shell(record, e);
-	if (command_resolve(&command, &given, NULL, record->id, e) < 0)
-		return -1;
-
-	/* Its result does not matter, since an image need not have a shell. */
-	scoped_exec *session = session_open(record, &command.spec, NULL, &io, NULL, e);
-	return session ? session_run(session, e) : -1;
-}
-
-/* The trial has no network, so what a start command has left running cannot act twice. */
-int builder_record_working_set(const struct record *saved, bool is_login, int dir, struct err *e)
-{
-	scoped(sandbox_discard) struct sandbox *trial = sandbox_new();
-	struct record *record = &trial->record;
-
-	*record = *saved;
-	record->json = json_pack("{sO*}", "settings", json_object_get(saved->json, "settings"));
-	record->state = RECORD_PAUSED;
-	strcpy(record->id, AUDIT_BUILD_ID);
-	if (sandbox_make_dir(trial, e) < 0 || record_link_files(saved, trial->dir, e) < 0)
-		return -1;
-
-	scoped_fd file = openat(dir, RECORD_WORKING_SET, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
-				0600);
-	if (file < 0)
-		return fail_errno(e, "create a file in the store");
-	if (record_save(record, IN_CACHE, e) < 0 || keeper_start(record, KEEPER_TRIAL, e) < 0 ||
-	    builder_warm_up(record, is_login, e) < 0)
-		return -1;
-	return keeper_require(record, KEEPER_SAVE_WORKING_SET, file, e);
 }
 
 /* Returns a command for /bin/sh that runs @script as a RUN step would. */
@@ -165,8 +274,8 @@ static int complete_snapshot(struct builder *builder, struct sandbox *snapshot, 
 	if (record_save(&snapshot->record, IN_CACHE, e) < 0 ||
 	    sandbox_remove(builder->sandbox, e) < 0)
 		return -1;
-	if (builder_record_working_set(&snapshot->record, builder->options.is_login, snapshot->dir,
-				       e) < 0)
+	if (snapshot_record_working_set(&snapshot->record, builder->options.is_login, snapshot->dir,
+					e) < 0)
 		return wrap(e, "try a clone of the template");
 	return 0;
 }
@@ -181,7 +290,7 @@ struct sandbox *builder_finish(struct builder *builder, const char *name, const 
 		json_object_set_new(builder->settings, "ready", in_login_shell(ready ?: "true"));
 	}
 	if (builder_start_services(builder, e) < 0 ||
-	    builder_warm_up(&builder->record, builder->options.is_login, e) < 0 ||
+	    command_warm_up(&builder->record, builder->options.is_login, e) < 0 ||
 	    check_progress(builder, e) < 0)
 		return NULL;
 

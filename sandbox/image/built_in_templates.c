@@ -6,7 +6,7 @@
 #include "sandbox/interpreter.h"
 
 #define INTERPRETER "/usr/local/lib/wick-interpreter.py"
-#define SOURCE_MAX (100 * KiB) /* it is one argument */
+#define SOURCE_MAX (100 * KiB) /* since the source is passed as one argument */
 #define WARM_SHELL "bash -l -c true"
 
 bool template_is_built_in(const char *name)
@@ -38,19 +38,18 @@ static bool is_current(const struct sandbox_spec *spec, const char *wanted_setup
 	if (base_open(&stored, BASE_TEMPLATE, spec->name, &ignored) < 0)
 		return false;
 
-	json_t *setup = json_array_get(json_object_get(stored.settings, "setup"), 0);
+	const char *text = text_in(json_object_get(stored.settings, "setup"), 0);
 	const struct vm_size size = snapshot_size(&stored, (struct vm_size){ 0 }),
 			     wanted = snapshot_size(&stored, size_matters ? spec->size : size);
-	const char *text = json_string_value(setup) ?: "";
 	return strncmp(text, WARM_SHELL, strlen(WARM_SHELL)) != 0 ||
 	       (strcmp(text, wanted_setup) == 0 && memcmp(&size, &wanted, sizeof(size)) == 0);
 }
 
-static int provide(const char *name, const struct vm_size *asked,
-		   void (*announce)(const char *name), const struct progress *progress,
-		   struct err *e)
+int template_provide_built_in(const char *name, const struct vm_size *size,
+			      void (*announce)(const char *name), const struct progress *progress,
+			      struct err *e)
 {
-	const struct vm_size size = asked ? *asked : (struct vm_size){ 0 };
+	const struct vm_size asked = size ? *size : (struct vm_size){ 0 };
 	const bool interprets = strcmp(name, TEMPLATE_INTERPRETER) == 0;
 	const uint32_t usual_mib = interprets ? 1024 : 512;
 	scoped_heap char *image = xasprintf(IMAGE_BUILT_IN "%s", name);
@@ -58,9 +57,9 @@ static int provide(const char *name, const struct vm_size *asked,
 	const struct sandbox_spec spec = {
 		.name = name,
 		.image = image,
-		.size = { .cpus = size.cpus ?: 1,
-			  .memory_mib = size.memory_mib ?: usual_mib,
-			  .disk_mib = size.disk_mib },
+		.size = { .cpus = asked.cpus ?: 1,
+			  .memory_mib = asked.memory_mib ?: usual_mib,
+			  .disk_mib = asked.disk_mib },
 		.defaults = { .env = (char *[]){ "LANG=C.UTF-8", NULL },
 			      .user = "user",
 			      .dir = "/home/user" },
@@ -72,24 +71,14 @@ static int provide(const char *name, const struct vm_size *asked,
 		.timeout_s = TEMPLATE_TIMEOUT_S,
 	};
 
-	if (!setup)
-		return -1;
-
-	/* Of those who find it missing, the first builds it and the others wait. */
+	/* Of the callers that find it missing, the first builds it and the others wait. */
 	scoped_fd lock = store_lock(name, e);
-	if (lock < 0)
-		return -1;
-	if (is_current(&spec, setup, asked))
+	if (!setup || lock < 0)
+		return wrap(e, "build the template '%s'", name);
+	if (is_current(&spec, setup, size))
 		return 0;
 	announce(name);
-	return template_build(&spec, &recipe, progress, e);
-}
-
-int template_provide_built_in(const char *name, const struct vm_size *size,
-			      void (*announce)(const char *name), const struct progress *progress,
-			      struct err *e)
-{
-	if (provide(name, size, announce, progress, e) < 0)
+	if (template_build(&spec, &recipe, progress, e) < 0)
 		return wrap(e, "build the template '%s'", name);
 	return 0;
 }

@@ -62,7 +62,7 @@ static int fail_with_tail_of(int log, struct err *e)
 	return fail(e, "%s", tail);
 }
 
-/* Returns a file with its archive. The script must end with us, which posix_spawn() cannot ask. */
+/* Returns a root's archive. The script must end with us, which posix_spawn() cannot arrange. */
 static int make_built_in(const char *name, struct err *e)
 {
 	scoped_heap char *script = installed_path("guest/make-root", e);
@@ -91,12 +91,13 @@ static int import_into(struct staging *staging, const char *source, const char *
 		       uint64_t size_max_mib, struct err *e)
 {
 	scoped_heap char *dir_name = base_dir_name(BASE_IMAGE, name, e);
+	const bool is_built_in = begins_with(source, IMAGE_BUILT_IN);
+	scoped_fd archive = -1;
 
 	if (!dir_name)
 		return -1;
-
-	const bool is_built_in = begins_with(source, IMAGE_BUILT_IN);
-	scoped_fd archive = is_built_in ? make_built_in(source + strlen(IMAGE_BUILT_IN), e) : -1;
+	if (is_built_in)
+		archive = make_built_in(source + strlen(IMAGE_BUILT_IN), e);
 	if ((is_built_in && archive < 0) || staging_begin(staging, e) < 0 ||
 	    run_importer(is_built_in ? "-" : source, is_built_in ? archive : STDIN_FILENO,
 			 size_max_mib, staging->dir, e) < 0 ||
@@ -123,7 +124,7 @@ int base_open_or_pull(struct base *image, const char *name, struct err *e)
 	if (e->code != ERR_NOT_FOUND)
 		return -1;
 
-	/* Of those who find it missing, the first pulls it and the others wait. */
+	/* Of the callers that find it missing, the first pulls it and the others wait. */
 	const bool is_built_in = begins_with(name, IMAGE_BUILT_IN);
 	scoped_heap char *source = xasprintf("%s%s", is_built_in ? "" : REGISTRY_PREFIX, name);
 	scoped_fd lock = store_lock(source, e);

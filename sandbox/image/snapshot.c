@@ -11,8 +11,8 @@
 #include "base/json.h"
 #include "proto/importer.h"
 #include "sandbox/exec/builtin.h"
+#include "sandbox/exec/command.h"
 #include "sandbox/handle.h"
-#include "sandbox/image/builder.h"
 #include "sandbox/keeper/client.h"
 
 #define SNAPSHOT_VERSION 1
@@ -23,6 +23,16 @@
 #define DEFAULT_DISK_MIB (10 * 1024)
 
 enum { IDENTITY_AT_BOOT = 1, IDENTITY_OF_RECIPE };
+
+/* Besides these, a snapshot has a working set, and a copy of the built-in image if it uses that. */
+static const struct {
+	const char *in_snapshot, *in_sandbox;
+} saved_files[] = {
+	{ "layer", RECORD_LAYER ".0" },
+	{ SNAPSHOT_STATE, RECORD_STATE ".0" },
+	{ "memory", RECORD_MEMORY ".0" },
+	{ RECORD_CA, RECORD_CA },
+};
 
 struct snapshot {
 	const struct base *base;
@@ -37,9 +47,10 @@ void progress_step_done(const struct progress *progress, const char *step)
 		progress->step_done(progress->context, step);
 }
 
-static uint32_t choose(uint32_t given, const struct base *base, const char *key, uint32_t otherwise)
+static uint32_t choose_size(uint32_t given, const struct base *base, const char *key,
+			    uint32_t otherwise)
 {
-	return given ?: json_integer_value(json_object_get(base->settings, key)) ?: otherwise;
+	return given ?: number_at(base->settings, key) ?: otherwise;
 }
 
 static uint64_t disk_mib(const struct base *base)
@@ -56,9 +67,9 @@ struct vm_size snapshot_size(const struct base *base, struct vm_size size)
 	const uint32_t disk = DEFAULT_DISK_MIB + (used > DEFAULT_DISK_MIB / 2 ? used : 0);
 
 	return (struct vm_size){
-		.cpus = choose(size.cpus, base, "cpus", DEFAULT_CPUS),
-		.memory_mib = choose(size.memory_mib, base, "memory_mib", DEFAULT_MEMORY_MIB),
-		.disk_mib = choose(size.disk_mib, base, "disk_mib", disk),
+		.cpus = choose_size(size.cpus, base, "cpus", DEFAULT_CPUS),
+		.memory_mib = choose_size(size.memory_mib, base, "memory_mib", DEFAULT_MEMORY_MIB),
+		.disk_mib = choose_size(size.disk_mib, base, "disk_mib", disk),
 	};
 }
 
@@ -88,8 +99,11 @@ static int list_sources(struct snapshot *snapshot, struct err *e)
 	snapshot->name = xasprintf("%ucpu-%umib-%umib", size.cpus, size.memory_mib, size.disk_mib);
 
 	scoped_fd kernel = installed_open(GUEST_KERNEL, e);
+	if (kernel < 0)
+		return -1;
+
 	scoped_fd initrd = installed_open("guest/initrd", e);
-	if (kernel < 0 || initrd < 0)
+	if (initrd < 0)
 		return -1;
 	buffer_printf(&snapshot->sources, "wick snapshot %d\n", SNAPSHOT_VERSION);
 	add_source(snapshot, "kernel", kernel);
@@ -112,7 +126,7 @@ static int hold_if_current(const struct snapshot *snapshot, int unusable)
 	return fd_take(&dir);
 }
 
-static int create(int dir, const char *name)
+static int create_file(int dir, const char *name)
 {
 	return openat(dir, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 }
@@ -126,27 +140,24 @@ static int link_disk(const struct base *base, int snapshot, int dir, struct err 
 
 int snapshot_link(const struct base *base, int snapshot, struct record *record, struct err *e)
 {
-	static const char *const names[][2] = {
-		{ SNAPSHOT_LAYER, RECORD_LAYER ".0" },	    { SNAPSHOT_STATE, RECORD_STATE ".0" },
-		{ SNAPSHOT_MEMORY, RECORD_MEMORY ".0" },    { RECORD_CA, RECORD_CA },
-		{ RECORD_WORKING_SET, RECORD_WORKING_SET },
-	};
+	const int dir = record->dir;
 
-	if (link_disk(base, snapshot, record->dir, e) < 0)
+	if (link_disk(base, snapshot, dir, e) < 0)
 		return -1;
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		if (record_link_file(snapshot, names[i][0], record->dir, names[i][1], e) < 0)
+	for (size_t i = 0; i < ARRAY_SIZE(saved_files); i++) {
+		if (record_link_file(snapshot, saved_files[i].in_snapshot, dir,
+				     saved_files[i].in_sandbox, e) < 0)
 			return -1;
 	}
 	record->layers = record->memories = (struct chain){ .count = 1 };
 	record->next_number = 1;
 	record->checksum = record_checksum(record);
-	return 0;
+	return record_link_file(snapshot, RECORD_WORKING_SET, dir, RECORD_WORKING_SET, e);
 }
 
 static int copy_disk(int from, int dir)
 {
-	scoped_fd to = create(dir, IMAGE_DISK);
+	scoped_fd to = create_file(dir, IMAGE_DISK);
 
 	if (to < 0 || file_copy_sparse(from, to) < 0)
 		return -1;
@@ -164,7 +175,7 @@ static int start_sandbox(struct sandbox *sandbox, const struct snapshot *snapsho
 	if (sandbox_make_dir(sandbox, e) < 0)
 		return -1;
 
-	scoped_fd layer = create(record->dir, RECORD_LAYER ".0");
+	scoped_fd layer = create_file(record->dir, RECORD_LAYER ".0");
 	if (layer < 0 || (base->disk_is_built_in && copy_disk(base->disk, dir) < 0))
 		return fail_errno(e, "create a file in the store");
 	record->json = json_pack("{sO* sO* s{so}}", "settings", base->settings, "network",
@@ -173,7 +184,7 @@ static int start_sandbox(struct sandbox *sandbox, const struct snapshot *snapsho
 	record->identity = base_has_commands(base) ? IDENTITY_OF_RECIPE : 0;
 	record->size = snapshot->size;
 	record->state = RECORD_PAUSED;
-	record->layers.count = record->next_number = 1;
+	record->layers.count = 1; /* and the save gets the next number, which is 0 */
 	if (link_disk(base, dir, record->dir, e) < 0 || record_save(record, IN_CACHE, e) < 0)
 		return -1;
 	return keeper_start(record, KEEPER_BUILD, e) < 0 ? -1 : 0;
@@ -195,32 +206,27 @@ static int install_ca(const struct record *record, struct err *e)
 }
 
 /*
- * What is left undone here, each clone would do. Linux moves a page to its active list only at its
+ * Each clone would do what is left undone here. Linux moves a page to its active list only at its
  * second use, and finishes booting in the background. A recipe may read the boot id, which the
  * agent renews only when it leaves an identity, and the first renewal is the slow one.
  */
 static int finish_boot(const struct record *record, struct err *e)
 {
-	enum { WARM_UPS = 2, SETTLE_US = 100000 };
+	enum { WARM_UPS = 2, BACKGROUND_BOOT_US = 100000 };
 	scoped_record_copy copy = record_copy(record);
 
 	copy.identity = record->identity ? IDENTITY_AT_BOOT : 0;
 	if (install_ca(&copy, e) < 0)
 		return -1;
 	for (int i = 0; i < WARM_UPS; i++) {
-		if (builder_warm_up(&copy, false, e) < 0)
+		if (command_warm_up(&copy, false, e) < 0)
 			return -1;
 	}
-	usleep(SETTLE_US);
+	usleep(BACKGROUND_BOOT_US);
 	return 0;
 }
 
-static int explain_timeout(struct err *e)
-{
-	return e->code == ERR_TIMED_OUT ? advise(e, "raise --timeout") : -1;
-}
-
-static int follow_recipe(struct sandbox *sandbox, json_t *settings, int output_fd, struct err *e)
+static int run_recipe(struct sandbox *sandbox, json_t *settings, int output_fd, struct err *e)
 {
 	const struct build_options options = { .timeout_s = number_at(settings, "timeout_s"),
 					       .output_fd = output_fd };
@@ -230,37 +236,51 @@ static int follow_recipe(struct sandbox *sandbox, json_t *settings, int output_f
 	for (size_t i = 0; i < json_array_size(setup); i++) {
 		const struct build_step step = { .kind = STEP_RUN, .subject = text_in(setup, i) };
 
-		if (builder_run(builder, &step, e) < 0) {
-			err_prefix(e, "set-up command %zu, '%.200s'", i + 1, step.subject);
-			return explain_timeout(e);
-		}
+		if (builder_run(builder, &step, e) < 0)
+			return wrap(e, "set-up command %zu, '%.200s'", i + 1, step.subject);
 	}
-	/* They may have brought new roots. */
+	/* The commands may have installed new root certificates. */
 	if (json_array_size(setup) && install_ca(&sandbox->record, e) < 0)
 		return -1;
-	return builder_start_services(builder, e) < 0 ? explain_timeout(e) : 0;
+	return builder_start_services(builder, e);
 }
 
 static int save(struct record *record, int dir, struct err *e)
 {
-	static const char *const names[][2] = {
-		{ RECORD_LAYER ".0", SNAPSHOT_LAYER },
-		{ RECORD_STATE ".1", SNAPSHOT_STATE },
-		{ RECORD_MEMORY ".1", SNAPSHOT_MEMORY },
-		{ RECORD_CA, RECORD_CA },
-	};
-
 	if (keeper_require(record, KEEPER_PAUSE, -1, e) < 0 || record_load(record, e) < 0)
 		return -1;
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		if (record_link_file(record->dir, names[i][0], dir, names[i][1], e) < 0)
+	for (size_t i = 0; i < ARRAY_SIZE(saved_files); i++) {
+		if (record_link_file(record->dir, saved_files[i].in_sandbox, dir,
+				     saved_files[i].in_snapshot, e) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-static int fill(const struct snapshot *snapshot, int dir, const struct progress *progress,
-		struct err *e)
+/* The trial has no network, so what a start command has left running cannot act twice. */
+int snapshot_record_working_set(const struct record *saved, bool is_login, int dir, struct err *e)
+{
+	scoped(sandbox_discard) struct sandbox *trial = sandbox_new();
+	struct record *record = &trial->record;
+
+	*record = *saved;
+	record->json = json_pack("{sO*}", "settings", json_object_get(saved->json, "settings"));
+	record->state = RECORD_PAUSED;
+	strcpy(record->id, AUDIT_BUILD_ID);
+	if (sandbox_make_dir(trial, e) < 0 || record_link_files(saved, trial->dir, e) < 0)
+		return -1;
+
+	scoped_fd file = create_file(dir, RECORD_WORKING_SET);
+	if (file < 0)
+		return fail_errno(e, "create a file in the store");
+	if (record_save(record, IN_CACHE, e) < 0 || keeper_start(record, KEEPER_TRIAL, e) < 0 ||
+	    command_warm_up(record, is_login, e) < 0)
+		return -1;
+	return keeper_require(record, KEEPER_SAVE_WORKING_SET, file, e);
+}
+
+static int boot_and_save(const struct snapshot *snapshot, int dir, const struct progress *progress,
+			 struct err *e)
 {
 	scoped(sandbox_discard) struct sandbox *sandbox = sandbox_new();
 	const struct base *base = snapshot->base;
@@ -271,13 +291,15 @@ static int fill(const struct snapshot *snapshot, int dir, const struct progress 
 		return wrap(e, "boot %s in %u MiB", base->title, snapshot->size.memory_mib);
 	progress_step_done(progress, "boot");
 
-	const int result = follow_recipe(sandbox, base->settings, progress->output_fd, e);
+	const int result = run_recipe(sandbox, base->settings, progress->output_fd, e);
 	sandbox_print_denials(sandbox, 0, progress->output_fd);
+	if (result < 0 && e->code == ERR_TIMED_OUT)
+		err_advise(e, "raise --timeout");
 	if (result < 0)
 		return wrap(e, "build %s", base->title);
 	if (save(&sandbox->record, dir, e) < 0)
 		return wrap(e, "save %s in the store", base->title);
-	if (builder_record_working_set(&sandbox->record, false, dir, e) < 0)
+	if (snapshot_record_working_set(&sandbox->record, false, dir, e) < 0)
 		return wrap(e, "try a clone of %s", base->title);
 	return 0;
 }
@@ -289,7 +311,7 @@ static int build(const struct snapshot *snapshot, const struct progress *progres
 
 	if (progress->building)
 		progress->building(progress->context, snapshot->base->title);
-	if (staging_begin(&staging, e) < 0 || fill(snapshot, staging.dir, progress, e) < 0)
+	if (staging_begin(&staging, e) < 0 || boot_and_save(snapshot, staging.dir, progress, e) < 0)
 		return -1;
 	if (file_create(staging.dir, SOURCES_FILE, snapshot->sources.bytes, snapshot->sources.len) <
 	    0)
@@ -324,11 +346,13 @@ int snapshot_hold(const struct base *base, struct vm_size size, int unusable,
 	if (dir >= 0)
 		return dir;
 
-	/* Of those who find it missing, the first builds it and the others wait. */
+	/* Of the callers that find it missing, the first builds it and the others wait. */
 	scoped_heap char *lock_name = xasprintf("%s %s", base->title, snapshot.name);
 	scoped_fd lock = store_lock(lock_name, e);
 	if (lock < 0)
 		return -1;
 	dir = hold_if_current(&snapshot, unusable);
-	return dir >= 0 ? dir : build(&snapshot, progress, e);
+	if (dir >= 0)
+		return dir;
+	return build(&snapshot, progress, e);
 }

@@ -4,10 +4,7 @@
 #include "sandbox/image/base.h"
 #include "sandbox/store/record.h"
 
-/* Its folder also has a CA, a working set, and a copy of the built-in image if it uses that. */
-#define SNAPSHOT_STATE "state"
-#define SNAPSHOT_MEMORY "memory"
-#define SNAPSHOT_LAYER "layer"
+#define SNAPSHOT_STATE "state" /* one of the files in a snapshot's folder */
 
 void progress_step_done(const struct progress *progress, const char *step);
 
@@ -24,3 +21,7 @@ int snapshot_hold(const struct base *base, struct vm_size size, int unusable,
 /* Links a snapshot's files into the record's empty folder, and names them in the record. */
 must_check int snapshot_link(const struct base *base, int snapshot, struct record *record,
 			     struct err *e);
+
+/* Starts a clone of @saved, and writes the pages that a command's start touches to @dir. */
+must_check int snapshot_record_working_set(const struct record *saved, bool is_login, int dir,
+					   struct err *e);

@@ -1,8 +1,6 @@
 /* Stores a named template: its description, a link to its image's disk, and a first snapshot. */
-#include <fcntl.h>
 #include <string.h>
 
-#include "base/fd.h"
 #include "base/file.h"
 #include "proto/importer.h"
 #include "sandbox/exec/command.h"
@@ -43,15 +41,15 @@ static json_t *make_network(const struct sandbox_spec *spec, const struct recipe
 }
 
 /* The link keeps the disk, whatever becomes of the image's name. */
-static int fill(const struct staging *staging, const struct base *image, json_t *settings,
-		struct err *e)
+static int write_files(const struct staging *staging, const struct base *image, json_t *settings,
+		       struct err *e)
 {
 	scoped_heap char *text = json_dumps(settings, JSON_COMPACT);
 
 	if (!image->disk_is_built_in &&
 	    hard_link(image->dir, IMAGE_DISK, staging->dir, IMAGE_DISK) < 0)
 		return fail_errno(e, "link to the disk of %s", image->title);
-	if (file_create(staging->dir, base_description(BASE_TEMPLATE), text, strlen(text)) < 0)
+	if (file_create(staging->dir, TEMPLATE_DESCRIPTION, text, strlen(text)) < 0)
 		return fail_errno(e, "write to the store");
 	return 0;
 }
@@ -73,7 +71,7 @@ int template_build(const struct sandbox_spec *spec, const struct recipe *recipe,
 	const struct vm_size size = snapshot_size(&image, spec->size);
 	json_auto_t *settings = json_deep_copy(image.settings) ?: json_object();
 	if (describe(settings, spec, recipe, size, network, e) < 0 ||
-	    staging_begin(&staging, e) < 0 || fill(&staging, &image, settings, e) < 0)
+	    staging_begin(&staging, e) < 0 || write_files(&staging, &image, settings, e) < 0)
 		return -1;
 
 	scoped_heap char *title = xasprintf("template '%s'", spec->name);

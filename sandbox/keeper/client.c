@@ -1,12 +1,11 @@
 #include "sandbox/keeper/client.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 #include <sys/socket.h>
 
 #include "base/child.h"
 #include "base/fd.h"
+#include "base/json.h"
 #include "base/unix_socket.h"
 #include "sandbox/network/config.h"
 #include "sandbox/store/disk_reserve.h"
@@ -17,8 +16,8 @@ int keeper_lock(const struct record *record, struct err *e)
 {
 	scoped_heap char *name = xasprintf("sandbox %jx", (uintmax_t)record->identity);
 
-	reserve_release_spare(
-		RESERVE_SMALL_NEED); /* since every change of state writes something */
+	/* Every change of state writes something. */
+	reserve_release_spare(RESERVE_SMALL_NEED);
 	return store_lock(name, e);
 }
 
@@ -136,7 +135,7 @@ const char *sandbox_state_name(enum sandbox_state state)
 /* The description says "running" only after the socket listens, and "paused" before it closes. */
 int keeper_find_state(struct record *record, struct err *e)
 {
-	for (int look = 0; look < 2; look++) {
+	for (int attempt = 0; attempt < 2; attempt++) {
 		scoped_fd keeper = keeper_connect(record, e);
 
 		if ((keeper < 0 && e->errnum != ESRCH) || record_load(record, e) < 0)
@@ -169,7 +168,7 @@ int keeper_watch_state(struct record *record, int *connection, struct err *e)
 int keeper_explain_state(const struct record *record, enum sandbox_state state, struct err *e)
 {
 	const char *id = record->id;
-	const char *ending = json_string_value(json_object_get(record->json, "ending"));
+	const char *ending = text_or_null_at(record->json, "ending");
 
 	if (state == SANDBOX_PAUSED)
 		return fail_as(e, ERR_CONFLICT, "sandbox '%s' is paused; run 'wick resume %s'", id,

@@ -20,7 +20,7 @@
 /* What `wick-keeper MODE` inherits. It replies to its starter once the guest runs. */
 enum { KEEPER_DIR_FD = 3, KEEPER_LISTENER_FD, KEEPER_STARTER_FD, KEEPER_ENV_FD };
 
-/* The modes. keeper.c has a table of what each does. */
+/* The modes. sandbox/keeper/main.c has a table of what each does. */
 #define KEEPER_RESUME "resume"
 #define KEEPER_FIRST_RESUME "fork"
 #define KEEPER_CLONE "clone"
@@ -28,7 +28,7 @@ enum { KEEPER_DIR_FD = 3, KEEPER_LISTENER_FD, KEEPER_STARTER_FD, KEEPER_ENV_FD }
 #define KEEPER_BUILD "build"
 #define KEEPER_TRIAL "trial"
 
-/* Whether the keeper goes on in a process that is no child of its starter. That takes a fork. */
+/* Whether the keeper goes on in a process that is no child of its starter. That costs a fork. */
 static inline bool keeper_detaches(const char *mode)
 {
 	return strcmp(mode, KEEPER_BRIEF_CLONE) != 0;

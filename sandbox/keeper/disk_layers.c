@@ -1,14 +1,14 @@
 #include "sandbox/keeper/disk_layers.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include "base/fd.h"
+#include "sandbox/keeper/monitor_process.h"
 
 #define LONG_CHAIN 16
 #define MERGED_MIN 8
 
-static int open_layer(const struct record *record, size_t level, int access, struct err *e)
+int disk_open_layer(const struct record *record, size_t level, int access, struct err *e)
 {
 	return record_open(record, RECORD_LAYER, record->layers.numbers[level], access, e);
 }
@@ -19,40 +19,11 @@ static int create_layer(const struct record *record, struct err *e)
 			   e);
 }
 
-static int open_layers(struct vm_disk *disk, const struct record *record, size_t first, size_t end,
-		       struct err *e)
-{
-	for (size_t level = first; level < end; level++) {
-		const bool is_top = level + 1 == record->layers.count;
-		const int fd = open_layer(record, level, is_top ? O_RDWR : O_RDONLY, e);
-
-		if (fd < 0)
-			return -1;
-		disk->layers[disk->layer_count++] = fd;
-	}
-	return 0;
-}
-
-int disk_open_chain(struct vm_disk *disk, const struct record *record, struct err *e)
-{
-	disk->base = openat(record->dir, RECORD_DISK, O_RDONLY | O_CLOEXEC);
-	if (disk->base < 0)
-		return fail_errno(e, "open its disk");
-	return open_layers(disk, record, 0, record->layers.count, e);
-}
-
-void disk_close_chain(struct vm_disk *disk)
-{
-	fd_drop(&disk->base);
-	while (disk->layer_count)
-		fd_drop(&disk->layers[--disk->layer_count]);
-}
-
 static struct stat stat_layer(const struct record *record, size_t level)
 {
 	struct stat st = { 0 };
 	struct err ignored;
-	scoped_fd fd = open_layer(record, level, O_PATH, &ignored);
+	scoped_fd fd = disk_open_layer(record, level, O_PATH, &ignored);
 
 	fstat(fd, &st);
 	return st;
@@ -67,7 +38,7 @@ bool disk_top_is_blank(const struct record *record)
 {
 	uint8_t magic[8] = { 0 };
 	struct err ignored;
-	scoped_fd fd = open_layer(record, record->layers.count - 1, O_RDONLY, &ignored);
+	scoped_fd fd = disk_open_layer(record, record->layers.count - 1, O_RDONLY, &ignored);
 
 	return read(fd, magic, sizeof(magic)) >= 0 && is_zero(magic, sizeof(magic));
 }
@@ -76,7 +47,7 @@ int disk_unshare_top(struct record *record, struct err *e)
 {
 	struct chain *layers = &record->layers;
 
-	/* A crash came before its header reached the disk, and so before any flush by the guest. */
+	/* A crash came before this layer's header was written, and so before any guest's flush. */
 	while (layers->count > 1 && disk_top_is_blank(record))
 		layers->count--;
 	return disk_stat_top(record).st_nlink > 1 ? disk_add_top(record, e) : 0;
@@ -98,8 +69,8 @@ int disk_add_top(struct record *record, struct err *e)
 }
 
 /*
- * The lowest layer is the template's. One that is larger than all above it is left too, so that
- * what was written once is not copied again at every merge.
+ * The lowest layer is the template's. A layer that is larger than all above it is left too, so that
+ * old data is not copied again at every merge.
  */
 static size_t first_to_merge(const struct record *record, size_t top)
 {
@@ -121,15 +92,16 @@ static size_t first_to_merge(const struct record *record, size_t top)
 int disk_shorten(struct record *record, struct err *e)
 {
 	struct chain *layers = &record->layers;
-	scoped_disk files = DISK_INIT;
+	scoped(passed_fds_close) struct passed_fds files = { 0 };
 
 	if (layers->count < LONG_CHAIN)
 		return 0;
 
 	const size_t top = layers->count - 1, first = first_to_merge(record, top);
-	files.layers[files.layer_count++] = create_layer(record, e);
-	if (files.layers[0] < 0 || open_layers(&files, record, first, top, e) < 0 ||
-	    monitor_merge_layers(files.layers, files.layer_count, e) < 0)
+	files.fds[files.count++] = create_layer(record, e);
+	for (size_t level = first; level < top && files.fds[files.count - 1] >= 0; level++)
+		files.fds[files.count++] = disk_open_layer(record, level, O_RDONLY, e);
+	if (files.fds[files.count - 1] < 0 || monitor_merge_layers(files.fds, files.count, e) < 0)
 		return -1;
 	layers->numbers[first] = record->next_number++;
 	layers->numbers[first + 1] = layers->numbers[top];

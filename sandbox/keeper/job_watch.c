@@ -1,6 +1,7 @@
 #include "sandbox/keeper/job_watch.h"
 
 #include "sandbox/exec/job_file.h"
+#include "sandbox/keeper/client.h"
 
 #define BACKOFF_MIN_NS (100 * NS_PER_MS)
 #define BACKOFF_MAX_NS (10 * NS_PER_S)
@@ -20,7 +21,7 @@ static uint64_t *awaited_ids(const struct job_watch *watch)
 	return (uint64_t *)watch->awaited.bytes;
 }
 
-/* Returns the count if it is not there. */
+/* Returns the count if the job is not awaited. */
 static size_t find(const struct job_watch *watch, uint64_t id)
 {
 	size_t index = 0;
@@ -41,7 +42,7 @@ static void await(struct job_watch *watch, uint64_t id)
 		buffer_append(&watch->awaited, &id, sizeof(id));
 }
 
-static void hang_up(struct job_watch *watch)
+static void disconnect(struct job_watch *watch)
 {
 	watch_set(&watch->socket, 0);
 	agent_connection_free(&watch->agent);
@@ -50,11 +51,10 @@ static void hang_up(struct job_watch *watch)
 
 static void dial(struct job_watch *watch)
 {
-	const struct vm *vm = &watch->guest->vm;
-	scoped_heap char *path = xasprintf("/proc/self/fd/%d", vm->vsock_handle);
+	scoped_heap char *path = path_at_fd(watch->record->dir, KEEPER_VSOCK);
 
-	hang_up(watch);
-	agent_connection_init_for_jobs(&watch->agent, watch->guest->record.identity);
+	disconnect(watch);
+	agent_connection_init_for_jobs(&watch->agent, watch->record->identity);
 	agent_connection_connect(&watch->agent, path);
 	watch->socket.fd = watch->agent.fd;
 	watch->next_dial = monotonic_ns() + watch->backoff_ns;
@@ -62,7 +62,7 @@ static void dial(struct job_watch *watch)
 }
 
 /* Returns false for an answer that was not asked for. */
-static bool take_end(struct job_watch *watch, const struct agent_job_end *end)
+static bool handle_end(struct job_watch *watch, const struct agent_job_end *end)
 {
 	const size_t index = find(watch, end->id);
 	uint64_t *ids = awaited_ids(watch);
@@ -73,7 +73,7 @@ static bool take_end(struct job_watch *watch, const struct agent_job_end *end)
 	watch->awaited.len -= sizeof(*ids);
 	memmove(ids + index, ids + index + 1, watch->awaited.len - index * sizeof(*ids));
 	watch->backoff_ns = BACKOFF_MIN_NS;
-	if (end->id != BARRIER_ID && !job_record_end(&watch->guest->record, end))
+	if (end->id != BARRIER_ID && !job_record_end(watch->record, end))
 		timer_fire_by(&watch->timer, monotonic_ns() + RECHECK_NS);
 	return true;
 }
@@ -82,9 +82,9 @@ static bool take_end(struct job_watch *watch, const struct agent_job_end *end)
 static void give_up(struct job_watch *watch)
 {
 	for (size_t i = 0; i < count_awaited(watch); i++)
-		job_file_remove(&watch->guest->record, awaited_ids(watch)[i]);
+		job_file_remove(watch->record, awaited_ids(watch)[i]);
 	watch->awaited.len = 0;
-	hang_up(watch);
+	disconnect(watch);
 }
 
 static void receive(struct job_watch *watch)
@@ -92,14 +92,14 @@ static void receive(struct job_watch *watch)
 	struct buffer *ends = &watch->agent.job_ends;
 	struct err ignored;
 
-	watch_set(&watch->socket, 0); /* since the link closes a socket that has ended */
+	watch_set(&watch->socket, 0); /* since the connection closes a socket that has ended */
 
-	bool is_sound = agent_connection_receive(&watch->agent, &ignored) == 0;
-	for (size_t at = 0; is_sound && at < ends->len; at += sizeof(struct agent_job_end))
-		is_sound = take_end(watch, (struct agent_job_end *)(ends->bytes + at));
+	bool is_valid = agent_connection_receive(&watch->agent, &ignored) == 0;
+	for (size_t at = 0; is_valid && at < ends->len; at += sizeof(struct agent_job_end))
+		is_valid = handle_end(watch, (struct agent_job_end *)(ends->bytes + at));
 	ends->len = 0;
-	if (!is_sound)
-		hang_up(watch);
+	if (!is_valid)
+		disconnect(watch);
 	else if (watch->agent.state == CONNECTION_UP &&
 		 !(watch->agent.features & AGENT_REPORTS_JOB_ENDS))
 		give_up(watch);
@@ -112,11 +112,11 @@ static void send_questions(struct job_watch *watch)
 	agent_connection_send(&watch->agent);
 }
 
-/* Leaves the loop waiting for what comes next. */
-static void advance(struct job_watch *watch)
+/* Connects if need be, sends the questions, and sets the events or the timer to wait for. */
+static void update_connection(struct job_watch *watch)
 {
 	if (!count_awaited(watch)) {
-		hang_up(watch);
+		disconnect(watch);
 		return;
 	}
 	if (watch->agent.state == CONNECTION_DOWN && monotonic_ns() >= watch->next_dial)
@@ -134,14 +134,14 @@ static void on_socket(struct watch *socket, uint32_t events)
 	struct job_watch *watch = container_of(socket, struct job_watch, socket);
 
 	receive(watch);
-	advance(watch);
+	update_connection(watch);
 }
 
 /* Returns how many jobs their clients still hold. */
-static size_t await_unheld(struct job_watch *watch)
+static size_t await_unlocked_jobs(struct job_watch *watch)
 {
 	scoped_buffer ids = { 0 };
-	const size_t held = job_files_list(&watch->guest->record, &ids);
+	const size_t held = job_files_list(watch->record, &ids);
 
 	for (size_t i = 0; i < ids.len / sizeof(uint64_t); i++)
 		await(watch, ((uint64_t *)ids.bytes)[i]);
@@ -152,28 +152,25 @@ static void on_timer(struct watch *timer, uint32_t events)
 {
 	struct job_watch *watch = container_of(timer_expired(timer), struct job_watch, timer);
 
-	await_unheld(watch);
-	advance(watch);
-}
-
-static bool open_watch(struct job_watch *watch)
-{
-	watch->timer = TIMER_INIT;
-	watch->socket = watch_make(watch->loop, -1, on_socket);
-	watch->backoff_ns = BACKOFF_MIN_NS;
-	agent_connection_init_for_jobs(&watch->agent, 0);
-	watch->is_open = timer_open(&watch->timer, watch->loop, on_timer) == 0;
-	return watch->is_open;
+	await_unlocked_jobs(watch);
+	update_connection(watch);
 }
 
 void job_watch_update(struct job_watch *watch)
 {
-	if (!watch->is_open && !open_watch(watch))
-		return;
+	if (!watch->is_open) {
+		watch->timer = TIMER_INIT;
+		watch->socket = watch_make(watch->loop, -1, on_socket);
+		watch->backoff_ns = BACKOFF_MIN_NS;
+		agent_connection_init_for_jobs(&watch->agent, 0);
+		if (timer_open(&watch->timer, watch->loop, on_timer) < 0)
+			return;
+		watch->is_open = true;
+	}
 	/* A client that is killed may lose its connection to us before it loses its lock. */
-	if (await_unheld(watch))
+	if (await_unlocked_jobs(watch))
 		timer_fire_by(&watch->timer, monotonic_ns() + RECHECK_NS);
-	advance(watch);
+	update_connection(watch);
 }
 
 void job_watch_flush(struct job_watch *watch)
@@ -196,5 +193,5 @@ void job_watch_flush(struct job_watch *watch)
 		if (poll(&socket, 1, (int)((deadline - now) / NS_PER_MS) + 1) > 0)
 			receive(watch);
 	}
-	advance(watch);
+	update_connection(watch);
 }

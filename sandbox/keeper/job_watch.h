@@ -1,16 +1,16 @@
 /*
- * Puts the end of each job that has no client into the audit trail. It has a connection to the
+ * Puts the end of each job that has no client into the audit trail. The watch is connected to the
  * agent only while there is such a job, and takes one answer for each.
  */
 #pragma once
 
 #include "base/timer.h"
 #include "sandbox/exec/agent_connection.h"
-#include "sandbox/keeper/save_restore.h"
+#include "sandbox/store/record.h"
 
 struct job_watch {
 	/* The caller sets these, and leaves the rest zero. */
-	struct guest *guest;
+	const struct record *record;
 	struct loop *loop;
 
 	bool is_open;
@@ -22,7 +22,7 @@ struct job_watch {
 	uint64_t next_dial, backoff_ns;
 };
 
-/* Takes on the jobs that their clients have left. Never waits. */
+/* Begins to watch the jobs that their clients have left. Never waits. */
 void job_watch_update(struct job_watch *watch);
 /* Records the ends so far, before the guest stops or is copied. Waits for a second at most. */
 void job_watch_flush(struct job_watch *watch);

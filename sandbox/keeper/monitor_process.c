@@ -11,17 +11,17 @@
 #include "base/buffer.h"
 #include "base/child.h"
 #include "base/fd.h"
-#include "base/text.h"
+#include "base/json.h"
 #include "jailer/minimal_jail.h"
 #include "sandbox/store/installed_programs.h"
 
 #define FIRST_FD 3
 #define REPLY_MAX (64 * KiB)
 #define OUTPUT_MAX MiB
-#define WORDS_SHOWN 300
+#define SHOWN_LINE_MAX 300
 #define CALL_TIMEOUT_MS (600 * 1000) /* saving a large guest to a slow disk takes minutes */
 
-/* Its standard output and error go to monitor->output_fd. @fds follow them. */
+/* The monitor's standard output and error go to monitor->output_fd. @fds follow them. */
 static int start(struct monitor *monitor, char *const *argv, const int *fds, size_t count,
 		 struct err *e)
 {
@@ -95,14 +95,14 @@ static char *last_line_from(const char *text, const char *marker)
 	if (!last)
 		return NULL;
 
-	char *line = xasprintf("%.*s", (int)min_u64(strcspn(last, "\r\n"), WORDS_SHOWN), last);
+	char *line = xasprintf("%.*s", (int)min_u64(strcspn(last, "\r\n"), SHOWN_LINE_MAX), last);
 	text_sanitize(line, strlen(line));
 	return line;
 }
 
 int monitor_explain_end(struct monitor *monitor, struct err *e)
 {
-	/* The first of these to be found is the nearest to the cause. */
+	/* The earlier markers are nearer to the cause. */
 	static const char *const markers[] = { "Error: ", "wick-agent: ", "Kernel panic",
 					       "The microVM has ended" };
 	scoped_buffer output = { 0 };
@@ -113,10 +113,10 @@ int monitor_explain_end(struct monitor *monitor, struct err *e)
 		output.bytes[i] = output.bytes[i] ?: ' ';
 	buffer_append_u8(&output, '\0');
 	for (size_t i = 0; i < ARRAY_SIZE(markers); i++) {
-		scoped_heap char *words = last_line_from((char *)output.bytes, markers[i]);
+		scoped_heap char *line = last_line_from((char *)output.bytes, markers[i]);
 
-		if (words)
-			return fail(e, "the sandbox ended early, saying \"%s\"", words);
+		if (line)
+			return fail(e, "the sandbox ended early, saying \"%s\"", line);
 	}
 	return fail(e, "the sandbox's monitor ended without a word; see whether it was killed");
 }
@@ -127,7 +127,7 @@ static int await(struct monitor *monitor, short event, struct err *e)
 
 	if (TEMP_FAILURE_RETRY(poll(&api, 1, CALL_TIMEOUT_MS)) > 0)
 		return 0;
-	/* It must not finish later what its caller takes to have failed. */
+	/* The monitor must not finish a request later that its caller takes to have failed. */
 	if (monitor->pid > 0 && kill(monitor->pid, SIGKILL) == 0)
 		TEMP_FAILURE_RETRY(
 			waitid(P_PID, monitor->pid, &(siginfo_t){ 0 }, WEXITED | WNOWAIT));
@@ -169,11 +169,11 @@ static const char *find_body(const char *reply, size_t len)
 	return len - (body - reply) >= body_len ? body : NULL;
 }
 
-static int take_fault(const char *body, struct err *e)
+static int fail_with_fault(const char *body, struct err *e)
 {
 	json_auto_t *json = json_loads(body, 0, NULL);
-	const char *text = json_string_value(json_object_get(json, "fault_message"));
-	const char *code = json_string_value(json_object_get(json, "fault_code")) ?: "";
+	const char *text = text_or_null_at(json, "fault_message");
+	const char *code = text_at(json, "fault_code");
 
 	(void)fail(e, "%s", text ?: "the monitor gave an answer that makes no sense");
 	if (strcmp(code, "corrupt") == 0)
@@ -200,7 +200,7 @@ static int receive_reply(struct monitor *monitor, json_t **result, struct err *e
 		body = find_body(reply, len);
 	}
 	if (strncmp(reply, "HTTP/1.1 2", strlen("HTTP/1.1 2")) != 0)
-		return take_fault(body, e);
+		return fail_with_fault(body, e);
 	if (result)
 		*result = json_loads(body, 0, NULL);
 	return 0;
@@ -220,7 +220,7 @@ int monitor_ask(struct monitor *monitor, const char *method, const char *path, j
 
 	json_decref(body);
 	buffer_printf(&request, "%s %s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", method, path,
-		      text ? strlen(text) : 0, text ? text : "");
+		      text ? strlen(text) : 0, text ?: "");
 	if (send_request(monitor, &request, passed, e) < 0)
 		return -1;
 	return receive_reply(monitor, result, e);

@@ -1,4 +1,4 @@
-/* A monitor process, driven through its public API. */
+/* Starts a monitor process, and calls its public API. */
 #pragma once
 
 #include <jansson.h>
@@ -26,7 +26,7 @@ must_check int monitor_ask(struct monitor *monitor, const char *method, const ch
 			   json_t *body, const struct passed_fds *passed, json_t **result,
 			   struct err *e);
 
-/* Fails with the last things that a monitor which has ended said. */
+/* Fails with the last error that a monitor has printed before its end. */
 int monitor_explain_end(struct monitor *monitor, struct err *e);
 
 /* Has a jailed monitor fill the first of @fds, an empty file, with the other layers' sectors. */

@@ -18,7 +18,7 @@ static const struct {
 	[REPORTS_CONNECTION] = { .burst = 10000, .step_ns = NS_PER_S / 10 },
 };
 
-/* All that a report may have. */
+/* The members that a report may have. */
 static const struct member {
 	const char *name;
 	json_type type;
@@ -89,7 +89,7 @@ static bool member_is(json_t *report, const char *name, const char *value)
 	return strcmp(text_at(report, name), value) == 0;
 }
 
-/* Returns -1 for what no proxy of ours reports. */
+/* Returns -1 for a report that an honest proxy never makes. */
 static int classify(json_t *report)
 {
 	const bool is_lookup = member_is(report, "kind", "lookup");
@@ -103,7 +103,7 @@ static int classify(json_t *report)
 		return is_lookup ? REPORTS_LOOKUP : REPORTS_CONNECTION;
 	if (!member_is(report, "outcome", "denied") && !member_is(report, "outcome", "failed"))
 		return -1;
-	/* One that was refused after it had opened may have carried data. */
+	/* A connection that was refused after it had opened may have carried data. */
 	return json_object_get(report, "connection") ? REPORTS_CONNECTION : REPORTS_REFUSED;
 }
 
@@ -160,14 +160,14 @@ static void add_report(json_t *sums, const char *key, json_t *report)
 	json_object_set(sums, key, report);
 }
 
-static bool spend_budget(struct report_fold *fold, enum report_class class)
+static bool spend_budget(struct report_sums *sums, enum report_class class)
 {
 	const uint64_t now = monotonic_ns(), step_ns = budgets[class].step_ns;
-	const uint64_t paid_until = max_u64(fold->paid_until, now) + step_ns;
+	const uint64_t budget_spent_until = max_u64(sums->budget_spent_until, now) + step_ns;
 
-	if (paid_until > now + budgets[class].burst * step_ns)
+	if (budget_spent_until > now + budgets[class].burst * step_ns)
 		return false;
-	fold->paid_until = paid_until;
+	sums->budget_spent_until = budget_spent_until;
 	return true;
 }
 
@@ -186,29 +186,29 @@ void network_audit_take(struct network_audit *audit, const struct record *record
 	if (class < 0)
 		return;
 
-	struct report_fold *fold = &audit->folds[class];
-	if (!fold->named) {
-		fold->named = json_object();
-		fold->others = json_object();
+	struct report_sums *sums = &audit->classes[class];
+	if (!sums->named) {
+		sums->named = json_object();
+		sums->others = json_object();
 	}
 
 	scoped_heap char *subject = subject_of(report);
-	const bool is_repeat = json_object_get(fold->named, subject);
-	const bool is_named = is_repeat || json_object_size(fold->named) < NAMED_MAX;
+	const bool is_repeat = json_object_get(sums->named, subject);
+	const bool is_named = is_repeat || json_object_size(sums->named) < NAMED_MAX;
 	bool gets_line = false;
 
 	if (is_named && !is_repeat) {
-		json_object_set(fold->named, subject, json_null());
+		json_object_set(sums->named, subject, json_null());
 		gets_line = true;
 	} else if (!is_repeat || class != REPORTS_REFUSED) {
-		gets_line = spend_budget(fold, class);
+		gets_line = spend_budget(sums, class);
 	}
 	if (gets_line && write_line(record, report))
 		return;
 
 	scoped_heap char *other = xasprintf("%s %s", text_at(report, "kind"),
 					    text_at(report, "outcome"));
-	add_report(is_named ? fold->named : fold->others, is_named ? subject : other, report);
+	add_report(is_named ? sums->named : sums->others, is_named ? subject : other, report);
 }
 
 /* A subject is forgotten after an interval without repeats. A sum stays until it can be written. */
@@ -230,20 +230,11 @@ bool network_audit_flush(struct network_audit *audit, const struct record *recor
 {
 	size_t remembered = 0;
 
-	for (struct report_fold *fold = audit->folds; fold < audit->folds + REPORT_CLASSES;
-	     fold++) {
-		flush_sums(fold->named, record);
-		flush_sums(fold->others, record);
-		remembered += json_object_size(fold->named) + json_object_size(fold->others);
+	for (struct report_sums *sums = audit->classes; sums < audit->classes + REPORT_CLASSES;
+	     sums++) {
+		flush_sums(sums->named, record);
+		flush_sums(sums->others, record);
+		remembered += json_object_size(sums->named) + json_object_size(sums->others);
 	}
 	return remembered;
-}
-
-void network_audit_free(struct network_audit *audit)
-{
-	for (size_t i = 0; i < REPORT_CLASSES; i++) {
-		json_decref(audit->folds[i].named);
-		json_decref(audit->folds[i].others);
-	}
-	*audit = (struct network_audit){ 0 };
 }

@@ -1,7 +1,7 @@
 /*
- * Puts a proxy's reports in the audit trail, at a bounded rate. Those that get no line of their own
- * are folded: added up, and written later as one line with a count. The proxy is not trusted, so
- * this is the keeper's job.
+ * Puts a proxy's reports in the audit trail, at a bounded rate. Reports that get no line of their
+ * own are added up, and written later as one line with a count. The keeper does this, since the
+ * proxy is not trusted.
  */
 #pragma once
 
@@ -9,17 +9,16 @@
 
 #define NETWORK_AUDIT_INTERVAL_NS (10 * NS_PER_S)
 
-/* Each is bounded by itself, so that a flood of one cannot hide another. */
+/* Each class has its own rate, so that a flood in one cannot hide the others. */
 enum report_class { REPORTS_REFUSED, REPORTS_LOOKUP, REPORTS_CONNECTION, REPORT_CLASSES };
 
-/* A zeroed one is empty. */
 struct network_audit {
-	struct report_fold {
+	struct report_sums {
 		/* By a report's subject: null if it has had its line, or the sum of those since. */
 		json_t *named;
-		json_t *others;	     /* the same by kind and outcome, when the first is full */
-		uint64_t paid_until; /* when the lines so far will have been earned */
-	} folds[REPORT_CLASSES];
+		json_t *others;		     /* the same by kind and outcome, once @named is full */
+		uint64_t budget_spent_until; /* on the monotonic clock */
+	} classes[REPORT_CLASSES];
 };
 
 /* Call network_audit_flush() within NETWORK_AUDIT_INTERVAL_NS afterwards. */
@@ -27,4 +26,3 @@ void network_audit_take(struct network_audit *audit, const struct record *record
 			json_t *untrusted);
 /* Writes the sums. Returns whether it remembers anything, and so needs another flush. */
 bool network_audit_flush(struct network_audit *audit, const struct record *record);
-void network_audit_free(struct network_audit *audit);

@@ -13,19 +13,19 @@
 #include "base/text.h"
 #include "base/unix_socket.h"
 #include "proto/egress.h"
+#include "proto/usage_counters.h"
 #include "sandbox/audit/writer.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/network/config.h"
-#include "sandbox/network/denials.h"
 #include "sandbox/store/installed_programs.h"
 
 #define TIMEOUT_NS (30 * NS_PER_S)
 #define BACKOFF_NS NS_PER_S
-#define HOLD_NS (10 * NS_PER_S)
-#define CALLS_BUFFER MiB /* as far as the host allows; a call takes under 1 KiB */
+#define INCOMPLETE_WAIT_NS (10 * NS_PER_S) /* for the rest of the rules */
+#define CALLS_BUFFER MiB		   /* as far as the host allows; a call takes under 1 KiB */
 #define ROOTS_MAX (4 * MiB)
 
-/* Its standard error goes to @stderr_fd. */
+/* Gives the read end of the proxy's standard error as @stderr_fd. */
 static pid_t spawn(const char *mode, int *fds, size_t count, int *stderr_fd, struct err *e)
 {
 	int program = installed_helper(HELPER_EGRESS, e);
@@ -63,9 +63,9 @@ static int await_end(pid_t pid, int stderr_fd, struct err *e)
 	text_sanitize(text, strlen(text));
 	if (*text)
 		return fail(e, "%s", text);
-	return WIFSIGNALED(status) ?
-		       fail(e, "wick-egress was ended by signal %d", WTERMSIG(status)) :
-		       fail(e, "wick-egress exited with %d", WEXITSTATUS(status));
+	if (WIFSIGNALED(status))
+		return fail(e, "wick-egress was ended by signal %d", WTERMSIG(status));
+	return fail(e, "wick-egress exited with %d", WEXITSTATUS(status));
 }
 
 int proxy_make_ca(int dir, struct err *e)
@@ -93,37 +93,46 @@ int proxy_make_ca(int dir, struct err *e)
 	return 0;
 }
 
+static void on_backoff_end(struct watch *watch, uint32_t events)
+{
+	watch_set(&container_of(timer_expired(watch), struct proxy, back_off)->calls, EPOLLIN);
+}
+
 static void back_off(struct proxy *proxy, uint64_t ns)
 {
-	if (timer_open(&proxy->back_off, proxy->calls.loop, proxy->back_off.watch.ready) == 0) {
+	if (timer_open(&proxy->back_off, proxy->calls.loop, on_backoff_end) == 0) {
 		watch_set(&proxy->calls, 0);
 		timer_fire_by(&proxy->back_off, monotonic_ns() + ns);
 	}
 }
 
-void proxy_hold(struct proxy *proxy)
+static int open_usage_counters(const struct record *record, struct err *e)
 {
-	back_off(proxy, HOLD_NS);
+	const int fd = openat(record->dir, RECORD_USAGE_COUNTERS, O_RDWR | O_CREAT | O_CLOEXEC,
+			      0600);
+
+	return fd < 0 ? fail_errno(e, "open the sandbox's usage counters") : fd;
 }
 
-/* Those who wait are refused, and the next call starts it again. */
+/* Waiting calls are refused, and the next call starts the proxy again. */
 static void report_failure(struct proxy *proxy, struct err *e)
 {
 	struct passed_fds passed = { 0 };
 	struct egress_call call;
+	struct err ignored;
+	scoped_fd fd = open_usage_counters(proxy->record, &ignored);
+	struct usage_counters *counters = usage_counters_map(fd, &ignored);
 
-	(void)wrap(e, "the sandbox's proxy failed");
-	denials_add(proxy->record, e->text);
+	err_prefix(e, "the sandbox's proxy failed");
+	if (counters) {
+		usage_counters_add_denial(counters, e->text);
+		usage_counters_unmap(counters);
+	}
 	audit_try_write(proxy->record, "network",
 			json_pack("{ss so}", "kind", "proxy", "error", json_printable(e->text)));
 	while (unix_receive(proxy->calls.fd, &call, sizeof(call), &passed) > 0)
 		passed_fds_close(&passed);
 	back_off(proxy, BACKOFF_NS);
-}
-
-static void on_backoff_end(struct watch *watch, uint32_t events)
-{
-	watch_set(&container_of(timer_expired(watch), struct proxy, back_off)->calls, EPOLLIN);
 }
 
 static void reap(struct proxy *proxy)
@@ -132,7 +141,7 @@ static void reap(struct proxy *proxy)
 	const pid_t pid = proxy->pid;
 	struct err e;
 
-	kill(pid, SIGKILL); /* which changes nothing for one that is exiting */
+	kill(pid, SIGKILL); /* which changes nothing if it is exiting */
 	proxy->pid = 0;
 	watch_close(&proxy->control);
 	watch_set(&proxy->calls, EPOLLIN);
@@ -145,7 +154,7 @@ static void flush_later(struct proxy *proxy)
 	timer_fire_by(&proxy->flush, monotonic_ns() + NETWORK_AUDIT_INTERVAL_NS);
 }
 
-static void on_flush_due(struct watch *watch, uint32_t events)
+static void on_flush_timer(struct watch *watch, uint32_t events)
 {
 	struct proxy *proxy = container_of(timer_expired(watch), struct proxy, flush);
 
@@ -153,14 +162,14 @@ static void on_flush_due(struct watch *watch, uint32_t events)
 		flush_later(proxy);
 }
 
-/* Returns whether it says that the rules hold. It reads a guest's bytes, and so is not trusted. */
-static bool take_report(struct proxy *proxy)
+/* Returns whether new rules now hold. The proxy reads a guest's bytes, and so is not trusted. */
+static bool receive_report(struct proxy *proxy)
 {
 	scoped_heap char *text = xrealloc(NULL, EGRESS_REPORT_MAX);
 	const ssize_t got = recv(proxy->control.fd, text, EGRESS_REPORT_MAX, MSG_DONTWAIT);
 	json_auto_t *report = got > 0 ? json_loadb(text, got, 0, NULL) : NULL;
 
-	/* The last is for rules that it left unread, and comes before its reports. */
+	/* A proxy that leaves rules unread causes one ECONNRESET, ahead of its reports. */
 	if (got < 0 && (errno == EAGAIN || errno == ECONNRESET))
 		return false;
 	if (!json_is_object(report)) {
@@ -176,10 +185,10 @@ static bool take_report(struct proxy *proxy)
 
 static void on_report(struct watch *watch, uint32_t events)
 {
-	take_report(container_of(watch, struct proxy, control));
+	receive_report(container_of(watch, struct proxy, control));
 }
 
-/* One that does not answer in time is killed, which ends its connections too. */
+/* A proxy that does not answer in time is killed, which ends its connections too. */
 static void await_answer_or_end(struct proxy *proxy)
 {
 	const uint64_t deadline = monotonic_ns() + TIMEOUT_NS;
@@ -187,7 +196,7 @@ static void await_answer_or_end(struct proxy *proxy)
 	for (uint64_t now; proxy->pid && (now = monotonic_ns()) < deadline;) {
 		poll(&(struct pollfd){ proxy->control.fd, POLLIN }, 1,
 		     (int)((deadline - now) / NS_PER_MS + 1));
-		if (take_report(proxy))
+		if (receive_report(proxy))
 			return;
 	}
 	if (proxy->pid)
@@ -204,20 +213,20 @@ static int send_rules(struct proxy *proxy, struct err *e)
 	scoped_fd file = network_to_file(network, e);
 	if (file < 0)
 		return -1;
-	return unix_send(proxy->control.fd, "r", 1, &file, 1) < 0 ?
-		       fail_errno(e, "send it the rules") :
-		       0;
+	if (unix_send(proxy->control.fd, "r", 1, &file, 1) < 0)
+		return fail_errno(e, "send it the rules");
+	return 0;
 }
 
 static int start(struct proxy *proxy, struct err *e)
 {
 	scoped_fd ca = openat(proxy->record->dir, RECORD_CA, O_RDONLY | O_CLOEXEC);
-	scoped_fd usage_counters = denials_open_counters(proxy->record, e);
+	scoped_fd usage_counters = open_usage_counters(proxy->record, e);
 	int ends[2];
 
 	if (usage_counters < 0)
 		return -1;
-	if (timer_open(&proxy->flush, proxy->calls.loop, on_flush_due) < 0 ||
+	if (timer_open(&proxy->flush, proxy->calls.loop, on_flush_timer) < 0 ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
 		return fail_errno(e, "start it");
 
@@ -227,7 +236,7 @@ static int start(struct proxy *proxy, struct err *e)
 				     [EGRESS_CONTROL_FD] = theirs,
 				     [EGRESS_CALLS_FD] = proxy->calls.fd,
 				     [EGRESS_USAGE_COUNTERS_FD] = usage_counters,
-				     [EGRESS_ENV_FD] = proxy->env,
+				     [EGRESS_ENV_FD] = KEEPER_ENV_FD,
 				     [EGRESS_CA_FD] = ca };
 	proxy->control = watch_make(proxy->calls.loop, ends[0], on_report);
 	if (fd_set_nonblocking(ends[0]) < 0 || watch_set(&proxy->control, EPOLLIN) < 0)
@@ -253,25 +262,25 @@ static void on_call(struct watch *watch, uint32_t events)
 	report_failure(proxy, &e);
 }
 
-int proxy_open(struct proxy *proxy, struct err *e)
+int proxy_open(struct proxy *proxy, const struct record *record, struct loop *loop, struct err *e)
 {
 	int ends[2];
 
-	/* The first call may come after an upgrade. If it is missing, that call says so. */
+	/* The first call may come after an upgrade. That call reports a missing program. */
 	(void)installed_helper(HELPER_EGRESS, e);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
 		return fail_errno(e, "create a socket for the guest's calls");
-	proxy->calls.fd = ends[0];
-	proxy->callers_end = ends[1];
 	setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){ CALLS_BUFFER }, sizeof(int));
+	*proxy = (struct proxy){
+		.record = record, .callers_end = ends[1], .control.fd = -1, .stderr_fd = -1
+	};
+	proxy->flush = proxy->back_off = TIMER_INIT;
+	proxy->calls = watch_make(loop, ends[0], on_call);
+	if (watch_set(&proxy->calls, EPOLLIN) < 0)
+		return fail_errno(e, "watch the guest's calls");
+	if (flag_at(json_object_get(record->json, "network"), NETWORK_IS_INCOMPLETE, false))
+		back_off(proxy, INCOMPLETE_WAIT_NS);
 	return 0;
-}
-
-int proxy_watch(struct proxy *proxy, struct loop *loop, struct err *e)
-{
-	proxy->calls = watch_make(loop, proxy->calls.fd, on_call);
-	proxy->back_off.watch.ready = on_backoff_end;
-	return watch_set(&proxy->calls, EPOLLIN) < 0 ? fail_errno(e, "watch the guest's calls") : 0;
 }
 
 void proxy_stop(struct proxy *proxy)
@@ -305,7 +314,7 @@ void proxy_update(struct proxy *proxy, json_t *headers)
 		proxy_stop(proxy);
 }
 
-void proxy_admit(struct proxy *proxy, int client, uint16_t host_port, int vsock)
+void proxy_add_client(struct proxy *proxy, int client, uint16_t host_port, int vsock)
 {
 	const struct egress_call call = { .host_port = host_port };
 

@@ -3,25 +3,26 @@
 #include <netinet/tcp.h>
 
 #include "base/fd.h"
+#include "base/list.h"
 #include "base/unix_socket.h"
 #include "proto/rule.h"
 #include "sandbox/keeper/client.h"
-#include "sandbox/store.h"
 
 #define KEEPALIVE_IDLE_S 60
 
 struct port {
 	struct list in_all;
-	struct ports *ports;
+	struct proxy *proxy;
 	struct watch listener;
 	struct publication publication;
 };
 
+static struct list ports = { .next = &ports, .prev = &ports };
+
 static void on_client(struct watch *watch, uint32_t events)
 {
 	const struct port *port = container_of(watch, struct port, listener);
-	struct proxy *proxy = port->ports->proxy;
-	scoped_heap char *path = path_at_fd(proxy->record->dir, KEEPER_VSOCK);
+	scoped_heap char *path = path_at_fd(port->proxy->record->dir, KEEPER_VSOCK);
 	struct err ignored;
 	scoped_fd client = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
@@ -30,7 +31,7 @@ static void on_client(struct watch *watch, uint32_t events)
 
 	scoped_fd vsock = unix_connect(path, &ignored);
 	if (vsock >= 0)
-		proxy_admit(proxy, client, port->publication.outside.port, vsock);
+		proxy_add_client(port->proxy, client, port->publication.outside.port, vsock);
 }
 
 static void set_option(int fd, int level, int name, int value)
@@ -68,11 +69,11 @@ static bool is_described_by(const struct port *port, json_t *text)
 	return strcmp(own, json_string_value(text) ?: "") == 0;
 }
 
-static int open_port(struct ports *ports, json_t *text, struct err *e)
+static int open_port(struct proxy *proxy, json_t *text, struct err *e)
 {
 	struct publication publication;
 
-	list_for_each(struct port, port, &ports->all, in_all) {
+	list_for_each(struct port, port, &ports, in_all) {
 		if (is_described_by(port, text))
 			return 0;
 	}
@@ -86,35 +87,34 @@ static int open_port(struct ports *ports, json_t *text, struct err *e)
 
 	scoped_heap char *chosen = publication_format(&publication);
 	struct port *port = xzalloc(sizeof(*port));
-	*port = (struct port){ .ports = ports,
-			       .listener = watch_make(ports->loop, fd, on_client),
+	*port = (struct port){ .proxy = proxy,
+			       .listener = watch_make(proxy->calls.loop, fd, on_client),
 			       .publication = publication };
-	list_append(&ports->all, &port->in_all);
+	list_append(&ports, &port->in_all);
 	json_string_set(text, chosen);
 	return watch_set(&port->listener, EPOLLIN) < 0 ? fail_errno(e, "watch %s", chosen) : 0;
 }
 
-int ports_open(struct ports *ports, json_t *network, struct err *e)
+int ports_open(struct proxy *proxy, json_t *network, struct err *e)
 {
-	json_t *text;
-	size_t i;
+	json_t *published = json_object_get(network, "publish");
 
-	json_array_foreach(json_object_get(network, "publish"), i, text) {
-		if (open_port(ports, text, e) < 0)
+	for (size_t i = 0; i < json_array_size(published); i++) {
+		if (open_port(proxy, json_array_get(published, i), e) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-void ports_close_others(struct ports *ports, json_t *network)
+void ports_close_others(json_t *network)
 {
-	list_for_each(struct port, port, &ports->all, in_all) {
-		bool stays = false;
-		json_t *text;
-		size_t i;
+	json_t *published = json_object_get(network, "publish");
 
-		json_array_foreach(json_object_get(network, "publish"), i, text)
-			stays |= is_described_by(port, text);
+	list_for_each(struct port, port, &ports, in_all) {
+		bool stays = false;
+
+		for (size_t i = 0; i < json_array_size(published); i++)
+			stays |= is_described_by(port, json_array_get(published, i));
 		if (stays)
 			continue;
 		watch_close(&port->listener);

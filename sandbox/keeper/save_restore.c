@@ -1,42 +1,16 @@
 #include "sandbox/keeper/save_restore.h"
 
-#include <fcntl.h>
 #include <signal.h>
 
-#include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/exec/builtin.h"
-#include "sandbox/keeper/client.h"
 #include "sandbox/keeper/disk_layers.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/lifetime.h"
 
 #define BUILTIN_TIMEOUT_NS (60 * NS_PER_S)
 #define SMALL_SYNC (4 * MiB)
-
-static void saved_close(struct vm_saved *saved)
-{
-	fd_drop(&saved->working_set);
-	while (saved->count) {
-		saved->count--;
-		fd_drop(&saved->memories[saved->count].state);
-		fd_drop(&saved->memories[saved->count].pages);
-	}
-}
-#define scoped_saved scoped(saved_close) struct vm_saved
-#define SAVED_INIT { .working_set = -1 }
-
-static int open_memory(struct vm_saved *saved, const struct record *record, uint32_t number,
-		       int flags, struct err *e)
-{
-	struct vm_memory *files = &saved->memories[saved->count++];
-
-	files->state = record_open(record, RECORD_STATE, number, flags, e);
-	files->pages = -1;
-	if (files->state >= 0)
-		files->pages = record_open(record, RECORD_MEMORY, number, flags, e);
-	return files->pages < 0 ? -1 : 0;
-}
+#define NOT_PAUSED "it was not paused when its keeper or the host went down"
 
 /* Makes @next the record, in the store and here. */
 static int commit(struct guest *guest, const struct record *next, struct err *e)
@@ -52,61 +26,18 @@ static int commit(struct guest *guest, const struct record *next, struct err *e)
 	return -1;
 }
 
-static int listen_for_vsock(struct guest *guest, struct err *e)
-{
-	const int fd = keeper_listen(&guest->record, KEEPER_VSOCK, e);
-
-	guest->vm.vsock_handle = openat(guest->record.dir, KEEPER_VSOCK, O_PATH | O_CLOEXEC);
-	return fd;
-}
-
-static int open_saved(struct vm_saved *saved, const struct record *record, struct err *e)
-{
-	const char *ending = json_string_value(json_object_get(record->json, "ending"));
-
-	if (record->state == RECORD_RUNNING || !record->memories.count)
-		return fail_as(e, ERR_CORRUPT, "%s",
-			       ending ?: "it was not paused when its keeper or the host went down");
-	for (size_t i = 0; i < record->memories.count; i++) {
-		if (open_memory(saved, record, record->memories.numbers[i], O_RDONLY, e) < 0)
-			return -1;
-	}
-	if (record_checksum(record) != record->checksum)
-		return fail_as(e, ERR_CORRUPT, "its disk and its memory are not from one pause");
-	return 0;
-}
-
 static int load(struct guest *guest, const struct record *next, struct err *e)
 {
-	scoped_saved saved = SAVED_INIT;
-	scoped_disk disk = DISK_INIT;
+	const struct record *saved = &guest->record;
 
-	if (open_saved(&saved, &guest->record, e) < 0 || disk_open_chain(&disk, next, e) < 0)
+	if (saved->state == RECORD_RUNNING || !saved->memories.count)
+		return fail_as(e, ERR_CORRUPT, "%s",
+			       text_or_null_at(saved->json, "ending") ?: NOT_PAUSED);
+	if (record_checksum(saved) == saved->checksum)
+		return vm_load(&guest->vm, next, e);
+	if (record_check_memory_files(saved, e) < 0)
 		return -1;
-	saved.records_working_set = guest->mode->records_working_set;
-	if (guest->mode->prefaults)
-		saved.working_set = openat(next->dir, RECORD_WORKING_SET, O_RDONLY | O_CLOEXEC);
-
-	scoped_fd vsock = listen_for_vsock(guest, e);
-	if (vsock < 0)
-		return -1;
-	return vm_load(&guest->vm, &saved, &disk, vsock, e);
-}
-
-/* The disk is opened afresh, since the locks of a failed load stay with its descriptors. */
-static int configure(struct guest *guest, const struct record *next, struct err *e)
-{
-	scoped_disk disk = DISK_INIT;
-
-	vm_destroy(&guest->vm);
-
-	if (disk_open_chain(&disk, next, e) < 0)
-		return -1;
-
-	scoped_fd vsock = listen_for_vsock(guest, e);
-	if (vsock < 0)
-		return -1;
-	return vm_configure(&guest->vm, next->size, &disk, vsock, e);
+	return fail_as(e, ERR_CORRUPT, "its disk and its memory are not from one pause");
 }
 
 /* @e says why the memory did not load. Memory that another host can load may be worth keeping. */
@@ -123,11 +54,10 @@ static int check_boot(const struct record *record, struct err *e)
 
 int guest_start(struct guest *guest, struct err *why_booted, struct err *e)
 {
-	const struct sandbox_limits limits = guest->record.limits;
-	const bool may_boot = guest->mode->may_boot;
+	const struct sandbox_limits *limits = &guest->record.limits;
+	const struct keeper_mode *mode = guest->vm.mode;
 	struct record next = guest->record;
 
-	guest->vm.tracks_dirty_pages = !guest->mode->is_brief;
 	if (next.state == RECORD_RUNNING)
 		record_await_last_write(&next);
 	if (disk_unshare_top(&next, e) < 0)
@@ -135,11 +65,12 @@ int guest_start(struct guest *guest, struct err *why_booted, struct err *e)
 
 	const bool boots = load(guest, &next, e) < 0;
 	if (boots) {
-		if (!may_boot || check_boot(&next, e) < 0)
+		if (!mode->may_boot || check_boot(&next, e) < 0)
 			return -1;
 		*why_booted = *e;
 		next.memories.count = 0;
-		if (configure(guest, &next, e) < 0)
+		monitor_stop(&guest->vm.monitor);
+		if (vm_configure(&guest->vm, &next, e) < 0)
 			return -1;
 	}
 	/* Before the guest's first write, after which the saved memory no longer fits the disk. */
@@ -148,11 +79,11 @@ int guest_start(struct guest *guest, struct err *why_booted, struct err *e)
 	json_object_del(next.json, RECORD_IS_UNSYNCED);
 	if (commit(guest, &next, e) < 0 || (boots ? vm_boot : vm_resume)(&guest->vm, e) < 0)
 		return -1;
-	guest->can_diff = !boots && guest->vm.tracks_dirty_pages;
+	guest->can_diff = !boots && !mode->is_brief;
 	/* A fork's memory holds its source's rates, and a template's holds none. */
-	const bool may_have_rates = may_boot && !guest->mode->is_build;
-	if ((may_have_rates || limits.io_mib_per_s || limits.iops) &&
-	    vm_limit_disk(&guest->vm, limits.io_mib_per_s * MiB, limits.iops, e) < 0)
+	const bool may_have_rates = mode->may_boot && !mode->is_build;
+	if ((may_have_rates || limits->io_mib_per_s || limits->iops) &&
+	    vm_limit_disk(&guest->vm, limits, e) < 0)
 		return -1;
 	return boots;
 }
@@ -177,7 +108,7 @@ static bool run_builtin(struct guest *guest, char *name, uint64_t releases, int 
 
 /*
  * Linux lets a fifth of its memory be dirty, and programs go on writing during the sync. All syncs
- * together get half, so that a guest cannot use them to eat up the reserve.
+ * together get half of the memory, so that a guest cannot use them to exhaust the reserve.
  */
 int guest_allow_sync(struct guest *guest, struct err *e)
 {
@@ -195,8 +126,8 @@ int guest_allow_sync(struct guest *guest, struct err *e)
 	const uint64_t used = (top.st_blocks - first->st_blocks) * S_BLKSIZE;
 	const uint64_t budget = guest->record.size.memory_mib * MiB / 2;
 	const uint64_t spare = space.free - min_u64(space.free, space.floor);
-	const uint64_t most = max_u64(spare / 2, min_u64(space.free / 2, SMALL_SYNC));
-	const uint32_t mib = min_u64(budget - min_u64(used, budget), most) / MiB;
+	const uint64_t limit = max_u64(spare / 2, min_u64(space.free / 2, SMALL_SYNC));
+	const uint32_t mib = min_u64(budget - min_u64(used, budget), limit) / MiB;
 	return mib ? vm_allow_writes(&guest->vm, mib, e) : 0;
 }
 
@@ -215,48 +146,39 @@ bool guest_release(struct guest *guest, uint64_t command_id, int interruption)
 	return run_builtin(guest, BUILTIN_NOTHING, command_id, interruption);
 }
 
-static int change_disk(struct guest *guest, const struct record *next, struct err *e)
-{
-	scoped_disk disk = DISK_INIT;
-
-	if (disk_open_chain(&disk, next, e) < 0)
-		return -1;
-	return vm_change_disk(&guest->vm, &disk, e);
-}
-
-/* While the guest runs. Both chains read the same, so a failure at any point loses nothing. */
+/* The guest runs meanwhile. Both chains read the same, so a failure loses nothing. */
 static void shorten_disk(struct guest *guest)
 {
 	struct record next = guest->record;
 	struct err ignored;
 
-	if (disk_shorten(&next, &ignored) > 0 && change_disk(guest, &next, &ignored) == 0)
+	if (disk_shorten(&next, &ignored) > 0 && vm_change_disk(&guest->vm, &next, &ignored) == 0)
 		(void)commit(guest, &next, &ignored);
 	record_remove_strays(&guest->record);
 }
 
-/* Makes the files of a save, and adds them to @next. A whole memory ends a long chain. */
-static int begin_save(struct guest *guest, struct record *next, struct vm_saved *files,
+/* Makes the files of a save, and adds them to @next. A full save ends a long chain of diffs. */
+static int begin_save(struct guest *guest, struct record *next, struct vm_request *save,
 		      struct err *e)
 {
 	shorten_disk(guest);
 	*next = guest->record;
-	if (open_memory(files, next, next->next_number, O_WRONLY | O_CREAT | O_EXCL, e) < 0)
-		return -1;
 	if (!guest->can_diff || next->memories.count == VM_MEMORIES_MAX)
 		next->memories.count = 0;
 	next->memories.numbers[next->memories.count++] = next->next_number++;
+	if (vm_prepare_save(save, next, e) < 0)
+		return -1;
 	guest->can_diff = false; /* until the record has what the monitor's next diff builds on */
 	return 0;
 }
 
 static int save_paused(struct guest *guest, struct err *e)
 {
-	scoped_saved files = SAVED_INIT;
+	scoped_vm_request save = { 0 };
 	struct record next;
 
-	if (begin_save(guest, &next, &files, e) < 0 || vm_pause(&guest->vm, e) < 0 ||
-	    vm_save(&guest->vm, files.memories[0], next.memories.count > 1, e) < 0)
+	if (begin_save(guest, &next, &save, e) < 0 || vm_pause(&guest->vm, e) < 0 ||
+	    vm_save(&guest->vm, &save, e) < 0)
 		return -1;
 	next.state = RECORD_PAUSED;
 	next.checksum = record_checksum(&next);
@@ -280,7 +202,7 @@ int guest_save(struct guest *guest, struct err *e)
 	return result;
 }
 
-/* The monitor may have moved to the new top layer before it failed. If not, that is blank. */
+/* The monitor may have moved to the new top layer before it failed. If not, the layer is blank. */
 static void undo_fork(struct guest *guest, struct record before)
 {
 	struct err ignored;
@@ -296,23 +218,21 @@ static void undo_fork(struct guest *guest, struct record before)
 static int save_running(struct guest *guest, struct record *saved, uint64_t *paused_us,
 			struct err *e)
 {
-	scoped_saved files = SAVED_INIT;
-	scoped_disk disk = DISK_INIT;
+	scoped_vm_request save = { 0 };
 
-	if (begin_save(guest, saved, &files, e) < 0)
+	if (begin_save(guest, saved, &save, e) < 0)
 		return -1;
 
 	const struct record before = guest->record;
 	struct record next = *saved;
-	if (disk_add_top(&next, e) < 0 || disk_open_chain(&disk, &next, e) < 0 ||
+	if (disk_add_top(&next, e) < 0 || vm_prepare_fork(&save, &next, e) < 0 ||
 	    commit(guest, &next, e) < 0)
 		return -1;
-	if (vm_fork(&guest->vm, files.memories[0], next.memories.count > 1, &disk, paused_us, e) <
-	    0) {
+	if (vm_fork(&guest->vm, &save, paused_us, e) < 0) {
 		undo_fork(guest, before);
 		return -1;
 	}
-	guest->can_diff = guest->vm.tracks_dirty_pages;
+	guest->can_diff = !guest->vm.mode->is_brief;
 	saved->state = RECORD_PAUSED;
 	saved->checksum = record_checksum(saved);
 	return 0;

@@ -1,8 +1,9 @@
 #include "sandbox/keeper/vm_requests.h"
 
 #include "base/architecture.h"
-#include "base/fd.h"
-#include "sandbox/store.h"
+#include "base/json.h"
+#include "sandbox/keeper/client.h"
+#include "sandbox/keeper/disk_layers.h"
 #include "sandbox/store/disk_reserve.h"
 
 #define GUEST_CID 3
@@ -13,212 +14,222 @@
 
 _Static_assert(5 + VM_LAYERS_MAX + 2 * VM_MEMORIES_MAX <= PASSED_FDS_MAX, "a load is one request");
 
-void vm_destroy(struct vm *vm)
+void vm_request_free(struct vm_request *request)
 {
-	monitor_stop(&vm->monitor);
-	fd_drop(&vm->vsock_handle);
+	json_decref(request->body);
+	passed_fds_close(&request->owned);
 }
 
-/* Adds @fd to a request, and returns its name there. */
-static json_t *pass(struct passed_fds *passed, int fd)
+/* Returns the name that @fd has in the request. */
+static json_t *lend(struct vm_request *request, int fd)
 {
-	passed->fds[passed->count] = fd;
-	return json_sprintf("fd:%zu", passed->count++);
+	request->passed.fds[request->passed.count] = fd;
+	return json_sprintf("fd:%zu", request->passed.count++);
 }
 
-static json_t *pass_disk(struct passed_fds *passed, const struct vm_disk *disk)
+/* Takes @fd, or fails if it is -1. With a NULL @key, its name is appended to the array @to. */
+static int pass(struct vm_request *request, json_t *to, const char *key, int fd)
 {
+	if (fd < 0)
+		return -1;
+	request->owned.fds[request->owned.count++] = fd;
+	if (!key)
+		return json_array_append_new(to, lend(request, fd));
+	return json_object_set_new(to, key, lend(request, fd));
+}
+
+static int add_memory(struct vm_request *request, json_t *to, const struct record *record,
+		      size_t index, int flags, struct err *e)
+{
+	const uint32_t number = record->memories.numbers[index];
+
+	if (pass(request, to, "snapshot_path",
+		 record_open(record, RECORD_STATE, number, flags, e)) < 0)
+		return -1;
+	return pass(request, to, "mem_file_path",
+		    record_open(record, RECORD_MEMORY, number, flags, e));
+}
+
+/* Only the top layer is writable. */
+static int add_disk(struct vm_request *request, json_t *drive, const struct record *record,
+		    struct err *e)
+{
+	const int base = openat(record->dir, RECORD_DISK, O_RDONLY | O_CLOEXEC);
+
+	if (pass(request, drive, "path_on_host", base) < 0)
+		return fail_errno(e, "open its disk");
+
 	json_t *layers = json_array();
+	json_object_update_new(drive, json_pack("{ss so}", "drive_id", "root", "layers", layers));
+	for (size_t level = 0; level < record->layers.count; level++) {
+		const int access = level + 1 == record->layers.count ? O_RDWR : O_RDONLY;
 
-	for (size_t i = 0; i < disk->layer_count; i++)
-		json_array_append_new(layers, pass(passed, disk->layers[i]));
-	return json_pack("{ss so so}", "drive_id", "root", "layers", layers, "path_on_host",
-			 pass(passed, disk->base));
+		if (pass(request, layers, NULL, disk_open_layer(record, level, access, e)) < 0)
+			return -1;
+	}
+	return 0;
 }
 
-static json_t *pass_memory(struct passed_fds *passed, struct vm_memory memory)
+/* An image in the store never changes, so the base needs no check. The reserve is optional. */
+static int add_first_disk(struct vm_request *request, json_t *drive, const struct record *record,
+			  struct err *e)
 {
-	json_t *state = pass(passed, memory.state);
-
-	return json_pack("{so so}", "snapshot_path", state, "mem_file_path",
-			 pass(passed, memory.pages));
-}
-
-static json_t *pass_vsock(struct passed_fds *passed, const struct vm *vm, int listener)
-{
-	json_t *vsock = json_pack("{so}", "uds_path", pass(passed, listener));
-
-	if (vm->calls >= 0)
-		json_object_set_new(vsock, "calls_to", pass(passed, vm->calls));
-	return vsock;
-}
-
-static json_t *with(json_t *object, json_t *more)
-{
-	json_object_update_new(object, more);
-	return object;
-}
-
-/* An image in the store never changes, so the base needs no check. */
-static json_t *pass_first_disk(struct passed_fds *passed, const struct vm_disk *disk, int reserve)
-{
-	json_t *drive = pass_disk(passed, disk);
-
 	json_object_set_new(drive, "skip_base_check", json_true());
-	if (reserve >= 0)
-		json_object_set_new(drive, "reserve_path", pass(passed, reserve));
-	return drive;
+	pass(request, drive, "reserve_path", reserve_open());
+	return add_disk(request, drive, record, e);
 }
 
-/* Empties @passed for the next request. */
-static int call(struct vm *vm, const char *method, const char *path, json_t *body,
-		struct passed_fds *passed, struct err *e)
+static int add_vsock(struct vm_request *request, json_t *vsock, const struct vm *vm,
+		     const struct record *record, struct err *e)
 {
-	const int result = monitor_call(&vm->monitor, method, path, body, passed, e);
-
-	if (passed)
-		passed->count = 0;
-	return result;
+	if (vm->calls >= 0)
+		json_object_set_new(vsock, "calls_to", lend(request, vm->calls));
+	return pass(request, vsock, "uds_path", keeper_listen(record, KEEPER_VSOCK, e));
 }
 
-static int put_boot_source(struct vm *vm, struct err *e)
+static int put(struct vm *vm, const char *path, const struct vm_request *request, struct err *e)
 {
-	scoped_fd kernel = installed_open(GUEST_KERNEL, e);
-	scoped_fd initrd = installed_open("guest/initrd", e);
-	struct passed_fds passed = { .fds = { kernel, initrd }, .count = 2 };
-
-	if (kernel < 0 || initrd < 0)
-		return -1;
-	return call(vm, "PUT", "/boot-source",
-		    json_pack("{ss ss ss}", "kernel_image_path", "fd:0", "initrd_path", "fd:1",
-			      "boot_args", BOOT_ARGS),
-		    &passed, e);
+	return monitor_call(&vm->monitor, "PUT", path, json_incref(request->body), &request->passed,
+			    e);
 }
 
-int vm_configure(struct vm *vm, struct vm_size size, const struct vm_disk *disk, int vsock,
-		 struct err *e)
+int vm_configure(struct vm *vm, const struct record *record, struct err *e)
 {
-	struct passed_fds passed = { 0 };
-
-	if (monitor_start(&vm->monitor, e) < 0 ||
-	    call(vm, "PUT", "/machine-config",
-		 json_pack("{si si sb}", "vcpu_count", size.cpus, "mem_size_mib", size.memory_mib,
-			   "track_dirty_pages", vm->tracks_dirty_pages),
-		 NULL, e) < 0 ||
-	    put_boot_source(vm, e) < 0)
-		return -1;
-
-	scoped_fd reserve = reserve_open();
-
+	const struct vm_size size = record->size;
+	scoped_vm_request machine = { .body = json_pack("{si si sb}", "vcpu_count", size.cpus,
+							"mem_size_mib", size.memory_mib,
+							"track_dirty_pages", !vm->mode->is_brief) };
+	scoped_vm_request boot = { .body = json_pack("{ss}", "boot_args", BOOT_ARGS) };
 	/* With flushes, the guest's journal keeps the disk sound through a power loss. */
-	json_t *drive = with(pass_first_disk(&passed, disk, reserve),
-			     json_pack("{sb si ss}", "is_root_device", true, "size_mib",
-				       size.disk_mib, "cache_type", "Writeback"));
-	if (call(vm, "PUT", "/drives/root", drive, &passed, e) < 0)
+	scoped_vm_request drive = { .body = json_pack("{sb si ss}", "is_root_device", true,
+						      "size_mib", size.disk_mib, "cache_type",
+						      "Writeback") };
+	scoped_vm_request vsock = { .body = json_pack("{si}", "guest_cid", GUEST_CID) };
+
+	if (add_first_disk(&drive, drive.body, record, e) < 0 ||
+	    add_vsock(&vsock, vsock.body, vm, record, e) < 0)
 		return -1;
-	return call(vm, "PUT", "/vsock",
-		    with(pass_vsock(&passed, vm, vsock), json_pack("{si}", "guest_cid", GUEST_CID)),
-		    &passed, e);
+	if (pass(&boot, boot.body, "kernel_image_path", installed_open(GUEST_KERNEL, e)) < 0 ||
+	    pass(&boot, boot.body, "initrd_path", installed_open("guest/initrd", e)) < 0)
+		return -1;
+	if (monitor_start(&vm->monitor, e) < 0 || put(vm, "/machine-config", &machine, e) < 0 ||
+	    put(vm, "/boot-source", &boot, e) < 0 || put(vm, "/drives/root", &drive, e) < 0)
+		return -1;
+	return put(vm, "/vsock", &vsock, e);
 }
 
-int vm_load(struct vm *vm, const struct vm_saved *saved, const struct vm_disk *disk, int vsock,
-	    struct err *e)
+int vm_load(struct vm *vm, const struct record *record, struct err *e)
 {
-	struct passed_fds passed = { 0 };
+	json_t *parents = json_array(), *drive = json_object(), *vsock = json_object();
+	scoped_vm_request load = {
+		.body = json_pack("{so s[o] so sb}", "parents", parents, "drive_overrides", drive,
+				  "vsock_override", vsock, "track_dirty_pages", !vm->mode->is_brief)
+	};
+	const size_t newest = record->memories.count - 1;
 
+	for (size_t i = 0; i < newest; i++) {
+		json_array_append_new(parents, json_object());
+		if (add_memory(&load, json_array_get(parents, i), record, i, O_RDONLY, e) < 0)
+			return -1;
+	}
+	if (add_memory(&load, load.body, record, newest, O_RDONLY, e) < 0 ||
+	    add_first_disk(&load, drive, record, e) < 0 ||
+	    add_vsock(&load, vsock, vm, record, e) < 0)
+		return -1;
+	if (vm->mode->prefaults)
+		pass(&load, load.body, "working_set_path",
+		     openat(record->dir, RECORD_WORKING_SET, O_RDONLY | O_CLOEXEC));
+	if (vm->mode->records_working_set)
+		json_object_set_new(load.body, "record_working_set", json_true());
 	if (monitor_start(&vm->monitor, e) < 0)
 		return -1;
-
-	scoped_fd reserve = reserve_open();
-	json_t *request = pass_memory(&passed, saved->memories[saved->count - 1]),
-	       *parents = json_array();
-	for (size_t i = 0; i + 1 < saved->count; i++)
-		json_array_append_new(parents, pass_memory(&passed, saved->memories[i]));
-	if (saved->working_set >= 0)
-		json_object_set_new(request, "working_set_path", pass(&passed, saved->working_set));
-	if (saved->records_working_set)
-		json_object_set_new(request, "record_working_set", json_true());
-	json_object_set_new(request, "drive_overrides",
-			    json_pack("[o]", pass_first_disk(&passed, disk, reserve)));
-	with(request, json_pack("{so so sb}", "parents", parents, "vsock_override",
-				pass_vsock(&passed, vm, vsock), "track_dirty_pages",
-				vm->tracks_dirty_pages));
-	return call(vm, "PUT", "/snapshot/load", request, &passed, e);
+	return put(vm, "/snapshot/load", &load, e);
 }
 
 int vm_boot(struct vm *vm, struct err *e)
 {
-	return call(vm, "PUT", "/actions", json_pack("{ss}", "action_type", "InstanceStart"), NULL,
-		    e);
+	return monitor_call(&vm->monitor, "PUT", "/actions",
+			    json_pack("{ss}", "action_type", "InstanceStart"), NULL, e);
 }
 
 int vm_pause(struct vm *vm, struct err *e)
 {
-	return call(vm, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"), NULL, e);
+	return monitor_call(&vm->monitor, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"),
+			    NULL, e);
 }
 
 int vm_resume(struct vm *vm, struct err *e)
 {
-	return call(vm, "PATCH", "/vm", json_pack("{ss}", "state", "Resumed"), NULL, e);
+	return monitor_call(&vm->monitor, "PATCH", "/vm", json_pack("{ss}", "state", "Resumed"),
+			    NULL, e);
 }
 
-static json_t *save_request(struct passed_fds *passed, struct vm_memory to, bool is_diff)
+int vm_prepare_save(struct vm_request *save, const struct record *record, struct err *e)
 {
-	return with(pass_memory(passed, to),
-		    json_pack("{ss}", "snapshot_type", is_diff ? "Diff" : "Full"));
+	const size_t newest = record->memories.count - 1;
+
+	save->body = json_pack("{ss}", "snapshot_type", newest ? "Diff" : "Full");
+	return add_memory(save, save->body, record, newest, O_WRONLY | O_CREAT | O_EXCL, e);
 }
 
-int vm_save(struct vm *vm, struct vm_memory to, bool is_diff, struct err *e)
+int vm_save(struct vm *vm, const struct vm_request *save, struct err *e)
 {
-	struct passed_fds passed = { 0 };
-
-	return call(vm, "PUT", "/snapshot/create", save_request(&passed, to, is_diff), &passed, e);
+	return put(vm, "/snapshot/create", save, e);
 }
 
-int vm_fork(struct vm *vm, struct vm_memory to, bool is_diff, const struct vm_disk *next,
-	    uint64_t *paused_us, struct err *e)
+int vm_prepare_fork(struct vm_request *save, const struct record *next, struct err *e)
 {
-	struct passed_fds passed = { 0 };
-	json_t *request = save_request(&passed, to, is_diff);
+	json_t *drive = json_object();
+
+	json_object_set_new(save->body, "drive_overrides", json_pack("[o]", drive));
+	return add_disk(save, drive, next, e);
+}
+
+int vm_fork(struct vm *vm, const struct vm_request *save, uint64_t *paused_us, struct err *e)
+{
 	json_auto_t *reply = NULL;
+	const int result = monitor_ask(&vm->monitor, "PUT", "/snapshot/fork",
+				       json_incref(save->body), &save->passed, &reply, e);
 
-	json_object_set_new(request, "drive_overrides", json_pack("[o]", pass_disk(&passed, next)));
-	if (monitor_ask(&vm->monitor, "PUT", "/snapshot/fork", request, &passed, &reply, e) < 0)
-		return -1;
-	*paused_us = json_integer_value(json_object_get(reply, "paused_us"));
-	return 0;
+	*paused_us = number_at(reply, "paused_us");
+	return result;
 }
 
 int vm_save_working_set(struct vm *vm, int to, struct err *e)
 {
-	struct passed_fds passed = { 0 };
+	scoped_vm_request request = { 0 };
 
-	return call(vm, "PUT", "/snapshot/working-set",
-		    json_pack("{so}", "working_set_path", pass(&passed, to)), &passed, e);
+	request.body = json_pack("{so}", "working_set_path", lend(&request, to));
+	return put(vm, "/snapshot/working-set", &request, e);
 }
 
-int vm_change_disk(struct vm *vm, const struct vm_disk *disk, struct err *e)
+int vm_change_disk(struct vm *vm, const struct record *record, struct err *e)
 {
-	struct passed_fds passed = { 0 };
+	scoped_vm_request request = { .body = json_object() };
 
-	return call(vm, "PATCH", "/drives/root", pass_disk(&passed, disk), &passed, e);
+	if (add_disk(&request, request.body, record, e) < 0)
+		return -1;
+	return monitor_call(&vm->monitor, "PATCH", "/drives/root", json_incref(request.body),
+			    &request.passed, e);
 }
 
 int vm_allow_writes(struct vm *vm, uint32_t mib, struct err *e)
 {
-	return call(vm, "PATCH", "/drives/root",
-		    json_pack("{ss si}", "drive_id", "root", "allowance_mib", mib), NULL, e);
+	return monitor_call(&vm->monitor, "PATCH", "/drives/root",
+			    json_pack("{ss si}", "drive_id", "root", "allowance_mib", mib), NULL,
+			    e);
 }
 
-static json_t *bucket(uint64_t per_s)
+static json_t *token_bucket(uint64_t per_s)
 {
 	return json_pack("{sI si}", "size", (json_int_t)per_s, "refill_time", 1000);
 }
 
-int vm_limit_disk(struct vm *vm, uint64_t bytes_per_s, uint64_t requests_per_s, struct err *e)
+int vm_limit_disk(struct vm *vm, const struct sandbox_limits *limits, struct err *e)
 {
-	return call(vm, "PATCH", "/drives/root",
-		    json_pack("{ss s{so so}}", "drive_id", "root", "rate_limiter", "bandwidth",
-			      bucket(bytes_per_s), "ops", bucket(requests_per_s)),
-		    NULL, e);
+	json_t *body = json_pack("{ss s{so so}}", "drive_id", "root", "rate_limiter", "bandwidth",
+				 token_bucket(limits->io_mib_per_s * MiB), "ops",
+				 token_bucket(limits->iops));
+
+	return monitor_call(&vm->monitor, "PATCH", "/drives/root", body, NULL, e);
 }

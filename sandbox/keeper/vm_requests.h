@@ -1,54 +1,51 @@
-/* A microVM with the agent in it, in a monitor of ours. Every descriptor here is borrowed. */
+/* The requests that a keeper makes of its monitor, with a record's files as descriptors. */
 #pragma once
 
 #include "sandbox/keeper/monitor_process.h"
 #include "sandbox/store/record.h"
 
-struct vm_disk {
-	int base, layers[VM_LAYERS_MAX];
-	size_t layer_count;
-};
-
-struct vm_memory {
-	int state, pages;
-};
-
-struct vm_saved {
-	struct vm_memory memories[VM_MEMORIES_MAX]; /* a whole one, and its diffs */
-	size_t count;
-	int working_set; /* or -1 */
+/* How a keeper starts and saves its guest. */
+struct keeper_mode {
+	const char *name;
+	bool may_boot;	/* if the memory cannot be restored */
+	bool prefaults; /* the working set, if there is one */
+	bool is_brief;	/* so dirty pages are not tracked, which makes a save slower */
+	bool is_build;	/* of a template, which boots and is saved exactly as it is */
 	bool records_working_set;
 };
 
 struct vm {
+	const struct keeper_mode *mode;
 	struct monitor monitor;
-	int vsock_handle; /* opened as /proc/self/fd/N, it connects to the guest */
-	int calls;	  /* borrowed, for the guest's calls; or -1 to refuse them */
-	bool tracks_dirty_pages;
+	int calls; /* borrowed, for the guest's calls; or -1 to refuse them */
 };
 
-#define VM_INIT { .monitor = MONITOR_INIT, .vsock_handle = -1, .calls = -1 }
-
-void vm_destroy(struct vm *vm);
-#define scoped_vm scoped(vm_destroy) struct vm
-
-/* These start a monitor that listens on @vsock. The guest does not run yet. */
-must_check int vm_configure(struct vm *vm, struct vm_size size, const struct vm_disk *disk,
-			    int vsock, struct err *e);
-must_check int vm_load(struct vm *vm, const struct vm_saved *saved, const struct vm_disk *disk,
-		       int vsock, struct err *e);
+/* These start a monitor that listens on KEEPER_VSOCK. The guest does not run yet. */
+must_check int vm_configure(struct vm *vm, const struct record *record, struct err *e);
+must_check int vm_load(struct vm *vm, const struct record *record, struct err *e);
 
 must_check int vm_boot(struct vm *vm, struct err *e);
 must_check int vm_pause(struct vm *vm, struct err *e);
 must_check int vm_resume(struct vm *vm, struct err *e);
-must_check int vm_save(struct vm *vm, struct vm_memory to, bool is_diff, struct err *e);
-/* Saves a running guest, which goes on with the disk @next. */
-must_check int vm_fork(struct vm *vm, struct vm_memory to, bool is_diff, const struct vm_disk *next,
-		       uint64_t *paused_us, struct err *e);
 must_check int vm_save_working_set(struct vm *vm, int to, struct err *e);
-must_check int vm_change_disk(struct vm *vm, const struct vm_disk *disk, struct err *e);
-/* Lets the guest write so much more, though the store is down to its reserve. */
+must_check int vm_change_disk(struct vm *vm, const struct record *record, struct err *e);
+/* Lets the guest write @mib more, though the store is down to its reserve. */
 must_check int vm_allow_writes(struct vm *vm, uint32_t mib, struct err *e);
-/* Zero is no limit. */
-must_check int vm_limit_disk(struct vm *vm, uint64_t bytes_per_s, uint64_t requests_per_s,
-			     struct err *e);
+must_check int vm_limit_disk(struct vm *vm, const struct sandbox_limits *limits, struct err *e);
+
+/* A request's body, and the descriptors that the body names. */
+struct vm_request {
+	json_t *body;
+	struct passed_fds passed, owned;
+};
+
+void vm_request_free(struct vm_request *request);
+#define scoped_vm_request scoped(vm_request_free) struct vm_request
+
+/* Creates the files of the record's newest memory, before the guest is disturbed. */
+must_check int vm_prepare_save(struct vm_request *save, const struct record *record, struct err *e);
+must_check int vm_save(struct vm *vm, const struct vm_request *save, struct err *e);
+/* Adds to a prepared save the disk with which the guest will run on. */
+must_check int vm_prepare_fork(struct vm_request *save, const struct record *next, struct err *e);
+must_check int vm_fork(struct vm *vm, const struct vm_request *save, uint64_t *paused_us,
+		       struct err *e);

@@ -1,4 +1,4 @@
-/* Changes to what a sandbox may reach, and to what reaches it. */
+/* Changes a sandbox's network rules and published ports, whether or not it runs. */
 #include "base/fd.h"
 #include "sandbox/audit/writer.h"
 #include "sandbox/handle.h"
@@ -21,7 +21,7 @@ static void change_free(struct change *change)
 }
 #define scoped_change scoped(change_free) struct change
 
-/* Its network is NULL after a failure. */
+/* The result's network is NULL after a failure. */
 static struct change begin_change(struct sandbox *sandbox, struct err *e)
 {
 	struct change change = { .sandbox = sandbox, .record = sandbox_record(sandbox) };

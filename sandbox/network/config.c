@@ -107,7 +107,7 @@ static bool is_removed_by(const struct rule *unwanted, const struct rule *rule)
 	return rules_are_equal(unwanted, rule);
 }
 
-/* It must be among the @original rules, of which @rules are what is left. */
+/* @text must name one of the @original rules. @rules are those that are left of them. */
 static int remove_rule_or_preset(json_t *rules, json_t *original, const char *text, struct err *e)
 {
 	json_auto_t *unwanted = json_array();
@@ -171,7 +171,7 @@ json_t *network_lost_rules(json_t *before, json_t *after)
 	return lost;
 }
 
-static bool names_host(json_t *rules, const struct pattern *wanted)
+static bool rules_name_host(json_t *rules, const struct pattern *wanted)
 {
 	struct target sample = { .host = { .is_address = wanted->kind == PATTERN_RANGE,
 					   .address = wanted->range.base } };
@@ -201,9 +201,9 @@ bool network_covers(json_t *network, const char *host)
 	if (pattern_parse(&wanted, host, &ignored) < 0)
 		return false;
 	if (wanted.kind == PATTERN_RANGE && !address_restriction(&wanted.range.base).kind &&
-	    names_host(rules, &(struct pattern){ .kind = PATTERN_PUBLIC }))
+	    rules_name_host(rules, &(struct pattern){ .kind = PATTERN_PUBLIC }))
 		return true;
-	return names_host(rules, &wanted);
+	return rules_name_host(rules, &wanted);
 }
 
 /* A secret allows its host, unless a rule says already what is allowed there. */
@@ -217,7 +217,7 @@ static int add_secret(json_t *network, const char *text, json_t *implied, struct
 	if (json_array_size(secrets) == SECRETS_MAX)
 		return fail(e, "there are over %d secrets; give fewer", SECRETS_MAX);
 	json_array_append_new(secrets, json_string(text));
-	if (names_host(json_object_get(network, "allow"), &secret.pattern))
+	if (rules_name_host(json_object_get(network, "allow"), &secret.pattern))
 		return 0;
 
 	const char *host = strchr(text, '@') + 1;
@@ -281,17 +281,12 @@ static int add_publication(json_t *published, const char *text, struct err *e)
 	return json_array_append_new(published, json_string(whole));
 }
 
-static json_t *published_of(json_t *network)
+int network_publish(json_t *network, char *const *strings, struct err *e)
 {
 	if (!json_is_array(json_object_get(network, "publish")))
 		json_object_set_new(network, "publish", json_array());
-	return json_object_get(network, "publish");
-}
-
-int network_publish(json_t *network, char *const *strings, struct err *e)
-{
 	for (; strings && *strings; strings++) {
-		if (add_publication(published_of(network), *strings, e) < 0)
+		if (add_publication(json_object_get(network, "publish"), *strings, e) < 0)
 			return wrap_invalid("--publish ", *strings, e);
 	}
 	return 0;
@@ -299,7 +294,7 @@ int network_publish(json_t *network, char *const *strings, struct err *e)
 
 int network_unpublish(json_t *network, char *const *strings, struct err *e)
 {
-	json_t *published = published_of(network);
+	json_t *published = json_object_get(network, "publish");
 	struct publication unwanted, other;
 
 	for (; *strings; strings++) {
@@ -320,46 +315,47 @@ int network_unpublish(json_t *network, char *const *strings, struct err *e)
 	return 0;
 }
 
-/* NULL past the last. */
+static size_t count_secrets(json_t *network)
+{
+	return json_array_size(json_object_get(network, "secrets"));
+}
+
 static char *secret_name(json_t *network, size_t index)
 {
-	const char *text =
-		json_string_value(json_array_get(json_object_get(network, "secrets"), index));
+	const char *text = text_in(json_object_get(network, "secrets"), index);
 
-	return text ? xasprintf("%.*s", (int)strcspn(text, "@"), text) : NULL;
+	return xasprintf("%.*s", (int)strcspn(text, "@"), text);
 }
 
 void network_add_placeholders(json_t *network, json_t *settings)
 {
-	char *name;
+	for (size_t i = 0; i < count_secrets(network); i++) {
+		scoped_heap char *name = secret_name(network, i);
 
-	for (size_t i = 0; (name = secret_name(network, i)); i++, free(name))
 		json_array_append_new(json_object_get(settings, "env"),
 				      json_sprintf("%s=" PLACEHOLDER_FORMAT, name, name));
+	}
 }
 
 int network_guard_secrets(json_t *network, char *const *strings, struct err *e)
 {
-	for (size_t i = 0;; i++) {
+	for (size_t i = 0; strings && i < count_secrets(network); i++) {
 		scoped_heap char *name = secret_name(network, i);
-		const char *value = name ? getenv(name) ?: "" : NULL;
+		const char *value = getenv(name) ?: "";
 
-		if (!name)
-			return 0;
-		for (char *const *text = strings;
-		     text && *text && strlen(value) >= SECRET_VALUE_MIN; text++) {
-			if (strstr(*text, value))
+		for (char *const *text = strings; *text; text++) {
+			if (strlen(value) >= SECRET_VALUE_MIN && strstr(*text, value))
 				return fail(e,
 					    "the value of the secret %s would enter the sandbox; "
-					    "give it no "
-					    "--env, and quote $%s so that the sandbox's shell "
-					    "expands it",
+					    "give it no --env, and quote $%s so that the sandbox's "
+					    "shell expands it",
 					    name, name);
 		}
 	}
+	return 0;
 }
 
-static int check_value(const char *name, const char *value, struct err *e)
+static int check_secret_value(const char *name, const char *value, struct err *e)
 {
 	if (!value || !*value)
 		return fail(e, "read the secret %s: the variable is not set; export it", name);
@@ -382,28 +378,24 @@ static int check_value(const char *name, const char *value, struct err *e)
 
 int network_proxy_env(json_t *network, int *fd, struct err *e)
 {
-	static const char *const usual[] = { EGRESS_ENV };
+	static const char *const passed_on[] = { EGRESS_ENV };
 	scoped_buffer text = { 0 };
 
-	for (size_t i = 0; i < json_array_size(json_object_get(network, "secrets")); i++) {
-		scoped_heap char *name = secret_name(network, i) ?: xstrdup("");
+	for (size_t i = 0; i < count_secrets(network); i++) {
+		scoped_heap char *name = secret_name(network, i);
 
-		if (check_value(name, getenv(name), e) < 0)
+		if (check_secret_value(name, getenv(name), e) < 0)
 			return -1;
-		buffer_printf(&text, "%s=%s", name, getenv(name));
-		buffer_append_u8(&text, '\0');
+		buffer_printf(&text, "%s=%s%c", name, getenv(name), '\0');
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(usual); i++) {
-		const char *value = getenv(usual[i]);
-		/* The proxy has another working folder. */
-		scoped_heap char *path = value && strcmp(usual[i], "SSL_CERT_FILE") == 0 ?
-						 realpath(value, NULL) :
-						 NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++) {
+		const char *value = getenv_or_null(passed_on[i]);
+		scoped_heap char *path = NULL;
 
-		if (value && *value) {
-			buffer_printf(&text, "%s=%s", usual[i], path ?: value);
-			buffer_append_u8(&text, '\0');
-		}
+		if (value && strcmp(passed_on[i], "SSL_CERT_FILE") == 0)
+			path = realpath(value, NULL); /* the proxy has another working folder */
+		if (value)
+			buffer_printf(&text, "%s=%s%c", passed_on[i], path ?: value, '\0');
 	}
 	*fd = text.len ? file_in_memory(text.bytes, text.len) : -1;
 	return text.len && *fd < 0 ? fail_errno(e, "pass on the secrets") : 0;

@@ -1,13 +1,13 @@
 /*
  * The "network" object of a sandbox or template: "allow", "secrets" and "publish" as lists of text,
- * and the caps. "deny" and "except" are lists of patterns that narrow the rules. It never holds a
- * secret's value.
+ * and the caps. "deny" and "except" are lists of patterns that narrow the rules. The object never
+ * holds a secret's value.
  */
 #pragma once
 
 #include "sandbox/sandbox.h"
 
-/* True if more is to be given after each start, for which the guest's calls then wait. */
+/* True if the owner completes the rules after each start. The guest's calls wait for that. */
 #define NETWORK_IS_INCOMPLETE "incomplete"
 
 /* Checks every part, and that the secrets are in our environment. NULL on failure. */

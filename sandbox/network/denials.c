@@ -1,13 +1,13 @@
-#include "sandbox/network/denials.h"
-
+/* Prints what the proxy has denied, which its file of counters keeps for a command's user. */
 #include <fcntl.h>
 #include <stdio.h>
 
 #include "base/fd.h"
 #include "base/text.h"
 #include "proto/usage_counters.h"
+#include "sandbox/store/record.h"
 
-/* There is none until the guest has made its first call. */
+/* The file is missing until the guest has made its first call. */
 static bool read_part(const struct sandbox *sandbox, size_t offset, void *to, size_t len)
 {
 	scoped_fd fd = openat(sandbox_dir(sandbox), RECORD_USAGE_COUNTERS, O_RDONLY | O_CLOEXEC);
@@ -17,12 +17,10 @@ static bool read_part(const struct sandbox *sandbox, size_t offset, void *to, si
 
 uint64_t sandbox_denials_cursor(struct sandbox *sandbox)
 {
+	const size_t offset = offsetof(struct usage_counters, last_notice);
 	uint64_t cursor;
 
-	return read_part(sandbox, offsetof(struct usage_counters, last_notice), &cursor,
-			 sizeof(cursor)) ?
-		       cursor :
-		       0;
+	return read_part(sandbox, offset, &cursor, sizeof(cursor)) ? cursor : 0;
 }
 
 static int compare_numbers(const void *a, const void *b)
@@ -35,38 +33,18 @@ static int compare_numbers(const void *a, const void *b)
 void sandbox_print_denials(struct sandbox *sandbox, uint64_t cursor, int fd)
 {
 	const size_t size = DENIALS_MAX * sizeof(struct denial);
-	scoped_heap struct denial *notices = xrealloc(NULL, size);
+	scoped_heap struct denial *denials = xrealloc(NULL, size);
 
-	if (!read_part(sandbox, offsetof(struct usage_counters, notices), notices, size))
+	if (!read_part(sandbox, offsetof(struct usage_counters, notices), denials, size))
 		return;
-	qsort(notices, DENIALS_MAX, sizeof(*notices), compare_numbers);
-	for (struct denial *notice = notices; notice < notices + DENIALS_MAX; notice++) {
-		const size_t len = strnlen(notice->text, sizeof(notice->text));
+	qsort(denials, DENIALS_MAX, sizeof(*denials), compare_numbers);
+	for (struct denial *denial = denials; denial < denials + DENIALS_MAX; denial++) {
+		const size_t len = strnlen(denial->text, sizeof(denial->text));
 
-		text_sanitize(notice->text, len);
-		if (notice->number > cursor)
-			dprintf(fd, "wick: %.*s\n", (int)len, notice->text);
+		text_sanitize(denial->text, len);
+		if (denial->number > cursor)
+			dprintf(fd, "wick: %.*s\n", (int)len, denial->text);
 	}
-	if (notices[0].number > cursor + 1)
+	if (denials[0].number > cursor + 1)
 		dprintf(fd, "wick: those were the latest; 'wick audit --event network' has more\n");
-}
-
-int denials_open_counters(const struct record *record, struct err *e)
-{
-	const int fd = openat(record->dir, RECORD_USAGE_COUNTERS, O_RDWR | O_CREAT | O_CLOEXEC,
-			      0600);
-
-	return fd < 0 ? fail_errno(e, "open the sandbox's usage counters") : fd;
-}
-
-void denials_add(const struct record *record, const char *text)
-{
-	struct err ignored;
-	scoped_fd fd = denials_open_counters(record, &ignored);
-	struct usage_counters *usage_counters = usage_counters_map(fd, &ignored);
-
-	if (!usage_counters)
-		return;
-	usage_counters_add_denial(usage_counters, text);
-	usage_counters_unmap(usage_counters);
 }

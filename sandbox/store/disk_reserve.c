@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "base/disk_reserve.h"
 #include "base/fd.h"
 #include "sandbox/store/paths.h"
 
@@ -11,11 +10,11 @@
 #define SPARE_MAX (64 * MiB)
 #define SPARE_SHARE_MAX 32   /* of the file system */
 #define LAST_SPARE (2 * MiB) /* only for small needs, such as the audit trail's */
-/* Past this, each claim locks a range whose length gives its MiB. */
+/* From this offset on, each claim locks a range whose length gives its MiB. */
 #define CLAIMS_START ((off_t)RESERVE_INODES_END)
 
 struct header {
-	uint64_t kept;	  /* what monitors read: the next, but at most the host's memory */
+	uint64_t kept;	  /* what monitors read: @claimed, but at most the host's memory */
 	uint64_t claimed; /* the memory of the running sandboxes */
 };
 
@@ -85,7 +84,8 @@ void reserve_claim(uint32_t memory_mib)
 		return;
 
 	scoped_fd file_lock = store_lock(RESERVE_FILE, &ignored);
-	claim_fd = file_lock < 0 ? -1 : open_file(O_RDWR | O_CREAT);
+	if (file_lock >= 0)
+		claim_fd = open_file(O_RDWR | O_CREAT);
 	if (claim_fd < 0)
 		return;
 

@@ -1,5 +1,5 @@
 /*
- * Keeps room in the store for pauses, syncs and the audit trail. Guests' drives leave a reserve
+ * Keeps space in the store for pauses, syncs and the audit trail. Guests' drives leave a reserve
  * free (base/disk_reserve.h), which grows by the memory of each running sandbox. Other programs do
  * not, so the reserve file also takes up some space, which is given back when the disk is full.
  */
@@ -12,11 +12,11 @@
 /* For a monitor. Returns -1 if the store has no reserve file, and none can be made. */
 int reserve_open(void);
 
-/* A process has at most one claim. It is best effort, like the rest. */
+/* Grows the reserve by a sandbox's memory, if it can. A process has at most one such claim. */
 void reserve_claim(uint32_t memory_mib);
 void reserve_release(void);
 
-/* Gives back what is missing for @bytes to be free, as far as there is any left. */
+/* Shrinks the reserve file until @bytes are free, or its spare space is used up. */
 void reserve_release_spare(uint64_t bytes);
 
 struct space reserve_space(void);

@@ -11,7 +11,7 @@
 
 #define COPIES "copies"
 
-/* The size and the time tell the file from a later one with its inode number, even a copy. */
+/* The size and the time distinguish the file from a later one that reuses its inode number. */
 static char *name_of_copy(const struct stat *st)
 {
 	return xasprintf("%ju-%jd-%jd.%09ld", (uintmax_t)st->st_ino, (intmax_t)st->st_size,
@@ -49,8 +49,9 @@ static int link_to_copy(int copies, int from_dir, const char *from_name, int dir
 		return -1;
 	if (linkat(copies, copy, dir, name, 0) == 0)
 		return 0;
-	return errno == EMLINK ? link_to_copy(copies, copies, copy, dir, name, e) :
-				 fail_errno(e, "link to its copy");
+	if (errno != EMLINK)
+		return fail_errno(e, "link to its copy");
+	return link_to_copy(copies, copies, copy, dir, name, e);
 }
 
 int hard_link(int from_dir, const char *from_name, int dir, const char *name)
@@ -63,8 +64,9 @@ int hard_link(int from_dir, const char *from_name, int dir, const char *name)
 		return -1;
 
 	scoped_fd lock = store_lock(COPIES, &e);
-	scoped_fd copies = lock < 0 ? -1 : store_open(COPIES, &e);
-	if (copies >= 0 && link_to_copy(copies, from_dir, from_name, dir, name, &e) == 0)
+	scoped_fd copies = store_open(COPIES, &e);
+	if (lock >= 0 && copies >= 0 &&
+	    link_to_copy(copies, from_dir, from_name, dir, name, &e) == 0)
 		return 0;
 	errno = e.errnum ?: EIO;
 	return -1;
@@ -90,7 +92,7 @@ bool hard_link_is_shared(int dir, const char *name)
 int hard_links_prune(struct err *e)
 {
 	scoped_heap char *path = store_path(COPIES);
-	scoped_listing *copies = path ? listing_open(AT_FDCWD, path) : NULL;
+	scoped_listing *copies = store_list(COPIES);
 
 	if (!copies)
 		return 0;

@@ -1,38 +1,36 @@
-/* How much memory the host has for us. */
+/* Measures the memory that the host, or our cgroup, has for sandboxes. */
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "sandbox/store.h"
 
-/* Or UINT64_MAX. */
-static uint64_t number_in_file(const char *path)
+/* Reads a small file into @text, and returns what follows @key there; or NULL. */
+static char *read_after(const char *path, const char *key, struct buffer *text)
 {
-	scoped_buffer text = { 0 };
-	uint64_t number;
+	if (file_read_at(AT_FDCWD, path, 64 * KiB, text) < 0)
+		return NULL;
 
-	if (file_read_at(AT_FDCWD, path, KiB, &text) < 0 ||
-	    !parse_u64((char *)text.bytes, strcspn((char *)text.bytes, "\n"), UINT64_MAX, &number))
-		return UINT64_MAX;
-	return number;
+	char *found = strstr((char *)text->bytes, key);
+	return found ? found + strlen(key) : NULL;
 }
 
 static uint64_t cgroup_limit(void)
 {
-	scoped_buffer text = { 0 };
-	char *own = file_read_at(AT_FDCWD, "/proc/self/cgroup", 64 * KiB, &text) < 0 ?
-			    NULL :
-			    strstr((char *)text.bytes, "0::");
-	uint64_t limit = UINT64_MAX;
+	scoped_buffer cgroups = { 0 };
+	char *own = read_after("/proc/self/cgroup", "0::", &cgroups);
+	uint64_t least = UINT64_MAX, limit;
 
 	for (char *end = own ? strchrnul(own, '\n') : NULL; end; end = strrchr(own, '/')) {
 		*end = '\0';
 
-		scoped_heap char *path = xasprintf("/sys/fs/cgroup%s/memory.max",
-						   own + strlen("0::"));
-		limit = min_u64(limit, number_in_file(path));
+		scoped_heap char *path = xasprintf("/sys/fs/cgroup%s/memory.max", own);
+		scoped_buffer text = { 0 };
+		const char *line = read_after(path, "", &text);
+		if (line && parse_u64(line, strcspn(line, "\n"), UINT64_MAX, &limit))
+			least = min_u64(least, limit);
 	}
-	return limit;
+	return least;
 }
 
 uint64_t host_memory_mib(void)
@@ -42,11 +40,8 @@ uint64_t host_memory_mib(void)
 
 uint64_t host_memory_available_mib(void)
 {
-	static const char key[] = "MemAvailable:";
 	scoped_buffer text = { 0 };
-	const char *line = file_read_at(AT_FDCWD, "/proc/meminfo", 64 * KiB, &text) < 0 ?
-				   NULL :
-				   strstr((char *)text.bytes, key);
+	const char *kib = read_after("/proc/meminfo", "MemAvailable:", &text);
 
-	return line ? strtoull(line + strlen(key), NULL, 10) / KiB : host_memory_mib();
+	return kib ? strtoull(kib, NULL, 10) / KiB : host_memory_mib();
 }

@@ -23,18 +23,23 @@ char *installed_path(const char *name, struct err *e)
 	return xasprintf("%s/%s", dirname(self), name);
 }
 
-int installed_open(const char *name, struct err *e)
+static int open_installed(const char *name, int flags, const char *make_target, struct err *e)
 {
 	scoped_heap char *path = installed_path(name, e);
 
 	if (!path)
 		return -1;
 
-	const int fd = open(path, O_RDONLY | O_CLOEXEC);
+	const int fd = open(path, flags | O_CLOEXEC);
 	if (fd >= 0)
 		return fd;
 	(void)fail_errno(e, "open %s", path);
-	return e->errnum == ENOENT ? advise(e, "build it with 'make guest'") : -1;
+	return e->errnum == ENOENT ? advise(e, "build it with 'make %s'", make_target) : -1;
+}
+
+int installed_open(const char *name, struct err *e)
+{
+	return open_installed(name, O_RDONLY, "guest", e);
 }
 
 int installed_helper(enum helper helper, struct err *e)
@@ -42,17 +47,9 @@ int installed_helper(enum helper helper, struct err *e)
 	static const char *const names[] = { "wick-vmm", "wick-egress" };
 	static int fds[HELPER_COUNT] = { -1, -1 };
 
-	if (fds[helper] >= 0)
-		return fds[helper];
-
-	scoped_heap char *path = installed_path(names[helper], e);
-	if (!path)
-		return -1;
-	fds[helper] = open(path, O_PATH | O_CLOEXEC);
-	if (fds[helper] >= 0)
-		return fds[helper];
-	(void)fail_errno(e, "open %s", path);
-	return e->errnum == ENOENT ? advise(e, "build it with 'make all'") : -1;
+	if (fds[helper] < 0)
+		fds[helper] = open_installed(names[helper], O_PATH, "all", e);
+	return fds[helper];
 }
 
 /* Works from copies with higher numbers, so that giving one its number cannot close another. */

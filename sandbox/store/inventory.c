@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include "base/buffer.h"
-#include "base/fd.h"
 #include "base/json.h"
 #include "proto/importer.h"
 #include "sandbox/handle.h"
@@ -14,15 +13,6 @@
 #include "sandbox/store.h"
 #include "sandbox/store/hard_link.h"
 #include "sandbox/store/lifetime.h"
-
-#define STAT_BLOCK_SIZE 512
-
-static DIR *list_store(const char *name)
-{
-	scoped_heap char *path = store_path(name);
-
-	return path ? listing_open(AT_FDCWD, path) : NULL;
-}
 
 static bool is_dir(DIR *listing, const char *name)
 {
@@ -44,10 +34,10 @@ static uint64_t file_bytes(DIR *listing, const char *name, json_t *seen)
 	if (json_object_get(seen, key))
 		return 0;
 	json_object_set(seen, key, json_true());
-	return st.st_blocks * STAT_BLOCK_SIZE;
+	return st.st_blocks * S_BLKSIZE;
 }
 
-/* Returns the size of an origin's own files, and adds its snapshots to @snapshots. */
+/* Returns the size of a folder's own files, and adds its snapshots to @snapshots. */
 static uint64_t measure(DIR *base, json_t *seen, struct store_part *snapshots)
 {
 	uint64_t bytes = 0;
@@ -64,7 +54,7 @@ static uint64_t measure(DIR *base, json_t *seen, struct store_part *snapshots)
 	return bytes;
 }
 
-static json_t *describe_base(DIR *dir, enum base_kind kind, const char *dir_name)
+static json_t *describe_base(DIR *dir, const char *dir_name, enum base_kind kind)
 {
 	scoped_heap char *name = base_name_of_dir(dir_name);
 	json_auto_t *seen = json_object();
@@ -79,16 +69,6 @@ static json_t *describe_base(DIR *dir, enum base_kind kind, const char *dir_name
 	json_object_del(settings, "version");
 	json_object_update_new(item, settings ?: json_pack("{ss}", "error", e.text));
 	return item;
-}
-
-static json_t *describe_image(DIR *dir, const char *name)
-{
-	return describe_base(dir, BASE_IMAGE, name);
-}
-
-static json_t *describe_template(DIR *dir, const char *name)
-{
-	return describe_base(dir, BASE_TEMPLATE, name);
 }
 
 static json_t *describe_record(const struct record *record, enum sandbox_state state)
@@ -127,7 +107,7 @@ static json_t *describe_sandbox(DIR *dir, const char *name)
 	return json_pack("{so so}", "id", json_printable(name), "error", json_printable(e.text));
 }
 
-static const char *name_of(const void *item)
+static const char *sort_key(const void *item)
 {
 	json_t *json = *(json_t *const *)item;
 
@@ -136,13 +116,14 @@ static const char *name_of(const void *item)
 
 static int compare_names(const void *a, const void *b)
 {
-	return strcmp(name_of(a), name_of(b));
+	return strcmp(sort_key(a), sort_key(b));
 }
 
-static json_t *list_all(const char *parent_name, json_t *(*describe)(DIR *, const char *),
-			struct err *e)
+/* Describes the bases of one @kind or, if that is NULL, the sandboxes. */
+static json_t *list_all(const enum base_kind *kind, struct err *e)
 {
-	scoped_listing *parent = list_store(parent_name);
+	const char *parent_name = kind ? base_store_dir(*kind) : STORE_SANDBOXES;
+	scoped_listing *parent = store_list(parent_name);
 	scoped_buffer found = { 0 };
 
 	if (!parent && errno != ENOENT) {
@@ -151,8 +132,11 @@ static json_t *list_all(const char *parent_name, json_t *(*describe)(DIR *, cons
 	}
 	for (const char *name; (name = listing_next(parent));) {
 		scoped_listing *dir = listing_open(listing_fd(parent), name);
-		json_t *item = dir ? describe(dir, name) : NULL;
 
+		if (!dir)
+			continue;
+
+		json_t *item = kind ? describe_base(dir, name, *kind) : describe_sandbox(dir, name);
 		if (item)
 			buffer_append(&found, &item, sizeof(json_t *));
 	}
@@ -168,8 +152,7 @@ static json_t *list_all(const char *parent_name, json_t *(*describe)(DIR *, cons
 
 json_t *base_list(enum base_kind kind, struct err *e)
 {
-	return list_all(base_store_dir(kind),
-			kind == BASE_IMAGE ? describe_image : describe_template, e);
+	return list_all(&kind, e);
 }
 
 json_t *sandbox_list(char *const *labels, struct err *e)
@@ -180,7 +163,7 @@ json_t *sandbox_list(char *const *labels, struct err *e)
 		return NULL;
 	store_collect_garbage(); /* which finds the runs whose keeper has died */
 
-	json_t *items = list_all(STORE_SANDBOXES, describe_sandbox, e);
+	json_t *items = list_all(NULL, e);
 	for (size_t i = json_array_size(items); i--;) {
 		if (!labels_include(json_object_get(json_array_get(items, i), "labels"), wanted))
 			json_array_remove(items, i);
@@ -191,7 +174,7 @@ json_t *sandbox_list(char *const *labels, struct err *e)
 static void measure_all(const char *parent_name, json_t *seen, struct store_part *own,
 			struct store_part *snapshots)
 {
-	scoped_listing *parent = list_store(parent_name);
+	scoped_listing *parent = store_list(parent_name);
 
 	for (const char *name; (name = listing_next(parent));) {
 		scoped_listing *dir = listing_open(listing_fd(parent), name);
@@ -203,7 +186,7 @@ static void measure_all(const char *parent_name, json_t *seen, struct store_part
 
 struct store_usage store_measure(void)
 {
-	scoped_listing *built_in = list_store(STORE_BUILT_IN);
+	scoped_listing *built_in = store_list(STORE_BUILT_IN);
 	json_auto_t *seen = json_object();
 	struct store_part of_templates = { 0 };
 	struct store_usage total = { 0 };
@@ -239,24 +222,19 @@ static bool is_unused(DIR *image)
 	       !hard_link_is_shared(listing_fd(image), IMAGE_DISK);
 }
 
-static int prune_image(DIR *parent, const char *name, bool may_remove, struct err *e)
-{
-	scoped_listing *image = listing_open(listing_fd(parent), name);
-
-	return image && may_remove && is_unused(image) ? remove_dir(parent, name, e) :
-							 remove_snapshots(image, e);
-}
-
 int store_prune(bool removes_images, struct err *e)
 {
-	scoped_listing *built_in = list_store(STORE_BUILT_IN);
-	scoped_listing *parent = list_store(base_store_dir(BASE_IMAGE));
-	scoped_listing *workspace_caches = list_store(STORE_WORKSPACE_CACHES);
+	scoped_listing *built_in = store_list(STORE_BUILT_IN);
+	scoped_listing *parent = store_list(base_store_dir(BASE_IMAGE));
+	scoped_listing *workspace_caches = store_list(STORE_WORKSPACE_CACHES);
 
 	if (remove_snapshots(workspace_caches, e) < 0 || remove_snapshots(built_in, e) < 0)
 		return -1;
 	for (const char *name; (name = listing_next(parent));) {
-		if (prune_image(parent, name, removes_images, e) < 0)
+		scoped_listing *image = listing_open(listing_fd(parent), name);
+		const bool is_removed = image && removes_images && is_unused(image);
+
+		if (is_removed ? remove_dir(parent, name, e) < 0 : remove_snapshots(image, e) < 0)
 			return -1;
 	}
 	return hard_links_prune(e);

@@ -1,6 +1,8 @@
-#include "sandbox/store/labels.h"
+/* Labels are the KEY=VALUE pairs that a caller attaches to a sandbox or a command. */
+#include "sandbox/store/record.h"
 
-#include <string.h>
+#define LABELS_MAX 64
+#define LABEL_SIZE_MAX 1024
 
 json_t *labels_make(json_t *inherited, char *const *pairs, struct err *e)
 {

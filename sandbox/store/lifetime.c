@@ -27,7 +27,7 @@ int lifetime_watch_lease(const struct record *record)
 {
 	scoped_fd fd = openat(record->dir, LEASE, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
-	/* With no writer, this would read as ended. */
+	/* A FIFO without a writer reads as ended. */
 	return fd >= 0 && read(fd, &(char){ 0 }, 1) < 0 ? fd_take(&fd) : -1;
 }
 
@@ -45,7 +45,7 @@ bool lifetime_is_kept(const struct record *record)
 	return dir_has_name(record->dir, AT_FDCWD, path);
 }
 
-/* In this order, since a sandbox is kept before its lease ends. */
+/* The lease is checked first, since a sandbox is kept before its lease ends. */
 bool lifetime_has_ended(const struct record *record)
 {
 	scoped_fd lease = lifetime_watch_lease(record);
@@ -58,7 +58,7 @@ enum durability lifetime_durability(const struct record *record)
 	return lifetime_is_kept(record) ? ON_DISK : IN_CACHE;
 }
 
-static bool is_possible(const char *id)
+static bool is_valid_id(const char *id)
 {
 	bool is_valid = isalnum((unsigned char)*id) && strlen(id) <= SANDBOX_ID_MAX;
 
@@ -67,7 +67,7 @@ static bool is_possible(const char *id)
 	return is_valid;
 }
 
-static int taken(const char *id, struct err *e)
+static int fail_taken(const char *id, struct err *e)
 {
 	return fail_as(e, ERR_CONFLICT,
 		       "there is a sandbox '%s' already; choose another name, or remove it", id);
@@ -77,13 +77,13 @@ int lifetime_check_id(const char *id, struct err *e)
 {
 	scoped_heap char *path = kept_path(id);
 
-	if (!is_possible(id))
+	if (!is_valid_id(id))
 		return fail_as(
 			e, ERR_INVALID,
 			"'%.200s' cannot name a sandbox; use up to %d letters, digits and %s, "
 			"first a letter",
 			id, SANDBOX_ID_MAX, ID_PUNCTUATION);
-	return access(path, F_OK) == 0 ? taken(id, e) : 0;
+	return access(path, F_OK) == 0 ? fail_taken(id, e) : 0;
 }
 
 int lifetime_keep(const struct record *record, struct err *e)
@@ -99,12 +99,12 @@ int lifetime_keep(const struct record *record, struct err *e)
 	if (tmp < 0 || parent < 0)
 		return -1;
 	staging_name(staging, record->identity);
-	if (fsync(description) < 0 || fsync(record->dir) < 0 ||
-	    renameat(tmp, staging, parent, record->id) < 0 || fsync(parent) < 0)
-		return errno == ENOTEMPTY || errno == EEXIST ?
-			       taken(record->id, e) :
-			       fail_errno(e, "put sandbox '%s' in the store", record->id);
-	return 0;
+	if (fsync(description) == 0 && fsync(record->dir) == 0 &&
+	    renameat(tmp, staging, parent, record->id) == 0 && fsync(parent) == 0)
+		return 0;
+	if (errno == ENOTEMPTY || errno == EEXIST)
+		return fail_taken(record->id, e);
+	return fail_errno(e, "put sandbox '%s' in the store", record->id);
 }
 
 int lifetime_end(const struct record *record, const char *reason, struct err *e)
@@ -129,7 +129,7 @@ bool lifetime_rescue(int dir)
 
 	if (!record_has_flag(&record, RECORD_UNRETURNED) || record_load(&record, &cause) < 0)
 		return false;
-	/* If it cannot be listed now, as on a full disk, a later sweep tries again. */
+	/* If it cannot be listed now, as on a full disk, a later collection tries again. */
 	(void)!lifetime_keep(&record, &cause);
 	return true;
 }
@@ -138,7 +138,7 @@ int lifetime_find(const char *id, struct err *e)
 {
 	scoped_heap char *path = kept_path(id);
 
-	if (is_possible(id)) {
+	if (is_valid_id(id)) {
 		const int dir = store_dir_hold(AT_FDCWD, path);
 
 		if (dir >= 0)

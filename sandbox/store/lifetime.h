@@ -1,7 +1,7 @@
 /*
- * How long a sandbox lasts. It begins in the store's tmp/ with a lease: a FIFO that its maker keeps
- * open, and whose end ends the sandbox, however the maker went. Keeping it moves it to sandboxes/,
- * where it stays until it is removed.
+ * How long a sandbox lasts. It begins in the store's tmp/ with a lease: a FIFO that its creator
+ * keeps open. The sandbox ends with the lease, however its creator exits. A sandbox that is kept
+ * moves to sandboxes/, where it stays until it is removed.
  */
 #pragma once
 
@@ -16,10 +16,10 @@ bool lifetime_is_kept(const struct record *record);
 bool lifetime_has_ended(const struct record *record);
 enum durability lifetime_durability(const struct record *record);
 
-/* Fails if the id is not a possible one, or is taken. */
+/* Fails if the id is invalid, or is taken. */
 must_check int lifetime_check_id(const char *id, struct err *e);
 must_check int lifetime_keep(const struct record *record, struct err *e);
-/* Its files go when nobody holds its folder. */
+/* The sandbox's files are removed once nobody holds its folder. */
 must_check int lifetime_end(const struct record *record, const char *reason, struct err *e);
 
 /*
@@ -28,5 +28,5 @@ must_check int lifetime_end(const struct record *record, const char *reason, str
  */
 bool lifetime_rescue(int dir);
 
-/* Returns the folder of a kept sandbox, held. Fails with ENOENT if there is none. */
+/* Returns the folder of a kept sandbox, held. Fails with ERR_NOT_FOUND if there is none. */
 int lifetime_find(const char *id, struct err *e);

@@ -33,11 +33,20 @@ int store_open(const char *name, struct err *e)
 	if (!path)
 		return fail(e, "find Wick's data folder: HOME is not set; set it or WICK_HOME");
 
-	int fd = make_dirs(path, 0700) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = -1;
+	if (make_dirs(path, 0700) == 0)
+		fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd >= 0)
 		return fd;
 	(void)fail_errno(e, "create %s", path);
 	return advise(e, "set WICK_HOME to a folder that you can write");
+}
+
+DIR *store_list(const char *name)
+{
+	scoped_heap char *path = store_path(name);
+
+	return path ? listing_open(AT_FDCWD, path) : NULL;
 }
 
 int store_enter_tmp(struct err *e)
@@ -50,7 +59,7 @@ int store_enter_tmp(struct err *e)
 }
 
 /* Each lock is a byte of one empty file, so none leaves a file behind. */
-static struct flock lock_of(const char *name)
+static struct flock lock_range(const char *name)
 {
 	return (struct flock){ .l_type = F_WRLCK,
 			       .l_start = (off_t)(XXH64(name, strlen(name), 0) >> 2),
@@ -59,7 +68,7 @@ static struct flock lock_of(const char *name)
 
 int store_lock(const char *name, struct err *e)
 {
-	struct flock lock = lock_of(name);
+	struct flock lock = lock_range(name);
 	scoped_fd home = store_open(".", e);
 
 	if (home < 0)
@@ -73,7 +82,7 @@ int store_lock(const char *name, struct err *e)
 
 bool store_is_locked(const char *name)
 {
-	struct flock lock = lock_of(name);
+	struct flock lock = lock_range(name);
 	scoped_heap char *path = store_path("lock");
 	scoped_fd fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 
@@ -82,7 +91,7 @@ bool store_is_locked(const char *name)
 	return fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 
-/* The system names any one lock in a range, so the ranges on both sides of it are asked too. */
+/* The kernel names any one lock in a range, so the ranges on both sides of it are asked too. */
 void each_lock(int fd, off_t from, off_t to, void (*add)(void *sum, uint64_t len), void *sum)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_start = from, .l_len = to - from };
@@ -110,9 +119,7 @@ char *path_at_fd(int dir, const char *name)
 
 static char *temporary_path(int tmp)
 {
-	scoped_heap char *name = xasprintf("%" PRIx64, store_random());
-
-	return path_at_fd(tmp, name);
+	return xasprintf("/proc/self/fd/%d/%" PRIx64, tmp, store_random());
 }
 
 int store_temporary_file(struct err *e)

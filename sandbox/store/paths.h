@@ -1,10 +1,12 @@
-/* What sandbox/ needs of the store besides sandbox/store.h. */
+/* Finds and locks the store's files. sandbox/store.h declares the public part. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "sandbox/store.h"
 
+/* Lists a folder under WICK_HOME. NULL, with errno set, is an empty listing. */
+DIR *store_list(const char *name);
 /* Opens tmp/, whose garbage is not collected until this is closed or unlocked. */
 int store_enter_tmp(struct err *e);
 /* Gives @add the length of each lock that others hold on @fd, from @from up to @to. */

@@ -12,6 +12,7 @@
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/hard_link.h"
 
+#define RECORD_VERSION 1
 #define REMOVER "wick rm"
 #define HEADER_SIZE 64 /* covers a state file's checksum and a layer's id */
 
@@ -151,6 +152,22 @@ int record_open(const struct record *record, const char *kind, uint32_t number, 
 	if (errno == ENOENT && !(flags & O_CREAT))
 		return fail_as(e, ERR_CORRUPT, "its file %s is missing from the store", name);
 	return fail_errno(e, "open its file %s", name);
+}
+
+int record_check_memory_files(const struct record *record, struct err *e)
+{
+	static const char *const kinds[] = { RECORD_STATE, RECORD_MEMORY };
+
+	for (size_t i = 0; i < record->memories.count; i++) {
+		for (size_t k = 0; k < ARRAY_SIZE(kinds); k++) {
+			scoped_fd fd = record_open(record, kinds[k], record->memories.numbers[i],
+						   O_RDONLY, e);
+
+			if (fd < 0)
+				return -1;
+		}
+	}
+	return 0;
 }
 
 int record_link_file(int from_dir, const char *from_name, int dir, const char *name, struct err *e)

@@ -7,10 +7,8 @@
 
 #include "base/file.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/store/labels.h"
 #include "sandbox/store/paths.h"
 
-#define RECORD_VERSION 1
 #define VM_LAYERS_MAX 32  /* the monitor's limit */
 #define VM_MEMORIES_MAX 8 /* a load reads the short runs of every diff */
 
@@ -28,7 +26,7 @@
 #define RECORD_FETCHED "fetched"       /* all its changes wait for review, until it is resumed */
 #define RECORD_UNDONE "undone"	       /* a write-back to its folder has been undone */
 #define RECORD_UNRETURNED "unreturned" /* a run whose changes have not come back */
-#define RECORD_RECOVERED "recovered"   /* one whose workspace has been copied out instead */
+#define RECORD_RECOVERED "recovered"   /* a run whose workspace was copied out instead */
 #define RECORD_USAGE_COUNTERS "ledger"
 #define RECORD_LAYER "layer"
 #define RECORD_STATE "state"
@@ -46,7 +44,7 @@ struct record {
 	int dir;      /* held */
 	json_t *json; /* for "from", "created", "labels", "settings", "network" and "ending" */
 	char id[SANDBOX_ID_MAX + 1];
-	uint64_t identity; /* never reused; the number of the draft that it began as */
+	uint64_t identity; /* never reused; the number of its staging folder */
 	struct vm_size size;
 	struct sandbox_limits limits;
 
@@ -69,21 +67,21 @@ void record_copy_free(struct record *copy);
 /* Reads the folder's description, afresh. */
 must_check int record_load(struct record *record, struct err *e);
 must_check int record_save(const struct record *record, enum durability durability, struct err *e);
-/* From now on, a host that cannot load its memory refuses it, and does not boot it from its disk.
- */
+/* From now on, a host that cannot load the memory fails, and does not boot from the disk. */
 must_check int record_require_memory(struct record *record, struct err *e);
-/* As it is stored. */
+/* The description, as it is stored. */
 json_t *record_print(const struct record *record);
 
+/* These three fail with ERR_CORRUPT if a file is missing. */
 int record_open(const struct record *record, const char *kind, uint32_t number, int flags,
 		struct err *e);
-/* Fails with ERR_CORRUPT if the file is missing. */
+must_check int record_check_memory_files(const struct record *record, struct err *e);
 must_check int record_link_file(int from_dir, const char *from_name, int dir, const char *name,
 				struct err *e);
 /* Identifies the newest state file and top layer. Another save, or a write, changes it. */
 uint64_t record_checksum(const struct record *record);
 
-/* Whether its guest's writes wait, since the store's disk is full or down to its reserve. */
+/* Whether the guest's writes wait, since the store's disk is full or down to its reserve. */
 bool record_waits_for_space(const struct record *record);
 
 /* A monitor outlives its killed keeper by a moment. This waits for it, and syncs the top layer. */
@@ -96,9 +94,13 @@ must_check int record_link_blobs(const struct record *record, int dir, struct er
 /* Removes the numbered files that the description does not name. */
 void record_remove_strays(const struct record *record);
 
-/* Makes an empty file in its folder. Sets errno on failure. */
+/* Makes an empty file in the folder. Sets errno on failure. */
 int record_set_flag(const struct record *record, const char *name);
 bool record_has_flag(const struct record *record, const char *name);
 
 /* Whether a file of a sandbox's folder came with its image or template. */
 bool record_file_is_from_base(const char *name);
+
+/* Returns a copy of the @inherited labels, or of none, with each KEY=VALUE of @pairs set. */
+json_t *labels_make(json_t *inherited, char *const *pairs, struct err *e);
+bool labels_include(json_t *labels, json_t *wanted);

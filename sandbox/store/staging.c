@@ -34,7 +34,7 @@ static int choose_name(struct staging *staging, struct err *e)
 
 int staging_begin(struct staging *staging, struct err *e)
 {
-	store_collect_garbage(); /* which may be what makes room */
+	store_collect_garbage(); /* which may free the space that the folder needs */
 	if (choose_name(staging, e) < 0)
 		return -1;
 	if (mkdirat(staging->tmp, staging->name, 0700) == 0)
@@ -106,13 +106,12 @@ int store_dir_remove(int parent, const char *name, struct err *e)
 
 void store_collect_garbage(void)
 {
-	scoped_heap char *path = store_path("tmp");
-	scoped_listing *listing = path ? listing_open(AT_FDCWD, path) : NULL;
+	scoped_listing *listing = store_list("tmp");
 
 	for (const char *name; (name = listing_next(listing));) {
 		const int tmp = listing_fd(listing);
 
-		/* This waits out anyone who has made a name, and not yet locked or unlinked it. */
+		/* This waits for any process that has not yet locked or unlinked its new name. */
 		if (TEMP_FAILURE_RETRY(flock(tmp, LOCK_EX)) < 0 || flock(tmp, LOCK_UN) < 0)
 			return;
 

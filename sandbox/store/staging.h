@@ -19,7 +19,7 @@ struct staging {
 
 void staging_name(char name[STAGING_NAME_SIZE], uint64_t number);
 must_check int staging_begin(struct staging *staging, struct err *e);
-/* Makes the draft @parent's folder @name, in place of any that is there. */
+/* Moves the folder to @name in @parent, in place of any that is there. */
 must_check int staging_commit(struct staging *staging, int parent, const char *name, struct err *e);
 void staging_end(struct staging *staging);
 #define scoped_staging scoped(staging_end) struct staging
@@ -27,5 +27,5 @@ void staging_end(struct staging *staging);
 /* Opens a committed folder, whose files then stay while it is open. Sets errno on failure. */
 int store_dir_hold(int parent, const char *name);
 bool dir_has_name(int fd, int parent, const char *name);
-/* Takes its name away at once, and its files when nobody holds it. */
+/* Removes a folder's name at once, and its files when nobody holds the folder. */
 must_check int store_dir_remove(int parent, const char *name, struct err *e);

@@ -10,17 +10,16 @@
 
 #define JOB 7
 
-static struct guest guest = { .record = RECORD_INIT, .vm = VM_INIT };
+static struct record record = RECORD_INIT;
 static struct loop loop;
-static struct job_watch watch = { .guest = &guest, .loop = &loop };
+static struct job_watch watch = { .record = &record, .loop = &loop };
 static int listener, agent = -1;
 
 static void setup(void)
 {
 	setenv("WICK_HOME", "home", true);
 	listener = unix_listen("vsock", &last_error);
-	guest.vm.vsock_handle = open("vsock", O_PATH | O_CLOEXEC);
-	guest.record.dir = open(".", O_RDONLY | O_CLOEXEC);
+	record.dir = open(".", O_RDONLY | O_CLOEXEC);
 	assert_ok(loop_init(&loop, &last_error));
 }
 
@@ -28,7 +27,7 @@ static void setup(void)
 static int start_job(void)
 {
 	json_auto_t *labels = json_object();
-	const int lock = job_file_create(&guest.record, JOB, labels, &last_error);
+	const int lock = job_file_create(&record, JOB, labels, &last_error);
 
 	assert_ok(lock);
 	return lock;
@@ -39,7 +38,7 @@ static bool is_readable(int fd)
 	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0) > 0;
 }
 
-static void tell(uint32_t type, const void *bytes, uint32_t len)
+static void send_message(uint32_t type, const void *bytes, uint32_t len)
 {
 	const struct message_header header = { .type = type, .len = len };
 
@@ -47,29 +46,30 @@ static void tell(uint32_t type, const void *bytes, uint32_t len)
 	ck_assert_int_eq(write_all(agent, bytes, len), 0);
 }
 
-static void tell_end(uint64_t id, uint32_t exit_code)
+static void send_end(uint64_t id, uint32_t exit_code)
 {
 	const struct agent_job_end end = { .id = id, .pid = 30, .result.exit_code = exit_code };
 
-	tell(AGENT_JOB_ENDED, &end, sizeof(end));
+	send_message(AGENT_JOB_ENDED, &end, sizeof(end));
 }
 
-static void say_hello(uint32_t len)
+static void send_hello(uint32_t len)
 {
 	fd_drop(&agent);
 	while (!is_readable(listener))
 		loop_turn(&loop, -1);
 	agent = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	put_text(agent, "OK 1\n");
-	tell(AGENT_HELLO,
-	     &(struct agent_hello){ .version = AGENT_VERSION, .features = AGENT_REPORTS_JOB_ENDS },
-	     len);
+	send_message(AGENT_HELLO,
+		     &(struct agent_hello){ .version = AGENT_VERSION,
+					    .features = AGENT_REPORTS_JOB_ENDS },
+		     len);
 }
 
 /* Lets the keeper call and ask. */
 static void answer_call(void)
 {
-	say_hello(sizeof(struct agent_hello));
+	send_hello(sizeof(struct agent_hello));
 	while (!watch.asked)
 		loop_turn(&loop, -1);
 }
@@ -101,11 +101,11 @@ START_TEST(job_is_left_to_its_client_while_that_lives)
 	const int lock = start_job();
 
 	job_watch_update(&watch);
-	jobs_record_killed(&guest.record, JOB_REMOVED);
+	jobs_record_killed(&record, JOB_REMOVED);
 	ck_assert(!is_readable(listener) && trail_is_empty());
 	close(lock);
 	answer_call();
-	tell_end(JOB, 4);
+	send_end(JOB, 4);
 	loop_turn(&loop, -1);
 	assert_only_end_is(4);
 	ck_assert_int_eq(watch.agent.state, CONNECTION_DOWN);
@@ -114,14 +114,14 @@ START_TEST(job_is_left_to_its_client_while_that_lives)
 START_TEST(repeated_and_invented_ends_are_not_recorded)
 {
 	watch_a_job();
-	tell_end(JOB + 1, 1);
+	send_end(JOB + 1, 1);
 	loop_turn(&loop, -1);
 	ck_assert(watch.agent.state == CONNECTION_DOWN && trail_is_empty());
 	answer_call();
 	for (uint32_t exit_code = 2; exit_code < 10; exit_code++)
-		tell_end(JOB, exit_code);
+		send_end(JOB, exit_code);
 	loop_turn(&loop, -1);
-	jobs_record_killed(&guest.record, JOB_REMOVED);
+	jobs_record_killed(&record, JOB_REMOVED);
 	assert_only_end_is(2);
 }
 
@@ -129,11 +129,11 @@ START_TEST(end_that_the_trail_did_not_take_is_asked_for_again)
 {
 	watch_a_job();
 	file_put("home", "", 0); /* in the way of the store */
-	tell_end(JOB, 4);
+	send_end(JOB, 4);
 	loop_turn(&loop, -1);
 	ck_assert_int_eq(unlink("home"), 0);
 	answer_call();
-	tell_end(JOB, 4);
+	send_end(JOB, 4);
 	loop_turn(&loop, -1);
 	assert_only_end_is(4);
 }
@@ -141,9 +141,9 @@ START_TEST(end_that_the_trail_did_not_take_is_asked_for_again)
 START_TEST(flush_takes_an_end_that_has_not_been_read)
 {
 	watch_a_job();
-	tell_end(JOB, 4);
+	send_end(JOB, 4);
 	job_watch_flush(&watch); /* which gives up on the rest of the answer */
-	jobs_record_killed(&guest.record, JOB_REMOVED);
+	jobs_record_killed(&record, JOB_REMOVED);
 	assert_only_end_is(4);
 }
 
@@ -151,10 +151,10 @@ START_TEST(released_agent_is_not_asked_and_no_end_is_invented)
 {
 	close(start_job());
 	job_watch_update(&watch);
-	say_hello(offsetof(struct agent_hello, features));
+	send_hello(offsetof(struct agent_hello, features));
 	while (watch.agent.state != CONNECTION_DOWN)
 		loop_turn(&loop, -1);
-	jobs_record_killed(&guest.record, JOB_REMOVED);
+	jobs_record_killed(&record, JOB_REMOVED);
 	ck_assert(!watch.awaited.len && trail_is_empty());
 }
 
@@ -163,9 +163,8 @@ START_TEST(agent_that_tells_of_no_end_cannot_fill_the_dir)
 	json_auto_t *labels = json_object();
 
 	for (uint64_t id = 1; id <= 1024; id++)
-		ck_assert_int_eq(close(job_file_create(&guest.record, id, labels, &last_error)), 0);
-	assert_fails(job_file_create(&guest.record, 1025, labels, &last_error),
-		     "how 1024 others ended");
+		ck_assert_int_eq(close(job_file_create(&record, id, labels, &last_error)), 0);
+	assert_fails(job_file_create(&record, 1025, labels, &last_error), "how 1024 others ended");
 }
 
 void job_watch_tests(TCase *tests)
