@@ -73,8 +73,9 @@ int audit_write(const struct record *record, const char *event, json_t *details,
 {
 	char time[AUDIT_TIME_SIZE];
 
-	/* Of a template's build, the trail has only what went to the network. */
-	if (strcmp(record->id, AUDIT_BUILD_ID) == 0 && strcmp(event, "network") != 0) {
+	/* Of a template's build, the trail has only the network's lines, and any loss of those. */
+	if (strcmp(record->id, AUDIT_BUILD_ID) == 0 && strcmp(event, "network") != 0 &&
+	    strcmp(event, "drop") != 0) {
 		json_decref(details);
 		return 0;
 	}
