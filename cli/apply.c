@@ -5,8 +5,8 @@
 #include "cli/commands.h"
 #include "cli/pending_changes.h"
 #include "cli/print.h"
-#include "sandbox/workspace/git/git.h"
-#include "sandbox/workspace/held.h"
+#include "sandbox/workspace/git/command.h"
+#include "sandbox/workspace/withheld.h"
 
 #define IS_HELD 1 /* a flag of a path that is named */
 

@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 #include "cli/pending_changes.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/held.h"
+#include "sandbox/workspace/withheld.h"
 
 #define ALWAYS_TEXT_MAX (64 * KiB)
 #define COMPARED_MAX (8 * MiB)

@@ -12,7 +12,7 @@
 #include "sandbox/store.h"
 #include "sandbox/template.h"
 #include "sandbox/workspace/git/repository.h"
-#include "sandbox/workspace/workspace.h"
+#include "sandbox/workspace/handle.h"
 
 #define LOCK_NAME "emulate"
 #define LOOPBACK "127.0.0.1"

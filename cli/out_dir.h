@@ -1,7 +1,7 @@
 /* The folder that --out names, which gets all that a trial leaves. */
 #pragma once
 
-#include "sandbox/workspace/workspace.h"
+#include "sandbox/workspace/handle.h"
 
 struct out {
 	char *result_path;

@@ -10,7 +10,7 @@
 #include "cli/sync.h"
 #include "sandbox/handle.h"
 #include "sandbox/keeper/client.h"
-#include "sandbox/workspace/unreturned.h"
+#include "sandbox/workspace/unsaved_work.h"
 
 #define RETURN_TIMEOUT_MIN_S 600
 

@@ -3,7 +3,7 @@
 
 #include "cli/options.h"
 #include "sandbox/handle.h"
-#include "sandbox/workspace/stored.h"
+#include "sandbox/workspace/review.h"
 #include "sandbox/workspace/upload.h"
 
 /* Opens any --workspace. */

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "sandbox/image/built_in_templates.h"
+#include "sandbox/workspace/review.h"
 #include "sandbox/workspace/rollback.h"
-#include "sandbox/workspace/stored.h"
 #include "sandbox/workspace/upload.h"
 #include "service/core/shell.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sandbox/exec/streams.h"
-#include "sandbox/workspace/workspace.h"
+#include "sandbox/workspace/handle.h"
 #include "service/util.h"
 
 #define DESK_SNAPSHOTS_MAX 32

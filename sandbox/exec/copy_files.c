@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/handle.h"
-#include "sandbox/workspace/copy_out.h"
+#include "sandbox/workspace/copy_files.h"
 
 #define LIST_SIZE_MAX \
 	(ARCHIVE_NAMES_MAX + (ARCHIVE_ENTRIES_MAX + 1) * sizeof(struct archive_header))

@@ -25,7 +25,7 @@
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/lifetime.h"
 #include "sandbox/workspace/secrets.h"
-#include "sandbox/workspace/unreturned.h"
+#include "sandbox/workspace/unsaved_work.h"
 
 #define SCAN_DELAY_NS NS_PER_S
 #define NETWORK_MAX (32 * MiB)

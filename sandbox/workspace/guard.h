@@ -3,7 +3,7 @@
 #pragma once
 
 #include "sandbox/workspace/blobs.h"
-#include "sandbox/workspace/guard_git.h"
+#include "sandbox/workspace/git/hooks.h"
 
 enum hold {
 	HOLD_NONE,

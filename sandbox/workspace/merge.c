@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/plan.h"
+#include "sandbox/workspace/git/plan_commits.h"
 
 #define COPY_MARK ".wick-"
 #define COPY_DIGITS 8

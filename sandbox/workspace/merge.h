@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/change_list.h"
 #include "sandbox/workspace/guard.h"
 
 struct merge {

@@ -1,7 +1,7 @@
 #include "sandbox/workspace/preview.h"
 
 #include "base/fd.h"
-#include "sandbox/workspace/git/plan.h"
+#include "sandbox/workspace/git/plan_commits.h"
 
 struct counter {
 	preview_fn *show;

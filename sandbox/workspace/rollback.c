@@ -1,7 +1,7 @@
 #include "sandbox/workspace/rollback.h"
 
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 
 void rollback_note_sent(json_t *sent, const struct changes *changes)
 {

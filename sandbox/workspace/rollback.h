@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "sandbox/workspace/workspace.h"
+#include "sandbox/workspace/handle.h"
 
 /* @sent is an object that belongs to one snapshot. Call this after each later sync. */
 void rollback_note_sent(json_t *sent, const struct changes *changes);

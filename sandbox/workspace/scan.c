@@ -5,7 +5,7 @@
 #include "base/dir.h"
 #include "base/fd.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/send.h"
+#include "sandbox/workspace/git/upload.h"
 #include "sandbox/workspace/merge.h"
 
 /* An entry: where it is now, and its path in the workspace. */

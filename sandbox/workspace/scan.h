@@ -3,7 +3,7 @@
 
 #include "sandbox/workspace/baseline.h"
 #include "sandbox/workspace/blobs.h"
-#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/change_list.h"
 #include "sandbox/workspace/secrets.h"
 
 /* The flags of what is found. */

@@ -8,7 +8,7 @@
 #include "sandbox/exec/copy_files.h"
 #include "sandbox/store.h"
 #include "sandbox/store/disk_reserve.h"
-#include "sandbox/workspace/update.h"
+#include "sandbox/workspace/send_changes.h"
 
 #define SYNC_ROOM (16 * MiB) /* for the changes, the journal and the baseline */
 #define ROUNDS_MAX 4

@@ -1,8 +1,8 @@
 /* Brings a workspace's changes back, and sends the host's. The baseline must have been saved. */
 #pragma once
 
+#include "sandbox/workspace/handle.h"
 #include "sandbox/workspace/preview.h"
-#include "sandbox/workspace/workspace.h"
 #include "sandbox/workspace/write_back.h"
 
 /* Does both; or only the first if no sync follows, and only the second for a read-only one. */

@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/difference.h"
+#include "sandbox/workspace/git/read_objects.h"
 #include "sandbox/workspace/git/refs.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/merge.h"

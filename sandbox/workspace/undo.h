@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/err.h"
-#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/change_list.h"
 
 /*
  * Reverses the last write-back that has not been undone, or with @redoes the last undo. What has

@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "sandbox/exec/copy_files.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 
 #define BASELINE "baseline" /* in a workspace cache's folder */
 

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "sandbox/workspace/workspace.h"
+#include "sandbox/workspace/handle.h"
 
 /* Before the sandbox is made. @user is as for the command, and may be NULL. */
 void upload_prepare(struct workspace *workspace, struct sandbox_spec *spec, const char *user);

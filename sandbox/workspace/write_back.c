@@ -1,9 +1,9 @@
 #include "sandbox/workspace/write_back.h"
 
 #include "base/fd.h"
-#include "sandbox/workspace/git/return.h"
-#include "sandbox/workspace/held.h"
-#include "sandbox/workspace/ignored.h"
+#include "sandbox/workspace/git/ignore.h"
+#include "sandbox/workspace/git/import_commits.h"
+#include "sandbox/workspace/withheld.h"
 
 #define LATE_PASSES 3
 

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "proto/archive/tree.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 #include "sandbox/workspace/write_back.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/wrap.h"

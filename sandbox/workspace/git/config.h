@@ -1,7 +1,7 @@
 /* Git's settings, as Git itself reads them. */
 #pragma once
 
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 
 struct git_setting {
 	const char *file;  /* that has it */

@@ -1,7 +1,7 @@
 /* The references of a repository, on the host or in the guest, and the moving of the host's. */
 #pragma once
 
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 #include "sandbox/workspace/git/repository.h"
 
 #define REFS_HEADS "refs/heads"

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/dir.h"
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 
 #define SCRATCH "tmp_objdir-wick-XXXXXX" /* `git gc` removes one that a kill has left */
 #define SCRATCH_DEPTH 4

@@ -1,7 +1,7 @@
 /* Checks a guest's Git objects in a quarantine, and then adds them to the host's repository. */
 #pragma once
 
-#include "sandbox/workspace/git/plan.h"
+#include "sandbox/workspace/git/plan_commits.h"
 
 /*
  * Git computes their names afresh, so none can stand in for another. Until the import, the

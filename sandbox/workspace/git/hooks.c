@@ -1,4 +1,4 @@
-#include "sandbox/workspace/guard_git.h"
+#include "sandbox/workspace/git/hooks.h"
 
 #include <fcntl.h>
 #include <libgen.h>

@@ -1,4 +1,4 @@
-#include "sandbox/workspace/git/difference.h"
+#include "sandbox/workspace/git/read_objects.h"
 
 #include "base/channel.h"
 #include "sandbox/workspace/git/refs.h"

@@ -1,4 +1,4 @@
-#include "sandbox/workspace/git/objects.h"
+#include "sandbox/workspace/git/quarantine.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

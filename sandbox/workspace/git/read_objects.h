@@ -1,7 +1,7 @@
 /* The files and folders in which two commits differ. */
 #pragma once
 
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 
 /* The flags of an item of a difference: Git's mode in each commit, or 0. */
 #define DIFFERENCE_OLD_MODE(item) ((mode_t)((item)->flags >> 16))

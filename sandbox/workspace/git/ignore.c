@@ -1,4 +1,4 @@
-#include "sandbox/workspace/ignored.h"
+#include "sandbox/workspace/git/ignore.h"
 
 #include "base/channel.h"
 #include "sandbox/workspace/git/config.h"

@@ -1,4 +1,4 @@
-#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/change_list.h"
 
 #include <string.h>
 

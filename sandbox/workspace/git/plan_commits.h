@@ -8,7 +8,7 @@
 #pragma once
 
 #include "sandbox/workspace/git/checkout.h"
-#include "sandbox/workspace/git/difference.h"
+#include "sandbox/workspace/git/read_objects.h"
 
 enum fate {
 	FATE_NONE,

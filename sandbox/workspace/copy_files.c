@@ -1,12 +1,12 @@
-#include "sandbox/workspace/copy_out.h"
+#include "sandbox/workspace/copy_files.h"
 
 #include <fcntl.h>
 #include <libgen.h>
 
 #include "base/fd.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/git.h"
-#include "sandbox/workspace/held.h"
+#include "sandbox/workspace/git/command.h"
+#include "sandbox/workspace/withheld.h"
 
 struct copy {
 	char *root; /* the real path of the folder in which the copy is made */

@@ -1,7 +1,7 @@
 /* Carries out the plan for a guest's commits, through the host's Git. */
 #pragma once
 
-#include "sandbox/workspace/git/plan.h"
+#include "sandbox/workspace/git/plan_commits.h"
 #include "sandbox/workspace/journal.h"
 
 /* Before the files are written: the objects, and each reference but the checked-out one. */

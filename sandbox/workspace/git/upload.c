@@ -1,4 +1,4 @@
-#include "sandbox/workspace/git/send.h"
+#include "sandbox/workspace/git/upload.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -1,7 +1,7 @@
 /* Sends the host's changes to a running sandbox, after a merge has seen the guest's. */
 #pragma once
 
-#include "sandbox/workspace/workspace.h"
+#include "sandbox/workspace/handle.h"
 
 enum update_result { UPDATE_FAILED = -1, UPDATE_NOT_NEEDED, UPDATE_DONE, UPDATE_OVERTAKEN };
 

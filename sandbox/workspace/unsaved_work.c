@@ -1,4 +1,4 @@
-#include "sandbox/workspace/unreturned.h"
+#include "sandbox/workspace/unsaved_work.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "sandbox/exec/copy_files.h"
 #include "sandbox/store.h"
 #include "sandbox/workspace/baseline.h"
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 
 #define TIMEOUT_NS (60 * NS_PER_S)
 #define ARCHIVE_MAX (256 * MiB) /* with more than this, something has surely changed */

@@ -1,11 +1,11 @@
-#include "sandbox/workspace/git/update.h"
+#include "sandbox/workspace/git/send_commits.h"
 
 #include <fcntl.h>
 
 #include "base/dir.h"
 #include "base/fd.h"
-#include "sandbox/workspace/git/return.h"
-#include "sandbox/workspace/git/send.h"
+#include "sandbox/workspace/git/import_commits.h"
+#include "sandbox/workspace/git/upload.h"
 
 #define HOSTS_BRANCHES REFS_REMOTES "/host"
 

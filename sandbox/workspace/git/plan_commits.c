@@ -1,10 +1,10 @@
-#include "sandbox/workspace/git/plan.h"
+#include "sandbox/workspace/git/plan_commits.h"
 
 #include <stdio.h>
 
 #include "base/fd.h"
-#include "sandbox/workspace/git/apart.h"
-#include "sandbox/workspace/git/objects.h"
+#include "sandbox/workspace/git/diverged.h"
+#include "sandbox/workspace/git/quarantine.h"
 
 #define TIPS_MAX 100000
 #define NEW_MAX 1000	 /* branches and stashes, whose files are checked */

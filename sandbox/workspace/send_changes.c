@@ -1,4 +1,4 @@
-#include "sandbox/workspace/update.h"
+#include "sandbox/workspace/send_changes.h"
 
 #include <inttypes.h>
 
@@ -6,7 +6,7 @@
 #include "base/fd.h"
 #include "sandbox/exec/builtin.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/update.h"
+#include "sandbox/workspace/git/send_commits.h"
 
 #define IS_LEFT_ALONE 0x100 /* beside the flags of an expectation */
 

@@ -1,7 +1,7 @@
 /* The versions that the guard has kept out of a folder. They last as long as its journals. */
 #pragma once
 
-#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/change_list.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/merge.h"
 

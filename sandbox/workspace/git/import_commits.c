@@ -1,10 +1,10 @@
-#include "sandbox/workspace/git/return.h"
+#include "sandbox/workspace/git/import_commits.h"
 
 #include <inttypes.h>
 
 #include "base/fd.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/objects.h"
+#include "sandbox/workspace/git/quarantine.h"
 
 #define SERIES_MAX 10000
 #define ONE_BY_ONE_MAX 256

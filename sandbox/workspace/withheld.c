@@ -1,9 +1,9 @@
-#include "sandbox/workspace/held.h"
+#include "sandbox/workspace/withheld.h"
 
 #include "base/channel.h"
 #include "base/fd.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 
 #define TAKEN SPECIAL /* the type of a step that ends a path's earlier ones */
 

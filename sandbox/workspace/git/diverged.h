@@ -1,7 +1,7 @@
 /* The files that stay apart while the two sides of a checkout are on different commits. */
 #pragma once
 
-#include "sandbox/workspace/git/plan.h"
+#include "sandbox/workspace/git/plan_commits.h"
 
 enum rejoin { REJOIN_NONE_MOVES, REJOIN_HOST_MOVES, REJOIN_GUEST_MOVES };
 

@@ -1,4 +1,4 @@
-#include "sandbox/workspace/git/git.h"
+#include "sandbox/workspace/git/command.h"
 
 #include <fcntl.h>
 #include <grp.h>

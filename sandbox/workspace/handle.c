@@ -1,4 +1,4 @@
-#include "sandbox/workspace/workspace.h"
+#include "sandbox/workspace/handle.h"
 
 #include <fcntl.h>
 

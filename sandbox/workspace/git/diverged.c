@@ -1,7 +1,7 @@
-#include "sandbox/workspace/git/apart.h"
+#include "sandbox/workspace/git/diverged.h"
 
+#include "sandbox/workspace/git/ignore.h"
 #include "sandbox/workspace/git/selection.h"
-#include "sandbox/workspace/ignored.h"
 
 #define EXECUTABLE (S_IXUSR | S_IXGRP | S_IXOTH)
 

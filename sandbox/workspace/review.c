@@ -1,4 +1,4 @@
-#include "sandbox/workspace/stored.h"
+#include "sandbox/workspace/review.h"
 
 #include <fcntl.h>
 #include <stdio.h>
