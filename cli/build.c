@@ -32,22 +32,21 @@ const struct subcommand image_import_command = {
 static int build(const struct options *options, struct err *e)
 {
 	const uint32_t whole_s = (uint32_t)options->timeout_s;
+	const uint32_t timeout_s = whole_s + (whole_s < options->timeout_s);
 	const struct recipe recipe = {
 		.setup = options->lists[OPTION_SETUP],
 		.start = options->text[OPTION_START],
 		.ready = options->text[OPTION_READY],
-		.timeout_s = options->text[OPTION_TIMEOUT] ?
-				     whole_s + (whole_s < options->timeout_s) :
-				     TEMPLATE_TIMEOUT_S,
+		.timeout_s = options->text[OPTION_TIMEOUT] ? timeout_s : TEMPLATE_TIMEOUT_S,
 	};
 	struct sandbox_spec spec = options->spec;
-	struct steps steps;
+	struct reporter reporter;
 
 	if (recipe.ready && !recipe.start)
 		return fail(e, "--ready has nothing to wait for; give --start too");
-	steps_begin(&steps, options->text[OPTION_TIMINGS]);
+	reporter_init(&reporter, options->text[OPTION_TIMINGS]);
 	spec.name = options->operands[0];
-	return template_build(&spec, &recipe, &steps.progress, e);
+	return template_build(&spec, &recipe, &reporter.progress, e);
 }
 
 const struct subcommand template_build_command = {

@@ -1,4 +1,4 @@
-/* The subcommands. */
+/* The subcommands of `wick` itself. cli/service/ has those of wick-service. */
 #pragma once
 
 #include "cli/options.h"

@@ -1,13 +1,8 @@
 /* wick cp */
-#include <string.h>
-
-#include "cli/changes.h"
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "sandbox/handle.h"
-#include "sandbox/workspace/sync.h"
 
-/* Returns the path after "SANDBOX:", or NULL for one of the host. */
+/* Returns the path after "SANDBOX:", or NULL for a path on the host. */
 static const char *guest_part(const char *operand)
 {
 	const size_t len = strcspn(operand, ":/");
@@ -21,10 +16,10 @@ static int copy_out(struct sandbox *sandbox, const struct options *options, json
 	const char *from = guest_part(options->operands[0]), *to = options->operands[1];
 	scoped_changes changes = { 0 };
 	const int result = options->text[OPTION_AS_WORKSPACE] ?
-				   workspace_copy_out(&sandbox->record, from, to, &changes, e) :
+				   workspace_copy_out(sandbox, from, to, &changes, e) :
 				   sandbox_copy_out(sandbox, from, to, -1, &changes, e);
 
-	changes_tell(&changes, report, to);
+	print_changes(&changes, report, to);
 	return result;
 }
 

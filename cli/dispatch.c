@@ -1,8 +1,5 @@
 #include "cli/dispatch.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/kvm_device.h"
@@ -38,16 +35,16 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 		subcommand_print_help(subcommand);
 		return 0;
 	}
-	if (emulation_is_due(&options))
-		return emulate_subcommand(subcommand, &options, argv, e);
+	if (options.text[OPTION_EMULATE] && !getenv("WICK_IS_EMULATED"))
+		return emulate_subcommand(&options, argv, e);
 
 	/* The monitor would say the same, but only after an image had been pulled for nothing. */
 	scoped_fd kvm_fd = subcommand->needs_kvm ? kvm_device_open(e) : -1;
 	if (subcommand->needs_kvm && kvm_fd < 0) {
 		e->errnum = 0; /* so that its own remedy stays */
-		return subcommand_takes(subcommand, OPTION_EMULATE) ?
-			       advise(e, "or try --emulate") :
-			       -1;
+		if (subcommand_takes(subcommand, OPTION_EMULATE))
+			return advise(e, "or try --emulate");
+		return -1;
 	}
 
 	const int status = subcommand->run(&options, e);

@@ -1,18 +1,20 @@
-/* wick doctor */
+/* wick doctor: checks that this host can run microVMs, and how well it can isolate them. */
 #include <linux/kvm.h>
 #include <linux/seccomp.h>
-#include <stdio.h>
+#include <sched.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "base/architecture.h"
 #include "base/fd.h"
 #include "base/kvm_device.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/isolation_checks.h"
+#include "jailer/host_features.h"
 #include "sandbox/store.h"
+
+#define LANDLOCK_ABI_WITH_SCOPES 6
 
 static const char help[] =
 	"Usage: wick doctor\n"
@@ -60,15 +62,113 @@ static int check_files(struct err *e)
 	return 0;
 }
 
-static const struct {
+/* A child tries the jailer's two steps, since some hosts allow the first and not the second. */
+static int try_namespaces(bool rootless)
+{
+	const pid_t child = fork();
+	int status;
+
+	if (child == 0) {
+		bool made = (!rootless || unshare(CLONE_NEWUSER) == 0) &&
+			    unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWPID) == 0;
+
+		_exit(made ? 0 : errno);
+	}
+	if (child < 0 || waitpid(child, &status, 0) < 0)
+		return -1;
+	errno = WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
+	return errno ? -1 : 0;
+}
+
+static int check_namespaces(struct err *e)
+{
+	const bool rootless = geteuid() != 0;
+
+	if (try_namespaces(rootless) == 0)
+		return 0;
+	(void)fail_errno(e, "create %s", rootless ? "a user namespace" : "namespaces");
+	if (e->errnum == ENOSPC)
+		return advise(e, "raise the limits in /proc/sys/user");
+	if (!rootless)
+		return advise(e, "give this container CAP_SYS_ADMIN");
+	return advise(e, "run wick-jailer as root, or set the sysctl "
+			 "kernel.unprivileged_userns_clone to 1, or on Ubuntu load Wick's "
+			 "AppArmor profile");
+}
+
+static int check_own_ids(struct err *e)
+{
+	if (geteuid() == 0)
+		return 0;
+	return fail(e, "a --rootless monitor keeps your uid and groups; run wick-jailer as root");
+}
+
+static bool has_controller(const char *top, const char *name)
+{
+	if (top && host_cgroup2_offers(top, name))
+		return true;
+
+	scoped_heap char *v1 = host_cgroup1_mount(strcmp(name, "io") == 0 ? "blkio" : name);
+	return v1 && geteuid() == 0;
+}
+
+static int check_cgroups(struct err *e)
+{
+	static const char *const controllers[] = { "cpu", "memory", "pids", "io" };
+	scoped_heap char *top = host_delegated_cgroup2(e);
+	scoped_buffer missing = { 0 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(controllers); i++) {
+		if (!has_controller(top, controllers[i]))
+			buffer_printf(&missing, " %s", controllers[i]);
+	}
+	if (!missing.len)
+		return 0;
+	if (geteuid() == 0)
+		return fail(
+			e,
+			"no controller for%.*s; enable each in the kernel, or for this container",
+			(int)missing.len, missing.bytes);
+	if (!top)
+		return -1;
+	return fail(e, "%s has no controller for%.*s; add each to Delegate= in user@.service", top,
+		    (int)missing.len, missing.bytes);
+}
+
+static int check_landlock(struct err *e)
+{
+	const int abi = host_landlock_abi();
+
+	if (abi == 0)
+		return fail(e,
+			    "the kernel has none; use Linux 5.13 or later, with 'landlock' in its "
+			    "lsm= parameter");
+	if (abi < LANDLOCK_ABI_WITH_SCOPES)
+		return fail(e,
+			    "version %d confines files, but not signals or abstract sockets; use "
+			    "Linux 6.12 or later",
+			    abi);
+	return 0;
+}
+
+struct check {
 	const char *name;
-	int (*check)(struct err *e);
-	const char *when_well;
-} checks[] = {
+	int (*run)(struct err *e);
+	const char *on_success;
+};
+
+static const struct check requirements[] = {
 	{ "KVM", check_kvm, "/dev/kvm creates virtual machines" },
 	{ "seccomp", check_seccomp, "system calls can be filtered" },
 	{ "files", check_files, "the monitor, guest kernel, agent and image are in place" },
 	{ "store", store_check, "the data folder can be written" },
+};
+
+static const struct check protections[] = {
+	{ "namespaces", check_namespaces, "a monitor sees only its own folder" },
+	{ "own ids", check_own_ids, "each monitor can have a uid and gid of its own" },
+	{ "cgroups", check_cgroups, "CPU, memory, processes and I/O can be limited" },
+	{ "Landlock", check_landlock, "files, TCP, signals and abstract sockets are confined" },
 };
 
 static const char ways_to_kvm[] =
@@ -81,25 +181,35 @@ static const char ways_to_kvm[] =
 	"  A container       start it with --device /dev/kvm\n"
 	"Until then, 'wick run --emulate' and 'wick serve --emulate' work, slowly.\n";
 
+static bool print_check(const struct check *check, const char *yes, const char *no, int name_width)
+{
+	struct err e;
+	const bool passes = check->run(&e) == 0;
+
+	if (!passes)
+		text_sanitize(e.text, strlen(e.text));
+	printf("%-4s  %-*s  %s\n", passes ? yes : no, name_width, check->name,
+	       passes ? check->on_success : e.text);
+	return passes;
+}
+
 static int examine(const struct options *options, struct err *e)
 {
-	bool all_well = true, has_kvm = true;
+	bool can_run = true, has_kvm = true;
 
-	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
-		bool well = checks[i].check(e) == 0;
+	for (size_t i = 0; i < ARRAY_SIZE(requirements); i++) {
+		const bool passes = print_check(&requirements[i], "ok", "FAIL", 7);
 
-		if (!well)
-			text_sanitize(e->text, strlen(e->text));
-		printf("%-4s  %-7s  %s\n", well ? "ok" : "FAIL", checks[i].name,
-		       well ? checks[i].when_well : e->text);
-		all_well &= well;
-		has_kvm &= well || checks[i].check != check_kvm;
+		can_run &= passes;
+		has_kvm &= passes || requirements[i].run != check_kvm;
 	}
-	isolation_checks_print();
+	printf("\nThe protections of a jail that this user starts with wick-jailer:\n");
+	for (size_t i = 0; i < ARRAY_SIZE(protections); i++)
+		print_check(&protections[i], "yes", "no", 10);
 	if (!has_kvm)
 		(void)fputs(ways_to_kvm, stdout);
-	printf("\nThis host %s run microVMs.\n", all_well ? "can" : "cannot yet");
-	return !all_well;
+	printf("\nThis host %s run microVMs.\n", can_run ? "can" : "cannot yet");
+	return !can_run;
 }
 
 const struct subcommand doctor_command = {

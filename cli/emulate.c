@@ -8,11 +8,10 @@
 #include "base/fd.h"
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "proto/archive/index.h"
 #include "proto/rule.h"
 #include "sandbox/store.h"
 #include "sandbox/template.h"
-#include "sandbox/workspace/git/repository.h"
-#include "sandbox/workspace/handle.h"
 
 #define LOCK_NAME "emulate"
 #define LOOPBACK "127.0.0.1"
@@ -20,9 +19,9 @@
 #define HOST_RESERVE_MIB 512
 
 /* The arguments are those of the command that we become, and are never freed. */
-static void add(struct buffer *args, const char *word)
+static void add(struct buffer *args, const char *arg)
 {
-	buffer_append(args, &word, sizeof(word));
+	buffer_append(args, &arg, sizeof(arg));
 }
 
 static void add_pair(struct buffer *args, const char *option, const char *value)
@@ -31,8 +30,8 @@ static void add_pair(struct buffer *args, const char *option, const char *value)
 	add(args, value);
 }
 
-/* If @path is yet to be made, that is its nearest folder. */
-static int let_write(struct buffer *args, const char *path, struct err *e)
+/* Shares the folder at @path, or if that is yet to be made its nearest existing folder. */
+static int share_dir(struct buffer *args, const char *path, struct err *e)
 {
 	scoped_heap char *copy = xstrdup(path);
 	char *dir = copy;
@@ -50,35 +49,26 @@ static int let_write(struct buffer *args, const char *path, struct err *e)
 	return 0;
 }
 
-static int let_write_work_tree(struct buffer *args, const char *path, struct err *e)
+static int share_work_tree(struct buffer *args, const char *path, struct err *e)
 {
-	scoped_repository repository = { 0 };
+	scoped_heap char *git_dir = workspace_find_outside_git_dir(path);
 
-	if (repository_open(&repository, path, path) && !path_is_beneath(repository.common, path) &&
-	    let_write(args, repository.common, e) < 0)
+	if (git_dir && share_dir(args, git_dir, e) < 0)
 		return -1;
-	return let_write(args, path, e);
-}
-
-static int let_write_workspace(struct buffer *args, const struct options *options, struct err *e)
-{
-	scoped_workspace workspace = WORKSPACE_INIT;
-
-	workspace.is_left_alone = options->text[OPTION_OUT];
-	if (workspace_open(&workspace, options->text[OPTION_WORKSPACE],
-			   options->lists[OPTION_EXCLUDE], NULL, e) < 0)
-		return -1;
-	return let_write_work_tree(args, workspace.path, e);
+	return share_dir(args, path, e);
 }
 
 static int add_dirs(struct buffer *args, const struct options *options, struct err *e)
 {
 	const char *const *text = options->text;
+	scoped_workspace *workspace = NULL;
 
-	if ((text[OPTION_WORKSPACE] && let_write_workspace(args, options, e) < 0) ||
-	    (text[OPTION_OUT] && let_write(args, text[OPTION_OUT], e) < 0))
+	if ((text[OPTION_WORKSPACE] &&
+	     options_open_workspace(options, WORKSPACE_RUN, &workspace, e) < 0) ||
+	    (workspace && share_work_tree(args, workspace_path(workspace), e) < 0) ||
+	    (text[OPTION_OUT] && share_dir(args, text[OPTION_OUT], e) < 0))
 		return -1;
-	return text[OPTION_RESULT] ? let_write(args, text[OPTION_RESULT], e) : 0;
+	return text[OPTION_RESULT] ? share_dir(args, text[OPTION_RESULT], e) : 0;
 }
 
 static int add_port(struct buffer *args, const char *option, const char *text, struct err *e)
@@ -94,10 +84,9 @@ static int add_port(struct buffer *args, const char *option, const char *text, s
 	return 0;
 }
 
-static int add_ports(struct buffer *args, const struct subcommand *subcommand,
-		     const struct options *options, struct err *e)
+static int add_ports(struct buffer *args, const struct options *options, struct err *e)
 {
-	/* Read as a publication, whose guest port is of no use. */
+	/* --listen is parsed as a publication, whose guest port is of no use. */
 	scoped_heap char *listen = xasprintf("%s:1",
 					     options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN);
 
@@ -105,8 +94,9 @@ static int add_ports(struct buffer *args, const struct subcommand *subcommand,
 		if (add_port(args, "--publish", *text, e) < 0)
 			return -1;
 	}
-	return subcommand_takes(subcommand, OPTION_LISTEN) ? add_port(args, "--listen", listen, e) :
-							     0;
+	if (!subcommand_takes(options->subcommand, OPTION_LISTEN))
+		return 0;
+	return add_port(args, "--listen", listen, e);
 }
 
 static void add_bases(struct buffer *args, enum base_kind kind)
@@ -128,7 +118,7 @@ static int add_machine(struct buffer *args, const struct options *options, struc
 		scoped_fd dir = store_open(shared[i], e);
 		scoped_heap char *path = store_path(shared[i]);
 
-		if (dir < 0 || let_write(args, path, e) < 0)
+		if (dir < 0 || share_dir(args, path, e) < 0)
 			return -1;
 	}
 	add_pair(args, "--scratch", store_path(STORE_EMULATED));
@@ -140,7 +130,7 @@ static int add_machine(struct buffer *args, const struct options *options, struc
 	return 0;
 }
 
-static int begin(struct buffer *args, struct err *e)
+static int add_script(struct buffer *args, struct err *e)
 {
 	const char *script = installed_path("emulator/kvm-host", e);
 
@@ -153,8 +143,8 @@ static int begin(struct buffer *args, struct err *e)
 }
 
 /* @command runs with a store of the machine's own, to which our images and templates are copied. */
-static int finish(struct buffer *args, const struct options *options, char *const *command,
-		  struct err *e)
+static int exec_emulator(struct buffer *args, const struct options *options, char *const *command,
+			 struct err *e)
 {
 	if (add_machine(args, options, e) < 0)
 		return -1;
@@ -181,26 +171,20 @@ static int finish(struct buffer *args, const struct options *options, char *cons
 	return fail_errno(e, "start %s", list[0]);
 }
 
-bool emulation_is_due(const struct options *options)
-{
-	return options->text[OPTION_EMULATE] && !getenv("WICK_IS_EMULATED");
-}
-
-int emulate_subcommand(const struct subcommand *subcommand, const struct options *options,
-		       char *const *argv, struct err *e)
+int emulate_subcommand(const struct options *options, char *const *argv, struct err *e)
 {
 	struct buffer args = { 0 }, command = { 0 };
 	const char *image = options->spec.image;
 
-	/* A pull is far quicker out here. */
-	if (begin(&args, e) < 0 || add_dirs(&args, options, e) < 0 ||
-	    add_ports(&args, subcommand, options, e) < 0 || (image && image_pull(image, e) < 0))
+	/* A pull is far quicker outside the emulator. */
+	if (add_script(&args, e) < 0 || add_dirs(&args, options, e) < 0 ||
+	    add_ports(&args, options, e) < 0 || (image && image_pull(image, e) < 0))
 		return -1;
 	add(&command, "wick");
 	do
 		add(&command, *argv);
 	while (*argv++);
-	return finish(&args, options, (char **)command.bytes, e);
+	return exec_emulator(&args, options, (char **)command.bytes, e);
 }
 
 static int emulate_script(const struct options *options, struct err *e)
@@ -208,9 +192,10 @@ static int emulate_script(const struct options *options, struct err *e)
 	struct buffer args = { 0 };
 	scoped_heap char *here = realpath(".", NULL);
 
-	if (begin(&args, e) < 0 || let_write_work_tree(&args, here ?: ".", e) < 0)
+	if (add_script(&args, e) < 0 || share_work_tree(&args, here ?: ".", e) < 0)
 		return -1;
-	return finish(&args, options, (char *[]){ "sh", "-c", options->operands[0], NULL }, e);
+	return exec_emulator(&args, options, (char *[]){ "sh", "-c", options->operands[0], NULL },
+			     e);
 }
 
 const struct subcommand emulate_command = {

@@ -3,8 +3,5 @@
 
 #include "cli/options.h"
 
-/* Whether the subcommand has yet to be taken there. */
-bool emulation_is_due(const struct options *options);
 /* Returns only on failure. @argv begins with the subcommand's name. */
-must_check int emulate_subcommand(const struct subcommand *subcommand,
-				  const struct options *options, char *const *argv, struct err *e);
+must_check int emulate_subcommand(const struct options *options, char *const *argv, struct err *e);

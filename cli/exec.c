@@ -24,11 +24,10 @@ static int exec_in_sandbox(const struct options *options, struct exec_result *re
 	if (options->text[OPTION_DETACH])
 		return jobs_start(sandbox, &command, options, e);
 
-	scoped_fd signal_fd = foreground_catch_signals(e);
+	struct exec_io io;
+	scoped_fd signal_fd = foreground_open(options, &io, e);
 	if (signal_fd < 0)
 		return -1;
-
-	const struct exec_io io = foreground_io(options, signal_fd);
 	return foreground_run(sandbox, &command, &io, result, e);
 }
 
@@ -38,7 +37,7 @@ static int exec(const struct options *options, struct err *e)
 
 	if (result_open(&file, options->text[OPTION_RESULT], e) < 0)
 		return -1;
-	json_object_set_new(file.more, "sandbox", json_string(options->operands[0]));
+	json_object_set_new(file.extra, "sandbox", json_string(options->operands[0]));
 	return result_finish(&file, exec_in_sandbox(options, &file.result, e), e);
 }
 

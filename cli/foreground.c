@@ -9,7 +9,7 @@
 #include "cli/print.h"
 
 /* A signal that our caller had us ignore, as nohup does, stays ignored. */
-int foreground_catch_signals(struct err *e)
+int foreground_open(const struct options *options, struct exec_io *io, struct err *e)
 {
 	static const int passed_on[] = { SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
 					 SIGUSR1, SIGUSR2, SIGWINCH };
@@ -25,9 +25,15 @@ int foreground_catch_signals(struct err *e)
 	sigprocmask(SIG_BLOCK, &set, NULL);
 	sigaction(SIGPIPE, &ignore, NULL);
 	sigaction(SIGTTIN, &ignore, NULL);
-
-	int fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
-	return fd < 0 ? fail_errno(e, "watch for signals") : fd;
+	*io = (struct exec_io){
+		.fds = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO },
+		.signal_fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC),
+		.is_from_user = true,
+		/* Rounded up, so that a tiny timeout does not become none. */
+		.timeout_ns = (uint64_t)(options->timeout_s * NS_PER_S) + (options->timeout_s > 0),
+		.output_max = options->numbers[OPTION_MAX_OUTPUT],
+	};
+	return io->signal_fd < 0 ? fail_errno(e, "watch for signals") : io->signal_fd;
 }
 
 static void explain_limit(struct sandbox *sandbox, const struct exec_io *io,
@@ -48,18 +54,6 @@ static void explain_limit(struct sandbox *sandbox, const struct exec_io *io,
 	else if (result->limit == AGENT_DISK)
 		say("the command failed with the sandbox's disk of %u MiB full; raise --disk",
 		    sandbox_size(sandbox).disk_mib);
-}
-
-struct exec_io foreground_io(const struct options *options, int signal_fd)
-{
-	return (struct exec_io){
-		.fds = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO },
-		.signal_fd = signal_fd,
-		.is_from_user = true,
-		/* Rounded up, so that a tiny one is not none. */
-		.timeout_ns = (uint64_t)(options->timeout_s * NS_PER_S) + (options->timeout_s > 0),
-		.output_max = options->numbers[OPTION_MAX_OUTPUT],
-	};
 }
 
 int foreground_run(struct sandbox *sandbox, const struct command_spec *command,

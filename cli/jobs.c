@@ -2,32 +2,31 @@
 #include "cli/jobs.h"
 
 #include <signal.h>
-#include <stdio.h>
 
 #include "base/fd.h"
 #include "cli/commands.h"
 #include "cli/foreground.h"
 #include "cli/print.h"
 
-#define NOTED_WORDS_MAX 16
-#define NOTED_WORD_MAX 200
+#define LISTED_ARGS_MAX 16
+#define LISTED_ARG_MAX 200
 #define LIST_TIMEOUT_NS (300 * NS_PER_S)
 #define JOBS_MAX (AGENT_COMMANDS_MAX + 2 * AGENT_ENDED_JOBS_MAX)
 
-/* In the service's form, so that each lists the other's jobs. */
+/* The note has the service's form, so that each lists the other's jobs. */
 static char *make_note(char *const *argv)
 {
-	json_auto_t *words = json_array();
+	json_auto_t *args = json_array();
 
-	for (size_t i = 0; i < NOTED_WORDS_MAX && argv[i]; i++) {
-		scoped_heap char *word = xasprintf("%.*s", NOTED_WORD_MAX, argv[i]);
+	for (size_t i = 0; i < LISTED_ARGS_MAX && argv[i]; i++) {
+		scoped_heap char *arg = xasprintf("%.*s", LISTED_ARG_MAX, argv[i]);
 
-		json_array_append_new(words, json_printable(word));
+		json_array_append_new(args, json_printable(arg));
 	}
 
-	json_auto_t *note = json_pack("{s{sO sO}}", "config", "cmd", json_array_get(words, 0),
-				      "args", words);
-	json_array_remove(words, 0);
+	json_auto_t *note = json_pack("{s{sO sO}}", "config", "cmd", json_array_get(args, 0),
+				      "args", args);
+	json_array_remove(args, 0);
 	return json_dumps(note, JSON_COMPACT);
 }
 
@@ -60,14 +59,14 @@ static json_t *describe(const struct agent_job *job, const char *note_text)
 {
 	json_auto_t *note = json_loads(note_text ?: "", 0, NULL);
 	json_t *config = json_object_get(note, "config"),
-	       *words = json_pack("[s]", text_at(config, "cmd"));
+	       *args = json_pack("[s]", text_at(config, "cmd"));
 	const uint32_t status = job->result.signal ? 128 + job->result.signal :
 						     job->result.exit_code;
 
-	json_array_extend(words, json_object_get(config, "args"));
+	json_array_extend(args, json_object_get(config, "args"));
 	return json_pack("{sI sb so* so}", "job", (json_int_t)job->process.pid, "tty",
 			 job->process.has_terminal, "exit_status",
-			 job->is_over ? json_integer(status & UINT8_MAX) : NULL, "command", words);
+			 job->is_over ? json_integer(status & UINT8_MAX) : NULL, "command", args);
 }
 
 /* Oldest first. @sandbox is NULL if it could not be opened. */
@@ -105,7 +104,7 @@ static int list(const struct options *options, struct err *e)
 		return print_json(json_incref(jobs));
 	puts("    JOB  STATE       COMMAND");
 	for (size_t i = 0; i < json_array_size(jobs); i++) {
-		json_t *job = json_array_get(jobs, i), *words = json_object_get(job, "command");
+		json_t *job = json_array_get(jobs, i), *args = json_object_get(job, "command");
 		scoped_buffer row = { 0 };
 
 		buffer_printf(&row, "%7lld  ", number_at(job, "job"));
@@ -113,9 +112,8 @@ static int list(const struct options *options, struct err *e)
 			buffer_printf(&row, "exited %-3lld ", number_at(job, "exit_status"));
 		else
 			buffer_printf(&row, "%-11s", "running");
-		for (size_t k = 0; k < json_array_size(words); k++)
-			buffer_printf(&row, " %s",
-				      json_string_value(json_array_get(words, k)) ?: "");
+		for (size_t k = 0; k < json_array_size(args); k++)
+			buffer_printf(&row, " %s", text_in(args, k));
 		print_line(&row);
 	}
 	return 0;
@@ -169,12 +167,12 @@ static int attach(const struct options *options, struct err *e)
 	const struct command_spec command = { .job = &attachment,
 					      .wants_terminal = flag_at(job, "tty", false) };
 	struct exec_result result;
+	struct exec_io io;
 
 	if (!job)
 		return -1;
 
-	scoped_fd signal_fd = foreground_catch_signals(e);
-	const struct exec_io io = foreground_io(options, signal_fd);
+	scoped_fd signal_fd = foreground_open(options, &io, e);
 	if (signal_fd < 0 || foreground_run(sandbox, &command, &io, &result, e) < 0)
 		return -1;
 	if (result.how != EXEC_ABANDONED)

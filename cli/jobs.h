@@ -1,4 +1,4 @@
-/* Commands that run on without a client. */
+/* Starts a job, which is a command that runs on without a client. */
 #pragma once
 
 #include "cli/options.h"

@@ -1,13 +1,12 @@
 /* The subcommands that make, list, pause, copy and remove sandboxes. */
-#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#include "base/fd.h"
 #include "cli/commands.h"
-#include "cli/pause_all.h"
 #include "cli/print.h"
 #include "cli/progress.h"
-#include "cli/sync.h"
-#include "sandbox/handle.h"
+
+#define PAUSES_AT_ONCE 32 /* a guest that does not answer delays its pause by a minute */
 
 #define JSON_HELP "  --json                 print its description, and not only its id\n"
 #define COPY_HELP                                                             \
@@ -39,48 +38,35 @@ static int keep_and_report(struct sandbox *sandbox, const struct options *option
 	if (sandbox_keep(sandbox, e) < 0)
 		return -1;
 	*e = why_booted;
-	steps_tell_ports(sandbox);
+	print_published_ports(sandbox);
 	if (!options->text[OPTION_JSON])
 		puts(sandbox_id(sandbox));
 	return report(sandbox, options, has_booted, e);
 }
 
-static int send_workspace(struct workspace *workspace, struct record *record, struct err *e)
-{
-	json_auto_t *settings = json_incref(json_object_get(record->json, "settings"));
-
-	if (sync_send(workspace, record, text_or_null_at(settings, "user"), NULL, e) < 0 ||
-	    workspace_sync_disk(record, &(struct sync_options){ .signal_fd = -1 }, e) < 0)
-		return -1;
-	return workspace->is_read_only ? 0 : workspace_save(workspace, record, e);
-}
-
 static int create(const struct options *options, struct err *e)
 {
 	struct sandbox_spec spec = options->spec;
-	scoped_workspace workspace = WORKSPACE_INIT;
-	json_auto_t *description = NULL;
-	struct steps steps;
+	scoped_workspace *workspace = NULL;
+	scoped_changes not_sent = { 0 };
+	const struct sync_options how = { .signal_fd = -1, .changes = &not_sent };
+	struct reporter reporter;
 
-	if (sync_take_options(&workspace, options, e) < 0)
+	if (options_open_workspace(options, WORKSPACE_KEPT, &workspace, e) < 0)
 		return -1;
-	if (workspace_writes_back(&workspace)) {
-		description = sync_describe(&workspace, options, e);
-		if (!description)
-			return -1;
-	}
-	spec.workspace = description;
-	if (workspace.path && !spec.defaults.dir)
+	spec.workspace = workspace;
+	if (workspace && !spec.defaults.dir)
 		spec.defaults.dir = AGENT_WORKSPACE;
-	steps_begin(&steps, options->text[OPTION_TIMINGS]);
-	upload_prepare(&workspace, &spec, spec.defaults.user);
+	reporter_init(&reporter, options->text[OPTION_TIMINGS]);
 
-	scoped_sandbox *sandbox = sandbox_create(&spec, &steps.progress, e);
+	scoped_sandbox *sandbox = sandbox_create(&spec, &reporter.progress, e);
 	if (!sandbox || sandbox_start(sandbox, e) < 0)
 		return -1;
-	if (workspace.path && send_workspace(&workspace, &sandbox->record, e) < 0)
-		return -1;
-	if (!workspace.path && sandbox_await_ready(sandbox, e) < 0)
+
+	const int result = workspace ? workspace_upload(workspace, sandbox, &how, e) :
+				       sandbox_await_ready(sandbox, e);
+	print_changes(&not_sent, NULL, NULL);
+	if (result < 0)
 		return -1;
 	return keep_and_report(sandbox, options, false, e);
 }
@@ -97,6 +83,72 @@ static int change_state(const struct options *options,
 	if (has_booted < 0)
 		return -1;
 	return report(sandbox, options, has_booted, e);
+}
+
+static int pause_if_running(const char *id, struct err *e)
+{
+	scoped_sandbox *sandbox = sandbox_open(id, e);
+	struct err ignored;
+
+	if (!sandbox)
+		return e->code == ERR_NOT_FOUND ? 0 : -1;
+	if (sandbox_pause(sandbox, e) == 0)
+		return 0;
+	return sandbox_state(sandbox, &ignored) == SANDBOX_REMOVED ? 0 : -1;
+}
+
+/* Returns whether a child process has begun the pause. */
+static bool start_pause(const char *id)
+{
+	const pid_t pid = fork();
+	struct err e;
+
+	if (pid > 0)
+		return true;
+	if (pid < 0)
+		(void)fail_errno(&e, "pause sandbox '%s'", id);
+	else if (pause_if_running(id, &e) == 0)
+		_exit(EXIT_SUCCESS);
+	say("%s", e.text);
+	if (pid == 0)
+		_exit(EXIT_FAILURE);
+	return false;
+}
+
+/* Returns whether that pause has succeeded. */
+static bool await_any_pause(void)
+{
+	int status;
+
+	return TEMP_FAILURE_RETRY(wait(&status)) > 0 && status == 0;
+}
+
+/* A sandbox that cannot be paused is named on standard error, and delays none of the others. */
+static int pause_all(struct err *e)
+{
+	json_auto_t *items = sandbox_list(NULL, e);
+	size_t i, under_way = 0, failures = 0;
+	json_t *item;
+
+	if (!items)
+		return -1;
+	json_array_foreach(items, i, item) {
+		if (strcmp(text_at(item, "state"), sandbox_state_name(SANDBOX_RUNNING)) != 0)
+			continue;
+		if (under_way == PAUSES_AT_ONCE) {
+			failures += !await_any_pause();
+			under_way--;
+		}
+		if (start_pause(text_at(item, "id")))
+			under_way++;
+		else
+			failures++;
+	}
+	for (; under_way; under_way--)
+		failures += !await_any_pause();
+	if (failures)
+		return fail(e, "%zu of the sandboxes could not be paused; see 'wick ls'", failures);
+	return 0;
 }
 
 static int pause_chosen(const struct options *options, struct err *e)
@@ -122,8 +174,9 @@ static int resume_one(const struct options *options, struct err *e)
 	return change_state(options, options->text[OPTION_BOOT] ? boot : sandbox_resume, e);
 }
 
-static int make_copy(const struct options *options, bool is_snapshot, struct err *e)
+static int make_copy(const struct options *options, struct err *e)
 {
+	const bool is_snapshot = options->subcommand == &snapshot_command;
 	const struct copy_spec spec = { .name = options->spec.name,
 					.labels = options->spec.labels,
 					.is_snapshot = is_snapshot };
@@ -142,27 +195,17 @@ static int make_copy(const struct options *options, bool is_snapshot, struct err
 	return keep_and_report(copy, options, has_booted, e);
 }
 
-static int snapshot_one(const struct options *options, struct err *e)
-{
-	return make_copy(options, true, e);
-}
-
-static int fork_one(const struct options *options, struct err *e)
-{
-	return make_copy(options, false, e);
-}
-
-/* A sandbox whose description cannot be read may go. */
+/* A sandbox whose description cannot be read may be removed. */
 static int check_removal(const char *id, bool is_forced, struct err *e)
 {
 	scoped_sandbox *sandbox = sandbox_open(id, e);
 
 	if (!sandbox)
 		return e->code == ERR_CORRUPT ? 0 : -1;
-	return is_forced ? 0 : stored_workspace_check_returned(&sandbox->record, e);
+	return is_forced ? 0 : workspace_check_removal(sandbox, e);
 }
 
-/* If any is refused, nothing is removed. */
+/* If any sandbox is refused, none is removed. */
 static int remove_all(const struct options *options, struct err *e)
 {
 	if (!options->operand_count == !*options->spec.labels)
@@ -292,7 +335,7 @@ const struct subcommand snapshot_command = {
 	.settings = SETTINGS_NAME | SETTINGS_LABELS,
 	.operands_min = 1,
 	.operands_max = 1,
-	.run = snapshot_one,
+	.run = make_copy,
 };
 
 const struct subcommand fork_command = {
@@ -306,7 +349,7 @@ const struct subcommand fork_command = {
 	.operands_min = 1,
 	.operands_max = 1,
 	.needs_kvm = true,
-	.run = fork_one,
+	.run = make_copy,
 };
 
 const struct subcommand rm_command = {

@@ -1,8 +1,10 @@
+/* The `wick` command, and the order in which its help lists the subcommands. */
 #include "cli/commands.h"
 #include "cli/dispatch.h"
 
-#define OF_THE_SERVICE(name, summary) \
-	(&(const struct subcommand){ name, summary, .program = "wick-service" })
+#define OF_THE_SERVICE(words, text)  \
+	(&(const struct subcommand){ \
+		.name = (words), .summary = (text), .program = "wick-service" })
 
 static const struct subcommand *const subcommands[] = {
 	&run_command,

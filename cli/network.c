@@ -1,6 +1,4 @@
 /* wick allow, and wick publish */
-#include <stdio.h>
-
 #include "cli/commands.h"
 #include "cli/print.h"
 

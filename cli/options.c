@@ -1,8 +1,6 @@
 #include "cli/options.h"
 
 #include <getopt.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #define FIRST_VALUE 256 /* of getopt_long(), past those of the letters */
@@ -95,7 +93,7 @@ static int add_variable(struct flag *flag, char *text, struct err *e)
 }
 
 /* @text is NULL for an option without a value. */
-static int take(struct options *options, struct flag *flag, char *text, struct err *e)
+static int add_value(struct options *options, struct flag *flag, char *text, struct err *e)
 {
 	const struct setting *setting = flag->setting;
 	const bool repeats = setting->kind == SETTING_LIST || setting->kind == SETTING_PAIRS;
@@ -145,9 +143,10 @@ static int check_keys(const struct flag *flag, struct err *e)
 	return 0;
 }
 
-static int check_operands(const struct options *options, const struct subcommand *subcommand,
-			  struct err *e)
+static int check_operands(const struct options *options, struct err *e)
 {
+	const struct subcommand *subcommand = options->subcommand;
+
 	if (options->operand_count > subcommand->operands_max)
 		return fail(e, "unknown argument '%s'; see 'wick %s --help'",
 			    options->operands[subcommand->operands_max], subcommand->name);
@@ -156,7 +155,7 @@ static int check_operands(const struct options *options, const struct subcommand
 	return 0;
 }
 
-/* After --add or --remove, which is then @list, any but the first operand belongs to that. */
+/* After --add or --remove, which is then @list, any operand but the first is a value of that. */
 static void add_operand(struct options *options, struct flag *list, char *operand)
 {
 	if (list && options->operand_count)
@@ -165,8 +164,7 @@ static void add_operand(struct options *options, struct flag *list, char *operan
 		options->operands[options->operand_count++] = operand;
 }
 
-/* Returns the values of a new struct flag in @flags if it @is_taken, and otherwise an empty list.
- */
+/* Adds the flag if it @is_taken, and returns the list for its values, which is empty otherwise. */
 static char **add_flag(struct buffer *flags, struct flag flag, bool is_taken, int argc)
 {
 	static char *none[1];
@@ -215,13 +213,13 @@ static struct option *describe_flags(const struct flag *flags, size_t count, str
 	return table;
 }
 
-static int read_argv(struct options *options, const struct subcommand *subcommand,
-		     struct flag *flags, size_t count, int argc, char **argv, struct err *e)
+static int read_argv(struct options *options, struct flag *flags, size_t count, int argc,
+		     char **argv, struct err *e)
 {
 	scoped_buffer letters = { 0 };
 	struct flag *list = NULL;
 
-	buffer_printf(&letters, "%c:", subcommand->takes_command ? '+' : '-');
+	buffer_printf(&letters, "%c:", options->subcommand->takes_command ? '+' : '-');
 
 	scoped_heap struct option *table = describe_flags(flags, count, &letters);
 	for (int at = optind, value;
@@ -231,11 +229,11 @@ static int read_argv(struct options *options, const struct subcommand *subcomman
 			return fail(e, "%s has no value; put one after it", argv[at]);
 		if (value == '?')
 			return fail(e, "unknown option '%s'; see 'wick %s --help'", argv[at],
-				    subcommand->name);
+				    options->subcommand->name);
 		if (value == 1)
 			add_operand(options, list, optarg);
 		for (size_t i = 0; i < count; i++) {
-			if (value == table[i].val && take(options, &flags[i], optarg, e) < 0)
+			if (value == table[i].val && add_value(options, &flags[i], optarg, e) < 0)
 				return -1;
 			if (value == table[i].val && takes_operands(&flags[i]))
 				list = &flags[i];
@@ -251,12 +249,13 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 {
 	scoped_buffer all = { 0 };
 
-	*options = (struct options){ .operands = xzalloc(argc * sizeof(char *)) };
+	*options = (struct options){ .subcommand = subcommand,
+				     .operands = xzalloc(argc * sizeof(char *)) };
 	list_flags(&all, options, subcommand, argc);
 
 	struct flag *flags = (struct flag *)all.bytes;
 	const size_t count = all.len / sizeof(*flags);
-	if (read_argv(options, subcommand, flags, count, argc, argv, e) < 0)
+	if (read_argv(options, flags, count, argc, argv, e) < 0)
 		return -1;
 	for (const struct flag *flag = flags; flag < flags + count; flag++) {
 		if (flag->setting->kind == SETTING_PAIRS && check_keys(flag, e) < 0)
@@ -264,7 +263,7 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 		if (flag->setting->kind == SETTING_TEXT && !flag->id)
 			setting_set_strings(flag->setting, &options->spec, flag->values);
 	}
-	return options->text[OPTION_HELP] ? 0 : check_operands(options, subcommand, e);
+	return options->text[OPTION_HELP] ? 0 : check_operands(options, e);
 }
 
 uint32_t options_number(const struct options *options, enum option_id id, uint32_t otherwise)
@@ -281,6 +280,28 @@ struct command_spec options_command(const struct options *options, size_t first)
 		.dir = options->spec.defaults.dir,
 		.wants_terminal = options->text[OPTION_TTY] != NULL,
 	};
+}
+
+int options_open_workspace(const struct options *options, enum workspace_use use,
+			   struct workspace **workspace, struct err *e)
+{
+	const struct workspace_spec spec = {
+		.dir = options->text[OPTION_WORKSPACE],
+		.excludes = options->lists[OPTION_EXCLUDE],
+		.includes = options->lists[OPTION_INCLUDE],
+		.user = options->spec.defaults.user,
+		.use = use,
+		.needs_review = options->text[OPTION_REVIEW],
+		.is_exported = options->text[OPTION_OUT],
+	};
+
+	if (!spec.dir && (*spec.excludes || *spec.includes || spec.needs_review))
+		return fail(e, "--exclude, --include and --review are for a workspace; give "
+			       "--workspace too");
+	if (!spec.dir)
+		return 0;
+	*workspace = workspace_open(&spec, e);
+	return *workspace ? 0 : -1;
 }
 
 bool subcommand_takes(const struct subcommand *subcommand, enum option_id id)

@@ -1,8 +1,7 @@
 /* The options of all subcommands, besides a sandbox's settings, which sandbox/settings.c has. */
 #pragma once
 
-#include "base/buffer.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/workspace.h"
 
 enum option_id {
 	OPTION_ADD = 1,
@@ -83,6 +82,7 @@ enum option_id {
 	"126 if the command cannot be run; 127 if it was not found; 128+N after signal N.\n"
 
 struct options {
+	const struct subcommand *subcommand;
 	struct sandbox_spec spec;	/* its lists are never NULL */
 	const char *text[OPTION_COUNT]; /* the last value; "" for a switch; NULL if it is absent */
 	char **lists[OPTION_COUNT];	/* every value, and then NULL */
@@ -100,7 +100,7 @@ struct subcommand {
 	size_t operands_min, operands_max;
 	bool takes_command; /* so its options end at the first operand */
 	bool needs_kvm;
-	const char *program; /* which has the subcommand, if this one does not */
+	const char *program; /* the program that has the subcommand; NULL for this one */
 	/* Returns the exit status, or -1. */
 	int (*run)(const struct options *options, struct err *e);
 };
@@ -110,7 +110,10 @@ must_check int options_parse(struct options *options, const struct subcommand *s
 			     char **argv, struct err *e);
 
 uint32_t options_number(const struct options *options, enum option_id id, uint32_t otherwise);
-/* Its arguments are the operands from @first on. */
+/* The command's arguments are the operands from @first on. */
 struct command_spec options_command(const struct options *options, size_t first);
+/* Leaves @workspace NULL unless there is a --workspace. */
+must_check int options_open_workspace(const struct options *options, enum workspace_use use,
+				      struct workspace **workspace, struct err *e);
 bool subcommand_takes(const struct subcommand *subcommand, enum option_id id);
 void subcommand_print_help(const struct subcommand *subcommand);

@@ -1,6 +1,5 @@
 #include "cli/progress.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #include "cli/print.h"
@@ -8,7 +7,7 @@
 static void on_building(void *context, const char *title)
 {
 	if (isatty(STDERR_FILENO))
-		(void)fprintf(stderr, "wick: booting %s and saving it, once\n", title);
+		say("booting %s and saving it, once", title);
 }
 
 static void on_waiting(void *context)
@@ -17,38 +16,23 @@ static void on_waiting(void *context)
 		say("waiting for other runs to end; see WICK_MAX_CPUS and WICK_MAX_MEMORY");
 }
 
-void steps_note(struct steps *steps, const char *step)
+void reporter_step_done(void *context, const char *step)
 {
+	struct reporter *reporter = context;
 	const uint64_t now = monotonic_ns();
 
-	if (steps->shows_timings)
-		(void)fprintf(stderr, "wick: %-8s %9.1f ms\n", step,
-			      (double)(now - steps->began) / NS_PER_MS);
-	steps->began = now;
+	if (reporter->shows_timings)
+		say("%-8s %9.1f ms", step, (double)(now - reporter->step_began) / NS_PER_MS);
+	reporter->step_began = now;
 }
 
-static void on_step_done(void *context, const char *step)
+void reporter_init(struct reporter *reporter, bool shows_timings)
 {
-	steps_note(context, step);
-}
-
-void steps_tell_ports(struct sandbox *sandbox)
-{
-	json_auto_t *network = sandbox_network(sandbox);
-	json_t *text;
-	size_t i;
-
-	json_array_foreach(json_object_get(network, "publish"), i, text)
-		say("published %s", json_string_value(text));
-}
-
-void steps_begin(struct steps *steps, bool shows_timings)
-{
-	*steps = (struct steps){ .progress = { .building = on_building,
-					       .step_done = on_step_done,
-					       .context = steps,
-					       .output_fd = STDERR_FILENO,
-					       .waiting = on_waiting },
-				 .shows_timings = shows_timings,
-				 .began = monotonic_ns() };
+	reporter->progress = (struct progress){ .building = on_building,
+						.waiting = on_waiting,
+						.step_done = reporter_step_done,
+						.context = reporter,
+						.output_fd = STDERR_FILENO };
+	reporter->shows_timings = shows_timings;
+	reporter->step_began = monotonic_ns();
 }

@@ -3,12 +3,12 @@
 
 #include "sandbox/sandbox.h"
 
-struct steps {
+struct reporter {
 	struct progress progress;
 	bool shows_timings;
-	uint64_t began;
+	uint64_t step_began;
 };
 
-void steps_begin(struct steps *steps, bool shows_timings);
-void steps_note(struct steps *steps, const char *step);
-void steps_tell_ports(struct sandbox *sandbox);
+void reporter_init(struct reporter *reporter, bool shows_timings);
+/* @context is the reporter. */
+void reporter_step_done(void *context, const char *step);

@@ -11,7 +11,7 @@ void result_close(struct result_file *file)
 {
 	fd_drop(&file->dir);
 	fd_drop(&file->stream);
-	json_decref(file->more);
+	json_decref(file->extra);
 }
 
 /* Any other link is replaced and not followed, since a workspace's changes may have brought it. */
@@ -31,7 +31,7 @@ static bool is_stream(const char *path)
 int result_open(struct result_file *file, const char *path, struct err *e)
 {
 	file->path = path;
-	file->more = json_object();
+	file->extra = json_object();
 	if (!path)
 		return 0;
 
@@ -61,7 +61,7 @@ int result_finish(struct result_file *file, int status, struct err *e)
 {
 	json_auto_t *json = exec_result_json(&file->result, status < 0 ? e : NULL);
 
-	json_object_update(json, file->more);
+	json_object_update(json, file->extra);
 	if (file->path && write_result(file, json) < 0 && status == 0)
 		return fail_errno(e, "write --result '%s'", file->path);
 	return status < 0 ? -1 : exec_result_status(&file->result);

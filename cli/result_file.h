@@ -1,4 +1,4 @@
-/* The file that --result names. */
+/* Writes the file that --result names. */
 #pragma once
 
 #include "sandbox/exec.h"
@@ -6,7 +6,7 @@
 struct result_file {
 	const char *path; /* or NULL */
 	int dir, stream;
-	json_t *more; /* what goes in besides the command's end */
+	json_t *extra; /* members besides those on the command's end */
 	struct exec_result result;
 };
 

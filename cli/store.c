@@ -1,7 +1,5 @@
 /* The subcommands that list the store and remove from it. */
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "cli/commands.h"
 #include "cli/print.h"
@@ -23,8 +21,10 @@ static void print_row(json_t *item, enum base_kind kind, int name_width)
 	print_line(&row);
 }
 
-static int list(const struct options *options, enum base_kind kind, struct err *e)
+static int list(const struct options *options, struct err *e)
 {
+	const enum base_kind kind = options->subcommand == &image_ls_command ? BASE_IMAGE :
+									       BASE_TEMPLATE;
 	json_auto_t *items = base_list(kind, e);
 	size_t i, width = strlen("NAME");
 	json_t *item;
@@ -42,9 +42,12 @@ static int list(const struct options *options, enum base_kind kind, struct err *
 	return 0;
 }
 
-/* One wrong name removes nothing. */
-static int remove_all(const struct options *options, enum base_kind kind, struct err *e)
+/* If any name is wrong, nothing is removed. */
+static int remove_all(const struct options *options, struct err *e)
 {
+	const enum base_kind kind = options->subcommand == &image_rm_command ? BASE_IMAGE :
+									       BASE_TEMPLATE;
+
 	for (char **name = options->operands; *name; name++) {
 		if (base_check_exists(kind, *name, e) < 0)
 			return -1;
@@ -56,30 +59,9 @@ static int remove_all(const struct options *options, enum base_kind kind, struct
 	return 0;
 }
 
-static int list_images(const struct options *options, struct err *e)
-{
-	return list(options, BASE_IMAGE, e);
-}
-
-static int list_templates(const struct options *options, struct err *e)
-{
-	return list(options, BASE_TEMPLATE, e);
-}
-
-static int remove_images(const struct options *options, struct err *e)
-{
-	return remove_all(options, BASE_IMAGE, e);
-}
-
-static int remove_templates(const struct options *options, struct err *e)
-{
-	return remove_all(options, BASE_TEMPLATE, e);
-}
-
 static int show_usage(const struct options *options, struct err *e)
 {
 	const struct store_usage all = store_measure();
-
 	const struct {
 		const char *name;
 		struct store_part usage;
@@ -108,6 +90,7 @@ static int show_usage(const struct options *options, struct err *e)
 static int64_t total_bytes(void)
 {
 	const struct store_usage all = store_measure();
+
 	return (int64_t)(all.images.bytes + all.templates.bytes + all.snapshots.bytes +
 			 all.sandboxes.bytes);
 }
@@ -129,7 +112,7 @@ const struct subcommand image_ls_command = {
 	.help = "Usage: wick image ls [--json]\nList the images. The JSON has their settings "
 		"too.\n",
 	.options = OPTIONS(OPTION_JSON),
-	.run = list_images,
+	.run = list,
 };
 
 const struct subcommand template_ls_command = {
@@ -138,7 +121,7 @@ const struct subcommand template_ls_command = {
 	.help = "Usage: wick template ls [--json]\n"
 		"List the templates. The JSON has their settings and commands too.\n",
 	.options = OPTIONS(OPTION_JSON),
-	.run = list_templates,
+	.run = list,
 };
 
 const struct subcommand image_rm_command = {
@@ -149,7 +132,7 @@ const struct subcommand image_rm_command = {
 		"working.\n",
 	.operands_min = 1,
 	.operands_max = SIZE_MAX,
-	.run = remove_images,
+	.run = remove_all,
 };
 
 const struct subcommand template_rm_command = {
@@ -159,7 +142,7 @@ const struct subcommand template_rm_command = {
 		"Remove templates. The sandboxes that were made from them go on working.\n",
 	.operands_min = 1,
 	.operands_max = SIZE_MAX,
-	.run = remove_templates,
+	.run = remove_all,
 };
 
 const struct subcommand df_command = {

@@ -12,7 +12,7 @@
 #include "sandbox/network/config.h"
 #include "sandbox/store/admission.h"
 #include "sandbox/store/lifetime.h"
-#include "sandbox/store/workspace_cache.h"
+#include "sandbox/workspace/handle.h"
 
 /* If what a sandbox was made from turns out to be damaged, its start makes it again from this. */
 struct creation {
@@ -70,10 +70,10 @@ static int describe(struct record *record, struct base *base, const struct sandb
 	json_auto_t *settings = make_settings(base, spec, network, e);
 	if (!settings)
 		return -1;
-	record->json = json_pack("{s{ss?} sO sO sO*}", "from",
-				 spec->template ? "template" : "image",
-				 spec->template ?: spec->image, "settings", settings, "network",
-				 network, "workspace", spec->workspace);
+	record->json =
+		json_pack("{s{ss?} sO sO sO*}", "from", spec->template ? "template" : "image",
+			  spec->template ?: spec->image, "settings", settings, "network", network,
+			  "workspace", spec->workspace ? spec->workspace->description : NULL);
 	record->size = snapshot_size(base, spec->size);
 	record->state = RECORD_PAUSED;
 	return 0;
@@ -114,7 +114,8 @@ static int rebuild_and_link_snapshot(struct sandbox *sandbox, struct creation *c
 }
 
 /* A fault that is not the cache's own will show again with the snapshot, and so is ignored. */
-static bool link_cache(struct sandbox *sandbox, const struct creation *creation)
+static bool link_cache(struct sandbox *sandbox, const struct creation *creation,
+		       struct workspace *workspace)
 {
 	struct workspace_cache *cache = creation->cache;
 	struct record *record = &sandbox->record;
@@ -122,7 +123,7 @@ static bool link_cache(struct sandbox *sandbox, const struct creation *creation)
 	struct err ignored;
 
 	cache->has_memory = base_has_commands(&creation->base);
-	cache->find(cache, record->size);
+	upload_open_cache(workspace, record->size); /* only now, as another run may have saved it */
 	cache->basis = find_cache_basis(record, creation);
 	if (workspace_cache_load(cache, &saved) < 0 || sandbox_make_dir(sandbox, &ignored) < 0 ||
 	    record_link_files(&saved, record->dir, &ignored) < 0) {
@@ -213,7 +214,7 @@ static int create(struct sandbox *sandbox, struct creation *creation,
 					   e);
 	if (creation->snapshot < 0)
 		return -1;
-	creation->is_from_cache = creation->cache && link_cache(sandbox, creation);
+	creation->is_from_cache = creation->cache && link_cache(sandbox, creation, spec->workspace);
 	if (!creation->is_from_cache && link_or_rebuild_snapshot(sandbox, creation, e) < 0)
 		return -1;
 	return sandbox_save_new(sandbox, spec->name, labels, &spec->limits, e);
@@ -229,7 +230,7 @@ struct sandbox *sandbox_create(const struct sandbox_spec *spec, const struct pro
 		.pending = { .start = start, .free = creation_free },
 		.base = BASE_INIT,
 		.snapshot = -1,
-		.cache = spec->workspace_cache,
+		.cache = spec->workspace ? upload_prepare(spec) : NULL,
 		.progress = progress ? *progress : (struct progress){ .output_fd = -1 },
 		.is_brief = spec->is_brief,
 	};

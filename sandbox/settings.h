@@ -51,8 +51,7 @@ struct sandbox_spec {
 	/* The rest is the front end's choice, and not its user's. */
 	bool is_brief;		  /* starts sooner, saves slower, and its keeper stays our child */
 	bool waits_for_admission; /* until it fits the host beside the store's other sandboxes */
-	json_t *workspace;	  /* workspace_describe(), if it is to be remembered */
-	struct workspace_cache *workspace_cache; /* discarded unless it is used */
+	struct workspace *workspace; /* for workspace_upload() after the start; or NULL */
 };
 
 enum setting_kind {

@@ -3,8 +3,10 @@
 
 #include "cli/mcp/session.h"
 
+struct talk;
+
 /* Returns once the input has ended, and all that it asked is answered. */
-must_check int mcp_serve(struct desk *desk, struct err *e);
+must_check int mcp_serve(struct mcp_session *session, struct err *e);
 
 /*
  * For a tool that has failed with ECANCELED because input came. Takes that in, and returns whether

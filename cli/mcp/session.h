@@ -1,33 +1,32 @@
 /* An MCP client's one sandbox, its snapshots and its workspace. */
 #pragma once
 
-#include "sandbox/exec/streams.h"
-#include "sandbox/workspace/handle.h"
-#include "service/util.h"
+#include "sandbox/workspace.h"
 
-#define DESK_SNAPSHOTS_MAX 32
+#define MCP_SNAPSHOTS_MAX 32
 
-struct desk {
-	struct sandbox_spec spec;
-	struct workspace workspace; /* without a path if there is none */
-	struct sandbox sandbox;
-	struct {
+struct mcp_session {
+	struct sandbox_spec spec; /* with the workspace, if there is one */
+	struct sandbox *sandbox;  /* NULL until its first use */
+	struct mcp_snapshot {
 		char *name;
-		struct sandbox sandbox;
+		struct sandbox *sandbox;
 		json_t *sent; /* a key for each path that the host has changed since */
-	} snapshots[DESK_SNAPSHOTS_MAX];
+	} snapshots[MCP_SNAPSHOTS_MAX];
+	size_t snapshot_count;
 };
 
-bool desk_has_interpreter(const struct desk *desk);
+bool mcp_session_has_interpreter(const struct mcp_session *session);
 
-/* Makes the sandbox on first use, and boots one that has crashed. Adds what it did to @remarks. */
-must_check int desk_prepare(struct desk *desk, struct buffer *remarks, struct err *e);
+/* Makes the sandbox on first use, or boots it after a crash. @remarks gets what has been done. */
+must_check int mcp_session_prepare(struct mcp_session *session, struct buffer *remarks,
+				   struct err *e);
 /* Brings the workspace's changes back, sends the host's, and lists both. */
-must_check int desk_sync(struct desk *desk, struct buffer *remarks, struct err *e);
+must_check int mcp_session_sync(struct mcp_session *session, struct buffer *remarks, struct err *e);
 
-/* Replaces any of that name. */
-must_check int desk_snapshot(struct desk *desk, const char *name, struct err *e);
-must_check int desk_roll_back(struct desk *desk, const char *name, struct err *e);
+/* Replaces any snapshot of that name. */
+must_check int mcp_session_snapshot(struct mcp_session *session, const char *name, struct err *e);
+must_check int mcp_session_roll_back(struct mcp_session *session, const char *name, struct err *e);
 
 /* If the last changes cannot come back, the sandbox is kept, and the error says so. */
-must_check int desk_leave(struct desk *desk, struct err *e);
+must_check int mcp_session_end(struct mcp_session *session, struct err *e);

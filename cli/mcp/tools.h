@@ -2,6 +2,6 @@
 
 #include "cli/mcp/session.h"
 
-json_t *tools_list(const struct desk *desk);
+json_t *tools_list(const struct mcp_session *session);
 /* Returns the result, in which a failure is told too; or NULL if there is no such tool. */
-json_t *tools_call(struct desk *desk, const char *name, json_t *argv);
+json_t *tools_call(struct mcp_session *session, const char *name, json_t *argv);

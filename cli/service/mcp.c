@@ -3,31 +3,31 @@
 
 #include "cli/mcp/server.h"
 #include "cli/service/commands.h"
-#include "sandbox/image/built_in_templates.h"
+#include "sandbox/template.h"
 
 static int serve(const struct options *options, struct err *e)
 {
-	static struct desk desk = { .workspace = WORKSPACE_INIT, .sandbox = SANDBOX_INIT };
-	const char *workspace = options->text[OPTION_WORKSPACE];
-	struct sandbox_spec *spec = &desk.spec;
+	static struct mcp_session session;
+	struct sandbox_spec *spec = &session.spec;
+	const bool has_workspace = options->text[OPTION_WORKSPACE];
 
-	*spec = options_sandbox(options);
-	spec->defaults = options_command(options, 0);
+	*spec = options->spec;
 	if (!spec->image && !spec->template)
 		spec->template = TEMPLATE_INTERPRETER;
-	if (workspace && !spec->defaults.dir)
+	if (has_workspace && !spec->defaults.dir)
 		spec->defaults.dir = AGENT_WORKSPACE;
 
-	/* The sandbox is made on first use, but what is wrong is better said now. */
-	json_auto_t *network = network_make(&spec->network, e);
-	if (!network ||
-	    (workspace && workspace_open(&desk.workspace, workspace, options->lists[OPTION_EXCLUDE],
-					 options->lists[OPTION_INCLUDE], e) < 0) ||
-	    (spec->template && !template_is_built_in(spec->template) &&
-	     base_check_exists(BASE_TEMPLATE, spec->template, e) < 0))
+	/* The sandbox is made on first use, but a wrong option is better reported now. */
+	if (network_spec_check(&spec->network, e) < 0)
+		return -1;
+	if (has_workspace &&
+	    options_open_workspace(options, WORKSPACE_SESSION, &spec->workspace, e) < 0)
+		return -1;
+	if (spec->template && !template_is_built_in(spec->template) &&
+	    base_check_exists(BASE_TEMPLATE, spec->template, e) < 0)
 		return -1;
 	(void)signal(SIGPIPE, SIG_IGN);
-	return mcp_serve(&desk, e);
+	return mcp_serve(&session, e);
 }
 
 const struct subcommand mcp_command = {

@@ -10,7 +10,7 @@
 #include "libwick/worker/fork_server.h"
 #include "proto/rule.h"
 #include "sandbox/template.h"
-#include "sandbox/workspace/change_list.h"
+#include "sandbox/workspace.h"
 
 #define SOCKET (WORKER_FIRST_FD + REQUEST_SOCKET)
 #define REQUEST_MAX (64 * MiB)

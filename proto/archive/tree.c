@@ -166,7 +166,7 @@ static int make_link(const struct link *link, int dir, const char *name)
 
 static char *clear_part_name(int dir)
 {
-	char *part = xasprintf(ARCHIVE_PART_PREFIX "%d", getpid());
+	char *part = xasprintf(ARCHIVE_PART_PREFIX "%d", gettid());
 
 	unlinkat(dir, part, 0);
 	return part;

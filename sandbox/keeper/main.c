@@ -114,7 +114,7 @@ static int save_guest(struct err *e)
 {
 	if (!guest.vm.mode->is_build)
 		guest_sync(&guest);
-	unreturned_note_synced(&guest.record);
+	unsaved_work_on_disk_synced(&guest.record);
 	job_watch_flush(&jobs);
 	if (guest_save(&guest, e) < 0)
 		return -1;
@@ -134,9 +134,9 @@ static _Noreturn void keep_and_pause(void)
 }
 
 /* A run has this flag from when its command may begin. */
-static bool is_unreturned_run(void)
+static bool is_run_with_unsaved_work(void)
 {
-	return record_has_flag(&guest.record, RECORD_UNRETURNED);
+	return record_has_flag(&guest.record, RECORD_UNSAVED_WORK);
 }
 
 static void on_lease_end(struct watch *watch, uint32_t events)
@@ -145,7 +145,8 @@ static void on_lease_end(struct watch *watch, uint32_t events)
 		watch_close(&lease);
 		return;
 	}
-	if (is_unreturned_run() && unreturned_exist(&guest.record, guest.vm.monitor.api_fd))
+	if (is_run_with_unsaved_work() &&
+	    unsaved_work_exists(&guest.record, guest.vm.monitor.api_fd))
 		keep_and_pause();
 	end_lifetime("closed");
 	clean_up_and_exit();
@@ -157,8 +158,8 @@ static void on_lifetime_over(struct watch *watch, uint32_t events)
 					   guest.record.limits.lifetime_s);
 
 	audit_try_write(&guest.record, "limit", json_pack("{ss}", "limit", "lifetime"));
-	if (unreturned_may_exist(&guest.record) &&
-	    unreturned_exist(&guest.record, guest.vm.monitor.api_fd))
+	if (unsaved_work_may_exist(&guest.record) &&
+	    unsaved_work_exists(&guest.record, guest.vm.monitor.api_fd))
 		keep_and_pause();
 	record_ending(text);
 	end_lifetime("lifetime");
@@ -168,7 +169,7 @@ static void on_lifetime_over(struct watch *watch, uint32_t events)
 /* A host that shuts down sends these signals. */
 static void on_signal(struct watch *watch, uint32_t events)
 {
-	if (!lifetime_is_kept(&guest.record) && !is_unreturned_run())
+	if (!lifetime_is_kept(&guest.record) && !is_run_with_unsaved_work())
 		stop("the sandbox's keeper was told to end");
 	keep_and_pause();
 }

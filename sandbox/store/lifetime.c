@@ -109,7 +109,7 @@ int lifetime_keep(const struct record *record, struct err *e)
 
 int lifetime_end(const struct record *record, const char *reason, struct err *e)
 {
-	unlinkat(record->dir, RECORD_UNRETURNED, 0);
+	unlinkat(record->dir, RECORD_UNSAVED_WORK, 0);
 	unlinkat(record->dir, LEASE, 0);
 	if (lifetime_is_kept(record)) {
 		scoped_fd parent = store_open(STORE_SANDBOXES, e);
@@ -127,7 +127,7 @@ bool lifetime_rescue(int dir)
 	scoped_record record = { .dir = fcntl(dir, F_DUPFD_CLOEXEC, 0) };
 	struct err cause;
 
-	if (!record_has_flag(&record, RECORD_UNRETURNED) || record_load(&record, &cause) < 0)
+	if (!record_has_flag(&record, RECORD_UNSAVED_WORK) || record_load(&record, &cause) < 0)
 		return false;
 	/* If it cannot be listed now, as on a full disk, a later collection tries again. */
 	(void)!lifetime_keep(&record, &cause);

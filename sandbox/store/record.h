@@ -21,12 +21,12 @@
 #define RECORD_CA "authority"			       /* likewise, and shared with its forks */
 #define RECORD_WORKSPACE "workspace"		       /* its baseline */
 #define RECORD_UNSYNCED_WORKSPACE "workspace-unsynced" /* a run's, until it is paused */
-#define RECORD_BLOBS "blobs."	       /* begins the names of the baseline's blobs */
-#define RECORD_REVIEW "review"	       /* an archive, and its sync's number */
-#define RECORD_FETCHED "fetched"       /* all its changes wait for review, until it is resumed */
-#define RECORD_UNDONE "undone"	       /* a write-back to its folder has been undone */
-#define RECORD_UNRETURNED "unreturned" /* a run whose changes have not come back */
-#define RECORD_RECOVERED "recovered"   /* a run whose workspace was copied out instead */
+#define RECORD_BLOBS "blobs."		 /* begins the names of the baseline's blobs */
+#define RECORD_REVIEW "review"		 /* an archive, and its sync's number */
+#define RECORD_FETCHED "fetched"	 /* all its changes wait for review, until it is resumed */
+#define RECORD_UNDONE "undone"		 /* a write-back to its folder has been undone */
+#define RECORD_UNSAVED_WORK "unreturned" /* a run whose changes have not come back */
+#define RECORD_RECOVERED "recovered"	 /* one whose workspace has been copied out instead */
 #define RECORD_USAGE_COUNTERS "ledger"
 #define RECORD_LAYER "layer"
 #define RECORD_STATE "state"

@@ -2,11 +2,10 @@
 
 #include <fcntl.h>
 #include <sodium.h>
-#include <stdio.h>
+
 #include <sys/stat.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
 
 #define BASIS "basis"
 #define KEPT_MAX 8
@@ -19,13 +18,11 @@ static int open_parent(void)
 	return path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 }
 
-/* The subject has secrets' values, which the name must not give away. */
-void workspace_cache_name(struct workspace_cache *cache, const struct buffer *subject)
+void workspace_cache_name(struct workspace_cache *cache, const struct buffer *key)
 {
 	uint64_t digest[crypto_generichash_BYTES / sizeof(uint64_t)];
 
-	crypto_generichash((uint8_t *)digest, sizeof(digest), subject->bytes, subject->len, NULL,
-			   0);
+	crypto_generichash((uint8_t *)digest, sizeof(digest), key->bytes, key->len, NULL, 0);
 	staging_name(cache->name, digest[0]);
 }
 
@@ -66,7 +63,7 @@ void workspace_cache_discard(struct workspace_cache *cache)
 		(void)!store_dir_remove(parent, cache->name, &(struct err){ 0 });
 }
 
-/* Returns whether there was one too many. */
+/* Removes the oldest cache if it has expired or there are too many, and returns whether it did. */
 static bool remove_oldest(int parent)
 {
 	scoped_listing *listing = listing_open(parent, ".");
@@ -86,8 +83,7 @@ static bool remove_oldest(int parent)
 	       store_dir_remove(parent, oldest, &(struct err){ 0 }) == 0;
 }
 
-/* After a crash, a file that was lost in the cache would look like one that the guest has changed.
- */
+/* A file that a crash took from the cache would look like a change of the guest's. */
 static int sync_files(int dir)
 {
 	scoped_listing *listing = listing_open(dir, ".");

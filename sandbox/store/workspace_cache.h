@@ -1,9 +1,9 @@
 /*
  * A workspace cache is a sandbox that was saved with a large workspace in it, before its first
- * command. The next sandbox for that folder starts from it. It is only a cache.
+ * command. The next sandbox for that folder starts from the cache.
  *
- * A deleted file can be erased from a disk, and not from a guest's memory. So a workspace cache is
- * only a disk, and is booted, unless a template's commands have left something in the memory.
+ * A deleted file can be erased from a disk, but not from a guest's memory. So a cache is only a
+ * disk, which is booted, unless a template's commands have left something in the memory.
  */
 #pragma once
 
@@ -12,27 +12,23 @@
 
 struct workspace_cache {
 	char name[STAGING_NAME_SIZE];
-	int dir; /* held, while there is one that can be used */
+	int dir; /* held while the store has a cache that can be used; or -1 */
 	/* sandbox_create() sets these two. */
-	uint64_t basis; /* identifies all else that it is made of */
+	uint64_t basis; /* identifies the snapshot that the cache was made from */
 	bool has_memory;
-	/* sandbox_create() calls this after its waits, in which another run may have saved one. */
-	void (*find)(struct workspace_cache *cache, struct vm_size size);
 };
 
-#define WORKSPACE_CACHE_INIT { .dir = -1 }
-
-/* @subject says what it is for. */
-void workspace_cache_name(struct workspace_cache *cache, const struct buffer *subject);
+/* Names the cache by a hash of @key, since that has the values of secrets. */
+void workspace_cache_name(struct workspace_cache *cache, const struct buffer *key);
 void workspace_cache_hold(struct workspace_cache *cache);
-/* Fails if it has another basis. */
+/* Fails if the stored cache has another basis. */
 must_check int workspace_cache_load(const struct workspace_cache *cache, struct record *saved);
 bool workspace_cache_is_stored(const struct workspace_cache *cache);
-/* Also takes it out of the store. */
+/* Closes the cache, and removes it from the store. */
 void workspace_cache_discard(struct workspace_cache *cache);
 
 /* Whether the store's file system lets a guest's discards take effect. */
 bool workspace_cache_can_be_erased(void);
-/* The draft has a saved sandbox. It replaces the last, and perhaps the longest unused. */
+/* @staging has a saved sandbox. It replaces this cache, and may evict the least recently used. */
 must_check int workspace_cache_commit(const struct workspace_cache *cache, struct staging *staging,
 				      struct err *e);

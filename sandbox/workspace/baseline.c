@@ -11,7 +11,7 @@ struct header {
 	uint64_t version, sync_number;
 };
 
-enum { HAS_SEEN = 1, HAS_WRITTEN = 2, IS_APART = 4, HAS_CONFLICT = 8, IS_SECRET = 16 };
+enum { HAS_SEEN = 1, HAS_WRITTEN = 2, IS_DIVERGED = 4, HAS_CONFLICT = 8, IS_SECRET = 16 };
 
 struct stored_version {
 	uint16_t type, flags;
@@ -25,13 +25,13 @@ struct stored_file {
 	uint64_t stamp;
 };
 
-/* It has the paths of both sides. */
+/* The file has the paths of both sides. */
 #define FILE_MAX (2 * (ARCHIVE_NAMES_MAX + ARCHIVE_ENTRIES_MAX * 4 * sizeof(struct stored_version)))
 
 void baseline_free(struct baseline *baseline)
 {
-	for (size_t i = 0; i < baseline_count(baseline); i++)
-		free(baseline_at(baseline, i)->path);
+	for_each_file(file, baseline)
+		free(file->path);
 	buffer_free(&baseline->files);
 	*baseline = (struct baseline){ 0 };
 }
@@ -41,7 +41,7 @@ static int compare(const void *a, const void *b)
 	return path_compare(((const struct file *)a)->path, ((const struct file *)b)->path);
 }
 
-/* Most callers go in order, so the answer follows the last. */
+/* Most callers go in order, so the match is usually next after the last one. */
 struct file *baseline_find(const struct baseline *baseline, const char *path)
 {
 	const size_t count = baseline->sorted_count, guess = baseline->last_found + 1;
@@ -95,28 +95,25 @@ void baseline_sort(struct baseline *baseline)
 	qsort(baseline->files.bytes, baseline->sorted_count, sizeof(struct file), compare);
 }
 
-static void take_unchanged(struct baseline *baseline, const struct item *item)
+static void keep_seen(struct baseline *baseline, const struct item *item)
 {
 	struct file *first = baseline_find(baseline, item->entry.path);
 
-	if (!first)
+	if (first)
+		first->guest = first->seen;
+	if (item->entry.header.type != ARCHIVE_UNTOUCHED)
 		return;
-
-	const bool is_whole_tree = item->entry.header.type == ARCHIVE_UNTOUCHED;
-	const struct file *end = is_whole_tree ? baseline_past(baseline, first) : first + 1;
-	for (struct file *file = first; file < end; file++)
+	for_each_file_within(file, baseline, first)
 		file->guest = file->seen;
 }
 
-void baseline_take_arrived(struct baseline *baseline, const struct index *arrived)
+void baseline_set_guest_versions(struct baseline *baseline, const struct index *received)
 {
-	for (size_t i = 0; i < baseline_count(baseline); i++)
-		baseline_at(baseline, i)->guest = NO_VERSION;
-	for (size_t i = 0; i < index_count(arrived); i++) {
-		const struct item *item = index_at(arrived, i);
-
+	for_each_file(file, baseline)
+		file->guest = NO_VERSION;
+	for_each_item(item, received) {
 		if (item->entry.header.type >= ARCHIVE_UNCHANGED) {
-			take_unchanged(baseline, item);
+			keep_seen(baseline, item);
 			continue;
 		}
 
@@ -126,15 +123,15 @@ void baseline_take_arrived(struct baseline *baseline, const struct index *arrive
 	}
 	baseline_sort(baseline);
 
-	/* The folder's own mode never crosses. */
+	/* The mode of the workspace's own folder is never synced. */
 	struct file *root = baseline_at(baseline, 0);
-	file_agree(root, root->guest, 0);
+	file_set_synced(root, root->guest, 0);
 }
 
 static bool is_worth_keeping(const struct file *file)
 {
 	return file->base.type != ABSENT || file->seen.type != ABSENT || file->is_written ||
-	       file->is_apart || file->is_secret;
+	       file->is_diverged || file->is_secret;
 }
 
 void baseline_end_sync(struct baseline *baseline)
@@ -156,7 +153,7 @@ void baseline_end_sync(struct baseline *baseline)
 			.written = file.written,
 			.stamp = file.stamp,
 			.is_written = file.is_written,
-			.is_apart = file.is_apart,
+			.is_diverged = file.is_diverged,
 			.has_conflict = file.has_conflict,
 			.is_secret = file.is_secret,
 		};
@@ -165,7 +162,7 @@ void baseline_end_sync(struct baseline *baseline)
 	baseline->sorted_count = kept;
 }
 
-void file_agree(struct file *file, struct version version, uint64_t stamp)
+void file_set_synced(struct file *file, struct version version, uint64_t stamp)
 {
 	file->base = file->seen = file->guest = version;
 	file->stamp = stamp;
@@ -200,7 +197,7 @@ static void append_file(struct buffer *to, const struct file *file)
 {
 	const bool has_seen = !versions_match(file->seen, file->base);
 	const unsigned flags = (has_seen ? HAS_SEEN : 0) | (file->is_written ? HAS_WRITTEN : 0) |
-			       (file->is_apart ? IS_APART : 0) |
+			       (file->is_diverged ? IS_DIVERGED : 0) |
 			       (file->has_conflict ? HAS_CONFLICT : 0) |
 			       (file->is_secret ? IS_SECRET : 0);
 	const struct stored_file stored = { .base = to_stored(file->base, flags),
@@ -223,28 +220,27 @@ int baseline_save(const struct baseline *baseline, int dir, const char *name,
 	scoped_buffer bytes = { 0 };
 
 	buffer_append(&bytes, &header, sizeof(header));
-	for (size_t i = 0; i < baseline_count(baseline); i++) {
-		if (is_worth_keeping(baseline_at(baseline, i)))
-			append_file(&bytes, baseline_at(baseline, i));
+	for_each_file(file, baseline) {
+		if (is_worth_keeping(file))
+			append_file(&bytes, file);
 	}
 	if (file_replace(dir, name, bytes.bytes, bytes.len, durability) < 0)
 		return fail_errno(e, "write the workspace's list of files to the store");
 	return 0;
 }
 
-static bool take_file(struct message *rest, struct baseline *baseline)
+static bool parse_file(struct message *rest, struct baseline *baseline)
 {
 	struct stored_version seen, written = { 0 };
 	struct stored_file stored;
-	const char *path = message_take(rest, &stored, sizeof(stored)) ? message_take_text(rest) :
-									 NULL;
 
-	if (!path)
+	if (!message_take(rest, &stored, sizeof(stored)))
 		return false;
 
+	const char *path = message_take_text(rest);
 	const unsigned flags = stored.base.flags;
 	seen = stored.base;
-	if (((flags & HAS_SEEN) && !message_take(rest, &seen, sizeof(seen))) ||
+	if (!path || ((flags & HAS_SEEN) && !message_take(rest, &seen, sizeof(seen))) ||
 	    ((flags & HAS_WRITTEN) && !message_take(rest, &written, sizeof(written))))
 		return false;
 
@@ -255,7 +251,7 @@ static bool take_file(struct message *rest, struct baseline *baseline)
 		.written = from_stored(written),
 		.stamp = stored.stamp,
 		.is_written = flags & HAS_WRITTEN,
-		.is_apart = flags & IS_APART,
+		.is_diverged = flags & IS_DIVERGED,
 		.has_conflict = flags & HAS_CONFLICT,
 		.is_secret = flags & IS_SECRET,
 	};
@@ -280,7 +276,7 @@ int baseline_load(struct baseline *baseline, int dir, const char *name, struct e
 			memcmp(header.magic, MAGIC, sizeof(header.magic)) == 0 &&
 			header.version <= FORMAT_VERSION;
 	while (is_sound && rest.len)
-		is_sound = take_file(&rest, baseline);
+		is_sound = parse_file(&rest, baseline);
 	if (!is_sound)
 		return fail(e, "the workspace's list of files is damaged, or from a later release");
 	baseline->sorted_count = baseline_count(baseline);

@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "base/fd.h"
-#include "sandbox/store.h"
 #include "sandbox/store/record.h"
 
 #define PART "blobs-part"
@@ -29,8 +28,8 @@ static struct blob *blob_at(const struct blobs *blobs, size_t at)
 
 void blobs_free(struct blobs *blobs)
 {
-	for (size_t i = 0; i < blobs->owned_fds.len / sizeof(int); i++)
-		fd_drop((int *)blobs->owned_fds.bytes + i);
+	for_each_in(int, fd, &blobs->owned_fds)
+		fd_drop(fd);
 	buffer_free(&blobs->owned_fds);
 	buffer_free(&blobs->all);
 	*blobs = (struct blobs){ .dir = blobs->dir };
@@ -51,15 +50,15 @@ int blobs_own(struct blobs *blobs, int fd)
 struct blob blob_of_item(const struct item *item, int archive)
 {
 	const struct archive_header *header = &item->entry.header;
-
-	if (header->type == ARCHIVE_SYMLINK)
-		return (struct blob){ .hash = item->hash,
-				      .offset = item->offset - header->target_len,
-				      .size = header->target_len,
-				      .fd = archive };
-	return (struct blob){
+	struct blob blob = {
 		.hash = item->hash, .offset = item->offset, .size = header->size, .fd = archive
 	};
+
+	if (header->type == ARCHIVE_SYMLINK) {
+		blob.size = header->target_len;
+		blob.offset -= blob.size;
+	}
+	return blob;
 }
 
 static bool is_blob_file(const char *name)
@@ -67,7 +66,7 @@ static bool is_blob_file(const char *name)
 	return strncmp(name, RECORD_BLOBS, strlen(RECORD_BLOBS)) == 0;
 }
 
-/* One that cannot be read is only missed: a merge becomes a conflict, or the guest sends all. */
+/* An unreadable file loses no work: a merge becomes a conflict, or the guest sends all. */
 static void read_dir(struct blobs *blobs)
 {
 	scoped_listing *listing = listing_open(blobs->dir, ".");
@@ -113,10 +112,11 @@ static void sort(struct blobs *blobs)
 
 static const struct blob *look_up(struct blobs *blobs, uint64_t hash)
 {
+	if (!count_of(blobs))
+		return NULL;
 	sort(blobs);
-	return count_of(blobs) ? bsearch(&(struct blob){ .hash = hash }, blobs->all.bytes,
-					 count_of(blobs), sizeof(struct blob), compare_hashes) :
-				 NULL;
+	return bsearch(&(struct blob){ .hash = hash }, blobs->all.bytes, count_of(blobs),
+		       sizeof(struct blob), compare_hashes);
 }
 
 static bool is_intact(const struct blob *blob)
@@ -139,7 +139,7 @@ bool blobs_find(struct blobs *blobs, uint64_t hash, struct blob *found)
 		return false;
 	while (blob > blob_at(blobs, 0) && blob[-1].hash == hash && blob->is_stored)
 		blob--;
-	/* A power loss may have damaged one that was stored without a sync. */
+	/* A power loss may have damaged a blob that was stored without a sync. */
 	for (; blob < blob_at(blobs, count_of(blobs)) && blob->hash == hash; blob++) {
 		*found = *blob;
 		if (!blob->is_stored || is_intact(blob))
@@ -157,6 +157,13 @@ char *blob_read(struct blob blob, uint64_t max)
 		return NULL;
 	}
 	return text;
+}
+
+int blob_copy_to_memory(struct blob blob, uint64_t max)
+{
+	scoped_heap char *bytes = blob_read(blob, max);
+
+	return bytes ? file_in_memory(bytes, blob.size) : -1;
 }
 
 bool blob_is_text(struct blob blob)
@@ -194,52 +201,60 @@ int blob_to_entry(struct blob blob, struct version version, const char *path,
 	return pread_all(blob.fd, target, blob.size, (off_t)blob.offset);
 }
 
-struct storing {
+int blob_write(struct blob blob, struct version version, struct tree *tree, const char *path)
+{
+	struct archive_entry entry;
+	char target[PATH_MAX];
+
+	if (blob_to_entry(blob, version, path, &entry, target) < 0)
+		return -1;
+	return tree_put(tree, &entry, blob.fd);
+}
+
+struct writer {
 	struct blobs *blobs;
 	const struct buffer *needed, *needed_if_text;
 	int to;
 };
 
-static int append(struct storing *storing, const struct blob *blob)
+static int append(struct writer *writer, const struct blob *blob)
 {
 	const struct blob_header header = { .hash = blob->hash, .size = blob->size };
 
-	if (storing->to < 0)
-		storing->to = openat(storing->blobs->dir, PART,
-				     O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	if (storing->to < 0 || write_all(storing->to, &header, sizeof(header)) < 0 ||
+	if (writer->to < 0)
+		writer->to = openat(writer->blobs->dir, PART,
+				    O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	if (writer->to < 0 || write_all(writer->to, &header, sizeof(header)) < 0 ||
 	    lseek(blob->fd, (off_t)blob->offset, SEEK_SET) < 0)
 		return -1;
-	return archive_copy_sparse(blob->fd, storing->to, blob->size);
+	return archive_copy_sparse(blob->fd, writer->to, blob->size);
 }
 
-/* Writes the needed ones, but for those that are stored in a file which stays. */
-static int write_needed(struct storing *storing, bool replaces_files, ino_t kept_file)
+/* Writes the needed blobs, except for those in a stored file that stays. */
+static int write_needed(struct writer *writer, bool replaces_files, ino_t kept_file)
 {
-	struct blobs *blobs = storing->blobs;
+	struct blobs *blobs = writer->blobs;
 	struct stat st;
 
 	sort(blobs);
-	for (size_t i = 0; i < count_of(blobs); i++) {
-		const struct blob *blob = blob_at(blobs, i);
-
-		if (i && blob[-1].hash == blob->hash)
+	for_each_in(struct blob, blob, &blobs->all) {
+		if (blob > blob_at(blobs, 0) && blob[-1].hash == blob->hash)
 			continue;
-		if (!hashes_include(storing->needed, blob->hash) &&
-		    !(hashes_include(storing->needed_if_text, blob->hash) &&
+		if (!hashes_include(writer->needed, blob->hash) &&
+		    !(hashes_include(writer->needed_if_text, blob->hash) &&
 		      (blob->is_stored || blob_is_text(*blob))))
 			continue;
 		if (blob->is_stored &&
 		    (!replaces_files || (fstat(blob->fd, &st) == 0 && st.st_ino == kept_file)))
 			continue;
-		if (append(storing, blob) < 0)
+		if (append(writer, blob) < 0)
 			return -1;
 	}
 	return 0;
 }
 
 /* Returns how many files there are. The oldest has the bulk of the workspace, and always stays. */
-static size_t survey_files(int dir, ino_t *oldest)
+static size_t count_files(int dir, ino_t *oldest)
 {
 	scoped_listing *listing = listing_open(dir, ".");
 	uint64_t oldest_ns = UINT64_MAX;
@@ -274,17 +289,17 @@ int blobs_store(struct blobs *blobs, const struct buffer *needed,
 		const struct buffer *needed_if_text, enum durability durability, struct err *e)
 {
 	scoped_heap char *name = xasprintf(RECORD_BLOBS "%016" PRIx64, store_random());
-	struct storing storing = {
+	struct writer writer = {
 		.blobs = blobs, .needed = needed, .needed_if_text = needed_if_text, .to = -1
 	};
 	ino_t oldest = 0;
-	const bool replaces_files = survey_files(blobs->dir, &oldest) >= FILES_MAX;
+	const bool replaces_files = count_files(blobs->dir, &oldest) >= FILES_MAX;
 
 	if (replaces_files && !blobs->has_read_dir)
 		read_dir(blobs);
 
-	const int result = write_needed(&storing, replaces_files, oldest);
-	scoped_fd to = storing.to;
+	const int result = write_needed(&writer, replaces_files, oldest);
+	scoped_fd to = writer.to;
 	if (result < 0 || (to >= 0 && ((durability == ON_DISK && fsync(to) < 0) ||
 				       renameat(blobs->dir, PART, blobs->dir, name) < 0))) {
 		(void)fail_errno(e, "keep the workspace's versions in the store");

@@ -1,12 +1,12 @@
 /*
- * The bytes of versions that a later sync needs and neither side may still have: the bases of text
- * files, what is pending, and the guest's Git state. They are found by their hash. Those that are
- * stored lie in files that never change, so that forks share them.
+ * Stores the content that a later sync needs and neither side may still have: the bases of text
+ * files, pending versions, and the guest's Git state. A blob is found by its hash. The files that
+ * hold blobs never change, so that forks can share them.
  */
 #pragma once
 
 #include "base/file.h"
-#include "proto/archive/version.h"
+#include "sandbox/workspace/lists.h"
 
 #define BLOB_TEXT_MAX (4 * MiB) /* of a file that is merged by its lines */
 
@@ -26,19 +26,24 @@ struct blobs {
 void blobs_free(struct blobs *blobs);
 #define scoped_blobs scoped(blobs_free) struct blobs
 
-/* Its file must last, or be given to blobs_own(), which returns @fd. */
+/* The blob's file must stay open, or be given to blobs_own(), which returns @fd. */
 void blobs_add(struct blobs *blobs, struct blob blob);
 int blobs_own(struct blobs *blobs, int fd);
-/* Of a file or link in an archive's index. */
+/* The blob of a file or link in the index of @archive. */
 struct blob blob_of_item(const struct item *item, int archive);
 bool blobs_find(struct blobs *blobs, uint64_t hash, struct blob *found);
 
-/* Returns it with a NUL after it; or NULL if it is over @max bytes, or cannot be read. */
+/* Returns the content and a NUL; or NULL if it is over @max bytes, or cannot be read. */
 char *blob_read(struct blob blob, uint64_t max);
+/* The same into a file in memory; or -1. */
+int blob_copy_to_memory(struct blob blob, uint64_t max);
 bool blob_is_text(struct blob blob);
 /* Makes the entry for @version at @path, with any target in @target, and seeks to the content. */
 must_check int blob_to_entry(struct blob blob, struct version version, const char *path,
 			     struct archive_entry *entry, char target[PATH_MAX]);
+/* Writes @version to @path. Sets errno on failure, as the above does. */
+must_check int blob_write(struct blob blob, struct version version, struct tree *tree,
+			  const char *path);
 
 /* Both are sorted sets of hashes. Of the second, only text is stored. */
 must_check int blobs_store(struct blobs *blobs, const struct buffer *needed,

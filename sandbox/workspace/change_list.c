@@ -1,12 +1,15 @@
 #include "sandbox/workspace/change_list.h"
 
-#include <string.h>
-
 #include "base/json.h"
 #include "base/text.h"
 
 #define REPORTED_MAX 100000
 #define SENT_SHOWN_MAX 10
+
+size_t changes_count(const struct changes *changes)
+{
+	return changes->all.len / sizeof(struct change);
+}
 
 void changes_move(struct changes *to, struct changes *from)
 {
@@ -14,7 +17,6 @@ void changes_move(struct changes *to, struct changes *from)
 	from->all.len = 0;
 }
 
-/* The last one takes its place. */
 void changes_remove(struct changes *changes, size_t at)
 {
 	struct change *change = changes_at(changes, at);
@@ -43,12 +45,19 @@ const char *change_name(enum change_kind kind)
 	return names[kind];
 }
 
+enum change_kind change_between(struct version old, struct version new)
+{
+	if (new.type == ABSENT)
+		return CHANGE_DELETED;
+	return old.type == ABSENT ? CHANGE_ADDED : CHANGE_MODIFIED;
+}
+
 struct change *changes_add(struct changes *changes, enum change_kind kind, const char *path,
-			   bool is_dir, const char *saved_as)
+			   bool is_dir, const char *note)
 {
 	const struct change change = { .kind = kind,
 				       .path = xasprintf("%s%s", path, is_dir ? "/" : ""),
-				       .saved_as = saved_as ? xstrdup(saved_as) : NULL };
+				       .note = note };
 
 	buffer_append(&changes->all, &change, sizeof(change));
 	return changes_at(changes, changes_count(changes) - 1);
@@ -64,23 +73,34 @@ bool changes_end_with_dir_of(const struct changes *changes, enum change_kind kin
 	       strncmp(path, last->path, len) == 0;
 }
 
-size_t changes_count_kind(const struct changes *changes, enum change_kind kind)
+bool changes_include_withheld(const struct changes *changes)
 {
-	size_t count = 0;
-
-	for (size_t i = 0; i < changes_count(changes); i++)
-		count += changes_at(changes, i)->kind == kind;
-	return count;
+	for_each_change(change, changes) {
+		if (change->kind == CHANGE_WITHHELD)
+			return true;
+	}
+	return false;
 }
 
-/* The parts of the list, in its order. The others follow, one for each kind. */
-enum { PART_SOURCE, PART_IGNORED };
+void changes_collect_sent(const struct changes *changes, json_t *paths)
+{
+	for_each_change(change, changes) {
+		const size_t len = strlen(change->path);
 
-static int part_of(const struct change *change)
+		if (change->kind == CHANGE_SENT)
+			json_object_setn_nocheck(paths, change->path,
+						 len - (change->path[len - 1] == '/'), json_true());
+	}
+}
+
+/* The sections of the list, in their order. The others follow, one for each kind. */
+enum { SECTION_SOURCE, SECTION_IGNORED };
+
+static int section_of(const struct change *change)
 {
 	if (change->kind > CHANGE_DELETED)
 		return change->kind;
-	return change->ignored_len ? PART_IGNORED : PART_SOURCE;
+	return change->ignored_len ? SECTION_IGNORED : SECTION_SOURCE;
 }
 
 static int compare(const void *first, const void *second)
@@ -89,8 +109,8 @@ static int compare(const void *first, const void *second)
 			    *b = *(struct change *const *)second;
 	const size_t common = min_u64(a->ignored_len, b->ignored_len);
 
-	if (part_of(a) != part_of(b))
-		return part_of(a) - part_of(b);
+	if (section_of(a) != section_of(b))
+		return section_of(a) - section_of(b);
 	if (a->ignored_len != b->ignored_len && strncmp(a->path, b->path, common) == 0)
 		return a->ignored_len < b->ignored_len ? -1 : 1;
 	return strcmp(a->path, b->path) ?: (a > b) - (a < b);
@@ -137,7 +157,7 @@ static void print_change(const struct printer *printer, const struct change *cha
 	print(printer, change_name(change->kind), (char *)text.bytes);
 }
 
-/* Returns how many changes, from the first on, are summed up in one line. */
+/* Returns how many changes, from the first on, one line summarizes. */
 static size_t count_alike(const struct change *const *list)
 {
 	const size_t len = list[0]->ignored_len;
@@ -149,7 +169,8 @@ static size_t count_alike(const struct change *const *list)
 	return count;
 }
 
-static void print_sum(const struct printer *printer, const struct change *const *list, size_t count)
+static void print_summary(const struct printer *printer, const struct change *const *list,
+			  size_t count)
 {
 	size_t counts[CHANGE_DELETED + 1] = { 0 };
 	scoped_buffer text = { 0 };
@@ -164,12 +185,11 @@ static void print_sum(const struct printer *printer, const struct change *const 
 		buffer_printf(&text, "%s %zu %s", separator, counts[kind], change_name(kind));
 		separator = ",";
 	}
-	buffer_printf(&text, ", which Git ignores");
-	buffer_append_u8(&text, '\0');
+	texts_printf(&text, ", which Git ignores");
 	print(printer, "changed", (char *)text.bytes);
 }
 
-void changes_describe(const struct changes *changes, const char *prefix, size_t most,
+void changes_describe(const struct changes *changes, const char *prefix, size_t max_per_kind,
 		      struct buffer *lines)
 {
 	const struct printer printer = { .changes = changes, .prefix = prefix, .lines = lines };
@@ -177,19 +197,18 @@ void changes_describe(const struct changes *changes, const char *prefix, size_t 
 	size_t shown[CHANGE_KINDS + 1] = { 0 }, left_out[CHANGE_KINDS + 1] = { 0 };
 
 	for (size_t i = 0, count; list[i]; i += count) {
-		const bool is_ignored = part_of(list[i]) == PART_IGNORED;
+		const bool is_ignored = section_of(list[i]) == SECTION_IGNORED;
 		const size_t kind = is_ignored ? CHANGE_KINDS : list[i]->kind;
-		/* A flood of such files must not hide the one that matters. */
-		const size_t room = kind == CHANGE_WITHHELD || kind == CHANGE_SECRET ?
-					    REPORTED_MAX :
-				    kind >= CHANGE_WAITING ? SENT_SHOWN_MAX :
-							     most;
+		size_t limit = kind >= CHANGE_DEFERRED ? SENT_SHOWN_MAX : max_per_kind;
 
+		/* A flood of withheld files must not hide the one that matters. */
+		if (kind == CHANGE_WITHHELD || kind == CHANGE_SECRET)
+			limit = REPORTED_MAX;
 		count = is_ignored ? count_alike(list + i) : 1;
-		if (shown[kind]++ >= room)
+		if (shown[kind]++ >= limit)
 			left_out[kind] += count;
 		else if (count > 1)
-			print_sum(&printer, list + i, count);
+			print_summary(&printer, list + i, count);
 		else
 			print_change(&printer, list[i]);
 	}

@@ -1,22 +1,21 @@
-/* What a sync, a copy or an undo has done, and the list of it that people read. */
+/* Builds the list of what a sync, a copy or an undo has done. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/buffer.h"
+#include "sandbox/workspace.h"
+#include "sandbox/workspace/lists.h"
 
 enum change_kind {
 	CHANGE_ADDED,
 	CHANGE_MODIFIED,
 	CHANGE_DELETED,
-	/* For these, a name stands in place of the path. */
+	/* These three have a reference's name in place of the path. */
 	CHANGE_BRANCH,
 	CHANGE_TAG,
 	CHANGE_STASH,
-	CHANGE_CONFLICT, /* both sides changed it, and nothing of either is lost */
+	CHANGE_CONFLICT, /* both sides changed it, and neither version is lost */
 	CHANGE_WITHHELD, /* from the host */
 	CHANGE_SECRET,	 /* withheld from the guest */
-	CHANGE_WAITING,	 /* to be sent */
+	CHANGE_DEFERRED, /* a later sync will send it */
 	CHANGE_SENT,
 	CHANGE_KINDS,
 };
@@ -27,42 +26,25 @@ struct change {
 	char *saved_as;	    /* the other version's name; or NULL */
 	char *repository;   /* of a reference, unless that is the workspace's own; or NULL */
 	const char *note;   /* or NULL */
-	size_t ignored_len; /* if Git ignores it, the length of the folder that it is summed up by
-			     */
+	size_t ignored_len; /* if Git ignores the path, how much of it a summary line shows */
 };
-
-struct changes {
-	struct buffer all;
-	const char *other_version; /* whose it is that gets another name in a conflict; or NULL */
-	const char *notice;	   /* ends the list; or NULL */
-};
-
-void changes_free(struct changes *changes);
-#define scoped_changes scoped(changes_free) struct changes
-
-static inline size_t changes_count(const struct changes *changes)
-{
-	return changes->all.len / sizeof(struct change);
-}
 
 static inline struct change *changes_at(const struct changes *changes, size_t at)
 {
 	return (struct change *)changes->all.bytes + at;
 }
 
+#define for_each_change(each, changes) for_each_in(struct change, each, &(changes)->all)
+
 const char *change_name(enum change_kind kind);
-/* The result lasts until the next call. @saved_as may be NULL. */
+/* The kind of the change that replaces one version of a file with another. */
+enum change_kind change_between(struct version old, struct version new);
+/* The result lasts until the next call. @note may be NULL. */
 struct change *changes_add(struct changes *changes, enum change_kind kind, const char *path,
-			   bool is_dir, const char *saved_as);
+			   bool is_dir, const char *note);
 void changes_move(struct changes *to, struct changes *from);
+/* The last change takes the place of the removed one. */
 void changes_remove(struct changes *changes, size_t at);
-/* Whether the last is of @kind, and for a folder that @path lies in. */
+/* Whether the last change is of @kind, and is of a folder that @path lies in. */
 bool changes_end_with_dir_of(const struct changes *changes, enum change_kind kind,
 			     const char *path);
-size_t changes_count_kind(const struct changes *changes, enum change_kind kind);
-
-/* Appends lines that are safe to print, each after @prefix, and up to @most of each kind. */
-void changes_describe(const struct changes *changes, const char *prefix, size_t most,
-		      struct buffer *lines);
-/* Sets "changes" and "change_count", and "sent" and "not_sent" if there are such. */
-void changes_report(const struct changes *changes, json_t *report);

@@ -9,11 +9,11 @@
 #define LINKS_MAX 40
 #define TOOL_DEPTH_MAX 8
 
-/* In a repository's own folder. The last two would take the others, or objects, from elsewhere. */
-#define SETTINGS PATTERNS("hooks", "config", "config.worktree", "commondir", "gitdir")
-/* By these Git knows such a folder, whatever it is called. */
-#define MARKS PATTERNS("HEAD", "objects", "refs")
-/* These steer an unfinished rebase or cherry-pick, and can name programs. */
+/* In a Git folder. The last two would have Git take the others, or objects, from elsewhere. */
+#define CONFIG_FILES PATTERNS("hooks", "config", "config.worktree", "commondir", "gitdir")
+/* Git knows a Git folder by these, whatever the folder is called. */
+#define SIGNATURE PATTERNS("HEAD", "objects", "refs")
+/* These drive an unfinished rebase or cherry-pick, and can name programs. */
 #define UNFINISHED PATTERNS("rebase-merge", "rebase-apply", "sequencer")
 
 /* Shells, editors, agents and other tools run these when they enter or open a folder. */
@@ -70,16 +70,16 @@ static const struct tool {
 	{ ".zed", PATTERNS("settings.json", "tasks.json", "debug.json") },
 };
 
-const char *hold_reason(enum hold hold)
+const char *guard_explain(enum withhold_reason reason)
 {
 	static const char *const reasons[] = {
-		[HOLD_GIT] = "Git would run it, or take its settings from it",
-		[HOLD_AUTORUN] = "a shell, an editor or an agent would run it unasked",
-		[HOLD_LINK] = "it leads out of the folder, or to what is guarded",
-		[HOLD_MOVED] = "its content has moved to a file that is withheld",
+		[WITHHELD_GIT] = "Git would run it, or take its settings from it",
+		[WITHHELD_AUTORUN] = "a shell, an editor or an agent would run it unasked",
+		[WITHHELD_LINK] = "it leads out of the folder, or to what is guarded",
+		[WITHHELD_MOVED] = "its content has moved to a file that is withheld",
 	};
 
-	return reasons[hold];
+	return reasons[reason];
 }
 
 static bool is_one_of(const char *name, const char *const *patterns)
@@ -114,12 +114,12 @@ static bool is_autorun(const struct guard *guard, const char *path, bool is_dir)
 	       (tool && is_one_of(name, tool->names));
 }
 
-static bool is_named(const struct guard *guard, const char *path, bool is_dir)
+static bool is_guarded_path(const struct guard *guard, const char *path, bool is_dir)
 {
 	scoped_heap char *lower = to_lower_case(xstrdup(path));
-	const struct item *named = index_find(&guard->named.paths, lower);
+	const struct item *guarded = index_find(&guard->guarded.paths, lower);
 
-	return named && (named->entry.header.type != ARCHIVE_DIR || !is_dir);
+	return guarded && (guarded->entry.header.type != ARCHIVE_DIR || !is_dir);
 }
 
 static bool has(const struct guard *guard, const char *dir, const char *name, bool or_guest)
@@ -133,7 +133,7 @@ static bool has(const struct guard *guard, const char *dir, const char *name, bo
 static bool is_repository(const struct guard *guard, const char *dir, bool or_guest)
 {
 	const char *within = git_dir_end(dir) ?: "";
-	/* There a remote has a HEAD, and its branches may have any name. */
+	/* Under these, a remote has a HEAD, and its branches may have any name. */
 	const bool holds_branches = path_is_within(within, "/refs") ||
 				    path_is_within(within, "/logs");
 
@@ -144,45 +144,46 @@ static bool is_repository(const struct guard *guard, const char *dir, bool or_gu
 		(has(guard, dir, "objects", or_guest) && has(guard, dir, "refs", or_guest)));
 }
 
-/* Or one run could bring the settings, and the next make them count. */
-static bool would_wake_settings(const struct guard *guard, const char *dir, const char *mark)
+/* Otherwise one sync could bring a config, and the next make its folder a repository. */
+static bool would_activate_config(const struct guard *guard, const char *dir,
+				  const char *added_name)
 {
 	bool has_settings = false;
 
-	for (const char *const *name = SETTINGS; *name; name++)
+	for (const char *const *name = CONFIG_FILES; *name; name++)
 		has_settings |= has(guard, dir, *name, false);
-	return has_settings && !has(guard, dir, mark, false) && is_repository(guard, dir, true) &&
-	       !is_repository(guard, dir, false);
+	return has_settings && !has(guard, dir, added_name, false) &&
+	       is_repository(guard, dir, true) && !is_repository(guard, dir, false);
 }
 
-static bool steers_git(const struct guard *guard, const struct file *file)
+static bool configures_git(const struct guard *guard, const struct file *file)
 {
 	const char *name = path_last_name(file->path);
 	const enum archive_type type = file->guest.type;
 	scoped_heap char *dir = path_parent(file->path);
 
-	/* Only a new one comes as files, and a file of that name leads Git elsewhere. */
+	/* Only a new Git folder comes as files, and a file of that name leads Git elsewhere. */
 	if (strcasecmp(name, GIT_DIR) == 0)
-		return type != ARCHIVE_DIR || (file->base.type != ABSENT && !guard->is_for_copy);
+		return type != ARCHIVE_DIR || (file->base.type != ABSENT && !guard->is_export);
 	if ((git_dir_end(file->path) && type == ARCHIVE_SYMLINK) ||
 	    is_one_of(file->path, PATTERNS("*/objects/info/*alternates")))
 		return true;
-	/* Without it, a later run would not know the folder's settings for what they are. */
+	/* Without its HEAD, a later sync would not know the folder for a Git folder. */
 	if (strcmp(name, GIT_HEAD) == 0 && type == ABSENT)
 		return has(guard, dir, "config", false) || has(guard, dir, "hooks", false);
-	if (is_one_of(name, SETTINGS) || (is_one_of(name, UNFINISHED) && type != ABSENT))
+	if (is_one_of(name, CONFIG_FILES) || (is_one_of(name, UNFINISHED) && type != ABSENT))
 		return is_repository(guard, dir, true);
-	return is_one_of(name, MARKS) && would_wake_settings(guard, dir, name);
+	return is_one_of(name, SIGNATURE) && would_activate_config(guard, dir, name);
 }
 
-static enum hold judge_path(const struct guard *guard, const char *path, bool is_dir)
+static enum withhold_reason classify_path(const struct guard *guard, const char *path, bool is_dir)
 {
 	if (is_autorun(guard, path, is_dir))
-		return HOLD_AUTORUN;
-	return is_named(guard, path, is_dir) ? HOLD_GIT : HOLD_NONE;
+		return WITHHELD_AUTORUN;
+	return is_guarded_path(guard, path, is_dir) ? WITHHELD_GIT : WITHHELD_NONE;
 }
 
-static char *guests_target(const struct guard *guard, const struct file *file)
+static char *guest_link_target(const struct guard *guard, const struct file *file)
 {
 	struct blob blob;
 
@@ -193,20 +194,20 @@ static char *guests_target(const struct guard *guard, const struct file *file)
 
 struct walk {
 	const struct guard *guard;
-	char *path; /* how far it has come */
+	char *path; /* where the links have led so far */
 	int links;
 };
 
-static bool follow(struct walk *walk, const char *target, bool is_guests);
+static bool follow(struct walk *walk, const char *target, bool is_guest_link);
 
 static bool follow_from_link(struct walk *walk, const char *link, const char *target,
-			     bool is_guests)
+			     bool is_guest_link)
 {
 	char *dir = path_parent(link);
 
 	free(walk->path);
 	walk->path = dir;
-	return target && ++walk->links <= LINKS_MAX && follow(walk, target, is_guests);
+	return target && ++walk->links <= LINKS_MAX && follow(walk, target, is_guest_link);
 }
 
 /* Either side's link may be the one that the host ends up with, so both must be harmless. */
@@ -214,20 +215,20 @@ static bool enter(struct walk *walk, const char *name, bool is_last)
 {
 	scoped_heap char *path = path_join(walk->path, name);
 	const struct file *file = baseline_find(walk->guard->baseline, path);
-	const bool has_guests = file && file->guest.type == ARCHIVE_SYMLINK &&
-				!versions_match(file->guest, file->base);
-	scoped_heap char *hosts = tree_read_link(walk->guard->host, path);
+	const bool has_guest_link = file && file->guest.type == ARCHIVE_SYMLINK &&
+				    !versions_match(file->guest, file->base);
+	scoped_heap char *host_target = tree_read_link(walk->guard->host, path);
 
-	if (strcasecmp(name, GIT_DIR) == 0 || judge_path(walk->guard, path, !is_last))
+	if (strcasecmp(name, GIT_DIR) == 0 || classify_path(walk->guard, path, !is_last))
 		return false;
-	if (hosts && !follow_from_link(walk, path, hosts, false))
+	if (host_target && !follow_from_link(walk, path, host_target, false))
 		return false;
-	if (has_guests) {
-		scoped_heap char *guests = guests_target(walk->guard, file);
+	if (has_guest_link) {
+		scoped_heap char *guest_target = guest_link_target(walk->guard, file);
 
-		return follow_from_link(walk, path, guests, true);
+		return follow_from_link(walk, path, guest_target, true);
 	}
-	if (!hosts) {
+	if (!host_target) {
 		free(walk->path);
 		walk->path = xstrdup(path);
 	}
@@ -235,7 +236,7 @@ static bool enter(struct walk *walk, const char *name, bool is_last)
 }
 
 /* A guest's link may go up only at its start, since what "a/.." means changes with "a". */
-static bool follow(struct walk *walk, const char *target, bool is_guests)
+static bool follow(struct walk *walk, const char *target, bool is_guest_link)
 {
 	scoped_heap char *names = xstrdup(target);
 	bool may_go_up = true;
@@ -246,7 +247,7 @@ static bool follow(struct walk *walk, const char *target, bool is_guests)
 		if (!*name || strcmp(name, ".") == 0)
 			continue;
 		if (strcmp(name, "..") != 0) {
-			may_go_up = !is_guests;
+			may_go_up = !is_guest_link;
 			if (!enter(walk, name, !rest || !*rest))
 				return false;
 			continue;
@@ -262,9 +263,9 @@ static bool follow(struct walk *walk, const char *target, bool is_guests)
 	return true;
 }
 
-static bool leads_astray(const struct guard *guard, const struct file *link)
+static bool is_unsafe_link(const struct guard *guard, const struct file *link)
 {
-	scoped_heap char *target = guests_target(guard, link);
+	scoped_heap char *target = guest_link_target(guard, link);
 	struct walk walk = { .guard = guard };
 	const bool is_harmless = follow_from_link(&walk, link->path, target, true);
 
@@ -272,23 +273,26 @@ static bool leads_astray(const struct guard *guard, const struct file *link)
 	return !is_harmless;
 }
 
-static enum hold judge(const struct guard *guard, const struct file *file)
+static enum withhold_reason classify(const struct guard *guard, const struct file *file)
 {
 	const struct version version = file->guest.type == ABSENT ? file->base : file->guest;
-	const enum hold hold = judge_path(guard, file->path, version.type == ARCHIVE_DIR);
+	const enum withhold_reason reason = classify_path(guard, file->path,
+							  version.type == ARCHIVE_DIR);
 
-	if (hold)
-		return hold;
-	if (guard->named.includes_root || steers_git(guard, file))
-		return HOLD_GIT;
-	return file->guest.type == ARCHIVE_SYMLINK && leads_astray(guard, file) ? HOLD_LINK :
-										  HOLD_NONE;
+	if (reason)
+		return reason;
+	if (guard->guarded.includes_root || configures_git(guard, file))
+		return WITHHELD_GIT;
+	if (file->guest.type == ARCHIVE_SYMLINK && is_unsafe_link(guard, file))
+		return WITHHELD_LINK;
+	return WITHHELD_NONE;
 }
 
 static bool has_changed(const struct file *file)
 {
-	/* One that is apart may yet get another base. */
-	return !file->is_gits && (file->is_apart || !versions_match(file->guest, file->base));
+	/* A diverged file may yet get another base. */
+	return !file->is_git_data &&
+	       (file->is_diverged || !versions_match(file->guest, file->base));
 }
 
 static bool has_changes_within(const struct baseline *baseline, struct file *file)
@@ -301,40 +305,41 @@ static bool has_changes_within(const struct baseline *baseline, struct file *fil
 	return false;
 }
 
-static void hold_all(const struct guard *guard)
+static void withhold_subtrees(const struct guard *guard)
 {
 	const struct baseline *baseline = guard->baseline;
 
 	for (struct file *file = baseline_at(baseline, 1); file < baseline_end(baseline);) {
-		const enum hold hold = has_changes_within(baseline, file) ? judge(guard, file) :
-									    HOLD_NONE;
+		const enum withhold_reason reason = has_changes_within(baseline, file) ?
+							    classify(guard, file) :
+							    WITHHELD_NONE;
 
-		for (const struct file *end = hold ? baseline_past(baseline, file) : file + 1;
+		for (const struct file *end = reason ? baseline_past(baseline, file) : file + 1;
 		     file < end; file++)
-			file->hold = has_changed(file) ? hold : HOLD_NONE;
+			file->withheld = has_changed(file) ? reason : WITHHELD_NONE;
 	}
 }
 
-/* Deleting it would leave no copy in the folder. */
-static void hold_moved(const struct baseline *baseline)
+/* A file that has moved to a withheld path stays, or the folder would have no copy of it. */
+static void withhold_moved(const struct baseline *baseline)
 {
 	const uint64_t empty = archive_hash("");
-	scoped_buffer held = { 0 };
+	scoped_buffer withheld = { 0 };
 
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		if (file->hold && file->guest.type == ARCHIVE_FILE && file->guest.hash != empty)
-			buffer_append(&held, &file->guest.hash, sizeof(file->guest.hash));
+	for_each_file(file, baseline) {
+		if (file->withheld && file->guest.type == ARCHIVE_FILE && file->guest.hash != empty)
+			buffer_append(&withheld, &file->guest.hash, sizeof(file->guest.hash));
 	}
-	hashes_sort(&held);
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		if (!file->hold && has_changed(file) && file->guest.type == ABSENT &&
-		    file->base.type == ARCHIVE_FILE && hashes_include(&held, file->base.hash))
-			file->hold = HOLD_MOVED;
+	hashes_sort(&withheld);
+	for_each_file(file, baseline) {
+		if (!file->withheld && has_changed(file) && file->guest.type == ABSENT &&
+		    file->base.type == ARCHIVE_FILE && hashes_include(&withheld, file->base.hash))
+			file->withheld = WITHHELD_MOVED;
 	}
 }
 
-/* @depth counts the folders that it has gone down into for their names. */
-static void name_links_in(struct guard *guard, const char *dir, bool is_guarded, int depth)
+/* @depth counts the levels below a folder of the baseline. */
+static void guard_links_in(struct guard *guard, const char *dir, bool is_guarded, int depth)
 {
 	const char *name;
 	const int parent = tree_find(guard->host, dir, &name);
@@ -351,65 +356,65 @@ static void name_links_in(struct guard *guard, const char *dir, bool is_guarded,
 		scoped_heap char *path = path_join(dir, entry->d_name);
 		const bool runs = is_guarded || is_autorun(guard, path, is_dir);
 		if (runs && !is_dir)
-			named_add(&guard->named, path);
+			guarded_paths_add(&guard->guarded, path);
 		else if (is_dir && depth < TOOL_DEPTH_MAX && (runs || tool_of(entry->d_name)))
-			name_links_in(guard, path, runs, depth + 1);
+			guard_links_in(guard, path, runs, depth + 1);
 	}
 }
 
 /* If the user's own .envrc is a link, what it leads to is run. */
-static void name_targets_of_autorun_links(struct guard *guard)
+static void guard_autorun_targets(struct guard *guard)
 {
-	const struct baseline *baseline = guard->baseline;
-
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+	for_each_file(file, guard->baseline) {
 		if ((file->base.type == ARCHIVE_DIR || file->guest.type == ARCHIVE_DIR) &&
 		    !git_dir_end(file->path))
-			name_links_in(guard, file->path, false, 0);
+			guard_links_in(guard, file->path, false, 0);
 	}
 }
 
 void guard_close(struct guard *guard)
 {
-	free(guard->named.root);
-	index_free(&guard->named.paths);
+	free(guard->guarded.root);
+	index_free(&guard->guarded.paths);
 }
 
 /* Git is asked only once something has changed. */
-static int find_named(struct guard *guard, struct err *e)
+static int find_guarded_paths(struct guard *guard, struct err *e)
 {
-	struct index *named = &guard->named.paths;
+	struct index *guarded = &guard->guarded.paths;
 
-	if (guard->named.root)
+	if (guard->guarded.root)
 		return 0;
-	guard->named.root = xasprintf("%s/", strcmp(guard->root, "/") == 0 ? "" : guard->root);
-	if (named_by_git(&guard->named, guard->host, guard->baseline, e) < 0)
+	guard->guarded.root = xasprintf("%s/", strcmp(guard->root, "/") == 0 ? "" : guard->root);
+	if (guarded_paths_add_from_git(&guard->guarded, guard->host, guard->baseline, e) < 0)
 		return -1;
-	name_targets_of_autorun_links(guard);
-	for (size_t i = 0; i < index_count(named); i++)
-		to_lower_case((char *)index_at(named, i)->entry.path);
-	index_sort(named);
-	/* What is both named and on the way to another is named. */
-	index_drop_repeats(named, ARCHIVE_FILE);
+	guard_autorun_targets(guard);
+	for_each_item(item, guarded)
+		to_lower_case((char *)item->entry.path);
+	index_sort(guarded);
+	/* A path that is both guarded and the parent of a guarded path counts as guarded. */
+	index_drop_repeats(guarded, ARCHIVE_FILE);
 	return 0;
 }
 
-int guard_hold_changes(struct guard *guard, struct err *e)
+int guard_withhold_changes(struct guard *guard, struct err *e)
 {
 	if (!has_changes_within(guard->baseline, baseline_at(guard->baseline, 0)))
 		return 0;
-	if (find_named(guard, e) < 0)
+	if (find_guarded_paths(guard, e) < 0)
 		return -1;
-	hold_all(guard);
-	hold_moved(guard->baseline);
+	withhold_subtrees(guard);
+	withhold_moved(guard->baseline);
 	return 0;
 }
 
-int guard_judge(struct guard *guard, const char *path, enum archive_type type, const char *target,
-		struct err *e)
+int guard_check_path(struct guard *guard, const char *path, enum archive_type type,
+		     const char *target, struct err *e)
 {
 	const struct item item = { .entry = { .path = path, .target = target } };
 	const struct file file = { .path = (char *)path, .guest.type = type, .item = &item };
 
-	return find_named(guard, e) < 0 ? -1 : (int)judge(guard, &file);
+	if (find_guarded_paths(guard, e) < 0)
+		return -1;
+	return classify(guard, &file);
 }

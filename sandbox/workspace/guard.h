@@ -1,19 +1,18 @@
-/* Decides what may leave a sandbox: nothing that the host's programs would run or follow unasked.
- */
+/* Withholds from the host each file of a guest's that the host's programs would run or follow. */
 #pragma once
 
 #include "sandbox/workspace/blobs.h"
 #include "sandbox/workspace/git/hooks.h"
 
-enum hold {
-	HOLD_NONE,
-	HOLD_GIT,
-	HOLD_AUTORUN,
-	HOLD_LINK,
-	HOLD_MOVED, /* its content is now only in a file that is held */
+enum withhold_reason {
+	WITHHELD_NONE,
+	WITHHELD_GIT,
+	WITHHELD_AUTORUN,
+	WITHHELD_LINK,
+	WITHHELD_MOVED, /* its content is now only in a file that is withheld */
 };
 
-const char *hold_reason(enum hold hold);
+const char *guard_explain(enum withhold_reason reason);
 
 struct guard {
 	struct tree *host; /* which has not been changed yet */
@@ -21,16 +20,16 @@ struct guard {
 	const char *top;   /* the folder in it that no link may lead out of */
 	struct baseline *baseline;
 	struct blobs *blobs;
-	bool is_for_copy; /* the host's folder is not the one that was sent */
+	bool is_export; /* the host's folder is not the one that was sent */
 
-	struct named named; /* in lower case, as the host's file system may ignore case */
+	struct guarded_paths guarded; /* in lower case, as the host's file system may ignore case */
 };
 
 void guard_close(struct guard *guard);
 #define scoped_guard scoped(guard_close) struct guard
 
-/* Sets `hold` on each file that the guest has changed, and that is to stay on the host as it is. */
-must_check int guard_hold_changes(struct guard *guard, struct err *e);
-/* The same question for a path in a commit. @target is a link's. Returns an enum hold, or -1. */
-must_check int guard_judge(struct guard *guard, const char *path, enum archive_type type,
-			   const char *target, struct err *e);
+/* Sets `withheld` on each file that the guest has changed, and that must not reach the host. */
+must_check int guard_withhold_changes(struct guard *guard, struct err *e);
+/* The same for a path in a commit. @target is a link's. Returns an enum withhold_reason, or -1. */
+must_check int guard_check_path(struct guard *guard, const char *path, enum archive_type type,
+				const char *target, struct err *e);

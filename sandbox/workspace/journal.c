@@ -1,9 +1,7 @@
 #include "sandbox/workspace/journal.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/fd.h"
 #include "sandbox/store.h"
@@ -13,8 +11,10 @@
 #define FORMAT_VERSION 2
 #define UNFINISHED ".part"
 #define NUMBER_DIGITS 10
+#define TOTAL_SIZE_MAX (4 * GiB) /* for one folder, besides the newest journal of each kind */
+#define LIFE_S (30L * 24 * 3600)
 
-static const char *const endings[] = { ".write", ".undo", ".held" };
+static const char *const extensions[] = { ".write", ".undo", ".held" };
 
 struct journal_header {
 	char magic[8];
@@ -22,7 +22,7 @@ struct journal_header {
 };
 
 /* Followed by the path, and the old target or content. */
-struct stored_step {
+struct stored_entry {
 	struct archive_header old; /* whose type may be ABSENT */
 	uint32_t next_type, next_mode;
 	uint64_t next_hash;
@@ -51,12 +51,12 @@ static char *next_name(int journals, enum journal_kind kind, bool is_finished)
 
 	list_all(journals, &all);
 	return xasprintf("%0*llu%s%s", NUMBER_DIGITS, strtoull(newest_of(&all), NULL, 10) + 1,
-			 endings[kind], is_finished ? "" : UNFINISHED);
+			 extensions[kind], is_finished ? "" : UNFINISHED);
 }
 
 static bool is_of_kind(const char *name, enum journal_kind kind)
 {
-	return strncmp(name + NUMBER_DIGITS, endings[kind], strlen(endings[kind])) == 0;
+	return strncmp(name + NUMBER_DIGITS, extensions[kind], strlen(extensions[kind])) == 0;
 }
 
 void journals_list(int journals, enum journal_kind kind, struct buffer *names)
@@ -68,76 +68,77 @@ void journals_list(int journals, enum journal_kind kind, struct buffer *names)
 		const char *name = index_at(&all, i)->entry.path;
 
 		if (is_of_kind(name, kind))
-			buffer_append(names, name, strlen(name) + 1);
+			texts_printf(names, "%s", name);
 	}
 }
 
 /* In version 1, a folder's one journal is HASH, beside HASH.done and an unfinished undo's. */
-static void migrate(int shelf, const char *hash, int journals)
+static void migrate(int parent, const char *hash, int journals)
 {
 	scoped_heap char *done = xasprintf("%s.done", hash), *undo = xasprintf("%s.part", hash);
 
-	if (faccessat(shelf, hash, F_OK, 0) < 0)
+	if (faccessat(parent, hash, F_OK, 0) < 0)
 		return;
 
 	scoped_heap char *name = next_name(journals, JOURNAL_WRITE,
-					   faccessat(shelf, done, F_OK, 0) == 0);
-	if (renameat(shelf, hash, journals, name) < 0)
+					   faccessat(parent, done, F_OK, 0) == 0);
+	if (renameat(parent, hash, journals, name) < 0)
 		return;
 
 	scoped_heap char *undo_name = next_name(journals, JOURNAL_UNDO, false);
-	(void)renameat(shelf, undo, journals, undo_name);
-	unlinkat(shelf, done, 0);
+	(void)renameat(parent, undo, journals, undo_name);
+	unlinkat(parent, done, 0);
 }
 
 int journals_open(const char *path, bool creates, struct err *e)
 {
-	scoped_fd shelf = store_open(STORE_JOURNALS, e);
+	scoped_fd parent = store_open(STORE_JOURNALS, e);
 	char hash[STAGING_NAME_SIZE];
 
-	if (shelf < 0)
+	if (parent < 0)
 		return -1;
 	staging_name(hash, archive_hash(path));
 
 	scoped_heap char *name = xasprintf("%s.d", hash);
-	if ((creates || faccessat(shelf, hash, F_OK, 0) == 0) && mkdirat(shelf, name, 0700) == 0 &&
-	    fsync(shelf) < 0)
+	if ((creates || faccessat(parent, hash, F_OK, 0) == 0) &&
+	    mkdirat(parent, name, 0700) == 0 && fsync(parent) < 0)
 		return fail_errno(e, "make the folder's journals");
 
-	const int journals = openat(shelf, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	const int journals = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (journals < 0)
 		return fail_errno(e, "open the folder's journals");
-	migrate(shelf, hash, journals);
+	migrate(parent, hash, journals);
 	return journals;
 }
 
-int journals_open_once(int *journals, const char *path, struct err *e)
+int journals_open_locked(const char *path, int *lock, struct err *e)
 {
-	if (*journals < 0)
-		*journals = journals_open(path, true, e);
-	return *journals;
+	*lock = store_lock(path, e);
+	if (*lock < 0)
+		return -1;
+	return journals_open(path, false, e);
 }
 
 static bool has_expired(const struct stat *st)
 {
-	return st->st_mtime + JOURNAL_DAYS * 24L * 3600 < time(NULL);
+	return st->st_mtime + LIFE_S < time(NULL);
 }
 
 static void remove_unused_dirs(int journals)
 {
-	scoped_listing *shelf = listing_open(journals, "..");
+	scoped_listing *parent = listing_open(journals, "..");
 	struct stat own, st;
 
-	for (const char *name; fstat(journals, &own) == 0 && (name = listing_next(shelf));) {
-		if (fstatat(listing_fd(shelf), name, &st, 0) == 0 && has_expired(&st) &&
+	for (const char *name; fstat(journals, &own) == 0 && (name = listing_next(parent));) {
+		if (fstatat(listing_fd(parent), name, &st, 0) == 0 && has_expired(&st) &&
 		    st.st_ino != own.st_ino)
-			dir_remove(listing_fd(shelf), name, 1);
+			dir_remove(listing_fd(parent), name, 1);
 	}
 }
 
 void journals_trim(int journals)
 {
-	bool has_kind[ARRAY_SIZE(endings)] = { 0 };
+	bool has_kind[ARRAY_SIZE(extensions)] = { 0 };
 	scoped_index all = { 0 };
 	uint64_t size = 0;
 	struct stat st;
@@ -150,12 +151,12 @@ void journals_trim(int journals)
 
 		if (fstatat(journals, name, &st, 0) < 0)
 			continue;
-		for (enum journal_kind kind = 0; kind < ARRAY_SIZE(endings); kind++) {
+		for (enum journal_kind kind = 0; kind < ARRAY_SIZE(extensions); kind++) {
 			is_newest |= is_of_kind(name, kind) && !has_kind[kind];
 			has_kind[kind] |= is_of_kind(name, kind);
 		}
 		size += is_newest ? 0 : st.st_blocks * S_BLKSIZE;
-		if (has_expired(&st) || (size > JOURNALS_SIZE_MAX && !is_newest))
+		if (has_expired(&st) || (size > TOTAL_SIZE_MAX && !is_newest))
 			unlinkat(journals, name, 0);
 	}
 }
@@ -168,67 +169,66 @@ static bool read_text(int fd, char text[PATH_MAX], size_t len)
 	return read(fd, text, len) == (ssize_t)len;
 }
 
-/* A step that was cut short was never taken. */
-static bool read_step(struct journal_steps *steps, off_t size, bool hashes)
+/* The change of an entry that was cut short was never made. */
+static bool read_entry(struct journal_entries *entries, off_t size, bool hashes)
 {
 	char path[PATH_MAX], target[PATH_MAX];
-	struct stored_step step;
-	const int fd = steps->fd;
+	struct stored_entry stored;
+	const int fd = entries->fd;
 
-	if (read(fd, &step, sizeof(step)) != sizeof(step) || !step.old.path_len ||
-	    !read_text(fd, path, step.old.path_len) || !read_text(fd, target, step.old.target_len))
+	if (read(fd, &stored, sizeof(stored)) != sizeof(stored) || !stored.old.path_len ||
+	    !read_text(fd, path, stored.old.path_len) ||
+	    !read_text(fd, target, stored.old.target_len))
 		return false;
 
 	const off_t offset = lseek(fd, 0, SEEK_CUR);
 	uint64_t hash = archive_hash(target);
-	if (!range_fits(offset, step.old.size, size) ||
-	    (hashes && step.old.size && archive_copy(fd, -1, step.old.size, &hash) < 0))
+	if (!range_fits(offset, stored.old.size, size) ||
+	    (hashes && stored.old.size && archive_copy(fd, -1, stored.old.size, &hash) < 0))
 		return false;
 
-	struct item *old = index_add(&steps->olds, &(struct archive_entry){ .header = step.old,
-									    .path = path,
-									    .target = target });
+	const struct version next = { .type = stored.next_type,
+				      .mode = stored.next_mode,
+				      .hash = stored.next_hash };
+	struct item *old = index_add_pair(&entries->before, path, target);
+	old->entry.header = stored.old;
 	old->offset = offset;
-	old->hash = step.old.type == ABSENT ? 0 : hash;
-	steps->end = lseek(fd, offset + (off_t)step.old.size, SEEK_SET);
-	buffer_append(&steps->nexts,
-		      &(struct version){ .type = step.next_type,
-					 .mode = step.next_mode,
-					 .hash = step.next_hash },
-		      sizeof(struct version));
+	old->hash = stored.old.type == ABSENT ? 0 : hash;
+	entries->end = lseek(fd, offset + (off_t)stored.old.size, SEEK_SET);
+	buffer_append(&entries->after, &next, sizeof(next));
 	return true;
 }
 
-int journal_read(struct journal_steps *steps, int journals, const char *name, bool hashes,
+int journal_read(struct journal_entries *entries, int journals, const char *name, bool hashes,
 		 struct err *e)
 {
 	struct journal_header header;
 	struct stat st;
 
-	steps->fd = openat(journals, name, O_RDWR | O_CLOEXEC);
-	if (steps->fd < 0 || fstat(steps->fd, &st) < 0)
+	entries->fd = openat(journals, name, O_RDWR | O_CLOEXEC);
+	if (entries->fd < 0 || fstat(entries->fd, &st) < 0)
 		return fail_errno(e, "open its journal");
-	/* One that a power loss has left without its header covers nothing. */
-	if (read(steps->fd, &header, sizeof(header)) != sizeof(header) || !header.magic[0])
+	/* A journal that a power loss has left without its header covers nothing. */
+	if (read(entries->fd, &header, sizeof(header)) != sizeof(header) || !header.magic[0])
 		return 0;
 	if (memcmp(header.magic, MAGIC, sizeof(header.magic)) != 0 ||
 	    header.version > FORMAT_VERSION)
 		return fail(e, "its journal is damaged, or from a later release; upgrade Wick");
-	while (read_step(steps, st.st_size, hashes))
+	while (read_entry(entries, st.st_size, hashes))
 		continue;
 	return 0;
 }
 
-void journal_steps_free(struct journal_steps *steps)
+void journal_entries_free(struct journal_entries *entries)
 {
-	fd_drop(&steps->fd);
-	index_free(&steps->olds);
-	buffer_free(&steps->nexts);
+	fd_drop(&entries->fd);
+	index_free(&entries->before);
+	buffer_free(&entries->after);
 }
 
 static bool resume(struct journal *journal)
 {
-	scoped_journal_steps earlier = JOURNAL_STEPS_INIT;
+	scoped_journal_entries earlier = JOURNAL_ENTRIES_INIT;
 	scoped_index all = { 0 };
 
 	list_all(journal->dir, &all);
@@ -261,23 +261,23 @@ static int begin(struct journal *journal)
 	return -1;
 }
 
-int journal_add(struct journal *journal, const struct archive_entry *entry, int from,
-		struct version next)
+static int append(struct journal *journal, const struct archive_entry *entry, int from,
+		  struct version next)
 {
-	struct stored_step step = { .old = entry->header,
-				    .next_type = next.type,
-				    .next_mode = next.mode,
-				    .next_hash = next.hash };
+	struct stored_entry stored = { .old = entry->header,
+				       .next_type = next.type,
+				       .next_mode = next.mode,
+				       .next_hash = next.hash };
 	scoped_buffer head = { 0 };
 
 	if (journal->fd < 0 && begin(journal) < 0)
 		return -1;
-	step.old.path_len = strlen(entry->path);
-	step.old.target_len = strlen(entry->target);
-	buffer_append(&head, &step, sizeof(step));
+	stored.old.path_len = strlen(entry->path);
+	stored.old.target_len = strlen(entry->target);
+	buffer_append(&head, &stored, sizeof(stored));
 	buffer_printf(&head, "%s%s", entry->path, entry->target);
 	if (write_all(journal->fd, head.bytes, head.len) == 0 &&
-	    archive_copy_sparse(from, journal->fd, step.old.size) == 0) {
+	    archive_copy_sparse(from, journal->fd, stored.old.size) == 0) {
 		journal->end = lseek(journal->fd, 0, SEEK_CUR);
 		journal->has_unsynced = true;
 		return 0;
@@ -290,23 +290,21 @@ int journal_add(struct journal *journal, const struct archive_entry *entry, int 
 	return -1;
 }
 
-int journal_note(struct journal *journal, struct tree *host, const char *path, struct version next)
+int journal_back_up(struct journal *journal, struct tree *host, const char *path,
+		    struct version next)
 {
+	struct archive_entry entry = { .header.type = ABSENT, .path = path, .target = "" };
 	struct stat st;
 
 	if (tree_stat(host, path, &st) < 0)
-		return journal_add(journal,
-				   &(struct archive_entry){ .header = { .type = ABSENT },
-							    .path = path,
-							    .target = "" },
-				   -1, next);
+		return append(journal, &entry, -1, next);
 
 	scoped_fd content = S_ISREG(st.st_mode) ? tree_open(host, path) : -1;
 	scoped_heap char *target = S_ISLNK(st.st_mode) ? tree_read_link(host, path) : xstrdup("");
 	if (!target || (S_ISREG(st.st_mode) && (content < 0 || fstat(content, &st) < 0)))
 		return -1;
-
-	const struct archive_header header = {
+	entry.target = target;
+	entry.header = (struct archive_header){
 		.type = version_type_of(&st),
 		.is_dense = st.st_blocks * S_BLKSIZE >= st.st_size,
 		.mode = st.st_mode & ACCESSPERMS,
@@ -314,10 +312,25 @@ int journal_note(struct journal *journal, struct tree *host, const char *path, s
 		.mtime_s = st.st_mtim.tv_sec,
 		.size = content < 0 ? 0 : st.st_size,
 	};
-	return journal_add(journal,
-			   &(struct archive_entry){
-				   .header = header, .path = path, .target = target },
-			   content, next);
+	return append(journal, &entry, content, next);
+}
+
+int journal_add_blob(struct journal *journal, const char *path, struct version version,
+		     struct blob blob)
+{
+	struct archive_entry entry;
+	char target[PATH_MAX];
+
+	if (blob_to_entry(blob, version, path, &entry, target) < 0)
+		return -1;
+	return append(journal, &entry, blob.fd, NO_VERSION);
+}
+
+int journal_add_marker(struct journal *journal, uint8_t type, const char *path, const char *target)
+{
+	const struct archive_entry entry = { .header.type = type, .path = path, .target = target };
+
+	return append(journal, &entry, -1, NO_VERSION);
 }
 
 int journal_sync(struct journal *journal)

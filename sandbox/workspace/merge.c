@@ -4,9 +4,9 @@
 
 #include "base/fd.h"
 #include "sandbox/store.h"
-#include "sandbox/workspace/git/plan_commits.h"
+#include "sandbox/workspace/git/checkout.h"
 
-#define COPY_MARK ".wick-"
+#define COPY_INFIX ".wick-"
 #define COPY_DIGITS 8
 #define COPIES_MAX 100 /* of one file, each of which the user has edited */
 #define ONE_SIDE_DELETED "one side deleted it, and the other's version is kept"
@@ -14,33 +14,53 @@
 struct tree merge_tree(int dir)
 {
 	struct stat st;
-	const bool is_anothers = geteuid() == 0 && fstat(dir, &st) == 0 && st.st_uid != 0;
+	const bool uses_owner = geteuid() == 0 && fstat(dir, &st) == 0 && st.st_uid != 0;
 
-	return (struct tree)TREE_INIT(dir, is_anothers ? st.st_uid : (uid_t)-1,
-				      is_anothers ? st.st_gid : (gid_t)-1);
+	return (struct tree)TREE_INIT(dir, uses_owner ? st.st_uid : (uid_t)-1,
+				      uses_owner ? st.st_gid : (gid_t)-1);
 }
 
-char *merge_copy_name(const char *path, uint32_t suffix)
+char *conflict_copy_name(const char *path, uint32_t conflict_id)
 {
 	const char *name = path_last_name(path);
-	const size_t kept = strnlen(name, NAME_MAX - strlen(COPY_MARK) - COPY_DIGITS);
+	const size_t kept = strnlen(name, NAME_MAX - strlen(COPY_INFIX) - COPY_DIGITS);
 
-	return xasprintf("%.*s" COPY_MARK "%0*" PRIx32, (int)(name + kept - path), path,
-			 COPY_DIGITS, suffix);
+	return xasprintf("%.*s" COPY_INFIX "%0*" PRIx32, (int)(name + kept - path), path,
+			 COPY_DIGITS, conflict_id);
 }
 
-bool merge_is_copy_name(const char *path)
+bool is_conflict_copy_name(const char *path)
 {
-	const char *mark = strrchr(path, '.');
+	const char *extension = strrchr(path, '.');
 
-	return mark && strlen(mark) == strlen(COPY_MARK) + COPY_DIGITS &&
-	       strncmp(mark, COPY_MARK, strlen(COPY_MARK)) == 0 &&
-	       strspn(mark + strlen(COPY_MARK), "0123456789abcdef") == COPY_DIGITS;
+	return extension && strlen(extension) == strlen(COPY_INFIX) + COPY_DIGITS &&
+	       strncmp(extension, COPY_INFIX, strlen(COPY_INFIX)) == 0 &&
+	       strspn(extension + strlen(COPY_INFIX), "0123456789abcdef") == COPY_DIGITS;
 }
 
-static bool has_content(struct version version)
+struct item *paths_find_nearest(const struct index *paths, const char *root, const char *path)
 {
-	return version.type == ARCHIVE_FILE || version.type == ARCHIVE_SYMLINK;
+	scoped_heap char *absolute = path_join(root, path);
+	struct item *item = NULL;
+
+	for (char *end = strchr(absolute, '\0'); end && !item; end = strrchr(absolute, '/')) {
+		*end = '\0';
+		item = index_find(paths, absolute);
+	}
+	return item;
+}
+
+bool merge_selects(const struct merge *merge, const struct file *file)
+{
+	if (!merge->only)
+		return true;
+
+	scoped_heap char *absolute = path_join(merge->root, file->path);
+	for_each_item(item, merge->only) {
+		if (file->guest.type == ARCHIVE_DIR && path_is_beneath(item->entry.path, absolute))
+			return true;
+	}
+	return paths_find_nearest(merge->only, merge->root, file->path);
 }
 
 bool merge_find_blob(struct merge *merge, const struct file *file, struct blob *blob)
@@ -50,7 +70,7 @@ bool merge_find_blob(struct merge *merge, const struct file *file, struct blob *
 	       blobs_find(merge->blobs, file->guest.hash, blob);
 }
 
-static struct blob open_hosts(struct merge *merge, const char *path)
+static struct blob open_host_file(struct merge *merge, const char *path)
 {
 	const int fd = tree_open(&merge->host, path);
 
@@ -68,13 +88,13 @@ char *merge_read_text(struct merge *merge, const struct file *file, struct versi
 		return blob_read(blob, size_max);
 	if (version_at(&merge->host, file->path).hash != version.hash)
 		return NULL;
-	blob = open_hosts(merge, file->path);
+	blob = open_host_file(merge, file->path);
 
 	scoped_fd fd = blob.fd;
 	return blob_read(blob, size_max);
 }
 
-static void look_at_host(struct merge *merge, struct step *step)
+static void read_host_version(struct merge *merge, struct step *step)
 {
 	const char *path = step->copy ?: step->file->path;
 	struct stat st;
@@ -92,22 +112,22 @@ bool merge_changes_kind(const struct file *file)
 	       (file->base.type == ARCHIVE_DIR) != (file->guest.type == ARCHIVE_DIR);
 }
 
-static bool crosses(const struct file *file)
+static bool is_synced(const struct file *file)
 {
-	return !file->is_gits && !file->hold && !file->is_apart && !file->is_put_off;
+	return !file->is_git_data && !file->withheld && !file->is_diverged && !file->is_deferred;
 }
 
 struct step merge_clear(struct merge *merge, struct file *file)
 {
 	struct step step = { .file = file, .kind = CHANGE_DELETED };
 
-	look_at_host(merge, &step);
-	if (merge_changes_kind(file) && crosses(file) && versions_match(step.host, file->base))
+	read_host_version(merge, &step);
+	if (merge_changes_kind(file) && is_synced(file) && versions_match(step.host, file->base))
 		step.action = ACTION_TAKE;
 	return step;
 }
 
-/* The length of the folder in @path whose name the host has for something else that stays; or 0. */
+/* The length of the first folder in @path where the host keeps something else; or 0. */
 static size_t find_obstacle(struct merge *merge, const char *path)
 {
 	const char *name;
@@ -130,14 +150,14 @@ static char *name_copy(struct merge *merge, const struct file *file, uint32_t nu
 	const size_t obstacle = find_obstacle(merge, file->path);
 
 	if (!obstacle)
-		return merge_copy_name(file->path, merge->suffix + number);
+		return conflict_copy_name(file->path, merge->conflict_id + number);
 
 	scoped_heap char *dir = xasprintf("%.*s", (int)obstacle, file->path);
-	scoped_heap char *dirs_copy = merge_copy_name(dir, merge->suffix + number);
+	scoped_heap char *dirs_copy = conflict_copy_name(dir, merge->conflict_id + number);
 	return xasprintf("%s%s", dirs_copy, file->path + obstacle);
 }
 
-/* A conflict has one copy, which is kept up to date. One that the user has edited stays. */
+/* A conflict has one copy, which is kept up to date. A copy that the user has edited stays. */
 static void find_copy(struct merge *merge, struct step *step)
 {
 	const struct file *file = step->file;
@@ -145,7 +165,7 @@ static void find_copy(struct merge *merge, struct step *step)
 	for (uint32_t number = 0; number < COPIES_MAX; number++) {
 		free(step->copy);
 		step->copy = name_copy(merge, file, number);
-		look_at_host(merge, step);
+		read_host_version(merge, step);
 		if (step->host.type == ABSENT || versions_match(step->host, file->guest) ||
 		    (file->has_conflict && versions_match(step->host, file->seen)) ||
 		    (step->host.type == ARCHIVE_DIR && file->guest.type == ARCHIVE_DIR))
@@ -194,7 +214,7 @@ bool merge_keep_content(struct merge *merge, int content, struct blob *blob)
 
 static bool merge_lines(struct merge *merge, struct step *step)
 {
-	const struct blob ours = open_hosts(merge, step->file->path);
+	const struct blob ours = open_host_file(merge, step->file->path);
 	scoped_fd ours_fd = ours.fd;
 	struct blob base;
 
@@ -209,7 +229,7 @@ static bool merge_lines(struct merge *merge, struct step *step)
 	return true;
 }
 
-/* Both sides have changed a file. Its mode and its content are merged apart. */
+/* Both sides have changed a file. Its mode and its content are merged separately. */
 static bool merge_files(struct merge *merge, struct step *step)
 {
 	const struct version base = step->file->base, guest = step->file->guest, host = step->host;
@@ -256,27 +276,25 @@ static void decide_change(struct merge *merge, struct step *step)
 	} else if (is_absent ? find_obstacle(merge, file->path) :
 			       !is_as_base && !merge_files(merge, step)) {
 		decide_conflict(merge, step);
-	} else if (is_absent && !is_as_base && !merge->is_for_copy) {
+	} else if (is_absent && !is_as_base && !merge->is_export) {
 		step->kind = CHANGE_CONFLICT;
 		step->note = ONE_SIDE_DELETED;
 	}
 }
 
-static void decide_apart(struct merge *merge, struct step *step)
+static void decide_diverged(struct merge *merge, struct step *step)
 {
 	struct file *file = step->file;
 
 	if (!file->is_written)
 		return;
-	look_at_host(merge, step);
+	read_host_version(merge, step);
 	step->next = file->base;
 	if (!versions_match(step->host, file->written) || versions_match(step->host, file->base) ||
 	    (has_content(file->base) && !blobs_find(merge->blobs, file->base.hash, &step->blob)))
 		return;
 	step->action = ACTION_RESTORE;
-	step->kind = file->base.type == ABSENT ? CHANGE_DELETED :
-		     step->host.type == ABSENT ? CHANGE_ADDED :
-						 CHANGE_MODIFIED;
+	step->kind = change_between(step->host, file->base);
 	step->note = "the sandbox's version is now on its branch";
 }
 
@@ -285,28 +303,28 @@ struct step merge_decide(struct merge *merge, struct file *file)
 	struct step step = { .file = file, .next = file->guest };
 	const bool is_new = !versions_match(file->guest, file->seen);
 
-	if (file->is_gits || file->is_put_off)
+	if (file->is_git_data || file->is_deferred)
 		return step;
-	if (file->is_apart && !(file->hold && is_new)) {
-		decide_apart(merge, &step);
+	if (file->is_diverged && !(file->withheld && is_new)) {
+		decide_diverged(merge, &step);
 		return step;
 	}
 	if (versions_match(file->guest, file->base)) {
-		step.action = (is_new || file->has_conflict) && !file->is_apart ? ACTION_AGREE :
-										  ACTION_NONE;
+		step.action = (is_new || file->has_conflict) && !file->is_diverged ? ACTION_AGREE :
+										     ACTION_NONE;
 		return step;
 	}
-	look_at_host(merge, &step);
+	read_host_version(merge, &step);
 	if (versions_match(step.host, file->guest)) {
 		step.action = ACTION_AGREE;
-	} else if (file->hold && !is_new) {
+	} else if (file->withheld && !is_new) {
 		step.action = ACTION_NONE;
 	} else if (!merge_find_blob(merge, file, &step.blob)) {
 		step.action = ACTION_FAIL;
-	} else if (file->hold) {
-		step.action = ACTION_HOLD;
+	} else if (file->withheld) {
+		step.action = ACTION_WITHHOLD;
 		step.kind = CHANGE_WITHHELD;
-		step.note = hold_reason(file->hold);
+		step.note = guard_explain(file->withheld);
 	} else {
 		step.action = ACTION_TAKE;
 		if (file->guest.type == ABSENT)
@@ -320,9 +338,7 @@ struct step merge_decide(struct merge *merge, struct file *file)
 /* By removing the copy, the user says that their own file has what they want of it. */
 static void end_resolved_conflicts(struct merge *merge)
 {
-	const struct baseline *baseline = merge->baseline;
-
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+	for_each_file(file, merge->baseline) {
 		scoped_heap char *copy = file->has_conflict ? name_copy(merge, file, 0) : NULL;
 
 		if (!copy || tree_has(&merge->host, copy))
@@ -330,21 +346,21 @@ static void end_resolved_conflicts(struct merge *merge)
 		file->base = file->seen;
 		file->stamp = 0;
 		file->has_conflict = false;
-		file->is_settled = true;
+		file->is_resolved = true;
 	}
 }
 
 /* A plan may need the guest's version of a file that the guest has not sent, as it is unchanged. */
 static int check_contents(struct merge *merge, struct err *e)
 {
-	const struct baseline *baseline = merge->baseline;
 	struct blob blob;
 
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		const bool is_due = !file->is_gits && !file->hold && !file->has_conflict &&
-				    !versions_match(file->guest, file->base);
+	for_each_file(file, merge->baseline) {
+		const bool is_needed = !file->is_git_data && !file->withheld &&
+				       !file->has_conflict &&
+				       !versions_match(file->guest, file->base);
 
-		if (is_due && !merge_find_blob(merge, file, &blob))
+		if (is_needed && !merge_find_blob(merge, file, &blob))
 			return fail_as(e, ERR_CORRUPT, "the sandbox's version of %s is missing",
 				       file->path);
 	}
@@ -353,18 +369,18 @@ static int check_contents(struct merge *merge, struct err *e)
 
 static int read_archive(struct merge *merge, struct err *e)
 {
-	struct index *arrived = &merge->arrived;
+	struct index *received = &merge->received;
 
 	if (lseek(merge->archive, 0, SEEK_SET) < 0)
 		return fail_errno(e, "read the sandbox's changes");
-	if (index_read(arrived, merge->archive, merge->size_max, e) < 0)
+	if (index_read(received, merge->archive, merge->size_max, e) < 0)
 		return -1;
-	if (index_at(arrived, 0)->entry.header.type != ARCHIVE_DIR)
+	if (index_at(received, 0)->entry.header.type != ARCHIVE_DIR)
 		return fail(e, "the sandbox sent a file in place of the folder");
-	for (size_t i = 1; i < index_count(arrived); i++) {
-		const struct item *item = index_at(arrived, i);
+	for (size_t i = 1; i < index_count(received); i++) {
+		const struct item *item = index_at(received, i);
 
-		/* An honest agent has left these out. */
+		/* An honest agent leaves excluded paths out. */
 		if (archive_excludes(merge->excludes, item->entry.path))
 			return fail(e, "the sandbox sent %s, which is excluded", item->entry.path);
 		if (has_content(version_of(item)))
@@ -381,17 +397,16 @@ int merge_open(struct merge *merge, struct err *e)
 				       .top = ARCHIVE_ROOT,
 				       .baseline = merge->baseline,
 				       .blobs = merge->blobs,
-				       .is_for_copy = merge->is_for_copy };
-	git_begin_job();
+				       .is_export = merge->is_export };
+	git_reset_cpu_budget();
 	if (read_archive(merge, e) < 0)
 		return -1;
-	baseline_take_arrived(merge->baseline, &merge->arrived);
+	baseline_set_guest_versions(merge->baseline, &merge->received);
 	end_resolved_conflicts(merge);
-	if (checkouts_find(merge, e) < 0 || guard_hold_changes(&merge->guard, e) < 0)
+	if (checkouts_find(merge, e) < 0 || guard_withhold_changes(&merge->guard, e) < 0 ||
+	    checkouts_plan(merge, e) < 0)
 		return -1;
-	if (checkouts_plan(merge, e) < 0)
-		return -1;
-	return merge->is_stored_archive || merge->is_for_copy ? 0 : check_contents(merge, e);
+	return merge->is_stored_archive || merge->is_export ? 0 : check_contents(merge, e);
 }
 
 void merge_close(struct merge *merge)
@@ -400,6 +415,6 @@ void merge_close(struct merge *merge)
 		return;
 	checkouts_close(merge);
 	guard_close(&merge->guard);
-	index_free(&merge->arrived);
+	index_free(&merge->received);
 	tree_close(&merge->host);
 }

@@ -1,125 +1,107 @@
-#include "sandbox/workspace/preview.h"
-
+/* Lists what a write-back would do, without doing it. */
 #include "base/fd.h"
-#include "sandbox/workspace/git/plan_commits.h"
+#include "sandbox/workspace/git/checkout.h"
 
-struct counter {
+struct previewer {
+	struct merge *merge;
 	preview_fn *show;
 	void *context;
 	ssize_t count;
 };
 
-static int count(void *context, const struct preview *preview, struct err *e)
+static int emit(struct previewer *previewer, struct preview *preview, struct err *e)
 {
-	struct counter *counter = context;
-
-	counter->count++;
-	return counter->show ? counter->show(counter->context, preview, e) : 0;
+	preview->root = previewer->merge->root;
+	preview->host = &previewer->merge->host;
+	previewer->count++;
+	return previewer->show ? previewer->show(previewer->context, preview, e) : 0;
 }
 
 static bool is_change(struct merge *merge, const struct step *step)
 {
-	const struct file *file = step->file;
-
 	if (step->action == ACTION_NONE || (step->action == ACTION_AGREE && !step->note))
 		return false;
-	/* What is in a folder is listed by itself, and the folder may stay for the host's files. */
-	return step->next.type != ABSENT || !tree_has_content(&merge->host, file->path);
+	/* A folder's content is listed by itself, and the folder may stay for the host's files. */
+	return step->next.type != ABSENT || !tree_has_content(&merge->host, step->file->path);
 }
 
-static int fail_for_content(const struct file *file, struct err *e)
+static int fail_for_content(const char *path, struct err *e)
 {
-	return fail_as(e, ERR_CORRUPT, "the sandbox's version of %s is missing; sync again",
-		       file->path);
+	return fail_as(e, ERR_CORRUPT, "the sandbox's version of %s is missing; sync again", path);
 }
 
-static int preview_file(struct merge *merge, struct file *file, struct counter *counter,
-			struct err *e)
+static int preview_file(struct previewer *previewer, struct file *file, struct err *e)
 {
-	const struct step step = merge_decide(merge, file);
-	const char *within = git_dir_end(file->path);
-	scoped_heap char *copy = step.copy;
+	const struct step step = merge_decide(previewer->merge, file);
+	struct preview preview = { .kind = step.action == ACTION_COPY ? CHANGE_CONFLICT : step.kind,
+				   .path = file->path,
+				   .version = step.next,
+				   .blob = step.blob,
+				   .note = step.note };
 
-	if (!is_change(merge, &step) ||
-	    (within && path_is_beneath(within, "/objects") && !file->hold))
+	free(step.copy);
+	if (!is_change(previewer->merge, &step) || (is_git_object(file->path) && !file->withheld))
 		return 0;
 	if (step.action == ACTION_FAIL)
-		return fail_for_content(file, e);
-	return count(counter,
-		     &(struct preview){ .kind = step.action == ACTION_COPY ? CHANGE_CONFLICT :
-									     step.kind,
-					.path = file->path,
-					.version = step.next,
-					.blob = step.blob,
-					.note = step.note },
-		     e);
+		return fail_for_content(file->path, e);
+	return emit(previewer, &preview, e);
 }
 
-/* The files do not show what one commit has done and the next undone, or another branch. */
-static int preview_tip(const struct checkout *checkout, const struct item *tip,
-		       struct counter *counter, struct err *e)
+/* The files alone would hide other branches, and what one commit has done and the next undone. */
+static int preview_tip(struct previewer *previewer, const struct checkout *checkout,
+		       const struct item *tip, struct err *e)
 {
-	const bool keeps_name = tip->flags != FATE_ASIDE && tip->flags != FATE_ASIDE_IF_NEW &&
-				tip->flags != FATE_GUARDED;
 	const struct git_call log = GIT("log", "--patch", "--cc", "--text", "--no-ext-diff",
 					"--no-textconv", "--no-show-signature", "--no-color",
 					tip->entry.target, "--not", "--all", "--");
-	scoped_fd commits = counter->show ? git_run(&checkout->repository, log, e) : -1;
-	const struct preview preview = {
-		.kind = tip_kind(tip->entry.path),
-		.path = tip_title(tip->entry.path),
-		.blob = { .size = commits < 0 ? 0 : lseek(commits, 0, SEEK_END), .fd = commits },
-		.note = keeps_name ? NULL : "under a name of the sandbox's own",
-	};
+	struct preview preview = { .kind = tip_kind(tip->entry.path),
+				   .path = tip_display_name(tip->entry.path) };
 
-	return counter->show && commits < 0 ? -1 : count(counter, &preview, e);
+	if (!previewer->show)
+		return emit(previewer, &preview, e);
+
+	scoped_fd commits = git_run(&checkout->repository, log, e);
+	if (commits < 0)
+		return -1;
+	preview.blob = (struct blob){ .size = lseek(commits, 0, SEEK_END), .fd = commits };
+	if (tip->flags == TIP_RENAME || tip->flags == TIP_RENAME_IF_NEW ||
+	    tip->flags == TIP_RENAME_GUARDED)
+		preview.note = "under a name of the sandbox's own";
+	return emit(previewer, &preview, e);
 }
 
-static int preview_uncommitted(struct merge *merge, const char *path, struct counter *counter,
-			       struct err *e)
+static int preview_uncommitted(struct previewer *previewer, const char *path, struct err *e)
 {
-	const struct file *file = baseline_find(merge->baseline, path);
+	const struct file *file = baseline_find(previewer->merge->baseline, path);
 	struct preview preview = { .kind = file->guest.type == ABSENT ? CHANGE_DELETED :
 									CHANGE_MODIFIED,
 				   .path = path,
 				   .version = file->guest,
 				   .note = "on the sandbox's branch 'uncommitted'" };
 
-	if (!merge_find_blob(merge, file, &preview.blob))
-		return fail_for_content(file, e);
-	return count(counter, &preview, e);
-}
-
-static int preview_checkout(struct merge *merge, const struct checkout *checkout,
-			    struct counter *counter, struct err *e)
-{
-	for (size_t i = 0; i < index_count(&checkout->tips); i++) {
-		const struct item *tip = index_at(&checkout->tips, i);
-
-		if (tip->flags != FATE_NONE && preview_tip(checkout, tip, counter, e) < 0)
-			return -1;
-	}
-	for (size_t i = 0; checkout->has_new_uncommitted && i < index_count(&checkout->uncommitted);
-	     i++) {
-		if (preview_uncommitted(merge, index_at(&checkout->uncommitted, i)->entry.path,
-					counter, e) < 0)
-			return -1;
-	}
-	return 0;
+	if (!merge_find_blob(previewer->merge, file, &preview.blob))
+		return fail_for_content(path, e);
+	return emit(previewer, &preview, e);
 }
 
 ssize_t preview_merge(struct merge *merge, preview_fn *show, void *context, struct err *e)
 {
-	const struct baseline *baseline = merge->baseline;
-	struct counter counter = { .show = show, .context = context };
+	struct previewer previewer = { .merge = merge, .show = show, .context = context };
 
-	for (struct file *file = baseline_at(baseline, 1); file < baseline_end(baseline); file++) {
-		if (preview_file(merge, file, &counter, e) < 0)
+	for_each_file_but_root(file, merge->baseline) {
+		if (preview_file(&previewer, file, e) < 0)
 			return -1;
 	}
 	for_each_checkout(checkout, merge) {
-		if (preview_checkout(merge, checkout, &counter, e) < 0)
-			return -1;
+		for_each_item(tip, &checkout->tips) {
+			if (tip->flags != TIP_SKIP && preview_tip(&previewer, checkout, tip, e) < 0)
+				return -1;
+		}
+		for_each_item(item, &checkout->uncommitted) {
+			if (checkout->has_new_uncommitted &&
+			    preview_uncommitted(&previewer, item->entry.path, e) < 0)
+				return -1;
+		}
 	}
-	return counter.count;
+	return previewer.count;
 }

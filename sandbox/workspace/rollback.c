@@ -1,46 +1,36 @@
-#include "sandbox/workspace/rollback.h"
-
-#include "sandbox/store.h"
-#include "sandbox/workspace/git/command.h"
-
-void rollback_note_sent(json_t *sent, const struct changes *changes)
-{
-	for (size_t i = 0; i < changes_count(changes); i++) {
-		const struct change *change = changes_at(changes, i);
-		const size_t len = strlen(change->path);
-
-		if (change->kind == CHANGE_SENT)
-			json_object_setn_nocheck(sent, change->path,
-						 len - (change->path[len - 1] == '/'), json_true());
-	}
-}
+/* Gives a fork of an earlier snapshot the baseline with which it can take a sandbox's place. */
+#include "sandbox/workspace/git/repository.h"
+#include "sandbox/workspace/handle.h"
 
 static bool is_rolled_back(json_t *sent, const char *path)
 {
 	return !git_dir_end(path) && !json_object_get(sent, path);
 }
 
-int rollback_workspace(struct workspace *workspace, const struct record *present,
-		       const struct record *copy, json_t *sent, struct err *e)
+int workspace_roll_back(struct workspace *workspace, struct sandbox *present, struct sandbox *fork,
+			json_t *sent, struct err *e)
 {
+	scoped_record_copy record = sandbox_record(present);
 	struct baseline *then = &workspace->baseline;
 	scoped_baseline now = { 0 };
 
-	if (baseline_load(&now, present->dir, RECORD_WORKSPACE, e) < 0 ||
-	    record_link_blobs(present, copy->dir, e) < 0 || workspace_load(workspace, copy, e) < 0)
+	workspace_attach(workspace, fork, NULL);
+	if (baseline_load(&now, record.dir, RECORD_WORKSPACE, e) < 0 ||
+	    record_link_blobs(&record, sandbox_dir(fork), e) < 0 ||
+	    workspace_load(workspace, e) < 0)
 		return -1;
-	for (struct file *file = baseline_at(then, 1); file < baseline_end(then); file++) {
+	for_each_file_but_root(file, then) {
 		if (is_rolled_back(sent, file->path))
 			*file = (struct file){ .path = file->path };
 	}
-	for (const struct file *later = baseline_at(&now, 1); later < baseline_end(&now); later++) {
-		if (is_rolled_back(sent, later->path))
-			baseline_put(then, later);
+	for_each_file_but_root(file, &now) {
+		if (is_rolled_back(sent, file->path))
+			baseline_put(then, file);
 	}
 	baseline_sort(then);
 	then->sync_number = store_random(); /* so that the guest sends all */
-	if (workspace_save(workspace, copy, e) < 0)
+	if (workspace_save(workspace, e) < 0)
 		return -1;
-	record_set_flag(copy, RECORD_UNRETURNED);
+	record_set_flag(&workspace->record, RECORD_UNSAVED_WORK);
 	return 0;
 }

@@ -2,13 +2,12 @@
 
 #include <fcntl.h>
 
-#include "base/dir.h"
 #include "base/fd.h"
 #include "sandbox/store.h"
 #include "sandbox/workspace/git/upload.h"
 #include "sandbox/workspace/merge.h"
 
-/* An entry: where it is now, and its path in the workspace. */
+/* A file: where it is now, and its path in the workspace. */
 struct node {
 	int parent;
 	const char *name, *path;
@@ -28,14 +27,13 @@ static int add_content(struct scan *scan, struct node dir, struct err *e)
 	for (const char *name; errno = 0, (name = listing_next(listing));) {
 		scoped_heap char *path = path_join(dir.path, name);
 		scoped_heap char *source = dir.source ? path_join(dir.source, name) : NULL;
+		const struct node node = { .parent = listing_fd(listing),
+					   .name = name,
+					   .path = path,
+					   .source = source,
+					   .depth = dir.depth + 1 };
 
-		if (add_node(scan,
-			     (struct node){ .parent = listing_fd(listing),
-					    .name = name,
-					    .path = path,
-					    .source = source,
-					    .depth = dir.depth + 1 },
-			     e) < 0)
+		if (add_node(scan, node, e) < 0)
 			return -1;
 	}
 	return errno ? fail_errno(e, "list %s", dir.path) : 0;
@@ -57,47 +55,34 @@ static int add_node(struct scan *scan, struct node node, struct err *e)
 	if (version_type_of(&st) == SPECIAL)
 		return 0;
 
-	const struct archive_header header = { .type = version_type_of(&st),
-					       .mode = st.st_mode & ACCESSPERMS,
-					       .size = S_ISREG(st.st_mode) ? st.st_size : 0 };
-	struct item *item = index_add(&scan->found,
-				      &(struct archive_entry){ .header = header,
-							       .path = node.path,
-							       .target = node.source ?: "" });
+	struct item *item = index_add_pair(&scan->found, node.path, node.source ?: "");
+	item->entry.header.type = version_type_of(&st);
+	item->entry.header.mode = st.st_mode & ACCESSPERMS;
+	item->entry.header.size = S_ISREG(st.st_mode) ? st.st_size : 0;
 	item->stamp = archive_stamp(node.path, &st);
 	if (!S_ISDIR(st.st_mode) &&
 	    strncmp(node.name, ARCHIVE_PART_PREFIX, strlen(ARCHIVE_PART_PREFIX)) == 0)
 		item->flags = SCAN_LEFTOVER;
-	/* git_send_repositories() lists what a repository's folder is to hold. */
-	return S_ISDIR(st.st_mode) && strcmp(node.name, GIT_DIR) != 0 ? add_content(scan, node, e) :
-									0;
+	/* git_upload_repositories() lists what a repository's folder is to hold. */
+	if (!S_ISDIR(st.st_mode) || strcmp(node.name, GIT_DIR) == 0)
+		return 0;
+	return add_content(scan, node, e);
 }
 
 int scan_add_tree(struct scan *scan, const char *source, const char *path, struct err *e)
 {
-	return add_node(scan,
-			(struct node){ .parent = AT_FDCWD,
-				       .name = source,
-				       .path = path,
-				       .source = source,
-				       .depth = 1 },
-			e);
-}
+	const struct node top = {
+		.parent = AT_FDCWD, .name = source, .path = path, .source = source, .depth = 1
+	};
 
-void scan_add_dir(struct scan *scan, const char *path)
-{
-	index_add(&scan->found,
-		  &(struct archive_entry){ .header = { .type = ARCHIVE_DIR, .mode = 0755 },
-					   .path = path,
-					   .target = "" })
-		->flags = SCAN_GENERATED;
+	return add_node(scan, top, e);
 }
 
 struct item *scan_add_generated(struct scan *scan, const char *path, const void *bytes, size_t len,
 				struct err *e)
 {
 	scoped_fd content = file_in_memory(bytes, len);
-	uint64_t hash;
+	struct version version = { .type = ARCHIVE_FILE, .mode = 0644 };
 
 	if (!scan->generated)
 		scan->generated = blobs_own(scan->blobs, store_temporary_file(e));
@@ -105,17 +90,13 @@ struct item *scan_add_generated(struct scan *scan, const char *path, const void 
 		return NULL;
 
 	const off_t offset = lseek(scan->generated, 0, SEEK_END);
-	if (content < 0 || archive_copy(content, scan->generated, len, &hash) < 0) {
+	if (content < 0 || archive_copy(content, scan->generated, len, &version.hash) < 0) {
 		(void)fail_errno(e, "write %s to the store", path);
 		return NULL;
 	}
 
-	struct item *item = index_add(
-		&scan->found, &(struct archive_entry){
-				      .header = { .type = ARCHIVE_FILE, .mode = 0644, .size = len },
-				      .path = path,
-				      .target = "" });
-	item->hash = hash;
+	struct item *item = index_add_version(&scan->found, path, version);
+	item->entry.header.size = len;
 	item->offset = offset;
 	item->flags = SCAN_GENERATED;
 	if (!scan_is_included(scan, path) && secrets_are_in_file(scan->secrets, content))
@@ -151,11 +132,6 @@ static int open_source(struct scan *scan, const struct item *item)
 	return tree_open(&scan->host, item->entry.path);
 }
 
-static bool is_git_object(const char *path)
-{
-	return path_is_beneath(git_dir_end(path) ?: "", "/objects");
-}
-
 /* What the guest has already need not be read again. */
 static void mark_secrets(struct scan *scan, size_t first)
 {
@@ -182,23 +158,24 @@ static void mark_secrets(struct scan *scan, size_t first)
 
 int scan_dir(struct scan *scan, struct err *e)
 {
+	const struct node root = { .parent = scan->dir, .name = ".", .path = ARCHIVE_ROOT };
+
 	scan->host = (struct tree)TREE_INIT(scan->dir, -1, -1);
-	if (add_node(scan, (struct node){ .parent = scan->dir, .name = ".", .path = ARCHIVE_ROOT },
-		     e) < 0)
+	if (add_node(scan, root, e) < 0)
 		return -1;
 	index_sort(&scan->found);
 	mark_secrets(scan, 0);
-	if (git_send_weigh_secrets(scan, e) < 0)
+	if (git_check_tracked_secrets(scan, e) < 0)
 		return -1;
 
-	struct scan gits = *scan;
-	gits.found = (struct index){ 0 };
+	struct scan git_files = *scan;
+	git_files.found = (struct index){ 0 };
 
 	const size_t count = index_count(&scan->found);
-	const int result = git_send_repositories(scan, &gits, e);
-	scan->generated = gits.generated;
-	buffer_append(&scan->found.items, gits.found.items.bytes, gits.found.items.len);
-	buffer_free(&gits.found.items);
+	const int result = git_upload_repositories(scan, &git_files, e);
+	scan->generated = git_files.generated;
+	buffer_append(&scan->found.items, git_files.found.items.bytes, git_files.found.items.len);
+	buffer_free(&git_files.found.items);
 	mark_secrets(scan, count);
 	if (index_count(&scan->found) > count) {
 		index_sort(&scan->found);
@@ -222,40 +199,34 @@ static const char *reason_for(const struct item *item)
 		return "it holds a secret's value, so it is not sent; see --include";
 	if (item->flags & SCAN_CREDENTIAL)
 		return "it may hold credentials, so it is not sent; see --include and --secret";
-	return item->flags & SCAN_CLEANED ? "its passwords and tokens are not sent; see --include" :
-					    NULL;
+	if (item->flags & SCAN_CLEANED)
+		return "its passwords and tokens are not sent; see --include";
+	return NULL;
 }
 
-void scan_report(const struct scan *scan, struct baseline *baseline, struct changes *changes)
+void scan_report(const struct scan *scan, struct changes *changes)
 {
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+	struct baseline *baseline = scan->baseline;
+
+	for_each_file(file, baseline) {
 		if (file->is_secret && !scan_is_left_out(scan, file->path))
 			file->is_secret = false;
 	}
-	for (size_t i = 0; i < index_count(&scan->found); i++) {
-		const struct item *item = index_at(&scan->found, i);
-
-		if (!reason_for(item) || merge_is_copy_name(item->entry.path))
+	for_each_item(item, &scan->found) {
+		if (!reason_for(item) || is_conflict_copy_name(item->entry.path))
 			continue;
 
 		struct file *file = baseline_get(baseline, item->entry.path);
 		if (!file->is_secret || scan->is_first)
 			changes_add(changes, CHANGE_SECRET, file->path,
-				    item->entry.header.type == ARCHIVE_DIR, NULL)
-				->note = reason_for(item);
+				    item->entry.header.type == ARCHIVE_DIR, reason_for(item));
 		file->is_secret = item->flags & SCAN_WITHHELD;
 	}
 	baseline_sort(baseline);
-}
-
-void scan_note_leftovers(const struct scan *scan, struct baseline *baseline)
-{
-	for (size_t i = 0; i < index_count(&scan->found); i++) {
-		const struct item *item = index_at(&scan->found, i);
-
+	for_each_item(item, &scan->found) {
 		if (item->flags & SCAN_LEFTOVER)
-			file_agree(baseline_get(baseline, item->entry.path), version_of(item),
-				   item->stamp);
+			file_set_synced(baseline_get(baseline, item->entry.path), version_of(item),
+					item->stamp);
 	}
 	baseline_sort(baseline);
 }
@@ -263,24 +234,26 @@ void scan_note_leftovers(const struct scan *scan, struct baseline *baseline)
 static void on_packed(void *context, const char *path, const struct stat *st, uint64_t hash)
 {
 	struct scan_packer *packer = context;
-	const struct archive_header header = { .type = version_type_of(st),
-					       .mode = st->st_mode & ACCESSPERMS };
-	struct item *item =
-		index_add(&packer->packed,
-			  &(struct archive_entry){ .header = header, .path = path, .target = "" });
+	const struct version version = { .type = version_type_of(st),
+					 .mode = st->st_mode & ACCESSPERMS,
+					 .hash = hash };
 
-	item->hash = hash;
-	item->stamp = archive_stamp_is_sure(st, packer->began) ? archive_stamp(path, st) : 0;
+	index_add_version(&packer->packed, path, version)->stamp =
+		archive_stamp_is_sure(st, packer->began) ? archive_stamp(path, st) : 0;
 }
 
-void scan_packer_begin(struct scan_packer *packer, struct scan *scan, int to, uint64_t size_max)
+int scan_packer_begin(struct scan_packer *packer, struct scan *scan, uint64_t size_max,
+		      struct err *e)
 {
+	const int to = blobs_own(scan->blobs, store_temporary_file(e));
+
 	*packer = (struct scan_packer){
 		.scan = scan,
 		.options = { .size_max = size_max, .on_entry = on_packed, .context = packer },
 		.packer = { .options = &packer->options, .to = to },
-		.began = realtime_ns()
+		.began = realtime_ns(),
 	};
+	return to;
 }
 
 static int add_generated(struct scan_packer *packer, const struct item *item, struct err *e)
@@ -311,20 +284,19 @@ int scan_packer_add(struct scan_packer *packer, const struct item *item, struct 
 		return errno == ENOENT ? 0 : fail_errno(e, "read %s", path);
 	if (packer_add(&packer->packer, parent, name, path, e) < 0)
 		return -1;
+	if (index_count(&packer->packed) == count)
+		return 0;
 
-	/* A file's content is the last that was written. */
-	const struct item *packed = index_count(&packer->packed) > count ?
-					    index_at(&packer->packed, count) :
-					    NULL;
-	const uint64_t size = packer->packer.size - size_before;
-	if (packed && packed->entry.header.type == ARCHIVE_FILE &&
-	    (size || packed->hash == archive_hash("")))
-		blobs_add(packer->scan->blobs,
-			  (struct blob){
-				  .hash = packed->hash,
-				  .offset = size ? lseek(packer->packer.to, 0, SEEK_CUR) - size : 0,
-				  .size = size,
-				  .fd = packer->packer.to });
+	/* A file's content is the last that was written. A hard link has none. */
+	const struct item *packed = index_at(&packer->packed, count);
+	struct blob blob = { .hash = packed->hash,
+			     .size = packer->packer.size - size_before,
+			     .fd = packer->packer.to };
+	if (blob.size)
+		blob.offset = lseek(blob.fd, 0, SEEK_CUR) - blob.size;
+	if (packed->entry.header.type == ARCHIVE_FILE &&
+	    (blob.size || blob.hash == archive_hash("")))
+		blobs_add(packer->scan->blobs, blob);
 	return 0;
 }
 

@@ -4,13 +4,12 @@
 
 #include "base/channel.h"
 #include "base/fd.h"
-#include "proto/archive/index.h"
 #include "proto/rule.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/workspace/git/config.h"
 #include "sandbox/workspace/merge.h"
 
-#define PIECE_SIZE (256 * KiB)
+#define CHUNK_SIZE (256 * KiB)
 
 #define NAMES                                                                                      \
 	PATTERNS(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "[._]netrc", ".npmrc",          \
@@ -21,12 +20,12 @@
 		 "client_secret*.json", "service[-_]account*.json", "kubeconfig")
 #define EXAMPLES PATTERNS("*.example", "*.sample", "*.template", "*.dist")
 /* Each of these begins at a name of the path. */
-#define PLACES                                                                              \
+#define DIRS                                                                                \
 	PATTERNS(".aws/*", ".azure/*", ".gnupg/*", ".kube/*", ".ssh/*", ".config/gcloud/*", \
 		 ".config/gh/*", ".docker/config.json", ".cargo/credentials*", ".gem/credentials")
 /* Most such files are certificates, which a program needs. */
 #define MAY_BE_KEYS "*.pem"
-#define KEY_MARK "PRIVATE KEY-----"
+#define KEY_MARKER "PRIVATE KEY-----"
 
 static void add_value(struct secrets *secrets, const char *value)
 {
@@ -34,7 +33,7 @@ static void add_value(struct secrets *secrets, const char *value)
 		buffer_append(&secrets->values, value, strlen(value) + 1);
 }
 
-void secrets_from_environment(struct secrets *secrets, char *const *rules)
+void secrets_from_rules(struct secrets *secrets, char *const *rules)
 {
 	for (; rules && *rules; rules++) {
 		scoped_heap char *name = xasprintf("%.*s", (int)strcspn(*rules, "@"), *rules);
@@ -43,7 +42,7 @@ void secrets_from_environment(struct secrets *secrets, char *const *rules)
 	}
 }
 
-/* The secrets come first. */
+/* The secrets are the first variables in @env. */
 int secrets_from_env(struct secrets *secrets, json_t *network, int env, struct err *e)
 {
 	const size_t count = json_array_size(json_object_get(network, "secrets"));
@@ -77,20 +76,19 @@ bool secrets_exist(const struct secrets *secrets)
 	return secrets->values.len || secrets->record;
 }
 
-/* The pieces overlap by the longest value. */
+/* The chunks overlap by the length of the longest value. */
 static bool has_any(const struct buffer *values, int fd)
 {
-	scoped_heap char *piece = xrealloc(NULL, PIECE_SIZE + SECRET_VALUE_MAX);
+	scoped_heap char *chunk = xrealloc(NULL, CHUNK_SIZE + SECRET_VALUE_MAX);
 
-	for (off_t at = 0;; at += PIECE_SIZE) {
+	for (off_t at = 0;; at += CHUNK_SIZE) {
 		const ssize_t len =
-			TEMP_FAILURE_RETRY(pread(fd, piece, PIECE_SIZE + SECRET_VALUE_MAX, at));
-		struct message rest = { .bytes = values->bytes, .len = values->len };
+			TEMP_FAILURE_RETRY(pread(fd, chunk, CHUNK_SIZE + SECRET_VALUE_MAX, at));
 
 		if (len <= 0)
 			return len < 0;
-		for (const char *value; (value = message_take_text(&rest));) {
-			if (memmem(piece, len, value, strlen(value)))
+		for_each_text(value, values) {
+			if (memmem(chunk, len, value, strlen(value)))
 				return true;
 		}
 	}
@@ -106,16 +104,16 @@ bool secrets_are_in_file(const struct secrets *secrets, int fd)
 
 static bool holds_key(struct tree *host, const char *path)
 {
-	const struct buffer mark = { .bytes = (uint8_t *)KEY_MARK, .len = sizeof(KEY_MARK) };
+	const struct buffer marker = { .bytes = (uint8_t *)KEY_MARKER, .len = sizeof(KEY_MARKER) };
 	scoped_fd fd = tree_open(host, path);
 
-	return has_any(&mark, fd);
+	return has_any(&marker, fd);
 }
 
-static bool is_in_place_of_credentials(const char *path)
+static bool is_in_credentials_dir(const char *path)
 {
 	for (const char *name = path;; name++) {
-		if (*name == '.' && matches_any(name, PLACES, 0))
+		if (*name == '.' && matches_any(name, DIRS, 0))
 			return true;
 		name = strchr(name, '/');
 		if (!name)
@@ -127,10 +125,10 @@ bool usually_holds_credentials(struct tree *host, const char *path)
 {
 	scoped_heap char *name = xstrdup(path_last_name(path));
 
-	if (merge_is_copy_name(name))
+	if (is_conflict_copy_name(name))
 		*strrchr(name, '.') = '\0';
 
-	return is_in_place_of_credentials(path) ||
+	return is_in_credentials_dir(path) ||
 	       (matches_any(name, NAMES, 0) && !matches_any(name, EXAMPLES, 0)) ||
 	       (fnmatch(MAY_BE_KEYS, name, 0) == 0 && holds_key(host, path));
 }

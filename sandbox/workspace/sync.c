@@ -1,64 +1,68 @@
-#include "sandbox/workspace/sync.h"
-
+/* Runs a sync: fetches the guest's changes, merges them, writes them back, and sends the host's. */
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/fd.h"
-#include "sandbox/exec/copy_files.h"
-#include "sandbox/store.h"
+#include "sandbox/keeper/client.h"
 #include "sandbox/store/disk_reserve.h"
-#include "sandbox/workspace/send_changes.h"
+#include "sandbox/workspace/handle.h"
 
-#define SYNC_ROOM (16 * MiB) /* for the changes, the journal and the baseline */
+#define SYNC_SPACE (16 * MiB) /* for the changes, the journal and the baseline */
 #define ROUNDS_MAX 4
 
-int workspace_sync_disk(struct record *record, const struct sync_options *how, struct err *e)
+int sync_guest_disk(struct workspace *workspace, struct err *e)
 {
 	const struct builtin sync = { .argv = (char *[]){ BUILTIN_SYNC, NULL },
 				      .input = -1,
 				      .output = -1,
-				      .signal_fd = how->signal_fd,
-				      .timeout_ns = how->timeout_ns };
+				      .signal_fd = workspace->options.signal_fd,
+				      .timeout_ns = workspace->options.timeout_ns };
 
-	return builtin_run(record, &sync, e);
+	return builtin_run(&workspace->record, &sync, e);
 }
 
-int workspace_fetch(struct workspace *workspace, struct record *record,
-		    const struct sync_options *how, uint64_t number, struct err *e)
+int sync_fetch(struct workspace *workspace, uint64_t number, struct err *e)
 {
-	scoped_heap char *size_max = xasprintf("%" PRIu64, transfer_size_max(record->size));
-	scoped_heap char *from = xasprintf("%" PRIx64, workspace->baseline.sync_number),
-			 *to = xasprintf("%" PRIx64, number);
+	const struct record *record = &workspace->record;
+	const bool is_last = workspace->use == WORKSPACE_RUN;
+	scoped_heap char *size_max = xasprintf("%" PRIu64, record->size.disk_mib * MiB);
+	scoped_heap char *from = xasprintf("%" PRIx64, workspace->baseline.sync_number);
+	scoped_heap char *to = xasprintf("%" PRIx64, number);
+	char *name = is_last ? BUILTIN_CLOSE_WORKSPACE : BUILTIN_SYNC_WORKSPACE;
 	const struct builtin pack = {
-		.argv = (char *[]){ how->lets_run ? BUILTIN_SYNC_WORKSPACE :
-						    BUILTIN_CLOSE_WORKSPACE,
-				    size_max, from, to, workspace->excludes, NULL },
-		.signal_fd = how->signal_fd,
-		.timeout_ns = how->timeout_ns,
-		.fails_if_writes_wait = how->lets_run,
+		.argv = (char *[]){ name, size_max, from, to, workspace->excludes, NULL },
+		.signal_fd = workspace->options.signal_fd,
+		.timeout_ns = workspace->options.timeout_ns,
+		.fails_if_writes_wait = !is_last,
 		.host_path = workspace->path,
 		.guest_path = AGENT_WORKSPACE,
 		.features = &workspace->agent_features,
+		.keeper = workspace->keeper,
 	};
 
-	/* The guest syncs its disk afterwards. */
-	if (how->lets_run && reserve_is_reached()) {
-		reserve_release_spare(SYNC_ROOM);
+	/* A guest that runs on syncs its disk afterwards. */
+	if (!is_last && !workspace->keeper && reserve_is_reached()) {
+		reserve_release_spare(SYNC_SPACE);
 		(void)!keeper_ask(record, KEEPER_ALLOW_SYNC, -1, e);
 	}
-	return transfer_fetch(record, pack, e);
+	return fetch_archive(record, pack, e);
 }
 
 /* One fetch, and the merge of what it has brought. */
 struct round {
 	struct workspace *workspace;
-	struct record *record;
-	const struct sync_options *how;
 	uint64_t number;
+	const struct index *only; /* as in struct merge */
 	int archive, lock;
 	struct merge merge;
 };
+
+static struct round round_new(struct workspace *workspace, uint64_t number)
+{
+	return (struct round){
+		.workspace = workspace, .number = number, .archive = -1, .lock = -1
+	};
+}
 
 static void round_close(struct round *round)
 {
@@ -68,30 +72,30 @@ static void round_close(struct round *round)
 	fd_drop(&round->lock);
 }
 #define scoped_round scoped(round_close) struct round
-#define ROUND_INIT(workspace, record, how, number) { workspace, record, how, number, -1, -1 }
 
-/* Syncs with one folder take turns, so that each sees the others' changes as the host's. */
+/* Syncs with one folder take its lock, so that each sees the others' changes as the host's. */
 static int open_merge(struct round *round, bool is_stored_archive, struct err *e)
 {
 	round->lock = store_lock(round->workspace->path, e);
-	round->merge = workspace_merge(round->workspace, round->record, round->archive);
-	round->merge.is_last = round->how && !round->how->lets_run;
+	if (round->lock < 0)
+		return -1;
+	round->merge = workspace_merge(round->workspace, round->archive);
+	round->merge.only = round->only;
 	round->merge.is_stored_archive = is_stored_archive;
-	return round->lock < 0 ? -1 : merge_open(&round->merge, e);
+	return merge_open(&round->merge, e);
 }
 
-static int round_open(struct round *round, struct err *e)
+static int fetch_and_merge(struct round *round, struct err *e)
 {
 	struct workspace *workspace = round->workspace;
 
 	for (int tries = 1;; tries++) {
-		if (workspace_load(workspace, round->record, e) < 0)
+		if (workspace_load(workspace, e) < 0)
 			return -1;
 		/* A guest that does not know the number sends all. */
 		if (tries > 1)
 			workspace->baseline.sync_number = store_random();
-		round->archive = workspace_fetch(workspace, round->record, round->how,
-						 round->number, e);
+		round->archive = sync_fetch(workspace, round->number, e);
 		if (round->archive < 0)
 			return -1;
 		if (open_merge(round, false, e) == 0)
@@ -104,177 +108,135 @@ static int round_open(struct round *round, struct err *e)
 
 static bool has_new_changes(const struct baseline *baseline)
 {
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+	for_each_file(file, baseline) {
 		if (!versions_match(file->guest, file->seen))
 			return true;
 	}
 	return false;
 }
 
-static int write_round(struct round *round, const struct write_options *options, struct err *e)
+static int write_round(struct round *round, struct err *e)
 {
 	struct workspace *workspace = round->workspace;
-	const bool needs_sync = has_new_changes(&workspace->baseline);
-	const size_t count = changes_count(options->changes);
-	int result = write_back(&round->merge, options, e);
-	struct err ignored, *cause = result < 0 ? &ignored : e;
+	struct merge *merge = &round->merge;
+	const bool needs_sync = has_new_changes(merge->baseline);
+	const size_t count = changes_count(merge->changes);
+	const int result = write_back(merge, e);
+	struct err ignored;
 
 	/* What the baseline has is never sent again, so the files must reach the disk first. */
-	if ((needs_sync || changes_count(options->changes) > count) &&
-	    !(round->merge.is_last && result == 0) && syncfs(workspace->dir) < 0)
-		return fail_errno(cause, "sync %s", workspace->path);
+	if ((needs_sync || changes_count(merge->changes) > count) &&
+	    !(merge->is_last && result == 0) && syncfs(workspace->dir) < 0)
+		return fail_errno(result < 0 ? &ignored : e, "sync %s", workspace->path);
 	fd_drop(&round->lock);
-	/* No sync's stamps fit a merge that was done in part, so the guest then sends all. */
+	/* No sync's number fits a merge that was done in part, so the guest then sends all. */
 	workspace->baseline.sync_number = result < 0 ? store_random() : round->number;
-	if (result < 0 && !options->wants)
-		(void)!workspace_save(workspace, round->record, &ignored);
+	if (result < 0 && !merge->only)
+		(void)!workspace_save(workspace, &ignored);
 	return result;
 }
 
-/* Returns an enum update_result. */
-static int send_and_save(struct round *round, struct err *e)
+static enum send_result sync_once(struct workspace *workspace, bool writes, struct err *e)
 {
+	scoped_round round = round_new(workspace, store_random());
+	enum send_result result = SEND_RETRY;
 	struct err ignored;
 
-	fd_drop(&round->lock);
-
-	const int result = update_guest(round->workspace, round->record, &round->merge, round->how,
-					e);
-	if (result < 0)
-		(void)wrap(e, "send the changes in %s", round->workspace->path);
-	return workspace_save(round->workspace, round->record, result < 0 ? &ignored : e) < 0 ?
-		       -1 :
-		       result;
-}
-
-static int sync_once(struct workspace *workspace, struct record *record,
-		     const struct sync_options *how, bool writes, struct err *e)
-{
-	scoped_round round = ROUND_INIT(workspace, record, how, store_random());
-
-	if (round_open(&round, e) < 0 || write_back_settled(&round.merge, how->changes, e) < 0 ||
-	    (writes &&
-	     write_round(&round, &(struct write_options){ .changes = how->changes }, e) < 0))
+	if (fetch_and_merge(&round, e) < 0 || write_back_resolved(&round.merge, e) < 0 ||
+	    (writes && write_round(&round, e) < 0))
 		return wrap(e,
 			    writes ? "bring the changes back to %s" : "compare the sandbox with %s",
 			    workspace->path);
-	if (round.merge.needs_another)
-		return workspace_save(workspace, record, e) < 0 ? -1 : UPDATE_OVERTAKEN;
-	return how->lets_run ? send_and_save(&round, e) : UPDATE_NOT_NEEDED;
+	if (!round.merge.needs_retry) {
+		if (round.merge.is_last)
+			return SEND_DONE;
+		fd_drop(&round.lock);
+		result = send_changes(workspace, &round.merge, e);
+	}
+	if (result == SEND_FAILED) {
+		(void)!workspace_save(workspace, &ignored);
+		return wrap(e, "send the changes in %s", workspace->path);
+	}
+	return workspace_save(workspace, e) < 0 ? SEND_FAILED : result;
 }
 
-static int sync_until_steady(struct workspace *workspace, struct record *record,
-			     const struct sync_options *how, bool writes, struct err *e)
+int sync_exchange(struct workspace *workspace, bool writes, struct err *e)
 {
 	for (int round = 0; round < ROUNDS_MAX; round++) {
-		const int result = sync_once(workspace, record, how, writes, e);
+		const enum send_result result = sync_once(workspace, writes, e);
 
-		if (result != UPDATE_OVERTAKEN)
+		if (result != SEND_RETRY)
 			return result;
 	}
 	return fail(e, "send the changes in %s: Git has been in use throughout; sync again",
 		    workspace->path);
 }
 
-int workspace_sync(struct workspace *workspace, struct record *record,
-		   const struct sync_options *how, struct err *e)
+int sync_drop_review(struct workspace *workspace, struct err *e)
 {
-	return sync_until_steady(workspace, record, how, !workspace->is_read_only, e) < 0 ? -1 : 0;
+	const int state = keeper_find_state(&workspace->record, e);
+
+	if (state < 0)
+		return -1;
+	if (state != SANDBOX_RUNNING)
+		return keeper_explain_state(&workspace->record, state, e);
+	unlinkat(workspace->record.dir, RECORD_REVIEW, 0);
+	return 0;
 }
 
-int workspace_send_changes(struct workspace *workspace, struct record *record,
-			   const struct sync_options *how, struct err *e)
+int workspace_sync(struct workspace *workspace, struct sandbox *sandbox,
+		   const struct sync_options *options, struct err *e)
 {
-	const int result = sync_until_steady(workspace, record, how, false, e);
+	const bool is_kept = workspace->use == WORKSPACE_KEPT;
 
-	return result < 0 ? -1 : result == UPDATE_DONE;
+	workspace_attach(workspace, sandbox, options);
+	if (is_kept && sync_drop_review(workspace, e) < 0)
+		return -1;
+	if (sync_exchange(workspace, !workspace->is_read_only, e) < 0)
+		return -1;
+	if (is_kept)
+		unlinkat(workspace->record.dir, RECORD_UNSAVED_WORK, 0);
+	return 0;
 }
 
-ssize_t workspace_count_changes(struct workspace *workspace, struct record *record,
-				const struct sync_options *how, uint64_t number, int *archive,
-				struct err *e)
+ssize_t sync_count_changes(struct workspace *workspace, uint64_t number, int *archive,
+			   struct err *e)
 {
-	scoped_round round = ROUND_INIT(workspace, record, how, number);
-	const ssize_t count = round_open(&round, e) < 0 ?
-				      -1 :
-				      preview_merge(&round.merge, NULL, NULL, e);
+	scoped_round round = round_new(workspace, number);
 
+	if (fetch_and_merge(&round, e) < 0)
+		return -1;
+
+	const ssize_t count = preview_merge(&round.merge, NULL, NULL, e);
 	*archive = fd_take(&round.archive);
 	return count;
 }
 
-/* The rest of the archive still waits, and is from the old baseline. */
-static int save_part(struct workspace *workspace, const struct record *record,
-		     const struct write_options *options, struct err *e)
+/* The rest of the archive stays stored, and goes with the old baseline. */
+static int save_selected(struct workspace *workspace, const struct merge *merge, struct err *e)
 {
 	scoped_baseline applied = workspace->baseline;
 
 	workspace->baseline = (struct baseline){ 0 };
-	if (baseline_load(&workspace->baseline, record->dir, RECORD_WORKSPACE, e) < 0)
+	if (baseline_load(&workspace->baseline, workspace->record.dir, RECORD_WORKSPACE, e) < 0)
 		return -1;
-	for (struct file *file = baseline_at(&applied, 1); file < baseline_end(&applied); file++) {
-		if (!file->is_gits && !file->is_apart && !file->is_put_off &&
-		    options->wants(options->context, file))
+	for_each_file_but_root(file, &applied) {
+		if (!file->is_git_data && !file->is_diverged && !file->is_deferred &&
+		    merge_selects(merge, file))
 			baseline_put(&workspace->baseline, file);
 	}
-	return workspace_save(workspace, record, e);
+	return workspace_save(workspace, e);
 }
 
-int workspace_apply(struct workspace *workspace, const struct record *record, int archive,
-		    uint64_t number, const struct write_options *options, struct err *e)
+int sync_apply(struct workspace *workspace, int archive, uint64_t number, const struct index *only,
+	       struct err *e)
 {
-	scoped_round round = ROUND_INIT(workspace, (struct record *)record, NULL, number);
+	scoped_round round = round_new(workspace, number);
 
+	round.only = only;
 	round.archive = fcntl(archive, F_DUPFD_CLOEXEC, 0);
-	if (workspace_load(workspace, record, e) < 0 || open_merge(&round, true, e) < 0 ||
-	    write_back_settled(&round.merge, options->changes, e) < 0 ||
-	    write_round(&round, options, e) < 0)
+	if (workspace_load(workspace, e) < 0 || open_merge(&round, true, e) < 0 ||
+	    write_back_resolved(&round.merge, e) < 0 || write_round(&round, e) < 0)
 		return wrap(e, "bring the changes back to %s", workspace->path);
-	return options->wants ? save_part(workspace, record, options, e) :
-				workspace_save(workspace, record, e);
-}
-
-static int write_elsewhere(struct workspace *workspace, const struct record *record, int archive,
-			   int dir, struct changes *changes, struct err *e)
-{
-	scoped_heap char *own = path_at_fd(dir, "."), *path = realpath(own, NULL);
-	scoped_merge merge = workspace_merge(workspace, record, archive);
-
-	if (!path)
-		return fail_errno(e, "find the folder");
-	merge.dir = dir;
-	merge.root = path;
-	merge.is_for_copy = merge.is_last = true;
-	if (merge_open(&merge, e) < 0)
-		return -1;
-	return write_back(&merge, &(struct write_options){ .changes = changes }, e);
-}
-
-int workspace_export(struct workspace *workspace, struct record *record,
-		     const struct sync_options *how, int dir, struct err *e)
-{
-	scoped_fd archive = workspace_fetch(workspace, record, how, store_random(), e);
-
-	if (archive < 0 || write_elsewhere(workspace, record, archive, dir, how->changes, e) < 0)
-		return wrap(e, "bring out the changes to %s", workspace->path);
-	return 0;
-}
-
-int workspace_copy_out(struct record *record, const char *guest_path, const char *host_path,
-		       struct changes *changes, struct err *e)
-{
-	scoped_workspace workspace = WORKSPACE_INIT;
-	scoped_fd archive = transfer_pack(record, guest_path, host_path, -1, e);
-
-	/* One that exists may be a link that a sandbox has planted, or hold a repository. */
-	if (archive >= 0 && mkdir(host_path, 0777) < 0) {
-		(void)fail_errno(e, "create %s", host_path);
-		return e->errnum == EEXIST ? advise(e, "name a new folder") : -1;
-	}
-	if (archive < 0 || workspace_open_dir(&workspace, host_path, e) < 0 ||
-	    write_elsewhere(&workspace, record, archive, workspace.dir, changes, e) < 0)
-		return wrap(e, "copy %s:%s to %s", record->id, guest_path, host_path);
-	if (strcmp(guest_path, AGENT_WORKSPACE) == 0)
-		(void)renameat(record->dir, RECORD_UNRETURNED, record->dir, RECORD_RECOVERED);
-	return 0;
+	return only ? save_selected(workspace, &round.merge, e) : workspace_save(workspace, e);
 }

@@ -1,11 +1,11 @@
-/* For a keeper that is about to end a sandbox which nobody has asked it to remove. */
+/* Keeps a sandbox from being removed while its workspace has changes that the host lacks. */
 #pragma once
 
 #include "sandbox/store/record.h"
 
-/* Whether changes of its workspace are due on the host. */
-bool unreturned_may_exist(const struct record *record);
-/* Asks the guest. It says yes if it cannot tell. */
-bool unreturned_exist(const struct record *record, int monitor);
-/* The guest has synced its disk, so a run's baseline now holds across a boot. */
-void unreturned_note_synced(const struct record *record);
+/* For a keeper that is about to end its sandbox unasked. Whether changes are to come back. */
+bool unsaved_work_may_exist(const struct record *record);
+/* Asks the guest, and returns true if that fails. */
+bool unsaved_work_exists(const struct record *record, int monitor);
+/* Once the guest has synced its disk, a run's baseline is valid even after a boot. */
+void unsaved_work_on_disk_synced(const struct record *record);

@@ -1,231 +1,225 @@
-#include "sandbox/workspace/upload.h"
-
-#include <fcntl.h>
-
+/* Sends a workspace to a new sandbox: all of it, or what has changed since it was cached. */
 #include "base/fd.h"
-#include "sandbox/exec/copy_files.h"
-#include "sandbox/store.h"
+#include "base/json.h"
+#include "sandbox/keeper/client.h"
 #include "sandbox/workspace/git/command.h"
+#include "sandbox/workspace/handle.h"
 
-#define BASELINE "baseline" /* in a workspace cache's folder */
+#define CACHED_BASELINE "baseline"
 
-struct amount {
+struct threshold {
 	uint64_t entries, bytes;
 };
 
-/* Below these, a save takes longer than it spares. */
-static const struct amount worth_a_workspace_cache = { .entries = 1000, .bytes = 16 * MiB },
-			   worth_another = { .entries = 100, .bytes = 4 * MiB };
+/* Below these, saving a cache takes longer than it spares. */
+static const struct threshold first_cache = { .entries = 1000, .bytes = 16 * MiB },
+			      newer_cache = { .entries = 100, .bytes = 4 * MiB };
 
-static void forget_shipment(struct workspace *workspace)
+static void reset_upload(struct workspace *workspace)
 {
-	buffer_free(&workspace->shipment.removed);
-	changes_free(&workspace->shipment.not_sent);
-	workspace->shipment = (struct shipment){ 0 };
+	buffer_free(&workspace->upload.removed);
+	changes_free(&workspace->upload.not_sent);
+	workspace->upload = (struct upload){ 0 };
 	baseline_free(&workspace->baseline);
 	blobs_free(&workspace->blobs);
 }
 
-static bool is_to_be_sent(const struct item *item)
+static bool may_send(const struct item *item)
 {
 	return item && !(item->flags & (SCAN_WITHHELD | SCAN_LEFTOVER));
 }
 
-static int pack_new(struct workspace *workspace, struct scan_packer *packer, struct err *e)
+static int pack_new(struct scan_packer *packer, struct err *e)
 {
-	const struct index *found = &packer->scan->found;
+	const struct scan *scan = packer->scan;
 
-	for (size_t i = 0; i < index_count(found); i++) {
-		const struct item *item = index_at(found, i);
+	for_each_item(item, &scan->found) {
+		const bool is_root = item == index_at(&scan->found, 0);
+		const struct file *cached = baseline_find(scan->baseline, item->entry.path);
 
-		if (is_to_be_sent(item) &&
-		    (!i || !scan_is_as_base(item, baseline_find(&workspace->baseline,
-								item->entry.path))) &&
+		if (may_send(item) && (is_root || !scan_is_as_base(item, cached)) &&
 		    scan_packer_add(packer, item, e) < 0)
 			return -1;
 	}
 	return packer_finish(&packer->packer, e);
 }
 
-/* A file that is sent again goes first too, so that no old block of it stays on the disk. */
+/* A file that is sent again is erased first too, so that none of its old blocks stays. */
 static void list_removed(struct workspace *workspace, const struct scan_packer *packer)
 {
-	struct shipment *shipment = &workspace->shipment;
+	struct upload *upload = &workspace->upload;
 
 	for (size_t i = baseline_count(&workspace->baseline); i-- > 1;) {
 		struct file *old = baseline_at(&workspace->baseline, i);
 		const struct item *found = index_find(&packer->scan->found, old->path);
 		const struct version new = version_of(index_find(&packer->packed, old->path));
 
-		if (old->base.type == ABSENT ||
-		    (is_to_be_sent(found) && scan_is_as_base(found, old)) ||
+		if (old->base.type == ABSENT || (may_send(found) && scan_is_as_base(found, old)) ||
 		    (old->base.type == ARCHIVE_DIR && new.type == ARCHIVE_DIR))
 			continue;
-		buffer_append(&shipment->removed, old->path, strlen(old->path) + 1);
-		shipment->has_lost_any |= new.type != old->base.type || new.hash != old->base.hash;
-		shipment->entries += new.type == ABSENT;
-		file_agree(old, NO_VERSION, 0);
+		texts_printf(&upload->removed, "%s", old->path);
+		upload->has_stale_content |= new.type != old->base.type ||
+					     new.hash != old->base.hash;
+		upload->entries += new.type == ABSENT;
+		file_set_synced(old, NO_VERSION, 0);
 	}
 }
 
-/* The baseline is that of the workspace cache, or empty, and becomes what the guest will have. */
+/* The baseline is the cache's, or empty, and becomes what the guest will have. */
 static int pack(struct workspace *workspace, struct vm_size size, struct err *e)
 {
-	struct shipment *shipment = &workspace->shipment;
+	struct baseline *baseline = &workspace->baseline;
+	struct upload *upload = &workspace->upload;
 	scoped_scan scan = workspace_scan(workspace, &workspace->secrets);
 	scoped_scan_packer packer = { 0 };
 
-	git_begin_job();
+	git_reset_cpu_budget();
 	scan.is_first = true;
-	shipment->archive = blobs_own(&workspace->blobs, store_temporary_file(e));
-	scan_packer_begin(&packer, &scan, shipment->archive, transfer_size_max(size));
-	if (shipment->archive < 0 || scan_dir(&scan, e) < 0 || pack_new(workspace, &packer, e) < 0)
+	upload->archive = scan_packer_begin(&packer, &scan, size.disk_mib * MiB, e);
+	if (upload->archive < 0 || scan_dir(&scan, e) < 0 || pack_new(&packer, e) < 0)
 		return -1;
-	shipment->entries = index_count(&packer.packed);
-	shipment->bytes = packer.packer.size;
+	upload->entries = index_count(&packer.packed);
+	upload->bytes = packer.packer.size;
 	list_removed(workspace, &packer);
-	for (size_t i = 0; i < index_count(&packer.packed); i++) {
-		const struct item *item = index_at(&packer.packed, i);
-
-		file_agree(baseline_get(&workspace->baseline, item->entry.path), version_of(item),
-			   item->stamp);
-	}
-	baseline_sort(&workspace->baseline);
-	scan_report(&scan, &workspace->baseline, &shipment->not_sent);
-	scan_note_leftovers(&scan, &workspace->baseline);
-	workspace->baseline.sync_number = 0;
+	for_each_item(item, &packer.packed)
+		file_set_synced(baseline_get(baseline, item->entry.path), version_of(item),
+				item->stamp);
+	baseline_sort(baseline);
+	scan_report(&scan, &upload->not_sent);
+	baseline->sync_number = 0;
 	return 0;
 }
 
-/* What a guest's memory once had cannot be erased from it. */
-static void find_workspace_cache(struct workspace_cache *start, struct vm_size size)
+struct workspace_cache *upload_prepare(const struct sandbox_spec *spec)
 {
-	struct workspace *workspace = container_of(start, struct workspace, workspace_cache);
-	struct err ignored; /* without a workspace cache it is all tried again */
+	struct workspace *workspace = spec->workspace;
+	scoped_buffer key = { 0 };
 
-	workspace_cache_hold(start);
-	if (start->dir >= 0 &&
-	    (baseline_load(&workspace->baseline, start->dir, BASELINE, &ignored) < 0 ||
-	     pack(workspace, size, &ignored) < 0 ||
-	     (start->has_memory && workspace->shipment.has_lost_any)))
-		workspace_cache_discard(start);
-}
-
-void upload_prepare(struct workspace *workspace, struct sandbox_spec *spec, const char *user)
-{
-	const struct buffer *secrets = &workspace->secrets.values;
-	scoped_buffer subject = { 0 };
-
-	if (!workspace->path)
-		return;
-	forget_shipment(workspace);
+	reset_upload(workspace);
 	secrets_free(&workspace->secrets);
-	secrets_from_environment(&workspace->secrets, spec->network.secrets);
-	buffer_printf(&subject, "%s\n%s\n%s\n%u %u %u\n%s\n%s\n%s\n", user ?: "", spec->image ?: "",
-		      spec->template ?: "", spec->size.cpus, spec->size.memory_mib,
-		      spec->size.disk_mib, workspace->excludes, workspace->includes,
-		      workspace->path);
-	buffer_append(&subject, secrets->bytes, secrets->len);
-	spec->workspace_cache = &workspace->workspace_cache;
-	spec->workspace_cache->find = find_workspace_cache;
-	workspace_cache_name(spec->workspace_cache, &subject);
+	secrets_from_rules(&workspace->secrets, spec->network.secrets);
+	buffer_printf(&key, "%s\n%s\n%s\n%u %u %u\n%s\n%s\n%s\n", workspace->user ?: "",
+		      spec->image ?: "", spec->template ?: "", spec->size.cpus,
+		      spec->size.memory_mib, spec->size.disk_mib, workspace->excludes,
+		      workspace->includes, workspace->path);
+	buffer_append(&key, workspace->secrets.values.bytes, workspace->secrets.values.len);
+	workspace_cache_name(&workspace->cache, &key);
+	return &workspace->cache;
 }
 
-struct sending {
-	struct workspace *workspace;
-	struct record *record;
-	const char *user;
-};
-
-static int ask(const struct sending *sending, char *name, int input, const char *event,
-	       struct err *e)
+/* Stale content can be erased from a cached disk, but not from cached memory. */
+void upload_open_cache(struct workspace *workspace, struct vm_size size)
 {
-	const struct builtin builtin = { .argv = (char *[]){ name, NULL },
-					 .user = sending->user,
-					 .input = input,
-					 .output = -1,
-					 .signal_fd = -1,
-					 .event = event,
-					 .host_path = sending->workspace->path,
-					 .guest_path = AGENT_WORKSPACE };
+	struct workspace_cache *cache = &workspace->cache;
+	struct err ignored; /* the upload without a cache tries it all again */
+
+	workspace_cache_hold(cache);
+	if (cache->dir >= 0 &&
+	    (baseline_load(&workspace->baseline, cache->dir, CACHED_BASELINE, &ignored) < 0 ||
+	     pack(workspace, size, &ignored) < 0 ||
+	     (cache->has_memory && workspace->upload.has_stale_content)))
+		workspace_cache_discard(cache);
+}
+
+static int run_builtin(const struct workspace *workspace, char *name, int input, struct err *e)
+{
+	json_t *defaults = json_object_get(workspace->record.json, "settings");
+	const struct builtin builtin = {
+		.argv = (char *[]){ name, NULL },
+		.user = workspace->user ?: text_or_null_at(defaults, "user"),
+		.input = input,
+		.output = -1,
+		.signal_fd = -1,
+		.event = input == workspace->upload.archive ? "copy-in" : NULL,
+		.host_path = workspace->path,
+		.guest_path = AGENT_WORKSPACE,
+	};
 
 	if (input >= 0)
 		lseek(input, 0, SEEK_SET);
-	return builtin_run(sending->record, &builtin, e);
+	return builtin_run(&workspace->record, &builtin, e);
 }
 
-static int remove_what_is_gone(const struct sending *sending, struct err *e)
+static int erase_removed(const struct workspace *workspace, struct err *e)
 {
-	const struct buffer *paths = &sending->workspace->shipment.removed;
+	const struct buffer *paths = &workspace->upload.removed;
 
 	if (!paths->len)
 		return 0;
 
 	scoped_fd list = file_in_memory(paths->bytes, paths->len);
-	return list < 0 ? fail_errno(e, "list what is gone") :
-			  ask(sending, BUILTIN_ERASE_FROM_LOWER, list, NULL, e);
+	if (list < 0)
+		return fail_errno(e, "list what is gone");
+	return run_builtin(workspace, BUILTIN_ERASE_FROM_LOWER, list, e);
 }
 
-static int save_workspace_cache(const struct sending *sending, struct err *e)
+/* If this fails, the next sandbox is merely sent more. */
+static void save_cache(struct workspace *workspace)
 {
-	struct workspace *workspace = sending->workspace;
 	scoped_staging staging = STAGING_INIT;
+	struct err e;
 
 	if (!workspace_cache_can_be_erased() ||
-	    workspace_store_blobs(workspace, sending->record, IN_CACHE, e) < 0 ||
-	    staging_begin(&staging, e) < 0 ||
-	    keeper_ask(sending->record, KEEPER_SNAPSHOT, staging.dir, e) <= 0 ||
-	    baseline_save(&workspace->baseline, staging.dir, BASELINE, IN_CACHE, e) < 0)
-		return -1;
-	return workspace_cache_commit(&workspace->workspace_cache, &staging, e);
+	    workspace_store_blobs(workspace, IN_CACHE, &e) < 0 || staging_begin(&staging, &e) < 0 ||
+	    keeper_ask(&workspace->record, KEEPER_SNAPSHOT, staging.dir, &e) <= 0 ||
+	    baseline_save(&workspace->baseline, staging.dir, CACHED_BASELINE, IN_CACHE, &e) < 0)
+		return;
+	(void)!workspace_cache_commit(&workspace->cache, &staging, &e);
 }
 
-static bool reaches(const struct shipment *shipment, struct amount bar)
+static bool reaches(const struct upload *upload, struct threshold threshold)
 {
-	return shipment->entries >= bar.entries || shipment->bytes >= bar.bytes;
+	return upload->entries >= threshold.entries || upload->bytes >= threshold.bytes;
 }
 
-static int send_on_top(const struct sending *sending, struct err *e)
+/* A large workspace is the lower folder of an overlay, which can be cached. */
+static int send_as_overlay(struct workspace *workspace, struct err *e)
 {
-	const struct shipment *shipment = &sending->workspace->shipment;
-	struct workspace_cache *start = &sending->workspace->workspace_cache;
+	struct workspace_cache *cache = &workspace->cache;
 
-	if (remove_what_is_gone(sending, e) < 0 ||
-	    ask(sending, BUILTIN_ADD_TO_LOWER, shipment->archive, "copy-in", e) < 0) {
-		workspace_cache_discard(start);
+	if (erase_removed(workspace, e) < 0 ||
+	    run_builtin(workspace, BUILTIN_ADD_TO_LOWER, workspace->upload.archive, e) < 0) {
+		workspace_cache_discard(cache);
 		return -1;
 	}
-	/* If this fails, the next sandbox only has more to be sent. The store may have been pruned.
-	 */
-	if (reaches(shipment, worth_another) &&
-	    (start->dir < 0 || workspace_cache_is_stored(start)))
-		(void)!save_workspace_cache(sending, &(struct err){ 0 });
-	fd_drop(&start->dir);
-	return ask(sending, BUILTIN_MOUNT_WORKSPACE, -1, NULL, e);
+	/* A cache that `wick prune` has removed meanwhile stays removed. */
+	if (reaches(&workspace->upload, newer_cache) &&
+	    (cache->dir < 0 || workspace_cache_is_stored(cache)))
+		save_cache(workspace);
+	fd_drop(&cache->dir);
+	return run_builtin(workspace, BUILTIN_MOUNT_WORKSPACE, -1, e);
 }
 
-static int pack_and_send(const struct sending *sending, struct err *e)
+static int pack_and_send(struct workspace *workspace, struct err *e)
 {
-	struct workspace *workspace = sending->workspace;
-
-	if (workspace->workspace_cache.dir >= 0)
-		return send_on_top(sending, e);
-	forget_shipment(workspace);
-	if (pack(workspace, sending->record->size, e) < 0)
+	if (workspace->cache.dir >= 0)
+		return send_as_overlay(workspace, e);
+	reset_upload(workspace);
+	if (pack(workspace, workspace->record.size, e) < 0)
 		return -1;
-	if (reaches(&workspace->shipment, worth_a_workspace_cache))
-		return send_on_top(sending, e);
-	return ask(sending, BUILTIN_OPEN_WORKSPACE, workspace->shipment.archive, "copy-in", e);
+	if (reaches(&workspace->upload, first_cache))
+		return send_as_overlay(workspace, e);
+	return run_builtin(workspace, BUILTIN_OPEN_WORKSPACE, workspace->upload.archive, e);
 }
 
-int upload_send(struct workspace *workspace, struct record *record, const char *user,
-		struct changes *changes, struct err *e)
+int workspace_upload(struct workspace *workspace, struct sandbox *sandbox,
+		     const struct sync_options *options, struct err *e)
 {
-	workspace->suffix = (uint32_t)record->identity;
-	if (pack_and_send(
-		    &(struct sending){ .workspace = workspace, .record = record, .user = user },
-		    e) < 0)
+	const bool writes_back = workspace_writes_back(workspace);
+
+	workspace_attach(workspace, sandbox, options);
+	workspace->conflict_id = (uint32_t)workspace->record.identity;
+	if (pack_and_send(workspace, e) < 0)
 		return wrap(e, "send the workspace %s", workspace->path);
-	changes_move(changes, &workspace->shipment.not_sent);
+	changes_move(options->changes, &workspace->upload.not_sent);
+	/* A run does without the sync, to start sooner. */
+	if (workspace->use != WORKSPACE_RUN && sync_guest_disk(workspace, e) < 0)
+		return -1;
+	/* A session sends the host's later changes even to a read-only workspace. */
+	if ((writes_back || workspace->use == WORKSPACE_SESSION) &&
+	    workspace_save(workspace, e) < 0)
+		return -1;
+	if (writes_back && workspace->use != WORKSPACE_KEPT)
+		record_set_flag(&workspace->record, RECORD_UNSAVED_WORK);
 	return 0;
 }

@@ -6,7 +6,7 @@
 #include "proto/archive/tree.h"
 #include "sandbox/store.h"
 #include "sandbox/workspace/git/command.h"
-#include "sandbox/workspace/write_back.h"
+#include "sandbox/workspace/merge.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/wrap.h"
 
@@ -115,7 +115,7 @@ static void add_to_baseline(void *baseline, const char *path, const struct stat 
 					 .mode = st->st_mode & ACCESSPERMS,
 					 .hash = hash };
 
-	file_agree(baseline_get(baseline, path), version, 0);
+	file_set_synced(baseline_get(baseline, path), version, 0);
 }
 
 static void merge(int top, const char *root, int archive)
@@ -133,6 +133,7 @@ static void merge(int top, const char *root, int archive)
 			       .sandbox_id = "s",
 			       .baseline = &baseline,
 			       .blobs = &blobs,
+			       .changes = &changes,
 			       .size_max = GiB };
 	const struct pack_options pack = { .size_max = MiB,
 					   .on_entry = add_to_baseline,
@@ -142,8 +143,7 @@ static void merge(int top, const char *root, int archive)
 	require_ok(archive_pack(here, ".", sink, &pack, &last_error));
 	baseline_sort(&baseline);
 	if (accepted(merge_open(&merge, &last_error)))
-		(void)accepted(write_back(&merge, &(struct write_options){ .changes = &changes },
-					  &last_error));
+		(void)accepted(write_back(&merge, &last_error));
 	require(faccessat(here, ".git/hooks/b", F_OK, AT_SYMLINK_NOFOLLOW) < 0);
 	dir_remove(AT_FDCWD, store, 4);
 }

@@ -36,7 +36,7 @@ def test_a_conflict_is_told_once_has_one_copy_and_ends_when_that_is_deleted(pair
     pair.start().user(f"printf '{start}user' >a")
     pair.agent(f"printf '{start}1' >a")
     copy = pair.sync()["a"]
-    assert (pair.sync(), pair.told) == ({}, "")
+    assert (pair.sync(), pair.messages) == ({}, "")
     pair.agent("printf 2 >a")
     assert pair.sync() == {copy: "modified"}
     assert (sorted(survey(pair.folder)), pair.agent("ls; cat a")) == (["a", copy], "a\n2")
@@ -81,7 +81,7 @@ def test_credentials_that_git_does_not_track_are_withheld_and_named(pair):
         git config -f .gitconfig.local github.token hunter2; echo hunter2 >.env.wick-0123abcd
         git config http.extraheader 'Authorization: hunter2'; echo hunter2 >.git/FETCH_HEAD""")
     pair.start("--include=/wanted/.env")
-    assert set(re.findall("withheld (.*?):", pair.told)) == {
+    assert set(re.findall("withheld (.*?):", pair.messages)) == {
         *secret,
         ".git/config",
         ".gitconfig.local",
@@ -90,8 +90,12 @@ def test_credentials_that_git_does_not_track_are_withheld_and_named(pair):
     assert pair.agent(look) == "000https://example.org/a.git"
 
     pair.user("echo hunter2 >.env.production")
-    assert (pair.sync(), pair.told.count("withheld")) == ({}, 1)
-    assert (pair.sync(), pair.told, pair.agent(look)) == ({}, "", "000https://example.org/a.git")
+    assert (pair.sync(), pair.messages.count("withheld")) == ({}, 1)
+    assert (pair.sync(), pair.messages, pair.agent(look)) == (
+        {},
+        "",
+        "000https://example.org/a.git",
+    )
 
     pair.agent("printf own >.env")
     assert pair.user(f"cat .env {pair.sync()['.env']}") == "hunter2own"

@@ -10,9 +10,9 @@ from harness.trees import (
     SYMLINK,
     UNCHANGED,
     FalseAgent,
+    archive,
     entry,
     mode,
-    parcel,
     plant,
     survey,
 )
@@ -86,22 +86,22 @@ def test_more_than_the_disk_holds_is_refused_at_once(wick, sandbox, tmp_path):
 def hostile_parcels(outside):
     ahead = entry(FILE, "ahead", "x")
     return {
-        "parent": parcel(ahead, entry(FILE, "../outside/canary", "x")),
-        "absolute": parcel(ahead, entry(FILE, outside / "canary", "x")),
-        "through a link": parcel(entry(SYMLINK, "l", outside), entry(FILE, "l/canary", "x")),
-        "link, then folder": parcel(
+        "parent": archive(ahead, entry(FILE, "../outside/canary", "x")),
+        "absolute": archive(ahead, entry(FILE, outside / "canary", "x")),
+        "through a link": archive(entry(SYMLINK, "l", outside), entry(FILE, "l/canary", "x")),
+        "link, then folder": archive(
             entry(SYMLINK, "l", outside), entry(FOLDER, "l"), entry(FILE, "l/canary", "x")
         ),
-        "hard link out": parcel(ahead, entry(HARD_LINK, "h", "../outside/canary")),
-        "hard link through": parcel(
+        "hard link out": archive(ahead, entry(HARD_LINK, "h", "../outside/canary")),
+        "hard link through": archive(
             entry(SYMLINK, "l", outside), entry(HARD_LINK, "h", "l/canary")
         ),
-        "hard link to the host's": parcel(ahead, entry(HARD_LINK, "h", "way-out")),
-        "set-uid": parcel(entry(FILE, "s", "x", mode=0o4755)),
-        "NUL": parcel(entry(FILE, "a\0/../../outside/canary", "x")),
+        "hard link to the host's": archive(ahead, entry(HARD_LINK, "h", "way-out")),
+        "set-uid": archive(entry(FILE, "s", "x", mode=0o4755)),
+        "NUL": archive(entry(FILE, "a\0/../../outside/canary", "x")),
         "root as a link": entry(SYMLINK, ".", outside) + entry(FILE, "canary", "x") + bytes(32),
-        "cut short": parcel(ahead, entry(FILE, "huge", "x", size=1 << 62)),
-        "no end": parcel(ahead)[:-32],
+        "cut short": archive(ahead, entry(FILE, "huge", "x", size=1 << 62)),
+        "no end": archive(ahead)[:-32],
     }
 
 
@@ -119,16 +119,16 @@ def test_a_hostile_agent_writes_nothing(wick, sandbox, tmp_path, outside):
     here = plant(tmp_path / "here", {"way-out": f"-> {outside}"})
     false_agent = FalseAgent(sandbox.folder)
     cases = hostile_parcels(outside)
-    cases["unchanged"] = parcel(entry(UNCHANGED, "a"))
-    cases["the host's link"] = parcel(entry(FOLDER, "way-out"), entry(FILE, "way-out/canary", "x"))
+    cases["unchanged"] = archive(entry(UNCHANGED, "a"))
+    cases["the host's link"] = archive(entry(FOLDER, "way-out"), entry(FILE, "way-out/canary", "x"))
     for name, false_agent.output in cases.items():
         done = wick("cp", f"{sandbox.id}:/.", here)
         assert (done.returncode, survey(here)) == (125, {"way-out": f"-> {outside}"}), name
-    false_agent.output = parcel(entry(FILE, "way-out", "a file now"))
+    false_agent.output = archive(entry(FILE, "way-out", "a file now"))
     wick.output("cp", f"{sandbox.id}:/.", here)
     assert survey(here) == {"way-out": "a file now"}
     false_agent.output = entry(SYMLINK, ".", outside) + bytes(32)
     assert b"withheld planted" in wick("cp", f"{sandbox.id}:/.", here / "planted").stderr
     wick.output("apply", here / "planted")
-    false_agent.output = parcel(entry(FILE, "canary", "x"))
+    false_agent.output = archive(entry(FILE, "canary", "x"))
     assert "that is a link" in wick.refusal("cp", f"{sandbox.id}:/.", here / "planted")

@@ -132,7 +132,7 @@ def test_an_edit_that_one_side_stashes_comes_with_the_others_commit(repo, first,
         "echo 1 >'new\nline'",
     ],
 )
-def test_what_was_synced_and_then_committed_aside_leaves_the_way_clear(repo, change):
+def test_what_was_synced_and_then_committed_on_a_diverged_branch_leaves_the_way_clear(repo, change):
     repo.start().agent(f"git switch -qc side; {change}")
     repo.sync()
     repo.agent("git add -A; git commit -qm agent")
@@ -164,8 +164,8 @@ def test_an_edit_that_cannot_be_sent_yet_is_named_and_goes_later(repo):
     repo.start().agent("git switch -qc side; sed -i '30c agent' a; git commit -qam agent")
     repo.sync()
     repo.user("sleep 0.1; sed -i '1c user' a")  # in another tick of the files' clock
-    assert (repo.sync(), "waiting  a: it is not sent while" in repo.told) == ({}, True)
-    assert (repo.sync(), repo.told) == ({}, "")
+    assert (repo.sync(), "waiting  a: it is not sent while" in repo.messages) == ({}, True)
+    assert (repo.sync(), repo.messages) == ({}, "")
     repo.agent("git switch -q main")
     repo.sync()
     assert repo.agent("head -1 a") == "user"
@@ -226,11 +226,11 @@ def test_a_folder_that_only_looks_like_a_repository_stops_nothing(pair):
     assert pair.sync() == {"n/a": "added"}
 
 
-def test_a_commit_that_conflicts_with_an_edit_goes_aside(repo):
+def test_a_commit_that_conflicts_with_an_edit_gets_another_name(repo):
     repo.start().user("echo user >a")
     repo.agent("echo agent | tee a b; git commit -qam agent")
     assert repo.sync() == {"main": "wick-s/main"}
-    assert "conflicts with your edits" in repo.told
+    assert "conflicts with your edits" in repo.messages
     assert repo.user(f"{STATUS}; cat a") == "## main\n M a\nuser"
 
 
@@ -287,7 +287,7 @@ def test_a_submodules_commits_come_back_too(repo):
         git -c protocol.file.allow=always submodule -q add ../origin sub; git commit -qm sub""")
     repo.start().agent("(cd sub; echo 1 >a; git commit -qam inner); git commit -qam outer")
     repo.sync()
-    assert "branch   main in sub\n" in repo.told
+    assert "branch   main in sub\n" in repo.messages
     assert repo.user(f"{STATUS}; git -C sub log -1 --format=%s") == "## main\ninner"
 
 
@@ -296,7 +296,7 @@ def test_a_new_repository_comes_back_whole_and_then_through_git(pair):
         f"git config --global user.name a; git config --global user.email a@b; {BEGIN}"
     )
     assert pair.sync()[".git/config"] == "withheld"
-    assert pair.told.count(".git/") == 2
+    assert pair.messages.count(".git/") == 2
     pair.agent("echo 1 >a; git commit -qam second")
     assert set(pair.sync().values()) == {"branch", "modified"}
     assert (subjects(pair.user), pair.user(f"git status --short; {FSCK}")) == (
@@ -336,7 +336,7 @@ def test_undo_leaves_the_files_of_a_commit_that_stays(repo, since):
     repo.sync()
     repo.user(since)
     repo("undo")
-    assert (repo.user("git status --short"), "see 'git revert'" in repo.told) == ("", True)
+    assert (repo.user("git status --short"), "see 'git revert'" in repo.messages) == ("", True)
 
 
 def test_a_review_shows_what_only_a_commit_has(repo):
@@ -383,7 +383,7 @@ def test_a_user_and_an_agent_work_through_ten_syncs(guest_pair):
         pair.user(users)
         pair.agent(agents)
         pair.sync()
-        assert not {"conflict", "withheld"} & set(pair.told.split())
+        assert not {"conflict", "withheld"} & set(pair.messages.split())
         assert pair.user(f"git branch --show-current; {FSCK}") == "main"
     look = f"{STATUS}; git rev-parse HEAD; grep -h '^[ua]' a b c renamed docs/page"
     assert pair.user(look) == pair.agent(look)

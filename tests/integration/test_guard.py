@@ -1,4 +1,4 @@
-"""What the host would run unasked is held back, named, and kept for `wick apply`."""
+"""What the host would run unasked is withheld, named, and kept for `wick apply`."""
 
 import json
 
@@ -17,21 +17,21 @@ def withheld(changes):
     return {path for path, change in changes.items() if change == "withheld"}
 
 
-def test_what_is_held_is_named_once_shown_and_taken_by_its_name(pair):
+def test_what_is_withheld_is_named_once_shown_and_taken_by_its_name(pair):
     plant(pair.folder, {".envrc": "mine\n"})
     links = "; ".join(f"ln -s {target} {name}" for name, target in LINKS.items())
     pair.start().agent(
         f"{write(*AUTORUN, '.vscode/extensions.json')}; {links}; ln -s ../sub sub/in"
     )
     assert withheld(pair.sync()) == {*AUTORUN, *LINKS}
-    assert "wick apply PATH" in pair.told
+    assert "wick apply PATH" in pair.messages
     assert survey(pair.folder) == {
         ".envrc": "mine\n",
         ".vscode/extensions.json": "planted\n",
         ".claude/": "",
         "sub/in": "-> ../sub",
     }
-    assert (pair.sync(), pair.told) == ({}, "")
+    assert (pair.sync(), pair.messages) == ({}, "")
 
     assert "withheld up -> ../outside\n" in pair("diff")
     assert pair("diff", ".envrc").endswith("-mine\n+planted\n")
@@ -69,7 +69,7 @@ def test_the_hooks_that_git_would_really_use_are_guarded(pair, setting):
     pair.user(setting)
     pair.start().agent(write("hooks/pre-commit", "src/hooks/pre-commit"))
     pair.sync()
-    assert (pair.user("find . -name pre-commit"), "withheld hooks/" in pair.told) == (
+    assert (pair.user("find . -name pre-commit"), "withheld hooks/" in pair.messages) == (
         "./src/hooks/pre-commit",
         True,
     )
@@ -89,7 +89,7 @@ def test_what_a_new_link_of_the_users_leads_to_is_guarded_also_from_a_copy(pair)
     assert not (pair.folder / "env.sh").exists()
 
 
-def test_a_held_file_is_shown_as_text_and_a_held_folder_can_be_replaced(pair):
+def test_a_withheld_file_is_shown_as_text_and_a_withheld_folder_can_be_replaced(pair):
     plant(pair.folder, {".husky/sub/a": "0", ".vscode/tasks.json": "0"})
     before = survey(pair.folder)
     pair.start().agent("""rm -r .husky; mv .vscode v; ln -s v .vscode
@@ -107,7 +107,7 @@ def test_a_new_branch_or_stash_with_such_a_file_says_so(pair):
     pair.start().agent(f"""git switch -qc side; {write(".envrc")}; git add .; git commit -qm planted
         git switch -q main; {write(".mcp.json")}; git stash -qu""")
     assert [name[:7] for name in pair.sync().values()] == ["wick-s/"] * 2
-    assert pair.told.count("it changes a file that is withheld") == 2
+    assert pair.messages.count("it changes a file that is withheld") == 2
 
 
 def test_a_commit_plants_nothing_either(pair):
@@ -146,7 +146,7 @@ def test_the_list_begins_with_the_source_and_sums_up_the_rest(pair):
     pair.start().agent("""for n in $(seq 150); do mkdir -p build/$n; touch build/$n/o; done
         echo 1 | tee z build/kept new a.log "$(printf 'a\\342\\200\\256b')"; git init -q clone""")
     pair("sync")
-    lines = [line.removeprefix("wick: ") for line in pair.told.splitlines()]
+    lines = [line.removeprefix("wick: ") for line in pair.messages.splitlines()]
     assert [line for line in lines if not line.startswith(("withheld", "'wick diff"))] == [
         "added    a<U+202E>b",
         "modified build/kept",
@@ -169,7 +169,7 @@ def test_a_review_can_be_seen_and_applied_in_parts(pair):
     )
     assert "a/a" not in pair.wick.output("diff", "b", cwd=pair.folder / "sub")
     pair("apply", "new/c", ".envrc")
-    assert (pair.user("cat a new/c .envrc"), "withheld" in pair.told) == (
+    assert (pair.user("cat a new/c .envrc"), "withheld" in pair.messages) == (
         "0\nplanted\nplanted",
         False,
     )

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 from harness import BUILD, PATIENCE
-from harness.trees import FILE, FOLDER, FalseAgent, entry, mode, parcel, plant, survey
+from harness.trees import FILE, FOLDER, FalseAgent, archive, entry, mode, plant, survey
 from harness.wick import Sandbox
 from test_cp import hostile_parcels, outside  # noqa: F401
 
@@ -225,7 +225,7 @@ def test_deep_folders_cost_no_more_than_their_names(wick, here):
     def send_them(_):
         folders = ["/".join(["hooks"] * depth) for depth in range(1, 51)]
         files = [entry(FILE, f"{folders[-1]}/{number}") for number in range(20)]
-        FalseAgent(*wick.home.glob("tmp/*"), parcel(*(entry(FOLDER, f) for f in folders), *files))
+        FalseAgent(*wick.home.glob("tmp/*"), archive(*(entry(FOLDER, f) for f in folders), *files))
 
     log = here.parent / "log"
     prefix = ["strace", "-Dqq", "-e", "trace=openat", "-o", log]
@@ -272,7 +272,7 @@ def test_a_workspace_that_is_gone_deletes_nothing(wick, create, here):
 def test_a_hostile_agent_changes_nothing_outside(wick, create, here, outside, case):  # noqa: F811
     before = {"a": "1", "way-out": f"-> {outside}"}
     plant(here, before)
-    through_the_hosts_link = parcel(entry(FOLDER, "way-out"), entry(FILE, "way-out/canary", "x"))
+    through_the_hosts_link = archive(entry(FOLDER, "way-out"), entry(FILE, "way-out/canary", "x"))
     output = hostile_parcels(outside).get(case, through_the_hosts_link)
     done = run(wick, here, ":", meanwhile=lambda _: FalseAgent(*wick.home.glob("tmp/*"), output))
     assert (done["exit_status"], survey(here)) == (
@@ -303,8 +303,8 @@ def test_many_files_need_few_descriptors_and_only_changes_return(wick, here, cou
     with wick.start(*arguments, prefix=["prlimit", "--nofile=64:1024"]) as process:
         errors = process.communicate(timeout=PATIENCE * 20)[1]
     assert (process.returncode, len(survey(here))) == (0, count - count // 100), errors
-    parcels = [event["parcel"] for event in wick.audit("--label=test=many") if "parcel" in event]
-    sent, returned = (parcel["bytes"] for parcel in parcels[-2:])
+    archives = [event["parcel"] for event in wick.audit("--label=test=many") if "parcel" in event]
+    sent, returned = (item["bytes"] for item in archives[-2:])
     assert returned < sent / 10
 
 

@@ -8,8 +8,7 @@
 
 #include "base/child.h"
 #include "base/fd.h"
-#include "sandbox/exec/builtin.h"
-#include "sandbox/handle.h"
+#include "sandbox/workspace/handle.h"
 #include "tests/fuzz/rig/wrap.h"
 
 WRAP(int, kvm_device_open, struct err *e)
@@ -21,8 +20,9 @@ WRAP(struct sandbox *, sandbox_create, const struct sandbox_spec *spec,
      const struct progress *progress, struct err *e)
 {
 	scoped_fd parent = store_open(STORE_SANDBOXES, e);
-	json_auto_t *settings = json_pack("{sO}", "workspace", spec->workspace);
+	json_auto_t *settings = json_pack("{sO}", "workspace", spec->workspace->description);
 
+	upload_prepare(spec);
 	if (parent < 0 || mkdirat(parent, spec->name, 0700) < 0) {
 		(void)fail_errno(e, "make the sandbox");
 		return NULL;

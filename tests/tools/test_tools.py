@@ -74,6 +74,11 @@ def test_a_missing_kernel_source_is_named(tmp_path):
         ("service/fleet/a.c", '"service/core/instance.h"', True),
         ("service/fleet/bucket/a.c", '"service/fleet/node.h"', False),
         ("service/util.h", '"service/fleet/node.h"', False),
+        ("cli/a.c", '"sandbox/workspace.h"', True),
+        ("cli/a.c", '"sandbox/handle.h"', False),
+        ("cli/a.c", '"sandbox/workspace/merge.h"', False),
+        ("libwick/worker/a.c", '"sandbox/sandbox.h"', True),
+        ("libwick/worker/a.c", '"sandbox/store/record.h"', False),
         ("newcomer/a.c", '"base/err.h"', False),
     ],
 )

@@ -5,33 +5,23 @@
 #include "base/fd.h"
 #include "sandbox/workspace/git/config.h"
 
-#define PACKED_REFS "packed-refs"
 #define PACKED_MAX (256 * MiB)
 #define LOOSE_MAX (4 * KiB)
 #define LOG_MAX MiB
 #define SYMBOLIC "ref: "
 #define POINTER "gitdir: "
 
-/* What Git cannot carry, and a user may want. The guard holds these. */
-#define NOT_CARRIED PATTERNS("config", "config.worktree", "hooks", "modules", "lfs/objects")
+/* Git does not transfer these, and a user may want them. The guard withholds them. */
+#define NOT_TRANSFERRED PATTERNS("config", "config.worktree", "hooks", "modules", "lfs/objects")
 
-struct file *checkout_find(const struct merge *merge, const struct checkout *checkout,
-			   const char *name)
+struct file *checkout_find(const struct checkout *checkout, const char *name)
 {
 	scoped_heap char *path = path_join(checkout->guest_dir, name);
 
-	return baseline_find(merge->baseline, path);
+	return baseline_find(checkout->merge->baseline, path);
 }
 
-bool checkout_guest_has(const struct merge *merge, const struct checkout *checkout,
-			const char *name)
-{
-	const struct file *file = checkout_find(merge, checkout, name);
-
-	return file && file->guest.type != ABSENT;
-}
-
-/* They are in the order of their ".git", so an outer one may come before or after an inner one. */
+/* The checkouts are in the order of their ".git", so an outer one may follow an inner one. */
 struct checkout *checkout_of(const struct merge *merge, const char *path)
 {
 	struct checkout *nearest = NULL;
@@ -53,8 +43,8 @@ void checkout_list_wanted(const struct checkout *checkout, struct buffer *lines)
 {
 	const char *head = refs_head(&checkout->guest);
 
-	for (size_t i = 0; i < index_count(&checkout->tips); i++)
-		buffer_printf(lines, "%s\n", index_at(&checkout->tips, i)->entry.target);
+	for_each_item(item, &checkout->tips)
+		buffer_printf(lines, "%s\n", item->entry.target);
 	if (head && !objects_match(head, refs_head(&checkout->host)))
 		buffer_printf(lines, "%s\n", head);
 }
@@ -81,22 +71,24 @@ bool checkout_needs_content(const char *path)
 }
 
 struct reader {
-	struct merge *merge;
 	struct checkout *checkout;
 	struct refs *refs;
 	bool is_before;
-	bool has_missed; /* a file's content */
+	bool has_missed; /* the content of some file */
 };
 
 static struct version version_for(const struct reader *reader, const struct file *file)
 {
-	return !file ? NO_VERSION : reader->is_before ? file->seen : file->guest;
+	if (!file)
+		return NO_VERSION;
+	return reader->is_before ? file->seen : file->guest;
 }
 
 static char *read_text(struct reader *reader, const struct file *file, uint64_t size_max)
 {
 	const struct version version = version_for(reader, file);
-	char *text = file ? merge_read_text(reader->merge, file, version, size_max) : NULL;
+	char *text = file ? merge_read_text(reader->checkout->merge, file, version, size_max) :
+			    NULL;
 
 	reader->has_missed |= !text && version.type == ARCHIVE_FILE && !file->item;
 	return text;
@@ -104,7 +96,7 @@ static char *read_text(struct reader *reader, const struct file *file, uint64_t 
 
 static char *read_named(struct reader *reader, const char *name, uint64_t size_max)
 {
-	return read_text(reader, checkout_find(reader->merge, reader->checkout, name), size_max);
+	return read_text(reader, checkout_find(reader->checkout, name), size_max);
 }
 
 /* Returns the reference that a HEAD has checked out, in its @text; or NULL. */
@@ -116,36 +108,32 @@ static const char *symbolic_target(char *text)
 	return text + strlen(SYMBOLIC);
 }
 
-/* A loose one stands in for a packed one. */
+/* A loose reference overrides a packed one. */
 static void read_packed_and_loose(struct reader *reader)
 {
 	scoped_heap char *text = read_named(reader, PACKED_REFS, PACKED_MAX);
-	struct file *dir = checkout_find(reader->merge, reader->checkout, "refs");
-	const struct file *end = dir ? baseline_past(reader->merge->baseline, dir) : NULL;
+	struct file *dir = checkout_find(reader->checkout, "refs");
 	scoped_refs packed = { 0 };
 
 	refs_parse(&packed, text);
-	for (const struct file *file = dir; file && file < end; file++) {
+	for_each_file_within(file, reader->checkout->merge->baseline, dir) {
 		const char *name = file->path + strlen(reader->checkout->guest_dir) + 1;
-		scoped_heap char *loose = fnmatch("*.lock", name, 0) ?
-						  read_text(reader, file, LOOSE_MAX) :
-						  NULL;
+		const bool is_lock = fnmatch("*.lock", name, 0) == 0;
+		scoped_heap char *loose = is_lock ? NULL : read_text(reader, file, LOOSE_MAX);
 
 		if (loose)
 			refs_add(reader->refs, name, loose);
 	}
-	for (size_t i = 0; i < index_count(&packed.all); i++) {
-		const struct archive_entry *ref = &index_at(&packed.all, i)->entry;
-		const struct file *loose = checkout_find(reader->merge, reader->checkout,
-							 ref->path);
+	for_each_item(ref, &packed.all) {
+		const struct file *loose = checkout_find(reader->checkout, ref->entry.path);
 
-		if (path_is_beneath(ref->path, "refs") &&
+		if (path_is_beneath(ref->entry.path, "refs") &&
 		    version_for(reader, loose).type != ARCHIVE_FILE)
-			refs_add(reader->refs, ref->path, ref->target);
+			refs_add(reader->refs, ref->entry.path, ref->entry.target);
 	}
 }
 
-/* Each line is the object before, the entry's own, who made it, a tab and its message. */
+/* Each line has the previous object, the entry's own, its author, a tab and its message. */
 static void read_stashes(struct reader *reader)
 {
 	scoped_heap char *log = read_named(reader, "logs/" REFS_STASH, LOG_MAX);
@@ -156,27 +144,25 @@ static void read_stashes(struct reader *reader)
 		if (!object++)
 			continue;
 
-		scoped_heap char *name = xasprintf(GUESTS_STASHES "/%.12s", object);
+		scoped_heap char *name = xasprintf(GUEST_STASHES "/%.12s", object);
 		if (refs_add(reader->refs, name, object) && !reader->is_before)
-			index_add(&reader->checkout->stash_log,
-				  &(struct archive_entry){ .path = name,
-							   .target = message ? message + 1 : "" });
+			index_add_pair(&reader->checkout->stash_log, name,
+				       message ? message + 1 : "");
 	}
 }
 
 static void read_work_trees(struct reader *reader, struct index *checked_out)
 {
-	struct file *dir = checkout_find(reader->merge, reader->checkout, "worktrees");
-	const struct file *end = dir ? baseline_past(reader->merge->baseline, dir) : NULL;
+	struct file *dir = checkout_find(reader->checkout, "worktrees");
 
-	for (const struct file *file = dir; file && file < end; file++) {
+	for_each_file_within(file, reader->checkout->merge->baseline, dir) {
 		const char *within = file->path + strlen(dir->path);
 
 		if (fnmatch("/*/" GIT_HEAD, within, FNM_PATHNAME) != 0)
 			continue;
 
 		scoped_heap char *text = read_text(reader, file, LOOSE_MAX);
-		scoped_heap char *name = xasprintf(GUESTS_WORK_TREES "%.*s",
+		scoped_heap char *name = xasprintf(GUEST_WORK_TREES "%.*s",
 						   (int)(strrchr(within, '/') - within), within);
 		const char *branch = symbolic_target(text);
 		if (branch)
@@ -202,20 +188,21 @@ static void read_refs(struct reader *reader)
 	read_work_trees(reader, &checked_out);
 	index_sort(&refs->all);
 	index_drop_repeats(&refs->all, ABSENT);
-	for (size_t i = 0; i < index_count(&checked_out); i++) {
-		struct item *ref = index_find(&refs->all, index_at(&checked_out, i)->entry.path);
+	for_each_item(each, &checked_out) {
+		struct item *ref = index_find(&refs->all, each->entry.path);
 
 		if (ref)
 			ref->flags = REF_IS_CHECKED_OUT;
 	}
 }
 
-static bool is_guest_busy(const struct merge *merge, const struct checkout *checkout)
+static bool is_guest_busy(const struct checkout *checkout)
 {
-	for (const char *const *name = repository_busy_marks; *name; name++) {
-		const struct file *mark = checkout_find(merge, checkout, *name);
+	for (const char *const *name = repository_busy_files; *name; name++) {
+		const struct file *marker = checkout_find(checkout, *name);
 
-		if (mark && mark->guest.type != ABSENT && !versions_match(mark->guest, mark->base))
+		if (marker && marker->guest.type != ABSENT &&
+		    !versions_match(marker->guest, marker->base))
 			return true;
 	}
 	return false;
@@ -223,22 +210,22 @@ static bool is_guest_busy(const struct merge *merge, const struct checkout *chec
 
 static int read_state(struct merge *merge, struct checkout *checkout, struct err *e)
 {
-	struct reader now = { .merge = merge, .checkout = checkout, .refs = &checkout->guest };
-	const struct file *packed = checkout_find(merge, checkout, PACKED_REFS);
+	struct reader now = { .checkout = checkout, .refs = &checkout->guest };
+	struct reader before = { .checkout = checkout,
+				 .refs = &checkout->guest_before,
+				 .is_before = true };
+	const struct file *packed = checkout_find(checkout, PACKED_REFS);
 	scoped_heap char *agreed =
 		packed ? merge_read_text(merge, packed, packed->base, PACKED_MAX) : NULL;
 
 	read_refs(&now);
-	read_refs(&(struct reader){ .merge = merge,
-				    .checkout = checkout,
-				    .refs = &checkout->guest_before,
-				    .is_before = true });
+	read_refs(&before);
 	refs_parse(&checkout->agreed, agreed);
 	checkout->is_host_busy = repository_is_busy(&checkout->repository);
-	checkout->is_guest_busy = is_guest_busy(merge, checkout);
+	checkout->is_guest_busy = is_guest_busy(checkout);
 	if (now.has_missed && !merge->is_stored_archive)
 		return fail_as(e, ERR_CORRUPT, "some of the sandbox's references are missing");
-	return refs_read_hosts(&checkout->host, &checkout->repository, e);
+	return refs_read_host(&checkout->host, &checkout->repository, e);
 }
 
 /* A submodule's ".git" may be a file that names a folder in the outer repository's. */
@@ -266,16 +253,16 @@ static char *find_guest_dir(struct merge *merge, const struct file *dot_git)
 	return NULL;
 }
 
-static void mark_as_gits(const struct merge *merge, struct file *dir)
+static void mark_as_git_data(const struct merge *merge, struct file *dir)
 {
 	const struct file *end = baseline_past(merge->baseline, dir);
 
-	/* Its deletion is held, and so is named. */
-	dir->is_gits = dir->guest.type == ARCHIVE_DIR;
+	/* The deletion of a Git folder is withheld, and so is listed. */
+	dir->is_git_data = dir->guest.type == ARCHIVE_DIR;
 	for (struct file *file = dir + 1; file < end; file++) {
-		if (file->guest.type == ABSENT ||
-		    !matches_any(file->path + strlen(dir->path) + 1, NOT_CARRIED, FNM_LEADING_DIR))
-			file->is_gits = true;
+		if (file->guest.type == ABSENT || !matches_any(file->path + strlen(dir->path) + 1,
+							       NOT_TRANSFERRED, FNM_LEADING_DIR))
+			file->is_git_data = true;
 	}
 }
 
@@ -283,15 +270,15 @@ static int add_checkout(struct merge *merge, struct file *dot_git, struct err *e
 {
 	scoped_heap char *path = path_parent(dot_git->path),
 			 *work_tree = path_join(merge->root, path);
-	struct checkout checkout = { .pack = -1 };
+	struct checkout checkout = { .merge = merge, .pack = -1 };
 
-	/* Through a link, it could be any repository of the host's. */
+	/* Through a link, this could be any repository of the host's. */
 	if (!tree_has(&merge->host, dot_git->path) ||
 	    !repository_open(&checkout.repository, work_tree, merge->root))
 		return 0;
 	checkout.repository.size_max = merge->size_max;
 	checkout.guest_dir = find_guest_dir(merge, dot_git);
-	mark_as_gits(merge, dot_git);
+	mark_as_git_data(merge, dot_git);
 	if (!checkout.guest_dir) {
 		repository_close(&checkout.repository);
 		return 0;
@@ -303,22 +290,20 @@ static int add_checkout(struct merge *merge, struct file *dot_git, struct err *e
 
 	struct file *dir = baseline_find(merge->baseline, checkout.guest_dir);
 	if (dir && dir != dot_git)
-		mark_as_gits(merge, dir);
+		mark_as_git_data(merge, dir);
 	return 0;
 }
 
 int checkouts_find(struct merge *merge, struct err *e)
 {
-	const struct baseline *baseline = merge->baseline;
-
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+	for_each_file(file, merge->baseline) {
 		const char *end = git_dir_end(file->path);
 
 		/* Not even a new repository comes with a lock. */
 		if (end && fnmatch("*.lock", end, 0) == 0)
-			file->is_gits = true;
+			file->is_git_data = true;
 		if (end && !*end && strcmp(path_last_name(file->path), GIT_DIR) == 0 &&
-		    !merge->is_for_copy && add_checkout(merge, file, e) < 0)
+		    !merge->is_export && add_checkout(merge, file, e) < 0)
 			return -1;
 	}
 	for_each_checkout(checkout, merge) {
@@ -328,25 +313,23 @@ int checkouts_find(struct merge *merge, struct err *e)
 	return 0;
 }
 
-/* The base of "packed-refs" holds what is agreed, and that of a busy mark whether it was sent. */
+/* The base of PACKED_REFS is checkout.agreed. That of a busy file says whether the host sent it. */
 static bool keeps_base(const struct file *file)
 {
 	const char *name = path_last_name(file->path);
 
 	return strcmp(name, PACKED_REFS) == 0 ||
-	       (file->guest.type != ABSENT && matches_any(name, repository_busy_marks, 0));
+	       (file->guest.type != ABSENT && matches_any(name, repository_busy_files, 0));
 }
 
 void checkouts_mark_seen(struct merge *merge)
 {
-	const struct baseline *baseline = merge->baseline;
-
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		if (!file->is_gits)
+	for_each_file(file, merge->baseline) {
+		if (!file->is_git_data)
 			continue;
 		file->seen = file->guest;
 		if (!keeps_base(file))
-			file_agree(file, file->guest, 0);
+			file_set_synced(file, file->guest, 0);
 	}
 }
 

@@ -3,9 +3,8 @@
 #include <fnmatch.h>
 #include <unistd.h>
 
-#include "sandbox/workspace/git/repository.h"
-
 #define FILE_ORIGIN "file:"
+#define LIST_ARGS "config", "--null", "--show-origin", "--no-includes", "--list"
 
 #define CREDENTIALS                                                                                \
 	PATTERNS("credential.*", "http.*extraheader", "*password", "*.*pass", "*token", "*secret", \
@@ -24,42 +23,42 @@ bool matches_any(const char *text, const char *const *patterns, int flags)
 	return *patterns != NULL;
 }
 
-void settings_free(struct settings *settings)
+void git_config_free(struct git_config *config)
 {
-	buffer_free(&settings->text);
+	buffer_free(&config->text);
 }
 
-static int ask(struct settings *settings, const struct repository *repository, struct git_call call,
-	       struct err *e)
+static int query(struct git_config *config, const struct repository *repository,
+		 struct git_call call, struct err *e)
 {
-	call.has_users_settings = call.may_say_no = true;
-	return git_read(repository, call, &settings->text, e);
+	call.uses_user_config = call.allows_status_1 = true;
+	return git_read(repository, call, &config->text, e);
 }
 
-int settings_read(struct settings *settings, const struct repository *repository, const char *file,
-		  struct err *e)
+int git_config_read(struct git_config *config, const char *file, struct err *e)
 {
-	if (!file)
-		return ask(settings, repository,
-			   GIT("config", "--null", "--show-origin", "--no-includes", "--list"), e);
-
-	struct git_call call = GIT("config", "--null", "--show-origin", "--no-includes", "--list",
-				   "--file", file);
-	return git_read(NULL, call, &settings->text, e);
+	return git_read(NULL, GIT(LIST_ARGS, "--file", file), &config->text, e);
 }
 
-/* Each is its origin, a NUL, its key, a line break and its value if it has one, and a NUL. */
-bool settings_next(struct settings *settings, struct git_setting *setting)
+int git_config_read_global(struct git_config *config, const struct stat *owner, struct err *e)
 {
-	while (settings->taken < settings->text.len) {
-		char *origin = (char *)settings->text.bytes + settings->taken;
+	const struct repository as_owner = { .work_tree = "/", .owner = *owner };
 
-		settings->taken += strlen(origin) + 1;
-		if (settings->taken >= settings->text.len)
+	return query(config, &as_owner, GIT(LIST_ARGS), e);
+}
+
+/* A record is the origin, a NUL, the key, a line break and any value, and a NUL. */
+bool git_config_next(struct git_config *config, struct git_setting *setting)
+{
+	while (config->offset < config->text.len) {
+		char *origin = (char *)config->text.bytes + config->offset;
+
+		config->offset += strlen(origin) + 1;
+		if (config->offset >= config->text.len)
 			return false;
 
-		char *rest = (char *)settings->text.bytes + settings->taken;
-		settings->taken += strlen(rest) + 1;
+		char *rest = (char *)config->text.bytes + config->offset;
+		config->offset += strlen(rest) + 1;
 		if (strncmp(origin, FILE_ORIGIN, strlen(FILE_ORIGIN)) != 0)
 			continue;
 		setting->file = origin + strlen(FILE_ORIGIN);
@@ -78,9 +77,9 @@ static const char *find_end_of_login(const char *host)
 
 	if (at || before_colon >= len || *host == '[')
 		return at;
-	return before_colon + 1 + strspn(host + before_colon + 1, "0123456789") == len ?
-		       NULL :
-		       strrchr(host, '@');
+	if (before_colon + 1 + strspn(host + before_colon + 1, "0123456789") == len)
+		return NULL;
+	return strrchr(host, '@');
 }
 
 /* A token often stands in place of the user's name, which only SSH needs. */
@@ -88,9 +87,9 @@ static char *without_passwords(const char *text)
 {
 	struct buffer copy = { 0 };
 
-	for (const char *mark; (mark = strstr(text, "://"));) {
-		const char *host = mark + strlen("://"), *at = find_end_of_login(host);
-		const bool is_ssh = mark - text >= 3 && strncmp(mark - 3, "ssh", 3) == 0;
+	for (const char *separator; (separator = strstr(text, "://"));) {
+		const char *host = separator + strlen("://"), *at = find_end_of_login(host);
+		const bool is_ssh = separator - text >= 3 && strncmp(separator - 3, "ssh", 3) == 0;
 
 		buffer_append(&copy, text, host - text);
 		text = host;
@@ -118,7 +117,7 @@ static void append_quoted(struct buffer *to, const char *text, size_t len)
 	buffer_append_u8(to, '"');
 }
 
-/* @section is the last one that was begun. */
+/* @section is the last section that was begun. */
 static void append_setting(struct buffer *to, char **section, const char *key, const char *value)
 {
 	const char *first_dot = strchr(key, '.'), *last_dot = strrchr(key, '.');
@@ -143,12 +142,12 @@ static void append_setting(struct buffer *to, char **section, const char *key, c
 }
 
 /* Returns whether it has left a credential out. */
-static bool append_all(struct buffer *to, struct settings *settings, bool sends_all)
+static bool append_all(struct buffer *to, struct git_config *config, bool sends_all)
 {
 	scoped_heap char *section = NULL;
 	bool has_credentials = false;
 
-	for (struct git_setting setting; settings_next(settings, &setting);) {
+	for (struct git_setting setting; git_config_next(config, &setting);) {
 		if (matches_any(setting.key, LAYOUT, 0))
 			continue;
 		if (sends_all) {
@@ -172,54 +171,57 @@ static bool append_all(struct buffer *to, struct settings *settings, bool sends_
 
 static int copy_file(const char *file, bool sends_all, struct buffer *to, struct err *e)
 {
-	scoped_settings settings = { 0 };
+	scoped_git_config config = { 0 };
 
 	if (access(file, F_OK) < 0)
 		return false;
-	if (settings_read(&settings, NULL, file, e) < 0)
+	if (git_config_read(&config, file, e) < 0)
 		return -1;
-	return append_all(to, &settings, sends_all);
+	return append_all(to, &config, sends_all);
 }
 
-int settings_have_credentials(const char *file, struct err *e)
+int git_config_has_credentials(const char *file, struct err *e)
 {
 	scoped_buffer text = { 0 };
 
 	return copy_file(file, false, &text, e);
 }
 
-int settings_for_guest(const struct repository *repository, bool sends_all, struct buffer *to,
-		       struct err *e)
+int git_config_for_guest(const struct repository *repository, bool sends_all, struct buffer *to,
+			 struct err *e)
 {
 	scoped_heap char *common = xasprintf("%s/config", repository->common);
 	scoped_heap char *own = xasprintf("%s/config.worktree", repository->own);
-	scoped_settings personal = { 0 };
+	scoped_git_config personal = { 0 };
 	const int in_common = copy_file(common, sends_all, to, e);
-	const int in_own = in_common < 0 ? -1 : copy_file(own, sends_all, to, e);
 
+	if (in_common < 0)
+		return -1;
+
+	const int in_own = copy_file(own, sends_all, to, e);
 	if (in_own < 0 ||
-	    ask(&personal, repository,
-		GIT("config", "--null", "--show-origin", "--get-regexp", PERSONAL), e) < 0)
+	    query(&personal, repository,
+		  GIT("config", "--null", "--show-origin", "--get-regexp", PERSONAL), e) < 0)
 		return -1;
 	append_all(to, &personal, true);
 	return in_common || in_own;
 }
 
-char *settings_users_path(const char *name)
+char *git_config_user_path(const char *name)
 {
-	const char *dir = getenv("XDG_CONFIG_HOME");
-
-	return xasprintf("%s/git/%s", dir && *dir ? dir : "~/.config", name);
+	return xasprintf("%s/git/%s", getenv_or_null("XDG_CONFIG_HOME") ?: "~/.config", name);
 }
 
-char *settings_find_excludes(const struct repository *repository)
+char *git_config_find_excludes(const struct repository *repository)
 {
-	scoped_heap char *usual = settings_users_path("ignore");
+	scoped_heap char *usual = git_config_user_path("ignore");
 	struct git_call call = GIT("config", "--type=path", "--default", usual,
 				   "core.excludesFile");
 
-	call.has_users_settings = true;
+	call.uses_user_config = true;
 
 	scoped_heap char *path = git_read_line(repository, call);
-	return path ? path_join(*path == '/' ? "" : repository->work_tree, path) : NULL;
+	if (!path)
+		return NULL;
+	return path_join(*path == '/' ? "" : repository->work_tree, path);
 }

@@ -1,4 +1,4 @@
-/* Git's settings, as Git itself reads them. */
+/* Reads Git's config files with Git itself, and writes a guest's without the credentials. */
 #pragma once
 
 #include "sandbox/workspace/git/command.h"
@@ -9,35 +9,33 @@ struct git_setting {
 	const char *value; /* NULL for a key that stands alone */
 };
 
-struct settings {
+struct git_config {
 	struct buffer text;
-	size_t taken;
+	size_t offset; /* of the next setting */
 };
 
-void settings_free(struct settings *settings);
-#define scoped_settings scoped(settings_free) struct settings
+void git_config_free(struct git_config *config);
+#define scoped_git_config scoped(git_config_free) struct git_config
 
-/*
- * Reads @file, or for NULL the user's and the system's, and follows no include. Git works as the
- * owner of @repository, which may be NULL.
- */
-must_check int settings_read(struct settings *settings, const struct repository *repository,
-			     const char *file, struct err *e);
-bool settings_next(struct settings *settings, struct git_setting *setting);
+/* These follow no include. The second reads the system's config, and that of this owner. */
+must_check int git_config_read(struct git_config *config, const char *file, struct err *e);
+must_check int git_config_read_global(struct git_config *config, const struct stat *owner,
+				      struct err *e);
+bool git_config_next(struct git_config *config, struct git_setting *setting);
 
 /* Returns whether @file has a password or a token, or -1. */
-must_check int settings_have_credentials(const char *file, struct err *e);
+must_check int git_config_has_credentials(const char *file, struct err *e);
 /*
- * Appends the settings for a repository that stands by itself in the guest, with the user's name
- * and address, and without credentials unless @sends_all. Returns whether it left any out, or -1.
+ * Appends the config of a standalone repository in the guest, with the user's name and address,
+ * and without credentials unless it @sends_all. Returns whether it has left any out, or -1.
  */
-must_check int settings_for_guest(const struct repository *repository, bool sends_all,
-				  struct buffer *to, struct err *e);
+must_check int git_config_for_guest(const struct repository *repository, bool sends_all,
+				    struct buffer *to, struct err *e);
 
-/* Where Git looks for the user's file @name by default. It may begin with "~/". */
-char *settings_users_path(const char *name);
-/* The path of the user's own patterns of what to ignore; or NULL. */
-char *settings_find_excludes(const struct repository *repository);
+/* Where Git looks for the user's file @name by default. The path may begin with "~/". */
+char *git_config_user_path(const char *name);
+/* The path of the user's own ignore patterns; or NULL. */
+char *git_config_find_excludes(const struct repository *repository);
 
 /* Whether @text matches one of the shell patterns in @patterns, which end with NULL. */
 bool matches_any(const char *text, const char *const *patterns, int flags);

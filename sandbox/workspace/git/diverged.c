@@ -1,33 +1,130 @@
 #include "sandbox/workspace/git/diverged.h"
 
+#include "base/fd.h"
 #include "sandbox/workspace/git/ignore.h"
-#include "sandbox/workspace/git/selection.h"
 
 #define EXECUTABLE (S_IXUSR | S_IXGRP | S_IXOTH)
+#define FIRST_LINE_MAX (4 * KiB)
 
-static bool is_parted_by(const struct checkout *checkout, const char *path)
+/* A selection is a buffer of these: a file of the checkout, and what one commit has at its path. */
+struct selected {
+	struct file *file;
+	struct git_object object;
+};
+
+#define for_each_selected(each, selection) for_each_in(struct selected, each, selection)
+
+static void select_file(struct buffer *selection, struct file *file)
+{
+	buffer_append(selection, &(struct selected){ .file = file }, sizeof(struct selected));
+}
+
+static bool owns(const struct checkout *checkout, const struct file *file)
+{
+	return !git_dir_end(file->path) && checkout_of(checkout->merge, file->path) == checkout;
+}
+
+static void select_files(const struct checkout *checkout,
+			 bool (*is_wanted)(const struct file *file), struct buffer *selection)
+{
+	const struct baseline *baseline = checkout->merge->baseline;
+
+	for_each_file_within(file, baseline, baseline_find(baseline, checkout->path)) {
+		if (is_wanted(file) && owns(checkout, file))
+			select_file(selection, file);
+	}
+}
+
+static void list_git_paths(const struct checkout *checkout, const struct buffer *selection,
+			   struct buffer *paths)
+{
+	for_each_selected(each, selection)
+		texts_printf(paths, "%s", checkout_git_path(checkout, each->file->path));
+}
+
+static bool has_same_content(struct version version, const struct git_object *object)
+{
+	if (has_content(version))
+		return object->type == ARCHIVE_FILE && object->blob.hash == version.hash;
+	return object->type == version.type;
+}
+
+static bool has_crlf(struct tree *host, const char *path)
+{
+	scoped_fd fd = tree_open(host, path);
+	char start[FIRST_LINE_MAX];
+	const ssize_t len = read(fd, start, sizeof(start));
+
+	return len > 0 && memmem(start, len, "\r\n", 2);
+}
+
+/* Git would convert line ends only together with the user's filters, which are programs. */
+static void convert_to_crlf(struct merge *merge, struct blob *blob)
+{
+	scoped_heap char *text = blob_is_text(*blob) ? blob_read(*blob, BLOB_TEXT_MAX) : NULL;
+	scoped_buffer converted = { 0 };
+
+	if (!text || memchr(text, '\r', blob->size))
+		return;
+	for (size_t i = 0; i < blob->size; i++) {
+		if (text[i] == '\n')
+			buffer_append_u8(&converted, '\r');
+		buffer_append_u8(&converted, text[i]);
+	}
+
+	scoped_fd content = file_in_memory(converted.bytes, converted.len);
+	merge_keep_content(merge, content, blob);
+}
+
+/* Reads the objects from the HEAD of @side. A text gets the line ends that the host's file has. */
+static int read_selected(const struct checkout *checkout, const struct refs *side,
+			 struct buffer *selection, struct err *e)
+{
+	struct merge *merge = checkout->merge;
+	scoped_buffer paths = { 0 };
+	size_t count = 0;
+
+	list_git_paths(checkout, selection, &paths);
+
+	scoped_heap struct git_object *objects =
+		git_read_paths(&checkout->repository, refs_head(side), &paths, merge->blobs, e);
+	if (!objects)
+		return -1;
+	for_each_selected(each, selection) {
+		const struct file *file = each->file;
+		struct git_object *object = &each->object;
+
+		*object = objects[count++];
+		if (object->type == ARCHIVE_FILE && !has_same_content(file->base, object) &&
+		    !has_same_content(file->guest, object) && has_crlf(&merge->host, file->path))
+			convert_to_crlf(merge, &object->blob);
+	}
+	return 0;
+}
+
+static bool differs_between_heads(const struct checkout *checkout, const char *path)
 {
 	const struct item *item = index_find(&checkout->difference, path);
 
 	return item && !(S_ISDIR(DIFFERENCE_OLD_MODE(item)) && S_ISDIR(DIFFERENCE_NEW_MODE(item)));
 }
 
-static void set_base(struct merge *merge, struct file *file, struct version version,
-		     const struct git_object *object)
+static void set_base(struct merge *merge, const struct selected *selected, struct version version)
 {
-	if (object->type == ARCHIVE_FILE)
-		blobs_add(merge->blobs, object->blob);
-	file->base = version;
-	file->stamp = 0;
+	if (selected->object.type == ARCHIVE_FILE)
+		blobs_add(merge->blobs, selected->object.blob);
+	selected->file->base = version;
+	selected->file->stamp = 0;
 }
 
 /*
- * The side that moves takes the other's version, with its own edits merged in. Those are what it
- * has changed since the two last agreed on the file, or else since its commit.
+ * The side that moves takes the other's version, with its own edits merged in. Those edits are what
+ * it has changed since the two last agreed on the file, or else since its commit.
  */
-static void rejoin_file(struct merge *merge, struct file *file, enum rejoin how,
-			const struct git_object *object)
+static void rejoin_file(struct merge *merge, const struct selected *selected, enum rejoin how)
 {
+	const struct file *file = selected->file;
+	const struct git_object *object = &selected->object;
 	const struct version host = file_on_host(file, &merge->host);
 	const struct version own = how == REJOIN_HOST_MOVES ? host : file->guest;
 	struct version base = { .type = object->type,
@@ -41,12 +138,7 @@ static void rejoin_file(struct merge *merge, struct file *file, enum rejoin how,
 		base = own;
 	else if (has_same_content(host, object))
 		base = host;
-	set_base(merge, file, object->type == ABSENT ? NO_VERSION : base, object);
-}
-
-static bool is_apart(const struct file *file)
-{
-	return file->is_apart;
+	set_base(merge, selected, object->type == ABSENT ? NO_VERSION : base);
 }
 
 static struct version version_that_moves(struct merge *merge, const struct file *file,
@@ -55,238 +147,218 @@ static struct version version_that_moves(struct merge *merge, const struct file 
 	return how == REJOIN_HOST_MOVES ? file_on_host(file, &merge->host) : file->guest;
 }
 
-static void remember_for_taking_back(struct rejoined *rejoined, struct file *file)
+struct undo_entry {
+	struct file *file;
+	struct file old;
+};
+
+static void log_old_state(struct buffer *undo_log, struct file *file)
 {
-	buffer_append(&rejoined->pointers, &file, sizeof(struct file *));
-	buffer_append(&rejoined->files, file, sizeof(*file));
+	buffer_append(undo_log, &(struct undo_entry){ .file = file, .old = *file },
+		      sizeof(struct undo_entry));
+}
+
+void diverged_cancel_rejoin(const struct buffer *undo_log)
+{
+	for_each_in(struct undo_entry, entry, undo_log)
+		*entry->file = entry->old;
 }
 
 /*
- * The side that moves may have put a synced edit away, as `git stash` does, while the other has
- * committed it. That must not count as an edit which reverts the commit.
+ * The side that moves may have put a synced edit away, as `git stash` does, while the other side
+ * has committed it. That must not count as an edit which reverts the commit.
  */
-static int rebase_clean_files(struct merge *merge, const struct checkout *checkout, enum rejoin how,
-			      const char *commit, struct rejoined *rejoined, struct err *e)
+static int rebase_clean_files(const struct checkout *checkout, enum rejoin how,
+			      const struct refs *side, struct buffer *undo_log, struct err *e)
 {
-	scoped_selection changed = { 0 };
+	struct merge *merge = checkout->merge;
+	scoped_buffer changed = { 0 };
 
-	for (size_t i = 0; i < index_count(&checkout->difference); i++) {
-		struct file *file = baseline_find(merge->baseline,
-						  index_at(&checkout->difference, i)->entry.path);
+	for_each_item(item, &checkout->difference) {
+		struct file *file = baseline_find(merge->baseline, item->entry.path);
 
-		if (file && !file->is_apart && !file->has_conflict &&
+		if (file && !file->is_diverged && !file->has_conflict &&
 		    !versions_match(version_that_moves(merge, file, how), file->base))
-			selection_add(&changed, file);
+			select_file(&changed, file);
 	}
-	if (read_selected(merge, checkout, commit, &changed, e) < 0)
+	if (read_selected(checkout, side, &changed, e) < 0)
 		return -1;
-	for (size_t i = 0; i < selected_count(&changed); i++) {
-		struct file *file = selected(&changed, i);
-		const struct version own = version_that_moves(merge, file, how);
+	for_each_selected(each, &changed) {
+		const struct version own = version_that_moves(merge, each->file, how);
 
-		if (has_same_content(own, &changed.objects[i]) &&
-		    !has_same_content(file->base, &changed.objects[i])) {
-			remember_for_taking_back(rejoined, file);
-			set_base(merge, file, own, &changed.objects[i]);
+		if (has_same_content(own, &each->object) &&
+		    !has_same_content(each->file->base, &each->object)) {
+			log_old_state(undo_log, each->file);
+			set_base(merge, each, own);
 		}
 	}
 	return 0;
 }
 
-int apart_rejoin(struct merge *merge, struct checkout *checkout, enum rejoin how,
-		 struct rejoined *rejoined, struct err *e)
+int diverged_rejoin(struct checkout *checkout, enum rejoin how, struct buffer *undo_log,
+		    struct err *e)
 {
-	const char *older = refs_head(how == REJOIN_HOST_MOVES ? &checkout->host :
-								 &checkout->guest);
-	scoped_selection all = { 0 }, leaving = { 0 };
+	const struct refs *older = how == REJOIN_HOST_MOVES ? &checkout->host : &checkout->guest;
+	const struct baseline *baseline = checkout->merge->baseline;
+	scoped_buffer rejoining = { 0 };
 
-	if (how != REJOIN_NONE_MOVES &&
-	    rebase_clean_files(merge, checkout, how, older, rejoined, e) < 0)
+	if (how != REJOIN_NONE_MOVES && rebase_clean_files(checkout, how, older, undo_log, e) < 0)
 		return -1;
-	select_files(merge, checkout, is_apart, &all);
-	for (size_t i = 0; i < selected_count(&all); i++) {
-		if (how != REJOIN_NONE_MOVES || !is_parted_by(checkout, selected(&all, i)->path))
-			selection_add(&leaving, selected(&all, i));
+	for_each_file_within(file, baseline, baseline_find(baseline, checkout->path)) {
+		if (file->is_diverged && owns(checkout, file) &&
+		    (how != REJOIN_NONE_MOVES || !differs_between_heads(checkout, file->path)))
+			select_file(&rejoining, file);
 	}
-	if (read_selected(merge, checkout, older, &leaving, e) < 0)
+	if (read_selected(checkout, older, &rejoining, e) < 0)
 		return -1;
-	for (size_t i = 0; i < selected_count(&leaving); i++) {
-		struct file *file = selected(&leaving, i);
-
-		remember_for_taking_back(rejoined, file);
-		file->is_apart = false;
-		rejoin_file(merge, file, how, &leaving.objects[i]);
+	for_each_selected(each, &rejoining) {
+		log_old_state(undo_log, each->file);
+		each->file->is_diverged = false;
+		rejoin_file(checkout->merge, each, how);
 		checkout->is_uncommitted_stale = true;
 	}
 	return 0;
 }
 
-void apart_take_back_rejoin(const struct rejoined *rejoined)
+/* A path that only the host's commit has enters the baseline too, or it would be sent. */
+static void mark_diverged(struct checkout *checkout)
 {
-	for (size_t i = 0; i < rejoined->files.len / sizeof(struct file); i++)
-		*((struct file **)rejoined->pointers.bytes)[i] =
-			((struct file *)rejoined->files.bytes)[i];
-}
-
-void rejoined_free(struct rejoined *rejoined)
-{
-	buffer_free(&rejoined->pointers);
-	buffer_free(&rejoined->files);
-}
-
-/* A path that only the host's commit has must be remembered too, or it would be sent. */
-static void part_files(struct merge *merge, struct checkout *checkout)
-{
-	for (size_t i = 0; i < index_count(&checkout->difference); i++) {
-		const char *path = index_at(&checkout->difference, i)->entry.path;
-
-		if (!is_parted_by(checkout, path) || git_dir_end(path))
+	for_each_item(item, &checkout->difference) {
+		if (!differs_between_heads(checkout, item->entry.path) ||
+		    git_dir_end(item->entry.path))
 			continue;
 
-		struct file *file = baseline_get(merge->baseline, path);
-		if (!file->is_apart)
-			file->is_newly_apart = checkout->is_uncommitted_stale = true;
-		file->is_apart = true;
+		struct file *file = baseline_get(checkout->merge->baseline, item->entry.path);
+		if (!file->is_diverged)
+			file->is_newly_diverged = checkout->is_uncommitted_stale = true;
+		file->is_diverged = true;
 	}
-	baseline_sort(merge->baseline);
+	baseline_sort(checkout->merge->baseline);
 }
 
 static bool may_be_restored(const struct file *file)
 {
-	return file->is_apart && file->is_written;
+	return file->is_diverged && file->is_written;
 }
 
-static struct version committed_version(mode_t git_mode, struct version now,
-					const struct git_object *object)
+/* Of a mode, Git has only the executable bit, so the rest stays as it is @now. */
+static struct version committed_version(mode_t git_mode, struct version now, uint64_t hash)
 {
-	const mode_t mode = now.type == ARCHIVE_FILE ? now.mode : 0644;
+	mode_t mode = now.type == ARCHIVE_FILE ? now.mode : 0644;
 
+	if (!git_mode)
+		return NO_VERSION;
 	if (S_ISDIR(git_mode))
 		return now.type == ARCHIVE_DIR ?
 			       now :
 			       (struct version){ .type = ARCHIVE_DIR, .mode = 0755 };
-	if (!git_mode)
-		return NO_VERSION;
+	if ((git_mode ^ mode) & S_IXUSR)
+		mode = (mode & ~EXECUTABLE) | (git_mode & EXECUTABLE & mode >> 2);
 	return (struct version){ .type = S_ISLNK(git_mode) ? ARCHIVE_SYMLINK : ARCHIVE_FILE,
-				 .mode = (git_mode ^ mode) & S_IXUSR ?
-						 (mode & ~EXECUTABLE) |
-							 (git_mode & EXECUTABLE & mode >> 2) :
-						 mode,
-				 .hash = object->blob.hash };
+				 .mode = mode,
+				 .hash = hash };
 }
 
-/* By staging a file, the user has made it their own. */
-static int find_staged(const struct checkout *checkout, struct buffer *hashes, struct err *e)
+/*
+ * A file that only write-backs have changed gets the host's commit as its base, and so is restored.
+ * By staging a file, though, the user has made it their own.
+ */
+static int plan_restoring(struct checkout *checkout, struct err *e)
 {
 	const char *head = git_tree_or_empty(refs_head(&checkout->host),
 					     refs_head(&checkout->guest));
+	const struct git_call list = GIT("diff-index", "--cached", "--name-only", "-z",
+					 "--no-renames", head, "--");
+	scoped_buffer written = { 0 }, staged = { 0 };
 
-	return git_hash_paths(&checkout->repository,
-			      GIT("diff-index", "--cached", "--name-only", "-z", "--no-renames",
-				  head, "--"),
-			      hashes, e);
-}
-
-/* The host's commit becomes the base of what only write-backs have changed, so that is restored. */
-static int plan_restoring(struct merge *merge, struct checkout *checkout, struct err *e)
-{
-	scoped_selection written = { 0 };
-	scoped_buffer staged = { 0 };
-
-	select_files(merge, checkout, may_be_restored, &written);
-	if (!selected_count(&written))
+	select_files(checkout, may_be_restored, &written);
+	if (!written.len)
 		return 0;
-	if (read_selected(merge, checkout, refs_head(&checkout->host), &written, e) < 0 ||
-	    find_staged(checkout, &staged, e) < 0)
+	if (read_selected(checkout, &checkout->host, &written, e) < 0 ||
+	    git_hash_paths(&checkout->repository, list, &staged, e) < 0)
 		return -1;
-	for (size_t i = 0; i < selected_count(&written); i++) {
-		struct file *file = selected(&written, i);
-		const struct git_object *object = &written.objects[i];
+	for_each_selected(each, &written) {
+		struct file *file = each->file;
+		const uint64_t path_hash = archive_hash(checkout_git_path(checkout, file->path));
 		const mode_t mode =
 			DIFFERENCE_OLD_MODE(index_find(&checkout->difference, file->path));
-		const struct version now = file_on_host(file, &merge->host);
-		const struct version committed = committed_version(mode, now, object);
+		const struct version now = file_on_host(file, &checkout->merge->host);
+		const struct version committed = committed_version(mode, now,
+								   each->object.blob.hash);
 
-		file->is_written =
-			versions_match(now, file->written) && !versions_match(now, committed) &&
-			(!mode || object->type != ABSENT) &&
-			!hashes_include(&staged,
-					archive_hash(checkout_git_path(checkout, file->path)));
+		file->is_written = versions_match(now, file->written) &&
+				   !versions_match(now, committed) &&
+				   (!mode || each->object.type != ABSENT) &&
+				   !hashes_include(&staged, path_hash);
 		if (file->is_written)
-			set_base(merge, file, committed, object);
+			set_base(checkout->merge, each, committed);
 	}
 	return 0;
 }
 
-static bool is_coming(const struct file *file)
+static bool is_incoming(const struct file *file)
 {
-	return !file->is_apart && !file->is_put_off && !file->hold &&
+	return !file->is_diverged && !file->is_deferred && !file->withheld &&
 	       !versions_match(file->guest, file->base);
 }
 
-/* A merge that has stopped halfway leaves marks in the files, and the half that has gone well. */
-static void put_off_files(struct merge *merge, const struct checkout *checkout)
+/* An unfinished merge leaves conflict markers in some files, and only half of its work in all. */
+static void defer_files(const struct checkout *checkout)
 {
-	scoped_buffer paths = { 0 }, ignored = { 0 };
-	scoped_selection changed = { 0 };
+	scoped_buffer incoming = { 0 }, paths = { 0 }, ignored = { 0 };
 
-	select_files(merge, checkout, is_coming, &changed);
-	for (size_t i = 0; i < selected_count(&changed); i++) {
-		const char *path = checkout_git_path(checkout, selected(&changed, i)->path);
-
-		buffer_append(&paths, path, strlen(path) + 1);
-	}
+	select_files(checkout, is_incoming, &incoming);
+	list_git_paths(checkout, &incoming, &paths);
 	ignored_find(&checkout->repository, &paths, &ignored);
-	for (size_t i = 0; i < selected_count(&changed); i++) {
-		struct file *file = selected(&changed, i);
+	for_each_selected(each, &incoming) {
+		const char *path = checkout_git_path(checkout, each->file->path);
 
-		file->is_put_off = !hashes_include(
-			&ignored, archive_hash(checkout_git_path(checkout, file->path)));
+		each->file->is_deferred = !hashes_include(&ignored, archive_hash(path));
 	}
 }
 
-static bool stays_behind(const struct file *file)
+static bool stays_in_guest(const struct file *file)
 {
-	return (file->is_apart || file->is_put_off) && !file->hold &&
+	return (file->is_diverged || file->is_deferred) && !file->withheld &&
 	       !versions_match(file->guest, file->base);
 }
 
 static bool is_new(const struct file *file)
 {
-	return file->is_newly_apart || !versions_match(file->guest, file->seen);
+	return file->is_newly_diverged || !versions_match(file->guest, file->seen);
 }
 
-static bool is_committed(const struct checkout *checkout, const struct file *file,
-			 const struct git_object *object)
+static bool guest_has_committed(const struct checkout *checkout, const struct selected *selected)
 {
-	const struct item *item = index_find(&checkout->difference, file->path);
+	const struct version guest = selected->file->guest;
+	const struct item *item = index_find(&checkout->difference, selected->file->path);
 
-	if (file->guest.type == ARCHIVE_DIR || file->guest.type == ABSENT)
-		return object->type != ARCHIVE_FILE;
-	return has_same_content(file->guest, object) &&
-	       (!item || file->guest.type != ARCHIVE_FILE ||
-		!((DIFFERENCE_NEW_MODE(item) ^ file->guest.mode) & S_IXUSR));
+	if (guest.type == ARCHIVE_DIR || guest.type == ABSENT)
+		return selected->object.type != ARCHIVE_FILE;
+	return has_same_content(guest, &selected->object) &&
+	       (!item || guest.type != ARCHIVE_FILE ||
+		!((DIFFERENCE_NEW_MODE(item) ^ guest.mode) & S_IXUSR));
 }
 
-static int list_uncommitted(struct merge *merge, struct checkout *checkout, struct err *e)
+static int list_uncommitted(struct checkout *checkout, struct err *e)
 {
 	const bool has_moved = !objects_match(refs_head(&checkout->guest),
 					      refs_head(&checkout->guest_before));
-	scoped_selection changed = { 0 }, behind = { 0 };
+	scoped_buffer changed = { 0 }, staying = { 0 };
 
-	select_files(merge, checkout, is_new, &changed);
-	checkout->is_uncommitted_stale |= has_moved || changed.files.len || checkout->is_guest_busy;
+	select_files(checkout, is_new, &changed);
+	checkout->is_uncommitted_stale |= has_moved || changed.len || checkout->is_guest_busy;
 	if (!checkout->is_uncommitted_stale)
 		return 0;
-	select_files(merge, checkout, stays_behind, &behind);
-	if (read_selected(merge, checkout, refs_head(&checkout->guest), &behind, e) < 0)
+	select_files(checkout, stays_in_guest, &staying);
+	if (read_selected(checkout, &checkout->guest, &staying, e) < 0)
 		return -1;
-	for (size_t i = 0; i < selected_count(&behind); i++) {
-		const struct file *file = selected(&behind, i);
+	for_each_selected(each, &staying) {
+		const struct file *file = each->file;
 
-		if (is_committed(checkout, file, &behind.objects[i]) ||
+		if (guest_has_committed(checkout, each) ||
 		    (!file->is_written &&
-		     versions_match(file->guest, file_on_host(file, &merge->host))))
+		     versions_match(file->guest, file_on_host(file, &checkout->merge->host))))
 			continue;
 		index_add_path(&checkout->uncommitted, file->path);
 		checkout->has_new_uncommitted |= has_moved || is_new(file);
@@ -294,59 +366,46 @@ static int list_uncommitted(struct merge *merge, struct checkout *checkout, stru
 	return 0;
 }
 
-/* Notes where the user has no uncommitted edit, so that what is written there may be restored. */
-static int find_committed(struct merge *merge, const struct checkout *checkout, struct err *e)
+/* Marks the files without an uncommitted edit of the user's. Only those may later be restored. */
+static int find_committed(const struct checkout *checkout, struct err *e)
 {
-	scoped_selection coming = { 0 }, unknown = { 0 };
+	struct tree *host = &checkout->merge->host;
+	scoped_buffer incoming = { 0 }, unknown = { 0 };
 
-	select_files(merge, checkout, is_coming, &coming);
-	for (size_t i = 0; i < selected_count(&coming); i++) {
-		struct file *file = selected(&coming, i);
+	select_files(checkout, is_incoming, &incoming);
+	for_each_selected(each, &incoming) {
+		struct file *file = each->file;
 
-		file->is_committed = !tree_has(&merge->host, file->path) ||
-				     file->base.type == ARCHIVE_DIR;
+		file->is_committed = !tree_has(host, file->path) || file->base.type == ARCHIVE_DIR;
 		if (!file->is_committed)
-			selection_add(&unknown, file);
+			select_file(&unknown, file);
 	}
-	if (read_selected(merge, checkout, refs_head(&checkout->host), &unknown, e) < 0)
+	if (read_selected(checkout, &checkout->host, &unknown, e) < 0)
 		return -1;
-	for (size_t i = 0; i < selected_count(&unknown); i++) {
-		struct file *file = selected(&unknown, i);
-
-		file->is_committed = unknown.objects[i].type != ABSENT &&
-				     has_same_content(file_on_host(file, &merge->host),
-						      &unknown.objects[i]);
-	}
+	for_each_selected(each, &unknown)
+		each->file->is_committed = each->object.type != ABSENT &&
+					   has_same_content(file_on_host(each->file, host),
+							    &each->object);
 	return 0;
 }
 
-int apart_plan(struct merge *merge, struct checkout *checkout, struct err *e)
+int diverged_plan(struct checkout *checkout, struct err *e)
 {
-	scoped_rejoined rejoined = { 0 };
+	const enum rejoin how = checkout->guest_follows ? REJOIN_GUEST_MOVES : REJOIN_NONE_MOVES;
+	scoped_buffer undo_log = { 0 };
 
-	if (!checkout->host_advances &&
-	    apart_rejoin(merge, checkout,
-			 checkout->guest_follows ? REJOIN_GUEST_MOVES : REJOIN_NONE_MOVES,
-			 &rejoined, e) < 0)
+	if (!checkout->host_advances && diverged_rejoin(checkout, how, &undo_log, e) < 0)
 		return -1;
 	if (!checkout->host_advances && !checkout->guest_follows) {
-		part_files(merge, checkout);
-		if (plan_restoring(merge, checkout, e) < 0)
+		mark_diverged(checkout);
+		if (plan_restoring(checkout, e) < 0)
 			return -1;
 	}
 	if (checkout->is_guest_busy)
-		put_off_files(merge, checkout);
-	if (list_uncommitted(merge, checkout, e) < 0)
+		defer_files(checkout);
+	if (list_uncommitted(checkout, e) < 0)
 		return -1;
-	return merge->is_last && !checkout->host_advances ? 0 : find_committed(merge, checkout, e);
-}
-
-void apart_forget_outside_checkouts(struct merge *merge)
-{
-	const struct baseline *baseline = merge->baseline;
-
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
-		if (file->is_apart && !checkout_of(merge, file->path))
-			file->is_apart = false;
-	}
+	if (checkout->merge->is_last && !checkout->host_advances)
+		return 0;
+	return find_committed(checkout, e);
 }

@@ -1,23 +1,13 @@
-/* The files that stay apart while the two sides of a checkout are on different commits. */
+/* Tracks the files that are not synced while a checkout's two sides are on different commits. */
 #pragma once
 
-#include "sandbox/workspace/git/plan_commits.h"
+#include "sandbox/workspace/git/checkout.h"
 
 enum rejoin { REJOIN_NONE_MOVES, REJOIN_HOST_MOVES, REJOIN_GUEST_MOVES };
 
-/* The files that apart_rejoin() has changed, as they were. */
-struct rejoined {
-	struct buffer pointers, files;
-};
-
-void rejoined_free(struct rejoined *rejoined);
-#define scoped_rejoined scoped(rejoined_free) struct rejoined
-
-/* Gives each file that is no longer apart a base to be merged from. */
-must_check int apart_rejoin(struct merge *merge, struct checkout *checkout, enum rejoin how,
-			    struct rejoined *rejoined, struct err *e);
-void apart_take_back_rejoin(const struct rejoined *rejoined);
-
+/* Gives each file that no longer diverges a base to merge from. @undo_log gets its old state. */
+must_check int diverged_rejoin(struct checkout *checkout, enum rejoin how, struct buffer *undo_log,
+			       struct err *e);
+void diverged_cancel_rejoin(const struct buffer *undo_log);
 /* Once it is known which side moves, marks the checkout's files and lists the uncommitted ones. */
-must_check int apart_plan(struct merge *merge, struct checkout *checkout, struct err *e);
-void apart_forget_outside_checkouts(struct merge *merge);
+must_check int diverged_plan(struct checkout *checkout, struct err *e);

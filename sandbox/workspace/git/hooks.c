@@ -6,7 +6,6 @@
 
 #include "base/dir.h"
 #include "sandbox/workspace/git/config.h"
-#include "sandbox/workspace/git/repository.h"
 
 #define INCLUDE_DEPTH_MAX 10 /* as in Git */
 #define LINKS_MAX 40
@@ -27,10 +26,9 @@
 		 "merge.*.driver", "sequence.editor", "alias.*", "pager.*")
 
 struct search {
-	struct named *named;
-	/* What the user's and the system's settings name. A relative path is from each work tree.
-	 */
-	struct index everywhere;
+	struct guarded_paths *guarded;
+	/* From the user's and the system's config. A relative path starts in each work tree. */
+	struct index global;
 };
 
 static char *dir_of(const char *path)
@@ -40,19 +38,18 @@ static char *dir_of(const char *path)
 	return xstrdup(dirname(copy));
 }
 
-static void add(struct named *named, const char *absolute)
+static void add(struct guarded_paths *guarded, const char *absolute)
 {
-	struct archive_entry entry = { .header = { .type = ARCHIVE_FILE }, .target = "" };
+	enum archive_type type = ARCHIVE_FILE;
 
-	if (strncmp(absolute, named->root, strlen(named->root)) != 0)
+	if (strncmp(absolute, guarded->root, strlen(guarded->root)) != 0)
 		return;
 
-	scoped_heap char *path = xstrdup(absolute + strlen(named->root));
-	entry.path = path;
-	for (char *end = path + strlen(path); end; end = strrchr(path, '/')) {
+	scoped_heap char *path = xstrdup(absolute + strlen(guarded->root));
+	for (char *end = strchr(path, '\0'); end; end = strrchr(path, '/')) {
 		*end = '\0';
-		index_add(&named->paths, &entry);
-		entry.header.type = ARCHIVE_DIR;
+		index_add_path(&guarded->paths, path)->entry.header.type = type;
+		type = ARCHIVE_DIR;
 	}
 }
 
@@ -63,7 +60,7 @@ static void replace(char **text, char *by)
 }
 
 /* Like realpath(), but it adds each link that it passes, and takes what is missing as written. */
-static char *resolve(struct named *named, const char *path)
+static char *resolve(struct guarded_paths *guarded, const char *path)
 {
 	scoped_heap char *left = xstrdup(path), *target = xzalloc(PATH_MAX);
 	char *real = xstrdup("");
@@ -81,7 +78,7 @@ static char *resolve(struct named *named, const char *path)
 			replace(&real, xstrdup(next));
 			continue;
 		}
-		add(named, next);
+		add(guarded, next);
 		if (*target == '/')
 			*real = '\0';
 		replace(&left, xasprintf("%.*s/%s", (int)len, target, rest ?: ""));
@@ -90,27 +87,22 @@ static char *resolve(struct named *named, const char *path)
 	return real;
 }
 
-static char *locate(struct named *named, const char *dir, const char *name)
+/* Adds the real path of @name, which is relative to @dir, and returns that path. */
+static char *follow(struct guarded_paths *guarded, const char *dir, const char *name)
 {
 	const bool is_in_home = strncmp(name, "~/", 2) == 0 && getenv("HOME");
-	const char *start = is_in_home ? getenv("HOME") : *name == '/' ? "" : dir;
-	scoped_heap char *path = xasprintf("%s/%s", start, name + is_in_home);
+	const char *start = *name == '/' ? "" : dir;
+	scoped_heap char *path = xasprintf("%s/%s", is_in_home ? getenv("HOME") : start,
+					   name + is_in_home);
+	char *real = resolve(guarded, path);
 
-	return resolve(named, path);
-}
-
-/* Adds what @name leads to, and returns that. */
-static char *follow(struct named *named, const char *dir, const char *name)
-{
-	char *real = locate(named, dir, name);
-
-	add(named, real);
+	add(guarded, real);
 	return real;
 }
 
-void named_add(struct named *named, const char *path)
+void guarded_paths_add(struct guarded_paths *guarded, const char *path)
 {
-	free(follow(named, named->root, path));
+	free(follow(guarded, guarded->root, path));
 }
 
 static bool is_top(const char *real, const char *work_tree)
@@ -121,71 +113,70 @@ static bool is_top(const char *real, const char *work_tree)
 	       (!work_tree[len] || strcmp(work_tree + len, "/") == 0);
 }
 
-static void add_hooks(struct named *named, const char *dir, const char *name)
+static void add_hooks(struct guarded_paths *guarded, const char *dir, const char *name)
 {
-	scoped_heap char *real = follow(named, dir, name), *within = xasprintf("%s/", real);
+	scoped_heap char *real = follow(guarded, dir, name), *within = xasprintf("%s/", real);
 	scoped_listing *listing = listing_open(AT_FDCWD, real);
 
 	for (const char *const *hook = HOOKS; *hook; hook++)
-		free(follow(named, real, *hook));
+		free(follow(guarded, real, *hook));
 	/* A work tree that is its own folder of hooks has other files too. */
 	if (is_top(real, dir))
 		return;
-	named->includes_root |= strncmp(named->root, within, strlen(within)) == 0;
+	guarded->includes_root |= strncmp(guarded->root, within, strlen(within)) == 0;
 	for (const char *hook; (hook = listing_next(listing));)
-		free(follow(named, real, hook));
-	/* Husky's, whose hooks call those in the folder above. */
+		free(follow(guarded, real, hook));
+	/* Husky keeps its hooks in "_", and they call those in the folder above. */
 	if (strcmp(path_last_name(real), "_") == 0)
-		free(follow(named, real, ".."));
+		free(follow(guarded, real, ".."));
 }
 
 /* Any word with a '/' may be a script of the project's. */
-static void add_scripts(struct named *named, const char *work_tree, const char *command)
+static void add_scripts(struct guarded_paths *guarded, const char *work_tree, const char *command)
 {
 	scoped_heap char *copy = xstrdup(command);
 
 	for (char *rest = copy, *word; (word = strsep(&rest, SHELL_SEPARATORS));) {
 		if (strchr(word, '/'))
-			free(follow(named, work_tree, word));
+			free(follow(guarded, work_tree, word));
 	}
 }
 
-static void add_setting(struct named *named, const char *work_tree, const char *key,
+static void add_setting(struct guarded_paths *guarded, const char *work_tree, const char *key,
 			const char *value)
 {
 	if (matches_any(key, HOOK_DIRS, 0))
-		add_hooks(named, work_tree, value);
+		add_hooks(guarded, work_tree, value);
 	else
-		add_scripts(named, work_tree, value);
+		add_scripts(guarded, work_tree, value);
 }
 
 static int read_file(struct search *search, const char *path, const char *work_tree, int depth,
 		     struct err *e);
 
 /* An include counts whatever its condition, since that may hold later. */
-static int take_settings(struct search *search, struct settings *settings, const char *work_tree,
-			 int depth, struct err *e)
+static int add_config(struct search *search, struct git_config *config, const char *work_tree,
+		      int depth, struct err *e)
 {
-	for (struct git_setting setting; settings_next(settings, &setting);) {
+	for (struct git_setting setting; git_config_next(config, &setting);) {
 		const char *key = setting.key, *value = setting.value;
 
 		if (!work_tree)
-			named_add(search->named, setting.file);
+			guarded_paths_add(search->guarded, setting.file);
 		if (!value || !*value)
 			continue;
 		if (matches_any(key, INCLUDES, 0)) {
 			scoped_heap char *dir = dir_of(setting.file);
-			scoped_heap char *real = follow(search->named, dir, value);
+			scoped_heap char *real = follow(search->guarded, dir, value);
 
 			if (read_file(search, real, work_tree, depth + 1, e) < 0)
 				return -1;
 		} else if (!matches_any(key, HOOK_DIRS, 0) && !matches_any(key, COMMANDS, 0)) {
 			continue;
 		} else if (work_tree) {
-			add_setting(search->named, work_tree, key, value);
+			add_setting(search->guarded, work_tree, key, value);
 		} else {
-			index_add(&search->everywhere,
-				  &(struct archive_entry){ .path = key, .target = value });
+			index_add_pair(&search->global, key, value);
 		}
 	}
 	return 0;
@@ -195,23 +186,20 @@ static int take_settings(struct search *search, struct settings *settings, const
 static int read_file(struct search *search, const char *path, const char *work_tree, int depth,
 		     struct err *e)
 {
-	scoped_settings settings = { 0 };
+	scoped_git_config config = { 0 };
 	struct stat st;
 
 	if (depth > INCLUDE_DEPTH_MAX || stat(path, &st) < 0 || !S_ISREG(st.st_mode))
 		return 0;
-	if (settings_read(&settings, NULL, path, e) < 0)
+	if (git_config_read(&config, path, e) < 0)
 		return e->errnum ? -1 : 0;
-	return take_settings(search, &settings, work_tree, depth, e);
+	return add_config(search, &config, work_tree, depth, e);
 }
 
-static void add_everywhere(struct search *search, const char *work_tree)
+static void add_global(struct search *search, const char *work_tree)
 {
-	for (size_t i = 0; i < index_count(&search->everywhere); i++) {
-		const struct archive_entry *setting = &index_at(&search->everywhere, i)->entry;
-
-		add_setting(search->named, work_tree, setting->path, setting->target);
-	}
+	for_each_item(setting, &search->global)
+		add_setting(search->guarded, work_tree, setting->entry.path, setting->entry.target);
 }
 
 static int read_repository(struct search *search, const char *dir, const char *work_tree,
@@ -219,10 +207,10 @@ static int read_repository(struct search *search, const char *dir, const char *w
 {
 	static const char *const configs[] = { "config", "config.worktree" };
 
-	add_hooks(search->named, dir, "hooks");
-	add_everywhere(search, work_tree);
+	add_hooks(search->guarded, dir, "hooks");
+	add_global(search, work_tree);
 	for (size_t i = 0; i < ARRAY_SIZE(configs); i++) {
-		scoped_heap char *path = follow(search->named, dir, configs[i]);
+		scoped_heap char *path = follow(search->guarded, dir, configs[i]);
 
 		if (read_file(search, path, work_tree, 0, e) < 0)
 			return -1;
@@ -235,32 +223,31 @@ static char *read_pointer(struct search *search, const char *dir, const char *na
 {
 	scoped_heap char *text = git_read_pointer(dir, name, prefix);
 
-	return text ? follow(search->named, dir, text) : NULL;
+	return text ? follow(search->guarded, dir, text) : NULL;
 }
 
 /* A linked work tree or a submodule has a file that says where its repository is. */
 static int read_work_tree(struct search *search, const char *work_tree, struct err *e)
 {
 	scoped_heap char *own = read_pointer(search, work_tree, GIT_DIR, "gitdir: ") ?:
-					follow(search->named, work_tree, GIT_DIR);
+					follow(search->guarded, work_tree, GIT_DIR);
 	scoped_heap char *common = read_pointer(search, own, "commondir", "");
 
-	search->named->includes_root |= path_is_beneath(search->named->root, own);
+	search->guarded->includes_root |= path_is_beneath(search->guarded->root, own);
 	if (read_repository(search, own, work_tree, e) < 0)
 		return -1;
 	return common ? read_repository(search, common, work_tree, e) : 0;
 }
 
-/* Or one sync could bring the hooks, and the next the repository that runs them. */
+/* Otherwise one sync could bring the hooks, and the next the repository that runs them. */
 static void guard_new_repository(struct search *search, const char *work_tree)
 {
-	add_everywhere(search, work_tree);
-	for (size_t i = 0; i < index_count(&search->everywhere); i++) {
-		const struct archive_entry *setting = &index_at(&search->everywhere, i)->entry;
-		scoped_heap char *hooks = xasprintf("%s/%s", work_tree, setting->target);
+	add_global(search, work_tree);
+	for_each_item(setting, &search->global) {
+		scoped_heap char *hooks = xasprintf("%s/%s", work_tree, setting->entry.target);
 
-		if (matches_any(setting->path, HOOK_DIRS, 0) && access(hooks, F_OK) == 0)
-			free(follow(search->named, work_tree, GIT_DIR));
+		if (matches_any(setting->entry.path, HOOK_DIRS, 0) && access(hooks, F_OK) == 0)
+			free(follow(search->guarded, work_tree, GIT_DIR));
 	}
 }
 
@@ -269,21 +256,21 @@ static int search_dir(struct search *search, struct tree *host, const struct bas
 		      const char *path, struct err *e)
 {
 	scoped_heap char *git = path_join(path, GIT_DIR), *head = path_join(path, GIT_HEAD);
-	scoped_heap char *in_root = xasprintf("%s%s", search->named->root, git);
+	scoped_heap char *in_root = xasprintf("%s%s", search->guarded->root, git);
 	scoped_heap char *dir = dir_of(in_root);
 
 	if (tree_has(host, git))
 		return read_work_tree(search, dir, e);
 	if (baseline_find(baseline, git))
 		guard_new_repository(search, dir);
-	/* A bare one runs its hooks in its own folder. */
+	/* A bare repository runs its hooks in its own folder. */
 	return tree_has(host, head) ? read_repository(search, dir, dir, e) : 0;
 }
 
-/* Each counts, since Git goes on to the next if the nearest is deleted. */
+/* Every repository above counts, since Git goes on to the next if the nearest is deleted. */
 static int search_above(struct search *search, struct err *e)
 {
-	scoped_heap char *dir = xstrdup(search->named->root);
+	scoped_heap char *dir = xstrdup(search->guarded->root);
 
 	*strrchr(dir, '/') = '\0';
 	for (char *end; (end = strrchr(dir, '/'));) {
@@ -296,37 +283,36 @@ static int search_above(struct search *search, struct err *e)
 	return 0;
 }
 
-/* Git lists only those that have a setting. People keep them in a folder of dotfiles. */
-static void add_users_files(struct named *named)
+/* Git lists only the files that have a setting, and a folder of dotfiles may hold the others. */
+static void add_user_files(struct guarded_paths *guarded)
 {
-	const char *own = getenv("GIT_CONFIG_GLOBAL");
-	scoped_heap char *in_dir = settings_users_path("config");
+	scoped_heap char *in_dir = git_config_user_path("config");
 
-	named_add(named, own && *own ? own : "~/.gitconfig");
-	named_add(named, in_dir);
+	guarded_paths_add(guarded, getenv_or_null("GIT_CONFIG_GLOBAL") ?: "~/.gitconfig");
+	guarded_paths_add(guarded, in_dir);
 }
 
-static int read_users_settings(struct search *search, struct tree *host, struct err *e)
+static int read_user_config(struct search *search, struct tree *host, struct err *e)
 {
-	struct repository as_owner = { .work_tree = "/" };
-	scoped_settings settings = { 0 };
+	scoped_git_config config = { 0 };
+	struct stat owner;
 
-	if (fstat(host->root, &as_owner.owner) < 0)
-		return fail_errno(e, "read %s", search->named->root);
-	add_users_files(search->named);
-	/* Without Git there are none. */
-	if (settings_read(&settings, &as_owner, NULL, e) < 0)
+	if (fstat(host->root, &owner) < 0)
+		return fail_errno(e, "read %s", search->guarded->root);
+	add_user_files(search->guarded);
+	/* Without Git there is no config to follow. */
+	if (git_config_read_global(&config, &owner, e) < 0)
 		return e->errnum == ENOENT ? 0 : -1;
-	return take_settings(search, &settings, NULL, 0, e);
+	return add_config(search, &config, NULL, 0, e);
 }
 
 static int search_all(struct search *search, struct tree *host, const struct baseline *baseline,
 		      struct err *e)
 {
-	if (read_users_settings(search, host, e) < 0 || search_above(search, e) < 0)
+	if (read_user_config(search, host, e) < 0 || search_above(search, e) < 0)
 		return -1;
-	add_everywhere(search, search->named->root); /* which may become a repository */
-	for (struct file *file = baseline_at(baseline, 0); file < baseline_end(baseline); file++) {
+	add_global(search, search->guarded->root); /* which may become a repository */
+	for_each_file(file, baseline) {
 		if (strcmp(path_last_name(file->path), GIT_DIR) == 0)
 			file = baseline_past(baseline, file) - 1;
 		else if ((file->base.type == ARCHIVE_DIR || file->guest.type == ARCHIVE_DIR) &&
@@ -336,12 +322,12 @@ static int search_all(struct search *search, struct tree *host, const struct bas
 	return 0;
 }
 
-int named_by_git(struct named *named, struct tree *host, const struct baseline *baseline,
-		 struct err *e)
+int guarded_paths_add_from_git(struct guarded_paths *guarded, struct tree *host,
+			       const struct baseline *baseline, struct err *e)
 {
-	struct search search = { .named = named };
+	struct search search = { .guarded = guarded };
 	const int result = search_all(&search, host, baseline, e);
 
-	index_free(&search.everywhere);
+	index_free(&search.global);
 	return result < 0 ? wrap(e, "find the hooks that Git would run") : 0;
 }

@@ -1,22 +1,19 @@
-/* Finds the hooks, programs and settings that the host's Git would take from a folder. */
+/* Finds the hooks, programs and config files that the host's Git would take from a folder. */
 #pragma once
 
 #include "sandbox/workspace/baseline.h"
 
-struct named {
-	char *root; /* absolute, with its last '/' */
-	/* What is named, as files, and the way to each, as folders. It is unsorted, with repeats.
-	 */
-	struct index paths;
+struct guarded_paths {
+	char *root;	    /* absolute, with its last '/' */
+	struct index paths; /* each as a file and its parents as folders; unsorted, with repeats */
 	bool includes_root;
 };
 
 /* Adds @path, which may be absolute, what it leads to, and each link on the way. */
-void named_add(struct named *named, const char *path);
-
+void guarded_paths_add(struct guarded_paths *guarded, const char *path);
 /*
- * Adds what is named by the user's and the system's settings, by the repository around the folder,
- * and by each that the host has in a folder of @baseline.
+ * Adds what is named by the user's and the system's config, by the repositories around the folder,
+ * and by each repository that the host has in a folder of @baseline.
  */
-must_check int named_by_git(struct named *named, struct tree *host, const struct baseline *baseline,
-			    struct err *e);
+must_check int guarded_paths_add_from_git(struct guarded_paths *guarded, struct tree *host,
+					  const struct baseline *baseline, struct err *e);

@@ -1,4 +1,4 @@
-/* Finds the changes that Git ignores, so that a list can sum them up. */
+/* Finds the changes that Git ignores, so that a list can summarize them. */
 #pragma once
 
 #include "sandbox/workspace/git/repository.h"
@@ -7,5 +7,5 @@
 /* Gives @ignored the sorted hashes of those of @paths, each with a NUL, that Git ignores. */
 void ignored_find(const struct repository *repository, const struct buffer *paths,
 		  struct buffer *ignored);
-/* Sets ignored_len. If Git cannot tell, they are only listed in full. */
-void ignored_mark(struct merge *merge, struct changes *changes);
+/* Sets ignored_len in the merge's changes. If Git fails, they are merely listed in full. */
+void ignored_mark(struct merge *merge);

@@ -1,10 +1,5 @@
-#include "sandbox/workspace/git/plan_commits.h"
-
-#include <stdio.h>
-
-#include "base/fd.h"
+/* Decides where each of a guest's commits goes, and what that means for its files. */
 #include "sandbox/workspace/git/diverged.h"
-#include "sandbox/workspace/git/quarantine.h"
 
 #define TIPS_MAX 100000
 #define NEW_MAX 1000	 /* branches and stashes, whose files are checked */
@@ -12,19 +7,19 @@
 
 enum change_kind tip_kind(const char *name)
 {
-	if (path_is_beneath(name, GUESTS_STASHES))
+	if (path_is_beneath(name, GUEST_STASHES))
 		return CHANGE_STASH;
 	return path_is_beneath(name, REFS_TAGS) ? CHANGE_TAG : CHANGE_BRANCH;
 }
 
-const char *tip_title(const char *name)
+const char *tip_display_name(const char *name)
 {
 	if (strcmp(name, GIT_HEAD) == 0)
 		return "detached";
-	return path_is_beneath(name, GUESTS_STASHES) ? path_last_name(name) : ref_short_name(name);
+	return path_is_beneath(name, GUEST_STASHES) ? path_last_name(name) : ref_short_name(name);
 }
 
-static bool comes_back(const char *name)
+static bool is_imported(const char *name)
 {
 	return !path_is_beneath(name, "refs") || path_is_beneath(name, REFS_HEADS) ||
 	       path_is_beneath(name, REFS_TAGS) || path_is_beneath(name, REFS_NOTES);
@@ -32,18 +27,17 @@ static bool comes_back(const char *name)
 
 static int find_tips(struct checkout *checkout, struct err *e)
 {
-	const struct index *all = &checkout->guest.all;
 	size_t compared = 0;
 
-	for (size_t i = 0; i < index_count(all); i++) {
-		const struct archive_entry *ref = &index_at(all, i)->entry;
-		const char *hosts = refs_get(&checkout->host, ref->path);
+	for_each_item(ref, &checkout->guest.all) {
+		const char *on_host = refs_get(&checkout->host, ref->entry.path);
 
-		if (!comes_back(ref->path) || objects_match(ref->target, hosts) ||
-		    objects_match(ref->target, refs_get(&checkout->guest_before, ref->path)))
+		if (!is_imported(ref->entry.path) || objects_match(ref->entry.target, on_host) ||
+		    objects_match(ref->entry.target,
+				  refs_get(&checkout->guest_before, ref->entry.path)))
 			continue;
-		index_add(&checkout->tips, ref);
-		compared += hosts || !path_is_beneath(ref->path, "refs");
+		index_add(&checkout->tips, &ref->entry);
+		compared += on_host || !path_is_beneath(ref->entry.path, "refs");
 	}
 	if (index_count(&checkout->tips) > TIPS_MAX || compared > COMPARED_MAX)
 		return fail(e, "over %d references are new, or over %d have moved; delete some",
@@ -51,32 +45,32 @@ static int find_tips(struct checkout *checkout, struct err *e)
 	return 0;
 }
 
-static bool is_whole(const struct checkout *checkout, const struct buffer *objects, struct err *e)
+static bool is_connected(const struct checkout *checkout, const struct buffer *objects,
+			 struct err *e)
 {
 	struct git_call walk = GIT("rev-list", "--objects", "--quiet", "--missing=allow-promisor",
 				   "--stdin", "--not", "--all");
 
 	walk.input = objects;
-	return git_try(&checkout->repository, walk, e);
+	return git_do(&checkout->repository, walk, e) == 0;
 }
 
-/* The host may have pruned objects that it once had, or the guest may be halfway through a commit.
- */
-static int check_whole(const struct checkout *checkout, struct err *e)
+/* The host may have pruned objects that it had, or the guest may be halfway through a commit. */
+static int check_connected(const struct checkout *checkout, struct err *e)
 {
 	const char *name = GIT_HEAD;
 	scoped_buffer objects = { 0 };
 
 	checkout_list_wanted(checkout, &objects);
-	if (!objects.len || is_whole(checkout, &objects, e))
+	if (!objects.len || is_connected(checkout, &objects, e))
 		return 0;
 	for (size_t i = 0; i < min_u64(index_count(&checkout->tips), COMPARED_MAX); i++) {
 		const struct archive_entry *tip = &index_at(&checkout->tips, i)->entry;
 
 		objects.len = 0;
 		buffer_printf(&objects, "%s\n", tip->target);
-		if (!is_whole(checkout, &objects, &(struct err){ 0 }))
-			name = tip_title(tip->path);
+		if (!is_connected(checkout, &objects, &(struct err){ 0 }))
+			name = tip_display_name(tip->path);
 	}
 	(void)wrap(e, "read the history of '%s'", name);
 	e->code = ERR_CORRUPT;
@@ -85,87 +79,85 @@ static int check_whole(const struct checkout *checkout, struct err *e)
 
 static enum archive_type type_of_mode(mode_t mode)
 {
-	return S_ISDIR(mode) ? ARCHIVE_DIR :
-	       S_ISLNK(mode) ? ARCHIVE_SYMLINK :
-	       mode	     ? ARCHIVE_FILE :
-			       ABSENT;
+	if (!mode)
+		return ABSENT;
+	if (S_ISDIR(mode))
+		return ARCHIVE_DIR;
+	return S_ISLNK(mode) ? ARCHIVE_SYMLINK : ARCHIVE_FILE;
 }
 
-/* A later checkout would write what the commit has, whatever the guest's files are now. */
-static int has_guarded(struct merge *merge, const struct checkout *checkout,
-		       const struct index *difference, const char *commit, struct err *e)
+/*
+ * Returns whether the guard withholds any path of @difference as @commit has it, or -1. A later
+ * checkout would write that, whatever the guest's files are now.
+ */
+static int has_guarded(const struct checkout *checkout, const struct index *difference,
+		       const char *commit, struct err *e)
 {
-	scoped_index paths = { 0 };
+	struct merge *merge = checkout->merge;
+	scoped_buffer paths = { 0 };
 	size_t link_count = 0;
 
-	for (size_t i = 0; i < index_count(difference); i++) {
-		const struct item *item = index_at(difference, i);
-
+	for_each_item(item, difference) {
 		if (S_ISLNK(DIFFERENCE_NEW_MODE(item)))
-			index_add_path(&paths, checkout_git_path(checkout, item->entry.path));
+			texts_printf(&paths, "%s", checkout_git_path(checkout, item->entry.path));
 	}
 
 	scoped_heap struct git_object *links = git_read_paths(&checkout->repository, commit, &paths,
 							      merge->blobs, e);
 	if (!links)
 		return -1;
-	for (size_t i = 0; i < index_count(difference); i++) {
-		const struct item *item = index_at(difference, i);
+	for_each_item(item, difference) {
 		const enum archive_type type = type_of_mode(DIFFERENCE_NEW_MODE(item));
 		scoped_heap char *target = type == ARCHIVE_SYMLINK ?
 						   blob_read(links[link_count++].blob, PATH_MAX) :
 						   NULL;
-		const int hold = guard_judge(&merge->guard, item->entry.path, type,
-					     target && *target ? target : "/", e);
+		const int reason = guard_check_path(&merge->guard, item->entry.path, type,
+						    target && *target ? target : "/", e);
 
-		if (hold)
-			return hold < 0 ? -1 : true;
+		if (reason)
+			return reason < 0 ? -1 : true;
 	}
 	return false;
 }
 
-static int can_move_unguarded(struct merge *merge, const struct checkout *checkout, const char *old,
-			      const char *new, struct err *e)
+/* Returns @action unless going from @old to @new writes a guarded file; or -1. */
+static int unless_guarded(const struct checkout *checkout, enum tip_action action, const char *old,
+			  const char *new, struct err *e)
 {
 	scoped_index difference = { 0 };
 
 	if (difference_read(&checkout->repository, checkout->path, old, new, &difference, e) < 0)
 		return -1;
 
-	const int is_guarded = has_guarded(merge, checkout, &difference, new, e);
-	return is_guarded < 0 ? -1 : !is_guarded;
+	const int is_guarded = has_guarded(checkout, &difference, new, e);
+	if (is_guarded < 0)
+		return -1;
+	return is_guarded ? TIP_RENAME_GUARDED : (int)action;
 }
 
-/* A later `git switch` or `git stash pop` would write it. A stash has untracked files apart. */
-static int is_unguarded(struct merge *merge, const struct checkout *checkout, const char *name,
-			const char *new, struct err *e)
+/* The same for a new reference, whose files a later `git switch` or `git stash pop` would write. */
+static int check_new(struct checkout *checkout, enum tip_action action, const char *name,
+		     const char *new, struct err *e)
 {
 	const struct repository *repository = &checkout->repository;
 	const char *head = refs_head(&checkout->host);
-	scoped_heap char *third_parent = xasprintf("%s^3", new);
-	scoped_heap char *fork = head ? git_read_line(repository, GIT("merge-base", head, new)) :
-					NULL;
-	scoped_heap char *untracked =
-		path_is_beneath(name, GUESTS_STASHES) ?
-			git_read_line(repository, GIT("rev-parse", "--verify", third_parent)) :
-			NULL;
-	const int result = can_move_unguarded(merge, checkout, fork, new, e);
 
-	return result > 0 && untracked ? can_move_unguarded(merge, checkout, NULL, untracked, e) :
-					 result;
-}
-
-/* Returns an enum fate, or -1. */
-static int check_new(struct merge *merge, struct checkout *checkout, const char *name,
-		     const char *new, enum fate fate, struct err *e)
-{
 	if (tip_kind(name) == CHANGE_TAG || path_is_beneath(name, REFS_NOTES))
-		return fate;
+		return action;
 	if (++checkout->new_count > NEW_MAX)
 		return fail(e, "over %d branches and stashes are new; delete some", NEW_MAX);
 
-	const int is_harmless = is_unguarded(merge, checkout, name, new, e);
-	return is_harmless < 0 ? -1 : is_harmless ? (int)fate : FATE_GUARDED;
+	scoped_heap char *fork = head ? git_read_line(repository, GIT("merge-base", head, new)) :
+					NULL;
+	const int result = unless_guarded(checkout, action, fork, new, e);
+	if (result != TIP_PUSH_STASH)
+		return result;
+
+	/* A stash has its untracked files in its third parent. */
+	scoped_heap char *parent = xasprintf("%s^3", new);
+	scoped_heap char *untracked = git_read_line(repository,
+						    GIT("rev-parse", "--verify", parent));
+	return untracked ? unless_guarded(checkout, action, NULL, untracked, e) : result;
 }
 
 /* A tag "main", or a branch "origin/main", would change what the user's commands mean. */
@@ -199,50 +191,47 @@ static bool is_forward(const struct checkout *checkout, const char *name, const 
 		!git_is_ancestor(&checkout->repository, old, before));
 }
 
-/* Returns an enum fate, or -1. */
-static int judge_tip(struct merge *merge, struct checkout *checkout, const char *name,
-		     const char *new, struct err *e)
+/* Returns an enum tip_action, or -1. */
+static int choose_action(struct checkout *checkout, const char *name, const char *new,
+			 struct err *e)
 {
-	const struct item *hosts = index_find(&checkout->host.all, name);
+	const struct item *on_host = index_find(&checkout->host.all, name);
 	const bool is_current = refs_is_current(&checkout->host, name);
-	const enum fate aside = path_is_beneath(name, "refs") ? FATE_ASIDE : FATE_ASIDE_IF_NEW;
+	const enum tip_action renamed = path_is_beneath(name, "refs") ? TIP_RENAME :
+									TIP_RENAME_IF_NEW;
 
-	if (path_is_beneath(name, GUESTS_STASHES))
-		return check_new(merge, checkout, name, new, FATE_STASH, e);
-	if (!hosts && !is_current) {
-		if (aside != FATE_ASIDE || !is_forward(checkout, name, new) ||
+	if (path_is_beneath(name, GUEST_STASHES))
+		return check_new(checkout, TIP_PUSH_STASH, name, new, e);
+	if (!on_host && !is_current) {
+		if (renamed != TIP_RENAME || !is_forward(checkout, name, new) ||
 		    would_shadow(&checkout->host, name))
-			return aside;
-		return check_new(merge, checkout, name, new, FATE_CREATE, e);
+			return renamed;
+		return check_new(checkout, TIP_CREATE, name, new, e);
 	}
 	if (path_is_beneath(name, REFS_TAGS))
-		return FATE_ASIDE;
-	if (hosts && git_is_ancestor(&checkout->repository, new, hosts->entry.target))
-		return FATE_NONE;
+		return TIP_RENAME;
+	if (on_host && git_is_ancestor(&checkout->repository, new, on_host->entry.target))
+		return TIP_SKIP;
 	if (checkout->is_host_busy || !is_forward(checkout, name, new))
-		return aside;
-	if (is_current)
-		return refs_is_current(&checkout->guest, name) && !checkout->is_guest_busy ?
-			       FATE_ADVANCE :
-			       aside;
-	if (hosts->flags & REF_IS_CHECKED_OUT)
-		return aside;
-
-	const int can_move = can_move_unguarded(merge, checkout, hosts->entry.target, new, e);
-	return can_move < 0 ? -1 : can_move ? FATE_MOVE : FATE_GUARDED;
+		return renamed;
+	if (is_current && refs_is_current(&checkout->guest, name) && !checkout->is_guest_busy)
+		return TIP_ADVANCE;
+	if (is_current || (on_host->flags & REF_IS_CHECKED_OUT))
+		return renamed;
+	return unless_guarded(checkout, TIP_FAST_FORWARD, on_host->entry.target, new, e);
 }
 
 static const char *find_obstacle_among_files(struct merge *merge, const struct checkout *checkout)
 {
-	for (size_t i = 0; i < index_count(&checkout->difference); i++) {
-		const char *path = index_at(&checkout->difference, i)->entry.path;
+	for_each_item(item, &checkout->difference) {
+		const char *path = item->entry.path;
 		struct file *file = baseline_find(merge->baseline, path);
 		const struct step step = file ? merge_decide(merge, file) : (struct step){ 0 };
 
 		free(step.copy);
 		if (archive_excludes_within(merge->excludes, path) || (file && file->is_secret))
 			return "it changes a file that the sandbox was not sent";
-		if (file && file->hold && !versions_match(file->guest, file->base) &&
+		if (file && file->withheld && !versions_match(file->guest, file->base) &&
 		    step.action != ACTION_AGREE)
 			return GUARDED_NOTE;
 		if (step.action == ACTION_COPY || step.kind == CHANGE_CONFLICT ||
@@ -253,80 +242,83 @@ static const char *find_obstacle_among_files(struct merge *merge, const struct c
 }
 
 /* Sets checkout->obstacle if the host's branch cannot move together with its files. */
-static int try_to_advance(struct merge *merge, struct checkout *checkout, struct err *e)
+static int try_to_advance(struct checkout *checkout, struct err *e)
 {
 	const char *old = refs_head(&checkout->host), *new = refs_head(&checkout->guest);
-	const int is_guarded = has_guarded(merge, checkout, &checkout->difference, new, e);
-	scoped_rejoined rejoined = { 0 };
+	const int is_guarded = has_guarded(checkout, &checkout->difference, new, e);
+	scoped_buffer undo_log = { 0 };
 
-	if (is_guarded < 0 || apart_rejoin(merge, checkout, REJOIN_HOST_MOVES, &rejoined, e) < 0)
+	if (is_guarded < 0 || diverged_rejoin(checkout, REJOIN_HOST_MOVES, &undo_log, e) < 0)
 		return -1;
-	checkout->obstacle = is_guarded ? GUARDED_NOTE : find_obstacle_among_files(merge, checkout);
+	checkout->obstacle = is_guarded ? GUARDED_NOTE :
+					  find_obstacle_among_files(checkout->merge, checkout);
 	if (!checkout->obstacle && !refs_can_move_index(&checkout->repository, old, new))
 		checkout->obstacle = "it conflicts with what you have staged, or Git is locked";
 	if (checkout->obstacle)
-		apart_take_back_rejoin(&rejoined);
+		diverged_cancel_rejoin(&undo_log);
 	checkout->host_advances = !checkout->obstacle;
 	return 0;
 }
 
-/* The guest has no commits of its own, so it goes wherever the user has moved the branch. */
+/* A guest without commits of its own goes wherever the user has moved the branch. */
 static bool should_follow(const struct checkout *checkout)
 {
 	const char *name = checkout->guest.current;
-	const char *hosts = refs_head(&checkout->host), *guests = refs_head(&checkout->guest);
+	const char *on_host = refs_head(&checkout->host), *in_guest = refs_head(&checkout->guest);
 	const char *agreed = refs_get(&checkout->agreed, name);
 
-	if (!refs_is_current(&checkout->host, name) || !hosts || objects_match(hosts, guests) ||
-	    objects_match(hosts, agreed) || checkout->is_host_busy || checkout->is_guest_busy)
+	if (!refs_is_current(&checkout->host, name) || !on_host ||
+	    objects_match(on_host, in_guest) || objects_match(on_host, agreed) ||
+	    checkout->is_host_busy || checkout->is_guest_busy)
 		return false;
-	return !guests || objects_match(guests, agreed) ||
-	       git_is_ancestor(&checkout->repository, guests, hosts);
+	return !in_guest || objects_match(in_guest, agreed) ||
+	       git_is_ancestor(&checkout->repository, in_guest, on_host);
 }
 
-static int plan_files(struct merge *merge, struct checkout *checkout, struct err *e)
+static int plan_files(struct checkout *checkout, struct err *e)
 {
-	struct item *tip = checkout->guest.current ?
-				   index_find(&checkout->tips, checkout->guest.current) :
-				   NULL;
+	const char *current = checkout->guest.current;
+	struct item *tip = current ? index_find(&checkout->tips, current) : NULL;
 
-	/* Without a HEAD, the guest's are plain files. */
-	if (checkout->guest.current &&
+	/* Without a HEAD, the guest's files are just files. */
+	if (current &&
 	    difference_read(&checkout->repository, checkout->path, refs_head(&checkout->host),
 			    refs_head(&checkout->guest), &checkout->difference, e) < 0)
 		return -1;
-	if (tip && tip->flags == FATE_ADVANCE) {
-		if (try_to_advance(merge, checkout, e) < 0)
+	if (tip && tip->flags == TIP_ADVANCE) {
+		if (try_to_advance(checkout, e) < 0)
 			return -1;
 		if (!checkout->host_advances)
-			tip->flags = FATE_ASIDE;
+			tip->flags = TIP_RENAME;
 	} else {
 		checkout->guest_follows = should_follow(checkout);
 	}
-	return apart_plan(merge, checkout, e);
+	return diverged_plan(checkout, e);
 }
 
-static int plan(struct merge *merge, struct checkout *checkout, struct err *e)
+static int plan(struct checkout *checkout, struct err *e)
 {
-	if (find_tips(checkout, e) < 0 || git_objects_check(merge, checkout, e) < 0 ||
-	    check_whole(checkout, e) < 0)
+	if (find_tips(checkout, e) < 0 || quarantine_check(checkout, e) < 0 ||
+	    check_connected(checkout, e) < 0)
 		return -1;
-	for (size_t i = 0; i < index_count(&checkout->tips); i++) {
-		struct item *tip = index_at(&checkout->tips, i);
-		const int fate = judge_tip(merge, checkout, tip->entry.path, tip->entry.target, e);
+	for_each_item(tip, &checkout->tips) {
+		const int action = choose_action(checkout, tip->entry.path, tip->entry.target, e);
 
-		if (fate < 0)
+		if (action < 0)
 			return -1;
-		tip->flags = fate;
+		tip->flags = action;
 	}
-	return plan_files(merge, checkout, e);
+	return plan_files(checkout, e);
 }
 
 int checkouts_plan(struct merge *merge, struct err *e)
 {
-	apart_forget_outside_checkouts(merge);
+	for_each_file(file, merge->baseline) {
+		if (file->is_diverged && !checkout_of(merge, file->path))
+			file->is_diverged = false;
+	}
 	for_each_checkout(checkout, merge) {
-		if (plan(merge, checkout, e) < 0)
+		if (plan(checkout, e) < 0)
 			return wrap(e, "take the sandbox's commits");
 	}
 	return 0;

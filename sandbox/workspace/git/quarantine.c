@@ -1,54 +1,47 @@
-#include "sandbox/workspace/git/quarantine.h"
-
+/* Checks a guest's Git objects in a quarantine, and then adds them to the host's repository. */
 #include <fcntl.h>
 #include <fnmatch.h>
 
 #include "base/fd.h"
+#include "sandbox/workspace/git/checkout.h"
 #include "sandbox/workspace/git/config.h"
 
 #define OBJECT_FILES PATTERNS("[0-9a-f][0-9a-f]/[0-9a-f]*", "pack/pack-*.pack", "pack/pack-*.idx")
 #define PACK_COUNT_OFFSET 8
 #define RAW "raw"
 #define CHECKED "checked"
-#define HOSTS_OBJECTS "../..\n" /* from there */
+#define ALTERNATE "../..\n" /* the host's objects, from either of those */
 
-/* Its path in the guest's folder of objects, if it has come with this archive; or NULL. */
+/* The file's path in the guest's folder of @objects, if this archive has brought it; or NULL. */
 static const char *as_object(const struct file *file, const struct file *objects)
 {
 	const char *path = file->path + strlen(objects->path) + 1;
 
-	return file->item && file->guest.type == ARCHIVE_FILE &&
-			       matches_any(path, OBJECT_FILES, FNM_PATHNAME) ?
-		       path :
-		       NULL;
+	if (file == objects || !file->item || file->guest.type != ARCHIVE_FILE)
+		return NULL;
+	return matches_any(path, OBJECT_FILES, FNM_PATHNAME) ? path : NULL;
 }
 
 static int put_file(struct tree *tree, const char *dir, const char *name, struct blob blob)
 {
 	scoped_heap char *path = path_join(dir, name);
-	struct archive_entry entry;
-	char target[PATH_MAX];
 
-	if (blob_to_entry(blob, (struct version){ .type = ARCHIVE_FILE, .mode = 0400 }, path,
-			  &entry, target) < 0)
-		return -1;
-	return tree_put(tree, &entry, blob.fd);
+	return blob_write(blob, (struct version){ .type = ARCHIVE_FILE, .mode = 0400 }, tree, path);
 }
 
-static int borrow_hosts_objects(struct tree *scratch, const char *dir)
+static int add_alternate(struct tree *scratch, const char *dir)
 {
-	scoped_fd line = file_in_memory(HOSTS_OBJECTS, strlen(HOSTS_OBJECTS));
+	scoped_fd line = file_in_memory(ALTERNATE, strlen(ALTERNATE));
 
 	return put_file(scratch, dir, "info/alternates",
-			(struct blob){ .size = strlen(HOSTS_OBJECTS), .fd = line });
+			(struct blob){ .size = strlen(ALTERNATE), .fd = line });
 }
 
 static int fill(struct merge *merge, struct tree *scratch, struct file *objects, struct err *e)
 {
-	const struct file *end = baseline_past(merge->baseline, objects);
 	uint64_t size = 0;
 
-	for (const struct file *file = objects + 1; file < end; file++) {
+	for_each_file_within(file, merge->baseline, objects) {
 		if (!as_object(file, objects))
 			continue;
 		size += file->item->entry.header.size; /* which hard links could multiply */
@@ -80,7 +73,7 @@ static int check_listed(struct checkout *checkout, int names, struct err *e)
 		return 0;
 	if (!repository->quarantine)
 		repository->quarantine = path_join(checkout->scratch, CHECKED);
-	if (!git_try(repository, check, e))
+	if (git_do(repository, check, e) < 0)
 		return -1;
 	checkout->pack = fd_take(&packed);
 	return 0;
@@ -98,7 +91,7 @@ static int list_needed(const struct checkout *checkout, const char *raw, struct 
 	return git_run(&checkout->repository, walk, e);
 }
 
-/* An unsound object, as fetched history may have, is of no account unless a reference needs it. */
+/* A malformed object, as fetched history may have, matters only if a reference needs it. */
 static int check_all_or_needed(struct checkout *checkout, struct tree *scratch, struct err *e)
 {
 	struct git_call list = GIT("cat-file", "--batch-all-objects",
@@ -110,7 +103,7 @@ static int check_all_or_needed(struct checkout *checkout, struct tree *scratch, 
 	scoped_fd all = git_run(&checkout->repository, list, e);
 	if (all < 0)
 		return -1;
-	if (borrow_hosts_objects(scratch, RAW) < 0 || borrow_hosts_objects(scratch, CHECKED) < 0)
+	if (add_alternate(scratch, RAW) < 0 || add_alternate(scratch, CHECKED) < 0)
 		return fail_errno(e, "write to %s", checkout->scratch);
 	if (check_listed(checkout, all, e) == 0)
 		return 0;
@@ -121,15 +114,14 @@ static int check_all_or_needed(struct checkout *checkout, struct tree *scratch, 
 	return advise(e, "in the sandbox, delete or rewrite the branch or tag that has it");
 }
 
-/* All are taken, since one that is only staged now may be committed by the next sync. */
-int git_objects_check(struct merge *merge, struct checkout *checkout, struct err *e)
+/* All objects are taken, since one that is only staged now may be committed by the next sync. */
+int quarantine_check(struct checkout *checkout, struct err *e)
 {
-	struct file *objects = checkout_find(merge, checkout, "objects");
-	const struct file *end = objects ? baseline_past(merge->baseline, objects) : NULL;
+	struct file *objects = checkout_find(checkout, "objects");
 	bool has_any = false;
 
-	for (const struct file *file = objects; objects && ++file < end && !has_any;)
-		has_any = as_object(file, objects);
+	for_each_file_within(file, checkout->merge->baseline, objects)
+		has_any = has_any || as_object(file, objects);
 	if (!has_any)
 		return 0;
 	if (checkout_make_scratch(checkout, e) < 0)
@@ -137,17 +129,19 @@ int git_objects_check(struct merge *merge, struct checkout *checkout, struct err
 
 	scoped_fd dir = open(checkout->scratch, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	scoped_tree scratch = merge_tree(dir);
-	if (fill(merge, &scratch, objects, e) < 0)
+	if (fill(checkout->merge, &scratch, objects, e) < 0)
 		return -1;
 	return check_all_or_needed(checkout, &scratch, e);
 }
 
-int git_objects_import(struct checkout *checkout, struct err *e)
+int quarantine_import(struct checkout *checkout, struct err *e)
 {
 	struct git_call take = GIT("index-pack", "--stdin");
 	scoped_fd pack = take.input_file = fd_take(&checkout->pack);
 
 	free(checkout->repository.quarantine);
 	checkout->repository.quarantine = NULL;
-	return pack < 0 || git_try(&checkout->repository, take, e) ? 0 : -1;
+	if (pack < 0)
+		return 0;
+	return git_do(&checkout->repository, take, e);
 }

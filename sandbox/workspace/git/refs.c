@@ -12,11 +12,11 @@ void refs_free(struct refs *refs)
 {
 	index_free(&refs->all);
 	free(refs->current);
-	buffer_free(&refs->symbolic);
+	index_free(&refs->symbolic);
 	*refs = (struct refs){ 0 };
 }
 
-/* Git checks the rest. These would let a name pass for more than one word. */
+/* Git checks the rest of a name. These characters would let it pass for several arguments. */
 static bool is_one_word(const char *name)
 {
 	for (const char *at = name; *at; at++) {
@@ -33,7 +33,7 @@ struct item *refs_add(struct refs *refs, const char *name, const char *text)
 
 	if ((len != SHA1_DIGITS && len != SHA256_DIGITS) || !is_one_word(name))
 		return NULL;
-	return index_add(&refs->all, &(struct archive_entry){ .path = name, .target = object });
+	return index_add_pair(&refs->all, name, object);
 }
 
 void refs_parse(struct refs *refs, char *packed)
@@ -45,6 +45,14 @@ void refs_parse(struct refs *refs, char *packed)
 			refs_add(refs, space + 1, line);
 	}
 	index_sort(&refs->all);
+}
+
+void refs_print_packed(const struct refs *refs, bool has_head, struct buffer *to)
+{
+	for_each_item(ref, &refs->all) {
+		if (has_head || strcmp(ref->entry.path, GIT_HEAD) != 0)
+			buffer_printf(to, "%s %s\n", ref->entry.target, ref->entry.path);
+	}
 }
 
 const char *refs_get(const struct refs *refs, const char *name)
@@ -64,8 +72,8 @@ bool refs_is_current(const struct refs *refs, const char *name)
 	return refs->current && name && strcmp(refs->current, name) == 0;
 }
 
-/* A line is two marks, the object, the name, and the target of a symbolic one. */
-static void take_line(struct refs *refs, char *line)
+/* A line has two flags, the object, the name, and the target of a symbolic reference. */
+static void parse_line(struct refs *refs, char *line)
 {
 	char *rest = line + 2;
 	const char *object = strsep(&rest, " "), *name = strsep(&rest, " ");
@@ -73,8 +81,7 @@ static void take_line(struct refs *refs, char *line)
 	if (!rest)
 		return;
 	if (*rest) {
-		buffer_printf(&refs->symbolic, "%s %s", name, rest);
-		buffer_append_u8(&refs->symbolic, '\0');
+		index_add_pair(&refs->symbolic, name, rest);
 		return;
 	}
 
@@ -85,7 +92,7 @@ static void take_line(struct refs *refs, char *line)
 		refs->current = xstrdup(name);
 }
 
-int refs_read_hosts(struct refs *refs, const struct repository *repository, struct err *e)
+int refs_read_host(struct refs *refs, const struct repository *repository, struct err *e)
 {
 	static const char format[] = "--format=%(HEAD)%(if)%(worktreepath)%(then)+%(else)-%(end)"
 				     "%(objectname) %(refname) %(symref)";
@@ -96,7 +103,7 @@ int refs_read_hosts(struct refs *refs, const struct repository *repository, stru
 		return -1;
 	for (char *rest = (char *)lines.bytes, *line; (line = strsep(&rest, "\n"));) {
 		if (strlen(line) > 2)
-			take_line(refs, line);
+			parse_line(refs, line);
 	}
 	if (!refs->current)
 		refs->current = git_read_line(repository, GIT("symbolic-ref", GIT_HEAD));
@@ -127,8 +134,9 @@ bool objects_match(const char *a, const char *b)
 
 bool git_is_ancestor(const struct repository *repository, const char *old, const char *new)
 {
-	return git_try(repository, GIT("merge-base", "--is-ancestor", old, new),
-		       &(struct err){ 0 });
+	struct err ignored;
+
+	return git_do(repository, GIT("merge-base", "--is-ancestor", old, new), &ignored) == 0;
 }
 
 const char *git_tree_or_empty(const char *commit, const char *other)
@@ -138,13 +146,12 @@ const char *git_tree_or_empty(const char *commit, const char *other)
 	return other && strlen(other) == SHA256_DIGITS ? EMPTY_TREE_SHA256 : EMPTY_TREE_SHA1;
 }
 
-bool refs_update(const struct repository *repository, const char *name, const char *old,
-		 const char *new, struct err *e)
+int refs_update(const struct repository *repository, const char *name, const char *old,
+		const char *new, struct err *e)
 {
 	if (!*new)
-		return git_try(repository, GIT("update-ref", "--no-deref", "-d", name, old), e);
-	return git_try(repository, GIT("update-ref", "--no-deref", "-m", "wick", name, new, old),
-		       e);
+		return git_do(repository, GIT("update-ref", "--no-deref", "-d", name, old), e);
+	return git_do(repository, GIT("update-ref", "--no-deref", "-m", "wick", name, new, old), e);
 }
 
 static bool await_index(const struct repository *repository)
@@ -159,32 +166,33 @@ static bool await_index(const struct repository *repository)
 	return true;
 }
 
-/* With -i Git does not look at the files, so it is of no account whether the index is fresh. */
-static bool move_index(const struct repository *repository, const char *old, const char *new,
-		       bool is_trial, struct err *e)
+/* With -i, Git does not look at the files, so the index need not be fresh. */
+static int move_index(const struct repository *repository, const char *old, const char *new,
+		      bool is_dry_run, struct err *e)
 {
-	const struct git_call call = GIT("read-tree", "-m", "-i", is_trial ? "-n" : "--no-dry-run",
+	const struct git_call call = GIT("read-tree", "-m", "-i",
+					 is_dry_run ? "-n" : "--no-dry-run",
 					 git_tree_or_empty(old, new), git_tree_or_empty(new, old));
 
-	for (int tries = 1; !git_try(repository, call, e); tries++) {
+	for (int tries = 1; git_do(repository, call, e) < 0; tries++) {
 		if (tries == INDEX_TRIES || !strstr(e->text, "index.lock") ||
 		    !await_index(repository))
-			return false;
+			return -1;
 	}
-	return true;
+	return 0;
 }
 
 bool refs_can_move_index(const struct repository *repository, const char *old, const char *new)
 {
-	return move_index(repository, old, new, true, &(struct err){ 0 });
+	return move_index(repository, old, new, true, &(struct err){ 0 }) == 0;
 }
 
 int refs_move_checkout(const struct repository *repository, const char *name, const char *old,
 		       const char *new, struct err *e)
 {
-	if (!move_index(repository, old, new, false, e))
+	if (move_index(repository, old, new, false, e) < 0)
 		return -1;
-	if (refs_update(repository, name, old, new, e))
+	if (refs_update(repository, name, old, new, e) == 0)
 		return 0;
 	move_index(repository, new, old, false, &(struct err){ 0 });
 	return -1;

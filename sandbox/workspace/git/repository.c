@@ -6,13 +6,30 @@
 #include "base/dir.h"
 #include "sandbox/workspace/git/command.h"
 
-#define SCRATCH "tmp_objdir-wick-XXXXXX" /* `git gc` removes one that a kill has left */
+#define SCRATCH "tmp_objdir-wick-XXXXXX" /* `git gc` removes any that a kill has left */
 #define SCRATCH_DEPTH 4
 
-const char *const repository_busy_marks[] = {
+const char *const repository_busy_files[] = {
 	"MERGE_HEAD",	"CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge",
 	"rebase-apply", "sequencer",	    NULL
 };
+
+/* It ignores case, as the host's file system may. */
+const char *git_dir_end(const char *path)
+{
+	for (const char *at = path; (at = strcasestr(at, GIT_DIR)); at++) {
+		const char *end = at + strlen(GIT_DIR);
+
+		if ((at == path || at[-1] == '/') && (!*end || *end == '/'))
+			return end;
+	}
+	return NULL;
+}
+
+bool is_git_object(const char *path)
+{
+	return path_is_beneath(git_dir_end(path) ?: "", "/objects");
+}
 
 char *git_read_pointer(const char *dir, const char *name, const char *prefix)
 {
@@ -51,7 +68,7 @@ static bool has(const char *dir, const char *name)
 	return access(path, F_OK) == 0;
 }
 
-/* Without a sound one, Git does not take the folder for a repository either. */
+/* Without a valid HEAD, Git does not take the folder for a repository either. */
 static bool has_head(const char *dir)
 {
 	scoped_heap char *head = git_read_pointer(dir, GIT_HEAD, "");
@@ -136,8 +153,8 @@ void repository_close(struct repository *repository)
 
 bool repository_is_busy(const struct repository *repository)
 {
-	for (const char *const *mark = repository_busy_marks; *mark; mark++) {
-		if (repository_has(repository, *mark))
+	for (const char *const *marker = repository_busy_files; *marker; marker++) {
+		if (repository_has(repository, *marker))
 			return true;
 	}
 	return repository_has(repository, "BISECT_LOG");

@@ -1,6 +1,6 @@
 /*
- * Makes each repository of a folder one that stands by itself in the guest, also a submodule's or
- * a linked work tree's. Its references and settings are written afresh from what Git says.
+ * Gives the guest a standalone copy of each repository in a folder, even of a submodule or a linked
+ * work tree. Its references and config are written afresh from what Git reports.
  */
 #pragma once
 
@@ -9,13 +9,14 @@
 
 #define INDEX_MAX GiB /* of a repository's index file */
 
-/* What Git tracks is no credential. If it has a secret's value, the repository is withheld. */
-must_check int git_send_weigh_secrets(struct scan *scan, struct err *e);
-/* Adds to @gits what the folders of the repositories in @scan are to hold. */
-must_check int git_send_repositories(struct scan *scan, struct scan *gits, struct err *e);
-
-/* Has the file @index pass over the paths that the guest lacks, and those that have a filter. */
-must_check int git_send_hide_left_out(const struct scan *scan, const struct repository *repository,
-				      const char *path, const char *index, struct err *e);
-/* Appends them as a "packed-refs" file has them. */
-void git_send_list_refs(const struct refs *refs, bool has_head, struct buffer *to);
+/* A tracked file is no credential. If Git has a secret's value, the repository is withheld. */
+must_check int git_check_tracked_secrets(struct scan *scan, struct err *e);
+/* Adds to @git_files what the Git folders of the repositories in @scan are to hold. */
+must_check int git_upload_repositories(struct scan *scan, struct scan *git_files, struct err *e);
+/*
+ * Sets skip-worktree, in the index file at @index, on each path that the guest lacks or that has a
+ * filter. Then reads that file into @to.
+ */
+must_check int git_hide_left_out(const struct scan *scan, const struct repository *repository,
+				 const char *top, const char *index, struct buffer *to,
+				 struct err *e);

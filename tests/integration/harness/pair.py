@@ -18,7 +18,7 @@ class Pair:
         (top / ".gitconfig").write_text(USERS_SETTINGS)
         self.environment = wick.environment | {"HOME": str(top), "GIT_EDITOR": "true"}
         self.wick.environment = self.environment
-        self.told = ""
+        self.messages = ""
 
     def shell(self, script, folder, environment):
         done = subprocess.run(
@@ -36,10 +36,10 @@ class Pair:
         return self.shell(script, self.folder, self.environment)
 
     def __call__(self, *arguments):
-        """Runs `wick` in the folder. What it says on standard error is then in `told`."""
+        """Runs `wick` in the folder. What it says on standard error is then in `messages`."""
         done = self.wick(*arguments, cwd=self.folder)
-        self.told = done.stderr.decode()
-        assert done.returncode == 0, self.told
+        self.messages = done.stderr.decode()
+        assert done.returncode == 0, self.messages
         return done.stdout.decode()
 
     def start(self, *options):

@@ -98,7 +98,7 @@ class RandomWork:
     def sync(self):
         print("sync")
         self.pair.sync()
-        print(self.pair.told)
+        print(self.pair.messages)
         user, agent = self.views["user"], self.views["agent"]
         self.views = {side: View(shell) for side, shell in self.shells.items()}
         users, agents = self.views["user"], self.views["agent"]
@@ -130,4 +130,4 @@ class RandomWork:
                 continue
             self.sync()
             if self.random.random() < 0.3:
-                assert (self.pair.sync(), self.pair.sent) == ({}, []), self.pair.told
+                assert (self.pair.sync(), self.pair.sent) == ({}, []), self.pair.messages

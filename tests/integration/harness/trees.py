@@ -53,7 +53,7 @@ def entry(kind, path, content=b"", mode=0o755, size=None):
     return header + path + content
 
 
-def parcel(*entries):
+def archive(*entries):
     return entry(FOLDER, ".") + b"".join(entries) + bytes(32)
 
 
