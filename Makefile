@@ -110,10 +110,10 @@ $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
 	$(call link)
 
 RULES := $(patsubst %,proto/%.c,address host_pattern rule usage_counters)
-ARCHIVE := $(call sources,proto/archive)
+AGENT_PROTOCOL := $(call sources,proto/archive) proto/channel.c proto/stream.c
 WORKSPACE := $(call sources,sandbox/workspace sandbox/workspace/git)
 SANDBOX := $(call sources,sandbox $(addprefix sandbox/,audit exec image network store)) \
-	sandbox/keeper/client.c $(WORKSPACE) $(ARCHIVE) $(RULES)
+	sandbox/keeper/client.c $(WORKSPACE) $(AGENT_PROTOCOL) $(RULES)
 JAIL := $(patsubst %,jailer/%.c,dir host_features landlock minimal_jail namespaces privileges undo_log)
 SANDBOX_LIBRARIES := -ljansson -lsodium -lxxhash
 $(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX) $(JAIL)) $(BASE)
@@ -127,7 +127,7 @@ $(B)/wick-import: STATIC := $(subst -static-pie,-pie,$(STATIC))
 $(B)/wick-import: $(call objects,$(call sources,sandbox/importer)) $(BASE)
 	$(call link,-larchive -lcom_err -lcrypto -lcurl -lext2fs -ljansson -lz)
 
-AGENT := $(call sources,guest/agent guest/agent/*) proto/address.c $(ARCHIVE)
+AGENT := $(call sources,guest/agent guest/agent/*) proto/address.c $(AGENT_PROTOCOL)
 $(B)/wick-agent: $(call objects,$(AGENT)) $(BASE)
 	$(call link,-lxxhash)
 

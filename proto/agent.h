@@ -1,13 +1,12 @@
 /*
  * The protocol between the host and wick-agent. It runs over vsock, in the messages of
- * base/channel.h. A connection serves one command:
+ * proto/channel.h. A connection serves one command:
  *
  *	agent: HELLO
  *	host:  SYNC, then START or ATTACH
  *	agent: REFUSED; or ATTACHED, and then JOB_INFO if the command is attached to a job
- *	both:  stream data and acknowledgements (base/stream.h); the host may send SIGNAL and RESIZE
- *	agent: EXITED, after the last output
- *	host:  RELEASE
+ *	both:  stream data and acknowledgements (proto/stream.h); the host may send SIGNAL and
+ *RESIZE agent: EXITED, after the last output host:  RELEASE
  *
  * A command outlives its connection, so a host that loses one connects again and sends ATTACH. In
  * place of a command, the host may send any number of AWAIT_JOB. Each gets one JOB_ENDED.
@@ -24,7 +23,7 @@
 
 #include <errno.h>
 
-#include "base/stream.h"
+#include "proto/stream.h"
 
 #define AGENT_PORT 52
 #define AGENT_VERSION 1

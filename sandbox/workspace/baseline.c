@@ -1,6 +1,6 @@
 #include "sandbox/workspace/baseline.h"
 
-#include "base/channel.h"
+#include "proto/channel.h"
 
 #define MAGIC "WICKWORK"
 #define FORMAT_VERSION 2

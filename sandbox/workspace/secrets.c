@@ -2,8 +2,8 @@
 
 #include <fnmatch.h>
 
-#include "base/channel.h"
 #include "base/fd.h"
+#include "proto/channel.h"
 #include "proto/rule.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/workspace/git/config.h"

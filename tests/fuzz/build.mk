@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 600
 
 FUZZ_RIG := $(call sources,tests/fuzz/rig)
 FUZZ_PRODUCT := $(filter-out api/main.c base/kvm_device.c,$(MONITOR) $(call sources,base)) $(B)/seccomp-filters.c
-FUZZ_OF_AGENT := $(ARCHIVE) $(WORKSPACE) sandbox/exec/agent_connection.c \
+FUZZ_OF_AGENT := $(AGENT_PROTOCOL) $(WORKSPACE) sandbox/exec/agent_connection.c \
 	sandbox/store/staging.c sandbox/store/paths.c
 FUZZ_OF_EGRESS := guest/agent/network/dns_message.c proto/http_message.c $(RULES) \
 	$(patsubst %,egress/%.c,http_filter policy protocol_sniffer secret_mask secrets tunnel)

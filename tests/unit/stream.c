@@ -1,4 +1,4 @@
-#include "base/stream.h"
+#include "proto/stream.h"
 #include "tests/unit/subjects.h"
 
 static struct stream_sender sender = STREAM_INIT;

@@ -1,4 +1,4 @@
-#include "base/channel.h"
+#include "proto/channel.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "base/stream.h"
+#include "proto/stream.h"
 
 void stream_send(struct stream_sender *sender, uint32_t stream, struct channel *channel)
 {

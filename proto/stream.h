@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "base/channel.h"
 #include "base/ring.h"
+#include "proto/channel.h"
 
 #define STREAM_WINDOW (256 * KiB)
 #define STREAM_CHUNK_MAX (60 * KiB)
