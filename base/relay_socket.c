@@ -58,7 +58,7 @@ void relay_socket_flush(struct relay_socket *end)
 	}
 }
 
-void relay_socket_attend(struct relay_socket *end, uint32_t events)
+void relay_socket_handle_events(struct relay_socket *end, uint32_t events)
 {
 	if ((events & (EPOLLHUP | EPOLLERR)) && end->has_ended && !end->is_shut) {
 		end->is_broken = true;
@@ -95,10 +95,10 @@ void relay_socket_close(struct relay_socket *end)
 	buffer_free(&end->unsent);
 }
 
-void wires_relay(struct relay_socket *ready, struct relay_socket *other, uint32_t events,
-		 void *piece, size_t size)
+void relay_forward(struct relay_socket *ready, struct relay_socket *other, uint32_t events,
+		   void *piece, size_t size)
 {
-	relay_socket_attend(ready, events);
+	relay_socket_handle_events(ready, events);
 	if ((events & ~EPOLLOUT) && !ready->has_ended && relay_socket_has_room(other))
 		relay_socket_send(other, piece, relay_socket_receive(ready, piece, size));
 	if (ready->has_ended && !ready->is_broken)

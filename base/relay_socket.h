@@ -23,7 +23,7 @@ size_t relay_socket_receive(struct relay_socket *end, void *buffer, size_t len);
 void relay_socket_send(struct relay_socket *end, const void *bytes, size_t len);
 void relay_socket_flush(struct relay_socket *end);
 /* Flushes, and notices a peer that has gone after it had finished sending. */
-void relay_socket_attend(struct relay_socket *end, uint32_t events);
+void relay_socket_handle_events(struct relay_socket *end, uint32_t events);
 /* Half-closes, once all has been sent. */
 void relay_socket_shut(struct relay_socket *end);
 
@@ -33,8 +33,8 @@ void relay_socket_watch(struct relay_socket *end, bool wants_input);
 void relay_socket_close(struct relay_socket *end);
 
 /* Handles the events of @ready, and passes on to @other what it has, through @piece. */
-void wires_relay(struct relay_socket *ready, struct relay_socket *other, uint32_t events,
-		 void *piece, size_t size);
+void relay_forward(struct relay_socket *ready, struct relay_socket *other, uint32_t events,
+		   void *piece, size_t size);
 
 static inline bool relay_socket_is_lost(const struct relay_socket *end)
 {
@@ -52,7 +52,7 @@ static inline bool relay_socket_has_room(const struct relay_socket *end)
 }
 
 /* Whether a relay has nothing more to do. */
-static inline bool wires_are_done(const struct relay_socket *a, const struct relay_socket *b)
+static inline bool relay_is_done(const struct relay_socket *a, const struct relay_socket *b)
 {
 	return (relay_socket_is_finished(a) && relay_socket_is_finished(b)) ||
 	       (relay_socket_is_lost(a) && !b->unsent.len) ||

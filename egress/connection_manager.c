@@ -202,7 +202,7 @@ static int receive(struct connection *conn, struct peer *peer)
 	if (policy->traffic_max)
 		max = min_u64(max, policy->traffic_max - min_u64(traffic, policy->traffic_max));
 	if (tunnel->phase == TUNNEL_OPENING)
-		max = sizeof(struct agent_opening) - peer->input.len;
+		max = sizeof(struct agent_outbound_header) - peer->input.len;
 	if (!max)
 		return policy_check_traffic(policy, &tunnel->refusal);
 	if (peer_receive(peer, max, &e) < 0) {
@@ -216,7 +216,7 @@ static int receive(struct connection *conn, struct peer *peer)
 
 static void handle_events(struct connection *conn, struct peer *peer, uint32_t events)
 {
-	relay_socket_attend(&peer->relay, events);
+	relay_socket_handle_events(&peer->relay, events);
 	if ((events & ~EPOLLOUT) && (peer->relay.socket.events & EPOLLIN) &&
 	    receive(conn, peer) < 0)
 		tunnel_abort(&conn->tunnel);

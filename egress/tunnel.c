@@ -66,7 +66,7 @@ static void finish(struct tunnel *tunnel)
 static int read_opening(struct tunnel *tunnel)
 {
 	struct buffer *input = &tunnel->guest.input;
-	struct agent_opening opening;
+	struct agent_outbound_header opening;
 	struct host host;
 	struct err e;
 
@@ -93,7 +93,7 @@ static int check_limits(struct tunnel *tunnel)
 
 static int step_opening(struct tunnel *tunnel)
 {
-	if (tunnel->guest.input.len < sizeof(struct agent_opening))
+	if (tunnel->guest.input.len < sizeof(struct agent_outbound_header))
 		return tunnel->guest.relay.has_ended ? -1 : 0;
 	if (read_opening(tunnel) < 0)
 		return -1;
@@ -350,7 +350,7 @@ void tunnel_advance(struct tunnel *tunnel)
 		if (steps[done](tunnel) < 0)
 			finish(tunnel);
 	}
-	if (tunnel->phase != TUNNEL_CLOSING && wires_are_done(guest, outside))
+	if (tunnel->phase != TUNNEL_CLOSING && relay_is_done(guest, outside))
 		tunnel_abort(tunnel);
 	else if (is_flowing(tunnel) &&
 		 (guest->has_ended || outside->has_ended || guest->is_broken || outside->is_broken))
@@ -440,7 +440,7 @@ void tunnel_begin_outbound(struct tunnel *tunnel)
 
 void tunnel_begin_inbound(struct tunnel *tunnel, const struct publication *publication)
 {
-	const struct agent_arrival header = { .port = publication->guest_port };
+	const struct agent_inbound_header header = { .port = publication->guest_port };
 	struct host *client = &tunnel->target.host;
 	union socket_address from = { 0 };
 	scoped_buffer request = { 0 };

@@ -285,7 +285,7 @@ struct agent_timers {
 enum agent_purpose { AGENT_LOOK_UP, AGENT_CONNECT };
 
 /* The header of a connection to the host. */
-struct agent_opening {
+struct agent_outbound_header {
 	uint8_t version, purpose;
 	uint16_t port;	/* 0 for a lookup */
 	char host[256]; /* a name or an address, NUL-terminated */
@@ -295,6 +295,6 @@ struct agent_opening {
 enum { AGENT_NAME_EXISTS = 1, AGENT_NO_SUCH_NAME };
 
 /* The header of a connection to the guest. */
-struct agent_arrival {
+struct agent_inbound_header {
 	uint16_t port; /* on the guest's loopback interface */
 };

@@ -14,7 +14,7 @@
 enum { MESSAGE_STREAM_DATA = 1, MESSAGE_STREAM_ACK = 2 };
 
 /* Both messages begin with this. Data follows it. */
-struct stream_mark {
+struct stream_header {
 	uint32_t stream;
 	uint32_t is_last;
 	uint64_t position;
@@ -39,9 +39,9 @@ void stream_send(struct stream_sender *sender, uint32_t stream, struct channel *
 void stream_acknowledge(struct stream_receiver *receiver, uint32_t stream, struct channel *channel);
 
 /* These return false if the peer broke the rules. */
-must_check bool stream_take_ack(struct stream_sender *sender, const struct stream_mark *mark);
-must_check bool stream_take_data(struct stream_receiver *receiver, const struct stream_mark *mark,
-				 const struct message *data);
+must_check bool stream_take_ack(struct stream_sender *sender, const struct stream_header *header);
+must_check bool stream_take_data(struct stream_receiver *receiver,
+				 const struct stream_header *header, const struct message *data);
 
 /* Call these when a new channel takes over. */
 void stream_resume_sending(struct stream_sender *sender);

@@ -38,11 +38,11 @@ void usage_counters_unmap(struct usage_counters *usage)
 
 void usage_counters_add_denial(struct usage_counters *usage, const char *text)
 {
-	struct denial fresh = { .number = usage->last_notice + 1 }, *slot = usage->notices;
+	struct denial fresh = { .number = usage->last_denial + 1 }, *slot = usage->denials;
 
 	memcpy(fresh.text, text, strnlen(text, sizeof(fresh.text) - 1));
 	for (size_t i = 0; i < DENIALS_MAX; i++) {
-		struct denial *denial = &usage->notices[i];
+		struct denial *denial = &usage->denials[i];
 
 		if (memcmp(denial->text, fresh.text, sizeof(fresh.text)) == 0) {
 			slot = denial;
@@ -51,5 +51,5 @@ void usage_counters_add_denial(struct usage_counters *usage, const char *text)
 		slot = denial->number < slot->number ? denial : slot;
 	}
 	*slot = fresh;
-	usage->last_notice = fresh.number;
+	usage->last_denial = fresh.number;
 }

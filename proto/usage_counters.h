@@ -22,8 +22,8 @@ struct usage_counters {
 	char magic[8];
 	uint64_t version;
 	uint64_t traffic;
-	uint64_t last_notice;
-	struct denial notices[DENIALS_MAX];
+	uint64_t last_denial;
+	struct denial denials[DENIALS_MAX];
 	struct usage_counter counters[USAGE_COUNTERS_MAX];
 };
 

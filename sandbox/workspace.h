@@ -1,6 +1,6 @@
 /*
  * A workspace is a folder of the host that is copied to /workspace in a sandbox, and then synced
- * with it in both directions. docs/workspaces.md gives the rules.
+ * with it in both directions. docs/workspace.md gives the rules.
  *
  * Only one thread may use a workspace or a review at a time. Threads that each have their own need
  * no lock. A call that fails returns -1 or NULL.

@@ -37,6 +37,7 @@ lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) $(MYPY) | needs-lint nee
 	$(Q)changes=$$(gofmt -d tests/clients) && [ -z "$$changes" ] || { echo "$$changes"; false; }
 	$(Q)$(GO) vet .
 	$(Q)tools/check-includes
+	$(Q)tools/check_style.py $(filter-out tests/hostile/%,$(C_FILES)) -- $(LANGUAGE) $(POLICIES) -Ilibwick
 	@echo 'Lint found nothing.'
 
 format: $(RUFF) | needs-lint needs-go

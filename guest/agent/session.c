@@ -220,7 +220,7 @@ static bool handle_command_message(struct session *session, struct message *mess
 	struct command *command = session->command;
 	struct agent_signal signal;
 	struct agent_window window;
-	struct stream_mark header;
+	struct stream_header header;
 
 	switch (message->type) {
 	case MESSAGE_STREAM_DATA:

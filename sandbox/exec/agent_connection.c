@@ -217,19 +217,19 @@ static bool handle_exit(struct agent_connection *agent, struct message *message)
 
 static bool handle_update(struct agent_connection *agent, struct message *message)
 {
-	struct stream_mark mark;
+	struct stream_header header;
 
 	if (agent->is_for_jobs)
 		return message->type == AGENT_JOB_ENDED && handle_job_end(agent, message);
 	switch (message->type) {
 	case MESSAGE_STREAM_DATA:
-		return message_take(message, &mark, sizeof(mark)) &&
-		       (mark.stream == AGENT_STDOUT || mark.stream == AGENT_STDERR) &&
-		       stream_take_data(&agent->outputs[mark.stream - AGENT_STDOUT], &mark,
+		return message_take(message, &header, sizeof(header)) &&
+		       (header.stream == AGENT_STDOUT || header.stream == AGENT_STDERR) &&
+		       stream_take_data(&agent->outputs[header.stream - AGENT_STDOUT], &header,
 					message);
 	case MESSAGE_STREAM_ACK:
-		return message_take(message, &mark, sizeof(mark)) && mark.stream == AGENT_STDIN &&
-		       stream_take_ack(&agent->input, &mark);
+		return message_take(message, &header, sizeof(header)) &&
+		       header.stream == AGENT_STDIN && stream_take_ack(&agent->input, &header);
 	case AGENT_JOB_INFO:
 		return message_take(message, &agent->job_info, sizeof(agent->job_info));
 	case AGENT_EXITED:

@@ -17,7 +17,7 @@ static bool read_part(const struct sandbox *sandbox, size_t offset, void *to, si
 
 uint64_t sandbox_denials_cursor(struct sandbox *sandbox)
 {
-	const size_t offset = offsetof(struct usage_counters, last_notice);
+	const size_t offset = offsetof(struct usage_counters, last_denial);
 	uint64_t cursor;
 
 	return read_part(sandbox, offset, &cursor, sizeof(cursor)) ? cursor : 0;
@@ -35,7 +35,7 @@ void sandbox_print_denials(struct sandbox *sandbox, uint64_t cursor, int fd)
 	const size_t size = DENIALS_MAX * sizeof(struct denial);
 	scoped_heap struct denial *denials = xrealloc(NULL, size);
 
-	if (!read_part(sandbox, offsetof(struct usage_counters, notices), denials, size))
+	if (!read_part(sandbox, offsetof(struct usage_counters, denials), denials, size))
 		return;
 	qsort(denials, DENIALS_MAX, sizeof(*denials), compare_numbers);
 	for (struct denial *denial = denials; denial < denials + DENIALS_MAX; denial++) {

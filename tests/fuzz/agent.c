@@ -28,7 +28,7 @@ static void compose(struct input *in, enum step step, struct channel *out)
 	const uint32_t type = step == RAW ? 0 : take_u8(in) % 32;
 
 	if (step == MARK) {
-		struct stream_mark mark = { .stream = take_u8(in) % 4 };
+		struct stream_header mark = { .stream = take_u8(in) % 4 };
 
 		mark.is_last = take_u8(in) & 1;
 		mark.position = take_number(in);

@@ -170,10 +170,10 @@ static void fuzz_tunnel(struct input *in)
 				 .secrets = &secrets,
 				 .outside.relay.socket.fd = -1,
 				 .dialer.socket.fd = -1 };
-	const struct agent_opening opening = { .version = AGENT_VERSION,
-					       .purpose = AGENT_CONNECT,
-					       .port = take_u8(in),
-					       .host = NAME };
+	const struct agent_outbound_header opening = { .version = AGENT_VERSION,
+						       .purpose = AGENT_CONNECT,
+						       .port = take_u8(in),
+						       .host = NAME };
 	int ends[2];
 
 	require_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));

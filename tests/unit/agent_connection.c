@@ -37,9 +37,9 @@ static int tell_output(uint32_t stream, uint64_t position, bool is_last, const c
 	scoped_buffer body = { 0 };
 
 	buffer_append(&body,
-		      &(struct stream_mark){
+		      &(struct stream_header){
 			      .stream = stream, .is_last = is_last, .position = position },
-		      sizeof(struct stream_mark));
+		      sizeof(struct stream_header));
 	buffer_append(&body, text, strlen(text));
 	return tell(MESSAGE_STREAM_DATA, body.bytes, body.len);
 }
@@ -127,7 +127,7 @@ START_TEST(new_connection_loses_and_repeats_nothing)
 	ck_assert_mem_eq(hear(AGENT_ATTACH).bytes, &host.id, sizeof(host.id));
 	assert_ok(tell(AGENT_ATTACHED, &(uint64_t){ 1 }, 8));
 	ck_assert_uint_eq(hear(AGENT_SIGNAL).bytes[0], SIGTERM);
-	ck_assert_mem_eq(hear(MESSAGE_STREAM_DATA).bytes + sizeof(struct stream_mark), "in", 2);
+	ck_assert_mem_eq(hear(MESSAGE_STREAM_DATA).bytes + sizeof(struct stream_header), "in", 2);
 	assert_ok(tell_output(AGENT_STDOUT, 0, false, "abc"));
 	ck_assert_uint_eq(ring_used(&host.outputs[0].ring), 3);
 	ck_assert_mem_eq(host.outputs[0].ring.bytes, "abc", 3);

@@ -11,16 +11,16 @@ static void transfer(struct channel *from, struct channel *to, size_t limit)
 {
 	const size_t len = min_u64(from->output.len, random_below(limit));
 	struct message message;
-	struct stream_mark mark;
+	struct stream_header header;
 
 	buffer_append(&to->input, from->output.bytes, len);
 	buffer_consume(&from->output, len);
 	while (channel_next(to, &message) > 0) {
-		ck_assert(message_take(&message, &mark, sizeof(mark)));
-		ck_assert_uint_eq(mark.stream, 5);
+		ck_assert(message_take(&message, &header, sizeof(header)));
+		ck_assert_uint_eq(header.stream, 5);
 		ck_assert(message.type == MESSAGE_STREAM_ACK ?
-				  stream_take_ack(&sender, &mark) :
-				  stream_take_data(&receiver, &mark, &message));
+				  stream_take_ack(&sender, &header) :
+				  stream_take_data(&receiver, &header, &message));
 	}
 }
 
@@ -76,7 +76,7 @@ START_TEST(stream_outlives_its_channels)
 static bool take(uint64_t position, size_t len, bool is_last)
 {
 	return stream_take_data(&receiver,
-				&(struct stream_mark){ .is_last = is_last, .position = position },
+				&(struct stream_header){ .is_last = is_last, .position = position },
 				&(struct message){ .bytes = data, .len = len });
 }
 
@@ -88,7 +88,7 @@ START_TEST(lost_acknowledgement_is_sent_again)
 		stream_acknowledge(&receiver, 5, &far);
 		stream_acknowledge(&receiver, 5, &far);
 		ck_assert_uint_eq(far.output.len,
-				  sizeof(struct message_header) + sizeof(struct stream_mark));
+				  sizeof(struct message_header) + sizeof(struct stream_header));
 		channel_clear(&far);
 		stream_resume_receiving(&receiver);
 	}
@@ -105,9 +105,9 @@ START_TEST(peer_that_breaks_the_rules_is_caught)
 	ck_assert_uint_eq(receiver.ring.end, 15);
 
 	ck_assert(ring_append(&sender.ring, data, 10));
-	ck_assert(!stream_take_ack(&sender, &(struct stream_mark){ .position = 11 }));
-	ck_assert(stream_take_ack(&sender, &(struct stream_mark){ .position = 10 }));
-	ck_assert(stream_take_ack(&sender, &(struct stream_mark){ .position = 3 }));
+	ck_assert(!stream_take_ack(&sender, &(struct stream_header){ .position = 11 }));
+	ck_assert(stream_take_ack(&sender, &(struct stream_header){ .position = 10 }));
+	ck_assert(stream_take_ack(&sender, &(struct stream_header){ .position = 3 }));
 	ck_assert_uint_eq(sender.ring.start, 10);
 }
 

@@ -15,7 +15,7 @@
 struct relay {
 	struct relay_socket local, host;
 	/* For an inbound connection, until the local socket is connected. */
-	struct agent_arrival header;
+	struct agent_inbound_header header;
 	size_t header_len;
 	int family;
 };
@@ -42,8 +42,8 @@ static void handle_events(struct relay *relay, struct relay_socket *ready,
 {
 	static uint8_t chunk[CHUNK_SIZE];
 
-	wires_relay(ready, other, events, chunk, sizeof(chunk));
-	if (wires_are_done(ready, other) || (ready->is_broken && other->is_broken))
+	relay_forward(ready, other, events, chunk, sizeof(chunk));
+	if (relay_is_done(ready, other) || (ready->is_broken && other->is_broken))
 		relay_free(relay);
 }
 
@@ -80,9 +80,9 @@ int tcp_relay_call_proxy(struct relay_socket *proxy, enum agent_purpose purpose,
 	const struct sockaddr_vm address = { AF_VSOCK, .svm_port = AGENT_OUTBOUND_PORT,
 					     .svm_cid = VMADDR_CID_HOST };
 	const struct timeval timeout = { CONNECT_TIMEOUT_S };
-	struct agent_opening opening = { .version = AGENT_VERSION,
-					 .purpose = purpose,
-					 .port = port };
+	struct agent_outbound_header opening = { .version = AGENT_VERSION,
+						 .purpose = purpose,
+						 .port = port };
 	const int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	proxy->socket.fd = fd;

@@ -8,7 +8,7 @@
 void tcp_relay_outbound(struct loop *loop, int fd, const char *host, uint16_t port);
 void tcp_relay_inbound(struct loop *loop, int fd);
 
-/* Connects the unopened @proxy socket to the host, and queues the struct agent_opening. */
+/* Connects the unopened @proxy socket to the host, and queues the struct agent_outbound_header. */
 must_check int tcp_relay_call_proxy(struct relay_socket *proxy, enum agent_purpose purpose,
 				    const char *host, uint16_t port);
 
