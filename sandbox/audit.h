@@ -6,6 +6,9 @@
 #include "base/err.h"
 
 #define AUDIT_LIMIT_MAX_MIB (1024 * 1024)
+#define AUDIT_TIME_SIZE sizeof("2000-01-01T00:00:00.000000Z")
+
+void audit_format_time(char text[AUDIT_TIME_SIZE], uint64_t unix_ns);
 
 /* NULL, or an empty list, asks for any. The lists end with NULL. */
 struct audit_query {

@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/json.h"
+#include "sandbox/audit/writer.h"
 #include "sandbox/store/lifetime.h"
 #include "sandbox/store/staging.h"
 
@@ -183,6 +184,11 @@ json_t *sandbox_env(const struct sandbox *sandbox)
 	return env;
 }
 
+bool sandbox_has_services(const struct sandbox *sandbox)
+{
+	return json_object_get(sandbox->settings, "start");
+}
+
 struct vm_size sandbox_size(struct sandbox *sandbox)
 {
 	scoped_record_copy record = sandbox_record(sandbox);
@@ -195,4 +201,23 @@ struct sandbox_limits sandbox_limits(struct sandbox *sandbox)
 	scoped_record_copy record = sandbox_record(sandbox);
 
 	return record.limits;
+}
+
+bool sandbox_is_unsynced(struct sandbox *sandbox)
+{
+	scoped_record_copy record = sandbox_record(sandbox);
+
+	return flag_at(record.json, RECORD_IS_UNSYNCED, false);
+}
+
+void sandbox_close_lease(struct sandbox *sandbox)
+{
+	fd_drop(&sandbox->lease);
+}
+
+void sandbox_audit(struct sandbox *sandbox, const char *event, json_t *details)
+{
+	scoped_record_copy record = sandbox_record(sandbox);
+
+	audit_try_write(&record, event, details);
 }

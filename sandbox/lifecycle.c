@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "sandbox/exec/builtin.h"
 #include "sandbox/exec/command.h"
+#include "sandbox/exec/job_file.h"
 #include "sandbox/handle.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/store/lifetime.h"
@@ -37,6 +38,31 @@ int sandbox_state(struct sandbox *sandbox, struct err *e)
 
 	sandbox_remember(sandbox, &record, before.json);
 	return state;
+}
+
+int sandbox_watch(struct sandbox *sandbox, struct err *e)
+{
+	scoped_record_copy record = sandbox_record(sandbox);
+
+	return keeper_connect(&record, e);
+}
+
+int sandbox_await_idle(struct sandbox *sandbox, struct err *e)
+{
+	scoped_record_copy record = sandbox_record(sandbox);
+	scoped_fd lock = keeper_lock_when_idle(&record, e);
+
+	return lock < 0 ? -1 : 0;
+}
+
+int sandbox_stop(struct sandbox *sandbox, struct err *e)
+{
+	scoped_record_copy record = sandbox_record(sandbox);
+	scoped_fd lock = keeper_lock(&record, e);
+
+	if (lock < 0 || keeper_ask(&record, KEEPER_STOP, -1, e) < 0)
+		return wrap(e, "stop sandbox '%s'", record.id);
+	return 0;
 }
 
 int sandbox_pause(struct sandbox *sandbox, struct err *e)
@@ -186,6 +212,18 @@ int sandbox_remove(struct sandbox *sandbox, struct err *e)
 	scoped_record_copy record = sandbox_record(sandbox);
 
 	return remove_record(&record, e);
+}
+
+int sandbox_purge(struct sandbox *sandbox, bool has_moved, struct err *e)
+{
+	const struct record without_files = { .dir = sandbox->dir };
+
+	if (has_moved)
+		job_files_remove_all(&without_files);
+	if (sandbox_remove(sandbox, e) < 0)
+		return -1;
+	record_remove_strays(&without_files);
+	return 0;
 }
 
 int sandbox_remove_by_id(const char *id, struct err *e)

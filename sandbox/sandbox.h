@@ -9,6 +9,8 @@
  */
 #pragma once
 
+#include <poll.h>
+
 #include "sandbox/exec.h"
 #include "sandbox/settings.h"
 
@@ -64,6 +66,11 @@ must_check int sandbox_keep(struct sandbox *sandbox, struct err *e);
 must_check int sandbox_remove(struct sandbox *sandbox, struct err *e);
 /* The same for a kept sandbox, even if its description cannot be read. */
 must_check int sandbox_remove_by_id(const char *id, struct err *e);
+/*
+ * Like sandbox_remove(), but frees its disk and memory although handles are open. If it @has_moved
+ * to another host, its jobs run on there, and the audit trail does not call them killed.
+ */
+must_check int sandbox_purge(struct sandbox *sandbox, bool has_moved, struct err *e);
 
 /* Handles */
 
@@ -87,15 +94,29 @@ const char *sandbox_user(const struct sandbox *sandbox);
 const char *sandbox_workdir(const struct sandbox *sandbox);
 /* Its default variables, as a new object. */
 json_t *sandbox_env(const struct sandbox *sandbox);
+/* Whether its template has a start command. */
+bool sandbox_has_services(const struct sandbox *sandbox);
 
 struct vm_size sandbox_size(struct sandbox *sandbox);
 struct sandbox_limits sandbox_limits(struct sandbox *sandbox);
+/* Whether its saved memory has files that its disk lacks. */
+bool sandbox_is_unsynced(struct sandbox *sandbox);
+/* What it has written to its disk since it was last started or copied. */
+uint64_t sandbox_written_bytes(struct sandbox *sandbox);
+/* A kept sandbox needs no lease. Closing the lease saves a descriptor, but wakes the keeper. */
+void sandbox_close_lease(struct sandbox *sandbox);
+/* Adds a line of the caller's to the audit trail, if it can. Takes @details. */
+void sandbox_audit(struct sandbox *sandbox, const char *event, json_t *details);
 
 /* States */
 
 /* Returns an enum sandbox_state as it is now, or -1. */
 must_check int sandbox_state(struct sandbox *sandbox, struct err *e);
 const char *sandbox_state_name(enum sandbox_state state);
+/* Returns a descriptor that hangs up when a running sandbox no longer runs. */
+int sandbox_watch(struct sandbox *sandbox, struct err *e);
+/* Waits until a change of state is complete, even if the process that asked for it has died. */
+must_check int sandbox_await_idle(struct sandbox *sandbox, struct err *e);
 /* As `wick ls --json` gives it. */
 json_t *sandbox_describe(struct sandbox *sandbox, struct err *e);
 /* The same for each kept sandbox that has all these @labels, by id. A damaged one has "error". */
@@ -105,6 +126,8 @@ json_t *sandbox_list(char *const *labels, struct err *e);
 must_check int sandbox_pause(struct sandbox *sandbox, struct err *e);
 /* Likewise. Returns 1, with the reason in @e, if the sandbox had to boot from its disk. */
 must_check int sandbox_resume(struct sandbox *sandbox, struct err *e);
+/* Ends a guest that cannot be paused. Its disk stays, as after a power loss. */
+must_check int sandbox_stop(struct sandbox *sandbox, struct err *e);
 /* A sandbox that does not run then boots at its resume, with any CPUs and memory in @size. */
 must_check int sandbox_drop_memory(struct sandbox *sandbox, struct vm_size size, struct err *e);
 /* The same, even if that loses files which the guest had not synced. */
@@ -114,10 +137,29 @@ must_check int sandbox_start_services(struct sandbox *sandbox, struct err *e);
 /* Applies its limit on processes to the commands that it has inherited from its source. */
 must_check int sandbox_limit_inherited_commands(struct sandbox *sandbox, struct err *e);
 
+/* Moving a sandbox that does not run. The caller copies the regular files of its folder. */
+
+/* From now on, a host that cannot load its memory fails, and does not boot from its disk. */
+must_check int sandbox_require_memory(struct sandbox *sandbox, struct err *e);
+/* Waits until its files are at rest. Any save, and any write to its disk, changes the result. */
+uint64_t sandbox_fingerprint(struct sandbox *sandbox);
+/* Whether a file of a sandbox's folder came with its image or template. */
+bool sandbox_file_is_from_base(const char *name);
+/* Keeps a folder that has such a copy, in place of any sandbox with this id. */
+struct staging;
+must_check int sandbox_import(struct staging *staging, const char *id, struct err *e);
+
 /* The network. A change holds on return, or for a paused sandbox from its resume on. */
+
+/* True if the owner completes the rules after each start. The guest's calls wait for that. */
+#define NETWORK_IS_INCOMPLETE "incomplete"
 
 /* Checks every part, and that the secrets are in our environment. */
 must_check int network_spec_check(const struct network_spec *spec, struct err *e);
+/* The same, and returns the "network" object that a sandbox would get. */
+json_t *network_make(const struct network_spec *spec, struct err *e);
+/* Whether a rule allows some port of all that @host, a pattern, names. */
+bool network_covers(json_t *network, const char *host);
 /* Returns a reference to its "network" object, which docs/formats.md describes. Never change it. */
 json_t *sandbox_network(struct sandbox *sandbox);
 /*
@@ -130,6 +172,11 @@ must_check int sandbox_change_rules(struct sandbox *sandbox, const struct networ
 /* Sets each member of @changes, and the proxy's @headers (egress/secrets.h), which may be NULL. */
 must_check int sandbox_change_network(struct sandbox *sandbox, json_t *changes, json_t *headers,
 				      struct err *e);
+/* Takes a snapshot's rules away. The calls of its forks wait until those are given new rules. */
+must_check int sandbox_withhold_network(struct sandbox *snapshot, struct err *e);
+/* Returns a socket to a port of the guest, which hangs up if nothing listens there. */
+int sandbox_connect_port(struct sandbox *sandbox, uint16_t port, struct pollfd cancel,
+			 struct err *e);
 must_check int sandbox_publish(struct sandbox *sandbox, char *const *ports, struct err *e);
 must_check int sandbox_unpublish(struct sandbox *sandbox, char *const *ports, struct err *e);
 /* The proxy's recent denials. The second prints a line for each since the first was called. */

@@ -33,6 +33,26 @@ must_check int store_check(struct err *e);
 uint64_t store_random(void);
 /* A path that fits in a socket's address, wherever the folder is. */
 char *path_at_fd(int dir, const char *name);
+/* Reads an object that has a "version". @remover is the command that removes a damaged one. */
+json_t *store_read_description(int dir, const char *name, int version_max, const char *remover,
+			       struct err *e);
+/* As linkat(), for a file that nobody writes, but with no limit on its links. Sets errno. */
+must_check int hard_link(int from_dir, const char *from_name, int dir, const char *name);
+
+#define STAGING_NAME_SIZE sizeof("0123456789abcdef")
+
+/* An empty folder to fill. Its end removes it, unless it has been given a name in the store. */
+struct staging {
+	int tmp, dir;
+	uint64_t number;
+	char name[STAGING_NAME_SIZE];
+};
+
+#define STAGING_INIT { .tmp = -1, .dir = -1 }
+
+must_check int staging_begin(struct staging *staging, struct err *e);
+void staging_end(struct staging *staging);
+#define scoped_staging scoped(staging_end) struct staging
 
 struct store_usage {
 	/* A shared disk counts once. A template's own snapshots count as the template. */
@@ -42,6 +62,11 @@ struct store_usage {
 };
 
 struct store_usage store_measure(void);
+/*
+ * The bytes of the files in PARENT/NAME, without those that came with an image or template. A
+ * shared file counts once among all calls with the object @seen, which begins empty.
+ */
+uint64_t store_measure_dir(const char *parent, const char *name, json_t *seen);
 /* Removes the workspace caches, the snapshots of images and, if asked, the unused images. */
 must_check int store_prune(bool removes_images, struct err *e);
 /* Removes the files of what has ended, unless some process still holds them. */
@@ -53,3 +78,11 @@ void store_collect_garbage(void);
 uint64_t host_memory_mib(void);
 /* What could be had now without swapping. */
 uint64_t host_memory_available_mib(void);
+
+/*
+ * One account has the memory of the store's runs and of its service. These calls are for the
+ * service, whose entry lasts until it closes the descriptor that the first returns.
+ */
+int admission_open(struct err *e);
+void admission_set_service_mib(int account, uint64_t mib);
+uint64_t admission_runs_mib(int account);

@@ -24,6 +24,11 @@ must_check int base_check_exists(enum base_kind kind, const char *name, struct e
 must_check int base_remove(enum base_kind kind, const char *name, struct err *e);
 /* The store's folder for this kind. */
 const char *base_store_dir(enum base_kind kind);
+/* Keeps a folder that has a base's files, in place of any base of that name. */
+must_check int base_commit(struct staging *staging, enum base_kind kind, const char *name,
+			   struct err *e);
+/* Returns a template's folder, whose files stay while it is open. @size may be NULL. */
+int template_open(const char *name, struct vm_size *size, struct err *e);
 
 /* Replaces any image of that name. Progress shows if standard error is a terminal. */
 must_check int image_import(const char *source, const char *name, uint64_t size_max_mib,

@@ -5,7 +5,7 @@ SERVICE_LIBRARIES := -lcrypto -lcurl -lexpat -lm -lmicrohttpd -lsqlite3 -lssl -l
 	$(SANDBOX_LIBRARIES)
 
 $(B)/wick-service: STATIC := $(subst -static-pie,-pie,$(STATIC))
-$(B)/wick-service: $(call objects,$(SERVICE) $(SANDBOX)) $(B)/libwick.a $(BASE)
+$(B)/wick-service: $(call objects,$(SERVICE) $(SANDBOX)) $(BASE)
 	$(call link,$(SERVICE_LIBRARIES))
 
 all: $(B)/wick-service

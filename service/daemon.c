@@ -8,10 +8,10 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
-
-#include "base/child.h"
+#include <sys/wait.h>
 
 #define DRAIN_POLL_MS 20
+#define REAP_PERIOD_MS 250
 #define HEAP_KEPT (8 * MiB)
 
 static void notify_systemd(const char *state)
@@ -61,7 +61,6 @@ int daemon_prepare(struct err *e)
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	(void)signal(SIGPIPE, SIG_IGN);
-	children_reap_unasked(); /* as a container's first process, we inherit every keeper */
 	sigemptyset(&stops);
 	sigaddset(&stops, SIGTERM);
 	sigaddset(&stops, SIGINT);
@@ -83,6 +82,18 @@ void daemon_announce(const struct http_server *server, json_t *details)
 	json_object_set_new(details, "url", json_string(url));
 	log_event("info", "listen", details);
 	notify_systemd("READY=1");
+}
+
+/*
+ * A container's first process inherits every keeper. The kernel gives orphans to the main thread,
+ * and __WNOTHREAD spares the children whose exit status other threads wait for.
+ */
+void daemon_await_stop(int signal_fd)
+{
+	while (poll(&(struct pollfd){ signal_fd, POLLIN }, 1, REAP_PERIOD_MS) <= 0) {
+		while (waitpid(-1, NULL, WNOHANG | __WNOTHREAD) > 0)
+			continue;
+	}
 }
 
 uint64_t daemon_begin_drain(struct http_server *server, int signal_fd)

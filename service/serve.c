@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-#include "sandbox/store/store.h"
-#include "service/core/engine.h"
 #include "service/core/housekeeper.h"
 #include "service/core/recovery.h"
 #include "service/core/template_catalog.h"
@@ -89,7 +87,7 @@ static int start(struct service *service, struct http_server *server, const char
 	/* Browsers and curl take any name under localhost for this machine. */
 	if (!server->domain)
 		server->domain = xasprintf("localhost%s", strrchr(server->address, ':'));
-	if (pools_open(service, e) < 0 || engine_open(e) < 0 || recovery_run(service, e) < 0 ||
+	if (pools_open(service, e) < 0 || recovery_run(service, e) < 0 ||
 	    catalog_recover(service, e) < 0)
 		return -1;
 
@@ -117,12 +115,7 @@ int service_run(const struct service_settings *settings, struct http_server *ser
 		return -1;
 
 	struct node *node = service->fleet.node;
-	struct pollfd fds[] = { { signal_fd, POLLIN }, { engine_fd() } };
-	poll_until(fds, ARRAY_SIZE(fds), 0);
-	if (!fds[0].revents)
-		log_event("error", "helper",
-			  json_pack("{ss}", "error",
-				    "wick-keeper has ended; start the service again"));
+	daemon_await_stop(signal_fd);
 
 	/* Open requests may finish, and sandboxes can still be used. */
 	service->is_draining = true;
@@ -136,5 +129,5 @@ int service_run(const struct service_settings *settings, struct http_server *ser
 	/* A request that was open may have added a sandbox since. */
 	const bool are_safe = !node || migration_evacuate(node, signal_fd, monotonic_ns());
 	capacity_flush(service);
-	daemon_exit(server, fds[0].revents && are_safe ? EXIT_SUCCESS : EXIT_FAILURE);
+	daemon_exit(server, are_safe ? EXIT_SUCCESS : EXIT_FAILURE);
 }

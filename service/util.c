@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/thread.h"
-#include "sandbox/audit/writer.h"
+#include "sandbox/audit.h"
 
 #define ID_LETTERS "abcdefghijklmnopqrstuvwxyz234567"
 

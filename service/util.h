@@ -11,7 +11,7 @@
 #include "base/fields.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "sandbox/exec/result.h"
+#include "sandbox/store.h"
 
 #define SERVICE_DIR "service" /* in the store */
 #define ID_SIZE 21
@@ -23,6 +23,15 @@ static inline bool err_is_server_fault(const struct err *e)
 	return BIT(e->code) & (BIT(ERR_OTHER) | BIT(ERR_CORRUPT) | BIT(ERR_INCOMPATIBLE) |
 			       BIT(ERR_GUEST) | BIT(ERR_UNSUPPORTED) | BIT(ERR_UNREACHABLE) |
 			       BIT(ERR_UNAVAILABLE) | BIT(ERR_TIMED_OUT) | BIT(ERR_NO_SPACE));
+}
+
+/*
+ * For a failed call of sandbox/. Its code, such as ERR_NOT_FOUND, is about what the service has
+ * asked for, and must not be taken for an answer to the client's request.
+ */
+static inline int blame_server(struct err *e)
+{
+	return reclassify(e, ERR_OTHER);
 }
 
 /* Writes a line of JSON to standard error. Takes @details, which may be NULL. */

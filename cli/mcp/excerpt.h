@@ -11,5 +11,5 @@ struct excerpt {
 };
 
 void excerpt_add(struct excerpt *excerpt, const void *bytes, size_t len);
-/* Frees it, and returns a JSON string. */
+/* Frees the excerpt, and returns a JSON string. */
 json_t *excerpt_end(struct excerpt *excerpt);

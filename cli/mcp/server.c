@@ -5,9 +5,9 @@
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/fields.h"
+#include "base/json.h"
 #include "base/version.h"
 #include "cli/mcp/tools.h"
-#include "sandbox/exec/result.h"
 
 #define MESSAGE_MAX (64 * MiB)
 #define WAITING_MAX 256
@@ -55,7 +55,7 @@ static void cancel(json_t *id)
 	}
 }
 
-static void take_line(const char *line, size_t len)
+static void handle_line(const char *line, size_t len)
 {
 	struct err e;
 	json_auto_t *message = json_parse_with(line, len, JSON_ALLOW_NUL, &e);
@@ -79,7 +79,7 @@ static void take_line(const char *line, size_t len)
 		json_array_append(waiting, message);
 }
 
-static void take_input(void)
+static void read_input(void)
 {
 	const ssize_t got = TEMP_FAILURE_RETRY(
 		read(STDIN_FILENO, buffer_reserve(&input, READ_SIZE), READ_SIZE));
@@ -94,7 +94,7 @@ static void take_input(void)
 
 		*end = '\0';
 		if (!skips_line && line[strspn(line, " \t\r")])
-			take_line(line, (char *)end - line);
+			handle_line(line, (char *)end - line);
 		skips_line = false;
 		start = searched = end + 1 - input.bytes;
 	}
@@ -105,22 +105,22 @@ static void take_input(void)
 		buffer_consume(&input, skips_line ? input.len : start);
 }
 
-struct talk mcp_talk(uint64_t deadline)
+void mcp_watch_input(struct cancellation *cancellation)
 {
-	return (struct talk){ .cancel = { input_has_ended ? -1 : STDIN_FILENO, POLLIN },
-			      .deadline = deadline };
+	cancellation->fd = STDIN_FILENO;
+	cancellation->events = input_has_ended ? 0 : POLLIN;
 }
 
-bool mcp_goes_on(struct talk *talk, const struct err *e)
+bool mcp_should_continue(struct cancellation *cancellation, const struct err *e)
 {
-	if (e->errnum != ECANCELED || talk->is_over) /* the guest can choose its errno */
+	if (e->code != ERR_CANCELLED)
 		return false;
-	take_input();
-	talk->cancel = mcp_talk(0).cancel;
+	read_input();
+	mcp_watch_input(cancellation);
 	return !is_cancelled && !client_has_gone;
 }
 
-static json_t *initialize(const struct desk *desk, json_t *parameters)
+static json_t *initialize(const struct mcp_session *session, json_t *parameters)
 {
 	const char *version = versions[0];
 
@@ -132,24 +132,24 @@ static json_t *initialize(const struct desk *desk, json_t *parameters)
 			 "tools", "serverInfo", "name", "wick", "version", WICK_VERSION,
 			 "instructions",
 			 "These tools share one Linux sandbox, which lasts for this session.",
-			 desk->workspace.path && !desk->workspace.is_read_only ?
+			 workspace_writes_back(session->spec.workspace) ?
 				 " The user's folder is at " AGENT_WORKSPACE
 				 ", and changes there reach the user." :
 				 "");
 }
 
-static void serve(struct desk *desk, json_t *request)
+static void serve(struct mcp_session *session, json_t *request)
 {
 	json_t *id = json_object_get(request, "id"),
 	       *parameters = json_object_get(request, "params");
 	const char *method = text_at(request, "method");
 
 	if (strcmp(method, "initialize") == 0) {
-		answer(id, "result", initialize(desk, parameters));
+		answer(id, "result", initialize(session, parameters));
 	} else if (strcmp(method, "tools/list") == 0) {
-		answer(id, "result", json_pack("{so}", "tools", tools_list(desk)));
+		answer(id, "result", json_pack("{so}", "tools", tools_list(session)));
 	} else if (strcmp(method, "tools/call") == 0) {
-		json_auto_t *result = tools_call(desk, text_at(parameters, "name"),
+		json_auto_t *result = tools_call(session, text_at(parameters, "name"),
 						 json_object_get(parameters, "arguments"));
 
 		if (!result)
@@ -162,22 +162,22 @@ static void serve(struct desk *desk, json_t *request)
 	}
 }
 
-int mcp_serve(struct desk *desk, struct err *e)
+int mcp_serve(struct mcp_session *session, struct err *e)
 {
 	waiting = json_array();
 	while (!client_has_gone && (json_array_size(waiting) || !input_has_ended)) {
 		if (!json_array_size(waiting)) {
 			poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, -1);
-			take_input();
+			read_input();
 			continue;
 		}
 		children_keep_status(); /* a tool may wait for Git, or for the importer */
 		if (!is_cancelled)
-			serve(desk, json_array_get(waiting, 0));
+			serve(session, json_array_get(waiting, 0));
 		children_reap_unasked(); /* each sandbox's keeper is our child */
 		json_array_remove(waiting, 0);
 		is_cancelled = false;
 	}
 	children_keep_status();
-	return desk_leave(desk, e);
+	return mcp_session_end(session, e);
 }

@@ -3,15 +3,10 @@
 
 #include "cli/mcp/session.h"
 
-struct talk;
-
-/* Returns once the input has ended, and all that it asked is answered. */
+/* Returns once the input has ended, and every request has its answer. */
 must_check int mcp_serve(struct mcp_session *session, struct err *e);
 
-/*
- * For a tool that has failed with ECANCELED because input came. Takes that in, and returns whether
- * the tool is to go on.
- */
-bool mcp_goes_on(struct talk *talk, const struct err *e);
-/* A talk that input interrupts. */
-struct talk mcp_talk(uint64_t deadline);
+/* Makes the client's next input interrupt a wait. */
+void mcp_watch_input(struct cancellation *cancellation);
+/* Follows a failed wait. If input has interrupted it, reads that, and returns whether to go on. */
+bool mcp_should_continue(struct cancellation *cancellation, const struct err *e);

@@ -1,195 +1,183 @@
 #include "cli/mcp/tools.h"
 
 #include <inttypes.h>
+#include <limits.h>
 
 #include "base/base64.h"
 #include "base/fd.h"
 #include "base/fields.h"
-#include "base/text.h"
+#include "base/file.h"
+#include "base/json.h"
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/server.h"
-#include "sandbox/exec/result.h"
 #include "sandbox/interpreter.h"
-#include "sandbox/network/denials.h"
-#include "service/core/shell.h"
 
 #define DEFAULT_TIMEOUT_S 120
 #define FILE_TIMEOUT_NS (600 * NS_PER_S)
 #define TEXT_PAGE (256 * KiB)
 #define IMAGE_MAX (8 * MiB)
 #define IMAGES_MAX 16
-#define AUDITED ((char *[]){ NULL })
 
-struct job {
-	struct desk *desk;
-	const struct record *record;
-	json_t *defaults, *argv;
+struct call {
+	struct mcp_session *session;
+	json_t *arguments;
+	struct cancellation cancellation;
 	json_t *content;
 	struct excerpt text;
 	bool has_failed; /* although Wick has not */
 };
 
-static void say(struct job *job, const char *format, ...) printf_like(2, 3);
-static void say(struct job *job, const char *format, ...)
+static void add_line(struct call *call, const char *format, ...) printf_like(2, 3);
+static void add_line(struct call *call, const char *format, ...)
 {
-	const struct buffer *kept = &job->text.kept;
+	const struct buffer *kept = &call->text.kept;
 	va_list args;
 
 	va_start(args, format);
 	scoped_heap char *line = xvasprintf(format, args);
 	va_end(args);
-	excerpt_add(&job->text, "\n", kept->len && kept->bytes[kept->len - 1] != '\n');
-	excerpt_add(&job->text, line, strlen(line));
+	excerpt_add(&call->text, "\n", kept->len && kept->bytes[kept->len - 1] != '\n');
+	excerpt_add(&call->text, line, strlen(line));
 }
 
-static void show_image(struct job *job, const char *type, const char *base64)
+static void show_image(struct call *call, const char *type, const char *base64)
 {
-	if (json_array_size(job->content) == IMAGES_MAX || strlen(base64) > 2 * IMAGE_MAX)
-		say(job, "[an image is left out, as there are too many or it is too large]");
+	if (json_array_size(call->content) == IMAGES_MAX || strlen(base64) > 2 * IMAGE_MAX)
+		add_line(call, "[an image is left out, as there are too many or it is too large]");
 	else
-		json_array_append_new(job->content, json_pack("{ss ss ss}", "type", "image",
-							      "mimeType", type, "data", base64));
+		json_array_append_new(call->content, json_pack("{ss ss ss}", "type", "image",
+							       "mimeType", type, "data", base64));
 }
 
-static struct talk timed_talk(const struct job *job)
+static void set_timeout(struct call *call)
 {
-	return mcp_talk(monotonic_ns() +
-			NS_PER_S * (number_at(job->argv, "timeout") ?: DEFAULT_TIMEOUT_S));
+	const uint64_t timeout_s = number_at(call->arguments, "timeout") ?: DEFAULT_TIMEOUT_S;
+
+	call->cancellation.deadline = monotonic_ns() + timeout_s * NS_PER_S;
 }
 
-static int explain_end(struct err *e)
+static int explain_failure(struct err *e)
 {
-	return e->errnum == ETIMEDOUT ?
-		       fail(e, "it ran out of time and was stopped; raise 'timeout'") :
-		       -1;
+	if (e->code == ERR_TIMED_OUT)
+		return fail(e, "it ran out of time and was stopped; raise 'timeout'");
+	return -1;
 }
 
-static int run_command(struct job *job, struct err *e)
+static int run_command(struct call *call, struct err *e)
 {
-	const struct command_spec given = { .argv = SHELL_ARGUMENTS(
-						    text_at(job->argv, "command")) };
-	scoped_talk talk = timed_talk(job);
-	scoped_command command = { 0 };
+	const struct command_spec command = { .argv = SHELL_ARGV(
+						      text_at(call->arguments, "command")) };
 
-	if (command_make(&command, &given, "", job->defaults, e) < 0 ||
-	    talk_open(&talk, job->record, &command.spec, AUDITED, e) < 0)
+	set_timeout(call);
+	mcp_watch_input(&call->cancellation);
+
+	scoped_exec *exec = exec_open(call->session->sandbox, &command, &call->cancellation, e);
+	if (!exec)
 		return -1;
-	talk.link->input.ended = true;
-	while (!talk.is_over) {
+	exec_end_input(exec);
+	while (!exec_is_over(exec)) {
 		scoped_buffer output = { 0 };
 
-		if (talk_wait(&talk, 0, e) < 0 && !mcp_goes_on(&talk, e))
-			return explain_end(e);
-		exec_read(talk.exec, AGENT_STDOUT, &output, SIZE_MAX);
-		exec_read(talk.exec, AGENT_STDERR, &output, SIZE_MAX);
-		excerpt_add(&job->text, output.bytes, output.len);
+		if (exec_wait(exec, 0, e) < 0 && !mcp_should_continue(&call->cancellation, e))
+			return explain_failure(e);
+		exec_read(exec, AGENT_STDOUT, &output, SIZE_MAX);
+		exec_read(exec, AGENT_STDERR, &output, SIZE_MAX);
+		excerpt_add(&call->text, output.bytes, output.len);
 	}
 
-	const struct exec_result *result = exec_outcome(talk.exec);
-	job->has_failed = exec_result_status(result) != 0;
-	if (job->has_failed || !job->text.kept.len)
-		say(job, "[exit status %d%s%s]", exec_result_status(result),
-		    result->limit ? "; out of " : "",
-		    result->limit ? exec_result_reason(result) : "");
+	const struct exec_result *result = exec_result(exec);
+	call->has_failed = exec_result_status(result) != 0;
+	if (call->has_failed || !call->text.kept.len)
+		add_line(call, "[exit status %d%s%s]", exec_result_status(result),
+			 result->limit ? "; out of " : "",
+			 result->limit ? exec_result_reason(result) : "");
 	return 0;
 }
 
-static void show_event(struct job *job, json_t *event)
+static void show_event(struct call *call, json_t *event)
 {
 	const char *type = text_at(event, "type");
 	json_t *text = json_object_get(event, "text");
 
 	if (strcmp(type, "error") == 0) {
-		job->has_failed = true;
+		call->has_failed = true;
 		if (*text_at(event, "traceback"))
-			say(job, "%s", text_at(event, "traceback"));
+			add_line(call, "%s", text_at(event, "traceback"));
 		else
-			say(job, "%s: %s", text_at(event, "name"), text_at(event, "value"));
+			add_line(call, "%s: %s", text_at(event, "name"), text_at(event, "value"));
 	} else if (text_or_null_at(event, "png")) {
-		show_image(job, "image/png", text_at(event, "png"));
+		show_image(call, "image/png", text_at(event, "png"));
 	} else if (text_or_null_at(event, "jpeg")) {
-		show_image(job, "image/jpeg", text_at(event, "jpeg"));
+		show_image(call, "image/jpeg", text_at(event, "jpeg"));
 	} else if (strcmp(type, "result") == 0) {
-		say(job, "%s\n", text_at(event, "text"));
+		add_line(call, "%s\n", text_at(event, "text"));
 	} else {
-		excerpt_add(&job->text, json_string_value(text), json_string_length(text));
+		excerpt_add(&call->text, json_string_value(text), json_string_length(text));
 	}
 }
 
-static json_t *default_env(json_t *defaults)
+static int run_code(struct call *call, struct err *e)
 {
-	json_t *env = json_object(), *item;
-	size_t i;
-
-	json_array_foreach(json_object_get(defaults, "env"), i, item) {
-		const char *text = json_string_value(item) ?: "", *value = strchr(text, '=');
-
-		if (value)
-			json_object_setn_new(env, text, value - text, json_string(value + 1));
-	}
-	return env;
-}
-
-static int run_code(struct job *job, struct err *e)
-{
+	struct sandbox *sandbox = call->session->sandbox;
 	json_auto_t *head = json_pack("{ss ss}", "do", "execute", "language",
-				      text_at(job->argv, "language"));
+				      text_at(call->arguments, "language"));
 	json_auto_t *code = json_pack("{sO s{} so ss ss}", "code",
-				      json_object_get(job->argv, "code"), "variables", "defaults",
-				      default_env(job->defaults), "sandbox", job->record->id, "cwd",
-				      text_at(job->defaults, "workdir"));
-	scoped_talk talk = { .cancel = { -1 }, .deadline = timed_talk(job).deadline };
-	scoped_interpreter interpreter = { .talk = &talk };
-	json_auto_t *answer = interpreter_ask(&interpreter, job->record, head, code, AUDITED, e);
+				      json_object_get(call->arguments, "code"), "variables",
+				      "defaults", sandbox_env(sandbox), "sandbox",
+				      sandbox_id(sandbox), "cwd", sandbox_workdir(sandbox) ?: "");
+	scoped_interpreter interpreter = { .cancellation = &call->cancellation };
 
+	set_timeout(call);
+
+	json_auto_t *answer = interpreter_ask(&interpreter, sandbox, head, code, e);
+	if (!answer)
+		return explain_failure(e);
 	if (number_at(answer, "status") != 200)
-		return answer ? fail(e, "%s", text_at(answer, "body")) : explain_end(e);
-	talk.cancel = mcp_talk(0).cancel;
+		return fail(e, "%s", text_at(answer, "body"));
+	mcp_watch_input(&call->cancellation);
 	while (!interpreter.has_ended) {
 		json_auto_t *event = NULL;
 
-		if (interpreter_next(&interpreter, &event, 0, e) < 0 && !mcp_goes_on(&talk, e))
-			return explain_end(e);
-		show_event(job, event);
+		if (interpreter_next(&interpreter, &event, 0, e) < 0 &&
+		    !mcp_should_continue(&call->cancellation, e))
+			return explain_failure(e);
+		show_event(call, event);
 	}
 	return 0;
 }
 
-static int start_builtin(struct job *job, struct talk *talk, char *name, char *second, char *third,
-			 struct err *e)
+static struct exec_session *start_builtin(struct call *call, char *name, char *second, char *third,
+					  struct err *e)
 {
-	const char *given = text_at(job->argv, "path");
-	scoped_heap char *path = *given && strchr("/~", *given) ?
-					 xstrdup(given) :
-					 xasprintf("%s/%s", text_at(job->defaults, "workdir"),
-						   given);
+	struct sandbox *sandbox = call->session->sandbox;
+	const char *given = text_at(call->arguments, "path");
+	scoped_heap char *joined = xasprintf("%s/%s", sandbox_workdir(sandbox) ?: "", given);
+	char *path = *given && strchr("/~", *given) ? (char *)given : joined;
 	const struct command_spec builtin = { .argv = (char *[]){ name, path, second, third, NULL },
-					      .user = text_or_null_at(job->defaults, "user"),
+					      .user = sandbox_user(sandbox),
 					      .is_builtin = true };
 
-	*talk = (struct talk){ .cancel = { -1 }, .deadline = monotonic_ns() + FILE_TIMEOUT_NS };
-	return talk_open(talk, job->record, &builtin, AUDITED, e);
+	call->cancellation.deadline = monotonic_ns() + FILE_TIMEOUT_NS;
+	return exec_open(sandbox, &builtin, &call->cancellation, e);
 }
 
 static const char *image_type(const uint8_t *bytes, size_t len)
 {
-	return len < 4				     ? NULL :
-	       memcmp(bytes, "\x89PNG", 4) == 0	     ? "image/png" :
-	       memcmp(bytes, "\xff\xd8\xff", 3) == 0 ? "image/jpeg" :
-						       NULL;
+	if (len >= 4 && memcmp(bytes, "\x89PNG", 4) == 0)
+		return "image/png";
+	return len >= 4 && memcmp(bytes, "\xff\xd8\xff", 3) == 0 ? "image/jpeg" : NULL;
 }
 
-static int read_file(struct job *job, struct err *e)
+static int read_file(struct call *call, struct err *e)
 {
-	const json_int_t offset = number_at(job->argv, "offset");
+	const json_int_t offset = number_at(call->arguments, "offset");
 	scoped_heap char *from = xasprintf("%lld", offset),
-			 *most = xasprintf("%" PRIu64, IMAGE_MAX);
+			 *max_len = xasprintf("%" PRIu64, IMAGE_MAX);
 	scoped_buffer content = { 0 };
-	scoped_talk talk = TALK_INIT;
+	scoped_exec *exec = start_builtin(call, BUILTIN_READ, from, max_len, e);
 	struct agent_extent extent;
 
-	if (start_builtin(job, &talk, BUILTIN_READ, from, most, e) < 0 ||
-	    talk_finish(&talk, &content, sizeof(extent) + IMAGE_MAX, e) < 0)
+	if (!exec || exec_finish(exec, &content, sizeof(extent) + IMAGE_MAX, e) < 0)
 		return -1;
 
 	struct message rest = { .bytes = content.bytes, .len = content.len };
@@ -198,7 +186,7 @@ static int read_file(struct job *job, struct err *e)
 	if (image_type(rest.bytes, rest.len) && extent.size == rest.len) {
 		scoped_heap char *base64 = base64_encode(rest.bytes, rest.len);
 
-		show_image(job, image_type(rest.bytes, rest.len), base64);
+		show_image(call, image_type(rest.bytes, rest.len), base64);
 		return 0;
 	}
 
@@ -208,49 +196,49 @@ static int read_file(struct job *job, struct err *e)
 	if (!text_is_utf8(rest.bytes, len))
 		return fail(e, "the file is not UTF-8 text, or an image of up to 8 MiB; convert it "
 			       "with a command");
-	json_array_append_new(job->content,
+	json_array_append_new(call->content,
 			      json_pack("{ss ss%}", "type", "text", "text", rest.bytes, len));
 	if (len < rest.len)
-		say(job, "[the file goes on at offset %lld]", offset + (json_int_t)len);
+		add_line(call, "[the file goes on at offset %lld]", offset + (json_int_t)len);
 	return 0;
 }
 
-static int write_file(struct job *job, struct err *e)
+static int write_file(struct call *call, struct err *e)
 {
-	json_t *content = json_object_get(job->argv, "content");
+	json_t *content = json_object_get(call->arguments, "content");
 	scoped_buffer bytes = { 0 }, entry = { 0 };
-	scoped_talk talk = TALK_INIT;
 
-	if (!flag_at(job->argv, "base64", false))
+	if (!flag_at(call->arguments, "base64", false))
 		buffer_append(&bytes, json_string_value(content), json_string_length(content));
 	else if (!base64_decode(json_string_value(content), &bytes))
 		return fail(e, "'content' is not Base64; encode it, or leave 'base64' out");
-	if (start_builtin(job, &talk, BUILTIN_WRITE, "", NULL, e) < 0 ||
-	    talk_send(&talk, bytes.bytes, bytes.len, e) < 0 ||
-	    talk_finish(&talk, &entry, AGENT_REPLY_MAX, e) < 0)
+
+	scoped_exec *exec = start_builtin(call, BUILTIN_WRITE, "", NULL, e);
+	if (!exec || exec_send(exec, bytes.bytes, bytes.len, e) < 0 ||
+	    exec_finish(exec, &entry, AGENT_REPLY_MAX, e) < 0)
 		return -1;
-	say(job, "Wrote %zu bytes.", bytes.len);
+	add_line(call, "Wrote %zu bytes.", bytes.len);
 	return 0;
 }
 
-static const char *snapshot_name(const struct job *job)
+static const char *snapshot_name(const struct call *call)
 {
-	return text_or_null_at(job->argv, "name") ?: "default";
+	return text_or_null_at(call->arguments, "name") ?: "default";
 }
 
-static int snapshot(struct job *job, struct err *e)
+static int snapshot(struct call *call, struct err *e)
 {
-	if (desk_snapshot(job->desk, snapshot_name(job), e) < 0)
+	if (mcp_session_snapshot(call->session, snapshot_name(call), e) < 0)
 		return -1;
-	say(job, "Saved as '%s'.", snapshot_name(job));
+	add_line(call, "Saved as '%s'.", snapshot_name(call));
 	return 0;
 }
 
-static int roll_back(struct job *job, struct err *e)
+static int roll_back(struct call *call, struct err *e)
 {
-	if (desk_roll_back(job->desk, snapshot_name(job), e) < 0)
+	if (mcp_session_roll_back(call->session, snapshot_name(call), e) < 0)
 		return -1;
-	say(job, "Rolled back to '%s'.", snapshot_name(job));
+	add_line(call, "Rolled back to '%s'.", snapshot_name(call));
 	return 0;
 }
 
@@ -262,7 +250,7 @@ static int roll_back(struct job *job, struct err *e)
 
 static const struct tool {
 	const char *name;
-	int (*run)(struct job *job, struct err *e);
+	int (*run)(struct call *call, struct err *e);
 	const char *about;
 	const struct field *parameters;
 } tools[] = {
@@ -292,17 +280,17 @@ static const struct tool {
 	  FIELDS(NAME) },
 };
 
-static bool is_offered(const struct tool *tool, const struct desk *desk)
+static bool is_offered(const struct tool *tool, const struct mcp_session *session)
 {
-	return tool->run != run_code || desk_has_interpreter(desk);
+	return tool->run != run_code || mcp_session_has_interpreter(session);
 }
 
-json_t *tools_list(const struct desk *desk)
+json_t *tools_list(const struct mcp_session *session)
 {
 	json_t *list = json_array();
 
 	for (const struct tool *tool = tools; tool < tools + ARRAY_SIZE(tools); tool++) {
-		if (is_offered(tool, desk))
+		if (is_offered(tool, session))
 			json_array_append_new(
 				list, json_pack("{ss ss so s{sb}}", "name", tool->name,
 						"description", tool->about, "inputSchema",
@@ -312,64 +300,60 @@ json_t *tools_list(const struct desk *desk)
 	return list;
 }
 
-/* A tool may mend what keeps a sync from working, so it runs anyway. */
-static void sync_workspace(struct desk *desk, struct buffer *remarks)
+/* A tool runs even after a failed sync, since the tool may remove the cause. */
+static void sync_workspace(struct mcp_session *session, struct buffer *remarks)
 {
 	struct err e;
 
-	if (desk_sync(desk, remarks, &e) < 0)
+	if (mcp_session_sync(session, remarks, &e) < 0)
 		buffer_printf(remarks, "%s\n", e.text);
 }
 
-/* What the proxy has denied is told too, so that the model can tell its user. */
-static int carry_out(const struct tool *tool, struct job *job, struct buffer *remarks,
-		     struct err *e)
+/* The remarks include the proxy's denials, so that the model can tell its user. */
+static int run_tool(const struct tool *tool, struct call *call, struct buffer *remarks,
+		    struct err *e)
 {
-	if (fields_check_table(job->argv, tool->parameters, e) < 0 ||
-	    desk_prepare(job->desk, remarks, e) < 0)
+	if (fields_check_table(call->arguments, tool->parameters, e) < 0 ||
+	    mcp_session_prepare(call->session, remarks, e) < 0)
 		return -1;
-	sync_workspace(job->desk, remarks);
+	sync_workspace(call->session, remarks);
 
-	json_auto_t *defaults = job->defaults =
-		json_incref(json_object_get(job->record->json, "settings"));
-	const uint64_t mark = denials_cursor(job->record);
-	const int result = tool->run(job, e);
+	const uint64_t cursor = sandbox_denials_cursor(call->session->sandbox);
+	const int result = tool->run(call, e);
 	scoped_fd notices = file_in_memory("", 0);
 
 	if (tool->run == run_command || tool->run == run_code) {
-		denials_print(job->record, mark, notices);
+		sandbox_print_denials(call->session->sandbox, cursor, notices);
 		(void)!file_read_whole(notices, MiB, remarks);
 	}
 	if (tool->run != read_file)
-		sync_workspace(job->desk, remarks);
+		sync_workspace(call->session, remarks);
 	return result;
 }
 
-json_t *tools_call(struct desk *desk, const char *name, json_t *argv)
+json_t *tools_call(struct mcp_session *session, const char *name, json_t *arguments)
 {
 	const struct tool *tool = tools;
 
-	while (strcmp(tool->name, name) != 0 || !is_offered(tool, desk)) {
+	while (strcmp(tool->name, name) != 0 || !is_offered(tool, session)) {
 		if (++tool == tools + ARRAY_SIZE(tools))
 			return NULL;
 	}
 
-	struct job job = {
-		.desk = desk, .record = &desk->sandbox.record, .argv = argv, .content = json_array()
-	};
+	struct call call = { .session = session, .arguments = arguments, .content = json_array() };
 	scoped_buffer remarks = { 0 };
 	struct err e;
-	const bool has_failed = carry_out(tool, &job, &remarks, &e) < 0;
+	const bool has_failed = run_tool(tool, &call, &remarks, &e) < 0;
 
 	if (has_failed)
-		say(&job, "%s", e.text);
+		add_line(&call, "%s", e.text);
 	if (remarks.len)
-		say(&job, "%.*s", (int)remarks.len, (char *)remarks.bytes);
+		add_line(&call, "%.*s", (int)remarks.len, (char *)remarks.bytes);
 
-	json_auto_t *text = excerpt_end(&job.text);
-	if (json_string_length(text) || !json_array_size(job.content))
-		json_array_append_new(job.content,
+	json_auto_t *text = excerpt_end(&call.text);
+	if (json_string_length(text) || !json_array_size(call.content))
+		json_array_append_new(call.content,
 				      json_pack("{ss sO}", "type", "text", "text", text));
-	return json_pack("{so sb}", "content", job.content, "isError",
-			 has_failed || job.has_failed);
+	return json_pack("{so sb}", "content", call.content, "isError",
+			 has_failed || call.has_failed);
 }

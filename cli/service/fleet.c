@@ -28,8 +28,8 @@ const struct subcommand gateway_command = {
 		"  --tls-cert FILE, --tls-key FILE\n" ALLOW_HOST_HELP
 		"  --drain S              wait so long for requests after SIGTERM (default 30)\n"
 		"\n" FLEET_HELP "It finds the nodes through $NOMAD_ADDR.\n",
-	.options = TAKES(OPTION_LISTEN) | TAKES(OPTION_TLS_CERT) | TAKES(OPTION_TLS_KEY) |
-		   TAKES(OPTION_ALLOW_HOST) | TAKES(OPTION_DRAIN),
+	.options = OPTIONS(OPTION_LISTEN, OPTION_TLS_CERT, OPTION_TLS_KEY, OPTION_ALLOW_HOST,
+			   OPTION_DRAIN),
 	.run = serve_fleet,
 };
 
@@ -78,6 +78,6 @@ const struct subcommand sweep_command = {
 		"\n"
 		"  -a, --all  also what is from today or yesterday; only while no node runs\n"
 		"\n" FLEET_HELP,
-	.options = TAKES(OPTION_ALL),
+	.options = OPTIONS(OPTION_ALL),
 	.run = sweep,
 };

@@ -12,14 +12,16 @@ static const char help[] =
 	"  --listen ADDRESS:PORT  (default " DEFAULT_LISTEN ")\n"
 	"  --tls-cert FILE, --tls-key FILE\n" ALLOW_HOST_HELP
 	"  --domain NAME[:PORT]   under which PORT-ID.NAME reaches a sandbox (default localhost)\n"
-	"  --pool TEMPLATE=COUNT  keep so many sandboxes warm; repeatable\n"
+	"  --pool TEMPLATE=COUNT  keep so many sandboxes warm; repeatable. TENANT/NAME[:TAG]\n"
+	"                         names a tenant's template, whose pool follows the tag\n"
 	"  --offer-template NAME  let every tenant use this one of the store; repeatable\n"
 	"  --offer-image PATTERN  let builds start from such images; repeatable\n"
 	"  --allow RULE           the most that a sandbox may reach (default: nothing); "
 	"repeatable\n"
 	"  --idle S               hibernate a sandbox that long unused (default 300; 0: never)\n"
 	"  --drain S              wait so long for requests after SIGTERM (default 30)\n"
-	"  --max-memory MIB       of all running sandboxes (default: nine tenths of the host's)\n"
+	"  --max-memory MIB       of all running sandboxes, with those of 'wick run'\n"
+	"                         (default: nine tenths of the host's)\n"
 	"  --node NAME            be a node of the fleet in $WICK_BUCKET, behind 'wick gateway'\n"
 	"  --cpus N, --memory MIB, --disk MIB\n"
 	"                         the size of the built-in templates\n" EMULATE_HELP "\n"
@@ -33,9 +35,9 @@ static int serve(const struct options *options, struct err *e)
 		.pools = options->lists[OPTION_POOL],
 		.templates = options->lists[OPTION_OFFER_TEMPLATE],
 		.images = options->lists[OPTION_OFFER_IMAGE],
-		.size = options->size,
-		.limits = options->limits,
-		.network = options->network,
+		.size = options->spec.size,
+		.limits = options->spec.limits,
+		.network = options->spec.network,
 		.idle_s = options_number(options, OPTION_IDLE, DEFAULT_IDLE_S),
 		.memory_mib = options_number(options, OPTION_MAX_MEMORY, 0),
 	};
@@ -61,13 +63,11 @@ static int serve(const struct options *options, struct err *e)
 const struct subcommand serve_command = {
 	.name = "serve",
 	.help = help,
-	.options = TAKES(OPTION_LISTEN) | TAKES(OPTION_TLS_CERT) | TAKES(OPTION_TLS_KEY) |
-		   TAKES(OPTION_DOMAIN) | TAKES(OPTION_POOL) | TAKES(OPTION_OFFER_TEMPLATE) |
-		   TAKES(OPTION_OFFER_IMAGE) | TAKES(OPTION_ALLOW) | TAKES(OPTION_IDLE) |
-		   TAKES(OPTION_DRAIN) | TAKES(OPTION_MAX_MEMORY) | SIZE_OPTIONS | CAP_OPTIONS |
-		   TAKES(OPTION_IO_RATE) | TAKES(OPTION_IOPS) | TAKES(OPTION_MAX_PROCESSES) |
-		   TAKES(OPTION_AUDIT_BYTES) | TAKES(OPTION_EMULATE) | TAKES(OPTION_NODE) |
-		   TAKES(OPTION_ALLOW_HOST),
+	.options = OPTIONS(OPTION_LISTEN, OPTION_TLS_CERT, OPTION_TLS_KEY, OPTION_DOMAIN,
+			   OPTION_POOL, OPTION_OFFER_TEMPLATE, OPTION_OFFER_IMAGE, OPTION_IDLE,
+			   OPTION_DRAIN, OPTION_MAX_MEMORY, OPTION_EMULATE, OPTION_NODE,
+			   OPTION_ALLOW_HOST),
+	.settings = SETTINGS_RULES | SETTINGS_LIMITS | SETTINGS_SIZE | SETTINGS_CAPS,
 	.needs_kvm = true,
 	.run = serve,
 };

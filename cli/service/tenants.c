@@ -90,7 +90,7 @@ static int list_keys(const struct options *options, struct err *e)
 const struct subcommand key_ls_command = {
 	.name = "key ls",
 	.help = "Usage: wick key ls [--json]\nList the API keys, by their first characters.\n",
-	.options = TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_JSON),
 	.run = list_keys,
 };
 
@@ -172,8 +172,8 @@ const struct subcommand quota_command = {
 		"  --max-memory MIB    of those that are not paused\n"
 		"  --max-storage MIB   of its sandboxes, snapshots, templates and uploads\n"
 		"  --max-run-time S    of all its sandboxes together, in a calendar month\n",
-	.options = TAKES(OPTION_MAX_SANDBOXES) | TAKES(OPTION_MAX_MEMORY) |
-		   TAKES(OPTION_MAX_STORAGE) | TAKES(OPTION_MAX_RUN_TIME),
+	.options = OPTIONS(OPTION_MAX_SANDBOXES, OPTION_MAX_MEMORY, OPTION_MAX_STORAGE,
+			   OPTION_MAX_RUN_TIME),
 	.operands_min = 1,
 	.operands_max = 1,
 	.run = set_quota,
@@ -212,7 +212,7 @@ const struct subcommand usage_command = {
 	.name = "usage",
 	.help = "Usage: wick usage [--since DAY] [--json] [TENANT]\n"
 		"Print what each tenant has used on each day, in UTC, as CSV.\n",
-	.options = TAKES(OPTION_SINCE) | TAKES(OPTION_JSON),
+	.options = OPTIONS(OPTION_SINCE, OPTION_JSON),
 	.operands_max = 1,
 	.run = export_usage,
 };

@@ -3,9 +3,9 @@
 
 #include <sodium/crypto_generichash.h>
 
+#include "sandbox/audit.h"
 #include "sandbox/store/record.h"
 
-#define AUDIT_TIME_SIZE sizeof("2000-01-01T00:00:00.000000Z")
 #define AUDIT_KEY_BUILTIN "chore"
 #define AUDIT_KEY_ARCHIVE "parcel"
 /* In place of a sandbox's id: a template's build, and the trail itself. */
@@ -20,8 +20,6 @@ void audit_try_write(const struct record *record, const char *event, json_t *det
 
 /* What a line says of a command: its id, any @labels, and @more, which this takes. */
 json_t *audit_command_details(uint64_t id, json_t *labels, json_t *more);
-
-void audit_format_time(char text[AUDIT_TIME_SIZE], uint64_t unix_ns);
 
 /* A stream's length and digest, and its first bytes. */
 struct stream_digest {

@@ -35,7 +35,5 @@ void base_close(struct base *base);
 
 json_t *base_read_description(int dir, enum base_kind kind, struct err *e);
 
-must_check int base_commit(struct staging *staging, enum base_kind kind, const char *name,
-			   struct err *e);
 /* Whether a template runs commands before it is saved. An image has none. */
 bool base_has_commands(const struct base *base);

@@ -1,6 +1,7 @@
 /* Stores a named template: its description, a link to its image's disk, and a first snapshot. */
 #include <string.h>
 
+#include "base/fd.h"
 #include "base/file.h"
 #include "proto/importer.h"
 #include "sandbox/exec/command.h"
@@ -84,4 +85,15 @@ int template_build(const struct sandbox_spec *spec, const struct recipe *recipe,
 	    0)
 		return -1;
 	return base_commit(&staging, BASE_TEMPLATE, spec->name, e);
+}
+
+int template_open(const char *name, struct vm_size *size, struct err *e)
+{
+	scoped_base template = BASE_INIT;
+
+	if (base_open(&template, BASE_TEMPLATE, name, e) < 0)
+		return -1;
+	if (size)
+		*size = snapshot_size(&template, (struct vm_size){ 0 });
+	return fd_take(&template.dir);
 }

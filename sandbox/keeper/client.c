@@ -40,8 +40,7 @@ int keeper_listen(const struct record *record, const char *name, struct err *e)
 	return fd < 0 ? wrap(e, "create a socket in the store") : fd;
 }
 
-/* Returns -1 with ESRCH if there is no keeper. */
-static int keeper_connect(const struct record *record, struct err *e)
+int keeper_connect(const struct record *record, struct err *e)
 {
 	scoped_heap char *path = path_at_fd(record->dir, KEEPER_CONTROL);
 	const int fd = unix_connect(path, e);

@@ -55,6 +55,8 @@ int keeper_lock(const struct record *record, struct err *e);
 int keeper_lock_when_idle(const struct record *record, struct err *e);
 /* Listens on a socket in the folder, in place of any that a killed process has left. */
 int keeper_listen(const struct record *record, const char *name, struct err *e);
+/* Fails with ESRCH if there is no keeper. */
+int keeper_connect(const struct record *record, struct err *e);
 
 /*
  * Returns 1, with the reason in @e, if the guest has booted instead of being restored. Reads the

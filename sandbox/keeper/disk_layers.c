@@ -29,11 +29,6 @@ static struct stat stat_layer(const struct record *record, size_t level)
 	return st;
 }
 
-struct stat disk_stat_top(const struct record *record)
-{
-	return stat_layer(record, record->layers.count - 1);
-}
-
 bool disk_top_is_blank(const struct record *record)
 {
 	uint8_t magic[8] = { 0 };
@@ -50,7 +45,7 @@ int disk_unshare_top(struct record *record, struct err *e)
 	/* A crash came before this layer's header was written, and so before any guest's flush. */
 	while (layers->count > 1 && disk_top_is_blank(record))
 		layers->count--;
-	return disk_stat_top(record).st_nlink > 1 ? disk_add_top(record, e) : 0;
+	return record_stat_top(record).st_nlink > 1 ? disk_add_top(record, e) : 0;
 }
 
 int disk_add_top(struct record *record, struct err *e)

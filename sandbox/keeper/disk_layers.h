@@ -8,7 +8,6 @@
 /* Level 0 is the lowest. */
 int disk_open_layer(const struct record *record, size_t level, int access, struct err *e);
 bool disk_top_is_blank(const struct record *record);
-struct stat disk_stat_top(const struct record *record);
 
 /* These make a file, and change @record only in memory. */
 must_check int disk_add_top(struct record *record, struct err *e);

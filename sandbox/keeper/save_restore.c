@@ -112,7 +112,7 @@ static bool run_builtin(struct guest *guest, char *name, uint64_t releases, int 
  */
 int guest_allow_sync(struct guest *guest, struct err *e)
 {
-	const struct stat top = disk_stat_top(&guest->record);
+	const struct stat top = record_stat_top(&guest->record);
 	const struct space space = reserve_space();
 	struct stat *first = &guest->top_when_low;
 

@@ -7,12 +7,6 @@
 
 #include "sandbox/sandbox.h"
 
-/* True if the owner completes the rules after each start. The guest's calls wait for that. */
-#define NETWORK_IS_INCOMPLETE "incomplete"
-
-/* Checks every part, and that the secrets are in our environment. NULL on failure. */
-json_t *network_make(const struct network_spec *spec, struct err *e);
-
 /* Replaces the rules, and the caps that @spec gives. After a failure, drop the object. */
 must_check int network_allow(json_t *network, const struct network_spec *spec, struct err *e);
 /*
@@ -26,9 +20,6 @@ json_t *network_lost_rules(json_t *before, json_t *after);
 must_check int network_publish(json_t *network, char *const *strings, struct err *e);
 /* Each text is a host port, or all that was published. */
 must_check int network_unpublish(json_t *network, char *const *strings, struct err *e);
-
-/* Whether a rule allows some port of all that @host, a pattern, names. */
-bool network_covers(json_t *network, const char *host);
 
 /* Gives the guest's commands each secret's placeholder. */
 void network_add_placeholders(json_t *network, json_t *settings);

@@ -1,6 +1,7 @@
 /*
- * Each run locks a range of one empty file, and the range's length says how large the run is. So
- * a place is given back however its run ends, and no daemon has to count.
+ * The account of the host's memory. Each run locks a slot, which is a range of one empty file whose
+ * length gives the run's size. So a slot is freed however its run ends, and no daemon has to count.
+ * The service locks the last slot, with no vCPUs. Programs of all releases share this format.
  */
 #include "sandbox/store/admission.h"
 
@@ -11,11 +12,13 @@
 #include "base/fd.h"
 #include "sandbox/image/snapshot.h"
 
-#define QUEUE "queue for room"
-#define STALLED "lack of room"
+#define ACCOUNT_FILE "room"
+#define QUEUE_LOCK "queue for room"
+#define STALLED_LOCK "lack of room"
 #define CPU_BITS 8
-#define PLACE_BITS 32
-#define PLACES ((off_t)1 << 30)
+#define SLOT_BITS 32
+#define SLOTS ((off_t)1 << 30)
+#define SERVICE_SLOT ((SLOTS - 1) << SLOT_BITS)
 #define CPUS_PER_CORE 4 /* since most commands wait much of the time */
 #define CPUS_MIN 8
 #define POLL_US 20000
@@ -24,7 +27,7 @@ struct load {
 	uint64_t cpus, mib;
 };
 
-static void add_place(void *sum, uint64_t len)
+static void add_slot(void *sum, uint64_t len)
 {
 	struct load *load = sum;
 
@@ -32,7 +35,43 @@ static void add_place(void *sum, uint64_t len)
 	load->mib += len >> CPU_BITS;
 }
 
-static int take_variable(const char *name, uint64_t *value, struct err *e)
+static struct load sum_other_slots(int fd)
+{
+	struct load sum = { 0 };
+
+	each_lock(fd, 0, SLOTS << SLOT_BITS, add_slot, &sum);
+	return sum;
+}
+
+int admission_open(struct err *e)
+{
+	scoped_fd home = store_open(".", e);
+
+	if (home < 0)
+		return -1;
+
+	const int fd = openat(home, ACCOUNT_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	return fd < 0 ? fail_errno(e, "open a lock in the store") : fd;
+}
+
+uint64_t admission_runs_mib(int account)
+{
+	return sum_other_slots(account).mib;
+}
+
+/* The slot grows or shrinks at its end, so no run sees it empty. A length of 0 has no end. */
+void admission_set_service_mib(int account, uint64_t mib)
+{
+	const off_t len = (off_t)min_u64(mib << CPU_BITS, BIT(SLOT_BITS) - BIT(CPU_BITS));
+
+	if (len)
+		fcntl(account, F_OFD_SETLK,
+		      &(struct flock){ .l_type = F_WRLCK, .l_start = SERVICE_SLOT, .l_len = len });
+	fcntl(account, F_OFD_SETLK,
+	      &(struct flock){ .l_type = F_UNLCK, .l_start = SERVICE_SLOT + len });
+}
+
+static int read_limit(const char *name, uint64_t *value, struct err *e)
 {
 	const char *text = getenv_or_null(name);
 
@@ -51,23 +90,22 @@ static uint64_t usual_cpus(void)
 	return max_u64(CPUS_PER_CORE * cores, CPUS_MIN);
 }
 
-/* Where @most has a zero, the host decides. */
-static bool fits(int fd, struct load wanted, struct load most)
+/* Where @limit has a zero, the host decides. */
+static bool fits(int fd, struct load wanted, struct load limit)
 {
-	struct load taken = { 0 };
+	const struct load taken = sum_other_slots(fd);
 
-	each_lock(fd, 0, PLACES << PLACE_BITS, add_place, &taken);
-	if (!taken.cpus)
+	if (!taken.cpus) /* the service may never give its memory back */
 		return true;
-	if (taken.cpus + wanted.cpus > (most.cpus ?: usual_cpus()))
+	if (taken.cpus + wanted.cpus > (limit.cpus ?: usual_cpus()))
 		return false;
-	if (most.mib)
-		return taken.mib + wanted.mib <= most.mib;
+	if (limit.mib)
+		return taken.mib + wanted.mib <= limit.mib;
 	return taken.mib + wanted.mib <= host_memory_mib() / 4 * 3 &&
 	       wanted.mib <= host_memory_available_mib();
 }
 
-static int take_place(int fd, struct load wanted)
+static int take_slot(int fd, struct load wanted)
 {
 	struct flock lock = { .l_type = F_WRLCK,
 			      .l_len = (off_t)(wanted.mib << CPU_BITS | wanted.cpus) };
@@ -75,50 +113,46 @@ static int take_place(int fd, struct load wanted)
 	while (fcntl(fd, F_OFD_SETLK, &lock) < 0) {
 		if (errno != EAGAIN)
 			return -1;
-		lock.l_start += (off_t)BIT(PLACE_BITS);
+		lock.l_start += (off_t)BIT(SLOT_BITS);
 	}
 	return 0;
 }
 
 /* For the head of the queue. */
-static int await_fit(int fd, struct load wanted, struct load most, struct err *e)
+static int await_fit(int fd, struct load wanted, struct load limit, struct err *e)
 {
-	if (fits(fd, wanted, most))
+	if (fits(fd, wanted, limit))
 		return 0;
 
-	scoped_fd sign = store_lock(STALLED, e);
-	while (sign >= 0 && !fits(fd, wanted, most))
+	scoped_fd stalled = store_lock(STALLED_LOCK, e);
+	while (stalled >= 0 && !fits(fd, wanted, limit))
 		usleep(POLL_US);
-	return sign < 0 ? -1 : 0;
+	return stalled < 0 ? -1 : 0;
 }
 
 int admission_await(struct vm_size size, const struct progress *progress, struct err *e)
 {
 	const struct load wanted = { .cpus = size.cpus,
 				     .mib = size.memory_mib + GUEST_OVERHEAD_MIB };
-	struct load most = { 0 };
+	struct load limit = { 0 };
 
-	if (take_variable("WICK_MAX_CPUS", &most.cpus, e) < 0 ||
-	    take_variable("WICK_MAX_MEMORY", &most.mib, e) < 0)
+	if (read_limit("WICK_MAX_CPUS", &limit.cpus, e) < 0 ||
+	    read_limit("WICK_MAX_MEMORY", &limit.mib, e) < 0)
 		return -1;
 
-	scoped_fd home = store_open(".", e);
-	if (home < 0)
-		return -1;
-
-	scoped_fd fd = openat(home, "room", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	scoped_fd fd = admission_open(e);
 	if (fd < 0)
-		return fail_errno(e, "open a lock in the store");
+		return -1;
 
-	const bool waits = !fits(fd, wanted, most) || store_is_locked(STALLED);
+	const bool waits = !fits(fd, wanted, limit) || store_is_locked(STALLED_LOCK);
 	if (waits && progress->waiting)
 		progress->waiting(progress->context);
 
 	/* Only the head of the queue looks, so small runs cannot keep a large one out. */
-	scoped_fd lock = store_lock(QUEUE, e);
-	if (lock < 0 || await_fit(fd, wanted, most, e) < 0)
+	scoped_fd lock = store_lock(QUEUE_LOCK, e);
+	if (lock < 0 || await_fit(fd, wanted, limit, e) < 0)
 		return -1;
-	if (take_place(fd, wanted) < 0)
+	if (take_slot(fd, wanted) < 0)
 		return fail_errno(e, "lock the store");
 	if (waits)
 		progress_step_done(progress, "wait");

@@ -1,7 +1,7 @@
-/* Makes the runs of one store wait for each other, so that together they fit the host. */
+/* Makes the runs of one store wait for each other, so that with its service they fit the host. */
 #pragma once
 
 #include "sandbox/sandbox.h"
 
-/* Returns a descriptor that holds the place. One that could never fit gets the host to itself. */
+/* Returns a descriptor that holds the run's slot. A run never waits if there is no other. */
 int admission_await(struct vm_size size, const struct progress *progress, struct err *e);

@@ -4,10 +4,7 @@
  */
 #pragma once
 
-#include "base/err.h"
-
-/* As linkat(), for a file that nobody writes. Sets errno on failure. */
-must_check int hard_link(int from_dir, const char *from_name, int dir, const char *name);
+#include "sandbox/store.h"
 
 /* Whether the file, or a copy that stands in for it, has another link. */
 bool hard_link_is_shared(int dir, const char *name);

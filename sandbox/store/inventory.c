@@ -10,7 +10,6 @@
 #include "sandbox/handle.h"
 #include "sandbox/image/base.h"
 #include "sandbox/keeper/client.h"
-#include "sandbox/store.h"
 #include "sandbox/store/hard_link.h"
 #include "sandbox/store/lifetime.h"
 
@@ -22,7 +21,7 @@ static bool is_dir(DIR *listing, const char *name)
 	       S_ISDIR(st.st_mode);
 }
 
-/* @seen is a set of inode numbers. */
+/* @seen is a set of the inode numbers of shared files. */
 static uint64_t file_bytes(DIR *listing, const char *name, json_t *seen)
 {
 	struct stat st;
@@ -33,8 +32,31 @@ static uint64_t file_bytes(DIR *listing, const char *name, json_t *seen)
 	scoped_heap char *key = xasprintf("%ju", (uintmax_t)st.st_ino);
 	if (json_object_get(seen, key))
 		return 0;
-	json_object_set(seen, key, json_true());
+	if (st.st_nlink > 1)
+		json_object_set(seen, key, json_true());
 	return st.st_blocks * S_BLKSIZE;
+}
+
+uint64_t store_measure_dir(const char *parent, const char *name, json_t *seen)
+{
+	scoped_heap char *path = xasprintf("%s/%s", parent, name);
+	scoped_listing *listing = store_list(path);
+	uint64_t bytes = 0;
+
+	for (const char *file; (file = listing_next(listing));)
+		bytes += sandbox_file_is_from_base(file) ? 0 : file_bytes(listing, file, seen);
+	return bytes;
+}
+
+/* The keeper adds the top layer, so the record is read afresh. */
+uint64_t sandbox_written_bytes(struct sandbox *sandbox)
+{
+	scoped_record_copy record = sandbox_record(sandbox);
+	struct err ignored;
+
+	if (record_load(&record, &ignored) < 0)
+		return 0;
+	return record_stat_top(&record).st_blocks * S_BLKSIZE;
 }
 
 /* Returns the size of a folder's own files, and adds its snapshots to @snapshots. */

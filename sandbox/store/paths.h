@@ -11,9 +11,6 @@ DIR *store_list(const char *name);
 int store_enter_tmp(struct err *e);
 /* Gives @add the length of each lock that others hold on @fd, from @from up to @to. */
 void each_lock(int fd, off_t from, off_t to, void (*add)(void *sum, uint64_t len), void *sum);
-/* Reads an object that has a "version". @remover is the command that removes a damaged one. */
-json_t *store_read_description(int dir, const char *name, int version_max, const char *remover,
-			       struct err *e);
 
 /* Callers that tell a missing sandbox, image or template by its errno get ENOENT. */
 #define fail_not_found(e, ...) \

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/fd.h"
@@ -124,18 +123,6 @@ int record_save(const struct record *record, enum durability durability, struct 
 	return 0;
 }
 
-int record_require_memory(struct record *record, struct err *e)
-{
-	if (json_is_true(json_object_get(record->json, RECORD_NEEDS_MEMORY)))
-		return 0;
-
-	json_t *json = json_copy(record->json); /* others may be reading the old one */
-	json_decref(record->json);
-	record->json = json;
-	json_object_set(json, RECORD_NEEDS_MEMORY, json_true());
-	return record_save(record, ON_DISK, e);
-}
-
 static char *file_name(const char *kind, uint32_t number)
 {
 	return xasprintf("%s.%u", kind, number);
@@ -199,13 +186,21 @@ uint64_t record_checksum(const struct record *record)
 			   hash_header(record, RECORD_STATE, &record->memories, 0));
 }
 
-bool record_waits_for_space(const struct record *record)
+struct stat record_stat_top(const struct record *record)
 {
 	const struct chain *layers = &record->layers;
 	scoped_heap char *top = file_name(RECORD_LAYER, layers->numbers[layers->count - 1]);
-	struct stat st;
+	struct stat st = { 0 };
 
-	return fstatat(record->dir, top, &st, 0) == 0 && reserve_blocks_writes(st.st_ino);
+	fstatat(record->dir, top, &st, 0);
+	return st;
+}
+
+bool record_waits_for_space(const struct record *record)
+{
+	const ino_t inode = record_stat_top(record).st_ino;
+
+	return inode && reserve_blocks_writes(inode);
 }
 
 /* During a fork, the monitor still writes to the layer below the top. */
@@ -269,7 +264,7 @@ int record_link_files(const struct record *record, int dir, struct err *e)
 	return record_save(&copy, IN_CACHE, e);
 }
 
-bool record_file_is_from_base(const char *name)
+bool sandbox_file_is_from_base(const char *name)
 {
 	static const char *const names[] = { RECORD_DISK,	RECORD_WORKING_SET,
 					     RECORD_CA,		RECORD_LAYER ".0",

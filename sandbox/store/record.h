@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "base/file.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/store/paths.h"
@@ -67,8 +69,6 @@ void record_copy_free(struct record *copy);
 /* Reads the folder's description, afresh. */
 must_check int record_load(struct record *record, struct err *e);
 must_check int record_save(const struct record *record, enum durability durability, struct err *e);
-/* From now on, a host that cannot load the memory fails, and does not boot from the disk. */
-must_check int record_require_memory(struct record *record, struct err *e);
 /* The description, as it is stored. */
 json_t *record_print(const struct record *record);
 
@@ -81,6 +81,8 @@ must_check int record_link_file(int from_dir, const char *from_name, int dir, co
 /* Identifies the newest state file and top layer. Another save, or a write, changes it. */
 uint64_t record_checksum(const struct record *record);
 
+/* Of the disk's top layer. The result is zeroed if that is missing. */
+struct stat record_stat_top(const struct record *record);
 /* Whether the guest's writes wait, since the store's disk is full or down to its reserve. */
 bool record_waits_for_space(const struct record *record);
 
@@ -97,9 +99,6 @@ void record_remove_strays(const struct record *record);
 /* Makes an empty file in the folder. Sets errno on failure. */
 int record_set_flag(const struct record *record, const char *name);
 bool record_has_flag(const struct record *record, const char *name);
-
-/* Whether a file of a sandbox's folder came with its image or template. */
-bool record_file_is_from_base(const char *name);
 
 /* Returns a copy of the @inherited labels, or of none, with each KEY=VALUE of @pairs set. */
 json_t *labels_make(json_t *inherited, char *const *pairs, struct err *e);

@@ -2,8 +2,6 @@
 
 #include <sys/statvfs.h>
 
-#include "sandbox/store/host_memory.h"
-#include "sandbox/store/store.h"
 #include "service/core/disk_usage.h"
 
 #define DISK_RESERVE (256 * MiB)
@@ -49,6 +47,8 @@ static void replace(struct service *service, struct reservation *reservation,
 {
 	add(service, reservation, -1);
 	add(service, &with, 1);
+	if (cost_mib(reservation) != cost_mib(&with))
+		admission_set_service_mib(service->host.account, service->host.mib);
 	*reservation = with;
 }
 
@@ -96,6 +96,7 @@ int reservation_try(const struct reservation_change *change, struct err *e)
 	const struct account *account = wanted->account;
 	const struct quota *quota = &change->quota;
 	struct service *service = wanted->service;
+	const int64_t limit_mib = capacity_limit_mib(service);
 
 	scoped_lock(&service->accounts.lock);
 	replace(service, change->target, *held);
@@ -114,7 +115,7 @@ int reservation_try(const struct reservation_change *change, struct err *e)
 	const int64_t taken_mib = service->host.mib - (account ? service->host.pools_mib : 0);
 	const int64_t taken = service->host.sandboxes -
 			      (account ? service->host.pools_sandboxes : 0);
-	if ((more_cost > 0 && taken_mib + more_cost > service->host.max_mib) ||
+	if ((more_cost > 0 && taken_mib + more_cost > limit_mib) ||
 	    (!held->sandboxes && taken >= SANDBOXES_MAX))
 		return fail_as(e, ERR_UNAVAILABLE,
 			       "the host has no room for a sandbox of %u MiB; try again later",
@@ -234,4 +235,9 @@ int64_t capacity_used_mib(struct service *service)
 {
 	scoped_lock(&service->accounts.lock);
 	return service->host.mib;
+}
+
+int64_t capacity_limit_mib(const struct service *service)
+{
+	return service->host.max_mib - (int64_t)admission_runs_mib(service->host.account);
 }

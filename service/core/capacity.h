@@ -42,3 +42,5 @@ void capacity_update_storage(struct service *service, const char *tenant);
 /* Stores the usage so far, measures each tenant's storage, and tells any fleet. */
 void capacity_flush(struct service *service);
 int64_t capacity_used_mib(struct service *service);
+/* What the service may use now, beside the runs of `wick run` in its store. */
+int64_t capacity_limit_mib(const struct service *service);

@@ -7,9 +7,6 @@
 uint64_t disk_usage_of_tenant(struct service *service, const char *tenant);
 /* The builds that a fleet keeps, which the above leaves out. Each counts as when it was made. */
 uint64_t disk_usage_of_shared_builds(struct service *service, const char *tenant);
-uint64_t disk_usage_of_sandbox(const char *id);
-/* What a sandbox has written since it was started. */
-uint64_t disk_usage_of_top_layer(const struct record *record);
 
 /* Opens the folder of the tenant's uploads. */
 int uploads_open(const char *tenant, struct err *e);

@@ -49,16 +49,18 @@ static void add_sample(struct instance *inst, const struct sample *sample)
 static bool query_guest(struct instance *inst, char *builtin, void *answer, size_t len)
 {
 	const struct command_spec command = { .argv = (char *[]){ builtin, NULL },
-					      .is_builtin = true };
+					      .is_builtin = true,
+					      .skips_audit = true };
 	scoped_guest_ref *guest = guest_ref_peek(inst);
 	scoped_buffer output = { 0 };
 	struct err ignored;
 
 	if (!guest)
 		return false;
-	guest->talk.deadline = monotonic_ns() + GUEST_TIMEOUT_NS;
-	if (talk_open(&guest->talk, &guest->record, &command, NULL, &ignored) < 0 ||
-	    talk_finish(&guest->talk, &output, len, &ignored) < 0 || output.len != len)
+	guest->cancellation.deadline = monotonic_ns() + GUEST_TIMEOUT_NS;
+	guest->session = exec_open(inst->sandbox, &command, &guest->cancellation, &ignored);
+	if (!guest->session || exec_finish(guest->session, &output, len, &ignored) < 0 ||
+	    output.len != len)
 		return false;
 	memcpy(answer, output.bytes, len);
 	return true;
@@ -224,6 +226,8 @@ static void *flush_and_sweep(void *context)
 
 	for (uint64_t seconds = 0; !service->is_draining; seconds += FLUSH_PERIOD_S) {
 		capacity_flush(service);
+		/* A collection may have missed a folder while a starting child had it open. */
+		store_collect_garbage();
 		(void)malloc_trim(0); /* or the heap stays as large as at its busiest */
 		if (seconds % SWEEP_PERIOD_S == 0) {
 			uploads_sweep();

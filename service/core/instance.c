@@ -2,8 +2,6 @@
 
 #include <search.h>
 
-#include "sandbox/store/staging.h"
-
 _Static_assert(offsetof(struct instance, id) == 0, "an instance is its own key");
 
 static int compare_ids(const void *a, const void *b)
@@ -18,13 +16,12 @@ struct instance *instance_new(struct service *service, const char *id, const cha
 
 	*inst = (struct instance){ .service = service,
 				   .tenant = xstrdup(tenant),
-				   .label = xasprintf("tenant=%s", tenant),
+				   .labels = { xasprintf("tenant=%s", tenant) },
 				   .metadata = json_incref(metadata),
 				   .references = 1,
 				   .state = { .secrets = json_incref(secrets),
 					      .active_ms = now_ms() },
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
-				   .sandbox = SANDBOX_INIT,
 				   .keeper = -1 };
 	memcpy(inst->id, id, strnlen(id, ID_SIZE - 1));
 	list_init(&inst->in_service);
@@ -74,7 +71,7 @@ void instance_unref(struct instance **reference)
 	buffer_free(&inst->samples);
 	json_decref(inst->metadata);
 	free(inst->tenant);
-	free(inst->label);
+	free(inst->labels[0]);
 	free(inst);
 }
 

@@ -25,8 +25,10 @@ struct instance_state {
 struct instance {
 	char id[ID_SIZE];
 	struct service *service;
-	char *tenant, *label; /* the latter for the audit trail */
-	json_t *metadata;     /* the members of the API's descriptions that never change */
+	char *tenant;
+	char *labels[2];  /* of its commands in the audit trail; ends with NULL */
+	json_t *metadata; /* the members of the API's descriptions that never change */
+	struct sandbox *sandbox;
 	struct vm_size size;
 	_Atomic unsigned references;
 	_Atomic bool has_stale_secrets; /* so its keeper needs its rules again */
@@ -39,9 +41,8 @@ struct instance {
 
 	/* This lock is held through each transition, and guards the rest. */
 	pthread_mutex_t lock;
-	struct sandbox sandbox;
 	struct reservation reservation;
-	int keeper;		/* a connection that ends with the keeper; or -1 */
+	int keeper;		/* from sandbox_watch(); or -1 */
 	bool has_rules;		/* the keeper has got the network rules since it started */
 	bool was_awake;		/* when its node began to hand it over */
 	json_int_t released_ms; /* when the fleet was last known to have its present state; or 0 */

@@ -1,42 +1,29 @@
 #include "service/core/lifecycle.h"
 
-#include "sandbox/audit/writer.h"
-#include "service/core/engine.h"
 #include "service/core/transitions.h"
 #include "service/core/warm_pool.h"
 
 #define RELEASE_PERIOD_MS (10 * 60 * 1000LL) /* in case a taker's notice was lost */
 #define RENEWAL_TIMEOUT_NS NS_PER_S
 
-void unassigned_discard(struct unassigned *unassigned)
-{
-	fd_drop(&unassigned->keeper);
-	engine_discard(&unassigned->sandbox);
-	reservation_drop(&unassigned->reservation);
-}
-
 static int start_and_store(struct instance *inst, bool has_booted, struct err *e)
 {
 	struct instance_state *state = &inst->state;
 	scoped_heap char *encrypted = master_key_encrypt(state->secrets, inst->id);
 
-	if (call_hook(inst->service, check_open, e) < 0)
-		return -1;
-	if (inst->keeper < 0)
-		inst->keeper = keeper_connect(&inst->sandbox.record, e);
-	if (inst->keeper < 0 || transition_apply_rules(inst, e) < 0)
+	if (call_hook(inst->service, check_open, e) < 0 || transition_apply_rules(inst, e) < 0)
 		return -1;
 	if (has_booted)
 		transition_restart_services(inst);
 	state->started_ms = state->active_ms = state->reconciled_ms = state->sampled_ms = now_ms();
 	state->ends_ms = state->started_ms + number_at(inst->metadata, "timeout") * 1000;
 	state->is_awake = true;
-	record_set_flag(&inst->sandbox.record, AWAKE_FILE);
+	transition_flag_awake(inst);
 	if (db_exec(inst->service->db, e, "INSERT INTO sandboxes VALUES (?, ?, 0, ?, ?, ?, ?)",
 		    "ssIIjs", inst->id, inst->tenant, state->started_ms, state->ends_ms,
 		    inst->metadata, encrypted) < 0)
 		return -1;
-	return sandbox_keep(&inst->sandbox, e);
+	return sandbox_keep(inst->sandbox, e) < 0 ? blame_server(e) : 0;
 }
 
 struct instance *lifecycle_assign(struct service *service, struct unassigned *unassigned,
@@ -44,7 +31,7 @@ struct instance *lifecycle_assign(struct service *service, struct unassigned *un
 				  struct err *e)
 {
 	const struct unassigned made = *unassigned;
-	struct instance *inst = instance_new(service, made.sandbox.record.id, tenant, metadata,
+	struct instance *inst = instance_new(service, sandbox_id(made.sandbox), tenant, metadata,
 					     secrets);
 	struct err ignored;
 
@@ -52,16 +39,16 @@ struct instance *lifecycle_assign(struct service *service, struct unassigned *un
 	inst->sandbox = made.sandbox;
 	inst->reservation = made.reservation;
 	inst->keeper = made.keeper;
-	inst->size = made.sandbox.record.size;
+	inst->size = sandbox_size(made.sandbox);
 	if (start_and_store(inst, made.has_booted, e) < 0) {
-		(void)!sandbox_remove(&inst->sandbox, &ignored);
+		(void)!sandbox_remove(inst->sandbox, &ignored);
 		transition_forget(inst, "failed");
 		instance_unref(&inst);
 		return NULL;
 	}
 	/* The lease ends at the first reconciliation, since ending it now would wake the keeper. */
 	instance_register(inst);
-	audit_note(&inst->sandbox.record, "assign", json_pack("{ss}", "tenant", tenant));
+	sandbox_audit(inst->sandbox, "assign", json_pack("{ss}", "tenant", tenant));
 	transition_log(inst, "create", NULL);
 
 	struct account *account = account_of(&service->accounts, tenant);
@@ -115,13 +102,16 @@ static int pause_locked(struct instance *inst, bool keeps_memory, const char *re
 	struct err ignored;
 
 	/* Only a running guest can sync again. */
-	if (!keeps_memory && flag_at(inst->sandbox.record.json, RECORD_IS_UNSYNCED, false) &&
-	    transition_wake(inst, e) < 0)
+	if (!keeps_memory && sandbox_is_unsynced(inst->sandbox) && transition_wake(inst, e) < 0)
 		return -1;
 	if (save_state(inst, true, now_ms(), e) < 0)
 		return -1;
-	if (transition_sleep(inst, e) < 0 ||
-	    (!keeps_memory && sandbox_drop_memory(&inst->sandbox, (struct vm_size){ 0 }, e) < 0)) {
+
+	int result = transition_sleep(inst, e);
+	if (result == 0 && !keeps_memory &&
+	    sandbox_drop_memory(inst->sandbox, (struct vm_size){ 0 }, e) < 0)
+		result = blame_server(e);
+	if (result < 0) {
 		(void)!save_state(inst, false, ends_ms, &ignored);
 		return -1;
 	}
@@ -162,9 +152,12 @@ int lifecycle_resume(struct instance *inst, json_int_t timeout_s, bool keeps_mem
 	scoped_lock(&inst->lock);
 	if (transition_refresh(inst, e) < 0)
 		return -1;
-	if (inst->state.is_paused && !keeps_memory &&
-	    (transition_sleep(inst, e) < 0 || sandbox_force_boot(&inst->sandbox, e) < 0))
-		return -1;
+	if (inst->state.is_paused && !keeps_memory) {
+		if (transition_sleep(inst, e) < 0)
+			return -1;
+		if (sandbox_force_boot(inst->sandbox, e) < 0)
+			return blame_server(e);
+	}
 	return resume_locked(inst, timeout_s, e);
 }
 
@@ -241,12 +234,12 @@ int lifecycle_copy(struct instance *inst, struct unassigned *copy, bool is_snaps
 	if (is_snapshot) {
 		if (capacity_check_spending(service, inst->tenant, e) < 0)
 			return -1;
-		return engine_snapshot(service, &copy->sandbox, &inst->sandbox.record, e);
+		return unassigned_snapshot(service, copy, inst->sandbox, e);
 	}
 	if (check_not_paused(inst, e) < 0 ||
 	    pools_make_room(service, &copy->reservation, inst->tenant, inst->size, e) < 0)
 		return -1;
-	return engine_fork(service, &copy->sandbox, &inst->sandbox.record, &copy->has_booted, e);
+	return unassigned_fork(service, copy, inst->sandbox, e);
 }
 
 int lifecycle_check_owner(struct instance *inst, struct err *e)
@@ -262,11 +255,8 @@ static struct guest_ref *new_guest_ref(struct instance *inst, bool keeps_awake)
 	struct guest_ref *guest = xzalloc(sizeof(*guest));
 
 	*guest = (struct guest_ref){ .instance = instance_ref(inst),
-				     .record = inst->sandbox.record,
 				     .secrets = json_incref(inst->state.secrets),
-				     .talk = TALK_INIT,
 				     .keeps_awake = keeps_awake };
-	json_incref(guest->record.json);
 	if (keeps_awake)
 		instance_touch(inst, 1);
 	return guest;
@@ -313,10 +303,9 @@ void guest_ref_drop(struct guest_ref **reference)
 	*reference = NULL;
 	if (!guest)
 		return;
-	talk_close(&guest->talk);
+	exec_close(&guest->session);
 	if (guest->keeps_awake)
 		instance_touch(guest->instance, -1);
-	json_decref(guest->record.json);
 	json_decref(guest->secrets);
 	instance_unref(&guest->instance);
 }
@@ -342,13 +331,12 @@ void lifecycle_hibernate(struct instance *inst, json_int_t active_ms)
 
 int lifecycle_wake_if_interrupted(struct instance *inst, struct err *e)
 {
-	const struct record *record = &inst->sandbox.record;
-
 	scoped_lock(&inst->lock);
 	if (inst->keeper >= 0 || inst->state.is_gone || inst->state.is_paused ||
 	    now_ms() >= inst->state.ends_ms)
 		return 0;
-	if (record->state != RECORD_PAUSED || !record_has_flag(record, AWAKE_FILE))
+	if (faccessat(sandbox_dir(inst->sandbox), AWAKE_FILE, F_OK, 0) < 0 ||
+	    sandbox_state(inst->sandbox, e) == SANDBOX_STOPPED)
 		return 0;
 	instance_touch(inst, 0);
 	if (transition_refresh(inst, e) < 0)
@@ -362,8 +350,9 @@ static int pause_by_force(struct instance *inst, const char *reason, struct err 
 	if (pause_locked(inst, flag_at(inst->metadata, "autoPauseMemory", true), reason, e) == 0)
 		return 0;
 	log_failure("pause", inst->id, e);
-	if (keeper_ask(&inst->sandbox.record, KEEPER_STOP, -1, e) < 0)
+	if (sandbox_stop(inst->sandbox, e) < 0)
 		return -1;
+	fd_drop(&inst->keeper); /* or the pause would fail on the stopped sandbox */
 	return pause_locked(inst, true, reason, e);
 }
 
@@ -386,7 +375,7 @@ static int enforce_limits(struct instance *inst, struct err *e)
 
 static int reconcile_locked(struct instance *inst, struct err *e)
 {
-	fd_drop(&inst->sandbox.lease);
+	sandbox_close_lease(inst->sandbox);
 	if (transition_refresh(inst, e) < 0 || enforce_limits(inst, e) < 0)
 		return -1;
 	if (inst->state.is_gone || now_ms() - inst->released_ms <= RELEASE_PERIOD_MS)

@@ -1,22 +1,10 @@
 /* An instance's life cycle, from its creation to its end. Each call takes the instance's lock. */
 #pragma once
 
-#include "sandbox/exec/streams.h"
 #include "service/core/instance.h"
+#include "service/core/unassigned.h"
 
 #define EVENT_RECONCILE "tend" /* in the log */
-
-/* A running sandbox that belongs to no tenant yet. */
-struct unassigned {
-	struct sandbox sandbox;
-	struct reservation reservation;
-	int keeper;
-	bool has_booted;
-};
-
-#define UNASSIGNED_INIT { .sandbox = SANDBOX_INIT, .keeper = -1 }
-void unassigned_discard(struct unassigned *unassigned);
-#define scoped_unassigned scoped(unassigned_discard) struct unassigned
 
 /* Consumes @unassigned, and stores it as an instance for the "timeout" of @metadata. */
 struct instance *lifecycle_assign(struct service *service, struct unassigned *unassigned,
@@ -52,9 +40,9 @@ must_check int lifecycle_wake_if_interrupted(struct instance *inst, struct err *
 /* A reference to a running guest, through which one command at a time can run. */
 struct guest_ref {
 	struct instance *instance;
-	struct record record; /* borrows the folder */
 	json_t *secrets;
-	struct talk talk;
+	struct cancellation cancellation;
+	struct exec_session *session; /* or NULL */
 	bool keeps_awake;
 };
 

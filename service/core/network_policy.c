@@ -261,15 +261,9 @@ int network_policy_apply(struct service *service, struct sandbox *sandbox, const
 	for (size_t i = 0; i < ARRAY_SIZE(caps); i++)
 		json_object_set_new(wanted, caps[i],
 				    json_integer(number_at(service->network_policy, caps[i])));
-	if (!json_array_size(headers) &&
-	    !differs(json_object_get(sandbox->record.json, "network"), wanted))
-		return 0;
-	return sandbox_change_network(sandbox, wanted, headers, e);
-}
 
-void network_policy_deny_all(struct record *record)
-{
-	json_object_set_new(record->json, "network",
-			    json_pack("{s[] s[] s[] sb}", "allow", "secrets", "publish",
-				      NETWORK_IS_INCOMPLETE, true));
+	json_auto_t *stored = sandbox_network(sandbox);
+	if (!json_array_size(headers) && !differs(stored, wanted))
+		return 0;
+	return sandbox_change_network(sandbox, wanted, headers, e) < 0 ? blame_server(e) : 0;
 }

@@ -12,5 +12,3 @@ must_check int network_policy_check(struct service *service, const char *tenant,
 /* Changes the sandbox's rules if they differ. The headers last until its keeper ends. */
 must_check int network_policy_apply(struct service *service, struct sandbox *sandbox,
 				    const char *tenant, json_t *network, struct err *e);
-/* For a snapshot, whose clones then have no network until they are given a policy. */
-void network_policy_deny_all(struct record *record);

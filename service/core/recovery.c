@@ -21,21 +21,15 @@ struct instance *recovery_read_row(struct service *service, json_t *row, struct 
 
 int recovery_attach(struct instance *inst, struct err *e)
 {
-	const struct record *record = &inst->sandbox.record;
-
-	if (sandbox_open(&inst->sandbox, inst->id, e) < 0) {
-		if (e->errnum != ENOENT)
-			return -1;
+	inst->sandbox = sandbox_open(inst->id, e);
+	if (!inst->sandbox && e->code == ERR_NOT_FOUND) {
 		transition_forget(inst, "removed");
 		return 0;
 	}
-	inst->size = record->size;
-
 	/* The keeper may still be doing what the service's last run asked of it. */
-	scoped_fd lock = keeper_lock(record, e);
-	if (lock < 0 || keeper_ask(record, KEEPER_SETTLE, -1, e) < 0)
-		return -1;
-	fd_drop(&lock);
+	if (!inst->sandbox || sandbox_await_idle(inst->sandbox, e) < 0)
+		return blame_server(e);
+	inst->size = sandbox_size(inst->sandbox);
 	instance_register(inst);
 	if (transition_refresh(inst, e) < 0)
 		return -1;

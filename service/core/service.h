@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/template.h"
 #include "service/tenants/accounts.h"
 
 #define NODE_TAG_LEN 6
@@ -12,7 +12,7 @@ struct reservation_change;
 
 /* The lists end with NULL. */
 struct service_settings {
-	char *const *pools;	/* TEMPLATE=COUNT */
+	char *const *pools;	/* TEMPLATE=COUNT or TENANT/NAME[:TAG]=COUNT */
 	char *const *templates; /* of the store, which every tenant may use */
 	char *const *images;	/* patterns of the images that builds may start from */
 	struct vm_size size;	/* of the built-in templates */
@@ -48,7 +48,7 @@ struct fleet_hooks {
 	int (*sync_account)(struct node *node, struct account *account, struct err *e);
 	json_t *(*usage_rows)(struct node *node, const char *tenant, struct err *e);
 
-	int (*upload_build)(struct node *node, const char *id, struct record *snapshot,
+	int (*upload_build)(struct node *node, const char *id, struct sandbox *snapshot,
 			    struct err *e);
 	/* These two do nothing if the fleet lacks the snapshot or the template. */
 	int (*fetch_build)(struct node *node, const char *snapshot_id, struct err *e);
@@ -70,6 +70,7 @@ struct service {
 
 	struct accounts accounts; /* whose lock guards the host's figures too */
 	struct {
+		int account; /* from admission_open() */
 		int64_t max_mib, mib, sandboxes;
 		int64_t pools_mib, pools_sandboxes; /* the warm sandboxes' part of those */
 	} host;
@@ -93,3 +94,5 @@ struct service {
 /* A service lasts as long as its process. The caller gives it a database. */
 struct service *service_new(const struct service_settings *settings, struct err *e);
 void service_count_event(struct service *service, const char *event);
+/* For a new sandbox or snapshot. Returns @id. */
+const char *service_make_id(const struct service *service, char id[ID_SIZE]);

@@ -3,8 +3,6 @@
 #include <sodium/randombytes.h>
 #include <stdio.h>
 
-#include "service/core/engine.h"
-#include "service/core/network_policy.h"
 #include "service/core/warm_pool.h"
 
 #define NAME_MAX_LEN 128
@@ -72,15 +70,14 @@ json_t *catalog_find_build(struct database *db, json_t *template, const char *ta
 	return row;
 }
 
-/* Fails with ENOENT if neither the store nor any fleet has the snapshot. */
-static int open_snapshot(struct service *service, struct sandbox *snapshot, const char *id,
-			 struct err *e)
+/* Fails with ERR_NOT_FOUND if neither the store nor any fleet has the snapshot. */
+static struct sandbox *open_snapshot(struct service *service, const char *id, struct err *e)
 {
-	if (sandbox_open(snapshot, id, e) == 0)
-		return 0;
-	if (e->errnum != ENOENT || call_hook(service, fetch_build, id, e) < 0)
-		return -1;
-	return sandbox_open(snapshot, id, e);
+	struct sandbox *snapshot = sandbox_open(id, e);
+
+	if (snapshot || e->code != ERR_NOT_FOUND || call_hook(service, fetch_build, id, e) < 0)
+		return snapshot;
+	return sandbox_open(id, e);
 }
 
 int catalog_find(struct service *service, struct source *source, const char *tenant,
@@ -105,25 +102,13 @@ int catalog_find(struct service *service, struct source *source, const char *ten
 	source->env = master_key_decrypt(text_at(build, "sealed"), text_at(build, "id"), e);
 	if (!source->env)
 		return -1;
-	if (open_snapshot(service, &source->snapshot, text_at(build, "snapshot"), e) == 0)
+	source->snapshot = open_snapshot(service, text_at(build, "snapshot"), e);
+	if (source->snapshot)
 		return 0;
-	if (e->errnum != ENOENT)
+	if (e->code != ERR_NOT_FOUND)
 		return -1;
 	return fail_as(e, ERR_NOT_FOUND, "template '%s' was not found in the store; build it again",
 		       text);
-}
-
-int catalog_clone(struct service *service, const struct source *source, const char *tenant,
-		  struct vm_size asked, struct unassigned *made, struct err *e)
-{
-	const struct record *snapshot = &source->snapshot.record;
-
-	if (source->pool)
-		return pool_take(source->pool, made, tenant, asked, e);
-	if (pools_check_size(asked, snapshot->size, e) < 0 ||
-	    pools_make_room(service, &made->reservation, tenant, snapshot->size, e) < 0)
-		return -1;
-	return engine_fork(service, &made->sandbox, snapshot, &made->has_booted, e);
 }
 
 static void make_uuid(char id[BUILD_ID_SIZE])
@@ -227,14 +212,14 @@ int catalog_end_build(struct service *service, const char *id, struct sandbox *s
 		db_exec(service->db, e,
 			"UPDATE builds SET status = 'building', snapshot = ?, sealed = ? "
 			"WHERE id = ? AND status IN ('waiting', 'building')",
-			"sss", snapshot->record.id, encrypted, id);
+			"sss", sandbox_id(snapshot), encrypted, id);
 
 	if (check_not_deleted(changed, e) < 0)
 		return -1;
-	network_policy_deny_all(&snapshot->record);
-	if (record_save(&snapshot->record, IN_CACHE, e) < 0 || sandbox_keep(snapshot, e) < 0 ||
-	    call_hook(service, upload_build, id, &snapshot->record, e) < 0 ||
-	    db_begin(service->db, e) < 0 || db_end(service->db, publish(service->db, id, e), e) < 0)
+	if (sandbox_withhold_network(snapshot, e) < 0 || sandbox_keep(snapshot, e) < 0)
+		return blame_server(e);
+	if (call_hook(service, upload_build, id, snapshot, e) < 0 || db_begin(service->db, e) < 0 ||
+	    db_end(service->db, publish(service->db, id, e), e) < 0)
 		return -1;
 	catalog_collect(service);
 	return 0;
@@ -263,9 +248,12 @@ json_t *catalog_add_snapshot(struct instance *inst, const char *name, bool keeps
 	scoped_instance_state state = instance_state(inst);
 
 	if ((name && reference_parse(&reference, name, e) < 0) ||
-	    lifecycle_copy(inst, &copy, true, e) < 0 ||
-	    (!keeps_memory && sandbox_drop_memory(&copy.sandbox, (struct vm_size){ 0 }, e) < 0))
+	    lifecycle_copy(inst, &copy, true, e) < 0)
 		return NULL;
+	if (!keeps_memory && sandbox_drop_memory(copy.sandbox, (struct vm_size){ 0 }, e) < 0) {
+		blame_server(e);
+		return NULL;
+	}
 
 	const char *tag = reference.tag ?: DEFAULT_TAG;
 	json_auto_t *metadata = json_pack("{s[s]}", "tags", tag);
@@ -276,7 +264,7 @@ json_t *catalog_add_snapshot(struct instance *inst, const char *name, bool keeps
 	json_auto_t *row = catalog_begin_build(inst->service, &build, e);
 	if (!row)
 		return NULL;
-	if (catalog_end_build(inst->service, build.id, &copy.sandbox,
+	if (catalog_end_build(inst->service, build.id, copy.sandbox,
 			      json_object_get(state.secrets, "env"), e) < 0) {
 		catalog_fail_build(inst->service, build.id, NULL, e);
 		return NULL;
@@ -323,7 +311,7 @@ static int collect(struct database *db, struct err *e)
 		json_t *row = json_array_get(rows, i);
 
 		if ((sandbox_remove_by_id(text_at(row, "snapshot"), e) < 0 &&
-		     e->errnum != ENOENT) ||
+		     e->code != ERR_NOT_FOUND) ||
 		    db_exec(db, e, "UPDATE builds SET snapshot = NULL WHERE id = ?", "s",
 			    text_at(row, "id")) < 0)
 			return -1;
@@ -344,6 +332,7 @@ void catalog_collect(struct service *service)
 	scoped_lock(&service->collect_lock);
 	if (collect(service->db, &e) < 0)
 		log_failure("collect", NULL, &e);
+	pools_follow_tags(service);
 }
 
 int catalog_recover(struct service *service, struct err *e)

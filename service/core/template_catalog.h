@@ -11,13 +11,12 @@
 
 /* What a sandbox is made from: one of the operator's templates, or a tenant's build. */
 struct source {
-	char *id, *name;	 /* the latter may be NULL */
-	struct pool *pool;	 /* of the operator's template; or NULL */
-	struct sandbox snapshot; /* of the build */
-	json_t *env;		 /* or NULL */
+	char *id, *name;	  /* the latter may be NULL */
+	struct pool *pool;	  /* of the operator's template; or NULL */
+	struct sandbox *snapshot; /* of the build; or NULL */
+	json_t *env;		  /* or NULL */
 };
 
-#define SOURCE_INIT { .snapshot = SANDBOX_INIT }
 void source_free(struct source *source);
 #define scoped_source scoped(source_free) struct source
 
@@ -35,10 +34,6 @@ must_check int catalog_check_name(const char *name, const char *what, struct err
 /* The tenant's own templates come before the operator's. */
 must_check int catalog_find(struct service *service, struct source *source, const char *tenant,
 			    const char *text, struct err *e);
-/* @asked has the CPUs and memory that the source must have, or 0 for any. */
-must_check int catalog_clone(struct service *service, const struct source *source,
-			     const char *tenant, struct vm_size asked, struct unassigned *made,
-			     struct err *e);
 
 /* These return rows. */
 json_t *catalog_find_template(struct service *service, const char *tenant, const char *name,
@@ -65,7 +60,7 @@ json_t *catalog_add_snapshot(struct instance *inst, const char *name, bool keeps
 			     struct err *e);
 
 must_check int catalog_delete(struct service *service, json_t *template, struct err *e);
-/* Removes the builds that no tag names. */
+/* Follows each change of tags. Removes the builds that no tag names, and tells the pools. */
 void catalog_collect(struct service *service);
 /* Fails the builds that the service's last run left unfinished. */
 must_check int catalog_recover(struct service *service, struct err *e);

@@ -1,11 +1,9 @@
 #include "service/core/transitions.h"
 
 #include <stdatomic.h>
+#include <sys/stat.h>
 
-#include "sandbox/exec/job_file.h"
-#include "service/core/engine.h"
 #include "service/core/network_policy.h"
-#include "service/core/shell.h"
 #include "service/core/warm_pool.h"
 
 void transition_log(const struct instance *inst, const char *event, const char *reason)
@@ -30,39 +28,39 @@ void transition_forget(struct instance *inst, const char *reason)
 
 int transition_discard(struct instance *inst, const char *reason, struct err *e)
 {
-	if (strcmp(reason, REASON_MOVED) == 0)
-		job_files_remove_all(&inst->sandbox.record);
-	if (sandbox_remove(&inst->sandbox, e) < 0)
+	/* A stalled request may keep the sandbox open for long, and its files no longer count. */
+	if (sandbox_purge(inst->sandbox, strcmp(reason, REASON_MOVED) == 0, e) < 0)
 		return -1;
-	/* A stalled request may hold the folder for long, and its files no longer count. */
-	record_remove_strays(&(struct record){ .dir = inst->sandbox.record.dir });
 	transition_forget(inst, reason);
 	capacity_update_storage(inst->service, inst->tenant);
 	return 0;
 }
 
+void transition_flag_awake(const struct instance *inst)
+{
+	mknodat(sandbox_dir(inst->sandbox), AWAKE_FILE, S_IFREG | 0600, 0);
+}
+
 int transition_refresh(struct instance *inst, struct err *e)
 {
-	struct record *record = &inst->sandbox.record;
-
 	if (!inst->state.is_gone && inst->keeper >= 0 &&
 	    poll(&(struct pollfd){ inst->keeper, POLLIN }, 1, 0) == 0)
 		return 0;
 	fd_drop(&inst->keeper);
 	inst->has_rules = false;
 
-	const int state = inst->state.is_gone ? SANDBOX_REMOVED : keeper_find_state(record, e);
+	const int state = inst->state.is_gone ? SANDBOX_REMOVED : sandbox_state(inst->sandbox, e);
 	if (state == SANDBOX_REMOVED) {
 		if (!inst->state.is_gone)
 			transition_forget(inst, "removed");
 		return instance_fail_not_found(inst->id, e);
 	}
 	if (state == SANDBOX_RUNNING)
-		inst->keeper = keeper_connect(record, e);
+		inst->keeper = sandbox_watch(inst->sandbox, e);
 
 	enum reservation_level level = inst->state.is_paused ? RESERVED_PAUSED : RESERVED_ASLEEP;
 	if (inst->keeper >= 0) {
-		record_set_flag(record, AWAKE_FILE);
+		transition_flag_awake(inst);
 		level = RESERVED_AWAKE;
 	}
 	reservation_set(inst->service, &inst->reservation, inst->tenant, level, inst->size);
@@ -83,7 +81,7 @@ int transition_apply_rules(struct instance *inst, struct err *e)
 	    call_hook(inst->service, withdraw, inst, e) < 0)
 		return -1;
 	if (!inst->has_rules &&
-	    network_policy_apply(inst->service, &inst->sandbox, inst->tenant, network, e) < 0)
+	    network_policy_apply(inst->service, inst->sandbox, inst->tenant, network, e) < 0)
 		return -1;
 	inst->has_rules = inst->keeper >= 0;
 	return 0;
@@ -93,14 +91,24 @@ void transition_restart_services(struct instance *inst)
 {
 	struct err e;
 
-	if (shell_start_services(&inst->sandbox.record, &e) < 0)
+	if (sandbox_start_services(inst->sandbox, &e) < 0)
 		log_failure("start", inst->id, &e);
+}
+
+/* Returns 1 if the guest has booted. */
+static int resume(struct instance *inst, struct err *e)
+{
+	/* The rules go first too, since the operator's policy may have narrowed meanwhile. */
+	if (call_hook(inst->service, withdraw, inst, e) < 0 || transition_apply_rules(inst, e) < 0)
+		return -1;
+
+	const int has_booted = sandbox_resume(inst->sandbox, e);
+	return has_booted < 0 ? fail_start(e) : has_booted;
 }
 
 int transition_wake(struct instance *inst, struct err *e)
 {
 	struct service *service = inst->service;
-	bool has_booted = false;
 	struct err ignored;
 
 	if (inst->keeper >= 0)
@@ -108,9 +116,9 @@ int transition_wake(struct instance *inst, struct err *e)
 	if (call_hook(service, check_open, e) < 0 ||
 	    pools_make_room(service, &inst->reservation, inst->tenant, inst->size, e) < 0)
 		return -1;
-	/* The rules go first too, since the operator's policy may have narrowed meanwhile. */
-	if (call_hook(service, withdraw, inst, e) < 0 || transition_apply_rules(inst, e) < 0 ||
-	    engine_resume(&inst->sandbox.record, &has_booted, e) < 0) {
+
+	const int has_booted = resume(inst, e);
+	if (has_booted < 0) {
 		if (transition_refresh(inst, &ignored) == 0)
 			call_hook(service, release, inst, &ignored);
 		if (service->fleet.node_name && err_is_server_fault(e))
@@ -128,12 +136,14 @@ int transition_wake(struct instance *inst, struct err *e)
 
 int transition_sleep(struct instance *inst, struct err *e)
 {
-	const int result = inst->keeper < 0 ? 0 : sandbox_pause(&inst->sandbox, e);
+	const bool has_failed = inst->keeper >= 0 && sandbox_pause(inst->sandbox, e) < 0;
 	struct err ignored;
 
-	if (result == 0)
-		unlinkat(inst->sandbox.record.dir, AWAKE_FILE, 0);
+	if (!has_failed)
+		unlinkat(sandbox_dir(inst->sandbox), AWAKE_FILE, 0);
 	inst->released_ms = 0;
 	fd_drop(&inst->keeper);
-	return transition_refresh(inst, result < 0 ? &ignored : e) < 0 ? -1 : result;
+
+	const int result = transition_refresh(inst, has_failed ? &ignored : e);
+	return has_failed ? blame_server(e) : result;
 }

@@ -6,6 +6,7 @@
 #define REASON_MOVED "moved"
 /* A flag file: the sandbox has run since the service last paused or hibernated it. */
 #define AWAKE_FILE "awake"
+void transition_flag_awake(const struct instance *inst);
 
 /* Notices a crash, or the operator's use of `wick`. Fails with ERR_NOT_FOUND if it is gone. */
 must_check int transition_refresh(struct instance *inst, struct err *e);

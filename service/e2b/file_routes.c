@@ -24,7 +24,7 @@ static int stat_path(struct request *req, struct err *e)
 	if (reply_entry(req, e) == 0)
 		return 0;
 	/* What lies beneath a file does not exist either. */
-	if (req->guest->talk.link->exited.exit_code == ENOTDIR)
+	if (e->code == ERR_INVALID && e->errnum == ENOTDIR)
 		reclassify(e, ERR_NOT_FOUND);
 	return -1;
 }
@@ -90,8 +90,8 @@ static int reply_records(struct request *req, const char *key,
 	int result;
 
 	buffer_printf(&req->reply, "{\"%s\":[", key);
-	for (size_t count = 0; (result = talk_receive_record(&req->guest->talk, &record, 0, e)) > 0;
-	     count++) {
+	for (size_t count = 0;
+	     (result = exec_receive_record(req->guest->session, &record, 0, e)) > 0; count++) {
 		json_auto_t *item = parse(&record, e);
 
 		if (!item)
@@ -137,13 +137,13 @@ static int start_watching(struct request *req, const char *builtin, const char *
 
 static int send_change(struct request *req, struct err *e)
 {
-	struct talk *talk = &req->guest->talk;
+	struct exec_session *session = req->guest->session;
 	struct message record;
-	const int result = talk_receive_record(talk, &record, rpc_next_keepalive(req), e);
+	const int result = exec_receive_record(session, &record, rpc_next_keepalive(req), e);
 
 	if (result < 0)
 		return guest_fail(req, e);
-	if (!result && talk->is_over)
+	if (!result && exec_is_over(session))
 		return 0;
 
 	json_t *event = result ? parse_event(&record, e) : json_object();
@@ -160,7 +160,7 @@ static int watch(struct request *req, struct err *e)
 	guest_set_deadline(req);
 	if (start_watching(req, BUILTIN_WATCH, NULL, e) < 0)
 		return -1;
-	if (talk_receive_record(&req->guest->talk, &first, 0, e) < 0)
+	if (exec_receive_record(req->guest->session, &first, 0, e) < 0)
 		return guest_fail(req, e);
 	rpc_send(req, json_pack("{s{}}", "start"));
 	return rpc_reply_stream(req, send_change);

@@ -216,7 +216,7 @@ static int end_upload(struct request *req, struct err *e)
 
 static int send_piece(struct request *req, struct err *e)
 {
-	const ssize_t got = talk_receive(&req->guest->talk, &req->reply, PIECE, 0, e);
+	const ssize_t got = exec_receive(req->guest->session, &req->reply, PIECE, 0, e);
 
 	return got < 0 ? guest_fail(req, e) : got > 0;
 }

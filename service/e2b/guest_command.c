@@ -20,32 +20,31 @@ int guest_fail(const struct request *req, struct err *e)
 		[ENOSPC] = ERR_NO_SPACE,     [ECANCELED] = ERR_CANCELLED,
 		[ETIMEDOUT] = ERR_TIMED_OUT, [AGENT_NO_SUCH_USER] = ERR_UNAUTHENTICATED,
 	};
-	struct record record = req->guest->record;
 	struct err ignored;
 
-	if ((size_t)e->errnum < ARRAY_SIZE(codes) && codes[e->errnum])
-		return reclassify(e, codes[e->errnum]);
-	if (e->errnum != EHOSTDOWN)
+	if (e->code == ERR_GUEST && (size_t)e->errnum < ARRAY_SIZE(codes) && codes[e->errnum])
+		e->code = codes[e->errnum];
+	else if (e->code == ERR_TOO_LARGE)
+		e->code = ERR_OVER_QUOTA; /* the answer is too large, and not the request */
+	if (e->code != ERR_UNREACHABLE)
 		return -1;
-	record.json = NULL;
 
-	const int state = keeper_find_state(&record, &ignored);
+	const int state = sandbox_state(req->instance->sandbox, &ignored);
 	const bool is_stored = state == SANDBOX_PAUSED || state == SANDBOX_STOPPED;
-	json_decref(record.json);
 	if (state == SANDBOX_RUNNING)
-		return -1;
+		return blame_server(e);
 	return fail_as(e, ERR_UNREACHABLE, "sandbox %s was not found running: it was %s",
 		       req->instance->id, is_stored ? sandbox_state_name(state) : "killed");
 }
 
-int guest_start(struct request *req, const struct command_spec *command, bool is_audited,
-		struct err *e)
+int guest_start(struct request *req, struct command_spec command, struct err *e)
 {
-	talk_close(&req->guest->talk);
-	if (talk_open(&req->guest->talk, &req->guest->record, command,
-		      is_audited ? AUDIT_LABELS(req) : NULL, e) < 0)
-		return guest_fail(req, e);
-	return 0;
+	struct guest_ref *guest = req->guest;
+
+	command.labels = req->instance->labels;
+	exec_close(&guest->session);
+	guest->session = exec_open(req->instance->sandbox, &command, &guest->cancellation, e);
+	return guest->session ? 0 : guest_fail(req, e);
 }
 
 char *guest_user(const struct request *req)
@@ -70,36 +69,38 @@ char *guest_user(const struct request *req)
 void guest_set_deadline(struct request *req)
 {
 	if (rpc_timeout_ms(req))
-		req->guest->talk.deadline = monotonic_ns() + rpc_timeout_ms(req) * NS_PER_MS;
+		req->guest->cancellation.deadline = monotonic_ns() +
+						    rpc_timeout_ms(req) * NS_PER_MS;
 }
 
 int guest_send(struct request *req, const void *bytes, size_t len, struct err *e)
 {
-	return talk_send(&req->guest->talk, bytes, len, e) < 0 ? guest_fail(req, e) : 0;
+	return exec_send(req->guest->session, bytes, len, e) < 0 ? guest_fail(req, e) : 0;
 }
 
 int guest_finish(struct request *req, struct err *e)
 {
 	scoped_buffer none = { 0 };
 
-	return talk_finish(&req->guest->talk, &none, 0, e) < 0 ? guest_fail(req, e) : 0;
+	return exec_finish(req->guest->session, &none, 0, e) < 0 ? guest_fail(req, e) : 0;
 }
 
 int guest_start_on_file(struct request *req, const char *builtin, const char *path,
 			const char *second, const char *third, bool is_audited, struct err *e)
 {
-	json_t *defaults = json_object_get(req->guest->record.json, "settings");
+	const struct sandbox *sandbox = req->instance->sandbox;
+	const char *workdir = sandbox_workdir(sandbox) ?: "";
 	scoped_heap char *user = guest_user(req);
-	const char *argv[] = { builtin, *path ? path : text_at(defaults, "workdir"), second, third,
-			       NULL };
+	const char *argv[] = { builtin, *path ? path : workdir, second, third, NULL };
 	const struct command_spec command = { .argv = (char *const *)argv,
-					      .user = user ?: text_or_null_at(defaults, "user"),
-					      .is_builtin = true };
+					      .user = user ?: sandbox_user(sandbox),
+					      .is_builtin = true,
+					      .skips_audit = !is_audited };
 
 	if (strlen(path) >= PATH_MAX)
 		return fail_as(e, ERR_INVALID, "the path is over %d bytes; shorten it",
 			       PATH_MAX - 1);
-	return guest_start(req, &command, is_audited, e);
+	return guest_start(req, command, e);
 }
 
 /* A name that is not UTF-8 is shown, although it cannot be used. */
@@ -171,7 +172,7 @@ json_t *guest_read_entry(struct request *req, struct err *e)
 	json_auto_t *name = NULL;
 	enum agent_event event;
 
-	if (talk_finish(&req->guest->talk, &output, AGENT_REPLY_MAX, e) < 0) {
+	if (exec_finish(req->guest->session, &output, AGENT_REPLY_MAX, e) < 0) {
 		guest_fail(req, e);
 		return NULL;
 	}

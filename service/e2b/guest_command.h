@@ -4,15 +4,12 @@
 #include "service/e2b/router.h"
 #include "service/http/connect_rpc.h"
 
-/* The labels of a request's commands in the audit trail. They last as long as the block. */
-#define AUDIT_LABELS(req) ((char *[]){ (req)->instance->label, NULL })
-
 /* Returns the user in the query's "username" or in Basic credentials; or NULL. */
 char *guest_user(const struct request *req);
 /* Limits the commands from now on to the time-out of the client's RPC. */
 void guest_set_deadline(struct request *req);
-must_check int guest_start(struct request *req, const struct command_spec *command, bool is_audited,
-			   struct err *e);
+/* Ends the request's earlier command, and starts another with the tenant's label. */
+must_check int guest_start(struct request *req, struct command_spec command, struct err *e);
 /* Starts a builtin as the request's user. An empty @path stands for the working folder. */
 must_check int guest_start_on_file(struct request *req, const char *builtin, const char *path,
 				   const char *second, const char *third, bool is_audited,
@@ -22,7 +19,7 @@ must_check int guest_send(struct request *req, const void *bytes, size_t len, st
 must_check int guest_finish(struct request *req, struct err *e);
 /* The same for a builtin that writes one file's entry, which this returns. */
 json_t *guest_read_entry(struct request *req, struct err *e);
-/* Gives a command's failure the code that its errno calls for, and returns -1. */
+/* Gives a command's failure the code that E2B's clients expect. Keeps the guest's errno. */
 int guest_fail(const struct request *req, struct err *e);
 
 /* Turns a struct agent_entry into an EntryInfo, or NULL. Gives its event's kind and name too. */

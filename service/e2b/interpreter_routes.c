@@ -1,5 +1,5 @@
 /* E2B's code interpreter: runs cells, and manages their contexts. */
-#include "sandbox/exec/interpreter.h"
+#include "sandbox/interpreter.h"
 #include "service/e2b/guest_command.h"
 
 #define KEEPALIVE_NS (5 * NS_PER_S)
@@ -9,13 +9,9 @@ static void free_interpreter(void *state)
 	interpreter_free(state);
 }
 
-/* Without an errno, interpreter_next() would report the failure as an event of the cell. */
 static int take_memory(void *budget, uint64_t bytes, struct err *e)
 {
-	if (budget_take_memory(budget, bytes, e) == 0)
-		return 0;
-	e->errnum = ENOMEM;
-	return -1;
+	return budget_take_memory(budget, bytes, e);
 }
 
 /* Takes @head. Returns the answer's body, or null. */
@@ -25,21 +21,22 @@ static json_t *call_interpreter(struct request *req, json_t *head, json_t *code,
 	json_auto_t *owned = head;
 
 	req->free_state = free_interpreter;
-	*interpreter = (struct interpreter){ .talk = &req->guest->talk,
+	*interpreter = (struct interpreter){ .cancellation = &req->guest->cancellation,
 					     .may_take = take_memory,
-					     .context = &req->budget };
+					     .context = &req->budget,
+					     .labels = req->instance->labels,
+					     .skips_audit = !code };
 	if (!owned)
 		return fail_null(e, ERR_NOT_FOUND, "the context was not found");
 
-	json_auto_t *answer = interpreter_ask(interpreter, &req->guest->record, owned, code,
-					      code ? AUDIT_LABELS(req) : NULL, e);
+	json_auto_t *answer = interpreter_ask(interpreter, req->instance->sandbox, owned, code, e);
 	const json_int_t status = number_at(answer, "status");
 	if (status == 200)
 		return json_incref(json_object_get(answer, "body")) ?: json_null();
 	if (answer)
 		(void)fail_as(e, status <= 501 ? err_code_of_status(status) : ERR_OTHER, "%.900s",
 			      text_at(answer, "body"));
-	else if (e->errnum == ECONNREFUSED)
+	else if (e->code == ERR_GUEST && e->errnum == ECONNREFUSED)
 		reclassify(e, ERR_UNREACHABLE);
 	else
 		guest_fail(req, e);
@@ -60,10 +57,8 @@ static int send_event(struct request *req, struct err *e)
 
 	if (result < 0)
 		return guest_fail(req, e);
-	if (!result && interpreter->has_ended) {
-		req->guest->talk.is_over = true;
+	if (!result && interpreter->has_ended)
 		return 0;
-	}
 	event = event ?: json_pack("{ss}", "type", "keepalive");
 	json_append(&req->reply, event);
 	buffer_append_u8(&req->reply, '\n');

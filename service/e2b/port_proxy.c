@@ -1,36 +1,8 @@
 /* A reverse proxy to a server in the guest. Each request has a connection of its own. */
-#include "base/unix_socket.h"
-#include "sandbox/store/store.h"
 #include "service/e2b/router.h"
 #include "service/http/upstream.h"
 
 #define PORT_VARIABLE "${PORT}"
-
-static int connect_to_guest(struct request *req, struct err *e)
-{
-	scoped_heap char *path = path_at_fd(req->guest->record.dir, KEEPER_VSOCK);
-	scoped_heap char *line = xasprintf("CONNECT %d\n", AGENT_INBOUND_PORT);
-	const struct agent_arrival arrival = { .port = req->port };
-	struct upstream *upstream = req->state;
-	struct buffer *input = &upstream->input;
-
-	upstream->socket.fd = unix_connect(path, e);
-	if (upstream->socket.fd < 0)
-		return fail_as(e, ERR_UNREACHABLE,
-			       "sandbox %s takes no connection just now; try again",
-			       req->instance->id);
-	if (upstream_send(upstream, line, strlen(line), e) < 0)
-		return -1;
-	/* The monitor answers with a line, and the guest says nothing before it has the port. */
-	while (!input->len || !memchr(input->bytes, '\n', input->len)) {
-		if (upstream->has_ended || input->len > TLS_SOCKET_READ_SIZE)
-			return upstream_fail_silent(upstream, e);
-		if (upstream_await_input(upstream, e) < 0)
-			return -1;
-	}
-	input->len = 0;
-	return upstream_send(upstream, &arrival, sizeof(arrival), e);
-}
 
 static void write_host(const struct request *req, struct buffer *head)
 {
@@ -73,7 +45,9 @@ static int begin(struct request *req, struct err *e)
 	upstream_frame_body(upstream, req, &head);
 	buffer_printf(&head, "Connection: %s\r\n\r\n",
 		      request_header(req, "Upgrade") ? "Upgrade" : "close");
-	if (connect_to_guest(req, e) < 0)
+	upstream->socket.fd = sandbox_connect_port(req->instance->sandbox, req->port, req->hangup,
+						   e);
+	if (upstream->socket.fd < 0)
 		return -1;
 	return upstream_send(upstream, head.bytes, head.len, e);
 }

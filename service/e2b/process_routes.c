@@ -2,7 +2,6 @@
 #include <signal.h>
 
 #include "base/base64.h"
-#include "service/core/shell.h"
 #include "service/e2b/guest_command.h"
 
 #define ARGUMENTS_MAX 65536
@@ -16,25 +15,25 @@ static void send_event(struct request *req, const char *kind, json_t *content)
 	rpc_send(req, json_pack("{s{so}}", "event", kind, content));
 }
 
-static json_t *describe_end(const struct agent_exited *exited)
+static json_t *describe_end(const struct exec_result *result)
 {
-	static const char *const causes[] = { [AGENT_MEMORY] = " (out of memory)",
-					      [AGENT_PROCESSES] = " (too many processes)",
-					      [AGENT_DISK] = " (the disk is full)" };
-	const char *cause = exited->limit < ARRAY_SIZE(causes) ? causes[exited->limit] : NULL;
-	json_auto_t *status = json_sprintf("%s %u%s", exited->signal ? "signal" : "exit status",
-					   exited->signal ?: exited->exit_code, cause ?: "");
+	static const char *const causes[AGENT_LIMITS] = { [AGENT_MEMORY] = " (out of memory)",
+							  [AGENT_PROCESSES] =
+								  " (too many processes)",
+							  [AGENT_DISK] = " (the disk is full)" };
+	const bool has_exited = result->how == EXEC_EXITED;
+	json_auto_t *status = json_sprintf("%s %u%s", has_exited ? "exit status" : "signal",
+					   result->code, causes[result->limit] ?: "");
 
-	return json_pack("{si sb sO sO*}", "exitCode", exited->signal ? -1 : (int)exited->exit_code,
-			 "exited", !exited->signal, "status", status, "error",
-			 exited->signal || exited->exit_code ? status : NULL);
+	return json_pack("{si sb sO sO*}", "exitCode", has_exited ? result->code : -1, "exited",
+			 has_exited, "status", status, "error", result->code ? status : NULL);
 }
 
 static bool send_output(struct request *req, int stream, const char *name)
 {
 	scoped_buffer piece = { 0 };
 
-	if (!exec_read(req->guest->talk.exec, stream, &piece, OUTPUT_PIECE))
+	if (!exec_read(req->guest->session, stream, &piece, OUTPUT_PIECE))
 		return false;
 
 	scoped_heap char *text = base64_encode(piece.bytes, piece.len);
@@ -45,19 +44,19 @@ static bool send_output(struct request *req, int stream, const char *name)
 static int follow(struct request *req, struct err *e)
 {
 	const uint64_t keepalive = rpc_next_keepalive(req);
-	struct talk *talk = &req->guest->talk;
+	struct exec_session *session = req->guest->session;
 
 	/* A reader that is always behind would otherwise never come to the deadline's check. */
 	for (uint64_t until = 1; monotonic_ns() < keepalive; until = keepalive) {
-		if (talk_wait(talk, until, e) < 0)
+		if (exec_wait(session, until, e) < 0)
 			return guest_fail(req, e);
 
-		const char *name = talk->link->job_info.has_terminal ? "pty" : "stdout";
+		const char *name = exec_job(session).has_terminal ? "pty" : "stdout";
 		const bool has_stdout = send_output(req, AGENT_STDOUT, name);
 		if (send_output(req, AGENT_STDERR, "stderr") || has_stdout)
 			return 1;
-		if (talk->is_over) {
-			send_event(req, "end", describe_end(&talk->link->exited));
+		if (exec_is_over(session)) {
+			send_event(req, "end", describe_end(exec_result(session)));
 			return 0;
 		}
 	}
@@ -65,9 +64,11 @@ static int follow(struct request *req, struct err *e)
 	return 1;
 }
 
-static int reply_events(struct request *req)
+static int reply_events(struct request *req, struct err *e)
 {
-	send_event(req, "start", json_pack("{si}", "pid", req->guest->talk.link->job_info.pid));
+	if (exec_await_job(req->guest->session, e) < 0)
+		return guest_fail(req, e);
+	send_event(req, "start", json_pack("{si}", "pid", exec_job(req->guest->session).pid));
 	return rpc_reply_stream(req, follow);
 }
 
@@ -99,55 +100,96 @@ static char *describe_for_list(json_t *body)
 	return json_dumps(brief, JSON_COMPACT);
 }
 
+/* Returns a list that borrows the array's strings, and ends with NULL. */
+static char **borrow_strings(json_t *array)
+{
+	char **list = xzalloc((json_array_size(array) + 1) * sizeof(*list));
+
+	for (size_t i = 0; i < json_array_size(array); i++)
+		list[i] = (char *)text_in(array, i);
+	return list;
+}
+
+static void append_env(json_t *array, json_t *env)
+{
+	const char *name;
+	json_t *value;
+
+	json_object_foreach(env, name, value)
+		json_array_append_new(array,
+				      json_sprintf("%s=%s", name, json_string_value(value) ?: ""));
+}
+
+static int start_process(struct request *req, json_t *config, struct agent_window window,
+			 struct err *e)
+{
+	const bool has_input = window.columns || flag_at(req->json, "stdin", true);
+	const struct agent_attachment job = {
+		.flags = ATTACHMENT_FOLLOWS | (has_input ? 0 : ATTACHMENT_ENDS_INPUT),
+		.timeout_ms = rpc_timeout_ms(req),
+	};
+	json_auto_t *arguments = json_pack("[O]", json_object_get(config, "cmd"));
+	json_auto_t *variables = json_array();
+
+	json_array_extend(arguments, json_object_get(config, "args"));
+	append_env(variables, json_object_get(req->guest->secrets, "env"));
+	append_env(variables, json_object_get(config, "envs"));
+
+	scoped_heap char **argv = borrow_strings(arguments), **env = borrow_strings(variables);
+	scoped_heap char *user = guest_user(req), *description = describe_for_list(req->json);
+	const struct command_spec command = {
+		.argv = argv,
+		.env = env,
+		.user = user,
+		.dir = *text_at(config, "cwd") ? text_at(config, "cwd") : NULL,
+		.is_login = true,
+		.wants_terminal = window.columns,
+		.window = window,
+		.job = &job,
+		.job_note = description,
+	};
+	guest_set_deadline(req);
+	return guest_start(req, command, e);
+}
+
 static int start(struct request *req, struct err *e)
 {
 	json_t *body = req->json;
+	struct agent_window window = { 0 };
 
 	if (fields_check(body, e, SELECTOR, { "pty", FIELD_OBJECT }, { "tag", FIELD_STRING, 255 },
 			 { "stdin", FIELD_BOOL }) < 0)
 		return -1;
 
-	json_t *config = json_object_get(body, "process"), *terminal = json_object_get(body, "pty");
-	struct job_request job = { .tap = { .flags = ATTACHMENT_FOLLOWS,
-					    .timeout_ms = rpc_timeout_ms(req) } };
+	json_t *config = json_object_get(body, "process");
 	if (fields_check(config, e, { "cmd", FIELD_STRING, 4095, true },
 			 { "args", FIELD_STRINGS, ARGUMENTS_MAX },
 			 { "envs", FIELD_STRING_MAP, MiB, .is_env = true },
 			 { "cwd", FIELD_STRING, 4095 }) < 0 ||
-	    parse_window(terminal, &job.window, e) < 0)
+	    parse_window(json_object_get(body, "pty"), &window, e) < 0 ||
+	    start_process(req, config, window, e) < 0)
 		return -1;
-
-	scoped_heap char *user = guest_user(req), *description = describe_for_list(body);
-	scoped_words argv = { 0 };
-	words_add(&argv, "%s", text_at(config, "cmd"));
-	words_add_array(&argv, json_object_get(config, "args"));
-	job.argv = words_list(&argv);
-	job.user = user;
-	job.dir = *text_at(config, "cwd") ? text_at(config, "cwd") : NULL;
-	job.env[0] = json_object_get(req->guest->secrets, "env");
-	job.env[1] = json_object_get(config, "envs");
-	job.note = description;
-	job.tap.flags |= terminal || flag_at(body, "stdin", true) ? 0 : ATTACHMENT_ENDS_INPUT;
-	guest_set_deadline(req);
-	if (shell_start(&req->guest->talk, &req->guest->record, &job, AUDIT_LABELS(req), e) == 0)
-		return reply_events(req);
-	e->errnum = e->errnum == ENOENT ? EINVAL : e->errnum;
-	return guest_fail(req, e);
+	exec_end_input(req->guest->session);
+	if (reply_events(req, e) == 0)
+		return 0;
+	/* The program or the folder is missing, and not the sandbox. */
+	return e->errnum == ENOENT && e->code == ERR_NOT_FOUND ? reclassify(e, ERR_INVALID) : -1;
 }
 
 static json_t *list_processes(struct request *req, struct err *e)
 {
 	const struct command_spec builtin = { .argv = (char *[]){ BUILTIN_JOBS, NULL },
-					      .is_builtin = true };
+					      .is_builtin = true,
+					      .skips_audit = true };
 	json_auto_t *list = json_array();
 	struct message record;
 	struct agent_job job;
 	uint64_t cost = 0;
 	int result;
 
-	if (guest_start(req, &builtin, false, e) < 0)
+	if (guest_start(req, builtin, e) < 0)
 		return NULL;
-	while ((result = talk_receive_record(&req->guest->talk, &record, 0, e)) > 0 &&
+	while ((result = exec_receive_record(req->guest->session, &record, 0, e)) > 0 &&
 	       json_array_size(list) < AGENT_COMMANDS_MAX) {
 		if (!message_take(&record, &job, sizeof(job)) || job.is_over)
 			continue;
@@ -195,13 +237,14 @@ static int attach(struct request *req, json_t *request, uint32_t flags, struct a
 		  struct err *e)
 {
 	struct agent_attachment how = { .flags = flags };
-	const struct command_spec command = { .tap = &how,
+	const struct command_spec command = { .job = &how,
 					      .wants_terminal = window.columns,
-					      .window = window };
+					      .window = window,
+					      .skips_audit = window.columns };
 
 	if (find_pid(req, json_object_get(request, "process"), &how.pid, e) < 0)
 		return -1;
-	return guest_start(req, &command, !window.columns, e);
+	return guest_start(req, command, e);
 }
 
 static int connect_to(struct request *req, struct err *e)
@@ -209,9 +252,7 @@ static int connect_to(struct request *req, struct err *e)
 	guest_set_deadline(req);
 	if (attach(req, req->json, ATTACHMENT_FOLLOWS, no_window, e) < 0)
 		return -1;
-	if (talk_await_job(&req->guest->talk, e) < 0)
-		return guest_fail(req, e);
-	return reply_events(req);
+	return reply_events(req, e);
 }
 
 static int feed(struct request *req, json_t *request, struct err *e)
@@ -235,7 +276,7 @@ static int take_input_message(struct request *req, json_t *message, struct err *
 {
 	json_t *first = json_object_get(message, "start"), *data = json_object_get(message, "data");
 
-	if (req->guest->talk.visit ? first != NULL : data != NULL)
+	if (req->guest->session ? first != NULL : data != NULL)
 		return fail_as(e, ERR_INVALID, "the stream must begin with its one 'start'");
 	if (first)
 		return attach(req, first, 0, no_window, e);
@@ -258,7 +299,7 @@ static int receive_input(struct request *req, const void *bytes, size_t len, str
 
 static int end_input_stream(struct request *req, struct err *e)
 {
-	if (!req->guest->talk.visit || req->body.len)
+	if (!req->guest->session || req->body.len)
 		return fail_as(e, ERR_INVALID, "the stream has no 'start', or was cut short");
 	if (guest_finish(req, e) < 0)
 		return -1;
@@ -287,7 +328,7 @@ static int send_signal(struct request *req, struct err *e)
 			       "'signal' is invalid; give SIGNAL_SIGKILL or SIGNAL_SIGTERM");
 	if (attach(req, req->json, 0, no_window, e) < 0)
 		return -1;
-	buffer_append_u8(&req->guest->talk.link->signals, number);
+	exec_signal(req->guest->session, (int)number);
 	return guest_finish(req, e);
 }
 

@@ -97,7 +97,8 @@ static int admit_to_sandbox(struct request *req, const char *id, struct err *e)
 	req->guest = guest_ref_take(req->instance, e);
 	if (!req->guest)
 		return -1;
-	req->guest->talk.cancel = req->hangup;
+	req->guest->cancellation = (struct cancellation){ .fd = req->hangup.fd,
+							  .events = req->hangup.events };
 	return 0;
 }
 

@@ -3,7 +3,7 @@
 #include <xxhash.h>
 
 #include "service/core/network_policy.h"
-#include "service/core/template_catalog.h"
+#include "service/core/warm_pool.h"
 #include "service/e2b/router.h"
 #include "service/e2b/sandbox_info.h"
 
@@ -91,11 +91,11 @@ static int create(struct request *req, json_t *attempt, struct err *e)
 	const json_int_t default_s = is_first_api ? FIRST_API_TIMEOUT_S : DEFAULT_TIMEOUT_S;
 	const struct vm_size asked = { .cpus = number_at(req->json, "cpuCount"),
 				       .memory_mib = number_at(req->json, "memoryMB") };
-	scoped_source source = SOURCE_INIT;
+	scoped_source source = { 0 };
 	scoped_unassigned made = UNASSIGNED_INIT;
 
 	if (catalog_find(req->service, &source, req->tenant, template, e) < 0 ||
-	    catalog_clone(req->service, &source, req->tenant, asked, &made, e) < 0)
+	    pools_take(req->service, &source, req->tenant, asked, &made, e) < 0)
 		return -1;
 
 	json_auto_t *metadata = make_metadata(req->json, &source, timeout_of(req->json, default_s));

@@ -81,7 +81,7 @@ static int start_build(struct request *req, struct err *e)
 
 	if (build && req->service->is_draining)
 		return fail_as(e, ERR_UNAVAILABLE, "the service is stopping; try again");
-	if (!build || builder_start(req->service, build, req->tenant, req->json, e) < 0)
+	if (!build || template_builder_start(req->service, build, req->tenant, req->json, e) < 0)
 		return -1;
 	return reply_json(req, 202, NULL);
 }

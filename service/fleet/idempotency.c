@@ -1,6 +1,5 @@
 #include "service/fleet/idempotency.h"
 
-#include "sandbox/store/store.h"
 #include "service/e2b/router.h"
 #include "service/fleet/node_record.h"
 

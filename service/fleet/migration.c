@@ -1,6 +1,5 @@
 #include "service/fleet/migration.h"
 
-#include "sandbox/store/store.h"
 #include "service/core/lifecycle.h"
 #include "service/core/recovery.h"
 #include "service/core/transitions.h"
@@ -34,9 +33,8 @@ static int lock_adoption(const char *id, struct err *e)
 static struct instance *fetch_and_store(struct node *node, const char *id, struct err *e)
 {
 	scoped_staging staging = STAGING_INIT;
-	scoped_fd parent = store_open(STORE_SANDBOXES, e);
 
-	if (parent < 0 || migration_check_open(node, e) < 0 || staging_begin(&staging, e) < 0)
+	if (migration_check_open(node, e) < 0 || staging_begin(&staging, e) < 0)
 		return NULL;
 
 	json_auto_t *row = ownership_take(node, id, staging.dir, e);
@@ -52,7 +50,7 @@ static struct instance *fetch_and_store(struct node *node, const char *id, struc
 		    "ssIIIjs", id, inst->tenant, number_at(row, "is_paused"),
 		    inst->state.started_ms, inst->state.ends_ms, inst->metadata,
 		    text_at(row, "sealed")) < 0 ||
-	    staging_commit(&staging, parent, id, e) < 0)
+	    sandbox_import(&staging, id, e) < 0)
 		return NULL;
 
 	scoped_lock(&inst->lock);
@@ -344,11 +342,12 @@ int migration_drop_taken(struct node *node, struct err *e)
 static int resolve_index_entry(struct node *node, const char *id, struct err *e)
 {
 	scoped_fd lock = lock_adoption(id, e);
-	scoped_sandbox stored = SANDBOX_INIT;
 
 	if (lock < 0)
 		return -1;
-	if (sandbox_open(&stored, id, e) == 0 || e->errnum != ENOENT)
+
+	scoped_sandbox *stored = sandbox_open(id, e);
+	if (stored || e->code != ERR_NOT_FOUND)
 		return 0;
 
 	json_auto_t *record = document_get(OWNERSHIP_RECORDS, id, e);

@@ -65,7 +65,7 @@ static int status(struct request *req, struct err *e)
 {
 	struct service *service = req->service;
 	const struct node *node = service->fleet.node;
-	const json_int_t free_mib = service->host.max_mib - capacity_used_mib(service);
+	const json_int_t free_mib = capacity_limit_mib(service) - capacity_used_mib(service);
 
 	return reply_json(req, 200,
 			  json_pack("{ss ss sb sb sI so}", "name", node->name, "tag", node->tag,

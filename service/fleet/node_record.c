@@ -1,6 +1,5 @@
 #include "service/fleet/node_record.h"
 
-#include "sandbox/store/store.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer.h"
 

@@ -1,8 +1,5 @@
 #include "service/fleet/ownership.h"
 
-#include <xxhash.h>
-
-#include "sandbox/store/store.h"
 #include "service/core/transitions.h"
 #include "service/fleet/bucket/bundle.h"
 
@@ -87,32 +84,19 @@ static int discard_if_moved(struct instance *inst, struct err *e)
 	return instance_fail_not_found(inst->id, e);
 }
 
-/* Any save of the sandbox, and any write to its disk, changes the stamp. */
-static json_t *make_stamp(const struct record *stored)
-{
-	json_auto_t *json = record_print(stored);
-	scoped_heap char *text = json_dumps(json, JSON_SORT_KEYS);
-
-	return json_sprintf("%016jx",
-			    (uintmax_t)XXH64(text, strlen(text), record_checksum(stored)));
-}
-
 /* Uploads the sandbox unless @record has it already. Returns the members that release it. */
 static json_t *upload(struct instance *inst, json_t *record, struct err *e)
 {
-	struct record *stored = &inst->sandbox.record;
 	json_auto_t *row = db_row(inst->service->db, e, "SELECT * FROM sandboxes WHERE id = ?", "s",
 				  inst->id);
 
-	if (!row || record_require_memory(stored, e) < 0)
+	if (!row || sandbox_require_memory(inst->sandbox, e) < 0)
 		return NULL;
-	if (stored->state == RECORD_RUNNING)
-		record_await_last_write(stored);
 
-	json_auto_t *stamp = make_stamp(stored);
+	json_auto_t *stamp = json_sprintf("%016" PRIx64, sandbox_fingerprint(inst->sandbox));
 	json_t *bundle = json_equal(stamp, json_object_get(record, "stamp")) ?
 				 json_incref(json_object_get(record, "bundle")) :
-				 bundle_upload(stored->dir, inst->tenant, false, e);
+				 bundle_upload(sandbox_dir(inst->sandbox), inst->tenant, false, e);
 	if (!bundle)
 		return NULL;
 	return json_pack("{sb sO sO so}", IS_RELEASED, true, "row", row, "stamp", stamp, "bundle",
@@ -121,7 +105,7 @@ static json_t *upload(struct instance *inst, json_t *record, struct err *e)
 
 static bool has_claim(const struct instance *inst)
 {
-	return record_has_flag(&inst->sandbox.record, OWNERSHIP_FILE);
+	return faccessat(sandbox_dir(inst->sandbox), OWNERSHIP_FILE, F_OK, 0) == 0;
 }
 
 int ownership_release(struct node *node, struct instance *inst, struct err *e)
@@ -131,7 +115,7 @@ int ownership_release(struct node *node, struct instance *inst, struct err *e)
 
 	scoped_document record = document_at(OWNERSHIP_RECORDS, inst->id);
 	struct claim claim = { .id = inst->id, .tag = node->tag };
-	const int dir = inst->sandbox.record.dir;
+	const int dir = sandbox_dir(inst->sandbox);
 	inst->released_ms = 0;
 	random_id(claim.term);
 	if ((has_claim(inst) ? load_claim(&claim, dir, e) : save_claim(&claim, false, dir, e)) <
@@ -154,7 +138,7 @@ int ownership_confirm(struct node *node, struct instance *inst, struct err *e)
 
 	if (inst->keeper >= 0 || !has_claim(inst))
 		return 0;
-	if (load_claim(&claim, inst->sandbox.record.dir, e) == 0 && !claim.is_released)
+	if (load_claim(&claim, sandbox_dir(inst->sandbox), e) == 0 && !claim.is_released)
 		return 0;
 	return ownership_release(node, inst, e);
 }
@@ -173,10 +157,10 @@ int ownership_withdraw(struct node *node, struct instance *inst, struct err *e)
 	json_auto_t *changes = json_pack("{sb sI}", IS_RELEASED, false, "nonce",
 					 (json_int_t)store_random());
 	struct claim claim = { .id = inst->id, .tag = node->tag, .changes = changes };
-	if (load_claim(&claim, inst->sandbox.record.dir, e) < 0)
+	if (load_claim(&claim, sandbox_dir(inst->sandbox), e) < 0)
 		return -1;
 	if (claim.is_released && (document_change(&record, update_if_ours, &claim, e) < 0 ||
-				  save_claim(&claim, false, inst->sandbox.record.dir, e) < 0))
+				  save_claim(&claim, false, sandbox_dir(inst->sandbox), e) < 0))
 		return discard_if_moved(inst, e);
 	return 1;
 }

@@ -225,7 +225,7 @@ static int exchange(struct replica *replica, json_t *changed, struct err *e)
 	    (db_begin(replica->db, e) < 0 ||
 	     db_end(replica->db, import_rows(replica->db, ours, merged, e), e) < 0))
 		return -1;
-	for (const char *const *table = NAMES("secrets", "builds"); *table; table++) {
+	for (const char *const *table = NAMES("secrets", "builds", "tags"); *table; table++) {
 		json_t *old = json_object_get(ours, *table), *new = json_object_get(merged, *table);
 
 		json_object_set(changed, *table, json_boolean(old != new && !json_equal(old, new)));
@@ -267,7 +267,8 @@ int replica_sync(struct replicas *replicas, const char *tenant, bool pulls, stru
 		return -1;
 	if (flag_at(changed, "secrets", false) && replicas->service)
 		lifecycle_renew_secrets(replicas->service, tenant);
-	if (flag_at(changed, "builds", false) && replicas->service)
+	if ((flag_at(changed, "builds", false) || flag_at(changed, "tags", false)) &&
+	    replicas->service)
 		catalog_collect(replicas->service);
 	return 0;
 }

@@ -12,7 +12,7 @@
 
 struct replicas {
 	struct database *db;
-	struct service *service; /* which is told of new secrets and builds; or NULL */
+	struct service *service; /* which is told of new secrets, builds and tags; or NULL */
 	pthread_mutex_t lock;
 	struct replica *first; /* the list only grows */
 };

@@ -1,7 +1,5 @@
 #include "service/fleet/template_store.h"
 
-#include "sandbox/store/store.h"
-#include "service/core/disk_usage.h"
 #include "service/fleet/bucket/bundle.h"
 
 #define EDITION_FILE "edition" /* in a fetched template: the random id of its upload */
@@ -27,37 +25,40 @@ static int fetch(json_t *document, struct staging *staging, struct err *e)
 }
 
 /* A node that cannot load a sandbox's snapshot must refuse it, whereas a template may boot. */
-int template_store_upload_build(struct node *node, const char *id, struct record *snapshot,
+int template_store_upload_build(struct node *node, const char *id, struct sandbox *snapshot,
 				struct err *e)
 {
+	const char *name = sandbox_id(snapshot);
+	json_auto_t *seen = json_object();
 	json_auto_t *row =
 		db_row(node->service->db, e,
 		       "UPDATE builds SET facts = json_set(facts, '$.bytes', ?) WHERE id = ? "
 		       "RETURNING of_sandbox, (SELECT tenant FROM templates WHERE "
 		       "templates.id = template) AS tenant",
-		       "Is", (json_int_t)disk_usage_of_sandbox(snapshot->id), id);
+		       "Is", (json_int_t)store_measure_dir(STORE_SANDBOXES, name, seen), id);
 
-	if (!row || (json_object_get(row, "of_sandbox") && record_require_memory(snapshot, e) < 0))
+	if (!row || (json_object_get(row, "of_sandbox") && sandbox_require_memory(snapshot, e) < 0))
 		return -1;
-	return put(STORED_BUILDS, snapshot->id, snapshot->id,
-		   bundle_upload(snapshot->dir, text_at(row, "tenant"), true, e), e);
+	return put(STORED_BUILDS, name, name,
+		   bundle_upload(sandbox_dir(snapshot), text_at(row, "tenant"), true, e), e);
 }
 
 int template_store_fetch_build(struct node *node, const char *id, struct err *e)
 {
 	scoped_document document = document_at(STORED_BUILDS, id);
-	scoped_fd parent = store_open(STORE_SANDBOXES, e);
-
-	if (parent < 0)
-		return -1;
-
 	scoped_fd lock = store_lock(document.key, e);
 	scoped_staging staging = STAGING_INIT;
-	if (lock < 0 || faccessat(parent, id, F_OK, 0) == 0)
-		return lock < 0 ? -1 : 0;
+
+	if (lock < 0)
+		return -1;
+
+	/* Another request may have fetched the build meanwhile. */
+	scoped_sandbox *stored = sandbox_open(id, e);
+	if (stored || e->code != ERR_NOT_FOUND)
+		return 0;
 	if (document_read(&document, e) < 0 ||
-	    (json_object_size(document.json) && (fetch(document.json, &staging, e) < 0 ||
-						 staging_commit(&staging, parent, id, e) < 0)))
+	    (json_object_size(document.json) &&
+	     (fetch(document.json, &staging, e) < 0 || sandbox_import(&staging, id, e) < 0)))
 		return wrap(e, "fetch the template to node '%s'", node->name);
 	return 0;
 }
@@ -70,26 +71,25 @@ static const char *key_of(char hash[TOKEN_SIZE], const char *name)
 
 int template_store_push(const char *name, struct err *e)
 {
-	scoped_base template = BASE_INIT;
+	scoped_fd dir = template_open(name, NULL, e);
 	char hash[TOKEN_SIZE];
 
-	if (base_open(&template, BASE_TEMPLATE, name, e) < 0)
+	if (dir < 0)
 		return -1;
 
-	json_t *bundle = bundle_upload(template.dir, NULL, true, e);
+	json_t *bundle = bundle_upload(dir, NULL, true, e);
 	if (put(STORED_TEMPLATES, key_of(hash, name), name, bundle, e) < 0)
-		return wrap(e, "push %s", template.title);
+		return wrap(e, "push template '%s'", name);
 	return 0;
 }
 
 static bool has_edition(const char *name, const char *edition)
 {
-	scoped_base template = BASE_INIT;
-	scoped_buffer ours = { 0 };
 	struct err ignored;
+	scoped_fd dir = template_open(name, NULL, &ignored);
+	scoped_buffer ours = { 0 };
 
-	return base_open(&template, BASE_TEMPLATE, name, &ignored) == 0 &&
-	       file_read_at(template.dir, EDITION_FILE, ID_SIZE, &ours) == 0 &&
+	return dir >= 0 && file_read_at(dir, EDITION_FILE, ID_SIZE, &ours) == 0 &&
 	       strcmp((char *)ours.bytes, edition) == 0;
 }
 

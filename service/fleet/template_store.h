@@ -13,5 +13,5 @@ must_check int template_store_push(const char *name, struct err *e);
 /* These are hooks. */
 must_check int template_store_fetch(struct node *node, const char *name, struct err *e);
 must_check int template_store_upload_build(struct node *node, const char *id,
-					   struct record *snapshot, struct err *e);
+					   struct sandbox *snapshot, struct err *e);
 must_check int template_store_fetch_build(struct node *node, const char *id, struct err *e);

@@ -30,7 +30,7 @@ static int await_server(const struct upstream *upstream, short events, struct er
 	return ready ? fds[0].revents : upstream_fail_silent(upstream, e);
 }
 
-int upstream_await_input(struct upstream *upstream, struct err *e)
+static int await_input(struct upstream *upstream, struct err *e)
 {
 	if (await_server(upstream, POLLIN, e) < 0)
 		return -1;
@@ -94,7 +94,7 @@ int upstream_await_head(struct upstream *upstream, bool is_expected, struct err 
 				break;
 			if (upstream->has_ended)
 				return upstream_fail_silent(upstream, e);
-			if (upstream_await_input(upstream, e) < 0)
+			if (await_input(upstream, e) < 0)
 				return -1;
 		}
 
@@ -125,7 +125,7 @@ int upstream_await_body(struct upstream *upstream, struct err *e)
 			return response->is_chunked || response->has_length ?
 				       upstream_fail_silent(upstream, e) :
 				       0;
-		if (upstream_await_input(upstream, e) < 0 || parse_input(upstream, e) < 0)
+		if (await_input(upstream, e) < 0 || parse_input(upstream, e) < 0)
 			return -1;
 	}
 	return !response->is_complete;

@@ -24,7 +24,6 @@ struct upstream {
 void upstream_free(struct upstream *upstream);
 
 int upstream_fail_silent(const struct upstream *upstream, struct err *e);
-must_check int upstream_await_input(struct upstream *upstream, struct err *e);
 must_check int upstream_send(struct upstream *upstream, const void *bytes, size_t len,
 			     struct err *e);
 /* Frames the bytes as the request's head has announced. A @len of 0 ends the body. */

@@ -3,8 +3,6 @@
 #include <sqlite3.h>
 #include <sys/stat.h>
 
-#include "sandbox/store/store.h"
-
 #define FILE_NAME SERVICE_DIR "/service.db"
 #define BUSY_TIMEOUT_MS 30000 /* for `wick key`, beside a running service */
 #define STATEMENTS_MAX 128

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include "base/base64.h"
-#include "sandbox/store/store.h"
 
 #define KEY_FILE "master-key"
 #define KEY_FILE_MIN 32

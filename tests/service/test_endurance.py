@@ -31,10 +31,7 @@ with ThreadPoolExecutor(at_once) as pool:
 def assert_nothing_is_left(service):
     machine = service.machine
     assert (service.ids(), machine.sandboxes()) == ([], {})
-    wait_for(
-        lambda: machine.keepers() == 1 and not machine.sh("ls home/tmp"),
-        "all but the helper to end",
-    )
+    wait_for(lambda: not machine.keepers() and not machine.sh("ls home/tmp"), "the keepers' end")
 
 
 @pytest.mark.soak

@@ -64,6 +64,7 @@ def test_a_built_in_image_that_cannot_be_made_says_why(service):
         ("--listen 3000", "give ADDRESS:PORT"),
         ("--pool base", "TEMPLATE=COUNT"),
         ("--pool missing=1", "no template 'missing'"),
+        ("--pool tenant/a/b=1", "cannot be a template's name"),
         ("--allow http://a", "belongs to a URL"),
         ("--tls-cert roots", "--tls-key"),
         ("--tls-cert roots --tls-key roots", "no certificate and its unencrypted key"),

@@ -1,5 +1,22 @@
+import json
+import struct
+
 import pytest
 from e2b import BuildException, Sandbox, Template, wait_for_file
+from service_harness import wait_for
+from test_network import HOST, reaches
+
+
+def assert_has_working_set(machine, clone):
+    """Returns the folder of the clone's build, and the length of that build's memory chain."""
+    folder = f"home/sandboxes/{clone.sandbox_id}"
+    build = "home/sandboxes/" + json.loads(machine.sh(f"cat {folder}/sandbox.json"))["from"]["sandbox"]
+    machine.sh(f"[ {folder}/working-set -ef {build}/working-set ]")
+    header = bytes.fromhex(machine.sh(f"od -An -v -tx1 -N32 {build}/working-set"))
+    magic, _, _, ram, written, touched = struct.unpack("<8sIIQII", header)
+    assert (magic, ram) == (b"WICKWSET", clone.get_info().memory_mb << 20)
+    assert min(written, touched) > 0
+    return build, len(json.loads(machine.sh(f"cat {build}/sandbox.json"))["memories"])
 
 
 @pytest.mark.alone
@@ -40,6 +57,7 @@ def test_a_template_is_built_from_steps_started_tagged_and_built_upon(service, c
     rebuilt = create("mine")
     assert (rebuilt.get_info().memory_mb, rebuilt.files.exists("/srv/app/again")) == (300, True)
     assert rebuilt.files.read("/dev/shm/started") == "warm\n"
+    assert assert_has_working_set(service.machine, rebuilt)[1] == 1
     assert not create("mine:v1").files.exists("/srv/app/again")
 
     def snapshots():
@@ -74,3 +92,62 @@ def test_only_what_the_operator_offers_can_be_built_upon_and_a_failure_says_why(
     with pytest.raises(BuildException, match="all are over 1 MiB"):
         build(Template().from_image("builtin:base").set_envs(flood))
     assert "snapshot" not in service.machine.sandboxes().values()
+
+
+@pytest.mark.alone
+def test_a_build_on_a_chain_of_diffs_has_a_working_set_that_its_clones_load(service, create):
+    template = Template().from_base_image().run_cmd("echo kept >/dev/shm/in-memory")
+    Template.build(template, "diffs", cpu_count=1, memory_mb=512)
+    clone = create("diffs")
+    assert clone.files.read("/dev/shm/in-memory") == "kept\n"
+    build, chain_length = assert_has_working_set(service.machine, clone)
+    assert chain_length > 1
+
+    # Only a monitor that is given the file can find that it is for another size.
+    service.machine.sh(f"printf '\\100' | dd of={build}/working-set bs=1 seek=19 conv=notrunc")
+    refusal = service("POST", "/v2/sandboxes", json={"templateID": "diffs"})
+    assert (refusal.status_code, "another size of RAM" in refusal.text) == (500, True)
+    assert Sandbox.delete_snapshot("diffs")
+
+
+@pytest.mark.alone
+def test_a_pool_of_a_tenants_template_follows_its_tag(service, create, upstream):
+    def build(text):
+        template = Template().from_base_image().run_cmd(f"echo {text} >~/build")
+        Template.build(template, "pooled:live", cpu_count=1, memory_mb=512)
+
+    def warm():
+        return service.metric('wick_pool_sandboxes{template="default/pooled:live"}')
+
+    def claims():
+        return service.metric('wick_sandbox_events_total{event="claim"}')
+
+    def temporary():
+        return set(service.machine.sh("ls home/tmp/*/vsock 2>/dev/null || :").split())
+
+    _, allowed, denied = upstream
+    _, other_key = service.add_tenant()
+    service.start("--pool", "default/pooled:live=1", "--allow", HOST)
+    service.await_ready()
+    assert (warm(), service.metric("wick_memory_bytes")) == (0, 0)
+
+    build("first")
+    wait_for(warm, "the pool")
+    for name in ("pooled:live", "default/pooled:live"):
+        reply = service("POST", "/v2/sandboxes", other_key, json={"templateID": name})
+        assert reply.status_code == 404
+    clone = create("pooled:live", network={"deny_out": [f"*:{denied}"]})
+    assert (claims(), clone.files.read("build")) == (1, "first\n")
+    assert reaches(clone, allowed, denied) == [allowed]
+    assert_has_working_set(service.machine, clone)
+
+    wait_for(warm, "the refill")
+    (stale,) = temporary()
+    build("second")
+    wait_for(lambda: stale not in temporary() and warm(), "a clone of the new build")
+    assert (create("pooled:live").files.read("build"), claims()) == ("second\n", 2)
+
+    wait_for(warm, "the refill")
+    assert Sandbox.delete_snapshot("pooled")
+    wait_for(lambda: not warm() and not temporary(), "the pool's end")
+    assert [line for line in service.log() if line["level"] != "info"] == []

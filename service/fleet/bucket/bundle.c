@@ -1,7 +1,6 @@
 #include "service/fleet/bucket/bundle.h"
 
-#include "sandbox/store/record.h"
-#include "sandbox/store/store.h"
+#include "sandbox/sandbox.h"
 #include "service/fleet/bucket/chunk.h"
 #include "service/fleet/bucket/file_cache.h"
 #include "service/parallel.h"
@@ -112,7 +111,7 @@ static int upload_file(const struct upload *upload, const char *name, const stru
 		.day = number_at(upload->bundle, "day"),
 		.fd = openat(upload->dir, name, O_RDONLY | O_CLOEXEC),
 		.size = st->st_size,
-		.tenant = record_file_is_from_base(name) ? NULL : upload->tenant,
+		.tenant = sandbox_file_is_from_base(name) ? NULL : upload->tenant,
 	};
 	const bool is_shared = upload->is_frozen || st->st_nlink > 1; /* and so never written */
 	struct chunk_hash hash;

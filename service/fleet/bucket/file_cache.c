@@ -1,8 +1,5 @@
 #include "service/fleet/bucket/file_cache.h"
 
-#include "sandbox/store.h"
-#include "sandbox/store/hard_link.h"
-
 #define UNUSED_LIFE_S (24 * 3600)
 
 static int cache = -1;

@@ -244,7 +244,7 @@ int gateway_run(struct http_server *server, struct err *e)
 	    http_start(server, e) < 0)
 		return -1;
 	daemon_announce(server, json_object());
-	poll_until(&(struct pollfd){ signal_fd, POLLIN }, 1, 0);
+	daemon_await_stop(signal_fd);
 	daemon_await_requests(server, signal_fd, daemon_begin_drain(server, signal_fd));
 	daemon_exit(server, EXIT_SUCCESS);
 }

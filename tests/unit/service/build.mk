@@ -1,7 +1,8 @@
-# fake_sandbox.c stands in for engine.c, and the tests' harness for serve.c.
+# fake_sandbox.c stands in for the keeper and the guest, and the tests' harness for serve.c.
 SERVICE_UNIT := $(call sources,tests/unit/service) tests/unit/support.c \
-	$(filter-out service/serve.c service/core/engine.c,$(SERVICE_SOURCES))
-SERVICE_FAKES := keeper_ask sandbox_keep shell_warm_up s3_send
+	$(filter-out service/serve.c,$(SERVICE_SOURCES))
+SERVICE_FAKES := builtin_handshake command_warm_up keeper_ask keeper_lock_when_idle keeper_start \
+	sandbox_create sandbox_keep s3_send
 
 $(B)/tests/service-unit: $(call sanitized,$(SERVICE_UNIT)) \
 		$(call objects,$(SANDBOX) proto/http_message.c $(LLHTTP_SOURCES)) $(BASE)

@@ -1,4 +1,5 @@
 /* Quotas, the host's memory, and the tenants' shares of open requests. */
+#include "sandbox/store/admission.h"
 #include "tests/unit/service/harness.h"
 
 START_TEST(a_count_quota_includes_paused_sandboxes_and_binds_only_its_tenant)
@@ -61,7 +62,7 @@ START_TEST(a_storage_quota_counts_files_and_uploads_under_way)
 
 	set_quota(service, "acme", (struct quota){ .storage_mib = 3 });
 	random_fill(bytes, 2 * MiB);
-	assert_ok(file_replace(inst->sandbox.record.dir, GUEST_FILE, bytes, 2 * MiB, ON_DISK));
+	assert_ok(file_replace(sandbox_dir(inst->sandbox), GUEST_FILE, bytes, 2 * MiB, ON_DISK));
 	capacity_flush(service);
 	assert_ok(capacity_check_spending(service, "acme", &last_error));
 	service->accounts.connections_max = 100;
@@ -106,6 +107,57 @@ START_TEST(a_warm_sandbox_is_evicted_for_a_tenant_but_not_for_a_refused_request)
 	assert_ok(pools_make_room(service, &reservation, "acme", size, &last_error));
 	ck_assert_int_eq(guests_running, 0);
 	ck_assert_int_eq(capacity_used_mib(service), GUEST_COST_MIB);
+}
+
+static struct instance *to_kill;
+
+static void kill_instance(void *unused)
+{
+	ck_assert_msg(to_kill, "the run waits");
+	assert_ok(lifecycle_kill(to_kill, &last_error));
+	to_kill = NULL;
+}
+
+/* Takes a slot as `wick run` does. If the run has to wait, to_kill is killed. */
+static int admit_run(void)
+{
+	const struct vm_size size = { .cpus = 1, .memory_mib = GUEST_MIB };
+	const int slot = admission_await(size, &(struct progress){ .waiting = kill_instance },
+					 &last_error);
+
+	assert_ok(slot);
+	return slot;
+}
+
+START_TEST(the_service_counts_the_memory_of_runs)
+{
+	struct service *service = start_service(2, NULL);
+	int run = admit_run();
+
+	create(service, "acme");
+	assert_fails_as(!try_create(service, "acme", "kill"), ERR_UNAVAILABLE);
+	fd_drop(&run);
+	create(service, "acme");
+}
+
+START_TEST(a_run_counts_the_services_memory_but_starts_if_it_is_the_only_run)
+{
+	struct service *service = start_service(8, NULL);
+	struct instance *first = create(service, "acme"), *second = create(service, "acme");
+
+	setenv("WICK_MAX_MEMORY", "256", true);
+	close(admit_run());
+	setenv("WICK_MAX_MEMORY", "384", true);
+
+	scoped_fd run = admit_run();
+	to_kill = first;
+	close(admit_run());
+	ck_assert_ptr_null(to_kill);
+
+	/* A sleeping sandbox takes no memory. */
+	setenv("WICK_MAX_MEMORY", "256", true);
+	lifecycle_hibernate(second, second->state.active_ms);
+	close(admit_run());
 }
 
 START_TEST(a_quota_holds_across_nodes)
@@ -156,6 +208,8 @@ void capacity_tests(TCase *tests)
 	tcase_add_test(tests, a_storage_quota_counts_files_and_uploads_under_way);
 	tcase_add_test(tests, the_host_admits_only_what_fits_and_sleepers_take_none_of_it);
 	tcase_add_test(tests, a_warm_sandbox_is_evicted_for_a_tenant_but_not_for_a_refused_request);
+	tcase_add_test(tests, the_service_counts_the_memory_of_runs);
+	tcase_add_test(tests, a_run_counts_the_services_memory_but_starts_if_it_is_the_only_run);
 	tcase_add_test(tests, a_quota_holds_across_nodes);
 	tcase_add_test(tests, each_tenant_gets_half_of_the_requests_that_others_leave);
 }

@@ -1,6 +1,5 @@
 #include "tests/unit/service/harness.h"
 
-#include "sandbox/store/store.h"
 #include "service/core/recovery.h"
 
 /* These last until the test's end, and are no leak. */
@@ -64,21 +63,28 @@ struct service *start_node(const char *name)
 	return service;
 }
 
-struct instance *try_create(struct service *service, const char *tenant, const char *on_timeout)
+struct instance *try_create_from(struct service *service, const char *tenant, const char *template,
+				 const char *on_timeout)
 {
 	json_auto_t *metadata = json_pack("{si s{ss}}", "timeout", 300, "lifecycle", "onTimeout",
 					  on_timeout);
 	json_auto_t *secrets = json_pack("{s{ss} s{}}", "env", "NAME", "value", "network");
 	scoped_unassigned made = UNASSIGNED_INIT;
+	scoped_source source = { 0 };
 
-	if (pool_take(pool_find(service, TEMPLATE), &made, tenant, (struct vm_size){ 0 },
-		      &last_error) < 0)
+	if (catalog_find(service, &source, tenant, template, &last_error) < 0 ||
+	    pools_take(service, &source, tenant, (struct vm_size){ 0 }, &made, &last_error) < 0)
 		return NULL;
 
 	ck_assert_uint_lt(instance_count, ARRAY_SIZE(instances));
 	instances[instance_count] = lifecycle_assign(service, &made, tenant, metadata, secrets,
 						     &last_error);
 	return instances[instance_count++];
+}
+
+struct instance *try_create(struct service *service, const char *tenant, const char *on_timeout)
+{
+	return try_create_from(service, tenant, TEMPLATE, on_timeout);
 }
 
 struct instance *create(struct service *service, const char *tenant)
@@ -108,8 +114,8 @@ json_int_t count_rows(struct database *db, const char *table)
 
 bool is_in_store(const char *id)
 {
-	scoped_sandbox sandbox = SANDBOX_INIT;
 	struct err ignored;
+	scoped_sandbox *sandbox = sandbox_open(id, &ignored);
 
-	return sandbox_open(&sandbox, id, &ignored) == 0;
+	return sandbox;
 }

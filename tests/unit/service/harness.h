@@ -9,7 +9,7 @@
 #define TEMPLATE "tiny"
 #define GUEST_MIB 120
 #define GUEST_COST_MIB 128
-#define GUEST_FILE RECORD_LAYER ".1"
+#define GUEST_FILE "layer.1"
 
 #define assert_fails_as(has_failed, wanted_code)                                   \
 	do {                                                                       \
@@ -19,10 +19,12 @@
 	} while (0)
 
 void capacity_tests(TCase *tests);
+void daemon_tests(TCase *tests);
 void database_tests(TCase *tests);
 void lifecycle_tests(TCase *tests);
 void ownership_tests(TCase *tests);
 void status_tests(TCase *tests);
+void template_tests(TCase *tests);
 
 /* The store is found through WICK_HOME, so a test with two services switches between them. */
 void use_store(const char *name);
@@ -31,8 +33,10 @@ struct service *start_service(unsigned guests_max, const char *pool);
 /* The node's store is called @name too. */
 struct service *start_node(const char *name);
 
-/* The instance lasts until the test's end. The first returns NULL with last_error. */
+/* The instance lasts until the test's end. The first two return NULL with last_error. */
 struct instance *try_create(struct service *service, const char *tenant, const char *on_timeout);
+struct instance *try_create_from(struct service *service, const char *tenant, const char *template,
+				 const char *on_timeout);
 struct instance *create(struct service *service, const char *tenant);
 void set_quota(struct service *service, const char *tenant, struct quota quota);
 json_int_t count_rows(struct database *db, const char *table);

@@ -121,8 +121,6 @@ START_TEST(a_time_out_pauses_and_stops_a_guest_that_cannot_be_saved)
 	assert_ok(lifecycle_set_timeout(inst, 0, &last_error));
 	lifecycle_reconcile(inst, false);
 	ck_assert_int_eq(guests_running, 0);
-	if (pauses_fail)
-		lifecycle_reconcile(inst, false); /* only the next round records the pause */
 	ck_assert(is_paused_in_database(inst));
 	assert_ok(lifecycle_resume(inst, 60, true, &last_error));
 	ck_assert_int_eq(guests_booted, !keeps_memory[_i]);
@@ -188,6 +186,14 @@ START_TEST(a_sandbox_that_the_operator_removes_is_forgotten)
 	assert_is_gone(inst);
 }
 
+START_TEST(a_template_that_the_operator_removes_is_no_fault_of_the_clients)
+{
+	struct service *service = start_service(1, NULL);
+
+	assert_ok(base_remove(BASE_TEMPLATE, TEMPLATE, &last_error));
+	assert_fails_as(!try_create(service, "acme", "kill"), ERR_OTHER);
+}
+
 void lifecycle_tests(TCase *tests)
 {
 	tcase_add_test(tests, a_new_instance_runs_is_stored_and_is_only_its_tenants);
@@ -202,4 +208,5 @@ void lifecycle_tests(TCase *tests)
 	tcase_add_test(tests, a_restart_recovers_each_instance_as_it_was);
 	tcase_add_test(tests, a_crash_between_the_row_and_the_sandbox_leaves_neither);
 	tcase_add_test(tests, a_sandbox_that_the_operator_removes_is_forgotten);
+	tcase_add_test(tests, a_template_that_the_operator_removes_is_no_fault_of_the_clients);
 }

@@ -10,9 +10,10 @@ static const struct {
 	const char *name;
 	void (*add)(TCase *tests);
 } subjects[] = {
-	{ "capacity", capacity_tests },	  { "database", database_tests },
-	{ "lifecycle", lifecycle_tests }, { "ownership", ownership_tests },
-	{ "status", status_tests },
+	{ "capacity", capacity_tests },	  { "daemon", daemon_tests },
+	{ "database", database_tests },	  { "lifecycle", lifecycle_tests },
+	{ "ownership", ownership_tests }, { "status", status_tests },
+	{ "templates", template_tests },
 };
 
 static char *scratch;
