@@ -7,16 +7,7 @@
 
 static int serve_fleet(const struct options *options, struct err *e)
 {
-	static struct http_server server; /* its threads outlive a failed start */
-
-	server = (struct http_server){
-		.listen = options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN,
-		.certificate = options->text[OPTION_TLS_CERT],
-		.private_key = options->text[OPTION_TLS_KEY],
-		.allowed_hosts = options->lists[OPTION_ALLOW_HOST],
-		.drain_s = options_number(options, OPTION_DRAIN, DEFAULT_DRAIN_S),
-	};
-	return gateway_run(&server, e);
+	return gateway_run(server_from_options(options), e);
 }
 
 const struct subcommand gateway_command = {

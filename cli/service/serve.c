@@ -3,6 +3,7 @@
 
 #include "cli/service/commands.h"
 
+#define DEFAULT_DRAIN_S 30
 #define DEFAULT_IDLE_S 300
 
 static const char help[] =
@@ -29,6 +30,21 @@ static const char help[] =
 	"'wick run', and hold for each new sandbox. $WICK_API_KEY is a key of the tenant "
 	"'default'.\n";
 
+struct http_server *server_from_options(const struct options *options)
+{
+	static struct http_server server; /* its threads outlive a failed start */
+
+	server = (struct http_server){
+		.listen = options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN,
+		.domain = options->text[OPTION_DOMAIN],
+		.certificate = options->text[OPTION_TLS_CERT],
+		.private_key = options->text[OPTION_TLS_KEY],
+		.allowed_hosts = options->lists[OPTION_ALLOW_HOST],
+		.drain_s = options_number(options, OPTION_DRAIN, DEFAULT_DRAIN_S),
+	};
+	return &server;
+}
+
 static int serve(const struct options *options, struct err *e)
 {
 	const struct service_settings settings = {
@@ -41,23 +57,15 @@ static int serve(const struct options *options, struct err *e)
 		.idle_s = options_number(options, OPTION_IDLE, DEFAULT_IDLE_S),
 		.memory_mib = options_number(options, OPTION_MAX_MEMORY, 0),
 	};
-	static struct http_server server; /* its threads outlive a failed start */
+	struct http_server *server = server_from_options(options);
 
-	server = (struct http_server){
-		.listen = options->text[OPTION_LISTEN] ?: DEFAULT_LISTEN,
-		.domain = options->text[OPTION_DOMAIN],
-		.certificate = options->text[OPTION_TLS_CERT],
-		.private_key = options->text[OPTION_TLS_KEY],
-		.allowed_hosts = options->lists[OPTION_ALLOW_HOST],
-		.drain_s = options_number(options, OPTION_DRAIN, DEFAULT_DRAIN_S),
-	};
-	if (server.domain &&
-	    server.domain[strspn(server.domain, "abcdefghijklmnopqrstuvwxyz0123456789.-:")])
+	if (server->domain &&
+	    server->domain[strspn(server->domain, "abcdefghijklmnopqrstuvwxyz0123456789.-:")])
 		return fail(
 			e,
 			"--domain '%s' is invalid; give a name in lower case, and perhaps a port",
-			server.domain);
-	return service_run(&settings, &server, options->text[OPTION_NODE], e);
+			server->domain);
+	return service_run(&settings, server, options->text[OPTION_NODE], e);
 }
 
 const struct subcommand serve_command = {
