@@ -88,7 +88,7 @@ $(B)/obj/%.o: %.c Makefile | needs-build
 	$(call step,CC)
 	$(Q)$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
-$(BASE): $(call objects,$(call sources,base))
+$(BASE): $(call objects,$(call sources,base base/*))
 	$(call step,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 

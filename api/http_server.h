@@ -1,9 +1,9 @@
 /* HTTP over a Unix socket. Requests are answered one at a time, on the control thread. */
 #pragma once
 
-#include "base/http.h"
+#include "base/net/http.h"
 #include "base/loop.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 struct request {
 	enum http_method method;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/fields.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 struct logger_config {
 	char *log_path;

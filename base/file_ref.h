@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 bool file_ref_is_passed(const char *ref);
 

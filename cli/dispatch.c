@@ -2,7 +2,7 @@
 
 #include "base/child.h"
 #include "base/fd.h"
-#include "base/kvm_device.h"
+#include "base/kvm/device.h"
 #include "base/version.h"
 #include "cli/emulate.h"
 #include "cli/print.h"

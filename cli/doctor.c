@@ -8,7 +8,7 @@
 
 #include "base/architecture.h"
 #include "base/fd.h"
-#include "base/kvm_device.h"
+#include "base/kvm/device.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "jailer/host_features.h"

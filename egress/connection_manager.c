@@ -6,7 +6,7 @@
 #include "base/list.h"
 #include "base/text.h"
 #include "base/timer.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "egress/tunnel.h"
 #include "proto/agent.h"
 #include "proto/egress.h"

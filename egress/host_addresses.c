@@ -1,6 +1,6 @@
 #include "egress/host_addresses.h"
 
-#include "base/netlink.h"
+#include "base/net/netlink.h"
 
 static int netlink_fd = -1;
 

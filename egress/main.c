@@ -9,7 +9,7 @@
 
 #include "base/fd.h"
 #include "base/file.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "egress/ca.h"
 #include "egress/connection_manager.h"
 #include "egress/host_addresses.h"

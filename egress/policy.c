@@ -5,7 +5,7 @@
 #include <xxhash.h>
 
 #include "base/json.h"
-#include "base/percent.h"
+#include "base/net/percent.h"
 #include "proto/egress.h"
 
 #define DECODINGS_MAX 3

@@ -3,7 +3,7 @@
 
 #include <openssl/ssl.h>
 
-#include "base/relay_socket.h"
+#include "base/net/relay_socket.h"
 
 #define PEER_CHUNK_SIZE (64 * KiB)
 

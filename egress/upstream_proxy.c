@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/base64.h"
-#include "base/percent.h"
+#include "base/net/percent.h"
 
 #define SCHEME "http://"
 

@@ -3,7 +3,7 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "base/kvm_device.h"
+#include "base/kvm/device.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "jailer/clean_up.h"

@@ -12,7 +12,7 @@
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "base/kvm_device.h"
+#include "base/kvm/device.h"
 #include "base/text.h"
 #include "jailer/landlock.h"
 #include "jailer/namespaces.h"

@@ -25,7 +25,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/kvm_newer.h"
+#include "base/kvm/newer_calls.h"
 #include "seccomp/policy.h"
 
 #ifndef MADV_GUARD_INSTALL

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "snapshot/visitor.h"
 
 #define MEMORY_CHAIN_MAX 64

@@ -6,7 +6,7 @@
 
 #include <sys/stat.h>
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 struct output {
 	int fd;

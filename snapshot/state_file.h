@@ -1,7 +1,7 @@
 /* The state file: a fixed header, then tagged sections. docs/formats.md describes it. */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "snapshot/visitor.h"
 
 #define STATE_VERSION 1

@@ -1,4 +1,4 @@
-UNIT := $(call sources,tests/unit tests/unit/$(ARCH) base snapshot) $(DEVICES) $(AGENT_PROTOCOL) $(RULES) \
+UNIT := $(call sources,tests/unit tests/unit/$(ARCH) base base/* snapshot) $(DEVICES) $(AGENT_PROTOCOL) $(RULES) \
 	$(addprefix vmm/,boot.c boot_image.c config.c cpu_template_parse.c) \
 	$(addprefix vmm/$(ARCH)/,loader.c cpu_template.c platform.c) $(wildcard vmm/$(ARCH)/cpuid.c) \
 	egress/policy.c sandbox/network/config.c \

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "vmm/boot_image.h"
 #include "vmm/config.h"
 

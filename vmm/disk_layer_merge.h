@@ -1,7 +1,7 @@
 /* Merges disk layers, for wick-vmm --merge-layers. */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 /*
  * Writes one disk layer that stands in for several, given lowest first. It gets the id of the

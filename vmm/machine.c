@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 #include "base/fd.h"
-#include "base/kvm_device.h"
+#include "base/kvm/device.h"
 #include "base/log.h"
 #include "devices/virtio/mmio.h"
 #include "vmm/arch.h"

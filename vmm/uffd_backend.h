@@ -1,7 +1,7 @@
 /* Lets another process serve a restored guest's RAM through userfaultfd. */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "vmm/machine.h"
 
 /*

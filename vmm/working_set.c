@@ -9,7 +9,7 @@
 
 #include "base/fd.h"
 #include "base/file_ref.h"
-#include "base/kvm_newer.h"
+#include "base/kvm/newer_calls.h"
 #include "snapshot/memory_file.h"
 
 #define WORKING_SET_VERSION 1

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "vmm/machine.h"
 
 /* A zeroed set is empty. */

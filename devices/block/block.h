@@ -1,7 +1,7 @@
 /* virtio-block (virtio 1.2, section 5.2). */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "devices/config.h"
 #include "devices/virtio/virtio.h"
 

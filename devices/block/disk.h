@@ -1,7 +1,7 @@
 /* The host's side of a drive: a raw image, alone or as the read-only base of some layers. */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "devices/block/disk_layer.h"
 #include "devices/config.h"
 

@@ -1,7 +1,7 @@
 /* virtio-pmem (virtio 1.2, section 5.19): a file that the guest maps, outside its RAM. */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "devices/config.h"
 #include "devices/virtio/virtio.h"
 

@@ -1,7 +1,7 @@
 /* Answers the guest's requests for metadata, as EC2's service does. */
 #include <string.h>
 
-#include "base/http.h"
+#include "base/net/http.h"
 #include "base/metrics.h"
 #include "base/text.h"
 #include "devices/net/mmds.h"

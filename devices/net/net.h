@@ -1,7 +1,7 @@
 /* virtio-net (virtio 1.2, section 5.1) over a TAP device. */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "devices/net/mmds.h"
 #include "devices/virtio/virtio.h"
 

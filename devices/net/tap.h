@@ -1,7 +1,7 @@
 /* The host's end of a network card. Each frame on it is preceded by a virtio-net header. */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 /* @ref is the interface's name, or a passed descriptor that is attached to it. */
 int tap_open(const char *ref, const struct passed_fds *passed, struct err *e);

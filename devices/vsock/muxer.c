@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/metrics.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 #define FIRST_HOST_PORT (UINT32_C(1) << 30)
 #define FDS_RESERVED 128

@@ -1,7 +1,7 @@
 /* virtio-vsock (virtio 1.2, section 5.10), with Unix sockets as the host's end. */
 #pragma once
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "devices/config.h"
 #include "devices/virtio/virtio.h"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/fd.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "guest/agent/clone_refresh.h"
 #include "proto/archive/archive.h"
 

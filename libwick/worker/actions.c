@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "base/json.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "libwick/protocol.h"
 #include "libwick/wick.h"
 #include "libwick/worker/fork_server.h"

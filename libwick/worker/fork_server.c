@@ -12,7 +12,7 @@
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/list.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "libwick/protocol.h"
 #include "sandbox/store.h"
 

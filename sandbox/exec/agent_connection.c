@@ -6,7 +6,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 #define OK_LINE_MAX 32
 #define REASON_MAX 512

@@ -6,7 +6,7 @@
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/json.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "sandbox/network/config.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/installed_programs.h"

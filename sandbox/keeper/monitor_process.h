@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 struct monitor {
 	pid_t pid;

@@ -11,7 +11,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "proto/egress.h"
 #include "proto/usage_counters.h"
 #include "sandbox/audit/writer.h"

@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "base/list.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "proto/rule.h"
 #include "sandbox/keeper/client.h"
 

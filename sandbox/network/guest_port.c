@@ -1,6 +1,6 @@
 /* Connects to a port of the guest, through the monitor's vsock socket and the agent. */
 #include "base/fd.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "sandbox/keeper/client.h"
 
 static int fail_refused(const struct sandbox *sandbox, struct err *e)

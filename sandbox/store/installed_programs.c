@@ -7,7 +7,7 @@
 #include <spawn.h>
 #include <unistd.h>
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "sandbox/store.h"
 
 char *installed_path(const char *name, struct err *e)

@@ -9,7 +9,7 @@
 
 #include "base/fd.h"
 #include "base/file.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 #define DESCRIPTION_MAX (64 * MiB) /* above an image's settings and a command line together */
 

@@ -1,6 +1,6 @@
 #include "service/e2b/sandbox_info.h"
 
-#include "base/percent.h"
+#include "base/net/percent.h"
 #include "service/core/housekeeper.h"
 #include "service/e2b/pagination.h"
 

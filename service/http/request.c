@@ -1,6 +1,6 @@
 #include "service/http/request.h"
 
-#include "base/percent.h"
+#include "base/net/percent.h"
 #include "base/text.h"
 #include "service/http/connect_rpc.h"
 #include "service/http/server.h"

@@ -79,7 +79,7 @@ GUARDS = [
     Guard("The control thread's filter narrows", "api/main.c",
           "filter_thread(&seccomp_control);", "",
           "test_process.py::test_every_thread_is_filtered_once_the_start_is_answered"),
-    Guard("An interrupted KVM call is repeated", "base/kvm_device.c",
+    Guard("An interrupted KVM call is repeated", "base/kvm/device.c",
           "TEMP_FAILURE_RETRY(ioctl(kvm_fd, KVM_CREATE_VM, type))",
           "ioctl(kvm_fd, KVM_CREATE_VM, type)",
           "test_process.py::test_an_interrupted_creation_of_the_vm_is_repeated"),

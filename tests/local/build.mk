@@ -1,7 +1,7 @@
 # `wick` with a folder for each sandbox. Tests with the mark "local" use it, and need no KVM.
 LOCAL_WRAPPED := kvm_device_open sandbox_create sandbox_start sandbox_keep keeper_find_state builtin_run
 
-$(B)/tests/local-wick: $(call sanitized,tests/local/sandbox.c $(call sources,cli base) $(SANDBOX) $(JAIL))
+$(B)/tests/local-wick: $(call sanitized,tests/local/sandbox.c $(call sources,cli base base/*) $(SANDBOX) $(JAIL))
 	$(call step,LD)
 	$(Q)$(CC) $(SANITIZERS) $(LOCAL_WRAPPED:%=-Wl,--wrap=%) -o $@ $^ $(SANDBOX_LIBRARIES)
 

@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <sys/socket.h>
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "sandbox/exec/agent_connection.h"
 #include "tests/unit/subjects.h"
 

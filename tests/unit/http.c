@@ -1,4 +1,4 @@
-#include "base/http.h"
+#include "base/net/http.h"
 #include "tests/unit/subjects.h"
 
 #define BODY_MAX 100

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/json.h"
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "sandbox/exec/job_file.h"
 #include "tests/unit/subjects.h"
 

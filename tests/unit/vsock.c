@@ -1,6 +1,6 @@
 #include <sys/socket.h>
 
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 #include "devices/vsock/muxer.h"
 #include "tests/unit/subjects.h"
 #include "tests/unit/vsock_guest.h"

@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 
 #include "base/fd.h"
-#include "base/netlink.h"
+#include "base/net/netlink.h"
 
 #define LOOPBACK_INDEX 1
 #define KEEPALIVE_IDLE_S 35

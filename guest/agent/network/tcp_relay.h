@@ -1,7 +1,7 @@
 /* Relays TCP connections between the guest and the host's proxy, over vsock. */
 #pragma once
 
-#include "base/relay_socket.h"
+#include "base/net/relay_socket.h"
 #include "proto/agent.h"
 
 /* These take @fd, and the relay frees itself. @host is a name or an address. */

@@ -1,4 +1,4 @@
-#include "base/unix_socket.h"
+#include "base/net/unix_socket.h"
 
 #include <assert.h>
 #include <string.h>

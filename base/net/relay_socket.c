@@ -1,4 +1,4 @@
-#include "base/relay_socket.h"
+#include "base/net/relay_socket.h"
 
 #include <sys/socket.h>
 

@@ -1,4 +1,4 @@
-#include "base/kvm_device.h"
+#include "base/kvm/device.h"
 
 #include <fcntl.h>
 #include <linux/kvm.h>

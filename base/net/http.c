@@ -1,4 +1,4 @@
-#include "base/http.h"
+#include "base/net/http.h"
 
 #include <string.h>
 #include <strings.h>
