@@ -109,7 +109,7 @@ $(B)/wick-vmm: $(call objects,$(MONITOR) $(B)/seccomp-filters.c) $(BASE)
 $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
 	$(call link)
 
-RULES := $(patsubst %,proto/%.c,address host_pattern rule usage_counters)
+RULES := $(patsubst %,proto/%.c,address host_pattern network_rule network_usage)
 AGENT_PROTOCOL := $(call sources,proto/archive) proto/channel.c proto/stream.c
 WORKSPACE := $(call sources,sandbox/workspace sandbox/workspace/git)
 SANDBOX := $(call sources,sandbox $(addprefix sandbox/,audit exec image network store)) \

@@ -1,7 +1,7 @@
 /* The logger's settings, as flags, requests and config files give them. */
 #pragma once
 
-#include "base/fields.h"
+#include "base/json_fields.h"
 #include "base/net/unix_socket.h"
 
 struct logger_config {

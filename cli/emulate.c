@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "proto/archive/index.h"
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 #include "sandbox/store.h"
 #include "sandbox/template.h"
 

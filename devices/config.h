@@ -1,7 +1,7 @@
 /* The devices' settings, as requests give them and as snapshots keep them. */
 #pragma once
 
-#include "base/fields.h"
+#include "base/json_fields.h"
 
 #define DRIVE_MIB_MAX (1024 * 1024)
 #define DRIVE_LAYERS_MAX 32

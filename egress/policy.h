@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 #include "egress/refusal.h"
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 
 struct policy {
 	struct policy_rule {

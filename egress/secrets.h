@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "egress/secret_mask.h"
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 
 struct secrets {
 	struct secret {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-#include "service/core/housekeeper.h"
+#include "service/core/housekeeping.h"
 #include "service/core/recovery.h"
 #include "service/core/template_catalog.h"
 #include "service/core/warm_pool.h"

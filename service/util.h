@@ -8,7 +8,7 @@
 #include <pthread.h>
 
 #include "base/fd.h"
-#include "base/fields.h"
+#include "base/json_fields.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "sandbox/store.h"

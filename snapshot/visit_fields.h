@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/fields.h"
+#include "base/json_fields.h"
 #include "snapshot/visitor.h"
 
 /* Loading holds each value to its table's limits, and fills a zeroed struct even if it fails. */

@@ -1,7 +1,7 @@
 /* Parses the parts of a custom CPU template that both architectures write in the same way. */
 #pragma once
 
-#include "base/fields.h"
+#include "base/json_fields.h"
 
 #define CPU_TEXT_FIELD(type, member) FIELD(type, member, FIELD_STRING, .required = true, .max = 255)
 #define CPU_CAPABILITIES_FIELD FIELD(cpu_config, kvm_capabilities, FIELD_STRINGS, .max = 256)

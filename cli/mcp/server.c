@@ -4,7 +4,7 @@
 
 #include "base/child.h"
 #include "base/fd.h"
-#include "base/fields.h"
+#include "base/json_fields.h"
 #include "base/json.h"
 #include "base/version.h"
 #include "cli/mcp/tools.h"

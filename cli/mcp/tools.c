@@ -5,7 +5,7 @@
 
 #include "base/base64.h"
 #include "base/fd.h"
-#include "base/fields.h"
+#include "base/json_fields.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "cli/mcp/excerpt.h"

@@ -8,7 +8,7 @@
 #include "libwick/protocol.h"
 #include "libwick/wick.h"
 #include "libwick/worker/fork_server.h"
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 #include "sandbox/template.h"
 #include "sandbox/workspace.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/fd.h"
-#include "proto/archive/tree.h"
+#include "proto/archive/confined_tree.h"
 
 static char *under_root(const char *root, const char *path)
 {

@@ -6,7 +6,7 @@
 #include "base/architecture.h"
 #include "base/buffer.h"
 #include "base/fd.h"
-#include "base/fields.h"
+#include "base/json_fields.h"
 #include "sandbox/importer/progress.h"
 
 #define INDEX_DEPTH_MAX 4

@@ -20,7 +20,7 @@
 #include "sandbox/exec/job_file.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/keeper/job_watch.h"
-#include "sandbox/keeper/published_ports.h"
+#include "sandbox/keeper/port_listeners.h"
 #include "sandbox/keeper/save_restore.h"
 #include "sandbox/store/disk_reserve.h"
 #include "sandbox/store/lifetime.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 #include "sandbox/audit/writer.h"
 
 #define NAMED_MAX 32 /* subjects of each class that are counted by name */

@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "base/net/unix_socket.h"
 #include "proto/egress.h"
-#include "proto/usage_counters.h"
+#include "proto/network_usage.h"
 #include "sandbox/audit/writer.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/network/config.h"

@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "proto/egress.h"
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 
 #define BLANKS " \t\r\n"
 #define HTTPS_PORT 443

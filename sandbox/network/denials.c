@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "proto/usage_counters.h"
+#include "proto/network_usage.h"
 #include "sandbox/store/record.h"
 
 /* The file is missing until the guest has made its first call. */

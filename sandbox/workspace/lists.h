@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "proto/archive/version.h"
+#include "proto/archive/file_version.h"
 
 /* Returns the element after @last, whose size is @size, or for NULL the first; or NULL. */
 static inline void *array_next(const struct buffer *array, const void *last, size_t size)

@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "proto/channel.h"
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/workspace/git/config.h"
 #include "sandbox/workspace/merge.h"

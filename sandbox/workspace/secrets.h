@@ -1,7 +1,7 @@
 /* Recognizes the files that hold credentials, by their names or by a sandbox's secrets' values. */
 #pragma once
 
-#include "proto/archive/tree.h"
+#include "proto/archive/confined_tree.h"
 #include "sandbox/store/record.h"
 
 struct secrets {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "service/core/instance.h"
-#include "service/core/unassigned.h"
+#include "service/core/unassigned_sandbox.h"
 
 #define EVENT_RECONCILE "tend" /* in the log */
 

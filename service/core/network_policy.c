@@ -1,6 +1,6 @@
 #include "service/core/network_policy.h"
 
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 
 #define SECRET_PREFIX "${e2b.secrets."
 #define HEADER_NAME_PUNCTUATION "!#$%&'*+-.^_`|~"

@@ -1,7 +1,7 @@
 #include "service/e2b/sandbox_info.h"
 
 #include "base/net/percent.h"
-#include "service/core/housekeeper.h"
+#include "service/core/housekeeping.h"
 #include "service/e2b/pagination.h"
 
 #define ENVD_VERSION "0.6.4" /* the SDKs choose features by this */

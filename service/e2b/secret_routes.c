@@ -1,5 +1,5 @@
 /* The routes for a tenant's secrets. None gives a value back; only network rules use values. */
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 #include "service/e2b/pagination.h"
 #include "service/e2b/router.h"
 

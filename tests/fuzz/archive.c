@@ -3,7 +3,7 @@
 
 #include "base/dir.h"
 #include "base/file.h"
-#include "proto/archive/tree.h"
+#include "proto/archive/confined_tree.h"
 #include "sandbox/store.h"
 #include "sandbox/workspace/git/command.h"
 #include "sandbox/workspace/merge.h"

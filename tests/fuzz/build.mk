@@ -12,7 +12,7 @@ FUZZ_OF_AGENT := $(AGENT_PROTOCOL) $(WORKSPACE) sandbox/exec/agent_connection.c 
 FUZZ_OF_EGRESS := guest/agent/network/dns_message.c proto/http_message.c $(RULES) \
 	$(patsubst %,egress/%.c,http_filter policy protocol_sniffer secret_mask secrets tunnel)
 FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/ca.c egress/tunnel_peer.c $(LLHTTP_SOURCES)
-FUZZ_MEASURED := $(DEVICES) $(addprefix base/,net/http.c fields.c) \
+FUZZ_MEASURED := $(DEVICES) $(addprefix base/,net/http.c json_fields.c) \
 	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c $(FUZZ_OF_EGRESS) \
 	$(addprefix vmm/,boot_image.c config.c cpu_template_parse.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)
 

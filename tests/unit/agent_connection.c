@@ -4,7 +4,7 @@
 
 #include "base/net/unix_socket.h"
 #include "sandbox/exec/agent_connection.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 static struct agent_connection host;
 static struct channel heard = { .message_max = AGENT_START_MAX };

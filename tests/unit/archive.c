@@ -2,7 +2,7 @@
 #include <sys/resource.h>
 
 #include "proto/archive/index.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define FILES_IN_DIR 1000
 

@@ -2,7 +2,7 @@
 
 #include "devices/block/block.h"
 #include "tests/unit/driver.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define SECTORS 16
 #define HEADER sizeof(struct virtio_blk_outhdr)

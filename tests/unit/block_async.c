@@ -5,7 +5,7 @@
 #include "devices/block/block.h"
 #include "devices/block/request.h"
 #include "tests/unit/driver.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 static struct driver driver;
 static struct block *block;

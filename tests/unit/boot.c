@@ -1,7 +1,7 @@
 /* The configuration's rules, and the kernel command line that follows from it. */
 #include "vmm/boot.h"
 #include "base/architecture.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define ON_X86_64(text, otherwise) (OWN_MACHINE == EM_X86_64 ? (text) : (otherwise))
 

@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 
 #include "devices/block/disk.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 /* Not a whole bitmap word, and more than one scan or one bitmap write covers. */
 #define SECTORS 5003

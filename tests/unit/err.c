@@ -1,4 +1,4 @@
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 START_TEST(error_names_context_cause_and_remedy)
 {

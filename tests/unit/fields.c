@@ -1,6 +1,6 @@
-#include "base/fields.h"
+#include "base/json_fields.h"
 #include "snapshot/visit_fields.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 struct inner {
 	char *name;

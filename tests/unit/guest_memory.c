@@ -1,5 +1,5 @@
 #include "devices/memory/guest_memory.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 static struct guest_memory memory;
 

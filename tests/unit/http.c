@@ -1,5 +1,5 @@
 #include "base/net/http.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define BODY_MAX 100
 #define GET "GET / HTTP/1.1\r\n"

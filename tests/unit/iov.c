@@ -1,6 +1,6 @@
 /* Cursors, and the ring that hands them out. */
 #include "base/ring.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 static char bytes[] = "abc-d-efgh";
 static struct iovec pieces[3];

@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/net/unix_socket.h"
 #include "sandbox/exec/job_file.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define JOB 7
 

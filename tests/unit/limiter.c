@@ -1,5 +1,5 @@
 #include "devices/rate_limiter.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 static struct bucket make(uint64_t size, uint64_t burst, uint64_t refill_ms)
 {

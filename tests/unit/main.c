@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define TIME_LIMIT_S 60
 

@@ -5,7 +5,7 @@
 #include <netinet/tcp.h>
 
 #include "tests/unit/net_guest.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define ADDRESS 0xa9fe4d01
 #define REQUEST "GET /name HTTP/1.1\r\n\r\n"

@@ -1,7 +1,7 @@
 #include <linux/if_tun.h>
 
 #include "tests/unit/net_guest.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define MERGED BIT(VIRTIO_NET_F_MRG_RXBUF)
 #define FRAME_SIZE 100

@@ -1,8 +1,8 @@
 /* How the options become a sandbox's "network". */
 #include "sandbox/network/config.h"
 
-#include "proto/rule.h"
-#include "tests/unit/subjects.h"
+#include "proto/network_rule.h"
+#include "tests/unit/suites.h"
 
 #define LIST(...) ((char *[]){ __VA_ARGS__, NULL })
 

@@ -2,7 +2,7 @@
 #include "sandbox/keeper/network_audit.h"
 
 #include "base/json.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 static const struct record record = { .dir = -1, .id = "s" };
 static struct network_audit audit;

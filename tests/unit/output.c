@@ -3,7 +3,7 @@
 
 #include "devices/memory/guest_memory.h"
 #include "snapshot/memory_file.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 static void write_new(struct output *out, const char *ref, const struct passed_fds *passed)
 {

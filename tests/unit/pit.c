@@ -2,7 +2,7 @@
 
 #include "snapshot/state_file.h"
 #include "tests/unit/driver.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define CONTROL 3
 #define WORD_IN_MODE(channel, mode) ((channel) << 6 | 0x30 | (mode) << 1)

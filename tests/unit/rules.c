@@ -1,6 +1,6 @@
 /* Tests what the network rules allow. Nothing here has a socket. */
 #include "egress/policy.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define OWN "11.0.0.1"
 

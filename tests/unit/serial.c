@@ -2,7 +2,7 @@
 
 #include "devices/platform/serial.h"
 #include "tests/unit/driver.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 static struct serial serial;
 static int irq_fd, input[2], output[2];

@@ -11,7 +11,7 @@
 #include "snapshot/memory_file.h"
 #include "snapshot/state_file.h"
 #include "tests/unit/driver.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define PAGE 4096UL
 

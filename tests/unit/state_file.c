@@ -2,7 +2,7 @@
 #include <elf.h>
 
 #include "snapshot/state_file.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 struct sample {
 	uint8_t u8;

@@ -1,5 +1,5 @@
 #include "proto/stream.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 static struct stream_sender sender = STREAM_INIT;
 static struct stream_receiver receiver = STREAM_INIT;

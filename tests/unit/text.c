@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 START_TEST(only_printable_utf8_is_kept)
 {

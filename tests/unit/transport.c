@@ -4,7 +4,7 @@
 
 #include "devices/block/block.h"
 #include "tests/unit/driver.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define STOPPED (LIVE | VIRTIO_CONFIG_S_NEEDS_RESET)
 

@@ -1,5 +1,5 @@
 #include "tests/unit/driver.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 #define SIZE 8
 #define TABLE MiB /* where an indirect table goes */

@@ -2,7 +2,7 @@
 
 #include "base/net/unix_socket.h"
 #include "devices/vsock/muxer.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 #include "tests/unit/vsock_guest.h"
 
 #define FIRST_PORT (UINT32_C(1) << 30)

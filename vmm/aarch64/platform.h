@@ -2,7 +2,7 @@
 #pragma once
 
 #include "devices/platform/pl031.h"
-#include "vmm/aarch64/counter.h"
+#include "vmm/aarch64/virtual_counter.h"
 #include "vmm/aarch64/cpu.h"
 #include "vmm/aarch64/gic.h"
 #include "vmm/arch.h"

@@ -13,7 +13,7 @@
 #include "base/dir.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "proto/archive/tree.h"
+#include "proto/archive/confined_tree.h"
 
 #define OVERLAY "/.workspace"
 #define LOWER OVERLAY "/lower"

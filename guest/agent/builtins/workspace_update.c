@@ -5,7 +5,7 @@
 
 #include "base/fd.h"
 #include "base/file.h"
-#include "proto/archive/version.h"
+#include "proto/archive/file_version.h"
 
 #define IS_SKIPPED 0x100	 /* in addition to the EXPECTATION_ flags */
 #define TICK_NS (20 * NS_PER_MS) /* the longest tick of the clock for file times */

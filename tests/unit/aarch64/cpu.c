@@ -1,6 +1,6 @@
 #include "vmm/aarch64/cpu.h"
 
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 
 START_TEST(a_template_reaches_both_halves_of_a_vector)
 {

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/fd.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 #include "vmm/aarch64/layout.h"
 
 #define RAM_SIZE (16 * MiB)

@@ -1,4 +1,4 @@
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 #include "vmm/x86_64/cpuid.h"
 
 /* Leaf 0 spells "GenuineIntel" in EBX, EDX and ECX. */

@@ -1,7 +1,7 @@
 #include <elf.h>
 
 #include "tests/unit/driver.h"
-#include "tests/unit/subjects.h"
+#include "tests/unit/suites.h"
 #include "vmm/x86_64/loader.h"
 
 #define LOAD_AT (16 * MiB)

@@ -1,11 +1,11 @@
-#include "sandbox/keeper/published_ports.h"
+#include "sandbox/keeper/port_listeners.h"
 
 #include <netinet/tcp.h>
 
 #include "base/fd.h"
 #include "base/list.h"
 #include "base/net/unix_socket.h"
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 #include "sandbox/keeper/client.h"
 
 #define KEEPALIVE_IDLE_S 60

@@ -1,4 +1,4 @@
-#include "proto/archive/version.h"
+#include "proto/archive/file_version.h"
 
 #include "base/fd.h"
 

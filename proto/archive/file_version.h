@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/archive/index.h"
-#include "proto/archive/tree.h"
+#include "proto/archive/confined_tree.h"
 
 #define ABSENT ARCHIVE_END
 #define SPECIAL ARCHIVE_UNCHANGED /* a device, FIFO or socket, or an unreadable file */

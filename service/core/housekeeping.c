@@ -3,7 +3,7 @@
  * threads of its own, one to reconcile it and one to sample it, and the host's memory bounds their
  * number. Only the work on sleeping sandboxes shares a limited set of threads.
  */
-#include "service/core/housekeeper.h"
+#include "service/core/housekeeping.h"
 
 #include <malloc.h>
 

@@ -1,4 +1,4 @@
-#include "vmm/aarch64/counter.h"
+#include "vmm/aarch64/virtual_counter.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "service/core/unassigned.h"
+#include "service/core/unassigned_sandbox.h"
 
 void unassigned_discard(struct unassigned *made)
 {

@@ -1,4 +1,4 @@
-#include "base/fields.h"
+#include "base/json_fields.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/host_pattern.h"
-#include "proto/usage_counters.h"
+#include "proto/network_usage.h"
 
 #define RULES_MAX USAGE_COUNTERS_MAX
 #define RULE_TEXT_MAX 4095

@@ -1,4 +1,4 @@
-#include "proto/rule.h"
+#include "proto/network_rule.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "proto/usage_counters.h"
+#include "proto/network_usage.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "proto/archive/tree.h"
+#include "proto/archive/confined_tree.h"
 
 #include <fcntl.h>
 #include <stdio.h>
