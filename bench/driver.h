@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "sandbox/keeper/monitor_process.h"
+#include "sandbox/keeper/monitor_api.h"
 
 #define API_SOCKET "api.sock"
 #define VSOCK_SOCKET "vsock.sock"

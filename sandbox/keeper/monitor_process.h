@@ -1,9 +1,9 @@
-/* Starts a monitor process, and calls its public API. */
+/* Starts and ends a jailed monitor process. */
 #pragma once
 
-#include <jansson.h>
+#include <sys/types.h>
 
-#include "base/net/unix_socket.h"
+#include "base/err.h"
 
 struct monitor {
 	pid_t pid;
@@ -17,14 +17,6 @@ struct monitor {
 must_check int monitor_start(struct monitor *monitor, struct err *e);
 /* Kills the monitor and waits until it is gone. */
 void monitor_stop(struct monitor *monitor);
-
-/* Takes @body, which may be NULL, as may @passed. A refusal becomes the error. */
-must_check int monitor_call(struct monitor *monitor, const char *method, const char *path,
-			    json_t *body, const struct passed_fds *passed, struct err *e);
-/* The same, and gives the reply's body. */
-must_check int monitor_ask(struct monitor *monitor, const char *method, const char *path,
-			   json_t *body, const struct passed_fds *passed, json_t **result,
-			   struct err *e);
 
 /* Fails with the last error that a monitor has printed before its end. */
 int monitor_explain_end(struct monitor *monitor, struct err *e);

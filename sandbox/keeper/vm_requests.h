@@ -1,7 +1,7 @@
 /* The requests that a keeper makes of its monitor, with a record's files as descriptors. */
 #pragma once
 
-#include "sandbox/keeper/monitor_process.h"
+#include "sandbox/keeper/monitor_api.h"
 #include "sandbox/store/record.h"
 
 /* How a keeper starts and saves its guest. */

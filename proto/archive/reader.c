@@ -1,6 +1,4 @@
-#include "proto/archive/archive.h"
-
-#include <fnmatch.h>
+/* Reads and checks an archive's entries, and copies their content. */
 #include <inttypes.h>
 #include <string.h>
 #define XXH_STATIC_LINKING_ONLY
@@ -8,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/file.h"
+#include "proto/archive/archive.h"
 
 #define COPY_SIZE (128 * KiB)
 #define HOLE_SIZE (4 * KiB)
@@ -128,86 +127,4 @@ int archive_copy_sparse(int from, int to, uint64_t size)
 			return -1;
 	}
 	return ftruncate(to, lseek(to, 0, SEEK_CUR));
-}
-
-bool archive_excludes(const char *patterns, const char *path)
-{
-	const char *slash = strrchr(path, '/');
-	char pattern[PATH_MAX];
-
-	if (!patterns || !*patterns)
-		return false;
-
-	/* Inside ".git", "db" would match some of the objects, and "build" a branch. */
-	const bool is_in_git = strncmp(path, ".git/", strlen(".git/")) == 0 ||
-			       strstr(path, "/.git/");
-	for (const char *end; *patterns; patterns = end + (*end != '\0')) {
-		end = strchrnul(patterns, '\n');
-
-		const size_t len = min_u64(end - patterns - (end > patterns && end[-1] == '/'),
-					   PATH_MAX - 1);
-		*(char *)mempcpy(pattern, patterns, len) = '\0';
-
-		const char *rooted = pattern + (*pattern == '/') +
-				     2 * (strncmp(pattern, "./", 2) == 0);
-		const bool is_for_name = !strchr(pattern, '/');
-		if (!(is_for_name && is_in_git) &&
-		    fnmatch(rooted, is_for_name && slash ? slash + 1 : path, FNM_PATHNAME) == 0)
-			return true;
-	}
-	return false;
-}
-
-bool archive_excludes_within(const char *patterns, const char *path)
-{
-	if (!patterns || !*patterns)
-		return false;
-
-	scoped_heap char *copy = xstrdup(path);
-	for (char *end = strchr(copy, '\0'); end; end = strrchr(copy, '/')) {
-		*end = '\0';
-		if (archive_excludes(patterns, copy))
-			return true;
-	}
-	return false;
-}
-
-uint64_t archive_hash(const char *text)
-{
-	return XXH64(text, strlen(text), 0);
-}
-
-uint64_t archive_stamp(const char *path, const struct stat *st)
-{
-	const uint64_t metadata[] = { st->st_ino,	  st->st_mode,	       st->st_size,
-				      st->st_ctim.tv_sec, st->st_ctim.tv_nsec, st->st_mtim.tv_sec,
-				      st->st_mtim.tv_nsec };
-
-	return XXH64(metadata, sizeof(metadata), archive_hash(path));
-}
-
-bool archive_stamp_is_sure(const struct stat *st, uint64_t when_ns)
-{
-	/* The granularity is the kernel's tick, or FAT's where a file system has no fractions. */
-	const uint64_t granularity_ns = st->st_ctim.tv_nsec ? 20 * NS_PER_MS : 2 * NS_PER_S;
-
-	return from_timespec(st->st_ctim) + granularity_ns < when_ns;
-}
-
-static int compare_hashes(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(uint64_t));
-}
-
-void hashes_sort(struct buffer *hashes)
-{
-	if (hashes->len)
-		qsort(hashes->bytes, hashes->len / sizeof(uint64_t), sizeof(uint64_t),
-		      compare_hashes);
-}
-
-bool hashes_include(const struct buffer *hashes, uint64_t hash)
-{
-	return hashes->len && bsearch(&hash, hashes->bytes, hashes->len / sizeof(hash),
-				      sizeof(hash), compare_hashes);
 }
