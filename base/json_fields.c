@@ -234,8 +234,8 @@ static int fail_invalid(const struct field *field, struct err *e)
 		[FIELD_STRING] = { "a text of at most ", " bytes" },
 		[FIELD_OBJECT] = { "an object" },
 		[FIELD_LIST] = { "a list of at most ", " items" },
-		[FIELD_STRINGS] = { "a list of at most ", " texts" },
-		[FIELD_STRING_MAP] = { "an object of up to 4096 texts, of at most ", " bytes" },
+		[FIELD_STRINGS] = { "a list of at most ", " strings" },
+		[FIELD_STRING_MAP] = { "an object of up to 4096 strings, of at most ", " bytes" },
 	};
 
 	if (field->kind == FIELD_UNSUPPORTED)

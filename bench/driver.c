@@ -255,31 +255,32 @@ uint64_t run_in_guest(const char *vsock_path, char *const *arguments, struct buf
 {
 	const struct command_spec command = { .argv = arguments,
 					      .env = (char *[]){ "PATH=/bin", NULL } };
-	struct agent_connection link;
+	const struct agent_start start = { .id = store_random() | 1 };
+	struct agent_connection agent;
 	uint64_t first_output = 0;
 	struct err e;
 
-	if (agent_connection_init(&link, &command, (struct agent_window){ 0 }, &e) < 0)
+	if (agent_connection_init(&agent, &command, start, &e) < 0)
 		errx(1, "%s", e.text);
-	link.input.ended = true;
-	for (bool is_first_try = true; !link.has_exited; is_first_try = false) {
-		if (link.state == LINK_DOWN && !is_first_try)
+	agent.input.ended = true;
+	for (bool is_first_try = true; !agent.has_exited; is_first_try = false) {
+		if (agent.state == CONNECTION_DOWN && !is_first_try)
 			usleep(5000); /* the guest is still booting */
-		if (link.state == LINK_DOWN)
-			agent_connection_connect(&link, vsock_path);
-		agent_connection_send(&link);
-		await_ready(link.fd);
-		if (agent_connection_receive(&link, &e) < 0)
+		if (agent.state == CONNECTION_DOWN)
+			agent_connection_connect(&agent, vsock_path);
+		agent_connection_send(&agent);
+		await_ready(agent.fd);
+		if (agent_connection_receive(&agent, &e) < 0)
 			errx(1, "%s", e.text);
-		if (!first_output && ring_used(&link.outputs[0].ring))
+		if (!first_output && ring_used(&agent.outputs[0].ring))
 			first_output = span_end();
 	}
-	if (!first_output || link.exited.exit_code || link.exited.signal)
-		errx(1, "%s failed: %.*s", arguments[0], (int)ring_used(&link.outputs[1].ring),
-		     (char *)link.outputs[1].ring.bytes);
+	if (!first_output || agent.exited.exit_code || agent.exited.signal)
+		errx(1, "%s failed: %.*s", arguments[0], (int)ring_used(&agent.outputs[1].ring),
+		     (char *)agent.outputs[1].ring.bytes);
 	if (output)
-		buffer_append(output, link.outputs[0].ring.bytes, ring_used(&link.outputs[0].ring));
-	agent_connection_free(&link);
+		buffer_append(output, agent.outputs[0].ring.bytes, ring_used(&agent.outputs[0].ring));
+	agent_connection_free(&agent);
 	return first_output;
 }
 

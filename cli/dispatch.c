@@ -73,12 +73,12 @@ static int dispatch(int argc, char **argv, struct err *e)
 		return puts("wick " WICK_VERSION) < 0;
 	for (size_t i = 0; subcommands[i]; i++) {
 		const char *name = subcommands[i]->name;
-		const int words = (strcmp(name, first) == 0) + 2 * (strcmp(name, both) == 0);
+		const int name_argc = (strcmp(name, first) == 0) + 2 * (strcmp(name, both) == 0);
 
-		if (words && subcommands[i]->program)
+		if (name_argc && subcommands[i]->program)
 			return exec_program(subcommands[i]->program, argv, e);
-		if (words)
-			return run_subcommand(subcommands[i], argc - words, argv + words, e);
+		if (name_argc)
+			return run_subcommand(subcommands[i], argc - name_argc, argv + name_argc, e);
 		is_group |= strncmp(name, both, strlen(first) + 1) == 0;
 	}
 	if (asks_for_help(is_group ? second : first)) {

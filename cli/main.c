@@ -2,9 +2,9 @@
 #include "cli/commands.h"
 #include "cli/dispatch.h"
 
-#define OF_THE_SERVICE(words, text)  \
+#define OF_THE_SERVICE(command, text)  \
 	(&(const struct subcommand){ \
-		.name = (words), .summary = (text), .program = "wick-service" })
+		.name = (command), .summary = (text), .program = "wick-service" })
 
 static const struct subcommand *const subcommands[] = {
 	&run_command,

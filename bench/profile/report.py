@@ -20,8 +20,8 @@ ENTRIES = ("__x64_sys_", "__do_sys_", "exc_", "sysvec_", "common_interrupt", "re
 ENTRIES += ("npf_interception",)
 
 
-class Stay(NamedTuple):
-    """One task's unbroken stay in one place, and the instructions that it ran there."""
+class Interval(NamedTuple):
+    """One task's unbroken interval in one place, and the instructions that it ran there."""
 
     place: str
     functions: dict[str, int]
@@ -86,20 +86,20 @@ class Trace:
         self.known[number, in_guest] = found
         return found
 
-    def stays(self, span: int) -> Iterator[Stay]:
-        stay, in_guest, previous = Stay("", {}), False, ""
+    def intervals(self, span: int) -> Iterator[Interval]:
+        interval, in_guest, previous = Interval("", {}), False, ""
         for number, times in RUN.iter_unpack(self.read(f"span.{span}")):
             address, instructions, enters_guest, _, _ = self.blocks[number]
             in_guest &= address < MODULES
             place, function = self.known.get((number, in_guest)) or self.locate(number, in_guest)
-            if place != stay.place or function == "__switch_to_asm" != previous:
-                if stay.place:
-                    yield stay
-                stay = Stay(place, {})
-            stay.functions[function] = stay.functions.get(function, 0) + instructions * times
+            if place != interval.place or function == "__switch_to_asm" != previous:
+                if interval.place:
+                    yield interval
+                interval = Interval(place, {})
+            interval.functions[function] = interval.functions.get(function, 0) + instructions * times
             in_guest |= enters_guest
             previous = function
-        yield stay
+        yield interval
 
 
 def describe(counts: dict[str, int], most: int) -> str:
@@ -107,12 +107,12 @@ def describe(counts: dict[str, int], most: int) -> str:
     return ", ".join(f"{name} {count / 1000:.1f}" for name, count in largest)
 
 
-def print_summary(stays: Iterable[Stay], most: int) -> None:
+def print_summary(intervals: Iterable[Interval], most: int) -> None:
     causes: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     functions: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for stay in stays:
-        causes[stay.place][stay.cause] += stay.total
-        functions[stay.place].update(stay.functions)
+    for interval in intervals:
+        causes[interval.place][interval.cause] += interval.total
+        functions[interval.place].update(interval.functions)
     for place, own in sorted(functions.items(), key=lambda pair: -pair[1].total()):
         print(f"  The {place}: {own.total() / 1000:.0f}")
         if place.endswith("kernel"):
@@ -120,12 +120,12 @@ def print_summary(stays: Iterable[Stay], most: int) -> None:
         print(f"    In {describe(own, most)}")
 
 
-def print_timeline(stays: Iterable[Stay], most: int) -> None:
+def print_timeline(intervals: Iterable[Interval], most: int) -> None:
     now = 0
-    for stay in stays:
-        columns = f"{now / 1000:8.1f} {stay.total / 1000:6.1f} {stay.place:16} {stay.cause:16}"
-        print(columns, describe(stay.functions, most // 4))
-        now += stay.total
+    for interval in intervals:
+        columns = f"{now / 1000:8.1f} {interval.total / 1000:6.1f} {interval.place:16} {interval.cause:16}"
+        print(columns, describe(interval.functions, most // 4))
+        now += interval.total
 
 
 def main() -> None:
@@ -139,7 +139,7 @@ def main() -> None:
     for span, name in enumerate(trace.read("spans").decode().splitlines()):
         if options.rows in name:
             print(f"\n{name}")
-            (print_timeline if options.timeline else print_summary)(trace.stays(span), options.most)
+            (print_timeline if options.timeline else print_summary)(trace.intervals(span), options.most)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@
 
 #define BASIS "basis"
 #define KEPT_MAX 8
-#define LIFE_S (30 * 24 * 3600)
+#define TTL_S (30 * 24 * 3600)
 
 static int open_parent(void)
 {
@@ -79,7 +79,7 @@ static bool remove_oldest(int parent)
 		oldest = xstrdup(name);
 		oldest_ns = from_timespec(st.st_mtim);
 	}
-	return oldest && (count > KEPT_MAX || oldest_ns + LIFE_S * NS_PER_S < realtime_ns()) &&
+	return oldest && (count > KEPT_MAX || oldest_ns + TTL_S * NS_PER_S < realtime_ns()) &&
 	       store_dir_remove(parent, oldest, &(struct err){ 0 }) == 0;
 }
 

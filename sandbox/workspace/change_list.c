@@ -185,7 +185,7 @@ static void print_summary(const struct printer *printer, const struct change *co
 		buffer_printf(&text, "%s %zu %s", separator, counts[kind], change_name(kind));
 		separator = ",";
 	}
-	texts_printf(&text, ", which Git ignores");
+	strings_printf(&text, ", which Git ignores");
 	print(printer, "changed", (char *)text.bytes);
 }
 

@@ -12,7 +12,7 @@
 #define UNFINISHED ".part"
 #define NUMBER_DIGITS 10
 #define TOTAL_SIZE_MAX (4 * GiB) /* for one folder, besides the newest journal of each kind */
-#define LIFE_S (30L * 24 * 3600)
+#define TTL_S (30L * 24 * 3600)
 
 static const char *const extensions[] = { ".write", ".undo", ".held" };
 
@@ -68,7 +68,7 @@ void journals_list(int journals, enum journal_kind kind, struct buffer *names)
 		const char *name = index_at(&all, i)->entry.path;
 
 		if (is_of_kind(name, kind))
-			texts_printf(names, "%s", name);
+			strings_printf(names, "%s", name);
 	}
 }
 
@@ -121,7 +121,7 @@ int journals_open_locked(const char *path, int *lock, struct err *e)
 
 static bool has_expired(const struct stat *st)
 {
-	return st->st_mtime + LIFE_S < time(NULL);
+	return st->st_mtime + TTL_S < time(NULL);
 }
 
 static void remove_unused_dirs(int journals)

@@ -14,22 +14,22 @@ static inline void *array_next(const struct buffer *array, const void *last, siz
 }
 
 /* The same for strings that each end with a NUL. A last one without its NUL is left out. */
-static inline const char *texts_next(const struct buffer *texts, const char *last)
+static inline const char *strings_next(const struct buffer *strings, const char *last)
 {
-	const uint8_t *next = array_next(texts, last, last ? strlen(last) + 1 : 0);
+	const uint8_t *next = array_next(strings, last, last ? strlen(last) + 1 : 0);
 
-	return next && memchr(next, 0, texts->bytes + texts->len - next) ? (char *)next : NULL;
+	return next && memchr(next, 0, strings->bytes + strings->len - next) ? (char *)next : NULL;
 }
 
 /* The buffer must not grow during one of these loops. */
 #define for_each_in(type, each, array) \
 	for (typeof(type) *(each) = NULL; ((each) = array_next(array, each, sizeof(type)));)
 #define for_each_item(each, index) for_each_in(struct item, each, &(index)->items)
-#define for_each_text(each, texts) \
-	for (const char *(each) = NULL; ((each) = texts_next(texts, each));)
+#define for_each_string(each, strings) \
+	for (const char *(each) = NULL; ((each) = strings_next(strings, each));)
 
 /* Appends a string with its NUL. */
-#define texts_printf(texts, ...) (buffer_printf(texts, __VA_ARGS__), buffer_append_u8(texts, '\0'))
+#define strings_printf(strings, ...) (buffer_printf(strings, __VA_ARGS__), buffer_append_u8(strings, '\0'))
 
 /* For an index that serves as a map of strings. */
 static inline struct item *index_add_pair(struct index *index, const char *key, const char *value)

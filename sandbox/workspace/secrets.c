@@ -87,7 +87,7 @@ static bool has_any(const struct buffer *values, int fd)
 
 		if (len <= 0)
 			return len < 0;
-		for_each_text(value, values) {
+		for_each_string(value, values) {
 			if (memmem(chunk, len, value, strlen(value)))
 				return true;
 		}

@@ -215,7 +215,7 @@ static enum send_result deliver(struct workspace *workspace, struct update *upda
 		return -1;
 	if (file_read_whole(output, ARCHIVE_NAMES_MAX, &paths) < 0)
 		return fail_errno(e, "read the sandbox's answer");
-	for_each_text(path, &paths) {
+	for_each_string(path, &paths) {
 		struct item *item = index_find(&update->expected, path);
 
 		if (strcmp(path, ARCHIVE_ROOT) == 0)

@@ -307,7 +307,7 @@ json_t *workspace_list_write_backs(struct workspace *workspace, struct err *e)
 	if (journals < 0)
 		return e->errnum == ENOENT ? json_array() : NULL;
 	journals_list(journals, JOURNAL_WRITE, &names);
-	for_each_text(name, &names) {
+	for_each_string(name, &names) {
 		if (json_array_append_new(list, describe(journals, name, e)) < 0)
 			return NULL;
 	}

@@ -57,7 +57,7 @@ static void list_removed(struct workspace *workspace, const struct scan_packer *
 		if (old->base.type == ABSENT || (may_send(found) && scan_is_as_base(found, old)) ||
 		    (old->base.type == ARCHIVE_DIR && new.type == ARCHIVE_DIR))
 			continue;
-		texts_printf(&upload->removed, "%s", old->path);
+		strings_printf(&upload->removed, "%s", old->path);
 		upload->has_stale_content |= new.type != old->base.type ||
 					     new.hash != old->base.hash;
 		upload->entries += new.type == ABSENT;

@@ -56,7 +56,7 @@ static int show_all(const struct dir *dir, preview_fn *show, void *context, stru
 	scoped_buffer names = { 0 };
 
 	journals_list(dir->journals, JOURNAL_WITHHELD, &names);
-	for_each_text(name, &names) {
+	for_each_string(name, &names) {
 		scoped_journal_entries entries = JOURNAL_ENTRIES_INIT;
 
 		if (journal_read(&entries, dir->journals, name, true, e) < 0)

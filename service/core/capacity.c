@@ -7,7 +7,7 @@
 #define DISK_RESERVE (256 * MiB)
 #define SANDBOXES_MAX 100000
 
-static void meter(struct account *account)
+static void accrue_usage(struct account *account)
 {
 	const uint64_t now = monotonic_ns() / NS_PER_MS;
 	const json_int_t ms = (json_int_t)(now - account->metered_until_ms);
@@ -34,7 +34,7 @@ static void add(struct service *service, const struct reservation *reservation, 
 		service->host.pools_sandboxes += sign * reservation->sandboxes;
 		return;
 	}
-	meter(account);
+	accrue_usage(account);
 	account->sandboxes += sign * reservation->sandboxes;
 	account->promised_mib += sign * reservation->promised_mib;
 	account->awake += sign * (reservation->awake_mib != 0);
@@ -157,7 +157,7 @@ int capacity_check_spending(struct service *service, const char *tenant, struct 
 		return fail_as(e, ERR_UNAVAILABLE, "the host's disk is full; try again later");
 
 	scoped_lock(&service->accounts.lock);
-	meter(account);
+	accrue_usage(account);
 	if (quota.run_s &&
 	    run_ms + account->unstored.run_ms + account->elsewhere.run_ms >= quota.run_s * 1000)
 		return fail_as(e, ERR_OVER_QUOTA,
@@ -195,7 +195,7 @@ void capacity_update_storage(struct service *service, const char *tenant)
 static int store_usage(struct service *service, struct account *account, struct err *e)
 {
 	pthread_mutex_lock(&service->accounts.lock);
-	meter(account);
+	accrue_usage(account);
 
 	const struct metered_usage use = account->unstored;
 	pthread_mutex_unlock(&service->accounts.lock);

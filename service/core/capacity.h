@@ -16,7 +16,7 @@ enum reservation_level { RESERVED_PAUSED, RESERVED_ASLEEP, RESERVED_AWAKE };
 
 /*
  * Asks to run a guest of @size. @tenant is NULL for a warm sandbox. A tenant may be granted memory
- * that warm sandboxes hold, which pools_make_room() then frees.
+ * that warm sandboxes hold, which pools_reserve() then frees.
  */
 must_check int reservation_request(struct service *service, struct reservation *reservation,
 				   const char *tenant, struct vm_size size, struct err *e);

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #define UPLOADS SERVICE_DIR "/uploads"
-#define UPLOAD_LIFE_S (24 * 3600)
+#define UPLOAD_TTL_S (24 * 3600)
 
 uint64_t disk_usage_of_tenant(struct service *service, const char *tenant)
 {
@@ -56,7 +56,7 @@ void uploads_sweep(void)
 
 		for (const char *name; (name = listing_next(files));) {
 			if (fstatat(listing_fd(files), name, &st, 0) == 0 &&
-			    st.st_mtime + UPLOAD_LIFE_S < now_ms() / 1000)
+			    st.st_mtime + UPLOAD_TTL_S < now_ms() / 1000)
 				unlinkat(listing_fd(files), name, 0);
 		}
 	}

@@ -237,7 +237,7 @@ int lifecycle_copy(struct instance *inst, struct unassigned *copy, bool is_snaps
 		return unassigned_snapshot(service, copy, inst->sandbox, e);
 	}
 	if (check_not_paused(inst, e) < 0 ||
-	    pools_make_room(service, &copy->reservation, inst->tenant, inst->size, e) < 0)
+	    pools_reserve(service, &copy->reservation, inst->tenant, inst->size, e) < 0)
 		return -1;
 	return unassigned_fork(service, copy, inst->sandbox, e);
 }

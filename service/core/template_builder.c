@@ -189,7 +189,7 @@ static int start_from_base(struct build *build, struct err *e)
 	if (template && source_prepare(&build->source, TEMPLATE_TIMEOUT_S * NS_PER_S, &own, e) < 0)
 		return -1;
 	if (own.memory_mib > build->size.memory_mib &&
-	    pools_make_room(build->service, &machine->reservation, build->tenant, own, e) < 0)
+	    pools_reserve(build->service, &machine->reservation, build->tenant, own, e) < 0)
 		return -1;
 	if (unassigned_create(build->service, machine, template, template ? NULL : image, own, e) <
 	    0)
@@ -325,7 +325,7 @@ static int admit(struct build *build, struct err *e)
 {
 	if (check_request(build->request, e) < 0 || find_source(build, e) < 0 ||
 	    budget_begin(&build->budget, &build->service->accounts, build->tenant, e) < 0 ||
-	    pools_make_room(build->service, &build->machine.reservation, build->tenant, build->size,
+	    pools_reserve(build->service, &build->machine.reservation, build->tenant, build->size,
 			    e) < 0)
 		return -1;
 

@@ -7,7 +7,7 @@
 
 #define NAME_MAX_LEN 128
 #define BUILDS_PER_TENANT 10000
-#define FAILED_BUILD_LIFE_MS DAY_MS
+#define FAILED_BUILD_TTL_MS DAY_MS
 
 void source_free(struct source *source)
 {
@@ -299,7 +299,7 @@ static int collect(struct database *db, struct err *e)
 		    "WHEN 'ready' THEN id NOT IN (SELECT build FROM tags) "
 		    "WHEN 'building' THEN 0 "
 		    "ELSE created < ? OR template NOT IN (SELECT id FROM templates) END",
-		    "I", now_ms() - FAILED_BUILD_LIFE_MS) < 0)
+		    "I", now_ms() - FAILED_BUILD_TTL_MS) < 0)
 		return -1;
 
 	json_auto_t *rows =

@@ -114,7 +114,7 @@ int transition_wake(struct instance *inst, struct err *e)
 	if (inst->keeper >= 0)
 		return transition_apply_rules(inst, e);
 	if (call_hook(service, check_open, e) < 0 ||
-	    pools_make_room(service, &inst->reservation, inst->tenant, inst->size, e) < 0)
+	    pools_reserve(service, &inst->reservation, inst->tenant, inst->size, e) < 0)
 		return -1;
 
 	const int has_booted = resume(inst, e);

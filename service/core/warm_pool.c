@@ -235,7 +235,7 @@ static bool await_filling(struct service *service, uint64_t deadline)
 }
 
 /* The reservation comes first, so that no warm sandbox ends for a request that is refused. */
-int pools_make_room(struct service *service, struct reservation *reservation, const char *tenant,
+int pools_reserve(struct service *service, struct reservation *reservation, const char *tenant,
 		    struct vm_size size, struct err *e)
 {
 	const uint64_t deadline = monotonic_ns() + WAIT_TIMEOUT_NS;
@@ -305,7 +305,7 @@ int pools_take(struct service *service, const struct source *source, const char 
 	}
 	if (source_prepare(source, WAIT_TIMEOUT_NS, &size, e) < 0 ||
 	    check_size(asked, size, e) < 0 ||
-	    pools_make_room(service, &made->reservation, tenant, size, e) < 0)
+	    pools_reserve(service, &made->reservation, tenant, size, e) < 0)
 		return -1;
 	return start_clone(service, source, size, made, e);
 }

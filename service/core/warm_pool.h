@@ -26,5 +26,5 @@ must_check int source_prepare(const struct source *source, uint64_t timeout_ns,
 must_check int pools_take(struct service *service, const struct source *source, const char *tenant,
 			  struct vm_size asked, struct unassigned *made, struct err *e);
 /* Like reservation_request(), and then ends the warm sandboxes that are in the way. */
-must_check int pools_make_room(struct service *service, struct reservation *reservation,
+must_check int pools_reserve(struct service *service, struct reservation *reservation,
 			       const char *tenant, struct vm_size size, struct err *e);

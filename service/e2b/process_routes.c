@@ -129,13 +129,13 @@ static int start_process(struct request *req, json_t *config, struct agent_windo
 		.timeout_ms = rpc_timeout_ms(req),
 	};
 	json_auto_t *arguments = json_pack("[O]", json_object_get(config, "cmd"));
-	json_auto_t *variables = json_array();
+	json_auto_t *env_list = json_array();
 
 	json_array_extend(arguments, json_object_get(config, "args"));
-	append_env(variables, json_object_get(req->guest->secrets, "env"));
-	append_env(variables, json_object_get(config, "envs"));
+	append_env(env_list, json_object_get(req->guest->secrets, "env"));
+	append_env(env_list, json_object_get(config, "envs"));
 
-	scoped_heap char **argv = borrow_strings(arguments), **env = borrow_strings(variables);
+	scoped_heap char **argv = borrow_strings(arguments), **env = borrow_strings(env_list);
 	scoped_heap char *user = guest_user(req), *description = describe_for_list(req->json);
 	const struct command_spec command = {
 		.argv = argv,

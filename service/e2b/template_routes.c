@@ -12,7 +12,7 @@
 #define BUILD_LINES_PAGE 1000
 #define DEFAULT_BUILD_MIB 1024
 #define ARCHIVE_MAX (10 * GiB)
-#define UPLOAD_URL_LIFE_S 3600
+#define UPLOAD_URL_TTL_S 3600
 
 static int check_tags(json_t *tags, struct err *e)
 {
@@ -121,7 +121,7 @@ static char *upload_subject(const char *tenant, const char *hash, uint64_t expir
 
 static int create_upload_url(struct request *req, struct err *e)
 {
-	const uint64_t expiry = now_ms() / 1000 + UPLOAD_URL_LIFE_S;
+	const uint64_t expiry = now_ms() / 1000 + UPLOAD_URL_TTL_S;
 	json_auto_t *template = catalog_find_template(req->service, req->tenant, req->params[0], e);
 	const char *hash = req->params[1];
 	char token[TOKEN_SIZE];

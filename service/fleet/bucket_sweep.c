@@ -8,7 +8,7 @@
 #include "service/fleet/template_store.h"
 #include "service/parallel.h"
 
-#define LOST_NODE_LIFE_MS (30 * DAY_MS)
+#define LOST_NODE_TTL_MS (30 * DAY_MS)
 #define DELETES_AT_ONCE 16
 
 struct sweep {
@@ -79,7 +79,7 @@ static int mark_documents(struct sweep *sweep, const char *prefix, garbage_fn *i
 
 static bool is_long_lost(json_t *node)
 {
-	return node && number_at(node, "renewed") + LOST_NODE_LIFE_MS < now_ms();
+	return node && number_at(node, "renewed") + LOST_NODE_TTL_MS < now_ms();
 }
 
 /* Whether the sandbox was running on a node that has not come back. */

@@ -3,7 +3,7 @@
 #include "base/list.h"
 #include "service/fleet/peer_auth.h"
 
-#define IDLE_LIFE_NS (20 * NS_PER_S) /* a node hangs up after 30 s */
+#define IDLE_TTL_NS (20 * NS_PER_S) /* a node hangs up after 30 s */
 #define IDLE_MAX 2048
 #define PROBE_TIMEOUT_NS (10 * NS_PER_S)
 #define ANSWER_MAX (64 * MiB)
@@ -37,7 +37,7 @@ static struct tls_socket take_idle(const char *address)
 
 	scoped_lock(&lock);
 	list_for_each(struct idle, idle, &idle_connections, in_all) {
-		if (idle->since + IDLE_LIFE_NS < monotonic_ns()) {
+		if (idle->since + IDLE_TTL_NS < monotonic_ns()) {
 			scoped_tls_socket stale = remove_idle(idle);
 		} else if (strcmp(idle->address, address) == 0) {
 			newest = idle;

@@ -14,7 +14,7 @@ import os
 import secrets
 
 import pytest
-from harness import PATIENCE
+from harness import TIMEOUT
 from harness.mock_aws import S3, Account, Container, Instance, Reply, Server, Sts
 from harness.outside import Namespace
 from harness.wick import Wick
@@ -36,7 +36,7 @@ class Gateway:
 
     def look_up_key(self):
         """An unknown key costs one read of the bucket. Returns the status and the body."""
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
         connection.sock = self.namespace.connect("127.0.0.1", self.port)
         with contextlib.closing(connection):
             key = f"e2b_{secrets.token_hex(20)}"

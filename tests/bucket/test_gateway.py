@@ -4,14 +4,14 @@ import contextlib
 import secrets
 import select
 
-from harness import PATIENCE
+from harness import TIMEOUT
 
 LOOK_UPS_MAX = 10  # a fortieth of the limit on open files
 
 
 def send(gateway, stack, line, headers):
     client = stack.enter_context(gateway.namespace.connect("127.0.0.1", gateway.port))
-    client.settimeout(PATIENCE)
+    client.settimeout(TIMEOUT)
     fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     client.sendall(f"{line} HTTP/1.1\r\n{fields}\r\n".encode())
     return client
@@ -48,7 +48,7 @@ def test_only_a_few_unknown_keys_and_ids_wait_for_a_slow_bucket(fleet, s3):
         with s3.lock:  # so it answers nothing
             unknown = [f"e2b_{secrets.token_hex(20)}" for _ in range(LOOK_UPS_MAX + 1)]
             clients = [unfinished(gateway, stack, wrong) for wrong in unknown]
-            (refused,) = select.select(clients, [], [], PATIENCE)[0]
+            (refused,) = select.select(clients, [], [], TIMEOUT)[0]
             by_id = send(gateway, stack, "GET /health", {"E2b-Sandbox-Id": "a" * 20})
             assert (status(refused), status(by_id)) == (503, 503)
             assert status(unfinished(gateway, stack, key)) == 100

@@ -13,7 +13,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, wait_for
+from harness import BUILD, TIMEOUT, wait_for
 from harness.outside import Outside
 
 EGRESS = BUILD / "wick-egress"
@@ -66,13 +66,13 @@ class Proxy:
     def allow(self, *rules):
         self.network["allow"] = rules
         self._send_rules()
-        assert self._answers.acquire(timeout=PATIENCE)
+        assert self._answers.acquire(timeout=TIMEOUT)
 
     def stop(self):
         """Returns all that it has reported."""
         if self.pid:
             self._control.shutdown(socket.SHUT_WR)
-            self._reader.join(PATIENCE)
+            self._reader.join(TIMEOUT)
             assert os.waitpid(self.pid, 0)[1] == 0
             self._control.close()
             self._calls.close()
@@ -84,7 +84,7 @@ class Proxy:
         with theirs:
             theirs.setblocking(False)
             socket.send_fds(self._calls, [struct.pack("I", port)], [theirs.fileno()])
-        ours.settimeout(PATIENCE)
+        ours.settimeout(TIMEOUT)
         return ours
 
     def call(self, host, port, purpose=CONNECT):

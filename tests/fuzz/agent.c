@@ -107,9 +107,9 @@ void fuzz_one(struct input *in)
 	fd_drop(&agent_fd);
 }
 
-#define GREETING RAW, 3, 'O', 'K', '\n', MESSAGE, AGENT_HELLO, 4, AGENT_VERSION, 0, 0, 0
+#define HANDSHAKE RAW, 3, 'O', 'K', '\n', MESSAGE, AGENT_HELLO, 4, AGENT_VERSION, 0, 0, 0
 #define ZEROS 0, 0, 0, 0, 0, 0, 0, 0
-#define ATTACHED GREETING, MESSAGE, AGENT_ATTACHED, 8, ZEROS
+#define ATTACHED HANDSHAKE, MESSAGE, AGENT_ATTACHED, 8, ZEROS
 #define DATA(stream, is_last, ...) MARK, MESSAGE_STREAM_DATA, stream, is_last, __VA_ARGS__
 
 void write_seeds(void)
@@ -119,5 +119,5 @@ void write_seeds(void)
 	SEED(ATTACHED, FEED, SIGNAL, 2, DATA(1, 0, 0, NUMBER(60000)), HANG_UP, ATTACHED,
 	     DATA(1, 0, 100, NUMBER(65000)), DRAIN, 0, NUMBER(65000), MARK, MESSAGE_STREAM_ACK, 0,
 	     0, 5, 0);
-	SEED(GREETING, MESSAGE, AGENT_REFUSED, 3, 'n', 'o', 0x1b);
+	SEED(HANDSHAKE, MESSAGE, AGENT_REFUSED, 3, 'n', 'o', 0x1b);
 }

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
-from harness import BUILD, PATIENCE, WICK, wait_for
+from harness import BUILD, TIMEOUT, WICK, wait_for
 
 MIB = 1 << 20
 
@@ -171,7 +171,7 @@ def test_a_writer_that_opened_the_file_before_its_rotation_is_waited_for(trail, 
         wait_for(lambda: list(trail.folder.glob("*.*.jsonl")), "the rotation")
         print(json.dumps({"time": "2", "sandbox": "late", "event": "exec", "n": 7}), file=file)
         file.close()
-        assert trim.wait(PATIENCE) == 0
+        assert trim.wait(TIMEOUT) == 0
     assert trail.numbers("late") == [7]
 
 

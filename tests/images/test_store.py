@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, WICK, wait_for
+from harness import TIMEOUT, WICK, wait_for
 from harness.oci import entry, tar
 
 FILES = tar(entry("noise", os.urandom(2 << 20)))
@@ -76,7 +76,7 @@ def test_other_commands_leave_an_import_alone(store):
     process = start_import(store, "slow")
     store.add("-", "quick", input=FILES)
     store.output("prune", "--all")
-    assert process.communicate(FILES[1 << 20 :], PATIENCE) == (b"", b"")
+    assert process.communicate(FILES[1 << 20 :], TIMEOUT) == (b"", b"")
     assert names(store) == ["slow"]
 
 
@@ -85,7 +85,7 @@ def test_a_killed_import_leaves_no_process_and_no_file(store):
         child = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
         importer = os.pidfd_open(int(child))
         process.kill()
-        assert select.select([importer], [], [], PATIENCE)[0]
+        assert select.select([importer], [], [], TIMEOUT)[0]
     assert store.files()
     assert (names(store), store.files()) == ([], {})
 

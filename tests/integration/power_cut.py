@@ -160,7 +160,7 @@ def check(trial):
         except AssertionError as error:
             raise AssertionError((trial, name, state)) from error
     wick.remove_sandboxes()
-    wait_for(lambda: not [*wick.home.glob("tmp/*")], "the drafts to go")
+    wait_for(lambda: not [*wick.home.glob("tmp/*")], "the staging folders to go")
 
 
 if sys.argv[1] == "cut":

@@ -6,10 +6,10 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from harness import PATIENCE, wait_for
+from harness import TIMEOUT, wait_for
 
 
-def tally(data):
+def digest(data):
     return {"bytes": len(data), "blake2b_256": hashlib.blake2b(data, digest_size=32).hexdigest()}
 
 
@@ -48,7 +48,7 @@ def test_every_event_is_there_with_its_labels(wick, create, tmp_path):
     )
     assert (end["command"], end["exit_status"]) == (start["command"], 3)
     streams = [end[name] for name in ("stdin", "stdout", "stderr")]
-    assert streams == [tally(b"x" * 300000)] * 2 + [tally(b"}\n{\n")]
+    assert streams == [digest(b"x" * 300000)] * 2 + [digest(b"}\n{\n")]
     assert (trail[3]["guest_path"], trail[3]["parcel"]["bytes"] > 50) == ("/etc/passwd", True)
     for copy, event in ((fork, "fork"), (saved, "snapshot")):
         (entry,) = wick.audit(copy.id, "--label=job=7")
@@ -61,10 +61,10 @@ def test_streams_are_kept_on_request_and_up_to_the_cap(wick):
     words = ["y" * 100000] * 3
     wick("run", "--audit-bytes=5", "--label=t=cap", "sh", "-c", script, *words, input=b"123456789")
     _, start, end, _ = wick.audit("--label=t=cap")
-    assert end["stdin"] == {**tally(b"123456789"), "text": "12345"}
+    assert end["stdin"] == {**digest(b"123456789"), "text": "12345"}
     assert (end["stdout"]["text"], base64.b64decode(end["stderr"]["base64"])) == ("a\0é", b"\xff")
     everything = "".join(f"{word}\0" for word in ["sh", "-c", script, *words]).encode()
-    assert (len(start["arguments"]), start["all_arguments"]) == (5, tally(everything))
+    assert (len(start["arguments"]), start["all_arguments"]) == (5, digest(everything))
 
 
 def test_writers_keep_the_trail_within_its_limit(wick, create):
@@ -107,4 +107,4 @@ def test_queries_span_days_and_follow(new_wick):
         followed = [json.loads(follower.stdout.readline())["event"] for _ in range(4)]
         assert followed == events("--since=1h") == ["create", "exec", "exit", "remove"]
         follower.stdout.close()
-        assert follower.wait(PATIENCE) == 0
+        assert follower.wait(TIMEOUT) == 0

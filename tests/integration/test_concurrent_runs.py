@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, wait_for
+from harness import TIMEOUT, wait_for
 from harness.trees import plant, survey
 
 
@@ -23,9 +23,9 @@ def test_a_run_waits_until_another_ends_however_it_ends(wick, limit):
             wait_for(lambda: is_in(third, "nanosleep"), "the wait")
             assert len(wick.keepers()) == 2
             first.kill()
-            output, errors = third.communicate(timeout=PATIENCE)
+            output, errors = third.communicate(timeout=TIMEOUT)
         assert (output, b"wick: wait " in errors) == (b"third\n", True)
-        second.communicate(b"\n", PATIENCE)
+        second.communicate(b"\n", TIMEOUT)
 
 
 def test_a_run_that_fits_says_that_it_waits_behind_a_larger_one(wick):
@@ -36,8 +36,8 @@ def test_a_run_that_fits_says_that_it_waits_behind_a_larger_one(wick):
             with wick.start("run", "--timings", "true") as small:
                 wait_for(lambda: is_in(small, "setlk"), "the queue")
                 large.kill()
-                assert b"wick: wait " in small.communicate(timeout=PATIENCE)[1]
-        first.communicate(b"\n", PATIENCE)
+                assert b"wick: wait " in small.communicate(timeout=TIMEOUT)[1]
+        first.communicate(b"\n", TIMEOUT)
 
 
 def test_a_run_that_could_never_fit_goes_alone(wick):

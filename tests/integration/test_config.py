@@ -6,7 +6,7 @@ import re
 import subprocess
 
 import pytest
-from harness import IMAGE, KERNEL, PATIENCE, VMM
+from harness import IMAGE, KERNEL, TIMEOUT, VMM
 from harness.monitor import QUIET
 
 CONFIG = {
@@ -34,7 +34,7 @@ def run_without_api(folder, content):
     (folder / "vm.json").write_bytes(content)
     command = [VMM, "--no-api", "--config-file", "vm.json"]
     options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
-    return subprocess.run(command, cwd=folder, timeout=PATIENCE, **options)
+    return subprocess.run(command, cwd=folder, timeout=TIMEOUT, **options)
 
 
 def test_a_file_saved_on_windows_boots(tmp_path):

@@ -83,7 +83,7 @@ def test_more_than_the_disk_holds_is_refused_at_once(wick, sandbox, tmp_path):
         assert b"pass the disk's 10240 MiB" in wick("cp", *arguments, cwd=tmp_path).stderr
 
 
-def hostile_parcels(outside):
+def hostile_archives(outside):
     ahead = entry(FILE, "ahead", "x")
     return {
         "parent": archive(ahead, entry(FILE, "../outside/canary", "x")),
@@ -118,7 +118,7 @@ def outside(tmp_path):
 def test_a_hostile_agent_writes_nothing(wick, sandbox, tmp_path, outside):
     here = plant(tmp_path / "here", {"way-out": f"-> {outside}"})
     false_agent = FalseAgent(sandbox.folder)
-    cases = hostile_parcels(outside)
+    cases = hostile_archives(outside)
     cases["unchanged"] = archive(entry(UNCHANGED, "a"))
     cases["the host's link"] = archive(entry(FOLDER, "way-out"), entry(FILE, "way-out/canary", "x"))
     for name, false_agent.output in cases.items():

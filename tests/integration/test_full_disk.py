@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, wait_for
+from harness import TIMEOUT, wait_for
 from harness.trees import plant
 from harness.wick import Wick
 
@@ -92,7 +92,7 @@ def test_three_sandboxes_fill_the_store_and_lose_nothing(small, tmp_path):
 
     filler.unlink()
     assert small("resume", "b").stderr == b""
-    assert [command.wait(PATIENCE) for command in commands] == [0] * 3
+    assert [command.wait(TIMEOUT) for command in commands] == [0] * 3
     assert not waiting(small)
     writers[2].kill_keeper()
     writers[2]("resume")

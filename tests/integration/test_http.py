@@ -7,7 +7,7 @@ import socket
 import subprocess
 
 import pytest
-from harness import PATIENCE, receive_all
+from harness import TIMEOUT, receive_all
 from harness.monitor import connect, read_reply, request_bytes
 
 MACHINE = {"vcpu_count": 2, "mem_size_mib": 256}
@@ -109,4 +109,4 @@ def test_an_out_of_band_byte_ends_its_connection(guest):
             connection.send(b"x", socket.MSG_OOB)
             poll = select.poll()
             poll.register(connection, select.POLLHUP)
-            assert poll.poll(PATIENCE * 1000)
+            assert poll.poll(TIMEOUT * 1000)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE
+from harness import BUILD, TIMEOUT
 from harness.oci import Layout, Server, entry, symlink, tar
 from harness.wick import install_copy
 
@@ -63,7 +63,7 @@ def test_first_runs_share_one_pull_of_an_image_without_a_shell(new_wick, tmp_pat
     with Server(layout.answer) as registry:
         name = f"{registry.address}/app"
         runs = [new_wick.start("run", "--timings", "--image", name, word) for word in "abc"]
-        outputs, reports = zip(*(run.communicate(timeout=PATIENCE) for run in runs), strict=True)
+        outputs, reports = zip(*(run.communicate(timeout=TIMEOUT) for run in runs), strict=True)
         assert outputs == (b"a\n", b"b\n", b"c\n"), reports
         assert (len(registry.requests), sum(b"boot" in report for report in reports)) == (3, 1)
         assert "the store has no image" in new_wick.refusal("run", "--image", f"{name}:other")
@@ -103,7 +103,7 @@ def test_a_running_sandbox_keeps_its_image(new_wick):
     new_wick.output("prune", "--all")
     assert [usage["count"] for usage in new_wick.json("df").values()] == [1, 0, 0, 0]
     new_wick.output("image", "rm", "shell")
-    assert int(run.communicate(b"\n", PATIENCE)[0]) == len(BUSYBOX[1])
+    assert int(run.communicate(b"\n", TIMEOUT)[0]) == len(BUSYBOX[1])
     assert not new_wick.files()
 
 

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, page_server, wait_for
+from harness import TIMEOUT, page_server, wait_for
 from harness.jail import GID, KVM_GROUP, UID, as_user, call, status, survey
 
 pytest_plugins = ["harness.jail"]
@@ -93,7 +93,7 @@ def test_a_running_vm(jail, stray_fds):
         ["wick-vmm", "wick_disk", "fc_api", "fc_vcpu 0", "fc_vcpu 1"], 2
     )
 
-    def census():
+    def count_descriptors():
         targets = vm.descriptors().values()
         kinds = collections.Counter(re.sub(r"^socket:.*", "socket", target) for target in targets)
         # How many of these there are follows from the monitor's threads and queues.
@@ -103,8 +103,8 @@ def test_a_running_vm(jail, stray_fds):
             del kinds[f"anon_inode:kvm-arm-vgic-v{version}"]
         return kinds
 
-    wait_for(lambda: census()["socket"] == 3, "the command's connection to close")
-    assert census() == {
+    wait_for(lambda: count_descriptors()["socket"] == 3, "the command's connection to close")
+    assert count_descriptors() == {
         "/dev/null": 1,
         str(jail.host.folder / "vm.output"): 2,
         "socket": 3,  # the API's listener and connection, and vsock's listener
@@ -216,7 +216,7 @@ def test_the_jailer_returns_once_the_monitor_runs(jail, flags):
     stdio = {vm.descriptors()[fd] for fd in range(3)}
     assert (stdio == {"/dev/null"}) == ("--daemonize" in flags)
     signal.pidfd_send_signal(vm.pidfd, signal.SIGTERM)
-    assert select.select([vm.pidfd], [], [], PATIENCE)[0]
+    assert select.select([vm.pidfd], [], [], TIMEOUT)[0]
 
 
 def test_a_monitor_leaves_a_session_that_the_jailer_led(jail):
@@ -242,7 +242,7 @@ def test_only_listed_descriptors_survive(host, jail, stray_fds, has_close_range)
 
 def test_the_api_on_a_kept_socket(jail):
     ours, theirs = socket.socketpair()
-    ours.settimeout(PATIENCE)
+    ours.settimeout(TIMEOUT)
     with theirs:
         fd = theirs.fileno()
         vm = jail.launch("--keep-fd", fd, arguments=["--api-fd", fd], pass_fds=[fd])
@@ -273,7 +273,7 @@ def test_the_descriptor_table_need_not_grow_once_there_are_threads(jail):
     assert int(status(jail.start().proc)["FDSize"]) >= 2048
 
 
-def test_the_hosts_mounts_add_no_calls_and_none_crosses_the_wall(host):
+def test_the_hosts_mounts_add_no_calls_and_none_enters_the_jail(host):
     flags = ["--cgroup-version", 2, "--cgroup", "pids.max=64"]
     host.share_mounts()
     host.mount("-t", "tmpfs", "tmpfs", host.outside)
@@ -360,7 +360,7 @@ def test_rootless(host, jail, saved, flags):
     assert survey(jail.root.parents[1])[0].keys() == {jail.root.parents[1]}
 
 
-def walls(host, prefix=(), **popen):
+def missing_protections(host, prefix=(), **popen):
     command = [*prefix, host.programs / "wick", "doctor"]
     environment = {"WICK_HOME": str(host.base / "home"), "PATH": os.environ["PATH"]}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, **popen)
@@ -369,21 +369,21 @@ def walls(host, prefix=(), **popen):
     return {name.strip(): text for answer, name, text in rows if answer == "no"}
 
 
-def test_doctor_names_the_missing_walls_and_how_to_get_them(host):
+def test_doctor_names_the_missing_protections_and_how_to_get_them(host):
     host.admit_user()
-    missing = walls(host, **as_user())
+    missing = missing_protections(host, **as_user())
     assert missing.keys() == {"own ids", "cgroups"}
     assert "run wick-jailer as root" in missing["own ids"]
     assert "systemd-run --user --scope" in missing["cgroups"]
 
     session = host.delegate("cpu", "memory", "pids", "io")
-    assert walls(host, **as_user(session)).keys() == {"own ids"}
+    assert missing_protections(host, **as_user(session)).keys() == {"own ids"}
     Path("/sys/fs/cgroup/cgroup.subtree_control").write_text("-io")
-    assert "no controller for io; add" in walls(host, **as_user(session))["cgroups"]
+    assert "no controller for io; add" in missing_protections(host, **as_user(session))["cgroups"]
 
-    assert walls(host) == {}
+    assert missing_protections(host) == {}
     faults = ["-e", "inject=landlock_create_ruleset,unshare:error=EPERM"]
-    missing = walls(host, prefix=host.strace(*faults))
+    missing = missing_protections(host, prefix=host.strace(*faults))
     assert missing.keys() == {"namespaces", "Landlock"}
     assert "lsm=" in missing["Landlock"]
     assert "CAP_SYS_ADMIN" in missing["namespaces"]

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE
+from harness import TIMEOUT
 from harness.jail import CGROUP2, UID, as_user, call, survey
 
 pytest_plugins = ["harness.jail"]
@@ -56,7 +56,7 @@ def test_bad_flags(jail):
 def test_missing_flags_version_and_help(host):
     def run(*flags):
         command = [host.programs / "wick-jailer", *flags]
-        return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
 
     assert "--id is missing" in run().stderr
     assert "--exec-file is missing" in run("--id", "a").stderr

@@ -4,7 +4,7 @@ import os
 import re
 import signal
 
-from harness import PATIENCE, wait_for
+from harness import TIMEOUT, wait_for
 
 
 def detach(sandbox, script, *options):
@@ -36,8 +36,8 @@ def test_a_job_outlives_its_clients_and_a_pause_and_keeps_its_log(wick, sandbox)
             client.stdin.write(b"last\n")
             assert client.stdout.readline() == b"last\n"
             client.terminate()
-            assert client.wait(PATIENCE) == 128 + signal.SIGTERM
-        assert follower.communicate(timeout=PATIENCE)[0] == b"typed\ntyped\nlast\n"
+            assert client.wait(TIMEOUT) == 128 + signal.SIGTERM
+        assert follower.communicate(timeout=TIMEOUT)[0] == b"typed\ntyped\nlast\n"
     assert "exited 143" in sandbox("ps")
     assert sandbox("logs").split() == ["early", "typed", "typed", "last"]
     assert "has no job 1;" in wick("logs", sandbox.id, "1").stderr.decode()
@@ -64,7 +64,7 @@ def test_a_reader_that_stalls_holds_no_job_up(wick, sandbox):
         assert reader.stdout.readline() == b"\n"
         sandbox.sh("touch /go")
         wait_for(lambda: "exited 0" in sandbox("ps"), "the job's end")
-        output, notices = reader.communicate(timeout=PATIENCE)
+        output, notices = reader.communicate(timeout=TIMEOUT)
     assert output.endswith(b"\0end\n")
     assert len(output) + dropped(notices) == 9000004
     assert len(notices.splitlines()) < 5
@@ -80,7 +80,7 @@ def test_an_attached_reader_is_told_only_of_what_it_has_missed(wick, sandbox):
             pass
         client.stdin.write(b"go\n")
         wait_for(lambda: "exited 0" in sandbox("ps"), "the job's end")
-        output, notices = client.communicate(timeout=PATIENCE)
+        output, notices = client.communicate(timeout=TIMEOUT)
     assert 0 < dropped(notices) == 6000000 - len(output)
 
 
@@ -99,7 +99,7 @@ def test_a_jobs_terminal_is_left_with_a_key(wick, sandbox):
         while b"42" not in seen:
             seen += os.read(ours, 100)
         os.write(ours, b"\x1d")
-        assert (client.wait(PATIENCE), b"runs on" in client.stderr.read()) == (0, True)
+        assert (client.wait(TIMEOUT), b"runs on" in client.stderr.read()) == (0, True)
     os.close(ours)
     os.close(theirs)
     assert "running" in sandbox("ps")

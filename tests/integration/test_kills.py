@@ -5,12 +5,13 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, PATIENCE, wait_for
+from harness import BUILD, TIMEOUT, wait_for
 from harness.trees import plant, survey
 from harness.wick import Sandbox, Wick, install_copy
 
 STEPS = (
-    "mkdirat,mknodat,linkat,renameat,unlinkat,unlink,bind,connect,clone,sendmsg,sendto,fsync,kill"
+    "mkdirat,mknodat,linkat,renameat,unlinkat,unlink,bind,connect,clone,clone3,sendmsg,sendto,"
+    "fsync,kill"
 )
 SPREADS = [6, pytest.param(1, marks=pytest.mark.soak)]
 
@@ -37,7 +38,7 @@ def check_store(wick):
         running = [item["id"] for item in wick.json("ls") if item["state"] == "running"]
         return len(wick.processes()) == 2 * len(running) and not [*wick.home.glob("tmp/*")]
 
-    wait_for(is_at_rest, "the processes and drafts of the killed command to go")
+    wait_for(is_at_rest, "the processes and staging folders of the killed command to go")
     for item in wick.json("ls"):
         sandbox = Sandbox(wick, item["id"])
         if item["state"] == "snapshot":
@@ -164,7 +165,7 @@ def test_a_full_disk_fails_each_save_and_the_sandbox_runs_on(tmp_path):
     wick.environment["PATH"] += f":{BUILD}"
     shell = ["unshare", "-rm", "bash", "-ec", script]
     done = subprocess.run(
-        shell, env=wick.environment, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE
+        shell, env=wick.environment, cwd=tmp_path, capture_output=True, text=True, timeout=TIMEOUT
     )
     assert (done.returncode, done.stdout) == (0, "s\nkept\n"), done.stderr
     lines = done.stderr.splitlines()

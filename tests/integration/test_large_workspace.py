@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import PATIENCE
+from harness import TIMEOUT
 from harness.trees import mode, plant, survey
 from harness.wick import data_runs
 from test_sync import changes
@@ -25,7 +25,7 @@ def large(wick, here):
 
 
 def moved(wick, done):
-    """The bytes of the run's parcels, in and out."""
+    """The bytes of the run's archives, in and out."""
     return [event["parcel"]["bytes"] for event in wick.audit(done["sandbox"]) if "parcel" in event]
 
 
@@ -141,7 +141,7 @@ def test_ten_changes_among_many_files(new_wick, here):
             fd = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o644)
             os.write(fd, b"%10d" % name * 1024)
             os.close(fd)
-    new_wick.patience = 30 * PATIENCE
+    new_wick.patience = 30 * TIMEOUT
     new_wick.sh(":", "--workspace", here, "--memory=1024")
     plant(here, {f"{number}/{number * 5}/0": "h" * 10240 for number in range(10)})
     script = "for n in $(seq 0 9); do tr h g <$n/$((n * 5))/0 >$n/$((n * 5))/1; done"

@@ -11,7 +11,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import BUILD, PATIENCE, ROOT, receive_all, wait_for
+from harness import BUILD, TIMEOUT, ROOT, receive_all, wait_for
 from harness.library import Command, Library, Options, Recipe, Spec, WickError
 from harness.wick import COUNT_COMMANDS, Sandbox, children
 
@@ -40,7 +40,7 @@ def start(sandbox, script, **settings):
     with theirs:
         streams = (ctypes.c_int * 3)(*[theirs.fileno()] * 3)
         job = lib.exec(sandbox, Command(arguments=["sh", "-c", script], **settings), streams)
-    ours.settimeout(PATIENCE)
+    ours.settimeout(TIMEOUT)
     return job, ours
 
 
@@ -115,7 +115,7 @@ def test_jobs_are_polled_signalled_resized_and_cancelled(handle):
         assert ours.recv(2) == b"\r\n"
         assert not select.select([lib.job_fd(job)], [], [], 0)[0]
         assert lib.signal(job, signal.SIGUSR1) == 0
-        assert select.select([lib.job_fd(job)], [], [], PATIENCE)[0]
+        assert select.select([lib.job_fd(job)], [], [], TIMEOUT)[0]
         result = lib.finish(job)
     assert (result.reason, result.exit_status, result.peak_memory_bytes > 0) == (b"exited", 9, True)
 
@@ -200,7 +200,7 @@ def test_a_pool_refills_and_gives_each_thread_an_unused_sandbox(new_wick, tmp_pa
     with pytest.raises(WickError) as too_soon:
         lib.checked("pool_claim", pool, 0)
     assert too_soon.value.args[0] == errno.ETIMEDOUT
-    assert select.select([lib.pool_fd(pool)], [], [], PATIENCE)[0]
+    assert select.select([lib.pool_fd(pool)], [], [], TIMEOUT)[0]
 
     def use_one(_):
         sandbox = lib.checked("pool_claim", pool, -1)

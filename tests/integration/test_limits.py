@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from harness import PATIENCE, wait_for
+from harness import TIMEOUT, wait_for
 
 SMALL = ["--memory=64", "--disk=128"]
 
@@ -85,7 +85,7 @@ def test_the_disks_rate_holds_also_in_a_fork(create, limit, block, count):
 def test_a_lifetime_removes_the_sandbox(wick, create):
     sandbox = create("--lifetime=6")
     process = sandbox.start("echo; sleep 1000")
-    assert process.wait(PATIENCE) == 125
+    assert process.wait(TIMEOUT) == 125
     assert b"was removed: it had run for 6 s; raise --lifetime" in process.stderr.read()
     assert sandbox.state is None
     assert wick.audit(sandbox.id, "--event=remove")[0]["reason"] == "lifetime"

@@ -10,7 +10,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, receive_all, receive_exactly, wait_for
+from harness import TIMEOUT, receive_all, receive_exactly, wait_for
 from harness.library import Command, Library, Options, Spec, WickError
 from harness.outside import FAR, FAR6, OWN, OWN6, new_secret, serve
 from harness.wick import Sandbox, children, install_copy
@@ -91,9 +91,9 @@ def test_rules_are_replaced_and_survive_pauses_and_forks(online, outside):
             talker.stdin.write(b"hi\n")
             assert talker.stdout.readline() == b"hi\n"
         online.output("allow", sandbox.id, "api.test:1000-65535", "git.test count=2")
-        cut.wait(PATIENCE)
+        cut.wait(TIMEOUT)
         assert b"wick: denied other.test:" in cut.communicate()[1]
-        assert kept.communicate(b"still\n", PATIENCE)[0] == b"still\n"
+        assert kept.communicate(b"still\n", TIMEOUT)[0] == b"still\n"
     assert "'0' is no port" in online.refusal("allow", sandbox.id, "git.test", "a.test:0")
     sandbox.sh(f"{GET} git.test")
     sandbox("pause")
@@ -116,7 +116,7 @@ def test_rules_are_added_and_removed_at_once_and_a_replacement_says_what_went(on
     sandbox = online.create("--allow=api.test", "--allow=other.test:80")
     changes = [["--add", f"{number}.test"] for number in range(4)] + [["--remove=other.test"]]
     for change in [online.start("allow", sandbox.id, *words) for words in changes]:
-        change.communicate(timeout=PATIENCE)
+        change.communicate(timeout=TIMEOUT)
         assert change.returncode == 0
     rules = online.json("allow", "--add", sandbox.id, "git.test", "--remove", "0.test", "1.test")
     assert sorted(rules["allow"]) == ["2.test", "3.test", "api.test", "git.test"]
@@ -134,7 +134,7 @@ def test_an_open_connection_is_in_the_trail_though_its_proxy_is_killed(online, o
         talker.stdin.write(b"hi\n")
         assert talker.stdout.readline() == b"hi\n"
         os.kill(proxy_of(sandbox), signal.SIGKILL)
-        talker.communicate(timeout=PATIENCE)
+        talker.communicate(timeout=TIMEOUT)
     sandbox("rm")
     (event,) = [e for e in online.audit("--event=network", sandbox.id) if "port" in e]
     assert (event["kind"], event["host"], event["port"]) == ("open", "api.test", port)
@@ -280,7 +280,7 @@ def test_the_library_allows_and_publishes(wick, create):
         ready = ["sh", "-c", "until netstat -ltn | grep -q ':7 '; do sleep 0.1; done"]
         lib.finish(lib.exec(sandbox, Command(arguments=ready), None))
         chosen = lib.finish(lib.publish(sandbox, b"0:7")).host_port
-        with socket.create_connection(("127.0.0.1", chosen), PATIENCE) as client:
+        with socket.create_connection(("127.0.0.1", chosen), TIMEOUT) as client:
             client.sendall(b"there and back")
             assert receive_exactly(client, 14) == b"there and back"
             lib.finish(lib.allow(sandbox, (ctypes.c_char_p * 2)(b"127.0.0.1:1")))

@@ -9,7 +9,7 @@ import tarfile
 import zipfile
 
 import pytest
-from harness import PATIENCE
+from harness import TIMEOUT
 from harness.outside import new_secret
 
 pytestmark = pytest.mark.soak
@@ -30,7 +30,7 @@ while True:
 @pytest.fixture
 def debian(online):
     online.adopt("clients", "clients")
-    online.patience = 3 * PATIENCE
+    online.patience = 3 * TIMEOUT
     return online
 
 
@@ -118,7 +118,7 @@ def test_a_secret_reaches_its_server_and_leaves_no_trace(debian, outside, reposi
 
     streamed = sandbox.start(curl + "-N https://api.test/stream")
     outside.go_on.release()
-    assert streamed.communicate(timeout=PATIENCE)[0] == b"second\n"
+    assert streamed.communicate(timeout=TIMEOUT)[0] == b"second\n"
     outside.forget()
 
     sandbox.sh(TRUST, input=outside.roots.read_bytes())

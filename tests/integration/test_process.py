@@ -13,7 +13,7 @@ import termios
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, VMM, wait_for
+from harness import BUILD, TIMEOUT, VMM, wait_for
 from harness.monitor import read_reply, request_bytes
 from harness.state_file import StateFile
 
@@ -125,7 +125,7 @@ def test_a_storm_of_signals_hangs_neither_the_load_nor_the_log_nor_the_end(new_m
     read_reply(vm.api)
     os.kill(int(target), signal.SIGHUP)
     assert vm.exit_code() == 156
-    storm.wait(PATIENCE)
+    storm.wait(TIMEOUT)
     assert '"sigpipe":0' not in (vm.folder / "metrics").read_text().splitlines()[-1]
     assert '"reason":"signal"' in (vm.folder / "end").read_text()
 
@@ -182,7 +182,7 @@ def test_a_monitor_on_a_connected_socket_ends_with_its_peer():
     ours.sendall(request_bytes("GET", "/"))
     assert read_reply(ours).status == 200
     ours.close()
-    assert process.wait(PATIENCE) == 0
+    assert process.wait(TIMEOUT) == 0
 
 
 def test_a_terminal_is_raw_while_the_guest_runs(new_monitor, snapshot):

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, examples, receive_all, wait_for
+from harness import BUILD, TIMEOUT, examples, receive_all, wait_for
 from harness.oci import Layout, entry, folder, symlink, tar
 from harness.outside import FAR, new_secret
 from harness.trees import plant, survey
@@ -49,7 +49,7 @@ esac
 def follow(wick, recipe, cwd, patience=10):
     environment = {**wick.environment, "PATH": f"{BUILD}:{os.environ['PATH']}"}
     command = [*wick.prefix, "env", "-C", cwd, "sh", "-ec", recipe]
-    options = {"stdin": subprocess.DEVNULL, "timeout": patience * PATIENCE, "text": True}
+    options = {"stdin": subprocess.DEVNULL, "timeout": patience * TIMEOUT, "text": True}
     return subprocess.check_output(command, env=environment, **options)
 
 
@@ -81,7 +81,7 @@ def test_an_evaluation_names_the_trials_that_wick_failed(wick, here):
 def test_a_coding_agents_day(online, outside, here):
     online.adopt("clients", "dev")
     online.environment["API_KEY"] = key = new_secret()
-    online.patience = 5 * PATIENCE
+    online.patience = 5 * TIMEOUT
     outside.names.update({"api.example.com": [FAR], "pypi.org": [FAR]})
     shutil.rmtree(outside.folder / "files", ignore_errors=True)
     publish_packages(outside.folder / "files")
@@ -140,7 +140,7 @@ def registry(outside, tmp_path):
 @pytest.mark.soak
 def test_docker_pulls_builds_and_runs_under_the_sandboxs_rules(online, outside, registry, here):
     online.adopt("docker", "docker")
-    online.patience = 5 * PATIENCE
+    online.patience = 5 * TIMEOUT
     *start, pull = DOCKER.replace("registry.example.com", registry).splitlines()
     follow(online, "\n".join(start), here)
 

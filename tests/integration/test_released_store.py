@@ -41,7 +41,7 @@ def test_lists_the_audit_trail_and_the_journal(wick, facts):
     assert survey(PLACE / "work") == SENT
 
 
-def test_a_sandbox_with_its_layers_review_workspace_ledger_and_authority(wick):
+def test_a_sandbox_with_its_layers_review_workspace_usage_counters_and_ca(wick):
     assert "\n-2\n\\ No newline at end of file\n+3\n" in wick.output("diff", "kept")
     wick.output("apply", "kept")
     assert survey(PLACE / "work") == REVIEWED

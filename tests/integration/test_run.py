@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from harness import KERNEL, PATIENCE, wait_for
+from harness import KERNEL, TIMEOUT, wait_for
 from harness.state_file import StateFile, change_cpu
 from harness.wick import children, install_copy
 
@@ -56,7 +56,7 @@ def test_files_and_sockets_as_streams(wick, tmp_path):
     with open(tmp_path / "in") as source, open(tmp_path / "out", "w") as sink, theirs:
         process = wick.start("run", "tee", "/dev/stderr", stdin=source, stdout=sink, stderr=theirs)
     assert ours.makefile("rb").read() == data
-    assert (process.wait(PATIENCE), (tmp_path / "out").read_bytes()) == (0, data)
+    assert (process.wait(TIMEOUT), (tmp_path / "out").read_bytes()) == (0, data)
 
 
 def test_a_fifo_whose_writer_has_left_ends(wick, tmp_path):
@@ -105,7 +105,7 @@ def test_size(wick):
 
 def test_a_timeout_fires_though_nobody_reads_the_output(wick):
     process = wick.start("run", "--timeout", "2.5", "--", "yes")
-    assert process.wait(PATIENCE) == 124
+    assert process.wait(TIMEOUT) == 124
     assert (
         process.stderr.read() == b"wick: the command ran for 2.5 s and was ended; raise --timeout\n"
     )
@@ -114,7 +114,7 @@ def test_a_timeout_fires_though_nobody_reads_the_output(wick):
 def test_a_closed_stdout_ends_the_run(wick):
     process = start_script(wick, "yes")
     process.stdout.close()
-    assert process.wait(PATIENCE) == 128 + signal.SIGPIPE
+    assert process.wait(TIMEOUT) == 128 + signal.SIGPIPE
 
 
 def test_signals_are_passed_on_and_the_third_interrupt_ends_the_run(wick):
@@ -123,7 +123,7 @@ def test_signals_are_passed_on_and_the_third_interrupt_ends_the_run(wick):
         process.send_signal(number)
         assert process.stdout.readline() == b"caught\n"
     process.send_signal(signal.SIGINT)
-    assert process.wait(PATIENCE) == 130
+    assert process.wait(TIMEOUT) == 130
 
 
 def test_the_monitor_does_not_outlive_a_killed_wick(wick):
@@ -131,7 +131,7 @@ def test_the_monitor_does_not_outlive_a_killed_wick(wick):
     process = start_script(wick, "echo; sleep 1000")
     monitor = os.pidfd_open(monitor_of(process))
     process.kill()
-    assert select.select([monitor], [], [], PATIENCE)[0]
+    assert select.select([monitor], [], [], TIMEOUT)[0]
     wait_for(lambda: not wick.processes(), "the keeper's end")
     assert wick.json("ls") == []
     assert wick.files() == before
@@ -140,13 +140,13 @@ def test_the_monitor_does_not_outlive_a_killed_wick(wick):
 def test_a_killed_monitor_is_reported(wick):
     process = start_script(wick, "echo; sleep 1000")
     os.kill(monitor_of(process), signal.SIGKILL)
-    assert process.wait(PATIENCE) == 125
+    assert process.wait(TIMEOUT) == 125
     assert b"monitor ended without a word" in process.stderr.read()
 
 
 def test_first_runs_share_one_build_and_later_ones_only_clone(new_wick):
     runs = [new_wick.start("run", "--timings", "true", stdin=subprocess.DEVNULL) for _ in range(3)]
-    reports = [run.communicate(timeout=PATIENCE)[1] for run in runs]
+    reports = [run.communicate(timeout=TIMEOUT)[1] for run in runs]
     assert [run.returncode for run in runs] == [0] * 3, reports
     assert sum(b"boot" in report for report in reports) == 1
     assert steps(new_wick("run", "--timings", "true")) == ["restore", "command"]

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, on_this, wait_for
+from harness import TIMEOUT, on_this, wait_for
 from harness.state_file import StateFile, change_cpu, xxh64
 from harness.wick import Sandbox, children, install_copy
 
@@ -49,7 +49,7 @@ def test_commands_run_at_once_and_their_children_last(wick, sandbox):
     sandbox.sh("mkfifo /pipe; sleep 1000 >/dev/null 2>&1 &")
     reader = sandbox.start("echo; cat /pipe")
     sandbox.sh("echo across >/pipe")
-    assert reader.communicate(timeout=PATIENCE)[0] == b"across\n"
+    assert reader.communicate(timeout=TIMEOUT)[0] == b"across\n"
     sandbox.await_commands(1)
     done = wick("exec", "-t", sandbox.id, "--", "sh", "-c", "test -t 0 && exit 7")
     assert done.returncode == 7
@@ -85,12 +85,12 @@ def test_rounds_of_write_pause_resume_and_fork(wick, sandbox, rounds):
         fork("pause")
         forks.append((fork, dict(files)))
         sent += line
-    assert echo.communicate(timeout=PATIENCE) == (sent, b"")
+    assert echo.communicate(timeout=TIMEOUT) == (sent, b"")
 
-    def check(box, files, latest):
-        listed = box.sh("sync; echo 3 >/proc/sys/vm/drop_caches; md5sum /file*").splitlines()
+    def check(each, files, latest):
+        listed = each.sh("sync; echo 3 >/proc/sys/vm/drop_caches; md5sum /file*").splitlines()
         assert {line.split()[1]: line.split()[0] for line in listed} == files
-        assert box.sh("cat /latest; dmesg | grep -i 'ext4.*error'; true") == latest
+        assert each.sh("cat /latest; dmesg | grep -i 'ext4.*error'; true") == latest
 
     check(sandbox, files, str(rounds - 1))
     sandbox.sh("! test -e /only-in-fork")
@@ -112,8 +112,8 @@ def test_long_chains_are_merged(sandbox):
     record = sandbox.record
     assert len([*sandbox.folder.glob("layer.*")]) == len(record["layers"]) < 16
     assert len([*sandbox.folder.glob("memory.*")]) == len(record["memories"]) <= 8
-    for box in (sandbox, saved.copy()):
-        found = box.sh("echo 3 >/proc/sys/vm/drop_caches; cat /all /f*").split()
+    for each in (sandbox, saved.copy()):
+        found = each.sh("echo 3 >/proc/sys/vm/drop_caches; cat /all /f*").split()
         assert found == [*map(str, range(17)), "15", "16"]
 
 
@@ -127,7 +127,7 @@ def test_streams_lose_nothing_while_the_sandbox_is_saved(wick, sandbox, tmp_path
         for verb in verbs:
             sandbox(verb)
     assert output + process.stdout.read() == data
-    assert process.wait(PATIENCE) == 0
+    assert process.wait(TIMEOUT) == 0
 
 
 def test_a_command_runs_on_in_a_fork_with_nobody_to_read_it(sandbox):
@@ -135,7 +135,7 @@ def test_a_command_runs_on_in_a_fork_with_nobody_to_read_it(sandbox):
     fork = sandbox.copy()
     fork.sh("until test -e /done; do usleep 10000; done")
     sandbox.sh("! test -e /done")
-    assert len(process.communicate(timeout=PATIENCE)[0]) == 1000000
+    assert len(process.communicate(timeout=TIMEOUT)[0]) == 1000000
 
 
 @pytest.mark.soak
@@ -145,9 +145,9 @@ def test_a_pause_does_not_count_towards_a_timeout_or_block_an_interrupt(sandbox)
     with pytest.raises(subprocess.TimeoutExpired):
         timed.wait(8)
     interrupted.send_signal(signal.SIGINT)
-    assert interrupted.wait(PATIENCE) == 130
+    assert interrupted.wait(TIMEOUT) == 130
     sandbox("resume")
-    assert (timed.communicate(b"late", PATIENCE)[0], timed.returncode) == (b"late", 0)
+    assert (timed.communicate(b"late", TIMEOUT)[0], timed.returncode) == (b"late", 0)
     sandbox.await_commands(0)
 
 
@@ -165,7 +165,7 @@ def test_removing_it_ends_its_commands(wick, sandbox):
         process = fork.start("echo; sleep 1000")
         for verb in verbs:
             fork(verb)
-        assert process.wait(PATIENCE) == 125
+        assert process.wait(TIMEOUT) == 125
         assert process.stderr.read().decode() == f"wick: sandbox '{fork.id}' was removed\n"
     assert not [*wick.home.glob("tmp/*")]
 

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, ROOT, wait_for
+from harness import BUILD, TIMEOUT, ROOT, wait_for
 from harness.jail import CGROUP2, remove_cgroups
 from harness.wick import Sandbox, Wick, children
 
@@ -66,7 +66,7 @@ class Container:
                 wick "$@"; }}
             call() {{ curl -fsS -H 'X-API-Key: {KEY}' "http://127.0.0.1:3000$@"; }}\n"""
         command = ["nsenter", "-at", str(self.pid), "sh", "-ec", start + script]
-        return subprocess.check_output(command, text=True, timeout=PATIENCE).strip()
+        return subprocess.check_output(command, text=True, timeout=TIMEOUT).strip()
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_a_restart_leaves_sandboxes_running_and_a_shutdown_saves_them_in_time(co
     assert len(keepers.splitlines()) == 2
 
     os.kill(container.pid, POWER_OFF)
-    container.process.wait(PATIENCE)
+    container.process.wait(TIMEOUT)
     for store, sandbox in zip(STORES, sandboxes, strict=True):
         (last_seen,) = json.loads((disk / f"{store}.json").read_text())
         assert last_seen["state"] == "paused", store

@@ -7,10 +7,10 @@ import select
 import termios
 
 import pytest
-from harness import PATIENCE
+from harness import TIMEOUT
 
 
-def read_until(fd, text, patience=PATIENCE):
+def read_until(fd, text, patience=TIMEOUT):
     shown = b""
     while text not in shown:
         assert select.select([fd], [], [], patience)[0], shown
@@ -40,7 +40,7 @@ def test_a_shell_with_resize_and_ctrl_c(wick, create, verb):
     os.write(ours, b"\3")
     read_until(ours, b"$ ")
     os.write(ours, b"exit $?\r")
-    assert process.wait(PATIENCE) == 130
+    assert process.wait(TIMEOUT) == 130
     assert termios.tcgetattr(theirs) == before
 
 

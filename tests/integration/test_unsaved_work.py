@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import PATIENCE, wait_for
+from harness import TIMEOUT, wait_for
 from harness.trees import plant, survey
 from harness.wick import Sandbox
 
@@ -55,7 +55,7 @@ def test_a_shutdown_pauses_a_run(wick, create, here, also_run):
     os.kill(keeper, signal.SIGTERM)
     sandbox = await_listed(wick, "paused")
     process.send_signal(signal.SIGTERM if also_run else signal.SIGKILL)
-    process.communicate(timeout=PATIENCE)
+    process.communicate(timeout=TIMEOUT)
     recover(sandbox, here)
 
 

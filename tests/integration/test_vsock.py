@@ -6,7 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import PATIENCE, receive_all, receive_exactly
+from harness import TIMEOUT, receive_all, receive_exactly
 from harness.monitor import connect
 
 ECHO = 7
@@ -136,7 +136,7 @@ def test_calls_are_passed_over_a_socket(new_monitor, snapshot):
         caller = vm.spawn("echo hello | probe call 9")
         port, (fd,), _, _ = socket.recv_fds(ours, 8, 1)
         with socket.socket(fileno=fd) as call:
-            call.settimeout(PATIENCE)
+            call.settimeout(TIMEOUT)
             assert (port, receive_all(call)) == (b"\x09\0\0\0", b"hello\n")
         assert caller.wait() == (0, 0)
     assert vm.spawn("probe call 9").wait() == (1, 0)

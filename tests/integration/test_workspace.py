@@ -7,10 +7,10 @@ import signal
 import subprocess
 
 import pytest
-from harness import BUILD, PATIENCE
+from harness import BUILD, TIMEOUT
 from harness.trees import FILE, FOLDER, FalseAgent, archive, entry, mode, plant, survey
 from harness.wick import Sandbox
-from test_cp import hostile_parcels, outside  # noqa: F401
+from test_cp import hostile_archives, outside  # noqa: F401
 
 
 def run(wick, folder, script, *options, meanwhile=None, **popen):
@@ -22,7 +22,7 @@ def run(wick, folder, script, *options, meanwhile=None, **popen):
         if meanwhile:
             assert process.stdout.readline(), process.stderr.read()
             meanwhile(process)
-        output, errors = process.communicate(b"\n", PATIENCE)
+        output, errors = process.communicate(b"\n", TIMEOUT)
     result = json.loads(result.read_text())
     assert result["exit_status"] == process.returncode
     listed = {item["path"]: item["change"] for item in result["changes"]}
@@ -101,7 +101,7 @@ def test_changes_come_back_after_ctrl_c(wick, here, trap, reason):
             process.send_signal(signal.SIGINT)
             process.stdout.readline()
         process.send_signal(signal.SIGINT)
-        process.wait(PATIENCE)
+        process.wait(TIMEOUT)
 
     script = f"trap {trap} INT; printf 1 >a; echo; while :; do usleep 9999 || :; done"
     done = run(wick, here, script, meanwhile=interrupt)
@@ -273,7 +273,7 @@ def test_a_hostile_agent_changes_nothing_outside(wick, create, here, outside, ca
     before = {"a": "1", "way-out": f"-> {outside}"}
     plant(here, before)
     through_the_hosts_link = archive(entry(FOLDER, "way-out"), entry(FILE, "way-out/canary", "x"))
-    output = hostile_parcels(outside).get(case, through_the_hosts_link)
+    output = hostile_archives(outside).get(case, through_the_hosts_link)
     done = run(wick, here, ":", meanwhile=lambda _: FalseAgent(*wick.home.glob("tmp/*"), output))
     assert (done["exit_status"], survey(here)) == (
         (125, before) if case else (0, {"way-out/canary": "x"})
@@ -301,7 +301,7 @@ def test_many_files_need_few_descriptors_and_only_changes_return(wick, here, cou
     plant(here, {f"{number % 100}/{number}": "x" * 1000 for number in range(count)})
     arguments = ["run", "--label=test=many", "--workspace", here, "sh", "-c", "rm -r 7; echo >0/0"]
     with wick.start(*arguments, prefix=["prlimit", "--nofile=64:1024"]) as process:
-        errors = process.communicate(timeout=PATIENCE * 20)[1]
+        errors = process.communicate(timeout=TIMEOUT * 20)[1]
     assert (process.returncode, len(survey(here))) == (0, count - count // 100), errors
     archives = [event["parcel"] for event in wick.audit("--label=test=many") if "parcel" in event]
     sent, returned = (item["bytes"] for item in archives[-2:])
@@ -318,7 +318,7 @@ def test_pandas_charts_a_csv_and_a_template_has_it_warm(new_wick, here):
 
     def patiently(*arguments):
         with new_wick.start(*arguments) as process:
-            output, errors = process.communicate(timeout=PATIENCE * 20)
+            output, errors = process.communicate(timeout=TIMEOUT * 20)
         assert process.returncode == 0, errors
         return output.decode()
 

@@ -15,7 +15,7 @@ HOST = "host.wick.internal"
 
 @pytest.fixture
 def converse(machine, only_service):
-    def converse(script, talk):
+    def converse(script, session):
         async def run():
             program, *arguments = machine.command_line(script)
             async with Client(StdioServerParameters(command=program, args=arguments)) as client:
@@ -25,7 +25,7 @@ def converse(machine, only_service):
                     assert result.is_error == fails, result
                     return [getattr(part, "text", part) for part in result.content]
 
-                await talk(client, call)
+                await session(client, call)
 
         asyncio.run(run())
 
@@ -41,7 +41,7 @@ def test_the_tools_run_read_write_draw_and_roll_back_with_a_workspace(
     def folder():
         return machine.sh("cd project; grep -r . | sort").split()
 
-    async def talk(client, call):
+    async def session(client, call):
         names = [tool.name for tool in (await client.list_tools()).tools]
         assert names == [
             "run_command",
@@ -80,7 +80,7 @@ def test_the_tools_run_read_write_draw_and_roll_back_with_a_workspace(
             assert (image.mime_type, base64.b64decode(image.data)[:4]) == ("image/png", b"\x89PNG")
         assert "ZeroDivisionError" in (await call("run_code", fails=True, code="1 / 0"))[0]
 
-    converse("wick mcp --workspace project", talk)
+    converse("wick mcp --workspace project", session)
 
 
 def test_each_client_has_its_own_sandbox_with_the_networks_flags_and_limits(converse, upstream):
@@ -113,7 +113,7 @@ def test_each_client_has_its_own_sandbox_with_the_networks_flags_and_limits(conv
 
 
 def test_a_server_in_the_background_serves_and_rollbacks_leave_no_zombie(machine, converse):
-    async def talk(_, call):
+    async def session(_, call):
         await call("run_command", command="python3 -m http.server &")
         assert await call("run_command", command=FETCH) == ["200"]
         await call("snapshot")
@@ -122,7 +122,7 @@ def test_a_server_in_the_background_serves_and_rollbacks_leave_no_zombie(machine
         children = "for c in $(cat /proc/$(cat mcp.pid)/task/*/children); do echo $c; done"
         wait_for(lambda: len(machine.sh(children).split()) == 1, "only the present keeper")
 
-    converse("echo $$ >mcp.pid; exec wick mcp --template base", talk)
+    converse("echo $$ >mcp.pid; exec wick mcp --template base", session)
 
 
 def test_each_tool_sees_the_users_edits_and_a_rollback_keeps_them(machine, converse):
@@ -131,7 +131,7 @@ def test_each_tool_sees_the_users_edits_and_a_rollback_keeps_them(machine, conve
         f"rm -rf repo; git init -q repo; cd repo; seq 9 | tee a b c; git add .; {git} commit -qm 1"
     )
 
-    async def talk(_, call):
+    async def session(_, call):
         await call("snapshot")
         machine.sh(f"cd repo; echo committed >a; {git} commit -qam 2; echo edited >b; echo new >d")
         assert (await call("read_file", path="b"))[0] == "edited\n"
@@ -147,7 +147,7 @@ def test_each_tool_sees_the_users_edits_and_a_rollback_keeps_them(machine, conve
         machine.sh("echo later >repo/b")
         assert (await call("run_command", command="cat b"))[0].startswith("later\n")
 
-    converse("wick mcp --template base --workspace repo", talk)
+    converse("wick mcp --template base --workspace repo", session)
     converse("wick mcp --template base --workspace repo:ro", only_read)
     assert machine.sh("cat repo/a").strip() == "committed"
 
@@ -156,7 +156,7 @@ def test_what_git_would_run_is_withheld_at_every_sync(machine, converse):
     make = "git init -q repo/{0}; git -C repo/{0} config core.hooksPath .husky"
     machine.sh(f"rm -rf repo; {make.format('sent')}")
 
-    async def talk(_, call):
+    async def session(_, call):
         await call("run_command", command="rm -rf sent; touch sent")
         machine.sh(make.format("later"))
         script = "rm sent; for r in sent later; do mkdir -p $r/.husky; echo >$r/.husky/hook; done"
@@ -164,14 +164,14 @@ def test_what_git_would_run_is_withheld_at_every_sync(machine, converse):
         assert ("withheld sent/.husky" in text, "withheld later/.husky" in text) == (True, True)
         await call("run_command", command="echo more >>sent/.husky/hook")
 
-    converse("wick mcp --template base --workspace repo", talk)
+    converse("wick mcp --template base --workspace repo", session)
     assert machine.sh("find repo -name hook") == ""
 
 
 def test_neither_a_crash_nor_a_conflict_costs_the_user_a_file(machine, converse):
     machine.sh("rm -rf work; mkdir work; echo sent >work/sent; echo >work/doomed")
 
-    async def talk(_, call):
+    async def session(_, call):
         await call("run_command", command="echo written >written")
         machine.sh("echo host >work/.env")  # which is not sent
         await call("run_command", command="mkdir .env; echo 1 >.env/a")
@@ -181,7 +181,7 @@ def test_neither_a_crash_nor_a_conflict_costs_the_user_a_file(machine, converse)
         await call("run_command", fails=True, command=f"sudo python3 -c '{reboot}'")
         assert "booted from its disk" in (await call("run_command", command="true"))[0]
 
-    converse("wick mcp --template base --workspace work", talk)
+    converse("wick mcp --template base --workspace work", session)
     found = machine.sh("cd work; cat sent written .env .env.wick-*/a")
     assert found.split() == ["sent", "written", "host", "2"]
 
@@ -239,8 +239,8 @@ server.run()"""
         "/server.py": f"-c{server}",
     }
 
-    async def talk(client, call):
+    async def session(client, call):
         assert "workspace /workspace overlay" in (await call("where"))[0]
 
     words = [stand_ins.get(word, word) for word in entry["args"]]
-    converse(f"exec {shlex.join([entry['command'], *words])}", talk)
+    converse(f"exec {shlex.join([entry['command'], *words])}", session)

@@ -20,13 +20,13 @@ from harness.wick import Wick, install_copy
 from test_terminal import read_until
 from test_tools import free_port
 
-PATIENCE = 600
+TIMEOUT = 600
 
 
 class Installed(Wick):
     def __init__(self, place):
         super().__init__(place / "a home, with a comma")
-        self.program, self.patience = install_copy(place / "installed"), PATIENCE
+        self.program, self.patience = install_copy(place / "installed"), TIMEOUT
         shutil.copytree(BUILD / "emulator", place / "installed/emulator")
         for name in ("wick-import", "wick-service"):
             shutil.copy2(BUILD / name, place / "installed")
@@ -59,7 +59,7 @@ def test_a_run_has_its_image_workspace_input_and_signals(wick, tmp_path):
         process.stdin.close()
         assert process.stdout.readline() == b"read\n", process.stderr.read()
         os.killpg(process.pid, signal.SIGINT)
-        assert process.wait(PATIENCE) == 7
+        assert process.wait(TIMEOUT) == 7
         assert b"many times slower" in process.stderr.readline()
         assert b"waiting" not in process.stderr.read()
     assert survey(here) == {"edited": "input", "new": "two\nlines"}
@@ -95,18 +95,18 @@ def test_a_terminal_and_a_published_port_that_answers_late(wick):
         options = ["--emulate", "-it", f"--publish={port}:80"]
         process = stack.enter_context(wick.start("run", *options, "sh", **streams))
         stack.callback(process.terminate)
-        read_until(ours, b"# ", PATIENCE)
+        read_until(ours, b"# ", TIMEOUT)
         os.write(ours, b"nc -ll -p 80 -e sh -c 'count=$(wc -c); sleep 3; echo $count' &\r")
         os.write(ours, b"until netstat -lt | grep -q LISTEN; do :; done; sh -c 'stty size; cat'\r")
-        read_until(ours, b"24 80", PATIENCE)
-        with socket.create_connection(("127.0.0.1", port), PATIENCE) as caller:
+        read_until(ours, b"24 80", TIMEOUT)
+        with socket.create_connection(("127.0.0.1", port), TIMEOUT) as caller:
             caller.sendall(b"abc")
             caller.shutdown(socket.SHUT_WR)
             assert receive_all(caller) == b"3\n"
         os.write(ours, b"\3")
-        read_until(ours, b"# ", PATIENCE)
+        read_until(ours, b"# ", TIMEOUT)
         os.write(ours, b"exit $?\r")
-        assert process.wait(PATIENCE) == 130
+        assert process.wait(TIMEOUT) == 130
     assert termios.tcgetattr(theirs) == before
 
 
@@ -137,7 +137,7 @@ def test_the_service_and_its_sandboxes_outlast_a_restart(wick):
         data = body and json.dumps(body).encode()
         request = urllib.request.Request(f"http://{address}{path}", data, headers)
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(request, timeout=PATIENCE) as reply:
+        with opener.open(request, timeout=TIMEOUT) as reply:
             return json.load(reply)
 
     @contextlib.contextmanager
@@ -149,7 +149,7 @@ def test_the_service_and_its_sandboxes_outlast_a_restart(wick):
                 yield
             finally:
                 process.terminate()
-            assert process.wait(PATIENCE) == 0
+            assert process.wait(TIMEOUT) == 0
 
     with service():
         made = call("/sandboxes", {"templateID": "small", "timeout": 3000})["sandboxID"]

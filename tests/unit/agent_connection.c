@@ -202,7 +202,7 @@ START_TEST(output_on_a_link_for_jobs_is_a_breach)
 	assert_fails(tell_output(AGENT_STDOUT, 0, false, ""), "broke the protocol");
 }
 
-START_TEST(endless_greeting_is_a_breach)
+START_TEST(endless_handshake_is_a_breach)
 {
 	advance_to(CONNECTION_CONNECTING);
 	put_text(agent_fd, "OK 11111111111111111111111111111");
@@ -253,7 +253,7 @@ void agent_connection_tests(TCase *tests)
 	tcase_add_test(tests, link_for_jobs_takes_their_ends);
 	tcase_add_test(tests, impossible_job_end_is_a_breach);
 	tcase_add_test(tests, output_on_a_link_for_jobs_is_a_breach);
-	tcase_add_test(tests, endless_greeting_is_a_breach);
+	tcase_add_test(tests, endless_handshake_is_a_breach);
 	tcase_add_test(tests, huge_message_is_a_breach_before_it_arrives);
 	tcase_add_test(tests, output_past_the_window_is_a_breach);
 	tcase_add_test(tests, newer_agent_is_refused);

@@ -39,7 +39,7 @@ static void swap_quotes(char *text, char from, char to)
 		*text = to;
 }
 
-/* The texts here have ' in place of ". */
+/* The strings here have ' in place of ". */
 static int parse(const char *text, struct outer *out)
 {
 	scoped_heap char *copy = xstrdup(text);
@@ -206,11 +206,11 @@ static const char *const refused_in_place[][2] = {
 	{ "{'name':'','count':10}", "give a whole number from 0 to 9" },
 	{ "{'name':'','offset':4611686018427387904}", "from 0 to 4611686018427387903" },
 	{ "{'name':'','flag':1}", "'flag' is invalid; give true or false" },
-	{ "{'name':'','args':['a',1]}", "give a list of at most 2 texts" },
+	{ "{'name':'','args':['a',1]}", "give a list of at most 2 strings" },
 	{ "{'name':'','steps':[1,2]}", "give a list of at most 1 items" },
 	{ "{'name':'','child':[]}", "'child' is invalid; give an object" },
-	{ "{'name':'','labels':{'a':1}}", "up to 4096 texts, of at most 8 bytes" },
-	{ "{'name':'','labels':{'a':'1234567'}}", "up to 4096 texts, of at most 8 bytes" },
+	{ "{'name':'','labels':{'a':1}}", "up to 4096 strings, of at most 8 bytes" },
+	{ "{'name':'','labels':{'a':'1234567'}}", "up to 4096 strings, of at most 8 bytes" },
 	{ "{'name':'','env':{'a=':''}}", "8 bytes, with no '=' in a name" },
 };
 

@@ -25,12 +25,12 @@ static void send_op(uint16_t op, uint32_t flags)
 	guest_send(op, flags, "", 0);
 }
 
-static int dial(const char *greeting)
+static int dial(const char *handshake)
 {
 	int fd = unix_connect(SOCKET_PATH, &last_error);
 
 	assert_ok(fd);
-	put_text(fd, greeting);
+	put_text(fd, handshake);
 	board_settle();
 	return fd;
 }
@@ -103,7 +103,7 @@ START_TEST(guest_calls_the_host)
 static const struct {
 	const char *line;
 	uint32_t port;
-} greetings[] = {
+} handshakes[] = {
 	{ "CONNECT 52\n", 52 },
 	{ "connect 0\n", 0 },
 	{ "Connect   7 \r\n", 7 },
@@ -111,19 +111,19 @@ static const struct {
 	{ "CONNECT 00000000000000000000009\n", 9 },
 };
 
-START_TEST(greeting_may_come_a_byte_at_a_time)
+START_TEST(handshake_may_come_a_byte_at_a_time)
 {
 	scoped_fd fd = dial("");
 
-	for (const char *c = greetings[_i].line; *c; c++) {
+	for (const char *c = handshakes[_i].line; *c; c++) {
 		ck_assert(!guest_receive());
 		ck_assert_int_eq(write(fd, c, 1), 1);
 	}
-	accept_call(fd, FIRST_PORT, greetings[_i].port);
+	accept_call(fd, FIRST_PORT, handshakes[_i].port);
 	exchange(fd);
 }
 
-START_TEST(bad_greeting_closes_the_socket)
+START_TEST(bad_handshake_closes_the_socket)
 {
 	static const char *const lines[] = {
 		"\n",
@@ -145,7 +145,7 @@ START_TEST(bad_greeting_closes_the_socket)
 	}
 }
 
-START_TEST(payload_may_follow_the_greeting)
+START_TEST(payload_may_follow_the_handshake)
 {
 	scoped_fd fd = dial("CONNECT 52\nearly\n");
 
@@ -430,11 +430,11 @@ START_TEST(altered_state_is_refused_or_harmless)
 void vsock_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, guest_setup, guest_teardown);
-	add_table_test(tests, greeting_may_come_a_byte_at_a_time, greetings);
+	add_table_test(tests, handshake_may_come_a_byte_at_a_time, handshakes);
 	add_table_test(tests, fork_withholds_packets_until_the_guest_has_reset, load_counts);
 	tcase_add_test(tests, guest_calls_the_host);
-	tcase_add_test(tests, bad_greeting_closes_the_socket);
-	tcase_add_test(tests, payload_may_follow_the_greeting);
+	tcase_add_test(tests, bad_handshake_closes_the_socket);
+	tcase_add_test(tests, payload_may_follow_the_handshake);
 	tcase_add_test(tests, payload_outlasts_a_client_that_left);
 	tcase_add_test(tests, refused_call_closes_the_socket);
 	tcase_add_test(tests, unanswered_call_times_out);

@@ -178,7 +178,7 @@ def test_a_write_back_is_undone(old, wick):
     assert survey(old.undo) == TREE
 
 
-def test_a_large_workspace_runs_in_spite_of_its_old_head_start(old, wick):
+def test_a_large_workspace_runs_in_spite_of_its_old_cache(old, wick):
     script = f"cat deep/kept; wc -c <ballast; {CHANGE}; rm ballast"
     assert wick.sh(script, "--template=mine", f"--workspace={old.large}") == f"0{17 << 20}"
     assert survey(old.large) == CHANGED

@@ -33,7 +33,7 @@ static void add_pointer(struct buffer *list, const char *text)
 static void add_variable(struct buffer *env, const char *name, const char *value)
 {
 	if (value)
-		texts_printf(env, "%s=%s", name, value);
+		strings_printf(env, "%s=%s", name, value);
 }
 
 /* Under sudo, Git works as whoever owns the repository. */
@@ -124,7 +124,7 @@ static pid_t spawn(const struct repository *repository, struct git_call call, co
 	static const char *const safe_config[] = { "core.hooksPath=/dev/null",
 						   "core.fsmonitor=", "protocol.allow=never",
 						   "core.splitIndex=false" };
-	scoped_buffer argv = { 0 }, variables = { 0 }, env = { 0 };
+	scoped_buffer argv = { 0 }, env_strings = { 0 }, env = { 0 };
 
 	add_pointer(&argv, "git");
 	for (size_t i = 0; i < ARRAY_SIZE(safe_config); i++) {
@@ -134,8 +134,8 @@ static pid_t spawn(const struct repository *repository, struct git_call call, co
 	for (const char *const *arg = call.argv; *arg; arg++)
 		add_pointer(&argv, *arg);
 	add_pointer(&argv, NULL);
-	make_env(&variables, repository, call);
-	for_each_text(variable, &variables)
+	make_env(&env_strings, repository, call);
+	for_each_string(variable, &env_strings)
 		add_pointer(&env, variable);
 	add_pointer(&env, NULL);
 
@@ -231,7 +231,7 @@ int git_hash_paths(const struct repository *repository, struct git_call call, st
 
 	if (git_read(repository, call, &output, e) < 0)
 		return -1;
-	for_each_text(path, &output) {
+	for_each_string(path, &output) {
 		const uint64_t hash = archive_hash(path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
 
 		buffer_append(hashes, &hash, sizeof(hash));

@@ -39,7 +39,7 @@ static void list_git_paths(const struct checkout *checkout, const struct buffer 
 			   struct buffer *paths)
 {
 	for_each_selected(each, selection)
-		texts_printf(paths, "%s", checkout_git_path(checkout, each->file->path));
+		strings_printf(paths, "%s", checkout_git_path(checkout, each->file->path));
 }
 
 static bool has_same_content(struct version version, const struct git_object *object)

@@ -23,8 +23,8 @@ void ignored_find(const struct repository *repository, const struct buffer *path
 
 	if (!paths->len)
 		return;
-	for_each_text(path, paths)
-		texts_printf(&literal, "./%s", path); /* so that a ':' is no pathspec magic */
+	for_each_string(path, paths)
+		strings_printf(&literal, "./%s", path); /* so that a ':' is no pathspec magic */
 	check.input = &literal;
 	hash_output(repository, check, &matched);
 	if (matched.len)

@@ -99,7 +99,7 @@ static int has_guarded(const struct checkout *checkout, const struct index *diff
 
 	for_each_item(item, difference) {
 		if (S_ISLNK(DIFFERENCE_NEW_MODE(item)))
-			texts_printf(&paths, "%s", checkout_git_path(checkout, item->entry.path));
+			strings_printf(&paths, "%s", checkout_git_path(checkout, item->entry.path));
 	}
 
 	scoped_heap struct git_object *links = git_read_paths(&checkout->repository, commit, &paths,

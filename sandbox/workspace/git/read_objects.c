@@ -77,7 +77,7 @@ static int list_tree(const struct repository *repository, const char *commit, st
 	if (git_read(repository, GIT("ls-tree", "-r", "-t", "-z", "--full-tree", commit), &records,
 		     e) < 0)
 		return -1;
-	for_each_text(record, &records) {
+	for_each_string(record, &records) {
 		scoped_heap char *copy = xstrdup(record);
 		char *path = copy;
 		const char *fields = strsep(&path, "\t"), *object = strrchr(fields, ' ');
@@ -100,7 +100,7 @@ struct git_object *git_read_paths(const struct repository *repository, const cha
 
 	if (commit && paths->len && list_tree(repository, commit, &tree, e) < 0)
 		return NULL;
-	for_each_text(path, paths) {
+	for_each_string(path, paths) {
 		const struct item *item = index_find(&tree, path);
 
 		buffer_printf(&names, "%s\n", item ? item->entry.target : NO_OBJECT);
@@ -147,7 +147,7 @@ int difference_read(const struct repository *repository, const char *top, const 
 
 	/* Each record is ":OLD_MODE NEW_MODE OLD_OBJECT NEW_OBJECT STATUS", and then the path. */
 	for (const char *fields, *name = NULL;
-	     (fields = texts_next(&records, name)) && (name = texts_next(&records, fields));) {
+	     (fields = strings_next(&records, name)) && (name = strings_next(&records, fields));) {
 		scoped_heap char *path = path_join(top, name);
 
 		if (index_count(difference) == ARCHIVE_ENTRIES_MAX)

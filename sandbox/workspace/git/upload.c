@@ -150,14 +150,14 @@ static int hide_left_out(const struct scan *scan, const struct repository *repos
 	    git_hash_paths(repository, list_filtered, &filtered, e) < 0)
 		return -1;
 	/* A line is "MODE OBJECT STAGE", a tab and the path. Git cannot hide an unmerged path. */
-	for_each_text(line, &tracked) {
+	for_each_string(line, &tracked) {
 		const char *tab = strchr(line, '\t');
 		scoped_heap char *path = tab ? path_join(top, tab + 1) : NULL;
 
 		if (tab && tab[-1] == '0' &&
 		    (scan_is_left_out(scan, path) ||
 		     hashes_include(&filtered, archive_hash(tab + 1))))
-			texts_printf(&hidden, "%s", tab + 1);
+			strings_printf(&hidden, "%s", tab + 1);
 	}
 	hide.input = &hidden;
 	return hidden.len ? git_do(repository, hide, e) : 0;

@@ -1,6 +1,6 @@
 #include "service/fleet/bucket/file_cache.h"
 
-#define UNUSED_LIFE_S (24 * 3600)
+#define UNUSED_TTL_S (24 * 3600)
 
 static int cache = -1;
 
@@ -46,7 +46,7 @@ void file_cache_sweep(void)
 
 	for (const char *name; (name = listing_next(listing));) {
 		if (fstatat(cache, name, &st, 0) == 0 && st.st_nlink == 1 &&
-		    st.st_ctime + UNUSED_LIFE_S < now_ms() / 1000)
+		    st.st_ctime + UNUSED_TTL_S < now_ms() / 1000)
 			unlinkat(cache, name, 0);
 	}
 }

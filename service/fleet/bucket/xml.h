@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 
-/* Returns a list of texts for each element's name; or NULL if @text is no XML. */
+/* Returns a list of strings for each element's name; or NULL if @text is no XML. */
 json_t *xml_parse(const struct buffer *text);
 
 /* The text of the first element with that name, or an empty one. */

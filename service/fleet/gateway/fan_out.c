@@ -8,7 +8,7 @@
 #define REQUESTS_AT_ONCE 32
 #define REFRESH_TIMEOUT_NS (10 * NS_PER_S)
 
-/* The times all have one format, so their texts sort in their order. */
+/* The times all have one format, so their strings sort in their order. */
 static int compare_items(const void *first, const void *second, void *page)
 {
 	json_t *a = *(json_t *const *)first, *b = *(json_t *const *)second;

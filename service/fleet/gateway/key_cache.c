@@ -6,7 +6,7 @@
 
 #define POINTERS "keys/" /* by a key's hash: its "tenant" */
 #define FRESH_NS (10 * NS_PER_S)
-#define NODE_RECORD_LIFE_MS (3LL * 3600 * 1000) /* a node renews its record each hour */
+#define NODE_RECORD_TTL_MS (3LL * 3600 * 1000) /* a node renews its record each hour */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* By tag: "hash", "tenant", "is_revoked", the "etag" of the tenant's document, and "stale_at". */
@@ -158,7 +158,7 @@ json_t *fleet_keys_notify_nodes(const char *tenant, struct err *e)
 	if (!records || peer_auth_open(e) < 0)
 		return NULL;
 	json_object_foreach(records, tag, record) {
-		if (number_at(record, "renewed") + NODE_RECORD_LIFE_MS > now_ms())
+		if (number_at(record, "renewed") + NODE_RECORD_TTL_MS > now_ms())
 			json_array_append(nodes, record);
 	}
 	return fan_out_refresh(nodes, tenant);

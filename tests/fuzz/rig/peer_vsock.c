@@ -264,7 +264,7 @@ static void act_as_host(struct input *in)
 		[HOST_RECEIVE] = receive_from_guest,
 		[HOST_SHUT_DOWN] = shut_down,
 		[HOST_CLOSE] = hang_up,
-		[HOST_GREET] = send_handshake,
+		[HOST_HANDSHAKE] = send_handshake,
 	};
 	const uint8_t step = take_u8(in) % HOST_STEPS;
 

@@ -24,11 +24,11 @@ IMAGE = BUILD / "tests/probe.ext4"
 
 # Every wait is for an event. This limit only turns a hang into a failure.
 SLOWNESS = 4 if os.environ.get("WICK_EMULATED_HOST") else 1
-PATIENCE = 30 * SLOWNESS
+TIMEOUT = 30 * SLOWNESS
 
 
 def wait_for(condition, what):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)

@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 
-from . import BUILD, PATIENCE, VMM
+from . import BUILD, TIMEOUT, VMM
 from .monitor import Monitor
 
 
@@ -25,12 +25,12 @@ class GoSdk:
         (folder / "bin/firecracker").symlink_to(VMM)
         environment = {
             "PATH": f"{folder}/bin:{os.environ['PATH']}",
-            "FIRECRACKER_GO_SDK_INIT_TIMEOUT_SECONDS": str(PATIENCE),
-            "FIRECRACKER_GO_SDK_REQUEST_TIMEOUT_MILLISECONDS": str(PATIENCE * 1000),
+            "FIRECRACKER_GO_SDK_INIT_TIMEOUT_SECONDS": str(TIMEOUT),
+            "FIRECRACKER_GO_SDK_REQUEST_TIMEOUT_MILLISECONDS": str(TIMEOUT * 1000),
         }
         ours, theirs = socket.socketpair()
         with ours, theirs, open(folder / "output", "wb") as output:
-            ours.settimeout(PATIENCE)
+            ours.settimeout(TIMEOUT)
             self._calls = ours.makefile("rw")
             self._process = subprocess.Popen(
                 [*prefix, BUILD / "tests/go-sdk", str(theirs.fileno())],
@@ -57,4 +57,4 @@ class GoSdk:
         print(self.output[-4000:])
         self._process.terminate()  # the SDK passes this on to its monitor, which ends any call
         self._calls.close()
-        self._process.wait(PATIENCE)
+        self._process.wait(TIMEOUT)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from . import BUILD, IMAGE, INITRD, KERNEL, PATIENCE, VMM, wait_for
+from . import BUILD, IMAGE, INITRD, KERNEL, TIMEOUT, VMM, wait_for
 from .monitor import Monitor, connect
 
 UID, GID, KVM_GROUP = 1234, 5678, 4321
@@ -23,7 +23,7 @@ CGROUP2 = Path("/sys/fs/cgroup")
 
 
 def call(*command):
-    return subprocess.check_output(list(map(str, command)), text=True, timeout=PATIENCE).strip()
+    return subprocess.check_output(list(map(str, command)), text=True, timeout=TIMEOUT).strip()
 
 
 def status(process):
@@ -95,7 +95,7 @@ class JailedMonitor(Monitor):
         if self.pidfd is not None:
             with contextlib.suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
-            assert select.select([self.pidfd], [], [], PATIENCE)[0]
+            assert select.select([self.pidfd], [], [], TIMEOUT)[0]
             os.close(self.pidfd)
             self.api.close()
             self.pidfd = None
@@ -163,7 +163,7 @@ class Jail:
     def run(self, *flags, prefix=(), **popen):
         """Runs the jailer to its end. A monitor that starts only prints its version."""
         command = [*prefix, *self.command(*flags, arguments=["--version"])]
-        return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **popen)
+        return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, **popen)
 
     def refusal(self, *flags, **options):
         """The message of a run that must fail, and leave everything as it was."""

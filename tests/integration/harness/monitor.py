@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import IMAGE, INITRD, KERNEL, PATIENCE, VMM, receive_exactly, wait_for
+from . import IMAGE, INITRD, KERNEL, TIMEOUT, VMM, receive_exactly, wait_for
 from .agent import Command
 
 QUIET = "console=ttyS0 quiet reboot=k panic=-1"
@@ -44,7 +44,7 @@ def request_bytes(method, path, body=None):
 
 def connect(path):
     connection = socket.socket(socket.AF_UNIX)
-    connection.settimeout(PATIENCE)
+    connection.settimeout(TIMEOUT)
     if connection.connect_ex(str(path)) == 0:
         return connection
     connection.close()
@@ -82,7 +82,7 @@ class Monitor:
         self.api.close()
 
     def exit_code(self):
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def thread(self, name):
         """Its folder in /proc."""
@@ -178,7 +178,7 @@ class Monitor:
 
     def listen(self, port):
         listener = socket.socket(socket.AF_UNIX)
-        listener.settimeout(PATIENCE)
+        listener.settimeout(TIMEOUT)
         listener.bind(str(self.folder / f"vsock.sock_{port}"))
         listener.listen()
         return listener

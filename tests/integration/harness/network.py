@@ -4,7 +4,7 @@ import socket
 import subprocess
 import sys
 
-from . import PATIENCE
+from . import TIMEOUT
 
 HOST, GUEST = "192.0.2.1", "192.0.2.2"
 
@@ -21,7 +21,7 @@ while pair.recv(1):
 class Network:
     def __init__(self):
         self._pair, theirs = socket.socketpair()
-        self._pair.settimeout(PATIENCE)
+        self._pair.settimeout(TIMEOUT)
         with theirs:
             command = ["unshare", "-rn", sys.executable, "-S", "-c", SOCKET_MAKER]
             self._holder = subprocess.Popen(command, stdin=theirs)
@@ -37,7 +37,7 @@ class Network:
     def socket(self):
         self._pair.send(b".")
         made = socket.socket(fileno=socket.recv_fds(self._pair, 1, 1)[1][0])
-        made.settimeout(PATIENCE)
+        made.settimeout(TIMEOUT)
         return made
 
     def listen(self, port):

@@ -14,7 +14,7 @@ import threading
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
-from . import PATIENCE
+from . import TIMEOUT
 
 # These look public, which is the point, and exist only in the namespaces.
 OWN, FAR, OWN6, FAR6 = "11.0.0.1", "11.0.0.2", "2a00:11::1", "2a00:11::2"
@@ -34,7 +34,7 @@ while kind := pair.recv(2):
 class Namespace:
     def __init__(self, *unshare):
         self._pair, theirs = socket.socketpair()
-        self._pair.settimeout(PATIENCE)
+        self._pair.settimeout(TIMEOUT)
         with theirs:
             command = [*unshare, sys.executable, "-S", "-c", SOCKET_MAKER]
             self.holder = subprocess.Popen(command, stdin=theirs)
@@ -54,7 +54,7 @@ class Namespace:
     def socket(self, family=socket.AF_INET, kind=socket.SOCK_STREAM):
         self._pair.send(bytes([family, kind]))
         made = socket.socket(fileno=socket.recv_fds(self._pair, 1, 1)[1][0])
-        made.settimeout(PATIENCE)
+        made.settimeout(TIMEOUT)
         return made
 
     def listen(self, port=0):
@@ -156,7 +156,7 @@ class Handler(BaseHTTPRequestHandler):
         """Its second line waits for the test."""
         self.begin_chunks()
         self.chunk(b"first\n")
-        self.server.go_on.acquire(timeout=PATIENCE)
+        self.server.go_on.acquire(timeout=TIMEOUT)
         self.chunk(b"second\n")
         self.chunk(b"")
 
@@ -165,7 +165,7 @@ class Handler(BaseHTTPRequestHandler):
         text, at = self.headers["Authorization"].encode(), int(self.query["at"])
         self.begin_chunks()
         self.chunk(b"<" + text[:at])
-        self.server.go_on.acquire(timeout=PATIENCE)
+        self.server.go_on.acquire(timeout=TIMEOUT)
         self.chunk(text[at:] + b">")
         self.chunk(b"")
 

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from . import BUILD, PATIENCE
+from . import BUILD, TIMEOUT
 from .wick import Wick
 
 NAME = "s"
@@ -27,7 +27,7 @@ class Pair:
             env=environment,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         assert done.returncode == 0, done
         return done.stdout.strip()

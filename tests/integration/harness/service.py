@@ -8,7 +8,7 @@ import struct
 import subprocess
 import tempfile
 
-from . import PATIENCE, wait_for
+from . import TIMEOUT, wait_for
 from .mock_aws import S3, Account, Reply, Server
 
 API_PORT, NODE_PORT = 3000, 3001
@@ -30,7 +30,7 @@ def daemon(wick, *arguments):
             yield
         finally:
             process.terminate()
-            process.communicate(timeout=PATIENCE)
+            process.communicate(timeout=TIMEOUT)
             reader.seek(0)
             print(reader.read()[-4000:])
         assert process.returncode == 0

@@ -8,7 +8,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from . import BUILD, KERNEL, PATIENCE, WICK, wait_for
+from . import BUILD, KERNEL, TIMEOUT, WICK, wait_for
 
 COUNT_COMMANDS = "cat /sys/fs/cgroup/wick/*/cgroup.events | grep -c 'populated 1'"
 
@@ -83,7 +83,7 @@ class Sandbox:
 
 class Wick:
     def __init__(self, home, prefix=(), program=WICK):
-        self.home, self.prefix, self.program, self.patience = home, prefix, program, PATIENCE
+        self.home, self.prefix, self.program, self.patience = home, prefix, program, TIMEOUT
         # Without the user's proxies and registry credentials.
         self.environment = {"PATH": os.environ["PATH"], "WICK_HOME": str(home)}
 

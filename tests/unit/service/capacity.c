@@ -101,10 +101,10 @@ START_TEST(a_warm_sandbox_is_evicted_for_a_tenant_but_not_for_a_refused_request)
 		sched_yield();
 	service->is_draining = true; /* so that the pool does not refill */
 	set_quota(service, "poor", (struct quota){ .memory_mib = 1 });
-	assert_fails_as(pools_make_room(service, &reservation, "poor", size, &last_error) < 0,
+	assert_fails_as(pools_reserve(service, &reservation, "poor", size, &last_error) < 0,
 			ERR_OVER_QUOTA);
 	ck_assert_int_eq(guests_running, 1);
-	assert_ok(pools_make_room(service, &reservation, "acme", size, &last_error));
+	assert_ok(pools_reserve(service, &reservation, "acme", size, &last_error));
 	ck_assert_int_eq(guests_running, 0);
 	ck_assert_int_eq(capacity_used_mib(service), GUEST_COST_MIB);
 }
