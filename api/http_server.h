@@ -1,8 +1,8 @@
 /* HTTP over a Unix socket. Requests are answered one at a time, on the control thread. */
 #pragma once
 
-#include "base/net/http.h"
 #include "base/loop.h"
+#include "base/net/http.h"
 #include "base/net/unix_socket.h"
 
 struct request {

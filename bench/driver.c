@@ -279,7 +279,8 @@ uint64_t run_in_guest(const char *vsock_path, char *const *arguments, struct buf
 		errx(1, "%s failed: %.*s", arguments[0], (int)ring_used(&agent.outputs[1].ring),
 		     (char *)agent.outputs[1].ring.bytes);
 	if (output)
-		buffer_append(output, agent.outputs[0].ring.bytes, ring_used(&agent.outputs[0].ring));
+		buffer_append(output, agent.outputs[0].ring.bytes,
+			      ring_used(&agent.outputs[0].ring));
 	agent_connection_free(&agent);
 	return first_output;
 }

@@ -78,7 +78,8 @@ static int dispatch(int argc, char **argv, struct err *e)
 		if (name_argc && subcommands[i]->program)
 			return exec_program(subcommands[i]->program, argv, e);
 		if (name_argc)
-			return run_subcommand(subcommands[i], argc - name_argc, argv + name_argc, e);
+			return run_subcommand(subcommands[i], argc - name_argc, argv + name_argc,
+					      e);
 		is_group |= strncmp(name, both, strlen(first) + 1) == 0;
 	}
 	if (asks_for_help(is_group ? second : first)) {

@@ -2,8 +2,8 @@
 #include "cli/commands.h"
 #include "cli/dispatch.h"
 
-#define OF_THE_SERVICE(command, text)  \
-	(&(const struct subcommand){ \
+#define OF_THE_SERVICE(command, text) \
+	(&(const struct subcommand){  \
 		.name = (command), .summary = (text), .program = "wick-service" })
 
 static const struct subcommand *const subcommands[] = {

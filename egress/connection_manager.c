@@ -4,9 +4,9 @@
 
 #include "base/fd.h"
 #include "base/list.h"
+#include "base/net/unix_socket.h"
 #include "base/text.h"
 #include "base/timer.h"
-#include "base/net/unix_socket.h"
 #include "egress/tunnel.h"
 #include "proto/agent.h"
 #include "proto/egress.h"

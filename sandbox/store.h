@@ -72,6 +72,9 @@ must_check int store_prune(bool removes_images, struct err *e);
 /* Removes the files of what has ended, unless some process still holds them. */
 void store_collect_garbage(void);
 
+/* Keeps a sandbox's start cheap in a process with many descriptors. Call it before any other. */
+must_check int spawn_thread_start(struct err *e);
+
 /* What a guest's monitor, keeper, proxy and page tables take besides its RAM. */
 #define GUEST_OVERHEAD_MIB 8
 /* All of the host's memory, or the least limit of our cgroup and those above. */
@@ -80,9 +83,10 @@ uint64_t host_memory_mib(void);
 uint64_t host_memory_available_mib(void);
 
 /*
- * One account has the memory of the store's runs and of its service. These calls are for the
- * service, whose entry lasts until it closes the descriptor that the first returns.
+ * The store's runs and its service share one budget of memory, unless their user gives them limits.
+ * The service's entry in the account lasts until it closes the descriptor from admission_open().
  */
+uint64_t admission_budget_mib(void);
 int admission_open(struct err *e);
 void admission_set_service_mib(int account, uint64_t mib);
 uint64_t admission_runs_mib(int account);

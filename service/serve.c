@@ -76,7 +76,7 @@ static int provide_first_key(struct database *db, struct err *e)
 static int start(struct service *service, struct http_server *server, const char *node_name,
 		 struct err *e)
 {
-	if (lock_store(e) < 0 || http_listen(server, e) < 0)
+	if (spawn_thread_start(e) < 0 || lock_store(e) < 0 || http_listen(server, e) < 0)
 		return -1;
 	router_install(server, service);
 	service->accounts.connections_max = connections_max();

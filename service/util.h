@@ -8,9 +8,9 @@
 #include <pthread.h>
 
 #include "base/fd.h"
-#include "base/json_fields.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/json_fields.h"
 #include "sandbox/store.h"
 
 #define SERVICE_DIR "service" /* in the store */

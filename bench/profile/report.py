@@ -96,7 +96,9 @@ class Trace:
                 if interval.place:
                     yield interval
                 interval = Interval(place, {})
-            interval.functions[function] = interval.functions.get(function, 0) + instructions * times
+            interval.functions[function] = (
+                interval.functions.get(function, 0) + instructions * times
+            )
             in_guest |= enters_guest
             previous = function
         yield interval
@@ -139,7 +141,9 @@ def main() -> None:
     for span, name in enumerate(trace.read("spans").decode().splitlines()):
         if options.rows in name:
             print(f"\n{name}")
-            (print_timeline if options.timeline else print_summary)(trace.intervals(span), options.most)
+            (print_timeline if options.timeline else print_summary)(
+                trace.intervals(span), options.most
+            )
 
 
 if __name__ == "__main__":

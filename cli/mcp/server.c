@@ -4,8 +4,8 @@
 
 #include "base/child.h"
 #include "base/fd.h"
-#include "base/json_fields.h"
 #include "base/json.h"
+#include "base/json_fields.h"
 #include "base/version.h"
 #include "cli/mcp/tools.h"
 

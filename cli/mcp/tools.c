@@ -5,9 +5,9 @@
 
 #include "base/base64.h"
 #include "base/fd.h"
-#include "base/json_fields.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/json_fields.h"
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/server.h"
 #include "sandbox/interpreter.h"

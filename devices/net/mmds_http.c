@@ -1,8 +1,8 @@
 /* Answers the guest's requests for metadata, as EC2's service does. */
 #include <string.h>
 
-#include "base/net/http.h"
 #include "base/metrics.h"
+#include "base/net/http.h"
 #include "base/text.h"
 #include "devices/net/mmds.h"
 

@@ -1,8 +1,8 @@
 /* A path's type, mode and content hash, which is what a three-way merge compares. */
 #pragma once
 
-#include "proto/archive/index.h"
 #include "proto/archive/confined_tree.h"
+#include "proto/archive/index.h"
 
 #define ABSENT ARCHIVE_END
 #define SPECIAL ARCHIVE_UNCHANGED /* a device, FIFO or socket, or an unreadable file */

@@ -5,8 +5,8 @@
 #include <sys/random.h>
 
 #include "base/fd.h"
-#include "base/text.h"
 #include "base/net/unix_socket.h"
+#include "base/text.h"
 
 #define OK_LINE_MAX 32
 #define REASON_MAX 512

@@ -2,6 +2,8 @@
  * Runs the steps that prepare a template, whoever builds it. The steps are those of a Dockerfile,
  * and their scripts need only sh, and for a copy tar and gzip.
  */
+#include <unistd.h>
+
 #include "base/json.h"
 #include "sandbox/exec/command.h"
 #include "sandbox/handle.h"
@@ -274,9 +276,10 @@ static int complete_snapshot(struct builder *builder, struct sandbox *snapshot, 
 	if (record_save(&snapshot->record, IN_CACHE, e) < 0 ||
 	    sandbox_remove(builder->sandbox, e) < 0)
 		return -1;
+	/* A login may need the network, which the trial lacks. A working set only saves time. */
 	if (snapshot_record_working_set(&snapshot->record, builder->options.is_login, snapshot->dir,
 					e) < 0)
-		return wrap(e, "try a clone of the template");
+		unlinkat(snapshot->dir, RECORD_WORKING_SET, 0);
 	return 0;
 }
 

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "base/fd.h"
-#include "sandbox/keeper/monitor_process.h"
+#include "sandbox/keeper/monitor_api.h"
 
 #define LONG_CHAIN 16
 #define MERGED_MIN 8

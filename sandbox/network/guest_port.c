@@ -14,7 +14,7 @@ int sandbox_connect_port(struct sandbox *sandbox, uint16_t port, struct pollfd c
 {
 	scoped_heap char *path = path_at_fd(sandbox_dir(sandbox), KEEPER_VSOCK);
 	scoped_heap char *line = xasprintf("CONNECT %d\n", AGENT_INBOUND_PORT);
-	const struct agent_arrival arrival = { .port = port };
+	const struct agent_inbound_header header = { .port = port };
 	scoped_fd fd = unix_connect(path, e);
 	struct pollfd fds[] = { { fd, POLLIN }, cancel };
 	char answer[64];
@@ -29,7 +29,7 @@ int sandbox_connect_port(struct sandbox *sandbox, uint16_t port, struct pollfd c
 		if (got <= 0)
 			return fail_refused(sandbox, e);
 	}
-	if (unix_send(fd, &arrival, sizeof(arrival), NULL, 0) < 0)
+	if (unix_send(fd, &header, sizeof(header), NULL, 0) < 0)
 		return fail_refused(sandbox, e);
 	return fd_take(&fd);
 }

@@ -21,18 +21,21 @@
 #define SERVICE_SLOT ((SLOTS - 1) << SLOT_BITS)
 #define CPUS_PER_CORE 4 /* since most commands wait much of the time */
 #define CPUS_MIN 8
+#define HOST_RESERVE_MIB 512
 #define POLL_US 20000
 
 struct load {
-	uint64_t cpus, mib;
+	uint64_t cpus, mib; /* of runs */
+	uint64_t service_mib;
 };
 
 static void add_slot(void *sum, uint64_t len)
 {
 	struct load *load = sum;
+	const uint64_t cpus = len % BIT(CPU_BITS);
 
-	load->cpus += len % BIT(CPU_BITS);
-	load->mib += len >> CPU_BITS;
+	load->cpus += cpus;
+	*(cpus ? &load->mib : &load->service_mib) += len >> CPU_BITS;
 }
 
 static struct load sum_other_slots(int fd)
@@ -52,6 +55,13 @@ int admission_open(struct err *e)
 
 	const int fd = openat(home, ACCOUNT_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
 	return fd < 0 ? fail_errno(e, "open a lock in the store") : fd;
+}
+
+uint64_t admission_budget_mib(void)
+{
+	const uint64_t all = host_memory_mib();
+
+	return all - min_u64(max_u64(all / 10, HOST_RESERVE_MIB), all / 2);
 }
 
 uint64_t admission_runs_mib(int account)
@@ -102,6 +112,8 @@ static bool fits(int fd, struct load wanted, struct load limit)
 	if (limit.mib)
 		return taken.mib + wanted.mib <= limit.mib;
 	return taken.mib + wanted.mib <= host_memory_mib() / 4 * 3 &&
+	       (!taken.service_mib ||
+		taken.service_mib + taken.mib + wanted.mib <= admission_budget_mib()) &&
 	       wanted.mib <= host_memory_available_mib();
 }
 

@@ -29,7 +29,8 @@ static inline const char *strings_next(const struct buffer *strings, const char 
 	for (const char *(each) = NULL; ((each) = strings_next(strings, each));)
 
 /* Appends a string with its NUL. */
-#define strings_printf(strings, ...) (buffer_printf(strings, __VA_ARGS__), buffer_append_u8(strings, '\0'))
+#define strings_printf(strings, ...) \
+	(buffer_printf(strings, __VA_ARGS__), buffer_append_u8(strings, '\0'))
 
 /* For an index that serves as a map of strings. */
 static inline struct item *index_add_pair(struct index *index, const char *key, const char *value)

@@ -42,13 +42,21 @@ static void add(struct service *service, const struct reservation *reservation, 
 	account->cpus += sign * reservation->cpus;
 }
 
+/* Warm sandboxes give way to tenants and to runs, so neither counts them. */
+static int64_t tenants_mib(const struct service *service)
+{
+	return service->host.mib - service->host.pools_mib;
+}
+
 static void replace(struct service *service, struct reservation *reservation,
 		    struct reservation with)
 {
+	const int64_t before = tenants_mib(service);
+
 	add(service, reservation, -1);
 	add(service, &with, 1);
-	if (cost_mib(reservation) != cost_mib(&with))
-		admission_set_service_mib(service->host.account, service->host.mib);
+	if (tenants_mib(service) != before)
+		admission_set_service_mib(service->host.account, tenants_mib(service));
 	*reservation = with;
 }
 
@@ -112,7 +120,7 @@ int reservation_try(const struct reservation_change *change, struct err *e)
 			       "memory; pause or kill a sandbox",
 			       more_mib, quota->memory_mib);
 
-	const int64_t taken_mib = service->host.mib - (account ? service->host.pools_mib : 0);
+	const int64_t taken_mib = account ? tenants_mib(service) : service->host.mib;
 	const int64_t taken = service->host.sandboxes -
 			      (account ? service->host.pools_sandboxes : 0);
 	if ((more_cost > 0 && taken_mib + more_cost > limit_mib) ||
@@ -239,5 +247,7 @@ int64_t capacity_used_mib(struct service *service)
 
 int64_t capacity_limit_mib(const struct service *service)
 {
+	if (service->settings.memory_mib)
+		return service->host.max_mib;
 	return service->host.max_mib - (int64_t)admission_runs_mib(service->host.account);
 }

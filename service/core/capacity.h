@@ -42,5 +42,5 @@ void capacity_update_storage(struct service *service, const char *tenant);
 /* Stores the usage so far, measures each tenant's storage, and tells any fleet. */
 void capacity_flush(struct service *service);
 int64_t capacity_used_mib(struct service *service);
-/* What the service may use now, beside the runs of `wick run` in its store. */
+/* The operator's limit, or else what the runs of `wick run` leave of the store's budget. */
 int64_t capacity_limit_mib(const struct service *service);

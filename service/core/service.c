@@ -1,11 +1,7 @@
 #include "service/core/service.h"
 
-#define HOST_RESERVE_MIB 512
-
 struct service *service_new(const struct service_settings *settings, struct err *e)
 {
-	const uint64_t all_mib = host_memory_mib();
-	const uint64_t reserve_mib = min_u64(max_u64(all_mib / 10, HOST_RESERVE_MIB), all_mib / 2);
 	json_auto_t *policy = network_make(&settings->network, e);
 
 	if (!policy)
@@ -20,7 +16,7 @@ struct service *service_new(const struct service_settings *settings, struct err 
 	service->settings = *settings;
 	service->network_policy = json_incref(policy);
 	service->host.account = account;
-	service->host.max_mib = settings->memory_mib ?: (int64_t)(all_mib - reserve_mib);
+	service->host.max_mib = settings->memory_mib ?: (int64_t)admission_budget_mib();
 	service->event_counts = json_object();
 	service->pending_creates = json_object();
 	list_init(&service->pools.all);

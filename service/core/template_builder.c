@@ -326,7 +326,7 @@ static int admit(struct build *build, struct err *e)
 	if (check_request(build->request, e) < 0 || find_source(build, e) < 0 ||
 	    budget_begin(&build->budget, &build->service->accounts, build->tenant, e) < 0 ||
 	    pools_reserve(build->service, &build->machine.reservation, build->tenant, build->size,
-			    e) < 0)
+			  e) < 0)
 		return -1;
 
 	const int changed =

@@ -25,11 +25,13 @@ static int start(struct service *service, struct unassigned *made, struct sandbo
 	if (!sandbox)
 		return fail_start(e);
 
-	const int has_booted = source && !made->is_for_pool ?
+	const int has_booted = source && !made->warms_shell ?
 				       sandbox_start(sandbox, e) :
-				       sandbox_start_warm(sandbox, made->is_for_pool, e);
-	if (has_booted < 0)
+				       sandbox_start_warm(sandbox, made->warms_shell, e);
+	if (has_booted < 0) {
+		sandbox_close(&made->sandbox); /* a removal would be audited without a creation */
 		return fail_start(e);
+	}
 	made->has_booted = has_booted;
 
 	const bool has_new_limit = service->settings.limits.processes ||

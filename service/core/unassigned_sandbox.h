@@ -4,7 +4,7 @@
 #include "service/core/capacity.h"
 
 struct unassigned {
-	bool is_for_pool; /* so a login shell runs once, and the first command finds its pages */
+	bool warms_shell; /* by running a login shell once, so the first command finds its pages */
 	struct reservation reservation;
 
 	struct sandbox *sandbox;

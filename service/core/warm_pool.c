@@ -76,7 +76,7 @@ static int add_pool(struct service *service, const char *template, size_t wanted
 	pool->follow_at = pool->tenant ? 0 : UINT64_MAX;
 	pool->build = template_is_built_in(template) ? UNCHECKED : BUILT;
 	pool->wanted = wanted;
-	pool->is_ready = !wanted;
+	pool->is_ready = !wanted || pool->tenant;
 	return 0;
 }
 
@@ -224,7 +224,7 @@ static bool evict(struct service *service)
 
 /*
  * Returns whether a sandbox was warming up. It has a reservation, and can be evicted afterwards.
- * A tenant's login shell may never end, and must not hold up another tenant past @deadline.
+ * A tenant's guest may never answer, and must not hold up another tenant past @deadline.
  */
 static bool await_filling(struct service *service, uint64_t deadline)
 {
@@ -236,7 +236,7 @@ static bool await_filling(struct service *service, uint64_t deadline)
 
 /* The reservation comes first, so that no warm sandbox ends for a request that is refused. */
 int pools_reserve(struct service *service, struct reservation *reservation, const char *tenant,
-		    struct vm_size size, struct err *e)
+		  struct vm_size size, struct err *e)
 {
 	const uint64_t deadline = monotonic_ns() + WAIT_TIMEOUT_NS;
 
@@ -314,7 +314,7 @@ static int warm_up(struct pool *pool, struct vm_size size, struct err *e)
 {
 	scoped_unassigned warm = UNASSIGNED_INIT;
 
-	warm.is_for_pool = true;
+	warm.warms_shell = !pool->tenant; /* a tenant's login shell may never end */
 	if (reservation_request(pool->service, &warm.reservation, NULL, size, e) < 0 ||
 	    start_clone(pool->service, &pool->source, size, &warm, e) < 0)
 		return -1;
@@ -357,7 +357,6 @@ static struct buffer swap_source(struct pool *pool, struct source *source)
 	*source = old;
 	pool->warm = (struct buffer){ 0 };
 	pool->refill_at = 0;
-	pool->is_ready |= !pool->source.snapshot;
 	return stale;
 }
 
@@ -370,8 +369,10 @@ static void follow_tag(struct pool *pool)
 	if (call_hook(pool->service, pull_tenant, pool->tenant, &e) < 0)
 		log_failure("pool", NULL, &e);
 	if (catalog_find(pool->service, &source, pool->tenant, pool->template, &e) < 0 &&
-	    e.code != ERR_NOT_FOUND)
+	    e.code != ERR_NOT_FOUND) {
 		log_failure("pool", NULL, &e);
+		return;
+	}
 	if (is_same_source(&source, &pool->source))
 		return;
 
@@ -465,6 +466,7 @@ json_t *pools_count(struct service *service)
 
 	scoped_lock(&service->pools.lock);
 	list_for_each(struct pool, pool, &service->pools.all, in_service)
-		counter_add(counts, pool->template, (json_int_t)warm_count(pool));
+		counter_add(counts, pool->tenant ? TENANTS_POOLS : pool->template,
+			    (json_int_t)warm_count(pool));
 	return counts;
 }

@@ -9,9 +9,10 @@ must_check int pools_start(struct service *service, struct err *e);
 void pools_close(struct service *service);
 /* Has each pool of a tenant's template look up its build again. */
 void pools_follow_tags(struct service *service);
-/* Whether each pool has been full once, has failed to fill, or has had no build. */
+/* Whether each pool of an operator's template has been full once, or has failed to fill. */
 bool pools_are_ready(struct service *service);
-/* Returns an object with the number of warm sandboxes for each template. */
+/* Counts the warm sandboxes by template. Anyone may read the result, so it names no tenant. */
+#define TENANTS_POOLS "(tenants)"
 json_t *pools_count(struct service *service);
 
 /* Each template that the operator offers to all tenants has a pool. Returns NULL for any other. */
@@ -27,4 +28,4 @@ must_check int pools_take(struct service *service, const struct source *source, 
 			  struct vm_size asked, struct unassigned *made, struct err *e);
 /* Like reservation_request(), and then ends the warm sandboxes that are in the way. */
 must_check int pools_reserve(struct service *service, struct reservation *reservation,
-			       const char *tenant, struct vm_size size, struct err *e);
+			     const char *tenant, struct vm_size size, struct err *e);

@@ -37,8 +37,8 @@ void write_seeds(void)
 	/* The guest collects no resets until it is stalled. */
 	SEED(GUEST(SET_BUFFERS, 0, 0, 4), STEP_REPEAT, NUMBER(260), CONTROL(CREDIT_REQUEST, 0),
 	     GUEST(SET_BUFFERS, 0, 100, 4));
-	SEED(HOST(HANDSHAKE, 0, 100, 13, 'c', 'o', 'n', 'n', 'e', 'c', 't', ' ', ' ', '1', '\r', '\n',
-		  0),
+	SEED(HOST(HANDSHAKE, 0, 100, 13, 'c', 'o', 'n', 'n', 'e', 'c', 't', ' ', ' ', '1', '\r',
+		  '\n', 0),
 	     GUEST(FORGE, 0, VIRTIO_VSOCK_OP_RW, 6, 10, 10));
 	/* The guest sends more while the host's socket drains, and then more than its credit. */
 	SEED(HOST(CALL, 0, 100), CONTROL(RESPONSE, 0), GUEST(SEND, 0, NUMBER(20000)),

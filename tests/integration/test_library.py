@@ -11,7 +11,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import BUILD, TIMEOUT, ROOT, receive_all, wait_for
+from harness import BUILD, ROOT, TIMEOUT, receive_all, wait_for
 from harness.library import Command, Library, Options, Recipe, Spec, WickError
 from harness.wick import COUNT_COMMANDS, Sandbox, children
 

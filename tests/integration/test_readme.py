@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, KERNEL, TIMEOUT, ROOT, examples
+from harness import BUILD, KERNEL, ROOT, TIMEOUT, examples
 
 
 def test_the_curl_example(tmp_path):

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, TIMEOUT, ROOT, wait_for
+from harness import BUILD, ROOT, TIMEOUT, wait_for
 from harness.jail import CGROUP2, remove_cgroups
 from harness.wick import Sandbox, Wick, children
 

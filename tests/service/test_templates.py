@@ -10,7 +10,9 @@ from test_network import HOST, reaches
 def assert_has_working_set(machine, clone):
     """Returns the folder of the clone's build, and the length of that build's memory chain."""
     folder = f"home/sandboxes/{clone.sandbox_id}"
-    build = "home/sandboxes/" + json.loads(machine.sh(f"cat {folder}/sandbox.json"))["from"]["sandbox"]
+    build = (
+        "home/sandboxes/" + json.loads(machine.sh(f"cat {folder}/sandbox.json"))["from"]["sandbox"]
+    )
     machine.sh(f"[ {folder}/working-set -ef {build}/working-set ]")
     header = bytes.fromhex(machine.sh(f"od -An -v -tx1 -N32 {build}/working-set"))
     magic, _, _, ram, written, touched = struct.unpack("<8sIIQII", header)
@@ -111,13 +113,26 @@ def test_a_build_on_a_chain_of_diffs_has_a_working_set_that_its_clones_load(serv
 
 
 @pytest.mark.alone
+def test_a_build_whose_trial_clone_fails_is_kept_without_a_working_set(service, create):
+    # The first login after this step is the builder's, and the second is the trial clone's.
+    profile = "[ -e /dev/shm/logged-in ] && exit 1; touch /dev/shm/logged-in"
+    step = f"echo '{profile}' >/etc/profile.d/once.sh"
+    template = Template().from_base_image().run_cmd(step, user="root")
+    Template.build(template, "once", cpu_count=1, memory_mb=512)
+    clone = create("once")
+    assert clone.files.exists("/dev/shm/logged-in")
+    service.machine.sh(f"[ ! -e home/sandboxes/{clone.sandbox_id}/working-set ]")
+    assert Sandbox.delete_snapshot("once")
+
+
+@pytest.mark.alone
 def test_a_pool_of_a_tenants_template_follows_its_tag(service, create, upstream):
     def build(text):
         template = Template().from_base_image().run_cmd(f"echo {text} >~/build")
         Template.build(template, "pooled:live", cpu_count=1, memory_mb=512)
 
     def warm():
-        return service.metric('wick_pool_sandboxes{template="default/pooled:live"}')
+        return service.metric('wick_pool_sandboxes{template="(tenants)"}')
 
     def claims():
         return service.metric('wick_sandbox_events_total{event="claim"}')
@@ -133,6 +148,7 @@ def test_a_pool_of_a_tenants_template_follows_its_tag(service, create, upstream)
 
     build("first")
     wait_for(warm, "the pool")
+    assert "pooled" not in service("GET", "/metrics").text
     for name in ("pooled:live", "default/pooled:live"):
         reply = service("POST", "/v2/sandboxes", other_key, json={"templateID": name})
         assert reply.status_code == 404

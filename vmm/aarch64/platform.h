@@ -2,9 +2,9 @@
 #pragma once
 
 #include "devices/platform/pl031.h"
-#include "vmm/aarch64/virtual_counter.h"
 #include "vmm/aarch64/cpu.h"
 #include "vmm/aarch64/gic.h"
+#include "vmm/aarch64/virtual_counter.h"
 #include "vmm/arch.h"
 
 struct arch {

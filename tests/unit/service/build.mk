@@ -1,8 +1,8 @@
 # fake_sandbox.c stands in for the keeper and the guest, and the tests' harness for serve.c.
 SERVICE_UNIT := $(call sources,tests/unit/service) tests/unit/support.c \
 	$(filter-out service/serve.c,$(SERVICE_SOURCES))
-SERVICE_FAKES := builtin_handshake command_warm_up keeper_ask keeper_lock_when_idle keeper_start \
-	sandbox_create sandbox_keep s3_send
+SERVICE_FAKES := builtin_handshake command_warm_up host_memory_mib keeper_ask \
+	keeper_lock_when_idle keeper_start sandbox_create sandbox_keep s3_send
 
 $(B)/tests/service-unit: $(call sanitized,$(SERVICE_UNIT)) \
 		$(call objects,$(SANDBOX) proto/http_message.c $(LLHTTP_SOURCES)) $(BASE)

@@ -131,7 +131,9 @@ static int admit_run(void)
 
 START_TEST(the_service_counts_the_memory_of_runs)
 {
-	struct service *service = start_service(2, NULL);
+	fake_host_mib = 4 * GUEST_COST_MIB; /* of which guests get half */
+
+	struct service *service = start_service(0, NULL);
 	int run = admit_run();
 
 	create(service, "acme");
@@ -142,21 +144,48 @@ START_TEST(the_service_counts_the_memory_of_runs)
 
 START_TEST(a_run_counts_the_services_memory_but_starts_if_it_is_the_only_run)
 {
-	struct service *service = start_service(8, NULL);
-	struct instance *first = create(service, "acme"), *second = create(service, "acme");
+	fake_host_mib = 6 * GUEST_COST_MIB;
 
-	setenv("WICK_MAX_MEMORY", "256", true);
-	close(admit_run());
-	setenv("WICK_MAX_MEMORY", "384", true);
+	struct service *service = start_service(0, NULL);
+	struct instance *first = create(service, "acme"), *second = create(service, "acme");
+	struct instance *third = create(service, "acme");
 
 	scoped_fd run = admit_run();
+	assert_ok(lifecycle_kill(third, &last_error));
 	to_kill = first;
 	close(admit_run());
 	ck_assert_ptr_null(to_kill);
 
 	/* A sleeping sandbox takes no memory. */
-	setenv("WICK_MAX_MEMORY", "256", true);
 	lifecycle_hibernate(second, second->state.active_ms);
+
+	scoped_fd second_run = admit_run();
+	close(admit_run());
+}
+
+START_TEST(warm_sandboxes_keep_no_run_waiting)
+{
+	fake_host_mib = 4 * GUEST_COST_MIB;
+
+	struct service *service = start_service(0, TEMPLATE "=2");
+	while (!pools_are_ready(service))
+		sched_yield();
+	ck_assert_int_eq(capacity_used_mib(service), 2L * GUEST_COST_MIB);
+
+	scoped_fd run = admit_run();
+	close(admit_run());
+}
+
+START_TEST(a_limit_that_the_user_gives_counts_only_its_own_guests)
+{
+	fake_host_mib = 4 * GUEST_COST_MIB;
+	setenv("WICK_MAX_MEMORY", "256", true);
+
+	struct service *service = start_service(2, NULL);
+	scoped_fd run = admit_run();
+
+	create(service, "acme");
+	create(service, "acme");
 	close(admit_run());
 }
 
@@ -209,6 +238,8 @@ void capacity_tests(TCase *tests)
 	tcase_add_test(tests, the_host_admits_only_what_fits_and_sleepers_take_none_of_it);
 	tcase_add_test(tests, a_warm_sandbox_is_evicted_for_a_tenant_but_not_for_a_refused_request);
 	tcase_add_test(tests, the_service_counts_the_memory_of_runs);
+	tcase_add_test(tests, warm_sandboxes_keep_no_run_waiting);
+	tcase_add_test(tests, a_limit_that_the_user_gives_counts_only_its_own_guests);
 	tcase_add_test(tests, a_run_counts_the_services_memory_but_starts_if_it_is_the_only_run);
 	tcase_add_test(tests, a_quota_holds_across_nodes);
 	tcase_add_test(tests, each_tenant_gets_half_of_the_requests_that_others_leave);

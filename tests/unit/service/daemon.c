@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "base/child.h"
+#include "sandbox/store/installed_programs.h"
 #include "tests/unit/service/harness.h"
 
 /* Waits for its child only after the child's own child, an orphan, has been reaped. */
@@ -42,7 +43,28 @@ START_TEST(orphans_are_reaped_and_a_thread_still_gets_its_childs_status)
 	ck_assert_int_eq(status, W_EXITCODE(7, 0));
 }
 
+START_TEST(a_child_copies_none_of_the_services_descriptors)
+{
+	/* The name is relative to this program's folder. */
+	char *const argv[] = { "../../../../../../../../../../../../bin/grep", "FDSize",
+			       "/proc/self/status", NULL };
+	char line[64] = "";
+	int ends[2];
+
+	assert_ok(spawn_thread_start(&last_error));
+	assert_ok(pipe(ends));
+	assert_ok(dup2(ends[1], 1000));
+
+	const pid_t pid = installed_spawn(argv, (int[]){ -1, 1000 }, 2, SPAWN_DETACHED,
+					  &last_error);
+	assert_ok(pid);
+	ck_assert_int_eq(child_wait(pid), 0);
+	assert_ok(read(ends[0], line, sizeof(line) - 1));
+	ck_assert_str_eq(line, "FDSize:\t64\n");
+}
+
 void daemon_tests(TCase *tests)
 {
 	tcase_add_test(tests, orphans_are_reaped_and_a_thread_still_gets_its_childs_status);
+	tcase_add_test(tests, a_child_copies_none_of_the_services_descriptors);
 }

@@ -11,7 +11,8 @@
 #include "sandbox/keeper/client.h"
 #include "tests/unit/service/harness.h"
 
-_Atomic int guests_running, guests_booted;
+_Atomic int guests_running, guests_booted, shells_warmed;
+uint64_t fake_host_mib = 65536;
 bool pauses_fail, exits_before_keep;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -60,6 +61,7 @@ static void save_guest(struct record *record)
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 typeof(builtin_handshake) __wrap_builtin_handshake;
 typeof(command_warm_up) __wrap_command_warm_up;
+typeof(host_memory_mib) __wrap_host_memory_mib;
 typeof(keeper_ask) __wrap_keeper_ask;
 typeof(keeper_lock_when_idle) __wrap_keeper_lock_when_idle;
 typeof(keeper_start) __wrap_keeper_start;
@@ -81,6 +83,11 @@ struct sandbox *__wrap_sandbox_create(const struct sandbox_spec *spec,
 	assert_ok(file_replace(record->dir, GUEST_FILE, spec->name, strlen(spec->name), IN_CACHE));
 	assert_ok(sandbox_save_new(sandbox, spec->name, labels, &spec->limits, e));
 	return sandbox;
+}
+
+uint64_t __wrap_host_memory_mib(void)
+{
+	return fake_host_mib;
 }
 
 int __wrap_keeper_start(const struct record *given, const char *mode, struct err *e)
@@ -143,6 +150,7 @@ int __wrap_builtin_handshake(const struct record *record, bool needs_machine_id,
 
 int __wrap_command_warm_up(const struct record *record, bool is_login, struct err *e)
 {
+	shells_warmed++;
 	return 0;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

@@ -43,7 +43,8 @@ json_int_t count_rows(struct database *db, const char *table);
 bool is_in_store(const char *id);
 
 /* fake_sandbox.c */
-extern _Atomic int guests_running, guests_booted;
+extern _Atomic int guests_running, guests_booted, shells_warmed;
+extern uint64_t fake_host_mib;
 extern bool pauses_fail, exits_before_keep;
 void crash_guest(const struct instance *inst);
 

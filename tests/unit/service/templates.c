@@ -30,12 +30,12 @@ static void assert_clone_is_of(struct service *service, const char *tenant, cons
 	assert_ok(lifecycle_kill(inst, &last_error));
 }
 
-static void await_warm(struct service *service, json_int_t wanted)
+static void await_warm(struct service *service, const char *pool, json_int_t wanted)
 {
 	for (;; sched_yield()) {
 		json_auto_t *counts = pools_count(service);
 
-		if (number_at(counts, POOL) == wanted && guests_running == wanted)
+		if (number_at(counts, pool) == wanted && guests_running == wanted)
 			return;
 	}
 }
@@ -44,11 +44,11 @@ START_TEST(a_tenants_pool_follows_its_tag_and_serves_no_other_tenant)
 {
 	struct service *service = start_service(8, POOL "=2");
 
-	while (!pools_are_ready(service))
-		sched_yield();
+	ck_assert(pools_are_ready(service));
 	ck_assert_int_eq(guests_running, 0);
 	add_build(service, "acme", "first");
-	await_warm(service, 2);
+	await_warm(service, TENANTS_POOLS, 2);
+	ck_assert_int_eq(shells_warmed, 0);
 	assert_fails_as(!try_create_from(service, "other", POOL, "kill"), ERR_NOT_FOUND);
 	add_build(service, "other", "foreign");
 	assert_clone_is_of(service, "other", "foreign");
@@ -56,17 +56,17 @@ START_TEST(a_tenants_pool_follows_its_tag_and_serves_no_other_tenant)
 	assert_clone_is_of(service, "acme", "first");
 	ck_assert_int_eq(number_at(service->event_counts, "claim"), 1);
 
-	await_warm(service, 2);
+	await_warm(service, TENANTS_POOLS, 2);
 	add_build(service, "acme", "second");
 	while (number_at(service->event_counts, "claim") == 1) {
-		await_warm(service, 2);
+		await_warm(service, TENANTS_POOLS, 2);
 		assert_clone_is_of(service, "acme", "second");
 	}
-	await_warm(service, 2);
+	await_warm(service, TENANTS_POOLS, 2);
 
 	json_auto_t *template = catalog_find_template(service, "acme", "mine", &last_error);
 	assert_ok(catalog_delete(service, template, &last_error));
-	await_warm(service, 0);
+	await_warm(service, TENANTS_POOLS, 0);
 	while (capacity_used_mib(service))
 		sched_yield();
 }
@@ -77,7 +77,7 @@ START_TEST(a_template_of_the_store_comes_before_a_tenants)
 	ck_assert_int_eq(rename("home/templates/" TEMPLATE, "home/templates/acme%mine"), 0);
 
 	struct service *service = start_service(8, POOL "=1");
-	await_warm(service, 1);
+	await_warm(service, POOL, 1);
 	service->is_draining = true; /* so that the pool does not refill */
 	ck_assert_ptr_nonnull(try_create_from(service, "other", POOL, "kill"));
 	ck_assert_int_eq(number_at(service->event_counts, "claim"), 1);
