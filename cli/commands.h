@@ -1,7 +1,7 @@
 /* The subcommands of `wick` itself. cli/service/ has those of wick-service. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/subcommand_options.h"
 
 extern const struct subcommand run_command, doctor_command, df_command, prune_command;
 extern const struct subcommand emulate_command;

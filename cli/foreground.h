@@ -1,7 +1,7 @@
 /* Gives a command this process's streams, terminal and signals, and says how it ended. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/subcommand_options.h"
 
 /*
  * Fills @io with our standard streams and the limits in @options, and returns its signalfd for the

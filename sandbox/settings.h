@@ -2,7 +2,7 @@
  * What a sandbox can be asked to be. The table in settings.c gives each setting its flag, its help,
  * its range and its key in libwick's requests and in the stored record. To add a setting, add a
  * member here and a row there. libwick's callers get it once libwick/wick.h, which is a stable ABI,
- * has a member too, and libwick/request.c sends that.
+ * has a member too, and libwick/send_request.c sends that.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 SERVICE_SOURCES := $(call sources,service service/* service/fleet/*)
 SERVICE := $(SERVICE_SOURCES) $(call sources,cli/mcp cli/service) cli/dispatch.c cli/emulate.c \
-	cli/options.c cli/print.c proto/http_message.c $(LLHTTP_SOURCES)
+	cli/subcommand_options.c cli/print.c proto/http_message.c $(LLHTTP_SOURCES)
 SERVICE_LIBRARIES := -lcrypto -lcurl -lexpat -lm -lmicrohttpd -lsqlite3 -lssl -lz -lzstd \
 	$(SANDBOX_LIBRARIES)
 

@@ -1,7 +1,7 @@
 /* The subcommands of wick-service, and what they share. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/subcommand_options.h"
 
 #define ALLOW_HOST_HELP \
 	"  --allow-host NAME      also answer to this name, and those under it; repeatable\n"

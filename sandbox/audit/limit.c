@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "sandbox/store/installed_programs.h"
-#include "sandbox/store/paths.h"
+#include "sandbox/store/files.h"
 
 /* Hidden, so that a script can still read all of the folder as lines. */
 #define LIMIT_FILE ".limit"

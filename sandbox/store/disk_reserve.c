@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
-#include "sandbox/store/paths.h"
+#include "sandbox/store/files.h"
 
 #define RESERVE_FILE "reserve"
 #define HEADER_SIZE (4 * KiB)

@@ -9,7 +9,7 @@
 
 #include "base/file.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/store/paths.h"
+#include "sandbox/store/files.h"
 
 #define VM_LAYERS_MAX 32  /* the monitor's limit */
 #define VM_MEMORIES_MAX 8 /* a load reads the short runs of every diff */

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "sandbox/store/paths.h"
+#include "sandbox/store/files.h"
 
 void staging_name(char name[STAGING_NAME_SIZE], uint64_t number);
 /* Moves the folder to @name in @parent, in place of any that is there. */

@@ -13,7 +13,7 @@ def test_each_setting_is_a_flag_and_a_key_and_its_number_is_stored(store):
     flags = re.findall(r"^  (?:-., )?--([a-z-]+)", store.output("create", "--help"), re.MULTILINE)
     assert "cpus" in keys and keys.keys() <= set(flags)
 
-    source = (ROOT / "libwick/request.c").read_text()
+    source = (ROOT / "libwick/send_request.c").read_text()
     sent = re.findall(r'\(request, "(\w+)", spec\.', source)
     assert len(sent) == source.count(" spec.") and set(sent) == set(keys.values())
 

@@ -1,4 +1,4 @@
-#include "cli/options.h"
+#include "cli/subcommand_options.h"
 
 #include <getopt.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "sandbox/store/paths.h"
+#include "sandbox/store/files.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
