@@ -5,7 +5,7 @@ UNIT := $(call sources,tests/unit tests/unit/$(ARCH) base base/* snapshot) $(DEV
 	$(patsubst %,sandbox/audit/%.c,files limit writer) \
 	$(patsubst %,sandbox/exec/%.c,agent_connection job_file result) \
 	$(patsubst %,sandbox/keeper/%.c,job_watch network_audit) \
-	$(patsubst %,sandbox/store/%.c,disk_reserve host_memory installed_programs paths) sandbox/settings.c
+	$(patsubst %,sandbox/store/%.c,disk_reserve files host_memory installed_programs locks spawn) sandbox/settings.c
 
 # The tests need one function of platform.c. The linker drops the rest, and its need for KVM.
 $(B)/sanitized/vmm/$(ARCH)/platform.o: SANITIZERS += -ffunction-sections

@@ -1,4 +1,4 @@
-/* Finds and locks the store's files. sandbox/store.h declares the public part. */
+/* Finds, creates and reads the store's files. sandbox/store.h declares the public part. */
 #pragma once
 
 #include <sys/types.h>

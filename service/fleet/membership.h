@@ -14,12 +14,4 @@ json_t *membership_find_known(const char *tag);
 json_t *membership_find(const char *tag, struct err *e);
 /* Returns the nodes that answer. Adds the others' addresses to @silent, unless that is NULL. */
 json_t *membership_all(json_t *silent);
-
-/*
- * Returns the other nodes that take sandboxes, best first; or fails if there is none. Those with a
- * warm @template lead, and the rest is random, weighted by free memory. With a @subject, every
- * caller gets the same order.
- */
-json_t *membership_choose(const char *template, const char *subject, struct err *e);
-/* Rendezvous hashing: the candidate with the highest score, in (0, 1], has the subject. */
-double rendezvous_score(const char *subject, const char *candidate);
+bool membership_is_self(json_t *node);

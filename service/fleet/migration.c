@@ -4,7 +4,7 @@
 #include "service/core/recovery.h"
 #include "service/core/transitions.h"
 #include "service/fleet/idempotency.h"
-#include "service/fleet/membership.h"
+#include "service/fleet/placement.h"
 #include "service/fleet/node_record.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer.h"
@@ -91,7 +91,7 @@ struct instance *migration_adopt(struct node *node, const char *id, struct err *
 static int find_taker(const char *id, bool was_awake, struct err *e)
 {
 	scoped_heap char *path = xasprintf(TAKE_PATH("%s") "%s", id, was_awake ? "?wake=1" : "");
-	json_auto_t *peers = membership_choose("", NULL, e);
+	json_auto_t *peers = placement_choose("", NULL, e);
 	json_t *taker = NULL;
 
 	for (size_t i = 0; i < min_u64(json_array_size(peers), TAKERS_MAX); i++) {

@@ -2,7 +2,7 @@
 
 #include "service/e2b/pagination.h"
 #include "service/fleet/gateway/relay.h"
-#include "service/fleet/membership.h"
+#include "service/fleet/placement.h"
 #include "service/parallel.h"
 
 #define REQUESTS_AT_ONCE 32
@@ -48,7 +48,7 @@ int fan_out_list(struct request *req, struct err *e)
 	struct page page;
 
 	if (!json_array_size(nodes)) {
-		json_auto_t *any = membership_choose("", NULL, e);
+		json_auto_t *any = placement_choose("", NULL, e);
 
 		return any ? fail_as(e, ERR_UNAVAILABLE,
 				     "the first node has only just come; try again") :

@@ -7,7 +7,7 @@
 #include "service/fleet/gateway/locate.h"
 #include "service/fleet/gateway/relay.h"
 #include "service/fleet/idempotency.h"
-#include "service/fleet/membership.h"
+#include "service/fleet/placement.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer_auth.h"
 #include "service/http/metrics.h"
@@ -36,7 +36,7 @@ static int create(struct request *req, struct err *e)
 	if (!body)
 		return -1;
 
-	json_auto_t *nodes = membership_choose(text_at(body, "templateID"), key, e);
+	json_auto_t *nodes = placement_choose(text_at(body, "templateID"), key, e);
 	if (!nodes || idempotency_sort_nodes(req, nodes, e) < 0)
 		return -1;
 	return try_each(req, nodes, NODES_TRIED_MAX, OUTCOME_NODE_FAULT, e);
@@ -52,7 +52,7 @@ static int relay_to_sandbox(struct request *req, struct err *e)
 static int try_home(struct request *req, const char *tenant, enum outcome passed_over,
 		    struct err *e)
 {
-	json_auto_t *nodes = membership_choose("", tenant, e);
+	json_auto_t *nodes = placement_choose("", tenant, e);
 
 	return try_each(req, nodes, NODES_TRIED_MAX, passed_over, e);
 }
@@ -139,7 +139,7 @@ static int begin_in_sandbox(struct request *req, struct err *e)
 
 static int readiness(struct request *req, struct err *e)
 {
-	json_auto_t *nodes = membership_choose("", NULL, e);
+	json_auto_t *nodes = placement_choose("", NULL, e);
 
 	if (req->server->is_draining)
 		return fail_as(e, ERR_UNAVAILABLE, "the gateway is stopping");
@@ -164,7 +164,7 @@ static json_t *count_warm(json_t *nodes)
 static int metrics(struct request *req, struct err *e)
 {
 	json_auto_t *silent = json_array(), *all = membership_all(silent),
-		    *taking = membership_choose("", NULL, e);
+		    *taking = placement_choose("", NULL, e);
 	json_auto_t *states = json_pack("{si si si}", "taking", (int)json_array_size(taking),
 					"draining",
 					(int)(json_array_size(all) - json_array_size(taking)),

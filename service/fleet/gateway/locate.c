@@ -1,7 +1,7 @@
 #include "service/fleet/gateway/locate.h"
 
 #include "service/fleet/gateway/relay.h"
-#include "service/fleet/membership.h"
+#include "service/fleet/placement.h"
 #include "service/fleet/ownership.h"
 
 #define TRIES_MAX 12
@@ -122,7 +122,7 @@ static int move(struct search *search, bool was_reached, struct err *e)
 {
 	scoped_heap char *path = xasprintf(TAKE_PATH("%s"), search->id);
 	/* Every gateway asks the same node first, so that takers do not compete. */
-	json_auto_t *nodes = membership_choose("", search->takers ? NULL : search->id, e);
+	json_auto_t *nodes = placement_choose("", search->takers ? NULL : search->id, e);
 	const bool is_kill = search->req->tenant && strcmp(search->req->method, "DELETE") == 0;
 	int result = nodes || was_reached ? 0 : -1;
 
