@@ -7,7 +7,6 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "base/fd.h"
 #include "base/file.h"
 #include "base/net/unix_socket.h"
 #include "egress/ca.h"

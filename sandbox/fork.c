@@ -5,7 +5,6 @@
 #include "sandbox/handle.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/network/config.h"
-#include "sandbox/store/hard_link.h"
 #include "sandbox/store/lifetime.h"
 
 /* A running source's keeper saves it into @dir. Any other source's files are linked there. */

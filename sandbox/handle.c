@@ -8,7 +8,6 @@
 #include "base/json.h"
 #include "sandbox/audit/writer.h"
 #include "sandbox/store/lifetime.h"
-#include "sandbox/store/staging.h"
 
 #define ID_DIGITS 12
 #define DEFAULT_PROCESSES_PER_MIB 2

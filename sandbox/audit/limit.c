@@ -8,8 +8,8 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "sandbox/store/installed_programs.h"
 #include "sandbox/store/files.h"
+#include "sandbox/store/installed_programs.h"
 
 /* Hidden, so that a script can still read all of the folder as lines. */
 #define LIMIT_FILE ".limit"

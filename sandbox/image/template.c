@@ -7,7 +7,6 @@
 #include "sandbox/exec/command.h"
 #include "sandbox/image/snapshot.h"
 #include "sandbox/network/config.h"
-#include "sandbox/store/hard_link.h"
 
 /* Turns an image's settings into the template's. */
 static int describe(json_t *settings, const struct sandbox_spec *spec, const struct recipe *recipe,

@@ -9,7 +9,6 @@
 #include <sys/socket.h>
 
 #include "base/child.h"
-#include "base/fd.h"
 #include "base/json.h"
 #include "base/timer.h"
 #include "libwick/protocol.h"

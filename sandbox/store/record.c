@@ -9,7 +9,6 @@
 #include "base/json.h"
 #include "sandbox/exec/job_file.h"
 #include "sandbox/store/disk_reserve.h"
-#include "sandbox/store/hard_link.h"
 
 #define RECORD_VERSION 1
 #define REMOVER "wick rm"

@@ -4,10 +4,10 @@
 #include "service/core/recovery.h"
 #include "service/core/transitions.h"
 #include "service/fleet/idempotency.h"
-#include "service/fleet/placement.h"
 #include "service/fleet/node_record.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer.h"
+#include "service/fleet/placement.h"
 #include "service/parallel.h"
 
 #define MOVES_AT_ONCE 8

@@ -89,7 +89,7 @@ static bool take_step(struct input *in)
 
 void fuzz_one(struct input *in)
 {
-	const struct command_spec command = { .argv = (char *[]){ "true", NULL }, .id = 1 };
+	const struct command_spec command = { .argv = (char *[]){ "true", NULL } };
 
 	require_ok(agent_connection_init(&link_, &command, (struct agent_start){ .id = 1 },
 					 &last_error));

@@ -8,7 +8,7 @@ FUZZ_SECONDS ?= 600
 FUZZ_RIG := $(call sources,tests/fuzz/rig)
 FUZZ_PRODUCT := $(filter-out api/main.c base/kvm/device.c,$(MONITOR) $(call sources,base base/*)) $(B)/seccomp-filters.c
 FUZZ_OF_AGENT := $(AGENT_PROTOCOL) $(WORKSPACE) sandbox/exec/agent_connection.c \
-	sandbox/store/staging.c sandbox/store/files.c
+	$(patsubst %,sandbox/store/%.c,files locks staging)
 FUZZ_OF_EGRESS := guest/agent/network/dns_message.c proto/http_message.c $(RULES) \
 	$(patsubst %,egress/%.c,http_filter policy protocol_sniffer secret_mask secrets tunnel)
 FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/ca.c egress/tunnel_peer.c $(LLHTTP_SOURCES)

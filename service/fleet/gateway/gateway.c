@@ -7,9 +7,9 @@
 #include "service/fleet/gateway/locate.h"
 #include "service/fleet/gateway/relay.h"
 #include "service/fleet/idempotency.h"
-#include "service/fleet/placement.h"
 #include "service/fleet/nomad.h"
 #include "service/fleet/peer_auth.h"
+#include "service/fleet/placement.h"
 #include "service/http/metrics.h"
 
 #define NODES_TRIED_MAX 8

@@ -1,8 +1,8 @@
 #include "service/fleet/gateway/locate.h"
 
 #include "service/fleet/gateway/relay.h"
-#include "service/fleet/placement.h"
 #include "service/fleet/ownership.h"
+#include "service/fleet/placement.h"
 
 #define TRIES_MAX 12
 #define TAKERS_MAX 4
