@@ -23,3 +23,9 @@ static inline void buffer_append_u8(struct buffer *buffer, uint8_t byte)
 {
 	buffer_append(buffer, &byte, 1);
 }
+
+/* For a buffer that is an array of pointers, such as an argv. */
+static inline void buffer_append_pointer(struct buffer *buffer, const void *pointer)
+{
+	buffer_append(buffer, &pointer, sizeof(pointer));
+}

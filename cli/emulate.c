@@ -19,15 +19,10 @@
 #define HOST_RESERVE_MIB 512
 
 /* The arguments are those of the command that we become, and are never freed. */
-static void add(struct buffer *args, const char *arg)
-{
-	buffer_append(args, &arg, sizeof(arg));
-}
-
 static void add_pair(struct buffer *args, const char *option, const char *value)
 {
-	add(args, option);
-	add(args, value);
+	buffer_append_pointer(args, option);
+	buffer_append_pointer(args, value);
 }
 
 /* Shares the folder at @path, or if that is yet to be made its nearest existing folder. */
@@ -105,7 +100,7 @@ static void add_bases(struct buffer *args, enum base_kind kind)
 	scoped_listing *bases = listing_open(AT_FDCWD, path);
 
 	for (const char *name; (name = listing_next(bases));)
-		add(args, xasprintf("%s/%s", base_store_dir(kind), name));
+		buffer_append_pointer(args, xasprintf("%s/%s", base_store_dir(kind), name));
 }
 
 static int add_machine(struct buffer *args, const struct options *options, struct err *e)
@@ -126,7 +121,7 @@ static int add_machine(struct buffer *args, const struct options *options, struc
 	add_pair(args, "--timeout", "9999999");
 	add_pair(args, "--attend", "--online");
 	if (options->text[OPTION_TTY])
-		add(args, "--raw");
+		buffer_append_pointer(args, "--raw");
 	return 0;
 }
 
@@ -134,7 +129,7 @@ static int add_script(struct buffer *args, struct err *e)
 {
 	const char *script = installed_path("emulator/kvm-host", e);
 
-	add(args, script);
+	buffer_append_pointer(args, script);
 	if (script && access(script, X_OK) < 0) {
 		(void)fail_errno(e, "start %s", script);
 		return advise(e, "run 'make guest'");
@@ -152,9 +147,9 @@ static int exec_emulator(struct buffer *args, const struct options *options, cha
 	add_pair(args, installed_path("", e), store_path(""));
 	add_bases(args, BASE_IMAGE);
 	add_bases(args, BASE_TEMPLATE);
-	add(args, "--");
+	buffer_append_pointer(args, "--");
 	do
-		add(args, *command);
+		buffer_append_pointer(args, *command);
 	while (*command++);
 
 	say("emulating a host with KVM, which is many times slower, and meant for trying Wick out");
@@ -180,9 +175,9 @@ int emulate_subcommand(const struct options *options, char *const *argv, struct 
 	if (add_script(&args, e) < 0 || add_dirs(&args, options, e) < 0 ||
 	    add_ports(&args, options, e) < 0 || (image && image_pull(image, e) < 0))
 		return -1;
-	add(&command, "wick");
+	buffer_append_pointer(&command, "wick");
 	do
-		add(&command, *argv);
+		buffer_append_pointer(&command, *argv);
 	while (*argv++);
 	return exec_emulator(&args, options, (char **)command.bytes, e);
 }

@@ -49,9 +49,9 @@ static char **request_list(const char *key)
 		char *entry = (char *)request.bytes + at;
 
 		if (strncmp(entry, key, key_len) == 0 && entry[key_len] == '=')
-			buffer_append(&list, &(char *){ entry + key_len + 1 }, sizeof(char *));
+			buffer_append_pointer(&list, entry + key_len + 1);
 	}
-	buffer_append(&list, &(char *){ NULL }, sizeof(char *));
+	buffer_append_pointer(&list, NULL);
 	return (char **)list.bytes;
 }
 

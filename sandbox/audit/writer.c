@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "base/base64.h"
 #include "base/fd.h"
 #include "sandbox/audit/limit.h"
 #include "sandbox/store.h"
@@ -130,14 +131,11 @@ void stream_digest_add(struct stream_digest *digest, const void *bytes, size_t l
 
 static void add_content(json_t *json, const struct buffer *kept)
 {
-	const int variant = sodium_base64_VARIANT_ORIGINAL;
-	const size_t size = sodium_base64_encoded_len(kept->len, variant);
-	scoped_heap char *encoded = xzalloc(size);
+	if (json_object_set_new(json, "text", json_stringn((char *)kept->bytes, kept->len)) == 0)
+		return;
 
-	if (json_object_set_new(json, "text", json_stringn((char *)kept->bytes, kept->len)) < 0)
-		json_object_set_new(json, "base64",
-				    json_string(sodium_bin2base64(encoded, size, kept->bytes,
-								  kept->len, variant)));
+	scoped_heap char *encoded = base64_encode(kept->bytes, kept->len);
+	json_object_set_new(json, "base64", json_string(encoded));
 }
 
 json_t *stream_digest_end(struct stream_digest *digest)

@@ -9,15 +9,10 @@
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_TERM "TERM=xterm"
 
-static void add(struct buffer *list, const char *string)
-{
-	buffer_append(list, &string, sizeof(string));
-}
-
 static void add_all(struct buffer *list, char *const *strings)
 {
 	while (strings && *strings)
-		add(list, *strings++);
+		buffer_append_pointer(list, *strings++);
 }
 
 static void add_setting(struct buffer *list, json_t *settings, const char *key)
@@ -25,7 +20,7 @@ static void add_setting(struct buffer *list, json_t *settings, const char *key)
 	json_t *strings = json_object_get(settings, key);
 
 	for (size_t i = 0; i < json_array_size(strings); i++)
-		add(list, text_in(strings, i));
+		buffer_append_pointer(list, text_in(strings, i));
 }
 
 static int compare_names(const void *a, const void *b)
@@ -46,7 +41,7 @@ static char **without_repeats(struct buffer *list)
 	size_t first = count;
 	void *seen = NULL;
 
-	add(list, NULL);
+	buffer_append_pointer(list, NULL);
 
 	char **env = (char **)list->bytes;
 	for (size_t i = count; i--;) {
@@ -77,14 +72,14 @@ static char **resolve_argv(const struct command_spec *given, json_t *settings)
 	struct buffer argv = { 0 };
 
 	if (given->entrypoint && *given->entrypoint)
-		add(&argv, given->entrypoint);
+		buffer_append_pointer(&argv, given->entrypoint);
 	if (given->uses_entrypoint && !given->entrypoint) {
 		add_setting(&argv, settings, "entrypoint");
 		if (!given->argv[0])
 			add_setting(&argv, settings, "command");
 	}
 	add_all(&argv, given->argv);
-	add(&argv, NULL);
+	buffer_append_pointer(&argv, NULL);
 	return (char **)argv.bytes;
 }
 
@@ -123,9 +118,9 @@ struct exec_session *command_open(const struct record *record, const struct comm
 		workdir = "~";
 	command.dir = given->dir ?: workdir;
 
-	add(&env, DEFAULT_PATH);
+	buffer_append_pointer(&env, DEFAULT_PATH);
 	if (given->wants_terminal)
-		add(&env, DEFAULT_TERM);
+		buffer_append_pointer(&env, DEFAULT_TERM);
 	add_setting(&env, settings, "env");
 	if (given->is_login)
 		add_login_env(&env, login_env, command.user, record->id);

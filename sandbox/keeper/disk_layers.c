@@ -3,7 +3,8 @@
 #include <fcntl.h>
 
 #include "base/fd.h"
-#include "sandbox/keeper/monitor_api.h"
+#include "base/net/unix_socket.h"
+#include "sandbox/keeper/monitor_process.h"
 
 #define LONG_CHAIN 16
 #define MERGED_MIN 8
@@ -17,16 +18,6 @@ static int create_layer(const struct record *record, struct err *e)
 {
 	return record_open(record, RECORD_LAYER, record->next_number, O_RDWR | O_CREAT | O_TRUNC,
 			   e);
-}
-
-static struct stat stat_layer(const struct record *record, size_t level)
-{
-	struct stat st = { 0 };
-	struct err ignored;
-	scoped_fd fd = disk_open_layer(record, level, O_PATH, &ignored);
-
-	fstat(fd, &st);
-	return st;
 }
 
 bool disk_top_is_blank(const struct record *record)
@@ -73,9 +64,9 @@ static size_t first_to_merge(const struct record *record, size_t top)
 	size_t first = 1;
 
 	for (size_t level = first; level < top; level++)
-		above += stat_layer(record, level).st_blocks;
+		above += record_stat_layer(record, level).st_blocks;
 	for (; top - first > MERGED_MIN; first++) {
-		const uint64_t own = stat_layer(record, first).st_blocks;
+		const uint64_t own = record_stat_layer(record, first).st_blocks;
 
 		above -= own;
 		if (own <= above)

@@ -1,8 +1,6 @@
 /* Adds and merges the layers of a sandbox's disk. */
 #pragma once
 
-#include <sys/stat.h>
-
 #include "sandbox/store/record.h"
 
 /* Level 0 is the lowest. */

@@ -160,7 +160,7 @@ static json_t *list_all(const enum base_kind *kind, struct err *e)
 
 		json_t *item = kind ? describe_base(dir, name, *kind) : describe_sandbox(dir, name);
 		if (item)
-			buffer_append(&found, &item, sizeof(json_t *));
+			buffer_append_pointer(&found, item);
 	}
 
 	json_t **items = (json_t **)found.bytes, *list = json_array();

@@ -185,14 +185,18 @@ uint64_t record_checksum(const struct record *record)
 			   hash_header(record, RECORD_STATE, &record->memories, 0));
 }
 
-struct stat record_stat_top(const struct record *record)
+struct stat record_stat_layer(const struct record *record, size_t level)
 {
-	const struct chain *layers = &record->layers;
-	scoped_heap char *top = file_name(RECORD_LAYER, layers->numbers[layers->count - 1]);
+	scoped_heap char *name = file_name(RECORD_LAYER, record->layers.numbers[level]);
 	struct stat st = { 0 };
 
-	fstatat(record->dir, top, &st, 0);
+	fstatat(record->dir, name, &st, 0);
 	return st;
+}
+
+struct stat record_stat_top(const struct record *record)
+{
+	return record_stat_layer(record, record->layers.count - 1);
 }
 
 bool record_waits_for_space(const struct record *record)

@@ -81,7 +81,8 @@ must_check int record_link_file(int from_dir, const char *from_name, int dir, co
 /* Identifies the newest state file and top layer. Another save, or a write, changes it. */
 uint64_t record_checksum(const struct record *record);
 
-/* Of the disk's top layer. The result is zeroed if that is missing. */
+/* Level 0 is the disk's lowest layer. The result is zeroed if the layer is missing. */
+struct stat record_stat_layer(const struct record *record, size_t level);
 struct stat record_stat_top(const struct record *record);
 /* Whether the guest's writes wait, since the store's disk is full or down to its reserve. */
 bool record_waits_for_space(const struct record *record);

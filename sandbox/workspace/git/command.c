@@ -25,11 +25,6 @@ void git_reset_cpu_budget(void)
 	cpu_ns_used = 0;
 }
 
-static void add_pointer(struct buffer *list, const char *text)
-{
-	buffer_append(list, &text, sizeof(text));
-}
-
 static void add_variable(struct buffer *env, const char *name, const char *value)
 {
 	if (value)
@@ -126,18 +121,18 @@ static pid_t spawn(const struct repository *repository, struct git_call call, co
 						   "core.splitIndex=false" };
 	scoped_buffer argv = { 0 }, env_strings = { 0 }, env = { 0 };
 
-	add_pointer(&argv, "git");
+	buffer_append_pointer(&argv, "git");
 	for (size_t i = 0; i < ARRAY_SIZE(safe_config); i++) {
-		add_pointer(&argv, "-c");
-		add_pointer(&argv, safe_config[i]);
+		buffer_append_pointer(&argv, "-c");
+		buffer_append_pointer(&argv, safe_config[i]);
 	}
 	for (const char *const *arg = call.argv; *arg; arg++)
-		add_pointer(&argv, *arg);
-	add_pointer(&argv, NULL);
+		buffer_append_pointer(&argv, *arg);
+	buffer_append_pointer(&argv, NULL);
 	make_env(&env_strings, repository, call);
 	for_each_string(variable, &env_strings)
-		add_pointer(&env, variable);
-	add_pointer(&env, NULL);
+		buffer_append_pointer(&env, variable);
+	buffer_append_pointer(&env, NULL);
 
 	const pid_t pid = fork();
 	if (pid == 0)

@@ -120,7 +120,7 @@ int git_check_tracked_secrets(struct scan *scan, struct err *e)
 			batch.len = 0;
 		}
 		dot_git = nearest;
-		buffer_append(&batch, &item, sizeof(struct item *));
+		buffer_append_pointer(&batch, item);
 	}
 	return check_tracked(scan, dot_git, &batch, e);
 }
