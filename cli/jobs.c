@@ -37,7 +37,6 @@ int jobs_start(struct sandbox *sandbox, const struct command_spec *given,
 		.timeout_ms = (uint64_t)(options->timeout_s * 1000) + (options->timeout_s > 0),
 		.backlog = AGENT_BACKLOG_MAX,
 	};
-	const struct cancellation never = { 0 };
 	scoped_heap char *note = make_note(given->argv);
 	struct command_spec command = *given;
 	scoped_buffer none = { 0 };
@@ -48,7 +47,7 @@ int jobs_start(struct sandbox *sandbox, const struct command_spec *given,
 	command.job = &job;
 	command.job_note = note;
 
-	scoped_exec *session = exec_open(sandbox, &command, &never, e);
+	scoped_exec *session = exec_open(sandbox, &command, NULL, e);
 	if (!session || exec_await_job(session, e) < 0 || exec_finish(session, &none, 0, e) < 0)
 		return -1;
 	printf("%u\n", exec_job(session).pid);

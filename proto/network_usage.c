@@ -25,10 +25,9 @@ struct usage_counters *usage_counters_map(int fd, struct err *e)
 	if (memcmp(usage->magic, MAGIC, sizeof(usage->magic)) == 0 && usage->version == VERSION)
 		return usage;
 	usage_counters_unmap(usage);
-	(void)fail(
-		e,
+	return fail_null(
+		e, ERR_OTHER,
 		"the sandbox's usage counters are damaged, or from a later release; upgrade Wick");
-	return NULL;
 }
 
 void usage_counters_unmap(struct usage_counters *usage)

@@ -108,10 +108,8 @@ struct exec_session *command_open(const struct record *record, const struct comm
 		return NULL;
 
 	scoped_heap char **argv = resolve_argv(given, settings);
-	if (!argv[0]) {
-		(void)fail_as(e, ERR_INVALID, "there is no command to run; give one after '--'");
-		return NULL;
-	}
+	if (!argv[0])
+		return fail_null(e, ERR_INVALID, "there is no command to run; give one after '--'");
 	command.argv = argv;
 	command.user = given->user ?: text_at(settings, "user");
 	if (given->is_login && (!workdir || strcmp(command.user, text_at(settings, "user")) != 0))

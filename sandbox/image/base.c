@@ -42,11 +42,10 @@ char *base_dir_name(enum base_kind kind, const char *name, struct err *e)
 		is_valid &= isalnum((unsigned char)*at) || strchr(NAME_PUNCTUATION, *at);
 	if (is_valid)
 		return replace_char(name, '/', SLASH_IN_DIR);
-	(void)fail_as(e, ERR_INVALID,
-		      "'%s' cannot name %s; use up to %d letters, digits and %s, first a letter",
-		      name, kind == BASE_IMAGE ? "an image" : "a template", BASE_NAME_MAX,
-		      NAME_PUNCTUATION);
-	return NULL;
+	return fail_null(e, ERR_INVALID,
+			 "'%s' cannot name %s; use up to %d letters, digits and %s, first a letter",
+			 name, kind == BASE_IMAGE ? "an image" : "a template", BASE_NAME_MAX,
+			 NAME_PUNCTUATION);
 }
 
 char *base_name_of_dir(const char *dir_name)

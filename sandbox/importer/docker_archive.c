@@ -147,11 +147,9 @@ static json_t *select_image(json_t *images, const char *tag, struct err *e)
 		}
 	}
 	if (tags.len)
-		(void)fail(e, "it has %s; add ':' and one of: %.*s",
-			   tag ? "no such tag" : "several images", (int)tags.len, tags.bytes);
-	else
-		(void)fail(e, "it has no tagged image; save exactly one, and give no tag");
-	return NULL;
+		return fail_null(e, ERR_OTHER, "it has %s; add ':' and one of: %.*s",
+				 tag ? "no such tag" : "several images", (int)tags.len, tags.bytes);
+	return fail_null(e, ERR_OTHER, "it has no tagged image; save exactly one, and give no tag");
 }
 
 static int import_image(const struct docker_archive *archive, json_t *image, struct err *e)

@@ -35,10 +35,9 @@ json_t *oci_read_document(int fd, const char *digest, struct err *e)
 	scoped_hasher hasher = hasher_make(digest);
 	struct stat st;
 
-	if (fstat(fd, &st) < 0 || (uint64_t)st.st_size > DOCUMENT_MAX) {
-		(void)fail(e, "it is larger than the limit of %" PRIu64 " MiB", DOCUMENT_MAX / MiB);
-		return NULL;
-	}
+	if (fstat(fd, &st) < 0 || (uint64_t)st.st_size > DOCUMENT_MAX)
+		return fail_null(e, ERR_OTHER, "it is larger than the limit of %" PRIu64 " MiB",
+				 DOCUMENT_MAX / MiB);
 
 	scoped_heap char *text = xzalloc(st.st_size);
 	if (pread_all(fd, text, st.st_size, 0) < 0) {

@@ -192,9 +192,7 @@ struct node *tree_find(struct tree *tree, const char *path, struct err *e)
 		return NULL;
 
 	const struct tree_entry *entry = look_up(location.dir, location.name);
-	if (!entry)
-		(void)fail(e, "it is not in the image");
-	return entry ? entry->node : NULL;
+	return entry ? entry->node : fail_null(e, ERR_OTHER, "it is not in the image");
 }
 
 struct node *tree_follow(struct tree *tree, const char *path)

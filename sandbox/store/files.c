@@ -117,13 +117,12 @@ json_t *store_read_description(int dir, const char *name, int version_max, const
 
 	const json_int_t version = json_integer_value(json_object_get(json, "version"));
 	if (version > version_max)
-		(void)fail(
-			e,
+		return fail_null(
+			e, ERR_OTHER,
 			"its format is version %lld, and this release reads up to %d; upgrade Wick",
 			version, version_max);
-	else if (version < 1)
-		(void)fail(e, "its %s is damaged or missing; remove it with '%s'", name, remover);
-	else
-		return json_incref(json);
-	return NULL;
+	if (version < 1)
+		return fail_null(e, ERR_OTHER, "its %s is damaged or missing; remove it with '%s'",
+				 name, remover);
+	return json_incref(json);
 }

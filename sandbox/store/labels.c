@@ -13,18 +13,14 @@ json_t *labels_make(json_t *inherited, char *const *pairs, struct err *e)
 		const char *value = *pairs + key_len;
 
 		if (!key_len || !*value || strlen(*pairs) > LABEL_SIZE_MAX ||
-		    json_object_setn_new(labels, *pairs, key_len, json_string(value + 1)) < 0) {
-			(void)fail_as(e, ERR_INVALID,
-				      "--label '%.200s' is invalid; give KEY=VALUE, in up to %d "
-				      "bytes of UTF-8",
-				      *pairs, LABEL_SIZE_MAX);
-			return NULL;
-		}
-		if (json_object_size(labels) > LABELS_MAX) {
-			(void)fail_as(e, ERR_INVALID, "there are over %d labels; give fewer",
-				      LABELS_MAX);
-			return NULL;
-		}
+		    json_object_setn_new(labels, *pairs, key_len, json_string(value + 1)) < 0)
+			return fail_null(e, ERR_INVALID,
+					 "--label '%.200s' is invalid; give KEY=VALUE, in up to %d "
+					 "bytes of UTF-8",
+					 *pairs, LABEL_SIZE_MAX);
+		if (json_object_size(labels) > LABELS_MAX)
+			return fail_null(e, ERR_INVALID, "there are over %d labels; give fewer",
+					 LABELS_MAX);
 	}
 	return json_incref(labels);
 }
