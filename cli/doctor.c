@@ -1,5 +1,4 @@
 /* wick doctor: checks that this host can run microVMs, and how well it can isolate them. */
-#include <linux/kvm.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <string.h>

@@ -1,5 +1,4 @@
 /* Makes a sandbox from the snapshot of an image or template, or from a workspace cache. */
-#include <string.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"

@@ -8,7 +8,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "sandbox/store/files.h"
+#include "sandbox/store.h"
 #include "sandbox/store/installed_programs.h"
 
 /* Hidden, so that a script can still read all of the folder as lines. */

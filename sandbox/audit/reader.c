@@ -5,8 +5,9 @@
 
 #include "base/fd.h"
 #include "base/json.h"
-#include "sandbox/audit/limit.h"
-#include "sandbox/audit/writer.h"
+#include "sandbox/audit.h"
+#include "sandbox/audit/files.h"
+#include "sandbox/store/record.h"
 #include "sandbox/store/staging.h"
 
 #define READ_SIZE (256 * KiB)

@@ -8,6 +8,7 @@
 #include <ext2fs/ext2fs.h>
 
 #include "base/fd.h"
+#include "proto/importer.h"
 #include "sandbox/importer/import.h"
 #include "sandbox/importer/progress.h"
 
@@ -307,9 +308,10 @@ static int write_node(struct writer *writer, struct node *node, const char *name
 	return check(write_metadata(writer->fs, node, links > EXT2_LINK_MAX ? 1 : links), name, e);
 }
 
-int ext4_write(struct import *import, const char *name, struct err *e)
+int ext4_write(struct import *import, struct err *e)
 {
-	scoped_fd disk = openat(import->dir, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	scoped_fd disk = openat(import->dir, IMAGE_DISK, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
+				0600);
 	struct writer writer = { .spool = import->spool, .disk = disk };
 	struct node *root = import->tree.root;
 
@@ -326,7 +328,7 @@ int ext4_write(struct import *import, const char *name, struct err *e)
 	/* 1% more covers the extent trees. */
 	if (check(format(disk, writer.blocks + writer.blocks / 100 + SPARE_BLOCKS, writer.inodes,
 			 &writer.fs),
-		  name, e) < 0)
+		  IMAGE_DISK, e) < 0)
 		return -1;
 	root->number = EXT2_ROOT_INO;
 	writer.next_inode = EXT2_FIRST_INODE(writer.fs->super);
@@ -334,5 +336,5 @@ int ext4_write(struct import *import, const char *name, struct err *e)
 		  e) < 0 ||
 	    write_node(&writer, root, "/", e) < 0)
 		return -1;
-	return check(ext2fs_close_free(&writer.fs), name, e);
+	return check(ext2fs_close_free(&writer.fs), IMAGE_DISK, e);
 }

@@ -39,7 +39,7 @@ must_check int import_registry(struct import *import, const char *reference, str
 must_check int layer_apply(struct import *import, int fd, const char *diff_id, struct err *e);
 
 /* Writes the tree as an ext4 file system that is just large enough. A guest grows it. */
-must_check int ext4_write(struct import *import, const char *name, struct err *e);
+must_check int ext4_write(struct import *import, struct err *e);
 
 /* Opens a file to read through once, or standard input for "-". */
 int import_open_input(const char *path, struct err *e);

@@ -144,8 +144,7 @@ int main(int argc, char **argv)
 				refuse_wrapped_image(&import, &e) < 0 ||
 				refuse_foreign_shell(&import, &e) < 0 ||
 				acl_resolve_names(&import, &e) < 0 ||
-				write_description(&import, &e) < 0 ||
-				ext4_write(&import, IMAGE_DISK, &e) < 0;
+				write_description(&import, &e) < 0 || ext4_write(&import, &e) < 0;
 	progress_clear();
 	if (has_failed)
 		(void)!write_all(IMPORTER_ERROR_FD, e.text, strlen(e.text));

@@ -239,8 +239,7 @@ static int check_file_for_secrets(int file, struct err *e)
 {
 	scoped_secrets secrets = { 0 };
 
-	if (secrets_from_env(&secrets, json_object_get(guest.record.json, "network"), KEEPER_ENV_FD,
-			     e) < 0)
+	if (secrets_from_env(&secrets, json_object_get(guest.record.json, "network"), e) < 0)
 		return -1;
 	return secrets_are_in_file(&secrets, file) ? fail(e, "it holds a secret's value") : 0;
 }

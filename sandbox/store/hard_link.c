@@ -6,8 +6,7 @@
 
 #include "base/fd.h"
 #include "base/file.h"
-#include "sandbox/store.h"
-#include "sandbox/store/staging.h"
+#include "sandbox/store/files.h"
 
 #define COPIES "copies"
 

@@ -42,15 +42,15 @@ void secrets_from_rules(struct secrets *secrets, char *const *rules)
 	}
 }
 
-/* The secrets are the first variables in @env. */
-int secrets_from_env(struct secrets *secrets, json_t *network, int env, struct err *e)
+/* The secrets are the first variables in the file. */
+int secrets_from_env(struct secrets *secrets, json_t *network, struct err *e)
 {
 	const size_t count = json_array_size(json_object_get(network, "secrets"));
-	const off_t size = count ? lseek(env, 0, SEEK_END) : 0;
+	const off_t size = count ? lseek(KEEPER_ENV_FD, 0, SEEK_END) : 0;
 	scoped_heap uint8_t *bytes = xzalloc(size < 0 ? 1 : size + 1);
 	struct message rest = { .bytes = bytes, .len = size };
 
-	if (size < 0 || pread_all(env, bytes, size, 0) < 0)
+	if (size < 0 || pread_all(KEEPER_ENV_FD, bytes, size, 0) < 0)
 		return fail_errno(e, "read the secrets");
 	for (size_t i = 0; i < count; i++) {
 		const char *equals = strchr(message_take_text(&rest) ?: "", '=');

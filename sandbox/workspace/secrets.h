@@ -11,8 +11,8 @@ struct secrets {
 
 /* Takes the values from our environment. @rules are as for --secret, and end with NULL. */
 void secrets_from_rules(struct secrets *secrets, char *const *rules);
-/* For a keeper. @env is as from network_proxy_env(). */
-must_check int secrets_from_env(struct secrets *secrets, json_t *network, int env, struct err *e);
+/* For a keeper, whose KEEPER_ENV_FD is from network_proxy_env(). */
+must_check int secrets_from_env(struct secrets *secrets, json_t *network, struct err *e);
 void secrets_of_sandbox(struct secrets *secrets, const struct record *record);
 void secrets_free(struct secrets *secrets);
 #define scoped_secrets scoped(secrets_free) struct secrets
