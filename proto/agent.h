@@ -5,8 +5,10 @@
  *	agent: HELLO
  *	host:  SYNC, then START or ATTACH
  *	agent: REFUSED; or ATTACHED, and then JOB_INFO if the command is attached to a job
- *	both:  stream data and acknowledgements (proto/stream.h); the host may send SIGNAL and
- *RESIZE agent: EXITED, after the last output host:  RELEASE
+ *	both:  stream data and acknowledgements (proto/stream.h)
+ *	host:  any SIGNAL and RESIZE, meanwhile
+ *	agent: EXITED, after the last output
+ *	host:  RELEASE
  *
  * A command outlives its connection, so a host that loses one connects again and sends ATTACH. In
  * place of a command, the host may send any number of AWAIT_JOB. Each gets one JOB_ENDED.
