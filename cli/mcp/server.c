@@ -1,7 +1,5 @@
 #include "cli/mcp/server.h"
 
-#include <inttypes.h>
-
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/json.h"

@@ -8,6 +8,7 @@
 #include "service/core/warm_pool.h"
 
 #define STEPS_MAX 1000
+#define FILES_HASH_LEN 64
 #define LOG_MAX (2 * MiB)
 #define LINE_COST 64
 #define LINE_MAX_LEN 4096

@@ -3,8 +3,6 @@
 
 #include "service/core/template_catalog.h"
 
-#define FILES_HASH_LEN 64
-
 bool files_hash_is_valid(const char *hash);
 
 /* Checks @request, and runs the build of @row in the background. */

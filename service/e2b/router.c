@@ -2,6 +2,9 @@
 
 #include "service/http/connect_rpc.h"
 
+#define ENVD_PORT 49983
+#define INTERPRETER_PORT 49999
+
 static int fail_route(const struct request *req, struct err *e)
 {
 	return fail_as(e, ERR_UNSUPPORTED,

@@ -3,9 +3,6 @@
 
 #include "service/e2b/access_tokens.h"
 
-#define ENVD_PORT 49983
-#define INTERPRETER_PORT 49999
-
 /* The control plane. */
 extern const struct route *const sandbox_routes, *const template_routes;
 extern const struct route *const secret_routes, *const monitoring_routes;

@@ -2,7 +2,6 @@
 
 #include <microhttpd.h>
 #include <netdb.h>
-#include <netinet/tcp.h>
 
 #include "service/http/connect_rpc.h"
 #include "service/http/metrics.h"

@@ -7,8 +7,6 @@
 
 #include "service/util.h"
 
-struct database;
-
 /* Opens the store's database, and creates it if it is missing. */
 struct database *db_open(struct err *e);
 struct database *db_open_in_memory(struct err *e);
