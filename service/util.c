@@ -102,13 +102,6 @@ int start_thread(void *(*run)(void *), void *argument, struct err *e)
 	return pthread_detach(thread);
 }
 
-bool cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline)
-{
-	const struct timespec until = to_timespec(deadline);
-
-	return pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until) == 0;
-}
-
 int poll_until(struct pollfd *fds, size_t count, uint64_t deadline)
 {
 	const struct timespec left = to_timespec(deadline - min_u64(deadline, monotonic_ns()));

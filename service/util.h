@@ -53,8 +53,6 @@ json_int_t counter_add(json_t *counters, const char *key, json_int_t change);
 
 /* The thread is detached. */
 must_check int start_thread(void *(*run)(void *), void *argument, struct err *e);
-/* Returns false at @deadline, which is on the monotonic clock. */
-bool cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
 /* Like poll(). A @deadline of 0 is none. */
 int poll_until(struct pollfd *fds, size_t count, uint64_t deadline);
 

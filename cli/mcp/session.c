@@ -20,11 +20,6 @@ static void announce_build(const char *name)
 	say("building '%s', which takes some minutes, once", name);
 }
 
-bool mcp_session_has_interpreter(const struct mcp_session *session)
-{
-	return strcmp(session->spec.template ?: "", TEMPLATE_INTERPRETER) == 0;
-}
-
 /* Unlike sandbox_discard(), this also removes a sandbox that its keeper has kept meanwhile. */
 static void remove_sandbox(struct sandbox **sandbox)
 {

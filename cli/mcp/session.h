@@ -16,8 +16,6 @@ struct mcp_session {
 	size_t snapshot_count;
 };
 
-bool mcp_session_has_interpreter(const struct mcp_session *session);
-
 /* Makes the sandbox on first use, or boots it after a crash. @remarks gets what has been done. */
 must_check int mcp_session_prepare(struct mcp_session *session, struct buffer *remarks,
 				   struct err *e);

@@ -11,6 +11,7 @@
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/server.h"
 #include "sandbox/interpreter.h"
+#include "sandbox/template.h"
 
 #define DEFAULT_TIMEOUT_S 120
 #define FILE_TIMEOUT_NS (600 * NS_PER_S)
@@ -282,7 +283,8 @@ static const struct tool {
 
 static bool is_offered(const struct tool *tool, const struct mcp_session *session)
 {
-	return tool->run != run_code || mcp_session_has_interpreter(session);
+	return tool->run != run_code ||
+	       strcmp(session->spec.template ?: "", TEMPLATE_INTERPRETER) == 0;
 }
 
 json_t *tools_list(const struct mcp_session *session)

@@ -27,6 +27,14 @@ static size_t warm_count(const struct pool *pool)
 	return pool->warm.len / sizeof(struct unassigned);
 }
 
+/* The caller holds the pools' lock. Returns false at @deadline, which is on the monotonic clock. */
+static bool await_change(struct pools *pools, uint64_t deadline)
+{
+	const struct timespec until = to_timespec(deadline);
+
+	return pthread_cond_clockwait(&pools->changed, &pools->lock, CLOCK_MONOTONIC, &until) == 0;
+}
+
 static struct pool *find_by_name(struct service *service, const char *template)
 {
 	list_for_each(struct pool, pool, &service->pools.all, in_service) {
@@ -138,7 +146,7 @@ static int await_build(struct pool *pool, uint64_t deadline, struct err *e)
 		pool->build = BUILDING;
 	}
 	while (pool->build == BUILDING) {
-		if (!cond_wait_until(&service->pools.changed, &service->pools.lock, deadline))
+		if (!await_change(&service->pools, deadline))
 			return fail_as(e, ERR_UNAVAILABLE,
 				       "the template '%s' is being built, which takes some "
 				       "minutes, once; try again then",
@@ -231,7 +239,7 @@ static bool await_filling(struct service *service, uint64_t deadline)
 	struct pools *pools = &service->pools;
 
 	scoped_lock(&pools->lock);
-	return pools->filling && cond_wait_until(&pools->changed, &pools->lock, deadline);
+	return pools->filling && await_change(pools, deadline);
 }
 
 /* The reservation comes first, so that no warm sandbox ends for a request that is refused. */
@@ -403,7 +411,7 @@ static bool await_work(struct pool *pool)
 		const uint64_t until = min_u64(pool->follow_at,
 					       can_fill ? pool->refill_at : UINT64_MAX);
 
-		if (!cond_wait_until(&pools->changed, &pools->lock, until))
+		if (!await_change(pools, until))
 			return true;
 	}
 	return false;
