@@ -57,31 +57,6 @@ static int move(struct request *req, struct err *e)
 	return reply_entry(req, e);
 }
 
-static json_t *parse_entry(struct message *record, struct err *e)
-{
-	json_auto_t *name = NULL;
-	json_t *entry = guest_parse_entry(record, &(enum agent_event){ 0 }, &name);
-
-	return entry ?: fail_null(e, ERR_OTHER, "the sandbox's agent broke the protocol");
-}
-
-static json_t *parse_event(struct message *record, struct err *e)
-{
-	static const char *const types[] = {
-		[AGENT_CREATED] = "CREATE", "WRITE", "REMOVE", "RENAME", "CHMOD"
-	};
-	json_auto_t *name = NULL;
-	enum agent_event event;
-	json_auto_t *entry = guest_parse_entry(record, &event, &name);
-
-	if (event >= ARRAY_SIZE(types) || !types[event])
-		return fail_null(
-			e, ERR_OVER_QUOTA,
-			"the folder changed faster than its events were read; watch it anew");
-	return json_pack("{sO ss+ sO*}", "name", name, "type", "EVENT_TYPE_", types[event], "entry",
-			 entry);
-}
-
 /* Prints each record at once, which takes a tenth of the memory of a JSON array. */
 static int reply_records(struct request *req, const char *key,
 			 json_t *(*parse)(struct message *record, struct err *e), struct err *e)
@@ -120,7 +95,7 @@ static int list(struct request *req, struct err *e)
 	if (guest_start_on_file(req, BUILTIN_LIST, text_at(req->json, "path"), depth, NULL, false,
 				e) < 0)
 		return -1;
-	return reply_records(req, "entries", parse_entry, e);
+	return reply_records(req, "entries", guest_parse_entry, e);
 }
 
 static int start_watching(struct request *req, const char *builtin, const char *name, struct err *e)
@@ -146,7 +121,7 @@ static int send_change(struct request *req, struct err *e)
 	if (!result && exec_is_over(session))
 		return 0;
 
-	json_t *event = result ? parse_event(&record, e) : json_object();
+	json_t *event = result ? guest_parse_event(&record, e) : json_object();
 	if (!event)
 		return -1;
 	rpc_send(req, json_pack("{so}", result ? "filesystem" : "keepalive", event));
@@ -189,7 +164,7 @@ static int take_events(struct request *req, struct err *e)
 {
 	if (start_on_watcher(req, BUILTIN_TAKE_EVENTS, e) < 0)
 		return -1;
-	return reply_records(req, "events", parse_event, e);
+	return reply_records(req, "events", guest_parse_event, e);
 }
 
 static int remove_watcher(struct request *req, struct err *e)

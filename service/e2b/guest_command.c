@@ -131,7 +131,8 @@ static const char *describe_type(uint32_t mode)
 	return S_ISLNK(mode) ? "FILE_TYPE_SYMLINK" : "FILE_TYPE_FILE";
 }
 
-json_t *guest_parse_entry(struct message *record, enum agent_event *event, json_t **name)
+/* Returns an EntryInfo, or NULL. Gives its event's kind and name too. */
+static json_t *parse_record(struct message *record, enum agent_event *event, json_t **name)
 {
 	static const char *const keys[] = { "name", "path", "owner", "group", "symlinkTarget" };
 	json_auto_t *json = json_object(), *metadata = json_object();
@@ -166,11 +167,34 @@ json_t *guest_parse_entry(struct message *record, enum agent_event *event, json_
 	return json_incref(json);
 }
 
+json_t *guest_parse_entry(struct message *record, struct err *e)
+{
+	json_auto_t *name = NULL;
+	json_t *entry = parse_record(record, &(enum agent_event){ 0 }, &name);
+
+	return entry ?: fail_null(e, ERR_OTHER, "the sandbox's agent broke the protocol");
+}
+
+json_t *guest_parse_event(struct message *record, struct err *e)
+{
+	static const char *const types[] = {
+		[AGENT_CREATED] = "CREATE", "WRITE", "REMOVE", "RENAME", "CHMOD"
+	};
+	json_auto_t *name = NULL;
+	enum agent_event event;
+	json_auto_t *entry = parse_record(record, &event, &name);
+
+	if (event >= ARRAY_SIZE(types) || !types[event])
+		return fail_null(
+			e, ERR_OVER_QUOTA,
+			"the folder changed faster than its events were read; watch it anew");
+	return json_pack("{sO ss+ sO*}", "name", name, "type", "EVENT_TYPE_", types[event], "entry",
+			 entry);
+}
+
 json_t *guest_read_entry(struct request *req, struct err *e)
 {
 	scoped_buffer output = { 0 };
-	json_auto_t *name = NULL;
-	enum agent_event event;
 
 	if (exec_finish(req->guest->session, &output, AGENT_REPLY_MAX, e) < 0) {
 		guest_fail(req, e);
@@ -178,8 +202,7 @@ json_t *guest_read_entry(struct request *req, struct err *e)
 	}
 
 	struct message record = { .bytes = output.bytes, .len = output.len };
-	json_t *entry = NULL;
-	if (message_take(&record, &(struct message_header){ 0 }, sizeof(struct message_header)))
-		entry = guest_parse_entry(&record, &event, &name);
-	return entry ?: fail_null(e, ERR_OTHER, "the sandbox's agent broke the protocol");
+	if (!message_take(&record, &(struct message_header){ 0 }, sizeof(struct message_header)))
+		return fail_null(e, ERR_OTHER, "the sandbox's agent broke the protocol");
+	return guest_parse_entry(&record, e);
 }

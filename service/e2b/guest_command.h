@@ -22,5 +22,6 @@ json_t *guest_read_entry(struct request *req, struct err *e);
 /* Gives a command's failure the code that E2B's clients expect. Keeps the guest's errno. */
 int guest_fail(const struct request *req, struct err *e);
 
-/* Turns a struct agent_entry into an EntryInfo, or NULL. Gives its event's kind and name too. */
-json_t *guest_parse_entry(struct message *record, enum agent_event *event, json_t **name);
+/* These turn a struct agent_entry into an EntryInfo, and into a FilesystemEvent. */
+json_t *guest_parse_entry(struct message *record, struct err *e);
+json_t *guest_parse_event(struct message *record, struct err *e);

@@ -27,7 +27,7 @@ static void free_state(void *upstream)
 
 static int begin(struct request *req, struct err *e)
 {
-	static const char *const omitted[] = { "Host", "X-Access-Token", TRAFFIC_TOKEN_HEADER,
+	static const char *const omitted[] = { "Host", ACCESS_TOKEN_HEADER, TRAFFIC_TOKEN_HEADER,
 					       "X-API-Key", NULL };
 	struct upstream *upstream = req->state = xzalloc(sizeof(*upstream));
 	scoped_buffer head = { 0 };

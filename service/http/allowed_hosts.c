@@ -2,10 +2,10 @@
  * Checks a request's Host header against DNS rebinding: any web page can make its own name resolve
  * to 127.0.0.1 and then read from a server there, but its Host gives it away.
  */
-#include <arpa/inet.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
+#include "proto/address.h"
 #include "service/http/server.h"
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
@@ -66,17 +66,12 @@ static bool is_within(const char *name, const char *host)
 	return strcasecmp(end, domain) == 0 && (end == name || end[-1] == '.');
 }
 
-/* An address cannot be rebound, since no name server is asked. */
-static bool is_address(const char *name)
-{
-	struct in6_addr ip;
-
-	return inet_pton(AF_INET, name, &ip) == 1 || inet_pton(AF_INET6, name, &ip) == 1;
-}
-
 static bool is_allowed(const struct http_server *server, const char *name)
 {
-	if (is_address(name) || is_within(name, "localhost") || is_within(name, server->listen))
+	/* An address cannot be rebound, since no name server is asked. */
+	if (address_parse(&(struct address){ 0 }, name))
+		return true;
+	if (is_within(name, "localhost") || is_within(name, server->listen))
 		return true;
 	if (server->domain && is_within(name, server->domain))
 		return true;

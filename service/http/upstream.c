@@ -142,9 +142,9 @@ static bool is_among(const char *name, const char *const *names)
 static bool is_hop_by_hop(const char *name)
 {
 	return strncasecmp(name, FLEET_HEADER, strlen(FLEET_HEADER)) == 0 ||
-	       is_among(name, (const char *[]){ "Connection", "Keep-Alive", "Transfer-Encoding",
-						"Content-Length", "TE", "Trailer", "Expect",
-						"Proxy-Authorization", NULL });
+	       is_among(name,
+			NAMES("Connection", "Keep-Alive", "Transfer-Encoding", "Content-Length",
+			      "TE", "Trailer", "Expect", "Proxy-Authorization"));
 }
 
 static bool is_header_safe(const char *text, const char *forbidden)
