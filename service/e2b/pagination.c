@@ -26,12 +26,14 @@ void page_continue(struct request *req, json_int_t time, const char *id)
 }
 
 int page_reply(struct request *req, const struct page *page, json_t *rows,
-	       json_t *(*describe)(json_t *row))
+	       json_t *(*describe)(json_t *row), struct err *e)
 {
 	json_t *last = json_array_get(rows, page->limit - 1);
 
 	if (!rows)
 		return -1;
+	if (page->is_ascending)
+		return fail_as(e, ERR_INVALID, "Wick does not support 'order' here; leave it out");
 
 	json_t *list = json_array();
 	for (size_t i = 0; i < min_u64(json_array_size(rows), page->limit); i++)

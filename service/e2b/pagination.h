@@ -16,8 +16,8 @@ must_check int page_begin(struct page *page, const struct request *req, struct e
 /* Tells the client that more follows this item. */
 void page_continue(struct request *req, json_int_t time, const char *id);
 /*
- * Replies with @rows, which have "created" and "id". One row over the limit means that more follow.
- * Returns -1 for a NULL @rows.
+ * Replies with @rows, newest first, which have "created" and "id". One row over the limit means
+ * that more follow. Returns -1 for a NULL @rows.
  */
 int page_reply(struct request *req, const struct page *page, json_t *rows,
-	       json_t *(*describe)(json_t *row));
+	       json_t *(*describe)(json_t *row), struct err *e);

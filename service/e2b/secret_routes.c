@@ -134,7 +134,7 @@ static int list(struct request *req, struct err *e)
 			"SELECT * FROM secrets WHERE tenant = ? AND (created, id) < (?, ?) "
 			"ORDER BY created DESC, id DESC LIMIT ? + 1",
 			"sIsI", req->tenant, page.time, page.id, (json_int_t)page.limit);
-	return page_reply(req, &page, rows, describe);
+	return page_reply(req, &page, rows, describe, e);
 }
 
 const struct route *const secret_routes =

@@ -334,7 +334,7 @@ static int list_tags(struct request *req, struct err *e)
 	json_auto_t *rows = db_rows(req->service->db, e,
 				    "SELECT * FROM tags WHERE template = ? ORDER BY tag", "s",
 				    text_at(template, "id"));
-	return page_reply(req, &(struct page){ .limit = INT32_MAX }, rows, describe_tag);
+	return page_reply(req, &(struct page){ .limit = INT32_MAX }, rows, describe_tag, e);
 }
 
 static int list_snapshots(struct request *req, struct err *e)
@@ -355,7 +355,7 @@ static int list_snapshots(struct request *req, struct err *e)
 		"GROUP BY b.id ORDER BY b.created DESC, b.id DESC LIMIT ?7 + 1",
 		"ssssIsI", req->tenant, request_query(req, "sandboxID"), reference.name,
 		reference.tag, page.time, page.id, (json_int_t)page.limit);
-	return page_reply(req, &page, rows, describe_snapshot);
+	return page_reply(req, &page, rows, describe_snapshot, e);
 }
 
 const struct route *const template_routes = ROUTES(

@@ -211,3 +211,9 @@ def test_bodies_and_heads_have_limits_and_a_stalled_client_stalls_only_itself(se
         )
         assert service("POST", "/v2/sandboxes", content=saved).status_code == 201
     wait_for(lambda: service.metric("wick_requests_open") == 1, "the stalled request's end")
+
+
+@pytest.mark.parametrize("path", ["/secrets", "/snapshots"])
+def test_a_list_that_has_one_order_refuses_the_other(service, path):
+    refusal = service("GET", path, params={"order": "asc"})
+    assert (refusal.status_code, "'order'" in refusal.text) == (400, True)
