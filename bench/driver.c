@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "bench/profile/marks.h"
 #include "sandbox/exec/agent_connection.h"
+#include "sandbox/store.h"
 
 #define KERNEL_ARGS                                                                        \
 	"reboot=k panic=-1 quiet 8250.nr_uarts=0 swiotlb=noforce i8042.noaux i8042.nomux " \

@@ -33,19 +33,21 @@ def is_positional(source: bytes, node: Cursor, parent: Cursor) -> bool:
     return any(source[item.extent.start.offset] != ord(".") for item in node.get_children())
 
 
-def find_positional(source: bytes, parent: Cursor) -> Iterator[int]:
-    for node in parent.get_children():
+def find_positional(source: bytes, cursor: Cursor, parent: Cursor) -> Iterator[int]:
+    for node in cursor.get_children():
         if not node.location.file or node.location.file.name != node.translation_unit.spelling:
             continue
         if node.kind == CursorKind.INIT_LIST_EXPR and is_positional(source, node, parent):
             yield node.location.line
-        yield from find_positional(source, node)
+        is_designator = node.kind == CursorKind.UNEXPOSED_EXPR and node.type.kind == TypeKind.VOID
+        yield from find_positional(source, node, parent if is_designator else node)
 
 
 def check(flags: list[str], path: str) -> list[str]:
     source = Path(path).read_bytes()
     chained = [source.count(b"\n", 0, at.start()) + 1 for at in CHAINED_STEPS.finditer(source)]
-    positional = find_positional(source, Index.create().parse(path, flags).cursor)
+    unit = Index.create().parse(path, flags).cursor
+    positional = find_positional(source, unit, unit)
     return [f"{path}:{line}: give each step that can fail its own line" for line in chained] + [
         f"{path}:{line}: name each member in this initializer" for line in positional
     ]

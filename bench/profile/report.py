@@ -125,7 +125,8 @@ def print_summary(intervals: Iterable[Interval], most: int) -> None:
 def print_timeline(intervals: Iterable[Interval], most: int) -> None:
     now = 0
     for interval in intervals:
-        columns = f"{now / 1000:8.1f} {interval.total / 1000:6.1f} {interval.place:16} {interval.cause:16}"
+        times = f"{now / 1000:8.1f} {interval.total / 1000:6.1f}"
+        columns = f"{times} {interval.place:16} {interval.cause:16}"
         print(columns, describe(interval.functions, most // 4))
         now += interval.total
 

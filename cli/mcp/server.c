@@ -172,7 +172,7 @@ int mcp_serve(struct mcp_session *session, struct err *e)
 		children_keep_status(); /* a tool may wait for Git, or for the importer */
 		if (!is_cancelled)
 			serve(session, json_array_get(waiting, 0));
-		children_reap_unasked(); /* each sandbox's keeper is our child */
+		children_reap_unasked(); /* a container's first process inherits each keeper */
 		json_array_remove(waiting, 0);
 		is_cancelled = false;
 	}

@@ -11,11 +11,13 @@ PROGRAM = BUILD / "tests/sandbox-api"
 def test_each_setting_is_a_flag_and_a_key_and_its_number_is_stored(store):
     keys = dict(line.split() for line in store.output("settings", program=PROGRAM).splitlines())
     flags = re.findall(r"^  (?:-., )?--([a-z-]+)", store.output("create", "--help"), re.MULTILINE)
-    assert "cpus" in keys and keys.keys() <= set(flags)
+    assert "cpus" in keys
+    assert keys.keys() <= set(flags)
 
     source = (ROOT / "libwick/send_request.c").read_text()
     sent = re.findall(r'\(request, "(\w+)", spec\.', source)
-    assert len(sent) == source.count(" spec.") and set(sent) == set(keys.values())
+    assert len(sent) == source.count(" spec.")
+    assert set(sent) == set(keys.values())
 
 
 def test_a_thread_that_reads_the_state_does_not_bring_back_old_rules(store):

@@ -122,7 +122,10 @@ def test_a_server_in_the_background_serves_and_rollbacks_leave_no_zombie(machine
         children = "for c in $(cat /proc/$(cat mcp.pid)/task/*/children); do echo $c; done"
         wait_for(lambda: len(machine.sh(children).split()) == 1, "only the present keeper")
 
-    converse("echo $$ >mcp.pid; exec wick mcp --template base", session)
+    # A subreaper inherits the keepers, as a container's first process does.
+    subreaper = "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)"
+    start = f"python3 -c '{subreaper}; os.execvp(sys.argv[1], sys.argv[1:])'"
+    converse(f"echo $$ >mcp.pid; exec {start} wick mcp --template base", session)
 
 
 def test_each_tool_sees_the_users_edits_and_a_rollback_keeps_them(machine, converse):

@@ -178,13 +178,15 @@ static int metrics(struct request *req, struct err *e)
 	return metrics_reply(req);
 }
 
-#define STREAMED .handle = relay_reply, .receive = relay_receive
-
 static const struct route *const own_routes =
 	ROUTES({ "GET", "/health", route_health, .is_quiet = true },
 	       { "GET", "/ready", readiness, .is_quiet = true }, { "GET", "/metrics", metrics },
-	       { "PUT", "/uploads/*/*", STREAMED, .begin = begin_upload });
-static const struct route in_sandbox = { .path = "sandbox", STREAMED, .begin = begin_in_sandbox };
+	       { "PUT", "/uploads/*/*", .handle = relay_reply, .receive = relay_receive,
+		 .begin = begin_upload });
+static const struct route in_sandbox = { .path = "sandbox",
+					 .handle = relay_reply,
+					 .receive = relay_receive,
+					 .begin = begin_in_sandbox };
 
 /* Goes by the service's own tables, so that a new route there needs nothing here. */
 static request_fn *choose_handler(struct request *req)

@@ -17,7 +17,7 @@ static struct boot_image file_of(const void *bytes, size_t len, uint64_t size)
 
 	assert_ok(write_all(fd, bytes, len));
 	assert_ok(ftruncate(fd, (off_t)size));
-	return (struct boot_image){ fd, size };
+	return (struct boot_image){ .fd = fd, .size = size };
 }
 
 static int load(uint64_t text_offset, uint64_t image_size)
