@@ -1,6 +1,7 @@
 #include "base/buffer.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <string.h>
 
 void buffer_free(struct buffer *buffer)
@@ -27,12 +28,15 @@ void buffer_append(struct buffer *buffer, const void *bytes, size_t len)
 
 void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
+	scoped_heap char *text = NULL;
 	va_list args;
 
 	va_start(args, format);
-	scoped_heap char *text = xvasprintf(format, args);
+	const int len = vasprintf(&text, format, args); /* which counts a NUL from "%c" too */
 	va_end(args);
-	buffer_append(buffer, text, strlen(text));
+	if (len < 0)
+		abort();
+	buffer_append(buffer, text, len);
 }
 
 void buffer_consume(struct buffer *buffer, size_t len)

@@ -115,8 +115,8 @@ def test_the_guest_cannot_get_a_credentials_file_by_having_git_track_it(pair):
 def test_a_file_with_a_secrets_value_is_withheld_also_later(wick, create, here):
     value = "sk-" + "z" * 20
     plant(here, {"notes": f"key: {value}", "plain": "0"})
-    with_secret = ["env", f"KEY={value}"]
-    options = ["--secret=KEY@example.org", "--workspace", here]
+    with_secret = ["env", "FIRST=another-secret", f"KEY={value}"]
+    options = ["--secret=FIRST@example.net", "--secret=KEY@example.org", "--workspace", here]
     made = wick("create", "--name=s", *options, prefix=with_secret)
     assert b"withheld notes: it holds a secret's value" in made.stderr
     plant(here, {"plain": value, "new": value, "other": "1"})
