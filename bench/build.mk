@@ -1,4 +1,5 @@
-$(B)/bench/bench: $(call objects,$(call sources,bench) $(SANDBOX)) $(B)/libwick.a $(BASE)
+$(B)/bench/bench: $(call objects,$(call sources,bench) $(SANDBOX) $(JAIL) \
+		sandbox/keeper/monitor_api.c sandbox/keeper/monitor_process.c) $(B)/libwick.a $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
 
 $(B)/bench/streamer: $(call objects,bench/guest/streamer.c) $(BASE)
