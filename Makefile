@@ -99,7 +99,10 @@ endef
 
 # The jailer copies the monitor at each start, so every page of it costs time. The control code
 # runs too seldom to repay being large.
-$(call objects,$(call sources,api jailer vmm vmm/$(ARCH))): CFLAGS += -Os
+CONTROL_CODE := $(call sources,api jailer vmm vmm/$(ARCH) devices/platform) devices/config.c \
+	$(wildcard devices/net/mmds*.c) $(patsubst %,snapshot/%.c,output_file state_file visit_fields) \
+	$(patsubst %,base/%.c,err file_ref flags json_fields log net/http)
+$(call objects,$(CONTROL_CODE)): CFLAGS += -Os
 
 # No thread of the monitor is cancelled or calls pthread_exit(), so nothing in it unwinds a stack.
 # Without their index only a debugger reads the unwinding tables, and they can be stripped.
