@@ -1,13 +1,10 @@
 #include "egress/connection_manager.h"
 
-#include <inttypes.h>
-
 #include "base/fd.h"
 #include "base/list.h"
 #include "base/net/unix_socket.h"
-#include "base/text.h"
 #include "base/timer.h"
-#include "egress/tunnel.h"
+#include "egress/audit_events.h"
 #include "proto/agent.h"
 #include "proto/egress.h"
 
@@ -36,88 +33,13 @@ static struct timer timer;
 static uint64_t exit_at, bytes_paid_until, calls_paid_until;
 static uint64_t last_id; /* starts from the clock, so that the next proxy's ids differ */
 
-/* Takes @owned. Blocks, and exits without a keeper, so that no traffic goes unrecorded. */
-static void send_to_keeper(json_t *owned)
-{
-	json_auto_t *json = owned;
-	scoped_heap char *text = json_dumps(json, JSON_COMPACT);
-
-	if (!text || send(EGRESS_CONTROL_FD, text, strlen(text), MSG_NOSIGNAL) < 0)
-		exit(EXIT_FAILURE);
-}
-
-static void report_end(json_t *event, const struct refusal *refusal)
-{
-	static const char *const outcomes[] = { "allowed", "denied", "failed" };
-	scoped_heap char *error = xstrdup(refusal->outcome ? refusal->e.text : "");
-
-	text_sanitize(error, strlen(error));
-	json_object_set_new(event, "outcome", json_string(outcomes[refusal->outcome]));
-	if (refusal->outcome)
-		json_object_update_new(event, json_pack("{ss ss}", "reason", refusal->reason,
-							"error", error));
-	send_to_keeper(event);
-}
-
-static json_t *describe_requests(const struct http_filter *filter)
-{
-	json_t *names = json_array();
-
-	for (size_t i = 0; i < secrets->count; i++) {
-		if (filter->secrets_used & BIT(i))
-			json_array_append_new(names, json_string(secrets->all[i].rule.name));
-	}
-	return json_pack("{sI so}", "requests", (json_int_t)filter->request_count, "secrets",
-			 names);
-}
-
-static const char *direction_of(const struct tunnel *tunnel)
-{
-	return tunnel->is_inbound ? "inbound" : "outbound";
-}
-
-static json_t *describe_connection(const struct connection *conn, const char *kind)
-{
-	const struct tunnel *tunnel = &conn->tunnel;
-	const struct dialer *dialer = &tunnel->dialer;
-	char text[INET6_ADDRSTRLEN];
-
-	return json_pack("{ss ss si ss* so*}", "kind", kind, "host", tunnel->target.host.name,
-			 "port", tunnel->publication.guest_port ?: tunnel->target.port, "address",
-			 dialer->has_address ? address_format(&dialer->address, text) : NULL,
-			 "connection", conn->id ? json_sprintf("%016" PRIx64, conn->id) : NULL);
-}
-
-static json_t *describe_end(const struct connection *conn)
-{
-	const struct tunnel *tunnel = &conn->tunnel;
-	const struct relay_socket *outside = &tunnel->outside.relay;
-
-	if (tunnel->is_lookup)
-		return json_pack("{ss ss}", "kind", "lookup", "host", tunnel->target.host.name);
-
-	json_t *event = describe_connection(conn, direction_of(tunnel));
-	json_object_update_new(
-		event, json_pack("{sI sI sI}", "bytes_sent", (json_int_t)outside->sent,
-				 "bytes_received", (json_int_t)outside->received, "duration_us",
-				 (json_int_t)((monotonic_ns() - conn->started_at) / 1000)));
-	if (tunnel->http.policy)
-		json_object_update_new(event, describe_requests(&tunnel->http));
-	return event;
-}
-
 /* Runs before any data is read, so that none crosses a connection unknown to the keeper. */
 static void report_if_opened(struct connection *conn)
 {
-	const struct tunnel *tunnel = &conn->tunnel;
-
-	if (conn->id || tunnel->outside.relay.socket.fd < 0)
+	if (conn->id || conn->tunnel.outside.relay.socket.fd < 0)
 		return;
 	conn->id = ++last_id;
-
-	json_t *event = describe_connection(conn, "open");
-	json_object_set_new(event, "direction", json_string(direction_of(tunnel)));
-	send_to_keeper(event);
+	audit_report_open(&conn->tunnel, conn->id);
 }
 
 static void start_idle_timer(void)
@@ -129,11 +51,11 @@ static void start_idle_timer(void)
 static void connection_close(struct connection *conn)
 {
 	struct tunnel *tunnel = &conn->tunnel;
-	json_t *event = describe_end(conn);
+	json_t *event = audit_describe_end(tunnel, conn->id, conn->started_at);
 
 	tunnel_free(tunnel);
 	if (*tunnel->target.host.name || tunnel->refusal.outcome)
-		report_end(event, &tunnel->refusal);
+		audit_report_end(event, &tunnel->refusal);
 	else
 		json_decref(event);
 	counted_tunnels -= conn->is_counted;
@@ -342,7 +264,7 @@ void connection_manager_apply_policy(void)
 		tunnel_recheck(&conn->tunnel);
 		connection_update(conn);
 	}
-	send_to_keeper(json_object());
+	audit_send(json_object());
 }
 
 void connection_manager_close(void)

@@ -1,7 +1,4 @@
-/*
- * Runs all tunnels: polls their sockets, enforces their deadlines and the shared limits, and
- * reports each connection to the keeper for the audit trail.
- */
+/* Runs all tunnels: polls their sockets, and enforces their deadlines and the shared limits. */
 #pragma once
 
 #include "base/loop.h"

@@ -1,7 +1,7 @@
 #include "service/e2b/sandbox_info.h"
 
 #include "base/net/percent.h"
-#include "service/core/housekeeping.h"
+#include "service/core/guest_activity.h"
 #include "service/e2b/pagination.h"
 
 #define ENVD_VERSION "0.6.4" /* the SDKs choose features by this */
@@ -206,7 +206,7 @@ int route_sandbox_metrics(struct request *req, struct err *e)
 	    request_query_number(req, "end", INT64_MAX, &end, e) < 0)
 		return -1;
 	if (!has_fresh_sample(inst))
-		housekeeper_sample(inst);
+		activity_sample(inst);
 
 	scoped_lock(&inst->service->lock);
 	const struct sample *samples = (struct sample *)inst->samples.bytes;
