@@ -84,15 +84,6 @@ struct iov_cursor iov_split(struct iov_cursor *cursor, size_t len, struct iovec 
 	return front;
 }
 
-void iov_zero(struct iov_cursor *cursor)
-{
-	while (cursor->len) {
-		struct iovec piece = next_piece(cursor, cursor->len);
-
-		memset(piece.iov_base, 0, piece.iov_len);
-	}
-}
-
 static int transfer_all(ssize_t (*transfer)(int, const struct iovec *, int, off_t), int pieces_max,
 			int fd, struct iov_cursor *cursor, uint64_t offset)
 {

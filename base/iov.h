@@ -20,7 +20,6 @@ void iov_skip(struct iov_cursor *cursor, size_t len);
 void iov_limit(struct iov_cursor *cursor, size_t len);
 /* Returns the first @len bytes as a cursor over @storage, which has room for all of @cursor. */
 struct iov_cursor iov_split(struct iov_cursor *cursor, size_t len, struct iovec *storage);
-void iov_zero(struct iov_cursor *cursor);
 
 /* These move everything that is left, or set errno and return -1. */
 must_check int iov_pread_all(int fd, struct iov_cursor *cursor, uint64_t offset);

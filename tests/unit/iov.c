@@ -49,7 +49,7 @@ START_TEST(cursor_writes_only_its_own_bytes)
 	ck_assert(!iov_write(&cursor, "123456789", 9));
 	ck_assert_str_eq(bytes, "abc-d-efgh");
 	ck_assert(iov_write(&cursor, "12345", 5));
-	iov_zero(&cursor);
+	ck_assert(iov_write(&cursor, "\0\0\0", 3));
 	ck_assert_mem_eq(bytes, "123-4-5\0\0\0", 10);
 }
 
