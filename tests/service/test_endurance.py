@@ -108,6 +108,7 @@ class Scenario:
 def kill_at(service, call, number):
     """Has the service killed as one of its threads makes that system call for the nth time."""
     injection = f"-e trace={call} -e inject={call}:signal=KILL:when={number}"
+    injection += " --detach-on=execve"  # from the keepers, which are the service's children
     link = service.machine.attach(f"exec strace -f -o /dev/null {injection} -p {service.pid} 2>&1")
     assert b"attached" in link.recv(99)
     return link
