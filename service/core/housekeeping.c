@@ -6,6 +6,7 @@
 #include "service/core/housekeeping.h"
 
 #include <malloc.h>
+#include <sys/mman.h>
 
 #include "service/core/disk_usage.h"
 #include "service/core/guest_activity.h"
@@ -149,6 +150,15 @@ static void *wake_interrupted_instances(void *context)
 	return NULL;
 }
 
+/* Gives back the free pages of the heap, and keeps khugepaged from filling the holes again. */
+static void trim_heap(void)
+{
+	const size_t size = ALIGN_DOWN(mallinfo2().arena, (size_t)getpagesize());
+
+	madvise((char *)sbrk(0) - size, size, MADV_NOHUGEPAGE);
+	(void)malloc_trim(0);
+}
+
 static void *flush_and_sweep(void *context)
 {
 	struct service *service = context;
@@ -157,7 +167,7 @@ static void *flush_and_sweep(void *context)
 		capacity_flush(service);
 		/* A collection may have missed a folder while a starting child had it open. */
 		store_collect_garbage();
-		(void)malloc_trim(0); /* or the heap stays as large as at its busiest */
+		trim_heap();
 		if (seconds % SWEEP_PERIOD_S == 0) {
 			uploads_sweep();
 			catalog_collect(service);

@@ -51,6 +51,9 @@ def test_many_sandboxes_come_and_go_and_leave_nothing(service):
     after_kib = run(count)
     print("KiB of private memory before and after:", before_kib, after_kib)
     assert after_kib < before_kib + 1024
+    # A heap that may have huge pages grows by 2 MiB whenever khugepaged comes by.
+    heap = service.machine.sh(f"sed -n '/heap]/,$p' /proc/{service.pid}/smaps | grep -m1 VmFlags")
+    assert "nh" in heap.split()
     assert service.metric("wick_memory_bytes") == 0
     assert all(line["level"] == "info" and line.get("status", 0) < 400 for line in service.log())
 
