@@ -33,8 +33,8 @@ MOST = "(not soak and not host_root) or rounds_of_write"
 )
 def test_as_a_user(host, selection):  # noqa: F811
     host.admit_user()
-    # The checkout may lie in a folder that is closed to the user.
-    for folder in ROOT.parents:
+    # The checkout, or a folder above it, may be closed to the user.
+    for folder in (ROOT, *ROOT.parents):
         folder.chmod(folder.stat().st_mode | 0o001)
     files = [Path(__file__).with_name(f"test_{name}.py") for name in MODULES]
     done = subprocess.run(
