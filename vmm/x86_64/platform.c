@@ -83,6 +83,7 @@ int arch_create_late(struct machine *machine, struct err *e)
 
 int arch_prepare_to_prefault(struct machine *machine, struct err *e)
 {
+	cpuid_drop_empty(&machine->arch->cpuid);
 	return kvm_call(machine->vcpus.all[0].fd, KVM_SET_CPUID2, &machine->arch->cpuid, e);
 }
 
