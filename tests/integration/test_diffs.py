@@ -112,8 +112,14 @@ def test_a_chain_loads_unmerged_even_with_its_holes_filled(vm, new_monitor, snap
     )
     for unmerged in first, second:  # without holes, and with them
         alone = new_monitor()
-        refusal = alone.refusal("PUT", "/snapshot/load", alone.load_body(unmerged))
-        assert "it is a diff that has not been merged" in refusal
+        if tracks:
+            refusal = alone.refusal("PUT", "/snapshot/load", alone.load_body(unmerged))
+            assert "it is a diff that has not been merged" in refusal
+        else:  # All of the parent was resident, so merging adds nothing to such a diff.
+            chain = [snapshot, first] if unmerged is first else [snapshot, first, second]
+            assert merge(alone.folder / "merged", *chain).stderr == ""
+            assert filecmp.cmp(alone.folder / "merged", unmerged.memory, shallow=False)
+            assert alone.load(unmerged).sh("tail -n1 /dev/shm/saved") == "100000"
     done = merge(other.folder / "out", snapshot, second, first)
     assert (done.returncode, "give the whole chain, oldest first" in done.stderr) == (1, True)
     assert "a snapshot that is not given" in merge(other.folder / "out", first, second).stderr
