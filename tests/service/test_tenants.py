@@ -112,10 +112,12 @@ def test_quotas_bound_count_memory_storage_and_run_time_and_usage_is_exported(se
     service.machine.sh(f"wick quota {name} --max-storage 0 --max-run-time 1")
     assert "1 s of run time" in refusal()
 
-    def rows():
-        return list(csv.DictReader(service.machine.sh(f"wick usage {name}").splitlines()))
+    def total(column):
+        rows = csv.DictReader(service.machine.sh(f"wick usage {name}").splitlines())
+        return sum(int(row[column]) for row in rows)
 
-    wait_for(lambda: sum(int(row["sandboxes_created"]) for row in rows()) == 2, "the books")
+    # A fleet's figures lag, and may show both sandboxes before they show a second of run time.
+    wait_for(lambda: total("sandboxes_created") == 2 and total("run_s") >= 1, "the usage figures")
     days = service("GET", "/usage", key).json()
     assert {day["tenant"] for day in days} == {name}
     assert all(day["memory_mib_s"] // 512 == day["run_s"] == day["vcpu_s"] for day in days)
