@@ -52,6 +52,13 @@ static int create(int dir, const char *name, mode_t mode, const void *bytes, siz
 	return durability == ON_DISK ? fsync(fd) : 0;
 }
 
+int file_set(int dir, const char *name, const char *text)
+{
+	scoped_fd fd = openat(dir, name, O_WRONLY | O_CLOEXEC);
+
+	return fd < 0 ? -1 : write_all(fd, text, strlen(text));
+}
+
 int file_create(int dir, const char *name, const void *bytes, size_t len)
 {
 	return create(dir, name, 0600, bytes, len, ON_DISK);

@@ -20,6 +20,9 @@ must_check int file_read_at(int dir, const char *name, size_t max, struct buffer
 /* Makes a new, private file, and syncs it. */
 must_check int file_create(int dir, const char *name, const void *bytes, size_t len);
 
+/* Writes @text to a file of the kernel's, such as a sysctl or a cgroup's setting. */
+int file_set(int dir, const char *name, const char *text);
+
 /* Fills an empty file with all of @from, and leaves holes for its zeros. */
 must_check int file_copy_sparse(int from, int to);
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
+#include "base/file.h"
 #include "jailer/undo_log.h"
 
 int dir_open_given(struct dir *out, const char *path, struct err *e)
@@ -68,9 +69,7 @@ int dir_create_file(const struct dir *dir, const char *name, mode_t mode, struct
 
 int dir_set(const struct dir *dir, const char *name, const char *value, struct err *e)
 {
-	scoped_fd fd = openat(dir->fd, name, O_WRONLY | O_CLOEXEC);
-
-	if (fd < 0 || write_all(fd, value, strlen(value)) < 0)
+	if (file_set(dir->fd, name, value) < 0)
 		return fail_errno(e, "write '%s' to %s/%s", value, dir->path, name);
 	return 0;
 }

@@ -5,17 +5,16 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
 #include "base/fd.h"
 #include "guest/agent/builtins/workspace.h"
+#include "guest/agent/defaults.h"
 
 #define ROOT_DEVICE "/dev/vda"
 #define NEW_ROOT "/root"
-#define OPEN_FILES_MAX 8192
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t) /* in the headers only from Linux 6.4 */
 #define NO_EXEC_FLAGS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
@@ -35,12 +34,10 @@ static const struct mount_point {
 
 static const char *const links[][2] = {
 	{ "/dev/fd", "/proc/self/fd" },
-	{ "/dev/stdin", "fd/0" },
-	{ "/dev/stdout", "fd/1" },
-	{ "/dev/stderr", "fd/2" },
+	{ "/dev/stdin", "/proc/self/fd/0" },
+	{ "/dev/stdout", "/proc/self/fd/1" },
+	{ "/dev/stderr", "/proc/self/fd/2" },
 };
-
-static struct rlimit default_open_files;
 
 static int mount_at(const char *source, const struct mount_point *at, struct err *e)
 {
@@ -140,13 +137,7 @@ int boot_guest(struct err *e)
 		return fail_errno(e, "open /dev/null");
 	if (sethostname(GUEST_HOSTNAME, strlen(GUEST_HOSTNAME)) < 0)
 		return fail_errno(e, "set the host name");
-	if (prlimit(0, RLIMIT_NOFILE, &(struct rlimit){ OPEN_FILES_MAX, OPEN_FILES_MAX },
-		    &default_open_files) < 0)
-		return fail_errno(e, "raise the limit on open files");
+	if (defaults_apply(e) < 0)
+		return -1;
 	return start_loopback(e);
-}
-
-void boot_restore_limits(void)
-{
-	setrlimit(RLIMIT_NOFILE, &default_open_files);
 }

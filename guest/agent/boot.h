@@ -7,5 +7,3 @@
 
 /* Switches from the initrd to the image on /dev/vda, and mounts what programs expect there. */
 must_check int boot_guest(struct err *e);
-/* Gives a child the kernel's default limits instead of the agent's. */
-void boot_restore_limits(void);

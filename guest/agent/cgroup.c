@@ -13,6 +13,7 @@
 
 #include "base/dir.h"
 #include "base/fd.h"
+#include "base/file.h"
 
 #define ROOT "/sys/fs/cgroup"
 #define PARENT_NAME "wick" /* of AGENT_CGROUPS */
@@ -28,13 +29,6 @@ struct cgroup {
 
 static struct cgroup *spare;
 static uint64_t last_id;
-
-static void write_file(int dir, const char *name, const char *text)
-{
-	scoped_fd fd = openat(dir, name, O_WRONLY | O_CLOEXEC);
-
-	(void)!write(fd, text, strlen(text));
-}
 
 /* Returns the number after @key. Reading the file also clears its poll event. */
 static uint64_t read_number(int fd, const char *key)
@@ -58,10 +52,10 @@ static void make_parent(void)
 	scoped_heap char *limit =
 		xasprintf("%" PRIu64, free_bytes - min_u64(free_bytes / 8, AGENT_RESERVE_MAX));
 
-	write_file(AT_FDCWD, ROOT "/cgroup.subtree_control", CONTROLLERS);
+	file_set(AT_FDCWD, ROOT "/cgroup.subtree_control", CONTROLLERS);
 	mkdir(AGENT_CGROUPS, 0755);
-	write_file(AT_FDCWD, AGENT_CGROUPS "/cgroup.subtree_control", CONTROLLERS);
-	write_file(AT_FDCWD, AGENT_CGROUPS "/memory.max", limit);
+	file_set(AT_FDCWD, AGENT_CGROUPS "/cgroup.subtree_control", CONTROLLERS);
+	file_set(AT_FDCWD, AGENT_CGROUPS "/memory.max", limit);
 }
 
 static void destroy(struct cgroup *cgroup)
@@ -134,7 +128,7 @@ static void kill_and_wait(int dir)
 	scoped_fd events = open_file(dir, "cgroup.events", O_RDONLY);
 
 	while (read_number(events, "populated ")) {
-		write_file(dir, "cgroup.kill", "1");
+		file_set(dir, "cgroup.kill", "1");
 		poll(&(struct pollfd){ events, POLLPRI }, 1, -1);
 	}
 }
@@ -207,7 +201,7 @@ pid_t cgroup_fork(const struct cgroup *cgroup)
 void cgroup_kill(const struct cgroup *cgroup)
 {
 	if (cgroup)
-		write_file(cgroup->dir, "cgroup.kill", "1");
+		file_set(cgroup->dir, "cgroup.kill", "1");
 }
 
 void cgroup_report(const struct cgroup *cgroup, struct agent_exited *exited)

@@ -7,10 +7,10 @@
 
 #include "base/dir.h"
 #include "base/fd.h"
-#include "guest/agent/boot.h"
 #include "guest/agent/builtin.h"
 #include "guest/agent/builtins/ca_trust_store.h"
 #include "guest/agent/command.h"
+#include "guest/agent/defaults.h"
 
 #define EXIT_WICK_FAILED 125
 #define EXIT_CANNOT_RUN 126
@@ -69,7 +69,7 @@ void command_exec(const struct command_line *line, const int streams[AGENT_STREA
 		_exit(EXIT_WICK_FAILED);
 	}
 	fd_drop(&error_pipe);
-	boot_restore_limits();
+	defaults_limit_command();
 
 	const bool has_network = getenv(AGENT_NETWORK);
 	environ = line->env; /* the search uses the command's own PATH */

@@ -7,6 +7,7 @@
 #include "sandbox/handle.h"
 
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define DEFAULT_LANG "LANG=C.UTF-8"
 #define DEFAULT_TERM "TERM=xterm"
 
 static void add_all(struct buffer *list, char *const *strings)
@@ -117,6 +118,7 @@ struct exec_session *command_open(const struct record *record, const struct comm
 	command.dir = given->dir ?: workdir;
 
 	buffer_append_pointer(&env, DEFAULT_PATH);
+	buffer_append_pointer(&env, DEFAULT_LANG);
 	if (given->wants_terminal)
 		buffer_append_pointer(&env, DEFAULT_TERM);
 	add_setting(&env, settings, "env");

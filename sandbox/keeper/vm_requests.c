@@ -8,9 +8,9 @@
 
 #define GUEST_CID 3
 /* The console is quiet, and there only to say why a guest died. */
-#define BOOT_ARGS                                                                       \
-	"console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd " AGENT_GROW \
-	"=1 " AGENT_NETWORK "=1"
+#define BOOT_ARGS                                                            \
+	"console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd " \
+	"dummy.numdummies=0 " AGENT_GROW "=1 " AGENT_NETWORK "=1"
 
 _Static_assert(5 + VM_LAYERS_MAX + 2 * VM_MEMORIES_MAX <= PASSED_FDS_MAX, "a load is one request");
 

@@ -1,7 +1,8 @@
-# Unpacked and not installed, since the package would start a registry on this machine.
-$(B)/tests/docker-registry: | needs-images
+# Unpacked and not installed, since one would start a registry on this machine, and the other could
+# displace its container runtime.
+$(B)/tests/docker-registry $(B)/tests/runc: | needs-images
 	$(call step,DEB)
-	$(Q)tests/images/fetch-registry $@
+	$(Q)tests/images/fetch-program $@
 
 $(B)/tests/debian/index.json: $(addprefix tests/images/,make-debian extract-debian) | needs-images
 	$(call step,OCI)

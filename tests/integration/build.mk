@@ -33,6 +33,7 @@ $(B)/tests/bytecode: $(wildcard tests/integration/*.py tests/integration/harness
 TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
 TEST_FILES += $(B)/tests/pool-example $(B)/tests/print-routes $(B)/tests/debian/index.json
 TEST_FILES += $(B)/tests/sandbox-api $(B)/tests/bytecode $(if $(CROSS),,$(B)/tests/built-in/images)
+TEST_FILES += $(if $(CROSS),,$(B)/tests/runc)
 include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 

@@ -47,7 +47,14 @@ def test_arguments_arrive_as_they_are(wick):
 
 def test_the_hosts_environment_stays_outside(wick):
     names = {line.split("=")[0] for line in wick.output("run", "env").split()}
-    assert names == {"PATH", "HOME", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"}
+    assert names == {
+        "PATH",
+        "HOME",
+        "LANG",
+        "SSL_CERT_FILE",
+        "REQUESTS_CA_BUNDLE",
+        "NODE_EXTRA_CA_CERTS",
+    }
 
 
 def test_files_and_sockets_as_streams(wick, tmp_path):
