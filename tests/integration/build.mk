@@ -34,6 +34,7 @@ TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/st
 TEST_FILES += $(B)/tests/pool-example $(B)/tests/print-routes $(B)/tests/debian/index.json
 TEST_FILES += $(B)/tests/sandbox-api $(B)/tests/bytecode $(if $(CROSS),,$(B)/tests/built-in/images)
 TEST_FILES += $(if $(CROSS),,$(B)/tests/runc)
+TEST_FILES += $(if $(CROSS),,$(B)/tests/store/images/kernel-tools/disk)
 include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
 PYTEST := /usr/bin/python3 -B -m pytest $(PYTEST_ARGS)
 
@@ -57,7 +58,7 @@ guest-test: $(TEST_FILES) | needs-test
 ESSENTIALS := test_aarch64 or stock_kernel or chained_restores or vector_registers
 ESSENTIALS += or generation_id or why_the_guest_ended or a_broken_rule or test_released.py
 ESSENTIALS += or raw_drives or tcp_in_both or pmem or inflating or entropy_flows
-ESSENTIALS += or every_thread or a_running_vm or life_cycle or only_what_is_listed
+ESSENTIALS += or hardened or at_random or every_thread or a_running_vm or life_cycle or only_what_is_listed
 OTHER_ARM := dtc or gic or what_was_loaded or chained_restores or vector_registers or test_diffs
 OTHER_ARM += or test_memory_devices or test_working_set or test_page_server
 
