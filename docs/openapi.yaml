@@ -486,6 +486,10 @@ components:
           type: array
           maxItems: 256
           items: {type: string, maxLength: 4095}
+        baseline:
+          description: On x86-64, a named CPU to which the guest is held before the modifiers apply
+          type: string
+          enum: [host, x86-64-v3, x86-64-v4]
         cpuid_modifiers: {type: array, maxItems: 256, items: {$ref: '#/components/schemas/CpuidLeaf'}}
         msr_modifiers: {type: array, maxItems: 64, items: {$ref: '#/components/schemas/Register'}}
         reg_modifiers: {type: array, maxItems: 256, items: {$ref: '#/components/schemas/Register'}}

@@ -1,6 +1,7 @@
 UNIT := $(call sources,tests/unit tests/unit/$(ARCH) base base/* snapshot) $(DEVICES) $(AGENT_PROTOCOL) $(RULES) \
 	$(addprefix vmm/,boot.c boot_image.c config.c cpu_template_parse.c) \
-	$(addprefix vmm/$(ARCH)/,loader.c cpu_template.c platform.c) $(wildcard vmm/$(ARCH)/cpuid.c) \
+	$(addprefix vmm/$(ARCH)/,loader.c cpu_template.c platform.c) vmm/aarch64/register_check.c \
+	$(wildcard $(patsubst %,vmm/$(ARCH)/%.c,cpu_baseline cpu_check cpuid kaslr)) \
 	egress/policy.c sandbox/network/config.c \
 	$(patsubst %,sandbox/audit/%.c,files limit writer) \
 	$(patsubst %,sandbox/exec/%.c,agent_connection job_file result) \
@@ -25,5 +26,5 @@ unit-test: $(B)/tests/unit
 
 include tests/integration/build.mk tests/egress/build.mk tests/differential/build.mk tests/images/build.mk
 include tests/service/build.mk tests/package/build.mk tests/upgrade/build.mk tests/bucket/build.mk
-include tests/local/build.mk tests/unit/service/build.mk
+include tests/cpu-tables/build.mk tests/local/build.mk tests/unit/service/build.mk
 include $(wildcard tests/fuzz/build.mk tests/proof/build.mk)

@@ -23,13 +23,15 @@ void arch_describe_devices(const char *args, unsigned virtio_slots, struct buffe
 must_check int arch_create_early(struct machine *machine, const struct cpu_config *template,
 				 struct err *e);
 must_check int arch_create_late(struct machine *machine, struct err *e);
+/* The width of the physical addresses that a guest which boots here can use. */
+unsigned arch_address_bits(const struct machine *machine);
 /* Sets whatever decides the shape of the second-stage page tables. */
 must_check int arch_prepare_to_prefault(struct machine *machine, struct err *e);
 void arch_destroy(struct machine *machine);
 
 /* Loads the kernel and readies the vCPUs to enter it. */
 must_check int arch_boot(struct machine *machine, const struct boot_images *files,
-			 const struct boot_source *names, const char *cmdline, struct err *e);
+			 const struct vm_config *config, const char *cmdline, struct err *e);
 
 /* Returns false for an exit that it does not know. */
 bool arch_handle_exit(struct vcpu *vcpu);
@@ -47,6 +49,11 @@ void arch_announce_clone(struct machine *machine);
 /* For the architectures' own use: an ioctl whose failure is reported by the request's name. */
 #define kvm_call(fd, request, argument, e) \
 	(ioctl(fd, request, argument) < 0 ? fail_errno(e, #request) : 0)
+
+static inline bool kvm_has(const struct machine *machine, unsigned long capability)
+{
+	return ioctl(machine->vm_fd, KVM_CHECK_EXTENSION, capability) > 0;
+}
 
 /* Turns KVM's refusal of saved state into advice. */
 static inline int kvm_refused_state(struct err *e)

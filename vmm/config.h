@@ -42,6 +42,9 @@ struct vm_config {
 	struct vsock_config *vsock;
 	struct entropy_config *entropy;
 	struct mmds_config *mmds;
+	/* Not the user's to set: the width of the guest's addresses, if it booted with under 40
+	 * bits. */
+	uint8_t narrow_address_bits;
 };
 
 extern const struct schema machine_schema, boot_source_schema, vm_schema;

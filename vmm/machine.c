@@ -166,17 +166,22 @@ static int create_memory(struct machine *machine, struct err *e)
 	return 0;
 }
 
-/* The address follows from the sizes and the order alone, so a restore finds the same one. */
-static int map_window(struct machine *machine, struct virtio_device *dev, struct err *e)
+/*
+ * Windows lie above RAM, from 512 GiB or from the middle of a narrower address space. The address
+ * follows from that, the sizes and the order alone, so a restore finds the same one.
+ */
+static int map_window(struct machine *machine, struct virtio_device *dev,
+		      unsigned narrow_address_bits, struct err *e)
 {
+	const uint64_t start = narrow_address_bits ? BIT(narrow_address_bits) / 2 : WINDOWS_START;
+
 	if (!dev->window.size)
 		return 0;
-	dev->window.address = ALIGN_UP(max_u64(machine->memory_end, WINDOWS_START),
-				       WINDOW_ALIGNMENT);
+	dev->window.address = ALIGN_UP(max_u64(machine->memory_end, start), WINDOW_ALIGNMENT);
 	if (add_memory_slot(machine, &dev->window, dev->window_is_read_only) == 0)
 		return 0;
 	(void)fail_errno(e, "give KVM the memory of %s", dev->name);
-	if (e->errnum != EFAULT)
+	if (e->errnum != EFAULT && e->errnum != EINVAL)
 		return -1;
 	return advise(e, "a guest's addresses end too low here; use a drive");
 }
@@ -292,7 +297,8 @@ static void set_devices_paused(struct machine *machine, bool paused)
 	}
 }
 
-int machine_plug(struct machine *machine, struct virtio_device *const *devices, struct err *e)
+int machine_plug(struct machine *machine, struct virtio_device *const *devices,
+		 unsigned narrow_address_bits, struct err *e)
 {
 	struct machine_host *host = machine->host;
 
@@ -309,7 +315,7 @@ int machine_plug(struct machine *machine, struct virtio_device *const *devices, 
 		};
 
 		slot->device = devices[i];
-		if (map_window(machine, slot->device, e) < 0 ||
+		if (map_window(machine, slot->device, narrow_address_bits, e) < 0 ||
 		    virtio_attach(slot->device, &wiring, e) < 0)
 			return -1;
 	}

@@ -64,7 +64,7 @@ void machine_destroy(struct machine *machine);
 
 /* Fills the slots. The machine is then paused. */
 must_check int machine_plug(struct machine *machine, struct virtio_device *const *devices,
-			    struct err *e);
+			    unsigned narrow_address_bits, struct err *e);
 
 void machine_pause(struct machine *machine);
 void machine_resume(struct machine *machine);

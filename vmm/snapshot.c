@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/file_ref.h"
+#include "base/kvm/device.h"
 #include "snapshot/visit_fields.h"
 #include "vmm/arch.h"
 #include "vmm/restore_timing.h"
@@ -112,6 +113,10 @@ void snapshot_visit_config(struct visitor *v, struct vm_config *config)
 	visit_fields(v, &vm_schema, config);
 	if (v->loading && !v->failed && config_check(config, &cause) < 0)
 		visit_refuse(v, "%s", cause.text);
+	if (visit_optional(v, config->narrow_address_bits))
+		visit_u8(v, &config->narrow_address_bits);
+	visit_require(v, config->narrow_address_bits < KVM_ADDRESS_BITS_USUAL,
+		      "the address width is impossible");
 	visit_end(v);
 }
 

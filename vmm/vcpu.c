@@ -75,6 +75,10 @@ static void run_until_kicked(struct vcpu *vcpu)
 			handle_exit(vcpu);
 		else if (errno == EINTR)
 			return;
+		else if (errno == EAGAIN && vcpu->index == 0)
+			machine_end(vcpu->machine, END_ERROR,
+				    "KVM could not start its worker thread; raise the limit on "
+				    "processes, such as the cgroup's pids.max");
 		else if (errno != EAGAIN) /* a secondary vCPU got its start-up signal */
 			machine_end(vcpu->machine, END_ERROR, "run vCPU %u: %s", vcpu->index,
 				    strerrordesc_np(errno));

@@ -1,4 +1,5 @@
 #include "vmm/vmm.h"
+#include "base/kvm/device.h"
 
 #include <string.h>
 
@@ -251,7 +252,7 @@ int vmm_plug_devices(struct vmm *vmm, struct err *e)
 		for (size_t i = 0; i < config_count(&vmm->config, kind); i++)
 			devices[count++] = vmm->devices[kind][i];
 	}
-	if (machine_plug(vmm->machine, devices, e) < 0)
+	if (machine_plug(vmm->machine, devices, vmm->config.narrow_address_bits, e) < 0)
 		return -1;
 	return serve_metadata(vmm, e);
 }
@@ -270,11 +271,13 @@ int vmm_start(struct vmm *vmm, struct err *e)
 	vmm->machine = machine_create(&vmm->host, config, e);
 	if (!vmm->machine)
 		return -1;
+
+	const unsigned address_bits = arch_address_bits(vmm->machine);
+	vmm->config.narrow_address_bits = address_bits < KVM_ADDRESS_BITS_USUAL ? address_bits : 0;
 	if (machine_set_huge_pages(vmm->machine, config->machine->huge_pages, e) < 0 ||
 	    (config->machine->track_dirty_pages &&
 	     machine_track_dirty_pages(vmm->machine, e) < 0) ||
-	    arch_boot(vmm->machine, &vmm->boot_images, config->boot, (char *)cmdline.bytes, e) <
-		    0 ||
+	    arch_boot(vmm->machine, &vmm->boot_images, config, (char *)cmdline.bytes, e) < 0 ||
 	    vmm_plug_devices(vmm, e) < 0) {
 		machine_destroy(vmm->machine);
 		vmm->machine = NULL;

@@ -9,3 +9,7 @@ struct kvm_pre_fault_memory {
 };
 #define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct kvm_pre_fault_memory)
 #endif
+
+#ifndef KVM_CAP_COUNTER_OFFSET /* Linux 6.4 */
+#define KVM_CAP_COUNTER_OFFSET 227
+#endif

@@ -13,6 +13,8 @@ BLOCK = struct.Struct("<QH?B20s")  # see tracer.c
 RUN = struct.Struct("<II")
 PAGE = 4096
 KERNEL = 0xFFFF800000000000
+KERNEL_ALIGNMENT = 2 << 20
+FIRST_SEGMENT = struct.Struct("<72xQQ8xQ")  # of an ELF file: its offset, address and size
 MODULES = 0xFFFFFFFFC0000000  # only the host has any, and KVM is one
 HOST_PROGRAMS = ("wick-vmm", "wick-keeper", "wick-jailer", "wick", "bench/bench")
 GUEST_PROGRAMS = ("wick-agent", "bench/streamer")
@@ -61,12 +63,30 @@ class Program:
         return None
 
 
+class GuestKernel:
+    """Each boot moves it by a multiple of 2 MiB. Code that it has patched keeps the last offset."""
+
+    def __init__(self, folder: Path) -> None:
+        self.symbols = Symbols((folder / "System.map").read_text())
+        content = (folder / "vmlinux").read_bytes()
+        start, self.address, size = FIRST_SEGMENT.unpack_from(content)
+        self.text = content[start : start + size]
+        self.moved_by = 0
+
+    def find(self, address: int, code: bytes) -> str:
+        offsets = range(address % KERNEL_ALIGNMENT, len(self.text), KERNEL_ALIGNMENT)
+        matches = [offset for offset in offsets if self.text.startswith(code, offset)]
+        if len(matches) == 1 and len(code) >= 8:
+            self.moved_by = address - self.address - matches[0]
+        return self.symbols.at(address - self.moved_by)
+
+
 class Trace:
     def __init__(self, build: Path) -> None:
         self.folder = build / "bench/results"
         self.blocks = [*BLOCK.iter_unpack(bytes(BLOCK.size) + self.read("blocks"))]
-        maps = self.folder / "host.map", build / "guest/System.map"
-        self.kernels = [Symbols(path.read_text()) for path in maps]
+        self.host_kernel = Symbols((self.folder / "host.map").read_text())
+        self.guest_kernel = GuestKernel(build / "guest")
         self.programs = [
             [Program(build / name) for name in names] for names in (HOST_PROGRAMS, GUEST_PROGRAMS)
         ]
@@ -78,8 +98,10 @@ class Trace:
     def locate(self, number: int, in_guest: bool) -> tuple[str, str]:
         address, _, _, length, code = self.blocks[number]
         side = "guest" if in_guest else "host"
-        if address >= KERNEL:
-            found = f"{side}'s kernel", self.kernels[in_guest].at(address)
+        if address >= KERNEL and in_guest:
+            found = "guest's kernel", self.guest_kernel.find(address, code[:length])
+        elif address >= KERNEL:
+            found = "host's kernel", self.host_kernel.at(address)
         else:
             names = (program.find(address, code[:length]) for program in self.programs[in_guest])
             found = f"{side}'s programs", next(filter(None, names), "(not Wick's)")

@@ -14,7 +14,8 @@ FUZZ_OF_EGRESS := guest/agent/network/dns_message.c proto/http_message.c $(RULES
 FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/ca.c egress/tunnel_peer.c $(LLHTTP_SOURCES)
 FUZZ_MEASURED := $(DEVICES) $(addprefix base/,net/http.c json_fields.c) \
 	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c $(FUZZ_OF_EGRESS) \
-	$(addprefix vmm/,boot_image.c config.c cpu_template_parse.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c)
+	$(addprefix vmm/,boot_image.c config.c cpu_template_parse.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c) \
+	$(wildcard vmm/$(ARCH)/kaslr.c)
 
 # The rig's __wrap_NAME stands between the product and NAME.
 FUZZ_WRAPPED := git_read store_open open bind connect ioctl machine_create routes \

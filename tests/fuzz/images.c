@@ -4,12 +4,14 @@
 #include "devices/block/disk.h"
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/mutator.h"
+#include "vmm/x86_64/kaslr.h"
 #include "vmm/x86_64/layout.h"
 #include "vmm/x86_64/loader.h"
 
 #define PAGE (4 * KiB)
 #define RAM_SIZE (KERNEL_MIN_ADDRESS + 64 * PAGE)
 #define LOAD_AT (KERNEL_MIN_ADDRESS + PAGE)
+#define LINKED_AT (0x80000000 + LOAD_AT)
 
 /* As in docs/formats.md. */
 #define LAYER_HEADER_SIZE 56
@@ -65,6 +67,8 @@ static void fuzz_kernel(struct input *in)
 		    load_kernel(&ram, &(struct boot_image){ fd, in->len }, &kernel, &last_error))) {
 		require(kernel.entry >= KERNEL_MIN_ADDRESS && kernel.entry < kernel.end);
 		require(kernel.end <= RAM_SIZE);
+		(void)accepted(kaslr_apply(&ram, &(struct boot_image){ fd, in->len }, "", &kernel,
+					   &last_error));
 		load_initrd_of(initrd_size, &kernel);
 	}
 	audit_and_clear_ram();
@@ -160,6 +164,9 @@ static void seed_elf(const char owner[4], uint32_t note_type)
 		char owner[4];
 		uint32_t pvh_entry;
 		char code[20];
+		Elf64_Shdr names, table;
+		char name[16];
+		uint32_t relocations[6];
 	} image = {
 		.elf = { .e_ident = { 0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB },
 			 .e_type = ET_EXEC,
@@ -167,12 +174,18 @@ static void seed_elf(const char owner[4], uint32_t note_type)
 			 .e_entry = LOAD_AT,
 			 .e_phoff = offsetof(struct image, code_segment),
 			 .e_phentsize = sizeof(Elf64_Phdr),
-			 .e_phnum = 2 },
+			 .e_phnum = 2,
+			 .e_shoff = offsetof(struct image, names),
+			 .e_shnum = 2 },
 		.code_segment = { PT_LOAD, 0, offsetof(struct image, code), 0, LOAD_AT, 20, PAGE },
 		.note_segment = { PT_NOTE, 0, offsetof(struct image, note), .p_filesz = 20 },
 		.note = { 4, 4, note_type },
 		.pvh_entry = LOAD_AT + 2,
 		.code = "the kernel's code..",
+		.names = { .sh_name = 1, .sh_offset = offsetof(struct image, name) },
+		.table = { .sh_offset = offsetof(struct image, relocations), .sh_size = 24 },
+		.name = ".kaslr_relocs",
+		.relocations = { 0, LINKED_AT, 0, LINKED_AT + 8, 0, LINKED_AT + 12 },
 	};
 
 	memcpy(image.owner, owner, sizeof(image.owner));

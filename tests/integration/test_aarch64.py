@@ -17,7 +17,9 @@ pytestmark = pytest.mark.aarch64
 HOST_FEATURES = set(Path("/proc/cpuinfo").read_text().split())
 OPTIONAL_FEATURES = {"sve", "paca", "pacg"}
 GIC_VERSION_AT = 4
-ISAR0 = 0x6030_0000_0013_C030
+PFR0, DFR0, ISAR0, ISAR1, PMCR = (
+    0x6030_0000_0013_0000 | low for low in (0xC020, 0xC028, 0xC030, 0xC031, 0xDCE0)
+)
 COUNTERS = {0x6030_0000_0013_DF1A, 0x6030_0000_0013_DF01}  # the virtual and the physical
 
 
@@ -171,6 +173,34 @@ def test_a_template_shapes_every_cpu_and_outlasts_a_restore(vm, new_monitor, gue
     again = StateFile.read(new_monitor().load(snapshot).save().state)
     for vcpu in again.all("VCPU"):
         assert vcpu[arm_registers(vcpu)[ISAR0]][2] & 15 == 0
+
+
+def test_a_template_that_clears_their_id_fields_turns_sve_and_pointer_keys_off(vm):
+    no_sve = {"addr": hex(PFR0), "bitmap": "0000" + "x" * 32}
+    no_keys = {"addr": hex(ISAR1), "bitmap": "0" * 8 + "x" * 12 + "0" * 8 + "xxxx"}
+    vm.put("/cpu-config", reg_modifiers=[no_sve, no_keys])
+    assert not features(vm.configure().start()) & OPTIONAL_FEATURES
+
+
+def test_the_physical_counter_starts_with_the_guest(snapshot):
+    vcpu = StateFile.read(snapshot.state).all("VCPU")[0]
+    physical, virtual = (
+        int.from_bytes(vcpu[arm_registers(vcpu)[number]], "little") for number in sorted(COUNTERS)
+    )
+    assert abs(physical - virtual) < virtual / 2
+
+
+def test_a_snapshot_from_an_older_kernel_that_showed_counters(vm, snapshot):
+    state = StateFile.read(snapshot.state)
+    vcpu = state.all("VCPU")[0]
+    vcpu[arm_registers(vcpu)[DFR0].start + 1] |= 4  # PMUVer
+    vcpu[:4] = struct.pack("<IQQ", len(arm_registers(vcpu)) + 1, PMCR, 0x410C30AC)
+    (vm.folder / "older").write_bytes(state.bytes())
+    assert vm.load(snapshot, snapshot_path="older").sh("echo alive") == "alive"
+
+
+def test_a_baseline_is_refused(wick):
+    assert "is for x86-64" in wick.refusal("run", "--cpu-baseline", "x86-64-v3", "true")
 
 
 def test_bad_templates_are_refused_and_those_for_another_host_fail_the_start(vm):

@@ -160,6 +160,15 @@ def test_the_pids_limit_bites(jail):
     assert counter(GROUP / "pids.events", "max") >= 1
 
 
+@pytest.mark.x86_64
+def test_a_limit_that_leaves_kvm_no_thread_ends_the_monitor(jail, saved):
+    vm = jail.start(*settings("pids.max=99")).load(saved, resume_vm=False)
+    (GROUP / "pids.max").write_text((GROUP / "pids.current").read_text())
+    vm.send("PATCH", "/vm", {"state": "Resumed"})
+    assert vm.exit_code() == 1
+    assert "KVM could not start its worker thread; raise the limit on processes" in vm.output
+
+
 def test_the_io_limit_bites(host, jail):
     with open(host.folder / "disk", "wb") as image:
         image.truncate(64 * MiB)

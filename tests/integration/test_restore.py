@@ -11,7 +11,7 @@ import threading
 import time
 
 import pytest
-from harness import ARCH, IMAGE, on_this, receive_all, receive_exactly, wait_for
+from harness import IMAGE, on_this, receive_all, receive_exactly, wait_for
 from harness.agent import Command
 from harness.monitor import connect
 from harness.state_file import StateFile, split_vcpu
@@ -173,12 +173,15 @@ def test_no_port_access_is_lost_or_repeated(new_monitor, snapshot, rounds):
     assert written == bytes(itertools.islice(itertools.cycle(range(128, 256)), len(written)))
 
 
-def test_the_guests_clock_stands_still_unless_it_is_advanced(guest, new_monitor):
+@pytest.mark.parametrize(
+    "source", on_this(x86_64=["tsc", "kvm-clock"], aarch64=["arch_sys_counter"])
+)
+def test_the_guests_clock_stands_still_unless_it_is_advanced(guest, new_monitor, source):
     def uptime(vm):
         return float(vm.sh("cut -d' ' -f1 /proc/uptime"))
 
-    if ARCH == "x86_64":
-        guest.sh("echo kvm-clock >/sys/devices/system/clocksource/clocksource0/current_clocksource")
+    choice = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+    assert guest.sh(f"echo {source} >{choice}; cat {choice}") == source
     at_save = uptime(guest)
     saved = guest.save()
     guest.kill()
@@ -188,7 +191,9 @@ def test_the_guests_clock_stands_still_unless_it_is_advanced(guest, new_monitor)
     struct.pack_into("<Q", clocks, CLOCK_REALTIME_AT, taken_at - 10**13)
     saved.state.write_bytes(state.bytes())
     assert at_save <= uptime(new_monitor().load(saved)) < at_save + 10**4
-    assert uptime(new_monitor().load(saved, clock_realtime=True)) >= at_save + 10**4
+    advanced = new_monitor().load(saved, clock_realtime=True)
+    assert at_save + 10**4 <= uptime(advanced) < at_save + 2 * 10**4
+    assert advanced.sh(f"sleep 1; cat {choice}") == source  # which Linux's watchdog still trusts
 
 
 def test_vector_registers_survive(guest, new_monitor):

@@ -28,20 +28,18 @@ def loader_type(vm):
 
 
 def test_pvh_entry(vm):
-    vm.configure().start()
+    vm.configure(args=f"{QUIET} nokaslr").start()
     assert loader_type(vm) == "b0"
     assert vm.sh(COMPLAINTS) == ""
     assert vm.sh("cat /proc/cmdline") == (
-        f"{QUIET} pci=off root=/dev/vda rw "
+        f"{QUIET} nokaslr pci=off root=/dev/vda rw "
         "virtio_mmio.device=4K@0xc0001000:5 virtio_mmio.device=4K@0xc0002000:6"
     )
 
 
-def test_64_bit_entry(vm):
-    pvh_note = struct.pack("<I", 18) + b"Xen\0"
-    kernel = vm.folder / "vmlinux"
-    kernel.write_bytes(KERNEL.read_bytes().replace(pvh_note, b"\xff" + pvh_note[1:]))
-    assert loader_type(vm.configure(kernel=kernel).start()) == "ff"
+def test_64_bit_entry(guest):
+    assert loader_type(guest) == "ff"
+    assert guest.sh(COMPLAINTS) == ""
 
 
 def test_bzimage(vm):

@@ -16,6 +16,7 @@ static const struct {
 	{ "block_async", block_async_tests },
 	{ "boot", boot_tests },
 	{ "cpu", cpu_tests },
+	{ "arm_registers", arm_register_tests },
 	{ "disk", disk_tests },
 	{ "err", err_tests },
 	{ "fields", fields_tests },

@@ -4,6 +4,7 @@
 #include "tests/unit/support.h"
 
 void agent_connection_tests(TCase *tests);
+void arm_register_tests(TCase *tests);
 void block_tests(TCase *tests);
 void block_with_io_uring_tests(TCase *tests);
 void block_async_tests(TCase *tests);

@@ -4,16 +4,16 @@
 #include "vmm/vmgenid.h"
 
 int arch_boot(struct machine *machine, const struct boot_images *files,
-	      const struct boot_source *names, const char *cmdline, struct err *e)
+	      const struct vm_config *config, const char *cmdline, struct err *e)
 {
 	const struct guest_memory *memory = &machine->memory;
 	const struct vcpu *first = machine->vcpus.all;
 	struct loaded_kernel kernel;
 
 	if (load_kernel(memory, &files->kernel, &kernel, e) < 0)
-		return wrap(e, "kernel %s", names->kernel_image_path);
+		return wrap(e, "kernel %s", config->boot->kernel_image_path);
 	if (files->initrd.fd >= 0 && load_initrd(memory, &files->initrd, &kernel, e) < 0)
-		return wrap(e, "initrd %s", names->initrd_path);
+		return wrap(e, "initrd %s", config->boot->initrd_path);
 
 	/* KVM's reset state is the one that Linux asks for: EL1, with interrupts masked. */
 	if (cpus_reset(machine, NULL, e) < 0 || cpus_customize(machine, e) < 0 ||

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/kvm/newer_calls.h"
 #include "vmm/aarch64/layout.h"
 #include "vmm/aarch64/platform.h"
 
@@ -29,11 +30,6 @@ int cpu_affinity(const struct vcpu *vcpu, uint64_t *affinity, struct err *e)
 		return -1;
 	*affinity &= AFFINITY_MASK;
 	return 0;
-}
-
-static bool kvm_has(const struct machine *machine, unsigned long capability)
-{
-	return ioctl(machine->vm_fd, KVM_CHECK_EXTENSION, capability) > 0;
 }
 
 int cpu_choose(struct cpu_model *model, const struct machine *machine,
@@ -108,6 +104,10 @@ int cpus_customize(struct machine *machine, struct err *e)
 {
 	const struct cpu_model *model = &machine->arch->cpu;
 
+	/* The physical counter would show the host's uptime. Before Linux 6.4 it cannot be set. */
+	if (kvm_has(machine, KVM_CAP_COUNTER_OFFSET) &&
+	    register_set(machine->vcpus.all, KVM_REG_ARM_PTIMER_CNT, &(uint64_t){ 0 }, e) < 0)
+		return -1;
 	for (unsigned i = 0; i < machine->vcpus.count; i++) {
 		for (size_t at = 0; at < model->change_count; at++) {
 			if (change_register(&machine->vcpus.all[i], &model->changes[at], e) < 0)

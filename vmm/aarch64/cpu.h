@@ -31,5 +31,5 @@ must_check int cpu_choose(struct cpu_model *model, const struct machine *machine
  * SVE's register of that name, or NULL for all that the host has.
  */
 must_check int cpus_reset(struct machine *machine, const uint64_t *vector_lengths, struct err *e);
-/* Makes the template's changes to the registers. */
+/* For a boot: zeroes the physical counter, and makes the template's changes to the registers. */
 must_check int cpus_customize(struct machine *machine, struct err *e);

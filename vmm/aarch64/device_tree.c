@@ -119,13 +119,16 @@ static void add_memory(struct tree *tree, const struct guest_memory *memory)
 static int add_chosen(struct tree *tree, const struct loaded_kernel *kernel, const char *cmdline,
 		      struct err *e)
 {
-	uint8_t seed[64];
+	struct {
+		uint8_t rng[64], kaslr[8];
+	} seeds;
 
-	if (getrandom(seed, sizeof(seed), 0) < 0)
+	if (getrandom(&seeds, sizeof(seeds), 0) < 0)
 		return fail_errno(e, "seed the guest's random generator");
 	begin(tree, "chosen");
 	put(tree, "bootargs", cmdline, strlen(cmdline) + 1);
-	put(tree, "rng-seed", seed, sizeof(seed));
+	put(tree, "rng-seed", seeds.rng, sizeof(seeds.rng));
+	put(tree, "kaslr-seed", seeds.kaslr, sizeof(seeds.kaslr));
 	if (kernel->initrd_size) {
 		PUT_CELLS(tree, "linux,initrd-start", WIDE(kernel->initrd_address));
 		PUT_CELLS(tree, "linux,initrd-end",

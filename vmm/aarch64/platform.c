@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/fd.h"
+#include "base/kvm/device.h"
 #include "vmm/aarch64/layout.h"
 
 const uint64_t arch_virtio_address = VIRTIO_ADDRESS, arch_boot_timer_address = BOOT_TIMER_ADDRESS;
@@ -47,6 +48,13 @@ int arch_create_late(struct machine *machine, struct err *e)
 		return -1;
 	arch->vmclock_irq_fd = machine_irq_fd(machine, VMCLOCK_IRQ, e);
 	return arch->vmclock_irq_fd < 0 ? -1 : 0;
+}
+
+unsigned arch_address_bits(const struct machine *machine)
+{
+	const int widest = ioctl(machine->kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_ARM_VM_IPA_SIZE);
+
+	return widest > 0 ? widest : KVM_ADDRESS_BITS_USUAL;
 }
 
 int arch_prepare_to_prefault(struct machine *machine, struct err *e)

@@ -1,18 +1,10 @@
 /* Saves and restores what lives in KVM: the vCPUs with their timers, and the GIC. */
-#include <inttypes.h>
+#include <string.h>
 
 #include "vmm/aarch64/platform.h"
+#include "vmm/aarch64/register_check.h"
 
 #define REGISTERS_MAX 4096
-#define MIDR ARM64_SYS_REG(3, 0, 0, 0, 0) /* the first of the ID registers */
-
-/* Whether a register says what the CPU has. KVM refuses a value that claims more than the host. */
-static bool is_id_register(uint64_t id)
-{
-	const uint64_t any = KVM_REG_ARM64_SYSREG_OP2_MASK | 7 << KVM_REG_ARM64_SYSREG_CRM_SHIFT;
-
-	return (id & ~any) == MIDR;
-}
 
 static int lacks(const char *feature, struct err *e)
 {
@@ -58,21 +50,18 @@ static void visit_features(struct visitor *v, struct machine *machine)
 
 static int restore_register(const struct vcpu *vcpu, uint64_t id, const void *value, struct err *e)
 {
+	uint64_t saved, offered;
+
 	if (register_set(vcpu, id, value, e) == 0)
 		return 0;
-	if (id == MIDR)
-		return fail_as(e, ERR_INCOMPATIBLE,
-			       "it was taken on another model of CPU; take a new snapshot here");
-	if (e->errnum != ENOENT && !is_id_register(id))
-		return kvm_refused_state(e);
 	if (e->errnum == ENOENT)
-		return fail_as(e, ERR_INCOMPATIBLE,
-			       "the guest has register %#" PRIx64
-			       ", which this host's CPU or kernel lacks; take a new snapshot here",
-			       id);
-
-	scoped_heap char *name = xasprintf("in register %#" PRIx64, id);
-	return lacks(name, e);
+		return register_check_missing(id, e);
+	if (!register_is_id(id))
+		return kvm_refused_state(e);
+	if (register_get(vcpu, id, &offered, e) < 0)
+		return -1;
+	memcpy(&saved, value, sizeof(saved));
+	return register_check_id(id, saved, offered, e);
 }
 
 static void visit_register(struct visitor *v, const struct vcpu *vcpu, uint64_t id)

@@ -4,6 +4,7 @@
 
 #include "vmm/vmgenid.h"
 #include "vmm/x86_64/firmware.h"
+#include "vmm/x86_64/kaslr.h"
 #include "vmm/x86_64/layout.h"
 #include "vmm/x86_64/loader.h"
 #include "vmm/x86_64/msr.h"
@@ -184,9 +185,9 @@ static int change_msr(int fd, uint32_t index, struct bit_pattern bits, struct er
 /* What firmware would have done. The rest of KVM's reset state suits Linux as it is. */
 static int init_vcpu(struct vcpu *vcpu, struct err *e)
 {
-	const struct msr_patterns *template = &vcpu->machine->arch->template_msrs;
+	const struct msr_patterns *template = &vcpu->machine->arch->cpu.msrs;
 	const struct bit_pattern fast_strings = { .mask = FAST_STRINGS, .value = FAST_STRINGS };
-	struct cpuid cpuid = vcpu->machine->arch->cpuid;
+	struct cpuid cpuid = vcpu->machine->arch->cpu.cpuid;
 
 	cpuid_set_apic_id(&cpuid, &vcpu->machine->config, vcpu->index);
 	cpuid_drop_empty(&cpuid);
@@ -204,15 +205,19 @@ static int init_vcpu(struct vcpu *vcpu, struct err *e)
 }
 
 int arch_boot(struct machine *machine, const struct boot_images *files,
-	      const struct boot_source *names, const char *cmdline, struct err *e)
+	      const struct vm_config *config, const char *cmdline, struct err *e)
 {
 	const struct guest_memory *memory = &machine->memory;
 	struct loaded_kernel kernel;
 
-	if (load_kernel(memory, &files->kernel, &kernel, e) < 0)
-		return wrap(e, "kernel %s", names->kernel_image_path);
+	if (config->cpu &&
+	    cpu_template_require_leaves(config->cpu, &machine->arch->cpu.cpuid, e) < 0)
+		return -1;
+	if (load_kernel(memory, &files->kernel, &kernel, e) < 0 ||
+	    kaslr_apply(memory, &files->kernel, cmdline, &kernel, e) < 0)
+		return wrap(e, "kernel %s", config->boot->kernel_image_path);
 	if (files->initrd.fd >= 0 && load_initrd(memory, &files->initrd, &kernel, e) < 0)
-		return wrap(e, "initrd %s", names->initrd_path);
+		return wrap(e, "initrd %s", config->boot->initrd_path);
 
 	firmware_write(memory, CMDLINE_ADDRESS, cmdline, strlen(cmdline) + 1);
 	firmware_install(memory, machine->vcpus.count, machine->slot_count);

@@ -1,5 +1,8 @@
 #include "vmm/x86_64/cpu_template.h"
 
+#include "vmm/x86_64/cpu_baseline.h"
+#include "vmm/x86_64/cpu_check.h"
+
 #define REGISTER_CHANGES_MAX 128
 
 struct register_change {
@@ -19,6 +22,7 @@ struct msr_change {
 
 struct cpu_config {
 	struct field_list kvm_capabilities, cpuid_modifiers, msr_modifiers;
+	enum cpu_baseline baseline;
 };
 
 static const struct schema register_schema = {
@@ -53,7 +57,9 @@ const struct schema cpu_schema = {
 			 FIELD(cpu_config, cpuid_modifiers, FIELD_LIST, .max = CPUID_ENTRIES_MAX,
 			       .schema = &leaf_schema),
 			 FIELD(cpu_config, msr_modifiers, FIELD_LIST, .max = TEMPLATE_MSRS_MAX,
-			       .schema = &msr_schema)),
+			       .schema = &msr_schema),
+			 FIELD(cpu_config, baseline, FIELD_ENUM, .unprinted_if_empty = true,
+			       .names = cpu_baseline_names)),
 };
 
 const bool cpu_has_smt = true;
@@ -67,7 +73,14 @@ static int parse_number(const char *text, uint32_t *number, struct err *e)
 	return result;
 }
 
-/* With no @cpuid, this only checks the text. */
+static int parse_leaf(const struct leaf_change *change, uint32_t *leaf, uint32_t *subleaf,
+		      struct err *e)
+{
+	return parse_number(change->leaf, leaf, e) < 0 ? -1 :
+							 parse_number(change->subleaf, subleaf, e);
+}
+
+/* If @cpuid lacks the leaf, this only checks the text. */
 static int change_leaf(const struct leaf_change *change, struct cpuid *cpuid, struct err *e)
 {
 	const struct register_change *registers = change->modifiers.items;
@@ -75,15 +88,10 @@ static int change_leaf(const struct leaf_change *change, struct cpuid *cpuid, st
 	struct bit_pattern bits;
 	uint32_t leaf, subleaf;
 
-	if (parse_number(change->leaf, &leaf, e) < 0 ||
-	    parse_number(change->subleaf, &subleaf, e) < 0)
+	if (parse_leaf(change, &leaf, &subleaf, e) < 0)
 		return -1;
 
-	struct kvm_cpuid_entry2 *entry = cpuid ? cpuid_find(cpuid, leaf, subleaf) : &scratch;
-	if (!entry)
-		return fail_as(e, ERR_INCOMPATIBLE,
-			       "this host has no CPUID leaf %#x.%u; take it out of the template",
-			       leaf, subleaf);
+	struct kvm_cpuid_entry2 *entry = cpuid_find(cpuid, leaf, subleaf) ?: &scratch;
 	entry->flags = change->flags;
 	for (size_t i = 0; i < change->modifiers.count; i++) {
 		uint32_t *value = cpuid_register_of(entry, registers[i].name);
@@ -96,30 +104,80 @@ static int change_leaf(const struct leaf_change *change, struct cpuid *cpuid, st
 	return 0;
 }
 
-int cpu_template_apply(const struct cpu_config *template, int kvm_fd, struct cpuid *cpuid,
-		       struct msr_patterns *msrs, struct err *e)
+static int apply_modifiers(const struct cpu_config *template, struct cpu_model *model,
+			   struct err *e)
 {
 	const struct leaf_change *leaves = template->cpuid_modifiers.items;
 	const struct msr_change *changes = template->msr_modifiers.items;
 
-	if (cpu_require_capabilities(&template->kvm_capabilities, kvm_fd, e) < 0)
-		return -1;
 	for (size_t i = 0; i < template->cpuid_modifiers.count; i++) {
-		if (change_leaf(&leaves[i], cpuid, e) < 0)
+		if (change_leaf(&leaves[i], &model->cpuid, e) < 0)
 			return wrap(e, "CPU template: cpuid_modifiers: item %zu", i);
 	}
-	msrs->count = template->msr_modifiers.count;
-	for (size_t i = 0; i < msrs->count; i++) {
-		if (parse_number(changes[i].addr, &msrs->entries[i].index, e) < 0 ||
-		    cpu_parse_pattern(changes[i].bitmap, 64, &msrs->entries[i].bits, e) < 0)
+	for (size_t i = 0; i < template->msr_modifiers.count; i++) {
+		struct msr_pattern *msr = &model->msrs.entries[model->msrs.count++];
+
+		if (parse_number(changes[i].addr, &msr->index, e) < 0 ||
+		    cpu_parse_pattern(changes[i].bitmap, 64, &msr->bits, e) < 0)
 			return wrap(e, "CPU template: msr_modifiers: item %zu", i);
+	}
+	return 0;
+}
+
+static int apply_baseline(enum cpu_baseline baseline, struct cpu_model *model, struct err *e)
+{
+	if (baseline == CPU_BASELINE_HOST)
+		return 0;
+	if (arch_capabilities_matter(&model->cpuid))
+		model->msrs.entries[model->msrs.count++] = (struct msr_pattern){
+			MSR_ARCH_CAPABILITIES, cpu_baseline_arch_capabilities
+		};
+	return cpu_baseline_apply(baseline, &model->cpuid, e);
+}
+
+/* CPUID is normalized again after the template, which cannot override what Wick needs. */
+int cpu_model_shape(struct cpu_model *model, const struct machine_config *config,
+		    const struct cpu_config *template, int kvm_fd, struct err *e)
+{
+	cpuid_normalize(&model->cpuid, config);
+	if (!template)
+		return 0;
+	if (cpu_require_capabilities(&template->kvm_capabilities, kvm_fd, e) < 0 ||
+	    apply_baseline(template->baseline, model, e) < 0 ||
+	    apply_modifiers(template, model, e) < 0)
+		return -1;
+	cpuid_normalize(&model->cpuid, config);
+	for (size_t i = 0; i < model->msrs.count; i++) {
+		if (model->msrs.entries[i].index == MSR_ARCH_CAPABILITIES)
+			model->arch_capabilities = bit_pattern_apply(model->msrs.entries[i].bits,
+								     model->arch_capabilities);
+	}
+	return 0;
+}
+
+int cpu_template_require_leaves(const struct cpu_config *template, const struct cpuid *cpuid,
+				struct err *e)
+{
+	const struct leaf_change *leaves = template->cpuid_modifiers.items;
+	uint32_t leaf, subleaf;
+
+	for (size_t i = 0; i < template->cpuid_modifiers.count; i++) {
+		if (parse_leaf(&leaves[i], &leaf, &subleaf, e) < 0)
+			return -1;
+		if (!cpuid_find(cpuid, leaf, subleaf))
+			return fail_as(e, ERR_INCOMPATIBLE,
+				       "CPU template: cpuid_modifiers: item %zu: this host has no "
+				       "CPUID leaf %#x.%u; take it out of the template",
+				       i, leaf, subleaf);
 	}
 	return 0;
 }
 
 int cpu_config_check(const struct cpu_config *template, struct err *e)
 {
-	struct msr_patterns msrs;
+	scoped_heap struct cpu_model *empty = xzalloc(sizeof(*empty));
 
-	return cpu_template_apply(template, -1, NULL, &msrs, e);
+	if (cpu_require_capabilities(&template->kvm_capabilities, -1, e) < 0)
+		return -1;
+	return apply_modifiers(template, empty, e);
 }

@@ -1,61 +1,28 @@
 #include "vmm/x86_64/cpuid.h"
 
+#include <cpuid.h>
 #include <string.h>
 
-#define LEAF_VENDOR 0
-#define LEAF_FEATURES 1
-#define LEAF_CACHES 4
-#define LEAF_EXTENDED_FEATURES 7
-#define LEAF_PMU 0xa
-#define LEAF_TOPOLOGY 0xb
-#define LEAF_XSAVE 0xd
-#define LEAF_TOPOLOGY_V2 0x1f
-#define LEAF_KVM_FEATURES 0x40000001
-#define LEAF_AMD_FEATURES 0x80000001
-#define LEAF_BRAND 0x80000002
-#define LEAF_AMD_SIZES 0x80000008
-#define LEAF_SVM 0x8000000a
-#define LEAF_AMD_CACHES 0x8000001d
-#define LEAF_AMD_TOPOLOGY 0x8000001e
-#define LEAF_AMD_PMU 0x80000022
-
-struct bits {
-	uint32_t leaf, subleaf;
-	enum cpuid_register reg;
-	uint32_t mask;
-};
-
 /* Nested guests, performance counters, shadow stacks and FRED have state that we don't save. */
-static const struct bits hidden[] = {
+static const struct cpuid_bits hidden[] = {
 	{ LEAF_FEATURES, 0, ECX, BIT(5) /* VMX */ | BIT(15) /* PDCM */ },
 	{ LEAF_EXTENDED_FEATURES, 0, EBX, BIT(2) /* SGX */ | BIT(25) /* PT */ },
 	{ LEAF_EXTENDED_FEATURES, 0, ECX,
 	  BIT(5) /* WAITPKG */ | BIT(7) /* SHSTK */ | BIT(30) /* SGX */ },
 	{ LEAF_EXTENDED_FEATURES, 0, EDX, BIT(19) /* LBR */ | BIT(20) /* IBT */ },
 	{ LEAF_EXTENDED_FEATURES, 1, EAX, BIT(17) /* FRED */ },
+	{ LEAF_XSAVE, 1, ECX, BIT(11) | BIT(12) /* the state of SHSTK and IBT */ },
 	{ LEAF_AMD_FEATURES, 0, ECX, BIT(2) /* SVM */ | BIT(23) /* PERFCTR */ },
 };
 
-static const struct bits added[] = {
+static const struct cpuid_bits added[] = {
 	{ LEAF_FEATURES, 0, ECX, BIT(24) /* TSC deadline */ | BIT(31) /* hypervisor */ },
 };
 
-/* The features that a guest may rely on. KVM changes the bits left out as the guest runs. */
-static const struct bits relied_on[] = {
-	{ LEAF_FEATURES, 0, ECX, ~(uint32_t)(BIT(3) /* MWAIT */ | BIT(27) /* OSXSAVE */) },
-	{ LEAF_FEATURES, 0, EDX, ~(uint32_t)BIT(9) /* APIC */ },
-	{ LEAF_EXTENDED_FEATURES, 0, EBX, UINT32_MAX },
-	{ LEAF_EXTENDED_FEATURES, 0, ECX, ~(uint32_t)BIT(4) /* OSPKE */ },
-	{ LEAF_EXTENDED_FEATURES, 0, EDX, UINT32_MAX },
-	{ LEAF_EXTENDED_FEATURES, 1, EAX, UINT32_MAX },
-	{ LEAF_EXTENDED_FEATURES, 1, EDX, UINT32_MAX },
-	{ LEAF_XSAVE, 0, EAX, UINT32_MAX },
-	{ LEAF_XSAVE, 0, EDX, UINT32_MAX },
-	{ LEAF_XSAVE, 1, EAX, UINT32_MAX },
-	{ LEAF_KVM_FEATURES, 0, EAX, UINT32_MAX },
-	{ LEAF_AMD_FEATURES, 0, ECX, UINT32_MAX },
-	{ LEAF_AMD_FEATURES, 0, EDX, UINT32_MAX },
-	{ LEAF_AMD_SIZES, 0, EBX, UINT32_MAX },
+/* KVM repeats AMD's speculation controls in Intel's bits, and its releases differ in which. */
+static const struct cpuid_bits intel_aliases = {
+	LEAF_EXTENDED_FEATURES, 0, EDX,
+	BIT(26) /* IBRS */ | BIT(27) /* STIBP */ | BIT(31) /* SSBD */
 };
 
 struct kvm_cpuid_entry2 *cpuid_find(const struct cpuid *cpuid, uint32_t leaf, uint32_t subleaf)
@@ -72,15 +39,15 @@ uint32_t *cpuid_register_of(struct kvm_cpuid_entry2 *entry, enum cpuid_register 
 	return (uint32_t *[]){ &entry->eax, &entry->ebx, &entry->ecx, &entry->edx }[reg];
 }
 
-static uint32_t get(const struct cpuid *cpuid, uint32_t leaf, uint32_t subleaf,
-		    enum cpuid_register reg)
+uint32_t cpuid_get(const struct cpuid *cpuid, uint32_t leaf, uint32_t subleaf,
+		   enum cpuid_register reg)
 {
 	struct kvm_cpuid_entry2 *entry = cpuid_find(cpuid, leaf, subleaf);
 
 	return entry ? *cpuid_register_of(entry, reg) : 0;
 }
 
-static void set_bits(struct cpuid *cpuid, const struct bits *bits, uint32_t value)
+void cpuid_set_bits(struct cpuid *cpuid, const struct cpuid_bits *bits, uint32_t value)
 {
 	struct kvm_cpuid_entry2 *entry = cpuid_find(cpuid, bits->leaf, bits->subleaf);
 
@@ -106,20 +73,21 @@ static void put(struct cpuid *cpuid, struct kvm_cpuid_entry2 entry)
 		*slot = entry;
 }
 
-static void get_vendor(const struct cpuid *cpuid, char name[13])
+void cpuid_vendor(const struct cpuid *cpuid, char name[CPUID_VENDOR_SIZE])
 {
-	const uint32_t words[] = { get(cpuid, LEAF_VENDOR, 0, EBX), get(cpuid, LEAF_VENDOR, 0, EDX),
-				   get(cpuid, LEAF_VENDOR, 0, ECX) };
+	const uint32_t words[] = { cpuid_get(cpuid, LEAF_VENDOR, 0, EBX),
+				   cpuid_get(cpuid, LEAF_VENDOR, 0, EDX),
+				   cpuid_get(cpuid, LEAF_VENDOR, 0, ECX) };
 
 	memcpy(name, words, sizeof(words));
 	name[sizeof(words)] = '\0';
 }
 
-static bool is_intel(const struct cpuid *cpuid)
+bool cpuid_is_intel(const struct cpuid *cpuid)
 {
-	char vendor[13];
+	char vendor[CPUID_VENDOR_SIZE];
 
-	get_vendor(cpuid, vendor);
+	cpuid_vendor(cpuid, vendor);
 	return strcmp(vendor, "GenuineIntel") == 0;
 }
 
@@ -164,6 +132,7 @@ static void adapt_entry(struct kvm_cpuid_entry2 *entry, unsigned cpus, unsigned 
 	case LEAF_PMU:
 	case LEAF_AMD_PMU:
 	case LEAF_SVM:
+	case LEAF_AMD_ENCRYPTION:
 	case LEAF_TOPOLOGY_V2:
 		entry->eax = entry->ebx = entry->ecx = entry->edx = 0;
 		break;
@@ -204,16 +173,37 @@ static void put_brand(struct cpuid *cpuid, const char *brand)
 void cpuid_normalize(struct cpuid *cpuid, const struct machine_config *config)
 {
 	const unsigned cpus = config->vcpu_count, threads = threads_per_core(config);
-	const bool intel = is_intel(cpuid);
+	const bool intel = cpuid_is_intel(cpuid);
 
 	for (size_t i = 0; i < ARRAY_SIZE(hidden); i++)
-		set_bits(cpuid, &hidden[i], 0);
+		cpuid_set_bits(cpuid, &hidden[i], 0);
 	for (size_t i = 0; i < ARRAY_SIZE(added); i++)
-		set_bits(cpuid, &added[i], UINT32_MAX);
+		cpuid_set_bits(cpuid, &added[i], UINT32_MAX);
+	if (!intel)
+		cpuid_set_bits(cpuid, &intel_aliases, 0);
 	for (uint32_t i = 0; i < cpuid->count; i++)
 		adapt_entry(&cpuid->entries[i], cpus, threads, intel);
 	put_topology(cpuid, cpus, threads);
 	put_brand(cpuid, intel ? "Intel(R) Xeon(R) Processor" : "AMD EPYC");
+}
+
+void cpuid_add_l1_cache(struct cpuid *cpuid)
+{
+	struct kvm_cpuid_entry2 entry = { .function = LEAF_AMD_L1_CACHE };
+
+	if (cpuid_is_intel(cpuid) || cpuid_get(cpuid, entry.function, 0, ECX))
+		return;
+	__cpuid(entry.function, entry.eax, entry.ebx, entry.ecx, entry.edx);
+	put(cpuid, entry);
+}
+
+uint32_t cpuid_alias_bits(const struct cpuid *cpuid, const struct cpuid_bits *bits)
+{
+	const bool is_aliased = bits->leaf == intel_aliases.leaf &&
+				bits->subleaf == intel_aliases.subleaf &&
+				bits->reg == intel_aliases.reg;
+
+	return is_aliased && !cpuid_is_intel(cpuid) ? intel_aliases.mask : 0;
 }
 
 void cpuid_drop_empty(struct cpuid *cpuid)
@@ -246,30 +236,4 @@ void cpuid_set_apic_id(struct cpuid *cpuid, const struct machine_config *config,
 			entry->ecx = 0;
 		}
 	}
-}
-
-int cpuid_check_offered(const struct cpuid *guest, const struct cpuid *offered, struct err *e)
-{
-	static const char *const names[] = { "EAX", "EBX", "ECX", "EDX" };
-	char saved_vendor[13], host_vendor[13];
-
-	get_vendor(guest, saved_vendor);
-	get_vendor(offered, host_vendor);
-	if (strcmp(saved_vendor, host_vendor) != 0)
-		return fail_as(e, ERR_INCOMPATIBLE,
-			       "it was taken on a CPU from %s, and this one is from %s; "
-			       "take a new snapshot here",
-			       saved_vendor, host_vendor);
-	for (size_t i = 0; i < ARRAY_SIZE(relied_on); i++) {
-		const struct bits *b = &relied_on[i];
-		uint32_t lacking = get(guest, b->leaf, b->subleaf, b->reg) & b->mask &
-				   ~get(offered, b->leaf, b->subleaf, b->reg);
-
-		if (lacking)
-			return fail_as(e, ERR_INCOMPATIBLE,
-				       "the guest has a CPU feature that this host lacks (CPUID "
-				       "%#x.%u, %s bit %d); take a new snapshot here",
-				       b->leaf, b->subleaf, names[b->reg], __builtin_ctz(lacking));
-	}
-	return 0;
 }

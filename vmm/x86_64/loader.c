@@ -25,6 +25,7 @@ static int place(const struct guest_memory *memory, const struct boot_image *fil
 	if (address < KERNEL_MIN_ADDRESS || len > size ||
 	    !range_fits(address, size, BOOT_MAPPED_SIZE))
 		return fail(e, "a part of it is not between 1 MiB and 1 GiB; " WANTED);
+	kernel->start = min_u64(kernel->start ?: address, address);
 	kernel->end = max_u64(kernel->end, address + size);
 	return boot_image_place(file, memory, offset, len, address, size, e);
 }

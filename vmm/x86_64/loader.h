@@ -8,7 +8,7 @@
 struct loaded_kernel {
 	bool is_pvh; /* entered in 32-bit mode, and otherwise in 64-bit mode */
 	uint64_t entry;
-	uint64_t end; /* of the RAM that it needs */
+	uint64_t start, end; /* of the RAM that it needs */
 	struct setup_header header;
 	uint64_t initrd_address, initrd_size;
 };

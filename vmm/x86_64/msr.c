@@ -1,7 +1,10 @@
 #include "vmm/x86_64/msr.h"
 
 #include <asm/kvm_para.h>
+#include <string.h>
 #include <sys/ioctl.h>
+
+#include "vmm/x86_64/cpu_check.h"
 
 #define KVM_LIST_MAX 1024
 #define MSR_DEBUG_CONTROL 0x1d9
@@ -10,9 +13,9 @@ static const struct {
 	uint32_t first, count;
 	bool unlisted; /* KVM always has these, and leaves them out of its list */
 } saved[] = {
-	{ 0x3b, 1 },  /* TSC_ADJUST */
-	{ 0x48, 1 },  /* SPEC_CTRL */
-	{ 0x10a, 1 }, /* ARCH_CAPABILITIES */
+	{ 0x3b, 1 }, /* TSC_ADJUST */
+	{ 0x48, 1 }, /* SPEC_CTRL */
+	{ MSR_ARCH_CAPABILITIES, 1 },
 	{ 0x122, 1 }, /* TSX_CTRL */
 	{ 0x140, 1 }, /* MISC_FEATURES_ENABLES */
 	{ 0x174, 3 }, /* SYSENTER_CS, _ESP, _EIP */
@@ -58,13 +61,13 @@ static bool is_listed(const struct kvm_list *list, uint32_t index)
 	return false;
 }
 
-static bool has_entry(const struct msrs *msrs, uint32_t index)
+struct kvm_msr_entry *msrs_find(const struct msrs *msrs, uint32_t index)
 {
 	for (uint32_t i = 0; i < msrs->count; i++) {
 		if (msrs->entries[i].index == index)
-			return true;
+			return (struct kvm_msr_entry *)&msrs->entries[i];
 	}
-	return false;
+	return NULL;
 }
 
 int msrs_list_saved(struct msrs *msrs, int kvm_fd, const struct msr_patterns *template,
@@ -86,7 +89,7 @@ int msrs_list_saved(struct msrs *msrs, int kvm_fd, const struct msr_patterns *te
 	for (size_t i = 0; i < template->count; i++) {
 		const uint32_t index = template->entries[i].index;
 
-		if (index != MSR_TSC && !has_entry(msrs, index))
+		if (index != MSR_TSC && !msrs_find(msrs, index))
 			msrs->entries[msrs->count++] = (struct kvm_msr_entry){ .index = index };
 	}
 	return 0;
@@ -112,17 +115,22 @@ void msrs_drop_defaults(struct msrs *msrs)
 	msrs->count = kept;
 }
 
+static bool is_in_template(uint32_t index, const struct msr_patterns *template)
+{
+	for (size_t i = 0; i < template->count; i++) {
+		if (template->entries[i].index == index)
+			return true;
+	}
+	return false;
+}
+
 bool msr_is_saved(uint32_t index, const struct msr_patterns *template)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(saved); i++) {
 		if (index - saved[i].first < saved[i].count)
 			return true;
 	}
-	for (size_t i = 0; i < template->count; i++) {
-		if (template->entries[i].index == index)
-			return true;
-	}
-	return false;
+	return is_in_template(index, template);
 }
 
 static int check_all_moved(int moved, const struct kvm_msr_entry *entries, uint32_t count,
@@ -141,10 +149,22 @@ int msrs_get(int vcpu_fd, struct msrs *msrs, struct err *e)
 			       "read", e);
 }
 
-int msrs_set(int vcpu_fd, const struct msrs *msrs, struct err *e)
+/*
+ * A host saves the MSRs of all its features, even those that the guest was not shown. Such an MSR
+ * is zero, and another host need not have it.
+ */
+int msrs_set(int vcpu_fd, struct msrs *msrs, const struct msr_patterns *template, struct err *e)
 {
-	return check_all_moved(ioctl(vcpu_fd, KVM_SET_MSRS, msrs), msrs->entries, msrs->count,
-			       "write", e);
+	for (;;) {
+		const int moved = ioctl(vcpu_fd, KVM_SET_MSRS, msrs);
+		const struct kvm_msr_entry *refused = &msrs->entries[moved < 0 ? 0 : moved];
+
+		if (moved < 0 || (uint32_t)moved == msrs->count || refused->data ||
+		    is_in_template(refused->index, template))
+			return check_all_moved(moved, msrs->entries, msrs->count, "write", e);
+		msrs->count -= moved + 1;
+		memmove(msrs->entries, refused + 1, msrs->count * sizeof(*refused));
+	}
 }
 
 /* The head of a struct msrs, which is too large to clear for one register. */

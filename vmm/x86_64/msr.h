@@ -23,11 +23,14 @@ must_check int msrs_list_saved(struct msrs *msrs, int kvm_fd, const struct msr_p
 			       struct err *e);
 /* Leaves out what a new vCPU has anyway. AMD's KVM logs each write of one of these. */
 void msrs_drop_defaults(struct msrs *msrs);
+struct kvm_msr_entry *msrs_find(const struct msrs *msrs, uint32_t index);
 bool msr_is_saved(uint32_t index, const struct msr_patterns *template);
 
 /* KVM stops at the first register that it refuses. These make that an error. */
 must_check int msrs_get(int vcpu_fd, struct msrs *msrs, struct err *e);
-must_check int msrs_set(int vcpu_fd, const struct msrs *msrs, struct err *e);
+/* This uses @msrs up. */
+must_check int msrs_set(int vcpu_fd, struct msrs *msrs, const struct msr_patterns *template,
+			struct err *e);
 
 must_check int msr_get(int vcpu_fd, uint32_t index, uint64_t *value, struct err *e);
 must_check int msr_set(int vcpu_fd, uint32_t index, uint64_t value, struct err *e);

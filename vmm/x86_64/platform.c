@@ -6,7 +6,9 @@
 
 #include "base/fd.h"
 #include "devices/virtio/mmio.h"
+#include "vmm/x86_64/cpu_check.h"
 #include "vmm/x86_64/layout.h"
+#include "vmm/x86_64/msr.h"
 
 #define XFEATURE_AMX_TILE_DATA 18
 #define SLEEP_ENABLE 0x20
@@ -31,22 +33,36 @@ void arch_describe_devices(const char *args, unsigned virtio_slots, struct buffe
 			      VIRTIO_ADDRESS + slot * VIRTIO_MMIO_WINDOW, VIRTIO_IRQ + slot);
 }
 
-/* CPUID is normalized again after the template, which cannot override what Wick needs. */
 static int choose_cpu(struct machine *machine, const struct cpu_config *template, struct err *e)
 {
-	struct arch *arch = machine->arch;
+	struct cpu_model *cpu = &machine->arch->cpu;
 	const int kvm_fd = machine->kvm_fd;
 
-	arch->cpuid.count = CPUID_ENTRIES_MAX;
-	if (ioctl(kvm_fd, KVM_GET_SUPPORTED_CPUID, &arch->cpuid) < 0)
+	cpu->cpuid.count = CPUID_ENTRIES_MAX;
+	if (ioctl(kvm_fd, KVM_GET_SUPPORTED_CPUID, &cpu->cpuid) < 0)
 		return fail_errno(e, "ask KVM for the CPU's features");
-	cpuid_normalize(&arch->cpuid, &machine->config);
-	if (!template)
-		return 0;
-	if (cpu_template_apply(template, kvm_fd, &arch->cpuid, &arch->template_msrs, e) < 0)
+	if (arch_capabilities_matter(&cpu->cpuid) &&
+	    msr_get(kvm_fd, MSR_ARCH_CAPABILITIES, &cpu->arch_capabilities, e) < 0)
 		return -1;
-	cpuid_normalize(&arch->cpuid, &machine->config);
-	return 0;
+	cpuid_add_l1_cache(&cpu->cpuid);
+	return cpu_model_shape(cpu, &machine->config, template, kvm_fd, e);
+}
+
+/* AMD's KVM serves four performance counters whatever CPUID says. */
+static int disable_counters(struct machine *machine, struct err *e)
+{
+	const struct kvm_enable_cap disable = { KVM_CAP_PMU_CAPABILITY,
+						.args = { KVM_PMU_CAP_DISABLE } };
+	const struct kvm_pmu_event_filter no_events = { .action = KVM_PMU_EVENT_ALLOW };
+
+	if (cpuid_is_intel(&machine->arch->cpu.cpuid) ||
+	    ioctl(machine->vm_fd, KVM_ENABLE_CAP, &disable) == 0)
+		return 0;
+	/* Both capabilities came with Linux 5.18, which refuses only if it has no counters to give.
+	 */
+	if (errno == EINVAL && kvm_has(machine, KVM_CAP_DISABLE_QUIRKS2))
+		return 0;
+	return kvm_call(machine->vm_fd, KVM_SET_PMU_EVENT_FILTER, &no_events, e);
 }
 
 int arch_create_early(struct machine *machine, const struct cpu_config *template, struct err *e)
@@ -58,7 +74,7 @@ int arch_create_early(struct machine *machine, const struct cpu_config *template
 	pit_init(&arch->pit);
 	/* KVM offers AMX only to a process that has asked. Hosts without it refuse, harmlessly. */
 	syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_GUEST_PERM, XFEATURE_AMX_TILE_DATA);
-	if (choose_cpu(machine, template, e) < 0)
+	if (choose_cpu(machine, template, e) < 0 || disable_counters(machine, e) < 0)
 		return -1;
 
 	int xsave_size = ioctl(machine->vm_fd, KVM_CHECK_EXTENSION, KVM_CAP_XSAVE2);
@@ -81,10 +97,15 @@ int arch_create_late(struct machine *machine, struct err *e)
 	return machine->arch->clone_irq_fd < 0 ? -1 : 0;
 }
 
+unsigned arch_address_bits(const struct machine *machine)
+{
+	return cpuid_address_bits(&machine->arch->cpu.cpuid);
+}
+
 int arch_prepare_to_prefault(struct machine *machine, struct err *e)
 {
-	cpuid_drop_empty(&machine->arch->cpuid);
-	return kvm_call(machine->vcpus.all[0].fd, KVM_SET_CPUID2, &machine->arch->cpuid, e);
+	cpuid_drop_empty(&machine->arch->cpu.cpuid);
+	return kvm_call(machine->vcpus.all[0].fd, KVM_SET_CPUID2, &machine->arch->cpu.cpuid, e);
 }
 
 void arch_destroy(struct machine *machine)

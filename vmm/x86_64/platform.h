@@ -7,8 +7,7 @@
 #include "vmm/x86_64/cpu_template.h"
 
 struct arch {
-	struct cpuid cpuid; /* what this host offers a guest, less each vCPU's own numbers */
-	struct msr_patterns template_msrs;
+	struct cpu_model cpu;
 	size_t xsave_size;
 	int clone_irq_fd;
 	struct i8042 keyboard;

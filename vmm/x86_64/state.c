@@ -1,10 +1,13 @@
 /* Saves and restores what lives in KVM: the vCPUs, the interrupt controllers and the clocks. */
 #include <string.h>
 
+#include "vmm/x86_64/cpu_check.h"
 #include "vmm/x86_64/msr.h"
 #include "vmm/x86_64/platform.h"
 
 #define TSC_TOLERANCE_PPM 250
+#define XSTATE_BV_WORD (512 / sizeof(uint32_t))
+#define XSTATE_X87_SSE 0x3
 
 /*
  * Linux stops trusting the TSC if it moves half a millisecond against kvmclock. The two cannot be
@@ -64,6 +67,11 @@ static int read_clocks(struct machine *machine, struct clocks *now, struct err *
 		if ((uint64_t)ticks_to_ns(after - before, now->tsc_khz) <= tries * CLOCK_STEP_NS)
 			break;
 	}
+	/* KVM gives the time of day only from Linux 5.16 on, and if the host's clock is the TSC. */
+	if (!(now->kvmclock.flags & KVM_CLOCK_REALTIME)) {
+		now->kvmclock.realtime = realtime_ns();
+		now->kvmclock.flags |= KVM_CLOCK_REALTIME;
+	}
 	return 0;
 }
 
@@ -92,16 +100,19 @@ static int align_kvmclock(struct machine *machine, const struct clocks *saved, s
 	return 0;
 }
 
-static int set_kvmclock(struct machine *machine, struct clocks *saved, struct err *e)
+/* Both clocks move, since guests on most hosts keep time by the TSC. */
+static int advance_clocks(struct clocks *saved, struct err *e)
 {
-	if (!machine->advance_clock)
-		return align_kvmclock(machine, saved, e);
+	const uint64_t now = realtime_ns();
+	const uint64_t passed = now - min_u64(now, saved->kvmclock.realtime);
+
 	if (!(saved->kvmclock.flags & KVM_CLOCK_REALTIME))
 		return fail_as(e, ERR_INCOMPATIBLE,
 			       "its host did not record the time of day with the guest's clock; "
 			       "load it without clock_realtime");
-	saved->kvmclock.flags = KVM_CLOCK_REALTIME;
-	return kvm_call(machine->vm_fd, KVM_SET_CLOCK, &saved->kvmclock, e);
+	saved->kvmclock.clock += passed;
+	saved->tsc += (unsigned __int128)passed * saved->tsc_khz / NS_PER_MS;
+	return 0;
 }
 
 static int set_tsc(struct machine *machine, const struct clocks *saved, struct err *e)
@@ -116,6 +127,12 @@ static int set_tsc(struct machine *machine, const struct clocks *saved, struct e
 	uint64_t difference = max_u64(host_khz, khz) - min_u64(host_khz, khz);
 	bool must_scale = difference * 1000000 > (uint64_t)khz * TSC_TOLERANCE_PPM;
 
+	/* KVM would accept a faster TSC all the same, and let it run slow and then jump. */
+	if (must_scale && !kvm_has(machine, KVM_CAP_TSC_CONTROL))
+		return fail_as(e, ERR_INCOMPATIBLE,
+			       "its TSC ran at %u kHz, and this host cannot scale its own from %u "
+			       "kHz; take a new snapshot here",
+			       khz, host_khz);
 	for (unsigned i = 0; must_scale && i < vcpus->count; i++) {
 		if (kvm_call(vcpus->all[i].fd, KVM_SET_TSC_KHZ, (unsigned long)khz, e) < 0)
 			return wrap(e, "run a %u kHz clock on this %u kHz CPU", khz, host_khz);
@@ -157,7 +174,7 @@ static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struc
 	    kvm_call(fd, KVM_GET_DEBUGREGS, &s->debugregs, e) < 0 ||
 	    kvm_call(fd, KVM_GET_LAPIC, &s->lapic, e) < 0 ||
 	    kvm_call(fd, KVM_GET_CPUID2, &s->cpuid, e) < 0 ||
-	    msrs_list_saved(&s->msrs, machine->kvm_fd, &machine->arch->template_msrs, e) < 0 ||
+	    msrs_list_saved(&s->msrs, machine->kvm_fd, &machine->arch->cpu.msrs, e) < 0 ||
 	    msrs_get(fd, &s->msrs, e) < 0 || kvm_call(fd, KVM_GET_VCPU_EVENTS, &s->events, e) < 0)
 		return -1;
 
@@ -175,24 +192,48 @@ static int get_vcpu(struct vcpu *vcpu, struct vcpu_state *s, uint64_t tsc, struc
 	return 0;
 }
 
+static int check_cpu(const struct vcpu_state *s, const struct cpu_model *offered, struct err *e)
+{
+	struct kvm_msr_entry *msr = msrs_find(&s->msrs, MSR_ARCH_CAPABILITIES);
+
+	if (cpu_check_features(&s->cpuid, &offered->cpuid, e) < 0)
+		return -1;
+	if (msr && arch_capabilities_matter(&s->cpuid))
+		return cpu_check_mitigations(msr->data, offered->arch_capabilities, e);
+	return 0;
+}
+
+/* Older kernels save state of features that the guest was not shown, and others refuse it. */
+static void drop_hidden_state(struct vcpu_state *s)
+{
+	struct kvm_msr_entry *msr = msrs_find(&s->msrs, MSR_ARCH_CAPABILITIES);
+
+	if (msr && !cpuid_has_arch_capabilities(&s->cpuid))
+		msr->data = 0;
+	s->xsave[XSTATE_BV_WORD] &= cpuid_get(&s->cpuid, LEAF_XSAVE, 0, EAX) | XSTATE_X87_SSE;
+}
+
 /*
  * CPUID decides what the rest may hold. REGS clears pending exceptions, so it precedes the events.
  * SREGS holds the LAPIC's base, and the LAPIC's timer mode decides whether the deadline MSR sticks.
  */
-static int set_vcpu(struct vcpu *vcpu, const struct vcpu_state *s, struct err *e)
+static int set_vcpu(struct vcpu *vcpu, struct vcpu_state *s, struct err *e)
 {
+	const struct cpu_model *offered = &vcpu->machine->arch->cpu;
 	const int fd = vcpu->fd;
 
-	if (cpuid_check_offered(&s->cpuid, &vcpu->machine->arch->cpuid, e) < 0)
+	if (check_cpu(s, offered, e) < 0)
 		return -1;
+	drop_hidden_state(s);
 	if (kvm_call(fd, KVM_SET_CPUID2, &s->cpuid, e) < 0 ||
 	    kvm_call(fd, KVM_SET_MP_STATE, &s->mp_state, e) < 0 ||
 	    kvm_call(fd, KVM_SET_REGS, &s->regs, e) < 0 ||
 	    kvm_call(fd, KVM_SET_SREGS, &s->sregs, e) < 0 ||
 	    kvm_call(fd, KVM_SET_XSAVE, s->xsave, e) < 0 ||
-	    kvm_call(fd, KVM_SET_XCRS, &s->xcrs, e) < 0 ||
+	    (cpuid_has_xsave(&s->cpuid) && kvm_call(fd, KVM_SET_XCRS, &s->xcrs, e) < 0) ||
 	    kvm_call(fd, KVM_SET_DEBUGREGS, &s->debugregs, e) < 0 ||
-	    kvm_call(fd, KVM_SET_LAPIC, &s->lapic, e) < 0 || msrs_set(fd, &s->msrs, e) < 0 ||
+	    kvm_call(fd, KVM_SET_LAPIC, &s->lapic, e) < 0 ||
+	    msrs_set(fd, &s->msrs, &offered->msrs, e) < 0 ||
 	    kvm_call(fd, KVM_SET_VCPU_EVENTS, &s->events, e) < 0)
 		return kvm_refused_state(e);
 	return 0;
@@ -207,6 +248,16 @@ static void visit_table(struct visitor *v, uint32_t *count, uint32_t max, void *
 		visit_bytes(v, entries, *count * size);
 }
 
+/* The area is as large as the saving host's. The features that this one has all lie in its own. */
+static void visit_xsave(struct visitor *v, struct vcpu_state *s, const struct arch *arch)
+{
+	const void *area = s->xsave;
+
+	visit_blob(v, &area, &s->xsave_size);
+	if (v->loading && !v->failed)
+		memcpy(s->xsave, area, min_u64(s->xsave_size, arch->xsave_size));
+}
+
 static void visit_vcpu_state(struct visitor *v, struct vcpu_state *s, const struct arch *arch)
 {
 	visit_table(v, &s->cpuid.count, CPUID_ENTRIES_MAX, s->cpuid.entries,
@@ -219,16 +270,10 @@ static void visit_vcpu_state(struct visitor *v, struct vcpu_state *s, const stru
 	visit_bytes(v, &s->lapic, sizeof(s->lapic));
 	visit_table(v, &s->msrs.count, MSRS_MAX, s->msrs.entries, sizeof(s->msrs.entries[0]));
 	for (uint32_t i = 0; !v->failed && i < s->msrs.count; i++)
-		visit_require(v, msr_is_saved(s->msrs.entries[i].index, &arch->template_msrs),
+		visit_require(v, msr_is_saved(s->msrs.entries[i].index, &arch->cpu.msrs),
 			      "it sets MSR %#x", s->msrs.entries[i].index);
 	visit_bytes(v, &s->events, sizeof(s->events));
-
-	visit_u32(v, &s->xsave_size);
-	if (!v->failed && s->xsave_size > arch->xsave_size)
-		visit_check(v, fail_as(v->e, ERR_INCOMPATIBLE,
-				       "the guest has more vector registers than this CPU; "
-				       "take a new snapshot here"));
-	visit_bytes(v, s->xsave, s->xsave_size);
+	visit_xsave(v, s, arch);
 }
 
 static void visit_vcpu(struct visitor *v, struct vcpu *vcpu, uint64_t tsc)
@@ -255,6 +300,8 @@ static void visit_clocks(struct visitor *v, struct machine *machine, struct cloc
 	visit_bytes(v, &clocks->kvmclock, sizeof(clocks->kvmclock));
 	visit_require(v, clocks->tsc_khz != 0, "the TSC has no frequency");
 	visit_end(v);
+	if (v->loading && !v->failed && machine->advance_clock)
+		visit_check(v, advance_clocks(clocks, v->e));
 	if (v->loading && !v->failed && set_tsc(machine, clocks, v->e) < 0)
 		visit_check(v, kvm_refused_state(v->e));
 }
@@ -285,6 +332,6 @@ void arch_visit(struct visitor *v, struct machine *machine)
 	visit_irqchips(v, machine->vm_fd);
 	pit_visit(v, &machine->arch->pit);
 	i8042_visit(v, &machine->arch->keyboard);
-	if (v->loading && !v->failed && visit_check(v, set_kvmclock(machine, &clocks, v->e)))
+	if (v->loading && !v->failed && visit_check(v, align_kvmclock(machine, &clocks, v->e)))
 		arch_paused(machine);
 }

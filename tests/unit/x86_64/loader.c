@@ -2,7 +2,7 @@
 
 #include "tests/unit/driver.h"
 #include "tests/unit/suites.h"
-#include "vmm/x86_64/loader.h"
+#include "vmm/x86_64/kaslr.h"
 
 #define LOAD_AT (16 * MiB)
 #define BZIMAGE_CODE_AT 1024
@@ -171,6 +171,86 @@ START_TEST(initrd_goes_as_high_as_the_kernel_allows)
 	assert_fails(load_file(load_initrd), "don't fit between the kernel and 32 MiB");
 }
 
+#define LINKED_AT (0x80000000 + LOAD_AT)
+
+struct movable_image {
+	struct image image;
+	Elf64_Shdr names, table;
+	char name[16];
+	uint32_t relocations[6];
+};
+
+/* Its code is an address of 64 bits, a negated one of 32, and one of 32. */
+static struct movable_image movable_elf(void)
+{
+	struct movable_image file = {
+		.image = good_elf,
+		.names = { .sh_name = 1, .sh_offset = offsetof(struct movable_image, name) },
+		.table = { .sh_offset = offsetof(struct movable_image, relocations),
+			   .sh_size = 24 },
+		.name = ".kaslr_relocs",
+		.relocations = { 0, LINKED_AT, 0, LINKED_AT + 8, 0, LINKED_AT + 12 },
+	};
+
+	file.image.elf.e_shoff = offsetof(struct movable_image, names);
+	file.image.elf.e_shnum = 2;
+	memset(file.image.code, 0, sizeof(file.image.code));
+	return file;
+}
+
+static int load_and_move(const struct movable_image *file, const char *cmdline)
+{
+	assert_ok(load(file, sizeof(*file)));
+
+	scoped_fd fd = open("file", O_RDONLY);
+	return kaslr_apply(&board.memory, &(struct boot_image){ fd, sizeof(*file) }, cmdline,
+			   &kernel, &last_error);
+}
+
+START_TEST(elf_with_relocations_moves_at_random)
+{
+	const struct movable_image file = movable_elf();
+	const uint32_t *code = (uint32_t *)(board.memory.host + LOAD_AT);
+	uint32_t lowest = UINT32_MAX, highest = 0;
+
+	for (int i = 0; i < 100; i++) {
+		assert_ok(load_and_move(&file, "quiet not_nokaslr nokaslr=0"));
+		ck_assert(code[0] % (2 * MiB) == 0 && code[0] + kernel.end <= GiB);
+		ck_assert(code[1] == 0 && code[2] == -code[0] && code[3] == code[0]);
+		ck_assert(!kernel.is_pvh && (kernel.header.loadflags & KASLR_FLAG));
+		ck_assert_uint_eq(kernel.entry, LOAD_AT + 1);
+		lowest = min_u64(lowest, code[0]);
+		highest = max_u64(highest, code[0]);
+	}
+	ck_assert_uint_gt(highest - lowest, GiB / 2);
+	assert_ok(load_and_move(&file, "quiet nokaslr"));
+	ck_assert(kernel.is_pvh && code[0] == 0);
+}
+
+START_TEST(damaged_relocations_are_refused)
+{
+	static const struct {
+		size_t index;
+		uint32_t value;
+	} changes[] = { { 1, LINKED_AT - 1 },
+			{ 1, LINKED_AT + MiB - 7 },
+			{ 5, LINKED_AT + MiB - 3 },
+			{ 5, UINT32_MAX },
+			{ 5, 0 },
+			{ 0, LINKED_AT } };
+	struct movable_image file;
+
+	for (size_t i = 0; i < ARRAY_SIZE(changes); i++) {
+		file = movable_elf();
+		file.relocations[changes[i].index] = changes[i].value;
+		assert_fails(load_and_move(&file, ""), ".kaslr_relocs is damaged");
+	}
+	file.table.sh_size = 0;
+	assert_fails(load_and_move(&file, ""), ".kaslr_relocs is damaged");
+	file.table.sh_size = UINT64_MAX;
+	assert_fails(load_and_move(&file, ""), "is over 16 MiB");
+}
+
 void loader_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, board_setup, board_teardown);
@@ -179,5 +259,7 @@ void loader_tests(TCase *tests)
 	tcase_add_test(tests, elf_without_a_sound_note_is_entered_in_64_bit_mode);
 	tcase_add_test(tests, bzimage_is_loaded_without_its_setup_code);
 	tcase_add_test(tests, elf_cut_at_any_length_is_refused);
+	tcase_add_test(tests, elf_with_relocations_moves_at_random);
+	tcase_add_test(tests, damaged_relocations_are_refused);
 	tcase_add_test(tests, initrd_goes_as_high_as_the_kernel_allows);
 }
