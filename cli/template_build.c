@@ -36,10 +36,9 @@ const struct subcommand template_build_command = {
 		"  --ready COMMAND  and save once this succeeds (default: at once)\n"
 		"  --timeout S      the limit for each of those (default 3600; 0: none)\n"
 		"\n"
-		"--cpus, --memory, --disk, --env, --user and --workdir are as for 'wick run', and\n"
-		"become the defaults of the template's runs. So is --timings. --allow, --secret "
-		"and\n"
-		"the network's caps hold for the build alone.\n",
+		"--cpus, --memory, --disk, --cpu-baseline, --env, --user and --workdir are as for\n"
+		"'wick run', and become the defaults of the template's runs. So is --timings.\n"
+		"--allow, --secret and the network's caps hold for the build alone.\n",
 	.options = OPTIONS(OPTION_SETUP, OPTION_START, OPTION_READY, OPTION_TIMEOUT,
 			   OPTION_TIMINGS),
 	.settings = SETTINGS_IMAGE | SETTINGS_SIZE | SETTINGS_DEFAULTS | SETTINGS_RULES |

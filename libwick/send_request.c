@@ -110,6 +110,7 @@ void wickp_spec(struct request *request, const struct wick_spec *given)
 	wickp_number(request, "max_connections", spec.max_connections);
 	wickp_number(request, "net_bytes_per_s", spec.net_bytes_per_s);
 	wickp_number(request, "max_traffic", spec.max_traffic);
+	wickp_text(request, "cpu_baseline", spec.cpu_baseline);
 }
 
 int wickp_send(struct wick *wick, const struct request *request, int reply_socket)

@@ -84,6 +84,7 @@ struct wick_spec {
 	/* docs/network.md has these. A secret is read from the environment that wick_open() saw. */
 	const char *const *allow, *const *secrets, *const *publish;
 	uint64_t max_connections, net_bytes_per_s, max_traffic;
+	const char *cpu_baseline; /* as for `wick run --cpu-baseline` */
 };
 
 struct wick_recipe {

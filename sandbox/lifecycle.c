@@ -108,6 +108,7 @@ static int drop_memory(struct sandbox *sandbox, struct vm_size size, bool is_for
 	record.memories.count = 0;
 	record.size.cpus = size.cpus ?: record.size.cpus;
 	record.size.memory_mib = size.memory_mib ?: record.size.memory_mib;
+	record.size.cpu_baseline = size.cpu_baseline ?: record.size.cpu_baseline;
 	if (record_save(&record, lifetime_durability(&record), e) < 0)
 		return -1;
 	record_remove_strays(&record);

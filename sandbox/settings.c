@@ -27,6 +27,10 @@ const struct setting sandbox_settings[] = {
 	{ "disk", SETTING_COUNT, .min = 1, .max = SANDBOX_MIB_MAX,
 	  IN(SETTINGS_SIZE, size.disk_mib, "disk_mib"),
 	  HELP("MIB", "the whole disk, with the image (default 10240)") },
+	{ "cpu-baseline", SETTING_CHOICE, .min = CPU_BASELINE_V3, .max = CPU_BASELINE_V4,
+	  IN(SETTINGS_SIZE, size.cpu_baseline, "cpu_baseline"), .names = cpu_baseline_names,
+	  HELP("NAME", "x86-64-v3 or x86-64-v4, so that its memory can move between\n"
+		       "unlike hosts (default: all of this host's CPU features)") },
 	{ "io-rate", SETTING_COUNT, .max = SANDBOX_MIB_MAX,
 	  IN(SETTINGS_LIMITS, limits.io_mib_per_s, "io_mib_per_s"),
 	  HELP("MIB", "the disk's speed in a second (default: no limit)") },
@@ -84,9 +88,33 @@ static bool parse_bytes(const char *text, uint64_t max, uint64_t *number)
 	return true;
 }
 
+/* Gives 0 for any other text. */
+static uint64_t find_choice(const struct setting *setting, const char *text)
+{
+	for (uint64_t number = setting->min; number <= setting->max; number++) {
+		if (strcmp(setting->names[number], text) == 0)
+			return number;
+	}
+	return 0;
+}
+
+static int refuse_choice(const struct setting *setting, const char *text, struct err *e)
+{
+	scoped_buffer names = { 0 };
+
+	for (uint64_t number = setting->min; number <= setting->max; number++)
+		buffer_printf(&names, "%s%s", names.len ? " or " : "", setting->names[number]);
+	return fail_as(e, ERR_INVALID, "--%s '%s' is invalid; give %.*s", setting->flag, text,
+		       (int)names.len, (char *)names.bytes);
+}
+
 int setting_parse_number(const struct setting *setting, const char *text, uint64_t *number,
 			 struct err *e)
 {
+	if (setting->kind == SETTING_CHOICE) {
+		*number = find_choice(setting, text);
+		return *number ? 0 : refuse_choice(setting, text, e);
+	}
 	if (setting->kind == SETTING_BYTES) {
 		if (parse_bytes(text, setting->max, number) && *number >= setting->min)
 			return 0;
@@ -133,17 +161,27 @@ void settings_store(const struct sandbox_spec *spec, unsigned groups, json_t *ob
 		void *member = member_of(setting, spec);
 		const bool is_wide = setting->kind == SETTING_BYTES;
 		const uint64_t number = is_wide ? *(uint64_t *)member : *(uint32_t *)member;
-		if (number || setting->group != SETTINGS_CAPS)
-			json_object_set_new(object, setting->stored_key ?: setting->key,
-					    json_integer((json_int_t)number));
+		const char *key = setting->stored_key ?: setting->key;
+
+		if (setting->kind == SETTING_CHOICE && number)
+			json_object_set_new(object, key, json_string(setting->names[number]));
+		else if (number ||
+			 (setting->kind != SETTING_CHOICE && setting->group != SETTINGS_CAPS))
+			json_object_set_new(object, key, json_integer((json_int_t)number));
 	}
 }
 
 void settings_load(struct sandbox_spec *spec, unsigned groups, json_t *object)
 {
 	for (const struct setting *setting = sandbox_settings; setting->flag; setting++) {
-		if ((setting->group & groups) && setting_is_number(setting))
+		const char *key = setting->stored_key ?: setting->key;
+
+		if (!(setting->group & groups) || !setting_is_number(setting))
+			continue;
+		if (setting->kind == SETTING_CHOICE)
 			setting_set_number(setting, spec,
-					   number_at(object, setting->stored_key ?: setting->key));
+					   find_choice(setting, text_at(object, key)));
+		else
+			setting_set_number(setting, spec, number_at(object, key));
 	}
 }

@@ -8,6 +8,7 @@
 
 #include <jansson.h>
 
+#include "base/cpu_baseline.h"
 #include "base/err.h"
 
 #define SANDBOX_CPUS_MAX 32
@@ -18,8 +19,10 @@
 
 /* In all of these, NULL and zero stand for the default, and a list ends with NULL. */
 
+/* What is fixed when a guest boots, so that each value of this needs a snapshot of its own. */
 struct vm_size {
 	uint32_t cpus, memory_mib, disk_mib;
+	uint32_t cpu_baseline; /* enum cpu_baseline */
 };
 
 struct sandbox_limits {
@@ -62,6 +65,7 @@ enum setting_kind {
 	SETTING_PAIRS,	/* a list of KEY=VALUE, in which a key has one value */
 	SETTING_COUNT,	/* uint32_t */
 	SETTING_BYTES,	/* uint64_t, which a flag may give with K, M, G or T */
+	SETTING_CHOICE, /* uint32_t, which is given and stored as one of the names */
 };
 
 /* A front end takes settings by the group. */
@@ -87,9 +91,10 @@ struct setting {
 	char letter;
 	uint64_t min, max;
 	enum setting_group group;
-	size_t offset;		/* in struct sandbox_spec */
-	const char *key;	/* in a request, and for a number in the record */
-	const char *stored_key; /* if the record's differs */
+	size_t offset;		  /* in struct sandbox_spec */
+	const char *key;	  /* in a request, and for a number in the record */
+	const char *stored_key;	  /* if the record's differs */
+	const char *const *names; /* by number, of which min to max can be chosen */
 	const char *value_name, *help;
 };
 
@@ -98,7 +103,8 @@ extern const struct setting sandbox_settings[];
 
 static inline bool setting_is_number(const struct setting *setting)
 {
-	return setting->kind == SETTING_COUNT || setting->kind == SETTING_BYTES;
+	return setting->kind == SETTING_COUNT || setting->kind == SETTING_BYTES ||
+	       setting->kind == SETTING_CHOICE;
 }
 
 /* @text is a flag's value. */
@@ -109,6 +115,7 @@ void setting_set_number(const struct setting *setting, struct sandbox_spec *spec
 void setting_set_strings(const struct setting *setting, struct sandbox_spec *spec,
 			 char *const *values);
 
-/* The numbers of these @groups, as members of a stored object. Caps that are zero are left out. */
+/* The numbers of these @groups, as members of a stored object. Zero caps and choices are left out.
+ */
 void settings_store(const struct sandbox_spec *spec, unsigned groups, json_t *object);
 void settings_load(struct sandbox_spec *spec, unsigned groups, json_t *object);

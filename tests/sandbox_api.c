@@ -242,7 +242,9 @@ static void test_settings(void)
 	for (const struct setting *setting = sandbox_settings; setting->flag; setting++) {
 		printf("%s %s\n", setting->flag, setting->key);
 		if (setting_is_number(setting))
-			setting_set_number(setting, &given, setting->max - numbers++);
+			setting_set_number(setting, &given,
+					   setting->max - (setting->names ? 0 : numbers));
+		numbers += setting_is_number(setting);
 	}
 	settings_store(&given, SETTINGS_ALL, stored);
 	settings_load(&loaded, SETTINGS_ALL, stored);

@@ -25,7 +25,10 @@ static const char help[] =
 	"                         (default: nine tenths of the host's)\n"
 	"  --node NAME            be a node of the fleet in $WICK_BUCKET, behind 'wick gateway'\n"
 	"  --cpus N, --memory MIB, --disk MIB\n"
-	"                         the size of the built-in templates\n" EMULATE_HELP "\n"
+	"                         the size of the built-in templates\n"
+	"  --cpu-baseline NAME    x86-64-v3 or x86-64-v4 for each new sandbox, so that it can "
+	"move\n"
+	"                         between unlike nodes\n" EMULATE_HELP "\n"
 	"--io-rate, --iops, --max-processes, --audit-bytes and the network's caps are as for\n"
 	"'wick run', and hold for each new sandbox. $WICK_API_KEY is a key of the tenant "
 	"'default'.\n";

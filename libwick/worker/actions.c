@@ -76,6 +76,16 @@ static uint64_t request_number(const char *key, uint64_t min, uint64_t max)
 	return number;
 }
 
+static uint64_t request_choice(const struct setting *setting)
+{
+	const char *text = request_text(setting->key);
+	uint64_t number = 0;
+
+	if (text && !bad_number.code)
+		(void)!setting_parse_number(setting, text, &number, &bad_number);
+	return number;
+}
+
 static int request_fd(const char *key)
 {
 	const uint64_t index = request_number(key, REQUEST_FILE + 1, REQUEST_FDS_MAX - 1);
@@ -267,7 +277,9 @@ static int run(const struct action *action, struct err *e)
 	const int cwd = request_fd("cwd"), dir = request_fd("sandbox");
 
 	for (const struct setting *setting = sandbox_settings; setting->flag; setting++) {
-		if (setting_is_number(setting))
+		if (setting->kind == SETTING_CHOICE)
+			setting_set_number(setting, &spec, request_choice(setting));
+		else if (setting_is_number(setting))
 			setting_set_number(setting, &spec,
 					   request_number(setting->key, setting->min,
 							  setting->max));

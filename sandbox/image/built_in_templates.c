@@ -39,8 +39,13 @@ static bool is_current(const struct sandbox_spec *spec, const char *wanted_setup
 		return false;
 
 	const char *text = text_in(json_object_get(stored.settings, "setup"), 0);
-	const struct vm_size size = snapshot_size(&stored, (struct vm_size){ 0 }),
-			     wanted = snapshot_size(&stored, size_matters ? spec->size : size);
+	const struct vm_size size = snapshot_size(&stored, (struct vm_size){ 0 });
+	struct vm_size wanted = size;
+
+	if (size_matters) {
+		wanted = snapshot_size(&stored, spec->size);
+		wanted.cpu_baseline = spec->size.cpu_baseline;
+	}
 	return strncmp(text, WARM_SHELL, strlen(WARM_SHELL)) != 0 ||
 	       (strcmp(text, wanted_setup) == 0 && memcmp(&size, &wanted, sizeof(size)) == 0);
 }
@@ -59,7 +64,8 @@ int template_provide_built_in(const char *name, const struct vm_size *size,
 		.image = image,
 		.size = { .cpus = asked.cpus ?: 1,
 			  .memory_mib = asked.memory_mib ?: usual_mib,
-			  .disk_mib = asked.disk_mib },
+			  .disk_mib = asked.disk_mib,
+			  .cpu_baseline = asked.cpu_baseline },
 		.defaults = { .env = (char *[]){ "LANG=C.UTF-8", NULL },
 			      .user = "user",
 			      .dir = "/home/user" },

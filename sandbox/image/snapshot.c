@@ -47,12 +47,6 @@ void progress_step_done(const struct progress *progress, const char *step)
 		progress->step_done(progress->context, step);
 }
 
-static uint32_t choose_size(uint32_t given, const struct base *base, const char *key,
-			    uint32_t otherwise)
-{
-	return given ?: number_at(base->settings, key) ?: otherwise;
-}
-
 static uint64_t disk_mib(const struct base *base)
 {
 	struct stat st;
@@ -65,11 +59,20 @@ struct vm_size snapshot_size(const struct base *base, struct vm_size size)
 	/* An image that would fill most of the default gets that much on top. */
 	const uint64_t used = disk_mib(base);
 	const uint32_t disk = DEFAULT_DISK_MIB + (used > DEFAULT_DISK_MIB / 2 ? used : 0);
+	struct sandbox_spec stored;
 
+	settings_load(&stored, SETTINGS_SIZE, base->settings);
 	return (struct vm_size){
-		.cpus = choose_size(size.cpus, base, "cpus", DEFAULT_CPUS),
-		.memory_mib = choose_size(size.memory_mib, base, "memory_mib", DEFAULT_MEMORY_MIB),
-		.disk_mib = choose_size(size.disk_mib, base, "disk_mib", disk),
+		.cpus = size.cpus		 ?:
+				stored.size.cpus ?:
+						   DEFAULT_CPUS,
+		.memory_mib = size.memory_mib		     ?:
+				      stored.size.memory_mib ?:
+							       DEFAULT_MEMORY_MIB,
+		.disk_mib = size.disk_mib		 ?:
+				    stored.size.disk_mib ?:
+							   disk,
+		.cpu_baseline = size.cpu_baseline ?: stored.size.cpu_baseline,
 	};
 }
 
@@ -92,11 +95,18 @@ static int list_sources(struct snapshot *snapshot, struct err *e)
 {
 	const struct base *base = snapshot->base;
 	const struct vm_size size = snapshot->size;
+	const char *baseline = size.cpu_baseline ? cpu_baseline_names[size.cpu_baseline] : "";
 
 	if (size.disk_mib < disk_mib(base))
 		return fail(e, "%s needs a disk of %" PRIu64 " MiB or more; raise --disk",
 			    base->title, disk_mib(base));
-	snapshot->name = xasprintf("%ucpu-%umib-%umib", size.cpus, size.memory_mib, size.disk_mib);
+	if (size.cpu_baseline && OWN_MACHINE != EM_X86_64)
+		return fail_as(
+			e, ERR_INVALID,
+			"the CPU baseline %s is for x86-64, and this host is not; leave it out",
+			baseline);
+	snapshot->name = xasprintf("%ucpu-%umib-%umib%s%s", size.cpus, size.memory_mib,
+				   size.disk_mib, *baseline ? "-" : "", baseline);
 
 	scoped_fd kernel = installed_open(GUEST_KERNEL, e);
 	if (kernel < 0)

@@ -93,6 +93,14 @@ static int put(struct vm *vm, const char *path, const struct vm_request *request
 			    e);
 }
 
+static int put_baseline(struct vm *vm, enum cpu_baseline baseline, struct err *e)
+{
+	if (baseline == CPU_BASELINE_HOST)
+		return 0;
+	return monitor_call(&vm->monitor, "PUT", "/cpu-config",
+			    json_pack("{ss}", "baseline", cpu_baseline_names[baseline]), NULL, e);
+}
+
 int vm_configure(struct vm *vm, const struct record *record, struct err *e)
 {
 	const struct vm_size size = record->size;
@@ -113,7 +121,8 @@ int vm_configure(struct vm *vm, const struct record *record, struct err *e)
 	    pass(&boot, boot.body, "initrd_path", installed_open("guest/initrd", e)) < 0)
 		return -1;
 	if (monitor_start(&vm->monitor, e) < 0 || put(vm, "/machine-config", &machine, e) < 0 ||
-	    put(vm, "/boot-source", &boot, e) < 0 || put(vm, "/drives/root", &drive, e) < 0)
+	    put_baseline(vm, size.cpu_baseline, e) < 0 || put(vm, "/boot-source", &boot, e) < 0 ||
+	    put(vm, "/drives/root", &drive, e) < 0)
 		return -1;
 	return put(vm, "/vsock", &vsock, e);
 }

@@ -98,10 +98,10 @@ struct workspace_cache *upload_prepare(const struct sandbox_spec *spec)
 	reset_upload(workspace);
 	secrets_free(&workspace->secrets);
 	secrets_from_rules(&workspace->secrets, spec->network.secrets);
-	buffer_printf(&key, "%s\n%s\n%s\n%u %u %u\n%s\n%s\n%s\n", workspace->user ?: "",
+	buffer_printf(&key, "%s\n%s\n%s\n%u %u %u %u\n%s\n%s\n%s\n", workspace->user ?: "",
 		      spec->image ?: "", spec->template ?: "", spec->size.cpus,
-		      spec->size.memory_mib, spec->size.disk_mib, workspace->excludes,
-		      workspace->includes, workspace->path);
+		      spec->size.memory_mib, spec->size.disk_mib, spec->size.cpu_baseline,
+		      workspace->excludes, workspace->includes, workspace->path);
 	buffer_append(&key, workspace->secrets.values.bytes, workspace->secrets.values.len);
 	workspace_cache_name(&workspace->cache, &key);
 	return &workspace->cache;

@@ -356,7 +356,8 @@ int template_builder_start(struct service *service, json_t *row, const char *ten
 				 .tenant = xstrdup(tenant),
 				 .request = json_incref(request),
 				 .size = { .cpus = number_at(metadata, "cpus"),
-					   .memory_mib = number_at(metadata, "memory_mib") },
+					   .memory_mib = number_at(metadata, "memory_mib"),
+					   .cpu_baseline = service->settings.size.cpu_baseline },
 				 .machine = UNASSIGNED_INIT,
 				 .step = "base" };
 	if (admit(build, e) == 0)

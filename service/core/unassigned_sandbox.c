@@ -47,6 +47,9 @@ int unassigned_create(struct service *service, struct unassigned *made, const ch
 		      const char *image, struct vm_size size, struct err *e)
 {
 	char id[ID_SIZE];
+
+	size.cpu_baseline = service->settings.size.cpu_baseline ?: size.cpu_baseline;
+
 	const struct sandbox_spec spec = { .name = service_make_id(service, id),
 					   .image = image,
 					   .template = template,

@@ -136,6 +136,7 @@ def test_bad_calls_fail_with_a_reason(wick, handle):
 
     for spec, message in (
         (Spec(cpus=33), "cpus is 33; give a number from 1 to 32"),
+        (Spec(cpu_baseline="v9"), "'v9' is invalid; give x86-64-v3 or"),
         (Spec(template_name="nonesuch"), "there is no template 'nonesuch'"),
         (Spec(env=["A"]), "the variable 'A' is invalid"),
         (Spec(size=0), "each struct's size"),

@@ -52,3 +52,15 @@ def test_snapshots_forks_and_builds_get_the_operators_present_limits(service, cr
     assert limits_of(service, unlimited) == NO_LIMITS
     unlimited.commands.run(MANY_PROCESSES)
     assert all(map(Sandbox.delete_snapshot, ["earlier", "later"]))
+
+
+def test_the_operators_cpu_baseline_holds_for_sandboxes_and_builds(service, create):
+    create().create_snapshot("unpinned")
+    service.start("--cpu-baseline", "x86-64-v3")
+    Template.build(Template().from_template("unpinned"), "pinned", cpu_count=1, memory_mb=512)
+    for sandbox in (create(), create("pinned")):
+        assert record_of(service, sandbox)["cpu_baseline"] == "x86-64-v3"
+
+    service.start()
+    assert "cpu_baseline" not in record_of(service, create())
+    assert all(map(Sandbox.delete_snapshot, ["unpinned", "pinned"]))

@@ -42,6 +42,7 @@ class Spec(Sized):
         *fields(TEXT, "user workdir"),
         *fields(LIST, "allow secrets publish"),
         *fields(c.c_uint64, "max_connections net_bytes_per_s max_traffic"),
+        ("cpu_baseline", TEXT),
     )
 
 
