@@ -10,6 +10,7 @@
 #include "base/kvm/device.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/trial_jail.h"
 #include "jailer/host_features.h"
 #include "sandbox/store.h"
 
@@ -89,7 +90,7 @@ static int check_namespaces(struct err *e)
 	if (e->errnum == ENOSPC)
 		return advise(e, "raise the limits in /proc/sys/user");
 	if (!rootless)
-		return advise(e, "give this container CAP_SYS_ADMIN");
+		return advise(e, "give this container CAP_SYS_ADMIN, or wick-jailer --rootless");
 	return advise(e, "run wick-jailer as root, or set the sysctl "
 			 "kernel.unprivileged_userns_clone to 1, or on Ubuntu load Wick's "
 			 "AppArmor profile");
@@ -160,6 +161,7 @@ static const struct check requirements[] = {
 	{ "KVM", check_kvm, "/dev/kvm creates virtual machines" },
 	{ "seccomp", check_seccomp, "system calls can be filtered" },
 	{ "files", check_files, "the monitor, guest kernel, agent and image are in place" },
+	{ "jail", trial_jail_run, "a monitor starts in a sandbox's jail" },
 	{ "store", store_check, "the data folder can be written" },
 };
 

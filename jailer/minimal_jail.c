@@ -1,6 +1,7 @@
 #include "jailer/minimal_jail.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -14,6 +15,7 @@
 #include "base/file.h"
 #include "base/kvm/device.h"
 #include "base/text.h"
+#include "jailer/host_features.h"
 #include "jailer/landlock.h"
 #include "jailer/namespaces.h"
 #include "jailer/privileges.h"
@@ -24,62 +26,92 @@
 #define OPEN_FILES_MAX 2048
 /* Above the ids of users and containers. Adding the owner's PID keeps owners apart. */
 #define FIRST_ID 0x70000000
+/* To make a jail, give it ids of its own, and kill it later. */
+#define ROOT_CAPABILITIES                                                         \
+	(BIT(CAP_SYS_ADMIN) | BIT(CAP_MKNOD) | BIT(CAP_CHOWN) | BIT(CAP_SETUID) | \
+	 BIT(CAP_SETGID) | BIT(CAP_SETPCAP) | BIT(CAP_KILL))
 
-/* Root in a container's user namespace has too few ids, and cannot make a device node. */
+/*
+ * A container's root usually lacks some of the capabilities. In a user namespace it has them, but
+ * has too few ids, and cannot make a device node.
+ */
 static bool is_hosts_root(void)
 {
 	scoped_buffer map = { 0 };
 
-	return geteuid() == 0 &&
+	return geteuid() == 0 && host_grants_capabilities(ROOT_CAPABILITIES) &&
 	       (file_read_at(AT_FDCWD, "/proc/self/uid_map", 16 * KiB, &map) < 0 ||
 		strstr((char *)map.bytes, " 4294967295\n"));
 }
 
-static int add_kvm(int root, const struct options *options)
+/* A container's profile may refuse any one of these calls, so each error names its call. */
+static int make_tmpfs(struct err *e)
+{
+	scoped_fd context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+
+	if (context < 0)
+		return fail_errno(e, "fsopen");
+	if (fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
+	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+		return fail_errno(e, "fsconfig");
+
+	const int root = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+	return root < 0 ? fail_errno(e, "fsmount") : root;
+}
+
+static int mount_root(struct err *e)
+{
+	scoped_fd root = make_tmpfs(e);
+
+	if (root < 0)
+		return -1;
+	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+		return fail_errno(e, "mount");
+	if (move_mount(root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		return fail_errno(e, "move_mount");
+	return fd_take(&root);
+}
+
+static int add_kvm(int root, const struct options *options, struct err *e)
 {
 	const char *name = "dev/kvm";
 	struct stat st;
 
-	if (stat(KVM_PATH, &st) < 0 || mkdirat(root, "dev", 0755) < 0)
-		return -1;
+	if (stat(KVM_PATH, &st) < 0)
+		return fail_errno(e, "stat");
+	if (mkdirat(root, "dev", 0755) < 0)
+		return fail_errno(e, "mkdirat");
+	if (mknodat(root, name, (options->rootless ? S_IFREG : S_IFCHR) | 0600, st.st_rdev) < 0)
+		return fail_errno(e, "mknodat");
 	if (!options->rootless) {
-		if (mknodat(root, name, S_IFCHR | 0600, st.st_rdev) < 0)
-			return -1;
-		return fchownat(root, name, options->uid, options->gid, 0);
+		if (fchownat(root, name, options->uid, options->gid, 0) < 0)
+			return fail_errno(e, "fchownat");
+		return 0;
 	}
 
 	scoped_fd node = open_tree(AT_FDCWD, KVM_PATH, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-	if (node < 0 || mknodat(root, name, S_IFREG | 0600, 0) < 0)
-		return -1;
-	return move_mount(node, "", root, name, MOVE_MOUNT_F_EMPTY_PATH);
-}
-
-static int make_tmpfs(void)
-{
-	scoped_fd context = fsopen("tmpfs", FSOPEN_CLOEXEC);
-
-	if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
-	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
-		return -1;
-	return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+	if (node < 0)
+		return fail_errno(e, "open_tree");
+	if (move_mount(node, "", root, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		return fail_errno(e, "move_mount");
+	return 0;
 }
 
 static int enter_root(const struct options *options, struct err *e)
 {
-	scoped_fd root = make_tmpfs();
+	scoped_fd root = mount_root(e);
 
 	umask(0);
-	if (root < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
-	    move_mount(root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0) {
-		(void)fail_errno(e, "mount the jail's root");
-		return advise(e, "see 'wick doctor'");
-	}
-	if (add_kvm(root, options) < 0)
-		return fail_errno(e, "put " KVM_PATH " in the jail");
-	if (fchdir(root) < 0 || namespaces_pivot("the jail's tmpfs", e) < 0)
+	if (root < 0)
+		return wrap(e, "mount the jail's root");
+	if (add_kvm(root, options, e) < 0)
+		return wrap(e, "put " KVM_PATH " in the jail");
+	if (fchdir(root) < 0)
+		return fail_errno(e, "enter the jail's tmpfs");
+	if (namespaces_pivot("the jail's tmpfs", e) < 0)
 		return -1;
 	if (mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | ROOT_MOUNT_FLAGS, NULL) < 0)
-		return fail_errno(e, "make the jail's root read-only");
+		return fail_errno(e, "make the jail's root read-only: mount");
 	return 0;
 }
 
@@ -87,13 +119,14 @@ static int enter_root(const struct options *options, struct err *e)
 static int enter_and_exec(int program, char *const *arguments, const struct options *options,
 			  struct err *e)
 {
-	if ((options->rootless && namespaces_map_ids(options, e) < 0) ||
-	    enter_root(options, e) < 0 || landlock_confine(program, e) < 0 ||
-	    privileges_drop(options, e) < 0)
+	if (options->rootless && namespaces_map_ids(options, e) < 0)
 		return -1;
+	if (enter_root(options, e) < 0 || landlock_confine(program, e) < 0 ||
+	    privileges_drop(options, e) < 0)
+		return host_has_refused(e) ? advise(e, "see 'wick doctor'") : -1;
 	prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of ids would clear it */
 	execveat(program, "", arguments, (char *[]){ NULL }, AT_EMPTY_PATH);
-	(void)fail_errno(e, "execute %s", arguments[0]);
+	(void)fail_errno(e, "execute %s: execveat", arguments[0]);
 	return e->errnum == EACCES ? advise(e, "let every user execute it") : -1;
 }
 
@@ -118,13 +151,16 @@ pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, si
 	const pid_t pid = (pid_t)syscall(SYS_clone, flags, 0, 0, 0, 0);
 
 	if (pid < 0) {
-		(void)fail_errno(e, "create the jail's namespaces");
+		(void)fail_errno(e, "create the jail's namespaces: clone");
 		return advise(e, "see 'wick doctor'");
 	}
 	if (pid == 0) {
 		program = child_detach_for_exec(program, fds, fd_count);
-		if (program >= 0 && enter_and_exec(program, arguments, &options, e) < 0)
-			text_print_err("Error", e);
+		if (program < 0)
+			(void)fail_errno(e, "close the descriptors that the jail must not have");
+		else
+			enter_and_exec(program, arguments, &options, e);
+		text_print_err("Error", e);
 		_exit(EXIT_FAILURE);
 	}
 	return pid;

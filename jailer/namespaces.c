@@ -83,11 +83,11 @@ static int bind_devices(const struct jail *jail, struct err *e)
 int namespaces_pivot(const char *title, struct err *e)
 {
 	if (syscall(SYS_pivot_root, ".", ".") < 0) {
-		(void)fail_errno(e, "make %s the root", title);
+		(void)fail_errno(e, "make %s the root: pivot_root", title);
 		return e->errnum == EINVAL ? advise(e, "leave the chroot or initramfs first") : -1;
 	}
 	if (umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
-		return fail_errno(e, "detach the host's root");
+		return fail_errno(e, "detach the host's root: umount2");
 	return 0;
 }
 

@@ -25,8 +25,12 @@ static int explain_open_failure(struct err *e)
 	case EACCES:
 	case EPERM:
 		return advise(e, "join the group that owns it (sudo usermod -aG kvm $USER) and log "
-				 "in again, or pass the device to this container");
+				 "in again, or give this container the device and that group");
 	case ENOENT:
+		if (access("/sys/class/misc/kvm", F_OK) == 0)
+			return advise(e, "this kernel has KVM, so start the container with "
+					 "--device /dev/kvm");
+		__attribute__((fallthrough));
 	case ENODEV:
 	case ENXIO:
 		return advise(e, "enable virtualization in the firmware and, on x86-64, load "

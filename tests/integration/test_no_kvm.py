@@ -11,8 +11,12 @@ START = ("PUT", "/actions", {"action_type": "InstanceStart"})
 # Each script hides the real device, so the stand-in for PVM is safe to get wrong.
 HOSTS = {
     "missing": (
-        "mount -t tmpfs tmpfs /dev; touch /dev/null",
+        "mount -t tmpfs tmpfs /dev; touch /dev/null; mount -t tmpfs tmpfs /sys/class/misc",
         "open /dev/kvm: No such file or directory; enable virtualization in the firmware",
+    ),
+    "not passed on": (
+        "mount -t tmpfs tmpfs /dev; touch /dev/null",
+        "open /dev/kvm: No such file or directory; this kernel has KVM, so start the container",
     ),
     "forbidden": (
         "chmod 0 {stand_in}; mount --bind {stand_in} /dev/kvm; "
@@ -40,7 +44,7 @@ def watch_for_opens(path):
 
 def test_doctor_on_a_good_host(wick):
     done = wick("doctor")
-    assert (done.returncode, done.stdout.count(b"ok  ")) == (0, 4)
+    assert (done.returncode, done.stdout.count(b"ok  ")) == (0, 5)
     assert done.stdout.endswith(b"This host can run microVMs.\n")
 
 
