@@ -168,16 +168,17 @@ static void send_request(struct input text)
 
 static void use_config(const struct vm_config *config)
 {
-	struct cpuid cpuid = { .count = 2, .entries = { { .function = 0 }, { .function = 1 } } };
+	struct cpu_model cpu = { .cpuid = { .count = 2, .entries[1] = { .function = 1 } } };
 	scoped_buffer cmdline = { 0 };
-	struct msr_patterns msrs;
 
 	check_round_trip(&vm_schema, config);
 	if (accepted(boot_cmdline(config, &cmdline, &last_error)))
 		require(cmdline.len <= CMDLINE_MAX &&
 			strlen((char *)cmdline.bytes) == cmdline.len - 1);
 	/* A template that passed the check can fail only for what the host lacks. */
-	if (config->cpu && cpu_template_apply(config->cpu, -1, &cpuid, &msrs, &last_error) < 0)
+	if (config->cpu && (cpu_model_shape(&cpu, &(struct machine_config){ .vcpu_count = 1 },
+					    config->cpu, -1, &last_error) < 0 ||
+			    cpu_template_require_leaves(config->cpu, &cpu.cpuid, &last_error) < 0))
 		require(last_error.code == ERR_INCOMPATIBLE);
 	for (size_t i = 0; config->mmds && i < config->mmds->network_interfaces.count; i++)
 		require(config_mmds_address(config,
