@@ -1,11 +1,36 @@
 #include "base/child.h"
 
 #include <fcntl.h>
+#include <linux/sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/fd.h"
+#include "base/file.h"
+
+int child_clone_into(int cgroup, uint64_t flags)
+{
+	struct clone_args args = { .flags = flags | CLONE_INTO_CGROUP,
+				   .exit_signal = SIGCHLD,
+				   .cgroup = cgroup };
+
+	return (int)syscall(SYS_clone3, &args, sizeof(args));
+}
+
+int child_start_in(int cgroup, uint64_t flags)
+{
+	pid_t pid = cgroup < 0 ? -1 : child_clone_into(cgroup, flags);
+
+	if (pid >= 0)
+		return pid;
+	/* Containers filter clone3() out. */
+	pid = (pid_t)syscall(SYS_clone, flags | SIGCHLD, 0, 0, 0, 0);
+	if (pid == 0 && cgroup >= 0)
+		file_set(cgroup, "cgroup.procs", "0");
+	return pid;
+}
 
 int child_detach(const int *fds, size_t count)
 {

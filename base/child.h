@@ -7,6 +7,14 @@
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"
 
 /*
+ * As clone() with @flags and no new stack, but the child begins in @cgroup, a folder of cgroup v2.
+ * Moving it there afterwards would wait for an RCU grace period. The caller has one thread.
+ */
+int child_clone_into(int cgroup, uint64_t flags);
+/* The same, for a @cgroup that is optional or -1. It falls back on moving the child. */
+int child_start_in(int cgroup, uint64_t flags);
+
+/*
  * Gives each of @fds its index as its number, with /dev/null for -1, and closes all others. The
  * child also gets a session of its own, and no blocked signal. Sets errno on failure.
  */

@@ -49,6 +49,7 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 
 	const int status = subcommand->run(&options, e);
 	store_collect_garbage();
+	cgroups_sweep();
 	return status;
 }
 

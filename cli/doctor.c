@@ -165,6 +165,11 @@ static const struct check requirements[] = {
 	{ "store", store_check, "the data folder can be written" },
 };
 
+static const struct check sandbox_cgroups = {
+	"sandbox cgroups", cgroups_check,
+	"each sandbox gets a CPU weight, and limits on memory and threads"
+};
+
 static const struct check protections[] = {
 	{ "namespaces", check_namespaces, "a monitor sees only its own folder" },
 	{ "own ids", check_own_ids, "each monitor can have a uid and gid of its own" },
@@ -204,6 +209,7 @@ static int examine(const struct options *options, struct err *e)
 		can_run &= passes;
 		has_kvm &= passes || requirements[i].run != check_kvm;
 	}
+	print_check(&sandbox_cgroups, "yes", "no", 7);
 	printf("\nThe protections of a jail that this user starts with wick-jailer:\n");
 	for (size_t i = 0; i < ARRAY_SIZE(protections); i++)
 		print_check(&protections[i], "yes", "no", 10);

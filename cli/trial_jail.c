@@ -102,7 +102,7 @@ static int start_and_wait(int program, struct err *e)
 {
 	char *const argv[] = { "wick-vmm", "--version", NULL };
 	const int fds[] = { -1, -1, -1 };
-	const pid_t pid = minimal_jail_start(program, argv, fds, ARRAY_SIZE(fds), e);
+	const pid_t pid = minimal_jail_start(program, argv, fds, ARRAY_SIZE(fds), -1, e);
 
 	if (pid < 0)
 		return explain(e);

@@ -1,14 +1,12 @@
 #include "jailer/cgroups.h"
 
 #include <fcntl.h>
-#include <linux/sched.h>
 #include <mntent.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/child.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "jailer/host_features.h"
@@ -208,12 +206,7 @@ pid_t cgroups_fork_into(struct cgroups *cgroups)
 	if (cgroups->version == 1 || cgroups->count == 0)
 		return fork();
 
-	struct clone_args arguments = {
-		.flags = CLONE_INTO_CGROUP,
-		.exit_signal = SIGCHLD,
-		.cgroup = leaf(&cgroups->groups[0])->fd,
-	};
-	const pid_t child = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
+	const pid_t child = child_clone_into(leaf(&cgroups->groups[0])->fd, 0);
 
 	/* Containers filter clone3() out. If the cgroup is at fault, joining it will say so. */
 	if (child < 0)

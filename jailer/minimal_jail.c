@@ -8,7 +8,6 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "base/child.h"
 #include "base/fd.h"
@@ -131,7 +130,7 @@ static int enter_and_exec(int program, char *const *arguments, const struct opti
 }
 
 pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, size_t fd_count,
-			 struct err *e)
+			 int cgroup, struct err *e)
 {
 	const bool rootless = !is_hosts_root();
 	struct rlimit files = { .rlim_max = OPEN_FILES_MAX };
@@ -147,8 +146,8 @@ pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, si
 		.gid = rootless ? getegid() : FIRST_ID + (gid_t)getpid(),
 		.open_files_max = min_u64(files.rlim_max, OPEN_FILES_MAX),
 	};
-	const int flags = NAMESPACES | (rootless ? CLONE_NEWUSER : 0) | SIGCHLD;
-	const pid_t pid = (pid_t)syscall(SYS_clone, flags, 0, 0, 0, 0);
+	const int flags = NAMESPACES | (rootless ? CLONE_NEWUSER : 0);
+	const pid_t pid = child_start_in(cgroup, flags);
 
 	if (pid < 0) {
 		(void)fail_errno(e, "create the jail's namespaces: clone");

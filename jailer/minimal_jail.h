@@ -10,8 +10,8 @@
 
 /*
  * Runs a static program, in namespaces of its own, with @fds as its descriptors from 0 on, and
- * returns its PID. A failure inside the jail is printed on its standard error, and reaches @e only
- * if that is in shared memory. The caller has one thread.
+ * returns its PID. It starts in @cgroup, unless that is -1. A failure inside the jail is printed on
+ * its standard error, and reaches @e only if that is in shared memory. The caller has one thread.
  */
 pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, size_t fd_count,
-			 struct err *e);
+			 int cgroup, struct err *e);

@@ -82,6 +82,15 @@ uint64_t host_memory_mib(void);
 /* What could be had now without swapping. */
 uint64_t host_memory_available_mib(void);
 
+/* Sandboxes get cgroups of their own wherever the host allows it, unless this variable is 0. */
+#define CGROUPS_VARIABLE "WICK_CGROUPS"
+/* Fails, with a remedy, unless this process's sandboxes would get all limits. Changes nothing. */
+must_check int cgroups_check(struct err *e);
+/* Does now what the first start would, and restores the limits that a unit's restart has lifted. */
+void cgroups_prepare(void);
+/* Removes the cgroups that killed keepers have left in this process's cgroup. */
+void cgroups_sweep(void);
+
 /*
  * The store's runs and its service share one budget of memory, unless their user gives them limits.
  * The service's entry in the account lasts until it closes the descriptor from admission_open().

@@ -78,6 +78,7 @@ static int start(struct service *service, struct http_server *server, const char
 {
 	if (spawn_thread_start(e) < 0 || lock_store(e) < 0 || http_listen(server, e) < 0)
 		return -1;
+	cgroups_prepare();
 	router_install(server, service);
 	service->accounts.connections_max = connections_max();
 	service->db = service_open_store(node_name, e);

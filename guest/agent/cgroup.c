@@ -2,15 +2,13 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/sched.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 
+#include "base/child.h"
 #include "base/dir.h"
 #include "base/fd.h"
 #include "base/file.h"
@@ -183,16 +181,12 @@ struct cgroup *cgroup_take(struct loop *loop, uint64_t process_max)
 	return cgroup;
 }
 
-/* Clones into the cgroup, since moving a process afterwards waits for an RCU grace period. */
 pid_t cgroup_fork(const struct cgroup *cgroup)
 {
 	if (!cgroup)
 		return fork();
 
-	struct clone_args args = { .flags = CLONE_INTO_CGROUP,
-				   .exit_signal = SIGCHLD,
-				   .cgroup = cgroup->dir };
-	const pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof(args));
+	const pid_t pid = child_clone_into(cgroup->dir, 0);
 	if (pid < 0 && errno != EAGAIN && errno != ENOMEM)
 		return fork();
 	return pid;

@@ -55,6 +55,7 @@ static bool start_worker(void)
 		return false;
 	if (!passed.count) {
 		store_collect_garbage();
+		cgroups_sweep();
 		return true;
 	}
 
@@ -136,5 +137,6 @@ int fork_server_run(const char *home)
 			reap(fds[1].fd);
 	}
 	store_collect_garbage();
+	cgroups_sweep();
 	return EXIT_SUCCESS;
 }

@@ -17,6 +17,7 @@
 #include "sandbox/audit/writer.h"
 #include "sandbox/exec/command_lock.h"
 #include "sandbox/exec/job_file.h"
+#include "sandbox/keeper/cgroup_limits.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/keeper/job_watch.h"
 #include "sandbox/keeper/port_listeners.h"
@@ -46,6 +47,7 @@ static struct job_watch jobs = { .record = &guest.record, .loop = &loop };
 static struct watch listener, lease, monitor_end, signals;
 static struct timer lifetime, scan_timer;
 static size_t client_count;
+static int cgroup_parent = -1;
 
 static void reply(int fd, enum keeper_reply status, const char *text)
 {
@@ -59,6 +61,7 @@ static _Noreturn void clean_up_and_exit(void)
 {
 	ports_close_others(NULL);
 	monitor_stop(&guest.vm.monitor);
+	cgroup_remove(&guest.vm.monitor.cgroup);
 	proxy_stop(&proxy);
 	unlinkat(guest.record.dir, KEEPER_VSOCK, 0);
 	unlinkat(guest.record.dir, KEEPER_CONTROL, 0);
@@ -322,6 +325,16 @@ static int start_watch(struct watch *watch, int fd, uint32_t events, watch_fn *r
 	return watch_set(watch, events);
 }
 
+static void prepare_cgroups(void)
+{
+	cgroup_parent = cgroup_prepare_parent();
+	if (cgroup_parent < 0)
+		return;
+
+	const struct cgroup_limits limits = monitor_limits(&guest.record);
+	guest.vm.monitor.cgroup = cgroup_create(cgroup_parent, "monitor", guest.record.id, &limits);
+}
+
 /* This precedes the guest's start, so that a port that is taken changes nothing. */
 static int prepare_network(struct err *e)
 {
@@ -331,7 +344,7 @@ static int prepare_network(struct err *e)
 		return -1;
 	if (!network && strcmp(guest.record.id, AUDIT_BUILD_ID) == 0)
 		return 0; /* so the monitor refuses the guest's calls */
-	if (proxy_open(&proxy, &guest.record, &loop, e) < 0)
+	if (proxy_open(&proxy, &guest.record, &loop, cgroup_parent, e) < 0)
 		return -1;
 	guest.vm.calls = proxy.callers_end;
 	return ports_open(&proxy, network, e);
@@ -373,6 +386,7 @@ static int start(struct err *why_booted, struct err *e)
 	if (record_load(&guest.record, e) < 0)
 		return -1;
 	record_remove_strays(&guest.record);
+	prepare_cgroups();
 	if (loop_init(&loop, e) < 0 || prepare_network(e) < 0)
 		return -1;
 

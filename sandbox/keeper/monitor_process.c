@@ -34,7 +34,8 @@ static int start(struct monitor *monitor, char *const *argv, const int *fds, siz
 	all[STDOUT_FILENO] = all[STDERR_FILENO] = output[1];
 	memcpy(all + FIRST_FD, fds, count * sizeof(*fds));
 	monitor->output_fd = output[0];
-	monitor->pid = minimal_jail_start(program, argv, all, FIRST_FD + count, e);
+	monitor->pid = minimal_jail_start(program, argv, all, FIRST_FD + count,
+					  cgroup_fd(monitor->cgroup), e);
 	close(output[1]);
 	return monitor->pid < 0 ? -1 : 0;
 }
@@ -103,8 +104,11 @@ int monitor_explain_end(struct monitor *monitor, struct err *e)
 	static const char *const markers[] = { "Error: ", "wick-agent: ", "Kernel panic",
 					       "The microVM has ended" };
 	scoped_buffer output = { 0 };
-	ssize_t got = read(monitor->output_fd, buffer_reserve(&output, OUTPUT_MAX + 1), OUTPUT_MAX);
 
+	if (cgroup_check_oom(monitor->cgroup, "the sandbox's monitor", e) < 0)
+		return -1;
+
+	ssize_t got = read(monitor->output_fd, buffer_reserve(&output, OUTPUT_MAX + 1), OUTPUT_MAX);
 	output.len = got > 0 ? got : 0;
 	for (size_t i = 0; i < output.len; i++)
 		output.bytes[i] = output.bytes[i] ?: ' ';

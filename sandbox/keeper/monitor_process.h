@@ -3,12 +3,13 @@
 
 #include <sys/types.h>
 
-#include "base/err.h"
+#include "sandbox/cgroup/cgroup.h"
 
 struct monitor {
 	pid_t pid;
-	int api_fd;    /* the monitor ends when this is closed, so it cannot outlive us */
-	int output_fd; /* its log and the guest's console */
+	int api_fd;	       /* the monitor ends when this is closed, so it cannot outlive us */
+	int output_fd;	       /* its log and the guest's console */
+	struct cgroup *cgroup; /* to start it in; or NULL */
 };
 
 #define MONITOR_INIT { .api_fd = -1, .output_fd = -1 }

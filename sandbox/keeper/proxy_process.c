@@ -15,6 +15,7 @@
 #include "proto/egress.h"
 #include "proto/network_usage.h"
 #include "sandbox/audit/writer.h"
+#include "sandbox/keeper/cgroup_limits.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/network/config.h"
 #include "sandbox/store/installed_programs.h"
@@ -26,7 +27,8 @@
 #define ROOTS_MAX (4 * MiB)
 
 /* Gives the read end of the proxy's standard error as @stderr_fd. */
-static pid_t spawn(const char *mode, int *fds, size_t count, int *stderr_fd, struct err *e)
+static pid_t spawn(const char *mode, int *fds, size_t count, int cgroup, int *stderr_fd,
+		   struct err *e)
 {
 	int program = installed_helper(HELPER_EGRESS, e);
 	int ends[2];
@@ -38,7 +40,7 @@ static pid_t spawn(const char *mode, int *fds, size_t count, int *stderr_fd, str
 	*stderr_fd = ends[0];
 
 	scoped_fd theirs = fds[STDERR_FILENO] = ends[1];
-	const pid_t pid = fork();
+	const pid_t pid = child_start_in(cgroup, 0);
 	if (pid == 0) {
 		child_ignore_termination(); /* it ends when its control socket does */
 		program = child_detach_for_exec(program, fds, count);
@@ -81,7 +83,7 @@ int proxy_make_ca(int dir, struct err *e)
 	if (key < 0 || public < 0)
 		return fail_errno(e, "create a file in the store");
 
-	const pid_t pid = spawn(EGRESS_MAKE_CA, fds, ARRAY_SIZE(fds), &stderr_fd, e);
+	const pid_t pid = spawn(EGRESS_MAKE_CA, fds, ARRAY_SIZE(fds), -1, &stderr_fd, e);
 	if (pid < 0 || await_end(pid, stderr_fd, e) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(roots) && !text.len; i++) {
@@ -145,8 +147,11 @@ static void reap(struct proxy *proxy)
 	proxy->pid = 0;
 	watch_close(&proxy->control);
 	watch_set(&proxy->calls, EPOLLIN);
-	if (await_end(pid, stderr_fd, &e) < 0)
+	if (await_end(pid, stderr_fd, &e) < 0) {
+		(void)!cgroup_check_oom(proxy->cgroup, "wick-egress", &e); /* the deeper cause */
 		report_failure(proxy, &e);
+	}
+	cgroup_remove(&proxy->cgroup);
 }
 
 static void flush_later(struct proxy *proxy)
@@ -243,7 +248,11 @@ static int start(struct proxy *proxy, struct err *e)
 		return fail_errno(e, "start it");
 	if (send_rules(proxy, e) < 0)
 		return -1;
-	return spawn(EGRESS_SERVE, fds, ARRAY_SIZE(fds), &proxy->stderr_fd, e);
+
+	const struct cgroup_limits limits = proxy_limits();
+	proxy->cgroup = cgroup_create(proxy->cgroup_parent, "proxy", proxy->record->id, &limits);
+	return spawn(EGRESS_SERVE, fds, ARRAY_SIZE(fds), cgroup_fd(proxy->cgroup),
+		     &proxy->stderr_fd, e);
 }
 
 static void on_call(struct watch *watch, uint32_t events)
@@ -259,10 +268,12 @@ static void on_call(struct watch *watch, uint32_t events)
 	}
 	watch_close(&proxy->control);
 	fd_drop(&proxy->stderr_fd);
+	cgroup_remove(&proxy->cgroup);
 	report_failure(proxy, &e);
 }
 
-int proxy_open(struct proxy *proxy, const struct record *record, struct loop *loop, struct err *e)
+int proxy_open(struct proxy *proxy, const struct record *record, struct loop *loop,
+	       int cgroup_parent, struct err *e)
 {
 	int ends[2];
 
@@ -272,7 +283,11 @@ int proxy_open(struct proxy *proxy, const struct record *record, struct loop *lo
 		return fail_errno(e, "create a socket for the guest's calls");
 	setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){ CALLS_BUFFER }, sizeof(int));
 	*proxy = (struct proxy){
-		.record = record, .callers_end = ends[1], .control.fd = -1, .stderr_fd = -1
+		.record = record,
+		.callers_end = ends[1],
+		.control.fd = -1,
+		.cgroup_parent = cgroup_parent,
+		.stderr_fd = -1,
 	};
 	proxy->flush = proxy->back_off = TIMER_INIT;
 	proxy->calls = watch_make(loop, ends[0], on_call);

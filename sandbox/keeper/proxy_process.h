@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/timer.h"
+#include "sandbox/cgroup/cgroup.h"
 #include "sandbox/keeper/network_audit.h"
 
 struct proxy {
@@ -11,14 +12,16 @@ struct proxy {
 	struct watch calls, control;
 	struct timer back_off; /* while calls are left waiting */
 	struct network_audit audit;
-	struct timer flush; /* of the audit's sums */
+	struct timer flush;    /* of the audit's sums */
+	int cgroup_parent;     /* borrowed; or -1 */
+	struct cgroup *cgroup; /* only while it runs, as systemd removes empty ones */
 	pid_t pid;
 	int stderr_fd;
 };
 
 /* Starts no process yet. Until this is called, a zeroed proxy can only be stopped. */
 must_check int proxy_open(struct proxy *proxy, const struct record *record, struct loop *loop,
-			  struct err *e);
+			  int cgroup_parent, struct err *e);
 /* Returns once every connection is in the audit trail. */
 void proxy_stop(struct proxy *proxy);
 /*

@@ -52,6 +52,8 @@ static pid_t spawn(char *const *argv, const int *fds, int count, enum spawn_mode
 	scoped_heap char *program = installed_path(argv[0], e);
 	scoped_heap char *home = store_path("."), *real_home = realpath(home, NULL);
 	scoped_heap char *variable = xasprintf("WICK_HOME=%s", real_home ?: "");
+	scoped_heap char *cgroups = xasprintf(CGROUPS_VARIABLE "=%s",
+					      getenv(CGROUPS_VARIABLE) ?: "");
 	scoped(passed_fds_close) struct passed_fds copies = { 0 };
 	scoped(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
 	scoped(posix_spawnattr_destroy) posix_spawnattr_t attributes;
@@ -73,7 +75,7 @@ static pid_t spawn(char *const *argv, const int *fds, int count, enum spawn_mode
 	posix_spawnattr_setflags(&attributes,
 				 POSIX_SPAWN_SETSIGMASK | (detaches ? POSIX_SPAWN_SETSID : 0));
 	errno = posix_spawn(&pid, program, &actions, &attributes, argv,
-			    detaches ? (char *[]){ variable, NULL } : environ);
+			    detaches ? (char *[]){ variable, cgroups, NULL } : environ);
 	if (!errno)
 		return pid;
 	(void)fail_errno(e, "start %s", program);

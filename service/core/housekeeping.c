@@ -167,6 +167,7 @@ static void *flush_and_sweep(void *context)
 		capacity_flush(service);
 		/* A collection may have missed a folder while a starting child had it open. */
 		store_collect_garbage();
+		cgroups_sweep();
 		trim_heap();
 		if (seconds % SWEEP_PERIOD_S == 0) {
 			uploads_sweep();

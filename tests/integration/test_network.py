@@ -13,7 +13,7 @@ import pytest
 from harness import TIMEOUT, receive_all, receive_exactly, wait_for
 from harness.library import Command, Library, Options, Spec, WickError
 from harness.outside import FAR, FAR6, OWN, OWN6, new_secret, serve
-from harness.wick import Sandbox, children, install_copy
+from harness.wick import Sandbox, children, helper_of, install_copy
 
 GET = "wget -qO- "
 SERVERS = """cd /tmp; echo four >index.html; httpd -p 127.0.0.1:80
@@ -27,8 +27,7 @@ def fetch(outside, address, port):
 
 
 def proxy_of(sandbox):
-    names = {Path(f"/proc/{pid}/comm").read_text(): pid for pid in children(sandbox.keeper)}
-    return names.get("wick-egress\n")
+    return helper_of(sandbox.keeper, "wick-egress")
 
 
 def echo(connection):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, ROOT, TIMEOUT, wait_for
 from harness.jail import CGROUP2, remove_cgroups
-from harness.wick import Sandbox, Wick, children
+from harness.wick import Sandbox, Wick, cgroup_of, children
 
 pytestmark = pytest.mark.host_root
 
@@ -54,9 +54,10 @@ class Container:
             mount --bind /run/kvm /dev/kvm; mount -o remount,bind,ro /sys
             export container=test SYSTEMD_UNIT_PATH={units} SYSTEMD_GENERATOR_PATH=/missing
             exec /lib/systemd/systemd --unit=sysinit.target"""
-        enter = f'echo $$ >{cgroup}/cgroup.procs; exec "$@"'
-        unshare = ["unshare", "-pnC", "--kill-child", "--mount-proc"]
-        self.process = subprocess.Popen(["sh", "-ec", enter, "-", *unshare, "sh", "-ec", script])
+        # Only PID 1 enters, since systemd can enable no controller while an outsider is there.
+        enter = f'echo $$ >{cgroup}/cgroup.procs; exec unshare -C "$@"'
+        unshare = ["unshare", "-pn", "--kill-child", "--mount-proc"]
+        self.process = subprocess.Popen([*unshare, "sh", "-ec", enter, "-", "sh", "-ec", script])
         (self.pid,) = wait_for(lambda: children(self.process.pid), "the container")
         wait_for(Path(f"/proc/{self.pid}/root/run/systemd/private").exists, "systemd")
 
@@ -79,6 +80,7 @@ def disk(tmp_path_factory):
 def container(tmp_path, disk):
     disk.chmod(0o755)
     write_units(tmp_path, disk)
+    (CGROUP2 / "cgroup.subtree_control").write_text("+cpu +memory +pids")
     (cgroup := CGROUP2 / "container").mkdir()
     container = Container(tmp_path, cgroup)
     yield container
@@ -87,6 +89,13 @@ def container(tmp_path, disk):
     wait_for(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), "its end")
     remove_cgroups(cgroup)
     print((disk / "log").read_text())
+
+
+def monitor_cgroups():
+    monitors = subprocess.check_output(["pgrep", "-x", "wick-vmm"], text=True).split()
+    return [
+        cgroup for cgroup in map(cgroup_of, monitors) if cgroup.name.startswith("wick-sandbox.")
+    ]
 
 
 def test_a_restart_leaves_sandboxes_running_and_a_shutdown_saves_them_in_time(container, disk):
@@ -104,9 +113,21 @@ def test_a_restart_leaves_sandboxes_running_and_a_shutdown_saves_them_in_time(co
     sandboxes = [Sandbox(Wick(disk / "wick"), served), Sandbox(Wick(disk / "shell"), "mine")]
 
     keepers = container.sh("pgrep -xa wick-keeper | grep clone")
-    container.sh("systemctl restart wick")
-    assert container.sh("pgrep -xa wick-keeper | grep clone") == keepers
     assert len(keepers.splitlines()) == 2
+    cgroups = monitor_cgroups()
+    units = sorted(cgroup.parent.suffix for cgroup in cgroups)
+    assert units == [".scope", ".service"]
+    crash = """pid=$(systemctl show -P MainPID wick); kill -KILL $pid
+        until [ $(systemctl show -P NRestarts wick) != 0 ] && systemctl -q is-active wick; do
+            sleep 0.1
+        done"""
+    for event in ("true", "systemctl restart wick", crash):
+        container.sh(event)
+        assert container.sh("pgrep -xa wick-keeper | grep clone") == keepers
+        assert [(c / "memory.max").read_text() for c in cgroups] == [f"{640 << 20}\n"] * 2, event
+    container.sh("systemctl daemon-reload")
+    (ours,) = (cgroup for cgroup in cgroups if cgroup.parent.name == "wick.service")
+    assert (ours / "cpu.weight").read_text() == "100\n"
 
     os.kill(container.pid, POWER_OFF)
     container.process.wait(TIMEOUT)

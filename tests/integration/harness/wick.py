@@ -27,6 +27,18 @@ def children(pid):
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
+def helper_of(keeper, name):
+    """The PID of the keeper's child of that name, or None."""
+    return {Path(f"/proc/{pid}/comm").read_text().strip(): pid for pid in children(keeper)}.get(
+        name
+    )
+
+
+def cgroup_of(pid):
+    own = Path(f"/proc/{pid}/cgroup").read_text().split("0::/")[1]
+    return Path("/sys/fs/cgroup", own.strip())
+
+
 def data_runs(path):
     with path.open("rb") as file:
         end = 0
