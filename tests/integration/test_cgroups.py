@@ -1,11 +1,13 @@
 """The cgroups of sandboxes. test_systemd.py has those in units."""
 
+import contextlib
 import ctypes
 import errno
 import os
 import select
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -106,6 +108,19 @@ def test_a_guest_that_fills_its_ram_and_the_hosts_cache_forks_and_pauses(create)
     sandbox("pause")
     sandbox("resume")
     assert sandbox.sh(digest) == fork.sh(digest) == before
+
+
+def test_the_most_connections_all_stalled_stay_under_the_limits(wick, create):
+    sandbox = create("--max-connections=512", "--max-processes=1000", "--memory=1024", "-p8123:80")
+    sandbox.sh("nc -ll -p 80 -e cat /dev/zero >/dev/null 2>&1 &")
+    wait_for(lambda: ":80 " in sandbox.sh("netstat -ltn"), "the server")
+    with contextlib.ExitStack() as stack:
+        for _ in range(512):
+            client = stack.enter_context(socket.create_connection(("127.0.0.1", 8123), TIMEOUT))
+            assert client.recv(1) == b"\0"
+        cgroups = sandbox_cgroups()
+        print([(c.name, read(c, "memory.peak"), read(c, "memory.stat")[:200]) for c in cgroups])
+        assert [events(cgroup)["high"] + events(cgroup)["max"] for cgroup in cgroups] == [0, 0]
 
 
 def test_a_store_in_memory_has_no_memory_limit(wick):
