@@ -166,8 +166,9 @@ static const struct check requirements[] = {
 };
 
 static const struct check sandbox_cgroups = {
-	"sandbox cgroups", cgroups_check,
-	"each sandbox gets a CPU weight, and limits on memory and threads"
+	.name = "sandbox cgroups",
+	.run = cgroups_check,
+	.on_success = "each sandbox gets a CPU weight, and limits on memory and threads",
 };
 
 static const struct check protections[] = {

@@ -110,6 +110,7 @@ def test_a_guest_that_fills_its_ram_and_the_hosts_cache_forks_and_pauses(create)
     assert sandbox.sh(digest) == fork.sh(digest) == before
 
 
+@pytest.mark.soak
 def test_the_most_connections_all_stalled_stay_under_the_limits(wick, create):
     sandbox = create("--max-connections=512", "--max-processes=1000", "--memory=1024", "-p8123:80")
     sandbox.sh("nc -ll -p 80 -e cat /dev/zero >/dev/null 2>&1 &")
@@ -119,7 +120,6 @@ def test_the_most_connections_all_stalled_stay_under_the_limits(wick, create):
             client = stack.enter_context(socket.create_connection(("127.0.0.1", 8123), TIMEOUT))
             assert client.recv(1) == b"\0"
         cgroups = sandbox_cgroups()
-        print([(c.name, read(c, "memory.peak"), read(c, "memory.stat")[:200]) for c in cgroups])
         assert [events(cgroup)["high"] + events(cgroup)["max"] for cgroup in cgroups] == [0, 0]
 
 

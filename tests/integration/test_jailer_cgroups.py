@@ -1,4 +1,7 @@
-"""Cgroups of both versions. Those of v1 come first, while no v2 cgroup holds their controllers."""
+"""Cgroups of both versions. Those of v1 come first, while no v2 cgroup holds their controllers.
+
+Even a removed cgroup holds some, for as long as the page cache has anything that it read.
+"""
 
 import os
 import signal
@@ -71,6 +74,7 @@ def mount_v1(host, names):
     return top
 
 
+@pytest.mark.first
 def test_v1_with_each_controller_that_the_kernel_has(host, jail):
     tops = dict.fromkeys(["cpu", "cpuacct"], mount_v1(host, "cpu,cpuacct"))
     for name in v1_controllers().keys() - V1_WITHOUT_SETTINGS - tops.keys():
@@ -102,6 +106,7 @@ def test_v1_with_each_controller_that_the_kernel_has(host, jail):
     assert not any((top / "a/b/vm").exists() for top in tops.values())
 
 
+@pytest.mark.first
 def test_v1_with_the_controllers_that_have_nothing_to_set(host, jail):
     for name in sorted(V1_WITHOUT_SETTINGS & v1_controllers().keys()):
         top = mount_v1(host, name)
@@ -109,6 +114,7 @@ def test_v1_with_the_controllers_that_have_nothing_to_set(host, jail):
         assert not (top / "wick-vmm").exists()
 
 
+@pytest.mark.first
 def test_v1_refuses_a_missing_controller_by_name(host, jail):
     mount_v1(host, "pids")
     message = jail.refusal("--cgroup", "pids.max=9", "--cgroup", "memory.limit_in_bytes=1G")

@@ -19,7 +19,7 @@ def parse(description):
 
 
 def under_runc(bundle, uid):
-    """runc's own example, changed where Docker changes it, and given Wick's locale and host name."""
+    """runc's own example, changed where Docker changes it, with Wick's locale and host name."""
     runc = [BUILD / "tests/runc", "--root", bundle / "state"]
     (file := bundle / "config.json").unlink(missing_ok=True)
     subprocess.run([*runc, "spec"], cwd=bundle, check=True)
