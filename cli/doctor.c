@@ -9,7 +9,9 @@
 #include "base/fd.h"
 #include "base/kvm/device.h"
 #include "base/text.h"
+#include "cli/bug_report.h"
 #include "cli/commands.h"
+#include "cli/self_test.h"
 #include "cli/trial_jail.h"
 #include "jailer/host_features.h"
 #include "sandbox/store.h"
@@ -17,10 +19,13 @@
 #define LANDLOCK_ABI_WITH_SCOPES 6
 
 static const char help[] =
-	"Usage: wick doctor\n"
+	"Usage: wick doctor [--self-test]\n"
 	"Say whether this host can run microVMs, and what to do if not.\n"
 	"The exit status is 0 if it can, and 1 if it cannot.\n"
-	"Also say which of wick-jailer's protections are missing, and how to get them.\n";
+	"Also say which of wick-jailer's protections are missing, and how to get them.\n"
+	"\n"
+	"  --self-test            also test and time real guests, in a temporary store, and\n"
+	"                         print a report to paste into a bug\n";
 
 static int check_kvm(struct err *e)
 {
@@ -188,34 +193,50 @@ static const char ways_to_kvm[] =
 	"  A container       start it with --device /dev/kvm\n"
 	"Until then, 'wick run --emulate' and 'wick serve --emulate' work, slowly.\n";
 
-static bool print_check(const struct check *check, const char *yes, const char *no, int name_width)
+static bool print_check(const struct check *check, const char *yes, const char *no, int name_width,
+			bool is_report)
 {
 	struct err e;
 	const bool passes = check->run(&e) == 0;
+	const char *text = passes ? check->on_success : e.text;
+	scoped_heap char *shown = is_report ? bug_report_hide_paths(text) : xstrdup(text);
 
-	if (!passes)
-		text_sanitize(e.text, strlen(e.text));
-	printf("%-4s  %-*s  %s\n", passes ? yes : no, name_width, check->name,
-	       passes ? check->on_success : e.text);
+	text_sanitize(shown, strlen(shown));
+	printf("%-4s  %-*s  %s\n", passes ? yes : no, name_width, check->name, shown);
 	return passes;
+}
+
+static int self_test(struct err *e)
+{
+	const int passed = self_test_run(e);
+
+	if (passed < 0)
+		return -1;
+	printf("\nThis host %s the self-test.\n", passed ? "passes" : "fails");
+	return !passed;
 }
 
 static int examine(const struct options *options, struct err *e)
 {
+	const bool is_report = options->text[OPTION_SELF_TEST];
 	bool can_run = true, has_kvm = true;
 
+	if (is_report)
+		bug_report_print_host();
 	for (size_t i = 0; i < ARRAY_SIZE(requirements); i++) {
-		const bool passes = print_check(&requirements[i], "ok", "FAIL", 7);
+		const bool passes = print_check(&requirements[i], "ok", "FAIL", 7, is_report);
 
 		can_run &= passes;
 		has_kvm &= passes || requirements[i].run != check_kvm;
 	}
-	print_check(&sandbox_cgroups, "yes", "no", 7);
+	print_check(&sandbox_cgroups, "yes", "no", 7, is_report);
 	printf("\nThe protections of a jail that this user starts with wick-jailer:\n");
 	for (size_t i = 0; i < ARRAY_SIZE(protections); i++)
-		print_check(&protections[i], "yes", "no", 10);
+		print_check(&protections[i], "yes", "no", 10, is_report);
 	if (!has_kvm)
 		(void)fputs(ways_to_kvm, stdout);
+	if (is_report && can_run)
+		return self_test(e);
 	printf("\nThis host %s run microVMs.\n", can_run ? "can" : "cannot yet");
 	return !can_run;
 }
@@ -224,5 +245,6 @@ const struct subcommand doctor_command = {
 	.name = "doctor",
 	.summary = "say whether this host can run microVMs, and what to do if not",
 	.help = help,
+	.options = OPTIONS(OPTION_SELF_TEST),
 	.run = examine,
 };

@@ -44,6 +44,7 @@ static const struct setting own_options[OPTION_COUNT] = {
 	[OPTION_REMOVE] = { "remove", SETTING_LIST },
 	[OPTION_RESULT] = { "result", SETTING_TEXT },
 	[OPTION_REVIEW] = { "review", SETTING_SWITCH },
+	[OPTION_SELF_TEST] = { "self-test", SETTING_SWITCH },
 	[OPTION_SETUP] = { "setup", SETTING_LIST },
 	[OPTION_SINCE] = { "since", SETTING_TEXT },
 	[OPTION_START] = { "start", SETTING_TEXT },
