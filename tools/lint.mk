@@ -18,6 +18,14 @@ $(MYPY): | needs-lint
 	$(call step,PIP)
 	$(Q)/usr/bin/python3 -m venv $(@D:/bin=) && $(@D)/pip install -q mypy==$(MYPY_VERSION)
 
+# Later versions need a newer Go than Debian 12's.
+ACTIONLINT_VERSION := 1.7.7
+ACTIONLINT := $(B)/go/actionlint-$(ACTIONLINT_VERSION)/actionlint
+
+$(ACTIONLINT): | needs-go
+	$(call step,GO)
+	$(Q)CGO_ENABLED=0 GOBIN=$(abspath $(@D)) go install github.com/rhysd/actionlint/cmd/actionlint@v$(ACTIONLINT_VERSION)
+
 $(B)/tidy/libwick/%.ok: LANGUAGE += -DWICK_PROGRAMS='""'
 $(B)/tidy/libwick/examples/%.ok $(B)/tidy/tests/library/%.ok: LANGUAGE += -Ilibwick
 # Each architecture's files are read as its compiler would.
@@ -29,13 +37,14 @@ $(B)/tidy/%.ok: %.c $(H_FILES) .clang-tidy | needs-build needs-lint needs-cross-
 	$(call step,TIDY)
 	$(Q)tools/tidy $< $(FOREIGN) $(LANGUAGE) && touch $@
 
-lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) $(MYPY) | needs-lint needs-go
+lint: $(patsubst %.c,$(B)/tidy/%.ok,$(C_FILES)) $(RUFF) $(MYPY) $(ACTIONLINT) | needs-lint needs-go
 	$(Q)clang-format-19 --dry-run --Werror $(C_FILES) $(H_FILES)
 	$(Q)shellcheck $(SCRIPTS)
 	$(Q)$(RUFF) check --quiet . && $(RUFF) format --quiet --diff .
 	$(Q)$(MYPY) --no-error-summary --cache-dir=$(B)/mypy-cache guest/templates tools
 	$(Q)changes=$$(gofmt -d tests/clients) && [ -z "$$changes" ] || { echo "$$changes"; false; }
 	$(Q)$(GO) vet .
+	$(Q)$(ACTIONLINT) .github/workflows/*.yml
 	$(Q)tools/check-includes
 	$(Q)tools/check_style.py $(filter-out tests/hostile/%,$(C_FILES)) -- $(LANGUAGE) $(POLICIES) -Ilibwick
 	@echo 'Lint found nothing.'
