@@ -72,6 +72,8 @@ install: all guest $(STAGED) $(B)/guest/kernel.licence
 	$(call put-as,$(PREFIX)/lib/tmpfiles.d/wick.conf,packaging/wick.tmpfiles)
 	$(call put-as,$(PREFIX)/share/bash-completion/completions/wick,packaging/wick.bash)
 	$(call put-as,$(PREFIX)/share/wick/apparmor/wick,$(STAGE)/wick.apparmor)
+	$(call put,644,$(PREFIX)/share/wick/container,$(addprefix packaging/container/,Dockerfile apparmor seccomp.json))
+	$(call put,755,$(PREFIX)/share/wick/container,packaging/container/entrypoint)
 	$(call put,644,$(PREFIX)/share/wick/nomad,$(STAGE)/nomad/*)
 	$(call put,644,$(DOCS),README.md LICENSE)
 	$(call put,644,$(DOCS)/docs,docs/*)

@@ -84,6 +84,7 @@ soak: $(TEST_FILES) $(SOAK_FILES) | needs-test
 	$(Q)$(MAKE) --no-print-directory service-soak
 	$(Q)$(MAKE) --no-print-directory test-upgrade
 	$(Q)$(MAKE) --no-print-directory test-package
+	$(Q)$(MAKE) --no-print-directory test-containers
 	$(Q)$(MAKE) --no-print-directory test-fleet
 
 # GUARD=WORD takes only those with that word in their name or file.

@@ -85,7 +85,8 @@ def test_the_readme_works_on_a_debian_that_has_only_the_package(tmp_path):
 def test_root_and_a_user_run_a_guest_and_the_example_builds(tmp_path, suite):
     build = """apt-get install -y ./build/deb/libwick*.deb; cp /usr/share/doc/wick/examples/pool.c .
         cc -pthread -o /usr/bin/pool pool.c $(pkg-config --cflags --libs wick)
-        [ ! -e /etc/apparmor.d/abi/4.0 ] || apparmor_parser -QK /etc/apparmor.d/wick"""
+        [ ! -e /etc/apparmor.d/abi/4.0 ] || apparmor_parser -QK /etc/apparmor.d/wick
+        apparmor_parser -QK /etc/apparmor.d/wick-container"""
     archive = make_root(tmp_path, suite, "apparmor,gcc,pkgconf,socat", then=build)
     script = f"""wick run echo as root; {AS_A_USER} env -C / wick run echo as a user
         wick-vmm --version; wick-jailer --version; wick key add
