@@ -24,6 +24,7 @@
 struct self_test {
 	char *store;
 	sigset_t awaited; /* SIGCHLD, and the signals that end the test */
+	sigset_t old_mask;
 	int ending_signal;
 	/* The checks' processes write here. */
 	struct shared {
@@ -90,7 +91,7 @@ static int await_check(struct self_test *test, pid_t pid, struct err *e)
 
 	while (waitpid(pid, &status, WNOHANG) != pid) {
 		if (!await_signal(test, deadline) || test->ending_signal) {
-			kill(pid, SIGKILL);
+			kill(-pid, SIGKILL);
 			return fail(e, "it did not finish in %d s", CHECK_TIMEOUT_S);
 		}
 	}
@@ -102,8 +103,7 @@ static int await_check(struct self_test *test, pid_t pid, struct err *e)
 
 static int check_in_child(const struct self_test *test, const struct self_test_check *check)
 {
-	/* A terminal's Ctrl-C is for the parent alone, which ends the check and then cleans up. */
-	setpgid(0, 0);
+	sigprocmask(SIG_SETMASK, &test->old_mask, NULL);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	setenv("WICK_HOME", test->store, true);
 	return check->run(&test->shared->findings, &test->shared->failure);
@@ -116,6 +116,8 @@ static int run_check(struct self_test *test, const struct self_test_check *check
 
 	if (pid < 0)
 		return fail_errno(e, "start a process");
+	/* Both do this, as a shell does. Ctrl-C then reaches only the parent, which cleans up. */
+	setpgid(pid, 0);
 	if (pid == 0)
 		_exit(check_in_child(test, check) < 0);
 
@@ -205,7 +207,6 @@ static int run_in_temporary_store(struct self_test *test, struct err *e)
 int self_test_run(struct err *e)
 {
 	struct self_test test = { 0 };
-	sigset_t old_mask;
 
 	if (prctl(PR_SET_CHILD_SUBREAPER, 1UL) < 0)
 		return fail_errno(e, "adopt the self-test's processes");
@@ -213,12 +214,12 @@ int self_test_run(struct err *e)
 			   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (test.shared == MAP_FAILED)
 		return fail_errno(e, "share memory with the self-test's processes");
-	block_signals(&test.awaited, &old_mask);
+	block_signals(&test.awaited, &test.old_mask);
 
 	const int passed = run_in_temporary_store(&test, e);
 	munmap(test.shared, sizeof(*test.shared));
 	if (test.ending_signal)
 		(void)raise(test.ending_signal);
-	sigprocmask(SIG_SETMASK, &old_mask, NULL);
+	sigprocmask(SIG_SETMASK, &test.old_mask, NULL);
 	return passed;
 }

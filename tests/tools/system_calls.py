@@ -9,7 +9,7 @@ SECCOMP = ctypes.CDLL("libseccomp.so.2")
 SECCOMP.seccomp_syscall_resolve_num_arch.restype = ctypes.c_char_p
 # For each architecture: the instruction, its register, and the first argument of syscall().
 CONVENTIONS = {"x86_64": ("syscall", "ax", "di"), "aarch64": ("svc", "8", "0")}
-INSTRUCTION = re.compile(r"^\s+\w+:\t(\w+)\s*(.*)", re.MULTILINE)
+INSTRUCTION = re.compile(r"^\w+ <.*>:$|^ +\w+:\t(\w+) *\t?(.*)", re.MULTILINE)
 MOVES = {
     "x86_64": re.compile(r"(?P<source>[$%]\w+),(?P<target>%\w+)$"),
     "aarch64": re.compile(r"(?P<target>[wx]\d+), (?P<source>[#wx]\w+)"),
@@ -31,7 +31,9 @@ def in_code(path, arch):
     code = output(f"{arch}-linux-gnu-objdump", "-d", "--no-show-raw-insn", path)
     constants, numbers = {}, set()
     for name, operands in INSTRUCTION.findall(code):
-        if name == trap:
+        if not name:  # another function begins
+            constants = {}
+        elif name == trap:
             numbers.add(constants.get(number_register))
         elif re.search(r"<syscall(@plt)?>", operands):
             numbers.add(constants.get(first_argument))
@@ -52,10 +54,11 @@ def through_libc(paths, arch):
     """What shared objects have libc call: a static link keeps just the code that they import."""
     symbols = output(f"{arch}-linux-gnu-nm", "-Du", *paths)
     imports = set(re.findall(r"(\w+)@GLIBC", symbols))
-    with tempfile.NamedTemporaryFile() as program:
-        link = [f"{arch}-linux-gnu-gcc", "-static", "-o", program.name, "-Wl,--gc-sections"]
+    with tempfile.TemporaryDirectory() as folder:
+        program = f"{folder}/imports"
+        link = [f"{arch}-linux-gnu-gcc", "-static", "-o", program, "-Wl,--gc-sections"]
         output(*link, "-Wl,--defsym=main=exit", *(f"-Wl,-u,{name}" for name in imports))
-        return in_code(program.name, arch)
+        return in_code(program, arch)
 
 
 def libraries_of(paths):
