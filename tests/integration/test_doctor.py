@@ -14,12 +14,12 @@ AS_A_USER = ["unshare", "--map-user=1000", "--map-group=1000"]
 
 
 class Comparison(ctypes.Structure):
-    _fields_ = [
+    _fields_ = (
         ("argument", ctypes.c_uint),
         ("operator", ctypes.c_int),
         ("mask", ctypes.c_uint64),
         ("value", ctypes.c_uint64),
-    ]
+    )
 
 
 def refusing(call, action=ERRNO | errno.EPERM):
