@@ -165,8 +165,9 @@ void settings_store(const struct sandbox_spec *spec, unsigned groups, json_t *ob
 
 		if (setting->kind == SETTING_CHOICE && number)
 			json_object_set_new(object, key, json_string(setting->names[number]));
-		else if (number ||
-			 (setting->kind != SETTING_CHOICE && setting->group != SETTINGS_CAPS))
+		else if (setting->kind == SETTING_CHOICE)
+			json_object_del(object, key);
+		else if (number || setting->group != SETTINGS_CAPS)
 			json_object_set_new(object, key, json_integer((json_int_t)number));
 	}
 }

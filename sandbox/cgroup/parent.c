@@ -45,6 +45,8 @@ static int locate(struct location *at, struct err *e)
 	struct statfs fs;
 
 	location_free(at);
+	if (strcmp(getenv(CGROUPS_VARIABLE) ?: "", "0") == 0)
+		return fail(e, CGROUPS_VARIABLE " is 0; unset it");
 	if (statfs(MOUNT, &fs) < 0 || fs.f_type != CGROUP2_SUPER_MAGIC)
 		return fail(e, MOUNT " is not cgroup v2; boot with cgroup_no_v1=all, or mount it");
 	buffer_append_u8(&text, '\n');
@@ -136,10 +138,6 @@ static bool is_writable(int dir)
 
 static int find(struct location *at, struct err *e)
 {
-	const char *setting = getenv_or_null(CGROUPS_VARIABLE);
-
-	if (setting && strcmp(setting, "0") == 0)
-		return fail(e, CGROUPS_VARIABLE " is 0; unset it");
 	if (locate(at, e) < 0)
 		return -1;
 

@@ -69,6 +69,8 @@ int guest_start(struct guest *guest, struct err *why_booted, struct err *e)
 			return -1;
 		*why_booted = *e;
 		next.memories.count = 0;
+		/* Or its files would be out of reach on this host. */
+		next.size.cpu_baseline = min_u64(next.size.cpu_baseline, cpu_baseline_highest());
 		monitor_stop(&guest->vm.monitor);
 		if (vm_configure(&guest->vm, &next, e) < 0)
 			return -1;

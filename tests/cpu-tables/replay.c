@@ -125,6 +125,13 @@ static int move_on_x86(const struct cpu_model *guest, const struct cpu_model *of
 	return cpu_check_mitigations(guest->arch_capabilities, offered->arch_capabilities, e);
 }
 
+/* A CPU with AVX2, or with AVX-512 VL, has the rest of that level too. */
+static bool has_vectors(const struct table *host, enum cpu_baseline baseline)
+{
+	return cpuid_get(&host->x86.cpuid, LEAF_EXTENDED_FEATURES, 0, EBX) &
+	       BIT(baseline == CPU_BASELINE_V4 ? 31 : 5);
+}
+
 /* Returns false for a refusal that breaks a promise. */
 static bool replay(const struct table *from, const struct table *to, enum cpu_baseline baseline)
 {
@@ -138,10 +145,15 @@ static bool replay(const struct table *from, const struct table *to, enum cpu_ba
 	if (from->arm_registers) {
 		result = move_on_arm(from, to, &e);
 	} else {
-		if (offer(from, baseline, &guest, &e) < 0 || offer(to, baseline, &offered, &e) < 0)
-			return true; /* the baseline is above one of them */
+		if (offer(from, baseline, &guest, &e) < 0 ||
+		    offer(to, baseline, &offered, &e) < 0) {
+			printf("%s\t%s\t%s\tnot tried: %s\n", from->name, to->name,
+			       cpu_baseline_names[baseline], e.text);
+			return !has_vectors(from, baseline) || !has_vectors(to, baseline);
+		}
 		must_load |= baseline &&
-			     cpuid_is_intel(&guest.cpuid) == cpuid_is_intel(&offered.cpuid);
+			     cpuid_is_intel(&guest.cpuid) == cpuid_is_intel(&offered.cpuid) &&
+			     is_zen3_or_later(&guest.cpuid) == is_zen3_or_later(&offered.cpuid);
 		result = move_on_x86(&guest, &offered, &e);
 	}
 	printf("%s\t%s\t%s\t%s%s\n", from->name, to->name, cpu_baseline_names[baseline],

@@ -182,6 +182,12 @@ def test_a_template_that_clears_their_id_fields_turns_sve_and_pointer_keys_off(v
     assert not features(vm.configure().start()) & OPTIONAL_FEATURES
 
 
+def test_a_template_that_clears_another_ciphers_fields_leaves_pointer_keys_on(vm):
+    no_qarma3 = {"addr": hex(ISAR1 + 1), "bitmap": "0" * 8 + "x" * 8}
+    vm.put("/cpu-config", reg_modifiers=[no_qarma3])
+    assert features(vm.configure().start()) & OPTIONAL_FEATURES == HOST_FEATURES & OPTIONAL_FEATURES
+
+
 def test_the_physical_counter_starts_with_the_guest(snapshot):
     vcpu = StateFile.read(snapshot.state).all("VCPU")[0]
     physical, virtual = (

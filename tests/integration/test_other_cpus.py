@@ -1,5 +1,8 @@
 """What x86-64 guests are shown of the CPU, and their snapshots as other hosts would write them."""
 
+import json
+import os
+import re
 import struct
 import subprocess
 from pathlib import Path
@@ -13,6 +16,7 @@ pytestmark = pytest.mark.x86_64
 HOST = set(Path("/proc/cpuinfo").read_text().split())
 IS_INTEL = "GenuineIntel" in HOST
 EAX_AT, EVENTS_SIZE = 12, 64
+DISABLE_PMU = struct.pack("<I4xQ", 212, 1)
 XSS, BNDCFGS, ARCH_CAPABILITIES = 0xDA0, 0xD90, 0x10A
 
 
@@ -40,7 +44,10 @@ def test_amd_guests_get_no_counters(new_monitor, snapshot):
     vm = new_monitor(prefix=["strace", "-fD", "-e", "trace=ioctl", "-o", "calls"])
     vm.put("/snapshot/prepare", snapshot_path=snapshot.state)
     before_vcpus = (vm.folder / "calls").read_text().split("KVM_CREATE_VCPU")[0]
-    assert ("KVM_ENABLE_CAP" in before_vcpus) != IS_INTEL
+    with open(f"/proc/{vm.process.pid}/mem", "rb") as memory:
+        addresses = re.findall(r"KVM_ENABLE_CAP, (0x\w+)", before_vcpus)
+        requests = [os.pread(memory.fileno(), 16, int(address, 16)) for address in addresses]
+    assert requests == ([] if IS_INTEL else [DISABLE_PMU])
     is_old = tuple(map(int, Path("/proc/sys/kernel/osrelease").read_text().split(".")[:2])) < (
         5,
         18,
@@ -96,10 +103,8 @@ def test_wider_addresses_are_refused(vm, snapshot):
 
 
 def test_mitigations_for_a_safer_cpu_are_refused_where_that_msr_is_real(vm, snapshot):
-    rfds_both_absent_and_mitigated = 1 << 27 | 1 << 28
-    reply = load_changed(
-        vm, snapshot, lambda s: set_msr(s, ARCH_CAPABILITIES, rfds_both_absent_and_mitigated)
-    )
+    immune = 1 << 8 | 1 << 20  # to TAA and BHI
+    reply = load_changed(vm, snapshot, lambda state: set_msr(state, ARCH_CAPABILITIES, immune))
     if IS_INTEL:
         assert "the guest chose its mitigations for a CPU with" in reason(reply)
     else:
@@ -148,3 +153,13 @@ def test_a_baseline_that_the_host_lacks_or_nobody_knows(wick):
         assert done.stdout == b"1\n"
     else:
         assert b"CPU lacks instructions of the baseline x86-64-v4; choose a lower" in done.stderr
+
+
+def test_a_sandbox_from_a_host_with_a_higher_baseline_still_boots(sandbox):
+    sandbox.sh("echo kept >/file")
+    sandbox("pause")
+    record = sandbox.record | {"cpu_baseline": "x86-64-v4"}
+    (sandbox.folder / "sandbox.json").write_text(json.dumps(record))
+    sandbox("resume", "--boot")
+    assert sandbox.sh("cat /file") == "kept"
+    assert sandbox.record["cpu_baseline"] == ("x86-64-v4" if "avx512bw" in HOST else "x86-64-v3")

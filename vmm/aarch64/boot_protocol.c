@@ -15,6 +15,7 @@ int arch_boot(struct machine *machine, const struct boot_images *files,
 	if (files->initrd.fd >= 0 && load_initrd(memory, &files->initrd, &kernel, e) < 0)
 		return wrap(e, "initrd %s", config->boot->initrd_path);
 
+	cpu_drop_hidden_features(&machine->arch->cpu);
 	/* KVM's reset state is the one that Linux asks for: EL1, with interrupts masked. */
 	if (cpus_reset(machine, NULL, e) < 0 || cpus_customize(machine, e) < 0 ||
 	    device_tree_install(machine, &kernel, cmdline, e) < 0 ||

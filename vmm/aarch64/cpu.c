@@ -6,6 +6,7 @@
 #include "base/kvm/newer_calls.h"
 #include "vmm/aarch64/layout.h"
 #include "vmm/aarch64/platform.h"
+#include "vmm/aarch64/register_check.h"
 
 #define MPIDR ARM64_SYS_REG(3, 0, 0, 0, 5)
 #define AFFINITY_MASK UINT64_C(0xff00ffffff)
@@ -47,6 +48,42 @@ int cpu_choose(struct cpu_model *model, const struct machine *machine,
 	    kvm_has(machine, KVM_CAP_ARM_PTRAUTH_GENERIC))
 		model->features[0] |= POINTER_AUTHENTICATION;
 	return template ? cpu_template_apply(template, machine->kvm_fd, model, e) : 0;
+}
+
+/* Linux lets a program read these. */
+#define HOST_ID(name)                                     \
+	({                                                \
+		uint64_t value_;                          \
+		__asm__("mrs %0, " #name : "=r"(value_)); \
+		value_;                                   \
+	})
+
+void cpu_drop_hidden_features(struct cpu_model *model)
+{
+	if (!model->change_count)
+		return;
+
+	const struct {
+		uint64_t id, on_host, fields;
+		uint32_t features;
+	} derived[] = {
+		{ ID_AA64PFR0, HOST_ID(s3_0_c0_c4_0), UINT64_C(0xf) << 32, BIT(KVM_ARM_VCPU_SVE) },
+		/* A CPU has one of three ciphers, each with its own fields. */
+		{ ID_AA64ISAR1, HOST_ID(s3_0_c0_c6_1), 0xff000ff0, POINTER_AUTHENTICATION },
+		{ ID_AA64ISAR2, HOST_ID(s3_0_c0_c6_2), 0xff00, POINTER_AUTHENTICATION },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(derived); i++) {
+		const uint64_t shown = derived[i].on_host & derived[i].fields;
+
+		for (size_t at = 0; shown && at < model->change_count; at++) {
+			const struct register_change *change = &model->changes[at];
+
+			if (change->id == derived[i].id &&
+			    !(bit_pattern_apply(change->bits[0], shown) & derived[i].fields))
+				model->features[0] &= ~derived[i].features;
+		}
+	}
 }
 
 static int finalize_sve(const struct vcpu *vcpu, const uint64_t *lengths, struct err *e)

@@ -27,6 +27,11 @@ must_check int cpu_affinity(const struct vcpu *vcpu, uint64_t *affinity, struct 
 must_check int cpu_choose(struct cpu_model *model, const struct machine *machine,
 			  const struct cpu_config *template, struct err *e);
 /*
+ * For a boot: turns SVE or pointer authentication off if the template clears its ID fields. KVM
+ * derives those from the vCPU's features, and refuses to have them changed.
+ */
+void cpu_drop_hidden_features(struct cpu_model *model);
+/*
  * Resets every vCPU, with only the first powered on. This can be done only once. @vector_lengths is
  * SVE's register of that name, or NULL for all that the host has.
  */

@@ -1,7 +1,6 @@
 #include "vmm/aarch64/cpu_template.h"
 
 #include "vmm/aarch64/cpu.h"
-#include "vmm/aarch64/register_check.h"
 #include "vmm/config.h"
 
 #define REGISTER_CHANGES_MAX 256
@@ -71,30 +70,6 @@ static int parse_change(const struct register_text *text, struct register_change
 	return cpu_parse_pattern(text->bitmap, 8 * size, change->bits, e);
 }
 
-/* KVM derives these ID fields from the vCPU's features, and refuses to have them cleared. */
-static void drop_hidden_features(const struct register_change *change, struct cpu_model *model)
-{
-	static const struct {
-		uint64_t id;
-		unsigned shift;
-		uint32_t features;
-	} fields[] = {
-		{ ID_AA64PFR0, 32, BIT(KVM_ARM_VCPU_SVE) },
-		{ ID_AA64ISAR1, 4 /* APA */, POINTER_AUTHENTICATION },
-		{ ID_AA64ISAR1, 8 /* API */, POINTER_AUTHENTICATION },
-		{ ID_AA64ISAR1, 24 /* GPA */, POINTER_AUTHENTICATION },
-		{ ID_AA64ISAR1, 28 /* GPI */, POINTER_AUTHENTICATION },
-		{ ID_AA64ISAR2, 8 /* GPA3 */, POINTER_AUTHENTICATION },
-		{ ID_AA64ISAR2, 12 /* APA3 */, POINTER_AUTHENTICATION },
-	};
-	const uint64_t left = bit_pattern_apply(change->bits[0], UINT64_MAX);
-
-	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
-		if (change->id == fields[i].id && !(left >> fields[i].shift & 0xf))
-			model->features[0] &= ~fields[i].features;
-	}
-}
-
 int cpu_template_apply(const struct cpu_config *template, int kvm_fd, struct cpu_model *model,
 		       struct err *e)
 {
@@ -108,7 +83,6 @@ int cpu_template_apply(const struct cpu_config *template, int kvm_fd, struct cpu
 	for (size_t i = 0; i < model->change_count; i++) {
 		if (parse_change(&registers[i], &model->changes[i], e) < 0)
 			return wrap(e, "CPU template: reg_modifiers: item %zu", i);
-		drop_hidden_features(&model->changes[i], model);
 	}
 	for (size_t i = 0; i < template->vcpu_features.count; i++) {
 		if (change_features(&features[i], model, e) < 0)

@@ -64,16 +64,21 @@ static bool covers(uint64_t offered, uint64_t saved)
 	return true;
 }
 
+uint64_t register_adapt_id(uint64_t id, uint64_t saved, uint64_t offered)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(unusable); i++) {
+		if (unusable[i].id == id)
+			return (saved & ~unusable[i].fields) | (offered & unusable[i].fields);
+	}
+	return saved;
+}
+
 int register_check_id(uint64_t id, uint64_t saved, uint64_t offered, struct err *e)
 {
 	if (id < FIRST_FEATURE_ID && saved != offered)
 		return fail_as(e, ERR_INCOMPATIBLE,
 			       "it was taken on another model of CPU; take a new snapshot here");
-	for (size_t i = 0; i < ARRAY_SIZE(unusable); i++) {
-		if (unusable[i].id == id)
-			saved = (saved & ~unusable[i].fields) | (offered & unusable[i].fields);
-	}
-	if (covers(offered, saved))
+	if (covers(offered, register_adapt_id(id, saved, offered)))
 		return 0;
 	return fail_as(e, ERR_INCOMPATIBLE,
 		       "the guest has a CPU feature that this host lacks (in register %#" PRIx64

@@ -19,5 +19,7 @@
 bool register_is_id(uint64_t id);
 
 must_check int register_check_missing(uint64_t id, struct err *e);
+/* Gives @saved with this host's values in the fields that no guest can use. */
+uint64_t register_adapt_id(uint64_t id, uint64_t saved, uint64_t offered);
 /* For an ID register that must keep the value @offered. */
 must_check int register_check_id(uint64_t id, uint64_t saved, uint64_t offered, struct err *e);

@@ -61,6 +61,9 @@ static int restore_register(const struct vcpu *vcpu, uint64_t id, const void *va
 	if (register_get(vcpu, id, &offered, e) < 0)
 		return -1;
 	memcpy(&saved, value, sizeof(saved));
+	saved = register_adapt_id(id, saved, offered);
+	if (register_set(vcpu, id, &saved, e) == 0)
+		return 0;
 	return register_check_id(id, saved, offered, e);
 }
 

@@ -4,7 +4,6 @@
 
 #define CASCADE_LAKE 0x50657
 #define MILAN 0xa00f11
-#define EXTENDED_FAMILY(signature) ((signature) >> 20 & 0xff)
 #define ADDRESS_BITS_MAX 46
 #define VIRTUAL_ADDRESS_BITS 48
 
@@ -53,11 +52,16 @@ static const struct kept_bits {
 
 /*
  * Kept are RDCL_NO, IBRS_ALL, RSBA, SKIP_L1DFL_VMENTRY, MDS_NO, PSCHANGE_MC_NO, TSX_CTRL,
- * SBDR_SSDP_NO, PSDP_NO, GDS_NO and RFDS_NO. Only some of those CPUs have RRSBA, so guests assume
- * it.
+ * SBDR_SSDP_NO, PSDP_NO, GDS_NO and RFDS_NO. Only some of those CPUs have RRSBA or need FB_CLEAR,
+ * so guests assume both.
  */
-const struct bit_pattern cpu_baseline_arch_capabilities = { .mask = ~UINT64_C(0x0c00a0ef),
-							    .value = ARCH_CAP_RRSBA };
+struct bit_pattern cpu_baseline_arch_capabilities(uint64_t on_host)
+{
+	return (struct bit_pattern){
+		.mask = ~UINT64_C(0x0c00a0ef),
+		.value = ARCH_CAP_RRSBA | (arch_capabilities_implied(on_host) & ARCH_CAP_FB_CLEAR),
+	};
+}
 
 static void set_register(struct cpuid *cpuid, uint32_t leaf, enum cpuid_register reg,
 			 uint32_t value)
@@ -70,8 +74,7 @@ static void set_model(struct cpuid *cpuid)
 {
 	if (cpuid_is_intel(cpuid)) {
 		set_register(cpuid, LEAF_FEATURES, EAX, CASCADE_LAKE);
-	} else if (EXTENDED_FAMILY(cpuid_get(cpuid, LEAF_FEATURES, 0, EAX)) >=
-		   EXTENDED_FAMILY(MILAN)) {
+	} else if (is_zen3_or_later(cpuid)) {
 		set_register(cpuid, LEAF_FEATURES, EAX, MILAN);
 		set_register(cpuid, LEAF_AMD_FEATURES, EAX, MILAN);
 	}

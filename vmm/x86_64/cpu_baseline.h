@@ -10,4 +10,4 @@
 must_check int cpu_baseline_apply(enum cpu_baseline baseline, struct cpuid *cpuid, struct err *e);
 
 /* What every baseline does to ARCH_CAPABILITIES. */
-extern const struct bit_pattern cpu_baseline_arch_capabilities;
+struct bit_pattern cpu_baseline_arch_capabilities(uint64_t on_host);

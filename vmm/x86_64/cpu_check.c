@@ -29,7 +29,7 @@ static const struct cpuid_bits relied_on[] = {
 	{ LEAF_POWER, 0, EDX, BIT(8) /* invariant TSC */ },
 	{ LEAF_AMD_SIZES, 0, EBX, UINT32_MAX },
 	{ LEAF_AMD_FEATURES_2, 0, EAX, UINT32_MAX },
-	{ LEAF_AMD_FEATURES_2, 0, ECX, BIT(1) | BIT(2) /* TSA_SQ_NO, TSA_L1_NO */ },
+	{ LEAF_AMD_FEATURES_2, 0, ECX, BIT(1) | BIT(2) | BIT(7) /* no TSA faults */ },
 };
 
 /* The bits of ARCH_CAPABILITIES by which a guest that runs no guests chooses its mitigations. */
@@ -58,6 +58,19 @@ static int check_vendor(const struct cpuid *guest, const struct cpuid *offered, 
 		       "it was taken on a CPU from %s, and this one is from %s; "
 		       "take a new snapshot here",
 		       saved, own);
+}
+
+/* Linux picks its mitigation of SRSO by the family, and that of one side fails on the other. */
+static int check_family(const struct cpuid *guest, const struct cpuid *offered, struct err *e)
+{
+	const bool was_later = is_zen3_or_later(guest);
+
+	if (was_later == is_zen3_or_later(offered))
+		return 0;
+	return fail_as(e, ERR_INCOMPATIBLE,
+		       "the guest chose its mitigations for a CPU %s AMD's Zen 3, and this one is "
+		       "%s; take a new snapshot here",
+		       was_later ? "as new as" : "older than", was_later ? "older" : "not");
 }
 
 static int check_bits(const struct cpuid_bits *b, const struct cpuid *guest,
@@ -91,7 +104,7 @@ static unsigned avx10_version(const struct cpuid *cpuid)
 
 int cpu_check_features(const struct cpuid *guest, const struct cpuid *offered, struct err *e)
 {
-	if (check_vendor(guest, offered, e) < 0)
+	if (check_vendor(guest, offered, e) < 0 || check_family(guest, offered, e) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(relied_on); i++) {
 		if (check_bits(&relied_on[i], guest, offered, e) < 0)
@@ -103,8 +116,18 @@ int cpu_check_features(const struct cpuid *guest, const struct cpuid *offered, s
 			     cpuid_address_bits(offered), e);
 }
 
+uint64_t arch_capabilities_implied(uint64_t value)
+{
+	const uint64_t no_stale_data = BIT(13) | BIT(14) | BIT(15);
+
+	if ((value & no_stale_data) == no_stale_data)
+		value |= ARCH_CAP_FB_CLEAR;
+	return value & BIT(27) /* RFDS_NO */ ? value | BIT(28) /* RFDS_CLEAR */ : value;
+}
+
 int cpu_check_mitigations(uint64_t guest, uint64_t offered, struct err *e)
 {
+	offered = arch_capabilities_implied(offered);
 	for (size_t i = 0; i < ARRAY_SIZE(mitigation_bits); i++) {
 		const bool is_fault = mitigation_bits[i].is_fault;
 

@@ -51,8 +51,8 @@ static int choose_cpu(struct machine *machine, const struct cpu_config *template
 /* AMD's KVM serves four performance counters whatever CPUID says. */
 static int disable_counters(struct machine *machine, struct err *e)
 {
-	const struct kvm_enable_cap disable = { KVM_CAP_PMU_CAPABILITY,
-						.args = { KVM_PMU_CAP_DISABLE } };
+	static const struct kvm_enable_cap disable = { KVM_CAP_PMU_CAPABILITY,
+						       .args = { KVM_PMU_CAP_DISABLE } };
 	const struct kvm_pmu_event_filter no_events = { .action = KVM_PMU_EVENT_ALLOW };
 
 	if (cpuid_is_intel(&machine->arch->cpu.cpuid) ||

@@ -60,6 +60,19 @@ START_TEST(other_vendor_is_refused)
 		     "from AuthenticAMD, and this one is from GenuineIntel");
 }
 
+START_TEST(amds_guests_stay_on_their_side_of_zen_3)
+{
+	const struct cpuid rome = { .count = 2,
+				    .entries = { AMD, { .function = 1, .eax = 0x830f10 } } };
+	struct cpuid milan = rome, turin = rome;
+
+	milan.entries[1].eax = 0xa00f11;
+	turin.entries[1].eax = 0xb00f21;
+	assert_ok(cpu_check_features(&milan, &turin, &last_error));
+	assert_fails(cpu_check_features(&rome, &milan, &last_error), "older than AMD's Zen 3");
+	assert_fails(cpu_check_features(&milan, &rome, &last_error), "and this one is older");
+}
+
 START_TEST(on_amd_intels_speculation_bits_are_neither_shown_nor_needed)
 {
 	const struct cpuid later_kernel = { .count = 1, .entries = { AMD } };
@@ -79,6 +92,8 @@ static const struct {
 } mitigations[] = {
 	{ BIT(0), BIT(0) | BIT(24) },
 	{ BIT(19), 0 },
+	{ BIT(17), BIT(13) | BIT(14) | BIT(15) },
+	{ BIT(17), BIT(13) | BIT(15), "with FB_CLEAR" },
 	{ BIT(3) | BIT(6) | BIT(12), 0 }, /* for hypervisors, or not about speculation */
 	{ BIT(24), BIT(0), "for a CPU with PBRSB_NO, and this one lacks it" },
 	{ BIT(62), 0, "ARCH_CAPABILITIES bit 62" },
@@ -126,7 +141,7 @@ static struct cpu_model intel_with(bool everything)
 		{ .function = 0x80000008, .eax = everything ? 0x3934 : 0x302e },
 	};
 	struct cpu_model model = { .cpuid.count = ARRAY_SIZE(entries),
-				   .arch_capabilities = everything ? 0x0d0e0002 : 0x0c000002 };
+				   .arch_capabilities = everything ? 0x0d08e002 : 0x0c02a002 };
 
 	memcpy(model.cpuid.entries, entries, sizeof(entries));
 	return model;
@@ -140,8 +155,8 @@ START_TEST(a_baseline_makes_unlike_cpus_alike)
 	assert_ok(shape(&newer, "{\"baseline\": \"x86-64-v3\"}"));
 	assert_ok(shape(&older, "{\"baseline\": \"x86-64-v3\"}"));
 	ck_assert_mem_eq(&newer.cpuid, &older.cpuid, sizeof(newer.cpuid));
-	ck_assert_uint_eq(newer.arch_capabilities, 0x0c080002);
-	ck_assert_uint_eq(older.arch_capabilities, 0x0c080002);
+	ck_assert_uint_eq(newer.arch_capabilities, 0x0c0aa002);
+	ck_assert_uint_eq(older.arch_capabilities, 0x0c0aa002);
 	ck_assert_uint_eq(cpuid_get(&newer.cpuid, 7, 0, EBX), 0x019c27eb);
 }
 
@@ -160,6 +175,7 @@ void cpu_tests(TCase *tests)
 	add_table_test(tests, guest_may_use_only_offered_features, guests);
 	add_table_test(tests, guest_may_move_only_to_a_cpu_as_safe, mitigations);
 	tcase_add_test(tests, other_vendor_is_refused);
+	tcase_add_test(tests, amds_guests_stay_on_their_side_of_zen_3);
 	tcase_add_test(tests, on_amd_intels_speculation_bits_are_neither_shown_nor_needed);
 	tcase_add_test(tests, a_baseline_makes_unlike_cpus_alike);
 	tcase_add_test(tests, a_baseline_needs_its_levels_instructions);
