@@ -100,11 +100,11 @@ static int list_sources(struct snapshot *snapshot, struct err *e)
 	if (size.disk_mib < disk_mib(base))
 		return fail(e, "%s needs a disk of %" PRIu64 " MiB or more; raise --disk",
 			    base->title, disk_mib(base));
-	if (size.cpu_baseline && OWN_MACHINE != EM_X86_64)
-		return fail_as(
-			e, ERR_INVALID,
-			"the CPU baseline %s is for x86-64, and this host is not; leave it out",
-			baseline);
+	if (size.cpu_baseline > cpu_baseline_highest())
+		return fail_as(e, ERR_INVALID,
+			       "this host's CPU lacks instructions of the baseline %s; choose a "
+			       "lower one, or none",
+			       baseline);
 	snapshot->name = xasprintf("%ucpu-%umib-%umib%s%s", size.cpus, size.memory_mib,
 				   size.disk_mib, *baseline ? "-" : "", baseline);
 

@@ -7,7 +7,8 @@ from harness import ROOT, WICK
 CREATE = """wick create --name plain; wick create --name pinned --cpu-baseline x86-64-v3
     for id in plain pinned; do wick exec $id sh -c 'seq 100000 >/dev/shm/saved'; done"""
 RESUME = """for id in plain pinned; do
-        wick resume $id; wick exec $id sh -c "seq 100000 | cmp -s - /dev/shm/saved && echo $id" || true
+        wick resume $id
+        wick exec $id sh -c "seq 100000 | cmp -s - /dev/shm/saved && echo $id" || true
     done"""
 
 

@@ -206,7 +206,7 @@ def test_a_snapshot_from_an_older_kernel_that_showed_counters(vm, snapshot):
 
 
 def test_a_baseline_is_refused(wick):
-    assert "is for x86-64" in wick.refusal("run", "--cpu-baseline", "x86-64-v3", "true")
+    assert "lacks instructions" in wick.refusal("run", "--cpu-baseline", "x86-64-v3", "true")
 
 
 def test_bad_templates_are_refused_and_those_for_another_host_fail_the_start(vm):

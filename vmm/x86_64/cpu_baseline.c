@@ -66,7 +66,8 @@ struct bit_pattern cpu_baseline_arch_capabilities(uint64_t on_host)
 static void set_register(struct cpuid *cpuid, uint32_t leaf, enum cpuid_register reg,
 			 uint32_t value)
 {
-	cpuid_set_bits(cpuid, &(struct cpuid_bits){ leaf, 0, reg, UINT32_MAX }, value);
+	cpuid_set_bits(cpuid, &(struct cpuid_bits){ .leaf = leaf, .reg = reg, .mask = UINT32_MAX },
+		       value);
 }
 
 /* Linux also chooses mitigations by the model. AMD's older families need other ones than Milan. */
@@ -86,16 +87,19 @@ int cpu_baseline_apply(enum cpu_baseline baseline, struct cpuid *cpuid, struct e
 
 	for (const struct kept_bits *row = kept; row < kept + ARRAY_SIZE(kept); row++) {
 		const uint32_t needed = row->v3 | (baseline == CPU_BASELINE_V4 ? row->v4 : 0);
-		const uint32_t hidden = ~(needed | (intel ? row->intel : row->amd));
+		const struct cpuid_bits hidden = {
+			.leaf = row->leaf,
+			.subleaf = row->subleaf,
+			.reg = row->reg,
+			.mask = ~(needed | (intel ? row->intel : row->amd)),
+		};
 
 		if (needed & ~cpuid_get(cpuid, row->leaf, row->subleaf, row->reg))
 			return fail_as(e, ERR_INCOMPATIBLE,
 				       "this host's CPU lacks instructions of the baseline %s; "
 				       "choose a lower one, or another host",
 				       cpu_baseline_names[baseline]);
-		cpuid_set_bits(cpuid,
-			       &(struct cpuid_bits){ row->leaf, row->subleaf, row->reg, hidden },
-			       0);
+		cpuid_set_bits(cpuid, &hidden, 0);
 	}
 	set_model(cpuid);
 	set_register(cpuid, LEAF_AMD_SIZES, EAX,

@@ -130,8 +130,8 @@ static int apply_baseline(enum cpu_baseline baseline, struct cpu_model *model, s
 		return 0;
 	if (arch_capabilities_matter(&model->cpuid))
 		model->msrs.entries[model->msrs.count++] = (struct msr_pattern){
-			MSR_ARCH_CAPABILITIES,
-			cpu_baseline_arch_capabilities(model->arch_capabilities)
+			.index = MSR_ARCH_CAPABILITIES,
+			.bits = cpu_baseline_arch_capabilities(model->arch_capabilities),
 		};
 	return cpu_baseline_apply(baseline, &model->cpuid, e);
 }

@@ -21,8 +21,9 @@ static const struct cpuid_bits added[] = {
 
 /* KVM repeats AMD's speculation controls in Intel's bits, and its releases differ in which. */
 static const struct cpuid_bits intel_aliases = {
-	LEAF_EXTENDED_FEATURES, 0, EDX,
-	BIT(26) /* IBRS */ | BIT(27) /* STIBP */ | BIT(31) /* SSBD */
+	.leaf = LEAF_EXTENDED_FEATURES,
+	.reg = EDX,
+	.mask = BIT(26) /* IBRS */ | BIT(27) /* STIBP */ | BIT(31) /* SSBD */,
 };
 
 struct kvm_cpuid_entry2 *cpuid_find(const struct cpuid *cpuid, uint32_t leaf, uint32_t subleaf)

@@ -15,8 +15,8 @@
 #define KERNEL_MAP_SIZE BOOT_MAPPED_SIZE
 #define KERNEL_ALIGNMENT (2 * MiB)
 
-/* The table has a list of addresses for each of these, and each list begins with a zero. */
-enum relocation { ADD_64 = 1, SUBTRACT_32, ADD_32 };
+/* The table has three lists of addresses, and each begins with a zero. */
+enum relocation { BEFORE_LISTS, ADD_64, SUBTRACT_32, ADD_32 };
 
 static bool has_word(const char *text, const char *word)
 {
@@ -56,7 +56,7 @@ static bool find_table(const struct boot_image *file, Elf64_Ehdr *elf, Elf64_Shd
 static bool relocate(uint8_t *image, uint64_t start, uint64_t size, const uint32_t *table,
 		     size_t count, uint32_t offset)
 {
-	enum relocation kind = 0;
+	enum relocation kind = BEFORE_LISTS;
 
 	for (size_t i = 0; i < count; i++) {
 		const uint64_t at = (uint32_t)(table[i] - KERNEL_MAP - start);

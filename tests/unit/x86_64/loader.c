@@ -203,8 +203,8 @@ static int load_and_move(const struct movable_image *file, const char *cmdline)
 	assert_ok(load(file, sizeof(*file)));
 
 	scoped_fd fd = open("file", O_RDONLY);
-	return kaslr_apply(&board.memory, &(struct boot_image){ fd, sizeof(*file) }, cmdline,
-			   &kernel, &last_error);
+	return kaslr_apply(&board.memory, &(struct boot_image){ .fd = fd, .size = sizeof(*file) },
+			   cmdline, &kernel, &last_error);
 }
 
 START_TEST(elf_with_relocations_moves_at_random)
