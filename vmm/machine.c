@@ -183,7 +183,9 @@ static int map_window(struct machine *machine, struct virtio_device *dev,
 	(void)fail_errno(e, "give KVM the memory of %s", dev->name);
 	if (e->errnum != EFAULT && e->errnum != EINVAL)
 		return -1;
-	return advise(e, "a guest's addresses end too low here; use a drive");
+	e->code = ERR_INCOMPATIBLE;
+	return advise(e, "this CPU has too few address bits to reach it; use a drive, or take a "
+			 "new snapshot here");
 }
 
 int machine_irq_fd(struct machine *machine, uint32_t irq, struct err *e)
