@@ -18,11 +18,11 @@ BENCH_FILES := all guest $(B)/bench/wick-vmm $(B)/bench/bench $(B)/bench/image.e
 BENCH_FILES += $(B)/tests/built-in/images
 comma := ,
 RESULTS := $(B)/bench/results
-run_timings = $(1) --memory 8192 --timeout 14400 --rw $(RESULTS) -- \
+run_timings = $(1) $(HOST_OPTIONS) --memory 8192 --timeout 14400 --rw $(RESULTS) -- \
 	env BENCH_SAMPLES=$(SAMPLES) BENCH_PROFILE=$(filter profile,$@) bench/run timings $(2) '$(ROWS)' $(FIRECRACKER) $(JAILER)
 
 # By the wall clock and, without usable KVM, by the counted one too. CLOCK=real or CLOCK=counted
-# chooses one, and ROWS=WORDS the rows that have those words.
+# chooses one, and ROWS=WORDS the rows that have those words. HOST_OPTIONS go to tools/kvm-host.
 bench: $(BENCH_FILES) | needs-test
 	$(Q)mkdir -p $(RESULTS)
 ifneq ($(CLOCK),counted)

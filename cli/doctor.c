@@ -7,6 +7,7 @@
 
 #include "base/architecture.h"
 #include "base/fd.h"
+#include "base/kvm/cgroup_lock.h"
 #include "base/kvm/device.h"
 #include "base/text.h"
 #include "cli/bug_report.h"
@@ -233,6 +234,8 @@ static int examine(const struct options *options, struct err *e)
 	printf("\nThe protections of a jail that this user starts with wick-jailer:\n");
 	for (size_t i = 0; i < ARRAY_SIZE(protections); i++)
 		print_check(&protections[i], "yes", "no", 10, is_report);
+	if (kvm_cgroup_lock_check(e) < 0)
+		printf("\nOn this host, %s.\n", e->text);
 	if (!has_kvm)
 		(void)fputs(ways_to_kvm, stdout);
 	if (is_report && can_run)

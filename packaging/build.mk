@@ -70,6 +70,7 @@ install: all guest $(STAGED) $(B)/guest/kernel.licence
 	$(call put,644,$(PREFIX)/lib/systemd/system,$(UNITS:%=$(STAGE)/%))
 	$(call put-as,$(PREFIX)/lib/sysusers.d/wick.conf,packaging/wick.sysusers)
 	$(call put-as,$(PREFIX)/lib/tmpfiles.d/wick.conf,packaging/wick.tmpfiles)
+	$(call put-as,$(PREFIX)/lib/udev/rules.d/60-wick.rules,packaging/wick.udev)
 	$(call put-as,$(PREFIX)/share/bash-completion/completions/wick,packaging/wick.bash)
 	$(call put-as,$(PREFIX)/share/wick/apparmor/wick,$(STAGE)/wick.apparmor)
 	$(call put,644,$(PREFIX)/share/wick/container,$(addprefix packaging/container/,Dockerfile apparmor seccomp.json))
@@ -84,7 +85,7 @@ uninstall:
 	cd '$(DESTDIR)$(PREFIX)' && rm -rf lib/wick lib/wick.old-* share/wick share/doc/wick \
 		$(COMMANDS:%=bin/%) $(COMMANDS:%=share/man/man1/%.1) share/man/man3/libwick.3 include/wick.h \
 		$(UNITS:%=lib/systemd/system/%) lib/sysusers.d/wick.conf lib/tmpfiles.d/wick.conf \
-		share/bash-completion/completions/wick
+		lib/udev/rules.d/60-wick.rules share/bash-completion/completions/wick
 	cd '$(DESTDIR)$(LIBDIR)' && rm -f $(SONAME) libwick.so libwick.a pkgconfig/wick.pc
 
 deb: | needs-deb
