@@ -4,7 +4,7 @@
 # make install  under PREFIX, by default /usr/local, and DESTDIR; make uninstall removes it
 # make deb      Debian packages, in build/deb/
 # make test     unit tests, then whole programs with real guests
-# make soak     the long tests, with make test-package and make test-fleet
+# make soak     the long tests, with make test-hosts, test-intel, test-package and test-fleet
 # make bench    timings; FIRECRACKER=PATH adds a peer
 # make differential FIRECRACKER=PATH
 #               compare the API and the flags with those of a real Firecracker

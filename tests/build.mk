@@ -27,4 +27,5 @@ unit-test: $(B)/tests/unit
 include tests/integration/build.mk tests/egress/build.mk tests/differential/build.mk tests/images/build.mk
 include tests/service/build.mk tests/package/build.mk tests/upgrade/build.mk tests/bucket/build.mk
 include tests/cpu-tables/build.mk tests/local/build.mk tests/unit/service/build.mk tests/containers/build.mk
+include tests/hosts/build.mk
 include $(wildcard tests/fuzz/build.mk tests/proof/build.mk)

@@ -80,6 +80,8 @@ soak: $(TEST_FILES) $(SOAK_FILES) | needs-test
 	$(Q)tools/with-kvm --memory 6144 --timeout 14400 -- env FILES=$(FILES) $(PYTEST) -n 2 -m 'soak and not host_root and not local' tests/integration
 	$(Q)tools/kvm-host --memory 6144 -- $(PYTEST) -m 'soak and host_root' tests/integration
 	$(Q)$(PYTEST) -m soak tests/tools
+	$(Q)$(MAKE) --no-print-directory test-hosts
+	$(Q)$(MAKE) --no-print-directory test-intel
 	$(Q)$(MAKE) --no-print-directory local-soak
 	$(Q)$(MAKE) --no-print-directory service-soak
 	$(Q)$(MAKE) --no-print-directory test-upgrade

@@ -351,7 +351,8 @@ def test_rootless(host, jail, saved, flags):
     assert_powerless(vm, UID, groups=str(KVM_GROUP))
     assert own_namespaces(vm) == {"mnt", "ipc", "uts", "user", *(flag[6:9] for flag in flags)}
     assert os.path.samestat((vm.proc / "root").stat(), jail.root.stat())
-    assert mount_points(vm) == ["/", "/dev/kvm", "/dev/net/tun", "/dev/urandom", "/dev/userfaultfd"]
+    userfaultfd = list(filter(os.path.exists, ["/dev/userfaultfd"]))  # from Linux 6.1
+    assert mount_points(vm) == ["/", "/dev/kvm", "/dev/net/tun", "/dev/urandom", *userfaultfd]
     assert vm.save().state.stat().st_uid == UID
 
     assert "is running in it" in jail.run("--rootless", "--clean-up", **as_user()).stderr

@@ -9,6 +9,7 @@ import socket
 import struct
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from harness import IMAGE, on_this, receive_all, receive_exactly, wait_for
@@ -19,6 +20,7 @@ from harness.state_file import StateFile, split_vcpu
 SAVED_MD5 = hashlib.md5(b"".join(b"%d\n" % n for n in range(1, 100001))).hexdigest()
 VMGENID, VMGENID_IN_FILE = on_this(x86_64=(0xDFFF0, 0xDFFF0), aarch64=(2 << 30, 0))
 DISK_BLOCKS = 1021
+SYSENTER_ESP = 0x175
 TSC_DEADLINE = 0x6E0
 CLOCK_REALTIME_AT = on_this(x86_64=12 + 16, aarch64=16)  # in the section TIME
 
@@ -217,6 +219,8 @@ def test_what_was_loaded_is_what_kvm_then_holds(vm, snapshot):
     assert registers[0][:lapic] == registers[1][:lapic]
     assert events_and_xsave[0] == events_and_xsave[1]
     assert {0xC0000082, 0xC0000102, 0x277, 0x2FF, 0x4B564D01, TSC_DEADLINE} <= msrs[0].keys()
+    if "AuthenticAMD" in Path("/proc/cpuinfo").read_text():
+        msrs[0][SYSENTER_ESP] &= 0xFFFFFFFF  # as KVM and AMD's CPUs do, but QEMU does not
     assert {**msrs[0], TSC_DEADLINE: 0} == {**msrs[1], TSC_DEADLINE: 0}
 
 
