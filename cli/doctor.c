@@ -57,11 +57,12 @@ static int check_files(struct err *e)
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		scoped_heap char *path = installed_path(names[i], e);
+		const bool is_program = !strchr(names[i], '/');
 
 		if (!path)
 			return -1;
-		if (access(path, R_OK) < 0) {
-			(void)fail_errno(e, "read %s", path);
+		if (access(path, is_program ? X_OK : R_OK) < 0) {
+			(void)fail_errno(e, "%s %s", is_program ? "execute" : "read", path);
 			return e->errnum == ENOENT ? advise(e, "run 'make all guest'") : -1;
 		}
 	}

@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "base/capabilities.h"
 #include "base/child.h"
 #include "base/fd.h"
 #include "cli/system_file.h"
@@ -35,7 +36,7 @@ static const char *blame_sysctls(int errnum, const char *apparmor_label)
 		       "user.max_user_namespaces";
 	if (errnum == ENOSPC)
 		return "there are too many namespaces, so raise the limits in /proc/sys/user";
-	if (host_grants_capabilities(BIT(CAP_SYS_ADMIN)))
+	if (has_capabilities(BIT(CAP_SYS_ADMIN)))
 		return NULL;
 	if (errnum == EPERM && sysctl_is("kernel/unprivileged_userns_clone", "0"))
 		return "user namespaces are turned off, so set the sysctl "
@@ -50,8 +51,7 @@ static const char *blame_sysctls(int errnum, const char *apparmor_label)
 /* Since Linux 5.12, a user namespace that maps the uid 0 takes CAP_SETFCAP. */
 static bool is_about_mapping_root(const struct err *e)
 {
-	return geteuid() == 0 && strstr(e->text, "uid_map") &&
-	       !host_grants_capabilities(BIT(CAP_SETFCAP));
+	return geteuid() == 0 && strstr(e->text, "uid_map") && !has_capabilities(BIT(CAP_SETFCAP));
 }
 
 /* Returns an allocated remedy, or NULL if the error has a better one. */

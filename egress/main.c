@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "base/capabilities.h"
 #include "base/file.h"
 #include "base/net/unix_socket.h"
 #include "egress/ca.h"
@@ -85,14 +86,19 @@ static void on_control(struct watch *watch, uint32_t events)
 static int drop_privileges(struct err *e)
 {
 	const uid_t id = FIRST_UID + (uid_t)getpid();
+	/* A container's root may lack one of these. Its keeper does too, and must be able to kill
+	 * us. */
+	const bool changes_ids = geteuid() == 0 &&
+				 has_capabilities(BIT(CAP_SETUID) | BIT(CAP_SETGID) |
+						  BIT(CAP_KILL));
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
 
 	/* Root in a container's user namespace has no such id, and only loses its capabilities. */
-	if (geteuid() == 0 && setresgid(id, id, id) == 0) {
+	if (changes_ids && setresgid(id, id, id) == 0) {
 		if (setgroups(0, NULL) < 0 || setresuid(id, id, id) < 0)
 			return fail_errno(e, "change to uid %u", id);
-	} else if (geteuid() == 0 && errno != EINVAL && errno != EPERM) {
+	} else if (changes_ids && errno != EINVAL && errno != EPERM) {
 		return fail_errno(e, "change to gid %u", id);
 	}
 	if (syscall(SYS_capset, &header, none) < 0)

@@ -1,7 +1,6 @@
 #include "jailer/host_features.h"
 
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <linux/landlock.h>
 #include <mntent.h>
 #include <stdio.h>
@@ -41,16 +40,6 @@ int host_landlock_abi(void)
 	long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
 
 	return abi < 0 ? 0 : (int)abi;
-}
-
-bool host_grants_capabilities(uint64_t wanted)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	if (syscall(SYS_capget, &header, sets) < 0)
-		return false;
-	return ((sets[0].effective | (uint64_t)sets[1].effective << 32) & wanted) == wanted;
 }
 
 /* Cgroups are mounted early. Reading no further spares the kernel listing a busy host's mounts. */

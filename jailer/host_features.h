@@ -9,9 +9,6 @@ int host_misc_minor(const char *name);
 /* The version of Landlock's interface, or 0 if there is none. */
 int host_landlock_abi(void);
 
-/* Whether the caller has all of these effective capabilities, each given as BIT(CAP_...). */
-bool host_grants_capabilities(uint64_t wanted);
-
 /* Whether a system call has failed as it would under a seccomp filter or a security module. */
 static inline bool host_has_refused(const struct err *e)
 {

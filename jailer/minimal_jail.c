@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "base/capabilities.h"
 #include "base/child.h"
 #include "base/fd.h"
 #include "base/file.h"
@@ -25,22 +26,38 @@
 #define OPEN_FILES_MAX 2048
 /* Above the ids of users and containers. Adding the owner's PID keeps owners apart. */
 #define FIRST_ID 0x70000000
-/* To make a jail, give it ids of its own, and kill it later. */
-#define ROOT_CAPABILITIES                                                         \
-	(BIT(CAP_SYS_ADMIN) | BIT(CAP_MKNOD) | BIT(CAP_CHOWN) | BIT(CAP_SETUID) | \
-	 BIT(CAP_SETGID) | BIT(CAP_SETPCAP) | BIT(CAP_KILL))
 
 /*
- * A container's root usually lacks some of the capabilities. In a user namespace it has them, but
- * has too few ids, and cannot make a device node.
+ * A container's root usually lacks CAP_SYS_ADMIN. In a user namespace it has that, but has too few
+ * ids, and cannot make a device node.
  */
 static bool is_hosts_root(void)
 {
 	scoped_buffer map = { 0 };
 
-	return geteuid() == 0 && host_grants_capabilities(ROOT_CAPABILITIES) &&
+	return geteuid() == 0 && has_capabilities(BIT(CAP_SYS_ADMIN)) &&
 	       (file_read_at(AT_FDCWD, "/proc/self/uid_map", 16 * KiB, &map) < 0 ||
 		strstr((char *)map.bytes, " 4294967295\n"));
+}
+
+/* To give the jail ids of its own, and to kill it later. A weaker jail is no silent way out. */
+static int require_roots_capabilities(struct err *e)
+{
+	static const struct {
+		unsigned number;
+		const char *name;
+	} needed[] = { { CAP_MKNOD, "MKNOD" },	   { CAP_CHOWN, "CHOWN" },
+		       { CAP_SETUID, "SETUID" },   { CAP_SETGID, "SETGID" },
+		       { CAP_SETPCAP, "SETPCAP" }, { CAP_KILL, "KILL" } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(needed); i++) {
+		if (!has_capabilities(BIT(needed[i].number)))
+			return fail(e,
+				    "make a jail: root lacks the capability CAP_%s; grant it, or "
+				    "run as another user",
+				    needed[i].name);
+	}
+	return 0;
 }
 
 /* A container's profile may refuse any one of these calls, so each error names its call. */
@@ -136,7 +153,7 @@ pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, si
 	struct rlimit files = { .rlim_max = OPEN_FILES_MAX };
 
 	/* The monitor makes this check too, but the jail has no /sys. */
-	if (kvm_device_refuse_pvm(e) < 0)
+	if (kvm_device_refuse_pvm(e) < 0 || (!rootless && require_roots_capabilities(e) < 0))
 		return -1;
 	getrlimit(RLIMIT_NOFILE, &files);
 

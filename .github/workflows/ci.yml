@@ -35,6 +35,10 @@ jobs:
           fetch-depth: 0 # the upgrade tests build the last release
           persist-credentials: false
       - run: git config --system --add safe.directory '*'
+      - name: Let the tests' ordinary users make user namespaces
+        run: |
+          setting=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+          [ ! -e $setting ] || echo 0 >$setting
       - uses: actions/cache@v4
         with:
           path: ${{ env.WICK_CACHE }}

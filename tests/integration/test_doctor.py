@@ -99,9 +99,23 @@ def test_ubuntus_restriction_is_named(wick):
 
 
 @pytest.mark.host_root
-@pytest.mark.parametrize("capability", ["sys_admin", "mknod", "setuid,setgid", "kill"])
-def test_root_that_lacks_a_capability_gets_a_user_namespace(wick, create, capability):
-    confined = Wick(wick.home, without(*capability.split(",")))
+@pytest.mark.parametrize("capability", ["mknod", "setuid", "kill"])
+def test_the_hosts_root_gets_no_weaker_jail_for_lack_of_a_capability(wick, capability):
+    cause = f"root lacks the capability CAP_{capability.upper()}; grant it"
+    assert cause in jail_fault(wick, prefix=without(capability))
+    assert cause in wick("run", "true", prefix=without(capability)).stderr.decode()
+
+
+@pytest.mark.host_root
+@pytest.mark.parametrize("capability", ["setuid", "kill"])
+def test_a_containers_root_has_a_network_without_ids_to_give(online, capability):
+    fetch = ["--allow", "api.test", "--", "wget", "-qO-", "api.test/bytes?count=5"]
+    assert len(online("run", *fetch, prefix=without("sys_admin", capability)).stdout) == 5
+
+
+@pytest.mark.host_root
+def test_root_without_sys_admin_gets_a_user_namespace(wick, create):
+    confined = Wick(wick.home, without("sys_admin"))
     assert "This host can run microVMs" in confined.output("doctor")
     sandbox = confined.create()
     assert sandbox.sh("echo jailed") == "jailed"

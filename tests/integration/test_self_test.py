@@ -62,17 +62,17 @@ def test_a_host_whose_loopback_is_down_fails_one_check(user):
 
 
 def test_a_guest_that_cannot_boot_ends_the_test_and_no_path_is_shown(user):
-    user.program.with_name("wick-keeper").chmod(0o644)
+    user.program.with_name("wick-keeper").write_bytes(bytes(64))
     status, _, checks = self_test(user)
     assert (status, list(checks), checks["boot"][0]) == (1, ["boot"], "FAIL")
-    assert "start PROGRAMS/wick-keeper: Permission denied" in checks["boot"][1]
+    assert "start PROGRAMS/wick-keeper: Exec format error" in checks["boot"][1]
 
 
 def test_no_guest_is_tried_where_doctor_finds_a_fault(user):
-    user.program.with_name("wick-import").unlink()
+    user.program.with_name("wick-keeper").chmod(0o644)
     status, report, checks = self_test(user)
     assert (status, checks) == (1, {})
-    assert "read PROGRAMS/wick-import: No such file" in report
+    assert "execute PROGRAMS/wick-keeper: Permission denied" in report
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
