@@ -6,6 +6,7 @@ host_options = $(patsubst linux-%,--kernel %,$(subst 39-bits,--address-bits 39,$
 ON_EACH_HOST := $(ESSENTIALS) or test_host.py or (forks_of_a_busy_guest and True) or what_was_loaded
 ON_EACH_HOST += or spares_most_faults or (as_long_as_its_server and close) or (test_jailer.py and rootless)
 ON_EACH_HOST += or streams_and_exit_status or the_monitor_is_jailed or each_fork_draws
+ON_EACH_HOST += or no_counters or l1_cache or stands_still
 # QEMU makes recent kernels end a guest that writes to read-only pmem; see docs/development.md.
 EXCEPT_ON_linux-newest := and not pmem_is_the_file_itself
 
@@ -20,6 +21,7 @@ ON_INTEL := tests/hosts/test_host.py $(addprefix tests/integration/test_, \
 	restore.py::test_vector_registers_survive \
 	restore.py::test_what_was_loaded_is_what_kvm_then_holds \
 	diffs.py::test_forks_of_a_busy_guest_are_whole_and_it_runs_on[True] \
+	other_cpus.py::test_mitigations_for_a_safer_cpu_are_refused_where_that_msr_is_real \
 	jailer.py::test_a_running_vm \
 	sandboxes.py::test_each_fork_draws_its_own_random_bytes)
 INTEL_FILES := pytest.ini tests/hosts tests/integration $(B)/guest $(B)/tests/probe.ext4
