@@ -12,7 +12,7 @@ def test_no_command_drops_the_first_of_two_values(store):
         r"^  (?:-., )?--([a-z-]+)(.*(?:\n   .*)*)", "\n".join(helps.values()), re.MULTILINE
     )
     lists = {name for name, text in paragraphs if re.search(r"repeatable|^ RULE\.\.\.", text)}
-    values = {"workdir": ("/a", "/b"), "cpus": (1, 2)}
+    values = {"workdir": ("/a", "/b"), "cpus": (1, 2), "cpu-baseline": ("x86-64-v3", "x86-64-v4")}
     refused = set()
     for command, text in helps.items():
         for name in set(re.findall(r"--([a-z-]+) [A-Z]", text)) - lists:
