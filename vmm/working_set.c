@@ -112,6 +112,20 @@ static bool map_for_guest(const struct machine *machine, uint64_t offset, uint64
 	return ioctl(machine->vcpus.all[0].fd, KVM_PRE_FAULT_MEMORY, &range) == 0;
 }
 
+/* Linux has no advice for this before 5.14, so there each page is touched. */
+static void populate(uint8_t *start, uint64_t len, bool writable)
+{
+	if (madvise(start, len, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0 ||
+	    errno != EINVAL)
+		return;
+	for (volatile uint8_t *byte = start; byte < start + len; byte += getpagesize()) {
+		if (writable)
+			__atomic_fetch_or(byte, 0, __ATOMIC_RELAXED);
+		else
+			(void)*byte;
+	}
+}
+
 /* The private copies come first, so that KVM maps those writable. */
 void working_set_prefault(const struct working_set *set, struct machine *machine)
 {
@@ -121,12 +135,12 @@ void working_set_prefault(const struct working_set *set, struct machine *machine
 
 	for (const struct run *run = (void *)set->written.bytes; run != end_of(&set->written);
 	     run++)
-		madvise(ram + run->first * page, run->count * page, MADV_POPULATE_WRITE);
+		populate(ram + run->first * page, run->count * page, true);
 	for (const struct run *run = (void *)set->touched.bytes; run != end_of(&set->touched);
 	     run++) {
 		kvm_can = kvm_can && map_for_guest(machine, run->first * page, run->count * page);
 		if (!kvm_can)
-			madvise(ram + run->first * page, run->count * page, MADV_POPULATE_READ);
+			populate(ram + run->first * page, run->count * page, false);
 	}
 }
 
@@ -147,7 +161,7 @@ void working_set_begin_recording(struct machine *machine)
 	uint64_t at = 0;
 
 	/* The pieces can be joined again only if the mapping had a private page before the cuts. */
-	madvise(memory->host, getpagesize(), MADV_POPULATE_WRITE);
+	populate(memory->host, getpagesize(), true);
 	for (struct page_run run = { 0 }; page_run_next(&run, cached, memory->size);) {
 		for (at = max_u64(at, run.start); at < run.start + run.len; at += 2 * piece)
 			madvise(memory->host + at, min_u64(piece, memory->size - at), MADV_RANDOM);
