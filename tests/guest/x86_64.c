@@ -34,9 +34,23 @@ void write_serial_port(uint8_t byte)
 #define LOAD_YMM(n) "vmovdqu " #n "*32(%[before]), %%ymm" #n "\n"
 #define STORE_YMM(n) "vmovdqu %%ymm" #n ", " #n "*32(%[after])\n"
 #define CLOBBER_YMM(n) "xmm" #n,
+#define LOAD_XMM(n) "movdqu " #n "*16(%[before]), %%xmm" #n "\n"
+#define STORE_XMM(n) "movdqu %%xmm" #n ", " #n "*16(%[after])\n"
+
+static size_t hold_sse_vectors(const uint8_t *before, uint8_t *after)
+{
+	/* clang-format off */
+	__asm__ volatile(EACH_YMM(LOAD_XMM) "1: cmpl $0, %[stop]; je 1b\n" EACH_YMM(STORE_XMM)
+			 : : [before] "r"(before), [after] "r"(after), [stop] "m"(must_stop)
+			 : EACH_YMM(CLOBBER_YMM) "memory", "cc");
+	/* clang-format on */
+	return 16 * sizeof(__m128);
+}
 
 size_t hold_vectors(const uint8_t *before, uint8_t *after)
 {
+	if (!__builtin_cpu_supports("avx"))
+		return hold_sse_vectors(before, after);
 	/* clang-format off */
 	__asm__ volatile(EACH_YMM(LOAD_YMM) "1: cmpl $0, %[stop]; je 1b\n" EACH_YMM(STORE_YMM)
 			 : : [before] "r"(before), [after] "r"(after), [stop] "m"(must_stop)

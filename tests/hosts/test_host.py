@@ -14,7 +14,7 @@ def test_the_host_is_the_one_that_was_asked_for():
         "linux-6.1": linux == (6, 1),
         "linux-newest": linux > (6, 12),
         "39-bits": "39 bits physical" in cpu,
-        "no-xsave": "xsave" not in cpu,
+        "no-xsave": " xsave " not in cpu,
         "intel": ept.exists() and ept.read_text() == "Y\n" and " avx512f " in cpu,
     }
     assert traits[os.environ["WICK_TEST_HOST"]], (linux, cpu)

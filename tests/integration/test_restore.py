@@ -20,6 +20,7 @@ from harness.state_file import StateFile, split_vcpu
 SAVED_MD5 = hashlib.md5(b"".join(b"%d\n" % n for n in range(1, 100001))).hexdigest()
 VMGENID, VMGENID_IN_FILE = on_this(x86_64=(0xDFFF0, 0xDFFF0), aarch64=(2 << 30, 0))
 DISK_BLOCKS = 1021
+SEGMENT_TYPES = range(162, 162 + 6 * 24, 24)  # of CS to SS, as offsets in a vCPU's registers
 SYSENTER_ESP = 0x175
 TSC_DEADLINE = 0x6E0
 CLOCK_REALTIME_AT = on_this(x86_64=12 + 16, aarch64=16)  # in the section TIME
@@ -216,11 +217,16 @@ def test_what_was_loaded_is_what_kvm_then_holds(vm, snapshot):
     )
     lapic = -1024
     assert cpuid[0] == cpuid[1]
-    assert registers[0][:lapic] == registers[1][:lapic]
+    is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+    if not is_amd:
+        for segment_type in SEGMENT_TYPES:
+            registers[0][segment_type] |= 1  # kvm_intel marks each that it loads as accessed
+    assert list(registers[0][:lapic]) == list(registers[1][:lapic])
     assert events_and_xsave[0] == events_and_xsave[1]
     assert {0xC0000082, 0xC0000102, 0x277, 0x2FF, 0x4B564D01, TSC_DEADLINE} <= msrs[0].keys()
-    if "AuthenticAMD" in Path("/proc/cpuinfo").read_text():
-        msrs[0][SYSENTER_ESP] &= 0xFFFFFFFF  # as KVM and AMD's CPUs do, but QEMU does not
+    if is_amd:
+        for saved in msrs:
+            saved[SYSENTER_ESP] &= 0xFFFFFFFF  # AMD's CPUs keep no more, though QEMU does
     assert {**msrs[0], TSC_DEADLINE: 0} == {**msrs[1], TSC_DEADLINE: 0}
 
 
