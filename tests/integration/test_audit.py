@@ -44,7 +44,7 @@ def test_every_event_is_there_with_its_labels(wick, create, tmp_path):
     start, end = wick.audit("--label=step=a", "--label=job=7")
     assert (start["arguments"], start["variables"]) == (
         ["sh", "-c", script, "?"],
-        ["PATH", "SECRET"],
+        ["PATH", "LANG", "SECRET"],
     )
     assert (end["command"], end["exit_status"]) == (start["command"], 3)
     streams = [end[name] for name in ("stdin", "stdout", "stderr")]

@@ -242,8 +242,10 @@ def test_without_its_memory_it_boots_from_its_disk_and_says_so(wick, sandbox, lo
 def test_memory_with_files_that_were_not_synced_goes_only_on_request(wick, create):
     sandbox = create("--io-rate=1")
     # The agent's sync is a child of its own, which the slow disk holds up until this has seen it.
-    kill_sync = "until kill -9 $(grep -l ') D 1 ' /proc/[0-9]*/stat | cut -d/ -f3); do :; done"
-    sandbox.sh(f"head -c 4000000 /dev/urandom >/a; ({kill_sync}) >/dev/null 2>&1 &")
+    # One round runs beforehand, since the sync would also hold up the reading of its programs.
+    kill_sync = "kill -9 $(grep -l '(init) D 1 ' /proc/[0-9]*/stat | cut -d/ -f3)"
+    watch = f"exec >/dev/null 2>&1; {kill_sync}; (until {kill_sync}; do :; done) &"
+    sandbox.sh(f"head -c 4000000 /dev/urandom >/a; {watch}")
     sandbox("pause")
     from_another_cpu(sandbox)
     memory = newest(sandbox, "memory", "memories")
