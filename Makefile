@@ -114,8 +114,8 @@ $(B)/wick-jailer: $(call objects,$(call sources,jailer)) $(BASE)
 
 RULES := $(patsubst %,proto/%.c,address host_pattern network_rule network_usage)
 AGENT_PROTOCOL := $(call sources,proto/archive) proto/channel.c proto/stream.c
-WORKSPACE := $(call sources,sandbox/workspace sandbox/workspace/git)
-SANDBOX := $(call sources,sandbox $(addprefix sandbox/,audit cgroup exec image network store)) \
+WORKSPACE := $(call sources,sandbox/workspace sandbox/workspace/git) proto/guard_rules.c
+SANDBOX := $(call sources,sandbox $(addprefix sandbox/,audit cgroup exec image mounts network store)) \
 	sandbox/keeper/client.c $(WORKSPACE) $(AGENT_PROTOCOL) $(RULES)
 JAIL := $(patsubst %,jailer/%.c,dir host_features landlock minimal_jail namespaces privileges undo_log)
 SANDBOX_LIBRARIES := -ljansson -lsodium -lxxhash

@@ -1,159 +1,30 @@
 #include "sandbox/workspace/guard.h"
 
-#include <ctype.h>
-#include <fnmatch.h>
-
 #include "base/dir.h"
-#include "sandbox/workspace/git/config.h"
 
 #define LINKS_MAX 40
 #define TOOL_DEPTH_MAX 8
 
-/* In a Git folder. The last two would have Git take the others, or objects, from elsewhere. */
-#define CONFIG_FILES PATTERNS("hooks", "config", "config.worktree", "commondir", "gitdir")
-/* Git knows a Git folder by these, whatever the folder is called. */
-#define SIGNATURE PATTERNS("HEAD", "objects", "refs")
-/* These drive an unfinished rebase or cherry-pick, and can name programs. */
-#define UNFINISHED PATTERNS("rebase-merge", "rebase-apply", "sequencer")
-
-/* Shells, editors, agents and other tools run these when they enter or open a folder. */
-static const char *const autorun_names[] = {
-	".aider.conf.y*ml",
-	".bash_log*",
-	".bash_profile",
-	".bashrc",
-	".dir-locals*.el",
-	".devcontainer",
-	".devcontainer.json",
-	".envrc",
-	".exrc",
-	".gdbinit",
-	".gitconfig",
-	".husky",
-	".lazy.lua",
-	".lefthook*",
-	".lldbinit",
-	".lvimrc",
-	".mcp.json",
-	".mise*.toml",
-	".nvim.lua",
-	".nvimrc",
-	".pre-commit-config.y*ml",
-	".profile",
-	".rprofile",
-	".vimrc",
-	".zlogin",
-	".zprofile",
-	".zshenv",
-	".zshrc",
-	"*.code-workspace",
-	"lefthook*.y*ml",
-	"mise*.toml",
-	"opencode.json*",
-	NULL,
-};
-
-/* The same in a tool's folder. */
-static const struct tool {
-	const char *dir, *const *names;
-} tools[] = {
-	{ ".claude", PATTERNS("settings*.json", "hooks", "commands", "agents", "skills") },
-	{ ".codex", PATTERNS("config.toml", "hooks*") },
-	{ ".config", PATTERNS("autostart", "fish", "git", "mise*", "nvim", "systemd") },
-	{ ".cursor", PATTERNS("mcp.json", "hooks*", "environment.json", "cli.json") },
-	{ ".gemini", PATTERNS("settings.json") },
-	{ ".hg", PATTERNS("hgrc") },
-	{ ".idea", PATTERNS("workspace.xml", "runconfigurations", "startup*", "watchertasks.xml") },
-	{ ".opencode", PATTERNS("plugin*") },
-	{ ".ssh", PATTERNS("*") },
-	{ ".vscode", PATTERNS("tasks.json", "settings.json", "launch.json", "mcp.json") },
-	{ ".zed", PATTERNS("settings.json", "tasks.json", "debug.json") },
-};
-
-const char *guard_explain(enum withhold_reason reason)
-{
-	static const char *const reasons[] = {
-		[WITHHELD_GIT] = "Git would run it, or take its settings from it",
-		[WITHHELD_AUTORUN] = "a shell, an editor or an agent would run it unasked",
-		[WITHHELD_LINK] = "it leads out of the folder, or to what is guarded",
-		[WITHHELD_MOVED] = "its content has moved to a file that is withheld",
-	};
-
-	return reasons[reason];
-}
-
-static bool is_one_of(const char *name, const char *const *patterns)
-{
-	return matches_any(name, patterns, FNM_CASEFOLD);
-}
-
-static char *to_lower_case(char *text)
-{
-	for (char *at = text; *at; at++)
-		*at = (char)tolower((unsigned char)*at);
-	return text;
-}
-
-static const struct tool *tool_of(const char *dir_name)
-{
-	for (const struct tool *tool = tools; tool < tools + ARRAY_SIZE(tools); tool++) {
-		if (strcasecmp(dir_name, tool->dir) == 0)
-			return tool;
-	}
-	return NULL;
-}
-
-/* A link in place of a tool's folder would bring its files from elsewhere. */
 static bool is_autorun(const struct guard *guard, const char *path, bool is_dir)
 {
-	const char *name = path_last_name(path);
-	scoped_heap char *dir = path_parent(path);
-	const struct tool *tool = tool_of(path_last_name(name == path ? guard->root : dir));
-
-	return is_one_of(name, autorun_names) || (!is_dir && tool_of(name)) ||
-	       (tool && is_one_of(name, tool->names));
+	return guard_is_autorun(path_last_name(guard->root), path, is_dir);
 }
 
 static bool is_guarded_path(const struct guard *guard, const char *path, bool is_dir)
 {
-	scoped_heap char *lower = to_lower_case(xstrdup(path));
+	scoped_heap char *lower = guard_fold_case(xstrdup(path));
 	const struct item *guarded = index_find(&guard->guarded.paths, lower);
 
 	return guarded && (guarded->entry.header.type != ARCHIVE_DIR || !is_dir);
 }
 
-static bool has(const struct guard *guard, const char *dir, const char *name, bool or_guest)
+static bool has(const void *context, const char *dir, const char *name, bool or_guest)
 {
+	const struct guard *guard = context;
 	scoped_heap char *path = path_join(dir, name);
 	const struct file *file = or_guest ? baseline_find(guard->baseline, path) : NULL;
 
 	return (file && file->guest.type != ABSENT) || tree_has(guard->host, path);
-}
-
-static bool is_repository(const struct guard *guard, const char *dir, bool or_guest)
-{
-	const char *within = git_dir_end(dir) ?: "";
-	/* Under these, a remote has a HEAD, and its branches may have any name. */
-	const bool holds_branches = path_is_within(within, "/refs") ||
-				    path_is_within(within, "/logs");
-
-	if (strcasecmp(path_last_name(dir), GIT_DIR) == 0)
-		return true;
-	return has(guard, dir, GIT_HEAD, or_guest) &&
-	       (!holds_branches || has(guard, dir, "commondir", or_guest) ||
-		(has(guard, dir, "objects", or_guest) && has(guard, dir, "refs", or_guest)));
-}
-
-/* Otherwise one sync could bring a config, and the next make its folder a repository. */
-static bool would_activate_config(const struct guard *guard, const char *dir,
-				  const char *added_name)
-{
-	bool has_settings = false;
-
-	for (const char *const *name = CONFIG_FILES; *name; name++)
-		has_settings |= has(guard, dir, *name, false);
-	return has_settings && !has(guard, dir, added_name, false) &&
-	       is_repository(guard, dir, true) && !is_repository(guard, dir, false);
 }
 
 static bool configures_git(const struct guard *guard, const struct file *file)
@@ -165,15 +36,11 @@ static bool configures_git(const struct guard *guard, const struct file *file)
 	/* Only a new Git folder comes as files, and a file of that name leads Git elsewhere. */
 	if (strcasecmp(name, GIT_DIR) == 0)
 		return type != ARCHIVE_DIR || (file->base.type != ABSENT && !guard->is_export);
-	if ((git_dir_end(file->path) && type == ARCHIVE_SYMLINK) ||
-	    is_one_of(file->path, PATTERNS("*/objects/info/*alternates")))
-		return true;
 	/* Without its HEAD, a later sync would not know the folder for a Git folder. */
 	if (strcmp(name, GIT_HEAD) == 0 && type == ABSENT)
 		return has(guard, dir, "config", false) || has(guard, dir, "hooks", false);
-	if (is_one_of(name, CONFIG_FILES) || (is_one_of(name, UNFINISHED) && type != ABSENT))
-		return is_repository(guard, dir, true);
-	return is_one_of(name, SIGNATURE) && would_activate_config(guard, dir, name);
+	return guard_configures_git(&(struct guard_tree){ .has = has, .context = guard },
+				    file->path, type);
 }
 
 static enum withhold_reason classify_path(const struct guard *guard, const char *path, bool is_dir)
@@ -357,7 +224,7 @@ static void guard_links_in(struct guard *guard, const char *dir, bool is_guarded
 		const bool runs = is_guarded || is_autorun(guard, path, is_dir);
 		if (runs && !is_dir)
 			guarded_paths_add(&guard->guarded, path);
-		else if (is_dir && depth < TOOL_DEPTH_MAX && (runs || tool_of(entry->d_name)))
+		else if (is_dir && depth < TOOL_DEPTH_MAX && (runs || guard_is_tool_dir(entry->d_name)))
 			guard_links_in(guard, path, runs, depth + 1);
 	}
 }
@@ -390,7 +257,7 @@ static int find_guarded_paths(struct guard *guard, struct err *e)
 		return -1;
 	guard_autorun_targets(guard);
 	for_each_item(item, guarded)
-		to_lower_case((char *)item->entry.path);
+		guard_fold_case((char *)item->entry.path);
 	index_sort(guarded);
 	/* A path that is both guarded and the parent of a guarded path counts as guarded. */
 	index_drop_repeats(guarded, ARCHIVE_FILE);

@@ -1,18 +1,9 @@
 /* Withholds from the host each file of a guest's that the host's programs would run or follow. */
 #pragma once
 
+#include "proto/guard_rules.h"
 #include "sandbox/workspace/blobs.h"
 #include "sandbox/workspace/git/hooks.h"
-
-enum withhold_reason {
-	WITHHELD_NONE,
-	WITHHELD_GIT,
-	WITHHELD_AUTORUN,
-	WITHHELD_LINK,
-	WITHHELD_MOVED, /* its content is now only in a file that is withheld */
-};
-
-const char *guard_explain(enum withhold_reason reason);
 
 struct guard {
 	struct tree *host; /* which has not been changed yet */

@@ -1,31 +1,13 @@
 #include "sandbox/workspace/secrets.h"
 
-#include <fnmatch.h>
-
 #include "base/fd.h"
 #include "proto/channel.h"
+#include "proto/guard_rules.h"
 #include "proto/network_rule.h"
 #include "sandbox/keeper/client.h"
-#include "sandbox/workspace/git/config.h"
 #include "sandbox/workspace/merge.h"
 
 #define CHUNK_SIZE (256 * KiB)
-
-#define NAMES                                                                                      \
-	PATTERNS(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "[._]netrc", ".npmrc",          \
-		 ".pypirc", ".git-credentials", ".pgpass", ".my.cnf", ".htpasswd", ".vault-token", \
-		 ".s3cfg", ".boto", ".terraformrc", "*.tfstate", "*.tfstate.backup", "id_[rd]sa",  \
-		 "id_ecdsa", "id_ed25519", "id_*_sk", "*.key", "*.p12", "*.pfx", "*.jks",          \
-		 "*.keystore", "*.ppk", "credentials.json", ".credentials.json",                   \
-		 "client_secret*.json", "service[-_]account*.json", "kubeconfig")
-#define EXAMPLES PATTERNS("*.example", "*.sample", "*.template", "*.dist")
-/* Each of these begins at a name of the path. */
-#define DIRS                                                                                \
-	PATTERNS(".aws/*", ".azure/*", ".gnupg/*", ".kube/*", ".ssh/*", ".config/gcloud/*", \
-		 ".config/gh/*", ".docker/config.json", ".cargo/credentials*", ".gem/credentials")
-/* Most such files are certificates, which a program needs. */
-#define MAY_BE_KEYS "*.pem"
-#define KEY_MARKER "PRIVATE KEY-----"
 
 static void add_value(struct secrets *secrets, const char *value)
 {
@@ -104,31 +86,19 @@ bool secrets_are_in_file(const struct secrets *secrets, int fd)
 
 static bool holds_key(struct tree *host, const char *path)
 {
-	const struct buffer marker = { .bytes = (uint8_t *)KEY_MARKER, .len = sizeof(KEY_MARKER) };
+	const struct buffer marker = { .bytes = (uint8_t *)GUARD_KEY_MARKER,
+ .len = sizeof(GUARD_KEY_MARKER) };
 	scoped_fd fd = tree_open(host, path);
 
 	return has_any(&marker, fd);
 }
 
-static bool is_in_credentials_dir(const char *path)
-{
-	for (const char *name = path;; name++) {
-		if (*name == '.' && matches_any(name, DIRS, 0))
-			return true;
-		name = strchr(name, '/');
-		if (!name)
-			return false;
-	}
-}
-
 bool usually_holds_credentials(struct tree *host, const char *path)
 {
-	scoped_heap char *name = xstrdup(path_last_name(path));
+	scoped_heap char *original = xstrdup(path);
 
-	if (is_conflict_copy_name(name))
-		*strrchr(name, '.') = '\0';
-
-	return is_in_credentials_dir(path) ||
-	       (matches_any(name, NAMES, 0) && !matches_any(name, EXAMPLES, 0)) ||
-	       (fnmatch(MAY_BE_KEYS, name, 0) == 0 && holds_key(host, path));
+	if (is_conflict_copy_name(path_last_name(path)))
+		*strrchr(original, '.') = '\0';
+	return guard_names_credentials(original) ||
+	       (guard_may_name_key(original) && holds_key(host, path));
 }

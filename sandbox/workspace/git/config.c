@@ -16,13 +16,6 @@
 /* With other values than the host's, the guest's Git would take unchanged files for changed. */
 #define PERSONAL "^(user\\.(name|email)|core\\.(autocrlf|eol))$"
 
-bool matches_any(const char *text, const char *const *patterns, int flags)
-{
-	while (*patterns && fnmatch(*patterns, text, flags) != 0)
-		patterns++;
-	return *patterns != NULL;
-}
-
 void git_config_free(struct git_config *config)
 {
 	buffer_free(&config->text);

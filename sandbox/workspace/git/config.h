@@ -36,7 +36,3 @@ must_check int git_config_for_guest(const struct repository *repository, bool se
 char *git_config_user_path(const char *name);
 /* The path of the user's own ignore patterns; or NULL. */
 char *git_config_find_excludes(const struct repository *repository);
-
-/* Whether @text matches one of the shell patterns in @patterns, which end with NULL. */
-bool matches_any(const char *text, const char *const *patterns, int flags);
-#define PATTERNS(...) ((const char *const[]){ __VA_ARGS__, NULL })

@@ -15,17 +15,6 @@ const char *const repository_busy_files[] = {
 };
 
 /* It ignores case, as the host's file system may. */
-const char *git_dir_end(const char *path)
-{
-	for (const char *at = path; (at = strcasestr(at, GIT_DIR)); at++) {
-		const char *end = at + strlen(GIT_DIR);
-
-		if ((at == path || at[-1] == '/') && (!*end || *end == '/'))
-			return end;
-	}
-	return NULL;
-}
-
 bool is_git_object(const char *path)
 {
 	return path_is_beneath(git_dir_end(path) ?: "", "/objects");

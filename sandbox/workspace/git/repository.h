@@ -1,10 +1,9 @@
 /* Finds the repositories that the host has in and around a workspace. */
 #pragma once
 
+#include "proto/guard_rules.h"
 #include "proto/archive/archive.h"
 
-#define GIT_DIR ".git"
-#define GIT_HEAD "HEAD"
 #define SHA1_DIGITS 40
 #define SHA256_DIGITS 64
 
@@ -41,6 +40,4 @@ void scratch_remove(char **scratch);
 
 /* The path that a file such as "commondir" has after @prefix; or NULL. */
 char *git_read_pointer(const char *dir, const char *name, const char *prefix);
-/* Where the first GIT_DIR among the names of @path ends; or NULL. */
-const char *git_dir_end(const char *path);
 bool is_git_object(const char *path);
