@@ -264,6 +264,9 @@ int options_parse(struct options *options, const struct subcommand *subcommand, 
 		if (flag->setting->kind == SETTING_TEXT && !flag->id)
 			setting_set_strings(flag->setting, &options->spec, flag->values);
 	}
+	options->spec.mounts.excludes = options->lists[OPTION_EXCLUDE];
+	options->spec.mounts.includes = options->lists[OPTION_INCLUDE];
+	options->spec.mounts.user = options->spec.defaults.user;
 	return options->text[OPTION_HELP] ? 0 : check_operands(options, e);
 }
 
@@ -296,9 +299,12 @@ int options_open_workspace(const struct options *options, enum workspace_use use
 		.is_exported = options->text[OPTION_OUT],
 	};
 
-	if (!spec.dir && (*spec.excludes || *spec.includes || spec.needs_review))
-		return fail(e, "--exclude, --include and --review are for a workspace; give "
-			       "--workspace too");
+	if (!spec.dir && spec.needs_review)
+		return fail(e, "--review is for a workspace; give --workspace too");
+	if (!spec.dir && (*spec.excludes || *spec.includes) &&
+	    !mounts_are_given(&options->spec.mounts))
+		return fail(e, "--exclude and --include are for a workspace or a live folder; give "
+			       "--workspace or -v too");
 	if (!spec.dir)
 		return 0;
 	*workspace = workspace_open(&spec, e);

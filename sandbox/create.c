@@ -2,12 +2,15 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "proto/archive/archive.h"
 #include "sandbox/exec/builtin.h"
 #include "sandbox/exec/command.h"
 #include "sandbox/handle.h"
 #include "sandbox/image/snapshot.h"
 #include "sandbox/keeper/client.h"
+#include "sandbox/mounts/spec.h"
+#include "sandbox/mounts/volumes.h"
 #include "sandbox/network/config.h"
 #include "sandbox/store/admission.h"
 #include "sandbox/store/lifetime.h"
@@ -61,6 +64,10 @@ static int describe(struct record *record, struct base *base, const struct sandb
 		return -1;
 	if (spec->name && lifetime_check_id(spec->name, e) < 0)
 		return -1;
+
+	json_auto_t *mounts = NULL;
+	if (mounts_make(spec, &mounts, e) < 0)
+		return -1;
 	if (spec->template && base_open(base, BASE_TEMPLATE, spec->template, e) < 0)
 		return -1;
 	if (!spec->template && base_open_or_pull(base, spec->image, e) < 0)
@@ -69,10 +76,13 @@ static int describe(struct record *record, struct base *base, const struct sandb
 	json_auto_t *settings = make_settings(base, spec, network, e);
 	if (!settings)
 		return -1;
+	if (mounts && !spec->mounts.user)
+		json_object_set_new(mounts, "user", json_string(text_at(settings, "user")));
 	record->json =
-		json_pack("{s{ss?} sO sO sO*}", "from", spec->template ? "template" : "image",
+		json_pack("{s{ss?} sO sO sO* sO*}", "from", spec->template ? "template" : "image",
 			  spec->template ?: spec->image, "settings", settings, "network", network,
-			  "workspace", spec->workspace ? spec->workspace->description : NULL);
+			  "workspace", spec->workspace ? spec->workspace->description : NULL,
+			  "mounts", mounts);
 	record->size = snapshot_size(base, spec->size);
 	record->state = RECORD_PAUSED;
 	return 0;
@@ -215,6 +225,10 @@ static int create(struct sandbox *sandbox, struct creation *creation,
 		return -1;
 	creation->is_from_cache = creation->cache && link_cache(sandbox, creation, spec->workspace);
 	if (!creation->is_from_cache && link_or_rebuild_snapshot(sandbox, creation, e) < 0)
+		return -1;
+
+	scoped_fd volumes = -1;
+	if (volumes_lock_for(record, &volumes, e) < 0 || volumes_create_missing(record, e) < 0)
 		return -1;
 	return sandbox_save_new(sandbox, spec->name, labels, &spec->limits, e);
 }

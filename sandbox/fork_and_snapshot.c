@@ -4,6 +4,7 @@
 #include "sandbox/exec/builtin.h"
 #include "sandbox/handle.h"
 #include "sandbox/keeper/client.h"
+#include "sandbox/mounts/volumes.h"
 #include "sandbox/network/config.h"
 #include "sandbox/store/lifetime.h"
 
@@ -62,13 +63,13 @@ static int copy_into(struct sandbox *copy, struct record *source, const struct c
 		     json_t *labels, struct err *e)
 {
 	struct record *record = &copy->record;
-	scoped_fd env = -1;
+	scoped_fd env = -1, volumes = -1;
 
 	/* A missing secret is found before the source's connections are cut. */
 	if (!spec->is_snapshot &&
 	    network_proxy_env(json_object_get(source->json, "network"), &env, e) < 0)
 		return -1;
-	if (sandbox_make_dir(copy, e) < 0)
+	if (volumes_lock_for(source, &volumes, e) < 0 || sandbox_make_dir(copy, e) < 0)
 		return -1;
 
 	const uint64_t identity = record->identity;

@@ -63,6 +63,11 @@ const struct setting sandbox_settings[] = {
 	{ "max-traffic", SETTING_BYTES, .min = 1, .max = INT64_MAX,
 	  IN(SETTINGS_CAPS, network.max_traffic, "max_traffic"),
 	  HELP("BYTES", "in all (default: no limit)") },
+	{ "volume", SETTING_LIST, 'v', IN(SETTINGS_MOUNTS, mounts.list, "volume"),
+	  HELP("SOURCE:PATH[:ro]",
+	       "mount a host folder or file, such as . or ./src, whose changes\n"
+	       "are live and have no undo; a SOURCE without a '/' is a volume;\n"
+	       "repeatable") },
 	{ "env", SETTING_PAIRS, 'e', IN(SETTINGS_DEFAULTS, defaults.env, "env"),
 	  HELP("NAME[=VALUE]", "set a variable, or pass on the host's; repeatable") },
 	{ "user", SETTING_TEXT, 'u', IN(SETTINGS_DEFAULTS, defaults.user, "user"),

@@ -44,6 +44,17 @@ struct command_defaults {
 	const char *user, *dir;
 };
 
+struct mounts_spec {
+	char *const *list; /* SOURCE:PATH[:ro] */
+	char *const *excludes, *const *includes;
+	const char *user; /* owns the files in the guest; NULL for the default user */
+};
+
+static inline bool mounts_are_given(const struct mounts_spec *mounts)
+{
+	return mounts->list && *mounts->list;
+}
+
 struct sandbox_spec {
 	const char *name, *image, *template;
 	char *const *labels; /* KEY=VALUE */
@@ -51,6 +62,7 @@ struct sandbox_spec {
 	struct sandbox_limits limits;
 	struct network_spec network;
 	struct command_defaults defaults;
+	struct mounts_spec mounts;
 
 	/* The rest is the front end's choice, and not its user's. */
 	bool is_brief;		  /* starts sooner, saves slower, and its keeper stays our child */
@@ -82,7 +94,8 @@ enum setting_group {
 	SETTINGS_SECRETS = 1 << 9,
 	SETTINGS_PORTS = 1 << 10,
 	SETTINGS_CAPS = 1 << 11,
-	SETTINGS_ALL = (1 << 12) - 1,
+	SETTINGS_MOUNTS = 1 << 12,
+	SETTINGS_ALL = (1 << 13) - 1,
 };
 
 struct setting {

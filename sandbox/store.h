@@ -8,6 +8,7 @@
 
 #define STORE_BUILT_IN "built-in" /* the snapshots of the built-in image */
 #define STORE_SANDBOXES "sandboxes"
+#define STORE_VOLUMES "volumes"
 #define STORE_AUDIT "audit"
 #define STORE_JOURNALS "journals"
 #define STORE_WORKSPACE_CACHES "head-starts"

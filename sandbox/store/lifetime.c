@@ -12,7 +12,6 @@
 #include "sandbox/store/staging.h"
 
 #define LEASE "lease"
-#define ID_PUNCTUATION "._-"
 
 int lifetime_lease(const struct record *record, struct err *e)
 {
@@ -58,7 +57,7 @@ enum durability lifetime_durability(const struct record *record)
 	return lifetime_is_kept(record) ? ON_DISK : IN_CACHE;
 }
 
-static bool is_valid_id(const char *id)
+bool is_valid_id(const char *id)
 {
 	bool is_valid = isalnum((unsigned char)*id) && strlen(id) <= SANDBOX_ID_MAX;
 

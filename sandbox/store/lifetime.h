@@ -7,6 +7,8 @@
 
 #include "sandbox/store/record.h"
 
+#define ID_PUNCTUATION "._-"
+
 /* Returns the lease. */
 int lifetime_lease(const struct record *record, struct err *e);
 /* Returns a descriptor that hangs up when the lease ends, or -1 if there is no lease. */
@@ -16,6 +18,7 @@ bool lifetime_is_kept(const struct record *record);
 bool lifetime_has_ended(const struct record *record);
 enum durability lifetime_durability(const struct record *record);
 
+bool is_valid_id(const char *id);
 /* Fails if the id is invalid, or is taken. */
 must_check int lifetime_check_id(const char *id, struct err *e);
 must_check int lifetime_keep(const struct record *record, struct err *e);

@@ -51,7 +51,7 @@ int workspace_open_dir(struct workspace *workspace, const char *path, struct err
 	return 0;
 }
 
-static int join_patterns(char **joined, const char *option, char *const *patterns, struct err *e)
+int join_patterns(char **joined, const char *option, char *const *patterns, struct err *e)
 {
 	scoped_buffer lines = { 0 };
 

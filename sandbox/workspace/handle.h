@@ -28,6 +28,7 @@ struct workspace {
 	struct baseline baseline;
 	struct blobs blobs;
 
+	bool is_cached; /* if it is large enough */
 	struct workspace_cache cache;
 	struct secrets secrets;
 	struct upload upload;
@@ -41,6 +42,9 @@ struct workspace {
 /* handle.c. A new workspace has no folder yet. */
 struct workspace *workspace_new(void);
 must_check int workspace_open_dir(struct workspace *workspace, const char *path, struct err *e);
+/* Checks the @patterns of an @option, and joins them for archive_excludes(). */
+must_check int join_patterns(char **joined, const char *option, char *const *patterns,
+			     struct err *e);
 /* Begins a call: the steps below then act on this sandbox. @options may be NULL. */
 void workspace_attach(struct workspace *workspace, struct sandbox *sandbox,
 		      const struct sync_options *options);
@@ -64,7 +68,7 @@ must_check int workspace_save(struct workspace *workspace, struct err *e);
 /* Forgets whatever a merge has changed since the last save. */
 must_check int workspace_load(struct workspace *workspace, struct err *e);
 
-/* upload.c, for sandbox_create(). The first names the cache that fits @spec, and returns it. */
+/* upload.c, for sandbox_create(). The first returns the cache that fits @spec, or NULL. */
 struct workspace_cache *upload_prepare(const struct sandbox_spec *spec);
 /* Holds the cache and packs what differs from it, or discards a cache that cannot be used. */
 void upload_open_cache(struct workspace *workspace, struct vm_size size);

@@ -98,6 +98,10 @@ struct workspace_cache *upload_prepare(const struct sandbox_spec *spec)
 	reset_upload(workspace);
 	secrets_free(&workspace->secrets);
 	secrets_from_rules(&workspace->secrets, spec->network.secrets);
+	/* A cache is a saved sandbox, whose memory would carry these mounts into other runs. */
+	workspace->is_cached = !mounts_are_given(&spec->mounts);
+	if (!workspace->is_cached)
+		return NULL;
 	buffer_printf(&key, "%s\n%s\n%s\n%u %u %u %u\n%s\n%s\n%s\n", workspace->user ?: "",
 		      spec->image ?: "", spec->template ?: "", spec->size.cpus,
 		      spec->size.memory_mib, spec->size.disk_mib, spec->size.cpu_baseline,
@@ -197,7 +201,7 @@ static int pack_and_send(struct workspace *workspace, struct err *e)
 	reset_upload(workspace);
 	if (pack(workspace, workspace->record.size, e) < 0)
 		return -1;
-	if (reaches(&workspace->upload, first_cache))
+	if (workspace->is_cached && reaches(&workspace->upload, first_cache))
 		return send_as_overlay(workspace, e);
 	return run_builtin(workspace, BUILTIN_OPEN_WORKSPACE, workspace->upload.archive, e);
 }

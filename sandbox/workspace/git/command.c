@@ -18,11 +18,24 @@
 #define CPU_S_MAX 600
 #define DATA_MAX (4 * GiB)
 
+static const char *const user_variables[] = { "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL",
+					      "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM" };
+
 static _Thread_local uint64_t cpu_ns_used;
 
 void git_reset_cpu_budget(void)
 {
 	cpu_ns_used = 0;
+}
+
+json_t *git_user_variables(void)
+{
+	json_t *variables = json_object();
+
+	for (size_t i = 0; i < ARRAY_SIZE(user_variables); i++)
+		json_object_set_new(variables, user_variables[i],
+				    json_string(getenv(user_variables[i])));
+	return variables;
 }
 
 static void add_variable(struct buffer *env, const char *name, const char *value)
@@ -53,9 +66,6 @@ static void add_home(struct buffer *env, uid_t uid)
 
 static void make_env(struct buffer *env, const struct repository *repository, struct git_call call)
 {
-	static const char *const users[] = { "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL",
-					     "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM" };
-
 	add_variable(env, "GIT_NO_LAZY_FETCH", "1");
 	add_variable(env, "GIT_NO_REPLACE_OBJECTS", "1");
 	add_variable(env, "GIT_OPTIONAL_LOCKS", "0");
@@ -67,8 +77,8 @@ static void make_env(struct buffer *env, const struct repository *repository, st
 	} else if (runs_as_owner(repository)) {
 		add_home(env, repository->owner.st_uid);
 	} else {
-		for (size_t i = 0; i < ARRAY_SIZE(users); i++)
-			add_variable(env, users[i], getenv(users[i]));
+		for (size_t i = 0; i < ARRAY_SIZE(user_variables); i++)
+			add_variable(env, user_variables[i], getenv(user_variables[i]));
 	}
 	if (repository && repository->own) {
 		add_variable(env, "GIT_DIR", repository->own);

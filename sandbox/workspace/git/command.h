@@ -1,6 +1,8 @@
 /* Runs the host's own Git, with limits, and so that Git runs no other program. */
 #pragma once
 
+#include <jansson.h>
+
 #include "sandbox/workspace/blobs.h"
 #include "sandbox/workspace/git/repository.h"
 
@@ -32,6 +34,9 @@ must_check int git_hash_paths(const struct repository *repository, struct git_ca
 			      struct buffer *hashes, struct err *e);
 /* The first line of the output; or NULL. */
 char *git_read_line(const struct repository *repository, struct git_call call);
+
+/* Those of our variables by which Git finds the user's config, as an object. */
+json_t *git_user_variables(void);
 
 /* The calling thread's runs of Git share one limit on CPU time, until its next such call. */
 void git_reset_cpu_budget(void);
