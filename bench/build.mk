@@ -14,8 +14,21 @@ $(B)/bench/wick-vmm: $(B)/wick-vmm
 	$(call step,STRIP)
 	$(Q)$(CROSS)strip -R .eh_frame -R .gcc_except_table -o $@ $<
 
+$(B)/bench/stopwatch: $(call objects,bench/guest/stopwatch.c) $(BASE)
+	$(call link)
+
+$(B)/bench/mounts/images/bench/disk: $(B)/bench/stopwatch \
+		$(addprefix bench/mounts/,make_fixtures.py sizes.py workload qemu-init) | all needs-guest needs-bench
+	$(call step,MKFS)
+	$(Q)/usr/bin/python3 -B bench/mounts/make_fixtures.py $(B)/wick $< $(B)/bench/mounts
+
+$(B)/bench/mounts/virtiofsd: bench/mounts/fetch-virtiofsd | needs-bench needs-emulator
+	$(call step,DEB)
+	$(Q)$< $@
+
 BENCH_FILES := all guest $(B)/bench/wick-vmm $(B)/bench/bench $(B)/bench/image.ext4
 BENCH_FILES += $(B)/tests/built-in/images
+BENCH_FILES += $(if $(CROSS),,$(B)/bench/mounts/images/bench/disk $(B)/bench/mounts/virtiofsd)
 comma := ,
 RESULTS := $(B)/bench/results
 run_timings = $(1) $(HOST_OPTIONS) --memory 8192 --timeout 14400 --rw $(RESULTS) -- \

@@ -49,6 +49,7 @@ static const struct row rows[] = {
 	{ "First output beside 256 idle clones, over alone", "x", measure_crowded_start, AGENT(128),
 	  ONCE },
 	{ "wick run start to first output", "ms", time_wick_run, .flags = WICK_ONLY },
+	{ "wick run start to first output, one mount", "ms", time_mounted_run, .flags = WICK_ONLY },
 	{ "Claim from a warm pool", "ms", time_claim, .flags = WICK_ONLY },
 	{ "Claim to first output", "ms", time_claim_to_echo, .flags = WICK_ONLY },
 	{ "Service: create, and a login shell to its end", "ms", time_served_command, AGENT(1024),

@@ -32,7 +32,8 @@ sampler time_start_to_echo, time_jail_to_echo, time_shell;
 json_t *break_down_restore(const struct program *wick);
 
 /* sandboxes.c */
-sampler time_wick_run, time_claim, time_claim_to_echo, time_fork_pause, time_fork;
+sampler time_wick_run, time_mounted_run, time_claim, time_claim_to_echo;
+sampler time_fork_pause, time_fork;
 
 /* service.c */
 sampler time_served_command, time_login_shell;

@@ -1,6 +1,7 @@
 /* The times of the wick command, and of libwick's pools and forks. */
 #include <err.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/child.h"
 #include "base/fd.h"
@@ -35,12 +36,12 @@ static struct wick_result finish(struct wick_job *job)
 	return result;
 }
 
-double time_wick_run(const struct program *program, const struct row *row)
+static double time_first_output(char *const *arguments)
 {
 	const uint64_t began = span_begin();
 	struct monitor wick;
 
-	spawn(&wick, (char *[]){ "wick", "run", "--memory", "128", "--", "echo", "hello", NULL });
+	spawn(&wick, arguments);
 
 	const uint64_t ended = await_any_output(wick.output_fd);
 	if (child_wait(wick.pid) != 0)
@@ -48,6 +49,20 @@ double time_wick_run(const struct program *program, const struct row *row)
 	wick.pid = 0;
 	stop_monitor(&wick);
 	return ms_between(began, ended);
+}
+
+double time_wick_run(const struct program *program, const struct row *row)
+{
+	return time_first_output(
+		(char *[]){ "wick", "run", "--memory", "128", "--", "echo", "hello", NULL });
+}
+
+double time_mounted_run(const struct program *program, const struct row *row)
+{
+	if (mkdir("project", 0755) < 0 && errno != EEXIST)
+		err(1, "create a folder to mount");
+	return time_first_output((char *[]){ "wick", "run", "--memory", "128", "-v",
+					     "./project:/mnt", "--", "echo", "hello", NULL });
 }
 
 static double claim(bool until_output)

@@ -1,0 +1,6 @@
+"""How much each workload has to do."""
+
+LARGE_BYTES = 64 << 20
+REPOSITORY_FILES = 20_000
+UNPACKED_FILES = 5_000
+FILES_PER_FOLDER = 20
