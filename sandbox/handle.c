@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/audit/writer.h"
+#include "sandbox/mounts/mounts.h"
 #include "sandbox/store/lifetime.h"
 
 #define ID_DIGITS 12
@@ -97,6 +98,7 @@ json_t *sandbox_audit_details(const struct record *record)
 
 	settings_store(&(struct sandbox_spec){ .size = record->size }, SETTINGS_SIZE, details);
 	json_object_set(details, "network", json_object_get(record->json, "network"));
+	mounts_describe(record, details);
 	return details;
 }
 

@@ -39,3 +39,14 @@ const char *mounts_includes(const struct record *record)
 {
 	return text_at(mounts_of(record), "include");
 }
+
+json_t *mounts_git_variables(const struct record *record)
+{
+	return json_object_get(mounts_of(record), "git_env");
+}
+
+void mounts_describe(const struct record *record, json_t *description)
+{
+	if (mounts_count(record))
+		json_object_set(description, "mounts", json_object_get(mounts_of(record), "list"));
+}

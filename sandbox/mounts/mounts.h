@@ -18,3 +18,7 @@ const char *mounts_user(const struct record *record);
 /* As for archive_excludes(). */
 const char *mounts_excludes(const struct record *record);
 const char *mounts_includes(const struct record *record);
+/* From git_user_variables(), when the sandbox was made. */
+json_t *mounts_git_variables(const struct record *record);
+/* Gives @description a list "mounts", as users see it, if there are any. */
+void mounts_describe(const struct record *record, json_t *description);

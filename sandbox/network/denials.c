@@ -1,4 +1,4 @@
-/* Prints what the proxy has denied, which its file of counters keeps for a command's user. */
+/* Prints what the proxy and the file server have denied, which the usage counters' file keeps. */
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -46,5 +46,5 @@ void sandbox_print_denials(struct sandbox *sandbox, uint64_t cursor, int fd)
 			dprintf(fd, "wick: %.*s\n", (int)len, denial->text);
 	}
 	if (denials[0].number > cursor + 1)
-		dprintf(fd, "wick: those were the latest; 'wick audit --event network' has more\n");
+		dprintf(fd, "wick: those were the latest; 'wick audit' has more\n");
 }

@@ -224,7 +224,8 @@ static void guard_links_in(struct guard *guard, const char *dir, bool is_guarded
 		const bool runs = is_guarded || is_autorun(guard, path, is_dir);
 		if (runs && !is_dir)
 			guarded_paths_add(&guard->guarded, path);
-		else if (is_dir && depth < TOOL_DEPTH_MAX && (runs || guard_is_tool_dir(entry->d_name)))
+		else if (is_dir && depth < TOOL_DEPTH_MAX &&
+			 (runs || guard_is_tool_dir(entry->d_name)))
 			guard_links_in(guard, path, runs, depth + 1);
 	}
 }
@@ -245,8 +246,7 @@ void guard_close(struct guard *guard)
 	index_free(&guard->guarded.paths);
 }
 
-/* Git is asked only once something has changed. */
-static int find_guarded_paths(struct guard *guard, struct err *e)
+int guard_find_paths(struct guard *guard, struct err *e)
 {
 	struct index *guarded = &guard->guarded.paths;
 
@@ -256,6 +256,10 @@ static int find_guarded_paths(struct guard *guard, struct err *e)
 	if (guarded_paths_add_from_git(&guard->guarded, guard->host, guard->baseline, e) < 0)
 		return -1;
 	guard_autorun_targets(guard);
+	if (guard->unsearched) {
+		for_each_string(path, guard->unsearched)
+			guarded_paths_add(&guard->guarded, path);
+	}
 	for_each_item(item, guarded)
 		guard_fold_case((char *)item->entry.path);
 	index_sort(guarded);
@@ -264,11 +268,12 @@ static int find_guarded_paths(struct guard *guard, struct err *e)
 	return 0;
 }
 
+/* Git is asked only once something has changed. */
 int guard_withhold_changes(struct guard *guard, struct err *e)
 {
 	if (!has_changes_within(guard->baseline, baseline_at(guard->baseline, 0)))
 		return 0;
-	if (find_guarded_paths(guard, e) < 0)
+	if (guard_find_paths(guard, e) < 0)
 		return -1;
 	withhold_subtrees(guard);
 	withhold_moved(guard->baseline);
@@ -281,7 +286,7 @@ int guard_check_path(struct guard *guard, const char *path, enum archive_type ty
 	const struct item item = { .entry = { .path = path, .target = target } };
 	const struct file file = { .path = (char *)path, .guest.type = type, .item = &item };
 
-	if (find_guarded_paths(guard, e) < 0)
+	if (guard_find_paths(guard, e) < 0)
 		return -1;
 	return classify(guard, &file);
 }

@@ -58,12 +58,25 @@ bool secrets_exist(const struct secrets *secrets)
 	return secrets->values.len || secrets->record;
 }
 
+/* No value has a NUL, and a guest can make a hole of any size. Returns -1 if only a hole is left.
+ */
+static off_t skip_hole(int fd, off_t at)
+{
+	const off_t offset = lseek(fd, 0, SEEK_CUR), data = lseek(fd, at, SEEK_DATA);
+	const bool is_at_end = data < 0 && errno == ENXIO;
+
+	lseek(fd, offset, SEEK_SET);
+	if (is_at_end)
+		return -1;
+	return data < 0 ? at : data;
+}
+
 /* The chunks overlap by the length of the longest value. */
 static bool has_any(const struct buffer *values, int fd)
 {
 	scoped_heap char *chunk = xrealloc(NULL, CHUNK_SIZE + SECRET_VALUE_MAX);
 
-	for (off_t at = 0;; at += CHUNK_SIZE) {
+	for (off_t at = 0; at >= 0;) {
 		const ssize_t len =
 			TEMP_FAILURE_RETRY(pread(fd, chunk, CHUNK_SIZE + SECRET_VALUE_MAX, at));
 
@@ -73,7 +86,11 @@ static bool has_any(const struct buffer *values, int fd)
 			if (memmem(chunk, len, value, strlen(value)))
 				return true;
 		}
+		at += CHUNK_SIZE;
+		if (is_zero((uint8_t *)chunk, len))
+			at = skip_hole(fd, at);
 	}
+	return false;
 }
 
 bool secrets_are_in_file(const struct secrets *secrets, int fd)
@@ -87,7 +104,7 @@ bool secrets_are_in_file(const struct secrets *secrets, int fd)
 static bool holds_key(struct tree *host, const char *path)
 {
 	const struct buffer marker = { .bytes = (uint8_t *)GUARD_KEY_MARKER,
- .len = sizeof(GUARD_KEY_MARKER) };
+				       .len = sizeof(GUARD_KEY_MARKER) };
 	scoped_fd fd = tree_open(host, path);
 
 	return has_any(&marker, fd);

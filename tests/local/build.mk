@@ -10,7 +10,7 @@ $(B)/tests/local-builtin: $(call objects,tests/local/builtin.c \
 	$(call link,-Xlinker --wrap=sync -lxxhash)
 
 .PHONY: local-test local-soak
-local-test: $(B)/tests/local-wick $(B)/tests/local-builtin | needs-test
+local-test: $(B)/tests/local-wick $(B)/tests/local-builtin $(B)/tests/ask-about-mount $(B)/wick | needs-test
 	$(Q)$(PYTEST) -n 2 -m 'local and not soak' tests/integration
 
 local-soak: $(B)/tests/local-wick $(B)/tests/local-builtin | needs-test

@@ -7,7 +7,7 @@
 
 #include "base/child.h"
 #include "base/fd.h"
-#include "base/text.h"
+#include "base/json.h"
 #include "sandbox/store.h"
 
 #define OUTPUT_MAX (512 * MiB)
@@ -22,6 +22,7 @@ static const char *const user_variables[] = { "HOME", "XDG_CONFIG_HOME", "GIT_CO
 					      "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM" };
 
 static _Thread_local uint64_t cpu_ns_used;
+static _Thread_local unsigned timeout_s;
 
 void git_reset_cpu_budget(void)
 {
@@ -36,6 +37,21 @@ json_t *git_user_variables(void)
 		json_object_set_new(variables, user_variables[i],
 				    json_string(getenv(user_variables[i])));
 	return variables;
+}
+
+void git_set_user_variables(json_t *variables)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(user_variables); i++) {
+		const char *value = text_or_null_at(variables, user_variables[i]);
+
+		if (value)
+			setenv(user_variables[i], value, true);
+	}
+}
+
+void git_set_timeout(unsigned seconds)
+{
+	timeout_s = seconds;
 }
 
 static void add_variable(struct buffer *env, const char *name, const char *value)
@@ -117,6 +133,7 @@ static _Noreturn void exec_git(const struct repository *repository, char **argv,
 		(void)!write(STDERR_FILENO, cause, strlen(cause));
 		_exit(EXIT_FAILURE + 1);
 	}
+	alarm(timeout_s);
 	environ = env;
 	execvp(argv[0], argv);
 	_exit(NOT_INSTALLED);
@@ -168,6 +185,11 @@ static int explain_failure(struct git_call call, int status, int errors, struct 
 	if (WIFEXITED(status) && WEXITSTATUS(status) == NOT_INSTALLED) {
 		(void)fail(e, "run git: it is not in " SYSTEM_PATH "; install Git");
 		e->errnum = ENOENT;
+		return -1;
+	}
+	if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM) {
+		(void)fail(e, "run git %s: it took over %u s", call.argv[0], timeout_s);
+		e->errnum = ETIMEDOUT;
 		return -1;
 	}
 	(void)!pread(errors, message, MESSAGE_MAX, 0);

@@ -37,6 +37,10 @@ char *git_read_line(const struct repository *repository, struct git_call call);
 
 /* Those of our variables by which Git finds the user's config, as an object. */
 json_t *git_user_variables(void);
+/* Puts them in the environment of a process that has only one thread. */
+void git_set_user_variables(json_t *variables);
+/* From now on, each of the calling thread's runs of Git fails with ETIMEDOUT after this long. */
+void git_set_timeout(unsigned seconds);
 
 /* The calling thread's runs of Git share one limit on CPU time, until its next such call. */
 void git_reset_cpu_budget(void);

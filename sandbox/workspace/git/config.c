@@ -4,11 +4,18 @@
 #include <unistd.h>
 
 #define FILE_ORIGIN "file:"
+#define INPUT_ORIGIN "standard input:"
+#define LISTING_MAX (16 * MiB) /* a listing repeats a section's name for each setting */
 #define LIST_ARGS "config", "--null", "--show-origin", "--no-includes", "--list"
 
 #define CREDENTIALS                                                                                \
 	PATTERNS("credential.*", "http.*extraheader", "*password", "*.*pass", "*token", "*secret", \
 		 "*apikey", "*api-key")
+/* A line of a file that has one of those, or a URL with a login or a query, matches one of these.
+ */
+#define SIGNS_OF_CREDENTIALS                                                                   \
+	PATTERNS("*credential*", "*extraheader*", "*pass*", "*token*", "*secret*", "*apikey*", \
+		 "*api-key*", "*proxy*", "*://*[@?]*")
 /* These describe the host's folders. */
 #define LAYOUT                                                                                \
 	PATTERNS("core.bare", "core.worktree", "core.fsmonitor", "extensions.worktreeconfig", \
@@ -40,6 +47,18 @@ int git_config_read_global(struct git_config *config, const struct stat *owner, 
 	return query(config, &as_owner, GIT(LIST_ARGS), e);
 }
 
+int git_config_parse(struct git_config *config, const struct buffer *text, const struct stat *owner,
+		     struct err *e)
+{
+	const struct repository as_owner = { .work_tree = "/",
+					     .owner = *owner,
+					     .size_max = LISTING_MAX };
+	struct git_call call = GIT(LIST_ARGS, "--file", "-");
+
+	call.input = text;
+	return text->len ? git_read(&as_owner, call, &config->text, e) : 0;
+}
+
 /* A record is the origin, a NUL, the key, a line break and any value, and a NUL. */
 bool git_config_next(struct git_config *config, struct git_setting *setting)
 {
@@ -52,9 +71,12 @@ bool git_config_next(struct git_config *config, struct git_setting *setting)
 
 		char *rest = (char *)config->text.bytes + config->offset;
 		config->offset += strlen(rest) + 1;
-		if (strncmp(origin, FILE_ORIGIN, strlen(FILE_ORIGIN)) != 0)
+		if (strcmp(origin, INPUT_ORIGIN) == 0)
+			setting->file = "";
+		else if (strncmp(origin, FILE_ORIGIN, strlen(FILE_ORIGIN)) == 0)
+			setting->file = origin + strlen(FILE_ORIGIN);
+		else
 			continue;
-		setting->file = origin + strlen(FILE_ORIGIN);
 		setting->key = strsep(&rest, "\n");
 		setting->value = rest;
 		return true;
@@ -134,7 +156,20 @@ static void append_setting(struct buffer *to, char **section, const char *key, c
 	buffer_append_u8(to, '\n');
 }
 
-/* Returns whether it has left a credential out. */
+/* These two return whether they have left a credential out. */
+static bool append_cleaned(struct buffer *to, char **section, struct git_setting setting)
+{
+	scoped_heap char *key = without_passwords(setting.key);
+	scoped_heap char *value = setting.value ? without_passwords(setting.value) : NULL;
+
+	/* A proxy needs no scheme. */
+	if (matches_any(key, CREDENTIALS, 0) ||
+	    (value && fnmatch("*proxy", key, 0) == 0 && strchr(value, '@')))
+		return true;
+	append_setting(to, section, key, value);
+	return strcmp(key, setting.key) != 0 || (value && strcmp(value, setting.value) != 0);
+}
+
 static bool append_all(struct buffer *to, struct git_config *config, bool sends_all)
 {
 	scoped_heap char *section = NULL;
@@ -143,23 +178,54 @@ static bool append_all(struct buffer *to, struct git_config *config, bool sends_
 	for (struct git_setting setting; git_config_next(config, &setting);) {
 		if (matches_any(setting.key, LAYOUT, 0))
 			continue;
-		if (sends_all) {
+		if (sends_all)
 			append_setting(to, &section, setting.key, setting.value);
-			continue;
-		}
-
-		scoped_heap char *key = without_passwords(setting.key);
-		scoped_heap char *value = setting.value ? without_passwords(setting.value) : NULL;
-		/* A proxy needs no scheme. */
-		const bool is_credential = matches_any(key, CREDENTIALS, 0) ||
-					   (value && fnmatch("*proxy", key, 0) == 0 &&
-					    strchr(value, '@'));
-		has_credentials |= is_credential || strcmp(key, setting.key) != 0 ||
-				   (value && strcmp(value, setting.value) != 0);
-		if (!is_credential)
-			append_setting(to, &section, key, value);
+		else
+			has_credentials |= append_cleaned(to, &section, setting);
 	}
 	return has_credentials;
+}
+
+/* This errs towards true, and spares most configs a run of Git. */
+static bool may_have_credentials(const struct buffer *text)
+{
+	scoped_heap char *plain = xzalloc(text->len + 1);
+	size_t len = 0;
+
+	for (size_t i = 0; i < text->len; i++) {
+		if (!text->bytes[i] || text->bytes[i] == '\\')
+			return true;
+		if (text->bytes[i] != '"')
+			plain[len++] = (char)text->bytes[i];
+	}
+	for (char *rest = plain, *line; (line = strsep(&rest, "\n"));) {
+		if (matches_any(line, SIGNS_OF_CREDENTIALS, FNM_CASEFOLD))
+			return true;
+	}
+	return false;
+}
+
+int git_config_clean(const struct buffer *text, const struct stat *owner, struct buffer *to,
+		     struct err *e)
+{
+	scoped_git_config config = { 0 };
+	scoped_heap char *section = NULL;
+	bool has_credentials = false;
+
+	if (!may_have_credentials(text))
+		return false;
+	if (git_config_parse(&config, text, owner, e) < 0)
+		return -1;
+	for (struct git_setting setting; git_config_next(&config, &setting);)
+		has_credentials |= append_cleaned(to, &section, setting);
+	return has_credentials;
+}
+
+bool git_url_has_credentials(const char *url)
+{
+	scoped_heap char *cleaned = without_passwords(url);
+
+	return strcmp(cleaned, url) != 0;
 }
 
 static int copy_file(const char *file, bool sends_all, struct buffer *to, struct err *e)

@@ -4,7 +4,7 @@
 #include "sandbox/workspace/git/command.h"
 
 struct git_setting {
-	const char *file;  /* that has it */
+	const char *file;  /* that has it; or "" */
 	const char *key;   /* as in "remote.Origin.url": only a subsection keeps its case */
 	const char *value; /* NULL for a key that stands alone */
 };
@@ -21,10 +21,17 @@ void git_config_free(struct git_config *config);
 must_check int git_config_read(struct git_config *config, const char *file, struct err *e);
 must_check int git_config_read_global(struct git_config *config, const struct stat *owner,
 				      struct err *e);
+/* The same for a file's @text. Under root, Git works as this @owner. */
+must_check int git_config_parse(struct git_config *config, const struct buffer *text,
+				const struct stat *owner, struct err *e);
 bool git_config_next(struct git_config *config, struct git_setting *setting);
 
 /* Returns whether @file has a password or a token, or -1. */
 must_check int git_config_has_credentials(const char *file, struct err *e);
+/* The same for a file's @text. If it has any, @to gets all the rest. */
+must_check int git_config_clean(const struct buffer *text, const struct stat *owner,
+				struct buffer *to, struct err *e);
+bool git_url_has_credentials(const char *url);
 /*
  * Appends the config of a standalone repository in the guest, with the user's name and address,
  * and without credentials unless it @sends_all. Returns whether it has left any out, or -1.

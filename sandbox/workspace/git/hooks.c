@@ -38,6 +38,18 @@ static char *dir_of(const char *path)
 	return xstrdup(dirname(copy));
 }
 
+static bool is_known_by_name(const struct guard_tree *tree, const char *path)
+{
+	scoped_heap char *part = xstrdup(path);
+
+	for (char *end = strchr(part, '\0'); end; end = strrchr(part, '/')) {
+		*end = '\0';
+		if (guard_configures_git(tree, part, ABSENT))
+			return true;
+	}
+	return false;
+}
+
 static void add(struct guarded_paths *guarded, const char *absolute)
 {
 	enum archive_type type = ARCHIVE_FILE;
@@ -46,6 +58,8 @@ static void add(struct guarded_paths *guarded, const char *absolute)
 		return;
 
 	scoped_heap char *path = xstrdup(absolute + strlen(guarded->root));
+	if (guarded->live_tree && is_known_by_name(guarded->live_tree, path))
+		return;
 	for (char *end = strchr(path, '\0'); end; end = strrchr(path, '/')) {
 		*end = '\0';
 		index_add_path(&guarded->paths, path)->entry.header.type = type;
@@ -87,17 +101,29 @@ static char *resolve(struct guarded_paths *guarded, const char *path)
 	return real;
 }
 
-/* Adds the real path of @name, which is relative to @dir, and returns that path. */
-static char *follow(struct guarded_paths *guarded, const char *dir, const char *name)
+/* The same for @name, which is relative to @dir. */
+static char *resolve_from(struct guarded_paths *guarded, const char *dir, const char *name)
 {
 	const bool is_in_home = strncmp(name, "~/", 2) == 0 && getenv("HOME");
 	const char *start = *name == '/' ? "" : dir;
 	scoped_heap char *path = xasprintf("%s/%s", is_in_home ? getenv("HOME") : start,
 					   name + is_in_home);
-	char *real = resolve(guarded, path);
+
+	return resolve(guarded, path);
+}
+
+/* Adds the real path too, and returns it. */
+static char *follow(struct guarded_paths *guarded, const char *dir, const char *name)
+{
+	char *real = resolve_from(guarded, dir, name);
 
 	add(guarded, real);
 	return real;
+}
+
+static char *follow_to_git_dir(struct guarded_paths *guarded, const char *dir, const char *name)
+{
+	return guarded->live_tree ? resolve_from(guarded, dir, name) : follow(guarded, dir, name);
 }
 
 void guarded_paths_add(struct guarded_paths *guarded, const char *path)
@@ -223,14 +249,14 @@ static char *read_pointer(struct search *search, const char *dir, const char *na
 {
 	scoped_heap char *text = git_read_pointer(dir, name, prefix);
 
-	return text ? follow(search->guarded, dir, text) : NULL;
+	return text ? follow_to_git_dir(search->guarded, dir, text) : NULL;
 }
 
 /* A linked work tree or a submodule has a file that says where its repository is. */
 static int read_work_tree(struct search *search, const char *work_tree, struct err *e)
 {
 	scoped_heap char *own = read_pointer(search, work_tree, GIT_DIR, "gitdir: ") ?:
-					follow(search->guarded, work_tree, GIT_DIR);
+					follow_to_git_dir(search->guarded, work_tree, GIT_DIR);
 	scoped_heap char *common = read_pointer(search, own, "commondir", "");
 
 	search->guarded->includes_root |= path_is_beneath(search->guarded->root, own);

@@ -1,12 +1,18 @@
 /* Finds the hooks, programs and config files that the host's Git would take from a folder. */
 #pragma once
 
+#include "proto/guard_rules.h"
 #include "sandbox/workspace/baseline.h"
 
 struct guarded_paths {
 	char *root;	    /* absolute, with its last '/' */
 	struct index paths; /* each as a file and its parents as folders; unsorted, with repeats */
 	bool includes_root;
+	/*
+	 * Only for a live folder, whose guest writes to the host's own Git folders. Those are then
+	 * left out, and so is all that guard_configures_git() finds in this tree.
+	 */
+	const struct guard_tree *live_tree;
 };
 
 /* Adds @path, which may be absolute, what it leads to, and each link on the way. */
