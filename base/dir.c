@@ -2,10 +2,13 @@
 
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
+
+#define OPEN_DIRS_MAX 32
 
 int make_dirs(char *path, mode_t mode)
 {
@@ -58,6 +61,37 @@ void dir_remove(int parent, const char *name, int depth_max)
 	for (const char *child; (child = listing_next(listing));)
 		dir_remove(listing_fd(listing), child, depth_max - 1);
 	unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+/* A folder that lies too deep is moved up into @top, and counted in @moved. */
+static void remove_or_move_up(int top, int parent, const char *name, int depth, uint64_t *moved)
+{
+	if (unlinkat(parent, name, 0) == 0 || errno != EISDIR)
+		return;
+	if (faccessat(parent, name, R_OK | W_OK | X_OK, 0) < 0 &&
+	    fchmodat(parent, name, 0700, 0) < 0)
+		return;
+	if (depth == OPEN_DIRS_MAX) {
+		scoped_heap char *new_name = xasprintf("moved.%ju.%ju", (uintmax_t)realtime_ns(),
+						       (uintmax_t)*moved);
+
+		*moved += renameat(parent, name, top, new_name) == 0;
+		return;
+	}
+
+	scoped_listing *listing = listing_open(parent, name);
+	for (const char *child; (child = listing_next(listing));)
+		remove_or_move_up(depth ? top : listing_fd(listing), listing_fd(listing), child,
+				  depth + 1, moved);
+	unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+void dir_remove_deep(int parent, const char *name)
+{
+	for (uint64_t moved = 1; moved;) {
+		moved = 0;
+		remove_or_move_up(-1, parent, name, 0, &moved);
+	}
 }
 
 char *path_real(const char *path, bool follows_last_name)

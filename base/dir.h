@@ -14,6 +14,8 @@ char *path_real(const char *path, bool follows_last_name);
 
 /* Like rm -rf, as far as it can. */
 void dir_remove(int parent, const char *name, int depth_max);
+/* The same for a folder of any depth, and of any modes, with few descriptors. */
+void dir_remove_deep(int parent, const char *name);
 
 /* The last name of @path may not be a link. */
 DIR *listing_open(int parent, const char *path);

@@ -53,6 +53,22 @@ static int share_work_tree(struct buffer *args, const char *path, struct err *e)
 	return share_dir(args, path, e);
 }
 
+/* A volume is one of the emulated host's own store. */
+static int share_live_folders(struct buffer *args, const struct options *options, struct err *e)
+{
+	json_auto_t *mounts = mounts_spec_check(&options->spec, e);
+	json_t *mount;
+	size_t i;
+
+	json_array_foreach(mounts, i, mount) {
+		const char *source = text_or_null_at(mount, "source");
+
+		if (source && !flag_at(mount, "read_only", false) && share_dir(args, source, e) < 0)
+			return -1;
+	}
+	return mounts ? 0 : -1;
+}
+
 static int add_dirs(struct buffer *args, const struct options *options, struct err *e)
 {
 	const char *const *text = options->text;
@@ -61,6 +77,7 @@ static int add_dirs(struct buffer *args, const struct options *options, struct e
 	if ((text[OPTION_WORKSPACE] &&
 	     options_open_workspace(options, WORKSPACE_RUN, &workspace, e) < 0) ||
 	    (workspace && share_work_tree(args, workspace_path(workspace), e) < 0) ||
+	    share_live_folders(args, options, e) < 0 ||
 	    (text[OPTION_OUT] && share_dir(args, text[OPTION_OUT], e) < 0))
 		return -1;
 	return text[OPTION_RESULT] ? share_dir(args, text[OPTION_RESULT], e) : 0;

@@ -15,8 +15,8 @@
 
 static const char help[] =
 	"Usage: wick run [OPTION]... [--] COMMAND [ARGUMENT]...\n"
-	"Run a command in a fresh microVM. Only what it writes to a workspace outlives it.\n"
-	"While other runs fill the host, it waits.\n"
+	"Run a command in a fresh microVM. Only what it writes to a workspace or a mount\n"
+	"outlives it. While other runs fill the host, it waits.\n"
 	"\n"
 	"  --workspace DIR[:ro]   copy DIR to /workspace, start there, and bring the changes\n"
 	"                         back; with :ro, bring nothing back\n" WORKSPACE_HELP

@@ -68,7 +68,8 @@ static int show_usage(const struct options *options, struct err *e)
 	} rows[] = { { "images", all.images },
 		     { "templates", all.templates },
 		     { "snapshots", all.snapshots },
-		     { "sandboxes", all.sandboxes } };
+		     { "sandboxes", all.sandboxes },
+		     { "volumes", all.volumes } };
 	json_t *json = options->text[OPTION_JSON] ? json_object() : NULL;
 
 	if (!json)
@@ -149,7 +150,8 @@ const struct subcommand df_command = {
 	.name = "df",
 	.summary = "show the space that the store takes",
 	.help = "Usage: wick df [--json]\n"
-		"Show the space that images, templates, snapshots of images and sandboxes take.\n",
+		"Show the space that images, templates, snapshots of images, sandboxes and\n"
+		"volumes take.\n",
 	.options = OPTIONS(OPTION_JSON),
 	.run = show_usage,
 };
@@ -159,7 +161,7 @@ const struct subcommand prune_command = {
 	.summary = "free space",
 	.help = "Usage: wick prune [--all]\n"
 		"Remove the snapshots of images and workspaces, which the next run makes again.\n"
-		"Templates stay.\n"
+		"Templates and volumes stay.\n"
 		"\n"
 		"  -a, --all  also remove the images that no template or sandbox uses\n",
 	.options = OPTIONS(OPTION_ALL),

@@ -47,6 +47,7 @@ static const struct setting own_options[OPTION_COUNT] = {
 	[OPTION_SELF_TEST] = { "self-test", SETTING_SWITCH },
 	[OPTION_SETUP] = { "setup", SETTING_LIST },
 	[OPTION_SINCE] = { "since", SETTING_TEXT },
+	[OPTION_SIZE] = { "size", SETTING_BYTES, .min = 1, .max = INT64_MAX },
 	[OPTION_START] = { "start", SETTING_TEXT },
 	[OPTION_STAT] = { "stat", SETTING_SWITCH },
 	[OPTION_TIMEOUT] = { "timeout", SETTING_TEXT },

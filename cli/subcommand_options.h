@@ -44,6 +44,7 @@ enum option_id {
 	OPTION_SELF_TEST,
 	OPTION_SETUP,
 	OPTION_SINCE,
+	OPTION_SIZE,
 	OPTION_START,
 	OPTION_STAT,
 	OPTION_TIMEOUT,
@@ -64,10 +65,11 @@ enum option_id {
 
 #define EMULATE_HELP \
 	"  --emulate              do without KVM; slow, and meant for trying Wick out\n"
-#define WORKSPACE_HELP                                                                         \
-	"  --exclude PATTERN      keep such names or paths of the workspace from crossing; "   \
-	"repeatable\n"                                                                         \
-	"  --include PATTERN      send such files even if they hold credentials; repeatable\n" \
+#define WORKSPACE_HELP                                                                             \
+	"  --exclude PATTERN      keep such names or paths of the workspace and of live folders\n" \
+	"                         from crossing; repeatable\n"                                     \
+	"  --include PATTERN      let such files cross even if they hold credentials; "            \
+	"repeatable\n"                                                                             \
 	"  --review               have its changes wait for 'wick diff' and 'wick apply'\n"
 #define TIMINGS_HELP "  --timings              print how long each step took, on standard error\n"
 /* In a subcommand's help, this stands for the lines of the settings that it takes. */

@@ -111,6 +111,11 @@ void wickp_spec(struct request *request, const struct wick_spec *given)
 	wickp_number(request, "net_bytes_per_s", spec.net_bytes_per_s);
 	wickp_number(request, "max_traffic", spec.max_traffic);
 	wickp_text(request, "cpu_baseline", spec.cpu_baseline);
+	wickp_list(request, "volume", spec.mounts);
+	wickp_list(request, "exclude", spec.excludes);
+	wickp_list(request, "include", spec.includes);
+	if (spec.mounts && *spec.mounts)
+		wickp_working_dir(request);
 }
 
 int wickp_send(struct wick *wick, const struct request *request, int reply_socket)

@@ -85,6 +85,8 @@ struct wick_spec {
 	const char *const *allow, *const *secrets, *const *publish;
 	uint64_t max_connections, net_bytes_per_s, max_traffic;
 	const char *cpu_baseline; /* as for `wick run --cpu-baseline` */
+	/* SOURCE:PATH[:ro], as for -v, and the patterns for those. docs/mounts.md has them. */
+	const char *const *mounts, *const *excludes, *const *includes;
 };
 
 struct wick_recipe {

@@ -23,6 +23,8 @@ _wick_words() {
 	--image:* | *:*:'image rm') _wick_names "$wick" image ls ;;
 	--template:* | --offer-template:* | *:*:'template rm' | *:*:'template push') _wick_names "$wick" template ls ;;
 	*:-*:*) "$wick" $command --help | grep -oE -- '--[a-z][a-z-]*' ;;
+	-v:[./~]* | --volume:[./~]*) ;; # the shell completes a path
+	-v:* | --volume:* | *:*:'volume rm' | *:*:'volume inspect') _wick_names "$wick" volume ls ;;
 	--add:*:allow | --remove:*:allow) if ((COMP_CWORD == 3)); then _wick_names "$wick" ls; else printf '%s\n' apt npm pypi; fi ;;
 	*) ! "$wick" $command --help | head -n 1 | grep -qw SANDBOX || _wick_names "$wick" ls ;;
 	esac

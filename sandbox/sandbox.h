@@ -179,9 +179,12 @@ int sandbox_connect_port(struct sandbox *sandbox, uint16_t port, struct pollfd c
 			 struct err *e);
 must_check int sandbox_publish(struct sandbox *sandbox, char *const *ports, struct err *e);
 must_check int sandbox_unpublish(struct sandbox *sandbox, char *const *ports, struct err *e);
-/* The proxy's recent denials. The second prints a line for each since the first was called. */
+/* Denied calls and writes. The second prints a line for each since the first was called. */
 uint64_t sandbox_denials_cursor(struct sandbox *sandbox);
 void sandbox_print_denials(struct sandbox *sandbox, uint64_t cursor, int fd);
+
+/* Returns the list of mounts that a sandbox would get, as sandbox_describe() gives it. */
+json_t *mounts_spec_check(const struct sandbox_spec *spec, struct err *e);
 
 /* Files. Both copies follow `docker cp`. @signal_fd is as in struct exec_io. */
 

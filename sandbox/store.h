@@ -59,7 +59,7 @@ struct store_usage {
 	/* A shared disk counts once. A template's own snapshots count as the template. */
 	struct store_part {
 		uint64_t count, bytes;
-	} images, templates, snapshots, sandboxes;
+	} images, templates, snapshots, sandboxes, volumes;
 };
 
 struct store_usage store_measure(void);

@@ -118,6 +118,36 @@ bool mcp_should_continue(struct cancellation *cancellation, const struct err *e)
 	return !is_cancelled && !client_has_gone;
 }
 
+static void describe_mount(struct buffer *text, json_t *mount)
+{
+	const char *kind = flag_at(mount, "is_file", false) ? "file" : "folder";
+	const bool is_volume = text_or_null_at(mount, "volume");
+
+	buffer_printf(text, " %s is ", text_at(mount, "path"));
+	if (is_volume)
+		buffer_printf(text, "a volume that outlasts this session");
+	else
+		buffer_printf(text, "a %s of the user's", kind);
+	if (flag_at(mount, "read_only", false))
+		buffer_printf(text, ", and is read-only.");
+	else
+		buffer_printf(text, ": changes there %s, and a rollback does not undo them.",
+			      is_volume ? "are kept" : "reach the user at once");
+}
+
+static json_t *instructions(const struct mcp_session *session)
+{
+	scoped_buffer text = { 0 };
+
+	buffer_printf(&text, "These tools share one Linux sandbox, which lasts for this session.");
+	if (workspace_writes_back(session->spec.workspace))
+		buffer_printf(&text, " The user's folder is at " AGENT_WORKSPACE
+				     ", and changes there reach the user.");
+	for (size_t i = 0; i < json_array_size(session->mounts); i++)
+		describe_mount(&text, json_array_get(session->mounts, i));
+	return json_stringn((char *)text.bytes, text.len);
+}
+
 static json_t *initialize(const struct mcp_session *session, json_t *parameters)
 {
 	const char *version = versions[0];
@@ -126,14 +156,9 @@ static json_t *initialize(const struct mcp_session *session, json_t *parameters)
 		if (strcmp(versions[i], text_at(parameters, "protocolVersion")) == 0)
 			version = versions[i];
 	}
-	return json_pack("{ss s{s{}} s{ss ss} ss+}", "protocolVersion", version, "capabilities",
+	return json_pack("{ss s{s{}} s{ss ss} so}", "protocolVersion", version, "capabilities",
 			 "tools", "serverInfo", "name", "wick", "version", WICK_VERSION,
-			 "instructions",
-			 "These tools share one Linux sandbox, which lasts for this session.",
-			 workspace_writes_back(session->spec.workspace) ?
-				 " The user's folder is at " AGENT_WORKSPACE
-				 ", and changes there reach the user." :
-				 "");
+			 "instructions", instructions(session));
 }
 
 static void serve(struct mcp_session *session, json_t *request)

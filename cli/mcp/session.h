@@ -7,6 +7,7 @@
 
 struct mcp_session {
 	struct sandbox_spec spec; /* with the workspace, if there is one */
+	json_t *mounts;		  /* from mounts_spec_check() */
 	struct sandbox *sandbox;  /* NULL until its first use */
 	struct mcp_snapshot {
 		char *name;

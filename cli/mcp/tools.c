@@ -277,7 +277,8 @@ static const struct tool {
 	{ "snapshot", snapshot,
 	  "Save the sandbox's files, processes and variables, to roll back to.", FIELDS(NAME) },
 	{ "rollback", roll_back,
-	  "Put the sandbox back as it was at a snapshot. All that came later is undone.",
+	  "Put the sandbox back as it was at a snapshot. All that came later is undone, "
+	  "except in mounted folders and volumes.",
 	  FIELDS(NAME) },
 };
 
@@ -311,7 +312,7 @@ static void sync_workspace(struct mcp_session *session, struct buffer *remarks)
 		buffer_printf(remarks, "%s\n", e.text);
 }
 
-/* The remarks include the proxy's denials, so that the model can tell its user. */
+/* The remarks include what was denied, so that the model can tell its user. */
 static int run_tool(const struct tool *tool, struct call *call, struct buffer *remarks,
 		    struct err *e)
 {

@@ -20,8 +20,10 @@ static int serve(const struct options *options, struct err *e)
 	/* The sandbox is made on first use, but a wrong option is better reported now. */
 	if (network_spec_check(&spec->network, e) < 0)
 		return -1;
-	if (has_workspace &&
-	    options_open_workspace(options, WORKSPACE_SESSION, &spec->workspace, e) < 0)
+	if (options_open_workspace(options, WORKSPACE_SESSION, &spec->workspace, e) < 0)
+		return -1;
+	session.mounts = mounts_spec_check(spec, e);
+	if (!session.mounts)
 		return -1;
 	if (spec->template && !template_is_built_in(spec->template) &&
 	    base_check_exists(BASE_TEMPLATE, spec->template, e) < 0)
@@ -39,6 +41,10 @@ const struct subcommand mcp_command = {
 		", which also runs code)\n"
 		"  --workspace DIR[:ro]   copy DIR to /workspace, and sync before and after each "
 		"tool\n"
+		"  -v, --volume SOURCE:PATH[:ro]\n"
+		"                         mount a host folder or file, whose changes are live and "
+		"have\n"
+		"                         no undo; a SOURCE without a '/' is a volume; repeatable\n"
 		"\n"
 		"--image, --exclude, --include, --allow, --secret, --env and the size and limits "
 		"are\n"

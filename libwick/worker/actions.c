@@ -119,6 +119,8 @@ static int build(struct err *e)
 		return fail(e, "a template is built on an image; give no template_name");
 	if (*spec.network.publish)
 		return fail(e, "a template has no published port; leave those out");
+	if (*spec.mounts.list)
+		return fail(e, "a template has no mounts; give those to its sandboxes");
 	if (check_numbers(e) < 0)
 		return -1;
 	return template_build(&spec, &recipe, &progress, e);
@@ -126,6 +128,10 @@ static int build(struct err *e)
 
 static int create(struct err *e)
 {
+	spec.mounts.excludes = request_list("exclude");
+	spec.mounts.includes = request_list("include");
+	if (!*spec.mounts.list && (*spec.mounts.excludes || *spec.mounts.includes))
+		return fail(e, "excludes and includes are for live folders; give mounts too");
 	made = sandbox_create(&spec, NULL, e);
 	if (!made)
 		return -1;

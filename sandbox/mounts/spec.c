@@ -299,3 +299,12 @@ int mounts_make(const struct sandbox_spec *spec, json_t **mounts, struct err *e)
 	*mounts = json_incref(made);
 	return 0;
 }
+
+json_t *mounts_spec_check(const struct sandbox_spec *spec, struct err *e)
+{
+	json_auto_t *mounts = NULL;
+
+	if (mounts_make(spec, &mounts, e) < 0)
+		return NULL;
+	return mounts ? json_incref(json_object_get(mounts, "list")) : json_array();
+}

@@ -11,7 +11,6 @@
 #include "sandbox/store/lifetime.h"
 #include "sandbox/store/staging.h"
 
-#define DESCRIPTION_VERSION 1
 #define TRIAL_ATTRIBUTE "user.wick.trial"
 
 int volume_check_name(const char *name, struct err *e)
@@ -51,8 +50,8 @@ static int check_attributes(int dir, struct err *e)
 static int fill(int dir, uint64_t size_max, struct err *e)
 {
 	struct volume_usage usage = { .version = VOLUME_VERSION, .size_max = size_max };
-	json_auto_t *description = json_pack("{si sI}", "version", DESCRIPTION_VERSION, "created",
-					     (json_int_t)(realtime_ns() / NS_PER_S));
+	json_auto_t *description = json_pack("{si sI}", "version", VOLUME_DESCRIPTION_VERSION,
+					     "created", (json_int_t)(realtime_ns() / NS_PER_S));
 	scoped_heap char *text = json_dumps(description, JSON_COMPACT);
 
 	memcpy(usage.magic, VOLUME_MAGIC, sizeof(usage.magic));

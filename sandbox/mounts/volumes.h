@@ -6,6 +6,7 @@
 #include "sandbox/volume.h"
 
 #define VOLUME_DESCRIPTION "volume.json"
+#define VOLUME_DESCRIPTION_VERSION 1
 #define VOLUME_USAGE "usage"
 #define VOLUME_FILES "files"
 
@@ -21,3 +22,6 @@ must_check int volume_read_usage(int fd, struct volume_usage *usage, struct err 
  */
 must_check int volumes_lock_for(const struct record *record, int *lock, struct err *e);
 must_check int volumes_create_missing(const struct record *record, struct err *e);
+
+/* By the volumes' own counts, so that no tree is walked. */
+struct store_part volumes_measure(void);

@@ -10,6 +10,8 @@
 #include "sandbox/handle.h"
 #include "sandbox/image/base.h"
 #include "sandbox/keeper/client.h"
+#include "sandbox/mounts/mounts.h"
+#include "sandbox/mounts/volumes.h"
 #include "sandbox/store/hard_link.h"
 #include "sandbox/store/lifetime.h"
 
@@ -102,6 +104,7 @@ static json_t *describe_record(const struct record *record, enum sandbox_state s
 	for (size_t i = 0; i < ARRAY_SIZE(private); i++)
 		json_object_del(item, private[i]);
 	json_object_set_new(item, "state", json_string(sandbox_state_name(state)));
+	mounts_describe(record, item);
 	if (state == SANDBOX_RUNNING && record_waits_for_space(record))
 		json_object_set_new(item, "waits_for_space", json_true());
 	return item;
@@ -211,7 +214,7 @@ struct store_usage store_measure(void)
 	scoped_listing *built_in = store_list(STORE_BUILT_IN);
 	json_auto_t *seen = json_object();
 	struct store_part of_templates = { 0 };
-	struct store_usage total = { 0 };
+	struct store_usage total = { .volumes = volumes_measure() };
 
 	measure(built_in, seen, &total.snapshots);
 	measure_all(base_store_dir(BASE_IMAGE), seen, &total.images, &total.snapshots);

@@ -10,8 +10,6 @@
 #include "sandbox/store.h"
 #include "sandbox/store/lifetime.h"
 
-#define DEPTH_MAX 4 /* Wick makes nothing deeper */
-
 static int open_dir(int parent, const char *name)
 {
 	return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -120,6 +118,6 @@ void store_collect_garbage(void)
 			unlinkat(tmp, name, 0);
 		else if (flock(fd, LOCK_EX | LOCK_NB) == 0 && dir_has_name(fd, tmp, name) &&
 			 !lifetime_rescue(fd))
-			dir_remove(tmp, name, DEPTH_MAX);
+			dir_remove_deep(tmp, name);
 	}
 }

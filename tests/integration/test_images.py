@@ -101,7 +101,7 @@ def test_a_running_sandbox_keeps_its_image(new_wick):
     assert run.stdout.readline()
     assert new_wick.json("df")["snapshots"]["count"] == 1
     new_wick.output("prune", "--all")
-    assert [usage["count"] for usage in new_wick.json("df").values()] == [1, 0, 0, 0]
+    assert [usage["count"] for usage in new_wick.json("df").values()] == [1, 0, 0, 0, 0]
     new_wick.output("image", "rm", "shell")
     assert int(run.communicate(b"\n", TIMEOUT)[0]) == len(BUSYBOX[1])
     assert not new_wick.files()

@@ -170,6 +170,8 @@ def test_the_manual_pages_have_every_command(prefix):
         ("wick run --work", "--workdir --workspace"),
         ("wick template build x --set", "--setup"),
         ("wick run --image ", "mine"),
+        ("wick run -v ", "data"),
+        ("wick volume rm d", "data"),
         ("wick allow dev --a", "--add"),
         ("wick allow dev --add p", "pypi"),
         ("wick run -- ", ""),
@@ -179,6 +181,7 @@ def test_the_manual_pages_have_every_command(prefix):
 def test_completion(prefix, tmp_path, line, wanted):
     words = line.split(" ")
     script = f"""wick image import oci:{BUILD}/tests/debian:base mine >/dev/null
+        wick volume create data >/dev/null
         . {prefix}/share/bash-completion/completions/wick
         COMP_WORDS=({shlex.join(words)}) COMP_CWORD={len(words) - 1}
         _wick wick {shlex.join([words[-1], words[-2]])}; echo "${{COMPREPLY[*]}}" """

@@ -43,6 +43,7 @@ class Spec(Sized):
         *fields(LIST, "allow secrets publish"),
         *fields(c.c_uint64, "max_connections net_bytes_per_s max_traffic"),
         ("cpu_baseline", TEXT),
+        *fields(LIST, "mounts excludes includes"),
     )
 
 
