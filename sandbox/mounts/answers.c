@@ -4,7 +4,7 @@
 
 #include "sandbox/mounts/git_config.h"
 #include "sandbox/mounts/guarded.h"
-#include "sandbox/mounts/refusals.h"
+#include "sandbox/mounts/notices.h"
 #include "sandbox/workspace/git/read_objects.h"
 #include "sandbox/workspace/secrets.h"
 
@@ -120,7 +120,7 @@ void mounts_answer(const struct record *record, const struct fs_message *questio
 
 	*reply_file = -1;
 	if (question->type == FS_TELL_USER)
-		refusals_report(record, question->mount, question->text);
+		notice_give(record, question->mount, question->text);
 	else if (question->type == FS_ASK_SECRETS)
 		result = holds_secret(record, file);
 	else

@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "sandbox/mounts/config_rules.h"
+#include "sandbox/mounts/notices.h"
 #include "sandbox/workspace/git/config.h"
 
 #define CONFIG "config"
@@ -190,6 +191,28 @@ static int replace(struct live_folder *folder, const char *path, const struct or
 	return tree_put(&folder->tree, &entry, edited) < 0 ? fail_errno(e, "replace it") : 0;
 }
 
+/* No program runs for a new URL, but the user's next push could go there. */
+static void announce_urls(const struct live_folder *folder, const char *path, json_t *edits)
+{
+	const char *key;
+	json_t *values, *value;
+	size_t i;
+
+	json_object_foreach(edits, key, values) {
+		json_array_foreach(values, i, value) {
+			const char *url = json_string_value(value);
+
+			if (!matches_any(key, PATTERNS("remote.*.url", "branch.*.remote"), 0) ||
+			    !strchr(url, ':'))
+				continue;
+
+			scoped_heap char *text = xasprintf("the sandbox has set %s to %s in %s/%s",
+							   key, url, folder->mount.path, path);
+			notice_give(folder->record, folder->index, text);
+		}
+	}
+}
+
 static int change_settings(struct live_folder *folder, const char *path,
 			   const struct original *original, int file, struct err *e)
 {
@@ -213,7 +236,10 @@ static int change_settings(struct live_folder *folder, const char *path,
 		return 0;
 
 	scoped_fd edited = edit_copy(original, edits, e);
-	return edited < 0 ? -1 : replace(folder, path, original, edited, e);
+	if (edited < 0 || replace(folder, path, original, edited, e) < 0)
+		return -1;
+	announce_urls(folder, path, edits);
+	return 0;
 }
 
 /* A guest may delete only a config that it could have written. */

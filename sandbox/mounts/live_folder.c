@@ -21,6 +21,8 @@ static int open_without_links(const char *path)
 int live_folder_open(struct live_folder *folder, const struct record *record, size_t index,
 		     struct err *e)
 {
+	folder->record = record;
+	folder->index = index;
 	folder->mount = mounts_at(record, index);
 	folder->excludes = mounts_excludes(record);
 	folder->includes = mounts_includes(record);

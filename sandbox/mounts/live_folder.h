@@ -6,6 +6,8 @@
 #include "sandbox/mounts/mounts.h"
 
 struct live_folder {
+	const struct record *record;
+	size_t index; /* of the mount */
 	struct mount mount;
 	const char *excludes, *includes; /* for archive_excludes() */
 	char *root;			 /* its real path */

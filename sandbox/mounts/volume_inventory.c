@@ -76,6 +76,10 @@ static json_t *sorted_keys(json_t *object)
 static int add_details(json_t *item, const char *path, struct err *e)
 {
 	scoped_fd dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (dir < 0)
+		return fail_errno(e, "open its folder");
+
 	scoped_fd file = openat(dir, VOLUME_USAGE, O_RDONLY | O_CLOEXEC);
 	json_auto_t *description = store_read_description(dir, VOLUME_DESCRIPTION,
 							  VOLUME_DESCRIPTION_VERSION, REMOVER, e);

@@ -37,8 +37,7 @@ char *volume_path(const char *name, const char *file, struct err *e)
 
 static int check_attributes(int dir, struct err *e)
 {
-	if (fsetxattr(dir, TRIAL_ATTRIBUTE, "1", 1, 0) == 0 &&
-	    fremovexattr(dir, TRIAL_ATTRIBUTE) == 0)
+	if (fsetxattr(dir, TRIAL_ATTRIBUTE, "1", 1, XATTR_REPLACE) == 0 || errno == ENODATA)
 		return 0;
 	if (errno != ENOTSUP)
 		return fail_errno(e, "set an extended attribute in the store");

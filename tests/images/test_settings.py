@@ -17,7 +17,7 @@ def test_each_setting_is_a_flag_and_a_key_and_its_number_is_stored(store):
     source = (ROOT / "libwick/send_request.c").read_text()
     sent = re.findall(r'\(request, "(\w+)", spec\.', source)
     assert len(sent) == source.count(" spec.")
-    assert set(sent) == set(keys.values())
+    assert set(sent) == {*keys.values(), "exclude", "include"}  # which the command line has apart
 
 
 def test_a_thread_that_reads_the_state_does_not_bring_back_old_rules(store):

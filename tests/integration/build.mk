@@ -11,9 +11,6 @@ $(B)/tests/print-routes: $(call objects,tests/print_routes.c $(filter-out api/ma
 $(B)/tests/sandbox-api: $(call objects,tests/sandbox_api.c $(SANDBOX)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
 
-$(B)/tests/ask-about-mount: $(call objects,tests/ask_about_mount.c $(SANDBOX)) $(BASE)
-	$(call link,$(SANDBOX_LIBRARIES))
-
 $(B)/tests/probe.ext4: $(B)/tests/probe tools/make-image | needs-build needs-guest
 	$(call step,MKFS)
 	$(Q)tools/make-image 1G $@ $<

@@ -101,7 +101,8 @@ def test_a_source_that_git_runs_cannot_be_written(keeper):
     keeper.user("git config core.hooksPath hooks")
     for source in ("./hooks", "./hooks/pre-commit"):
         answer = keeper.ask("guarded", mount=f"{source}:/src")[0]
-        assert answer.startswith("no: Git ") and "':ro'" in answer
+        assert answer.startswith("no: Git ")
+        assert "':ro'" in answer
     assert keeper.guarded(mount="./notes:/notes") == {}
 
 
@@ -129,7 +130,8 @@ def test_a_copy_lacks_the_credentials_and_a_change_keeps_them(keeper, setting):
     assert keeper.ask("copy", ".git/config", keeper.folder / ".git/config") == ("no", "")
     keeper.user(f"git config {setting}; echo '# mine' >>.git/config; chmod 600 .git/config")
     before = keeper.config
-    assert "hunter2" not in keeper.shown() and 'bare = "false"' in keeper.shown()
+    assert "hunter2" not in keeper.shown()
+    assert 'bare = "false"' in keeper.shown()
     assert keeper.shown(include=".git/config") == before
     assert keeper.change("user.name Guest") == "yes"
     assert keeper.config == before + "[user]\n\tname = Guest\n"

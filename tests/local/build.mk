@@ -9,6 +9,10 @@ $(B)/tests/local-builtin: $(call objects,tests/local/builtin.c \
 		$(filter-out guest/agent/main.c,$(AGENT))) $(BASE)
 	$(call link,-Xlinker --wrap=sync -lxxhash)
 
+$(B)/tests/ask-about-mount: $(call sanitized,tests/local/ask_about_mount.c $(call sources,base base/*) $(SANDBOX))
+	$(call step,LD)
+	$(Q)$(CC) $(SANITIZERS) -o $@ $^ $(SANDBOX_LIBRARIES)
+
 .PHONY: local-test local-soak
 local-test: $(B)/tests/local-wick $(B)/tests/local-builtin $(B)/tests/ask-about-mount $(B)/wick | needs-test
 	$(Q)$(PYTEST) -n 2 -m 'local and not soak' tests/integration

@@ -1,4 +1,4 @@
-#include "sandbox/mounts/refusals.h"
+#include "sandbox/mounts/notices.h"
 
 #include <fcntl.h>
 
@@ -49,7 +49,7 @@ static void audit(const struct record *record, size_t mount, const char *text)
 		return;
 	}
 
-	json_t *details = json_pack("{ss ss}", "path", mounts_at(record, mount).path, "error",
+	json_t *details = json_pack("{ss ss}", "path", mounts_at(record, mount).path, "message",
 				    text);
 	if (omitted)
 		json_object_set_new(details, "omitted", json_integer((json_int_t)omitted));
@@ -60,7 +60,7 @@ static void audit(const struct record *record, size_t mount, const char *text)
 	omitted = 0;
 }
 
-void refusals_report(const struct record *record, size_t mount, const char *text)
+void notice_give(const struct record *record, size_t mount, const char *text)
 {
 	scoped_heap char *safe = shorten(text);
 
