@@ -107,6 +107,11 @@ static int patch_pmem(struct call *call)
 	return vmm_update_pmem(call->vmm, call->body, &call->e);
 }
 
+static int patch_fs(struct call *call)
+{
+	return vmm_update_fs(call->vmm, call->body, call->passed, &call->e);
+}
+
 static int put_serial(struct call *call)
 {
 	return vmm_set_serial(call->vmm, call->body, call->passed, &call->e);
@@ -199,6 +204,9 @@ const struct route routes[] = {
 	{ HTTP_PUT, CONFIGURES, "vsock", &vsock_schema, put_device, "set a socket device",
 	  PUTS(vsock) },
 	{ HTTP_PUT, CONFIGURES, "entropy", &entropy_schema, put_device, "set the entropy device" },
+	{ HTTP_PUT, CONFIGURES, "fs", &fs_schema, put_device, "set the file system device" },
+	{ HTTP_PATCH, AFTER_START, "fs", &fs_patch_schema, patch_fs,
+	  "connect the file system device" },
 	{ HTTP_PUT, BEFORE_START, "serial", &serial_schema, put_serial, "set up the serial port",
 	  PUTS(serial) },
 	{ HTTP_PUT, BEFORE_START, "logger", &logger_schema, put_logger, "set up the logger",

@@ -124,6 +124,16 @@ const struct schema entropy_schema = {
 	.fields = FIELDS(LIMITER_FIELD(entropy_config, rate_limiter)),
 };
 
+const struct schema fs_schema = {
+	.size = sizeof(struct fs_config),
+	.fields = FIELDS(FIELD(fs_config, tag, FIELD_STRING, .required = true, .max = FS_TAG_MAX)),
+};
+
+const struct schema fs_patch_schema = {
+	.size = sizeof(struct fs_patch),
+	.fields = FIELDS(PATH_FIELD(fs_patch, socket, .required = true)),
+};
+
 const struct schema serial_schema = {
 	.size = sizeof(struct serial_config),
 	.fields = FIELDS(PATH_FIELD(serial_config, serial_out_path, .nullable = true),

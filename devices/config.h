@@ -6,6 +6,7 @@
 #define DRIVE_MIB_MAX (1024 * 1024)
 #define DRIVE_LAYERS_MAX 32
 #define DEVICE_ID_MAX 255
+#define FS_TAG_MAX 36
 
 #define PATH_FIELD(type, member, ...) \
 	FIELD(type, member, FIELD_STRING, .max = FIELD_PATH_MAX, __VA_ARGS__)
@@ -106,6 +107,14 @@ struct entropy_config {
 	struct limiter_config *rate_limiter;
 };
 
+struct fs_config {
+	char *tag;
+};
+
+struct fs_patch {
+	char *socket; /* a passed one, whose other end is the server's */
+};
+
 struct serial_config {
 	char *serial_out_path;
 	struct bucket_config *rate_limiter;
@@ -120,4 +129,4 @@ struct vsock_config {
 
 extern const struct schema drive_schema, drive_patch_schema, net_schema, net_patch_schema,
 	vsock_schema, pmem_schema, pmem_patch_schema, balloon_schema, entropy_schema, serial_schema,
-	mmds_schema;
+	mmds_schema, fs_schema, fs_patch_schema;

@@ -46,6 +46,8 @@ static const struct field vm_fields[] = {
 			      .schema = &vsock_schema),
 	[DEVICE_ENTROPY] = PART("entropy", entropy, FIELD_OBJECT, .nullable = true,
 				.schema = &entropy_schema),
+	[DEVICE_FS] = PART("fs", fs, FIELD_OBJECT, .nullable = true, .unprinted_if_empty = true,
+			   .schema = &fs_schema),
 	PART("machine-config", machine, FIELD_OBJECT, .required = true, .schema = &machine_schema),
 	PART("boot-source", boot, FIELD_OBJECT, .required = true, .schema = &boot_source_schema),
 	PART("cpu-config", cpu, FIELD_OBJECT, .nullable = true, .schema = &cpu_schema),
@@ -255,6 +257,8 @@ int config_check(const struct vm_config *config, struct err *e)
 		if (check_interface(config, i, e) < 0)
 			return wrap(e, "interface '%s'", net->iface_id);
 	}
+	if (config->fs && !*config->fs->tag)
+		return fail(e, "the file system's tag is empty; give the name to mount it by");
 	if (config->balloon && config->balloon->amount_mib > machine->mem_size_mib)
 		return fail(e, "the balloon's %u MiB exceed the %u MiB of RAM; make it smaller",
 			    config->balloon->amount_mib, machine->mem_size_mib);

@@ -41,6 +41,7 @@ struct vm_config {
 	struct balloon_config *balloon;
 	struct vsock_config *vsock;
 	struct entropy_config *entropy;
+	struct fs_config *fs;
 	struct mmds_config *mmds;
 	/* Not the user's to set: the width of the guest's addresses, if it booted with under 40
 	 * bits. */
@@ -57,6 +58,7 @@ enum device_kind {
 	DEVICE_PMEM,
 	DEVICE_VSOCK,
 	DEVICE_ENTROPY,
+	DEVICE_FS,
 	DEVICE_KINDS
 };
 

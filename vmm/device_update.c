@@ -1,6 +1,7 @@
 #include "vmm/device_update.h"
 
 #include "devices/block/block.h"
+#include "devices/fs/fs.h"
 #include "devices/memory/pmem.h"
 #include "devices/net/net.h"
 
@@ -82,6 +83,18 @@ int vmm_update_pmem(struct vmm *vmm, const struct pmem_patch *patch, struct err 
 	loop_unlock(&vmm->host.disk_loop);
 	if (result == 0)
 		vmm_record_device(vmm, DEVICE_PMEM, index, &pmem);
+	return result;
+}
+
+int vmm_update_fs(struct vmm *vmm, const struct fs_patch *patch, const struct passed_fds *passed,
+		  struct err *e)
+{
+	if (!vmm->config.fs)
+		return fail(e, "the microVM has none; call PUT /fs before the start");
+
+	loop_lock(&vmm->host.io_loop);
+	int result = fs_connect(vmm->devices[DEVICE_FS][0], patch->socket, passed, e);
+	loop_unlock(&vmm->host.io_loop);
 	return result;
 }
 

@@ -8,6 +8,8 @@ must_check int vmm_update_drive(struct vmm *vmm, const struct drive_patch *patch
 				const struct passed_fds *passed, struct err *e);
 must_check int vmm_update_interface(struct vmm *vmm, const struct net_patch *patch, struct err *e);
 must_check int vmm_update_pmem(struct vmm *vmm, const struct pmem_patch *patch, struct err *e);
+must_check int vmm_update_fs(struct vmm *vmm, const struct fs_patch *patch,
+			     const struct passed_fds *passed, struct err *e);
 
 /* These need a microVM that has a balloon. */
 must_check int vmm_update_balloon(struct vmm *vmm, const struct balloon_config *balloon,

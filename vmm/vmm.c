@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/file_ref.h"
 #include "devices/block/block.h"
+#include "devices/fs/fs.h"
 #include "devices/memory/balloon.h"
 #include "devices/memory/pmem.h"
 #include "devices/net/net.h"
@@ -138,6 +139,8 @@ static struct virtio_device *create_device(enum device_kind kind, const void *co
 		return net_create(config, passed, replaced, e);
 	case DEVICE_VSOCK:
 		return vsock_create(config, passed, replaced, e);
+	case DEVICE_FS:
+		return fs_create(config);
 	default:
 		return rng_create(config);
 	}
