@@ -66,6 +66,7 @@ step = $(Q)mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $(1) $@)
 
 .PHONY: all guest demo test unit-test soak bench lint format clean
 all: $(B)/wick-vmm $(B)/wick-jailer $(B)/wick $(B)/wick-keeper $(B)/wick-import $(B)/wick-egress
+all: $(B)/wick-fs
 guest: $(B)/guest/$(KERNEL) $(B)/guest/initrd $(B)/guest/base.ext4
 guest: $(B)/guest/make-root $(B)/guest/interpreter.py
 EMULATOR := $(addprefix tools/,apt-for foreign-root install-packages kvm-host) $(wildcard tools/emulated-host/*)
@@ -117,7 +118,7 @@ AGENT_PROTOCOL := $(call sources,proto/archive) proto/channel.c proto/stream.c
 WORKSPACE := $(call sources,sandbox/workspace sandbox/workspace/git) proto/guard_rules.c
 SANDBOX := $(call sources,sandbox $(addprefix sandbox/,audit cgroup exec image mounts network store)) \
 	sandbox/keeper/client.c $(WORKSPACE) $(AGENT_PROTOCOL) $(RULES)
-JAIL := $(patsubst %,jailer/%.c,dir host_features landlock minimal_jail namespaces privileges undo_log)
+JAIL := $(patsubst %,jailer/%.c,bind_mounts dir host_features landlock minimal_jail namespaces privileges undo_log)
 SANDBOX_LIBRARIES := -ljansson -lsodium -lxxhash
 $(B)/wick: $(call objects,$(call sources,cli) $(SANDBOX) $(JAIL)) $(BASE)
 	$(call link,$(SANDBOX_LIBRARIES))
@@ -129,6 +130,10 @@ $(B)/wick-keeper: $(call objects,$(call sources,sandbox/keeper libwick/worker) $
 $(B)/wick-import: STATIC := $(subst -static-pie,-pie,$(STATIC))
 $(B)/wick-import: $(call objects,$(call sources,sandbox/importer)) $(BASE)
 	$(call link,-larchive -lcom_err -lcrypto -lcurl -lext2fs -ljansson -lz)
+
+FILE_SERVER := $(call sources,fs proto/archive) proto/guard_rules.c
+$(B)/wick-fs: $(call objects,$(FILE_SERVER) seccomp/install.c $(B)/seccomp-filters.c) $(BASE)
+	$(call link,-lxxhash)
 
 AGENT := $(call sources,guest/agent guest/agent/*) proto/address.c $(AGENT_PROTOCOL)
 $(B)/wick-agent: $(call objects,$(AGENT)) $(BASE)

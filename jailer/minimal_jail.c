@@ -15,6 +15,7 @@
 #include "base/file.h"
 #include "base/kvm/device.h"
 #include "base/text.h"
+#include "jailer/bind_mounts.h"
 #include "jailer/host_features.h"
 #include "jailer/landlock.h"
 #include "jailer/namespaces.h"
@@ -24,6 +25,7 @@
 #define ROOT_MOUNT_FLAGS (MS_RDONLY | MS_NOSUID | MS_NOEXEC)
 #define KVM_PATH "/dev/kvm"
 #define OPEN_FILES_MAX 2048
+#define SERVER_FILES_MAX 8192
 /* Above the ids of users and containers. Adding the owner's PID keeps owners apart. */
 #define FIRST_ID 0x70000000
 
@@ -81,10 +83,10 @@ static int mount_root(struct err *e)
 
 	if (root < 0)
 		return -1;
-	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
-		return fail_errno(e, "mount");
 	if (move_mount(root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0)
 		return fail_errno(e, "move_mount");
+	if (fchdir(root) < 0)
+		return fail_errno(e, "fchdir");
 	return fd_take(&root);
 }
 
@@ -113,17 +115,24 @@ static int add_kvm(int root, const struct options *options, struct err *e)
 	return 0;
 }
 
-static int enter_root(const struct options *options, struct err *e)
+static int enter_root(const struct jail_folders *folders, const struct options *options,
+		      struct err *e)
 {
-	scoped_fd root = mount_root(e);
+	scoped_heap int *trees = folders ? xzalloc((folders->count + 1) * sizeof(*trees)) : NULL;
 
+	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+		return fail_errno(e, "mount the jail's root: mount");
+	if (folders && bind_mounts_open(folders, trees, e) < 0)
+		return -1;
+
+	scoped_fd root = mount_root(e);
 	umask(0);
 	if (root < 0)
 		return wrap(e, "mount the jail's root");
-	if (add_kvm(root, options, e) < 0)
+	if (folders && bind_mounts_attach(folders, trees, root, e) < 0)
+		return -1;
+	if (!folders && add_kvm(root, options, e) < 0)
 		return wrap(e, "put " KVM_PATH " in the jail");
-	if (fchdir(root) < 0)
-		return fail_errno(e, "enter the jail's tmpfs");
 	if (namespaces_pivot("the jail's tmpfs", e) < 0)
 		return -1;
 	if (mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | ROOT_MOUNT_FLAGS, NULL) < 0)
@@ -131,13 +140,27 @@ static int enter_root(const struct options *options, struct err *e)
 	return 0;
 }
 
+struct launch {
+	const struct jail_folders *folders; /* or NULL */
+	int program;
+	char *const *arguments;
+	const int *fds;
+	size_t fd_count;
+	int cgroup, namespaces;
+};
+
 /* Returns only if it fails. */
-static int enter_and_exec(int program, char *const *arguments, const struct options *options,
+static int enter_and_exec(const struct launch *launch, int program, const struct options *options,
 			  struct err *e)
 {
-	if (options->rootless && namespaces_map_ids(options, e) < 0)
+	const struct jail_folders *folders = launch->folders;
+	char *const *arguments = launch->arguments;
+
+	if ((launch->namespaces & CLONE_NEWUSER) && namespaces_map_ids(options, e) < 0)
 		return -1;
-	if (enter_root(options, e) < 0 || landlock_confine(program, e) < 0 ||
+	if (enter_root(folders, options, e) < 0 ||
+	    (folders ? landlock_confine_to(folders, program, e) : landlock_confine(program, e)) <
+		    0 ||
 	    privileges_drop(options, e) < 0)
 		return host_has_refused(e) ? advise(e, "see 'wick doctor'") : -1;
 	prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of ids would clear it */
@@ -146,38 +169,85 @@ static int enter_and_exec(int program, char *const *arguments, const struct opti
 	return e->errnum == EACCES ? advise(e, "let every user execute it") : -1;
 }
 
-pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, size_t fd_count,
-			 int cgroup, struct err *e)
+static pid_t start(const struct launch *launch, const struct options *options, struct err *e)
 {
-	const bool rootless = !is_hosts_root();
-	struct rlimit files = { .rlim_max = OPEN_FILES_MAX };
-
-	/* The monitor makes this check too, but the jail has no /sys. */
-	if (kvm_device_refuse_pvm(e) < 0 || (!rootless && require_roots_capabilities(e) < 0))
-		return -1;
-	getrlimit(RLIMIT_NOFILE, &files);
-
-	const struct options options = {
-		.rootless = rootless,
-		.uid = rootless ? geteuid() : FIRST_ID + (uid_t)getpid(),
-		.gid = rootless ? getegid() : FIRST_ID + (gid_t)getpid(),
-		.open_files_max = min_u64(files.rlim_max, OPEN_FILES_MAX),
-	};
-	const int flags = NAMESPACES | (rootless ? CLONE_NEWUSER : 0);
-	const pid_t pid = child_start_in(cgroup, flags);
+	const pid_t pid = child_start_in(launch->cgroup, launch->namespaces);
 
 	if (pid < 0) {
 		(void)fail_errno(e, "create the jail's namespaces: clone");
 		return advise(e, "see 'wick doctor'");
 	}
 	if (pid == 0) {
-		program = child_detach_for_exec(program, fds, fd_count);
+		const int program = child_detach_for_exec(launch->program, launch->fds,
+							  launch->fd_count);
+
 		if (program < 0)
 			(void)fail_errno(e, "close the descriptors that the jail must not have");
 		else
-			enter_and_exec(program, arguments, &options, e);
+			enter_and_exec(launch, program, options, e);
 		text_print_err("Error", e);
 		_exit(EXIT_FAILURE);
 	}
 	return pid;
+}
+
+static uint64_t open_files_up_to(uint64_t wanted)
+{
+	struct rlimit files = { .rlim_max = wanted };
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	return min_u64(files.rlim_max, wanted);
+}
+
+pid_t minimal_jail_start(int program, char *const *arguments, const int *fds, size_t fd_count,
+			 int cgroup, struct err *e)
+{
+	const bool rootless = !is_hosts_root();
+
+	/* The monitor makes this check too, but the jail has no /sys. */
+	if (kvm_device_refuse_pvm(e) < 0 || (!rootless && require_roots_capabilities(e) < 0))
+		return -1;
+
+	const struct options options = {
+		.rootless = rootless,
+		.uid = rootless ? geteuid() : FIRST_ID + (uid_t)getpid(),
+		.gid = rootless ? getegid() : FIRST_ID + (gid_t)getpid(),
+		.open_files_max = open_files_up_to(OPEN_FILES_MAX),
+	};
+	const struct launch launch = {
+		.program = program,
+		.arguments = arguments,
+		.fds = fds,
+		.fd_count = fd_count,
+		.cgroup = cgroup,
+		.namespaces = NAMESPACES | (rootless ? CLONE_NEWUSER : 0),
+	};
+	return start(&launch, &options, e);
+}
+
+/* The other namespaces take time to make, and the server's seccomp filter closes them off. */
+pid_t minimal_jail_start_with(const struct jail_folders *folders, int program,
+			      char *const *arguments, const int *fds, size_t fd_count, int cgroup,
+			      struct err *e)
+{
+	const uint64_t over_modes = BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER);
+	const bool is_root = is_hosts_root();
+	const struct options options = {
+		.rootless = true, /* so its ids stay */
+		.uid = geteuid(),
+		.gid = getegid(),
+		.open_files_max = open_files_up_to(SERVER_FILES_MAX),
+		.kept_capabilities = !is_root || has_capabilities(over_modes) ? over_modes : 0,
+	};
+	const struct launch launch = {
+		.folders = folders,
+		.program = program,
+		.arguments = arguments,
+		.fds = fds,
+		.fd_count = fd_count,
+		.cgroup = cgroup,
+		.namespaces = CLONE_NEWNS | CLONE_NEWPID | (is_root ? 0 : CLONE_NEWUSER),
+	};
+
+	return start(&launch, &options, e);
 }

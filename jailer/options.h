@@ -23,6 +23,7 @@ struct options {
 	const char *netns; /* or NULL */
 	uid_t uid;
 	gid_t gid;
+	uint32_t kept_capabilities; /* a bit for each; no flag sets it */
 
 	unsigned cgroup_version;
 	const char *parent_cgroup;

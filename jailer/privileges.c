@@ -40,18 +40,30 @@ static int change_ids(uid_t uid, gid_t gid, struct err *e)
 	return 0;
 }
 
-/* The kernel says where its capabilities end. The ambient set follows the permitted one. */
-static int drop_capabilities(void)
+static bool is_kept(uint32_t kept, unsigned long capability)
+{
+	return capability < 32 && (kept & BIT(capability));
+}
+
+/* The kernel says where its capabilities end. Only those in the ambient set outlast the exec. */
+static int drop_capabilities(uint32_t kept)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {
+		{ .effective = kept, .permitted = kept, .inheritable = kept }
+	};
 	unsigned long capability = 0;
 
-	while (prctl(PR_CAPBSET_DROP, capability, 0UL, 0UL, 0UL) == 0)
+	while (is_kept(kept, capability) || prctl(PR_CAPBSET_DROP, capability, 0UL, 0UL, 0UL) == 0)
 		capability++;
-	if (errno != EINVAL || capability == 0)
+	if (errno != EINVAL || capability == 0 || syscall(SYS_capset, &header, sets) < 0)
 		return -1;
-	return (int)syscall(SYS_capset, &header, none);
+	while (capability--) {
+		if (is_kept(kept, capability) &&
+		    prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0UL, 0UL) < 0)
+			return -1;
+	}
+	return 0;
 }
 
 int privileges_drop(const struct options *options, struct err *e)
@@ -66,7 +78,7 @@ int privileges_drop(const struct options *options, struct err *e)
 		return fail_errno(e, "lock the secure bits");
 	if (!options->rootless && change_ids(options->uid, options->gid, e) < 0)
 		return -1;
-	if (drop_capabilities() < 0)
+	if (drop_capabilities(options->kept_capabilities) < 0)
 		return fail_errno(e, "drop the capabilities");
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
 		return fail_errno(e, "set no_new_privs");

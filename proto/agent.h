@@ -66,6 +66,7 @@ struct agent_hello {
 enum agent_feature {
 	AGENT_REPORTS_JOB_ENDS = 1 << 0,  /* AWAIT_JOB, and struct agent_job_end after EXITED */
 	AGENT_UPDATES_WORKSPACE = 1 << 1, /* BUILTIN_UPDATE_WORKSPACE */
+	AGENT_MOUNTS = 1 << 2,		  /* struct agent_mounts */
 };
 
 /* Comes first on every connection, so that no command runs with a clone's stale time or entropy. */
@@ -75,6 +76,16 @@ struct agent_sync {
 	/* A new value means a fork: earlier commands keep running, with their output discarded. */
 	uint64_t identity;
 };
+
+/*
+ * Follows struct agent_sync in a sandbox that has mounts. Next comes their user, as text, and then
+ * for each mount 32 bits of flags and its path. proto/mount_changes.h describes the file system.
+ */
+struct agent_mounts {
+	uint32_t count;
+};
+
+enum { AGENT_MOUNT_READ_ONLY = 1, AGENT_MOUNT_FILE = 2, AGENT_MOUNT_LIVE = 4 };
 
 struct agent_window {
 	uint16_t rows, columns;

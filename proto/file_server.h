@@ -13,6 +13,7 @@
 #include "base/util.h"
 
 #define FS_MOUNTS_MAX 64
+#define FS_NODES_MAX (1024 * 1024)
 #define FS_OWN_FDS_DIR "fd"
 
 /* The letters of the first FLAGS */
@@ -30,6 +31,7 @@ enum {
 	FS_STORE_IN_FD,
 	FS_STORE_OUT_FD,
 	FS_SAVED_FD,	   /* from FS_SAVE; read only if the table is empty; or /dev/null */
+	FS_RESERVE_FD,	   /* base/disk_reserve.h; or /dev/null */
 	FS_FIRST_VOLUME_FD /* plus a mount's index: the volume's usage file; or /dev/null */
 };
 
@@ -42,6 +44,7 @@ enum fs_message_type {
 	FS_NO, /* the text, if there is one, tells the user why */
 
 	/* From the server, which is not trusted */
+	FS_READY,
 	FS_SAVED, /* the text, if there is one, is an error */
 	/* Whether the source is still at its path. If another is there, the server is replaced. */
 	FS_ASK_SOURCE,
@@ -68,7 +71,7 @@ enum fs_message_type {
 };
 
 enum fs_guarded {
-	FS_GUARDED_PATH = 'p', /* with all beneath it */
+	FS_GUARDED_PATH = 'p',	 /* with all beneath it */
 	FS_GUARDED_PARENT = 'd', /* may only be a folder */
 };
 

@@ -4,7 +4,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#define CREDENTIALS                                                                                      \
+#define CREDENTIALS                                                                                \
 	PATTERNS(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "[._]netrc", ".npmrc",          \
 		 ".pypirc", ".git-credentials", ".pgpass", ".my.cnf", ".htpasswd", ".vault-token", \
 		 ".s3cfg", ".boto", ".terraformrc", "*.tfstate", "*.tfstate.backup", "id_[rd]sa",  \
@@ -13,7 +13,7 @@
 		 "client_secret*.json", "service[-_]account*.json", "kubeconfig")
 #define EXAMPLES PATTERNS("*.example", "*.sample", "*.template", "*.dist")
 /* Each of these begins at a name of the path. */
-#define CREDENTIALS_DIRS                                                                                \
+#define CREDENTIALS_DIRS                                                                    \
 	PATTERNS(".aws/*", ".azure/*", ".gnupg/*", ".kube/*", ".ssh/*", ".config/gcloud/*", \
 		 ".config/gh/*", ".docker/config.json", ".cargo/credentials*", ".gem/credentials")
 
@@ -211,10 +211,12 @@ static bool would_activate_config(const struct guard_tree *tree, const char *dir
 {
 	bool has_settings = false;
 
+	if (has(tree, dir, added_name, false))
+		return false;
 	for (const char *const *name = CONFIG_FILES; *name; name++)
 		has_settings |= has(tree, dir, *name, false);
-	return has_settings && !has(tree, dir, added_name, false) &&
-	       guard_is_repository(tree, dir, true) && !guard_is_repository(tree, dir, false);
+	return has_settings && guard_is_repository(tree, dir, true) &&
+	       !guard_is_repository(tree, dir, false);
 }
 
 bool guard_configures_git(const struct guard_tree *tree, const char *path, enum archive_type type)

@@ -18,7 +18,8 @@ struct volume_usage {
 	char magic[8];
 	uint64_t version;
 	uint64_t size_max, used; /* in bytes */
-	/* The files are counted afresh after a writer was killed, and after the host's next boot. */
+	/* The files are counted afresh after a writer was killed, and after the host's next boot.
+	 */
 	uint64_t writers, boot_id;
 };
 

@@ -79,6 +79,11 @@ static void egress_rules(struct policy *policy)
 #include "seccomp/policies/egress.policy"
 }
 
+static void fs_rules(struct policy *policy)
+{
+#include "seccomp/policies/fs.policy"
+}
+
 /* @under_rules are those of a filter that the thread is sure to have already, or NULL. */
 static void print_filter(const char *name, void (*add_rules)(struct policy *),
 			 void (*under_rules)(struct policy *))
@@ -126,6 +131,7 @@ int main(void)
 	print_filter("pages", pages_rules, setup_rules);
 	print_filter("vcpu", vcpu_rules, setup_rules);
 	print_filter("egress", egress_rules, NULL);
+	print_filter("fs", fs_rules, NULL);
 	print_syscall_names();
 	return fflush(stdout) != 0;
 }

@@ -16,7 +16,7 @@ struct seccomp_filter {
 
 /* The others only narrow seccomp_setup, so a thread must have that one first. */
 extern const struct seccomp_filter seccomp_setup, seccomp_control, seccomp_io, seccomp_disk,
-	seccomp_pages, seccomp_vcpu, seccomp_egress;
+	seccomp_pages, seccomp_vcpu, seccomp_egress, seccomp_fs;
 
 /* Filters the caller and the threads it starts. In the monitor, a forbidden call raises SIGSYS. */
 must_check int seccomp_install(const struct seccomp_filter *filter, struct err *e);

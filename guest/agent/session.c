@@ -4,6 +4,7 @@
 
 #include "guest/agent/clone_refresh.h"
 #include "guest/agent/job.h"
+#include "guest/agent/mounts/mounts.h"
 
 struct session {
 	struct watch socket;
@@ -117,6 +118,8 @@ static bool handle_sync(struct session *session, struct message *message)
 		clone_renew_machine_id();
 	}
 	identity = sync.identity;
+	if (mounts_apply(message, &e) < 0)
+		return refuse(session, &e);
 	session->is_synced = true;
 	return true;
 }
@@ -297,7 +300,7 @@ void session_start(struct loop *loop, int fd)
 {
 	const struct agent_hello hello = { .version = AGENT_VERSION,
 					   .features = AGENT_REPORTS_JOB_ENDS |
-						       AGENT_UPDATES_WORKSPACE };
+						       AGENT_UPDATES_WORKSPACE | AGENT_MOUNTS };
 	struct session *session = xzalloc(sizeof(*session));
 
 	session->socket = watch_make(loop, fd, on_ready);

@@ -96,6 +96,7 @@ void agent_connection_free(struct agent_connection *agent)
 {
 	agent_connection_release(agent);
 	buffer_free(&agent->start);
+	buffer_free(&agent->mounts);
 	buffer_free(&agent->signals);
 	buffer_free(&agent->job_ends);
 	ring_free(&agent->input.ring);
@@ -125,6 +126,8 @@ static int handle_hello(struct agent_connection *agent, struct message *message,
 	const struct agent_attach attach = { .id = agent->id };
 	struct agent_hello hello;
 	struct agent_sync sync = { .identity = agent->identity };
+	struct iovec mounts = { agent->mounts.bytes, agent->mounts.len };
+	const struct iov_cursor rest = { .iov = &mounts, .count = 1, .len = mounts.iov_len };
 
 	if (message->type != AGENT_HELLO ||
 	    !message_take(message, &hello.version, sizeof(hello.version)))
@@ -136,11 +139,14 @@ static int handle_hello(struct agent_connection *agent, struct message *message,
 			hello.version, AGENT_VERSION);
 	if (!message_take(message, &agent->features, sizeof(agent->features)))
 		agent->features = 0; /* from an agent that predates them */
+	if (agent->mounts.len && !(agent->features & AGENT_MOUNTS))
+		return fail(e, "the sandbox's agent is too old for mounts; make a new sandbox");
 	if (getrandom(sync.entropy, sizeof(sync.entropy), 0) < 0)
 		return fail_errno(e, "draw entropy for the sandbox");
 	sync.realtime_ns = realtime_ns();
 
-	channel_send(&agent->channel, AGENT_SYNC, &sync, sizeof(sync), NULL);
+	channel_send(&agent->channel, AGENT_SYNC, &sync, sizeof(sync),
+		     agent->mounts.len ? &rest : NULL);
 	if (agent->is_for_jobs) {
 		agent->state = CONNECTION_UP;
 		return 0;

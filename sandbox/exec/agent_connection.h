@@ -18,6 +18,7 @@ struct agent_connection {
 	uint64_t id, identity;
 	uint32_t features;     /* known once the agent has said hello */
 	struct buffer start;   /* the START message, until the agent is known to have it */
+	struct buffer mounts;  /* what follows struct agent_sync */
 	struct buffer signals; /* every signal so far, a byte each */
 	size_t signals_sent;
 	struct agent_window window;

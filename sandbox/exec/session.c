@@ -11,6 +11,7 @@
 #include "sandbox/exec/job_file.h"
 #include "sandbox/exec/result.h"
 #include "sandbox/keeper/client.h"
+#include "sandbox/mounts/mounts.h"
 #include "sandbox/store/disk_reserve.h"
 
 #define REDIAL_NS (5 * NS_PER_MS)
@@ -169,12 +170,16 @@ static int poll_once(struct exec_session *session, struct pollfd *fds, uint64_t 
 		return -1;
 	agent_connection_send(agent);
 	fds[POLL_AGENT] = (struct pollfd){ agent->fd, agent_connection_events(agent) };
+	if (session->meanwhile)
+		fds[POLL_MEANWHILE] = (struct pollfd){ session->meanwhile->epoll_fd, POLLIN };
 	if (!session->cancellation)
 		descriptors_choose_events(session, fds);
 	if (poll(fds, POLL_COUNT, poll_timeout_ms(session, now, until)) < 0 && errno != EINTR)
 		return fail_errno(e, "wait for the command");
 	if (agent->state == CONNECTION_UP)
 		session->last_contact = monotonic_ns();
+	if (fds[POLL_MEANWHILE].revents)
+		loop_turn(session->meanwhile, 0);
 
 	if (!session->cancellation && descriptors_read(session, fds, e) < 0)
 		return -1;
@@ -246,6 +251,25 @@ int session_check_success(struct exec_session *session, struct err *e)
 	}
 }
 
+static void describe_mounts(const struct record *record, struct buffer *to)
+{
+	const struct agent_mounts mounts = { .count = mounts_count(record) };
+
+	if (!mounts.count)
+		return;
+	buffer_append(to, &mounts, sizeof(mounts));
+	buffer_append(to, mounts_user(record), strlen(mounts_user(record)) + 1);
+	for (size_t i = 0; i < mounts.count; i++) {
+		const struct mount mount = mounts_at(record, i);
+		const uint32_t flags = (mount.is_read_only ? AGENT_MOUNT_READ_ONLY : 0) |
+				       (mount.is_file ? AGENT_MOUNT_FILE : 0) |
+				       (mount.source ? AGENT_MOUNT_LIVE : 0);
+
+		buffer_append(to, &flags, sizeof(flags));
+		buffer_append(to, mount.path, strlen(mount.path) + 1);
+	}
+}
+
 static int start(struct exec_session *session, const struct command_spec *command,
 		 uint64_t releases, struct err *e)
 {
@@ -273,6 +297,7 @@ static int start(struct exec_session *session, const struct command_spec *comman
 	if (agent_connection_init(&session->agent, command, header, e) < 0)
 		return -1;
 	session->agent.identity = record->identity;
+	describe_mounts(record, &session->agent.mounts);
 	session->began = session->last_contact = monotonic_ns();
 	if (session->io.timeout_ns)
 		session->deadline = session->began + session->io.timeout_ns;
@@ -300,6 +325,7 @@ struct exec_session *session_open(const struct record *record, const struct comm
 		.command_id = store_random() | 1,
 		.keeper = -1,
 		.monitor = keeper ? keeper->monitor : -1,
+		.meanwhile = keeper ? keeper->meanwhile : NULL,
 		.command_lock = -1,
 		.is_attachment = command->job,
 		.follows_job = command->job && (command->job->flags & ATTACHMENT_FOLLOWS),

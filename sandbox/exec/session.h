@@ -1,10 +1,11 @@
 /* A session runs one command from its start to its end, across pauses and lost connections. */
 #pragma once
 
+#include "base/loop.h"
 #include "sandbox/audit/writer.h"
 #include "sandbox/exec/agent_connection.h"
 
-enum { POLL_AGENT = AGENT_STREAMS, POLL_INTERRUPTION, POLL_COUNT };
+enum { POLL_AGENT = AGENT_STREAMS, POLL_INTERRUPTION, POLL_MEANWHILE, POLL_COUNT };
 
 /* One of the descriptors that a command is joined to. */
 struct endpoint {
@@ -19,6 +20,7 @@ struct exec_session {
 	uint64_t command_id;
 	int keeper;  /* a connection that ends when the guest stops */
 	int monitor; /* borrowed, and used instead if this process is the keeper; or -1 */
+	struct loop *meanwhile;
 	int command_lock;
 	bool is_attachment, follows_job;
 
@@ -42,8 +44,9 @@ struct exec_session {
 
 /* What only the keeper gives, for its own builtins. They take no lock. */
 struct keeper_exec {
-	int monitor;	   /* hangs up when the monitor ends */
-	uint64_t releases; /* the id of a command to kill and forget first; or 0 */
+	int monitor;		/* hangs up when the monitor ends */
+	uint64_t releases;	/* the id of a command to kill and forget first; or 0 */
+	struct loop *meanwhile; /* is turned during the wait, as the guest depends on it; or NULL */
 };
 
 /* For a @command that has its defaults. Give @cancellation or @io. @keeper may be NULL. */

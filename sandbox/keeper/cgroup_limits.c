@@ -57,3 +57,9 @@ struct cgroup_limits proxy_limits(void)
 {
 	return (struct cgroup_limits){ .memory_max = PROXY_MEMORY, .threads = PROXY_THREADS };
 }
+
+/* It limits its own memory. A limit here would also count the files that it writes to a tmpfs. */
+struct cgroup_limits file_server_limits(void)
+{
+	return (struct cgroup_limits){ .threads = 1 };
+}

@@ -60,7 +60,9 @@ static void reply(int fd, enum keeper_reply status, const char *text)
 static _Noreturn void clean_up_and_exit(void)
 {
 	ports_close_others(NULL);
+	file_server_ask_to_end(&guest.files);
 	monitor_stop(&guest.vm.monitor);
+	file_server_close(&guest.files);
 	cgroup_remove(&guest.vm.monitor.cgroup);
 	proxy_stop(&proxy);
 	unlinkat(guest.record.dir, KEEPER_VSOCK, 0);
@@ -387,7 +389,8 @@ static int start(struct err *why_booted, struct err *e)
 		return -1;
 	record_remove_strays(&guest.record);
 	prepare_cgroups();
-	if (loop_init(&loop, e) < 0 || prepare_network(e) < 0)
+	if (loop_init(&loop, e) < 0 || prepare_network(e) < 0 ||
+	    file_server_open(&guest.files, &guest.record, &guest.vm, &loop, cgroup_parent, e) < 0)
 		return -1;
 
 	const int has_booted = guest_start(&guest, why_booted, e);

@@ -79,7 +79,9 @@ int guest_start(struct guest *guest, struct err *why_booted, struct err *e)
 	next.state = RECORD_RUNNING;
 	json_object_del(next.json, "ending");
 	json_object_del(next.json, RECORD_IS_UNSYNCED);
-	if (commit(guest, &next, e) < 0 || (boots ? vm_boot : vm_resume)(&guest->vm, e) < 0)
+	if (file_server_await_ready(&guest->files, e) < 0 || commit(guest, &next, e) < 0 ||
+	    (boots ? vm_boot : vm_resume)(&guest->vm, e) < 0 ||
+	    file_server_connect(&guest->files, e) < 0)
 		return -1;
 	guest->can_diff = !boots && !mode->is_brief;
 	/* A fork's memory holds its source's rates, and a template's holds none. */
@@ -93,7 +95,8 @@ int guest_start(struct guest *guest, struct err *why_booted, struct err *e)
 static bool run_builtin(struct guest *guest, char *name, uint64_t releases, int interruption)
 {
 	const struct keeper_exec keeper = { .monitor = guest->vm.monitor.api_fd,
-					    .releases = releases };
+					    .releases = releases,
+					    .meanwhile = file_server_loop(&guest->files) };
 	const struct builtin builtin = {
 		.argv = (char *[]){ name, NULL },
 		.input = -1,
@@ -168,7 +171,7 @@ static int begin_save(struct guest *guest, struct record *next, struct vm_reques
 	if (!guest->can_diff || next->memories.count == VM_MEMORIES_MAX)
 		next->memories.count = 0;
 	next->memories.numbers[next->memories.count++] = next->next_number++;
-	if (vm_prepare_save(save, next, e) < 0)
+	if (vm_prepare_save(save, next, e) < 0 || file_server_save(&guest->files, next, e) < 0)
 		return -1;
 	guest->can_diff = false; /* until the record has what the monitor's next diff builds on */
 	return 0;
@@ -200,6 +203,8 @@ int guest_save(struct guest *guest, struct err *e)
 
 	if (result < 0 && vm_resume(&guest->vm, &ignored) < 0)
 		kill(guest->vm.monitor.pid, SIGKILL);
+	if (result < 0)
+		file_server_go_on(&guest->files);
 	record_remove_strays(&guest->record);
 	return result;
 }
@@ -245,6 +250,7 @@ int guest_fork(struct guest *guest, int dir, uint64_t *paused_us, struct err *e)
 	struct record saved;
 	int result = save_running(guest, &saved, paused_us, e);
 
+	file_server_go_on(&guest->files);
 	if (result == 0)
 		result = record_link_files(&saved, dir, e);
 	record_remove_strays(&guest->record);

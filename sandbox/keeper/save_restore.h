@@ -3,11 +3,12 @@
 
 #include <sys/stat.h>
 
-#include "sandbox/keeper/vm_requests.h"
+#include "sandbox/keeper/file_server_process.h"
 
 struct guest {
 	struct record record;
 	struct vm vm;
+	struct file_server files;
 	bool can_diff; /* against the last of the record's memories */
 	/* The top layer, when guest_allow_sync() first found the store down to its reserve. */
 	struct stat top_when_low;

@@ -2,6 +2,7 @@
 
 #include "base/architecture.h"
 #include "base/json.h"
+#include "proto/mount_changes.h"
 #include "sandbox/keeper/client.h"
 #include "sandbox/keeper/disk_layers.h"
 #include "sandbox/store/disk_reserve.h"
@@ -124,7 +125,11 @@ int vm_configure(struct vm *vm, const struct record *record, struct err *e)
 	    put_baseline(vm, size.cpu_baseline, e) < 0 || put(vm, "/boot-source", &boot, e) < 0 ||
 	    put(vm, "/drives/root", &drive, e) < 0)
 		return -1;
-	return put(vm, "/vsock", &vsock, e);
+	if (put(vm, "/vsock", &vsock, e) < 0)
+		return -1;
+	/* Every guest has the device, so that any clone can be given mounts. */
+	return monitor_call(&vm->monitor, "PUT", "/fs", json_pack("{ss}", "tag", MOUNT_TAG), NULL,
+			    e);
 }
 
 int vm_load(struct vm *vm, const struct record *record, struct err *e)
@@ -220,6 +225,15 @@ int vm_change_disk(struct vm *vm, const struct record *record, struct err *e)
 		return -1;
 	return monitor_call(&vm->monitor, "PATCH", "/drives/root", json_incref(request.body),
 			    &request.passed, e);
+}
+
+int vm_connect_file_server(struct vm *vm, int socket, struct err *e)
+{
+	scoped_vm_request request = { 0 };
+
+	return monitor_call(&vm->monitor, "PATCH", "/fs",
+			    json_pack("{so}", "socket", lend(&request, socket)), &request.passed,
+			    e);
 }
 
 int vm_allow_writes(struct vm *vm, uint32_t mib, struct err *e)

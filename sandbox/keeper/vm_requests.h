@@ -29,6 +29,7 @@ must_check int vm_pause(struct vm *vm, struct err *e);
 must_check int vm_resume(struct vm *vm, struct err *e);
 must_check int vm_save_working_set(struct vm *vm, int to, struct err *e);
 must_check int vm_change_disk(struct vm *vm, const struct record *record, struct err *e);
+must_check int vm_connect_file_server(struct vm *vm, int socket, struct err *e);
 /* Lets the guest write @mib more, though the store is down to its reserve. */
 must_check int vm_allow_writes(struct vm *vm, uint32_t mib, struct err *e);
 must_check int vm_limit_disk(struct vm *vm, const struct sandbox_limits *limits, struct err *e);

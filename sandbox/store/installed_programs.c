@@ -41,8 +41,8 @@ int installed_open(const char *name, struct err *e)
 
 int installed_helper(enum helper helper, struct err *e)
 {
-	static const char *const names[] = { "wick-vmm", "wick-egress" };
-	static int fds[HELPER_COUNT] = { -1, -1 };
+	static const char *const names[] = { "wick-vmm", "wick-egress", "wick-fs" };
+	static int fds[HELPER_COUNT] = { -1, -1, -1 };
 
 	if (fds[helper] < 0)
 		fds[helper] = open_installed(names[helper], O_PATH, "all", e);

@@ -5,7 +5,7 @@
 
 #include "base/err.h"
 
-enum helper { HELPER_VMM, HELPER_EGRESS, HELPER_COUNT };
+enum helper { HELPER_VMM, HELPER_EGRESS, HELPER_FS, HELPER_COUNT };
 /*
  * For the keeper. Returns a borrowed descriptor for execveat(). It stays open, so the keeper goes
  * on with the helper of its own release after an upgrade has replaced the file.

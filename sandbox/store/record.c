@@ -234,6 +234,27 @@ static int link_chain(const struct record *record, const char *kind, const struc
 	return 0;
 }
 
+static struct chain newest_memory(const struct record *record)
+{
+	const struct chain *all = &record->memories;
+
+	return all->count ?
+		       (struct chain){ .numbers = { all->numbers[all->count - 1] }, .count = 1 } :
+		       *all;
+}
+
+/* A sandbox that has not been saved since it was made has no such file. */
+static int link_mounts(const struct record *record, int dir, struct err *e)
+{
+	const struct chain newest = newest_memory(record);
+
+	if (!json_object_get(record->json, "mounts"))
+		return 0;
+	return link_chain(record, RECORD_MOUNTS, &newest, dir, e) < 0 && e->code != ERR_CORRUPT ?
+		       -1 :
+		       0;
+}
+
 int record_link_blobs(const struct record *record, int dir, struct err *e)
 {
 	scoped_listing *listing = listing_open(record->dir, ".");
@@ -256,7 +277,8 @@ int record_link_files(const struct record *record, int dir, struct err *e)
 	    record_link_file(record->dir, RECORD_CA, dir, RECORD_CA, e) < 0 ||
 	    link_chain(record, RECORD_LAYER, &record->layers, dir, e) < 0 ||
 	    link_chain(record, RECORD_STATE, &record->memories, dir, e) < 0 ||
-	    link_chain(record, RECORD_MEMORY, &record->memories, dir, e) < 0)
+	    link_chain(record, RECORD_MEMORY, &record->memories, dir, e) < 0 ||
+	    link_mounts(record, dir, e) < 0)
 		return -1;
 	if (hard_link(record->dir, RECORD_WORKSPACE, dir, RECORD_WORKSPACE) < 0 && errno != ENOENT)
 		return fail_errno(e, "link to " RECORD_WORKSPACE " in the store");
@@ -308,9 +330,11 @@ bool record_has_flag(const struct record *record, const char *name)
 void record_remove_strays(const struct record *record)
 {
 	scoped_listing *listing = listing_open(record->dir, ".");
+	const struct chain newest = newest_memory(record);
 
 	for (const char *name; (name = listing_next(listing));) {
 		if (is_stray(name, RECORD_LAYER, &record->layers) ||
+		    is_stray(name, RECORD_MOUNTS, &newest) ||
 		    is_stray(name, RECORD_STATE, &record->memories) ||
 		    is_stray(name, RECORD_MEMORY, &record->memories))
 			unlinkat(record->dir, name, 0);

@@ -33,6 +33,7 @@
 #define RECORD_LAYER "layer"
 #define RECORD_STATE "state"
 #define RECORD_MEMORY "memory"
+#define RECORD_MOUNTS "mounts" /* what the file server knew when the newest memory was saved */
 
 enum record_state { RECORD_RUNNING, RECORD_PAUSED, RECORD_SNAPSHOT };
 

@@ -1,8 +1,8 @@
 /* Finds the repositories that the host has in and around a workspace. */
 #pragma once
 
-#include "proto/guard_rules.h"
 #include "proto/archive/archive.h"
+#include "proto/guard_rules.h"
 
 #define SHA1_DIGITS 40
 #define SHA256_DIGITS 64

@@ -1,0 +1,73 @@
+#include "fs/retries.h"
+
+#include "base/fd.h"
+
+#define RETRIES_MAX 64
+
+static struct retry {
+	bool is_used;
+	uint32_t thread;
+	uint64_t node_id; /* 0 before a lookup */
+	int fd;
+} retries[RETRIES_MAX];
+static size_t used_count, next;
+
+static struct retry *find(uint32_t thread)
+{
+	for (struct retry *retry = retries; used_count && retry < retries + RETRIES_MAX; retry++) {
+		if (retry->is_used && retry->thread == thread)
+			return retry;
+	}
+	return NULL;
+}
+
+static void drop(struct retry *retry)
+{
+	if (!retry->is_used)
+		return;
+	fd_drop(&retry->fd);
+	retry->is_used = false;
+	used_count--;
+}
+
+void retries_add(uint32_t thread)
+{
+	struct retry *retry = find(thread) ?: &retries[next++ % RETRIES_MAX];
+
+	drop(retry);
+	*retry = (struct retry){ .is_used = true, .thread = thread, .fd = -1 };
+	used_count++;
+}
+
+void retries_note_lookup(uint32_t thread, const struct node *node, int *fd)
+{
+	struct retry *retry = find(thread);
+
+	if (!retry)
+		return;
+	fd_drop(&retry->fd);
+	retry->fd = fd_take(fd);
+	retry->node_id = node_id(node);
+}
+
+bool retries_take(uint32_t thread, const struct node *node, int *fd)
+{
+	struct retry *retry = find(thread);
+
+	*fd = -1;
+	if (!retry)
+		return false;
+
+	const bool is_same = retry->node_id == node_id(node);
+	const bool is_retry = is_same || !retry->node_id || node_is_top(node);
+	if (is_same)
+		*fd = fd_take(&retry->fd);
+	drop(retry);
+	return is_retry;
+}
+
+void retries_clear(void)
+{
+	for (struct retry *retry = retries; retry < retries + RETRIES_MAX; retry++)
+		drop(retry);
+}

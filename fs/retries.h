@@ -1,0 +1,14 @@
+/*
+ * After ESTALE, Linux looks a whole path up afresh, and tries its call once more. An open uses that
+ * to bring the guest up to date. The second try must then succeed, however busy the host is.
+ */
+#pragma once
+
+#include "fs/nodes.h"
+
+void retries_add(uint32_t thread);
+/* Keeps what a thread's second try has looked up last. Takes *@fd if so. */
+void retries_note_lookup(uint32_t thread, const struct node *node, int *fd);
+/* Returns whether this is a second try. @fd gets the file as it was looked up, or -1. */
+bool retries_take(uint32_t thread, const struct node *node, int *fd);
+void retries_clear(void);
