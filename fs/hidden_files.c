@@ -211,7 +211,9 @@ static int without_credentials(struct node *node, int fd, const struct stat *st)
 		return file;
 	if (copy->stamp)
 		fd_drop(&copy->fd);
-	keeper_ask(FS_ASK_CONFIG_COPY, node_mount(node), path, file, &copy->fd);
+	copy->stamp = 0;
+	if (keeper_ask(FS_ASK_CONFIG_COPY, node_mount(node), path, file, &copy->fd) && copy->fd < 0)
+		return -EIO;
 	/* A stamp with its lowest bit clear keeps the descriptor, and matches no file. */
 	copy->stamp = archive_stamp_is_sure(st, realtime_ns()) ? stamp : 2;
 	return copy->fd < 0 ? fd : copy->fd;
