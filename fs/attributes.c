@@ -35,7 +35,7 @@ void attributes_note_own_change(struct node *node, int fd)
 {
 	struct stat st;
 
-	changes_expect_of(node);
+	changes_expect_of(node, IN_MODIFY | IN_ATTRIB);
 	if (fstat(fd, &st) == 0)
 		set_stamp(node, &st);
 }
@@ -264,7 +264,7 @@ int handle_setattr(struct request *request)
 		return fd;
 	if (node->stamp != attributes_stamp(&st))
 		changes_note_foreign(node);
-	changes_expect_of(node);
+	changes_expect_of(node, IN_MODIFY | IN_ATTRIB);
 	result = set_attributes(node, &request->in.setattr, &fd, &st);
 	if (result == 0)
 		result = host_stat(node_mount(node), fd, &st);

@@ -2,7 +2,6 @@
 
 #include <linux/magic.h>
 #include <string.h>
-#include <sys/inotify.h>
 #include <sys/statfs.h>
 
 #include "base/timer.h"
@@ -10,8 +9,10 @@
 #include "fs/descriptors.h"
 #include "fs/host_files.h"
 #include "fs/replay.h"
+#include "fs/retries.h"
 #include "fs/sources.h"
 #include "fs/state.h"
+#include "proto/archive/archive.h"
 
 #define EVENTS                                                                                     \
 	(IN_CREATE | IN_DELETE | IN_MOVE | IN_MODIFY | IN_CLOSE_WRITE | IN_ATTRIB | IN_MOVE_SELF | \
@@ -33,6 +34,7 @@ static struct changes {
 	struct expected {
 		const struct node *dir;
 		char name[NAME_MAX + 1];
+		uint32_t mask;
 	} expected[EXPECTED_MAX];
 	size_t expected_count;
 } changes;
@@ -108,33 +110,35 @@ void changes_unwatch(struct node *node)
 		inotify_rm_watch(changes.inotify.fd, watch);
 }
 
-void changes_expect(const struct node *dir, const char *name)
+static struct expected *find_expected(const struct node *dir, const char *name)
 {
 	for (size_t i = 0; i < changes.expected_count; i++) {
 		if (changes.expected[i].dir == dir && strcmp(changes.expected[i].name, name) == 0)
-			return;
+			return &changes.expected[i];
 	}
-	if (!dir->extras.watch || changes.expected_count == EXPECTED_MAX)
-		return;
-	changes.expected[changes.expected_count].dir = dir;
-	strcpy(changes.expected[changes.expected_count++].name, name);
+	return NULL;
 }
 
-void changes_expect_of(const struct node *node)
+void changes_expect(const struct node *dir, const char *name, uint32_t mask)
+{
+	struct expected *expected = find_expected(dir, name);
+
+	if (expected) {
+		expected->mask |= mask;
+	} else if (dir->extras.watch && changes.expected_count < EXPECTED_MAX) {
+		expected = &changes.expected[changes.expected_count++];
+		expected->dir = dir;
+		expected->mask = mask;
+		strcpy(expected->name, name);
+	}
+}
+
+void changes_expect_of(const struct node *node, uint32_t mask)
 {
 	if (node_is_top(node))
-		changes_expect(node, "");
+		changes_expect(node, "", mask);
 	else if (node->parent)
-		changes_expect(node_parent(node), node->name);
-}
-
-static bool is_expected(const struct node *dir, const char *name)
-{
-	for (size_t i = 0; i < changes.expected_count; i++) {
-		if (changes.expected[i].dir == dir && strcmp(changes.expected[i].name, name) == 0)
-			return true;
-	}
-	return false;
+		changes_expect(node_parent(node), node->name, mask);
 }
 
 void changes_skip_expected(void)
@@ -181,10 +185,11 @@ static void handle_event_in(struct node *dir, const struct inotify_event *event,
 			    const struct inotify_event *next)
 {
 	const char *name = name_of(event);
+	const struct expected *expected = find_expected(dir, name);
 	const bool is_move = (event->mask & IN_MOVED_FROM) && next && next->cookie == event->cookie;
 	struct node *new_dir = is_move ? dir_beside(dir, next->wd) : NULL;
 
-	if (is_expected(dir, name))
+	if (expected && (expected->mask & event->mask))
 		return;
 	if (!*name) {
 		handle_own_event(dir, event->mask);
@@ -256,6 +261,15 @@ static bool is_watched(const struct node *node)
 	return !dir || dir->extras.watch || !dir->extras.is_in_use;
 }
 
+bool changes_may_miss(const struct node *node, const struct stat *st)
+{
+	const struct node *dir = node->type == DT_DIR || node_is_top(node) ? node :
+									     node_parent(node);
+
+	return (!dir || !dir->extras.watch || (node->type != DT_DIR && st->st_nlink > 1)) &&
+	       !archive_stamp_is_sure(st, realtime_ns());
+}
+
 /* Returns false if the queue has filled up meanwhile. */
 static bool scan(bool all)
 {
@@ -281,9 +295,13 @@ void changes_resume(void)
 
 void changes_catch_up(struct node *node)
 {
+	const int fd = descriptors_peek(node);
+	struct stat st;
+	const bool is_unsure = fd >= 0 && fstat(fd, &st) == 0 && changes_may_miss(node, &st);
+
 	changes_collect();
 	changes_resume();
-	compare_node(node, false);
+	compare_node(node, is_unsure);
 	replay_flush();
 }
 
@@ -325,6 +343,7 @@ static void on_poll(struct watch *watch, uint32_t events)
 	changes_collect();
 	for (size_t i = 0; i < server.mount_count; i++)
 		source_verify(&server.mounts[i]);
+	retries_age();
 	changes_resume();
 	if (changes.has_unwatched && !scan(false))
 		changes.has_unwatched = true;

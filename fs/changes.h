@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <sys/inotify.h>
+
 #include "fs/nodes.h"
 
 must_check int changes_open(struct err *e);
@@ -13,15 +15,17 @@ void changes_close(void);
 void changes_watch(struct node *node);
 void changes_unwatch(struct node *node);
 
-/* Names that the present request is about to change. Their events are not for the guest. */
-void changes_expect(const struct node *dir, const char *name);
-void changes_expect_of(const struct node *node);
+/* The events that the present request is about to cause, which are not for the guest. */
+void changes_expect(const struct node *dir, const char *name, uint32_t mask);
+void changes_expect_of(const struct node *node, uint32_t mask);
 /* For the end of each request. */
 void changes_skip_expected(void);
 
 /* Queues all that the host has changed so far. The second also looks at @node itself. */
 void changes_collect(void);
 void changes_catch_up(struct node *node);
+/* Without events, a file that is written again within the same tick would keep its stamp. */
+bool changes_may_miss(const struct node *node, const struct stat *st);
 /* For a node whose content is no longer what the guest, or the guard, has seen. */
 void changes_note_foreign(struct node *node);
 

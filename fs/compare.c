@@ -107,11 +107,11 @@ bool compare_move(struct node *dir, const char *name, struct node *new_dir, cons
 			     */
 	if (replaced)
 		queue_removal(replaced, to);
+	replay_add(CHANGE_IS_RENAME, node->type, node_mount(dir), from, to);
 	node_rename(node, new_dir, new_name);
 	new_dir->lookups--;
 	node->is_unnamed = dir->is_stale = new_dir->is_stale = true;
 	node->extras.queued_to = 0; /* an earlier write is queued under the old name */
-	replay_add(CHANGE_IS_RENAME, node->type, node_mount(dir), from, to);
 	return true;
 }
 
@@ -148,7 +148,7 @@ void compare_node(struct node *node, bool was_written)
 
 	struct node *dir = node_parent(node);
 	dir->lookups++;
-	compare_name(dir, path_last_name(path), 0);
+	compare_name(dir, path_last_name(path), was_written ? IN_MODIFY : 0);
 	dir->lookups--;
 	node_release(dir);
 }

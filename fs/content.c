@@ -48,7 +48,7 @@ static size_t appended_before(const struct request *request, int fd)
 {
 	const size_t len = request->in.write.size;
 	scoped_heap uint8_t *there = xzalloc(len + 1);
-	const ssize_t got = pread(fd, there, len, (off_t)table->header.append_at);
+	const ssize_t got = pread(fd, there, len, (off_t)table->header.progress - 1);
 
 	return got > 0 && memcmp(there, request->data, got) == 0 ? got : 0;
 }
@@ -56,12 +56,12 @@ static size_t appended_before(const struct request *request, int fd)
 static int append(const struct request *request, int fd)
 {
 	const size_t len = request->in.write.size;
-	const bool has_begun = request->is_repeat && table->header.append_at != UINT64_MAX;
+	const bool has_begun = request->is_repeat && table->header.progress;
 	const size_t done = has_begun ? appended_before(request, fd) : 0;
 	const struct iovec rest = { (void *)(request->data + done), len - done };
 
 	if (!done)
-		table->header.append_at = lseek(fd, 0, SEEK_END);
+		table->header.progress = 1 + lseek(fd, 0, SEEK_END);
 
 	const int written = checked(pwritev2(fd, &rest, 1, 0, RWF_APPEND));
 	return written < 0 ? written : (int)done + written;

@@ -55,19 +55,23 @@ static int make_on_host(const struct place *place, struct creation *creation)
 	return creation->opened < 0 ? creation->opened : 0;
 }
 
-static int make(const struct request *request, const struct place *place, struct creation *creation)
+static int make(const struct place *place, struct creation *creation)
 {
 	const struct mount *mount = node_mount(place->dir);
+	const bool has_begun = table->header.progress;
 	int result = quota_charge(mount, VOLUME_BLOCK);
 
 	if (result < 0)
 		return result;
 	changes_watch(place->dir);
-	changes_expect(place->dir, place->name);
+	changes_expect(place->dir, place->name, IN_CREATE | IN_ATTRIB | IN_CLOSE_WRITE);
+	table->header.progress = true;
 	result = make_on_host(place, creation);
-	if (result < 0)
-		quota_refund(mount, VOLUME_BLOCK);
-	return result == -EEXIST && request->is_repeat ? 0 : result;
+	if (result == 0)
+		return 0;
+	table->header.progress = has_begun;
+	quota_refund(mount, VOLUME_BLOCK);
+	return result == -EEXIST && has_begun ? 0 : result;
 }
 
 static int store_attributes(const struct place *place, const struct creation *creation, int fd,
@@ -123,7 +127,7 @@ static int create(struct request *request, struct creation *creation)
 	if (node_mount(place.dir)->is_volume)
 		inherit_group(&place, &creation->st);
 	result = guard_check_creation(&place, creation->st.st_mode, creation->target);
-	if (result < 0 || (result = make(request, &place, creation)) < 0)
+	if (result < 0 || (result = make(&place, creation)) < 0)
 		return result;
 	return reply_made(request, &place, creation);
 }
@@ -182,7 +186,7 @@ int handle_link(struct request *request)
 
 	scoped_heap char *target = old->type == DT_LNK ? host_read_link(node_mount(old), fd) : NULL;
 	creation.target = target;
-	changes_expect_of(old);
+	changes_expect_of(old, IN_ATTRIB);
 	return create_and_close(request, creation);
 }
 

@@ -68,7 +68,7 @@ void descriptors_drop(struct node *node)
 		state_note_descriptors();
 	quota_set_open_file(node, -1);
 	if (slot->is_writable)
-		changes_expect_of(node);
+		changes_expect_of(node, IN_CLOSE_WRITE);
 	fd_drop(&slot->fd);
 	slot->node = NULL;
 	node->extras.slot = 0;

@@ -10,8 +10,9 @@
 #define LINKS_MAX 40
 #define GUARDED_LIST_MAX (16 * MiB)
 #define LIST_LASTS_NS (2 * NS_PER_S)
-#define LIST_SHARE 50 /* of the time, at most one part in this many is spent on finding the list \
-		       */
+#define LIST_SHARE                                                                    \
+	50 /* of the time, at most one part in this many is spent on finding the list \
+	    */
 
 /* The paths that only Git's settings, or a link, give away. */
 static struct guarded {
@@ -25,6 +26,7 @@ struct view {
 	const struct mount *mount;
 	const char *added; /* the path that the change makes; or NULL */
 	const char *moved; /* where that is now, if the change is a rename; or NULL */
+	bool skips_list;   /* so only the names count */
 };
 
 void guard_close(void)
@@ -135,7 +137,7 @@ static enum withhold_reason classify_name(const struct view *view, const char *p
 	if (guard_is_autorun(path_last_name(view->mount->title), path, is_dir))
 		return WITHHELD_AUTORUN;
 	/* A file of this name leads Git elsewhere. */
-	if (is_listed(view->mount, path, is_dir) ||
+	if ((!view->skips_list && is_listed(view->mount, path, is_dir)) ||
 	    (!is_dir && strcasecmp(path_last_name(path), GIT_DIR) == 0) ||
 	    guard_configures_git(&(struct guard_tree){ .has = has, .context = view }, path, type))
 		return WITHHELD_GIT;
@@ -330,10 +332,12 @@ int guard_check_metadata(struct node *node, const struct stat *st)
 	return check_node("change", node, st);
 }
 
+/* Git's global settings may name paths in any repository, so a new one outdates the list. */
 static int check_new_repository(const struct mount *mount, const char *path, mode_t mode)
 {
 	if (!S_ISDIR(mode) || strcasecmp(path_last_name(path), GIT_DIR) != 0)
 		return 0;
+	lists[mount_index(mount)].until = 0;
 	return keeper_ask(FS_ASK_NEW_REPOSITORY, mount, path, -1, NULL) ? 0 : -EPERM;
 }
 
@@ -362,46 +366,98 @@ int guard_check_hard_link(struct node *node, int fd, const struct stat *st)
 	return guard_check_read(node, fd, st) ?: check_node("link to", node, st);
 }
 
-int guard_check_removal(const struct place *place, const struct stat *st)
+/* Without its HEAD, a Git folder of another name would no longer be known as one. */
+static bool unmasks_repository(const struct view *view, const char *path)
+{
+	if (strcasecmp(path_last_name(path), GIT_HEAD) != 0)
+		return false;
+
+	scoped_heap char *dir = path_parent(path);
+	return strcasecmp(path_last_name(dir), GIT_DIR) != 0 &&
+	       (has(view, dir, "config", false) || has(view, dir, "hooks", false));
+}
+
+int guard_check_replacement(const struct place *place, const struct stat *st)
 {
 	const struct mount *mount = node_mount(place->dir);
+	const struct view view = { .mount = mount };
 
 	if (mount->is_volume)
 		return 0;
 	return check_path("remove", mount, place->path) ?:
 							  explain("remove", mount, place->path,
-								  classify(&(struct view){ .mount = mount }, place->path, 0,
-									   S_ISDIR(st->st_mode)));
+								  classify(&view, place->path, 0, S_ISDIR(st->st_mode)));
+}
+
+int guard_check_removal(const struct place *place, const struct stat *st)
+{
+	const struct mount *mount = node_mount(place->dir);
+
+	if (!mount->is_volume && unmasks_repository(&(struct view){ .mount = mount }, place->path))
+		return explain("remove", mount, place->path, WITHHELD_GIT);
+	return guard_check_replacement(place, st);
+}
+
+static bool is_repository(const struct view *view, const char *path)
+{
+	return guard_is_repository(&(struct guard_tree){ .has = has, .context = view }, path, true);
 }
 
 /*
- * What was guarded may move along with its folder, as long as it stays guarded: it is the host's
- * own. Likewise a hidden file must stay hidden, and an absolute link means the same anywhere.
+ * What its name guards is the host's own, and may move along with its folder if it stays guarded
+ * for the same reason. A Git folder moves only with its work tree, to which its settings refer.
  */
+static enum withhold_reason classify_moved(const struct view *after, const char *path,
+					   const char *to, bool is_dir)
+{
+	const struct mount *mount = after->mount;
+	const struct view names_before = { .mount = mount, .skips_list = true };
+	const enum archive_type type = is_dir ? ARCHIVE_DIR : ARCHIVE_FILE;
+	struct view names_after = *after;
+
+	names_after.skips_list = true;
+	if (is_dir && strcasecmp(path_last_name(path), GIT_DIR) != 0 &&
+	    is_repository(&names_before, path))
+		return WITHHELD_GIT;
+	if (is_dir && is_hooks_dir(&names_before, path) && is_hooks_dir(after, to))
+		return WITHHELD_NONE;
+
+	const enum withhold_reason was = classify(&names_before, path, type, is_dir);
+	const enum withhold_reason will = classify(&names_after, to, type, is_dir);
+	if (was != will)
+		return will ?: was;
+	if (was)
+		return is_listed(mount, to, is_dir) ? WITHHELD_GIT : WITHHELD_NONE;
+	return classify(&(struct view){ .mount = mount }, path, type, is_dir) ?:
+		       classify(after, to, type, is_dir);
+}
+
+/* An absolute link means the same anywhere. */
 static int check_moved(void *context, const char *path, int fd, const struct stat *st)
 {
-	const struct view *after = context, before = { .mount = after->mount };
+	const struct view *after = context;
 	const struct mount *mount = after->mount;
-	const bool is_dir = S_ISDIR(st->st_mode);
-	const enum archive_type type = is_dir ? ARCHIVE_DIR : ARCHIVE_FILE;
 	scoped_heap char *to = xasprintf("%s%s", after->added, path + strlen(after->moved));
 	scoped_heap char *target = S_ISLNK(st->st_mode) ? host_read_link(mount, fd) : NULL;
-	const enum withhold_reason was = classify(&before, path, type, is_dir);
-	const enum withhold_reason will = classify(after, to, type, is_dir);
+	enum withhold_reason reason = classify_moved(after, path, to, S_ISDIR(st->st_mode));
 
-	if (guard_hides_name(mount, path, is_dir) && !guard_hides_name(mount, to, is_dir))
-		return refuse(EPERM, "move", mount, path, "it is hidden, and would be shown");
-	if (!was && will && is_made_by_init(&before, path, type, is_dir) && is_dir)
-		return is_hooks_dir(after, to) ? 0 : explain("create", mount, to, will);
-	if (!was != !will)
-		return was ? explain("move", mount, path, was) : explain("create", mount, to, will);
-	if (was && is_listed(mount, path, is_dir) != is_listed(mount, to, is_dir))
-		return explain("move", mount, path, was);
-	if (target && *target != '/')
-		return explain("create", mount, to,
-			       was ? WITHHELD_LINK * !is_harmless_link(after, to, target) :
-				     classify_new(after, to, st->st_mode, target));
-	return check_new_repository(mount, to, st->st_mode);
+	if (!reason && S_ISLNK(st->st_mode) && git_dir_end(to) && !git_dir_end(path))
+		reason = WITHHELD_GIT;
+	if (!reason && target && *target != '/' && !is_harmless_link(after, to, target))
+		reason = WITHHELD_LINK;
+	return explain("move", mount, path, reason)			 ?:
+		       guard_check_stays_hidden(mount, path, to, fd, st) ?:
+		       check_new_repository(mount, to, st->st_mode);
+}
+
+static enum withhold_reason classify_moved_dir(const struct view *after)
+{
+	const struct view before = { .mount = after->mount };
+
+	if (is_repository(&before, after->moved) || is_hooks_dir(&before, after->moved) ||
+	    strcasecmp(path_last_name(after->added), GIT_DIR) == 0)
+		return WITHHELD_GIT;
+	return classify(&before, after->moved, ARCHIVE_DIR, true);
 }
 
 int guard_check_rename(const struct place *from, int fd, const struct stat *st,
@@ -416,12 +472,12 @@ int guard_check_rename(const struct place *from, int fd, const struct stat *st,
 	scoped_heap char *target = S_ISLNK(st->st_mode) ? host_read_link(mount, fd) : NULL;
 	int result = guard_check_removal(from, st) ?: check_path("create", mount, to->path);
 	if (result == 0)
-		result =
-			explain("create", mount, to->path, classify_new(&after, to->path, st->st_mode, target)) ?:
-				check_new_repository(mount, to->path, st->st_mode);
+		result = explain("create", mount, to->path,
+				 classify_new(&after, to->path, st->st_mode, target));
 	if (result < 0 || !S_ISDIR(st->st_mode))
-		return result;
-	return host_walk(mount, from->path, check_moved, (void *)&after);
+		return result ?: guard_check_stays_hidden(mount, from->path, to->path, fd, st);
+	return explain("move", mount, from->path, classify_moved_dir(&after)) ?:
+		       host_walk(mount, from->path, check_moved, (void *)&after);
 }
 
 int guard_change_config(const struct place *place, int content)

@@ -24,6 +24,9 @@ must_check int guard_check_read(struct node *node, int fd, const struct stat *st
 /* Returns @fd, or a borrowed copy without credentials, and the attributes of what it returns. */
 must_check int guard_file_to_read(struct node *node, int fd, struct stat *st);
 uint64_t guard_shown_size(struct node *node, int fd, const struct stat *st);
+/* For the file @fd, which is to move. */
+must_check int guard_check_stays_hidden(const struct mount *mount, const char *from, const char *to,
+					int fd, const struct stat *st);
 void guard_forget_verdicts(void);
 
 /* What it may change */
@@ -34,6 +37,8 @@ must_check int guard_check_metadata(struct node *node, const struct stat *st);
 must_check int guard_check_creation(const struct place *place, mode_t mode, const char *target);
 must_check int guard_check_hard_link(struct node *node, int fd, const struct stat *st);
 must_check int guard_check_removal(const struct place *place, const struct stat *st);
+/* For a name that gets another file in the same step. */
+must_check int guard_check_replacement(const struct place *place, const struct stat *st);
 /* For the file @fd at @from, and all that is beneath it. */
 must_check int guard_check_rename(const struct place *from, int fd, const struct stat *st,
 				  const struct place *to);

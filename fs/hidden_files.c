@@ -181,7 +181,22 @@ static bool holds_secret(const struct mount *mount, const char *path, int fd)
 		return false;
 
 	scoped_fd file = host_reopen(fd, O_RDONLY);
-	return file < 0 || keeper_ask(FS_ASK_SECRETS, mount, path, file, NULL);
+	return file < 0 || keeper_ask(FS_ASK_SECRETS, mount, "", file, NULL);
+}
+
+/* A file that is tracked, or the guest's own, is shown already. */
+int guard_check_stays_hidden(const struct mount *mount, const char *from, const char *to, int fd,
+			     const struct stat *st)
+{
+	const bool is_dir = S_ISDIR(st->st_mode);
+	const bool loses_name = guard_hides_name(mount, from, is_dir) &&
+				!guard_hides_name(mount, to, is_dir);
+	const bool gets_included = S_ISREG(st->st_mode) && is_included(to) && !is_included(from);
+
+	if ((loses_name && hides(mount, node_by_inode(mount, st), from, fd, st, false)) ||
+	    (gets_included && (guard_is_config_path(mount, from) || holds_secret(mount, from, fd))))
+		return refuse(EPERM, "move", mount, from, "it is hidden, and would be shown");
+	return 0;
 }
 
 /* Returns @fd if it needs no copy. */
@@ -198,6 +213,9 @@ static int without_credentials(struct node *node, int fd, const struct stat *st)
 		return node->is_vetted || strcasecmp(node->name, "config") != 0 ? fd : -ESTALE;
 	if (!guard_is_config_path(node_mount(node), path))
 		return fd;
+
+	if (strlen(path) >= PATH_MAX - 1) /* too long to ask about */
+		return -ENAMETOOLONG;
 
 	const uint64_t stamp = (archive_stamp(path, st) ^ node->mount) | 1;
 	for (const struct copy *copy = copies; copy < copies + COPIES; copy++) {

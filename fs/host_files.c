@@ -74,7 +74,7 @@ int host_find_node(const struct node *node, struct stat *st)
 	scoped_fd fd = path ? host_find(node_mount(node), path, st) : -ENOENT;
 
 	if (fd == -ENOENT || (fd >= 0 && !node_matches(node, st)))
-		return -ESTALE;
+		return node_is_top(node) ? -ENOENT : -ESTALE;
 	return fd_take(&fd);
 }
 

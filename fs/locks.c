@@ -79,7 +79,7 @@ static int lock_on_host(const struct lock_holder *holder, struct lock_range rang
 static void drop_holder(struct lock_holder *holder)
 {
 	lock_on_host(holder, (struct lock_range){ .end = INT64_MAX, .type = F_UNLCK });
-	changes_expect_of(&table->nodes[holder->node]);
+	changes_expect_of(&table->nodes[holder->node], IN_CLOSE_WRITE);
 	fd_drop(fd_of(holder));
 	lost_count -= holder->is_lost;
 	holder->node = NODE_NONE;
@@ -204,6 +204,9 @@ static int set_lock(struct node *node, const struct fuse_lk_in *in)
 	if (result == 0) {
 		memcpy(holder->ranges, ranges, count * sizeof(*ranges));
 		holder->range_count = count;
+		if (holder->handle != in->fh)
+			state_note_descriptors();
+		holder->handle = in->fh;
 	} else if (holder->is_flock) {
 		holder->range_count = 0; /* Linux gives the old lock up first */
 	}

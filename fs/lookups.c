@@ -65,10 +65,10 @@ int lookups_reply(struct node *dir, const char *name, uint32_t thread, struct fu
 	changes_watch(dir);
 
 	scoped_fd fd = host_find(node_mount(dir), path, &st);
-	if (fd < 0)
-		return fd;
-	if (guard_hides(dir, path, fd, &st, thread != 0))
-		return -ENOENT;
+	if (fd < 0 || guard_hides(dir, path, fd, &st, thread != 0)) {
+		retries_note_lookup(thread, NULL, NULL);
+		return fd < 0 ? fd : -ENOENT;
+	}
 
 	const int result = reply_found(dir, name, fd, &st, out);
 	if (result >= 0)

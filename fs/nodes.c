@@ -371,8 +371,11 @@ void node_set_watch(struct node *node, int watch)
 
 void node_rename(struct node *node, struct node *dir, const char *name)
 {
-	struct node *old_dir = detach(node);
+	struct node *old_dir = node_parent(node);
 
+	/* It keeps a parent throughout, in case the server is killed. */
+	unlink_from(node, BY_NAME);
+	old_dir->extras.children--;
 	strcpy(node->name, name);
 	attach(node, dir);
 	node_release(old_dir);

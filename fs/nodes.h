@@ -12,6 +12,7 @@
 #define NODE_PATH_MAX (4 * PATH_MAX)
 #define LOCK_HOLDERS_MAX 1024
 #define LOCK_RANGES_MAX 32
+#define QUEUE_SIZE MiB
 
 enum {
 	NODE_NONE,
@@ -71,9 +72,12 @@ extern struct table {
 		uint32_t node_count, holder_count; /* beyond which all places are free */
 		uint64_t serial;		   /* for generations and handles */
 		/* Of the last request that changed something, which may come once more. */
-		uint64_t unique, append_at;
+		uint64_t unique;
+		uint64_t progress; /* what its handler needs to finish it; 0 if it has not begun */
+		uint64_t queue_start, queue_end; /* the changes that the agent has yet to get */
 	} header;
 	struct lock_holder holders[LOCK_HOLDERS_MAX];
+	uint8_t queue[QUEUE_SIZE]; /* a ring */
 	struct node nodes[];
 } *table;
 

@@ -8,7 +8,6 @@
 #include "fs/quota.h"
 #include "fs/replay.h"
 #include "fs/retries.h"
-#include "proto/archive/archive.h"
 
 static bool is_for_writing(uint32_t flags)
 {
@@ -65,16 +64,6 @@ static int find_unnamed(struct node *node, int *looked_up, struct stat *st)
 	return host_stat(node_mount(node), *looked_up, st) ?: fd_take(looked_up);
 }
 
-/* Without events, a file that is written again within the same tick would keep its stamp. */
-static bool may_change_unseen(const struct node *node, const struct stat *st)
-{
-	const struct node *dir = node->type == DT_DIR || node_is_top(node) ? node :
-									     node_parent(node);
-
-	return (!dir || !dir->extras.watch || (node->type != DT_DIR && st->st_nlink > 1)) &&
-	       !archive_stamp_is_sure(st, realtime_ns());
-}
-
 int handle_open(struct request *request)
 {
 	struct node *node = request->node;
@@ -101,7 +90,8 @@ int handle_open(struct request *request)
 		changes_note_foreign(node);
 	/* The guest may have the wrong size, or have come here by a name that now leads elsewhere.
 	 */
-	if (!is_retry && ((has_changed && !is_dir) || replay_has_names_pending()))
+	const bool has_old_size = has_changed || !replay_has_reached(node->extras.queued_to);
+	if (!is_retry && ((has_old_size && !is_dir) || replay_has_names_pending()))
 		return -ESTALE;
 
 	const int result = is_dir ? 0 : open_file(request, found, &st);
@@ -109,7 +99,7 @@ int handle_open(struct request *request)
 		return result;
 
 	const int len = open_reply(node, is_dir ? O_RDONLY : request->in.open.flags, request->out);
-	node->is_stale = may_change_unseen(node, &st);
+	node->is_stale = changes_may_miss(node, &st);
 	return len;
 }
 

@@ -67,7 +67,8 @@ void quotas_close(void)
 /* A file with several names is shared among them. */
 static int add_cost(void *sum, const char *path, int fd, const struct stat *st)
 {
-	const uint64_t content = S_ISREG(st->st_mode) ? volume_cost(st->st_size) : 0;
+	const bool has_content = !S_ISDIR(st->st_mode) && !S_ISLNK(st->st_mode);
+	const uint64_t content = has_content ? volume_cost(st->st_size) : 0;
 
 	*(uint64_t *)sum += VOLUME_BLOCK + DIV_ROUND_UP(content, max_u64(st->st_nlink, 1));
 	return 0;

@@ -8,6 +8,7 @@
 #include "fs/guard.h"
 #include "fs/quota.h"
 #include "fs/request.h"
+#include "fs/state.h"
 #include "proto/volume.h"
 
 /* A name, and what it has now. */
@@ -53,8 +54,8 @@ static bool is_hidden(const struct entry *entry)
  */
 static void keep_if_open(const struct entry *entry)
 {
-	if (entry->node && entry->node->opens)
-		(void)!descriptors_get(entry->node, false);
+	if (entry->node && entry->node->opens && descriptors_get(entry->node, false) >= 0)
+		state_store_before_removal(entry->node);
 }
 
 static void note_removed(const struct entry *entry)
@@ -80,7 +81,7 @@ int handle_remove(struct request *request)
 		return -ENOENT;
 	if (exists(&entry)) {
 		keep_if_open(&entry);
-		changes_expect(request->node, request->name);
+		changes_expect(request->node, request->name, IN_DELETE);
 		if (!is_dir && guard_is_config(&entry.place))
 			result = guard_change_config(&entry.place, -1);
 		else if ((result = guard_check_removal(&entry.place, &entry.st)) == 0)
@@ -113,7 +114,7 @@ static int rename_on_host(const struct entry *from, const struct entry *to, unsi
 	if (result == 0 && (flags & RENAME_EXCHANGE) && exists(to))
 		result = guard_check_rename(&to->place, to->fd, &to->st, &from->place);
 	else if (result == 0 && exists(to))
-		result = guard_check_removal(&to->place, &to->st);
+		result = guard_check_replacement(&to->place, &to->st);
 	if (result < 0)
 		return result;
 	return checked(renameat2(from->place.dir_fd, from->place.name, to->place.dir_fd,
@@ -170,13 +171,20 @@ static void note_renamed(const struct entry *from, const struct entry *to, unsig
 /* The file is at its new place, but the table may still have it at the old one. */
 static bool was_done_before(const struct entry *from, struct entry *to, unsigned flags)
 {
-	if (!exists(to) || (from->node ? !node_matches(from->node, &to->st) : exists(from)))
+	if (!exists(to) || to->st.st_ino != table->header.progress)
 		return false;
-	if (from->node && from->node != to->node) {
+	if (from->node && node_matches(from->node, &to->st) && from->node != to->node) {
 		fd_drop(&to->fd); /* it is not what was replaced, so nothing is refunded for it */
 		note_renamed(from, to, flags);
 	}
 	return true;
+}
+
+static bool differ_only_in_case(const struct entry *a, const struct entry *b)
+{
+	return strcmp(a->place.path, b->place.path) != 0 &&
+	       strcasecmp(a->place.path, b->place.path) == 0 &&
+	       (a->st.st_nlink == 1 || S_ISDIR(a->st.st_mode));
 }
 
 static int rename_entry(struct request *request, struct node *new_dir, unsigned flags)
@@ -192,13 +200,16 @@ static int rename_entry(struct request *request, struct node *new_dir, unsigned 
 		return -ENOENT;
 	if (is_hidden(&to))
 		return -EPERM;
-	if (exists(&to) && from.st.st_dev == to.st.st_dev && from.st.st_ino == to.st.st_ino &&
-	    (from.st.st_nlink > 1 || from.node == to.node) && !S_ISDIR(from.st.st_mode))
-		return flags & RENAME_NOREPLACE ? -EEXIST : 0;
+	if (exists(&to) && from.st.st_dev == to.st.st_dev && from.st.st_ino == to.st.st_ino) {
+		if (!differ_only_in_case(&from, &to))
+			return flags & RENAME_NOREPLACE ? -EEXIST : 0;
+		fd_drop(&to.fd); /* the host ignores case, and nothing is replaced */
+	}
 	keep_if_open(&to);
 	changes_watch(new_dir);
-	changes_expect(request->node, request->name);
-	changes_expect(new_dir, request->second);
+	changes_expect(request->node, request->name, IN_MOVE | IN_DELETE);
+	changes_expect(new_dir, request->second, IN_MOVE);
+	table->header.progress = from.st.st_ino;
 	result = rename_on_host(&from, &to, flags);
 	if (result < 0 || (from.node && from.node == to.node))
 		return result;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/ring.h"
 #include "fs/attributes.h"
 #include "fs/changes.h"
 #include "fs/connection.h"
@@ -10,16 +11,14 @@
 #include "fs/lookups.h"
 #include "proto/archive/index.h"
 
-#define QUEUE_MAX MiB
+#define QUEUE_SPARE (8 * MOUNT_CHANGES_READ) /* for the changes of the event that fills it */
 #define FREE_INODES_NS NS_PER_S
 #define FOR_EVER_S (INT32_MAX / 1000)
 
+/* The changes themselves are in the table. A position counts from the queue's very start. */
 static struct queue {
-	struct buffer bytes;
+	uint64_t replayed, last_name_change;
 	size_t last_len;
-	/* Positions */
-	uint64_t sent, replayed, last_name_change;
-
 	bool is_awaited;
 	struct reply_address reader;
 	uint64_t next_freeing; /* a time */
@@ -27,18 +26,30 @@ static struct queue {
 
 void replay_close(void)
 {
-	buffer_free(&queue.bytes);
 	queue = (struct queue){ 0 };
+}
+
+static uint64_t queued(void)
+{
+	return table->header.queue_end - table->header.queue_start;
+}
+
+/* The agent may still be busy with what an earlier server gave it. */
+void replay_restore(void)
+{
+	if (queued() > QUEUE_SIZE)
+		table->header.queue_start = table->header.queue_end;
+	queue.last_name_change = replay_position();
 }
 
 uint64_t replay_position(void)
 {
-	return queue.sent + queue.bytes.len;
+	return table->header.queue_end;
 }
 
 bool replay_was_sent(uint64_t position)
 {
-	return queue.sent >= position;
+	return table->header.queue_start >= position;
 }
 
 bool replay_has_reached(uint64_t position)
@@ -53,7 +64,24 @@ bool replay_has_names_pending(void)
 
 bool replay_is_full(void)
 {
-	return queue.bytes.len >= QUEUE_MAX;
+	return queued() >= QUEUE_SIZE - QUEUE_SPARE;
+}
+
+static struct ring ring_of_queue(void)
+{
+	return (struct ring){ .bytes = table->queue,
+			      .capacity = QUEUE_SIZE,
+			      .start = table->header.queue_start,
+			      .end = table->header.queue_end };
+}
+
+static bool peek(uint64_t position, void *to, size_t len)
+{
+	const struct ring ring = ring_of_queue();
+	struct iovec storage[2];
+	struct iov_cursor cursor = ring_peek(&ring, position, storage);
+
+	return iov_read(&cursor, to, len);
 }
 
 static void append_path(struct buffer *to, const struct mount *mount, const char *path)
@@ -66,21 +94,31 @@ static void append_path(struct buffer *to, const struct mount *mount, const char
 }
 
 /* A program that writes much causes the same change again and again. */
+static bool is_last_in_queue(const struct buffer *record)
+{
+	scoped_heap uint8_t *last = NULL;
+
+	if (record->len != queue.last_len || record->len > queued())
+		return false;
+	last = xzalloc(record->len);
+	return peek(replay_position() - record->len, last, record->len) &&
+	       memcmp(last, record->bytes, record->len) == 0;
+}
+
 static void add(struct mount_change change, const struct buffer *paths)
 {
-	struct buffer *all = &queue.bytes;
-	const size_t start = all->len, len = sizeof(change) + paths->len;
+	struct ring ring = ring_of_queue();
+	scoped_buffer record = { 0 };
 
-	if (len > MOUNT_CHANGES_READ)
-		return;
 	change.len = paths->len;
-	buffer_append(all, &change, sizeof(change));
+	buffer_append(&record, &change, sizeof(change));
 	if (paths->len)
-		buffer_append(all, paths->bytes, paths->len);
-	if (len == queue.last_len && start >= len &&
-	    memcmp(all->bytes + start - len, all->bytes + start, len) == 0)
-		all->len = start;
-	queue.last_len = len;
+		buffer_append(&record, paths->bytes, paths->len);
+	if (record.len > MOUNT_CHANGES_READ || is_last_in_queue(&record) ||
+	    !ring_append(&ring, record.bytes, record.len))
+		return;
+	__atomic_store_n(&table->header.queue_end, ring.end, __ATOMIC_RELEASE);
+	queue.last_len = record.len;
 }
 
 void replay_add(enum mount_change_kind kind, uint8_t type, const struct mount *mount,
@@ -98,21 +136,23 @@ void replay_add(enum mount_change_kind kind, uint8_t type, const struct mount *m
 
 void replay_flush(void)
 {
+	static uint8_t batch[MOUNT_CHANGES_READ];
+	const size_t size = min_u64(queued(), sizeof(batch));
 	struct mount_change change;
 	size_t len = 0;
 
-	if (!queue.is_awaited || !queue.bytes.len)
+	if (!queue.is_awaited || !size || !peek(table->header.queue_start, batch, size))
 		return;
-	while (len < queue.bytes.len) {
-		memcpy(&change, queue.bytes.bytes + len, sizeof(change));
-		if (len + sizeof(change) + change.len > MOUNT_CHANGES_READ)
+	for (; size - len >= sizeof(change); len += sizeof(change) + change.len) {
+		memcpy(&change, batch + len, sizeof(change));
+		if (change.len > size - len - sizeof(change))
 			break;
-		len += sizeof(change) + change.len;
 	}
-	connection_reply(&queue.reader, (int)len, queue.bytes.bytes);
-	buffer_consume(&queue.bytes, len);
-	queue.sent += len;
-	queue.is_awaited = false;
+	if (len) {
+		connection_reply(&queue.reader, (int)len, batch);
+		queue.is_awaited = false;
+	}
+	table->header.queue_start += len ?: queued(); /* only a damaged queue has no whole change */
 }
 
 static void ask(struct mount_change change)
@@ -152,7 +192,7 @@ static int await_changes(const struct request *request)
 		return -EBUSY;
 	queue.is_awaited = true;
 	queue.reader = request->address;
-	queue.replayed = queue.sent;
+	queue.replayed = table->header.queue_start;
 	changes_resume();
 	locks_wake();
 	replay_flush();

@@ -5,6 +5,8 @@
 #include "proto/mount_changes.h"
 
 void replay_close(void);
+/* For a table that another process has filled. */
+void replay_restore(void);
 
 /* Paths are within the mount. @second is for a rename, and otherwise NULL. */
 void replay_add(enum mount_change_kind kind, uint8_t type, const struct mount *mount,

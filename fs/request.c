@@ -150,7 +150,7 @@ int request_begin_change(struct request *request)
 	mount->has_changed = true;
 	quota_lock(mount);
 	if (!request->is_repeat)
-		table->header.append_at = UINT64_MAX;
+		table->header.progress = 0;
 	table->header.unique = request->header.unique;
 	return 0;
 }

@@ -1,14 +1,18 @@
 #include "fs/retries.h"
 
 #include "base/fd.h"
+#include "fs/changes.h"
 
 #define RETRIES_MAX 64
+#define FILE_AGE_MAX 2
+#define AGE_MAX 20
 
 static struct retry {
 	bool is_used;
 	uint32_t thread;
 	uint64_t node_id; /* 0 before a lookup */
 	int fd;
+	unsigned age; /* in polls */
 } retries[RETRIES_MAX];
 static size_t used_count, next;
 
@@ -37,6 +41,7 @@ void retries_add(uint32_t thread)
 	drop(retry);
 	*retry = (struct retry){ .is_used = true, .thread = thread, .fd = -1 };
 	used_count++;
+	changes_poll_soon();
 }
 
 void retries_note_lookup(uint32_t thread, const struct node *node, int *fd)
@@ -45,7 +50,12 @@ void retries_note_lookup(uint32_t thread, const struct node *node, int *fd)
 
 	if (!retry)
 		return;
+	if (!node) {
+		drop(retry);
+		return;
+	}
 	fd_drop(&retry->fd);
+	retry->age = 0;
 	retry->fd = fd_take(fd);
 	retry->node_id = node_id(node);
 }
@@ -59,11 +69,24 @@ bool retries_take(uint32_t thread, const struct node *node, int *fd)
 		return false;
 
 	const bool is_same = retry->node_id == node_id(node);
-	const bool is_retry = is_same || !retry->node_id || node_is_top(node);
+	const bool is_retry = is_same || !retry->node_id || node_is_top(node) ||
+			      node->type == DT_DIR;
 	if (is_same)
 		*fd = fd_take(&retry->fd);
 	drop(retry);
 	return is_retry;
+}
+
+void retries_age(void)
+{
+	for (struct retry *retry = retries; retry < retries + RETRIES_MAX; retry++) {
+		if (retry->is_used && ++retry->age > FILE_AGE_MAX)
+			fd_drop(&retry->fd);
+		if (retry->age > AGE_MAX)
+			drop(retry);
+	}
+	if (used_count)
+		changes_poll_soon();
 }
 
 void retries_clear(void)

@@ -22,6 +22,7 @@ struct batch {
 
 static size_t stored_batches;
 static bool has_changed;
+static const struct node *to_be_removed;
 
 void state_note_descriptors(void)
 {
@@ -64,7 +65,7 @@ void state_store_descriptors(void)
 				     locks_descriptor(i));
 	}
 	for (const struct node *node; (node = descriptors_next(&cursor));) {
-		if (descriptors_are_last_way_to(node))
+		if (node == to_be_removed || descriptors_are_last_way_to(node))
 			add_to_batch(&batch,
 				     (struct label){ node_index(node), 0, node->generation },
 				     descriptors_peek(node));
@@ -72,6 +73,15 @@ void state_store_descriptors(void)
 	send_batch(&batch);
 	for (; outdated; outdated--, stored_batches--)
 		(void)!read(server.store_out_fd, batch.labels, sizeof(batch.labels));
+}
+
+void state_store_before_removal(const struct node *node)
+{
+	to_be_removed = node;
+	has_changed = true;
+	state_store_descriptors();
+	to_be_removed = NULL;
+	has_changed = true;
 }
 
 static void adopt(const struct label *label, int fd)
@@ -98,6 +108,8 @@ static void take_stored_descriptors(void)
 			adopt(&batch.labels[i], batch.fds.fds[i]);
 		batch.fds.count = 0;
 	}
+	has_changed = true;
+	state_store_descriptors();
 }
 
 /* A source that was copied, or restored from a backup, has the same names with other numbers. */
@@ -141,6 +153,7 @@ void state_restore(void)
 	follow_copied_sources();
 	locks_restore();
 	state_store_descriptors();
+	replay_restore();
 	changes_rescan_soon();
 }
 

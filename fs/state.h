@@ -16,3 +16,5 @@ must_check int state_save(int fd, struct err *e);
 /* The first notes that those descriptors have changed, and the second then stores them. */
 void state_note_descriptors(void);
 void state_store_descriptors(void);
+/* For an open file that is about to lose its name. */
+void state_store_before_removal(const struct node *node);

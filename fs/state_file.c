@@ -29,7 +29,7 @@ struct removed_file {
 	uint64_t mtime_ns, size;
 };
 
-_Static_assert(NODE_FIXED_SIZE == 64 && sizeof(struct table_header) == 48 &&
+_Static_assert(NODE_FIXED_SIZE == 64 && sizeof(struct table_header) == 64 &&
 		       sizeof(struct lock_holder) == 792,
 	       "these are stored, so a change needs a new version");
 
@@ -155,6 +155,8 @@ int state_file_save(int fd, struct err *e)
 
 	put(&stream, &table->header, sizeof(table->header));
 	put(&stream, table->holders, table->header.holder_count * sizeof(*table->holders));
+	for (uint64_t at = table->header.queue_start; at != table->header.queue_end; at++)
+		put(&stream, &table->queue[at % QUEUE_SIZE], 1);
 	for (size_t i = 0; i < table->header.node_count; i++) {
 		const struct node *node = &table->nodes[i];
 		const uint8_t len = node->is_used ? strlen(node->name) : 0;
@@ -233,9 +235,12 @@ static bool load_table(int fd, const struct file_header *header)
 	stream.end = stream.offset + header->table_len;
 	get(&stream, &saved, sizeof(saved));
 	if (saved.node_count < NODE_FIRST_FILE || saved.node_count > server.nodes_max ||
-	    saved.holder_count > LOCK_HOLDERS_MAX)
+	    saved.holder_count > LOCK_HOLDERS_MAX ||
+	    saved.queue_end - saved.queue_start > QUEUE_SIZE)
 		return false;
 	get(&stream, table->holders, saved.holder_count * sizeof(*table->holders));
+	for (uint64_t at = saved.queue_start; at != saved.queue_end; at++)
+		get(&stream, &table->queue[at % QUEUE_SIZE], 1);
 	for (size_t i = 0; i < saved.node_count && !stream.has_failed; i++)
 		load_node(&stream, &table->nodes[i]);
 	if (stream.has_failed || XXH64_digest(stream.hash) != header->checksum)

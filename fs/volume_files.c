@@ -91,7 +91,8 @@ int volume_chown_link(const struct node *node, int fd, struct stat *st)
 
 	if (result < 0)
 		return result;
-	changes_expect(place.dir, name);
+	changes_expect(place.dir, name, IN_ALL_EVENTS);
+	changes_expect(place.dir, place.name, IN_MOVED_TO);
 	if (symlinkat(text, place.dir_fd, name) < 0)
 		return -errno;
 	utimensat(place.dir_fd, name, times, AT_SYMLINK_NOFOLLOW);

@@ -35,6 +35,8 @@ enum {
 	FS_FIRST_VOLUME_FD /* plus a mount's index: the volume's usage file; or /dev/null */
 };
 
+#define FS_WANTS_REASON "why" /* as the text of FS_ASK_SOURCE */
+
 /* A question gets FS_YES or FS_NO. A path is relative to the mount's source. */
 enum fs_message_type {
 	/* From the keeper */

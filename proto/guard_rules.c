@@ -215,6 +215,8 @@ static bool would_activate_config(const struct guard_tree *tree, const char *dir
 		return false;
 	for (const char *const *name = CONFIG_FILES; *name; name++)
 		has_settings |= has(tree, dir, *name, false);
+	for (const char *const *name = UNFINISHED; *name; name++)
+		has_settings |= has(tree, dir, *name, false);
 	return has_settings && guard_is_repository(tree, dir, true) &&
 	       !guard_is_repository(tree, dir, false);
 }

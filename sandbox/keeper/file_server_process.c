@@ -259,15 +259,17 @@ static int send_message(struct file_server *server, const struct fs_message *mes
 }
 
 /* Returns whether the server still has the right source. */
-static bool check_source(struct file_server *server, uint32_t index, struct fs_message *reply)
+static bool check_source(struct file_server *server, const struct fs_message *question,
+			 struct fs_message *reply)
 {
+	const uint32_t index = question->mount;
 	const struct mount mount = mounts_at(server->record, index);
 	struct err e;
 	scoped_heap char *path = mount_source_path(&mount, &e);
 	const struct source_id now = identify(path), *then = &server->sources[index];
 
 	reply->type = path ? FS_YES : FS_NO;
-	if (!path)
+	if (!path && strcmp(question->text, FS_WANTS_REASON) == 0)
 		(void)snprintf(reply->text, sizeof(reply->text), "%s", e.text);
 	return !path || (now.dev == then->dev && now.ino == then->ino);
 }
@@ -281,7 +283,7 @@ static bool answer(struct file_server *server, const struct fs_message *question
 		return false;
 	if (question->type != FS_ASK_SOURCE)
 		mounts_answer(server->record, question, file, &reply, &reply_file);
-	else if (!check_source(server, question->mount, &reply))
+	else if (!check_source(server, question, &reply))
 		return false;
 	return send_message(server, &reply, reply_file) == 0;
 }

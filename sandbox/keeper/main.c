@@ -143,14 +143,21 @@ static bool is_run_with_unsaved_work(void)
 	return record_has_flag(&guest.record, RECORD_UNSAVED_WORK);
 }
 
+static bool has_unsaved_work(void)
+{
+	const struct keeper_exec keeper = { .monitor = guest.vm.monitor.api_fd,
+					    .meanwhile = file_server_loop(&guest.files) };
+
+	return unsaved_work_exists(&guest.record, &keeper);
+}
+
 static void on_lease_end(struct watch *watch, uint32_t events)
 {
 	if (lifetime_is_kept(&guest.record)) {
 		watch_close(&lease);
 		return;
 	}
-	if (is_run_with_unsaved_work() &&
-	    unsaved_work_exists(&guest.record, guest.vm.monitor.api_fd))
+	if (is_run_with_unsaved_work() && has_unsaved_work())
 		keep_and_pause();
 	end_lifetime("closed");
 	clean_up_and_exit();
@@ -162,8 +169,7 @@ static void on_lifetime_over(struct watch *watch, uint32_t events)
 					   guest.record.limits.lifetime_s);
 
 	audit_try_write(&guest.record, "limit", json_pack("{ss}", "limit", "lifetime"));
-	if (unsaved_work_may_exist(&guest.record) &&
-	    unsaved_work_exists(&guest.record, guest.vm.monitor.api_fd))
+	if (unsaved_work_may_exist(&guest.record) && has_unsaved_work())
 		keep_and_pause();
 	record_ending(text);
 	end_lifetime("lifetime");

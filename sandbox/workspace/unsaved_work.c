@@ -22,9 +22,8 @@ void unsaved_work_on_disk_synced(const struct record *record)
 }
 
 /* A keeper does not look at the host's folder, so it only compares the guest with the baseline. */
-bool unsaved_work_exists(const struct record *record, int monitor)
+bool unsaved_work_exists(const struct record *record, const struct keeper_exec *keeper)
 {
-	const struct keeper_exec keeper = { .monitor = monitor };
 	scoped_workspace *workspace = workspace_new();
 	scoped_index received = { 0 };
 	struct err ignored;
@@ -32,7 +31,7 @@ bool unsaved_work_exists(const struct record *record, int monitor)
 	workspace->record = record_copy(record);
 	workspace->options = (struct sync_options){ .signal_fd = -1,
 						    .timeout_ns = KEEPER_TIMEOUT_NS };
-	workspace->keeper = &keeper;
+	workspace->keeper = keeper;
 	workspace->excludes = xstrdup(text_at(record_workspace(record), "excludes"));
 	if (record_has_flag(record, RECORD_REVIEW) || record_has_flag(record, RECORD_UNDONE) ||
 	    workspace_load(workspace, &ignored) < 0)

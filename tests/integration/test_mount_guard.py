@@ -52,10 +52,14 @@ def test_a_file_with_a_secret_cannot_be_read(wick, tmp_path):
     wick.environment["TOKEN"] = token = "a-token-that-is-long-enough"
     try:
         plant(tmp_path, {"notes": f"use {token}", "log": "clean\n"})
-        box = wick.create("-v", f"{tmp_path}:/m", "--secret=TOKEN@api.test")
+        box = wick.create("-v", f"{tmp_path}:/m", "--secret=TOKEN@api.test", "--include=*.txt")
     finally:
         del wick.environment["TOKEN"]
     assert b"holds the value of a secret" in wick("exec", box.id, "cat", "/m/notes").stderr
+    deep = "for i in $(seq 17); do mkdir $0; cd -P $0; done; mv /m/notes .; cat notes; mv notes /m"
+    for script in (deep, "mv notes shown.txt; cat shown.txt"):
+        done = wick("exec", "-w/m", box.id, "sh", "-c", script, "n" * 250)
+        assert token.encode() not in done.stdout and b"wick: " in done.stderr
     with shell_in(box) as sh:
         assert sh("exec 3</m/log; cat <&3") == "clean"
         with (tmp_path / "log").open("a") as log:
@@ -65,10 +69,12 @@ def test_a_file_with_a_secret_cannot_be_read(wick, tmp_path):
 
 def test_what_the_host_would_run_or_follow_is_refused_and_explained(wick, tmp_path):
     host = {".envrc": "mine", ".git/HEAD": "ref: refs/heads/main\n", ".git/hooks/": ""}
+    host |= {".git/modules/one/HEAD": "", ".git/modules/one/config": ""}
     plant(tmp_path, {**host, "sub/.envrc": "-> ../env.sh", "env.sh": "", ".vscode/a": ""})
     box = wick.create("-v", f"{tmp_path}:/m")
     box.sh(
-        """cd /m; mkdir -p tool a/b/c bare/hooks; touch plain tool/tasks.json bare/hooks/update
+        """cd /m; mkdir -p tool a/b/c bare/hooks stopped/sequencer
+        touch plain tool/tasks.json bare/hooks/update
         ln -s ../../../plain a/b/c/up; ln -s ../plain sub/in; mv sub/in a/in"""
     )
     before = survey(tmp_path)
@@ -87,6 +93,9 @@ def test_what_the_host_would_run_or_follow_is_refused_and_explained(wick, tmp_pa
         "echo gitdir: /tmp >a/.git": git,
         "touch bare/HEAD": git,
         "mv bare a/.git": git,
+        "mv .git plain.git": git,
+        "rm .git/modules/one/HEAD": git,
+        "touch stopped/HEAD": git,
         "ln -s /etc/passwd out": link,
         "ln -s ../out out": link,
         "ln -s a/../.. out": link,
@@ -143,7 +152,9 @@ def swapping(one, other):
 def test_a_hostile_guest_and_a_host_that_swaps_folders_for_links(wick, tmp_path):
     outside = plant(tmp_path / "outside", {"file": "canary"})
     read_only = plant(tmp_path / "ro", {"file": "fixed"})
-    folder = plant(tmp_path / "rw", {"dir/file": "inside", "link": "-> ../outside", "file": "inside"})
+    folder = plant(
+        tmp_path / "rw", {"dir/file": "inside", "link": "-> ../outside", "file": "inside"}
+    )
     (folder / "to-file").symlink_to(outside / "file")
     box = wick.create("-v", f"{folder}:/a", "-v", f"{read_only}:/b:ro")
     seen = set()
@@ -174,7 +185,10 @@ def test_a_hostile_guest_and_a_host_that_swaps_folders_for_links(wick, tmp_path)
         attempt(guest.rename, fixed, "file", top, "taken")
         attempt(guest.rename, top, "file", fixed, "file")
         attempt(guest.rename, top, "file", top, "../outside/file")
-        with swapping(folder / "dir", folder / "link"), swapping(folder / "file", folder / "to-file"):
+        with (
+            swapping(folder / "dir", folder / "link"),
+            swapping(folder / "file", folder / "to-file"),
+        ):
             for _ in range(40):
                 misuse(top, "file")
                 if parent := attempt(lambda: guest.find("dir", node=top)):
@@ -187,3 +201,14 @@ def test_a_hostile_guest_and_a_host_that_swaps_folders_for_links(wick, tmp_path)
     for parent, _, names in os.walk(folder):
         for bits in (Path(parent, name).lstat().st_mode for name in names):
             assert not stat.S_ISCHR(bits) and not bits & 0o6000
+
+
+def test_a_hostile_guest_gets_no_refund_for_a_rename_that_frees_nothing(wick):
+    box = wick.create("-v", "counted:/v")
+    box.sh("mkdir /v/dir; head -c 100000 /dev/zero >/v/file; echo 2 >/proc/sys/vm/drop_caches")
+    before = wick.json("volume", "inspect", "counted")["bytes"]
+    with contextlib.closing(fuse.FalseKernel(box)) as guest:
+        top = guest.find("0")
+        for name in ("dir", "file"):
+            guest.rename(top, name, top, name)
+    assert wick.json("volume", "inspect", "counted")["bytes"] == before > 100000

@@ -107,11 +107,11 @@ static void list_dir(const char *path)
 		continue;
 }
 
-static uint64_t signal_set(const char *status, const char *label)
+static uint64_t number_after(const char *status, const char *label, int base)
 {
 	const char *line = strstr(status, label);
 
-	return line ? strtoull(line + strlen(label), NULL, 16) : 0;
+	return line ? strtoull(line + strlen(label), NULL, base) : 0;
 }
 
 /* virtio-fs does not pass a signal on, so a wait for a lock could not even be killed. */
@@ -123,8 +123,12 @@ static void check_signals(uint32_t thread)
 
 	scoped_fd fd = open(path, O_RDONLY);
 	(void)!read(fd, status, sizeof(status) - 1);
-	if ((signal_set(status, "\nSigPnd:") | signal_set(status, "\nShdPnd:")) &
-	    ~signal_set(status, "\nSigBlk:"))
+
+	/* A signal to the process goes to its first thread, and a fatal one then to all of them. */
+	const bool is_first = number_after(status, "\nTgid:", 10) == thread;
+	const uint64_t pending = number_after(status, "\nSigPnd:", 16) |
+				 (is_first ? number_after(status, "\nShdPnd:", 16) : 0);
+	if (pending & ~number_after(status, "\nSigBlk:", 16))
 		(void)!write(changes, &thread, sizeof(thread));
 }
 

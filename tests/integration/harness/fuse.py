@@ -26,7 +26,9 @@ def take_device_socket(monitor):
     pidfd = os.pidfd_open(monitor)
     links = [link for link in Path(f"/proc/{monitor}/fd").iterdir() if int(link.name) > 3]
     for link in (link for link in links if os.readlink(link).startswith("socket:")):
-        copy = socket.socket(fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, pidfd, int(link.name), 0))
+        copy = socket.socket(
+            fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, pidfd, int(link.name), 0)
+        )
         if copy.type == socket.SOCK_STREAM and not copy.getsockname() and peer_of(copy):
             os.close(pidfd)
             return copy
