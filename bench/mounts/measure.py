@@ -16,7 +16,7 @@ import places
 from sizes import LARGE_BYTES
 
 RESULTS = places.BUILD / "bench/results"
-STALLS_MAX = 3
+STALLS_MAX = 20
 # A row for each time that a workload prints.
 STEPS = {
     "read": [("sequential read", "MB/s")],
@@ -36,7 +36,7 @@ def take_sample(place: Callable[[str], str], workload: str) -> list[float]:
     for _ in range(STALLS_MAX):
         try:
             output = place(workload)
-        except subprocess.TimeoutExpired:
+        except places.Stall:
             print("A guest has stalled; measuring its row again", file=sys.stderr)
             continue
         if "finished" not in output.split():
@@ -75,6 +75,7 @@ def main(clock: str, words: str) -> None:
     wanted = [pair for pair in every if is_wanted(*pair, words)]
     if not wanted:
         return
+    places.is_counted = clock == "counted"
     os.environ["WICK_HOME"] = str(Path("home").resolve())
     image = places.FIXTURES / "images/bench"
     subprocess.run(["cp", "-r", "--sparse=always", image, "home/images"], check=True)
