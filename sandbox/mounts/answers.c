@@ -112,6 +112,22 @@ static int answer_about_folder(const struct record *record, const struct fs_mess
 	return true;
 }
 
+static void explain(const struct record *record, const struct fs_message *question, int file,
+		    const struct err *e, struct fs_message *reply)
+{
+	const struct mount mount = mounts_at(record, question->mount);
+	scoped_heap char *object = path_join(mount.source ?: mount.path, question->text);
+	const char *action = "write";
+
+	if (question->type == FS_ASK_TRACKED)
+		action = "read";
+	else if (question->type == FS_ASK_NEW_REPOSITORY)
+		action = "create";
+	else if (question->type == FS_ASK_CONFIG_CHANGE && file < 0)
+		action = "remove";
+	(void)snprintf(reply->text, sizeof(reply->text), "%s %.1000s: %s", action, object, e->text);
+}
+
 void mounts_answer(const struct record *record, const struct fs_message *question, int file,
 		   struct fs_message *reply, int *reply_file)
 {
@@ -129,5 +145,5 @@ void mounts_answer(const struct record *record, const struct fs_message *questio
 	*reply = (struct fs_message){ .type = result > 0 ? FS_YES : FS_NO,
 				      .mount = question->mount };
 	if (result < 0)
-		(void)snprintf(reply->text, sizeof(reply->text), "%s", e.text);
+		explain(record, question, file, &e, reply);
 }

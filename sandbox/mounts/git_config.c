@@ -207,7 +207,7 @@ static void announce_urls(const struct live_folder *folder, const char *path, js
 				continue;
 
 			scoped_heap char *text = xasprintf("the sandbox has set %s to %s in %s/%s",
-							   key, url, folder->mount.path, path);
+							   key, url, folder->root, path);
 			notice_give(folder->record, folder->index, text);
 		}
 	}

@@ -5,6 +5,7 @@
 
 #include "base/dir.h"
 #include "proto/file_server.h"
+#include "sandbox/mounts/owner_process.h"
 #include "sandbox/workspace/guard.h"
 
 /* The guard looks into each folder of a baseline, so this one gets only those that matter. */
@@ -84,6 +85,10 @@ static int walk(struct search *search, int parent, const char *path, int depth, 
 
 	if (!listing && errno == ENOENT)
 		return 0;
+	if (!listing || !can_search(parent, name)) {
+		guarded_paths_note_unreadable(&search->guard.guarded, parent, name);
+		is_complete = false;
+	}
 	if (++search->dir_count > ARCHIVE_ENTRIES_MAX)
 		return fail(e, "it has over %d folders; leave some out with --exclude",
 			    ARCHIVE_ENTRIES_MAX);
@@ -96,6 +101,8 @@ static int walk(struct search *search, int parent, const char *path, int depth, 
 			continue;
 		if (strcasecmp(entry->d_name, GIT_DIR) == 0) {
 			is_complete = can_search(listing_fd(listing), entry->d_name);
+			guarded_paths_note_unreadable(&search->guard.guarded, listing_fd(listing),
+						      entry->d_name);
 			continue;
 		}
 
@@ -104,7 +111,7 @@ static int walk(struct search *search, int parent, const char *path, int depth, 
 		    walk(search, listing_fd(listing), child, depth + 1, e) < 0)
 			return -1;
 	}
-	if (!is_complete || errno || (matters && !can_search(parent, name)))
+	if (!is_complete || errno)
 		strings_printf(&search->unsearched, "%s", path);
 	if (matters)
 		add_dir(search, path);
@@ -129,8 +136,9 @@ static int check_single_file(struct search *search, struct err *e)
 	return reason;
 }
 
-int guarded_list(struct live_folder *folder, struct buffer *list, struct err *e)
+static int list_guarded(void *context, struct buffer *list, struct err *e)
 {
+	struct live_folder *folder = context;
 	scoped(search_end) struct search search;
 	struct guarded_paths *guarded = &search.guard.guarded;
 
@@ -138,20 +146,21 @@ int guarded_list(struct live_folder *folder, struct buffer *list, struct err *e)
 	if (folder->mount.is_file)
 		return check_single_file(&search, e);
 	if (walk(&search, folder->tree.root, ARCHIVE_ROOT, 0, e) < 0)
-		return wrap(e, "search %s for hooks", folder->root);
+		return -1;
 	for_each_string(path, &search.unsearched) {
 		if (strcmp(path, ARCHIVE_ROOT) == 0)
-			return fail(e,
-				    "%s or its .git cannot be searched for hooks; let Wick read it",
-				    folder->root);
+			return fail(
+				e, "it or its .git cannot be searched for hooks; let Wick read it");
 	}
 	baseline_sort(&search.dirs);
 	search.guard.unsearched = &search.unsearched;
 	if (guard_find_paths(&search.guard, e) < 0)
 		return -1;
+	if (guarded->has_unreadable)
+		return fail(e, "a file or folder of yours in it is unreadable, and may name hooks; "
+			       "run 'chmod -R u+rX' on it");
 	if (guarded->includes_root)
-		return fail(e, "Git takes hooks or settings from all of %s; mount it with ':ro'",
-			    folder->root);
+		return fail(e, "Git takes hooks or settings from all of it; mount it with ':ro'");
 	for_each_item(item, &guarded->paths) {
 		const bool is_parent = item->entry.header.type == ARCHIVE_DIR;
 
@@ -163,12 +172,24 @@ int guarded_list(struct live_folder *folder, struct buffer *list, struct err *e)
 	return 0;
 }
 
-int guarded_check_new_repository(struct live_folder *folder, const char *path, struct err *e)
+int guarded_list(struct live_folder *folder, struct buffer *list, struct err *e)
 {
-	scoped(search_end) struct search search;
-	scoped_heap char *work_tree = path_parent(path), *dot_git = path_join(work_tree, GIT_DIR);
+	return owner_process_run(list_guarded, folder, list, e);
+}
 
-	search_begin(&search, folder);
+struct new_repository {
+	struct live_folder *folder;
+	const char *path;
+};
+
+static int check_new_repository(void *context, struct buffer *unused, struct err *e)
+{
+	const struct new_repository *new = context;
+	scoped(search_end) struct search search;
+	scoped_heap char *work_tree = path_parent(new->path),
+			 *dot_git = path_join(work_tree, GIT_DIR);
+
+	search_begin(&search, new->folder);
 	add_dir(&search, work_tree);
 	add_dir(&search, dot_git);
 
@@ -178,4 +199,12 @@ int guarded_check_new_repository(struct live_folder *folder, const char *path, s
 			    "your Git's settings would have it run files that are in that folder "
 			    "already; run 'git init' on the host");
 	return reason;
+}
+
+int guarded_check_new_repository(struct live_folder *folder, const char *path, struct err *e)
+{
+	struct new_repository new = { .folder = folder, .path = path };
+	scoped_buffer unused = { 0 };
+
+	return owner_process_run(check_new_repository, &new, &unused, e);
 }

@@ -14,9 +14,19 @@ TOKEN_URL = "https://me:hunter2@example.org/a.git"
 
 
 class Keeper(Pair):
+    prefix = ()
+
     def ask(self, question, text="", file=None, mount=".:/src", exclude="", include=""):
         """Returns the answer's line, and the file that came with it."""
-        command = [BUILD / "tests/ask-about-mount", mount, exclude, include, question, text]
+        command = [
+            *self.prefix,
+            BUILD / "tests/ask-about-mount",
+            mount,
+            exclude,
+            include,
+            question,
+            text,
+        ]
         output = subprocess.check_output(
             command + ([file] if file else []),
             cwd=self.folder,
@@ -68,7 +78,7 @@ def test_no_path_leads_out_of_the_folder(keeper, question):
     before = outside.read_text()
     for path in ("../outside/.git/config", str(outside), "a//config", "", "hidden/.git/config"):
         answer = keeper.ask(question, path, exclude="hidden")[0]
-        assert answer == "no: it is not in the live folder"
+        assert answer.endswith(": it is not in the live folder")
     assert keeper.ask("change", "link/.git/config")[0].startswith("no: ")
     assert outside.read_text() == before
 
@@ -96,12 +106,25 @@ def test_a_folder_too_deep_to_search_is_guarded_whole(keeper):
     keeper.user("rm -r d")
 
 
+def test_modes_hide_nothing_from_a_keeper_without_privileges(keeper):
+    keeper.user("""git config core.hooksPath hooks; mkdir .git/hooks a; ln -s ../env a/.envrc
+        ln -s ../../check .git/hooks/pre-commit""")
+    before = keeper.guarded()
+    closed = ".git/config .git/hooks .git a"
+    keeper.user(f"chmod 0 {closed}")
+    if os.geteuid() == 0:
+        keeper.prefix = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    assert keeper.guarded() == before
+    assert {"hooks", "check", "env"} <= before.keys()
+    keeper.user("chmod 700 a .git .git/hooks")
+
+
 def test_a_source_that_git_runs_cannot_be_written(keeper):
     plant(keeper.folder, {"hooks/pre-commit": "", "notes": ""})
     keeper.user("git config core.hooksPath hooks")
     for source in ("./hooks", "./hooks/pre-commit"):
         answer = keeper.ask("guarded", mount=f"{source}:/src")[0]
-        assert answer.startswith("no: Git ")
+        assert answer.startswith(f"no: write {keeper.folder / source}: Git ")
         assert "':ro'" in answer
     assert keeper.guarded(mount="./notes:/notes") == {}
 

@@ -73,6 +73,15 @@ static void replace(char **text, char *by)
 	*text = by;
 }
 
+void guarded_paths_note_unreadable(struct guarded_paths *guarded, int dir, const char *name)
+{
+	struct stat st;
+
+	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && st.st_uid == geteuid() &&
+	    faccessat(dir, name, R_OK | (S_ISDIR(st.st_mode) ? X_OK : 0), 0) < 0 && errno == EACCES)
+		guarded->has_unreadable = true;
+}
+
 /* Like realpath(), but it adds each link that it passes, and takes what is missing as written. */
 static char *resolve(struct guarded_paths *guarded, const char *path)
 {
@@ -88,6 +97,9 @@ static char *resolve(struct guarded_paths *guarded, const char *path)
 
 		scoped_heap char *next = xasprintf("%s/%s", real, name);
 		const ssize_t len = readlink(next, target, PATH_MAX);
+		if (len <= 0 && guarded->live_tree &&
+		    strncmp(next, guarded->root, strlen(guarded->root)) == 0)
+			guarded_paths_note_unreadable(guarded, AT_FDCWD, next);
 		if (len <= 0 || ++links > LINKS_MAX) {
 			replace(&real, xstrdup(next));
 			continue;

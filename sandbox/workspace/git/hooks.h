@@ -13,10 +13,13 @@ struct guarded_paths {
 	 * left out, and so is all that guard_configures_git() finds in this tree.
 	 */
 	const struct guard_tree *live_tree;
+	bool has_unreadable; /* of our own files in it, which a guest may have made so */
 };
 
 /* Adds @path, which may be absolute, what it leads to, and each link on the way. */
 void guarded_paths_add(struct guarded_paths *guarded, const char *path);
+/* Sets `has_unreadable` if this is such a file. */
+void guarded_paths_note_unreadable(struct guarded_paths *guarded, int dir, const char *name);
 /*
  * Adds what is named by the user's and the system's config, by the repositories around the folder,
  * and by each repository that the host has in a folder of @baseline.
