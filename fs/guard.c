@@ -300,6 +300,8 @@ static int check_node(const char *action, struct node *node, const struct stat *
 
 	if (mount->is_read_only)
 		return -EROFS;
+	if (mount->is_file)
+		return refresh_list(mount) ? 0 : -EPERM;
 	if (!is_guarded_mount(mount) || node_is_top(node))
 		return 0;
 	/* A file without a name here may have one elsewhere. */
