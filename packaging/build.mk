@@ -5,7 +5,7 @@ LIBDIR ?= $(PREFIX)/lib
 PRIVATE := $(PREFIX)/lib/wick
 DOCS := $(PREFIX)/share/doc/wick
 COMMANDS := wick wick-vmm wick-jailer
-HELPERS := wick-keeper wick-egress wick-import wick-service
+HELPERS := wick-keeper wick-egress wick-fs wick-import wick-service
 
 # What has the installed paths in it is made apart for each choice of them.
 STAGE := $(B)/installed/$(firstword $(shell echo '$(PREFIX) $(LIBDIR)' | cksum))

@@ -25,7 +25,7 @@ ON_INTEL := tests/hosts/test_host.py $(addprefix tests/integration/test_, \
 	jailer.py::test_a_running_vm \
 	sandboxes.py::test_each_fork_draws_its_own_random_bytes)
 INTEL_FILES := pytest.ini tests/hosts tests/integration $(B)/guest $(B)/tests/probe.ext4
-INTEL_FILES += $(addprefix $(B)/,wick wick-jailer wick-keeper wick-vmm wick-egress)
+INTEL_FILES += $(addprefix $(B)/,wick wick-jailer wick-keeper wick-vmm wick-egress wick-fs)
 
 .PHONY: test-hosts each-host-test move-test cgroup-lock-test test-intel
 # One after the other, since each starts emulated hosts.

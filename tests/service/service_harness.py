@@ -20,7 +20,15 @@ HERE = Path(__file__).parent
 TIMEOUT = 600  # which only turns a hang into a failure
 KEY = "e2b_" + "0" * 40
 USUAL_VARIABLES = f"WICK_API_KEY={KEY}"
-INSTALLED = ["wick", "wick-service", "wick-keeper", "wick-vmm", "wick-egress", "wick-import"]
+INSTALLED = [
+    "wick",
+    "wick-service",
+    "wick-keeper",
+    "wick-vmm",
+    "wick-egress",
+    "wick-fs",
+    "wick-import",
+]
 INSTALLED += [f"guest/{name}" for name in (KERNEL.name, "initrd", "base.ext4", "interpreter.py")]
 
 

@@ -9,7 +9,7 @@ from system_calls import in_code, libraries_of, through_libc
 
 RULES = json.loads((ROOT / "packaging/container/seccomp.json").read_text())["syscalls"]
 ALLOWED = {name for rule in RULES for name in rule["names"]}
-STATIC = [BUILD / name for name in ("wick", "wick-keeper", "wick-vmm")]
+STATIC = [BUILD / name for name in ("wick", "wick-keeper", "wick-vmm", "wick-fs")]
 DYNAMIC = [BUILD / name for name in ("wick-egress", "wick-import", "wick-service", "libwick.so")]
 # The monitor needs the first four for Async drives and page servers, which no sandbox has.
 # OpenSSL needs the others only on kernels before 4.8.

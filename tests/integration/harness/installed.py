@@ -7,7 +7,15 @@ from . import BUILD, ROOT
 from .wick import Wick
 
 LAST_RELEASE = BUILD / "tests/last-release"
-PROGRAMS = ["wick", "wick-keeper", "wick-vmm", "wick-egress", "wick-import", "wick-service"]
+PROGRAMS = [
+    "wick",
+    "wick-keeper",
+    "wick-vmm",
+    "wick-egress",
+    "wick-fs",
+    "wick-import",
+    "wick-service",
+]
 
 
 def includes(new, old):
@@ -33,6 +41,8 @@ class Installed(Wick):
         self.programs.mkdir(exist_ok=True)
         new = self.programs / "new"
         for name in PROGRAMS:
+            if build != BUILD and not (build / name).exists():  # an earlier release has fewer
+                continue
             shutil.copy2(build / name, new)
             new.replace(self.programs / name)
         new.symlink_to((build / "guest").resolve())

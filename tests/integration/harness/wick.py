@@ -18,7 +18,7 @@ def install_copy(folder):
     (folder / "guest").mkdir(parents=True)
     for name in ("wick", "wick-keeper", "guest/initrd"):
         shutil.copy2(BUILD / name, folder / name)
-    for name in ("wick-vmm", "wick-egress", f"guest/{KERNEL.name}", "guest/base.ext4"):
+    for name in ("wick-vmm", "wick-egress", "wick-fs", f"guest/{KERNEL.name}", "guest/base.ext4"):
         (folder / name).symlink_to(BUILD / name)
     return folder / "wick"
 
