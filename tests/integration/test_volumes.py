@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import ROOT
 from harness.library import Library, Options, Recipe, Spec, WickError
+from harness.released import ARCHIVES, FILL_VOLUME, FILLED_VOLUME, LIST_VOLUME
 from harness.trees import plant, survey
 from harness.wick import Sandbox, Wick
 from test_library import sh
@@ -39,7 +40,8 @@ def test_volumes_are_made_listed_counted_and_removed(store):
     assert store.output("volume", "create", "b") == "b"
     made = store.json("volume", "create", "--size=5M", "a")
     files = store.home / "volumes/a/files"
-    assert made.pop("created") and made == {
+    assert made.pop("created")
+    assert made == {
         "name": "a",
         "path": str(files),
         "sandboxes": [],
@@ -196,17 +198,23 @@ def test_a_volume_in_use_is_not_removed(wick):
 
 
 def test_a_backup_made_as_the_manual_says_keeps_a_volumes_owners(wick, tmp_path):
-    listing = "stat -c '%n %u:%g %a %F' /d/*; cat /d/file"
-    script = "cd /d; echo text >file; mkfifo pipe; ln -s file link; chown -h 7:8 *; chmod 400 file"
-    before = wick.sh(f"{script}; {listing}", "-vdata:/d")
-    assert "/d/pipe 7:8 644 fifo" in before
-    assert wick.json("df")["volumes"] == {"count": 1, "bytes": 4 * 4096}
+    wick.sh(FILL_VOLUME, "-vdata:/d")
+    assert wick.json("df")["volumes"] == {"count": 1, "bytes": 5 * 4096}
 
     back_up, restore = re.findall(r"`(tar -C .*?)`", (ROOT / "docs/formats.md").read_text())
     back_up = back_up.replace("-cf", "--exclude=./images -cf")  # those of other tests are large
     script = f"{back_up}; WICK_HOME=restored; mkdir restored; {restore}"
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=wick.environment, check=True)
-    assert Wick(tmp_path / "restored").sh(listing, "-vdata:/d") == before
+    assert Wick(tmp_path / "restored").sh(LIST_VOLUME, "-vdata:/d") == FILLED_VOLUME
+
+
+@pytest.mark.parametrize("archive", sorted(ARCHIVES.glob("*/volume-*")), ids=lambda path: path.name)
+def test_a_volume_of_an_earlier_release_opens(wick, archive):
+    subprocess.run(
+        ["tar", "--xattrs", "--no-same-owner", "-xf", archive, "-C", wick.home], check=True
+    )
+    assert wick.json("volume", "inspect", "data")["max_bytes"] == 2**20
+    assert wick.sh(LIST_VOLUME, "-vdata:/d") == FILLED_VOLUME
 
 
 def test_patterns_the_user_and_the_hidden_store_reach_the_guest(wick, here):

@@ -126,7 +126,8 @@ def test_a_backup_made_as_the_manual_says_restores_the_store(service, create):
     service.stop()
     back_up = re.search(r"`(tar -C .*?)`", (ROOT / "docs/formats.md").read_text())[1]
     service.machine.sh(f"""wick pause {sandbox.sandbox_id}; {back_up}
-        wick rm {sandbox.sandbox_id}; mkdir restored; tar -C restored -xf FILE; rm FILE""")
+        wick rm {sandbox.sandbox_id}; mkdir restored
+        tar -C restored --xattrs -xpf FILE; rm FILE""")
     service.start(variables="WICK_HOME=$PWD/restored")
     seen = sandbox.commands.run("cat /dev/shm/a b", request_timeout=TIMEOUT)
     assert seen.stdout == "memory\ndisk\n"

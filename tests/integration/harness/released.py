@@ -14,6 +14,15 @@ SENT = {"edited": "0", "gone": "0", "deep/kept": "0", "link": "-> edited"}
 SYNCED = {"edited": "1", "added": "2", "deep/kept": "0", "link": "-> edited"}
 REVIEWED = SYNCED | {"added": "3", "deep/new": "4"}
 
+FILL_VOLUME = """cd /d; echo text >file; mkfifo pipe; ln -s file link; mkdir -m 700 folder
+    chown -h 7:8 *; chmod 400 file"""
+LIST_VOLUME = "cd /d; stat -c '%n %u:%g %a %F' *; cat link"
+FILLED_VOLUME = """file 7:8 400 regular file
+folder 7:8 700 directory
+link 7:8 777 symbolic link
+pipe 7:8 644 fifo
+text"""
+
 # The image has no program, which keeps it small, so each guest is lent one in its memory.
 BUSYBOX = "/dev/shm/busybox"
 FETCH = "wget -qO- --no-check-certificate https://api.test"
