@@ -81,7 +81,7 @@ static bool only_changes_memory(const struct route *route)
 {
 	static const char *const paths[] = {
 		"",	"version",     "vm/config", "machine-config", "cpu-config",
-		"mmds", "mmds/config", "balloon",   "entropy",
+		"mmds", "mmds/config", "balloon",   "entropy",	      "fs",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {

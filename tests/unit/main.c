@@ -20,6 +20,7 @@ static const struct {
 	{ "disk", disk_tests },
 	{ "err", err_tests },
 	{ "fields", fields_tests },
+	{ "fs", fs_tests },
 	{ "guest_memory", guest_memory_tests },
 	{ "http", http_tests },
 	{ "iov", iov_tests },

@@ -13,6 +13,7 @@ void cpu_tests(TCase *tests);
 void disk_tests(TCase *tests);
 void err_tests(TCase *tests);
 void fields_tests(TCase *tests);
+void fs_tests(TCase *tests);
 void guest_memory_tests(TCase *tests);
 void http_tests(TCase *tests);
 void iov_tests(TCase *tests);

@@ -17,6 +17,7 @@ static const struct peer *const peers[DEVICE_KINDS] = {
 	[DEVICE_BALLOON] = &balloon_peer, [DEVICE_DRIVE] = &block_peer,
 	[DEVICE_NET] = &net_peer,	  [DEVICE_PMEM] = &pmem_peer,
 	[DEVICE_VSOCK] = &vsock_peer,	  [DEVICE_ENTROPY] = &rng_peer,
+	[DEVICE_FS] = &fs_peer,
 };
 
 static struct session {
@@ -89,11 +90,14 @@ WRAP(int, pthread_cond_wait, pthread_cond_t *condition, pthread_mutex_t *lock)
 	return pthread_mutex_lock(lock);
 }
 
+static bool waits_for_kernel(void)
+{
+	return driver.dev->requests_in_flight && !session.peer->answer_all;
+}
+
 void session_settle(void)
 {
-	const unsigned *in_flight = &driver.dev->requests_in_flight;
-
-	for (int turns = 0; run_loops_once(*in_flight ? -1 : 0) || *in_flight;)
+	for (int turns = 0; run_loops_once(waits_for_kernel() ? -1 : 0) || waits_for_kernel();)
 		require(++turns < TURNS_MAX);
 }
 
@@ -251,6 +255,8 @@ static void require_no_lost_request(void)
 
 void session_end(void)
 {
+	if (session.peer->answer_all)
+		session.peer->answer_all();
 	catch_up();
 	require_no_lost_request();
 	driver_write(VIRTIO_MMIO_STATUS, 0);

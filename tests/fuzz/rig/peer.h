@@ -15,11 +15,14 @@ struct peer {
 	void (*attached)(void);
 	void (*answered)(unsigned queue, const struct answer *answer);
 	void (*act_as_host)(struct input *in);
+	/* For a host that may keep requests for any time. It is called last. */
+	void (*answer_all)(void);
 	void (*destroyed)(void);
 	void (*close)(void);
 };
 
-extern const struct peer balloon_peer, block_peer, net_peer, pmem_peer, vsock_peer, rng_peer;
+extern const struct peer balloon_peer, block_peer, fs_peer, net_peer, pmem_peer, vsock_peer,
+	rng_peer;
 
 /* A limiter's settings, kept as the monitor keeps them for its next snapshot. */
 struct limits {

@@ -1,6 +1,7 @@
 #include "tests/fuzz/rig/sample_devices.h"
 
 #include "tests/fuzz/rig/device_session.h"
+#include "tests/fuzz/rig/peer_fs.h"
 #include "tests/fuzz/rig/peer_vsock.h"
 
 #define SCRIPT(name, ...) static const uint8_t name[] = { START, __VA_ARGS__ }
@@ -27,6 +28,9 @@ enum { READ, WRITE, FLUSH, GET_ID, DISCARD };
 #define HINT(id, kib) STEP_REQUEST, 3, 4, id, 0, 0, 0, kib
 #define REPORT(kib) STEP_REQUEST, 4, 0, kib
 
+#define ASK(queue, len, room) STEP_REQUEST, queue, len, room
+#define SERVER(...) STEP_HOST, __VA_ARGS__
+
 /* clang-format off */
 SCRIPT(block,
 	CHECKED(WRITE, 62, 4), CHECKED(DISCARD, 63, 2), CHECKED(FLUSH, 0, 0),
@@ -48,6 +52,12 @@ SCRIPT(vsock,
 	STEP_REQUEST, GUEST_CALL, 0, 0, 100,
 	STEP_REQUEST, GUEST_SEND, 0, 50,
 	STEP_HOST, HOST_SEND, 0, 150);
+SCRIPT(fs,
+	ASK(1, 40, NUMBER(900)), ASK(0, 48, 0), ASK(1, 40, 16), ASK(1, NUMBER(9000), 24),
+	SERVER(SERVER_READ), SERVER(SERVER_REPLY, 0, NUMBER(800), NUMBER(784)),
+	SERVER(SERVER_WRITE, 9), AT_ONCE | SERVER(SERVER_WRITE, 0), STEP_SNAPSHOT, true,
+	SERVER(SERVER_READ), SERVER(SERVER_FORGE, 7, 0, 0, 0), SERVER(SERVER_WRITE, 0),
+	SERVER(SERVER_NEW), STEP_REPEAT, 70, AT_ONCE | ASK(1, 0, 16));
 /* clang-format on */
 
 static struct bucket_config bytes = { .size = 4096, .one_time_burst = 512, .refill_time = 100 },
@@ -92,6 +102,7 @@ const struct sample_device sample_devices[] = {
 	{ DEVICE_ENTROPY, &(struct entropy_config){ 0 }, INPUT(rng) },
 	{ DEVICE_ENTROPY, &(struct entropy_config){ .rate_limiter = &limits }, INPUT(rng) },
 	{ DEVICE_VSOCK, &(struct vsock_config){ .guest_cid = 3, .uds_path = "a" }, INPUT(vsock) },
+	{ DEVICE_FS, &(struct fs_config){ .tag = "a" }, INPUT(fs) },
 };
 
 const size_t sample_device_count = ARRAY_SIZE(sample_devices);
