@@ -164,6 +164,25 @@ paths:
         required: true
         content: {application/json: {schema: {$ref: '#/components/schemas/Entropy'}}}
       responses: *done
+  /fs:
+    put:
+      operationId: putFs
+      summary: Set the virtio-fs device
+      x-phase: before-boot
+      x-wick: true
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: '#/components/schemas/Fs'}}}
+      responses: *done
+    patch:
+      operationId: patchFs
+      summary: Connect the virtio-fs device to a server, in place of any earlier one
+      x-phase: after-start
+      x-wick: true
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: '#/components/schemas/FsPatch'}}}
+      responses: *done
   /balloon:
     get:
       operationId: getBalloon
@@ -442,6 +461,7 @@ components:
         pmem: {type: array, items: {$ref: '#/components/schemas/Pmem'}}
         vsock: {oneOf: [{$ref: '#/components/schemas/Vsock'}, {$ref: '#/components/schemas/Unset'}]}
         entropy: {oneOf: [{$ref: '#/components/schemas/Entropy'}, {$ref: '#/components/schemas/Unset'}]}
+        fs: {$ref: '#/components/schemas/Fs'}
         balloon: {oneOf: [{$ref: '#/components/schemas/Balloon'}, {$ref: '#/components/schemas/Unset'}]}
         mmds-config: {oneOf: [{$ref: '#/components/schemas/MmdsConfig'}, {$ref: '#/components/schemas/Unset'}]}
         cpu-config: {$ref: '#/components/schemas/Unset'}
@@ -658,6 +678,20 @@ components:
         uds_path: {$ref: '#/components/schemas/Path'}
         calls_to: {type: string, maxLength: 4095, x-wick: true}
         vsock_id: {type: string, nullable: true, maxLength: 255, deprecated: true}
+    Fs:
+      x-wick: true
+      type: object
+      additionalProperties: false
+      required: [tag]
+      properties:
+        tag: {description: The name that the guest mounts, type: string, maxLength: 36}
+    FsPatch:
+      x-wick: true
+      type: object
+      additionalProperties: false
+      required: [socket]
+      properties:
+        socket: {description: 'A connected stream socket, passed as fd:N', type: string, maxLength: 4095}
     Entropy:
       type: object
       additionalProperties: false

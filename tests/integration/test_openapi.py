@@ -1,14 +1,17 @@
 """docs/openapi.yaml is valid, and says what the monitor's tables and replies do."""
 
 import json
+import socket
+import struct
 from pathlib import Path
 
 import jsonschema
-from harness import on_this
+from harness import TIMEOUT, on_this
 from harness.tables import inline, openapi, operations, schema_in, tables
 
 STANDARD = Path("/usr/share/openapi-specification/schemas/v3.0/schema.json")
 ANNOTATIONS = {"description", "default", "deprecated", "example", "format", "x-wick"}
+FUSE_INIT = 26
 
 
 def rules(schema):
@@ -94,6 +97,7 @@ def test_replies_fit_their_schemas(new_monitor, network):
     (vm.folder / "pmem").write_bytes(bytes(2 << 20))
     vm.configure().put("/pmem/a", id="a", path_on_host="pmem")
     vm.put("/entropy", rate_limiter={"ops": {"size": 1000, "refill_time": 1}})
+    vm.put("/fs", tag="shared")
     vm.put("/network-interfaces/eth0", iface_id="eth0", host_dev_name="tap0")
     vm.put("/mmds/config", network_interfaces=["eth0"], ipv4_address="169.254.77.1")
     balloon = {"amount_mib": 0, "deflate_on_oom": False, "free_page_hinting": True}
@@ -104,3 +108,28 @@ def test_replies_fit_their_schemas(new_monitor, network):
     failure = new_monitor().request("PUT", "/snapshot/prepare", {"snapshot_path": "missing"})
     assert "fault_code" in failure.json
     validate(failure.json, schema_in(operations()["PUT /snapshot/prepare"]["responses"]["400"]))
+
+
+def test_a_server_gets_the_guests_requests_in_frames(new_monitor):
+    def connect_and_read_request():
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            body = {"socket": "fd:0"}
+            validate(body, schema_in(operations()["PATCH /fs"]["requestBody"]))
+            vm.put("/fs", [theirs.fileno()], "PATCH", **body)
+            ours.settimeout(TIMEOUT)
+            with ours.makefile("rb") as stream:
+                tag, length, offset, reply_length = struct.unpack("<4I", stream.read(16))
+                assert (offset, reply_length > 0) == (0, True)
+                return tag, stream.read(length)
+
+    vm = new_monitor().configure()
+    assert "tag is empty" in vm.refusal("PUT", "/fs", {"tag": ""})
+    vm.put("/fs", tag="shared")
+    assert vm.get("/vm/config")["fs"] == {"tag": "shared"}
+    vm.start().sh("mount -t virtiofs shared /mnt")
+    assert "SCM_RIGHTS" in vm.refusal("PATCH", "/fs", {"socket": "a.sock"})
+
+    tag, request = connect_and_read_request()
+    assert struct.unpack_from("<2I", request) == (len(request), FUSE_INIT)
+    assert connect_and_read_request() == (tag, request)
