@@ -7,6 +7,7 @@
 #include "fs/locks.h"
 #include "fs/quota.h"
 #include "fs/replay.h"
+#include "fs/retries.h"
 #include "fs/sources.h"
 #include "fs/state.h"
 
@@ -29,6 +30,7 @@ void server_close(void)
 	locks_close();
 	changes_close();
 	replay_close();
+	retries_clear();
 	descriptors_close();
 	quotas_close();
 	guard_close();

@@ -15,12 +15,21 @@ FUZZ_PRODUCT += $(FUZZ_OF_AGENT) $(FUZZ_OF_EGRESS) egress/ca.c egress/tunnel_pee
 FUZZ_MEASURED := $(DEVICES) $(addprefix base/,net/http.c json_fields.c) \
 	$(addprefix snapshot/,state_file.c visitor.c visit_fields.c) api/dispatch.c $(FUZZ_OF_EGRESS) \
 	$(addprefix vmm/,boot_image.c config.c cpu_template_parse.c snapshot_override.c $(ARCH)/loader.c $(ARCH)/cpu_template.c) \
-	$(wildcard vmm/$(ARCH)/kaslr.c)
+	$(wildcard vmm/$(ARCH)/kaslr.c) $(call sources,fs)
 
 # The rig's __wrap_NAME stands between the product and NAME.
 FUZZ_WRAPPED := git_read store_open open bind connect ioctl machine_create routes \
 	monotonic_ns timerfd_create timerfd_settime timer_close pthread_cond_wait \
 	accept4 fallocate fdatasync getrandom preadv pwrite pwritev read writev
+
+# The file server needs real files, so its fuzzer has a rig of its own. It links main.c only to
+# have it measured.
+FUZZ_FILES := tests/fuzz/files.c $(call sources,tests/fuzz/files) $(patsubst %,tests/fuzz/rig/%.c,clock fuzz input) \
+	$(FILE_SERVER) seccomp/install.c $(B)/seccomp-filters.c $(call sources,base) base/net/unix_socket.c
+FUZZ_FILES_WRAPPED := monotonic_ns realtime_ns timerfd_create timerfd_settime timer_close loop_turn unix_receive \
+	unix_send read writev sendfile inotify_init1 inotify_add_watch fsync fdatasync syncfs syscall open openat \
+	mkdirat mknodat symlinkat linkat unlinkat renameat renameat2 fchmodat utimensat setxattr ftruncate fallocate \
+	pwrite pwritev2
 
 # $(1) is the folder, $(2) the flags of every file, and $(3) those of the product's alone.
 define fuzz_build
@@ -35,7 +44,14 @@ $(1)/parts.a: $(patsubst %.c,$(1)/obj/%.o,$(FUZZ_RIG) $(FUZZ_PRODUCT))
 	$$(call step,AR)
 	$$(Q)rm -f $$@ && $(AR) qcs $$@ $$^
 
-$(FUZZERS:%=$(1)/%): $(1)/%: $(1)/obj/tests/fuzz/%.o $(1)/parts.a
+$(1)/obj/fs/main.o: WARNINGS += -Dmain=file_server_main -Wno-missing-prototypes
+
+$(1)/files: $(patsubst %.c,$(1)/obj/%.o,$(FUZZ_FILES))
+	$$(call step,LD)
+	$$(Q)clang-19 $(2) $(3) -fsanitize=fuzzer -Wl,--gc-sections,-z,start-stop-gc $(FUZZ_FILES_WRAPPED:%=-Wl,--wrap=%) \
+		-o $$@ $$^ -ljansson -lxxhash
+
+$(patsubst %,$(1)/%,$(filter-out files,$(FUZZERS))): $(1)/%: $(1)/obj/tests/fuzz/%.o $(1)/parts.a
 	$$(call step,LD)
 	$$(Q)clang-19 $(2) $(3) -fsanitize=fuzzer -Wl,--gc-sections,-z,start-stop-gc $(FUZZ_WRAPPED:%=-Wl,--wrap=%) \
 		-o $$@ $$^ -ljansson -lsodium -l:liburing.a -lxxhash -Wl,--as-needed -lssl -lcrypto $(ARCH_LIBRARIES)

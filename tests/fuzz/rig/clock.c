@@ -6,11 +6,10 @@
 #include "tests/fuzz/rig/fuzz.h"
 #include "tests/fuzz/rig/wrap.h"
 
-#define START_NS (1000 * NS_PER_S)
 #define STEP_MAX_MS (24 * 3600 * 1000)
 #define TIMERS_MAX 16
 
-static uint64_t now = START_NS;
+static uint64_t now = CLOCK_START_NS;
 
 /* An eventfd stands in for each timerfd. */
 static struct alarm {
@@ -29,7 +28,7 @@ static struct alarm *find(int fd)
 
 void clock_reset(void)
 {
-	now = START_NS;
+	now = CLOCK_START_NS;
 }
 
 void clock_advance(uint64_t ms)

@@ -3,6 +3,8 @@
 
 #include "base/util.h"
 
+#define CLOCK_START_NS (1000 * NS_PER_S)
+
 void clock_reset(void);
 /* Fires the timers that fall due. */
 void clock_advance(uint64_t ms);

@@ -1,0 +1,19 @@
+/* Seeds that once broke a rule, or that a review showed could. */
+#include "tests/fuzz/files/seed_steps.h"
+
+/* clang-format off */
+void write_seeds_of_findings(void)
+{
+	/* Without its HEAD, a repository's config would be an ordinary file, password and all. */
+	SEED(0, LOOKUP(A, LIVE, N_BARE), UNLINK(A, N_HEAD), CAT(A, N_CONFIG));
+	SEED(0, RENAME(LIVE, N_GIT, LIVE, N_NEW), LOOKUP(A, LIVE, N_NEW), RENAME(A, N_HEAD, A, N_NEW),
+	     CAT(A, N_CONFIG));
+	/* Renaming a folder to itself replaces nothing, and so must refund nothing. */
+	SEED(0, MKDIR(A, VOLUME, N_DIR), FORGET(A), RENAME(VOLUME, N_DIR, VOLUME, N_DIR));
+	/* A forged repeat makes a FIFO of a full file, which a new count must not leave out. */
+	SEED(0, CREATE(A, VOLUME, N_FILE), AGAIN, WRITE(A, 0, 50000), AGAIN,
+	     MKNOD(B, VOLUME, N_FILE, M_FIFO), STEP_KILL, MKDIR(B, VOLUME, N_DIR));
+	/* A second try's descriptor outlasted the server. */
+	SEED(0, GETATTR(A), LOOKUP(A, LIVE, N_FILE));
+}
+/* clang-format on */
