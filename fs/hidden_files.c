@@ -199,6 +199,14 @@ int guard_check_stays_hidden(const struct mount *mount, const char *from, const 
 	return 0;
 }
 
+static bool has_its_name(const struct node *node)
+{
+	struct stat st;
+	scoped_fd fd = host_find_node(node, &st);
+
+	return fd >= 0;
+}
+
 /* Returns @fd if it needs no copy. */
 static int without_credentials(struct node *node, int fd, const struct stat *st)
 {
@@ -208,11 +216,12 @@ static int without_credentials(struct node *node, int fd, const struct stat *st)
 	scoped_heap char *path = node_path(node);
 	if (fd < 0 || node_mount(node)->is_volume)
 		return fd;
-	/* The host's Git has replaced it, perhaps, and no name is left to tell what it was. */
-	if (!path)
-		return node->is_vetted || strcasecmp(node->name, "config") != 0 ? fd : -ESTALE;
-	if (!guard_is_config_path(node_mount(node), path))
-		return fd;
+	/* Once the host has replaced it, or moved its folder, no path tells what it was. */
+	if (!path || !guard_is_config_path(node_mount(node), path)) {
+		const bool is_known = node->is_vetted || strcasecmp(node->name, "config") != 0;
+
+		return is_known || has_its_name(node) ? fd : -ESTALE;
+	}
 
 	if (strlen(path) >= PATH_MAX - 1) /* too long to ask about */
 		return -ENAMETOOLONG;

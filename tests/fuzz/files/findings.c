@@ -15,5 +15,8 @@ void write_seeds_of_findings(void)
 	     MKNOD(B, VOLUME, N_FILE, M_FIFO), STEP_KILL, MKDIR(B, VOLUME, N_DIR));
 	/* A second try's descriptor outlasted the server. */
 	SEED(0, GETATTR(A), LOOKUP(A, LIVE, N_FILE));
+	/* An open config showed its password once the host had moved its folder. */
+	SEED(NO_INOTIFY, LOOKUP(A, LIVE, N_BARE), FIND_AND_OPEN(B, A, N_CONFIG, FOR_READING),
+	     HOST(HOST_RENAME, P_BARE, P_NEW), READ(B));
 }
 /* clang-format on */
