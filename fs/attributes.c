@@ -31,6 +31,12 @@ static void set_stamp(struct node *node, const struct stat *st)
 	node->dev = st->st_dev;
 }
 
+void attributes_note_host_change(struct node *node, const struct stat *st)
+{
+	if (node->stamp != attributes_stamp(st))
+		changes_note_foreign(node);
+}
+
 void attributes_note_own_change(struct node *node, int fd)
 {
 	struct stat st;
@@ -262,8 +268,7 @@ int handle_setattr(struct request *request)
 
 	if (fd < 0)
 		return fd;
-	if (node->stamp != attributes_stamp(&st))
-		changes_note_foreign(node);
+	attributes_note_host_change(node, &st);
 	changes_expect_of(node, IN_MODIFY | IN_ATTRIB);
 	result = set_attributes(node, &request->in.setattr, &fd, &st);
 	if (result == 0)

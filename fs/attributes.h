@@ -5,6 +5,8 @@
 
 /* Changes with a file's content, mode, owner and names. */
 uint64_t attributes_stamp(const struct stat *st);
+/* Before a change of the guest's own, whose stamp would hide an earlier one of the host's. */
+void attributes_note_host_change(struct node *node, const struct stat *st);
 /* After a change of the guest's own, of which its caches know. */
 void attributes_note_own_change(struct node *node, int fd);
 

@@ -14,12 +14,18 @@
 static int open_file_of(const struct request *request, bool writes)
 {
 	struct node *node = request->node;
+	struct stat st;
 
 	if (node->type != DT_REG)
 		return node->type == DT_DIR ? -EISDIR : -EINVAL;
 	if (!node->opens)
 		return -EBADF;
-	return locks_are_lost(node) ? -EIO : descriptors_get(node, writes);
+
+	const int fd = locks_are_lost(node) ? -EIO : descriptors_get(node, writes);
+	/* Only in these cases does the guard's verdict depend on who wrote last. */
+	if (fd >= 0 && writes && (node->is_own || server.has_secrets) && fstat(fd, &st) == 0)
+		attributes_note_host_change(node, &st);
+	return fd;
 }
 
 int handle_read(struct request *request)

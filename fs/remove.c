@@ -147,6 +147,7 @@ static void note_moved(const struct entry *moved, const struct place *to)
 	struct node *node = node_by_name(to->dir, to->name);
 
 	if (node && exists(moved) && node_matches(node, &moved->st)) {
+		attributes_note_host_change(node, &moved->st);
 		attributes_note_own_change(node, moved->fd);
 		guard_note_own(node, to->path);
 	}

@@ -18,5 +18,12 @@ void write_seeds_of_findings(void)
 	/* An open config showed its password once the host had moved its folder. */
 	SEED(NO_INOTIFY, LOOKUP(A, LIVE, N_BARE), FIND_AND_OPEN(B, A, N_CONFIG, FOR_READING),
 	     HOST(HOST_RENAME, P_BARE, P_NEW), READ(B));
+	/* The guest's own write or rename made the host's last write look vetted. */
+	SEED(HAS_SECRETS, FIND_AND_OPEN(A, LIVE, N_FILE, FOR_WRITING), AT_ONCE | GETATTR(LIVE),
+	     AT_ONCE | WRITE(A, 0, 1), AT_ONCE | READ(A), HOST(HOST_WRITE_SECRET, 0, S_TOKEN));
+	SEED(NO_INOTIFY, LOOKUP(A, LIVE, N_DIR), CREATE(B, A, N_ENV), WRITE(B, 0, 9), READ(B),
+	     HOST(HOST_WRITE_SECRET, 0, S_ENV), WRITE(B, 0, 1), READ(B));
+	SEED(HAS_SECRETS | NO_INOTIFY, FIND_AND_OPEN(A, LIVE, N_FILE, FOR_READING),
+	     HOST(HOST_WRITE_SECRET, 0, S_TOKEN), RENAME(LIVE, N_FILE, LIVE, N_NEW), READ(A));
 }
 /* clang-format on */
