@@ -8,6 +8,7 @@
 #include "fs/guard.h"
 #include "fs/quota.h"
 #include "fs/request.h"
+#include "fs/retries.h"
 #include "fs/state.h"
 #include "proto/volume.h"
 
@@ -60,13 +61,16 @@ static void keep_if_open(const struct entry *entry)
 
 static void note_removed(const struct entry *entry)
 {
+	const struct mount *mount = node_mount(entry->place.dir);
 	const bool frees_content = S_ISREG(entry->st.st_mode) && entry->st.st_nlink == 1;
 
 	if (entry->node)
 		node_unname(entry->node);
-	if (exists(entry))
-		quota_refund(node_mount(entry->place.dir),
-			     VOLUME_BLOCK + (frees_content ? volume_cost(entry->st.st_size) : 0));
+	if (!exists(entry) || !mount->is_volume)
+		return;
+	if (frees_content)
+		retries_drop_file(&entry->st);
+	quota_refund(mount, VOLUME_BLOCK + (frees_content ? volume_cost(entry->st.st_size) : 0));
 }
 
 int handle_remove(struct request *request)

@@ -77,6 +77,17 @@ bool retries_take(uint32_t thread, const struct node *node, int *fd)
 	return is_retry;
 }
 
+void retries_drop_file(const struct stat *removed)
+{
+	struct stat st;
+
+	for (struct retry *retry = retries; used_count && retry < retries + RETRIES_MAX; retry++) {
+		if (retry->is_used && retry->fd >= 0 && fstat(retry->fd, &st) == 0 &&
+		    st.st_ino == removed->st_ino && st.st_dev == removed->st_dev)
+			fd_drop(&retry->fd);
+	}
+}
+
 void retries_age(void)
 {
 	for (struct retry *retry = retries; retry < retries + RETRIES_MAX; retry++) {

@@ -11,6 +11,8 @@ void retries_add(uint32_t thread);
 void retries_note_lookup(uint32_t thread, const struct node *node, int *fd);
 /* Returns whether this is a second try. @fd gets the file as it was looked up, or -1. */
 bool retries_take(uint32_t thread, const struct node *node, int *fd);
+/* For a file that the guest has removed, and whose space it can now use again. */
+void retries_drop_file(const struct stat *removed);
 /* For each poll. A try that never ends would keep a removed file on the disk. */
 void retries_age(void);
 void retries_clear(void);

@@ -25,5 +25,8 @@ void write_seeds_of_findings(void)
 	     HOST(HOST_WRITE_SECRET, 0, S_ENV), WRITE(B, 0, 1), READ(B));
 	SEED(HAS_SECRETS | NO_INOTIFY, FIND_AND_OPEN(A, LIVE, N_FILE, FOR_READING),
 	     HOST(HOST_WRITE_SECRET, 0, S_TOKEN), RENAME(LIVE, N_FILE, LIVE, N_NEW), READ(A));
+	/* A second try's descriptor kept a removed file, which no longer counted. */
+	SEED(0, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 50000), RELEASE(A), GETATTR(B),
+	     LOOKUP(A, VOLUME, N_FILE), UNLINK(VOLUME, N_FILE));
 }
 /* clang-format on */
