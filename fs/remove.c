@@ -53,10 +53,16 @@ static bool is_hidden(const struct entry *entry)
 
 /* An open file's descriptor may have made room for others, and without a name it could not return.
  */
-static void keep_if_open(const struct entry *entry)
+static int keep_if_open(const struct entry *entry)
 {
-	if (entry->node && entry->node->opens && descriptors_get(entry->node, false) >= 0)
+	if (!entry->node || !entry->node->opens)
+		return 0;
+
+	const int fd = descriptors_get(entry->node, false);
+	if (fd >= 0)
 		state_store_before_removal(entry->node);
+	/* A volume counts a removed file by this descriptor, and a lock would keep it uncounted. */
+	return fd == -ENFILE && node_mount(entry->node)->is_volume ? fd : 0;
 }
 
 static void note_removed(const struct entry *entry)
@@ -84,7 +90,8 @@ int handle_remove(struct request *request)
 	if (is_hidden(&entry) || (!exists(&entry) && !request->is_repeat))
 		return -ENOENT;
 	if (exists(&entry)) {
-		keep_if_open(&entry);
+		if ((result = keep_if_open(&entry)) < 0)
+			return result;
 		changes_expect(request->node, request->name, IN_DELETE);
 		if (!is_dir && guard_is_config(&entry.place))
 			result = guard_change_config(&entry.place, -1);
@@ -210,7 +217,8 @@ static int rename_entry(struct request *request, struct node *new_dir, unsigned 
 			return flags & RENAME_NOREPLACE ? -EEXIST : 0;
 		fd_drop(&to.fd); /* the host ignores case, and nothing is replaced */
 	}
-	keep_if_open(&to);
+	if ((result = keep_if_open(&to)) < 0)
+		return result;
 	changes_watch(new_dir);
 	changes_expect(request->node, request->name, IN_MOVE | IN_DELETE);
 	changes_expect(new_dir, request->second, IN_MOVE);

@@ -28,5 +28,9 @@ void write_seeds_of_findings(void)
 	/* A second try's descriptor kept a removed file, which no longer counted. */
 	SEED(0, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 50000), RELEASE(A), GETATTR(B),
 	     LOOKUP(A, VOLUME, N_FILE), UNLINK(VOLUME, N_FILE));
+	/* So did a lock's, when there was no place for the file's own. */
+	SEED(FEW_FDS, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 30000), LOCK(FUSE_SETLK, A, 1, 0, 9, F_RDLCK),
+	     CREATE(B, VOLUME, N_NEW), UNLINK(VOLUME, N_NEW), CREATE(B, VOLUME, N_NEW), UNLINK(VOLUME, N_NEW),
+	     UNLINK(VOLUME, N_FILE));
 }
 /* clang-format on */
