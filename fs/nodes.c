@@ -219,6 +219,19 @@ struct node *node_by_inode(const struct mount *mount, const struct stat *st)
 	return NULL;
 }
 
+struct node *node_unnamed_by_inode(const struct stat *st, const struct node *after)
+{
+	const uint32_t first = after ? after->extras.next[BY_INODE] :
+				       *bucket_of(BY_INODE, st->st_ino);
+
+	for_each_in_bucket(node, first, BY_INODE)
+	{
+		if (!node->parent && node_matches(node, st))
+			return node;
+	}
+	return NULL;
+}
+
 struct node *node_by_watch(int watch, const struct node *after)
 {
 	const uint32_t first = after ? after->extras.next[BY_WATCH] : *bucket_of(BY_WATCH, watch);

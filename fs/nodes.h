@@ -130,7 +130,8 @@ static inline struct node *node_parent(const struct node *node)
 struct node *node_by_id(uint64_t id);
 struct node *node_by_name(const struct node *dir, const char *name);
 struct node *node_by_inode(const struct mount *mount, const struct stat *st);
-/* Begin with an @after of NULL. */
+/* Begin these with an @after of NULL. */
+struct node *node_unnamed_by_inode(const struct stat *st, const struct node *after);
 struct node *node_by_watch(int watch, const struct node *after);
 
 /* From the mount's source, which is "." itself. Returns NULL if it has lost a name on the way. */

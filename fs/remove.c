@@ -65,6 +65,14 @@ static int keep_if_open(const struct entry *entry)
 	return fd == -ENFILE && node_mount(entry->node)->is_volume ? fd : 0;
 }
 
+/* A file may also be open as a node that lost its own name earlier. */
+static void charge_or_close(const struct stat *removed)
+{
+	for (struct node *node = NULL; (node = node_unnamed_by_inode(removed, node));)
+		descriptors_note_unnamed(node);
+	retries_drop_file(removed);
+}
+
 static void note_removed(const struct entry *entry)
 {
 	const struct mount *mount = node_mount(entry->place.dir);
@@ -75,7 +83,7 @@ static void note_removed(const struct entry *entry)
 	if (!exists(entry) || !mount->is_volume)
 		return;
 	if (frees_content)
-		retries_drop_file(&entry->st);
+		charge_or_close(&entry->st);
 	quota_refund(mount, VOLUME_BLOCK + (frees_content ? volume_cost(entry->st.st_size) : 0));
 }
 

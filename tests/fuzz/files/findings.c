@@ -32,5 +32,8 @@ void write_seeds_of_findings(void)
 	SEED(FEW_FDS, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 30000), LOCK(FUSE_SETLK, A, 1, 0, 9, F_RDLCK),
 	     CREATE(B, VOLUME, N_NEW), UNLINK(VOLUME, N_NEW), CREATE(B, VOLUME, N_NEW), UNLINK(VOLUME, N_NEW),
 	     UNLINK(VOLUME, N_FILE));
+	/* So did an open file whose last name had no node. */
+	SEED(FEW_NODES, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 30000), LIST(LIVE), LINK(B, A, VOLUME, N_NEW),
+	     UNLINK(VOLUME, N_FILE), UNLINK(VOLUME, N_NEW));
 }
 /* clang-format on */
