@@ -178,7 +178,10 @@ int state_file_save(int fd, struct err *e)
 /* Only a file on the mount's own disk may grow again. */
 static int make_unnamed_file(struct node *node)
 {
-	const int fd = openat(node_mount(node)->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	const struct mount *mount = node_mount(node);
+	const int fd = mount->is_read_only ?
+			       -1 :
+			       openat(mount->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 
 	node->may_write &= fd >= 0;
 	return fd < 0 ? memfd_create("removed", MFD_CLOEXEC) : fd;

@@ -35,5 +35,8 @@ void write_seeds_of_findings(void)
 	/* So did an open file whose last name had no node. */
 	SEED(FEW_NODES, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 30000), LIST(LIVE), LINK(B, A, VOLUME, N_NEW),
 	     UNLINK(VOLUME, N_FILE), UNLINK(VOLUME, N_NEW));
+	/* A load made its copy of a removed file in a read-only folder. */
+	SEED(0, FIND_AND_OPEN(A, READ_ONLY, N_FILE, FOR_READING), HOST_IN(READ_ONLY, HOST_REMOVE, P_FILE, 0),
+	     PAUSE);
 }
 /* clang-format on */
