@@ -117,7 +117,7 @@ void fuzz_one(struct input *in)
 	guest_end();
 	requests_end();
 	audit_end();
-	host_end();
 	use_capabilities(true);
+	host_end();
 	require(count_fds() == fds_before);
 }
