@@ -184,7 +184,7 @@ $(B)/emulator/%: tools/%
 demo: all guest
 	$(Q)tools/with-kvm -- tools/demo
 
-include egress/build.mk libwick/build.mk service/build.mk packaging/build.mk
+include cli/ssh/build.mk egress/build.mk libwick/build.mk service/build.mk packaging/build.mk
 -include tests/build.mk bench/build.mk tools/lint.mk
 
 clean:

@@ -51,9 +51,10 @@ static int check_seccomp(struct err *e)
 
 static int check_files(struct err *e)
 {
-	static const char *const names[] = { "wick-vmm",     "wick-keeper",    "wick-import",
-					     "wick-egress",  "wick-fs",	       GUEST_KERNEL,
-					     "guest/initrd", "guest/base.ext4" };
+	static const char *const names[] = { "wick-vmm",	"wick-keeper",	   "wick-import",
+					     "wick-egress",	"wick-fs",	   GUEST_KERNEL,
+					     "guest/initrd",	"guest/base.ext4", "wick-ssh",
+					     "guest/ssh-helper" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		scoped_heap char *path = installed_path(names[i], e);

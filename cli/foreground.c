@@ -36,24 +36,28 @@ int foreground_open(const struct options *options, struct exec_io *io, struct er
 	return io->signal_fd < 0 ? fail_errno(e, "watch for signals") : io->signal_fd;
 }
 
-static void explain_limit(struct sandbox *sandbox, const struct exec_io *io,
-			  const struct exec_result *result)
+void foreground_explain_limit(struct sandbox *sandbox, const struct exec_io *io,
+			      const struct exec_result *result, int fd)
 {
 	if (result->how == EXEC_TIMED_OUT)
-		say("the command ran for %g s and was ended; raise --timeout",
-		    (double)(io->timeout_ns - 1) / NS_PER_S);
+		say_to(fd, "the command ran for %g s and was ended; raise --timeout",
+		       (double)(io->timeout_ns - 1) / NS_PER_S);
 	else if (result->how == EXEC_OUTPUT_LIMIT)
-		say("the command printed over %" PRIu64 " bytes and was ended; raise --max-output",
-		    io->output_max);
+		say_to(fd,
+		       "the command printed over %" PRIu64
+		       " bytes and was ended; raise --max-output",
+		       io->output_max);
 	else if (result->limit == AGENT_PROCESSES)
-		say("the command wanted over %u processes and was ended; raise --max-processes",
-		    sandbox_limits(sandbox).processes);
+		say_to(fd,
+		       "the command wanted over %u processes and was ended; raise --max-processes",
+		       sandbox_limits(sandbox).processes);
 	else if (result->limit == AGENT_MEMORY)
-		say("the command ran out of the sandbox's %u MiB of memory; raise --memory",
-		    sandbox_size(sandbox).memory_mib);
+		say_to(fd, "the command ran out of the sandbox's %u MiB of memory; raise --memory",
+		       sandbox_size(sandbox).memory_mib);
 	else if (result->limit == AGENT_DISK)
-		say("the command failed with the sandbox's disk of %u MiB full; raise --disk",
-		    sandbox_size(sandbox).disk_mib);
+		say_to(fd,
+		       "the command failed with the sandbox's disk of %u MiB full; raise --disk",
+		       sandbox_size(sandbox).disk_mib);
 }
 
 int foreground_run(struct sandbox *sandbox, const struct command_spec *command,
@@ -75,6 +79,6 @@ int foreground_run(struct sandbox *sandbox, const struct command_spec *command,
 		tcsetattr(STDIN_FILENO, TCSANOW, &saved);
 	sandbox_print_denials(sandbox, cursor, STDERR_FILENO);
 	if (status == 0)
-		explain_limit(sandbox, io, result);
+		foreground_explain_limit(sandbox, io, result, STDERR_FILENO);
 	return status;
 }

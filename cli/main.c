@@ -5,6 +5,8 @@
 #define OF_THE_SERVICE(command, text) \
 	(&(const struct subcommand){  \
 		.name = (command), .summary = (text), .program = "wick-service" })
+#define OF_SSH(command, text) \
+	(&(const struct subcommand){ .name = (command), .summary = (text), .program = "wick-ssh" })
 
 static const struct subcommand *const subcommands[] = {
 	&run_command,
@@ -14,6 +16,9 @@ static const struct subcommand *const subcommands[] = {
 	&logs_command,
 	&attach_command,
 	&cp_command,
+	OF_SSH("ssh", "run ssh against a sandbox"),
+	OF_SSH("ssh-config", "print settings for ssh, scp, sftp, rsync and editors"),
+	OF_SSH("ssh-proxy", "serve SSH on the standard streams, for those settings"),
 	&sync_command,
 	&diff_command,
 	&apply_command,

@@ -15,7 +15,7 @@ void print_line(struct buffer *line)
 	printf("%.*s\n", (int)line->len, line->bytes);
 }
 
-void say(const char *format, ...)
+void say_to(int fd, const char *format, ...)
 {
 	va_list args;
 
@@ -23,7 +23,7 @@ void say(const char *format, ...)
 	scoped_heap char *text = xvasprintf(format, args);
 	va_end(args);
 	text_sanitize(text, strlen(text));
-	(void)fprintf(stderr, "wick: %s\n", text);
+	dprintf(fd, "wick: %s\n", text);
 }
 
 void print_changes(const struct changes *changes, json_t *report, const char *dir)

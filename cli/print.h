@@ -1,6 +1,8 @@
 /* Output for people and for programs. Nothing here lets a name reach a terminal raw. */
 #pragma once
 
+#include <unistd.h>
+
 #include "base/json.h"
 #include "sandbox/workspace.h"
 
@@ -8,7 +10,8 @@
 int print_json(json_t *owned);
 void print_line(struct buffer *line);
 /* A line on standard error. */
-void say(const char *format, ...) printf_like(1, 2);
+#define say(...) say_to(STDERR_FILENO, __VA_ARGS__)
+void say_to(int fd, const char *format, ...) printf_like(2, 3);
 
 /* These print on standard error. The first also adds the changes to @report, unless it is NULL. */
 void print_changes(const struct changes *changes, json_t *report, const char *dir);

@@ -5,7 +5,7 @@ LIBDIR ?= $(PREFIX)/lib
 PRIVATE := $(PREFIX)/lib/wick
 DOCS := $(PREFIX)/share/doc/wick
 COMMANDS := wick wick-vmm wick-jailer
-HELPERS := wick-keeper wick-egress wick-fs wick-import wick-service
+HELPERS := wick-keeper wick-egress wick-fs wick-import wick-service wick-ssh
 
 # What has the installed paths in it is made apart for each choice of them.
 STAGE := $(B)/installed/$(firstword $(shell echo '$(PREFIX) $(LIBDIR)' | cksum))
@@ -54,7 +54,7 @@ put-as = $(Q)install -D -m 644 $(2) '$(DESTDIR)$(1)'
 install: all guest $(STAGED) $(B)/guest/kernel.licence
 	$(if $(DESTDIR),,$(Q)sh $(STAGE)/debian/wick.preinst upgrade)
 	$(call put,755,$(PRIVATE),$(addprefix $(B)/,$(COMMANDS) $(HELPERS)))
-	$(call put,755,$(PRIVATE)/guest,$(B)/guest/make-root)
+	$(call put,755,$(PRIVATE)/guest,$(B)/guest/make-root $(B)/guest/ssh-helper)
 	$(call put,644,$(PRIVATE)/guest,$(addprefix $(B)/guest/,$(KERNEL) initrd interpreter.py))
 	$(call put,644,$(PRIVATE)/guest,$(addprefix $(B)/guest/,base.ext4 kernel.config kernel.licence))
 	$(Q)cp -rfP --preserve=mode $(B)/emulator '$(DESTDIR)$(PRIVATE)'

@@ -70,6 +70,7 @@ json_t *exec_result_json(const struct exec_result *result, const struct err *fai
 
 struct exec_io {
 	int fds[AGENT_STREAMS]; /* borrowed; -1 stands for /dev/null */
+	bool has_sockets; /* they are non-blocking sockets, and get the end of standard output */
 	/*
 	 * Gives a struct signalfd_siginfo for each signal to pass on; or -1. Its end, or a failed
 	 * read, abandons the command. SIGWINCH may bring the window in ssi_int.

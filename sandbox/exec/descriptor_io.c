@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
@@ -13,12 +14,13 @@
 #define STOP_REQUESTS_TO_ABANDON 3
 #define DETACH_KEY 0x1d /* Ctrl-] */
 
-static struct endpoint open_endpoint(int fd, int access)
+static struct endpoint open_endpoint(const struct exec_io *io, int stream, int access)
 {
+	const int fd = io->fds[stream];
 	struct stat st;
 
-	if (fd < 0)
-		return (struct endpoint){ .fd = -1, .reopened = -1, .step = SIZE_MAX };
+	if (fd < 0 || io->has_sockets)
+		return (struct endpoint){ .fd = fd, .reopened = -1, .step = SIZE_MAX };
 
 	const int reopened = fd_reopen_nonblocking(fd, access);
 	const bool never_blocks = reopened >= 0 || (fstat(fd, &st) == 0 && S_ISREG(st.st_mode));
@@ -29,12 +31,12 @@ static struct endpoint open_endpoint(int fd, int access)
 
 void descriptors_open(struct exec_session *session)
 {
-	const int *fds = session->io.fds;
+	const struct exec_io *io = &session->io;
 
-	session->endpoints[AGENT_STDIN] = open_endpoint(fds[AGENT_STDIN], O_RDONLY);
+	session->endpoints[AGENT_STDIN] = open_endpoint(io, AGENT_STDIN, O_RDONLY);
 	for (int stream = AGENT_STDOUT; stream < AGENT_STREAMS; stream++)
-		session->endpoints[stream] = open_endpoint(fds[stream], O_WRONLY);
-	session->agent.input.ended = fds[AGENT_STDIN] < 0;
+		session->endpoints[stream] = open_endpoint(io, stream, O_WRONLY);
+	session->agent.input.ended = io->fds[AGENT_STDIN] < 0;
 }
 
 struct agent_window descriptors_window(const struct exec_session *session)
@@ -169,5 +171,7 @@ int descriptors_write(struct exec_session *session, const struct pollfd *fds, st
 		if (is_writable && write_output(session, stream, e) < 0)
 			return -1;
 	}
+	if (session->io.has_sockets && stream_is_drained(&session->agent.outputs[0]))
+		shutdown(session->io.fds[AGENT_STDOUT], SHUT_WR);
 	return 0;
 }

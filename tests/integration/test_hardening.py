@@ -10,7 +10,7 @@ from harness import BUILD
 
 PR_SET_MEMORY_MERGE = 67
 PROGRAMS = ["wick-vmm", "wick-jailer", "wick", "wick-agent"]
-HELPERS = ["wick-import", "wick-service"]
+HELPERS = ["wick-import", "wick-service", "wick-ssh"]
 SWITCHES = {
     "-fPIE",
     "-fstack-protector-strong",

@@ -11,6 +11,7 @@ RULES = json.loads((ROOT / "packaging/container/seccomp.json").read_text())["sys
 ALLOWED = {name for rule in RULES for name in rule["names"]}
 STATIC = [BUILD / name for name in ("wick", "wick-keeper", "wick-vmm", "wick-fs")]
 DYNAMIC = [BUILD / name for name in ("wick-egress", "wick-import", "wick-service", "libwick.so")]
+DYNAMIC += [BUILD / "wick-ssh"]
 # The monitor needs the first four for Async drives and page servers, which no sandbox has.
 # OpenSSL needs the others only on kernels before 4.8.
 LEFT_OUT = {"io_uring_setup", "io_uring_enter", "io_uring_register", "userfaultfd"}

@@ -6,8 +6,9 @@ import pytest
 from harness import BUILD, receive_all, wait_for
 from harness.installed import LAST_RELEASE
 from harness.outside import new_secret
+from harness.ssh import Ssh
 from harness.trees import plant, survey
-from harness.wick import Sandbox
+from harness.wick import Sandbox, Wick
 
 SECRET = new_secret()
 USE_SECRET = 'wget -qO- --no-check-certificate --header "Authorization: $KEY" https://api.test/'
@@ -57,6 +58,14 @@ def test_the_new_client_runs_commands_and_copies_files(across, wick, folder):
     idle.sh("printf 1 >edited")
     idle("sync")
     assert survey(folder / "work") == {"edited": "1"}
+
+
+def test_ssh_and_scp_need_nothing_new_of_the_agent(across, wick, folder):
+    ssh = Ssh(Wick(wick.home), folder)
+    ssh.output("scp", "idle.wick:/mark", "idle.wick:/tmp/copy")
+    assert ssh.output("ssh", "idle.wick", "cat /tmp/copy") == "disk"
+    reply = ssh.output("ssh", "-Wlocalhost:80", "idle.wick", input=b"GET /mark HTTP/1.0\r\n\r\n")
+    assert reply.endswith("disk")
 
 
 def test_old_and_new_detached_commands_have_their_logs_and_ends(across, wick):

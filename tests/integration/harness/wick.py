@@ -20,6 +20,8 @@ def install_copy(folder):
         shutil.copy2(BUILD / name, folder / name)
     for name in ("wick-vmm", "wick-egress", "wick-fs", f"guest/{KERNEL.name}", "guest/base.ext4"):
         (folder / name).symlink_to(BUILD / name)
+    for name in ("wick-ssh", "guest/ssh-helper"):
+        (folder / name).symlink_to(BUILD / name)
     return folder / "wick"
 
 
