@@ -1,6 +1,9 @@
 #include "cli/ssh/connection.h"
 
+#include "base/fd.h"
 #include "cli/ssh/channel.h"
+
+#define STATE_CHECK_NS NS_PER_S /* for a sandbox that does not run, and so cannot be watched */
 
 static bool is_connected(const struct connection *connection)
 {
@@ -30,10 +33,11 @@ static void free_ended_channels(struct connection *connection)
 	}
 }
 
-static void update_channels(struct connection *connection, bool may_wait)
+static void update_channels(struct connection *connection, uint64_t until)
 {
-	struct pollfd fds[1 + CHANNELS_MAX * CHANNEL_POLL_FDS] = { { .fd = -1 } }, *next = fds + 1;
-	uint64_t until = may_wait ? UINT64_MAX : 0;
+	struct pollfd fds[2 + CHANNELS_MAX * CHANNEL_POLL_FDS] = { { .fd = -1 },
+								   { connection->watch, POLLIN } };
+	struct pollfd *const first = fds + 2, *next = first;
 
 	if (is_connected(connection)) {
 		const bool has_output = ssh_get_poll_flags(connection->session) & SSH_WRITE_PENDING;
@@ -48,36 +52,66 @@ static void update_channels(struct connection *connection, bool may_wait)
 
 	const struct timespec timeout = to_timespec(until - min_u64(until, monotonic_ns()));
 	ppoll(fds, next - fds, until == UINT64_MAX ? NULL : &timeout, NULL);
-	next = fds + 1;
+	if (fds[1].revents)
+		fd_drop(&connection->watch);
+	next = first;
 	list_for_each(struct client_channel, channel, &connection->channels, in_list) {
 		channel_update(channel, next);
 		next += CHANNEL_POLL_FDS;
 	}
 }
 
-void connection_serve(ssh_session session, struct sandbox *sandbox)
+/* A connection that outlived its sandbox would hold its files, and hide a new one of that name. */
+static int watch_sandbox(struct connection *connection, uint64_t *until, struct err *e)
 {
-	struct connection connection = { .session = session, .sandbox = sandbox };
+	if (connection->watch >= 0 || connection->channel_count)
+		return 0;
+	connection->watch = sandbox_watch(connection->sandbox, e);
+	if (connection->watch >= 0)
+		return 0;
+	if (sandbox_state(connection->sandbox, e) == SANDBOX_REMOVED)
+		return fail(e, "sandbox '%s' was removed", sandbox_id(connection->sandbox));
+	*until = min_u64(*until, monotonic_ns() + STATE_CHECK_NS);
+	return 0;
+}
+
+static int run(struct connection *connection, const struct ssh_counter_struct *traffic,
+	       struct err *e)
+{
+	uint64_t packets_seen = 0;
+	bool was_connected = true;
+
+	for (;;) {
+		answer_requests(connection);
+		free_ended_channels(connection);
+		if (!is_connected(connection) && !connection->channel_count)
+			return 0;
+
+		/* Any call into libssh may take packets, which the channels must see before a wait.
+		 */
+		const bool has_news = traffic->in_packets != packets_seen ||
+				      was_connected != is_connected(connection);
+		uint64_t until = has_news ? 0 : UINT64_MAX;
+		packets_seen = traffic->in_packets;
+		was_connected = is_connected(connection);
+		if (watch_sandbox(connection, &until, e) < 0)
+			return -1;
+		update_channels(connection, until);
+	}
+}
+
+int connection_serve(ssh_session session, struct sandbox *sandbox, struct err *e)
+{
+	struct connection connection = { .session = session, .sandbox = sandbox, .watch = -1 };
 	struct ssh_counter_struct traffic = { 0 };
 
 	list_init(&connection.channels);
 	ssh_set_blocking(session, false);
 	ssh_set_counters(session, NULL, &traffic);
-	/* Any call into libssh may take packets, and the channels must see those before a wait. */
-	uint64_t packets_seen = 0;
-	bool was_connected = true;
-	for (;;) {
-		answer_requests(&connection);
-		free_ended_channels(&connection);
-		if (!is_connected(&connection) && !connection.channel_count)
-			break;
 
-		const bool has_news = traffic.in_packets != packets_seen ||
-				      was_connected != is_connected(&connection);
-		packets_seen = traffic.in_packets;
-		was_connected = is_connected(&connection);
-		update_channels(&connection, !has_news);
-	}
+	const int result = run(&connection, &traffic, e);
 	ssh_set_counters(session, NULL, NULL);
+	fd_drop(&connection.watch);
 	free(connection.user);
+	return result;
 }

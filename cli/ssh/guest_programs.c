@@ -149,7 +149,9 @@ static int list_libraries(const char *program, struct buffer *list, struct err *
 	const int error = posix_spawn(&pid, program, &actions, NULL, argv, env);
 	posix_spawn_file_actions_destroy(&actions);
 	errno = error;
-	if (error || child_wait(pid) != 0 || file_read_whole(output, LIBRARY_LIST_MAX, list) < 0)
+	if (!error)
+		child_wait(pid); /* after a failure, the list lacks the loader */
+	if (error || file_read_whole(output, LIBRARY_LIST_MAX, list) < 0)
 		return fail_errno(e, "list the libraries of %s", program);
 	return 0;
 }
@@ -160,16 +162,15 @@ static int copy_libraries(const struct guest *guest, char *list, struct err *e)
 	bool has_loader = false;
 
 	for (char *line; (line = strsep(&list, "\n"));) {
-		char *path = strchr(line, '/'), *end = strstr(line, " (0x");
+		char *path = strchr(line, '/'), *end = path ? strstr(path, " (0x") : NULL;
 
-		if (*line != '\t' || !path || !end)
+		if (*line != '\t' || !end)
 			continue;
+		*end = '\0';
 
 		const bool is_loader = path == line + 1;
-		*end = '\0';
-		path = strrchr(line, ' ') ? strrchr(line, ' ') + 1 : path;
-		line[strcspn(line, " ")] = '\0';
-		if (copy_program(guest, path, RSYNC_DIR, is_loader ? LOADER : line + 1, e) < 0)
+		scoped_heap char *name = xasprintf("%.*s", (int)strcspn(line + 1, " "), line + 1);
+		if (copy_program(guest, path, RSYNC_DIR, is_loader ? LOADER : name, e) < 0)
 			return -1;
 		has_loader |= is_loader;
 	}

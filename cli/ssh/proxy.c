@@ -117,9 +117,9 @@ static int serve(const struct options *options, struct err *e)
 		return -1;
 
 	ssh_session session = ssh_new();
-	const int result = exchange_keys(session, key, fd, e);
+	int result = exchange_keys(session, key, fd, e);
 	if (result == 0)
-		connection_serve(session, sandbox);
+		result = connection_serve(session, sandbox, e);
 	ssh_free(session);
 	return result;
 }

@@ -245,6 +245,7 @@ def test_a_forward_obeys_the_rules_and_nothing_leads_to_the_host(online, outside
                 fetch_by_socks(b"other.test")
         assert len(outside.requests) == 1
 
+        assert b"--allow other.test" in ssh("ssh", host, "wget -qO- other.test").stderr
         done = ssh("ssh", "-oExitOnForwardFailure=yes", "-R", f"8000:{folder}/own", host, "true")
         assert (done.returncode, b"remote port forwarding failed" in done.stderr) == (255, True)
         command = ["ssh", "-AF", ssh.config, host, "echo ${SSH_AUTH_SOCK-none}"]
@@ -278,9 +279,12 @@ def test_a_signal_the_limit_on_channels_and_bad_sftp_requests(ssh, sandbox):
         assert b"has 128 already" in master.stderr.readline()
 
 
-def test_a_pause_and_a_lost_helper(wick, ssh, sandbox):
+def test_a_pause_a_lost_helper_and_a_removal(wick, ssh, sandbox):
     host, shared = host_of(sandbox), ["-S", "master"]
-    with ssh.master(host), ssh.start("ssh", *shared, host, "echo; cat", bufsize=0) as client:
+    with (
+        ssh.master(host) as master,
+        ssh.start("ssh", *shared, host, "echo; cat", bufsize=0) as client,
+    ):
         assert client.stdout.readline()
         sandbox("pause")
         client.stdin.write(b"kept")
@@ -293,6 +297,8 @@ def test_a_pause_and_a_lost_helper(wick, ssh, sandbox):
         assert client.communicate(timeout=wick.patience) == (b"kept", b"")
         sandbox.sh("rm -r /dev/wick")  # as a boot would
         assert ssh.output("ssh", *shared, host, "echo again") == "again"
+        sandbox("rm")
+        assert b"was removed" in master.communicate(timeout=wick.patience)[1]
 
 
 def test_a_store_with_an_odd_path_and_a_damaged_key(wick, sandbox, tmp_path):
