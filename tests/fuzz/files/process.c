@@ -235,7 +235,7 @@ static void damage(int fd, struct input *in)
 
 	require_ok(pread_all(fd, file, size, 0));
 	/* The nodes of files are near the end, and the lock holders near the start. */
-	for (int count = 1 + take_u8(in) % 4; count; count--) {
+	for (int count = 1 + take_u8(in) % DAMAGED_BYTES_MAX; count; count--) {
 		const uint64_t at = take_number(in);
 
 		file[at % 2 ? at / 2 % size : size - 1 - at / 2 % size] = take_u8(in);

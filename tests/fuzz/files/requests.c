@@ -195,12 +195,17 @@ static void send_disguised(struct call *call)
 	disguise = (struct disguise){ 0 };
 }
 
+const char *request_format(uint32_t opcode)
+{
+	return formats[opcode] ?: "";
+}
+
 void request_send(uint32_t opcode, struct input *in)
 {
 	const uint8_t node = take_u8(in) % NODES;
 	struct call call = request_make(opcode, take_id(in, node));
 
-	add_fields(&call, formats[opcode] ?: "", known.nodes[node].handle, in);
+	add_fields(&call, request_format(opcode), known.nodes[node].handle, in);
 	send_disguised(&call);
 }
 
