@@ -212,6 +212,7 @@ int handle_create(struct request *request)
 				       descriptors_put(node, creation.opened, true);
 	if (result < 0) {
 		node->lookups--;
+		node_release(node);
 		return result;
 	}
 	return (int)sizeof(*entry) + open_reply(node, in->flags, (void *)(entry + 1));

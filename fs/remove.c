@@ -169,6 +169,7 @@ static void note_moved(const struct entry *moved, const struct place *to)
 		attributes_note_host_change(node, &moved->st);
 		attributes_note_own_change(node, moved->fd);
 		guard_note_own(node, to->path);
+		node_release(node);
 	}
 }
 

@@ -150,6 +150,8 @@ void state_restore(void)
 		return;
 	}
 	table->header.is_whole = true;
+	/* A killed server may have made a node that the guest never got. */
+	for_each_node(node) node_release(node);
 	follow_copied_sources();
 	locks_restore();
 	state_store_descriptors();

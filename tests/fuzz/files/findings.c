@@ -38,5 +38,10 @@ void write_seeds_of_findings(void)
 	/* A load made its copy of a removed file in a read-only folder. */
 	SEED(0, FIND_AND_OPEN(A, READ_ONLY, N_FILE, FOR_READING), HOST_IN(READ_ONLY, HOST_REMOVE, P_FILE, 0),
 	     PAUSE);
+	/* These left a node that nothing referred to. */
+	SEED(0, INTERRUPT(BY_KILL, 2), CREATE(A, LIVE, N_SUB));
+	SEED(FEW_FDS, CREATE(A, LIVE, N_NEW), UNLINK(LIVE, N_NEW), CREATE(A, LIVE, N_NEW), UNLINK(LIVE, N_NEW),
+	     CREATE(A, LIVE, N_NEW));
+	SEED(0, LOOKUP(A, LIVE, N_DIR), MKNOD(B, A, N_ENV, M_FILE), FORGET(B), RENAME(A, N_ENV, A, N_NEW));
 }
 /* clang-format on */
