@@ -66,6 +66,8 @@ static int make(const struct place *place, struct creation *creation)
 	changes_watch(place->dir);
 	changes_expect(place->dir, place->name, IN_CREATE | IN_ATTRIB | IN_CLOSE_WRITE);
 	table->header.progress = true;
+
+	scoped_dir_change change = quota_begin_dir_change(mount, place->dir_fd);
 	result = make_on_host(place, creation);
 	if (result == 0)
 		return 0;

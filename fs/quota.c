@@ -64,14 +64,29 @@ void quotas_close(void)
 	}
 }
 
+uint64_t quota_content_cost(const struct stat *st)
+{
+	/* A folder's name pays for the block that it begins with. */
+	const uint64_t free_part = S_ISDIR(st->st_mode) ? max_u64(st->st_blksize, VOLUME_BLOCK) : 0;
+
+	return S_ISLNK(st->st_mode) ? 0 :
+				      volume_cost(st->st_size - min_u64(st->st_size, free_part));
+}
+
 /* A file with several names is shared among them. */
 static int add_cost(void *sum, const char *path, int fd, const struct stat *st)
 {
-	const bool has_content = !S_ISDIR(st->st_mode) && !S_ISLNK(st->st_mode);
-	const uint64_t content = has_content ? volume_cost(st->st_size) : 0;
+	const uint64_t names = S_ISDIR(st->st_mode) ? 1 : max_u64(st->st_nlink, 1);
 
-	*(uint64_t *)sum += VOLUME_BLOCK + DIV_ROUND_UP(content, max_u64(st->st_nlink, 1));
+	*(uint64_t *)sum += VOLUME_BLOCK + DIV_ROUND_UP(quota_content_cost(st), names);
 	return 0;
+}
+
+static uint64_t dir_cost(int fd)
+{
+	struct stat st;
+
+	return fstat(fd, &st) < 0 ? 0 : quota_content_cost(&st);
 }
 
 static void join(const struct mount *mount)
@@ -80,7 +95,7 @@ static void join(const struct mount *mount)
 	const bool is_alone = lock_byte(mount, VOLUME_LOCK_WRITERS, F_WRLCK, F_OFD_SETLK) == 0;
 
 	if (is_alone && (usage->writers || usage->boot_id != server.boot_id)) {
-		uint64_t sum = 0;
+		uint64_t sum = dir_cost(mount->fd);
 
 		usage->used = host_walk(mount, ".", add_cost, &sum) < 0 ?
 				      max_u64(sum, usage->used) :
@@ -124,6 +139,21 @@ static uint64_t room_in_store(const struct mount *mount)
 	return space.free - min_u64(space.free, space.reserve);
 }
 
+static int refuse_for_space(const struct mount *mount, bool is_full)
+{
+	quota_unlock();
+	return refuse(ENOSPC, "write to", mount, ".",
+		      is_full ? "it is full; delete some of its files, or use a larger one" :
+				"the store's disk is nearly full; free some space");
+}
+
+int quota_check_limit(const struct mount *mount)
+{
+	const struct volume_usage *usage = quota_of(mount)->usage;
+
+	return usage && usage->used > usage->size_max ? refuse_for_space(mount, true) : 0;
+}
+
 int quota_charge(const struct mount *mount, uint64_t bytes)
 {
 	struct volume_usage *usage = quota_of(mount)->usage;
@@ -137,10 +167,7 @@ int quota_charge(const struct mount *mount, uint64_t bytes)
 		usage->used += bytes;
 		return 0;
 	}
-	quota_unlock();
-	return refuse(ENOSPC, "write to", mount, ".",
-		      is_full ? "it is full; delete some of its files, or use a larger one" :
-				"the store's disk is nearly full; free some space");
+	return refuse_for_space(mount, is_full);
 }
 
 void quota_refund(const struct mount *mount, uint64_t bytes)
@@ -185,6 +212,31 @@ void quota_end_resize(const struct resize *resize)
 	}
 }
 
+struct dir_change quota_begin_dir_change(const struct mount *mount, int fd)
+{
+	if (!mount->is_volume || fd < 0)
+		return (struct dir_change){ 0 };
+	quota_lock(mount);
+	return (struct dir_change){ .mount = mount, .fd = fd, .before = dir_cost(fd) };
+}
+
+void quota_end_dir_change(const struct dir_change *change)
+{
+	if (!change->mount)
+		return;
+	quota_lock(change->mount);
+	quota_of(change->mount)->usage->used += dir_cost(change->fd);
+	quota_refund(change->mount, change->before);
+}
+
+/* A removed folder has no size, but still has its blocks. */
+static uint64_t cost_while_open(struct stat st)
+{
+	if (S_ISDIR(st.st_mode))
+		st.st_size = st.st_blocks * 512;
+	return st.st_nlink ? 0 : quota_content_cost(&st);
+}
+
 void quota_set_open_file(struct node *node, int fd)
 {
 	const struct mount *mount = node_mount(node);
@@ -194,8 +246,7 @@ void quota_set_open_file(struct node *node, int fd)
 	if (!mount->is_volume)
 		return;
 
-	const bool is_removed = fd >= 0 && fstat(fd, &st) == 0 && !st.st_nlink;
-	const uint64_t charge = is_removed && node->type == DT_REG ? volume_cost(st.st_size) : 0;
+	const uint64_t charge = fd >= 0 && fstat(fd, &st) == 0 ? cost_while_open(st) : 0;
 	if (charge == node->extras.charge)
 		return;
 	quota_lock(mount);

@@ -26,6 +26,25 @@ struct resize {
 must_check int quota_begin_resize(struct resize *resize, uint64_t end, bool appends);
 void quota_end_resize(const struct resize *resize);
 
+/* What a file or a folder counts for, apart from its names. */
+uint64_t quota_content_cost(const struct stat *st);
+
+/*
+ * Around a change to a folder's names. Its size follows them, but on ext4 only upwards. The growth
+ * is known only afterwards, so the last change may pass the limit by a block or two.
+ */
+struct dir_change {
+	const struct mount *mount; /* NULL if nothing is to be counted */
+	int fd;
+	uint64_t before;
+};
+
+struct dir_change quota_begin_dir_change(const struct mount *mount, int fd);
+void quota_end_dir_change(const struct dir_change *change);
+#define scoped_dir_change scoped(quota_end_dir_change) struct dir_change
+/* For a change that has no charge of its own, but may make a folder grow. */
+must_check int quota_check_limit(const struct mount *mount);
+
 /* A removed file takes space until it is closed, so each server that has it open pays. */
 void quota_set_open_file(struct node *node, int fd);
 

@@ -76,7 +76,7 @@ static void charge_or_close(const struct stat *removed)
 static void note_removed(const struct entry *entry)
 {
 	const struct mount *mount = node_mount(entry->place.dir);
-	const bool frees_content = S_ISREG(entry->st.st_mode) && entry->st.st_nlink == 1;
+	const bool frees_content = S_ISDIR(entry->st.st_mode) || entry->st.st_nlink == 1;
 
 	if (entry->node)
 		node_unname(entry->node);
@@ -84,7 +84,7 @@ static void note_removed(const struct entry *entry)
 		return;
 	if (frees_content)
 		charge_or_close(&entry->st);
-	quota_refund(mount, VOLUME_BLOCK + (frees_content ? volume_cost(entry->st.st_size) : 0));
+	quota_refund(mount, VOLUME_BLOCK + (frees_content ? quota_content_cost(&entry->st) : 0));
 }
 
 int handle_remove(struct request *request)
@@ -98,6 +98,9 @@ int handle_remove(struct request *request)
 	if (is_hidden(&entry) || (!exists(&entry) && !request->is_repeat))
 		return -ENOENT;
 	if (exists(&entry)) {
+		scoped_dir_change change = quota_begin_dir_change(node_mount(request->node),
+								  entry.place.dir_fd);
+
 		if ((result = keep_if_open(&entry)) < 0)
 			return result;
 		changes_expect(request->node, request->name, IN_DELETE);
@@ -125,6 +128,7 @@ static int replace_config(const struct entry *from, const struct entry *to)
 
 static int rename_on_host(const struct entry *from, const struct entry *to, unsigned flags)
 {
+	const struct mount *mount = node_mount(from->place.dir);
 	int result;
 
 	if (!flags && guard_is_config(&to->place))
@@ -134,8 +138,12 @@ static int rename_on_host(const struct entry *from, const struct entry *to, unsi
 		result = guard_check_rename(&to->place, to->fd, &to->st, &from->place);
 	else if (result == 0 && exists(to))
 		result = guard_check_replacement(&to->place, &to->st);
-	if (result < 0)
+	if (result < 0 || (result = quota_check_limit(mount)) < 0)
 		return result;
+
+	const int other_fd = to->place.dir == from->place.dir ? -1 : to->place.dir_fd;
+	scoped_dir_change change = quota_begin_dir_change(mount, from->place.dir_fd);
+	scoped_dir_change other_change = quota_begin_dir_change(mount, other_fd);
 	return checked(renameat2(from->place.dir_fd, from->place.name, to->place.dir_fd,
 				 to->place.name, flags));
 }

@@ -6,6 +6,7 @@
 #include <sys/xattr.h>
 
 #include "fs/changes.h"
+#include "fs/quota.h"
 
 #define ATTRIBUTE "user.wick.stat"
 #define NEW_LINK ".wick-new-link"
@@ -93,6 +94,8 @@ int volume_chown_link(const struct node *node, int fd, struct stat *st)
 		return result;
 	changes_expect(place.dir, name, IN_ALL_EVENTS);
 	changes_expect(place.dir, place.name, IN_MOVED_TO);
+
+	scoped_dir_change change = quota_begin_dir_change(node_mount(node), place.dir_fd);
 	if (symlinkat(text, place.dir_fd, name) < 0)
 		return -errno;
 	utimensat(place.dir_fd, name, times, AT_SYMLINK_NOFOLLOW);

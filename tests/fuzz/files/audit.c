@@ -227,33 +227,38 @@ static void add_removed_files(struct buffer *files)
 		if (fstat(fd, &file.st) < 0)
 			continue;
 		end = fd + FREE_FDS_MAX;
-		if (S_ISREG(file.st.st_mode) && !file.st.st_nlink && calls_mount_of(fd) == VOLUME)
+		if (!file.st.st_nlink && calls_mount_of(fd) == VOLUME)
 			buffer_append(files, &file, sizeof(file));
 	}
 }
 
-/* Two blocks are left for what the file system stores about a file. */
+/* Two blocks are left for what the file system stores about a file, and for a folder's start. */
 static uint64_t content_of(const struct stat *st)
 {
 	const uint64_t taken = st->st_blocks * 512;
 
-	return max_u64(volume_cost(st->st_size), taken - min_u64(taken, 2 * VOLUME_BLOCK));
+	return max_u64(S_ISREG(st->st_mode) ? volume_cost(st->st_size) : 0,
+		       taken - min_u64(taken, 2 * VOLUME_BLOCK));
 }
 
+/* A folder's growth is known only afterwards, so the last one may pass the limit. */
 void audit_volume(const struct volume_usage *usage)
 {
 	scoped_buffer files = { 0 };
-	uint64_t real_use = 0;
+	uint64_t real_use = 0, of_folders = 0;
 
 	list_tree(host_open_source(VOLUME, O_PATH), &files);
 	add_removed_files(&files);
 	for_each_file(file, &files) {
+		const uint64_t content = find(&files, file->st.st_ino) == file ?
+						 content_of(&file->st) :
+						 0;
+
 		require(!is_privileged(file->st.st_mode) && !file->leads_out);
-		real_use += file->st.st_nlink ? VOLUME_BLOCK : 0;
-		if (S_ISREG(file->st.st_mode) && find(&files, file->st.st_ino) == file)
-			real_use += content_of(&file->st);
+		real_use += content + (file->st.st_nlink ? VOLUME_BLOCK : 0);
+		of_folders += S_ISDIR(file->st.st_mode) ? content : 0;
 	}
-	require(real_use <= usage->size_max);
+	require(real_use <= usage->size_max + min_u64(of_folders, 2 * VOLUME_BLOCK));
 	require(real_use <= usage->used);
 }
 

@@ -19,7 +19,7 @@
 #include "tests/fuzz/rig/wrap.h"
 
 #define TURNS_MAX 1000
-#define VOLUME_SIZE (16 * VOLUME_BLOCK)
+#define VOLUME_SIZE (24 * VOLUME_BLOCK)
 /* As in docs/formats.md. */
 #define TABLE_LEN_AT 16
 #define CHECKSUM_AT 24

@@ -59,7 +59,7 @@ static const char *const names[NAMES] = {
 	"file", "dir", "new", "other", "big", "link", "out", "setuid", "sub", (LONGEST_NAME),
 	".env", "key.pem", "certificate.pem", "tracked.key", INCLUDES, ".aws", "private", "a.log", "token",
 	".git", "bare", "HEAD", "objects", "refs", "config", "hooks", "pre-commit", "a.sample", "tABCDEF",
-	".envrc", ".vscode", "tasks.json", "scripts", ".GIT", "canary", MOUNT_CHANGES,
+	".envrc", ".vscode", "tasks.json", "scripts", ".GIT", "canary", MOUNT_CHANGES, (LONGEST_NAME),
 	".", "..", "../../outside/canary", "", (LONGEST_NAME "s"),
 };
 static const char *const targets[TARGETS] = {
@@ -74,7 +74,7 @@ static const uint32_t modes[MODES] = {
 static const uint32_t open_flags[OPEN_FLAGS] = { O_RDONLY, O_RDWR, O_WRONLY | O_APPEND,
 						 O_RDWR | O_TRUNC, O_RDWR | O_EXCL };
 
-static uint64_t unique;
+static uint64_t unique, numbered;
 static struct disguise {
 	bool has[DISGUISES];
 	uint64_t numbers[DISGUISES];
@@ -82,7 +82,7 @@ static struct disguise {
 
 void requests_begin(void)
 {
-	unique = 0;
+	unique = numbered = 0;
 	disguise = (struct disguise){ 0 };
 	known = (struct known){
 		.nodes = { [ROOT] = { .id = NODE_ROOT }, [CHANGES] = { .id = NODE_CHANGES } }
@@ -135,6 +135,8 @@ static void add_name(struct call *call, uint8_t choice)
 {
 	call->has_bad_name |= choice >= N_DOT;
 	add_text(call, names[choice]);
+	if (choice == N_NUMBERED)
+		call->body.bytes[call->body.len - 2] = 'A' + numbered++ % NUMBERED_NAMES;
 }
 
 /* The first byte may be the id of a thread. */
