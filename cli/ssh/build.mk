@@ -1,9 +1,6 @@
 SSH := $(call sources,cli/ssh) cli/dispatch.c cli/emulate.c cli/foreground.c cli/print.c \
 	cli/subcommand_options.c
 
-# libssh prefers callbacks to messages, but a callback cannot put its reply off.
-$(B)/obj/cli/ssh/requests.o: WARNINGS += -Wno-deprecated-declarations
-
 $(B)/wick-ssh: STATIC := $(subst -static-pie,-pie,$(STATIC))
 $(B)/wick-ssh: $(call objects,$(SSH) $(SANDBOX)) $(BASE)
 	$(call link,-lssh $(SANDBOX_LIBRARIES))

@@ -10,6 +10,9 @@
 #include "cli/ssh/connection.h"
 #include "proto/ssh_helper.h"
 
+/* libssh prefers callbacks to messages, but a callback cannot put off its reply to a forward. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 #define VARIABLES_MAX 256
 
 /* Whoever can start this program can run `wick exec` too, so there is nothing to prove. */

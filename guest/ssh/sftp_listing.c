@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "base/dir.h"
 #include "guest/agent/user.h"
 #include "guest/ssh/sftp_packet.h"
 
@@ -50,7 +51,7 @@ int sftp_put_listing(struct buffer *reply, DIR *dir)
 		const struct dirent *entry = readdir(dir);
 		if (!entry)
 			break;
-		if (fstatat(dirfd(dir), entry->d_name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		if (fstatat(listing_fd(dir), entry->d_name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 			continue; /* it was removed meanwhile */
 
 		scoped_heap char *line = format_entry(entry->d_name, &st);
