@@ -1,6 +1,12 @@
 $(B)/tests/probe: $(call objects,tests/guest/probe.c tests/guest/$(ARCH).c) $(BASE)
 	$(call link)
 
+$(B)/tests/posix-checks: $(call objects,$(call sources,tests/posix)) $(BASE)
+	$(call link)
+
+$(B)/tests/random-io: $(call objects,tests/guest/random_io.c) $(BASE)
+	$(call link)
+
 $(B)/tests/make-call: $(call objects,tests/make_call.c)
 	$(call link)
 
@@ -33,6 +39,7 @@ $(B)/tests/bytecode: $(wildcard tests/integration/*.py tests/integration/harness
 TEST_FILES := all guest $(B)/tests/make-call $(B)/tests/probe.ext4 $(B)/tests/stock/initrd
 TEST_FILES += $(B)/tests/pool-example $(B)/tests/print-routes $(B)/tests/debian/index.json
 TEST_FILES += $(B)/tests/sandbox-api $(B)/tests/bytecode $(if $(CROSS),,$(B)/tests/built-in/images)
+TEST_FILES += $(B)/tests/posix-checks $(B)/tests/random-io
 TEST_FILES += $(if $(CROSS),,$(B)/tests/runc)
 TEST_FILES += $(if $(CROSS),,$(B)/tests/store/images/kernel-tools/disk)
 include $(wildcard tests/clients/build.mk tests/hostile/build.mk)
