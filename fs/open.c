@@ -82,6 +82,9 @@ int handle_open(struct request *request)
 	scoped_fd found = host_find_node(node, &st);
 	if (found == -ESTALE && is_retry)
 		found = find_unnamed(node, &looked_up, &st);
+	/* A removed folder may still be a working folder, and then lists as empty. */
+	if (found == -ESTALE && is_retry && is_dir && !node->parent && !node_is_top(node))
+		return open_reply(node, O_RDONLY, request->out);
 	if (found < 0)
 		return found;
 
