@@ -29,6 +29,7 @@ static struct wait {
 } waits[WAITS_MAX];
 static size_t wait_count, lost_count;
 static int fds[LOCK_HOLDERS_MAX];
+static uint32_t pids[LOCK_HOLDERS_MAX]; /* in the guest; 0 for a lock from an earlier server */
 static struct timer retry;
 static uint64_t retry_ns;
 
@@ -207,6 +208,8 @@ static int set_lock(struct node *node, const struct fuse_lk_in *in)
 		if (holder->handle != in->fh)
 			state_note_descriptors();
 		holder->handle = in->fh;
+		if (change.type != F_UNLCK)
+			pids[holder - table->holders] = in->lk.pid;
 	} else if (holder->is_flock) {
 		holder->range_count = 0; /* Linux gives the old lock up first */
 	}
@@ -321,6 +324,25 @@ int handle_setlk(struct request *request)
 	return result;
 }
 
+/* The host knows only the server as a holder. Returns 0 if the lock is not this guest's. */
+static uint32_t pid_of(const struct request *request, const struct fuse_file_lock *found)
+{
+	for_each_holder(holder)
+	{
+		if (holder->node != node_index(request->node) || holder->is_flock ||
+		    holder->owner == request->in.lock.owner)
+			continue;
+		for (size_t i = 0; i < holder->range_count; i++) {
+			const struct lock_range *range = &holder->ranges[i];
+
+			if (range->start == found->start && range->end == found->end &&
+			    range->type == found->type)
+				return pids[holder - table->holders];
+		}
+	}
+	return 0;
+}
+
 int handle_getlk(struct request *request)
 {
 	const struct lock_holder *holder = find_holder(request->node, &request->in.lock);
@@ -332,12 +354,14 @@ int handle_getlk(struct request *request)
 						  descriptors_get(request->node, false);
 	if (fd < 0 || fcntl(fd, F_OFD_GETLK, &lock) < 0)
 		return fd < 0 ? fd : -errno;
-	*(struct fuse_lk_out *)request->out = (struct fuse_lk_out){
-		.lk = { .start = lock.l_start,
-			.end = lock.l_len ? lock.l_start + lock.l_len - 1 : INT64_MAX,
-			.type = lock.l_type }
-	};
-	return sizeof(struct fuse_lk_out);
+
+	struct fuse_lk_out *out = request->out;
+	*out = (struct fuse_lk_out){ .lk = { .start = lock.l_start,
+					     .end = lock.l_len ? lock.l_start + lock.l_len - 1 :
+								 INT64_MAX,
+					     .type = lock.l_type } };
+	out->lk.pid = pid_of(request, &out->lk);
+	return sizeof(*out);
 }
 
 void locks_release_owner(struct node *node, uint64_t owner)
