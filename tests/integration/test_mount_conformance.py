@@ -13,10 +13,13 @@ IN_BOTH = {
     "no extended attributes": ["extended_attributes_are_kept"],
     "no O_TMPFILE": ["a_temporary_file_can_be_given_a_name"],
     "no EDEADLK": ["a_deadlock_of_record_locks_is_detected"],
-    "access times change only when set": ["reading_changes_atime"],
+    "reads from the guest's cache leave the access time": ["each_read_changes_atime"],
     "closing a read-only descriptor ends only the locks taken through it": [
         "closing_any_read_only_descriptor_ends_record_locks"
     ],
+}
+IN_VOLUMES = {
+    "a link's owner takes up to 22 of the bytes for its target": ["the_longest_symbolic_link_works"]
 }
 IN_LIVE_FOLDERS = {
     "every file belongs to the sandbox's user, and chown changes nothing": [
@@ -34,7 +37,7 @@ IN_LIVE_FOLDERS = {
         "a_symbolic_link_may_lead_out_of_the_file_system",
     ],
 }
-DIFFERENCES = {"disk": {}, "volume": IN_BOTH, "folder": IN_BOTH | IN_LIVE_FOLDERS}
+DIFFERENCES = {"disk": {}, "volume": IN_BOTH | IN_VOLUMES, "folder": IN_BOTH | IN_LIVE_FOLDERS}
 OWNER = "1000:1000"  # as in tests/posix/check.h, so that a live folder's files are that user's
 
 
@@ -65,7 +68,7 @@ def test_only_the_deliberate_differences_fail_the_posix_checks(start, place):
     assert "it hangs" not in output
     unexpected = [f"{name}: {failures[name][0]}" for name in failures.keys() - deliberate]
     assert not unexpected, "\n".join(unexpected)
-    assert failures.keys() == deliberate
+    assert not sorted(deliberate - failures.keys()), "these no longer differ"
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,11 @@ CHECK(a_symbolic_link_keeps_its_text)
 	expect_link_to("\xff\n ");
 }
 
+CHECK(a_long_symbolic_link_works)
+{
+	expect_link_to(repeated("abc/", 4000));
+}
+
 CHECK(the_longest_symbolic_link_works)
 {
 	expect_link_to(repeated("abc/", PATH_MAX - 1));

@@ -194,14 +194,19 @@ CHECK(reading_and_failing_change_neither_mtime_nor_ctime)
 }
 
 /* A sandbox's disk is mounted without access times, so this asks for them in a mount of its own. */
-CHECK(reading_changes_atime)
+CHECK(each_read_changes_atime)
 {
 	OK(unshare(CLONE_NEWNS));
 	OK(mkdir("d", 0755));
 	OK(mount("d", "d", NULL, MS_BIND, NULL));
 	OK(mount(NULL, "d", NULL, MS_REMOUNT | MS_BIND | MS_STRICTATIME, NULL));
-	put("d/f", "abc");
-	aged("d/f");
-	TRUE(holds("d/f", "abc"));
-	TRUE(is_now(status("d/f").st_atime));
+
+	/* The first read may reach a host, and then the options of the host's mount decide. */
+	const int fd = open_new("d/f", "abc");
+	EQUAL(read(fd, &(char){ 0 }, 1), 1);
+
+	const struct stat before = status("d/f");
+	usleep(TICK_US);
+	EQUAL(read(fd, &(char){ 0 }, 1), 1);
+	TRUE(!is_same(status("d/f").st_atim, before.st_atim));
 }
