@@ -72,7 +72,7 @@ def on_own_disk(workload: str) -> str:
 def qemu_command(workload: str) -> list[str]:
     """The device is on PCI, where its interrupts cost QEMU's guest the least."""
     # An exit early in each interrupt shortens the time in which the emulator can deliver it again.
-    cpu = "host,kvm-pv-eoi=off" if is_counted and workload == "status" else "host"
+    cpu = "host,kvm-pv-eoi=off" if is_counted and workload != "read" else "host"
     options = f"""
         -accel kvm -cpu {cpu} -smp 1 -m {MEMORY_MIB} -M q35,memory-backend=ram,sata=off,smbus=off
         -object memory-backend-memfd,id=ram,size={MEMORY_MIB}M,share=on
