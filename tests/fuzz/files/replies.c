@@ -73,8 +73,10 @@ static void take_changes(const uint8_t *bytes, size_t len)
 	for (size_t at = 0; at < len; at += sizeof(change) + change.len) {
 		require(len - at >= sizeof(change));
 		memcpy(&change, bytes + at, sizeof(change));
-		require(change.kind >= CHANGE_IS_CREATION && change.kind <= CHANGE_CHECKS_SIGNALS);
 		require(change.len <= len - at - sizeof(change));
+		if (!process_has_sound_state())
+			continue;
+		require(change.kind >= CHANGE_IS_CREATION && change.kind <= CHANGE_CHECKS_SIGNALS);
 		require(!change.len || !bytes[at + sizeof(change) + change.len - 1]);
 	}
 	buffer_append(&known.changes, bytes, len);

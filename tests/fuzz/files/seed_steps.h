@@ -46,6 +46,7 @@
 #define HOST_IN(mount, action, path, more) STEP_HOST, action, mount, path, more
 #define WAIT_MS(ms) STEP_WAIT, NUMBER((ms) / 10)
 #define INTERRUPT(kind, calls) STEP_INTERRUPT, kind, calls
+#define DAMAGE(place, byte) STEP_SAVE, AND_DAMAGE, 0, NUMBER(place), byte, 0
 #define PAUSE STEP_SAVE, AND_LOAD
 
 /* The inputs that once broke a rule. */

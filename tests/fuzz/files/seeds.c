@@ -20,7 +20,16 @@ static void seed_files(uint8_t options, uint8_t top)
 	SEED(options, CREATE(A, top, N_NEW), CREATE(B, top, N_OTHER), CREATE(C, top, N_LINK),
 	     WRITE(A, 0, 9000), UNLINK(top, N_NEW), LOCK(FUSE_SETLK, B, 1, 0, 9, F_WRLCK), STEP_KILL, READ(A),
 	     PAUSE, WAIT_MS(600), WRITE(A, 9000, 9000), UNLINK(top, N_OTHER), UNLINK(top, N_LINK),
-	     STEP_SAVE, AND_GO_ON, RELEASE(A), STEP_SAVE, AND_DAMAGE, 0, 20, 1, 0, READ(B));
+	     STEP_SAVE, AND_GO_ON, RELEASE(A), DAMAGE(20, 1), READ(B));
+}
+
+static void seed_damage(uint8_t top)
+{
+	SEED(0, MKDIR(A, top, N_NEW), CREATE(B, A, N_FILE), LINK(C, B, A, N_OTHER), SYMLINK(D, A, N_LINK, T_FILE),
+	     LOCK(FUSE_SETLK, B, 1, 0, 9, F_WRLCK), DAMAGE(300, 77), WAIT_MS(600), STEP_AGENT, CHOWN(D, 7),
+	     LOCK(FUSE_SETLK, B, 1, 5, 20, F_RDLCK), RENAME(A, N_FILE, top, N_OTHER), WRITE(B, 0, 9),
+	     EXCHANGE(A, N_OTHER, A, N_LINK), RENAME(top, N_NEW, top, N_REFS), LIST(A), UNLINK(A, N_LINK), RELEASE(B),
+	     FORGET(B), FORGET(D), FORGET(A), PAUSE, FUSE_INIT, ROOT, FUSE_KERNEL_VERSION, 0);
 }
 
 static void seed_interruptions(uint8_t kind, uint8_t calls, uint8_t top)
@@ -104,6 +113,8 @@ void write_seeds(void)
 		seed_interruptions(i % INTERRUPTIONS, i / INTERRUPTIONS * 2 + 1, LIVE);
 		seed_interruptions(i % INTERRUPTIONS, i / INTERRUPTIONS, VOLUME);
 	}
+	seed_damage(LIVE);
+	seed_damage(VOLUME);
 	seed_guard();
 	seed_host_changes(0);
 	seed_host_changes(NO_INOTIFY);
