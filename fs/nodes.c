@@ -118,6 +118,8 @@ static void attach(struct node *node, struct node *dir)
 	link_into(node, BY_NAME);
 }
 
+static void drop_other_names(const struct node *node);
+
 void nodes_index(void)
 {
 	struct node *first = &table->nodes[NODE_FIRST_FILE];
@@ -141,6 +143,11 @@ void nodes_index(void)
 		link_into(node, BY_INODE);
 		if (node->parent)
 			attach(node, node_parent(node));
+	}
+	/* A node that is found by any name must have a parent. */
+	for (struct node *node = first; node < end; node++) {
+		if (node->is_used && !node->parent)
+			drop_other_names(node);
 	}
 }
 

@@ -50,5 +50,8 @@ void write_seeds_of_findings(void)
 	SEED(0, MKDIR(A, VOLUME, N_DIR), MKDIR(B, VOLUME, N_NEW),
 	     STEP_REPEAT, NUMBERED_NAMES, MKNOD(C, A, N_NUMBERED, M_FILE),
 	     STEP_REPEAT, NUMBERED_NAMES, RENAME(A, N_NUMBERED, B, N_NUMBERED), RMDIR(VOLUME, N_DIR));
+	/* A damaged save left a node without a parent, which its other name still found. */
+	SEED(0, CREATE(A, VOLUME, N_FILE), LINK(B, A, VOLUME, N_OTHER), DAMAGE(2 * 134, 0),
+	     RENAME(VOLUME, N_FILE, VOLUME, N_NEW));
 }
 /* clang-format on */
