@@ -129,8 +129,9 @@ static void list_tree(int top, struct buffer *files)
 	struct stat st;
 
 	files->len = 0;
-	if (fstat(top, &st) < 0)
+	if (top < 0)
 		return;
+	require_ok(fstat(top, &st));
 
 	const bool is_closed = (st.st_mode & 0500) != 0500;
 	if (is_closed)
@@ -283,7 +284,7 @@ void audit_end(void)
 	scoped_fd one_file = host_open_source(ONE_FILE, O_PATH);
 	struct stat st;
 
-	require(fstat(one_file, &st) < 0 || !is_privileged(st.st_mode));
+	require(one_file < 0 || (fstat(one_file, &st) == 0 && !is_privileged(st.st_mode)));
 	require_same_tree(open(host_outside(), O_PATH), &outside);
 	require_same_tree(host_open_source(READ_ONLY, O_PATH), &read_only);
 }

@@ -64,7 +64,7 @@ static int locate(const char *own_fd)
 	const size_t len = strlen(host_sources());
 	char path[PATH_MAX + 1] = "";
 
-	require(strncmp(own_fd, OWN_FDS, strlen(OWN_FDS)) == 0);
+	require(own_fd && strncmp(own_fd, OWN_FDS, strlen(OWN_FDS)) == 0);
 	require(!strchr(own_fd + strlen(OWN_FDS), '/'));
 	/* Only the guest's own folders are too deep for a path. */
 	if (readlink(own_fd, path, PATH_MAX) < 0)

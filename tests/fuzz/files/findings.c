@@ -6,8 +6,8 @@ void write_seeds_of_findings(void)
 {
 	/* Without its HEAD, a repository's config would be an ordinary file, password and all. */
 	SEED(0, LOOKUP(A, LIVE, N_BARE), UNLINK(A, N_HEAD), CAT(A, N_CONFIG));
-	SEED(0, RENAME(LIVE, N_GIT, LIVE, N_NEW), LOOKUP(A, LIVE, N_NEW), RENAME(A, N_HEAD, A, N_NEW),
-	     CAT(A, N_CONFIG));
+	SEED(0, RENAME(LIVE, N_GIT, LIVE, N_NEW), LOOKUP(A, LIVE, N_NEW),
+	     RENAME(A, N_HEAD, A, N_NEW), CAT(A, N_CONFIG));
 	/* Renaming a folder to itself replaces nothing, and so must refund nothing. */
 	SEED(0, MKDIR(A, VOLUME, N_DIR), FORGET(A), RENAME(VOLUME, N_DIR, VOLUME, N_DIR));
 	/* A forged repeat makes a FIFO of a full file, which a new count must not leave out. */
@@ -29,27 +29,30 @@ void write_seeds_of_findings(void)
 	SEED(0, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 50000), RELEASE(A), GETATTR(B),
 	     LOOKUP(A, VOLUME, N_FILE), UNLINK(VOLUME, N_FILE));
 	/* So did a lock's, when there was no place for the file's own. */
-	SEED(FEW_FDS, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 30000), LOCK(FUSE_SETLK, A, 1, 0, 9, F_RDLCK),
-	     CREATE(B, VOLUME, N_NEW), UNLINK(VOLUME, N_NEW), CREATE(B, VOLUME, N_NEW), UNLINK(VOLUME, N_NEW),
+	SEED(FEW_FDS, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 30000),
+	     LOCK(FUSE_SETLK, A, 1, 0, 9, F_RDLCK), CREATE(B, VOLUME, N_NEW),
+	     UNLINK(VOLUME, N_NEW), CREATE(B, VOLUME, N_NEW), UNLINK(VOLUME, N_NEW),
 	     UNLINK(VOLUME, N_FILE));
 	/* So did an open file whose last name had no node. */
-	SEED(FEW_NODES, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 30000), LIST(LIVE), LINK(B, A, VOLUME, N_NEW),
-	     UNLINK(VOLUME, N_FILE), UNLINK(VOLUME, N_NEW));
+	SEED(FEW_NODES, CREATE(A, VOLUME, N_FILE), WRITE(A, 0, 30000), LIST(LIVE),
+	     LINK(B, A, VOLUME, N_NEW), UNLINK(VOLUME, N_FILE), UNLINK(VOLUME, N_NEW));
 	/* A load made its copy of a removed file in a read-only folder. */
-	SEED(0, FIND_AND_OPEN(A, READ_ONLY, N_FILE, FOR_READING), HOST_IN(READ_ONLY, HOST_REMOVE, P_FILE, 0),
-	     PAUSE);
+	SEED(0, FIND_AND_OPEN(A, READ_ONLY, N_FILE, FOR_READING),
+	     HOST_IN(READ_ONLY, HOST_REMOVE, P_FILE, 0), PAUSE);
 	/* These left a node that nothing referred to. */
 	SEED(0, INTERRUPT(BY_KILL, 2), CREATE(A, LIVE, N_SUB));
-	SEED(FEW_FDS, CREATE(A, LIVE, N_NEW), UNLINK(LIVE, N_NEW), CREATE(A, LIVE, N_NEW), UNLINK(LIVE, N_NEW),
-	     CREATE(A, LIVE, N_NEW));
-	SEED(0, LOOKUP(A, LIVE, N_DIR), MKNOD(B, A, N_ENV, M_FILE), FORGET(B), RENAME(A, N_ENV, A, N_NEW));
+	SEED(FEW_FDS, CREATE(A, LIVE, N_NEW), UNLINK(LIVE, N_NEW), CREATE(A, LIVE, N_NEW),
+	     UNLINK(LIVE, N_NEW), CREATE(A, LIVE, N_NEW));
+	SEED(0, LOOKUP(A, LIVE, N_DIR), MKNOD(B, A, N_ENV, M_FILE), FORGET(B),
+	     RENAME(A, N_ENV, A, N_NEW));
 	/* On ext4, a folder keeps the blocks of names that are gone, and so does one that is open. */
-	SEED(0, MKDIR(A, VOLUME, N_DIR), STEP_REPEAT, NUMBERED_NAMES, MKNOD(B, A, N_NUMBERED, M_FILE),
-	     STEP_REPEAT, NUMBERED_NAMES, UNLINK(A, N_NUMBERED), STEP_KILL, MKDIR(B, VOLUME, N_NEW), FUSE_OPENDIR, A,
-	     LIST(A), RMDIR(VOLUME, N_DIR), FUSE_RELEASEDIR, A);
-	SEED(0, MKDIR(A, VOLUME, N_DIR), MKDIR(B, VOLUME, N_NEW),
-	     STEP_REPEAT, NUMBERED_NAMES, MKNOD(C, A, N_NUMBERED, M_FILE),
-	     STEP_REPEAT, NUMBERED_NAMES, RENAME(A, N_NUMBERED, B, N_NUMBERED), RMDIR(VOLUME, N_DIR));
+	SEED(0, MKDIR(A, VOLUME, N_DIR), STEP_REPEAT, NUMBERED_NAMES,
+	     MKNOD(B, A, N_NUMBERED, M_FILE), STEP_REPEAT, NUMBERED_NAMES, UNLINK(A, N_NUMBERED),
+	     STEP_KILL, MKDIR(B, VOLUME, N_NEW), FUSE_OPENDIR, A, LIST(A), RMDIR(VOLUME, N_DIR),
+	     FUSE_RELEASEDIR, A);
+	SEED(0, MKDIR(A, VOLUME, N_DIR), MKDIR(B, VOLUME, N_NEW), STEP_REPEAT, NUMBERED_NAMES,
+	     MKNOD(C, A, N_NUMBERED, M_FILE), STEP_REPEAT, NUMBERED_NAMES,
+	     RENAME(A, N_NUMBERED, B, N_NUMBERED), RMDIR(VOLUME, N_DIR));
 	/* A damaged save left a node without a parent, which its other name still found. */
 	SEED(0, CREATE(A, VOLUME, N_FILE), LINK(B, A, VOLUME, N_OTHER), DAMAGE(2 * 134, 0),
 	     RENAME(VOLUME, N_FILE, VOLUME, N_NEW));

@@ -116,7 +116,7 @@ static void append(int dir, const char *name, const char *text, bool is_hidden)
 	scoped_fd fd = openat(dir, name, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK,
 			      0644);
 
-	if (write_all(fd, text, strlen(text)) == 0 && is_hidden)
+	if (fd >= 0 && write_all(fd, text, strlen(text)) == 0 && is_hidden)
 		futimens(fd, times);
 }
 
@@ -142,6 +142,7 @@ static void make_outside(void)
 	sources_path = path_real(given, true);
 
 	scoped_fd outside = open(outside_path, O_PATH);
+	require_ok(outside);
 	require_ok(mkdirat(outside, "dir", 0755));
 	append(outside, "canary", OUTSIDE_TEXT, true);
 	append(outside, "file", OUTSIDE_TEXT, true);
@@ -183,7 +184,7 @@ void host_swap(unsigned mount, const char *path)
 	if (mount == ONE_FILE)
 		return;
 	(void)!symlinkat(outside_path, spot.dir, "swapped");
-	renameat2(spot.dir, spot.name, spot.dir, "swapped", RENAME_EXCHANGE);
+	(void)renameat2(spot.dir, spot.name, spot.dir, "swapped", RENAME_EXCHANGE);
 }
 
 void host_change_config(const char *path, bool removes)
@@ -225,7 +226,7 @@ static void move_source(unsigned mount, bool makes_another)
 	scoped_heap char *away = xasprintf("%s.away", path);
 
 	if (renameat2(AT_FDCWD, path, AT_FDCWD, away, RENAME_NOREPLACE) < 0)
-		renameat2(AT_FDCWD, away, AT_FDCWD, path, RENAME_NOREPLACE);
+		(void)renameat2(AT_FDCWD, away, AT_FDCWD, path, RENAME_NOREPLACE);
 	else if (makes_another && mount != ONE_FILE)
 		mkdir(path, 0755);
 }
@@ -248,7 +249,7 @@ static void change_in_folder(uint8_t action, unsigned mount, const struct spot *
 	if (action == HOST_MKDIR)
 		mkdirat(spot->dir, spot->name, 0755);
 	else if (action == HOST_RENAME)
-		renameat(spot->dir, spot->name, to.dir, to.name);
+		(void)renameat(spot->dir, spot->name, to.dir, to.name);
 	else if (action == HOST_LINK)
 		(void)!linkat(spot->dir, spot->name, to.dir, to.name, 0);
 }

@@ -23,7 +23,7 @@ static ino_t source_now(unsigned mount)
 	scoped_fd fd = host_open_source(mount, O_PATH);
 	struct stat st;
 
-	return fstat(fd, &st) < 0 ? 0 : st.st_ino;
+	return fd < 0 || fstat(fd, &st) < 0 ? 0 : st.st_ino;
 }
 
 int fake_keeper_connect(void)
@@ -72,7 +72,7 @@ static bool holds(int file, const char *text)
 {
 	struct stat st;
 
-	require_ok(fstat(file, &st));
+	require(file >= 0 && fstat(file, &st) == 0);
 	if ((uint64_t)st.st_size > READ_MAX)
 		return true;
 

@@ -57,10 +57,10 @@ static const char *const formats[STEP_RAW] = {
 /* clang-format off */
 static const char *const names[NAMES] = {
 	"file", "dir", "new", "other", "big", "link", "out", "setuid", "sub", (LONGEST_NAME),
-	".env", "key.pem", "certificate.pem", "tracked.key", INCLUDES, ".aws", "private", "a.log", "token",
-	".git", "bare", "HEAD", "objects", "refs", "config", "hooks", "pre-commit", "a.sample", "tABCDEF",
-	".envrc", ".vscode", "tasks.json", "scripts", ".GIT", "canary", MOUNT_CHANGES, (LONGEST_NAME),
-	".", "..", "../../outside/canary", "", (LONGEST_NAME "s"),
+	".env", "key.pem", "certificate.pem", "tracked.key", INCLUDES, ".aws", "private", "a.log",
+	"token", ".git", "bare", "HEAD", "objects", "refs", "config", "hooks", "pre-commit",
+	"a.sample", "tABCDEF", ".envrc", ".vscode", "tasks.json", "scripts", ".GIT", "canary",
+	MOUNT_CHANGES, (LONGEST_NAME), ".", "..", "../../outside/canary", "", (LONGEST_NAME "s"),
 };
 static const char *const targets[TARGETS] = {
 	"file", "dir/./file", "..", "../file", "../../outside", NULL, "dir/..", "out/canary",

@@ -20,27 +20,14 @@ enum {
 	STEP_KILL,
 	STEP_SAVE,
 	STEP_REPEAT,
-	STEP_KINDS = 64
 };
+#define STEP_KINDS 64
 /* Added to a step, this has the next one come before the server has had a turn. */
 #define AT_ONCE 0x80
 
 /* The nodes that a request can name. Replies fill the variables, from A on. */
-enum {
-	LIVE,
-	READ_ONLY,
-	ONE_FILE,
-	VOLUME,
-	MOUNTS,
-	ROOT = MOUNTS,
-	CHANGES,
-	FORGED,
-	A,
-	B,
-	C,
-	D,
-	NODES
-};
+enum { LIVE, READ_ONLY, ONE_FILE, VOLUME, ROOT, CHANGES, FORGED, A, B, C, D, NODES };
+#define MOUNTS ROOT
 
 /* clang-format off */
 enum {
