@@ -45,7 +45,7 @@ void write_seeds_of_findings(void)
 	     UNLINK(LIVE, N_NEW), CREATE(A, LIVE, N_NEW));
 	SEED(0, LOOKUP(A, LIVE, N_DIR), MKNOD(B, A, N_ENV, M_FILE), FORGET(B),
 	     RENAME(A, N_ENV, A, N_NEW));
-	/* On ext4, a folder keeps the blocks of names that are gone, and so does one that is open. */
+	/* On ext4, a folder keeps the blocks of removed names until it is removed and closed. */
 	SEED(0, MKDIR(A, VOLUME, N_DIR), STEP_REPEAT, NUMBERED_NAMES,
 	     MKNOD(B, A, N_NUMBERED, M_FILE), STEP_REPEAT, NUMBERED_NAMES, UNLINK(A, N_NUMBERED),
 	     STEP_KILL, MKDIR(B, VOLUME, N_NEW), FUSE_OPENDIR, A, LIST(A), RMDIR(VOLUME, N_DIR),

@@ -137,8 +137,10 @@ void session_save(struct visitor *v)
 bool session_load(struct visitor *v)
 {
 	virtio_visit(v, driver.dev);
-	if (v->failed)
+	if (v->failed) {
+		driver_write(VIRTIO_MMIO_STATUS, 0); /* the monitor would end, and never run it */
 		return false;
+	}
 	driver_adopt_queues();
 	virtio_forked(driver.dev);
 	return true;
