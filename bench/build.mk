@@ -26,9 +26,12 @@ $(B)/bench/mounts/virtiofsd: bench/mounts/fetch-virtiofsd | needs-bench needs-em
 	$(call step,DEB)
 	$(Q)$< $@
 
+VMRUN_FIX := $(if $(filter x86_64,$(ARCH)),$(B)/bench/vmrun_fix.so)
+COUNTED_HOST := tools/kvm-host --counted $(VMRUN_FIX:%=--plugin %)
 BENCH_FILES := all guest $(B)/bench/wick-vmm $(B)/bench/bench $(B)/bench/image.ext4
 BENCH_FILES += $(B)/tests/built-in/images
 BENCH_FILES += $(if $(CROSS),,$(B)/bench/mounts/images/bench/disk $(B)/bench/mounts/virtiofsd)
+BENCH_FILES += $(VMRUN_FIX)
 comma := ,
 RESULTS := $(B)/bench/results
 run_timings = $(1) $(HOST_OPTIONS) --memory 8192 --timeout 14400 --rw $(RESULTS) -- \
@@ -43,37 +46,39 @@ ifneq ($(CLOCK),counted)
 endif
 ifneq ($(CLOCK),real)
 	$(Q)[ -z '$(CLOCK)' ] && $(B)/wick doctor | grep -q '^ok *KVM' || \
-		$(call run_timings,tools/kvm-host --counted,counted)
+		$(call run_timings,$(COUNTED_HOST),counted)
 endif
 ifeq ($(ROWS),)
 	$(Q)$(MAKE) --no-print-directory bench-workspace
 endif
 
 .PHONY: bench-workspace
-bench-workspace: all guest | needs-bench
-	$(Q)$(if $(filter counted,$(CLOCK)),tools/kvm-host --counted,tools/with-kvm) --memory 8192 --timeout 14400 -- \
+bench-workspace: all guest $(VMRUN_FIX) | needs-bench
+	$(Q)$(if $(filter counted,$(CLOCK)),$(COUNTED_HOST),tools/with-kvm) --memory 8192 --timeout 14400 -- \
 		env FILES=$(FILES) /usr/bin/python3 -B bench/workspace.py $(or $(CLOCK),real) $(SAMPLES)
 
-$(B)/bench/tracer.so: bench/profile/tracer.c bench/profile/marks.h | needs-build
+$(B)/bench/tracer.so: bench/profile/tracer.c bench/profile/marks.h
+$(B)/bench/vmrun_fix.so: bench/vmrun_fix.c
+$(B)/bench/tracer.so $(B)/bench/vmrun_fix.so: bench/qemu_plugin.h | needs-build
 	$(call step,CC)
-	$(Q)$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -shared -fPIC -o $@ $<
+	$(Q)$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -shared -fPIC -o $@ $(filter %.c,$^)
 
 # Where the instructions of one sample of each of ROWS went. TIMELINE=1 lists them in order.
 .PHONY: profile
 profile: SAMPLES := 1
 profile: $(BENCH_FILES) $(B)/bench/tracer.so | needs-test
 	$(Q)mkdir -p $(RESULTS)
-	$(Q)$(call run_timings,tools/kvm-host --counted --plugin $(B)/bench/tracer.so$(comma)folder=$(RESULTS),counted)
+	$(Q)$(call run_timings,$(COUNTED_HOST) --plugin $(B)/bench/tracer.so$(comma)folder=$(RESULTS),counted)
 	$(Q)/usr/bin/python3 -B bench/profile/report.py $(if $(TIMELINE),--timeline) $(B)
 
 $(B)/bench/jail: $(call objects,$(call sources,bench/jail)) $(BASE)
 	$(call link)
 
 .PHONY: bench-jail
-bench-jail: all $(B)/bench/jail
-	$(Q)tools/kvm-host --counted -- bench/jail/run
+bench-jail: all $(B)/bench/jail $(VMRUN_FIX)
+	$(Q)$(COUNTED_HOST) -- bench/jail/run
 
 .PHONY: bench-limiters
 bench-limiters: $(BENCH_FILES) | needs-test
-	$(Q)$(if $(filter real,$(CLOCK)),tools/with-kvm,tools/kvm-host --counted) -- \
+	$(Q)$(if $(filter real,$(CLOCK)),tools/with-kvm,$(COUNTED_HOST)) -- \
 		bench/run limiters $(or $(CLOCK),counted) '' $(FIRECRACKER)

@@ -9,6 +9,7 @@
 #include "fs/guard.h"
 #include "fs/quota.h"
 #include "fs/request.h"
+#include "fs/retries.h"
 #include "fs/volume_files.h"
 #include "proto/volume.h"
 
@@ -147,6 +148,9 @@ int handle_getattr(struct request *request)
 	changes_watch(node);
 
 	scoped_fd fd = descriptors_find(node, &st);
+	const int looked_up = fd == -ESTALE ? retries_borrow_file(node) : -1;
+	if (looked_up >= 0)
+		return host_stat(node_mount(node), looked_up, &st) ?: attributes_reply(node, looked_up, &st, request->out);
 	if (fd == -ESTALE && node->type != DT_REG && !node_is_top(node) && !node->parent)
 		return reply_removed(node, request->out);
 	return fd < 0 ? fd : attributes_reply(node, fd, &st, request->out);

@@ -105,3 +105,12 @@ void retries_clear(void)
 	for (struct retry *retry = retries; retry < retries + RETRIES_MAX; retry++)
 		drop(retry);
 }
+
+int retries_borrow_file(const struct node *node)
+{
+	for (struct retry *retry = retries; used_count && retry < retries + RETRIES_MAX; retry++) {
+		if (retry->is_used && retry->node_id == node_id(node) && retry->fd >= 0)
+			return retry->fd;
+	}
+	return -1;
+}

@@ -13,6 +13,8 @@ void retries_note_lookup(uint32_t thread, const struct node *node, int *fd);
 bool retries_take(uint32_t thread, const struct node *node, int *fd);
 /* For a file that the guest has removed, and whose space it can now use again. */
 void retries_drop_file(const struct stat *removed);
+/* The file as a second try has looked it up, for the checks that precede its open; or -1. */
+int retries_borrow_file(const struct node *node);
 /* For each poll. A try that never ends would keep a removed file on the disk. */
 void retries_age(void);
 void retries_clear(void);

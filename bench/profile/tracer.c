@@ -12,21 +12,10 @@
 #include <string.h>
 
 #include "bench/profile/marks.h"
+#include "bench/qemu_plugin.h"
 
-/* Version 4 of QEMU's plugin interface. Debian ships no header for it. */
-struct tb;
-struct insn;
-size_t qemu_plugin_tb_n_insns(const struct tb *tb);
-uint64_t qemu_plugin_tb_vaddr(const struct tb *tb);
-struct insn *qemu_plugin_tb_get_insn(const struct tb *tb, size_t index);
-size_t qemu_plugin_insn_data(const struct insn *insn, void *bytes, size_t len);
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*call)(uint64_t, struct tb *));
-void qemu_plugin_register_vcpu_tb_exec_cb(struct tb *tb, void (*call)(unsigned, void *), int flags,
-					  void *argument);
-int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv);
 const int qemu_plugin_version = 4;
 
-#define INSTRUCTION_MAX 15
 #define FAULT_INSTRUCTIONS_MAX 50000
 #define SPAN_INSTRUCTIONS_MAX 150000000
 
@@ -109,7 +98,7 @@ static void on_execute(unsigned cpu, void *argument)
 
 static void on_translate(uint64_t id, struct tb *tb)
 {
-	static const uint8_t vmrun[] = { 0x0f, 0x01, 0xd8 }, long_nop[] = { 0x0f, 0x1f, 0x80 };
+	static const uint8_t long_nop[] = { 0x0f, 0x1f, 0x80 };
 	struct block *block = calloc(1, sizeof(*block));
 
 	if (!block)
@@ -128,7 +117,7 @@ static void on_translate(uint64_t id, struct tb *tb)
 		if (memcmp(code, long_nop, sizeof(long_nop)) == 0 &&
 		    (operand == MARK_BEGIN || operand == MARK_END))
 			block->mark = operand;
-		block->enters_guest = memcmp(code, vmrun, sizeof(vmrun)) == 0;
+		block->enters_guest = is_vmrun(code);
 	}
 	qemu_plugin_register_vcpu_tb_exec_cb(tb, on_execute, 0, block);
 }

@@ -68,9 +68,9 @@ def test_a_file_with_a_secret_cannot_be_read(wick, tmp_path):
 
 
 def test_what_the_host_would_run_or_follow_is_refused_and_explained(wick, tmp_path):
-    host = {".envrc": "mine", ".git/HEAD": "ref: refs/heads/main\n", ".git/hooks/": ""}
+    host = {".bashrc": "mine", ".git/HEAD": "ref: refs/heads/main\n", ".git/hooks/": ""}
     host |= {".git/modules/one/HEAD": "", ".git/modules/one/config": ""}
-    plant(tmp_path, {**host, "sub/.envrc": "-> ../env.sh", "env.sh": "", ".vscode/a": ""})
+    plant(tmp_path, {**host, "sub/.bashrc": "-> ../env.sh", "env.sh": "", ".vscode/a": ""})
     box = wick.create("-v", f"{tmp_path}:/m")
     box.sh(
         """cd /m; mkdir -p tool a/b/c bare/hooks stopped/sequencer
@@ -80,10 +80,10 @@ def test_what_the_host_would_run_or_follow_is_refused_and_explained(wick, tmp_pa
     before = survey(tmp_path)
     autorun, git, link = "would run it unasked", "Git would run it", "leads out of the folder"
     attempts = {
-        "echo x >>.envrc": autorun,
-        "rm .envrc": autorun,
-        "chmod +x .envrc": autorun,
-        "ln .envrc other": autorun,
+        "echo x >>.bashrc": autorun,
+        "rm .bashrc": autorun,
+        "chmod +x .bashrc": autorun,
+        "ln .bashrc other": autorun,
         "mv plain .mcp.json": autorun,
         "touch .vscode/tasks.json": autorun,
         "mv tool a/.vscode": autorun,
@@ -108,7 +108,7 @@ def test_what_the_host_would_run_or_follow_is_refused_and_explained(wick, tmp_pa
         done = wick("exec", box.id, "sh", "-c", f"cd /m; {attempt}")
         told = [line for line in done.stderr.decode().split("\n") if line.startswith("wick: ")]
         assert done.returncode and reason in told[0] and str(tmp_path) in told[0], (attempt, done)
-    assert survey(tmp_path) == before and mode(tmp_path / ".envrc") == 0o644
+    assert survey(tmp_path) == before and mode(tmp_path / ".bashrc") == 0o644
 
 
 def test_the_server_is_jailed_with_only_its_folders(wick, tmp_path):

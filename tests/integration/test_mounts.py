@@ -151,7 +151,7 @@ def test_attributes_and_open_files_follow_without_an_open(wick, tmp_path):
         (tmp_path / "gone").unlink()
         (tmp_path / "dir").rename(tmp_path / "moved")
         (tmp_path / "log").write_text("more\n")
-        script = "stat -c '%s %a' /m/file; test -e /m/gone || pwd -P"
+        script = "stat -c '%s %a' /m/file; test -e /m/gone || readlink /proc/$$/cwd"
         wait_for(lambda: sh(script) == "5 600\n/m/moved/deep", "the new attributes")
         wait_for(lambda: sh("cat <&3") == "more", "the log's new line")
         assert sh("cat inner") == "kept"
@@ -307,7 +307,7 @@ def test_a_volume_holds_its_size_against_two_writers_and_every_trick(wick):
         for output in pool.map(lambda box: box.sh(fill), (one, two)):
             assert "No space left" in output
     assert 2**20 < sum(path.stat().st_size for path in files.iterdir()) <= used() <= 2**21
-    tricks = ["truncate -s 3M /v/sparse", "fallocate -l 3M /v/big", "mkdir $(seq -f /v/%g 600)"]
+    tricks = ["truncate -s 3M /v/sparse", "fallocate -l 3M /v/big", "mkdir $(seq 600 | sed s,^,/v/,)"]
     for trick in tricks:
         done = wick("exec", one.id, "sh", "-c", f"rm -rf /v/*; {trick}")
         assert done.returncode and b"the volume small: it is full" in done.stderr, done
