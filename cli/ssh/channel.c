@@ -55,7 +55,7 @@ static struct client_channel *channel_new(ssh_message request, struct sandbox *s
 	struct client_channel *channel = xzalloc(sizeof(*channel));
 
 	*channel = (struct client_channel){
-		.command = { .sandbox = sandbox, .user = user, GUEST_COMMAND_FDS },
+		.command = guest_command_make(sandbox, user),
 		.opening = request,
 		.callbacks = { .size = sizeof(channel->callbacks),
 			       .userdata = channel,

@@ -16,6 +16,18 @@
 #define RSYNC "rsync"
 #define RSYNC_SERVER RSYNC " --server "
 
+struct guest_command guest_command_make(struct sandbox *sandbox, const char *user)
+{
+	return (struct guest_command){ .sandbox = sandbox,
+				       .user = user,
+				       .stdio = -1,
+				       .errors = -1,
+				       .signals = -1,
+				       .thread_stdio = -1,
+				       .thread_errors = -1,
+				       .thread_signals = -1 };
+}
+
 static bool is_action(const struct guest_command *command, const char *action)
 {
 	return strcmp(command->action, action) == 0;

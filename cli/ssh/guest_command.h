@@ -9,9 +9,9 @@
 #include "sandbox/sandbox.h"
 
 struct guest_command {
-	/* The owner sets these before the start. */
 	struct sandbox *sandbox;
-	const char *user;  /* or NULL */
+	const char *user; /* or NULL */
+	/* The owner may set these before the start. */
 	struct buffer env; /* an array of allocated NAME=VALUE */
 	bool wants_terminal;
 	struct agent_window window;
@@ -26,10 +26,7 @@ struct guest_command {
 	int exit_status;
 };
 
-#define GUEST_COMMAND_FDS                                                                  \
-	.stdio = -1, .errors = -1, .signals = -1, .thread_stdio = -1, .thread_errors = -1, \
-	.thread_signals = -1
-
+struct guest_command guest_command_make(struct sandbox *sandbox, const char *user);
 /* @action is one of proto/ssh_helper.h's. An argument that it does not take is NULL. */
 must_check int guest_command_start(struct guest_command *command, const char *action,
 				   const char *first, const char *second, struct err *e);
