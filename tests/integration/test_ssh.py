@@ -148,7 +148,8 @@ def test_a_terminal_its_size_and_its_hang_up(ssh, sandbox):
 
     def expect(text):
         while text not in seen:
-            assert (piece := client.stdout.read(999)), seen
+            piece = client.stdout.read(999)
+            assert piece, seen
             seen.extend(piece)
 
     resize(30, 100)
