@@ -27,10 +27,11 @@ uint64_t qemu_plugin_tb_vaddr(const struct tb *tb);
 struct insn *qemu_plugin_tb_get_insn(const struct tb *tb, size_t index);
 size_t qemu_plugin_insn_data(const struct insn *insn, void *bytes, size_t len);
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*call)(uint64_t, struct tb *));
-void qemu_plugin_register_vcpu_tb_exec_cb(struct tb *tb, execute_fn *call, int flags, void *argument);
+void qemu_plugin_register_vcpu_tb_exec_cb(struct tb *tb, execute_fn *call, int flags,
+					  void *argument);
 void qemu_plugin_register_vcpu_tb_exec_cond_cb(struct tb *tb, execute_fn *call, int flags,
-					       int condition, struct counter counter, uint64_t value,
-					       void *argument);
+					       int condition, struct counter counter,
+					       uint64_t value, void *argument);
 void qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(struct insn *insn, int operation,
 							 struct counter counter, uint64_t value);
 struct scoreboard *qemu_plugin_scoreboard_new(size_t size);

@@ -149,8 +149,13 @@ int handle_getattr(struct request *request)
 
 	scoped_fd fd = descriptors_find(node, &st);
 	const int looked_up = fd == -ESTALE ? retries_borrow_file(node) : -1;
-	if (looked_up >= 0)
-		return host_stat(node_mount(node), looked_up, &st) ?: attributes_reply(node, looked_up, &st, request->out);
+	if (looked_up >= 0) {
+		const int result = host_stat(node_mount(node), looked_up, &st);
+
+		if (result < 0)
+			return result;
+		return attributes_reply(node, looked_up, &st, request->out);
+	}
 	if (fd == -ESTALE && node->type != DT_REG && !node_is_top(node) && !node->parent)
 		return reply_removed(node, request->out);
 	return fd < 0 ? fd : attributes_reply(node, fd, &st, request->out);
@@ -175,11 +180,14 @@ void attributes_drop_privileges(const struct node *node, int fd)
 static int set_size(struct node *node, uint64_t size)
 {
 	struct resize resize = { .node = node, .fd = descriptors_get(node, true) };
-	int result = resize.fd;
 
 	if (size > INT64_MAX)
 		return -EFBIG;
-	if (result < 0 || (result = quota_begin_resize(&resize, size, false)) < 0)
+	if (resize.fd < 0)
+		return resize.fd;
+
+	int result = quota_begin_resize(&resize, size, false);
+	if (result < 0)
 		return result;
 	result = checked(ftruncate(resize.fd, (off_t)size));
 	quota_end_resize(&resize);

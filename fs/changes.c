@@ -1,6 +1,7 @@
 #include "fs/changes.h"
 
 #include <linux/magic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/statfs.h>
 
@@ -129,7 +130,7 @@ void changes_expect(const struct node *dir, const char *name, uint32_t mask)
 		expected = &changes.expected[changes.expected_count++];
 		expected->dir = dir;
 		expected->mask = mask;
-		strcpy(expected->name, name);
+		(void)snprintf(expected->name, sizeof(expected->name), "%s", name);
 	}
 }
 
@@ -339,7 +340,7 @@ static void on_poll(struct watch *watch, uint32_t events)
 	bool goes_on = false;
 	size_t cursor = 0;
 
-	timer_expired(watch);
+	(void)timer_expired(watch);
 	changes_collect();
 	for (size_t i = 0; i < server.mount_count; i++)
 		source_verify(&server.mounts[i]);

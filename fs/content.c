@@ -73,6 +73,16 @@ static int append(const struct request *request, int fd)
 	return written < 0 ? written : (int)done + written;
 }
 
+/* Opens the file for writing, as resize->fd. After a success, call quota_end_resize(). */
+static int begin_write(const struct request *request, struct resize *resize, uint64_t end,
+		       bool appends)
+{
+	resize->fd = open_file_of(request, true);
+	if (resize->fd < 0)
+		return resize->fd;
+	return quota_begin_resize(resize, end, appends);
+}
+
 int handle_write(struct request *request)
 {
 	const struct fuse_write_in *in = &request->in.write;
@@ -82,14 +92,17 @@ int handle_write(struct request *request)
 
 	if (in->size > request->data_len || !range_fits(in->offset, in->size, INT64_MAX))
 		return -EINVAL;
-	if (result < 0 || (result = resize.fd = open_file_of(request, true)) < 0 ||
-	    (result = quota_begin_resize(&resize, (appends ? 0 : in->offset) + in->size, appends)) <
-		    0)
+	if (result < 0)
+		return result;
+	result = begin_write(request, &resize, (appends ? 0 : in->offset) + in->size, appends);
+	if (result < 0)
 		return result;
 	if (in->write_flags & FUSE_WRITE_KILL_SUIDGID)
 		attributes_drop_privileges(request->node, resize.fd);
-	result = appends ? append(request, resize.fd) :
-			   checked(pwrite(resize.fd, request->data, in->size, (off_t)in->offset));
+	if (appends)
+		result = append(request, resize.fd);
+	else
+		result = checked(pwrite(resize.fd, request->data, in->size, (off_t)in->offset));
 	quota_end_resize(&resize);
 	attributes_note_own_change(request->node, resize.fd);
 	if (result < 0)
@@ -110,14 +123,18 @@ int handle_fallocate(struct request *request)
 		return -EOPNOTSUPP;
 	if (!range_fits(in->offset, len, INT64_MAX))
 		return -EFBIG;
-	if (result < 0 || (result = resize.fd = open_file_of(request, true)) < 0 ||
-	    (result = quota_begin_resize(&resize, keeps_size ? 0 : in->offset + len, false)) < 0)
+	if (result < 0)
+		return result;
+	result = begin_write(request, &resize, keeps_size ? 0 : in->offset + len, false);
+	if (result < 0)
 		return result;
 	/* A volume counts sizes, and so must not hold space beyond a file's end. */
 	if (keeps_size && node_mount(request->node)->is_volume)
 		len = min_u64(len, resize.before - min_u64(resize.before, in->offset));
-	result = len ? checked(fallocate(resize.fd, (int)in->mode, (off_t)in->offset, (off_t)len)) :
-		       0;
+	result = 0;
+	if (len)
+		result =
+			checked(fallocate(resize.fd, (int)in->mode, (off_t)in->offset, (off_t)len));
 	quota_end_resize(&resize);
 	attributes_note_own_change(request->node, resize.fd);
 	return result;
@@ -144,8 +161,9 @@ int handle_fsync(struct request *request)
 
 	if (fd < 0)
 		return fd;
-	return checked(request->in.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC ? fdatasync(fd) :
-									      fsync(fd));
+	if (request->in.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC)
+		return checked(fdatasync(fd));
+	return checked(fsync(fd));
 }
 
 int handle_syncfs(struct request *request)

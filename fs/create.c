@@ -39,13 +39,13 @@ static int make_on_host(const struct place *place, struct creation *creation)
 	if (creation->linked >= 0)
 		return checked(linkat(AT_FDCWD, own_fd_path(creation->linked), place->dir_fd,
 				      place->name, AT_SYMLINK_FOLLOW));
-	if (S_ISLNK(mode)) {
-		scoped_heap char *text = is_volume ?
-						 volume_link_text(creation->target, &creation->st) :
-						 xstrdup(creation->target);
+	if (S_ISLNK(mode) && is_volume) {
+		scoped_heap char *text = volume_link_text(creation->target, &creation->st);
 
 		return checked(symlinkat(text, place->dir_fd, place->name));
 	}
+	if (S_ISLNK(mode))
+		return checked(symlinkat(creation->target, place->dir_fd, place->name));
 	if (S_ISDIR(mode))
 		return checked(mkdirat(place->dir_fd, place->name, access));
 	if (!S_ISREG(mode) && !is_volume)
@@ -100,7 +100,10 @@ static int reply_made(struct request *request, const struct place *place,
 	const int fd = is_open ? creation->opened : found;
 	int result = is_open ? checked(fstat(fd, &st)) : found;
 
-	if (result < 0 || (result = store_attributes(place, creation, fd, &st)) < 0)
+	if (result < 0)
+		return result;
+	result = store_attributes(place, creation, fd, &st);
+	if (result < 0)
 		return result;
 	/* A guest can make a request look like a repeat, and so must get nothing more by one. */
 	if (!is_open && request->is_repeat && guard_hides(place->dir, place->path, fd, &st, false))
@@ -124,12 +127,18 @@ static int create(struct request *request, struct creation *creation)
 
 	creation->st.st_uid = request->header.uid;
 	creation->st.st_gid = request->header.gid;
-	if (result < 0 || (result = place_open(&place, request->node, request->name)) < 0)
+	if (result < 0)
+		return result;
+	result = place_open(&place, request->node, request->name);
+	if (result < 0)
 		return result;
 	if (node_mount(place.dir)->is_volume)
 		inherit_group(&place, &creation->st);
 	result = guard_check_creation(&place, creation->st.st_mode, creation->target);
-	if (result < 0 || (result = make(&place, creation)) < 0)
+	if (result < 0)
+		return result;
+	result = make(&place, creation);
+	if (result < 0)
 		return result;
 	return reply_made(request, &place, creation);
 }
@@ -202,16 +211,20 @@ int handle_create(struct request *request)
 	int result = create(request, &creation);
 
 	/* The host has made it since the guest looked. After this error, the guest looks again. */
-	if (result == -EEXIST && !(in->flags & O_EXCL))
-		return guard_check_existing(request->node, request->name) ?: -ESTALE;
+	if (result == -EEXIST && !(in->flags & O_EXCL)) {
+		result = guard_check_existing(request->node, request->name);
+		return result < 0 ? result : -ESTALE;
+	}
 	if (result < 0) {
 		fd_drop(&creation.opened);
 		return result;
 	}
 
 	struct node *node = node_by_id(entry->nodeid);
-	result = creation.opened < 0 ? descriptors_get(node, true) :
-				       descriptors_put(node, creation.opened, true);
+	if (creation.opened < 0)
+		result = descriptors_get(node, true);
+	else
+		result = descriptors_put(node, creation.opened, true);
 	if (result < 0) {
 		node->lookups--;
 		node_release(node);

@@ -262,9 +262,8 @@ static enum withhold_reason classify_new(const struct view *view, const char *pa
 					 const char *target)
 {
 	const bool is_link = S_ISLNK(mode) && !(target && is_probe_of_init(view, path, target));
-	const enum archive_type type = S_ISDIR(mode) ? ARCHIVE_DIR :
-				       is_link	     ? ARCHIVE_SYMLINK :
-						       ARCHIVE_FILE;
+	const enum archive_type unless_link = S_ISDIR(mode) ? ARCHIVE_DIR : ARCHIVE_FILE;
+	const enum archive_type type = is_link ? ARCHIVE_SYMLINK : unless_link;
 	const enum withhold_reason reason = classify(view, path, type, S_ISDIR(mode));
 
 	if (!reason && is_link && !(target && is_harmless_link(view, path, target)))
@@ -278,10 +277,11 @@ static int explain(const char *action, const struct mount *mount, const char *pa
 	if (!reason)
 		return 0;
 
-	scoped_heap char *why = xasprintf("%s; %s", guard_explain(reason),
-					  reason == WITHHELD_LINK ?
-						  "use a relative link within it, or a volume" :
-						  "make that change on the host");
+	const char *advice = "make that change on the host";
+	if (reason == WITHHELD_LINK)
+		advice = "use a relative link within it, or a volume";
+
+	scoped_heap char *why = xasprintf("%s; %s", guard_explain(reason), advice);
 	return refuse(EPERM, action, mount, path, why);
 }
 
@@ -307,11 +307,15 @@ static int check_node(const char *action, struct node *node, const struct stat *
 	/* A file without a name here may have one elsewhere. */
 	if (!path)
 		return node->may_write || !st->st_nlink ? 0 : -EPERM;
-	return check_path(action, mount, path) ?:
-						 explain(action, mount, path,
-							 classify(&(struct view){ .mount = mount }, path,
-					  node->type == DT_DIR ? ARCHIVE_DIR : ARCHIVE_FILE,
-								  node->type == DT_DIR));
+
+	const int result = check_path(action, mount, path);
+	if (result < 0)
+		return result;
+
+	const struct view view = { .mount = mount };
+	const bool is_dir = node->type == DT_DIR;
+	const enum archive_type type = is_dir ? ARCHIVE_DIR : ARCHIVE_FILE;
+	return explain(action, mount, path, classify(&view, path, type, is_dir));
 }
 
 int guard_check_write(struct node *node, const struct stat *st)
@@ -353,9 +357,15 @@ int guard_check_creation(const struct place *place, mode_t mode, const char *tar
 	if (S_ISCHR(mode) || S_ISBLK(mode))
 		return refuse(EPERM, "create", mount, place->path,
 			      "a live folder takes no devices; use a volume");
-	return check_path("create", mount, place->path) ?:
-		       explain("create", mount, place->path, classify_new(&view, place->path, mode, target)) ?:
-		       check_new_repository(mount, place->path, mode);
+
+	int result = check_path("create", mount, place->path);
+	if (result < 0)
+		return result;
+	result = explain("create", mount, place->path,
+			 classify_new(&view, place->path, mode, target));
+	if (result < 0)
+		return result;
+	return check_new_repository(mount, place->path, mode);
 }
 
 /* The new name could be written, and would outlast the host's removal of the old one. */
@@ -365,7 +375,11 @@ int guard_check_hard_link(struct node *node, int fd, const struct stat *st)
 
 	if (!mount->is_volume && (st->st_mode & (S_ISUID | S_ISGID)))
 		return refuse(EPERM, "link to", mount, node->name, "it is set-uid or set-gid");
-	return guard_check_read(node, fd, st) ?: check_node("link to", node, st);
+
+	const int result = guard_check_read(node, fd, st);
+	if (result < 0)
+		return result;
+	return check_node("link to", node, st);
 }
 
 /* Without its HEAD, a Git folder of another name would no longer be known as one. */
@@ -386,9 +400,12 @@ int guard_check_replacement(const struct place *place, const struct stat *st)
 
 	if (mount->is_volume)
 		return 0;
-	return check_path("remove", mount, place->path) ?:
-							  explain("remove", mount, place->path,
-								  classify(&view, place->path, 0, S_ISDIR(st->st_mode)));
+
+	const int result = check_path("remove", mount, place->path);
+	if (result < 0)
+		return result;
+	return explain("remove", mount, place->path,
+		       classify(&view, place->path, 0, S_ISDIR(st->st_mode)));
 }
 
 int guard_check_removal(const struct place *place, const struct stat *st)
@@ -430,8 +447,12 @@ static enum withhold_reason classify_moved(const struct view *after, const char 
 		return will ?: was;
 	if (was)
 		return is_listed(mount, to, is_dir) ? WITHHELD_GIT : WITHHELD_NONE;
-	return classify(&(struct view){ .mount = mount }, path, type, is_dir) ?:
-		       classify(after, to, type, is_dir);
+
+	const enum withhold_reason reason = classify(&(struct view){ .mount = mount }, path, type,
+						     is_dir);
+	if (reason)
+		return reason;
+	return classify(after, to, type, is_dir);
 }
 
 /* An absolute link means the same anywhere. */
@@ -447,9 +468,13 @@ static int check_moved(void *context, const char *path, int fd, const struct sta
 		reason = WITHHELD_GIT;
 	if (!reason && target && *target != '/' && !is_harmless_link(after, to, target))
 		reason = WITHHELD_LINK;
-	return explain("move", mount, path, reason)			 ?:
-		       guard_check_stays_hidden(mount, path, to, fd, st) ?:
-		       check_new_repository(mount, to, st->st_mode);
+	if (reason)
+		return explain("move", mount, path, reason);
+
+	const int result = guard_check_stays_hidden(mount, path, to, fd, st);
+	if (result < 0)
+		return result;
+	return check_new_repository(mount, to, st->st_mode);
 }
 
 static enum withhold_reason classify_moved_dir(const struct view *after)
@@ -472,26 +497,35 @@ int guard_check_rename(const struct place *from, int fd, const struct stat *st,
 		return 0;
 
 	scoped_heap char *target = S_ISLNK(st->st_mode) ? host_read_link(mount, fd) : NULL;
-	int result = guard_check_removal(from, st) ?: check_path("create", mount, to->path);
-	if (result == 0)
-		result = explain("create", mount, to->path,
-				 classify_new(&after, to->path, st->st_mode, target));
-	if (result < 0 || !S_ISDIR(st->st_mode))
-		return result ?: guard_check_stays_hidden(mount, from->path, to->path, fd, st);
-	return explain("move", mount, from->path, classify_moved_dir(&after)) ?:
-		       host_walk(mount, from->path, check_moved, (void *)&after);
+	int result = guard_check_removal(from, st);
+	if (result < 0)
+		return result;
+	result = check_path("create", mount, to->path);
+	if (result < 0)
+		return result;
+	result = explain("create", mount, to->path,
+			 classify_new(&after, to->path, st->st_mode, target));
+	if (result < 0)
+		return result;
+	if (!S_ISDIR(st->st_mode))
+		return guard_check_stays_hidden(mount, from->path, to->path, fd, st);
+	result = explain("move", mount, from->path, classify_moved_dir(&after));
+	if (result < 0)
+		return result;
+	return host_walk(mount, from->path, check_moved, (void *)&after);
 }
 
 int guard_change_config(const struct place *place, int content)
 {
 	const struct mount *mount = node_mount(place->dir);
-	const int result = check_path("write", mount, place->path);
+	const struct view view = { .mount = mount };
+	int result = check_path("write", mount, place->path);
 	scoped_heap char *dir = path_parent(place->path);
 
 	if (result < 0)
 		return result;
-	return explain("write", mount, place->path, classify(&(struct view){ .mount = mount }, dir, ARCHIVE_DIR, true)) ?:
-		       (keeper_ask(FS_ASK_CONFIG_CHANGE, mount, place->path, content, NULL) ?
-				0 :
-				-EPERM);
+	result = explain("write", mount, place->path, classify(&view, dir, ARCHIVE_DIR, true));
+	if (result < 0)
+		return result;
+	return keeper_ask(FS_ASK_CONFIG_CHANGE, mount, place->path, content, NULL) ? 0 : -EPERM;
 }

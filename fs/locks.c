@@ -57,22 +57,29 @@ void locks_adopt(size_t index, int fd)
 
 static struct flock flock_of(struct lock_range range)
 {
+	const uint64_t len = range.end == INT64_MAX ? 0 : range.end - range.start + 1;
+
 	return (struct flock){ .l_type = (short)range.type,
 			       .l_start = (off_t)range.start,
-			       .l_len = range.end == INT64_MAX ?
-						0 :
-						(off_t)(range.end - range.start + 1) };
+			       .l_len = (off_t)len };
+}
+
+static int flock_operation(struct lock_range range)
+{
+	if (range.type == F_UNLCK)
+		return LOCK_UN;
+	return range.type == F_WRLCK ? LOCK_EX : LOCK_SH;
 }
 
 static int lock_on_host(const struct lock_holder *holder, struct lock_range range)
 {
 	const struct flock lock = flock_of(range);
-	const int operation = range.type == F_UNLCK ? LOCK_UN :
-			      range.type == F_WRLCK ? LOCK_EX :
-						      LOCK_SH;
-	const int result = holder->is_flock ? flock(*fd_of(holder), operation | LOCK_NB) :
-					      fcntl(*fd_of(holder), F_OFD_SETLK, &lock);
+	int result;
 
+	if (holder->is_flock)
+		result = flock(*fd_of(holder), flock_operation(range) | LOCK_NB);
+	else
+		result = fcntl(*fd_of(holder), F_OFD_SETLK, &lock);
 	return result < 0 && errno == EACCES ? -EAGAIN : checked(result);
 }
 
@@ -191,8 +198,11 @@ static int set_lock(struct node *node, const struct fuse_lk_in *in)
 
 	if (!holder && change.type == F_UNLCK)
 		return 0;
-	if (!holder && (result = add_holder(node, in, &holder)) < 0)
-		return result;
+	if (!holder) {
+		result = add_holder(node, in, &holder);
+		if (result < 0)
+			return result;
+	}
 	if (holder->is_lost && change.type != F_UNLCK)
 		return -EIO;
 
@@ -200,8 +210,11 @@ static int set_lock(struct node *node, const struct fuse_lk_in *in)
 	if (count > LOCK_RANGES_MAX)
 		return -ENOLCK;
 	result = holder->is_lost ? 0 : lock_on_host(holder, change);
-	if (result == -EBADF && node->may_write && (result = reopen_for_writing(holder, node)) == 0)
-		result = lock_on_host(holder, change);
+	if (result == -EBADF && node->may_write) {
+		result = reopen_for_writing(holder, node);
+		if (result == 0)
+			result = lock_on_host(holder, change);
+	}
 	if (result == 0) {
 		memcpy(holder->ranges, ranges, count * sizeof(*ranges));
 		holder->range_count = count;
@@ -270,7 +283,7 @@ void locks_wake(void)
 
 static void on_retry(struct watch *watch, uint32_t events)
 {
-	timer_expired(watch);
+	(void)timer_expired(watch);
 	retry_ns = min_u64(2 * retry_ns, RETRY_MAX_NS);
 	locks_wake();
 }

@@ -275,7 +275,7 @@ char *node_path(const struct node *node)
 
 	char *path = xrealloc(NULL, size), *end = path + size - 1;
 	*end = '\0';
-	for (const struct node *at = node; !node_is_top(at); at = node_parent(at)) {
+	for (const struct node *at = node; at && !node_is_top(at); at = node_parent(at)) {
 		const size_t len = strlen(at->name);
 
 		end = memcpy(end - len, at->name, len);
@@ -296,6 +296,14 @@ bool nodes_are_scarce(void)
 	return used_count > (server.nodes_max - NODE_FIRST_FILE) / 8 * 7;
 }
 
+static void set_name(struct node *node, const char *name)
+{
+	const size_t len = strnlen(name, NAME_MAX);
+
+	memcpy(node->name, name, len);
+	node->name[len] = '\0';
+}
+
 /* A killed server leaves a node either whole or unused. */
 static struct node *add(const struct node *content, struct node *dir, const char *name)
 {
@@ -310,7 +318,7 @@ static struct node *add(const struct node *content, struct node *dir, const char
 	*node = *content;
 	node->generation = ++table->header.serial;
 	node->mount = dir->mount;
-	strcpy(node->name, name);
+	set_name(node, name);
 	attach(node, dir);
 	link_into(node, BY_INODE);
 	__atomic_store_n(&node->is_used, true, __ATOMIC_RELEASE);
@@ -396,7 +404,7 @@ void node_rename(struct node *node, struct node *dir, const char *name)
 	/* It keeps a parent throughout, in case the server is killed. */
 	unlink_from(node, BY_NAME);
 	old_dir->extras.children--;
-	strcpy(node->name, name);
+	set_name(node, name);
 	attach(node, dir);
 	node_release(old_dir);
 }

@@ -15,11 +15,11 @@
 #define QUEUE_SIZE MiB
 
 enum {
-	NODE_NONE,
+	NODE_NONE = 0,
 	NODE_ROOT = FUSE_ROOT_ID,
-	NODE_CHANGES,
-	NODE_REMOVED, /* stands in for a file that is gone, while its removal is replayed */
-	NODE_FIRST_MOUNT,
+	NODE_CHANGES = 2,
+	NODE_REMOVED = 3, /* stands in for a file that is gone, while its removal is replayed */
+	NODE_FIRST_MOUNT = 4,
 	NODE_FIRST_FILE = NODE_FIRST_MOUNT + FS_MOUNTS_MAX,
 };
 

@@ -37,7 +37,10 @@ static int truncate_on_open(struct request *request, int fd)
 	struct resize resize = { .node = request->node, .fd = fd };
 	int result = request_begin_change(request);
 
-	if (result < 0 || (result = quota_begin_resize(&resize, 0, false)) < 0)
+	if (result < 0)
+		return result;
+	result = quota_begin_resize(&resize, 0, false);
+	if (result < 0)
 		return result;
 	result = checked(ftruncate(fd, 0));
 	quota_end_resize(&resize);
@@ -61,7 +64,11 @@ static int find_unnamed(struct node *node, int *looked_up, struct stat *st)
 {
 	if (*looked_up < 0)
 		return descriptors_peek(node) < 0 ? -ESTALE : descriptors_find(node, st);
-	return host_stat(node_mount(node), *looked_up, st) ?: fd_take(looked_up);
+
+	const int result = host_stat(node_mount(node), *looked_up, st);
+	if (result < 0)
+		return result;
+	return fd_take(looked_up);
 }
 
 int handle_open(struct request *request)

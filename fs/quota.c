@@ -69,8 +69,9 @@ uint64_t quota_content_cost(const struct stat *st)
 	/* A folder's name pays for the block that it begins with. */
 	const uint64_t free_part = S_ISDIR(st->st_mode) ? max_u64(st->st_blksize, VOLUME_BLOCK) : 0;
 
-	return S_ISLNK(st->st_mode) ? 0 :
-				      volume_cost(st->st_size - min_u64(st->st_size, free_part));
+	if (S_ISLNK(st->st_mode))
+		return 0;
+	return volume_cost(st->st_size - min_u64(st->st_size, free_part));
 }
 
 /* A file with several names is shared among them. */
@@ -97,9 +98,9 @@ static void join(const struct mount *mount)
 	if (is_alone && (usage->writers || usage->boot_id != server.boot_id)) {
 		uint64_t sum = dir_cost(mount->fd);
 
-		usage->used = host_walk(mount, ".", add_cost, &sum) < 0 ?
-				      max_u64(sum, usage->used) :
-				      sum;
+		if (host_walk(mount, ".", add_cost, &sum) < 0)
+			sum = max_u64(sum, usage->used);
+		usage->used = sum;
 		usage->writers = 0;
 		usage->boot_id = server.boot_id;
 	}

@@ -87,29 +87,37 @@ static void note_removed(const struct entry *entry)
 	quota_refund(mount, VOLUME_BLOCK + (frees_content ? quota_content_cost(&entry->st) : 0));
 }
 
+static int remove_on_host(const struct entry *entry, bool is_dir)
+{
+	const struct place *place = &entry->place;
+	scoped_dir_change change = quota_begin_dir_change(node_mount(place->dir), place->dir_fd);
+	int result = keep_if_open(entry);
+
+	if (result < 0)
+		return result;
+	changes_expect(place->dir, place->name, IN_DELETE);
+	if (!is_dir && guard_is_config(place))
+		return guard_change_config(place, -1);
+	result = guard_check_removal(place, &entry->st);
+	if (result < 0)
+		return result;
+	return checked(unlinkat(place->dir_fd, place->name, is_dir ? AT_REMOVEDIR : 0));
+}
+
 int handle_remove(struct request *request)
 {
 	const bool is_dir = request->header.opcode == FUSE_RMDIR;
 	scoped_entry entry = ENTRY_INIT;
 	int result = request_begin_change(request);
 
-	if (result < 0 || (result = entry_open(&entry, request->node, request->name)) < 0)
+	if (result < 0)
+		return result;
+	result = entry_open(&entry, request->node, request->name);
+	if (result < 0)
 		return result;
 	if (is_hidden(&entry) || (!exists(&entry) && !request->is_repeat))
 		return -ENOENT;
-	if (exists(&entry)) {
-		scoped_dir_change change = quota_begin_dir_change(node_mount(request->node),
-								  entry.place.dir_fd);
-
-		if ((result = keep_if_open(&entry)) < 0)
-			return result;
-		changes_expect(request->node, request->name, IN_DELETE);
-		if (!is_dir && guard_is_config(&entry.place))
-			result = guard_change_config(&entry.place, -1);
-		else if ((result = guard_check_removal(&entry.place, &entry.st)) == 0)
-			result = checked(unlinkat(entry.place.dir_fd, request->name,
-						  is_dir ? AT_REMOVEDIR : 0));
-	}
+	result = exists(&entry) ? remove_on_host(&entry, is_dir) : 0;
 	if (result == 0)
 		note_removed(&entry);
 	return result;
@@ -121,7 +129,10 @@ static int replace_config(const struct entry *from, const struct entry *to)
 	scoped_fd content = S_ISREG(from->st.st_mode) ? host_reopen(from->fd, O_RDONLY) : -EPERM;
 	int result = content < 0 ? content : guard_check_removal(&from->place, &from->st);
 
-	if (result < 0 || (result = guard_change_config(&to->place, content)) < 0)
+	if (result < 0)
+		return result;
+	result = guard_change_config(&to->place, content);
+	if (result < 0)
 		return result;
 	return checked(unlinkat(from->place.dir_fd, from->place.name, 0));
 }
@@ -138,7 +149,10 @@ static int rename_on_host(const struct entry *from, const struct entry *to, unsi
 		result = guard_check_rename(&to->place, to->fd, &to->st, &from->place);
 	else if (result == 0 && exists(to))
 		result = guard_check_replacement(&to->place, &to->st);
-	if (result < 0 || (result = quota_check_limit(mount)) < 0)
+	if (result < 0)
+		return result;
+	result = quota_check_limit(mount);
+	if (result < 0)
 		return result;
 
 	const int other_fd = to->place.dir == from->place.dir ? -1 : to->place.dir_fd;
@@ -161,8 +175,8 @@ static void move_node(const struct entry *from, const struct place *to)
 
 	if (!node)
 		return;
-	if (is_within(to->dir,
-		      node)) { /* the host has moved folders, and the table has yet to follow */
+	if (is_within(to->dir, node)) {
+		/* The host has moved folders, and the table has yet to follow. */
 		node_unname(node);
 		return;
 	}
@@ -221,7 +235,10 @@ static int rename_entry(struct request *request, struct node *new_dir, unsigned 
 	scoped_entry from = ENTRY_INIT, to = ENTRY_INIT;
 	int result = entry_open(&from, request->node, request->name);
 
-	if (result < 0 || (result = entry_open(&to, new_dir, request->second)) < 0)
+	if (result < 0)
+		return result;
+	result = entry_open(&to, new_dir, request->second);
+	if (result < 0)
 		return result;
 	if (request->is_repeat && was_done_before(&from, &to, flags))
 		return 0;
@@ -234,7 +251,8 @@ static int rename_entry(struct request *request, struct node *new_dir, unsigned 
 			return flags & RENAME_NOREPLACE ? -EEXIST : 0;
 		fd_drop(&to.fd); /* the host ignores case, and nothing is replaced */
 	}
-	if ((result = keep_if_open(&to)) < 0)
+	result = keep_if_open(&to);
+	if (result < 0)
 		return result;
 	changes_watch(new_dir);
 	changes_expect(request->node, request->name, IN_MOVE | IN_DELETE);

@@ -159,8 +159,10 @@ static int run(struct request *request, const struct operation *operation)
 {
 	int result = parse(request, operation);
 
-	if (result < 0 || !request->node)
-		return result ?: operation->handle(request);
+	if (result < 0)
+		return result;
+	if (!request->node)
+		return operation->handle(request);
 	if (node_index(request->node) < NODE_FIRST_MOUNT)
 		return replay_handle_own_file(request);
 	if (replay_is_one(request))

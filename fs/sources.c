@@ -22,7 +22,8 @@ void sources_open(void)
 		struct stat st = { 0 };
 
 		mount->fd = open(path, O_PATH | O_CLOEXEC);
-		fstat(mount->fd, &st);
+		if (mount->fd >= 0)
+			fstat(mount->fd, &st);
 		mount->dev = st.st_dev;
 		sources[i] = (struct source){ .fd = mount->fd };
 	}

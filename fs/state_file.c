@@ -179,10 +179,10 @@ int state_file_save(int fd, struct err *e)
 static int make_unnamed_file(struct node *node)
 {
 	const struct mount *mount = node_mount(node);
-	const int fd = mount->is_read_only ?
-			       -1 :
-			       openat(mount->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	int fd = -1;
 
+	if (!mount->is_read_only)
+		fd = openat(mount->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	node->may_write &= fd >= 0;
 	return fd < 0 ? memfd_create("removed", MFD_CLOEXEC) : fd;
 }

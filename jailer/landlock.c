@@ -72,10 +72,13 @@ static int allow_folders(int ruleset, const struct jail_folders *folders, uint64
 		scoped_fd fd = open(path, O_PATH | O_CLOEXEC);
 		struct stat st;
 
-		if (folder->path &&
-		    (fstat(fd, &st) < 0 ||
-		     allow(ruleset, fd, access[S_ISDIR(st.st_mode)][folder->is_read_only] & known) <
-			     0))
+		if (!folder->path)
+			continue;
+		if (fd < 0 || fstat(fd, &st) < 0)
+			return -1;
+
+		const uint64_t allowed = access[S_ISDIR(st.st_mode)][folder->is_read_only];
+		if (allow(ruleset, fd, allowed & known) < 0)
 			return -1;
 	}
 	return 0;

@@ -335,7 +335,10 @@ static int hold_volumes(struct file_server *server, struct err *e)
 	for (size_t i = 0; i < mounts_count(server->record); i++) {
 		const char *name = mounts_at(server->record, i).volume;
 
-		if (name && (server->volumes[i] = volume_hold(name, e)) < 0)
+		if (!name)
+			continue;
+		server->volumes[i] = volume_hold(name, e);
+		if (server->volumes[i] < 0)
 			return -1;
 	}
 	return 0;

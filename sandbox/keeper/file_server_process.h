@@ -25,8 +25,8 @@ struct file_server {
 	pid_t pid;
 	int requests; /* the monitor's end, until the monitor has it */
 	int stderr_fd;
-	bool is_connected; /* once, so a new server must be connected too */
-	enum fs_message_type awaited;
+	bool is_connected;  /* once, so a new server must be connected too */
+	uint32_t awaited;   /* an enum fs_message_type; or 0 */
 	struct err failure; /* of what was awaited */
 };
 

@@ -59,7 +59,8 @@ def test_a_file_with_a_secret_cannot_be_read(wick, tmp_path):
     deep = "for i in $(seq 17); do mkdir $0; cd -P $0; done; mv /m/notes .; cat notes; mv notes /m"
     for script in (deep, "mv notes shown.txt; cat shown.txt"):
         done = wick("exec", "-w/m", box.id, "sh", "-c", script, "n" * 250)
-        assert token.encode() not in done.stdout and b"wick: " in done.stderr
+        assert token.encode() not in done.stdout
+        assert b"wick: " in done.stderr
     with shell_in(box) as sh:
         assert sh("exec 3</m/log; cat <&3") == "clean"
         with (tmp_path / "log").open("a") as log:
@@ -107,8 +108,11 @@ def test_what_the_host_would_run_or_follow_is_refused_and_explained(wick, tmp_pa
     for attempt, reason in attempts.items():
         done = wick("exec", box.id, "sh", "-c", f"cd /m; {attempt}")
         told = [line for line in done.stderr.decode().split("\n") if line.startswith("wick: ")]
-        assert done.returncode and reason in told[0] and str(tmp_path) in told[0], (attempt, done)
-    assert survey(tmp_path) == before and mode(tmp_path / ".bashrc") == 0o644
+        assert done.returncode, (attempt, done)
+        assert reason in told[0], (attempt, done)
+        assert str(tmp_path) in told[0], (attempt, done)
+    assert survey(tmp_path) == before
+    assert mode(tmp_path / ".bashrc") == 0o644
 
 
 def test_the_server_is_jailed_with_only_its_folders(wick, tmp_path):
@@ -194,13 +198,15 @@ def test_a_hostile_guest_and_a_host_that_swaps_folders_for_links(wick, tmp_path)
                 if parent := attempt(lambda: guest.find("dir", node=top)):
                     misuse(parent, "file")
 
-    assert {b"inside", b"fixed"} <= seen and b"canary" not in seen
+    assert {b"inside", b"fixed"} <= seen
+    assert b"canary" not in seen
     assert (survey(outside), survey(read_only)) == ({"file": "canary"}, {"file": "fixed"})
     for path in (outside / "file", read_only / "file"):
         assert (mode(path), path.stat().st_nlink) == (0o644, 1)
     for parent, _, names in os.walk(folder):
         for bits in (Path(parent, name).lstat().st_mode for name in names):
-            assert not stat.S_ISCHR(bits) and not bits & 0o6000
+            assert not stat.S_ISCHR(bits)
+            assert not bits & 0o6000
 
 
 def test_a_hostile_guest_gets_no_refund_for_a_rename_that_frees_nothing(wick):

@@ -307,10 +307,15 @@ def test_a_volume_holds_its_size_against_two_writers_and_every_trick(wick):
         for output in pool.map(lambda box: box.sh(fill), (one, two)):
             assert "No space left" in output
     assert 2**20 < sum(path.stat().st_size for path in files.iterdir()) <= used() <= 2**21
-    tricks = ["truncate -s 3M /v/sparse", "fallocate -l 3M /v/big", "mkdir $(seq 600 | sed s,^,/v/,)"]
+    tricks = [
+        "truncate -s 3M /v/sparse",
+        "fallocate -l 3M /v/big",
+        "mkdir $(seq 600 | sed s,^,/v/,)",
+    ]
     for trick in tricks:
         done = wick("exec", one.id, "sh", "-c", f"rm -rf /v/*; {trick}")
-        assert done.returncode and b"the volume small: it is full" in done.stderr, done
+        assert done.returncode, done
+        assert b"the volume small: it is full" in done.stderr, done
     with shell_in(one) as sh:
         sh("rm -rf /v/*; exec 3>/v/open; rm /v/open; head -c 1500000 /dev/zero >&3")
         assert "No space left" in two.sh("head -c 1500000 /dev/zero 2>&1 >/v/more; rm /v/more")
@@ -330,5 +335,6 @@ def test_a_volume_keeps_owners_and_special_files_but_not_on_the_host(wick):
         "crw-r--r-- 12:34 1,3 /v/null",
     ]
     for path in (wick.home / "volumes/owned/files").iterdir():
-        assert path.lstat().st_uid == os.getuid() and not mode(path) & 0o7000
+        assert path.lstat().st_uid == os.getuid()
+        assert not mode(path) & 0o7000
         assert path.is_dir() or path.is_file() or not path.exists()

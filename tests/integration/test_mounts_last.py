@@ -123,7 +123,8 @@ def test_a_lock_outlasts_its_server_and_is_lost_only_to_another_holder(wick, tmp
             box("pause")
             assert not is_locked(path)
             box("resume")
-            assert is_locked(path) and sh("printf M >&3") == ""
+            assert is_locked(path)
+            assert sh("printf M >&3") == ""
             sh("flock -u 3")
             assert next_line(waiter) == "waited"
 
@@ -142,14 +143,16 @@ def test_a_folder_that_has_gone_is_named_and_can_return(wick, tmp_path):
     assert box.sh("cat /m/file") == "first"
     shutil.rmtree(folder)
     done = wick("exec", box.id, "touch", "/m/file")
-    assert done.returncode and os.fsencode(folder) in done.stderr
+    assert done.returncode
+    assert os.fsencode(folder) in done.stderr
     plant(folder, {"file": "second"})
     assert box.sh("cat /m/file") == "second"
 
     box("pause")
     folder.rename(tmp_path / "elsewhere")
     done = wick("resume", box.id)
-    assert (done.returncode, box.state) == (125, "paused") and os.fsencode(folder) in done.stderr
+    assert (done.returncode, box.state) == (125, "paused")
+    assert os.fsencode(folder) in done.stderr
     (tmp_path / "elsewhere").rename(folder)
     assert wick("resume", box.id).stderr == b""
     assert box.sh("cat /m/file") == "second"
