@@ -39,13 +39,15 @@ static int make_on_host(const struct place *place, struct creation *creation)
 	if (creation->linked >= 0)
 		return checked(linkat(AT_FDCWD, own_fd_path(creation->linked), place->dir_fd,
 				      place->name, AT_SYMLINK_FOLLOW));
-	if (S_ISLNK(mode) && is_volume) {
-		scoped_heap char *text = volume_link_text(creation->target, &creation->st);
+	if (S_ISLNK(mode)) {
+		scoped_heap char *text = NULL;
 
+		if (is_volume)
+			text = volume_link_text(creation->target, &creation->st);
+		else
+			text = xstrdup(creation->target);
 		return checked(symlinkat(text, place->dir_fd, place->name));
 	}
-	if (S_ISLNK(mode))
-		return checked(symlinkat(creation->target, place->dir_fd, place->name));
 	if (S_ISDIR(mode))
 		return checked(mkdirat(place->dir_fd, place->name, access));
 	if (!S_ISREG(mode) && !is_volume)

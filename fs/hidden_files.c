@@ -277,13 +277,18 @@ int guard_file_to_read(struct node *node, int fd, struct stat *st)
 {
 	int result = checked(fstat(fd, st));
 
-	if (result < 0 || (result = guard_check_read(node, fd, st)) < 0)
+	if (result < 0)
+		return result;
+	result = guard_check_read(node, fd, st);
+	if (result < 0)
 		return result;
 	if (node->is_vetted || node_mount(node)->is_volume)
 		return fd;
 
 	const int file = without_credentials(node, fd, st);
-	return file < 0 ? file : (checked(fstat(file, st)) ?: file);
+	if (file < 0)
+		return file;
+	return fstat(file, st) < 0 ? -errno : file;
 }
 
 uint64_t guard_shown_size(struct node *node, int fd, const struct stat *st)

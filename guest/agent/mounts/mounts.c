@@ -39,7 +39,9 @@ static int mount_root(const char *user, struct err *e)
 		return fail_errno(e, "mount the host's file system");
 
 	scoped_fd dir = open(ROOT_PATH, O_PATH | O_CLOEXEC);
-	if (set_owner(dir, user, e) < 0 || replay_start(dir, e) < 0) {
+	if (dir < 0)
+		(void)fail_errno(e, "open %s", ROOT_PATH);
+	if (dir < 0 || set_owner(dir, user, e) < 0 || replay_start(dir, e) < 0) {
 		umount2(ROOT_PATH, MNT_DETACH);
 		return -1;
 	}
@@ -79,10 +81,12 @@ static int bind_source(uint32_t index, uint32_t flags, const char *path, struct 
 int mounts_apply(struct message *message, struct err *e)
 {
 	struct agent_mounts mounts;
-	const char *user;
 
-	if (!message_take(message, &mounts, sizeof(mounts)) || has_tried ||
-	    !(user = message_take_text(message)))
+	if (!message_take(message, &mounts, sizeof(mounts)) || has_tried)
+		return 0;
+
+	const char *user = message_take_text(message);
+	if (!user)
 		return 0;
 	if (mount_root(user, e) < 0)
 		return -1;

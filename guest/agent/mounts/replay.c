@@ -74,7 +74,8 @@ static void replay_write(int dir, const char *name)
 	scoped_fd fd = openat(dir, name, O_WRONLY | flags);
 	if (fd < 0)
 		fd = openat(dir, name, O_RDONLY | flags);
-	futimens(fd, only_mtime);
+	if (fd >= 0)
+		futimens(fd, only_mtime);
 }
 
 static void replay(const struct mount_change *change, char *path)
