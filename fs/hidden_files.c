@@ -110,7 +110,9 @@ static bool holds_credentials(const struct mount *mount, const char *path, int f
 	const bool is_hidden = (guard_names_credentials(lower) || holds_key(fd, st)) &&
 			       !keeper_ask(FS_ASK_TRACKED, mount, path, -1, NULL);
 	const uint64_t if_shown = archive_stamp_is_sure(st, now) ? UINT64_MAX : 0;
-	*verdict = (struct verdict){ stamp, is_hidden ? now + HIDDEN_FOR_NS : if_shown, is_hidden };
+	*verdict = (struct verdict){ .stamp = stamp,
+				     .until = is_hidden ? now + HIDDEN_FOR_NS : if_shown,
+				     .is_hidden = is_hidden };
 	return is_hidden;
 }
 

@@ -154,12 +154,17 @@ static size_t with_range(const struct lock_holder *holder, struct lock_range cha
 			continue;
 		}
 		if (old->start < change.start)
-			ranges[count++] = (struct lock_range){ old->start,
-							       min_u64(old->end, change.start - 1),
-							       old->type };
+			ranges[count++] = (struct lock_range){
+				.start = old->start,
+				.end = min_u64(old->end, change.start - 1),
+				.type = old->type,
+			};
 		if (old->end > change.end)
-			ranges[count++] = (struct lock_range){ max_u64(old->start, change.end + 1),
-							       old->end, old->type };
+			ranges[count++] = (struct lock_range){
+				.start = max_u64(old->start, change.end + 1),
+				.end = old->end,
+				.type = old->type,
+			};
 	}
 	if (change.type != F_UNLCK)
 		ranges[count++] = change;
@@ -170,7 +175,7 @@ static struct lock_range range_of(const struct fuse_lk_in *in)
 {
 	if (in->lk_flags & FUSE_LK_FLOCK)
 		return (struct lock_range){ .end = INT64_MAX, .type = in->lk.type };
-	return (struct lock_range){ in->lk.start, in->lk.end, in->lk.type };
+	return (struct lock_range){ .start = in->lk.start, .end = in->lk.end, .type = in->lk.type };
 }
 
 /* The holder began through a descriptor for reading, and can have no lock for writing yet. */

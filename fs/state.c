@@ -61,13 +61,17 @@ void state_store_descriptors(void)
 		const struct lock_holder *holder = &table->holders[i];
 
 		if (locks_descriptor(i) >= 0)
-			add_to_batch(&batch, (struct label){ holder->node, i + 1, holder->handle },
+			add_to_batch(&batch,
+				     (struct label){ .node = holder->node,
+						     .holder = i + 1,
+						     .generation_or_handle = holder->handle },
 				     locks_descriptor(i));
 	}
 	for (const struct node *node; (node = descriptors_next(&cursor));) {
 		if (node == to_be_removed || descriptors_are_last_way_to(node))
 			add_to_batch(&batch,
-				     (struct label){ node_index(node), 0, node->generation },
+				     (struct label){ .node = node_index(node),
+						     .generation_or_handle = node->generation },
 				     descriptors_peek(node));
 	}
 	send_batch(&batch);

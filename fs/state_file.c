@@ -139,8 +139,12 @@ static int save_removed_files(int to)
 		room -= st.st_size;
 
 		const struct removed_file file = {
-			node_index(node),	   st.st_mode, st.st_uid, st.st_gid,
-			from_timespec(st.st_mtim), st.st_size
+			.node = node_index(node),
+			.mode = st.st_mode,
+			.uid = st.st_uid,
+			.gid = st.st_gid,
+			.mtime_ns = from_timespec(st.st_mtim),
+			.size = st.st_size,
 		};
 		if (write_all(to, &file, sizeof(file)) < 0 || copy(fd, 0, to, file.size) < 0)
 			return -1;

@@ -51,7 +51,9 @@ void volume_apply_stored(int fd, struct stat *st)
 
 int volume_store(int fd, const struct stat *st)
 {
-	const struct stored stored = { st->st_uid, st->st_gid, st->st_mode, st->st_rdev };
+	const struct stored stored = {
+		.uid = st->st_uid, .gid = st->st_gid, .mode = st->st_mode, .rdev = st->st_rdev
+	};
 
 	return checked(setxattr(own_fd_path(fd), ATTRIBUTE, &stored, sizeof(stored), 0));
 }
