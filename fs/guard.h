@@ -13,6 +13,8 @@ void guard_close(void);
 /* For the file @fd, which is at @path in @dir. */
 bool guard_hides(struct node *dir, const char *path, int fd, const struct stat *st,
 		 bool tells_user);
+/* Whether a file at @path is shown as it is, whatever it holds. */
+bool guard_shows_by_name(const struct mount *mount, const char *path);
 /* For a name that no longer has a file. */
 bool guard_hides_name(const struct mount *mount, const char *path, bool is_dir);
 bool guard_excludes(const struct mount *mount, const char *path);

@@ -84,6 +84,16 @@ bool guard_hides_name(const struct mount *mount, const char *path, bool is_dir)
 	return guard_excludes(mount, path) || (!is_dir && may_hold_credentials(mount, path));
 }
 
+static bool may_be_config(const char *name)
+{
+	return strncasecmp(name, "config", strlen("config")) == 0;
+}
+
+bool guard_shows_by_name(const struct mount *mount, const char *path)
+{
+	return !guard_hides_name(mount, path, false) && !may_be_config(path_last_name(path));
+}
+
 static bool holds_key(int fd, const struct stat *st)
 {
 	if (!S_ISREG(st->st_mode))
@@ -212,7 +222,7 @@ static bool has_its_name(const struct node *node)
 /* Returns @fd if it needs no copy. */
 static int without_credentials(struct node *node, int fd, const struct stat *st)
 {
-	if (node->type != DT_REG || strncasecmp(node->name, "config", strlen("config")) != 0)
+	if (node->type != DT_REG || !may_be_config(node->name))
 		return fd;
 
 	scoped_heap char *path = node_path(node);

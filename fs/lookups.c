@@ -11,7 +11,7 @@
 #include "fs/retries.h"
 #include "proto/archive/index.h"
 
-#define MISSES_BEFORE_LISTING 2
+#define MISSES_BEFORE_LISTING 4
 #define LISTED_SIZE_MAX (64 * KiB) /* of a folder, as stat() gives it */
 
 /* A number may have passed to a new file, so the node's own name must still lead to it. */
@@ -76,13 +76,20 @@ int lookups_reply(struct node *dir, const char *name, uint32_t thread, struct fu
 	return result;
 }
 
-/* As Git does with its index. One listing brings some twenty files with each request. */
-static void list_if_looked_through(struct node *dir)
+/*
+ * As Git does with its index. One listing brings some twenty files with each request. A thread that
+ * has gone through one folder like that is likely to do the same in the next.
+ */
+static void list_if_looked_through(struct node *dir, uint32_t thread)
 {
+	static uint32_t last_thread;
+	const uint32_t enough = thread == last_thread ? 1 : MISSES_BEFORE_LISTING;
 	struct stat st;
 
-	if (++dir->extras.misses != MISSES_BEFORE_LISTING)
+	if (dir->extras.misses >= MISSES_BEFORE_LISTING || ++dir->extras.misses < enough)
 		return;
+	dir->extras.misses = MISSES_BEFORE_LISTING;
+	last_thread = thread;
 
 	scoped_fd fd = host_find_node(dir, &st);
 	if (fd >= 0 && st.st_size <= (off_t)LISTED_SIZE_MAX)
@@ -96,7 +103,7 @@ int handle_lookup(struct request *request)
 	const int result = lookups_reply(request->node, request->name, request->header.pid, out);
 
 	if (result >= 0 && S_ISREG(out->attr.mode) && node_by_id(out->nodeid)->lookups == 1)
-		list_if_looked_through(request->node);
+		list_if_looked_through(request->node, request->header.pid);
 	return result;
 }
 
@@ -137,13 +144,24 @@ int handle_batch_forget(struct request *request)
 	return 0;
 }
 
+/* Most files need no descriptor for their attributes, or for the guard. */
+static bool stat_if_plain(const struct place *place, struct stat *st)
+{
+	const struct mount *mount = node_mount(place->dir);
+
+	return !mount->is_volume && guard_shows_by_name(mount, place->path) &&
+	       fstatat(place->dir_fd, place->name, st, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       st->st_dev == mount->dev;
+}
+
 /* Returns false for a name that the guest is not to see. */
 static bool describe_entry(const struct place *place, struct fuse_direntplus *out)
 {
 	struct stat st;
-	scoped_fd fd = place_find(place, &st);
+	const bool is_plain = stat_if_plain(place, &st);
+	scoped_fd fd = is_plain ? -1 : place_find(place, &st);
 
-	if (fd < 0 || guard_hides(place->dir, place->path, fd, &st, false))
+	if (!is_plain && (fd < 0 || guard_hides(place->dir, place->path, fd, &st, false)))
 		return false;
 	out->dirent.type = IFTODT(st.st_mode);
 	if (reply_found(place->dir, place->name, fd, &st, &out->entry_out) >= 0)

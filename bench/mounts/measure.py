@@ -16,7 +16,6 @@ import places
 from sizes import LARGE_BYTES
 
 RESULTS = places.BUILD / "bench/results"
-STALLS_MAX = 20
 # A row for each time that a workload prints.
 STEPS = {
     "read": [("sequential read", "MB/s")],
@@ -32,17 +31,10 @@ PLACES = {
 
 
 def take_sample(place: Callable[[str], str], workload: str) -> list[float]:
-    """On the counted clock the emulator now and then wedges a guest: see docs/development.md."""
-    for _ in range(STALLS_MAX):
-        try:
-            output = place(workload)
-        except places.Stall:
-            print("A guest has stalled; measuring its row again", file=sys.stderr)
-            continue
-        if "finished" not in output.split():
-            sys.exit(f"the workload '{workload}' failed:\n{output}")
-        return [float(ms) for ms in re.findall(r"^ms=([\d.]+)", output, re.MULTILINE)]
-    sys.exit(f"the workload '{workload}' never ended")
+    output = place(workload)
+    if "finished" not in output.split():
+        sys.exit(f"the workload '{workload}' failed:\n{output}")
+    return [float(ms) for ms in re.findall(r"^ms=([\d.]+)", output, re.MULTILINE)]
 
 
 def measure(title: str, workload: str) -> list[dict]:
@@ -75,7 +67,6 @@ def main(clock: str, words: str) -> None:
     wanted = [pair for pair in every if is_wanted(*pair, words)]
     if not wanted:
         return
-    places.is_counted = clock == "counted"
     os.environ["WICK_HOME"] = str(Path("home").resolve())
     image = places.FIXTURES / "images/bench"
     subprocess.run(["cp", "-r", "--sparse=always", image, "home/images"], check=True)

@@ -4,7 +4,6 @@ The working folder has Wick's programs, and a store with the image.
 """
 
 import os
-import select
 import shutil
 import socket
 import subprocess
@@ -13,30 +12,14 @@ from pathlib import Path
 BUILD = Path(__file__).resolve().parents[2] / "build"
 FIXTURES = BUILD / "bench/mounts"
 MEMORY_MIB = 256
-SECONDS_MAX = 60
-DOT_SECONDS_MAX = 0.35
+SECONDS_MAX = 600
 KERNEL_ARGS = "console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce i8042.nokbd root=/dev/vda rw"
 PROFILE = f"BENCH_PROFILE={os.environ.get('BENCH_PROFILE', '')}"
-is_counted = False
-
-
-class Stall(Exception):
-    pass
 
 
 def output_of(command: list, stdin=subprocess.DEVNULL) -> str:
-    """A stalled guest spins, which is very slow to emulate, so the stopwatch's dots are watched."""
     streams = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    output = b""
-    with subprocess.Popen(command, **streams) as guest:
-        while True:
-            patience = DOT_SECONDS_MAX if is_counted and output.endswith(b".") else SECONDS_MAX
-            if not select.select([guest.stdout], [], [], patience)[0]:
-                guest.kill()
-                raise Stall
-            if not (more := os.read(guest.stdout.fileno(), 4096)):
-                return output.decode()
-            output += more
+    return subprocess.run(command, **streams, text=True, timeout=SECONDS_MAX).stdout
 
 
 def host_folder(workload: str) -> Path:
@@ -71,10 +54,8 @@ def on_own_disk(workload: str) -> str:
 
 def qemu_command(workload: str) -> list[str]:
     """The device is on PCI, where its interrupts cost QEMU's guest the least."""
-    # An exit early in each interrupt shortens the time in which the emulator can deliver it again.
-    cpu = "host,kvm-pv-eoi=off" if is_counted and workload != "read" else "host"
     options = f"""
-        -accel kvm -cpu {cpu} -smp 1 -m {MEMORY_MIB} -M q35,memory-backend=ram,sata=off,smbus=off
+        -accel kvm -cpu host -smp 1 -m {MEMORY_MIB} -M q35,memory-backend=ram,sata=off,smbus=off
         -object memory-backend-memfd,id=ram,size={MEMORY_MIB}M,share=on
         -nodefaults -display none -no-reboot -serial stdio -kernel guest/vmlinux
         -drive if=virtio,format=raw,file=qemu.disk

@@ -35,6 +35,11 @@ struct fs {
 	uint16_t taken[TAKEN_MAX];
 	uint16_t taken_count, sent_count;
 	struct transfer request, reply;
+	/* The reply's chain is kept between its pieces. These are too large to clear at each call.
+	 */
+	bool has_room;
+	struct virtq_chain room, chain;
+	struct iovec iov[1 + VIRTQ_SIZE_MAX];
 };
 
 static struct fs *to_fs(struct virtio_device *dev)
@@ -71,7 +76,7 @@ static void disconnect(struct fs *fs)
 	watch_close(&fs->server);
 	set_sent_count(fs, 0);
 	fs->request.done = fs->reply.done = 0;
-	fs->has_replies = false;
+	fs->has_replies = fs->has_room = false;
 }
 
 static bool refuse_server(struct fs *fs, const char *why)
@@ -102,7 +107,7 @@ static bool send_request(struct fs *fs, struct virtq_chain *chain)
 {
 	const uint16_t tag = fs->taken[fs->sent_count];
 	struct transfer *request = &fs->request;
-	struct iovec iov[1 + VIRTQ_SIZE_MAX];
+	struct iovec *iov = fs->iov;
 
 	if (!request->done)
 		request->frame = (struct fs_frame){
@@ -144,11 +149,14 @@ static bool send_next(struct fs *fs, struct virtq_chain *chain)
 	return false;
 }
 
-/* Leaves in @chain the part of the guest's buffers that the reply has still to fill. */
-static bool find_room(struct fs *fs, struct virtq_chain *chain)
+/* Leaves in fs->room the part of the guest's buffers that the reply has still to fill. */
+static bool find_room(struct fs *fs)
 {
 	const struct fs_frame *frame = &fs->reply.frame;
+	struct virtq_chain *chain = &fs->room;
 
+	if (fs->has_room)
+		return true;
 	if (find(fs, frame->tag, fs->sent_count) == fs->sent_count)
 		return refuse_server(fs, "it sent a reply that fits no request");
 	if (!reread(fs, frame->tag, chain))
@@ -161,6 +169,7 @@ static bool find_room(struct fs *fs, struct virtq_chain *chain)
 	iov_skip(&chain->writable, frame->offset);
 	iov_limit(&chain->writable, frame->len);
 	iov_skip(&chain->writable, fs->reply.done - sizeof(*frame));
+	fs->has_room = true;
 	return true;
 }
 
@@ -171,6 +180,7 @@ static void finish_if_whole(struct fs *fs)
 	if (fs->reply.done < sizeof(*frame) + frame->len)
 		return;
 	fs->reply.done = 0;
+	fs->has_room = false;
 	if (frame->reply_len == FS_FRAME_MORE)
 		return;
 
@@ -180,9 +190,10 @@ static void finish_if_whole(struct fs *fs)
 	set_sent_count(fs, fs->sent_count - 1);
 }
 
-static bool deliver(struct fs *fs, const uint8_t *bytes, size_t len, struct virtq_chain *chain)
+static bool deliver(struct fs *fs, const uint8_t *bytes, size_t len)
 {
 	struct transfer *reply = &fs->reply;
+	struct iov_cursor *room = &fs->room.writable;
 
 	for (const uint8_t *end = bytes + len; bytes < end; finish_if_whole(fs)) {
 		if (reply->done < sizeof(reply->frame)) {
@@ -193,10 +204,10 @@ static bool deliver(struct fs *fs, const uint8_t *bytes, size_t len, struct virt
 		}
 		if (reply->done < sizeof(reply->frame))
 			break;
-		if (!find_room(fs, chain))
+		if (!find_room(fs))
 			return false;
-		len = min_u64(chain->writable.len, end - bytes);
-		(void)!iov_write(&chain->writable, bytes, len);
+		len = min_u64(room->len, end - bytes);
+		(void)!iov_write(room, bytes, len);
 		reply->done += len;
 		bytes += len;
 	}
@@ -205,16 +216,16 @@ static bool deliver(struct fs *fs, const uint8_t *bytes, size_t len, struct virt
 
 /* Short replies come whole with their headers. The rest of a long one goes straight to the guest.
  */
-static bool receive(struct fs *fs, struct virtq_chain *chain)
+static bool receive(struct fs *fs)
 {
+	struct iov_cursor *room = &fs->room.writable;
 	const bool is_direct = fs->reply.done >= sizeof(fs->reply.frame);
 	uint8_t start[256];
 
-	if (is_direct && !find_room(fs, chain))
+	if (is_direct && !find_room(fs))
 		return false;
 
-	const ssize_t got = is_direct ? readv(fs->server.fd, chain->writable.iov,
-					      chain->writable.count) :
+	const ssize_t got = is_direct ? readv(fs->server.fd, room->iov, room->count) :
 					read(fs->server.fd, start, sizeof(start));
 	if (got < 0 && errno == EAGAIN)
 		return false;
@@ -223,22 +234,22 @@ static bool receive(struct fs *fs, struct virtq_chain *chain)
 		return false;
 	}
 	if (!is_direct)
-		return deliver(fs, start, got, chain) && got == sizeof(start);
+		return deliver(fs, start, got) && got == sizeof(start);
 	fs->reply.done += got;
+	iov_skip(room, got);
 	finish_if_whole(fs);
-	return (size_t)got == chain->writable.len;
+	return !fs->has_room;
 }
 
 static void fs_process(struct virtio_device *dev)
 {
 	struct fs *fs = to_fs(dev);
-	struct virtq_chain chain;
 	int count = 0;
 
-	while (fs->has_replies && count < BATCH_READS && receive(fs, &chain))
+	while (fs->has_replies && count < BATCH_READS && receive(fs))
 		count++;
 	fs->has_replies = false;
-	for (count = 0; fs->server.fd >= 0 && count < BATCH_REQUESTS && send_next(fs, &chain);)
+	for (count = 0; fs->server.fd >= 0 && count < BATCH_REQUESTS && send_next(fs, &fs->chain);)
 		count++;
 	if (count == BATCH_REQUESTS)
 		virtio_kick(dev);
@@ -248,10 +259,10 @@ static void fs_process(struct virtio_device *dev)
 static void fs_drain(struct virtio_device *dev)
 {
 	struct fs *fs = to_fs(dev);
-	struct virtq_chain chain;
 
-	while (fs->sent_count && receive(fs, &chain))
+	while (fs->sent_count && receive(fs))
 		continue;
+	fs->has_room = false; /* so that its pages are marked as dirty once more */
 }
 
 static void on_server(struct watch *watch, uint32_t events)

@@ -120,7 +120,9 @@ char *path_parent(const char *path)
 {
 	const char *slash = strrchr(path, '/');
 
-	return slash ? xasprintf("%.*s", (int)(slash - path), path) : xstrdup(ARCHIVE_ROOT);
+	if (!slash)
+		return xstrdup(ARCHIVE_ROOT);
+	return memcpy(xzalloc(slash - path + 1), path, slash - path);
 }
 
 char *path_join(const char *dir, const char *name)
@@ -129,7 +131,11 @@ char *path_join(const char *dir, const char *name)
 		return xstrdup(dir);
 	if (!*dir || strcmp(dir, ARCHIVE_ROOT) == 0)
 		return xstrdup(name);
-	return xasprintf("%s%s%s", dir, dir[strlen(dir) - 1] == '/' ? "" : "/", name);
+
+	const size_t len = strlen(dir);
+	char *path = xrealloc(NULL, len + strlen(name) + sizeof("/"));
+	stpcpy(stpcpy(stpcpy(path, dir), dir[len - 1] == '/' ? "" : "/"), name);
+	return path;
 }
 
 static bool has_type(const struct item *item, enum archive_type type)
