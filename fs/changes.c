@@ -20,6 +20,7 @@
 	 IN_EXCL_UNLINK)
 #define WATCHES_MAX 32768 /* the user's editors need some too */
 #define EXPECTED_MAX 4
+#define EVENT_MAX (sizeof(struct inotify_event) + NAME_MAX + 1)
 #define READS_MAX 64 /* at a time, so that a busy host cannot keep the guest waiting */
 #define POLL_NS (500 * NS_PER_MS)
 #define POLL_SHARE 20 /* of the time, at most one part in this many is spent on polling */
@@ -232,23 +233,54 @@ static void handle_event(const struct inotify_event *event, const struct inotify
 	}
 }
 
+/* A rename has two events, and keeps its folder locked until it has queued both. */
+static void await_rename(int watch)
+{
+	const struct node *dir = node_by_watch(watch, NULL);
+	scoped_heap char *path = dir ? node_path(dir) : NULL;
+	scoped_fd fd = path ? host_open(node_mount(dir), path, O_RDONLY | O_DIRECTORY) : -1;
+	struct dirent64 entry;
+
+	if (fd >= 0)
+		getdents64(fd, &entry, sizeof(entry));
+}
+
+/* Returns whether more events may be waiting. */
+static bool read_events(char *buffer, size_t size, size_t *len)
+{
+	const struct inotify_event *last = NULL;
+
+	for (size_t room = size / 2; room >= EVENT_MAX; room = min_u64(size - *len, EVENT_MAX)) {
+		const ssize_t got = read(changes.inotify.fd, buffer + *len, room);
+
+		if (got <= 0)
+			return false;
+		for (const size_t end = *len + got; *len < end; *len += sizeof(*last) + last->len)
+			last = (void *)(buffer + *len);
+		if (!(last->mask & IN_MOVED_FROM))
+			return room - got < EVENT_MAX;
+		await_rename(last->wd);
+	}
+	return true;
+}
+
 void changes_collect(void)
 {
-	static uint64_t buffer[16 * KiB / sizeof(uint64_t)];
-	const size_t full = sizeof(buffer) - sizeof(struct inotify_event) - NAME_MAX - 1;
-	ssize_t len = sizeof(buffer);
+	static uint64_t buffer[32 * KiB / sizeof(uint64_t)];
+	bool has_more = changes.inotify.fd >= 0;
 
-	for (int reads = 0; changes.inotify.fd >= 0 && len > (ssize_t)full && reads < READS_MAX;
-	     reads++) {
-		len = read(changes.inotify.fd, buffer, sizeof(buffer));
-		for (char *at = (char *)buffer, *end = at + (len > 0 ? len : 0); at < end;) {
+	for (int reads = 0; has_more && reads < READS_MAX; reads++) {
+		size_t len = 0;
+
+		has_more = read_events((char *)buffer, sizeof(buffer), &len);
+		for (char *at = (char *)buffer, *end = at + len; at < end;) {
 			const struct inotify_event *event = (void *)at;
 
 			at += sizeof(*event) + event->len;
 			handle_event(event, at < end ? (void *)at : NULL);
 		}
 	}
-	if (len > (ssize_t)full && changes.inotify.fd >= 0)
+	if (has_more)
 		changes_poll_soon();
 	changes.expected_count = 0;
 	replay_flush();

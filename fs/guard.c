@@ -376,6 +376,12 @@ int guard_check_hard_link(struct node *node, int fd, const struct stat *st)
 	if (!mount->is_volume && (st->st_mode & (S_ISUID | S_ISGID)))
 		return refuse(EPERM, "link to", mount, node->name, "it is set-uid or set-gid");
 
+	/* The guest may see a credentials file now, but not what the host writes to it later. */
+	scoped_heap char *path = node_path(node);
+	if (path && guard_hides_name(mount, path, false))
+		return refuse(EPERM, "link to", mount, path,
+			      "it usually holds credentials; copy it");
+
 	const int result = guard_check_read(node, fd, st);
 	if (result < 0)
 		return result;
@@ -455,6 +461,14 @@ static enum withhold_reason classify_moved(const struct view *after, const char 
 	return classify(after, to, type, is_dir);
 }
 
+/* A repository's settings may name a script above its work tree, by a relative path. */
+static bool stays_in_its_parent(const struct view *after)
+{
+	scoped_heap char *old = path_parent(after->moved), *new = path_parent(after->added);
+
+	return strcmp(old, new) == 0;
+}
+
 /* An absolute link means the same anywhere. */
 static int check_moved(void *context, const char *path, int fd, const struct stat *st)
 {
@@ -464,6 +478,9 @@ static int check_moved(void *context, const char *path, int fd, const struct sta
 	scoped_heap char *target = S_ISLNK(st->st_mode) ? host_read_link(mount, fd) : NULL;
 	enum withhold_reason reason = classify_moved(after, path, to, S_ISDIR(st->st_mode));
 
+	if (!reason && strcasecmp(path_last_name(path), GIT_DIR) == 0 &&
+	    !stays_in_its_parent(after))
+		reason = WITHHELD_GIT;
 	if (!reason && S_ISLNK(st->st_mode) && git_dir_end(to) && !git_dir_end(path))
 		reason = WITHHELD_GIT;
 	if (!reason && target && *target != '/' && !is_harmless_link(after, to, target))

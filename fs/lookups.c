@@ -11,7 +11,7 @@
 #include "fs/retries.h"
 #include "proto/archive/index.h"
 
-#define MISSES_BEFORE_LISTING 4
+#define MISSES_BEFORE_LISTING 2
 #define LISTED_SIZE_MAX (64 * KiB) /* of a folder, as stat() gives it */
 
 /* A number may have passed to a new file, so the node's own name must still lead to it. */
@@ -76,20 +76,13 @@ int lookups_reply(struct node *dir, const char *name, uint32_t thread, struct fu
 	return result;
 }
 
-/*
- * As Git does with its index. One listing brings some twenty files with each request. A thread that
- * has gone through one folder like that is likely to do the same in the next.
- */
-static void list_if_looked_through(struct node *dir, uint32_t thread)
+/* As Git does with its index. One listing brings some twenty files with each request. */
+static void list_if_looked_through(struct node *dir)
 {
-	static uint32_t last_thread;
-	const uint32_t enough = thread == last_thread ? 1 : MISSES_BEFORE_LISTING;
 	struct stat st;
 
-	if (dir->extras.misses >= MISSES_BEFORE_LISTING || ++dir->extras.misses < enough)
+	if (++dir->extras.misses != MISSES_BEFORE_LISTING)
 		return;
-	dir->extras.misses = MISSES_BEFORE_LISTING;
-	last_thread = thread;
 
 	scoped_fd fd = host_find_node(dir, &st);
 	if (fd >= 0 && st.st_size <= (off_t)LISTED_SIZE_MAX)
@@ -103,7 +96,7 @@ int handle_lookup(struct request *request)
 	const int result = lookups_reply(request->node, request->name, request->header.pid, out);
 
 	if (result >= 0 && S_ISREG(out->attr.mode) && node_by_id(out->nodeid)->lookups == 1)
-		list_if_looked_through(request->node, request->header.pid);
+		list_if_looked_through(request->node);
 	return result;
 }
 

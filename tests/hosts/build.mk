@@ -7,6 +7,7 @@ ON_EACH_HOST := $(ESSENTIALS) or test_host.py or (forks_of_a_busy_guest and True
 ON_EACH_HOST += or spares_most_faults or (as_long_as_its_server and close) or (test_jailer.py and rootless)
 ON_EACH_HOST += or streams_and_exit_status or the_monitor_is_jailed or each_fork_draws
 ON_EACH_HOST += or no_counters or l1_cache or stands_still
+ON_EACH_HOST += or files_and_owners or has_just_done or survive_a_kill or swaps_folders
 # QEMU makes recent kernels end a guest that writes to read-only pmem; see docs/development.md.
 EXCEPT_ON_linux-newest := and not pmem_is_the_file_itself
 

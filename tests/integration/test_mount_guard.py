@@ -44,6 +44,7 @@ def test_credentials_and_excluded_files_are_hidden_and_stay_so(wick, tmp_path):
         assert survey(tmp_path) == before
 
         assert sh("echo own >/m/new.env; echo 2 >/proc/sys/vm/drop_caches; cat /m/new.env") == "own"
+        assert "not permitted" in sh("ln /m/new.env /m/other")
         (tmp_path / "new.env").write_text("the host's")
         assert "the host's" not in sh("cat /m/new.env")
 
@@ -70,7 +71,7 @@ def test_a_file_with_a_secret_cannot_be_read(wick, tmp_path):
 
 def test_what_the_host_would_run_or_follow_is_refused_and_explained(wick, tmp_path):
     host = {".bashrc": "mine", ".git/HEAD": "ref: refs/heads/main\n", ".git/hooks/": ""}
-    host |= {".git/modules/one/HEAD": "", ".git/modules/one/config": ""}
+    host |= {".git/modules/one/HEAD": "", ".git/modules/one/config": "", "nested/.git/": ""}
     plant(tmp_path, {**host, "sub/.bashrc": "-> ../env.sh", "env.sh": "", ".vscode/a": ""})
     box = wick.create("-v", f"{tmp_path}:/m")
     box.sh(
@@ -95,6 +96,7 @@ def test_what_the_host_would_run_or_follow_is_refused_and_explained(wick, tmp_pa
         "touch bare/HEAD": git,
         "mv bare a/.git": git,
         "mv .git plain.git": git,
+        "mv nested a/nested": git,
         "rm .git/modules/one/HEAD": git,
         "touch stopped/HEAD": git,
         "ln -s /etc/passwd out": link,

@@ -318,7 +318,8 @@ def test_a_volume_holds_its_size_against_two_writers_and_every_trick(wick):
         assert b"the volume small: it is full" in done.stderr, done
     with shell_in(one) as sh:
         sh("rm -rf /v/*; exec 3>/v/open; rm /v/open; head -c 1500000 /dev/zero >&3")
-        assert "No space left" in two.sh("head -c 1500000 /dev/zero 2>&1 >/v/more; rm /v/more")
+        more = "dd if=/dev/zero of=/v/more bs=100k count=15 2>&1; rm /v/more"
+        assert "No space left" in two.sh(more)
         sh("exec 3>&-")
     assert used() == 0
 

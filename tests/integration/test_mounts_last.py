@@ -1,13 +1,17 @@
 """Mounts, open files and locks outlast a pause, a fork, a killed server and the host's restart."""
 
+import contextlib
 import fcntl
 import os
 import shutil
+import struct
 import subprocess
+import tarfile
 
 import pytest
-from harness import wait_for
-from harness.mounted import debian, kill_server, next_line, shell_in
+from harness import fuse, wait_for
+from harness.mounted import debian, kill_server, next_line, pause_with_open_files, shell_in
+from harness.released import ARCHIVES
 from harness.trees import plant, survey
 from harness.wick import Sandbox, Wick
 
@@ -166,3 +170,24 @@ for file in files: file.write(b"!")"""
     command = ["run", *debian(wick), "-v", f"{tmp_path}:/m", "python3", "-c", script]
     wick.output(*command, prefix=["prlimit", "--nofile=600"])
     assert survey(tmp_path) == {str(number): f"{number}!" for number in range(300)}
+
+
+def saved_ids(saved):
+    """Reads each node's id by its name, as docs/formats.md says."""
+    node_count, holder_count, queue_start, queue_end = struct.unpack_from("<48xII24xQQ", saved)
+    ids, at = {}, 96 + 792 * holder_count + queue_end - queue_start
+    for index in range(node_count):
+        generation, length = struct.unpack_from("<I60xB", saved, at)
+        ids[saved[at + 65 : at + 65 + length].decode()] = generation << 32 | index
+        at += 65 + length
+    return ids
+
+
+def test_the_open_files_of_each_stored_version_are_restored(wick, tmp_path):
+    box, saved = pause_with_open_files(wick, tmp_path)
+    with tarfile.open(ARCHIVES / "x86_64/mounts-1.tar.xz") as archive:
+        saved.write_bytes(stored := archive.extractfile("mounts").read())
+    box("resume")
+    with contextlib.closing(fuse.FalseKernel(box)) as guest:
+        for name in ("named", "removed"):
+            assert guest.read(saved_ids(stored)[name]) == name.encode()

@@ -23,8 +23,11 @@ MODULES = [
     "run",
     "terminal",
     "network",
+    "mounts",
+    "mount_guard",
 ]
 SOME = "jailed or life_cycle or listed_with_modes or goes_in_and_out or example or both_families"
+SOME += " or files_and_owners or keeps_owners"
 MOST = "(not soak and not host_root) or rounds_of_write"
 
 

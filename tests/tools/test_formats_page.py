@@ -59,6 +59,7 @@ FORMATS = {
     "WICKWORK": ("home/sandboxes/*/workspace", AFTER_MAGIC),
     "ledger": ("home/sandboxes/*/ledger", AFTER_MAGIC),
     "Volume": ("volumes/*/usage", AFTER_MAGIC),
+    "Saved mounts": ("mounts", AFTER_MAGIC),
     "Journal": ("home/journals/**/*", AFTER_MAGIC),
     "The audit trail": ("home/audit/**/*.jsonl", in_json),
     "The service's database": ("home/service/service.db", in_database),

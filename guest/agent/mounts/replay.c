@@ -165,8 +165,6 @@ static void *run(void *unused)
 	unshare(CLONE_FILES);
 	close_range(0, root - 1, 0);
 	close_range(root + 1, ~0U, 0);
-	/* Opens and locks wait for this thread, so a busy command must not hold it up. */
-	sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 1 });
 	widen_read_ahead();
 	changes = openat(root, MOUNT_CHANGES, O_RDWR);
 	for (ssize_t len; (len = read(changes, batch, sizeof(batch))) > 0;) {

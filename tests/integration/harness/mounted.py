@@ -6,6 +6,7 @@ import select
 import signal
 
 from . import BUILD, TIMEOUT, wait_for
+from .trees import plant
 from .wick import helper_of
 
 DEBIAN = "builtin:base"
@@ -57,3 +58,13 @@ def kill_server(sandbox):
     pid = server_of(sandbox)
     os.kill(pid, signal.SIGKILL)
     wait_for(lambda: server_of(sandbox) != pid, "another wick-fs")
+
+
+def pause_with_open_files(wick, folder):
+    """Returns the sandbox, and the file in which its server has saved them."""
+    plant(folder, {"dir/named": "named", "dir/removed": "removed"})
+    sandbox = wick.create("-v", f"{folder}:/m")
+    sandbox.sh("cd /m/dir; exec 3<named 4<removed; rm removed; sleep 1000 >/dev/null 2>&1 &")
+    sandbox("pause")
+    [saved] = sandbox.folder.glob("mounts.*")
+    return sandbox, saved
