@@ -6,13 +6,11 @@
 #include "fs/changes.h"
 #include "fs/descriptors.h"
 #include "fs/guard.h"
+#include "fs/prefetch.h"
 #include "fs/replay.h"
 #include "fs/request.h"
 #include "fs/retries.h"
 #include "proto/archive/index.h"
-
-#define MISSES_BEFORE_LISTING 2
-#define LISTED_SIZE_MAX (64 * KiB) /* of a folder, as stat() gives it */
 
 /* A number may have passed to a new file, so the node's own name must still lead to it. */
 static struct node *find_hard_link(const struct mount *mount, const struct stat *st)
@@ -76,27 +74,17 @@ int lookups_reply(struct node *dir, const char *name, uint32_t thread, struct fu
 	return result;
 }
 
-/* As Git does with its index. One listing brings some twenty files with each request. */
-static void list_if_looked_through(struct node *dir)
-{
-	struct stat st;
-
-	if (++dir->extras.misses != MISSES_BEFORE_LISTING)
-		return;
-
-	scoped_fd fd = host_find_node(dir, &st);
-	if (fd >= 0 && st.st_size <= (off_t)LISTED_SIZE_MAX)
-		replay_ask_to_list(dir);
-}
-
 /* A missing name is never cached, since only this request can show that the host has made it. */
 int handle_lookup(struct request *request)
 {
 	struct fuse_entry_out *out = request->out;
-	const int result = lookups_reply(request->node, request->name, request->header.pid, out);
 
+	if (prefetch_take(request))
+		return REPLY_LATER;
+
+	const int result = lookups_reply(request->node, request->name, request->header.pid, out);
 	if (result >= 0 && S_ISREG(out->attr.mode) && node_by_id(out->nodeid)->lookups == 1)
-		list_if_looked_through(request->node);
+		request->node->extras.misses++;
 	return result;
 }
 
@@ -157,7 +145,8 @@ static bool describe_entry(const struct place *place, struct fuse_direntplus *ou
 	if (!is_plain && (fd < 0 || guard_hides(place->dir, place->path, fd, &st, false)))
 		return false;
 	out->dirent.type = IFTODT(st.st_mode);
-	if (reply_found(place->dir, place->name, fd, &st, &out->entry_out) >= 0)
+	if (!prefetch_holds(place->dir, place->name) &&
+	    reply_found(place->dir, place->name, fd, &st, &out->entry_out) >= 0)
 		out->dirent.ino = out->entry_out.attr.ino;
 	return true;
 }
@@ -196,7 +185,7 @@ int handle_readdirplus(struct request *request)
 	if (!path || fd < 0)
 		return path ? fd : -ENOENT;
 	changes_watch(dir);
-	dir->extras.misses = MISSES_BEFORE_LISTING;
+	dir->extras.is_listed = true;
 	if (lseek(fd, (off_t)request->in.read.offset, SEEK_SET) < 0)
 		return -errno;
 	while ((len = checked(getdents64(fd, entries, sizeof(entries)))) > 0) {

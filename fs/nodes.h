@@ -46,9 +46,10 @@ struct node {
 	struct node_extras {
 		uint32_t next[NODE_INDEXES];
 		uint32_t children;
-		uint32_t slot;	    /* 1 + its place among the descriptors; or 0 */
-		uint32_t misses;    /* lookups in this folder that a listing would have spared */
-		int watch;	    /* or 0 */
+		uint32_t slot;	 /* 1 + its place among the descriptors; or 0 */
+		uint32_t misses; /* lookups in this folder that a listing would have spared */
+		int watch;	 /* or 0 */
+		bool is_listed;
 		bool is_in_use;	    /* so it has a watch, or else is polled */
 		uint64_t queued_to; /* where its last change ends in the queue */
 		uint64_t charge;    /* to its volume, as a file without a name */

@@ -9,6 +9,7 @@
 #include "fs/connection.h"
 #include "fs/locks.h"
 #include "fs/lookups.h"
+#include "fs/prefetch.h"
 #include "proto/archive/index.h"
 
 #define QUEUE_SPARE (8 * MOUNT_CHANGES_READ) /* for the changes of the event that fills it */
@@ -177,13 +178,15 @@ void replay_ask_for_signals(uint32_t thread)
 	ask((struct mount_change){ .kind = CHANGE_CHECKS_SIGNALS, .thread = thread });
 }
 
-void replay_ask_to_list(const struct node *dir)
+bool replay_ask_to_list(const struct node *dir)
 {
 	scoped_heap char *path = node_path(dir);
 
-	if (path && !replay_is_full())
-		replay_add(CHANGE_LISTS_DIR, DT_DIR, node_mount(dir), path, NULL);
+	if (!path || !table->nodes[NODE_CHANGES].opens || queued() > MOUNT_CHANGES_READ)
+		return false;
+	replay_add(CHANGE_LISTS_DIR, DT_DIR, node_mount(dir), path, NULL);
 	replay_flush();
+	return true;
 }
 
 static int await_changes(const struct request *request)
@@ -193,6 +196,7 @@ static int await_changes(const struct request *request)
 	queue.is_awaited = true;
 	queue.reader = request->address;
 	queue.replayed = table->header.queue_start;
+	prefetch_wake();
 	changes_resume();
 	locks_wake();
 	replay_flush();

@@ -25,7 +25,8 @@ bool replay_has_reached(uint64_t position);
 bool replay_has_names_pending(void);
 
 void replay_ask_to_free_inodes(void);
-void replay_ask_to_list(const struct node *dir);
+/* Returns false if no agent would do that soon. */
+bool replay_ask_to_list(const struct node *dir);
 void replay_ask_for_signals(uint32_t thread);
 
 /* For the root, and for MOUNT_CHANGES. */

@@ -114,3 +114,8 @@ int retries_borrow_file(const struct node *node)
 	}
 	return -1;
 }
+
+bool retries_has(uint32_t thread)
+{
+	return find(thread);
+}

@@ -7,6 +7,7 @@
 #include "fs/nodes.h"
 
 void retries_add(uint32_t thread);
+bool retries_has(uint32_t thread);
 /* Keeps what a thread's second try has looked up last. Takes *@fd if so. NULL ends the try. */
 void retries_note_lookup(uint32_t thread, const struct node *node, int *fd);
 /* Returns whether this is a second try. @fd gets the file as it was looked up, or -1. */

@@ -5,6 +5,7 @@
 #include "fs/descriptors.h"
 #include "fs/guard.h"
 #include "fs/locks.h"
+#include "fs/prefetch.h"
 #include "fs/quota.h"
 #include "fs/replay.h"
 #include "fs/retries.h"
@@ -16,7 +17,7 @@ struct server server;
 int server_open(struct err *e)
 {
 	if (loop_init(&server.loop, e) < 0 || nodes_open(e) < 0 || quotas_open(e) < 0 ||
-	    changes_open(e) < 0 || locks_open(e) < 0)
+	    changes_open(e) < 0 || locks_open(e) < 0 || prefetch_open(e) < 0)
 		return -1;
 	descriptors_open();
 	sources_open();
@@ -27,6 +28,7 @@ int server_open(struct err *e)
 void server_close(void)
 {
 	connection_close();
+	prefetch_close();
 	locks_close();
 	changes_close();
 	replay_close();

@@ -5,6 +5,7 @@
 #include "fs/descriptors.h"
 #include "fs/host_files.h"
 #include "fs/locks.h"
+#include "fs/prefetch.h"
 #include "fs/replay.h"
 #include "fs/retries.h"
 #include "fs/state_file.h"
@@ -165,6 +166,7 @@ void state_restore(void)
 
 void state_reset(void)
 {
+	prefetch_reset();
 	locks_reset();
 	retries_clear();
 	replay_close();

@@ -129,15 +129,19 @@ static bool is_in_credentials_dir(const char *path)
 /* A live folder asks this of every name, and most patterns fail at their first or last letter. */
 static bool matches_name(const char *name, const char *const *patterns, int flags)
 {
-	const size_t len = strlen(name);
+	if (!*name)
+		return false;
 
-	for (; len && *patterns; patterns++) {
-		const bool by_end = **patterns == '*' || **patterns == '[';
-		const char wanted = (*patterns)[by_end ? strlen(*patterns) - 1 : 0];
-		const char given = (char)tolower((unsigned char)name[by_end ? len - 1 : 0]);
+	const int first = tolower((unsigned char)*name);
+	const int last = tolower((unsigned char)name[strlen(name) - 1]);
+	for (; *patterns; patterns++) {
+		const char *pattern = *patterns;
+		const bool is_by_end = *pattern == '*' || *pattern == '[';
+		const int wanted =
+			tolower((unsigned char)pattern[is_by_end ? strlen(pattern) - 1 : 0]);
 
-		if ((wanted == '*' || tolower((unsigned char)wanted) == given) &&
-		    fnmatch(*patterns, name, flags) == 0)
+		if ((wanted == '*' || wanted == (is_by_end ? last : first)) &&
+		    fnmatch(pattern, name, flags) == 0)
 			return true;
 	}
 	return false;

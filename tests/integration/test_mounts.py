@@ -321,7 +321,7 @@ def test_a_volume_holds_its_size_against_two_writers_and_every_trick(wick):
         more = "dd if=/dev/zero of=/v/more bs=100k count=15 2>&1; rm /v/more"
         assert "No space left" in two.sh(more)
         sh("exec 3>&-")
-    assert used() == 0
+    assert used() == max(files.stat().st_size - 4096, 0)  # ext4 never shrinks a folder
 
 
 def test_a_volume_keeps_owners_and_special_files_but_not_on_the_host(wick):

@@ -9,12 +9,18 @@ import struct
 from pathlib import Path
 
 from . import TIMEOUT, receive_exactly
-from .wick import helper_of
+from .wick import children
 
 LOOKUP, SETATTR, SYMLINK, MKNOD, MKDIR, UNLINK, RENAME, LINK = 1, 4, 6, 8, 9, 10, 12, 13
 OPEN, READ, WRITE, CREATE = 14, 15, 16, 35
 FRAME, HEADER, REPLY = struct.Struct("<4I"), struct.Struct("<IIQQ16x"), struct.Struct("<IiQ")
 PIDFD_GETFD = 438
+
+
+def monitor_of(keeper):
+    """Older kernels name the process after a descriptor."""
+    programs = {Path(f"/proc/{pid}/exe").readlink().name: pid for pid in children(keeper)}
+    return programs["wick-vmm"]
 
 
 def peer_of(connection):
@@ -38,7 +44,7 @@ def take_device_socket(monitor):
 
 class FalseKernel:
     def __init__(self, sandbox):
-        self.monitor = helper_of(sandbox.keeper, "wick-vmm")
+        self.monitor = monitor_of(sandbox.keeper)
         os.kill(self.monitor, signal.SIGSTOP)
         self.socket, self.uniques = take_device_socket(self.monitor), itertools.count(1 << 40)
         self.socket.settimeout(TIMEOUT)
