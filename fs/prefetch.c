@@ -43,7 +43,7 @@ static void answer_oldest(void)
 
 static void on_timeout(struct watch *watch, uint32_t events)
 {
-	timer_expired(watch);
+	(void)timer_expired(watch);
 	if (prefetch.count && monotonic_ns() >= prefetch.waits->deadline) {
 		prefetch.writing_thread = prefetch.waits->thread;
 		prefetch.streak_end = 0;

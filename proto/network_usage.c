@@ -35,20 +35,33 @@ void usage_counters_unmap(struct usage_counters *usage)
 	munmap(usage, sizeof(*usage));
 }
 
+bool denial_is_new_url(const struct denial *denial)
+{
+	return strncmp(denial->text, DENIAL_NEW_URL, strlen(DENIAL_NEW_URL)) == 0;
+}
+
+static struct denial *find_slot(struct denial *denials, const struct denial *fresh)
+{
+	struct denial *oldest[2] = { NULL }; /* of the denials, and of the URLs */
+	size_t urls = denial_is_new_url(fresh);
+
+	for (struct denial *denial = denials; denial < denials + DENIALS_MAX; denial++) {
+		const bool is_url = denial_is_new_url(denial);
+
+		if (memcmp(denial->text, fresh->text, sizeof(fresh->text)) == 0)
+			return denial;
+		if (!oldest[is_url] || denial->number < oldest[is_url]->number)
+			oldest[is_url] = denial;
+		urls += is_url;
+	}
+	return oldest[urls > DENIALS_MAX / 2] ?: denials;
+}
+
 void usage_counters_add_denial(struct usage_counters *usage, const char *text)
 {
-	struct denial fresh = { .number = usage->last_denial + 1 }, *slot = usage->denials;
+	struct denial fresh = { .number = usage->last_denial + 1 };
 
 	memcpy(fresh.text, text, strnlen(text, sizeof(fresh.text) - 1));
-	for (size_t i = 0; i < DENIALS_MAX; i++) {
-		struct denial *denial = &usage->denials[i];
-
-		if (memcmp(denial->text, fresh.text, sizeof(fresh.text)) == 0) {
-			slot = denial;
-			break;
-		}
-		slot = denial->number < slot->number ? denial : slot;
-	}
-	*slot = fresh;
+	*find_slot(usage->denials, &fresh) = fresh;
 	usage->last_denial = fresh.number;
 }

@@ -5,6 +5,8 @@
 
 #define DENIALS_MAX 32
 #define USAGE_COUNTERS_MAX 1024
+/* Texts that begin with this have half of the slots, so that no flood of denials hides them. */
+#define DENIAL_NEW_URL "the sandbox has set "
 
 /* Tells the user why something was denied. A repeated denial only gets a new number. */
 struct denial {
@@ -31,4 +33,5 @@ struct usage_counters {
 struct usage_counters *usage_counters_map(int fd, struct err *e);
 void usage_counters_unmap(struct usage_counters *usage);
 
+bool denial_is_new_url(const struct denial *denial);
 void usage_counters_add_denial(struct usage_counters *usage, const char *text);

@@ -41,6 +41,10 @@ static int write_settings(struct buffer *lines, struct err *e)
 
 	if (!wick)
 		return -1;
+	if (strchr(wick, '='))
+		return fail(e,
+			    "give ssh the path %s: env would take its '=' for a setting; rename it",
+			    wick);
 	if (!store)
 		return fail(e, "find Wick's data folder: HOME is not set; set it or WICK_HOME");
 
@@ -72,7 +76,8 @@ static int print_config(const struct options *options, struct err *e)
 
 	if (write_settings(&lines, e) < 0)
 		return -1;
-	printf("Host *" HOST_SUFFIX "\n");
+	/* An older ssh would let a quote in a host's name end the quoting in ProxyCommand. */
+	printf("Host *" HOST_SUFFIX " \"!*'*\"\n");
 	for (char *rest = (char *)lines.bytes; *rest;)
 		printf("    %s\n", strsep(&rest, "\n"));
 	return 0;

@@ -8,6 +8,7 @@
 
 #include "base/fd.h"
 #include "base/json.h"
+#include "proto/network_usage.h"
 #include "sandbox/mounts/config_rules.h"
 #include "sandbox/mounts/notices.h"
 #include "sandbox/workspace/git/config.h"
@@ -15,6 +16,10 @@
 #define CONFIG "config"
 #define CONFIG_SIZE_MAX MiB
 #define EDITS_MAX 64
+#define OWN_URLS_MAX 1024
+
+/* The set of what describe_url() said for the URLs that this keeper's guest has added. */
+static json_t *own_urls;
 
 static int read_config(int file, struct buffer *text, struct stat *st, struct err *e)
 {
@@ -191,11 +196,17 @@ static int replace(struct live_folder *folder, const char *path, const struct or
 	return tree_put(&folder->tree, &entry, edited) < 0 ? fail_errno(e, "replace it") : 0;
 }
 
-/* No program runs for a new URL, but the user's next push could go there. */
-static void announce_urls(const struct live_folder *folder, const char *path, json_t *edits)
+static char *describe_url(const struct live_folder *folder, const char *path, const char *key,
+			  const char *url)
 {
+	return xasprintf(DENIAL_NEW_URL "%s to %s in %s/%s", key, url, folder->root, path);
+}
+
+/* No program runs for a new URL, but the user's next push could go there. */
+static json_t *describe_new_urls(const struct live_folder *folder, const char *path, json_t *edits)
+{
+	json_t *texts = json_array(), *values, *value;
 	const char *key;
-	json_t *values, *value;
 	size_t i;
 
 	json_object_foreach(edits, key, values) {
@@ -206,10 +217,20 @@ static void announce_urls(const struct live_folder *folder, const char *path, js
 			    !strchr(url, ':'))
 				continue;
 
-			scoped_heap char *text = xasprintf("the sandbox has set %s to %s in %s/%s",
-							   key, url, folder->root, path);
-			notice_give(folder->record, folder->index, text);
+			scoped_heap char *text = describe_url(folder, path, key, url);
+			json_array_append_new(texts, json_string_nocheck(text));
 		}
+	}
+	return texts;
+}
+
+static void announce_urls(const struct live_folder *folder, json_t *texts)
+{
+	own_urls = own_urls ?: json_object();
+	for (size_t i = 0; i < json_array_size(texts); i++) {
+		notice_give_url(folder->record, folder->index, text_in(texts, i));
+		if (json_object_size(own_urls) < OWN_URLS_MAX)
+			json_object_set_nocheck(own_urls, text_in(texts, i), json_true());
 	}
 }
 
@@ -235,14 +256,31 @@ static int change_settings(struct live_folder *folder, const char *path,
 	if (!json_object_size(edits) && tree_has(&folder->tree, path))
 		return 0;
 
+	json_auto_t *urls = describe_new_urls(folder, path, edits);
+	if (!notices_have_room_for_urls(json_array_size(urls)))
+		return fail(e, "the sandbox adds URLs too quickly; try again in a minute");
+
 	scoped_fd edited = edit_copy(original, edits, e);
 	if (edited < 0 || replace(folder, path, original, edited, e) < 0)
 		return -1;
-	announce_urls(folder, path, edits);
+	announce_urls(folder, urls);
 	return 0;
 }
 
-/* A guest may delete only a config that it could have written. */
+static bool is_users_remote(const struct live_folder *folder, const char *path, const char *key,
+			    json_t *values)
+{
+	if (!matches_any(key, PATTERNS("remote.*.url"), 0))
+		return false;
+
+	scoped_heap char *text = describe_url(folder, path, key, text_in(values, 0));
+	return !json_object_get(own_urls, text);
+}
+
+/*
+ * A guest may delete only a config that it could have written, and whose remotes it has added.
+ * Otherwise it could repoint a remote, by writing the config anew.
+ */
 static int delete(struct live_folder *folder, const char *path, const struct original *original,
 		  struct err *e)
 {
@@ -259,6 +297,8 @@ static int delete(struct live_folder *folder, const char *path, const struct ori
 			return fail(
 				e, "a sandbox could not have set its %.200s; delete it on the host",
 				key);
+		if (is_users_remote(folder, path, key, values))
+			return fail(e, "it has %.200s from before; delete it on the host", key);
 	}
 	return tree_remove(&folder->tree, path, false) < 0 ? fail_errno(e, "delete it") : 0;
 }

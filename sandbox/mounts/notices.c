@@ -15,14 +15,18 @@
 #define BURST 200
 #define STEP_NS (10 * NS_PER_S)
 
+static uint64_t omitted, urls_spent_until;
+
 /* A long path loses its middle, since the reason comes last. */
-static char *shorten(const char *text)
+static char *make_safe(const char *text)
 {
 	const size_t len = strlen(text), half = (TEXT_MAX - strlen(GAP)) / 2;
+	char *safe = len <= TEXT_MAX ?
+			     xstrdup(text) :
+			     xasprintf("%.*s" GAP "%s", (int)half, text, text + len - half);
 
-	if (len <= TEXT_MAX)
-		return xstrdup(text);
-	return xasprintf("%.*s" GAP "%s", (int)half, text, text + len - half);
+	text_sanitize(safe, strlen(safe));
+	return safe;
 }
 
 static void show(const struct record *record, const char *text)
@@ -38,33 +42,64 @@ static void show(const struct record *record, const char *text)
 	usage_counters_unmap(counters);
 }
 
+/* A budget is the time until which its lines are spent. */
+static void spend_line(uint64_t *time)
+{
+	*time = max_u64(*time, monotonic_ns()) + STEP_NS;
+}
+
+static bool has_room(uint64_t time, size_t count)
+{
+	const uint64_t now = monotonic_ns();
+
+	return max_u64(time, now) + count * STEP_NS <= now + BURST * STEP_NS;
+}
+
+static bool refusal_gets_line(const char *text)
+{
+	static uint64_t spent_until, last_hash, last_ns;
+	const uint64_t now = monotonic_ns(), hash = archive_hash(text);
+
+	if ((hash == last_hash && now < last_ns + STEP_NS) || !has_room(spent_until, 1))
+		return false;
+	spend_line(&spent_until);
+	last_hash = hash;
+	last_ns = now;
+	return true;
+}
+
 static void audit(const struct record *record, size_t mount, const char *text)
 {
-	static uint64_t spent_until, last_hash, last_ns, omitted;
-	const uint64_t now = monotonic_ns(), hash = archive_hash(text);
-	const uint64_t until = max_u64(spent_until, now) + STEP_NS;
-
-	if ((hash == last_hash && now < last_ns + STEP_NS) || until > now + BURST * STEP_NS) {
-		omitted++;
-		return;
-	}
-
 	json_t *details = json_pack("{ss ss}", "path", mounts_at(record, mount).path, "message",
 				    text);
+
 	if (omitted)
 		json_object_set_new(details, "omitted", json_integer((json_int_t)omitted));
 	audit_try_write(record, "mount", details);
-	spent_until = until;
-	last_hash = hash;
-	last_ns = now;
 	omitted = 0;
 }
 
 void notice_give(const struct record *record, size_t mount, const char *text)
 {
-	scoped_heap char *safe = shorten(text);
+	scoped_heap char *safe = make_safe(text);
 
-	text_sanitize(safe, strlen(safe));
+	show(record, safe);
+	if (refusal_gets_line(safe))
+		audit(record, mount, safe);
+	else
+		omitted++;
+}
+
+bool notices_have_room_for_urls(size_t count)
+{
+	return !count || has_room(urls_spent_until, count);
+}
+
+void notice_give_url(const struct record *record, size_t mount, const char *text)
+{
+	scoped_heap char *safe = make_safe(text);
+
 	show(record, safe);
 	audit(record, mount, safe);
+	spend_line(&urls_spent_until);
 }

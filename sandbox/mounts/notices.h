@@ -8,3 +8,7 @@
  * a bounded rate.
  */
 void notice_give(const struct record *record, size_t mount, const char *text);
+
+/* A new URL is always put in the trail, so a change must wait until there is room for its URLs. */
+bool notices_have_room_for_urls(size_t count);
+void notice_give_url(const struct record *record, size_t mount, const char *text);

@@ -2,6 +2,7 @@
 
 #include <linux/magic.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include "base/json.h"
 #include "proto/agent.h"
@@ -13,6 +14,7 @@
 
 #define MASTER_KEY_VARIABLE "WICK_MASTER_KEY_FILE" /* as in service/tenants/master_key.h */
 #define GUEST_PATH_MAX 1024
+#define LINKS_MAX 40		     /* that Linux follows in one path */
 #define PATTERNS_SIZE_MAX (64 * KiB) /* they are one argument of the server's */
 
 #define refuse(e, ...) fail_as(e, ERR_INVALID, __VA_ARGS__)
@@ -231,24 +233,41 @@ static void exclude_real_path(struct buffer *patterns, json_t *list, const char 
 	}
 }
 
-/* Each link on the way is hidden too, or a guest could put a store of its own in its place. */
+/* Changes @path. */
+/* NOLINTNEXTLINE(misc-no-recursion): a path that works has at most LINKS_MAX links */
+static void exclude_links(struct buffer *patterns, json_t *list, char *path, size_t *count)
+{
+	for (char *end = strchr(path, '\0'); end && *count < LINKS_MAX; end = strrchr(path, '/')) {
+		scoped_heap char *target = xzalloc(PATH_MAX);
+
+		*end = '\0';
+		if (readlink(path, target, PATH_MAX - 1) < 0)
+			continue;
+
+		scoped_heap char *link = path_real(path, false);
+		const int dir_len = *target == '/' ? 0 : (int)(path_last_name(link) - link);
+		scoped_heap char *next = xasprintf("%.*s%s", dir_len, link, target);
+
+		++*count;
+		exclude_real_path(patterns, list, link);
+		exclude_links(patterns, list, next, count);
+	}
+}
+
+/*
+ * Each link on the way is hidden too, and each on the way to its target, or a guest could put a
+ * store of its own in its place.
+ */
 static void exclude_host_path(struct buffer *patterns, json_t *list, const char *path)
 {
 	if (!path)
 		return;
 
 	scoped_heap char *real = path_real(path, true), *prefix = xstrdup(path);
+	size_t links = 0;
+
 	exclude_real_path(patterns, list, real);
-	for (char *end = strchr(prefix, '\0'); end; end = strrchr(prefix, '/')) {
-		struct stat st;
-
-		*end = '\0';
-		if (lstat(prefix, &st) == 0 && S_ISLNK(st.st_mode)) {
-			scoped_heap char *link = path_real(prefix, false);
-
-			exclude_real_path(patterns, list, link);
-		}
-	}
+	exclude_links(patterns, list, prefix, &links);
 }
 
 static int set_patterns(json_t *mounts, const struct mounts_spec *spec, struct err *e)

@@ -26,30 +26,51 @@ static void add_user(json_t *users, const struct record *record)
 	}
 }
 
-/*
- * Returns an object with the set of ids for each volume that is used. A sandbox that is kept moves
- * from the first of these folders to the second, and so cannot be missed.
- */
-static json_t *find_users(void)
+/* A sandbox without a description cannot start. One that is not kept has a keeper, or has ended. */
+static int add_users_in(json_t *users, const char *folder, struct err *e)
 {
-	static const char *const parents[] = { "tmp", STORE_SANDBOXES };
-	json_t *users = json_object();
-	struct err ignored; /* a sandbox without a description cannot start */
+	const bool are_kept = strcmp(folder, STORE_SANDBOXES) == 0;
+	scoped_listing *parent = store_list(folder);
+	struct err cause;
+	int result = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(parents); i++) {
-		scoped_listing *parent = store_list(parents[i]);
+	if (!parent && errno != ENOENT)
+		return fail_errno(e, "list the store's folder '%s'", folder);
+	for (const char *name; (name = listing_next(parent));) {
+		scoped_record record = { .dir = openat(listing_fd(parent), name,
+						       O_RDONLY | O_DIRECTORY | O_CLOEXEC) };
+		scoped_heap char *description = xasprintf("%s/" RECORD_DESCRIPTION, name);
 
-		for (const char *name; (name = listing_next(parent));) {
-			scoped_record record = { .dir = openat(listing_fd(parent), name,
-							       O_RDONLY | O_DIRECTORY |
-								       O_CLOEXEC) };
-
-			if (record_load(&record, &ignored) == 0 &&
-			    (!lifetime_has_ended(&record) ||
-			     record_has_flag(&record, RECORD_UNSAVED_WORK)))
+		if (record_load(&record, &cause) == 0) {
+			if (!lifetime_has_ended(&record) ||
+			    record_has_flag(&record, RECORD_UNSAVED_WORK))
 				add_user(users, &record);
+		} else if (are_kept && (faccessat(listing_fd(parent), description, F_OK, 0) == 0 ||
+					(errno != ENOENT && errno != ENOTDIR))) {
+			result = fail_as(e, ERR_CONFLICT, "see which volumes sandbox '%s' uses: %s",
+					 name, cause.text);
 		}
 	}
+	return result;
+}
+
+/*
+ * Gives @users the set of ids for each volume that is used, and fails if some may be missing. A
+ * sandbox that is kept moves from the first folder to the second, and so cannot be missed.
+ */
+static int find_users(json_t *users, struct err *e)
+{
+	const int result = add_users_in(users, "tmp", e);
+
+	return add_users_in(users, STORE_SANDBOXES, e) < 0 ? -1 : result;
+}
+
+static json_t *known_users(void)
+{
+	json_t *users = json_object();
+	struct err ignored; /* 'wick ls' reports it */
+
+	(void)find_users(users, &ignored);
 	return users;
 }
 
@@ -110,7 +131,7 @@ static json_t *describe(const char *name, json_t *users, struct err *e)
 
 json_t *volume_describe(const char *name, struct err *e)
 {
-	json_auto_t *users = find_users();
+	json_auto_t *users = known_users();
 
 	return describe(name, users, e);
 }
@@ -137,7 +158,7 @@ static json_t *list_with(json_t *users, struct err *e)
 
 json_t *volume_list(struct err *e)
 {
-	json_auto_t *users = find_users();
+	json_auto_t *users = known_users();
 
 	return list_with(users, e);
 }
@@ -211,7 +232,9 @@ static int take_out(char *const *names, struct staging *removed, struct err *e)
 	if (parent < 0 ? errno != ENOENT : TEMP_FAILURE_RETRY(flock(parent, LOCK_EX)) < 0)
 		return fail_errno(e, "lock the store's volumes");
 
-	json_auto_t *users = find_users();
+	json_auto_t *users = json_object();
+	if (find_users(users, e) < 0)
+		return -1;
 	for (char *const *name = names; *name; name++) {
 		if (check_removal(*name, users, e) < 0)
 			return -1;

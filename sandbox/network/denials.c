@@ -30,6 +30,23 @@ static int compare_numbers(const void *a, const void *b)
 	return (first->number > second->number) - (first->number < second->number);
 }
 
+/* Whether a text after @cursor has probably lost its slot. @denials are in order. */
+static bool has_overflowed(const struct denial *denials, uint64_t cursor)
+{
+	size_t count = 0, urls = 0;
+	bool has_room = false;
+
+	for (const struct denial *denial = denials; denial < denials + DENIALS_MAX; denial++) {
+		const bool is_new = denial->number > cursor, is_url = denial_is_new_url(denial);
+
+		count += is_new;
+		urls += is_new && is_url;
+		has_room |= !is_new && !is_url;
+	}
+	return denials[DENIALS_MAX - 1].number > cursor + count &&
+	       (!has_room || urls >= DENIALS_MAX / 2);
+}
+
 void sandbox_print_denials(struct sandbox *sandbox, uint64_t cursor, int fd)
 {
 	const size_t size = DENIALS_MAX * sizeof(struct denial);
@@ -45,6 +62,6 @@ void sandbox_print_denials(struct sandbox *sandbox, uint64_t cursor, int fd)
 		if (denial->number > cursor)
 			dprintf(fd, "wick: %.*s\n", (int)len, denial->text);
 	}
-	if (denials[0].number > cursor + 1)
+	if (has_overflowed(denials, cursor))
 		dprintf(fd, "wick: those were the latest; 'wick audit' has more\n");
 }

@@ -41,6 +41,17 @@ def test_a_repository_is_made_pushed_cloned_and_removed(live):
     assert live.user("git status --porcelain") == ""
 
 
+def test_a_remote_is_not_repointed_and_no_flood_hides_a_new_one(live):
+    live.user("git init -q; git remote add origin https://example.org/a.git")
+    assert "remote.origin.url from before" in live.start().refusal("rm .git/config")
+    flood = "ln -s /a $(mktemp -u link.XXXXXX)"
+    told = live.refusal(f"""flood() {{ for n in $(seq $1); do ! {flood}; done; }}
+        flood 210; git remote add other https://example.org/b.git; flood 40; false""")
+    assert "has set remote.other.url" in told
+    assert "'wick audit' has more" in told
+    assert "has set remote.other.url" in str(live.wick.audit("--event=mount", NAME))
+
+
 def test_credentials_stay_out_and_programs_are_refused(live):
     plant(live.folder, {".env": "untracked", "test.key": "tracked", "tools/hooks/": ""})
     live.user(f"""git init -q; git remote add origin {TOKEN_URL}; git add test.key

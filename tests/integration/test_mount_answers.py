@@ -229,5 +229,7 @@ def test_only_a_harmless_config_can_be_deleted(keeper):
     keeper.user("git config core.hooksPath hooks")
     assert "core.hookspath" in keeper.ask("change", ".git/config")[0]
     keeper.user("git config --unset core.hooksPath")
+    assert "remote.origin.url" in keeper.ask("change", ".git/config")[0]
+    keeper.user("git remote remove origin")
     assert keeper.ask("change", ".git/config")[0] == "yes"
     assert not (keeper.folder / ".git/config").exists()

@@ -312,3 +312,11 @@ def test_a_store_with_an_odd_path_and_a_damaged_key(wick, sandbox, tmp_path):
     (odd.home / "ssh/host_key").write_text("damaged")
     assert odd.output("ssh", sandbox.id, "-Fnone", "echo second") == "second"
     assert "rename it" in Wick(tmp_path / "${A}").refusal("ssh-config")
+
+
+@pytest.mark.local
+def test_a_host_name_with_a_quote_reaches_no_shell(tmp_path):
+    ssh = Ssh(Wick(tmp_path / "store"), tmp_path)
+    assert "ssh-proxy" in ssh.output("ssh", "-GT", "a.wick")
+    assert b"ssh-proxy" not in ssh("ssh", "-GT", "a'b'.wick").stdout
+    assert """ "!*'*"\n""" in ssh.config.read_text()  # a recent ssh refuses the name by itself

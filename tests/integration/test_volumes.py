@@ -193,6 +193,9 @@ def test_a_volume_in_use_is_not_removed(wick):
     assert "in use by sandboxes 'a', 'b'" in refusal()
     sandbox("rm")
     assert "in use by sandbox 'b'" in refusal()
+    description = wick.home / "sandboxes/b/sandbox.json"
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"version": 99}))
+    assert "which volumes sandbox 'b' uses" in refusal()
     wick.output("rm", "b")
     wick.output("volume", "rm", "other", "data")
 
@@ -225,6 +228,13 @@ def test_patterns_the_user_and_the_hidden_store_reach_the_guest(wick, here):
     assert keyed.sh("ls -A /m; stat -c %u:%g /m/.env", *options).split() == [".env", "k*y", "7:8"]
     script = f"test ! -e /m/{wick.home.name} && echo hidden"
     assert wick.sh(script, f"-v{wick.home.parent}:/m:ro") == "hidden"
+
+
+def test_every_link_on_the_way_to_the_store_is_hidden(wick, here):
+    links = {"first": "-> a/second/..", "a/second": "-> ../third/sandboxes"}
+    plant(here, links | {"third": f"-> {wick.home}", "a/other": "-> ../first"})
+    listed = Wick(here / "first").sh("cd /m; find . | sort", f"-v{here}:/m:ro")
+    assert listed.split() == [".", "./a", "./a/other"]
 
 
 def test_a_large_workspace_is_not_cached_with_mounts(wick, here):
