@@ -56,7 +56,10 @@ def start(wick, create, place, here):
         wick.output("cp", BUILD / "tests" / program, f"{sandbox.id}:/bin")
         return sandbox
 
-    return start
+    yield start
+    wick.remove_sandboxes()
+    for volume in wick.home.glob("volumes/conformance-*"):
+        wick.output("volume", "rm", volume.name)
 
 
 def test_only_the_deliberate_differences_fail_the_posix_checks(start, place):

@@ -166,7 +166,7 @@ class Wick:
         found = (
             p for p in self.home.rglob("*") if p.parent not in (self.home, self.home / "audit")
         )
-        return {path: path.is_dir() or path.stat().st_mtime_ns for path in found}
+        return {path: path.is_dir() or path.lstat().st_mtime_ns for path in found}
 
     def traces_of(self, *texts, under):
         """The files that hold any of them, in what is not a hole."""
