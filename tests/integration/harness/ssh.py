@@ -56,7 +56,7 @@ class Ssh:
                 assert process.poll() is None, process.stderr.read()
                 yield process
             finally:
-                process.terminate()
+                process.kill()  # ssh can miss a SIGTERM that comes just before it polls
 
     def connect(self, name):
         """To a socket that ssh forwards."""
